@@ -1,0 +1,107 @@
+//! One simulated file: what readers see, and what a crash would leave.
+
+use fastrand::Rng;
+
+/// The unit that a device writes whole or not at all.
+const SECTOR_BYTES: u64 = 512;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Content {
+    pub visible: Image,
+    durable: Image,
+    unsynced: Vec<Change>,
+}
+
+/// A file's bytes, with its tail of zeros left implicit so that preallocation is free.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Image {
+    head: Vec<u8>,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Change {
+    Write { offset: u64, bytes: Vec<u8> },
+    Resize(u64),
+}
+
+impl Content {
+    pub fn change(&mut self, change: Change) {
+        self.visible.apply(&change);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        for change in self.unsynced.drain(..) {
+            self.durable.apply(&change);
+        }
+    }
+
+    /// Like Linux after a failed fsync: the writes stay visible but will never reach the device.
+    pub fn forget_unsynced(&mut self) {
+        self.unsynced.clear();
+    }
+
+    /// Each unsynced sector and resize survives with a probability drawn once for the file.
+    pub fn crash(&mut self, rng: Option<&mut Rng>) {
+        if let Some(rng) = rng {
+            let kept_percent = [0, 50, 90, 100][rng.usize(..4)];
+            for piece in self.unsynced.iter().flat_map(Change::sectors) {
+                if rng.u8(..100) < kept_percent {
+                    self.durable.apply(&piece);
+                }
+            }
+        }
+        self.unsynced.clear();
+        self.visible = self.durable.clone();
+    }
+}
+
+impl Change {
+    fn sectors(&self) -> Vec<Change> {
+        let Change::Write { offset, bytes } = self else { return vec![self.clone()] };
+        let (mut offset, mut rest) = (*offset, bytes.as_slice());
+        let mut pieces = Vec::new();
+        while !rest.is_empty() {
+            let room = (SECTOR_BYTES - offset % SECTOR_BYTES) as usize;
+            let (piece, after) = rest.split_at(room.min(rest.len()));
+            pieces.push(Change::Write { offset, bytes: piece.to_vec() });
+            offset += piece.len() as u64;
+            rest = after;
+        }
+        pieces
+    }
+}
+
+impl Image {
+    pub fn read_at(&self, buf: &mut [u8], offset: u64) -> usize {
+        let count = self.size.saturating_sub(offset).min(buf.len() as u64) as usize;
+        let stored = self.head.get(offset as usize..).unwrap_or_default();
+        let stored = &stored[..stored.len().min(count)];
+        buf[..stored.len()].copy_from_slice(stored);
+        buf[stored.len()..count].fill(0);
+        count
+    }
+
+    /// The bytes up to the last one that is not zero.
+    pub fn trimmed(&self) -> &[u8] {
+        &self.head[..self.head.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+    }
+
+    fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Write { offset, bytes } => {
+                let (start, end) = (*offset as usize, *offset as usize + bytes.len());
+                if self.head.len() < end {
+                    self.head.extend_from_slice(&vec![0; end - self.head.len()]);
+                }
+                self.head[start..end].copy_from_slice(bytes);
+                self.size = self.size.max(end as u64);
+            }
+            Change::Resize(size) => {
+                self.head.truncate(*size as usize);
+                self.size = *size;
+            }
+        }
+    }
+}

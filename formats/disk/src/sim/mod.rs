@@ -1,0 +1,299 @@
+//! A disk in memory that fails and crashes on demand, the same way for the same seed.
+
+mod content;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::content::{Change, Content};
+use self::tree::{Dir, Node, NodeId, Tree};
+use crate::{Access, Disk, DiskError, File, Lock, Result, Stat};
+
+/// A simulated disk. Clones are handles to the same disk.
+#[derive(Clone, Debug)]
+pub struct SimDisk(Arc<Mutex<Machine>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// This change and every later call fail, until the disk has crashed.
+    PowerCut,
+    /// This change alone fails.
+    Error(ErrorKind),
+}
+
+#[derive(Debug)]
+struct Machine {
+    tree: Tree,
+    /// Counts crashes: files opened before one are dead.
+    boot: u64,
+    powered: bool,
+    changes: u64,
+    planned: Option<(u64, Fault)>,
+    handles: u64,
+    locks: Vec<HeldLock>,
+}
+
+#[derive(Debug)]
+struct HeldLock {
+    node: NodeId,
+    handle: u64,
+    lock: Lock,
+}
+
+impl SimDisk {
+    pub fn new() -> SimDisk {
+        SimDisk::holding(Tree::new())
+    }
+
+    /// A second disk in the same state, unsynced changes included.
+    pub fn fork(&self) -> SimDisk {
+        SimDisk::holding(self.0.lock().tree.clone())
+    }
+
+    /// How many writes, syncs and directory changes were asked for so far.
+    pub fn changes(&self) -> u64 {
+        self.0.lock().changes
+    }
+
+    /// Lets `changes` more changes succeed, and fails the next.
+    pub fn fail_after(&self, changes: u64, fault: Fault) {
+        let mut machine = self.0.lock();
+        machine.planned = Some((machine.changes + changes, fault));
+    }
+
+    /// Loses power and restarts. The seed picks which unsynced sectors and names survive.
+    pub fn crash(&self, seed: u64) {
+        self.0.lock().restart(Some(&mut fastrand::Rng::with_seed(seed)));
+    }
+
+    pub fn crash_losing_everything_unsynced(&self) {
+        self.0.lock().restart(None);
+    }
+
+    /// Every file's size, and its bytes up to the last one that is not zero.
+    pub fn contents(&self) -> BTreeMap<PathBuf, (u64, Vec<u8>)> {
+        let machine = self.0.lock();
+        let files = machine.tree.files().into_iter();
+        files.map(|(path, file)| (path, (file.visible.size, file.visible.trimmed().to_vec()))).collect()
+    }
+
+    fn holding(tree: Tree) -> SimDisk {
+        let machine = Machine {
+            tree,
+            boot: 0,
+            powered: true,
+            changes: 0,
+            planned: None,
+            handles: 0,
+            locks: Vec::new(),
+        };
+        SimDisk(Arc::new(Mutex::new(machine)))
+    }
+
+    fn call<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        call: impl FnOnce(&mut Machine) -> io::Result<T>,
+    ) -> Result<T> {
+        let mut machine = self.0.lock();
+        let result = if machine.powered { call(&mut machine) } else { Err(power_is_off()) };
+        result.map_err(|cause| DiskError::io(action, path, cause))
+    }
+}
+
+impl Default for SimDisk {
+    fn default() -> SimDisk {
+        SimDisk::new()
+    }
+}
+
+impl Machine {
+    /// Counts one change, and gives the tree to make it in unless a fault is due.
+    fn change(&mut self) -> io::Result<&mut Tree> {
+        let due = self.planned.take_if(|(at, _)| *at == self.changes);
+        self.changes += 1;
+        match due {
+            None => Ok(&mut self.tree),
+            Some((_, Fault::Error(kind))) => Err(kind.into()),
+            Some((_, Fault::PowerCut)) => {
+                self.powered = false;
+                Err(power_is_off())
+            }
+        }
+    }
+
+    fn restart(&mut self, rng: Option<&mut fastrand::Rng>) {
+        self.tree.crash(rng);
+        self.boot += 1;
+        self.powered = true;
+        self.planned = None;
+        self.locks.clear();
+    }
+}
+
+impl Disk for SimDisk {
+    fn open(&self, path: &Path, access: Access) -> Result<Box<dyn File>> {
+        self.call("open", path, |machine| {
+            let node = match machine.tree.find(path) {
+                Err(_) if access == Access::Create => {
+                    machine.change()?.create(path, Node::File(Content::default()))?
+                }
+                found => found?,
+            };
+            machine.tree.content(node)?;
+            machine.handles += 1;
+            let (boot, handle) = (machine.boot, machine.handles);
+            Ok(Box::new(SimFile { disk: self.clone(), path: path.to_owned(), node, access, boot, handle })
+                as _)
+        })
+    }
+
+    fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        self.call("look at", path, |machine| {
+            Ok(machine.tree.find(path).ok().map(|id| match machine.tree.node(id) {
+                Node::Dir(_) => Stat::Dir,
+                Node::File(content) => Stat::File { size: content.visible.size },
+            }))
+        })
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        self.call("list", dir, |machine| Ok(machine.tree.dir(dir)?.names().keys().cloned().collect()))
+    }
+
+    fn create_dir(&self, path: &Path) -> Result<()> {
+        self.call("create", path, |machine| {
+            machine.change()?.create(path, Node::Dir(Dir::default())).map(drop)
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.call("rename", from, |machine| machine.change()?.rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> Result<()> {
+        self.call("remove", path, |machine| {
+            machine.tree.content(machine.tree.find(path)?)?;
+            machine.change()?.unlink(path)
+        })
+    }
+
+    fn remove_dir(&self, path: &Path) -> Result<()> {
+        self.call("remove", path, |machine| {
+            machine.tree.dir(path)?;
+            machine.change()?.unlink(path)
+        })
+    }
+
+    fn sync_dir(&self, dir: &Path) -> Result<()> {
+        self.call("sync", dir, |machine| machine.change()?.dir(dir).map(Dir::sync))
+    }
+
+    fn free_bytes(&self, path: &Path) -> Result<u64> {
+        self.call("measure free space at", path, |_| Ok(u64::MAX))
+    }
+}
+
+#[derive(Debug)]
+struct SimFile {
+    disk: SimDisk,
+    path: PathBuf,
+    node: NodeId,
+    access: Access,
+    boot: u64,
+    handle: u64,
+}
+
+impl SimFile {
+    fn call<T>(&self, action: &'static str, call: impl FnOnce(&mut Machine) -> io::Result<T>) -> Result<T> {
+        let call = |machine: &mut Machine| {
+            if machine.boot == self.boot { call(machine) } else { Err(power_is_off()) }
+        };
+        self.disk.call(action, &self.path, call)
+    }
+
+    fn change(&self, action: &'static str, change: Change) -> Result<()> {
+        self.call(action, |machine| {
+            if self.access == Access::Read {
+                return Err(ErrorKind::PermissionDenied.into());
+            }
+            machine.change()?.content(self.node).map(|content| content.change(change))
+        })
+    }
+}
+
+impl File for SimFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn size(&self) -> Result<u64> {
+        self.call("look at", |machine| Ok(machine.tree.content(self.node)?.visible.size))
+    }
+
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
+        self.call("read", |machine| Ok(machine.tree.content(self.node)?.visible.read_at(buf, offset)))
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.change("write", Change::Write { offset, bytes: bytes.to_vec() })
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.change("resize", Change::Resize(size))
+    }
+
+    fn allocate(&self, size: u64) -> Result<()> {
+        self.change("reserve space for", Change::Resize(size.max(self.size()?)))
+    }
+
+    fn sync_data(&self) -> Result<()> {
+        self.call("sync", |machine| match machine.change() {
+            Ok(tree) => tree.content(self.node).map(Content::sync),
+            Err(error) => {
+                if machine.powered {
+                    machine.tree.content(self.node)?.forget_unsynced();
+                }
+                Err(error)
+            }
+        })
+    }
+
+    fn try_lock(&self, lock: Lock) -> Result<()> {
+        let taken = self.call("lock", |machine| {
+            let mut others =
+                machine.locks.iter().filter(|held| held.node == self.node && held.handle != self.handle);
+            let free = others.all(|held| !conflict(held.lock, lock));
+            if free {
+                machine.locks.push(HeldLock { node: self.node, handle: self.handle, lock });
+            }
+            Ok(free)
+        })?;
+        if taken { Ok(()) } else { Err(DiskError::Locked { path: self.path.clone(), holder: None }) }
+    }
+
+    fn os_file(&self) -> Option<&std::fs::File> {
+        None
+    }
+}
+
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        self.disk.0.lock().locks.retain(|held| held.handle != self.handle);
+    }
+}
+
+fn conflict(a: Lock, b: Lock) -> bool {
+    let same_family = (a == Lock::Record) == (b == Lock::Record);
+    same_family && (a, b) != (Lock::Shared, Lock::Shared)
+}
+
+fn power_is_off() -> io::Error {
+    io::Error::other("the simulated machine lost power")
+}

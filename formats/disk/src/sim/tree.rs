@@ -1,0 +1,156 @@
+//! The simulated directory tree. A name is durable only once its directory is synced.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+
+use fastrand::Rng;
+
+use super::content::Content;
+
+pub(super) type NodeId = usize;
+type Names = BTreeMap<String, NodeId>;
+
+const ROOT: NodeId = 0;
+
+#[derive(Clone, Debug)]
+pub(super) struct Tree {
+    nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Node {
+    Dir(Dir),
+    File(Content),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Dir {
+    /// The listing after each unsynced change; the durable one is not among them.
+    unsynced: Vec<Names>,
+    durable: Names,
+}
+
+impl Dir {
+    pub fn names(&self) -> &Names {
+        self.unsynced.last().unwrap_or(&self.durable)
+    }
+
+    pub fn sync(&mut self) {
+        self.settle(self.unsynced.len());
+    }
+
+    fn settle(&mut self, changes_kept: usize) {
+        self.unsynced.truncate(changes_kept);
+        if let Some(names) = self.unsynced.pop() {
+            self.durable = names;
+        }
+        self.unsynced.clear();
+    }
+
+    fn change(&mut self, edit: impl FnOnce(&mut Names)) {
+        let mut names = self.names().clone();
+        edit(&mut names);
+        self.unsynced.push(names);
+    }
+}
+
+impl Tree {
+    pub fn new() -> Tree {
+        Tree { nodes: vec![Node::Dir(Dir::default())] }
+    }
+
+    pub fn find(&self, path: &Path) -> io::Result<NodeId> {
+        let mut id = ROOT;
+        for component in path.components() {
+            let Component::Normal(name) = component else { continue };
+            let Node::Dir(dir) = &self.nodes[id] else { return Err(ErrorKind::NotADirectory.into()) };
+            id = *dir.names().get(&*name.to_string_lossy()).ok_or(ErrorKind::NotFound)?;
+        }
+        Ok(id)
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+
+    pub fn dir(&mut self, path: &Path) -> io::Result<&mut Dir> {
+        let id = self.find(path)?;
+        match &mut self.nodes[id] {
+            Node::Dir(dir) => Ok(dir),
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    pub fn content(&mut self, id: NodeId) -> io::Result<&mut Content> {
+        match &mut self.nodes[id] {
+            Node::File(content) => Ok(content),
+            Node::Dir(_) => Err(ErrorKind::IsADirectory.into()),
+        }
+    }
+
+    pub fn create(&mut self, path: &Path, node: Node) -> io::Result<NodeId> {
+        if self.find(path).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        let id = self.nodes.len();
+        self.dir(crate::parent_dir(path))?.change(|names| _ = names.insert(name_of(path), id));
+        self.nodes.push(node);
+        Ok(id)
+    }
+
+    pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
+        self.require_no_children(self.find(path)?)?;
+        self.dir(crate::parent_dir(path))?.change(|names| _ = names.remove(&name_of(path)));
+        Ok(())
+    }
+
+    pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        if from.parent() != to.parent() {
+            return Err(ErrorKind::CrossesDevices.into());
+        }
+        let id = self.find(from)?;
+        if let Ok(replaced) = self.find(to) {
+            self.require_no_children(replaced)?;
+        }
+        self.dir(crate::parent_dir(from))?.change(|names| {
+            names.remove(&name_of(from));
+            names.insert(name_of(to), id);
+        });
+        Ok(())
+    }
+
+    /// Each directory keeps a prefix of its unsynced changes, whatever the others keep.
+    pub fn crash(&mut self, mut rng: Option<&mut Rng>) {
+        for node in &mut self.nodes {
+            match node {
+                Node::Dir(dir) => dir.settle(rng.as_mut().map_or(0, |rng| rng.usize(..=dir.unsynced.len()))),
+                Node::File(content) => content.crash(rng.as_deref_mut()),
+            }
+        }
+    }
+
+    /// Every file that has a name.
+    pub fn files(&self) -> Vec<(PathBuf, &Content)> {
+        let mut files = Vec::new();
+        let mut pending = vec![(PathBuf::from("/"), ROOT)];
+        while let Some((path, id)) = pending.pop() {
+            match &self.nodes[id] {
+                Node::Dir(dir) => pending.extend(dir.names().iter().map(|(name, &id)| (path.join(name), id))),
+                Node::File(content) => files.push((path, content)),
+            }
+        }
+        files
+    }
+
+    fn require_no_children(&self, id: NodeId) -> io::Result<()> {
+        match &self.nodes[id] {
+            Node::Dir(dir) if !dir.names().is_empty() => Err(ErrorKind::DirectoryNotEmpty.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,103 @@
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use retcd_disk::{Access, Disk, DiskError, Fault, Lock, OsDisk, SimDisk, Stat};
+
+fn on_both_disks(test: impl Fn(&dyn Disk, &Path)) {
+    test(&OsDisk, tempfile::tempdir().unwrap().path());
+    test(&SimDisk::new(), Path::new("/"));
+}
+
+#[test]
+fn files_and_directories_behave_alike() {
+    on_both_disks(|disk, root| {
+        let dir = root.join("a/b");
+        disk.create_dir_all(&dir).unwrap();
+        assert_eq!(disk.open(&dir.join("f"), Access::Write).unwrap_err().kind(), ErrorKind::NotFound);
+        let file = disk.open(&dir.join("f"), Access::Create).unwrap();
+        file.write_all_at(b"abc", 2).unwrap();
+        file.allocate(7).unwrap();
+        file.allocate(1).unwrap();
+        assert_eq!(file.read_all(7).unwrap(), b"\0\0abc\0\0");
+        assert_eq!(file.read_all(6).unwrap_err().kind(), ErrorKind::FileTooLarge);
+        assert_eq!(file.read_exact_at(&mut [0; 4], 5).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        file.set_size(3).unwrap();
+        disk.rename(&dir.join("f"), &dir.join("g")).unwrap();
+        assert_eq!(disk.list(&dir).unwrap(), ["g"]);
+        assert_eq!(disk.stat(&dir.join("g")).unwrap(), Some(Stat::File { size: 3 }));
+        assert_eq!(disk.remove_dir(&dir).unwrap_err().kind(), ErrorKind::DirectoryNotEmpty);
+        disk.remove_file(&dir.join("g")).unwrap();
+        disk.remove_dir(&dir).unwrap();
+        assert_eq!(disk.stat(&dir).unwrap(), None);
+    });
+}
+
+#[test]
+fn lock_families_ignore_each_other() {
+    on_both_disks(|disk, root| {
+        let open = || disk.open(&root.join("f"), Access::Create).unwrap();
+        let (first, second) = (open(), open());
+        first.try_lock(Lock::Record).unwrap();
+        first.try_lock(Lock::Shared).unwrap();
+        assert!(matches!(second.try_lock(Lock::Record), Err(DiskError::Locked { .. })));
+        assert!(matches!(second.try_lock(Lock::Exclusive), Err(DiskError::Locked { .. })));
+        second.try_lock(Lock::Shared).unwrap();
+        drop(first);
+        second.try_lock(Lock::Record).unwrap();
+    });
+}
+
+#[test]
+fn a_refused_lock_names_its_holder() {
+    let dir = tempfile::tempdir().unwrap();
+    for lock in [Lock::Exclusive, Lock::Record] {
+        let open = || OsDisk.open(&dir.path().join("f"), Access::Create).unwrap();
+        let holder = open();
+        holder.try_lock(lock).unwrap();
+        let message = open().try_lock(lock).unwrap_err().to_string();
+        assert!(message.contains(&format!("(pid {})", std::process::id())), "{message}");
+    }
+}
+
+#[test]
+fn a_dangling_link_is_not_mistaken_for_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(dir.path().join("unmounted"), dir.path().join("wal")).unwrap();
+    assert!(OsDisk.stat(&dir.path().join("wal")).unwrap_err().to_string().contains("is its disk mounted?"));
+}
+
+#[test]
+fn a_crash_tears_unsynced_sectors_and_forgets_unsynced_renames() {
+    let disk = SimDisk::new();
+    let file = disk.open("/old".as_ref(), Access::Create).unwrap();
+    file.write_all_at(&[1; 1024], 0).unwrap();
+    file.sync_data().unwrap();
+    disk.sync_dir("/".as_ref()).unwrap();
+    file.write_all_at(&[2; 1024], 0).unwrap();
+    disk.rename("/old".as_ref(), "/new".as_ref()).unwrap();
+
+    let outcomes: BTreeSet<_> = (0..200)
+        .map(|seed| {
+            let copy = disk.fork();
+            copy.crash(seed);
+            let (path, (_, bytes)) = copy.contents().pop_first().unwrap();
+            (path, bytes[0], bytes[512])
+        })
+        .collect();
+    assert_eq!(outcomes.len(), 8, "two names, and each of two sectors old or new");
+}
+
+#[test]
+fn a_failed_sync_is_not_mended_by_a_second() {
+    let disk = SimDisk::new();
+    let file = disk.open("/f".as_ref(), Access::Create).unwrap();
+    disk.sync_dir("/".as_ref()).unwrap();
+    file.write_all_at(b"x", 0).unwrap();
+    disk.fail_after(0, Fault::Error(ErrorKind::Other));
+    file.sync_data().unwrap_err();
+    file.sync_data().unwrap();
+    disk.crash(1);
+    assert_eq!(disk.stat("/f".as_ref()).unwrap(), Some(Stat::File { size: 0 }));
+    file.size().unwrap_err();
+}

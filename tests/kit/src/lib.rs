@@ -1,0 +1,28 @@
+//! What tests in every crate share: seeds, data dirs written by real etcd, and the real programs.
+//! Internal to retcd.
+//!
+//! ```
+//! retcd_testkit::for_seeds(3, |rng| assert!(rng.u8(..10) < 10));
+//! ```
+
+mod fixture;
+mod seed;
+
+use std::path::{Path, PathBuf};
+
+pub use fixture::{FIXTURES, Fixture, tree_contents};
+pub use seed::for_seeds;
+
+/// The root of the checkout.
+pub fn project_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the kit is two folders deep")
+}
+
+/// A real program put in place by `tests/peers/install`, such as `peer("3.7", "etcd")`.
+///
+/// Panics if it is missing: a test without its peer has not passed.
+pub fn peer(version: &str, program: &str) -> PathBuf {
+    let path = project_root().join("target/peers").join(version).join(program);
+    assert!(path.is_file(), "{} is missing: run tests/peers/install", path.display());
+    path
+}
