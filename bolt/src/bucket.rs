@@ -1,0 +1,156 @@
+use std::fmt;
+
+use crate::page::{BucketHeader, read_at};
+use crate::tree::{DEPTH_MAX, Forest, Link, Node, Root, Walk};
+use crate::write::BucketId;
+use crate::{Cursor, Error, Iter, Result};
+
+/// How many subtrees [`Bucket::split_keys`] wants in each range, to even out their sizes.
+const SUBTREES_PER_PART: usize = 16;
+
+/// An ordered map from keys to values and nested buckets, as one transaction sees it.
+#[derive(Clone, Copy)]
+pub struct Bucket<'tx> {
+    pub(crate) forest: Forest<'tx>,
+    pub(crate) root: Root,
+    pub(crate) sequence: u64,
+    /// Set if a write transaction has it open: then the buckets in it may be newer than its leaves say.
+    pub(crate) open: Option<BucketId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'tx> {
+    pub key: &'tx [u8],
+    /// Empty for a bucket.
+    pub value: &'tx [u8],
+    pub is_bucket: bool,
+}
+
+/// A bucket without the borrow, to keep beside its transaction. See [`ReadTx::bucket_at`](crate::ReadTx::bucket_at).
+#[derive(Clone, Copy, Debug)]
+pub struct BucketRoot {
+    pub(crate) root: Root,
+    pub(crate) sequence: u64,
+    /// Which commit it belongs to; `None` if it came from a write transaction.
+    pub(crate) snapshot: Option<u64>,
+}
+
+impl<'tx> Bucket<'tx> {
+    /// `None` also if the key names a bucket.
+    pub fn get(&self, key: &[u8]) -> Result<Option<&'tx [u8]>> {
+        let Some(found) = self.forest.find(self.root, key)? else { return Ok(None) };
+        let entry = found.leaf.entry(found.index)?;
+        Ok((!entry.is_bucket).then_some(entry.value))
+    }
+
+    /// `None` also if the name is that of a value.
+    pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'tx>>> {
+        match self.forest.find(self.root, name)? {
+            Some(found) if found.leaf.entry(found.index)?.is_bucket => {
+                self.nested(&found.leaf, found.link, found.index).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub fn cursor(&self) -> Cursor<'tx> {
+        Cursor::new(self.forest, self.root)
+    }
+
+    /// The entries in key order. An error is the last item.
+    pub fn iter(&self) -> Iter<'tx> {
+        self.iter_from(&[])
+    }
+
+    /// The entries at and after `key`.
+    pub fn iter_from(&self, key: &[u8]) -> Iter<'tx> {
+        Iter::new(self.cursor(), key)
+    }
+
+    /// Calls `each` with the entries in key order, until it fails. Unlike [`iter`](Bucket::iter) it
+    /// checks every page in full, and it takes bounded memory with [`Source::Pread`](crate::Source::Pread).
+    pub fn for_each<E: From<Error>>(&self, mut each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+        Walk::new(self.forest).bucket(self.root, |at| {
+            let mut indexes = (0..at.node.len()).take_while(|_| at.node.is_leaf());
+            indexes.try_for_each(|index| each(at.node.entry(index)?.public()))
+        })
+    }
+
+    /// A counter stored with the bucket, for its user to hand out ids from.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// At most `parts - 1` ascending keys that cut the bucket into ranges of similar size, for
+    /// scanning in parallel. Only the top of the tree is read.
+    pub fn split_keys(&self, parts: usize) -> Result<Vec<&'tx [u8]>> {
+        let mut level = vec![self.forest.root(self.root)?];
+        let elements = |level: &[Node]| level.iter().map(Node::len).sum::<usize>();
+        for _ in 0..DEPTH_MAX {
+            if level.iter().any(Node::is_leaf) || elements(&level) / SUBTREES_PER_PART >= parts {
+                break;
+            }
+            let children = level.iter().flat_map(|node| (0..node.len()).map(|index| node.child(index)));
+            level = children.map(|child| self.forest.node(child)).collect::<Result<_>>()?;
+        }
+        let total = elements(&level);
+        let parts = parts.min(total);
+        let keys = level.iter().flat_map(|node| (0..node.len()).map(|index| node.key(index)));
+        let mut cuts: Vec<&[u8]> = Vec::new();
+        for (position, key) in keys.enumerate() {
+            let key = key?;
+            let is_due = cuts.len() + 1 < parts && position * parts >= (cuts.len() + 1) * total;
+            if is_due && cuts.last().is_none_or(|&last| last < key) {
+                cuts.push(key);
+            }
+        }
+        Ok(cuts)
+    }
+
+    /// The offset in the file of `key`, which its value follows. `None` if it is missing, or in a
+    /// leaf with uncommitted changes.
+    pub fn locate(&self, key: &[u8]) -> Result<Option<u64>> {
+        let Some(found) = self.forest.find(self.root, key)? else { return Ok(None) };
+        let key = found.leaf.key(found.index)?;
+        let is_stored = !matches!(self.root, Root::Inline { host: Link::Draft(_), .. });
+        Ok(found.leaf.page().filter(|_| is_stored).map(|page| page.place_of(key).offset))
+    }
+
+    pub fn root_token(&self) -> BucketRoot {
+        let snapshot = self.forest.draft.is_blank().then_some(self.forest.pages.snapshot.serial);
+        BucketRoot { root: self.root, sequence: self.sequence, snapshot }
+    }
+
+    /// The bucket that element `index` of `leaf`, one of this bucket's leaves, stands for.
+    pub(crate) fn nested(&self, leaf: &Node, link: Option<Link>, index: usize) -> Result<Bucket<'tx>> {
+        let Forest { pages, draft } = self.forest;
+        let Entry { key: name, value, .. } = leaf.entry(index)?;
+        if let Some(id) = self.open.and_then(|parent| draft[parent].nested.get(name)) {
+            return Ok(draft.view(pages, *id));
+        }
+        let corrupt = |what| self.forest.place_of(leaf, value).corrupt(what);
+        let host = link.ok_or_else(|| corrupt("an inline bucket holds another bucket"))?;
+        let header: BucketHeader =
+            read_at(value, 0).ok_or_else(|| corrupt("a bucket's header is cut off"))?;
+        let root = match header.root {
+            id if id == BucketHeader::INLINE.first => Root::Inline { host, index },
+            id if pages.holds(id) => Root::Linked(Link::Stored(id)),
+            _ => return Err(corrupt("a bucket's root is not among the file's data pages")),
+        };
+        Ok(Bucket { forest: self.forest, root, sequence: header.sequence, open: None })
+    }
+}
+
+impl fmt::Debug for Bucket<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bucket").field("root", &self.root).finish_non_exhaustive()
+    }
+}
+
+impl Entry<'_> {
+    /// Hides a bucket's stored form.
+    #[inline]
+    pub(crate) fn public(self) -> Self {
+        if self.is_bucket { Entry { value: &[], ..self } } else { self }
+    }
+}

@@ -1,0 +1,94 @@
+//! The integrity check, which also finds the free pages for the writer.
+
+use crate::page::{PageId, Run, freelist};
+use crate::tree::{PageSet, Walk};
+use crate::{Error, Problem, ReadTx, Result};
+
+/// What each page of a file is for.
+pub(crate) struct Census {
+    /// Ascending.
+    pub free: Vec<PageId>,
+    /// Neither reachable nor on the stored freelist: wasted, but harmless.
+    leaked: Vec<PageId>,
+    /// Where the freelist is stored, if it is.
+    pub freelist: Option<Run>,
+}
+
+impl ReadTx {
+    /// Everything that is wrong with this commit's structure: a short file, bad page headers,
+    /// elements out of bounds or out of order, uneven trees, and pages that are reached twice, both
+    /// free and reachable, or neither. What lies below a damaged page is not looked at.
+    pub fn check(&self) -> Vec<Problem> {
+        let snapshot = &self.pages.snapshot;
+        let mut walk = Walk::new(self.forest());
+        walk.damage = Some(Vec::new());
+        let census = self.take_census(&mut walk);
+        let mut errors = walk.damage.unwrap_or_default();
+        match census {
+            // Damage hides the pages below it, which would all look leaked.
+            Ok(census) if errors.is_empty() => {
+                let leak = |&id| snapshot.place(id).corrupt("the page is neither reachable nor free");
+                errors.extend(census.leaked.iter().map(leak));
+            }
+            Ok(_) => {}
+            Err(error) => errors.push(error),
+        }
+        let problem = |error| match error {
+            Error::Corrupt { problem, .. } => problem,
+            other => snapshot.place(PageId(0)).problem(format_args!("the check was cut short: {other}")),
+        };
+        errors.into_iter().map(problem).collect()
+    }
+
+    /// Fails at the first damage.
+    pub(crate) fn census(&self) -> Result<Census> {
+        self.take_census(&mut Walk::new(self.forest()))
+    }
+
+    fn take_census<'tx>(&'tx self, walk: &mut Walk<'tx>) -> Result<Census> {
+        walk.tolerate(self.require_whole_file())?;
+        walk.family(self.root(), |_, _| {})?;
+        let stored = match self.pages.snapshot.meta.freelist() {
+            Some(id) => {
+                let stored = self.stored_freelist(id, walk);
+                walk.tolerate(stored)?
+            }
+            None => None,
+        };
+        let pages = (PageId::FIRST_DATA.0..self.pages.snapshot.end.0).map(PageId);
+        let (free, leaked) = pages
+            .filter(|&id| !walk.reached.contains(id))
+            .partition(|&id| stored.as_ref().is_none_or(|(_, listed)| listed.contains(id)));
+        Ok(Census { free, leaked, freelist: stored.map(|(run, _)| run) })
+    }
+
+    pub(crate) fn require_whole_file(&self) -> Result<()> {
+        let snapshot = &self.pages.snapshot;
+        if snapshot.end == snapshot.meta.high_water {
+            return Ok(());
+        }
+        let what = format!("the file is cut short: it should hold {} bytes", snapshot.meta.size_bytes());
+        Err(snapshot.place(snapshot.end).corrupt(what))
+    }
+
+    fn stored_freelist(&self, id: PageId, walk: &mut Walk) -> Result<(Run, PageSet)> {
+        let place = self.pages.snapshot.place(id);
+        let bytes = self.pages.transient(id)?;
+        let (run, ids) = freelist::decode(&bytes, place)?;
+        walk.claim(run)?;
+        let mut listed = PageSet::below(self.pages.snapshot.end);
+        for id in ids {
+            let flaw = if !self.pages.holds(id) {
+                "is not among the file's data pages"
+            } else if walk.reached.contains(id) {
+                "is in use"
+            } else if !listed.insert(id) {
+                "it has listed before"
+            } else {
+                continue;
+            };
+            return Err(place.corrupt(format_args!("the freelist holds page {}, which {flaw}", id.0)));
+        }
+        Ok((run, listed))
+    }
+}

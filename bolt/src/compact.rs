@@ -1,0 +1,73 @@
+use crate::tree::{Visit, Walk};
+use crate::{Bucket, BucketMut, Db, ReadTx, Result, WriteTx};
+
+/// How much is copied between commits, which bounds the memory taken.
+const BATCH_BYTES: usize = if cfg!(test) { 1 << 14 } else { 1 << 24 };
+
+/// The names that lead from the root to a bucket.
+type BucketPath = Vec<Vec<u8>>;
+
+impl ReadTx {
+    /// Copies every bucket, value and sequence into `destination`, another database and normally a
+    /// new one, filling its pages to `fill_percent` (see [`BucketMut::set_fill_percent`]).
+    ///
+    /// The copy is committed in parts, so after a failure `destination` is fit only to be removed.
+    pub fn compact_into(&self, destination: &Db, fill_percent: f64) -> Result<()> {
+        let mut copier = Copier { destination, tx: None, fill_percent };
+        let mut walk = Walk::new(self.forest());
+        let mut waiting = vec![(BucketPath::new(), self.root())];
+        while let Some((path, bucket)) = waiting.pop() {
+            copier.open(&path)?.set_sequence(bucket.sequence());
+            let mut nested = Vec::new();
+            walk.bucket(bucket.root, |at| copier.copy(&path, &bucket, at, &mut nested))?;
+            waiting.extend(nested.into_iter().rev());
+        }
+        copier.tx.map_or(Ok(()), WriteTx::commit)
+    }
+}
+
+struct Copier<'a> {
+    destination: &'a Db,
+    tx: Option<WriteTx>,
+    fill_percent: f64,
+}
+
+impl Copier<'_> {
+    /// Copies a leaf's values. Its buckets are created empty and left in `nested` for later.
+    fn copy<'tx>(
+        &mut self,
+        path: &BucketPath,
+        source: &Bucket<'tx>,
+        Visit { node, link, .. }: &Visit,
+        nested: &mut Vec<(BucketPath, Bucket<'tx>)>,
+    ) -> Result<()> {
+        if !node.is_leaf() {
+            return Ok(());
+        }
+        let mut target = self.open(path)?;
+        for index in 0..node.len() {
+            let entry = node.entry(index)?;
+            if entry.is_bucket {
+                target.create_bucket_if_missing(entry.key)?;
+                let path = path.iter().cloned().chain([entry.key.to_vec()]).collect();
+                nested.push((path, source.nested(node, *link, index)?));
+            } else {
+                target.put(entry.key, entry.value)?;
+            }
+        }
+        self.tx.take_if(|tx| tx.draft_bytes() >= BATCH_BYTES).map_or(Ok(()), WriteTx::commit)
+    }
+
+    fn open(&mut self, path: &BucketPath) -> Result<BucketMut<'_>> {
+        let tx = match self.tx.take() {
+            Some(tx) => tx,
+            None => self.destination.write()?,
+        };
+        let mut bucket = self.tx.insert(tx).root_mut();
+        for name in path {
+            bucket = bucket.into_bucket_if_missing(name)?;
+            bucket.set_fill_percent(self.fill_percent);
+        }
+        Ok(bucket)
+    }
+}

@@ -1,0 +1,183 @@
+use std::iter::FusedIterator;
+
+use crate::page::PageId;
+use crate::tree::{DEPTH_MAX, Forest, Link, Node, Root};
+use crate::{Entry, Error, Result};
+
+/// A position in a bucket. It never allocates.
+///
+/// A new cursor is outside the bucket: `next` gives the first entry and `prev` the last. One that
+/// ran off an end stays there, and stepping back gives the entry at that end.
+#[derive(Clone)]
+pub struct Cursor<'tx> {
+    forest: Forest<'tx>,
+    root: Root,
+    /// The branches above `leaf`, each with the index of the child that was taken.
+    path: [(Link, usize); DEPTH_MAX],
+    depth: usize,
+    leaf: Option<Node<'tx>>,
+    /// From -1 to the leaf's length.
+    index: isize,
+    /// Net steps from leaf to leaf since the last jump. Branches that share a child can make a
+    /// small file look endless; this is how that is noticed.
+    drift: i64,
+}
+
+#[derive(Clone, Copy)]
+enum Target<'a> {
+    First,
+    Last,
+    Key(&'a [u8]),
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward = 1,
+    Backward = -1,
+}
+
+impl<'tx> Cursor<'tx> {
+    pub(crate) fn new(forest: Forest<'tx>, root: Root) -> Cursor<'tx> {
+        let path = [(Link::Stored(PageId(0)), 0); DEPTH_MAX];
+        Cursor { forest, root, path, depth: 0, leaf: None, index: 0, drift: 0 }
+    }
+
+    pub fn first(&mut self) -> Result<Option<Entry<'tx>>> {
+        self.jump(Target::First)?;
+        self.settle(Direction::Forward)
+    }
+
+    pub fn last(&mut self) -> Result<Option<Entry<'tx>>> {
+        self.jump(Target::Last)?;
+        self.settle(Direction::Backward)
+    }
+
+    /// Moves to the first entry at or after `key`.
+    pub fn seek(&mut self, key: &[u8]) -> Result<Option<Entry<'tx>>> {
+        self.jump(Target::Key(key))?;
+        self.settle(Direction::Forward)
+    }
+
+    #[inline]
+    #[expect(clippy::should_implement_trait, reason = "a cursor also moves back; `Iter` is the iterator")]
+    pub fn next(&mut self) -> Result<Option<Entry<'tx>>> {
+        self.step(Direction::Forward)
+    }
+
+    #[inline]
+    pub fn prev(&mut self) -> Result<Option<Entry<'tx>>> {
+        self.step(Direction::Backward)
+    }
+
+    #[inline]
+    fn step(&mut self, direction: Direction) -> Result<Option<Entry<'tx>>> {
+        self.index += direction as isize;
+        match (&self.leaf, direction) {
+            (Some(leaf), _) if (self.index as usize) < leaf.len() => {
+                Ok(Some(leaf.entry(self.index as usize)?.public()))
+            }
+            (Some(_), _) => self.settle(direction),
+            (None, Direction::Forward) => self.first(),
+            (None, Direction::Backward) => self.last(),
+        }
+    }
+
+    /// The entry at the position or, if that is off its leaf, the nearest one in `direction`.
+    fn settle(&mut self, direction: Direction) -> Result<Option<Entry<'tx>>> {
+        while let Some(leaf) = self.leaf {
+            if (self.index as usize) < leaf.len() {
+                return Ok(Some(leaf.entry(self.index as usize)?.public()));
+            }
+            self.index = self.index.clamp(-1, leaf.len() as isize);
+            if !self.enter_neighbour(&leaf, direction)? {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves to the near end of the adjacent leaf, if there is one.
+    fn enter_neighbour(&mut self, leaf: &Node, direction: Direction) -> Result<bool> {
+        for level in (0..self.depth).rev() {
+            let (link, taken) = self.path[level];
+            let (branch, index) = (self.forest.node(link)?, taken.wrapping_add_signed(direction as isize));
+            if index >= branch.len() {
+                continue;
+            }
+            self.drift += direction as i64;
+            if self.drift.unsigned_abs() > self.forest.pages.snapshot.end.0 + self.forest.draft.node_count() {
+                return Err(self.forest.place(leaf).corrupt("the bucket's branches reach some leaves twice"));
+            }
+            (self.path[level].1, self.depth) = (index, level + 1);
+            let near_end = match direction {
+                Direction::Forward => Target::First,
+                Direction::Backward => Target::Last,
+            };
+            self.descend(Root::Linked(branch.child(index)), near_end)?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn jump(&mut self, target: Target) -> Result<()> {
+        (self.depth, self.drift) = (0, 0);
+        self.descend(self.root, target)
+    }
+
+    /// A failure leaves the cursor outside the bucket.
+    fn descend(&mut self, mut from: Root, target: Target) -> Result<()> {
+        self.leaf = None;
+        loop {
+            let node = self.forest.root(from)?;
+            let Some(link) = from.link().filter(|_| !node.is_leaf()) else {
+                self.index = match target {
+                    Target::First => 0,
+                    Target::Last => node.len() as isize - 1,
+                    Target::Key(key) => node.search(key)?.unwrap_or_else(|above| above) as isize,
+                };
+                self.leaf = Some(node);
+                return Ok(());
+            };
+            let index = match target {
+                Target::First => 0,
+                Target::Last => node.len() - 1,
+                Target::Key(key) => node.child_for(key)?,
+            };
+            *self.path.get_mut(self.depth).ok_or_else(|| self.forest.too_deep(&node))? = (link, index);
+            self.depth += 1;
+            from = Root::Linked(node.child(index));
+        }
+    }
+}
+
+/// A bucket's entries in key order. An error is the last item.
+pub struct Iter<'tx> {
+    /// Just before the next entry.
+    cursor: Cursor<'tx>,
+    failed_start: Option<Error>,
+    is_done: bool,
+}
+
+impl<'tx> Iter<'tx> {
+    pub(crate) fn new(mut cursor: Cursor<'tx>, from: &[u8]) -> Iter<'tx> {
+        let failed_start = cursor.jump(Target::Key(from)).err();
+        cursor.index -= 1;
+        Iter { cursor, is_done: failed_start.is_some(), failed_start }
+    }
+}
+
+impl<'tx> Iterator for Iter<'tx> {
+    type Item = Result<Entry<'tx>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.is_done {
+            return self.failed_start.take().map(Err);
+        }
+        let item = self.cursor.next().transpose();
+        self.is_done = !matches!(item, Some(Ok(_)));
+        item
+    }
+}
+
+impl FusedIterator for Iter<'_> {}

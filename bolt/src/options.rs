@@ -1,0 +1,71 @@
+/// How to open a [`Db`](crate::Db). The default opens an existing file for writing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Start a new database if the file is missing or has length 0.
+    pub create: bool,
+    /// Never write. The file is not checked as it opens, so what is sound in a damaged one can be read.
+    pub read_only: bool,
+    /// Take bbolt's `flock`, shared if read-only, or fail at once. On by default.
+    ///
+    /// A writer without it must keep other writers away by itself. A reader without it may see
+    /// another process's commit in progress, so it always uses [`Source::Pread`].
+    pub lock: bool,
+    pub source: Source,
+    /// For a new file: a power of two from 1 KiB to 16 MiB, 4 KiB by default. Others keep their own.
+    pub page_size: Option<u32>,
+    /// Write the list of free pages with each commit. On by default, as in bbolt.
+    ///
+    /// This library has no use for the list, but it spares Go programs a walk of the whole file.
+    pub store_freelist: bool,
+}
+
+/// Where transactions get their pages from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    /// A read-only memory map, on a disk that has them.
+    #[default]
+    Map,
+    /// Copies read from the file. A transaction keeps the pages that lookups and cursors borrow from
+    /// until it ends. Checks, statistics, compaction and [`for_each`](crate::Bucket::for_each) keep none.
+    Pread,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            create: false,
+            read_only: false,
+            lock: true,
+            source: Source::Map,
+            page_size: None,
+            store_freelist: true,
+        }
+    }
+}
+
+impl Options {
+    pub fn create(self, create: bool) -> Options {
+        Options { create, ..self }
+    }
+
+    pub fn read_only(self, read_only: bool) -> Options {
+        Options { read_only, ..self }
+    }
+
+    pub fn lock(self, lock: bool) -> Options {
+        Options { lock, ..self }
+    }
+
+    pub fn source(self, source: Source) -> Options {
+        Options { source, ..self }
+    }
+
+    pub fn page_size(self, page_size: impl Into<Option<u32>>) -> Options {
+        Options { page_size: page_size.into(), ..self }
+    }
+
+    pub fn store_freelist(self, store_freelist: bool) -> Options {
+        Options { store_freelist, ..self }
+    }
+}

@@ -1,0 +1,59 @@
+//! The stored freelist: ascending page ids.
+
+use super::{HEADER_BYTES, Header, PageId, Place, Run, append, read_at};
+use crate::Result;
+
+const ID_BYTES: usize = size_of::<PageId>();
+/// As the header's count: the real one comes first in the list.
+const LONG: usize = u16::MAX as usize;
+
+pub(crate) fn encoded_bytes(count: usize) -> usize {
+    HEADER_BYTES + (count + usize::from(count >= LONG)) * ID_BYTES
+}
+
+pub(crate) fn encode(run: Run, ids: &[PageId], out: &mut Vec<u8>) {
+    append(out, Header::new(run, Header::FREELIST, ids.len().min(LONG)));
+    if ids.len() >= LONG {
+        append(out, ids.len() as u64);
+    }
+    out.extend_from_slice(bytemuck::cast_slice(ids));
+}
+
+/// The pages that the list itself takes, and the ids in it.
+pub(crate) fn decode<'a>(
+    bytes: &'a [u8],
+    place: Place,
+) -> Result<(Run, impl Iterator<Item = PageId> + use<'a>)> {
+    let header = read_at::<Header>(bytes, 0).filter(|header| header.kind == Header::FREELIST);
+    let header = header.ok_or_else(|| place.corrupt("the freelist is expected, and this page is not one"))?;
+    let (start, count) = match usize::from(header.count) {
+        LONG => (HEADER_BYTES + ID_BYTES, read_at(bytes, HEADER_BYTES).unwrap_or(u64::MAX)),
+        count => (HEADER_BYTES, count as u64),
+    };
+    let ids = bytes.get(start..).unwrap_or_default().chunks_exact(ID_BYTES);
+    if count > ids.len() as u64 {
+        return Err(
+            place.corrupt(format_args!("the freelist claims {count} ids and has room for {}", ids.len()))
+        );
+    }
+    Ok((header.run(), ids.take(count as usize).map(bytemuck::pod_read_unaligned)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_on_both_sides_of_the_count_limit_round_trip() {
+        for count in [0, 1, LONG - 1, LONG, LONG + 1] {
+            let ids: Vec<_> = (0..count as u64).map(|id| PageId(id + 2)).collect();
+            let run = Run { first: PageId(7), count: 129 };
+            let mut bytes = Vec::new();
+            encode(run, &ids, &mut bytes);
+            assert_eq!(bytes.len(), encoded_bytes(count));
+            let place = Place { path: "db".as_ref(), page: run.first, offset: 0 };
+            let (decoded_run, decoded) = decode(&bytes, place).unwrap();
+            assert_eq!((decoded_run, decoded.collect()), (run, ids));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The byte layouts. Integers are in the host's order, as in bbolt, and nothing is assumed aligned.
+
+pub(crate) mod freelist;
+mod meta;
+mod node;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+
+use bytemuck::{Pod, Zeroable};
+
+pub(crate) use self::meta::Meta;
+pub(crate) use self::node::{ELEMENT_BYTES, ELEMENTS_MAX, Page, encode_branch, encode_leaf};
+use crate::{Error, Problem};
+
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct PageId(pub u64);
+
+impl PageId {
+    /// Pages 0 and 1 are the metas.
+    pub const FIRST_DATA: PageId = PageId(2);
+}
+
+/// Adjacent pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub first: PageId,
+    pub count: u64,
+}
+
+impl Run {
+    pub fn ids(self) -> Range<u64> {
+        self.first.0..self.first.0 + self.count
+    }
+}
+
+/// Opens every page but the `overflow` ones that continue it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub id: PageId,
+    pub kind: u16,
+    pub count: u16,
+    pub overflow: u32,
+}
+
+impl Header {
+    const BRANCH: u16 = 0x01;
+    const LEAF: u16 = 0x02;
+    const META: u16 = 0x04;
+    const FREELIST: u16 = 0x10;
+
+    fn new(run: Run, kind: u16, count: usize) -> Header {
+        let count = count.try_into().expect("nodes are split before their count overflows");
+        Header { id: run.first, kind, count, overflow: (run.count - 1) as u32 }
+    }
+
+    pub fn run(&self) -> Run {
+        Run { first: self.id, count: u64::from(self.overflow) + 1 }
+    }
+}
+
+/// Opens the value of a leaf element that is a bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct BucketHeader {
+    pub root: PageId,
+    pub sequence: u64,
+}
+
+impl BucketHeader {
+    pub const BYTES: usize = size_of::<BucketHeader>();
+    /// As a root: the bucket's one leaf follows this header, as a page that claims this id.
+    pub const INLINE: Run = Run { first: PageId(0), count: 1 };
+}
+
+/// Where some bytes came from, for error messages.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub path: &'a Path,
+    pub page: PageId,
+    pub offset: u64,
+}
+
+impl Place<'_> {
+    pub fn after(self, bytes: usize) -> Self {
+        Place { offset: self.offset + bytes as u64, ..self }
+    }
+
+    #[cold]
+    pub fn corrupt(self, what: impl Display) -> Error {
+        Error::Corrupt { path: self.path.to_owned(), problem: self.problem(what) }
+    }
+
+    pub fn problem(self, what: impl Display) -> Problem {
+        Problem { page: self.page.0, offset: self.offset, what: what.to_string() }
+    }
+}
+
+/// `None` if `bytes` end too soon.
+#[inline]
+pub(crate) fn read_at<T: Pod>(bytes: &[u8], at: usize) -> Option<T> {
+    bytes.get(at..at + size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+pub(crate) fn append<T: Pod>(out: &mut Vec<u8>, value: T) {
+    out.extend_from_slice(bytemuck::bytes_of(&value));
+}

@@ -1,0 +1,200 @@
+//! Branch and leaf pages: a header, a table of fixed-size elements, then their keys and values.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{HEADER_BYTES, Header, PageId, Place, Run, append, read_at};
+use crate::{Entry, Error, Result};
+
+pub(crate) const ELEMENT_BYTES: usize = 16;
+/// bbolt refuses a node whose count would be 0xFFFF.
+pub(crate) const ELEMENTS_MAX: usize = 0xFFFE;
+
+const IS_BUCKET: u32 = 1;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct BranchElement {
+    /// From this element to its key.
+    distance: u32,
+    key_len: u32,
+    child: PageId,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct LeafElement {
+    flags: u32,
+    /// From this element to its key, which the value follows.
+    distance: u32,
+    key_len: u32,
+    value_len: u32,
+}
+
+/// A stored node, read in place: an element is decoded and checked only when it is asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Page<'a> {
+    pub bytes: &'a [u8],
+    pub header: Header,
+    pub place: Place<'a>,
+}
+
+impl<'a> Page<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a [u8], place: Place<'a>) -> Result<Page<'a>> {
+        let Some(header) = read_at::<Header>(bytes, 0) else {
+            return Err(place.corrupt("a page header is cut off"));
+        };
+        let page = Page { bytes, header, place };
+        let holds_elements = page.is_leaf() || (header.kind == Header::BRANCH && header.count > 0);
+        if holds_elements && element_at(page.len()) <= bytes.len() {
+            Ok(page)
+        } else {
+            Err(page.bad_header())
+        }
+    }
+
+    #[inline]
+    pub fn is_leaf(&self) -> bool {
+        self.header.kind == Header::LEAF
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.header.count.into()
+    }
+
+    /// A leaf's element. The value of a bucket is its stored form.
+    #[inline]
+    pub fn entry(&self, index: usize) -> Result<Entry<'a>> {
+        let element: LeafElement = self.element(index);
+        let len = u64::from(element.key_len) + u64::from(element.value_len);
+        let (key, value) = self.data(index, element.distance, len)?.split_at(element.key_len as usize);
+        Ok(Entry { key, value, is_bucket: element.flags & IS_BUCKET != 0 })
+    }
+
+    #[inline]
+    pub fn key(&self, index: usize) -> Result<&'a [u8]> {
+        let (distance, key_len) = if self.is_leaf() {
+            let element: LeafElement = self.element(index);
+            (element.distance, element.key_len)
+        } else {
+            let element: BranchElement = self.element(index);
+            (element.distance, element.key_len)
+        };
+        self.data(index, distance, key_len.into())
+    }
+
+    #[inline]
+    pub fn child(&self, index: usize) -> PageId {
+        self.element::<BranchElement>(index).child
+    }
+
+    /// How many bytes the element's key and value take.
+    #[inline]
+    pub fn data_len(&self, index: usize) -> Result<usize> {
+        if self.is_leaf() {
+            self.entry(index).map(|entry| entry.key.len() + entry.value.len())
+        } else {
+            self.key(index).map(<[u8]>::len)
+        }
+    }
+
+    pub fn place_of_element(&self, index: usize) -> Place<'a> {
+        self.place.after(element_at(index))
+    }
+
+    /// `data` is a key or value of this page.
+    pub fn place_of(&self, data: &[u8]) -> Place<'a> {
+        self.place.after(data.as_ptr().addr() - self.bytes.as_ptr().addr())
+    }
+
+    #[inline]
+    fn element<T: Pod>(&self, index: usize) -> T {
+        read_at(self.bytes, element_at(index)).expect("parsing found the table of elements in bounds")
+    }
+
+    #[inline]
+    fn data(&self, index: usize, distance: u32, len: u64) -> Result<&'a [u8]> {
+        let start = element_at(index) as u64 + u64::from(distance);
+        if start + len > self.bytes.len() as u64 {
+            return Err(self.bad_element(index));
+        }
+        Ok(&self.bytes[start as usize..(start + len) as usize])
+    }
+
+    #[cold]
+    fn bad_header(&self) -> Error {
+        let Header { kind, count, .. } = self.header;
+        self.place.corrupt(match kind {
+            Header::BRANCH if count == 0 => "a branch has no children".to_owned(),
+            Header::BRANCH | Header::LEAF => format!("{count} elements are claimed, which do not fit"),
+            _ => format!("a branch or leaf is expected, and the page's type is {kind:#x}"),
+        })
+    }
+
+    #[cold]
+    fn bad_element(&self, index: usize) -> Error {
+        self.place_of_element(index).corrupt(format_args!("element {index} points outside its page"))
+    }
+}
+
+/// Appends a leaf, without padding. It must take less than 4 GiB.
+pub(crate) fn encode_leaf<'a>(
+    run: Run,
+    entries: impl ExactSizeIterator<Item = Entry<'a>>,
+    out: &mut Vec<u8>,
+) {
+    let mut table = Table::begin(Header::new(run, Header::LEAF, entries.len()), out);
+    for Entry { key, value, is_bucket } in entries {
+        table.push(LeafElement {
+            flags: if is_bucket { IS_BUCKET } else { 0 },
+            distance: table.distance(),
+            key_len: key.len() as u32,
+            value_len: value.len() as u32,
+        });
+        table.out.extend_from_slice(key);
+        table.out.extend_from_slice(value);
+    }
+}
+
+/// Appends a branch, without padding.
+pub(crate) fn encode_branch<'a>(
+    run: Run,
+    children: impl ExactSizeIterator<Item = (&'a [u8], PageId)>,
+    out: &mut Vec<u8>,
+) {
+    let mut table = Table::begin(Header::new(run, Header::BRANCH, children.len()), out);
+    for (key, child) in children {
+        table.push(BranchElement { distance: table.distance(), key_len: key.len() as u32, child });
+        table.out.extend_from_slice(key);
+    }
+}
+
+/// A table of elements being filled in, while their data is appended after it.
+struct Table<'a> {
+    out: &'a mut Vec<u8>,
+    next: usize,
+}
+
+impl<'a> Table<'a> {
+    fn begin(header: Header, out: &'a mut Vec<u8>) -> Table<'a> {
+        append(out, header);
+        let next = out.len();
+        out.resize(next + usize::from(header.count) * ELEMENT_BYTES, 0);
+        Table { out, next }
+    }
+
+    fn distance(&self) -> u32 {
+        (self.out.len() - self.next) as u32
+    }
+
+    fn push(&mut self, element: impl Pod) {
+        self.out[self.next..][..ELEMENT_BYTES].copy_from_slice(bytemuck::bytes_of(&element));
+        self.next += ELEMENT_BYTES;
+    }
+}
+
+#[inline]
+fn element_at(index: usize) -> usize {
+    HEADER_BYTES + index * ELEMENT_BYTES
+}

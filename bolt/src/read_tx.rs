@@ -1,0 +1,92 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::page::PageId;
+use crate::store::{Pages, Snapshot};
+use crate::tree::{Forest, Link, Root};
+use crate::write::Draft;
+use crate::{Bucket, BucketRoot, Result};
+
+/// The database as of one commit, for as long as this lives.
+///
+/// It holds up no one, but the pages it can see are not reused meanwhile, so under heavy writing a
+/// long-lived reader makes the file grow, by at most its own size. It keeps the file open and locked.
+pub struct ReadTx {
+    pub(crate) pages: Pages,
+}
+
+impl ReadTx {
+    pub(crate) fn new(snapshot: Arc<Snapshot>) -> ReadTx {
+        ReadTx { pages: Pages::new(snapshot) }
+    }
+
+    pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'_>>> {
+        self.root().bucket(name)
+    }
+
+    /// The bucket whose entries are the top-level buckets.
+    pub fn root(&self) -> Bucket<'_> {
+        let header = self.pages.snapshot.meta.root;
+        let root = Root::Linked(Link::Stored(header.root));
+        Bucket { forest: self.forest(), root, sequence: header.sequence, open: None }
+    }
+
+    /// Enters a bucket again without looking up its name.
+    ///
+    /// # Panics
+    ///
+    /// If the token is not from a read transaction on the same commit.
+    #[inline]
+    pub fn bucket_at(&self, token: BucketRoot) -> Bucket<'_> {
+        assert!(token.snapshot == Some(self.pages.snapshot.serial), "the token is from another transaction");
+        Bucket { forest: self.forest(), root: token.root, sequence: token.sequence, open: None }
+    }
+
+    /// The commit's transaction id, which counts up by one.
+    pub fn id(&self) -> u64 {
+        self.pages.snapshot.meta.txid
+    }
+
+    pub fn page_size(&self) -> u32 {
+        self.pages.snapshot.meta.page_size
+    }
+
+    /// The length of the copy: all pages up to the high-water mark.
+    pub fn size_bytes(&self) -> u64 {
+        self.pages.snapshot.meta.size_bytes()
+    }
+
+    /// Reads part of a file that holds exactly this commit, as bbolt's hot backup would write it.
+    /// Fills `buf` unless the copy ends first, and returns the count.
+    ///
+    /// Free pages are copied as they are at that moment, so they may differ between two reads.
+    pub fn read_copy_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
+        self.require_whole_file()?;
+        let Snapshot { file, meta, .. } = &*self.pages.snapshot;
+        let len = meta.size_bytes().saturating_sub(offset).min(buf.len() as u64) as usize;
+        let buf = &mut buf[..len];
+        if len > 0 {
+            file.read_exact_at(buf, offset)?;
+        }
+        if offset < meta.offset_of(PageId::FIRST_DATA) {
+            let mut metas = Vec::new();
+            meta.encode(PageId(0), &mut metas);
+            meta.with_txid(meta.txid.saturating_sub(1)).encode(PageId(1), &mut metas);
+            let metas = &metas[offset as usize..];
+            let overlap = metas.len().min(len);
+            buf[..overlap].copy_from_slice(&metas[..overlap]);
+        }
+        Ok(len)
+    }
+
+    #[inline]
+    pub(crate) fn forest(&self) -> Forest<'_> {
+        Forest { pages: &self.pages, draft: Draft::blank() }
+    }
+}
+
+impl fmt::Debug for ReadTx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadTx").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

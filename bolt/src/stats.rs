@@ -1,0 +1,51 @@
+use crate::page::{ELEMENT_BYTES, HEADER_BYTES};
+use crate::tree::{Visit, Walk};
+use crate::{Bucket, Result};
+
+/// The shape of a bucket together with all those below it. Nodes with uncommitted changes have no
+/// pages yet, and add only their keys and depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Leaf elements: values and nested buckets.
+    pub keys: u64,
+    /// This one included.
+    pub buckets: u64,
+    /// Those stored in their parent's leaf, which take no page of their own.
+    pub inline_buckets: u64,
+    /// The levels of the tallest tree.
+    pub depth: usize,
+    pub branch_pages: u64,
+    pub leaf_pages: u64,
+    /// The pages that continue a branch or leaf too large for one.
+    pub overflow_pages: u64,
+    /// The size of all those pages.
+    pub allocated_bytes: u64,
+    /// How much of that is not padding.
+    pub used_bytes: u64,
+}
+
+impl Bucket<'_> {
+    /// Walks the whole bucket.
+    pub fn stats(&self) -> Result<Stats> {
+        let mut stats = Stats::default();
+        Walk::new(self.forest).family(*self, |_, at| stats.count(at))?;
+        Ok(stats)
+    }
+}
+
+impl Stats {
+    fn count(&mut self, Visit { node, link, depth }: &Visit) {
+        self.buckets += u64::from(*depth == 1);
+        self.inline_buckets += u64::from(link.is_none());
+        self.depth = self.depth.max(*depth);
+        self.keys += if node.is_leaf() { node.len() as u64 } else { 0 };
+        let Some(page) = node.page().filter(|_| link.is_some()) else { return };
+        self.leaf_pages += u64::from(page.is_leaf());
+        self.branch_pages += u64::from(!page.is_leaf());
+        self.overflow_pages += u64::from(page.header.overflow);
+        self.allocated_bytes += page.bytes.len() as u64;
+        let data_bytes = (0..page.len()).flat_map(|index| page.data_len(index)).sum::<usize>();
+        self.used_bytes += (HEADER_BYTES + page.len() * ELEMENT_BYTES + data_bytes) as u64;
+    }
+}

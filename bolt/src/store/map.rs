@@ -1,0 +1,56 @@
+//! The memory map, and the only `unsafe` in the crate.
+//!
+//! A `&[u8]` promises that its bytes exist and do not change while it lives. The map as a whole
+//! keeps neither promise: it reaches past the end of the file, and commits rewrite free pages under
+//! it. So it is held as a raw pointer, and slices are made only of single nodes. For those:
+//!
+//! - **They exist.** [`Pages`](super::Pages), the only caller, stays below its snapshot's `end`,
+//!   which the file covered when the snapshot was made, and this crate never shortens a file.
+//! - **This process leaves them alone.** A commit writes only the metas, which are never read
+//!   through the map, and pages that no live snapshot can reach. That rests on no page being
+//!   reachable twice, or both reachable and free, which is checked before the first write. A slice
+//!   borrows from its transaction, which keeps both the snapshot and the map alive. Hot copies,
+//!   which do read free pages, use `pread`.
+//! - **Other processes leave them alone** if they honour the file's `flock`, as every bbolt does. A
+//!   reader that takes no lock gets no map. Nothing can stop a process that ignores the lock; that
+//!   is the assumption made by every program that maps a file, its own executable included.
+//!
+//! What the bytes say is never trusted: everything above this module is safe code.
+
+#![allow(unsafe_code)]
+
+use memmap2::{MmapOptions, MmapRaw};
+use retcd_disk::{DiskError, File};
+
+use crate::Result;
+
+/// Address space is free, whereas each new map must fault its pages in again.
+const RESERVED_BYTES_MIN: u64 = if cfg!(test) { 1 << 16 } else { 1 << 26 };
+
+pub(super) struct Map(MmapRaw);
+
+impl Map {
+    /// Maps `bytes` of the file and room to grow. `None` if its disk has no maps.
+    pub fn covering(file: &dyn File, bytes: u64) -> Result<Option<Map>> {
+        let Some(os_file) = file.os_file() else { return Ok(None) };
+        let reserved = bytes.saturating_mul(2).max(RESERVED_BYTES_MIN).try_into().unwrap_or(usize::MAX);
+        match MmapOptions::new().len(reserved).map_raw_read_only(os_file) {
+            Ok(map) => Ok(Some(Map(map))),
+            Err(cause) => Err(DiskError::io("map", file.path(), cause).into()),
+        }
+    }
+
+    #[inline]
+    pub fn covers(&self, bytes: u64) -> bool {
+        bytes <= self.0.len() as u64
+    }
+
+    /// The range must belong to a node of a live snapshot.
+    #[inline]
+    pub fn slice(&self, offset: u64, len: usize) -> &[u8] {
+        assert!(offset.checked_add(len as u64).is_some_and(|end| self.covers(end)));
+        // SAFETY: the range lies in the map, which outlives the slice. The module's comment argues
+        // that the file holds these bytes and that they do not change.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(offset as usize), len) }
+    }
+}

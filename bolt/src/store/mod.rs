@@ -1,0 +1,69 @@
+//! From a file to the pages of one commit.
+
+mod cache;
+pub(crate) mod file;
+mod map;
+mod pages;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use retcd_disk::File;
+
+use self::map::Map;
+pub(crate) use self::pages::Pages;
+use crate::page::{Meta, PageId, Place};
+use crate::{Result, Source};
+
+/// One commit. Its pages are not reused while anyone but the writer holds it.
+pub(crate) struct Snapshot {
+    pub file: Arc<dyn File>,
+    pub meta: Meta,
+    /// The high-water mark, unless the file was cut short of it.
+    pub end: PageId,
+    /// Free and pending pages. A read-only database counts them only when asked.
+    pub unused_pages: OnceLock<u64>,
+    /// Tells this snapshot from every other in the process. Never written to the file.
+    pub serial: u64,
+    map: Option<Arc<Map>>,
+}
+
+impl Snapshot {
+    pub fn open(file: Arc<dyn File>, source: Source) -> Result<Snapshot> {
+        let meta = file::newest_meta(&*file)?;
+        let end = meta.high_water.min(PageId(file.size()? / u64::from(meta.page_size)));
+        let map = match source {
+            Source::Map => Map::covering(&*file, meta.offset_of(end))?.map(Arc::new),
+            Source::Pread => None,
+        };
+        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), map })
+    }
+
+    /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
+    /// readers of earlier commits keep theirs.
+    pub fn successor(&self, meta: Meta) -> Result<Snapshot> {
+        let map = match &self.map {
+            Some(map) if !map.covers(meta.size_bytes()) => {
+                Map::covering(&*self.file, meta.size_bytes())?.map(Arc::new)
+            }
+            map => map.clone(),
+        };
+        let (file, end) = (self.file.clone(), meta.high_water);
+        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), map })
+    }
+
+    #[inline]
+    pub fn page_size(&self) -> usize {
+        self.meta.page_size as usize
+    }
+
+    #[inline]
+    pub fn place(&self, page: PageId) -> Place<'_> {
+        Place { path: self.file.path(), page, offset: self.meta.offset_of(page) }
+    }
+}
+
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

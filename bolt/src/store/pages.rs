@@ -1,0 +1,99 @@
+//! One transaction's access to the pages of its snapshot.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Snapshot;
+use super::cache::Cache;
+use super::map::Map;
+use crate::page::{HEADER_BYTES, Header, Page, PageId};
+use crate::{Error, Result};
+
+pub(crate) struct Pages {
+    pub snapshot: Arc<Snapshot>,
+    cache: Cache,
+}
+
+impl Pages {
+    pub fn new(snapshot: Arc<Snapshot>) -> Pages {
+        Pages { snapshot, cache: Cache::default() }
+    }
+
+    /// A node that stays in memory until the transaction ends.
+    #[inline]
+    pub fn node(&self, id: PageId) -> Result<Page<'_>> {
+        self.require_in_file(id)?;
+        let bytes = match &self.snapshot.map {
+            Some(map) => self.mapped(map, id)?,
+            None => self.cache.get_or_read(id, self.snapshot.end, || self.read(id))?,
+        };
+        Page::parse(bytes, self.snapshot.place(id))
+    }
+
+    /// A page with its overflow, of which the transaction keeps no copy.
+    pub fn transient(&self, id: PageId) -> Result<Cow<'_, [u8]>> {
+        self.require_in_file(id)?;
+        match &self.snapshot.map {
+            Some(map) => self.mapped(map, id).map(Cow::Borrowed),
+            None => self.read(id).map(Cow::Owned),
+        }
+    }
+
+    #[inline]
+    pub fn holds(&self, id: PageId) -> bool {
+        (PageId::FIRST_DATA..self.snapshot.end).contains(&id)
+    }
+
+    #[inline]
+    fn mapped<'a>(&self, map: &'a Map, id: PageId) -> Result<&'a [u8]> {
+        let offset = self.snapshot.meta.offset_of(id);
+        let len = self.extent(id, map.slice(offset, HEADER_BYTES))?;
+        Ok(map.slice(offset, len))
+    }
+
+    fn read(&self, id: PageId) -> Result<Vec<u8>> {
+        let Snapshot { file, meta, .. } = &*self.snapshot;
+        let (offset, page_size) = (meta.offset_of(id), self.snapshot.page_size());
+        let mut bytes = vec![0; page_size];
+        file.read_exact_at(&mut bytes, offset)?;
+        let len = self.extent(id, &bytes[..HEADER_BYTES])?;
+        if len > page_size {
+            bytes.resize(len, 0);
+            file.read_exact_at(&mut bytes[page_size..], offset + page_size as u64)?;
+        }
+        Ok(bytes)
+    }
+
+    /// How many bytes the page takes with its overflow.
+    #[inline]
+    fn extent(&self, id: PageId, header: &[u8]) -> Result<usize> {
+        let run = bytemuck::pod_read_unaligned::<Header>(header).run();
+        if run.first != id || run.count > self.snapshot.end.0 - id.0 {
+            return Err(self.bad_header(id, header));
+        }
+        Ok(run.count as usize * self.snapshot.page_size())
+    }
+
+    #[inline]
+    fn require_in_file(&self, id: PageId) -> Result<()> {
+        if self.holds(id) {
+            return Ok(());
+        }
+        Err(self
+            .snapshot
+            .place(id)
+            .corrupt("the tree refers to this page, which is not among the file's data pages"))
+    }
+
+    #[cold]
+    fn bad_header(&self, id: PageId, bytes: &[u8]) -> Error {
+        let header: Header = bytemuck::pod_read_unaligned(bytes);
+        self.snapshot.place(id).corrupt(if bytes == [0; HEADER_BYTES] {
+            "a page in use begins with zeros".to_owned()
+        } else if header.id != id {
+            format!("the page calls itself page {}", header.id.0)
+        } else {
+            format!("the page's {} overflow pages run past the last page", header.overflow)
+        })
+    }
+}

@@ -1,0 +1,23 @@
+use crate::page::PageId;
+
+/// A set of page ids below a bound, at one bit each.
+pub(crate) struct PageSet {
+    words: Vec<u64>,
+}
+
+impl PageSet {
+    pub fn below(end: PageId) -> PageSet {
+        PageSet { words: vec![0; end.0.div_ceil(64) as usize] }
+    }
+
+    /// Whether it was new.
+    pub fn insert(&mut self, id: PageId) -> bool {
+        let is_new = !self.contains(id);
+        self.words[(id.0 / 64) as usize] |= 1 << (id.0 % 64);
+        is_new
+    }
+
+    pub fn contains(&self, id: PageId) -> bool {
+        self.words[(id.0 / 64) as usize] & (1 << (id.0 % 64)) != 0
+    }
+}

@@ -1,0 +1,179 @@
+//! Visits every node of a bucket in key order, checking each on the way. It keeps one page a level
+//! and one bit a page, and it enters no page twice, so it ends whatever the file holds.
+
+use super::{DEPTH_MAX, Forest, Link, Node, PageSet, Root, compare};
+use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, Run};
+use crate::{Bucket, Error, Result};
+
+pub(crate) struct Walk<'tx> {
+    forest: Forest<'tx>,
+    pub reached: PageSet,
+    /// If set, damage is noted here and stepped over. Otherwise it ends the walk.
+    pub damage: Option<Vec<Error>>,
+}
+
+/// A node whose elements are in bounds and in order.
+pub(crate) struct Visit<'a> {
+    pub node: Node<'a>,
+    /// `None` for an inline leaf.
+    pub link: Option<Link>,
+    /// 1 for the root.
+    pub depth: usize,
+}
+
+/// The keys that a node's ancestors allow it: from `low` on, and below `high`.
+#[derive(Clone, Copy, Default)]
+struct Bounds<'a> {
+    low: Option<&'a [u8]>,
+    high: Option<&'a [u8]>,
+}
+
+/// The state of the walk through one bucket.
+struct Descent<'a, E> {
+    visit: &'a mut dyn FnMut(&Visit) -> Result<(), E>,
+    leaf_depth: Option<usize>,
+}
+
+impl<'tx> Walk<'tx> {
+    pub fn new(forest: Forest<'tx>) -> Walk<'tx> {
+        Walk { forest, reached: PageSet::below(forest.pages.snapshot.end), damage: None }
+    }
+
+    /// Visits the nodes of `bucket` and of all the buckets below it, whatever their depth.
+    pub fn family(&mut self, bucket: Bucket<'tx>, mut visit: impl FnMut(&Bucket<'tx>, &Visit)) -> Result<()> {
+        let mut waiting = vec![bucket];
+        while let Some(bucket) = waiting.pop() {
+            let mut nested = Vec::new();
+            self.bucket(bucket.root, |at| {
+                visit(&bucket, at);
+                for index in (0..at.node.len()).take_while(|_| at.node.is_leaf()) {
+                    if at.node.entry(index)?.is_bucket {
+                        nested.push(bucket.nested(&at.node, at.link, index));
+                    }
+                }
+                Ok::<(), Error>(())
+            })?;
+            for bucket in nested {
+                waiting.extend(self.tolerate(bucket)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the nodes of one bucket, parents first.
+    pub fn bucket<E: From<Error>>(
+        &mut self,
+        root: Root,
+        mut visit: impl FnMut(&Visit) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.descend(root, 1, Bounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
+    }
+
+    /// Marks pages as in use.
+    pub fn claim(&mut self, run: Run) -> Result<()> {
+        match run.ids().map(PageId).find(|&id| !self.reached.insert(id)) {
+            Some(id) => Err(self.forest.pages.snapshot.place(id).corrupt("the page is reached twice")),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` for an error that the walk steps over.
+    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match (result, &mut self.damage) {
+            (Err(error @ Error::Corrupt { .. }), Some(damage)) => {
+                damage.push(error);
+                Ok(None)
+            }
+            (result, _) => result.map(Some),
+        }
+    }
+
+    fn descend<E: From<Error>>(
+        &mut self,
+        root: Root,
+        depth: usize,
+        bounds: Bounds,
+        descent: &mut Descent<E>,
+    ) -> Result<(), E> {
+        let entered = self.forest.with_root(root, |node| {
+            let at = Visit { node, link: root.link(), depth };
+            let admitted = self.admit(&at, bounds, &mut descent.leaf_depth);
+            if self.tolerate(admitted)?.is_none() {
+                return Ok(());
+            }
+            (descent.visit)(&at)?;
+            if node.is_leaf() { Ok(()) } else { self.descend_children(&at, bounds, descent) }
+        });
+        self.tolerate(entered)?.unwrap_or(Ok(()))
+    }
+
+    fn descend_children<E: From<Error>>(
+        &mut self,
+        Visit { node, depth, .. }: &Visit,
+        bounds: Bounds,
+        descent: &mut Descent<E>,
+    ) -> Result<(), E> {
+        for index in 0..node.len() {
+            let is_stale = index == 0 && node.page().is_none();
+            let low = if is_stale { bounds.low } else { Some(node.key(index)?) };
+            let high = if index + 1 < node.len() { Some(node.key(index + 1)?) } else { bounds.high };
+            let child = node.child(index);
+            if self.tolerate(self.check_reference(node, index))?.is_some() {
+                self.descend(Root::Linked(child), depth + 1, Bounds { low, high }, descent)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, at: &Visit, bounds: Bounds, leaf_depth: &mut Option<usize>) -> Result<()> {
+        let Some(page) = at.node.page() else { return Ok(()) };
+        if at.link.is_some() {
+            self.claim(page.header.run())?;
+        }
+        if !page.is_leaf() && at.depth == DEPTH_MAX {
+            return Err(self.forest.too_deep(&at.node));
+        }
+        if page.is_leaf() && *leaf_depth.get_or_insert(at.depth) != at.depth {
+            return Err(page.place.corrupt("the leaf is not as deep as the others of its bucket"));
+        }
+        check_elements(page, bounds)
+    }
+
+    /// A wild page id is best reported where it is stored.
+    fn check_reference(&self, branch: &Node, index: usize) -> Result<()> {
+        match branch.page() {
+            Some(page) if !self.forest.pages.holds(page.child(index)) => {
+                let id = page.child(index).0;
+                let what =
+                    format!("element {index} refers to page {id}, which is not among the file's data pages");
+                Err(page.place_of_element(index).corrupt(what))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_elements(page: &Page, bounds: Bounds) -> Result<()> {
+    let mut previous: Option<&[u8]> = None;
+    let mut used_bytes = HEADER_BYTES;
+    for index in 0..page.len() {
+        let key = page.key(index)?;
+        used_bytes += ELEMENT_BYTES + page.data_len(index)?;
+        let flaw = if key.is_empty() {
+            "has an empty key"
+        } else if used_bytes > page.bytes.len() {
+            "overlaps others"
+        } else if previous.is_some_and(|previous| compare(previous, key).is_ge()) {
+            "is out of order"
+        } else if (index == 0 && bounds.low.is_some_and(|low| key < low))
+            || (index + 1 == page.len() && bounds.high.is_some_and(|high| key >= high))
+        {
+            "has a key outside the range that its parent gives the page"
+        } else {
+            previous = Some(key);
+            continue;
+        };
+        return Err(page.place_of_element(index).corrupt(format_args!("element {index} {flaw}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! The keys and values of a draft, end to end in one buffer. Nodes hold only small slots that point
+//! into it, so a put allocates nothing, and splits and merges move no data.
+
+use crate::Entry;
+use crate::page::{ELEMENT_BYTES, HEADER_BYTES};
+use crate::tree::Link;
+
+/// A buffer up to this size is kept for the next transaction, which spares it the page faults.
+const RECYCLED_BYTES_MAX: usize = 1 << 25;
+
+#[derive(Default)]
+pub(crate) struct Arena(Vec<u8>);
+
+/// An element of a draft node.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    /// Where the key starts. The value follows it.
+    start: usize,
+    key_len: u32,
+    value_len: u32,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Value,
+    Bucket,
+    Child(Link),
+}
+
+impl Arena {
+    pub const fn new() -> Arena {
+        Arena(Vec::new())
+    }
+
+    pub fn recycled(mut self) -> Arena {
+        self.0.clear();
+        self.0.shrink_to(RECYCLED_BYTES_MAX);
+        self
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn add(&mut self, key: &[u8], value: &[u8], content: Content) -> Slot {
+        let start = self.0.len();
+        self.0.extend_from_slice(key);
+        self.0.extend_from_slice(value);
+        Slot { start, key_len: key.len() as u32, value_len: value.len() as u32, content }
+    }
+
+    /// In place if the value fits, so that rewriting one key many times takes no more memory.
+    pub fn set_value(&mut self, slot: &mut Slot, value: &[u8]) {
+        let key_end = slot.start + slot.key_len as usize;
+        if value.len() <= slot.value_len as usize {
+            self.0[key_end..][..value.len()].copy_from_slice(value);
+        } else {
+            let key = std::mem::replace(&mut slot.start, self.0.len())..key_end;
+            self.0.extend_from_within(key);
+            self.0.extend_from_slice(value);
+        }
+        slot.value_len = value.len() as u32;
+    }
+
+    #[inline]
+    pub fn key(&self, slot: &Slot) -> &[u8] {
+        &self.0[slot.start..][..slot.key_len as usize]
+    }
+
+    #[inline]
+    pub fn entry(&self, slot: &Slot) -> Entry<'_> {
+        let (key, rest) = self.0[slot.start..].split_at(slot.key_len as usize);
+        Entry { key, value: &rest[..slot.value_len as usize], is_bucket: slot.content == Content::Bucket }
+    }
+}
+
+impl Slot {
+    /// A branch's slot for `child`, whose first element this is.
+    pub fn leading_to(&self, child: Link) -> Slot {
+        Slot { value_len: 0, content: Content::Child(child), ..*self }
+    }
+
+    #[inline]
+    pub fn child(&self) -> Link {
+        match self.content {
+            Content::Child(link) => link,
+            _ => unreachable!("the slots of a branch are children"),
+        }
+    }
+
+    /// What it takes in a page.
+    pub fn stored_bytes(&self) -> usize {
+        ELEMENT_BYTES + self.key_len as usize + self.value_len as usize
+    }
+}
+
+/// What a node of these slots takes, without padding.
+pub(super) fn stored_bytes(slots: &[Slot]) -> usize {
+    HEADER_BYTES + slots.iter().map(Slot::stored_bytes).sum::<usize>()
+}
+
+/// Whether that is at most `bytes`. It looks at no more slots than would fit.
+pub(super) fn fits_in(slots: &[Slot], bytes: usize) -> bool {
+    let room = bytes.checked_sub(HEADER_BYTES);
+    room.and_then(|room| slots.iter().try_fold(room, |room, slot| room.checked_sub(slot.stored_bytes())))
+        .is_some()
+}

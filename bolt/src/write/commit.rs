@@ -1,0 +1,105 @@
+//! The order of a commit: pages, sync, meta, sync.
+//!
+//! The pages go where the last commit has nothing, so until the new meta is durable the old one
+//! describes a whole database. The first sync keeps the meta from overtaking the pages.
+
+use std::sync::Arc;
+
+use super::arena::Arena;
+use super::draft::Draft;
+use super::output::Output;
+use super::space::Space;
+use super::spill::spill;
+use crate::page::{PageId, Run, freelist};
+use crate::store::{Pages, Snapshot};
+use crate::{ReadTx, Result};
+
+/// What one write transaction hands to the next.
+pub(crate) struct Writer {
+    pub spare_arena: Arena,
+    space: Space,
+    stores_freelist: bool,
+    /// Where the newest commit stored it.
+    freelist: Option<Run>,
+}
+
+/// A commit whose pages are in the file, but not its meta.
+pub(crate) struct Written {
+    snapshot: Snapshot,
+    allocated: Vec<Run>,
+    freed: Vec<Run>,
+    freelist: Option<Run>,
+}
+
+impl Writer {
+    /// Checks the whole file, and learns its free pages from that.
+    pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
+        let census = ReadTx::new(snapshot.clone()).census()?;
+        // A killed writer's last meta may be visible yet not durable. Reusing the pages that it
+        // freed would then wreck the commit that a power cut falls back to.
+        snapshot.file.sync_data()?;
+        let space = Space::new(&census.free);
+        snapshot.unused_pages.get_or_init(|| space.unused_pages());
+        Ok(Writer { spare_arena: Arena::new(), space, stores_freelist, freelist: census.freelist })
+    }
+
+    /// The part of a commit that can fail without harm.
+    pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<Written> {
+        self.space.reclaim();
+        draft.freed.extend(self.freelist);
+        let mut output = Output::new(&pages.snapshot, &mut self.space);
+        match write_draft(pages, draft, self.stores_freelist, &mut output) {
+            Ok((snapshot, freelist)) => {
+                let freed = std::mem::take(&mut draft.freed);
+                Ok(Written { snapshot, allocated: output.allocated, freed, freelist })
+            }
+            Err(error) => {
+                output.abandon();
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes the commit durable. After a failure the writer must not be used again.
+    pub fn seal(&mut self, previous: &Arc<Snapshot>, written: Written) -> Result<Snapshot> {
+        let Written { snapshot, allocated, freed, freelist } = written;
+        let Snapshot { file, meta, .. } = &snapshot;
+        let (page, mut bytes) = (PageId(meta.txid % 2), Vec::new());
+        meta.encode(page, &mut bytes);
+        file.sync_data()?;
+        file.write_all_at(&bytes, meta.offset_of(page))?;
+        file.sync_data()?;
+
+        self.freelist = freelist;
+        self.space.advance(previous.clone(), &allocated, &freed);
+        snapshot.unused_pages.get_or_init(|| self.space.unused_pages());
+        Ok(snapshot)
+    }
+}
+
+fn write_draft(
+    pages: &Pages,
+    draft: &mut Draft,
+    stores_freelist: bool,
+    output: &mut Output,
+) -> Result<(Snapshot, Option<Run>)> {
+    let mut meta = pages.snapshot.meta;
+    meta.txid += 1;
+    meta.root = spill(pages, draft, output)?;
+    let freelist = stores_freelist.then(|| write_freelist(&draft.freed, output)).transpose()?;
+    meta.set_freelist(freelist.map(|run| run.first));
+    meta.high_water = output.high_water;
+    output.flush()?;
+    Ok((pages.snapshot.successor(meta)?, freelist))
+}
+
+/// Pinned pages are listed too, since whoever reads the list has none of our readers.
+fn write_freelist(freed: &[Run], output: &mut Output) -> Result<Run> {
+    let count_max = output.space.unused_pages() + freed.iter().map(|run| run.count).sum::<u64>();
+    let run = output.allocate(freelist::encoded_bytes(count_max as usize));
+    let unused = output.space.unused_runs().chain(freed.iter().copied());
+    let mut ids: Vec<_> = unused.flat_map(Run::ids).map(PageId).collect();
+    ids.sort();
+    output.write(run, |out| freelist::encode(run, &ids, out))?;
+    Ok(run)
+}

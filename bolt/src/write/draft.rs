@@ -1,0 +1,207 @@
+//! What a write transaction has changed so far.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use super::arena::{Arena, Content, Slot};
+use crate::page::{BucketHeader, Page, Run};
+use crate::store::Pages;
+use crate::tree::{Forest, Link, Root};
+use crate::{Bucket, Result};
+
+const DEFAULT_FILL_PERCENT: f64 = 0.5;
+
+pub(crate) struct Draft {
+    pub arena: Arena,
+    /// The stored pages that the commit will no longer use.
+    pub(super) freed: Vec<Run>,
+    nodes: Vec<DraftNode>,
+    /// Each comes after the one that holds it.
+    buckets: Vec<OpenBucket>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NodeId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BucketId(usize);
+
+pub(crate) struct DraftNode {
+    pub is_leaf: bool,
+    /// Never empty, except in a root leaf.
+    pub slots: Vec<Slot>,
+    /// It lost an element, so it may have become too small to keep.
+    pub(super) has_shrunk: bool,
+    /// It was cut from its left sibling only to keep edits cheap, and the commit joins them again.
+    pub(super) is_offcut: bool,
+}
+
+pub(crate) struct OpenBucket {
+    pub sequence: u64,
+    pub fill_percent: f64,
+    pub is_changed: bool,
+    /// The buckets in it that are open too. Their values in its leaves are stale until the commit.
+    pub nested: BTreeMap<Vec<u8>, BucketId>,
+    pub(super) root: Link,
+    /// The bucket that holds it, and its name there.
+    pub(super) parent: Option<(BucketId, Vec<u8>)>,
+    pub(super) finger: Finger,
+}
+
+/// The way to the leaf that was last edited.
+#[derive(Default)]
+pub(super) struct Finger {
+    /// `None` once the tree has changed shape.
+    pub leaf: Option<NodeId>,
+    /// The branches above it, each with the index of the child that was taken.
+    pub path: Vec<(NodeId, usize)>,
+    pub is_rightmost: bool,
+}
+
+impl Draft {
+    pub fn new(root: BucketHeader, arena: Arena) -> Draft {
+        let buckets = vec![OpenBucket::new(Link::Stored(root.root), root.sequence, None)];
+        Draft { arena, freed: Vec::new(), nodes: Vec::new(), buckets }
+    }
+
+    /// That of every read transaction.
+    #[inline]
+    pub fn blank() -> &'static Draft {
+        static BLANK: Draft =
+            Draft { arena: Arena::new(), freed: Vec::new(), nodes: Vec::new(), buckets: Vec::new() };
+        &BLANK
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.buckets.is_empty()
+    }
+
+    pub fn node_count(&self) -> u64 {
+        self.nodes.len() as u64
+    }
+
+    pub fn view<'tx>(&'tx self, pages: &'tx Pages, id: BucketId) -> Bucket<'tx> {
+        let OpenBucket { root, sequence, .. } = self[id];
+        Bucket { forest: Forest { pages, draft: self }, root: Root::Linked(root), sequence, open: Some(id) }
+    }
+
+    /// The open buckets, each before the one that holds it.
+    pub(super) fn buckets_innermost_first(&self) -> impl Iterator<Item = BucketId> + use<> {
+        (0..self.buckets.len()).rev().map(BucketId)
+    }
+
+    pub(super) fn add_bucket(
+        &mut self,
+        parent: BucketId,
+        name: &[u8],
+        root: Link,
+        sequence: u64,
+    ) -> BucketId {
+        let id = BucketId(self.buckets.len());
+        self.buckets.push(OpenBucket::new(root, sequence, Some((parent, name.to_vec()))));
+        self[parent].nested.insert(name.to_vec(), id);
+        id
+    }
+
+    pub(super) fn add_node(&mut self, is_leaf: bool, slots: Vec<Slot>) -> NodeId {
+        self.nodes.push(DraftNode { is_leaf, slots, has_shrunk: false, is_offcut: false });
+        NodeId(self.nodes.len() - 1)
+    }
+
+    pub(super) fn set_value(&mut self, leaf: NodeId, index: usize, value: &[u8]) {
+        self.arena.set_value(&mut self.nodes[leaf.0].slots[index], value);
+    }
+
+    /// A bucket's root, made editable.
+    pub(super) fn own_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
+        let root = self.own(pages, self[bucket].root)?;
+        self[bucket].root = Link::Draft(root);
+        Ok(root)
+    }
+
+    /// A branch's child, made editable.
+    #[inline]
+    pub(super) fn own_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
+        let child = self.own(pages, self[branch].slots[index].child())?;
+        self[branch].slots[index].content = Content::Child(Link::Draft(child));
+        Ok(child)
+    }
+
+    pub(super) fn copy_page(&mut self, page: &Page) -> Result<NodeId> {
+        // Room for an insert or two without growing.
+        let mut slots = Vec::with_capacity(page.len() + 2);
+        for index in 0..page.len() {
+            slots.push(if page.is_leaf() {
+                let entry = page.entry(index)?;
+                let content = if entry.is_bucket { Content::Bucket } else { Content::Value };
+                self.arena.add(entry.key, entry.value, content)
+            } else {
+                self.arena.add(page.key(index)?, &[], Content::Child(Link::Stored(page.child(index))))
+            });
+        }
+        Ok(self.add_node(page.is_leaf(), slots))
+    }
+
+    #[inline]
+    fn own(&mut self, pages: &Pages, link: Link) -> Result<NodeId> {
+        let id = match link {
+            Link::Draft(node) => return Ok(node),
+            Link::Stored(id) => id,
+        };
+        let bytes = pages.transient(id)?;
+        let page = Page::parse(&bytes, pages.snapshot.place(id))?;
+        let node = self.copy_page(&page)?;
+        self.freed.push(page.header.run());
+        Ok(node)
+    }
+}
+
+impl BucketId {
+    pub const ROOT: BucketId = BucketId(0);
+}
+
+impl OpenBucket {
+    fn new(root: Link, sequence: u64, parent: Option<(BucketId, Vec<u8>)>) -> OpenBucket {
+        OpenBucket {
+            sequence,
+            fill_percent: DEFAULT_FILL_PERCENT,
+            is_changed: false,
+            nested: BTreeMap::new(),
+            root,
+            parent,
+            finger: Finger::default(),
+        }
+    }
+}
+
+impl Index<NodeId> for Draft {
+    type Output = DraftNode;
+
+    #[inline]
+    fn index(&self, id: NodeId) -> &DraftNode {
+        &self.nodes[id.0]
+    }
+}
+
+impl IndexMut<NodeId> for Draft {
+    #[inline]
+    fn index_mut(&mut self, id: NodeId) -> &mut DraftNode {
+        &mut self.nodes[id.0]
+    }
+}
+
+impl Index<BucketId> for Draft {
+    type Output = OpenBucket;
+
+    #[inline]
+    fn index(&self, id: BucketId) -> &OpenBucket {
+        &self.buckets[id.0]
+    }
+}
+
+impl IndexMut<BucketId> for Draft {
+    #[inline]
+    fn index_mut(&mut self, id: BucketId) -> &mut OpenBucket {
+        &mut self.buckets[id.0]
+    }
+}

@@ -1,0 +1,64 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::page::{PageId, Run};
+
+/// A set of pages as its maximal runs, indexed so that taking any number is logarithmic.
+#[derive(Default)]
+pub(super) struct Extents {
+    count_by_first: BTreeMap<PageId, u64>,
+    /// The runs of more than one page, by length.
+    long: BTreeSet<(u64, PageId)>,
+    pages: u64,
+}
+
+impl Extents {
+    pub fn pages(&self) -> u64 {
+        self.pages
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
+        self.count_by_first.iter().map(|(&first, &count)| Run { first, count })
+    }
+
+    pub fn insert(&mut self, mut run: Run) {
+        let end = PageId(run.ids().end);
+        if let Some((&first, &count)) = self.count_by_first.range(..end).next_back() {
+            assert!(first.0 + count <= run.first.0, "page {} was freed twice", first.max(run.first).0);
+            if first.0 + count == run.first.0 {
+                run = Run { first, count: self.unlink(first) + run.count };
+            }
+        }
+        run.count += self.unlink(end);
+        self.link(run);
+    }
+
+    /// Single pages are taken lowest first, which keeps a commit's writes together and in order.
+    /// A longer run comes from the shortest that holds it.
+    pub fn take(&mut self, count: u64) -> Option<Run> {
+        let first = match count {
+            1 => *self.count_by_first.first_key_value()?.0,
+            _ => self.long.range((count, PageId(0))..).next()?.1,
+        };
+        let rest = Run { first: PageId(first.0 + count), count: self.unlink(first) - count };
+        if rest.count > 0 {
+            self.link(rest);
+        }
+        Some(Run { first, count })
+    }
+
+    fn link(&mut self, Run { first, count }: Run) {
+        self.count_by_first.insert(first, count);
+        if count > 1 {
+            self.long.insert((count, first));
+        }
+        self.pages += count;
+    }
+
+    /// Removes the run that starts at `first`, and returns its length: 0 if there is none.
+    fn unlink(&mut self, first: PageId) -> u64 {
+        let count = self.count_by_first.remove(&first).unwrap_or(0);
+        self.long.remove(&(count, first));
+        self.pages -= count;
+        count
+    }
+}

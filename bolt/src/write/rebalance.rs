@@ -1,0 +1,85 @@
+//! Merges the draft nodes that are too small to store. Nodes may come out of any size, since they
+//! are cut into pages afterwards.
+//!
+//! No branch is left with a single child: Go's bbolt panics when it comes to rebalance that child.
+
+use super::arena::fits_in;
+use super::draft::NodeId;
+use super::edit::Editor;
+use crate::Result;
+use crate::tree::Link;
+
+impl Editor<'_> {
+    /// Returns the new root.
+    pub(super) fn rebalance(&mut self) -> Result<NodeId> {
+        let mut root = self.draft.own_root(self.pages, self.bucket)?;
+        self.rebalance_below(root)?;
+        while !self.draft[root].is_leaf && self.draft[root].slots.len() == 1 {
+            root = self.draft.own_child(self.pages, root, 0)?;
+        }
+        Ok(root)
+    }
+
+    /// How many bytes a page is filled to when a node is cut.
+    pub(super) fn fill_bytes(&self) -> usize {
+        (self.pages.snapshot.page_size() as f64 * self.draft[self.bucket].fill_percent) as usize
+    }
+
+    fn rebalance_below(&mut self, parent: NodeId) -> Result<()> {
+        if self.draft[parent].is_leaf {
+            return Ok(());
+        }
+        self.join_offcuts(parent);
+        let mut index = 0;
+        while let Some(slot) = self.draft[parent].slots.get(index) {
+            if let Link::Draft(child) = slot.child() {
+                self.rebalance_below(child)?;
+                if self.draft[parent].slots.len() > 1 && self.is_too_small(child) {
+                    // The merged node is looked at again: an only child in it now has siblings.
+                    index = index.saturating_sub(1);
+                    self.merge_with_next(parent, index)?;
+                    continue;
+                }
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn join_offcuts(&mut self, parent: NodeId) {
+        let mut slots = std::mem::take(&mut self.draft[parent].slots);
+        slots.dedup_by(|right, left| {
+            let Link::Draft(right) = right.child() else { return false };
+            match (left.child(), std::mem::take(&mut self.draft[right].is_offcut)) {
+                (Link::Draft(left), true) => {
+                    self.join(left, right);
+                    true
+                }
+                _ => false,
+            }
+        });
+        self.draft[parent].slots = slots;
+    }
+
+    fn merge_with_next(&mut self, parent: NodeId, index: usize) -> Result<()> {
+        let left = self.draft.own_child(self.pages, parent, index)?;
+        let right = self.draft.own_child(self.pages, parent, index + 1)?;
+        self.join(left, right);
+        self.draft[parent].slots.remove(index + 1);
+        self.draft[parent].has_shrunk = true;
+        Ok(())
+    }
+
+    fn join(&mut self, left: NodeId, right: NodeId) {
+        let slots = std::mem::take(&mut self.draft[right].slots);
+        self.draft[left].slots.extend(slots);
+        self.draft[left].has_shrunk |= self.draft[right].has_shrunk;
+    }
+
+    fn is_too_small(&self, node: NodeId) -> bool {
+        let node = &self.draft[node];
+        let too_few = if node.is_leaf { 1 } else { 2 };
+        let is_sparse = || node.slots.len() <= too_few || fits_in(&node.slots, self.fill_bytes() / 2);
+        node.slots.len() < too_few || (node.has_shrunk && is_sparse())
+    }
+}

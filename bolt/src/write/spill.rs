@@ -1,0 +1,137 @@
+//! Cuts draft nodes into pages at the points where bbolt would, and encodes them.
+
+use super::arena::{Arena, Content, Slot, fits_in, stored_bytes};
+use super::draft::{BucketId, Draft, NodeId};
+use super::edit::Editor;
+use super::output::Output;
+use crate::page::{self, BucketHeader, ELEMENTS_MAX, HEADER_BYTES, PageId, Run};
+use crate::store::Pages;
+use crate::tree::Link;
+use crate::{Error, Result};
+
+/// A cut leaves at least this many elements before it, and one more after it.
+const PIECE_SLOTS_MIN: usize = 2;
+
+/// Writes every changed bucket, and returns the new header of the root bucket.
+pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut Output) -> Result<BucketHeader> {
+    let mut root = pages.snapshot.meta.root;
+    let mut value = Vec::new();
+    for bucket in draft.buckets_innermost_first() {
+        if !draft[bucket].is_changed {
+            continue;
+        }
+        value.clear();
+        let header = Editor { pages, draft, bucket }.spill(output, &mut value)?;
+        match draft[bucket].parent.take() {
+            Some((bucket, name)) => Editor { pages, draft, bucket }.put(&name, &value, Content::Bucket)?,
+            None => root = header,
+        }
+    }
+    Ok(root)
+}
+
+impl Editor<'_> {
+    /// Writes the bucket, and leaves in `value` what stands for it in its parent.
+    fn spill(&mut self, output: &mut Output, value: &mut Vec<u8>) -> Result<BucketHeader> {
+        let root = self.rebalance()?;
+        let is_inline = self.bucket != BucketId::ROOT && self.fits_inline(root);
+        let page = if is_inline { BucketHeader::INLINE.first } else { self.write_tree(root, output)? };
+        let header = BucketHeader { root: page, sequence: self.state().sequence };
+        page::append(value, header);
+        if is_inline {
+            encode(&self.draft.arena, &self.draft[root].slots, true, BucketHeader::INLINE, value);
+        }
+        Ok(header)
+    }
+
+    fn fits_inline(&self, root: NodeId) -> bool {
+        let slots = &self.draft[root].slots;
+        slots.len() <= ELEMENTS_MAX
+            && fits_in(slots, self.pages.snapshot.page_size() / 4)
+            && slots.iter().all(|slot| slot.content == Content::Value)
+    }
+
+    fn write_tree(&mut self, root: NodeId, output: &mut Output) -> Result<PageId> {
+        if self.draft[root].slots.is_empty() {
+            return self.write_page(&[], true, output);
+        }
+        let mut level = Vec::new();
+        self.write_node(root, output, &mut level)?;
+        while level.len() > 1 {
+            let children = std::mem::take(&mut level);
+            self.write_pieces(&children, false, output, &mut level)?;
+        }
+        Ok(stored_child(&level[0]))
+    }
+
+    /// Writes a node after its children, and adds a slot to `parent` for each page that it became.
+    fn write_node(&mut self, node: NodeId, output: &mut Output, parent: &mut Vec<Slot>) -> Result<()> {
+        let slots = std::mem::take(&mut self.draft[node].slots);
+        if self.draft[node].is_leaf {
+            return self.write_pieces(&slots, true, output, parent);
+        }
+        let mut children = Vec::with_capacity(slots.len());
+        for slot in slots {
+            match slot.child() {
+                Link::Stored(_) => children.push(slot),
+                Link::Draft(child) => self.write_node(child, output, &mut children)?,
+            }
+        }
+        self.write_pieces(&children, false, output, parent)
+    }
+
+    fn write_pieces(
+        &self,
+        mut slots: &[Slot],
+        is_leaf: bool,
+        output: &mut Output,
+        parent: &mut Vec<Slot>,
+    ) -> Result<()> {
+        let (page_size, fill_bytes) = (self.pages.snapshot.page_size(), self.fill_bytes());
+        while !slots.is_empty() {
+            let (piece, rest) = slots.split_at(first_piece_len(slots, page_size, fill_bytes));
+            let page = self.write_page(piece, is_leaf, output)?;
+            parent.push(piece[0].leading_to(Link::Stored(page)));
+            slots = rest;
+        }
+        Ok(())
+    }
+
+    fn write_page(&self, slots: &[Slot], is_leaf: bool, output: &mut Output) -> Result<PageId> {
+        let bytes = stored_bytes(slots);
+        if u32::try_from(bytes).is_err() {
+            return Err(Error::LeafSize(bytes));
+        }
+        let run = output.allocate(bytes);
+        output.write(run, |out| encode(&self.draft.arena, slots, is_leaf, run, out))?;
+        Ok(run.first)
+    }
+}
+
+fn first_piece_len(slots: &[Slot], page_size: usize, fill_bytes: usize) -> usize {
+    if slots.len() <= 2 * PIECE_SLOTS_MIN || (slots.len() <= ELEMENTS_MAX && fits_in(slots, page_size - 1)) {
+        return slots.len();
+    }
+    let len_max = (slots.len() - PIECE_SLOTS_MIN - 1).min(ELEMENTS_MAX);
+    let mut bytes = HEADER_BYTES;
+    let fitting = slots[..len_max].iter().take_while(|slot| {
+        bytes += slot.stored_bytes();
+        bytes <= fill_bytes
+    });
+    fitting.count().max(PIECE_SLOTS_MIN)
+}
+
+fn encode(arena: &Arena, slots: &[Slot], is_leaf: bool, run: Run, out: &mut Vec<u8>) {
+    if is_leaf {
+        page::encode_leaf(run, slots.iter().map(|slot| arena.entry(slot)), out);
+    } else {
+        page::encode_branch(run, slots.iter().map(|slot| (arena.key(slot), stored_child(slot))), out);
+    }
+}
+
+fn stored_child(slot: &Slot) -> PageId {
+    match slot.child() {
+        Link::Stored(page) => page,
+        Link::Draft(_) => unreachable!("children are written before their parent"),
+    }
+}

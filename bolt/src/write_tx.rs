@@ -1,0 +1,89 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::store::{Pages, Snapshot};
+use crate::write::{BucketId, Draft, Editor, Writer};
+use crate::{Bucket, BucketMut, Db, Result};
+
+/// The one transaction that may change the database. Its changes stay in memory until
+/// [`commit`](WriteTx::commit), and dropping it forgets them.
+pub struct WriteTx {
+    db: Db,
+    pages: Pages,
+    draft: Draft,
+    /// Gone if a commit failed in a way that rules out another.
+    writer: Option<Box<Writer>>,
+}
+
+impl WriteTx {
+    pub(crate) fn new(db: Db, snapshot: Arc<Snapshot>, mut writer: Box<Writer>) -> WriteTx {
+        let draft = Draft::new(snapshot.meta.root, std::mem::take(&mut writer.spare_arena));
+        WriteTx { db, pages: Pages::new(snapshot), draft, writer: Some(writer) }
+    }
+
+    pub fn bucket(&mut self, name: &[u8]) -> Result<Option<BucketMut<'_>>> {
+        self.root_mut().into_bucket(name)
+    }
+
+    /// Fails if it exists.
+    pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
+        self.root_mut().into_new_bucket(name)
+    }
+
+    pub fn create_bucket_if_missing(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
+        self.root_mut().into_bucket_if_missing(name)
+    }
+
+    /// Deletes a bucket with all that is in it, and says whether it existed.
+    pub fn delete_bucket(&mut self, name: &[u8]) -> Result<bool> {
+        self.root_mut().delete_bucket(name)
+    }
+
+    /// The bucket whose entries are the top-level buckets, with the changes made so far.
+    pub fn root(&self) -> Bucket<'_> {
+        self.draft.view(&self.pages, BucketId::ROOT)
+    }
+
+    /// Makes the changes durable, then visible to new readers.
+    ///
+    /// If pages cannot be written, as on a full disk, nothing has changed and a later commit may
+    /// succeed. After a failure from the first sync on, only opening the file again tells whether
+    /// the commit happened, and until then writing fails with [`Error::Poisoned`](crate::Error::Poisoned).
+    pub fn commit(mut self) -> Result<()> {
+        // Until it is put back, an error or a panic poisons the database.
+        let mut writer = self.writer.take().expect("only a commit takes the writer");
+        let outcome = match writer.write_pages(&self.pages, &mut self.draft) {
+            Ok(written) => {
+                self.db.publish(writer.seal(&self.pages.snapshot, written)?);
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        self.writer = Some(writer);
+        outcome
+    }
+
+    pub(crate) fn root_mut(&mut self) -> BucketMut<'_> {
+        BucketMut(Editor { pages: &self.pages, draft: &mut self.draft, bucket: BucketId::ROOT })
+    }
+
+    /// Roughly the memory that the changes take.
+    pub(crate) fn draft_bytes(&self) -> usize {
+        self.draft.arena.len()
+    }
+}
+
+impl Drop for WriteTx {
+    fn drop(&mut self) {
+        if let Some(writer) = &mut self.writer {
+            writer.spare_arena = std::mem::take(&mut self.draft.arena).recycled();
+        }
+        self.db.vacate(self.writer.take());
+    }
+}
+
+impl fmt::Debug for WriteTx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriteTx").field("db", &self.db).finish_non_exhaustive()
+    }
+}
