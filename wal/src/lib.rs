@@ -1,0 +1,52 @@
+//! etcd's write-ahead log. Internal to retcd.
+//!
+//! The log is a directory of numbered segments, each a series of frames that hold Raft entries, hard
+//! states and notes of snapshots. One CRC runs through them all. Nothing is ever changed in place:
+//! an entry replaces those before it that have its index or a higher one.
+//!
+//! A [`Wal`] appends. Recovery is in two steps, so that a directory can be judged, or refused,
+//! without altering it: a [`Scan`] reads everything, and only [`Scan::resume`] writes.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use retcd_formats::{raftpb, walpb};
+//! use retcd_wal::{Options, Scan, Wal};
+//!
+//! let disk = retcd_disk::SimDisk::new();
+//! let (shared, dir) = (Arc::new(disk.clone()), "/wal".as_ref());
+//! let entry = |index| raftpb::Entry { index: Some(index), term: Some(1), ..Default::default() };
+//!
+//! let mut wal = Wal::create(shared.clone(), dir, Default::default(), &[], None, Options::default())?;
+//! wal.append(&[entry(1), entry(2)], None)?;
+//! wal.sync()?;
+//! wal.append(&[entry(3)], None)?;
+//! disk.crash(0);
+//!
+//! let scan = Scan::read_locked(shared, dir)?;
+//! let log = scan.log_after(&walpb::Snapshot::default())?;
+//! assert_eq!(log.entries(1..3, usize::MAX)?, [entry(1), entry(2)]);
+//! assert_eq!(scan.resume(log, Options::default())?.log().last_index(), 2);
+//! # Ok::<(), retcd_wal::Error>(())
+//! ```
+
+mod batch;
+mod error;
+mod frame;
+mod log;
+mod positions;
+mod reader;
+mod resume;
+mod scan;
+mod segment;
+mod tail;
+mod writer;
+
+pub use error::{Error, Result};
+pub use frame::{Content, Frame, encode_frame};
+pub use log::Log;
+pub use reader::SegmentReader;
+pub use scan::Scan;
+pub use segment::{SegmentName, exists, segments};
+pub use tail::TornTail;
+pub use writer::{Options, Wal};

@@ -1,0 +1,124 @@
+use std::ops::Range;
+use std::path::PathBuf;
+
+use prost::Message;
+use retcd_formats::raftpb;
+
+use crate::positions::Positions;
+use crate::segment::{Dir, Position, SegmentName};
+use crate::{Content, Error, Result, SegmentReader};
+
+/// An unbroken series of entries, which stay on disk until they are asked for.
+#[derive(Clone, Debug)]
+pub struct Log {
+    dir: Dir,
+    /// The entry just before the first.
+    base_index: u64,
+    base_term: u64,
+    positions: Positions,
+    /// Where the next frame goes.
+    pub(crate) end: Position,
+}
+
+impl Log {
+    /// `positions` has no hole above `index`.
+    pub(crate) fn new(dir: Dir, (index, term): (u64, u64), mut positions: Positions, end: Position) -> Log {
+        positions.forget_below(index + 1);
+        Log { dir, base_index: index, base_term: term, positions, end }
+    }
+
+    /// One above [`last_index`](Log::last_index) if the log is empty.
+    pub fn first_index(&self) -> u64 {
+        self.base_index + 1
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.positions.last_index().unwrap_or(0).max(self.base_index)
+    }
+
+    /// Known also for the index just before the first.
+    pub fn term(&self, index: u64) -> Option<u64> {
+        if index > self.base_index {
+            self.positions.term(index)
+        } else {
+            (index == self.base_index).then_some(self.base_term)
+        }
+    }
+
+    /// Reads entries from the start of `range` for as long as their encoded sizes add up to at most
+    /// `bytes_max`, but at least one. Their CRCs are checked again.
+    pub fn entries(&self, range: Range<u64>, bytes_max: usize) -> Result<Vec<raftpb::Entry>> {
+        let held = self.first_index()..self.last_index() + 1;
+        if range.start < held.start || range.end > held.end {
+            return Err(Error::Unavailable { wanted: range, held });
+        }
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut open = None;
+        let marks = self.positions.marks_from(range.start);
+        for (number, mark) in marks.iter().enumerate().take_while(|(_, mark)| mark.index < range.end) {
+            let reader = self.reader_at(mark.position, &mut open)?;
+            let end = marks.get(number + 1).map_or(range.end, |next| next.index.min(range.end));
+            for index in mark.index..end {
+                let entry = next_entry(reader, index)?;
+                if index >= range.start {
+                    bytes += entry.encoded_len();
+                    if bytes > bytes_max && !entries.is_empty() {
+                        return Ok(entries);
+                    }
+                    entries.push(entry);
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The last segment, and the end of its last frame.
+    pub fn end_position(&self) -> (PathBuf, u64) {
+        (self.dir.path_of(self.end.segment), self.end.offset)
+    }
+
+    pub(crate) fn push(&mut self, index: u64, term: u64, position: Position) {
+        self.positions.push(index, term, position);
+    }
+
+    /// A snapshot of this log's own entries changes nothing. One from elsewhere replaces them.
+    pub(crate) fn note_snapshot(&mut self, index: u64, term: u64) {
+        if index > self.base_index && self.term(index) != Some(term) {
+            (self.base_index, self.base_term, self.positions) = (index, term, Positions::default());
+        }
+    }
+
+    /// Drops the entries that lie in segments before `oldest`.
+    pub(crate) fn forget_before(&mut self, oldest: SegmentName) {
+        let kept = self.positions.marks_from(0).iter().find(|mark| mark.position.segment >= oldest);
+        let base_index = kept.map_or(self.last_index(), |mark| mark.index - 1);
+        if let Some(term) = self.term(base_index) {
+            (self.base_index, self.base_term) = (base_index, term);
+            self.positions.forget_below(base_index + 1);
+        }
+    }
+
+    fn reader_at<'a>(
+        &self,
+        position: Position,
+        open: &'a mut Option<(SegmentName, SegmentReader)>,
+    ) -> Result<&'a mut SegmentReader> {
+        let mut reader = match open.take() {
+            Some((segment, reader)) if segment == position.segment => reader,
+            _ => SegmentReader::open(&*self.dir.disk, &self.dir.path_of(position.segment))?,
+        };
+        reader.seek(position.offset, position.crc);
+        Ok(&mut open.insert((position.segment, reader)).1)
+    }
+}
+
+fn next_entry(reader: &mut SegmentReader, index: u64) -> Result<raftpb::Entry> {
+    for frame in reader.by_ref() {
+        match frame?.decode() {
+            Ok(Content::Entry(entry)) if entry.index() == index => return Ok(entry),
+            Ok(Content::Entry(_)) | Err(_) => break,
+            Ok(_) => {}
+        }
+    }
+    Err(reader.corrupt(format!("entry {index} is no longer where it was written")))
+}

@@ -1,0 +1,100 @@
+//! Which entries a log holds, with their terms, and roughly where each is.
+
+use crate::segment::Position;
+
+/// How far a read may have to start before the entry that it wants. A full segment takes a
+/// thousand marks.
+const MARK_SPACING_BYTES: u64 = 1 << 16;
+
+/// May have holes, as after a snapshot from the leader.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Positions {
+    terms: Vec<TermRun>,
+    /// From each mark up to the next, the entries follow each other in one segment with none of them
+    /// overwritten, though other records may lie between them.
+    marks: Vec<Mark>,
+    is_mark_due: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct TermRun {
+    first: u64,
+    last: u64,
+    term: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub index: u64,
+    pub position: Position,
+}
+
+impl Positions {
+    /// Notes an entry, which replaces those at and above its index. That is at least 1.
+    pub fn push(&mut self, index: u64, term: u64, position: Position) {
+        let is_next = self.last_index() == Some(index - 1);
+        if !is_next {
+            self.truncate(index);
+        }
+        let is_near = |mark: &Mark| {
+            mark.position.segment == position.segment
+                && position.offset - mark.position.offset < MARK_SPACING_BYTES
+        };
+        if std::mem::take(&mut self.is_mark_due) || !is_next || !self.marks.last().is_some_and(is_near) {
+            self.marks.push(Mark { index, position });
+        }
+        match self.terms.last_mut() {
+            Some(run) if run.term == term && run.last + 1 == index => run.last = index,
+            _ => self.terms.push(TermRun { first: index, last: index, term }),
+        }
+    }
+
+    /// Makes the next entry start a mark.
+    pub fn mark_next(&mut self) {
+        self.is_mark_due = true;
+    }
+
+    /// Forgets the entries at and above `index`.
+    pub fn truncate(&mut self, index: u64) {
+        self.marks.truncate(self.marks.partition_point(|mark| mark.index < index));
+        self.terms.truncate(self.terms.partition_point(|run| run.first < index));
+        if let Some(run) = self.terms.last_mut() {
+            run.last = run.last.min(index - 1);
+        }
+    }
+
+    /// Forgets what is needed only for entries below `index`.
+    pub fn forget_below(&mut self, index: u64) {
+        self.terms.drain(..self.terms.partition_point(|run| run.last < index));
+        let needless = match self.terms.first() {
+            Some(run) => self.marks.partition_point(|mark| mark.index <= index.max(run.first)) - 1,
+            None => self.marks.len(),
+        };
+        self.marks.drain(..needless);
+    }
+
+    pub fn last_index(&self) -> Option<u64> {
+        self.terms.last().map(|run| run.last)
+    }
+
+    pub fn term(&self, index: u64) -> Option<u64> {
+        let run = self.terms.get(self.terms.partition_point(|run| run.last < index))?;
+        (run.first <= index).then_some(run.term)
+    }
+
+    /// The first hole above `index`: the last index before it, and the entry after it.
+    pub fn hole_after(&self, mut index: u64) -> Option<(u64, Mark)> {
+        for run in &self.terms[self.terms.partition_point(|run| run.last <= index)..] {
+            if run.first > index + 1 {
+                return Some((index, self.marks_from(run.first)[0]));
+            }
+            index = run.last;
+        }
+        None
+    }
+
+    /// The marks from the one that covers `index`, or all of them if none does.
+    pub fn marks_from(&self, index: u64) -> &[Mark] {
+        &self.marks[self.marks.partition_point(|mark| mark.index <= index).saturating_sub(1)..]
+    }
+}

@@ -1,0 +1,166 @@
+//! Reads one segment frame by frame, and tells a torn write from other damage.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use retcd_disk::{Access, Disk, File};
+use retcd_formats::walpb;
+
+use crate::frame::{Kind, RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, frame_bytes, record_len};
+use crate::{Error, Frame, Result};
+
+/// Records share the buffer that they were read into, so this is also what one can keep alive.
+const READ_AHEAD_BYTES: usize = 1 << 17;
+/// The unit that a device writes whole or not at all.
+const SECTOR_BYTES: u64 = 512;
+
+/// The frames of one segment, with their CRCs checked. An error is the last item.
+#[derive(Debug)]
+pub struct SegmentReader {
+    file: Box<dyn File>,
+    size: u64,
+    buffer: Bytes,
+    buffer_offset: u64,
+    offset: u64,
+    /// `None` until the segment's first record has given it.
+    crc: Option<u32>,
+    has_failed: bool,
+}
+
+pub(crate) enum Step {
+    Frame(Frame),
+    /// The end of the file, or a length word of zero.
+    End,
+    /// A frame that a crash during its write would explain: it is cut short, or has a blank sector.
+    Torn(String),
+}
+
+impl SegmentReader {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<SegmentReader> {
+        let file = disk.open(path, Access::Read)?;
+        let (size, buffer) = (file.size()?, Bytes::new());
+        Ok(SegmentReader { file, size, buffer, buffer_offset: 0, offset: 0, crc: None, has_failed: false })
+    }
+
+    /// Where the next frame starts, or where reading stopped.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn crc(&self) -> Option<u32> {
+        self.crc
+    }
+
+    pub(crate) fn file(&self) -> &dyn File {
+        &*self.file
+    }
+
+    /// `crc` is the running value before the frame at `offset`.
+    pub(crate) fn seek(&mut self, offset: u64, crc: u32) {
+        (self.offset, self.crc) = (offset, Some(crc));
+    }
+
+    pub(crate) fn step(&mut self) -> Result<Step> {
+        let start = self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?;
+        let Some((word, head)) = start.split_first_chunk() else {
+            let is_end = start.iter().all(|&byte| byte == 0);
+            return Ok(if is_end {
+                Step::End
+            } else {
+                Step::Torn("the file ends inside a length".to_owned())
+            });
+        };
+        let len = match u64::from_le_bytes(*word) {
+            0 => return Ok(Step::End),
+            word => {
+                record_len(word).ok_or_else(|| self.corrupt(format!("{word:#018x} is no frame length")))?
+            }
+        };
+        let head = &head[..head.len().min(len)];
+        if let Some(declared) = declared_len(head).filter(|&declared| declared != len) {
+            return self.reject(head, format!("a frame of {len} bytes holds a record of {declared}"));
+        }
+        if frame_bytes(len) as u64 > self.size - self.offset {
+            return Ok(Step::Torn(format!("a frame of {len} bytes runs past the end of the file")));
+        }
+        let padded = self.read(frame_bytes(len))?.split_off(WORD_BYTES);
+        match self.verify(padded.slice(..len)) {
+            Ok(record) => {
+                let frame = Frame { offset: self.offset, record };
+                self.seek(self.offset + frame_bytes(len) as u64, frame.record.crc());
+                Ok(Step::Frame(frame))
+            }
+            Err(what) => self.reject(&padded, what),
+        }
+    }
+
+    pub(crate) fn corrupt(&self, what: String) -> Error {
+        Error::corrupt(self.file.path(), self.offset, what)
+    }
+
+    fn verify(&self, bytes: Bytes) -> Result<walpb::Record, String> {
+        let record =
+            walpb::Record::decode(bytes).map_err(|cause| format!("a record is malformed: {cause}"))?;
+        let is_crc = record.r#type() == Kind::Crc as i64;
+        if self.offset == 0 && !is_crc {
+            return Err("the segment does not begin with a CRC record".to_owned());
+        }
+        let computed = crc32c::crc32c_append(self.crc.unwrap_or(record.crc()), record.data());
+        match record.crc {
+            Some(stored) if stored == computed => Ok(record),
+            Some(stored) if is_crc => Err(format!(
+                "the segment continues from CRC {stored:08x}, but the log before it ends on {computed:08x}"
+            )),
+            Some(stored) => {
+                Err(format!("a record has CRC {computed:08x}, not the {stored:08x} stored with it"))
+            }
+            None => Err("a record has no CRC".to_owned()),
+        }
+    }
+
+    /// Judges a bad frame by `body`, the bytes after its length word. Frames are only ever written
+    /// over zeros, so zeros are what a lost sector leaves.
+    fn reject(&self, body: &[u8], what: String) -> Result<Step> {
+        let start = self.offset + WORD_BYTES as u64;
+        let (first, rest) =
+            body.split_at(body.len().min((start.next_multiple_of(SECTOR_BYTES) - start) as usize));
+        let is_blank = |piece: &[u8]| !piece.is_empty() && piece.iter().all(|&byte| byte == 0);
+        if is_blank(first) || rest.chunks(SECTOR_BYTES as usize).any(is_blank) {
+            return Ok(Step::Torn(format!("a frame has a blank sector, and {what}")));
+        }
+        Err(self.corrupt(what))
+    }
+
+    /// The next `len` bytes, or as many as the file holds.
+    fn read(&mut self, len: usize) -> Result<Bytes> {
+        let left = self.size.saturating_sub(self.offset);
+        let len = left.min(len as u64);
+        let buffered = self.buffer_offset..self.buffer_offset + self.buffer.len() as u64;
+        if self.offset < buffered.start || self.offset + len > buffered.end {
+            let mut buffer = vec![0; left.min(len.max(READ_AHEAD_BYTES as u64)) as usize];
+            self.file.read_exact_at(&mut buffer, self.offset)?;
+            (self.buffer, self.buffer_offset) = (buffer.into(), self.offset);
+        }
+        let start = (self.offset - self.buffer_offset) as usize;
+        Ok(self.buffer.slice(start..start + len as usize))
+    }
+}
+
+impl Iterator for SegmentReader {
+    type Item = Result<Frame>;
+
+    fn next(&mut self) -> Option<Result<Frame>> {
+        if self.has_failed {
+            return None;
+        }
+        let error = match self.step() {
+            Ok(Step::Frame(frame)) => return Some(Ok(frame)),
+            Ok(Step::End) => return None,
+            Ok(Step::Torn(what)) => self.corrupt(what),
+            Err(error) => error,
+        };
+        self.has_failed = true;
+        Some(Err(error))
+    }
+}

@@ -1,0 +1,201 @@
+//! The read-only half of recovery.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use retcd_disk::Disk;
+use retcd_formats::{raftpb, walpb};
+
+use crate::positions::Positions;
+use crate::reader::Step;
+use crate::segment::{Dir, Position, Segment, SegmentName, segments};
+use crate::{Content, Error, Frame, Log, Result, SegmentReader, TornTail, tail};
+
+/// Far beyond any real log, and low enough that sums of indexes cannot overflow.
+const INDEX_MAX: u64 = i64::MAX as u64;
+
+/// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
+#[derive(Debug)]
+pub struct Scan {
+    pub(crate) dir: Dir,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) encoded_metadata: Option<Bytes>,
+    /// A segment that was cut very short lacks it.
+    pub(crate) last_segment_has_metadata: bool,
+    pub(crate) end: Position,
+    metadata: walpb::Metadata,
+    hard_state: raftpb::HardState,
+    positions: Positions,
+    snapshot_records: Vec<(walpb::Snapshot, Position)>,
+    committed_snapshots: Vec<walpb::Snapshot>,
+    torn_tail: Option<TornTail>,
+}
+
+impl Scan {
+    /// Takes no lock and needs no right to write. Beside a running server, a write in progress may
+    /// show as a torn tail.
+    pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
+        Scan::read_with(Dir { disk, path: dir.to_owned() }, |_, name| Ok(Segment { name, lock: None }))
+    }
+
+    /// First locks every segment as etcd does, and keeps the locks for [`Scan::resume`].
+    pub fn read_locked(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
+        Scan::read_with(Dir { disk, path: dir.to_owned() }, Dir::lock)
+    }
+
+    pub fn metadata(&self) -> walpb::Metadata {
+        self.metadata
+    }
+
+    /// The last one in the log.
+    pub fn hard_state(&self) -> raftpb::HardState {
+        self.hard_state
+    }
+
+    /// The snapshot records at or below the commit index, in log order. A higher one is from an
+    /// installation that a crash cut short.
+    pub fn snapshots(&self) -> &[walpb::Snapshot] {
+        &self.committed_snapshots
+    }
+
+    pub fn torn_tail(&self) -> Option<&TornTail> {
+        self.torn_tail.as_ref()
+    }
+
+    /// The entries after `snapshot`, less those that were overwritten. Fails unless they follow it
+    /// without a gap and reach the commit index.
+    pub fn log_after(&self, snapshot: &walpb::Snapshot) -> Result<Log> {
+        let (index, term) = (snapshot.index().min(INDEX_MAX), snapshot.term());
+        let oldest = self.segments[0].name;
+        let mut positions = self.positions.clone();
+        if oldest.index > index + 1 && positions.term(index + 1).is_none() {
+            return Err(Error::MissingSegment { next: self.dir.path_of(oldest) });
+        }
+        if self.supersedes_later_entries(index, term) {
+            positions.truncate(index + 1);
+        }
+        if let Some((last, next)) = positions.hole_after(index) {
+            if !self.is_unfinished_snapshot(next.index - 1) {
+                let what =
+                    format!("entry {} follows entry {last}, and those between are missing", next.index);
+                return Err(self.dir.corrupt(next.position, what));
+            }
+            positions.truncate(next.index);
+        }
+        let log = Log::new(self.dir.clone(), (index, term), positions, self.end);
+        let (last, commit) = (log.last_index(), self.hard_state.commit());
+        if commit > last {
+            let what = format!("the log ends with entry {last}, yet says that entry {commit} is committed");
+            return Err(self.dir.corrupt(self.end, what));
+        }
+        Ok(log)
+    }
+
+    /// A leader's snapshot that contradicts this log voids all entries written before it, also those
+    /// with higher indexes.
+    fn supersedes_later_entries(&self, index: u64, term: u64) -> bool {
+        let is_it = |(record, _): &&(walpb::Snapshot, _)| (record.index(), record.term()) == (index, term);
+        let Some((_, recorded_at)) = self.snapshot_records.iter().find(is_it) else { return false };
+        self.positions.term(index).is_some_and(|own| own != term)
+            && self.positions.marks_from(index + 1)[0].position < *recorded_at
+    }
+
+    /// The entries after such a snapshot shared a write with the hard state that would have made it
+    /// count, so none of them was acknowledged.
+    fn is_unfinished_snapshot(&self, index: u64) -> bool {
+        index > self.hard_state.commit()
+            && self.snapshot_records.iter().any(|(record, _)| record.index() == index)
+    }
+
+    fn read_with(dir: Dir, hold: impl Fn(&Dir, SegmentName) -> Result<Segment>) -> Result<Scan> {
+        let names = unbroken_segments(&dir)?;
+        let mut scan = Scan {
+            segments: names.iter().map(|&name| hold(&dir, name)).collect::<Result<_>>()?,
+            dir,
+            encoded_metadata: None,
+            last_segment_has_metadata: false,
+            end: Position::default(),
+            metadata: walpb::Metadata::default(),
+            hard_state: raftpb::HardState::default(),
+            positions: Positions::default(),
+            snapshot_records: Vec::new(),
+            committed_snapshots: Vec::new(),
+            torn_tail: None,
+        };
+        for (number, &name) in names.iter().enumerate() {
+            scan.read_segment(name, number == 0, number + 1 == names.len())?;
+        }
+        let records = scan.snapshot_records.iter().map(|(record, _)| record);
+        let committed = records.filter(|record| record.index() <= scan.hard_state.commit());
+        scan.committed_snapshots = committed.cloned().collect();
+        Ok(scan)
+    }
+
+    fn read_segment(&mut self, segment: SegmentName, is_first: bool, is_last: bool) -> Result<()> {
+        let mut reader = SegmentReader::open(&*self.dir.disk, &self.dir.path_of(segment))?;
+        if !is_first {
+            reader.seek(0, self.end.crc);
+        }
+        self.last_segment_has_metadata = false;
+        let tear = loop {
+            self.end = Position { segment, offset: reader.offset(), crc: reader.crc().unwrap_or(0) };
+            match reader.step()? {
+                Step::Frame(frame) => self.take(frame).map_err(|what| self.dir.corrupt(self.end, what))?,
+                Step::End => break None,
+                Step::Torn(what) => break Some(what),
+            }
+        };
+        self.torn_tail = tail::inspect(reader.file(), reader.offset())?;
+        // A segment is synced before the next is begun, so only the last can be torn.
+        if self.torn_tail.is_some() && !is_last {
+            return Err(reader.corrupt(tear.unwrap_or("there are zeros where a frame should be".to_owned())));
+        }
+        if self.encoded_metadata.is_none() {
+            return Err(reader.corrupt("the segment ends before it has named its member".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Takes in the frame at `self.end`.
+    fn take(&mut self, frame: Frame) -> Result<(), String> {
+        match frame.decode().map_err(|cause| cause.to_string())? {
+            Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
+                self.positions.push(entry.index(), entry.term(), self.end);
+            }
+            Content::Entry(entry) => {
+                return Err(format!("an entry has the impossible index {}", entry.index()));
+            }
+            Content::HardState(state) => self.hard_state = state,
+            Content::Snapshot(snapshot) => {
+                self.positions.mark_next();
+                self.snapshot_records.push((snapshot, self.end));
+            }
+            Content::Metadata(metadata) => {
+                let encoded = frame.record.data();
+                if self.encoded_metadata.get_or_insert_with(|| Bytes::copy_from_slice(encoded)) != encoded {
+                    return Err("the segment names another member or cluster than the first".to_owned());
+                }
+                (self.metadata, self.last_segment_has_metadata) = (metadata, true);
+            }
+            Content::Crc(_) => {}
+        }
+        Ok(())
+    }
+}
+
+fn unbroken_segments(dir: &Dir) -> Result<Vec<SegmentName>> {
+    let names =
+        if dir.disk.stat(&dir.path)?.is_some() { segments(&*dir.disk, &dir.path)? } else { Vec::new() };
+    if names.is_empty() {
+        return Err(Error::NoLog { dir: dir.path.clone() });
+    }
+    for (before, &name) in names.iter().zip(&names[1..]) {
+        match name.sequence - before.sequence {
+            0 => return Err(Error::corrupt(&dir.path_of(name), 0, format!("it has the number of {before}"))),
+            1 => {}
+            _ => return Err(Error::MissingSegment { next: dir.path_of(name) }),
+        }
+    }
+    Ok(names)
+}

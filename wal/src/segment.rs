@@ -1,0 +1,111 @@
+//! The files of a log, and their names.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_disk::{Access, Disk, File, Lock};
+
+use crate::{Error, Result};
+
+/// Where a segment is prepared. It is a name that etcd uses for the same purpose, and so tolerates.
+const DRAFT_NAME: &str = "0.tmp";
+
+/// Whether `dir` holds a `*.wal` file, which is what makes a data dir initialised.
+pub fn exists(disk: &dyn Disk, dir: &Path) -> Result<bool> {
+    Ok(disk.stat(dir)?.is_some() && disk.list(dir)?.iter().any(|name| name.ends_with(".wal")))
+}
+
+/// The segments in `dir`, oldest first. Other files are ignored.
+pub fn segments(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
+    Ok(disk.list(dir)?.iter().filter_map(|name| SegmentName::parse(name)).collect())
+}
+
+/// Displays as the file name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SegmentName {
+    /// Counts up from 0 without gaps.
+    pub sequence: u64,
+    /// One above the last index that was in the log when the segment was begun; 0 for the first.
+    pub index: u64,
+}
+
+impl SegmentName {
+    pub fn parse(file_name: &str) -> Option<SegmentName> {
+        let (sequence, index) = file_name.strip_suffix(".wal")?.split_once('-')?;
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let name = SegmentName { sequence: hex(sequence)?, index: hex(index)? };
+        (name.to_string() == file_name).then_some(name)
+    }
+}
+
+impl fmt::Display for SegmentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}-{:016x}.wal", self.sequence, self.index)
+    }
+}
+
+/// A place in the log. Later ones compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub segment: SegmentName,
+    pub offset: u64,
+    /// The running CRC of everything before it, from which reading can start here.
+    pub crc: u32,
+}
+
+/// The log's directory.
+#[derive(Clone, Debug)]
+pub(crate) struct Dir {
+    pub disk: Arc<dyn Disk>,
+    pub path: PathBuf,
+}
+
+/// A segment that may be locked against other processes, and against purging.
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub name: SegmentName,
+    pub lock: Option<Box<dyn File>>,
+}
+
+impl Dir {
+    pub fn path_of(&self, segment: SegmentName) -> PathBuf {
+        self.path.join(segment.to_string())
+    }
+
+    pub fn open(&self, segment: SegmentName, access: Access) -> Result<Box<dyn File>> {
+        Ok(self.disk.open(&self.path_of(segment), access)?)
+    }
+
+    pub fn lock(&self, name: SegmentName) -> Result<Segment> {
+        let file = self.open(name, Access::Write)?;
+        file.try_lock(Lock::Record)?;
+        Ok(Segment { name, lock: Some(file) })
+    }
+
+    /// Adds a locked segment of `size` bytes that begins with `head`, whole or not at all.
+    pub fn add(&self, name: SegmentName, head: &[u8], size: u64) -> Result<Segment> {
+        let draft = self.path.join(DRAFT_NAME);
+        let file = self.disk.open(&draft, Access::Create)?;
+        file.try_lock(Lock::Record)?;
+        // Asked under the lock, so that of two processes creating a log only one succeeds.
+        if name.sequence == 0 && exists(&*self.disk, &self.path)? {
+            return Err(Error::Exists { dir: self.path.clone() });
+        }
+        file.set_size(0)?;
+        file.allocate(size)?;
+        file.write_all_at(head, 0)?;
+        file.sync_data()?;
+        self.disk.rename(&draft, &self.path_of(name))?;
+        self.sync()?;
+        Ok(Segment { name, lock: Some(file) })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        Ok(self.disk.sync_dir(&self.path)?)
+    }
+
+    pub fn corrupt(&self, at: Position, what: impl fmt::Display) -> Error {
+        Error::corrupt(&self.path_of(at.segment), at.offset, what)
+    }
+}

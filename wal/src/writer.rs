@@ -1,0 +1,212 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use retcd_disk::{Access, Disk, DiskError, File};
+use retcd_formats::{raftpb, walpb};
+
+use crate::batch::Batch;
+use crate::frame::Encoder;
+use crate::positions::Positions;
+use crate::segment::{Dir, Position, Segment, SegmentName};
+use crate::{Error, Log, Result, exists};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// How much is preallocated for a segment. The sync that takes it past this begins the next.
+    pub segment_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { segment_bytes: 64_000_000 }
+    }
+}
+
+/// A log open for appending. Dropping it forgets what was not flushed.
+///
+/// Once a write or sync has failed, nothing is known of the file, and all further writing fails.
+#[derive(Debug)]
+pub struct Wal {
+    dir: Dir,
+    /// Oldest first. Those that no recovery would need are unlocked.
+    segments: Vec<Segment>,
+    /// The last of them.
+    file: Box<dyn File>,
+    head: Head,
+    log: Log,
+    batch: Batch,
+    options: Options,
+    is_poisoned: bool,
+}
+
+/// What each segment repeats at its start, so that those before it can be purged.
+#[derive(Debug)]
+pub(crate) struct Head {
+    pub metadata: Bytes,
+    pub hard_state: raftpb::HardState,
+}
+
+impl Wal {
+    /// Makes a log that holds `entries` and `hard_state`, durably, and whole or not at all. `dir` may
+    /// exist, as a link or mount point too, but must hold no log.
+    pub fn create(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        metadata: walpb::Metadata,
+        entries: &[raftpb::Entry],
+        hard_state: Option<&raftpb::HardState>,
+        options: Options,
+    ) -> Result<Wal> {
+        if exists(&*disk, dir)? {
+            return Err(Error::Exists { dir: dir.to_owned() });
+        }
+        let dir = Dir { disk, path: dir.to_owned() };
+        let mut log = Log::new(dir.clone(), (0, 0), Positions::default(), Position::default());
+        let head = Head {
+            metadata: metadata.encode_to_vec().into(),
+            hard_state: hard_state.copied().unwrap_or_default(),
+        };
+        let mut batch = Batch::after(&log);
+        batch.frames.running_crc();
+        batch.frames.metadata(&head.metadata);
+        batch.frames.snapshot(&walpb::Snapshot::default());
+        batch.add(&log, entries, hard_state)?;
+
+        dir.disk.create_dir_all(&dir.path)?;
+        let segment = dir.add(log.end.segment, &batch.frames.bytes, options.segment_bytes)?;
+        batch.hand_over(&mut log);
+        Wal::new(dir, vec![segment], head, log, options)
+    }
+
+    /// Buffers entries, then a hard state. An entry replaces those at and above its index.
+    pub fn append(
+        &mut self,
+        entries: &[raftpb::Entry],
+        hard_state: Option<&raftpb::HardState>,
+    ) -> Result<()> {
+        self.require_sound()?;
+        self.batch.add(&self.log, entries, hard_state)?;
+        self.head.hard_state = hard_state.copied().unwrap_or(self.head.hard_state);
+        Ok(())
+    }
+
+    /// Buffers the record of a snapshot. Recovery heeds it once a hard state has committed its index.
+    pub fn append_snapshot(&mut self, snapshot: &walpb::Snapshot) -> Result<()> {
+        self.require_sound()?;
+        self.batch.add_snapshot(snapshot);
+        Ok(())
+    }
+
+    /// Hands the buffer to the system in one write. That outlives the process, but not a power cut.
+    pub fn flush(&mut self) -> Result<()> {
+        self.or_poison(|wal| {
+            if !wal.batch.frames.bytes.is_empty() {
+                wal.file.write_all_at(&wal.batch.frames.bytes, wal.log.end.offset)?;
+                wal.batch.hand_over(&mut wal.log);
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes all that was appended durable, then begins a new segment if this one is full.
+    pub fn sync(&mut self) -> Result<()> {
+        self.flush()?;
+        self.or_poison(|wal| {
+            wal.file.sync_data()?;
+            if wal.log.end.offset >= wal.options.segment_bytes { wal.cut() } else { Ok(()) }
+        })
+    }
+
+    /// The entries that were flushed and not purged, from the snapshot that it was resumed at.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// Unlocks the segments that recovery from this snapshot does not need, so that they can be
+    /// purged. The snapshot's record and a hard state that commits it must be durable.
+    pub fn release_before(&mut self, snapshot_index: u64) {
+        // The same one as etcd keeps. After overwrites the names' indexes need not ascend.
+        let earlier = self.segments.iter().take_while(|segment| segment.name.index < snapshot_index).count();
+        for segment in &mut self.segments[..earlier.saturating_sub(1)] {
+            segment.lock = None;
+        }
+    }
+
+    /// Removes the oldest released segments while there are more than `keep` in all; 0 keeps all.
+    /// It stops at one that another process has locked.
+    pub fn purge(&mut self, keep: usize) -> Result<Vec<PathBuf>> {
+        let mut removed = Vec::new();
+        while keep > 0 && self.segments.len() > keep && self.segments[0].lock.is_none() {
+            let oldest = self.segments[0].name;
+            match self.dir.lock(oldest) {
+                Ok(_held) => self.dir.disk.remove_file(&self.dir.path_of(oldest))?,
+                Err(Error::Disk(DiskError::Locked { .. })) => break,
+                Err(Error::Disk(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+            self.segments.remove(0);
+            self.log.forget_before(self.segments[0].name);
+            removed.push(self.dir.path_of(oldest));
+            // One at a time, or a crash could bring back an older segment without a newer.
+            self.dir.sync()?;
+        }
+        Ok(removed)
+    }
+
+    /// The log ends in the last of `segments`.
+    pub(crate) fn new(
+        dir: Dir,
+        segments: Vec<Segment>,
+        head: Head,
+        log: Log,
+        options: Options,
+    ) -> Result<Wal> {
+        let (file, batch) = (dir.open(log.end.segment, Access::Write)?, Batch::after(&log));
+        Ok(Wal { dir, segments, file, head, log, batch, options, is_poisoned: false })
+    }
+
+    /// Buffers what is missing from the head of a segment that was cut short inside it.
+    pub(crate) fn complete_head(&mut self) {
+        self.head.encode(self.log.end.offset == 0, &mut self.batch.frames);
+    }
+
+    /// The full segment has outgrown its preallocation, so it already ends with its last frame,
+    /// unless it was begun under a larger setting.
+    fn cut(&mut self) -> Result<()> {
+        if self.file.size()? > self.log.end.offset {
+            self.file.set_size(self.log.end.offset)?;
+            self.file.sync_data()?;
+        }
+        let name =
+            SegmentName { sequence: self.log.end.segment.sequence + 1, index: self.log.last_index() + 1 };
+        self.head.encode(true, &mut self.batch.frames);
+        self.segments.push(self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?);
+        self.file = self.dir.open(name, Access::Write)?;
+        (self.log.end.segment, self.log.end.offset) = (name, 0);
+        self.batch.hand_over(&mut self.log);
+        Ok(())
+    }
+
+    fn or_poison(&mut self, write: impl FnOnce(&mut Wal) -> Result<()>) -> Result<()> {
+        self.require_sound()?;
+        write(self).inspect_err(|_| self.is_poisoned = true)
+    }
+
+    fn require_sound(&self) -> Result<()> {
+        if self.is_poisoned { Err(Error::Poisoned { dir: self.dir.path.clone() }) } else { Ok(()) }
+    }
+}
+
+impl Head {
+    fn encode(&self, from_start: bool, frames: &mut Encoder) {
+        if from_start {
+            frames.running_crc();
+        }
+        frames.metadata(&self.metadata);
+        if self.hard_state != raftpb::HardState::default() {
+            frames.hard_state(&self.hard_state);
+        }
+    }
+}
