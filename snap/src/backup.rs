@@ -1,0 +1,112 @@
+//! What `etcdctl snapshot save` writes: a copy of the database, then the copy's SHA-256.
+
+use std::path::Path;
+
+use retcd_bolt::{Db, Options, ReadTx};
+use retcd_disk::{Access, Disk, File};
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Result};
+
+const TRAILER_BYTES: u64 = 32;
+/// A database is a whole number of these, which is how etcd sees whether a trailer follows it.
+const SECTOR_BYTES: u64 = 512;
+const HASHED_CHUNK_BYTES: u64 = 1 << 18;
+
+/// What backups are often wrapped in, by their first bytes. A database begins with zeros.
+const ARCHIVES: [(&str, &[u8]); 5] = [
+    ("zip", b"PK\x03\x04"),
+    ("gzip", b"\x1f\x8b"),
+    ("zstd", b"\x28\xb5\x2f\xfd"),
+    ("xz", b"\xfd7zXZ\0"),
+    ("bzip2", b"BZh"),
+];
+
+/// A backup of one commit, made piece by piece while the database goes on.
+#[derive(Debug)]
+pub struct Backup {
+    tx: ReadTx,
+    offset: u64,
+    /// Taken when the trailer is given out.
+    hash: Option<Sha256>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trailer {
+    Verified,
+    /// A whole database without a hash, such as one copied out of a data dir.
+    Absent,
+}
+
+impl Backup {
+    pub fn new(tx: ReadTx) -> Backup {
+        Backup { tx, offset: 0, hash: Some(Sha256::new()) }
+    }
+
+    /// Without the trailer.
+    pub fn total_bytes(&self) -> u64 {
+        self.tx.size_bytes()
+    }
+
+    /// The next piece of the copy, of up to `bytes_max`; then the trailer, whole; then `None`.
+    pub fn next_chunk(&mut self, bytes_max: usize) -> Result<Option<Vec<u8>>> {
+        let left = self.total_bytes() - self.offset;
+        let Some(hash) = self.hash.as_mut().filter(|_| left > 0) else {
+            return Ok(self.hash.take().map(|hash| hash.finalize().to_vec()));
+        };
+        let mut chunk = vec![0; left.min(bytes_max.max(1) as u64) as usize];
+        self.offset += self.tx.read_copy_at(&mut chunk, self.offset)? as u64;
+        hash.update(&chunk);
+        Ok(Some(chunk))
+    }
+}
+
+/// Checks that a file is a whole backup or database, and that it matches its hash if it has one.
+/// It takes no lock, and does not look at the trees.
+pub fn verify_backup(disk: &dyn Disk, path: &Path) -> Result<Trailer> {
+    let file = disk.open(path, Access::Read)?;
+    refuse_archive(&*file)?;
+    let size = file.size()?;
+    let cut = |expected| Err(Error::Cut { path: path.to_owned(), size, expected });
+    // Even a file whose metas are unreadable is best described by its hash, if it has one.
+    let db_bytes = Db::open_on(disk, path, Options::default().read_only(true).lock(false));
+    let db_bytes = db_bytes.map(|db| db.read().size_bytes());
+    match (db_bytes, size % SECTOR_BYTES) {
+        (Ok(db_bytes), _) if size < db_bytes => cut(db_bytes),
+        (db_bytes, TRAILER_BYTES) => {
+            verify_hash(&*file, size - TRAILER_BYTES)?;
+            Ok(db_bytes.map(|_| Trailer::Verified)?)
+        }
+        (Err(error), _) => Err(error.into()),
+        (Ok(_), 0) => Ok(Trailer::Absent),
+        (Ok(_), stray) if stray < TRAILER_BYTES => cut(size - stray + TRAILER_BYTES),
+        (Ok(_), stray) => {
+            let what = format!("{stray} bytes follow the last page, and a hash would take {TRAILER_BYTES}");
+            Err(Error::Corrupt { path: path.to_owned(), offset: size - stray, what })
+        }
+    }
+}
+
+fn refuse_archive(file: &dyn File) -> Result<()> {
+    let mut start = [0; 8];
+    file.read_at(&mut start, 0)?;
+    match ARCHIVES.iter().find(|(_, magic)| start.starts_with(magic)) {
+        Some((format, _)) => Err(Error::Archive { path: file.path().to_owned(), format }),
+        None => Ok(()),
+    }
+}
+
+fn verify_hash(file: &dyn File, trailer_offset: u64) -> Result<()> {
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; HASHED_CHUNK_BYTES as usize]);
+    for offset in (0..trailer_offset).step_by(buffer.len()) {
+        let chunk = &mut buffer[..HASHED_CHUNK_BYTES.min(trailer_offset - offset) as usize];
+        file.read_exact_at(chunk, offset)?;
+        hash.update(chunk);
+    }
+    let mut stored = [0; TRAILER_BYTES as usize];
+    file.read_exact_at(&mut stored, trailer_offset)?;
+    if hash.finalize()[..] != stored {
+        return Err(Error::WrongHash { path: file.path().to_owned(), offset: trailer_offset });
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_disk::{Disk, Stat};
+use retcd_formats::raftpb;
+
+use crate::incoming::NewFile;
+use crate::name::{parse_received_db_name, received_db_name};
+use crate::{Error, IncomingDb, Result, SnapName, encode_snap, read_snap_file};
+
+/// A data dir's `member/snap`. A missing directory reads as an empty one.
+#[derive(Clone, Debug)]
+pub struct SnapDir {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+}
+
+impl SnapDir {
+    pub fn new(disk: Arc<dyn Disk>, dir: PathBuf) -> SnapDir {
+        SnapDir { disk, dir }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn db_path(&self) -> PathBuf {
+        self.dir.join("db")
+    }
+
+    pub fn snap_path(&self, name: SnapName) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+
+    /// The `.snap` files, newest first.
+    pub fn list(&self) -> Result<Vec<SnapName>> {
+        self.newest_first(SnapName::parse)
+    }
+
+    pub fn load(&self, name: SnapName) -> Result<raftpb::Snapshot> {
+        let path = self.snap_path(name);
+        let snapshot = read_snap_file(&*self.disk, &path)?;
+        match SnapName::of(&snapshot) {
+            found if found == name => Ok(snapshot),
+            found => Err(Error::Corrupt { path, offset: 0, what: format!("the content is that of {found}") }),
+        }
+    }
+
+    pub fn save(&self, snapshot: &raftpb::Snapshot) -> Result<()> {
+        let mut file = NewFile::create(self.disk.clone(), &self.dir, &SnapName::of(snapshot).to_string())?;
+        file.write(&encode_snap(snapshot))?;
+        file.finish().map(drop)
+    }
+
+    /// Begins the `.snap.db` for the snapshot at `index`. Fails while another is arriving for it.
+    pub fn receive_db(&self, index: u64) -> Result<IncomingDb> {
+        NewFile::create(self.disk.clone(), &self.dir, &received_db_name(index)).map(IncomingDb)
+    }
+
+    /// The `.snap.db` for the snapshot at `index`, if it has arrived and is not yet installed.
+    pub fn received_db(&self, index: u64) -> Result<Option<PathBuf>> {
+        let path = self.received_db_path(index);
+        Ok(self.disk.stat(&path)?.map(|_| path))
+    }
+
+    /// Makes that file the `db`. Whoever has the old one open keeps it, and its lock with it.
+    pub fn install_db(&self, index: u64) -> Result<()> {
+        self.disk.rename(&self.received_db_path(index), &self.db_path())?;
+        Ok(self.disk.sync_dir(&self.dir)?)
+    }
+
+    /// Removes all but the newest `keep` files of each kind, `.snap` and `.snap.db`; 0 keeps all.
+    pub fn purge(&self, keep: usize) -> Result<Vec<PathBuf>> {
+        if keep == 0 {
+            return Ok(Vec::new());
+        }
+        let snaps = self.list()?.into_iter().skip(keep).map(|name| self.snap_path(name));
+        let dbs = self.newest_first(parse_received_db_name)?.into_iter().skip(keep);
+        self.remove(snaps.chain(dbs.map(|index| self.received_db_path(index))))
+    }
+
+    /// Removes the `.snap.db` files that a snapshot at `index` has overtaken.
+    pub fn remove_received_before(&self, index: u64) -> Result<Vec<PathBuf>> {
+        let overtaken = self.newest_first(parse_received_db_name)?.into_iter().filter(|&older| older < index);
+        self.remove(overtaken.map(|index| self.received_db_path(index)))
+    }
+
+    /// Removes what interrupted transfers and defragmentations left. None may be running.
+    pub fn remove_leftovers(&self) -> Result<()> {
+        let mut leftovers = Vec::new();
+        for name in self.names()?.iter().filter(|name| name.starts_with("tmp") || name.starts_with("db.tmp"))
+        {
+            let path = self.dir.join(name);
+            if let Some(Stat::File { .. }) = self.disk.stat(&path)? {
+                leftovers.push(path);
+            }
+        }
+        self.remove(leftovers.into_iter()).map(drop)
+    }
+
+    fn received_db_path(&self, index: u64) -> PathBuf {
+        self.dir.join(received_db_name(index))
+    }
+
+    /// Fixed-width numbers make the order of the names that of their age.
+    fn newest_first<T>(&self, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
+        Ok(self.names()?.iter().rev().filter_map(|name| parse(name)).collect())
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        match self.disk.stat(&self.dir)? {
+            Some(_) => Ok(self.disk.list(&self.dir)?),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Not synced: a file that a crash brings back is only removed again.
+    fn remove(&self, paths: impl Iterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
+        paths.map(|path| Ok(self.disk.remove_file(&path).map(|()| path)?)).collect()
+    }
+}

@@ -1,0 +1,74 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_disk::{Access, Disk, File, Lock, parent_dir};
+
+use crate::Result;
+
+/// Syncing as it goes keeps gigabytes from piling up unwritten, to stall the log's syncs later.
+const SYNC_INTERVAL_BYTES: u64 = 1 << 25;
+
+/// A database arriving from the leader. Dropping it unfinished removes what has arrived.
+#[derive(Debug)]
+pub struct IncomingDb(pub(crate) NewFile);
+
+impl IncomingDb {
+    /// After a failure it is fit only to be dropped.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write(bytes)
+    }
+
+    /// Makes it a durable `.snap.db`, and returns its path.
+    pub fn finish(self) -> Result<PathBuf> {
+        self.0.finish()
+    }
+}
+
+/// A file that gets its name only once it is whole.
+#[derive(Debug)]
+pub(crate) struct NewFile {
+    disk: Arc<dyn Disk>,
+    file: Box<dyn File>,
+    len: u64,
+    destination: PathBuf,
+    is_renamed: bool,
+}
+
+impl NewFile {
+    /// Until then it is called `tmp...`, which etcd too clears away when it starts.
+    pub fn create(disk: Arc<dyn Disk>, dir: &Path, name: &str) -> Result<NewFile> {
+        let file = disk.open(&dir.join(format!("tmp-{name}.part")), Access::Create)?;
+        // Two transfers of one snapshot must not mix their bytes.
+        file.try_lock(Lock::Exclusive)?;
+        let new = NewFile { disk, file, len: 0, destination: dir.join(name), is_renamed: false };
+        new.file.set_size(0)?;
+        Ok(new)
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let start = self.len;
+        self.file.write_all_at(bytes, start)?;
+        self.len += bytes.len() as u64;
+        if start / SYNC_INTERVAL_BYTES != self.len / SYNC_INTERVAL_BYTES {
+            self.file.sync_data()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<PathBuf> {
+        self.file.sync_data()?;
+        self.disk.rename(self.file.path(), &self.destination)?;
+        self.is_renamed = true;
+        self.disk.sync_dir(parent_dir(&self.destination))?;
+        Ok(self.destination.clone())
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if !self.is_renamed {
+            // If this fails too, the next start clears the file away.
+            _ = self.disk.remove_file(self.file.path());
+        }
+    }
+}
