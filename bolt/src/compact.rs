@@ -2,7 +2,7 @@ use crate::tree::{Visit, Walk};
 use crate::{Bucket, BucketMut, Db, ReadTx, Result, WriteTx};
 
 /// How much is copied between commits, which bounds the memory taken.
-const BATCH_BYTES: usize = if cfg!(test) { 1 << 14 } else { 1 << 24 };
+const BATCH_BYTES: usize = 1 << 24;
 
 /// The names that lead from the root to a bucket.
 type BucketPath = Vec<Vec<u8>>;

@@ -25,7 +25,7 @@ use retcd_disk::{DiskError, File};
 use crate::Result;
 
 /// Address space is free, whereas each new map must fault its pages in again.
-const RESERVED_BYTES_MIN: u64 = if cfg!(test) { 1 << 16 } else { 1 << 26 };
+const RESERVED_BYTES_MIN: u64 = 1 << 26;
 
 pub(super) struct Map(MmapRaw);
 
