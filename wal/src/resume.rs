@@ -28,6 +28,7 @@ impl Scan {
             self.keep_broken_copy(&*file)?;
             // New frames must land on zeros, or the next tear would look like damage.
             file.set_size(end)?;
+            file.sync_data()?;
         }
         file.allocate(options.segment_bytes)?;
         copy(&*file, &*file, end.saturating_sub(REWRITTEN_BYTES)..end)?;
