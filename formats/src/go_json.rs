@@ -1,0 +1,31 @@
+//! JSON as Go's `encoding/json` writes it, since the bytes of stored JSON are hashed.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::FormatError;
+
+pub fn to_string(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("our types have string keys and infallible fields");
+    // These characters can only stand inside strings, where Go escapes them for HTML's sake.
+    ['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(json, |json, special| json.replace(special, &format!("\\u{:04x}", u32::from(special))))
+}
+
+pub fn parse<T: DeserializeOwned>(what: &'static str, json: &[u8]) -> Result<T, FormatError> {
+    serde_json::from_slice(json).map_err(|cause| FormatError::new(what, cause))
+}
+
+/// Go writes a nil slice as `null`.
+pub(crate) fn null_as_empty<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+pub(crate) fn empty_as_null<S: serde::Serializer>(list: &[String], output: S) -> Result<S::Ok, S::Error> {
+    (!list.is_empty()).then_some(list).serialize(output)
+}
+
+pub(crate) fn is_false(flag: &bool) -> bool {
+    !flag
+}

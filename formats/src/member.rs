@@ -1,0 +1,154 @@
+//! Members, and changes to them, in the JSON that the db, the log and peers share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::go_json::{self, empty_as_null, is_false, null_as_empty};
+use crate::raftpb::{self, ConfChangeType};
+use crate::{Dialect, FormatError, MemberId, Version, etcdserverpb};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(default)]
+    pub id: MemberId,
+    #[serde(
+        rename = "peerURLs",
+        default,
+        serialize_with = "empty_as_null",
+        deserialize_with = "null_as_empty"
+    )]
+    pub peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default, skip_serializing_if = "is_false")]
+    pub is_learner: bool,
+    #[serde(flatten)]
+    pub attributes: Attributes,
+}
+
+/// What a member publishes about itself at each start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(
+        rename = "clientURLs",
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "null_as_empty"
+    )]
+    pub client_urls: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Downgrade {
+    #[serde(rename = "target-version")]
+    pub target_version: String,
+    pub enabled: bool,
+}
+
+/// Who is in the cluster, who never may be again, and the version they speak.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster {
+    pub members: BTreeMap<MemberId, Member>,
+    pub removed: BTreeSet<MemberId>,
+    pub version: Option<Version>,
+}
+
+impl Roster {
+    pub fn conf_state(&self) -> raftpb::ConfState {
+        let ids = |learner| {
+            self.members.values().filter(move |m| m.is_learner == learner).map(|m| m.id.0).collect()
+        };
+        raftpb::ConfState {
+            voters: ids(false),
+            learners: ids(true),
+            auto_leave: Some(false),
+            ..Default::default()
+        }
+    }
+}
+
+/// The meaning of a conf change entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MemberChange {
+    Add(Member),
+    Promote(MemberId),
+    Update { id: MemberId, peer_urls: Vec<String> },
+    Remove(MemberId),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Context {
+    #[serde(flatten)]
+    member: Member,
+    #[serde(rename = "isPromote", default, skip_serializing_if = "is_false")]
+    is_promote: bool,
+}
+
+impl MemberChange {
+    pub fn id(&self) -> MemberId {
+        match self {
+            MemberChange::Add(Member { id, .. })
+            | MemberChange::Promote(id)
+            | MemberChange::Update { id, .. }
+            | MemberChange::Remove(id) => *id,
+        }
+    }
+
+    pub fn parse(change: &raftpb::ConfChange) -> Result<MemberChange, FormatError> {
+        const WHAT: &str = "a membership change";
+        let id = MemberId(change.node_id());
+        let kind = ConfChangeType::try_from(change.r#type.unwrap_or(0))
+            .map_err(|cause| FormatError::new(WHAT, cause))?;
+        if kind == ConfChangeType::RemoveNode {
+            return Ok(MemberChange::Remove(id));
+        }
+        let Context { member, is_promote } = go_json::parse(WHAT, change.context())?;
+        if member.id != id || id.0 == 0 {
+            return Err(FormatError::new(
+                WHAT,
+                format_args!("it is for member {id} but describes {}", member.id),
+            ));
+        }
+        Ok(match kind {
+            ConfChangeType::UpdateNode => MemberChange::Update { id, peer_urls: member.peer_urls },
+            _ if is_promote => MemberChange::Promote(id),
+            _ => MemberChange::Add(member),
+        })
+    }
+
+    /// `request_id` is 0 for the changes that found a cluster.
+    pub fn to_conf_change(&self, request_id: u64, dialect: Dialect) -> raftpb::ConfChange {
+        let bare = Member { id: self.id(), ..Member::default() };
+        let (kind, member) = match self {
+            MemberChange::Add(member) if member.is_learner => {
+                (ConfChangeType::AddLearnerNode, Some(member.clone()))
+            }
+            MemberChange::Add(member) => (ConfChangeType::AddNode, Some(member.clone())),
+            MemberChange::Promote(_) => (ConfChangeType::AddNode, Some(bare)),
+            MemberChange::Update { peer_urls, .. } => {
+                (ConfChangeType::UpdateNode, Some(Member { peer_urls: peer_urls.clone(), ..bare }))
+            }
+            MemberChange::Remove(_) => (ConfChangeType::RemoveNode, None),
+        };
+        let is_promote = matches!(self, MemberChange::Promote(_));
+        raftpb::ConfChange {
+            id: dialect.field(request_id),
+            r#type: Some(kind.into()),
+            node_id: Some(self.id().0),
+            context: member.map(|member| go_json::to_string(&Context { member, is_promote }).into()),
+        }
+    }
+}
+
+impl From<&Member> for etcdserverpb::Member {
+    fn from(member: &Member) -> etcdserverpb::Member {
+        etcdserverpb::Member {
+            id: member.id.0,
+            name: member.attributes.name.clone(),
+            peer_ur_ls: member.peer_urls.clone(),
+            client_ur_ls: member.attributes.client_urls.clone(),
+            is_learner: member.is_learner,
+        }
+    }
+}

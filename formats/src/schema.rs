@@ -1,0 +1,96 @@
+//! The buckets of etcd's db, their fixed keys, and the values that are not protobuf.
+
+use serde::Serialize;
+
+use crate::{FormatError, go_json, raftpb};
+
+/// In the order of their names, which is the order they are stored and hashed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bucket {
+    Alarm,
+    Auth,
+    AuthRoles,
+    AuthUsers,
+    Cluster,
+    Key,
+    Lease,
+    Members,
+    MembersRemoved,
+    Meta,
+}
+
+impl Bucket {
+    pub const ALL: [Bucket; 10] = {
+        use Bucket::*;
+        [Alarm, Auth, AuthRoles, AuthUsers, Cluster, Key, Lease, Members, MembersRemoved, Meta]
+    };
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Bucket::Alarm => "alarm",
+            Bucket::Auth => "auth",
+            Bucket::AuthRoles => "authRoles",
+            Bucket::AuthUsers => "authUsers",
+            Bucket::Cluster => "cluster",
+            Bucket::Key => "key",
+            Bucket::Lease => "lease",
+            Bucket::Members => "members",
+            Bucket::MembersRemoved => "members_removed",
+            Bucket::Meta => "meta",
+        }
+    }
+
+    pub fn named(name: &[u8]) -> Option<Bucket> {
+        Bucket::ALL.into_iter().find(|bucket| bucket.name().as_bytes() == name)
+    }
+}
+
+/// A row with a fixed key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub bucket: Bucket,
+    pub key: &'static [u8],
+}
+
+pub const CONSISTENT_INDEX: Slot = Slot { bucket: Bucket::Meta, key: b"consistent_index" };
+pub const TERM: Slot = Slot { bucket: Bucket::Meta, key: b"term" };
+pub const CONF_STATE: Slot = Slot { bucket: Bucket::Meta, key: b"confState" };
+pub const SCHEDULED_COMPACTION: Slot = Slot { bucket: Bucket::Meta, key: b"scheduledCompactRev" };
+pub const FINISHED_COMPACTION: Slot = Slot { bucket: Bucket::Meta, key: b"finishedCompactRev" };
+pub const STORAGE_VERSION: Slot = Slot { bucket: Bucket::Meta, key: b"storageVersion" };
+pub const AUTH_ENABLED: Slot = Slot { bucket: Bucket::Auth, key: b"authEnabled" };
+pub const AUTH_REVISION: Slot = Slot { bucket: Bucket::Auth, key: b"authRevision" };
+pub const CLUSTER_VERSION: Slot = Slot { bucket: Bucket::Cluster, key: b"clusterVersion" };
+pub const DOWNGRADE: Slot = Slot { bucket: Bucket::Cluster, key: b"downgrade" };
+
+/// The value of every row in `members_removed`.
+pub const REMOVED: &[u8] = b"removed";
+
+pub fn parse_u64(value: &[u8]) -> Result<u64, FormatError> {
+    let bytes = value
+        .try_into()
+        .map_err(|_| FormatError::new("a counter", format_args!("it has {} bytes, not 8", value.len())))?;
+    Ok(u64::from_be_bytes(bytes))
+}
+
+/// A row whose key or value is text, such as a version or a member id.
+pub fn parse_text<T: std::str::FromStr<Err = FormatError>>(bytes: &[u8]) -> Result<T, FormatError> {
+    String::from_utf8_lossy(bytes).parse()
+}
+
+/// The value of [`CONF_STATE`]. etcd never enters a joint configuration.
+pub fn conf_state_json(state: &raftpb::ConfState) -> String {
+    #[derive(Serialize)]
+    struct Json<'a> {
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        voters: &'a [u64],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        learners: &'a [u64],
+        auto_leave: bool,
+    }
+    go_json::to_string(&Json {
+        voters: &state.voters,
+        learners: &state.learners,
+        auto_leave: state.auto_leave(),
+    })
+}

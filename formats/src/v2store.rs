@@ -1,0 +1,201 @@
+//! The v2 store: the JSON in a Raft snapshot, where etcd 3.4 and 3.5 keep their membership.
+//!
+//! It is rebuilt from the roster for each snapshot, with the bytes etcd 3.6 and 3.7 would give it.
+//! Whatever else a snapshot held is carried along unread.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::go_json::{self, empty_as_null, is_false};
+use crate::{FormatError, Member, MemberId, Roster};
+
+pub(crate) const VERSION_PATH: &str = "/0/version";
+const WHAT: &str = "the v2 store";
+const EVENTS_CAPACITY: usize = 1000;
+
+pub(crate) fn attributes_path(member: MemberId) -> String {
+    format!("/0/members/{member}/attributes")
+}
+
+pub(crate) fn member_of_attributes_path(path: &str) -> Option<MemberId> {
+    path.strip_prefix("/0/members/")?.strip_suffix("/attributes")?.parse().ok()
+}
+
+/// Keys and accounts written through the v2 API.
+#[derive(Clone, Debug, Default)]
+pub struct UserData {
+    subtrees: BTreeMap<String, Box<RawValue>>,
+    /// The store's index, which must not fall below that of any of these keys.
+    index: u64,
+}
+
+impl UserData {
+    pub fn is_empty(&self) -> bool {
+        self.subtrees.is_empty()
+    }
+}
+
+pub fn parse(json: &[u8]) -> Result<(Roster, UserData), FormatError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Store {
+        root: Node<Box<RawValue>>,
+        #[serde(default)]
+        current_index: u64,
+    }
+    let store: Store = go_json::parse(WHAT, json)?;
+    let mut subtrees = store.root.children.unwrap_or_default();
+    let roster = match subtrees.remove("0") {
+        Some(cluster) => parse_roster(&go_json::parse(WHAT, cluster.get().as_bytes())?)?,
+        None => Roster::default(),
+    };
+    if let Some(keys) = subtrees.get("1") {
+        let keys: Node<serde::de::IgnoredAny> = go_json::parse(WHAT, keys.get().as_bytes())?;
+        if keys.children.is_none_or(|children| children.is_empty()) {
+            subtrees.remove("1");
+        }
+    }
+    let index = if subtrees.is_empty() { 0 } else { store.current_index };
+    Ok((roster, UserData { subtrees, index }))
+}
+
+fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
+    let mut roster = Roster::default();
+    for (id, node) in cluster.child("members").into_iter().flat_map(Tree::children) {
+        let id = id.parse()?;
+        let raft = node
+            .child("raftAttributes")
+            .ok_or_else(|| FormatError::new(WHAT, format_args!("member {id} has no peer URLs")))?;
+        let mut member = Member { id, ..go_json::parse(WHAT, raft.0.value.as_bytes())? };
+        if let Some(attributes) = node.child("attributes") {
+            member.attributes = go_json::parse(WHAT, attributes.0.value.as_bytes())?;
+        }
+        roster.members.insert(id, member);
+    }
+    for (id, _) in cluster.child("removed_members").into_iter().flat_map(Tree::children) {
+        roster.removed.insert(id.parse()?);
+    }
+    roster.version = cluster.child("version").map(|node| node.0.value.parse()).transpose()?;
+    Ok(roster)
+}
+
+pub fn encode(roster: &Roster, user_data: &UserData) -> String {
+    #[derive(Serialize)]
+    struct RaftAttributes<'a> {
+        #[serde(rename = "peerURLs", serialize_with = "empty_as_null")]
+        peer_urls: &'a [String],
+        #[serde(rename = "isLearner", skip_serializing_if = "is_false")]
+        is_learner: bool,
+    }
+    let mut writer = Writer { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index: user_data.index };
+    for (id, member) in &roster.members {
+        let raft = RaftAttributes { peer_urls: &member.peer_urls, is_learner: member.is_learner };
+        writer.write("create", format!("/0/members/{id}/raftAttributes"), go_json::to_string(&raft));
+        if !member.attributes.client_urls.is_empty() {
+            writer.write("set", attributes_path(*id), go_json::to_string(&member.attributes));
+        }
+    }
+    for id in &roster.removed {
+        writer.write("create", format!("/0/removed_members/{id}"), String::new());
+    }
+    if let Some(version) = roster.version {
+        writer.write("set", VERSION_PATH.to_owned(), version.to_string());
+    }
+    writer.finish(user_data)
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Node<Child> {
+    #[serde(default)]
+    path: String,
+    #[serde(default)]
+    created_index: u64,
+    #[serde(default)]
+    modified_index: u64,
+    #[serde(default)]
+    expire_time: String,
+    #[serde(default)]
+    value: String,
+    /// `None` makes it a leaf.
+    children: Option<BTreeMap<String, Child>>,
+}
+
+impl<Child> Node<Child> {
+    fn dir(path: &str, index: u64) -> Node<Child> {
+        Node {
+            path: path.to_owned(),
+            created_index: index,
+            modified_index: index,
+            expire_time: "0001-01-01T00:00:00Z".to_owned(),
+            value: String::new(),
+            children: Some(BTreeMap::new()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tree(Node<Tree>);
+
+impl Tree {
+    fn child(&self, name: &str) -> Option<&Tree> {
+        self.0.children.as_ref()?.get(name)
+    }
+
+    fn children(&self) -> impl Iterator<Item = (&String, &Tree)> {
+        self.0.children.iter().flatten()
+    }
+}
+
+/// Replays the writes that would build the `/0` subtree, since the JSON also holds their history.
+struct Writer {
+    cluster: Tree,
+    events: Vec<(&'static str, String)>,
+    index: u64,
+}
+
+impl Writer {
+    fn write(&mut self, action: &'static str, path: String, value: String) {
+        self.index = self.index.saturating_add(1);
+        let index = self.index;
+        let mut node = &mut self.cluster.0;
+        for name in path.split('/').skip(2) {
+            let child = Tree(Node::dir(&format!("{}/{name}", node.path), index));
+            node = &mut node.children.get_or_insert_default().entry(name.to_owned()).or_insert(child).0;
+        }
+        let quoted = go_json::to_string(&value);
+        (node.value, node.children) = (value, None);
+        let node =
+            format!(r#"{{"key":"{path}","value":{quoted},"modifiedIndex":{index},"createdIndex":{index}}}"#);
+        self.events.push((action, format!(r#"{{"action":"{action}","node":{node}}}"#)));
+    }
+
+    fn finish(self, user_data: &UserData) -> String {
+        let raw = |tree: &Tree| serde_json::value::to_raw_value(tree).expect("a tree is plain JSON");
+        let mut subtrees = user_data.subtrees.clone();
+        subtrees.insert("0".to_owned(), raw(&self.cluster));
+        subtrees.entry("1".to_owned()).or_insert_with(|| raw(&Tree(Node::dir("/1", 0))));
+        let root = go_json::to_string(&Node { children: Some(subtrees), ..Node::dir("/", 0) });
+
+        let sets = self.events.iter().filter(|(action, _)| *action == "set").count();
+        let creates = self.events.len() - sets;
+        let recent = &self.events[self.events.len().saturating_sub(EVENTS_CAPACITY - 1)..];
+        let mut ring: Vec<&str> = recent.iter().map(|(_, event)| event.as_str()).collect();
+        ring.resize(EVENTS_CAPACITY, "null");
+        let (ring, size, last) = (ring.join(","), recent.len(), self.index);
+        let first = last - (size as u64).saturating_sub(1).min(last);
+        [
+            format!(r#"{{"Root":{root},"WatcherHub":{{"EventHistory":{{"Queue":{{"Events":[{ring}],"#),
+            format!(r#""Size":{size},"Front":0,"Back":{size},"Capacity":{EVENTS_CAPACITY}}},"#),
+            format!(r#""StartIndex":{first},"LastIndex":{last}}}}},"CurrentIndex":{last},"#),
+            format!(r#""Stats":{{"getsSuccess":0,"getsFail":1,"setsSuccess":{sets},"setsFail":0,"#),
+            r#""deleteSuccess":0,"deleteFail":0,"updateSuccess":0,"updateFail":0,"#.to_owned(),
+            format!(r#""createSuccess":{creates},"createFail":0,"compareAndSwapSuccess":0,"compareAndSwapFail":0,"#),
+            r#""compareAndDeleteSuccess":0,"compareAndDeleteFail":0,"expireCount":0,"watchers":0},"#.to_owned(),
+            r#""CurrentVersion":2}"#.to_owned(),
+        ]
+        .concat()
+    }
+}

@@ -1,0 +1,118 @@
+//! etcd's versions, and everything that retcd does differently for each.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Dialect, FormatError};
+
+/// A major and minor version as stored and logged, where the patch level is always 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.0", self.major, self.minor)
+    }
+}
+
+impl FromStr for Version {
+    type Err = FormatError;
+
+    /// Takes `3.6`, `3.6.0` or `3.6.14-rc.1`.
+    fn from_str(text: &str) -> Result<Version, FormatError> {
+        let mut parts = text.splitn(3, '.').map(str::parse);
+        match (parts.next(), parts.next()) {
+            (Some(Ok(major)), Some(Ok(minor))) => Ok(Version { major, minor }),
+            _ => Err(FormatError::new("a version", format_args!("{text:?} is not like 3.6.0"))),
+        }
+    }
+}
+
+/// A version that retcd can act as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EtcdVersion {
+    V3_4 = 4,
+    V3_5,
+    V3_6,
+    V3_7,
+}
+
+impl EtcdVersion {
+    pub const ALL: [EtcdVersion; 4] = [Self::V3_4, Self::V3_5, Self::V3_6, Self::V3_7];
+    pub const OLDEST: EtcdVersion = Self::V3_4;
+    pub const NEWEST: EtcdVersion = Self::V3_7;
+
+    pub fn of(version: Version) -> Option<EtcdVersion> {
+        Self::ALL.into_iter().find(|known| known.version() == version)
+    }
+
+    pub fn version(self) -> Version {
+        Version { major: 3, minor: self as u32 }
+    }
+
+    /// What peers and clients are told. Kubernetes turns features off below certain patch levels.
+    pub fn announced(self) -> &'static str {
+        match self {
+            Self::V3_4 => "3.4.37",
+            Self::V3_5 => "3.5.33",
+            Self::V3_6 => "3.6.14",
+            Self::V3_7 => "3.7.1",
+        }
+    }
+
+    pub fn dialect(self) -> Dialect {
+        if self >= Self::V3_7 { Dialect::Google } else { Dialect::Gogo }
+    }
+
+    /// Whether member attributes and the cluster version are logged as v3 requests, not v2 ones.
+    pub fn logs_cluster_requests(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    /// 3.4 would read a hashed password as the empty one.
+    pub fn logs_hashed_passwords(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    /// Whether `meta` has `term` and `confState`, and WAL snapshot records a conf state.
+    pub fn stores_raft_state(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    pub fn storage_version(self) -> Option<Version> {
+        (self >= Self::V3_6).then(|| self.version())
+    }
+
+    /// Before 3.6 the truth is in the v2 store, and the `members` bucket may be stale.
+    pub fn trusts_members_bucket(self) -> bool {
+        self >= Self::V3_6
+    }
+
+    pub fn stores_lease_checkpoints(self) -> bool {
+        self >= Self::V3_6
+    }
+
+    /// Whether compaction keeps a tombstone at exactly its revision, for watches that start there.
+    pub fn keeps_tombstone_at_compaction(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    /// Whether apply checks permissions in nested transactions, and a transaction's leases and `prev_kv`.
+    pub fn checks_whole_txn(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    /// Whether a member that did not propose a transaction still fails it for a bad top-level range.
+    pub fn checks_txn_ranges(self) -> bool {
+        self >= Self::V3_7
+    }
+}
+
+impl fmt::Display for EtcdVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "3.{}", *self as u32)
+    }
+}
