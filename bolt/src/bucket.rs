@@ -151,6 +151,7 @@ impl Entry<'_> {
     /// Hides a bucket's stored form.
     #[inline]
     pub(crate) fn public(self) -> Self {
-        if self.is_bucket { Entry { value: &[], ..self } } else { self }
+        let Entry { key, value, is_bucket } = self;
+        Entry { key, value: if is_bucket { &[] } else { value }, is_bucket }
     }
 }

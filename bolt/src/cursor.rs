@@ -4,6 +4,9 @@ use crate::page::PageId;
 use crate::tree::{DEPTH_MAX, Forest, Link, Node, Root};
 use crate::{Entry, Error, Result};
 
+/// How many leaves ahead of a scan the next is asked for.
+const PREFETCH_DISTANCE: isize = 2;
+
 /// A position in a bucket. It never allocates.
 ///
 /// A new cursor is outside the bucket: `next` gives the first entry and `prev` the last. One that
@@ -36,6 +39,15 @@ enum Direction {
     Backward = -1,
 }
 
+impl Direction {
+    fn near_end(self) -> Target<'static> {
+        match self {
+            Direction::Forward => Target::First,
+            Direction::Backward => Target::Last,
+        }
+    }
+}
+
 impl<'tx> Cursor<'tx> {
     pub(crate) fn new(forest: Forest<'tx>, root: Root) -> Cursor<'tx> {
         let path = [(Link::Stored(PageId(0)), 0); DEPTH_MAX];
@@ -44,60 +56,71 @@ impl<'tx> Cursor<'tx> {
 
     pub fn first(&mut self) -> Result<Option<Entry<'tx>>> {
         self.jump(Target::First)?;
-        self.settle(Direction::Forward)
+        self.settle(Direction::Forward)?;
+        self.entry()
     }
 
     pub fn last(&mut self) -> Result<Option<Entry<'tx>>> {
         self.jump(Target::Last)?;
-        self.settle(Direction::Backward)
+        self.settle(Direction::Backward)?;
+        self.entry()
     }
 
     /// Moves to the first entry at or after `key`.
     pub fn seek(&mut self, key: &[u8]) -> Result<Option<Entry<'tx>>> {
         self.jump(Target::Key(key))?;
-        self.settle(Direction::Forward)
+        self.settle(Direction::Forward)?;
+        self.entry()
     }
 
-    #[inline]
+    #[inline(always)]
     #[expect(clippy::should_implement_trait, reason = "a cursor also moves back; `Iter` is the iterator")]
     pub fn next(&mut self) -> Result<Option<Entry<'tx>>> {
-        self.step(Direction::Forward)
+        self.step(Direction::Forward)?;
+        self.entry()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prev(&mut self) -> Result<Option<Entry<'tx>>> {
-        self.step(Direction::Backward)
+        self.step(Direction::Backward)?;
+        self.entry()
     }
 
-    #[inline]
-    fn step(&mut self, direction: Direction) -> Result<Option<Entry<'tx>>> {
+    // Moving and decoding are kept apart so that a step within a leaf stays in the caller's registers.
+    #[inline(always)]
+    fn step(&mut self, direction: Direction) -> Result<()> {
         self.index += direction as isize;
-        match (&self.leaf, direction) {
-            (Some(leaf), _) if (self.index as usize) < leaf.len() => {
-                Ok(Some(leaf.entry(self.index as usize)?.public()))
-            }
-            (Some(_), _) => self.settle(direction),
-            (None, Direction::Forward) => self.first(),
-            (None, Direction::Backward) => self.last(),
-        }
+        if self.leaf_if_on_it().is_some() { Ok(()) } else { self.settle(direction) }
     }
 
-    /// The entry at the position or, if that is off its leaf, the nearest one in `direction`.
-    fn settle(&mut self, direction: Direction) -> Result<Option<Entry<'tx>>> {
-        while let Some(leaf) = self.leaf {
-            if (self.index as usize) < leaf.len() {
-                return Ok(Some(leaf.entry(self.index as usize)?.public()));
-            }
+    #[inline(always)]
+    fn entry(&self) -> Result<Option<Entry<'tx>>> {
+        let Some(leaf) = self.leaf_if_on_it() else { return Ok(None) };
+        Ok(Some(leaf.entry(self.index as usize)?.public()))
+    }
+
+    #[inline(always)]
+    fn leaf_if_on_it(&self) -> Option<&Node<'tx>> {
+        self.leaf.as_ref().filter(|leaf| (self.index as usize) < leaf.len())
+    }
+
+    /// From a position that is off its leaf, moves to the nearest entry in `direction`, if any.
+    fn settle(&mut self, direction: Direction) -> Result<()> {
+        while self.leaf_if_on_it().is_none() {
+            let Some(leaf) = &self.leaf else {
+                self.jump(direction.near_end())?;
+                continue;
+            };
             self.index = self.index.clamp(-1, leaf.len() as isize);
-            if !self.enter_neighbour(&leaf, direction)? {
+            if !self.enter_neighbour(direction)? {
                 break;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Moves to the near end of the adjacent leaf, if there is one.
-    fn enter_neighbour(&mut self, leaf: &Node, direction: Direction) -> Result<bool> {
+    fn enter_neighbour(&mut self, direction: Direction) -> Result<bool> {
         for level in (0..self.depth).rev() {
             let (link, taken) = self.path[level];
             let (branch, index) = (self.forest.node(link)?, taken.wrapping_add_signed(direction as isize));
@@ -106,14 +129,18 @@ impl<'tx> Cursor<'tx> {
             }
             self.drift += direction as i64;
             if self.drift.unsigned_abs() > self.forest.pages.snapshot.end.0 + self.forest.draft.node_count() {
-                return Err(self.forest.place(leaf).corrupt("the bucket's branches reach some leaves twice"));
+                return Err(self
+                    .forest
+                    .place(&branch)
+                    .corrupt("the bucket's branches reach some leaves twice"));
             }
             (self.path[level].1, self.depth) = (index, level + 1);
-            let near_end = match direction {
-                Direction::Forward => Target::First,
-                Direction::Backward => Target::Last,
-            };
-            self.descend(Root::Linked(branch.child(index)), near_end)?;
+            let ahead = index.wrapping_add_signed(direction as isize * PREFETCH_DISTANCE);
+            if let Some(page) = branch.page().filter(|page| ahead < page.len()) {
+                self.forest.pages.prefetch(page.child(ahead));
+            }
+            self.descend(Root::Linked(branch.child(index)), direction.near_end())?;
+            self.leaf.iter().for_each(Node::prefetch_keys);
             return Ok(true);
         }
         Ok(false)
@@ -169,14 +196,19 @@ impl<'tx> Iter<'tx> {
 impl<'tx> Iterator for Iter<'tx> {
     type Item = Result<Entry<'tx>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.is_done {
             return self.failed_start.take().map(Err);
         }
-        let item = self.cursor.next().transpose();
-        self.is_done = !matches!(item, Some(Ok(_)));
-        item
+        // Field by field: moving the entry whole also copies its padding, which stalls the processor.
+        match self.cursor.next() {
+            Ok(Some(Entry { key, value, is_bucket })) => Some(Ok(Entry { key, value, is_bucket })),
+            end => {
+                self.is_done = true;
+                end.err().map(Err)
+            }
+        }
     }
 }
 

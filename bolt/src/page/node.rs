@@ -39,7 +39,7 @@ pub(crate) struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8], place: Place<'a>) -> Result<Page<'a>> {
         let Some(header) = read_at::<Header>(bytes, 0) else {
             return Err(place.corrupt("a page header is cut off"));
@@ -64,7 +64,7 @@ impl<'a> Page<'a> {
     }
 
     /// A leaf's element. The value of a bucket is its stored form.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, index: usize) -> Result<Entry<'a>> {
         let element: LeafElement = self.element(index);
         let len = u64::from(element.key_len) + u64::from(element.value_len);
@@ -72,7 +72,7 @@ impl<'a> Page<'a> {
         Ok(Entry { key, value, is_bucket: element.flags & IS_BUCKET != 0 })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, index: usize) -> Result<&'a [u8]> {
         let (distance, key_len) = if self.is_leaf() {
             let element: LeafElement = self.element(index);
@@ -82,6 +82,16 @@ impl<'a> Page<'a> {
             (element.distance, element.key_len)
         };
         self.data(index, distance, key_len.into())
+    }
+
+    /// Where each key of a leaf claims to be, unchecked: fit only for prefetching.
+    #[inline(always)]
+    pub fn key_addresses(&self) -> impl Iterator<Item = *const u8> {
+        let elements = self.bytes[HEADER_BYTES..element_at(self.len())].chunks_exact(ELEMENT_BYTES);
+        elements.map(|bytes| {
+            let element: LeafElement = bytemuck::pod_read_unaligned(bytes);
+            bytes.as_ptr().wrapping_add(element.distance as usize)
+        })
     }
 
     #[inline]
@@ -108,12 +118,12 @@ impl<'a> Page<'a> {
         self.place.after(data.as_ptr().addr() - self.bytes.as_ptr().addr())
     }
 
-    #[inline]
+    #[inline(always)]
     fn element<T: Pod>(&self, index: usize) -> T {
         read_at(self.bytes, element_at(index)).expect("parsing found the table of elements in bounds")
     }
 
-    #[inline]
+    #[inline(always)]
     fn data(&self, index: usize, distance: u32, len: u64) -> Result<&'a [u8]> {
         let start = element_at(index) as u64 + u64::from(distance);
         if start + len > self.bytes.len() as u64 {
@@ -123,7 +133,7 @@ impl<'a> Page<'a> {
     }
 
     #[cold]
-    fn bad_header(&self) -> Error {
+    fn bad_header(self) -> Error {
         let Header { kind, count, .. } = self.header;
         self.place.corrupt(match kind {
             Header::BRANCH if count == 0 => "a branch has no children".to_owned(),
@@ -133,7 +143,7 @@ impl<'a> Page<'a> {
     }
 
     #[cold]
-    fn bad_element(&self, index: usize) -> Error {
+    fn bad_element(self, index: usize) -> Error {
         self.place_of_element(index).corrupt(format_args!("element {index} points outside its page"))
     }
 }

@@ -1,4 +1,4 @@
-//! The memory map, and the only `unsafe` in the crate.
+//! The memory map and a prefetch hint: the only `unsafe` in the crate.
 //!
 //! A `&[u8]` promises that its bytes exist and do not change while it lives. The map as a whole
 //! keeps neither promise: it reaches past the end of the file, and commits rewrite free pages under
@@ -27,6 +27,8 @@ use crate::Result;
 /// Address space is free, whereas each new map must fault its pages in again.
 const RESERVED_BYTES_MIN: u64 = 1 << 26;
 
+const CACHE_LINE_BYTES: usize = 64;
+
 pub(super) struct Map(MmapRaw);
 
 impl Map {
@@ -45,6 +47,13 @@ impl Map {
         bytes <= self.0.len() as u64
     }
 
+    /// Asks for a page's header and the elements of a typical leaf.
+    #[inline(always)]
+    pub fn prefetch_head(&self, offset: u64) {
+        let page = self.0.as_ptr().wrapping_add(offset as usize);
+        (0..4).for_each(|line| prefetch(page.wrapping_add(line * CACHE_LINE_BYTES)));
+    }
+
     /// The range must belong to a node of a live snapshot.
     #[inline]
     pub fn slice(&self, offset: u64, len: usize) -> &[u8] {
@@ -53,4 +62,18 @@ impl Map {
         // that the file holds these bytes and that they do not change.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(offset as usize), len) }
     }
+}
+
+/// Starts to bring a byte into the processor's cache. In a large file a lookup spends its time
+/// waiting for memory, and this lets those waits overlap.
+#[inline(always)]
+pub(crate) fn prefetch(byte: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this is only a hint, which faults on no address, and every x86-64 processor has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(byte.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = byte;
 }

@@ -5,12 +5,14 @@ pub(crate) mod file;
 mod map;
 mod pages;
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use retcd_disk::File;
 
 use self::map::Map;
+pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;
 use crate::page::{Meta, PageId, Place};
 use crate::{Result, Source};
@@ -25,6 +27,8 @@ pub(crate) struct Snapshot {
     pub unused_pages: OnceLock<u64>,
     /// Tells this snapshot from every other in the process. Never written to the file.
     pub serial: u64,
+    /// The file's, kept here to spare every page access a virtual call.
+    path: Arc<Path>,
     map: Option<Arc<Map>>,
 }
 
@@ -36,7 +40,8 @@ impl Snapshot {
             Source::Map => Map::covering(&*file, meta.offset_of(end))?.map(Arc::new),
             Source::Pread => None,
         };
-        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), map })
+        let path = file.path().into();
+        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), path, map })
     }
 
     /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
@@ -48,8 +53,8 @@ impl Snapshot {
             }
             map => map.clone(),
         };
-        let (file, end) = (self.file.clone(), meta.high_water);
-        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), map })
+        let (file, path, end) = (self.file.clone(), self.path.clone(), meta.high_water);
+        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), path, map })
     }
 
     #[inline]
@@ -59,7 +64,7 @@ impl Snapshot {
 
     #[inline]
     pub fn place(&self, page: PageId) -> Place<'_> {
-        Place { path: self.file.path(), page, offset: self.meta.offset_of(page) }
+        Place { path: &self.path, page, offset: self.meta.offset_of(page) }
     }
 }
 

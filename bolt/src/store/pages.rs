@@ -20,7 +20,7 @@ impl Pages {
     }
 
     /// A node that stays in memory until the transaction ends.
-    #[inline]
+    #[inline(always)]
     pub fn node(&self, id: PageId) -> Result<Page<'_>> {
         self.require_in_file(id)?;
         let bytes = match &self.snapshot.map {
@@ -39,14 +39,23 @@ impl Pages {
         }
     }
 
+    /// Says that a page will be wanted soon. Any id is harmless.
+    #[inline]
+    pub fn prefetch(&self, id: PageId) {
+        if let Some(map) = &self.snapshot.map {
+            map.prefetch_head(self.snapshot.meta.offset_of(id));
+        }
+    }
+
     #[inline]
     pub fn holds(&self, id: PageId) -> bool {
         (PageId::FIRST_DATA..self.snapshot.end).contains(&id)
     }
 
-    #[inline]
+    #[inline(always)]
     fn mapped<'a>(&self, map: &'a Map, id: PageId) -> Result<&'a [u8]> {
         let offset = self.snapshot.meta.offset_of(id);
+        map.prefetch_head(offset);
         let len = self.extent(id, map.slice(offset, HEADER_BYTES))?;
         Ok(map.slice(offset, len))
     }
@@ -65,7 +74,7 @@ impl Pages {
     }
 
     /// How many bytes the page takes with its overflow.
-    #[inline]
+    #[inline(always)]
     fn extent(&self, id: PageId, header: &[u8]) -> Result<usize> {
         let run = bytemuck::pod_read_unaligned::<Header>(header).run();
         if run.first != id || run.count > self.snapshot.end.0 - id.0 {
@@ -74,7 +83,7 @@ impl Pages {
         Ok(run.count as usize * self.snapshot.page_size())
     }
 
-    #[inline]
+    #[inline(always)]
     fn require_in_file(&self, id: PageId) -> Result<()> {
         if self.holds(id) {
             return Ok(());

@@ -50,7 +50,7 @@ pub(crate) struct Found<'tx> {
 }
 
 impl<'tx> Forest<'tx> {
-    #[inline]
+    #[inline(always)]
     pub fn node(self, link: Link) -> Result<Node<'tx>> {
         match link {
             Link::Stored(id) => self.pages.node(id).map(Node::Stored),
@@ -58,7 +58,7 @@ impl<'tx> Forest<'tx> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn root(self, root: Root) -> Result<Node<'tx>> {
         match root {
             Root::Linked(link) => self.node(link),
@@ -78,7 +78,7 @@ impl<'tx> Forest<'tx> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(self, root: Root, key: &[u8]) -> Result<Option<Found<'tx>>> {
         let (mut node, mut link) = (self.root(root)?, root.link());
         for _ in 0..DEPTH_MAX {
@@ -143,7 +143,7 @@ impl Root {
 }
 
 /// Bytewise order. Most keys differ in their first eight bytes, which saves the call to `memcmp`.
-#[inline]
+#[inline(always)]
 pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
     match (a.first_chunk(), b.first_chunk()) {
         (Some(&a), Some(&b)) if a != b => u64::from_be_bytes(a).cmp(&u64::from_be_bytes(b)),

@@ -83,3 +83,41 @@ impl Editor<'_> {
         node.slots.len() < too_few || (node.has_shrunk && is_sparse())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use retcd_disk::SimDisk;
+
+    use crate::tree::Walk;
+    use crate::{Db, Options};
+
+    #[test]
+    fn no_pattern_of_deletes_leaves_an_only_child_or_an_empty_leaf() {
+        // Keys this long give branches of two or three children, and a tall tree.
+        let key = |number: u16| number.to_be_bytes().repeat(150);
+        retcd_testkit::for_seeds(40, |rng| {
+            let options = Options::default().create(true).page_size(1024);
+            let db = Db::open_on(&SimDisk::new(), "/db".as_ref(), options).unwrap();
+            for round in 0..5 {
+                let mut tx = db.write().unwrap();
+                let mut bucket = tx.create_bucket_if_missing(b"b").unwrap();
+                let kept_one_in = rng.u16(2..80);
+                for number in rng.u16(..100)..rng.u16(100..300) {
+                    if round == 0 || rng.u16(..kept_one_in) == 0 {
+                        bucket.put(&key(number), b"").unwrap();
+                    } else {
+                        bucket.delete(&key(number)).unwrap();
+                    }
+                }
+                tx.commit().unwrap();
+
+                let tx = db.read();
+                let walked = Walk::new(tx.forest()).family(tx.root(), |_, at| {
+                    let len_min = if at.node.is_leaf() { usize::from(at.depth > 1) } else { 2 };
+                    assert!(at.node.len() >= len_min);
+                });
+                walked.unwrap();
+            }
+        });
+    }
+}

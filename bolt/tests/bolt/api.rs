@@ -11,7 +11,7 @@ use crate::*;
 #[test]
 fn handles_and_transactions_cross_threads() {
     fn is_shareable<T: Send + Sync + 'static>() {}
-    (is_shareable::<Db>(), is_shareable::<ReadTx>(), is_shareable::<WriteTx>());
+    is_shareable::<(Db, ReadTx, WriteTx)>();
 
     let dir = tempfile::tempdir().unwrap();
     let db = Db::open(dir.path().join("db"), small_pages()).unwrap();
@@ -33,7 +33,11 @@ fn handles_and_transactions_cross_threads() {
     };
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        scope.spawn(|| while !is_done.load(Ordering::Relaxed) && only_value() < 100 {});
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) && only_value() < 100 {
+                std::thread::yield_now()
+            }
+        });
         let writers = [(); 2].map(|()| scope.spawn(|| (0..50).for_each(|_| add_one())));
         let results = writers.map(|writer| writer.join());
         is_done.store(true, Ordering::Relaxed);
