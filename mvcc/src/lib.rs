@@ -1,1 +1,57 @@
+//! etcd's multi-version key-value store, on a bolt file. Internal to retcd.
+//!
+//! One [`Store`] applies changes in memory. Sealing them gives a [`Batch`], which the [`Committer`]
+//! writes to the db in its own time, and an immutable [`View`], which any number of threads read
+//! without a lock. Nothing here waits, spawns a lasting thread or reads a clock.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use prost::Message;
+//! use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
+//! use retcd_mvcc::{Applied, Committer, Stamp, Store, StoreOptions};
+//!
+//! let mut committer = Committer::create(Arc::new(retcd_disk::SimDisk::new()), "/db".as_ref())?;
+//! let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 1 };
+//! let mut store = Store::load(committer.committed().clone(), options)?;
+//!
+//! let put = PutRequest { key: "colour".into(), value: "red".into(), ..Default::default() };
+//! store.put(&put, Stamp::default(), &mut Vec::new())?;
+//! committer.stage(store.seal(Applied { index: 1, term: Some(1) }));
+//!
+//! // Readable at once, long before it is committed.
+//! let mut answer = Vec::new();
+//! store.view().range(&RangeRequest { key: put.key, ..Default::default() }, Stamp::default(), &mut answer)?;
+//! assert_eq!(RangeResponse::decode(&*answer)?.kvs[0].value, "red");
+//!
+//! committer.commit(0)?;
+//! store.rebase(committer.committed().clone());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod batch;
+mod committer;
+mod compaction;
+mod error;
+mod hash;
+mod index;
+mod kv;
+mod lease;
+mod load;
+mod overlay;
+mod pins;
+mod store;
+mod tables;
+mod view;
+mod watch;
+
+pub use batch::{Applied, Batch, Edits};
+pub use committer::{Committed, Committer, Swept};
+pub use error::{Error, Fault, Result};
+pub use hash::KvHash;
+pub use kv::{Listing, Stamp, TxnPlan, is_read_only, is_serializable, validate};
+pub use lease::{LeaseStatus, Leases, Renewal};
+pub use pins::{Pin, Pins};
+pub use store::{Store, StoreOptions};
+pub use tables::Tables;
+pub use view::View;
+pub use watch::{WatchReply, WatchStats, WatchStream, Watches};

@@ -1,0 +1,65 @@
+//! What the writer hands to the committer.
+
+use std::sync::Arc;
+
+use retcd_formats::schema::{Bucket, Slot};
+
+use crate::compaction::Compaction;
+use crate::overlay::Rows;
+
+/// Everything that some log entries changed. It is committed whole, so the db is always at an entry's end.
+pub struct Batch {
+    pub(crate) rows: Arc<Rows>,
+    pub(crate) edits: Edits,
+    pub(crate) compactions: Vec<Compaction>,
+    pub(crate) revision: i64,
+    pub(crate) applied: Applied,
+}
+
+impl Batch {
+    pub fn size_bytes(&self) -> usize {
+        let edits = self.edits.0.iter().map(|edit| edit.key.len() + edit.value.as_ref().map_or(0, Vec::len));
+        size_of::<Batch>() + self.rows.size_bytes() + edits.sum::<usize>()
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.len() + self.edits.0.len()
+    }
+}
+
+/// The last log entry whose effects are included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Applied {
+    pub index: u64,
+    /// `None` where the db must not store it.
+    pub term: Option<u64>,
+}
+
+/// Changes to buckets other than `key`, in order. Their owners keep them in memory and never read them back.
+#[derive(Debug, Default)]
+pub struct Edits(pub(crate) Vec<Edit>);
+
+#[derive(Debug)]
+pub(crate) struct Edit {
+    pub bucket: Bucket,
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Edits {
+    pub fn put(&mut self, bucket: Bucket, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+        self.0.push(Edit { bucket, key: key.into(), value: Some(value.into()) });
+    }
+
+    pub fn delete(&mut self, bucket: Bucket, key: impl Into<Vec<u8>>) {
+        self.0.push(Edit { bucket, key: key.into(), value: None });
+    }
+
+    pub fn set(&mut self, slot: Slot, value: impl Into<Vec<u8>>) {
+        self.put(slot.bucket, slot.key, value);
+    }
+
+    pub fn clear(&mut self, slot: Slot) {
+        self.delete(slot.bucket, slot.key);
+    }
+}

@@ -1,0 +1,226 @@
+//! The only writer of the B+tree.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_bolt::{BucketMut, Db, Options, WriteTx};
+use retcd_disk::Disk;
+use retcd_formats::schema::{self, Bucket, Slot};
+use retcd_formats::{Revision, RowKey};
+
+use crate::compaction::{Compaction, Sweep};
+use crate::view::Row;
+use crate::{Applied, Batch, Fault, KvHash, Result, Tables};
+
+/// The db as of one commit, and how far that reaches.
+pub struct Committed {
+    pub tables: Tables,
+    pub applied: Applied,
+    /// Every row up to this revision is in `tables`, or has been compacted.
+    pub revision: i64,
+    /// The last compaction whose rows are all gone, or -1.
+    pub swept: i64,
+    /// Hashes made during the last compactions since the start, oldest first.
+    pub compaction_hashes: Vec<KvHash>,
+}
+
+/// A compaction that a commit has just finished.
+#[derive(Clone, Copy, Debug)]
+pub struct Swept {
+    pub revision: i64,
+    pub rows_deleted: u64,
+}
+
+pub struct Committer {
+    disk: Arc<dyn Disk>,
+    db: Db,
+    path: PathBuf,
+    committed: Arc<Committed>,
+    staged: Vec<Batch>,
+    /// Compactions whose batch is committed, oldest first.
+    waiting: VecDeque<Compaction>,
+    sweep: Option<Sweep>,
+}
+
+/// etcd's fill for the `key` bucket, and for everything in a defragmentation.
+const FILL_PERCENT: f64 = 0.9;
+const COMPACTION_HASHES_MAX: usize = 10;
+
+impl Committer {
+    /// Locks and checks an existing db, and alters nothing.
+    pub fn open(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
+        let db = Db::open_on(&*disk, path, options())?;
+        Committer::new(disk, db, path)
+    }
+
+    /// Makes an empty db, which appears under its name only once it is whole.
+    pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
+        let db = build_beside(&*disk, path, |db| {
+            let mut tx = db.write()?;
+            create_buckets(&mut tx)?;
+            Ok(tx.commit()?)
+        })?;
+        disk.sync_dir(retcd_disk::parent_dir(path))?;
+        Committer::new(disk, db, path)
+    }
+
+    fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, Fault> {
+        let committed = Arc::new(Committed::read(Tables::new(&db, path)?)?);
+        let (staged, waiting) = Default::default();
+        Ok(Committer { disk, db, path: path.to_owned(), committed, staged, waiting, sweep: None })
+    }
+
+    pub fn committed(&self) -> &Arc<Committed> {
+        &self.committed
+    }
+
+    /// A transaction of its own on the last commit, for a backup.
+    pub fn read(&self) -> Result<Tables, Fault> {
+        Tables::new(&self.db, &self.path)
+    }
+
+    pub fn stage(&mut self, batch: Batch) {
+        self.staged.push(batch);
+    }
+
+    pub fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    /// Whether further commits would remove compacted rows.
+    pub fn is_compacting(&self) -> bool {
+        self.sweep.is_some()
+            || !self.waiting.is_empty()
+            || self.staged.iter().any(|batch| !batch.compactions.is_empty())
+    }
+
+    /// Makes the staged batches durable, and in the same commit takes a compaction up to
+    /// `sweep_rows_max` rows further. After an error the committer must not be used.
+    pub fn commit(&mut self, sweep_rows_max: usize) -> Result<Option<Swept>, Fault> {
+        let before = Arc::clone(&self.committed);
+        let mut tx = self.db.write()?;
+        create_buckets(&mut tx)?;
+        let finished = if sweep_rows_max > 0 { self.sweep_step(&mut tx, sweep_rows_max)? } else { None };
+        write_batches(&mut tx, &self.staged)?;
+        tx.commit()?;
+
+        let (applied, revision) = self
+            .staged
+            .last()
+            .map_or((before.applied, before.revision), |last| (last.applied, last.revision));
+        self.waiting.extend(self.staged.drain(..).flat_map(|batch| batch.compactions));
+        let mut compaction_hashes = before.compaction_hashes.clone();
+        compaction_hashes.extend(finished.as_ref().and_then(Sweep::hash));
+        compaction_hashes.drain(..compaction_hashes.len().saturating_sub(COMPACTION_HASHES_MAX));
+        let swept = finished.as_ref().map_or(before.swept, Sweep::revision);
+        self.committed =
+            Arc::new(Committed { tables: self.read()?, applied, revision, swept, compaction_hashes });
+        Ok(finished.map(|sweep| Swept { revision: sweep.revision(), rows_deleted: sweep.rows_deleted }))
+    }
+
+    /// Rewrites the db without its free pages. Views of the old file stay valid.
+    ///
+    /// After the inner error the old db is still whole and in use. After the outer one it is not known
+    /// which of the two files a crash would leave, so nothing more may be committed.
+    pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
+        self.db = match build_beside(&*self.disk, &self.path, |copy| {
+            Ok(self.db.read().compact_into(copy, FILL_PERCENT)?)
+        }) {
+            Ok(copy) => copy,
+            Err(harmless) => return Ok(Err(harmless)),
+        };
+        self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
+        let compaction_hashes = self.committed.compaction_hashes.clone();
+        self.committed = Arc::new(Committed { tables: self.read()?, compaction_hashes, ..*self.committed });
+        Ok(Ok(()))
+    }
+
+    fn sweep_step(&mut self, tx: &mut WriteTx, rows_max: usize) -> Result<Option<Sweep>, Fault> {
+        let tables = &self.committed.tables;
+        if self.sweep.is_none() {
+            self.sweep =
+                self.waiting.pop_front().map(|compaction| Sweep::new(compaction, tables)).transpose()?;
+        }
+        let Some(sweep) = &mut self.sweep else { return Ok(None) };
+        if !sweep.step(tables, &mut bucket(tx, Bucket::Key)?, rows_max)? {
+            return Ok(None);
+        }
+        set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(sweep.revision()).encode())?;
+        Ok(self.sweep.take())
+    }
+}
+
+impl Committed {
+    pub fn read(tables: Tables) -> Result<Committed, Fault> {
+        let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_u64)?.unwrap_or(0);
+        let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_u64)? };
+        let last_entry = tables.keys().map(|keys| keys.cursor().last()).transpose()?.flatten();
+        let last_row = last_entry.map(|entry| Row::stored(&tables, entry)).transpose()?;
+        let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
+        // A compaction may have removed the newest rows, if they were tombstones.
+        let revision = last_row
+            .map_or(1, |row| row.main())
+            .max(swept)
+            .max(compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?);
+        Ok(Committed { tables, applied, revision, swept, compaction_hashes: Vec::new() })
+    }
+}
+
+pub(crate) fn compaction_revision(tables: &Tables, slot: Slot) -> Result<i64, Fault> {
+    Ok(tables.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
+}
+
+fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
+    let Some(last) = batches.last() else { return Ok(()) };
+    let mut keys = bucket(tx, Bucket::Key)?;
+    keys.set_fill_percent(FILL_PERCENT);
+    for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(Revision::default())) {
+        keys.put(&key.encode(), value)?;
+    }
+    for edit in batches.iter().flat_map(|batch| &batch.edits.0) {
+        let mut bucket = bucket(tx, edit.bucket)?;
+        match &edit.value {
+            Some(value) => bucket.put(&edit.key, value)?,
+            None => drop(bucket.delete(&edit.key)?),
+        }
+    }
+    set(tx, schema::CONSISTENT_INDEX, &last.applied.index.to_be_bytes())?;
+    last.applied.term.map_or(Ok(()), |term| set(tx, schema::TERM, &term.to_be_bytes()))
+}
+
+/// Fills a new db under a temporary name, locked all along, and renames it to `path`.
+fn build_beside(
+    disk: &dyn Disk,
+    path: &Path,
+    fill: impl FnOnce(&Db) -> Result<(), Fault>,
+) -> Result<Db, Fault> {
+    // etcd and retcd both clear this name away at start.
+    let temporary = path.with_file_name("db.tmp.0");
+    if disk.stat(&temporary)?.is_some() {
+        disk.remove_file(&temporary)?;
+    }
+    let build = || {
+        let db = Db::open_on(disk, &temporary, options().create(true))?;
+        fill(&db)?;
+        disk.rename(&temporary, path)?;
+        Ok(db)
+    };
+    build().inspect_err(|_: &Fault| drop(disk.remove_file(&temporary)))
+}
+
+fn options() -> Options {
+    Options::default().store_freelist(false)
+}
+
+fn create_buckets(tx: &mut WriteTx) -> Result<(), Fault> {
+    Bucket::ALL.into_iter().try_for_each(|name| bucket(tx, name).map(drop))
+}
+
+fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
+    Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
+}
+
+fn set(tx: &mut WriteTx, slot: Slot, value: &[u8]) -> Result<(), Fault> {
+    Ok(bucket(tx, slot.bucket)?.put(slot.key, value)?)
+}

@@ -1,0 +1,47 @@
+use super::Index;
+use super::history::Record;
+use super::leaf::LeafDraft;
+use super::node::{Branch, Node, Subtree};
+use super::packed::separator;
+
+/// Builds an index bottom-up from keys given in order.
+#[derive(Default)]
+pub(crate) struct IndexBuilder {
+    draft: LeafDraft,
+    /// Finished leaves, each after the separator that precedes it.
+    leaves: Vec<(Vec<u8>, Subtree)>,
+    last_key: Option<Vec<u8>>,
+}
+
+impl IndexBuilder {
+    /// `records` is oldest first.
+    pub fn push(&mut self, key: &[u8], records: &[Record]) {
+        self.draft.push(key, records);
+        if self.draft.is_full() {
+            self.finish_leaf();
+        }
+    }
+
+    pub fn finish(mut self) -> Index {
+        self.finish_leaf();
+        let mut level = self.leaves;
+        while level.len() > 1 {
+            level = level.chunks(Branch::CHILDREN_MAX * 5 / 6).map(branch_over).collect();
+        }
+        level.pop().map_or_else(Index::default, |(_, root)| Index { root })
+    }
+
+    fn finish_leaf(&mut self) {
+        let leaf = self.draft.finish();
+        let Some(last) = leaf.keys.len().checked_sub(1) else { return };
+        let before = self.last_key.replace(leaf.keys.key(last));
+        let boundary = before.map(|before| separator(&before, &leaf.keys.key(0)));
+        self.leaves.push((boundary.unwrap_or_default(), Subtree::new(Node::Leaf(leaf))));
+    }
+}
+
+fn branch_over(children: &[(Vec<u8>, Subtree)]) -> (Vec<u8>, Subtree) {
+    let mut branch = Branch::default();
+    children.iter().for_each(|(separator, child)| branch.push(separator, child.clone()));
+    (children[0].0.clone(), Subtree::new(Node::Branch(branch)))
+}

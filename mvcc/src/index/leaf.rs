@@ -1,0 +1,170 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::history::{Archive, History, Record, encode_history};
+use super::node::Summary;
+use super::packed::{Packed, separator};
+
+/// Keys with their histories.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Leaf {
+    pub keys: Packed,
+    /// One per key, or empty while no key has an archive, which is usual.
+    archives: Vec<Option<Arc<Archive>>>,
+}
+
+impl Leaf {
+    pub const KEYS_MAX: usize = 48;
+    const BYTES_MAX: usize = 4096;
+
+    pub fn history(&self, at: usize) -> History<'_> {
+        History { recent: self.keys.payload(at), archive: self.archives.get(at).and_then(Option::as_deref) }
+    }
+
+    /// Adds a key's newest record, made from the one before it. Returns that one.
+    pub fn append(
+        &mut self,
+        key: &[u8],
+        make: impl FnOnce(Option<Record>) -> Record,
+    ) -> (Option<Record>, Record) {
+        let found = self.keys.search(key);
+        let previous = found.ok().map(|at| self.history(at).newest());
+        let record = make(previous);
+        let mut buffer = [0; Record::ENCODED_BYTES_MAX];
+        let mut unused = &mut buffer[..];
+        record.encode(&mut unused);
+        let len = Record::ENCODED_BYTES_MAX - unused.len();
+        match found {
+            Ok(at) => {
+                let archived_bytes = self.archive_if_long(at);
+                self.keys.splice_payload(at, archived_bytes, &buffer[..len]);
+            }
+            Err(at) => {
+                self.keys.insert(at, key, &buffer[..len]);
+                if !self.archives.is_empty() {
+                    self.archives.insert(at, None);
+                }
+            }
+        }
+        (previous, record)
+    }
+
+    fn archive_if_long(&mut self, at: usize) -> usize {
+        let bytes = self.keys.payload(at).len();
+        if bytes < History::RECENT_BYTES_MAX {
+            return 0;
+        }
+        let mut run: Vec<_> = self.history(at).recent_records().collect();
+        run.reverse();
+        self.archives.resize(self.keys.len(), None);
+        Arc::make_mut(self.archives[at].get_or_insert_default()).append(run);
+        bytes
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        self.keys.len() > Self::KEYS_MAX || self.keys.size_bytes() > Self::BYTES_MAX && self.keys.len() > 1
+    }
+
+    pub fn split(&mut self) -> (Vec<u8>, Leaf) {
+        let middle = self.keys.len() / 2;
+        let boundary = separator(&self.keys.key(middle - 1), &self.keys.key(middle));
+        let right = self.slice(middle..self.keys.len());
+        *self = self.slice(0..middle);
+        (boundary, right)
+    }
+
+    fn slice(&self, cells: Range<usize>) -> Leaf {
+        let archives =
+            self.archives.get(cells.clone()).filter(|archives| archives.iter().any(Option::is_some));
+        Leaf { keys: self.keys.slice(cells), archives: archives.unwrap_or_default().to_vec() }
+    }
+
+    pub fn pruned(&self, main: i64) -> Leaf {
+        let mut draft = LeafDraft::default();
+        for at in 0..self.keys.len() {
+            let history = self.history(at);
+            if history.prunable_at() > main {
+                draft.copy(self, at);
+            } else {
+                draft.push(&self.keys.key(at), &history.kept_at(main));
+            }
+        }
+        draft.finish()
+    }
+
+    /// Both leaves as one, if that leaves room to grow.
+    pub fn merged(&self, right: &Leaf) -> Option<Leaf> {
+        if self.keys.len() + right.keys.len() > Self::KEYS_MAX * 3 / 4 {
+            return None;
+        }
+        let mut draft = LeafDraft::default();
+        for leaf in [self, right] {
+            (0..leaf.keys.len()).for_each(|at| draft.copy(leaf, at));
+        }
+        Some(draft.finish()).filter(|merged| !merged.is_overfull())
+    }
+
+    pub fn summary(&self) -> Summary {
+        (0..self.keys.len()).map(|at| self.history(at)).fold(Summary::EMPTY, |summary, history| {
+            let newest = history.newest();
+            let live = i64::from(!newest.tombstone);
+            summary.plus(Summary { live, newest: newest.revision.main, prunable_at: history.prunable_at() })
+        })
+    }
+}
+
+/// Collects sorted keys for a leaf.
+#[derive(Default)]
+pub(super) struct LeafDraft {
+    bytes: Vec<u8>,
+    /// Where each key and its history lie in `bytes`.
+    cells: Vec<(Range<usize>, Range<usize>)>,
+    archives: Vec<Option<Arc<Archive>>>,
+}
+
+impl LeafDraft {
+    /// Adds a key with its records, oldest first; with none, nothing.
+    pub fn push(&mut self, key: &[u8], records: &[Record]) {
+        if !records.is_empty() {
+            self.add(&[], key, |out| encode_history(records, out));
+        }
+    }
+
+    fn copy(&mut self, leaf: &Leaf, at: usize) {
+        self.add(leaf.keys.prefix(), leaf.keys.suffix(at), |out| {
+            out.extend_from_slice(leaf.keys.payload(at));
+            leaf.archives.get(at).cloned().flatten()
+        });
+    }
+
+    fn add(
+        &mut self,
+        prefix: &[u8],
+        suffix: &[u8],
+        history: impl FnOnce(&mut Vec<u8>) -> Option<Arc<Archive>>,
+    ) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(prefix);
+        self.bytes.extend_from_slice(suffix);
+        let key_end = self.bytes.len();
+        self.archives.push(history(&mut self.bytes));
+        self.cells.push((start..key_end, key_end..self.bytes.len()));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.cells.len() >= Leaf::KEYS_MAX * 5 / 6 || self.bytes.len() >= Leaf::BYTES_MAX
+    }
+
+    /// Leaves the draft empty, for the next leaf.
+    pub fn finish(&mut self) -> Leaf {
+        let cells =
+            self.cells.iter().map(|(key, history)| (&self.bytes[key.clone()], &self.bytes[history.clone()]));
+        let archives =
+            if self.archives.iter().any(Option::is_some) { self.archives.clone() } else { Vec::new() };
+        let leaf = Leaf { keys: Packed::from_sorted(cells), archives };
+        self.bytes.clear();
+        self.cells.clear();
+        self.archives.clear();
+        leaf
+    }
+}

@@ -1,0 +1,122 @@
+//! The revision index: which revisions each key has. A copy-on-write B-tree, so a clone is a snapshot.
+//!
+//! Each subtree knows its live keys and its newest revision. A count is therefore logarithmic at the
+//! current revision, and at an older one descends only into what changed since.
+
+mod build;
+mod history;
+mod leaf;
+mod node;
+mod packed;
+mod query;
+#[cfg(test)]
+mod tests;
+
+use std::ops::ControlFlow;
+
+use retcd_formats::KeyRange;
+
+pub(crate) use self::build::IndexBuilder;
+use self::history::History;
+pub(crate) use self::history::Record;
+use self::leaf::Leaf;
+use self::node::{Branch, Node, Subtree};
+use self::query::Bounds;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Index {
+    root: Subtree,
+}
+
+impl Default for Index {
+    fn default() -> Index {
+        Index { root: Subtree::new(Node::Leaf(Leaf::default())) }
+    }
+}
+
+impl Index {
+    /// The key's newest record at or below `main`, which may be a tombstone.
+    pub fn record(&self, key: &[u8], main: i64) -> Option<Record> {
+        self.history(key)?.at(main)
+    }
+
+    /// The key as it was at `main`, if it existed.
+    pub fn get(&self, key: &[u8], main: i64) -> Option<Record> {
+        query::live(self.record(key, main))
+    }
+
+    pub fn count(&self, range: KeyRange<'_>, main: i64) -> i64 {
+        match bounds(range) {
+            Ok(bounds) => self.root.count(bounds, main),
+            Err(key) => self.get(key, main).is_some().into(),
+        }
+    }
+
+    /// Whether any key in the range has a record at or above `main`.
+    pub fn changed_since(&self, range: KeyRange<'_>, main: i64) -> bool {
+        match bounds(range) {
+            Ok(bounds) => self.root.changed_since(bounds, main),
+            Err(key) => self.history(key).is_some_and(|history| history.newest().revision.main >= main),
+        }
+    }
+
+    /// Visits, in order, the keys that existed at `main`.
+    pub fn scan<B>(
+        &self,
+        range: KeyRange<'_>,
+        main: i64,
+        mut visit: impl FnMut(&[u8], Record) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        match bounds(range) {
+            Ok(bounds) => self.root.scan(bounds, main, &mut Vec::new(), &mut visit),
+            Err(key) => self.get(key, main).map_or(ControlFlow::Continue(()), |record| visit(key, record)),
+        }
+    }
+
+    /// Adds the key's newest record, which `make` derives from the one before it. A key's first
+    /// record is never a tombstone.
+    pub fn append(&mut self, key: &[u8], make: impl FnOnce(Option<Record>) -> Record) {
+        self.root.append(key, make);
+        if let Some((separator, right)) = self.root.split_if_overfull() {
+            let mut root = Branch::default();
+            root.push(&[], self.root.clone());
+            root.push(&separator, right);
+            self.root = Subtree::new(Node::Branch(root));
+        }
+    }
+
+    pub fn is_prunable(&self, main: i64) -> bool {
+        self.root.summary.prunable_at <= main
+    }
+
+    /// Drops records that a compaction at `main` hides, rewriting at most `leaves_max` leaves.
+    pub fn prune(&mut self, main: i64, mut leaves_max: usize) {
+        self.root.prune(main, &mut leaves_max);
+        while let Node::Branch(branch) = &*self.root.node {
+            match &branch.children[..] {
+                [] => *self = Index::default(),
+                [only] => self.root = only.clone(),
+                _ => break,
+            }
+        }
+    }
+
+    fn history(&self, key: &[u8]) -> Option<History<'_>> {
+        let mut node = &*self.root.node;
+        loop {
+            match node {
+                Node::Branch(branch) => node = &branch.children[branch.child_for(key)].node,
+                Node::Leaf(leaf) => return leaf.keys.search(key).ok().map(|at| leaf.history(at)),
+            }
+        }
+    }
+}
+
+/// A single key needs no bounds, only a lookup.
+fn bounds(range: KeyRange<'_>) -> Result<Bounds<'_>, &[u8]> {
+    match range {
+        KeyRange::One(key) => Err(key),
+        KeyRange::Between(low, high) => Ok(Bounds { low: Some(low), high: Some(high) }),
+        KeyRange::From(low) => Ok(Bounds { low: Some(low), high: None }),
+    }
+}

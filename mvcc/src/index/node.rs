@@ -1,0 +1,205 @@
+//! The tree's nodes, and the two ways they change: by one more record, and by compaction.
+
+use std::sync::Arc;
+
+use super::history::Record;
+use super::leaf::Leaf;
+use super::packed::Packed;
+
+/// A node with what its parent knows of it without looking.
+#[derive(Clone, Debug)]
+pub(super) struct Subtree {
+    pub node: Arc<Node>,
+    pub summary: Summary,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Node {
+    Leaf(Leaf),
+    Branch(Branch),
+}
+
+/// Child `i` holds the keys from separator `i - 1` up to separator `i`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Branch {
+    pub separators: Packed,
+    pub children: Vec<Subtree>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Summary {
+    /// Keys whose newest record is not a tombstone.
+    pub live: i64,
+    /// The newest revision of any record. From there on `live` holds, so a count need not descend.
+    pub newest: i64,
+    /// The lowest revision at which a compaction would drop a record.
+    pub prunable_at: i64,
+}
+
+impl Summary {
+    pub const EMPTY: Summary = Summary { live: 0, newest: 0, prunable_at: i64::MAX };
+
+    pub fn plus(self, other: Summary) -> Summary {
+        Summary {
+            live: self.live + other.live,
+            newest: self.newest.max(other.newest),
+            prunable_at: self.prunable_at.min(other.prunable_at),
+        }
+    }
+}
+
+impl Subtree {
+    pub fn new(node: Node) -> Subtree {
+        Subtree { summary: node.summary(), node: Arc::new(node) }
+    }
+
+    /// Adds a record and returns the change to the summary. A node is copied only if a view shares it,
+    /// so at most once between two views. This node may be left overfull, for its parent to split.
+    pub fn append(&mut self, key: &[u8], make: impl FnOnce(Option<Record>) -> Record) -> Summary {
+        let change = match Arc::make_mut(&mut self.node) {
+            Node::Leaf(leaf) => {
+                let (previous, record) = leaf.append(key, make);
+                let was_live = previous.is_some_and(|previous| !previous.tombstone);
+                let main = record.revision.main;
+                let prunable_at = if previous.is_some() { main } else { i64::MAX };
+                Summary {
+                    live: i64::from(!record.tombstone) - i64::from(was_live),
+                    newest: main,
+                    prunable_at,
+                }
+            }
+            Node::Branch(branch) => {
+                let at = branch.child_for(key);
+                let change = branch.children[at].append(key, make);
+                if let Some((separator, right)) = branch.children[at].split_if_overfull() {
+                    branch.separators.insert(at, &separator, &[]);
+                    branch.children.insert(at + 1, right);
+                }
+                change
+            }
+        };
+        self.summary = self.summary.plus(change);
+        change
+    }
+
+    pub fn split_if_overfull(&mut self) -> Option<(Vec<u8>, Subtree)> {
+        let overfull = match &*self.node {
+            Node::Leaf(leaf) => leaf.is_overfull(),
+            Node::Branch(branch) => branch.children.len() > Branch::CHILDREN_MAX,
+        };
+        if !overfull {
+            return None;
+        }
+        let (separator, right) = match Arc::make_mut(&mut self.node) {
+            Node::Leaf(leaf) => {
+                let (separator, right) = leaf.split();
+                (separator, Node::Leaf(right))
+            }
+            Node::Branch(branch) => {
+                let (separator, right) = branch.split();
+                (separator, Node::Branch(right))
+            }
+        };
+        self.summary = self.node.summary();
+        Some((separator, Subtree::new(right)))
+    }
+
+    /// Drops what a compaction at `main` hides, in at most `leaves_left` leaves.
+    pub fn prune(&mut self, main: i64, leaves_left: &mut usize) {
+        if self.summary.prunable_at > main || *leaves_left == 0 {
+            return;
+        }
+        *self = Subtree::new(match &*self.node {
+            Node::Leaf(leaf) => {
+                *leaves_left -= 1;
+                Node::Leaf(leaf.pruned(main))
+            }
+            Node::Branch(branch) => {
+                let mut pruned = Branch::default();
+                for (at, child) in branch.children.iter().enumerate() {
+                    let mut child = child.clone();
+                    child.prune(main, leaves_left);
+                    let separator = at.checked_sub(1).map(|before| branch.separators.key(before));
+                    pruned.push_merging(&separator.unwrap_or_default(), child);
+                }
+                Node::Branch(pruned)
+            }
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match &*self.node {
+            Node::Leaf(leaf) => leaf.keys.len() == 0,
+            Node::Branch(branch) => branch.children.is_empty(),
+        }
+    }
+}
+
+impl Node {
+    fn summary(&self) -> Summary {
+        match self {
+            Node::Leaf(leaf) => leaf.summary(),
+            Node::Branch(branch) => {
+                branch.children.iter().map(|child| child.summary).fold(Summary::EMPTY, Summary::plus)
+            }
+        }
+    }
+
+    fn merged(&self, separator: &[u8], right: &Node) -> Option<Node> {
+        match (self, right) {
+            (Node::Leaf(left), Node::Leaf(right)) => left.merged(right).map(Node::Leaf),
+            (Node::Branch(left), Node::Branch(right)) => left.merged(separator, right).map(Node::Branch),
+            _ => unreachable!("all leaves are equally deep"),
+        }
+    }
+}
+
+impl Branch {
+    /// Copying a branch touches each child's reference count, so wider is not faster.
+    pub const CHILDREN_MAX: usize = 24;
+
+    pub fn child_for(&self, key: &[u8]) -> usize {
+        self.separators.search(key).map_or_else(|at| at, |at| at + 1)
+    }
+
+    /// `separator` is ignored for the first child.
+    pub fn push(&mut self, separator: &[u8], child: Subtree) {
+        if !self.children.is_empty() {
+            self.separators.push(separator, &[]);
+        }
+        self.children.push(child);
+    }
+
+    fn push_merging(&mut self, separator: &[u8], child: Subtree) {
+        if child.is_empty() {
+            return;
+        }
+        match self
+            .children
+            .last_mut()
+            .and_then(|last| Some((last.node.merged(separator, &child.node)?, last)))
+        {
+            Some((merged, last)) => *last = Subtree::new(merged),
+            None => self.push(separator, child),
+        }
+    }
+
+    fn merged(&self, separator: &[u8], right: &Branch) -> Option<Branch> {
+        (self.children.len() + right.children.len() <= Self::CHILDREN_MAX * 3 / 4).then(|| {
+            let mut merged = self.clone();
+            merged.push(separator, right.children[0].clone());
+            for (at, child) in right.children[1..].iter().enumerate() {
+                merged.push(&right.separators.key(at), child.clone());
+            }
+            merged
+        })
+    }
+
+    fn split(&mut self) -> (Vec<u8>, Branch) {
+        let middle = self.children.len() / 2;
+        let separator = self.separators.key(middle - 1);
+        let separators = self.separators.slice(middle..self.separators.len());
+        self.separators = self.separators.slice(0..middle - 1);
+        (separator, Branch { separators, children: self.children.split_off(middle) })
+    }
+}

@@ -1,0 +1,98 @@
+//! Reading a range of the tree.
+
+use std::ops::{ControlFlow, Range};
+
+use super::history::Record;
+use super::leaf::Leaf;
+use super::node::{Branch, Node, Subtree};
+
+/// From `low`, inclusive, to `high`, exclusive. A side that cannot cut the subtree at hand is `None`.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds<'a> {
+    pub low: Option<&'a [u8]>,
+    pub high: Option<&'a [u8]>,
+}
+
+impl<'a> Bounds<'a> {
+    fn cover_all(self) -> bool {
+        self.low.is_none() && self.high.is_none()
+    }
+
+    fn cells(self, leaf: &Leaf) -> Range<usize> {
+        self.low.map_or(0, |low| leaf.keys.rank(low))
+            ..self.high.map_or(leaf.keys.len(), |high| leaf.keys.rank(high))
+    }
+
+    fn children(self, branch: &'a Branch) -> impl Iterator<Item = (&'a Subtree, Bounds<'a>)> {
+        let first = self.low.map_or(0, |low| branch.child_for(low));
+        let last = self.high.map_or(branch.separators.len(), |high| branch.separators.rank(high));
+        (first..last + 1).map(move |at| {
+            (
+                &branch.children[at],
+                Bounds { low: self.low.filter(|_| at == first), high: self.high.filter(|_| at == last) },
+            )
+        })
+    }
+}
+
+impl Subtree {
+    pub fn count(&self, bounds: Bounds<'_>, main: i64) -> i64 {
+        if bounds.cover_all() && self.summary.newest <= main {
+            return self.summary.live;
+        }
+        match &*self.node {
+            Node::Leaf(leaf) => {
+                bounds.cells(leaf).filter(|&at| live(leaf.history(at).at(main)).is_some()).count() as i64
+            }
+            Node::Branch(branch) => {
+                bounds.children(branch).map(|(child, bounds)| child.count(bounds, main)).sum()
+            }
+        }
+    }
+
+    pub fn changed_since(&self, bounds: Bounds<'_>, main: i64) -> bool {
+        if bounds.cover_all() || self.summary.newest < main {
+            return self.summary.newest >= main;
+        }
+        match &*self.node {
+            Node::Leaf(leaf) => bounds.cells(leaf).any(|at| leaf.history(at).newest().revision.main >= main),
+            Node::Branch(branch) => {
+                bounds.children(branch).any(|(child, bounds)| child.changed_since(bounds, main))
+            }
+        }
+    }
+
+    /// `key` is scratch space in which keys are put together.
+    pub fn scan<B>(
+        &self,
+        bounds: Bounds<'_>,
+        main: i64,
+        key: &mut Vec<u8>,
+        visit: &mut impl FnMut(&[u8], Record) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        if self.summary.live == 0 && self.summary.newest <= main {
+            return ControlFlow::Continue(());
+        }
+        match &*self.node {
+            Node::Leaf(leaf) => {
+                key.clear();
+                key.extend_from_slice(leaf.keys.prefix());
+                bounds.cells(leaf).try_for_each(|at| {
+                    let Some(record) = live(leaf.history(at).at(main)) else {
+                        return ControlFlow::Continue(());
+                    };
+                    key.truncate(leaf.keys.prefix().len());
+                    key.extend_from_slice(leaf.keys.suffix(at));
+                    visit(key, record)
+                })
+            }
+            Node::Branch(branch) => {
+                bounds.children(branch).try_for_each(|(child, bounds)| child.scan(bounds, main, key, visit))
+            }
+        }
+    }
+}
+
+pub(super) fn live(record: Option<Record>) -> Option<Record> {
+    record.filter(|record| !record.tombstone)
+}

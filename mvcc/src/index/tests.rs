@@ -1,0 +1,87 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use retcd_formats::Revision;
+
+use super::*;
+
+#[derive(Clone, Default)]
+struct Model(BTreeMap<Vec<u8>, Vec<Record>>);
+
+impl Model {
+    fn live(&self, range: KeyRange<'_>, main: i64) -> Vec<(Vec<u8>, Record)> {
+        let state =
+            |records: &[Record]| query::live(records.iter().rfind(|r| r.revision.main <= main).copied());
+        let in_range = self.0.iter().filter(|(key, _)| range.contains(key));
+        in_range.filter_map(|(key, records)| Some((key.clone(), state(records)?))).collect()
+    }
+}
+
+fn random_key(rng: &mut Rng, keys: u32) -> Vec<u8> {
+    let number = if rng.u8(..4) == 0 { rng.u32(..3) } else { rng.u32(..keys) };
+    let padding = if number % 97 == 96 { 3000 } else { number as usize % 3 };
+    [format!("/{}/{number}", number % 5).as_bytes(), &vec![0xff; padding]].concat()
+}
+
+fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>, rng: &mut Rng, keys: u32) {
+    let (a, b, main) = (random_key(rng, keys), random_key(rng, keys), rng.i64(revisions));
+    for range in [KeyRange::One(&a), KeyRange::Between(&a, &b), KeyRange::From(&b), KeyRange::ALL] {
+        let mut seen = Vec::new();
+        let _ = index
+            .scan::<()>(range, main, |key, record| ControlFlow::Continue(seen.push((key.to_vec(), record))));
+        assert_eq!(seen, model.live(range, main));
+        assert_eq!(index.count(range, main), seen.len() as i64);
+        let mut newest =
+            model.0.iter().filter(|(key, _)| range.contains(key)).flat_map(|(_, records)| records.last());
+        assert_eq!(index.changed_since(range, main), newest.any(|record| record.revision.main >= main));
+    }
+}
+
+/// Returns the number of records, having checked every summary against its node.
+fn audit(subtree: &Subtree) -> usize {
+    assert_eq!(subtree.summary, Subtree::new((*subtree.node).clone()).summary);
+    match &*subtree.node {
+        Node::Leaf(leaf) => (0..leaf.keys.len()).map(|at| leaf.history(at).newest_first().count()).sum(),
+        Node::Branch(branch) => branch.children.iter().map(audit).sum(),
+    }
+}
+
+#[test]
+fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
+    retcd_testkit::for_seeds(6, |rng| {
+        let keys = [10, 300, 4000][rng.usize(..3)];
+        let (mut index, mut model, mut compacted) = (Index::default(), Model::default(), 1);
+        let mut snapshot = (index.clone(), model.clone(), 1..=1);
+        for main in 2..12_000 {
+            let (key, revision) = (random_key(rng, keys), Revision { main, sub: rng.i64(..200).max(0) });
+            let before = index.get(&key, main);
+            let deletes_percent = if main / 3000 % 2 == 0 { 10 } else { 95 };
+            let record = match before {
+                Some(_) if rng.u8(..100) < deletes_percent => Record::tombstone(revision),
+                Some(before) => Record { revision, version: before.version + 1, ..before },
+                None => Record { revision, create_revision: main, version: 1, tombstone: false },
+            };
+            index.append(&key, |_| record);
+            model.0.entry(key).or_default().push(record);
+            match rng.u32(..3000) {
+                0 => compacted = rng.i64(compacted..=main),
+                1 => {
+                    let mut builder = IndexBuilder::default();
+                    model.0.iter().for_each(|(key, records)| builder.push(key, records));
+                    index = builder.finish();
+                }
+                2..100 => index.prune(compacted, 3),
+                100..110 => {
+                    check(&snapshot.0, &snapshot.1, snapshot.2, rng, keys);
+                    check(&index, &model, compacted..=main, rng, keys);
+                    audit(&index.root);
+                    snapshot = (index.clone(), model.clone(), compacted..=main);
+                }
+                _ => {}
+            }
+        }
+        index.prune(12_000, usize::MAX);
+        assert!(!index.is_prunable(12_000));
+        assert_eq!(audit(&index.root), model.live(KeyRange::ALL, 12_000).len());
+    });
+}

@@ -1,0 +1,40 @@
+//! The requests of the KV service. Each appends its encoded response to the caller's buffer, so that
+//! a stored value is copied once, from its page to the answer.
+
+mod range;
+mod txn;
+pub mod validate;
+mod write;
+
+use prost::Message;
+use retcd_formats::etcdserverpb::ResponseHeader;
+use retcd_formats::wire;
+
+pub use self::range::Listing;
+pub use self::txn::{TxnPlan, is_read_only, is_serializable};
+
+/// What a response header says besides the revision. The default is for responses inside a transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub cluster_id: u64,
+    pub member_id: u64,
+    pub raft_term: u64,
+}
+
+impl Stamp {
+    pub fn header(self, revision: i64) -> ResponseHeader {
+        ResponseHeader {
+            cluster_id: self.cluster_id,
+            member_id: self.member_id,
+            revision,
+            raft_term: self.raft_term,
+        }
+    }
+
+    /// Appends the header, which is field 1 of every response.
+    pub fn put_header(self, revision: i64, out: &mut Vec<u8>) {
+        let header = self.header(revision);
+        wire::put_prefix(out, 1, header.encoded_len());
+        header.encode_raw(out);
+    }
+}

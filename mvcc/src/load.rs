@@ -1,0 +1,92 @@
+//! Rebuilding the index from the `key` bucket at start.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use retcd_formats::LeaseId;
+
+use crate::index::{Index, IndexBuilder, Record};
+use crate::view::Row;
+use crate::{Fault, Result, Tables};
+
+/// Scans and sorts parts of the bucket on up to `threads` threads, and merges them into an index.
+/// `attach` is told of each live key that has a lease.
+pub(crate) fn load_index(
+    tables: &Tables,
+    threads: usize,
+    mut attach: impl FnMut(&[u8], LeaseId),
+) -> Result<Index, Fault> {
+    let cuts = tables.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
+    let starts = [&b""[..]].into_iter().chain(cuts.iter().copied());
+    let ends = cuts.iter().copied().map(Some).chain([None]);
+    let parts: Vec<Part> = std::thread::scope(|scope| {
+        let scans: Vec<_> = starts
+            .zip(ends)
+            .map(|(start, end)| scope.spawn(move || Part::scan(tables, start, end)))
+            .collect();
+        scans.into_iter().map(|scan| scan.join().expect("a scan does not panic")).try_collect()
+    })?;
+
+    let sorted = parts
+        .iter()
+        .map(Part::rows)
+        .kmerge_by(|(a_key, a), (b_key, b)| (a_key, a.record.revision) < (b_key, b.record.revision));
+    let (mut builder, mut records) = (IndexBuilder::default(), Vec::new());
+    let mut sorted = sorted.peekable();
+    while let Some((key, row)) = sorted.next() {
+        records.push(row.record);
+        if sorted.peek().is_none_or(|(next, _)| *next != key) {
+            builder.push(key, &records);
+            records.clear();
+            if row.lease != LeaseId::NONE && !row.record.tombstone {
+                attach(key, row.lease);
+            }
+        }
+    }
+    Ok(builder.finish())
+}
+
+/// Rows sorted by key, then revision. Keys are copied together so that sorting does not roam the db.
+#[derive(Default)]
+struct Part {
+    keys: Vec<u8>,
+    rows: Vec<PartRow>,
+}
+
+struct PartRow {
+    key: Range<usize>,
+    record: Record,
+    lease: LeaseId,
+}
+
+impl Part {
+    fn scan(tables: &Tables, start: &[u8], end: Option<&[u8]>) -> Result<Part, Fault> {
+        let mut part = Part::default();
+        for entry in tables.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
+            let entry = entry?;
+            if end.is_some_and(|end| entry.key >= end) {
+                break;
+            }
+            let Row { key, fields, .. } = Row::stored(tables, entry)?;
+            let record = match key.tombstone {
+                true => Record::tombstone(key.revision),
+                false => Record {
+                    revision: key.revision,
+                    create_revision: fields.create_revision,
+                    version: fields.version,
+                    tombstone: false,
+                },
+            };
+            let key_start = part.keys.len();
+            part.keys.extend_from_slice(fields.key);
+            part.rows.push(PartRow { key: key_start..part.keys.len(), record, lease: fields.lease });
+        }
+        let Part { keys, rows } = &mut part;
+        rows.sort_unstable_by_key(|row| (&keys[row.key.clone()], row.record.revision));
+        Ok(part)
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (&[u8], &PartRow)> {
+        self.rows.iter().map(|row| (&self.keys[row.key.clone()], row))
+    }
+}

@@ -1,0 +1,268 @@
+//! The store's one writer.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, leasepb};
+
+use crate::committer::compaction_revision;
+use crate::compaction::Compaction;
+use crate::index::Record;
+use crate::load::load_index;
+use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
+
+const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
+/// How long a compaction waits for readers that are part-way through a large answer.
+const READER_GRACE: Duration = Duration::from_secs(30);
+/// Keeps one step of index pruning to about a millisecond.
+const PRUNE_LEAVES_MAX: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreOptions {
+    /// Shorter leases are raised to this: they could expire during one election.
+    pub lease_ttl_secs_min: i64,
+    pub load_threads: usize,
+}
+
+/// Applies changes in memory. [`Store::seal`] turns them into a [`Batch`] to commit and a [`View`] to read.
+pub struct Store {
+    /// The writer's own view, which includes the batch being applied.
+    pub(crate) view: View,
+    /// The revision of the last finished transaction.
+    settled: i64,
+    /// Rows in the transaction under way.
+    changes: i64,
+    edits: Edits,
+    leases: Leases,
+    lease_of: HashMap<Arc<[u8]>, LeaseId>,
+    lease_ttl_secs_min: i64,
+    pins: Pins,
+    delayed: VecDeque<DelayedCompaction>,
+    started: Vec<Compaction>,
+}
+
+struct DelayedCompaction {
+    revision: i64,
+    previous: Option<i64>,
+    since: Option<Duration>,
+}
+
+impl Store {
+    pub fn load(base: Arc<Committed>, options: StoreOptions) -> Result<Store, Fault> {
+        let (leases, mut lease_of) = (Leases::default(), HashMap::new());
+        for lease in base
+            .tables
+            .rows(Bucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?
+        {
+            leases.insert(
+                leasepb::Lease { ttl: lease.ttl.max(options.lease_ttl_secs_min), ..lease },
+                Duration::ZERO,
+            );
+        }
+        let index = load_index(&base.tables, options.load_threads, |key, lease| {
+            let key: Arc<[u8]> = key.into();
+            if leases.attach(lease, Arc::clone(&key)) {
+                lease_of.insert(key, lease);
+            }
+        })?;
+        let compacted = compaction_revision(&base.tables, schema::SCHEDULED_COMPACTION)?.max(base.swept);
+        let unfinished = (compacted > base.swept).then_some(DelayedCompaction {
+            revision: compacted,
+            previous: None,
+            since: None,
+        });
+        let (revision, overlay, open) = (base.revision, Default::default(), Default::default());
+        Ok(Store {
+            view: View { index, floor: compacted, base, overlay, open, revision, compacted },
+            settled: revision,
+            changes: 0,
+            edits: Edits::default(),
+            leases,
+            lease_of,
+            lease_ttl_secs_min: options.lease_ttl_secs_min,
+            pins: Pins::default(),
+            delayed: unfinished.into_iter().collect(),
+            started: Vec::new(),
+        })
+    }
+
+    /// The state including unsealed changes. Clone it only after [`Store::seal`].
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    pub fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    pub fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
+    /// For the owners of the other buckets.
+    pub fn edits(&mut self) -> &mut Edits {
+        &mut self.edits
+    }
+
+    /// Ends the batch.
+    pub fn seal(&mut self, applied: Applied) -> Batch {
+        let rows = Arc::new(std::mem::take(&mut self.view.open));
+        if !rows.is_empty() {
+            self.view.overlay.push(Arc::clone(&rows));
+        }
+        let (edits, compactions) = (std::mem::take(&mut self.edits), std::mem::take(&mut self.started));
+        Batch { rows, edits, compactions, revision: self.view.revision, applied }
+    }
+
+    /// Moves on to a newer commit, and lets go of the rows that it holds.
+    pub fn rebase(&mut self, base: Arc<Committed>) {
+        self.view.overlay.drop_before(Revision::first_of(base.revision + 1));
+        self.view.base = base;
+    }
+
+    /// Hides the history before `revision` at once. [`Store::tidy`] and the committer then remove it.
+    pub fn compact(&mut self, revision: i64) -> Result<(), Refusal> {
+        if revision <= self.view.compacted {
+            return Err(Refusal::Compacted);
+        }
+        if revision > self.view.revision {
+            return Err(Refusal::FutureRevision);
+        }
+        self.delayed.push_back(DelayedCompaction {
+            revision,
+            previous: Some(self.view.compacted),
+            since: None,
+        });
+        self.view.compacted = revision;
+        self.edits.set(schema::SCHEDULED_COMPACTION, Revision::first_of(revision).encode());
+        Ok(())
+    }
+
+    /// Whether [`Store::tidy`] has work, now or once readers have finished.
+    pub fn is_untidy(&self) -> bool {
+        !self.delayed.is_empty() || self.view.index.is_prunable(self.view.floor)
+    }
+
+    /// Does a bounded piece of compaction work, and says whether it did any. Call it between batches,
+    /// once watchers have had their events: those may need the previous values that this removes.
+    pub fn tidy(&mut self, now: Duration, version: EtcdVersion) -> bool {
+        if self.view.index.is_prunable(self.view.floor) {
+            self.view.index.prune(self.view.floor, PRUNE_LEAVES_MAX);
+            return true;
+        }
+        self.delayed.iter_mut().for_each(|delayed| _ = delayed.since.get_or_insert(now));
+        let may_start = |next: &mut DelayedCompaction| {
+            self.pins.raise_floor(next.revision, next.since <= now.checked_sub(READER_GRACE))
+        };
+        let Some(DelayedCompaction { revision, previous, .. }) = self.delayed.pop_front_if(may_start) else {
+            return false;
+        };
+        let keeps_tombstone = version.keeps_tombstone_at_compaction();
+        self.started.push(Compaction { revision, previous, keeps_tombstone, index: self.view.index.clone() });
+        self.view.floor = revision;
+        true
+    }
+
+    /// Returns the time to live that was granted.
+    pub fn grant(&mut self, id: LeaseId, ttl_secs: i64, now: Duration) -> Result<i64, Refusal> {
+        if id == LeaseId::NONE {
+            return Err(Refusal::LeaseNotFound);
+        }
+        if ttl_secs > LEASE_TTL_SECS_MAX {
+            return Err(Refusal::LeaseTtlTooLarge);
+        }
+        if self.leases.contains(id) {
+            return Err(Refusal::LeaseExists);
+        }
+        let lease = leasepb::Lease { id: id.0, ttl: ttl_secs.max(self.lease_ttl_secs_min), remaining_ttl: 0 };
+        self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
+        self.leases.insert(lease, now);
+        Ok(lease.ttl)
+    }
+
+    /// Deletes the lease's keys in one revision, in key order.
+    pub fn revoke(&mut self, id: LeaseId) -> Result<(), Refusal> {
+        for key in self.leases.remove(id).ok_or(Refusal::LeaseNotFound)? {
+            self.write_tombstone(&key);
+        }
+        self.edits.delete(Bucket::Lease, id.0.to_be_bytes());
+        self.end_txn();
+        Ok(())
+    }
+
+    pub fn checkpoint(&mut self, id: LeaseId, remaining_secs: i64, stored: bool) {
+        if let Some(lease) = self.leases.checkpoint(id, remaining_secs).filter(|_| stored) {
+            self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
+        }
+    }
+
+    pub(crate) fn write_value(&mut self, key: &[u8], value: &[u8], lease: LeaseId) {
+        let revision = self.next_change();
+        let mut fields = KeyValueRef {
+            key,
+            create_revision: revision.main,
+            mod_revision: revision.main,
+            version: 1,
+            value,
+            lease,
+        };
+        self.view.index.append(key, |previous| {
+            if let Some(previous) = previous.filter(|previous| !previous.tombstone) {
+                (fields.create_revision, fields.version) =
+                    (previous.create_revision, previous.version.wrapping_add(1));
+            }
+            Record {
+                revision,
+                create_revision: fields.create_revision,
+                version: fields.version,
+                tombstone: false,
+            }
+        });
+        self.view.open.push(RowKey { revision, tombstone: false }, &fields);
+        self.set_lease(key, lease);
+    }
+
+    /// The key must exist.
+    pub(crate) fn write_tombstone(&mut self, key: &[u8]) {
+        let revision = self.next_change();
+        self.view.index.append(key, |_| Record::tombstone(revision));
+        self.view
+            .open
+            .push(RowKey { revision, tombstone: true }, &KeyValueRef { key, ..KeyValueRef::default() });
+        self.set_lease(key, LeaseId::NONE);
+    }
+
+    pub(crate) fn end_txn(&mut self) {
+        (self.settled, self.changes) = (self.view.revision, 0);
+    }
+
+    /// The revision that the transaction under way has, if it changes anything.
+    pub(crate) fn txn_revision(&self) -> i64 {
+        self.settled + 1
+    }
+
+    fn next_change(&mut self) -> Revision {
+        self.view.revision = self.txn_revision();
+        self.changes += 1;
+        Revision { main: self.view.revision, sub: self.changes - 1 }
+    }
+
+    fn set_lease(&mut self, key: &[u8], lease: LeaseId) {
+        let old = self.lease_of.get(key).copied().unwrap_or(LeaseId::NONE);
+        if old == lease {
+            return;
+        }
+        if self.lease_of.remove(key).is_some() {
+            self.leases.detach(old, key);
+        }
+        if lease != LeaseId::NONE {
+            let key: Arc<[u8]> = key.into();
+            if self.leases.attach(lease, Arc::clone(&key)) {
+                self.lease_of.insert(key, lease);
+            }
+        }
+    }
+}

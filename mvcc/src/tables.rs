@@ -1,0 +1,109 @@
+//! Reading etcd's buckets out of one bolt transaction.
+
+use std::path::{Path, PathBuf};
+
+use retcd_bolt::{BucketRoot, Db, ReadTx};
+use retcd_formats::FormatError;
+use retcd_formats::hash::{self, RowHasher};
+use retcd_formats::schema::{Bucket, Slot};
+
+use crate::{Fault, Result};
+
+/// The db as of one commit. A missing bucket reads as an empty one.
+pub struct Tables {
+    tx: ReadTx,
+    path: PathBuf,
+    keys: Option<BucketRoot>,
+    in_use_bytes: u64,
+}
+
+impl Tables {
+    /// `path` names the db in messages: after a defragmentation it is not the one `db` was opened by.
+    pub fn new(db: &Db, path: &Path) -> Result<Tables, Fault> {
+        let tx = db.read();
+        let keys = tx.bucket(Bucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
+        Ok(Tables { tx, path: path.to_owned(), keys, in_use_bytes: db.size().in_use_bytes })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.tx.size_bytes()
+    }
+
+    pub fn in_use_bytes(&self) -> u64 {
+        self.in_use_bytes
+    }
+
+    pub fn into_tx(self) -> ReadTx {
+        self.tx
+    }
+
+    pub fn has(&self, bucket: Bucket) -> Result<bool, Fault> {
+        Ok(self.bucket(bucket)?.is_some())
+    }
+
+    pub fn get<T>(
+        &self,
+        slot: Slot,
+        parse: impl FnOnce(&[u8]) -> Result<T, FormatError>,
+    ) -> Result<Option<T>, Fault> {
+        let Some(bucket) = self.bucket(slot.bucket)? else { return Ok(None) };
+        bucket
+            .get(slot.key)?
+            .map(parse)
+            .transpose()
+            .map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))
+    }
+
+    /// Every row of a bucket, in order.
+    pub fn rows<T>(
+        &self,
+        bucket: Bucket,
+        mut parse: impl FnMut(&[u8], &[u8]) -> Result<T, FormatError>,
+    ) -> Result<Vec<T>, Fault> {
+        let entries = self.bucket(bucket)?.into_iter().flat_map(|bucket| bucket.iter());
+        entries
+            .map(|entry| {
+                let entry = entry?;
+                parse(entry.key, entry.value).map_err(|cause| self.bad_row(bucket, entry.key, cause))
+            })
+            .collect()
+    }
+
+    /// What the Hash call answers: a hash of every bucket, whoever made it.
+    pub fn hash(&self) -> Result<u32, Fault> {
+        let mut hasher = RowHasher::default();
+        for name in self.tx.root().iter() {
+            let name = name?.key;
+            hasher.bucket(name);
+            for entry in self.tx.bucket(name)?.into_iter().flat_map(|bucket| bucket.iter()) {
+                let entry = entry?;
+                if !hash::is_local_row(name, entry.key) {
+                    hasher.row(entry.key, entry.value);
+                }
+            }
+        }
+        Ok(hasher.finish())
+    }
+
+    pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {
+        self.keys.as_ref().map(|root| self.tx.bucket_at(root.clone()))
+    }
+
+    pub fn bad_row(&self, bucket: Bucket, key: &[u8], cause: FormatError) -> Fault {
+        match self.bucket(bucket).and_then(|found| Ok(found.map(|found| found.locate(key)).transpose()?)) {
+            Ok(offset) => {
+                let offset = offset.flatten().unwrap_or(0);
+                Fault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
+            }
+            Err(fault) => fault,
+        }
+    }
+
+    fn bucket(&self, bucket: Bucket) -> Result<Option<retcd_bolt::Bucket<'_>>, Fault> {
+        Ok(self.tx.bucket(bucket.name().as_bytes())?)
+    }
+}

@@ -1,0 +1,136 @@
+//! The store at one moment, and its rows wherever they are.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use retcd_formats::schema::Bucket;
+use retcd_formats::{KeyRange, KeyValueRef, Refusal, Revision, RowKey};
+
+use crate::index::{Index, Record};
+use crate::overlay::{Overlay, Rows};
+use crate::{Committed, Fault, Result, Tables};
+
+/// An immutable state of the store. Holding one keeps db pages from being reused: keep it briefly.
+#[derive(Clone)]
+pub struct View {
+    pub(crate) index: Index,
+    /// Rows up to its revision are read from here, later ones from the overlay.
+    pub(crate) base: Arc<Committed>,
+    pub(crate) overlay: Overlay,
+    /// The batch being applied. Empty in every view but the writer's own.
+    pub(crate) open: Rows,
+    pub(crate) revision: i64,
+    pub(crate) compacted: i64,
+    /// Revisions from here on are still whole. It trails `compacted` while slow readers finish.
+    pub(crate) floor: i64,
+}
+
+/// A row of the `key` bucket whose framing has been checked, so `encoded` can be sent as it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub key: RowKey,
+    pub encoded: &'a [u8],
+    pub fields: KeyValueRef<'a>,
+}
+
+impl View {
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// The revision of the last compaction, or -1.
+    pub fn compacted(&self) -> i64 {
+        self.compacted
+    }
+
+    pub fn key_count(&self) -> i64 {
+        self.index.count(KeyRange::From(b"\0"), self.revision)
+    }
+
+    /// The last commit of the db, which this view may be ahead of.
+    pub fn committed(&self) -> &Committed {
+        &self.base
+    }
+
+    /// The revision that a request for `wanted` reads.
+    pub(crate) fn resolve(&self, wanted: i64) -> Result<i64, Refusal> {
+        match wanted {
+            ..=0 => Ok(self.revision),
+            _ if wanted > self.revision => Err(Refusal::FutureRevision),
+            _ if wanted < self.compacted => Err(Refusal::Compacted),
+            _ => Ok(wanted),
+        }
+    }
+
+    /// The key as it was at `main`, if it existed.
+    pub(crate) fn get(&self, key: &[u8], main: i64) -> Result<Option<Row<'_>>, Fault> {
+        self.index.get(key, main).map(|record| self.row(record)).transpose()
+    }
+
+    pub(crate) fn row(&self, record: Record) -> Result<Row<'_>, Fault> {
+        let (revision, tables) = (record.revision, &self.base.tables);
+        let encoded = if revision.main <= self.base.revision {
+            tables.keys().map(|keys| keys.get(&revision.encode())).transpose()?.flatten()
+        } else {
+            self.recent_rows(revision)
+                .next()
+                .filter(|(key, _)| key.revision == revision)
+                .map(|(_, value)| value)
+        };
+        let encoded =
+            encoded.ok_or_else(|| Fault::MissingRow { path: tables.path().to_owned(), revision })?;
+        Row::parse(tables, RowKey { revision, tombstone: false }, encoded)
+    }
+
+    /// Every row at or after `revision`, in order.
+    pub(crate) fn rows(&self, revision: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
+        let tables = &self.base.tables;
+        let stored = (revision.main <= self.base.revision).then(|| stored_rows(tables, revision));
+        let recent = self.recent_rows(revision.max(Revision::first_of(self.base.revision + 1)));
+        stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(tables, key, encoded)))
+    }
+
+    /// Visits the keys that existed at `main`, until `visit` returns false.
+    pub(crate) fn scan(
+        &self,
+        range: KeyRange<'_>,
+        main: i64,
+        mut visit: impl FnMut(&[u8], Record) -> Result<bool, Fault>,
+    ) -> Result<(), Fault> {
+        let stopped = self.index.scan(range, main, |key, record| match visit(key, record) {
+            Ok(true) => ControlFlow::Continue(()),
+            result => ControlFlow::Break(result.map(drop)),
+        });
+        stopped.break_value().unwrap_or(Ok(()))
+    }
+
+    fn recent_rows(&self, revision: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
+        self.overlay.from(revision).chain(self.open.from(revision))
+    }
+}
+
+pub(crate) fn stored_rows(tables: &Tables, from: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
+    let start = from.encode();
+    tables
+        .keys()
+        .into_iter()
+        .flat_map(move |keys| keys.iter_from(&start))
+        .map(|entry| Row::stored(tables, entry?))
+}
+
+impl<'a> Row<'a> {
+    pub fn stored(tables: &Tables, entry: retcd_bolt::Entry<'a>) -> Result<Row<'a>, Fault> {
+        let key = RowKey::parse(entry.key).map_err(|cause| tables.bad_row(Bucket::Key, entry.key, cause))?;
+        Row::parse(tables, key, entry.value)
+    }
+
+    fn parse(tables: &Tables, key: RowKey, encoded: &'a [u8]) -> Result<Row<'a>, Fault> {
+        let fields =
+            KeyValueRef::parse(encoded).map_err(|cause| tables.bad_row(Bucket::Key, &key.encode(), cause))?;
+        Ok(Row { key, encoded, fields })
+    }
+
+    pub fn main(&self) -> i64 {
+        self.key.revision.main
+    }
+}

@@ -1,0 +1,134 @@
+//! Which watched ranges hold a key: a hash map for single keys, and an interval treap for the rest.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use retcd_formats::KeyRange;
+
+/// An owned [`KeyRange`], in the form that requests give it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Span {
+    pub key: Arc<[u8]>,
+    pub range_end: Option<Arc<[u8]>>,
+}
+
+impl Span {
+    pub fn range(&self) -> KeyRange<'_> {
+        KeyRange::new(&self.key, self.range_end.as_deref().unwrap_or_default())
+    }
+
+    fn reach(&self) -> (bool, &[u8]) {
+        let end = self.range_end.as_deref().unwrap_or_default();
+        (end == b"\0", end)
+    }
+}
+
+/// Maps each distinct span to a number.
+#[derive(Default)]
+pub(super) struct Intervals {
+    points: HashMap<Arc<[u8]>, usize>,
+    ranges: Link,
+    /// Decides only the treap's shape, never the order of its results.
+    priorities: RandomState,
+}
+
+type Link = Option<Box<Node>>;
+
+struct Node {
+    span: Span,
+    value: usize,
+    priority: u64,
+    /// The span in this subtree that ends last.
+    furthest: Span,
+    children: [Link; 2],
+}
+
+impl Intervals {
+    pub fn get(&self, span: &Span) -> Option<usize> {
+        if span.range_end.is_none() {
+            return self.points.get(&span.key).copied();
+        }
+        let mut node = self.ranges.as_ref()?;
+        while node.span != *span {
+            node = node.children[usize::from(*span > node.span)].as_ref()?;
+        }
+        Some(node.value)
+    }
+
+    /// The span must be new.
+    pub fn insert(&mut self, span: Span, value: usize) {
+        if span.range_end.is_none() {
+            self.points.insert(span.key, value);
+            return;
+        }
+        let [below, above] = split_around(self.ranges.take(), &span);
+        let node = Node {
+            priority: self.priorities.hash_one(&span),
+            furthest: span.clone(),
+            span,
+            value,
+            children: [None, None],
+        };
+        self.ranges = join(join(below, Some(Box::new(node))), above);
+    }
+
+    pub fn remove(&mut self, span: &Span) {
+        if span.range_end.is_none() {
+            self.points.remove(&span.key);
+            return;
+        }
+        let [below, above] = split_around(self.ranges.take(), span);
+        self.ranges = join(below, above);
+    }
+
+    pub fn holding(&self, key: &[u8], visit: &mut impl FnMut(usize)) {
+        self.points.get(key).copied().map(&mut *visit);
+        stab(&self.ranges, key, visit);
+    }
+}
+
+fn stab(link: &Link, key: &[u8], visit: &mut impl FnMut(usize)) {
+    let Some(node) = link.as_ref().filter(|node| !node.furthest.range().ends_before(key)) else { return };
+    stab(&node.children[0], key, visit);
+    if *node.span.key <= *key {
+        if node.span.range().contains(key) {
+            visit(node.value);
+        }
+        stab(&node.children[1], key, visit);
+    }
+}
+
+/// The spans below and above `span`, which is itself dropped.
+fn split_around(link: Link, span: &Span) -> [Link; 2] {
+    let Some(mut node) = link else { return [None, None] };
+    let side = match span.cmp(&node.span) {
+        Ordering::Equal => return node.children,
+        ordering => usize::from(ordering.is_gt()),
+    };
+    let mut halves = split_around(node.children[side].take(), span);
+    node.children[side] = halves[1 - side].take();
+    halves[1 - side] = refreshed(node);
+    halves
+}
+
+fn join(below: Link, above: Link) -> Link {
+    match (below, above) {
+        (Some(mut below), Some(above)) if below.priority > above.priority => {
+            below.children[1] = join(below.children[1].take(), Some(above));
+            refreshed(below)
+        }
+        (below @ Some(_), Some(mut above)) => {
+            above.children[0] = join(below, above.children[0].take());
+            refreshed(above)
+        }
+        (below, above) => below.or(above),
+    }
+}
+
+fn refreshed(mut node: Box<Node>) -> Link {
+    let children = node.children.iter().flatten().map(|child| &child.furthest);
+    node.furthest = children.fold(&node.span, |a, b| std::cmp::max_by_key(a, b, |span| span.reach())).clone();
+    Some(node)
+}

@@ -1,0 +1,5 @@
+mod leases;
+mod model;
+mod rig;
+mod upkeep;
+mod watches;

@@ -1,0 +1,333 @@
+//! The store against the plainest thing that could answer the same: a list of every change.
+
+use std::collections::BTreeMap;
+
+use crate::rig::{Rig, drain, refusal};
+use bytes::Bytes;
+use fastrand::Rng;
+use prost::Message;
+use retcd_formats::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
+use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::*;
+use retcd_formats::mvccpb::{Event, KeyValue};
+use retcd_formats::{KeyRange, LeaseId, Refusal};
+use retcd_mvcc::{Listing, Stamp, TxnPlan};
+
+#[derive(Clone, Default)]
+struct Model {
+    history: Vec<Event>,
+    compacted: i64,
+}
+
+fn kv(event: &Event) -> &KeyValue {
+    event.kv.as_ref().unwrap()
+}
+
+impl Model {
+    fn revision(&self) -> i64 {
+        self.history.last().map_or(1, |event| kv(event).mod_revision)
+    }
+
+    fn at(&self, range: KeyRange<'_>, revision: i64) -> Vec<KeyValue> {
+        let past =
+            self.history.iter().map(kv).filter(|kv| kv.mod_revision <= revision && range.contains(&kv.key));
+        let newest: BTreeMap<_, _> = past.map(|kv| (&kv.key, kv)).collect();
+        newest.into_values().filter(|kv| kv.version > 0).cloned().collect()
+    }
+
+    fn write(&mut self, op: &Request, revision: i64) {
+        match op {
+            Request::RequestPut(put) => {
+                let prev_kv = self.at(KeyRange::One(&put.key), revision).pop();
+                let (create_revision, version) =
+                    prev_kv.as_ref().map_or((revision, 1), |kv| (kv.create_revision, kv.version + 1));
+                let (key, value) = (put.key.clone(), put.value.clone());
+                let kv = KeyValue {
+                    key,
+                    value,
+                    create_revision,
+                    mod_revision: revision,
+                    version,
+                    lease: put.lease,
+                };
+                self.history.push(Event { r#type: 0, kv: Some(kv), prev_kv });
+            }
+            Request::RequestDeleteRange(delete) => {
+                let doomed = self.at(KeyRange::new(&delete.key, &delete.range_end), revision);
+                self.delete(doomed, revision);
+            }
+            _ => unreachable!(),
+        }
+    }
+
+    fn delete(&mut self, doomed: Vec<KeyValue>, mod_revision: i64) {
+        for old in doomed {
+            let kv = KeyValue { key: old.key.clone(), mod_revision, ..KeyValue::default() };
+            self.history.push(Event { r#type: 1, kv: Some(kv), prev_kv: Some(old) });
+        }
+    }
+
+    fn range(&self, request: &RangeRequest) -> Result<RangeResponse, Refusal> {
+        let revision = match request.revision {
+            0 => self.revision(),
+            future if future > self.revision() => return Err(Refusal::FutureRevision),
+            old if old < self.compacted => return Err(Refusal::Compacted),
+            revision => revision,
+        };
+        let mut kvs = self.at(KeyRange::new(&request.key, &request.range_end), revision);
+        let count = kvs.len() as i64;
+        kvs.retain(|kv| !request.count_only && kv.mod_revision >= request.min_mod_revision);
+        let rank = |kv: &KeyValue| match request.sort_target() {
+            SortTarget::Key => (0, kv.key.clone()),
+            SortTarget::Version => (kv.version, Bytes::new()),
+            SortTarget::Create => (kv.create_revision, Bytes::new()),
+            SortTarget::Mod => (kv.mod_revision, Bytes::new()),
+            SortTarget::Value => (0, kv.value.clone()),
+        };
+        match request.sort_order() {
+            SortOrder::Descend => kvs.sort_by_key(|kv| std::cmp::Reverse(rank(kv))),
+            _ => kvs.sort_by_key(rank),
+        }
+        let more = request.limit > 0 && kvs.len() as i64 > request.limit;
+        kvs.truncate(if more { request.limit as usize } else { usize::MAX });
+        for kv in kvs.iter_mut().filter(|_| request.keys_only) {
+            kv.value.clear();
+            kv.lease *= i64::from(request.sort_target() == SortTarget::Value);
+        }
+        Ok(RangeResponse { header: Some(Stamp::default().header(self.revision())), kvs, more, count })
+    }
+}
+
+fn key(rng: &mut Rng) -> Bytes {
+    format!("k{}", rng.u32(..150)).into()
+}
+
+fn span(rng: &mut Rng) -> (Bytes, Bytes) {
+    (key(rng), [Bytes::new(), key(rng), "\0".into()][rng.usize(..3)].clone())
+}
+
+fn random_range(rng: &mut Rng, revision: i64) -> RangeRequest {
+    let ((key, range_end), sorted) = (span(rng), rng.u8(..3) == 0);
+    RangeRequest {
+        key,
+        range_end,
+        limit: rng.i64(0..8),
+        revision: if rng.bool() { 0 } else { rng.i64(1..revision + 3) },
+        sort_order: if sorted { rng.i32(1..3) } else { 0 },
+        sort_target: if sorted { rng.i32(0..5) } else { 0 },
+        keys_only: rng.u8(..4) == 0,
+        count_only: rng.u8(..8) == 0,
+        min_mod_revision: if rng.u8(..6) == 0 { rng.i64(1..=revision) } else { 0 },
+        ..RangeRequest::default()
+    }
+}
+
+fn random_txn(rng: &mut Rng, rig: &mut Rig, model: &mut Model) {
+    let mut ops = Vec::new();
+    for _ in 0..rng.usize(1..4) {
+        let value = vec![rng.u8(..); [0, 9, 600, 5000][rng.usize(..4)]].into();
+        let lease = Some(rng.i64(1..12)).filter(|&id| rig.store.leases().contains(LeaseId(id))).unwrap_or(0);
+        let (start, range_end) = if rng.u8(..10) == 0 { span(rng) } else { (key(rng), Bytes::new()) };
+        ops.push(RequestOp {
+            request: Some(match rng.u8(..4) {
+                0 => Request::RequestDeleteRange(DeleteRangeRequest { key: start, range_end, prev_kv: true }),
+                _ => Request::RequestPut(PutRequest { key: start, value, lease, ..PutRequest::default() }),
+            }),
+        });
+    }
+    let (compared, version) = (key(rng), rng.i64(0..3));
+    let holds = model.at(KeyRange::One(&compared), i64::MAX).pop().map_or(0, |kv| kv.version) < version;
+    let compare = Compare {
+        result: CompareResult::Less.into(),
+        target: CompareTarget::Version.into(),
+        key: compared,
+        target_union: Some(TargetUnion::Version(version)),
+        ..Compare::default()
+    };
+    let failure = ops.split_off(1);
+    let inner = TxnRequest { compare: vec![compare], success: ops, failure };
+    let outer = TxnRequest {
+        success: vec![RequestOp { request: Some(Request::RequestTxn(inner.clone())) }],
+        ..Default::default()
+    };
+    if retcd_mvcc::validate::txn(&outer, 128).is_err() || puts_after_deleting_to_the_end(&inner.failure) {
+        return;
+    }
+    let revision = model.revision() + 1;
+    (if holds { &inner.success } else { &inner.failure })
+        .iter()
+        .for_each(|op| model.write(op.request.as_ref().unwrap(), revision));
+    let mut answer = Vec::new();
+    rig.store
+        .txn(&TxnPlan::new(rig.store.view(), &outer).unwrap(), true, Stamp::default(), &mut answer)
+        .unwrap();
+    assert_eq!(TxnResponse::decode(&*answer).unwrap().header.unwrap().revision, model.revision());
+}
+
+/// One key twice in one revision has no previous value between the two, which the model does not know.
+fn puts_after_deleting_to_the_end(ops: &[RequestOp]) -> bool {
+    ops.len() > 1
+        && ops
+            .iter()
+            .any(|op| matches!(&op.request, Some(Request::RequestDeleteRange(d)) if d.range_end == "\0"))
+}
+
+struct Observer {
+    stream: retcd_mvcc::WatchStream,
+    request: WatchCreateRequest,
+    /// The first revision not yet seen.
+    next: i64,
+}
+
+impl Observer {
+    fn start(rng: &mut Rng, rig: &Rig, model: &Model) -> Observer {
+        let ((key, range_end), start_revision) =
+            (span(rng), rng.i64(1..model.revision() + 9) * rng.i64(0..2));
+        let range_end = if range_end != "\0" && range_end <= key { Bytes::new() } else { range_end };
+        let filters = vec![rng.i32(0..6)];
+        let request = WatchCreateRequest {
+            key,
+            range_end,
+            start_revision,
+            filters,
+            prev_kv: rng.bool(),
+            ..Default::default()
+        };
+        let mut stream = rig.watches.open_stream(usize::MAX);
+        stream.create(&request, |_| Ok(()));
+        Observer {
+            stream,
+            request,
+            next: if start_revision == 0 { model.revision() + 1 } else { start_revision },
+        }
+    }
+
+    /// False once the watch has been canceled by a compaction.
+    fn check(&mut self, model: &Model) -> bool {
+        let replies = drain(&mut self.stream);
+        let range = KeyRange::new(&self.request.key, &self.request.range_end);
+        let wanted = |event: &&Event| {
+            kv(event).mod_revision >= self.next
+                && range.contains(&kv(event).key)
+                && event.r#type != self.request.filters[0]
+        };
+        let expected: Vec<_> = model.history.iter().filter(wanted).collect();
+        let seen: Vec<_> = replies.iter().flat_map(|reply| &reply.events).collect();
+        for (seen, expected) in seen.iter().zip(&expected) {
+            assert_eq!((seen.r#type, &seen.kv), (expected.r#type, &expected.kv));
+            if !self.request.prev_kv || kv(seen).mod_revision > model.compacted || seen.prev_kv.is_some() {
+                assert_eq!(seen.prev_kv, expected.prev_kv.clone().filter(|_| self.request.prev_kv));
+            }
+        }
+        let canceled = replies.last().is_some_and(|reply| reply.canceled);
+        assert!(seen.len() == expected.len() || canceled && seen.len() < expected.len());
+        assert!(
+            !canceled
+                || self.next < model.compacted && replies.last().unwrap().compact_revision == model.compacted
+        );
+        self.next = self.next.max(model.revision() + 1);
+        !canceled
+    }
+}
+
+#[test]
+fn ranges_watches_and_hashes_agree_with_a_model() {
+    retcd_testkit::for_seeds(12, |rng| {
+        let (mut rig, mut model) = (Rig::new(), Model::default());
+        let (mut durable, mut sealed, mut observers) = (model.clone(), model.clone(), Vec::new());
+        let mut old = (rig.seal(), model.clone());
+        for _ in 0..1500 {
+            match rng.u8(..100) {
+                0..50 => random_txn(rng, &mut rig, &mut model),
+                50..53 => drop(rig.store.grant(LeaseId(rng.i64(1..5)), 10, Default::default())),
+                53..55 => {
+                    let id = rng.i64(1..5);
+                    let doomed =
+                        model.at(KeyRange::ALL, i64::MAX).into_iter().filter(|kv| kv.lease == id).collect();
+                    model.delete(doomed, model.revision() + 1);
+                    let _ = rig.store.revoke(LeaseId(id));
+                }
+                55 => {
+                    let revision = rng.i64(1..model.revision() + 2);
+                    let allowed = revision > model.compacted && revision <= model.revision();
+                    assert_eq!(rig.store.compact(revision).is_ok(), allowed);
+                    model.compacted = if allowed { revision } else { model.compacted };
+                }
+                56..72 => {
+                    let (view, model) =
+                        if rng.bool() { (rig.store.view(), &model) } else { (&*old.0, &old.1) };
+                    let (request, mut answer) = (random_range(rng, model.revision()), Vec::new());
+                    let result = view.range(&request, Stamp::default(), &mut answer).map_err(refusal);
+                    assert_eq!(
+                        result.map(|()| RangeResponse::decode(&*answer).unwrap()),
+                        model.range(&request),
+                        "{request:?}"
+                    );
+                }
+                72..92 => {
+                    let view = rig.seal();
+                    sealed = model.clone();
+                    match rng.u8(..8) {
+                        0 => old = (view, model.clone()),
+                        1 if observers.len() < 12 => observers.push(Observer::start(rng, &rig, &model)),
+                        2 => observers.retain_mut(|observer| rng.u8(..4) > 0 || observer.check(&model)),
+                        _ => {}
+                    }
+                }
+                92..99 => {
+                    let hash =
+                        (rig.store.view().key_count() > 0).then(|| rig.store.view().hash_kv(0).unwrap());
+                    rig.commit(rng.usize(..60));
+                    durable = sealed.clone();
+                    let is_cached = rig.store.view().committed().swept == model.revision();
+                    assert!(
+                        is_cached || hash.is_none_or(|hash| hash == rig.store.view().hash_kv(0).unwrap())
+                    );
+                }
+                _ => {
+                    rig = rig.crash(rng.u64(..));
+                    (model, sealed) = (durable.clone(), durable.clone());
+                    (old, observers) = ((rig.seal(), model.clone()), Vec::new());
+                }
+            }
+        }
+        rig.settle();
+        observers.iter_mut().for_each(|observer| _ = observer.check(&model));
+        let kept = model.history.iter().filter(|event| kv(event).mod_revision >= model.compacted).count()
+            + model
+                .at(KeyRange::ALL, model.compacted)
+                .iter()
+                .filter(|kv| kv.mod_revision < model.compacted)
+                .count();
+        assert_eq!(rig.stored_rows(), kept);
+    });
+}
+
+#[test]
+fn a_listing_outlives_a_compaction_only_while_it_is_pinned() {
+    let mut rig = Rig::new();
+    (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "old"));
+    let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
+    let mut listing = Listing::start(&rig.seal(), &request).unwrap();
+    let size = listing.clone().skip(rig.store.view(), usize::MAX).unwrap();
+    let (pin, mut late) = (rig.store.pins().pin(listing.revision()).unwrap(), listing.clone());
+
+    (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "new"));
+    rig.store.compact(61).unwrap();
+    let mut answer = Vec::new();
+    while !listing.is_done() {
+        rig.settle();
+        listing.fill(rig.store.view(), 40, &mut answer).unwrap();
+    }
+    assert_eq!(answer.len(), size);
+    let kvs = RangeResponse::decode(&*answer).unwrap().kvs;
+    assert!(kvs.len() == 30 && kvs.iter().all(|kv| kv.value == "old"));
+
+    rig.now += std::time::Duration::from_secs(31);
+    rig.settle();
+    assert_eq!(refusal(late.fill(rig.store.view(), 40, &mut answer).unwrap_err()), Refusal::Compacted);
+    assert!(rig.store.pins().pin(late.revision()).is_none());
+    assert_eq!(rig.stored_rows(), 30);
+    drop(pin);
+}

@@ -1,0 +1,101 @@
+//! A store, its committer and its watches on a simulated disk, driven by hand.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use prost::Message;
+use retcd_disk::SimDisk;
+use retcd_formats::etcdserverpb::{PutRequest, WatchResponse};
+use retcd_formats::schema::Bucket;
+use retcd_formats::{EtcdVersion, Refusal};
+use retcd_mvcc::*;
+
+pub struct Rig {
+    pub disk: SimDisk,
+    pub store: Store,
+    pub committer: Committer,
+    pub watches: Watches,
+    pub now: Duration,
+}
+
+impl Rig {
+    pub fn new() -> Rig {
+        let disk = SimDisk::new();
+        Rig::on(Committer::create(Arc::new(disk.clone()), "/db".as_ref()).unwrap(), disk)
+    }
+
+    fn on(committer: Committer, disk: SimDisk) -> Rig {
+        let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 3 };
+        let store = Store::load(committer.committed().clone(), options).unwrap();
+        Rig {
+            disk,
+            watches: Watches::new(Arc::new(store.view().clone())),
+            store,
+            committer,
+            now: Duration::ZERO,
+        }
+    }
+
+    pub fn crash(self, seed: u64) -> Rig {
+        self.disk.crash(seed);
+        Rig::on(Committer::open(Arc::new(self.disk.clone()), "/db".as_ref()).unwrap(), self.disk)
+    }
+
+    pub fn put(&mut self, key: &str, value: &str) {
+        let put =
+            PutRequest { key: key.to_owned().into(), value: value.to_owned().into(), ..Default::default() };
+        self.store.put(&put, Stamp::default(), &mut Vec::new()).unwrap();
+    }
+
+    pub fn seal(&mut self) -> Arc<View> {
+        self.committer.stage(self.store.seal(Applied::default()));
+        let view = Arc::new(self.store.view().clone());
+        self.watches.advance(view.clone(), || ()).unwrap();
+        self.store.tidy(self.now, EtcdVersion::NEWEST);
+        view
+    }
+
+    pub fn commit(&mut self, sweep_rows_max: usize) {
+        self.committer.commit(sweep_rows_max).unwrap();
+        self.store.rebase(self.committer.committed().clone());
+    }
+
+    /// Finishes every compaction that no reader holds back.
+    pub fn settle(&mut self) {
+        self.seal();
+        while self.store.tidy(self.now, EtcdVersion::NEWEST) {}
+        self.seal();
+        while self.committer.has_staged() || self.committer.is_compacting() {
+            self.commit(100);
+        }
+    }
+
+    pub fn stored_rows(&self) -> usize {
+        self.committer.read().unwrap().rows(Bucket::Key, |_, _| Ok(())).unwrap().len()
+    }
+}
+
+pub fn refusal(error: Error) -> Refusal {
+    match error {
+        Error::Refused(refusal) => refusal,
+        Error::Fault(fault) => panic!("{fault}"),
+    }
+}
+
+/// Everything that a stream has to say, history included.
+pub fn drain(stream: &mut WatchStream) -> Vec<WatchResponse> {
+    let (mut responses, mut quiet_polls) = (Vec::new(), 0);
+    while quiet_polls < 5 {
+        quiet_polls += 1;
+        if let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(Waker::noop()), 1 << 16) {
+            for reply in replies.unwrap() {
+                let mut encoded = Vec::new();
+                reply.encode(Stamp::default(), &mut encoded);
+                responses.push(WatchResponse::decode(&*encoded).unwrap());
+            }
+            quiet_polls = 0;
+        }
+    }
+    responses
+}

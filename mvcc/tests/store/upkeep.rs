@@ -1,0 +1,63 @@
+use std::io::ErrorKind;
+
+use retcd_disk::{Disk, Fault};
+use retcd_formats::etcdserverpb::DeleteRangeRequest;
+use retcd_mvcc::Stamp;
+
+use crate::rig::Rig;
+
+fn churned() -> Rig {
+    let mut rig = Rig::new();
+    (0..400).for_each(|round| rig.put(&format!("k{}", round % 10), &"v".repeat(500)));
+    rig.store.compact(400).unwrap();
+    rig
+}
+
+#[test]
+fn a_compaction_resumes_after_a_crash() {
+    let mut rig = churned();
+    (0..2).for_each(|_| drop(rig.seal()));
+    (0..3).for_each(|_| rig.commit(50));
+    let hash = rig.store.view().hash_kv(0).unwrap();
+    let mut rig = rig.crash(1);
+    assert_eq!((rig.stored_rows(), rig.store.view().compacted()), (300, 400));
+    rig.settle();
+    assert_eq!((rig.stored_rows(), rig.store.view().hash_kv(0).unwrap()), (11, hash));
+}
+
+#[test]
+fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
+    let mut rig = Rig::new();
+    rig.put("k", "v");
+    let delete = DeleteRangeRequest { key: "k".into(), ..Default::default() };
+    rig.store.delete_range(&delete, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.store.compact(3).unwrap();
+    rig.store.tidy(rig.now, retcd_formats::EtcdVersion::V3_4);
+    rig.settle();
+    assert_eq!(rig.stored_rows(), 0);
+    assert_eq!(rig.crash(0).store.view().revision(), 3);
+}
+
+#[test]
+fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
+    for fault in [Fault::Error(ErrorKind::StorageFull), Fault::PowerCut] {
+        for step in 0.. {
+            let mut rig = churned();
+            rig.settle();
+            let (size, hash) =
+                (rig.committer.committed().tables.size_bytes(), rig.store.view().hash_kv(0).unwrap());
+            rig.disk.fail_after(step, fault);
+            let outcome = rig.committer.defragment();
+            if let (Ok(Err(_)), Fault::Error(_)) = (&outcome, fault) {
+                assert_eq!(rig.disk.list("/".as_ref()).unwrap(), ["db"]);
+                rig.commit(0);
+            }
+            let rig = rig.crash(step);
+            assert_eq!(rig.store.view().hash_kv(0).unwrap(), hash);
+            if let Ok(Ok(())) = outcome {
+                assert!(step > 3 && rig.committer.committed().tables.size_bytes() < size / 4);
+                break;
+            }
+        }
+    }
+}
