@@ -30,6 +30,13 @@ impl Dialect {
         raftpb::Entry { r#type: self.field(kind.into()), term: Some(term), index: Some(index), data }
     }
 
+    /// The dialect of whoever made this entry, as far as it shows.
+    pub fn of(entry: &raftpb::Entry) -> Dialect {
+        let omits_id = || raftpb::ConfChange::decode(entry.data()).is_ok_and(|change| change.id.is_none());
+        let omits_zero = entry.r#type.is_none() || entry.r#type() == EntryType::EntryConfChange && omits_id();
+        if omits_zero { Dialect::Google } else { Dialect::Gogo }
+    }
+
     pub fn encode_request(self, request: &LoggedRequest) -> Vec<u8> {
         match &request.store {
             Some(Store::Txn(txn)) if self == Dialect::Google && compares_a_range(txn) => {

@@ -77,6 +77,11 @@ impl EtcdVersion {
         self >= Self::V3_5
     }
 
+    /// The number that ends the simple token which the entry at `index` creates.
+    pub fn token_index(self, index: u64) -> u64 {
+        if self >= Self::V3_5 { index - 1 } else { index }
+    }
+
     /// Whether `meta` has `term` and `confState`, and WAL snapshot records a conf state.
     pub fn stores_raft_state(self) -> bool {
         self >= Self::V3_5

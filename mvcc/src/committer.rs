@@ -152,7 +152,13 @@ impl Committer {
 }
 
 impl Committed {
-    pub fn read(tables: Tables) -> Result<Committed, Fault> {
+    /// Reads a db with no lock and no map, so that it can be damaged, or in use.
+    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, Fault> {
+        let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
+        Committed::read(Tables::new(&Db::open_on(disk, path, options)?, path)?)
+    }
+
+    fn read(tables: Tables) -> Result<Committed, Fault> {
         let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_u64)?.unwrap_or(0);
         let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_u64)? };
         let last_entry = tables.keys().map(|keys| keys.cursor().last()).transpose()?.flatten();

@@ -45,6 +45,11 @@ impl Tables {
         Ok(self.bucket(bucket)?.is_some())
     }
 
+    /// Whether it has buckets that etcd does not make.
+    pub fn has_foreign_buckets(&self) -> Result<bool, Fault> {
+        self.tx.root().iter().try_fold(false, |found, entry| Ok(found || Bucket::named(entry?.key).is_none()))
+    }
+
     pub fn get<T>(
         &self,
         slot: Slot,

@@ -1,0 +1,131 @@
+//! Users, roles and permissions. A write is judged when it is applied, from the name in its entry,
+//! so every member must hold the same accounts at the same auth revision.
+
+mod changes;
+mod grants;
+mod password;
+mod permit;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use retcd_formats::authpb::{Permission, Role, User, permission};
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{Refusal, decode};
+use retcd_mvcc::{Edits, Fault, Tables};
+
+pub(crate) use self::changes::TokenEffect;
+pub use self::changes::check_name;
+use self::grants::Grants;
+pub(crate) use self::password::Hasher;
+pub use self::password::{hash_password, verify_password};
+pub use self::permit::TxnScope;
+pub use self::tokens::SimpleTokens;
+
+/// The name of both the user and the role that may do anything.
+pub const ROOT: &str = "root";
+
+#[derive(Clone, Debug, Default)]
+pub struct Auth {
+    enabled: bool,
+    revision: u64,
+    users: BTreeMap<String, User>,
+    roles: BTreeMap<String, Role>,
+    /// Derived from the two above, by user.
+    grants: BTreeMap<String, Grants>,
+}
+
+/// Who asks. The default is nobody.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller<'a> {
+    pub name: &'a str,
+    /// The auth revision at which they were identified.
+    pub auth_revision: u64,
+}
+
+impl Auth {
+    pub(crate) fn load(tables: &Tables, edits: &mut Edits) -> Result<Auth, Fault> {
+        let name = |key: &[u8]| String::from_utf8_lossy(key).into_owned();
+        let users = tables.rows(Bucket::AuthUsers, |key, value| Ok((name(key), decode("a user", value)?)))?;
+        let roles = tables.rows(Bucket::AuthRoles, |key, value| Ok((name(key), decode("a role", value)?)))?;
+        let mut auth = Auth {
+            enabled: tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false),
+            revision: tables.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0),
+            users: users.into_iter().collect(),
+            roles: roles.into_iter().collect(),
+            grants: BTreeMap::new(),
+        };
+        if auth.revision == 0 {
+            auth.advance_revision(edits);
+        }
+        auth.derive_grants();
+        Ok(auth)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn user_names(&self) -> Vec<String> {
+        self.users.keys().cloned().collect()
+    }
+
+    pub fn role_names(&self) -> Vec<String> {
+        self.roles.keys().cloned().collect()
+    }
+
+    pub fn roles_of(&self, user: &str) -> Result<&[String], Refusal> {
+        Ok(&self.users.get(user).ok_or(Refusal::UserNotFound)?.roles)
+    }
+
+    pub fn permissions_of(&self, role: &str) -> Result<Vec<Permission>, Refusal> {
+        let stored = self.roles.get(role).ok_or(Refusal::RoleNotFound)?;
+        let everything = Permission {
+            perm_type: permission::Type::Readwrite.into(),
+            key: "".into(),
+            range_end: "\0".into(),
+        };
+        Ok(if role == ROOT { vec![everything] } else { stored.key_permission.clone() })
+    }
+
+    /// The hash that a login must match.
+    pub fn password_hash(&self, user: &str) -> Result<bytes::Bytes, Refusal> {
+        match self.users.get(user) {
+            _ if !self.enabled => Err(Refusal::AuthNotEnabled),
+            None => Err(Refusal::AuthFailed),
+            Some(user) if has_no_password(user) => Err(Refusal::NoPasswordUser),
+            Some(user) => Ok(user.password.clone()),
+        }
+    }
+
+    pub(crate) fn permit_login(&self, user: &str) -> Result<(), Refusal> {
+        self.password_hash(user)
+            .map(drop)
+            .map_err(|refusal| if self.enabled { Refusal::AuthFailed } else { refusal })
+    }
+
+    fn advance_revision(&mut self, edits: &mut Edits) {
+        self.revision += 1;
+        edits.set(schema::AUTH_REVISION, self.revision.to_be_bytes());
+    }
+
+    fn derive_grants(&mut self) {
+        let grants_of = |user: &User| {
+            let permissions = user
+                .roles
+                .iter()
+                .filter_map(|role| self.roles.get(role))
+                .flat_map(|role| &role.key_permission);
+            Grants::new(user.roles.iter().any(|role| role == ROOT), permissions)
+        };
+        self.grants = self.users.iter().map(|(name, user)| (name.clone(), grants_of(user))).collect();
+    }
+}
+
+fn has_no_password(user: &User) -> bool {
+    user.options.is_some_and(|options| options.no_password)
+}

@@ -1,0 +1,59 @@
+//! Simple tokens. Every member learns each from the log, keeps it in memory only, and expires it alone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+#[derive(Clone)]
+pub struct SimpleTokens {
+    table: Arc<RwLock<Table>>,
+    ttl: Duration,
+}
+
+#[derive(Default)]
+struct Table {
+    tokens: HashMap<String, Token>,
+    next_sweep: Duration,
+}
+
+struct Token {
+    user: Arc<str>,
+    /// Atomic, so that using a token takes only the read lock.
+    last_used_secs: AtomicU64,
+}
+
+impl SimpleTokens {
+    pub(crate) fn new(ttl: Duration) -> SimpleTokens {
+        SimpleTokens { table: Arc::default(), ttl }
+    }
+
+    /// Whose token it is. Using it extends its life.
+    pub fn user(&self, token: &str, now: Duration) -> Option<Arc<str>> {
+        let table = self.table.read();
+        let token = table.tokens.get(token).filter(|token| self.is_alive(token, now))?;
+        token.last_used_secs.fetch_max(now.as_secs(), Ordering::Relaxed);
+        Some(Arc::clone(&token.user))
+    }
+
+    pub(crate) fn insert(&self, token: &str, user: &str, now: Duration) {
+        let mut table = self.table.write();
+        if now >= table.next_sweep {
+            table.tokens.retain(|_, token| self.is_alive(token, now));
+            table.next_sweep = now.saturating_add(self.ttl / 4);
+        }
+        table
+            .tokens
+            .insert(token.to_owned(), Token { user: user.into(), last_used_secs: now.as_secs().into() });
+    }
+
+    pub(crate) fn revoke(&self, of_user: impl Fn(&str) -> bool) {
+        self.table.write().tokens.retain(|_, token| !of_user(&token.user));
+    }
+
+    fn is_alive(&self, token: &Token, now: Duration) -> bool {
+        now.as_secs().saturating_sub(token.last_used_secs.load(Ordering::Relaxed)) <= self.ttl.as_secs()
+    }
+}

@@ -1,0 +1,103 @@
+//! What any thread may read of a running member, without a lock and without asking a stage.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::{ArcSwap, Guard};
+use retcd_formats::{ClusterId, MemberId};
+use retcd_mvcc::{Leases, Pins, Stamp, View, Watches};
+
+use crate::{Alarms, Auth, Cluster, SimpleTokens};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+}
+
+/// The state machine after one log entry.
+pub struct State {
+    pub applied: u64,
+    pub view: Arc<View>,
+    pub auth: Arc<Auth>,
+    pub cluster: Arc<Cluster>,
+    pub alarms: Arc<Alarms>,
+    /// These two are live, not snapshots.
+    pub leases: Leases,
+    pub pins: Pins,
+}
+
+pub struct Board {
+    pub identity: Identity,
+    pub watches: Watches,
+    pub tokens: SimpleTokens,
+    state: ArcSwap<State>,
+    term: AtomicU64,
+    leader: AtomicU64,
+    commit: AtomicU64,
+    /// The commit index while this member is the only voter and leads; otherwise 0.
+    sole_commit: AtomicU64,
+}
+
+impl Board {
+    pub(crate) fn new(identity: Identity, state: State, tokens: SimpleTokens) -> Board {
+        let (term, leader, commit, sole_commit) = Default::default();
+        let watches = Watches::new(Arc::clone(&state.view));
+        Board {
+            identity,
+            watches,
+            tokens,
+            state: ArcSwap::from_pointee(state),
+            term,
+            leader,
+            commit,
+            sole_commit,
+        }
+    }
+
+    /// Never hold it across a wait.
+    pub fn state(&self) -> Guard<Arc<State>> {
+        self.state.load()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp {
+            cluster_id: self.identity.cluster.0,
+            member_id: self.identity.member.0,
+            raft_term: self.term(),
+        }
+    }
+
+    pub fn term(&self) -> u64 {
+        self.term.load(Ordering::Acquire)
+    }
+
+    pub fn leader(&self) -> Option<MemberId> {
+        Some(MemberId(self.leader.load(Ordering::Acquire))).filter(|leader| leader.0 != 0)
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leader() == Some(self.identity.member)
+    }
+
+    pub fn commit(&self) -> u64 {
+        self.commit.load(Ordering::Acquire)
+    }
+
+    /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.
+    pub fn local_read_index(&self) -> Option<u64> {
+        Some(self.sole_commit.load(Ordering::Acquire)).filter(|&index| index != 0)
+    }
+
+    pub(crate) fn publish(&self, state: State) {
+        self.state.store(Arc::new(state));
+    }
+
+    /// Must be called before any message or entry that depends on these values leaves Raft.
+    pub(crate) fn post_raft(&self, term: u64, leader: u64, commit: u64, is_sole_leader: bool) {
+        self.term.store(term, Ordering::Release);
+        self.leader.store(leader, Ordering::Release);
+        self.commit.store(commit, Ordering::Release);
+        self.sole_commit.store(if is_sole_leader { commit } else { 0 }, Ordering::Release);
+    }
+}

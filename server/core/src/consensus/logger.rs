@@ -1,0 +1,43 @@
+//! Passes what raft-rs logs on to `tracing`.
+
+use std::fmt::{self, Write};
+
+use slog::KV;
+
+pub(super) fn logger() -> slog::Logger {
+    slog::Logger::root(Bridge, slog::o!())
+}
+
+struct Bridge;
+
+impl slog::Drain for Bridge {
+    type Ok = ();
+    type Err = slog::Never;
+
+    fn log(&self, record: &slog::Record<'_>, _: &slog::OwnedKVList) -> Result<(), slog::Never> {
+        let details = || {
+            let mut details = Details(String::new());
+            let _ = record.kv().serialize(record, &mut details);
+            details.0
+        };
+        match record.level() {
+            slog::Level::Critical | slog::Level::Error => {
+                tracing::error!(target: "raft", details = details(), "{}", record.msg())
+            }
+            slog::Level::Warning => tracing::warn!(target: "raft", details = details(), "{}", record.msg()),
+            slog::Level::Info => tracing::info!(target: "raft", details = details(), "{}", record.msg()),
+            // These print whole messages, with the keys and values in them.
+            slog::Level::Debug | slog::Level::Trace => {}
+        }
+        Ok(())
+    }
+}
+
+struct Details(String);
+
+impl slog::Serializer for Details {
+    fn emit_arguments(&mut self, key: slog::Key, value: &fmt::Arguments<'_>) -> slog::Result {
+        let gap = if self.0.is_empty() { "" } else { ", " };
+        Ok(write!(self.0, "{gap}{key}: {value}")?)
+    }
+}

@@ -1,0 +1,350 @@
+//! The Raft stage: raft-rs, adapted to etcd's log and to etcd's peers. It does no I/O and never
+//! touches the db, so nothing slow can hold up a heartbeat.
+
+mod convert;
+mod inbound;
+mod log;
+mod logger;
+mod ready;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use raft::{RawNode, StateRole, eraftpb};
+use retcd_formats::raftpb::{self, EntryType};
+use retcd_formats::{Dialect, MemberChange, MemberId, Refusal};
+
+use self::log::Log;
+use self::ready::Unsynced;
+use crate::{ApplyInput, Board, Halt, JournalInput, Notice, Outbox, Settings, Stage};
+
+pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
+const INFLIGHT_MESSAGES_MAX: usize = 512;
+/// Past this, new entries are turned away. It bounds the queues of the journal and of apply too.
+const UNAPPLIED_BYTES_MAX: usize = 256 << 20;
+/// Entries that a follower lacks stay in memory up to this, and are then read back from the WAL.
+const RECENT_BYTES_MAX: usize = 32 << 20;
+const APPLY_BATCH_BYTES_MAX: u64 = 4 << 20;
+
+pub enum RaftInput {
+    Propose(Vec<Proposal>),
+    /// Starts a round for reads. The id must never have been used.
+    ReadIndex(u64),
+    Message(raftpb::Message),
+    Unreachable(MemberId),
+    SnapshotSent {
+        to: MemberId,
+        arrived: bool,
+    },
+    TransferLeadership(MemberId),
+    /// Gives the last entry that each member is known to have, if this one leads.
+    Progress(Box<dyn FnOnce(Option<BTreeMap<MemberId, u64>>) + Send>),
+    /// Begins a clean stop, which ends in [`Notice::Stopped`].
+    Stop,
+
+    Persisted(u64),
+    Fetched {
+        first: u64,
+        entries: Vec<raftpb::Entry>,
+    },
+    Purged {
+        first: u64,
+    },
+    Applied {
+        index: u64,
+        changes: Vec<MemberChange>,
+    },
+    SnapshotSaved(raftpb::SnapshotMetadata),
+    StorageStopped,
+}
+
+pub struct Proposal {
+    /// The request id inside `data`, under which a refusal is reported.
+    pub id: u64,
+    pub kind: EntryType,
+    pub data: Bytes,
+}
+
+/// The log and the votes that a member restarts with.
+pub(crate) struct Restart {
+    pub hard_state: raftpb::HardState,
+    pub conf_state: raftpb::ConfState,
+    /// The index at which each term begins, starting with the last snapshot.
+    pub terms: Vec<(u64, u64)>,
+    pub applied: u64,
+    pub unapplied: Vec<raftpb::Entry>,
+}
+
+pub struct Consensus {
+    node: RawNode<Log>,
+    board: Arc<Board>,
+    settings: Settings,
+    rng: fastrand::Rng,
+    next_tick: Duration,
+    election_ticks: usize,
+    unsynced: VecDeque<Unsynced>,
+    /// The last hard state given to the journal.
+    written: raftpb::HardState,
+    /// The leader, and the term if that is this member.
+    announced: (u64, Option<u64>),
+    held_reads: Vec<eraftpb::Message>,
+    read_tag: u64,
+    /// The index of a snapshot that apply has yet to install.
+    installing: Option<u64>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// Taking nothing new, and finishing what is on its way to disk.
+    Draining,
+    Stopped,
+}
+
+impl Stage for Consensus {
+    type Input = RaftInput;
+
+    fn step(&mut self, inputs: Vec<RaftInput>, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        for input in inputs {
+            self.handle(input, out)?;
+        }
+        if self.deadline().is_some_and(|deadline| deadline <= now) {
+            self.next_tick = now + self.settings.tick;
+            self.tick();
+        }
+        self.campaign_if_alone();
+        if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {
+            std::mem::take(&mut self.held_reads).into_iter().for_each(|read| self.step_read(read));
+        }
+        self.flush(out);
+        if self.phase == Phase::Draining && self.unsynced.is_empty() {
+            self.phase = Phase::Stopped;
+            out.apply.push(ApplyInput::Stop);
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        (self.phase == Phase::Running).then_some(self.next_tick)
+    }
+}
+
+impl Consensus {
+    pub(crate) fn new(
+        restart: Restart,
+        board: Arc<Board>,
+        settings: &Settings,
+        seed: u64,
+    ) -> Result<Consensus, Halt> {
+        let config = raft::Config {
+            id: board.identity.member.0,
+            election_tick: settings.election_ticks,
+            heartbeat_tick: 1,
+            applied: restart.applied,
+            max_size_per_msg: MESSAGE_BYTES_MAX as u64,
+            max_inflight_msgs: INFLIGHT_MESSAGES_MAX,
+            max_committed_size_per_ready: APPLY_BATCH_BYTES_MAX,
+            check_quorum: true,
+            pre_vote: settings.pre_vote,
+            ..raft::Config::default()
+        };
+        let stored = restart.hard_state;
+        // The commit index is not synced by itself, so the db may know a later one.
+        let commit = stored.commit().max(restart.applied);
+        let hard_state =
+            eraftpb::HardState { term: stored.term(), vote: stored.vote(), commit, ..Default::default() };
+        let initial = raft::RaftState::new(hard_state, convert::conf_state_in(restart.conf_state));
+        let log = Log::new(
+            initial,
+            restart.terms,
+            restart.applied,
+            restart.unapplied.into_iter().map(convert::entry_in).collect(),
+        );
+        let mut node = RawNode::new(&config, log, &logger::logger())?;
+        let mut rng = fastrand::Rng::with_seed(seed);
+        if settings.hurries_first_election {
+            node.raft.election_elapsed = settings.election_ticks.saturating_sub(2);
+        }
+        let consensus = Consensus {
+            node,
+            board,
+            settings: settings.clone(),
+            next_tick: Duration::ZERO,
+            election_ticks: rng.usize(settings.election_ticks..2 * settings.election_ticks),
+            unsynced: VecDeque::new(),
+            written: stored,
+            announced: (0, None),
+            held_reads: Vec::new(),
+            read_tag: rng.u64(..),
+            installing: None,
+            phase: Phase::Running,
+            rng,
+        };
+        consensus.post_status();
+        Ok(consensus)
+    }
+
+    fn handle(&mut self, input: RaftInput, out: &mut Outbox) -> Result<(), Halt> {
+        let running = self.phase == Phase::Running;
+        match input {
+            RaftInput::Propose(proposals) => self.propose(proposals, out),
+            RaftInput::ReadIndex(id) if running => self.read_index(id),
+            RaftInput::Message(message) if running => self.receive(message)?,
+            RaftInput::TransferLeadership(to) if running => self.node.transfer_leader(to.0),
+            RaftInput::Stop if running => self.phase = Phase::Draining,
+            RaftInput::ReadIndex(_)
+            | RaftInput::Message(_)
+            | RaftInput::TransferLeadership(_)
+            | RaftInput::Stop => {}
+            RaftInput::Unreachable(member) => self.node.report_unreachable(member.0),
+            RaftInput::SnapshotSent { to, arrived: true } => {
+                self.node.report_snapshot(to.0, raft::SnapshotStatus::Finish)
+            }
+            RaftInput::SnapshotSent { to, arrived: false } => {
+                self.node.report_snapshot(to.0, raft::SnapshotStatus::Failure)
+            }
+            RaftInput::Progress(reply) => {
+                let matched =
+                    self.node.raft.prs().iter().map(|(&id, progress)| (MemberId(id), progress.matched));
+                reply((self.node.raft.state == StateRole::Leader).then(|| matched.collect()));
+            }
+            RaftInput::Persisted(number) => self.persisted(number, out),
+            RaftInput::Fetched { first, entries } => self.send_fetched(first, entries),
+            RaftInput::Purged { first } => self.node.mut_store().compact(first - 1),
+            RaftInput::Applied { index, changes } => self.applied(index, &changes)?,
+            RaftInput::SnapshotSaved(metadata) => {
+                let kept_from = metadata
+                    .index()
+                    .saturating_sub(self.settings.catch_up_entries)
+                    .min(self.slowest_live_follower());
+                self.node.mut_store().compact(kept_from);
+                out.journal.push(JournalInput::Snapshot {
+                    record: self.snapshot_record(metadata),
+                    hard_state: self.durable_hard_state(),
+                });
+            }
+            RaftInput::StorageStopped => out.journal.push(JournalInput::Close(self.durable_hard_state())),
+        }
+        Ok(())
+    }
+
+    /// The last hard state written, with the commit index raised to what apply has had. That is
+    /// on disk already, whereas the current commit index may name entries that are not yet handed over.
+    fn durable_hard_state(&mut self) -> raftpb::HardState {
+        self.written.commit = self.written.commit.max(Some(self.node.store().applied()));
+        self.written
+    }
+
+    fn propose(&mut self, proposals: Vec<Proposal>, out: &mut Outbox) {
+        let mut proposals = proposals.into_iter().peekable();
+        while proposals.peek().is_some() {
+            let (mut ids, mut entries, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some(Proposal { id, kind, data }) = proposals.next_if(|_| bytes < MESSAGE_BYTES_MAX) {
+                bytes += data.len();
+                ids.push(id);
+                entries.push(convert::entry_in(Dialect::Google.entry(kind, 0, 0, data)));
+            }
+            let (msg_type, from) = (eraftpb::MessageType::MsgPropose, self.node.raft.id);
+            let refusal = if self.phase != Phase::Running {
+                Refusal::Stopped
+            } else if self.node.store().unapplied_bytes() > UNAPPLIED_BYTES_MAX {
+                Refusal::TooManyRequests
+            } else if self
+                .node
+                .step(eraftpb::Message { msg_type, from, entries: entries.into(), ..Default::default() })
+                .is_err()
+            {
+                Refusal::NoLeader
+            } else {
+                continue;
+            };
+            out.notices.extend(ids.into_iter().map(|id| Notice::Answer { id, result: Err(refusal) }));
+        }
+    }
+
+    fn tick(&mut self) {
+        // A campaign would look for membership changes in entries that the snapshot has replaced.
+        if self.installing.is_some() && self.node.raft.state != StateRole::Leader {
+            return;
+        }
+        // raft-rs draws its own timeout from the system at each reset. Ours comes from the seed.
+        if self.node.raft.election_elapsed == 0 {
+            self.election_ticks =
+                self.rng.usize(self.settings.election_ticks..2 * self.settings.election_ticks);
+        }
+        self.node.raft.set_randomized_election_timeout(self.election_ticks);
+        if !self.is_alone_without_leading() {
+            self.node.tick();
+        }
+    }
+
+    fn campaign_if_alone(&mut self) {
+        // It wins at once, and raft-rs insists that a new leader's log is all on disk.
+        let log = &self.node.raft.raft_log;
+        if self.phase == Phase::Running
+            && self.is_alone_without_leading()
+            && self.installing.is_none()
+            && log.persisted == log.last_index()
+        {
+            let _ = self.node.campaign();
+        }
+    }
+
+    fn is_alone_without_leading(&self) -> bool {
+        let raft = &self.node.raft;
+        raft.state != StateRole::Leader && raft.promotable() && raft.prs().is_singleton()
+    }
+
+    fn applied(&mut self, index: u64, changes: &[MemberChange]) -> Result<(), Halt> {
+        // Anything older than a snapshot is already part of its configuration.
+        if self.installing.is_some_and(|snapshot| index < snapshot) {
+            return Ok(());
+        }
+        self.installing = None;
+        for change in changes {
+            if *change == MemberChange::Remove(self.board.identity.member) {
+                // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
+                self.node.raft.become_follower(self.node.raft.term, raft::INVALID_ID);
+                self.phase = Phase::Draining;
+                break;
+            }
+            convert::conf_change(change).map(|change| self.node.apply_conf_change(&change)).transpose()?;
+        }
+        self.node.advance_apply_to(index);
+        let needed = self.slowest_live_follower().saturating_add(1);
+        self.node.mut_store().set_applied(index);
+        self.node.mut_store().evict(needed, RECENT_BYTES_MAX);
+        Ok(())
+    }
+
+    /// The last entry that every follower which is answering has, or will have from a snapshot on its way.
+    fn slowest_live_follower(&self) -> u64 {
+        let raft = &self.node.raft;
+        let live = raft
+            .prs()
+            .iter()
+            .filter(|(id, progress)| **id != raft.id && progress.state != raft::ProgressState::Probe);
+        let slowest = live.map(|(_, progress)| progress.matched.max(progress.pending_snapshot)).min();
+        slowest.filter(|_| raft.state == StateRole::Leader).unwrap_or(u64::MAX)
+    }
+
+    fn send_fetched(&mut self, first: u64, entries: Vec<raftpb::Entry>) {
+        let raft = &mut self.node.raft;
+        let found = !entries.is_empty();
+        raft.mut_store().finish_fetch(first, entries.into_iter().map(convert::entry_in).collect());
+        if found && raft.state == StateRole::Leader {
+            let mut waiting: Vec<_> = raft
+                .prs()
+                .iter()
+                .filter(|(_, progress)| progress.next_idx == first)
+                .map(|(&id, _)| id)
+                .collect();
+            waiting.sort_unstable();
+            waiting.into_iter().for_each(|follower| raft.send_append(follower));
+        }
+        raft.mut_store().fetched = Vec::new();
+    }
+}

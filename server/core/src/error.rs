@@ -1,0 +1,79 @@
+use std::path::PathBuf;
+
+use retcd_formats::{EtcdVersion, FormatError, MemberId, Version};
+
+/// Why a member cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error(transparent)]
+    Store(#[from] retcd_mvcc::Fault),
+    #[error(transparent)]
+    Wal(#[from] retcd_wal::Error),
+    #[error(transparent)]
+    Snap(#[from] retcd_snap::Error),
+    #[error(transparent)]
+    Disk(#[from] retcd_disk::DiskError),
+    #[error(transparent)]
+    Unusable(#[from] Unusable),
+    #[error("cannot apply log entry {index}: {cause}; if a newer etcd wrote it, run that etcd instead")]
+    BadEntry { index: u64, cause: FormatError },
+    #[error("the snapshot at index {index} cannot be used: {cause}; {REPLACE}")]
+    BadSnapshot { index: u64, cause: FormatError },
+    #[error(
+        "log entry {index} writes through the v2 API, which retcd does not have; run etcd on this data dir, \
+         stop all v2 clients, and let it take a snapshot (--snapshot-count=1) before you switch"
+    )]
+    V2Write { index: u64 },
+    #[error(
+        "the cluster's version is {0}, and retcd can act as etcd {oldest} to {newest}; bring the cluster into \
+         that range with etcd first",
+        oldest = EtcdVersion::OLDEST,
+        newest = EtcdVersion::NEWEST
+    )]
+    UnknownVersion(Version),
+    #[error(
+        "the leader knows this member to have entry {commit}, but its log ends at {last}: the data dir is an \
+         old copy, or has lost writes. Run `etcdctl member remove {member}`, empty the data dir, run \
+         `etcdctl member add`, and start with --initial-cluster-state=existing"
+    )]
+    LogWentBack { member: MemberId, commit: u64, last: u64 },
+    #[error(
+        "the member has been permanently removed from the cluster; to rejoin, empty its data dir and add it again"
+    )]
+    Removed,
+    #[error("Raft cannot use this configuration: {0}; {REPLACE}")]
+    Raft(#[from] raft::Error),
+}
+
+const REPLACE: &str = "keep a copy of the data dir, then replace this member or restore it from a backup";
+
+/// Files that are each sound, but do not make up a data dir.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "{} exists, but {} holds no log. If the log is elsewhere, mount its disk or name it with --wal-dir. \
+         If it is lost, restore from a backup or from the db. To start a new, empty member, use another --data-dir",
+        found.display(), wal_dir.display()
+    )]
+    NoLog { found: PathBuf, wal_dir: PathBuf },
+    #[error(
+        "{} looks like the `member` folder of a data dir, or a data dir of etcd 2; give --data-dir the folder \
+         that holds `member`",
+        .0.display()
+    )]
+    NotADataDir(PathBuf),
+    #[error("{} is missing, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
+    NoDb { db: PathBuf, index: u64 },
+    #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
+    DbBehindSnapshot { db: PathBuf, applied: u64, index: u64 },
+    #[error(
+        "{} ends at byte {offset} with entry {last}, but the db has applied entry {applied}: the log has lost \
+         entries, or is another member's; {REPLACE}",
+        segment.display()
+    )]
+    LogBehindDb { segment: PathBuf, offset: u64, last: u64, applied: u64 },
+    #[error("{} lacks the bucket {bucket}, so it is not an etcd db; {REPLACE}", db.display())]
+    MissingBucket { db: PathBuf, bucket: &'static str },
+    #[error("{} is damaged: in the snapshot that starts at byte 0, {cause}; {REPLACE}", path.display())]
+    BadSnapFile { path: PathBuf, cause: FormatError },
+}

@@ -1,0 +1,187 @@
+//! The replicated facts about the cluster itself: members, version, downgrade.
+
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::raftpb::ConfState;
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::v2store::UserData;
+use retcd_formats::{
+    Attributes, Downgrade, EtcdVersion, Member, MemberChange, MemberId, Refusal, Roster, Version, go_json,
+};
+use retcd_mvcc::{Edits, Fault, Tables};
+
+use crate::Halt;
+
+/// What a leader sets when it cannot reach every member of a new cluster.
+pub const UNDECIDED_VERSION: Version = Version { major: 3, minor: 0 };
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub roster: Roster,
+    pub downgrade: Option<Downgrade>,
+    pub v2_data: UserData,
+    /// What decides how to log and apply until the cluster has a version.
+    pub assumed: EtcdVersion,
+}
+
+impl Cluster {
+    pub fn load(tables: &Tables, assumed: EtcdVersion) -> Result<Cluster, Fault> {
+        let members = tables.rows(Bucket::Members, |_, json| go_json::parse::<Member>("a member", json))?;
+        let roster = Roster {
+            members: members.into_iter().map(|member| (member.id, member)).collect(),
+            removed: tables
+                .rows(Bucket::MembersRemoved, |id, _| schema::parse_text(id))?
+                .into_iter()
+                .collect(),
+            version: tables.get(schema::CLUSTER_VERSION, schema::parse_text)?,
+        };
+        let downgrade = tables.get(schema::DOWNGRADE, |json| go_json::parse("the downgrade", json))?;
+        Ok(Cluster { roster, downgrade, v2_data: UserData::default(), assumed })
+    }
+
+    pub(crate) fn empty() -> Cluster {
+        Cluster {
+            roster: Roster::default(),
+            downgrade: None,
+            v2_data: UserData::default(),
+            assumed: EtcdVersion::OLDEST,
+        }
+    }
+
+    /// Corrects what a db holds by a snapshot's v2 store and conf state.
+    ///
+    /// Up to 3.5 the db's rows are not kept up, and the result is the cluster as of the snapshot, or
+    /// of the empty log if there is none. Later they are, but for promotions that 3.5 lost.
+    pub(crate) fn corrected_by(
+        mut self,
+        v2: Option<(Roster, UserData)>,
+        conf_state: Option<&ConfState>,
+    ) -> Result<Cluster, Halt> {
+        let (roster, v2_data) = v2.unwrap_or_default();
+        self.v2_data = v2_data;
+        if !self.version().is_some_and(EtcdVersion::trusts_members_bucket) {
+            // The snapshot of a restore names no version.
+            self.roster = Roster { version: roster.version.or(self.roster.version), ..roster };
+        }
+        for voter in conf_state.into_iter().flat_map(|state| &state.voters) {
+            self.change(&MemberChange::Promote(MemberId(*voter)));
+        }
+        self.roster.version.map(Cluster::require_known).transpose()?;
+        Ok(self)
+    }
+
+    /// The cluster version, once there is a real one.
+    pub fn version(&self) -> Option<EtcdVersion> {
+        self.roster.version.and_then(EtcdVersion::of)
+    }
+
+    /// The version whose behaviour every member must share.
+    pub fn rules(&self) -> EtcdVersion {
+        self.version().unwrap_or(self.assumed)
+    }
+
+    pub fn downgrade_target(&self) -> Option<Version> {
+        self.downgrade.as_ref().filter(|downgrade| downgrade.enabled)?.target_version.parse().ok()
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.roster.members.get(&id)
+    }
+
+    pub(crate) fn require_known(version: Version) -> Result<(), Halt> {
+        let known = version == UNDECIDED_VERSION || EtcdVersion::of(version).is_some();
+        if known { Ok(()) } else { Err(Halt::UnknownVersion(version)) }
+    }
+
+    /// Every member reaches the same verdict, provided they share `learners_max`.
+    pub fn check(&self, change: &MemberChange, learners_max: usize) -> Result<(), Refusal> {
+        let (id, members) = (change.id(), &self.roster.members);
+        let is_taken =
+            |url: &String| members.values().any(|other| other.id != id && other.peer_urls.contains(url));
+        let learners = || members.values().filter(|member| member.is_learner).count();
+        match (change, members.get(&id)) {
+            _ if self.roster.removed.contains(&id) => Err(Refusal::MemberNotFound),
+            (MemberChange::Add(_), Some(_)) => Err(Refusal::MemberExists),
+            (MemberChange::Add(Member { peer_urls, .. }), None)
+            | (MemberChange::Update { peer_urls, .. }, Some(_))
+                if peer_urls.iter().any(is_taken) =>
+            {
+                Err(Refusal::PeerUrlExists)
+            }
+            (MemberChange::Add(new), None) if new.is_learner && learners() >= learners_max => {
+                Err(Refusal::TooManyLearners)
+            }
+            (MemberChange::Add(_), None) => Ok(()),
+            (_, None) => Err(Refusal::MemberNotFound),
+            (MemberChange::Promote(_), Some(member)) if !member.is_learner => Err(Refusal::MemberNotLearner),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a change that has passed its check.
+    pub(crate) fn change(&mut self, change: &MemberChange) {
+        let (id, Roster { members, removed, .. }) = (change.id(), &mut self.roster);
+        match (change, members.get_mut(&id)) {
+            (MemberChange::Add(member), _) => drop(members.insert(id, member.clone())),
+            (MemberChange::Promote(_), Some(member)) => member.is_learner = false,
+            (MemberChange::Update { peer_urls, .. }, Some(member)) => member.peer_urls.clone_from(peer_urls),
+            (MemberChange::Remove(_), _) => drop((members.remove(&id), removed.insert(id))),
+            (_, None) => {}
+        }
+    }
+
+    /// Applies the requests that concern the cluster, and ignores all others.
+    pub(crate) fn apply(&mut self, index: u64, request: &Admin) -> Result<(), Halt> {
+        match request {
+            Admin::ClusterVersionSet(set) => {
+                let version = set.version.parse().map_err(|cause| Halt::BadEntry { index, cause })?;
+                Cluster::require_known(version)?;
+                self.roster.version = Some(version);
+            }
+            Admin::MemberAttributesSet(set) => {
+                if let (Some(member), Some(new)) =
+                    (self.roster.members.get_mut(&MemberId(set.member_id)), &set.attributes)
+                {
+                    member.attributes =
+                        Attributes { name: new.name.clone(), client_urls: new.client_urls.clone() };
+                }
+            }
+            Admin::DowngradeSet(set) => {
+                let target_version = if set.enabled { set.version.clone() } else { String::new() };
+                self.downgrade = Some(Downgrade { target_version, enabled: set.enabled });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Brings a db that holds `stored` up to date.
+    pub(crate) fn save_over(&self, stored: &Cluster, edits: &mut Edits) {
+        let (new, old) = (&self.roster, &stored.roster);
+        for id in old.members.keys().filter(|id| !new.members.contains_key(id)) {
+            edits.delete(Bucket::Members, id.to_string());
+        }
+        for (id, member) in new.members.iter().filter(|(id, member)| old.members.get(id) != Some(member)) {
+            edits.put(Bucket::Members, id.to_string(), go_json::to_string(member));
+        }
+        old.removed
+            .difference(&new.removed)
+            .for_each(|id| edits.delete(Bucket::MembersRemoved, id.to_string()));
+        new.removed
+            .difference(&old.removed)
+            .for_each(|id| edits.put(Bucket::MembersRemoved, id.to_string(), schema::REMOVED));
+        if let Some(downgrade) = self.downgrade.as_ref().filter(|_| self.downgrade != stored.downgrade) {
+            edits.set(schema::DOWNGRADE, go_json::to_string(downgrade));
+        }
+        if let Some(version) = new.version {
+            edits.set(schema::CLUSTER_VERSION, version.to_string());
+        }
+        if self.rules().stores_raft_state() {
+            edits.set(schema::CONF_STATE, schema::conf_state_json(&new.conf_state()));
+        }
+        match self.version().map(EtcdVersion::storage_version) {
+            Some(Some(version)) => edits.set(schema::STORAGE_VERSION, version.to_string()),
+            Some(None) => edits.clear(schema::STORAGE_VERSION),
+            None => {}
+        }
+    }
+}

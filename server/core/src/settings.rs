@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+/// What the stages of a member can be told. The defaults are etcd's.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The time between Raft ticks, and between heartbeats.
+    pub tick: Duration,
+    pub election_ticks: usize,
+    /// Whether a restarted member waits for less than a whole election timeout before its first campaign.
+    pub hurries_first_election: bool,
+    pub pre_vote: bool,
+    pub learners_max: usize,
+
+    /// A snapshot is due after more than this many entries, and no sooner than `snapshot_gap` after the last.
+    pub snapshot_entries: u64,
+    pub snapshot_gap: Duration,
+    /// How many entries before a snapshot are kept for slow followers, at the least.
+    pub catch_up_entries: u64,
+    /// 0 keeps all.
+    pub snap_files_max: usize,
+    /// 0 keeps all.
+    pub wal_files_max: usize,
+    pub wal_segment_bytes: u64,
+
+    pub commit_interval: Duration,
+    pub commit_rows_max: usize,
+    pub sweep_rows_max: usize,
+    pub sweep_pause: Duration,
+    pub load_threads: usize,
+
+    pub stores_lease_checkpoints: bool,
+    pub bcrypt_cost: u32,
+    pub token_ttl: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            tick: Duration::from_millis(100),
+            election_ticks: 10,
+            hurries_first_election: true,
+            pre_vote: true,
+            learners_max: 1,
+            snapshot_entries: 10_000,
+            snapshot_gap: Duration::from_secs(5),
+            catch_up_entries: 5000,
+            snap_files_max: 5,
+            wal_files_max: 5,
+            wal_segment_bytes: retcd_wal::Options::default().segment_bytes,
+            commit_interval: Duration::from_millis(100),
+            commit_rows_max: 10_000,
+            sweep_rows_max: 1000,
+            sweep_pause: Duration::from_millis(10),
+            load_threads: 1,
+            stores_lease_checkpoints: false,
+            bcrypt_cost: 10,
+            token_ttl: Duration::from_secs(300),
+        }
+    }
+}
+
+impl Settings {
+    pub fn election_timeout(&self) -> Duration {
+        self.tick * self.election_ticks as u32
+    }
+
+    pub(crate) fn store_options(&self) -> retcd_mvcc::StoreOptions {
+        let lease_ttl_secs_min =
+            (self.tick * (self.election_ticks as u32 * 3 / 2)).as_millis().div_ceil(1000) as i64;
+        retcd_mvcc::StoreOptions { lease_ttl_secs_min, load_threads: self.load_threads }
+    }
+
+    pub(crate) fn wal_options(&self) -> retcd_wal::Options {
+        retcd_wal::Options { segment_bytes: self.wal_segment_bytes }
+    }
+}

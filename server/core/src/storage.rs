@@ -1,0 +1,138 @@
+//! The storage stage: the one ordered queue of everything that touches the db and the snap folder.
+
+use std::time::Duration;
+
+use retcd_formats::raftpb;
+use retcd_mvcc::{Batch, Committer, Fault, Tables};
+use retcd_snap::SnapName;
+
+use crate::{ApplyInput, DataDir, Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
+
+/// A commit is due at this many bytes, well before apply would have to pause.
+const STAGED_BYTES_MAX: usize = 16 << 20;
+
+pub enum StorageInput {
+    Batch(Batch),
+    SaveSnapshot(raftpb::Snapshot),
+    SendSnapshot(Box<raftpb::Message>),
+    Install(raftpb::Snapshot),
+    Request(Request),
+    Stop,
+}
+
+/// Work for a client. It sees every write that was answered before it was asked for.
+pub enum Request {
+    /// Gives a read transaction, and the revision it is at.
+    Flush(Box<dyn FnOnce(Tables, i64) + Send>),
+    Defragment(Box<dyn FnOnce(Result<(), Fault>) + Send>),
+}
+
+pub struct Storage {
+    committer: Committer,
+    dir: DataDir,
+    settings: Settings,
+    staged: Staged,
+    next_sweep: Duration,
+    stopped: bool,
+}
+
+#[derive(Default)]
+struct Staged {
+    due: Option<Duration>,
+    bytes: usize,
+    rows: usize,
+}
+
+impl Stage for Storage {
+    type Input = StorageInput;
+
+    fn step(&mut self, inputs: Vec<StorageInput>, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        for input in inputs {
+            if self.stopped {
+                return Ok(());
+            }
+            self.handle(input, now, out)?;
+        }
+        let is_full =
+            self.staged.bytes >= STAGED_BYTES_MAX || self.staged.rows >= self.settings.commit_rows_max;
+        if is_full || self.deadline().is_some_and(|deadline| deadline <= now) {
+            let sweeps = self.committer.is_compacting() && self.next_sweep <= now;
+            if sweeps {
+                self.next_sweep = now + self.settings.sweep_pause;
+            }
+            self.commit(if sweeps { self.settings.sweep_rows_max } else { 0 }, out)?;
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        let sweep = self.committer.is_compacting().then_some(self.next_sweep);
+        self.staged.due.into_iter().chain(sweep).min().filter(|_| !self.stopped)
+    }
+}
+
+impl Storage {
+    pub(crate) fn new(committer: Committer, dir: DataDir, settings: &Settings) -> Storage {
+        let (staged, next_sweep) = Default::default();
+        Storage { committer, dir, settings: settings.clone(), staged, next_sweep, stopped: false }
+    }
+
+    fn handle(&mut self, input: StorageInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        if !matches!(input, StorageInput::Batch(_) | StorageInput::Install(_)) && self.committer.has_staged()
+        {
+            self.commit(0, out)?;
+        }
+        match input {
+            StorageInput::Batch(batch) => {
+                self.staged.due.get_or_insert(now + self.settings.commit_interval);
+                self.staged.bytes += batch.size_bytes();
+                self.staged.rows += batch.row_count();
+                self.committer.stage(batch);
+            }
+            StorageInput::SaveSnapshot(snapshot) => {
+                self.dir.snaps().save(&snapshot)?;
+                out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
+                out.notices.push(Notice::Did(Work::Snapshot));
+            }
+            StorageInput::SendSnapshot(message) => {
+                out.notices.push(Notice::SendSnapshot { message, db: self.committer.read()? })
+            }
+            StorageInput::Install(snapshot) => {
+                let (snaps, index) = (self.dir.snaps(), SnapName::of(&snapshot).index);
+                snaps.install_db(index)?;
+                snaps.remove_received_before(index)?;
+                self.committer = Committer::open(self.dir.disk().clone(), &snaps.db_path())?;
+                self.staged = Staged::default();
+                out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
+            }
+            StorageInput::Request(Request::Flush(reply)) => {
+                reply(self.committer.read()?, self.committer.committed().revision)
+            }
+            StorageInput::Request(Request::Defragment(reply)) => {
+                let outcome = self.committer.defragment()?;
+                self.announce(out);
+                out.notices.push(Notice::Did(Work::Defragmentation));
+                // Behind the new db, so that the client's next look at the size shows it.
+                out.apply.push(ApplyInput::Request(Request::Flush(Box::new(|_, _| reply(outcome)))));
+            }
+            StorageInput::Stop => {
+                self.stopped = true;
+                out.raft.push(RaftInput::StorageStopped);
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, sweep_rows_max: usize, out: &mut Outbox) -> Result<(), Halt> {
+        let swept = self.committer.commit(sweep_rows_max)?;
+        self.announce(out);
+        out.notices.push(Notice::Did(Work::Commit));
+        out.notices.extend(swept.map(|swept| Notice::Did(Work::Compaction(swept))));
+        Ok(())
+    }
+
+    fn announce(&mut self, out: &mut Outbox) {
+        let bytes = std::mem::take(&mut self.staged).bytes;
+        out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
+    }
+}
