@@ -1,0 +1,90 @@
+//! etcd's server flags, `ETCD_*` variables, YAML keys and feature gates. Internal to retcd.
+//!
+//! One table (`table.rs`) defines [`Config`], `--help` and the reference page. Each source (`args`,
+//! `env`, `file`) only turns its input into named texts; the table gives them meaning, `resolve`
+//! fills in what follows from other settings, and [`Config::validate`] judges the whole.
+//!
+//! ```
+//! use retcd_config::{Command, parse};
+//!
+//! let args = ["--name", "a", "-snapshot-count=500"].map(String::from);
+//! let env = [("ETCD_MAX_WALS".to_owned(), "9".to_owned())];
+//! let Command::Serve(config) = parse(&args, &env)?.command else { panic!() };
+//! assert_eq!((config.snapshot_count, config.max_wals), (500, 9));
+//! assert_eq!(config.data_dir.to_str(), Some("a.etcd"));
+//! # Ok::<(), retcd_config::Error>(())
+//! ```
+
+mod args;
+mod default_route;
+mod duration;
+mod env;
+mod file;
+mod gates;
+mod kind;
+mod load;
+mod manual;
+mod names;
+mod resolve;
+mod retired;
+mod table;
+mod tls;
+mod url;
+mod validate;
+mod yaml;
+
+pub use duration::parse_duration;
+pub use gates::{Gate, Gates, Stage};
+pub use load::parse;
+pub use manual::{help, reference_page};
+pub use table::Config;
+pub use tls::{TlsSettings, TlsVersion};
+pub use url::Url;
+
+#[derive(Clone, Debug)]
+pub struct Parsed {
+    pub command: Command,
+    /// For the log, once there is one.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Serve(Box<Config>),
+    Preflight(Box<Config>),
+    Help,
+    Version,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClusterState {
+    #[default]
+    New,
+    Existing,
+}
+
+/// How much history automatic compaction keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AutoCompaction {
+    Periodic(std::time::Duration),
+    Revision(i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The command line cannot be read.
+    #[error("{0}")]
+    Usage(String),
+    /// The settings were read, but no member can run with them.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Error::Usage(_) => 2,
+            Error::Invalid(_) => 1,
+        }
+    }
+}

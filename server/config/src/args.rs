@@ -1,0 +1,45 @@
+//! The command line, in the syntax of Go's `flag` package.
+
+use crate::Error;
+use crate::kind::Syntax;
+use crate::names::{self, Entry, Target};
+
+/// `None` if help was asked for.
+pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
+    let mut entries = Vec::<Entry>::new();
+    let mut args = args.iter();
+    while let Some(arg) = args.next() {
+        if arg == "--" {
+            return args.next().map_or(Ok(Some(entries)), |word| Err(stray(word, None)));
+        }
+        let flag = arg.strip_prefix("--").or(arg.strip_prefix('-')).filter(|flag| !flag.is_empty());
+        let flag = flag.ok_or_else(|| stray(arg, entries.last()))?;
+        let (name, attached) = flag.split_once('=').map_or((flag, None), |(name, text)| (name, Some(text)));
+        if matches!(name, "h" | "help") {
+            return Ok(None);
+        }
+        let target = Target::named(name).ok_or_else(|| unknown(name))?;
+        let text = attached
+            .or(target.is_switch().then_some("true"))
+            .or_else(|| args.next().map(String::as_str))
+            .ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?;
+        entries.push(Entry { target, text: text.into(), syntax: Syntax::Go, place: format!("--{name}") });
+    }
+    Ok(Some(entries))
+}
+
+fn unknown(name: &str) -> Error {
+    let hint = names::did_you_mean(name, names::current().map(|target| format!("--{}", target.name())));
+    let hint = if hint.is_empty() { "; --help lists the flags" } else { &hint };
+    Error::Usage(format!("flag provided but not defined: -{name}{hint}"))
+}
+
+fn stray(word: &str, previous: Option<&Entry>) -> Error {
+    let hint = match previous {
+        Some(entry) if entry.target.is_switch() => {
+            format!("write {}={word} to give a switch a value", entry.place)
+        }
+        _ => "--help lists the flags".into(),
+    };
+    Error::Invalid(format!("{word:?} is not a valid flag; {hint}"))
+}

@@ -1,0 +1,36 @@
+//! `ETCD_*` and `RETCD_*` variables.
+
+use crate::kind::Syntax;
+use crate::names::{self, Entry, Target};
+
+/// An empty variable counts as unset.
+pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (variable, text) in env {
+        let is_ours = variable.starts_with("ETCD_") || variable.starts_with("RETCD_");
+        if !is_ours || text.is_empty() || variable == "ETCD_UNSUPPORTED_ARCH" {
+            continue;
+        }
+        match Target::all().find(|target| target.variable() == *variable) {
+            // Images and install scripts use this name for the release they ship.
+            Some(_) if variable == "ETCD_VERSION" => {
+                warnings
+                    .push("ETCD_VERSION is ignored; RETCD_ETCD_VERSION chooses the version to act as".into());
+            }
+            Some(target) => {
+                entries.push(Entry {
+                    target,
+                    text: text.clone(),
+                    syntax: Syntax::Go,
+                    place: variable.clone(),
+                });
+            }
+            // The value is left out: it may be someone's password.
+            None => {
+                let hint = names::did_you_mean(variable, names::current().map(Target::variable));
+                warnings.push(format!("unrecognized environment variable {variable}{hint}"));
+            }
+        }
+    }
+    entries
+}

@@ -1,0 +1,119 @@
+//! Feature gates.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use crate::{Config, kind, names};
+
+/// Alpha gates are off by default, beta gates on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Alpha,
+    Beta,
+}
+
+impl Stage {
+    /// As etcd's metrics spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Stage::Alpha => "ALPHA",
+            Stage::Beta => "BETA",
+        }
+    }
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+macro_rules! gates {
+    ($($gate:ident: $stage:ident, $help:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Gate {
+            $(#[doc = $help] $gate,)*
+        }
+
+        impl Gate {
+            pub const ALL: [Gate; [$($help),*].len()] = [$(Gate::$gate),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Gate::$gate => stringify!($gate),)* }
+            }
+
+            pub fn stage(self) -> Stage {
+                match self { $(Gate::$gate => Stage::$stage,)* }
+            }
+
+            pub(crate) fn help(self) -> &'static str {
+                match self { $(Gate::$gate => $help,)* }
+            }
+        }
+    };
+}
+
+gates! {
+    CompactHashCheck: Alpha, "The leader compares the members' hashes of each compaction.";
+    FastLeaseKeepAlive: Beta, "Renew a known lease without waiting for apply to catch up.";
+    InitialCorruptCheck: Alpha, "Compare this member's hash with its peers' before serving.";
+    LeaseCheckpoint: Alpha, "Log the time left on leases, so that an election does not renew them.";
+    LeaseCheckpointPersist: Alpha, "Also store that time in the db. Needs LeaseCheckpoint.";
+    PriorityRequest: Alpha, "Under overload, still admit lease revocations.";
+    SetMemberLocalAddr: Alpha, "Connect to peers from the advertised peer address.";
+    StopGRPCServiceOnDefrag: Alpha, "Fail the gRPC health check during a defragmentation.";
+    TxnModeWriteWithSharedBuffer: Beta, "No effect: transactions never copy a read buffer.";
+}
+
+/// What `--feature-gates` said. A gate's own entry outranks `AllAlpha` and `AllBeta`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Gates {
+    named: BTreeMap<Gate, bool>,
+    stages: BTreeMap<Stage, bool>,
+}
+
+impl Gates {
+    pub fn set(&mut self, gate: Gate, on: bool) {
+        self.named.insert(gate, on);
+    }
+
+    /// Whether the gate was set by its own name.
+    pub fn given(&self, gate: Gate) -> bool {
+        self.named.contains_key(&gate)
+    }
+
+    pub(crate) fn extend(&mut self, later: Gates) {
+        self.named.extend(later.named);
+        self.stages.extend(later.stages);
+    }
+}
+
+impl FromStr for Gates {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Gates, String> {
+        let mut gates = Gates::default();
+        for entry in kind::items(text) {
+            let (name, on) =
+                entry.split_once('=').ok_or_else(|| format!("write {entry}=true or {entry}=false"))?;
+            let (name, on) = (name.trim(), kind::go_bool(on.trim())?);
+            match (name, Gate::ALL.into_iter().find(|gate| gate.name() == name)) {
+                (_, Some(gate)) => gates.named.insert(gate, on),
+                ("AllAlpha", _) => gates.stages.insert(Stage::Alpha, on),
+                ("AllBeta", _) => gates.stages.insert(Stage::Beta, on),
+                _ => {
+                    let hint = names::did_you_mean(name, Gate::ALL.map(|gate| gate.name().to_owned()));
+                    return Err(format!("unrecognized feature gate: {name}{hint}"));
+                }
+            };
+        }
+        Ok(gates)
+    }
+}
+
+impl Config {
+    pub fn gate(&self, gate: Gate) -> bool {
+        let Gates { named, stages } = &self.feature_gates;
+        named.get(&gate).or(stages.get(&gate.stage())).copied().unwrap_or(gate.stage() == Stage::Beta)
+    }
+}

@@ -1,0 +1,138 @@
+//! The kinds of value that a setting can take, and how each is written.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use retcd_formats::EtcdVersion;
+
+use crate::{ClusterState, Gates, Url, parse_duration};
+
+/// Flags and variables follow Go to the letter, so that etcd takes whatever retcd took.
+/// A file may also spell a value in any way that has only one meaning.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    Go,
+    Yaml,
+}
+
+pub(crate) struct Kind<T> {
+    /// Stands for the value in `--help`. Empty for a switch, which needs no value.
+    pub placeholder: &'static str,
+    pub parse: fn(&str, Syntax) -> Result<T, String>,
+    pub zero_is_default: bool,
+}
+
+impl<T> Kind<T> {
+    const fn new(placeholder: &'static str, parse: fn(&str, Syntax) -> Result<T, String>) -> Self {
+        Kind { placeholder, parse, zero_is_default: false }
+    }
+
+    /// Zero, or the empty text, asks for the default.
+    pub const fn or_default(self) -> Self {
+        Kind { zero_is_default: true, ..self }
+    }
+}
+
+pub(crate) const SWITCH: Kind<bool> = Kind::new("", boolean);
+pub(crate) const TEXT: Kind<String> = Kind::new("TEXT", |text, _| Ok(text.into()));
+pub(crate) const LIST: Kind<Vec<String>> = Kind::new("LIST", |text, _| Ok(unique_items(text)));
+pub(crate) const DIR: Kind<PathBuf> = Kind::new("PATH", |text, _| Ok(text.into()));
+pub(crate) const PATH: Kind<Option<PathBuf>> =
+    Kind::new("PATH", |text, _| Ok((!text.is_empty()).then(|| text.into())));
+pub(crate) const COUNT: Kind<u64> = Kind::new("N", count);
+pub(crate) const QUOTA: Kind<u64> = Kind::new("N", |text, syntax| match text.strip_prefix('-') {
+    Some(magnitude) => Ok(if count(magnitude, syntax)? == 0 { 0 } else { u64::MAX }),
+    None => count(text, syntax),
+});
+pub(crate) const TIME: Kind<Duration> = Kind::new("TIME", |text, syntax| match count(text, syntax) {
+    Ok(nanos) if syntax == Syntax::Yaml => Ok(Duration::from_nanos(nanos)),
+    _ => parse_duration(text),
+});
+pub(crate) const MILLIS: Kind<Duration> = Kind::new("MS", |text, syntax| counted_time(text, syntax, 1));
+pub(crate) const SECONDS: Kind<Duration> =
+    Kind::new("SECONDS", |text, syntax| counted_time(text, syntax, 1000));
+pub(crate) const URLS: Kind<Vec<Url>> = Kind::new("URLS", |text, _| urls(items(text)));
+pub(crate) const MEMBERS: Kind<Vec<(String, Vec<Url>)>> = Kind::new("NAME=URL,...", |text, _| members(text));
+pub(crate) const GATES: Kind<Gates> = Kind::new("GATE=BOOL,...", |text, _| text.parse());
+pub(crate) const STATE: Kind<ClusterState> = Kind::new("STATE", |text, _| match text {
+    "new" => Ok(ClusterState::New),
+    "existing" => Ok(ClusterState::Existing),
+    _ => Err("expected new or existing".into()),
+});
+pub(crate) const VERSION: Kind<Option<EtcdVersion>> =
+    Kind::new("X.Y", |text, _| match text.trim_start_matches('v').parse().ok().and_then(EtcdVersion::of) {
+        None if !text.is_empty() => {
+            Err(format!("expected a version from {} to {}", EtcdVersion::OLDEST, EtcdVersion::NEWEST))
+        }
+        version => Ok(version),
+    });
+
+pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub(crate) fn go_bool(text: &str) -> Result<bool, String> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
+        _ => Err("expected true or false".into()),
+    }
+}
+
+pub(crate) fn boolean(text: &str, syntax: Syntax) -> Result<bool, String> {
+    match (syntax, text.to_ascii_lowercase().as_str()) {
+        (Syntax::Yaml, "y" | "yes" | "on") => Ok(true),
+        (Syntax::Yaml, "n" | "no" | "off") => Ok(false),
+        _ => go_bool(text),
+    }
+}
+
+fn count(text: &str, syntax: Syntax) -> Result<u64, String> {
+    let digits = text.replace('_', "").to_ascii_lowercase();
+    let (radix, digits) = match digits.split_at_checked(2) {
+        Some(("0x", rest)) => (16, rest),
+        Some(("0o", rest)) => (8, rest),
+        Some(("0b", rest)) => (2, rest),
+        _ => (if digits.starts_with('0') { 8 } else { 10 }, digits.as_str()),
+    };
+    // Templating tools print large numbers as 8.589934592e+09.
+    let exact_float = || {
+        let number: f64 = text.parse().ok().filter(|_| syntax == Syntax::Yaml)?;
+        (number.fract() == 0.0 && (0.0..9e15).contains(&number)).then_some(number as u64)
+    };
+    let number = u64::from_str_radix(digits, radix).ok().or_else(exact_float);
+    number.ok_or_else(|| "expected a whole number, 0 or more, without a unit".into())
+}
+
+fn counted_time(text: &str, syntax: Syntax, unit_millis: u64) -> Result<Duration, String> {
+    match count(text, syntax) {
+        // The bound is Go's, and keeps any sum of a clock and this time from overflowing.
+        Ok(units) => {
+            Ok(Duration::from_millis(units.saturating_mul(unit_millis).min(i64::MAX as u64 / 1_000_000)))
+        }
+        Err(cause) if syntax == Syntax::Yaml => parse_duration(text).or(Err(cause)),
+        Err(cause) => Err(cause),
+    }
+}
+
+fn unique_items(text: &str) -> Vec<String> {
+    let mut seen = std::collections::BTreeSet::new();
+    items(text).filter(|item| seen.insert(*item)).map(String::from).collect()
+}
+
+fn urls<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<Url>, String> {
+    let mut urls = texts.into_iter().map(str::parse).collect::<Result<Vec<Url>, _>>()?;
+    urls.sort();
+    urls.dedup();
+    Ok(urls)
+}
+
+fn members(text: &str) -> Result<Vec<(String, Vec<Url>)>, String> {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for item in items(text) {
+        let (name, url) = item.split_once('=').ok_or_else(|| format!("{item:?} is not NAME=URL"))?;
+        by_name.entry(name.trim()).or_default().push(url);
+    }
+    by_name.into_iter().map(|(name, texts)| Ok((name.into(), urls(texts)?))).collect()
+}

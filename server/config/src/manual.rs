@@ -1,0 +1,96 @@
+//! `--help` and the reference page, both made from the table.
+
+use crate::file::{CLIENT_ALLOWED_CN, NESTED};
+use crate::retired::{self, Fate};
+use crate::table::{SETTINGS, Setting};
+use crate::{Gate, Stage};
+
+const WIDTH: usize = 100;
+
+pub fn help() -> String {
+    let mut lines = vec![
+        "Usage: retcd [flags]\n".to_owned(),
+        "Runs one member of an etcd cluster. Each flag is also a variable: --data-dir is ETCD_DATA_DIR,"
+            .into(),
+        "and retcd's own --etcd-version is RETCD_ETCD_VERSION. A TIME has a unit, as in 500ms or 1h30m."
+            .into(),
+    ];
+    for section in sections() {
+        lines.push(format!("\n{}:", section[0].section));
+        for setting in section {
+            lines.push(format!("  {}", usage(setting)));
+            lines.extend(wrap(&match setting.default {
+                "" | "false" => setting.help.to_owned(),
+                default => format!("{} Default: {default}", setting.help),
+            }));
+        }
+    }
+    lines.push("\nFeature gates (AllAlpha and AllBeta set a whole stage):".into());
+    for gate in Gate::ALL {
+        lines.push(format!("  {} ({})", gate.name(), default_of(gate)));
+        lines.extend(wrap(gate.help()));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// The text of `docs/configuration.md`.
+pub fn reference_page() -> String {
+    let mut lines = vec![include_str!("preface.md").trim_end().to_owned()];
+    let mut table = |title: &str, columns: &[&str], rows: Vec<String>| {
+        lines.push(format!("\n## {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len())));
+        lines.extend(rows.iter().map(|row| format!("| {row} |")));
+    };
+    for section in sections() {
+        let row = |setting: &Setting| {
+            let default =
+                if setting.default.is_empty() { String::new() } else { format!("`{}`", setting.default) };
+            format!("`{}` | {default} | {}", usage(setting), setting.help)
+        };
+        table(section[0].section, &["Flag", "Default", "Meaning"], section.iter().map(row).collect());
+    }
+    let gates = Gate::ALL.map(|gate| format!("`{}` | {} | {}", gate.name(), default_of(gate), gate.help()));
+    table("Feature gates", &["Gate", "Default", "Meaning"], gates.into());
+    let nested = NESTED.iter().map(|(key, flag)| format!("`{key}` | `--{flag}`"));
+    let flagless =
+        format!("`{CLIENT_ALLOWED_CN}` | None. Admits only clients whose certificate has one of these CNs.");
+    table("Nested keys", &["Key", "Flag"], nested.chain([flagless]).collect());
+    let old = retired::all().map(|(name, fate)| format!("`--{name}` | {}", explain(fate)));
+    table("Old flags", &["Flag", "Taken, with a warning, as"], old.collect());
+    lines.join("\n") + "\n"
+}
+
+fn sections() -> impl Iterator<Item = &'static [Setting]> {
+    SETTINGS.chunk_by(|a, b| a.section == b.section)
+}
+
+fn usage(setting: &Setting) -> String {
+    format!("--{} {}", setting.name(), setting.placeholder).trim_end().into()
+}
+
+fn default_of(gate: Gate) -> &'static str {
+    match gate.stage() {
+        Stage::Alpha => "alpha, off",
+        Stage::Beta => "beta, on",
+    }
+}
+
+fn explain(fate: Fate) -> String {
+    match fate {
+        Fate::Renamed(new) => format!("`--{new}`"),
+        Fate::Gate(gate) => format!("The gate `{}`", gate.name()),
+        Fate::Debug => "`--log-level=debug`".into(),
+        Fate::V2 { .. } => "Nothing if it is off. Otherwise it is refused: there is no v2 API.".into(),
+        Fate::Ignored { .. } => "Nothing".into(),
+    }
+}
+
+fn wrap(text: &str) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
+            _ => lines.push(format!("      {word}")),
+        }
+    }
+    lines
+}

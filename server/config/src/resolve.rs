@@ -1,0 +1,165 @@
+//! Settings that follow from others, and values that etcd corrects instead of refusing.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::{AutoCompaction, Config, Gate, Url, parse_duration};
+
+const RAFT_TIMEOUT_MIN: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
+
+impl Default for Config {
+    /// What `etcd` runs with when given nothing.
+    fn default() -> Config {
+        let mut config = Config::unresolved();
+        config.resolve(&mut Vec::new(), || None);
+        config
+    }
+}
+
+impl Config {
+    /// `None` if history is kept until a client compacts it.
+    pub fn auto_compaction(&self) -> Option<AutoCompaction> {
+        self.retention().ok().flatten()
+    }
+
+    pub(crate) fn retention(&self) -> Result<Option<AutoCompaction>, String> {
+        let text = &self.auto_compaction_retention;
+        let number = text.parse::<i64>().ok().filter(|number| *number >= 0);
+        let retention = match (self.auto_compaction_mode.as_str(), number) {
+            ("periodic", Some(hours)) => parse_duration(&format!("{hours}h")).map(AutoCompaction::Periodic),
+            ("periodic", None) => parse_duration(text).map(AutoCompaction::Periodic),
+            ("revision", Some(revisions)) => Ok(AutoCompaction::Revision(revisions)),
+            ("revision", None) => {
+                parse_duration(text).map(|time| AutoCompaction::Revision(time.as_nanos() as i64))
+            }
+            (mode, _) => {
+                return Err(format!("unknown auto-compaction-mode {mode:?}; use periodic or revision"));
+            }
+        };
+        match retention {
+            Ok(AutoCompaction::Periodic(Duration::ZERO) | AutoCompaction::Revision(0)) => Ok(None),
+            Ok(retention) => Ok(Some(retention)),
+            Err(cause) => Err(format!("--auto-compaction-retention {text:?} is not a count, so {cause}")),
+        }
+    }
+
+    pub(crate) fn resolve(&mut self, warnings: &mut Vec<String>, own_address: fn() -> Option<IpAddr>) {
+        if self.data_dir.as_os_str().is_empty() {
+            self.data_dir = format!("{}.etcd", self.name).into();
+        }
+        self.resolve_cluster(own_address);
+        self.correct(warnings);
+        self.advise(warnings);
+    }
+
+    fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
+        let default = Config::unresolved();
+        let from_file = self.config_file.is_some();
+        if !from_file && self.given("listen-client-urls") && !self.given("advertise-client-urls") {
+            self.advertise_client_urls.clear();
+        }
+        for (advertised, default, listened) in [
+            (
+                &mut self.initial_advertise_peer_urls,
+                &default.initial_advertise_peer_urls,
+                &self.listen_peer_urls,
+            ),
+            (&mut self.advertise_client_urls, &default.advertise_client_urls, &self.listen_client_urls),
+        ] {
+            let wildcard = listened.first().filter(|url| url.host() == "0.0.0.0" && advertised == default);
+            if let Some(url) = wildcard.and_then(|url| on_address(own_address()?, url.port())) {
+                *advertised = vec![url];
+            }
+        }
+        if self.initial_cluster == default.initial_cluster {
+            if self.discovery_methods() > 0 && (from_file || !self.given("initial-cluster")) {
+                self.initial_cluster.clear();
+            } else if self.name != default.name {
+                self.initial_cluster = vec![(self.name.clone(), self.initial_advertise_peer_urls.clone())];
+            }
+        }
+    }
+
+    pub(crate) fn discovery_methods(&self) -> usize {
+        let unset =
+            [self.discovery.is_empty(), self.discovery_srv.is_empty(), self.discovery_endpoints.is_empty()];
+        unset.into_iter().filter(|unset| !unset).count()
+    }
+
+    fn correct(&mut self, warnings: &mut Vec<String>) {
+        for (flag, time, least) in [
+            ("raft-read-timeout", &mut self.raft_read_timeout, RAFT_TIMEOUT_MIN),
+            ("raft-write-timeout", &mut self.raft_write_timeout, RAFT_TIMEOUT_MIN),
+            (
+                "watch-progress-notify-interval",
+                &mut self.watch_progress_notify_interval,
+                PROGRESS_INTERVAL_MIN,
+            ),
+        ] {
+            if *time < least {
+                warnings.push(format!("--{flag} is raised to its minimum, {least:?}"));
+                *time = least;
+            }
+        }
+        if !(4..=31).contains(&self.bcrypt_cost) {
+            warnings.push(format!("--bcrypt-cost {} is not between 4 and 31; using 10", self.bcrypt_cost));
+            self.bcrypt_cost = 10;
+        }
+        if !matches!(self.metrics.as_str(), "basic" | "extensive") {
+            warnings
+                .push(format!("--metrics {:?} is neither basic nor extensive; using basic", self.metrics));
+            self.metrics = "basic".into();
+        }
+        if self.logger == "capnslog" {
+            warnings.push("--logger=capnslog ended with etcd 3.4; using zap".into());
+            self.logger = "zap".into();
+        }
+        self.log_level.make_ascii_lowercase();
+        match self.log_level.as_str() {
+            "warning" => self.log_level = "warn".into(),
+            "dpanic" => self.log_level = "panic".into(),
+            _ => {}
+        }
+    }
+
+    fn advise(&self, warnings: &mut Vec<String>) {
+        let is_timed = self.auto_compaction_retention.ends_with(char::is_alphabetic);
+        let advice = [
+            (
+                self.given("backend-bbolt-freelist-type"),
+                "--backend-bbolt-freelist-type has no effect: retcd has one kind of freelist",
+            ),
+            (self.given("v2-deprecation"), "--v2-deprecation has no effect: retcd has no v2 API"),
+            (
+                self.feature_gates.given(Gate::TxnModeWriteWithSharedBuffer),
+                "the gate TxnModeWriteWithSharedBuffer has no effect: transactions never copy a read buffer",
+            ),
+            (
+                is_timed && matches!(self.auto_compaction(), Some(AutoCompaction::Revision(_))),
+                "--auto-compaction-retention is a time but the mode is revision, so, as in etcd, one revision \
+                 is kept for each nanosecond; use --auto-compaction-mode=periodic",
+            ),
+        ];
+        warnings.extend(advice.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()));
+    }
+}
+
+fn on_address(address: IpAddr, port: u16) -> Option<Url> {
+    format!("http://{}", std::net::SocketAddr::new(address, port)).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_listener_advertises_the_machines_address() {
+        let mut config = Config::unresolved();
+        config.name = "a".into();
+        config.listen_peer_urls = vec!["http://0.0.0.0:7001".parse().unwrap()];
+        config.resolve(&mut Vec::new(), || Some([192, 0, 2, 7].into()));
+        assert_eq!(config.initial_cluster, [("a".into(), vec!["http://192.0.2.7:7001".parse().unwrap()])]);
+        assert_eq!(config.advertise_client_urls[0].as_str(), "http://localhost:2379");
+    }
+}

@@ -1,0 +1,87 @@
+//! Flags that etcd has dropped or renamed, and what becomes of each.
+
+use crate::Gate;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Fate {
+    Renamed(&'static str),
+    Gate(Gate),
+    /// `--debug`, which is a log level.
+    Debug,
+    /// Asks for the v2 API or its proxy, unless it is off.
+    V2 {
+        is_switch: bool,
+    },
+    Ignored {
+        is_switch: bool,
+    },
+}
+
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, Fate)> {
+    let promoted = PROMOTED.iter().map(|old| (*old, Fate::Renamed(old.trim_start_matches("experimental-"))));
+    let switches = IGNORED_SWITCHES.iter().map(|old| (*old, Fate::Ignored { is_switch: true }));
+    let values = IGNORED_VALUES.iter().map(|old| (*old, Fate::Ignored { is_switch: false }));
+    promoted.chain(OTHERS.iter().copied()).chain(values).chain(switches)
+}
+
+const PROMOTED: &[&str] = &[
+    "experimental-backend-bbolt-freelist-type",
+    "experimental-bootstrap-defrag-threshold-megabytes",
+    "experimental-compact-hash-check-time",
+    "experimental-compaction-batch-limit",
+    "experimental-compaction-sleep-interval",
+    "experimental-corrupt-check-time",
+    "experimental-distributed-tracing-address",
+    "experimental-distributed-tracing-instance-id",
+    "experimental-distributed-tracing-sampling-rate",
+    "experimental-distributed-tracing-service-name",
+    "experimental-downgrade-check-time",
+    "experimental-enable-distributed-tracing",
+    "experimental-max-learners",
+    "experimental-memory-mlock",
+    "experimental-peer-skip-client-san-verification",
+    "experimental-snapshot-catchup-entries",
+    "experimental-warning-apply-duration",
+    "experimental-warning-unary-request-duration",
+    "experimental-watch-progress-notify-interval",
+];
+
+const OTHERS: &[(&str, Fate)] = &[
+    ("experimental-compact-hash-check-enabled", Fate::Gate(Gate::CompactHashCheck)),
+    ("experimental-enable-lease-checkpoint", Fate::Gate(Gate::LeaseCheckpoint)),
+    ("experimental-enable-lease-checkpoint-persist", Fate::Gate(Gate::LeaseCheckpointPersist)),
+    ("experimental-initial-corrupt-check", Fate::Gate(Gate::InitialCorruptCheck)),
+    ("experimental-stop-grpc-service-on-defrag", Fate::Gate(Gate::StopGRPCServiceOnDefrag)),
+    ("experimental-txn-mode-write-with-shared-buffer", Fate::Gate(Gate::TxnModeWriteWithSharedBuffer)),
+    ("log-output", Fate::Renamed("log-outputs")),
+    ("debug", Fate::Debug),
+    ("enable-v2", Fate::V2 { is_switch: true }),
+    ("experimental-enable-v2v3", Fate::V2 { is_switch: false }),
+    ("proxy", Fate::V2 { is_switch: false }),
+];
+
+const IGNORED_VALUES: &[&str] = &[
+    "log-package-levels",
+    "proxy-dial-timeout",
+    "proxy-failure-wait",
+    "proxy-read-timeout",
+    "proxy-refresh-interval",
+    "proxy-write-timeout",
+];
+
+/// etcd too ignores these. It reads them as switches, so a value must follow an `=`.
+const IGNORED_SWITCHES: &[&str] = &[
+    "cluster-active-size",
+    "cluster-remove-delay",
+    "cluster-sync-interval",
+    "config",
+    "force",
+    "max-result-buffer",
+    "max-retry-attempts",
+    "peer-election-timeout",
+    "peer-heartbeat-interval",
+    "retry-interval",
+    "snapshot",
+    "v",
+    "vv",
+];

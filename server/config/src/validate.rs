@@ -1,0 +1,145 @@
+//! Combinations of settings that no member can run with.
+//!
+//! Whether `--initial-cluster` matches this member is not judged here: it counts only at the first start.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::{Config, Error, Gate};
+
+const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(50);
+
+/// Returns the message as the error unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)*));
+        }
+    };
+}
+pub(crate) use require;
+
+impl Config {
+    /// [`crate::parse`] has done this already. Call it after changing fields.
+    pub fn validate(&self) -> Result<(), Error> {
+        let checks =
+            [Self::check_urls, Self::check_bootstrap, Self::check_limits, Self::check_tls, Self::check_logs];
+        checks.into_iter().try_for_each(|check| check(self)).map_err(Error::Invalid)
+    }
+
+    fn check_urls(&self) -> Result<(), String> {
+        for (flag, urls) in [
+            ("listen-peer-urls", &self.listen_peer_urls),
+            ("listen-client-urls", &self.listen_client_urls),
+            ("listen-client-http-urls", &self.listen_client_http_urls),
+            ("listen-metrics-urls", &self.listen_metrics_urls),
+        ] {
+            for url in urls {
+                require!(
+                    url.is_unix() || url.host() == "localhost" || url.host().parse::<IpAddr>().is_ok(),
+                    "expected IP in URL for binding ({url}); give --{flag} an address, localhost or 0.0.0.0"
+                );
+            }
+        }
+        require!(!self.listen_client_urls.is_empty(), "--listen-client-urls needs at least one URL");
+        require!(!self.listen_peer_urls.is_empty(), "--listen-peer-urls needs at least one URL");
+        require!(
+            !self.advertise_client_urls.is_empty(),
+            "--advertise-client-urls is required when --listen-client-urls is set explicitly"
+        );
+        for (flag, urls) in [
+            ("initial-advertise-peer-urls", &self.initial_advertise_peer_urls),
+            ("advertise-client-urls", &self.advertise_client_urls),
+        ] {
+            let has_hosts =
+                !urls.is_empty() && urls.iter().all(|url| url.is_unix() || !url.host().is_empty());
+            require!(has_hosts, "--{flag} needs URLs with a host that others can reach, not {urls:?}");
+        }
+        for url in &self.listen_client_http_urls {
+            require!(
+                url.port() == 0 || !self.listen_client_urls.contains(url),
+                "{url} is in both --listen-client-urls and --listen-client-http-urls; keep it in one"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_bootstrap(&self) -> Result<(), String> {
+        require!(
+            self.discovery_methods() + usize::from(!self.initial_cluster.is_empty()) <= 1,
+            "multiple discovery or bootstrap flags are set; keep one of --initial-cluster, \
+             --discovery-endpoints, --discovery-srv and --discovery"
+        );
+        require!(
+            self.discovery_token.is_empty() == self.discovery_endpoints.is_empty(),
+            "both --discovery-token and --discovery-endpoints must be set"
+        );
+        require!(
+            self.discovery_fallback == "exit",
+            "--discovery-fallback can only be exit, not {:?}: there is no v2 proxy to fall back to",
+            self.discovery_fallback
+        );
+        Ok(())
+    }
+
+    fn check_limits(&self) -> Result<(), String> {
+        let (heartbeat, election) = (self.heartbeat_interval.as_millis(), self.election_timeout.as_millis());
+        require!(heartbeat > 0, "--heartbeat-interval must be at least 1 ms");
+        require!(
+            election >= 5 * heartbeat,
+            "--election-timeout ({election} ms) must be at least 5 times --heartbeat-interval ({heartbeat} ms)"
+        );
+        require!(
+            self.election_timeout <= ELECTION_TIMEOUT_MAX,
+            "--election-timeout ({election} ms) is too long; the most is 50000 ms"
+        );
+        self.retention()?;
+        require!(!self.compact_hash_check_time.is_zero(), "--compact-hash-check-time must be more than 0");
+        require!(
+            u32::try_from(self.max_concurrent_streams).is_ok(),
+            "--max-concurrent-streams can be at most {}",
+            u32::MAX
+        );
+        require!(
+            !self.enable_distributed_tracing || self.distributed_tracing_sampling_rate <= 1_000_000,
+            "--distributed-tracing-sampling-rate counts calls in a million, so it can be at most 1000000"
+        );
+        require!(
+            self.gate(Gate::LeaseCheckpoint) || !self.gate(Gate::LeaseCheckpointPersist),
+            "enabling feature gate LeaseCheckpointPersist requires enabling feature gate LeaseCheckpoint"
+        );
+        let mut token = self.auth_token.split(',');
+        require!(
+            matches!(token.next(), Some("simple" | "jwt" | "")) && token.all(|option| option.contains('=')),
+            "--auth-token must be simple or jwt, then any options as ,NAME=VALUE"
+        );
+        Ok(())
+    }
+
+    fn check_logs(&self) -> Result<(), String> {
+        for (flag, value, choices) in [
+            ("logger", &self.logger, &["zap"][..]),
+            ("log-level", &self.log_level, &["debug", "info", "warn", "error", "panic", "fatal"]),
+            ("log-format", &self.log_format, &["json", "console"]),
+        ] {
+            require!(
+                choices.contains(&value.as_str()),
+                "unknown --{flag} {value:?}; use {}",
+                choices.join(", ")
+            );
+        }
+        require!(
+            self.log_outputs.len() == 1 || !self.log_outputs.iter().any(|output| output == "default"),
+            "--log-outputs cannot list default beside others; name stderr or systemd/journal in its place"
+        );
+        if self.enable_log_rotation {
+            let streams = ["default", "stderr", "stdout", "systemd/journal"];
+            let files = self.log_outputs.iter().filter(|output| !streams.contains(&output.as_str()));
+            require!(files.count() == 1, "--enable-log-rotation needs exactly one file in --log-outputs");
+            serde_json::from_str::<serde_json::Map<_, _>>(&self.log_rotation_config_json)
+                .map_err(|cause| format!("--log-rotation-config-json is not a JSON object: {cause}"))?;
+        }
+        Ok(())
+    }
+}
