@@ -1,0 +1,144 @@
+use std::time::Duration;
+
+use retcd_config::{Command, Config, Gate};
+use retcd_formats::EtcdVersion;
+use tempfile::NamedTempFile;
+
+use crate::{assert_refused, assert_warnings, parse, served};
+
+fn file(text: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), text).unwrap();
+    file
+}
+
+fn flag(file: &NamedTempFile) -> String {
+    format!("--config-file={}", file.path().display())
+}
+
+fn loaded(text: &str) -> (Config, Vec<String>) {
+    served(&flag(&file(text)))
+}
+
+#[test]
+fn every_spelling_of_a_value_means_the_same() {
+    let spellings: &[&[&str]] = &[
+        &[
+            "max-wals: 7",
+            "max-wals: '7'",
+            "\u{feff}max-wals: 7\r\n",
+            "---\nMax-Wals: 7 # few",
+            r#"{"max-wals": 7}"#,
+        ],
+        &["quota-backend-bytes: 8589934592", "quota-backend-bytes: 8.589934592e+09"],
+        &["corrupt-check-time: 600000000000", "corrupt-check-time: 10m", "corrupt-check-time: '600s'"],
+        &["heartbeat-interval: 50", "heartbeat-interval: 50ms"],
+        &["pre-vote: false", "pre-vote: 'false'", "pre-vote: no", "pre-vote: Off"],
+        &["auto-compaction-retention: '1'", "auto-compaction-retention: 1"],
+        &[
+            "log-outputs: [stderr, a.log]",
+            "log-outputs: stderr,a.log",
+            "log-outputs:\r\n- stderr\r\n- a.log\r\n",
+        ],
+        &[
+            "advertise-client-urls: http://a:1, http://b:1",
+            "advertise-client-urls: ['http://b:1', 'http://a:1']",
+        ],
+        &[
+            "initial-cluster: a=http://a:1,b=http://b:1",
+            "initial-cluster: >\n  a=http://a:1,\n  b=http://b:1\n",
+        ],
+        &["initial-cluster: [a=http://a:1, a=http://b:1]", "initial-cluster:\n  a: [http://a:1, http://b:1]"],
+        &["feature-gates: LeaseCheckpoint=true", "feature-gates: {LeaseCheckpoint: true}"],
+        &["peer-transport-security:\n  client-cert-auth: true", "peer-client-cert-auth: true"],
+    ];
+    let anonymous = |text| {
+        let mut config = loaded(text).0;
+        config.config_file = None;
+        config
+    };
+    for texts in spellings {
+        let meaning = anonymous(texts[0]);
+        assert_eq!(meaning.given_flags().count(), 2, "{}", texts[0]);
+        texts[1..].iter().for_each(|text| assert_eq!(anonymous(text), meaning, "{text}"));
+    }
+    assert_eq!(loaded("name: 010").0.name, "010");
+}
+
+#[test]
+fn nested_keys_reach_their_flags() {
+    let (config, warnings) = loaded(
+        "client-transport-security: &tls\n  cert-file: a.crt\n  key-file: a.key\n  allowed-cn: [x]\n\
+         peer-transport-security:\n  key-file: b.key\n  <<: *tls\n\
+         socket-options: {reuse-port: true}\n\
+         discovery-config: {token: t, client: {endpoints: ['d:1'], dial-timeout: 1000, auth: {username: u}}}",
+    );
+    let (client, peer) = (config.client_tls(), config.peer_tls());
+    assert_eq!((client.key_file, client.allowed_cns), (Some("a.key".into()), vec!["x".into()]));
+    assert_eq!((peer.cert_file, peer.key_file), (Some("a.crt".into()), Some("b.key".into())));
+    assert_eq!(
+        (config.discovery_dial_timeout, config.discovery_user.as_str()),
+        (Duration::from_micros(1), "u")
+    );
+    assert!(config.socket_reuse_port && config.initial_cluster.is_empty() && warnings.is_empty());
+}
+
+#[test]
+fn a_file_from_an_older_etcd_loads() {
+    let (config, warnings) = loaded(
+        "wal-dir:\ncors: ''\nclient-transport-security:\n  cert-file:\nproxy: 'off'\ndiscovery-fallback: proxy\n\
+         listen-client-urls: http://127.0.0.1:1\nexperimental-initial-corrupt-check: true",
+    );
+    assert_eq!(
+        config.given_flags().collect::<Vec<_>>(),
+        ["config-file", "feature-gates", "listen-client-urls"]
+    );
+    assert!(config.gate(Gate::InitialCorruptCheck));
+    assert_warnings(&warnings, &["discovery-fallback", "proxy in", "old name"]);
+}
+
+#[test]
+fn doubtful_keys_draw_warnings() {
+    let (_, warnings) =
+        loaded("data_dir: x\npeer-transport-security: {certfile: x}\nkey-file: x\nzzz: {a: 1}");
+    let expected = [
+        "did you mean data-dir?",
+        "did you mean peer-transport-security.cert-file?",
+        "etcd would ignore it; both read it as client-transport-security.key-file",
+        "unknown key zzz",
+    ];
+    assert_warnings(&warnings, &expected);
+}
+
+#[test]
+fn a_file_voids_etcds_flags_and_variables_but_not_ours() {
+    let file = file("name: a\netcd-version: 3.4");
+    let variable = format!("ETCD_CONFIG_FILE={}", file.path().display());
+    let (config, warnings) =
+        served(&format!("{variable} ETCD_NAME=b RETCD_ETCD_VERSION=3.6 --name=c --max-wals=1"));
+    assert_eq!(
+        (config.name.as_str(), config.max_wals, config.etcd_version),
+        ("a", 5, Some(EtcdVersion::V3_6))
+    );
+    assert_warnings(&warnings, &["ignored: ETCD_NAME, --name, --max-wals"]);
+    assert!(matches!(parse(&format!("{variable} --preflight")).unwrap().command, Command::Preflight(_)));
+}
+
+#[test]
+fn a_bad_file_names_the_cause() {
+    let bomb: String = (1..30).map(|n| format!("k{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    for (text, cause) in [
+        ("name: a\nmax-wals: 1: 2", "line 2"),
+        ("ETCD_NAME=a", "key: value"),
+        ("max-wals: lots", "for max-wals in"),
+        ("name: [a, b]", "name cannot hold a list"),
+        ("peer-transport-security: true", "indented"),
+        ("name: &a [*a]", "alias"),
+        (&format!("k0: &a0 x\n{bomb}"), "too large"),
+        (&"- ".repeat(100), "too deeply"),
+        (&"#".repeat(2 << 20), "larger than"),
+    ] {
+        assert_refused(&flag(&file(text)), 1, cause);
+    }
+    assert_refused("--config-file=no-such.yaml", 1, "no-such.yaml: No such file");
+}
