@@ -1,17 +1,25 @@
-//! What tests in every crate share: seeds, data dirs written by real etcd, and the real programs.
-//! Internal to retcd.
+//! What tests in every crate share: seeds, data dirs written by real etcd, the real programs and
+//! ours, and a [`Member`] to run either as a server. Internal to retcd.
 //!
 //! ```
 //! retcd_testkit::for_seeds(3, |rng| assert!(rng.u8(..10) < 10));
 //! ```
 
 mod fixture;
+mod member;
+mod port;
+mod programs;
 mod seed;
+mod wait;
 
 use std::path::{Path, PathBuf};
 
 pub use fixture::{FIXTURES, Fixture, tree_contents};
+pub use member::Member;
+pub use port::Port;
+pub use programs::{Profile, command, program, program_in};
 pub use seed::for_seeds;
+pub use wait::{http_get, wait_until};
 
 /// The root of the checkout.
 pub fn project_root() -> &'static Path {

@@ -1,0 +1,228 @@
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{Port, http_get, wait_until};
+
+const LOG_LINES_SHOWN: usize = 60;
+
+/// A name, a data dir and two ports, on which one server process at a time can run: etcd or retcd.
+///
+/// Dropping it kills the process, and prints the end of the log if the test is failing.
+///
+/// ```no_run
+/// use retcd_testkit::{Member, peer, program};
+///
+/// let mut member = Member::new();
+/// member.start(&peer("3.5", "etcd"), &["--snapshot-count=100"]);
+/// member.kill();
+/// member.start(&program("retcd"), &[]);
+/// member.stop();
+/// ```
+#[derive(Debug)]
+pub struct Member {
+    name: String,
+    data_dir: PathBuf,
+    initial_cluster: String,
+    client: Port,
+    peer: Port,
+    process: Option<Child>,
+    /// One for each process so far.
+    logs: Vec<PathBuf>,
+    scratch: TempDir,
+}
+
+impl Default for Member {
+    fn default() -> Member {
+        Member::new()
+    }
+}
+
+impl Member {
+    /// The only member of a cluster, with a data dir that does not exist yet.
+    pub fn new() -> Member {
+        Member::named("default", TempDir::new().unwrap())
+    }
+
+    /// The same, on a data dir that the caller owns.
+    pub fn on(data_dir: impl Into<PathBuf>) -> Member {
+        let mut member = Member::new();
+        member.data_dir = data_dir.into();
+        member
+    }
+
+    /// The founders of one cluster. None is ready before most run, so [`spawn`](Self::spawn) them all first.
+    pub fn cluster(size: usize) -> Vec<Member> {
+        let founder = |n| Member::named(&format!("m{n}"), TempDir::new().unwrap());
+        let mut members: Vec<_> = (0..size).map(founder).collect();
+        let all = members.iter().map(|member| &*member.initial_cluster).collect::<Vec<_>>().join(",");
+        members.iter_mut().for_each(|member| member.initial_cluster.clone_from(&all));
+        members
+    }
+
+    fn named(name: &str, scratch: TempDir) -> Member {
+        let (client, peer) = (Port::reserve(), Port::reserve());
+        Member {
+            name: name.into(),
+            data_dir: scratch.path().join("data"),
+            initial_cluster: format!("{name}={}", peer.url()),
+            client,
+            peer,
+            process: None,
+            logs: Vec::new(),
+            scratch,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub fn db(&self) -> PathBuf {
+        self.data_dir.join("member/snap/db")
+    }
+
+    /// A folder for the test's other files, and the process's working directory.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn client_address(&self) -> SocketAddr {
+        self.client.address()
+    }
+
+    pub fn client_url(&self) -> String {
+        self.client.url()
+    }
+
+    pub fn peer_url(&self) -> String {
+        self.peer.url()
+    }
+
+    /// The flags that say who and where this member is.
+    pub fn flags(&self) -> Vec<String> {
+        vec![
+            format!("--name={}", self.name),
+            format!("--data-dir={}", self.data_dir.display()),
+            format!("--listen-client-urls={}", self.client.url()),
+            format!("--advertise-client-urls={}", self.client.url()),
+            format!("--listen-peer-urls={}", self.peer.url()),
+            format!("--initial-advertise-peer-urls={}", self.peer.url()),
+            format!("--initial-cluster={}", self.initial_cluster),
+        ]
+    }
+
+    /// Runs `program`, and returns once it is healthy. `flags` follow [`Member::flags`], and so override them.
+    #[track_caller]
+    pub fn start(&mut self, program: &Path, flags: &[&str]) {
+        self.spawn(program, flags);
+        self.wait_ready();
+    }
+
+    pub fn spawn(&mut self, program: &Path, flags: &[&str]) {
+        assert!(self.process.is_none(), "{} is already running", self.name);
+        let file_name = program.file_name().unwrap_or_default().display();
+        let path = self.scratch().join(format!("{}-{file_name}.log", self.logs.len()));
+        let log = File::create(&path).unwrap();
+        self.logs.push(path);
+        let mut command = crate::command(program);
+        command.args(self.flags()).args(flags).current_dir(self.scratch());
+        let process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
+        self.process = Some(process.unwrap_or_else(|cause| panic!("{}: {cause}", program.display())));
+    }
+
+    #[track_caller]
+    pub fn wait_ready(&mut self) {
+        wait_until("the server is healthy", || {
+            let exit = self.process().try_wait().unwrap();
+            assert!(exit.is_none(), "the server ended before it was ready: {exit:?}");
+            self.is_healthy().then_some(())
+        });
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        matches!(http_get(self.client.address(), "/health"), Ok((200, _)))
+    }
+
+    /// Waits until the running process has logged `text`.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("the log says {text:?}"), || self.log().contains(text).then_some(()));
+    }
+
+    #[track_caller]
+    pub fn wait_exit(&mut self) -> ExitStatus {
+        let status = wait_until("the server ends", || self.process().try_wait().unwrap());
+        self.process = None;
+        status
+    }
+
+    /// Ends the process with SIGTERM.
+    #[track_caller]
+    pub fn stop(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait_exit()
+    }
+
+    /// Ends the process with SIGKILL.
+    #[track_caller]
+    pub fn kill(&mut self) -> ExitStatus {
+        self.signal(Signal::KILL);
+        self.wait_exit()
+    }
+
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn resume(&mut self) {
+        self.signal(Signal::CONT);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("a running server").id()
+    }
+
+    /// All that the latest process has printed.
+    pub fn log(&self) -> String {
+        self.logs.last().map_or_else(String::new, |path| read_log(path))
+    }
+
+    fn process(&mut self) -> &mut Child {
+        self.process.as_mut().expect("a running server")
+    }
+
+    #[track_caller]
+    fn signal(&mut self, signal: Signal) {
+        let exit = self.process().try_wait().unwrap();
+        assert!(exit.is_none(), "the server had already ended: {exit:?}");
+        kill_process(Pid::from_child(self.process()), signal).unwrap();
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.process {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+        for path in self.logs.iter().filter(|_| std::thread::panicking()) {
+            let log = read_log(path);
+            eprintln!("---- {}: {} ----", self.name, path.file_name().unwrap_or_default().display());
+            let earlier = log.lines().count().saturating_sub(LOG_LINES_SHOWN);
+            log.lines().skip(earlier).for_each(|line| eprintln!("{line}"));
+        }
+    }
+}
+
+fn read_log(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,36 @@
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+
+/// Below the ports that kernels hand to outgoing connections, which could take one between restarts.
+const PORTS: Range<u16> = 20_000..30_000;
+
+/// A loopback port that no other test, in any process, is given until this is dropped.
+#[derive(Debug)]
+pub struct Port {
+    number: u16,
+    _claim: File,
+}
+
+impl Port {
+    pub fn reserve() -> Port {
+        let user = rustix::process::geteuid().as_raw();
+        let claims = std::env::temp_dir().join(format!("retcd-test-ports-{user}"));
+        fs::create_dir_all(&claims).unwrap();
+        let claim = |number: u16| {
+            let file = File::create(claims.join(number.to_string())).ok()?;
+            file.try_lock().ok()?;
+            TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            Some(Port { number, _claim: file })
+        };
+        PORTS.into_iter().find_map(claim).expect("a free port")
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.number).into()
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address())
+    }
+}
