@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    retcd_tools::conclude(retcd_tools::utl::run(std::env::args_os().collect()))
+}

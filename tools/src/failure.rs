@@ -1,0 +1,76 @@
+//! How a command ends badly.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// etcdctl's exit codes, which scripts test for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Nothing is wrong, but the command is over: help was shown, or the reader of its output left.
+    Early = 0,
+    Error = 1,
+    BadConnection = 2,
+    InvalidInput = 3,
+    Unsupported = 4,
+    Interrupted = 5,
+    Io = 6,
+    BadArguments = 128,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Exit {
+    pub(crate) fn because(self, message: impl Display) -> Failure {
+        Failure { exit: self, message: message.to_string() }
+    }
+}
+
+impl Failure {
+    pub(crate) fn of_output(cause: io::Error) -> Failure {
+        let exit = if cause.kind() == io::ErrorKind::BrokenPipe { Exit::Early } else { Exit::Io };
+        exit.because(format_args!("cannot write the output: {cause}"))
+    }
+}
+
+macro_rules! plain_errors {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(cause: $error) -> Failure {
+                Exit::Error.because(cause)
+            }
+        }
+    )*};
+}
+plain_errors!(retcd_bolt::Error, retcd_snap::Error, retcd_wal::Error);
+
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Failure {
+        match status.message() {
+            refusal if refusal.starts_with("etcdserver: ") => Exit::Error.because(refusal),
+            other => {
+                Exit::Error.because(format_args!("rpc error: code = {:?} desc = {other}", status.code()))
+            }
+        }
+    }
+}
+
+/// Reports a failure as etcdctl does, and gives the process's exit code.
+pub fn conclude(outcome: Result<(), Failure>) -> ExitCode {
+    match outcome {
+        Ok(()) | Err(Failure { exit: Exit::Early, .. }) => ExitCode::SUCCESS,
+        Err(Failure { exit, message }) => {
+            warn(format_args!("Error: {message}"));
+            ExitCode::from(exit as u8)
+        }
+    }
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+pub(crate) fn warn(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}

@@ -1,0 +1,72 @@
+//! Makes clap read a command line as etcd's tools do.
+
+use std::ffi::OsString;
+
+use clap::builder::BoolishValueParser;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgAction, ArgMatches, Command, Parser};
+
+use crate::failure::warn;
+use crate::{Exit, Result};
+
+pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
+    T::from_arg_matches(&matches::<T>(args)?).map_err(|cause| Exit::Error.because(cause))
+}
+
+/// Also takes each global flag from its `PREFIX_NAME` variable. `others` are read elsewhere.
+pub(crate) fn parse_with_variables<T: Parser>(
+    mut args: Vec<OsString>,
+    prefix: &str,
+    others: &[&str],
+) -> Result<T> {
+    let (command, given) = (T::command(), matches::<T>(&args)?);
+    for (variable, value) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
+        let variable = variable.to_string_lossy();
+        let Some(name) = variable.strip_prefix(prefix).filter(|_| !others.contains(&&*variable)) else {
+            continue;
+        };
+        let name = name.to_ascii_lowercase().replace('_', "-");
+        match command.get_arguments().find(|flag| flag.get_long() == Some(&name)) {
+            None => warn(format_args!("Warning: unrecognized environment variable {variable}")),
+            Some(flag) if given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) => {
+                return Err(Exit::Error.because(format_args!(
+                    "conflicting environment variable {variable} is shadowed by the flag --{name}; remove one of them"
+                )));
+            }
+            Some(_) => args.insert(1, [format!("--{name}=").into(), value].into_iter().collect()),
+        }
+    }
+    parse(&args)
+}
+
+fn matches<T: Parser>(args: &[OsString]) -> Result<ArgMatches> {
+    let command = in_go_syntax(T::command()).infer_subcommands(true).args_override_self(true);
+    command.try_get_matches_from(args).map_err(|cause| match cause.kind() {
+        ErrorKind::DisplayHelp
+        | ErrorKind::DisplayVersion
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            let _ = cause.print();
+            Exit::Early.because("help was shown")
+        }
+        _ => Exit::Error.because(cause.to_string().trim_start_matches("error: ").trim_end()),
+    })
+}
+
+/// A switch may be written `--name=false`, and a flag's value may begin with a dash.
+fn in_go_syntax(command: Command) -> Command {
+    command.mut_subcommands(in_go_syntax).mut_args(|arg| match arg.get_action() {
+        ArgAction::SetTrue => arg
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value("false")
+            .default_missing_value("true")
+            .hide_default_value(true)
+            .hide_possible_values(true),
+        _ if arg.is_positional() => arg,
+        _ => arg.allow_hyphen_values(true),
+    })
+}

@@ -1,0 +1,204 @@
+//! A tree of values that prints as JSON or as text, and any protobuf message as such a tree.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, Value as Reflected};
+use retcd_formats::FormatError;
+use serde::{Serialize, Serializer};
+
+use crate::quote::Quoted;
+
+const SECRET_FIELDS: [&str; 4] = ["password", "hashedPassword", "simple_token", "token"];
+const ID_FIELDS: [&str; 12] = [
+    "ID",
+    "id",
+    "cluster_id",
+    "lease",
+    "learners",
+    "learners_next",
+    "memberID",
+    "member_id",
+    "node_id",
+    "vote",
+    "voters",
+    "voters_outgoing",
+];
+
+static MESSAGES: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(retcd_formats::DESCRIPTORS).expect("made by the build"));
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    Null,
+    Bool(bool),
+    Number(i128),
+    /// A word of our own, which needs no quotes.
+    Word(String),
+    Text(String),
+    /// Base64 in JSON.
+    Bytes(Bytes),
+    List(Vec<Value>),
+    Record(Record),
+}
+
+/// Named values, in order.
+#[derive(Clone, Default)]
+pub(crate) struct Record(Vec<(String, Value)>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    /// As Go's `encoding/json` shows etcd's messages.
+    Go,
+    /// Enums by name, ids in hex, and secrets masked.
+    Inspection,
+}
+
+impl Record {
+    /// The fields that are set in an encoded message, whose type has the full name `message`.
+    pub fn decode(message: &'static str, encoded: &[u8], style: Style) -> Result<Record, FormatError> {
+        let descriptor = MESSAGES.get_message_by_name(message).expect("the name of a message");
+        let decoded = DynamicMessage::decode(descriptor, encoded);
+        Ok(Record::reflect(&decoded.map_err(|cause| FormatError::new(message, cause))?, style))
+    }
+
+    pub fn of(message: &'static str, value: &impl prost::Message, style: Style) -> Record {
+        Record::decode(message, &value.encode_to_vec(), style).expect("a message of that type")
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Record {
+        self.0.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn and(mut self, more: Record) -> Record {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("all keys are strings")
+    }
+
+    fn reflect(message: &DynamicMessage, style: Style) -> Record {
+        let fields = message
+            .fields()
+            .map(|(field, value)| (field.name().into(), Value::reflect(&field, value, style)));
+        Record(fields.collect())
+    }
+}
+
+impl Value {
+    pub fn masked() -> Value {
+        Value::Word("<masked>".into())
+    }
+
+    /// In hex as in etcd's logs. That also spares it the rounding of JSON readers.
+    pub fn id(id: u64) -> Value {
+        Value::Word(format!("{id:x}"))
+    }
+
+    fn reflect(field: &FieldDescriptor, value: &Reflected, style: Style) -> Value {
+        let is_among = |names: &[&str]| style == Style::Inspection && names.contains(&field.name());
+        match (value, field.kind()) {
+            _ if is_among(&SECRET_FIELDS) => Value::masked(),
+            (Reflected::U64(id), _) if is_among(&ID_FIELDS) => Value::id(*id),
+            (Reflected::I64(id), _) if is_among(&ID_FIELDS) => Value::id(*id as u64),
+            (Reflected::EnumNumber(number), Kind::Enum(names)) if style == Style::Inspection => {
+                names.get_value(*number).map_or((*number).into(), |known| Value::Word(known.name().into()))
+            }
+            (Reflected::EnumNumber(number) | Reflected::I32(number), _) => (*number).into(),
+            (Reflected::U32(number), _) => (*number).into(),
+            (Reflected::I64(number), _) => (*number).into(),
+            (Reflected::U64(number), _) => (*number).into(),
+            (Reflected::Bool(truth), _) => (*truth).into(),
+            (Reflected::String(text), _) => Value::Text(text.clone()),
+            (Reflected::Bytes(bytes), _) => Value::Bytes(bytes.clone()),
+            (Reflected::Message(message), _) => Record::reflect(message, style).into(),
+            (Reflected::List(items), _) => {
+                Value::List(items.iter().map(|item| Value::reflect(field, item, style)).collect())
+            }
+            (Reflected::F32(_) | Reflected::F64(_) | Reflected::Map(_), _) => {
+                unreachable!("etcd's messages have no floats or maps")
+            }
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($($($type:ty),* => $variant:ident;)*) => {$($(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Value {
+                Value::$variant(value.into())
+            }
+        }
+    )*)*};
+}
+conversions! {
+    bool => Bool;
+    i32, u32, i64, u64 => Number;
+    &str, String => Text;
+    Record => Record;
+}
+
+impl From<&[u8]> for Value {
+    fn from(bytes: &[u8]) -> Value {
+        Value::Bytes(Bytes::copy_from_slice(bytes))
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Value::Null => json.serialize_none(),
+            Value::Bool(truth) => truth.serialize(json),
+            Value::Number(number) => number.serialize(json),
+            Value::Word(text) | Value::Text(text) => text.serialize(json),
+            Value::Bytes(bytes) => BASE64_STANDARD.encode(bytes).serialize(json),
+            Value::List(items) => items.serialize(json),
+            Value::Record(record) => record.serialize(json),
+        }
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        spaced(f, &self.0, |f, (name, value)| write!(f, "{name}={value}"))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Null => f.write_str("null"),
+            Value::Bool(truth) => truth.fmt(f),
+            Value::Number(number) => number.fmt(f),
+            Value::Word(word) => word.fmt(f),
+            Value::Text(text) => Quoted(text.as_bytes()).fmt(f),
+            Value::Bytes(bytes) => Quoted(bytes).fmt(f),
+            Value::List(items) => {
+                write!(f, "[{}]", fmt::from_fn(|f| spaced(f, items, |f, item| item.fmt(f))))
+            }
+            Value::Record(record) => write!(f, "{{{record}}}"),
+        }
+    }
+}
+
+fn spaced<T>(
+    f: &mut fmt::Formatter<'_>,
+    items: &[T],
+    write: impl Fn(&mut fmt::Formatter<'_>, &T) -> fmt::Result,
+) -> fmt::Result {
+    items.iter().enumerate().try_for_each(|(n, item)| {
+        f.write_str(if n == 0 { "" } else { " " })?;
+        write(f, item)
+    })
+}
