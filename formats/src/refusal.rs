@@ -46,7 +46,8 @@ refusals! {
     FutureRevision = OutOfRange "etcdserver: mvcc: required revision is a future revision",
     NoSpace = ResourceExhausted "etcdserver: mvcc: database space exceeded",
     RequestTooLarge = InvalidArgument "etcdserver: request is too large",
-    TooManyRequests = ResourceExhausted "etcdserver: too many requests",
+    // etcd declares this and `NotEnoughStarted` with other codes, but sends them so.
+    TooManyRequests = Unknown "etcdserver: too many requests",
 
     LeaseNotFound = NotFound "etcdserver: requested lease not found",
     LeaseExists = FailedPrecondition "etcdserver: lease already exists",
@@ -57,6 +58,11 @@ refusals! {
     MemberNotFound = NotFound "etcdserver: member not found",
     MemberNotLearner = FailedPrecondition "etcdserver: can only promote a learner member",
     TooManyLearners = FailedPrecondition "etcdserver: too many learner members in cluster",
+    LearnerNotReady = FailedPrecondition "etcdserver: can only promote a learner member which is in sync with leader",
+    NotEnoughStarted = Unknown "etcdserver: re-configuration failed due to not enough started members",
+    BadMemberUrls = InvalidArgument "etcdserver: given member URLs are invalid",
+    NotForLearner = FailedPrecondition "etcdserver: rpc not supported for learner",
+    Unhealthy = Unavailable "etcdserver: unhealthy cluster",
 
     RootUserMissing = FailedPrecondition "etcdserver: root user does not exist",
     RootRoleMissing = FailedPrecondition "etcdserver: root user does not have root role",
@@ -83,7 +89,15 @@ refusals! {
     BadLeaderTransferee = FailedPrecondition "etcdserver: bad leader transferee",
     Stopped = Unavailable "etcdserver: server stopped",
     Timeout = Unavailable "etcdserver: request timed out",
+    TimeoutAfterElection = Unavailable "etcdserver: request timed out, possibly due to previous leader failure",
+    TransferTimeout = Unknown "etcdserver: request timed out, leader transfer took too long",
+    UnknownMethod = Unknown "etcdserver: unknown method",
     Corrupt = DataLoss "etcdserver: corrupt cluster",
+
+    SessionExpired = Unknown "mutex: session is expired",
+    NotElected = Unknown "election: not leader",
+    NobodyElected = Unknown "election: no leader",
+    LeaderKeyMissing = Unknown "\"leader\" field must be provided",
 
     WrongDowngradeVersionFormat = InvalidArgument "etcdserver: wrong downgrade target version format",
     InvalidDowngradeTarget = InvalidArgument "etcdserver: invalid downgrade target version",

@@ -49,6 +49,11 @@ impl EtcdVersion {
         Self::ALL.into_iter().find(|known| known.version() == version)
     }
 
+    /// The only version that a cluster of this one can be downgraded to.
+    pub fn previous(self) -> Option<EtcdVersion> {
+        Self::ALL.into_iter().rfind(|older| *older < self)
+    }
+
     pub fn version(self) -> Version {
         Version { major: 3, minor: self as u32 }
     }

@@ -27,6 +27,17 @@ pub struct StoreOptions {
     pub load_threads: usize,
 }
 
+/// What a store has done since it was loaded.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub puts: u64,
+    pub put_bytes: u64,
+    pub deletes: u64,
+    pub txns: u64,
+    pub grants: u64,
+    pub revocations: u64,
+}
+
 /// Applies changes in memory. [`Store::seal`] turns them into a [`Batch`] to commit and a [`View`] to read.
 pub struct Store {
     /// The writer's own view, which includes the batch being applied.
@@ -42,6 +53,7 @@ pub struct Store {
     pins: Pins,
     delayed: VecDeque<DelayedCompaction>,
     started: Vec<Compaction>,
+    pub tally: Tally,
 }
 
 struct DelayedCompaction {
@@ -86,6 +98,7 @@ impl Store {
             pins: Pins::default(),
             delayed: unfinished.into_iter().collect(),
             started: Vec::new(),
+            tally: Tally::default(),
         })
     }
 
@@ -180,6 +193,7 @@ impl Store {
         let lease = leasepb::Lease { id: id.0, ttl: ttl_secs.max(self.lease_ttl_secs_min), remaining_ttl: 0 };
         self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         self.leases.insert(lease, now);
+        self.tally.grants += 1;
         Ok(lease.ttl)
     }
 
@@ -189,6 +203,7 @@ impl Store {
             self.write_tombstone(&key);
         }
         self.edits.delete(Bucket::Lease, id.0.to_be_bytes());
+        self.tally.revocations += 1;
         self.end_txn();
         Ok(())
     }
@@ -223,6 +238,8 @@ impl Store {
         });
         self.view.open.push(RowKey { revision, tombstone: false }, &fields);
         self.set_lease(key, lease);
+        self.tally.puts += 1;
+        self.tally.put_bytes += (key.len() + value.len()) as u64;
     }
 
     /// The key must exist.
@@ -233,6 +250,7 @@ impl Store {
             .open
             .push(RowKey { revision, tombstone: true }, &KeyValueRef { key, ..KeyValueRef::default() });
         self.set_lease(key, LeaseId::NONE);
+        self.tally.deletes += 1;
     }
 
     pub(crate) fn end_txn(&mut self) {

@@ -18,6 +18,11 @@ impl IncomingDb {
         self.0.write(bytes)
     }
 
+    /// Where it is until it is finished.
+    pub fn path(&self) -> &Path {
+        self.0.file.path()
+    }
+
     /// Makes it a durable `.snap.db`, and returns its path.
     pub fn finish(self) -> Result<PathBuf> {
         self.0.finish()

@@ -11,7 +11,7 @@ use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
 pub use self::range::Listing;
-pub use self::txn::{TxnPlan, is_read_only, is_serializable};
+pub use self::txn::{TxnPlan, is_read_only, is_serializable, reads_history};
 
 /// What a response header says besides the revision. The default is for responses inside a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

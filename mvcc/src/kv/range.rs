@@ -128,6 +128,11 @@ impl Listing {
         self.revision
     }
 
+    /// Keys in the whole range.
+    pub fn count(&self) -> i64 {
+        self.count
+    }
+
     pub fn is_done(&self) -> bool {
         self.keys_left == 0
     }

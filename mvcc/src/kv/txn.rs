@@ -30,6 +30,12 @@ pub fn is_serializable(request: &TxnRequest) -> bool {
     all_ranges(request, |range| range.serializable)
 }
 
+/// Whether one of its own ranges names a revision, which may be compacted or yet to come.
+pub fn reads_history(request: &TxnRequest) -> bool {
+    let mut ops = request.success.iter().chain(&request.failure);
+    ops.any(|op| matches!(&op.request, Some(Request::RequestRange(range)) if range.revision != 0))
+}
+
 fn all_ranges(request: &TxnRequest, test: impl Fn(&RangeRequest) -> bool) -> bool {
     let mut ops = request.success.iter().chain(&request.failure);
     ops.all(|op| matches!(&op.request, Some(Request::RequestRange(range)) if test(range)))
@@ -99,6 +105,7 @@ impl Store {
         stamp: Stamp,
         out: &mut Vec<u8>,
     ) -> Result<()> {
+        self.tally.txns += 1;
         let start = out.len();
         self.execute(plan, with_ranges, out)?;
         self.end_txn();

@@ -206,6 +206,7 @@ impl Applier {
         let v2 = v2store::parse(snapshot.data()).map_err(|cause| Halt::BadSnapshot { index, cause })?;
         let stored = Cluster::load(&base.tables, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
+        let tally = self.machine.store.tally;
         self.machine = Machine::load(
             base,
             cluster,
@@ -214,6 +215,7 @@ impl Applier {
             &self.settings,
             self.seeds.u64(..),
         )?;
+        self.machine.store.tally = tally;
         (self.installing, self.overlay_bytes, self.last_snapshot) = (false, 0, (index, Some(now)));
 
         self.stage_batch(out);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
-use retcd_formats::{ClusterId, MemberId};
-use retcd_mvcc::{Leases, Pins, Stamp, View, Watches};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId};
+use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
 
 use crate::{Alarms, Auth, Cluster, SimpleTokens};
 
@@ -22,6 +22,7 @@ pub struct State {
     pub auth: Arc<Auth>,
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
+    pub tally: Tally,
     /// These two are live, not snapshots.
     pub leases: Leases,
     pub pins: Pins,
@@ -82,6 +83,11 @@ impl Board {
 
     pub fn commit(&self) -> u64 {
         self.commit.load(Ordering::Acquire)
+    }
+
+    /// What peers and clients are told: the operator's choice if there is one, else the cluster's version.
+    pub fn announced_version(&self, pinned: Option<EtcdVersion>) -> EtcdVersion {
+        pinned.unwrap_or_else(|| self.state().cluster.rules())
     }
 
     /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.

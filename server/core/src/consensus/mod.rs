@@ -30,6 +30,11 @@ const APPLY_BATCH_BYTES_MAX: u64 = 4 << 20;
 
 pub enum RaftInput {
     Propose(Vec<Proposal>),
+    /// A decision that only the leader of `term` may take. It is never forwarded to a later one.
+    ProposeAsLeader {
+        term: u64,
+        proposal: Proposal,
+    },
     /// Starts a round for reads. The id must never have been used.
     ReadIndex(u64),
     Message(raftpb::Message),
@@ -60,6 +65,7 @@ pub enum RaftInput {
     StorageStopped,
 }
 
+#[derive(Clone)]
 pub struct Proposal {
     /// The request id inside `data`, under which a refusal is reported.
     pub id: u64,
@@ -190,7 +196,16 @@ impl Consensus {
     fn handle(&mut self, input: RaftInput, out: &mut Outbox) -> Result<(), Halt> {
         let running = self.phase == Phase::Running;
         match input {
-            RaftInput::Propose(proposals) => self.propose(proposals, out),
+            RaftInput::Propose(proposals) => self.propose(proposals, UNAPPLIED_BYTES_MAX, out),
+            RaftInput::ProposeAsLeader { term, proposal } => {
+                match self.node.raft.state == StateRole::Leader && self.node.raft.term == term {
+                    // These are small, and expiring leases may be what relieves the load.
+                    true => self.propose(vec![proposal], usize::MAX, out),
+                    false => {
+                        out.notices.push(Notice::Answer { id: proposal.id, result: Err(Refusal::NotLeader) })
+                    }
+                }
+            }
             RaftInput::ReadIndex(id) if running => self.read_index(id),
             RaftInput::Message(message) if running => self.receive(message)?,
             RaftInput::TransferLeadership(to) if running => self.node.transfer_leader(to.0),
@@ -238,7 +253,7 @@ impl Consensus {
         self.written
     }
 
-    fn propose(&mut self, proposals: Vec<Proposal>, out: &mut Outbox) {
+    fn propose(&mut self, proposals: Vec<Proposal>, unapplied_bytes_max: usize, out: &mut Outbox) {
         let mut proposals = proposals.into_iter().peekable();
         while proposals.peek().is_some() {
             let (mut ids, mut entries, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -250,7 +265,7 @@ impl Consensus {
             let (msg_type, from) = (eraftpb::MessageType::MsgPropose, self.node.raft.id);
             let refusal = if self.phase != Phase::Running {
                 Refusal::Stopped
-            } else if self.node.store().unapplied_bytes() > UNAPPLIED_BYTES_MAX {
+            } else if self.node.store().unapplied_bytes() > unapplied_bytes_max {
                 Refusal::TooManyRequests
             } else if self
                 .node

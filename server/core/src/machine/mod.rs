@@ -119,6 +119,7 @@ impl Machine {
             auth: Arc::clone(&self.auth),
             cluster: Arc::clone(&self.cluster),
             alarms: Arc::clone(&self.alarms),
+            tally: self.store.tally,
             leases: self.store.leases().clone(),
             pins: self.store.pins().clone(),
         }

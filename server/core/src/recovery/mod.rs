@@ -14,7 +14,7 @@ use retcd_mvcc::Committer;
 use retcd_wal::{Log, Wal};
 
 pub use self::found::{found, is_initialised};
-pub use self::plan::{DbSource, Findings, Plan};
+pub use self::plan::{DbSource, Findings, Plan, check_received};
 use self::survey::for_each_chunk;
 use crate::consensus::Restart;
 use crate::machine::{Audience, Machine};

@@ -1,10 +1,11 @@
 //! Reading a data dir and deciding how to start on it. Nothing here writes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use retcd_disk::Disk;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::v2store::{self, UserData};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Roster, Version, walpb};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Roster, Version, raftpb, walpb};
 use retcd_mvcc::{Committed, Committer, Tables};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
@@ -117,6 +118,20 @@ impl Findings {
             log,
         })
     }
+}
+
+/// Whether a snapshot from the leader could be installed with the db that came with it. Once Raft has
+/// taken the snapshot there is no way back, so this comes first.
+pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), Halt> {
+    let metadata = snapshot.metadata.clone().unwrap_or_default();
+    let (index, db) = (metadata.index(), Committed::inspect(disk, path)?);
+    let v2 = v2store::parse(snapshot.data()).map_err(|cause| Halt::BadSnapshot { index, cause })?;
+    if db.applied.index < index {
+        return Err(
+            Unusable::DbBehindSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
+        );
+    }
+    load_cluster(&db.tables, db.applied.index)?.corrected_by(Some(v2), metadata.conf_state.as_ref()).map(drop)
 }
 
 /// The db must have applied the newest snapshot: the entries before that may be gone, or, after a

@@ -1,0 +1,60 @@
+//! Prometheus metrics under etcd's names, so that its dashboards and alerts work. Internal to retcd.
+//!
+//! They belong to the process, as in etcd. The code that sees an event counts it; [`state`] is filled
+//! in when someone scrapes.
+//!
+//! ```
+//! retcd_metrics::events::LEADER_CHANGES.inc();
+//! assert!(retcd_metrics::render().contains("\netcd_server_leader_changes_seen_total 1\n"));
+//! ```
+
+pub mod calls;
+pub mod events;
+pub mod peers;
+pub mod state;
+
+use prometheus::core::Collector;
+pub use prometheus::{Histogram, IntCounter};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Every metric, in the text format.
+pub fn render() -> String {
+    // Most alerts need a series to exist before its first event.
+    calls::register();
+    events::register();
+    peers::register();
+    state::register();
+    let families = prometheus::gather();
+    prometheus::TextEncoder::new().encode_to_string(&families).expect("gathered families are well formed")
+}
+
+fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("its name and labels are valid");
+    prometheus::register(Box::new(metric.clone())).expect("its name is unique");
+    metric
+}
+
+/// One line a metric: its kind, name, labels if any, first bucket and bucket count if any, and help.
+macro_rules! metrics {
+    ($($item:ident: $kind:ident $name:literal $([$($label:literal),*])? $(($first:literal, $count:literal))? $help:literal;)*) => {
+        $(
+            #[doc = $help]
+            pub static $item: std::sync::LazyLock<prometheus::$kind> = std::sync::LazyLock::new(|| {
+                let options = prometheus::Opts::new($name, $help);
+                $(
+                    let buckets = (0..$count).map(|doublings| $first * f64::from(1 << doublings));
+                    let options = prometheus::HistogramOpts::from(options).buckets(buckets.collect());
+                )?
+                $crate::registered($crate::metrics!(@new $kind options $([$($label),*])?))
+            });
+        )*
+
+        pub(crate) fn register() {
+            $(std::sync::LazyLock::force(&$item);)*
+        }
+    };
+    (@new $kind:ident $options:ident) => { prometheus::$kind::with_opts($options) };
+    (@new $kind:ident $options:ident $labels:tt) => { prometheus::$kind::new($options, &$labels) };
+}
+use metrics;

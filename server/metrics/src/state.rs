@@ -1,0 +1,39 @@
+//! How a member stands. These are set just before they are rendered.
+
+crate::metrics! {
+    BUILD: IntGaugeVec "retcd_build_info" ["version"] "Always 1: this is retcd, of this version.";
+    SERVER_VERSION: IntGaugeVec "etcd_server_version" ["server_version"] "Always 1: the etcd version announced.";
+    CLUSTER_VERSION: IntGaugeVec "etcd_cluster_version" ["cluster_version"] "Always 1: the cluster's version.";
+    SERVER_ID: IntGaugeVec "etcd_server_id" ["server_id"] "Always 1: this member's id.";
+    FEATURES: IntGaugeVec "etcd_server_feature_enabled" ["name", "stage"] "Whether a feature gate is on.";
+    KNOWN_PEERS: IntGaugeVec "etcd_network_known_peers" ["Local", "Remote"] "Always 1: the cluster's members.";
+
+    HAS_LEADER: IntGauge "etcd_server_has_leader" "Whether this member knows a leader.";
+    IS_LEADER: IntGauge "etcd_server_is_leader" "Whether this member leads.";
+    IS_LEARNER: IntGauge "etcd_server_is_learner" "Whether this member is a learner.";
+    COMMITTED: IntGauge "etcd_server_proposals_committed_total" "The last log index known to be committed.";
+    APPLIED: IntGauge "etcd_server_proposals_applied_total" "The last log index applied.";
+
+    QUOTA_BYTES: IntGauge "etcd_server_quota_backend_bytes" "The db size that raises NOSPACE.";
+    DB_BYTES: IntGauge "etcd_mvcc_db_total_size_in_bytes" "The size of the db.";
+    DB_BYTES_IN_USE: IntGauge "etcd_mvcc_db_total_size_in_use_in_bytes" "The size of the db without its free pages.";
+    KEYS: IntGauge "etcd_debugging_mvcc_keys_total" "Keys at the current revision.";
+    REVISION: IntGauge "etcd_debugging_mvcc_current_revision" "The current revision.";
+    COMPACT_REVISION: IntGauge "etcd_debugging_mvcc_compact_revision" "The revision of the last compaction.";
+    AUTH_REVISION: IntGauge "etcd_debugging_auth_revision" "The revision of users and roles.";
+    PUTS: IntCounter "etcd_mvcc_put_total" "Keys written.";
+    PUT_BYTES: IntGauge "etcd_debugging_mvcc_total_put_size_in_bytes" "Bytes of keys and values written.";
+    DELETES: IntCounter "etcd_mvcc_delete_total" "Keys deleted.";
+    TXNS: IntCounter "etcd_mvcc_txn_total" "Transactions applied.";
+    LEASES_GRANTED: IntCounter "etcd_debugging_lease_granted_total" "Leases granted.";
+    LEASES_REVOKED: IntCounter "etcd_debugging_lease_revoked_total" "Leases revoked or expired.";
+
+    WATCH_STREAMS: IntGauge "etcd_debugging_mvcc_watch_stream_total" "Open watch streams.";
+    WATCHERS: IntGauge "etcd_debugging_mvcc_watcher_total" "Watches.";
+    WATCHERS_BEHIND: IntGauge "etcd_debugging_mvcc_slow_watcher_total" "Watches that are catching up.";
+    WATCH_REPLIES_PENDING: IntGauge "etcd_debugging_mvcc_pending_events_total" "Watch replies not yet sent.";
+    WATCH_EVENTS: IntCounter "etcd_debugging_mvcc_events_total" "Events sent to watches.";
+
+    FILES_MAX: IntGauge "os_fd_limit" "The limit on open files.";
+    FILES_OPEN: IntGauge "os_fd_used" "Open files.";
+}

@@ -1,0 +1,110 @@
+//! The one body type of requests and responses, whichever protocol carries them.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, TryStreamExt};
+use http::HeaderMap;
+use http_body::{Frame, SizeHint};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+
+pub struct Body(pub(crate) Kind);
+
+pub(crate) enum Kind {
+    Whole { data: Bytes, trailers: Option<HeaderMap> },
+    Http2(h2::RecvStream),
+    Boxed(UnsyncBoxBody<Bytes, io::Error>),
+}
+
+impl Body {
+    pub fn with_trailers(data: Bytes, trailers: HeaderMap) -> Body {
+        Body(Kind::Whole { data, trailers: Some(trailers) })
+    }
+
+    /// The stream is polled only when the receiver has room. An error breaks the message off.
+    pub fn from_frames(frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static) -> Body {
+        Body(Kind::Boxed(StreamBody::new(frames).boxed_unsync()))
+    }
+
+    pub fn from_chunks(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+        Body::from_frames(chunks.map_ok(Frame::data))
+    }
+
+    /// The next piece of data. Dropping the future loses nothing.
+    pub async fn chunk(&mut self) -> io::Result<Option<Bytes>> {
+        Ok(self.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
+    }
+
+    /// Fails with [`io::ErrorKind::FileTooLarge`] past `bytes_max`.
+    pub async fn collect(mut self, bytes_max: usize) -> io::Result<Bytes> {
+        let mut whole = BytesMut::new();
+        while let Some(chunk) = self.chunk().await? {
+            if whole.len() + chunk.len() > bytes_max {
+                let cause = format!("the body is larger than {bytes_max} bytes");
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+            }
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole.freeze())
+    }
+}
+
+impl Default for Body {
+    fn default() -> Body {
+        Bytes::new().into()
+    }
+}
+
+macro_rules! from_bytes {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Body {
+            fn from(data: $source) -> Body {
+                Body(Kind::Whole { data: data.into(), trailers: None })
+            }
+        }
+    )*};
+}
+from_bytes!(Bytes, Vec<u8>, String, &'static str);
+
+impl From<hyper::body::Incoming> for Body {
+    fn from(body: hyper::body::Incoming) -> Body {
+        Body(Kind::Boxed(body.map_err(io::Error::other).boxed_unsync()))
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        Poll::Ready(match &mut self.get_mut().0 {
+            Kind::Whole { data, trailers } if data.is_empty() => trailers.take().map(Frame::trailers).map(Ok),
+            Kind::Whole { data, .. } => Some(Ok(Frame::data(std::mem::take(data)))),
+            Kind::Http2(stream) => ready!(stream.poll_data(context)).map(|data| {
+                let data = data.map_err(io::Error::other)?;
+                stream.flow_control().release_capacity(data.len()).map_err(io::Error::other)?;
+                Ok(Frame::data(data))
+            }),
+            Kind::Boxed(body) => ready!(Pin::new(body).poll_frame(context)),
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Kind::Whole { data, trailers } => data.is_empty() && trailers.is_none(),
+            Kind::Http2(stream) => stream.is_end_stream(),
+            Kind::Boxed(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Kind::Whole { data, trailers: None } => SizeHint::with_exact(data.len() as u64),
+            Kind::Whole { .. } | Kind::Http2(_) => SizeHint::default(),
+            Kind::Boxed(body) => body.size_hint(),
+        }
+    }
+}

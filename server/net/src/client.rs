@@ -1,0 +1,84 @@
+//! HTTP/1 requests to other members.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::header::HOST;
+use http::{HeaderValue, Request, Response};
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use retcd_config::Url;
+
+use crate::{Body, SocketOptions};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// etcd hangs up after 5 s of silence. A request must not cross with that.
+const IDLE_TIME_MAX: Duration = Duration::from_millis(4500);
+const IDLE_CONNECTIONS_MAX: usize = 64;
+
+#[derive(Clone)]
+pub struct Client {
+    options: SocketOptions,
+    /// The most recently used last.
+    idle: Arc<Mutex<Vec<Idle>>>,
+}
+
+struct Idle {
+    url: Url,
+    since: Instant,
+    sender: SendRequest<Body>,
+}
+
+impl Client {
+    pub fn new(options: SocketOptions) -> Client {
+        Client { options, idle: Arc::default() }
+    }
+
+    /// The request's URI is only a path. It is sent once, and the caller bounds the wait.
+    pub async fn send(&self, url: &Url, mut request: Request<Body>) -> io::Result<Response<Body>> {
+        let host = HeaderValue::from_str(url.authority()).ok().filter(|host| !host.is_empty());
+        request.headers_mut().insert(HOST, host.unwrap_or(HeaderValue::from_static("localhost")));
+        let mut sender = match self.take_idle(url) {
+            Some(sender) => sender,
+            None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect(url)).await??,
+        };
+        let response = sender.send_request(request).await.map_err(with_causes)?;
+        let (url, idle) = (url.clone(), Arc::clone(&self.idle));
+        tokio::spawn(async move {
+            // It is ready again once the response has been read to its end.
+            if sender.ready().await.is_ok() {
+                let mut idle = idle.lock();
+                if idle.len() == IDLE_CONNECTIONS_MAX {
+                    idle.remove(0);
+                }
+                idle.push(Idle { url, since: Instant::now(), sender });
+            }
+        });
+        Ok(response.map(Body::from))
+    }
+
+    fn take_idle(&self, url: &Url) -> Option<SendRequest<Body>> {
+        let mut idle = self.idle.lock();
+        idle.retain(|connection| connection.since.elapsed() < IDLE_TIME_MAX && connection.sender.is_ready());
+        let at = idle.iter().rposition(|connection| connection.url == *url)?;
+        Some(idle.remove(at).sender)
+    }
+
+    async fn connect(&self, url: &Url) -> io::Result<SendRequest<Body>> {
+        if url.is_tls() {
+            return Err(io::Error::other("this build has no TLS"));
+        }
+        let io = self.options.connect(url).await?;
+        let (sender, connection) = handshake(TokioIo::new(io)).await.map_err(with_causes)?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}
+
+/// hyper's own text says only at which step it failed.
+fn with_causes(error: hyper::Error) -> io::Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}

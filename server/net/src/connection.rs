@@ -1,0 +1,151 @@
+//! One accepted connection: finding out its protocol, and HTTP/1.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::{Request, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio_util::sync::CancellationToken;
+
+use crate::socket::Io;
+use crate::{Body, http2};
+
+/// How an HTTP/2 connection begins. No HTTP/1 method begins so.
+const HTTP2_START: &[u8] = b"PRI ";
+
+pub trait Handler: Send + Sync + 'static {
+    /// Runs on the connection's task, so it must not block. It is dropped if the client gives up.
+    fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send;
+}
+
+/// The other end of a connection.
+#[derive(Clone, Debug, Default)]
+pub struct Remote {
+    /// `None` on a Unix socket.
+    pub address: Option<SocketAddr>,
+    pub is_tls: bool,
+    /// From a verified certificate, if that has one.
+    pub common_name: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ServeOptions {
+    /// For the handshakes, and for the head of each HTTP/1 request.
+    pub greeting_timeout: Duration,
+    pub streams_max: u32,
+    /// How often an HTTP/2 client is pinged, and how long it has to answer.
+    pub ping: Option<(Duration, Duration)>,
+}
+
+impl Default for ServeOptions {
+    fn default() -> ServeOptions {
+        ServeOptions { greeting_timeout: Duration::from_secs(120), streams_max: u32::MAX, ping: None }
+    }
+}
+
+pub(crate) async fn serve<H: Handler>(
+    io: Io,
+    address: Option<SocketAddr>,
+    handler: Arc<H>,
+    options: ServeOptions,
+    stopping: CancellationToken,
+) {
+    let remote = Remote { address, ..Remote::default() };
+    let served = async {
+        let greeted = tokio::time::timeout(options.greeting_timeout, Peeked::new(io));
+        let Some(io) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
+        // Boxed, so that a connection holds the state of only its own protocol.
+        match io?? {
+            io if io.start.starts_with(HTTP2_START) => {
+                Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await
+            }
+            io => Box::pin(serve_http1(io, &remote, &*handler, options, &stopping)).await,
+        }
+    };
+    if let Err(error) = served.await {
+        tracing::debug!(remote = ?address, %error, "a connection ended");
+    }
+}
+
+async fn serve_http1<H: Handler>(
+    io: Peeked,
+    remote: &Remote,
+    handler: &H,
+    options: ServeOptions,
+    stopping: &CancellationToken,
+) -> io::Result<()> {
+    let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| async move {
+        Ok::<_, Infallible>(handler.handle(request.map(Body::from), remote).await)
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(options.greeting_timeout).title_case_headers(true);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service).with_upgrades());
+    if let Some(ended) = stopping.run_until_cancelled(connection.as_mut()).await {
+        return ended.map_err(io::Error::other);
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await.map_err(io::Error::other)
+}
+
+/// A connection whose first bytes have been read, and will be read again.
+pub(crate) struct Peeked {
+    start: Bytes,
+    io: Io,
+}
+
+impl Peeked {
+    async fn new(mut io: Io) -> io::Result<Peeked> {
+        let mut start = BytesMut::new();
+        while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
+        Ok(Peeked { start: start.freeze(), io })
+    }
+}
+
+impl AsyncRead for Peeked {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.start.is_empty() {
+            return Pin::new(&mut self.io).poll_read(cx, buf);
+        }
+        let len = self.start.len().min(buf.remaining());
+        buf.put_slice(&self.start[..len]);
+        self.start.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Peeked {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,38 @@
+//! Sockets and HTTP, for clients and peers alike. It knows nothing of etcd's API. Internal to retcd.
+//!
+//! A [`Listener`] serves HTTP/1 and HTTP/2 on one port, and gives every request to a [`Handler`].
+//! A [`Client`] makes the HTTP/1 requests that members send each other.
+//!
+//! ```
+//! use retcd_net::{Body, Client, Handler, Listener, Remote, ServeOptions, Shutdown, SocketOptions};
+//!
+//! struct Hello;
+//! impl Handler for Hello {
+//!     async fn handle(&self, _: http::Request<Body>, _: &Remote) -> http::Response<Body> {
+//!         http::Response::new("hello".into())
+//!     }
+//! }
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let listener = Listener::bind(&"http://127.0.0.1:0".parse()?, &SocketOptions::default())?;
+//! let url = listener.url().clone();
+//! listener.serve(Hello.into(), ServeOptions::default(), &Shutdown::default())?;
+//!
+//! let response = Client::new(SocketOptions::default()).send(&url, http::Request::default()).await?;
+//! assert_eq!(response.into_body().collect(100).await?, "hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod body;
+mod client;
+mod connection;
+mod http2;
+mod listener;
+pub mod respond;
+mod socket;
+
+pub use body::Body;
+pub use client::Client;
+pub use connection::{Handler, Remote, ServeOptions};
+pub use listener::{Listener, Shutdown};
+pub use socket::SocketOptions;

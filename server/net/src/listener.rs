@@ -1,0 +1,147 @@
+//! Accepting connections until told to stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_config::Url;
+use tokio::net::{TcpListener, UnixListener};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::socket::Io;
+use crate::{Handler, ServeOptions, SocketOptions, connection};
+
+/// Out of file descriptors, accepting again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+/// A bound address. Connections wait in the kernel until [`Listener::serve`].
+pub struct Listener {
+    url: Url,
+    bound: Bound,
+    options: SocketOptions,
+}
+
+enum Bound {
+    Tcp(std::net::TcpListener),
+    Unix(std::os::unix::net::UnixListener, SocketFile),
+}
+
+enum Accepting {
+    Tcp(TcpListener),
+    Unix { listener: UnixListener, _file: SocketFile },
+}
+
+struct SocketFile(PathBuf);
+
+/// Stops a group of listeners and their connections.
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    begun: CancellationToken,
+    forced: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Listener {
+    pub fn bind(url: &Url, options: &SocketOptions) -> io::Result<Listener> {
+        if url.is_tls() {
+            return Err(io::Error::other("this build has no TLS"));
+        }
+        let mut url = url.clone();
+        let bound = if url.is_unix() {
+            bind_unix(&url.unix_path())?
+        } else {
+            let listener = options.listen(&url)?;
+            if url.port() == 0 {
+                let text = url.to_string();
+                let chosen = format!("{}{}", text.trim_end_matches('0'), listener.local_addr()?.port());
+                url = chosen.parse().map_err(io::Error::other)?;
+            }
+            Bound::Tcp(listener)
+        };
+        Ok(Listener { url, bound, options: options.clone() })
+    }
+
+    /// With the port that the system chose, if it was 0.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Serves on the current runtime, in the background.
+    pub fn serve<H: Handler>(
+        self,
+        handler: Arc<H>,
+        options: ServeOptions,
+        shutdown: &Shutdown,
+    ) -> io::Result<()> {
+        let accepting = match self.bound {
+            Bound::Tcp(listener) => Accepting::Tcp(TcpListener::from_std(listener)?),
+            Bound::Unix(listener, _file) => {
+                Accepting::Unix { listener: UnixListener::from_std(listener)?, _file }
+            }
+        };
+        let (tasks, shutdown) = (&shutdown.tasks, shutdown.clone());
+        tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
+            loop {
+                match accepting.accept(&self.options).await {
+                    Ok((io, address)) => {
+                        // Child tokens, so that polling them takes no lock that connections share.
+                        let (begun, forced) = (shutdown.begun.child_token(), shutdown.forced.child_token());
+                        let served = connection::serve(io, address, Arc::clone(&handler), options, begun);
+                        shutdown.tasks.spawn(forced.run_until_cancelled_owned(served));
+                    }
+                    Err(error) => {
+                        tracing::warn!(url = %self.url, %error, "cannot accept a connection; raise the limit on open files if that is the cause");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        }));
+        Ok(())
+    }
+}
+
+impl Accepting {
+    async fn accept(&self, options: &SocketOptions) -> io::Result<(Io, Option<SocketAddr>)> {
+        match self {
+            Accepting::Tcp(listener) => {
+                let (stream, address) = listener.accept().await?;
+                // This fails only for a connection that is already gone, which reading will show.
+                _ = options.tune(&stream);
+                Ok((Box::new(stream), Some(SocketAddr::new(address.ip().to_canonical(), address.port()))))
+            }
+            Accepting::Unix { listener, .. } => Ok((Box::new(listener.accept().await?.0), None)),
+        }
+    }
+}
+
+impl Shutdown {
+    /// Takes no new connections or requests, gives those under way `grace` to end, then drops them.
+    pub async fn run(&self, grace: Duration) {
+        self.begun.cancel();
+        self.tasks.close();
+        _ = tokio::time::timeout(grace, self.tasks.wait()).await;
+        self.forced.cancel();
+        self.tasks.wait().await;
+    }
+}
+
+/// Replaces the socket file of a server that died, but not that of one that lives, nor any other file.
+fn bind_unix(path: &Path) -> io::Result<Bound> {
+    let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
+    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
+        std::fs::remove_file(path)?;
+    }
+    let listener = std::os::unix::net::UnixListener::bind(path)?;
+    listener.set_nonblocking(true)?;
+    Ok(Bound::Unix(listener, SocketFile(path.to_owned())))
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.0);
+    }
+}

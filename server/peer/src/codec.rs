@@ -1,0 +1,239 @@
+//! The framing of the two streams between a pair of members. All integers are 8 bytes, big-endian.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use prost::Message as _;
+use retcd_formats::raftpb::{Entry, Message, MessageType};
+use retcd_formats::{FormatError, MemberId, decode};
+
+/// etcd's own limit. Memory is taken only as the bytes arrive.
+pub(crate) const MESSAGE_BYTES_MAX: usize = 512 << 20;
+/// etcd fills a message with 1 MiB of entries, and the smallest takes 4 bytes.
+const ENTRIES_MAX: u64 = 1 << 20;
+const WHAT: &str = "a peer's message";
+
+const APPENDS_HEARTBEAT: u8 = 0;
+/// A count, each entry with its length, and the commit index. It continues the last message.
+const APPENDS_ENTRIES: u8 = 1;
+const APPENDS_MESSAGE: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamKind {
+    /// Any message, after its length.
+    General,
+    /// Only appends, so that they do not hold up heartbeats. A byte leads each frame and says what it is.
+    Appends,
+}
+
+impl StreamKind {
+    pub(crate) const ALL: [StreamKind; 2] = [StreamKind::General, StreamKind::Appends];
+
+    /// The caller's id follows it.
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            StreamKind::General => "/raft/stream/message/",
+            StreamKind::Appends => "/raft/stream/msgapp/",
+        }
+    }
+
+    /// Appends are always sent whole: the short form would save some 30 bytes a batch.
+    pub fn encode(self, message: &Message, out: &mut Vec<u8>) {
+        let len = message.encoded_len();
+        out.reserve(len + 9);
+        out.extend((self == StreamKind::Appends).then_some(APPENDS_MESSAGE));
+        out.put_u64(len as u64);
+        message.encode_raw(out);
+    }
+
+    /// What keeps an idle stream open.
+    pub(crate) fn heartbeat(self) -> Vec<u8> {
+        let mut frame = Vec::new();
+        match self {
+            StreamKind::Appends => frame.push(APPENDS_HEARTBEAT),
+            StreamKind::General => {
+                let kind = Some(MessageType::MsgHeartbeat.into());
+                self.encode(&Message { r#type: kind, ..Message::default() }, &mut frame);
+            }
+        }
+        frame
+    }
+}
+
+/// Reads one stream, from its first byte.
+pub struct Decoder {
+    kind: StreamKind,
+    buffer: BytesMut,
+    /// What the short form of an append stands for, but for its commit index.
+    next_append: Message,
+    /// While such a frame is being read: how many entries are still to come, and the bytes so far.
+    short_form: Option<(u64, usize)>,
+}
+
+impl Decoder {
+    pub fn new(kind: StreamKind, from: MemberId, to: MemberId) -> Decoder {
+        let next_append = Message {
+            r#type: Some(MessageType::MsgApp.into()),
+            from: Some(from.0),
+            to: Some(to.0),
+            ..Message::default()
+        };
+        Decoder { kind, buffer: BytesMut::new(), next_append, short_form: None }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// `None` if more bytes are needed. After an error the stream cannot go on.
+    pub fn next_message(&mut self) -> Result<Option<Message>, FormatError> {
+        match self.kind {
+            StreamKind::General => self.next_general(),
+            StreamKind::Appends => self.next_append(),
+        }
+    }
+
+    fn next_general(&mut self) -> Result<Option<Message>, FormatError> {
+        while let Some(frame) = self.take_sized(0)? {
+            let message: Message = decode(WHAT, frame)?;
+            if (message.r#type(), message.from(), message.to()) != (MessageType::MsgHeartbeat, 0, 0) {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_append(&mut self) -> Result<Option<Message>, FormatError> {
+        while self.short_form.is_none() {
+            match (self.buffer.first(), self.number_at(1)) {
+                (None, _) | (Some(&(APPENDS_ENTRIES | APPENDS_MESSAGE)), None) => return Ok(None),
+                (Some(&APPENDS_HEARTBEAT), _) => self.buffer.advance(1),
+                (Some(&APPENDS_MESSAGE), _) => return self.whole_append(),
+                (Some(&APPENDS_ENTRIES), Some(count @ ..=ENTRIES_MAX)) => {
+                    self.buffer.advance(9);
+                    self.short_form = Some((count, 0));
+                }
+                (Some(&APPENDS_ENTRIES), Some(count)) => {
+                    return Err(FormatError::new(WHAT, format_args!("it claims {count} entries")));
+                }
+                (Some(kind), _) => {
+                    return Err(FormatError::new(WHAT, format_args!("no frame has type {kind}")));
+                }
+            }
+        }
+        self.short_append()
+    }
+
+    fn whole_append(&mut self) -> Result<Option<Message>, FormatError> {
+        let Some(frame) = self.take_sized(1)? else { return Ok(None) };
+        let message: Message = decode(WHAT, frame)?;
+        let next = &mut self.next_append;
+        (next.term, next.log_term) = (message.term, message.term);
+        next.index = message.entries.last().map_or(message.index, |last| last.index);
+        Ok(Some(message))
+    }
+
+    fn short_append(&mut self) -> Result<Option<Message>, FormatError> {
+        while let Some((left @ 1.., bytes)) = self.short_form {
+            let Some(frame) = self.take_sized(0)? else { return Ok(None) };
+            self.short_form = Some((left - 1, checked_len((bytes + frame.len()) as u64)?));
+            self.next_append.entries.push(decode::<Entry>(WHAT, frame)?);
+        }
+        let Some(commit) = self.number_at(0) else { return Ok(None) };
+        self.buffer.advance(8);
+        self.short_form = None;
+        let entries = std::mem::take(&mut self.next_append.entries);
+        let message = Message { commit: Some(commit), ..self.next_append.clone() };
+        self.next_append.index = Some(message.index().wrapping_add(entries.len() as u64));
+        Ok(Some(Message { entries, ..message }))
+    }
+
+    /// Takes `skipped` bytes, a length, and that many bytes, once they are all there.
+    fn take_sized(&mut self, skipped: usize) -> Result<Option<Bytes>, FormatError> {
+        let Some(len) = self.number_at(skipped).map(checked_len).transpose()? else { return Ok(None) };
+        if self.buffer.len() < skipped + 8 + len {
+            return Ok(None);
+        }
+        self.buffer.advance(skipped + 8);
+        Ok(Some(self.buffer.split_to(len).freeze()))
+    }
+
+    fn number_at(&self, offset: usize) -> Option<u64> {
+        self.buffer.get(offset..)?.first_chunk().copied().map(u64::from_be_bytes)
+    }
+}
+
+fn checked_len(len: u64) -> Result<usize, FormatError> {
+    let too_long =
+        || FormatError::new(WHAT, format_args!("it claims {len} bytes; the limit is {MESSAGE_BYTES_MAX}"));
+    usize::try_from(len).ok().filter(|&len| len <= MESSAGE_BYTES_MAX).ok_or_else(too_long)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn append(index: u64, count: u64) -> Message {
+        let entry = |index| Entry { term: Some(7), index: Some(index), data: Some("x".into()), r#type: None };
+        Message {
+            term: Some(7),
+            log_term: Some(7),
+            index: Some(index),
+            commit: Some(index),
+            entries: (index + 1..=index + count).map(entry).collect(),
+            ..decoder(StreamKind::Appends).next_append
+        }
+    }
+
+    fn decoder(kind: StreamKind) -> Decoder {
+        Decoder::new(kind, MemberId(1), MemberId(2))
+    }
+
+    fn encode_short(message: &Message, out: &mut Vec<u8>) {
+        out.push(APPENDS_ENTRIES);
+        out.put_u64(message.entries.len() as u64);
+        for entry in &message.entries {
+            out.put_u64(entry.encoded_len() as u64);
+            entry.encode_raw(out);
+        }
+        out.put_u64(message.commit());
+    }
+
+    #[test]
+    fn messages_survive_any_cutting_of_the_stream() {
+        retcd_testkit::for_seeds(50, |rng| {
+            let kind = StreamKind::ALL[rng.usize(..2)];
+            let (mut sent, mut bytes, mut index) = (Vec::new(), Vec::new(), 10);
+            for turn in 0..20 {
+                let message = append(index, rng.u64(..4));
+                index += message.entries.len() as u64;
+                match kind == StreamKind::Appends && turn > 0 && rng.bool() {
+                    true => encode_short(&message, &mut bytes),
+                    false => kind.encode(&message, &mut bytes),
+                }
+                bytes.extend(kind.heartbeat().repeat(rng.usize(..2)));
+                sent.push(message);
+            }
+            let (mut decoder, mut received) = (decoder(kind), Vec::new());
+            for piece in bytes.chunks(rng.usize(1..40)) {
+                decoder.feed(piece);
+                received.extend(std::iter::from_fn(|| decoder.next_message().unwrap()));
+            }
+            assert_eq!(received, sent);
+        });
+    }
+
+    #[test]
+    fn absurd_frames_are_named() {
+        for (kind, bytes, cause) in [
+            (StreamKind::General, &[0xff; 8][..], "it claims 18446744073709551615 bytes"),
+            (StreamKind::General, &[0, 0, 0, 0, 0, 0, 0, 1, 0xff], "is malformed"),
+            (StreamKind::Appends, &[9], "no frame has type 9"),
+            (StreamKind::Appends, &[1, 0, 0, 1, 0, 0, 0, 0, 0], "it claims 1099511627776 entries"),
+            (StreamKind::Appends, &[2, 0, 0, 1, 0, 0, 0, 0, 0], "it claims 1099511627776 bytes"),
+        ] {
+            let mut decoder = decoder(kind);
+            decoder.feed(bytes);
+            let error = decoder.next_message().unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! etcd's peer protocol, which is the only one that retcd members speak. Internal to retcd.
+//!
+//! The receiver dials: a member asks each peer for two endless responses, and the peer writes its Raft
+//! messages into them. Without those, messages go one to a POST. Every queue is bounded, and what does
+//! not fit is dropped, because Raft sends again.
+//!
+//! [`Transport`] carries Raft messages and snapshots, and [`Queries`] asks peers everything else.
+//!
+//! ```
+//! use retcd_peer::{Decoder, StreamKind};
+//!
+//! let message = retcd_formats::raftpb::Message { to: Some(2), from: Some(1), ..Default::default() };
+//! let mut sent = Vec::new();
+//! StreamKind::General.encode(&message, &mut sent);
+//!
+//! let mut decoder = Decoder::new(StreamKind::General, retcd_formats::MemberId(1), retcd_formats::MemberId(2));
+//! decoder.feed(&sent);
+//! assert_eq!(decoder.next_message()?, Some(message));
+//! # Ok::<(), retcd_formats::FormatError>(())
+//! ```
+
+mod codec;
+mod endpoints;
+mod link;
+mod local;
+mod outlet;
+mod probe;
+pub mod queries;
+mod reader;
+mod snapshot;
+mod transport;
+
+pub use codec::{Decoder, StreamKind};
+pub use local::{CLUSTER_ID, Host, Local};
+pub use queries::{Queries, QueryError};
+pub use transport::Transport;

@@ -1,0 +1,199 @@
+//! Everything about one peer: where it is, whether it answers, and the ways to send to it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use parking_lot::Mutex;
+use prost::Message as _;
+use retcd_config::Url;
+use retcd_formats::MemberId;
+use retcd_formats::raftpb::{Message, MessageType};
+use retcd_metrics::{IntCounter, peers as metrics};
+use retcd_net::Body;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::local::{CLUSTER_ID, WRONG_CLUSTER, text};
+use crate::outlet::{Offer, Outlet};
+use crate::{Local, StreamKind};
+
+/// Messages that wait for a POST, or are in one, take at most this much. Each counts for at least 1/64.
+const POSTED_BYTES_MAX: usize = 32 << 20;
+const POSTS_AT_ONCE: usize = 4;
+const EXPLANATION_BYTES_MAX: usize = 4096;
+
+pub(crate) struct Link {
+    pub id: MemberId,
+    pub local: Arc<Local>,
+    /// The one to try next is first.
+    urls: Mutex<VecDeque<Url>>,
+    outlets: [Outlet; 2],
+    post_room: Arc<Semaphore>,
+    post_turns: Semaphore,
+    health: Mutex<Health>,
+    closed: CancellationToken,
+    pub bytes_sent: IntCounter,
+    pub bytes_received: IntCounter,
+}
+
+#[derive(Default)]
+struct Health {
+    active_since: Option<Instant>,
+    /// A peer that stays down is logged once, and again only if the cause changes.
+    last_complaint: String,
+}
+
+impl Link {
+    pub fn new(id: MemberId, local: Arc<Local>) -> Link {
+        Link {
+            id,
+            local,
+            urls: Mutex::default(),
+            outlets: StreamKind::ALL.map(Outlet::new),
+            post_room: Arc::new(Semaphore::new(POSTED_BYTES_MAX)),
+            post_turns: Semaphore::new(POSTS_AT_ONCE),
+            health: Mutex::default(),
+            closed: CancellationToken::new(),
+            bytes_sent: metrics::BYTES_SENT.with_label_values(&[id.to_string()]),
+            bytes_received: metrics::BYTES_RECEIVED.with_label_values(&[id.to_string()]),
+        }
+    }
+
+    pub fn set_urls(&self, urls: &[String]) {
+        let new: VecDeque<Url> = urls.iter().filter_map(|url| url.parse().ok()).collect();
+        let mut old = self.urls.lock();
+        if new.len() != old.len() || new.iter().any(|url| !old.contains(url)) {
+            *old = new;
+        }
+    }
+
+    pub fn outlet(&self, kind: StreamKind) -> &Outlet {
+        &self.outlets[kind as usize]
+    }
+
+    /// Never waits. False if the message was dropped.
+    pub fn send(self: &Arc<Self>, message: &Message) -> bool {
+        let appends = (message.r#type() == MessageType::MsgApp).then_some(StreamKind::Appends);
+        for kind in appends.into_iter().chain([StreamKind::General]) {
+            match self.outlet(kind).offer(message) {
+                Offer::Taken { bytes } => {
+                    self.bytes_sent.inc_by(bytes as u64);
+                    return true;
+                }
+                Offer::Full => return false,
+                Offer::NotConnected => {}
+            }
+        }
+        let charge = message.encoded_len().clamp(POSTED_BYTES_MAX / 64, POSTED_BYTES_MAX);
+        let room = Arc::clone(&self.post_room).try_acquire_many_owned(charge as u32);
+        room.map(|room| self.spawn(Arc::clone(self).post(message.encode_to_vec(), room))).is_ok()
+    }
+
+    /// Runs `work` until the link closes.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.child_token().run_until_cancelled_owned(work));
+    }
+
+    pub fn close(&self) {
+        self.closed.cancel();
+        self.outlets.iter().for_each(Outlet::close);
+        _ = metrics::ACTIVE.remove_label_values(&self.pair());
+    }
+
+    /// Sends to one of the peer's URLs, and moves on to the next if that fails. Any answer but a
+    /// success is an error that says what the peer objects to.
+    pub async fn exchange(&self, request: Request<Body>) -> io::Result<Response<Body>> {
+        let url =
+            self.urls.lock().front().cloned().ok_or_else(|| io::Error::other("it has no valid peer URL"))?;
+        // Before the wait, which may be given up.
+        self.urls.lock().rotate_left(1);
+        let with_url = |error: io::Error| io::Error::other(format!("{url}: {error}"));
+        let response = self.local.client.send(&url, request).await.map_err(with_url)?;
+        if !response.status().is_success() {
+            return Err(with_url(self.explain(response).await));
+        }
+        let mut urls = self.urls.lock();
+        let at = urls.iter().position(|known| *known == url);
+        urls.rotate_left(at.unwrap_or(0));
+        Ok(response)
+    }
+
+    pub fn active_since(&self) -> Option<Instant> {
+        self.health.lock().active_since
+    }
+
+    pub fn mark_active(&self) {
+        let mut health = self.health.lock();
+        if health.active_since.is_none() {
+            *health = Health { active_since: Some(Instant::now()), last_complaint: String::new() };
+            metrics::ACTIVE.with_label_values(&self.pair()).set(1);
+            tracing::info!("peer-id" = %self.id, "peer became active");
+        }
+    }
+
+    pub fn mark_inactive(&self, cause: &dyn std::fmt::Display) {
+        let (mut health, cause) = (self.health.lock(), cause.to_string());
+        if health.active_since.take().is_some() {
+            metrics::ACTIVE.with_label_values(&self.pair()).set(0);
+            metrics::DISCONNECTIONS.with_label_values(&self.pair()).inc();
+        }
+        // Several URLs would take turns with their causes.
+        if health.last_complaint.is_empty() || health.last_complaint != cause && self.urls.lock().len() == 1 {
+            tracing::warn!("peer-id" = %self.id, error = cause, "peer is inactive");
+            health.last_complaint = cause;
+        }
+    }
+
+    pub fn report_dropped(&self) {
+        metrics::SEND_FAILURES.with_label_values(&[self.id.to_string()]).inc();
+        self.local.host.report_unreachable(self.id);
+    }
+
+    async fn post(self: Arc<Self>, message: Vec<u8>, _room: OwnedSemaphorePermit) {
+        let (_turn, bytes) = (self.post_turns.acquire().await, message.len());
+        let mut request = self.local.request(Method::POST, "/raft", message.into());
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/protobuf"));
+        match timeout(self.local.read_timeout, self.exchange(request))
+            .await
+            .map_err(io::Error::from)
+            .flatten()
+        {
+            Ok(_) => {
+                self.bytes_sent.inc_by(bytes as u64);
+                self.mark_active();
+            }
+            Err(error) => {
+                self.mark_inactive(&error);
+                self.report_dropped();
+            }
+        }
+    }
+
+    async fn explain(&self, response: Response<Body>) -> io::Error {
+        let (head, body) = response.into_parts();
+        let body = body.collect(EXPLANATION_BYTES_MAX).await.unwrap_or_default();
+        let (said, theirs) = (String::from_utf8_lossy(&body), text(&head.headers, CLUSTER_ID));
+        // A proxy or a stranger on that port may say 403 or 410 too.
+        let is_our_cluster = theirs == self.local.cluster.to_string();
+        if is_our_cluster && [StatusCode::GONE, StatusCode::FORBIDDEN].contains(&head.status) {
+            self.local.host.report_own_removal();
+        }
+        io::Error::other(match said.trim_end() {
+            WRONG_CLUSTER => format!(
+                "{WRONG_CLUSTER}: it belongs to cluster {theirs}, and this member to {}; one of the two was \
+                 founded with another --initial-cluster or token, and must be emptied and added again",
+                self.local.cluster
+            ),
+            said => format!("it answered {}: {said}", head.status),
+        })
+    }
+
+    fn pair(&self) -> [String; 2] {
+        [self.local.member.to_string(), self.id.to_string()]
+    }
+}

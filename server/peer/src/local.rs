@@ -1,0 +1,87 @@
+//! This member as its peers see it: the headers it sends, and its checks of theirs.
+
+use std::path::Path;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
+use retcd_formats::raftpb::{Message, Snapshot};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Version};
+use retcd_net::{Body, Client};
+use retcd_snap::SnapDir;
+
+pub const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
+pub(crate) const SERVER_FROM: HeaderName = HeaderName::from_static("x-server-from");
+pub(crate) const SERVER_VERSION: HeaderName = HeaderName::from_static("x-server-version");
+pub(crate) const PEER_URLS: HeaderName = HeaderName::from_static("x-peerurls");
+pub(crate) const RAFT_TO: HeaderName = HeaderName::from_static("x-raft-to");
+const MIN_CLUSTER_VERSION: HeaderName = HeaderName::from_static("x-min-cluster-version");
+
+const OLDEST_PEER: Version = Version { major: 3, minor: 0 };
+/// etcd recognises these two by their text.
+pub(crate) const WRONG_CLUSTER: &str = "cluster ID mismatch";
+const WRONG_VERSION: &str = "incompatible version";
+
+/// The member that a transport works for. Only [`Host::check_snapshot`] may block.
+pub trait Host: Send + Sync + 'static {
+    fn announced_version(&self) -> EtcdVersion;
+    fn is_removed(&self, member: MemberId) -> bool;
+    fn receive(&self, messages: Vec<Message>);
+    fn report_unreachable(&self, member: MemberId);
+    fn report_snapshot(&self, to: MemberId, arrived: bool);
+    /// A peer says that this member has been removed.
+    fn report_own_removal(&self);
+    /// Whether the snapshot could be installed with the db that came with it.
+    fn check_snapshot(&self, snapshot: &Snapshot, db: &Path) -> Result<(), String>;
+}
+
+pub struct Local {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub peer_urls: Vec<String>,
+    pub host: Box<dyn Host>,
+    pub client: Client,
+    pub snaps: SnapDir,
+    /// A peer that sends nothing for this long is taken for gone.
+    pub read_timeout: Duration,
+}
+
+impl Local {
+    pub(crate) fn request(&self, method: Method, path: &str, body: Body) -> Request<Body> {
+        let mut request = Request::new(body);
+        *request.method_mut() = method;
+        *request.uri_mut() = path.parse().expect("our paths are valid");
+        let headers = request.headers_mut();
+        self.stamp(headers);
+        headers.insert(SERVER_FROM, value(self.member));
+        headers.insert(MIN_CLUSTER_VERSION, value(OLDEST_PEER));
+        headers.extend(HeaderValue::try_from(self.peer_urls.join(",")).map(|urls| (PEER_URLS, urls)));
+        request
+    }
+
+    /// Without the version, etcd silently discards a stream.
+    pub(crate) fn stamp(&self, headers: &mut HeaderMap) {
+        headers.insert(CLUSTER_ID, value(self.cluster));
+        headers.insert(SERVER_VERSION, HeaderValue::from_static(self.host.announced_version().announced()));
+    }
+
+    /// Why a peer's request must be refused, if it must.
+    pub(crate) fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
+        let version = |name| text(headers, name).parse::<Version>().ok();
+        let is_compatible = version(SERVER_VERSION).is_some_and(|theirs| theirs >= OLDEST_PEER)
+            && version(MIN_CLUSTER_VERSION)
+                .is_none_or(|oldest| oldest <= self.host.announced_version().version());
+        if !is_compatible {
+            return Some(WRONG_VERSION);
+        }
+        (text(headers, CLUSTER_ID) != self.cluster.to_string()).then_some(WRONG_CLUSTER)
+    }
+}
+
+/// Empty if it is missing or not ASCII.
+pub(crate) fn text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+pub(crate) fn value(id_or_version: impl ToString) -> HeaderValue {
+    id_or_version.to_string().try_into().expect("ids and versions are ASCII")
+}

@@ -1,0 +1,100 @@
+//! The writing end of a stream: a bounded buffer that the peer's open request drains.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use retcd_formats::raftpb::Message;
+use retcd_net::Body;
+
+use crate::StreamKind;
+
+/// A third of the time that etcd waits for a byte.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(5000 / 3);
+/// The message that crosses this still fits, whatever its size.
+const BUFFERED_BYTES_MAX: usize = 32 << 20;
+
+pub(crate) struct Outlet {
+    kind: StreamKind,
+    /// Owned by the response, so it goes with the connection.
+    buffer: Mutex<Weak<Mutex<Buffer>>>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    frames: Vec<u8>,
+    reader: Option<Waker>,
+    is_closed: bool,
+}
+
+pub(crate) enum Offer {
+    Taken { bytes: usize },
+    Full,
+    NotConnected,
+}
+
+impl Outlet {
+    pub fn new(kind: StreamKind) -> Outlet {
+        Outlet { kind, buffer: Mutex::default() }
+    }
+
+    pub fn offer(&self, message: &Message) -> Offer {
+        let Some(buffer) = self.buffer.lock().upgrade() else { return Offer::NotConnected };
+        let mut buffer = buffer.lock();
+        let before = buffer.frames.len();
+        if before >= BUFFERED_BYTES_MAX {
+            return Offer::Full;
+        }
+        self.kind.encode(message, &mut buffer.frames);
+        buffer.wake();
+        Offer::Taken { bytes: buffer.frames.len() - before }
+    }
+
+    /// The body of a new stream, which takes the place of any other.
+    pub fn open(&self) -> Body {
+        let (kind, buffer) = (self.kind, Arc::new(Mutex::new(Buffer::default())));
+        self.replace(Arc::downgrade(&buffer));
+        let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
+        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        Body::from_chunks(futures_util::stream::unfold(
+            (buffer, beats),
+            move |(buffer, mut beats)| async move {
+                let frames = poll_fn(|context| {
+                    let mut buffer = buffer.lock();
+                    if !buffer.frames.is_empty() {
+                        return Poll::Ready(Some(std::mem::take(&mut buffer.frames)));
+                    }
+                    if buffer.is_closed {
+                        return Poll::Ready(None);
+                    }
+                    buffer.reader = Some(context.waker().clone());
+                    beats.poll_tick(context).map(|_| Some(kind.heartbeat()))
+                });
+                Some((Ok(frames.await?.into()), (buffer, beats)))
+            },
+        ))
+    }
+
+    /// Ends the stream once what it holds is written.
+    pub fn close(&self) {
+        self.replace(Weak::new());
+    }
+
+    fn replace(&self, new: Weak<Mutex<Buffer>>) {
+        if let Some(old) = std::mem::replace(&mut *self.buffer.lock(), new).upgrade() {
+            let mut old = old.lock();
+            old.is_closed = true;
+            old.wake();
+        }
+    }
+}
+
+impl Buffer {
+    fn wake(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Measuring the round trip to a peer, and how far its clock is off. Nothing depends on the results.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{Method, Response};
+use jiff::{SignedDuration, Timestamp};
+use retcd_net::{Body, respond};
+use serde::{Deserialize, Serialize};
+
+use crate::link::Link;
+
+pub(crate) const PATH: &str = "/raft/probing";
+const INTERVAL: Duration = Duration::from_secs(4);
+const DRIFT_MAX: SignedDuration = SignedDuration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    #[serde(rename = "OK")]
+    ok: bool,
+    #[serde(rename = "Now")]
+    now: String,
+}
+
+pub(crate) fn answer() -> Response<Body> {
+    let answer = Answer { ok: true, now: Timestamp::now().to_string() };
+    respond::ok(respond::JSON, retcd_formats::go_json::to_string(&answer))
+}
+
+pub(crate) async fn probe_forever(link: Arc<Link>) {
+    let round_trips = retcd_metrics::peers::ROUND_TRIP_SECONDS.with_label_values(&[link.id.to_string()]);
+    let mut was_drifting = false;
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let (start, sent_at) = (Instant::now(), Timestamp::now());
+        // The streams report a peer that does not answer.
+        let Ok(Ok(their_time)) = tokio::time::timeout(INTERVAL, probe(&link)).await else { continue };
+        round_trips.observe(start.elapsed().as_secs_f64());
+        let drift = sent_at.duration_since(their_time).max(their_time.duration_since(Timestamp::now()));
+        if drift > DRIFT_MAX && !was_drifting {
+            tracing::warn!("remote-peer-id" = %link.id, "clock-drift" = format!("{drift:#}"), "prober found high clock drift");
+        }
+        was_drifting = drift > DRIFT_MAX;
+    }
+}
+
+async fn probe(link: &Link) -> io::Result<Timestamp> {
+    let response = link.exchange(link.local.request(Method::GET, PATH, Body::default())).await?;
+    let answer: Answer = serde_json::from_slice(&response.into_body().collect(4096).await?)?;
+    answer.now.parse().map_err(io::Error::other)
+}

@@ -1,0 +1,215 @@
+//! What members ask each other besides Raft: both the asking, and the shapes of the answers.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use prost::Message;
+use retcd_config::Url;
+use retcd_formats::etcdserverpb::{
+    LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
+};
+use retcd_formats::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
+use retcd_formats::{ClusterId, LeaseId, Member, MemberId, Refusal, go_json};
+use retcd_net::{Body, Client};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::local::{CLUSTER_ID, text, value};
+
+pub const MEMBERS: &str = "/members";
+pub const PROMOTE: &str = "/members/promote/";
+pub const HASH_KV: &str = "/members/hashkv";
+pub const VERSION: &str = "/version";
+pub const DOWNGRADE: &str = "/downgrade/enabled";
+pub const RENEW: &str = "/leases";
+pub const TIME_TO_LIVE: &str = "/leases/internal";
+
+pub const PROTOBUF: &str = "application/protobuf";
+/// How a leader words [`Refusal::MemberNotLearner`] to a peer.
+pub const NOT_A_LEARNER: &str = "membership: can only promote a learner member";
+/// A lease's keys make the largest answer.
+const ANSWER_BYTES_MAX: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The peer's own verdict. Asking elsewhere or again would not help.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Unanswered(#[from] io::Error),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Versions {
+    pub etcdserver: String,
+    /// `not_decided` in a new cluster.
+    pub etcdcluster: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage: Option<String>,
+}
+
+/// The question to [`HASH_KV`], and the header of its answer.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AtRevision {
+    pub revision: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PeerHash {
+    pub header: AtRevision,
+    pub hash: u32,
+    pub compact_revision: i64,
+    pub hash_revision: i64,
+}
+
+/// Each method tries a peer's URLs in turn.
+#[derive(Clone)]
+pub struct Queries {
+    client: Client,
+    timeout: Duration,
+}
+
+struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Queries {
+    /// `timeout` is for each URL.
+    pub fn new(client: Client, timeout: Duration) -> Queries {
+        Queries { client, timeout }
+    }
+
+    pub async fn members(&self, urls: &[String]) -> Result<(ClusterId, Vec<Member>), QueryError> {
+        let answer = self.ask(urls, || Request::get(MEMBERS).body(Body::default())).await?;
+        let members = answer.json()?;
+        let id = u64::from_str_radix(text(&answer.headers, CLUSTER_ID), 16);
+        Ok((ClusterId(id.map_err(|_| io::Error::other("its answer names no cluster id"))?), members))
+    }
+
+    pub async fn versions(&self, urls: &[String]) -> Result<Versions, QueryError> {
+        self.ask(urls, || Request::get(VERSION).body(Body::default())).await?.json()
+    }
+
+    pub async fn is_downgrading(&self, urls: &[String]) -> Result<bool, QueryError> {
+        self.ask(urls, || Request::get(DOWNGRADE).body(Body::default())).await?.json()
+    }
+
+    pub async fn hash_kv(
+        &self,
+        urls: &[String],
+        cluster: ClusterId,
+        revision: i64,
+    ) -> Result<PeerHash, QueryError> {
+        let question = go_json::to_string(&AtRevision { revision });
+        let request =
+            || Request::get(HASH_KV).header(CLUSTER_ID, value(cluster)).body(question.clone().into());
+        let answer = self.ask(urls, request).await?;
+        answer.refuse_if(StatusCode::BAD_REQUEST, "revision has been compacted", Refusal::Compacted)?;
+        answer.refuse_if(StatusCode::BAD_REQUEST, "is a future revision", Refusal::FutureRevision)?;
+        answer.json()
+    }
+
+    /// Returns the lease's TTL.
+    pub async fn renew(&self, leader: &[String], lease: LeaseId) -> Result<i64, QueryError> {
+        let renewed: LeaseKeepAliveResponse =
+            self.ask_of_lease(leader, RENEW, LeaseKeepAliveRequest { id: lease.0 }).await?;
+        Ok(renewed.ttl)
+    }
+
+    pub async fn time_to_live(
+        &self,
+        leader: &[String],
+        request: LeaseTimeToLiveRequest,
+    ) -> Result<LeaseTimeToLiveResponse, QueryError> {
+        let answer: LeaseInternalResponse =
+            self.ask_of_lease(leader, TIME_TO_LIVE, LeaseInternalRequest { request: Some(request) }).await?;
+        Ok(answer.response.ok_or_else(|| io::Error::other("its answer is empty"))?)
+    }
+
+    /// Returns the members afterwards.
+    pub async fn promote(
+        &self,
+        leader: &[String],
+        learner: MemberId,
+        token: Option<&HeaderValue>,
+    ) -> Result<Vec<Member>, QueryError> {
+        let request = || {
+            let request = Request::post(format!("{PROMOTE}{}", learner.0));
+            token
+                .into_iter()
+                .fold(request, |request, token| request.header(AUTHORIZATION, token))
+                .body(Body::default())
+        };
+        let answer = self.ask(leader, request).await?;
+        answer.refuse_if(StatusCode::PRECONDITION_FAILED, "in sync with leader", Refusal::LearnerNotReady)?;
+        answer.refuse_if(StatusCode::PRECONDITION_FAILED, NOT_A_LEARNER, Refusal::MemberNotLearner)?;
+        answer.refuse_if(StatusCode::NOT_FOUND, "ID not found", Refusal::MemberNotFound)?;
+        answer.json()
+    }
+
+    async fn ask_of_lease<A: Message + Default>(
+        &self,
+        leader: &[String],
+        path: &str,
+        question: impl Message,
+    ) -> Result<A, QueryError> {
+        let request =
+            || Request::post(path).header(CONTENT_TYPE, PROTOBUF).body(question.encode_to_vec().into());
+        let answer = self.ask(leader, request).await?;
+        // Any other 404 must not tell a client that its lease is gone.
+        answer.refuse_if(StatusCode::NOT_FOUND, "lease not found", Refusal::LeaseNotFound)?;
+        Ok(A::decode(answer.success()?.clone()).map_err(io::Error::other)?)
+    }
+
+    async fn ask(
+        &self,
+        urls: &[String],
+        request: impl Fn() -> http::Result<Request<Body>>,
+    ) -> io::Result<Answer> {
+        let mut outcome = Err(io::Error::other("it has no peer URL"));
+        for url in urls {
+            let exchange = async {
+                let url: Url = url.parse().map_err(io::Error::other)?;
+                let (head, body) =
+                    self.client.send(&url, request().map_err(io::Error::other)?).await?.into_parts();
+                Ok(Answer {
+                    status: head.status,
+                    headers: head.headers,
+                    body: body.collect(ANSWER_BYTES_MAX).await?,
+                })
+            };
+            let timed = tokio::time::timeout(self.timeout, exchange).await.map_err(io::Error::from).flatten();
+            outcome = timed.map_err(|error| io::Error::other(format!("{url}: {error}")));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+impl Answer {
+    fn refuse_if(&self, status: StatusCode, phrase: &str, refusal: Refusal) -> Result<(), Refusal> {
+        let matches = self.status == status && String::from_utf8_lossy(&self.body).contains(phrase);
+        if matches { Err(refusal) } else { Ok(()) }
+    }
+
+    fn success(&self) -> io::Result<&Bytes> {
+        let said = || String::from_utf8_lossy(&self.body[..self.body.len().min(200)]);
+        match self.status {
+            StatusCode::OK => Ok(&self.body),
+            status => Err(io::Error::other(format!("it answered {status}: {}", said().trim_end()))),
+        }
+    }
+
+    fn json<T: DeserializeOwned>(&self) -> Result<T, QueryError> {
+        Ok(go_json::parse("its answer", self.success()?).map_err(io::Error::other)?)
+    }
+}

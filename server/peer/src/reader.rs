@@ -1,0 +1,54 @@
+//! Dialling a peer for one of its streams, and reading it for as long as it lasts.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use retcd_formats::raftpb::{Message, MessageType};
+use retcd_net::Body;
+use tokio::time::{sleep, timeout};
+
+use crate::link::Link;
+use crate::local::{RAFT_TO, value};
+use crate::{Decoder, StreamKind};
+
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) async fn read_forever(link: Arc<Link>, kind: StreamKind) {
+    loop {
+        let ended = read(&link, kind).await.map(|()| io::Error::other("it closed its stream"));
+        link.mark_inactive(&ended.unwrap_or_else(|error| error));
+        sleep(REDIAL_PAUSE).await;
+    }
+}
+
+async fn read(link: &Link, kind: StreamKind) -> io::Result<()> {
+    let (local, path) = (&link.local, format!("{}{}", kind.path(), link.local.member));
+    let silent = |_| io::Error::other(format!("it sent nothing for {:?}", local.read_timeout));
+    let mut request = local.request(Method::GET, &path, Body::default());
+    request.headers_mut().insert(RAFT_TO, value(link.id));
+    let mut body = timeout(local.read_timeout, link.exchange(request)).await.map_err(silent)??.into_body();
+
+    let mut decoder = Decoder::new(kind, link.id, local.member);
+    while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(silent)?? {
+        link.mark_active();
+        link.bytes_received.inc_by(chunk.len() as u64);
+        decoder.feed(&chunk);
+        let messages: io::Result<Vec<_>> =
+            std::iter::from_fn(|| decoder.next_message().map_err(io::Error::other).transpose())
+                .map(|message| message.and_then(without_snapshot))
+                .collect();
+        let failures = || retcd_metrics::peers::RECEIVE_FAILURES.with_label_values(&[link.id.to_string()]);
+        local.host.receive(messages.inspect_err(|_| failures().inc())?);
+    }
+    Ok(())
+}
+
+/// Raft would take such a snapshot, and the member would then have no db to go with it.
+pub(crate) fn without_snapshot(message: Message) -> io::Result<Message> {
+    match message.r#type() {
+        MessageType::MsgSnap => Err(io::Error::other("a snapshot came without its db")),
+        _ => Ok(message),
+    }
+}

@@ -1,0 +1,114 @@
+//! A snapshot on the wire: one framed message, then the whole db, in one POST. Neither end holds more
+//! than a piece of the db in memory, or touches it on the thread that runs Raft.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method};
+use retcd_bolt::ReadTx;
+use retcd_formats::raftpb::{Message, MessageType};
+use retcd_metrics::peers as metrics;
+use retcd_net::Body;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::link::Link;
+use crate::{Local, StreamKind};
+
+pub(crate) const PATH: &str = "/raft/snapshot";
+const PIECE_BYTES: usize = 1 << 20;
+const MESSAGE_BYTES_MAX: u64 = 64 << 20;
+/// After the last byte, the receiver still has to sync and check the db.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
+    let (to, bytes, start) = ([link.id.to_string()], db.size_bytes(), Instant::now());
+    tracing::info!(to = to[0], bytes, "sending database snapshot");
+    let outcome = post(&link, &message, db).await;
+    link.local.host.report_snapshot(link.id, outcome.is_ok());
+    match outcome {
+        Ok(()) => {
+            link.bytes_sent.inc_by(bytes);
+            metrics::SNAPSHOTS_SENT.with_label_values(&to).inc();
+            metrics::SNAPSHOT_SEND_SECONDS.with_label_values(&to).observe(start.elapsed().as_secs_f64());
+            tracing::info!(to = to[0], bytes, took = ?start.elapsed(), "sent database snapshot");
+        }
+        Err(error) => {
+            link.report_dropped();
+            metrics::SNAPSHOT_SEND_FAILURES.with_label_values(&to).inc();
+            tracing::warn!(to = to[0], %error, "failed to send database snapshot");
+        }
+    }
+}
+
+async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
+    let (mut head, all_sent) = (Vec::new(), CancellationToken::new());
+    StreamKind::General.encode(message, &mut head);
+    let pieces =
+        stream::try_unfold((db, 0, all_sent.clone().drop_guard()), |(db, offset, guard)| async move {
+            let read = spawn_blocking(move || {
+                let mut piece = vec![0; PIECE_BYTES];
+                let len = db.read_copy_at(&mut piece, offset).map_err(io::Error::other)?;
+                piece.truncate(len);
+                Ok((len > 0).then(|| (Bytes::from(piece), (db, offset + len as u64, guard))))
+            });
+            read.await?
+        });
+    let body = Body::from_chunks(stream::iter([Ok(head.into())]).chain(pieces));
+    let mut request = link.local.request(Method::POST, PATH, body);
+    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+    // Until then the socket's own write timeout notices a peer that has stopped reading.
+    let overdue = async {
+        all_sent.cancelled().await;
+        tokio::time::sleep(ANSWER_TIMEOUT).await;
+    };
+    tokio::select! {
+        response = link.exchange(request) => response.map(drop),
+        () = overdue => Err(io::Error::other("the peer took the db and never answered")),
+    }
+}
+
+/// Returns the message once its db is durable under the name that an install looks for.
+pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Message> {
+    let mut buffer = BytesMut::new();
+    let mut fill = async |buffer: &mut BytesMut, len: usize| {
+        while buffer.len() < len {
+            let Some(chunk) = timeout(local.read_timeout, body.chunk()).await?? else { return Ok(false) };
+            buffer.extend_from_slice(&chunk);
+        }
+        io::Result::Ok(true)
+    };
+    let len = if fill(&mut buffer, 8).await? { buffer.get_u64() } else { u64::MAX };
+    if len > MESSAGE_BYTES_MAX || !fill(&mut buffer, len as usize).await? {
+        return Err(io::Error::other("it does not begin with a whole message of at most 64 MiB"));
+    }
+    let message: Message =
+        retcd_formats::decode("its message", buffer.split_to(len as usize)).map_err(io::Error::other)?;
+    let is_for_us = message.r#type() == MessageType::MsgSnap && message.to() == local.member.0;
+    let snapshot = message.snapshot.clone().filter(|_| is_for_us);
+    let snapshot = snapshot.ok_or_else(|| io::Error::other("its message is no snapshot for this member"))?;
+
+    let (index, opener) =
+        (snapshot.metadata.as_ref().map_or(0, |metadata| metadata.index()), Arc::clone(local));
+    tracing::info!(index, "receiving database snapshot");
+    let mut db = spawn_blocking(move || opener.snaps.receive_db(index)).await?.map_err(io::Error::other)?;
+    loop {
+        let has_more = fill(&mut buffer, PIECE_BYTES).await?;
+        let piece = buffer.split();
+        db = spawn_blocking(move || db.write(&piece).map(|()| db)).await?.map_err(io::Error::other)?;
+        if !has_more {
+            break;
+        }
+    }
+    let local = Arc::clone(local);
+    let finish = spawn_blocking(move || {
+        local.host.check_snapshot(&snapshot, db.path()).map_err(io::Error::other)?;
+        db.finish().map_err(io::Error::other)
+    });
+    finish.await?.map(|_| message)
+}

@@ -1,0 +1,112 @@
+//! The set of links, kept in step with the cluster's members.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::RwLock;
+use retcd_bolt::ReadTx;
+use retcd_formats::raftpb::Message;
+use retcd_formats::{Member, MemberId};
+use tokio::runtime::Handle;
+
+use crate::link::Link;
+use crate::{Local, StreamKind, probe, reader, snapshot};
+
+/// Senders that this member's log has not introduced yet.
+const STRANGERS_MAX: usize = 32;
+
+pub struct Transport {
+    pub(crate) local: Arc<Local>,
+    runtime: Handle,
+    links: RwLock<Links>,
+}
+
+#[derive(Default)]
+struct Links {
+    members: BTreeMap<MemberId, Arc<Link>>,
+    /// These are only answered, never dialled for streams. One may be a leader that joined while
+    /// this member was away.
+    strangers: BTreeMap<MemberId, Arc<Link>>,
+}
+
+impl Transport {
+    /// All its work is done on `runtime`.
+    pub fn new(local: Local, runtime: Handle) -> Transport {
+        Transport { local: Arc::new(local), runtime, links: RwLock::default() }
+    }
+
+    /// Connects to exactly these members, this one aside.
+    pub fn set_members<'a>(&self, members: impl IntoIterator<Item = &'a Member>) {
+        let (_runtime, mut links) = (self.runtime.enter(), self.links.write());
+        let mut old = std::mem::take(&mut links.members);
+        for member in members.into_iter().filter(|member| member.id != self.local.member) {
+            let known = old.remove(&member.id);
+            let link = known.clone().or_else(|| links.strangers.remove(&member.id));
+            let link = link.unwrap_or_else(|| Arc::new(Link::new(member.id, Arc::clone(&self.local))));
+            link.set_urls(&member.peer_urls);
+            if known.is_none() {
+                for kind in StreamKind::ALL {
+                    link.spawn(reader::read_forever(Arc::clone(&link), kind));
+                }
+                link.spawn(probe::probe_forever(Arc::clone(&link)));
+            }
+            links.members.insert(member.id, link);
+        }
+        old.values().for_each(|link| link.close());
+    }
+
+    /// Never waits. What cannot be sent is reported to the host.
+    pub fn send(&self, messages: &[Message]) {
+        let _runtime = self.runtime.enter();
+        for message in messages {
+            let to = MemberId(message.to());
+            match self.link(to) {
+                Some(link) if link.send(message) => {}
+                Some(link) => link.report_dropped(),
+                None => self.local.host.report_unreachable(to),
+            }
+        }
+    }
+
+    pub fn send_snapshot(&self, message: Message, db: ReadTx) {
+        let (_runtime, to) = (self.runtime.enter(), MemberId(message.to()));
+        match self.link(to) {
+            Some(link) => link.spawn(snapshot::send(Arc::clone(&link), message, db)),
+            None => self.local.host.report_snapshot(to, false),
+        }
+    }
+
+    /// Since when a peer has answered without a break.
+    pub fn active_since(&self, id: MemberId) -> Option<Instant> {
+        self.member_link(id)?.active_since()
+    }
+
+    /// Ends every stream and all background work.
+    pub fn close(&self) {
+        let Links { members, strangers } = std::mem::take(&mut *self.links.write());
+        members.values().chain(strangers.values()).for_each(|link| link.close());
+    }
+
+    pub(crate) fn member_link(&self, id: MemberId) -> Option<Arc<Link>> {
+        self.links.read().members.get(&id).cloned()
+    }
+
+    pub(crate) fn link(&self, id: MemberId) -> Option<Arc<Link>> {
+        let links = self.links.read();
+        links.members.get(&id).or_else(|| links.strangers.get(&id)).cloned()
+    }
+
+    pub(crate) fn meet(&self, id: MemberId, urls: &str) {
+        let mut links = self.links.write();
+        if id == self.local.member || links.members.contains_key(&id) {
+            return;
+        }
+        if links.strangers.len() == STRANGERS_MAX && !links.strangers.contains_key(&id) {
+            links.strangers.pop_first().inspect(|(_, link)| link.close());
+        }
+        let link =
+            links.strangers.entry(id).or_insert_with(|| Arc::new(Link::new(id, Arc::clone(&self.local))));
+        link.set_urls(&urls.split(',').map(str::to_owned).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,87 @@
+//! Finding out who is calling. What they may do is for [`retcd_core::Auth`] to say.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use retcd_config::Config;
+use retcd_core::Caller;
+use retcd_formats::Refusal;
+
+use crate::node::Node;
+
+/// What a call came with. A stream keeps them, and is identified anew for each request.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub token: Option<HeaderValue>,
+    pub common_name: Option<Arc<str>>,
+}
+
+/// The default is nobody.
+#[derive(Default)]
+pub struct User {
+    name: Option<Arc<str>>,
+    auth_revision: u64,
+}
+
+#[derive(Clone)]
+pub struct Access {
+    node: Node,
+    trusts_common_names: bool,
+}
+
+impl User {
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { name: self.name.as_deref().unwrap_or_default(), auth_revision: self.auth_revision }
+    }
+}
+
+impl Access {
+    pub fn new(node: &Node, config: &Config) -> Access {
+        Access { node: node.clone(), trusts_common_names: config.client_cert_auth }
+    }
+
+    /// A token outranks a certificate, and with auth off it is not looked at.
+    pub async fn identify(&self, credentials: &Credentials) -> Result<User, Refusal> {
+        let name = match (&credentials.token, &credentials.common_name) {
+            (Some(token), _) if self.node.state().auth.is_enabled() => {
+                let token = token.to_str().map_err(|_| Refusal::InvalidAuthToken)?;
+                return self.holder(token.strip_prefix("Bearer ").unwrap_or(token)).await;
+            }
+            (_, Some(name)) if self.trusts_common_names => Arc::clone(name),
+            _ => return Ok(User::default()),
+        };
+        Ok(self.as_of_now(name))
+    }
+
+    /// With auth on, anybody but nobody.
+    pub async fn require_user(&self, credentials: &Credentials) -> Result<User, Refusal> {
+        let user = self.identify(credentials).await?;
+        if user.name.is_none() && self.node.state().auth.is_enabled() {
+            Err(Refusal::UserEmpty)
+        } else {
+            Ok(user)
+        }
+    }
+
+    pub async fn require_root(&self, credentials: &Credentials) -> Result<User, Refusal> {
+        let user = self.identify(credentials).await?;
+        self.node.state().auth.permit_admin(user.caller()).map(|()| user)
+    }
+
+    async fn holder(&self, token: &str) -> Result<User, Refusal> {
+        let applied = self.node.state().applied;
+        let look_up = || self.node.board.tokens.user(token, self.node.now());
+        let mut name = look_up();
+        // It ends in the index of the entry before its own. Another member may have applied that sooner.
+        let index = || token.rsplit_once('.')?.1.parse::<u64>().ok();
+        if name.is_none() && index().is_some_and(|index| index >= applied) {
+            Box::pin(self.node.linearize()).await?;
+            name = look_up();
+        }
+        name.map(|name| self.as_of_now(name)).ok_or(Refusal::InvalidAuthToken)
+    }
+
+    fn as_of_now(&self, name: Arc<str>) -> User {
+        User { name: Some(name), auth_revision: self.node.state().auth.revision() }
+    }
+}

@@ -1,0 +1,190 @@
+//! The Auth service. Changes are judged in apply. Passwords are hashed and checked here, on threads of
+//! their own, so that they reach neither the log nor anyone else's request.
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+use retcd_config::Config;
+use retcd_core::{Auth, Caller};
+use retcd_formats::Refusal;
+use retcd_formats::etcdserverpb::{
+    AuthRoleAddRequest, AuthRoleGetRequest, AuthRoleGetResponse, AuthRoleListResponse, AuthStatusResponse,
+    AuthUserAddRequest, AuthUserChangePasswordRequest, AuthUserGetRequest, AuthUserGetResponse,
+    AuthUserListResponse, AuthenticateRequest, ResponseHeader,
+};
+use retcd_formats::logpb::Login;
+use retcd_formats::logpb::logged_request::Admin;
+use tokio::sync::Semaphore;
+
+use super::access::User;
+use super::{Access, Credentials};
+use crate::grpc::{Code, Failure, Reply, Result};
+use crate::node::{Change, Node};
+
+/// bcrypt ignores whatever follows.
+const PASSWORD_BYTES_MAX: usize = 72;
+const TOKEN_LETTERS: usize = 16;
+
+pub struct Accounts {
+    node: Node,
+    access: Access,
+    bcrypt_cost: u32,
+    /// Half of the cores at most, so that a flood of logins leaves room for everything else.
+    bcrypt_turns: Arc<Semaphore>,
+}
+
+impl Accounts {
+    pub fn new(node: &Node, access: &Access, config: &Config) -> Accounts {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (bcrypt_cost, bcrypt_turns) =
+            (config.bcrypt_cost as u32, Arc::new(Semaphore::new(cores.div_ceil(2))));
+        Accounts { node: node.clone(), access: access.clone(), bcrypt_cost, bcrypt_turns }
+    }
+
+    pub async fn change(&self, who: &Credentials, request: Admin) -> Result<Reply> {
+        let user = self.access.identify(who).await?;
+        Ok(Reply::encoded(self.node.propose(Change::Admin(request), user.caller()).await?))
+    }
+
+    pub async fn add_user(&self, who: &Credentials, mut request: AuthUserAddRequest) -> Result<Reply> {
+        retcd_core::check_name(&request.name)?;
+        match request.options.is_some_and(|options| options.no_password) {
+            true => request.password.clear(),
+            false => self.hash(who, &mut request.password, &mut request.hashed_password).await?,
+        }
+        self.change(who, Admin::UserAdd(request)).await
+    }
+
+    pub async fn change_password(
+        &self,
+        who: &Credentials,
+        mut request: AuthUserChangePasswordRequest,
+    ) -> Result<Reply> {
+        if !request.password.is_empty() {
+            self.hash(who, &mut request.password, &mut request.hashed_password).await?;
+        } else if !self.node.state().cluster.rules().logs_hashed_passwords()
+            && !request.hashed_password.is_empty()
+        {
+            return Err(Failure::new(
+                Code::FailedPrecondition,
+                "etcd 3.4 cannot take a hashed password; send the password itself",
+            ));
+        }
+        self.change(who, Admin::UserChangePassword(request)).await
+    }
+
+    pub async fn add_role(&self, who: &Credentials, request: AuthRoleAddRequest) -> Result<Reply> {
+        retcd_core::check_name(&request.name)?;
+        self.change(who, Admin::RoleAdd(request)).await
+    }
+
+    pub async fn log_in(&self, request: AuthenticateRequest) -> Result<Reply> {
+        self.node.linearize().await?;
+        let stored_hash = || self.node.state().auth.password_hash(&request.name);
+        loop {
+            let (hash, password) = (stored_hash()?, request.password.clone());
+            let checked = hash.clone();
+            if !self.bcrypt(move || retcd_core::verify_password(&password, &checked)).await? {
+                tracing::warn!(user = request.name, "invalid authentication was requested");
+                return Err(Refusal::AuthFailed.into());
+            }
+            let login = Login {
+                name: request.name.clone(),
+                password: String::new(),
+                simple_token: random_letters()?,
+            };
+            let answer =
+                self.node.propose(Change::Admin(Admin::Authenticate(login)), Caller::default()).await?;
+            // If the password has changed meanwhile, nobody may learn this token.
+            if stored_hash()? == hash {
+                return Ok(Reply::encoded(answer));
+            }
+        }
+    }
+
+    pub async fn status(&self, who: &Credentials) -> Result<Reply> {
+        let (header, auth, _) = self.read(who).await?;
+        Ok(Reply::of(&AuthStatusResponse {
+            header,
+            enabled: auth.is_enabled(),
+            auth_revision: auth.revision(),
+        }))
+    }
+
+    pub async fn user(&self, who: &Credentials, request: AuthUserGetRequest) -> Result<Reply> {
+        let (header, auth, user) = self.read(who).await?;
+        if user.caller().name != request.name {
+            auth.permit_admin(user.caller())?;
+        }
+        Ok(Reply::of(&AuthUserGetResponse { header, roles: auth.roles_of(&request.name)?.to_vec() }))
+    }
+
+    pub async fn users(&self, who: &Credentials) -> Result<Reply> {
+        let (header, auth, user) = self.read(who).await?;
+        auth.permit_admin(user.caller())?;
+        Ok(Reply::of(&AuthUserListResponse { header, users: auth.user_names() }))
+    }
+
+    pub async fn role(&self, who: &Credentials, request: AuthRoleGetRequest) -> Result<Reply> {
+        let (header, auth, user) = self.read(who).await?;
+        if !auth.roles_of(user.caller().name).is_ok_and(|roles| roles.contains(&request.role)) {
+            auth.permit_admin(user.caller())?;
+        }
+        Ok(Reply::of(&AuthRoleGetResponse { header, perm: auth.permissions_of(&request.role)? }))
+    }
+
+    pub async fn roles(&self, who: &Credentials) -> Result<Reply> {
+        let (header, auth, user) = self.read(who).await?;
+        auth.permit_admin(user.caller())?;
+        Ok(Reply::of(&AuthRoleListResponse { header, roles: auth.role_names() }))
+    }
+
+    /// etcd logs these reads. A linearizable read gives the same answer, and 3.4 lacks one of the entries.
+    async fn read(&self, who: &Credentials) -> Result<(Option<ResponseHeader>, Arc<Auth>, User)> {
+        self.node.linearize().await?;
+        let user = self.access.identify(who).await?;
+        let state = self.node.state();
+        Ok((Some(self.node.board.stamp().header(state.view.revision())), Arc::clone(&state.auth), user))
+    }
+
+    async fn hash(&self, who: &Credentials, password: &mut String, hashed: &mut String) -> Result<()> {
+        if password.len() > PASSWORD_BYTES_MAX {
+            return Err(Failure::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes"));
+        }
+        // Apply has the last word, but a stranger should not get to spend this member's time.
+        self.node.linearize().await?;
+        self.access.require_root(who).await?;
+        if !self.node.state().cluster.rules().logs_hashed_passwords() {
+            tracing::warn!(
+                "a password goes into the log in clear, as etcd 3.4 needs; --etcd-version=3.5 ends that"
+            );
+            hashed.clear();
+            return Ok(());
+        }
+        let (password, cost, salt) = (std::mem::take(password), self.bcrypt_cost, random_bytes()?);
+        *hashed = BASE64_STANDARD
+            .encode(self.bcrypt(move || retcd_core::hash_password(&password, cost, salt)).await?);
+        Ok(())
+    }
+
+    async fn bcrypt<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let turn = Arc::clone(&self.bcrypt_turns).acquire_owned().await;
+        Ok(tokio::task::spawn_blocking(move || (work(), turn).0).await?)
+    }
+}
+
+fn random_letters() -> Result<String> {
+    let mut letters = String::new();
+    while letters.len() < TOKEN_LETTERS {
+        letters.extend(random_bytes::<128>()?.into_iter().filter(u8::is_ascii_alphabetic).map(char::from));
+    }
+    letters.truncate(TOKEN_LETTERS);
+    Ok(letters)
+}
+
+fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Failure::new(Code::Internal, format_args!("no randomness: {error}")))?;
+    Ok(bytes)
+}

@@ -1,0 +1,57 @@
+//! Streaming a backup: the db as of one commit, then its SHA-256.
+
+use std::time::Instant;
+
+use retcd_formats::{Version, schema, wire};
+use retcd_mvcc::Tables;
+use retcd_snap::Backup;
+
+use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+
+/// As in etcd, so that the message fits every client's limit.
+const CHUNK_BYTES: usize = 32 << 10;
+const CHUNKS_AT_ONCE: usize = 32;
+
+struct Sending {
+    /// Away on a blocking thread while chunks are read, and gone after the last.
+    backup: Option<Backup>,
+    bytes_left: u64,
+    storage_version: String,
+    start: Instant,
+}
+
+pub fn send(db: Tables) -> Result<Reply> {
+    let storage_version = db.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?;
+    let storage_version = storage_version.map(|version| version.to_string()).unwrap_or_default();
+    let backup = Backup::new(db.into_tx());
+    let bytes_left = backup.total_bytes();
+    tracing::info!("total-bytes" = bytes_left, "sending database snapshot to client");
+    Ok(Sending { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }.into_reply())
+}
+
+impl Source for Sending {
+    async fn next(&mut self) -> Result<Option<Frames>> {
+        let Some(mut backup) = self.backup.take() else {
+            retcd_metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());
+            tracing::info!(took = ?self.start.elapsed(), "successfully sent database snapshot to client");
+            return Ok(None);
+        };
+        let read = tokio::task::spawn_blocking(move || {
+            let chunks = std::iter::from_fn(|| backup.next_chunk(CHUNK_BYTES).transpose());
+            (chunks.take(CHUNKS_AT_ONCE).collect::<Result<Vec<_>, _>>(), backup)
+        });
+        let (chunks, backup) = read.await?;
+        let chunks = chunks.map_err(|error| Failure::new(Code::DataLoss, error))?;
+        self.backup = (chunks.len() == CHUNKS_AT_ONCE).then_some(backup);
+        let mut frames = Frames::with_capacity(chunks.len() * (CHUNK_BYTES + 64));
+        for chunk in chunks {
+            self.bytes_left = self.bytes_left.saturating_sub(chunk.len() as u64);
+            frames.push(|out| {
+                wire::put_int(out, 2, self.bytes_left as i64);
+                wire::put_bytes(out, 3, &chunk);
+                wire::put_bytes(out, 4, self.storage_version.as_bytes());
+            });
+        }
+        Ok(Some(frames))
+    }
+}

@@ -1,0 +1,175 @@
+//! The Maintenance service.
+
+use std::sync::Arc;
+
+use retcd_config::{Config, Gate};
+use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
+use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
+use retcd_formats::etcdserverpb::{
+    AlarmMember, AlarmRequest, AlarmResponse, DefragmentResponse, DowngradeInfo, DowngradeRequest,
+    DowngradeResponse, HashKvRequest, HashKvResponse, HashResponse, MoveLeaderRequest, MoveLeaderResponse,
+    ResponseHeader, StatusResponse,
+};
+use retcd_formats::logpb::SetDowngrade;
+use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::{EtcdVersion, MemberId, Refusal, Version};
+use retcd_metrics::events as metrics;
+use retcd_mvcc::KvHash;
+use tokio::task::spawn_blocking;
+
+use super::{Access, Credentials, Health, backup};
+use crate::grpc::{Code, Failure, Reply, Result};
+use crate::node::{Change, Node};
+
+pub struct Maintenance {
+    node: Node,
+    access: Access,
+    /// Set if a defragmentation is to fail the health check.
+    health: Option<Health>,
+    quota_bytes: u64,
+}
+
+/// The hash at `revision`, and the store's own revision.
+pub async fn hash_kv(node: &Node, revision: i64) -> Result<(KvHash, i64)> {
+    let (view, _timer) = (Arc::clone(&node.state().view), metrics::HASH_KV_SECONDS.start_timer());
+    spawn_blocking(move || Ok((view.hash_kv(revision)?, view.revision()))).await?
+}
+
+impl Maintenance {
+    pub fn new(node: &Node, access: &Access, health: &Health, config: &Config) -> Maintenance {
+        let health = config.gate(Gate::StopGRPCServiceOnDefrag).then(|| health.clone());
+        Maintenance {
+            node: node.clone(),
+            access: access.clone(),
+            health,
+            quota_bytes: config.quota_backend_bytes,
+        }
+    }
+
+    pub async fn alarm(&self, who: &Credentials, request: AlarmRequest) -> Result<Reply> {
+        if request.action == AlarmAction::Get as i32 {
+            self.access.require_user(who).await?;
+            self.node.linearize().await?;
+            let alarms = self.node.state().alarms.list(request.alarm);
+            return Ok(Reply::of(&AlarmResponse { header: self.header(), alarms }));
+        }
+        let user = self.access.require_root(who).await?;
+        AlarmAction::try_from(request.action).map_err(|_| Refusal::UnknownMethod)?;
+        Ok(Reply::encoded(self.node.propose(Change::Store(Store::Alarm(request)), user.caller()).await?))
+    }
+
+    pub async fn status(&self, who: &Credentials) -> Result<Reply> {
+        self.access.require_user(who).await?;
+        let (state, board) = (self.node.state(), &self.node.board);
+        let (tables, leader) = (&state.view.committed().tables, board.leader());
+        let no_leader = leader.is_none().then(|| Refusal::NoLeader.to_string());
+        let describe = |alarm: AlarmMember| {
+            format!("memberID:{} alarm:{}", alarm.member_id, alarm.alarm().as_str_name())
+        };
+        let downgrade = state.cluster.downgrade.clone().unwrap_or_default();
+        let storage_version = state.cluster.version().and_then(EtcdVersion::storage_version);
+        Ok(Reply::of(&StatusResponse {
+            header: self.header(),
+            version: self.node.announced_version().announced().to_owned(),
+            db_size: tables.size_bytes() as i64,
+            db_size_in_use: tables.in_use_bytes() as i64,
+            db_size_quota: self.quota_bytes as i64,
+            leader: leader.unwrap_or_default().0,
+            raft_index: board.commit(),
+            raft_term: board.term(),
+            raft_applied_index: state.applied,
+            errors: no_leader.into_iter().chain(state.alarms.list(0).into_iter().map(describe)).collect(),
+            is_learner: self.node.is_learner(),
+            storage_version: storage_version.map(|version| version.to_string()).unwrap_or_default(),
+            downgrade_info: Some(DowngradeInfo {
+                enabled: downgrade.enabled,
+                target_version: downgrade.target_version,
+            }),
+        }))
+    }
+
+    pub async fn defragment(&self, who: &Credentials) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        let (node, outage) = (self.node.clone(), self.health.as_ref().map(Health::begin_outage));
+        // The work goes on if the client gives up, so its bookkeeping must too.
+        let defragmented = tokio::spawn(async move {
+            tracing::info!("starting defragment");
+            metrics::DEFRAGMENTING.inc();
+            let outcome = node.defragment().await;
+            metrics::DEFRAGMENTING.dec();
+            drop(outage);
+            match &outcome {
+                Ok(Ok(())) => tracing::info!("finished defragment"),
+                Ok(Err(error)) => tracing::warn!(%error, "failed to defragment; the db is as it was"),
+                Err(_stopped) => {}
+            }
+            outcome
+        });
+        defragmented.await??.map_err(|fault| Failure::new(Code::Unknown, fault))?;
+        Ok(Reply::of(&DefragmentResponse::default()))
+    }
+
+    pub async fn hash(&self, who: &Credentials) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        let ((tables, revision), _timer) = (self.node.flush().await?, metrics::HASH_SECONDS.start_timer());
+        let hash = spawn_blocking(move || tables.hash()).await??;
+        Ok(Reply::of(&HashResponse { header: Some(self.node.board.stamp().header(revision)), hash }))
+    }
+
+    pub async fn hash_kv(&self, who: &Credentials, request: HashKvRequest) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        let (KvHash { hash, revision, compact_revision }, current) =
+            hash_kv(&self.node, request.revision).await?;
+        let header = Some(self.node.board.stamp().header(current));
+        Ok(Reply::of(&HashKvResponse { header, hash, compact_revision, hash_revision: revision }))
+    }
+
+    pub async fn backup(&self, who: &Credentials) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        backup::send(self.node.flush().await?.0)
+    }
+
+    pub async fn move_leader(&self, who: &Credentials, request: MoveLeaderRequest) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        let target = MemberId(request.target_id);
+        if !self.node.board.is_leader() {
+            return Err(Refusal::NotLeader.into());
+        }
+        if self.node.state().cluster.member(target).is_none_or(|member| member.is_learner) {
+            return Err(Refusal::BadLeaderTransferee.into());
+        }
+        self.node.transfer_leadership(target).await?;
+        Ok(Reply::of(&MoveLeaderResponse::default()))
+    }
+
+    pub async fn downgrade(&self, who: &Credentials, request: DowngradeRequest) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        let action = DowngradeAction::try_from(request.action).map_err(|_| Refusal::UnknownMethod)?;
+        let target = (action != DowngradeAction::Cancel).then(|| request.version.parse::<Version>());
+        let target = target.transpose().map_err(|_| Refusal::WrongDowngradeVersionFormat)?;
+        self.node.linearize().await?;
+        let cluster = Arc::clone(&self.node.state().cluster);
+        let (current, is_under_way) = (
+            cluster.version().ok_or(Refusal::ClusterVersionUnavailable)?,
+            cluster.downgrade_target().is_some(),
+        );
+        let change = match target {
+            Some(target) if Some(target) != current.previous().map(EtcdVersion::version) => {
+                return Err(Refusal::InvalidDowngradeTarget.into());
+            }
+            Some(_) if is_under_way => return Err(Refusal::DowngradeInProgress.into()),
+            Some(target) => (action == DowngradeAction::Enable)
+                .then(|| SetDowngrade { enabled: true, version: target.to_string() }),
+            // As in etcd, cancelling nothing succeeds.
+            None => is_under_way.then(SetDowngrade::default),
+        };
+        if let Some(change) = change {
+            self.node.propose_as_root(Change::Admin(Admin::DowngradeSet(change))).await?;
+        }
+        Ok(Reply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
+    }
+
+    fn header(&self) -> Option<ResponseHeader> {
+        Some(self.node.board.stamp().header(self.node.state().view.revision()))
+    }
+}

@@ -1,0 +1,233 @@
+//! The Cluster service. Apply decides whether a change is valid; here it is asked whether it is wise.
+
+use std::time::{Duration, SystemTime};
+
+use prost::Message;
+use retcd_config::{Config, Url};
+use retcd_formats::etcdserverpb::{
+    self, MemberAddRequest, MemberAddResponse, MemberListRequest, MemberListResponse, MemberPromoteRequest,
+    MemberRemoveRequest, MemberUpdateRequest,
+};
+use retcd_formats::{Member, MemberChange, MemberId, Refusal};
+use retcd_metrics::events as metrics;
+use retcd_peer::{Queries, QueryError};
+use tokio::sync::Mutex;
+
+use super::{Access, Credentials};
+use crate::grpc::{Reply, Result};
+use crate::node::Node;
+
+/// How long a peer must have been connected to count towards a quorum.
+const STEADY_AFTER: Duration = Duration::from_secs(5);
+const LEARNER_PROGRESS_MIN: f64 = 0.9;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Members {
+    node: Node,
+    access: Access,
+    queries: Queries,
+    is_strict: bool,
+    /// Raft silently drops a change that is proposed while another is under way.
+    one_at_a_time: Mutex<()>,
+}
+
+impl Members {
+    pub(super) fn new(node: &Node, access: &Access, queries: &Queries, config: &Config) -> Members {
+        let (node, access, queries) = (node.clone(), access.clone(), queries.clone());
+        Members {
+            node,
+            access,
+            queries,
+            is_strict: config.strict_reconfig_check,
+            one_at_a_time: Mutex::new(()),
+        }
+    }
+
+    pub(super) async fn list(&self, who: &Credentials, request: MemberListRequest) -> Result<Reply> {
+        if request.linearizable {
+            self.node.linearize().await?;
+        }
+        self.access.require_user(who).await?;
+        Ok(self.reply_with(self.node.state().cluster.roster.members.values()))
+    }
+
+    pub(super) async fn add(&self, who: &Credentials, request: MemberAddRequest) -> Result<Reply> {
+        let peer_urls = normalised(&request.peer_ur_ls)?;
+        self.access.require_root(who).await?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let id = MemberId::derive(&peer_urls, &now.to_string());
+        let member = Member { id, peer_urls, is_learner: request.is_learner, ..Member::default() };
+        let added = Some(etcdserverpb::Member::from(&member));
+        let answer = self.change(MemberChange::Add(member)).await?;
+        let MemberListResponse { header, members } = Message::decode(&*answer).expect("apply encoded it");
+        Ok(Reply::of(&MemberAddResponse { header, member: added, members }))
+    }
+
+    pub(super) async fn remove(&self, who: &Credentials, request: MemberRemoveRequest) -> Result<Reply> {
+        self.access.require_root(who).await?;
+        Ok(Reply::encoded(self.change(MemberChange::Remove(MemberId(request.id))).await?))
+    }
+
+    pub(super) async fn update(&self, who: &Credentials, request: MemberUpdateRequest) -> Result<Reply> {
+        // etcd logs any text here, and its members then crash on it.
+        let peer_urls = normalised(&request.peer_ur_ls)?;
+        self.access.require_root(who).await?;
+        Ok(Reply::encoded(self.change(MemberChange::Update { id: MemberId(request.id), peer_urls }).await?))
+    }
+
+    pub(super) async fn promote(&self, who: &Credentials, request: MemberPromoteRequest) -> Result<Reply> {
+        let learner = MemberId(request.id);
+        self.access.require_root(who).await?;
+        let promote = async {
+            loop {
+                let leader = self.node.wait_for_leader().await?;
+                let outcome = match leader.id == self.node.id() {
+                    true => self.promote_here(who, learner).await.map_err(QueryError::Refused),
+                    false => self.queries.promote(&leader.peer_urls, learner, who.token.as_ref()).await,
+                };
+                match outcome {
+                    Ok(members) => return Ok(self.reply_with(&members)),
+                    Err(QueryError::Refused(Refusal::NotLeader)) => {}
+                    Err(QueryError::Refused(refusal)) => return Err(refusal),
+                    Err(QueryError::Unanswered(error)) => {
+                        tracing::warn!(%error, "failed to ask the leader for a promotion")
+                    }
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        };
+        Ok(tokio::time::timeout(self.node.request_timeout(), promote)
+            .await
+            .unwrap_or(Err(Refusal::Timeout))?)
+    }
+
+    /// Only the leader knows how far a learner has got. Returns the members afterwards.
+    pub async fn promote_here(&self, who: &Credentials, learner: MemberId) -> Result<Vec<Member>, Refusal> {
+        self.access.require_root(who).await?;
+        self.node.linearize().await?;
+        let progress = self.node.progress().await?;
+        let promoted = async {
+            let matched = |id| progress.get(&id).map(|&index| index as f64).ok_or(Refusal::MemberNotFound);
+            if matched(learner)? < matched(self.node.id())? * LEARNER_PROGRESS_MIN {
+                return Err(Refusal::LearnerNotReady);
+            }
+            self.change(MemberChange::Promote(learner)).await
+        };
+        promoted.await.inspect_err(|refusal| {
+            metrics::PROMOTION_FAILURES.with_label_values(&[refusal.to_string()]).inc()
+        })?;
+        metrics::PROMOTIONS.inc();
+        Ok(self.node.state().cluster.roster.members.values().cloned().collect())
+    }
+
+    async fn change(&self, change: MemberChange) -> Result<Vec<u8>, Refusal> {
+        let _turn = self.one_at_a_time.lock().await;
+        let voters =
+            self.node.state().cluster.roster.members.values().filter(|m| !m.is_learner).cloned().collect();
+        let is_active = |id| self.node.transport.active_since(id);
+        let is_steady =
+            |id| id == self.node.id() || is_active(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER);
+        let is_down = |id| id != self.node.id() && is_active(id).is_none();
+        let caution = Caution { voters, is_strict: self.is_strict, is_steady, is_down };
+        caution.check(&change).inspect_err(
+            |refusal| tracing::warn!(member = %change.id(), %refusal, "refused a change of members"),
+        )?;
+        self.node.change_members(&change).await
+    }
+
+    fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Reply {
+        let members = members.into_iter().map(Into::into).collect();
+        Reply::of(&MemberListResponse { header: Some(self.node.board.stamp().header(0)), members })
+    }
+}
+
+fn normalised(urls: &[String]) -> Result<Vec<String>, Refusal> {
+    let mut urls = urls.iter().map(|url| url.parse()).collect::<Result<Vec<Url>, _>>().unwrap_or_default();
+    urls.sort();
+    if urls.is_empty() { Err(Refusal::BadMemberUrls) } else { Ok(urls.iter().map(Url::to_string).collect()) }
+}
+
+/// Whether the cluster would still have a working quorum after a change.
+struct Caution<Steady, Down> {
+    voters: Vec<Member>,
+    is_strict: bool,
+    is_steady: Steady,
+    is_down: Down,
+}
+
+impl<Steady: Fn(MemberId) -> bool, Down: Fn(MemberId) -> bool> Caution<Steady, Down> {
+    fn check(&self, change: &MemberChange) -> Result<(), Refusal> {
+        let (id, size) = (change.id(), self.voters.len());
+        let others = || self.voters.iter().filter(move |voter| voter.id != id);
+        let started = others().filter(|voter| !voter.attributes.name.is_empty()).count();
+        let steady = self.voters.iter().filter(|voter| (self.is_steady)(voter.id)).count();
+        let require = |count: usize, of: usize, refusal| if count > of / 2 { Ok(()) } else { Err(refusal) };
+        match change {
+            // Raft keeps this id for nobody, and an entry that named it could not be applied.
+            _ if id == MemberId::default() => Err(Refusal::MemberNotFound),
+            MemberChange::Remove(_) if others().count() == 0 => Err(Refusal::NotEnoughStarted),
+            _ if !self.is_strict => Ok(()),
+            // There is no other way to get from one member to two.
+            MemberChange::Add(_) if size == 1 => Ok(()),
+            MemberChange::Add(new) => {
+                if !new.is_learner {
+                    require(started, size + 1, Refusal::NotEnoughStarted)?;
+                }
+                require(steady, size + 1, Refusal::Unhealthy)
+            }
+            MemberChange::Promote(_) => require(started + 1, size + 1, Refusal::NotEnoughStarted),
+            MemberChange::Remove(_) if others().count() < size => {
+                require(started, size - 1, Refusal::NotEnoughStarted)?;
+                if (self.is_down)(id) {
+                    Ok(())
+                } else {
+                    require(steady.saturating_sub(1), size - 1, Refusal::Unhealthy)
+                }
+            }
+            MemberChange::Remove(_) | MemberChange::Update { .. } => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use retcd_formats::Attributes;
+
+    use super::*;
+
+    /// One letter a voter, with ids from 1: `u` is up, `d` has gone down, `n` has never started.
+    fn check(voters: &str, change: MemberChange) -> Result<(), Refusal> {
+        let letter = |id: MemberId| voters.as_bytes()[id.0 as usize - 1];
+        let voter = |id| {
+            let name = if letter(MemberId(id)) == b'n' { "" } else { "named" }.to_owned();
+            Member {
+                id: MemberId(id),
+                attributes: Attributes { name, ..Default::default() },
+                ..Default::default()
+            }
+        };
+        let (is_steady, is_down) = (|id| letter(id) == b'u', |id| letter(id) != b'u');
+        Caution {
+            voters: (1..=voters.len() as u64).map(voter).collect(),
+            is_strict: true,
+            is_steady,
+            is_down,
+        }
+        .check(&change)
+    }
+
+    #[test]
+    fn changes_that_would_lose_the_quorum_are_refused() {
+        let add = || MemberChange::Add(Member { id: MemberId(9), ..Default::default() });
+        let remove = |id| MemberChange::Remove(MemberId(id));
+        assert_eq!(check("u", add()), Ok(()));
+        assert_eq!(check("uuu", add()), Ok(()));
+        assert_eq!(check("uun", add()), Err(Refusal::NotEnoughStarted));
+        assert_eq!(check("uud", add()), Err(Refusal::Unhealthy));
+        assert_eq!(check("uud", remove(3)), Ok(()));
+        assert_eq!(check("uud", remove(2)), Err(Refusal::Unhealthy));
+        assert_eq!(check("uun", remove(2)), Err(Refusal::NotEnoughStarted));
+        assert_eq!(check("u", remove(1)), Err(Refusal::NotEnoughStarted));
+        assert_eq!(check("uuu", remove(0)), Err(Refusal::MemberNotFound));
+    }
+}

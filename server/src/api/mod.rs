@@ -1,0 +1,202 @@
+//! etcd's services. Each owns what it needs; this file only routes a call to its service.
+
+mod access;
+mod accounts;
+mod backup;
+mod health;
+mod kv;
+mod leases;
+mod maintenance;
+mod members;
+mod quota;
+mod range;
+mod recipes;
+mod watch;
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use retcd_config::Config;
+use retcd_formats::Refusal;
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_peer::Queries;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::access::Access;
+pub use self::access::Credentials;
+use self::accounts::Accounts;
+use self::health::Health;
+use self::kv::Kv;
+pub use self::leases::Leases;
+use self::maintenance::Maintenance;
+pub use self::maintenance::hash_kv;
+pub use self::members::Members;
+use self::quota::Quota;
+use self::recipes::Recipes;
+use self::watch::Watches;
+use crate::grpc::{Method, Reply, Requests, Result};
+use crate::node::Node;
+
+pub struct Api {
+    kv: Kv,
+    watches: Watches,
+    pub leases: Leases,
+    pub members: Arc<Members>,
+    maintenance: Maintenance,
+    accounts: Accounts,
+    recipes: Recipes,
+    health: Health,
+    node: Node,
+    stopping: CancellationToken,
+}
+
+pub struct Call {
+    pub method: Method,
+    pub credentials: Credentials,
+    pub requires_leader: bool,
+}
+
+/// The largest message that is read at all. Between the request limit and this, the refusal is etcd's own.
+pub fn message_bytes_max(config: &Config) -> usize {
+    config.max_request_bytes.saturating_add(512 << 10) as usize
+}
+
+impl Api {
+    /// `stopping` ends the calls that would otherwise go on for ever.
+    pub fn new(node: &Node, queries: &Queries, config: &Config, stopping: CancellationToken) -> Api {
+        let (access, quota) = (Access::new(node, config), Quota::new(node, config));
+        let (kv, health) = (Kv::new(node, &access, &quota, config), Health::default());
+        let leases = Leases::new(node, &access, &quota, queries, config);
+        Api {
+            watches: Watches::new(node, &access, config),
+            members: Arc::new(Members::new(node, &access, queries, config)),
+            maintenance: Maintenance::new(node, &access, &health, config),
+            accounts: Accounts::new(node, &access, config),
+            recipes: Recipes::new(node, &kv, &leases),
+            node: node.clone(),
+            kv,
+            leases,
+            health,
+            stopping,
+        }
+    }
+
+    pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
+        let Call { method, credentials, requires_leader } = &call;
+        let learner_serves = matches!(method, Method::Range | Method::Status | Method::Snapshot);
+        if !learner_serves && self.node.is_learner() {
+            return Err(Refusal::NotForLearner.into());
+        }
+        if *requires_leader && self.node.board.leader().is_none() {
+            return Err(Refusal::NoLeader.into());
+        }
+        match method {
+            Method::Range => self.kv.range(credentials, requests.only().await?).await,
+            Method::Put => self.kv.put(credentials, requests.only().await?).await.map(Reply::encoded),
+            Method::Txn => self.kv.txn(credentials, requests.only().await?).await.map(Reply::encoded),
+            // Boxed, or every call would be as large as the largest of these.
+            _ => Box::pin(self.call_other(&call, requests)).await,
+        }
+    }
+
+    async fn call_other(&self, call: &Call, requests: Requests) -> Result<Reply> {
+        let routed = self.route(call.method, &call.credentials, requests);
+        let reply = match call.method.waits_its_turn() {
+            true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
+            false => routed.await?,
+        };
+        let Reply::Stream(messages) = reply else { return Ok(reply) };
+        let (stopping, node) = (self.stopping.child_token(), call.requires_leader.then(|| self.node.clone()));
+        let mut messages = messages.take_until(Box::pin(interruption(stopping, node)));
+        let interruptible = stream::poll_fn(move |context| {
+            messages
+                .poll_next_unpin(context)
+                .map(|next| next.or_else(|| Some(Err(messages.take_result()?.into()))))
+        });
+        Ok(Reply::Stream(interruptible.boxed()))
+    }
+
+    async fn route(&self, method: Method, who: &Credentials, requests: Requests) -> Result<Reply> {
+        let Api { kv, watches, leases, members, maintenance, accounts, recipes, health, .. } = self;
+        match method {
+            Method::Range | Method::Put | Method::Txn => unreachable!("these have a shorter way"),
+            Method::RangeStream => kv.range_stream(who, requests.only().await?).await,
+            Method::DeleteRange => kv.delete_range(who, requests.only().await?).await.map(Reply::encoded),
+            Method::Compact => kv.compact(who, requests.only().await?).await,
+            Method::Watch => Ok(watches.open(who, requests)),
+
+            Method::LeaseGrant => leases.grant(who, requests.only().await?).await.map(Reply::encoded),
+            Method::LeaseRevoke => leases.revoke(who, requests.only().await?).await,
+            Method::LeaseKeepAlive => Ok(leases.keep_alive(who, requests)),
+            Method::LeaseTimeToLive => leases.time_to_live(who, requests.only().await?).await,
+            Method::LeaseLeases => leases.list(who).await,
+
+            Method::MemberAdd => members.add(who, requests.only().await?).await,
+            Method::MemberRemove => members.remove(who, requests.only().await?).await,
+            Method::MemberUpdate => members.update(who, requests.only().await?).await,
+            Method::MemberList => members.list(who, requests.only().await?).await,
+            Method::MemberPromote => members.promote(who, requests.only().await?).await,
+
+            Method::Alarm => maintenance.alarm(who, requests.only().await?).await,
+            Method::Status => maintenance.status(who).await,
+            Method::Defragment => maintenance.defragment(who).await,
+            Method::Hash => maintenance.hash(who).await,
+            Method::HashKv => maintenance.hash_kv(who, requests.only().await?).await,
+            Method::Snapshot => maintenance.backup(who).await,
+            Method::MoveLeader => maintenance.move_leader(who, requests.only().await?).await,
+            Method::Downgrade => maintenance.downgrade(who, requests.only().await?).await,
+
+            Method::AuthStatus => accounts.status(who).await,
+            Method::Authenticate => accounts.log_in(requests.only().await?).await,
+            Method::UserAdd => accounts.add_user(who, requests.only().await?).await,
+            Method::UserChangePassword => accounts.change_password(who, requests.only().await?).await,
+            Method::UserGet => accounts.user(who, requests.only().await?).await,
+            Method::UserList => accounts.users(who).await,
+            Method::RoleAdd => accounts.add_role(who, requests.only().await?).await,
+            Method::RoleGet => accounts.role(who, requests.only().await?).await,
+            Method::RoleList => accounts.roles(who).await,
+            Method::AuthEnable => accounts.change(who, Admin::AuthEnable(requests.only().await?)).await,
+            Method::AuthDisable => accounts.change(who, Admin::AuthDisable(requests.only().await?)).await,
+            Method::UserDelete => accounts.change(who, Admin::UserDelete(requests.only().await?)).await,
+            Method::UserGrantRole => accounts.change(who, Admin::UserGrantRole(requests.only().await?)).await,
+            Method::UserRevokeRole => {
+                accounts.change(who, Admin::UserRevokeRole(requests.only().await?)).await
+            }
+            Method::RoleDelete => accounts.change(who, Admin::RoleDelete(requests.only().await?)).await,
+            Method::RoleGrantPermission => {
+                accounts.change(who, Admin::RoleGrantPermission(requests.only().await?)).await
+            }
+            Method::RoleRevokePermission => {
+                accounts.change(who, Admin::RoleRevokePermission(requests.only().await?)).await
+            }
+
+            Method::Lock => recipes.lock(who, requests.only().await?).await,
+            Method::Unlock => recipes.unlock(who, requests.only().await?).await,
+            Method::Campaign => recipes.campaign(who, requests.only().await?).await,
+            Method::Proclaim => recipes.proclaim(who, requests.only().await?).await,
+            Method::Leader => recipes.leader(who, requests.only().await?).await,
+            Method::Observe => Ok(recipes.observe(who, requests.only().await?)),
+            Method::Resign => recipes.resign(who, requests.only().await?).await,
+
+            Method::HealthCheck => health.check(requests.only().await?),
+            Method::HealthWatch => Ok(health.watch(requests.only().await?)),
+        }
+    }
+}
+
+/// What ends a stream early: the member stops, or, if the client asked for that, stays without a
+/// leader. A member that is cut off would otherwise look like a cluster in which nothing happens.
+async fn interruption(stopping: CancellationToken, leader_required: Option<Node>) -> Refusal {
+    let leaderless = async {
+        let Some(node) = leader_required else { return std::future::pending().await };
+        let mut leader = node.leader_changes();
+        while leader.wait_for(Option::is_none).await.is_ok() {
+            if timeout(3 * node.election_timeout, leader.wait_for(Option::is_some)).await.is_err() {
+                return Refusal::NoLeader;
+            }
+        }
+        Refusal::Stopped
+    };
+    stopping.run_until_cancelled(leaderless).await.unwrap_or(Refusal::Stopped)
+}

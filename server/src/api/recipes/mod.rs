@@ -1,0 +1,157 @@
+//! The Lock and Election services, built on the KV service with the caller's own rights. Both are a
+//! [`Queue`], laid out as the Go client lays it out, so the two can contend with each other.
+
+mod queue;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use prost::Message;
+use retcd_formats::Refusal;
+use retcd_formats::etcdserverpb::{DeleteRangeRequest, LeaseGrantRequest, LeaseGrantResponse};
+use retcd_formats::mvccpb::event::EventType;
+use retcd_formats::v3electionpb::{
+    CampaignRequest, CampaignResponse, LeaderKey, LeaderRequest, LeaderResponse, ProclaimRequest,
+    ProclaimResponse, ResignRequest, ResignResponse,
+};
+use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockResponse};
+
+use self::queue::{Events, Place, Queue};
+use super::{Credentials, Kv, Leases};
+use crate::grpc::{Frames, Reply, Result, Source};
+use crate::node::Node;
+
+/// The lease of a caller who names none.
+const DEFAULT_TTL_SECS: i64 = 60;
+
+pub struct Recipes {
+    node: Node,
+    kv: Kv,
+    leases: Leases,
+}
+
+impl Recipes {
+    pub fn new(node: &Node, kv: &Kv, leases: &Leases) -> Recipes {
+        Recipes { node: node.clone(), kv: kv.clone(), leases: leases.clone() }
+    }
+
+    pub async fn lock(&self, who: &Credentials, request: LockRequest) -> Result<Reply> {
+        let queue = self.queue(who, &request.name);
+        let (place, _) = queue.enter(self.lease(who, request.lease).await?, None).await?;
+        let header = queue.wait_for_turn(&place).await?.ok_or(Refusal::SessionExpired)?;
+        Ok(Reply::of(&LockResponse { header: Some(header), key: place.key }))
+    }
+
+    pub async fn unlock(&self, who: &Credentials, request: UnlockRequest) -> Result<Reply> {
+        let deleted =
+            self.kv.delete_range(who, DeleteRangeRequest { key: request.key, ..Default::default() }).await?;
+        Ok(Reply::of(&decoded::<UnlockResponse>(deleted)))
+    }
+
+    pub async fn campaign(&self, who: &Credentials, request: CampaignRequest) -> Result<Reply> {
+        let queue = self.queue(who, &request.name);
+        let (place, header) = queue.enter(self.lease(who, request.lease).await?, Some(request.value)).await?;
+        queue.wait_for_turn(&place).await?.ok_or(Refusal::NotElected)?;
+        let leader = LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease };
+        Ok(Reply::of(&CampaignResponse { header, leader: Some(leader) }))
+    }
+
+    pub async fn proclaim(&self, who: &Credentials, request: ProclaimRequest) -> Result<Reply> {
+        let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
+        let place =
+            Place { lease: self.lease(who, leader.lease).await?, key: leader.key, created: leader.rev };
+        Ok(Reply::of(&ProclaimResponse {
+            header: self.queue(who, &leader.name).set_value(&place, request.value).await?,
+        }))
+    }
+
+    pub async fn resign(&self, who: &Credentials, request: ResignRequest) -> Result<Reply> {
+        let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
+        let place = Place { lease: leader.lease, key: leader.key, created: leader.rev };
+        Ok(Reply::of(&ResignResponse { header: self.queue(who, &leader.name).leave(&place).await? }))
+    }
+
+    pub async fn leader(&self, who: &Credentials, request: LeaderRequest) -> Result<Reply> {
+        let (header, first) = self.queue(who, &request.name).first().await?;
+        Ok(Reply::of(&LeaderResponse {
+            header: Some(header),
+            kv: Some(first.ok_or(Refusal::NobodyElected)?),
+        }))
+    }
+
+    pub fn observe(&self, who: &Credentials, request: LeaderRequest) -> Reply {
+        Observer { queue: self.queue(who, &request.name), leader: None, unsent: VecDeque::new() }.into_reply()
+    }
+
+    fn queue(&self, who: &Credentials, name: &[u8]) -> Queue {
+        Queue {
+            node: self.node.clone(),
+            kv: self.kv.clone(),
+            who: who.clone(),
+            prefix: [name, b"/"].concat().into(),
+        }
+    }
+
+    async fn lease(&self, who: &Credentials, named: i64) -> Result<i64> {
+        if named != 0 {
+            return Ok(named);
+        }
+        let granted = self.leases.grant(who, LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 }).await?;
+        Ok(decoded::<LeaseGrantResponse>(granted).id)
+    }
+}
+
+/// Sends each leader, and each new value of a leader.
+struct Observer {
+    queue: Queue,
+    /// What happens to the present leader's key.
+    leader: Option<Events>,
+    unsent: VecDeque<LeaderResponse>,
+}
+
+impl Source for Observer {
+    async fn next(&mut self) -> Result<Option<Frames>> {
+        while self.unsent.is_empty() {
+            match &mut self.leader {
+                Some(events) => {
+                    let news = events.next().await?;
+                    let puts = news.events.iter().take_while(|event| event.r#type() == EventType::Put);
+                    self.unsent.extend(
+                        puts.map(|event| LeaderResponse { header: news.header, kv: event.kv.clone() }),
+                    );
+                    self.leader.take_if(|_| news.canceled || self.unsent.len() < news.events.len());
+                }
+                None => self.find_leader().await?,
+            }
+        }
+        Ok(self.unsent.pop_front().map(|response| Frames::of(&response)))
+    }
+}
+
+impl Observer {
+    async fn find_leader(&mut self) -> Result<()> {
+        let (mut header, mut first) = self.queue.first().await?;
+        if first.is_none() {
+            // From the event, not from another read: this leader may already have resigned.
+            first = self
+                .queue
+                .arrivals_after(header.revision)
+                .next()
+                .await?
+                .events
+                .into_iter()
+                .next()
+                .and_then(|e| e.kv);
+            header.revision = first.as_ref().map_or(0, |first| first.mod_revision);
+        }
+        if let Some(first) = first {
+            self.leader = Some(self.queue.changes_after(&first.key, header.revision));
+            self.unsent.push_back(LeaderResponse { header: Some(header), kv: Some(first) });
+        }
+        Ok(())
+    }
+}
+
+fn decoded<M: Message + Default>(answer: Vec<u8>) -> M {
+    M::decode(Bytes::from(answer)).expect("this member encoded it")
+}

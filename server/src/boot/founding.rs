@@ -1,0 +1,194 @@
+//! The first start: working out who this member is, and in which cluster.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use retcd_config::{ClusterState, Config};
+use retcd_core::{Identity, UNDECIDED_VERSION};
+use retcd_formats::{Attributes, ClusterId, EtcdVersion, Member, MemberId, Version};
+use retcd_peer::Queries;
+use tokio::time::timeout;
+
+use super::urls;
+use crate::Error;
+
+/// Founders that start together are all listening, and none is answering yet.
+const FOUNDER_PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Origin {
+    pub identity: Identity,
+    pub members: Vec<Member>,
+    pub version: EtcdVersion,
+    pub is_new_cluster: bool,
+}
+
+impl Origin {
+    /// Asks the peers, and changes nothing.
+    pub async fn find(config: &Config, queries: &Queries) -> Result<Origin, Error> {
+        let (own, members) = listed_members(config).await?;
+        let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
+        match config.initial_cluster_state {
+            ClusterState::New => Origin::found(own, members, &peers, config, queries).await,
+            ClusterState::Existing => Origin::join(own, members, &peers, config, queries).await,
+        }
+    }
+
+    async fn found(
+        own: Member,
+        members: Vec<Member>,
+        peers: &[Member],
+        config: &Config,
+        queries: &Queries,
+    ) -> Result<Origin, Error> {
+        let ask = |peer: &Member| {
+            let urls = peer.peer_urls.clone();
+            async move { timeout(FOUNDER_PATIENCE, queries.members(&urls)).await.ok()?.ok() }
+        };
+        let (rosters, oldest) = tokio::join!(join_all(peers.iter().map(ask)), oldest_peer(peers, queries));
+        let has_served = |known: &Member| known.id == own.id && !known.attributes.client_urls.is_empty();
+        if rosters.iter().flatten().any(|(_, roster)| roster.iter().any(has_served)) {
+            return Err(Error::refused(format_args!(
+                "member {0} has already been bootstrapped, and its data is not in {1}. If it is elsewhere, give that \
+                 --data-dir. If it is lost, run `etcdctl member remove {0}` and `etcdctl member add`, and start \
+                 with --initial-cluster-state=existing",
+                own.id,
+                config.data_dir.display()
+            )));
+        }
+        let identity =
+            Identity { cluster: ClusterId::derive(members.iter().map(|member| member.id)), member: own.id };
+        let version = config.etcd_version.or(oldest).unwrap_or(EtcdVersion::NEWEST);
+        Ok(Origin { identity, members, version, is_new_cluster: true })
+    }
+
+    async fn join(
+        own: Member,
+        listed: Vec<Member>,
+        peers: &[Member],
+        config: &Config,
+        queries: &Queries,
+    ) -> Result<Origin, Error> {
+        let answers = join_all(peers.iter().map(|peer| queries.members(&peer.peer_urls))).await;
+        let (mut cause, mut joined) = ("--initial-cluster names no other member".to_owned(), None);
+        // One peer may not have applied the addition yet, while another has.
+        for answer in answers {
+            match answer {
+                Ok((cluster, members)) => match own_entry(&own, &listed, &members).await {
+                    Ok(own) => joined = Some((Identity { cluster, member: own }, members)),
+                    Err(mismatch) => cause = mismatch,
+                },
+                Err(error) if joined.is_none() && !cause.starts_with("error validating") => {
+                    cause = format!("cannot fetch cluster info from peer urls: {error}");
+                }
+                Err(_) => {}
+            }
+        }
+        let (identity, members) = joined.ok_or_else(|| {
+            Error::refused(format_args!(
+                "{cause}. To join, run `etcdctl member add` and use the settings that it prints"
+            ))
+        })?;
+        let version = version_to_join(peers, config.etcd_version, queries).await?;
+        Ok(Origin { identity, members, version, is_new_cluster: false })
+    }
+}
+
+/// The oldest version among those peers that answer at once.
+pub async fn oldest_peer<'a>(
+    peers: impl IntoIterator<Item = &'a Member>,
+    queries: &Queries,
+) -> Option<EtcdVersion> {
+    let asked: Vec<_> =
+        peers.into_iter().map(|peer| timeout(FOUNDER_PATIENCE, queries.versions(&peer.peer_urls))).collect();
+    let answers = join_all(asked).await.into_iter().flatten().flatten();
+    answers.filter_map(|versions| EtcdVersion::of(versions.etcdserver.parse().ok()?)).min()
+}
+
+/// This member, and all of `--initial-cluster`, with the ids that they have if they are founders.
+async fn listed_members(config: &Config) -> Result<(Member, Vec<Member>), Error> {
+    let member = |(name, peer_urls): &(String, Vec<_>)| {
+        let (peer_urls, attributes) =
+            (urls::texts(peer_urls), Attributes { name: name.clone(), client_urls: Vec::new() });
+        Member {
+            id: MemberId::derive(&peer_urls, &config.initial_cluster_token),
+            peer_urls,
+            is_learner: false,
+            attributes,
+        }
+    };
+    let members: Vec<_> = config.initial_cluster.iter().map(member).collect();
+    let mut seen = BTreeSet::new();
+    if let Some(url) = members.iter().flat_map(|member| &member.peer_urls).find(|url| !seen.insert(*url)) {
+        return Err(Error::refused(format_args!(
+            "--initial-cluster has duplicate url {url}; give each member its own"
+        )));
+    }
+    let own = members.iter().find(|member| member.attributes.name == config.name).cloned().ok_or_else(|| {
+        Error::refused(format_args!(
+            "couldn't find local name {:?} in the initial cluster configuration; --name must be one of the names in \
+             --initial-cluster",
+            config.name
+        ))
+    })?;
+    let advertised = urls::texts(&config.initial_advertise_peer_urls);
+    if config.initial_cluster_state == ClusterState::New && !urls::are_same(&advertised, &own.peer_urls).await
+    {
+        return Err(Error::refused(format_args!(
+            "--initial-cluster has {}={}, but --initial-advertise-peer-urls is {}; they must be the same",
+            config.name,
+            own.peer_urls.join(","),
+            advertised.join(",")
+        )));
+    }
+    Ok((own, members))
+}
+
+/// This member's id in a running cluster, if `--initial-cluster` describes that cluster.
+async fn own_entry(own: &Member, listed: &[Member], actual: &[Member]) -> Result<MemberId, String> {
+    let mismatch = |what: &str| {
+        let urls: Vec<_> = actual.iter().flat_map(|member| member.peer_urls.clone()).collect();
+        format!("error validating peerURLs: {what}; the cluster's members are at {}", urls.join(", "))
+    };
+    if listed.len() != actual.len() {
+        return Err(mismatch("member count is unequal"));
+    }
+    let mut own_id = None;
+    for member in listed {
+        let mut found =
+            actual.iter().find(|known| urls::are_spelt_alike(&known.peer_urls, &member.peer_urls));
+        for known in actual {
+            if found.is_none() && urls::are_same(&known.peer_urls, &member.peer_urls).await {
+                found = Some(known);
+            }
+        }
+        let found =
+            found.ok_or_else(|| mismatch(&format!("no member is at {}", member.peer_urls.join(","))))?;
+        own_id = own_id.or((member.id == own.id).then_some(found.id));
+    }
+    own_id.ok_or_else(|| mismatch("this member is not among them"))
+}
+
+async fn version_to_join(
+    peers: &[Member],
+    pinned: Option<EtcdVersion>,
+    queries: &Queries,
+) -> Result<EtcdVersion, Error> {
+    let answers: Vec<_> = join_all(peers.iter().map(|peer| queries.versions(&peer.peer_urls)))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    let decided = answers.iter().filter_map(|versions| versions.etcdcluster.parse::<Version>().ok()).max();
+    let Some(decided) = decided.filter(|version| *version != UNDECIDED_VERSION) else {
+        return Ok(pinned.or(oldest_peer(peers, queries).await).unwrap_or(EtcdVersion::NEWEST));
+    };
+    let current = EtcdVersion::of(decided).ok_or(retcd_core::Halt::UnknownVersion(decided))?;
+    match pinned.filter(|pinned| *pinned < current) {
+        None => Ok(current),
+        Some(pinned) => Err(Error::refused(format_args!(
+            "incompatible with current running cluster: its version is {current}, and --etcd-version is {pinned}; \
+             start without the flag"
+        ))),
+    }
+}

@@ -1,0 +1,165 @@
+//! From settings to recovered stages. Whatever can refuse a start does so before a file is changed.
+
+mod founding;
+mod urls;
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_config::{Config, Gate};
+use retcd_core::{DataDir, DbSource, Findings, Halt, Plan, Settings, Stages, Start};
+use retcd_disk::OsDisk;
+use retcd_formats::{EtcdVersion, Member};
+use retcd_peer::Queries;
+use retcd_snap::SnapDir;
+
+pub use self::founding::{Origin, oldest_peer};
+use crate::Error;
+
+/// A data dir, locked if it holds a member.
+pub struct Opened {
+    dir: DataDir,
+    settings: Settings,
+    plan: Option<Plan>,
+}
+
+pub struct Recovered {
+    pub stages: Stages,
+    pub settings: Settings,
+    pub snaps: SnapDir,
+    /// The cluster that a new member is joining. Its own log does not know them yet.
+    pub expected_members: Vec<Member>,
+}
+
+pub fn data_dir(config: &Config) -> DataDir {
+    DataDir::new(Arc::new(OsDisk), &config.data_dir, config.wal_dir.as_deref())
+}
+
+pub fn settings(config: &Config) -> Settings {
+    let defaults = Settings::default();
+    Settings {
+        tick: config.heartbeat_interval,
+        election_ticks: (config.election_timeout.as_millis() / config.heartbeat_interval.as_millis())
+            as usize,
+        hurries_first_election: config.initial_election_tick_advance,
+        pre_vote: config.pre_vote,
+        learners_max: config.max_learners as usize,
+        snapshot_entries: config.snapshot_count,
+        snapshot_gap: if config.given("snapshot-count") { Duration::ZERO } else { defaults.snapshot_gap },
+        catch_up_entries: config.snapshot_catchup_entries,
+        snap_files_max: config.max_snapshots as usize,
+        wal_files_max: config.max_wals as usize,
+        commit_interval: config.backend_batch_interval,
+        commit_rows_max: config.backend_batch_limit as usize,
+        sweep_rows_max: config.compaction_batch_limit as usize,
+        sweep_pause: config.compaction_sleep_interval,
+        load_threads: std::thread::available_parallelism().map_or(1, usize::from),
+        stores_lease_checkpoints: config.gate(Gate::LeaseCheckpointPersist),
+        bcrypt_cost: config.bcrypt_cost as u32,
+        token_ttl: config.auth_token_ttl,
+        ..defaults
+    }
+}
+
+/// Why a member with these findings may not start under these settings, if it may not.
+pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error> {
+    let cluster = &findings.final_cluster;
+    if cluster.roster.removed.contains(&findings.identity.member) {
+        return Err(Halt::Removed.into());
+    }
+    match (config.etcd_version, cluster.version()) {
+        (Some(pinned), Some(current)) if pinned < current => Err(Error::refused(format_args!(
+            "invalid downgrade: --etcd-version={pinned} is older than the cluster's version, {current}. Start without \
+             the flag, and lower the cluster one minor version at a time with `etcdctl downgrade enable`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl Opened {
+    pub async fn new(config: &Config) -> Result<Opened, Error> {
+        let (dir, settings) = (data_dir(config), settings(config));
+        let opened = blocking(move || {
+            let plan = retcd_core::is_initialised(&dir)?.then(|| Plan::new(&dir, &settings)).transpose()?;
+            Ok(Opened { dir, settings, plan })
+        });
+        let opened = opened.await?;
+        opened.plan.iter().try_for_each(|plan| check_findings(&plan.findings, config))?;
+        Ok(opened)
+    }
+
+    pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
+        let Opened { dir, settings, plan } = self;
+        let (plan, assumed_version, expected_members) = match plan {
+            Some(plan) => {
+                let assumed = assumed_version(&plan.findings, config, queries).await;
+                (plan, assumed, Vec::new())
+            }
+            None => {
+                let Origin { identity, members, version, is_new_cluster } =
+                    Origin::find(config, queries).await?;
+                let (founders, expected) =
+                    if is_new_cluster { (members, Vec::new()) } else { (Vec::new(), members) };
+                let (dir, settings) = (dir.clone(), settings.clone());
+                let founded = blocking(move || {
+                    retcd_core::found(&dir, identity, &founders, version, &settings)?;
+                    Plan::new(&dir, &settings)
+                });
+                (founded.await?, Some(version), expected)
+            }
+        };
+        report(&plan.findings, &dir);
+        let defragment_megabytes =
+            Some(config.bootstrap_defrag_threshold_megabytes).filter(|threshold| *threshold > 0);
+        let start = Start {
+            seed: getrandom::u64().map_err(std::io::Error::from)?,
+            assumed_version,
+            force_alone: config.force_new_cluster.then(|| urls::texts(&config.initial_advertise_peer_urls)),
+            defragment_free_bytes: defragment_megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),
+        };
+        blocking(move || {
+            Ok(Recovered {
+                stages: plan.execute(&settings, &start)?,
+                settings,
+                snaps: dir.snaps(),
+                expected_members,
+            })
+        })
+        .await
+    }
+}
+
+/// How to act until the cluster has a version. `None` leaves it to the files.
+pub async fn assumed_version(findings: &Findings, config: &Config, queries: &Queries) -> Option<EtcdVersion> {
+    let cluster = &findings.final_cluster;
+    if cluster.version().is_some() || config.etcd_version.is_some() || config.force_new_cluster {
+        return config.etcd_version.filter(|_| cluster.version().is_none());
+    }
+    oldest_peer(
+        cluster.roster.members.values().filter(|member| member.id != findings.identity.member),
+        queries,
+    )
+    .await
+}
+
+fn report(findings: &Findings, dir: &DataDir) {
+    if let Some(torn) = &findings.torn_tail {
+        tracing::warn!(at = ?torn, "the log ends in a write that was cut short and never acknowledged; trimming it, and keeping a .broken copy");
+    }
+    if let DbSource::Received(path) = &findings.db {
+        tracing::info!(path = %path.display(), "installing the snapshot that arrived before the last stop");
+    }
+    if findings.has_stale_members {
+        tracing::info!("correcting the db's list of members from the snapshot and the log");
+    }
+    if dir.root().metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+        tracing::warn!(path = %dir.root().display(), "other users have access to the data dir; run chmod 700 on it");
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Halt> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)??)
+}

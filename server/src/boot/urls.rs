@@ -1,0 +1,52 @@
+//! Comparing lists of URLs as etcd does: a host name equals the address that it stands for.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use retcd_config::Url;
+
+/// In a StatefulSet, a pod's name enters the DNS a little after the pod has started.
+const RESOLVE_ATTEMPTS: u32 = 30;
+const RESOLVE_PAUSE: Duration = Duration::from_secs(1);
+
+pub fn texts(urls: &[Url]) -> Vec<String> {
+    let mut texts: Vec<_> = urls.iter().map(Url::to_string).collect();
+    texts.sort();
+    texts
+}
+
+pub fn are_spelt_alike(left: &[String], right: &[String]) -> bool {
+    BTreeSet::from_iter(left) == BTreeSet::from_iter(right)
+}
+
+pub async fn are_same(left: &[String], right: &[String]) -> bool {
+    if are_spelt_alike(left, right) {
+        return true;
+    }
+    let parsed = |texts: &[String]| texts.iter().filter_map(|text| text.parse().ok()).collect::<Vec<Url>>();
+    let (left, right) = (parsed(left), parsed(right));
+    for url in &left {
+        let mut is_matched = false;
+        for other in right.iter().filter(|other| (other.scheme(), other.port()) == (url.scheme(), url.port()))
+        {
+            is_matched = is_matched
+                || url == other
+                || !url.is_unix() && !resolve(url).await.is_disjoint(&resolve(other).await);
+        }
+        if !is_matched {
+            return false;
+        }
+    }
+    left.len() == right.len() && !left.is_empty()
+}
+
+async fn resolve(url: &Url) -> BTreeSet<std::net::SocketAddr> {
+    for _ in 0..RESOLVE_ATTEMPTS {
+        match tokio::net::lookup_host((url.host(), url.port())).await {
+            Ok(addresses) => return addresses.collect(),
+            Err(error) => tracing::warn!(%url, %error, "failed to resolve URL Host; trying again"),
+        }
+        tokio::time::sleep(RESOLVE_PAUSE).await;
+    }
+    BTreeSet::new()
+}

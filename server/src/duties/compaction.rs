@@ -1,0 +1,106 @@
+//! Automatic compaction. Every member keeps track, and the leader proposes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use retcd_config::AutoCompaction;
+use retcd_formats::etcdserverpb::CompactionRequest;
+use retcd_formats::logpb::logged_request::Store;
+
+use crate::node::{Change, Node};
+
+const REVISION_MODE_INTERVAL: Duration = Duration::from_secs(300);
+const PERIOD_MAX: Duration = Duration::from_secs(3600);
+const SAMPLES_PER_PERIOD: u32 = 10;
+
+pub async fn run(node: Node, policy: AutoCompaction) {
+    let mut schedule = Schedule::new(policy, node.now());
+    loop {
+        let (revision, compacted) = (node.state().view.revision(), node.state().view.compacted());
+        let due = schedule.observe(node.now(), revision).filter(|due| *due > compacted.max(0));
+        if let (Some(revision), Some(term)) = (due, node.leading_term()) {
+            let request = Store::Compaction(CompactionRequest { revision, physical: false });
+            match node.propose_as_leader(Change::Store(request), term).await {
+                Ok(_) => {
+                    schedule.compacted(node.now());
+                    tracing::info!(revision, "completed auto compaction");
+                }
+                Err(error) => {
+                    tracing::warn!(revision, %error, "failed auto compaction; it will be tried again")
+                }
+            }
+        }
+        tokio::time::sleep(schedule.pause()).await;
+    }
+}
+
+struct Schedule {
+    policy: AutoCompaction,
+    /// Times and their revisions, from the last one that is old enough to compact at.
+    samples: VecDeque<(Duration, i64)>,
+    last_compaction: Duration,
+}
+
+impl Schedule {
+    fn new(policy: AutoCompaction, now: Duration) -> Schedule {
+        Schedule { policy, samples: VecDeque::new(), last_compaction: now }
+    }
+
+    /// The revision to compact at, if it is time.
+    fn observe(&mut self, now: Duration, revision: i64) -> Option<i64> {
+        let due = match self.policy {
+            AutoCompaction::Revision(kept) => revision - kept,
+            AutoCompaction::Periodic(retention) => {
+                self.samples.push_back((now, revision));
+                let old_enough = self.samples.partition_point(|(time, _)| now - *time >= retention);
+                self.samples.drain(..old_enough.checked_sub(1)?);
+                self.samples[0].1
+            }
+        };
+        (now - self.last_compaction >= self.period()).then_some(due)
+    }
+
+    fn compacted(&mut self, now: Duration) {
+        self.last_compaction = now;
+    }
+
+    fn period(&self) -> Duration {
+        match self.policy {
+            AutoCompaction::Revision(_) => REVISION_MODE_INTERVAL,
+            AutoCompaction::Periodic(retention) => retention.min(PERIOD_MAX),
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        self.period() / SAMPLES_PER_PERIOD
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The minute and revision of each compaction in four hours, with one revision a minute.
+    fn compactions(policy: AutoCompaction) -> Vec<(u64, i64)> {
+        let (mut schedule, mut now, mut seen) =
+            (Schedule::new(policy, Duration::ZERO), Duration::ZERO, Vec::new());
+        while now <= Duration::from_secs(4 * 3600) {
+            let minute = now.as_secs() / 60;
+            if let Some(revision) = schedule.observe(now, 1000 + minute as i64) {
+                schedule.compacted(now);
+                seen.push((minute, revision));
+            }
+            now += schedule.pause();
+        }
+        seen
+    }
+
+    #[test]
+    fn history_is_kept_for_as_long_as_was_asked() {
+        let periodic =
+            |minutes: u64| compactions(AutoCompaction::Periodic(Duration::from_secs(60 * minutes)));
+        assert_eq!(periodic(30)[..3], [(30, 1000), (60, 1030), (90, 1060)]);
+        assert_eq!(periodic(120), [(120, 1000), (180, 1060), (240, 1120)]);
+        assert_eq!(compactions(AutoCompaction::Revision(100))[..2], [(5, 905), (10, 910)]);
+    }
+}

@@ -1,0 +1,135 @@
+//! Comparing the members' histories by their hashes. A CORRUPT alarm stops all writes in the cluster,
+//! so only hashes of the same revision and compaction are compared; the rest count as not checked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use retcd_formats::MemberId;
+use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
+use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
+use retcd_formats::logpb::logged_request::Store;
+use retcd_mvcc::KvHash;
+use retcd_peer::Queries;
+
+use super::next_turn_as_leader;
+use crate::api::hash_kv;
+use crate::node::{Change, Node};
+
+#[derive(Clone)]
+pub struct Hashes {
+    pub node: Node,
+    pub queries: Queries,
+}
+
+/// The members that could be compared, this one included.
+struct Comparison {
+    by_hash: BTreeMap<u32, Vec<MemberId>>,
+    members: usize,
+}
+
+impl Hashes {
+    /// For a member that is about to serve. The error says with whom it differs.
+    pub async fn check_at_start(&self) -> Result<(), String> {
+        let (own, _) = hash_kv(&self.node, 0).await.map_err(|failure| failure.to_string())?;
+        let mut comparison = self.compare(own).await;
+        let agreeing = comparison.by_hash.remove(&own.hash).unwrap_or_default().len();
+        let differing: Vec<_> = comparison.by_hash.values().flatten().map(MemberId::to_string).collect();
+        if differing.is_empty() {
+            let (checked, peers) = (agreeing - 1, comparison.members - 1);
+            tracing::info!(
+                "initial corruption check found no difference, in {checked} of {peers} peers that could be compared"
+            );
+            return Ok(());
+        }
+        Err(format!(
+            "{} found data inconsistency with peers: at revision {} its hash differs from that of {}. Compare all \
+             members with `etcdctl endpoint hashkv --cluster --rev={1}`, and replace the odd one out",
+            self.node.id(),
+            own.revision,
+            differing.join(", ")
+        ))
+    }
+
+    pub async fn check_periodically(self, interval: Duration) {
+        loop {
+            next_turn_as_leader(&self.node, interval).await;
+            if let Ok((own, _)) = hash_kv(&self.node, 0).await {
+                self.check(own).await;
+            }
+        }
+    }
+
+    /// Compaction reads the history anyway, so these hashes cost nothing.
+    pub async fn check_compactions(self, interval: Duration) {
+        let mut checked_revision = 0;
+        loop {
+            next_turn_as_leader(&self.node, interval).await;
+            let hashes = self.node.state().view.committed().compaction_hashes.clone();
+            for own in hashes.into_iter().rev() {
+                if own.revision <= checked_revision || self.check(own).await {
+                    checked_revision = checked_revision.max(own.revision);
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Raises the alarms that are due, and says whether there was a verdict.
+    async fn check(&self, own: KvHash) -> bool {
+        let comparison = self.compare(own).await;
+        let (suspects, checked) = (comparison.suspects(), comparison.by_hash.values().flatten().count());
+        for suspect in &suspects {
+            tracing::error!(member = %suspect, revision = own.revision, hashes = ?comparison.by_hash, "found hash mismatch; raising the CORRUPT alarm");
+            let request = AlarmRequest {
+                action: AlarmAction::Activate.into(),
+                member_id: suspect.0,
+                alarm: AlarmType::Corrupt.into(),
+            };
+            if let Err(error) = self.node.propose_as_root(Change::Store(Store::Alarm(request))).await {
+                tracing::warn!(%error, "failed to raise the CORRUPT alarm");
+                return false;
+            }
+        }
+        tracing::info!(
+            revision = own.revision,
+            "number-of-peers-checked" = checked - 1,
+            "finished peer corruption check"
+        );
+        !suspects.is_empty() || checked == comparison.members
+    }
+
+    async fn compare(&self, own: KvHash) -> Comparison {
+        let (peers, cluster) = (self.node.peers(), self.node.board.identity.cluster);
+        let answers =
+            join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, own.revision)))
+                .await;
+        let mut by_hash = BTreeMap::from([(own.hash, vec![self.node.id()])]);
+        for (peer, answer) in peers.iter().zip(answers) {
+            let reason = match answer {
+                Ok(theirs) if theirs.compact_revision == own.compact_revision => {
+                    by_hash.entry(theirs.hash).or_default().push(peer.id);
+                    continue;
+                }
+                Ok(theirs) => {
+                    format!("it is compacted at {}, not {}", theirs.compact_revision, own.compact_revision)
+                }
+                Err(error) => error.to_string(),
+            };
+            tracing::warn!("remote-peer-id" = %peer.id, revision = own.revision, reason, "cannot compare hashes with a peer");
+        }
+        Comparison { by_hash, members: peers.len() + 1 }
+    }
+}
+
+impl Comparison {
+    /// Those who differ from a majority. If there is none, id 0 stands for the whole cluster.
+    fn suspects(&self) -> Vec<MemberId> {
+        let is_majority = |group: &&Vec<MemberId>| group.len() > self.members / 2;
+        match self.by_hash.values().find(is_majority) {
+            _ if self.by_hash.len() == 1 => Vec::new(),
+            Some(_) => self.by_hash.values().filter(|group| !is_majority(group)).flatten().copied().collect(),
+            None => vec![MemberId::default()],
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What a member does unasked. Each duty is a task that runs until the member stops.
+
+mod compaction;
+pub mod corruption;
+mod leases;
+mod versions;
+
+use std::time::Duration;
+
+use retcd_config::{Config, Gate};
+use retcd_formats::Refusal;
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{MemberAttributes, SetMemberAttributes};
+use retcd_peer::Queries;
+use tokio::task::JoinSet;
+
+use self::corruption::Hashes;
+use self::versions::Versions;
+use crate::api::Leases;
+use crate::node::{Change, Node};
+
+/// Dropping the set ends them.
+pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -> JoinSet<()> {
+    let mut duties = JoinSet::new();
+    let versions = Versions { node: node.clone(), queries: queries.clone() };
+    let hashes = Hashes { node: node.clone(), queries: queries.clone() };
+    duties.spawn(leases::expire(node.clone()));
+    duties.spawn(versions.clone().decide());
+    duties.spawn(versions.clone().warn_if_holding_back());
+    if !config.downgrade_check_time.is_zero() {
+        duties.spawn(versions.end_downgrades(config.downgrade_check_time));
+    }
+    if config.gate(Gate::LeaseCheckpoint) {
+        duties.spawn(leases::checkpoint(node.clone(), leases.clone()));
+    }
+    if let Some(policy) = config.auto_compaction() {
+        duties.spawn(compaction::run(node.clone(), policy));
+    }
+    if !config.corrupt_check_time.is_zero() {
+        duties.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
+    }
+    if config.gate(Gate::CompactHashCheck) {
+        duties.spawn(hashes.check_compactions(config.compact_hash_check_time));
+    }
+    duties
+}
+
+/// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
+pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
+    let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
+    client_urls.sort();
+    let attributes = Some(MemberAttributes { name: config.name.clone(), client_urls });
+    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
+    let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
+    loop {
+        // A leader that falls takes forwarded proposals with it, so there is no waiting out the timeout.
+        match tokio::time::timeout(
+            2 * node.election_timeout,
+            node.propose_as_root(Change::Admin(request.clone())),
+        )
+        .await
+        {
+            Ok(Ok(_)) if is_published(&node.state()) => break,
+            Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
+            _ if node.board.leader().is_none() => {
+                tracing::warn!(
+                    "failed to publish local member to cluster through raft: no leader yet; a majority of the members must be running"
+                );
+                _ = node.wait_for_leader().await;
+            }
+            // It is catching up. More entries would only lengthen the way.
+            _ => _ = node.linearize().await,
+        }
+    }
+    if node.peers().is_empty() {
+        node.wait_until(|state| state.cluster.roster.version.is_some()).await?;
+    }
+    Ok(())
+}
+
+/// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.
+async fn next_turn_as_leader(node: &Node, interval: Duration) -> u64 {
+    loop {
+        tokio::time::sleep(interval).await;
+        if let Some(term) = node.leading_term() {
+            return term;
+        }
+    }
+}

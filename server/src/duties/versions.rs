@@ -1,0 +1,105 @@
+//! The leader keeps the cluster's version at that of its oldest member, and sees downgrades through.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use retcd_core::{Cluster, UNDECIDED_VERSION};
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{SetDowngrade, SetVersion};
+use retcd_formats::{EtcdVersion, Version};
+use retcd_peer::Queries;
+
+use super::next_turn_as_leader;
+use crate::node::{Change, Node};
+
+const INTERVAL: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub struct Versions {
+    pub node: Node,
+    pub queries: Queries,
+}
+
+impl Versions {
+    pub async fn decide(self) {
+        let mut leader = self.node.leader_changes();
+        loop {
+            // A new leader may not yet have applied the last decision.
+            if let Some(term) = self.node.leading_term()
+                && self.node.linearize().await.is_ok()
+            {
+                let (cluster, own) =
+                    (self.node.state().cluster.clone(), self.node.announced_version().version());
+                let oldest = self.of_peers().await.map(|peers| peers.into_iter().fold(own, Version::min));
+                if let Some(next) = next_version(&cluster, oldest) {
+                    self.propose(Admin::ClusterVersionSet(SetVersion { version: next.to_string() }), term)
+                        .await;
+                }
+            }
+            if let Ok(Err(_stopped)) = tokio::time::timeout(INTERVAL, leader.changed()).await {
+                return;
+            }
+        }
+    }
+
+    pub async fn end_downgrades(self, interval: Duration) {
+        loop {
+            let term = next_turn_as_leader(&self.node, interval).await;
+            let Some(target) = self.node.state().cluster.downgrade_target() else { continue };
+            let is_done = self.node.announced_version().version() == target
+                && self.of_peers().await.is_some_and(|peers| peers.iter().all(|version| *version == target));
+            if is_done {
+                tracing::info!("cluster-version" = %target, "the cluster has been downgraded");
+                self.propose(Admin::DowngradeSet(SetDowngrade::default()), term).await;
+            }
+        }
+    }
+
+    /// Says so whenever this member comes to be older than one of its peers.
+    pub async fn warn_if_holding_back(self) {
+        let mut warned_of = None;
+        loop {
+            let own = self.node.announced_version();
+            let newest =
+                self.of_peers().await.and_then(|peers| peers.into_iter().max()).and_then(EtcdVersion::of);
+            let is_downgrading = self.node.state().cluster.downgrade_target().is_some();
+            if let Some(newer) =
+                newest.filter(|newest| *newest > own && warned_of != Some(*newest) && !is_downgrading)
+            {
+                warned_of = Some(newer);
+                tracing::warn!(
+                    "this member acts as etcd {own}, and so keeps the cluster from moving to {newer}; to let it, \
+                     restart with --etcd-version={newer}, after which etcd {own} cannot take this data dir back"
+                );
+            }
+            tokio::time::sleep(if self.node.board.leader().is_some() { 15 * INTERVAL } else { INTERVAL })
+                .await;
+        }
+    }
+
+    /// `None` unless every peer answers.
+    async fn of_peers(&self) -> Option<Vec<Version>> {
+        let peers = self.node.peers();
+        let answers = join_all(peers.iter().map(|peer| self.queries.versions(&peer.peer_urls))).await;
+        answers.into_iter().map(|answer| answer.ok()?.etcdserver.parse().ok()).collect()
+    }
+
+    async fn propose(&self, request: Admin, term: u64) {
+        if let Err(error) = self.node.propose_as_leader(Change::Admin(request), term).await {
+            tracing::warn!(%error, "failed to update cluster version; it will be tried again");
+        }
+    }
+}
+
+/// `oldest` is the version of the oldest member, if all have answered.
+fn next_version(cluster: &Cluster, oldest: Option<Version>) -> Option<Version> {
+    // No member could go on with a version that it does not know.
+    let known = |version: &Version| EtcdVersion::of(*version).is_some();
+    match (cluster.roster.version, cluster.downgrade_target()) {
+        (None, _) => Some(oldest.filter(known).unwrap_or(UNDECIDED_VERSION)),
+        (Some(current), Some(target)) => {
+            oldest.and(Some(target)).filter(|target| *target < current && known(target))
+        }
+        (Some(current), None) => oldest.filter(|oldest| *oldest > current && known(oldest)),
+    }
+}

@@ -1,0 +1,43 @@
+use std::io;
+
+use retcd_config::Url;
+
+/// Why a member did not start, or did not go on.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Cause>);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error(transparent)]
+    Halt(#[from] retcd_core::Halt),
+    #[error("cannot listen on {url}: {cause}; stop whatever uses that address, or change --{flag}")]
+    Listen { url: Url, flag: &'static str, cause: io::Error },
+    /// The text names the cause and the next step.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the system refused a thread or a socket: {0}")]
+    System(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn refused(explanation: impl ToString) -> Error {
+        Cause::Refused(explanation.to_string()).into()
+    }
+
+    /// Whether the member ended because it is no longer part of its cluster.
+    pub fn is_removal(&self) -> bool {
+        matches!(*self.0, Cause::Halt(retcd_core::Halt::Removed))
+    }
+}
+
+macro_rules! from_causes {
+    ($($cause:ty),*) => {$(
+        impl From<$cause> for Error {
+            fn from(cause: $cause) -> Error {
+                Error(Box::new(cause.into()))
+            }
+        }
+    )*};
+}
+from_causes!(Cause, retcd_core::Halt, io::Error);

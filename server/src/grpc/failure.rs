@@ -1,0 +1,79 @@
+//! Why a call failed, and how that goes on the wire.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use retcd_formats::Refusal;
+use retcd_mvcc::Fault;
+use tonic::{Code, Status};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("{1}")]
+    Other(Code, String),
+}
+
+impl Failure {
+    pub fn new(code: Code, cause: impl ToString) -> Failure {
+        Failure::Other(code, cause.to_string())
+    }
+
+    pub fn code(&self) -> Code {
+        match self {
+            Failure::Refused(refusal) => (refusal.code() as i32).into(),
+            Failure::Other(code, _) => *code,
+        }
+    }
+
+    /// As Go prints a status, which is what etcd gives as the reason for a refused watch.
+    pub fn go_text(&self) -> String {
+        format!("rpc error: code = {} desc = {self}", go_name(self.code()))
+    }
+
+    pub(super) fn trailers(&self) -> HeaderMap {
+        let mut trailers = HeaderMap::new();
+        Status::new(self.code(), self.to_string()).add_header(&mut trailers).expect("the text is escaped");
+        trailers
+    }
+}
+
+/// A read has met damage. Other keys may be sound, so the member goes on.
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Failure {
+        tracing::error!(error = %fault, "failed to read the db");
+        Failure::new(Code::DataLoss, fault)
+    }
+}
+
+impl From<retcd_mvcc::Error> for Failure {
+    fn from(error: retcd_mvcc::Error) -> Failure {
+        match error {
+            retcd_mvcc::Error::Refused(refusal) => refusal.into(),
+            retcd_mvcc::Error::Fault(fault) => (*fault).into(),
+        }
+    }
+}
+
+/// Blocking work is cancelled only when the runtime shuts down.
+impl From<tokio::task::JoinError> for Failure {
+    fn from(_: tokio::task::JoinError) -> Failure {
+        Refusal::Stopped.into()
+    }
+}
+
+pub(super) fn success_trailers() -> HeaderMap {
+    let mut trailers = HeaderMap::with_capacity(1);
+    trailers
+        .insert(const { HeaderName::from_static("grpc-status") }, const { HeaderValue::from_static("0") });
+    trailers
+}
+
+pub(super) fn go_name(code: Code) -> String {
+    match code {
+        Code::Ok => "OK".to_owned(),
+        Code::Cancelled => "Canceled".to_owned(),
+        code => format!("{code:?}"),
+    }
+}

@@ -1,0 +1,83 @@
+//! Outgoing messages. Answers are built as bytes, straight from stored values, so nothing here encodes.
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+
+use super::Result;
+
+/// A byte that says whether the message is compressed, and its length.
+pub(super) const PREFIX_BYTES: usize = 5;
+
+/// A stretch of a response's body.
+#[derive(Default)]
+pub struct Frames {
+    pub(super) bytes: Vec<u8>,
+    /// How many messages begin in it.
+    pub(super) messages: u64,
+}
+
+pub enum Reply {
+    Whole(Frames),
+    Stream(BoxStream<'static, Result<Frames>>),
+}
+
+/// What makes a streamed response. It is asked for more only when the client has room.
+pub trait Source: Send + Sized + 'static {
+    fn next(&mut self) -> impl Future<Output = Result<Option<Frames>>> + Send;
+
+    fn into_reply(self) -> Reply {
+        let step = |mut source: Self| async { Ok(source.next().await?.map(|frames| (frames, source))) };
+        Reply::Stream(futures_util::stream::try_unfold(self, step).boxed())
+    }
+}
+
+impl Frames {
+    pub fn with_capacity(bytes: usize) -> Frames {
+        Frames { bytes: Vec::with_capacity(bytes), messages: 0 }
+    }
+
+    pub fn of(message: &impl prost::Message) -> Frames {
+        let mut frames = Frames::with_capacity(PREFIX_BYTES + message.encoded_len());
+        frames.push(|out| message.encode_raw(out));
+        frames
+    }
+
+    /// Adds the message that `write` appends.
+    pub fn push<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let start = self.bytes.len();
+        self.bytes.extend([0; PREFIX_BYTES]);
+        let written = write(&mut self.bytes);
+        self.messages += 1;
+        self.set_len(start, self.bytes.len() - start - PREFIX_BYTES);
+        written
+    }
+
+    /// Declares that its one message goes on for `bytes` more, which follow as [`Frames::continuation`].
+    pub fn promise(&mut self, bytes: usize) {
+        self.set_len(0, self.bytes.len() - PREFIX_BYTES + bytes);
+    }
+
+    pub fn continuation(bytes: Vec<u8>) -> Frames {
+        Frames { bytes, messages: 0 }
+    }
+
+    /// Clients refuse a message of 2 GiB or more by its length alone, so that stands for all longer ones.
+    fn set_len(&mut self, start: usize, len: usize) {
+        let len = u32::try_from(len).unwrap_or(u32::MAX);
+        self.bytes[start + 1..start + PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
+    }
+}
+
+impl Reply {
+    pub fn of(message: &impl prost::Message) -> Reply {
+        Reply::Whole(Frames::of(message))
+    }
+
+    pub fn encoded(mut message: Vec<u8>) -> Reply {
+        let len = message.len();
+        message.splice(0..0, [0; PREFIX_BYTES]);
+        let mut frames = Frames { bytes: message, messages: 1 };
+        frames.set_len(0, len);
+        Reply::Whole(frames)
+    }
+}

@@ -1,0 +1,123 @@
+//! Counting and timing calls. The series of each method are looked up once, not at each call.
+
+use std::net::SocketAddr;
+use std::sync::{LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use retcd_metrics::{Histogram, IntCounter, calls as metrics};
+use tonic::Code;
+
+use super::failure::go_name;
+use super::method::Shape;
+use super::{Frames, Method};
+
+/// Any other version counts as the first, or a client could add series without end.
+const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];
+
+pub(super) struct Meter {
+    labels: [&'static str; 3],
+    started: IntCounter,
+    succeeded: IntCounter,
+    received: IntCounter,
+    sent: IntCounter,
+    by_client_version: [OnceLock<IntCounter>; CLIENT_VERSIONS.len()],
+    /// For failures, then for successes.
+    request_seconds: [OnceLock<Histogram>; 2],
+    handling_seconds: OnceLock<Histogram>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MeterOptions {
+    pub times_handling: bool,
+    pub slow_call: Duration,
+}
+
+/// One call under way. If it is dropped before its end, the client has cancelled it.
+pub(super) struct Measurement {
+    method: Method,
+    options: MeterOptions,
+    remote: Option<SocketAddr>,
+    start: Instant,
+    pub code: Code,
+}
+
+impl Meter {
+    pub fn of(method: Method) -> &'static Meter {
+        static METERS: LazyLock<Vec<Meter>> =
+            LazyLock::new(|| Method::ALL.iter().copied().map(Meter::new).collect());
+        &METERS[method as usize]
+    }
+
+    fn new(method: Method) -> Meter {
+        let (service, name, shape) = method.describe();
+        let shape = match shape {
+            Shape::Unary => "unary",
+            Shape::ServerStream => "server_stream",
+            Shape::BidiStream => "bidi_stream",
+        };
+        let labels = [shape, service, name];
+        Meter {
+            labels,
+            started: metrics::STARTED.with_label_values(&labels),
+            succeeded: metrics::HANDLED.with_label_values(&[shape, service, name, "OK"]),
+            received: metrics::MESSAGES_RECEIVED.with_label_values(&labels),
+            sent: metrics::MESSAGES_SENT.with_label_values(&labels),
+            by_client_version: Default::default(),
+            request_seconds: Default::default(),
+            handling_seconds: OnceLock::new(),
+        }
+    }
+
+    pub fn received(&self, bytes: usize) {
+        self.received.inc();
+        metrics::BYTES_RECEIVED.inc_by(bytes as u64);
+    }
+}
+
+impl Measurement {
+    pub fn start(
+        method: Method,
+        client_version: &[u8],
+        remote: Option<SocketAddr>,
+        options: MeterOptions,
+    ) -> Measurement {
+        let meter = Meter::of(method);
+        let version =
+            CLIENT_VERSIONS.iter().position(|known| known.as_bytes() == client_version).unwrap_or(0);
+        let labels = [if method.is_unary() { "unary" } else { "stream" }, CLIENT_VERSIONS[version]];
+        meter.by_client_version[version]
+            .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
+            .inc();
+        meter.started.inc();
+        Measurement { method, options, remote, start: Instant::now(), code: Code::Cancelled }
+    }
+
+    pub fn sent(&self, frames: &Frames) {
+        Meter::of(self.method).sent.inc_by(frames.messages);
+        metrics::BYTES_SENT.inc_by(frames.bytes.len() as u64);
+    }
+}
+
+impl Drop for Measurement {
+    fn drop(&mut self) {
+        let (meter, took, succeeded) = (Meter::of(self.method), self.start.elapsed(), self.code == Code::Ok);
+        let [shape, service, name] = meter.labels;
+        match succeeded {
+            true => meter.succeeded.inc(),
+            false => metrics::HANDLED.with_label_values(&[shape, service, name, &go_name(self.code)]).inc(),
+        }
+        if self.options.times_handling {
+            let series = || metrics::HANDLING_SECONDS.with_label_values(&meter.labels);
+            meter.handling_seconds.get_or_init(series).observe(took.as_secs_f64());
+        }
+        if !self.method.is_unary() || self.method.waits_its_turn() {
+            return;
+        }
+        let series = || metrics::REQUEST_SECONDS.with_label_values(&[name, &succeeded.to_string()]);
+        meter.request_seconds[usize::from(succeeded)].get_or_init(series).observe(took.as_secs_f64());
+        if took > self.options.slow_call {
+            let (remote, call) = (self.remote.map(tracing::field::display), format!("/{service}/{name}"));
+            tracing::warn!("time spent" = ?took, remote, "response type" = call, code = go_name(self.code), "request stats");
+        }
+    }
+}

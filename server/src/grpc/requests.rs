@@ -1,0 +1,90 @@
+//! Incoming messages.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes, BytesMut};
+use prost::Message;
+use retcd_net::Body;
+use tonic::Code;
+
+use super::frames::PREFIX_BYTES;
+use super::meter::Meter;
+use super::{Failure, Result};
+
+pub struct Requests {
+    body: Body,
+    /// What has arrived and is not yet taken: in `chunk`, or in `joined` if a message spans several.
+    chunk: Bytes,
+    joined: BytesMut,
+    bytes_max: usize,
+    meter: &'static Meter,
+}
+
+impl Requests {
+    pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> Requests {
+        Requests { body, chunk: Bytes::new(), joined: BytesMut::new(), bytes_max, meter }
+    }
+
+    /// The request of a call that takes one.
+    pub async fn only<M: Message + Default>(mut self) -> Result<M> {
+        self.next()
+            .await?
+            .ok_or_else(|| Failure::new(Code::Internal, "grpc: the call has no request message"))
+    }
+
+    /// `None` once the client has sent all. Dropping the future loses nothing.
+    pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>> {
+        loop {
+            if let Some(message) = self.take()? {
+                return Ok(Some(message));
+            }
+            match self.body.chunk().await.map_err(|error| Failure::new(Code::Cancelled, error))? {
+                Some(chunk) if self.chunk.is_empty() && self.joined.is_empty() => self.chunk = chunk,
+                Some(chunk) => {
+                    self.joined.extend_from_slice(&std::mem::take(&mut self.chunk));
+                    self.joined.extend_from_slice(&chunk);
+                }
+                None if self.chunk.is_empty() && self.joined.is_empty() => return Ok(None),
+                None => return Err(Failure::new(Code::Internal, "grpc: the request ends inside a message")),
+            }
+        }
+    }
+
+    /// The next message, if it has already arrived whole.
+    pub fn take<M: Message + Default>(&mut self) -> Result<Option<M>> {
+        let arrived = if self.joined.is_empty() { &self.chunk[..] } else { &self.joined[..] };
+        let Some(&[compressed, len @ ..]) = arrived.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
+        let len = self.check_len(u32::from_be_bytes(len) as usize, "received message")?;
+        if arrived.len() < PREFIX_BYTES + len {
+            return Ok(None);
+        }
+        if !self.joined.is_empty() {
+            self.chunk = std::mem::take(&mut self.joined).freeze();
+        }
+        self.chunk.advance(PREFIX_BYTES);
+        let message = self.chunk.split_to(len);
+        self.meter.received(len);
+        let message = if compressed == 0 { message } else { self.decompress(&message)? };
+        let unreadable =
+            |error| Failure::new(Code::Internal, format_args!("grpc: error unmarshalling request: {error}"));
+        M::decode(message).map(Some).map_err(unreadable)
+    }
+
+    /// gzip is the only encoding that a call may name.
+    fn decompress(&self, compressed: &[u8]) -> Result<Bytes> {
+        let (mut message, decoder) = (Vec::new(), flate2::bufread::GzDecoder::new(compressed));
+        decoder.take(self.bytes_max as u64 + 1).read_to_end(&mut message).map_err(|error| {
+            Failure::new(
+                Code::Internal,
+                format_args!("grpc: failed to decompress the received message: {error}"),
+            )
+        })?;
+        self.check_len(message.len(), "received message after decompression")?;
+        Ok(message.into())
+    }
+
+    fn check_len(&self, len: usize, what: &str) -> Result<usize> {
+        let cause = || format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
+        if len <= self.bytes_max { Ok(len) } else { Err(Failure::new(Code::ResourceExhausted, cause())) }
+    }
+}

@@ -1,0 +1,116 @@
+//! `/health`, and the finer `/livez` and `/readyz`.
+
+use std::fmt::Write;
+
+use http::request::Parts;
+use http::{Method, Response, StatusCode};
+use retcd_formats::etcdserverpb::{AlarmType, RangeRequest};
+use retcd_metrics::calls as metrics;
+use retcd_net::{Body, respond};
+
+use crate::node::Node;
+
+#[derive(Clone, Copy)]
+enum Check {
+    DataCorruption,
+    SerializableRead,
+    LinearizableRead,
+    NonLearner,
+}
+
+const LIVE: &[(&str, Check)] = &[("serializable_read", Check::SerializableRead)];
+const READY: &[(&str, Check)] = &[
+    ("data_corruption", Check::DataCorruption),
+    ("serializable_read", Check::SerializableRead),
+    ("linearizable_read", Check::LinearizableRead),
+    ("non_learner", Check::NonLearner),
+];
+
+pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
+    let path = request.uri.path().strip_prefix('/').unwrap_or_default();
+    let (kind, only) = path.split_once('/').map_or((path, None), |(kind, check)| (kind, Some(check)));
+    let checks = match (kind, only) {
+        ("health", None) => &[],
+        ("livez", _) => LIVE,
+        ("readyz", _) => READY,
+        _ => return respond::not_found(),
+    };
+    if only.is_some_and(|only| checks.iter().all(|(name, _)| *name != only)) {
+        return respond::not_found();
+    }
+    if request.method != Method::GET {
+        return respond::only_allows("GET");
+    }
+    let query: Vec<_> = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).collect();
+    let has = |key: &str, value: &str| query.iter().any(|pair| pair.0 == key && pair.1 == value);
+    if kind == "health" {
+        return overall(trouble(node, has("serializable", "true"), |alarm| has("exclude", alarm)).await);
+    }
+
+    let (mut report, mut is_healthy) = (String::new(), true);
+    for &(name, check) in
+        checks.iter().filter(|(name, _)| only.map_or(!has("exclude", name), |only| only == *name))
+    {
+        let outcome = run(node, check).await;
+        metrics::HEALTH_CHECK.with_label_values(&[kind, name]).set(outcome.is_ok().into());
+        metrics::HEALTH_CHECKS
+            .with_label_values(&[kind, name, if outcome.is_ok() { "success" } else { "error" }])
+            .inc();
+        is_healthy &= outcome.is_ok();
+        _ = match outcome {
+            Ok(()) => writeln!(report, "[+]{name} ok"),
+            Err(cause) => writeln!(report, "[-]{name} failed: {cause}"),
+        };
+    }
+    if !is_healthy {
+        tracing::warn!(path = request.uri.path(), reason = report, "Health check error");
+        return respond::error(StatusCode::SERVICE_UNAVAILABLE, report);
+    }
+    let is_verbose = query.iter().any(|(key, _)| key == "verbose");
+    respond::ok(respond::TEXT, if is_verbose { report + "ok\n" } else { "ok\n".to_owned() })
+}
+
+fn overall(trouble: Option<String>) -> Response<Body> {
+    let Some(reason) = trouble else {
+        metrics::HEALTH_SUCCESSES.inc();
+        return respond::ok(respond::TEXT, r#"{"health":"true","reason":""}"#);
+    };
+    metrics::HEALTH_FAILURES.inc();
+    tracing::warn!(reason, "serving /health false");
+    let reason = serde_json::Value::String(reason);
+    respond::error(StatusCode::SERVICE_UNAVAILABLE, format_args!(r#"{{"health":"false","reason":{reason}}}"#))
+}
+
+async fn trouble(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> bool) -> Option<String> {
+    let alarms = node.state().alarms.list(0);
+    if let Some(alarm) =
+        alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))
+    {
+        return Some(format!("ALARM {alarm}"));
+    }
+    if !serializable && node.board.leader().is_none() {
+        return Some("RAFT NO LEADER".to_owned());
+    }
+    let read = if serializable { Check::SerializableRead } else { Check::LinearizableRead };
+    run(node, read).await.err().map(|cause| format!("RANGE ERROR:{cause}"))
+}
+
+async fn run(node: &Node, check: Check) -> Result<(), String> {
+    match check {
+        Check::DataCorruption if node.state().alarms.has(AlarmType::Corrupt) => {
+            Err("alarm activated: CORRUPT".into())
+        }
+        Check::NonLearner if node.is_learner() => Err("not supported for learner".into()),
+        Check::DataCorruption | Check::NonLearner => Ok(()),
+        Check::SerializableRead => read_first_key(node),
+        Check::LinearizableRead => {
+            node.linearize().await.map_err(|refusal| refusal.to_string())?;
+            read_first_key(node)
+        }
+    }
+}
+
+fn read_first_key(node: &Node) -> Result<(), String> {
+    let first = RangeRequest { key: "\0".into(), range_end: "\0".into(), limit: 1, ..Default::default() };
+    node.state().view.range(&first, node.board.stamp(), &mut Vec::new()).map_err(|error| error.to_string())
+}

@@ -1,0 +1,106 @@
+//! What each kind of listener serves.
+
+mod debug;
+mod health;
+mod metrics;
+mod origins;
+mod peers;
+
+use std::sync::Arc;
+
+use http::{Method, Request, Response};
+use retcd_config::Config;
+use retcd_formats::go_json;
+use retcd_net::{Body, Handler, Remote, respond};
+use retcd_peer::queries::Versions;
+
+use self::metrics::Scraper;
+use self::origins::Origins;
+pub use self::peers::PeerRoutes;
+use crate::grpc::{self, Grpc};
+use crate::node::Node;
+
+/// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
+pub struct ClientRoutes {
+    pub grpc: Option<Arc<Grpc>>,
+    pub web: Option<Arc<WebRoutes>>,
+}
+
+/// Everything on a client port but gRPC.
+pub struct WebRoutes {
+    monitoring: Arc<MonitoringRoutes>,
+    origins: Origins,
+}
+
+/// All that a metrics port serves. None of it asks who is calling.
+pub struct MonitoringRoutes {
+    node: Node,
+    scraper: Scraper,
+}
+
+impl Handler for ClientRoutes {
+    fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
+        use futures_util::future::Either;
+        match self.grpc.as_ref().filter(|_| grpc::is_grpc(&request)) {
+            Some(grpc) => Either::Left(grpc.serve(request, remote)),
+            None => Either::Right(Box::pin(async {
+                match &self.web {
+                    Some(web) => web.handle(request, remote).await,
+                    None => respond::not_found(),
+                }
+            })),
+        }
+    }
+}
+
+impl WebRoutes {
+    pub fn new(monitoring: &Arc<MonitoringRoutes>, config: &Config) -> WebRoutes {
+        WebRoutes { monitoring: Arc::clone(monitoring), origins: Origins::new(config) }
+    }
+
+    async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
+        if let Some(refusal) = self.origins.refuse_host(&request, remote) {
+            return refusal;
+        }
+        let (node, allowances) = (&self.monitoring.node, self.origins.allowances(&request));
+        let mut response = match request.uri().path() {
+            _ if request.method() == Method::OPTIONS => Response::default(),
+            "/version" => versions(node, &request),
+            "/debug/vars" => debug::vars(node),
+            _ => self.monitoring.handle(request, remote).await,
+        };
+        response.headers_mut().extend(allowances);
+        response
+    }
+}
+
+impl MonitoringRoutes {
+    pub fn new(node: &Node, config: &Config) -> MonitoringRoutes {
+        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config) }
+    }
+}
+
+impl Handler for MonitoringRoutes {
+    async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
+        match request.uri().path() {
+            "/metrics" => self.scraper.scrape(),
+            _ => health::handle(&self.node, &request.into_parts().0).await,
+        }
+    }
+}
+
+fn versions(node: &Node, request: &Request<Body>) -> Response<Body> {
+    if request.method() != Method::GET {
+        return respond::only_allows("GET");
+    }
+    let (announced, cluster) = (node.announced_version(), node.state().cluster.clone());
+    let stored = cluster.version().and_then(|version| version.storage_version());
+    let versions = Versions {
+        etcdserver: announced.announced().to_owned(),
+        etcdcluster: cluster.roster.version.map_or("not_decided".to_owned(), |version| version.to_string()),
+        storage: announced
+            .storage_version()
+            .map(|_| stored.map_or("unknown".to_owned(), |version| version.to_string())),
+    };
+    respond::ok(respond::JSON, go_json::to_string(&versions))
+}

@@ -1,0 +1,142 @@
+//! The peer port: Raft's own paths, and the answers to [`retcd_peer::Queries`].
+
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, Response, StatusCode};
+use prost::Message;
+use retcd_formats::etcdserverpb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse};
+use retcd_formats::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
+use retcd_formats::{LeaseId, MemberId, Refusal, go_json};
+use retcd_net::{Body, Handler, Remote, respond};
+use retcd_peer::CLUSTER_ID;
+use retcd_peer::queries::{self, AtRevision, PeerHash};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::api::{Credentials, Leases, Members, hash_kv};
+use crate::grpc::Failure;
+use crate::node::Node;
+
+const QUESTION_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct PeerRoutes {
+    pub node: Node,
+    pub leases: Leases,
+    pub members: Arc<Members>,
+}
+
+/// A status, and a text that etcd's members may match on.
+struct Objection(StatusCode, String);
+
+type Answer = Result<Response<Body>, Objection>;
+
+impl Handler for PeerRoutes {
+    async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
+        if request.uri().path().starts_with("/raft") {
+            return self.node.transport.handle(request).await;
+        }
+        let answer = timeout(self.node.request_timeout(), self.answer(request)).await;
+        let answer = answer.unwrap_or_else(|_| Err(Refusal::Timeout.into()));
+        let mut response = answer.unwrap_or_else(|Objection(status, cause)| respond::error(status, cause));
+        response.headers_mut().extend(HeaderValue::try_from(self.cluster_id()).map(|id| (CLUSTER_ID, id)));
+        response
+    }
+}
+
+impl PeerRoutes {
+    async fn answer(&self, request: Request<Body>) -> Answer {
+        let (path, node) = (request.uri().path(), &self.node);
+        let learner = path.strip_prefix(queries::PROMOTE);
+        let method = match path {
+            queries::MEMBERS | queries::VERSION | queries::DOWNGRADE | queries::HASH_KV => "GET",
+            queries::RENEW | queries::TIME_TO_LIVE => "POST",
+            _ if learner.is_some() => "POST",
+            _ => return Ok(respond::not_found()),
+        };
+        match path {
+            _ if request.method() != method => Ok(respond::only_allows(method)),
+            queries::MEMBERS => Ok(json(&node.state().cluster.roster.members.values().collect::<Vec<_>>())),
+            queries::VERSION => Ok(super::versions(node, &request)),
+            queries::DOWNGRADE => {
+                node.linearize().await?;
+                Ok(respond::ok("text/plain", node.state().cluster.downgrade_target().is_some().to_string()))
+            }
+            queries::HASH_KV => self.hash(request).await,
+            queries::RENEW => {
+                let LeaseKeepAliveRequest { id } = protobuf(request).await?;
+                let renewed = LeaseKeepAliveResponse {
+                    header: None,
+                    id,
+                    ttl: self.leases.renew_here(LeaseId(id)).await?,
+                };
+                Ok(respond::ok(queries::PROTOBUF, renewed.encode_to_vec()))
+            }
+            queries::TIME_TO_LIVE => {
+                let LeaseInternalRequest { request } = protobuf(request).await?;
+                let response = Some(self.leases.time_to_live_here(request.unwrap_or_default()).await?);
+                Ok(respond::ok(queries::PROTOBUF, LeaseInternalResponse { response }.encode_to_vec()))
+            }
+            _ => {
+                let learner = learner.and_then(|id| id.parse().ok()).ok_or(Refusal::MemberNotFound)?;
+                let who =
+                    Credentials { token: request.headers().get(AUTHORIZATION).cloned(), common_name: None };
+                Ok(json(&self.members.promote_here(&who, MemberId(learner)).await?))
+            }
+        }
+    }
+
+    async fn hash(&self, request: Request<Body>) -> Answer {
+        if request.headers().get(CLUSTER_ID).is_some_and(|id| *id != self.cluster_id()) {
+            return Err(Objection(StatusCode::PRECONDITION_FAILED, "cluster ID mismatch".to_owned()));
+        }
+        let AtRevision { revision } =
+            go_json::parse("the request", &body(request).await?).map_err(bad_request)?;
+        let (hash, revision) = hash_kv(&self.node, revision).await.map_err(|failure| match failure {
+            Failure::Refused(refusal) => refusal.into(),
+            failure => Objection(StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
+        })?;
+        let (header, compact_revision, hash_revision) =
+            (AtRevision { revision }, hash.compact_revision, hash.revision);
+        Ok(json(&PeerHash { header, hash: hash.hash, compact_revision, hash_revision }))
+    }
+
+    fn cluster_id(&self) -> String {
+        self.node.board.identity.cluster.to_string()
+    }
+}
+
+impl From<Refusal> for Objection {
+    fn from(refusal: Refusal) -> Objection {
+        let (status, cause) = match refusal {
+            Refusal::LeaseNotFound => (StatusCode::NOT_FOUND, Some("lease not found")),
+            Refusal::MemberNotFound => (StatusCode::NOT_FOUND, Some("membership: ID not found")),
+            Refusal::MemberNotLearner => (StatusCode::PRECONDITION_FAILED, Some(queries::NOT_A_LEARNER)),
+            Refusal::LearnerNotReady => (StatusCode::PRECONDITION_FAILED, None),
+            Refusal::Timeout | Refusal::TimeoutAfterElection => (StatusCode::REQUEST_TIMEOUT, None),
+            Refusal::Compacted | Refusal::FutureRevision => (StatusCode::BAD_REQUEST, None),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, None),
+        };
+        Objection(status, cause.map_or_else(|| refusal.to_string(), str::to_owned))
+    }
+}
+
+fn json(value: &impl Serialize) -> Response<Body> {
+    respond::ok(respond::JSON, go_json::to_string(value) + "\n")
+}
+
+async fn protobuf<M: Message + Default>(request: Request<Body>) -> Result<M, Objection> {
+    retcd_formats::decode("the request", body(request).await?).map_err(bad_request)
+}
+
+async fn body(request: Request<Body>) -> Result<bytes::Bytes, Objection> {
+    request.into_body().collect(QUESTION_BYTES_MAX).await.map_err(|error| match error.kind() {
+        std::io::ErrorKind::FileTooLarge => Objection(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
+        _ => bad_request(error),
+    })
+}
+
+fn bad_request(cause: impl ToString) -> Objection {
+    Objection(StatusCode::BAD_REQUEST, cause.to_string())
+}

@@ -1,0 +1,109 @@
+//! The member's ports, bound before anything is written so that a taken one changes nothing.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use retcd_config::{Config, Gate, Url};
+use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions};
+
+use crate::Error;
+use crate::error::Cause;
+
+pub struct Listeners {
+    pub peers: Ports,
+    pub clients: Ports,
+    pub client_http: Ports,
+    pub metrics: Ports,
+}
+
+/// The listeners of one flag.
+pub struct Ports {
+    purpose: &'static str,
+    listeners: Vec<Listener>,
+    options: ServeOptions,
+}
+
+impl Listeners {
+    pub fn bind(config: &Config) -> Result<Listeners, Error> {
+        let sockets = SocketOptions { reuse_port: config.socket_reuse_port, ..SocketOptions::default() };
+        let pings = !config.grpc_keepalive_interval.is_zero() && !config.grpc_keepalive_timeout.is_zero();
+        let for_clients = ServeOptions {
+            streams_max: config.max_concurrent_streams.try_into().unwrap_or(u32::MAX),
+            ping: pings.then_some((config.grpc_keepalive_interval, config.grpc_keepalive_timeout)),
+            ..ServeOptions::default()
+        };
+        let for_peers =
+            ServeOptions { greeting_timeout: config.raft_read_timeout, ..ServeOptions::default() };
+        let bind = |urls: &[Url], flag, purpose, sockets: &SocketOptions, options| {
+            let bind_one = |url: &Url| {
+                Listener::bind(url, sockets).map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
+            };
+            urls.iter().map(bind_one).collect::<Result<_, _>>().map(|listeners| Ports {
+                purpose,
+                listeners,
+                options,
+            })
+        };
+        Ok(Listeners {
+            peers: bind(
+                &config.listen_peer_urls,
+                "listen-peer-urls",
+                "peer traffic",
+                &peer_sockets(config),
+                for_peers,
+            )?,
+            clients: bind(
+                &config.listen_client_urls,
+                "listen-client-urls",
+                "client traffic",
+                &sockets,
+                for_clients,
+            )?,
+            client_http: bind(
+                &config.listen_client_http_urls,
+                "listen-client-http-urls",
+                "client HTTP",
+                &sockets,
+                for_clients,
+            )?,
+            metrics: bind(
+                &config.listen_metrics_urls,
+                "listen-metrics-urls",
+                "metrics",
+                &sockets,
+                for_clients,
+            )?,
+        })
+    }
+}
+
+impl Ports {
+    pub fn urls(&self) -> Vec<Url> {
+        self.listeners.iter().map(|listener| listener.url().clone()).collect()
+    }
+
+    /// On the current runtime.
+    pub fn serve<H: Handler>(self, handler: Arc<H>, shutdown: &Shutdown) -> io::Result<()> {
+        self.listeners.into_iter().try_for_each(|listener| {
+            tracing::info!(address = %listener.url(), "serving {}", self.purpose);
+            listener.serve(Arc::clone(&handler), self.options, shutdown)
+        })
+    }
+}
+
+/// For requests to other members.
+pub fn peer_client(config: &Config) -> Client {
+    Client::new(peer_sockets(config))
+}
+
+fn peer_sockets(config: &Config) -> SocketOptions {
+    let mut advertised =
+        config.initial_advertise_peer_urls.iter().filter_map(|url| url.host().parse::<IpAddr>().ok());
+    let routable = advertised.find(|address| !address.is_loopback() && !address.is_unspecified());
+    SocketOptions {
+        reuse_port: config.socket_reuse_port,
+        write_timeout: Some(config.raft_write_timeout),
+        local_address: routable.filter(|_| config.gate(Gate::SetMemberLocalAddr)),
+    }
+}

@@ -1,0 +1,173 @@
+//! The life of a member: its start, its wait for the cluster, and its stop, each in the order that matters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_config::{Config, Gate};
+use retcd_core::Halt;
+use retcd_net::Shutdown;
+use retcd_peer::Queries;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::{self, Api};
+use crate::boot::Opened;
+use crate::duties::corruption::Hashes;
+use crate::grpc::{Grpc, MeterOptions};
+use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
+use crate::listeners::{self, Listeners, Ports};
+use crate::node::{self, Ending, Node, Running};
+use crate::{Error, duties};
+
+/// For calls under way at a stop. A client whose call is cut off asks another member.
+const CALL_GRACE: Duration = Duration::from_secs(2);
+/// For the last messages to the peers.
+const PEER_GRACE: Duration = Duration::from_millis(200);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
+
+/// A running member. Dropping it without [`Member::stop`] is as safe as a crash.
+pub struct Member {
+    node: Node,
+    running: Running,
+    duties: JoinSet<()>,
+    /// Until the member is ready.
+    unopened: Option<ClientSide>,
+    stopping: CancellationToken,
+    clients: Shutdown,
+    peers: Shutdown,
+    has_ended: bool,
+}
+
+struct ClientSide {
+    config: Config,
+    queries: Queries,
+    ports: Ports,
+    http_ports: Ports,
+    grpc: Arc<Grpc>,
+    web: Arc<WebRoutes>,
+}
+
+impl Member {
+    /// Recovers the data dir, and begins to answer peers and monitoring.
+    pub async fn start(config: Config) -> Result<Member, Error> {
+        let peer_client = listeners::peer_client(&config);
+        let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
+        // In this order, a second server on a live dir hears who holds it, not that a port is taken.
+        let opened = Opened::new(&config).await?;
+        let listeners = Listeners::bind(&config)?;
+        let (node, running) = node::launch(opened.recover(&config, &queries).await?, &config, peer_client)?;
+        announce(&node);
+
+        let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
+        let api = Api::new(&node, &queries, &config, stopping.clone());
+        let peer_routes =
+            PeerRoutes { node: node.clone(), leases: api.leases.clone(), members: Arc::clone(&api.members) };
+        {
+            let _beside_raft = running.raft_runtime.enter();
+            listeners.peers.serve(Arc::new(peer_routes), &peers)?;
+        }
+        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config));
+        listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
+        let duties = duties::start(&node, &queries, &api.leases, &config);
+
+        let meter = MeterOptions {
+            times_handling: config.metrics == "extensive",
+            slow_call: config.warning_unary_request_duration,
+        };
+        let grpc = Arc::new(Grpc { api, message_bytes_max: api::message_bytes_max(&config), meter });
+        let web = Arc::new(WebRoutes::new(&monitoring, &config));
+        let unopened = Some(ClientSide {
+            config,
+            queries,
+            ports: listeners.clients,
+            http_ports: listeners.client_http,
+            grpc,
+            web,
+        });
+        Ok(Member { node, running, duties, unopened, stopping, clients, peers, has_ended: false })
+    }
+
+    /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
+    pub async fn ready(&mut self) -> Result<(), Error> {
+        let Some(ClientSide { config, queries, .. }) = &self.unopened else { return Ok(()) };
+        let (node, config, queries) = (self.node.clone(), config.clone(), queries.clone());
+        let catch_up = async {
+            if config.gate(Gate::InitialCorruptCheck) && node.state().view.revision() > 1 {
+                Hashes { node: node.clone(), queries }.check_at_start().await.map_err(Error::refused)?;
+            }
+            if duties::publish(&node, &config).await.is_err() {
+                // The member is ending, and the other branch will say why.
+                std::future::pending::<()>().await;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::select! {
+            caught_up = catch_up => caught_up?,
+            error = self.failure() => return Err(error),
+        }
+        if let Some(ClientSide { ports, http_ports, grpc, web, .. }) = self.unopened.take() {
+            let shared_web = http_ports.urls().is_empty().then(|| Arc::clone(&web));
+            ports.serve(Arc::new(ClientRoutes { grpc: Some(grpc), web: shared_web }), &self.clients)?;
+            http_ports.serve(Arc::new(ClientRoutes { grpc: None, web: Some(web) }), &self.clients)?;
+        }
+        tracing::info!("ready to serve client requests");
+        Ok(())
+    }
+
+    /// Waits until the member cannot go on.
+    pub async fn failure(&mut self) -> Error {
+        let ending = self.running.ending().await;
+        self.has_ended = !matches!(ending, Ending::Removed);
+        match ending {
+            Ending::Halted(halt) => halt.into(),
+            Ending::Stopped | Ending::Removed => Halt::Removed.into(),
+        }
+    }
+
+    /// Hands over the lead, lets calls finish, and leaves the data dir as any fitting etcd can open it.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.duties.shutdown().await;
+        if !self.has_ended {
+            hand_over(&self.node).await;
+        }
+        self.stopping.cancel();
+        self.clients.run(CALL_GRACE).await;
+        let stopped = if self.has_ended { Ok(()) } else { self.running.stop_cleanly().await };
+        self.node.transport.close();
+        self.peers.run(PEER_GRACE).await;
+        self.running.join().await;
+        Ok(stopped?)
+    }
+}
+
+fn announce(node: &Node) {
+    let (state, identity) = (node.state(), node.board.identity);
+    let (acting, readable_by) = (node.announced_version(), state.cluster.rules());
+    tracing::info!(
+        "local-member-id" = %identity.member,
+        "cluster-id" = %identity.cluster,
+        revision = state.view.revision(),
+        "applied-index" = state.applied,
+        "acting as etcd {acting}; {}",
+        match acting == readable_by {
+            true => format!("etcd {acting} can take this data dir back"),
+            false => format!("etcd {readable_by} can take this data dir back until every member has moved on"),
+        }
+    );
+}
+
+/// Spares the others an election timeout. The peer that has most of the log takes over soonest.
+async fn hand_over(node: &Node) {
+    let Ok(progress) = node.progress().await else { return };
+    let candidates = node
+        .peers()
+        .into_iter()
+        .filter(|peer| !peer.is_learner && node.transport.active_since(peer.id).is_some());
+    let Some(heir) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else { return };
+    match tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(heir.id)).await {
+        Ok(Ok(())) => tracing::info!("new-leader-member-id" = %heir.id, "leadership transfer finished"),
+        _ => {
+            tracing::warn!("transferee-member-id" = %heir.id, "leadership transfer failed; the others will hold an election")
+        }
+    }
+}
