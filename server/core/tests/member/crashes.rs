@@ -1,0 +1,109 @@
+//! A whole member on the simulated disk, with its stages stepped in a seeded order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use retcd_core::{Halt, Settings, StageName};
+use retcd_disk::{Fault, SimDisk};
+use retcd_formats::EtcdVersion;
+use retcd_formats::etcdserverpb::{CompactionRequest, LeaseGrantRequest};
+use retcd_formats::logpb::logged_request::Store;
+use retcd_testkit::for_seeds;
+
+use crate::rig::{Rig, put, simulated_dir};
+
+/// Small enough that a short run cuts segments, takes snapshots and purges.
+fn settings() -> Settings {
+    Settings {
+        wal_segment_bytes: 16 << 10,
+        wal_files_max: 2,
+        snap_files_max: 2,
+        snapshot_entries: 25,
+        snapshot_gap: Duration::ZERO,
+        catch_up_entries: 5,
+        sweep_rows_max: 10,
+        ..Settings::default()
+    }
+}
+
+/// Runs until the steps are done or the disk fails, noting each key whose write was answered.
+fn run(
+    disk: &SimDisk,
+    rng: &mut Rng,
+    version: EtcdVersion,
+    answered: &mut BTreeSet<String>,
+) -> Result<(), Halt> {
+    let mut rig = Rig::start(&simulated_dir(disk), &settings(), rng.u64(..))?;
+    let present: BTreeSet<_> =
+        rig.everything().kvs.iter().map(|kv| String::from_utf8_lossy(&kv.key).into_owned()).collect();
+    assert_eq!(answered.difference(&present).next(), None, "an answered write is lost");
+    rig.set_version(version)?;
+    let mut waiting = BTreeMap::new();
+    for _ in 0..600 {
+        match rng.u8(..40) {
+            0..8 => {
+                let key = format!("key-{}", rng.u32(..));
+                waiting.insert(rig.propose(put(&key, &"v".repeat(rng.usize(..600)))), key);
+            }
+            8..11 => _ = rig.propose(put("rewritten", "again")),
+            11 => _ = rig.propose(Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 })),
+            12 => {
+                let revision = rig.member.board().state().view.revision();
+                rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
+            }
+            13..16 => rig.now += Duration::from_millis(rng.u64(..80)),
+            _ => _ = rig.member.step(StageName::ALL[rng.usize(..4)], rig.now)?,
+        }
+        let written = rig.take_answers().into_iter().filter(|(_, result)| result.is_ok());
+        answered.extend(written.filter_map(|(id, _)| waiting.remove(&id)));
+    }
+    Ok(())
+}
+
+/// Four lives, most of them ended by a power cut at some write or sync.
+fn live_through_crashes(mut rng: Rng) -> SimDisk {
+    let (disk, mut answered) = (SimDisk::new(), BTreeSet::new());
+    let version = EtcdVersion::ALL[rng.usize(..4)];
+    for _ in 0..4 {
+        disk.fail_after(rng.u64(..250), Fault::PowerCut);
+        let ended = run(&disk, &mut rng, version, &mut answered);
+        assert!(ended.as_ref().err().is_none_or(|halt| halt.to_string().contains("power")), "{ended:?}");
+        disk.crash(rng.u64(..));
+    }
+    run(&disk, &mut rng, version, &mut answered).unwrap();
+    assert!(answered.len() > 50);
+    disk
+}
+
+#[test]
+fn no_answered_write_is_lost_in_a_power_cut() {
+    for_seeds(60, |rng| drop(live_through_crashes(rng.fork())));
+}
+
+#[test]
+fn one_seed_gives_the_same_bytes_through_crashes() {
+    for_seeds(5, |rng| {
+        let (seed, other) = (rng.fork(), rng.fork());
+        let files = live_through_crashes(seed.clone()).contents();
+        assert!(files == live_through_crashes(seed).contents());
+        assert!(files != live_through_crashes(other).contents());
+    });
+}
+
+#[test]
+fn old_segments_and_snap_files_are_purged() {
+    let disk = SimDisk::new();
+    let mut rig = Rig::start(&simulated_dir(&disk), &settings(), 0).unwrap();
+    for _ in 0..500 {
+        rig.propose(put("key", &"v".repeat(500)));
+        rig.member.settle(rig.now).unwrap();
+    }
+    rig.stop();
+    let count = |extension| {
+        disk.contents().keys().filter(|path| path.extension().is_some_and(|e| e == extension)).count()
+    };
+    assert_eq!((count("wal"), count("snap")), (2, 2));
+    let rig = Rig::start(&simulated_dir(&disk), &settings(), 1).unwrap();
+    assert_eq!(rig.everything().kvs[0].version, 500);
+}

@@ -1,0 +1,4 @@
+mod crashes;
+mod damage;
+mod fixtures;
+mod rig;
