@@ -95,7 +95,7 @@ impl Tables {
     }
 
     pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {
-        self.keys.as_ref().map(|root| self.tx.bucket_at(root.clone()))
+        self.keys.map(|root| self.tx.bucket_at(root))
     }
 
     pub fn bad_row(&self, bucket: Bucket, key: &[u8], cause: FormatError) -> Fault {

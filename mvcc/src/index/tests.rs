@@ -27,8 +27,10 @@ fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>,
     let (a, b, main) = (random_key(rng, keys), random_key(rng, keys), rng.i64(revisions));
     for range in [KeyRange::One(&a), KeyRange::Between(&a, &b), KeyRange::From(&b), KeyRange::ALL] {
         let mut seen = Vec::new();
-        let _ = index
-            .scan::<()>(range, main, |key, record| ControlFlow::Continue(seen.push((key.to_vec(), record))));
+        let _ = index.scan::<()>(range, main, |key, record| {
+            seen.push((key.to_vec(), record));
+            ControlFlow::Continue(())
+        });
         assert_eq!(seen, model.live(range, main));
         assert_eq!(index.count(range, main), seen.len() as i64);
         let mut newest =

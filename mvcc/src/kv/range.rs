@@ -217,8 +217,9 @@ fn passes_filters(request: &RangeRequest, record: Record) -> bool {
 
 /// `found` is in key order, and ties stay so.
 fn sort(request: &RangeRequest, found: &mut [(Record, &[u8])]) {
+    type Found<'a> = (Record, &'a [u8]);
     let descending = request.sort_order() == SortOrder::Descend;
-    let ascending: fn(&(Record, &[u8]), &(Record, &[u8])) -> Ordering = match request.sort_target() {
+    let ascending: fn(&Found, &Found) -> Ordering = match request.sort_target() {
         SortTarget::Key if descending => return found.reverse(),
         SortTarget::Key => return,
         SortTarget::Version => |a, b| a.0.version.cmp(&b.0.version),
