@@ -75,7 +75,7 @@ impl Member {
             slow_call: config.warning_unary_request_duration,
         };
         let grpc = Arc::new(Grpc { api, message_bytes_max: api::message_bytes_max(&config), meter });
-        let web = Arc::new(WebRoutes::new(&monitoring, &config));
+        let web = Arc::new(WebRoutes::new(&monitoring, &grpc, &config));
         let unopened = Some(ClientSide {
             config,
             queries,

@@ -15,7 +15,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use retcd_formats::Refusal;
-use retcd_net::{Body, Remote};
+use retcd_net::{Body, Handler, Remote};
 pub use tonic::Code;
 
 use self::failure::success_trailers;
@@ -47,12 +47,8 @@ pub fn is_grpc<B>(request: &Request<B>) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
-impl Grpc {
-    pub fn serve(
-        &self,
-        request: Request<Body>,
-        remote: &Remote,
-    ) -> impl Future<Output = Response<Body>> + Send {
+impl Handler for Grpc {
+    fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
         // Outside the future, so that a waiting call does not hold its headers.
         let begun = self.begin(request, remote);
         async move {
@@ -75,7 +71,9 @@ impl Grpc {
             response(HeaderMap::with_capacity(1), body)
         }
     }
+}
 
+impl Grpc {
     fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<(Call, Requests, Measurement)> {
         let (head, body) = request.into_parts();
         let unknown =

@@ -8,9 +8,10 @@ mod peers;
 
 use std::sync::Arc;
 
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use retcd_config::Config;
 use retcd_formats::go_json;
+use retcd_gateway::Gateway;
 use retcd_net::{Body, Handler, Remote, respond};
 use retcd_peer::queries::Versions;
 
@@ -30,6 +31,8 @@ pub struct ClientRoutes {
 pub struct WebRoutes {
     monitoring: Arc<MonitoringRoutes>,
     origins: Origins,
+    gateway: Option<Gateway<Grpc>>,
+    trusts_common_names: bool,
 }
 
 /// All that a metrics port serves. None of it asks who is calling.
@@ -42,7 +45,7 @@ impl Handler for ClientRoutes {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
         use futures_util::future::Either;
         match self.grpc.as_ref().filter(|_| grpc::is_grpc(&request)) {
-            Some(grpc) => Either::Left(grpc.serve(request, remote)),
+            Some(grpc) => Either::Left(grpc.handle(request, remote)),
             None => Either::Right(Box::pin(async {
                 match &self.web {
                     Some(web) => web.handle(request, remote).await,
@@ -54,8 +57,15 @@ impl Handler for ClientRoutes {
 }
 
 impl WebRoutes {
-    pub fn new(monitoring: &Arc<MonitoringRoutes>, config: &Config) -> WebRoutes {
-        WebRoutes { monitoring: Arc::clone(monitoring), origins: Origins::new(config) }
+    pub fn new(monitoring: &Arc<MonitoringRoutes>, grpc: &Arc<Grpc>, config: &Config) -> WebRoutes {
+        WebRoutes {
+            monitoring: Arc::clone(monitoring),
+            origins: Origins::new(config),
+            gateway: config
+                .enable_grpc_gateway
+                .then(|| Gateway::new(Arc::clone(grpc), grpc.message_bytes_max)),
+            trusts_common_names: config.client_cert_auth,
+        }
     }
 
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
@@ -67,10 +77,21 @@ impl WebRoutes {
             _ if request.method() == Method::OPTIONS => Response::default(),
             "/version" => versions(node, &request),
             "/debug/vars" => debug::vars(node),
+            path if retcd_gateway::covers(path) => self.through_gateway(request, remote).await,
             _ => self.monitoring.handle(request, remote).await,
         };
         response.headers_mut().extend(allowances);
         response
+    }
+
+    async fn through_gateway(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
+        let Some(gateway) = &self.gateway else { return respond::not_found() };
+        let expects_login = self.trusts_common_names && remote.common_name.is_some();
+        if expects_login && self.monitoring.node.state().auth.is_enabled() {
+            let cause = "CommonName of client sending a request against gateway will be ignored and not used as expected";
+            return respond::error(StatusCode::BAD_REQUEST, cause);
+        }
+        gateway.handle(request, remote).await
     }
 }
 

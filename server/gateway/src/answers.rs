@@ -1,0 +1,72 @@
+//! From the body of a gRPC response to JSON.
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::Response;
+use http_body_util::BodyExt;
+use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
+use retcd_net::Body;
+
+use crate::PREFIX_BYTES;
+use crate::status::{Code, Status};
+
+/// A larger message would hold up the other connections of its thread.
+const INLINE_BYTES_MAX: usize = 256 << 10;
+const AS_ETCD: SerializeOptions = SerializeOptions::new().use_proto_field_name(true);
+
+pub struct Answers {
+    kind: MessageDescriptor,
+    body: Body,
+    arrived: BytesMut,
+}
+
+impl Answers {
+    pub fn of(response: Response<Body>, kind: MessageDescriptor) -> Result<Answers, Status> {
+        Status::check(response.headers())?;
+        Ok(Answers { kind, body: response.into_body(), arrived: BytesMut::new() })
+    }
+
+    pub async fn only(mut self) -> Result<Vec<u8>, Status> {
+        let message = self.message().await?.ok_or_else(|| internal("the call ended without an answer"))?;
+        // A large answer is counted as a success only once its status has been read.
+        self.message().await?;
+        self.json(message, "", "").await
+    }
+
+    pub async fn next_line(&mut self) -> Result<Option<Vec<u8>>, Status> {
+        let Some(message) = self.message().await? else { return Ok(None) };
+        self.json(message, "{\"result\":", "}\n").await.map(Some)
+    }
+
+    async fn message(&mut self) -> Result<Option<Bytes>, Status> {
+        loop {
+            if let Some(&[_, len @ ..]) = self.arrived.first_chunk::<PREFIX_BYTES>()
+                && let len = u32::from_be_bytes(len) as usize
+                && self.arrived.len() >= PREFIX_BYTES + len
+            {
+                self.arrived.advance(PREFIX_BYTES);
+                return Ok(Some(self.arrived.split_to(len).freeze()));
+            }
+            let Some(frame) = self.body.frame().await.transpose().map_err(internal)? else { return Ok(None) };
+            frame.trailers_ref().map_or(Ok(()), Status::check)?;
+            self.arrived.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        }
+    }
+
+    async fn json(&mut self, message: Bytes, before: &str, after: &'static str) -> Result<Vec<u8>, Status> {
+        let (kind, is_small, mut json) =
+            (self.kind.clone(), message.len() <= INLINE_BYTES_MAX, Vec::from(before));
+        let write = move || {
+            let message = DynamicMessage::decode(kind, message).map_err(internal)?;
+            message
+                .serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_ETCD)
+                .map_err(internal)?;
+            json.extend(after.bytes());
+            Ok(json)
+        };
+        if is_small { write() } else { tokio::task::spawn_blocking(write).await.map_err(internal)? }
+    }
+}
+
+fn internal(cause: impl ToString) -> Status {
+    Status::new(Code::INTERNAL, cause)
+}

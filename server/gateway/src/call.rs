@@ -1,0 +1,165 @@
+//! One call, from its JSON requests to its HTTP response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use prost_reflect::{MessageDescriptor, MethodDescriptor};
+use retcd_net::{Body, Handler, Remote};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::answers::Answers;
+use crate::requests::Requests;
+use crate::status::{Code, Status};
+use crate::{json_response, transcode};
+
+pub struct Call<H> {
+    grpc: Arc<H>,
+    method: &'static MethodDescriptor,
+    metadata: HeaderMap,
+    remote: Remote,
+    deadline: Deadline,
+}
+
+#[derive(Clone, Copy)]
+struct Deadline(Option<Instant>);
+
+impl<H: Handler> Call<H> {
+    pub fn new(
+        grpc: Arc<H>,
+        method: &'static MethodDescriptor,
+        headers: &HeaderMap,
+        remote: &Remote,
+    ) -> Result<Call<H>, Status> {
+        let mut metadata = HeaderMap::new();
+        for (name, value) in headers {
+            let passed_on = match name.as_str() {
+                "authorization" | "traceparent" | "tracestate" => Some(name.clone()),
+                name => name.strip_prefix("grpc-metadata-").and_then(|name| name.parse::<HeaderName>().ok()),
+            };
+            if let Some(name) = passed_on {
+                metadata.append(name, value.clone());
+            }
+        }
+        // A browser offers its certificate to any page that asks, so here a certificate is never a login.
+        let remote = Remote { common_name: None, ..remote.clone() };
+        Ok(Call { grpc, method, metadata, remote, deadline: Deadline::of(headers)? })
+    }
+
+    pub fn authorize(&mut self, token: &str) {
+        self.metadata.extend(HeaderValue::try_from(token).map(|token| (AUTHORIZATION, token)));
+    }
+
+    pub async fn run(self, requests: Requests) -> Response<Body> {
+        let answered = match (self.method.is_client_streaming(), self.method.is_server_streaming()) {
+            (true, _) => self.converse(requests).await,
+            (false, true) => self.subscribe(requests).await,
+            (false, false) => self.deadline.bound(self.ask(requests)).await,
+        };
+        let mut response = match answered {
+            Ok(response) => response,
+            Err(status) => return status.response(),
+        };
+        response
+            .headers_mut()
+            .insert("grpc-metadata-content-type", HeaderValue::from_static("application/grpc"));
+        response
+    }
+
+    async fn ask(&self, requests: Requests) -> Result<Response<Body>, Status> {
+        let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
+        Ok(json_response(StatusCode::OK, self.send(request.into()).await?.only().await?))
+    }
+
+    async fn subscribe(&self, requests: Requests) -> Result<Response<Body>, Status> {
+        let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
+        Ok(self.stream(request.into()).await)
+    }
+
+    /// As in etcd, a malformed request ends the requests and not the answers. But if it is the first,
+    /// there would never be an answer, and so the client is told.
+    async fn converse(&self, requests: Requests) -> Result<Response<Body>, Status> {
+        let (report, first_is_malformed) = oneshot::channel();
+        let frames = stream::unfold(
+            (requests, self.method.input(), Some(report)),
+            |(mut requests, kind, report)| async {
+                match next_frame(&mut requests, &kind).await {
+                    Ok(frame) => Some((Ok(frame?.into()), (requests, kind, None))),
+                    Err(status) => {
+                        _ = report?.send(status);
+                        std::future::pending().await
+                    }
+                }
+            },
+        );
+        tokio::select! {
+            response = self.stream(Body::from_chunks(frames)) => Ok(response),
+            Ok(status) = first_is_malformed => Err(status),
+        }
+    }
+
+    /// The head waits for the first answer, so that a call refused outright has an HTTP status to match.
+    async fn stream(&self, requests: Body) -> Response<Body> {
+        let deadline = self.deadline;
+        let begun = deadline.bound(async {
+            let mut answers = self.send(requests).await?;
+            Ok(answers.next_line().await?.map(|first| (first, answers)))
+        });
+        let (first, answers) = match begun.await {
+            Ok(Some(begun)) => begun,
+            Ok(None) => return Response::default(),
+            Err(status) => return json_response(status.http_status(), status.line()),
+        };
+        let rest = stream::unfold(Some(answers), move |answers| async move {
+            let mut answers = answers?;
+            match deadline.bound(answers.next_line()).await {
+                Ok(line) => Some((line?, Some(answers))),
+                Err(status) => Some((status.line(), None)),
+            }
+        });
+        json_response(
+            StatusCode::OK,
+            Body::from_chunks(stream::iter([first]).chain(rest).map(|line| Ok(line.into()))),
+        )
+    }
+
+    async fn send(&self, requests: Body) -> Result<Answers, Status> {
+        let path = format!("/{}/{}", self.method.parent_service().full_name(), self.method.name());
+        let mut request = Request::post(path).body(requests).expect("protobuf names are fit for a path");
+        *request.headers_mut() = self.metadata.clone();
+        Answers::of(self.grpc.handle(request, &self.remote).await, self.method.output())
+    }
+}
+
+async fn next_frame(requests: &mut Requests, kind: &MessageDescriptor) -> Result<Option<Vec<u8>>, Status> {
+    requests.next().await?.map(|json| transcode::frame(kind, &json)).transpose()
+}
+
+impl Deadline {
+    fn of(headers: &HeaderMap) -> Result<Deadline, Status> {
+        let Some(header) = headers.get("grpc-timeout") else { return Ok(Deadline(None)) };
+        let text = String::from_utf8_lossy(header.as_bytes());
+        let units = [
+            ('H', Duration::from_secs(3600)),
+            ('M', Duration::from_secs(60)),
+            ('S', Duration::from_secs(1)),
+            ('m', Duration::from_millis(1)),
+            ('u', Duration::from_micros(1)),
+            ('n', Duration::from_nanos(1)),
+        ];
+        let parse =
+            |(suffix, unit): (char, Duration)| unit.checked_mul(text.strip_suffix(suffix)?.parse().ok()?);
+        let time = units.into_iter().find_map(parse);
+        let time = time.ok_or_else(|| Status::invalid(format_args!("invalid grpc-timeout: {text}")))?;
+        Ok(Deadline(Instant::now().checked_add(time).filter(|_| !time.is_zero())))
+    }
+
+    async fn bound<T>(self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let Some(deadline) = self.0 else { return work.await };
+        let exceeded = |_| Status::new(Code::DEADLINE_EXCEEDED, "context deadline exceeded");
+        tokio::time::timeout_at(deadline, work).await.map_err(exceeded)?
+    }
+}

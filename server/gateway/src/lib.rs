@@ -1,0 +1,84 @@
+//! etcd's JSON gateway: each request under `/v3/` becomes a gRPC call within the process, and its
+//! answer becomes JSON. It knows the API only through its descriptors. Internal to retcd.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use http::{Request, Response};
+//! use retcd_gateway::Gateway;
+//! use retcd_net::{Body, Handler, Remote};
+//!
+//! struct Leaderless;
+//! impl Handler for Leaderless {
+//!     async fn handle(&self, _: Request<Body>, _: &Remote) -> Response<Body> {
+//!         let refusal = Response::builder().header("grpc-status", 14).header("grpc-message", "no%20leader");
+//!         refusal.body(Body::default()).unwrap()
+//!     }
+//! }
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let request = Request::post("/v3/kv/range").body(r#"{"key": "YQ=="}"#.into())?;
+//! let response = Gateway::new(Arc::new(Leaderless), 1 << 20).handle(request, &Remote::default()).await;
+//! assert_eq!(response.status(), 503);
+//! assert_eq!(response.into_body().collect(100).await?, r#"{"code":14,"message":"no leader"}"#);
+//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod answers;
+mod call;
+mod requests;
+mod routes;
+mod scalars;
+mod status;
+mod transcode;
+mod websocket;
+
+use std::sync::Arc;
+
+use http::{Method, Request, Response, StatusCode};
+use retcd_net::{Body, Handler, Remote};
+
+use self::call::Call;
+use self::requests::Requests;
+pub use self::routes::covers;
+use self::status::{Code, Status};
+
+/// A byte that says whether a gRPC message is compressed, and its length.
+const PREFIX_BYTES: usize = 5;
+
+pub struct Gateway<H> {
+    grpc: Arc<H>,
+    json_bytes_max: usize,
+}
+
+impl<H: Handler> Gateway<H> {
+    /// `message_bytes_max` is the largest message that `grpc` takes.
+    pub fn new(grpc: Arc<H>, message_bytes_max: usize) -> Gateway<H> {
+        // Base64 adds a third. The rest is for field names and white space.
+        Gateway { grpc, json_bytes_max: message_bytes_max.saturating_mul(2) }
+    }
+
+    async fn translate(&self, request: Request<Body>, remote: &Remote) -> Result<Response<Body>, Status> {
+        let method = routes::find(request.uri().path()).ok_or(Status::new(Code::NOT_FOUND, "Not Found"))?;
+        let call = Call::new(Arc::clone(&self.grpc), method, request.headers(), remote)?;
+        if websocket::is_requested(&request) {
+            return websocket::accept(request, call, self.json_bytes_max);
+        }
+        if request.method() != Method::POST {
+            return Err(Status::new(Code::UNIMPLEMENTED, "Method Not Allowed"));
+        }
+        Ok(call.run(Requests::new(request.into_body(), self.json_bytes_max).read_to_its_end()).await)
+    }
+}
+
+impl<H: Handler> Handler for Gateway<H> {
+    async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
+        self.translate(request, remote).await.unwrap_or_else(|status| status.response())
+    }
+}
+
+fn json_response(status: StatusCode, body: impl Into<Body>) -> Response<Body> {
+    let mut response = retcd_net::respond::ok(retcd_net::respond::JSON, body);
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,121 @@
+//! Cutting a request body into JSON objects, as they arrive.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use retcd_net::Body;
+
+use crate::status::{Code, Status};
+
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+
+pub struct Requests {
+    body: Body,
+    bytes_max: usize,
+    drains: bool,
+    arrived: BytesMut,
+    scan: Scan,
+}
+
+/// How far the search for the end of an object has come. No byte is looked at twice.
+#[derive(Default)]
+struct Scan {
+    at: usize,
+    depth: usize,
+    in_string: bool,
+}
+
+impl Requests {
+    /// `bytes_max` bounds each object. A stream may hold any number of them.
+    pub fn new(body: Body, bytes_max: usize) -> Requests {
+        Requests { body, bytes_max, drains: false, arrived: BytesMut::new(), scan: Scan::default() }
+    }
+
+    /// An HTTP/1 client that is still sending when its connection closes never sees the answer.
+    pub fn read_to_its_end(self) -> Requests {
+        Requests { drains: true, ..self }
+    }
+
+    /// The request of a call that takes one. An empty body is an empty request.
+    pub async fn only(mut self) -> Result<Bytes, Status> {
+        let first = self.next().await;
+        if self.drains {
+            let drain = async { while let Ok(Some(_)) = self.body.chunk().await {} };
+            _ = tokio::time::timeout(DRAIN_TIME_MAX, drain).await;
+        }
+        Ok(first?.unwrap_or(Bytes::from_static(b"{}")))
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+        loop {
+            let object = self.take()?;
+            if object.as_ref().map_or(self.arrived.len(), Bytes::len) > self.bytes_max {
+                let cause = format!("the request is larger than {} bytes of JSON", self.bytes_max);
+                return Err(Status::new(Code::RESOURCE_EXHAUSTED, cause + "; see --max-request-bytes"));
+            }
+            if object.is_some() {
+                return Ok(object);
+            }
+            match self.body.chunk().await.map_err(|cause| Status::new(Code::CANCELLED, cause))? {
+                Some(chunk) => self.arrived.extend_from_slice(&chunk),
+                None if self.arrived.is_empty() => return Ok(None),
+                None => return Err(Status::invalid("unexpected EOF")),
+            }
+        }
+    }
+
+    fn take(&mut self) -> Result<Option<Bytes>, Status> {
+        let Requests { arrived, scan, .. } = self;
+        if scan.at == 0 {
+            arrived.advance(arrived.len() - arrived.trim_ascii_start().len());
+            if let Some(first) = arrived.first().filter(|first| **first != b'{') {
+                let first = first.escape_ascii();
+                return Err(Status::invalid(format_args!(
+                    "a request is a JSON object, and cannot begin with '{first}'"
+                )));
+            }
+        }
+        while let Some(byte) = arrived.get(scan.at) {
+            scan.at += 1;
+            match (byte, scan.in_string) {
+                (b'"', _) => scan.in_string = !scan.in_string,
+                (b'\\', true) => scan.at += 1,
+                (b'{', false) => scan.depth += 1,
+                (b'}', false) if scan.depth > 1 => scan.depth -= 1,
+                (b'}', false) => return Ok(Some(arrived.split_to(std::mem::take(scan).at).freeze())),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+
+    use super::*;
+
+    fn cut(text: &'static str, chunk_bytes: usize, bytes_max: usize) -> Result<Vec<Bytes>, Status> {
+        let chunks = text.as_bytes().chunks(chunk_bytes).map(|chunk| Ok(Bytes::from(chunk)));
+        let mut requests = Requests::new(Body::from_chunks(stream::iter(chunks)), bytes_max);
+        std::iter::from_fn(|| requests.next().now_or_never().unwrap().transpose()).collect()
+    }
+
+    #[test]
+    fn objects_are_the_same_however_the_body_is_chunked() {
+        let text = " {\"a\":\"}\\\"{\\\\\"}{}\r\n\t{\"b\":{\"c\":[{}]}}\n";
+        for chunk_bytes in 1..=text.len() {
+            assert_eq!(
+                cut(text, chunk_bytes, 16).unwrap(),
+                [r#"{"a":"}\"{\\"}"#, "{}", r#"{"b":{"c":[{}]}}"#]
+            );
+            assert_eq!(cut(text, chunk_bytes, 15).unwrap_err().code, Code::RESOURCE_EXHAUSTED);
+        }
+    }
+
+    #[test]
+    fn a_body_cannot_end_inside_an_object() {
+        assert_eq!(cut(r#"{}{"a":"\"#, 3, 99), Err(Status::invalid("unexpected EOF")));
+    }
+}
