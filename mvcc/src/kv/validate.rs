@@ -41,7 +41,31 @@ pub fn txn(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
     [&request.success, &request.failure]
         .into_iter()
         .filter(may_clash)
-        .try_for_each(|ops| Writes::of(ops).map(drop))
+        .try_for_each(|ops| Writes::of(ops).and_then(|_| keeps_nothing_deleted(ops, &mut Vec::new())))
+}
+
+/// etcd lets a put through that keeps the value or lease of a key which the same transaction has just
+/// deleted, and then every member crashes on applying it. No such entry may get into the log.
+fn keeps_nothing_deleted<'a>(ops: &'a [RequestOp], deleted: &mut Vec<KeyRange<'a>>) -> Result<(), Refusal> {
+    for op in ops {
+        match &op.request {
+            Some(Request::RequestDeleteRange(delete)) => {
+                deleted.push(KeyRange::new(&delete.key, &delete.range_end))
+            }
+            Some(Request::RequestPut(put)) if put.ignore_value || put.ignore_lease => {
+                require(!deleted.iter().any(|range| range.contains(&put.key)), Refusal::DuplicateKey)?
+            }
+            Some(Request::RequestTxn(nested)) => {
+                let mut on_failure = deleted.clone();
+                keeps_nothing_deleted(&nested.failure, &mut on_failure)?;
+                let before = deleted.len();
+                keeps_nothing_deleted(&nested.success, deleted)?;
+                deleted.extend_from_slice(&on_failure[before..]);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Each level of nesting may use what its longest list leaves of `ops_max`.

@@ -43,7 +43,7 @@ mod storage;
 pub use applier::{Applier, ApplyInput};
 pub use auth::{Auth, Caller, ROOT, SimpleTokens, TxnScope, check_name, hash_password, verify_password};
 pub use board::{Board, Identity, State};
-pub use consensus::{Consensus, Proposal, RaftInput};
+pub use consensus::{Consensus, Progress, Proposal, RaftInput};
 pub use data_dir::DataDir;
 pub use error::{Halt, Unusable};
 pub use inline::{Inline, StageName};

@@ -63,6 +63,13 @@ pub fn answer(node: &Node, state: &State, request: RangeRequest) -> Result<Answe
 
 /// RangeStream's answer, in which each chunk is a message.
 pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
+    if !Listing::serves(request) {
+        // A sort target without an order passes for key order, and yet sorts.
+        let mut frames = Frames::default();
+        frames
+            .push(|out| wire::put_nested(out, 1, |out| state.view.range(request, node.board.stamp(), out)))?;
+        return Ok(Reply::Whole(frames));
+    }
     let listing = Listing::start(&state.view, request)?;
     let (_pin, header_revision) = (state.pins.pin(listing.revision()), state.view.revision());
     Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, _pin }.into_reply())

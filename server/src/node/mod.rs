@@ -8,14 +8,13 @@ mod peer_host;
 mod proposals;
 mod reads;
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use prost::Message;
-use retcd_core::{ApplyInput, Board, Caller, Halt, Proposal, ROOT, RaftInput, Request, State};
+use retcd_core::{ApplyInput, Board, Caller, Halt, Progress, Proposal, ROOT, RaftInput, Request, State};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
@@ -243,8 +242,8 @@ impl Node {
         timeout(self.request_timeout(), transfer).await.unwrap_or(Err(Refusal::TransferTimeout))
     }
 
-    /// The last entry that each member is known to have. Only a leader knows.
-    pub async fn progress(&self) -> Result<BTreeMap<MemberId, u64>, Refusal> {
+    /// Only a leader knows.
+    pub async fn progress(&self) -> Result<Progress, Refusal> {
         let (reply, answer) = oneshot::channel();
         self.mail.raft.post([RaftInput::Progress(Box::new(|progress| _ = reply.send(progress)))]);
         answer.await.map_err(|_| Refusal::Stopped)?.ok_or(Refusal::NotLeader)

@@ -28,7 +28,7 @@ impl retcd_peer::Host for PeerHost {
     }
 
     fn receive(&self, messages: Vec<Message>) {
-        self.mail.raft.post(messages.into_iter().map(RaftInput::Message));
+        self.mail.raft.post((!messages.is_empty()).then_some(RaftInput::Messages(messages)));
     }
 
     fn report_unreachable(&self, member: MemberId) {

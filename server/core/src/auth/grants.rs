@@ -21,9 +21,13 @@ impl Grants {
     }
 }
 
-/// Spans sorted by their start.
 #[derive(Clone, Debug)]
-pub(super) struct KeySet(Vec<Span>);
+pub(super) struct KeySet {
+    /// Sorted by their start.
+    spans: Vec<Span>,
+    /// In the order of the user's roles.
+    granted: Vec<(Bytes, End<Bytes>)>,
+}
 
 #[derive(Clone, Debug)]
 struct Span {
@@ -60,6 +64,7 @@ impl KeySet {
             Span { start: permission.key.clone(), reach: end.clone(), end }
         };
         let mut spans: Vec<_> = permissions.map(span).collect();
+        let granted = spans.iter().map(|span| (span.start.clone(), span.end.clone())).collect();
         spans.sort_by(|a, b| a.start.cmp(&b.start));
         for at in 1..spans.len() {
             spans[at].end = spans[at].end.clone().max(spans[at - 1].end.clone());
@@ -69,25 +74,34 @@ impl KeySet {
                 spans.get(at + 1).filter(|next| End::Before(&next.start[..]) <= spans[at].end.as_slice());
             spans[at].reach = next.map_or(&spans[at].end, |next| &next.reach).clone();
         }
-        KeySet(spans)
+        KeySet { spans, granted }
     }
 
     pub fn covers(&self, range: KeyRange<'_>) -> bool {
-        let last_where =
-            |test: &dyn Fn(&[u8]) -> bool| self.0[..self.0.partition_point(|span| test(&span.start))].last();
-        let passes_start = |span: &&Span| span.end.as_slice() > End::Before(range.start());
-        let around_start = last_where(&|start| start <= range.start()).filter(passes_start);
+        let not_after_start = &self.spans[..self.spans.partition_point(|span| span.start <= range.start())];
+        let around_start =
+            not_after_start.last().filter(|span| span.end.as_slice() > End::Before(range.start()));
         match range {
             KeyRange::One(_) => around_start.is_some(),
             KeyRange::From(_) => around_start.is_some_and(|span| span.reach == End::Never),
-            // An empty range still takes or fails a transaction with it. etcd wants one grant across both ends.
             KeyRange::Between(start, end) if start >= end => {
-                last_where(&|start| start < end).filter(passes_start).is_some()
+                around_start.is_some() && self.finds_backwards(start, end)
             }
             KeyRange::Between(_, end) => {
                 around_start.is_some_and(|span| span.reach.as_slice() >= End::Before(end))
             }
         }
+    }
+
+    /// Such a range holds no keys, but its verdict decides whether a transaction's writes happen. etcd
+    /// looks for a grant around `start`, and never looks beneath one that lies between the two ends.
+    fn finds_backwards(&self, start: &[u8], end: &[u8]) -> bool {
+        let parents = super::shape::parents(&self.granted);
+        let passes_start = |at: usize| self.granted[at].1.as_slice() > End::Before(start);
+        let is_between = |at: usize| self.granted[at].0 >= end && !passes_start(at);
+        (0..self.granted.len())
+            .filter(|&at| self.granted[at].0 <= start && passes_start(at))
+            .any(|at| !std::iter::successors(parents[at], |&above| parents[above]).any(is_between))
     }
 }
 

@@ -5,6 +5,7 @@ mod changes;
 mod grants;
 mod password;
 mod permit;
+mod shape;
 mod tokens;
 
 use std::collections::BTreeMap;

@@ -37,15 +37,15 @@ pub enum RaftInput {
     },
     /// Starts a round for reads. The id must never have been used.
     ReadIndex(u64),
-    Message(raftpb::Message),
+    Messages(Vec<raftpb::Message>),
     Unreachable(MemberId),
     SnapshotSent {
         to: MemberId,
         arrived: bool,
     },
     TransferLeadership(MemberId),
-    /// Gives the last entry that each member is known to have, if this one leads.
-    Progress(Box<dyn FnOnce(Option<BTreeMap<MemberId, u64>>) + Send>),
+    /// Gives `None` unless this member leads.
+    Progress(Box<dyn FnOnce(Option<Progress>) + Send>),
     /// Begins a clean stop, which ends in [`Notice::Stopped`].
     Stop,
 
@@ -64,6 +64,9 @@ pub enum RaftInput {
     SnapshotSaved(raftpb::SnapshotMetadata),
     StorageStopped,
 }
+
+/// The last entry that each member is known to have.
+pub type Progress = BTreeMap<MemberId, u64>;
 
 #[derive(Clone)]
 pub struct Proposal {
@@ -207,11 +210,13 @@ impl Consensus {
                 }
             }
             RaftInput::ReadIndex(id) if running => self.read_index(id),
-            RaftInput::Message(message) if running => self.receive(message)?,
+            RaftInput::Messages(messages) if running => {
+                messages.into_iter().try_for_each(|message| self.receive(message))?
+            }
             RaftInput::TransferLeadership(to) if running => self.node.transfer_leader(to.0),
             RaftInput::Stop if running => self.phase = Phase::Draining,
             RaftInput::ReadIndex(_)
-            | RaftInput::Message(_)
+            | RaftInput::Messages(_)
             | RaftInput::TransferLeadership(_)
             | RaftInput::Stop => {}
             RaftInput::Unreachable(member) => self.node.report_unreachable(member.0),

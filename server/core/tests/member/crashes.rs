@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{Halt, Settings, StageName};
+use retcd_core::{ApplyInput, Halt, Request, Settings, StageName};
 use retcd_disk::{Fault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::{CompactionRequest, LeaseGrantRequest};
@@ -51,6 +51,9 @@ fn run(
             12 => {
                 let revision = rig.member.board().state().view.revision();
                 rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
+            }
+            13 if rng.u8(..4) == 0 => {
+                rig.member.queues.apply.push(ApplyInput::Request(Request::Defragment(Box::new(drop))))
             }
             13..16 => rig.now += Duration::from_millis(rng.u64(..80)),
             _ => _ = rig.member.step(StageName::ALL[rng.usize(..4)], rig.now)?,
@@ -106,4 +109,28 @@ fn old_segments_and_snap_files_are_purged() {
     assert_eq!((count("wal"), count("snap")), (2, 2));
     let rig = Rig::start(&simulated_dir(&disk), &settings(), 1).unwrap();
     assert_eq!(rig.everything().kvs[0].version, 500);
+}
+
+#[test]
+fn a_defragmentation_that_fills_the_disk_leaves_the_old_db_serving() {
+    let disk = SimDisk::new();
+    let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 0).unwrap();
+    rig.propose(put("before", "v"));
+    rig.member.settle(rig.now).unwrap();
+    rig.now += Duration::from_secs(1);
+    rig.member.settle(rig.now).unwrap();
+    let files: Vec<_> = disk.contents().into_keys().collect();
+
+    let (reply, outcome) = std::sync::mpsc::channel();
+    let request = Request::Defragment(Box::new(move |result| reply.send(result).unwrap()));
+    rig.member.queues.apply.push(ApplyInput::Request(request));
+    disk.fail_after(2, Fault::Error(std::io::ErrorKind::StorageFull));
+    rig.member.settle(rig.now).unwrap();
+    assert!(outcome.try_recv().unwrap().is_err());
+    assert!(disk.contents().into_keys().eq(files));
+
+    rig.propose(put("after", "v"));
+    rig.member.settle(rig.now).unwrap();
+    rig.stop();
+    assert_eq!(Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap().everything().count, 2);
 }
