@@ -1,6 +1,8 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::etcdserverpb::{CompactionRequest, RangeRequest, RangeResponse};
+use retcd_formats::etcdserverpb::{AuthenticateRequest, CompactionRequest, RangeRequest, RangeResponse};
+use retcd_rpc::auth_client::AuthClient;
 use retcd_rpc::cluster_client::ClusterClient;
 use retcd_rpc::kv_client::KvClient;
 use retcd_rpc::lease_client::LeaseClient;
@@ -8,15 +10,35 @@ use retcd_rpc::maintenance_client::MaintenanceClient;
 use retcd_rpc::watch_client::WatchClient;
 use retcd_testkit::Member;
 use tokio::runtime::{Builder, Runtime};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status};
 
 const CALL_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// One connection to a running member, for tests that are not async.
+#[derive(Clone)]
 pub struct Client {
     channel: Channel,
-    runtime: Runtime,
+    token: Token,
+    runtime: Arc<Runtime>,
+}
+
+pub type Connection = InterceptedService<Channel, Token>;
+
+/// What a client sends with each call once it has logged in.
+#[derive(Clone)]
+pub struct Token(Option<AsciiMetadataValue>);
+
+impl Interceptor for Token {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(token) = &self.0 {
+            request.metadata_mut().insert("token", token.clone());
+        }
+        Ok(request)
+    }
 }
 
 impl Client {
@@ -24,7 +46,14 @@ impl Client {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let channel =
             runtime.block_on(Endpoint::from_shared(member.client_url()).unwrap().connect()).unwrap();
-        Client { channel, runtime }
+        Client { channel, token: Token(None), runtime: Arc::new(runtime) }
+    }
+
+    /// The same connection, logged in.
+    pub fn as_user(&self, name: &str, password: &str) -> Result<Client, Status> {
+        let login = AuthenticateRequest { name: name.into(), password: password.into() };
+        let token = self.wait(AuthClient::new(self.channel.clone()).authenticate(login))?.into_inner().token;
+        Ok(Client { token: Token(token.parse().ok()), ..self.clone() })
     }
 
     /// Panics if the member never answers.
@@ -54,23 +83,31 @@ impl Client {
         self.answer(self.kv().compact(CompactionRequest { revision, physical: true }));
     }
 
-    pub fn kv(&self) -> KvClient<Channel> {
-        KvClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    pub fn channel(&self) -> Connection {
+        InterceptedService::new(self.channel.clone(), self.token.clone())
     }
 
-    pub fn watch(&self) -> WatchClient<Channel> {
-        WatchClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    pub fn auth(&self) -> AuthClient<Connection> {
+        AuthClient::new(self.channel())
     }
 
-    pub fn lease(&self) -> LeaseClient<Channel> {
-        LeaseClient::new(self.channel.clone())
+    pub fn kv(&self) -> KvClient<Connection> {
+        KvClient::new(self.channel()).max_decoding_message_size(usize::MAX)
     }
 
-    pub fn cluster(&self) -> ClusterClient<Channel> {
-        ClusterClient::new(self.channel.clone())
+    pub fn watch(&self) -> WatchClient<Connection> {
+        WatchClient::new(self.channel()).max_decoding_message_size(usize::MAX)
     }
 
-    pub fn maintenance(&self) -> MaintenanceClient<Channel> {
-        MaintenanceClient::new(self.channel.clone())
+    pub fn lease(&self) -> LeaseClient<Connection> {
+        LeaseClient::new(self.channel())
+    }
+
+    pub fn cluster(&self) -> ClusterClient<Connection> {
+        ClusterClient::new(self.channel())
+    }
+
+    pub fn maintenance(&self) -> MaintenanceClient<Connection> {
+        MaintenanceClient::new(self.channel())
     }
 }

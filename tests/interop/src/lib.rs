@@ -23,7 +23,7 @@ use std::process::Command;
 
 use retcd_testkit::{Member, http_get, wait_until};
 
-pub use client::Client;
+pub use client::{Client, Connection};
 pub use served::Served;
 pub use writes::write_randomly;
 

@@ -1,0 +1,81 @@
+//! Gathering a connection's writes. h2 flushes after every message above a few hundred bytes, which
+//! would cost a system call for each answer.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+const GATHERED_BYTES_MAX: usize = 128 << 10;
+
+/// A flush does nothing. Whoever holds a clone must call [`Corked::poll_drain`] before waiting.
+pub(crate) struct Corked<T>(Arc<Mutex<Gathered<T>>>);
+
+struct Gathered<T> {
+    io: T,
+    bytes: Vec<u8>,
+    written: usize,
+}
+
+impl<T: AsyncWrite + Unpin> Corked<T> {
+    pub fn pair(io: T) -> (Corked<T>, Corked<T>) {
+        let shared = Arc::new(Mutex::new(Gathered { io, bytes: Vec::new(), written: 0 }));
+        (Corked(Arc::clone(&shared)), Corked(shared))
+    }
+
+    pub fn poll_drain(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut gathered = self.0.lock();
+        ready!(gathered.poll_write_out(context))?;
+        // An idle connection keeps no buffer.
+        gathered.bytes = Vec::new();
+        Pin::new(&mut gathered.io).poll_flush(context)
+    }
+}
+
+impl<T: AsyncWrite + Unpin> Gathered<T> {
+    fn poll_write_out(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.written < self.bytes.len() {
+            match ready!(Pin::new(&mut self.io).poll_write(context, &self.bytes[self.written..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                len => self.written += len,
+            }
+        }
+        self.bytes.clear();
+        self.written = 0;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for Corked<T> {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let mut gathered = self.0.lock();
+        if gathered.bytes.len() >= GATHERED_BYTES_MAX {
+            ready!(gathered.poll_write_out(context))?;
+        }
+        let len = bytes.len().min(GATHERED_BYTES_MAX);
+        gathered.bytes.extend_from_slice(&bytes[..len]);
+        Poll::Ready(Ok(len))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_drain(context))?;
+        Pin::new(&mut self.0.lock().io).poll_shutdown(context)
+    }
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for Corked<T> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.lock().io).poll_read(context, buf)
+    }
+}

@@ -1,0 +1,109 @@
+use futures_util::stream;
+use retcd_formats::Refusal;
+use retcd_formats::etcdserverpb::*;
+use retcd_formats::v3electionpb::{CampaignRequest, LeaderRequest, ProclaimRequest, ResignRequest};
+use retcd_formats::v3lockpb::{LockRequest, UnlockRequest};
+use retcd_interop::Client;
+use retcd_rpc::election_client::ElectionClient;
+use retcd_rpc::lock_client::LockClient;
+use retcd_testkit::wait_until;
+
+use crate::server::{Server, Watch, assert_refused, put, range, revisions, watch};
+
+fn grant(client: &Client, ttl: i64) -> i64 {
+    client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl, id: 0 })).id
+}
+
+fn renew(client: &Client, id: i64) -> i64 {
+    let mut answers =
+        client.answer(client.lease().lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }])));
+    client.wait(answers.message()).unwrap().unwrap().ttl
+}
+
+fn wait_for_keys(client: &Client, count: i64) {
+    let found = || client.answer(client.kv().range(range("\0", "\0"))).count;
+    wait_until(&format!("there are {count} keys"), || (found() == count).then_some(()));
+}
+
+#[test]
+fn a_renewal_finds_a_new_lease_and_no_revoked_one() {
+    let server = Server::start(&[]);
+    for _ in 0..50 {
+        let id = grant(&server, 60);
+        assert_eq!(renew(&server, id), 60);
+        server.answer(server.lease().lease_revoke(LeaseRevokeRequest { id }));
+        assert_eq!(renew(&server, id), 0);
+    }
+}
+
+#[test]
+fn expiry_deletes_a_leases_keys_together_also_after_a_restart() {
+    let server = Server::start(&["--heartbeat-interval=20", "--election-timeout=200"]);
+    let lease = grant(&server, 3);
+    (0..5)
+        .for_each(|n| _ = server.answer(server.kv().put(PutRequest { lease, ..put(&format!("k{n}"), "v") })));
+    let server = server.kill_and_restart();
+    assert_eq!(revisions(&Watch::open(&server, watch("k", "l", 7)).0.next()), [7; 5]);
+    assert_eq!(
+        server
+            .answer(server.lease().lease_time_to_live(LeaseTimeToLiveRequest { id: lease, keys: false }))
+            .ttl,
+        -1
+    );
+}
+
+#[test]
+fn a_lock_waiter_whose_lease_ends_does_not_get_the_lock() {
+    let server = Server::start(&[]);
+    let lock = |client: &Client, lease| {
+        client.wait(LockClient::new(client.channel()).lock(LockRequest { name: "l".into(), lease }))
+    };
+    let (held, [lost, next]) =
+        (lock(&server, grant(&server, 600)).unwrap().into_inner(), [(); 2].map(|()| grant(&server, 600)));
+    let [first, second] = [(); 2].map(|()| Client::of(&server.member));
+    std::thread::scope(|scope| {
+        let loser = scope.spawn(|| lock(&first, lost));
+        wait_for_keys(&server, 2);
+        let winner = scope.spawn(|| lock(&second, next));
+        wait_for_keys(&server, 3);
+        server.answer(server.lease().lease_revoke(LeaseRevokeRequest { id: lost }));
+        let released =
+            server.answer(LockClient::new(server.channel()).unlock(UnlockRequest { key: held.key }));
+        assert_refused(loser.join().unwrap(), Refusal::SessionExpired);
+        assert!(
+            winner.join().unwrap().unwrap().into_inner().header.unwrap().revision
+                >= released.header.unwrap().revision
+        );
+    });
+}
+
+#[test]
+fn a_lock_waiter_that_gives_up_leaves_the_queue() {
+    let server = Server::start(&[]);
+    let lock = |lease| {
+        let mut locks = LockClient::new(server.channel());
+        async move { locks.lock(LockRequest { name: "l".into(), lease }).await }
+    };
+    server.answer(lock(grant(&server, 600)));
+    let waiting = lock(grant(&server, 600));
+    let waiter = server.wait(async { Some(tokio::spawn(waiting)) }).unwrap();
+    wait_for_keys(&server, 2);
+    waiter.abort();
+    wait_for_keys(&server, 1);
+}
+
+#[test]
+fn an_observer_sees_each_leader_and_each_value() {
+    let server = Server::start(&[]);
+    let elections = || ElectionClient::new(server.channel());
+    let mut observed = server.answer(elections().observe(LeaderRequest { name: "e".into() }));
+    let mut next_value = || server.wait(observed.message()).unwrap().unwrap().kv.unwrap().value;
+    for name in ["ann", "bob"] {
+        let campaign = CampaignRequest { name: "e".into(), lease: grant(&server, 600), value: name.into() };
+        let leader = server.answer(elections().campaign(campaign)).leader;
+        assert_eq!(next_value(), name);
+        server.answer(elections().proclaim(ProclaimRequest { leader: leader.clone(), value: "news".into() }));
+        assert_eq!(next_value(), "news");
+        server.answer(elections().resign(ResignRequest { leader }));
+    }
+}

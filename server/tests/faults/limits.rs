@@ -1,0 +1,91 @@
+use retcd_formats::Refusal;
+use retcd_formats::etcdserverpb::request_op::Request::{RequestPut, RequestTxn};
+use retcd_formats::etcdserverpb::*;
+use retcd_testkit::http_get;
+use tonic::Code;
+use tonic::codec::CompressionEncoding;
+
+use crate::server::{Server, assert_refused, delete, put, txn};
+
+#[test]
+fn requests_up_to_the_defaults_pass_and_larger_ones_get_etcds_errors() {
+    let server = Server::start(&[]);
+    let write = |bytes| server.wait(server.kv().put(put("k", vec![0; bytes])));
+    write(1_572_000).unwrap();
+    assert_refused(write(1_573_000), Refusal::RequestTooLarge);
+    let unread = write(2_100_000).unwrap_err();
+    assert_eq!(unread.code(), Code::ResourceExhausted);
+    assert_eq!(unread.message(), "grpc: received message larger than max (2100008 vs. 2097152)");
+
+    let puts =
+        |count| server.wait(server.kv().txn(txn((0..count).map(|n| RequestPut(put(&format!("{n}"), "v"))))));
+    puts(128).unwrap();
+    assert_refused(puts(129), Refusal::TooManyOps);
+}
+
+#[test]
+fn a_compressed_request_is_limited_by_its_real_size() {
+    let server = Server::start(&[]);
+    let write = |bytes| {
+        server.wait(server.kv().send_compressed(CompressionEncoding::Gzip).put(put("k", vec![7; bytes])))
+    };
+    write(100_000).unwrap();
+    assert_eq!(server.everything(0).unwrap().kvs[0].value, vec![7; 100_000]);
+    assert_eq!(write(30_000_000).unwrap_err().code(), Code::ResourceExhausted);
+}
+
+#[test]
+fn the_quota_stops_writes_until_space_is_freed_and_the_alarm_disarmed() {
+    let server = Server::start(&["--quota-backend-bytes=1000000", "--backend-batch-limit=1"]);
+    let hidden = txn([RequestTxn(txn([RequestPut(put("k", vec![0; 1_100_000]))]))]);
+    assert_refused(server.wait(server.kv().txn(hidden)), Refusal::NoSpace);
+    let server = server.kill_and_restart();
+    assert_refused(server.wait(server.kv().put(put("k", "v"))), Refusal::NoSpace);
+    assert_refused(
+        server.wait(server.lease().lease_grant(LeaseGrantRequest { ttl: 5, id: 0 })),
+        Refusal::NoSpace,
+    );
+    server.answer(server.kv().delete_range(delete("k", "")));
+    let health = |path| http_get(server.member.client_address(), path).unwrap();
+    assert_eq!(health("/health"), (503, "{\"health\":\"false\",\"reason\":\"ALARM NOSPACE\"}\n".to_owned()));
+    assert_eq!(health("/readyz").0, 200);
+
+    let AlarmMember { member_id, alarm } =
+        server.answer(server.maintenance().alarm(AlarmRequest::default())).alarms[0];
+    server.answer(server.maintenance().alarm(AlarmRequest { action: 2, member_id, alarm }));
+    let refused = (0..100).find_map(|_| server.wait(server.kv().put(put("k", vec![0; 100_000]))).err());
+    assert_refused(refused.map_or(Ok(()), Err), Refusal::NoSpace);
+    server.compact(server.revision());
+    server.answer(server.maintenance().defragment(DefragmentRequest {}));
+    server.answer(server.maintenance().alarm(AlarmRequest { action: 2, member_id, alarm }));
+    server.answer(server.kv().put(put("k", vec![0; 100_000])));
+}
+
+#[test]
+fn a_corrupt_alarm_stops_writes_and_readiness() {
+    let server = Server::start(&[]);
+    server.answer(server.maintenance().alarm(AlarmRequest { action: 1, member_id: 9, alarm: 2 }));
+    assert_refused(server.wait(server.kv().delete_range(delete("k", ""))), Refusal::Corrupt);
+    let get = |path| http_get(server.member.client_address(), path).unwrap();
+    assert_eq!(
+        get("/readyz/data_corruption"),
+        (503, "[-]data_corruption failed: alarm activated: CORRUPT\n\n".to_owned())
+    );
+    assert_eq!((get("/readyz?exclude=data_corruption").0, get("/livez").0), (200, 200));
+    assert_eq!(
+        server.answer(server.maintenance().status(StatusRequest {})).errors,
+        ["memberID:9 alarm:CORRUPT"]
+    );
+}
+
+#[test]
+fn each_version_is_announced_as_one_that_kubernetes_takes_progress_from() {
+    for (flags, oldest_patch) in
+        [(&["--etcd-version=3.4"], 31), (&["--etcd-version=3.5"], 13), (&["--etcd-version=3.7"], 0)]
+    {
+        let server = Server::start(flags);
+        let version = server.answer(server.maintenance().status(StatusRequest {})).version;
+        let (minor, patch) = version.rsplit_once('.').unwrap();
+        assert!(flags[0].ends_with(minor) && patch.parse::<u32>().unwrap() >= oldest_patch, "{version}");
+    }
+}

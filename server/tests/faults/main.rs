@@ -1,0 +1,9 @@
+//! One member, asked what has gone wrong in etcd before, and what its best-known clients count on.
+
+mod auth;
+mod durability;
+mod leases;
+mod limits;
+mod ranges;
+mod server;
+mod watches;

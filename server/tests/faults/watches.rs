@@ -1,0 +1,147 @@
+use retcd_formats::etcdserverpb::request_op::Request::RequestPut;
+use retcd_formats::etcdserverpb::watch_request::RequestUnion;
+use retcd_formats::etcdserverpb::*;
+use retcd_formats::mvccpb::event::EventType;
+use retcd_interop::Client;
+
+use crate::server::{Server, Watch, delete, put, revisions, txn, watch};
+
+#[test]
+fn progress_never_overtakes_an_event() {
+    let server = Server::start(&[]);
+    let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
+    let writer = Client::of(&server.member);
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..500).for_each(|_| _ = writer.answer(writer.kv().put(put("k", "v")))));
+        let (mut seen, mut notices) = (1, 0);
+        while seen < 501 || notices == 0 {
+            stream.ask_progress();
+            let response = stream.next();
+            for revision in revisions(&response) {
+                assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+            }
+            if response.watch_id == -1 {
+                assert_eq!(response.header.unwrap().revision, seen);
+                notices += 1;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_watch_with_no_events_is_told_the_revision_of_the_whole_store() {
+    let server = Server::start(&["--watch-progress-notify-interval=100ms"]);
+    let (mut asked, _) = Watch::open(&server, watch("quiet", "", 0));
+    server.answer(server.kv().put(put("other", "v")));
+    asked.ask_progress();
+    let notice = asked.next();
+    assert_eq!((notice.watch_id, notice.header.unwrap().revision), (-1, 2));
+
+    let (mut ticking, _) = Watch::open(
+        &server,
+        WatchCreateRequest { progress_notify: true, watch_id: 7, ..watch("quiet", "", 0) },
+    );
+    let notice = ticking.next();
+    assert_eq!((notice.watch_id, notice.header.unwrap().revision, notice.events.len()), (7, 2, 0));
+}
+
+#[test]
+fn a_watch_from_the_future_hears_nothing_before_then() {
+    let server = Server::start(&[]);
+    let (mut stream, _) = Watch::open(&server, watch("k", "", 4));
+    stream.ask_progress();
+    // Its answer shows that the request before it has been handled.
+    stream.send(RequestUnion::CreateRequest(watch("other", "", 0)));
+    assert!(stream.next().created);
+    (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+    assert_eq!(revisions(&stream.next()), [4]);
+}
+
+#[test]
+fn a_stream_that_falls_behind_a_compaction_is_told_so() {
+    let server = Server::start(&[]);
+    // Its own client, whose runtime reads nothing while the others are written.
+    let (mut stream, _) = Watch::open(&Client::of(&server.member), watch("k", "", 0));
+    (0..200).for_each(|_| _ = server.answer(server.kv().put(put("k", vec![0; 100_000]))));
+    server.compact(200);
+    let mut seen = 1;
+    let last = loop {
+        let response = stream.next();
+        for revision in revisions(&response) {
+            assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+        }
+        if response.canceled || seen == 201 {
+            break response;
+        }
+    };
+    assert_eq!((last.canceled, last.compact_revision), (true, 200));
+}
+
+#[test]
+fn a_delete_at_the_compaction_revision_is_delivered() {
+    let server = Server::start(&[]);
+    server.answer(server.kv().put(put("k", "v")));
+    server.answer(server.kv().delete_range(delete("k", "")));
+    server.compact(3);
+    let server = server.kill_and_restart();
+    let events = Watch::open(&server, watch("k", "", 3)).0.next();
+    assert_eq!((revisions(&events), events.events[0].r#type()), (vec![3], EventType::Delete));
+}
+
+#[test]
+fn catching_up_gives_each_event_once_and_no_part_of_a_revision() {
+    let server = Server::start(&[]);
+    let write = |client: &Client| {
+        let puts = || (0..100).map(|n| RequestPut(put(&format!("k{n}"), "v")));
+        (0..60).for_each(|_| _ = client.answer(client.kv().txn(txn(puts()))))
+    };
+    write(&server);
+    let writer = Client::of(&server.member);
+    std::thread::scope(|scope| {
+        scope.spawn(|| write(&writer));
+        let (mut stream, mut seen) =
+            (Watch::open(&server, WatchCreateRequest { prev_kv: true, ..watch("k", "l", 2) }).0, Vec::new());
+        while seen.len() < 12_000 {
+            let response = stream.next();
+            assert!(
+                response.events.iter().all(|e| e.prev_kv.is_some() == (e.kv.as_ref().unwrap().version > 1))
+            );
+            seen.extend(revisions(&response));
+            assert_eq!(seen.len() % 100, 0);
+        }
+        assert!(seen.into_iter().eq((0..12_000).map(|n| 2 + n / 100)));
+    });
+}
+
+#[test]
+fn revision_zero_is_now_and_a_negative_one_is_compacted() {
+    let server = Server::start(&[]);
+    server.answer(server.kv().put(put("k", "old")));
+    let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
+    server.answer(server.kv().put(put("k", "new")));
+    assert_eq!(revisions(&stream.next()), [3]);
+    let (_, refused) = Watch::open(&server, watch("k", "", -1));
+    assert!(refused.canceled && refused.cancel_reason.contains("compacted"), "{refused:?}");
+}
+
+#[test]
+fn a_large_revision_comes_in_fragments_if_asked() {
+    let server = Server::start(&["--max-request-bytes=200000"]);
+    (0..10).for_each(|n| _ = server.answer(server.kv().put(put(&format!("k{n}"), vec![0; 150_000]))));
+    let (mut stream, _) =
+        Watch::open(&server, WatchCreateRequest { fragment: true, prev_kv: true, ..watch("k", "l", 0) });
+    server.answer(server.kv().delete_range(delete("k", "l")));
+    let pieces: Vec<_> =
+        (0..3).map(|_| stream.next()).map(|piece| (piece.events.len(), piece.fragment)).collect();
+    assert_eq!(pieces, [(4, true), (4, true), (2, false)]);
+}
+
+#[test]
+fn events_flow_beside_a_huge_answer_that_nobody_reads() {
+    let server = Server::start(&[]);
+    (0..30).for_each(|n| _ = server.answer(server.kv().put(put(&format!("big{n}"), vec![0; 1_000_000]))));
+    let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
+    let _unread = server.answer(server.kv().range_stream(crate::server::range("big", "bih")));
+    server.answer(server.kv().put(put("k", "v")));
+    assert_eq!(revisions(&stream.next()), [32]);
+}

@@ -1,0 +1,183 @@
+//! One server, asked over gRPC or the gateway. Either way an answer becomes the gateway's JSON.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use prost_reflect::{DynamicMessage, SerializeOptions};
+use retcd_interop::Client;
+use retcd_testkit::Member;
+use serde_json::{Value, json};
+use tonic::Status;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use crate::calls::Call;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Grpc,
+    Gateway,
+}
+
+pub struct Server {
+    pub client: Client,
+    http: retcd_net::Client,
+    route: Route,
+    tokens: BTreeMap<String, String>,
+    member: Member,
+}
+
+impl Server {
+    pub fn start(program: &Path, route: Route) -> Server {
+        let mut member = Member::new();
+        retcd_interop::start(
+            &mut member,
+            program,
+            "3.7",
+            &["--bcrypt-cost=4", "--log-level=error", "--auth-token-ttl=3600"],
+        );
+        let tokens = BTreeMap::from([("forged".to_owned(), "abcdefghijklmnop.1".to_owned())]);
+        Server {
+            client: Client::of(&member),
+            http: retcd_net::Client::new(Default::default()),
+            route,
+            tokens,
+            member,
+        }
+    }
+
+    pub fn request<T>(&self, user: &str, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        if let Some(token) = self.tokens.get(user) {
+            request.metadata_mut().insert("token", token.parse().unwrap());
+        }
+        request
+    }
+
+    pub fn call(&mut self, user: &str, call: &Call) -> Value {
+        let mut answer = match gateway_path(call.method.name()).filter(|_| self.route == Route::Gateway) {
+            Some(path) => self.client.wait(self.over_gateway(user, path, call)),
+            None => self
+                .client
+                .wait(self.over_grpc(user, call))
+                .unwrap_or_else(|status| json!({"code": status.code() as i32, "message": status.message()})),
+        };
+        if let Some(token) = answer["token"].as_str() {
+            let name = call.request.get_field_by_name("name").unwrap();
+            self.tokens.insert(name.as_str().unwrap().to_owned(), token.to_owned());
+        }
+        if call.method.name() == "LeaseTimeToLive" && answer.get("grantedTTL").is_some() {
+            let [left, granted] =
+                ["TTL", "grantedTTL"].map(|field| answer[field].as_str().unwrap().parse::<i64>().unwrap());
+            answer["TTL"] = (granted - 600..=granted).contains(&left).into();
+        }
+        // etcd lists these in the order of a hash map, or of deadlines.
+        for unordered in ["keys", "leases", "alarms"] {
+            answer
+                .get_mut(unordered)
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .for_each(|items| items.sort_by_key(Value::to_string));
+        }
+        blur(&mut answer);
+        answer
+    }
+
+    async fn over_grpc(&self, user: &str, call: &Call) -> Result<Value, Status> {
+        let mut grpc = tonic::client::Grpc::new(self.client.channel());
+        grpc.ready().await.unwrap();
+        let path = format!("/{}/{}", call.method.parent_service().full_name(), call.method.name());
+        let request = self.request(user, Bytes::from(call.request.encode_to_vec()));
+        let mut messages = grpc.server_streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
+        // Merged, the chunks of a RangeStream are one response.
+        let mut merged = DynamicMessage::new(call.method.output());
+        while let Some(message) = messages.message().await? {
+            merged.merge(message).unwrap();
+        }
+        Ok(to_json(&merged))
+    }
+
+    async fn over_gateway(&self, user: &str, path: &str, call: &Call) -> Value {
+        let mut request = http::Request::post(format!("/v3/{path}"));
+        if let Some(token) = self.tokens.get(user) {
+            request = request.header("Authorization", token);
+        }
+        let request = request.body(to_json(&call.request).to_string().into()).unwrap();
+        let response = self.http.send(&self.member.client_url().parse().unwrap(), request).await.unwrap();
+        let status = response.status().as_u16();
+        let mut answer: Value =
+            serde_json::from_slice(&response.into_body().collect(usize::MAX).await.unwrap()).unwrap();
+        answer["http_status"] = status.into();
+        answer
+    }
+}
+
+fn to_json(message: &DynamicMessage) -> Value {
+    let options = SerializeOptions::new().use_proto_field_name(true);
+    message.serialize_with_options(serde_json::value::Serializer, &options).unwrap()
+}
+
+/// Keeps only that these fields are there.
+fn blur(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(blur),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| match name.as_str() {
+            "cluster_id" | "member_id" | "raft_term" | "token" => *field = true.into(),
+            _ => blur(field),
+        }),
+        _ => {}
+    }
+}
+
+fn gateway_path(method: &str) -> Option<&'static str> {
+    let paths = "Range kv/range Put kv/put DeleteRange kv/deleterange Txn kv/txn Compact kv/compaction \
+        LeaseGrant lease/grant LeaseRevoke lease/revoke LeaseKeepAlive lease/keepalive LeaseTimeToLive kv/lease/timetolive \
+        LeaseLeases lease/leases HashKV maintenance/hashkv Alarm maintenance/alarm AuthStatus auth/status \
+        AuthEnable auth/enable AuthDisable auth/disable Authenticate auth/authenticate UserAdd auth/user/add \
+        UserDelete auth/user/delete UserChangePassword auth/user/changepw UserGet auth/user/get UserList auth/user/list \
+        UserGrantRole auth/user/grant UserRevokeRole auth/user/revoke RoleAdd auth/role/add RoleDelete auth/role/delete \
+        RoleGet auth/role/get RoleList auth/role/list RoleGrantPermission auth/role/grant \
+        RoleRevokePermission auth/role/revoke Lock lock/lock Unlock lock/unlock Campaign election/campaign \
+        Proclaim election/proclaim Leader election/leader Resign election/resign";
+    let path = paths.split_whitespace().skip_while(|word| *word != method).nth(1);
+    assert!(path.is_some() || method == "RangeStream");
+    path
+}
+
+/// Messages as their bytes.
+struct Raw;
+
+impl Codec for Raw {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Raw;
+    type Decoder = Raw;
+
+    fn encoder(&mut self) -> Raw {
+        Raw
+    }
+
+    fn decoder(&mut self) -> Raw {
+        Raw
+    }
+}
+
+impl Encoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put(message);
+        Ok(())
+    }
+}
+
+impl Decoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
+    }
+}
