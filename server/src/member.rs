@@ -15,7 +15,7 @@ use crate::boot::Opened;
 use crate::duties::corruption::Hashes;
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
-use crate::listeners::{self, Listeners, Ports};
+use crate::listeners::{self, Listeners, Ports, Tls};
 use crate::node::{self, Ending, Node, Running};
 use crate::{Error, duties};
 
@@ -50,12 +50,16 @@ struct ClientSide {
 impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
     pub async fn start(config: Config) -> Result<Member, Error> {
-        let peer_client = listeners::peer_client(&config);
-        let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
+        let tls = Tls::load(&config)?;
         // In this order, a second server on a live dir hears who holds it, not that a port is taken.
         let opened = Opened::new(&config).await?;
         let listeners = Listeners::bind(&config)?;
-        let (node, running) = node::launch(opened.recover(&config, &queries).await?, &config, peer_client)?;
+        let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
+        let recovered = opened.recover(&config, &first_queries).await?;
+        let tls = tls.complete(&config)?;
+        let (listeners, peer_client) = (listeners.secured(&tls), listeners::peer_client(&config, &tls));
+        let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
+        let (node, running) = node::launch(recovered, &config, peer_client)?;
         announce(&node);
 
         let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());

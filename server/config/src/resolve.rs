@@ -51,6 +51,7 @@ impl Config {
         self.resolve_cluster(own_address);
         self.correct(warnings);
         self.advise(warnings);
+        self.advise_on_tls(warnings);
     }
 
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {

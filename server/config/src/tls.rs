@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::validate::require;
-use crate::{Config, names};
+use crate::{Config, Url, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TlsVersion {
@@ -22,6 +22,7 @@ pub struct TlsSettings {
     pub crl_file: Option<PathBuf>,
     pub allowed_cns: Vec<String>,
     pub allowed_hostnames: Vec<String>,
+    /// Off if a certificate is given.
     pub auto_tls: bool,
     pub skip_client_san_verification: bool,
     /// IANA names; empty leaves the choice to the TLS library.
@@ -29,6 +30,28 @@ pub struct TlsSettings {
     pub min_version: TlsVersion,
     pub max_version: TlsVersion,
     pub self_signed_validity_years: u64,
+}
+
+impl TlsSettings {
+    pub fn demands_certificates(&self) -> bool {
+        self.client_cert_auth || self.trusted_ca_file.is_some()
+    }
+
+    /// Those of the chosen suites that TLS 1.2 can use. As in Go, those of TLS 1.3 cannot be chosen.
+    pub fn tls12_suites(&self) -> impl Iterator<Item = &str> {
+        self.cipher_suites
+            .iter()
+            .map(String::as_str)
+            .filter(|name| name.contains("_WITH_") && !is_broken_suite(name))
+    }
+
+    /// The certificate and the key to show when connecting.
+    pub fn dialing_files(&self) -> (Option<PathBuf>, Option<PathBuf>) {
+        match &self.client_cert_file {
+            Some(_) => (self.client_cert_file.clone(), self.client_key_file.clone()),
+            None => (self.cert_file.clone(), self.key_file.clone()),
+        }
+    }
 }
 
 /// The suites that Go knows. Whether one is still offered is for the TLS library to say.
@@ -72,7 +95,7 @@ impl Config {
             crl_file: self.client_crl_file.clone(),
             allowed_cns: self.client_allowed_cns.clone(),
             allowed_hostnames: self.client_cert_allowed_hostname.clone(),
-            auto_tls: self.auto_tls,
+            auto_tls: self.auto_tls && self.cert_file.is_none(),
             skip_client_san_verification: false,
             cipher_suites: self.cipher_suites.iter().map(|name| iana_name(name)).collect(),
             min_version: version(&self.tls_min_version).unwrap_or(TlsVersion::Tls12),
@@ -92,10 +115,62 @@ impl Config {
             crl_file: self.peer_crl_file.clone(),
             allowed_cns: self.peer_cert_allowed_cn.clone(),
             allowed_hostnames: self.peer_cert_allowed_hostname.clone(),
-            auto_tls: self.peer_auto_tls,
+            auto_tls: self.peer_auto_tls && self.peer_cert_file.is_none(),
             skip_client_san_verification: self.peer_skip_client_san_verification,
             ..self.client_tls()
         }
+    }
+
+    /// The URLs that the client TLS flags apply to.
+    pub fn client_side_urls(&self) -> impl Iterator<Item = &Url> {
+        self.listen_client_urls.iter().chain(&self.listen_client_http_urls).chain(&self.listen_metrics_urls)
+    }
+
+    /// Flags that promise a protection which the others do not give.
+    pub(crate) fn advise_on_tls(&self, warnings: &mut Vec<String>) {
+        let clients = (
+            "",
+            self.client_tls(),
+            self.auto_tls,
+            self.listen_client_urls.iter().chain(&self.listen_client_http_urls).collect(),
+        );
+        let peers = ("peer-", self.peer_tls(), self.peer_auto_tls, Vec::from_iter(&self.listen_peer_urls));
+        for (side, tls, asks_for_auto_tls, urls) in [clients, peers] {
+            let narrows =
+                tls.crl_file.is_some() || !tls.allowed_cns.is_empty() || !tls.allowed_hostnames.is_empty();
+            let mut advise = |applies, text: std::fmt::Arguments<'_>| {
+                warnings.extend(bool::then(applies, || text.to_string()))
+            };
+            advise(
+                asks_for_auto_tls && !tls.auto_tls,
+                format_args!("--{side}auto-tls has no effect: --{side}cert-file is given"),
+            );
+            advise(
+                tls.auto_tls && (tls.demands_certificates() || narrows),
+                format_args!(
+                    "as in etcd, --{side}auto-tls voids that side's CA, CRL, allowed names and --{side}client-cert-auth: anyone may connect"
+                ),
+            );
+            advise(
+                !tls.auto_tls && narrows && !tls.demands_certificates(),
+                format_args!("a CRL or allowed names keep nobody out without --{side}trusted-ca-file"),
+            );
+            advise(
+                !tls.auto_tls && tls.client_cert_auth && tls.trusted_ca_file.is_none(),
+                format_args!(
+                    "--{side}client-cert-auth without --{side}trusted-ca-file trusts every public authority"
+                ),
+            );
+            let is_configured = tls.cert_file.is_some() || tls.auto_tls || tls.demands_certificates();
+            for url in urls.into_iter().filter(|url| !url.is_tls()) {
+                advise(is_configured, format_args!("{url} is plain, so the TLS flags do not protect it"));
+            }
+        }
+        let broken = self.cipher_suites.iter().filter(|name| is_broken_suite(name));
+        warnings
+            .extend(broken.map(|name| {
+                format!("the cipher suite {name} has no effect: RC4 and 3DES are never offered")
+            }));
     }
 
     pub(crate) fn check_tls(&self) -> Result<(), String> {
@@ -122,10 +197,9 @@ impl Config {
                 hint()
             );
         }
-        let client_urls =
-            [&self.listen_client_urls[..], &self.listen_client_http_urls, &self.listen_metrics_urls];
+        let client_urls = self.client_side_urls().cloned().collect();
         for (side, tls, urls) in
-            [("", client, client_urls.concat()), ("peer-", self.peer_tls(), self.listen_peer_urls.clone())]
+            [("", client, client_urls), ("peer-", self.peer_tls(), self.listen_peer_urls.clone())]
         {
             let Some(url) = urls.iter().find(|url| url.is_tls()) else { continue };
             let files = (tls.cert_file.is_some(), tls.key_file.is_some());
@@ -144,6 +218,10 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn is_broken_suite(name: &str) -> bool {
+    name.contains("_RC4_") || name.contains("_3DES_")
 }
 
 fn version(text: &str) -> Option<TlsVersion> {

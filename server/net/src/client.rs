@@ -10,10 +10,13 @@ use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use retcd_config::Url;
+use retcd_tls::Connector;
+use tokio::time::timeout;
 
 use crate::{Body, SocketOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// etcd hangs up after 5 s of silence. A request must not cross with that.
 const IDLE_TIME_MAX: Duration = Duration::from_millis(4500);
 const IDLE_CONNECTIONS_MAX: usize = 64;
@@ -21,6 +24,7 @@ const IDLE_CONNECTIONS_MAX: usize = 64;
 #[derive(Clone)]
 pub struct Client {
     options: SocketOptions,
+    tls: Option<Connector>,
     /// The most recently used last.
     idle: Arc<Mutex<Vec<Idle>>>,
 }
@@ -33,7 +37,11 @@ struct Idle {
 
 impl Client {
     pub fn new(options: SocketOptions) -> Client {
-        Client { options, idle: Arc::default() }
+        Client { options, tls: None, idle: Arc::default() }
+    }
+
+    pub fn with_tls(self, tls: Option<Connector>) -> Client {
+        Client { tls, ..self }
     }
 
     /// The request's URI is only a path. It is sent once, and the caller bounds the wait.
@@ -42,7 +50,7 @@ impl Client {
         request.headers_mut().insert(HOST, host.unwrap_or(HeaderValue::from_static("localhost")));
         let mut sender = match self.take_idle(url) {
             Some(sender) => sender,
-            None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect(url)).await??,
+            None => self.connect(url).await?,
         };
         let response = sender.send_request(request).await.map_err(with_causes)?;
         let (url, idle) = (url.clone(), Arc::clone(&self.idle));
@@ -67,10 +75,13 @@ impl Client {
     }
 
     async fn connect(&self, url: &Url) -> io::Result<SendRequest<Body>> {
+        let mut io = timeout(CONNECT_TIMEOUT, self.options.connect(url)).await??;
         if url.is_tls() {
-            return Err(io::Error::other("this build has no TLS"));
+            let unprepared = "it needs TLS; give --peer-trusted-ca-file, or --peer-auto-tls";
+            let tls = self.tls.as_ref().ok_or_else(|| io::Error::other(unprepared))?;
+            let host = if url.host().is_empty() { "localhost" } else { url.host() };
+            io = Box::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(io, host)).await??);
         }
-        let io = self.options.connect(url).await?;
         let (sender, connection) = handshake(TokioIo::new(io)).await.map_err(with_causes)?;
         tokio::spawn(connection);
         Ok(sender)

@@ -14,8 +14,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
+use crate::greeting::greet;
 use crate::socket::Io;
-use crate::{Body, http2};
+use crate::{Body, TlsOptions, http2};
 
 /// How an HTTP/2 connection begins. No HTTP/1 method begins so.
 const HTTP2_START: &[u8] = b"PRI ";
@@ -53,16 +54,17 @@ impl Default for ServeOptions {
 pub(crate) async fn serve<H: Handler>(
     io: Io,
     address: Option<SocketAddr>,
+    tls: Option<TlsOptions>,
     handler: Arc<H>,
     options: ServeOptions,
     stopping: CancellationToken,
 ) {
-    let remote = Remote { address, ..Remote::default() };
     let served = async {
-        let greeted = tokio::time::timeout(options.greeting_timeout, Peeked::new(io));
-        let Some(io) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
+        let greeted = tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls)));
+        let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
+        let (io, remote) = greeted??;
         // Boxed, so that a connection holds the state of only its own protocol.
-        match io?? {
+        match io {
             io if io.start.starts_with(HTTP2_START) => {
                 Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await
             }
@@ -101,7 +103,11 @@ pub(crate) struct Peeked {
 }
 
 impl Peeked {
-    async fn new(mut io: Io) -> io::Result<Peeked> {
+    pub fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    pub async fn new(mut io: Io) -> io::Result<Peeked> {
         let mut start = BytesMut::new();
         while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
         Ok(Peeked { start: start.freeze(), io })

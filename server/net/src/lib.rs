@@ -26,6 +26,8 @@
 mod body;
 mod client;
 mod connection;
+mod cork;
+mod greeting;
 mod http2;
 mod listener;
 pub mod respond;
@@ -34,5 +36,6 @@ mod socket;
 pub use body::Body;
 pub use client::Client;
 pub use connection::{Handler, Remote, ServeOptions};
+pub use greeting::TlsOptions;
 pub use listener::{Listener, Shutdown};
 pub use socket::SocketOptions;

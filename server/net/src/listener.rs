@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::socket::Io;
-use crate::{Handler, ServeOptions, SocketOptions, connection};
+use crate::{Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
 /// Out of file descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -23,6 +23,7 @@ pub struct Listener {
     url: Url,
     bound: Bound,
     options: SocketOptions,
+    tls: Option<TlsOptions>,
 }
 
 enum Bound {
@@ -47,9 +48,6 @@ pub struct Shutdown {
 
 impl Listener {
     pub fn bind(url: &Url, options: &SocketOptions) -> io::Result<Listener> {
-        if url.is_tls() {
-            return Err(io::Error::other("this build has no TLS"));
-        }
         let mut url = url.clone();
         let bound = if url.is_unix() {
             bind_unix(&url.unix_path())?
@@ -62,7 +60,12 @@ impl Listener {
             }
             Bound::Tcp(listener)
         };
-        Ok(Listener { url, bound, options: options.clone() })
+        Ok(Listener { url, bound, options: options.clone(), tls: None })
+    }
+
+    /// A listener whose URL asks for TLS must be given this before it serves.
+    pub fn with_tls(self, tls: Option<TlsOptions>) -> Listener {
+        Listener { tls: tls.filter(|_| self.url.is_tls()), ..self }
     }
 
     /// With the port that the system chose, if it was 0.
@@ -77,6 +80,9 @@ impl Listener {
         options: ServeOptions,
         shutdown: &Shutdown,
     ) -> io::Result<()> {
+        if self.url.is_tls() && self.tls.is_none() {
+            return Err(io::Error::other(format!("{} has no certificate", self.url)));
+        }
         let accepting = match self.bound {
             Bound::Tcp(listener) => Accepting::Tcp(TcpListener::from_std(listener)?),
             Bound::Unix(listener, _file) => {
@@ -90,7 +96,8 @@ impl Listener {
                     Ok((io, address)) => {
                         // Child tokens, so that polling them takes no lock that connections share.
                         let (begun, forced) = (shutdown.begun.child_token(), shutdown.forced.child_token());
-                        let served = connection::serve(io, address, Arc::clone(&handler), options, begun);
+                        let (tls, handler) = (self.tls.clone(), Arc::clone(&handler));
+                        let served = connection::serve(io, address, tls, handler, options, begun);
                         shutdown.tasks.spawn(forced.run_until_cancelled_owned(served));
                     }
                     Err(error) => {

@@ -6,10 +6,13 @@
 //! ```
 
 mod fixture;
+pub mod http;
 mod member;
 mod port;
 mod programs;
 mod seed;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod wait;
 
 use std::path::{Path, PathBuf};

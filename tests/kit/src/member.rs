@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
@@ -6,9 +7,12 @@ use std::process::{Child, ExitStatus};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::http::{self, Connection, Response};
 use crate::{Port, http_get, wait_until};
 
 const LOG_LINES_SHOWN: usize = 60;
+
+type Dial = dyn Fn(SocketAddr) -> io::Result<Connection> + Send + Sync;
 
 /// A name, a data dir and two ports, on which one server process at a time can run: etcd or retcd.
 ///
@@ -23,17 +27,25 @@ const LOG_LINES_SHOWN: usize = 60;
 /// member.start(&program("retcd"), &[]);
 /// member.stop();
 /// ```
-#[derive(Debug)]
 pub struct Member {
     name: String,
     data_dir: PathBuf,
     initial_cluster: String,
     client: Port,
     peer: Port,
+    https: Option<Https>,
+    added_flags: Vec<String>,
+    variables: Vec<(String, String)>,
     process: Option<Child>,
     /// One for each process so far.
     logs: Vec<PathBuf>,
     scratch: TempDir,
+}
+
+struct Https {
+    dial: Box<Dial>,
+    /// Plain, for the health check.
+    metrics: Port,
 }
 
 impl Default for Member {
@@ -72,10 +84,29 @@ impl Member {
             initial_cluster: format!("{name}={}", peer.url()),
             client,
             peer,
+            https: None,
+            added_flags: Vec::new(),
+            variables: Vec::new(),
             process: None,
             logs: Vec::new(),
             scratch,
         }
+    }
+
+    /// Turns its URLs, and its fellow founders', to `https`. The module `tls` has the usual ways to call this.
+    pub fn use_https(&mut self, dial: impl Fn(SocketAddr) -> io::Result<Connection> + Send + Sync + 'static) {
+        self.https = Some(Https { dial: Box::new(dial), metrics: Port::reserve() });
+        self.initial_cluster = self.initial_cluster.replace("http://", "https://");
+    }
+
+    /// For every start from now on.
+    pub fn add_flags(&mut self, flags: &[&str]) {
+        self.added_flags.extend(flags.iter().map(|flag| flag.to_string()));
+    }
+
+    /// For every start from now on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.variables.push((name.into(), value.into()));
     }
 
     pub fn name(&self) -> &str {
@@ -100,24 +131,46 @@ impl Member {
     }
 
     pub fn client_url(&self) -> String {
-        self.client.url()
+        self.url(&self.client)
+    }
+
+    pub fn peer_address(&self) -> SocketAddr {
+        self.peer.address()
     }
 
     pub fn peer_url(&self) -> String {
-        self.peer.url()
+        self.url(&self.peer)
+    }
+
+    /// To the client port, over TLS if that has it.
+    #[track_caller]
+    pub fn connect(&self) -> Connection {
+        match &self.https {
+            Some(https) => (https.dial)(self.client.address()).unwrap(),
+            None => Box::new(http::connect(self.client.address()).unwrap()),
+        }
+    }
+
+    /// [`http::send`], to the client port.
+    #[track_caller]
+    pub fn send(&self, target: &str, headers: &[&str], body: &str) -> Response {
+        http::send(self.connect(), target, headers, body).unwrap()
     }
 
     /// The flags that say who and where this member is.
     pub fn flags(&self) -> Vec<String> {
-        vec![
+        let usual = [
             format!("--name={}", self.name),
             format!("--data-dir={}", self.data_dir.display()),
-            format!("--listen-client-urls={}", self.client.url()),
-            format!("--advertise-client-urls={}", self.client.url()),
-            format!("--listen-peer-urls={}", self.peer.url()),
-            format!("--initial-advertise-peer-urls={}", self.peer.url()),
+            format!("--listen-client-urls={}", self.client_url()),
+            format!("--advertise-client-urls={}", self.client_url()),
+            format!("--listen-peer-urls={}", self.peer_url()),
+            format!("--initial-advertise-peer-urls={}", self.peer_url()),
             format!("--initial-cluster={}", self.initial_cluster),
-        ]
+        ];
+        let metrics =
+            self.https.as_ref().map(|https| format!("--listen-metrics-urls={}", https.metrics.url()));
+        usual.into_iter().chain(metrics).chain(self.added_flags.iter().cloned()).collect()
     }
 
     /// Runs `program`, and returns once it is healthy. `flags` follow [`Member::flags`], and so override them.
@@ -134,7 +187,7 @@ impl Member {
         let log = File::create(&path).unwrap();
         self.logs.push(path);
         let mut command = crate::command(program);
-        command.args(self.flags()).args(flags).current_dir(self.scratch());
+        command.args(self.flags()).args(flags).envs(self.variables.clone()).current_dir(self.scratch());
         let process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
         self.process = Some(process.unwrap_or_else(|cause| panic!("{}: {cause}", program.display())));
     }
@@ -149,7 +202,8 @@ impl Member {
     }
 
     pub fn is_healthy(&self) -> bool {
-        matches!(http_get(self.client.address(), "/health"), Ok((200, _)))
+        let port = self.https.as_ref().map_or(&self.client, |https| &https.metrics);
+        matches!(http_get(port.address(), "/health"), Ok((200, _)))
     }
 
     /// Waits until the running process has logged `text`.
@@ -194,6 +248,10 @@ impl Member {
     /// All that the latest process has printed.
     pub fn log(&self) -> String {
         self.logs.last().map_or_else(String::new, |path| read_log(path))
+    }
+
+    fn url(&self, port: &Port) -> String {
+        format!("{}://{}", if self.https.is_some() { "https" } else { "http" }, port.address())
     }
 
     fn process(&mut self) -> &mut Child {

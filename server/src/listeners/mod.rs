@@ -1,12 +1,17 @@
 //! The member's ports, bound before anything is written so that a taken one changes nothing.
 
+mod tls;
+
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use retcd_config::{Config, Gate, Url};
-use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions};
+use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
+use retcd_tls::Acceptor;
+use tokio::runtime::Handle;
 
+pub use self::tls::Tls;
 use crate::Error;
 use crate::error::Cause;
 
@@ -21,6 +26,8 @@ pub struct Listeners {
 pub struct Ports {
     purpose: &'static str,
     listeners: Vec<Listener>,
+    /// Plain URLs whose address is also listed with TLS, and is bound for that.
+    shared: Vec<Url>,
     options: ServeOptions,
 }
 
@@ -39,11 +46,12 @@ impl Listeners {
             let bind_one = |url: &Url| {
                 Listener::bind(url, sockets).map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
             };
-            urls.iter().map(bind_one).collect::<Result<_, _>>().map(|listeners| Ports {
-                purpose,
-                listeners,
-                options,
-            })
+            let is_shared = |url: &Url| {
+                !url.is_tls() && urls.iter().any(|other| other.is_tls() && is_same_place(url, other))
+            };
+            let (shared, own): (Vec<_>, Vec<_>) = urls.iter().cloned().partition(is_shared);
+            let listeners = own.iter().map(bind_one).collect::<Result<_, _>>()?;
+            Ok::<_, Cause>(Ports { purpose, listeners, shared, options })
         };
         Ok(Listeners {
             peers: bind(
@@ -76,9 +84,31 @@ impl Listeners {
             )?,
         })
     }
+
+    /// Handshakes will run on the current runtime, wherever the connections are then served.
+    pub fn secured(self, tls: &Tls) -> Listeners {
+        Listeners {
+            peers: self.peers.secured(&tls.peers),
+            clients: self.clients.secured(&tls.clients),
+            client_http: self.client_http.secured(&tls.clients),
+            metrics: self.metrics.secured(&tls.clients),
+        }
+    }
 }
 
 impl Ports {
+    fn secured(self, acceptor: &Option<Acceptor>) -> Ports {
+        let secure = |listener: Listener| {
+            let admits_plain = self.shared.iter().any(|url| is_same_place(url, listener.url()));
+            listener.with_tls(acceptor.clone().map(|acceptor| TlsOptions {
+                acceptor,
+                admits_plain,
+                handshakes: Handle::current(),
+            }))
+        };
+        Ports { listeners: self.listeners.into_iter().map(secure).collect(), ..self }
+    }
+
     pub fn urls(&self) -> Vec<Url> {
         self.listeners.iter().map(|listener| listener.url().clone()).collect()
     }
@@ -93,8 +123,16 @@ impl Ports {
 }
 
 /// For requests to other members.
-pub fn peer_client(config: &Config) -> Client {
-    Client::new(peer_sockets(config))
+pub fn peer_client(config: &Config, tls: &Tls) -> Client {
+    Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone())
+}
+
+fn is_same_place(a: &Url, b: &Url) -> bool {
+    match (a.is_unix(), b.is_unix()) {
+        (true, true) => a.unix_path() == b.unix_path(),
+        (false, false) => a.port() != 0 && a.authority() == b.authority(),
+        _ => false,
+    }
 }
 
 fn peer_sockets(config: &Config) -> SocketOptions {

@@ -1,0 +1,86 @@
+//! TLS for each side, from the flags or from the self-signed files in the data dir.
+
+use retcd_config::{Config, TlsSettings, Url};
+use retcd_tls::{Acceptor, Audience, Connector, SelfSigned};
+
+use crate::Error;
+
+/// Each is `None` if it is not needed, or its self-signed certificate is yet to be made.
+pub struct Tls {
+    pub clients: Option<Acceptor>,
+    pub peers: Option<Acceptor>,
+    pub to_peers: Option<Connector>,
+}
+
+/// Clients or peers.
+pub struct Side<'a> {
+    pub audience: Audience,
+    pub settings: TlsSettings,
+    pub listened: Vec<&'a Url>,
+    pub advertised: &'a [Url],
+    self_signed: Option<SelfSigned>,
+}
+
+impl Tls {
+    /// Writes nothing.
+    pub fn load(config: &Config) -> Result<Tls, Error> {
+        let [clients, peers] = Side::both(config);
+        let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);
+        let TlsSettings { cert_file, trusted_ca_file, auto_tls, .. } = &peers.settings;
+        let dials = cert_file.is_some() || trusted_ca_file.is_some() || *auto_tls || listed.any(Url::is_tls);
+        Ok(Tls {
+            clients: clients.acceptor()?,
+            peers: peers.acceptor()?,
+            to_peers: dials
+                .then(|| Connector::to_peers(&peers.settings))
+                .transpose()
+                .map_err(Error::refused)?,
+        })
+    }
+
+    /// Makes the self-signed certificates that are missing. The data dir must be this member's by now.
+    pub fn complete(self, config: &Config) -> Result<Tls, Error> {
+        let mut is_stale = false;
+        for side in Side::both(config) {
+            if let Some(files) = side.self_signed.filter(|files| !files.exists()) {
+                let hosts: Vec<_> = side.listened.iter().map(|url| url.host()).collect();
+                files
+                    .create(&hosts, side.settings.self_signed_validity_years, side.audience)
+                    .map_err(Error::refused)?;
+                is_stale = true;
+            }
+        }
+        if is_stale { Tls::load(config) } else { Ok(self) }
+    }
+}
+
+impl<'a> Side<'a> {
+    pub fn both(config: &'a Config) -> [Side<'a>; 2] {
+        let side = |audience, dir, settings: TlsSettings, listened, advertised| {
+            let self_signed =
+                settings.auto_tls.then(|| SelfSigned::in_dir(&config.data_dir.join("fixtures").join(dir)));
+            let settings = self_signed.iter().fold(settings, |settings, files| files.replacing(settings));
+            Side { audience, settings, listened, advertised, self_signed }
+        };
+        let for_peers = config.listen_peer_urls.iter().collect();
+        [
+            side(
+                Audience::Clients,
+                "client",
+                config.client_tls(),
+                config.client_side_urls().collect(),
+                &config.advertise_client_urls[..],
+            ),
+            side(Audience::Peers, "peer", config.peer_tls(), for_peers, &config.initial_advertise_peer_urls),
+        ]
+    }
+
+    pub fn listens_with_tls(&self) -> bool {
+        self.listened.iter().any(|url| url.is_tls())
+    }
+
+    fn acceptor(&self) -> Result<Option<Acceptor>, Error> {
+        let is_possible = self.listens_with_tls() && self.settings.cert_file.is_some();
+        is_possible.then(|| Acceptor::new(&self.settings, self.audience)).transpose().map_err(Error::refused)
+    }
+}

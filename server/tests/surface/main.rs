@@ -1,0 +1,23 @@
+//! What the program shows to the outside: HTTP, TLS, tokens, logs, traces and its life as a process.
+
+mod like_etcd;
+mod tls;
+
+use std::path::PathBuf;
+
+fn server() -> PathBuf {
+    env!("CARGO_BIN_EXE_retcd").into()
+}
+
+/// The log of a start that must fail.
+#[track_caller]
+fn refusal(member: &mut retcd_testkit::Member, flags: &[&str]) -> String {
+    member.spawn(&server(), flags);
+    assert_eq!(member.wait_exit().code(), Some(1), "{}", member.log());
+    member.log()
+}
+
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}"));
+}

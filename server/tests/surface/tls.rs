@@ -1,0 +1,211 @@
+//! TLS where retcd goes further than etcd, or says more.
+
+use std::fs;
+use std::io::{Read, Write};
+
+use retcd_testkit::tls::{self, Credential, KeyKind, Spec};
+use retcd_testkit::{Member, http, http_get};
+use serde_json::json;
+
+use crate::like_etcd::{admits, answer, enable_auth, flag, start};
+use crate::{assert_says, refusal, server};
+
+fn authority() -> Credential {
+    Credential::self_signed(&Spec::authority("ca"))
+}
+
+#[test]
+fn every_file_reloads_and_a_half_written_one_changes_nothing() {
+    let (old_ca, new_ca, mut member) = (authority(), authority(), Member::new());
+    let old_own = old_ca.equip(&mut member);
+    let [cert_file, key_file, ca_file, crl_file] =
+        ["cert.pem", "key.pem", "trusted-ca.pem", "crl"].map(|name| member.scratch().join(name));
+    let [old_caller, lost, new_caller, new_own] =
+        [&old_ca, &old_ca, &new_ca, &new_ca].map(|ca| ca.issue(&Spec::leaf("a")));
+    fs::write(&crl_file, old_ca.revocation_list(&[&lost], true)).unwrap();
+    start(&mut member, &[&flag("client-crl-file", &crl_file)]);
+    let verdicts =
+        || [&old_caller, &lost, &new_caller].map(|caller| admits(member.client_address(), Some(caller)));
+    let shown = || {
+        tls::connect(member.client_address(), Some(&old_caller), |_| {})
+            .unwrap()
+            .ssl()
+            .peer_certificate()
+            .unwrap()
+    };
+    assert_eq!(verdicts(), [true, false, false]);
+
+    let bundle = [&new_ca, &old_ca].map(|ca| fs::read(&ca.cert_file).unwrap()).concat();
+    fs::write(&ca_file, &bundle[..bundle.len() - 100]).unwrap();
+    fs::write(&crl_file, "").unwrap();
+    fs::copy(&new_own.cert_file, &cert_file).unwrap();
+    assert_eq!((verdicts(), shown()), ([true, false, false], old_own.certificate));
+    member.wait_for_log("holds no revocation list");
+    assert_says(&member.log(), &["trusted-ca.pem is cut short", "key.pem does not match"]);
+
+    fs::copy(&new_own.key_file, &key_file).unwrap();
+    fs::write(&ca_file, bundle).unwrap();
+    assert_eq!((verdicts(), shown()), ([true, false, true], new_own.certificate));
+    let list = openssl::x509::X509Crl::from_der(&old_ca.revocation_list(&[&old_caller], false)).unwrap();
+    fs::write(&crl_file, list.to_pem().unwrap()).unwrap();
+    assert_eq!(verdicts(), [false, true, true]);
+    assert_eq!(member.log().matches("cannot reload").count(), 3, "each fault is reported once");
+}
+
+#[test]
+fn an_unusable_file_is_named_before_the_data_dir_is_made() {
+    let (ca, mut member) = (authority(), Member::new());
+    let own = ca.equip(&mut member);
+    let (weak, locked) = (
+        ca.issue(&Spec { key: KeyKind::Rsa(512), ..Spec::leaf("weak") }),
+        member.scratch().join("locked.pem"),
+    );
+    let cipher = openssl::symm::Cipher::aes_128_cbc();
+    fs::write(&locked, own.key.private_key_to_pem_pkcs8_passphrase(cipher, b"secret").unwrap()).unwrap();
+    for (name, path, cause) in [
+        ("cert-file", "absent.pem".as_ref(), "No such file"),
+        ("cert-file", own.key_file.as_path(), "holds no certificate"),
+        ("cert-file", &weak.cert_file, "reissue it with RSA of 2048"),
+        ("key-file", &ca.key_file, "does not match"),
+        ("peer-key-file", &locked, "passphrase"),
+        ("peer-trusted-ca-file", &own.key_file, "holds no certificate"),
+        ("client-crl-file", &own.cert_file, "holds no revocation list"),
+    ] {
+        assert_says(&refusal(&mut member, &[&flag(name, path)]), &[path.to_str().unwrap(), cause]);
+        assert!(!member.data_dir().exists());
+    }
+}
+
+#[test]
+fn a_refused_start_makes_no_self_signed_certificate() {
+    let mut member = Member::new();
+    tls::use_https(&mut member, None);
+    refusal(&mut member, &["--auto-tls", "--peer-auto-tls", "--name=unlisted"]);
+    assert!(!member.data_dir().exists());
+}
+
+#[test]
+fn refused_handshakes_are_logged_with_their_cause() {
+    let (ca, mut member) = (authority(), Member::new());
+    ca.equip(&mut member);
+    start(&mut member, &[]);
+    for (caller, cause) in [
+        (Some(ca.issue(&Spec { days: -9..-1, ..Spec::leaf("late") })), "has expired, on"),
+        (
+            Some(ca.issue(&Spec { usages: vec!["serverAuth"], ..Spec::leaf("a") })),
+            "reissue it with clientAuth",
+        ),
+        (Some(authority().issue(&Spec::leaf("a"))), "signed by an unknown authority"),
+        (None, "did not return a certificate"),
+    ] {
+        assert!(!admits(member.client_address(), caller.as_ref()));
+        member.wait_for_log(cause);
+    }
+    let (status, text) = http_get(member.client_address(), "/health").unwrap();
+    assert_eq!((status, text.as_str()), (400, "Client sent an HTTP request to an HTTPS server.\n"));
+}
+
+#[test]
+fn a_certificates_cn_is_the_user_only_with_client_cert_auth() {
+    let (ca, mut member) = (authority(), Member::new());
+    ca.equip(&mut member);
+    let status_of = |member: &Member, name| {
+        let connection =
+            tls::connect(member.client_address(), Some(&ca.issue(&Spec::leaf(name))), |_| {}).unwrap();
+        let get_a = "\0\0\0\0\x03\x0a\x01a";
+        let response = http::send(
+            Box::new(connection),
+            "POST /etcdserverpb.KV/Range",
+            &["Content-Type: application/grpc"],
+            get_a,
+        );
+        response.unwrap().header("grpc-status").unwrap_or("0").to_owned()
+    };
+    start(&mut member, &[]);
+    enable_auth(&member);
+    assert_eq!(
+        ["root", "stranger", "root\0x", ""].map(|name| status_of(&member, name)),
+        ["0", "7", "7", "3"]
+    );
+    member.stop();
+    start(&mut member, &["--client-cert-auth=false"]);
+    assert_eq!(status_of(&member, "root"), "3");
+}
+
+#[test]
+fn a_cluster_runs_with_separate_certificates_for_dialing() {
+    let (ca, mut members) = (authority(), Member::cluster(3));
+    let [serving, dialing] =
+        ["serverAuth", "clientAuth"].map(|usage| ca.issue(&Spec { usages: vec![usage], ..Spec::leaf("m") }));
+    let files = [
+        flag("peer-cert-file", &serving.cert_file),
+        flag("peer-key-file", &serving.key_file),
+        flag("peer-client-cert-file", &dialing.cert_file),
+        flag("peer-client-key-file", &dialing.key_file),
+    ];
+    for member in &mut members {
+        ca.equip(member);
+        member.spawn(&server(), &files.each_ref().map(String::as_str));
+    }
+    members.iter_mut().for_each(Member::wait_ready);
+    answer(&members[0], "", "kv/put", json!({"key": "YQ==", "value": "AAAA".repeat(300_000)}));
+    assert_eq!(answer(&members[2], "", "kv/range", json!({"key": "YQ=="}))["count"], "1");
+}
+
+#[test]
+fn a_member_dials_only_peers_whose_certificates_hold() {
+    let ca = authority();
+    let (revoked, elsewhere) =
+        (ca.issue(&Spec::leaf("m0")), Spec { names: vec!["127.0.0.2"], ..Spec::leaf("m0") });
+    for (shown, cause) in [
+        (authority().issue(&Spec::leaf("m0")), "unknown authority"),
+        (ca.issue(&elsewhere), "not 127.0.0.1"),
+        (ca.issue(&Spec { usages: vec!["clientAuth"], ..Spec::leaf("m0") }), "serverAuth"),
+        (ca.issue(&Spec::leaf("intruder")), "allowed CNs"),
+        (revoked.clone(), "is revoked"),
+    ] {
+        let mut members = Member::cluster(2);
+        members.iter_mut().for_each(|member| _ = ca.equip(member));
+        members[0].spawn(
+            &server(),
+            &[&flag("peer-cert-file", &shown.cert_file), &flag("peer-key-file", &shown.key_file)],
+        );
+        members[0].wait_for_log("serving peer traffic");
+        let list = members[1].scratch().join("crl");
+        fs::write(&list, ca.revocation_list(&[&revoked], false)).unwrap();
+        let flags = [
+            "--initial-cluster-state=existing",
+            "--peer-cert-allowed-cn=m0,m1",
+            &flag("peer-crl-file", &list),
+        ];
+        assert_says(&refusal(&mut members[1], &flags), &["cannot fetch cluster info", cause]);
+    }
+}
+
+#[test]
+fn stalled_handshakes_and_headers_are_cut_off() {
+    let (ca, mut member) = (authority(), Member::new());
+    let own = ca.equip(&mut member);
+    start(&mut member, &[]);
+    let mut stalled: Vec<http::Connection> = Vec::new();
+    for (address, sent) in [
+        (member.client_address(), &[22, 3, 1, 2, 0][..]),
+        (member.client_address(), &[]),
+        (member.peer_address(), &[22]),
+    ] {
+        let mut connection = http::connect(address).unwrap();
+        connection.write_all(sent).unwrap();
+        stalled.push(Box::new(connection));
+    }
+    let mut in_headers = tls::connect(member.peer_address(), Some(&own), |_| {}).unwrap();
+    in_headers.write_all(b"GET /version HTTP/1.1\r\nHost:").unwrap();
+    stalled.push(Box::new(in_headers));
+    answer(&member, "", "kv/put", json!({"key": "YQ=="}));
+    for mut connection in stalled {
+        let ended = connection.read_to_end(&mut Vec::new());
+        assert!(
+            !ended.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock),
+            "it was left open"
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! The side that listens.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use retcd_config::TlsSettings;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::files::anchors_file;
+use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
+use crate::reload::{Paths, Store};
+use crate::verify::{Allowed, Handshake};
+use crate::{Audience, Error, Stream, address, require};
+
+#[derive(Clone)]
+pub struct Acceptor {
+    store: Arc<Store>,
+    allowed: Arc<Allowed>,
+    checks_address: bool,
+}
+
+pub struct Accepted<S> {
+    pub stream: Stream<S>,
+    /// From a verified certificate, if that has one.
+    pub common_name: Option<String>,
+}
+
+impl Acceptor {
+    /// Reads the files, and fails if one is unusable.
+    pub fn new(settings: &TlsSettings, audience: Audience) -> Result<Acceptor, Error> {
+        let verifies = settings.demands_certificates();
+        let paths = Paths {
+            identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
+            anchors: verifies.then(|| anchors_file(settings.trusted_ca_file.as_deref())),
+            revocations: settings.crl_file.clone().filter(|_| verifies),
+        };
+        require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
+        let protocol = Protocol::server(if audience == Audience::Peers { HTTP1 } else { EITHER_HTTP });
+        Ok(Acceptor {
+            store: Arc::new(Store::load(paths, protocol.limited_by(settings)?)?),
+            allowed: Arc::new(Allowed::of(settings)),
+            checks_address: audience == Audience::Peers && !settings.skip_client_san_verification,
+        })
+    }
+
+    /// `from` is `None` on a Unix socket. The caller bounds the wait. Files and DNS are left to other threads.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        io: S,
+        from: Option<IpAddr>,
+    ) -> Result<Accepted<S>, Error> {
+        let (material, allowed) = (self.store.current().await, Arc::clone(&self.allowed));
+        let (stream, verified) = Handshake { material, allowed, server: None }.run(io).await?;
+        if let (Some(leaf), Some(from), true) = (&verified, from, self.checks_address) {
+            address::check(leaf, from).await?;
+        }
+        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.common_name()) })
+    }
+}

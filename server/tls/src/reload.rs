@@ -1,0 +1,134 @@
+//! Following the files as they change.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use openssl::ssl::SslContext;
+use tokio::sync::Mutex;
+
+use crate::Error;
+use crate::chain::Anchors;
+use crate::files::{Contents, FromFiles, Identity, Revocations, read_all};
+use crate::protocol::Protocol;
+
+/// A disk that hangs must not stop new connections.
+const READ_TIME_MAX: Duration = Duration::from_secs(1);
+
+/// All that one handshake goes by.
+pub struct Material {
+    pub context: SslContext,
+    /// `None` if the other end is not verified.
+    pub anchors: Option<Arc<Anchors>>,
+    pub revocations: Option<Arc<Revocations>>,
+}
+
+#[derive(Default)]
+pub struct Paths {
+    pub identity: Option<[PathBuf; 2]>,
+    pub anchors: Option<PathBuf>,
+    pub revocations: Option<PathBuf>,
+}
+
+pub struct Store {
+    /// Held for as long as a read takes, so that a disk that hangs costs one thread.
+    sources: Arc<Mutex<Sources>>,
+    latest: Arc<RwLock<Arc<Material>>>,
+}
+
+/// Each follows its own files, so that a damaged revocation list does not hold up a renewal.
+struct Sources {
+    protocol: Protocol,
+    identity: Option<Source<Identity, 2>>,
+    anchors: Option<Source<Anchors, 1>>,
+    revocations: Option<Source<Revocations, 1>>,
+}
+
+struct Source<T, const N: usize> {
+    paths: [PathBuf; N],
+    /// Contents are compared, not times, which a quick rewrite or a swapped link can leave the same.
+    last_read: Result<[Contents; N], Error>,
+    last_good: Arc<T>,
+}
+
+impl Store {
+    pub fn load(paths: Paths, protocol: Protocol) -> Result<Store, Error> {
+        let sources = Sources {
+            protocol,
+            identity: paths.identity.map(Source::load).transpose()?,
+            anchors: paths.anchors.map(|path| Source::load([path])).transpose()?,
+            revocations: paths.revocations.map(|path| Source::load([path])).transpose()?,
+        };
+        Ok(Store {
+            latest: Arc::new(RwLock::new(sources.material()?)),
+            sources: Arc::new(Mutex::new(sources)),
+        })
+    }
+
+    /// What the files hold now, or the last that they held that was whole.
+    pub async fn current(&self) -> Arc<Material> {
+        let refresh = async {
+            let (mut sources, latest) =
+                (Arc::clone(&self.sources).lock_owned().await, Arc::clone(&self.latest));
+            tokio::task::spawn_blocking(move || match sources.refresh().then(|| sources.material()) {
+                Some(Ok(material)) => *latest.write().unwrap_or_else(PoisonError::into_inner) = material,
+                Some(Err(error)) => {
+                    tracing::warn!(%error, "cannot use the changed TLS files; keeping the old ones")
+                }
+                None => {}
+            })
+            .await
+        };
+        if tokio::time::timeout(READ_TIME_MAX, refresh).await.is_err() {
+            tracing::warn!("the TLS files are slow to read; going by what they held before");
+        }
+        Arc::clone(&self.latest.read().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Sources {
+    /// Says whether anything is new.
+    fn refresh(&mut self) -> bool {
+        self.identity.as_mut().is_some_and(Source::refresh)
+            | self.anchors.as_mut().is_some_and(Source::refresh)
+            | self.revocations.as_mut().is_some_and(Source::refresh)
+    }
+
+    fn material(&self) -> Result<Arc<Material>, Error> {
+        let anchors = self.anchors.as_ref().map(|source| Arc::clone(&source.last_good));
+        let revocations = self.revocations.as_ref().map(|source| Arc::clone(&source.last_good));
+        let identity = self.identity.as_ref().map(|source| &*source.last_good);
+        Ok(Arc::new(Material {
+            context: self.protocol.context(identity, anchors.as_deref())?,
+            anchors,
+            revocations,
+        }))
+    }
+}
+
+impl<T: FromFiles<N>, const N: usize> Source<T, N> {
+    fn load(paths: [PathBuf; N]) -> Result<Self, Error> {
+        let contents = read_all(paths.each_ref().map(PathBuf::as_path))?;
+        Ok(Source { last_good: Arc::new(T::parse(&contents)?), last_read: Ok(contents), paths })
+    }
+
+    fn refresh(&mut self) -> bool {
+        let paths: [&Path; N] = self.paths.each_ref().map(PathBuf::as_path);
+        let read = read_all(paths);
+        if read == self.last_read {
+            return false;
+        }
+        self.last_read = read;
+        match self.last_read.as_ref().map_err(Error::clone).and_then(T::parse) {
+            Ok(parsed) => {
+                tracing::info!(path = %paths[0].display(), "reloaded a TLS file");
+                self.last_good = Arc::new(parsed);
+                true
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot reload a TLS file; keeping what it held before");
+                false
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! HTTP, TLS and tokens beside real etcd.
+
+mod certificates;
+#[path = "../../../../server/tests/surface/like_etcd/mod.rs"]
+mod like_etcd;
+
+use std::path::PathBuf;
+
+/// What `like_etcd` runs on. That they pass here shows that they expect what etcd does.
+fn server() -> PathBuf {
+    retcd_testkit::peer("3.7", "etcd")
+}
