@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::body::Kind;
 use crate::connection::Peeked;
+use crate::cork::Corked;
 use crate::{Body, Handler, Remote, ServeOptions};
 
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
@@ -46,6 +47,7 @@ pub(crate) async fn serve<H: Handler>(
     if options.streams_max != u32::MAX {
         builder.max_concurrent_streams(options.streams_max);
     }
+    let (io, cork) = Corked::pair(io);
     let mut connection =
         timeout(options.greeting_timeout, builder.handshake(io)).await?.map_err(io::Error::other)?;
     let pings = connection.ping_pong().expect("this is its first use");
@@ -59,7 +61,7 @@ pub(crate) async fn serve<H: Handler>(
         }
         loop {
             while let Poll::Ready(Some(_ended_or_reset)) = calls.poll_next_unpin(context) {}
-            // This also writes what the calls have queued.
+            // This also encodes what the calls have queued.
             let mut is_idle = true;
             while let Poll::Ready(accepted) = connection.poll_accept(context) {
                 let Some((request, respond)) = accepted.transpose().map_err(io::Error::other)? else {
@@ -69,6 +71,9 @@ pub(crate) async fn serve<H: Handler>(
                 is_idle = false;
             }
             if is_idle {
+                if let Poll::Ready(Err(error)) = cork.poll_drain(context) {
+                    return Poll::Ready(Err(error));
+                }
                 ready!(gone_silent.as_mut().poll(context));
                 return Poll::Ready(Err(io::Error::other("the client did not answer a ping")));
             }
