@@ -25,6 +25,7 @@ use crate::node::{Change, Node};
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Renewals on one stream that share a round trip to the peers.
 const RENEWALS_AT_ONCE: usize = 16;
+const HAND_OVER_IDLE: Duration = Duration::from_secs(2);
 const CHECKPOINTS_PER_ENTRY: usize = 1000;
 
 #[derive(Clone)]
@@ -34,6 +35,8 @@ pub struct Leases {
     quota: Quota,
     queries: Queries,
     renews_ahead_of_apply: bool,
+    /// etcd without this gate applies a checkpoint but never clears it, so none may be logged unasked.
+    logs_checkpoints: bool,
     /// Held for writing while checkpoints are on their way through the log. One that landed after a
     /// renewal would cut the renewed lease short at the next election.
     checkpointing: Arc<RwLock<()>>,
@@ -53,6 +56,7 @@ impl Leases {
             quota: quota.clone(),
             queries: queries.clone(),
             renews_ahead_of_apply: config.gate(Gate::FastLeaseKeepAlive),
+            logs_checkpoints: config.gate(Gate::LeaseCheckpoint),
             checkpointing: Arc::default(),
         }
     }
@@ -208,6 +212,13 @@ impl Leases {
             granted_ttl: status.ttl_secs,
             keys: keys.into_iter().map(bytes::Bytes::from_owner).collect(),
         })
+    }
+
+    /// So that the next leader goes on counting where this one stops.
+    pub async fn checkpoint_before_handing_over(&self) {
+        if let Some(term) = self.node.leading_term().filter(|_| self.logs_checkpoints) {
+            self.checkpoint(term, HAND_OVER_IDLE).await;
+        }
     }
 
     /// Logs what is left of each lease that has not been renewed for `idle`.

@@ -17,13 +17,14 @@ use retcd_metrics::events as metrics;
 use retcd_mvcc::KvHash;
 use tokio::task::spawn_blocking;
 
-use super::{Access, Credentials, Health, backup};
+use super::{Access, Credentials, Health, Leases, backup};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
 
 pub struct Maintenance {
     node: Node,
     access: Access,
+    leases: Leases,
     /// Set if a defragmentation is to fail the health check.
     health: Option<Health>,
     quota_bytes: u64,
@@ -36,11 +37,18 @@ pub async fn hash_kv(node: &Node, revision: i64) -> Result<(KvHash, i64)> {
 }
 
 impl Maintenance {
-    pub fn new(node: &Node, access: &Access, health: &Health, config: &Config) -> Maintenance {
+    pub fn new(
+        node: &Node,
+        access: &Access,
+        health: &Health,
+        leases: &Leases,
+        config: &Config,
+    ) -> Maintenance {
         let health = config.gate(Gate::StopGRPCServiceOnDefrag).then(|| health.clone());
         Maintenance {
             node: node.clone(),
             access: access.clone(),
+            leases: leases.clone(),
             health,
             quota_bytes: config.quota_backend_bytes,
         }
@@ -138,6 +146,7 @@ impl Maintenance {
         if self.node.state().cluster.member(target).is_none_or(|member| member.is_learner) {
             return Err(Refusal::BadLeaderTransferee.into());
         }
+        self.leases.checkpoint_before_handing_over().await;
         self.node.transfer_leadership(target).await?;
         Ok(Reply::of(&MoveLeaderResponse::default()))
     }

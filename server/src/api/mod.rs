@@ -11,6 +11,7 @@ mod members;
 mod quota;
 mod range;
 mod recipes;
+mod tokens;
 mod watch;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use self::maintenance::hash_kv;
 pub use self::members::Members;
 use self::quota::Quota;
 use self::recipes::Recipes;
+pub use self::tokens::Tokens;
 use self::watch::Watches;
 use crate::grpc::{Method, Reply, Requests, Result};
 use crate::node::Node;
@@ -64,14 +66,14 @@ pub fn message_bytes_max(config: &Config) -> usize {
 
 impl Api {
     /// `stopping` ends the calls that would otherwise go on for ever.
-    pub fn new(node: &Node, queries: &Queries, config: &Config, stopping: CancellationToken) -> Api {
-        let (access, quota) = (Access::new(node, config), Quota::new(node, config));
+    pub fn new(node: &Node, queries: &Queries, config: &Config, tokens: Tokens, stopping: CancellationToken) -> Api {
+        let (access, quota) = (Access::new(node, tokens, config), Quota::new(node, config));
         let (kv, health) = (Kv::new(node, &access, &quota, config), Health::default());
         let leases = Leases::new(node, &access, &quota, queries, config);
         Api {
             watches: Watches::new(node, &access, config),
             members: Arc::new(Members::new(node, &access, queries, config)),
-            maintenance: Maintenance::new(node, &access, &health, config),
+            maintenance: Maintenance::new(node, &access, &health, &leases, config),
             accounts: Accounts::new(node, &access, config),
             recipes: Recipes::new(node, &kv, &leases),
             node: node.clone(),

@@ -101,12 +101,16 @@ impl Hashes {
 
     async fn compare(&self, own: KvHash) -> Comparison {
         let (peers, cluster) = (self.node.peers(), self.node.board.identity.cluster);
+        // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
+        let asked = if own.revision == own.compact_revision { 0 } else { own.revision };
         let answers =
-            join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, own.revision)))
-                .await;
+            join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, asked))).await;
         let mut by_hash = BTreeMap::from([(own.hash, vec![self.node.id()])]);
         for (peer, answer) in peers.iter().zip(answers) {
             let reason = match answer {
+                Ok(theirs) if asked == 0 && theirs.header.revision != own.revision => {
+                    format!("it is at revision {}", theirs.header.revision)
+                }
                 Ok(theirs) if theirs.compact_revision == own.compact_revision => {
                     by_hash.entry(theirs.hash).or_default().push(peer.id);
                     continue;

@@ -25,7 +25,8 @@ impl slog::Drain for Bridge {
                 tracing::error!(target: "raft", details = details(), "{}", record.msg())
             }
             slog::Level::Warning => tracing::warn!(target: "raft", details = details(), "{}", record.msg()),
-            slog::Level::Info => tracing::info!(target: "raft", details = details(), "{}", record.msg()),
+            // Elections step by step, with ids in decimal. Their outcome is logged elsewhere.
+            slog::Level::Info => tracing::debug!(target: "raft", details = details(), "{}", record.msg()),
             // These print whole messages, with the keys and values in them.
             slog::Level::Debug | slog::Level::Trace => {}
         }

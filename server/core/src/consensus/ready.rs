@@ -128,6 +128,10 @@ impl Consensus {
             out.apply.push(ApplyInput::Leading(leading_term));
         }
         if (leader, leading_term) != self.announced {
+            match leader {
+                0 => tracing::warn!(term = raft.term, "lost leader"),
+                _ => tracing::info!(leader = %MemberId(leader), term = raft.term, "elected leader"),
+            }
             out.notices.push(Notice::LeaderChanged((leader != 0).then_some(MemberId(leader))));
         }
         self.announced = (leader, leading_term);

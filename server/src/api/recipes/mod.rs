@@ -18,7 +18,7 @@ use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockRe
 
 use self::queue::{Events, Place, Queue};
 use super::{Credentials, Kv, Leases};
-use crate::grpc::{Frames, Reply, Result, Source};
+use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::node::Node;
 
 /// The lease of a caller who names none.
@@ -44,8 +44,8 @@ impl Recipes {
 
     pub async fn unlock(&self, who: &Credentials, request: UnlockRequest) -> Result<Reply> {
         let deleted =
-            self.kv.delete_range(who, DeleteRangeRequest { key: request.key, ..Default::default() }).await?;
-        Ok(Reply::of(&decoded::<UnlockResponse>(deleted)))
+            self.kv.delete_range(who, DeleteRangeRequest { key: request.key, ..Default::default() }).await;
+        Ok(Reply::of(&decoded::<UnlockResponse>(deleted.map_err(uncoded)?)))
     }
 
     pub async fn campaign(&self, who: &Credentials, request: CampaignRequest) -> Result<Reply> {
@@ -96,7 +96,11 @@ impl Recipes {
         if named != 0 {
             return Ok(named);
         }
-        let granted = self.leases.grant(who, LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 }).await?;
+        let granted = self
+            .leases
+            .grant(who, LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 })
+            .await
+            .map_err(uncoded)?;
         Ok(decoded::<LeaseGrantResponse>(granted).id)
     }
 }
@@ -150,6 +154,11 @@ impl Observer {
         }
         Ok(())
     }
+}
+
+/// etcd serves these calls through a client of its own, which keeps an error's text but not its code.
+fn uncoded(failure: Failure) -> Failure {
+    Failure::new(Code::Unknown, failure)
 }
 
 fn decoded<M: Message + Default>(answer: Vec<u8>) -> M {

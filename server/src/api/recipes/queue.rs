@@ -17,7 +17,7 @@ use retcd_formats::mvccpb::event::EventType;
 use retcd_formats::{Refusal, prefix_end};
 use retcd_mvcc::WatchStream;
 
-use super::decoded;
+use super::{decoded, uncoded};
 use crate::api::{Credentials, Kv};
 use crate::grpc::Result;
 use crate::node::Node;
@@ -154,7 +154,7 @@ impl Queue {
             success: success.into_iter().map(op).collect(),
             failure: failure.into_iter().map(op).collect(),
         };
-        Ok(decoded(self.kv.txn(&self.who, txn).await?))
+        Ok(decoded(self.kv.txn(&self.who, txn).await.map_err(uncoded)?))
     }
 }
 
