@@ -24,9 +24,15 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn connect(address: SocketAddr, calls: Calls, count: usize, in_flight: usize) -> io::Result<Load> {
+    pub fn connect(
+        addresses: &[SocketAddr],
+        calls: Calls,
+        count: usize,
+        in_flight: usize,
+    ) -> io::Result<Load> {
         let poll = Poll::new()?;
-        let connect = |number| {
+        let connect = |number: usize| {
+            let address = addresses[number % addresses.len()];
             let socket = std::net::TcpStream::connect(address)?;
             socket.set_nodelay(true)?;
             socket.set_nonblocking(true)?;

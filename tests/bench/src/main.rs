@@ -80,20 +80,25 @@ fn compare(options: &Options) -> io::Result<()> {
 fn measure(row: &Row, program: &Path, cores: Cores, options: &Options) -> io::Result<Sample> {
     // Not the system's temporary folder, where fsync is often free.
     let dir = tempfile::tempdir_in(options.dir.clone().unwrap_or_else(|| project_root().join("target")))?;
-    let mut member = Member::on(dir.path().join("data"));
+    let mut members = Member::cluster(row.members);
     // A child inherits the core of the thread that starts it.
     cpu::pin(cores.server)?;
-    member.spawn(program, &[]);
+    for member in &mut members {
+        member.spawn(program, &[&format!("--data-dir={}", dir.path().join(member.name()).display())]);
+    }
     cpu::pin(cores.load)?;
-    member.wait_ready();
+    members.iter_mut().for_each(Member::wait_ready);
+    let addresses: Vec<_> = members.iter().map(Member::client_address).collect();
+    let used_by_servers =
+        || members.iter().map(|member| cpu::used_by(member.pid())).sum::<io::Result<Duration>>();
 
     if let Some(prepare) = row.prepare {
-        Load::connect(member.client_address(), prepare(), 10, 100)?.run_each_once()?;
+        Load::connect(&addresses, prepare(), 10, 100)?.run_each_once()?;
     }
-    let mut load = Load::connect(member.client_address(), (row.calls)(), row.connections, row.in_flight)?;
+    let mut load = Load::connect(&addresses, (row.calls)(), row.connections, row.in_flight)?;
     load.run_for(WARM_UP)?;
-    let (server_before, load_before) = (cpu::used_by(member.pid())?, cpu::used_by(std::process::id())?);
+    let (server_before, load_before) = (used_by_servers()?, cpu::used_by(std::process::id())?);
     let (elapsed, latencies) = load.run_for(Duration::from_secs(options.seconds))?;
-    let (server_cpu, load_cpu) = (cpu::used_by(member.pid())?, cpu::used_by(std::process::id())?);
+    let (server_cpu, load_cpu) = (used_by_servers()?, cpu::used_by(std::process::id())?);
     Sample::new(elapsed, latencies, server_cpu - server_before, load_cpu - load_before)
 }

@@ -10,6 +10,8 @@ const KEYS_READ: usize = 10_000;
 
 pub struct Row {
     pub name: &'static str,
+    /// They share the server's core, and the connections are spread over them.
+    pub members: usize,
     pub connections: usize,
     /// On each connection.
     pub in_flight: usize,
@@ -19,23 +21,23 @@ pub struct Row {
     pub calls: fn() -> Calls,
 }
 
+const PUT: Row = Row {
+    name: "put",
+    members: 1,
+    connections: 100,
+    in_flight: 10,
+    prepare: None,
+    calls: || puts(KEYS_WRITTEN),
+};
+const GET: Row = Row { name: "get", prepare: Some(|| puts(KEYS_READ)), calls: || gets(false), ..PUT };
+
 pub const ROWS: &[Row] = &[
-    Row { name: "put", connections: 100, in_flight: 10, prepare: None, calls: || puts(KEYS_WRITTEN) },
-    Row {
-        name: "get",
-        connections: 100,
-        in_flight: 10,
-        prepare: Some(|| puts(KEYS_READ)),
-        calls: || gets(false),
-    },
-    Row {
-        name: "serializable-get",
-        connections: 100,
-        in_flight: 10,
-        prepare: Some(|| puts(KEYS_READ)),
-        calls: || gets(true),
-    },
-    Row { name: "lone-put", connections: 1, in_flight: 1, prepare: None, calls: || puts(KEYS_WRITTEN) },
+    PUT,
+    GET,
+    Row { name: "serializable-get", calls: || gets(true), ..GET },
+    Row { name: "lone-put", connections: 1, in_flight: 1, ..PUT },
+    Row { name: "cluster-put", members: 3, ..PUT },
+    Row { name: "cluster-get", members: 3, ..GET },
 ];
 
 /// Requests to one unary method, encoded ahead of time.

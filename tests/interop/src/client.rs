@@ -16,6 +16,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status};
 
+const LOGIN_TIME_MAX: Duration = Duration::from_secs(10);
 const CALL_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// One connection to a running member, for tests that are not async.
@@ -43,16 +44,22 @@ impl Interceptor for Token {
 
 impl Client {
     pub fn of(member: &Member) -> Client {
+        Client::at(&member.client_url())
+    }
+
+    /// It connects at its first call, and again after each break.
+    pub fn at(url: &str) -> Client {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let channel =
-            runtime.block_on(Endpoint::from_shared(member.client_url()).unwrap().connect()).unwrap();
+            runtime.block_on(async { Endpoint::from_shared(url.to_owned()).unwrap().connect_lazy() });
         Client { channel, token: Token(None), runtime: Arc::new(runtime) }
     }
 
     /// The same connection, logged in.
     pub fn as_user(&self, name: &str, password: &str) -> Result<Client, Status> {
         let login = AuthenticateRequest { name: name.into(), password: password.into() };
-        let token = self.wait(AuthClient::new(self.channel.clone()).authenticate(login))?.into_inner().token;
+        let token =
+            self.attempt(LOGIN_TIME_MAX, AuthClient::new(self.channel.clone()).authenticate(login))?.token;
         Ok(Client { token: Token(token.parse().ok()), ..self.clone() })
     }
 
@@ -60,6 +67,16 @@ impl Client {
     #[track_caller]
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(async { tokio::time::timeout(CALL_TIME_MAX, future).await }).expect("an answer")
+    }
+
+    /// For a member that may be down, paused or cut off.
+    pub fn attempt<T>(
+        &self,
+        patience: Duration,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T, Status> {
+        let answered = self.runtime.block_on(async { tokio::time::timeout(patience, call).await });
+        answered.map_err(|_| Status::deadline_exceeded("no answer"))?.map(Response::into_inner)
     }
 
     /// The answer to a call that must succeed.

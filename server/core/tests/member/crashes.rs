@@ -14,7 +14,7 @@ use retcd_testkit::for_seeds;
 use crate::rig::{Rig, put, simulated_dir};
 
 /// Small enough that a short run cuts segments, takes snapshots and purges.
-fn settings() -> Settings {
+pub fn settings() -> Settings {
     Settings {
         wal_segment_bytes: 16 << 10,
         wal_files_max: 2,
@@ -38,7 +38,7 @@ fn run(
     let present: BTreeSet<_> =
         rig.everything().kvs.iter().map(|kv| String::from_utf8_lossy(&kv.key).into_owned()).collect();
     assert_eq!(answered.difference(&present).next(), None, "an answered write is lost");
-    rig.set_version(version)?;
+    rig.propose_version(version);
     let mut waiting = BTreeMap::new();
     for _ in 0..600 {
         match rng.u8(..40) {

@@ -1,3 +1,4 @@
+mod cluster;
 mod crashes;
 mod damage;
 mod fixtures;

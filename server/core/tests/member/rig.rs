@@ -39,11 +39,20 @@ pub fn put(key: &str, value: &str) -> Store {
 impl Rig {
     /// Founds a cluster of one if the dir is empty, as the server does.
     pub fn start(dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, Halt> {
+        Rig::start_as(1, 1, dir, settings, seed)
+    }
+
+    /// Ids run from 1 to `size`.
+    pub fn start_as(id: u64, size: u64, dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, Halt> {
         if !retcd_core::is_initialised(dir)? {
-            let identity = Identity { cluster: ClusterId(7), member: MemberId(1) };
-            let founder =
-                Member { id: identity.member, peer_urls: vec!["http://a:1".into()], ..Member::default() };
-            retcd_core::found(dir, identity, &[founder], EtcdVersion::NEWEST, settings)?;
+            let identity = Identity { cluster: ClusterId(7), member: MemberId(id) };
+            let founder = |id| Member {
+                id: MemberId(id),
+                peer_urls: vec![format!("http://a:{id}")],
+                ..Member::default()
+            };
+            let founders: Vec<_> = (1..=size).map(founder).collect();
+            retcd_core::found(dir, identity, &founders, EtcdVersion::NEWEST, settings)?;
         }
         let member =
             Inline::new(Plan::new(dir, settings)?.execute(settings, &Start { seed, ..Start::default() })?);
@@ -53,10 +62,9 @@ impl Rig {
         Ok(rig)
     }
 
-    pub fn set_version(&mut self, version: EtcdVersion) -> Result<(), Halt> {
+    pub fn propose_version(&mut self, version: EtcdVersion) {
         let set = Admin::ClusterVersionSet(SetVersion { version: version.version().to_string() });
         self.submit(LoggedRequest { admin: Some(set), ..Default::default() });
-        self.member.settle(self.now)
     }
 
     /// Returns the request's id. Nothing happens until the member is stepped.

@@ -1,0 +1,208 @@
+//! Three members on simulated disks and a lossy network. Their logs are so short that one which has
+//! been away needs a snapshot, and power is cut at any write or sync, those of an install included.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use retcd_core::{Halt, Notice, RaftInput, Settings, StageName};
+use retcd_disk::{Fault, SimDisk};
+use retcd_formats::etcdserverpb::CompactionRequest;
+use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::raftpb::Message;
+use retcd_formats::{EtcdVersion, MemberId};
+use retcd_testkit::for_seeds;
+
+use crate::rig::{Rig, put, simulated_dir};
+
+const SIZE: usize = 3;
+
+struct Host {
+    disk: SimDisk,
+    /// `None` while it is down.
+    rig: Option<Rig>,
+}
+
+struct Packet {
+    message: Message,
+    /// The db that goes with a snapshot.
+    db: Option<Vec<u8>>,
+}
+
+struct Cluster {
+    hosts: Vec<Host>,
+    network: Vec<Packet>,
+    rng: Rng,
+    version: EtcdVersion,
+    has_faults: bool,
+    waiting: BTreeMap<u64, String>,
+    answered: BTreeSet<String>,
+    snapshots_delivered: usize,
+}
+
+fn settings() -> Settings {
+    Settings { snapshot_entries: 10, catch_up_entries: 2, ..crate::crashes::settings() }
+}
+
+impl Cluster {
+    fn step(&mut self) {
+        let n = self.rng.usize(..SIZE);
+        let outcome = match self.rng.u16(..100) {
+            _ if self.hosts[n].rig.is_none() => self.maybe_start(n),
+            0..30 if !self.network.is_empty() => self.deliver(),
+            30..33 if self.has_faults => self.propose(n),
+            33..36 => {
+                self.hosts
+                    .iter_mut()
+                    .flat_map(|host| &mut host.rig)
+                    .for_each(|rig| rig.now += Duration::from_millis(40));
+                Ok(())
+            }
+            _ => self.run_stage(n),
+        };
+        if let Err((n, halt)) = outcome {
+            assert!(halt.to_string().contains("lost power"), "member {n}: {halt}");
+            self.hosts[n].rig = None;
+            self.hosts[n].disk.crash(self.rng.u64(..));
+        }
+    }
+
+    fn maybe_start(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+        if self.has_faults && self.rng.u16(..400) > 0 {
+            return Ok(());
+        }
+        let host = &mut self.hosts[n];
+        if self.has_faults {
+            // Often soon, so that it falls into the snapshot that the member is about to get.
+            let changes = if self.rng.bool() { 70 } else { 400 };
+            host.disk.fail_after(self.rng.u64(..changes), Fault::PowerCut);
+        }
+        let started = Rig::start_as(
+            n as u64 + 1,
+            SIZE as u64,
+            &simulated_dir(&host.disk),
+            &settings(),
+            self.rng.u64(..),
+        );
+        host.rig = Some(started.map_err(|halt| (n, halt))?);
+        Ok(())
+    }
+
+    fn propose(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+        let rig = self.hosts[n].rig.as_mut().unwrap();
+        let revision = rig.member.board().state().view.revision();
+        if self.rng.u8(..20) == 0 {
+            rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
+        } else if rig.member.board().state().cluster.version().is_none() && self.rng.bool() {
+            rig.propose_version(self.version);
+        } else {
+            let key = format!("key-{}", self.rng.u32(..));
+            self.waiting.insert(rig.propose(put(&key, &"v".repeat(self.rng.usize(..300)))), key);
+        }
+        Ok(())
+    }
+
+    fn run_stage(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+        let rig = self.hosts[n].rig.as_mut().unwrap();
+        rig.member.step(StageName::ALL[self.rng.usize(..4)], rig.now).map_err(|halt| (n, halt))?;
+        self.network.extend(rig.member.queues.peers.drain(..).map(|message| Packet { message, db: None }));
+        for notice in rig.member.queues.notices.drain(..) {
+            match notice {
+                Notice::Answer { id, result: Ok(_) } => self.answered.extend(self.waiting.remove(&id)),
+                Notice::SendSnapshot { message, db } => {
+                    let (db, mut bytes) = (db.into_tx(), Vec::new());
+                    bytes.resize(db.size_bytes() as usize, 0);
+                    db.read_copy_at(&mut bytes, 0)
+                        .map_err(|error| (n, retcd_mvcc::Fault::from(error).into()))?;
+                    self.network.push(Packet { message: *message, db: Some(bytes) });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Mostly in order; sometimes late, lost or, for a snapshot, twice.
+    fn deliver(&mut self) -> Result<(), (usize, Halt)> {
+        let at =
+            if self.has_faults && self.rng.u8(..10) == 0 { self.rng.usize(..self.network.len()) } else { 0 };
+        let Packet { message, db } = self.network.remove(at);
+        let (from, to) = (message.from() as usize - 1, message.to() as usize - 1);
+        let arrives = self.hosts[to].rig.is_some() && !(self.has_faults && self.rng.u8(..40) == 0);
+        if let (Some(sender), true) = (&mut self.hosts[from].rig, db.is_some() || !arrives) {
+            let to = MemberId(message.to());
+            let report = if db.is_some() {
+                RaftInput::SnapshotSent { to, arrived: arrives }
+            } else {
+                RaftInput::Unreachable(to)
+            };
+            sender.member.queues.raft.push(report);
+        }
+        let Host { disk, rig: Some(rig) } = &mut self.hosts[to] else { return Ok(()) };
+        if let Some(db) = db.filter(|_| arrives) {
+            let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().index();
+            let received = simulated_dir(disk)
+                .snaps()
+                .receive_db(index)
+                .and_then(|mut file| file.write(&db).and_then(|()| file.finish()));
+            received.map_err(|error| (to, error.into()))?;
+            self.snapshots_delivered += 1;
+            if self.has_faults && self.rng.u8(..4) == 0 {
+                self.network.push(Packet { message: message.clone(), db: Some(db) });
+            }
+        }
+        rig.member.queues.raft.extend(arrives.then_some(RaftInput::Messages(vec![message])));
+        Ok(())
+    }
+
+    /// Their hash, once all are up and have applied all that their leader has committed.
+    fn agreed_hash(&self) -> Option<u32> {
+        let boards: Vec<_> =
+            self.hosts.iter().map(|host| Some(host.rig.as_ref()?.member.board())).collect::<Option<_>>()?;
+        let leader = boards.iter().find(|board| board.is_leader())?;
+        if !boards
+            .iter()
+            .all(|board| board.term() == leader.term() && board.state().applied == leader.commit())
+        {
+            return None;
+        }
+        let hashes: Vec<_> = boards.iter().map(|board| board.state().view.hash_kv(0).unwrap().hash).collect();
+        assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
+        Some(hashes[0])
+    }
+}
+
+#[test]
+fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots() {
+    let (mut snapshots, mut writes) = (0, 0);
+    for_seeds(40, |rng| {
+        let hosts = (0..SIZE).map(|_| Host { disk: SimDisk::new(), rig: None }).collect();
+        let (network, waiting, answered) = Default::default();
+        let mut cluster = Cluster {
+            hosts,
+            network,
+            rng: rng.fork(),
+            version: EtcdVersion::ALL[rng.usize(..4)],
+            has_faults: true,
+            waiting,
+            answered,
+            snapshots_delivered: 0,
+        };
+        (0..40_000).for_each(|_| cluster.step());
+
+        cluster.has_faults = false;
+        (0..20_000).for_each(|_| cluster.step());
+        let settles = (0..20_000).any(|_| {
+            cluster.step();
+            cluster.agreed_hash().is_some()
+        });
+        assert!(settles, "no progress once the faults have stopped");
+        let stored = cluster.hosts[0].rig.as_ref().unwrap().everything().kvs;
+        let stored: BTreeSet<_> =
+            stored.iter().map(|kv| String::from_utf8_lossy(&kv.key).into_owned()).collect();
+        assert_eq!(cluster.answered.difference(&stored).next(), None, "an answered write is lost");
+        (snapshots, writes) = (snapshots + cluster.snapshots_delivered, writes + cluster.answered.len());
+    });
+    assert!(snapshots > 0 && writes > 0, "{snapshots} snapshots, {writes} writes");
+    println!("{snapshots} snapshots, {writes} writes");
+}

@@ -1,0 +1,138 @@
+//! Peers that are misconfigured, broken or out of date harm nobody else.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use prost::Message as _;
+use retcd_formats::raftpb::{ConfState, Entry, Message, MessageType, Snapshot, SnapshotMetadata};
+use retcd_interop::output_of;
+
+use crate::cluster::{Cluster, RETCD, server};
+
+/// Posts to member 0 as member 1 would. Returns the response's status line and body.
+fn post(cluster: &Cluster, path: &str, body: &[u8]) -> String {
+    let header = cluster.status(1).header.unwrap();
+    let head = format!(
+        "POST {path} HTTP/1.0\r\nX-Server-From: {:x}\r\nX-Server-Version: 3.7.1\r\nX-Etcd-Cluster-ID: {:x}\r\nContent-Length: {}\r\n\r\n",
+        header.member_id,
+        header.cluster_id,
+        body.len()
+    );
+    let (mut connection, mut response) = (TcpStream::connect(cluster[0].peer_address()).unwrap(), Vec::new());
+    // A refusal may come, and the connection end, before all is sent.
+    _ = connection.write_all(&[head.as_bytes(), body].concat());
+    _ = connection.read_to_end(&mut response);
+    String::from_utf8_lossy(&response).into_owned()
+}
+
+#[test]
+fn malformed_and_oversized_messages_are_refused_with_their_cause() {
+    let cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    let (to, from, term) = (Some(cluster.id(0)), Some(cluster.id(1)), Some(cluster.status(0).raft_term));
+    let message =
+        |kind: MessageType| Message { r#type: Some(kind.into()), to, from, term, ..Default::default() };
+    let conf_state = Some(ConfState { voters: vec![to.unwrap(), from.unwrap()], ..Default::default() });
+    let metadata = Some(SnapshotMetadata { conf_state, index: Some(500), term: Some(90) });
+    let snapshot = Message {
+        term: Some(90),
+        snapshot: Some(Snapshot { data: None, metadata }),
+        ..message(MessageType::MsgSnap)
+    }
+    .encode_to_vec();
+    let framed = |len: u64, rest: &[&[u8]]| [&len.to_be_bytes()[..], &rest.concat()].concat();
+    for (path, body, cause) in [
+        ("/raft", vec![0xff; 9], "its body is malformed"),
+        (
+            "/raft",
+            Message { to: Some(5), ..message(MessageType::MsgTimeoutNow) }.encode_to_vec(),
+            "it is for member 5",
+        ),
+        ("/raft", snapshot.clone(), "a snapshot came without its db"),
+        ("/raft/snapshot", framed(1 << 40, &[]), "at most 64 MiB"),
+        (
+            "/raft/snapshot",
+            framed(snapshot.len() as u64, &[&snapshot, &[7; 40_000]]),
+            "cannot take this snapshot",
+        ),
+        ("/leases", vec![0; 70_000], "larger than 65536 bytes"),
+    ] {
+        let response = post(&cluster, path, &body);
+        assert!(response.starts_with("HTTP/1.0 4") && response.contains(cause), "{response}");
+    }
+
+    let garbage = Entry { data: Some(vec![0xff; 4].into()), ..Default::default() };
+    for (dropped, reason) in [
+        (
+            Message { term: None, entries: vec![garbage], ..message(MessageType::MsgProp) },
+            "no member could apply it",
+        ),
+        (Message { term: None, ..message(MessageType::MsgReadIndex) }, "it names no read"),
+        (
+            Message { index: Some(1 << 40), ..message(MessageType::MsgAppResp) },
+            "entries that were never sent",
+        ),
+        (Message { term: Some(u64::MAX), ..message(MessageType::MsgVote) }, "a term or index is absurd"),
+    ] {
+        post(&cluster, "/raft", &dropped.encode_to_vec());
+        cluster[0].wait_for_log(reason);
+    }
+    cluster.assert_equal_hashes(&[0, 1, 2]);
+    assert_eq!(cluster.status(0).raft_term, term.unwrap());
+}
+
+#[test]
+fn a_member_of_another_cluster_is_told_so() {
+    let mut cluster = Cluster::unstarted(3);
+    cluster.start_all(&[RETCD, "3.7"]);
+    cluster[2].spawn(&server(RETCD), &["--initial-cluster-token=another"]);
+    cluster[2].wait_for_log("cluster ID mismatch: it belongs to cluster");
+    cluster[0].wait_for_log("refused a peer: cluster ID mismatch");
+    cluster.assert_equal_hashes(&[0, 1]);
+}
+
+#[test]
+fn a_member_on_an_old_copy_of_its_dir_stops_and_says_how_to_add_it_again() {
+    for leader in [RETCD, "3.7"] {
+        let mut cluster = Cluster::of(&[leader, leader, RETCD], &[]);
+        let (id, copy) = (cluster.id(2), cluster[2].scratch().join("copy"));
+        cluster[2].stop();
+        output_of(std::process::Command::new("cp").arg("-a").arg(cluster[2].data_dir()).arg(&copy));
+        cluster.start(2, RETCD, &[]);
+        cluster.make_leader(0);
+        cluster.write(2, 20);
+        cluster[2].stop();
+
+        cluster[2].spawn(&server(RETCD), &[&format!("--data-dir={}", copy.display())]);
+        assert_eq!(cluster[2].wait_exit().code(), Some(1));
+        assert!(
+            cluster[2]
+                .log()
+                .contains(&format!("old copy, or has lost writes. Run `etcdctl member remove {id:x}`"))
+        );
+        cluster.assert_equal_hashes(&[0, 1]);
+    }
+}
+
+#[test]
+fn a_first_start_that_cannot_be_right_is_refused_and_leaves_no_files() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster[2].kill();
+    std::fs::remove_dir_all(cluster[2].data_dir()).unwrap();
+    let two = format!("--initial-cluster=m0={},m2={}", cluster[0].peer_url(), cluster[2].peer_url());
+    for (flags, cause) in [
+        (&[][..], "has already been bootstrapped"),
+        (&["--name=other"], "couldn't find local name \\\"other\\\""),
+        (&["--initial-advertise-peer-urls=http://127.0.0.1:1"], "they must be the same"),
+        (&["--initial-cluster-state=existing", &two], "member count is unequal"),
+        (
+            &["--initial-cluster-state=existing", "--etcd-version=3.6"],
+            "incompatible with current running cluster",
+        ),
+    ] {
+        cluster[2].spawn(&server(RETCD), flags);
+        assert_eq!(cluster[2].wait_exit().code(), Some(1));
+        assert!(cluster[2].log().contains(cause), "{cause}");
+        assert!(!cluster[2].data_dir().exists());
+    }
+}

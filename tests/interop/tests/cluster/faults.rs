@@ -1,0 +1,174 @@
+//! Members that are down, cut off or paused.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use retcd_formats::etcdserverpb::watch_request::RequestUnion;
+use retcd_formats::etcdserverpb::*;
+use retcd_interop::Client;
+use retcd_testkit::{http_get, wait_until};
+use tonic::Response;
+
+use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
+use crate::links::Links;
+
+const BRIEFLY: Duration = Duration::from_millis(700);
+
+#[track_caller]
+fn assert_has_no_quorum(cluster: &Cluster, n: usize) {
+    let client = cluster.client(n);
+    assert!(client.attempt(BRIEFLY, client.kv().range(get("key0"))).is_err());
+    assert!(client.attempt(BRIEFLY, client.kv().put(put("unanswered", "v"))).is_err());
+    assert_eq!(client.answer(client.kv().range(RangeRequest { serializable: true, ..get("key0") })).count, 1);
+    let health = || {
+        http_get(cluster[n].client_address(), "/health")
+            .ok()
+            .filter(|(_, body)| body.contains("RAFT NO LEADER"))
+    };
+    assert_eq!(wait_until("it knows that it has no leader", health).0, 503);
+}
+
+fn survives_a_minority_and_no_more(size: usize) {
+    let mut cluster = Cluster::unstarted(size);
+    let links = Links::between(&mut cluster);
+    cluster.start_all(&vec![RETCD; size]);
+    let (all, minority) = (cluster.all(), size / 2);
+    let (few, most) = all.split_at(minority);
+    cluster.write(0, 10);
+    cluster.assert_equal_hashes(&all);
+
+    cluster.make_leader(0);
+    links.cut_off(few);
+    assert_has_no_quorum(&cluster, 0);
+    cluster.assert_equal_hashes(most);
+    links.cut_off(&[]);
+    cluster.assert_equal_hashes(&all);
+
+    cluster.make_leader(0);
+    few.iter().for_each(|&n| _ = cluster[n].kill());
+    cluster.assert_equal_hashes(most);
+    cluster[minority].kill();
+    assert_has_no_quorum(&cluster, size - 1);
+    cluster.start_all(&vec![RETCD; minority + 1]);
+    cluster.assert_equal_hashes(&all);
+}
+
+#[test]
+fn three_members_survive_a_minority_and_no_more() {
+    survives_a_minority_and_no_more(3);
+}
+
+#[test]
+fn five_members_survive_a_minority_and_no_more() {
+    survives_a_minority_and_no_more(5);
+}
+
+#[test]
+fn a_watch_that_requires_a_leader_ends_without_one() {
+    let mut cluster = Cluster::of(&[RETCD; 2], &[]);
+    let client = cluster.client(0);
+    let watch = || {
+        let create = WatchRequest {
+            request_union: Some(RequestUnion::CreateRequest(WatchCreateRequest {
+                key: "k".into(),
+                ..Default::default()
+            })),
+        };
+        let mut request = tonic::Request::new(stream::iter([create]).chain(stream::pending()));
+        request.metadata_mut().insert("hasleader", "true".parse().unwrap());
+        client.wait(client.watch().watch(request))
+    };
+    let mut responses = watch().unwrap().into_inner();
+    assert!(client.wait(responses.message()).unwrap().unwrap().created);
+    cluster[1].kill();
+    assert_eq!(client.wait(responses.message()).unwrap_err().message(), "etcdserver: no leader");
+    assert_eq!(watch().unwrap_err().message(), "etcdserver: no leader");
+}
+
+fn renew(client: &Client, id: i64) -> Option<i64> {
+    let renewal = async {
+        client
+            .lease()
+            .lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }]))
+            .await?
+            .into_inner()
+            .message()
+            .await
+            .map(Response::new)
+    };
+    Some(client.attempt(PATIENCE, renewal).ok()??.ttl)
+}
+
+#[test]
+fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    let (old, other) = (cluster.client(0), cluster.client(1));
+    let lease = old.answer(old.lease().lease_grant(LeaseGrantRequest { ttl: 3, id: 0 })).id;
+    old.answer(old.kv().put(PutRequest { lease, ..put("leased", "v") }));
+
+    cluster[0].pause();
+    let paused = std::time::Instant::now();
+    while paused.elapsed() < Duration::from_secs(4) {
+        assert_ne!(renew(&other, lease), Some(0));
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let revision = cluster.write(1, 1);
+    std::thread::scope(|scope| {
+        // It is in the socket when the old leader wakes.
+        let read = scope.spawn(|| old.answer(old.kv().range(get("key0"))));
+        std::thread::sleep(Duration::from_millis(100));
+        cluster[0].resume();
+        assert_eq!(read.join().unwrap().header.unwrap().revision, revision);
+    });
+    for _ in 0..5 {
+        assert_eq!(renew(&old, lease), Some(3));
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    wait_until("the lease ends once nobody renews it", || {
+        (other.answer(other.kv().range(get("leased"))).count == 0).then_some(())
+    });
+}
+
+#[test]
+fn a_checkpointed_lease_counts_on_through_elections_and_restarts_until_it_is_renewed() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &["--feature-gates=LeaseCheckpoint=true"]);
+    cluster.make_leader(0);
+    let client = cluster.client(0);
+    let id = client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
+    let left = || {
+        wait_until("the leader answers", || {
+            client
+                .attempt(
+                    PATIENCE,
+                    client.lease().lease_time_to_live(LeaseTimeToLiveRequest { id, keys: false }),
+                )
+                .ok()
+        })
+        .ttl
+    };
+    wait_until("some of its time has passed", || (left() <= 593).then_some(()));
+    for n in [1, 2, 0] {
+        cluster.make_leader(n);
+        assert!((560..=597).contains(&left()), "{}", left());
+    }
+    cluster.iter_mut().for_each(|member| _ = member.kill());
+    cluster.start_all(&[RETCD; 3]);
+    assert!((560..=597).contains(&left()), "{}", left());
+
+    assert_eq!(renew(&cluster.client(1), id), Some(600));
+    let leader = cluster.leader();
+    cluster[leader].kill();
+    cluster.start(leader, RETCD, &[]);
+    assert!(left() >= 598, "{}", left());
+}
+
+#[test]
+fn a_stopping_leader_hands_over_first() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    let old = cluster.id(0);
+    cluster[0].stop();
+    assert!((1..3).any(|n| ![0, old].contains(&cluster.status(n).leader)));
+    assert!(cluster[0].log().contains("leadership transfer finished"));
+}
