@@ -7,11 +7,12 @@ use retcd_config::{Config, Gate};
 use retcd_core::Halt;
 use retcd_net::Shutdown;
 use retcd_peer::Queries;
+use retcd_traces::Tracer;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, Api};
-use crate::boot::Opened;
+use crate::api::{self, Api, Tokens};
+use crate::boot::{self, Opened};
 use crate::duties::corruption::Hashes;
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
@@ -35,6 +36,7 @@ pub struct Member {
     stopping: CancellationToken,
     clients: Shutdown,
     peers: Shutdown,
+    tracer: Option<Tracer>,
     has_ended: bool,
 }
 
@@ -50,7 +52,13 @@ struct ClientSide {
 impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
     pub async fn start(config: Config) -> Result<Member, Error> {
-        let tls = Tls::load(&config)?;
+        let (tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
+        let tracer = config
+            .enable_distributed_tracing
+            .then(|| Tracer::new(&config))
+            .transpose()
+            .map_err(Error::refused)?;
+        check_discovery(&config)?;
         // In this order, a second server on a live dir hears who holds it, not that a port is taken.
         let opened = Opened::new(&config).await?;
         let listeners = Listeners::bind(&config)?;
@@ -63,7 +71,7 @@ impl Member {
         announce(&node);
 
         let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
-        let api = Api::new(&node, &queries, &config, stopping.clone());
+        let api = Api::new(&node, &queries, &config, tokens, stopping.clone());
         let peer_routes =
             PeerRoutes { node: node.clone(), leases: api.leases.clone(), members: Arc::clone(&api.members) };
         {
@@ -78,7 +86,12 @@ impl Member {
             times_handling: config.metrics == "extensive",
             slow_call: config.warning_unary_request_duration,
         };
-        let grpc = Arc::new(Grpc { api, message_bytes_max: api::message_bytes_max(&config), meter });
+        let grpc = Arc::new(Grpc {
+            api,
+            message_bytes_max: api::message_bytes_max(&config),
+            meter,
+            tracer: tracer.clone(),
+        });
         let web = Arc::new(WebRoutes::new(&monitoring, &grpc, &config));
         let unopened = Some(ClientSide {
             config,
@@ -88,7 +101,7 @@ impl Member {
             grpc,
             web,
         });
-        Ok(Member { node, running, duties, unopened, stopping, clients, peers, has_ended: false })
+        Ok(Member { node, running, duties, unopened, stopping, clients, peers, tracer, has_ended: false })
     }
 
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
@@ -140,8 +153,22 @@ impl Member {
         self.node.transport.close();
         self.peers.run(PEER_GRACE).await;
         self.running.join().await;
+        if let Some(tracer) = self.tracer {
+            tracer.stop().await;
+        }
         Ok(stopped?)
     }
+}
+
+/// Only a first start needs discovery, so a member that once used it still runs with the same flags.
+pub fn check_discovery(config: &Config) -> Result<(), Error> {
+    if config.needs_discovery() && !retcd_core::is_initialised(&boot::data_dir(config))? {
+        return Err(Error::refused(
+            "retcd cannot discover a cluster yet, and this is a first start; list the members in \
+             --initial-cluster in place of the --discovery flags",
+        ));
+    }
+    Ok(())
 }
 
 fn announce(node: &Node) {

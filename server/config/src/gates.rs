@@ -59,7 +59,7 @@ gates! {
     InitialCorruptCheck: Alpha, "Compare this member's hash with its peers' before serving.";
     LeaseCheckpoint: Alpha, "Log the time left on leases, so that an election does not renew them.";
     LeaseCheckpointPersist: Alpha, "Also store that time in the db. Needs LeaseCheckpoint.";
-    PriorityRequest: Alpha, "Under overload, still admit lease revocations.";
+    PriorityRequest: Alpha, "No effect: the expiry of leases is always admitted.";
     SetMemberLocalAddr: Alpha, "Connect to peers from the advertised peer address.";
     StopGRPCServiceOnDefrag: Alpha, "Fail the gRPC health check during a defragmentation.";
     TxnModeWriteWithSharedBuffer: Beta, "No effect: transactions never copy a read buffer.";

@@ -15,6 +15,7 @@
 //! # Ok::<(), retcd_config::Error>(())
 //! ```
 
+mod advice;
 mod args;
 mod default_route;
 mod duration;
@@ -27,8 +28,10 @@ mod manual;
 mod names;
 mod resolve;
 mod retired;
+mod rotation;
 mod table;
 mod tls;
+mod tokens;
 mod url;
 mod validate;
 mod yaml;
@@ -37,8 +40,10 @@ pub use duration::parse_duration;
 pub use gates::{Gate, Gates, Stage};
 pub use load::parse;
 pub use manual::{help, reference_page};
+pub use rotation::LogRotation;
 pub use table::Config;
 pub use tls::{TlsSettings, TlsVersion};
+pub use tokens::{JwtSettings, TokenKind};
 pub use url::Url;
 
 #[derive(Clone, Debug)]

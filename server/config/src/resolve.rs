@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{AutoCompaction, Config, Gate, Url, parse_duration};
+use crate::{AutoCompaction, Config, Url, parse_duration};
 
 const RAFT_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
@@ -51,7 +51,6 @@ impl Config {
         self.resolve_cluster(own_address);
         self.correct(warnings);
         self.advise(warnings);
-        self.advise_on_tls(warnings);
     }
 
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
@@ -80,6 +79,11 @@ impl Config {
                 self.initial_cluster = vec![(self.name.clone(), self.initial_advertise_peer_urls.clone())];
             }
         }
+    }
+
+    /// Whether a first start would have to discover the other members.
+    pub fn needs_discovery(&self) -> bool {
+        self.discovery_methods() > 0
     }
 
     pub(crate) fn discovery_methods(&self) -> usize {
@@ -122,27 +126,6 @@ impl Config {
             "dpanic" => self.log_level = "panic".into(),
             _ => {}
         }
-    }
-
-    fn advise(&self, warnings: &mut Vec<String>) {
-        let is_timed = self.auto_compaction_retention.ends_with(char::is_alphabetic);
-        let advice = [
-            (
-                self.given("backend-bbolt-freelist-type"),
-                "--backend-bbolt-freelist-type has no effect: retcd has one kind of freelist",
-            ),
-            (self.given("v2-deprecation"), "--v2-deprecation has no effect: retcd has no v2 API"),
-            (
-                self.feature_gates.given(Gate::TxnModeWriteWithSharedBuffer),
-                "the gate TxnModeWriteWithSharedBuffer has no effect: transactions never copy a read buffer",
-            ),
-            (
-                is_timed && matches!(self.auto_compaction(), Some(AutoCompaction::Revision(_))),
-                "--auto-compaction-retention is a time but the mode is revision, so, as in etcd, one revision \
-                 is kept for each nanosecond; use --auto-compaction-mode=periodic",
-            ),
-        ];
-        warnings.extend(advice.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()));
     }
 }
 

@@ -87,7 +87,7 @@ settings! {
     listen_client_http_urls: Vec<Url> = URLS, "", "Serve HTTP here, and only gRPC on --listen-client-urls.";
     listen_metrics_urls: Vec<Url> = URLS, "", "More places that serve only metrics and health checks.";
     socket_reuse_port: bool = SWITCH, "false", "Set SO_REUSEPORT on listeners.";
-    socket_reuse_address: bool = SWITCH, "false", "Set SO_REUSEADDR on listeners.";
+    socket_reuse_address: bool = SWITCH, "false", "No effect: as in etcd, SO_REUSEADDR is always set.";
     enable_grpc_gateway: bool = SWITCH, "true", "Serve the API as JSON under /v3/.";
     raft_read_timeout: Duration = TIME, "5s", "Drop a peer connection that is silent for this long. At least 5s.";
     raft_write_timeout: Duration = TIME, "5s", "Drop a peer connection that takes no bytes for this long. At least 5s.";
@@ -96,7 +96,7 @@ settings! {
     max_txn_ops: u64 = COUNT, "128", "The most operations in one transaction.";
     max_request_bytes: u64 = COUNT, "1572864", "The largest request.";
     max_concurrent_streams: u64 = COUNT.or_default(), "4294967295", "The most calls in flight on one connection.";
-    grpc_keepalive_min_time: Duration = TIME, "5s", "Clients may ping no more often than this.";
+    grpc_keepalive_min_time: Duration = TIME, "5s", "No effect: retcd never drops a client for pinging.";
     grpc_keepalive_interval: Duration = TIME, "2h", "Ping a client that has been silent for this long; 0 never pings.";
     grpc_keepalive_timeout: Duration = TIME, "20s", "Drop a client that leaves a ping unanswered for this long.";
     watch_progress_notify_interval: Duration = TIME.or_default(), "10m", "How often an idle watch that asked for it is told the revision. At least 100ms.";
@@ -128,7 +128,7 @@ settings! {
     max_learners: u64 = COUNT, "1", "The most learners at a time.";
     v2_deprecation: String = TEXT, "write-only", "No effect: retcd has no v2 API.";
 
-    ["Discovery"]
+    ["Discovery (not built yet: a first start that needs it is refused)"]
     discovery_srv: String = TEXT, "", "Find the first members in this domain's SRV records.";
     discovery_srv_name: String = TEXT, "", "A suffix for the SRV service name.";
     discovery_fallback: String = TEXT, "exit", "What to do if the cluster is full. Only exit remains.";
@@ -155,8 +155,8 @@ settings! {
     client_cert_auth: bool = SWITCH, "false", "Require a client certificate, and take its CN as the user.";
     client_crl_file: Option<PathBuf> = PATH, "", "The list of revoked client certificates.";
     client_cert_allowed_hostname: Vec<String> = LIST, "", "Admit only client certificates valid for one of these names.";
-    client_cert_file: Option<PathBuf> = PATH, "", "The certificate for connecting to client ports, if not --cert-file.";
-    client_key_file: Option<PathBuf> = PATH, "", "That certificate's key.";
+    client_cert_file: Option<PathBuf> = PATH, "", "No effect: the gateway does not connect to the client port.";
+    client_key_file: Option<PathBuf> = PATH, "", "No effect, like --client-cert-file.";
     auto_tls: bool = SWITCH, "false", "Make a self-signed certificate for clients, under DATA-DIR/fixtures.";
 
     ["Peer TLS"]
@@ -181,13 +181,13 @@ settings! {
     host_whitelist: Vec<String> = LIST, "*", "The Host headers accepted over plain HTTP.";
 
     ["Auth"]
-    auth_token: String = TEXT, "simple", "The kind of token: simple, or jwt,sign-method=M,pub-key=PATH,priv-key=PATH,ttl=TIME.";
+    auth_token: String = TEXT, "simple", "The kind of token: simple, or jwt,sign-method=M,pub-key=PATH,priv-key=PATH,ttl=TIME. Empty allows no login by password.";
     bcrypt_cost: u64 = COUNT, "10", "The work factor of password hashes, from 4 to 31.";
     auth_token_ttl: Duration = SECONDS.or_default(), "300", "The seconds that an unused simple token lasts.";
 
     ["Logs"]
     logger: String = TEXT.or_default(), "zap", "The style of log lines. Only zap remains.";
-    log_outputs: Vec<String> = LIST.or_default(), "default", "Where to log: default, stderr, stdout, systemd/journal or files.";
+    log_outputs: Vec<String> = LIST.or_default(), "default", "Where to log: default (which is stderr), stderr, stdout, systemd/journal or files.";
     log_level: String = TEXT.or_default(), "info", "The least to log: debug, info, warn, error, panic or fatal.";
     log_format: String = TEXT.or_default(), "json", "json or console.";
     enable_log_rotation: bool = SWITCH, "false", "Rotate the one file in --log-outputs.";
@@ -196,7 +196,7 @@ settings! {
     warning_unary_request_duration: Duration = TIME.or_default(), "300ms", "Log a call that takes longer to answer.";
 
     ["Observing"]
-    enable_pprof: bool = SWITCH, "false", "Serve profiles under /debug/pprof/.";
+    enable_pprof: bool = SWITCH, "false", "Serve a CPU profile under /debug/pprof/.";
     metrics: String = TEXT.or_default(), "basic", "basic, or extensive to add histograms of gRPC calls.";
     enable_distributed_tracing: bool = SWITCH, "false", "Send OpenTelemetry traces.";
     distributed_tracing_address: String = TEXT.or_default(), "localhost:4317", "The collector of those traces.";
@@ -206,7 +206,7 @@ settings! {
 
     ["Unsafe"]
     force_new_cluster: bool = SWITCH, "false", "Remove every other member, and drop entries not known to be committed.";
-    unsafe_no_fsync: bool = SWITCH, "false", "Never wait for the disk. A power cut then loses or damages data.";
+    unsafe_no_fsync: bool = SWITCH, "false", "No effect: retcd always syncs.";
 
     [OWN]
     etcd_version: Option<EtcdVersion> = VERSION, "", "The etcd version to act as. Without it, the cluster's, or the newest for a new cluster.";

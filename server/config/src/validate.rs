@@ -109,12 +109,7 @@ impl Config {
             self.gate(Gate::LeaseCheckpoint) || !self.gate(Gate::LeaseCheckpointPersist),
             "enabling feature gate LeaseCheckpointPersist requires enabling feature gate LeaseCheckpoint"
         );
-        let mut token = self.auth_token.split(',');
-        require!(
-            matches!(token.next(), Some("simple" | "jwt" | "")) && token.all(|option| option.contains('=')),
-            "--auth-token must be simple or jwt, then any options as ,NAME=VALUE"
-        );
-        Ok(())
+        self.token_kind().map(drop)
     }
 
     fn check_logs(&self) -> Result<(), String> {
@@ -137,9 +132,7 @@ impl Config {
             let streams = ["default", "stderr", "stdout", "systemd/journal"];
             let files = self.log_outputs.iter().filter(|output| !streams.contains(&output.as_str()));
             require!(files.count() == 1, "--enable-log-rotation needs exactly one file in --log-outputs");
-            serde_json::from_str::<serde_json::Map<_, _>>(&self.log_rotation_config_json)
-                .map_err(|cause| format!("--log-rotation-config-json is not a JSON object: {cause}"))?;
         }
-        Ok(())
+        self.log_rotation().map(drop)
     }
 }

@@ -29,10 +29,18 @@ pub struct TlsOptions {
     pub handshakes: Handle,
 }
 
-pub(crate) async fn greet(io: Io, address: Option<SocketAddr>, tls: Option<TlsOptions>) -> io::Result<(Peeked, Remote)> {
+pub(crate) async fn greet(
+    io: Io,
+    address: Option<SocketAddr>,
+    tls: Option<TlsOptions>,
+) -> io::Result<(Peeked, Remote)> {
     let plain = Remote { address, ..Remote::default() };
     let Some(tls) = tls else { return Ok((Peeked::new(io).await?, plain)) };
-    let mut io = if tls.admits_plain { Peeked::new(io).await? } else { timeout(HANDSHAKE_TIMEOUT, Peeked::new(io)).await?? };
+    let mut io = if tls.admits_plain {
+        Peeked::new(io).await?
+    } else {
+        timeout(HANDSHAKE_TIMEOUT, Peeked::new(io)).await??
+    };
     let secured = match io.start().first() {
         // Only a check that the port is open.
         None => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -54,8 +62,12 @@ pub(crate) async fn greet(io: Io, address: Option<SocketAddr>, tls: Option<TlsOp
 
 async fn shake_hands(io: Peeked, address: Option<SocketAddr>, tls: TlsOptions) -> io::Result<(Io, Remote)> {
     let TlsOptions { acceptor, handshakes, .. } = tls;
-    let handshake = handshakes.spawn(async move { acceptor.accept(io, address.map(|address| address.ip())).await });
+    let handshake =
+        handshakes.spawn(async move { acceptor.accept(io, address.map(|address| address.ip())).await });
     let ended = timeout(HANDSHAKE_TIMEOUT, AbortOnDropHandle::new(handshake)).await;
     let accepted = ended.map_err(|_| io::Error::other("the TLS handshake timed out"))???;
-    Ok((Box::new(accepted.stream), Remote { address, is_tls: true, common_name: accepted.common_name.map(Into::into) }))
+    Ok((
+        Box::new(accepted.stream),
+        Remote { address, is_tls: true, common_name: accepted.common_name.map(Into::into) },
+    ))
 }

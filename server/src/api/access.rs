@@ -1,12 +1,14 @@
 //! Finding out who is calling. What they may do is for [`retcd_core::Auth`] to say.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use http::HeaderValue;
 use retcd_config::Config;
 use retcd_core::Caller;
 use retcd_formats::Refusal;
 
+use super::Tokens;
 use crate::node::Node;
 
 /// What a call came with. A stream keeps them, and is identified anew for each request.
@@ -26,6 +28,7 @@ pub struct User {
 #[derive(Clone)]
 pub struct Access {
     node: Node,
+    pub tokens: Tokens,
     trusts_common_names: bool,
 }
 
@@ -36,8 +39,8 @@ impl User {
 }
 
 impl Access {
-    pub fn new(node: &Node, config: &Config) -> Access {
-        Access { node: node.clone(), trusts_common_names: config.client_cert_auth }
+    pub fn new(node: &Node, tokens: Tokens, config: &Config) -> Access {
+        Access { node: node.clone(), tokens, trusts_common_names: config.client_cert_auth }
     }
 
     /// A token outranks a certificate, and with auth off it is not looked at.
@@ -69,6 +72,18 @@ impl Access {
     }
 
     async fn holder(&self, token: &str) -> Result<User, Refusal> {
+        match &self.tokens {
+            Tokens::None => Err(Refusal::InvalidAuthToken),
+            Tokens::Simple => self.simple_holder(token).await,
+            Tokens::Signed(jwt) => {
+                let holder = jwt.holder(token, SystemTime::now()).ok_or(Refusal::InvalidAuthToken)?;
+                let name = Some(holder.name).filter(|name| !name.is_empty());
+                Ok(User { name, auth_revision: holder.auth_revision })
+            }
+        }
+    }
+
+    async fn simple_holder(&self, token: &str) -> Result<User, Refusal> {
         let applied = self.node.state().applied;
         let look_up = || self.node.board.tokens.user(token, self.node.now());
         let mut name = look_up();

@@ -2,22 +2,24 @@
 //! their own, so that they reach neither the log nor anyone else's request.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use base64::prelude::*;
+use prost::Message;
 use retcd_config::Config;
 use retcd_core::{Auth, Caller};
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::{
     AuthRoleAddRequest, AuthRoleGetRequest, AuthRoleGetResponse, AuthRoleListResponse, AuthStatusResponse,
     AuthUserAddRequest, AuthUserChangePasswordRequest, AuthUserGetRequest, AuthUserGetResponse,
-    AuthUserListResponse, AuthenticateRequest, ResponseHeader,
+    AuthUserListResponse, AuthenticateRequest, AuthenticateResponse, ResponseHeader,
 };
 use retcd_formats::logpb::Login;
 use retcd_formats::logpb::logged_request::Admin;
 use tokio::sync::Semaphore;
 
 use super::access::User;
-use super::{Access, Credentials};
+use super::{Access, Credentials, Tokens};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
 
@@ -80,24 +82,25 @@ impl Accounts {
 
     pub async fn log_in(&self, request: AuthenticateRequest) -> Result<Reply> {
         self.node.linearize().await?;
-        let stored_hash = || self.node.state().auth.password_hash(&request.name);
         loop {
-            let (hash, password) = (stored_hash()?, request.password.clone());
-            let checked = hash.clone();
-            if !self.bcrypt(move || retcd_core::verify_password(&password, &checked)).await? {
+            let hash = self.node.state().auth.password_hash(&request.name)?;
+            let (checked, password) = (hash.clone(), request.password.clone());
+            if !self.aside(move || retcd_core::verify_password(&password, &checked)).await? {
                 tracing::warn!(user = request.name, "invalid authentication was requested");
                 return Err(Refusal::AuthFailed.into());
             }
-            let login = Login {
-                name: request.name.clone(),
-                password: String::new(),
-                simple_token: random_letters()?,
+            let simple_token = match self.access.tokens {
+                Tokens::None => return Err(Refusal::AuthFailed.into()),
+                Tokens::Simple => random_letters()?,
+                Tokens::Signed(_) => String::new(),
             };
+            let login = Login { name: request.name.clone(), password: String::new(), simple_token };
             let answer =
                 self.node.propose(Change::Admin(Admin::Authenticate(login)), Caller::default()).await?;
-            // If the password has changed meanwhile, nobody may learn this token.
-            if stored_hash()? == hash {
-                return Ok(Reply::encoded(answer));
+            // If the password has changed meanwhile, nobody may get a token for the old one.
+            let auth = Arc::clone(&self.node.state().auth);
+            if auth.password_hash(&request.name)? == hash {
+                return self.with_token(answer, request.name, auth.revision()).await;
             }
         }
     }
@@ -139,6 +142,15 @@ impl Accounts {
         Ok(Reply::of(&AuthRoleListResponse { header, roles: auth.role_names() }))
     }
 
+    /// A simple token is in the answer already.
+    async fn with_token(&self, answer: Vec<u8>, name: String, auth_revision: u64) -> Result<Reply> {
+        let Tokens::Signed(jwt) = self.access.tokens.clone() else { return Ok(Reply::encoded(answer)) };
+        let token = self.aside(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
+        let token = token.map_err(|cause| Failure::new(Code::Unknown, cause))?;
+        // Encoded messages merge by following each other.
+        Ok(Reply::encoded([answer, AuthenticateResponse { header: None, token }.encode_to_vec()].concat()))
+    }
+
     /// etcd logs these reads. A linearizable read gives the same answer, and 3.4 lacks one of the entries.
     async fn read(&self, who: &Credentials) -> Result<(Option<ResponseHeader>, Arc<Auth>, User)> {
         self.node.linearize().await?;
@@ -163,11 +175,12 @@ impl Accounts {
         }
         let (password, cost, salt) = (std::mem::take(password), self.bcrypt_cost, random_bytes()?);
         *hashed = BASE64_STANDARD
-            .encode(self.bcrypt(move || retcd_core::hash_password(&password, cost, salt)).await?);
+            .encode(self.aside(move || retcd_core::hash_password(&password, cost, salt)).await?);
         Ok(())
     }
 
-    async fn bcrypt<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    /// For work that takes milliseconds.
+    async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let turn = Arc::clone(&self.bcrypt_turns).acquire_owned().await;
         Ok(tokio::task::spawn_blocking(move || (work(), turn).0).await?)
     }

@@ -66,7 +66,13 @@ pub fn message_bytes_max(config: &Config) -> usize {
 
 impl Api {
     /// `stopping` ends the calls that would otherwise go on for ever.
-    pub fn new(node: &Node, queries: &Queries, config: &Config, tokens: Tokens, stopping: CancellationToken) -> Api {
+    pub fn new(
+        node: &Node,
+        queries: &Queries,
+        config: &Config,
+        tokens: Tokens,
+        stopping: CancellationToken,
+    ) -> Api {
         let (access, quota) = (Access::new(node, tokens, config), Quota::new(node, config));
         let (kv, health) = (Kv::new(node, &access, &quota, config), Health::default());
         let leases = Leases::new(node, &access, &quota, queries, config);

@@ -5,6 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use retcd_metrics::{Histogram, IntCounter, calls as metrics};
+use retcd_traces::CallSpan;
 use tonic::Code;
 
 use super::failure::go_name;
@@ -39,6 +40,7 @@ pub(super) struct Measurement {
     remote: Option<SocketAddr>,
     start: Instant,
     pub code: Code,
+    pub span: Option<CallSpan>,
 }
 
 impl Meter {
@@ -89,7 +91,7 @@ impl Measurement {
             .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
             .inc();
         meter.started.inc();
-        Measurement { method, options, remote, start: Instant::now(), code: Code::Cancelled }
+        Measurement { method, options, remote, start: Instant::now(), code: Code::Cancelled, span: None }
     }
 
     pub fn sent(&self, frames: &Frames) {
@@ -102,6 +104,9 @@ impl Drop for Measurement {
     fn drop(&mut self) {
         let (meter, took, succeeded) = (Meter::of(self.method), self.start.elapsed(), self.code == Code::Ok);
         let [shape, service, name] = meter.labels;
+        if let Some(span) = self.span.take() {
+            span.end(self.code.into());
+        }
         match succeeded {
             true => meter.succeeded.inc(),
             false => metrics::HANDLED.with_label_values(&[shape, service, name, &go_name(self.code)]).inc(),

@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use retcd_formats::Refusal;
 use retcd_net::{Body, Handler, Remote};
+use retcd_traces::Tracer;
 pub use tonic::Code;
 
 use self::failure::success_trailers;
@@ -31,6 +32,7 @@ pub struct Grpc {
     pub api: Api,
     pub message_bytes_max: usize,
     pub meter: MeterOptions,
+    pub tracer: Option<Tracer>,
 }
 
 /// The headers that mean something here.
@@ -90,10 +92,15 @@ impl Grpc {
         str::from_utf8(metadata.client_version).map_err(|_| Refusal::InvalidClientApiVersion)?;
         let token = metadata.token.or(metadata.authorization).cloned();
         let credentials = Credentials { token, common_name: remote.common_name.clone() };
+        let mut measurement = Measurement::start(method, metadata.client_version, remote.address, self.meter);
+        if let Some(tracer) = &self.tracer {
+            let (service, name, _) = method.describe();
+            measurement.span = tracer.begin(service, name, &head.headers, remote.address);
+        }
         Ok((
             Call { method, credentials, requires_leader: metadata.requires_leader },
             Requests::new(body, self.message_bytes_max, Meter::of(method)),
-            Measurement::start(method, metadata.client_version, remote.address, self.meter),
+            measurement,
         ))
     }
 }

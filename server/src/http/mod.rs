@@ -5,6 +5,7 @@ mod health;
 mod metrics;
 mod origins;
 mod peers;
+mod profile;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub struct WebRoutes {
     origins: Origins,
     gateway: Option<Gateway<Grpc>>,
     trusts_common_names: bool,
+    serves_profiles: bool,
 }
 
 /// All that a metrics port serves. None of it asks who is calling.
@@ -65,6 +67,7 @@ impl WebRoutes {
                 .enable_grpc_gateway
                 .then(|| Gateway::new(Arc::clone(grpc), grpc.message_bytes_max)),
             trusts_common_names: config.client_cert_auth,
+            serves_profiles: config.enable_pprof || config.log_level == "debug",
         }
     }
 
@@ -77,6 +80,9 @@ impl WebRoutes {
             _ if request.method() == Method::OPTIONS => Response::default(),
             "/version" => versions(node, &request),
             "/debug/vars" => debug::vars(node),
+            path if self.serves_profiles && path.starts_with(profile::PREFIX) => {
+                profile::handle(request.into_parts().0.uri).await
+            }
             path if retcd_gateway::covers(path) => self.through_gateway(request, remote).await,
             _ => self.monitoring.handle(request, remote).await,
         };

@@ -11,7 +11,7 @@ use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions
 use retcd_tls::Acceptor;
 use tokio::runtime::Handle;
 
-pub use self::tls::Tls;
+pub use self::tls::{Side, Tls};
 use crate::Error;
 use crate::error::Cause;
 

@@ -1,6 +1,6 @@
 //! The `retcd` process: its arguments, log, signals and exit status.
 
-mod logs;
+mod preflight;
 mod system;
 
 use std::io::Write;
@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use retcd_config::{Command, Config, Parsed};
 use retcd_formats::EtcdVersion;
+use retcd_logs::{FATAL, Log};
 
 use self::system::Signals;
 use crate::{Error, Member};
@@ -18,24 +19,22 @@ pub fn main() -> ExitCode {
     let variables: Vec<_> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
     let Parsed { command, warnings } = match retcd_config::parse(&arguments, &variables) {
         Ok(parsed) => parsed,
-        Err(error) => {
-            eprintln!("{error}");
-            return error.exit_code().into();
-        }
+        Err(error) => return complain(&error, error.exit_code()),
     };
     match command {
         Command::Help => print(&retcd_config::help()),
         Command::Version => print(&version(&variables)),
-        Command::Preflight(_) => {
-            eprintln!("this build has no --preflight");
-            ExitCode::FAILURE
-        }
+        Command::Preflight(config) => preflight::run(&config, &warnings),
         Command::Serve(config) => serve(*config, &warnings),
     }
 }
 
 fn serve(config: Config, warnings: &[String]) -> ExitCode {
-    logs::init(&config);
+    let log = match Log::open(&config) {
+        Ok(log) => log,
+        Err(cause) => return complain(cause, 1),
+    };
+    log.install();
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!("retcd-version" = env!("CARGO_PKG_VERSION"), name = config.name, "data-dir" = %config.data_dir.display(), "starting an etcd server");
     let ended = system::prepare(&config).and_then(|()| {
@@ -45,17 +44,17 @@ fn serve(config: Config, warnings: &[String]) -> ExitCode {
         runtime.shutdown_background();
         ended
     });
+    match &ended {
+        Ok(_) => {}
+        Err(error) if error.is_removal() => tracing::warn!("{error}"),
+        Err(error) => tracing::error!(target: FATAL, %error, "retcd cannot go on"),
+    }
+    log.flush();
     match ended {
         Ok(signal) => system::exit_by(signal),
         // A service manager must not start it again.
-        Err(error) if error.is_removal() => {
-            tracing::warn!("{error}");
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            tracing::error!(%error, "retcd cannot go on");
-            ExitCode::FAILURE
-        }
+        Err(error) if error.is_removal() => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
     }
 }
 
@@ -104,4 +103,10 @@ fn print(text: &str) -> ExitCode {
     // A reader that has closed the pipe has what it wanted.
     _ = std::io::stdout().write_all(text.as_bytes());
     ExitCode::SUCCESS
+}
+
+/// For what goes wrong before there is a log.
+fn complain(cause: impl std::fmt::Display, exit_code: u8) -> ExitCode {
+    _ = writeln!(std::io::stderr(), "{cause}");
+    exit_code.into()
 }

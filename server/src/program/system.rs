@@ -35,20 +35,28 @@ pub fn prepare(config: &Config) -> Result<(), Error> {
     // Go programs do this too, so unit files written for etcd may count on it.
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    check_memory_lock(config)?;
     if config.memory_mlock {
-        let refused = |cause: &dyn std::fmt::Display| {
-            Error::refused(format_args!(
-                "--memory-mlock: {cause}; lift the limit on locked memory (LimitMEMLOCK=infinity)"
-            ))
-        };
-        // Under a limit, it would be some later allocation that failed.
-        if getrlimit(Resource::Memlock).current.is_some() && !rustix::process::geteuid().is_root() {
-            return Err(refused(&"the db may outgrow what this process may lock"));
-        }
         mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)
-            .map_err(|error| refused(&error))?;
+            .map_err(cannot_lock)?;
     }
     Ok(())
+}
+
+/// Under a limit, it would be some later allocation that failed.
+pub fn check_memory_lock(config: &Config) -> Result<(), Error> {
+    let is_limited = getrlimit(Resource::Memlock).current.is_some() && !rustix::process::geteuid().is_root();
+    if config.memory_mlock && is_limited {
+        Err(cannot_lock("the db may outgrow what this process may lock"))
+    } else {
+        Ok(())
+    }
+}
+
+fn cannot_lock(cause: impl std::fmt::Display) -> Error {
+    Error::refused(format_args!(
+        "--memory-mlock: {cause}; lift the limit on locked memory (LimitMEMLOCK=infinity)"
+    ))
 }
 
 /// For units of `Type=notify`.

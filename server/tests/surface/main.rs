@@ -1,6 +1,10 @@
 //! What the program shows to the outside: HTTP, TLS, tokens, logs, traces and its life as a process.
 
 mod like_etcd;
+mod logs;
+mod observing;
+mod preflight;
+mod settings;
 mod tls;
 
 use std::path::PathBuf;

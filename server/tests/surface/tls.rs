@@ -209,3 +209,17 @@ fn stalled_handshakes_and_headers_are_cut_off() {
         );
     }
 }
+
+#[test]
+fn peers_can_speak_tls_over_unix_sockets() {
+    let mut members = Member::cluster(2);
+    let urls = [0, 1].map(|n| format!("unixs://{}/peer", members[n].scratch().display()));
+    let cluster = format!("--initial-cluster=m0={},m1={}", urls[0], urls[1]);
+    for (member, url) in members.iter_mut().zip(&urls) {
+        let own = ["listen-peer-urls", "initial-advertise-peer-urls"].map(|name| format!("--{name}={url}"));
+        member.spawn(&server(), &[&own[0], &own[1], &cluster, "--peer-auto-tls"]);
+    }
+    members.iter_mut().for_each(Member::wait_ready);
+    answer(&members[0], "", "kv/put", json!({"key": "YQ=="}));
+    assert_eq!(answer(&members[1], "", "kv/range", json!({"key": "YQ=="}))["count"], "1");
+}

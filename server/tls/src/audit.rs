@@ -13,6 +13,8 @@ use crate::{Audience, Error};
 
 pub struct Audit {
     pub file: PathBuf,
+    /// `server` or `client`.
+    pub role: &'static str,
     /// Until it expires, or an authority that is sent along with it does.
     pub days_left: i32,
     /// Why nobody will accept it.
@@ -43,8 +45,14 @@ fn audit_one(
     for link in intermediates.iter().chain([&leaf]) {
         days_left = days_left.min(now.diff(link.x509.not_after())?.days);
     }
-    let mut audit =
-        Audit { file: files[0].to_owned(), days_left, fault: leaf.check(usage).err(), doubts: Vec::new() };
+    let role = if usage == Usage::Server { "server" } else { "client" };
+    let mut audit = Audit {
+        file: files[0].to_owned(),
+        role,
+        days_left,
+        fault: leaf.check(usage).err(),
+        doubts: Vec::new(),
+    };
     if settings.auto_tls {
         audit.doubts.extend(audit.fault.take().filter(|_| audience == Audience::Clients));
         return Ok(audit);

@@ -3,6 +3,7 @@
 mod certificates;
 mod gateway;
 mod ports;
+mod tokens;
 
 use std::path::Path;
 

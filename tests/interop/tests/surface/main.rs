@@ -3,6 +3,8 @@
 mod certificates;
 #[path = "../../../../server/tests/surface/like_etcd/mod.rs"]
 mod like_etcd;
+mod operating;
+mod tokens;
 
 use std::path::PathBuf;
 

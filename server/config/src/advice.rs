@@ -1,0 +1,50 @@
+//! Settings that are taken, but will not do what their giver may expect.
+
+use crate::{AutoCompaction, Config, Gate};
+
+impl Config {
+    pub(crate) fn advise(&self, warnings: &mut Vec<String>) {
+        let idle_flags = self.given_flags().filter_map(|flag| Some((flag, self.why_idle(flag)?)));
+        warnings.extend(idle_flags.map(|(flag, why)| format!("--{flag} has no effect: {why}")));
+        let idle_gates = [
+            (Gate::TxnModeWriteWithSharedBuffer, "transactions never copy a read buffer"),
+            (Gate::PriorityRequest, "the expiry of leases is always admitted"),
+        ];
+        let idle_gates = idle_gates.into_iter().filter(|(gate, _)| self.feature_gates.given(*gate));
+        warnings
+            .extend(idle_gates.map(|(gate, why)| format!("the gate {} has no effect: {why}", gate.name())));
+
+        let is_timed = self.auto_compaction_retention.ends_with(char::is_alphabetic);
+        if is_timed && matches!(self.auto_compaction(), Some(AutoCompaction::Revision(_))) {
+            warnings.push(
+                "--auto-compaction-retention is a time but the mode is revision, so, as in etcd, one revision \
+                 is kept for each nanosecond; use --auto-compaction-mode=periodic"
+                    .into(),
+            );
+        }
+        self.advise_on_tls(warnings);
+        self.advise_on_tokens(warnings);
+        // Its faults are for validation to report.
+        _ = self.read_rotation(warnings);
+    }
+
+    fn why_idle(&self, flag: &str) -> Option<&'static str> {
+        Some(match flag {
+            "backend-bbolt-freelist-type" => "retcd has one kind of freelist",
+            "v2-deprecation" => "retcd has no v2 API",
+            "grpc-keepalive-min-time" => "retcd never drops a client for pinging",
+            "unsafe-no-fsync" if self.unsafe_no_fsync => "retcd always syncs",
+            "socket-reuse-address" if !self.socket_reuse_address => "as in etcd, SO_REUSEADDR is always set",
+            "client-cert-file" | "client-key-file" => "the gateway does not connect to the client port",
+            "log-rotation-config-json" if !self.enable_log_rotation => "--enable-log-rotation is off",
+            "compact-hash-check-time" if !self.gate(Gate::CompactHashCheck) => {
+                "the gate CompactHashCheck is off"
+            }
+            _ if flag.starts_with("distributed-tracing") && !self.enable_distributed_tracing => {
+                "--enable-distributed-tracing is off"
+            }
+            _ if flag.starts_with("discovery") => "retcd cannot discover a cluster yet",
+            _ => return None,
+        })
+    }
+}

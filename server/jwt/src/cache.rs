@@ -1,0 +1,54 @@
+//! Tokens whose signatures have been checked.
+
+use std::collections::HashMap;
+
+use crate::Claims;
+
+/// About 8,000 tokens signed with RSA-2048.
+const TOKEN_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Cache {
+    claims: HashMap<Box<str>, Claims>,
+    token_bytes: usize,
+}
+
+impl Cache {
+    pub fn get(&self, token: &str) -> Option<&Claims> {
+        self.claims.get(token)
+    }
+
+    pub fn insert(&mut self, token: &str, claims: Claims, now_unix_secs: u64) {
+        if self.token_bytes + token.len() > TOKEN_BYTES_MAX {
+            // Down to half, so that sweeps are rare. Of the live tokens, chance decides which stay.
+            self.token_bytes = 0;
+            self.claims.retain(|token, claims| {
+                let stays =
+                    now_unix_secs < claims.valid_unix_secs.end && self.token_bytes < TOKEN_BYTES_MAX / 2;
+                self.token_bytes += if stays { token.len() } else { 0 };
+                stays
+            });
+        }
+        if self.claims.insert(token.into(), claims).is_none() {
+            self.token_bytes += token.len();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Holder;
+
+    #[test]
+    fn it_stays_bounded_and_drops_expired_tokens_first() {
+        let until =
+            |end| Claims { holder: Holder { name: "a".into(), auth_revision: 1 }, valid_unix_secs: 0..end };
+        let (mut cache, token) = (Cache::default(), |n| format!("{n:01000}"));
+        cache.insert("live", until(9), 5);
+        (0..10_000).for_each(|n| cache.insert(&token(n), until(5), 5));
+        assert!(cache.get("live").is_some() && cache.get(&token(0)).is_none());
+        (0..10_000).for_each(|n| cache.insert(&token(n), until(9), 5));
+        assert!(cache.claims.keys().map(|token| token.len()).sum::<usize>() <= TOKEN_BYTES_MAX);
+    }
+}

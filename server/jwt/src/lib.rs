@@ -1,0 +1,117 @@
+//! JSON web tokens with etcd's claims, so that members of either kind accept each other's. Internal to retcd.
+//!
+//! ```
+//! use std::time::{Duration, SystemTime};
+//!
+//! let secret = tempfile::NamedTempFile::new()?;
+//! std::fs::write(&secret, "long and random")?;
+//! let (ttl, now) = (Duration::from_secs(60), SystemTime::now());
+//! let jwt = retcd_jwt::Jwt::new(&retcd_config::JwtSettings {
+//!     sign_method: "HS256".into(),
+//!     public_key: None,
+//!     private_key: Some(secret.path().into()),
+//!     ttl,
+//! })?;
+//! let token = jwt.issue("root", 7, now)?;
+//! assert_eq!(jwt.holder(&token, now).map(|holder| holder.auth_revision), Some(7));
+//! assert_eq!(jwt.holder(&token, now + ttl), None);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cache;
+mod keys;
+mod method;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use parking_lot::RwLock;
+use retcd_config::JwtSettings;
+use serde_json::{Value, json};
+
+use self::cache::Cache;
+use self::keys::Keys;
+use self::method::Method;
+
+pub struct Jwt {
+    method: Method,
+    keys: Keys,
+    ttl: Duration,
+    verified: RwLock<Cache>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub name: Arc<str>,
+    /// When the token was issued. Any later change to users or roles outdates it.
+    pub auth_revision: u64,
+}
+
+#[derive(Clone)]
+struct Claims {
+    holder: Holder,
+    valid_unix_secs: Range<u64>,
+}
+
+impl Jwt {
+    /// Reads the keys. The error names the cause and the next step.
+    pub fn new(settings: &JwtSettings) -> Result<Jwt, String> {
+        let method = Method::named(&settings.sign_method)?;
+        Ok(Jwt {
+            keys: Keys::load(settings, &method)?,
+            method,
+            ttl: settings.ttl,
+            verified: RwLock::default(),
+        })
+    }
+
+    /// With RSA this takes a millisecond or more.
+    pub fn issue(&self, name: &str, auth_revision: u64, now: SystemTime) -> Result<String, String> {
+        let key = self.keys.signing().ok_or("auth: token signing attempted with verify-only key")?;
+        let header = json!({"alg": self.method.name, "typ": "JWT"});
+        let claims = json!({"exp": unix_secs(now + self.ttl), "revision": auth_revision, "username": name});
+        let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let signature = self
+            .method
+            .sign(key, signed.as_bytes())
+            .map_err(|cause| format!("cannot sign a token: {cause}"))?;
+        Ok(format!("{signed}.{}", BASE64.encode(signature)))
+    }
+
+    /// Only a token's first use costs a check of its signature.
+    pub fn holder(&self, token: &str, now: SystemTime) -> Option<Holder> {
+        let known = self.verified.read().get(token).cloned();
+        let claims = known.or_else(|| {
+            self.verify(token)
+                .inspect(|claims| self.verified.write().insert(token, claims.clone(), unix_secs(now)))
+        })?;
+        claims.valid_unix_secs.contains(&unix_secs(now)).then_some(claims.holder)
+    }
+
+    fn verify(&self, token: &str) -> Option<Claims> {
+        let (signed, signature) = token.rsplit_once('.')?;
+        // The method is ours to choose. Nothing in the token is read before its signature holds.
+        if !self.method.verify(&self.keys, signed.as_bytes(), &BASE64.decode(signature).ok()?) {
+            return None;
+        }
+        let parse = |part| serde_json::from_slice::<Value>(&BASE64.decode(part).ok()?).ok();
+        let (header, claims) = signed.split_once('.')?;
+        let claims = parse(claims)
+            .filter(|_| parse(header).is_some_and(|header| header["alg"] == *self.method.name))?;
+        let number = |value: &Value| value.as_u64().or_else(|| Some(value.as_f64()? as u64));
+        let time = |name, unbounded| claims.get(name).map_or(Some(unbounded), number);
+        Some(Claims {
+            holder: Holder {
+                name: claims["username"].as_str()?.into(),
+                auth_revision: number(&claims["revision"])?,
+            },
+            valid_unix_secs: time("nbf", 0)?..time("exp", u64::MAX)?,
+        })
+    }
+}
+
+fn unix_secs(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,116 @@
+//! The process's log: `tracing` events as lines in the shape of etcd's. Internal to retcd.
+//!
+//! Whoever logs only queues a line. Each output has a thread of its own, and one that stalls loses
+//! lines, and later says how many; it never holds up Raft.
+//!
+//! ```
+//! let dir = tempfile::tempdir()?;
+//! let mut config = retcd_config::Config::default();
+//! config.log_outputs = vec![format!("{}/retcd.log", dir.path().display())];
+//! let log = retcd_logs::Log::open(&config)?;
+//! tracing::subscriber::with_default(log.clone(), || tracing::warn!(member = 7, "slow disk"));
+//! log.flush();
+//! let line = std::fs::read_to_string(&config.log_outputs[0])?;
+//! assert!(line.starts_with(r#"{"level":"warn","ts":"#) && line.ends_with("\"msg\":\"slow disk\",\"member\":7}\n"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod line;
+mod output;
+mod queue;
+mod rotation;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use retcd_config::Config;
+use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+
+use self::line::{Entry, Format, Level};
+use self::output::Output;
+pub use self::output::file_of;
+use self::queue::Queue;
+
+/// The target of an error that is to be logged at `fatal`.
+pub const FATAL: &str = "retcd::fatal";
+
+const FLUSH_TIME_MAX: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Log {
+    least: Level,
+    format: Format,
+    queues: Vec<Arc<Queue>>,
+}
+
+impl Log {
+    /// The error names the output that cannot be opened.
+    pub fn open(config: &Config) -> Result<Log, String> {
+        let format = if config.log_format == "console" { Format::Console } else { Format::Json };
+        let rotation = config.log_rotation()?;
+        let open = |name: &String| {
+            Output::open(name, rotation.as_ref()).and_then(|output| Queue::start(output, format)).map_err(
+                |cause| {
+                    format!(
+                        "cannot log to {name}: {cause}; make its folder writable, or change --log-outputs"
+                    )
+                },
+            )
+        };
+        let queues = config.log_outputs.iter().map(open).collect::<Result<_, _>>()?;
+        Ok(Log { least: Level::named(&config.log_level), format, queues })
+    }
+
+    /// Makes it the log of every thread, and of panics.
+    pub fn install(&self) {
+        _ = tracing::subscriber::set_global_default(self.clone());
+        let (log, print_backtrace) = (self.clone(), std::panic::take_hook());
+        std::panic::set_hook(Box::new(move |panic| {
+            let cause = panic.payload_as_str().unwrap_or("no cause given");
+            let mut entry = Entry::new(Level::Panic, format!("retcd has a bug: {cause}"));
+            entry.caller = panic.location().map_or(entry.caller, |place| (place.file(), place.line()));
+            log.write(&entry);
+            log.flush();
+            print_backtrace(panic);
+        }));
+    }
+
+    /// Waits until all is written, but not for long.
+    pub fn flush(&self) {
+        let deadline = Instant::now() + FLUSH_TIME_MAX;
+        self.queues.iter().for_each(|queue| queue.flush(deadline));
+    }
+
+    fn write(&self, entry: &Entry<'_>) {
+        let line = entry.line(self.format);
+        self.queues.iter().for_each(|queue| queue.push(line.clone()));
+    }
+}
+
+impl Subscriber for Log {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        // Below warnings, libraries describe what passes through them, tokens included.
+        let is_ours = metadata.target().starts_with("retcd") || metadata.target() == "raft";
+        let least = if is_ours { self.least } else { self.least.max(Level::Warn) };
+        metadata.is_event() && *metadata.level() != tracing::Level::TRACE && Level::of(metadata) >= least
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(if self.least == Level::Debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        self.write(&Entry::of(event));
+    }
+
+    // No span is enabled, so the rest is never called.
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}

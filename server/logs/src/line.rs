@@ -1,0 +1,136 @@
+//! From an event to a line.
+
+use std::fmt::{self, Write};
+
+use serde_json::Value;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Metadata};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+    Panic,
+    Fatal,
+}
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Json,
+    Console,
+}
+
+pub struct Entry<'a> {
+    level: Level,
+    /// A file and a line.
+    pub caller: (&'a str, u32),
+    message: String,
+    /// In JSON, each after a comma.
+    fields: String,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub level: Level,
+    /// With its newline.
+    pub text: String,
+}
+
+impl Level {
+    const ALL: [Level; 6] =
+        [Level::Debug, Level::Info, Level::Warn, Level::Error, Level::Panic, Level::Fatal];
+
+    pub fn named(name: &str) -> Level {
+        Level::ALL.into_iter().find(|level| level.name() == name).unwrap_or(Level::Info)
+    }
+
+    pub fn of(metadata: &Metadata<'_>) -> Level {
+        match *metadata.level() {
+            _ if metadata.target() == crate::FATAL => Level::Fatal,
+            tracing::Level::ERROR => Level::Error,
+            tracing::Level::WARN => Level::Warn,
+            tracing::Level::INFO => Level::Info,
+            _ => Level::Debug,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        ["debug", "info", "warn", "error", "panic", "fatal"][self as usize]
+    }
+}
+
+impl Entry<'_> {
+    #[track_caller]
+    pub fn new(level: Level, message: String) -> Self {
+        let place = std::panic::Location::caller();
+        Entry { level, caller: (place.file(), place.line()), message, fields: String::new() }
+    }
+
+    pub fn of(event: &Event<'_>) -> Self {
+        let metadata = event.metadata();
+        let caller = (metadata.file().unwrap_or_default(), metadata.line().unwrap_or_default());
+        let mut entry = Entry { caller, ..Entry::new(Level::of(metadata), String::new()) };
+        event.record(&mut entry);
+        entry
+    }
+
+    pub fn line(&self, format: Format) -> Line {
+        let Entry { level, caller: (file, line), message, fields } = self;
+        let (name, now, caller) = (level.name(), jiff::Timestamp::now(), format!("{}:{line}", short(file)));
+        let text = match (format, fields.strip_prefix(',')) {
+            (Format::Json, _) => {
+                let [caller, message] = [&caller, message].map(|text| Value::from(text.as_str()));
+                format!(
+                    "{{\"level\":\"{name}\",\"ts\":\"{now:.6}\",\"caller\":{caller},\"msg\":{message}{fields}}}\n"
+                )
+            }
+            (Format::Console, fields) => {
+                let fields = fields.map_or(String::new(), |fields| format!("\t{{{fields}}}"));
+                format!("{now:.6}\t{name}\t{caller}\t{}{fields}\n", message.replace(char::is_control, " "))
+            }
+        };
+        Line { level: *level, text }
+    }
+
+    fn add(&mut self, field: &Field, value: impl Into<Value>) {
+        match (field.name(), value.into()) {
+            ("message", Value::String(message)) => self.message = message,
+            (name, value) => _ = write!(self.fields, ",{}:{value}", Value::from(name)),
+        }
+    }
+}
+
+/// The file with the folder that tells it from others of its name.
+fn short(file: &str) -> String {
+    let mut parts = file.rsplit('/').filter(|part| *part != "src");
+    let name = parts.next().unwrap_or_default();
+    parts.next().map_or(name.to_owned(), |folder| format!("{folder}/{name}"))
+}
+
+impl Visit for Entry<'_> {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.add(field, format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field, value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.add(field, value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field, value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.add(field, value);
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.add(field, value);
+    }
+}

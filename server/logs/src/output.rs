@@ -1,0 +1,87 @@
+//! The places that lines go to.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+
+use retcd_config::LogRotation;
+
+use crate::line::{Level, Line};
+use crate::rotation::RotatingFile;
+
+const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
+
+pub enum Output {
+    Stream(Box<dyn Write + Send>),
+    Rotating(RotatingFile),
+    Journal(UnixDatagram, PathBuf),
+}
+
+/// The file that an item of `--log-outputs` names, if it names one.
+pub fn file_of(output: &str) -> Option<&Path> {
+    let is_stream = matches!(output, "default" | "stderr" | "stdout" | "systemd/journal");
+    (!is_stream).then(|| Path::new(output.strip_prefix("file://").unwrap_or(output)))
+}
+
+impl Output {
+    pub fn open(name: &str, rotation: Option<&LogRotation>) -> io::Result<Output> {
+        Ok(match (file_of(name), rotation) {
+            (Some(path), Some(rules)) => Output::Rotating(RotatingFile::open(path, rules)?),
+            (Some(path), None) => {
+                Output::Stream(Box::new(OpenOptions::new().append(true).create(true).open(path)?))
+            }
+            _ if name == "systemd/journal" => {
+                Output::Journal(UnixDatagram::unbound()?, JOURNAL_SOCKET.into())
+            }
+            _ if name == "stdout" => Output::Stream(Box::new(io::stdout())),
+            _ => Output::Stream(Box::new(io::stderr())),
+        })
+    }
+
+    pub fn write(&mut self, line: &Line) -> io::Result<()> {
+        let bytes = line.text.as_bytes();
+        match self {
+            Output::Stream(stream) => stream.write_all(bytes),
+            Output::Rotating(file) => file.write(bytes),
+            // Without a journal, the line is still better somewhere.
+            Output::Journal(socket, path) => socket
+                .send_to(journal_entry(line).as_bytes(), path)
+                .map(drop)
+                .or_else(|_| io::stderr().write_all(bytes)),
+        }
+    }
+}
+
+fn journal_entry(line: &Line) -> String {
+    let priority = match line.level {
+        Level::Debug => 7,
+        Level::Info => 6,
+        Level::Warn => 4,
+        Level::Error => 3,
+        Level::Panic | Level::Fatal => 2,
+    };
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let program = program.file_name().unwrap_or_default().display();
+    format!("PRIORITY={priority}\nSYSLOG_IDENTIFIER={program}\nMESSAGE={}", line.text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_journal_gets_a_datagram_with_a_priority() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("journal");
+        let journal = UnixDatagram::bind(&path).unwrap();
+        let line = Line { level: Level::Warn, text: "{}\n".into() };
+        Output::Journal(UnixDatagram::unbound().unwrap(), path).write(&line).unwrap();
+        let mut entry = [0; 200];
+        let len = journal.recv(&mut entry).unwrap();
+        assert!(
+            entry.starts_with(b"PRIORITY=4\nSYSLOG_IDENTIFIER=retcd")
+                && entry[..len].ends_with(b"\nMESSAGE={}\n")
+        );
+    }
+}

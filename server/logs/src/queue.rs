@@ -1,0 +1,101 @@
+//! The lines that wait for one output, and the thread that writes them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::line::{Entry, Format, Level, Line};
+use crate::output::Output;
+
+const WAITING_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<Line>,
+    /// Of those, and of the ones being written.
+    bytes: usize,
+    dropped: u64,
+}
+
+impl Queue {
+    /// The thread lasts as long as the process.
+    pub fn start(output: Output, format: Format) -> io::Result<Arc<Queue>> {
+        let queue = Arc::new(Queue::default());
+        let served = Arc::clone(&queue);
+        std::thread::Builder::new().name("log".into()).spawn(move || served.serve(output, format))?;
+        Ok(queue)
+    }
+
+    pub fn push(&self, line: Line) {
+        let mut state = self.state.lock();
+        // Last words come only once, and matter most.
+        if state.bytes >= WAITING_BYTES_MAX && line.level < Level::Panic {
+            state.dropped += 1;
+            return;
+        }
+        state.bytes += line.text.len();
+        state.lines.push(line);
+        self.changed.notify_all();
+    }
+
+    pub fn flush(&self, deadline: Instant) {
+        self.changed.wait_while_until(&mut self.state.lock(), |state| state.bytes > 0, deadline);
+    }
+
+    fn serve(&self, mut output: Output, format: Format) {
+        let mut lost = 0;
+        loop {
+            let mut state = self.state.lock();
+            self.changed.wait_while(&mut state, |state| state.lines.is_empty());
+            let lines = std::mem::take(&mut state.lines);
+            drop(state);
+
+            lost += lines.iter().filter(|line| output.write(line).is_err()).count() as u64;
+            lost += std::mem::take(&mut self.state.lock().dropped);
+            let notice = || {
+                Entry::new(
+                    Level::Warn,
+                    format!("lost {lost} log lines while this output was slow or failing"),
+                )
+            };
+            if lost > 0 && output.write(&notice().line(format)).is_ok() {
+                lost = 0;
+            }
+            self.state.lock().bytes -= lines.iter().map(|line| line.text.len()).sum::<usize>();
+            self.changed.notify_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_output_loses_lines_and_then_says_how_many() {
+        let (reader, writer) = io::pipe().unwrap();
+        let queue = Queue::start(Output::Stream(Box::new(writer)), Format::Console).unwrap();
+        let sent = 2 * WAITING_BYTES_MAX / 1000;
+        (0..sent).for_each(|_| queue.push(Line { level: Level::Info, text: "x".repeat(999) + "\n" }));
+        queue.push(Line { level: Level::Fatal, text: "the end\n".into() });
+
+        let (mut arrived, mut lost, mut lines) = (0, 0, BufReader::new(reader).lines());
+        while arrived + lost <= sent {
+            match lines.next().unwrap().unwrap().split_once("lost ") {
+                Some((_, notice)) => lost += notice.split(' ').next().unwrap().parse::<usize>().unwrap(),
+                None => arrived += 1,
+            }
+        }
+        assert!(lost > sent / 3 && arrived + lost == sent + 1, "{arrived} arrived and {lost} were lost");
+    }
+}

@@ -1,0 +1,42 @@
+//! Whether the TLS files load, and others will accept them.
+
+use retcd_config::{Config, Url};
+use retcd_tls::{Audience, Audit};
+
+use super::Report;
+use crate::listeners::{Side, Tls};
+
+const RENEWAL_DAYS: i32 = 30;
+
+/// `None` if the files do not load.
+pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
+    let tls = report.expect("tls", Tls::load(config))?;
+    for side in Side::both(config) {
+        let topic = if side.audience == Audience::Peers { "peer tls" } else { "client tls" };
+        if !side.listens_with_tls() {
+            report.pass(topic, "not in use");
+            continue;
+        }
+        if side.settings.cert_file.is_none() {
+            report.pass(topic, "a self-signed certificate will be made");
+        }
+        let hosts: Vec<_> =
+            side.advertised.iter().filter(|url| url.is_tls() && !url.is_unix()).map(Url::host).collect();
+        let audits = report.expect(topic, retcd_tls::audit(&side.settings, side.audience, &hosts));
+        audits.into_iter().flatten().for_each(|audit| describe(audit, topic, report));
+    }
+    Some(tls)
+}
+
+fn describe(Audit { file, role, days_left, fault, doubts }: Audit, topic: &str, report: &mut Report) {
+    let file = format_args!("{}, as a {role}", file.display());
+    match fault {
+        Some(fault) => report.fail(topic, format_args!("{file}: {fault}")),
+        None if days_left < RENEWAL_DAYS => {
+            report.warn(topic, format_args!("{file}: {} days are left; renew it", days_left.max(0)))
+        }
+        None => report
+            .pass(topic, format_args!("{file}: matches its key, and is valid for {days_left} more days")),
+    }
+    doubts.iter().for_each(|doubt| report.warn(topic, format_args!("{file}: {doubt}")));
+}

@@ -1,0 +1,131 @@
+//! Owners, permissions, free space and addresses.
+
+use std::io;
+use std::net::{IpAddr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use retcd_config::Config;
+use rustix::fs::{Access, AtFlags, CWD, accessat, statvfs};
+
+use super::Report;
+use crate::boot;
+
+const FILES: &str = "files";
+const DISK: &str = "disk";
+
+pub fn check(config: &Config, report: &mut Report) {
+    let (dir, segment_bytes) = (boot::data_dir(config), boot::settings(config).wal_segment_bytes);
+    let snaps = dir.snaps();
+    let folders = [dir.root(), snaps.path(), dir.wal()];
+    let mut used: Vec<PathBuf> = folders.iter().flat_map(|folder| nearest_existing(folder)).collect();
+    for folder in &folders[1..] {
+        used.extend(std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
+    }
+    used.retain(|path| !path.ends_with("lost+found"));
+    check_access(&used, dir.root(), report);
+    for file in config.log_outputs.iter().filter_map(|output| retcd_logs::file_of(output)) {
+        // Only rotation makes the folder.
+        let place = nearest_existing(file)
+            .filter(|found| config.enable_log_rotation || is_at_or_just_above(found, file));
+        if let Err(cause) =
+            place.ok_or(io::ErrorKind::NotFound.into()).and_then(|place| may_use(&place, Access::WRITE_OK))
+        {
+            report.fail(
+                FILES,
+                format_args!("cannot log to {}: {cause}; make its folder writable", file.display()),
+            );
+        }
+    }
+
+    // The log keeps one segment ready beside the one it fills. A defragmentation copies the db.
+    let db_bytes = snaps.db_path().metadata().map_or(0, |db| db.len());
+    check_space(dir.wal(), 2 * segment_bytes, report, Report::fail, "the log needs");
+    check_space(snaps.path(), db_bytes + 2 * segment_bytes, report, Report::warn, "a defragmentation needs");
+    check_addresses(config, report);
+}
+
+fn check_access(used: &[PathBuf], root: &Path, report: &mut Report) {
+    let user = rustix::process::geteuid().as_raw();
+    let denial = |path: &PathBuf| {
+        // A running server removes files too.
+        let cause = may_use(path, Access::READ_OK | Access::WRITE_OK)
+            .err()
+            .filter(|cause| cause.kind() != io::ErrorKind::NotFound)?;
+        Some(format!("user {user} cannot use {}: {cause}; run as its owner, or chown it", path.display()))
+    };
+    match used.iter().find_map(denial) {
+        Some(denial) => report.fail(FILES, denial),
+        None => report.pass(FILES, format_args!("user {user} can read and write {}", root.display())),
+    }
+    let Ok(found) = root.metadata() else { return };
+    let owner = found.uid();
+    if owner != user {
+        let effect =
+            "which may be unable to open the files that this one makes; run the check and retcd as that user";
+        report.warn(FILES, format_args!("{} belongs to user {owner}, {effect}", root.display()));
+    }
+    if let Some(stray) = used.iter().find(|path| path.metadata().is_ok_and(|found| found.uid() != owner)) {
+        report.warn(
+            FILES,
+            format_args!(
+                "{} does not belong to user {owner} as the data dir does; chown it",
+                stray.display()
+            ),
+        );
+    }
+    if found.mode() & 0o077 != 0 {
+        report
+            .warn(FILES, format_args!("other users have access to {}; run chmod 700 on it", root.display()));
+    }
+}
+
+fn check_space(
+    folder: &Path,
+    bytes_needed: u64,
+    report: &mut Report,
+    object: fn(&mut Report, &str, String),
+    purpose: &str,
+) {
+    let Some(stats) = nearest_existing(folder).and_then(|place| statvfs(place).ok()) else {
+        return report.warn(DISK, format_args!("cannot tell the free space at {}", folder.display()));
+    };
+    let bytes_free = stats.f_bavail.saturating_mul(stats.f_frsize);
+    let finding = format!(
+        "{} MiB are free at {}; {purpose} {} MiB",
+        bytes_free >> 20,
+        folder.display(),
+        bytes_needed >> 20
+    );
+    if bytes_free < bytes_needed { object(report, DISK, finding) } else { report.pass(DISK, finding) }
+}
+
+/// The ports themselves are held by the server that is running.
+fn check_addresses(config: &Config, report: &mut Report) {
+    for url in config.client_side_urls().chain(&config.listen_peer_urls).filter(|url| !url.is_unix()) {
+        let address = url.host().parse::<IpAddr>().ok().filter(|address| !address.is_unspecified());
+        if let Some(Err(cause)) = address.map(|address| UdpSocket::bind((address, 0))) {
+            report.fail(
+                "host",
+                format_args!("cannot listen on {url}: {cause}; give an address of this machine"),
+            );
+        }
+    }
+}
+
+/// The path itself, or the folder in which it would be made.
+fn nearest_existing(path: &Path) -> Option<PathBuf> {
+    std::path::absolute(path)
+        .ok()?
+        .ancestors()
+        .find(|place| place.try_exists().unwrap_or(true))
+        .map(Path::to_owned)
+}
+
+fn is_at_or_just_above(place: &Path, path: &Path) -> bool {
+    std::path::absolute(path).is_ok_and(|path| path.ancestors().take(2).any(|near| near == place))
+}
+
+fn may_use(path: &Path, access: Access) -> io::Result<()> {
+    Ok(accessat(CWD, path, access, AtFlags::EACCESS)?)
+}

@@ -1,0 +1,41 @@
+//! `--preflight`: whether a start with these settings would work. It takes no lock and writes nothing,
+//! so it can run beside the etcd that is to be replaced.
+
+mod certificates;
+mod cluster;
+mod host;
+mod report;
+
+use std::process::ExitCode;
+
+use retcd_config::Config;
+
+use self::report::Report;
+use crate::api::Tokens;
+
+pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
+    let mut report = Report::default();
+    check_settings(config, warnings, &mut report);
+    let tls = certificates::check(config, &mut report);
+    host::check(config, &mut report);
+    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            runtime.block_on(cluster::check(config, tls, &mut report));
+            runtime.shutdown_background();
+        }
+        Err(cause) => report.fail("host", cause),
+    }
+    super::print(&report.to_string());
+    if report.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn check_settings(config: &Config, warnings: &[String], report: &mut Report) {
+    const TOPIC: &str = "settings";
+    report.pass(TOPIC, format_args!("valid, for the member {:?}", config.name));
+    warnings.iter().for_each(|warning| report.warn(TOPIC, warning));
+    report.expect(TOPIC, Tokens::load(config));
+    report.expect(TOPIC, super::system::check_memory_lock(config));
+    if config.force_new_cluster {
+        report.warn(TOPIC, "--force-new-cluster will remove every other member");
+    }
+}

@@ -1,0 +1,51 @@
+//! The findings, one a line.
+
+use std::fmt::{self, Display, Write};
+
+#[derive(Default)]
+pub struct Report {
+    lines: String,
+    warnings: usize,
+    failures: usize,
+}
+
+impl Report {
+    pub fn pass(&mut self, topic: &str, finding: impl Display) {
+        self.add("ok", topic, finding);
+    }
+
+    /// It does not stand in the way of a start.
+    pub fn warn(&mut self, topic: &str, finding: impl Display) {
+        self.warnings += 1;
+        self.add("warn", topic, finding);
+    }
+
+    pub fn fail(&mut self, topic: &str, finding: impl Display) {
+        self.failures += 1;
+        self.add("FAIL", topic, finding);
+    }
+
+    /// Reports an error as a failure.
+    pub fn expect<T>(&mut self, topic: &str, outcome: Result<T, impl Display>) -> Option<T> {
+        outcome.map_err(|cause| self.fail(topic, cause)).ok()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.failures == 0
+    }
+
+    fn add(&mut self, verdict: &str, topic: &str, finding: impl Display) {
+        _ = writeln!(self.lines, "{verdict:<5} {topic:<12} {finding}");
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { lines, warnings, failures } = self;
+        let verdict = if self.has_passed() { "passed" } else { "failed" };
+        writeln!(
+            f,
+            "{lines}\npreflight {verdict} (failures: {failures}, warnings: {warnings}); nothing was changed"
+        )
+    }
+}

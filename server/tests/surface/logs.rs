@@ -1,0 +1,90 @@
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+
+use retcd_testkit::{Member, wait_until};
+use serde_json::{Value, json};
+
+use crate::like_etcd::{PASSWORD, answer, call, enable_auth, log_in, started};
+use crate::{assert_says, refusal, server};
+
+fn entries(log: &str) -> Vec<Value> {
+    log.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+}
+
+/// Each is logged with its user's name.
+fn log_much(member: &Member, mebibytes: usize) {
+    let name = "n".repeat(30_000);
+    answer(member, "", "auth/user/add", json!({"name": name, "password": PASSWORD}));
+    enable_auth(member);
+    for _ in 0..(mebibytes << 20) / name.len() {
+        assert_eq!(call(member, "", "auth/authenticate", json!({"name": name, "password": "wrong"})).0, 400);
+    }
+}
+
+#[test]
+fn a_healthy_run_logs_json_without_errors_or_secrets() {
+    let mut member = started(&["--log-level=debug"]);
+    enable_auth(&member);
+    let token = log_in(&member);
+    answer(&member, &token, "kv/put", json!({"key": "YQ==", "value": "Y2xhc3NpZmllZA=="}));
+    member.stop();
+    let (log, entries) = (member.log(), entries(&member.log()));
+    for entry in &entries {
+        assert!(["debug", "info", "warn"].contains(&entry["level"].as_str().unwrap()), "{entry}");
+        assert_eq!(entry["ts"].as_str().unwrap().len(), "2026-01-02T03:04:05.678901Z".len());
+        assert!(entry["caller"].as_str().unwrap().contains(".rs:") && entry["msg"].is_string(), "{entry}");
+    }
+    assert!(entries.iter().any(|entry| entry["revision"] == 1), "numbers stay numbers");
+    assert_eq!(entries[entries.len() - 1]["msg"], "closed etcd server");
+    assert!([PASSWORD, &token, "classified", "Y2xhc3NpZmllZA"].iter().all(|secret| !log.contains(secret)));
+}
+
+#[test]
+fn the_error_that_ends_the_process_is_fatal_at_any_level() {
+    let log =
+        entries(&refusal(&mut Member::new(), &["--name=unlisted", "--log-level=fatal", "--unsafe-no-fsync"]));
+    assert_eq!((log.len(), &log[0]["level"]), (1, &json!("fatal")));
+    assert_says(log[0]["error"].as_str().unwrap(), &["\"unlisted\""]);
+}
+
+#[test]
+fn every_output_gets_the_lines_of_the_chosen_level_and_format() {
+    let mut member = started(&[
+        "--log-outputs=stdout,a.log",
+        "--log-format=console",
+        "--log-level=warn",
+        "--unsafe-no-fsync",
+    ]);
+    member.stop();
+    let log = member.log();
+    assert_eq!(fs::read_to_string(member.scratch().join("a.log")).unwrap(), log);
+    assert_says(&log, &["Z\twarn\tprogram/mod.rs:", "\t--unsafe-no-fsync has no effect"]);
+    assert!(!log.contains("\tinfo\t"));
+    assert_says(&refusal(&mut member, &["--log-outputs=absent/a.log"]), &["cannot log to absent/a.log"]);
+}
+
+#[test]
+fn a_full_file_is_rotated() {
+    let rules = r#"--log-rotation-config-json={"MaxSize": 1, "maxbackups": 1, "compress": true}"#;
+    let mut member = started(&["--log-outputs=logs/etcd.log", "--enable-log-rotation", rules]);
+    log_much(&member, 3);
+    member.stop();
+    let files = retcd_testkit::tree_contents(&member.scratch().join("logs"));
+    let [(backup, _), (_, current)] = Vec::from_iter(files).try_into().unwrap();
+    assert!(backup.to_str().unwrap().ends_with(".log.gz") && current.len() <= 1 << 20);
+}
+
+#[test]
+fn a_stalled_or_closed_output_stops_neither_serving_nor_stopping() {
+    for is_closed in [false, true] {
+        let mut member = Member::new();
+        let pipe = member.scratch().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
+        member.spawn(&server(), &["--log-outputs=pipe", "--bcrypt-cost=4"]);
+        let _never_read = Some(fs::File::open(&pipe).unwrap()).filter(|_| !is_closed);
+        wait_until("it is healthy", || member.is_healthy().then_some(()));
+        log_much(&member, 5);
+        answer(&member, &log_in(&member), "kv/put", json!({"key": "YQ=="}));
+        assert_eq!(member.stop().signal(), Some(15));
+    }
+}

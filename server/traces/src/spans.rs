@@ -1,0 +1,100 @@
+//! A span for each sampled call, sent to a collector over OTLP.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use http::HeaderMap;
+use opentelemetry::propagation::{Extractor, TextMapPropagator};
+use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer as _, TracerProvider};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
+use retcd_config::Config;
+
+const STOP_TIME_MAX: Duration = Duration::from_secs(2);
+/// The gRPC codes that OpenTelemetry counts as the server's fault.
+const SERVER_FAULTS: [i32; 6] = [2, 4, 12, 13, 14, 15];
+
+/// Spans wait in a bounded queue for a thread of their own, so a slow collector only loses some.
+#[derive(Clone)]
+pub struct Tracer {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+    samples_unasked: bool,
+}
+
+/// It ends when it is dropped.
+pub struct CallSpan(Box<Span>);
+
+struct Headers<'a>(&'a HeaderMap);
+
+impl Tracer {
+    /// Connects later, on the current runtime.
+    pub fn new(config: &Config) -> Result<Tracer, String> {
+        let address = &config.distributed_tracing_address;
+        let exporter =
+            SpanExporter::builder().with_tonic().with_endpoint(format!("http://{address}")).build();
+        let exporter = exporter.map_err(|cause| {
+            format!("--distributed-tracing-address {address:?} is not host:port: {cause}")
+        })?;
+        let instance = Some(&config.distributed_tracing_instance_id).filter(|id| !id.is_empty());
+        let resource = Resource::builder()
+            .with_service_name(config.distributed_tracing_service_name.clone())
+            .with_attributes(instance.map(|id| KeyValue::new("service.instance.id", id.clone())));
+        let share = config.distributed_tracing_sampling_rate as f64 / 1e6;
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(exporter)
+            .with_resource(resource.build())
+            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(share))))
+            .build();
+        Ok(Tracer { tracer: provider.tracer("retcd"), provider, samples_unasked: share > 0.0 })
+    }
+
+    /// `None` unless the call is sampled. If it comes with a W3C trace context, that decides.
+    pub fn begin(
+        &self,
+        service: &'static str,
+        method: &'static str,
+        headers: &HeaderMap,
+        remote: Option<SocketAddr>,
+    ) -> Option<CallSpan> {
+        if !self.samples_unasked && !headers.contains_key("traceparent") {
+            return None;
+        }
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(headers));
+        let span = self.tracer.span_builder(format!("{service}/{method}")).with_kind(SpanKind::Server);
+        let mut span = Some(span.start_with_context(&self.tracer, &parent)).filter(Span::is_recording)?;
+        span.set_attributes(
+            [("rpc.system", "grpc"), ("rpc.service", service), ("rpc.method", method)]
+                .map(|(key, value)| KeyValue::new(key, value)),
+        );
+        span.set_attributes(remote.map(|remote| KeyValue::new("client.address", remote.ip().to_string())));
+        Some(CallSpan(Box::new(span)))
+    }
+
+    /// Sends the spans that are left, but does not wait long.
+    pub async fn stop(self) {
+        _ = tokio::task::spawn_blocking(move || self.provider.shutdown_with_timeout(STOP_TIME_MAX)).await;
+    }
+}
+
+impl CallSpan {
+    pub fn end(mut self, grpc_code: i32) {
+        self.0.set_attribute(KeyValue::new("rpc.grpc.status_code", i64::from(grpc_code)));
+        if SERVER_FAULTS.contains(&grpc_code) {
+            self.0.set_status(Status::error(""));
+        }
+    }
+}
+
+impl Extractor for Headers<'_> {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.to_str().ok()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.0.keys().map(|name| name.as_str()).collect()
+    }
+}

@@ -1,0 +1,49 @@
+//! Signed tokens pass between etcd and retcd.
+
+use openssl::nid::Nid;
+use retcd_testkit::tls::{Credential, KeyKind, Spec};
+use retcd_testkit::{Member, program};
+use serde_json::json;
+
+use crate::like_etcd::{answer, call, enable_auth, log_in};
+
+#[test]
+fn each_accepts_the_others_tokens_with_every_method() {
+    let key = |key| Credential::self_signed(&Spec { key, ..Spec::leaf("signer") });
+    let [rsa, p256, p384, p521, ed25519] = [
+        KeyKind::Rsa(2048),
+        KeyKind::Ec(Nid::X9_62_PRIME256V1),
+        KeyKind::Ec(Nid::SECP384R1),
+        KeyKind::Ec(Nid::SECP521R1),
+        KeyKind::Ed25519,
+    ]
+    .map(key);
+    let on_rsa = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "HS256", "HS384", "HS512"]
+        .map(|method| (method, &rsa));
+    for (method, own) in
+        on_rsa.into_iter().chain([("ES256", &p256), ("ES384", &p384), ("ES512", &p521), ("EdDSA", &ed25519)])
+    {
+        let mut members = Member::cluster(2);
+        for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
+            std::fs::write(member.scratch().join("public"), own.key.public_key_to_pem().unwrap()).unwrap();
+            let tokens = format!(
+                "--auth-token=jwt,sign-method={method},pub-key=public,priv-key={}",
+                own.key_file.display()
+            );
+            member.spawn(
+                &program,
+                &[&tokens, "--bcrypt-cost=4", "--heartbeat-interval=50", "--election-timeout=500"],
+            );
+        }
+        members.iter_mut().for_each(Member::wait_ready);
+        enable_auth(&members[0]);
+        for (issuer, other) in [(&members[0], &members[1]), (&members[1], &members[0])] {
+            let token = log_in(issuer);
+            // A login there also shows that it has applied all that came before.
+            log_in(other);
+            answer(other, &token, "kv/put", json!({"key": "YQ=="}));
+            let altered = token.replacen(".eyJ", ".IHsi", 1);
+            assert_eq!(call(other, &altered, "kv/put", json!({"key": "YQ=="})).0, 401, "{method}");
+        }
+    }
+}
