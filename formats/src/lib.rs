@@ -22,6 +22,7 @@ pub mod wire;
 mod ids;
 mod key_range;
 mod member;
+mod nested_txn;
 mod payload;
 mod refusal;
 mod row;
@@ -30,6 +31,7 @@ mod version;
 pub use ids::{ClusterId, LeaseId, MemberId, RequestIds};
 pub use key_range::{KeyRange, prefix_end};
 pub use member::{Attributes, Downgrade, Member, MemberChange, Roster};
+pub use nested_txn::Nested;
 pub use payload::{Dialect, Payload};
 pub use refusal::{Code, Refusal};
 pub use row::{KeyValueRef, Revision, RowKey};
@@ -66,5 +68,12 @@ pub fn decode<M: prost::Message + Default>(
     what: &'static str,
     bytes: impl bytes::Buf,
 ) -> Result<M, FormatError> {
-    M::decode(bytes).map_err(|cause| FormatError::new(what, cause))
+    M::decode(bytes).map_err(|cause| match cause.to_string() {
+        // The only texts that clients put into etcd's files are the names of accounts.
+        cause if cause.contains("UTF-8") => FormatError::new(
+            what,
+            format_args!("{cause}. etcd before 3.7 took such names of users and roles: if it wrote this, run it, delete that account, and let it take a snapshot"),
+        ),
+        cause => FormatError::new(what, cause),
+    })
 }

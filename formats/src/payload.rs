@@ -8,7 +8,7 @@ use crate::etcdserverpb::{Compare, TxnRequest};
 use crate::logpb::logged_request::{Admin, Store};
 use crate::logpb::{self, LoggedRequest, V2Request};
 use crate::raftpb::{self, EntryType};
-use crate::{Attributes, FormatError, MemberChange, MemberId, decode, go_json, v2store, wire};
+use crate::{Attributes, FormatError, MemberChange, MemberId, Nested, decode, go_json, v2store, wire};
 
 /// etcd's protobuf library: gogo up to 3.6, Google's since. Each reads what the other writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,7 @@ impl Payload {
 }
 
 fn decode_request(data: Bytes) -> Result<Payload, FormatError> {
-    match decode("a logged request", data.clone()) {
+    match decode("a logged request", data.clone()).map(|Nested(request)| request) {
         Ok(LoggedRequest { store: Some(Store::V2(request)), .. }) => Ok(Payload::V2(request)),
         Ok(request) => Ok(Payload::Request(request)),
         // A bare v2 request never parses as the other kind: its fields 5 and 7 have other wire types.

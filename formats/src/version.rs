@@ -49,9 +49,9 @@ impl EtcdVersion {
         Self::ALL.into_iter().find(|known| known.version() == version)
     }
 
-    /// The only version that a cluster of this one can be downgraded to.
-    pub fn previous(self) -> Option<EtcdVersion> {
-        Self::ALL.into_iter().rfind(|older| *older < self)
+    /// Never 3.4: both it and 3.5 crash on the entries that such a downgrade logs.
+    pub fn downgrade_target(self) -> Option<EtcdVersion> {
+        Self::ALL.into_iter().rfind(|older| (Self::V3_5..self).contains(older))
     }
 
     pub fn version(self) -> Version {
@@ -112,6 +112,11 @@ impl EtcdVersion {
 
     /// Whether apply checks permissions in nested transactions, and a transaction's leases and `prev_kv`.
     pub fn checks_whole_txn(self) -> bool {
+        self >= Self::V3_5
+    }
+
+    /// Whether NOSPACE also stops a transaction whose puts are all in nested ones.
+    pub fn finds_nested_puts(self) -> bool {
         self >= Self::V3_5
     }
 

@@ -2,6 +2,7 @@
 //! a stored value is copied once, from its page to the answer.
 
 mod range;
+mod spans;
 mod txn;
 pub mod validate;
 mod write;

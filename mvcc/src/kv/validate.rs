@@ -7,6 +7,8 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest};
 use retcd_formats::{KeyRange, Refusal};
 
+use super::spans::Spans;
+
 pub fn range(request: &RangeRequest) -> Result<(), Refusal> {
     key(&request.key)?;
     let known =
@@ -41,31 +43,39 @@ pub fn txn(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
     [&request.success, &request.failure]
         .into_iter()
         .filter(may_clash)
-        .try_for_each(|ops| Writes::of(ops).and_then(|_| keeps_nothing_deleted(ops, &mut Vec::new())))
+        .try_for_each(|ops| Writes::of(ops).and_then(|_| keeps_nothing_deleted(ops)).map(drop))
 }
 
 /// etcd lets a put through that keeps the value or lease of a key which the same transaction has just
 /// deleted, and then every member crashes on applying it. No such entry may get into the log.
-fn keeps_nothing_deleted<'a>(ops: &'a [RequestOp], deleted: &mut Vec<KeyRange<'a>>) -> Result<(), Refusal> {
+///
+/// Returns the keys of which something may be kept, and those that may be deleted.
+fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<(Vec<&[u8]>, Spans<'_>), Refusal> {
+    let (mut kept, mut deleted) = (Vec::new(), Spans::default());
     for op in ops {
         match &op.request {
             Some(Request::RequestDeleteRange(delete)) => {
-                deleted.push(KeyRange::new(&delete.key, &delete.range_end))
+                deleted.add(KeyRange::new(&delete.key, &delete.range_end))
             }
             Some(Request::RequestPut(put)) if put.ignore_value || put.ignore_lease => {
-                require(!deleted.iter().any(|range| range.contains(&put.key)), Refusal::DuplicateKey)?
+                require(!deleted.contains(&put.key), Refusal::DuplicateKey)?;
+                kept.push(&put.key[..]);
             }
             Some(Request::RequestTxn(nested)) => {
-                let mut on_failure = deleted.clone();
-                keeps_nothing_deleted(&nested.failure, &mut on_failure)?;
-                let before = deleted.len();
-                keeps_nothing_deleted(&nested.success, deleted)?;
-                deleted.extend_from_slice(&on_failure[before..]);
+                let (success, failure) =
+                    (keeps_nothing_deleted(&nested.success)?, keeps_nothing_deleted(&nested.failure)?);
+                require(
+                    !success.0.iter().chain(&failure.0).any(|key| deleted.contains(key)),
+                    Refusal::DuplicateKey,
+                )?;
+                kept.extend(success.0.into_iter().chain(failure.0));
+                deleted.add_all(success.1);
+                deleted.add_all(failure.1);
             }
             _ => {}
         }
     }
-    Ok(())
+    Ok((kept, deleted))
 }
 
 /// Each level of nesting may use what its longest list leaves of `ops_max`.
@@ -89,7 +99,7 @@ fn txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
 #[derive(Default)]
 struct Writes<'a> {
     puts: BTreeSet<&'a [u8]>,
-    deletes: Vec<KeyRange<'a>>,
+    deletes: Spans<'a>,
 }
 
 impl<'a> Writes<'a> {
@@ -98,14 +108,17 @@ impl<'a> Writes<'a> {
         for op in ops {
             if let Some(Request::RequestDeleteRange(delete)) = &op.request {
                 let range = KeyRange::new(&delete.key, &delete.range_end);
-                writes.deletes.extend((!matches!(range, KeyRange::From(_))).then_some(range));
+                if !matches!(range, KeyRange::From(_)) {
+                    writes.deletes.add(range);
+                }
             }
         }
         for txn in nested(ops) {
             // Only one branch runs, so the two may write the same keys.
             let (success, failure) = (Writes::of(&txn.success)?, Writes::of(&txn.failure)?);
             success.puts.union(&failure.puts).try_for_each(|key| writes.put(key))?;
-            writes.deletes.extend(success.deletes.into_iter().chain(failure.deletes));
+            writes.deletes.add_all(success.deletes);
+            writes.deletes.add_all(failure.deletes);
         }
         for op in ops {
             if let Some(Request::RequestPut(put)) = &op.request {
@@ -116,10 +129,7 @@ impl<'a> Writes<'a> {
     }
 
     fn put(&mut self, key: &'a [u8]) -> Result<(), Refusal> {
-        require(
-            self.puts.insert(key) && !self.deletes.iter().any(|range| range.contains(key)),
-            Refusal::DuplicateKey,
-        )
+        require(self.puts.insert(key) && !self.deletes.contains(key), Refusal::DuplicateKey)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The Lease service. Grants and revocations go through the log. Deadlines are the leader's alone, so
 //! other members pass renewals and questions on to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use retcd_config::{Config, Gate};
 use retcd_formats::etcdserverpb::{
     LeaseGrantRequest, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseLeasesResponse,
@@ -15,7 +17,6 @@ use retcd_formats::logpb::{LeaseCheckpoint, LeaseCheckpoints};
 use retcd_formats::{LeaseId, Refusal};
 use retcd_mvcc::Renewal;
 use retcd_peer::{Queries, QueryError};
-use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 
 use super::{Access, Credentials, Quota};
@@ -37,9 +38,9 @@ pub struct Leases {
     renews_ahead_of_apply: bool,
     /// etcd without this gate applies a checkpoint but never clears it, so none may be logged unasked.
     logs_checkpoints: bool,
-    /// Held for writing while checkpoints are on their way through the log. One that landed after a
-    /// renewal would cut the renewed lease short at the next election.
-    checkpointing: Arc<RwLock<()>>,
+    /// Leases whose checkpoints are on their way through the log, once for each. One that landed after
+    /// an answered renewal would cut the lease short at the next election.
+    checkpointing: Arc<Mutex<BTreeMap<LeaseId, usize>>>,
 }
 
 impl Leases {
@@ -176,10 +177,12 @@ impl Leases {
         let term = self.node.leading_term().ok_or(Refusal::NotLeader)?;
         self.confirm(term, id, !self.renews_ahead_of_apply).await?;
         loop {
-            let no_checkpoints = self.checkpointing.read().await;
-            let renewal = self.node.state().leases.renew(id, self.node.now());
-            drop(no_checkpoints);
+            let (renewal, is_checkpointing) = {
+                let checkpointing = self.checkpointing.lock();
+                (self.node.state().leases.renew(id, self.node.now()), checkpointing.contains_key(&id))
+            };
             match renewal {
+                Renewal::Renewed { .. } if is_checkpointing => sleep(RETRY_PAUSE).await,
                 Renewal::Renewed { ttl_secs } => {
                     retcd_metrics::events::LEASES_RENEWED.inc();
                     return Ok(ttl_secs);
@@ -223,24 +226,39 @@ impl Leases {
 
     /// Logs what is left of each lease that has not been renewed for `idle`.
     pub async fn checkpoint(&self, term: u64, idle: Duration) {
-        let _no_renewals = self.checkpointing.write().await;
-        let leases = self.node.state().leases.clone();
-        let due = |id: LeaseId| {
-            let status = leases.status(id, self.node.now())?;
-            let is_due = |left: &i64| (1..=status.ttl_secs - idle.as_secs() as i64).contains(left);
-            // Rounded up: a lease may last longer than it was granted for, but never less.
-            status
-                .remaining_secs
-                .filter(is_due)
-                .map(|left| LeaseCheckpoint { id: id.0, remaining_ttl: left + 1 })
+        let leases = self.clone();
+        // Its own task, since renewals would wait for ever if it were dropped half way.
+        let logged = tokio::spawn(async move {
+            let ids = leases.node.state().leases.ids();
+            for ids in ids.chunks(CHECKPOINTS_PER_ENTRY) {
+                leases.checkpoint_some(ids, term, idle).await;
+            }
+        });
+        _ = logged.await;
+    }
+
+    async fn checkpoint_some(&self, ids: &[LeaseId], term: u64, idle: Duration) {
+        let due: Vec<_> = {
+            let (mut checkpointing, state) = (self.checkpointing.lock(), self.node.state());
+            let due = |&id: &LeaseId| {
+                let status = state.leases.status(id, self.node.now())?;
+                let left = status
+                    .remaining_secs
+                    .filter(|left| (1..=status.ttl_secs - idle.as_secs() as i64).contains(left))?;
+                *checkpointing.entry(id).or_default() += 1;
+                // Rounded up: a lease may last longer than it was granted for, but never less.
+                Some(LeaseCheckpoint { id: id.0, remaining_ttl: left + 1 })
+            };
+            ids.iter().filter_map(due).collect()
         };
-        let due: Vec<_> = leases.ids().into_iter().filter_map(due).collect();
-        for batch in due.chunks(CHECKPOINTS_PER_ENTRY) {
-            // One that timed out may still be applied, so renewals must go on waiting.
-            while let Err(Refusal::Timeout | Refusal::TimeoutAfterElection) =
-                self.node.propose_as_leader(checkpoints(batch), term).await
-            {}
-        }
+        // One that timed out may still be applied, so its renewals must go on waiting.
+        while !due.is_empty()
+            && let Err(Refusal::Timeout | Refusal::TimeoutAfterElection) =
+                self.node.propose_as_leader(checkpoints(&due), term).await
+        {}
+        let mut checkpointing = self.checkpointing.lock();
+        due.iter().for_each(|done| *checkpointing.entry(LeaseId(done.id)).or_insert(1) -= 1);
+        checkpointing.retain(|_, under_way| *under_way > 0);
     }
 
     /// A leader that has been replaced without knowing it must not vouch for a lease. One that is

@@ -6,7 +6,7 @@ use retcd_config::{Config, Gate};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
-    AlarmMember, AlarmRequest, AlarmResponse, DefragmentResponse, DowngradeInfo, DowngradeRequest,
+    AlarmMember, AlarmRequest, AlarmResponse, AlarmType, DefragmentResponse, DowngradeInfo, DowngradeRequest,
     DowngradeResponse, HashKvRequest, HashKvResponse, HashResponse, MoveLeaderRequest, MoveLeaderResponse,
     ResponseHeader, StatusResponse,
 };
@@ -62,7 +62,10 @@ impl Maintenance {
             return Ok(Reply::of(&AlarmResponse { header: self.header(), alarms }));
         }
         let user = self.access.require_root(who).await?;
-        AlarmAction::try_from(request.action).map_err(|_| Refusal::UnknownMethod)?;
+        // etcd's members crash on applying an action or an alarm that they do not know.
+        AlarmAction::try_from(request.action).and(AlarmType::try_from(request.alarm)).map_err(|error| {
+            Failure::new(Code::InvalidArgument, format_args!("etcdserver: alarm request has an {error}"))
+        })?;
         Ok(Reply::encoded(self.node.propose(Change::Store(Store::Alarm(request)), user.caller()).await?))
     }
 
@@ -163,7 +166,7 @@ impl Maintenance {
             cluster.downgrade_target().is_some(),
         );
         let change = match target {
-            Some(target) if Some(target) != current.previous().map(EtcdVersion::version) => {
+            Some(target) if Some(target) != current.downgrade_target().map(EtcdVersion::version) => {
                 return Err(Refusal::InvalidDowngradeTarget.into());
             }
             Some(_) if is_under_way => return Err(Refusal::DowngradeInProgress.into()),

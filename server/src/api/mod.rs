@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use retcd_config::Config;
-use retcd_formats::Refusal;
 use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::{Nested, Refusal};
 use retcd_peer::Queries;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -102,7 +102,9 @@ impl Api {
         match method {
             Method::Range => self.kv.range(credentials, requests.only().await?).await,
             Method::Put => self.kv.put(credentials, requests.only().await?).await.map(Reply::encoded),
-            Method::Txn => self.kv.txn(credentials, requests.only().await?).await.map(Reply::encoded),
+            Method::Txn => {
+                self.kv.txn(credentials, requests.only::<Nested<_>>().await?.0).await.map(Reply::encoded)
+            }
             // Boxed, or every call would be as large as the largest of these.
             _ => Box::pin(self.call_other(&call, requests)).await,
         }

@@ -97,8 +97,9 @@ fn next_version(cluster: &Cluster, oldest: Option<Version>) -> Option<Version> {
     let known = |version: &Version| EtcdVersion::of(*version).is_some();
     match (cluster.roster.version, cluster.downgrade_target()) {
         (None, _) => Some(oldest.filter(known).unwrap_or(UNDECIDED_VERSION)),
-        (Some(current), Some(target)) => {
-            oldest.and(Some(target)).filter(|target| *target < current && known(target))
+        (Some(_), Some(target)) => {
+            let allowed = cluster.version().and_then(EtcdVersion::downgrade_target).map(EtcdVersion::version);
+            oldest.and(allowed).filter(|allowed| *allowed == target)
         }
         (Some(current), None) => oldest.filter(|oldest| *oldest > current && known(oldest)),
     }

@@ -1,5 +1,5 @@
 use retcd_formats::Refusal;
-use retcd_formats::etcdserverpb::request_op::Request::{RequestPut, RequestTxn};
+use retcd_formats::etcdserverpb::request_op::Request::{RequestDeleteRange, RequestPut, RequestTxn};
 use retcd_formats::etcdserverpb::*;
 use retcd_testkit::http_get;
 use tonic::Code;
@@ -88,4 +88,55 @@ fn each_version_is_announced_as_one_that_kubernetes_takes_progress_from() {
         let (minor, patch) = version.rsplit_once('.').unwrap();
         assert!(flags[0].ends_with(minor) && patch.parse::<u32>().unwrap() >= oldest_patch, "{version}");
     }
+}
+
+fn nested(depth: usize, innermost: TxnRequest) -> TxnRequest {
+    (0..depth).fold(innermost, |inner, _| txn([RequestTxn(inner)]))
+}
+
+#[test]
+fn a_transaction_of_any_depth_is_applied_or_refused_and_the_member_starts_again() {
+    let server = Server::start(&["--max-txn-ops=2000"]);
+    for depth in [48, 49, 50, 127, 512, 559, 560, 561, 562, 700] {
+        let (before, request) = (server.revision(), nested(depth, txn([RequestPut(put("k", "v"))])));
+        // The answer is too deep for this client to read, so the revision has to tell.
+        let outcome =
+            server.wait(server.kv().txn(request)).map(drop).map_err(|status| status.message().to_owned());
+        let is_refused = outcome.is_err_and(|message| message.contains("unmarshalling request"));
+        assert_eq!((server.revision() == before, is_refused), (depth > 561, depth > 561), "{depth}");
+    }
+    assert_eq!(server.kill_and_restart().revision(), 9);
+}
+
+#[test]
+fn a_very_wide_transaction_is_checked_for_clashes() {
+    let server = Server::start(&[]);
+    let group = |n: usize| {
+        let operation = move |m| match format!("{n}-{m}") {
+            key if m % 2 == 0 => RequestPut(put(&key, "")),
+            key => RequestDeleteRange(delete(&key, "")),
+        };
+        RequestTxn(txn((0..40).map(operation)))
+    };
+    let mut wide = txn((0..40).map(|n| RequestTxn(txn((0..40).map(|m| group(n * 40 + m))))));
+    assert!(server.answer(server.kv().txn(wide.clone())).succeeded);
+    wide.success.extend(txn([RequestPut(put("1599-39", ""))]).success);
+    assert_refused(server.wait(server.kv().txn(wide)), Refusal::DuplicateKey);
+}
+
+#[test]
+fn nothing_is_logged_that_an_older_etcd_would_crash_on_or_apply_otherwise() {
+    let server = Server::start(&["--etcd-version=3.5"]);
+    let unknown = server.wait(server.maintenance().alarm(AlarmRequest { action: 1, member_id: 1, alarm: 7 }));
+    assert_eq!(unknown.unwrap_err().code(), Code::InvalidArgument);
+    let downgrade =
+        server.wait(server.maintenance().downgrade(DowngradeRequest { action: 1, version: "3.4".into() }));
+    assert_refused(downgrade, Refusal::InvalidDowngradeTarget);
+
+    let server = Server::start(&["--etcd-version=3.4"]);
+    server.answer(server.maintenance().alarm(AlarmRequest { action: 1, member_id: 1, alarm: 1 }));
+    assert_refused(
+        server.wait(server.kv().txn(nested(1, txn([RequestPut(put("k", "v"))])))),
+        Refusal::NoSpace,
+    );
 }

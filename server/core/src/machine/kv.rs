@@ -99,6 +99,9 @@ impl Machine {
         match request {
             StoreRequest::Alarm(_) | StoreRequest::LeaseCheckpoint(_) => Ok(()),
             _ if self.alarms.has(AlarmType::Corrupt) => Err(Refusal::Corrupt),
+            StoreRequest::Txn(txn) if !self.cluster.rules().finds_nested_puts() && !puts_directly(txn) => {
+                Ok(())
+            }
             _ if self.alarms.has(AlarmType::Nospace) && space_needed(request) > 0 => Err(Refusal::NoSpace),
             _ => Ok(()),
         }
@@ -106,6 +109,10 @@ impl Machine {
 }
 
 const ANSWER_BYTES_USUAL: usize = 64;
+
+fn puts_directly(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).any(|op| matches!(op.request, Some(Request::RequestPut(_))))
+}
 
 /// What a request is charged against the quota, as etcd estimates it.
 pub fn space_needed(request: &StoreRequest) -> u64 {
