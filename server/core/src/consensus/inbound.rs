@@ -26,7 +26,7 @@ impl Consensus {
                 return Ok(());
             }
         };
-        let raft = &self.node.raft;
+        let (raft, is_full) = (&self.node.raft, self.node.store().unapplied_bytes() > UNAPPLIED_BYTES_MAX);
         match message.msg_type {
             MessageType::MsgHeartbeat
                 if message.term >= raft.term && message.commit > raft.raft_log.last_index() =>
@@ -34,13 +34,18 @@ impl Consensus {
                 let (member, last) = (self.board.identity.member, raft.raft_log.last_index());
                 return Err(Halt::LogWentBack { member, commit: message.commit, last });
             }
-            // The sender tries again, by when apply has made room.
-            MessageType::MsgAppend | MessageType::MsgPropose
-                if self.node.store().unapplied_bytes() > UNAPPLIED_BYTES_MAX => {}
+            MessageType::MsgPropose if is_full => {}
+            // The leader tries again, by when apply has made room. With nothing to apply, only an
+            // append can commit or replace what fills the log.
+            MessageType::MsgAppend if is_full && raft.raft_log.committed > self.node.store().applied() => {}
+            // raft-rs would pass it on, and panic if it has been passed on before.
+            MessageType::MsgTransferLeader if raft.state != StateRole::Leader => {}
             MessageType::MsgTimeoutNow if self.installing.is_some() => {}
             MessageType::MsgReadIndex => self.step_read(message),
             _ => drop(self.node.step(message)),
         }
+        // At once: Raft already has the snapshot's members, and no older change may follow them.
+        self.installing = self.node.snap().map(|snapshot| snapshot.get_metadata().index).or(self.installing);
         Ok(())
     }
 

@@ -235,6 +235,8 @@ impl Consensus {
             RaftInput::Fetched { first, entries } => self.send_fetched(first, entries),
             RaftInput::Purged { first } => self.node.mut_store().compact(first - 1),
             RaftInput::Applied { index, changes } => self.applied(index, &changes)?,
+            // etcd 3.7 restarts from the last record, which must not be older than the leader's snapshot.
+            RaftInput::SnapshotSaved(_) if self.installing.is_some() => {}
             RaftInput::SnapshotSaved(metadata) => {
                 let kept_from = metadata
                     .index()

@@ -39,7 +39,6 @@ impl Consensus {
             if snapshot.is_some() {
                 let metadata = ready.snapshot().get_metadata();
                 self.node.mut_store().restart_at(metadata.index, metadata.term);
-                self.installing = Some(metadata.index);
             }
             self.node.mut_store().append(ready.entries());
             if ready.must_sync() {

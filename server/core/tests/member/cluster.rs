@@ -9,8 +9,8 @@ use retcd_core::{Halt, Notice, RaftInput, Settings, StageName};
 use retcd_disk::{Fault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::raftpb::Message;
-use retcd_formats::{EtcdVersion, MemberId};
+use retcd_formats::raftpb::{EntryType, Message, MessageType};
+use retcd_formats::{Dialect, EtcdVersion, MemberId};
 use retcd_testkit::for_seeds;
 
 use crate::rig::{Rig, put, simulated_dir};
@@ -205,4 +205,31 @@ fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots(
     });
     assert!(snapshots > 0 && writes > 0, "{snapshots} snapshots, {writes} writes");
     println!("{snapshots} snapshots, {writes} writes");
+}
+
+#[test]
+fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
+    let mut rig = Rig::start_as(1, 3, &simulated_dir(&SimDisk::new()), &Settings::default(), 0).unwrap();
+    let mut append = |term, after: (u64, u64), data: Vec<bytes::Bytes>| {
+        let entry = |(data, index)| Dialect::Google.entry(EntryType::EntryNormal, term, index, data);
+        let entries = data.into_iter().zip(after.0 + 1..).map(entry).collect();
+        let (from, to, index, log_term) = (Some(term), Some(1), Some(after.0), Some(after.1));
+        let message = Message {
+            r#type: Some(MessageType::MsgApp.into()),
+            from,
+            to,
+            term: Some(term),
+            index,
+            log_term,
+            entries,
+            ..Default::default()
+        };
+        rig.member.queues.raft.push(RaftInput::Messages(vec![message]));
+        rig.member.step(StageName::Raft, rig.now).unwrap();
+        // Each append that is taken asks for a write.
+        std::mem::take(&mut rig.member.queues.journal).len()
+    };
+    assert_eq!(append(2, (3, 1), vec![vec![0; 1 << 20].into(); 300]), 1);
+    assert_eq!(append(2, (303, 2), vec![Default::default()]), 1);
+    assert_eq!(append(3, (3, 1), vec![Default::default()]), 1);
 }

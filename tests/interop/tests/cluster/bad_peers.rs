@@ -79,6 +79,12 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
     }
     cluster.assert_equal_hashes(&[0, 1, 2]);
     assert_eq!(cluster.status(0).raft_term, term.unwrap());
+
+    cluster.make_leader(2);
+    let forwarded_twice =
+        Message { term: Some(cluster.status(2).raft_term), ..message(MessageType::MsgTransferLeader) };
+    assert!(post(&cluster, "/raft", &forwarded_twice.encode_to_vec()).starts_with("HTTP/1.0 204"));
+    cluster.assert_equal_hashes(&[0, 1, 2]);
 }
 
 #[test]
