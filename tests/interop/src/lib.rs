@@ -15,6 +15,8 @@
 //! ```
 
 mod client;
+mod kubeadm;
+mod process;
 mod served;
 mod writes;
 
@@ -24,6 +26,8 @@ use std::process::Command;
 use retcd_testkit::{Member, http_get, wait_until};
 
 pub use client::{Client, Connection};
+pub use kubeadm::{Kubeadm, NODE_ADDRESS};
+pub use process::Process;
 pub use served::Served;
 pub use writes::write_randomly;
 

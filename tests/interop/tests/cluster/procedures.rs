@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use retcd_interop::output_of;
+use retcd_interop::{Process, output_of};
 use retcd_testkit::{Port, command, peer, wait_until};
 
 use crate::cluster::{Cluster, RETCD, outcome_of, server};
@@ -40,28 +40,13 @@ fn replace_a_member_with_the_variables_that_member_add_prints() {
         .flags()
         .into_iter()
         .filter(|flag| !flag.starts_with("--name") && !flag.starts_with("--initial"));
-    let mut new = Killed(
-        command(&server(RETCD))
-            .envs(variables)
-            .args(flags)
-            .stderr(std::process::Stdio::null())
-            .spawn()
-            .unwrap(),
+    let mut new = Process::spawn(
+        command(&server(RETCD)).envs(variables).args(flags),
+        &cluster[2].scratch().join("new.log"),
     );
     wait_until("the new member is healthy", || cluster[2].is_healthy().then_some(()));
     cluster.assert_equal_hashes(&[0, 1, 2]);
-    assert!(
-        members(&cluster, 1).iter().any(|line| line.contains("started, new,"))
-            && new.0.try_wait().unwrap().is_none()
-    );
-}
-
-struct Killed(std::process::Child);
-
-impl Drop for Killed {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
+    assert!(members(&cluster, 1).iter().any(|line| line.contains("started, new,")) && new.is_running());
 }
 
 #[test]
@@ -245,6 +230,7 @@ fn the_check_script_passes_only_a_sound_cluster() {
         )
     };
     cluster.ctl(2, "put k precious").unwrap();
+    cluster.add(true);
     assert!(check(&cluster).unwrap().ends_with("PASS: 3 members agree at revision 2\n"));
     cluster[2].stop();
     assert!(check(&cluster).unwrap_err().contains("FAIL: a member is not healthy"));

@@ -1,14 +1,16 @@
 //! A live etcd cluster becomes retcd one member at a time, and etcd again.
 
-use retcd_testkit::Port;
-use retcd_testkit::tls::{Credential, Spec, use_https};
+use retcd_interop::Kubeadm;
+use retcd_testkit::tls::use_https;
+use retcd_testkit::{Member, Port};
 
 use crate::cluster::{Cluster, RETCD};
 use crate::traffic::Traffic;
 
 for_each_go_version!(there_and_back);
 
-fn swap_under_traffic(mut cluster: Cluster, version: &str) {
+/// `check_own_port` is for what the traffic, on its plain port, does not show.
+fn swap_under_traffic(mut cluster: Cluster, version: &str, check_own_port: impl Fn(&Member)) {
     cluster.iter_mut().for_each(|member| member.add_flags(&["--snapshot-count=100"]));
     cluster.start_all(&[version; 3]);
     cluster.wait_for_version(0, version, version);
@@ -23,10 +25,7 @@ fn swap_under_traffic(mut cluster: Cluster, version: &str) {
             traffic.wait_for_writes(60);
             cluster.assert_equal_hashes(&[0, 1, 2]);
             cluster.wait_for_version(n, version, version);
-            assert_eq!(
-                cluster[n].send("GET /version", &[], "").json()["etcdcluster"],
-                format!("{version}.0")
-            );
+            check_own_port(&cluster[n]);
         }
     }
     traffic.assert_nothing_lost(&cluster);
@@ -43,7 +42,7 @@ fn with_plain_ports(cluster: &mut Cluster) -> Vec<Port> {
 }
 
 fn there_and_back(version: &str) {
-    swap_under_traffic(Cluster::unstarted(3), version);
+    swap_under_traffic(Cluster::unstarted(3), version, |_| ());
 }
 
 #[test]
@@ -55,17 +54,27 @@ fn there_and_back_with_generated_certificates() {
             member.add_flags(&["--auto-tls", "--peer-auto-tls"]);
         }
         let _ports = with_plain_ports(&mut cluster);
-        swap_under_traffic(cluster, version);
+        swap_under_traffic(cluster, version, |member| {
+            assert_eq!(member.send("GET /health", &[], "").json()["health"], "true")
+        });
     }
 }
 
 #[test]
-fn there_and_back_with_mutual_tls() {
-    let (mut cluster, authority) =
-        (Cluster::unstarted(3), Credential::self_signed(&Spec::authority("etcd-ca")));
-    let _certificates: Vec<_> = cluster.iter_mut().map(|member| authority.equip(member)).collect();
+fn there_and_back_with_kubeadms_certificates() {
+    let (mut cluster, dir) = (Cluster::unstarted(3), tempfile::tempdir().unwrap());
+    let kubeadm = Kubeadm::generate(dir.path(), "v1.34.3");
+    let flags: Vec<_> = kubeadm
+        .flags()
+        .filter(|flag| ["-file=", "-auth=", "-gates="].iter().any(|kind| flag.contains(kind)))
+        .collect();
+    for member in cluster.iter_mut() {
+        use_https(member, None);
+        member.add_flags(&flags);
+    }
     let _ports = with_plain_ports(&mut cluster);
-    swap_under_traffic(cluster, "3.6");
+    let read = |member: &Member| kubeadm.etcdctl(&member.client_url(), "--user=app:secret get app-leased");
+    swap_under_traffic(cluster, "3.6", |member| assert_eq!(read(member), "app-leased\nv\n"));
 }
 
 #[test]

@@ -121,9 +121,7 @@ fn a_downgrade_can_be_cancelled_and_ends_by_itself() {
         );
         cluster.ctl(2, "downgrade enable 3.6").unwrap();
         (0..3).for_each(|n| {
-            _ = wait_until("the storage is 3.6", || {
-                (cluster.status(n).storage_version == "3.6.0").then_some(())
-            })
+            wait_until("the storage is 3.6", || (cluster.status(n).storage_version == "3.6.0").then_some(()))
         });
         if leader == 0 {
             cluster.ctl(0, "downgrade cancel").unwrap();
@@ -132,7 +130,7 @@ fn a_downgrade_can_be_cancelled_and_ends_by_itself() {
             cluster.wait_for_version(1, "3.7", "3.7");
             cluster.ctl(0, "downgrade enable 3.6").unwrap();
             (0..3).for_each(|n| {
-                _ = wait_until("the storage is 3.6", || {
+                wait_until("the storage is 3.6", || {
                     (cluster.status(n).storage_version == "3.6.0").then_some(())
                 })
             });

@@ -1,0 +1,22 @@
+//! The Go tests in `go/`.
+
+use std::process::Command;
+
+use retcd_interop::output_of;
+use retcd_testkit::{program, project_root};
+
+fn go_test(package: &str) {
+    let mut go = Command::new("go");
+    go.args(["test", "-count=1", package]).current_dir(project_root().join("tests/interop/go"));
+    assert!(output_of(go.env("SERVER", program("retcd"))).starts_with("ok"));
+}
+
+#[test]
+fn the_official_go_client() {
+    go_test("./client");
+}
+
+#[test]
+fn the_storage_conformance_of_kubernetes() {
+    go_test("./storage");
+}

@@ -1,0 +1,198 @@
+//! Real kubeadm's manifest, and a real kube-apiserver.
+
+use std::path::Path;
+
+use retcd_interop::{Kubeadm, NODE_ADDRESS, Process, output_of};
+use retcd_testkit::{Fixture, Member, Port, command, http_get, peer, program, wait_until};
+use serde_json::Value;
+
+/// The static pod's command as generated, but for its addresses, which move to free loopback ports.
+struct Pod {
+    kubeadm: Kubeadm,
+    flags: Vec<String>,
+    client: Port,
+    probes: Port,
+    _others: [Port; 2],
+}
+
+impl Pod {
+    fn generate(dir: &Path, version: &str) -> Pod {
+        let (kubeadm, [client, probes, advertised, peer]) =
+            (Kubeadm::generate(dir, version), [(); 4].map(|()| Port::reserve()));
+        let moves = [
+            ("127.0.0.1", 2379, &client),
+            ("127.0.0.1", 2381, &probes),
+            (NODE_ADDRESS, 2379, &advertised),
+            (NODE_ADDRESS, 2380, &peer),
+        ];
+        let moved = |flag: &str| {
+            moves.iter().fold(flag.to_owned(), |flag, (host, port, to)| {
+                flag.replace(&format!("{host}:{port}"), &to.address().to_string())
+            })
+        };
+        let flags: Vec<_> = kubeadm.flags().map(moved).collect();
+        assert!(flags.len() >= 19 && flags.iter().all(|flag| !flag.contains(NODE_ADDRESS)), "{flags:?}");
+        Pod { kubeadm, flags, client, probes, _others: [advertised, peer] }
+    }
+
+    /// Returns once each of the manifest's probes passes.
+    fn run(&self, dir: &Path) -> Process {
+        let process = Process::spawn(command(&program("retcd")).args(&self.flags), &dir.join("retcd.log"));
+        let paths = self.kubeadm.manifest.lines().filter_map(|line| line.strip_prefix("        path: "));
+        let passed = paths.map(|path| {
+            wait_until(path, || {
+                http_get(self.probes.address(), path).ok().filter(|(status, _)| *status == 200)
+            })
+        });
+        assert_eq!(passed.count(), 3);
+        process
+    }
+
+    fn url(&self) -> String {
+        format!("https://{}", self.client.address())
+    }
+}
+
+struct ApiServer {
+    port: Port,
+    _process: Process,
+}
+
+impl ApiServer {
+    fn start(dir: &Path, kubeadm: &Kubeadm, etcd_url: &str) -> ApiServer {
+        let (port, tokens) = (Port::reserve(), dir.join("tokens.csv"));
+        std::fs::write(&tokens, "secret,admin,admin,system:masters\n").unwrap();
+        let mut apiserver = command(&peer("kubernetes", "kube-apiserver"));
+        apiserver.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+        ]);
+        apiserver.args([
+            "--service-account-issuer=local",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--etcd-compaction-interval=3s",
+        ]);
+        apiserver
+            .arg(format!("--secure-port={}", port.address().port()))
+            .arg(format!("--etcd-servers={etcd_url}"));
+        apiserver.arg("--cert-dir").arg(dir.join("apiserver")).arg("--token-auth-file").arg(&tokens);
+        apiserver.args([
+            "--service-account-key-file",
+            &kubeadm.file("sa.pub"),
+            "--service-account-signing-key-file",
+            &kubeadm.file("sa.key"),
+        ]);
+        if etcd_url.starts_with("https") {
+            apiserver.args([
+                "--etcd-cafile",
+                &kubeadm.file("etcd/ca.crt"),
+                "--etcd-certfile",
+                &kubeadm.file("apiserver-etcd-client.crt"),
+            ]);
+            apiserver.args(["--etcd-keyfile", &kubeadm.file("apiserver-etcd-client.key")]);
+        }
+        let apiserver =
+            ApiServer { port, _process: Process::spawn(&mut apiserver, &dir.join("apiserver.log")) };
+        apiserver.wait_ready();
+        apiserver
+    }
+
+    fn wait_ready(&self) {
+        wait_until("the apiserver is ready", || {
+            self.kubectl("get --raw /readyz").output().unwrap().status.success().then_some(())
+        });
+    }
+
+    fn kubectl(&self, line: &str) -> std::process::Command {
+        let mut kubectl = command(&peer("kubernetes", "kubectl"));
+        kubectl.args([
+            "--kubeconfig=/dev/null",
+            "--cache-dir=",
+            "--token=secret",
+            "--insecure-skip-tls-verify",
+        ]);
+        kubectl.arg(format!("--server=https://{}", self.port.address())).args(line.split(' '));
+        kubectl
+    }
+
+    fn run(&self, line: &str) -> String {
+        output_of(&mut self.kubectl(line))
+    }
+}
+
+#[test]
+fn kubeadms_flags_for_etcd_3_5_run_as_generated() {
+    let dir = tempfile::tempdir().unwrap();
+    let pod = Pod::generate(dir.path(), "v1.33.4");
+    assert!(pod.flags.contains(&"--experimental-initial-corrupt-check=true".to_owned()));
+    let _retcd = pod.run(dir.path());
+    assert_eq!(pod.kubeadm.etcdctl(&pod.url(), "put k v"), "OK\n");
+}
+
+#[test]
+fn an_apiserver_creates_pages_watches_compacts_and_outlives_a_kill() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, pod) = (dir.path(), Pod::generate(dir.path(), "v1.34.3"));
+    assert!(pod.flags.contains(&"--feature-gates=InitialCorruptCheck=true".to_owned()));
+    let retcd = pod.run(dir);
+    let api = ApiServer::start(dir, &pod.kubeadm, &pod.url());
+    api.run("create namespace shop");
+    let watch =
+        Process::spawn(&mut api.kubectl("get configmaps -n shop --watch -o name"), &dir.join("watch.log"));
+    let items = (0..25)
+        .map(|n| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: map-{n}, namespace: shop}}\n"));
+    std::fs::write(dir.join("maps.yaml"), items.collect::<Vec<_>>().join("---\n")).unwrap();
+    api.run(&format!("create --validate=false -f {}", dir.join("maps.yaml").display()));
+
+    let page: Value =
+        serde_json::from_str(&api.run("get --raw /api/v1/namespaces/shop/configmaps?limit=10")).unwrap();
+    assert_eq!(
+        (page["items"].as_array().unwrap().len(), &page["metadata"]["remainingItemCount"]),
+        (10, &15.into())
+    );
+    assert_eq!(api.run("get configmaps -n shop --chunk-size=4 -o name").lines().count(), 25);
+
+    drop(retcd);
+    let _retcd = pod.run(dir);
+    wait_until("it writes again", || {
+        api.kubectl("create configmap late -n shop").output().unwrap().status.success().then_some(())
+    });
+    wait_until("the watch has seen all", || (watch.log().lines().count() == 26).then_some(()));
+    api.wait_ready();
+
+    let old = format!(
+        "get --raw /api/v1/namespaces/shop/configmaps?resourceVersionMatch=Exact&resourceVersion={}",
+        page["metadata"]["resourceVersion"].as_str().unwrap()
+    );
+    let is_expired =
+        |output: std::process::Output| String::from_utf8_lossy(&output.stderr).contains("too old");
+    wait_until("the apiserver has compacted", || {
+        is_expired(api.kubectl(&old).output().unwrap()).then_some(())
+    });
+    let hashed: Value =
+        serde_json::from_str(&pod.kubeadm.etcdctl(&pod.url(), "endpoint hashkv -w json")).unwrap();
+    assert!(hashed[0]["HashKV"]["compact_revision"].as_i64().unwrap() > 25);
+}
+
+#[test]
+fn an_apiserver_starts_on_a_data_dir_that_it_made_on_etcd() {
+    let fixture = Fixture::unpack("kubernetes-1.34");
+    let mut member = Member::on(fixture.data_dir());
+    member.start(&program("retcd"), &[]);
+    let api = ApiServer::start(
+        member.scratch(),
+        &Kubeadm::generate(member.scratch(), "v1.34.3"),
+        &member.client_url(),
+    );
+    let stored: Value = serde_json::from_str(&fixture.expected("range")).unwrap();
+    // The base64 of "/registry/pods/shop/", as far as it does not depend on what follows.
+    let pods = stored["kvs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|kv| kv["key"].as_str().unwrap().starts_with("L3JlZ2lzdHJ5L3BvZHMvc2hvcC"));
+    let (expected, listed) = (pods.count(), api.run("get pods -n shop -o name"));
+    assert!(expected > 0 && listed.lines().count() == expected, "{listed}");
+    api.run("create configmap new -n shop");
+}
