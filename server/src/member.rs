@@ -11,7 +11,7 @@ use retcd_traces::Tracer;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, Api, Tokens};
+use crate::api::{self, Api, Leases, Tokens};
 use crate::boot::{self, Opened};
 use crate::duties::corruption::Hashes;
 use crate::grpc::{Grpc, MeterOptions};
@@ -30,6 +30,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
 pub struct Member {
     node: Node,
     running: Running,
+    leases: Leases,
     duties: JoinSet<()>,
     /// Until the member is ready.
     unopened: Option<ClientSide>,
@@ -80,7 +81,8 @@ impl Member {
         }
         let monitoring = Arc::new(MonitoringRoutes::new(&node, &config));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
-        let duties = duties::start(&node, &queries, &api.leases, &config);
+        let leases = api.leases.clone();
+        let duties = duties::start(&node, &queries, &leases, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -101,7 +103,18 @@ impl Member {
             grpc,
             web,
         });
-        Ok(Member { node, running, duties, unopened, stopping, clients, peers, tracer, has_ended: false })
+        Ok(Member {
+            node,
+            running,
+            leases,
+            duties,
+            unopened,
+            stopping,
+            clients,
+            peers,
+            tracer,
+            has_ended: false,
+        })
     }
 
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
@@ -145,7 +158,7 @@ impl Member {
     pub async fn stop(mut self) -> Result<(), Error> {
         self.duties.shutdown().await;
         if !self.has_ended {
-            hand_over(&self.node).await;
+            hand_over(&self.node, &self.leases).await;
         }
         self.stopping.cancel();
         self.clients.run(CALL_GRACE).await;
@@ -188,7 +201,8 @@ fn announce(node: &Node) {
 }
 
 /// Spares the others an election timeout. The peer that has most of the log takes over soonest.
-async fn hand_over(node: &Node) {
+async fn hand_over(node: &Node, leases: &Leases) {
+    _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
     let Ok(progress) = node.progress().await else { return };
     let candidates = node
         .peers()

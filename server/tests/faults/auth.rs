@@ -1,4 +1,3 @@
-use futures_util::stream;
 use retcd_formats::Refusal::{self, PermissionDenied, UserEmpty};
 use retcd_formats::authpb::Permission;
 use retcd_formats::etcdserverpb::request_op::Request::{
@@ -9,7 +8,7 @@ use retcd_interop::Client;
 use retcd_testkit::{Fixture, Member, tree_contents};
 use tonic::Status;
 
-use crate::server::{Server, Watch, assert_refused, delete, put, range, txn, watch};
+use crate::server::{PATIENCE, Server, Watch, assert_refused, delete, put, range, txn, watch};
 
 const READ: i32 = 0;
 const WRITE: i32 = 1;
@@ -39,12 +38,6 @@ fn guarded(flags: &'static [&'static str]) -> (Server, Client) {
     let ann = server.as_user("ann", "ann-password").unwrap();
     *server = server.as_user("root", "root-password").unwrap();
     (server, ann)
-}
-
-fn renew(client: &Client, id: i64) -> Result<(), Status> {
-    let mut answers =
-        client.answer(client.lease().lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }])));
-    client.wait(answers.message()).map(drop)
 }
 
 #[test]
@@ -105,10 +98,10 @@ fn a_previous_value_needs_the_right_to_read() {
 fn a_lease_is_as_guarded_as_its_keys() {
     let (server, ann) = guarded(&[]);
     let id = ann.answer(ann.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
-    renew(&ann, id).unwrap();
+    ann.renew(id, PATIENCE).unwrap();
     server.answer(server.kv().put(PutRequest { lease: id, ..put("secret", "v") }));
     assert_refused(ann.wait(ann.kv().put(PutRequest { lease: id, ..put("mine", "v") })), PermissionDenied);
-    assert_refused(renew(&ann, id), PermissionDenied);
+    assert_refused(ann.renew(id, PATIENCE), PermissionDenied);
     assert_refused(ann.wait(ann.lease().lease_revoke(LeaseRevokeRequest { id })), PermissionDenied);
     assert_refused(
         ann.wait(ann.lease().lease_time_to_live(LeaseTimeToLiveRequest { id, keys: true })),
@@ -128,7 +121,7 @@ fn calls_for_any_user(client: &Client) -> Vec<Result<(), Status>> {
             .wait(client.lease().lease_time_to_live(LeaseTimeToLiveRequest { id: 4, keys: false }))
             .map(drop),
         client.wait(client.lease().lease_leases(LeaseLeasesRequest {})).map(drop),
-        renew(client, 4),
+        client.renew(4, PATIENCE).map(drop),
         client.wait(client.lease().lease_revoke(LeaseRevokeRequest { id: 4 })).map(drop),
     ]
 }

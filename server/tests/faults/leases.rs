@@ -1,4 +1,3 @@
-use futures_util::stream;
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::v3electionpb::{CampaignRequest, LeaderRequest, ProclaimRequest, ResignRequest};
@@ -8,16 +7,10 @@ use retcd_rpc::election_client::ElectionClient;
 use retcd_rpc::lock_client::LockClient;
 use retcd_testkit::wait_until;
 
-use crate::server::{Server, Watch, assert_refused, put, range, revisions, watch};
+use crate::server::{PATIENCE, Server, Watch, assert_refused, put, range, revisions, watch};
 
 fn grant(client: &Client, ttl: i64) -> i64 {
     client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl, id: 0 })).id
-}
-
-fn renew(client: &Client, id: i64) -> i64 {
-    let mut answers =
-        client.answer(client.lease().lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }])));
-    client.wait(answers.message()).unwrap().unwrap().ttl
 }
 
 fn wait_for_keys(client: &Client, count: i64) {
@@ -30,9 +23,9 @@ fn a_renewal_finds_a_new_lease_and_no_revoked_one() {
     let server = Server::start(&[]);
     for _ in 0..50 {
         let id = grant(&server, 60);
-        assert_eq!(renew(&server, id), 60);
+        assert_eq!(server.renew(id, PATIENCE).unwrap(), 60);
         server.answer(server.lease().lease_revoke(LeaseRevokeRequest { id }));
-        assert_eq!(renew(&server, id), 0);
+        assert_eq!(server.renew(id, PATIENCE).unwrap(), 0);
     }
 }
 
@@ -106,4 +99,15 @@ fn an_observer_sees_each_leader_and_each_value() {
         assert_eq!(next_value(), "news");
         server.answer(elections().resign(ResignRequest { leader }));
     }
+}
+
+#[test]
+fn under_its_gate_a_lease_counts_on_through_a_clean_stop() {
+    const GATE: &[&str] = &["--feature-gates=LeaseCheckpoint=true"];
+    let mut server = Server::start(GATE);
+    let request = LeaseTimeToLiveRequest { id: grant(&server, 600), keys: false };
+    let left = |server: &Server| server.answer(server.lease().lease_time_to_live(request)).ttl;
+    wait_until("some of its time has passed", || (left(&server) <= 595).then_some(()));
+    server.member.stop();
+    assert!(left(&Server::on(server.member, GATE)) <= 597);
 }

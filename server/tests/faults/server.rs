@@ -1,6 +1,7 @@
 //! A running `retcd`, and short ways to ask it things.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_channel::mpsc;
@@ -11,6 +12,8 @@ use retcd_formats::etcdserverpb::*;
 use retcd_interop::Client;
 use retcd_testkit::{Member, http_get, wait_until};
 use tonic::{Status, Streaming};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Server {
     pub member: Member,

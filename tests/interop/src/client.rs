@@ -1,7 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::etcdserverpb::{AuthenticateRequest, CompactionRequest, RangeRequest, RangeResponse};
+use futures_util::stream;
+use retcd_formats::etcdserverpb::{
+    AuthenticateRequest, CompactionRequest, LeaseKeepAliveRequest, RangeRequest, RangeResponse,
+};
 use retcd_rpc::auth_client::AuthClient;
 use retcd_rpc::cluster_client::ClusterClient;
 use retcd_rpc::kv_client::KvClient;
@@ -89,6 +92,17 @@ impl Client {
     pub fn everything(&self, revision: i64) -> Result<RangeResponse, Status> {
         let all = RangeRequest { key: "\0".into(), range_end: "\0".into(), revision, ..Default::default() };
         self.wait(self.kv().range(all)).map(Response::into_inner)
+    }
+
+    /// The lease's TTL, which is 0 if it is gone.
+    pub fn renew(&self, id: i64, patience: Duration) -> Result<i64, Status> {
+        self.attempt(patience, async {
+            let mut answers =
+                self.lease().lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }])).await?;
+            let answer =
+                answers.get_mut().message().await?.ok_or_else(|| Status::unavailable("no answer"))?;
+            Ok(Response::new(answer.ttl))
+        })
     }
 
     pub fn revision(&self) -> i64 {

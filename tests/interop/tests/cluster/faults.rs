@@ -5,9 +5,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
-use retcd_interop::Client;
 use retcd_testkit::{http_get, wait_until};
-use tonic::Response;
 
 use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
 use crate::links::Links;
@@ -85,20 +83,6 @@ fn a_watch_that_requires_a_leader_ends_without_one() {
     assert_eq!(watch().unwrap_err().message(), "etcdserver: no leader");
 }
 
-fn renew(client: &Client, id: i64) -> Option<i64> {
-    let renewal = async {
-        client
-            .lease()
-            .lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }]))
-            .await?
-            .into_inner()
-            .message()
-            .await
-            .map(Response::new)
-    };
-    Some(client.attempt(PATIENCE, renewal).ok()??.ttl)
-}
-
 #[test]
 fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
@@ -110,7 +94,7 @@ fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     cluster[0].pause();
     let paused = std::time::Instant::now();
     while paused.elapsed() < Duration::from_secs(4) {
-        assert_ne!(renew(&other, lease), Some(0));
+        assert_ne!(other.renew(lease, PATIENCE).ok(), Some(0));
         std::thread::sleep(Duration::from_millis(100));
     }
     let revision = cluster.write(1, 1);
@@ -122,7 +106,7 @@ fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
         assert_eq!(read.join().unwrap().header.unwrap().revision, revision);
     });
     for _ in 0..5 {
-        assert_eq!(renew(&old, lease), Some(3));
+        assert_eq!(old.renew(lease, PATIENCE).ok(), Some(3));
         std::thread::sleep(Duration::from_millis(100));
     }
     wait_until("the lease ends once nobody renews it", || {
@@ -156,7 +140,7 @@ fn a_checkpointed_lease_counts_on_through_elections_and_restarts_until_it_is_ren
     cluster.start_all(&[RETCD; 3]);
     assert!((560..=597).contains(&left()), "{}", left());
 
-    assert_eq!(renew(&cluster.client(1), id), Some(600));
+    assert_eq!(cluster.client(1).renew(id, PATIENCE).ok(), Some(600));
     let leader = cluster.leader();
     cluster[leader].kill();
     cluster.start(leader, RETCD, &[]);

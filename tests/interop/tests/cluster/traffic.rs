@@ -157,18 +157,7 @@ impl Shared {
         self.on_any_member(
             || self.is_over.load(Relaxed),
             |client| {
-                let renew = async {
-                    client
-                        .lease()
-                        .lease_keep_alive(stream::iter([LeaseKeepAliveRequest { id }]))
-                        .await?
-                        .into_inner()
-                        .message()
-                        .await
-                        .map(Response::new)
-                };
-                let renewed = client.attempt(Duration::from_secs(1), renew)?;
-                assert!(renewed.is_none_or(|renewed| renewed.ttl == LEASE_TTL_SECS), "the lease has ended");
+                assert_eq!(client.renew(id, Duration::from_secs(1))?, LEASE_TTL_SECS, "the lease has ended");
                 thread::sleep(Duration::from_millis(200));
                 Ok(())
             },
