@@ -1,11 +1,15 @@
+use std::io::{Read, Write};
+
 use retcd_formats::Refusal;
-use retcd_formats::etcdserverpb::request_op::Request::{RequestDeleteRange, RequestPut, RequestTxn};
+use retcd_formats::etcdserverpb::request_op::Request::{
+    RequestDeleteRange, RequestPut, RequestRange, RequestTxn,
+};
 use retcd_formats::etcdserverpb::*;
 use retcd_testkit::http_get;
 use tonic::Code;
 use tonic::codec::CompressionEncoding;
 
-use crate::server::{Server, assert_refused, delete, put, txn};
+use crate::server::{Server, Watch, assert_refused, delete, put, range, txn, watch};
 
 #[test]
 fn requests_up_to_the_defaults_pass_and_larger_ones_get_etcds_errors() {
@@ -139,4 +143,42 @@ fn nothing_is_logged_that_an_older_etcd_would_crash_on_or_apply_otherwise() {
         server.wait(server.kv().txn(nested(1, txn([RequestPut(put("k", "v"))])))),
         Refusal::NoSpace,
     );
+}
+
+#[test]
+fn a_client_may_ping_as_often_as_it_likes() {
+    const PING: u8 = 6;
+    let server = Server::start(&[]);
+    let mut connection = retcd_testkit::http::connect(server.member.client_address()).unwrap();
+    connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
+    for count in 0..20u64 {
+        connection.write_all(&[&[0, 0, 8, PING, 0, 0, 0, 0, 0][..], &count.to_be_bytes()].concat()).unwrap();
+        let mut next_frame = || {
+            let mut head = [0; 9];
+            connection.read_exact(&mut head).unwrap();
+            let mut payload = vec![0; head[2].into()];
+            connection.read_exact(&mut payload).unwrap();
+            (head[3], payload)
+        };
+        let (_, echo) = std::iter::repeat_with(&mut next_frame).find(|(kind, _)| *kind == PING).unwrap();
+        assert_eq!(echo, count.to_be_bytes());
+    }
+}
+
+#[test]
+fn a_burst_of_cancelled_calls_costs_the_connection_nothing() {
+    let server = Server::start(&[]);
+    let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
+    server.wait(async {
+        let read = |mut kv: retcd_rpc::kv_client::KvClient<retcd_interop::Connection>| {
+            tokio::spawn(async move { kv.txn(txn([RequestRange(range("a", "z"))])).await })
+        };
+        for _ in 0..10 {
+            let calls: Vec<_> = (0..200).map(|_| read(server.kv())).collect();
+            tokio::task::yield_now().await;
+            calls.iter().for_each(tokio::task::JoinHandle::abort);
+        }
+    });
+    server.answer(server.kv().put(put("k", "v")));
+    assert_eq!(stream.next().events.len(), 1);
 }

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use fastrand::Rng;
 use retcd_formats::etcdserverpb::PutRequest;
 use retcd_interop::{Client, Served, output_of, start, write_randomly};
-use retcd_testkit::{Member, command, for_seeds, peer, program};
+use retcd_testkit::{Member, command, for_seeds, peer, program, wait_until};
 
 const WRITES: usize = 120;
 const SNAPSHOTS: &[&str] = &["--snapshot-count=25"];
@@ -18,9 +18,44 @@ for_each_version!(
     through_a_kill_with_raft_snapshots,
     from_a_stopped_retcd_that_began_empty,
     from_a_killed_retcd_that_began_empty,
+    with_accounts_that_retcd_made,
 );
 
 type Ending = fn(&mut Member) -> ExitStatus;
+
+fn with_accounts_that_retcd_made(version: &str) {
+    let mut member = Member::new();
+    start(
+        &mut member,
+        &program("retcd"),
+        version,
+        &["--bcrypt-cost=4", &format!("--etcd-version={version}")],
+    );
+    for line in [
+        "user add root:one",
+        "user add app:two",
+        "role add app",
+        "role grant-permission app write mine",
+        "user grant-role app app",
+        "auth enable",
+    ] {
+        output_of(
+            command(&peer("3.7", "etcdctl"))
+                .arg(format!("--endpoints={}", member.client_url()))
+                .args(line.split(' ')),
+        );
+    }
+    member.kill();
+    member.spawn(&peer(version, "etcd"), &[]);
+    let client = Client::of(&member);
+    let app = wait_until("etcd takes the password", || client.as_user("app", "two").ok());
+    let write = |key: &'static str| {
+        app.wait(app.kv().put(PutRequest { key: key.into(), ..Default::default() })).is_ok()
+    };
+    assert_eq!((write("mine"), write("other")), (true, false));
+    assert!(client.as_user("app", "one").is_err());
+    assert_eq!(client.as_user("root", "one").unwrap().everything(0).unwrap().count, 1);
+}
 
 fn through_a_stop(version: &str) {
     there_and_back(version, Member::stop, &[]);
