@@ -202,7 +202,10 @@ fn each_hash_check_finds_a_corrupt_member() {
 
             cluster[2].spawn(&server(spoilt), &[]);
             cluster[2].wait_for_log("ready to serve client requests");
-            _ = cluster.ctl(0, "compact 3");
+            // Only then: etcd's periodic check cannot compare a cluster that is idle since a compaction.
+            if check.len() > 1 {
+                cluster.ctl(0, "compact 3").unwrap();
+            }
             let alarms = wait_until("the alarm is raised", || {
                 cluster.ctl(1, "alarm list").ok().filter(|list| !list.is_empty())
             });
