@@ -94,10 +94,7 @@ impl Db {
     /// As of the last commit. On a read-only database the first call walks the whole file, and
     /// counts a damaged one as all in use.
     pub fn size(&self) -> Size {
-        let tx = self.read();
-        let count_free = || tx.census().map_or(0, |census| census.free.len() as u64);
-        let unused_bytes = tx.pages.snapshot.unused_pages.get_or_init(count_free) * u64::from(tx.page_size());
-        Size { total_bytes: tx.size_bytes(), in_use_bytes: tx.size_bytes() - unused_bytes }
+        self.read().size()
     }
 
     /// The path it was opened by.

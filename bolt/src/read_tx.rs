@@ -5,7 +5,7 @@ use crate::page::PageId;
 use crate::store::{Pages, Snapshot};
 use crate::tree::{Forest, Link, Root};
 use crate::write::Draft;
-use crate::{Bucket, BucketRoot, Result};
+use crate::{Bucket, BucketRoot, Result, Size};
 
 /// The database as of one commit, for as long as this lives.
 ///
@@ -56,6 +56,14 @@ impl ReadTx {
         self.pages.snapshot.meta.size_bytes()
     }
 
+    /// What [`Db::size`](crate::Db::size) gave while this was the last commit.
+    pub fn size(&self) -> Size {
+        let count_free = || self.census().map_or(0, |census| census.free.len() as u64);
+        let unused_bytes =
+            self.pages.snapshot.unused_pages.get_or_init(count_free) * u64::from(self.page_size());
+        Size { total_bytes: self.size_bytes(), in_use_bytes: self.size_bytes() - unused_bytes }
+    }
+
     /// Reads part of a file that holds exactly this commit, as bbolt's hot backup would write it.
     /// Fills `buf` unless the copy ends first, and returns the count.
     ///
@@ -82,6 +90,13 @@ impl ReadTx {
     #[inline]
     pub(crate) fn forest(&self) -> Forest<'_> {
         Forest { pages: &self.pages, draft: Draft::blank() }
+    }
+}
+
+/// Another transaction on the same commit, without the pages that this one has kept.
+impl Clone for ReadTx {
+    fn clone(&self) -> ReadTx {
+        ReadTx::new(Arc::clone(&self.pages.snapshot))
     }
 }
 

@@ -11,7 +11,7 @@ use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{Compaction, Sweep};
 use crate::view::Row;
-use crate::{Applied, Batch, Fault, KvHash, Result, Tables};
+use crate::{Applied, Batch, Edits, Fault, KvHash, Result, Tables};
 
 /// The db as of one commit, and how far that reaches.
 pub struct Committed {
@@ -119,6 +119,13 @@ impl Committer {
         Ok(finished.map(|sweep| Swept { revision: sweep.revision(), rows_deleted: sweep.rows_deleted }))
     }
 
+    /// Commits changes that come from no log entry, and closes the db: no store could go on from it.
+    pub fn amend(self, edits: &Edits) -> Result<(), Fault> {
+        let mut tx = self.db.write()?;
+        write_edits(&mut tx, edits)?;
+        Ok(tx.commit()?)
+    }
+
     /// Rewrites the db without its free pages. Views of the old file stay valid.
     ///
     /// After the inner error the old db is still whole and in use. After the outer one it is not known
@@ -158,19 +165,26 @@ impl Committed {
         Committed::read(Tables::new(&Db::open_on(disk, path, options)?, path)?)
     }
 
+    /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
+    pub fn last_row_revision(&self) -> Result<Option<i64>, Fault> {
+        last_row_revision(&self.tables)
+    }
+
     fn read(tables: Tables) -> Result<Committed, Fault> {
         let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_u64)?.unwrap_or(0);
         let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_u64)? };
-        let last_entry = tables.keys().map(|keys| keys.cursor().last()).transpose()?.flatten();
-        let last_row = last_entry.map(|entry| Row::stored(&tables, entry)).transpose()?;
         let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
-        // A compaction may have removed the newest rows, if they were tombstones.
-        let revision = last_row
-            .map_or(1, |row| row.main())
+        let revision = last_row_revision(&tables)?
+            .unwrap_or(1)
             .max(swept)
             .max(compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?);
         Ok(Committed { tables, applied, revision, swept, compaction_hashes: Vec::new() })
     }
+}
+
+fn last_row_revision(tables: &Tables) -> Result<Option<i64>, Fault> {
+    let last = tables.keys().map(|keys| keys.cursor().last()).transpose()?.flatten();
+    last.map(|entry| Ok(Row::stored(tables, entry)?.main())).transpose()
 }
 
 pub(crate) fn compaction_revision(tables: &Tables, slot: Slot) -> Result<i64, Fault> {
@@ -184,15 +198,20 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
     for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(Revision::default())) {
         keys.put(&key.encode(), value)?;
     }
-    for edit in batches.iter().flat_map(|batch| &batch.edits.0) {
+    batches.iter().try_for_each(|batch| write_edits(tx, &batch.edits))?;
+    set(tx, schema::CONSISTENT_INDEX, &last.applied.index.to_be_bytes())?;
+    last.applied.term.map_or(Ok(()), |term| set(tx, schema::TERM, &term.to_be_bytes()))
+}
+
+fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), Fault> {
+    for edit in &edits.0 {
         let mut bucket = bucket(tx, edit.bucket)?;
         match &edit.value {
             Some(value) => bucket.put(&edit.key, value)?,
             None => drop(bucket.delete(&edit.key)?),
         }
     }
-    set(tx, schema::CONSISTENT_INDEX, &last.applied.index.to_be_bytes())?;
-    last.applied.term.map_or(Ok(()), |term| set(tx, schema::TERM, &term.to_be_bytes()))
+    Ok(())
 }
 
 /// Fills a new db under a temporary name, locked all along, and renames it to `path`.

@@ -62,28 +62,40 @@ struct PartRow {
 impl Part {
     fn scan(tables: &Tables, start: &[u8], end: Option<&[u8]>) -> Result<Part, Fault> {
         let mut part = Part::default();
-        for entry in tables.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
-            let entry = entry?;
-            if end.is_some_and(|end| entry.key >= end) {
-                break;
+        if start.is_empty() && end.is_none() {
+            // A db that is being inspected has no map, and a cursor would keep a copy of every page.
+            tables.for_each_row(|row| {
+                part.push(row);
+                Ok::<(), Fault>(())
+            })?;
+        } else {
+            for entry in tables.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
+                let entry = entry?;
+                if end.is_some_and(|end| entry.key >= end) {
+                    break;
+                }
+                part.push(&Row::stored(tables, entry)?);
             }
-            let Row { key, fields, .. } = Row::stored(tables, entry)?;
-            let record = match key.tombstone {
-                true => Record::tombstone(key.revision),
-                false => Record {
-                    revision: key.revision,
-                    create_revision: fields.create_revision,
-                    version: fields.version,
-                    tombstone: false,
-                },
-            };
-            let key_start = part.keys.len();
-            part.keys.extend_from_slice(fields.key);
-            part.rows.push(PartRow { key: key_start..part.keys.len(), record, lease: fields.lease });
         }
         let Part { keys, rows } = &mut part;
         rows.sort_unstable_by_key(|row| (&keys[row.key.clone()], row.record.revision));
         Ok(part)
+    }
+
+    #[inline]
+    fn push(&mut self, Row { key, fields, .. }: &Row<'_>) {
+        let record = match key.tombstone {
+            true => Record::tombstone(key.revision),
+            false => Record {
+                revision: key.revision,
+                create_revision: fields.create_revision,
+                version: fields.version,
+                tombstone: false,
+            },
+        };
+        let key_start = self.keys.len();
+        self.keys.extend_from_slice(fields.key);
+        self.rows.push(PartRow { key: key_start..self.keys.len(), record, lease: fields.lease });
     }
 
     fn rows(&self) -> impl Iterator<Item = (&[u8], &PartRow)> {

@@ -7,14 +7,14 @@ use retcd_formats::FormatError;
 use retcd_formats::hash::{self, RowHasher};
 use retcd_formats::schema::{Bucket, Slot};
 
-use crate::{Fault, Result};
+use crate::{Fault, Result, Row};
 
 /// The db as of one commit. A missing bucket reads as an empty one.
+#[derive(Clone)]
 pub struct Tables {
     tx: ReadTx,
     path: PathBuf,
     keys: Option<BucketRoot>,
-    in_use_bytes: u64,
 }
 
 impl Tables {
@@ -22,7 +22,7 @@ impl Tables {
     pub fn new(db: &Db, path: &Path) -> Result<Tables, Fault> {
         let tx = db.read();
         let keys = tx.bucket(Bucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
-        Ok(Tables { tx, path: path.to_owned(), keys, in_use_bytes: db.size().in_use_bytes })
+        Ok(Tables { tx, path: path.to_owned(), keys })
     }
 
     pub fn path(&self) -> &Path {
@@ -34,7 +34,7 @@ impl Tables {
     }
 
     pub fn in_use_bytes(&self) -> u64 {
-        self.in_use_bytes
+        self.tx.size().in_use_bytes
     }
 
     pub fn into_tx(self) -> ReadTx {
@@ -92,6 +92,14 @@ impl Tables {
             }
         }
         Ok(hasher.finish())
+    }
+
+    /// Visits the `key` bucket in order, keeping no page in memory.
+    pub(crate) fn for_each_row<E>(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), E>) -> Result<(), E>
+    where
+        E: From<Fault> + From<retcd_bolt::Error>,
+    {
+        self.keys().map_or(Ok(()), |keys| keys.for_each(|entry| visit(&Row::stored(self, entry)?)))
     }
 
     pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {

@@ -27,7 +27,7 @@ pub struct View {
 
 /// A row of the `key` bucket whose framing has been checked, so `encoded` can be sent as it is.
 #[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
+pub struct Row<'a> {
     pub key: RowKey,
     pub encoded: &'a [u8],
     pub fields: KeyValueRef<'a>,
@@ -54,12 +54,7 @@ impl View {
 
     /// The revision that a request for `wanted` reads.
     pub(crate) fn resolve(&self, wanted: i64) -> Result<i64, Refusal> {
-        match wanted {
-            ..=0 => Ok(self.revision),
-            _ if wanted > self.revision => Err(Refusal::FutureRevision),
-            _ if wanted < self.compacted => Err(Refusal::Compacted),
-            _ => Ok(wanted),
-        }
+        resolve(wanted, self.compacted, self.revision)
     }
 
     /// The key as it was at `main`, if it existed.
@@ -109,6 +104,15 @@ impl View {
     }
 }
 
+pub(crate) fn resolve(wanted: i64, compacted: i64, current: i64) -> Result<i64, Refusal> {
+    match wanted {
+        ..=0 => Ok(current),
+        _ if wanted > current => Err(Refusal::FutureRevision),
+        _ if wanted < compacted => Err(Refusal::Compacted),
+        _ => Ok(wanted),
+    }
+}
+
 pub(crate) fn stored_rows(tables: &Tables, from: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
     let start = from.encode();
     tables
@@ -119,12 +123,12 @@ pub(crate) fn stored_rows(tables: &Tables, from: Revision) -> impl Iterator<Item
 }
 
 impl<'a> Row<'a> {
-    pub fn stored(tables: &Tables, entry: retcd_bolt::Entry<'a>) -> Result<Row<'a>, Fault> {
+    pub(crate) fn stored(tables: &Tables, entry: retcd_bolt::Entry<'a>) -> Result<Row<'a>, Fault> {
         let key = RowKey::parse(entry.key).map_err(|cause| tables.bad_row(Bucket::Key, entry.key, cause))?;
         Row::parse(tables, key, entry.value)
     }
 
-    fn parse(tables: &Tables, key: RowKey, encoded: &'a [u8]) -> Result<Row<'a>, Fault> {
+    pub(crate) fn parse(tables: &Tables, key: RowKey, encoded: &'a [u8]) -> Result<Row<'a>, Fault> {
         let fields =
             KeyValueRef::parse(encoded).map_err(|cause| tables.bad_row(Bucket::Key, &key.encode(), cause))?;
         Ok(Row { key, encoded, fields })

@@ -46,7 +46,14 @@ macro_rules! plain_errors {
         }
     )*};
 }
-plain_errors!(retcd_bolt::Error, retcd_snap::Error, retcd_wal::Error);
+plain_errors!(
+    retcd_bolt::Error,
+    retcd_core::Halt,
+    retcd_disk::DiskError,
+    retcd_mvcc::Fault,
+    retcd_snap::Error,
+    retcd_wal::Error
+);
 
 impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Failure {

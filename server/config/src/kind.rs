@@ -53,7 +53,8 @@ pub(crate) const MILLIS: Kind<Duration> = Kind::new("MS", |text, syntax| counted
 pub(crate) const SECONDS: Kind<Duration> =
     Kind::new("SECONDS", |text, syntax| counted_time(text, syntax, 1000));
 pub(crate) const URLS: Kind<Vec<Url>> = Kind::new("URLS", |text, _| urls(items(text)));
-pub(crate) const MEMBERS: Kind<Vec<(String, Vec<Url>)>> = Kind::new("NAME=URL,...", |text, _| members(text));
+pub(crate) const MEMBERS: Kind<Vec<(String, Vec<Url>)>> =
+    Kind::new("NAME=URL,...", |text, _| parse_members(text));
 pub(crate) const GATES: Kind<Gates> = Kind::new("GATE=BOOL,...", |text, _| text.parse());
 pub(crate) const STATE: Kind<ClusterState> = Kind::new("STATE", |text, _| match text {
     "new" => Ok(ClusterState::New),
@@ -128,7 +129,8 @@ fn urls<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<Url>, String
     Ok(urls)
 }
 
-fn members(text: &str) -> Result<Vec<(String, Vec<Url>)>, String> {
+/// The value of `--initial-cluster`: each name with its URLs, both sorted.
+pub fn parse_members(text: &str) -> Result<Vec<(String, Vec<Url>)>, String> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for item in items(text) {
         let (name, url) = item.split_once('=').ok_or_else(|| format!("{item:?} is not NAME=URL"))?;

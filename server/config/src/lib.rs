@@ -38,6 +38,7 @@ mod yaml;
 
 pub use duration::parse_duration;
 pub use gates::{Gate, Gates, Stage};
+pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};
 pub use rotation::LogRotation;

@@ -9,16 +9,23 @@ use retcd_snap::SnapDir;
 pub struct DataDir {
     disk: Arc<dyn Disk>,
     root: PathBuf,
+    snaps: PathBuf,
     wal: PathBuf,
 }
 
 impl DataDir {
     /// `wal` replaces `member/wal`.
     pub fn new(disk: Arc<dyn Disk>, root: &Path, wal: Option<&Path>) -> DataDir {
+        DataDir { root: root.to_owned(), ..DataDir::of_member(disk, &root.join("member"), wal) }
+    }
+
+    /// From the folder that holds `snap`, which need not be called `member`.
+    pub fn of_member(disk: Arc<dyn Disk>, member: &Path, wal: Option<&Path>) -> DataDir {
         DataDir {
             disk,
-            root: root.to_owned(),
-            wal: wal.map_or_else(|| root.join("member/wal"), Path::to_owned),
+            root: retcd_disk::parent_dir(member).to_owned(),
+            snaps: member.join("snap"),
+            wal: wal.map_or_else(|| member.join("wal"), Path::to_owned),
         }
     }
 
@@ -35,6 +42,6 @@ impl DataDir {
     }
 
     pub fn snaps(&self) -> SnapDir {
-        SnapDir::new(Arc::clone(&self.disk), self.root.join("member/snap"))
+        SnapDir::new(Arc::clone(&self.disk), self.snaps.clone())
     }
 }

@@ -49,7 +49,9 @@ pub use error::{Halt, Unusable};
 pub use inline::{Inline, StageName};
 pub use journal::{Journal, JournalInput};
 pub use machine::{Alarms, Cluster, UNDECIDED_VERSION, space_needed};
-pub use recovery::{DbSource, Findings, Plan, Stages, Start, check_received, found, is_initialised};
+pub use recovery::{
+    DbSource, Findings, Plan, Reading, Stages, Start, check_received, found, found_on_db, is_initialised,
+};
 pub use settings::Settings;
 pub use stage::{Notice, Outbox, Stage, Work};
 pub use storage::{Request, Storage, StorageInput};

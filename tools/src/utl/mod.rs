@@ -1,11 +1,29 @@
 //! `retcdutl`: commands that work on a member's files.
 
+// What the commands share.
+mod files;
+mod in_place;
+mod input;
+mod new_dir;
+mod output;
+mod progress;
+
+mod defrag;
 mod dump;
+mod hashkv;
+mod migrate;
+mod snapshot;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use retcd_config::parse_duration;
+use retcd_formats::EtcdVersion;
 
+use self::output::{Format, Output};
+use crate::value::Record;
 use crate::{Result, flags};
 
 /// Works on the files of an etcd or retcd member.
@@ -14,20 +32,66 @@ use crate::{Result, flags};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// simple or json
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Args)]
+struct Globals {
+    /// simple or json; for `snapshot status` and `hashkv`, also table or fields
     #[arg(short, long, global = true, default_value = "simple", value_name = "FORMAT")]
     write_out: String,
+    /// Where the write-ahead log is, if not in the data dir
+    #[arg(long, global = true, value_name = "DIR", value_parser = any_path)]
+    wal_dir: Option<PathBuf>,
+    /// How long `defrag` and `migrate` wait for a member's locks; 0 is forever. No other command takes one
+    #[arg(long, global = true, default_value = "10s", value_parser = parse_duration, value_name = "TIME")]
+    timeout: Duration,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
+    Defrag(defrag::Defrag),
+    Hashkv(hashkv::HashKv),
+    Migrate(migrate::Migrate),
+    /// Prints this program's version, and that of the etcdutl it stands in for
+    Version,
     Dump(dump::Dump),
 }
 
 /// `args` begins with the program's name.
 pub fn run(args: Vec<OsString>) -> Result {
-    let cli: Cli = flags::parse(&args)?;
-    match cli.command {
-        Command::Dump(dump) => dump.run(&cli.write_out),
+    let Cli { command, mut globals } = flags::parse(&args)?;
+    globals.wal_dir.take_if(|dir| dir.as_os_str().is_empty());
+    let mut output = Output::new(Format::parse(&globals.write_out)?);
+    let (globals, out) = (&globals, &mut output);
+    let outcome = match command {
+        Command::Snapshot(command) => command.run(globals, out),
+        Command::Defrag(command) => command.run(globals, out),
+        Command::Hashkv(command) => command.run(globals, out),
+        Command::Migrate(command) => command.run(globals, out),
+        Command::Version => version(out),
+        Command::Dump(command) => command.run(globals, out),
+    };
+    let flushed = output.flush();
+    outcome.and(flushed)
+}
+
+/// Scripts pass an unset variable as an empty flag, which etcdutl takes for none.
+fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
+    Ok(text.into())
+}
+
+fn version(out: &mut Output) -> Result {
+    let (api, own) = (EtcdVersion::NEWEST, env!("CARGO_PKG_VERSION"));
+    if out.is_json() {
+        let versions = Record::default().with("etcdutl", api.announced()).with("api", api.to_string());
+        return out.record(versions.with("retcdutl", own));
     }
+    out.line(format_args!(
+        "etcdutl version: {}\nAPI version: {api}\nretcdutl version: {own}",
+        api.announced()
+    ))
 }

@@ -1,8 +1,10 @@
 //! Making the files of a new member.
 
 use prost::Message;
-use retcd_formats::raftpb::{EntryType, HardState};
-use retcd_formats::{EtcdVersion, Member, MemberChange, walpb};
+use retcd_formats::raftpb::{ConfState, Entry, EntryType, HardState, Snapshot, SnapshotMetadata};
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{EtcdVersion, Member, MemberChange, Roster, go_json, v2store, walpb};
+use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
 use crate::{DataDir, Halt, Identity, Settings, Unusable};
@@ -40,6 +42,60 @@ pub fn found(
     version: EtcdVersion,
     settings: &Settings,
 ) -> Result<(), Halt> {
+    let entries = founding_entries(founders, version);
+    let hard_state =
+        entries.last().map(|last| HardState { term: Some(1), vote: Some(0), commit: last.index });
+    dir.disk().create_dir_all(dir.snaps().path())?;
+    create_log(dir, identity, &entries, hard_state, settings).map(drop)
+}
+
+/// Makes a founder of a new cluster out of a dir that holds only a db, as a restore does. The log
+/// begins with a snapshot, so that whoever joins later is sent the db. `edits` are made to it too.
+pub fn found_on_db(
+    dir: &DataDir,
+    identity: Identity,
+    founders: &[Member],
+    version: EtcdVersion,
+    mut edits: Edits,
+    settings: &Settings,
+) -> Result<(), Halt> {
+    let members = founders.iter().map(|member| (member.id, member.clone())).collect();
+    let (roster, entries) = (Roster { members, ..Roster::default() }, founding_entries(founders, version));
+    let (snaps, index) = (dir.snaps(), entries.len() as u64);
+
+    let committer = Committer::open(dir.disk().clone(), &snaps.db_path())?;
+    for bucket in [Bucket::Members, Bucket::MembersRemoved] {
+        for id in committer.committed().tables.rows(bucket, |id, _| Ok(id.to_vec()))? {
+            edits.delete(bucket, id);
+        }
+    }
+    for member in founders {
+        edits.put(Bucket::Members, member.id.to_string(), go_json::to_string(member));
+    }
+    edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
+    if version.stores_raft_state() {
+        edits.set(schema::TERM, 1u64.to_be_bytes());
+    }
+    committer.amend(&edits)?;
+
+    let conf_state = ConfState { auto_leave: version.dialect().field(false), ..roster.conf_state() };
+    let hard_state =
+        HardState { term: Some(1), vote: conf_state.voters.first().copied(), commit: Some(index) };
+    snaps.save(&Snapshot {
+        data: Some(v2store::encode(&roster, &Default::default()).into()),
+        metadata: Some(SnapshotMetadata {
+            conf_state: Some(conf_state.clone()),
+            index: Some(index),
+            term: Some(1),
+        }),
+    })?;
+    let mut wal = create_log(dir, identity, &entries, Some(hard_state), settings)?;
+    let conf_state = version.stores_raft_state().then_some(conf_state);
+    wal.append_snapshot(&walpb::Snapshot { index: Some(index), term: Some(1), conf_state })?;
+    Ok(wal.sync()?)
+}
+
+fn founding_entries(founders: &[Member], version: EtcdVersion) -> Vec<Entry> {
     let mut founders = founders.to_vec();
     founders.sort_by_key(|member| member.id);
     let dialect = version.dialect();
@@ -47,18 +103,17 @@ pub fn found(
         let change = MemberChange::Add(member).to_conf_change(0, dialect);
         dialect.entry(EntryType::EntryConfChange, 1, index, change.encode_to_vec().into())
     };
-    let entries: Vec<_> = founders.into_iter().zip(1..).map(add).collect();
-    let hard_state =
-        entries.last().map(|last| HardState { term: Some(1), vote: Some(0), commit: last.index });
+    founders.into_iter().zip(1..).map(add).collect()
+}
+
+fn create_log(
+    dir: &DataDir,
+    identity: Identity,
+    entries: &[Entry],
+    hard_state: Option<HardState>,
+    settings: &Settings,
+) -> Result<Wal, Halt> {
     let metadata = walpb::Metadata { node_id: Some(identity.member.0), cluster_id: Some(identity.cluster.0) };
-    dir.disk().create_dir_all(dir.snaps().path())?;
-    Wal::create(
-        dir.disk().clone(),
-        dir.wal(),
-        metadata,
-        &entries,
-        hard_state.as_ref(),
-        settings.wal_options(),
-    )?;
-    Ok(())
+    let (disk, options) = (dir.disk().clone(), settings.wal_options());
+    Ok(Wal::create(disk, dir.wal(), metadata, entries, hard_state.as_ref(), options)?)
 }

@@ -2,6 +2,7 @@
 
 mod found;
 mod plan;
+mod reading;
 mod survey;
 
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId};
 use retcd_mvcc::Committer;
 use retcd_wal::{Log, Wal};
 
-pub use self::found::{found, is_initialised};
+pub use self::found::{found, found_on_db, is_initialised};
 pub use self::plan::{DbSource, Findings, Plan, check_received};
+pub use self::reading::Reading;
 use self::survey::for_each_chunk;
 use crate::consensus::Restart;
 use crate::machine::{Audience, Machine};

@@ -70,7 +70,7 @@ impl Findings {
         Findings::new(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
     }
 
-    fn new(
+    pub(super) fn new(
         dir: &DataDir,
         in_place: Option<&Committed>,
         scan: &Scan,

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use retcd_bolt::{Db, Options, Source};
+use retcd_bolt::ReadTx;
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{FormatError, RowKey};
 
@@ -9,9 +9,7 @@ use crate::Result;
 use crate::quote::Quoted;
 use crate::value::{Record, Style, Value};
 
-pub(super) fn dump(path: &Path, output: &mut Output) -> Result {
-    let db = Db::open(path, Options::default().read_only(true).lock(false).source(Source::Pread))?;
-    let tx = db.read();
+pub(super) fn dump(tx: &ReadTx, path: &Path, output: &mut Output) -> Result {
     let file = file_record(path).with("transaction", tx.id()).with("page_size", tx.page_size());
     output.line("file", file.with("bytes", tx.size_bytes()))?;
     tx.root().for_each(|entry| match tx.bucket(entry.key) {

@@ -5,13 +5,14 @@ mod snap;
 mod wal;
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::input::Input;
+use super::{Globals, output};
 use crate::value::Record;
-use crate::{Exit, Failure, Result};
+use crate::{Exit, Result};
 
 /// Prints what a file holds, with passwords and tokens masked. Safe beside a running member
 #[derive(Args)]
@@ -31,9 +32,8 @@ enum Part {
     Snap,
 }
 
-struct Output {
-    out: BufWriter<StdoutLock<'static>>,
-    is_json: bool,
+struct Output<'a> {
+    out: &'a mut output::Output,
     damage: Option<Damage>,
 }
 
@@ -43,20 +43,18 @@ struct Damage {
 }
 
 impl Dump {
-    pub fn run(self, format: &str) -> Result {
-        if !matches!(format, "simple" | "json") {
-            return Err(Exit::Unsupported
-                .because(format_args!("unsupported output format {format:?}; use simple or json")));
-        }
-        let mut output =
-            Output { out: BufWriter::new(io::stdout().lock()), is_json: format == "json", damage: None };
-        let outcome = match self.what {
-            Part::Db => db::dump(&self.files("snap", "db")?[0], &mut output),
-            Part::Wal => wal::dump(&self.files("wal", "*.wal")?, self.path.is_dir(), &mut output),
-            Part::Snap => snap::dump(&self.files("snap", "*.snap")?, &mut output),
-        };
-        output.out.flush().map_err(Failure::of_output)?;
-        outcome?;
+    pub fn run(self, globals: &Globals, out: &mut output::Output) -> Result {
+        out.require_simple_or_json()?;
+        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let mut output = Output { out, damage: None };
+        match self.what {
+            Part::Db => db::dump(&input.open_db()?, &input.db()?, &mut output),
+            Part::Wal => {
+                input.warn_if_in_use();
+                wal::dump(&input.segments()?, self.path.is_dir(), &mut output)
+            }
+            Part::Snap => snap::dump(&input.snaps()?, &mut output),
+        }?;
         match output.damage {
             None => Ok(()),
             Some(Damage { first, places: 1 }) => Err(Exit::Error.because(first)),
@@ -65,38 +63,11 @@ impl Dump {
             }
         }
     }
-
-    /// The path itself if it is a file, or else the files like `pattern` in its `folder`, in order. Never empty.
-    fn files(&self, folder: &str, pattern: &str) -> Result<Vec<PathBuf>> {
-        let unreadable =
-            |path: &Path, cause| Exit::Error.because(format_args!("{}: {cause}", path.display()));
-        if self.path.metadata().map_err(|cause| unreadable(&self.path, cause))?.is_file() {
-            return Ok(vec![self.path.clone()]);
-        }
-        let nested = [self.path.join("member").join(folder), self.path.join(folder)];
-        let dir = nested.iter().find(|dir| dir.is_dir()).unwrap_or(&self.path);
-        let mut files = Vec::new();
-        for entry in dir.read_dir().map_err(|cause| unreadable(dir, cause))? {
-            let entry = entry.map_err(|cause| unreadable(dir, cause))?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let matches = pattern.strip_prefix('*').map_or(name == pattern, |suffix| name.ends_with(suffix));
-            files.extend(Some(entry.path()).filter(|path| matches && path.is_file()));
-        }
-        files.sort();
-        if files.is_empty() {
-            return Err(Exit::Error.because(format_args!("{} holds no {pattern} file", dir.display())));
-        }
-        Ok(files)
-    }
 }
 
-impl Output {
+impl Output<'_> {
     fn line(&mut self, kind: &str, record: Record) -> Result {
-        let written = match self.is_json {
-            true => writeln!(self.out, "{}", Record::default().with("kind", kind).and(record).to_json()),
-            false => writeln!(self.out, "{kind} {record}"),
-        };
-        written.map_err(Failure::of_output)
+        self.out.record_of_kind(kind, record)
     }
 
     /// Notes something undecodable and goes on. Its bytes are never shown, since they may hold a secret.

@@ -8,6 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use retcd_testkit::{FIXTURES, Fixture, for_seeds, tree_contents};
 use serde_json::Value;
 
+use crate::utl;
+
 fn command(part: &str, path: &Path, flags: &[&str]) -> Command {
     let mut command = retcd_testkit::command(env!("CARGO_BIN_EXE_retcdutl").as_ref());
     command.args(["dump", part]).arg(path).args(flags);
@@ -96,8 +98,8 @@ fn any_path_into_a_locked_dir_works_and_changes_nothing() {
         ("db", [data.join("member"), fixture.snap_dir(), fixture.db()]),
         ("wal", [data.join("member"), fixture.wal_dir(), first_segment(&fixture)]),
     ] {
-        let whole = dump(part, &data, &[]);
-        assert!(paths.iter().all(|path| dump(part, path, &[]) == whole));
+        let whole = utl!("dump", part, data).ends(0, "is in use").out;
+        assert!(paths.iter().all(|path| utl!("dump", part, path).ends(0, "").out == whole));
     }
     assert!(dump("db", &fixture.backup(), &[]).contains("meta name=\"consistent_index\""));
     assert!(tree_contents(&data) == before);

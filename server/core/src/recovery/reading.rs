@@ -1,0 +1,57 @@
+//! What a member would serve, worked out in memory without a lock or a write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_disk::SimDisk;
+use retcd_mvcc::{Committed, Committer, Ledger};
+use retcd_wal::Scan;
+
+use super::survey::for_each_chunk;
+use crate::machine::{Audience, Machine};
+use crate::{Cluster, DataDir, DbSource, Findings, Halt, Settings, SimpleTokens};
+
+/// A member's db with its log applied. After a crash the db alone lacks the last acknowledged writes.
+pub struct Reading {
+    pub ledger: Ledger,
+    pub cluster: Cluster,
+    /// The entries at the end of the log that were left out, as only a quorum can tell their fate.
+    pub undecided_entries: u64,
+}
+
+impl Reading {
+    pub fn of(dir: &DataDir, settings: &Settings) -> Result<Reading, Halt> {
+        let (disk, path) = (dir.disk(), dir.snaps().db_path());
+        let in_place = disk.stat(&path)?.map(|_| Committed::inspect(&**disk, &path)).transpose()?;
+        let scan = Scan::read(disk.clone(), dir.wal())?;
+        let Findings { identity, db, cluster, final_cluster, log, .. } =
+            Findings::new(dir, in_place.as_ref(), &scan, settings)?;
+        let base = match (db, in_place) {
+            (DbSource::InPlace, Some(committed)) => Arc::new(committed),
+            (DbSource::Received(path), _) => Arc::new(Committed::inspect(&**disk, &path)?),
+            _ => Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed().clone(),
+        };
+
+        // A sole voter commits its whole log as soon as it starts.
+        let is_alone = |cluster: &Cluster| cluster.roster.conf_state().voters == [identity.member.0];
+        let applied = base.applied.index;
+        let last = match is_alone(&cluster) && is_alone(&final_cluster) {
+            true => log.last_index(),
+            false => scan.hard_state().commit().max(applied),
+        };
+        let undecided_entries = log.last_index().saturating_sub(last);
+        if last <= applied {
+            return Ok(Reading { ledger: Ledger::new(base, None)?, cluster, undecided_entries });
+        }
+
+        let (term, tokens) = (log.term(applied).unwrap_or_default(), SimpleTokens::new(settings.token_ttl));
+        let mut machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, 0)?;
+        for_each_chunk(&log, applied + 1..last + 1, |entries| {
+            entries
+                .iter()
+                .try_for_each(|entry| machine.apply(entry, Audience(None), Duration::ZERO).map(drop))
+        })?;
+        let ledger = Ledger::new(base, Some(machine.seal()))?;
+        Ok(Reading { ledger, cluster: Arc::unwrap_or_clone(machine.cluster), undecided_entries })
+    }
+}

@@ -1,0 +1,42 @@
+//! `defrag`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::Globals;
+use super::files::require_room;
+use super::in_place::InPlace;
+use super::output::{Output, human_bytes};
+use super::progress::with_progress;
+use crate::Result;
+use crate::value::Record;
+
+/// Rewrites a stopped member's db without its free pages
+#[derive(Args)]
+pub(super) struct Defrag {
+    /// A data dir, or a db
+    #[arg(long, value_name = "PATH")]
+    data_dir: PathBuf,
+}
+
+impl Defrag {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        let InPlace { path, mut db, log: _locked } = InPlace::lock(&self.data_dir, globals)?;
+        let tables = &db.committed().tables;
+        let (before, in_use) = (tables.size_bytes(), tables.in_use_bytes());
+        require_room(&path, in_use)?;
+        with_progress("Defragmenting", in_use, || db.defragment())??;
+
+        let after = db.committed().tables.size_bytes();
+        out.done(
+            format_args!(
+                "Defragmented {} from {} to {}.",
+                path.display(),
+                human_bytes(before),
+                human_bytes(after)
+            ),
+            Record::default().with("bytes_before", before).with("bytes_after", after),
+        )
+    }
+}

@@ -1,0 +1,184 @@
+//! The real disk as the commands use it: it counts bytes, and gives what it creates the right owner.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Result, Stat};
+
+use super::output::human_bytes;
+use crate::Exit;
+
+static BYTES_MOVED: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Debug)]
+pub(super) struct Files(Option<Ownership>);
+
+/// Run as root, a tool would otherwise leave files that the server's user cannot open.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ownership {
+    user: u32,
+    group: u32,
+    /// Set if the new files replace old ones. Then failing to keep the user is an error, too.
+    file_mode: Option<u32>,
+}
+
+#[derive(Debug)]
+struct Counted(Box<dyn File>);
+
+impl Files {
+    pub fn for_reading() -> Arc<dyn Disk> {
+        Arc::new(Files(None))
+    }
+
+    pub fn for_writing(ownership: Ownership) -> Arc<dyn Disk> {
+        Arc::new(Files(Some(ownership)))
+    }
+
+    /// Read and written by this process so far.
+    pub fn bytes_moved() -> u64 {
+        BYTES_MOVED.load(Ordering::Relaxed)
+    }
+}
+
+impl Ownership {
+    /// The owner and mode of a file that is to be replaced.
+    pub fn of_original(path: &Path) -> Result<Ownership> {
+        let found = fs::metadata(path).map_err(|cause| DiskError::io("examine", path, cause))?;
+        Ok(Ownership { user: found.uid(), group: found.gid(), file_mode: Some(found.mode() & 0o777) })
+    }
+
+    /// The owner of `path`, if this process may give files away, and etcd's private modes.
+    pub fn suggested_by(path: &Path) -> Result<Ownership> {
+        Ok(Ownership { file_mode: None, ..Ownership::of_original(path)? })
+    }
+
+    fn give(self, file: &fs::File, path: &Path) -> Result<()> {
+        let attempt = || {
+            let (given, found) = (fchown(file, Some(self.user), Some(self.group)), file.metadata()?);
+            match self.file_mode {
+                Some(_) if found.uid() != self.user => given,
+                // The old group's rights must not pass to another group.
+                Some(mode) if found.is_file() => {
+                    file.set_permissions(Permissions::from_mode(if given.is_ok() {
+                        mode
+                    } else {
+                        mode & !0o070
+                    }))
+                }
+                _ => Ok(()),
+            }
+        };
+        attempt().map_err(|cause| DiskError::io("keep the owner and mode of", path, cause))
+    }
+}
+
+/// Fails unless the file system that holds `path`, or will, has room.
+pub(super) fn require_room(path: &Path, bytes: u64) -> crate::Result {
+    let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+    match OsDisk.free_bytes(existing)? {
+        free if free >= bytes => Ok(()),
+        free => Err(Exit::Error.because(format_args!(
+            "this needs {}, and the file system of {} has {} free; make room there first",
+            human_bytes(bytes),
+            existing.display(),
+            human_bytes(free)
+        ))),
+    }
+}
+
+impl Disk for Files {
+    fn open(&self, path: &Path, access: Access) -> Result<Box<dyn File>> {
+        let file = OsDisk.open(path, access)?;
+        if let (Access::Create, Some(ownership), Some(os_file)) = (access, self.0, file.os_file()) {
+            ownership.give(os_file, path)?;
+        }
+        Ok(Box::new(Counted(file)))
+    }
+
+    fn create_dir(&self, path: &Path) -> Result<()> {
+        OsDisk.create_dir(path)?;
+        let dir = fs::File::open(path).map_err(|cause| DiskError::io("open", path, cause))?;
+        self.0.map_or(Ok(()), |ownership| ownership.give(&dir, path))
+    }
+
+    fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        OsDisk.stat(path)
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        OsDisk.list(dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        OsDisk.rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> Result<()> {
+        OsDisk.remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> Result<()> {
+        OsDisk.remove_dir(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> Result<()> {
+        OsDisk.sync_dir(dir)
+    }
+
+    fn free_bytes(&self, path: &Path) -> Result<u64> {
+        OsDisk.free_bytes(path)
+    }
+}
+
+impl File for Counted {
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
+        BYTES_MOVED.fetch_add(buf.len() as u64, Ordering::Relaxed);
+        self.0.read_at(buf, offset)
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        BYTES_MOVED.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.0.write_all_at(bytes, offset)
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn size(&self) -> Result<u64> {
+        self.0.size()
+    }
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.0.set_size(size)
+    }
+
+    fn allocate(&self, size: u64) -> Result<()> {
+        self.0.allocate(size)
+    }
+
+    fn sync_data(&self) -> Result<()> {
+        self.0.sync_data()
+    }
+
+    fn try_lock(&self, lock: Lock) -> Result<()> {
+        self.0.try_lock(lock)
+    }
+
+    fn os_file(&self) -> Option<&fs::File> {
+        self.0.os_file()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn room_is_judged_where_the_path_will_be() {
+        let path = std::env::temp_dir().join("not/made/yet");
+        assert!(super::require_room(&path, 1).is_ok());
+        assert!(super::require_room(&path, u64::MAX).unwrap_err().message.contains("needs 18 EB"));
+    }
+}

@@ -1,0 +1,127 @@
+//! `migrate`. Between etcd 3.5 and 3.7 the schemas differ in one row only: the storage version itself.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use retcd_formats::logpb::LoggedRequest;
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::schema::{self, parse_text};
+use retcd_formats::{EtcdVersion, Payload, Version};
+use retcd_mvcc::Edits;
+use retcd_wal::Scan;
+
+use super::Globals;
+use super::files::Files;
+use super::in_place::InPlace;
+use super::output::{Output, warning};
+use crate::value::Record;
+use crate::{Exit, Result};
+
+/// The first version with a schema, which it shows by storing a term.
+const OLDEST: EtcdVersion = EtcdVersion::V3_5;
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Changes the storage version of a stopped member
+#[derive(Args)]
+pub(super) struct Migrate {
+    #[arg(long, value_name = "PATH")]
+    data_dir: PathBuf,
+    /// From 3.5 to 3.7
+    #[arg(long, value_name = "X.Y")]
+    target_version: String,
+    /// Set the version even if it is unknown, or the log has entries that are newer
+    #[arg(long)]
+    force: bool,
+}
+
+impl Migrate {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        let target = self.target()?;
+        let InPlace { path, db, log } = InPlace::lock(&self.data_dir, globals)?;
+        let (tables, has_term) =
+            (&db.committed().tables, db.committed().applied.term.is_some_and(|term| term > 0));
+        let stated = tables.get(schema::STORAGE_VERSION, parse_text)?;
+        let cluster_version: Option<Version> = tables.get(schema::CLUSTER_VERSION, parse_text)?;
+        let current = stated.or(has_term.then_some(OLDEST.version())).ok_or_else(|| {
+            let path = path.display();
+            Exit::Error
+                .because(format_args!("{path} is missing term information; run etcd {OLDEST} on it first"))
+        })?;
+
+        let record = Record::default().with("from", current.to_string()).with("to", target.to_string());
+        if current == target {
+            return out.done(format_args!("The storage version is {target} already."), record);
+        }
+        match obstacle(current, target, log.dir.as_deref())? {
+            Some(obstacle) if self.force => warning(format_args!("going on by force: {obstacle}")),
+            Some(obstacle) => return Err(Exit::Error.because(obstacle)),
+            None => {}
+        }
+        let mut edits = Edits::default();
+        match target > OLDEST.version() {
+            true => edits.set(schema::STORAGE_VERSION, target.to_string()),
+            false => edits.clear(schema::STORAGE_VERSION),
+        }
+        db.amend(&edits)?;
+        if let Some(newer) = cluster_version.filter(|version| *version > target) {
+            warning(format_args!(
+                "the cluster version is still {newer}, which an older etcd may refuse; `etcdctl downgrade` lowers it"
+            ));
+        }
+        out.done(format_args!("Changed the storage version from {current} to {target}."), record)
+    }
+
+    fn target(&self) -> Result<Version> {
+        let text = &self.target_version;
+        match text.parse::<Version>() {
+            Ok(target) if text.matches('.').count() == 1 && target >= OLDEST.version() => Ok(target),
+            Ok(_) if text.matches('.').count() == 1 => Err(Exit::BadArguments
+                .because(format_args!("target version {text:?} not supported. Minimal \"{OLDEST}\""))),
+            _ => Err(Exit::BadArguments
+                .because(format_args!("wrong target version format, expected \"X.Y\", got {text:?}"))),
+        }
+    }
+}
+
+/// What `--force` overrides.
+fn obstacle(current: Version, target: Version, wal_dir: Option<&Path>) -> Result<Option<String>> {
+    let is_known = |version| EtcdVersion::of(version).is_some_and(|known| known >= OLDEST);
+    if let Some(unknown) = [current, target].into_iter().find(|version| !is_known(*version)) {
+        let newest = EtcdVersion::NEWEST;
+        return Ok(Some(format!(
+            "version \"{unknown}\" is not supported; this program knows {OLDEST} to {newest}"
+        )));
+    }
+    Ok(match wal_dir.filter(|_| target < current).map(version_needed_by_log).transpose()? {
+        None if target < current => {
+            Some("cannot downgrade storage without checking the log; give --wal-dir".into())
+        }
+        Some(needed) if needed > target => Some(format!(
+            "cannot downgrade storage, WAL contains newer entries, which need {needed}; let the member take a \
+             snapshot first"
+        )),
+        _ => None,
+    })
+}
+
+/// Since 3.5 only one kind of request has entered the log, and it names the version that it needs.
+fn version_needed_by_log(dir: &Path) -> Result<Version> {
+    let scan = Scan::read(Files::for_reading(), dir)?;
+    let log = scan.log_after(&scan.snapshots().last().cloned().unwrap_or_default())?;
+    let (mut needed, mut indexes) = (OLDEST.version(), log.first_index()..log.last_index() + 1);
+    while !indexes.is_empty() {
+        for entry in log.entries(indexes.clone(), CHUNK_BYTES)? {
+            let (index, bad_entry) =
+                (entry.index(), |index, cause| retcd_core::Halt::BadEntry { index, cause });
+            if let Payload::Request(LoggedRequest {
+                admin: Some(Admin::DowngradeVersionTest(test)), ..
+            }) = Payload::decode(&entry).map_err(|cause| bad_entry(index, cause))?
+            {
+                let named = test.version.parse().map_err(|cause| bad_entry(index, cause))?;
+                needed = needed.max(named).max(EtcdVersion::V3_6.version());
+            }
+            indexes.start += 1;
+        }
+    }
+    Ok(needed)
+}

@@ -1,0 +1,161 @@
+//! Standard output, in the format that was asked for. Remarks go to standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use crate::value::{Record, Value};
+use crate::{Exit, Failure, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Simple,
+    Json,
+    Table,
+    Fields,
+}
+
+pub(super) struct Output {
+    out: BufWriter<StdoutLock<'static>>,
+    format: Format,
+}
+
+/// One figure of an answer in etcdutl's style, which names it differently in each format.
+pub(super) struct Figure {
+    heading: &'static str,
+    field_name: &'static str,
+    json_name: &'static str,
+    value: Value,
+    /// In the simple format and in a table.
+    shown: String,
+}
+
+impl Format {
+    pub fn parse(name: &str) -> Result<Format> {
+        match name {
+            "simple" => Ok(Format::Simple),
+            "json" => Ok(Format::Json),
+            "table" => Ok(Format::Table),
+            "fields" => Ok(Format::Fields),
+            _ => Err(Exit::Unsupported.because(format_args!(
+                "{name} not supported as output format; use simple, json, table or fields"
+            ))),
+        }
+    }
+}
+
+impl Figure {
+    pub fn new([heading, field_name, json_name]: [&'static str; 3], value: impl Into<Value>) -> Figure {
+        let value = value.into();
+        Figure { heading, field_name, json_name, shown: bare(&value), value }
+    }
+
+    pub fn shown_as(self, shown: String) -> Figure {
+        Figure { shown, ..self }
+    }
+}
+
+impl Output {
+    pub fn new(format: Format) -> Output {
+        Output { out: BufWriter::with_capacity(1 << 16, io::stdout().lock()), format }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    /// For the commands that etcdutl lacks.
+    pub fn require_simple_or_json(&self) -> Result {
+        match self.format {
+            Format::Simple | Format::Json => Ok(()),
+            _ => Err(Exit::Unsupported.because("this command has no such output format; use simple or json")),
+        }
+    }
+
+    pub fn line(&mut self, line: impl Display) -> Result {
+        writeln!(self.out, "{line}").map_err(Failure::of_output)
+    }
+
+    pub fn record(&mut self, record: Record) -> Result {
+        if self.is_json() { self.line(record.to_json()) } else { self.line(record) }
+    }
+
+    /// A record among others of different kinds.
+    pub fn record_of_kind(&mut self, kind: &str, record: Record) -> Result {
+        match self.is_json() {
+            true => self.record(Record::default().with("kind", kind).and(record)),
+            false => self.line(format_args!("{kind} {record}")),
+        }
+    }
+
+    /// Ends a command that wrote files. Like etcdutl, it leaves standard output empty unless asked for JSON.
+    pub fn done(&mut self, remark: impl Display, record: Record) -> Result {
+        crate::failure::warn(remark);
+        if self.is_json() { self.record(record) } else { Ok(()) }
+    }
+
+    pub fn figures(&mut self, figures: &[Figure]) -> Result {
+        match self.format {
+            Format::Simple => {
+                self.line(Vec::from_iter(figures.iter().map(|figure| &*figure.shown)).join(", "))
+            }
+            Format::Json => self.record(
+                figures.iter().fold(Record::default(), |all, one| all.with(one.json_name, one.value.clone())),
+            ),
+            Format::Fields => figures.iter().try_for_each(|figure| {
+                self.line(format_args!("\"{}\" : {}", figure.field_name, bare(&figure.value)))
+            }),
+            Format::Table => self.table(figures),
+        }
+    }
+
+    pub fn flush(&mut self) -> Result {
+        self.out.flush().map_err(Failure::of_output)
+    }
+
+    fn table(&mut self, figures: &[Figure]) -> Result {
+        let mut row = |[left, between, right]: [&str; 3], cell: fn(&Figure, usize) -> String| {
+            let cells =
+                figures.iter().map(|figure| cell(figure, figure.heading.len().max(figure.shown.len())));
+            self.line(format_args!("{left}{}{right}", Vec::from_iter(cells).join(between)))
+        };
+        let rule = |_: &Figure, width| "─".repeat(width + 2);
+        row(["┌", "┬", "┐"], rule)?;
+        row(["│"; 3], |figure, width| format!(" {:^width$} ", figure.heading))?;
+        row(["├", "┼", "┤"], rule)?;
+        row(["│"; 3], |figure, width| format!(" {:>width$} ", figure.shown))?;
+        row(["└", "┴", "┘"], rule)
+    }
+}
+
+pub(super) fn warning(message: impl Display) {
+    crate::failure::warn(format_args!("Warning: {message}"));
+}
+
+/// In powers of 1000, rounded as etcdutl rounds: to tenths, and then again from 10 on.
+pub(super) fn human_bytes(bytes: u64) -> String {
+    if bytes < 1000 {
+        return format!("{bytes} B");
+    }
+    let power = bytes.ilog(1000);
+    let tenths = (bytes as f64 / 1000f64.powi(power as i32) * 10.0 + 0.5).floor();
+    let unit = ["kB", "MB", "GB", "TB", "PB", "EB"][power as usize - 1];
+    format!("{:.*} {unit}", usize::from(tenths < 100.0), tenths / 10.0)
+}
+
+fn bare(value: &Value) -> String {
+    match value {
+        Value::Text(text) => text.escape_debug().to_string(),
+        other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_two_or_three_digits() {
+        let sizes = [0, 999, 1000, 9949, 9950, 20_480, 856_064, 999_999, 2_147_483_648, u64::MAX];
+        let shown =
+            ["0 B", "999 B", "1.0 kB", "9.9 kB", "10 kB", "20 kB", "856 kB", "1000 kB", "2.1 GB", "18 EB"];
+        assert_eq!(sizes.map(super::human_bytes), shown);
+    }
+}

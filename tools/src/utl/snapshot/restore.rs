@@ -1,0 +1,173 @@
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use retcd_bolt::ReadTx;
+use retcd_core::{Cluster, DataDir, Settings};
+use retcd_disk::Access;
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{EtcdVersion, Revision, RowKey};
+use retcd_mvcc::{Committed, Edits, Fault, Ledger};
+use retcd_snap::{Trailer, verify_backup};
+
+use super::founders::Founders;
+use crate::utl::files::Files;
+use crate::utl::input::{Input, require_etcd_db};
+use crate::utl::new_dir::NewDir;
+use crate::utl::output::{Output, warning};
+use crate::utl::progress::with_progress;
+use crate::utl::{Globals, any_path};
+use crate::value::{Record, Value};
+use crate::{Exit, Result};
+
+const COPY_CHUNK_BYTES: usize = 1 << 20;
+
+/// Makes a data dir from a backup, for one member of a new cluster
+#[derive(Args)]
+pub(in crate::utl) struct Restore {
+    /// A backup; with --skip-hash-check, also a db or a data dir
+    path: Option<PathBuf>,
+    /// The dir to make: NAME.etcd unless given
+    #[arg(long, value_name = "DIR", value_parser = any_path)]
+    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    founders: Founders,
+    /// Go on if the SHA-256 is missing or wrong
+    #[arg(long)]
+    skip_hash_check: bool,
+    /// Raise the revision by this much, to above any that a client has seen
+    #[arg(long, default_value_t = 0, value_name = "COUNT")]
+    bump_revision: u64,
+    /// Compact at the raised revision, so that watchers start over. Goes with --bump-revision
+    #[arg(long)]
+    mark_compacted: bool,
+    /// Has no effect: the map grows as needed
+    #[arg(long, value_name = "BYTES")]
+    initial_memory_map_size: Option<u64>,
+}
+
+impl Restore {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        let path = self.path.as_deref();
+        let path =
+            path.ok_or_else(|| Exit::BadArguments.because("snapshot restore requires exactly one argument"))?;
+        if (self.bump_revision > 0) != self.mark_compacted {
+            return Err(Exit::BadArguments
+                .because("--bump-revision and --mark-compacted go together; give both or neither"));
+        }
+        if self.initial_memory_map_size.is_some() {
+            warning("--initial-memory-map-size has no effect: the map grows as needed");
+        }
+        let (identity, founders) = self.founders.resolve()?;
+        let root = self.data_dir.clone().filter(|dir| !dir.as_os_str().is_empty());
+        let root = root.unwrap_or_else(|| format!("{}.etcd", self.founders.name).into());
+
+        let input = Input::recognise(path, None)?;
+        let (source, tx) = (input.db()?, input.open_db()?);
+        self.verify(&source, tx.size_bytes())?;
+        if input.wal_dir().is_some() {
+            warning("only the db is restored, so the last writes before a crash may be missing");
+        }
+        let new = NewDir::create(&root, globals.wal_dir.as_deref(), &source, tx.size_bytes())?;
+        with_progress("Copying", 3 * tx.size_bytes(), || copy_checked(&tx, &source, new.dir()))?;
+
+        let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
+        require_etcd_db(&db)?;
+        let (version, (revision, edits)) = (version_of(&db)?, self.bump(&db)?);
+        let ledger = Ledger::new(db.into(), None)?;
+        let client = with_progress("Checking rows", tx.size_bytes(), || client_that_remembers(&ledger))?;
+        retcd_core::found_on_db(new.dir(), identity, &founders, version, edits, &Settings::default())?;
+        new.finish()?;
+
+        if let Some(client) = client.filter(|_| !self.mark_compacted) {
+            warning(format_args!(
+                "this is {client}'s data, and {client} may have seen revisions above {revision}; unless all its \
+                 processes start afresh, restore again with --bump-revision 1000000000 --mark-compacted"
+            ));
+        }
+        let owner =
+            root.metadata().map(|dir| format!(", as the user with id {}", dir.uid())).unwrap_or_default();
+        let wal_flag = globals.wal_dir.as_ref().map(|dir| format!(" --wal-dir {dir:?}")).unwrap_or_default();
+        let record = Record::default().with("cluster_id", Value::id(identity.cluster.0));
+        out.done(
+            format_args!(
+                "Restored revision {revision} for member {} of cluster {}.\nStop every member of the old cluster. \
+                 Then start etcd {version} or retcd with --name {:?} --data-dir {root:?}{wal_flag}{owner}.",
+                identity.member, identity.cluster, self.founders.name
+            ),
+            record.with("member_id", Value::id(identity.member.0)).with("revision", revision),
+        )
+    }
+
+    fn verify(&self, path: &Path, bytes: u64) -> Result {
+        match with_progress("Verifying", bytes, || verify_backup(&*Files::for_reading(), path)) {
+            Ok(Trailer::Absent) if !self.skip_hash_check => Err(Exit::Error.because(format_args!(
+                "snapshot missing hash but --skip-hash-check=false; give that flag if {} is from a data dir",
+                path.display()
+            ))),
+            Err(wrong @ retcd_snap::Error::WrongHash { .. }) if self.skip_hash_check => {
+                warning(wrong);
+                Ok(())
+            }
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    /// The revision that the member will start at, and the rows that take it there.
+    fn bump(&self, db: &Committed) -> Result<(i64, Edits)> {
+        let mut edits = Edits::default();
+        if self.bump_revision == 0 {
+            return Ok((db.revision, edits));
+        }
+        // etcdutl counts from the last row too, and members that either tool restored must agree.
+        let bumped = db.last_row_revision()?.unwrap_or(0).saturating_add_unsigned(self.bump_revision);
+        let row = Revision::first_of(bumped).encode();
+        if bumped <= db.revision || RowKey::parse(&row).is_err() {
+            return Err(Exit::BadArguments.because(format_args!(
+                "--bump-revision would take the revision from {} to {bumped}; 1000000000 is usual",
+                db.revision
+            )));
+        }
+        edits.put(Bucket::Key, row, []);
+        edits.set(schema::SCHEDULED_COMPACTION, row);
+        Ok((bumped, edits))
+    }
+}
+
+/// Damage is looked for in the source, so that the message names a file that will still exist.
+fn copy_checked(tx: &ReadTx, source: &Path, dir: &DataDir) -> Result {
+    if let Some(problem) = tx.check().into_iter().next() {
+        return Err(retcd_bolt::Error::Corrupt { path: source.to_owned(), problem }.into());
+    }
+    let copy = dir.disk().open(&dir.snaps().db_path(), Access::Create)?;
+    let mut chunk = vec![0; COPY_CHUNK_BYTES];
+    for offset in (0..tx.size_bytes()).step_by(COPY_CHUNK_BYTES) {
+        let len = tx.read_copy_at(&mut chunk, offset)?;
+        copy.write_all_at(&chunk[..len], offset)?;
+    }
+    Ok(copy.sync_data()?)
+}
+
+/// The new files are written as the backup's own etcd would write them, so that it can start on them.
+fn version_of(db: &Committed) -> Result<EtcdVersion> {
+    let stated = db.tables.get(schema::STORAGE_VERSION, schema::parse_text)?;
+    let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
+    let assumed = stated.map_or(oldest, |stated| EtcdVersion::of(stated).unwrap_or(EtcdVersion::NEWEST));
+    Ok(Cluster::load(&db.tables, assumed)?.rules())
+}
+
+/// A known client that goes wrong when the revision goes back. Looking also proves that every row parses.
+fn client_that_remembers(ledger: &Ledger) -> Result<Option<&'static str>, Fault> {
+    let mut client = None;
+    ledger.for_each_row(|row| {
+        let (key, value) = (row.fields.key, row.fields.value);
+        if key.starts_with(b"/registry/") || value.starts_with(b"k8s\0") || value.starts_with(b"k8s:enc:") {
+            client = Some("Kubernetes");
+        } else if key.ends_with(b"/initialize") && value.iter().all(u8::is_ascii_digit) {
+            // Under any namespace and scope, this holds PostgreSQL's system identifier.
+            client = client.or(Some("Patroni"));
+        }
+        Ok::<(), Fault>(())
+    })?;
+    Ok(client)
+}

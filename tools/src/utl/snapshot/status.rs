@@ -1,0 +1,113 @@
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use clap::Args;
+use retcd_bolt::{Entry, ReadTx};
+use retcd_formats::hash::RowHasher;
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{FormatError, KeyValueRef, RowKey, Version};
+use retcd_mvcc::{Fault, KeyMap};
+use retcd_snap::{Trailer, verify_backup};
+
+use crate::quote::Quoted;
+use crate::utl::Globals;
+use crate::utl::files::Files;
+use crate::utl::input::Input;
+use crate::utl::output::{Figure, Output, human_bytes, warning};
+use crate::utl::progress::with_progress;
+use crate::{Exit, Result};
+
+/// Verifies a backup's SHA-256 and structure, and prints its hash, revision, keys, size and version
+#[derive(Args)]
+pub(in crate::utl) struct Status {
+    /// A backup, a db or a data dir
+    path: Option<PathBuf>,
+}
+
+#[derive(Default)]
+struct Contents {
+    hasher: RowHasher,
+    revision: i64,
+    is_live: KeyMap<bool>,
+    version: Option<Version>,
+}
+
+impl Status {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        let path = self
+            .path
+            .ok_or_else(|| Exit::BadArguments.because("snapshot status requires exactly one argument"))?;
+        let input = Input::recognise(&path, globals.wal_dir.as_deref())?;
+        let (path, tx) = (input.db()?, input.open_db()?);
+        let (trailer, problems, contents) = with_progress("Verifying", 3 * tx.size_bytes(), || {
+            thread::scope(|scope| {
+                let trailer = scope.spawn(|| verify_backup(&*Files::for_reading(), &path));
+                let problems = scope.spawn(|| tx.check());
+                let contents = Contents::read(&tx, &path);
+                (trailer.join().expect("no panic"), problems.join().expect("no panic"), contents)
+            })
+        });
+        // A file that is cut or altered has bad pages too, but those are only the symptom.
+        let trailer = trailer?;
+        if let Some(problem) = problems.into_iter().next() {
+            return Err(retcd_bolt::Error::Corrupt { path, problem }.into());
+        }
+        let Contents { hasher, revision, is_live, version } = contents?;
+        if trailer == Trailer::Absent {
+            warning(format_args!(
+                "{} has no SHA-256 at its end, so an altered value would go unnoticed; restoring it takes \
+                 --skip-hash-check",
+                path.display()
+            ));
+        }
+
+        let (hash, bytes) = (hasher.finish(), tx.size_bytes());
+        let keys = is_live.iter().filter(|(_, is_live)| **is_live).count() as u64;
+        out.figures(&[
+            Figure::new(["HASH", "Hash", "hash"], hash).shown_as(format!("{hash:x}")),
+            Figure::new(["REVISION", "Revision", "revision"], revision),
+            Figure::new(["TOTAL KEYS", "Keys", "totalKey"], keys),
+            Figure::new(["TOTAL SIZE", "Size", "totalSize"], bytes).shown_as(human_bytes(bytes)),
+            Figure::new(
+                ["VERSION", "Version", "version"],
+                version.map(|known| known.to_string()).unwrap_or_default(),
+            ),
+        ])
+    }
+}
+
+impl Contents {
+    fn read(tx: &ReadTx, path: &Path) -> Result<Contents> {
+        let mut contents = Contents::default();
+        tx.root().for_each(|Entry { key: name, .. }| {
+            let bucket = tx.bucket(name)?.ok_or_else(|| {
+                let (path, name) = (path.display(), Quoted(name));
+                Exit::Error
+                    .because(format_args!("{path} is damaged: {name} is not a bucket; use another backup"))
+            })?;
+            contents.hasher.bucket(name);
+            let known = Bucket::named(name);
+            bucket.for_each(|row| {
+                contents.hasher.row(row.key, row.value);
+                let Some(known) = known else { return Ok(()) };
+                contents.note(known, row).or_else(|cause| {
+                    let offset = bucket.locate(row.key)?.unwrap_or_default();
+                    Err(Fault::BadRow { path: path.to_owned(), offset, bucket: known.name(), cause })
+                })
+            })?;
+            Ok::<(), crate::Failure>(())
+        })?;
+        Ok(contents)
+    }
+
+    fn note(&mut self, bucket: Bucket, Entry { key, value, .. }: Entry) -> Result<(), FormatError> {
+        if bucket == Bucket::Key {
+            let RowKey { revision, tombstone } = RowKey::parse(key)?;
+            self.revision = revision.main;
+            self.is_live.insert(KeyValueRef::parse(value)?.key, !tombstone);
+        } else if (schema::STORAGE_VERSION.bucket, schema::STORAGE_VERSION.key) == (bucket, key) {
+            self.version = schema::parse_text(value).ok();
+        }
+        Ok(())
+    }
+}

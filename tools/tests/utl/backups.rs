@@ -1,0 +1,180 @@
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use retcd_bolt::{Db, Options};
+use retcd_testkit::{FIXTURES, Fixture, tree_contents};
+
+use crate::{overwrite, parse, utl};
+
+fn beside(fixture: &Fixture, name: &str) -> PathBuf {
+    fixture.backup().with_file_name(name)
+}
+
+/// A copy of the backup without its hash, with more rows in `key`.
+fn with_rows(fixture: &Fixture, rows: &[(&[u8], &[u8])]) -> PathBuf {
+    let (path, backup) = (beside(fixture, "edited.db"), fs::read(fixture.backup()).unwrap());
+    fs::write(&path, &backup[..backup.len() - 32]).unwrap();
+    let mut tx = Db::open(&path, Options::default()).unwrap().write().unwrap();
+    rows.iter().for_each(|(key, value)| tx.bucket(b"key").unwrap().unwrap().put(key, value).unwrap());
+    tx.commit().unwrap();
+    path
+}
+
+fn names(dir: &Path) -> Vec<String> {
+    fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn status_is_what_etcdutl_printed() {
+    for name in FIXTURES {
+        let fixture = Fixture::unpack(name);
+        let status = utl!("snapshot", "status", fixture.backup(), "-wjson").text();
+        assert_eq!(status.trim(), fixture.expected("backup-status").trim(), "{name}");
+    }
+}
+
+#[test]
+fn hashkv_of_a_killed_member_is_what_etcd_answered_after_its_restart() {
+    for name in FIXTURES {
+        let fixture = Fixture::unpack(name);
+        let served = &parse(&fixture.expected("hashkv"))[0]["HashKV"];
+        let ours = utl!("hashkv", fixture.data_dir(), "-wjson").json();
+        assert_eq!(
+            [&ours["hash"], &ours["hashRevision"], &ours["compactRevision"]],
+            [&served["hash"], &served["header"]["revision"], &served["compact_revision"]],
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn each_kind_of_bad_backup_has_its_own_message_and_restores_nothing() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (good, bad, new) =
+        (fs::read(fixture.backup()).unwrap(), beside(&fixture, "bad"), beside(&fixture, "a"));
+    let mut altered = good.clone();
+    altered[good.len() / 2] ^= 1;
+    for (bytes, message) in [
+        (&good[..good.len() / 2], "cut short"),
+        (&good[..good.len() - 5], "cut short"),
+        (&altered, "does not match the SHA-256"),
+        (b"PK\x03\x04 and so on", "zip archive"),
+        (b"\x1f\x8b and so on", "gzip archive"),
+        (b"", "is empty"),
+    ] {
+        fs::write(&bad, bytes).unwrap();
+        assert_eq!(utl!("snapshot", "status", bad).ends(1, message).out, "");
+        utl!("snapshot", "restore", bad, "--data-dir", new.join("b")).ends(1, message);
+        assert!(!new.exists());
+    }
+}
+
+#[test]
+fn a_missing_or_wrong_hash_can_be_skipped() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (bare, new) = (with_rows(&fixture, &[]), beside(&fixture, "new"));
+    assert!(utl!("snapshot", "status", bare).ends(0, "Warning: ").out.contains(", 375, 197, "));
+    utl!("snapshot", "restore", bare, "--data-dir", new).ends(1, "missing hash");
+    utl!("snapshot", "restore", bare, "--data-dir", new, "--skip-hash-check")
+        .ends(0, "Restored revision 375");
+
+    overwrite(&fixture.backup(), fixture.backup().metadata().unwrap().len() - 4, b"oops");
+    utl!(
+        "snapshot",
+        "restore",
+        fixture.backup(),
+        "--data-dir",
+        beside(&fixture, "other"),
+        "--skip-hash-check"
+    )
+    .ends(0, "does not match the SHA-256");
+}
+
+#[test]
+fn a_restore_that_fails_half_way_leaves_what_it_found() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let bad = with_rows(&fixture, &[(b"\0\0\0\0\0\0\0\x01_\0\0\0\0\0\0\0\0", b"\xff")]);
+    let (mount, wal) = (beside(&fixture, "mount"), beside(&fixture, "logs/of/it"));
+    fs::create_dir_all(mount.join("lost+found")).unwrap();
+    utl!("snapshot", "restore", bad, "--skip-hash-check", "--data-dir", mount, "--wal-dir", wal)
+        .ends(1, "malformed");
+    assert_eq!(names(&mount), ["lost+found"]);
+    assert!(!beside(&fixture, "logs").exists());
+
+    utl!("snapshot", "restore", fixture.backup(), "--data-dir", mount, "--wal-dir", wal).ends(0, "--wal-dir");
+    assert_eq!((names(&mount.join("member")), names(&wal).len()), (vec!["snap".into()], 1));
+    assert_eq!(utl!("hashkv", mount, "--wal-dir", wal).text(), utl!("hashkv", fixture.backup()).text());
+    utl!("hashkv", mount).ends(0, "if it is elsewhere");
+}
+
+#[test]
+fn a_restore_refuses_contradictions_and_dirs_in_use() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (backup, new, before) =
+        (fixture.backup(), beside(&fixture, "new"), tree_contents(&fixture.snap_dir()));
+    for (flag, code, message) in [
+        ("--bump-revision=5", 128, "--mark-compacted"),
+        ("--mark-compacted", 128, "--bump-revision"),
+        ("--name=other", 1, "couldn't find local name"),
+        ("--initial-cluster=default=http://127.0.0.1:1", 1, "must be the same"),
+        ("--initial-cluster=default=http://localhost:2380,b=http://localhost:2380", 1, "duplicate url"),
+        ("--initial-cluster=default", 1, "NAME=URL"),
+        (&format!("--wal-dir={}", fixture.wal_dir().display()), 1, "not empty"),
+        (&format!("--data-dir={}", fixture.data_dir().display()), 1, "not empty"),
+    ] {
+        utl!("snapshot", "restore", backup, "--data-dir", new, flag).ends(code, message);
+    }
+    utl!(
+        "snapshot",
+        "restore",
+        backup,
+        "--data-dir",
+        new,
+        "--mark-compacted",
+        "--bump-revision",
+        u64::MAX.to_string()
+    )
+    .ends(128, "would take the revision");
+    assert!(!new.exists() && tree_contents(&fixture.snap_dir()) == before);
+}
+
+#[test]
+fn kubernetes_and_patroni_data_draw_a_warning_unless_bumped() {
+    let (plain, kubernetes) = (Fixture::unpack("etcd-3.7"), Fixture::unpack("kubernetes-1.34"));
+    let patroni =
+        with_rows(&plain, &[(b"\0\0\0\0\0\0\x10\0_\0\0\0\0\0\0\0\0", b"\x0a\x10/s/pg/initialize\x2a\x0273")]);
+    let restore = |backup: &Path, name, [bump, mark]: [&str; 2]| {
+        utl!(
+            "snapshot",
+            "restore",
+            backup,
+            "--skip-hash-check",
+            "--data-dir",
+            beside(&plain, name),
+            bump,
+            mark
+        )
+    };
+    let (as_is, bumped) =
+        (["--bump-revision=0", "--mark-compacted=false"], ["--bump-revision=9", "--mark-compacted"]);
+    restore(&kubernetes.backup(), "a", as_is).ends(0, "Kubernetes's data");
+    restore(&patroni, "b", as_is).ends(0, "Patroni's data");
+    assert!(!restore(&plain.backup(), "c", as_is).ends(0, "Restored").err.contains("Warning"));
+    assert!(!restore(&patroni, "d", bumped).ends(0, "Restored revision 4105").err.contains("Warning"));
+}
+
+/// Only root can give a file away. For any other user this shows that the files are that user's, and private.
+#[test]
+fn restored_files_are_private_and_go_to_the_owner_of_the_backup() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    _ = chown(fixture.backup(), Some(4321), Some(1234));
+    let (backup, new) = (fixture.backup().metadata().unwrap(), beside(&fixture, "new"));
+    utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--wal-dir", new.join("member/wal"))
+        .ends(0, "");
+    let paths: Vec<_> = tree_contents(&new).into_keys().chain([new]).collect();
+    assert_eq!(paths.len(), 7, "{paths:?}");
+    for made in paths.iter().map(|path| path.metadata().unwrap()) {
+        assert_eq!((made.uid(), made.gid(), made.mode() & 0o077), (backup.uid(), backup.gid(), 0));
+    }
+}

@@ -1,0 +1,61 @@
+//! `retcdutl` on data dirs that real etcd wrote, against what that etcd answered on them.
+
+mod backups;
+mod dump;
+mod in_place;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde_json::Value;
+
+/// Runs the program. Arguments may be texts or paths.
+#[macro_export]
+macro_rules! utl {
+    ($($arg:expr),* $(,)?) => { $crate::Ran::with(&[$(std::ffi::OsStr::new(&$arg)),*]) };
+}
+
+#[derive(Debug)]
+struct Ran {
+    code: Option<i32>,
+    out: String,
+    err: String,
+}
+
+impl Ran {
+    fn with(args: &[&OsStr]) -> Ran {
+        let output =
+            retcd_testkit::command(env!("CARGO_BIN_EXE_retcdutl").as_ref()).args(args).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    /// The output of a success with nothing to remark.
+    #[track_caller]
+    fn text(self) -> String {
+        assert_eq!((self.code, &*self.err), (Some(0), ""));
+        self.out
+    }
+
+    #[track_caller]
+    fn json(self) -> Value {
+        parse(&self.text())
+    }
+
+    #[track_caller]
+    fn ends(self, code: i32, remark: &str) -> Ran {
+        assert!(self.code == Some(code) && self.err.contains(remark), "not {code} with {remark:?}: {self:?}");
+        self
+    }
+}
+
+#[track_caller]
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
+fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
+    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
+}
