@@ -25,6 +25,14 @@ pub struct Failure {
 }
 
 impl Exit {
+    /// For a command whose 1 is a verdict, as with `diff(1)`.
+    pub(crate) const COULD_NOT_LOOK: Exit = Exit::BadConnection;
+
+    /// The output has said it all.
+    pub(crate) fn silently(self) -> Failure {
+        self.because("")
+    }
+
     pub(crate) fn because(self, message: impl Display) -> Failure {
         Failure { exit: self, message: message.to_string() }
     }
@@ -71,7 +79,9 @@ pub fn conclude(outcome: Result<(), Failure>) -> ExitCode {
     match outcome {
         Ok(()) | Err(Failure { exit: Exit::Early, .. }) => ExitCode::SUCCESS,
         Err(Failure { exit, message }) => {
-            warn(format_args!("Error: {message}"));
+            if !message.is_empty() {
+                warn(format_args!("Error: {message}"));
+            }
             ExitCode::from(exit as u8)
         }
     }

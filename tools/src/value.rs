@@ -73,6 +73,10 @@ impl Record {
         self
     }
 
+    pub fn with_some(self, name: &str, value: Option<impl Into<Value>>) -> Record {
+        value.into_iter().fold(self, |record, value| record.with(name, value))
+    }
+
     pub fn and(mut self, more: Record) -> Record {
         self.0.extend(more.0);
         self
@@ -171,7 +175,13 @@ impl Serialize for Value {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        spaced(f, &self.0, |f, (name, value)| write!(f, "{name}={value}"))
+        spaced(f, &self.0, |f, (name, value)| {
+            // Some names come from the data.
+            match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte)) {
+                true => write!(f, "{name}={value}"),
+                false => write!(f, "{}={value}", Quoted(name.as_bytes())),
+            }
+        })
     }
 }
 

@@ -1,16 +1,14 @@
-//! `hashkv`, and the choice of a revision that it shares with the commands that read keys.
+//! `hashkv`.
 
 use std::path::PathBuf;
 
 use clap::Args;
-use retcd_formats::Refusal;
-use retcd_mvcc::Ledger;
 
 use super::Globals;
-use super::input::Input;
+use super::input::{Input, resolve};
 use super::output::{Figure, Output};
 use super::progress::with_progress;
-use crate::{Exit, Result};
+use crate::Result;
 
 /// Prints the hash of the keys' history, as `etcdctl endpoint hashkv` would
 #[derive(Args)]
@@ -28,22 +26,13 @@ impl HashKv {
         // etcd hashes no row at all for a negative revision.
         let revision = if self.rev < 0 { self.rev } else { resolve(&ledger, self.rev)? };
         let passes = if ledger.compacted() < 0 { 1 } else { 2 };
-        let hash =
-            with_progress("Hashing", passes * ledger.tables().size_bytes(), || ledger.hash_kv(revision))?;
+        let hash = with_progress("Hashing", ledger.tables().size_bytes().saturating_mul(passes), || {
+            ledger.hash_kv(revision)
+        })?;
         out.figures(&[
             Figure::new(["HASH", "Hash", "hash"], hash.hash),
             Figure::new(["HASH REVISION", "Hash revision", "hashRevision"], hash.revision),
             Figure::new(["COMPACT REVISION", "Compact revision", "compactRevision"], hash.compact_revision),
         ])
     }
-}
-
-/// The revision that `--rev` stands for. A refusal begins with etcdutl's words.
-pub(super) fn resolve(ledger: &Ledger, wanted: i64) -> Result<i64> {
-    ledger.resolve(wanted).map_err(|refusal| {
-        let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
-        let (path, oldest, newest) =
-            (ledger.tables().path().display(), ledger.compacted().max(1), ledger.revision());
-        Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
-    })
 }

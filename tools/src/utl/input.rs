@@ -8,8 +8,8 @@ use std::sync::Arc;
 use retcd_bolt::{Db, Options, ReadTx};
 use retcd_core::{Cluster, DataDir, Reading, Settings};
 use retcd_disk::{Access, Disk, DiskError, OsDisk, parent_dir};
-use retcd_formats::EtcdVersion;
 use retcd_formats::schema::Bucket;
+use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::{Committed, Ledger};
 
 use super::files::Files;
@@ -214,6 +214,16 @@ impl Kind {
             Kind::Unknown => "an unknown file",
         }
     }
+}
+
+/// The revision that `--rev` stands for. A refusal begins with etcdutl's words.
+pub(super) fn resolve(ledger: &Ledger, wanted: i64) -> Result<i64> {
+    ledger.resolve(wanted).map_err(|refusal| {
+        let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
+        let (path, oldest, newest) =
+            (ledger.tables().path().display(), ledger.compacted().max(1), ledger.revision());
+        Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
+    })
 }
 
 pub(super) fn no_log(dir: &Path) -> Failure {

@@ -4,13 +4,17 @@
 mod files;
 mod in_place;
 mod input;
+mod kubernetes;
 mod new_dir;
 mod output;
 mod progress;
 
 mod defrag;
+mod diff;
+mod du;
 mod dump;
 mod hashkv;
+mod keys;
 mod migrate;
 mod snapshot;
 
@@ -58,6 +62,11 @@ enum Command {
     Migrate(migrate::Migrate),
     /// Prints this program's version, and that of the etcdutl it stands in for
     Version,
+    Get(keys::Get),
+    History(keys::History),
+    Export(keys::Export),
+    Diff(diff::Diff),
+    Du(du::Du),
     Dump(dump::Dump),
 }
 
@@ -73,6 +82,11 @@ pub fn run(args: Vec<OsString>) -> Result {
         Command::Hashkv(command) => command.run(globals, out),
         Command::Migrate(command) => command.run(globals, out),
         Command::Version => version(out),
+        Command::Get(command) => command.run(globals, out),
+        Command::History(command) => command.run(globals, out),
+        Command::Export(command) => command.run(globals, out),
+        Command::Diff(command) => command.run(globals, out),
+        Command::Du(command) => command.run(globals, out),
         Command::Dump(command) => command.run(globals, out),
     };
     let flushed = output.flush();

@@ -1,8 +1,9 @@
 //! Standard output, in the format that was asked for. Remarks go to standard error.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+use crate::quote::Quoted;
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
 
@@ -17,6 +18,7 @@ pub(super) enum Format {
 pub(super) struct Output {
     out: BufWriter<StdoutLock<'static>>,
     format: Format,
+    is_terminal: bool,
 }
 
 /// One figure of an answer in etcdutl's style, which names it differently in each format.
@@ -56,7 +58,11 @@ impl Figure {
 
 impl Output {
     pub fn new(format: Format) -> Output {
-        Output { out: BufWriter::with_capacity(1 << 16, io::stdout().lock()), format }
+        Output {
+            out: BufWriter::with_capacity(1 << 16, io::stdout().lock()),
+            format,
+            is_terminal: io::stdout().is_terminal(),
+        }
     }
 
     pub fn is_json(&self) -> bool {
@@ -76,7 +82,18 @@ impl Output {
     }
 
     pub fn record(&mut self, record: Record) -> Result {
-        if self.is_json() { self.line(record.to_json()) } else { self.line(record) }
+        if self.is_json() { self.line(without_controls(record.to_json())) } else { self.line(record) }
+    }
+
+    /// As they are, unless they would reach a terminal or break JSON.
+    pub fn bytes(&mut self, bytes: &[u8]) -> Result {
+        if self.is_json() {
+            self.record(Record::default().with("value", bytes))
+        } else if self.is_terminal {
+            self.line(Quoted(bytes))
+        } else {
+            self.out.write_all(bytes).map_err(Failure::of_output).and_then(|()| self.line(""))
+        }
     }
 
     /// A record among others of different kinds.
@@ -142,6 +159,14 @@ pub(super) fn human_bytes(bytes: u64) -> String {
     format!("{:.*} {unit}", usize::from(tenths < 100.0), tenths / 10.0)
 }
 
+/// JSON need not escape DEL and the C1 controls, but some terminals obey them.
+fn without_controls(json: String) -> String {
+    if !json.contains(char::is_control) {
+        return json;
+    }
+    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
+}
+
 fn bare(value: &Value) -> String {
     match value {
         Value::Text(text) => text.escape_debug().to_string(),
@@ -151,6 +176,11 @@ fn bare(value: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn json_holds_no_control_character() {
+        assert_eq!(super::without_controls("\"é\u{9b}\x7f\"".into()), r#""é\u009b\u007f""#);
+    }
+
     #[test]
     fn sizes_have_two_or_three_digits() {
         let sizes = [0, 999, 1000, 9949, 9950, 20_480, 856_064, 999_999, 2_147_483_648, u64::MAX];

@@ -39,6 +39,16 @@ pub(super) fn with_progress<T>(label: &str, expected_bytes: u64, work: impl FnOn
     })
 }
 
+/// For work that prints as it goes. A bar would get in the way of that on a terminal, or in a pager.
+pub(super) fn with_progress_beside_output<T>(
+    label: &str,
+    expected_bytes: u64,
+    work: impl FnOnce() -> T,
+) -> T {
+    let is_redirected_to_file = std::fs::metadata("/dev/stdout").is_ok_and(|target| target.is_file());
+    if is_redirected_to_file { with_progress(label, expected_bytes, work) } else { work() }
+}
+
 /// The expectation is rough, so the bar never says that all is done.
 fn bar(done: u64, expected: u64) -> String {
     let percent = (done.saturating_mul(100) / expected.max(1)).min(99) as usize;

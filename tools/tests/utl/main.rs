@@ -1,8 +1,11 @@
 //! `retcdutl` on data dirs that real etcd wrote, against what that etcd answered on them.
 
 mod backups;
+mod diff;
 mod dump;
 mod in_place;
+mod keys;
+mod mutations;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -42,6 +45,11 @@ impl Ran {
     #[track_caller]
     fn json(self) -> Value {
         parse(&self.text())
+    }
+
+    #[track_caller]
+    fn lines(&self) -> Vec<Value> {
+        self.out.lines().map(parse).collect()
     }
 
     #[track_caller]

@@ -16,7 +16,7 @@ use crate::utl::input::{Input, require_etcd_db};
 use crate::utl::new_dir::NewDir;
 use crate::utl::output::{Output, warning};
 use crate::utl::progress::with_progress;
-use crate::utl::{Globals, any_path};
+use crate::utl::{Globals, any_path, kubernetes};
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
 
@@ -161,7 +161,7 @@ fn client_that_remembers(ledger: &Ledger) -> Result<Option<&'static str>, Fault>
     let mut client = None;
     ledger.for_each_row(|row| {
         let (key, value) = (row.fields.key, row.fields.value);
-        if key.starts_with(b"/registry/") || value.starts_with(b"k8s\0") || value.starts_with(b"k8s:enc:") {
+        if key.starts_with(b"/registry/") || kubernetes::is_marked(value) {
             client = Some("Kubernetes");
         } else if key.ends_with(b"/initialize") && value.iter().all(u8::is_ascii_digit) {
             // Under any namespace and scope, this holds PostgreSQL's system identifier.

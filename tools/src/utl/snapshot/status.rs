@@ -39,14 +39,15 @@ impl Status {
             .ok_or_else(|| Exit::BadArguments.because("snapshot status requires exactly one argument"))?;
         let input = Input::recognise(&path, globals.wal_dir.as_deref())?;
         let (path, tx) = (input.db()?, input.open_db()?);
-        let (trailer, problems, contents) = with_progress("Verifying", 3 * tx.size_bytes(), || {
-            thread::scope(|scope| {
-                let trailer = scope.spawn(|| verify_backup(&*Files::for_reading(), &path));
-                let problems = scope.spawn(|| tx.check());
-                let contents = Contents::read(&tx, &path);
-                (trailer.join().expect("no panic"), problems.join().expect("no panic"), contents)
-            })
-        });
+        let (trailer, problems, contents) =
+            with_progress("Verifying", tx.size_bytes().saturating_mul(3), || {
+                thread::scope(|scope| {
+                    let trailer = scope.spawn(|| verify_backup(&*Files::for_reading(), &path));
+                    let problems = scope.spawn(|| tx.check());
+                    let contents = Contents::read(&tx, &path);
+                    (trailer.join().expect("no panic"), problems.join().expect("no panic"), contents)
+                })
+            });
         // A file that is cut or altered has bad pages too, but those are only the symptom.
         let trailer = trailer?;
         if let Some(problem) = problems.into_iter().next() {

@@ -1,0 +1,203 @@
+//! `get`, `history` and `export`: the keys in a member's files or in a backup.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use clap::Args;
+use retcd_formats::schema::Bucket;
+use retcd_formats::{KeyRange, KeyValueRef, LeaseId, leasepb, prefix_end};
+use retcd_mvcc::{Ledger, Row};
+
+use super::input::{Input, resolve};
+use super::output::{Output, warning};
+use super::progress::with_progress_beside_output;
+use super::{Globals, kubernetes};
+use crate::value::{Record, Value};
+use crate::{Failure, Result};
+
+/// Prints keys as they are, or as they were at some revision
+#[derive(Args)]
+pub(super) struct Get {
+    #[command(flatten)]
+    selection: Selection,
+    /// Read as of this revision, instead of the last
+    #[arg(long, default_value_t = 0)]
+    rev: i64,
+    /// Print each value's own bytes and a newline. A terminal gets them escaped
+    #[arg(long, conflicts_with = "keys_only")]
+    print_value_only: bool,
+}
+
+/// Prints every change to some keys that is still stored, oldest first
+#[derive(Args)]
+pub(super) struct History {
+    #[command(flatten)]
+    selection: Selection,
+    /// Begin with this revision
+    #[arg(long, default_value_t = 0, value_name = "REV")]
+    since: i64,
+    /// End with this revision
+    #[arg(long, default_value_t = 0)]
+    rev: i64,
+}
+
+/// Writes keys as JSON lines, with their values in base64
+#[derive(Args)]
+pub(super) struct Export {
+    /// A data dir, a db or a backup
+    path: PathBuf,
+    /// Only the keys that begin with this
+    #[arg(long)]
+    prefix: Option<OsString>,
+    /// Read as of this revision, instead of the last
+    #[arg(long, default_value_t = 0)]
+    rev: i64,
+}
+
+#[derive(Args)]
+struct Selection {
+    /// A data dir, a db or a backup
+    path: PathBuf,
+    key: OsString,
+    /// Take all keys from KEY up to this one, which is left out
+    #[arg(conflicts_with_all = ["prefix", "from_key"])]
+    end: Option<OsString>,
+    /// Take all keys that begin with KEY
+    #[arg(long, conflicts_with = "from_key")]
+    prefix: bool,
+    /// Take all keys from KEY on
+    #[arg(long)]
+    from_key: bool,
+    /// Leave out the values
+    #[arg(long)]
+    keys_only: bool,
+}
+
+/// A [`KeyRange`] that owns its bytes.
+pub(super) struct Keys {
+    start: Vec<u8>,
+    end: Vec<u8>,
+}
+
+impl Get {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let (ledger, keys) = self.selection.open(globals)?;
+        let revision = resolve(&ledger, self.rev)?;
+        scanning(&ledger, 2, || {
+            ledger.for_each_key(keys.range(), revision, |row| match self.print_value_only {
+                true => out.bytes(row.fields.value),
+                false => out.record(self.selection.describe(row, out.is_json())),
+            })
+        })
+    }
+}
+
+impl History {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let (ledger, keys) = self.selection.open(globals)?;
+        let revisions = self.since..=resolve(&ledger, self.rev)?;
+        if self.since.max(1) < ledger.compacted() {
+            warning(format_args!(
+                "changes before revision {} may be gone: it was compacted",
+                ledger.compacted()
+            ));
+        }
+        scanning(&ledger, 1, || {
+            ledger.for_each_row(|row| {
+                if !revisions.contains(&row.main()) || !keys.range().contains(row.fields.key) {
+                    return Ok(());
+                }
+                let revision = Record::default().with("revision", row.main());
+                match row.key.tombstone {
+                    true => out.record_of_kind("delete", revision.with("key", row.fields.key)),
+                    false => {
+                        out.record_of_kind("put", revision.and(self.selection.describe(row, out.is_json())))
+                    }
+                }
+            })
+        })
+    }
+}
+
+impl Export {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let ledger = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger;
+        let (keys, revision) = (Keys::with_prefix(self.prefix.as_ref()), resolve(&ledger, self.rev)?);
+        let mut ttl_secs = BTreeMap::new();
+        for (key, value) in ledger.table(Bucket::Lease)? {
+            let lease = retcd_formats::decode::<leasepb::Lease>("a lease", &*value);
+            let lease = lease.map_err(|cause| ledger.tables().bad_row(Bucket::Lease, &key, cause))?;
+            ttl_secs.insert(LeaseId(lease.id), lease.ttl);
+        }
+        scanning(&ledger, 2, || {
+            ledger.for_each_key(keys.range(), revision, |Row { fields, .. }| {
+                let record = Record::default().with("key", fields.key).and(facts(fields));
+                let record = record.with_some("lease_ttl", ttl_secs.get(&fields.lease).copied());
+                out.line(record.with("value", fields.value).to_json())
+            })
+        })
+    }
+}
+
+impl Selection {
+    fn open(&self, globals: &Globals) -> Result<(Ledger, Keys)> {
+        let keys = match &self.end {
+            Some(end) => Keys::new(self.key.as_bytes(), end.as_bytes()),
+            None if self.prefix => Keys::with_prefix(Some(&self.key)),
+            None if self.from_key => Keys::new(self.key.as_bytes(), b"\0"),
+            None if self.key.is_empty() => {
+                return Err(
+                    crate::Exit::BadArguments.because("no key is empty; add --prefix to take them all")
+                );
+            }
+            None => Keys::new(self.key.as_bytes(), b""),
+        };
+        Ok((Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger, keys))
+    }
+
+    /// People get a Kubernetes object in place of its bytes, and scripts get both.
+    fn describe(&self, Row { fields, .. }: &Row<'_>, is_json: bool) -> Record {
+        let record = Record::default().with("key", fields.key).and(facts(fields));
+        if self.keys_only {
+            return record;
+        }
+        let object = kubernetes::describe(fields.value);
+        record
+            .with_some("value", (is_json || object.is_none()).then_some(fields.value))
+            .with_some("kubernetes", object)
+    }
+}
+
+impl Keys {
+    pub fn with_prefix(prefix: Option<&OsString>) -> Keys {
+        let prefix = prefix.map_or(&[][..], |prefix| prefix.as_bytes());
+        Keys::new(prefix, &prefix_end(prefix))
+    }
+
+    /// The empty key is never among them: its row only marks a restore's bumped revision.
+    fn new(start: &[u8], end: &[u8]) -> Keys {
+        Keys { start: if start.is_empty() { vec![0] } else { start.to_vec() }, end: end.to_vec() }
+    }
+
+    pub fn range(&self) -> KeyRange<'_> {
+        KeyRange::new(&self.start, &self.end)
+    }
+}
+
+/// All that is stored of a key besides its name and value.
+pub(super) fn facts(fields: &KeyValueRef<'_>) -> Record {
+    Record::default()
+        .with("create_revision", fields.create_revision)
+        .with("mod_revision", fields.mod_revision)
+        .with("version", fields.version)
+        .with_some("lease", (fields.lease != LeaseId::NONE).then(|| Value::id(fields.lease.0 as u64)))
+}
+
+fn scanning(ledger: &Ledger, passes: u64, work: impl FnOnce() -> Result<(), Failure>) -> Result {
+    with_progress_beside_output("Reading", passes.saturating_mul(ledger.tables().size_bytes()), work)
+}

@@ -1,0 +1,173 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use retcd_testkit::{FIXTURES, Fixture, tree_contents};
+use serde_json::{Value, json};
+
+use crate::{overwrite, parse, utl};
+
+/// In the form of an export.
+fn served(fixture: &Fixture) -> Vec<Value> {
+    let mut pairs = parse(&fixture.expected("range"))["kvs"].as_array().unwrap().clone();
+    for pair in pairs.iter_mut().map(|pair| pair.as_object_mut().unwrap()) {
+        pair.entry("value").or_insert("".into());
+        pair.entry("lease").and_modify(|id| *id = format!("{:x}", id.as_i64().unwrap()).into());
+    }
+    pairs
+}
+
+fn without(mut records: Vec<Value>, fields: &[&str]) -> Vec<Value> {
+    records
+        .iter_mut()
+        .for_each(|record| record.as_object_mut().unwrap().retain(|name, _| !fields.contains(&&**name)));
+    records
+}
+
+fn bytes(field: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(field.as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn an_export_of_a_killed_member_is_what_etcd_served_after_its_restart() {
+    let mut some_db_lags = false;
+    for name in FIXTURES {
+        let fixture = Fixture::unpack(name);
+        let (before, export) =
+            (tree_contents(&fixture.data_dir()), utl!("export", fixture.data_dir()).ends(0, ""));
+        assert_eq!(export.err, "");
+        assert!(export.lines().iter().all(|pair| pair["lease"].is_string() == pair["lease_ttl"].is_i64()));
+        assert!(without(export.lines(), &["lease_ttl"]) == served(&fixture), "{name}");
+        some_db_lags |= utl!("export", fixture.db()).text() != export.out;
+        assert!(tree_contents(&fixture.data_dir()) == before);
+    }
+    assert!(some_db_lags, "no fixture needed its log");
+}
+
+#[test]
+fn a_lost_db_is_rebuilt_in_memory_from_a_whole_log() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    // Only the log's first snapshot record, of index 0, lies before this offset.
+    let records = utl!("dump", "wal", fixture.data_dir(), "-wjson").lines();
+    let snapshot = records.iter().filter(|record| record["kind"] == "snapshot").nth(1).unwrap();
+    let segment = fs::File::options().write(true).open(records[0]["path"].as_str().unwrap()).unwrap();
+    segment.set_len(snapshot["offset"].as_u64().unwrap()).unwrap();
+    fs::remove_dir_all(fixture.snap_dir()).unwrap();
+
+    let rebuilt =
+        utl!("history", fixture.data_dir(), "", "--prefix", "-wjson").ends(0, "").lines().pop().unwrap();
+    assert!(rebuilt["revision"].as_i64() > Some(100), "{rebuilt}");
+    assert!(!fixture.snap_dir().exists());
+}
+
+#[test]
+fn a_damaged_log_costs_only_the_last_writes() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    overwrite(&fixture.wal_dir().join("0000000000000000-0000000000000000.wal"), 5000, b"oops");
+    let export = utl!("export", fixture.data_dir()).ends(0, "reading the db alone");
+    assert_eq!(export.out, utl!("export", fixture.db()).text());
+}
+
+#[test]
+fn get_selects_keys_as_etcdctl_does() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (data, all) = (fixture.data_dir(), served(&fixture));
+    let expect = |keep: &dyn Fn(&[u8]) -> bool| {
+        let kept = Vec::from_iter(all.iter().filter(|pair| keep(&bytes(&pair["key"]))).cloned());
+        assert!(!kept.is_empty() && kept.len() < all.len());
+        kept
+    };
+    let get = |key: &str, how: &str| utl!("get", data, key, how, "-wjson").ends(0, "").lines();
+    assert_eq!(get("/app/locks/", "--prefix"), expect(&|key| key.starts_with(b"/app/locks/")));
+    assert_eq!(get("/app/locks/", "--from-key"), expect(&|key| key >= &b"/app/locks/"[..]));
+    assert_eq!(get("", "/app/d"), expect(&|key| key < &b"/app/d"[..]));
+
+    let one = &expect(&|key| key.starts_with(b"/app/"))[0];
+    let key = String::from_utf8(bytes(&one["key"])).unwrap();
+    assert_eq!(get(&key, "--keys-only"), without(vec![one.clone()], &["value"]));
+    let mut raw = retcd_testkit::command(env!("CARGO_BIN_EXE_retcdutl").as_ref());
+    let raw = raw.arg("get").arg(&data).args([&key, "--print-value-only"]).output().unwrap().stdout;
+    assert_eq!(raw, [bytes(&one["value"]), b"\n".to_vec()].concat());
+
+    let text = utl!("get", data, "", "--prefix").text();
+    assert!(text.contains("key=\"\\x00\\xff") && !text.contains(|c: char| c.is_control() && c != '\n'));
+    utl!("get", data, "k", "--rev=164").ends(1, "has been compacted");
+    utl!("get", data, "k", "--rev=381").ends(1, "has 165 to 380");
+    utl!("get", data, "").ends(128, "--prefix");
+    utl!("get", data, "a", "b", "--prefix").ends(1, "cannot be used with");
+    utl!("get", fixture.backup(), "k", "--wal-dir", fixture.wal_dir()).ends(128, "goes with a data dir");
+}
+
+#[test]
+fn playing_the_history_gives_each_revision() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let data = fixture.data_dir();
+    for revision in [165, 201, 300, 380].map(|revision| format!("--rev={revision}")) {
+        let mut state = BTreeMap::new();
+        for change in
+            utl!("history", data, "", "--prefix", "-wjson", revision).ends(0, "was compacted").lines()
+        {
+            match change["kind"] == "put" {
+                true => state.insert(bytes(&change["key"]), change),
+                false => state.remove(&bytes(&change["key"])),
+            };
+        }
+        let played = without(state.into_values().collect(), &["kind", "revision"]);
+        assert!(played == without(utl!("export", data, revision).lines(), &["lease_ttl"]), "{revision}");
+    }
+    let deletion = utl!("history", data, "/app/locks/013", "--since=201", "--rev=201").text();
+    assert_eq!(deletion, "delete revision=201 key=\"/app/locks/013\"\n");
+}
+
+#[test]
+fn the_marker_of_a_bumped_revision_is_no_key() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let new = fixture.backup().with_file_name("new");
+    utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--bump-revision=9", "--mark-compacted")
+        .ends(0, "");
+    assert_eq!(utl!("export", new).text(), utl!("export", fixture.backup()).text());
+    assert_eq!(utl!("du", new, "-wjson").lines().last().unwrap()["keys"], 197);
+}
+
+#[test]
+fn kubernetes_objects_show_the_names_that_their_keys_have() {
+    let fixture = Fixture::unpack("kubernetes-1.34");
+    let pods = utl!("get", fixture.data_dir(), "/registry/pods/shop/", "--prefix", "-wjson").lines();
+    assert!(!pods.is_empty());
+    for pod in pods {
+        let (object, key) = (&pod["kubernetes"], String::from_utf8(bytes(&pod["key"])).unwrap());
+        let shown = json!([object["kind"], object["metadata"]["namespace"], object["metadata"]["name"]]);
+        assert_eq!(shown, json!(["Pod", "shop", key.rsplit('/').next()]));
+        assert!(object["fields"]["2"].is_object() && bytes(&pod["value"]).starts_with(b"k8s\0"));
+    }
+    let text = utl!("history", fixture.data_dir(), "/registry/", "--prefix").ends(0, "").out;
+    assert!(text.contains("kind=\"Secret\" apiVersion=\"v1\"") && !text.contains("value=\"k8s"));
+}
+
+#[test]
+fn du_splits_the_db_by_prefix() {
+    let fixture = Fixture::unpack("etcd-3.4");
+    let (db, live) = (fixture.db(), utl!("export", fixture.db()).lines());
+    let mut groups = utl!("du", db, "-wjson").lines();
+    let total = groups.pop().unwrap();
+    let number = |record: &Value, field: &str| record[field].as_u64().unwrap();
+    for field in ["keys", "live_bytes", "old_rows", "history_bytes"] {
+        assert_eq!(groups.iter().map(|group| number(group, field)).sum::<u64>(), number(&total, field));
+    }
+    let locks = groups.iter().find(|group| bytes(&group["prefix"]) == b"/app/locks/").unwrap();
+    let sizes = live.iter().filter(|pair| bytes(&pair["key"]).starts_with(b"/app/locks/"));
+    let sizes = Vec::from_iter(sizes.map(|pair| bytes(&pair["value"]).len() as u64));
+    assert_eq!(locks["keys"], sizes.len());
+    assert!(
+        (45..70).contains(&((number(locks, "live_bytes") - sizes.iter().sum::<u64>()) / sizes.len() as u64))
+    );
+    assert_eq!(utl!("du", db, "--prefix=/app/locks/", "-wjson").lines()[0], *locks);
+    assert!(utl!("du", db, "--depth=1").text().contains("  \"/app/\"\n"));
+
+    utl!("defrag", "--data-dir", db).ends(0, "");
+    let after = utl!("du", db, "-wjson").lines().pop().unwrap();
+    assert!(
+        number(&after, "free_bytes") < number(&total, "free_bytes")
+            && after["live_bytes"] == total["live_bytes"]
+    );
+}
