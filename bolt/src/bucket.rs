@@ -69,8 +69,24 @@ impl<'tx> Bucket<'tx> {
 
     /// Calls `each` with the entries in key order, until it fails. Unlike [`iter`](Bucket::iter) it
     /// checks every page in full, and it takes bounded memory with [`Source::Pread`](crate::Source::Pread).
-    pub fn for_each<E: From<Error>>(&self, mut each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
-        Walk::new(self.forest).bucket(self.root, |at| {
+    pub fn for_each<E: From<Error>>(&self, each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+        self.visit_entries(&mut Walk::new(self.forest), each)
+    }
+
+    /// Like [`for_each`](Bucket::for_each), but it steps over damaged pages, and returns their errors.
+    pub fn salvage<E: From<Error>>(&self, each: impl FnMut(Entry) -> Result<(), E>) -> Result<Vec<Error>, E> {
+        let mut walk = Walk::new(self.forest);
+        walk.damage = Some(Vec::new());
+        self.visit_entries(&mut walk, each)?;
+        Ok(walk.damage.unwrap_or_default())
+    }
+
+    fn visit_entries<E: From<Error>>(
+        &self,
+        walk: &mut Walk<'tx>,
+        mut each: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        walk.bucket(self.root, |at| {
             let mut indexes = (0..at.node.len()).take_while(|_| at.node.is_leaf());
             indexes.try_for_each(|index| each(at.node.entry(index)?.public()))
         })

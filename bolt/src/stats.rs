@@ -15,6 +15,8 @@ pub struct Stats {
     pub inline_buckets: u64,
     /// The levels of the tallest tree.
     pub depth: usize,
+    /// The most levels on a way down through nested buckets, which is what bbolt calls depth.
+    pub nested_depth: usize,
     pub branch_pages: u64,
     pub leaf_pages: u64,
     /// The pages that continue a branch or leaf too large for one.
@@ -23,13 +25,19 @@ pub struct Stats {
     pub allocated_bytes: u64,
     /// How much of that is not padding.
     pub used_bytes: u64,
+    /// The branches' share of `overflow_pages`.
+    pub branch_overflow_pages: u64,
+    /// The branches' share of `used_bytes`.
+    pub branch_used_bytes: u64,
+    /// What inline buckets take in their parents' leaves.
+    pub inline_used_bytes: u64,
 }
 
 impl Bucket<'_> {
     /// Walks the whole bucket.
     pub fn stats(&self) -> Result<Stats> {
         let mut stats = Stats::default();
-        Walk::new(self.forest).family(*self, |_, at| stats.count(at))?;
+        stats.nested_depth = Walk::new(self.forest).family(*self, |_, at| stats.count(at))?;
         Ok(stats)
     }
 }
@@ -40,12 +48,22 @@ impl Stats {
         self.inline_buckets += u64::from(link.is_none());
         self.depth = self.depth.max(*depth);
         self.keys += if node.is_leaf() { node.len() as u64 } else { 0 };
-        let Some(page) = node.page().filter(|_| link.is_some()) else { return };
-        self.leaf_pages += u64::from(page.is_leaf());
-        self.branch_pages += u64::from(!page.is_leaf());
+        let Some(page) = node.page() else { return };
+        let data_bytes = (0..page.len()).flat_map(|index| page.data_len(index)).sum::<usize>();
+        let used_bytes = (HEADER_BYTES + page.len() * ELEMENT_BYTES + data_bytes) as u64;
+        if link.is_none() {
+            self.inline_used_bytes += used_bytes;
+            return;
+        }
         self.overflow_pages += u64::from(page.header.overflow);
         self.allocated_bytes += page.bytes.len() as u64;
-        let data_bytes = (0..page.len()).flat_map(|index| page.data_len(index)).sum::<usize>();
-        self.used_bytes += (HEADER_BYTES + page.len() * ELEMENT_BYTES + data_bytes) as u64;
+        self.used_bytes += used_bytes;
+        if page.is_leaf() {
+            self.leaf_pages += 1;
+        } else {
+            self.branch_pages += 1;
+            self.branch_overflow_pages += u64::from(page.header.overflow);
+            self.branch_used_bytes += used_bytes;
+        }
     }
 }

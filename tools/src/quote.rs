@@ -25,7 +25,7 @@ impl fmt::Display for Quoted<'_> {
 }
 
 /// Rust and Go agree on what prints, but Rust also escapes a combining mark that starts a string.
-fn is_printable(c: char) -> bool {
+pub(crate) fn is_printable(c: char) -> bool {
     String::from_iter(['a', c]).escape_debug().count() == 2
 }
 

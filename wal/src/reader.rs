@@ -48,6 +48,37 @@ impl SegmentReader {
         self.offset
     }
 
+    /// Once reading has stopped, moves on to the next frame whose CRC follows from that of the frame
+    /// before it, and says whether there is one. It is for showing a damaged log, never for applying it.
+    pub fn skip_damage(&mut self) -> Result<bool> {
+        static BLANK: [u8; SECTOR_BYTES as usize] = [0; _];
+        while self.offset < self.size {
+            let (offset, ahead) = (self.offset, self.read(BLANK.len())?);
+            if let Some((next, crc)) = self.unverified_frame(&ahead)? {
+                self.seek(next, crc);
+                if let Ok(Step::Frame(_)) = self.step() {
+                    self.seek(next, crc);
+                    self.has_failed = false;
+                    return Ok(true);
+                }
+            }
+            self.offset = offset + if ahead == BLANK[..] { BLANK.len() } else { WORD_BYTES } as u64;
+        }
+        Ok(false)
+    }
+
+    /// Where the frame that begins with `start` ends, and the CRC that it claims, if it is well formed.
+    fn unverified_frame(&mut self, start: &[u8]) -> Result<Option<(u64, u32)>> {
+        let Some((word, head)) = start.split_first_chunk() else { return Ok(None) };
+        let is_sound = |&len: &usize| {
+            declared_len(&head[..head.len().min(len)]) == Some(len)
+                && frame_bytes(len) as u64 <= self.size - self.offset
+        };
+        let Some(len) = record_len(u64::from_le_bytes(*word)).filter(is_sound) else { return Ok(None) };
+        let record = walpb::Record::decode(self.read(WORD_BYTES + len)?.split_off(WORD_BYTES));
+        Ok(record.ok().map(|record| (self.offset + frame_bytes(len) as u64, record.crc())))
+    }
+
     pub(crate) fn crc(&self) -> Option<u32> {
         self.crc
     }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use bytemuck::{Pod, Zeroable};
 
 use super::{BucketHeader, HEADER_BYTES, Header, PageId, Run, append, read_at};
+use crate::PageContent;
 
 const MAGIC: u32 = 0xED0C_DAED;
 const VERSION: u32 = 2;
@@ -89,6 +90,22 @@ impl Meta {
 
     pub fn size_bytes(&self) -> u64 {
         self.offset_of(self.high_water)
+    }
+
+    pub fn content(&self) -> PageContent<'static> {
+        let Meta { version, page_size, flags, txid, .. } = *self;
+        let (root, freelist, high_water) =
+            (self.root.root.0, self.freelist().map(|id| id.0), self.high_water.0);
+        PageContent::Meta {
+            version,
+            page_size,
+            flags,
+            root,
+            freelist,
+            high_water,
+            txid,
+            checksum: self.checksum(),
+        }
     }
 
     fn is_plausible(&self) -> bool {

@@ -54,7 +54,7 @@ impl Header {
     const BRANCH: u16 = 0x01;
     const LEAF: u16 = 0x02;
     const META: u16 = 0x04;
-    const FREELIST: u16 = 0x10;
+    pub const FREELIST: u16 = 0x10;
 
     fn new(run: Run, kind: u16, count: usize) -> Header {
         let count = count.try_into().expect("nodes are split before their count overflows");

@@ -30,7 +30,7 @@ fn every_reachable_page_and_both_metas_encode_again_to_the_same_bytes() {
                 assert!(encoded == page.bytes, "{path:?} at byte {}", page.place.offset);
                 buckets += usize::from(at.depth == 1);
             });
-            assert_eq!((walked.unwrap(), buckets), ((), 11));
+            assert_eq!(walked.map(|_| buckets).unwrap(), 11);
         }
     }
 }

@@ -39,13 +39,19 @@ impl<'tx> Walk<'tx> {
         Walk { forest, reached: PageSet::below(forest.pages.snapshot.end), damage: None }
     }
 
-    /// Visits the nodes of `bucket` and of all the buckets below it, whatever their depth.
-    pub fn family(&mut self, bucket: Bucket<'tx>, mut visit: impl FnMut(&Bucket<'tx>, &Visit)) -> Result<()> {
-        let mut waiting = vec![bucket];
-        while let Some(bucket) = waiting.pop() {
-            let mut nested = Vec::new();
+    /// Visits the nodes of `bucket` and of all the buckets below it, whatever their depth. Returns the
+    /// most levels on a way down through them all.
+    pub fn family(
+        &mut self,
+        bucket: Bucket<'tx>,
+        mut visit: impl FnMut(&Bucket<'tx>, &Visit),
+    ) -> Result<usize> {
+        let (mut waiting, mut levels_max) = (vec![(bucket, 0)], 0);
+        while let Some((bucket, levels_above)) = waiting.pop() {
+            let (mut nested, mut levels) = (Vec::new(), levels_above);
             self.bucket(bucket.root, |at| {
                 visit(&bucket, at);
+                levels = levels.max(levels_above + at.depth);
                 for index in (0..at.node.len()).take_while(|_| at.node.is_leaf()) {
                     if at.node.entry(index)?.is_bucket {
                         nested.push(bucket.nested(&at.node, at.link, index));
@@ -54,10 +60,11 @@ impl<'tx> Walk<'tx> {
                 Ok::<(), Error>(())
             })?;
             for bucket in nested {
-                waiting.extend(self.tolerate(bucket)?);
+                waiting.extend(self.tolerate(bucket)?.map(|bucket| (bucket, levels)));
             }
+            levels_max = levels_max.max(levels);
         }
-        Ok(())
+        Ok(levels_max)
     }
 
     /// Visits the nodes of one bucket, parents first.

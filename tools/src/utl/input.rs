@@ -238,8 +238,9 @@ pub(super) fn require_etcd_db(db: &Committed) -> Result {
         return Ok(());
     }
     let path = db.tables.path().display();
-    Err(Exit::Error
-        .because(format_args!("{path} has no bucket \"key\", so it is not etcd's; check the path")))
+    Err(Exit::Error.because(format_args!(
+        "{path} has no bucket \"key\", so it is not etcd's; `bolt` reads any bbolt file"
+    )))
 }
 
 fn read_db(path: &Path) -> Result<Reading> {

@@ -180,7 +180,7 @@ impl Keys {
     }
 
     /// The empty key is never among them: its row only marks a restore's bumped revision.
-    fn new(start: &[u8], end: &[u8]) -> Keys {
+    pub fn new(start: &[u8], end: &[u8]) -> Keys {
         Keys { start: if start.is_empty() { vec![0] } else { start.to_vec() }, end: end.to_vec() }
     }
 

@@ -9,6 +9,7 @@ mod new_dir;
 mod output;
 mod progress;
 
+mod bolt;
 mod defrag;
 mod diff;
 mod du;
@@ -67,7 +68,10 @@ enum Command {
     Export(keys::Export),
     Diff(diff::Diff),
     Du(du::Du),
+    #[command(subcommand)]
     Dump(dump::Dump),
+    #[command(subcommand)]
+    Bolt(bolt::Bolt),
 }
 
 /// `args` begins with the program's name.
@@ -87,6 +91,7 @@ pub fn run(args: Vec<OsString>) -> Result {
         Command::Export(command) => command.run(globals, out),
         Command::Diff(command) => command.run(globals, out),
         Command::Du(command) => command.run(globals, out),
+        Command::Bolt(command) => command.run(globals, out),
         Command::Dump(command) => command.run(globals, out),
     };
     let flushed = output.flush();

@@ -160,7 +160,7 @@ pub(super) fn human_bytes(bytes: u64) -> String {
 }
 
 /// JSON need not escape DEL and the C1 controls, but some terminals obey them.
-fn without_controls(json: String) -> String {
+pub(super) fn without_controls(json: String) -> String {
     if !json.contains(char::is_control) {
         return json;
     }

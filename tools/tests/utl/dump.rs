@@ -1,14 +1,17 @@
 use std::fs;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use retcd_testkit::{FIXTURES, Fixture, for_seeds, tree_contents};
+use retcd_disk::OsDisk;
+use retcd_formats::raftpb::Entry;
+use retcd_testkit::{FIXTURES, Fixture, tree_contents};
+use retcd_wal::Wal;
 use serde_json::Value;
 
-use crate::utl;
+use crate::{overwrite, parse, utl};
 
 fn command(part: &str, path: &Path, flags: &[&str]) -> Command {
     let mut command = retcd_testkit::command(env!("CARGO_BIN_EXE_retcdutl").as_ref());
@@ -116,29 +119,120 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
-fn damage_is_named_after_all_that_precedes_it() {
+fn damage_in_a_segment_is_named_and_costs_only_the_records_around_it() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let offset = records("wal", &fixture.wal_dir(), "entry")[20]["offset"].as_u64().unwrap();
-    let segment = fs::File::options().write(true).open(first_segment(&fixture)).unwrap();
-    segment.write_all_at(b"\xff\xff", offset + 28).unwrap();
-    let (code, out, err) = run("wal", &fixture.data_dir(), &[]);
-    assert!(code == 1 && err.contains(".wal") && err.contains(&offset.to_string()), "{err}");
-    assert_eq!(out.lines().filter(|line| line.starts_with("entry ")).count(), 20);
+    let whole = records("wal", &fixture.wal_dir(), "entry");
+    let offset = |entry: usize| whole[entry]["offset"].as_u64().unwrap();
+    overwrite(&first_segment(&fixture), offset(20) + 28, b"\xff\xff");
+    overwrite(&first_segment(&fixture), offset(100), &[0; 8]);
+    overwrite(&first_segment(&fixture), offset(200), &[0x7f; 8]);
+
+    let lines = utl!("dump", "wal", fixture.data_dir(), "-wjson").ends(1, "(first of 3)").lines();
+    let damage = lines.iter().filter(|line| line["kind"] == "damage");
+    for (line, entry) in damage.zip([20, 100, 200]) {
+        let cause = line["cause"].as_str().unwrap();
+        assert!(cause.contains(".wal") && cause.contains(&offset(entry).to_string()), "{cause}");
+    }
+    let lost = Vec::from_iter((0..whole.len()).filter(|&entry| !lines.contains(&whole[entry])));
+    // After a lost length, the next record has nothing to check its CRC against.
+    assert!(lost.len() >= 3 && lost.iter().all(|entry| [20, 100, 101, 200, 201].contains(entry)), "{lost:?}");
 }
 
 #[test]
-fn a_damaged_db_never_crashes_it() {
+fn entries_are_picked_by_index_type_and_key() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let original = fs::read(fixture.db()).unwrap();
-    for_seeds(20, |rng| {
-        let mut bytes = original.clone();
-        for _ in 0..30 {
-            bytes[rng.usize(2..original.len() / 4096) * 4096 + rng.usize(..96)] = rng.u8(..);
-        }
-        fs::write(fixture.db(), bytes).unwrap();
-        let (code, _, err) = run("db", &fixture.db(), &[]);
-        assert!(code == 0 || (code == 1 && err.contains("snap/db")), "{code}: {err}");
-    });
+    let all = records("wal", &fixture.data_dir(), "entry");
+    let snap = fixture.snap_dir().join("0000000000000002-000000000000012e.snap");
+    let key = Value::from(BASE64_STANDARD.encode("/after-backup/4"));
+    type Keep<'a> = &'a dyn Fn(&Value) -> bool;
+    let cases: [(&str, Keep); 5] = [
+        ("--start-index=7 --end-index=9", &|entry| entry["index"] == 7 || entry["index"] == 8),
+        (&format!("--start-snap={}", snap.display()), &|entry| entry["index"].as_u64() > Some(0x12e)),
+        ("--entry-type=ConfigChange,irrtxn", &|entry| {
+            entry["member_change"].is_object() || entry["txn"].is_object()
+        }),
+        ("--key=/after-backup/4", &|entry| entry["put"]["key"] == key),
+        ("--prefix=/ --entry-type=IRRDeleteRange", &|entry| {
+            entry["delete_range"]["key"]
+                .as_str()
+                .is_some_and(|key| BASE64_STANDARD.decode(key).unwrap()[0] == b'/')
+        }),
+    ];
+    for (flags, keep) in cases {
+        let json = dump("wal", &fixture.data_dir(), &Vec::from_iter(flags.split(' ').chain(["-wjson"])));
+        let expected = Vec::from_iter(all.iter().filter(|entry| keep(entry)).cloned());
+        assert!(
+            !expected.is_empty() && Vec::from_iter(json.lines().skip(1).map(parse)) == expected,
+            "{flags}"
+        );
+    }
+    let raw = dump("wal", &fixture.data_dir(), &["--raw"]);
+    assert_eq!(raw.lines().nth(1), Some("frame offset=0 type=4 crc=0 data=\"\""));
+    assert_eq!(raw.lines().filter(|line| line.contains(" type=2 crc=")).count(), all.len());
+}
+
+#[test]
+fn replaced_entries_can_be_hidden() {
+    let dir = tempfile::tempdir().unwrap();
+    let entry = |(term, index)| Entry { term: Some(term), index: Some(index), ..Default::default() };
+    let (first, options) = ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::Options { segment_bytes: 4096 });
+    let mut wal =
+        Wal::create(Arc::new(OsDisk), dir.path(), Default::default(), &first, None, options).unwrap();
+    wal.append(&[entry((2, 2))], None).and_then(|()| wal.sync()).unwrap();
+    let shown = |flag| {
+        let text = dump("wal", dir.path(), &["--start-index=1", flag]);
+        Vec::from_iter(text.lines().skip(1).map(|line| line.split_once("term=").unwrap().1.to_owned()))
+    };
+    assert_eq!(shown("--hide-replaced=false").len(), 4);
+    assert_eq!(shown("--hide-replaced"), ["1 index=1", "2 index=2"]);
+}
+
+#[test]
+fn rows_are_picked_by_bucket_key_and_revision() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let picked = |first, second| utl!("dump", "db", db, first, second, "-wjson").lines().split_off(1);
+    let expect = |keep: &dyn Fn(&Value) -> bool| Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
+    assert_eq!(
+        picked("--start-rev=201", "--end-rev=203"),
+        expect(&|row| row["revision"] == 201 || row["revision"] == 202)
+    );
+    let key = Value::from(BASE64_STANDARD.encode("/app/locks/013"));
+    assert_eq!(picked("--key", "/app/locks/013"), expect(&|row| row["key"] == key));
+    assert_eq!(picked("--bucket=key", "--limit=3"), all[..3]);
+    assert!(
+        dump("db", &db, &["--bucket=cluster", "--raw"]).ends_with("key=\"clusterVersion\" value=\"3.7.0\"\n")
+    );
+    assert!(dump("db", &db, &["--summary"]).contains(&format!("bucket name=\"key\" rows={} ", all.len())));
+    utl!("dump", "db", db, "--bucket=nothing").ends(1, "has no bucket");
+    utl!("dump", "db", db, "--summary", "--key=k").ends(1, "cannot be used with");
+}
+
+#[test]
+fn a_bad_leaf_costs_only_its_rows_and_a_scan_finds_those_below_a_bad_branch() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let pages = utl!("bolt", "page", db, "--all", "-wjson").lines();
+    let branch = pages.iter().find(|page| page["type"] == "branch").unwrap();
+    let leaf = pages.iter().find(|page| page["id"] == branch["items"][1]["page"]).unwrap();
+    let wipe = |page: &Value| overwrite(&db, page["id"].as_u64().unwrap() * 4096, &[0; 4096]);
+    let rows = |flag, code| {
+        let mut lines = utl!("dump", "db", db, flag, "-wjson").ends(code, "").lines();
+        lines.iter_mut().for_each(|line| _ = line.as_object_mut().unwrap().remove("page"));
+        Vec::from_iter(lines.into_iter().filter(|line| line["kind"] == "key"))
+    };
+
+    wipe(leaf);
+    let left = rows("--bucket=key", 1);
+    assert_eq!(left.len(), all.len() - leaf["items"].as_array().unwrap().len());
+    wipe(branch);
+    assert!(rows("--bucket=key", 1).is_empty());
+    let scanned = rows("--scan", 0);
+    assert!(left.iter().all(|row| scanned.contains(row)));
+    assert!(
+        utl!("bolt", "check", db).ends(1, "1 errors found").out.contains(&format!("(page {})", branch["id"]))
+    );
+    assert!(utl!("bolt", "pages", db).ends(1, "is damaged").out.contains(" damaged "));
 }
 
 #[test]

@@ -29,6 +29,12 @@ fn no_command_crashes_on_a_damaged_db_or_alters_it() {
                 utl!("history", path, "", "--prefix", "--keys-only"),
                 utl!("export", path),
                 utl!("du", path),
+                utl!("dump", "db", path, "--limit=200"),
+                utl!("dump", "db", path, "--scan", "--prefix=/app/locks/"),
+                utl!("bolt", "check", path),
+                utl!("bolt", "inspect", path),
+                utl!("bolt", "stats", path),
+                utl!("bolt", "page", path, "--all", "--format-value=redacted"),
                 utl!("diff", path, fixture.backup()),
             ] {
                 assert!(matches!(ran.code, Some(0..=2)), "{:?}: {}", ran.code, ran.err);
@@ -36,4 +42,25 @@ fn no_command_crashes_on_a_damaged_db_or_alters_it() {
             assert!(fs::read(&path).unwrap() == bytes);
         });
     }
+}
+
+#[test]
+fn no_command_crashes_on_a_damaged_log() {
+    let fixture = Fixture::unpack("etcd-3.5");
+    let path = fixture.wal_dir().join("0000000000000000-0000000000000000.wal");
+    let mut whole = fs::read(&path).unwrap();
+    let records = utl!("dump", "wal", path, "-wjson").lines();
+    whole.truncate(records.last().unwrap()["offset"].as_u64().unwrap() as usize);
+    for_seeds(8, |rng| {
+        let mut bytes = whole[..rng.usize(whole.len() / 2..whole.len())].to_vec();
+        for _ in 0..rng.usize(1..20) {
+            let start = rng.usize(..bytes.len());
+            let (end, filler) =
+                (bytes.len().min(start + rng.usize(1..600)), rng.u8(..) * u8::from(rng.bool()));
+            bytes[start..end].fill(filler);
+        }
+        fs::write(&path, &bytes).unwrap();
+        utl!("dump", "wal", fixture.data_dir(), "--hide-replaced", "--prefix=/app/locks/").ends(1, ".wal");
+        utl!("hashkv", fixture.data_dir()).ends(0, "reading the db alone");
+    });
 }

@@ -1,49 +1,172 @@
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use retcd_bolt::ReadTx;
+use clap::Args;
+use retcd_bolt::{Entry, PageContent, ReadTx};
+use retcd_formats::hash::{RowHasher, is_local_row};
 use retcd_formats::schema::{self, Bucket, Slot};
-use retcd_formats::{FormatError, RowKey};
+use retcd_formats::{FormatError, KeyValueRef, RowKey};
 
-use super::{Output, file_record};
-use crate::Result;
+use super::{KeyFilter, Output, file_record};
 use crate::quote::Quoted;
+use crate::utl::input::Input;
+use crate::utl::keys::Keys;
 use crate::value::{Record, Style, Value};
+use crate::{Exit, Failure, Result};
 
-pub(super) fn dump(tx: &ReadTx, path: &Path, output: &mut Output) -> Result {
-    let file = file_record(path).with("transaction", tx.id()).with("page_size", tx.page_size());
-    output.line("file", file.with("bytes", tx.size_bytes()))?;
-    tx.root().for_each(|entry| match tx.bucket(entry.key) {
-        Ok(Some(bucket)) => dump_bucket(path, entry.key, bucket, output),
-        Ok(None) => output.damage(format_args!("{}: {} is not a bucket", path.display(), Quoted(entry.key))),
-        Err(cause) => output.damage(cause),
-    })
+/// Every row of the database, or of a backup
+#[derive(Args)]
+pub(in crate::utl) struct DumpDb {
+    /// A data dir, a folder in one, a db or a backup
+    pub(super) path: PathBuf,
+    /// Only this bucket
+    #[arg(long, conflicts_with_all = KEY_ROW_FLAGS)]
+    bucket: Option<OsString>,
+    #[command(flatten)]
+    keys: KeyFilter,
+    /// Only changes to keys from this revision on
+    #[arg(long, value_name = "REV")]
+    start_rev: Option<i64>,
+    /// Only changes to keys before this revision
+    #[arg(long, value_name = "REV")]
+    end_rev: Option<i64>,
+    /// At most this many rows of each bucket
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<u64>,
+    /// Print rows as they are stored. Nothing is masked then
+    #[arg(long)]
+    raw: bool,
+    /// Look for changes to keys in every page, also in free ones and those that damage has cut off
+    #[arg(long)]
+    scan: bool,
+    /// Print only each bucket's size, and the hash that the Hash call would give
+    #[arg(long, conflicts_with_all = KEY_ROW_FLAGS, conflicts_with_all = ["bucket", "limit", "raw"])]
+    summary: bool,
 }
 
-fn dump_bucket(path: &Path, name: &[u8], bucket: retcd_bolt::Bucket, output: &mut Output) -> Result {
-    let known = Bucket::named(name);
-    let outcome = bucket.for_each(|row| match known.filter(|_| !row.is_bucket) {
-        Some(known) => match decode(known, row.key, row.value) {
-            Ok(record) => output.line(known.name(), record),
-            Err(cause) => output.damage(format_args!(
-                "{}: row {} of {}: {cause}",
-                path.display(),
-                Quoted(row.key),
-                known.name()
-            )),
-        },
-        None => {
-            let value = if row.is_bucket { Value::Word("<bucket>".into()) } else { row.value.into() };
-            output.line(
-                "foreign",
-                Record::default().with("bucket", name).with("key", row.key).with("value", value),
-            )
+/// Each of these narrows the dump to the `key` bucket.
+const KEY_ROW_FLAGS: [&str; 5] = ["key", "prefix", "start_rev", "end_rev", "scan"];
+
+/// Prints the rows of one bucket that are wanted.
+struct Rows<'a> {
+    flags: &'a DumpDb,
+    path: &'a Path,
+    bucket: &'a [u8],
+    keys: Option<Keys>,
+    printed: u64,
+}
+
+impl DumpDb {
+    pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
+        let (path, tx) = (&input.db()?, input.open_db()?);
+        let file = file_record(path).with("transaction", tx.id()).with("page_size", tx.page_size());
+        output.line("file", file.with("bytes", tx.size_bytes()))?;
+        if self.summary {
+            return summarise(&tx, output);
         }
-    });
-    match outcome {
-        // A bad page costs the rest of this bucket, but not the other buckets.
-        Err(failure) if failure.exit == crate::Exit::Error => output.damage(failure.message),
-        other => other,
+        let key_bucket = Bucket::Key.name().as_bytes();
+        if self.scan {
+            return Rows::new(self, path, key_bucket).scan(&tx, output);
+        }
+        let is_narrowed = self.keys.keys().is_some() || self.start_rev.or(self.end_rev).is_some();
+        match self.bucket.as_ref().map(|name| name.as_bytes()).or(is_narrowed.then_some(key_bucket)) {
+            Some(name) if tx.bucket(name)?.is_none() => Err(Exit::Error.because(format_args!(
+                "{} has no bucket {}; --summary lists them",
+                path.display(),
+                Quoted(name)
+            ))),
+            Some(name) => Rows::new(self, path, name).walk(&tx, output),
+            None => tx.root().for_each(|entry| Rows::new(self, path, entry.key).walk(&tx, output)),
+        }
     }
+}
+
+impl<'a> Rows<'a> {
+    fn new(flags: &'a DumpDb, path: &'a Path, bucket: &'a [u8]) -> Rows<'a> {
+        Rows { flags, path, bucket, keys: flags.keys.keys(), printed: 0 }
+    }
+
+    fn walk(mut self, tx: &ReadTx, output: &mut Output) -> Result {
+        match tx.bucket(self.bucket) {
+            Ok(Some(bucket)) => {
+                let damage = bucket.salvage(|row| self.print(row, Record::default(), output))?;
+                damage.into_iter().try_for_each(|cause| output.damage(cause))
+            }
+            Ok(None) => output.damage(format_args!(
+                "{}: {} is not a bucket",
+                self.path.display(),
+                Quoted(self.bucket)
+            )),
+            Err(cause) => output.damage(cause),
+        }
+    }
+
+    /// What is no leaf is passed over in silence: in a free page, anything may be left.
+    fn scan(mut self, tx: &ReadTx, output: &mut Output) -> Result {
+        for id in 0..tx.pages_present() {
+            let page = match tx.page(id) {
+                Err(retcd_bolt::Error::Corrupt { .. }) => continue,
+                page => page?,
+            };
+            let Ok(PageContent::Leaf(rows)) = page.content() else { continue };
+            for (row, _) in rows {
+                if RowKey::parse(row.key).is_ok() && KeyValueRef::parse(row.value).is_ok() {
+                    self.print(row, Record::default().with("page", id), output)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, row: Entry, place: Record, output: &mut Output) -> Result {
+        if self.flags.limit == Some(self.printed) || !self.is_wanted(row) {
+            return Ok(());
+        }
+        self.printed += 1;
+        let Some(known) = Bucket::named(self.bucket).filter(|_| !row.is_bucket && !self.flags.raw) else {
+            let value = if row.is_bucket { Value::Word("<bucket>".into()) } else { row.value.into() };
+            let record = place.with("bucket", self.bucket).with("key", row.key).with("value", value);
+            return output.line(if self.flags.raw { "row" } else { "foreign" }, record);
+        };
+        match decode(known, row.key, row.value) {
+            Ok(record) => output.line(known.name(), place.and(record)),
+            Err(cause) => {
+                let (path, key) = (self.path.display(), Quoted(row.key));
+                output.damage(format_args!("{path}: row {key} of {}: {cause}", known.name()))
+            }
+        }
+    }
+
+    /// A row that cannot be judged is wanted, so that its damage is reported.
+    fn is_wanted(&self, row: Entry) -> bool {
+        let DumpDb { start_rev, end_rev, .. } = *self.flags;
+        let is_in_time = RowKey::parse(row.key).ok().map(|key| key.revision.main).is_none_or(|revision| {
+            start_rev.is_none_or(|start| start <= revision) && end_rev.is_none_or(|end| revision < end)
+        });
+        let is_among =
+            |keys: &Keys| KeyValueRef::parse(row.value).ok().is_none_or(|row| keys.range().contains(row.key));
+        is_in_time && self.keys.as_ref().is_none_or(is_among)
+    }
+}
+
+fn summarise(tx: &ReadTx, output: &mut Output) -> Result {
+    let mut hasher = RowHasher::default();
+    tx.root().for_each(|Entry { key: name, .. }| {
+        let (mut rows, mut bytes) = (0u64, 0);
+        hasher.bucket(name);
+        tx.bucket(name)?.iter().try_for_each(|bucket| {
+            bucket.for_each(|Entry { key, value, .. }| {
+                (rows, bytes) = (rows + 1, bytes + (key.len() + value.len()) as u64);
+                if !is_local_row(name, key) {
+                    hasher.row(key, value);
+                }
+                Ok::<(), Failure>(())
+            })
+        })?;
+        output.line("bucket", Record::default().with("name", name).with("rows", rows).with("bytes", bytes))
+    })?;
+    output.line("hash", Record::default().with("value", hasher.finish()))
 }
 
 fn decode(bucket: Bucket, key: &[u8], value: &[u8]) -> Result<Record, FormatError> {

@@ -1,35 +1,43 @@
 //! `dump`: a member's files, decoded, one record a line. It takes no lock and writes nothing.
 
 mod db;
+mod entry_filter;
 mod snap;
 mod wal;
 
+use std::ffi::OsString;
 use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
+use clap::{Args, Subcommand};
 
 use super::input::Input;
+use super::keys::Keys;
 use super::{Globals, output};
 use crate::value::Record;
 use crate::{Exit, Result};
 
 /// Prints what a file holds, with passwords and tokens masked. Safe beside a running member
-#[derive(Args)]
-pub(super) struct Dump {
-    what: Part,
-    /// A data dir, a folder in one, or one file
-    path: PathBuf,
+#[derive(Subcommand)]
+pub(super) enum Dump {
+    Db(db::DumpDb),
+    Wal(wal::DumpWal),
+    /// Every Raft snapshot
+    Snap {
+        /// A data dir, a folder in one, or a .snap file
+        path: PathBuf,
+    },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Part {
-    /// Every row of the database, or of a backup
-    Db,
-    /// Every record of the write-ahead log
-    Wal,
-    /// Every Raft snapshot
-    Snap,
+#[derive(Args)]
+struct KeyFilter {
+    /// Only what concerns this key
+    #[arg(long, conflicts_with = "prefix")]
+    key: Option<OsString>,
+    /// Only what concerns keys that begin with this
+    #[arg(long)]
+    prefix: Option<OsString>,
 }
 
 struct Output<'a> {
@@ -45,15 +53,12 @@ struct Damage {
 impl Dump {
     pub fn run(self, globals: &Globals, out: &mut output::Output) -> Result {
         out.require_simple_or_json()?;
-        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let input = |path: &Path| Input::recognise(path, globals.wal_dir.as_deref());
         let mut output = Output { out, damage: None };
-        match self.what {
-            Part::Db => db::dump(&input.open_db()?, &input.db()?, &mut output),
-            Part::Wal => {
-                input.warn_if_in_use();
-                wal::dump(&input.segments()?, self.path.is_dir(), &mut output)
-            }
-            Part::Snap => snap::dump(&input.snaps()?, &mut output),
+        match self {
+            Dump::Db(dump) => dump.run(&input(&dump.path)?, &mut output),
+            Dump::Wal(dump) => dump.run(&input(&dump.path)?, &mut output),
+            Dump::Snap { path } => snap::dump(&input(&path)?.snaps()?, &mut output),
         }?;
         match output.damage {
             None => Ok(()),
@@ -62,6 +67,13 @@ impl Dump {
                 Err(Exit::Error.because(format_args!("{first} (first of {places})")))
             }
         }
+    }
+}
+
+impl KeyFilter {
+    fn keys(&self) -> Option<Keys> {
+        let one = self.key.as_ref().map(|key| Keys::new(key.as_bytes(), b""));
+        one.or_else(|| self.prefix.as_ref().map(|prefix| Keys::with_prefix(Some(prefix))))
     }
 }
 

@@ -1,47 +1,114 @@
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use clap::Args;
 use retcd_disk::{OsDisk, parent_dir};
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::Entry;
 use retcd_formats::{FormatError, Payload};
 use retcd_wal::{Content, Frame, Scan, SegmentReader};
 
+use super::entry_filter::EntryFlags;
 use super::{Output, file_record, is_v2_secret};
 use crate::Result;
+use crate::utl::input::Input;
 use crate::value::{Record, Style, Value};
 
-/// Records come in file order, so an entry that a later leader replaced is shown too.
-pub(super) fn dump(segments: &[PathBuf], is_whole_log: bool, output: &mut Output) -> Result {
-    segments.iter().try_for_each(|path| dump_segment(path, output))?;
-    if !is_whole_log || output.damage.is_some() {
-        return Ok(());
-    }
-    // Some damage shows only across segments, or after the zeros at which one seems to end.
-    match Scan::read(Arc::new(OsDisk), parent_dir(&segments[0])) {
-        Ok(scan) if scan.torn_tail().is_some() => {
-            output.damage("the last segment has a torn write after its last record; a start repairs that")
+/// Every record of the write-ahead log, in file order
+#[derive(Args)]
+pub(in crate::utl) struct DumpWal {
+    /// A data dir, a folder in one, or a segment
+    pub(super) path: PathBuf,
+    #[command(flatten)]
+    entries: EntryFlags,
+    /// Leave out the entries that a later leader replaced
+    #[arg(long)]
+    hide_replaced: bool,
+    /// Print frames as they are stored. Nothing is masked then
+    #[arg(long)]
+    raw: bool,
+}
+
+/// A segment's number among those dumped, and an offset in it.
+type Place = (usize, u64);
+
+impl DumpWal {
+    pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
+        input.warn_if_in_use();
+        let (segments, filter) = (input.segments()?, self.entries.filter()?);
+        let replaced = if self.hide_replaced { replaced_entries(&segments)? } else { BTreeSet::new() };
+        for (number, path) in segments.iter().enumerate() {
+            output.line("file", file_record(path))?;
+            for_each_frame(path, |frame| match frame {
+                Err(cause) => output.damage(cause),
+                Ok(frame) if replaced.contains(&(number, frame.offset)) => Ok(()),
+                Ok(frame) if filter.as_ref().is_some_and(|filter| !filter.passes(&frame)) => Ok(()),
+                Ok(frame) => match if self.raw { Ok(undecoded(&frame)) } else { describe(&frame) } {
+                    Ok((kind, record)) => {
+                        output.line(kind, Record::default().with("offset", frame.offset).and(record))
+                    }
+                    Err(cause) => {
+                        output.damage(format_args!("{}: at byte {}: {cause}", path.display(), frame.offset))
+                    }
+                },
+            })?;
         }
-        Ok(_) => Ok(()),
-        Err(cause) => output.damage(cause),
+        if !self.path.is_dir() || output.damage.is_some() {
+            return Ok(());
+        }
+        // Some damage shows only across segments.
+        match Scan::read(Arc::new(OsDisk), parent_dir(&segments[0])) {
+            Ok(scan) if scan.torn_tail().is_some() => {
+                output.damage("the last segment has a torn write after its last record; a start repairs that")
+            }
+            Ok(_) => Ok(()),
+            Err(cause) => output.damage(cause),
+        }
     }
 }
 
-fn dump_segment(path: &Path, output: &mut Output) -> Result {
-    let frames = SegmentReader::open(&OsDisk, path)?;
-    output.line("file", file_record(path))?;
-    for frame in frames {
-        match frame.map(|frame| (frame.offset, describe(&frame))) {
-            Ok((offset, Ok((kind, record)))) => {
-                output.line(kind, Record::default().with("offset", offset).and(record))
-            }
-            Ok((offset, Err(cause))) => {
-                output.damage(format_args!("{}: at byte {offset}: {cause}", path.display()))
-            }
-            Err(cause) => output.damage(cause),
-        }?;
+/// Visits each frame that can be verified, and each piece of damage between them.
+fn for_each_frame(path: &Path, mut visit: impl FnMut(Result<Frame, String>) -> Result) -> Result {
+    let mut frames = SegmentReader::open(&OsDisk, path)?;
+    loop {
+        let mut has_failed = false;
+        for frame in &mut frames {
+            has_failed = frame.is_err();
+            visit(frame.map_err(|cause| cause.to_string()))?;
+        }
+        let end = frames.offset();
+        if !frames.skip_damage()? {
+            return Ok(());
+        }
+        if !has_failed {
+            visit(Err(format!("{}: at byte {end}: zeros interrupt the records", path.display())))?;
+        }
     }
-    Ok(())
+}
+
+/// An entry replaces all before it that have its index or a higher one.
+fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<Place>> {
+    let (mut standing, mut replaced) = (Vec::<(u64, Place)>::new(), BTreeSet::new());
+    for (number, path) in segments.iter().enumerate() {
+        for_each_frame(path, |frame| {
+            if let Ok((offset, Ok(Content::Entry(entry)))) = frame.map(|frame| (frame.offset, frame.decode()))
+            {
+                let kept = standing.partition_point(|(index, _)| *index < entry.index());
+                replaced.extend(standing.drain(kept..).map(|(_, place)| place));
+                standing.push((entry.index(), (number, offset)));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(replaced)
+}
+
+fn undecoded(Frame { record, .. }: &Frame) -> (&'static str, Record) {
+    (
+        "frame",
+        Record::default().with("type", record.r#type()).with("crc", record.crc()).with("data", record.data()),
+    )
 }
 
 fn describe(frame: &Frame) -> Result<(&'static str, Record), FormatError> {

@@ -1,26 +1,12 @@
 //! `retcdutl` and `etcdutl` get the same files and flags, and real servers start on what comes of it.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use retcd_testkit::{FIXTURES, Fixture, Member, command, peer, program, tree_contents};
+use retcd_testkit::{FIXTURES, Fixture, Member, peer, program, tree_contents};
 use serde_json::Value;
 
-/// The exit code and standard output.
-fn run(tool: &Path, words: &str, paths: &[&Path]) -> (Option<i32>, String) {
-    let args = words.split_whitespace().map(OsStr::new).chain(paths.iter().map(|path| path.as_os_str()));
-    let output = command(tool).args(args).output().unwrap();
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
-    (output.status.code(), String::from_utf8(output.stdout).unwrap())
-}
-
-#[track_caller]
-fn succeed(tool: &Path, words: &str, paths: &[&Path]) -> String {
-    let (code, out) = run(tool, words, paths);
-    assert_eq!(code, Some(0), "{} {words}", tool.display());
-    out
-}
+use crate::{run, succeed};
 
 fn tools() -> [PathBuf; 2] {
     [program("retcdutl"), peer("3.7", "etcdutl")]
@@ -185,4 +171,15 @@ fn migrations_end_alike() {
             assert!(ours.1 == theirs.1, "{name} to {target}");
         }
     }
+}
+
+#[test]
+fn the_summarys_hash_is_that_of_the_hash_call() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let mut member = Member::on(fixture.data_dir());
+    member.start(&peer("3.7", "etcd"), &[]);
+    let hash = member.send("POST /v3/maintenance/hash", &[], "{}").json()["hash"].clone();
+    member.stop();
+    let summary = succeed(&program("retcdutl"), "dump db --summary", &[&fixture.db()]);
+    assert!(summary.ends_with(&format!("\nhash value={hash}\n")), "{hash}: {summary}");
 }
