@@ -65,6 +65,9 @@ impl Db {
         let may_change_under_us = options.read_only && !options.lock;
         let source = if may_change_under_us { Source::Pread } else { options.source };
         let snapshot = Arc::new(Snapshot::open(file.clone(), source)?);
+        if may_change_under_us {
+            snapshot.hold_busy_pages();
+        }
         let seat = match access {
             Access::Read => Seat::ReadOnly,
             _ => Seat::Vacant(Box::new(Writer::new(&snapshot, options.store_freelist)?)),

@@ -9,7 +9,8 @@ pub struct Options {
     /// Take bbolt's `flock`, shared if read-only, or fail at once. On by default.
     ///
     /// A writer without it must keep other writers away by itself. A reader without it may see
-    /// another process's commit in progress, so it always uses [`Source::Pread`].
+    /// another process's commit in progress, so it always uses [`Source::Pread`]. As it opens
+    /// it copies the branches and the last 4 MiB of each bucket, which commits are likeliest to reuse.
     pub lock: bool,
     pub source: Source,
     /// For a new file: a power of two from 1 KiB to 16 MiB, 4 KiB by default. Others keep their own.

@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod file;
+mod held;
 mod map;
 mod pages;
 
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use retcd_disk::File;
 
+use self::held::Held;
 use self::map::Map;
 pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;
@@ -30,6 +32,7 @@ pub(crate) struct Snapshot {
     /// The file's, kept here to spare every page access a virtual call.
     path: Arc<Path>,
     map: Option<Arc<Map>>,
+    held: OnceLock<Held>,
 }
 
 impl Snapshot {
@@ -41,7 +44,22 @@ impl Snapshot {
             Source::Pread => None,
         };
         let path = file.path().into();
-        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), path, map })
+        Ok(Snapshot {
+            file,
+            meta,
+            end,
+            unused_pages: OnceLock::new(),
+            serial: next_serial(),
+            path,
+            map,
+            held: OnceLock::new(),
+        })
+    }
+
+    /// For a reader that another process may write under.
+    pub fn hold_busy_pages(self: &Arc<Self>) {
+        let held = Held::copy_from(&Pages::new(Arc::clone(self)));
+        self.held.get_or_init(|| held);
     }
 
     /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
@@ -54,7 +72,16 @@ impl Snapshot {
             map => map.clone(),
         };
         let (file, path, end) = (self.file.clone(), self.path.clone(), meta.high_water);
-        Ok(Snapshot { file, meta, end, unused_pages: OnceLock::new(), serial: next_serial(), path, map })
+        Ok(Snapshot {
+            file,
+            meta,
+            end,
+            unused_pages: OnceLock::new(),
+            serial: next_serial(),
+            path,
+            map,
+            held: OnceLock::new(),
+        })
     }
 
     #[inline]

@@ -61,7 +61,10 @@ impl Pages {
     }
 
     fn read(&self, id: PageId) -> Result<Vec<u8>> {
-        let Snapshot { file, meta, .. } = &*self.snapshot;
+        let Snapshot { file, meta, held, .. } = &*self.snapshot;
+        if let Some(bytes) = held.get().and_then(|held| held.get(id)) {
+            return Ok(bytes.to_vec());
+        }
         let (offset, page_size) = (meta.offset_of(id), self.snapshot.page_size());
         let mut bytes = vec![0; page_size];
         file.read_exact_at(&mut bytes, offset)?;

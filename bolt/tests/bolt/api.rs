@@ -202,3 +202,24 @@ fn a_large_compaction_is_committed_in_parts() {
     assert_eq!(compacted.read().id(), 3);
     assert!(Model::of_sound(&compacted) == Model::of_sound(&db));
 }
+
+#[test]
+fn a_reader_without_a_lock_outlasts_a_writer_that_appends() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, value) = (dir.path().join("db"), [7; 1000]);
+    let db = Db::open(&path, Options::default().create(true)).unwrap();
+    let append = |keys: std::ops::Range<u32>| {
+        let mut tx = db.write().unwrap();
+        tx.create_bucket_if_missing(b"meta").unwrap().put(b"end", &keys.end.to_be_bytes()).unwrap();
+        let mut log = tx.create_bucket_if_missing(b"log").unwrap();
+        keys.for_each(|key| log.put(&key.to_be_bytes(), &value).unwrap());
+        tx.commit().unwrap();
+    };
+    append(0..5000);
+    let reader = Db::open(&path, Options::default().read_only(true).lock(false)).unwrap().read();
+    (5000..5010).for_each(|key| append(key..key + 1));
+
+    let end = reader.bucket(b"meta").unwrap().unwrap().get(b"end").unwrap();
+    assert_eq!(end, Some(&5000u32.to_be_bytes()[..]));
+    assert_eq!(reader.bucket(b"log").unwrap().unwrap().stats().unwrap().keys, 5000);
+}
