@@ -1,16 +1,12 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
-use std::sync::Arc;
 
-use prost::Message;
 use retcd_disk::{Access, Disk, Lock, OsDisk};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{LoggedRequest, SetVersion};
-use retcd_formats::{Dialect, raftpb};
 use retcd_testkit::{Fixture, tree_contents};
-use retcd_wal::Scan;
 
-use crate::{overwrite, parse, utl};
+use crate::{append_to_log, overwrite, parse, utl};
 
 fn rows(fixture: &Fixture) -> Vec<String> {
     utl!("dump", "db", fixture.db()).text().lines().skip(1).map(String::from).collect()
@@ -68,14 +64,8 @@ fn a_downgrade_waits_for_newer_entries_unless_forced() {
     migrate(["--target-version", "3.6"]).ends(0, "cluster version is still 3.7.0");
     assert!(stated().unwrap().ends_with("\"3.6.0\""));
 
-    let scan = Scan::read_locked(Arc::new(OsDisk), &fixture.wal_dir()).unwrap();
-    let log = scan.log_after(&Default::default()).unwrap();
     let admin = Some(Admin::DowngradeVersionTest(SetVersion { version: "3.6.0".into() }));
-    let data = LoggedRequest { admin, ..Default::default() }.encode_to_vec().into();
-    let entry = Dialect::Google.entry(raftpb::EntryType::EntryNormal, 2, log.last_index() + 1, data);
-    let mut wal = scan.resume(log, Default::default()).unwrap();
-    wal.append(&[entry], None).and_then(|()| wal.sync()).unwrap();
-    drop(wal);
+    append_to_log(&fixture.wal_dir(), LoggedRequest { admin, ..Default::default() });
 
     migrate(["--target-version", "3.5"]).ends(1, "WAL contains newer entries");
     assert!(stated().is_some());

@@ -2,10 +2,13 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use retcd_formats::etcdserverpb::PutRequest;
+use retcd_formats::logpb::LoggedRequest;
+use retcd_formats::logpb::logged_request::Store;
 use retcd_testkit::{FIXTURES, Fixture, tree_contents};
 use serde_json::{Value, json};
 
-use crate::{overwrite, parse, utl};
+use crate::{append_to_log, overwrite, parse, utl};
 
 /// In the form of an export.
 fn served(fixture: &Fixture) -> Vec<Value> {
@@ -47,17 +50,34 @@ fn an_export_of_a_killed_member_is_what_etcd_served_after_its_restart() {
 #[test]
 fn a_lost_db_is_rebuilt_in_memory_from_a_whole_log() {
     let fixture = Fixture::unpack("etcd-3.7");
-    // Only the log's first snapshot record, of index 0, lies before this offset.
+    // A log with a snapshot needs its db, so it is cut before the first.
     let records = utl!("dump", "wal", fixture.data_dir(), "-wjson").lines();
     let snapshot = records.iter().filter(|record| record["kind"] == "snapshot").nth(1).unwrap();
     let segment = fs::File::options().write(true).open(records[0]["path"].as_str().unwrap()).unwrap();
     segment.set_len(snapshot["offset"].as_u64().unwrap()).unwrap();
     fs::remove_dir_all(fixture.snap_dir()).unwrap();
 
-    let rebuilt =
-        utl!("history", fixture.data_dir(), "", "--prefix", "-wjson").ends(0, "").lines().pop().unwrap();
-    assert!(rebuilt["revision"].as_i64() > Some(100), "{rebuilt}");
+    let revision = utl!("hashkv", fixture.data_dir(), "-wjson").json()["hashRevision"].as_i64();
+    let rebuilt = without(utl!("export", fixture.data_dir()).lines(), &["lease_ttl"]);
+    let unchanged_since =
+        Vec::from_iter(served(&fixture).into_iter().filter(|pair| pair["mod_revision"].as_i64() <= revision));
+    assert!(!unchanged_since.is_empty() && unchanged_since.iter().all(|pair| rebuilt.contains(pair)));
     assert!(!fixture.snap_dir().exists());
+}
+
+#[test]
+fn an_uncommitted_put_counts_only_for_a_sole_voter() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    for (name, others, is_seen) in [("alone", "", true), ("paired", ",b=http://localhost:2381", false)] {
+        let (new, cluster) =
+            (fixture.backup().with_file_name(name), "default=http://localhost:2380".to_owned() + others);
+        utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--initial-cluster", cluster)
+            .ends(0, "");
+        let put = Store::Put(PutRequest { key: "late".into(), ..Default::default() });
+        append_to_log(&new.join("member/wal"), LoggedRequest { store: Some(put), ..Default::default() });
+        let got = utl!("get", new, "late").ends(0, "");
+        assert_eq!((got.out.contains("mod_revision=376"), got.err.contains("left out")), (is_seen, !is_seen));
+    }
 }
 
 #[test]

@@ -11,7 +11,12 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
+use prost::Message;
+use retcd_formats::Dialect;
+use retcd_formats::logpb::LoggedRequest;
+use retcd_formats::raftpb::EntryType;
 use serde_json::Value;
 
 /// Runs the program. Arguments may be texts or paths.
@@ -66,4 +71,14 @@ fn parse(json: &str) -> Value {
 
 fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
+}
+
+/// Without committing it.
+fn append_to_log(dir: &Path, request: LoggedRequest) {
+    let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), dir).unwrap();
+    let log = scan.log_after(&Default::default()).unwrap();
+    let (term, index) = (scan.hard_state().term(), log.last_index() + 1);
+    let entry = Dialect::Google.entry(EntryType::EntryNormal, term, index, request.encode_to_vec().into());
+    let mut wal = scan.resume(log, Default::default()).unwrap();
+    wal.append(&[entry], None).and_then(|()| wal.sync()).unwrap();
 }
