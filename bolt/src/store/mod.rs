@@ -44,16 +44,7 @@ impl Snapshot {
             Source::Pread => None,
         };
         let path = file.path().into();
-        Ok(Snapshot {
-            file,
-            meta,
-            end,
-            unused_pages: OnceLock::new(),
-            serial: next_serial(),
-            path,
-            map,
-            held: OnceLock::new(),
-        })
+        Ok(Snapshot::new(file, path, meta, end, map))
     }
 
     /// For a reader that another process may write under.
@@ -71,17 +62,12 @@ impl Snapshot {
             }
             map => map.clone(),
         };
-        let (file, path, end) = (self.file.clone(), self.path.clone(), meta.high_water);
-        Ok(Snapshot {
-            file,
-            meta,
-            end,
-            unused_pages: OnceLock::new(),
-            serial: next_serial(),
-            path,
-            map,
-            held: OnceLock::new(),
-        })
+        Ok(Snapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map))
+    }
+
+    fn new(file: Arc<dyn File>, path: Arc<Path>, meta: Meta, end: PageId, map: Option<Arc<Map>>) -> Snapshot {
+        let (unused_pages, held) = (OnceLock::new(), OnceLock::new());
+        Snapshot { file, meta, end, unused_pages, serial: next_serial(), path, map, held }
     }
 
     #[inline]
