@@ -50,6 +50,7 @@ mod read_tx;
 mod stats;
 mod store;
 mod tree;
+mod wreck;
 mod write;
 mod write_tx;
 
@@ -63,4 +64,5 @@ pub use options::{Options, Source};
 pub use read_tx::ReadTx;
 pub use retcd_disk::{Disk, DiskError};
 pub use stats::Stats;
+pub use wreck::Wreck;
 pub use write_tx::WriteTx;

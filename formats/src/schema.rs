@@ -1,6 +1,6 @@
 //! The buckets of etcd's db, their fixed keys, and the values that are not protobuf.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{FormatError, go_json, raftpb};
 
@@ -73,6 +73,14 @@ pub fn parse_u64(value: &[u8]) -> Result<u64, FormatError> {
     Ok(u64::from_be_bytes(bytes))
 }
 
+/// A log index or a term. None gets near the limit by counting, and below it sums cannot overflow.
+pub fn parse_index(value: &[u8]) -> Result<u64, FormatError> {
+    match parse_u64(value)? {
+        index if index < 1 << 62 => Ok(index),
+        absurd => Err(FormatError::new("an index or term", format_args!("{absurd} is too large"))),
+    }
+}
+
 /// A row whose key or value is text, such as a version or a member id.
 pub fn parse_text<T: std::str::FromStr<Err = FormatError>>(bytes: &[u8]) -> Result<T, FormatError> {
     String::from_utf8_lossy(bytes).parse()
@@ -93,4 +101,14 @@ pub fn conf_state_json(state: &raftpb::ConfState) -> String {
         learners: &state.learners,
         auto_leave: state.auto_leave(),
     })
+}
+
+/// The voters in the value of [`CONF_STATE`].
+pub fn parse_voters(json: &[u8]) -> Result<Vec<u64>, FormatError> {
+    #[derive(Deserialize)]
+    struct Json {
+        #[serde(default)]
+        voters: Vec<u64>,
+    }
+    go_json::parse::<Json>("the conf state", json).map(|state| state.voters)
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::{BucketMut, Db, Options, WriteTx};
+use retcd_bolt::{BucketMut, Db, Options, ReadTx, WriteTx};
 use retcd_disk::Disk;
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
@@ -162,7 +162,11 @@ impl Committed {
     /// Reads a db with no lock and no map, so that it can be damaged, or in use.
     pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, Fault> {
         let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
-        Committed::read(Tables::new(&Db::open_on(disk, path, options)?, path)?)
+        Committed::of(Db::open_on(disk, path, options)?.read(), path)
+    }
+
+    pub fn of(tx: ReadTx, path: &Path) -> Result<Committed, Fault> {
+        Committed::read(Tables::of(tx, path)?)
     }
 
     /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
@@ -171,8 +175,8 @@ impl Committed {
     }
 
     fn read(tables: Tables) -> Result<Committed, Fault> {
-        let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_u64)?.unwrap_or(0);
-        let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_u64)? };
+        let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
+        let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_index)? };
         let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
         let revision = last_row_revision(&tables)?
             .unwrap_or(1)

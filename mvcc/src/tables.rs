@@ -20,7 +20,10 @@ pub struct Tables {
 impl Tables {
     /// `path` names the db in messages: after a defragmentation it is not the one `db` was opened by.
     pub fn new(db: &Db, path: &Path) -> Result<Tables, Fault> {
-        let tx = db.read();
+        Tables::of(db.read(), path)
+    }
+
+    pub fn of(tx: ReadTx, path: &Path) -> Result<Tables, Fault> {
         let keys = tx.bucket(Bucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
         Ok(Tables { tx, path: path.to_owned(), keys })
     }
@@ -107,13 +110,13 @@ impl Tables {
     }
 
     pub fn bad_row(&self, bucket: Bucket, key: &[u8], cause: FormatError) -> Fault {
-        match self.bucket(bucket).and_then(|found| Ok(found.map(|found| found.locate(key)).transpose()?)) {
-            Ok(offset) => {
-                let offset = offset.flatten().unwrap_or(0);
-                Fault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
-            }
-            Err(fault) => fault,
-        }
+        let offset = self.locate(bucket, key).unwrap_or(0);
+        Fault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
+    }
+
+    /// Where in the file a row is, for a message.
+    pub fn locate(&self, bucket: Bucket, key: &[u8]) -> Option<u64> {
+        self.bucket(bucket).ok()??.locate(key).ok()?
     }
 
     fn bucket(&self, bucket: Bucket) -> Result<Option<retcd_bolt::Bucket<'_>>, Fault> {

@@ -8,6 +8,7 @@ use retcd_disk::{Access, Disk, File};
 use retcd_formats::walpb;
 
 use crate::frame::{Kind, RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, frame_bytes, record_len};
+use crate::mend::{MENDED_BYTES_MAX, verified, with_one_bit_flipped};
 use crate::{Error, Frame, Result};
 
 /// Records share the buffer that they were read into, so this is also what one can keep alive.
@@ -49,7 +50,7 @@ impl SegmentReader {
     }
 
     /// Once reading has stopped, moves on to the next frame whose CRC follows from that of the frame
-    /// before it, and says whether there is one. It is for showing a damaged log, never for applying it.
+    /// before it, and says whether there is one. It is for the tools, never for a start.
     pub fn skip_damage(&mut self) -> Result<bool> {
         static BLANK: [u8; SECTOR_BYTES as usize] = [0; _];
         while self.offset < self.size {
@@ -65,6 +66,28 @@ impl SegmentReader {
             self.offset = offset + if ahead == BLANK[..] { BLANK.len() } else { WORD_BYTES } as u64;
         }
         Ok(false)
+    }
+
+    /// Where a step has failed, the frame that should be there, if the damage is to its length word or
+    /// to one bit. A blank sector is neither, however the CRC comes out.
+    pub(crate) fn mend(&mut self, is_torn: bool) -> Result<Option<Frame>> {
+        let (start, crc) = (self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?, self.crc.unwrap_or(0));
+        let Some((word, head)) = start.split_first_chunk() else { return Ok(None) };
+        let stated = record_len(u64::from_le_bytes(*word)).filter(|&len| len > 0);
+        for len in [declared_len(head), stated].into_iter().flatten() {
+            if len > MENDED_BYTES_MAX || frame_bytes(len) as u64 > self.size - self.offset {
+                continue;
+            }
+            let bytes = self.read(WORD_BYTES + len)?.split_off(WORD_BYTES);
+            let may_flip = stated == Some(len) && !is_torn;
+            let flipped = || may_flip.then(|| with_one_bit_flipped(bytes.to_vec(), crc)).flatten();
+            if let Some(record) = verified(&bytes, crc).or_else(flipped) {
+                let frame = Frame { offset: self.offset, record };
+                self.seek(self.offset + frame_bytes(len) as u64, frame.record.crc());
+                return Ok(Some(frame));
+            }
+        }
+        Ok(None)
     }
 
     /// Where the frame that begins with `start` ends, and the CRC that it claims, if it is well formed.

@@ -13,7 +13,7 @@ use crate::segment::{Dir, Position, Segment, SegmentName, segments};
 use crate::{Content, Error, Frame, Log, Result, SegmentReader, TornTail, tail};
 
 /// Far beyond any real log, and low enough that sums of indexes cannot overflow.
-const INDEX_MAX: u64 = i64::MAX as u64;
+pub(crate) const INDEX_MAX: u64 = i64::MAX as u64;
 
 /// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
 #[derive(Debug)]

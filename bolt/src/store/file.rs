@@ -5,11 +5,11 @@ use retcd_disk::File;
 use crate::page::{Meta, PageId, Place, Run, encode_leaf, freelist};
 use crate::{Error, Result};
 
-const DEFAULT_PAGE_SIZE: u32 = 4096;
+pub(crate) const DEFAULT_PAGE_SIZE: u32 = 4096;
 
 /// The valid meta with the higher transaction id. Which page holds it says nothing: copies break
 /// the rule that commits alternate.
-pub(super) fn newest_meta(file: &dyn File) -> Result<Meta> {
+pub(crate) fn newest_meta(file: &dyn File) -> Result<Meta> {
     let flaw = match meta_at(file, 0)? {
         Ok(first) => {
             let second = second_meta(file, first.page_size)?;
@@ -79,13 +79,13 @@ fn second_meta(file: &dyn File, page_size: u32) -> Result<Option<Meta>> {
     Ok(meta_at(file, page_size.into())?.ok().filter(|meta| meta.page_size == page_size))
 }
 
-fn meta_at(file: &dyn File, offset: u64) -> Result<Result<Meta, &'static str>> {
+pub(crate) fn meta_at(file: &dyn File, offset: u64) -> Result<Result<Meta, &'static str>> {
     let mut bytes = [0; Meta::BYTES];
     let len = file.read_at(&mut bytes, offset)?;
     Ok(Meta::decode(&bytes[..len]))
 }
 
 /// The sizes at which bbolt, too, looks for the second meta.
-fn page_sizes() -> impl Iterator<Item = u32> {
+pub(crate) fn page_sizes() -> impl Iterator<Item = u32> {
     (10..=24).map(|power| 1 << power)
 }

@@ -38,6 +38,10 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub fn open(file: Arc<dyn File>, source: Source) -> Result<Snapshot> {
         let meta = file::newest_meta(&*file)?;
+        Snapshot::at(file, meta, source)
+    }
+
+    pub fn at(file: Arc<dyn File>, meta: Meta, source: Source) -> Result<Snapshot> {
         let end = meta.high_water.min(PageId(file.size()? / u64::from(meta.page_size)));
         let map = match source {
             Source::Map => Map::covering(&*file, meta.offset_of(end))?.map(Arc::new),

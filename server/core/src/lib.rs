@@ -50,7 +50,8 @@ pub use inline::{Inline, StageName};
 pub use journal::{Journal, JournalInput};
 pub use machine::{Alarms, Cluster, UNDECIDED_VERSION, space_needed};
 pub use recovery::{
-    DbSource, Findings, Plan, Reading, Stages, Start, check_received, found, found_on_db, is_initialised,
+    DbSource, Findings, Plan, Reading, Replay, Resumed, Stages, Start, Survey, check_received, found,
+    found_on_db, is_initialised,
 };
 pub use settings::Settings;
 pub use stage::{Notice, Outbox, Stage, Work};

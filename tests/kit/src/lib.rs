@@ -37,3 +37,22 @@ pub fn peer(version: &str, program: &str) -> PathBuf {
     assert!(path.is_file(), "{} is missing: run tests/peers/install", path.display());
     path
 }
+
+/// For each `module = "version"`, makes a module with a test of each function, which is given that version.
+#[macro_export]
+macro_rules! for_each_version {
+    ([$($module:ident = $version:literal),*]: $($test:ident),* $(,)?) => {
+        $crate::for_each_version!(@modules $($module = $version),*: [$($test),*]);
+    };
+    (@modules $($module:ident = $version:literal),*: $tests:tt) => {
+        $($crate::for_each_version!(@module $module = $version: $tests);)*
+    };
+    (@module $module:ident = $version:literal: [$($test:ident),*]) => {
+        mod $module {
+            $(#[test]
+            fn $test() {
+                super::$test($version);
+            })*
+        }
+    };
+}

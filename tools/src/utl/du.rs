@@ -102,7 +102,7 @@ impl Du {
 
 impl Usage {
     fn add(&mut self, row: &Row<'_>, is_live: bool) {
-        let bytes = (ELEMENT_BYTES + row.key.encode().len() + row.encoded.len()) as u64;
+        let bytes = row_bytes(row);
         // The row without a key only marks a restore's bumped revision.
         if is_live && !row.fields.key.is_empty() {
             (self.keys, self.live_bytes) = (self.keys + 1, self.live_bytes + bytes);
@@ -115,6 +115,11 @@ impl Usage {
         let live = Record::default().with("keys", self.keys).with("live_bytes", self.live_bytes);
         live.with("old_rows", self.old_rows).with("history_bytes", self.history_bytes)
     }
+}
+
+/// What a row takes in its leaf.
+pub(super) fn row_bytes(row: &Row<'_>) -> u64 {
+    (ELEMENT_BYTES + row.key.encode().len() + row.encoded.len()) as u64
 }
 
 fn one_byte(text: &str) -> Result<u8, &'static str> {

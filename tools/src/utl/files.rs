@@ -11,6 +11,9 @@ use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Result, Stat};
 use super::output::human_bytes;
 use crate::Exit;
 
+const PRIVATE_FILE: u32 = 0o600;
+const PRIVATE_DIR: u32 = 0o700;
+
 static BYTES_MOVED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Debug)]
@@ -21,8 +24,10 @@ pub(super) struct Files(Option<Ownership>);
 pub(super) struct Ownership {
     user: u32,
     group: u32,
-    /// Set if the new files replace old ones. Then failing to keep the user is an error, too.
-    file_mode: Option<u32>,
+    file_mode: u32,
+    dir_mode: u32,
+    /// Set if the new files replace old ones. Then failing to keep the user is an error.
+    needs_user: bool,
 }
 
 #[derive(Debug)]
@@ -46,38 +51,46 @@ impl Files {
 impl Ownership {
     /// The owner and mode of a file that is to be replaced.
     pub fn of_original(path: &Path) -> Result<Ownership> {
-        let found = fs::metadata(path).map_err(|cause| DiskError::io("examine", path, cause))?;
-        Ok(Ownership { user: found.uid(), group: found.gid(), file_mode: Some(found.mode() & 0o777) })
+        let found = examine(path)?;
+        let (user, group, file_mode) = (found.uid(), found.gid(), found.mode() & 0o777);
+        Ok(Ownership { user, group, file_mode, dir_mode: PRIVATE_DIR, needs_user: true })
     }
 
-    /// The owner of `path`, if this process may give files away, and etcd's private modes.
-    pub fn suggested_by(path: &Path) -> Result<Ownership> {
-        Ok(Ownership { file_mode: None, ..Ownership::of_original(path)? })
+    /// The owner of `dir`, if this process may give files away, and the modes of `file` and `dir`.
+    /// A server must be able to write, whatever those are.
+    pub fn suggested_by(dir: &Path, file: &Path) -> Result<Ownership> {
+        let found = examine(dir)?;
+        let file_mode = PRIVATE_FILE | fs::metadata(file).map_or(0, |file| file.mode() & 0o666);
+        let dir_mode = PRIVATE_DIR | if found.is_dir() { found.mode() & 0o755 } else { 0 };
+        Ok(Ownership { user: found.uid(), group: found.gid(), file_mode, dir_mode, needs_user: false })
     }
 
     fn give(self, file: &fs::File, path: &Path) -> Result<()> {
         let attempt = || {
             let (given, found) = (fchown(file, Some(self.user), Some(self.group)), file.metadata()?);
-            match self.file_mode {
-                Some(_) if found.uid() != self.user => given,
-                // The old group's rights must not pass to another group.
-                Some(mode) if found.is_file() => {
-                    file.set_permissions(Permissions::from_mode(if given.is_ok() {
-                        mode
-                    } else {
-                        mode & !0o070
-                    }))
-                }
-                _ => Ok(()),
+            if self.needs_user && found.uid() != self.user {
+                return given;
             }
+            let mode = if found.is_file() { self.file_mode } else { self.dir_mode };
+            // The old group's rights must not pass to another group.
+            file.set_permissions(Permissions::from_mode(if given.is_ok() { mode } else { mode & !0o070 }))
         };
         attempt().map_err(|cause| DiskError::io("keep the owner and mode of", path, cause))
     }
 }
 
+fn examine(path: &Path) -> Result<fs::Metadata> {
+    fs::metadata(path).map_err(|cause| DiskError::io("examine", path, cause))
+}
+
+/// The path itself, or the nearest of its ancestors that exists.
+pub(super) fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."))
+}
+
 /// Fails unless the file system that holds `path`, or will, has room.
 pub(super) fn require_room(path: &Path, bytes: u64) -> crate::Result {
-    let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+    let existing = nearest_existing(path);
     match OsDisk.free_bytes(existing)? {
         free if free >= bytes => Ok(()),
         free => Err(Exit::Error.because(format_args!(

@@ -11,6 +11,7 @@ use retcd_disk::{Access, Disk, DiskError, OsDisk, parent_dir};
 use retcd_formats::schema::Bucket;
 use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::{Committed, Ledger};
+use retcd_rescue::Evidence;
 
 use super::files::Files;
 use super::output::warning;
@@ -24,7 +25,7 @@ pub(super) struct Input {
 }
 
 #[derive(PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     /// A data dir or its `member` folder, by the path of the latter.
     Member(PathBuf),
     /// Any other directory, such as `snap` or `wal`.
@@ -56,6 +57,43 @@ impl Input {
             );
         };
         Ok(Input { path: path.to_owned(), kind, wal_dir: wal_dir.map(Path::to_owned) })
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder that holds `snap`. Either folder in it stands for the whole member, too.
+    pub fn member(&self) -> Result<PathBuf> {
+        match &self.kind {
+            Kind::Member(member) => Ok(member.clone()),
+            Kind::Folder if self.path.ends_with("snap") || self.path.ends_with("wal") => {
+                Ok(parent_dir(&self.path).to_owned())
+            }
+            other => Err(Exit::Error.because(format_args!(
+                "{} is {}, not a data dir; give the dir that holds `member`",
+                self.path.display(),
+                other.name()
+            ))),
+        }
+    }
+
+    /// All that can be read from the member's files.
+    pub fn evidence(&self, backup: Option<&Path>) -> Result<Evidence> {
+        let dir = DataDir::of_member(Files::for_reading(), &self.member()?, self.wal_dir.as_deref());
+        self.warn_if_in_use();
+        let gather = || Evidence::gather(&dir, backup);
+        Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
+    }
+
+    /// Of the db and the log.
+    pub fn bytes(&self) -> u64 {
+        let files = self.segments().unwrap_or_default().into_iter().chain(self.db());
+        files.flat_map(fs::metadata).map(|file| file.len()).sum()
     }
 
     pub fn is_member(&self) -> bool {
@@ -132,10 +170,8 @@ impl Input {
         };
         self.warn_if_in_use();
         let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
-        let whole = self.segments().and_then(|mut files| {
-            files.push(dir.snaps().db_path());
-            let bytes = files.iter().flat_map(fs::metadata).map(|file| file.len()).sum();
-            Ok(with_progress("Reading the log", bytes, || Reading::of(&dir, &Settings::default()))?)
+        let whole = self.segments().and_then(|_| {
+            Ok(with_progress("Reading the log", self.bytes(), || Reading::of(&dir, &Settings::default()))?)
         });
         match whole {
             Ok(reading) => {
@@ -158,18 +194,18 @@ impl Input {
     }
 
     /// Looks for the db's lock without taking it, which could fail a member that is starting.
-    pub fn warn_if_in_use(&self) {
-        let Some((db, found)) = self.db().ok().and_then(|db| fs::metadata(&db).ok().map(|found| (db, found)))
-        else {
-            return;
-        };
+    pub fn is_in_use(&self) -> bool {
+        let Some(found) = self.db().ok().and_then(|db| fs::metadata(db).ok()) else { return false };
         let (locks, inode) =
             (fs::read_to_string("/proc/locks").unwrap_or_default(), format!(":{} ", found.ino()));
-        if locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains("WRITE") && lock.contains(&inode))
-        {
+        locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains("WRITE") && lock.contains(&inode))
+    }
+
+    pub fn warn_if_in_use(&self) {
+        if self.is_in_use() {
             warning(format_args!(
                 "{} is in use, so it may be caught mid-write and look damaged; a backup gives a consistent view",
-                db.display()
+                self.path.display()
             ));
         }
     }
@@ -182,7 +218,7 @@ impl Input {
         Err(Exit::Error.because(format_args!("{path} is {found}, not {wanted}; give its data dir instead")))
     }
 
-    fn refuse_wal_dir(&self) -> Result {
+    pub fn refuse_wal_dir(&self) -> Result {
         let path = self.path.display();
         self.wal_dir.as_ref().map_or(Ok(()), |_| {
             Err(Exit::BadArguments

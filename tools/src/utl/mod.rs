@@ -10,6 +10,7 @@ mod output;
 mod progress;
 
 mod bolt;
+mod check;
 mod defrag;
 mod diff;
 mod du;
@@ -17,6 +18,8 @@ mod dump;
 mod hashkv;
 mod keys;
 mod migrate;
+mod report;
+mod rewrite;
 mod snapshot;
 
 use std::ffi::OsString;
@@ -63,6 +66,11 @@ enum Command {
     Migrate(migrate::Migrate),
     /// Prints this program's version, and that of the etcdutl it stands in for
     Version,
+    Check(check::Check),
+    Repair(rewrite::Repair),
+    Edit(rewrite::Edit),
+    Clone(rewrite::Isolate),
+    Report(report::Report),
     Get(keys::Get),
     History(keys::History),
     Export(keys::Export),
@@ -86,6 +94,11 @@ pub fn run(args: Vec<OsString>) -> Result {
         Command::Hashkv(command) => command.run(globals, out),
         Command::Migrate(command) => command.run(globals, out),
         Command::Version => version(out),
+        Command::Check(command) => command.run(globals, out),
+        Command::Repair(command) => command.run(globals, out),
+        Command::Edit(command) => command.run(globals, out),
+        Command::Clone(command) => command.run(globals, out),
+        Command::Report(command) => command.run(globals, out),
         Command::Get(command) => command.run(globals, out),
         Command::History(command) => command.run(globals, out),
         Command::Export(command) => command.run(globals, out),

@@ -14,6 +14,9 @@ const UNFINISHED: &str = "member.unfinished";
 /// The one thing in a fresh mount point.
 const LOST_AND_FOUND: &str = "lost+found";
 
+/// Of the dir that a salvage works in, which may have to be on the same mount.
+pub(super) const SCRATCH_PREFIX: &str = ".retcdutl-salvage-";
+
 /// Dropping it unfinished removes all that it made.
 pub(super) struct NewDir {
     root: PathBuf,
@@ -25,9 +28,13 @@ pub(super) struct NewDir {
 }
 
 impl NewDir {
-    /// `root` and `wal_dir` must be missing or empty. The new files go to the owner of `root` if that
-    /// exists, and else to the owner of `source`.
-    pub fn create(root: &Path, wal_dir: Option<&Path>, source: &Path, db_bytes: u64) -> Result<NewDir> {
+    /// `root` and `wal_dir` must be missing or empty.
+    pub fn create(
+        root: &Path,
+        wal_dir: Option<&Path>,
+        ownership: Ownership,
+        db_bytes: u64,
+    ) -> Result<NewDir> {
         let absolute =
             |path: &Path| std::path::absolute(path).map_err(|cause| DiskError::io("resolve", path, cause));
         let (root, wal_dir) = (absolute(root)?, wal_dir.map(absolute).transpose()?);
@@ -41,8 +48,7 @@ impl NewDir {
         let wal_dir = wal_dir.map(|dir| {
             dir.strip_prefix(root.join("member")).map_or(dir.clone(), |rest| unfinished.join(rest))
         });
-        let disk = Files::for_writing(Ownership::suggested_by(if root.exists() { &root } else { source })?);
-        let dir = DataDir::of_member(disk, &unfinished, wal_dir.as_deref());
+        let dir = DataDir::of_member(Files::for_writing(ownership), &unfinished, wal_dir.as_deref());
         let mut new = NewDir { root, dir, made_dirs: Vec::new(), filled_dirs: Vec::new() };
         new.make_dirs(&new.root.clone())?;
         // This fails for the second of two that race, before it could remove the work of the first.
@@ -95,7 +101,7 @@ impl Drop for NewDir {
 
 fn require_empty(flag: &str, dir: &Path) -> Result {
     let names = if OsDisk.stat(dir)?.is_some() { OsDisk.list(dir)? } else { Vec::new() };
-    match names.iter().find(|name| *name != LOST_AND_FOUND) {
+    match names.iter().find(|name| *name != LOST_AND_FOUND && !name.starts_with(SCRATCH_PREFIX)) {
         None => Ok(()),
         Some(name) if name == UNFINISHED => Err(Exit::Error.because(format_args!(
             "{flag} {dir:?} not empty: {name} is from a run that was interrupted, or still goes on; remove it"

@@ -1,7 +1,9 @@
 //! Standard output, in the format that was asked for. Remarks go to standard error.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::path::Path;
 
 use crate::quote::Quoted;
 use crate::value::{Record, Value};
@@ -142,6 +144,19 @@ impl Output {
         row(["│"; 3], |figure, width| format!(" {:>width$} ", figure.shown))?;
         row(["└", "┴", "┘"], rule)
     }
+}
+
+/// As a shell would need it.
+pub(super) fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| format!("{path:?}"), Cow::into_owned)
+}
+
+/// For prose that quotes file names, which may hold anything.
+pub(super) fn harmless(text: impl Display) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
+    text.to_string().chars().map(escape).collect()
 }
 
 pub(super) fn warning(message: impl Display) {

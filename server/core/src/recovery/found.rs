@@ -106,7 +106,7 @@ fn founding_entries(founders: &[Member], version: EtcdVersion) -> Vec<Entry> {
     founders.into_iter().zip(1..).map(add).collect()
 }
 
-fn create_log(
+pub(super) fn create_log(
     dir: &DataDir,
     identity: Identity,
     entries: &[Entry],

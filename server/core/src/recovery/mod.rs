@@ -3,6 +3,8 @@
 mod found;
 mod plan;
 mod reading;
+mod replay;
+mod resumed;
 mod survey;
 
 use std::sync::Arc;
@@ -17,6 +19,9 @@ use retcd_wal::{Log, Wal};
 pub use self::found::{found, found_on_db, is_initialised};
 pub use self::plan::{DbSource, Findings, Plan, check_received};
 pub use self::reading::Reading;
+pub use self::replay::Replay;
+pub use self::resumed::Resumed;
+pub use self::survey::Survey;
 use self::survey::for_each_chunk;
 use crate::consensus::Restart;
 use crate::machine::{Audience, Machine};
@@ -116,10 +121,7 @@ fn replay(log: &Log, last: u64, machine: &mut Machine, committer: &mut Committer
         entries
             .iter()
             .try_for_each(|entry| machine.apply(entry, Audience(None), Duration::ZERO).map(drop))?;
-        committer.stage(machine.seal());
-        committer.commit(0)?;
-        machine.store.rebase(committer.committed().clone());
-        Ok(())
+        replay::commit(machine, committer)
     };
     match machine.index + 1..last + 1 {
         // Loading alone may have left repairs to commit.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use retcd_disk::Disk;
 use retcd_formats::schema::{self, Bucket};
-use retcd_formats::v2store::{self, UserData};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Roster, Version, raftpb, walpb};
+use retcd_formats::v2store;
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, raftpb, walpb};
 use retcd_mvcc::{Committed, Committer, Tables};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
-use super::survey::Survey;
+use super::survey::{Survey, V2Store};
 use crate::{Cluster, DataDir, Halt, Identity, Settings, Unusable};
 
 /// What a data dir holds, and what starting on it would take.
@@ -91,15 +91,13 @@ impl Findings {
             return Err(Unusable::LogBehindDb { segment, offset, last: log.last_index(), applied }.into());
         }
         let survey = Survey::of(&log)?;
-        let assumed = survey.oldest_writer.max(db.map_or(Ok(EtcdVersion::OLDEST), oldest_writer_of)?);
-
-        let mut cluster =
-            Cluster { assumed, ..stored.clone() }.corrected_by(v2, snapshot.conf_state.as_ref())?;
-        if stored.version().is_some_and(EtcdVersion::trusts_members_bucket) {
-            survey.replay_promotions(&mut cluster, 0..applied + 1);
-        } else {
-            survey.replay(&mut cluster, 0..applied + 1, settings.learners_max)?;
-        }
+        let cluster = survey.cluster_at(
+            db,
+            snapshot.index(),
+            v2,
+            snapshot.conf_state.as_ref(),
+            settings.learners_max,
+        )?;
         let mut final_cluster = cluster.clone();
         survey.replay(&mut final_cluster, applied + 1..u64::MAX, settings.learners_max)?;
 
@@ -157,8 +155,6 @@ fn choose_db(
     Err(Unusable::DbBehindSnapshot { db, applied, index }.into())
 }
 
-type V2Store = (Roster, UserData);
-
 /// The newest snapshot that the log confirms. Where membership lives in the `.snap`, that must exist too.
 fn choose_snapshot(
     dir: &DataDir,
@@ -184,7 +180,7 @@ fn choose_snapshot(
     Ok((walpb::Snapshot::default(), None))
 }
 
-fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, Halt> {
+pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, Halt> {
     // A db that has applied nothing may have been caught before etcd made its buckets.
     if !tables.has(Bucket::Key)? && (applied > 0 || tables.has_foreign_buckets()?) {
         return Err(
@@ -193,10 +189,4 @@ fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, Halt> {
     }
     tables.get(schema::STORAGE_VERSION, schema::parse_text)?.map(Cluster::require_known).transpose()?;
     Ok(Cluster::load(tables, EtcdVersion::OLDEST)?)
-}
-
-fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, Halt> {
-    let stated =
-        db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);
-    Ok(stated.unwrap_or(if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST }))
 }

@@ -1,15 +1,12 @@
 //! What a member would serve, worked out in memory without a lock or a write.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use retcd_disk::SimDisk;
-use retcd_mvcc::{Committed, Committer, Ledger};
+use retcd_mvcc::{Committed, Ledger};
 use retcd_wal::Scan;
 
 use super::survey::for_each_chunk;
-use crate::machine::{Audience, Machine};
-use crate::{Cluster, DataDir, DbSource, Findings, Halt, Settings, SimpleTokens};
+use crate::{Cluster, DataDir, DbSource, Findings, Halt, Replay, Settings};
 
 /// A member's db with its log applied. After a crash the db alone lacks the last acknowledged writes.
 pub struct Reading {
@@ -29,7 +26,7 @@ impl Reading {
         let base = match (db, in_place) {
             (DbSource::InPlace, Some(committed)) => Arc::new(committed),
             (DbSource::Received(path), _) => Arc::new(Committed::inspect(&**disk, &path)?),
-            _ => Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed().clone(),
+            _ => Replay::empty_db()?,
         };
 
         // A sole voter commits its whole log as soon as it starts.
@@ -44,14 +41,11 @@ impl Reading {
             return Ok(Reading { ledger: Ledger::new(base, None)?, cluster, undecided_entries });
         }
 
-        let (term, tokens) = (log.term(applied).unwrap_or_default(), SimpleTokens::new(settings.token_ttl));
-        let mut machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, 0)?;
+        let mut replay = Replay::new(base, cluster, settings)?;
         for_each_chunk(&log, applied + 1..last + 1, |entries| {
-            entries
-                .iter()
-                .try_for_each(|entry| machine.apply(entry, Audience(None), Duration::ZERO).map(drop))
+            entries.iter().try_for_each(|entry| replay.apply(entry))
         })?;
-        let ledger = Ledger::new(base, Some(machine.seal()))?;
-        Ok(Reading { ledger, cluster: Arc::unwrap_or_clone(machine.cluster), undecided_entries })
+        let (ledger, cluster) = replay.finish()?;
+        Ok(Reading { ledger, cluster, undecided_entries })
     }
 }

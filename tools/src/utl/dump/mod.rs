@@ -1,6 +1,7 @@
 //! `dump`: a member's files, decoded, one record a line. It takes no lock and writes nothing.
 
 mod db;
+mod decoder;
 mod entry_filter;
 mod snap;
 mod wal;

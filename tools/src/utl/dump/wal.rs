@@ -9,6 +9,7 @@ use retcd_formats::raftpb::Entry;
 use retcd_formats::{FormatError, Payload};
 use retcd_wal::{Content, Frame, Scan, SegmentReader};
 
+use super::decoder::Decoder;
 use super::entry_filter::EntryFlags;
 use super::{Output, file_record, is_v2_secret};
 use crate::Result;
@@ -28,6 +29,9 @@ pub(in crate::utl) struct DumpWal {
     /// Print frames as they are stored. Nothing is masked then
     #[arg(long)]
     raw: bool,
+    /// A program that is given each entry's data as a line of hex, and answers with a line STATUS|TEXT
+    #[arg(long, value_name = "PROGRAM")]
+    stream_decoder: Option<PathBuf>,
 }
 
 /// A segment's number among those dumped, and an offset in it.
@@ -38,6 +42,7 @@ impl DumpWal {
         input.warn_if_in_use();
         let (segments, filter) = (input.segments()?, self.entries.filter()?);
         let replaced = if self.hide_replaced { replaced_entries(&segments)? } else { BTreeSet::new() };
+        let mut decoder = self.stream_decoder.as_deref().map(Decoder::start).transpose()?;
         for (number, path) in segments.iter().enumerate() {
             output.line("file", file_record(path))?;
             for_each_frame(path, |frame| match frame {
@@ -45,7 +50,10 @@ impl DumpWal {
                 Ok(frame) if replaced.contains(&(number, frame.offset)) => Ok(()),
                 Ok(frame) if filter.as_ref().is_some_and(|filter| !filter.passes(&frame)) => Ok(()),
                 Ok(frame) => match if self.raw { Ok(undecoded(&frame)) } else { describe(&frame) } {
-                    Ok((kind, record)) => {
+                    Ok((kind, mut record)) => {
+                        if let (Some(decoder), Ok(Content::Entry(entry))) = (&mut decoder, frame.decode()) {
+                            record = record.and(decoder.decode(entry.data())?);
+                        }
                         output.line(kind, Record::default().with("offset", frame.offset).and(record))
                     }
                     Err(cause) => {

@@ -11,7 +11,7 @@ use retcd_mvcc::{Committed, Edits, Fault, Ledger};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::founders::Founders;
-use crate::utl::files::Files;
+use crate::utl::files::{Files, Ownership};
 use crate::utl::input::{Input, require_etcd_db};
 use crate::utl::new_dir::NewDir;
 use crate::utl::output::{Output, warning};
@@ -68,7 +68,8 @@ impl Restore {
         if input.wal_dir().is_some() {
             warning("only the db is restored, so the last writes before a crash may be missing");
         }
-        let new = NewDir::create(&root, globals.wal_dir.as_deref(), &source, tx.size_bytes())?;
+        let ownership = Ownership::suggested_by(if root.exists() { &root } else { &source }, &source)?;
+        let new = NewDir::create(&root, globals.wal_dir.as_deref(), ownership, tx.size_bytes())?;
         with_progress("Copying", 3 * tx.size_bytes(), || copy_checked(&tx, &source, new.dir()))?;
 
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;

@@ -1,0 +1,77 @@
+//! Opening a file without trusting its meta pages.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use retcd_disk::{Access, Disk, File};
+
+use crate::page::{Header, Meta, PageId, Place, read_at};
+use crate::store::{Snapshot, file};
+use crate::{ReadTx, Result, Source};
+
+/// How many pages are looked at to tell the page size of a file that has lost both metas.
+const PAGES_SAMPLED: u64 = 256;
+
+/// A file that may be too damaged to [open](crate::Db::open), for the tools that rescue it. It is
+/// read without a lock or a map.
+///
+/// A commit overwrites none of the pages of the one before, so older trees linger until their pages
+/// are reused. Nothing says whether that has happened: [`check`](ReadTx::check) each one.
+#[derive(Debug)]
+pub struct Wreck {
+    file: Arc<dyn File>,
+    page_size: u32,
+}
+
+impl Wreck {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<Wreck> {
+        let file: Arc<dyn File> = disk.open(path, Access::Read)?.into();
+        let page_size = match file::newest_meta(&*file) {
+            Ok(meta) => meta.page_size,
+            Err(_) => likeliest_page_size(&*file)?,
+        };
+        Ok(Wreck { file, page_size })
+    }
+
+    /// The commit that each of the two meta pages describes, with its root page.
+    pub fn commits(&self) -> [Result<(ReadTx, u64)>; 2] {
+        [0, 1].map(|page| {
+            let offset = page * u64::from(self.page_size);
+            let place = Place { path: self.file.path(), page: PageId(page), offset };
+            let meta = file::meta_at(&*self.file, offset)?
+                .map_err(|flaw| place.corrupt(format_args!("the meta page {flaw}")))?;
+            Ok((self.read(meta)?, meta.root.root.0))
+        })
+    }
+
+    /// The whole file, as if a commit had left this page as its root. Whatever the root,
+    /// [`page`](ReadTx::page) reads any other.
+    pub fn rooted_at(&self, page: u64) -> Result<ReadTx> {
+        let mut meta = Meta::initial(self.page_size);
+        meta.root.root = PageId(page);
+        meta.high_water = PageId(self.file.size()? / u64::from(self.page_size)).max(PageId::FIRST_DATA);
+        meta.set_freelist(None);
+        self.read(meta)
+    }
+
+    fn read(&self, meta: Meta) -> Result<ReadTx> {
+        Ok(ReadTx::new(Arc::new(Snapshot::at(Arc::clone(&self.file), meta, Source::Pread)?)))
+    }
+}
+
+/// Every page begins with its own id, which is right for only one size.
+fn likeliest_page_size(file: &dyn File) -> Result<u32> {
+    let mut best = (0, file::DEFAULT_PAGE_SIZE);
+    for page_size in file::page_sizes() {
+        let mut matches = 0;
+        for id in PageId::FIRST_DATA.0..PAGES_SAMPLED {
+            let mut bytes = [0; size_of::<Header>()];
+            file.read_at(&mut bytes, id * u64::from(page_size))?;
+            matches += u32::from(read_at::<Header>(&bytes, 0).is_some_and(|header| header.id.0 == id));
+        }
+        if matches > best.0 {
+            best = (matches, page_size);
+        }
+    }
+    Ok(best.1)
+}

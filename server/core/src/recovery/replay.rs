@@ -1,0 +1,62 @@
+//! Applying log entries to a db outside a running member.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_disk::SimDisk;
+use retcd_formats::raftpb;
+use retcd_mvcc::{Committed, Committer, Edits, Ledger, Tables};
+
+use crate::machine::{Audience, Machine};
+use crate::{Alarms, Auth, Cluster, Halt, Settings, SimpleTokens};
+
+/// The state machine by itself. What it applies stays in memory until it is committed or read.
+pub struct Replay {
+    base: Arc<Committed>,
+    machine: Machine,
+}
+
+impl Replay {
+    /// `cluster` is the truth as of the db's last entry.
+    pub fn new(base: Arc<Committed>, cluster: Cluster, settings: &Settings) -> Result<Replay, Halt> {
+        let (term, tokens) = (base.applied.term.unwrap_or(0), SimpleTokens::new(settings.token_ttl));
+        let machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;
+        Ok(Replay { base, machine })
+    }
+
+    /// A db that has applied nothing, in memory.
+    pub fn empty_db() -> Result<Arc<Committed>, Halt> {
+        Ok(Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed().clone())
+    }
+
+    /// Fails if a member could not load the db's members, users, roles or alarms.
+    pub fn check_tables(tables: &Tables) -> Result<(), Halt> {
+        Cluster::load(tables, retcd_formats::EtcdVersion::OLDEST)?;
+        Auth::load(tables, &mut Edits::default())?;
+        Ok(Alarms::load(tables).map(drop)?)
+    }
+
+    /// `entry` must be the next.
+    pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), Halt> {
+        self.machine.apply(entry, Audience(None), Duration::ZERO).map(drop)
+    }
+
+    /// Writes what was applied to the db that it began on.
+    pub fn commit(&mut self, committer: &mut Committer) -> Result<(), Halt> {
+        commit(&mut self.machine, committer)?;
+        self.base = committer.committed().clone();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<(Ledger, Cluster), Halt> {
+        let ledger = Ledger::new(self.base, Some(self.machine.seal()))?;
+        Ok((ledger, Arc::unwrap_or_clone(self.machine.cluster)))
+    }
+}
+
+pub(super) fn commit(machine: &mut Machine, committer: &mut Committer) -> Result<(), Halt> {
+    committer.stage(machine.seal());
+    committer.commit(0)?;
+    machine.store.rebase(committer.committed().clone());
+    Ok(())
+}

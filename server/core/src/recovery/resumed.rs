@@ -1,0 +1,56 @@
+//! A fresh log for a db that has a history.
+
+use retcd_formats::raftpb::{Entry, HardState, Snapshot, SnapshotMetadata};
+use retcd_formats::{schema, v2store, walpb};
+use retcd_mvcc::{Committer, Edits};
+
+use super::found::create_log;
+use crate::{Cluster, DataDir, Halt, Identity, Settings};
+
+/// What a member knows besides its db.
+pub struct Resumed {
+    pub identity: Identity,
+    /// As of the db's last entry.
+    pub cluster: Cluster,
+    /// The term of that entry.
+    pub entry_term: u64,
+    pub hard_state: HardState,
+    /// Those after it.
+    pub entries: Vec<Entry>,
+}
+
+impl Resumed {
+    /// Leaves a dir that holds only the db as a follower's is once it has installed a snapshot. `edits`
+    /// are made to the db too.
+    pub fn write_around(
+        self,
+        committer: Committer,
+        mut edits: Edits,
+        dir: &DataDir,
+        settings: &Settings,
+    ) -> Result<(), Halt> {
+        let Resumed { identity, cluster, entry_term, hard_state, entries } = self;
+        let (db, stores_raft_state) = (committer.committed(), cluster.rules().stores_raft_state());
+        let (index, term, conf_state) =
+            (Some(db.applied.index), Some(entry_term), cluster.roster.conf_state());
+        cluster.save_over(&Cluster::load(&db.tables, cluster.assumed)?, &mut edits);
+        if stores_raft_state {
+            edits.set(schema::TERM, entry_term.to_be_bytes());
+        }
+        committer.amend(&edits)?;
+
+        dir.snaps().save(&Snapshot {
+            data: Some(v2store::encode(&cluster.roster, &cluster.v2_data).into()),
+            metadata: Some(SnapshotMetadata { conf_state: Some(conf_state.clone()), index, term }),
+        })?;
+        let mut wal = create_log(dir, identity, &[], None, settings)?;
+        wal.append_snapshot(&walpb::Snapshot {
+            index,
+            term,
+            conf_state: stores_raft_state.then_some(conf_state),
+        })?;
+        wal.flush()?;
+        wal.append(&entries, Some(&hard_state))?;
+        Ok(wal.sync()?)
+    }
+}

@@ -1,0 +1,210 @@
+//! Each kind of damage, on each etcd's dir.
+
+use std::fs;
+
+use retcd_formats::etcdserverpb::StatusRequest;
+use retcd_interop::{Client, start};
+use retcd_testkit::{for_seeds, peer};
+
+use crate::damage::{Files, overwrite, truncate};
+use crate::specimen::{Log, Specimen};
+use crate::{Ran, utl};
+
+/// Damage after which all data is still in some file.
+struct Case {
+    name: &'static str,
+    damage: fn(&Files, &Specimen),
+    /// What `check` must call it.
+    code: &'static str,
+    /// A part of the route, with a whole log and with a purged one. Empty where the case does not apply.
+    routes: [&'static str; 2],
+    flags: &'static str,
+}
+
+const fn case(
+    name: &'static str,
+    code: &'static str,
+    routes: [&'static str; 2],
+    damage: fn(&Files, &Specimen),
+) -> Case {
+    Case { name, damage, code, routes, flags: "" }
+}
+
+const AROUND_DB: [&str; 2] = ["take the db, which is sound"; 2];
+const MENDED: [&str; 2] = ["mend the frame"; 2];
+const REBUILT: &str = "rebuild the db";
+const FROM_BACKUP: [&str; 2] = [REBUILT, "backup.db"];
+
+const CASES: &[Case] = &[
+    case("cut inside an unacknowledged record", "wal-torn", ["trim the torn tail"; 2], |files, _| {
+        let (path, offset) = files.entry(0);
+        let (bytes, end) = (fs::read(&path).unwrap(), files.end_of_log());
+        truncate(&path, end);
+        overwrite(&path, end, &bytes[offset as usize..][..100]);
+    }),
+    Case {
+        flags: "--trust-db",
+        ..case("cut inside a record", "wal-short", AROUND_DB, |files, _| files.cut_log(20))
+    },
+    case("bit flipped in an applied entry", "wal-frame", MENDED, |files, _| files.flip_log_bit(30)),
+    case("bit flipped in an unapplied entry", "wal-frame", MENDED, |files, kept| {
+        replace_db(files, kept, "lagging.db");
+        files.flip_log_bit(2);
+    }),
+    case("absurd length", "wal-frame", MENDED, |files, kept| {
+        replace_db(files, kept, "lagging.db");
+        files.spoil_length(2);
+    }),
+    case("zeroed sector", "wal-corrupt", AROUND_DB, |files, kept| {
+        replace_db(files, kept, "lagging.db");
+        files.zero_sector(30);
+    }),
+    case("middle segment missing", "wal-segment-missing", ["", AROUND_DB[1]], |files, _| {
+        fs::remove_file(files.entry(40).0).unwrap();
+    }),
+    Case {
+        flags: "--trust-db",
+        ..case("last segment missing", "wal-short", ["", AROUND_DB[1]], |files, _| {
+            fs::remove_file(files.entry(0).0).unwrap()
+        })
+    },
+    Case {
+        flags: "--trust-db",
+        ..case("all segments missing", "wal-missing", AROUND_DB, |files, _| {
+            files.segments().iter().for_each(|path| fs::remove_file(path).unwrap());
+        })
+    },
+    case("leaf zeroed", "db-page", [REBUILT, "from the log"], |files, _| files.zero_page(files.late_leaf())),
+    case("root page zeroed", "db-page", ["older meta page"; 2], |files, _| {
+        files.zero_page(files.root_page())
+    }),
+    case("page cycle", "db-page", ["roll it forward"; 2], |files, _| files.make_cycle()),
+    case("both metas bad", "db-meta", ["from its root page"; 2], |files, _| {
+        [0, 1].map(|page| files.zero_page(page))[0]
+    }),
+    case("truncated", "db-truncated", FROM_BACKUP, |files, _| truncate(&files.db(), 3 * 4096 + 100)),
+    case("all zeros", "db-meta", FROM_BACKUP, |files, _| fs::write(files.db(), vec![0; 1 << 20]).unwrap()),
+    case("db missing", "db-missing", FROM_BACKUP, |files, _| fs::remove_file(files.db()).unwrap()),
+    case("db older than the snapshot", "db-stale", ["roll it forward"; 2], |files, kept| {
+        replace_db(files, kept, "old.db")
+    }),
+    case("value altered", "db-altered", [REBUILT, "from the log"], |files, _| files.alter_value()),
+    case("all .snap files missing", "snap-missing", AROUND_DB, |files, _| {
+        files.snaps().iter().for_each(|path| fs::remove_file(path).unwrap());
+    }),
+    case(".snap corrupt", "snap-corrupt", AROUND_DB, |files, _| {
+        overwrite(files.snaps().last().unwrap(), 500, b"????")
+    }),
+    case("stale learner flag", "members-stale", ["mend the membership"; 2], |files, _| {
+        files.mark_as_learner()
+    }),
+];
+
+fn replace_db(files: &Files, specimen: &Specimen, name: &str) {
+    fs::copy(specimen.kept(name), files.db()).unwrap();
+}
+
+fn all_damage_is_named_and_repaired(version: &'static str) {
+    for_seeds(1, |rng| {
+        let specimen = Specimen::grow(version, rng);
+        for (number, log) in [Log::Whole, Log::Purged].into_iter().enumerate() {
+            let sound = utl("check", specimen.copy(log).data_dir(), "", &[]).exits(0);
+            assert!(
+                sound.codes("findings").is_empty() && sound.json["compared_since_revision"].is_i64(),
+                "{sound:#?}"
+            );
+            for case in CASES.iter().filter(|case| !case.routes[number].is_empty()) {
+                println!("{log:?} log, {}", case.name);
+                repairs_in_full(&specimen, log, case, case.routes[number], &sound);
+            }
+            loses_only_what_it_lists(&specimen, log);
+        }
+    });
+}
+
+fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, sound: &Ran) {
+    let mut member = specimen.copy(log);
+    (case.damage)(&Files::of(&member), specimen);
+    let (dir, new, backup) =
+        (member.data_dir().to_owned(), member.scratch().join("new"), specimen.kept("backup.db"));
+    let check = utl("check", &dir, "", &[]);
+    assert!(check.codes("findings").contains(&case.code), "{check:#?}");
+    if check.code == 0 {
+        let mut unrepaired = retcd_testkit::Member::new();
+        crate::copy_dir(&dir, unrepaired.data_dir());
+        specimen.serve(&mut unrepaired).assert_same_data(&specimen.served, "where check said that it starts");
+    }
+
+    let backup = if route == "backup.db" { format!("--backup {}", backup.display()) } else { String::new() };
+    if !case.flags.is_empty() {
+        assert_eq!(utl("repair", &dir, "--output-dir", &[&new]).exits(1).codes("losses"), ["log-end"]);
+    }
+    let repair = utl("repair", &dir, &format!("{} {backup} --output-dir", case.flags), &[&new]).exits(0);
+    assert!(
+        repair.codes("losses").is_empty() && repair.json["route"].to_string().contains(route),
+        "{repair:#?}"
+    );
+    repair.swap_in();
+    let after = utl("check", &dir, "", &[]).exits(0);
+    assert!(after.codes("findings").is_empty(), "{after:#?}");
+    assert!(after.json["standing"]["term"].as_u64() >= sound.json["standing"]["term"].as_u64());
+    assert_eq!(after.json["standing"]["cluster"], sound.json["standing"]["cluster"]);
+    specimen.serve(&mut member).assert_same_data(&specimen.served, "after the repair");
+}
+
+/// The db lacks the last five puts, and the log the second of them.
+fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
+    let mut member = specimen.copy(log);
+    let (files, dir, new) = (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+    replace_db(&files, specimen, "lagging.db");
+    let (path, offset) = files.entry(3);
+    overwrite(&path, offset + 60, b"more than one bit");
+    let before = utl("check", &dir, "", &[]).exits(1).json["standing"].clone();
+
+    let refused = utl("repair", &dir, "--output-dir", &[&new]).exits(1);
+    assert!(refused.remarks.contains("--accept-data-loss") && !new.exists(), "{refused:#?}");
+    assert_eq!(
+        refused.codes("losses"),
+        ["entries-missing", "entry-left-out", "entry-left-out", "entry-left-out"]
+    );
+    assert!(refused.json["losses"][3]["what"].as_str().unwrap().ends_with(r#"put "/late/54""#));
+
+    utl("repair", &dir, "--accept-data-loss --output-dir", &[&new]).exits(0).swap_in();
+    start(&mut member, &peer(specimen.version, "etcd"), specimen.version, &[]);
+    let (client, revision) = (Client::of(&member), before["revision"].as_i64().unwrap());
+    let late = client.everything(0).unwrap().kvs.into_iter().filter(|pair| pair.key.starts_with(b"/late/"));
+    assert_eq!((late.count(), client.revision()), (51, revision + 1_000_000_000));
+    assert!(client.everything(revision).unwrap_err().message().contains("compacted"));
+    assert!(
+        Some(client.answer(client.maintenance().status(StatusRequest {})).raft_term)
+            > before["term"].as_u64()
+    );
+}
+
+/// Rows from before the last compaction are in no other file, and nothing says which they were.
+#[test]
+fn a_salvage_keeps_every_readable_key() {
+    for_seeds(1, |rng| {
+        let specimen = Specimen::grow("3.6", rng);
+        let mut member = specimen.copy(Log::Purged);
+        let (files, dir, new) =
+            (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+        let keys_of = |member: &mut retcd_testkit::Member| {
+            start(member, &peer("3.6", "etcd"), "3.6", &[]);
+            Client::of(member).everything(0).unwrap().kvs
+        };
+        let original = keys_of(&mut specimen.copy(Log::Whole));
+        files.zero_page(files.key_pages().1[0]);
+
+        let repair = utl("repair", &dir, "--accept-data-loss --output-dir", &[&new]).exits(0);
+        let loss = repair.json["losses"][0]["what"].as_str().unwrap();
+        let last_lost: i64 = loss.split(' ').nth(5).unwrap().parse().expect(loss);
+        repair.swap_in();
+        utl("check", &dir, "", &[]).exits(0);
+        let salvaged = keys_of(&mut member);
+        let safe = Vec::from_iter(original.iter().filter(|pair| pair.mod_revision > last_lost));
+        assert!(safe.len() > 55 && safe.iter().all(|pair| salvaged.contains(pair)));
+    });
+}
+
+retcd_testkit::for_each_version!([v3_4 = "3.4", v3_5 = "3.5", v3_6 = "3.6", v3_7 = "3.7"]: all_damage_is_named_and_repaired);

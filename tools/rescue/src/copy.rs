@@ -1,0 +1,43 @@
+//! The repair that rewrites nothing.
+
+use std::path::Path;
+
+use retcd_core::DataDir;
+use retcd_disk::{Access, File};
+
+use crate::{Evidence, Result};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Copies a member's files as they are, but for a torn write at the end of its log.
+pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
+    let (old, disk, snaps) = (&evidence.dir, new.disk(), new.snaps());
+    let copy = |from: &Path, to: &Path, bytes| {
+        copy_file(&*old.disk().open(from, Access::Read)?, disk.open(to, Access::Create)?, bytes)
+    };
+    [snaps.path(), new.wal()].into_iter().try_for_each(|dir| disk.create_dir_all(dir))?;
+    let db_bytes = evidence.sound_db().map(|base| base.db.tables.size_bytes());
+    copy(&old.snaps().db_path(), &snaps.db_path(), db_bytes)?.sync_data()?;
+    for (name, _) in evidence.sound_snaps() {
+        copy(&old.snaps().snap_path(name), &snaps.snap_path(name), None)?.sync_data()?;
+    }
+    for (number, segment) in evidence.log.segments.iter().enumerate() {
+        let to = new.wal().join(segment.name.to_string());
+        let file = copy(&evidence.log.path_of(segment.name), &to, Some(segment.used_bytes))?;
+        if number + 1 == evidence.log.segments.len() {
+            file.allocate(segment.used_bytes.max(retcd_wal::Options::default().segment_bytes))?;
+        }
+        file.sync_data()?;
+    }
+    Ok([snaps.path(), new.wal()].into_iter().try_for_each(|dir| disk.sync_dir(dir))?)
+}
+
+fn copy_file(from: &dyn File, to: Box<dyn File>, bytes: Option<u64>) -> Result<Box<dyn File>> {
+    let (bytes, mut chunk) = (bytes.map_or_else(|| from.size(), Ok)?, vec![0; CHUNK_BYTES as usize]);
+    for offset in (0..bytes).step_by(chunk.len()) {
+        let chunk = &mut chunk[..CHUNK_BYTES.min(bytes - offset) as usize];
+        from.read_exact_at(chunk, offset)?;
+        to.write_all_at(chunk, offset)?;
+    }
+    Ok(to)
+}

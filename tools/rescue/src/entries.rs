@@ -1,0 +1,97 @@
+//! What log entries ask for.
+
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
+use retcd_formats::logpb::LoggedRequest;
+use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::raftpb::Entry;
+use retcd_formats::{MemberChange, Payload};
+
+use crate::quoted;
+
+pub(crate) fn store_request(entry: &Entry) -> Option<Store> {
+    match Payload::decode(entry) {
+        Ok(Payload::Request(request)) => request.store,
+        _ => None,
+    }
+}
+
+pub(crate) fn writes_v2_keys(payload: &Payload) -> bool {
+    matches!(payload, Payload::V2(request) if request.is_write() && matches!(request.to_admin(), Ok(None)))
+}
+
+/// Whether it changes who may do what.
+pub(crate) fn changes_accounts(request: &LoggedRequest) -> bool {
+    use Admin::*;
+    matches!(
+        request.admin,
+        Some(
+            AuthEnable(_)
+                | AuthDisable(_)
+                | UserAdd(_)
+                | UserDelete(_)
+                | UserChangePassword(_)
+                | UserGrantRole(_)
+                | UserRevokeRole(_)
+                | RoleAdd(_)
+                | RoleDelete(_)
+                | RoleGrantPermission(_)
+                | RoleRevokePermission(_)
+        )
+    )
+}
+
+/// The operations of both branches at every depth, in the order in which they would run.
+pub(crate) fn operations(txn: &TxnRequest) -> Vec<&Request> {
+    fn last_first(txn: &TxnRequest) -> impl Iterator<Item = &Request> {
+        txn.success.iter().chain(&txn.failure).rev().filter_map(|op| op.request.as_ref())
+    }
+    let (mut waiting, mut found) = (Vec::from_iter(last_first(txn)), Vec::new());
+    while let Some(request) = waiting.pop() {
+        match request {
+            Request::RequestTxn(nested) => waiting.extend(last_first(nested)),
+            plain => found.push(plain),
+        }
+    }
+    found
+}
+
+/// In a few words, without values or passwords. `None` if it changes nothing that a client can see.
+pub(crate) fn describe(entry: &Entry) -> Option<String> {
+    let put = |put: &PutRequest| format!("put {}", quoted(&put.key));
+    let delete = |DeleteRangeRequest { key, range_end, .. }: &DeleteRangeRequest| match range_end.is_empty() {
+        true => format!("delete {}", quoted(key)),
+        false => format!("delete from {} to {}", quoted(key), quoted(range_end)),
+    };
+    let request = match Payload::decode(entry) {
+        Ok(Payload::Request(request)) => request,
+        Ok(Payload::MemberChange { change, .. }) => {
+            let verb = match change {
+                MemberChange::Add(_) => "add",
+                MemberChange::Promote(_) => "promote",
+                MemberChange::Update { .. } => "update",
+                MemberChange::Remove(_) => "remove",
+            };
+            return Some(format!("{verb} member {}", change.id()));
+        }
+        Ok(other) => return writes_v2_keys(&other).then(|| "write through the v2 API".to_owned()),
+        Err(cause) => return Some(cause.to_string()),
+    };
+    match &request.store {
+        Some(Store::Put(request)) => Some(put(request)),
+        Some(Store::DeleteRange(request)) => Some(delete(request)),
+        Some(Store::Txn(txn)) => {
+            let writes = operations(txn).into_iter().filter_map(|operation| match operation {
+                Request::RequestPut(request) => Some(put(request)),
+                Request::RequestDeleteRange(request) => Some(delete(request)),
+                _ => None,
+            });
+            let writes = Vec::from_iter(writes);
+            (!writes.is_empty()).then(|| format!("a transaction that may {}", writes.join(", ")))
+        }
+        Some(Store::Compaction(request)) => Some(format!("compact at revision {}", request.revision)),
+        Some(Store::LeaseGrant(request)) => Some(format!("grant lease {:x}", request.id)),
+        Some(Store::LeaseRevoke(request)) => Some(format!("revoke lease {:x}", request.id)),
+        _ => changes_accounts(&request).then(|| "change users, roles or whether they apply".to_owned()),
+    }
+}

@@ -1,0 +1,46 @@
+use retcd_core::Halt;
+use retcd_mvcc::Fault;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Halt(#[from] Halt),
+    /// What was asked cannot be done with these files.
+    #[error("{0}")]
+    Impossible(String),
+}
+
+impl Error {
+    /// Whether a file could not be read at all, which says nothing of what it holds.
+    pub(crate) fn is_of_disk(&self) -> bool {
+        use retcd_bolt::Error as Bolt;
+        matches!(
+            self,
+            Error::Halt(
+                Halt::Disk(_)
+                    | Halt::Wal(retcd_wal::Error::Disk(_))
+                    | Halt::Snap(retcd_snap::Error::Disk(_) | retcd_snap::Error::Db(Bolt::Disk(_)))
+                    | Halt::Store(Fault::Disk(_) | Fault::Db(Bolt::Disk(_)))
+            )
+        )
+    }
+}
+
+macro_rules! halts {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Error {
+            fn from(cause: $error) -> Error {
+                Error::Halt(cause.into())
+            }
+        }
+    )*};
+}
+halts!(Fault, retcd_disk::DiskError, retcd_snap::Error, retcd_wal::Error);
+
+impl From<retcd_bolt::Error> for Error {
+    fn from(cause: retcd_bolt::Error) -> Error {
+        Fault::from(cause).into()
+    }
+}

@@ -1,0 +1,262 @@
+//! All that can be read from a data dir, before anything is concluded from it.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_bolt::Wreck;
+use retcd_core::{Cluster, DataDir, Halt, Identity, Replay, Settings, Survey};
+use retcd_disk::{Disk, SimDisk};
+use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
+use retcd_formats::v2store::{self, UserData};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
+use retcd_snap::{SnapName, verify_backup};
+use retcd_wal::{Remains, WoundKind};
+
+use crate::base::{Base, Judged};
+use crate::entries::writes_v2_keys;
+use crate::roots::{Root, roots};
+use crate::{Error, Finding, Origin, Result, membership};
+
+pub struct Evidence {
+    pub(crate) dir: DataDir,
+    pub log: Remains,
+    pub(crate) requests: Requests,
+    /// Newest first.
+    pub(crate) snaps: Vec<(SnapName, Result<SnapFile, Finding>)>,
+    /// `None` if there is no such file.
+    pub(crate) db: Option<DbFile>,
+    pub(crate) backup: Option<Base>,
+}
+
+/// What one pass over the readable entries found.
+#[derive(Default)]
+pub(crate) struct Requests {
+    pub survey: Survey,
+    pub last_v2: u64,
+    pub last_v2_write: u64,
+    /// The first that is intact, yet cannot be applied.
+    pub first_unknown: Option<Halt>,
+}
+
+pub(crate) struct SnapFile {
+    pub roster: Roster,
+    pub v2_data: UserData,
+    pub conf_state: Option<ConfState>,
+}
+
+pub(crate) struct DbFile {
+    pub wreck: Wreck,
+    /// Judged in itself only.
+    pub last_commit: Judged,
+    /// Empty if the last commit is sound and both meta pages are.
+    pub roots: Vec<Root>,
+}
+
+impl Evidence {
+    /// It takes no lock. `backup` must be of the same cluster.
+    pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
+        let (disk, path) = (dir.disk(), dir.snaps().db_path());
+        // Beside a running member, a db that is opened first is never ahead of the log.
+        let db = disk.stat(&path)?.map(|_| DbFile::read(dir, &path)).transpose()?;
+        let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
+        let (snaps, log) = (snaps.collect::<Result<_>>()?, Remains::read(disk.clone(), dir.wal())?);
+        let requests = Requests::of(&log)?;
+        let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
+        evidence.backup = backup.map(|path| evidence.admit_backup(&**disk, path)).transpose()?;
+        Ok(evidence)
+    }
+
+    /// A member of which only a backup, or a db, is left.
+    pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<Evidence> {
+        let nowhere = DataDir::new(Arc::new(SimDisk::new()), "/".as_ref(), None);
+        let mut evidence = Evidence::gather(&nowhere, None)?;
+        evidence.backup = Some(evidence.admit_backup(&*disk, path)?);
+        Ok(evidence)
+    }
+
+    /// `None` if the log does not say.
+    pub fn identity(&self) -> Option<Identity> {
+        let metadata = self.log.state.metadata?;
+        Some(Identity { cluster: ClusterId(metadata.cluster_id()), member: MemberId(metadata.node_id()) })
+    }
+
+    /// The highest that any file knows of.
+    pub fn term(&self) -> u64 {
+        let (state, stored) = (&self.log.state, self.sound_db().and_then(|base| base.db.applied.term));
+        let of_entries = state.terms().into_iter().map(|(term, _)| term);
+        let of_snaps = self.sound_snaps().map(|(name, _)| name.term);
+        of_entries.chain(of_snaps).chain(stored).fold(state.hard_state.term(), u64::max)
+    }
+
+    /// The last entry in the db, if that is sound.
+    pub fn applied(&self) -> Option<u64> {
+        self.sound_db().map(Base::applied)
+    }
+
+    /// The highest index that any file knows to be committed.
+    pub fn committed(&self) -> u64 {
+        let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
+        // With a whole log, a `.snap` beyond the commit index is one that was never installed.
+        let snaps = self.sound_snaps().map(|(name, _)| name.index).filter(|_| !self.has_whole_hard_state());
+        let known = roots.chain(snaps).chain(self.applied());
+        known.fold(self.log.state.hard_state.commit(), u64::max)
+    }
+
+    /// The highest index that this member is known to have had.
+    pub fn horizon(&self) -> u64 {
+        self.committed().max(self.log.state.last_index())
+    }
+
+    /// Whether it may have had entries beyond the horizon.
+    pub fn lacks_end_of_log(&self) -> bool {
+        let state = &self.log.state;
+        self.log.segments.is_empty() || state.may_lack_last_entry() || self.committed() > state.last_index()
+    }
+
+    /// Whether it has surely forgotten no promise that it made to other members.
+    pub(crate) fn remembers_promises(&self) -> bool {
+        self.has_whole_hard_state() && !self.lacks_end_of_log() && self.identity().is_some()
+    }
+
+    pub(crate) fn has_at_most_torn_tail(&self) -> bool {
+        self.log.wounds.iter().all(|wound| wound.kind == WoundKind::Torn) && self.remembers_promises()
+    }
+
+    /// Whether v2 keys were written since the last `.snap` file, which alone can hold them.
+    pub(crate) fn has_unsaved_v2_writes(&self) -> bool {
+        self.requests.last_v2_write > self.sound_snaps().next().map_or(0, |(name, _)| name.index)
+    }
+
+    /// That of the newest snapshot that the log confirms, or 0.
+    pub(crate) fn snapshot_index(&self) -> u64 {
+        self.log.state.newest_snapshot().map_or(0, |record| record.index())
+    }
+
+    pub(crate) fn sound_db(&self) -> Option<&Base> {
+        self.db.as_ref()?.last_commit.as_ref().ok()
+    }
+
+    pub(crate) fn sound_snaps(&self) -> impl Iterator<Item = (SnapName, &SnapFile)> {
+        self.snaps.iter().filter_map(|(name, file)| Some((*name, file.as_ref().ok()?)))
+    }
+
+    /// The db that came with the newest snapshot, if that is still to be installed.
+    pub(crate) fn received_db(&self) -> Result<Option<Base>> {
+        let Some(path) = self.dir.snaps().received_db(self.snapshot_index())? else { return Ok(None) };
+        Ok(Base::open(Origin::Received(PathBuf::clone(&path)), &**self.dir.disk(), &path)?.ok())
+    }
+
+    /// Entries that write v2 keys come as empty ones: they have no bearing on the db.
+    pub(crate) fn for_each_entry(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(&Entry) -> Result<()>,
+    ) -> Result<()> {
+        self.log.for_each_entry(range, |mut entry| {
+            if entry.index() <= self.requests.last_v2_write {
+                let is_v2_write = Payload::decode(&entry).is_ok_and(|payload| writes_v2_keys(&payload));
+                entry.data.take_if(|_| is_v2_write);
+            }
+            visit(&entry)
+        })
+    }
+
+    /// A base with the entries through `last` applied in memory.
+    pub(crate) fn replay(&self, base: &Base, last: u64) -> Result<Replay> {
+        let mut replay = Replay::new(base.db.clone(), membership::as_of(self, &base.db)?, &self.settings())?;
+        self.for_each_entry(base.applied() + 1..last + 1, |entry| Ok(replay.apply(entry)?))?;
+        Ok(replay)
+    }
+
+    /// `--max-learners` is stored nowhere, but was at least what the snapshots show.
+    pub(crate) fn settings(&self) -> Settings {
+        let states = self.log.state.snapshots.iter().filter_map(|record| record.conf_state.as_ref());
+        let stored =
+            self.sound_db().and_then(|base| Cluster::load(&base.db.tables, EtcdVersion::OLDEST).ok());
+        let stored = stored.map(|cluster| cluster.roster.conf_state().learners.len());
+        let learners_max = states.map(|state| state.learners.len()).chain(stored).fold(1, usize::max);
+        Settings { learners_max, ..Settings::default() }
+    }
+
+    fn has_whole_hard_state(&self) -> bool {
+        !self.log.segments.is_empty() && !self.log.state.may_lack_hard_state()
+    }
+
+    /// A db names no cluster. But its members, and the term of its last entry, must fit.
+    fn admit_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
+        let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
+        verify_backup(disk, path)?;
+        let base = Base::open(Origin::Backup(path.to_owned()), disk, path)?
+            .map_err(|flaws| refuse(&format!("{}; give another backup", flaws[0].what)))?;
+        let theirs = membership::stored(&base.db)?;
+        let ours =
+            self.sound_snaps().flat_map(|(_, file)| file.roster.members.keys().chain(&file.roster.removed));
+        let ours = Vec::from_iter(ours.copied().chain(self.identity().map(|identity| identity.member)));
+        let terms = base.db.applied.term.zip(self.log.state.term(base.applied()));
+        if !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id))
+            || terms.is_some_and(|(stored, logged)| stored != logged)
+        {
+            return Err(refuse(
+                "it is of another cluster, or from before a restore; `snapshot restore` takes it",
+            ));
+        }
+        if self.remembers_promises() && base.applied() > self.horizon() {
+            return Err(refuse("it is newer than all in this dir; `snapshot restore` takes it"));
+        }
+        Ok(base)
+    }
+}
+
+impl Requests {
+    fn of(log: &Remains) -> Result<Requests> {
+        let mut found = Requests::default();
+        log.for_each_entry(0..u64::MAX, |entry| {
+            match Payload::decode(&entry) {
+                Ok(payload) if writes_v2_keys(&payload) => {
+                    (found.last_v2, found.last_v2_write) = (entry.index(), entry.index());
+                    return Ok(());
+                }
+                Ok(Payload::V2(_)) => found.last_v2 = entry.index(),
+                _ => {}
+            }
+            if let Err(unknown) = found.survey.add(&entry) {
+                found.first_unknown.get_or_insert(unknown);
+            }
+            Ok::<(), Error>(())
+        })?;
+        Ok(found)
+    }
+}
+
+impl SnapFile {
+    fn read(dir: &DataDir, name: SnapName) -> Result<Result<SnapFile, Finding>> {
+        let path = dir.snaps().snap_path(name);
+        SnapFile::of(dir.snaps().load(name), &path)
+    }
+
+    /// The outer error is the disk's.
+    pub fn of(read: retcd_snap::Result<Snapshot>, path: &Path) -> Result<Result<SnapFile, Finding>> {
+        let parsed = match read {
+            Ok(snapshot) => match v2store::parse(snapshot.data()) {
+                Ok((roster, v2_data)) => {
+                    let conf_state = snapshot.metadata.and_then(|metadata| metadata.conf_state);
+                    return Ok(Ok(SnapFile { roster, v2_data, conf_state }));
+                }
+                Err(cause) => Finding::damage("", path, cause, "etcd will not start on it"),
+            },
+            Err(error) => Finding::of_error(path, error)?,
+        };
+        Ok(Err(Finding { code: "snap-corrupt", ..parsed }))
+    }
+}
+
+impl DbFile {
+    fn read(dir: &DataDir, path: &Path) -> Result<DbFile> {
+        let disk = &**dir.disk();
+        let (last_commit, wreck) = (Base::open(Origin::Db, disk, path)?, Wreck::open(disk, path)?);
+        let is_whole = last_commit.is_ok() && wreck.commits().iter().all(Result::is_ok);
+        let roots = if is_whole { Vec::new() } else { roots(&wreck, path)? };
+        Ok(DbFile { wreck, last_commit, roots })
+    }
+}

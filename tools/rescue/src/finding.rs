@@ -1,0 +1,93 @@
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use retcd_bolt::Problem;
+use retcd_core::Halt;
+use retcd_mvcc::Fault;
+
+use crate::{Error, Result};
+
+/// One thing that is wrong, or worth knowing, about one file.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A name that stays the same across releases, for scripts.
+    pub code: &'static str,
+    pub path: PathBuf,
+    pub offset: Option<u64>,
+    pub what: String,
+    pub meaning: String,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// The member will not start, or not with all its data.
+    Damage,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    None,
+    Repair,
+    Other(String),
+}
+
+impl Finding {
+    pub fn damage(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
+        let (path, what, meaning) = (path.to_owned(), what.to_string(), meaning.to_string());
+        Finding {
+            severity: Severity::Damage,
+            code,
+            path,
+            offset: None,
+            what,
+            meaning,
+            remedy: Remedy::Repair,
+        }
+    }
+
+    pub fn warning(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
+        let damage = Finding::damage(code, path, what, meaning);
+        Finding { severity: Severity::Warning, remedy: Remedy::None, ..damage }
+    }
+
+    pub fn at(self, offset: impl Into<Option<u64>>) -> Finding {
+        Finding { offset: offset.into(), ..self }
+    }
+
+    pub fn remedy(self, remedy: impl Display) -> Finding {
+        Finding { remedy: Remedy::Other(remedy.to_string()), ..self }
+    }
+
+    pub(crate) fn of_page(path: &Path, Problem { page, offset, what, .. }: Problem) -> Finding {
+        let code = match page {
+            _ if what.contains("file is cut short") => "db-truncated",
+            0 | 1 => "db-meta",
+            _ => "db-page",
+        };
+        let meaning = "etcd panics when it reads this part of the db, which it does at every start";
+        Finding::damage(code, path, format_args!("page {page}: {what}"), meaning).at(offset)
+    }
+
+    /// Why a db or a `.snap` at `path` could not be read. It fails if the disk is to blame.
+    pub(crate) fn of_error(path: &Path, error: impl Into<Error>) -> Result<Finding> {
+        let refused = "etcd will not start on it";
+        Ok(match error.into() {
+            error if error.is_of_disk() => return Err(error),
+            Error::Halt(
+                Halt::Store(Fault::Db(retcd_bolt::Error::Corrupt { problem, .. }))
+                | Halt::Snap(retcd_snap::Error::Db(retcd_bolt::Error::Corrupt { problem, .. })),
+            ) => Finding::of_page(path, problem),
+            Error::Halt(Halt::Store(Fault::BadRow { offset, bucket, cause, .. })) => {
+                Finding::damage("db-row", path, format_args!("in bucket {bucket}, {cause}"), refused)
+                    .at(offset)
+            }
+            Error::Halt(Halt::Snap(retcd_snap::Error::Corrupt { offset, what, .. })) => {
+                Finding::damage("file-corrupt", path, what, refused).at(offset)
+            }
+            other => Finding::damage("file-corrupt", path, other, refused),
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Explains and repairs etcd data dirs. Internal to retcd.
+//!
+//! A member's state is a *base*, which is any db that once was right, plus the log entries after it.
+//! So all repairs are one: find the base from which the log leads furthest, apply those entries, and
+//! write a fresh log around the result. Only if no base reaches far enough is one salvaged from the
+//! pages of a damaged db.
+//!
+//! ```text
+//! files -> Evidence -> Verdict
+//!              \-> Route -> Draft -> a new data dir
+//! ```
+//!
+//! Nothing here alters the dir that it reads.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use retcd_core::{DataDir, Identity};
+//! use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
+//! use retcd_rescue::{Draft, Evidence, Route, Verdict};
+//!
+//! let disk = Arc::new(retcd_disk::SimDisk::new());
+//! let [old, new] = ["/old", "/new"].map(|root| DataDir::new(disk.clone(), root.as_ref(), None));
+//! let identity = Identity { cluster: ClusterId(1), member: MemberId(1) };
+//! let founder = Member { id: identity.member, ..Member::default() };
+//! retcd_core::found(&old, identity, &[founder], EtcdVersion::NEWEST, &Default::default())?;
+//!
+//! let evidence = Evidence::gather(&old, None)?;
+//! let route = Route::exact(&evidence)?.expect("the log is whole");
+//! Draft::new(&evidence, &route, identity, &new, false)?.finish()?;
+//! assert!(Verdict::on(&Evidence::gather(&new, None)?)?.findings.is_empty());
+//! # Ok::<(), retcd_rescue::Error>(())
+//! ```
+
+mod base;
+mod copy;
+mod draft;
+mod entries;
+mod error;
+mod evidence;
+mod finding;
+mod loss;
+mod membership;
+mod roots;
+mod route;
+mod salvage;
+mod verdict;
+mod verify;
+
+pub use base::Origin;
+pub use copy::copy_trimmed;
+pub use draft::Draft;
+pub use error::{Error, Result};
+pub use evidence::Evidence;
+pub use finding::{Finding, Remedy, Severity};
+pub use loss::Loss;
+pub use route::Route;
+pub use verdict::{Standing, Verdict};
+
+/// Any bytes, in quotes and harmless to a terminal.
+fn quoted(bytes: &[u8]) -> String {
+    format!("\"{}\"", bytes.escape_ascii())
+}

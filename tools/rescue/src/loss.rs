@@ -1,0 +1,46 @@
+//! What a repair cannot keep.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use crate::entries::describe;
+use crate::{Evidence, Result};
+
+#[derive(Clone, Debug)]
+pub struct Loss {
+    /// A name that stays the same across releases, for scripts.
+    pub code: &'static str,
+    pub what: String,
+    /// About how many writes it stands for.
+    pub(crate) writes: u64,
+}
+
+impl Loss {
+    pub(crate) fn new(code: &'static str, writes: u64, what: impl Display) -> Loss {
+        Loss { code, what: what.to_string(), writes }
+    }
+
+    /// The entries after `reach`. Those that can be read are left out too, since what a transaction
+    /// does depends on all that came before it.
+    pub(crate) fn of_entries_after(evidence: &Evidence, reach: u64) -> Result<Vec<Loss>> {
+        let (mut losses, mut next, end) = (Vec::new(), reach + 1, evidence.horizon() + 1);
+        evidence.log.for_each_entry(next..end, |entry| {
+            losses.extend(Loss::of_gap(next..entry.index()));
+            next = entry.index() + 1;
+            let loss = |what| Loss::new("entry-left-out", 1, format_args!("entry {}: {what}", entry.index()));
+            losses.extend(describe(&entry).map(loss));
+            Ok::<(), crate::Error>(())
+        })?;
+        losses.extend(Loss::of_gap(next..end));
+        Ok(losses)
+    }
+
+    fn of_gap(Range { start, end }: Range<u64>) -> Option<Loss> {
+        let what = match end.saturating_sub(start) {
+            0 => return None,
+            1 => format!("entry {start} is in no file"),
+            _ => format!("entries {start} to {} are in no file", end - 1),
+        };
+        Some(Loss::new("entries-missing", end - start, what))
+    }
+}

@@ -1,0 +1,70 @@
+//! The trees in a db file besides that of its last commit.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use retcd_bolt::{PageContent, ReadTx, Wreck};
+use retcd_formats::schema::{self, Bucket};
+use retcd_mvcc::Tables;
+
+use crate::{Origin, Result};
+
+/// A tree whose `meta` bucket can be read. The rest of it may be damaged.
+pub(crate) struct Root {
+    pub origin: Origin,
+    pub page: u64,
+    pub tx: ReadTx,
+    pub applied: u64,
+}
+
+/// Most trustworthy first. Trees older than these are left alone: their pages may have been reused for
+/// newer rows in a way that no check can tell.
+pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<Root>> {
+    let mut commits = Vec::from_iter(wreck.commits().into_iter().flatten());
+    commits.sort_by_key(|(tx, _)| Reverse(tx.id()));
+    let lacks_a_meta = commits.len() < 2;
+    let mut roots = Vec::new();
+    for ((_, page), origin) in commits.into_iter().zip([Origin::Db, Origin::OlderMeta]) {
+        // Read this way, a damaged freelist does not count against the tree.
+        roots.extend(Root::at(wreck, page, origin, path)?);
+    }
+    if lacks_a_meta || roots.is_empty() {
+        let newest = newest_by_scan(wreck, path)?;
+        let newest = newest.filter(|found| roots.iter().all(|known| known.applied < found.applied));
+        roots.extend(newest);
+    }
+    Ok(roots)
+}
+
+impl Root {
+    fn at(wreck: &Wreck, page: u64, origin: Origin, path: &Path) -> Result<Option<Root>> {
+        let tx = wreck.rooted_at(page)?;
+        let applied = Tables::of(tx.clone(), path)
+            .and_then(|tables| tables.get(schema::CONSISTENT_INDEX, schema::parse_index));
+        Ok(applied.ok().flatten().map(|applied| Root { origin, page, tx, applied }))
+    }
+}
+
+/// A root page begins with the first bucket's name. The commits of a compaction apply no entry, so
+/// among equals the one that has got furthest with that is the newest.
+fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<Root>> {
+    let (file, first_name) = (wreck.rooted_at(0)?, Bucket::ALL[0].name().as_bytes());
+    let mut newest: Option<(_, Root)> = None;
+    for id in 0..file.pages_present() {
+        let Ok(page) = file.page(id) else { continue };
+        let is_root = match page.content() {
+            Ok(PageContent::Leaf(rows)) => rows.first().is_some_and(|(row, _)| row.key == first_name),
+            Ok(PageContent::Branch(children)) => children[0].0 == first_name,
+            _ => false,
+        };
+        let root = if is_root { Root::at(wreck, id, Origin::RootPage(id), path)? } else { None };
+        let Some(root) = root else { continue };
+        let swept =
+            Tables::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
+        let age = (root.applied, swept.ok().flatten());
+        if newest.as_ref().is_none_or(|(best, _)| age > *best) {
+            newest = Some((age, root));
+        }
+    }
+    Ok(newest.map(|(_, root)| root))
+}

@@ -1,0 +1,213 @@
+//! Choosing how to get a member's state back.
+
+use std::path::PathBuf;
+
+use retcd_core::{Cluster, Identity};
+use retcd_formats::{ClusterId, MemberId};
+
+use crate::base::Base;
+use crate::salvage::salvage;
+use crate::verify::confirm;
+use crate::{Error, Evidence, Loss, Origin, Result, membership};
+
+/// A base, and how far the log leads on from it.
+pub struct Route {
+    pub(crate) base: Base,
+    /// The last entry that is kept.
+    pub reach: u64,
+    /// Once that is applied.
+    pub cluster: Cluster,
+    pub losses: Vec<Loss>,
+    /// Where a salvage found rows that the tree had lost.
+    pub recoveries: Vec<String>,
+    /// What the base's rows of members get wrong.
+    pub stale_members: Vec<String>,
+    /// The last entry that needs no quorum to be applied.
+    pub(crate) decided: u64,
+    /// The base's rows from this revision on were compared with the log.
+    pub(crate) confirmed_since: Option<i64>,
+}
+
+impl Route {
+    /// The best that leads to a state which the member really had, though perhaps not to its last.
+    pub fn exact(evidence: &Evidence) -> Result<Option<Route>> {
+        let mut search = Search { evidence, best: None, confirmed_since: None };
+        search.run()?;
+        let Search { best, confirmed_since, .. } = search;
+        best.map(|(base, reach)| Ok(Route { confirmed_since, ..Route::new(evidence, base, reach)? }))
+            .transpose()
+    }
+
+    /// Also tries a salvage, for which it writes to the dir that `scratch` gives. The route needs those
+    /// files for as long as it is used.
+    pub fn least_lossy(evidence: &Evidence, scratch: impl FnOnce() -> Result<PathBuf>) -> Result<Route> {
+        let exact = Route::exact(evidence)?;
+        let is_best = |route: &Route| route.reach >= evidence.horizon() || route.base.origin == Origin::Db;
+        let salvaged = match (&exact, &evidence.db) {
+            (Some(route), _) if is_best(route) => None,
+            (_, Some(file)) => salvage(evidence, file, &scratch()?)?,
+            (_, None) => None,
+        };
+        let salvaged = salvaged.map(|salvaged| {
+            let mut route = Route::new(evidence, salvaged.base, salvaged.reach)?;
+            route.losses.splice(..0, salvaged.losses);
+            Ok::<_, Error>(Route { recoveries: salvaged.recoveries, ..route })
+        });
+        let writes_lost =
+            |route: &Route| route.losses.iter().fold(0, |sum, loss| loss.writes.saturating_add(sum));
+        exact.into_iter().chain(salvaged.transpose()?).min_by_key(writes_lost).ok_or_else(|| {
+            Error::Impossible(
+                "no db can be read, and the log does not go back to the cluster's first entry; give --backup, or \
+                 replace this member"
+                    .to_owned(),
+            )
+        })
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.base.origin
+    }
+
+    /// The base's last entry.
+    pub fn applied(&self) -> u64 {
+        self.base.applied()
+    }
+
+    pub fn db_bytes(&self) -> u64 {
+        self.base.db.tables.size_bytes()
+    }
+
+    /// Whether the other members can still rely on what this one has told them.
+    pub fn may_rejoin(&self, evidence: &Evidence) -> bool {
+        self.losses.is_empty() && evidence.remembers_promises()
+    }
+
+    /// Whether the files need nothing but a torn write cut off, if that.
+    pub fn keeps_files(&self, evidence: &Evidence) -> bool {
+        let (newest, log) = (evidence.snapshot_index(), &evidence.log.state);
+        let has_snap = newest == 0 || evidence.sound_snaps().any(|(name, _)| name.index == newest);
+        let is_in_place = self.base.origin == Origin::Db && evidence.db.iter().all(|db| db.roots.is_empty());
+        is_in_place
+            && has_snap
+            && self.applied() >= newest
+            && log.reach_from(newest) >= log.last_index()
+            && self.losses.iter().all(|loss| loss.code == V2_WRITES)
+            && self.stale_members.is_empty()
+            && evidence.has_at_most_torn_tail()
+    }
+
+    /// Who the member is. If the log no longer says, `name` does, unless there is only one.
+    pub fn identity(&self, evidence: &Evidence, name: Option<&str>) -> Result<Identity> {
+        let members = &self.cluster.roster.members;
+        let named = name.map(|name| self.member_named(name)).transpose()?;
+        let member = named.or(members.keys().next().copied().filter(|_| members.len() == 1));
+        match (evidence.identity(), member) {
+            (Some(logged), _) if named.is_some_and(|named| named != logged.member) => Err(Error::Impossible(
+                format!("the log is that of member {}; leave out --name", logged.member),
+            )),
+            (Some(logged), _) => Ok(logged),
+            (None, Some(member)) => {
+                Ok(Identity { cluster: ClusterId::derive(members.keys().copied()), member })
+            }
+            (None, None) => Err(Error::Impossible(format!(
+                "only the log said which member this is; give --name, as one of {}",
+                self.member_list()
+            ))),
+        }
+    }
+
+    /// By its name, or its id in hex.
+    pub fn member_named(&self, name: &str) -> Result<MemberId> {
+        let mut members = self.cluster.roster.members.values();
+        let found = members.find(|member| member.attributes.name == name || member.id.to_string() == name);
+        found.map(|member| member.id).ok_or_else(|| {
+            Error::Impossible(format!("there is no member {name:?}; the members are {}", self.member_list()))
+        })
+    }
+
+    pub fn member_list(&self) -> String {
+        let members = self.cluster.roster.members.values();
+        Vec::from_iter(members.map(|member| format!("{:?} ({})", member.attributes.name, member.id)))
+            .join(", ")
+    }
+
+    fn new(evidence: &Evidence, base: Base, reach: u64) -> Result<Route> {
+        let (applied, first) = (base.applied(), membership::as_of(evidence, &base.db)?);
+        let cluster = membership::later(evidence, first.clone(), applied, reach)?;
+        let committed = evidence.committed().clamp(applied, reach);
+        // A sole voter commits its whole log as soon as it starts.
+        let at_commit = membership::later(evidence, first.clone(), applied, committed)?;
+        let is_alone = evidence.identity().is_some_and(|Identity { member, .. }| {
+            membership::is_sole_voter(&at_commit, member) && membership::is_sole_voter(&cluster, member)
+        });
+        let decided = if is_alone { reach } else { committed };
+        let stale_members = membership::mistakes(&membership::stored(&base.db)?, &first.roster);
+        let mut losses = Loss::of_entries_after(evidence, reach)?;
+        if evidence.has_unsaved_v2_writes() {
+            losses.push(Loss::new(V2_WRITES, 1, "all writes through the v2 API since the last .snap file"));
+        }
+        let (recoveries, confirmed_since) = Default::default();
+        Ok(Route { base, reach, cluster, losses, recoveries, stale_members, decided, confirmed_since })
+    }
+}
+
+const V2_WRITES: &str = "v2-writes";
+
+/// Tries bases from the likeliest on, and skips the work of judging one that could not do better.
+struct Search<'a> {
+    evidence: &'a Evidence,
+    best: Option<(Base, u64)>,
+    confirmed_since: Option<i64>,
+}
+
+impl Search<'_> {
+    fn run(&mut self) -> Result<()> {
+        let (evidence, path) = (self.evidence, self.evidence.dir.snaps().db_path());
+        if let Some(base) = evidence.sound_db() {
+            self.try_unconfirmed(base.clone())?;
+        }
+        for root in evidence.db.iter().flat_map(|db| &db.roots) {
+            if self.would_gain(root.applied)
+                && let Ok(base) = Base::judge(root.origin.clone(), root.tx.clone(), &path)?
+            {
+                self.try_unconfirmed(base)?;
+            }
+        }
+        if self.would_gain(evidence.horizon())
+            && let Some(base) = evidence.received_db()?
+        {
+            self.try_unconfirmed(base)?;
+        }
+        if let Some(backup) = &evidence.backup {
+            self.take(backup.clone());
+        }
+        if evidence.log.state.reach_from(0) > 0 && !evidence.log.state.began_as_restore {
+            self.take(Base::empty()?);
+        }
+        Ok(())
+    }
+
+    fn try_unconfirmed(&mut self, base: Base) -> Result<()> {
+        // After a restore, a db that has applied nothing is not the one that the log began on.
+        let is_blank = base.applied() == 0 && self.evidence.log.state.began_as_restore;
+        if !is_blank && self.would_gain(base.applied()) {
+            let confirmation = confirm(self.evidence, &base)?;
+            if confirmation.disagreements.is_empty() {
+                self.take(base);
+                self.confirmed_since = confirmation.since_revision;
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, base: Base) {
+        if self.would_gain(base.applied()) {
+            let reach = self.evidence.log.state.reach_from(base.applied());
+            (self.best, self.confirmed_since) = (Some((base, reach)), None);
+        }
+    }
+
+    fn would_gain(&self, applied: u64) -> bool {
+        self.best.as_ref().is_none_or(|(_, reach)| self.evidence.log.state.reach_from(applied) > *reach)
+    }
+}

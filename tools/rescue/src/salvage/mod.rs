@@ -1,0 +1,103 @@
+//! Building a base out of a damaged db.
+//!
+//! A row never changes once it is written, so any copy of it is right, wherever it lies. The readable
+//! leaves give most rows. The holes between them are filled from the log, from a backup, and from pages
+//! that the tree no longer reaches. Above the last compaction revisions have no gaps, which proves a
+//! hole full. Below it nothing does, and a stray row may be one that was deleted on purpose.
+
+mod holes;
+mod refill;
+mod scratch;
+mod tables;
+mod tree;
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use retcd_formats::Revision;
+use retcd_formats::schema::{self, Bucket};
+
+use self::holes::Hole;
+use self::scratch::Scratch;
+use self::tree::Tree;
+use crate::base::Base;
+use crate::evidence::DbFile;
+use crate::roots::roots;
+use crate::verify::{Witness, audit, confirm};
+use crate::{Evidence, Loss, Origin, Result, quoted};
+
+pub(crate) struct Salvaged {
+    pub base: Base,
+    pub reach: u64,
+    pub losses: Vec<Loss>,
+    pub recoveries: Vec<String>,
+}
+
+/// What the steps of a salvage report.
+#[derive(Default)]
+struct Outcome {
+    losses: Vec<Loss>,
+    recoveries: Vec<String>,
+}
+
+/// `None` if the file holds nothing of use.
+pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
+    let roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
+    let root = roots.iter().min_by_key(|root| Reverse(root.applied));
+    let (mut scratch, mut outcome) = (Scratch::create(evidence, &dir.join("salvaged"))?, Outcome::default());
+    let applied = root.map_or(evidence.horizon().max(1), |root| root.applied);
+    tables::copy(evidence, root, &roots, applied, &mut scratch, &mut outcome)?;
+    let mut tree = Tree::new(file.wreck.rooted_at(0)?);
+    let mut holes = tree.copy_keys(root, &mut scratch)?;
+
+    let witness = Witness::around(evidence, applied)?;
+    for correction in witness.examine(evidence, &scratch.ledger()?)?.corrections {
+        let (key, revision) = (quoted(&correction.key), correction.row.revision.main);
+        outcome.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
+        scratch.put(Bucket::Key, &correction.row.encode(), &correction.encoded)?;
+    }
+    let mut suspects = Vec::new();
+    if holes.is_empty() {
+        suspects.extend(audit(&scratch.ledger()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
+    }
+    for holes in [&mut holes, &mut suspects] {
+        refill::from_log(evidence, &witness, holes, &mut scratch, dir, &mut outcome)?;
+    }
+    holes::fill(evidence, &tree, &holes, &mut scratch, &mut outcome)?;
+    if root.is_none() && scratch.committed()?.last_row_revision()?.is_none() {
+        return Ok(None);
+    }
+    if outcome.losses.is_empty() {
+        let base = Base { origin: Origin::Db, db: scratch.committed()? };
+        let flaws = audit(&base.ledger()?)?.into_iter().map(|flaw| flaw.finding);
+        let flaws = flaws.chain(confirm(evidence, &base)?.disagreements);
+        outcome.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
+    }
+
+    // Without its last rows, the db's revision is unknown, and later entries would mean other things.
+    let is_end_known = !holes.iter().any(Hole::is_open);
+    let reach = if is_end_known { evidence.log.state.reach_from(applied) } else { applied };
+    if !outcome.losses.is_empty() {
+        drop_history(&mut scratch)?;
+        tables::restore_leases(&mut scratch, &mut outcome)?;
+        if reach > applied {
+            let what = format!("entries {} to {reach} are applied to what is left", applied + 1);
+            let what = format_args!("{what}, so a transaction on a lost key may turn out otherwise");
+            outcome.losses.push(Loss::new("entries-doubtful", 0, what));
+        }
+    }
+    let (base, Outcome { losses, recoveries }) =
+        (Base { origin: Origin::Salvage, db: scratch.committed()? }, outcome);
+    Ok(Some(Salvaged { base, reach, losses, recoveries }))
+}
+
+/// etcd counts a key's versions by its rows, so a history with gaps would miscount them.
+fn drop_history(scratch: &mut Scratch) -> Result<()> {
+    let (ledger, mut dead) = (scratch.ledger()?, Vec::new());
+    ledger.sift(ledger.revision(), |row, is_live| dead.extend((!is_live).then_some(row.key)))?;
+    dead.into_iter().try_for_each(|row| scratch.delete(Bucket::Key, &row.encode()))?;
+    let revision = Revision::first_of(ledger.revision()).encode();
+    [schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]
+        .into_iter()
+        .try_for_each(|slot| scratch.set(slot, &revision))
+}

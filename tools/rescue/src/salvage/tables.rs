@@ -1,0 +1,98 @@
+//! Salvaging the buckets other than `key`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::Message;
+use retcd_bolt::{Entry, ReadTx};
+use retcd_formats::etcdserverpb::AlarmMember;
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{
+    Downgrade, LeaseId, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
+};
+
+use super::Outcome;
+use super::scratch::Scratch;
+use crate::roots::Root;
+use crate::{Evidence, Loss, Result};
+
+/// For a lease whose own is lost: long enough for its owner to come back and renew it.
+const RESTORED_TTL_SECS: i64 = 600;
+
+type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
+
+/// A bucket that is damaged under `root` is made up from the other trees and the backup, which are older.
+pub(super) fn copy(
+    evidence: &Evidence,
+    root: Option<&Root>,
+    others: &[Root],
+    applied: u64,
+    scratch: &mut Scratch,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let backup = evidence.backup.iter().map(|backup| backup.db.tables.clone().into_tx());
+    let older = Vec::from_iter(others.iter().map(|other| other.tx.clone()).chain(backup));
+    for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
+        let (mut rows, is_whole) = root.map_or((Rows::new(), false), |root| read(&root.tx, bucket));
+        if !is_whole {
+            let stand_in = older.iter().map(|tx| read(tx, bucket)).find(|(_, is_whole)| *is_whole);
+            let fate = if stand_in.is_some() { "taken from an older state" } else { "missing" };
+            rows = stand_in.into_iter().flat_map(|(older, _)| older).chain(rows).collect();
+            let what = format_args!("bucket {} is damaged, and some of its rows are {fate}", bucket.name());
+            outcome.losses.push(Loss::new("bucket-damaged", 1, what));
+        }
+        rows.iter().try_for_each(|(key, value)| scratch.put(bucket, key, value))?;
+    }
+    scratch.set(schema::CONSISTENT_INDEX, &applied.to_be_bytes())
+}
+
+/// A key whose lease is gone would never expire.
+pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Result<()> {
+    let (ledger, mut used) = (scratch.ledger()?, BTreeSet::new());
+    ledger.sift(ledger.revision(), |row, is_live| used.extend(is_live.then_some(row.fields.lease)))?;
+    let leases = ledger.table(Bucket::Lease)?;
+    for LeaseId(id) in used.into_iter().filter(|id| *id != LeaseId::NONE) {
+        if !leases.contains_key(&id.to_be_bytes()[..]) {
+            let lease = leasepb::Lease { id, ttl: RESTORED_TTL_SECS, remaining_ttl: 0 };
+            scratch.put(Bucket::Lease, &id.to_be_bytes(), &lease.encode_to_vec())?;
+            let what =
+                format_args!("lease {id:x} is granted again for {RESTORED_TTL_SECS} s, as keys refer to it");
+            outcome.losses.push(Loss::new("lease-doubtful", 0, what));
+        }
+    }
+    Ok(())
+}
+
+/// The sound rows, and whether those are all.
+fn read(tx: &ReadTx, bucket: Bucket) -> (Rows, bool) {
+    let (mut rows, mut are_sound) = (Rows::new(), true);
+    let Ok(Some(stored)) = tx.bucket(bucket.name().as_bytes()) else { return (rows, false) };
+    let damage = stored.salvage(|row| {
+        match is_sound(bucket, row) {
+            true => drop(rows.insert(row.key.to_vec(), row.value.to_vec())),
+            false => are_sound = false,
+        }
+        Ok::<(), retcd_bolt::Error>(())
+    });
+    (rows, are_sound && damage.is_ok_and(|damage| damage.is_empty()))
+}
+
+fn is_sound(bucket: Bucket, Entry { key, value, is_bucket, .. }: Entry) -> bool {
+    let is = |slots: &[schema::Slot]| slots.iter().any(|slot| (slot.bucket, slot.key) == (bucket, key));
+    let is_value_sound = match bucket {
+        Bucket::Alarm => decode::<AlarmMember>("an alarm", key).is_ok(),
+        Bucket::AuthRoles => decode::<authpb::Role>("a role", value).is_ok(),
+        Bucket::AuthUsers => decode::<authpb::User>("a user", value).is_ok(),
+        Bucket::Lease => decode::<leasepb::Lease>("a lease", value).is_ok(),
+        Bucket::Members => go_json::parse::<Member>("a member", value).is_ok(),
+        Bucket::MembersRemoved => schema::parse_text::<MemberId>(key).is_ok(),
+        _ if is(&[schema::CONSISTENT_INDEX, schema::TERM]) => schema::parse_index(value).is_ok(),
+        _ if is(&[schema::AUTH_REVISION]) => schema::parse_u64(value).is_ok(),
+        _ if is(&[schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]) => RowKey::parse(value).is_ok(),
+        _ if is(&[schema::CLUSTER_VERSION, schema::STORAGE_VERSION]) => {
+            schema::parse_text::<Version>(value).is_ok()
+        }
+        _ if is(&[schema::DOWNGRADE]) => go_json::parse::<Downgrade>("the downgrade", value).is_ok(),
+        _ => true,
+    };
+    is_value_sound && !is_bucket && key.len() <= retcd_bolt::KEY_BYTES_MAX
+}

@@ -1,0 +1,103 @@
+//! Findings on the db: in itself, against the snapshots, and on the members that it names.
+
+use std::collections::BTreeSet;
+
+use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
+use retcd_formats::schema::Bucket;
+use retcd_formats::{LeaseId, decode};
+
+use super::starts::Starts;
+use crate::base::Base;
+use crate::{Evidence, Finding, Origin, Result, Route};
+
+pub(super) fn findings(evidence: &Evidence, route: Option<&Route>, starts: &Starts) -> Result<Vec<Finding>> {
+    let (path, snapshot) = (&evidence.dir.snaps().db_path(), evidence.snapshot_index());
+    let mut findings = route.map(|route| on_members(evidence, route)).unwrap_or_default();
+    let is_replaced = starts.installs_received_db();
+    if is_replaced {
+        let what = format!("the db that came with the snapshot at index {snapshot} is not installed yet");
+        findings.push(Finding::warning("db-received", path, what, "a start installs it"));
+    }
+    match evidence.db.as_ref().map(|file| (file, &file.last_commit)) {
+        None if is_replaced => {}
+        None if snapshot == 0 && route.is_some() => {
+            findings.push(Finding::warning(
+                "db-missing",
+                path,
+                "the db is missing",
+                "a start rebuilds it from the log",
+            ));
+        }
+        None => {
+            findings.push(Finding::damage("db-missing", path, "the db is missing", "etcd will not start"))
+        }
+        Some((_, Err(flaws))) => findings.extend(flaws.iter().cloned()),
+        Some((file, Ok(base))) => {
+            for flaw in file.wreck.commits().into_iter().filter_map(Result::err) {
+                let Finding { what, offset, .. } = Finding::of_error(path, flaw)?;
+                let meaning = "a crash during a commit leaves this; etcd uses the other, and applies the log from there";
+                findings.push(Finding::warning("db-meta", path, what, meaning).at(offset));
+            }
+            if base.applied() < snapshot && !is_replaced {
+                let what =
+                    format!("it ends at entry {}, before the snapshot at index {snapshot}", base.applied());
+                let meaning =
+                    "it is an old copy, or has lost commits; etcd looks in vain for a .snap.db to replace it";
+                findings.push(Finding::damage("db-stale", path, what, meaning));
+            }
+            findings.extend(warnings(base)?);
+        }
+    }
+    Ok(findings)
+}
+
+/// What a sound db holds that will trouble its member.
+pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
+    let (ledger, path, mut findings) = (base.ledger()?, base.db.tables.path(), Vec::new());
+    for alarm in base.db.tables.rows(Bucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))? {
+        let what = format!("member {:x} has raised {}", alarm.member_id, alarm.alarm().as_str_name());
+        let first = if alarm.alarm() == AlarmType::Nospace {
+            "compact and defragment"
+        } else {
+            "replace that member"
+        };
+        let finding = Finding::warning("alarm", path, what, "every member refuses writes");
+        findings.push(finding.remedy(format_args!("{first}, then `etcdctl alarm disarm`")));
+    }
+    let (leases, mut orphans) = (ledger.table(Bucket::Lease)?, BTreeSet::new());
+    ledger.sift(ledger.revision(), |row, is_live| {
+        let lease = row.fields.lease;
+        if is_live && lease != LeaseId::NONE && !leases.contains_key(&lease.0.to_be_bytes()[..]) {
+            orphans.insert(lease.0);
+        }
+    })?;
+    if let Some(first) = orphans.first() {
+        let what = format!("keys refer to {} leases that do not exist, such as {first:x}", orphans.len());
+        let finding = Finding::warning("lease-missing", path, what, "those keys will never expire");
+        findings.push(finding.remedy("find them with `retcdutl export`, and delete them"));
+    }
+    Ok(findings)
+}
+
+fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
+    let (path, roster) = (&evidence.dir.snaps().db_path(), &route.cluster.roster);
+    let stale = route.stale_members.iter().filter(|_| *route.origin() == Origin::Db);
+    let mut findings = Vec::from_iter(stale.map(|what| {
+        let meaning = "etcd 3.7 trusts these rows, and may elect a second leader";
+        match route.cluster.rules().trusts_members_bucket() {
+            true => Finding::damage("members-stale", path, what, meaning),
+            false => Finding::warning("members-stale", path, what, meaning).remedy(
+                "nothing while it runs 3.5 or older; before an upgrade, `retcdutl repair`, or run retcd once",
+            ),
+        }
+    }));
+    if let Some(identity) = evidence.identity().filter(|identity| roster.removed.contains(&identity.member)) {
+        let what = format!("member {} has been removed from its cluster", identity.member);
+        let finding =
+            Finding::damage("member-removed", evidence.dir.root(), what, "it stops as soon as it starts");
+        findings.push(
+            finding.remedy("empty the data dir and add the member again; `retcdutl clone` serves its data"),
+        );
+    }
+    findings
+}

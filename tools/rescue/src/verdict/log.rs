@@ -1,0 +1,71 @@
+//! Findings on the log.
+
+use retcd_core::Halt;
+use retcd_wal::{Wound, WoundKind};
+
+use crate::{Evidence, Finding};
+
+pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let (log, dir) = (&evidence.log, evidence.dir.wal());
+    let Some(last_segment) = log.segments.last() else {
+        let meaning = "it may only be elsewhere. Started like this, etcd makes a new log and never serves";
+        let remedy =
+            "mount the log's disk, or name its dir with --wal-dir; only if it is lost, `retcdutl repair`";
+        return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(remedy)];
+    };
+    let mut findings = Vec::from_iter(log.wounds.iter().map(of_wound));
+    let (last, committed) = (log.state.last_index(), evidence.committed());
+    if committed > last {
+        let what = format!("the log ends with entry {last}, but the member had committed entry {committed}");
+        let meaning =
+            "the log was cut, or its last segment is missing; what came after the db's last commit is lost";
+        let finding = Finding::damage("wal-short", &log.path_of(last_segment.name), what, meaning);
+        findings.push(finding.at(last_segment.used_bytes));
+    }
+    let reach = log.state.reach_from(evidence.snapshot_index());
+    if reach < last && log.wounds.is_empty() {
+        let what = format!("entry {} is missing, and no snapshot stands in for it", reach + 1);
+        let meaning = "a segment was removed, or is another member's; etcd will not start";
+        findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
+    }
+    findings.extend(evidence.requests.first_unknown.as_ref().map(|halt| unknown(evidence, halt)));
+    if evidence.has_unsaved_v2_writes() {
+        let what = format!("entry {} writes through the v2 API", evidence.requests.last_v2_write);
+        let finding = Finding::warning("v2-write", dir, what, "only etcd 3.4 and 3.5 apply it");
+        findings
+            .push(finding.remedy("stop the v2 clients, and let etcd take a snapshot (--snapshot-count=1)"));
+    }
+    findings
+}
+
+pub(super) fn of_wound(Wound { segment, offset, what, kind, after_index }: &Wound) -> Finding {
+    let what = format_args!("after entry {after_index}, {what}");
+    let finding = match kind {
+        WoundKind::Mended => Finding::damage(
+            "wal-frame",
+            segment,
+            what,
+            "etcd will not start, but the frame's CRC tells what it held",
+        ),
+        WoundKind::Torn => {
+            let meaning =
+                "a crash leaves this, and then the write was never acknowledged; a start cuts it off";
+            Finding::warning("wal-torn", segment, what, meaning)
+        }
+        WoundKind::Lost => {
+            let meaning =
+                "records that had been synced are gone; etcd stops here, or cuts off all that follows";
+            Finding::damage("wal-corrupt", segment, what, meaning)
+        }
+        WoundKind::MissingSegment => {
+            Finding::damage("wal-segment-missing", segment, what, "etcd will not start")
+        }
+    };
+    finding.at(*offset)
+}
+
+pub(super) fn unknown(evidence: &Evidence, halt: &Halt) -> Finding {
+    let meaning = "none of etcd 3.4 to 3.7 can apply it";
+    Finding::damage("unknown-content", evidence.dir.root(), halt, meaning)
+        .remedy("use the etcd that wrote it")
+}

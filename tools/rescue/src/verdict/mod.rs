@@ -1,0 +1,155 @@
+//! What is wrong with a data dir, and whether it will start.
+
+mod db;
+mod log;
+mod snaps;
+mod starts;
+
+use std::path::Path;
+
+use retcd_core::{Halt, Identity};
+use retcd_disk::Disk;
+use retcd_formats::EtcdVersion;
+use retcd_mvcc::{KvHash, Ledger};
+use retcd_snap::{read_snap_file, verify_backup};
+use retcd_wal::Remains;
+
+use self::starts::Starts;
+use crate::base::Base;
+use crate::evidence::SnapFile;
+use crate::{Error, Evidence, Finding, Origin, Result, Route, Severity, membership};
+
+#[derive(Default)]
+pub struct Verdict {
+    /// Damage first.
+    pub findings: Vec<Finding>,
+    /// For each version, why it would not start.
+    pub refusals: Vec<(EtcdVersion, Option<String>)>,
+    /// The db's rows from this revision on were compared with the log.
+    pub confirmed_since: Option<i64>,
+    /// `None` if the files lead to no state that the member ever had.
+    pub standing: Option<Standing>,
+}
+
+/// How far a member has got.
+pub struct Standing {
+    pub identity: Option<Identity>,
+    pub members: usize,
+    pub term: u64,
+    /// Raft prefers the log with the higher last term, and then the higher last index.
+    pub last_term: u64,
+    pub last_index: u64,
+    pub committed: u64,
+    /// Set if damage keeps the log from leading further, or may hide later entries. A salvage may do better.
+    pub intact_through: Option<u64>,
+    /// With the committed entries applied, as far as they are intact.
+    pub ledger: Ledger,
+    pub hash: KvHash,
+}
+
+impl Verdict {
+    pub fn on(evidence: &Evidence) -> Result<Verdict> {
+        let mut verdict = Verdict::default();
+        let route = match Route::exact(evidence) {
+            Err(Error::Halt(unknown @ (Halt::UnknownVersion(_) | Halt::BadEntry { .. }))) => {
+                verdict.findings.push(log::unknown(evidence, &unknown));
+                None
+            }
+            other => other?,
+        };
+        let starts = Starts::new(evidence, route.as_ref())?;
+        let can_replay = verdict.findings.is_empty() && evidence.requests.first_unknown.is_none();
+        verdict.findings.extend(log::findings(evidence));
+        verdict.findings.extend(db::findings(evidence, route.as_ref(), &starts)?);
+        match (&route, evidence.sound_db()) {
+            (Some(route), _) if *route.origin() == Origin::Db => {
+                verdict.confirmed_since = route.confirmed_since
+            }
+            (_, Some(base)) if can_replay => {
+                let confirmation = crate::verify::confirm(evidence, base)?;
+                verdict.findings.extend(confirmation.disagreements);
+                verdict.confirmed_since = confirmation.since_revision;
+            }
+            _ => {}
+        }
+        verdict.findings.extend(snaps::findings(evidence, &starts)?);
+        verdict.refusals = EtcdVersion::ALL.map(|version| (version, starts.refusal(version))).into();
+        if let Some(why) = starts.refusal(starts.own_version()).filter(|_| !verdict.is_damaged()) {
+            let what = format_args!("etcd {} will not start: {why}", starts.own_version());
+            let finding =
+                Finding::damage("will-not-start", evidence.dir.root(), what, "the files do not fit together");
+            verdict.findings.push(finding);
+        }
+        verdict.standing =
+            route.filter(|_| can_replay).map(|route| Standing::after(evidence, &route)).transpose()?;
+        verdict.findings.sort_by_key(|finding| finding.severity);
+        Ok(verdict)
+    }
+
+    /// On a db or a backup by itself.
+    pub fn on_db(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
+        let mut verdict = Verdict::default();
+        match verify_backup(disk, path) {
+            Ok(_) | Err(retcd_snap::Error::Db(_)) => {}
+            Err(error) => verdict.findings.push(Finding::of_error(path, error)?),
+        }
+        match Base::open(Origin::Db, disk, path)? {
+            Ok(base) => {
+                verdict.findings.extend(db::warnings(&base)?);
+                verdict.standing = Some(Standing::of_db(&base)?);
+            }
+            Err(flaws) => verdict.findings.extend(flaws),
+        }
+        Ok(verdict)
+    }
+
+    pub fn on_segment(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
+        let findings = Remains::wounds_of_segment(disk, path)?.iter().map(log::of_wound).collect();
+        Ok(Verdict { findings, ..Verdict::default() })
+    }
+
+    pub fn on_snap(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
+        let findings = SnapFile::of(read_snap_file(disk, path), path)?.err().into_iter().collect();
+        Ok(Verdict { findings, ..Verdict::default() })
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Damage)
+    }
+}
+
+impl Standing {
+    fn after(evidence: &Evidence, route: &Route) -> Result<Standing> {
+        let ledger = match route.decided > route.applied() {
+            true => evidence.replay(&route.base, route.decided)?.finish()?.0,
+            false => route.base.ledger()?,
+        };
+        let last_index = evidence.horizon().max(route.reach);
+        Ok(Standing {
+            identity: evidence.identity(),
+            members: route.cluster.roster.members.len(),
+            term: evidence.term(),
+            last_term: evidence.log.state.term(last_index).or(route.base.db.applied.term).unwrap_or(0),
+            last_index,
+            committed: route.decided.max(evidence.committed()),
+            hash: ledger.hash_kv(ledger.revision())?,
+            intact_through: (route.reach < last_index || evidence.lacks_end_of_log()).then_some(route.reach),
+            ledger,
+        })
+    }
+
+    fn of_db(base: &Base) -> Result<Standing> {
+        let (ledger, term) = (base.ledger()?, base.db.applied.term.unwrap_or(0));
+        Ok(Standing {
+            identity: None,
+            members: membership::stored(&base.db)?.members.len(),
+            term,
+            last_term: term,
+            last_index: base.applied(),
+            committed: base.applied(),
+            hash: ledger.hash_kv(ledger.revision())?,
+            intact_through: None,
+            ledger,
+        })
+    }
+}

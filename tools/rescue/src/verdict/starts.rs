@@ -1,0 +1,98 @@
+//! Which versions of etcd would start on a dir.
+
+use retcd_formats::{EtcdVersion, Version, schema};
+use retcd_wal::WoundKind;
+
+use crate::{Evidence, Origin, Result, Route, membership};
+
+pub(super) struct Starts<'a> {
+    evidence: &'a Evidence,
+    route: Option<&'a Route>,
+    /// The index of the newest snapshot that has a sound `.snap` file.
+    newest_file: u64,
+    has_received_db: bool,
+    /// The highest version that the files name. `None` if they name one that retcd does not know.
+    version: Option<EtcdVersion>,
+}
+
+impl<'a> Starts<'a> {
+    pub fn new(evidence: &'a Evidence, route: Option<&'a Route>) -> Result<Starts<'a>> {
+        let has_file =
+            |index, term| evidence.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term));
+        let records = evidence.log.state.committed_snapshots();
+        let with_file = records.filter(|record| has_file(record.index(), record.term()));
+        let mut named: Vec<Version> = route.iter().map(|route| route.cluster.rules().version()).collect();
+        if let Some(base) = evidence.sound_db() {
+            named.extend(
+                base.db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>).ok().flatten(),
+            );
+            named.extend(membership::stored(&base.db)?.version);
+        }
+        Ok(Starts {
+            evidence,
+            route,
+            newest_file: with_file.map(|record| record.index()).max().unwrap_or(0),
+            has_received_db: evidence.received_db()?.is_some(),
+            version: EtcdVersion::of(named.into_iter().fold(EtcdVersion::OLDEST.version(), Version::max)),
+        })
+    }
+
+    pub fn own_version(&self) -> EtcdVersion {
+        self.version.unwrap_or(EtcdVersion::NEWEST)
+    }
+
+    pub fn installs_received_db(&self) -> bool {
+        self.has_received_db && self.applied() < self.evidence.snapshot_index()
+    }
+
+    /// Whether the log leads on from a `.snap` file, or from its own beginning.
+    pub fn has_usable_snap(&self) -> bool {
+        self.leads_on_from(self.newest_file)
+    }
+
+    pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
+        let (evidence, requests) = (self.evidence, &self.evidence.requests);
+        let from = if version == EtcdVersion::V3_7 { evidence.snapshot_index() } else { self.newest_file };
+        let is_log_sound = evidence.log.wounds.iter().all(|wound| wound.kind == WoundKind::Torn)
+            && !evidence.lacks_end_of_log()
+            && self.leads_on_from(evidence.snapshot_index());
+        let has_v2_keys = evidence.sound_snaps().next().is_some_and(|(_, file)| !file.v2_data.is_empty());
+        let why = match self.version {
+            None => "the cluster's version is not one of these",
+            Some(own) if version < own => return Some(format!("the cluster's version is {own}")),
+            _ if !is_log_sound || requests.first_unknown.is_some() => "the log is damaged",
+            _ if evidence.db.as_ref().is_some_and(|file| file.last_commit.is_err()) => "the db is damaged",
+            _ if !self.leads_on_from(from) => "it needs the newest .snap file",
+            _ if self.applied() < from && !self.installs_received_db() => "the db is behind the snapshot",
+            _ if version == EtcdVersion::V3_6 && (has_v2_keys || requests.last_v2_write > from) => {
+                "there are v2 keys"
+            }
+            _ if version == EtcdVersion::V3_7 && requests.last_v2 > from => {
+                "it cannot read a v2 entry after the last snapshot"
+            }
+            _ if self.has_wrong_members(version) => "it would take the wrong members from the db",
+            _ => return None,
+        };
+        Some(why.to_owned())
+    }
+
+    /// 3.6 mends lost promotions, and nothing else.
+    fn has_wrong_members(&self, version: EtcdVersion) -> bool {
+        let Some(route) = self.route.filter(|route| *route.origin() == Origin::Db) else { return false };
+        let truth = membership::as_of(self.evidence, &route.base.db).map(|cluster| cluster.roster);
+        let (Ok(mut stored), Ok(truth)) = (membership::stored(&route.base.db), truth) else { return false };
+        for member in stored.members.values_mut().filter(|_| version == EtcdVersion::V3_6) {
+            member.is_learner &= truth.members.get(&member.id).is_none_or(|member| member.is_learner);
+        }
+        version.trusts_members_bucket() && !membership::mistakes(&stored, &truth).is_empty()
+    }
+
+    fn leads_on_from(&self, index: u64) -> bool {
+        let log = &self.evidence.log.state;
+        log.reach_from(index) >= log.last_index()
+    }
+
+    fn applied(&self) -> u64 {
+        self.evidence.applied().unwrap_or(0)
+    }
+}

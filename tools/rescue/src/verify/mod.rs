@@ -1,0 +1,50 @@
+//! Finding rows that are well formed but wrong. Pages have no checksum, so this is the only way.
+
+mod audit;
+mod replayed;
+mod witness;
+
+pub(crate) use self::audit::{audit, follows};
+pub(crate) use self::witness::Witness;
+use crate::base::Base;
+use crate::{Evidence, Finding, Origin, Result};
+
+/// A replay keeps the rows of all its entries in memory.
+const REPLAYED_LOG_BYTES_MAX: u64 = 640 << 20;
+
+/// How far the log bears out a db.
+pub(crate) struct Confirmation {
+    /// The rows from this revision on were compared. Each put in the log has a CRC.
+    pub since_revision: Option<i64>,
+    pub disagreements: Vec<Finding>,
+}
+
+pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> {
+    let (log, applied, path) = (&evidence.log.state, base.applied(), base.db.tables.path());
+    if let Some((stored, logged)) = base.db.applied.term.zip(log.term(applied)).filter(|(a, b)| a != b) {
+        let what =
+            format!("it has applied entry {applied} of term {stored}, which in the log is of term {logged}");
+        let finding = Finding::damage("db-foreign", path, what, "the db and the log are not of one history");
+        return Ok(Confirmation { since_revision: None, disagreements: vec![finding] });
+    }
+    let log_bytes: u64 = evidence.log.segments.iter().map(|segment| segment.used_bytes).sum();
+    if log_bytes <= REPLAYED_LOG_BYTES_MAX && evidence.requests.first_unknown.is_none() {
+        let empty = (!log.began_as_restore).then(Base::empty).transpose()?;
+        let leads_here =
+            |from: &&Base| from.applied() <= applied && log.reach_from(from.applied()) >= applied;
+        if let Some(from) = empty.iter().chain(&evidence.backup).find(leads_here) {
+            let disagreements = replayed::compare(evidence, from, base)?;
+            return Ok(Confirmation { since_revision: Some(1), disagreements });
+        }
+    }
+    let ledger = base.ledger()?;
+    let testimony = Witness::around(evidence, applied)?.examine(evidence, &ledger)?;
+    let corrections = testimony.corrections.iter();
+    let mut disagreements =
+        Vec::from_iter(corrections.map(|fix| replayed::altered(&ledger, fix.row, &fix.key)));
+    if testimony.is_ahead && base.origin != Origin::Db {
+        let what = format!("it holds rows from after entry {applied}, which it claims as its last");
+        disagreements.push(Finding::damage("db-differs", path, what, "a later commit has reused its pages"));
+    }
+    Ok(Confirmation { since_revision: testimony.since_revision, disagreements })
+}

@@ -1,0 +1,94 @@
+//! A db beside what the log makes of an earlier one.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+
+use retcd_formats::schema::{AUTH_REVISION, Bucket};
+use retcd_formats::{RowKey, authpb, decode};
+use retcd_mvcc::Ledger;
+
+use crate::base::Base;
+use crate::{Evidence, Finding, Result, quoted};
+
+const DIFFERENCES_MAX: usize = 100;
+const MEANING: &str = "etcd would start, and serve other data than was written";
+
+/// The log must lead from `from` to `base`.
+pub(super) fn compare(evidence: &Evidence, from: &Base, base: &Base) -> Result<Vec<Finding>> {
+    let ((replayed, cluster), stored) = (evidence.replay(from, base.applied())?.finish()?, base.ledger()?);
+    let differs = |what| Finding::damage("db-differs", stored.tables().path(), what, MEANING);
+
+    let mut findings = compare_rows(&stored, &replayed)?;
+    if stored.revision() != replayed.revision() {
+        let (stored, replayed) = (stored.revision(), replayed.revision());
+        findings
+            .insert(0, differs(format!("it is at revision {stored}, and a replay of the log at {replayed}")));
+    }
+    // etcd 3.4 commits these without the index of their entries.
+    let tables = [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth];
+    for bucket in tables.into_iter().filter(|_| cluster.rules().stores_raft_state()) {
+        let (ours, theirs) = (comparable(&stored, bucket)?, comparable(&replayed, bucket)?);
+        if let Some(name) = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
+        {
+            let (name, bucket) = (quoted(name), bucket.name());
+            findings.push(differs(format!(
+                "row {name} of bucket {bucket} is not as a replay of the log leaves it"
+            )));
+        }
+    }
+    Ok(findings)
+}
+
+pub(super) fn altered(ledger: &Ledger, row: RowKey, key: &[u8]) -> Finding {
+    let what =
+        format!("the row of {} at revision {} is not what the log wrote", quoted(key), row.revision.main);
+    let offset = ledger.tables().locate(Bucket::Key, &row.encode());
+    Finding::damage("db-altered", ledger.tables().path(), what, MEANING).at(offset)
+}
+
+/// Only rows that can still be read count: how far a compaction has got with the others is free.
+fn compare_rows(stored: &Ledger, replayed: &Ledger) -> Result<Vec<Finding>> {
+    let (hasher, compacted, mut expected) = (RandomState::new(), replayed.compacted(), Vec::new());
+    replayed.sift(compacted, |row, is_live| {
+        if is_live || row.main() > compacted {
+            expected.push((row.key, hasher.hash_one(row.encoded), false));
+        }
+    })?;
+    let mut findings = Vec::new();
+    stored.sift(compacted, |row, is_live| {
+        let found = expected.binary_search_by_key(&row.key, |(key, ..)| *key).ok();
+        let is_right = found.map_or(!is_live && row.main() <= compacted, |found| {
+            expected[found].2 = true;
+            expected[found].1 == hasher.hash_one(row.encoded)
+        });
+        if !is_right && findings.len() < DIFFERENCES_MAX {
+            findings.push(altered(stored, row.key, row.fields.key));
+        }
+    })?;
+    let missing = expected.iter().filter(|(.., was_seen)| !was_seen).take(DIFFERENCES_MAX);
+    findings.extend(missing.map(|(key, ..)| {
+        let what = format!("it lacks a row that the log wrote at revision {}", key.revision.main);
+        Finding::damage("db-rows-missing", stored.tables().path(), what, MEANING)
+    }));
+    Ok(findings)
+}
+
+/// Without what depends on a member's settings or on chance: times to live, salts, and the counter.
+fn comparable(ledger: &Ledger, bucket: Bucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    let mut rows = ledger.table(bucket)?;
+    rows.retain(|key, _| (bucket, &**key) != (AUTH_REVISION.bucket, AUTH_REVISION.key));
+    for value in rows.values_mut() {
+        match bucket {
+            Bucket::Lease => {
+                let id = decode::<retcd_formats::leasepb::Lease>("a lease", &**value).map(|lease| lease.id);
+                *value = id.unwrap_or(0).to_be_bytes().into();
+            }
+            Bucket::AuthUsers => {
+                let roles = decode::<authpb::User>("a user", &**value).map(|user| user.roles.join("\n"));
+                *value = roles.unwrap_or_default().into_bytes();
+            }
+            _ => {}
+        }
+    }
+    Ok(rows)
+}

@@ -1,0 +1,213 @@
+//! `check`: one verdict on a member's files.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use retcd_rescue::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
+
+use super::Globals;
+use super::files::Files;
+use super::input::{Input, Kind};
+use super::output::{Output, harmless, shell_word};
+use super::progress::with_progress;
+use crate::value::{Record, Value};
+use crate::{Exit, Failure, Result};
+
+/// In text, further findings of one kind are only counted.
+const SHOWN_PER_CODE: usize = 5;
+
+/// Says whether a member will start with nothing lost, and if not, why and what to run
+///
+/// Exits with 0 if it will, also with warnings; with 1 for damage; and with 2 if it could not look.
+#[derive(Args)]
+pub(super) struct Check {
+    /// A data dir, or one db, backup, segment or .snap file
+    path: PathBuf,
+    /// A backup of this cluster, to replay the log from if that no longer goes back to the start
+    #[arg(long, value_name = "FILE")]
+    backup: Option<PathBuf>,
+}
+
+/// A verdict, with what it takes to word its remedies.
+pub(super) struct Examination {
+    pub verdict: Verdict,
+    /// `None` for a single file.
+    pub evidence: Option<Evidence>,
+    repair: String,
+}
+
+impl Check {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let examination = Input::recognise(&self.path, globals.wal_dir.as_deref())
+            .and_then(|input| Examination::of(&input, globals, self.backup.as_deref()))
+            .map_err(|failure| Failure { exit: Exit::COULD_NOT_LOOK, ..failure })?;
+        let printed = if out.is_json() { out.record(examination.record()) } else { examination.print(out) };
+        // The verdict stands even if nobody reads why.
+        if examination.verdict.is_damaged() { Err(Exit::Error.silently()) } else { printed }
+    }
+}
+
+impl Examination {
+    pub fn of(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+        let (disk, path) = (Files::for_reading(), input.path());
+        let on_file = match input.kind() {
+            Kind::Member(_) | Kind::Folder => return Examination::of_member(input, globals, backup),
+            Kind::Segment => Verdict::on_segment,
+            Kind::Snap => Verdict::on_snap,
+            // A file whose start is damaged has only its name left.
+            Kind::Unknown if path.extension().is_some_and(|end| end == "wal") => Verdict::on_segment,
+            Kind::Unknown if path.extension().is_some_and(|end| end == "snap") => Verdict::on_snap,
+            Kind::Db | Kind::Unknown => Verdict::on_db,
+        };
+        input.refuse_wal_dir()?;
+        if backup.is_some() {
+            return Err(Exit::BadArguments.because("--backup goes with a data dir"));
+        }
+        input.warn_if_in_use();
+        let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&*disk, path))?;
+        let repair = "check the whole data dir; or, if this is a backup, take another".to_owned();
+        Ok(Examination { verdict, evidence: None, repair })
+    }
+
+    pub fn remedy(&self, finding: &Finding) -> String {
+        match &finding.remedy {
+            Remedy::None => "nothing".to_owned(),
+            Remedy::Repair => self.repair.clone(),
+            Remedy::Other(remedy) => remedy.clone(),
+        }
+    }
+
+    /// Sentences on the whole.
+    pub fn conclusions(&self) -> Vec<String> {
+        let Verdict { findings, refusals, confirmed_since, .. } = &self.verdict;
+        let mut lines = Vec::new();
+        for versions in refusals.chunk_by(|(_, a), (_, b)| a == b) {
+            let names = Vec::from_iter(versions.iter().map(|(version, _)| version.to_string())).join(", ");
+            lines.push(match &versions[0].1 {
+                None => format!("etcd {names} will start."),
+                Some(why) => format!("etcd {names} will not start: {why}."),
+            });
+        }
+        lines.extend(self.evidence.as_ref().map(|_| match confirmed_since {
+            Some(1) => "The db was compared with a replay of the log.".to_owned(),
+            Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
+            None => "The db's values could not be compared with the log.".to_owned(),
+        }));
+        let damage = findings.iter().filter(|finding| finding.severity == Severity::Damage).count();
+        lines.push(match (damage, findings.len() - damage) {
+            (0, 0) => "Verdict: sound.".to_owned(),
+            (0, warnings) => format!("Verdict: sound. Warnings: {warnings}."),
+            (damage, warnings) => format!("Verdict: DAMAGED. Findings: {damage}. Warnings: {warnings}."),
+        });
+        lines
+    }
+
+    fn of_member(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+        let evidence = input.evidence(backup)?;
+        let mut verdict = with_progress("Checking", 4 * input.bytes(), || Verdict::on(&evidence))?;
+        verdict.findings.extend(wrong_owners(&input.member()?, globals.wal_dir.as_deref()));
+
+        let flag = |name, path: Option<&Path>| path.map(|path| format!(" --{name} {}", shell_word(path)));
+        let flags = [flag("wal-dir", globals.wal_dir.as_deref()), flag("backup", backup)];
+        let flags: String = flags.into_iter().flatten().collect();
+        let mut repair = format!("retcdutl repair {}{flags} --output-dir NEW", shell_word(input.path()));
+        if verdict.standing.as_ref().is_none_or(|standing| standing.members > 1) {
+            repair.insert_str(0, "if other members have a quorum, replace this one; if not, ");
+        }
+        Ok(Examination { verdict, evidence: Some(evidence), repair })
+    }
+
+    fn print(&self, out: &mut Output) -> Result {
+        for alike in self.verdict.findings.chunk_by(|a, b| a.code == b.code) {
+            for finding in alike.iter().take(SHOWN_PER_CODE) {
+                let Finding { severity, code, what, meaning, .. } = finding;
+                out.line(harmless(format_args!(
+                    "{} {code}: {}\n  What:  {what}\n  Means: {meaning}\n  Do:    {}\n",
+                    name_of(*severity).to_uppercase(),
+                    place_of(finding),
+                    self.remedy(finding)
+                )))?;
+            }
+            if let more @ 1.. = alike.len().saturating_sub(SHOWN_PER_CODE) {
+                out.line(format_args!(
+                    "There are {more} more of {}; -w json lists them all.\n",
+                    alike[0].code
+                ))?;
+            }
+        }
+        self.verdict.standing.iter().try_for_each(|standing| out.line(standing_record(standing)))?;
+        self.conclusions().into_iter().try_for_each(|line| out.line(line))
+    }
+
+    fn record(&self) -> Record {
+        let Verdict { findings, refusals, confirmed_since, standing } = &self.verdict;
+        let finding = |finding: &Finding| {
+            let record =
+                Record::default().with("severity", name_of(finding.severity)).with("code", finding.code);
+            let record =
+                record.with("path", finding.path.display().to_string()).with_some("offset", finding.offset);
+            let record = record.with("what", &*finding.what).with("meaning", &*finding.meaning);
+            record.with("remedy", self.remedy(finding)).into()
+        };
+        let starting = refusals.iter().filter(|(_, why)| why.is_none());
+        let starting = Value::List(starting.map(|(version, _)| version.to_string().into()).collect());
+        Record::default()
+            .with("verdict", if self.verdict.is_damaged() { "damaged" } else { "sound" })
+            .with("findings", Value::List(findings.iter().map(finding).collect()))
+            .with_some("starts_on", self.evidence.as_ref().map(|_| starting))
+            .with_some("compared_since_revision", *confirmed_since)
+            .with_some("standing", standing.as_ref().map(standing_record))
+    }
+}
+
+pub(super) fn name_of(severity: Severity) -> &'static str {
+    if severity == Severity::Damage { "damage" } else { "warning" }
+}
+
+pub(super) fn place_of(Finding { path, offset, .. }: &Finding) -> String {
+    format!("{}{}", path.display(), offset.map(|offset| format!(", at byte {offset}")).unwrap_or_default())
+}
+
+/// The line by which survivors are compared.
+pub(super) fn standing_record(standing: &Standing) -> Record {
+    Record::default()
+        .with_some("cluster", standing.identity.map(|identity| Value::id(identity.cluster.0)))
+        .with_some("member", standing.identity.map(|identity| Value::id(identity.member.0)))
+        .with("term", standing.term)
+        .with("last_term", standing.last_term)
+        .with("last_index", standing.last_index)
+        .with("committed", standing.committed)
+        .with("revision", standing.hash.revision)
+        .with("compacted", standing.hash.compact_revision)
+        .with("hash", standing.hash.hash)
+        .with_some("intact_through", standing.intact_through)
+}
+
+/// A server that runs as root opens anything, and else it is the user that owns its dirs.
+fn wrong_owners(member: &Path, wal_dir: Option<&Path>) -> Vec<Finding> {
+    let owner_of = |path: &Path| fs::metadata(path).ok().map(|found| found.uid());
+    let root = Some(retcd_disk::parent_dir(member)).filter(|_| member.ends_with("member"));
+    let Some(user) = root.into_iter().chain([member]).filter_map(owner_of).find(|user| *user != 0) else {
+        return Vec::new();
+    };
+    let dirs = [member.join("snap"), wal_dir.map_or_else(|| member.join("wal"), Path::to_owned)];
+    let files = dirs.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let paths = [member.to_owned()].into_iter().chain(dirs.clone()).chain(files);
+    let wrong = paths.filter(|path| !path.ends_with("lost+found")).filter_map(|path| {
+        let what = format!(
+            "it belongs to user {}, and the data dir to user {user}",
+            owner_of(&path).filter(|owner| *owner != user)?
+        );
+        let finding = Finding::warning(
+            "owner",
+            &path,
+            what,
+            "a server that runs as that user may be unable to open it",
+        );
+        Some(finding.remedy(format_args!("chown -R {user} {}", shell_word(&path))))
+    });
+    wrong.collect()
+}

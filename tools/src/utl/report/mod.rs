@@ -1,0 +1,146 @@
+//! `report`: one page that shows a member's files. It has no script, fetches nothing and holds no value.
+
+mod pages;
+mod space;
+mod timeline;
+
+use std::fmt::{self, Display};
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use retcd_disk::{Access, Disk, OsDisk};
+
+use super::Globals;
+use super::check::{Examination, name_of, place_of, standing_record};
+use super::input::Input;
+use super::output::{Output, harmless};
+use super::progress::with_progress;
+use crate::value::Record;
+use crate::{Exit, Result};
+
+const FINDINGS_MAX: usize = 200;
+
+/// Writes one HTML page: findings, space by prefix, the most rewritten keys, a page map and the log's timeline
+#[derive(Args)]
+pub(super) struct Report {
+    /// A data dir, a db or a backup
+    path: PathBuf,
+    /// The file to write. One that exists is replaced only if it is an HTML page
+    #[arg(long, value_name = "FILE")]
+    html: PathBuf,
+}
+
+impl Report {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        self.refuse_other_file()?;
+        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let examination = Examination::of(&input, globals, None)?;
+        let sections = with_progress("Drawing", 4 * input.bytes(), || sections(&input, &examination))?;
+        let (title, style) = (Escaped(self.path.display()), include_str!("style.css"));
+        let page = format!(
+            "{DOCTYPE}\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\
+             <title>{title}</title><style>{style}</style></head>\n<body><h1>{title}</h1>\n{sections}</body></html>\n"
+        );
+        let written = std::fs::File::create(&self.html).and_then(|mut file| file.write_all(page.as_bytes()));
+        written.map_err(|cause| {
+            Exit::Io.because(format_args!("cannot write {}: {cause}", self.html.display()))
+        })?;
+        let path = self.html.display().to_string();
+        out.done(format_args!("Wrote {path}."), Record::default().with("html", &*path))
+    }
+
+    /// A slip of the arguments must not overwrite a db.
+    fn refuse_other_file(&self) -> Result {
+        let mut start = [0; DOCTYPE.len()];
+        if self.html.is_file()
+            && OsDisk.open(&self.html, Access::Read)?.read_at(&mut start, 0)? > 0
+            && !start.eq_ignore_ascii_case(DOCTYPE.as_bytes())
+        {
+            let path = self.html.display();
+            return Err(Exit::BadArguments
+                .because(format_args!("{path} exists, and is no HTML page; give another name")));
+        }
+        Ok(())
+    }
+}
+
+const DOCTYPE: &str = "<!DOCTYPE html>";
+
+fn sections(input: &Input, examination: &Examination) -> Result<String> {
+    let section = |title: &str, body: String| format!("<section><h2>{title}</h2>\n{body}</section>\n");
+    let mut html = section("Findings", findings(examination));
+    match &examination.verdict.standing {
+        Some(standing) => {
+            let usage = space::Usage::of(&standing.ledger)?;
+            let moment = format!("<p>At revision {}.</p>\n", standing.ledger.revision());
+            html += &section("Space by prefix", moment + &usage.treemap());
+            html += &section("Most rewritten keys", usage.busiest());
+        }
+        None => {
+            html +=
+                &section("Keys", "<p>These files lead to no state whose keys could be shown.</p>".to_owned())
+        }
+    }
+    if let Ok(db) = input.db() {
+        html += &section("Pages", pages::map(&db)?);
+    }
+    if let Some(evidence) =
+        examination.evidence.as_ref().filter(|evidence| evidence.log.state.last_index() > 0)
+    {
+        html += &section("The log", timeline::draw(evidence)?);
+    }
+    Ok(html)
+}
+
+fn findings(examination: &Examination) -> String {
+    let (verdict, mut conclusions) = (&examination.verdict, examination.conclusions());
+    let class = if verdict.is_damaged() { "damage" } else { "sound" };
+    let mut html =
+        format!("<p class=\"verdict {class}\">{}</p>\n", Escaped(conclusions.pop().unwrap_or_default()));
+    html += &format!("<p>{}</p>\n", Escaped(conclusions.join(" ")));
+    html.extend(
+        verdict
+            .standing
+            .iter()
+            .map(|standing| format!("<p><code>{}</code></p>\n", standing_record(standing))),
+    );
+    html.extend(verdict.findings.iter().take(FINDINGS_MAX).map(|finding| {
+        format!(
+            "<div class=\"finding {}\"><b>{}</b> <code>{}</code><dl><dt>What<dd>{}<dt>Means<dd>{}<dt>Do<dd>{}</dl></div>\n",
+            name_of(finding.severity),
+            finding.code,
+            Escaped(place_of(finding)),
+            Escaped(&finding.what),
+            Escaped(&finding.meaning),
+            Escaped(examination.remedy(finding))
+        )
+    }));
+    if let more @ 1.. = verdict.findings.len().saturating_sub(FINDINGS_MAX) {
+        html +=
+            &format!("<p>There are {more} more; <code>retcdutl check -w json</code> lists them all.</p>\n");
+    }
+    html
+}
+
+/// Each kind's CSS class, and what it stands for.
+fn legend(kinds: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let items =
+        kinds.into_iter().map(|(class, label)| format!("<span><i class=\"{class}\"></i>{label}</span>"));
+    format!("<p class=\"legend\">{}</p>\n", String::from_iter(items))
+}
+
+/// Text that stays text, in an element or in a quoted attribute.
+struct Escaped<T>(T);
+
+impl<T: Display> Display for Escaped<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        harmless(&self.0).chars().try_for_each(|c| match c {
+            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", c as u32),
+            _ => write!(f, "{c}"),
+        })
+    }
+}

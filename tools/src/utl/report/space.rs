@@ -1,0 +1,191 @@
+//! Which prefixes take the space, and which keys are rewritten most.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use retcd_mvcc::{KeyMap, Ledger};
+
+use super::{Escaped, legend};
+use crate::Result;
+use crate::quote::Quoted;
+use crate::utl::du::row_bytes;
+use crate::utl::output::human_bytes;
+
+const TILES_MAX: usize = 80;
+const BUSIEST_MAX: usize = 20;
+/// A prefix with more than this share of all is split into the prefixes below it.
+const SPLIT_SHARE: f64 = 0.25;
+const DEPTH_MAX: usize = 5;
+/// The picture's width over its height, as in the style sheet.
+const ASPECT: f64 = 2.0;
+
+pub(super) struct Usage {
+    /// In the order of the keys.
+    keys: Vec<(Vec<u8>, Tally)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    live_bytes: u64,
+    history_bytes: u64,
+    rows: u64,
+    /// Of a key's last row. It counts compacted writes, too.
+    version: i64,
+}
+
+/// In fractions of the picture's height.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Area {
+    left: f64,
+    top: f64,
+    width: f64,
+    height: f64,
+}
+
+impl Usage {
+    pub fn of(ledger: &Ledger) -> Result<Usage> {
+        let mut keys = KeyMap::<Tally>::default();
+        ledger.sift(ledger.revision(), |row, is_live| {
+            let mut tally = keys.get(row.fields.key).copied().unwrap_or_default();
+            *if is_live { &mut tally.live_bytes } else { &mut tally.history_bytes } += row_bytes(row);
+            keys.insert(row.fields.key, Tally { rows: tally.rows + 1, version: row.fields.version, ..tally });
+        })?;
+        let keys = keys.iter().filter(|(key, _)| !key.is_empty());
+        let mut keys = Vec::from_iter(keys.map(|(key, tally)| (key.to_vec(), *tally)));
+        keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(Usage { keys })
+    }
+
+    pub fn treemap(&self) -> String {
+        let (mut tiles, all) = (Vec::new(), sum(self.keys.iter().map(|(_, tally)| tally)));
+        split(&self.keys, 0, 0, all.bytes(), &mut tiles);
+        tiles.sort_by_key(|(_, tally)| Reverse(tally.bytes()));
+        let rest = tiles.split_off(tiles.len().min(TILES_MAX));
+        let mut tiles =
+            Vec::from_iter(tiles.into_iter().map(|(prefix, tally)| (Quoted(prefix).to_string(), tally)));
+        if !rest.is_empty() {
+            tiles.push((format!("{} more prefixes", rest.len()), sum(rest.iter().map(|(_, tally)| tally))));
+            tiles.sort_by_key(|(_, tally)| Reverse(tally.bytes()));
+        }
+        let areas = squarify(&Vec::from_iter(tiles.iter().map(|(_, tally)| tally.bytes() as f64)));
+        let tiles = tiles.iter().zip(areas).map(|((name, tally), Area { left, top, width, height })| {
+            let (name, [live, history]) = (Escaped(name), [tally.live_bytes, tally.history_bytes].map(human_bytes));
+            let is_roomy = width > 0.16 && height > 0.1;
+            let label = if is_roomy { format!("<span>{name}<br>{}</span>", human_bytes(tally.bytes())) } else { String::new() };
+            let [left, top, width, height, share] =
+                [left / ASPECT, top, width / ASPECT, height, tally.history_bytes as f64 / tally.bytes() as f64].map(|part| part * 100.0);
+            format!(
+                "<div style=\"left:{left:.2}%;top:{top:.2}%;width:{width:.2}%;height:{height:.2}%;--history:{share:.1}%\" \
+                 title=\"{name}: {live} live, {history} of history\">{label}</div>\n"
+            )
+        });
+        let kinds = [
+            ("live", "live data", all.live_bytes),
+            ("history", "history that a compaction would drop", all.history_bytes),
+        ];
+        let legend =
+            legend(kinds.map(|(class, what, bytes)| (class, format!("{what}: {}", human_bytes(bytes)))));
+        format!("{legend}<div class=\"treemap\">\n{}</div>\n", String::from_iter(tiles))
+    }
+
+    pub fn busiest(&self) -> String {
+        let mut keys =
+            Vec::from_iter(self.keys.iter().filter(|(_, tally)| tally.rows > 1 || tally.version > 1));
+        keys.sort_by_key(|(_, tally)| Reverse((tally.rows, tally.version, tally.history_bytes)));
+        let rows = keys.iter().take(BUSIEST_MAX).map(|(key, Tally { rows, version, history_bytes, .. })| {
+            let (history, key) = (human_bytes(*history_bytes), Escaped(Quoted(key)));
+            let version = if *version == 0 { "deleted".to_owned() } else { version.to_string() };
+            format!("<tr><td>{rows}<td>{version}<td>{history}<td><code>{key}</code>\n")
+        });
+        match String::from_iter(rows) {
+            rows if rows.is_empty() => "<p>No key has been written twice.</p>\n".to_owned(),
+            rows => format!("<table><tr><th>Stored writes<th>Version<th>History<th>Key\n{rows}</table>\n"),
+        }
+    }
+}
+
+impl Tally {
+    fn bytes(&self) -> u64 {
+        self.live_bytes + self.history_bytes
+    }
+}
+
+fn sum<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Tally {
+    tallies.fold(Tally::default(), |all, one| Tally {
+        live_bytes: all.live_bytes + one.live_bytes,
+        history_bytes: all.history_bytes + one.history_bytes,
+        ..all
+    })
+}
+
+/// Groups `keys`, which share their first `shared` bytes, by their next part. A key's last part never counts.
+fn split<'a>(
+    keys: &'a [(Vec<u8>, Tally)],
+    shared: usize,
+    depth: usize,
+    all_bytes: u64,
+    tiles: &mut Vec<(&'a [u8], Tally)>,
+) {
+    let prefix_of = |key: &'a [u8]| {
+        &key[..key[shared..].iter().position(|byte| *byte == b'/').map_or(shared, |at| shared + at + 1)]
+    };
+    let mut groups = BTreeMap::<&[u8], Tally>::new();
+    let mut rest = keys;
+    while let Some((first, _)) = rest.first() {
+        let prefix = prefix_of(first);
+        let len = rest.iter().take_while(|(key, _)| prefix_of(key) == prefix).count();
+        let group = rest.split_off(..len).expect("it was counted");
+        let tally = sum(group.iter().map(|(_, tally)| tally));
+        if prefix.len() > shared && depth < DEPTH_MAX && tally.bytes() as f64 > all_bytes as f64 * SPLIT_SHARE
+        {
+            split(group, prefix.len(), depth + 1, all_bytes, tiles);
+        } else {
+            groups.insert(prefix, sum([tally].iter().chain(groups.get(prefix))));
+        }
+    }
+    tiles.extend(groups);
+}
+
+/// Lays descending weights out in strips, each as long as that makes its tiles more nearly square.
+fn squarify(weights: &[f64]) -> Vec<Area> {
+    let scale = ASPECT / weights.iter().sum::<f64>();
+    let (mut free, mut areas, mut rest) =
+        (Area { left: 0.0, top: 0.0, width: ASPECT, height: 1.0 }, Vec::new(), weights);
+    while !rest.is_empty() {
+        let side = free.width.min(free.height);
+        let thickness = |len: usize| rest[..len].iter().sum::<f64>() * scale / side;
+        let worst = |len: usize| {
+            let square = thickness(len).powi(2);
+            (rest[0] * scale / square).max(square / (rest[len - 1] * scale))
+        };
+        let len = (1..rest.len()).find(|&len| worst(len + 1) > worst(len)).unwrap_or(rest.len());
+        let (thickness, is_upright, mut along) = (thickness(len), free.width >= free.height, 0.0);
+        for length in rest[..len].iter().map(|weight| weight * scale / thickness) {
+            areas.push(match is_upright {
+                true => Area { top: free.top + along, width: thickness, height: length, ..free },
+                false => Area { left: free.left + along, width: length, height: thickness, ..free },
+            });
+            along += length;
+        }
+        free = match is_upright {
+            true => Area { left: free.left + thickness, width: free.width - thickness, ..free },
+            false => Area { top: free.top + thickness, height: free.height - thickness, ..free },
+        };
+        rest = &rest[len..];
+    }
+    areas
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_fill_the_picture_in_proportion() {
+        let square = |left, top, side| Area { left, top, width: side, height: side };
+        let quarters =
+            [square(1.0, 0.0, 0.5), square(1.0, 0.5, 0.5), square(1.5, 0.0, 0.5), square(1.5, 0.5, 0.5)];
+        let areas = squarify(&[4.0, 1.0, 1.0, 1.0, 1.0]);
+        assert_eq!((areas[0], &areas[1..]), (square(0.0, 0.0, 1.0), &quarters[..]));
+    }
+}

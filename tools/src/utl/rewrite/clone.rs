@@ -1,0 +1,75 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use retcd_core::Identity;
+use retcd_formats::{Attributes, ClusterId, Member, MemberId};
+use retcd_rescue::{Evidence, Route};
+
+use super::{Source, whole_route};
+use crate::utl::Globals;
+use crate::utl::files::Files;
+use crate::utl::input::{Input, Kind};
+use crate::utl::output::{Output, shell_word};
+use crate::{Exit, Result};
+
+/// Makes a one-member copy on loopback that cannot reach the original cluster or its files
+#[derive(Args)]
+pub(in crate::utl) struct Isolate {
+    /// A data dir, which may be in use, or a db or a backup
+    path: PathBuf,
+    /// The dir to make
+    new: PathBuf,
+    /// The copy's name
+    #[arg(long, default_value = "clone")]
+    name: String,
+    /// Its client port on 127.0.0.1
+    #[arg(long, default_value_t = 32379, value_name = "PORT")]
+    client_port: u16,
+    /// Its peer port on 127.0.0.1
+    #[arg(long, default_value_t = 32380, value_name = "PORT")]
+    peer_port: u16,
+}
+
+impl Isolate {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let (evidence, route) = read(&input)?;
+        let [client_url, peer_url] =
+            [self.client_port, self.peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let (peer_urls, client_urls) = (vec![peer_url.clone()], vec![client_url.clone()]);
+        let (id, attributes) =
+            (MemberId::derive(&peer_urls, "clone"), Attributes { name: self.name.clone(), client_urls });
+
+        let source = Source { input: &input, evidence: &evidence, route: &route };
+        let written =
+            source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, true, |draft| {
+                draft.isolate(Member { id, peer_urls, is_learner: false, attributes });
+                Ok(())
+            })?;
+        let flags = format!(
+            "--name {name} --data-dir {} --listen-client-urls {client_url} --advertise-client-urls {client_url} \
+             --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} --initial-cluster {name}={peer_url}",
+            shell_word(&self.new),
+            name = shell_word(self.name.as_ref())
+        );
+        let remark = format!(
+            "Cloned revision {}. Its leases will run out, as nobody renews them. Serve it with etcd {} or:\n  retcd {flags}",
+            written.revision, written.version
+        );
+        out.done(remark, written.record().with("flags", flags))
+    }
+}
+
+fn read(input: &Input) -> Result<(Evidence, Route)> {
+    if let Kind::Member(_) | Kind::Folder = input.kind() {
+        let evidence = input.evidence(None)?;
+        return whole_route(input, &evidence).map(|route| (evidence, route));
+    }
+    input.refuse_wal_dir()?;
+    input.warn_if_in_use();
+    let evidence = Evidence::of_backup(Files::for_reading(), &input.db()?)?;
+    let route =
+        Route::exact(&evidence)?.ok_or_else(|| Exit::Error.because("the backup has applied no entry"))?;
+    Ok((evidence, route))
+}

@@ -1,0 +1,141 @@
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use retcd_config::{Url, parse_members};
+use retcd_formats::MemberId;
+use retcd_rescue::{Draft, Route};
+
+use super::{Source, require_stopped, texts, whole_route};
+use crate::utl::Globals;
+use crate::utl::input::Input;
+use crate::utl::output::{Output, warning};
+use crate::{Exit, Result};
+
+/// bcrypt reads no further, and etcd refuses longer ones.
+const PASSWORD_BYTES_MAX: usize = 72;
+
+/// Makes a copy of a stopped member's data dir with other members, URLs, alarms or root password
+#[derive(Args)]
+#[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
+pub(in crate::utl) struct Edit {
+    /// The data dir, which is only read
+    path: PathBuf,
+    /// The dir to make
+    #[arg(long, value_name = "DIR")]
+    output_dir: PathBuf,
+    /// New peer URLs, as in --initial-cluster. A member goes by its name or its id
+    #[arg(long, group = "changes", value_name = "MEMBER=URL,...")]
+    peer_urls: Option<String>,
+    /// Remove all other members. This one must be among them
+    #[arg(long, group = "changes", value_name = "MEMBER,...", value_delimiter = ',')]
+    keep_members: Vec<String>,
+    /// Clear all alarms
+    #[arg(long, group = "changes")]
+    clear_alarms: bool,
+    /// Set root's password to the first line of standard input, or ask for it on a terminal
+    #[arg(long, group = "changes")]
+    reset_root_password: bool,
+}
+
+impl Edit {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        require_stopped(&input)?;
+        let evidence = input.evidence(None)?;
+        let route = whole_route(&input, &evidence)?;
+        let identity = route.identity(&evidence, None)?;
+        let (kept, moved) = (self.kept(&route, identity.member)?, self.moved(&route)?);
+        let password = self.reset_root_password.then(read_password).transpose()?;
+
+        let source = Source { input: &input, evidence: &evidence, route: &route };
+        let is_alone = kept.len() == 1;
+        let written = source.rewrite(&self.output_dir, identity, is_alone, |draft| {
+            if !self.keep_members.is_empty() {
+                draft.keep_members(&kept);
+            }
+            move_members(draft, &moved)?;
+            if self.clear_alarms && draft.clear_alarms()? == 0 {
+                warning("there was no alarm to clear");
+            }
+            password.iter().try_for_each(|password| Ok(draft.set_root_password(password, salt()?)?))
+        })?;
+        if !is_alone {
+            warning("no other member learns of this edit. Stop them all, and make the same one on each");
+        }
+        let commands = source.swap_commands(&self.output_dir, globals.wal_dir.as_deref())?;
+        let remark =
+            format!("Wrote {}. To swap it in:\n  {}", self.output_dir.display(), commands.join("\n  "));
+        out.done(remark, written.record().with("commands", texts(&commands)))
+    }
+
+    fn kept(&self, route: &Route, own: MemberId) -> Result<Vec<MemberId>> {
+        let kept: BTreeSet<_> = match &self.keep_members[..] {
+            [] => route.cluster.roster.members.keys().copied().collect(),
+            names => names.iter().map(|name| route.member_named(name)).collect::<Result<_, _>>()?,
+        };
+        if !kept.contains(&own) {
+            return Err(
+                Exit::BadArguments.because(format_args!("this is the dir of member {own}, which must stay"))
+            );
+        }
+        Ok(kept.into_iter().collect())
+    }
+
+    fn moved(&self, route: &Route) -> Result<Vec<(MemberId, Vec<String>)>> {
+        let listed = self.peer_urls.as_deref().map(parse_members).transpose();
+        let listed =
+            listed.map_err(|cause| Exit::BadArguments.because(format_args!("--peer-urls: {cause}")))?;
+        let resolve = |(name, urls): (String, Vec<Url>)| {
+            Ok((route.member_named(&name)?, urls.iter().map(Url::to_string).collect()))
+        };
+        listed.into_iter().flatten().map(resolve).collect()
+    }
+}
+
+fn move_members(draft: &mut Draft, moved: &[(MemberId, Vec<String>)]) -> Result {
+    let members = &mut draft.cluster.roster.members;
+    for (id, urls) in moved {
+        let gone = || Exit::BadArguments.because(format_args!("member {id} gets a URL, but is not kept"));
+        members.get_mut(id).ok_or_else(gone)?.peer_urls.clone_from(urls);
+    }
+    let mut seen = BTreeSet::new();
+    match members.values().flat_map(|member| &member.peer_urls).find(|url| !seen.insert(*url)) {
+        Some(url) => Err(Exit::BadArguments
+            .because(format_args!("{url:?} would be there twice; give each member its own"))),
+        None => Ok(()),
+    }
+}
+
+fn read_password() -> Result<String> {
+    let unreadable = |cause| Exit::InvalidInput.because(format_args!("cannot read the password: {cause}"));
+    let mut password = String::new();
+    if io::stdin().is_terminal() {
+        password = rpassword::prompt_password("New password of root: ").map_err(unreadable)?;
+        if rpassword::prompt_password("The same again: ").map_err(unreadable)? != password {
+            return Err(Exit::InvalidInput.because("the two passwords differ"));
+        }
+    } else {
+        io::stdin()
+            .lock()
+            .take(2 * PASSWORD_BYTES_MAX as u64)
+            .read_line(&mut password)
+            .map_err(unreadable)?;
+    }
+    match password.trim_end_matches(['\r', '\n']) {
+        password if (1..=PASSWORD_BYTES_MAX).contains(&password.len()) => Ok(password.to_owned()),
+        _ => {
+            Err(Exit::InvalidInput.because(format_args!("a password takes 1 to {PASSWORD_BYTES_MAX} bytes")))
+        }
+    }
+}
+
+fn salt() -> Result<[u8; 16]> {
+    let mut salt = [0; 16];
+    let filled = getrandom::fill(&mut salt);
+    filled
+        .map(|()| salt)
+        .map_err(|cause| Exit::Error.because(format_args!("the system gave no random bytes: {cause}")))
+}

@@ -1,0 +1,135 @@
+//! The commands that make a new data dir out of an old one.
+
+mod clone;
+mod edit;
+mod repair;
+
+use std::path::{Path, PathBuf};
+
+use retcd_core::{DataDir, Identity};
+use retcd_disk::parent_dir;
+use retcd_formats::EtcdVersion;
+use retcd_rescue::{Draft, Evidence, Route};
+
+pub(super) use self::clone::Isolate;
+pub(super) use self::edit::Edit;
+pub(super) use self::repair::Repair;
+use super::files::Ownership;
+use super::input::Input;
+use super::new_dir::NewDir;
+use super::output::shell_word;
+use super::progress::with_progress;
+use crate::value::{Record, Value};
+use crate::{Exit, Result};
+
+/// What a new dir holds.
+struct Written {
+    identity: Identity,
+    version: EtcdVersion,
+    revision: i64,
+    term: u64,
+}
+
+impl Written {
+    fn record(&self) -> Record {
+        let ids = Record::default().with("cluster_id", Value::id(self.identity.cluster.0));
+        let record = ids.with("member_id", Value::id(self.identity.member.0)).with("revision", self.revision);
+        record.with("term", self.term).with("etcd_version", self.version.to_string())
+    }
+}
+
+/// The files that a new dir is made from.
+struct Source<'a> {
+    input: &'a Input,
+    evidence: &'a Evidence,
+    route: &'a Route,
+}
+
+impl Source<'_> {
+    /// `fill` must leave all that it writes synced.
+    fn write<T>(&self, root: &Path, fill: impl FnOnce(&DataDir) -> Result<T>) -> Result<T> {
+        let (member, log) = (self.input.member().unwrap_or(self.input.path().to_owned()), &self.evidence.log);
+        refuse_inside(root, &member)?;
+        let ownership = Ownership::suggested_by(&member, &self.input.db().unwrap_or_default())?;
+        let bytes =
+            self.route.db_bytes() + log.segments.iter().map(|segment| segment.used_bytes).sum::<u64>();
+        let new = NewDir::create(root, None, ownership, bytes)?;
+        let written = with_progress("Writing", 4 * bytes, || fill(new.dir()))?;
+        new.finish().map(|()| written)
+    }
+
+    /// See [`Draft::new`] for `whole_log`.
+    fn rewrite(
+        &self,
+        root: &Path,
+        identity: Identity,
+        whole_log: bool,
+        change: impl FnOnce(&mut Draft) -> Result,
+    ) -> Result<Written> {
+        self.write(root, |dir| {
+            let mut draft = Draft::new(self.evidence, self.route, identity, dir, whole_log)?;
+            change(&mut draft)?;
+            let Draft { identity, revision, term, .. } = draft;
+            let written = Written { identity, version: draft.cluster.rules(), revision, term };
+            Ok(draft.finish().map(|()| written)?)
+        })
+    }
+
+    /// Shell commands that put the new files in the place of the old, and keep those.
+    fn swap_commands(&self, root: &Path, wal_dir: Option<&Path>) -> Result<Vec<String>> {
+        let (old, new) = (self.input.member()?, root.join("member"));
+        let mv = |from: &Path, to: &Path| format!("mv {} {}", shell_word(from), shell_word(to));
+        let mut commands = Vec::new();
+        // That dir may be a mount point, so only its files move.
+        if let Some(dir) = wal_dir {
+            let (aside, dir) = (shell_word(&unused_name(&dir.join("old"))), shell_word(dir));
+            if !self.evidence.log.segments.is_empty() {
+                commands.push(format!("mkdir {aside} && mv {dir}/*.wal {aside}"));
+            }
+            let log = shell_word(&new.join("wal"));
+            commands.push(format!("mkdir -p {dir} && mv {log}/*.wal {dir} && rmdir {log}"));
+        }
+        let beside =
+            parent_dir(&old).join(format!("{}.old", old.file_name().unwrap_or("member".as_ref()).display()));
+        commands.extend([mv(&old, &unused_name(&beside)), mv(&new, &old)]);
+        Ok(commands)
+    }
+}
+
+/// The route of a dir that has lost nothing.
+fn whole_route(input: &Input, evidence: &Evidence) -> Result<Route> {
+    let route = with_progress("Checking", 2 * input.bytes(), || Route::exact(evidence))?;
+    route.filter(|route| route.may_rejoin(evidence)).ok_or_else(|| {
+        let path = shell_word(input.path());
+        Exit::Error.because(format_args!("this member has lost data or its log; run `retcdutl check {path}`"))
+    })
+}
+
+/// A copy of a running member would lack its next writes.
+fn require_stopped(input: &Input) -> Result {
+    let path = input.path().display();
+    if input.is_in_use() {
+        Err(Exit::Error.because(format_args!("{path} is in use; stop its member first")))
+    } else {
+        Ok(())
+    }
+}
+
+fn refuse_inside(root: &Path, member: &Path) -> Result {
+    let real = |path: &Path| super::files::nearest_existing(path).canonicalize().ok();
+    match real(root).zip(real(member)) {
+        Some((root, member)) if root.starts_with(&member) => {
+            Err(Exit::BadArguments.because(format_args!("the new dir must lie outside {}", member.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn unused_name(wanted: &Path) -> PathBuf {
+    let numbered = (2..).map(|number| PathBuf::from(format!("{}-{number}", wanted.display())));
+    [wanted.to_owned()].into_iter().chain(numbered).find(|path| !path.exists()).expect("the names never end")
+}
+
+fn texts(lines: &[String]) -> Value {
+    Value::List(lines.iter().map(|line| line.as_str().into()).collect())
+}

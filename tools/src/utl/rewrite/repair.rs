@@ -1,0 +1,238 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use retcd_disk::DiskError;
+use retcd_rescue::{Evidence, Origin, Route, copy_trimmed};
+use retcd_wal::WoundKind;
+use tempfile::TempDir;
+
+use super::{Source, require_stopped, texts};
+use crate::utl::Globals;
+use crate::utl::files::{nearest_existing, require_room};
+use crate::utl::input::Input;
+use crate::utl::new_dir::SCRATCH_PREFIX;
+use crate::utl::output::{Output, harmless, shell_word, warning};
+use crate::utl::progress::with_progress;
+use crate::value::{Record, Value};
+use crate::{Exit, Result};
+
+/// Above any revision that a client can have seen.
+const USUAL_BUMP: u64 = 1_000_000_000;
+
+/// Makes a data dir that starts out of a damaged one, by the route that loses least
+#[derive(Args)]
+pub(in crate::utl) struct Repair {
+    /// The data dir, which is only read
+    path: PathBuf,
+    /// The dir to make
+    #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
+    output_dir: Option<PathBuf>,
+    /// A backup of this cluster, from before the damage
+    #[arg(long, value_name = "FILE")]
+    backup: Option<PathBuf>,
+    /// Print the route and what it loses, and stop
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on although acknowledged writes are lost. The revision is then bumped and marked compacted
+    #[arg(long)]
+    accept_data_loss: bool,
+    /// The end of the log is lost, but the member had stopped cleanly or was idle, so its db lacks nothing
+    #[arg(long)]
+    trust_db: bool,
+    /// How far a loss raises the revision
+    #[arg(long, value_name = "COUNT", default_value_t = USUAL_BUMP, requires = "accept_data_loss")]
+    bump_revision: u64,
+    /// The member's name or id, if the log no longer says who it is
+    #[arg(long)]
+    name: Option<String>,
+}
+
+/// What is going to be done.
+struct Plan {
+    steps: Vec<String>,
+    losses: Vec<(&'static str, String)>,
+    keeps_files: bool,
+    /// Set if it must not meet the other members again.
+    leaves_cluster: bool,
+}
+
+impl Repair {
+    pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
+        out.require_simple_or_json()?;
+        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        if !self.dry_run {
+            require_stopped(&input)?;
+        }
+        let (evidence, mut scratch) = (input.evidence(self.backup.as_deref())?, None);
+        let choose =
+            || Route::least_lossy(&evidence, || Ok(scratch.insert(self.scratch(&input)?).path().to_owned()));
+        let route = with_progress("Choosing a route", 3 * input.bytes(), choose)?;
+        let plan = self.plan(&evidence, &route);
+        let mut record = plan.record();
+        if !out.is_json() {
+            plan.print(out)
+                .and_then(|()| out.flush())
+                .or_else(|failure| self.dry_run.then_some(failure).map_or(Ok(()), Err))?;
+        }
+
+        let outcome =
+            self.carry_out(&Source { input: &input, evidence: &evidence, route: &route }, &plan, globals);
+        if let Ok(Some((written, remark))) = &outcome {
+            record = record.and(written.clone());
+            crate::failure::warn(remark);
+        }
+        let printed = if out.is_json() { out.record(record) } else { Ok(()) };
+        outcome.and(printed)
+    }
+
+    fn plan(&self, evidence: &Evidence, route: &Route) -> Plan {
+        let wounds = |kind| evidence.log.wounds.iter().filter(move |wound| wound.kind == kind);
+        let place =
+            |wound: &retcd_wal::Wound| format!("byte {} of {}", wound.offset, wound.segment.display());
+        let mut steps = Vec::from_iter(
+            wounds(WoundKind::Torn).map(|wound| format!("trim the torn tail at {}", place(wound))),
+        );
+        if route.keeps_files(evidence) {
+            steps.push("copy the files, which need no other change".to_owned());
+            return Plan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
+        }
+        steps.extend(
+            wounds(WoundKind::Mended).map(|wound| format!("mend the frame at {} by its CRC", place(wound))),
+        );
+        let applied = route.applied();
+        steps.push(match route.origin() {
+            Origin::Db => format!("take the db, which is sound and has applied entry {applied}"),
+            Origin::OlderMeta => {
+                format!("fall back to the db's older meta page, which has applied entry {applied}")
+            }
+            Origin::RootPage(page) => {
+                format!("take the db's tree from its root page {page}, which has applied entry {applied}")
+            }
+            Origin::Received(path) | Origin::Backup(path) => {
+                format!("take {}, which has applied entry {applied}", path.display())
+            }
+            Origin::Nothing => "rebuild the db from the cluster's first entry".to_owned(),
+            Origin::Salvage => {
+                format!("salvage the readable leaves of the db, which has applied entry {applied}")
+            }
+        });
+        steps.extend(route.recoveries.iter().map(|rows| format!("recover {rows}")));
+        steps.extend(
+            (route.reach > applied)
+                .then(|| format!("roll it forward with entries {} to {}", applied + 1, route.reach)),
+        );
+        steps.extend(route.stale_members.iter().map(|mistake| format!("mend the membership: {mistake}")));
+
+        let mut losses = Vec::from_iter(route.losses.iter().map(|loss| (loss.code, loss.what.clone())));
+        if evidence.lacks_end_of_log() && !self.trust_db {
+            let what =
+                format!("whatever came after entry {}: the end of the log is gone", evidence.horizon());
+            losses.push(("log-end", what));
+        }
+        steps.extend(
+            (!losses.is_empty())
+                .then(|| format!("raise the revision by {}, and mark it compacted", self.bump_revision)),
+        );
+        let leaves_cluster = route.cluster.roster.members.len() > 1 && !route.may_rejoin(evidence);
+        steps.extend(
+            leaves_cluster
+                .then(|| "give it a new cluster id, so that it cannot rejoin the old cluster".to_owned()),
+        );
+        steps
+            .push(format!("write a fresh log and .snap around it, with the members {}", route.member_list()));
+        Plan { steps, losses, keeps_files: false, leaves_cluster }
+    }
+
+    /// What was written, and what to do with it. `None` for a dry run.
+    fn carry_out(&self, source: &Source, plan: &Plan, globals: &Globals) -> Result<Option<(Record, String)>> {
+        let Source { evidence, route, .. } = source;
+        let identity = route.identity(evidence, self.name.as_deref())?;
+        if plan.leaves_cluster {
+            warning(
+                "the result must not rejoin its old cluster, as it has forgotten what it told the other members. If \
+                 they have a quorum, do not use it: remove this member and add it again",
+            );
+        }
+        let Some(root) = self.output_dir.as_deref().filter(|_| !self.dry_run) else { return Ok(None) };
+        if !plan.losses.is_empty() && !self.accept_data_loss {
+            return Err(Exit::Error.because(refusal(evidence, plan)));
+        }
+        let record = match plan.keeps_files {
+            true => source.write(root, |dir| Ok(copy_trimmed(evidence, dir)?)).map(|()| Record::default())?,
+            false => {
+                let whole_log = !route.may_rejoin(evidence);
+                let written = source.rewrite(root, identity, whole_log, |draft| {
+                    if plan.leaves_cluster {
+                        draft.leave_cluster();
+                    }
+                    Ok(if plan.losses.is_empty() { Ok(()) } else { draft.bump_revision(self.bump_revision) }?)
+                });
+                written?.record()
+            }
+        };
+        let commands = source.swap_commands(root, globals.wal_dir.as_deref())?;
+        let mut remark = format!("Wrote {}. To swap it in:\n  {}", root.display(), commands.join("\n  "));
+        if plan.leaves_cluster {
+            let (dir, member) = (shell_word(source.input.path()), identity.member);
+            remark += &format!(
+                "\nThen, to found a new cluster on it:\n  retcdutl edit {dir} --keep-members {member} --output-dir NEW"
+            );
+        }
+        Ok(Some((
+            record.with("output_dir", root.display().to_string()).with("commands", texts(&commands)),
+            remark,
+        )))
+    }
+
+    /// A salvage may hold the db twice.
+    fn scratch(&self, input: &Input) -> retcd_rescue::Result<TempDir> {
+        let parent = self
+            .output_dir
+            .as_deref()
+            .map_or_else(std::env::temp_dir, |root| nearest_existing(root).to_owned());
+        let db_bytes = input.db().ok().and_then(|db| db.metadata().ok()).map_or(0, |db| db.len());
+        require_room(&parent, 2 * db_bytes).map_err(|full| retcd_rescue::Error::Impossible(full.message))?;
+        let made = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(&parent);
+        Ok(made.map_err(|cause| DiskError::io("make a scratch dir in", &parent, cause))?)
+    }
+}
+
+impl Plan {
+    fn print(&self, out: &mut Output) -> Result {
+        out.line("Route:")?;
+        (1..)
+            .zip(&self.steps)
+            .try_for_each(|(number, step)| out.line(harmless(format_args!("  {number}. {step}"))))?;
+        out.line(if self.losses.is_empty() { "Nothing is lost." } else { "Lost:" })?;
+        self.losses.iter().try_for_each(|(_, what)| out.line(harmless(format_args!("  - {what}"))))
+    }
+
+    fn record(&self) -> Record {
+        let loss = |(code, what): &(&str, String)| {
+            Record::default().with("code", *code).with("what", &**what).into()
+        };
+        let record = Record::default().with("route", texts(&self.steps));
+        record
+            .with("losses", Value::List(self.losses.iter().map(loss).collect()))
+            .with("may_rejoin", !self.leaves_cluster)
+    }
+}
+
+fn refusal(evidence: &Evidence, plan: &Plan) -> String {
+    let elsewhere = match evidence.log.segments.is_empty() {
+        true => {
+            "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
+        }
+        false => "",
+    };
+    match plan.losses[..] {
+        [("log-end", _)] => format!(
+            "{elsewhere}the last writes before a crash may be gone; give --accept-data-loss, or --trust-db if the \
+             member had stopped cleanly or was idle"
+        ),
+        _ => format!(
+            "{elsewhere}this would lose acknowledged writes; look for a better member or a --backup, or give \
+             --accept-data-loss"
+        ),
+    }
+}

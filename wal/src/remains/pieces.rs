@@ -1,0 +1,95 @@
+//! One segment as a series of frames and pieces of damage.
+
+use std::path::Path;
+
+use retcd_disk::Disk;
+use retcd_formats::raftpb;
+
+use crate::reader::Step;
+use crate::{Content, Error, Result, SegmentReader, tail};
+
+pub(super) enum Piece {
+    /// `mended` says what was wrong with it.
+    Frame {
+        offset: u64,
+        content: Content,
+        mended: Option<String>,
+    },
+    Damage {
+        offset: u64,
+        what: String,
+        is_torn: bool,
+    },
+}
+
+pub(super) struct Pieces {
+    reader: SegmentReader,
+    entries_read: u64,
+    is_over: bool,
+}
+
+impl Pieces {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<Pieces> {
+        Ok(Pieces { reader: SegmentReader::open(disk, path)?, entries_read: 0, is_over: false })
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.reader.offset()
+    }
+
+    pub fn crc(&self) -> Option<u32> {
+        self.reader.crc()
+    }
+
+    /// That of the last entry read.
+    pub fn ordinal(&self) -> u64 {
+        self.entries_read
+    }
+
+    /// Reads on to an entry that an earlier pass has seen.
+    pub fn entry(&mut self, ordinal: u64, index: u64) -> Result<raftpb::Entry> {
+        while let Some(piece) = self.next()?.filter(|_| self.entries_read <= ordinal) {
+            match piece {
+                Piece::Frame { content: Content::Entry(entry), .. }
+                    if (self.entries_read, entry.index()) == (ordinal, index) =>
+                {
+                    return Ok(entry);
+                }
+                _ => {}
+            }
+        }
+        Err(self.reader.corrupt(format!("entry {index} is no longer where it was written")))
+    }
+
+    pub fn next(&mut self) -> Result<Option<Piece>> {
+        if self.is_over {
+            return Ok(None);
+        }
+        let (offset, crc) = (self.reader.offset(), self.reader.crc());
+        let (what, is_torn) = match self.reader.step() {
+            Ok(Step::Frame(frame)) => match frame.decode() {
+                Ok(content) => return Ok(Some(self.frame(offset, content, None))),
+                Err(cause) => (cause.to_string(), false),
+            },
+            Ok(Step::End) if tail::inspect(self.reader.file(), offset)?.is_some() => {
+                ("there are zeros where a frame should be".to_owned(), true)
+            }
+            Ok(Step::End) if offset == 0 => ("the segment is blank".to_owned(), true),
+            Ok(Step::End) => return Ok(None),
+            Ok(Step::Torn(what)) => (what, true),
+            Err(Error::Corrupt { what, .. }) => (what, false),
+            Err(unreadable) => return Err(unreadable),
+        };
+        self.reader.seek(offset, crc.unwrap_or(0));
+        if let Some(content) = self.reader.mend(is_torn)?.and_then(|frame| frame.decode().ok()) {
+            return Ok(Some(self.frame(offset, content, Some(what))));
+        }
+        self.is_over = !self.reader.skip_damage()?;
+        Ok(Some(Piece::Damage { offset, what, is_torn }))
+    }
+
+    fn frame(&mut self, offset: u64, content: Content, mended: Option<String>) -> Piece {
+        self.entries_read += u64::from(matches!(content, Content::Entry(_)));
+        Piece::Frame { offset, content, mended }
+    }
+}
