@@ -34,6 +34,8 @@ pub struct Evidence {
 pub(crate) struct Requests {
     pub survey: Survey,
     pub last_v2: u64,
+    /// Any but the two that concern the cluster. The health check of etcd 3.4 makes them.
+    pub last_v2_of_client: u64,
     pub last_v2_write: u64,
     /// The first that is intact, yet cannot be applied.
     pub first_unknown: Option<Halt>,
@@ -212,13 +214,15 @@ impl Requests {
     fn of(log: &Remains) -> Result<Requests> {
         let mut found = Requests::default();
         log.for_each_entry(0..u64::MAX, |entry| {
-            match Payload::decode(&entry) {
-                Ok(payload) if writes_v2_keys(&payload) => {
-                    (found.last_v2, found.last_v2_write) = (entry.index(), entry.index());
+            if let Ok(payload @ Payload::V2(request)) = &Payload::decode(&entry) {
+                found.last_v2 = entry.index();
+                if let Ok(None) = request.to_admin() {
+                    found.last_v2_of_client = entry.index();
+                }
+                if writes_v2_keys(payload) {
+                    found.last_v2_write = entry.index();
                     return Ok(());
                 }
-                Ok(Payload::V2(_)) => found.last_v2 = entry.index(),
-                _ => {}
             }
             if let Err(unknown) = found.survey.add(&entry) {
                 found.first_unknown.get_or_insert(unknown);

@@ -249,3 +249,16 @@ fn a_wrong_path_or_format_is_explained() {
         assert!(code == expected_code && err.starts_with("Error: ") && err.contains(cause), "{code}: {err}");
     }
 }
+
+#[test]
+fn a_stream_decoder_is_asked_about_each_entry() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let (dir, decoder) = (fixture.data_dir(), fixture.backup().with_file_name("decoder"));
+    let script =
+        r#"printf '#!/bin/sh\nwhile read -r line; do echo "OK|${#line} digits"; done' >"$0"; chmod +x "$0""#;
+    assert!(std::process::Command::new("sh").args(["-c", script]).arg(&decoder).status().unwrap().success());
+    let lines = utl!("dump", "wal", dir, "-wjson", "--end-index=3", "--stream-decoder", decoder).lines();
+    let decoded = Vec::from_iter(lines.iter().filter_map(|line| line["decoded_data"].as_str()));
+    assert!(decoded.len() == 2 && decoded[0] != "0 digits" && decoded[1] == "0 digits", "{decoded:?}");
+    utl!("dump", "wal", dir, "--stream-decoder", "cat").ends(1, "STATUS|TEXT");
+}

@@ -1,11 +1,13 @@
 //! `retcdutl` on data dirs that real etcd wrote, against what that etcd answered on them.
 
 mod backups;
+mod check;
 mod diff;
 mod dump;
 mod in_place;
 mod keys;
 mod mutations;
+mod rewrite;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -124,6 +124,8 @@ fn purge(dir: &Path) {
         // The last segment is to hold some entries.
         if number % 8 == 0 && number + 30 < rest.len() { wal.sync() } else { wal.flush() }.unwrap();
     }
-    wal.release_before(PURGED_BELOW_INDEX);
-    assert!(!wal.purge(1).unwrap().is_empty());
+    let names = retcd_wal::segments(&OsDisk, dir).unwrap();
+    let purged = &names[..names.iter().rposition(|name| name.index < PURGED_BELOW_INDEX).unwrap()];
+    assert!(!purged.is_empty());
+    purged.iter().for_each(|name| fs::remove_file(dir.join(name.to_string())).unwrap());
 }
