@@ -8,6 +8,7 @@ mod cpu;
 mod h2;
 mod hpack;
 mod load;
+mod offline;
 mod report;
 mod rows;
 
@@ -31,7 +32,7 @@ const WARM_UP: Duration = Duration::from_secs(1);
 #[derive(Parser)]
 struct Options {
     /// The rows to measure; all, if none is named
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name).chain(offline::COMMANDS.map(|(name, _)| name))))]
     rows: Vec<String>,
     /// Runs of each server for each row; the median is shown
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..100))]
@@ -42,6 +43,13 @@ struct Options {
     /// Where to make the data dirs, and so which disk is measured [default: target]
     #[arg(long)]
     dir: Option<PathBuf>,
+}
+
+impl Options {
+    /// Not in the system's temporary folder, where fsync is often free.
+    fn scratch(&self) -> io::Result<tempfile::TempDir> {
+        tempfile::tempdir_in(self.dir.clone().unwrap_or_else(|| project_root().join("target")))
+    }
 }
 
 fn main() -> ExitCode {
@@ -57,9 +65,10 @@ fn compare(options: &Options) -> io::Result<()> {
     let cores = Cores::choose()?;
     let servers = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
     let mut table = vec![report::HEADING.to_owned()];
-    for row in
-        ROWS.iter().filter(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name))
-    {
+    let is_wanted = |row: &str| options.rows.is_empty() || options.rows.iter().any(|name| name == row);
+    // First, while this thread may still use every core.
+    let offline = offline::compare(is_wanted, options.runs, options.scratch()?.path())?;
+    for row in ROWS.iter().filter(|row| is_wanted(row.name)) {
         let mut samples = [Vec::new(), Vec::new()];
         // In turn, so that a change in the machine's mood meets both.
         for _ in 0..options.runs {
@@ -73,13 +82,13 @@ fn compare(options: &Options) -> io::Result<()> {
         let [etcd, retcd] = samples.map(Sample::median);
         table.push(report::line(row, &etcd, &retcd));
     }
+    table.extend(offline);
     println!("{}", table.join("\n"));
     Ok(())
 }
 
 fn measure(row: &Row, program: &Path, cores: Cores, options: &Options) -> io::Result<Sample> {
-    // Not the system's temporary folder, where fsync is often free.
-    let dir = tempfile::tempdir_in(options.dir.clone().unwrap_or_else(|| project_root().join("target")))?;
+    let dir = options.scratch()?;
     let mut members = Member::cluster(row.members);
     // A child inherits the core of the thread that starts it.
     cpu::pin(cores.server)?;

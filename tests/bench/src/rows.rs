@@ -49,7 +49,7 @@ pub struct Calls {
     pub answer_bytes_min: usize,
 }
 
-fn puts(count: usize) -> Calls {
+pub fn puts(count: usize) -> Calls {
     let mut rng = fastrand::Rng::with_seed(1);
     let put = |key: String| {
         let value: Vec<u8> = (0..VALUE_BYTES).map(|_| rng.u8(..)).collect();

@@ -3,6 +3,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -231,6 +232,17 @@ impl Member {
     pub fn kill(&mut self) -> ExitStatus {
         self.signal(Signal::KILL);
         self.wait_exit()
+    }
+
+    pub fn exits_within(&mut self, patience: Duration) -> bool {
+        let start = Instant::now();
+        while self.process().try_wait().unwrap().is_none() {
+            if start.elapsed() > patience {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        true
     }
 
     pub fn pause(&mut self) {

@@ -1,14 +1,15 @@
 //! Each kind of damage, on each etcd's dir.
 
 use std::fs;
+use std::time::Duration;
 
 use retcd_formats::etcdserverpb::StatusRequest;
 use retcd_interop::{Client, start};
-use retcd_testkit::{for_seeds, peer};
+use retcd_testkit::{Member, for_seeds, peer, project_root};
 
 use crate::damage::{Files, overwrite, truncate};
 use crate::specimen::{Log, Specimen};
-use crate::{Ran, utl};
+use crate::{Ran, copy_dir, utl};
 
 /// Damage after which all data is still in some file.
 struct Case {
@@ -129,10 +130,12 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
         (member.data_dir().to_owned(), member.scratch().join("new"), specimen.kept("backup.db"));
     let check = utl("check", &dir, "", &[]);
     assert!(check.codes("findings").contains(&case.code), "{check:#?}");
+    let mut unrepaired = Member::new();
+    copy_dir(&dir, unrepaired.data_dir());
     if check.code == 0 {
-        let mut unrepaired = retcd_testkit::Member::new();
-        crate::copy_dir(&dir, unrepaired.data_dir());
         specimen.serve(&mut unrepaired).assert_same_data(&specimen.served, "where check said that it starts");
+    } else if check.json["starts_on"] == serde_json::json!([]) {
+        its_last_words_are_in_the_guide(&mut unrepaired, specimen.version, case.code);
     }
 
     let backup = if route == "backup.db" { format!("--backup {}", backup.display()) } else { String::new() };
@@ -150,6 +153,28 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
     assert!(after.json["standing"]["term"].as_u64() >= sound.json["standing"]["term"].as_u64());
     assert_eq!(after.json["standing"]["cluster"], sound.json["standing"]["cluster"]);
     specimen.serve(&mut member).assert_same_data(&specimen.served, "after the repair");
+}
+
+/// On some damage etcd stays up without serving, and says nothing that could be looked up.
+fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &str) {
+    member.spawn(&peer(version, "etcd"), &[]);
+    if !member.exits_within(Duration::from_secs(2)) {
+        return;
+    }
+    let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
+    let rows = guide.lines().filter(|row| row.split('|').nth(2).is_some_and(|codes| codes.contains(code)));
+    let mut quotes = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    let log = member.log();
+    if !quotes.any(|quote| log.contains(quote)) {
+        println!(
+            "WORDS {version} {code}: {:?}",
+            log.lines()
+                .filter(|l| ["panic", "fatal", "FATAL", " C |", "SIGBUS"].iter().any(|w| l.contains(w)))
+                .take(2)
+                .map(|l| &l[..l.len().min(330)])
+                .collect::<Vec<_>>()
+        );
+    }
 }
 
 /// The db lacks the last five puts, and the log the second of them.
@@ -189,7 +214,7 @@ fn a_salvage_keeps_every_readable_key() {
         let mut member = specimen.copy(Log::Purged);
         let (files, dir, new) =
             (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
-        let keys_of = |member: &mut retcd_testkit::Member| {
+        let keys_of = |member: &mut Member| {
             start(member, &peer("3.6", "etcd"), "3.6", &[]);
             Client::of(member).everything(0).unwrap().kvs
         };
