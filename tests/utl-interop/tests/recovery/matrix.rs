@@ -165,16 +165,7 @@ fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &st
     let rows = guide.lines().filter(|row| row.split('|').nth(2).is_some_and(|codes| codes.contains(code)));
     let mut quotes = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
     let log = member.log();
-    if !quotes.any(|quote| log.contains(quote)) {
-        println!(
-            "WORDS {version} {code}: {:?}",
-            log.lines()
-                .filter(|l| ["panic", "fatal", "FATAL", " C |", "SIGBUS"].iter().any(|w| l.contains(w)))
-                .take(2)
-                .map(|l| &l[..l.len().min(330)])
-                .collect::<Vec<_>>()
-        );
-    }
+    assert!(quotes.any(|quote| log.contains(quote)), "the guide lacks what etcd says on {code}");
 }
 
 /// The db lacks the last five puts, and the log the second of them.
