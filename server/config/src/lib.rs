@@ -41,9 +41,9 @@ pub use gates::{Gate, Gates, Stage};
 pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};
+pub use retcd_tls::{TlsSettings, TlsVersion};
 pub use rotation::LogRotation;
 pub use table::Config;
-pub use tls::{TlsSettings, TlsVersion};
 pub use tokens::{JwtSettings, TokenKind};
 pub use url::Url;
 

@@ -1,58 +1,9 @@
 //! The TLS flags, gathered for one side: clients or peers.
 
-use std::path::PathBuf;
+use retcd_tls::{TlsSettings, TlsVersion, is_broken_suite};
 
 use crate::validate::require;
 use crate::{Config, Url, names};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TlsVersion {
-    Tls12,
-    Tls13,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TlsSettings {
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub client_cert_file: Option<PathBuf>,
-    pub client_key_file: Option<PathBuf>,
-    pub trusted_ca_file: Option<PathBuf>,
-    pub client_cert_auth: bool,
-    pub crl_file: Option<PathBuf>,
-    pub allowed_cns: Vec<String>,
-    pub allowed_hostnames: Vec<String>,
-    /// Off if a certificate is given.
-    pub auto_tls: bool,
-    pub skip_client_san_verification: bool,
-    /// IANA names; empty leaves the choice to the TLS library.
-    pub cipher_suites: Vec<String>,
-    pub min_version: TlsVersion,
-    pub max_version: TlsVersion,
-    pub self_signed_validity_years: u64,
-}
-
-impl TlsSettings {
-    pub fn demands_certificates(&self) -> bool {
-        self.client_cert_auth || self.trusted_ca_file.is_some()
-    }
-
-    /// Those of the chosen suites that TLS 1.2 can use. As in Go, those of TLS 1.3 cannot be chosen.
-    pub fn tls12_suites(&self) -> impl Iterator<Item = &str> {
-        self.cipher_suites
-            .iter()
-            .map(String::as_str)
-            .filter(|name| name.contains("_WITH_") && !is_broken_suite(name))
-    }
-
-    /// The certificate and the key to show when connecting.
-    pub fn dialing_files(&self) -> (Option<PathBuf>, Option<PathBuf>) {
-        match &self.client_cert_file {
-            Some(_) => (self.client_cert_file.clone(), self.client_key_file.clone()),
-            None => (self.cert_file.clone(), self.key_file.clone()),
-        }
-    }
-}
 
 /// The suites that Go knows. Whether one is still offered is for the TLS library to say.
 const CIPHER_SUITES: &[&str] = &[
@@ -218,10 +169,6 @@ impl Config {
         }
         Ok(())
     }
-}
-
-fn is_broken_suite(name: &str) -> bool {
-    name.contains("_RC4_") || name.contains("_3DES_")
 }
 
 fn version(text: &str) -> Option<TlsVersion> {

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use openssl::ssl::{Ssl, SslVerifyMode};
 use openssl::x509::{X509StoreContextRef, X509VerifyResult};
-use retcd_config::TlsSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::certificate::{Certificate, Usage};
 use crate::reload::Material;
+use crate::settings::TlsSettings;
 use crate::{Error, Stream, require};
 
 /// Which of the trusted certificates are let in. An empty list lets in all.

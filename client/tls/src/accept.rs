@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use retcd_config::TlsSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::anchors_file;
 use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
 use crate::reload::{Paths, Store};
+use crate::settings::TlsSettings;
 use crate::verify::{Allowed, Handshake};
 use crate::{Audience, Error, Stream, address, require};
 

@@ -11,7 +11,7 @@
 //! let dir = tempfile::tempdir()?;
 //! let own = SelfSigned::in_dir(dir.path());
 //! own.create(&["localhost"], 1, Audience::Clients)?;
-//! let settings = own.replacing(retcd_config::Config::default().client_tls());
+//! let settings = own.replacing(Default::default());
 //! let acceptor = Acceptor::new(&settings, Audience::Clients)?;
 //! let connector = Connector::new(&Dialing { ca_file: settings.cert_file, ..Dialing::default() })?;
 //! # tokio::runtime::Runtime::new()?.block_on(async {
@@ -32,6 +32,7 @@ mod files;
 mod protocol;
 mod reload;
 mod self_signed;
+mod settings;
 mod verify;
 
 pub use accept::{Accepted, Acceptor};
@@ -39,6 +40,7 @@ pub use audit::{Audit, audit};
 pub use connect::{Connector, Dialing};
 pub use files::private_key;
 pub use self_signed::SelfSigned;
+pub use settings::{TlsSettings, TlsVersion, is_broken_suite};
 pub use tokio_openssl::SslStream as Stream;
 
 /// Who is at the other end.

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use openssl::asn1::Asn1Time;
-use retcd_config::TlsSettings;
 
 use crate::certificate::Usage;
 use crate::chain::Anchors;
 use crate::files::{FromFiles, Identity, Revocations};
+use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
 use crate::{Audience, Error};
 

@@ -3,10 +3,10 @@
 use openssl::ssl::{
     AlpnError, SslContext, SslMethod, SslMode, SslOptions, SslSessionCacheMode, SslVersion, cipher_name,
 };
-use retcd_config::{TlsSettings, TlsVersion};
 
 use crate::chain::Anchors;
 use crate::files::Identity;
+use crate::settings::{TlsSettings, TlsVersion};
 use crate::{Error, require};
 
 pub const HTTP1: &[&str] = &["http/1.1"];

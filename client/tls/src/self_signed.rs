@@ -15,8 +15,8 @@ use openssl::nid::Nid;
 use openssl::pkey::PKey;
 use openssl::x509::extension::{BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
-use retcd_config::TlsSettings;
 
+use crate::settings::TlsSettings;
 use crate::{Audience, Error};
 
 /// A certificate cannot say a year past 9999.

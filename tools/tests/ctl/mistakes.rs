@@ -1,0 +1,39 @@
+//! What `retcdctl` does without a member.
+
+use retcd_testkit::{Port, command};
+
+#[test]
+fn each_mistake_has_its_exit_code_and_cause() {
+    let port = Port::reserve();
+    for (line, expected_code, cause) in [
+        ("get a --command-timeout=100ms", 1, "context deadline exceeded (cannot reach 127.0.0.1"),
+        ("get a --nonsense", 1, "--nonsense"),
+        ("get a --dial-timeout 5", 1, "unit"),
+        ("get a --endpoints=127.0.0.1:1", 1, "ETCDCTL_ENDPOINTS is shadowed"),
+        ("snapshot nonsense", 1, "nonsense"),
+        ("member nonsense", 1, "nonsense"),
+        ("lease list --command-timeout=100ms", 2, "cannot reach"),
+        ("txn", 3, "empty line"),
+        ("-wyaml get a", 4, "table"),
+        ("snapshot save /no/such/dir/file", 5, "cannot write"),
+        ("import /no/such/file", 6, "/no/such/file"),
+        ("get a --cert=a.pem", 128, "together"),
+        ("get a --cacert=/no/such/file", 128, "/no/such/file"),
+        ("member remove xyz", 128, "hex"),
+        ("get a --sort-by size", 4, "KEY, VALUE"),
+        ("get a --min-mod-rev 5 --max-mod-rev 4", 4, "--min-mod-rev"),
+        ("get", 128, "expected a key"),
+        ("get a b --prefix=true", 128, "one key"),
+        ("get a --count-only", 128, "fields"),
+        ("del a --prefix --from-key", 128, "exclude"),
+        ("put a", 128, "standard input"),
+        ("put a b --lease xyz", 128, "hex"),
+    ] {
+        let mut ctl = command(env!("CARGO_BIN_EXE_retcdctl").as_ref());
+        let output =
+            ctl.env("ETCDCTL_ENDPOINTS", port.address().to_string()).args(line.split(' ')).output().unwrap();
+        let err = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(expected_code), "{line}: {err}");
+        assert!(output.stdout.is_empty() && err.contains("Error: ") && err.contains(cause), "{line}: {err}");
+    }
+}
