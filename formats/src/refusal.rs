@@ -19,11 +19,20 @@ macro_rules! refusals {
     ($($name:ident = $code:ident $text:literal,)*) => {
         /// A request that a healthy member turns down, as opposed to a fault of the member itself.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        #[non_exhaustive]
         pub enum Refusal {
             $(#[error($text)] $name,)*
         }
 
         impl Refusal {
+            /// The refusal that a member sends as `text`.
+            pub fn from_text(text: &str) -> Option<Refusal> {
+                match text {
+                    $($text => Some(Refusal::$name),)*
+                    _ => None,
+                }
+            }
+
             pub fn code(self) -> Code {
                 match self {
                     $(Refusal::$name => Code::$code,)*

@@ -5,15 +5,9 @@
 //!   \--> http            \-> peer transport      duties: what a member does unasked
 //! ```
 //!
-//! Its items serve the `retcd` program, and are not yet an API to build on.
-//!
-//! ```no_run
-//! # async fn example() -> Result<(), retcd_server::Error> {
-//! let mut member = retcd_server::Member::start(retcd_config::Config::default()).await?;
-//! member.ready().await?;
-//! member.stop().await
-//! # }
-//! ```
+//! [`embed`] runs a member inside another program. All else is internal to retcd.
+
+pub mod embed;
 
 mod api;
 mod boot;
@@ -28,4 +22,4 @@ mod node;
 pub mod program;
 
 pub use error::Error;
-pub use member::Member;
+use member::Member;

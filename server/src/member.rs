@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_config::{Config, Gate};
+use retcd_config::{Config, Gate, Url};
 use retcd_core::Halt;
 use retcd_net::Shutdown;
 use retcd_peer::Queries;
 use retcd_traces::Tracer;
+use tokio::io::DuplexStream;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::{self, Api, Leases, Tokens};
 use crate::boot::{self, Opened};
@@ -34,11 +36,13 @@ pub struct Member {
     duties: JoinSet<()>,
     /// Until the member is ready.
     unopened: Option<ClientSide>,
+    grpc: Arc<Grpc>,
     stopping: CancellationToken,
     clients: Shutdown,
     peers: Shutdown,
     tracer: Option<Tracer>,
     has_ended: bool,
+    _closes_ports: [[DropGuard; 2]; 2],
 }
 
 struct ClientSide {
@@ -46,7 +50,6 @@ struct ClientSide {
     queries: Queries,
     ports: Ports,
     http_ports: Ports,
-    grpc: Arc<Grpc>,
     web: Arc<WebRoutes>,
 }
 
@@ -72,6 +75,7 @@ impl Member {
         announce(&node);
 
         let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
+        let closes_ports = [&clients, &peers].map(Shutdown::when_dropped);
         let api = Api::new(&node, &queries, &config, tokens, stopping.clone());
         let peer_routes =
             PeerRoutes { node: node.clone(), leases: api.leases.clone(), members: Arc::clone(&api.members) };
@@ -100,7 +104,6 @@ impl Member {
             queries,
             ports: listeners.clients,
             http_ports: listeners.client_http,
-            grpc,
             web,
         });
         Ok(Member {
@@ -109,12 +112,33 @@ impl Member {
             leases,
             duties,
             unopened,
+            grpc,
             stopping,
             clients,
             peers,
             tracer,
             has_ended: false,
+            _closes_ports: closes_ports,
         })
+    }
+
+    /// Before [`Member::ready`]: the URLs that clients will be served on. Where port 0 is advertised,
+    /// these take its place.
+    pub fn settle_client_urls(&mut self) -> Vec<Url> {
+        let Some(ClientSide { config, ports, .. }) = &mut self.unopened else { return Vec::new() };
+        if config.advertise_client_urls.iter().any(|url| !url.is_unix() && url.port() == 0) {
+            config.advertise_client_urls = ports.urls();
+        }
+        ports.urls()
+    }
+
+    /// Makes connections within this process. It does not keep the member's files open.
+    pub fn in_memory_dialer(&self) -> impl Fn() -> Option<DuplexStream> + Clone + Send + Sync + use<> {
+        let (grpc, clients, runtime) = (Arc::downgrade(&self.grpc), self.clients.clone(), Handle::current());
+        move || {
+            let _beside_the_listeners = runtime.enter();
+            Some(clients.connect_in_memory(&grpc.upgrade()?))
+        }
     }
 
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
@@ -135,9 +159,12 @@ impl Member {
             caught_up = catch_up => caught_up?,
             error = self.failure() => return Err(error),
         }
-        if let Some(ClientSide { ports, http_ports, grpc, web, .. }) = self.unopened.take() {
+        if let Some(ClientSide { ports, http_ports, web, .. }) = self.unopened.take() {
             let shared_web = http_ports.urls().is_empty().then(|| Arc::clone(&web));
-            ports.serve(Arc::new(ClientRoutes { grpc: Some(grpc), web: shared_web }), &self.clients)?;
+            ports.serve(
+                Arc::new(ClientRoutes { grpc: Some(Arc::clone(&self.grpc)), web: shared_web }),
+                &self.clients,
+            )?;
             http_ports.serve(Arc::new(ClientRoutes { grpc: None, web: Some(web) }), &self.clients)?;
         }
         tracing::info!("ready to serve client requests");

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_config::Url;
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, UnixListener};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::socket::Io;
@@ -17,6 +18,7 @@ use crate::{Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
 /// Out of file descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+const IN_MEMORY_BUFFER_BYTES: usize = 256 << 10;
 
 /// A bound address. Connections wait in the kernel until [`Listener::serve`].
 pub struct Listener {
@@ -93,13 +95,7 @@ impl Listener {
         tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
             loop {
                 match accepting.accept(&self.options).await {
-                    Ok((io, address)) => {
-                        // Child tokens, so that polling them takes no lock that connections share.
-                        let (begun, forced) = (shutdown.begun.child_token(), shutdown.forced.child_token());
-                        let (tls, handler) = (self.tls.clone(), Arc::clone(&handler));
-                        let served = connection::serve(io, address, tls, handler, options, begun);
-                        shutdown.tasks.spawn(forced.run_until_cancelled_owned(served));
-                    }
+                    Ok((io, address)) => shutdown.serve(io, address, self.tls.clone(), &handler, options),
                     Err(error) => {
                         tracing::warn!(url = %self.url, %error, "cannot accept a connection; raise the limit on open files if that is the cause");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -133,6 +129,32 @@ impl Shutdown {
         _ = tokio::time::timeout(grace, self.tasks.wait()).await;
         self.forced.cancel();
         self.tasks.wait().await;
+    }
+
+    /// Drops the listeners and their connections when the result is dropped.
+    pub fn when_dropped(&self) -> [DropGuard; 2] {
+        [&self.begun, &self.forced].map(|token| token.clone().drop_guard())
+    }
+
+    /// A connection to `handler` that never leaves this process. It is served on the current runtime.
+    pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
+        let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
+        self.serve(Box::new(far), None, None, handler, ServeOptions::default());
+        near
+    }
+
+    fn serve<H: Handler>(
+        &self,
+        io: Io,
+        address: Option<SocketAddr>,
+        tls: Option<TlsOptions>,
+        handler: &Arc<H>,
+        options: ServeOptions,
+    ) {
+        // Child tokens, so that polling them takes no lock that connections share.
+        let (begun, forced) = (self.begun.child_token(), self.forced.child_token());
+        let served = connection::serve(io, address, tls, Arc::clone(handler), options, begun);
+        self.tasks.spawn(forced.run_until_cancelled_owned(served));
     }
 }
 

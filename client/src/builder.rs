@@ -1,0 +1,169 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures_util::{FutureExt, TryFutureExt};
+use retcd_tls::Dialing;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::client::Limits;
+use crate::retry::Repeat;
+use crate::transport::{Credentials, Dialer, Io, Transport};
+use crate::{Client, Result};
+
+/// Servers drop a client that pings more often than they allow, and gRPC's clients keep to this.
+const PING_INTERVAL_MIN: Duration = Duration::from_secs(10);
+
+/// The settings of a [`Client`].
+///
+/// ```no_run
+/// use retcd_client::{Client, Tls};
+///
+/// # async fn example() -> retcd_client::Result<()> {
+/// let client = Client::builder(["https://10.0.0.1:2379", "https://10.0.0.2:2379"])
+///     .tls(Tls::new().ca_file("ca.pem").identity_files("app.pem", "app-key.pem"))
+///     .user("app", "secret")
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    endpoints: Vec<String>,
+    dialer: Dialer,
+    credentials: Credentials,
+    limits: Limits,
+}
+
+/// Whom to trust, and which certificate to show. The files are read again for each connection.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Tls {
+    pub(crate) files: Dialing,
+    pub(crate) server_name: Option<String>,
+}
+
+impl Builder {
+    pub(crate) fn new(endpoints: Vec<String>) -> Builder {
+        let dialer = Dialer {
+            tls: None,
+            timeout: Duration::from_secs(5),
+            ping: Some((PING_INTERVAL_MIN, Duration::from_secs(5))),
+            custom: None,
+        };
+        let limits = Limits {
+            timeout: Some(Duration::from_secs(15)),
+            request_bytes_max: 2 << 20,
+            answer_bytes_max: i32::MAX as usize,
+        };
+        Builder { endpoints, dialer, credentials: Credentials::None, limits }
+    }
+
+    /// Logs in as this user, and again whenever the token expires. It is no error if auth is off.
+    pub fn user(self, name: impl Into<String>, password: impl Into<String>) -> Builder {
+        Builder { credentials: Credentials::User { name: name.into(), password: password.into() }, ..self }
+    }
+
+    /// Presents a token that was signed elsewhere, instead of logging in.
+    pub fn token(self, token: impl Into<String>) -> Builder {
+        Builder { credentials: Credentials::Token(token.into()), ..self }
+    }
+
+    /// Also turns TLS on for endpoints that have no scheme.
+    pub fn tls(mut self, tls: Tls) -> Builder {
+        self.dialer.tls = Some(tls);
+        self
+    }
+
+    /// The time for one call with its retries, or for a stream to begin. 15 s unless set.
+    pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Builder {
+        self.limits.timeout = timeout.into();
+        self
+    }
+
+    /// The time for one attempt to connect to one member. 5 s unless set.
+    pub fn dial_timeout(mut self, timeout: Duration) -> Builder {
+        self.dialer.timeout = timeout;
+        self
+    }
+
+    /// While a call is open, pings a member that has been silent for `interval` (at least 10 s, the
+    /// default), and leaves it after `timeout` (5 s). A zero interval never pings.
+    pub fn ping(mut self, interval: Duration, timeout: Duration) -> Builder {
+        self.dialer.ping = (!interval.is_zero()).then(|| (interval.max(PING_INTERVAL_MIN), timeout));
+        self
+    }
+
+    /// The largest request to send. 2 MiB unless set.
+    pub fn request_bytes_max(mut self, bytes: usize) -> Builder {
+        self.limits.request_bytes_max = bytes;
+        self
+    }
+
+    /// The largest answer to accept. 2 GiB unless set.
+    pub fn answer_bytes_max(mut self, bytes: usize) -> Builder {
+        self.limits.answer_bytes_max = bytes;
+        self
+    }
+
+    /// Opens connections with `dial`, which is given the endpoint: for a tunnel, or a server in this process.
+    pub fn dial_with<F, S>(mut self, dial: impl Fn(&str) -> F + Send + Sync + 'static) -> Builder
+    where
+        F: Future<Output = io::Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        self.dialer.custom =
+            Some(Arc::new(move |endpoint| dial(endpoint).map_ok(|io| Box::new(io) as Io).boxed()));
+        self
+    }
+
+    /// Waits until one member has been reached, and has accepted the login.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.connect_lazily()?;
+        client.retrying(Repeat::Freely, || async { Ok(()) }).await?;
+        Ok(client)
+    }
+
+    /// Checks the settings and connects in the background. Panics outside a tokio runtime.
+    pub fn connect_lazily(self) -> Result<Client> {
+        Ok(Client::new(Transport::new(&self.endpoints, self.dialer, self.credentials)?, self.limits))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("endpoints", &self.endpoints).finish_non_exhaustive()
+    }
+}
+
+impl Tls {
+    /// Trusts the system's authorities, and shows no certificate.
+    pub fn new() -> Tls {
+        Tls::default()
+    }
+
+    /// Trusts only the authorities in this PEM file.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Tls {
+        self.files.ca_file = Some(path.into());
+        self
+    }
+
+    /// Shows this certificate. With `--client-cert-auth`, its common name is the user.
+    pub fn identity_files(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Tls {
+        (self.files.cert_file, self.files.key_file) = (Some(certificate.into()), Some(key.into()));
+        self
+    }
+
+    /// The name that members' certificates must have, in place of each endpoint's host.
+    pub fn server_name(self, name: impl Into<String>) -> Tls {
+        Tls { server_name: Some(name.into()), ..self }
+    }
+
+    /// Accepts any certificate, so that anyone on the way can read and alter the traffic.
+    pub fn insecure_skip_verification(mut self) -> Tls {
+        self.files.skips_verification = true;
+        self
+    }
+}

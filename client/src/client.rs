@@ -1,0 +1,163 @@
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataValue;
+use tonic_prost::ProstCodec;
+
+use crate::namespace::Namespace;
+use crate::request::{Request, Rpc};
+use crate::retry::Repeat;
+use crate::{Answers, Builder, Error, Result, Transport};
+
+/// A handle on a cluster. Clones are cheap, and share the connections and the login.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) transport: Transport,
+    pub(crate) namespace: Namespace,
+    pub(crate) limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub timeout: Option<Duration>,
+    pub request_bytes_max: usize,
+    pub answer_bytes_max: usize,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`Client::builder`] for the forms of an endpoint.
+    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Client> {
+        Client::builder(endpoints).connect().await
+    }
+
+    /// Each endpoint is `host:port`, `http://host:port`, `https://host:port`, `unix:PATH` or `unixs:PATH`.
+    pub fn builder(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Builder {
+        Builder::new(owned(endpoints))
+    }
+
+    pub(crate) fn new(transport: Transport, limits: Limits) -> Client {
+        Client { transport, namespace: Namespace::default(), limits }
+    }
+
+    /// Sends a [`Get`](crate::Get), [`Put`](crate::Put), [`Delete`](crate::Delete) or
+    /// [`Txn`](crate::Txn), or any request of [`pb`](crate::pb) that has one answer.
+    pub async fn send<R: Request>(&self, request: R) -> Result<R::Response> {
+        let message = request.into_message();
+        self.send_as(message.repeat(), message).await
+    }
+
+    /// A view in which every key, in requests and answers, is below `prefix`. Permissions are not keys.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let member = retcd_server::embed::Server::temporary().await?;
+    /// # let client = member.client();
+    /// client.namespace("app/").put("colour", "red").await?;
+    /// assert_eq!(client.get("app/colour").await?.count, 1);
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn namespace(&self, prefix: impl AsRef<[u8]>) -> Client {
+        Client { namespace: self.namespace.within(prefix.as_ref()), ..self.clone() }
+    }
+
+    /// The same client with another [timeout](Builder::timeout).
+    #[must_use]
+    pub fn with_timeout(&self, timeout: impl Into<Option<Duration>>) -> Client {
+        Client { limits: Limits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
+    }
+
+    /// A client with these settings and a connection of its own to one member, for calls that are about
+    /// the member that answers.
+    pub fn at(&self, endpoint: &str) -> Result<Client> {
+        Ok(Client { transport: self.transport.at(endpoint)?, ..self.clone() })
+    }
+
+    /// The endpoints that calls are spread over.
+    pub fn endpoints(&self) -> Vec<String> {
+        self.transport.pool().endpoints()
+    }
+
+    /// Replaces the endpoints, for all clones. Calls under way go on.
+    pub fn set_endpoints(&self, endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        self.transport.pool().set_endpoints(&owned(endpoints))
+    }
+
+    /// Replaces the endpoints with the client URLs of the cluster's voting members.
+    pub async fn sync_endpoints(&self) -> Result<()> {
+        let voters = self.member_list().await?.members.into_iter().filter(|member| !member.is_learner);
+        self.set_endpoints(voters.flat_map(|member| member.client_ur_ls))
+    }
+
+    /// The connections and the login, for tonic's generated clients and for forwarding calls.
+    pub fn transport(&self) -> Transport {
+        self.transport.clone()
+    }
+
+    /// For a caller that knows better than the message whether it may be repeated.
+    pub(crate) async fn send_as<M: Rpc>(&self, repeat: Repeat, mut message: M) -> Result<M::Answer> {
+        message.enter(&self.namespace);
+        let (len, max) = (message.encoded_len(), self.limits.request_bytes_max);
+        if len > max {
+            return Err(Error::Invalid(format!(
+                "the request has {len} bytes, and the client's limit is {max}; send less, or raise it and the server's"
+            )));
+        }
+        let attempt = || {
+            let (mut grpc, request) = (self.grpc(), tonic::Request::new(message.clone()));
+            async move {
+                Ok(grpc.unary(request, PathAndQuery::from_static(M::PATH), ProstCodec::default()).await?)
+            }
+        };
+        let mut answer = self.retrying(repeat, attempt).await?.into_inner();
+        M::leave(&mut answer, &self.namespace);
+        Ok(answer)
+    }
+
+    /// One attempt to begin a stream. It counts as begun with its first answer, which a refusal replaces.
+    pub(crate) async fn open<M, A>(
+        &self,
+        path: &'static str,
+        requests: BoxStream<'static, M>,
+        needs_leader: bool,
+    ) -> Result<(A, Answers<A>)>
+    where
+        M: Message + 'static,
+        A: Message + Default + 'static,
+    {
+        let mut request = tonic::Request::new(requests);
+        if needs_leader {
+            request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
+        }
+        let opened =
+            self.grpc().streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
+        let mut answers = Answers::new(opened?.into_inner().map_err(Error::from));
+        Ok((answers.message().await?.ok_or_else(ended_early)?, answers))
+    }
+
+    /// A read with many answers. Only its beginning is retried.
+    pub(crate) async fn read_stream<M, A>(&self, path: &'static str, request: M) -> Result<Answers<A>>
+    where
+        M: Message + Clone + 'static,
+        A: Message + Default + 'static,
+    {
+        let attempt = || self.open(path, stream::iter([request.clone()]).boxed(), false);
+        let (first, rest) = self.retrying(Repeat::Freely, attempt).await?;
+        Ok(Answers::new(stream::iter([Ok(first)]).chain(rest)))
+    }
+
+    fn grpc(&self) -> Grpc<Transport> {
+        Grpc::new(self.transport()).max_decoding_message_size(self.limits.answer_bytes_max)
+    }
+}
+
+pub(crate) fn ended_early() -> Error {
+    Error::Disconnected("the member ended the stream".into())
+}
+
+pub(crate) fn owned(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    texts.into_iter().map(|text| text.as_ref().to_owned()).collect()
+}

@@ -1,0 +1,94 @@
+//! Leases, and keeping them alive.
+
+use std::time::Duration;
+
+use futures_util::stream;
+use tokio::time::{Instant, sleep_until};
+
+use crate::pb::*;
+use crate::retry::Backoff;
+use crate::{Answers, Client, Error, Refusal, Result};
+
+/// Ten years. Times stay far from overflow whatever a member says.
+const TTL_SECS_MAX: i64 = 10 * 365 * 24 * 3600;
+
+/// When a lease was last known to be full. It is dated by the request, so it errs on the early side.
+#[derive(Clone, Copy)]
+pub(crate) struct Renewal {
+    asked: Instant,
+    ttl: Duration,
+}
+
+impl Client {
+    /// Makes a lease. The member may grant more time than was asked for.
+    pub async fn lease_grant(&self, ttl_secs: i64) -> Result<LeaseGrantResponse> {
+        self.send(LeaseGrantRequest { ttl: ttl_secs, id: 0 }).await
+    }
+
+    /// Ends a lease, and deletes its keys.
+    pub async fn lease_revoke(&self, id: i64) -> Result<LeaseRevokeResponse> {
+        self.send(LeaseRevokeRequest { id }).await
+    }
+
+    /// Gives a lease its whole time again.
+    pub async fn lease_renew(&self, id: i64) -> Result<LeaseKeepAliveResponse> {
+        let answer = self.send(LeaseKeepAliveRequest { id }).await?;
+        if answer.ttl > 0 { Ok(answer) } else { Err(Refusal::LeaseNotFound.into()) }
+    }
+
+    /// What remains of a lease, which is -1 if it is gone.
+    pub async fn lease_time_to_live(&self, id: i64, with_keys: bool) -> Result<LeaseTimeToLiveResponse> {
+        self.send(LeaseTimeToLiveRequest { id, keys: with_keys }).await
+    }
+
+    /// The ids of all leases.
+    pub async fn lease_list(&self) -> Result<LeaseLeasesResponse> {
+        self.send(LeaseLeasesRequest {}).await
+    }
+
+    /// Renews a lease now and after each third of its time, for as long as this is read. It ends with
+    /// [`Error::LeaseExpired`]. A [`Session`](crate::recipes::Session) does the same in the background.
+    pub fn lease_keep_alive(&self, id: i64) -> Answers<LeaseKeepAliveResponse> {
+        self.keep_alive_after(id, None)
+    }
+
+    pub(crate) fn keep_alive_after(&self, id: i64, last: Option<Renewal>) -> Answers<LeaseKeepAliveResponse> {
+        Answers::new(stream::try_unfold((self.clone(), last), move |(client, last)| async move {
+            let renewed = match last {
+                Some(last) => client.renew_when_due(id, last).await,
+                None => client.renew_dated(id).await,
+            };
+            match renewed {
+                Ok((answer, renewal)) => Ok(Some((answer, (client, Some(renewal))))),
+                Err(Error::Refused(Refusal::LeaseNotFound)) => Err(Error::LeaseExpired),
+                Err(error) => Err(error),
+            }
+        }))
+    }
+
+    async fn renew_when_due(&self, id: i64, last: Renewal) -> Result<(LeaseKeepAliveResponse, Renewal)> {
+        sleep_until(last.asked + last.ttl / 3).await;
+        // A member that hangs must leave time to ask another.
+        let (client, mut backoff) = (self.with_timeout(last.ttl / 4), Backoff::new());
+        let attempts = async {
+            loop {
+                match client.renew_dated(id).await {
+                    Err(error) if error.is_transient() => backoff.pause().await,
+                    outcome => return outcome,
+                }
+            }
+        };
+        tokio::time::timeout_at(last.asked + last.ttl, attempts).await.unwrap_or(Err(Error::LeaseExpired))
+    }
+
+    async fn renew_dated(&self, id: i64) -> Result<(LeaseKeepAliveResponse, Renewal)> {
+        let asked = Instant::now();
+        self.lease_renew(id).await.map(|answer| (answer, Renewal::new(asked, answer.ttl)))
+    }
+}
+
+impl Renewal {
+    pub fn new(asked: Instant, ttl_secs: i64) -> Renewal {
+        Renewal { asked, ttl: Duration::from_secs(ttl_secs.clamp(1, TTL_SECS_MAX) as u64) }
+    }
+}

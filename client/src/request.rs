@@ -1,0 +1,147 @@
+//! Every call that has one answer: its path, and whether it may be repeated.
+
+use prost::Message;
+
+use crate::namespace::Namespace;
+use crate::pb::request_op::Request as Op;
+use crate::pb::*;
+use crate::retry::Repeat;
+
+/// What [`Client::send`](crate::Client::send) takes. It cannot be implemented elsewhere.
+pub trait Request {
+    /// What the member answers.
+    type Response;
+    #[doc(hidden)]
+    type Message: Rpc<Answer = Self::Response>;
+    #[doc(hidden)]
+    fn into_message(self) -> Self::Message;
+}
+
+pub trait Rpc: Message + Clone + 'static {
+    type Answer: Message + Default + 'static;
+    const PATH: &'static str;
+
+    fn repeat(&self) -> Repeat;
+    fn enter(&mut self, _: &Namespace) {}
+    fn leave(_: &mut Self::Answer, _: &Namespace) {}
+}
+
+macro_rules! calls {
+    ($($path:literal $request:ident -> $answer:ident, $is_repeatable:expr $(, enter $enter:ident)? $(, leave $leave:ident)?;)*) => {$(
+        impl Request for $request {
+            type Response = $answer;
+            type Message = $request;
+
+            fn into_message(self) -> $request {
+                self
+            }
+        }
+
+        impl Rpc for $request {
+            type Answer = $answer;
+            const PATH: &'static str = concat!("/etcdserverpb.", $path);
+
+            fn repeat(&self) -> Repeat {
+                let is_repeatable: fn(&$request) -> bool = $is_repeatable;
+                if is_repeatable(self) { Repeat::Freely } else { Repeat::IfNotApplied }
+            }
+            $(fn enter(&mut self, namespace: &Namespace) {
+                namespace.$enter(self);
+            })?
+            $(fn leave(answer: &mut $answer, namespace: &Namespace) {
+                namespace.$leave(answer);
+            })?
+        }
+    )*};
+}
+
+calls! {
+    "KV/Range" RangeRequest -> RangeResponse, always, enter enter_range, leave leave_range;
+    "KV/Put" PutRequest -> PutResponse, never, enter enter_put, leave leave_put;
+    "KV/DeleteRange" DeleteRangeRequest -> DeleteRangeResponse, never, enter enter_delete, leave leave_delete;
+    "KV/Txn" TxnRequest -> TxnResponse, only_reads, enter enter_txn, leave leave_txn;
+    "KV/Compact" CompactionRequest -> CompactionResponse, never;
+
+    // A second lease with an id of the server's choice is never used, and expires.
+    "Lease/LeaseGrant" LeaseGrantRequest -> LeaseGrantResponse, |grant| grant.id == 0;
+    "Lease/LeaseRevoke" LeaseRevokeRequest -> LeaseRevokeResponse, never;
+    // A stream, here of one message each way.
+    "Lease/LeaseKeepAlive" LeaseKeepAliveRequest -> LeaseKeepAliveResponse, always;
+    "Lease/LeaseTimeToLive" LeaseTimeToLiveRequest -> LeaseTimeToLiveResponse, always, leave leave_lease;
+    "Lease/LeaseLeases" LeaseLeasesRequest -> LeaseLeasesResponse, always;
+
+    "Cluster/MemberAdd" MemberAddRequest -> MemberAddResponse, never;
+    "Cluster/MemberRemove" MemberRemoveRequest -> MemberRemoveResponse, never;
+    "Cluster/MemberUpdate" MemberUpdateRequest -> MemberUpdateResponse, never;
+    "Cluster/MemberList" MemberListRequest -> MemberListResponse, always;
+    "Cluster/MemberPromote" MemberPromoteRequest -> MemberPromoteResponse, never;
+
+    "Maintenance/Alarm" AlarmRequest -> AlarmResponse, |alarm| alarm.action() == alarm_request::AlarmAction::Get;
+    "Maintenance/Status" StatusRequest -> StatusResponse, always;
+    "Maintenance/Defragment" DefragmentRequest -> DefragmentResponse, never;
+    "Maintenance/Hash" HashRequest -> HashResponse, always;
+    "Maintenance/HashKV" HashKvRequest -> HashKvResponse, always;
+    "Maintenance/MoveLeader" MoveLeaderRequest -> MoveLeaderResponse, never;
+    "Maintenance/Downgrade" DowngradeRequest -> DowngradeResponse, never;
+
+    "Auth/AuthEnable" AuthEnableRequest -> AuthEnableResponse, never;
+    "Auth/AuthDisable" AuthDisableRequest -> AuthDisableResponse, never;
+    "Auth/AuthStatus" AuthStatusRequest -> AuthStatusResponse, always;
+    "Auth/Authenticate" AuthenticateRequest -> AuthenticateResponse, always;
+    "Auth/UserAdd" AuthUserAddRequest -> AuthUserAddResponse, never;
+    "Auth/UserGet" AuthUserGetRequest -> AuthUserGetResponse, always;
+    "Auth/UserList" AuthUserListRequest -> AuthUserListResponse, always;
+    "Auth/UserDelete" AuthUserDeleteRequest -> AuthUserDeleteResponse, never;
+    "Auth/UserChangePassword" AuthUserChangePasswordRequest -> AuthUserChangePasswordResponse, never;
+    "Auth/UserGrantRole" AuthUserGrantRoleRequest -> AuthUserGrantRoleResponse, never;
+    "Auth/UserRevokeRole" AuthUserRevokeRoleRequest -> AuthUserRevokeRoleResponse, never;
+    "Auth/RoleAdd" AuthRoleAddRequest -> AuthRoleAddResponse, never;
+    "Auth/RoleGet" AuthRoleGetRequest -> AuthRoleGetResponse, always;
+    "Auth/RoleList" AuthRoleListRequest -> AuthRoleListResponse, always;
+    "Auth/RoleDelete" AuthRoleDeleteRequest -> AuthRoleDeleteResponse, never;
+    "Auth/RoleGrantPermission" AuthRoleGrantPermissionRequest -> AuthRoleGrantPermissionResponse, never;
+    "Auth/RoleRevokePermission" AuthRoleRevokePermissionRequest -> AuthRoleRevokePermissionResponse, never;
+}
+
+fn always<M>(_: &M) -> bool {
+    true
+}
+
+fn never<M>(_: &M) -> bool {
+    false
+}
+
+fn only_reads(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).all(|op| match &op.request {
+        Some(Op::RequestRange(_)) | None => true,
+        Some(Op::RequestTxn(nested)) => only_reads(nested),
+        Some(Op::RequestPut(_) | Op::RequestDeleteRange(_)) => false,
+    })
+}
+
+/// Makes a builder, which wraps its message, a [`Request`] and a step of a transaction.
+macro_rules! operation {
+    ($builder:ident, $message:ident -> $answer:ident, $step:ident) => {
+        impl $crate::Request for $builder {
+            type Response = $crate::pb::$answer;
+            type Message = $crate::pb::$message;
+
+            fn into_message(self) -> Self::Message {
+                self.0
+            }
+        }
+
+        impl From<$builder> for $crate::pb::RequestOp {
+            fn from(builder: $builder) -> Self {
+                Self { request: Some($crate::pb::request_op::Request::$step(builder.0)) }
+            }
+        }
+
+        impl From<$crate::pb::$message> for $builder {
+            fn from(message: $crate::pb::$message) -> Self {
+                Self(message)
+            }
+        }
+    };
+}
+pub(crate) use operation;

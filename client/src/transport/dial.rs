@@ -1,0 +1,116 @@
+//! Making one HTTP/2 connection.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{Request, Uri};
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use retcd_tls::Connector;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinHandle;
+use tonic::body::Body;
+
+use super::endpoint::Endpoint;
+use crate::error::root_cause;
+use crate::{Error, Result, Tls};
+
+/// What a stream that nobody reads may hold. It takes two thousand of them to stall a connection.
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
+pub type Io = Box<dyn Duplex>;
+type Dial = dyn Fn(&str) -> BoxFuture<'static, io::Result<Io>> + Send + Sync;
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Dialer {
+    pub tls: Option<Tls>,
+    pub timeout: Duration,
+    /// The interval and the timeout.
+    pub ping: Option<(Duration, Duration)>,
+    pub custom: Option<Arc<Dial>>,
+}
+
+/// How to reach one member.
+pub struct Route {
+    pub endpoint: Endpoint,
+    dialer: Dialer,
+    connector: Option<Connector>,
+}
+
+pub struct Connection {
+    pub sender: SendRequest<Body>,
+    pub closed: JoinHandle<hyper::Result<()>>,
+}
+
+impl Route {
+    pub fn new(endpoint: &str, dialer: &Dialer) -> Result<Route> {
+        let endpoint = Endpoint::parse(endpoint, dialer.tls.is_some())?;
+        let connector =
+            endpoint.is_tls.then(|| Connector::new(&dialer.tls.clone().unwrap_or_default().files));
+        let connector = connector.transpose().map_err(|cause| Error::Invalid(cause.to_string()))?;
+        Ok(Route { endpoint, dialer: dialer.clone(), connector })
+    }
+
+    /// The error says what stood in the way.
+    pub async fn connect(&self) -> Result<Connection, String> {
+        let cause = match tokio::time::timeout(self.dialer.timeout, self.handshake()).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(cause)) => root_cause(&*cause),
+            Err(_) => format!("no answer within {:?}", self.dialer.timeout),
+        };
+        Err(format!("cannot reach {}: {cause}", self.endpoint.text))
+    }
+
+    /// Points a request at this member.
+    pub fn address(&self, request: &mut Request<Body>) {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let uri = Uri::builder().scheme(self.endpoint.scheme()).authority(self.endpoint.authority.clone());
+        *request.uri_mut() = uri.path_and_query(path).build().expect("each part is from a valid URI");
+    }
+
+    async fn handshake(&self) -> Result<Connection, Cause> {
+        let mut io = self.open().await?;
+        if let Some(connector) = &self.connector {
+            let name = self.dialer.tls.as_ref().and_then(|tls| tls.server_name.as_deref());
+            io = Box::new(connector.connect(io, name.unwrap_or(self.endpoint.host())).await?);
+        }
+        let mut http2 = http2::Builder::new(TokioExecutor::new());
+        http2.timer(TokioTimer::new()).initial_stream_window_size(STREAM_WINDOW_BYTES);
+        http2.initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        if let Some((interval, timeout)) = self.dialer.ping {
+            http2.keep_alive_interval(interval).keep_alive_timeout(timeout);
+        }
+        let (mut sender, driver) = http2.handshake(TokioIo::new(io)).await?;
+        let closed = tokio::spawn(driver);
+
+        // A port accepts connections before its member serves them, and after it has hung. Any answer will do.
+        let probe = Request::post("/grpc.health.v1.Health/Check").header("content-type", "application/grpc");
+        let empty_message = String::from("\0\0\0\0\0");
+        let mut probe = probe.header("te", "trailers").body(Body::new(empty_message))?;
+        self.address(&mut probe);
+        sender.send_request(probe).await.map_err(|cause| {
+            let hint = if self.endpoint.is_tls { "want a client certificate" } else { "want TLS" };
+            format!("{}; the member may be stopping, or {hint}", root_cause(&cause))
+        })?;
+        Ok(Connection { sender, closed })
+    }
+
+    async fn open(&self) -> io::Result<Io> {
+        match (&self.dialer.custom, &self.endpoint.socket_file) {
+            (Some(dial), _) => dial(&self.endpoint.text).await,
+            (None, Some(path)) => Ok(Box::new(UnixStream::connect(path).await?)),
+            (None, None) => {
+                let stream = TcpStream::connect(self.endpoint.authority.as_str()).await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+}

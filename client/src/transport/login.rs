@@ -1,0 +1,90 @@
+//! The token, and getting a new one.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::uri::PathAndQuery;
+use parking_lot::Mutex;
+use tonic::client::Grpc;
+use tonic_prost::ProstCodec;
+
+use super::pool::Pool;
+use crate::pb::{AuthenticateRequest, AuthenticateResponse};
+use crate::request::Rpc;
+use crate::{Error, Refusal, Result};
+
+#[derive(Clone)]
+pub enum Credentials {
+    None,
+    User { name: String, password: String },
+    Token(String),
+}
+
+pub struct Login {
+    password: Option<AuthenticateRequest>,
+    /// `None` when a login is due.
+    current: Mutex<Option<Arc<Ticket>>>,
+    /// A login costs the member a bcrypt, so callers share one.
+    logging_in: tokio::sync::Mutex<()>,
+}
+
+/// The outcome of one login. It has no token while auth is off.
+pub struct Ticket {
+    pub token: Option<HeaderValue>,
+}
+
+impl Login {
+    pub fn new(credentials: Credentials) -> Result<Login> {
+        let (password, current) = match credentials {
+            Credentials::None => (None, Some(Ticket::new(None)?)),
+            Credentials::Token(token) => (None, Some(Ticket::new(Some(token))?)),
+            Credentials::User { name, password } => (Some(AuthenticateRequest { name, password }), None),
+        };
+        Ok(Login { password, current: current.into(), logging_in: Default::default() })
+    }
+
+    /// Starts from this token, and is independent from then on.
+    pub fn fork(&self) -> Login {
+        let current = self.current.lock().clone().into();
+        Login { password: self.password.clone(), current, logging_in: Default::default() }
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    pub async fn ticket(&self, pool: &Pool) -> Result<Arc<Ticket>> {
+        let current = || self.current.lock().clone();
+        if let Some(ticket) = current() {
+            return Ok(ticket);
+        }
+        let _alone = self.logging_in.lock().await;
+        if let Some(ticket) = current() {
+            return Ok(ticket);
+        }
+        let request = tonic::Request::new(self.password.clone().unwrap_or_default());
+        let (path, codec) = (PathAndQuery::from_static(AuthenticateRequest::PATH), ProstCodec::default());
+        let answer = Grpc::new(pool.clone()).unary::<_, AuthenticateResponse, _>(request, path, codec).await;
+        let ticket = Ticket::new(match answer.map_err(Error::from) {
+            Ok(answer) => Some(answer.into_inner().token),
+            Err(Error::Refused(Refusal::AuthNotEnabled)) => None,
+            Err(error) => return Err(error),
+        })?;
+        Ok(Arc::clone(self.current.lock().insert(ticket)))
+    }
+
+    /// Makes a login due, unless there has been one since the `refused` ticket.
+    pub fn discard(&self, refused: Option<&Arc<Ticket>>) {
+        let is_refused = |ticket: &Arc<Ticket>| refused.is_none_or(|refused| Arc::ptr_eq(ticket, refused));
+        self.current.lock().take_if(|ticket| self.has_password() && is_refused(ticket));
+    }
+}
+
+impl Ticket {
+    fn new(token: Option<String>) -> Result<Arc<Ticket>> {
+        let token = token.map(HeaderValue::try_from).transpose();
+        let mut token = token.map_err(|_| Error::Invalid("the token is not printable text".into()))?;
+        token.iter_mut().for_each(|token| token.set_sensitive(true));
+        Ok(Arc::new(Ticket { token }))
+    }
+}

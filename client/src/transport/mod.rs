@@ -1,0 +1,100 @@
+//! From an HTTP request to some member that is up: `endpoint` and `dial` make a connection, `pool` keeps
+//! one to each member, and `login` keeps a token.
+
+mod dial;
+mod endpoint;
+mod login;
+mod pool;
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::Service;
+
+pub(crate) use self::dial::{Dialer, Io};
+pub(crate) use self::login::Credentials;
+use self::login::Login;
+use self::pool::Pool;
+use crate::{Error, Result};
+
+/// A client's connections and login as a tower service, which any tonic client can run on.
+///
+/// A request waits, for however long, until a member is up, and is sent at most once. Unless it has a
+/// `token` or `authorization` header it gets the client's token; if that is refused, the next request
+/// gets a new one. Namespaces, timeouts and size limits do not apply.
+#[derive(Clone)]
+pub struct Transport {
+    pool: Pool,
+    login: Arc<Login>,
+}
+
+impl Transport {
+    pub(crate) fn new(endpoints: &[String], dialer: Dialer, credentials: Credentials) -> Result<Transport> {
+        Ok(Transport { login: Arc::new(Login::new(credentials)?), pool: Pool::new(endpoints, dialer)? })
+    }
+
+    pub(crate) fn at(&self, endpoint: &str) -> Result<Transport> {
+        Ok(Transport { pool: self.pool.at(endpoint)?, login: Arc::new(self.login.fork()) })
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn can_log_in(&self) -> bool {
+        self.login.has_password()
+    }
+
+    pub(crate) fn discard_token(&self) {
+        self.login.discard(None);
+    }
+
+    /// Waits until a request could leave at once.
+    pub(crate) async fn prepare(&self) -> Result<()> {
+        self.pool.wait_for_any().await;
+        self.login.ticket(&self.pool).await.map(drop)
+    }
+
+    async fn send(self, mut request: Request<Body>) -> Result<Response<Body>> {
+        if ["token", "authorization"].iter().any(|name| request.headers().contains_key(*name)) {
+            return self.pool.send(request).await;
+        }
+        let ticket = self.login.ticket(&self.pool).await?;
+        if let Some(token) = &ticket.token {
+            request.headers_mut().insert("token", token.clone());
+        }
+        let response = self.pool.send(request).await?;
+        if Status::from_header_map(response.headers())
+            .is_some_and(|status| Error::from(status).blames_token())
+        {
+            self.login.discard(Some(&ticket));
+        }
+        Ok(response)
+    }
+}
+
+impl Service<Request<Body>> for Transport {
+    type Response = Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Response<Body>, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.clone().send(request).map(|outcome| Ok(outcome?)).boxed()
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transport").field("endpoints", &self.pool.endpoints()).finish_non_exhaustive()
+    }
+}

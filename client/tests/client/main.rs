@@ -1,0 +1,8 @@
+//! The client against retcd. The interop suite runs `any_server` against etcd too.
+
+mod any_server;
+mod embedded;
+
+fn server() -> std::path::PathBuf {
+    retcd_testkit::program("retcd")
+}
