@@ -64,13 +64,18 @@ plain_errors!(
     retcd_wal::Error
 );
 
-impl From<tonic::Status> for Failure {
-    fn from(status: tonic::Status) -> Failure {
-        match status.message() {
-            refusal if refusal.starts_with("etcdserver: ") => Exit::Error.because(refusal),
-            other => {
-                Exit::Error.because(format_args!("rpc error: code = {:?} desc = {other}", status.code()))
+impl From<retcd_client::Error> for Failure {
+    fn from(error: retcd_client::Error) -> Failure {
+        use retcd_client::{Error, Refusal};
+        match error {
+            // Scripts look for Go's words.
+            Error::Unreachable(_) | Error::TimedOut => {
+                Exit::Error.because(format_args!("context deadline exceeded ({error})"))
             }
+            Error::Refused(Refusal::AuthFailed | Refusal::NoPasswordUser) => {
+                Exit::BadConnection.because(error)
+            }
+            _ => Exit::Error.because(error),
         }
     }
 }

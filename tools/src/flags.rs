@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 
 use clap::builder::BoolishValueParser;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
-use clap::{ArgAction, ArgMatches, Command, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 
 use crate::failure::warn;
 use crate::{Exit, Result};
 
 pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
-    T::from_arg_matches(&matches::<T>(args)?).map_err(|cause| Exit::Error.because(cause))
+    T::from_arg_matches(&matches::<T>(args, |_| Exit::Error)?).map_err(|cause| Exit::Error.because(cause))
 }
 
 /// Also takes each global flag from its `PREFIX_NAME` variable. `others` are read elsewhere.
@@ -20,7 +20,7 @@ pub(crate) fn parse_with_variables<T: Parser>(
     prefix: &str,
     others: &[&str],
 ) -> Result<T> {
-    let (command, given) = (T::command(), matches::<T>(&args)?);
+    let (command, given) = (T::command(), matches::<T>(&args, etcdctl_exit)?);
     for (variable, value) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
         let variable = variable.to_string_lossy();
         let Some(name) = variable.strip_prefix(prefix).filter(|_| !others.contains(&&*variable)) else {
@@ -40,33 +40,50 @@ pub(crate) fn parse_with_variables<T: Parser>(
     parse(&args)
 }
 
-fn matches<T: Parser>(args: &[OsString]) -> Result<ArgMatches> {
-    let command = in_go_syntax(T::command()).infer_subcommands(true).args_override_self(true);
-    command.try_get_matches_from(args).map_err(|cause| match cause.kind() {
+pub(crate) fn command<T: Parser>() -> Command {
+    in_go_syntax(T::command()).infer_subcommands(true).args_override_self(true)
+}
+
+/// etcdctl tells a wrong flag or command from wrong arguments.
+fn etcdctl_exit(cause: &clap::Error) -> Exit {
+    let is_about_an_argument =
+        cause.get(ContextKind::InvalidArg).is_some_and(|arg| !arg.to_string().starts_with('-'));
+    match is_about_an_argument || cause.kind() == ErrorKind::MissingRequiredArgument {
+        true => Exit::BadArguments,
+        false => Exit::Error,
+    }
+}
+
+fn matches<T: Parser>(args: &[OsString], exit_for: fn(&clap::Error) -> Exit) -> Result<ArgMatches> {
+    command::<T>().try_get_matches_from(args).map_err(|cause| match cause.kind() {
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             let _ = cause.print();
             Exit::Early.because("help was shown")
         }
-        _ => Exit::Error.because(cause.to_string().trim_start_matches("error: ").trim_end()),
+        _ => exit_for(&cause).because(cause.to_string().trim_start_matches("error: ").trim_end()),
     })
 }
 
 /// A switch may be written `--name=false`, and a flag's value may begin with a dash.
 fn in_go_syntax(command: Command) -> Command {
     command.mut_subcommands(in_go_syntax).mut_args(|arg| match arg.get_action() {
-        ArgAction::SetTrue => arg
-            .action(ArgAction::Set)
-            .value_parser(BoolishValueParser::new())
-            .value_name("BOOL")
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_value("false")
-            .default_missing_value("true")
-            .hide_default_value(true)
-            .hide_possible_values(true),
+        ArgAction::SetTrue if arg.get_default_values().is_empty() => {
+            switch(arg.default_value("false").hide_default_value(true))
+        }
+        ArgAction::SetTrue => switch(arg),
         _ if arg.is_positional() => arg,
         _ => arg.allow_hyphen_values(true),
     })
+}
+
+fn switch(arg: Arg) -> Arg {
+    arg.action(ArgAction::Set)
+        .value_parser(BoolishValueParser::new())
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .hide_possible_values(true)
 }

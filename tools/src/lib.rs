@@ -14,6 +14,7 @@ pub mod utl;
 
 mod failure;
 mod flags;
+mod layout;
 mod quote;
 mod value;
 

@@ -1,4 +1,6 @@
+use std::ffi::OsString;
 use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStringExt;
 
 /// Any bytes as Go's `%q` writes them: on one line, reversible, and harmless to a terminal.
 pub(crate) struct Quoted<'a>(pub &'a [u8]);
@@ -29,8 +31,66 @@ pub(crate) fn is_printable(c: char) -> bool {
     String::from_iter(['a', c]).escape_debug().count() == 2
 }
 
+/// Reads a string that Go's `%q` wrote off the start of `text`.
+pub(crate) fn take_quoted(text: &mut &[u8]) -> Option<Vec<u8>> {
+    let (mut rest, mut bytes) = (text.strip_prefix(b"\"")?, Vec::new());
+    let number = |digits: &[u8], radix| u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    loop {
+        match *rest.split_off_first()? {
+            b'"' => break,
+            b'\\' if rest.first()?.is_ascii_digit() => {
+                bytes.push(number(rest.split_off(..3)?, 8)?.try_into().ok()?)
+            }
+            b'\\' => match *rest.split_off_first()? {
+                itself @ (b'"' | b'\\') => bytes.push(itself),
+                b'x' => bytes.push(number(rest.split_off(..2)?, 16)? as u8),
+                width @ (b'u' | b'U') => {
+                    let code = number(rest.split_off(..if width == b'u' { 4 } else { 8 })?, 16)?;
+                    bytes.extend(char::from_u32(code)?.to_string().bytes());
+                }
+                letter => bytes.push(7 + b"abtnvfr".iter().position(|known| *known == letter)? as u8),
+            },
+            byte => bytes.push(byte),
+        }
+    }
+    *text = rest;
+    Some(bytes)
+}
+
+/// The words of a typed line: bare, in single quotes, or in double quotes with Go's escapes.
+pub(crate) fn words(mut line: &[u8]) -> Option<Vec<OsString>> {
+    let mut words = Vec::new();
+    loop {
+        line = line.trim_ascii_start();
+        words.push(OsString::from_vec(match line {
+            [] => return Some(words),
+            [b'"', ..] => take_quoted(&mut line)?,
+            [b'\'', rest @ ..] => {
+                let len = rest.iter().position(|byte| *byte == b'\'')?;
+                line = &rest[len + 1..];
+                rest[..len].to_vec()
+            }
+            _ => {
+                line.split_off(..line.iter().take_while(|byte| !byte.is_ascii_whitespace()).count())?.to_vec()
+            }
+        }));
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn words_undo_quoting_and_refuse_what_is_cut_short() {
+        let all_bytes = Vec::from_iter(0..=255);
+        let line = format!(" a'b  'c \"d' {} \"\\101\\u00e9\"\n", super::Quoted(&all_bytes));
+        let words = super::words(line.as_bytes()).unwrap();
+        let words: Vec<_> = words.iter().map(|word| word.as_encoded_bytes()).collect();
+        assert_eq!(words, [b"a'b", &b"c \"d"[..], &all_bytes, "Aé".as_bytes()]);
+        for cut in ["'a", "\"a", "\"\\x1", "\"\\q\"", "\"\\777\""] {
+            assert_eq!(super::words(cut.as_bytes()), None, "{cut}");
+        }
+    }
+
     #[test]
     fn only_printable_characters_pass() {
         let bytes = ["a\"\\\t\r\x1b\x7f é\u{301}\u{a0}\u{e0001}".as_bytes(), b"\xff"].concat();

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    retcd_tools::conclude(retcd_tools::ctl::run(std::env::args_os().collect()))
+    retcd_tools::ctl::main(std::env::args_os().collect())
 }

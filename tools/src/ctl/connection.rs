@@ -1,38 +1,40 @@
-//! The flags that say where the cluster is and who is asking, and the connection that they give.
+//! The flags that say where the cluster is and who is asking, and the clients that they give.
 
-use std::error::Error;
 use std::time::Duration;
 
 use clap::Args;
-use futures_util::future::select_ok;
+use retcd_client::{Builder, Client, Tls};
 use retcd_config::parse_duration;
-use retcd_formats::Refusal;
-use retcd_formats::etcdserverpb::AuthenticateRequest;
-use retcd_rpc::auth_client::AuthClient;
-use retcd_rpc::kv_client::KvClient;
-use retcd_rpc::watch_client::WatchClient;
-use tokio::time::{Instant, sleep, timeout_at};
-use tonic::Request;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint};
 
+use super::srv::Resolver;
+use super::terminal::ask_password;
+use crate::failure::warn;
 use crate::{Exit, Result};
 
-pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_BYTES_MAX: usize = 2 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Connector {
-    /// Members to try, as host:port, http://host:port or unix:PATH
+    /// Members, as host:port, a URL or unix:PATH
     #[arg(long, global = true, default_value = "127.0.0.1:2379", value_delimiter = ',', value_name = "LIST")]
-    endpoints: Vec<String>,
+    pub endpoints: Vec<String>,
+    /// Take the endpoints from this domain's SRV records
+    #[arg(short, long, global = true, value_name = "DOMAIN")]
+    discovery_srv: Option<String>,
+    /// The suffix of the SRV service, for a domain with several clusters
+    #[arg(long, global = true, value_name = "NAME")]
+    discovery_srv_name: Option<String>,
+    /// Accept plain endpoints from SRV records. If false, certificates must name the domain
+    #[arg(long, global = true, default_value = "true")]
+    insecure_discovery: bool,
     /// The time allowed for one attempt to connect
     #[arg(long, global = true, default_value = "2s", value_parser = parse_duration, value_name = "TIME")]
     dial_timeout: Duration,
-    /// The time allowed for a command that does not run until it is stopped
-    #[arg(long, global = true, default_value = "5s", value_parser = parse_duration, value_name = "TIME")]
-    command_timeout: Duration,
+    /// The time allowed for a call [default: 5s, and for `snapshot save` no limit]
+    #[arg(long, global = true, value_parser = parse_duration, value_name = "TIME")]
+    pub command_timeout: Option<Duration>,
     /// Ping a member that has been silent for this long, but at least 10s; 0 never pings
     #[arg(long, global = true, default_value = "2s", value_parser = parse_duration, value_name = "TIME")]
     keepalive_time: Duration,
@@ -45,160 +47,152 @@ pub(super) struct Connector {
     /// The largest answer; 0 means 2 GiB
     #[arg(long, global = true, default_value_t = 0, value_name = "N")]
     max_recv_bytes: usize,
-    /// Log in as NAME or NAME:PASSWORD; a missing password is asked for
-    #[arg(long, global = true, value_name = "NAME")]
-    user: Option<String>,
-    /// The password, which lets --user hold a colon
-    #[arg(long, global = true)]
-    password: Option<String>,
-    /// A token to present instead of logging in
-    #[arg(long, global = true, value_name = "TOKEN")]
-    auth_jwt_token: Option<String>,
+    #[command(flatten)]
+    pub access: Access,
 }
 
-/// One member, and the token that it gave.
-pub(super) struct Connection {
-    channel: Channel,
-    token: Option<AsciiMetadataValue>,
-    request_bytes_max: usize,
-    answer_bytes_max: usize,
+/// How to be let in to one cluster. The ids differ from those of commands' own arguments.
+#[derive(Args, Default)]
+pub(super) struct Access {
+    /// Trust the authorities in this file, instead of the system's
+    #[arg(long = "cacert", global = true, value_name = "FILE")]
+    pub ca_file: Option<String>,
+    /// Show this certificate
+    #[arg(long = "cert", global = true, value_name = "FILE")]
+    pub cert_file: Option<String>,
+    /// The certificate's private key
+    #[arg(long = "key", global = true, value_name = "FILE")]
+    pub key_file: Option<String>,
+    /// If false, use TLS for endpoints without a scheme even when no file is given
+    #[arg(long, global = true, default_value = "true")]
+    pub insecure_transport: bool,
+    /// Use TLS, and accept any certificate
+    #[arg(long, global = true)]
+    pub insecure_skip_tls_verify: bool,
+    /// Log in as NAME or NAME:PASSWORD; a missing password is asked for
+    #[arg(long = "user", global = true, value_name = "NAME")]
+    pub login_name: Option<String>,
+    /// The password, which lets --user hold a colon
+    #[arg(long = "password", global = true, value_name = "PASSWORD")]
+    pub login_password: Option<String>,
+    /// A token to present instead of logging in
+    #[arg(long, global = true, value_name = "TOKEN")]
+    pub auth_jwt_token: Option<String>,
+    #[arg(skip)]
+    pub server_name: Option<String>,
 }
 
 impl Connector {
-    /// Checks the endpoints and completes the credentials, before any timeout runs.
+    /// Finds the endpoints and completes the credentials, before any timeout runs.
     pub fn prepare(mut self) -> Result<Connector> {
-        self.endpoints.iter().try_for_each(|text| self.endpoint(text).map(drop))?;
-        self.user.take_if(|user| user.is_empty());
-        if let (Some(user), None) = (self.user.clone(), &self.password) {
-            let (name, password) = match user.split_once(':') {
-                Some((name, password)) => (name.into(), password.into()),
-                None => (user, ask_password()?),
-            };
-            (self.user, self.password) = (Some(name), Some(password));
-        }
-        Ok(self)
-    }
-
-    /// Connects and makes a call, both within the command timeout.
-    ///
-    /// Only connecting is retried: a write that failed on the way back may have been applied.
-    pub async fn call<T>(&self, call: impl AsyncFnOnce(Connection) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + self.command_timeout;
-        let mut obstacle = "no member accepted a connection".to_owned();
-        let attempts = async {
-            loop {
-                match self.dial().await {
-                    Ok(channel) => {
-                        obstacle = "the member did not answer; a write may still take effect".into();
-                        return call(self.log_in(channel).await?).await;
-                    }
-                    Err(cause) => obstacle = cause,
+        if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
+            let found = Resolver::of_system()
+                .and_then(|dns| dns.endpoints(&domain, self.discovery_srv_name.as_deref()));
+            self.endpoints = found.map_err(|cause| Exit::Error.because(cause))?;
+            if !self.insecure_discovery {
+                for plain in self.endpoints.extract_if(.., |url| url.starts_with("http://")) {
+                    warn(format_args!("ignoring discovered insecure endpoint {plain:?}"));
                 }
-                sleep(RETRY_PAUSE).await;
-            }
-        };
-        let outcome = timeout_at(deadline, attempts).await;
-        outcome.unwrap_or_else(|_| {
-            Err(Exit::Error.because(format_args!("context deadline exceeded ({obstacle})")))
-        })
-    }
-
-    /// Whichever endpoint accepts first.
-    pub async fn dial(&self) -> Result<Channel, String> {
-        let attempts = self.endpoints.iter().map(|text| {
-            Box::pin(async move {
-                let endpoint = self.endpoint(text).map_err(|failure| failure.message)?;
-                let connected = endpoint.connect().await;
-                connected.map_err(|cause| format!("cannot reach {text}: {}", root_cause(&cause)))
-            })
-        });
-        Ok(select_ok(attempts).await?.0)
-    }
-
-    pub async fn log_in(&self, channel: Channel) -> Result<Connection> {
-        let mut token = self.auth_jwt_token.clone();
-        if let (None, Some(name), Some(password)) = (&token, self.user.clone(), self.password.clone()) {
-            match AuthClient::new(channel.clone()).authenticate(AuthenticateRequest { name, password }).await
-            {
-                Ok(answer) => token = Some(answer.into_inner().token),
-                Err(status) if status.message() == Refusal::AuthNotEnabled.to_string() => {}
-                Err(status) => return Err(Exit::BadConnection.because(status.message())),
+                self.access.server_name = Some(domain);
             }
         }
-        let token = token.map(|token| token.parse()).transpose();
-        Ok(Connection {
-            channel,
-            token: token.map_err(|_| Exit::BadArguments.because("the token is not printable text"))?,
-            request_bytes_max: self.request_bytes_max(),
-            answer_bytes_max: if self.max_recv_bytes == 0 { i32::MAX as usize } else { self.max_recv_bytes },
-        })
+        Ok(Connector { access: self.access.complete("Password: ")?, ..self })
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        start(self.builder())
+    }
+
+    pub fn client_at(&self, endpoint: &str) -> Result<Client> {
+        start(self.builder_for(&[endpoint.into()], &self.access))
+    }
+
+    pub fn builder(&self) -> Builder {
+        self.builder_for(&self.endpoints, &self.access)
+    }
+
+    pub fn builder_for(&self, endpoints: &[String], access: &Access) -> Builder {
+        let mut builder = Client::builder(endpoints)
+            .timeout(self.timeout())
+            .dial_timeout(if self.dial_timeout.is_zero() { Duration::MAX } else { self.dial_timeout })
+            .ping(self.keepalive_time, self.keepalive_timeout)
+            .request_bytes_max(self.request_bytes_max());
+        if self.max_recv_bytes != 0 {
+            builder = builder.answer_bytes_max(self.max_recv_bytes);
+        }
+        if let Some(tls) = access.tls() {
+            builder = builder.tls(tls);
+        }
+        match (&access.auth_jwt_token, &access.login_name, &access.login_password) {
+            (Some(token), ..) => builder.token(token),
+            (None, Some(name), Some(password)) => builder.user(name, password),
+            _ => builder,
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.command_timeout.unwrap_or(COMMAND_TIMEOUT)
     }
 
     pub fn request_bytes_max(&self) -> usize {
         if self.max_request_bytes == 0 { REQUEST_BYTES_MAX } else { self.max_request_bytes }
     }
 
-    fn endpoint(&self, text: &str) -> Result<Endpoint> {
-        let malformed = || {
-            Exit::BadArguments
-                .because(format_args!("the endpoint {text:?} is not host:port, a URL or unix:PATH"))
-        };
-        let uri = match text.trim() {
-            secure if secure.starts_with("https:") || secure.starts_with("unixs:") => {
-                return Err(
-                    Exit::Unsupported.because(format_args!("{text}: retcdctl has no TLS; use etcdctl"))
-                );
-            }
-            uri if uri.starts_with("http://") || uri.starts_with("unix:") => uri.to_owned(),
-            other if other.contains("://") => return Err(malformed()),
-            port if port.starts_with(':') => format!("http://localhost{port}"),
-            authority => format!("http://{authority}"),
-        };
-        let mut endpoint = Endpoint::from_shared(uri).map_err(|_| malformed())?;
-        if !self.dial_timeout.is_zero() {
-            endpoint = endpoint.connect_timeout(self.dial_timeout);
+    /// The endpoints given, or with `--cluster` those of all members.
+    pub async fn targets(&self, whole_cluster: bool) -> Result<Vec<String>> {
+        if !whole_cluster {
+            return Ok(self.endpoints.clone());
         }
-        if !self.keepalive_time.is_zero() {
-            // gRPC's floor. Servers drop a client that pings more often than they allow.
-            let interval = self.keepalive_time.max(Duration::from_secs(10));
-            endpoint =
-                endpoint.http2_keep_alive_interval(interval).keep_alive_timeout(self.keepalive_timeout);
-        }
-        Ok(endpoint)
+        let members = self.client()?.member_list().await?.members;
+        Ok(members.into_iter().flat_map(|member| member.client_ur_ls).collect())
     }
 }
 
-impl Connection {
-    pub fn kv(&self) -> KvClient<Channel> {
-        KvClient::new(self.channel.clone())
-            .max_encoding_message_size(self.request_bytes_max)
-            .max_decoding_message_size(self.answer_bytes_max)
-    }
-
-    pub fn watch(&self) -> WatchClient<Channel> {
-        WatchClient::new(self.channel.clone()).max_decoding_message_size(self.answer_bytes_max)
-    }
-
-    pub fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("token", token.clone());
+impl Access {
+    pub fn complete(mut self, prompt: &str) -> Result<Access> {
+        if [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().any(String::is_empty) {
+            return Err(Exit::BadArguments.because("a TLS file's name is empty; is a variable unset?"));
         }
-        request
+        if self.cert_file.is_some() != self.key_file.is_some() {
+            return Err(Exit::BadArguments.because("a certificate and its key must be given together"));
+        }
+        for text in [&mut self.login_name, &mut self.login_password, &mut self.auth_jwt_token] {
+            text.take_if(|text| text.is_empty());
+        }
+        if let (Some(user), None, None) =
+            (self.login_name.clone(), &self.login_password, &self.auth_jwt_token)
+        {
+            let (name, password) = match user.split_once(':') {
+                Some((name, password)) => (name.into(), password.into()),
+                None => (user, ask_password(prompt)?),
+            };
+            (self.login_name, self.login_password) = (Some(name), Some(password));
+        }
+        Ok(self)
+    }
+
+    pub fn asks_for_tls(&self) -> bool {
+        self.tls().is_some()
+    }
+
+    fn tls(&self) -> Option<Tls> {
+        let mut tls = (!self.insecure_transport).then(Tls::new);
+        if let Some(file) = &self.ca_file {
+            tls = Some(tls.unwrap_or_default().ca_file(file));
+        }
+        if let (Some(certificate), Some(key)) = (&self.cert_file, &self.key_file) {
+            tls = Some(tls.unwrap_or_default().identity_files(certificate, key));
+        }
+        if let Some(name) = &self.server_name {
+            tls = Some(tls.unwrap_or_default().server_name(name));
+        }
+        if self.insecure_skip_tls_verify {
+            tls = Some(tls.unwrap_or_default().insecure_skip_verification());
+        }
+        tls
     }
 }
 
-fn ask_password() -> Result<String> {
-    rpassword::prompt_password("Password: ").map_err(|cause| {
-        Exit::Error.because(format_args!(
-            "cannot ask for the password ({cause}); give --password or ETCDCTL_PASSWORD"
-        ))
-    })
-}
-
-fn root_cause(mut error: &dyn Error) -> &dyn Error {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error
+fn start(builder: Builder) -> Result<Client> {
+    builder.connect_lazily().map_err(|cause| Exit::BadArguments.because(cause))
 }

@@ -1,19 +1,18 @@
-//! `put`, `get` and `del`.
+//! `put`, `get`, `del` and `compaction`.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use bytes::Bytes;
 use clap::Args;
-use prost::Message;
-use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
-use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest, RangeResponse};
-use retcd_formats::prefix_end;
+use retcd_client::pb::range_request::{SortOrder, SortTarget};
+use retcd_client::pb::{CompactionRequest, DeleteRangeRequest, PutRequest, RangeRequest, RangeResponse};
+use retcd_client::{self as client, Client};
 
-use super::connection::{Connection, Connector};
-use super::print::{Format, Printer};
+use super::Context;
+use super::args::{self, Keys, bytes, choose};
+use super::print::{self, Format, Printer};
 use crate::failure::warn;
 use crate::quote::Quoted;
 use crate::{Exit, Result};
@@ -21,7 +20,7 @@ use crate::{Exit, Result};
 /// Sets a key
 #[derive(Args)]
 pub(super) struct Put {
-    key: Option<OsString>,
+    key: OsString,
     /// Read from standard input if left out. Put -- before one that begins with a dash
     value: Option<OsString>,
     /// The lease to attach the key to, in hex
@@ -97,58 +96,62 @@ pub(super) struct Del {
     range: bool,
 }
 
+/// Discards the history before a revision
 #[derive(Args)]
-struct Keys {
-    /// A key, or the start and the (excluded) end of a range
-    #[arg(value_name = "KEY")]
-    bounds: Vec<OsString>,
-    /// Every key that begins with KEY
+pub(super) struct Compaction {
+    revision: String,
+    /// Wait until the old revisions have left the db
     #[arg(long)]
-    prefix: bool,
-    /// Every key from KEY on
-    #[arg(long)]
-    from_key: bool,
+    physical: bool,
 }
 
 impl Put {
-    pub async fn run(self, connector: &Connector, printer: Printer) -> Result {
-        let key = self.key.as_ref().ok_or_else(|| Exit::BadArguments.because("put needs a key"))?;
-        let lease = i64::from_str_radix(&self.lease, 16).map_err(|_| {
-            Exit::BadArguments.because(format_args!("bad lease ID {:?}: expected hex", self.lease))
-        })?;
+    pub async fn run(self, context: &Context) -> Result {
+        let put = self.request(|| read_value(context.connector.request_bytes_max()))?;
+        context.printer.put(&context.client()?.send(put).await?)
+    }
+
+    pub fn request(&self, missing_value: impl FnOnce() -> Result<Bytes>) -> Result<PutRequest> {
+        let lease = args::lease_id(&self.lease).map_err(|cause| Exit::BadArguments.because(cause))?;
         let value = match (&self.value, self.ignore_value) {
             (Some(_), true) => {
                 return Err(Exit::BadArguments.because("--ignore-value takes a key but no value"));
             }
             (Some(value), false) => bytes(value),
             (None, true) => Bytes::new(),
-            (None, false) => read_value(connector.request_bytes_max())?,
+            (None, false) => missing_value()?,
         };
-        let Put { prev_kv, ignore_value, ignore_lease, .. } = self;
-        let put = PutRequest { key: bytes(key), value, lease, prev_kv, ignore_value, ignore_lease };
-        let answer = connector.call(async |member| Ok(member.kv().put(member.request(put)).await?)).await?;
-        printer.put(answer.get_ref())
+        let Put { prev_kv, ignore_value, ignore_lease, .. } = *self;
+        Ok(PutRequest { key: bytes(&self.key), value, lease, prev_kv, ignore_value, ignore_lease })
     }
 }
 
 impl Get {
-    pub async fn run(self, connector: &Connector, printer: Printer) -> Result {
-        let range = self.request()?;
+    pub async fn run(self, context: &Context) -> Result {
+        let (range, printer) = (self.request()?, context.printer);
         if self.count_only && printer.format != Format::Fields {
             return Err(Exit::BadArguments.because("--count-only is only for --write-out=fields"));
         }
         if self.print_value_only && printer.format != Format::Simple {
             return Err(Exit::BadArguments.because("--print-value-only is only for --write-out=simple"));
         }
-        let answer = connector.call(async |member| match self.stream {
-            true => range_in_pieces(member, range).await,
-            false => Ok(member.kv().range(member.request(range)).await?.into_inner()),
-        });
-        Printer { values_only: self.print_value_only, ..printer }.get(&answer.await?)
+        let answer = match self.stream {
+            true => range_in_pieces(&context.client()?, range).await?,
+            false => context.client()?.send(range).await?,
+        };
+        Printer { values_only: self.print_value_only, ..printer }.get(&answer)
     }
 
-    fn request(&self) -> Result<RangeRequest> {
-        let (key, range_end) = self.keys.range()?;
+    /// The request, and whether it is to be answered in pieces.
+    pub fn for_bench(&self) -> Result<(RangeRequest, bool)> {
+        match self.print_value_only {
+            true => Err(Exit::BadArguments.because("bench prints no values; remove --print-value-only")),
+            false => Ok((self.request()?, self.stream)),
+        }
+    }
+
+    pub fn request(&self) -> Result<RangeRequest> {
+        let (key, range_end) = self.keys.select()?.into_bounds();
         if self.keys_only && self.count_only {
             return Err(Exit::BadArguments.because("--keys-only and --count-only exclude each other"));
         }
@@ -183,7 +186,7 @@ impl Get {
             revision: self.rev.max(0),
             sort_order: sort_order.into(),
             sort_target: sort_target.into(),
-            serializable: choose("consistency", Some(&self.consistency), &[("l", false), ("s", true)])?,
+            serializable: args::is_serializable(&self.consistency)?,
             keys_only: self.keys_only,
             count_only: self.count_only,
             min_mod_revision: self.min_mod_rev.max(0),
@@ -195,56 +198,33 @@ impl Get {
 }
 
 impl Del {
-    pub async fn run(self, connector: &Connector, printer: Printer) -> Result {
-        let (key, range_end) = self.keys.range()?;
-        if self.keys.bounds.len() == 2 && !self.range {
-            let (from, to) = (Quoted(&key), Quoted(&range_end));
+    pub async fn run(self, context: &Context) -> Result {
+        let delete = self.request()?;
+        if self.keys.is_between() && !self.range {
+            let (from, to) = (Quoted(&delete.key), Quoted(&delete.range_end));
             warn(format_args!(
                 "Warning: all keys from {from} up to {to} will be deleted in 2 seconds. \
                  Interrupt to keep them, or give --range to skip this pause."
             ));
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
-        let delete = DeleteRangeRequest { key, range_end, prev_kv: self.prev_kv };
-        let answer =
-            connector.call(async |member| Ok(member.kv().delete_range(member.request(delete)).await?));
-        printer.del(answer.await?.get_ref())
+        context.printer.del(&context.client()?.send(delete).await?)
+    }
+
+    pub fn request(&self) -> Result<DeleteRangeRequest> {
+        let (key, range_end) = self.keys.select()?.into_bounds();
+        Ok(DeleteRangeRequest { key, range_end, prev_kv: self.prev_kv })
     }
 }
 
-impl Keys {
-    fn range(&self) -> Result<(Bytes, Bytes)> {
-        key_range(&self.bounds, self.prefix, self.from_key)
+impl Compaction {
+    pub async fn run(self, context: &Context) -> Result {
+        let revision = self.revision.parse();
+        let revision = revision
+            .map_err(|_| Exit::Error.because(format_args!("{:?} is not a revision", self.revision)))?;
+        context.client()?.send(CompactionRequest { revision, physical: self.physical }).await?;
+        print::line(format_args!("compacted revision {revision}"))
     }
-}
-
-/// The `key` and `range_end` of a request.
-pub(super) fn key_range(bounds: &[OsString], prefix: bool, from_key: bool) -> Result<(Bytes, Bytes)> {
-    const OPEN_END: Bytes = Bytes::from_static(b"\0");
-    let misuse = match (bounds, prefix, from_key) {
-        (_, true, true) => "--prefix and --from-key exclude each other",
-        ([key], false, false) => return Ok((bytes(key), Bytes::new())),
-        ([key], ..) if key.is_empty() => return Ok((OPEN_END, OPEN_END)),
-        ([key], true, _) => return Ok((bytes(key), prefix_end(key.as_bytes()).into())),
-        ([key], ..) => return Ok((bytes(key), OPEN_END)),
-        ([start, end], false, false) => return Ok((bytes(start), bytes(end))),
-        ([_, _], ..) => "--prefix and --from-key take one key, not a range",
-        _ => "expected a key, or the start and the end of a range",
-    };
-    Err(Exit::BadArguments.because(misuse))
-}
-
-fn bytes(arg: &OsString) -> Bytes {
-    Bytes::copy_from_slice(arg.as_bytes())
-}
-
-fn choose<T: Copy + Default>(flag: &str, given: Option<&str>, choices: &[(&str, T)]) -> Result<T> {
-    let Some(given) = given.filter(|given| !given.is_empty()) else { return Ok(T::default()) };
-    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given));
-    chosen.map(|(_, value)| *value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        Exit::Unsupported.because(format_args!("unknown --{flag} {given:?}; use one of {}", names.join(", ")))
-    })
 }
 
 fn read_value(bytes_max: usize) -> Result<Bytes> {
@@ -258,13 +238,11 @@ fn read_value(bytes_max: usize) -> Result<Bytes> {
     }
 }
 
-/// The pieces are defined to merge, as protobuf messages, into the whole answer.
-async fn range_in_pieces(member: Connection, range: RangeRequest) -> Result<RangeResponse> {
-    let mut pieces = member.kv().range_stream(member.request(range)).await?.into_inner();
-    let mut whole = RangeResponse::default();
+async fn range_in_pieces(client: &Client, range: RangeRequest) -> client::Result<RangeResponse> {
+    let (mut pieces, mut whole) = (client.get_in_pieces(range.into()).await?, RangeResponse::default());
     while let Some(piece) = pieces.message().await? {
-        let encoded = Bytes::from(piece.range_response.unwrap_or_default().encode_to_vec());
-        whole.merge(encoded).map_err(|cause| Exit::Error.because(cause))?;
+        whole.kvs.extend(piece.kvs);
+        whole = RangeResponse { kvs: whole.kvs, ..piece };
     }
     Ok(whole)
 }

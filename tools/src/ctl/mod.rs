@@ -1,19 +1,43 @@
-//! `retcdctl`: etcdctl's commands.
+//! `retcdctl`: etcdctl's commands, with `import` and `bench`.
 
+// What the commands share.
+mod args;
 mod connection;
-mod kv;
+mod load;
+mod log;
 mod print;
+mod srv;
+mod terminal;
+
+mod about;
+mod accounts;
+mod bench;
+mod check;
+mod endpoint;
+mod import;
+mod kv;
+mod lease;
+mod lock;
+mod maintenance;
+mod member;
+mod mirror;
+mod offline;
+mod snapshot;
+mod txn;
 mod watch;
 
 use std::ffi::OsString;
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use retcd_client::Client;
+use tokio::runtime;
 
 use self::connection::Connector;
 use self::print::Printer;
-use crate::{Exit, Result, flags};
+use crate::{Exit, Result, conclude, flags};
 
-/// Reads and writes the keys of an etcd or retcd cluster.
+/// Talks to an etcd or retcd cluster.
 ///
 /// Each flag listed here is also a variable: --dial-timeout is ETCDCTL_DIAL_TIMEOUT.
 #[derive(Parser)]
@@ -21,12 +45,15 @@ use crate::{Exit, Result, flags};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// simple, json, fields or protobuf
+    /// simple, json, fields, protobuf or table
     #[arg(short, long, global = true, default_value = "simple", value_name = "FORMAT")]
     write_out: String,
-    /// Print keys and values (simple) or ids (fields) in hex
+    /// Print keys and values (simple) or ids (fields, and json of members) in hex
     #[arg(long, global = true)]
     hex: bool,
+    /// Report connections and retries on standard error
+    #[arg(long, global = true)]
+    debug: bool,
     #[command(flatten)]
     connector: Connector,
 }
@@ -36,25 +63,114 @@ enum Command {
     Put(kv::Put),
     Get(kv::Get),
     Del(kv::Del),
+    Txn(txn::Txn),
     Watch(watch::Watch),
+    Compaction(kv::Compaction),
+    #[command(subcommand)]
+    Lease(lease::Lease),
+    Lock(lock::Lock),
+    Elect(lock::Elect),
+    #[command(subcommand)]
+    Member(member::Member),
+    Endpoint(endpoint::Endpoint),
+    #[command(subcommand)]
+    Alarm(maintenance::Alarm),
+    Defrag(maintenance::Defrag),
+    MoveLeader(maintenance::MoveLeader),
+    #[command(subcommand)]
+    Downgrade(maintenance::Downgrade),
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
+    #[command(subcommand)]
+    Auth(accounts::Auth),
+    #[command(subcommand)]
+    User(accounts::User),
+    #[command(subcommand)]
+    Role(accounts::Role),
+    MakeMirror(mirror::MakeMirror),
+    Import(import::Import),
+    #[command(subcommand)]
+    Check(check::Check),
+    Bench(bench::Bench),
+    #[command(flatten)]
+    About(about::About),
+}
+
+/// What the global flags give each command.
+struct Context {
+    connector: Connector,
+    printer: Printer,
+}
+
+impl Context {
+    /// A client with connections of its own, whose calls end with the command timeout.
+    fn client(&self) -> Result<Client> {
+        self.connector.client()
+    }
+
+    /// For a command that runs until it is stopped: only connecting is timed.
+    async fn patient_client(&self) -> Result<Client> {
+        let connected = self.connector.builder().connect().await;
+        Ok(connected?.with_timeout(None))
+    }
 }
 
 /// `args` begins with the program's name.
-pub fn run(args: Vec<OsString>) -> Result {
-    let cli: Cli = flags::parse_with_variables(args, "ETCDCTL_", &watch::VARIABLES)?;
-    let printer = Printer::new(&cli.write_out, cli.hex)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|cause| Exit::Error.because(cause))?;
-    let connector = cli.connector.prepare()?;
-    let outcome = runtime.block_on(async {
-        match cli.command {
-            Command::Put(put) => put.run(&connector, printer).await,
-            Command::Get(get) => get.run(&connector, printer).await,
-            Command::Del(del) => del.run(&connector, printer).await,
-            Command::Watch(watch) => watch.run(&connector, printer).await,
-        }
-    });
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    run(args).unwrap_or_else(|failure| conclude(Err(failure)))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode> {
+    let program = args.first().cloned().unwrap_or_default();
+    let Cli { command, write_out, hex, debug, connector } =
+        flags::parse_with_variables(args, "ETCDCTL_", &watch::VARIABLES)?;
+    if let Command::About(about) = command {
+        return about.run(program.as_ref()).map(|()| ExitCode::SUCCESS);
+    }
+    if let Some(args) = offline::utl_args(&command, &write_out) {
+        return offline::run(args).map(|()| ExitCode::SUCCESS);
+    }
+    log::install(debug);
+    let context = Context { printer: Printer::new(&write_out, hex)?, connector: connector.prepare()? };
+    let mut runtime = match command {
+        Command::Bench(_) | Command::Check(_) => runtime::Builder::new_multi_thread(),
+        _ => runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().map_err(|cause| Exit::Error.because(cause))?;
+    let outcome = runtime.block_on(command.run(&context));
     // Dropping it would wait for a name lookup that has outlived its timeout.
     runtime.shutdown_background();
     outcome
+}
+
+impl Command {
+    async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Command::Lock(command) => return command.run(context).await,
+            Command::Put(command) => command.run(context).await,
+            Command::Get(command) => command.run(context).await,
+            Command::Del(command) => command.run(context).await,
+            Command::Txn(command) => command.run(context).await,
+            Command::Watch(command) => command.run(context).await,
+            Command::Compaction(command) => command.run(context).await,
+            Command::Lease(command) => command.run(context).await,
+            Command::Elect(command) => command.run(context).await,
+            Command::Member(command) => command.run(context).await,
+            Command::Endpoint(command) => command.run(context).await,
+            Command::Alarm(command) => command.run(context).await,
+            Command::Defrag(command) => command.run(context).await,
+            Command::MoveLeader(command) => command.run(context).await,
+            Command::Downgrade(command) => command.run(context).await,
+            Command::Snapshot(snapshot::Snapshot::Save(command)) => command.run(context).await,
+            Command::Auth(command) => command.run(context).await,
+            Command::User(command) => command.run(context).await,
+            Command::Role(command) => command.run(context).await,
+            Command::MakeMirror(command) => command.run(context).await,
+            Command::Import(command) => command.run(context).await,
+            Command::Check(command) => command.run(context).await,
+            Command::Bench(command) => command.run(context).await,
+            Command::About(_) | Command::Snapshot(_) => unreachable!("these need no cluster, and have run"),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
 }

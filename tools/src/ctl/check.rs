@@ -1,0 +1,207 @@
+//! `check perf` and `check datascale`.
+
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use retcd_client::pb::CompactionRequest;
+use retcd_client::{Client, Get, Keys};
+use retcd_config::{Url, parse_duration};
+use retcd_tls::{Connector, TlsSettings};
+
+use super::args::choose;
+use super::load::{Load, Measurement, random_bytes};
+use super::terminal::catch_interrupt;
+use super::{Context, print};
+use crate::{Exit, Result};
+
+const SIZES: [(&str, usize); 8] =
+    [("s", 0), ("m", 1), ("l", 2), ("xl", 3), ("small", 0), ("medium", 1), ("large", 2), ("xLarge", 3)];
+// For each size.
+const CLIENTS: [usize; 4] = [50, 200, 500, 1000];
+const PUTS_PER_SECOND: [u64; 4] = [150, 1000, 8000, 15_000];
+const KEYS: [u64; 4] = [10_000, 100_000, 1_000_000, 3_000_000];
+
+const THROUGHPUT_SHARE_MIN: f64 = 0.9;
+const SLOWEST_SECS_MAX: f64 = 0.5;
+const DEVIATION_SECS_MAX: f64 = 0.1;
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(120);
+const MEMORY_METRIC: &str = "process_resident_memory_bytes";
+const METRICS_BYTES_MAX: usize = 64 << 20;
+
+/// Puts a load on the cluster, and judges how it copes. The keys are deleted afterwards
+#[derive(Subcommand)]
+pub(super) enum Check {
+    /// Checks that it keeps up with a steady rate of puts
+    Perf {
+        #[command(flatten)]
+        trial: Trial,
+        /// Where the keys go
+        #[arg(long, default_value = "/etcdctl-check-perf/")]
+        prefix: String,
+        /// For how long
+        #[arg(long, default_value = "60s", value_parser = parse_duration, value_name = "TIME")]
+        duration: Duration,
+    },
+    /// Measures how much memory the first endpoint takes for many keys
+    Datascale {
+        #[command(flatten)]
+        trial: Trial,
+        /// Where the keys go
+        #[arg(long, default_value = "/etcdctl-check-datascale/")]
+        prefix: String,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Trial {
+    /// s, m, l or xl: 150, 1,000, 8,000 or 15,000 puts a second; or 10,000, 100,000, 1 or 3 million keys
+    #[arg(long, default_value = "s", value_name = "SIZE")]
+    load: String,
+    /// Afterwards, discard the history of all keys
+    #[arg(long)]
+    auto_compact: bool,
+    /// Afterwards, defragment the endpoints
+    #[arg(long)]
+    auto_defrag: bool,
+}
+
+impl Check {
+    pub async fn run(self, context: &Context) -> Result {
+        let (Check::Perf { trial, prefix, .. } | Check::Datascale { trial, prefix }) = &self;
+        let (size, client) = (choose("load", Some(&trial.load), &SIZES)?, context.client()?);
+        if client.send(Get::new(Keys::prefix(prefix)).count_only()).await?.count > 0 {
+            return Err(Exit::InvalidInput.because(format_args!(
+                "prefix {prefix:?} has keys, which this check would delete; give another --prefix"
+            )));
+        }
+        let connections = Load::connect(context, CLIENTS[size]).await?;
+        let connections = connections.iter().map(|client| client.namespace(prefix)).collect();
+        let load = Load {
+            connections,
+            workers: CLIENTS[size],
+            total: KEYS[size],
+            rate: None,
+            time_max: Duration::MAX,
+        };
+        let judge = async {
+            match self {
+                Check::Perf { duration, .. } => perf(load, PUTS_PER_SECOND[size], duration).await,
+                Check::Datascale { .. } => datascale(context, load).await,
+            }
+        };
+        let verdict = tokio::select! {
+            verdict = judge => verdict,
+            () = catch_interrupt()? => Err(Exit::Interrupted.because("interrupted")),
+        };
+        trial.clean_up(&client.with_timeout(CLEAN_UP_TIMEOUT), prefix).await?;
+        let (lines, has_passed) = verdict?;
+        lines.iter().try_for_each(print::line)?;
+        if has_passed { Ok(()) } else { Err(Exit::Error.silently()) }
+    }
+}
+
+impl Trial {
+    async fn clean_up(&self, client: &Client, prefix: &str) -> Result {
+        let revision = client.delete(Keys::prefix(prefix)).await?.header.unwrap_or_default().revision;
+        if self.auto_compact {
+            print::line(format_args!("Compacting with revision {revision}"))?;
+            client.send(CompactionRequest { revision, physical: true }).await?;
+            print::line(format_args!("Compacted with revision {revision}"))?;
+        }
+        for endpoint in client.endpoints().iter().filter(|_| self.auto_defrag) {
+            print::line(format_args!("Defragmenting {endpoint:?}"))?;
+            client.at(endpoint)?.defragment().await?;
+            print::line(format_args!("Defragmented {endpoint:?}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// The lines to print, and whether the check has passed.
+type Verdict = (Vec<String>, bool);
+
+async fn perf(load: Load, rate: u64, duration: Duration) -> Result<Verdict> {
+    let total = (duration.as_secs_f64() * rate as f64).ceil() as u64;
+    let measured =
+        put_randomly(&Load { total, rate: Some(rate), time_max: duration, ..load }, 256, 1024).await;
+    let (throughput, latency) = (measured.per_second(), &measured.latency_micros);
+    let (slowest, deviation) = (latency.max() as f64 / 1e6, latency.stdev() / 1e6);
+    let (mut lines, mut has_passed) = (error_lines(&measured), measured.errors.is_empty());
+    for (holds, if_so, if_not, figure) in [
+        (
+            throughput > THROUGHPUT_SHARE_MIN * rate as f64,
+            "PASS: Throughput is",
+            "FAIL: Throughput too low:",
+            format!("{throughput:.0} writes/s"),
+        ),
+        (
+            slowest <= SLOWEST_SECS_MAX,
+            "PASS: Slowest request took",
+            "Slowest request took too long:",
+            format!("{slowest:.6}s"),
+        ),
+        (deviation <= DEVIATION_SECS_MAX, "PASS: Stddev is", "Stddev too high:", format!("{deviation:.6}s")),
+    ] {
+        lines.push(format!("{} {figure}", if holds { if_so } else { if_not }));
+        has_passed &= holds;
+    }
+    lines.push((if has_passed { "PASS" } else { "FAIL" }).into());
+    Ok((lines, has_passed))
+}
+
+async fn datascale(context: &Context, load: Load) -> Result<Verdict> {
+    let before = resident_bytes(context).await?;
+    print::line(format_args!(
+        "Start data scale check for work load [{} key-value pairs, 1024 bytes per key-value, {} concurrent clients].",
+        load.total, load.workers
+    ))?;
+    let measured = put_randomly(&load, 512, 512).await;
+    if !measured.errors.is_empty() {
+        return Ok((error_lines(&measured), false));
+    }
+    let megabytes = (resident_bytes(context).await? - before) / f64::from(1 << 20);
+    Ok((vec![format!("PASS: Approximate system memory used : {megabytes:.2} MB.")], true))
+}
+
+async fn put_randomly(load: &Load, key_bytes: usize, value_bytes: usize) -> Measurement {
+    load.run(move |client, _| async move {
+        client.put(random_bytes(key_bytes), vec![0; value_bytes]).await.map(drop)
+    })
+    .await
+}
+
+fn error_lines(measured: &Measurement) -> Vec<String> {
+    let heading = (!measured.errors.is_empty()).then(|| "FAIL: too many errors".into());
+    heading
+        .into_iter()
+        .chain(measured.errors.iter().map(|(error, count)| format!("FAIL: ERROR({error}) -> {count}")))
+        .collect()
+}
+
+async fn resident_bytes(context: &Context) -> Result<f64> {
+    let (endpoint, access) = (context.connector.endpoints[0].trim(), &context.connector.access);
+    let scrape = async {
+        let scheme = if access.asks_for_tls() { "https" } else { "http" };
+        let host = if endpoint.starts_with(':') { "localhost" } else { "" };
+        let url: Url = endpoint.parse().or_else(|_| format!("{scheme}://{host}{endpoint}").parse())?;
+        let files = TlsSettings {
+            trusted_ca_file: access.ca_file.clone().map(Into::into),
+            cert_file: access.cert_file.clone().map(Into::into),
+            key_file: access.key_file.clone().map(Into::into),
+            auto_tls: access.insecure_skip_tls_verify,
+            ..TlsSettings::default()
+        };
+        let tls = url.is_tls().then(|| Connector::to_peers(&files)).transpose()?;
+        let request = http::Request::get("/metrics").body(Default::default())?;
+        let response = retcd_net::Client::new(Default::default()).with_tls(tls).send(&url, request).await?;
+        let metrics = response.into_body().collect(METRICS_BYTES_MAX).await?;
+        let line = str::from_utf8(&metrics)?.lines().find_map(|line| line.strip_prefix(MEMORY_METRIC));
+        Ok::<f64, Box<dyn std::error::Error>>(line.ok_or("it is not in /metrics")?.trim().parse()?)
+    };
+    let scraped = tokio::time::timeout(context.connector.timeout(), scrape)
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
+    scraped.map_err(|cause| {
+        Exit::Error.because(format_args!("cannot read {MEMORY_METRIC} from {endpoint}: {cause}"))
+    })
+}

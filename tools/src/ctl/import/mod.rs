@@ -1,0 +1,103 @@
+//! `import`: puts back the keys that `retcdutl export` wrote.
+
+mod input;
+mod writer;
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use self::input::Input;
+use self::writer::{Tally, Writer};
+use super::Context;
+use super::print::{Format, Out};
+use super::terminal::Progress;
+use crate::value::Record;
+use crate::{Exit, Result};
+
+/// Writes the keys that `retcdutl export` printed into the cluster
+///
+/// The whole input is checked before anything is written. The keys get new revisions, and arrive in
+/// several transactions. An import that was cut off can be run again.
+#[derive(Args)]
+pub(super) struct Import {
+    /// JSON lines, or - for standard input
+    file: PathBuf,
+    /// Only say what would be written
+    #[arg(long)]
+    dry_run: bool,
+    /// Also replace the keys that exist with another value or lease
+    #[arg(long)]
+    overwrite: bool,
+    /// What becomes of a key whose lease no longer exists
+    #[arg(long, default_value = "skip", value_name = "ACTION")]
+    lost_leases: LostLeases,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LostLeases {
+    /// Leave it out, as it would have expired by now
+    Skip,
+    /// Grant the lease again, with its id and whole time, if the export has that; else leave it out
+    Regrant,
+    /// Write it without a lease, so that it stays for good
+    Detach,
+}
+
+impl Import {
+    pub async fn run(self, context: &Context) -> Result {
+        if !matches!(context.printer.format, Format::Simple | Format::Json) {
+            return Err(Exit::Unsupported.because("import prints only simple or json"));
+        }
+        let mut input = Input::open(&self.file, context.connector.request_bytes_max())?;
+        let total = input.check()?;
+        let (mut writer, mut progress) = (Writer::new(context.client()?, &self), Progress::new("Importing"));
+        let mut outcome = Ok(());
+        for entry in input.entries()? {
+            outcome = async { writer.push(entry?).await }.await;
+            if outcome.is_err() {
+                break;
+            }
+            progress.show(writer.tally.total(), total, format_args!("{} keys", writer.tally.total()));
+        }
+        if outcome.is_ok() {
+            outcome = writer.flush().await;
+        }
+        drop(progress);
+        let tally = writer.tally;
+        outcome.map_err(|failure| match tally.total() {
+            0 => failure,
+            done => failure.exit.because(format_args!(
+                "{}. The first {done} of {total} keys are done; it is safe to run the import again",
+                failure.message
+            )),
+        })?;
+        context.printer.show().simple(|out| self.summarise(out, tally)).json(|| self.record(tally)).end()
+    }
+
+    fn summarise(&self, out: &mut Out, tally: Tally) {
+        let verb = if self.dry_run { "Would write" } else { "Wrote" };
+        out.line(format_args!("{verb} {} of {} keys.", tally.created + tally.overwritten, tally.total()));
+        for (count, meaning) in [
+            (tally.created, "new"),
+            (tally.overwritten, "overwritten"),
+            (tally.unchanged, "already as in the export"),
+            (tally.kept, "kept, though they differ; --overwrite replaces them"),
+            (tally.skipped, "left out, as their lease is gone; see --lost-leases"),
+        ] {
+            if count > 0 {
+                out.line(format_args!("{count:>9} {meaning}"));
+            }
+        }
+    }
+
+    fn record(&self, tally: Tally) -> Record {
+        Record::default()
+            .with("dry_run", self.dry_run)
+            .with("created", tally.created)
+            .with("overwritten", tally.overwritten)
+            .with("unchanged", tally.unchanged)
+            .with("kept", tally.kept)
+            .with("skipped", tally.skipped)
+    }
+}

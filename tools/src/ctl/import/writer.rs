@@ -1,0 +1,159 @@
+//! Decides each key's fate, and writes the keys in batches.
+
+use std::collections::HashMap;
+
+use retcd_client::pb::response_op::Response;
+use retcd_client::pb::{KeyValue, LeaseGrantRequest};
+use retcd_client::{self as client, Client, Compare, Get, Put, Refusal, Txn};
+
+use super::input::Entry;
+use super::{Import, LostLeases};
+use crate::{Failure, Result};
+
+/// A nested transaction counts against etcd's 128 steps together with its parent's.
+const BATCH_KEYS_MAX: usize = 120;
+const BATCH_BYTES_MAX: usize = 512 << 10;
+/// A lease can expire between the look at it and the write.
+const LEASE_RETRIES_MAX: usize = 3;
+
+pub(super) struct Writer<'a> {
+    client: Client,
+    flags: &'a Import,
+    pending: Vec<Entry>,
+    /// Halved whenever the cluster's limits turn out to be lower.
+    batch_keys_max: usize,
+    is_lease_alive: HashMap<i64, bool>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub created: u64,
+    pub overwritten: u64,
+    pub unchanged: u64,
+    pub kept: u64,
+    pub skipped: u64,
+}
+
+impl Tally {
+    pub fn total(self) -> u64 {
+        self.created + self.overwritten + self.unchanged + self.kept + self.skipped
+    }
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(client: Client, flags: &'a Import) -> Writer<'a> {
+        let (pending, is_lease_alive, tally) = Default::default();
+        Writer { client, flags, pending, batch_keys_max: BATCH_KEYS_MAX, is_lease_alive, tally }
+    }
+
+    pub async fn push(&mut self, entry: Entry) -> Result {
+        let bytes: usize =
+            self.pending.iter().chain([&entry]).map(|entry| entry.key.len() + entry.value.len()).sum();
+        let is_repeat = self.pending.iter().any(|earlier| earlier.key == entry.key);
+        if is_repeat || bytes > BATCH_BYTES_MAX || self.pending.len() >= self.batch_keys_max {
+            self.flush().await?;
+        }
+        self.pending.push(entry);
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result {
+        let (pending, mut lease_retries) = (std::mem::take(&mut self.pending), 0);
+        let mut rest = &pending[..];
+        while !rest.is_empty() {
+            let batch = &rest[..rest.len().min(self.batch_keys_max)];
+            match self.write(batch).await {
+                Ok(tally) => (self.tally, rest) = (tally, &rest[batch.len()..]),
+                Err(error) if is_too_much(&error) && batch.len() > 1 => self.batch_keys_max = batch.len() / 2,
+                Err(error)
+                    if error.refusal() == Some(Refusal::LeaseNotFound)
+                        && lease_retries < LEASE_RETRIES_MAX =>
+                {
+                    self.is_lease_alive.clear();
+                    lease_retries += 1;
+                }
+                Err(error) => {
+                    let Failure { exit, message } = error.into();
+                    return Err(exit.because(format_args!("at line {}: {message}", batch[0].line)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the tally with this batch in it.
+    async fn write(&mut self, batch: &[Entry]) -> client::Result<Tally> {
+        let (mut tally, mut txn, mut has_writes) = (self.tally, Txn::new(), false);
+        for (entry, present) in batch.iter().zip(self.read(batch).await?) {
+            let is_same =
+                |lease| present.as_ref().is_some_and(|pair| pair.value == entry.value && pair.lease == lease);
+            if is_same(entry.lease) {
+                tally.unchanged += 1;
+                continue;
+            }
+            // Asked only now, so that no lease is granted for a key that is not written.
+            let is_wanted = present.is_none() || self.flags.overwrite;
+            match self.lease_for(entry, is_wanted).await? {
+                Some(lease) if is_same(lease) => tally.unchanged += 1,
+                _ if !is_wanted => tally.kept += 1,
+                None => tally.skipped += 1,
+                Some(lease) => {
+                    let put = Put::new(&entry.key, &entry.value).lease(lease);
+                    *(if present.is_some() { &mut tally.overwritten } else { &mut tally.created }) += 1;
+                    has_writes = true;
+                    txn = match self.flags.overwrite {
+                        true => txn.then(put),
+                        false => txn.then(Txn::new().when(Compare::absent(&entry.key)).then(put)),
+                    };
+                }
+            }
+        }
+        if has_writes && !self.flags.dry_run {
+            let steps = self.client.send(txn).await?.responses.into_iter().flat_map(|step| step.response);
+            let made_meanwhile = steps
+                .filter(|step| matches!(step, Response::ResponseTxn(create) if !create.succeeded))
+                .count();
+            tally.created -= made_meanwhile as u64;
+            tally.kept += made_meanwhile as u64;
+        }
+        Ok(tally)
+    }
+
+    async fn read(&self, batch: &[Entry]) -> client::Result<impl Iterator<Item = Option<KeyValue>> + use<>> {
+        let reads = batch.iter().fold(Txn::new(), |txn, entry| txn.then(Get::new(&entry.key)));
+        Ok(self.client.send(reads).await?.responses.into_iter().map(|step| match step.response {
+            Some(Response::ResponseRange(mut found)) => found.kvs.pop(),
+            _ => None,
+        }))
+    }
+
+    /// The lease to write the key with, or `None` to leave the key out.
+    async fn lease_for(&mut self, entry: &Entry, may_grant: bool) -> client::Result<Option<i64>> {
+        let id = entry.lease;
+        if id != 0 && !self.is_lease_alive.contains_key(&id) {
+            self.is_lease_alive.insert(id, self.client.lease_time_to_live(id, false).await?.ttl >= 0);
+        }
+        match (self.flags.lost_leases, entry.lease_ttl_secs) {
+            _ if id == 0 || self.is_lease_alive[&id] => Ok(Some(id)),
+            (LostLeases::Detach, _) => Ok(Some(0)),
+            (LostLeases::Regrant, Some(ttl)) if may_grant => {
+                if !self.flags.dry_run {
+                    self.client.send(LeaseGrantRequest { id, ttl }).await?;
+                }
+                self.is_lease_alive.insert(id, true);
+                Ok(Some(id))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Over a limit of the client, of gRPC or of the member. Nothing was applied.
+fn is_too_much(error: &client::Error) -> bool {
+    match error {
+        client::Error::Invalid(_) => true,
+        client::Error::Rpc(status) => status.message().contains("larger than max"),
+        _ => matches!(error.refusal(), Some(Refusal::TooManyOps | Refusal::RequestTooLarge)),
+    }
+}

@@ -1,0 +1,157 @@
+//! `alarm`, `defrag`, `move-leader` and `downgrade`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Subcommand};
+use retcd_client::pb::AlarmResponse;
+use retcd_client::pb::downgrade_request::DowngradeAction;
+
+use super::Context;
+use super::args::member_id;
+use super::endpoint::ask_each;
+use super::print::{self, Out};
+use crate::failure::warn;
+use crate::{Exit, Failure, Result};
+
+/// Lists and lifts alarms, which stop writes
+#[derive(Subcommand)]
+pub(super) enum Alarm {
+    /// Prints the alarms that are raised
+    List,
+    /// Lifts all alarms, and prints them
+    Disarm,
+}
+
+/// Shrinks each endpoint's db, one after another
+#[derive(Args)]
+pub(super) struct Defrag {
+    /// Take every member of the cluster
+    #[arg(long)]
+    cluster: bool,
+    /// Deprecated: runs `retcdutl defrag` on a stopped member
+    #[arg(long, value_name = "PATH", conflicts_with = "cluster")]
+    pub data_dir: Option<PathBuf>,
+}
+
+/// Has the leader, which must be among the endpoints, hand over to another member
+#[derive(Args)]
+pub(super) struct MoveLeader {
+    #[arg(value_parser = member_id)]
+    id: u64,
+}
+
+/// Takes the cluster back to the previous etcd version
+#[derive(Subcommand)]
+pub(super) enum Downgrade {
+    /// Checks that the cluster can go to this version, such as 3.6
+    Validate {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        target: String,
+    },
+    /// Lets members of this version, such as 3.6, take over
+    Enable {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        target: String,
+    },
+    /// Gives up a downgrade that is under way
+    Cancel,
+}
+
+impl Alarm {
+    pub async fn run(self, context: &Context) -> Result {
+        let client = context.client()?;
+        let mut answer = client.alarm_list().await?;
+        if let Alarm::Disarm = self {
+            for raised in std::mem::take(&mut answer).alarms {
+                answer.alarms.extend(client.alarm_disarm(raised).await?.alarms);
+            }
+        }
+        let AlarmResponse { header, ref alarms } = answer;
+        let simple = |out: &mut Out| {
+            for raised in alarms {
+                let member = if raised.member_id == 0 {
+                    String::new()
+                } else {
+                    format!("memberID:{} ", raised.member_id)
+                };
+                out.line(format_args!("{member}alarm:{}", raised.alarm().as_str_name()));
+            }
+        };
+        let fields = |out: &mut Out| {
+            out.header(header);
+            for raised in alarms {
+                out.id_field("MemberID", raised.member_id);
+                out.field("AlarmType", raised.alarm().as_str_name());
+                out.line("");
+            }
+        };
+        context
+            .printer
+            .show()
+            .simple(simple)
+            .fields(fields)
+            .message("etcdserverpb.AlarmResponse", &answer)
+            .end()
+    }
+}
+
+impl Defrag {
+    pub async fn run(self, context: &Context) -> Result {
+        let mut outcome = Ok(());
+        for endpoint in context.connector.targets(self.cluster).await? {
+            let (began, member) = (Instant::now(), context.connector.client_at(&endpoint)?);
+            match (member.defragment().await.map_err(Failure::from), began.elapsed()) {
+                (Ok(_), took) => print::line(format_args!(
+                    "Finished defragmenting etcd member[{endpoint}]. took {took:?}"
+                ))?,
+                (Err(Failure { message, .. }), took) => {
+                    warn(format_args!(
+                        "Failed to defragment etcd member[{endpoint}]. took {took:?}. ({message})"
+                    ));
+                    outcome = Err(Exit::Error.silently());
+                }
+            }
+        }
+        outcome
+    }
+}
+
+impl MoveLeader {
+    pub async fn run(self, context: &Context) -> Result {
+        let endpoints = &context.connector.endpoints;
+        let answers = ask_each(context, endpoints, "status", async |member| member.status().await).await;
+        let leading =
+            answers.iter().find(|(_, status)| status.header.unwrap_or_default().member_id == status.leader);
+        let Some((endpoint, status)) = leading else {
+            let exit = if answers.len() == endpoints.len() { Exit::BadArguments } else { Exit::Error };
+            return Err(exit.because(format_args!(
+                "no leader endpoint given at [{}]; `endpoint status --cluster` shows the leader",
+                endpoints.join(" ")
+            )));
+        };
+        let moved = context.connector.client_at(endpoint)?.move_leader(self.id).await?;
+        let show = context
+            .printer
+            .show()
+            .line(format_args!("Leadership transferred from {:x} to {:x}", status.leader, self.id));
+        show.message("etcdserverpb.MoveLeaderResponse", &moved).end()
+    }
+}
+
+impl Downgrade {
+    pub async fn run(self, context: &Context) -> Result {
+        let (action, verb, target) = match &self {
+            Downgrade::Validate { target } => (DowngradeAction::Validate, "validate", &**target),
+            Downgrade::Enable { target } => (DowngradeAction::Enable, "enable", &**target),
+            Downgrade::Cancel => (DowngradeAction::Cancel, "cancel", ""),
+        };
+        let answer = context.client()?.downgrade(action, target).await?;
+        let show = context
+            .printer
+            .show()
+            .line(format_args!("Downgrade {verb} success, cluster version {}", answer.version));
+        show.message("etcdserverpb.DowngradeResponse", &answer).end()
+    }
+}

@@ -1,0 +1,167 @@
+//! `member`.
+
+use clap::Subcommand;
+use retcd_client::pb::{self, MemberAddResponse, MemberListRequest, MemberListResponse, ResponseHeader};
+
+use super::Context;
+use super::args::{is_serializable, member_id};
+use super::print::{Out, Printer, Showing};
+use crate::quote::Quoted;
+use crate::value::{Record, Value};
+use crate::{Exit, Result};
+
+const HEADINGS: [&str; 6] = ["ID", "STATUS", "NAME", "PEER ADDRS", "CLIENT ADDRS", "IS LEARNER"];
+
+/// Lists and changes the cluster's members
+#[derive(Subcommand)]
+pub(super) enum Member {
+    /// Prints each member's id, status, name, peer URLs, client URLs and whether it is a learner
+    List {
+        /// l asks the quorum; s asks only the member, which may be behind
+        #[arg(long, default_value = "l")]
+        consistency: String,
+    },
+    /// Announces a member, and prints the variables to start it with
+    Add {
+        name: String,
+        /// Where the others will reach it, separated by commas
+        #[arg(long, value_name = "LIST")]
+        peer_urls: String,
+        /// Give it no vote until it is promoted
+        #[arg(long)]
+        learner: bool,
+    },
+    /// Removes a member for good
+    Remove {
+        #[arg(value_parser = member_id)]
+        id: u64,
+    },
+    /// Changes where the others reach a member
+    Update {
+        #[arg(value_parser = member_id)]
+        id: u64,
+        /// Separated by commas
+        #[arg(long, value_name = "LIST")]
+        peer_urls: String,
+    },
+    /// Gives a vote to a learner that has caught up
+    Promote {
+        #[arg(value_parser = member_id)]
+        id: u64,
+    },
+}
+
+impl Member {
+    pub async fn run(self, context: &Context) -> Result {
+        let (client, printer) = (context.client()?, context.printer);
+        // The three answers have the fields of a list.
+        let (id, change, header, members) = match self {
+            Member::List { consistency } => {
+                let list =
+                    client.send(MemberListRequest { linearizable: !is_serializable(&consistency)? }).await?;
+                return show_list(printer, &list);
+            }
+            Member::Add { name, peer_urls, learner } => {
+                let added = client.member_add(split(&peer_urls)?, learner).await?;
+                let show = in_hex(printer, added.header, added.member.as_ref(), &added.members);
+                let show = show.simple(|out| describe_addition(out, &added, &name, &peer_urls));
+                return show.message("etcdserverpb.MemberAddResponse", &added).end();
+            }
+            Member::Remove { id } => {
+                client.member_remove(id).await.map(|left| (id, "removed from", left.header, left.members))?
+            }
+            Member::Update { id, peer_urls } => client
+                .member_update(id, split(&peer_urls)?)
+                .await
+                .map(|now| (id, "updated in", now.header, now.members))?,
+            Member::Promote { id } => {
+                client.member_promote(id).await.map(|now| (id, "promoted in", now.header, now.members))?
+            }
+        };
+        in_hex(printer, header, None, &members)
+            .line(format_args!(
+                "Member {id:16x} {change} cluster {:16x}",
+                header.unwrap_or_default().cluster_id
+            ))
+            .message("etcdserverpb.MemberListResponse", &MemberListResponse { header, members })
+            .end()
+    }
+}
+
+fn split(urls: &str) -> Result<impl Iterator<Item = &str>> {
+    if urls.is_empty() {
+        Err(Exit::BadArguments.because("--peer-urls is empty"))
+    } else {
+        Ok(urls.split(','))
+    }
+}
+
+fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
+    let row = |member: &pb::Member| {
+        vec![
+            format!("{:x}", member.id),
+            (if member.name.is_empty() { "unstarted" } else { "started" }).into(),
+            member.name.clone(),
+            member.peer_ur_ls.join(","),
+            member.client_ur_ls.join(","),
+            member.is_learner.to_string(),
+        ]
+    };
+    let fields = |out: &mut Out| {
+        out.header(list.header);
+        for member in &list.members {
+            out.id_field("ID", member.id);
+            out.text_field("Name", &member.name);
+            member.peer_ur_ls.iter().for_each(|url| out.text_field("PeerURL", url));
+            member.client_ur_ls.iter().for_each(|url| out.text_field("ClientURL", url));
+            out.field("IsLearner", member.is_learner);
+            out.line("");
+        }
+    };
+    let show = in_hex(printer, list.header, None, &list.members);
+    let show = show.rows(&HEADINGS, &Vec::from_iter(list.members.iter().map(row))).fields(fields);
+    show.message("etcdserverpb.MemberListResponse", list).end()
+}
+
+fn describe_addition(out: &mut Out, added: &MemberAddResponse, name: &str, peer_urls: &str) {
+    let (new, cluster) =
+        (added.member.clone().unwrap_or_default(), added.header.unwrap_or_default().cluster_id);
+    let role = if new.is_learner { " as learner" } else { "" };
+    out.line(format_args!("Member {:16x} added{role} to cluster {cluster:16x}\n", new.id));
+    let peers = added.members.iter().flat_map(|member| {
+        let name = if member.id == new.id { name } else { &member.name };
+        member.peer_ur_ls.iter().map(move |url| format!("{name}={url}"))
+    });
+    for (variable, value) in [
+        ("NAME", name),
+        ("INITIAL_CLUSTER", &Vec::from_iter(peers).join(",")),
+        ("INITIAL_ADVERTISE_PEER_URLS", peer_urls),
+        ("INITIAL_CLUSTER_STATE", "existing"),
+    ] {
+        out.line(format_args!("ETCD_{variable}={}", Quoted(value.as_bytes())));
+    }
+}
+
+/// With `--hex`, json has the ids as strings, which spares them the rounding of its readers.
+fn in_hex(
+    printer: Printer,
+    header: Option<ResponseHeader>,
+    added: Option<&pb::Member>,
+    members: &[pb::Member],
+) -> Showing {
+    if !printer.hex {
+        return printer.show();
+    }
+    let describe = |member: &pb::Member| {
+        let rest = super::print::record("etcdserverpb.Member", &pb::Member { id: 0, ..member.clone() });
+        Record::default().with("ID", Value::id(member.id)).and(rest)
+    };
+    let header = header.unwrap_or_default();
+    let ids = Record::default()
+        .with("cluster_id", Value::id(header.cluster_id))
+        .with("member_id", Value::id(header.member_id));
+    let rest = super::print::header_record(Some(ResponseHeader { cluster_id: 0, member_id: 0, ..header }));
+    let members = Value::List(members.iter().map(|member| describe(member).into()).collect());
+    let record = Record::default().with("header", ids.and(rest)).with_some("member", added.map(describe));
+    printer.show().json(|| record.with("members", members))
+}

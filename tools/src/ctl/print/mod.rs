@@ -1,0 +1,189 @@
+//! etcdctl's output formats. A command says how its answer looks in each format that it has:
+//!
+//! ```text
+//! printer.show().line("OK").header_fields(answer.header).message("etcdserverpb.PutResponse", &answer).end()
+//! ```
+
+mod kv;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use prost::Message;
+use retcd_client::pb::ResponseHeader;
+use serde::Serialize;
+
+use crate::quote::Quoted;
+use crate::value::{Record, Style};
+use crate::{Exit, Failure, Result, layout};
+
+const FORMATS: [(&str, Format); 5] = [
+    ("simple", Format::Simple),
+    ("json", Format::Json),
+    ("fields", Format::Fields),
+    ("protobuf", Format::Protobuf),
+    ("table", Format::Table),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Simple,
+    Json,
+    Fields,
+    Protobuf,
+    Table,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Printer {
+    pub format: Format,
+    pub hex: bool,
+    pub values_only: bool,
+}
+
+/// One answer. Of the layouts offered, the first for the chosen format is kept.
+#[must_use]
+pub(super) struct Showing {
+    out: Out,
+    offered: Vec<Format>,
+}
+
+pub(super) struct Out {
+    printer: Printer,
+    bytes: Vec<u8>,
+}
+
+impl Printer {
+    pub fn new(format: &str, hex: bool) -> Result<Printer> {
+        let (_, format) = *FORMATS.iter().find(|(name, _)| *name == format).ok_or_else(|| {
+            let names = FORMATS.map(|(name, _)| name).join(", ");
+            Exit::Unsupported
+                .because(format_args!("unsupported output format {format:?}; use one of {names}"))
+        })?;
+        Ok(Printer { format, hex, values_only: false })
+    }
+
+    pub fn show(self) -> Showing {
+        Showing { out: Out { printer: self, bytes: Vec::new() }, offered: Vec::new() }
+    }
+}
+
+impl Showing {
+    pub fn simple(self, write: impl FnOnce(&mut Out)) -> Showing {
+        self.offer(Format::Simple, write)
+    }
+
+    pub fn line(self, line: impl Display) -> Showing {
+        self.simple(|out| out.line(line))
+    }
+
+    pub fn fields(self, write: impl FnOnce(&mut Out)) -> Showing {
+        self.offer(Format::Fields, write)
+    }
+
+    pub fn header_fields(self, header: Option<ResponseHeader>) -> Showing {
+        self.fields(|out| out.header(header))
+    }
+
+    pub fn json<T: Serialize>(self, value: impl FnOnce() -> T) -> Showing {
+        self.offer(Format::Json, |out| out.line(retcd_formats::go_json::to_string(&value())))
+    }
+
+    pub fn protobuf(self, message: &impl Message) -> Showing {
+        self.offer(Format::Protobuf, |out| out.bytes.extend(message.encode_to_vec()))
+    }
+
+    /// Both json and protobuf. `name` is the message's full name.
+    pub fn message(self, name: &'static str, message: &impl Message) -> Showing {
+        self.json(|| record(name, message)).protobuf(message)
+    }
+
+    /// A table, and in the simple format its rows with commas.
+    pub fn rows(self, headings: &[&str], rows: &[Vec<String>]) -> Showing {
+        self.simple(|out| rows.iter().for_each(|row| out.line(row.join(", "))))
+            .offer(Format::Table, |out| out.bytes.extend(layout::table(headings, rows).bytes()))
+    }
+
+    pub fn end(self) -> Result {
+        let names = |is_wanted: &dyn Fn(&Format) -> bool| {
+            Vec::from_iter(FORMATS.iter().filter(|(_, format)| is_wanted(format)).map(|(name, _)| *name))
+                .join(", ")
+        };
+        if self.offered.contains(&self.out.printer.format) {
+            return write(&self.out.bytes);
+        }
+        Err(Exit::Unsupported.because(format_args!(
+            "{} not supported as output format; the command was carried out, and can print: {}",
+            names(&|format| *format == self.out.printer.format),
+            names(&|format| self.offered.contains(format))
+        )))
+    }
+
+    fn offer(mut self, format: Format, write: impl FnOnce(&mut Out)) -> Showing {
+        if format == self.out.printer.format && !self.offered.contains(&format) {
+            write(&mut self.out);
+        }
+        self.offered.push(format);
+        self
+    }
+}
+
+impl Out {
+    pub fn line(&mut self, line: impl Display) {
+        self.raw_line(&[line.to_string().as_bytes()]);
+    }
+
+    pub fn raw_line(&mut self, parts: &[&[u8]]) {
+        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.bytes.push(b'\n');
+    }
+
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
+        self.line(format_args!("\"{name}\" : {value}"));
+    }
+
+    pub fn text_field(&mut self, name: impl Display, text: impl AsRef<[u8]>) {
+        self.field(name, Quoted(text.as_ref()));
+    }
+
+    pub fn id_field(&mut self, name: &str, id: u64) {
+        self.field(name, if self.printer.hex { format!("{id:x}") } else { id.to_string() });
+    }
+
+    pub fn lease_field(&mut self, name: impl Display, id: i64) {
+        self.field(name, if self.printer.hex { lease(id) } else { id.to_string() });
+    }
+
+    pub fn header(&mut self, header: Option<ResponseHeader>) {
+        let ResponseHeader { cluster_id, member_id, revision, raft_term } = header.unwrap_or_default();
+        self.id_field("ClusterID", cluster_id);
+        self.id_field("MemberID", member_id);
+        if revision > 0 {
+            self.field("Revision", revision);
+        }
+        self.field("RaftTerm", raft_term);
+    }
+}
+
+/// For what etcdctl prints alike in every format.
+pub(super) fn line(line: impl Display) -> Result {
+    write(format!("{line}\n").as_bytes())
+}
+
+pub(super) fn write(bytes: &[u8]) -> Result {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush()).map_err(Failure::of_output)
+}
+
+/// Sixteen places, of which a minus sign takes one.
+pub(super) fn lease(id: i64) -> String {
+    if id < 0 { format!("-{:015x}", id.unsigned_abs()) } else { format!("{id:016x}") }
+}
+
+pub(super) fn record(name: &'static str, message: &impl Message) -> Record {
+    Record::of(name, message, Style::Go)
+}
+
+pub(super) fn header_record(header: Option<ResponseHeader>) -> Record {
+    record("etcdserverpb.ResponseHeader", &header.unwrap_or_default())
+}

@@ -1,0 +1,88 @@
+//! `snapshot save`.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use retcd_snap::{Trailer, verify_backup};
+
+use super::offline::Forwarded;
+use super::terminal::{Progress, catch_interrupt};
+use super::{Context, print};
+use crate::layout::human_bytes;
+use crate::{Exit, Failure, Result};
+
+/// Takes backups
+#[derive(Subcommand)]
+pub(super) enum Snapshot {
+    Save(Save),
+    /// Deprecated: runs `retcdutl snapshot status`
+    Status(Forwarded),
+    /// Deprecated: runs `retcdutl snapshot restore`
+    Restore(Forwarded),
+}
+
+/// Writes one member's state to a file, and verifies it
+#[derive(Args)]
+pub(super) struct Save {
+    file: PathBuf,
+}
+
+impl Save {
+    pub async fn run(self, context: &Context) -> Result {
+        let endpoints = &context.connector.endpoints;
+        if endpoints.len() != 1 {
+            return Err(Exit::Interrupted.because(format_args!(
+                "snapshot must be requested to one selected node, not multiple {endpoints:?}"
+            )));
+        }
+        // Only a whole and verified file gets the name, so a failure never harms an earlier backup.
+        let part = self.file.with_added_extension("part");
+        let limit = context.connector.command_timeout.unwrap_or(Duration::MAX);
+        let saved = tokio::select! {
+            saved = download(context, &part) => saved.and_then(|version| publish(&part, &self.file).map(|()| version)),
+            () = tokio::time::sleep(limit) => Err(Exit::Error.because("context deadline exceeded; raise --command-timeout")),
+            () = catch_interrupt()? => Err(Exit::Error.because("interrupted; nothing was saved")),
+        };
+        let version = saved.map_err(|failure| {
+            _ = fs::remove_file(&part);
+            Exit::Interrupted.because(failure.message)
+        })?;
+        print::line(format_args!("Snapshot saved at {}", self.file.display()))?;
+        if version.is_empty() { Ok(()) } else { print::line(format_args!("Server version {version}")) }
+    }
+}
+
+/// Returns the member's storage version.
+async fn download(context: &Context, part: &Path) -> Result<String> {
+    let created = File::options().write(true).create(true).truncate(true).mode(0o600).open(part);
+    let mut file = created.map_err(cannot_write(part))?;
+    let mut pieces = context.patient_client().await?.snapshot().await?;
+    let (mut version, mut received, mut progress) = (None, 0, Progress::new("Saving"));
+    while let Some(piece) = pieces.message().await? {
+        file.write_all(&piece.blob).map_err(cannot_write(part))?;
+        received += piece.blob.len() as u64;
+        progress.show(received, received.saturating_add(piece.remaining_bytes), human_bytes(received));
+        version.get_or_insert(piece.version);
+    }
+    file.sync_all().map_err(cannot_write(part))?;
+    Ok(version.unwrap_or_default())
+}
+
+fn publish(part: &Path, file: &Path) -> Result {
+    if verify_backup(&retcd_disk::OsDisk, part)? != Trailer::Verified {
+        return Err(
+            Exit::Error.because("the member sent no SHA-256, so the backup may be cut short; try again")
+        );
+    }
+    fs::rename(part, file).map_err(cannot_write(file))?;
+    let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    File::open(dir).and_then(|dir| dir.sync_all()).map_err(cannot_write(dir))
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |cause| Exit::Io.because(format_args!("cannot write {}: {cause}", path.display()))
+}

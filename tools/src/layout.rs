@@ -1,0 +1,35 @@
+//! Tables and sizes, as etcd's tools lay them out.
+
+/// A boxed table with centred headings and right-aligned cells. It ends with a newline.
+pub(crate) fn table(headings: &[&str], rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let cells = rows.iter().map(|row| row[column].chars().count());
+        cells.fold(headings[column].len(), usize::max)
+    };
+    let widths: Vec<_> = (0..headings.len()).map(width).collect();
+    let line = |[left, between, right]: [&str; 3], cell: &dyn Fn(usize, usize) -> String| {
+        let cells: Vec<_> = widths.iter().enumerate().map(|(column, width)| cell(column, *width)).collect();
+        format!("{left}{}{right}\n", cells.join(between))
+    };
+    let rule = |_, width| "─".repeat(width + 2);
+    let mut text = line(["┌", "┬", "┐"], &rule);
+    text += &line(["│"; 3], &|column, width| format!(" {:^width$} ", headings[column]));
+    if !rows.is_empty() {
+        text += &line(["├", "┼", "┤"], &rule);
+    }
+    for row in rows {
+        text += &line(["│"; 3], &|column, width| format!(" {:>width$} ", row[column]));
+    }
+    text + &line(["└", "┴", "┘"], &rule)
+}
+
+/// In powers of 1000, rounded as etcd's tools round: to tenths, and then again from 10 on.
+pub(crate) fn human_bytes(bytes: u64) -> String {
+    if bytes < 1000 {
+        return format!("{bytes} B");
+    }
+    let power = bytes.ilog(1000);
+    let tenths = (bytes as f64 / 1000f64.powi(power as i32) * 10.0 + 0.5).floor();
+    let unit = ["kB", "MB", "GB", "TB", "PB", "EB"][power as usize - 1];
+    format!("{:.*} {unit}", usize::from(tenths < 100.0), tenths / 10.0)
+}
