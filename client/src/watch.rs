@@ -146,7 +146,8 @@ impl Subscription {
             match stream.next().await.unwrap_or_else(|| Err(ended_early())) {
                 Ok(answer) => break unless_canceled(answer)?,
                 Err(error) if error.is_transient() => {
-                    tracing::warn!(%error, "a watch was cut off, and will resume")
+                    tracing::debug!(%error, "a watch's stream ended");
+                    tracing::warn!("a watch was cut off from its member, and will resume");
                 }
                 Err(error) => return Err(error),
             }

@@ -19,7 +19,6 @@ macro_rules! for_each_version {
 }
 
 mod backup;
-mod ctl;
 mod flags;
 mod handover;
 mod harness;

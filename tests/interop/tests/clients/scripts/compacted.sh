@@ -1,0 +1,3 @@
+ctl compact 5 --physical
+ctl get a --rev 2
+ctl watch a --rev 2

@@ -1,0 +1,26 @@
+ctl() { timeout 60 "$CTL" $FORMAT "$@"; }
+plain() { timeout 60 "$CTL" "$@"; }
+
+# Runs a command that has no end of its own until a condition holds, and then terminates it.
+run_until() {
+    condition=$1
+    shift
+    : >held
+    "$CTL" $FORMAT "$@" >held &
+    tries=0
+    until eval "$condition" || [ $((tries += 1)) -gt 3000 ]; do sleep 0.02; done
+    kill $!
+    wait $!
+    code=$?
+    cat held
+    return $code
+}
+held() { run_until '[ -s held ]' "$@"; }
+
+raise() {
+    curl -so /dev/null "$ETCDCTL_ENDPOINTS/v3/maintenance/alarm" -d "{\"action\":\"ACTIVATE\",\"memberID\":\"$1\",\"alarm\":\"NOSPACE\"}"
+}
+id_of() { plain member list | sed -n "/, $1, /s/,.*//p"; }
+
+# A watch ends when its command meets the key `end`.
+UNTIL_END='echo "$ETCD_WATCH_REVISION $ETCD_WATCH_EVENT_TYPE $ETCD_WATCH_KEY $ETCD_WATCH_VALUE"; [ "$ETCD_WATCH_KEY" != \"end\" ]'

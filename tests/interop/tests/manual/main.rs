@@ -1,0 +1,93 @@
+//! The procedures of etcd's manual, typed into bash with our programs linked under etcd's names.
+//!
+//! In a walk-through, `$ ` begins a command, `> ` continues it, `#` is a comment, and other lines are its
+//! output, in which `…` stands for anything. Free ports take the place of the manual's.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use retcd_testkit::tls::{Credential, Spec};
+use retcd_testkit::{Port, command, program};
+
+/// Those that end in another come first.
+const PORTS: [&str; 8] = ["22379", "22380", "32379", "32380", "42379", "42380", "2379", "2380"];
+const END_OF_OUTPUT: &str = "\x1e";
+
+macro_rules! walk_throughs {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            walk_through(include_str!(concat!(stringify!($name), ".txt")));
+        }
+    )*};
+}
+walk_throughs!(keys, gateway, accounts, tls, cluster, backup, quota);
+
+fn walk_through(text: &str) {
+    let (ports, dir) = (PORTS.map(|_| Port::reserve()), tempfile::tempdir().unwrap());
+    let marked = PORTS
+        .iter()
+        .enumerate()
+        .fold(text.to_owned(), |text, (n, port)| text.replace(port, &format!("<{n}>")));
+    let free = ports.each_ref().map(|port| port.address().port().to_string());
+    let text = free.iter().enumerate().fold(marked, |text, (n, port)| text.replace(&format!("<{n}>"), port));
+    let steps = steps(&text);
+    let typed = steps.iter().map(|(command, _)| format!("{command}\nprintf '{END_OF_OUTPUT}%s\\n' $?\n"));
+    let script: String = [include_str!("prelude.sh").to_owned()].into_iter().chain(typed).collect();
+
+    furnish(dir.path());
+    let mut bash = command("timeout".as_ref());
+    bash.env("PATH", format!("{}:{}", dir.path().display(), std::env::var("PATH").unwrap()))
+        .env("no_proxy", "*");
+    let output = bash.args(["300", "bash", "-c", &script]).current_dir(&dir).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let mut rest = &*printed;
+    for (command, expected) in steps {
+        let (printed, after) =
+            rest.split_once(END_OF_OUTPUT).unwrap_or_else(|| panic!("$ {command}\nnever ended:\n{rest}"));
+        let code;
+        (code, rest) = after.split_once('\n').unwrap();
+        let found = if code == "0" { printed.to_owned() } else { format!("{printed}[exit {code}]") };
+        assert!(
+            matches(expected.trim(), found.trim()),
+            "$ {command}\n--- expected\n{expected}--- found\n{found}"
+        );
+    }
+}
+
+/// Each command, with its output.
+fn steps(text: &str) -> Vec<(String, String)> {
+    let mut steps = Vec::<(String, String)>::new();
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        match (line.split_at_checked(2), steps.last_mut()) {
+            (Some(("$ ", command)), _) => steps.push((command.into(), String::new())),
+            (_, Some((command, _))) if line.starts_with('>') => {
+                *command += &format!("\n{}", line[1..].trim_start())
+            }
+            (_, Some((_, output))) => *output += &format!("{line}\n"),
+            (_, None) => {}
+        }
+    }
+    steps
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('…') else { return pattern == text };
+    let Some(text) = text.strip_prefix(start) else { return false };
+    (0..=text.len()).any(|skipped| text.get(skipped..).is_some_and(|text| matches(pattern, text)))
+}
+
+fn furnish(dir: &Path) {
+    for name in ["etcd", "etcdctl", "etcdutl"] {
+        symlink(program(&format!("r{name}")), dir.join(name)).unwrap();
+    }
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    for (name, credential) in [
+        ("server", &authority.issue(&Spec::leaf("server"))),
+        ("client", &authority.issue(&Spec::leaf("root"))),
+        ("ca", &authority),
+    ] {
+        std::fs::copy(&credential.cert_file, dir.join(format!("{name}.crt"))).unwrap();
+        std::fs::copy(&credential.key_file, dir.join(format!("{name}.key"))).unwrap();
+    }
+}
