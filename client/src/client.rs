@@ -70,6 +70,11 @@ impl Client {
         Client { limits: Limits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
     }
 
+    /// The same connections under another's [token](Builder::token), for a program that acts for its callers.
+    pub fn with_token(&self, token: impl Into<String>) -> Result<Client> {
+        Ok(Client { transport: self.transport.with_token(token.into())?, ..self.clone() })
+    }
+
     /// A client with these settings and a connection of its own to one member, for calls that are about
     /// the member that answers.
     pub fn at(&self, endpoint: &str) -> Result<Client> {

@@ -27,6 +27,11 @@ impl<'a> KeyRange<'a> {
         key >= self.start() && !self.ends_before(key)
     }
 
+    pub fn overlaps(self, other: KeyRange<'_>) -> bool {
+        let later_start = self.start().max(other.start());
+        self.contains(later_start) && other.contains(later_start)
+    }
+
     /// Whether `key` lies above the whole range.
     pub fn ends_before(self, key: &[u8]) -> bool {
         match self {

@@ -55,17 +55,21 @@ struct ClientSide {
 
 impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
-    pub async fn start(config: Config) -> Result<Member, Error> {
-        let (tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
+    pub async fn start(mut config: Config) -> Result<Member, Error> {
+        let (mut tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
         let tracer = config
             .enable_distributed_tracing
             .then(|| Tracer::new(&config))
             .transpose()
             .map_err(Error::refused)?;
-        check_discovery(&config)?;
         // In this order, a second server on a live dir hears who holds it, not that a port is taken.
         let opened = Opened::new(&config).await?;
         let listeners = Listeners::bind(&config)?;
+        // After all that could fail here, since a place at a discovery service cannot be given back.
+        if opened.is_empty() && config.needs_discovery() {
+            boot::discover(&mut config).await?;
+            tls = Tls::load(&config)?;
+        }
         let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
         let recovered = opened.recover(&config, &first_queries).await?;
         let tls = tls.complete(&config)?;
@@ -198,17 +202,6 @@ impl Member {
         }
         Ok(stopped?)
     }
-}
-
-/// Only a first start needs discovery, so a member that once used it still runs with the same flags.
-pub fn check_discovery(config: &Config) -> Result<(), Error> {
-    if config.needs_discovery() && !retcd_core::is_initialised(&boot::data_dir(config))? {
-        return Err(Error::refused(
-            "retcd cannot discover a cluster yet, and this is a first start; list the members in \
-             --initial-cluster in place of the --discovery flags",
-        ));
-    }
-    Ok(())
 }
 
 fn announce(node: &Node) {

@@ -33,3 +33,14 @@ pub(crate) fn human_bytes(bytes: u64) -> String {
     let unit = ["kB", "MB", "GB", "TB", "PB", "EB"][power as usize - 1];
     format!("{:.*} {unit}", usize::from(tenths < 100.0), tenths / 10.0)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_two_or_three_digits() {
+        let sizes = [0, 999, 1000, 9949, 9950, 20_480, 856_064, 999_999, 2_147_483_648, u64::MAX];
+        let shown =
+            ["0 B", "999 B", "1.0 kB", "9.9 kB", "10 kB", "20 kB", "856 kB", "1000 kB", "2.1 GB", "18 EB"];
+        assert_eq!(sizes.map(super::human_bytes), shown);
+    }
+}

@@ -52,7 +52,8 @@ impl Frame {
             Some(Kind::Metadata) => Content::Metadata(decode_exactly("the metadata", data)?),
             Some(Kind::Entry) => Content::Entry(decode_exactly("an entry", data)?),
             Some(Kind::HardState) => Content::HardState(decode_exactly("a hard state", data)?),
-            Some(Kind::Crc) => Content::Crc(self.record.crc()),
+            Some(Kind::Crc) if data.is_empty() => Content::Crc(self.record.crc()),
+            Some(Kind::Crc) => return Err(FormatError::new("a CRC record", "it has data")),
             Some(Kind::Snapshot) => Content::Snapshot(decode_exactly("a snapshot record", data)?),
             None => {
                 return Err(FormatError::new(

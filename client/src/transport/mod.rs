@@ -43,6 +43,10 @@ impl Transport {
         Ok(Transport { pool: self.pool.at(endpoint)?, login: Arc::new(self.login.fork()) })
     }
 
+    pub(crate) fn with_token(&self, token: String) -> Result<Transport> {
+        Ok(Transport { pool: self.pool.clone(), login: Arc::new(Login::new(Credentials::Token(token))?) })
+    }
+
     pub(crate) fn pool(&self) -> &Pool {
         &self.pool
     }

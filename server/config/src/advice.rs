@@ -43,7 +43,13 @@ impl Config {
             _ if flag.starts_with("distributed-tracing") && !self.enable_distributed_tracing => {
                 "--enable-distributed-tracing is off"
             }
-            _ if flag.starts_with("discovery") => "retcd cannot discover a cluster yet",
+            "discovery-srv-name" if self.discovery_srv.is_empty() => "--discovery-srv is not set",
+            "discovery-proxy" if self.discovery.is_empty() => "--discovery is not set",
+            "discovery-srv" | "discovery-srv-name" | "discovery-proxy" | "discovery-fallback" => return None,
+            "discovery-request-timeout" if !self.discovery.is_empty() => return None,
+            _ if flag.starts_with("discovery-") && self.discovery_endpoints.is_empty() => {
+                "--discovery-endpoints is not set"
+            }
             _ => return None,
         })
     }

@@ -22,6 +22,7 @@ mod duration;
 mod env;
 mod file;
 mod gates;
+mod go_syntax;
 mod kind;
 mod load;
 mod manual;
@@ -38,6 +39,7 @@ mod yaml;
 
 pub use duration::parse_duration;
 pub use gates::{Gate, Gates, Stage};
+pub use go_syntax::in_go_syntax;
 pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};

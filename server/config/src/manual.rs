@@ -9,7 +9,8 @@ const WIDTH: usize = 100;
 
 pub fn help() -> String {
     let mut lines = vec![
-        "Usage: retcd [flags]\n".to_owned(),
+        "Usage: retcd [flags]".to_owned(),
+        "       retcd gateway start | grpc-proxy start | discovery-service [--help]\n".to_owned(),
         "Runs one member of an etcd cluster. Each flag is also a variable: --data-dir is ETCD_DATA_DIR,"
             .into(),
         "and retcd's own --etcd-version is RETCD_ETCD_VERSION. A TIME has a unit, as in 500ms or 1h30m."

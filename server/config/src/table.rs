@@ -128,14 +128,14 @@ settings! {
     max_learners: u64 = COUNT, "1", "The most learners at a time.";
     v2_deprecation: String = TEXT, "write-only", "No effect: retcd has no v2 API.";
 
-    ["Discovery (not built yet: a first start that needs it is refused)"]
+    ["Discovery (only at a first start)"]
     discovery_srv: String = TEXT, "", "Find the first members in this domain's SRV records.";
     discovery_srv_name: String = TEXT, "", "A suffix for the SRV service name.";
     discovery_fallback: String = TEXT, "exit", "What to do if the cluster is full. Only exit remains.";
     discovery_token: String = TEXT, "", "The new cluster's name at the discovery service.";
     discovery_endpoints: Vec<String> = LIST, "", "The etcd cluster that acts as discovery service.";
     discovery_dial_timeout: Duration = TIME, "2s", "The time allowed for connecting to that service.";
-    discovery_request_timeout: Duration = TIME, "5s", "The time allowed for one request to it.";
+    discovery_request_timeout: Duration = TIME, "5s", "The time allowed for one request to it, or to a v2 service. A service that is not reached in three times this fails the start.";
     discovery_keepalive_time: Duration = TIME, "2s", "The time between pings to it.";
     discovery_keepalive_timeout: Duration = TIME, "6s", "The time allowed for answering a ping.";
     discovery_insecure_transport: bool = SWITCH, "true", "Allow a connection to it without TLS.";

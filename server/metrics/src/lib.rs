@@ -11,6 +11,7 @@
 pub mod calls;
 pub mod events;
 pub mod peers;
+pub mod proxy;
 pub mod state;
 
 use prometheus::core::Collector;
@@ -18,13 +19,22 @@ pub use prometheus::{Histogram, IntCounter};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Every metric, in the text format.
+/// Every metric of a member, in the text format.
 pub fn render() -> String {
     // Most alerts need a series to exist before its first event.
     calls::register();
     events::register();
     peers::register();
     state::register();
+    render_registered()
+}
+
+pub fn render_for_proxy() -> String {
+    proxy::register();
+    render_registered()
+}
+
+fn render_registered() -> String {
     let families = prometheus::gather();
     prometheus::TextEncoder::new().encode_to_string(&families).expect("gathered families are well formed")
 }

@@ -29,6 +29,13 @@ pub struct TlsOptions {
     pub handshakes: Handle,
 }
 
+impl TlsOptions {
+    /// For a port that takes nothing else. Handshakes run on the current runtime.
+    pub fn only(acceptor: Acceptor) -> TlsOptions {
+        TlsOptions { acceptor, admits_plain: false, handshakes: Handle::current() }
+    }
+}
+
 pub(crate) async fn greet(
     io: Io,
     address: Option<SocketAddr>,

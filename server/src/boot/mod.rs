@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use retcd_config::{Config, Gate};
 use retcd_core::{DataDir, DbSource, Findings, Halt, Plan, Settings, Stages, Start};
+use retcd_discovery::Founders;
 use retcd_disk::OsDisk;
 use retcd_formats::{EtcdVersion, Member};
 use retcd_peer::Queries;
@@ -77,6 +78,14 @@ pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error>
     }
 }
 
+/// Fills in the founders, as if they had been given.
+pub async fn discover(config: &mut Config) -> Result<(), Error> {
+    let Founders { members, token } = retcd_discovery::find(config).await.map_err(Error::refused)?;
+    tracing::info!(?members, "found all needed peers by discovery");
+    (config.initial_cluster, config.initial_cluster_token) = (members, token);
+    Ok(())
+}
+
 impl Opened {
     pub async fn new(config: &Config) -> Result<Opened, Error> {
         let (dir, settings) = (data_dir(config), settings(config));
@@ -87,6 +96,10 @@ impl Opened {
         let opened = opened.await?;
         opened.plan.iter().try_for_each(|plan| check_findings(&plan.findings, config))?;
         Ok(opened)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.plan.is_none()
     }
 
     pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {

@@ -5,7 +5,7 @@ mod health;
 mod metrics;
 mod origins;
 mod peers;
-mod profile;
+pub mod profile;
 
 use std::sync::Arc;
 

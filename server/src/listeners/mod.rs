@@ -9,7 +9,6 @@ use std::sync::Arc;
 use retcd_config::{Config, Gate, Url};
 use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
 use retcd_tls::Acceptor;
-use tokio::runtime::Handle;
 
 pub use self::tls::{Side, Tls};
 use crate::Error;
@@ -100,11 +99,9 @@ impl Ports {
     fn secured(self, acceptor: &Option<Acceptor>) -> Ports {
         let secure = |listener: Listener| {
             let admits_plain = self.shared.iter().any(|url| is_same_place(url, listener.url()));
-            listener.with_tls(acceptor.clone().map(|acceptor| TlsOptions {
-                acceptor,
-                admits_plain,
-                handshakes: Handle::current(),
-            }))
+            listener.with_tls(
+                acceptor.clone().map(|acceptor| TlsOptions { admits_plain, ..TlsOptions::only(acceptor) }),
+            )
         };
         Ports { listeners: self.listeners.into_iter().map(secure).collect(), ..self }
     }

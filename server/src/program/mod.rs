@@ -1,6 +1,7 @@
 //! The `retcd` process: its arguments, log, signals and exit status.
 
 mod preflight;
+mod subcommands;
 mod system;
 
 use std::io::Write;
@@ -10,12 +11,19 @@ use retcd_config::{Command, Config, Parsed};
 use retcd_formats::EtcdVersion;
 use retcd_logs::{FATAL, Log};
 
+use self::subcommands::Other;
 use self::system::Signals;
 use crate::{Error, Member};
 
 pub fn main() -> ExitCode {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let arguments: Vec<_> = std::env::args_os().skip(1).map(text).collect();
+    match Other::parse(&arguments) {
+        Some(Ok(other)) => return run_other(other),
+        Some(Err(help)) if !help.use_stderr() => return print(&help.to_string()),
+        Some(Err(error)) => return complain(error, 1),
+        None => {}
+    }
     let variables: Vec<_> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
     let Parsed { command, warnings } = match retcd_config::parse(&arguments, &variables) {
         Ok(parsed) => parsed,
@@ -25,22 +33,37 @@ pub fn main() -> ExitCode {
         Command::Help => print(&retcd_config::help()),
         Command::Version => print(&version(&variables)),
         Command::Preflight(config) => preflight::run(&config, &warnings),
-        Command::Serve(config) => serve(*config, &warnings),
+        Command::Serve(config) => run_logged(&config.clone(), async || {
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            tracing::info!("retcd-version" = env!("CARGO_PKG_VERSION"), name = config.name, "data-dir" = %config.data_dir.display(), "starting an etcd server");
+            run_member(*config).await
+        }),
     }
 }
 
-fn serve(config: Config, warnings: &[String]) -> ExitCode {
-    let log = match Log::open(&config) {
+fn run_other(other: Other) -> ExitCode {
+    let mut config = Config::default();
+    config.log_level = if other.is_verbose() { "debug" } else { "info" }.to_owned();
+    run_logged(&config, async || {
+        let mut signals = Signals::new()?;
+        tokio::select! {
+            Err(failure) = other.run() => Err(Error::refused(failure)),
+            signal = signals.next() => Ok(signal),
+        }
+    })
+}
+
+/// `run` returns the signal that stopped it.
+fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) -> ExitCode {
+    let log = match Log::open(config) {
         Ok(log) => log,
         Err(cause) => return complain(cause, 1),
     };
     log.install();
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    tracing::info!("retcd-version" = env!("CARGO_PKG_VERSION"), name = config.name, "data-dir" = %config.data_dir.display(), "starting an etcd server");
-    let ended = system::prepare(&config).and_then(|()| {
+    let ended = system::prepare(config).and_then(|()| {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().thread_name("clients").enable_all().build()?;
-        let ended = runtime.block_on(run(config));
+        let ended = runtime.block_on(run());
         runtime.shutdown_background();
         ended
     });
@@ -58,8 +81,7 @@ fn serve(config: Config, warnings: &[String]) -> ExitCode {
     }
 }
 
-/// Returns the signal that stopped the member.
-async fn run(config: Config) -> Result<i32, Error> {
+async fn run_member(config: Config) -> Result<i32, Error> {
     let mut signals = Signals::new()?;
     let mut member = tokio::select! {
         started = Member::start(config) => started?,

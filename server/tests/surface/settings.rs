@@ -4,7 +4,7 @@ use retcd_testkit::Member;
 use retcd_testkit::tls::{Credential, Spec};
 use serde_json::json;
 
-use crate::like_etcd::{answer, start, started};
+use crate::like_etcd::{answer, started};
 use crate::{assert_says, refusal, server};
 
 #[test]
@@ -34,17 +34,6 @@ fn tls_flags_that_protect_nothing_draw_a_warning() {
         &member.log(),
         &["anyone may connect", "keep nobody out without --peer-trusted-ca-file", "is plain"],
     );
-}
-
-#[test]
-fn discovery_is_refused_only_at_a_first_start() {
-    let mut member = Member::new();
-    let flags = ["--initial-cluster=", "--discovery-srv=cluster.invalid"];
-    assert_says(&refusal(&mut member, &flags), &["cannot discover a cluster yet", "--initial-cluster"]);
-    assert!(!member.data_dir().exists());
-    start(&mut member, &[]);
-    member.stop();
-    start(&mut member, &flags);
 }
 
 #[test]

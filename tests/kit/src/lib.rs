@@ -5,6 +5,7 @@
 //! retcd_testkit::for_seeds(3, |rng| assert!(rng.u8(..10) < 10));
 //! ```
 
+mod dns;
 mod fixture;
 pub mod http;
 mod member;
@@ -17,6 +18,7 @@ mod wait;
 
 use std::path::{Path, PathBuf};
 
+pub use dns::Dns;
 pub use fixture::{FIXTURES, Fixture, tree_contents};
 pub use member::Member;
 pub use port::Port;
@@ -38,21 +40,25 @@ pub fn peer(version: &str, program: &str) -> PathBuf {
     path
 }
 
-/// For each `module = "version"`, makes a module with a test of each function, which is given that version.
+/// Makes a test of each function for each etcd version, named like `v3_5::function`. With `from 3.5:`
+/// first, only for those that can share a cluster with retcd.
 #[macro_export]
 macro_rules! for_each_version {
-    ([$($module:ident = $version:literal),*]: $($test:ident),* $(,)?) => {
-        $crate::for_each_version!(@modules $($module = $version),*: [$($test),*]);
+    (from 3.5: $($test:ident),* $(,)?) => {
+        $crate::for_each_version!(v3_5 = "3.5": $($test),*);
+        $crate::for_each_version!(v3_6 = "3.6": $($test),*);
+        $crate::for_each_version!(v3_7 = "3.7": $($test),*);
     };
-    (@modules $($module:ident = $version:literal),*: $tests:tt) => {
-        $($crate::for_each_version!(@module $module = $version: $tests);)*
-    };
-    (@module $module:ident = $version:literal: [$($test:ident),*]) => {
+    ($module:ident = $version:literal: $($test:ident),*) => {
         mod $module {
             $(#[test]
             fn $test() {
                 super::$test($version);
             })*
         }
+    };
+    ($($test:ident),* $(,)?) => {
+        $crate::for_each_version!(v3_4 = "3.4": $($test),*);
+        $crate::for_each_version!(from 3.5: $($test),*);
     };
 }

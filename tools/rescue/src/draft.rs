@@ -10,7 +10,8 @@ use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{ClusterId, Member, MemberId, Revision, RowKey, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
-use crate::{Error, Evidence, Result, Route, membership};
+use crate::base::Base;
+use crate::{Error, Evidence, Origin, Result, Route, membership};
 
 /// How much of the log is applied between commits, which bounds the memory taken.
 const BATCH_BYTES: usize = 16 << 20;
@@ -46,6 +47,15 @@ impl<'a> Draft<'a> {
         disk.create_dir_all(dir.snaps().path())?;
         let copy = Db::open_on(&**disk, &path, Options::default().create(true).store_freelist(false))?;
         base.db.tables.clone().into_tx().compact_into(&copy, FILL_PERCENT)?;
+        // Beside a running member, the pages may have been reused since they were judged.
+        if base.origin == Origin::Db
+            && let Err(flaws) = Base::judge(Origin::Db, copy.read(), &path)?
+        {
+            return Err(Error::Impossible(format!(
+                "the db changed as it was read ({}); try again",
+                flaws[0].what
+            )));
+        }
         drop(copy);
 
         let mut committer = Committer::open(disk.clone(), &path)?;

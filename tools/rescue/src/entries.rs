@@ -20,6 +20,18 @@ pub(crate) fn writes_v2_keys(payload: &Payload) -> bool {
     matches!(payload, Payload::V2(request) if request.is_write() && matches!(request.to_admin(), Ok(None)))
 }
 
+pub(crate) fn has_clear_password(payload: &Payload) -> bool {
+    match payload {
+        Payload::Request(LoggedRequest { admin: Some(Admin::UserAdd(add)), .. }) => {
+            add.hashed_password.is_empty()
+        }
+        Payload::Request(LoggedRequest { admin: Some(Admin::UserChangePassword(change)), .. }) => {
+            change.hashed_password.is_empty()
+        }
+        _ => false,
+    }
+}
+
 /// Whether it changes who may do what.
 pub(crate) fn changes_accounts(request: &LoggedRequest) -> bool {
     use Admin::*;

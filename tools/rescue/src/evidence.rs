@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use retcd_bolt::Wreck;
 use retcd_core::{Cluster, DataDir, Halt, Identity, Replay, Settings, Survey};
-use retcd_disk::{Disk, SimDisk};
+use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
 use retcd_formats::v2store::{self, UserData};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
 use retcd_snap::{SnapName, verify_backup};
-use retcd_wal::{Remains, WoundKind};
+use retcd_wal::{Options, Remains, WoundKind};
 
 use crate::base::{Base, Judged};
-use crate::entries::writes_v2_keys;
+use crate::entries::{has_clear_password, writes_v2_keys};
 use crate::roots::{Root, roots};
+use crate::verify::Witness;
 use crate::{Error, Finding, Origin, Result, membership};
 
 pub struct Evidence {
@@ -24,7 +25,7 @@ pub struct Evidence {
     pub(crate) requests: Requests,
     /// Newest first.
     pub(crate) snaps: Vec<(SnapName, Result<SnapFile, Finding>)>,
-    /// `None` if there is no such file.
+    /// `None` if there is no such file, or it is empty.
     pub(crate) db: Option<DbFile>,
     pub(crate) backup: Option<Base>,
 }
@@ -37,6 +38,8 @@ pub(crate) struct Requests {
     /// Any but the two that concern the cluster. The health check of etcd 3.4 makes them.
     pub last_v2_of_client: u64,
     pub last_v2_write: u64,
+    /// etcd 3.4 logs them, and each member chooses its own salt.
+    pub has_clear_passwords: bool,
     /// The first that is intact, yet cannot be applied.
     pub first_unknown: Option<Halt>,
 }
@@ -60,7 +63,11 @@ impl Evidence {
     pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
         let (disk, path) = (dir.disk(), dir.snaps().db_path());
         // Beside a running member, a db that is opened first is never ahead of the log.
-        let db = disk.stat(&path)?.map(|_| DbFile::read(dir, &path)).transpose()?;
+        let db = disk
+            .stat(&path)?
+            .filter(|found| *found != Stat::File { size: 0 })
+            .map(|_| DbFile::read(dir, &path))
+            .transpose()?;
         let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
         let (snaps, log) = (snaps.collect::<Result<_>>()?, Remains::read(disk.clone(), dir.wal())?);
         let requests = Requests::of(&log)?;
@@ -99,8 +106,9 @@ impl Evidence {
     /// The highest index that any file knows to be committed.
     pub fn committed(&self) -> u64 {
         let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
-        // With a whole log, a `.snap` beyond the commit index is one that was never installed.
-        let snaps = self.sound_snaps().map(|(name, _)| name.index).filter(|_| !self.has_whole_hard_state());
+        // A `.snap` that still has its db beside it came from the leader, and may never have been installed.
+        let is_own = |index: &u64| matches!(self.dir.snaps().received_db(*index), Ok(None));
+        let snaps = self.sound_snaps().map(|(name, _)| name.index).filter(is_own);
         let known = roots.chain(snaps).chain(self.applied());
         known.fold(self.log.state.hard_state.commit(), u64::max)
     }
@@ -112,13 +120,23 @@ impl Evidence {
 
     /// Whether it may have had entries beyond the horizon.
     pub fn lacks_end_of_log(&self) -> bool {
-        let state = &self.log.state;
-        self.log.segments.is_empty() || state.may_lack_last_entry() || self.committed() > state.last_index()
+        let (state, Some(last)) = (&self.log.state, self.log.segments.last()) else { return true };
+        // A full segment is followed by another at once, and a crash does not shorten a preallocated one.
+        let (is_torn, full_bytes) = (
+            self.log.wounds.iter().any(|wound| wound.kind == WoundKind::Torn),
+            Options::default().segment_bytes,
+        );
+        let looks_cut = last.used_bytes >= full_bytes || is_torn && last.file_bytes < full_bytes;
+        // Then a db of that time would be ahead of the log.
+        let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
+        let db_would_tell =
+            roots.chain(self.applied()).any(|applied| applied >= self.snapshot_index().max(1));
+        state.may_lack_last_entry() || self.committed() > state.last_index() || looks_cut && !db_would_tell
     }
 
     /// Whether it has surely forgotten no promise that it made to other members.
     pub(crate) fn remembers_promises(&self) -> bool {
-        self.has_whole_hard_state() && !self.lacks_end_of_log() && self.identity().is_some()
+        !self.log.state.may_lack_hard_state() && !self.lacks_end_of_log() && self.identity().is_some()
     }
 
     pub(crate) fn has_at_most_torn_tail(&self) -> bool {
@@ -181,11 +199,8 @@ impl Evidence {
         Settings { learners_max, ..Settings::default() }
     }
 
-    fn has_whole_hard_state(&self) -> bool {
-        !self.log.segments.is_empty() && !self.log.state.may_lack_hard_state()
-    }
-
-    /// A db names no cluster. But its members, and the term of its last entry, must fit.
+    /// A db names no cluster, and a restore keeps the ids but counts entries and terms afresh. So its
+    /// members, the term of its last entry and its last rows must all fit.
     fn admit_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
         let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
         verify_backup(disk, path)?;
@@ -198,6 +213,7 @@ impl Evidence {
         let terms = base.db.applied.term.zip(self.log.state.term(base.applied()));
         if !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id))
             || terms.is_some_and(|(stored, logged)| stored != logged)
+            || Witness::around(self, &base.db)?.examine(self, &base.ledger()?)?.is_stranger
         {
             return Err(refuse(
                 "it is of another cluster, or from before a restore; `snapshot restore` takes it",
@@ -214,7 +230,9 @@ impl Requests {
     fn of(log: &Remains) -> Result<Requests> {
         let mut found = Requests::default();
         log.for_each_entry(0..u64::MAX, |entry| {
-            if let Ok(payload @ Payload::V2(request)) = &Payload::decode(&entry) {
+            let payload = Payload::decode(&entry);
+            found.has_clear_passwords |= payload.as_ref().is_ok_and(has_clear_password);
+            if let Ok(payload @ Payload::V2(request)) = &payload {
                 found.last_v2 = entry.index();
                 if let Ok(None) = request.to_admin() {
                     found.last_v2_of_client = entry.index();

@@ -77,6 +77,12 @@ impl Route {
         self.base.db.tables.size_bytes()
     }
 
+    /// Whether it starts from all that the db ever held.
+    pub fn has_whole_db(&self, evidence: &Evidence) -> bool {
+        matches!(self.origin(), Origin::Db | Origin::RootPage(_) | Origin::Salvage)
+            && self.applied() >= evidence.snapshot_index()
+    }
+
     /// Whether the other members can still rely on what this one has told them.
     pub fn may_rejoin(&self, evidence: &Evidence) -> bool {
         self.losses.is_empty() && evidence.remembers_promises()

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::Args;
 use retcd_client::{Builder, Client, Tls};
 use retcd_config::parse_duration;
+use retcd_dns::{Service, Target};
 
-use super::srv::Resolver;
 use super::terminal::ask_password;
 use crate::failure::warn;
 use crate::{Exit, Result};
@@ -86,9 +86,13 @@ impl Connector {
     /// Finds the endpoints and completes the credentials, before any timeout runs.
     pub fn prepare(mut self) -> Result<Connector> {
         if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
-            let found = Resolver::of_system()
-                .and_then(|dns| dns.endpoints(&domain, self.discovery_srv_name.as_deref()));
-            self.endpoints = found.map_err(|cause| Exit::Error.because(cause))?;
+            let found = retcd_dns::look_up(
+                Service::Clients,
+                &domain,
+                self.discovery_srv_name.as_deref().unwrap_or_default(),
+            );
+            self.endpoints =
+                found.map_err(|cause| Exit::Error.because(cause))?.iter().map(Target::url).collect();
             if !self.insecure_discovery {
                 for plain in self.endpoints.extract_if(.., |url| url.starts_with("http://")) {
                     warn(format_args!("ignoring discovered insecure endpoint {plain:?}"));

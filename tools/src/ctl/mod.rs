@@ -6,7 +6,6 @@ mod connection;
 mod load;
 mod log;
 mod print;
-mod srv;
 mod terminal;
 
 mod about;

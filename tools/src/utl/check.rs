@@ -52,6 +52,10 @@ impl Check {
 
 impl Examination {
     pub fn of(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+        input.patiently(|| Examination::once(input, globals, backup), |found| !found.verdict.is_damaged())
+    }
+
+    fn once(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
         let (disk, path) = (Files::for_reading(), input.path());
         let on_file = match input.kind() {
             Kind::Member(_) | Kind::Folder => return Examination::of_member(input, globals, backup),
@@ -66,7 +70,6 @@ impl Examination {
         if backup.is_some() {
             return Err(Exit::BadArguments.because("--backup goes with a data dir"));
         }
-        input.warn_if_in_use();
         let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&*disk, path))?;
         let repair = "check the whole data dir; or, if this is a backup, take another".to_owned();
         Ok(Examination { verdict, evidence: None, repair })

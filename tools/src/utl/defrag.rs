@@ -7,9 +7,10 @@ use clap::Args;
 use super::Globals;
 use super::files::require_room;
 use super::in_place::InPlace;
-use super::output::{Output, human_bytes};
+use super::output::Output;
 use super::progress::with_progress;
 use crate::Result;
+use crate::layout::human_bytes;
 use crate::value::Record;
 
 /// Rewrites a stopped member's db without its free pages

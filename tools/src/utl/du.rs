@@ -11,9 +11,10 @@ use retcd_mvcc::Row;
 
 use super::Globals;
 use super::input::Input;
-use super::output::{Output, human_bytes};
+use super::output::Output;
 use super::progress::with_progress;
 use crate::Result;
+use crate::layout::human_bytes;
 use crate::quote::Quoted;
 use crate::value::Record;
 

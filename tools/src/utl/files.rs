@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Result, Stat};
 
-use super::output::human_bytes;
 use crate::Exit;
+use crate::layout::human_bytes;
 
 const PRIVATE_FILE: u32 = 0o600;
 const PRIVATE_DIR: u32 = 0o700;

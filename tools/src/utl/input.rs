@@ -18,6 +18,8 @@ use super::output::warning;
 use super::progress::with_progress;
 use crate::{Exit, Failure, Result};
 
+const LOOKS_MAX: usize = 5;
+
 pub(super) struct Input {
     path: PathBuf,
     kind: Kind,
@@ -85,7 +87,6 @@ impl Input {
     /// All that can be read from the member's files.
     pub fn evidence(&self, backup: Option<&Path>) -> Result<Evidence> {
         let dir = DataDir::of_member(Files::for_reading(), &self.member()?, self.wal_dir.as_deref());
-        self.warn_if_in_use();
         let gather = || Evidence::gather(&dir, backup);
         Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
     }
@@ -199,6 +200,18 @@ impl Input {
         let (locks, inode) =
             (fs::read_to_string("/proc/locks").unwrap_or_default(), format!(":{} ", found.ino()));
         locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains("WRITE") && lock.contains(&inode))
+    }
+
+    /// Beside a running member, what fails or looks damaged is tried again.
+    pub fn patiently<T>(&self, look: impl Fn() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
+        self.warn_if_in_use();
+        let mut outcome = look();
+        for _ in 1..LOOKS_MAX {
+            if !outcome.as_ref().is_ok_and(&is_good) && self.is_in_use() {
+                outcome = look();
+            }
+        }
+        outcome
     }
 
     pub fn warn_if_in_use(&self) {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::path::Path;
 
+use crate::layout::table;
 use crate::quote::Quoted;
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
@@ -123,26 +124,16 @@ impl Output {
             Format::Fields => figures.iter().try_for_each(|figure| {
                 self.line(format_args!("\"{}\" : {}", figure.field_name, bare(&figure.value)))
             }),
-            Format::Table => self.table(figures),
+            Format::Table => {
+                let (headings, row): (Vec<_>, _) =
+                    figures.iter().map(|figure| (figure.heading, figure.shown.clone())).unzip();
+                self.line(table(&headings, &[row]).trim_end())
+            }
         }
     }
 
     pub fn flush(&mut self) -> Result {
         self.out.flush().map_err(Failure::of_output)
-    }
-
-    fn table(&mut self, figures: &[Figure]) -> Result {
-        let mut row = |[left, between, right]: [&str; 3], cell: fn(&Figure, usize) -> String| {
-            let cells =
-                figures.iter().map(|figure| cell(figure, figure.heading.len().max(figure.shown.len())));
-            self.line(format_args!("{left}{}{right}", Vec::from_iter(cells).join(between)))
-        };
-        let rule = |_: &Figure, width| "─".repeat(width + 2);
-        row(["┌", "┬", "┐"], rule)?;
-        row(["│"; 3], |figure, width| format!(" {:^width$} ", figure.heading))?;
-        row(["├", "┼", "┤"], rule)?;
-        row(["│"; 3], |figure, width| format!(" {:>width$} ", figure.shown))?;
-        row(["└", "┴", "┘"], rule)
     }
 }
 
@@ -161,17 +152,6 @@ pub(super) fn harmless(text: impl Display) -> String {
 
 pub(super) fn warning(message: impl Display) {
     crate::failure::warn(format_args!("Warning: {message}"));
-}
-
-/// In powers of 1000, rounded as etcdutl rounds: to tenths, and then again from 10 on.
-pub(super) fn human_bytes(bytes: u64) -> String {
-    if bytes < 1000 {
-        return format!("{bytes} B");
-    }
-    let power = bytes.ilog(1000);
-    let tenths = (bytes as f64 / 1000f64.powi(power as i32) * 10.0 + 0.5).floor();
-    let unit = ["kB", "MB", "GB", "TB", "PB", "EB"][power as usize - 1];
-    format!("{:.*} {unit}", usize::from(tenths < 100.0), tenths / 10.0)
 }
 
 /// JSON need not escape DEL and the C1 controls, but some terminals obey them.
@@ -194,13 +174,5 @@ mod tests {
     #[test]
     fn json_holds_no_control_character() {
         assert_eq!(super::without_controls("\"é\u{9b}\x7f\"".into()), r#""é\u009b\u007f""#);
-    }
-
-    #[test]
-    fn sizes_have_two_or_three_digits() {
-        let sizes = [0, 999, 1000, 9949, 9950, 20_480, 856_064, 999_999, 2_147_483_648, u64::MAX];
-        let shown =
-            ["0 B", "999 B", "1.0 kB", "9.9 kB", "10 kB", "20 kB", "856 kB", "1000 kB", "2.1 GB", "18 EB"];
-        assert_eq!(sizes.map(super::human_bytes), shown);
     }
 }

@@ -4,6 +4,7 @@ mod backups;
 mod check;
 mod diff;
 mod dump;
+mod false_comfort;
 mod in_place;
 mod keys;
 mod mutations;
@@ -78,7 +79,7 @@ fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
 /// Without committing it.
 fn append_to_log(dir: &Path, request: LoggedRequest) {
     let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), dir).unwrap();
-    let log = scan.log_after(&Default::default()).unwrap();
+    let log = scan.log_after(scan.snapshots().last().unwrap()).unwrap();
     let (term, index) = (scan.hard_state().term(), log.last_index() + 1);
     let entry = Dialect::Google.entry(EntryType::EntryNormal, term, index, request.encode_to_vec().into());
     let mut wal = scan.resume(log, Default::default()).unwrap();

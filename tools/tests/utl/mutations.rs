@@ -166,7 +166,7 @@ fn run_limited(line: &str, paths: &BTreeMap<&str, &PathBuf>) -> Ran {
 fn lacks_tail(dir: &Path) -> bool {
     let check = parse(&utl!("check", dir, "-wjson").out);
     let segment = fs::read_dir(dir.join("member/wal")).unwrap().next().unwrap().unwrap();
-    let is_cut = segment.metadata().unwrap().size() % 4096 != 0;
+    let is_cut = !segment.metadata().unwrap().size().is_multiple_of(4096);
     is_cut
         || check["findings"].as_array().unwrap().iter().all(|finding| finding["severity"] == "warning")
         || check["findings"].to_string().contains("wal-torn")

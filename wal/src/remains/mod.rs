@@ -29,6 +29,7 @@ pub struct Remains {
 #[derive(Clone, Debug)]
 pub struct SegmentFacts {
     pub name: SegmentName,
+    pub file_bytes: u64,
     /// To the end of its last good frame.
     pub used_bytes: u64,
     /// The lowest and highest index written to it.
@@ -127,16 +128,16 @@ impl Remains {
     fn read_segment(&mut self, name: SegmentName, crc: Option<u32>, is_last: bool) -> Result<Option<u32>> {
         let (path, number) = (self.dir.path_of(name), self.segments.len());
         let mut pieces = Pieces::open(&*self.dir.disk, &path)?;
-        let mut facts = SegmentFacts { name, used_bytes: 0, entries: None };
+        let mut facts = SegmentFacts { name, file_bytes: pieces.file_bytes()?, used_bytes: 0, entries: None };
         let mut crc = crc.filter(|_| !self.note_missing_segment(name));
         let mut before_tear = None;
         while let Some(mut piece) = pieces.next()? {
             match &mut piece {
-                Piece::Frame { content: Content::Crc(seed), offset: 0, .. } => {
-                    if crc.is_some_and(|crc| crc != *seed) {
-                        let what = "the segment does not continue from where the one before it ends";
-                        self.wounds.push(self.state.lose(&path, 0, what.into(), WoundKind::Lost));
-                    }
+                Piece::Frame { content: Content::Crc(seed), offset: 0, .. }
+                    if crc.is_some_and(|crc| crc != *seed) =>
+                {
+                    let what = "the segment does not continue from where the one before it ends";
+                    self.wounds.push(self.state.lose(&path, 0, what.into(), WoundKind::Lost));
                 }
                 Piece::Frame { content: Content::Entry(entry), .. } => {
                     let (index, known) = (entry.index(), facts.entries.take());
@@ -158,8 +159,9 @@ impl Remains {
         }
         if let Some((before, wound, facts_before)) = before_tear {
             // Sectors of one write land in any order, so frames may follow a tear. But that write
-            // cannot also say that its own entries are committed.
-            if self.state.hard_state.commit() <= before.last_index() {
+            // cannot also say that its own entries are committed, and a later vote must never be forgotten.
+            let (now, then) = (self.state.hard_state, before.hard_state);
+            if now.commit() <= before.last_index() && (now.term(), now.vote()) == (then.term(), then.vote()) {
                 (self.state, facts) = (before, facts_before);
                 self.wounds.truncate(wound + 1);
             } else {

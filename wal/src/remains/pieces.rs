@@ -33,6 +33,10 @@ impl Pieces {
         Ok(Pieces { reader: SegmentReader::open(disk, path)?, entries_read: 0, is_over: false })
     }
 
+    pub fn file_bytes(&self) -> Result<u64> {
+        Ok(self.reader.file().size()?)
+    }
+
     pub fn offset(&self) -> u64 {
         self.reader.offset()
     }

@@ -11,7 +11,6 @@ use retcd_peer::Queries;
 use super::Report;
 use crate::boot::{self, Origin};
 use crate::listeners::{self, Tls};
-use crate::member::check_discovery;
 
 const DATA: &str = "data";
 const PEERS: &str = "peers";
@@ -31,7 +30,13 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
                 DATA,
                 format_args!("{} holds no member, so this would be a first start", config.data_dir.display()),
             );
-            report.expect(DATA, check_discovery(config))?;
+            if config.needs_discovery() {
+                report.warn(
+                    PEERS,
+                    "the other members are found by discovery, which only a real start takes part in",
+                );
+                return Some(());
+            }
         }
     }
     let queries = Queries::new(listeners::peer_client(config, &tls?), QUERY_TIMEOUT);

@@ -1,4 +1,5 @@
-// Package server runs the program named by $SERVER, which is retcd or etcd, for one test.
+// Package server runs the program named by $SERVER, which is retcd or etcd, for one test. If $PROXY names
+// a program too, clients go through its gRPC proxy.
 package server
 
 import (
@@ -19,10 +20,11 @@ import (
 
 // Server listens on Unix sockets of its own, so tests never compete for a port.
 type Server struct {
-	t       *testing.T
-	dir     string
-	flags   []string
-	process *exec.Cmd
+	t        *testing.T
+	dir      string
+	flags    []string
+	endpoint string
+	process  *exec.Cmd
 }
 
 // Start returns once the server is healthy. It is killed when the test ends.
@@ -33,6 +35,7 @@ func Start(t *testing.T, flags ...string) *Server {
 		t.Fatal(err)
 	}
 	s := &Server{t: t, dir: dir, flags: flags}
+	s.endpoint = "unix://" + s.socket()
 	t.Cleanup(func() {
 		s.kill()
 		if log, _ := os.ReadFile(filepath.Join(dir, "log")); t.Failed() {
@@ -41,12 +44,29 @@ func Start(t *testing.T, flags ...string) *Server {
 		os.RemoveAll(dir)
 	})
 	s.start()
+	if proxy := os.Getenv("PROXY"); proxy != "" {
+		s.startProxy(proxy)
+	}
 	return s
+}
+
+// startProxy puts a gRPC proxy between the server and its clients. It stays up through a Crash.
+func (s *Server) startProxy(program string) {
+	s.endpoint = "unix://" + filepath.Join(s.dir, "proxy:1")
+	proxy := exec.Command(program, "grpc-proxy", "start", "--endpoints=unix://"+s.socket(), "--listen-addr=unix://proxy:1")
+	proxy.Dir = s.dir
+	if err := proxy.Start(); err != nil {
+		s.t.Fatalf("cannot run $PROXY: %v", err)
+	}
+	s.t.Cleanup(func() {
+		proxy.Process.Kill()
+		proxy.Wait()
+	})
 }
 
 // Config is for a client of this server.
 func (s *Server) Config() clientv3.Config {
-	return clientv3.Config{Endpoints: []string{"unix://" + s.socket()}, DialTimeout: time.Minute, Logger: zap.NewNop()}
+	return clientv3.Config{Endpoints: []string{s.endpoint}, DialTimeout: time.Minute, Logger: zap.NewNop()}
 }
 
 // Client is closed when the test ends.

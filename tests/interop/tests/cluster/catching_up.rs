@@ -10,7 +10,7 @@ use tonic::Code;
 use crate::cluster::{Cluster, PASSWORD, RETCD, get, put, server, short_log};
 use crate::links::Links;
 
-for_each_go_version!(a_retcd_learner_joins_etcd, an_etcd_learner_joins_retcd);
+retcd_testkit::for_each_version!(from 3.5: a_retcd_learner_joins_etcd, an_etcd_learner_joins_retcd);
 
 fn a_retcd_learner_joins_etcd(version: &str) {
     learner_joins(version, version, RETCD);

@@ -7,7 +7,7 @@ use retcd_testkit::{Member, Port};
 use crate::cluster::{Cluster, RETCD};
 use crate::traffic::Traffic;
 
-for_each_go_version!(there_and_back);
+retcd_testkit::for_each_version!(from 3.5: there_and_back);
 
 /// `check_own_port` is for what the traffic, on its plain port, does not show.
 fn swap_under_traffic(mut cluster: Cluster, version: &str, check_own_port: impl Fn(&Member)) {

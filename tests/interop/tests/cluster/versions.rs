@@ -6,7 +6,7 @@ use retcd_testkit::wait_until;
 
 use crate::cluster::{Cluster, PASSWORD, RETCD, get, put, server};
 
-for_each_go_version!(disputed_transactions_end_as_on_a_go_member, a_mix_founds_a_cluster_of_the_go_version);
+retcd_testkit::for_each_version!(from 3.5: disputed_transactions_end_as_on_a_go_member, a_mix_founds_a_cluster_of_the_go_version);
 
 fn txn(requests: impl IntoIterator<Item = request_op::Request>) -> TxnRequest {
     TxnRequest {

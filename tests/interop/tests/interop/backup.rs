@@ -5,7 +5,7 @@ use std::path::Path;
 use retcd_interop::{Client, Served, output_of, start, write_randomly};
 use retcd_testkit::{Member, command, for_seeds, peer, program};
 
-for_each_version!(etcd_serves_retcds_backup, retcd_serves_etcds_backup);
+retcd_testkit::for_each_version!(etcd_serves_retcds_backup, retcd_serves_etcds_backup);
 
 fn etcd_serves_retcds_backup(version: &str) {
     back_up_and_restore(

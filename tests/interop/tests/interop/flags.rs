@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use retcd_testkit::{command, peer};
 
-for_each_version!(every_flag_in_etcds_help_is_known);
+retcd_testkit::for_each_version!(every_flag_in_etcds_help_is_known);
 
 fn every_flag_in_etcds_help_is_known(version: &str) {
     let etcd = |arg: &str| {

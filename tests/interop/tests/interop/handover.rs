@@ -11,7 +11,7 @@ use retcd_testkit::{Member, command, for_seeds, peer, program, wait_until};
 const WRITES: usize = 120;
 const SNAPSHOTS: &[&str] = &["--snapshot-count=25"];
 
-for_each_version!(
+retcd_testkit::for_each_version!(
     through_a_stop,
     through_a_kill,
     through_a_stop_with_raft_snapshots,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use retcd_interop::{Client, Served, start, write_randomly};
 use retcd_testkit::{Member, peer, program, wait_until};
 
-for_each_version!(etcd_locks_retcd_out, retcd_locks_etcd_out);
+retcd_testkit::for_each_version!(etcd_locks_retcd_out, retcd_locks_etcd_out);
 
 fn etcd_locks_retcd_out(version: &str) {
     contend(version, &peer(version, "etcd"), &[], &program("retcd"), |log, holder| {

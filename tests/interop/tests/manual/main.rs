@@ -21,7 +21,7 @@ macro_rules! walk_throughs {
         }
     )*};
 }
-walk_throughs!(keys, gateway, accounts, tls, cluster, backup, quota);
+walk_throughs!(keys, gateway, accounts, tls, cluster, backup, quota, proxies, discovery, stateful_set);
 
 fn walk_through(text: &str) {
     let (ports, dir) = (PORTS.map(|_| Port::reserve()), tempfile::tempdir().unwrap());
@@ -85,6 +85,7 @@ fn furnish(dir: &Path) {
     for (name, credential) in [
         ("server", &authority.issue(&Spec::leaf("server"))),
         ("client", &authority.issue(&Spec::leaf("root"))),
+        ("nameless", &authority.issue(&Spec::leaf(""))),
         ("ca", &authority),
     ] {
         std::fs::copy(&credential.cert_file, dir.join(format!("{name}.crt"))).unwrap();

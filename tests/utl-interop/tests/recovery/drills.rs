@@ -165,7 +165,7 @@ fn all_damaged_are_founded_on_the_best(version: &'static str) {
 }
 
 retcd_testkit::for_each_version!(
-    [v3_5 = "3.5", v3_7 = "3.7"]:
+    from 3.5:
     one_dead_is_replaced,
     two_dead_leave_one_to_found_on,
     all_damaged_but_repairable_rejoin,

@@ -223,4 +223,4 @@ fn a_salvage_keeps_every_readable_key() {
     });
 }
 
-retcd_testkit::for_each_version!([v3_4 = "3.4", v3_5 = "3.5", v3_6 = "3.6", v3_7 = "3.7"]: all_damage_is_named_and_repaired);
+retcd_testkit::for_each_version!(all_damage_is_named_and_repaired);

@@ -115,7 +115,6 @@ fn each_etcd_starts_if_check_says_so(version: &'static str) {
 }
 
 retcd_testkit::for_each_version!(
-    [v3_4 = "3.4", v3_5 = "3.5", v3_6 = "3.6", v3_7 = "3.7"]:
     a_clone_of_a_running_member_serves_its_data_apart_from_it,
     a_whole_cluster_moves_to_other_urls,
     each_etcd_starts_if_check_says_so,

@@ -50,7 +50,7 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
     let mut tree = Tree::new(file.wreck.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
-    let witness = Witness::around(evidence, applied)?;
+    let witness = Witness::around(evidence, &*scratch.committed()?)?;
     for correction in witness.examine(evidence, &scratch.ledger()?)?.corrections {
         let (key, revision) = (quoted(&correction.key), correction.row.revision.main);
         outcome.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));

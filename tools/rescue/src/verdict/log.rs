@@ -15,8 +15,11 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
     };
     let mut findings = Vec::from_iter(log.wounds.iter().map(of_wound));
     let (last, committed) = (log.state.last_index(), evidence.committed());
-    if committed > last {
-        let what = format!("the log ends with entry {last}, but the member had committed entry {committed}");
+    if committed > last || evidence.lacks_end_of_log() && !log.state.may_lack_last_entry() {
+        let what = match committed > last {
+            true => format!("the log ends with entry {last}, but the member had committed entry {committed}"),
+            false => format!("the log looks cut after entry {last}, and there is no db to say otherwise"),
+        };
         let meaning =
             "the log was cut, or its last segment is missing; what came after the db's last commit is lost";
         let finding = Finding::damage("wal-short", &log.path_of(last_segment.name), what, meaning);

@@ -38,7 +38,7 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
         }
     }
     let ledger = base.ledger()?;
-    let testimony = Witness::around(evidence, applied)?.examine(evidence, &ledger)?;
+    let testimony = Witness::around(evidence, &base.db)?.examine(evidence, &ledger)?;
     let corrections = testimony.corrections.iter();
     let mut disagreements =
         Vec::from_iter(corrections.map(|fix| replayed::altered(&ledger, fix.row, &fix.key)));

@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
+use prost::Message;
+use retcd_formats::authpb::User;
+use retcd_formats::leasepb::Lease;
 use retcd_formats::schema::{AUTH_REVISION, Bucket};
-use retcd_formats::{RowKey, authpb, decode};
+use retcd_formats::{RowKey, decode};
 use retcd_mvcc::Ledger;
 
 use crate::base::Base;
 use crate::{Evidence, Finding, Result, quoted};
 
 const DIFFERENCES_MAX: usize = 100;
+/// A lease lasts at least one and a half election timeouts, and those are at most 50 s.
+const LEAST_TTL_SECS_MAX: i64 = 75;
 const MEANING: &str = "etcd would start, and serve other data than was written";
 
 /// The log must lead from `from` to `base`.
@@ -27,7 +32,8 @@ pub(super) fn compare(evidence: &Evidence, from: &Base, base: &Base) -> Result<V
     // etcd 3.4 commits these without the index of their entries.
     let tables = [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth];
     for bucket in tables.into_iter().filter(|_| cluster.rules().stores_raft_state()) {
-        let (ours, theirs) = (comparable(&stored, bucket)?, comparable(&replayed, bucket)?);
+        let (ours, theirs) =
+            (comparable(evidence, &stored, bucket)?, comparable(evidence, &replayed, bucket)?);
         if let Some(name) = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
         {
             let (name, bucket) = (quoted(name), bucket.name());
@@ -73,19 +79,21 @@ fn compare_rows(stored: &Ledger, replayed: &Ledger) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Without what depends on a member's settings or on chance: times to live, salts, and the counter.
-fn comparable(ledger: &Ledger, bucket: Bucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+/// Without what depends on a member's settings or on chance.
+fn comparable(evidence: &Evidence, ledger: &Ledger, bucket: Bucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let mut rows = ledger.table(bucket)?;
     rows.retain(|key, _| (bucket, &**key) != (AUTH_REVISION.bucket, AUTH_REVISION.key));
     for value in rows.values_mut() {
         match bucket {
             Bucket::Lease => {
-                let id = decode::<retcd_formats::leasepb::Lease>("a lease", &**value).map(|lease| lease.id);
-                *value = id.unwrap_or(0).to_be_bytes().into();
+                let Lease { id, ttl, .. } = decode("a lease", &**value).unwrap_or_default();
+                *value = Lease { id, ttl: ttl.max(LEAST_TTL_SECS_MAX), remaining_ttl: 0 }.encode_to_vec();
             }
             Bucket::AuthUsers => {
-                let roles = decode::<authpb::User>("a user", &**value).map(|user| user.roles.join("\n"));
-                *value = roles.unwrap_or_default().into_bytes();
+                let User { password, roles, .. } = decode("a user", &**value).unwrap_or_default();
+                let password =
+                    if evidence.requests.has_clear_passwords { Default::default() } else { password };
+                *value = User { password, roles, ..User::default() }.encode_to_vec();
             }
             _ => {}
         }

@@ -2,21 +2,28 @@
 //!
 //! No file says which revision an entry made. But rows are a subsequence of the logged puts, so the
 //! two can be lined up from their ends. A row that matches no put is either older than the log or
-//! altered, and it is altered if older rows do match and a put of its shape lies where it should.
+//! altered, and it is altered if older rows are known to be in the log and a put of its shape lies where
+//! it should. The log also holds puts that failed, and one of those may repeat a row from long before.
+//! So only an *anchor*, a put that had no cause to fail, shows that its row is in the log.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
+use retcd_core::ROOT;
+use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
-use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::raftpb::Entry;
-use retcd_formats::{KeyValueRef, LeaseId, RowKey};
-use retcd_mvcc::{Ledger, Row};
+use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
+use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{KeyValueRef, LeaseId, Payload, RowKey};
+use retcd_mvcc::{Committed, Ledger, Row};
 
 use crate::entries::{operations, store_request};
 use crate::{Error, Evidence, Result};
+
+/// A write that is sent twice fails once, so one anchor can still mislead.
+const ANCHORS_MIN: usize = 3;
 
 pub(crate) struct Witness {
     hasher: RandomState,
@@ -33,7 +40,6 @@ pub(crate) struct Witness {
 struct Put {
     print: Print,
     index: u64,
-    /// Clients repeat a "create if absent" that fails for ever, so that may match a row from long before.
     is_anchor: bool,
 }
 
@@ -51,6 +57,8 @@ pub(crate) struct Testimony {
     pub corrections: Vec<Correction>,
     /// The last row was put after the entry that the db claims as its last.
     pub is_ahead: bool,
+    /// The log has made rows up to that entry, and the db has none of them.
+    pub is_stranger: bool,
 }
 
 /// What an altered row should hold.
@@ -61,24 +69,41 @@ pub(crate) struct Correction {
 }
 
 impl Witness {
-    /// From the unbroken entries on both sides of `applied`.
-    pub fn around(evidence: &Evidence, applied: u64) -> Result<Witness> {
+    /// From the unbroken entries on both sides of the db's last.
+    pub fn around(evidence: &Evidence, db: &Committed) -> Result<Witness> {
         let (puts, sorted, later, vague_keys) = Default::default();
         let mut witness = Witness { hasher: RandomState::new(), puts, sorted, later, vague_keys };
+        let (applied, has_alarm) =
+            (db.applied.index, !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty());
+        let has_auth = db.tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false);
         let span = evidence.log.state.spans().find(|span| span.contains(&applied)).unwrap_or_default();
+        // Before this position, alarms and auth were not as the db has them.
+        let mut settled = 0;
         evidence.for_each_entry(span, |entry| {
-            for (put, is_anchor) in puts_of(entry) {
+            let Ok(Payload::Request(request)) = Payload::decode(entry) else { return Ok(()) };
+            let changes_alarms =
+                matches!(&request.store, Some(Store::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
+            if entry.index() <= applied
+                && (changes_alarms
+                    || matches!(request.admin, Some(Admin::AuthEnable(_) | Admin::AuthDisable(_))))
+            {
+                settled = witness.puts.len();
+            }
+            let is_allowed = !has_alarm
+                && (!has_auth || request.header.as_ref().is_some_and(|header| header.username == ROOT));
+            for (put, is_sure) in puts_of(request.store) {
                 let print = witness.print(&put.key, &put.value, LeaseId(put.lease));
                 if entry.index() > applied {
                     witness.later.insert(print);
                 } else if put.ignore_value || put.ignore_lease {
                     witness.vague_keys.insert(print.key);
                 } else {
-                    witness.puts.push(Put { print, index: entry.index(), is_anchor });
+                    witness.puts.push(Put { print, index: entry.index(), is_anchor: is_sure && is_allowed });
                 }
             }
             Ok(())
         })?;
+        witness.puts[..settled].iter_mut().for_each(|put| put.is_anchor = false);
         let mut sorted = Vec::from_iter(0..witness.puts.len());
         sorted.sort_by_key(|&position| witness.puts[position].print);
         Ok(Witness { sorted, ..witness })
@@ -101,11 +126,14 @@ impl Witness {
         })?;
         let is_ahead =
             |(_, last): &(_, Print)| self.positions_of(*last).is_empty() && self.later.contains(last);
-        let mut testimony = Testimony { is_ahead: rows.back().is_some_and(is_ahead), ..Testimony::default() };
+        let is_stranger = self.puts.iter().any(|put| put.is_anchor)
+            && rows.iter().all(|(_, print)| self.positions_of(*print).is_empty());
+        let mut testimony =
+            Testimony { is_ahead: rows.back().is_some_and(is_ahead), is_stranger, ..Testimony::default() };
 
-        // Unmatched rows wait for an older match, which bounds their place, and then for an anchor.
-        let (mut unmatched, mut placed, mut suspects) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut end = self.puts.len();
+        // Unmatched rows wait for an older match, which bounds their place, and then for anchors.
+        let (mut unmatched, mut suspects) = (Vec::new(), BTreeMap::new());
+        let (mut end, mut anchors) = (self.puts.len(), Vec::new());
         for &(row, print) in rows.iter().rev() {
             let positions = self.positions_of(print);
             let Some(&position) = positions[..positions.partition_point(|&at| at < end)].last() else {
@@ -114,14 +142,14 @@ impl Witness {
             };
             for (row, print) in unmatched.drain(..) {
                 let alike = self.puts[position + 1..end].iter().filter(|put| put.print.resembles(print));
-                placed.push((row, Vec::from_iter(alike.map(|put| put.index))));
+                suspects.insert(row, Vec::from_iter(alike.map(|put| put.index)));
             }
             end = position;
-            if self.puts[position].is_anchor {
-                suspects.extend(placed.drain(..).filter(|(_, indexes)| !indexes.is_empty()));
-                testimony.since_revision = Some(row.revision.main);
-            }
+            anchors.extend(self.puts[position].is_anchor.then_some(row));
         }
+        let since = anchors.into_iter().nth_back(ANCHORS_MIN - 1);
+        suspects.retain(|row, indexes| since.is_some_and(|since| since < *row) && !indexes.is_empty());
+        testimony.since_revision = since.map(|row| row.revision.main);
         if !suspects.is_empty() {
             testimony.corrections = corrections(evidence, ledger, &suspects)?;
         }
@@ -162,7 +190,7 @@ fn corrections(
         puts.keys().next().copied().unwrap_or(0)..puts.keys().next_back().map_or(0, |last| last + 1);
     evidence.for_each_entry(indexes, |entry| {
         if let Some(wanted) = puts.get_mut(&entry.index()) {
-            *wanted = puts_of(entry);
+            *wanted = puts_of(store_request(entry));
         }
         Ok(())
     })?;
@@ -186,13 +214,13 @@ fn corrections(
     Ok(found)
 }
 
-/// Each with whether it can be an anchor.
-fn puts_of(entry: &Entry) -> Vec<(PutRequest, bool)> {
-    match store_request(entry) {
-        Some(Store::Put(put)) => vec![(put, true)],
+/// Each with whether it would succeed unless it is refused.
+fn puts_of(request: Option<Store>) -> Vec<(PutRequest, bool)> {
+    match request {
+        Some(Store::Put(put)) => vec![(put.clone(), put.lease == 0)],
         Some(Store::Txn(txn)) => {
             let puts = operations(&txn).into_iter().filter_map(|operation| match operation {
-                Request::RequestPut(put) => Some((put.clone(), is_tried_once(&txn))),
+                Request::RequestPut(put) => Some((put.clone(), put.lease == 0 && is_tried_once(&txn, put))),
                 _ => None,
             });
             puts.collect()
@@ -201,7 +229,13 @@ fn puts_of(entry: &Entry) -> Vec<(PutRequest, bool)> {
     }
 }
 
-/// Whether it has no condition, or one that a client would read afresh before it tried again.
-fn is_tried_once(txn: &TxnRequest) -> bool {
-    txn.compare.iter().all(|compare| matches!(compare.target_union, Some(TargetUnion::ModRevision(1..))))
+/// Whether it is a lone put on no condition, or on that its key is as it was read. Clients read again
+/// before they retry that, but repeat a "create if absent" for ever.
+fn is_tried_once(txn: &TxnRequest, put: &PutRequest) -> bool {
+    let is_on_own_revision = |compare: &Compare| {
+        compare.key == put.key && matches!(compare.target_union, Some(TargetUnion::ModRevision(1..)))
+    };
+    let is_lone =
+        matches!(&txn.success[..], [RequestOp { request: Some(Request::RequestPut(only)) }] if only == put);
+    is_lone && txn.compare.iter().all(is_on_own_revision)
 }

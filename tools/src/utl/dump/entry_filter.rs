@@ -148,6 +148,5 @@ fn txn_names(outermost: &TxnRequest, keys: KeyRange<'_>) -> bool {
 }
 
 fn overlaps(keys: KeyRange<'_>, key: &[u8], range_end: &[u8]) -> bool {
-    let later_start = keys.start().max(key);
-    keys.contains(later_start) && KeyRange::new(key, range_end).contains(later_start)
+    keys.overlaps(KeyRange::new(key, range_end))
 }

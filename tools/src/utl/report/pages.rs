@@ -7,8 +7,8 @@ use retcd_formats::schema::Bucket;
 
 use super::legend;
 use crate::Result;
+use crate::layout::human_bytes;
 use crate::utl::files::Files;
-use crate::utl::output::human_bytes;
 
 const COLUMNS: usize = 100;
 const CELLS_MAX: usize = 30 * COLUMNS;

@@ -7,9 +7,9 @@ use retcd_mvcc::{KeyMap, Ledger};
 
 use super::{Escaped, legend};
 use crate::Result;
+use crate::layout::human_bytes;
 use crate::quote::Quoted;
 use crate::utl::du::row_bytes;
-use crate::utl::output::human_bytes;
 
 const TILES_MAX: usize = 80;
 const BUSIEST_MAX: usize = 20;

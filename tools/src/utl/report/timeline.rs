@@ -8,7 +8,7 @@ use retcd_formats::logpb::logged_request::Store;
 use retcd_rescue::Evidence;
 
 use super::{Escaped, legend};
-use crate::utl::output::human_bytes;
+use crate::layout::human_bytes;
 use crate::{Failure, Result};
 
 const LEFT: f64 = 80.0;

@@ -34,19 +34,22 @@ impl Isolate {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
-        let (evidence, route) = read(&input)?;
         let [client_url, peer_url] =
             [self.client_port, self.peer_port].map(|port| format!("http://127.0.0.1:{port}"));
         let (peer_urls, client_urls) = (vec![peer_url.clone()], vec![client_url.clone()]);
         let (id, attributes) =
             (MemberId::derive(&peer_urls, "clone"), Attributes { name: self.name.clone(), client_urls });
 
-        let source = Source { input: &input, evidence: &evidence, route: &route };
-        let written =
+        let member = Member { id, peer_urls, is_learner: false, attributes };
+        let copy = || {
+            let (evidence, route) = read(&input)?;
+            let source = Source { input: &input, evidence: &evidence, route: &route };
             source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, true, |draft| {
-                draft.isolate(Member { id, peer_urls, is_learner: false, attributes });
+                draft.isolate(member.clone());
                 Ok(())
-            })?;
+            })
+        };
+        let written = input.patiently(copy, |_| true)?;
         let flags = format!(
             "--name {name} --data-dir {} --listen-client-urls {client_url} --advertise-client-urls {client_url} \
              --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} --initial-cluster {name}={peer_url}",
@@ -67,7 +70,6 @@ fn read(input: &Input) -> Result<(Evidence, Route)> {
         return whole_route(input, &evidence).map(|route| (evidence, route));
     }
     input.refuse_wal_dir()?;
-    input.warn_if_in_use();
     let evidence = Evidence::of_backup(Files::for_reading(), &input.db()?)?;
     let route =
         Route::exact(&evidence)?.ok_or_else(|| Exit::Error.because("the backup has applied no entry"))?;

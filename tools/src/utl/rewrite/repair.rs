@@ -60,8 +60,10 @@ impl Repair {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
-        if !self.dry_run {
-            require_stopped(&input)?;
+        if self.dry_run {
+            input.warn_if_in_use()
+        } else {
+            require_stopped(&input)?
         }
         let (evidence, mut scratch) = (input.evidence(self.backup.as_deref())?, None);
         let choose =
@@ -124,7 +126,7 @@ impl Repair {
         steps.extend(route.stale_members.iter().map(|mistake| format!("mend the membership: {mistake}")));
 
         let mut losses = Vec::from_iter(route.losses.iter().map(|loss| (loss.code, loss.what.clone())));
-        if evidence.lacks_end_of_log() && !self.trust_db {
+        if evidence.lacks_end_of_log() && !(self.trust_db && route.has_whole_db(evidence)) {
             let what =
                 format!("whatever came after entry {}: the end of the log is gone", evidence.horizon());
             losses.push(("log-end", what));
@@ -155,7 +157,7 @@ impl Repair {
         }
         let Some(root) = self.output_dir.as_deref().filter(|_| !self.dry_run) else { return Ok(None) };
         if !plan.losses.is_empty() && !self.accept_data_loss {
-            return Err(Exit::Error.because(refusal(evidence, plan)));
+            return Err(Exit::Error.because(refusal(evidence, route, plan)));
         }
         let record = match plan.keeps_files {
             true => source.write(root, |dir| Ok(copy_trimmed(evidence, dir)?)).map(|()| Record::default())?,
@@ -218,7 +220,7 @@ impl Plan {
     }
 }
 
-fn refusal(evidence: &Evidence, plan: &Plan) -> String {
+fn refusal(evidence: &Evidence, route: &Route, plan: &Plan) -> String {
     let elsewhere = match evidence.log.segments.is_empty() {
         true => {
             "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
@@ -226,7 +228,7 @@ fn refusal(evidence: &Evidence, plan: &Plan) -> String {
         false => "",
     };
     match plan.losses[..] {
-        [("log-end", _)] => format!(
+        [("log-end", _)] if route.has_whole_db(evidence) => format!(
             "{elsewhere}the last writes before a crash may be gone; give --accept-data-loss, or --trust-db if the \
              member had stopped cleanly or was idle"
         ),

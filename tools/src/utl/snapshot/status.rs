@@ -9,11 +9,12 @@ use retcd_formats::{FormatError, KeyValueRef, RowKey, Version};
 use retcd_mvcc::{Fault, KeyMap};
 use retcd_snap::{Trailer, verify_backup};
 
+use crate::layout::human_bytes;
 use crate::quote::Quoted;
 use crate::utl::Globals;
 use crate::utl::files::Files;
 use crate::utl::input::Input;
-use crate::utl::output::{Figure, Output, human_bytes, warning};
+use crate::utl::output::{Figure, Output, warning};
 use crate::utl::progress::with_progress;
 use crate::{Exit, Result};
 

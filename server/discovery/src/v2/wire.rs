@@ -1,0 +1,40 @@
+//! The JSON of the v2 keys API, as far as discovery uses it.
+
+use serde::{Deserialize, Serialize};
+
+pub const INDEX_HEADER: &str = "x-etcd-index";
+pub const KEY_NOT_FOUND: u32 = 100;
+pub const KEY_EXISTS: u32 = 105;
+pub const INVALID_FIELD: u32 = 209;
+pub const INTERNAL: u32 = 300;
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub action: String,
+    pub node: Node,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Node {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dir: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
+    pub modified_index: u64,
+    pub created_index: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub error_code: u32,
+    pub message: String,
+    #[serde(default)]
+    pub cause: String,
+    #[serde(default)]
+    pub index: u64,
+}

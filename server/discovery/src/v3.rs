@@ -1,0 +1,111 @@
+//! A token in any etcd cluster.
+
+use retcd_client::{Client, Compare, Keys, Put, Tls, Txn, Watch};
+use retcd_config::Config;
+
+use crate::rendezvous::{self, Registration, Trouble};
+use crate::{Error, REGISTRY};
+
+pub(crate) struct Registry {
+    /// In the token's namespace.
+    client: Client,
+    token: String,
+}
+
+pub(crate) const SIZE_KEY: &str = "_config/size";
+pub(crate) const MEMBERS_PREFIX: &str = "members/";
+
+impl Registry {
+    pub fn new(config: &Config) -> Result<Registry, Error> {
+        let mut builder = Client::builder(&config.discovery_endpoints)
+            .timeout(config.discovery_request_timeout)
+            .dial_timeout(config.discovery_dial_timeout)
+            .ping(config.discovery_keepalive_time, config.discovery_keepalive_timeout);
+        if let Some(tls) = tls(config)? {
+            builder = builder.tls(tls);
+        }
+        let (user, password) = (&*config.discovery_user, &*config.discovery_password);
+        let login = if password.is_empty() { user.split_once(':') } else { Some((user, password)) };
+        match login {
+            Some((name, password)) if !name.is_empty() => builder = builder.user(name, password),
+            None if user.is_empty() => {}
+            _ => return Err(Error("--discovery-user and --discovery-password go together".into())),
+        }
+        let client =
+            builder.connect_lazily().map_err(|cause| Error(format!("--discovery-endpoints: {cause}")))?;
+        let token = config.discovery_token.clone();
+        Ok(Registry { client: client.namespace(format!("{REGISTRY}/{token}/")), token })
+    }
+}
+
+impl rendezvous::Registry for Registry {
+    fn place(&self) -> String {
+        format!("{} under the token {:?}", self.client.endpoints().join(","), self.token)
+    }
+
+    async fn size(&self) -> Result<Option<String>, Trouble> {
+        Ok(self.client.get(SIZE_KEY).await?.kvs.first().map(|pair| text(&pair.value)))
+    }
+
+    async fn list(&self) -> Result<(Vec<Registration>, u64), Trouble> {
+        let mut found = self.client.get(Keys::prefix(MEMBERS_PREFIX)).await?;
+        found.kvs.sort_by_key(|pair| pair.create_revision);
+        let listed = found.kvs.iter().map(|pair| Registration {
+            id: text(&pair.key[MEMBERS_PREFIX.len()..]),
+            value: text(&pair.value),
+        });
+        Ok((listed.collect(), found.header.unwrap_or_default().revision as u64))
+    }
+
+    async fn register(&self, Registration { id, value }: &Registration) -> Result<(), Trouble> {
+        let key = format!("{MEMBERS_PREFIX}{id}");
+        Ok(self
+            .client
+            .send(Txn::new().when(Compare::absent(&*key)).then(Put::new(&key, value)))
+            .await
+            .map(drop)?)
+    }
+
+    async fn wait_for_change(&self, after_index: u64) -> Result<(), Trouble> {
+        let watch = Watch::new(Keys::all()).start_revision(after_index as i64 + 1);
+        // Whatever ends the watch, the next look finds out.
+        self.client
+            .watch(watch)
+            .await?
+            .message()
+            .await
+            .map(drop)
+            .map_err(|cause| Trouble::Passing(cause.to_string()))
+    }
+}
+
+impl From<retcd_client::Error> for Trouble {
+    fn from(cause: retcd_client::Error) -> Trouble {
+        match cause.is_indefinite() || matches!(cause, retcd_client::Error::Unreachable(_)) {
+            true => Trouble::Passing(cause.to_string()),
+            false => {
+                Trouble::Lasting(format!("{cause}; check --discovery-user and its rights below {REGISTRY}/"))
+            }
+        }
+    }
+}
+
+fn tls(config: &Config) -> Result<Option<Tls>, Error> {
+    let (skips, mut tls) = (config.discovery_insecure_skip_tls_verify, Tls::new());
+    match (&config.discovery_cert, &config.discovery_key) {
+        (Some(certificate), Some(key)) => tls = tls.identity_files(certificate, key),
+        (None, None)
+            if config.discovery_cacert.is_none() && config.discovery_insecure_transport && !skips =>
+        {
+            return Ok(None);
+        }
+        (None, None) => {}
+        _ => return Err(Error("--discovery-cert and --discovery-key go together".into())),
+    }
+    let tls = config.discovery_cacert.iter().fold(tls, Tls::ca_file);
+    Ok(Some(if skips { tls.insecure_skip_verification() } else { tls }))
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

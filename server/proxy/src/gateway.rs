@@ -1,0 +1,194 @@
+//! A fixed address for a cluster whose members move.
+
+use std::io::{self, Error};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use parking_lot::Mutex;
+use retcd_config::{Url, parse_duration};
+use retcd_dns::Target;
+use retcd_tls::{Connector, Dialing};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, timeout};
+
+use crate::srv::Srv;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Out of file descriptors, accepting again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+/// Passes each TCP connection on to a live member. It never ends TLS
+#[derive(Args)]
+pub struct Gateway {
+    /// The members, each with its port
+    #[arg(long, default_value = "127.0.0.1:2379", value_delimiter = ',', value_name = "HOST:PORT,...")]
+    endpoints: Vec<String>,
+    /// Where to listen
+    #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
+    listen_addr: String,
+    /// How long a member that refused a connection is passed over, while others take them
+    #[arg(long, default_value = "1m0s", value_parser = parse_duration, value_name = "TIME")]
+    retry_delay: Duration,
+    #[command(flatten)]
+    srv: Srv,
+    /// The authorities by which to vet the members that DNS names
+    #[arg(long, value_name = "FILE", requires = "discovery_srv")]
+    trusted_ca_file: Option<PathBuf>,
+}
+
+struct Member {
+    target: Target,
+    /// For the smooth weighted round robin: it grows by the weight at each turn, and falls when chosen.
+    credit: i64,
+    avoided_until: Option<Instant>,
+}
+
+impl Gateway {
+    /// Calls `on_ready` once it listens.
+    pub async fn run(self, on_ready: impl FnOnce()) -> io::Result<()> {
+        let targets = match self.srv.targets().await? {
+            Some(targets) => self.vetted(targets).await?,
+            None => self.endpoints.iter().map(|endpoint| parse(endpoint)).collect::<Result<_, _>>()?,
+        };
+        let address = self
+            .listen_addr
+            .strip_prefix(':')
+            .map_or(self.listen_addr.clone(), |port| format!("0.0.0.0:{port}"));
+        let listener = TcpListener::bind(&address).await;
+        let listener =
+            listener.map_err(|cause| Error::other(format!("cannot listen on {address}: {cause}")))?;
+        let own = listener.local_addr()?;
+        for Target { host, port, .. } in targets.iter().filter(|target| target.port == own.port()) {
+            let mut addresses = tokio::net::lookup_host((&**host, *port)).await.into_iter().flatten();
+            if addresses.any(|other| other == own || own.ip().is_unspecified() && other.ip().is_loopback()) {
+                return Err(Error::other(format!(
+                    "the endpoint {host}:{port} is this gateway itself; remove it"
+                )));
+            }
+        }
+        tracing::info!(address, endpoints = ?Vec::from_iter(targets.iter().map(Target::url)), "ready to proxy client requests");
+        on_ready();
+
+        let members = targets.into_iter().map(|target| Member { target, credit: 0, avoided_until: None });
+        let members = Arc::new(Mutex::new(Vec::from_iter(members)));
+        loop {
+            match listener.accept().await {
+                Ok((client, _)) => {
+                    drop(tokio::spawn(forward(client, Arc::clone(&members), self.retry_delay)))
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection; raise the limit on open files if that is the cause");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Those whose certificate is for the domain, as DNS answers can be forged.
+    async fn vetted(&self, targets: Vec<Target>) -> io::Result<Vec<Target>> {
+        let Some(domain) = self.srv.discovery_srv.as_deref().filter(|_| !self.srv.insecure_discovery) else {
+            return Ok(targets);
+        };
+        let (tls, mut vetted) = (
+            Connector::new(&Dialing { ca_file: self.trusted_ca_file.clone(), ..Dialing::default() })?,
+            Vec::new(),
+        );
+        for target in targets {
+            let greet = async {
+                io::Result::Ok(tls.connect(dial(&target).await?, domain.trim_end_matches('.')).await?)
+            };
+            match timeout(2 * DIAL_TIMEOUT, greet).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(_) => vetted.push(target),
+                Err(error) => {
+                    tracing::warn!(url = target.url(), %error, "ignoring an endpoint that cannot be vetted")
+                }
+            }
+        }
+        let none = || {
+            Error::other(format!(
+                "no member shows a trusted certificate for {domain}; check --trusted-ca-file"
+            ))
+        };
+        Some(vetted).filter(|vetted| !vetted.is_empty()).ok_or_else(none)
+    }
+}
+
+async fn forward(
+    mut client: TcpStream,
+    members: Arc<Mutex<Vec<Member>>>,
+    retry_delay: Duration,
+) -> io::Result<()> {
+    let mut tried = Vec::new();
+    loop {
+        let Some((number, target)) = choose(&mut members.lock(), &tried) else { return Ok(()) };
+        let dialed = dial(&target).await;
+        members.lock()[number].avoided_until =
+            dialed.as_ref().err().and_then(|_| Instant::now().checked_add(retry_delay));
+        match dialed {
+            Ok(mut member) => {
+                [&client, &member].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
+                return tokio::io::copy_bidirectional(&mut client, &mut member).await.map(drop);
+            }
+            Err(error) => tracing::warn!(url = target.url(), %error, "deactivated endpoint"),
+        }
+        tried.push(number);
+    }
+}
+
+/// Among the members of the best priority, by weight. One that failed lately is tried only if no other is left.
+fn choose(members: &mut [Member], tried: &[usize]) -> Option<(usize, Target)> {
+    let now = Instant::now();
+    let rank =
+        |member: &Member| (member.avoided_until.is_some_and(|until| now < until), member.target.priority);
+    let untried = members.iter_mut().enumerate().filter(|(number, _)| !tried.contains(number));
+    let mut candidates = Vec::from_iter(untried);
+    let best = candidates.iter().map(|(_, member)| rank(member)).min()?;
+    candidates.retain(|(_, member)| rank(member) == best);
+    let mut total = 0;
+    for (_, member) in &mut candidates {
+        let weight = i64::from(member.target.weight.max(1));
+        (member.credit, total) = (member.credit + weight, total + weight);
+    }
+    let (number, member) = candidates.into_iter().rev().max_by_key(|(_, member)| member.credit)?;
+    member.credit -= total;
+    Some((number, member.target.clone()))
+}
+
+async fn dial(target: &Target) -> io::Result<TcpStream> {
+    timeout(DIAL_TIMEOUT, TcpStream::connect((&*target.host, target.port))).await?
+}
+
+fn parse(endpoint: &str) -> io::Result<Target> {
+    let url = if endpoint.contains("://") { endpoint.parse() } else { format!("http://{endpoint}").parse() };
+    let url: Url = url.ok().filter(|url: &Url| !url.is_unix()).ok_or_else(|| {
+        Error::other(format!("the endpoint {endpoint:?} is not like HOST:PORT; the port is required"))
+    })?;
+    Ok(Target { host: url.host().into(), port: url.port(), is_tls: url.is_tls(), priority: 0, weight: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn turns_go_by_priority_then_weight_and_pass_over_the_dead() {
+        let member = |(priority, weight)| Member {
+            target: Target { priority, weight, ..parse("a:1").unwrap() },
+            credit: 0,
+            avoided_until: None,
+        };
+        let mut members = [(0, 2), (0, 1), (1, 9)].map(member);
+        let turns = |members: &mut [Member], tried: &[usize]| {
+            Vec::from_iter((0..6).flat_map(|_| Some(choose(members, tried)?.0)))
+        };
+        assert_eq!(turns(&mut members, &[]), [0, 1, 0, 0, 1, 0]);
+        members[..2]
+            .iter_mut()
+            .for_each(|member| member.avoided_until = Some(Instant::now() + DIAL_TIMEOUT * 100));
+        assert_eq!(turns(&mut members, &[]), [2; 6]);
+        assert_eq!(turns(&mut members, &[2, 0]), [1; 6]);
+        assert_eq!(turns(&mut members, &[0, 1, 2]), [0; 0]);
+    }
+}

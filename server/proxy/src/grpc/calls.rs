@@ -1,0 +1,103 @@
+//! The four shapes of a gRPC call, on tonic's framing.
+
+use std::io;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use http::{Request, Response};
+use http_body::Body as _;
+use http_body_util::BodyStream;
+use prost::Message;
+use retcd_client::Client;
+use retcd_net::Body;
+use tonic::codec::{Codec, EncodeBody};
+use tonic::codegen::Service;
+use tonic::{Status, Streaming};
+use tonic_prost::ProstCodec;
+
+pub(super) struct Call {
+    request: Request<Body>,
+    message_bytes_max: usize,
+}
+
+pub(super) type Answers<A> = BoxStream<'static, Result<A, Status>>;
+
+impl Call {
+    pub fn new(request: Request<Body>, message_bytes_max: usize) -> Call {
+        Call { request, message_bytes_max }
+    }
+
+    pub async fn unary<M, A, F>(self, answer: impl FnOnce(M) -> F) -> Result<Response<Body>, Status>
+    where
+        M: Message + Default + 'static,
+        A: Message + Default + 'static,
+        F: Future<Output = retcd_client::Result<A>>,
+    {
+        Ok(respond(stream::iter([Ok(answer(self.only_request().await?).await?)])))
+    }
+
+    pub async fn answer_in_pieces<M, A, F>(
+        self,
+        answer: impl FnOnce(M) -> F,
+    ) -> Result<Response<Body>, Status>
+    where
+        M: Message + Default + 'static,
+        A: Message + Default + 'static,
+        F: Future<Output = retcd_client::Result<Answers<A>>>,
+    {
+        Ok(respond(answer(self.only_request().await?).await?))
+    }
+
+    /// It also ends with the status that `interruption` gives.
+    pub async fn converse<M, A>(
+        self,
+        answer: impl FnOnce(Streaming<M>) -> Answers<A>,
+        interruption: impl Future<Output = Status> + Send + 'static,
+    ) -> Result<Response<Body>, Status>
+    where
+        M: Message + Default + 'static,
+        A: Message + Default + 'static,
+    {
+        let answers = answer(self.requests()).map(Some).chain(stream::iter([None]));
+        let interruption = stream::once(interruption).map(|status| Some(Err(status)));
+        let both = stream::select(answers, interruption).scan((), |(), answer| std::future::ready(answer));
+        Ok(respond(both))
+    }
+
+    pub async fn pass_on(self, client: &Client) -> Result<Response<Body>, Status> {
+        let (mut head, body) = self.request.into_parts();
+        head.uri = head.uri.path().parse().map_err(|_| Status::unimplemented("unknown method"))?;
+        let response =
+            client.transport().call(Request::from_parts(head, tonic::body::Body::new(body))).await?;
+        Ok(response.map(|body| if body.is_end_stream() { Body::default() } else { streamed(body) }))
+    }
+
+    async fn only_request<M: Message + Default + 'static>(self) -> Result<M, Status> {
+        self.requests().message().await?.ok_or_else(|| Status::internal("the call has no request"))
+    }
+
+    fn requests<M: Message + Default + 'static>(self) -> Streaming<M> {
+        let decoder = ProstCodec::<M, M>::default().decoder();
+        Streaming::new_request(decoder, self.request.into_body(), None, Some(self.message_bytes_max))
+    }
+}
+
+fn respond<A: Message + Default + 'static>(
+    answers: impl Stream<Item = Result<A, Status>> + Send + 'static,
+) -> Response<Body> {
+    let encoder = ProstCodec::<A, A>::default().encoder();
+    let mut response =
+        Response::new(streamed(EncodeBody::new_server(encoder, answers, None, Default::default(), None)));
+    response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+    response
+}
+
+/// A stream that breaks ends with a status that clients retry on.
+fn streamed(body: impl http_body::Body<Data = bytes::Bytes, Error = Status> + Send + 'static) -> Body {
+    let with_status = BodyStream::new(body).or_else(|broken| async move {
+        let mut trailers = http::HeaderMap::new();
+        Status::unavailable(broken.message()).add_header(&mut trailers).map_err(io::Error::other)?;
+        Ok(http_body::Frame::trailers(trailers))
+    });
+    Body::from_frames(with_status)
+}

@@ -1,0 +1,264 @@
+//! The flags of `grpc-proxy start`, and the client and listeners that they describe.
+
+use std::io::{self, Error};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use retcd_client::{Client, Tls};
+use retcd_config::{TlsSettings, TlsVersion, Url, parse_duration};
+use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
+use retcd_tls::{Acceptor, Audience, Dialing, SelfSigned};
+
+use crate::srv::Srv;
+
+/// Serves etcd's gRPC API for a cluster, sharing watches and lease renewals, and caching serializable reads
+#[derive(Args)]
+pub struct GrpcProxy {
+    /// The members
+    #[arg(long, default_value = "127.0.0.1:2379", value_delimiter = ',', value_name = "HOST:PORT,...")]
+    endpoints: Vec<String>,
+    /// How often to take the endpoints from the cluster's member list; 0 is never
+    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "TIME")]
+    pub(super) endpoints_auto_sync_interval: Duration,
+    #[command(flatten)]
+    srv: Srv,
+    /// Where to listen
+    #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
+    listen_addr: String,
+    /// A URL that serves only metrics and health
+    #[arg(long, value_name = "URL")]
+    metrics_addr: Option<Url>,
+    /// The address that member lists give for this proxy
+    #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
+    pub(super) advertise_client_url: String,
+    /// Register below this key, and list all proxies that have as the members
+    #[arg(long, value_name = "KEY", requires = "resolver_ttl")]
+    pub(super) resolver_prefix: Option<String>,
+    /// How long the registration outlives the proxy
+    #[arg(long, value_name = "SECONDS", requires = "resolver_prefix", value_parser = clap::value_parser!(i64).range(1..))]
+    pub(super) resolver_ttl: Option<i64>,
+    /// A prefix for every key, which clients do not see
+    #[arg(long, default_value = "", value_name = "PREFIX", hide_default_value = true)]
+    pub(super) namespace: String,
+    /// Never answer a read with a lower revision than an earlier answer had
+    #[arg(long)]
+    pub(super) experimental_serializable_ordering: bool,
+    /// Not supported
+    #[arg(long, value_name = "PREFIX")]
+    experimental_leasing_prefix: Option<String>,
+    /// The largest request to pass on
+    #[arg(long, default_value_t = 1_572_864, value_name = "BYTES")]
+    pub(super) max_send_bytes: usize,
+    /// The largest answer to take from a member
+    #[arg(long, default_value_t = i32::MAX as usize, value_name = "BYTES")]
+    max_recv_bytes: usize,
+    /// Log each call's method and caller
+    #[arg(long)]
+    pub(super) experimental_enable_grpc_logging: bool,
+    /// Log at the level debug
+    #[arg(long)]
+    pub debug: bool,
+    /// Serve /debug/pprof/
+    #[arg(long)]
+    pub(super) enable_pprof: bool,
+    #[command(flatten)]
+    to_members: ToMembers,
+    #[command(flatten)]
+    to_clients: ToClients,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Towards the members")]
+struct ToMembers {
+    /// The certificate to show. It must have no common name, or every client would be that user
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// The authorities that may sign their certificates
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Use TLS, and accept any certificate
+    #[arg(long)]
+    insecure_skip_tls_verify: bool,
+    /// The silence after which a member is pinged: at least 10s, or 0 for never
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "TIME")]
+    dial_keepalive_time: Duration,
+    /// The time allowed for answering that
+    #[arg(long, default_value = "20s", value_parser = parse_duration, value_name = "TIME")]
+    dial_keepalive_timeout: Duration,
+    /// Has no effect: members are pinged only while a call is open
+    #[arg(long)]
+    permit_without_stream: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Towards the clients")]
+struct ToClients {
+    /// Serve TLS with this certificate
+    #[arg(long, value_name = "FILE", requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+    /// Demand a certificate from one of these authorities
+    #[arg(long, value_name = "FILE")]
+    trusted_ca_file: Option<PathBuf>,
+    /// Refuse the certificates on this list
+    #[arg(long, value_name = "FILE", requires = "trusted_ca_file")]
+    client_crl_file: Option<PathBuf>,
+    /// Serve TLS with a self-signed certificate, if none is given
+    #[arg(long)]
+    auto_tls: bool,
+    /// How long that is valid
+    #[arg(long, default_value_t = 1, value_name = "YEARS", value_parser = clap::value_parser!(u64).range(1..1000))]
+    self_signed_cert_validity: u64,
+    /// Where that is kept
+    #[arg(long, default_value = "default.proxy", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The suites of TLS 1.2, by their IANA names
+    #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
+    listen_cipher_suites: Vec<String>,
+    #[arg(long, default_value = "TLS1.2", value_parser = tls_version, value_name = "VERSION")]
+    tls_min_version: TlsVersion,
+    #[arg(long, default_value = "TLS1.3", value_parser = tls_version, value_name = "VERSION")]
+    tls_max_version: TlsVersion,
+    /// The calls that one connection may have open
+    #[arg(long, default_value_t = u32::MAX, value_name = "COUNT")]
+    max_concurrent_streams: u32,
+    /// The time between pings to a client; 0 is never
+    #[arg(long, default_value = "2h", value_parser = parse_duration, value_name = "TIME")]
+    grpc_keepalive_interval: Duration,
+    /// The time allowed for answering one
+    #[arg(long, default_value = "20s", value_parser = parse_duration, value_name = "TIME")]
+    grpc_keepalive_timeout: Duration,
+    /// Has no effect: no client is dropped for pinging
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    grpc_keepalive_min_time: Option<Duration>,
+}
+
+impl GrpcProxy {
+    pub(super) fn check(&self) -> io::Result<()> {
+        let idle = [
+            ("permit-without-stream", self.to_members.permit_without_stream),
+            ("grpc-keepalive-min-time", self.to_clients.grpc_keepalive_min_time.is_some()),
+        ];
+        idle.iter()
+            .filter(|(_, is_given)| *is_given)
+            .for_each(|(flag, _)| tracing::warn!("--{flag} has no effect; see --help"));
+        if self.experimental_leasing_prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()) {
+            return Err(Error::other("retcd has no leasing; remove --experimental-leasing-prefix"));
+        }
+        match self.to_members.cert.as_deref().map(retcd_tls::common_name).transpose()?.flatten() {
+            Some(name) => Err(Error::other(format!(
+                "--cert has the common name {name:?}, and the members would take every client for that user; use \
+                 a certificate without one"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The files with which to reach the members over TLS, if any is given.
+    pub(super) fn dialing(&self) -> Option<Dialing> {
+        let ToMembers { cert, key, cacert, insecure_skip_tls_verify: skips_verification, .. } =
+            &self.to_members;
+        let is_given = cert.is_some() || cacert.is_some() || *skips_verification;
+        let (ca_file, cert_file, key_file) = (cacert.clone(), cert.clone(), key.clone());
+        is_given.then_some(Dialing { ca_file, cert_file, key_file, skips_verification: *skips_verification })
+    }
+
+    /// A call may take as long as its caller waits.
+    pub(super) async fn client(&self) -> io::Result<Client> {
+        let found = self
+            .srv
+            .targets()
+            .await?
+            .map(|targets| Vec::from_iter(targets.iter().map(retcd_dns::Target::url)));
+        let mut builder = Client::builder(found.as_ref().unwrap_or(&self.endpoints))
+            .timeout(None)
+            .ping(self.to_members.dial_keepalive_time, self.to_members.dial_keepalive_timeout)
+            .request_bytes_max(self.max_send_bytes)
+            .answer_bytes_max(self.max_recv_bytes);
+        let domain =
+            self.srv.discovery_srv.as_ref().filter(|_| found.is_some() && !self.srv.insecure_discovery);
+        if let Some(files) = self.dialing().or(domain.map(|_| Dialing::default())) {
+            let mut tls = domain
+                .into_iter()
+                .fold(files.ca_file.into_iter().fold(Tls::new(), Tls::ca_file), Tls::server_name);
+            if let Some((certificate, key)) = files.cert_file.zip(files.key_file) {
+                tls = tls.identity_files(certificate, key);
+            }
+            builder =
+                builder.tls(if files.skips_verification { tls.insecure_skip_verification() } else { tls });
+        }
+        builder.connect_lazily().map_err(Error::other)
+    }
+
+    /// The main one, and that for metrics.
+    pub(super) fn listeners(&self) -> io::Result<(Listener, Option<Listener>)> {
+        let place = self.listen_addr.strip_prefix("http://").unwrap_or(&self.listen_addr);
+        let is_tls = self.to_clients.cert_file.is_some() || self.to_clients.auto_tls;
+        let url = match place.strip_prefix("unix://") {
+            Some(path) => format!("unix{}://{path}", if is_tls { "s" } else { "" }),
+            None => format!("http{}://{place}", if is_tls { "s" } else { "" }),
+        };
+        let url: Url = url.parse().map_err(|cause| Error::other(format!("--listen-addr: {cause}")))?;
+        let tls = self.to_clients.tls(url.host())?;
+        let bind = |url: &Url| {
+            let bound = Listener::bind(url, &SocketOptions::default());
+            bound
+                .map(|bound| bound.with_tls(tls.clone()))
+                .map_err(|cause| Error::other(format!("cannot listen on {url}: {cause}")))
+        };
+        Ok((bind(&url)?, self.metrics_addr.as_ref().map(bind).transpose()?))
+    }
+
+    pub(super) fn serve_options(&self) -> ServeOptions {
+        let ToClients { grpc_keepalive_interval: interval, grpc_keepalive_timeout: timeout, .. } =
+            self.to_clients;
+        let ping = (!interval.is_zero() && !timeout.is_zero()).then_some((interval, timeout));
+        ServeOptions { streams_max: self.to_clients.max_concurrent_streams, ping, ..ServeOptions::default() }
+    }
+}
+
+impl ToClients {
+    fn tls(&self, host: &str) -> io::Result<Option<TlsOptions>> {
+        let mut settings = TlsSettings {
+            cert_file: self.cert_file.clone(),
+            key_file: self.key_file.clone(),
+            trusted_ca_file: self.trusted_ca_file.clone(),
+            crl_file: self.client_crl_file.clone(),
+            cipher_suites: self.listen_cipher_suites.clone(),
+            min_version: self.tls_min_version,
+            max_version: self.tls_max_version,
+            ..TlsSettings::default()
+        };
+        if self.tls_min_version > self.tls_max_version {
+            return Err(Error::other("--tls-min-version is above --tls-max-version"));
+        }
+        if self.cert_file.is_none() && self.auto_tls {
+            let files = SelfSigned::in_dir(&self.data_dir.join("fixtures/proxy"));
+            if !files.exists() {
+                files.create(&[host], self.self_signed_cert_validity, Audience::Clients)?;
+            }
+            settings = files.replacing(settings);
+        }
+        match (&settings.cert_file, &self.trusted_ca_file) {
+            (Some(_), _) => Ok(Some(TlsOptions::only(Acceptor::new(&settings, Audience::Clients)?))),
+            (None, Some(_)) => {
+                Err(Error::other("--trusted-ca-file needs --cert-file, or it would keep nobody out"))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+fn tls_version(text: &str) -> Result<TlsVersion, &'static str> {
+    match text {
+        "TLS1.2" => Ok(TlsVersion::Tls12),
+        "TLS1.3" => Ok(TlsVersion::Tls13),
+        _ => Err("give TLS1.2 or TLS1.3"),
+    }
+}

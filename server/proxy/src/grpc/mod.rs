@@ -1,0 +1,162 @@
+//! The gRPC proxy. Calls that it has nothing to add to pass through as bytes.
+
+mod cache;
+mod calls;
+mod flags;
+mod kv;
+mod leader;
+mod members;
+mod renewals;
+mod watch;
+mod web;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::header::CONTENT_TYPE;
+use http::{Request, Response, Uri};
+use retcd_client::Client;
+use retcd_client::pb::*;
+use retcd_net::{Body, Handler, Remote, Shutdown};
+use tonic::Status;
+
+use self::calls::Call;
+pub use self::flags::GrpcProxy;
+use self::kv::Kv;
+use self::leader::Leader;
+use self::members::Members;
+use self::renewals::Renewals;
+use self::watch::Feeds;
+use self::web::Web;
+
+/// Answers the requests below `/debug/pprof`.
+pub type Debugging = fn(Uri) -> BoxFuture<'static, Response<Body>>;
+
+/// What a message may take beyond the limit on requests, as in etcd.
+const OVERHEAD_BYTES: usize = 512 << 10;
+
+struct Routes {
+    /// In the namespace.
+    client: Client,
+    kv: Kv,
+    feeds: Feeds,
+    renewals: Renewals,
+    members: Arc<Members>,
+    leader: Leader,
+    web: Arc<Web>,
+    message_bytes_max: usize,
+    logs_calls: bool,
+}
+
+/// The proxy's client as one of its own callers: with their token, and their wish for a leader.
+#[derive(Clone)]
+struct Caller {
+    client: Client,
+    token: Option<String>,
+    needs_leader: bool,
+}
+
+impl GrpcProxy {
+    /// Calls `on_ready` once it listens.
+    pub async fn run(self, debugging: Debugging, on_ready: impl FnOnce()) -> io::Result<()> {
+        self.check()?;
+        let (main, metrics) = self.listeners()?;
+        let client = self.client().await?.namespace(&self.namespace);
+        let members = Arc::new(Members::new(&client, &self));
+        let web = Arc::new(Web::new(&client, self.dialing(), self.enable_pprof.then_some(debugging))?);
+        let routes = Routes {
+            kv: Kv::new(self.experimental_serializable_ordering),
+            feeds: Feeds::default(),
+            renewals: Renewals::default(),
+            members: Arc::clone(&members),
+            leader: Leader::watched_by(&client),
+            web: Arc::clone(&web),
+            message_bytes_max: self.max_send_bytes.saturating_add(OVERHEAD_BYTES),
+            logs_calls: self.experimental_enable_grpc_logging,
+            client: client.clone(),
+        };
+        tracing::info!(address = %main.url(), endpoints = ?client.endpoints(), "started gRPC proxy");
+        let shutdown = Shutdown::default();
+        let _closes_ports = shutdown.when_dropped();
+        main.serve(Arc::new(routes), self.serve_options(), &shutdown)?;
+        metrics.map(|listener| listener.serve(web, self.serve_options(), &shutdown)).transpose()?;
+        on_ready();
+        tokio::join!(members.stay_registered(), sync_endpoints(&client, self.endpoints_auto_sync_interval));
+        std::future::pending().await
+    }
+}
+
+impl Handler for Routes {
+    async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
+        if !request
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+        {
+            return self.web.handle(request, remote).await;
+        }
+        if self.logs_calls {
+            tracing::info!(method = request.uri().path(), remote = ?remote.address, "received a call");
+        }
+        self.call(request).await.unwrap_or_else(Status::into_http)
+    }
+}
+
+impl Routes {
+    async fn call(&self, request: Request<Body>) -> Result<Response<Body>, Status> {
+        let (caller, uri) = (self.caller(&request)?, request.uri().clone());
+        let (caller, call) = (&caller, Call::new(request, self.message_bytes_max));
+        let leaderless = self.leader.lost(caller.needs_leader)?;
+        match uri.path().strip_prefix("/etcdserverpb.").unwrap_or_default() {
+            "KV/Range" => call.unary(|range| self.kv.range(caller, range)).await,
+            "KV/Put" => call.unary(|put| self.kv.put(caller, put)).await,
+            "KV/DeleteRange" => call.unary(|delete| self.kv.delete(caller, delete)).await,
+            "KV/Txn" => call.unary(|txn| self.kv.txn(caller, txn)).await,
+            "KV/RangeStream" => call.answer_in_pieces(|range| kv::range_stream(caller, range)).await,
+            "Watch/Watch" => {
+                let bytes_max = self.message_bytes_max;
+                call.converse(
+                    |requests| watch::serve(self.feeds.clone(), caller.clone(), requests, bytes_max),
+                    leaderless,
+                )
+                .await
+            }
+            "Lease/LeaseKeepAlive" => {
+                call.converse(|requests| self.renewals.serve(caller.clone(), requests), leaderless).await
+            }
+            "Lease/LeaseTimeToLive" => {
+                call.unary(|asked: LeaseTimeToLiveRequest| caller.client.send(asked)).await
+            }
+            "Cluster/MemberList" => call.unary(|_: MemberListRequest| self.members.list()).await,
+            // These may change any cached answer.
+            "KV/Compact" | "Lease/LeaseRevoke" => self.kv.clearing_cache(call.pass_on(&self.client)).await,
+            auth if auth.starts_with("Auth/")
+                && !["Get", "List", "Status", "Authenticate"].iter().any(|read| auth.ends_with(read)) =>
+            {
+                self.kv.clearing_cache(call.pass_on(&self.client)).await
+            }
+            _ => call.pass_on(&self.client).await,
+        }
+    }
+
+    fn caller(&self, request: &Request<Body>) -> Result<Caller, Status> {
+        let header = |name| {
+            request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let token = header("token").or_else(|| header("authorization"));
+        let client =
+            token.as_ref().map_or_else(|| Ok(self.client.clone()), |token| self.client.with_token(token))?;
+        Ok(Caller { client, token, needs_leader: header("hasleader").as_deref() == Some("true") })
+    }
+}
+
+async fn sync_endpoints(client: &Client, interval: Duration) {
+    while !interval.is_zero() {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = client.with_timeout(interval.max(Duration::from_secs(5))).sync_endpoints().await {
+            tracing::warn!(%error, "cannot take the endpoints from the member list");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The lease renewals of all clients with one token, on one stream to the cluster.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use retcd_client::pb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse};
+use retcd_client::{Client, Error};
+use retcd_rpc::lease_client::LeaseClient;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use super::Caller;
+use super::calls::Answers;
+
+/// Of one client's stream. That also bounds the queues here.
+const IN_FLIGHT_MAX: usize = 256;
+const IDLE_TIME_MAX: Duration = Duration::from_secs(60);
+/// Then another member is tried.
+const SILENCE_MAX: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+type Answer = Result<LeaseKeepAliveResponse, Status>;
+type Renewal = (i64, oneshot::Sender<Answer>);
+
+/// By token.
+#[derive(Clone, Default)]
+pub(super) struct Renewals(Arc<Mutex<HashMap<Option<String>, mpsc::UnboundedSender<Renewal>>>>);
+
+/// The task behind one token.
+struct Renewer {
+    client: Client,
+    asked: mpsc::UnboundedReceiver<Renewal>,
+    /// Members answer in order.
+    sent: VecDeque<i64>,
+    waiting: HashMap<i64, Vec<oneshot::Sender<Answer>>>,
+}
+
+impl Renewals {
+    pub fn serve(
+        &self,
+        caller: Caller,
+        requests: Streaming<LeaseKeepAliveRequest>,
+    ) -> Answers<LeaseKeepAliveResponse> {
+        let renewals = self.clone();
+        let renew = move |request: LeaseKeepAliveRequest| {
+            let answer = renewals.ask(&caller, request.id);
+            async { answer.await.unwrap_or_else(|_| Err(Status::unavailable("the proxy is stopping"))) }
+        };
+        requests.map_ok(renew).try_buffered(IN_FLIGHT_MAX).boxed()
+    }
+
+    fn ask(&self, caller: &Caller, id: i64) -> oneshot::Receiver<Answer> {
+        let ((sender, answer), mut renewers) = (oneshot::channel(), self.0.lock());
+        let renewer = renewers.entry(caller.token.clone()).or_insert_with(|| {
+            let (renewer, asked) = mpsc::unbounded_channel();
+            let (sent, waiting) = Default::default();
+            tokio::spawn(
+                Renewer { client: caller.client.clone(), asked, sent, waiting }
+                    .run(self.clone(), caller.token.clone()),
+            );
+            renewer
+        });
+        _ = renewer.send((id, sender));
+        answer
+    }
+}
+
+impl Renewer {
+    async fn run(mut self, all: Renewals, token: Option<String>) {
+        loop {
+            match self.converse().await {
+                // Under the lock, so that no renewal arrives between the look and the removal.
+                Ok(()) => {
+                    let mut renewers = all.0.lock();
+                    if self.asked.is_empty() {
+                        renewers.remove(&token);
+                        return;
+                    }
+                }
+                Err(status) if matches!(status.code(), Code::Unavailable | Code::Cancelled) => {
+                    sleep(RETRY_PAUSE).await
+                }
+                // A refusal ends the stream, but concerns only the lease whose turn it was.
+                Err(status) => self.answer(Err(status)),
+            }
+            self.waiting.values_mut().for_each(|waiters| waiters.retain(|waiter| !waiter.is_closed()));
+            self.waiting.retain(|_, waiters| !waiters.is_empty());
+            self.sent.retain(|id| self.waiting.contains_key(id));
+        }
+    }
+
+    /// One stream, until it fails or has long been idle.
+    async fn converse(&mut self) -> Result<(), Status> {
+        let (requests, queued) = mpsc::unbounded_channel();
+        self.sent.iter().for_each(|&id| _ = requests.send(LeaseKeepAliveRequest { id }));
+        let mut leases = LeaseClient::new(self.client.transport());
+        let opened = async move { leases.lease_keep_alive(UnboundedReceiverStream::new(queued)).await };
+        let mut answers = stream::once(opened).map_ok(tonic::Response::into_inner).try_flatten().boxed();
+        let mut last_news = Instant::now();
+        loop {
+            let patience = if self.sent.is_empty() { IDLE_TIME_MAX } else { SILENCE_MAX };
+            tokio::select! {
+                Some((id, waiter)) = self.asked.recv() => match self.waiting.entry(id) {
+                    Entry::Occupied(shared) => shared.into_mut().push(waiter),
+                    Entry::Vacant(first) => {
+                        first.insert(vec![waiter]);
+                        last_news = if self.sent.is_empty() { Instant::now() } else { last_news };
+                        self.sent.push_back(id);
+                        _ = requests.send(LeaseKeepAliveRequest { id });
+                    }
+                },
+                answer = answers.next(), if !self.sent.is_empty() => {
+                    let answer = answer.unwrap_or_else(|| Err(Status::unavailable("the member ended the stream")));
+                    self.answer(Ok(answer.map_err(|status| Status::from(Error::from(status)))?));
+                    last_news = Instant::now();
+                }
+                () = sleep_until(last_news + patience) => {
+                    return if self.sent.is_empty() { Ok(()) } else { Err(Status::unavailable("the member is silent")) };
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, answer: Answer) {
+        let waiters = self.sent.pop_front().and_then(|id| self.waiting.remove(&id));
+        waiters.into_iter().flatten().for_each(|waiter| _ = waiter.send(answer.clone()));
+    }
+}

@@ -1,0 +1,144 @@
+//! One client's watch. It listens to the shared feed where that has all it needs, and has a watch of its
+//! own while it is behind. Either way it holds a revision, not a queue.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use retcd_client::pb::event::EventType;
+use retcd_client::pb::watch_create_request::FilterType;
+use retcd_client::pb::{Event, RangeRequest, ResponseHeader, WatchCreateRequest, WatchResponse};
+use retcd_client::{Client, Result, Watcher};
+use tokio::sync::Notify;
+
+use super::feeds::{Feeds, Listener, Topic, last_event_revision};
+use crate::grpc::Caller;
+
+/// Only a notice tells a watch of quiet keys that it has caught up.
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct Follower {
+    feeds: Feeds,
+    client: Client,
+    topic: Topic,
+    request: WatchCreateRequest,
+    /// All events up to this revision have been passed on, or are not wanted.
+    delivered: i64,
+    source: Source,
+    pub progress_wanted: Arc<Notify>,
+}
+
+enum Source {
+    Shared(Listener),
+    Own(Watcher),
+}
+
+/// The events that the client wants, if any, and how far that takes the watch.
+pub(super) struct Update {
+    pub header: ResponseHeader,
+    pub events: Vec<Event>,
+    /// Set for a progress notice.
+    pub is_notice: bool,
+    pub delivered: i64,
+}
+
+impl Follower {
+    /// With the header of the moment at which it began.
+    pub async fn start(
+        feeds: &Feeds,
+        caller: &Caller,
+        mut request: WatchCreateRequest,
+    ) -> Result<(Follower, ResponseHeader)> {
+        if request.key.is_empty() {
+            request.key = vec![0].into();
+        }
+        // This also has the cluster check the token, which a feed did only when it began.
+        let (client, key, range_end) =
+            (caller.client.clone(), request.key.clone(), request.range_end.clone());
+        let now =
+            client.send(RangeRequest { key: key.clone(), count_only: true, ..Default::default() }).await?;
+        let (header, topic) =
+            (now.header.unwrap_or_default(), Topic { token: caller.token.clone(), key, range_end });
+
+        let mut delivered = if request.start_revision == 0 {
+            header.revision
+        } else {
+            request.start_revision.saturating_sub(1)
+        };
+        let listener = if delivered < 0 {
+            None
+        } else {
+            Some(feeds.listen(&topic, &client, delivered.min(header.revision)).await?)
+        };
+        if let Some(listener) = listener.as_ref().filter(|_| request.start_revision == 0) {
+            delivered = delivered.max(listener.after);
+        }
+        let header = ResponseHeader {
+            revision: if request.start_revision == 0 { delivered } else { header.revision },
+            ..header
+        };
+        let source = match listener.filter(|listener| listener.after <= delivered) {
+            Some(listener) => Source::Shared(listener),
+            None => Source::Own(topic.watch(&client, delivered + 1).await?),
+        };
+        let (feeds, progress_wanted) = (feeds.clone(), Arc::default());
+        Ok((Follower { feeds, client, topic, request, delivered, source, progress_wanted }, header))
+    }
+
+    /// An error is the last item.
+    pub fn into_updates(self) -> impl Stream<Item = Result<Update>> {
+        stream::try_unfold(self, |mut follower| async {
+            let answer = follower.next_answer().await?;
+            let update = follower.take(&answer);
+            follower.try_to_share().await;
+            Ok(Some((update, follower)))
+        })
+    }
+
+    async fn next_answer(&mut self) -> Result<Arc<WatchResponse>> {
+        loop {
+            match &mut self.source {
+                Source::Shared(listener) => tokio::select! {
+                    answer = listener.next() => match answer {
+                        Some(answer) => return Ok(answer),
+                        None => self.source = Source::Own(self.topic.watch(&self.client, self.delivered + 1).await?),
+                    },
+                    () = self.progress_wanted.notified() => listener.request_progress(),
+                },
+                Source::Own(watcher) => tokio::select! {
+                    answer = watcher.message() => return answer.map(Arc::new),
+                    () = self.progress_wanted.notified() => watcher.request_progress(),
+                    () = tokio::time::sleep(CATCH_UP_PAUSE) => watcher.request_progress(),
+                },
+            }
+        }
+    }
+
+    fn take(&mut self, answer: &WatchResponse) -> Update {
+        let (header, request) = (answer.header.unwrap_or_default(), &self.request);
+        let is_wanted = |event: &&Event| {
+            let filter =
+                if event.r#type() == EventType::Put { FilterType::Noput } else { FilterType::Nodelete };
+            event.kv.as_ref().is_some_and(|pair| pair.mod_revision > self.delivered)
+                && !request.filters.contains(&filter.into())
+        };
+        let as_asked = |event: &Event| Event {
+            prev_kv: event.prev_kv.clone().filter(|_| request.prev_kv),
+            ..event.clone()
+        };
+        let events = answer.events.iter().filter(is_wanted).map(as_asked).collect();
+        // A notice from before the start would make the client resume there.
+        let is_notice = answer.events.is_empty() && header.revision >= self.delivered;
+        self.delivered = self.delivered.max(last_event_revision(answer).unwrap_or(header.revision));
+        Update { header, events, is_notice, delivered: self.delivered }
+    }
+
+    async fn try_to_share(&mut self) {
+        if let Source::Own(_) = self.source
+            && let Ok(listener) = self.feeds.listen(&self.topic, &self.client, self.delivered).await
+            && listener.after <= self.delivered
+        {
+            self.source = Source::Shared(listener);
+        }
+    }
+}

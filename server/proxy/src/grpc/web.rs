@@ -1,0 +1,94 @@
+//! Health and metrics: the cluster's, and below `/proxy` the proxy's own.
+
+use std::io;
+use std::time::Duration;
+
+use http::{Method, Request, Response, StatusCode};
+use retcd_client::{Client, Error, Refusal};
+use retcd_config::Url;
+use retcd_net::{Body, Handler, Remote, SocketOptions, respond};
+use retcd_tls::{Connector, Dialing};
+use serde_json::json;
+
+use super::Debugging;
+
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
+const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Web {
+    client: Client,
+    http: retcd_net::Client,
+    /// For endpoints that have none.
+    scheme: &'static str,
+    debugging: Option<Debugging>,
+}
+
+impl Web {
+    pub fn new(client: &Client, dialing: Option<Dialing>, debugging: Option<Debugging>) -> io::Result<Web> {
+        let scheme = if dialing.is_some() { "https" } else { "http" };
+        let http = retcd_net::Client::new(SocketOptions::default())
+            .with_tls(Some(Connector::new(&dialing.unwrap_or_default())?));
+        Ok(Web { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, debugging })
+    }
+
+    /// Whether a read reaches a quorum. The proxy has no user, so a refusal for that is as good as an answer.
+    async fn health(&self) -> Response<Body> {
+        let (status, health) = match self.client.get("a").await {
+            Ok(_) | Err(Error::Refused(Refusal::PermissionDenied | Refusal::UserEmpty)) => {
+                (StatusCode::OK, json!({"health": "true", "reason": ""}))
+            }
+            Err(error) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                json!({"health": "false", "reason": format!("GET ERROR:{error}")}),
+            ),
+        };
+        let mut response = respond::ok(respond::JSON, health.to_string());
+        *response.status_mut() = status;
+        response
+    }
+
+    /// Those of the first member that answers.
+    async fn metrics(&self) -> Response<Body> {
+        let mut cause = String::new();
+        for endpoint in self.client.endpoints() {
+            let ask = async {
+                let url = if endpoint.contains("://") {
+                    endpoint.parse()
+                } else {
+                    format!("{}://{endpoint}", self.scheme).parse()
+                };
+                let url: Url = url.map_err(io::Error::other)?;
+                self.http
+                    .send(&url, Request::get("/metrics").body(Body::default()).expect("the path is valid"))
+                    .await
+            };
+            match tokio::time::timeout(METRICS_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(response) if response.status().is_success() => {
+                    return respond::ok(retcd_metrics::CONTENT_TYPE, response.into_body());
+                }
+                Ok(response) => cause = format!("{endpoint} answers {}", response.status()),
+                Err(error) => cause = format!("{endpoint}: {error}"),
+            }
+        }
+        respond::error(StatusCode::BAD_GATEWAY, format_args!("no member gives its metrics; {cause}"))
+    }
+}
+
+impl Handler for Web {
+    async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
+        match (request.uri().path(), self.debugging) {
+            ("/health" | "/proxy/health", _) if request.method() != Method::GET => {
+                respond::only_allows("GET")
+            }
+            ("/health" | "/proxy/health", _) => self.health().await,
+            ("/metrics", _) => self.metrics().await,
+            ("/proxy/metrics", _) => {
+                respond::ok(retcd_metrics::CONTENT_TYPE, retcd_metrics::render_for_proxy())
+            }
+            (path, Some(debugging)) if path.starts_with("/debug/pprof") => {
+                debugging(request.uri().clone()).await
+            }
+            _ => respond::not_found(),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Dirs on which it is tempting, and wrong, to say that nothing is lost, or that something is.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
+use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, PutRequest};
+use retcd_formats::logpb::LoggedRequest;
+use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::raftpb::HardState;
+use retcd_testkit::Fixture;
+use serde_json::Value;
+
+use crate::check::{SEGMENT, codes};
+use crate::{append_to_log, overwrite, parse, utl};
+
+fn log(dir: &Path, request: Store) {
+    append_to_log(&dir.join("member/wal"), LoggedRequest { store: Some(request), ..Default::default() });
+}
+
+fn put(key: &str, value: &str) -> Store {
+    Store::Put(PutRequest {
+        key: key.to_owned().into(),
+        value: value.to_owned().into(),
+        ..Default::default()
+    })
+}
+
+/// A dir whose db has applied all of this one's log, and whose own log begins there.
+fn applied(dir: &Path) -> PathBuf {
+    let new = dir.with_extension("applied");
+    utl!("clone", dir, new).ends(0, "Cloned");
+    new
+}
+
+fn dry_run(dir: &Path, flags: &[&str]) -> Value {
+    let args =
+        ["repair", dir.to_str().unwrap(), "--dry-run", "-wjson"].into_iter().chain(flags.iter().copied());
+    parse(&crate::Ran::with(&Vec::from_iter(args.map(std::ffi::OsStr::new))).ends(0, "").out)
+}
+
+#[test]
+fn puts_that_were_refused_do_not_testify_against_the_db() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let write = |dir: &Path, last| {
+        (0..9).for_each(|n| log(dir, put(&format!("k{n}"), if n == 8 { last } else { "v1" })))
+    };
+    write(&fixture.data_dir(), "v1");
+    let dir = applied(&fixture.data_dir());
+    log(
+        &dir,
+        Store::Alarm(AlarmRequest {
+            action: AlarmAction::Activate.into(),
+            member_id: 1,
+            alarm: AlarmType::Nospace.into(),
+        }),
+    );
+    write(&dir, "v2");
+    fs::copy(applied(&dir).join("member/snap/db"), dir.join("member/snap/db")).unwrap();
+    let findings = &parse(&utl!("check", dir, "-wjson").out)["findings"];
+    assert!(codes(findings).contains(&"alarm") && !codes(findings).contains(&"db-altered"), "{findings}");
+}
+
+#[test]
+fn the_backup_that_a_dir_was_restored_from_is_no_base_for_its_log() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let [first, second] = ["first", "second"].map(|name| fixture.backup().with_file_name(name));
+    utl!("snapshot", "restore", fixture.backup(), "--data-dir", first).ends(0, "Restored");
+    (0..5).for_each(|n| log(&first, put(&format!("old{n}"), "v")));
+    let new = first.with_extension("new");
+    utl!("edit", first, "--keep-members=default", "--output-dir", new).ends(0, "Wrote");
+    let backup = new.join("member/snap/db");
+    utl!("snapshot", "restore", backup, "--skip-hash-check", "--data-dir", second).ends(0, "Restored");
+    (0..9).for_each(|n| log(&second, put(&format!("new{n}"), "v")));
+    fs::remove_file(second.join("member/snap/db")).unwrap();
+    utl!("repair", second, "--dry-run", "--backup", backup).ends(1, "from before a restore");
+}
+
+#[test]
+fn a_cut_log_is_a_loss_when_there_is_no_db_to_say_so() {
+    for (bytes, code) in [(30_004, "entries-missing"), (0, "log-end")] {
+        let fixture = Fixture::unpack("etcd-3.6");
+        let last = utl!("dump", "wal", fixture.data_dir(), "-wjson", "--start-index=420").lines();
+        let bytes = if bytes > 0 {
+            bytes
+        } else {
+            last.iter().find_map(|line| line["offset"].as_u64()).unwrap() + 20
+        };
+        fs::File::options()
+            .write(true)
+            .open(fixture.wal_dir().join(SEGMENT))
+            .unwrap()
+            .set_len(bytes)
+            .unwrap();
+        fs::write(fixture.db(), [0; 8192]).unwrap();
+        assert_eq!(codes(&dry_run(&fixture.data_dir(), &["--trust-db"])["losses"])[0], code);
+    }
+}
+
+#[test]
+fn an_old_backup_is_not_the_db_that_is_trusted() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    [fixture.wal_dir().join(SEGMENT), fixture.db()]
+        .into_iter()
+        .for_each(|path| fs::remove_file(path).unwrap());
+    let plan = dry_run(&fixture.data_dir(), &["--trust-db", "--backup", fixture.backup().to_str().unwrap()]);
+    assert_eq!(codes(&plan["losses"]), ["log-end"]);
+}
+
+#[test]
+fn votes_after_a_blank_sector_are_not_taken_for_a_torn_write() {
+    let fixture = Fixture::unpack("etcd-3.4");
+    let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), &fixture.wal_dir()).unwrap();
+    let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
+    let mut wal = scan.resume(log, Default::default()).unwrap();
+    (3..=99).for_each(|term| wal.append(&[], Some(&HardState { term: Some(term), ..state })).unwrap());
+    wal.sync().unwrap();
+    let (segment, end) = wal.log().end_position();
+    drop(wal);
+    overwrite(&segment, (end / 512 - 2) * 512, &[0; 512]);
+    let verdict = parse(&utl!("check", fixture.data_dir(), "-wjson").ends(1, "").out);
+    assert_eq!(
+        (codes(&verdict["findings"]), &verdict["standing"]["term"]),
+        (vec!["wal-corrupt"], &99.into())
+    );
+}
+
+#[test]
+fn an_altered_password_is_found_and_an_empty_db_is_only_missing() {
+    let fixture = Fixture::unpack("etcd-3.6");
+    let bytes = fs::read(fixture.db()).unwrap();
+    let hashes = bytes.windows(4).enumerate().filter(|(_, bytes)| bytes == b"$2a$");
+    hashes.for_each(|(at, _)| overwrite(&fixture.db(), at as u64 + 20, b"!!!!"));
+    assert_eq!(
+        codes(&parse(&utl!("check", fixture.data_dir(), "-wjson").ends(1, "").out)["findings"]),
+        ["db-differs"]
+    );
+    fs::write(fixture.db(), "").unwrap();
+    assert_eq!(codes(&parse(&utl!("check", fixture.data_dir(), "-wjson").out)["findings"]), ["db-missing"]);
+}
