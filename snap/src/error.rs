@@ -13,7 +13,7 @@ pub enum Error {
     Db(#[from] retcd_bolt::Error),
     /// One CRC covers a whole `.snap`, so `offset` is where the part that failed begins.
     #[error(
-        "{} is damaged: at byte {offset}, {what}; keep a copy of the data dir, then replace this \
+        "{} is damaged: at byte {offset}, {what}; run `retcdutl check` on the data dir; then repair it, replace this \
          member or restore it from a backup",
         path.display()
     )]

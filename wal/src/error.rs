@@ -6,7 +6,8 @@ use retcd_disk::DiskError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-const RESTORE: &str = "keep a copy of the data dir, then replace this member or restore it from a backup";
+const RESTORE: &str =
+    "run `retcdutl check` on the data dir; then repair it, replace this member or restore it from a backup";
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

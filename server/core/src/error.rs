@@ -45,7 +45,8 @@ pub enum Halt {
     Raft(#[from] raft::Error),
 }
 
-const REPLACE: &str = "keep a copy of the data dir, then replace this member or restore it from a backup";
+const REPLACE: &str =
+    "run `retcdutl check` on the data dir; then repair it, replace this member or restore it from a backup";
 
 /// Files that are each sound, but do not make up a data dir.
 #[derive(Debug, thiserror::Error)]

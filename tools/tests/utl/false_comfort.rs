@@ -29,7 +29,7 @@ fn put(key: &str, value: &str) -> Store {
 
 /// A dir whose db has applied all of this one's log, and whose own log begins there.
 fn applied(dir: &Path) -> PathBuf {
-    let new = dir.with_extension("applied");
+    let new = dir.with_added_extension("applied");
     utl!("clone", dir, new).ends(0, "Cloned");
     new
 }

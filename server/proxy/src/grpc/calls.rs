@@ -8,23 +8,26 @@ use http::{Request, Response};
 use http_body::Body as _;
 use http_body_util::BodyStream;
 use prost::Message;
-use retcd_client::Client;
+use retcd_client::{Client, Refusal};
 use retcd_net::Body;
 use tonic::codec::{Codec, EncodeBody};
 use tonic::codegen::Service;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
+/// A request that is only this much too large is read, and refused in etcd's words.
+const OVERHEAD_BYTES: usize = 512 << 10;
+
 pub(super) struct Call {
     request: Request<Body>,
-    message_bytes_max: usize,
+    request_bytes_max: usize,
 }
 
 pub(super) type Answers<A> = BoxStream<'static, Result<A, Status>>;
 
 impl Call {
-    pub fn new(request: Request<Body>, message_bytes_max: usize) -> Call {
-        Call { request, message_bytes_max }
+    pub fn new(request: Request<Body>, request_bytes_max: usize) -> Call {
+        Call { request, request_bytes_max }
     }
 
     pub async fn unary<M, A, F>(self, answer: impl FnOnce(M) -> F) -> Result<Response<Body>, Status>
@@ -73,12 +76,23 @@ impl Call {
     }
 
     async fn only_request<M: Message + Default + 'static>(self) -> Result<M, Status> {
-        self.requests().message().await?.ok_or_else(|| Status::internal("the call has no request"))
+        let bytes_max = self.request_bytes_max;
+        match self.requests::<M>().message().await? {
+            Some(request) if request.encoded_len() > bytes_max => {
+                Err(retcd_rpc::status(Refusal::RequestTooLarge))
+            }
+            request => request.ok_or_else(|| Status::internal("the call has no request")),
+        }
     }
 
     fn requests<M: Message + Default + 'static>(self) -> Streaming<M> {
         let decoder = ProstCodec::<M, M>::default().decoder();
-        Streaming::new_request(decoder, self.request.into_body(), None, Some(self.message_bytes_max))
+        Streaming::new_request(
+            decoder,
+            self.request.into_body(),
+            None,
+            Some(self.request_bytes_max.saturating_add(OVERHEAD_BYTES)),
+        )
     }
 }
 

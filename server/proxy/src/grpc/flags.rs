@@ -179,7 +179,7 @@ impl GrpcProxy {
         let mut builder = Client::builder(found.as_ref().unwrap_or(&self.endpoints))
             .timeout(None)
             .ping(self.to_members.dial_keepalive_time, self.to_members.dial_keepalive_timeout)
-            .request_bytes_max(self.max_send_bytes)
+            .request_bytes_max(usize::MAX)
             .answer_bytes_max(self.max_recv_bytes);
         let domain =
             self.srv.discovery_srv.as_ref().filter(|_| found.is_some() && !self.srv.insecure_discovery);

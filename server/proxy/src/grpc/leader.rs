@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use retcd_client::pb::RangeRequest;
-use retcd_client::{Client, Error, Refusal};
+use retcd_client::{Client, Refusal};
 use retcd_rpc::kv_client::KvClient;
 use tokio::sync::watch;
 use tonic::Status;
@@ -40,7 +40,7 @@ impl Leader {
     /// Fails if there is none now. The future ends when there is none any more.
     pub fn lost(&self, is_needed: bool) -> Result<impl Future<Output = Status> + Send + use<>, Status> {
         let (refusal, is_lost) =
-            (|| Error::from(Refusal::NoLeader).into(), is_needed.then(|| self.is_lost.subscribe()));
+            (|| retcd_rpc::status(Refusal::NoLeader), is_needed.then(|| self.is_lost.subscribe()));
         if is_lost.as_ref().is_some_and(|is_lost| *is_lost.borrow()) {
             return Err(refusal());
         }

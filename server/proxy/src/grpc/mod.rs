@@ -34,9 +34,6 @@ use self::web::Web;
 /// Answers the requests below `/debug/pprof`.
 pub type Debugging = fn(Uri) -> BoxFuture<'static, Response<Body>>;
 
-/// What a message may take beyond the limit on requests, as in etcd.
-const OVERHEAD_BYTES: usize = 512 << 10;
-
 struct Routes {
     /// In the namespace.
     client: Client,
@@ -46,7 +43,7 @@ struct Routes {
     members: Arc<Members>,
     leader: Leader,
     web: Arc<Web>,
-    message_bytes_max: usize,
+    request_bytes_max: usize,
     logs_calls: bool,
 }
 
@@ -73,7 +70,7 @@ impl GrpcProxy {
             members: Arc::clone(&members),
             leader: Leader::watched_by(&client),
             web: Arc::clone(&web),
-            message_bytes_max: self.max_send_bytes.saturating_add(OVERHEAD_BYTES),
+            request_bytes_max: self.max_send_bytes,
             logs_calls: self.experimental_enable_grpc_logging,
             client: client.clone(),
         };
@@ -107,7 +104,7 @@ impl Handler for Routes {
 impl Routes {
     async fn call(&self, request: Request<Body>) -> Result<Response<Body>, Status> {
         let (caller, uri) = (self.caller(&request)?, request.uri().clone());
-        let (caller, call) = (&caller, Call::new(request, self.message_bytes_max));
+        let (caller, call) = (&caller, Call::new(request, self.request_bytes_max));
         let leaderless = self.leader.lost(caller.needs_leader)?;
         match uri.path().strip_prefix("/etcdserverpb.").unwrap_or_default() {
             "KV/Range" => call.unary(|range| self.kv.range(caller, range)).await,
@@ -116,7 +113,7 @@ impl Routes {
             "KV/Txn" => call.unary(|txn| self.kv.txn(caller, txn)).await,
             "KV/RangeStream" => call.answer_in_pieces(|range| kv::range_stream(caller, range)).await,
             "Watch/Watch" => {
-                let bytes_max = self.message_bytes_max;
+                let bytes_max = self.request_bytes_max;
                 call.converse(
                     |requests| watch::serve(self.feeds.clone(), caller.clone(), requests, bytes_max),
                     leaderless,

@@ -62,6 +62,7 @@ func (s *Server) startProxy(program string) {
 		proxy.Process.Kill()
 		proxy.Wait()
 	})
+	s.waitFor("proxy:1")
 }
 
 // Config is for a client of this server.
@@ -102,15 +103,20 @@ func (s *Server) start() {
 	if err := s.process.Start(); err != nil {
 		s.t.Fatalf("cannot run $SERVER: %v", err)
 	}
-	for deadline := time.Now().Add(time.Minute); s.health() != nil; time.Sleep(10 * time.Millisecond) {
+	s.waitFor("client:1")
+}
+
+func (s *Server) waitFor(socket string) {
+	path := filepath.Join(s.dir, socket)
+	for deadline := time.Now().Add(time.Minute); health(path) != nil; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			s.t.Fatal(s.health())
+			s.t.Fatal(health(path))
 		}
 	}
 }
 
-func (s *Server) health() error {
-	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", s.socket()) }
+func health(socket string) error {
+	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }
 	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}, Timeout: 5 * time.Second}
 	response, err := client.Get("http://localhost/health")
 	if err != nil {
