@@ -4,110 +4,144 @@
 //! cargo run --release -p retcd-bench -- --runs 1 put get
 //! ```
 
-mod cpu;
-mod h2;
-mod hpack;
-mod load;
+mod ceilings;
+mod client;
+mod keys;
+mod null;
 mod offline;
+mod process;
 mod report;
 mod rows;
+mod servers;
+mod trial;
+mod workloads;
 
 use std::io::{self, Error};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use retcd_testkit::{Member, Profile, peer, program_in, project_root};
+use clap::{Parser, value_parser};
+use retcd_testkit::{Profile, peer, program_in, project_root};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::cpu::Cores;
-use crate::load::Load;
-use crate::report::Sample;
-use crate::rows::{ROWS, Row};
+use crate::report::Report;
+use crate::rows::Row;
+use crate::servers::Site;
+use crate::trial::Trial;
 
-const WARM_UP: Duration = Duration::from_secs(1);
+/// retcd's, so that the server that does nothing is a fair ceiling.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs etcd 3.7 and retcd in turn on one core, under the same load from another, and prints ratios.
 #[derive(Parser)]
 struct Options {
-    /// The rows to measure; all, if none is named
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name).chain(offline::COMMANDS.map(|(name, _)| name))))]
+    /// The rows to measure; if none is named, all but those of ten million keys
+    #[arg(value_parser = row_names())]
     rows: Vec<String>,
     /// Runs of each server for each row; the median is shown
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..100))]
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..100))]
     runs: u64,
     /// The length of a run
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..3600))]
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..3600))]
     seconds: u64,
+    /// Divides every count of keys and watchers, for a quick check that all rows work
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=100))]
+    shrink: u64,
     /// Where to make the data dirs, and so which disk is measured [default: target]
     #[arg(long)]
     dir: Option<PathBuf>,
 }
 
 impl Options {
-    /// Not in the system's temporary folder, where fsync is often free.
-    fn scratch(&self) -> io::Result<tempfile::TempDir> {
-        tempfile::tempdir_in(self.dir.clone().unwrap_or_else(|| project_root().join("target")))
+    fn wants(&self, row: &str) -> bool {
+        self.rows.is_empty() || self.names(row)
+    }
+
+    fn names(&self, row: &str) -> bool {
+        // The open loop takes its rate from the puts.
+        self.rows.iter().any(|name| name == row || (name == "open-loop" && row == "put"))
+    }
+
+    fn time(&self) -> Duration {
+        Duration::from_secs(self.seconds)
     }
 }
 
+fn row_names() -> PossibleValuesParser {
+    let others = offline::COMMANDS.map(|(name, _)| name).into_iter().chain(["bolt", "ceilings"]);
+    PossibleValuesParser::new(rows::all().into_iter().map(|row| &*row.name.leak()).chain(others))
+}
+
 fn main() -> ExitCode {
-    let Err(cause) = compare(&Options::parse()) else { return ExitCode::SUCCESS };
+    let outcome = match std::env::var(null::URL_VARIABLE) {
+        Ok(url) => null::serve(&url),
+        Err(_) => {
+            let mut report = Report::default();
+            let outcome = compare(&Options::parse(), &mut report);
+            print!("{report}");
+            outcome
+        }
+    };
+    let Err(cause) = outcome else { return ExitCode::SUCCESS };
     eprintln!("Error: {cause}");
     ExitCode::FAILURE
 }
 
-fn compare(options: &Options) -> io::Result<()> {
+fn compare(options: &Options, report: &mut Report) -> io::Result<()> {
     if cfg!(debug_assertions) {
         return Err(Error::other("an unoptimised load would measure itself; give cargo --release"));
     }
-    let cores = Cores::choose()?;
-    let servers = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
-    let mut table = vec![report::HEADING.to_owned()];
-    let is_wanted = |row: &str| options.rows.is_empty() || options.rows.iter().any(|name| name == row);
-    // First, while this thread may still use every core.
-    let offline = offline::compare(is_wanted, options.runs, options.scratch()?.path())?;
-    for row in ROWS.iter().filter(|row| is_wanted(row.name)) {
-        let mut samples = [Vec::new(), Vec::new()];
-        // In turn, so that a change in the machine's mood meets both.
-        for _ in 0..options.runs {
-            for ((name, program), samples) in servers.iter().zip(&mut samples) {
-                let sample = measure(row, program, cores, options)
-                    .map_err(|cause| Error::other(format!("{} on {name}: {cause}", row.name)))?;
-                eprintln!("{:>16} {name:>5}: {sample}", row.name);
-                samples.push(sample);
-            }
-        }
-        let [etcd, retcd] = samples.map(Sample::median);
-        table.push(report::line(row, &etcd, &retcd));
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    // Not in the system's temporary folder, where fsync is often free.
+    let dir = options.dir.clone().unwrap_or_else(|| project_root().join("target"));
+    let mut site = Site::new(&dir, options.shrink)?;
+    let programs = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
+
+    let mut rows = rows::all();
+    rows.retain(|row| if row.is_usual() { options.wants(&row.name) } else { options.names(&row.name) });
+    for rows in rows.chunk_by(Row::shares_servers_with) {
+        compare_servers(&programs, rows, &mut site, options, report)?;
     }
-    table.extend(offline);
-    println!("{}", table.join("\n"));
+    if options.wants("ceilings") {
+        ceilings::measure(&mut site, options.runs, options.time(), report)?;
+    }
+    let commands: Vec<_> = offline::COMMANDS.into_iter().filter(|(name, _)| options.wants(name)).collect();
+    if !commands.is_empty() {
+        offline::compare_tools(&mut site, &commands, options.runs, report)?;
+    }
+    if options.wants("bolt") {
+        offline::compare_bolt(&site, options.runs, report)?;
+    }
     Ok(())
 }
 
-fn measure(row: &Row, program: &Path, cores: Cores, options: &Options) -> io::Result<Sample> {
-    let dir = options.scratch()?;
-    let mut members = Member::cluster(row.members);
-    // A child inherits the core of the thread that starts it.
-    cpu::pin(cores.server)?;
-    for member in &mut members {
-        member.spawn(program, &[&format!("--data-dir={}", dir.path().join(member.name()).display())]);
+/// The rows have one setup, and follow each other on the same servers.
+fn compare_servers(
+    programs: &[(&str, PathBuf); 2],
+    rows: &[Row],
+    site: &mut Site,
+    options: &Options,
+    report: &mut Report,
+) -> io::Result<()> {
+    let etcd_puts_per_sec = report.rates_of("put").map(|[etcd, _]| etcd);
+    let mut runs_by_row = vec![[Vec::new(), Vec::new()]; rows.len()];
+    // In turn, so that a change in the machine's mood meets both.
+    for _ in 0..options.runs {
+        for (side, (name, program)) in programs.iter().enumerate() {
+            let servers = site.start(program, rows[0].setup)?;
+            let trial = Trial { site, servers: &servers, time: options.time(), etcd_puts_per_sec };
+            for (row, runs) in rows.iter().zip(&mut runs_by_row) {
+                let samples = (row.measure)(&trial)
+                    .map_err(|cause| Error::other(format!("{} on {name}: {cause}", row.name)))?;
+                samples.iter().for_each(|sample| eprintln!("{:>16} {name:>5}: {sample}", row.name));
+                runs[side].push(samples);
+            }
+        }
     }
-    cpu::pin(cores.load)?;
-    members.iter_mut().for_each(Member::wait_ready);
-    let addresses: Vec<_> = members.iter().map(Member::client_address).collect();
-    let used_by_servers =
-        || members.iter().map(|member| cpu::used_by(member.pid())).sum::<io::Result<Duration>>();
-
-    if let Some(prepare) = row.prepare {
-        Load::connect(&addresses, prepare(), 10, 100)?.run_each_once()?;
-    }
-    let mut load = Load::connect(&addresses, (row.calls)(), row.connections, row.in_flight)?;
-    load.run_for(WARM_UP)?;
-    let (server_before, load_before) = (used_by_servers()?, cpu::used_by(std::process::id())?);
-    let (elapsed, latencies) = load.run_for(Duration::from_secs(options.seconds))?;
-    let (server_cpu, load_cpu) = (used_by_servers()?, cpu::used_by(std::process::id())?);
-    Sample::new(elapsed, latencies, server_cpu - server_before, load_cpu - load_before)
+    rows.iter().zip(&runs_by_row).for_each(|(row, runs)| report.add(&row.name, runs));
+    Ok(())
 }

@@ -1,62 +1,74 @@
-//! `retcdutl` beside `etcdutl`, on the same million keys.
+//! What needs no server: `retcdutl` beside `etcdutl` on the same million keys, and `bolt` beside Go's bbolt.
 
-use std::fs;
 use std::io::{self, Error};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use retcd_testkit::{Member, Profile, command, peer, program_in};
+use retcd_bolt_interop::{Library, WORKLOADS};
+use retcd_testkit::{Profile, command, peer, program_in};
 
-use crate::load::Load;
-use crate::rows::puts;
-
-const KEYS: usize = 1_000_000;
+use crate::process;
+use crate::report::{Report, Sample};
+use crate::rows::{EMPTY, MILLION};
+use crate::servers::{Setup, Site, copy_durably};
 
 /// Each with its arguments, which a path follows.
 pub const COMMANDS: [(&str, &[&str]); 3] =
     [("status", &["snapshot", "status"]), ("hashkv", &["hashkv"]), ("defrag", &["defrag", "--data-dir"])];
 
-/// The lines of a table. Both tools may use every core.
-pub fn compare(is_wanted: impl Fn(&str) -> bool, runs: u64, dir: &Path) -> io::Result<Vec<String>> {
-    if !COMMANDS.iter().any(|(name, _)| is_wanted(name)) {
-        return Ok(Vec::new());
-    }
-    let (data_dir, backup, db) = (dir.join("data"), dir.join("backup.db"), dir.join("db"));
-    let mut member = Member::on(&data_dir);
-    member.start(&program_in(Profile::Release, "retcd"), &[]);
-    Load::connect(&[member.client_address()], puts(KEYS), 10, 100)?.run_each_once()?;
+/// Both tools may use both cores.
+pub fn compare_tools(
+    site: &mut Site,
+    commands: &[(&str, &[&str])],
+    runs: u64,
+    report: &mut Report,
+) -> io::Result<()> {
+    let mut servers =
+        site.start(&program_in(Profile::Release, "retcd"), Setup { stock: Some(MILLION), ..EMPTY })?;
+    let (member, dir) = (&mut servers.members[0], site.scratch()?);
+    let (backup, db) = (dir.path().join("backup.db"), dir.path().join("db"));
+    process::pin(&site.cores.both())?;
     time(&peer("3.7", "etcdctl"), &["--endpoints", &member.client_url(), "snapshot", "save"], &backup)?;
     member.stop();
-    fs::copy(member.db(), &db)?;
+    copy_durably(&member.db(), &db)?;
 
     let tools = [peer("3.7", "etcdutl"), program_in(Profile::Release, "retcdutl")];
-    let mut table = vec!["\n| Row | etcdutl, s | retcdutl, s | Ratio |\n|---|---:|---:|---:|".to_owned()];
-    for (name, args) in COMMANDS.into_iter().filter(|(name, _)| is_wanted(name)) {
-        let (mut times, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
+    for &(name, args) in commands {
+        let (mut samples, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
         for _ in 0..runs {
-            for (tool, times) in tools.iter().zip(&mut times) {
+            for (tool, samples) in tools.iter().zip(&mut samples) {
                 // etcdutl's hashkv writes to its input, too.
-                fs::copy(&db, member.db()).and_then(|_| fs::File::open(member.db())?.sync_all())?;
+                copy_durably(&db, &member.db())?;
                 let path = match name {
                     "status" => backup.clone(),
                     "hashkv" => member.db(),
-                    _ => data_dir.clone(),
+                    _ => member.data_dir().to_owned(),
                 };
                 let (elapsed, answer) = time(tool, args, &path)?;
-                times.push(elapsed);
+                samples.push(vec![Sample::Cost("offline, s".into(), elapsed.as_secs_f64())]);
                 answers.push(answer);
             }
         }
         if answers.iter().any(|answer| *answer != answers[0]) {
             return Err(Error::other(format!("the tools disagree on {name}: {answers:?}")));
         }
-        let [theirs, ours] = times.map(|mut times| {
-            times.sort_unstable();
-            times[times.len() / 2].as_secs_f64()
-        });
-        table.push(format!("| {name} | {theirs:.2} | {ours:.2} | {:.1} |", theirs / ours));
+        report.add(name, &samples);
     }
-    Ok(table)
+    Ok(())
+}
+
+pub fn compare_bolt(site: &Site, runs: u64, report: &mut Report) -> io::Result<()> {
+    process::pin(&site.cores.both())?;
+    let mut samples = [Vec::new(), Vec::new()];
+    for _ in 0..runs {
+        for (library, samples) in [Library::Go, Library::Rust].into_iter().zip(&mut samples) {
+            let nanos = library.time(site.scratch()?.path(), site.scaled(MILLION.keys));
+            let sample = |(workload, nanos)| Sample::Cost(format!("{workload}, ns a key"), nanos);
+            samples.push(WORKLOADS.into_iter().zip(nanos).map(sample).collect());
+        }
+    }
+    report.add("bolt", &samples);
+    Ok(())
 }
 
 /// Also returns what it printed.

@@ -1,87 +1,105 @@
-//! What is measured. A new row needs only an entry in [`ROWS`] and the calls that it makes.
+//! What is measured on both servers. A new row needs only an entry in [`all`].
 
-use prost::Message;
-use retcd_formats::etcdserverpb::{PutRequest, RangeRequest};
+use std::io;
 
-const KEY_BYTES: usize = 64;
-const VALUE_BYTES: usize = 256;
-const KEYS_WRITTEN: usize = 100_000;
-const KEYS_READ: usize = 10_000;
+use crate::client::Interest;
+use crate::report::Sample;
+use crate::servers::{Setup, Stock};
+use crate::trial::Trial;
+use crate::workloads::{Creates, Gets, Pages, Puts};
+
+pub const CROWD: Clients = Clients { connections: 100, in_flight: 10 };
+pub const LONE: Clients = Clients { connections: 1, in_flight: 1 };
+pub const EMPTY: Setup = Setup { members: 1, stock: None, has_both_cores: false };
+pub const MILLION: Stock = stock(1_000_000);
+
+const CREATORS: Clients = Clients { connections: 100, in_flight: 5 };
+const LISTERS: Clients = Clients { connections: 4, in_flight: 1 };
+const CLUSTER: Setup = Setup { members: 3, ..EMPTY };
+const KEYS_WRITTEN: u64 = 100_000;
+const KEYS_READ: u64 = 10_000;
+
+type Measure = fn(&Trial) -> io::Result<Vec<Sample>>;
 
 pub struct Row {
-    pub name: &'static str,
-    /// They share the server's core, and the connections are spread over them.
-    pub members: usize,
+    pub name: String,
+    pub setup: Setup,
+    pub measure: Measure,
+}
+
+#[derive(Clone, Copy)]
+pub struct Clients {
     pub connections: usize,
     /// On each connection.
     pub in_flight: usize,
-    /// Made once each, before the measurement.
-    pub prepare: Option<fn() -> Calls>,
-    /// Made in order, over and over.
-    pub calls: fn() -> Calls,
 }
 
-const PUT: Row = Row {
-    name: "put",
-    members: 1,
-    connections: 100,
-    in_flight: 10,
-    prepare: None,
-    calls: || puts(KEYS_WRITTEN),
-};
-const GET: Row = Row { name: "get", prepare: Some(|| puts(KEYS_READ)), calls: || gets(false), ..PUT };
-
-pub const ROWS: &[Row] = &[
-    PUT,
-    GET,
-    Row { name: "serializable-get", calls: || gets(true), ..GET },
-    Row { name: "lone-put", connections: 1, in_flight: 1, ..PUT },
-    Row { name: "cluster-put", members: 3, ..PUT },
-    Row { name: "cluster-get", members: 3, ..GET },
-];
-
-/// Requests to one unary method, encoded ahead of time.
-pub struct Calls {
-    pub path: &'static str,
-    /// Each with gRPC's five-byte prefix.
-    pub bodies: Vec<Vec<u8>>,
-    /// A shorter answer, such as that for a missing key, fails the run.
-    pub answer_bytes_min: usize,
+pub fn all() -> Vec<Row> {
+    let with_history = Setup { stock: Some(Stock { keys: KEYS_WRITTEN, rewrites: KEYS_WRITTEN }), ..EMPTY };
+    let of_one_size: [(&str, Setup, Measure); _] = [
+        ("put", EMPTY, |trial| puts(trial, CROWD)),
+        ("create", EMPTY, |trial| trial.closed_loop(CREATORS, Creates::default())),
+        ("get", EMPTY, |trial| gets(trial, false)),
+        ("serializable-get", EMPTY, |trial| gets(trial, true)),
+        ("lone-put", EMPTY, |trial| puts(trial, LONE)),
+        ("cluster-put", CLUSTER, |trial| puts(trial, CROWD)),
+        ("cluster-get", CLUSTER, |trial| gets(trial, false)),
+        ("watch-prefix", EMPTY, |trial| trial.events(1_000, Interest::Prefix)),
+        ("watch-keys", EMPTY, |trial| trial.events(100_000, Interest::OneKey)),
+        ("idle-watches", EMPTY, |trial| trial.idle_watches(100_000, 100)),
+        ("idle-connections", EMPTY, |trial| trial.idle_watches(2_000, 2_000)),
+        ("open-loop", with_history, |trial| trial.open_loop()),
+    ];
+    let mut rows =
+        Vec::from(of_one_size.map(|(name, setup, measure)| Row { name: name.into(), setup, measure }));
+    for (size, stock) in [("100k", stock(100_000)), ("1m", MILLION), ("10m", stock(10_000_000))] {
+        let setup = Setup { stock: Some(stock), ..EMPTY };
+        // The puts come last, since the rows before them count on the stock as it was prepared.
+        let of_each_size: [(&str, Setup, Measure); _] = [
+            ("start", Setup { has_both_cores: true, ..setup }, |trial| trial.start()),
+            ("page", setup, |trial| pages(trial, None)),
+            ("old-page", setup, |trial| pages(trial, Some(trial.stock().revision_before_rewrites()))),
+            ("get", setup, |trial| {
+                trial.closed_loop(CROWD, Gets { keys: trial.stock().keys, serializable: false })
+            }),
+            ("put", setup, |trial| trial.closed_loop(CROWD, Puts::of(trial.stock().keys))),
+        ];
+        rows.extend(of_each_size.map(|(name, setup, measure)| Row {
+            name: format!("{name}-{size}"),
+            setup,
+            measure,
+        }));
+    }
+    rows
 }
 
-pub fn puts(count: usize) -> Calls {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let put = |key: String| {
-        let value: Vec<u8> = (0..VALUE_BYTES).map(|_| rng.u8(..)).collect();
-        body(&PutRequest { key: key.into(), value: value.into(), ..Default::default() })
-    };
-    Calls {
-        path: "/etcdserverpb.KV/Put",
-        bodies: shuffled_keys(count, 2).map(put).collect(),
-        answer_bytes_min: 8,
+impl Row {
+    /// Others take so long that they run only when named.
+    pub fn is_usual(&self) -> bool {
+        self.setup.stock.is_none_or(|stock| stock <= MILLION)
+    }
+
+    /// etcd takes long to start on many keys.
+    pub fn shares_servers_with(&self, next: &Row) -> bool {
+        self.setup.stock.is_some() && self.setup == next.setup
     }
 }
 
-fn gets(serializable: bool) -> Calls {
-    let get = |key: String| body(&RangeRequest { key: key.into(), serializable, ..Default::default() });
-    let bodies = shuffled_keys(KEYS_READ, 3).map(get).collect();
-    Calls { path: "/etcdserverpb.KV/Range", bodies, answer_bytes_min: KEY_BYTES + VALUE_BYTES }
+/// The rewrites stand for what a cluster writes while a long list is being paged through.
+const fn stock(keys: u64) -> Stock {
+    Stock { keys, rewrites: 1_000 }
 }
 
-/// A shared prefix and then a name that looks random, as Kubernetes has them.
-fn shuffled_keys(count: usize, order_seed: u64) -> impl Iterator<Item = String> {
-    let mut numbers: Vec<u64> = (0..count as u64).collect();
-    fastrand::Rng::with_seed(order_seed).shuffle(&mut numbers);
-    numbers.into_iter().map(|number| {
-        let mut rng = fastrand::Rng::with_seed(number);
-        "/registry/pods/default/"
-            .chars()
-            .chain(std::iter::repeat_with(|| rng.lowercase()))
-            .take(KEY_BYTES)
-            .collect()
-    })
+fn puts(trial: &Trial, clients: Clients) -> io::Result<Vec<Sample>> {
+    trial.closed_loop(clients, Puts::of(trial.site.scaled(KEYS_WRITTEN)))
 }
 
-fn body(message: &impl Message) -> Vec<u8> {
-    [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat()
+fn gets(trial: &Trial, serializable: bool) -> io::Result<Vec<Sample>> {
+    let keys = trial.site.scaled(KEYS_READ);
+    trial.connect(CROWD.connections, Puts::of(keys))?.run_calls(CROWD.in_flight, keys)?;
+    trial.closed_loop(CROWD, Gets { keys, serializable })
+}
+
+fn pages(trial: &Trial, revision: Option<i64>) -> io::Result<Vec<Sample>> {
+    trial.closed_loop(LISTERS, Pages { keys: trial.stock().keys, revision })
 }

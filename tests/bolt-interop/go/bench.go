@@ -9,29 +9,28 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// The workloads of ../src/main.rs, which says what they are.
+// The workloads of ../src/timing.rs, which says what they are.
 const (
-	keys       = 1_000_000
-	randomKeys = 200_000
-	batchKeys  = 10_000
-	valueBytes = 256
-	scans      = 10
+	randomDivisor = 5
+	batchKeys     = 10_000
+	valueBytes    = 256
+	scans         = 10
 )
 
 var name = []byte("key")
 
 // bench prints the nanoseconds for one key in each workload.
-func bench(dir string) {
+func bench(dir string, keys uint64) {
 	ordered, random := open(dir, "go-ordered"), open(dir, "go-random")
 	value := make([]byte, valueBytes)
 	measure(keys, func() {
 		write(ordered, keys, 0.9, func(bucket *bolt.Bucket, n uint64) error { return bucket.Put(key(n), value) })
 	})
-	measure(randomKeys, func() {
-		write(random, randomKeys, 0.5, func(bucket *bolt.Bucket, n uint64) error { return bucket.Put(key(scatter(n)), value) })
+	measure(keys/randomDivisor, func() {
+		write(random, keys/randomDivisor, 0.5, func(bucket *bolt.Bucket, n uint64) error { return bucket.Put(key(scatter(n)), value) })
 	})
 	check(ordered.View(func(tx *bolt.Tx) error {
-		read(tx.Bucket(name))
+		read(tx.Bucket(name), keys)
 		return nil
 	}))
 	measure(keys, func() {
@@ -55,7 +54,7 @@ func write(db *bolt.DB, count uint64, fillPercent float64, change func(*bolt.Buc
 		check(db.Update(func(tx *bolt.Tx) error {
 			bucket := must(tx.CreateBucketIfNotExists(name))
 			bucket.FillPercent = fillPercent
-			for n := first; n < first+batchKeys; n++ {
+			for n := first; n < min(count, first+batchKeys); n++ {
 				check(change(bucket, n))
 			}
 			return nil
@@ -63,11 +62,11 @@ func write(db *bolt.DB, count uint64, fillPercent float64, change func(*bolt.Buc
 	}
 }
 
-func read(bucket *bolt.Bucket) {
+func read(bucket *bolt.Bucket, keys uint64) {
 	total := 0
 	measure(keys, func() {
 		sought := key(0)
-		for n := range uint64(keys) {
+		for n := range keys {
 			binary.BigEndian.PutUint64(sought, scatter(n)%keys)
 			total += len(bucket.Get(sought))
 		}
@@ -80,15 +79,15 @@ func read(bucket *bolt.Bucket) {
 			}
 		}
 	})
-	if total != keys*(1+scans)*valueBytes {
+	if uint64(total) != keys*(1+scans)*valueBytes {
 		panic("values are missing")
 	}
 }
 
-func measure(count float64, work func()) {
+func measure(count uint64, work func()) {
 	start := time.Now()
 	work()
-	fmt.Println(float64(time.Since(start).Nanoseconds()) / count)
+	fmt.Println(float64(time.Since(start).Nanoseconds()) / float64(count))
 }
 
 func key(n uint64) []byte {

@@ -1,7 +1,7 @@
 // The Go side of the comparison with retcd-bolt.
 //
 //	driver run FILE PAGE_SIZE STORE_FREELIST < script
-//	driver bench DIR
+//	driver bench DIR KEYS
 package main
 
 import (
@@ -14,10 +14,10 @@ func main() {
 	switch args := os.Args[1:]; {
 	case len(args) == 4 && args[0] == "run":
 		runScript(args[1], must(strconv.Atoi(args[2])), must(strconv.ParseBool(args[3])))
-	case len(args) == 2 && args[0] == "bench":
-		bench(args[1])
+	case len(args) == 3 && args[0] == "bench":
+		bench(args[1], must(strconv.ParseUint(args[2], 10, 64)))
 	default:
-		log.Fatal("usage: driver run FILE PAGE_SIZE STORE_FREELIST | driver bench DIR")
+		log.Fatal("usage: driver run FILE PAGE_SIZE STORE_FREELIST | driver bench DIR KEYS")
 	}
 }
 

@@ -1,7 +1,7 @@
 //! `retcd-bolt` beside Go's bbolt. Internal to retcd. It needs Go, and `tests/peers/install`.
 //!
 //! `cargo test -p retcd-bolt-interop` has both run the same scripts on each other's files, and
-//! `cargo run --release -p retcd-bolt-interop` times them.
+//! `retcd-bench bolt` times them.
 //!
 //! ```
 //! use retcd_bolt_interop::{Library, Settings};
@@ -13,11 +13,14 @@
 //! ```
 
 mod script;
+mod timing;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+
+pub use timing::WORKLOADS;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Library {

@@ -1,0 +1,108 @@
+//! Watchers that must each see every version of their keys, once and in order.
+
+use std::io;
+use std::net::SocketAddr;
+
+use prost::Message;
+use retcd_formats::etcdserverpb::watch_request::RequestUnion;
+use retcd_formats::etcdserverpb::{WatchCreateRequest, WatchRequest, WatchResponse};
+
+use super::connections::{Connections, SILENCE_MAX};
+use super::h2::Session;
+use crate::keys;
+
+#[derive(Clone, Copy)]
+pub enum Interest {
+    /// Every watcher has the prefix of all keys.
+    Prefix,
+    /// Watcher `n` has key `n`.
+    OneKey,
+}
+
+/// Each connection has one stream. The store must be empty at first.
+pub struct Watchers {
+    connections: Connections<()>,
+    seen: Seen,
+}
+
+struct Seen {
+    interest: Interest,
+    created: u64,
+    events: u64,
+    /// By watcher. Its watch id is one more, as an id of 0 leaves the choice to the server.
+    events_of: Vec<i64>,
+}
+
+impl Watchers {
+    /// Returns once the server has confirmed them all.
+    pub fn create(
+        addresses: &[SocketAddr],
+        streams: usize,
+        count: u64,
+        interest: Interest,
+    ) -> io::Result<Watchers> {
+        let mut connections = Connections::open(addresses, "/etcdserverpb.Watch/Watch", streams)?;
+        let mut seen = Seen { interest, created: 0, events: 0, events_of: vec![0; count as usize] };
+        let mut next_watchers: Vec<u64> = (0..streams as u64).collect();
+        while seen.created < count {
+            connections.turn(SILENCE_MAX, |stream, session| {
+                let watcher = &mut next_watchers[stream];
+                if session.open_calls() == 1 || session.try_open(()) {
+                    while *watcher < count && session.try_send(&interest.request(*watcher)) {
+                        *watcher += streams as u64;
+                    }
+                }
+                seen.take_messages(session)
+            })?;
+        }
+        Ok(Watchers { connections, seen })
+    }
+
+    /// Waits for `count` more events.
+    pub fn receive(&mut self, count: u64) -> io::Result<()> {
+        let end = self.seen.events + count;
+        while self.seen.events < end {
+            self.connections.turn(SILENCE_MAX, |_, session| self.seen.take_messages(session))?;
+        }
+        Ok(())
+    }
+}
+
+impl Interest {
+    fn request(self, watcher: u64) -> WatchRequest {
+        let (key, range_end) = match self {
+            Interest::Prefix => (keys::PREFIX.into(), keys::PREFIX_END.into()),
+            Interest::OneKey => (keys::key(watcher), Default::default()),
+        };
+        let create =
+            WatchCreateRequest { key, range_end, watch_id: watcher as i64 + 1, ..Default::default() };
+        WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) }
+    }
+}
+
+impl Seen {
+    fn take_messages(&mut self, session: &mut Session<()>) -> Result<(), String> {
+        while let Some(message) = session.take_message() {
+            let response = WatchResponse::decode(message).map_err(|cause| cause.to_string())?;
+            self.take(&response).ok_or_else(|| format!("a watcher got {response:?}"))?;
+        }
+        session.take_ended().map_or(Ok(()), |_| Err("a watch stream has ended".into()))
+    }
+
+    fn take(&mut self, response: &WatchResponse) -> Option<()> {
+        let watcher = u64::try_from(response.watch_id - 1).ok().filter(|_| !response.canceled)?;
+        let events = self.events_of.get_mut(watcher as usize)?;
+        for event in &response.events {
+            *events += 1;
+            let kv = event.kv.as_ref().filter(|kv| keys::has_its_value(kv))?;
+            let is_next = match self.interest {
+                Interest::Prefix => kv.mod_revision == keys::EMPTY_REVISION + *events,
+                Interest::OneKey => kv.version == *events && keys::is_key(&kv.key, watcher),
+            };
+            is_next.then_some(())?;
+        }
+        self.created += u64::from(response.created);
+        self.events += response.events.len() as u64;
+        Some(())
+    }
+}
