@@ -62,6 +62,16 @@ impl<'a> History<'a> {
         self.recent_records().find(|record| record.revision.main <= main).or_else(|| self.archive?.at(main))
     }
 
+    /// A count asks this of whole leaves in which few keys have changed, so it decodes little.
+    #[inline]
+    pub fn is_live_at(self, main: i64) -> bool {
+        let mut rest = self.recent;
+        match decode_varint(&mut rest) {
+            Ok(newest) if newest as i64 <= main => rest[0] & 1 == 0,
+            _ => self.at(main).is_some_and(|record| !record.tombstone),
+        }
+    }
+
     pub fn recent_records(mut self) -> impl Iterator<Item = Record> + 'a {
         std::iter::from_fn(move || (!self.recent.is_empty()).then(|| Record::decode(&mut self.recent)))
     }

@@ -42,7 +42,7 @@ impl Subtree {
         }
         match &*self.node {
             Node::Leaf(leaf) => {
-                bounds.cells(leaf).filter(|&at| live(leaf.history(at).at(main)).is_some()).count() as i64
+                bounds.cells(leaf).filter(|&at| leaf.history(at).is_live_at(main)).count() as i64
             }
             Node::Branch(branch) => {
                 bounds.children(branch).map(|(child, bounds)| child.count(bounds, main)).sum()

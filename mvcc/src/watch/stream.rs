@@ -16,6 +16,8 @@ use crate::{Fault, Result, View};
 
 /// Bounds one step of catching up, so that other tasks get their turn.
 const CATCH_UP_ROWS_MAX: usize = 4096;
+/// The room that a drained stream keeps, whatever a burst has needed.
+const IDLE_OUTBOX_REPLIES: usize = 16;
 
 /// Dropping it cancels its watches.
 pub struct WatchStream {
@@ -143,6 +145,9 @@ impl WatchStream {
             replies.push(reply);
         }
         stream.outbox_bytes -= bytes;
+        if stream.outbox.is_empty() {
+            stream.outbox.shrink_to(IDLE_OUTBOX_REPLIES);
+        }
         if !replies.is_empty() {
             return Poll::Ready(Ok(replies));
         }

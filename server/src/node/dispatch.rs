@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use retcd_core::{Cluster, Notice};
+use retcd_core::{Cluster, Notice, Outbox};
 use retcd_formats::{Member, MemberId};
 use retcd_metrics::events as metrics;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 
+use super::drive::Wiring;
 use super::proposals::{Proposals, Submission};
 use super::reads::{ReadReply, Reads};
 use super::{Ending, Node};
@@ -30,7 +31,7 @@ pub(super) struct Dispatcher {
     pub reads: Reads,
     pub published: watch::Sender<()>,
     pub leader: watch::Sender<Option<MemberId>>,
-    pub endings: mpsc::UnboundedSender<Ending>,
+    pub wiring: Wiring,
     /// What the transport was last told.
     pub cluster: Option<Arc<Cluster>>,
     /// Members that a joiner must answer before its log has introduced them.
@@ -39,7 +40,7 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub async fn run(mut self) {
-        let (mail, mut inputs) = (Arc::clone(&self.node.mail), Vec::new());
+        let (mail, mut inputs, mut out) = (Arc::clone(&self.node.mail), Vec::new(), Outbox::default());
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.follow_membership();
@@ -64,7 +65,7 @@ impl Dispatcher {
                 self.handle(mail.dispatcher.take(), now);
                 self.proposals.send(&mut inputs);
                 self.reads.send(&self.node.ids, now, &mut inputs);
-                mail.raft.post(inputs.drain(..));
+                self.wiring.send_to_raft(inputs.drain(..), self.proposals.pending(), &mut out);
             }
             metrics::PROPOSALS_PENDING.set(self.proposals.pending() as i64);
         }
@@ -97,7 +98,7 @@ impl Dispatcher {
                 }
                 self.leader.send_replace(leader);
             }
-            Notice::Stopped => _ = self.endings.send(Ending::Stopped),
+            Notice::Stopped => _ = self.wiring.endings.send(Ending::Stopped),
             Notice::SendSnapshot { .. } | Notice::Did(_) => unreachable!("the driver takes these"),
         }
     }

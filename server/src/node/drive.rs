@@ -1,13 +1,21 @@
 //! Running the stages: Raft as a task beside the peer transport, and the three that block on threads.
+//!
+//! Waking a thread costs more than a step with a few entries does. So in a lightly loaded member that
+//! is the only voter, whoever has inputs for an idle Raft or apply stage borrows it for one step. A lone
+//! put then goes from its connection to the journal and back. Such a member has no heartbeat to send,
+//! and nobody waits for its journal who does not also wait for its apply.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker, ready};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant, SystemTime};
 
-use retcd_core::{Board, Consensus, Notice, Outbox, Stage, Work};
+use parking_lot::{Mutex, MutexGuard};
+use retcd_core::{Applier, Board, Consensus, Journal, Notice, Outbox, RaftInput, Stage, Storage, Work};
 use retcd_metrics::events as metrics;
 use retcd_peer::Transport;
 use tokio::sync::mpsc;
@@ -16,13 +24,88 @@ use super::Ending;
 use super::dispatch::Event;
 use super::mailbox::{Mail, Mailbox};
 
+/// With more proposals under way, the stages are better off working side by side.
+const LIGHT_LOAD_PROPOSALS_MAX: usize = 4;
+/// While a commit is pending, storage looks for new batches this often instead of being woken for each.
+const STORAGE_NAP: Duration = Duration::from_millis(5);
+
 /// Where the effects of every stage go.
 #[derive(Clone)]
 pub(super) struct Wiring {
     pub mail: Arc<Mail>,
+    pub board: Arc<Board>,
     pub transport: Arc<Transport>,
     pub endings: mpsc::UnboundedSender<Ending>,
     pub epoch: Instant,
+    pub expected_apply_time: Duration,
+    pub loans: Arc<Loans>,
+}
+
+/// The stages that may be borrowed. Each is locked from taking its inputs to delivering its effects,
+/// which keeps both in order, and ends with its own thread.
+pub(super) struct Loans {
+    pub raft: Weak<Mutex<Consensus>>,
+    pub apply: Weak<Mutex<Applier>>,
+    pub are_open: AtomicBool,
+}
+
+/// What differs between the stages, for their drivers.
+pub(super) trait Driven: Stage + 'static {
+    fn inbox(mail: &Mail) -> &Mailbox<Self::Input>;
+
+    fn note_step(_: &Wiring, _took: Duration) {}
+
+    /// Runs on the stage's own thread after each step, with the effects still to be announced.
+    fn follow_step(wiring: &Wiring, _deadline: Option<Duration>, _: &mut Outbox) {
+        wiring.mail.wake_readers();
+    }
+}
+
+impl Driven for Consensus {
+    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
+        &mail.raft
+    }
+}
+
+impl Driven for Journal {
+    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
+        &mail.journal
+    }
+
+    fn follow_step(wiring: &Wiring, _: Option<Duration>, out: &mut Outbox) {
+        let Loans { raft, apply, are_open } = &*wiring.loans;
+        if are_open.load(Ordering::Relaxed) && wiring.is_sole_voter() {
+            wiring.borrow(raft, out);
+            wiring.borrow(apply, out);
+            wiring.borrow(raft, out);
+        }
+        wiring.mail.wake_readers();
+    }
+}
+
+impl Driven for Applier {
+    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
+        &mail.apply
+    }
+
+    fn note_step(wiring: &Wiring, took: Duration) {
+        let expected = wiring.expected_apply_time;
+        if took > expected {
+            metrics::SLOW_APPLIES.inc();
+            tracing::warn!(?took, "expected-duration" = ?expected, "apply request took too long");
+        }
+    }
+}
+
+impl Driven for Storage {
+    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
+        &mail.storage
+    }
+
+    fn follow_step(wiring: &Wiring, deadline: Option<Duration>, _: &mut Outbox) {
+        wiring.mail.wake_readers();
+        thread::sleep(deadline.map_or(Duration::ZERO, |deadline| wiring.time_to(deadline).min(STORAGE_NAP)));
+    }
 }
 
 struct Unpark(Thread);
@@ -34,59 +117,92 @@ impl Wake for Unpark {
 }
 
 impl Wiring {
-    /// `timed` hears how long each step took.
-    pub fn spawn_thread<S: Stage + 'static>(
-        &self,
-        name: &str,
-        mut stage: S,
-        inbox: fn(&Mail) -> &Mailbox<S::Input>,
-        timed: impl Fn(Duration) + Send + 'static,
-    ) -> std::io::Result<JoinHandle<()>> {
+    pub fn spawn_thread<S: Driven>(&self, name: &str, stage: Arc<Mutex<S>>) -> io::Result<JoinHandle<()>> {
         let wiring = self.clone();
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let waker = Waker::from(Arc::new(Unpark(thread::current())));
             let mut out = Outbox::default();
             loop {
-                let wait = |deadline: Duration| deadline.saturating_sub(wiring.epoch.elapsed());
-                match inbox(&wiring.mail).poll_take(&Context::from_waker(&waker)) {
+                let mut stage = stage.lock();
+                let wait = stage.deadline().map(|deadline| wiring.time_to(deadline));
+                let inputs = match S::inbox(&wiring.mail).poll_take(&Context::from_waker(&waker)) {
                     Poll::Ready(None) => return,
-                    Poll::Ready(Some(inputs)) => timed(wiring.step(&mut stage, inputs, &mut out)),
-                    Poll::Pending => match stage.deadline().map(wait) {
-                        Some(Duration::ZERO) => timed(wiring.step(&mut stage, Vec::new(), &mut out)),
-                        Some(wait) => thread::park_timeout(wait),
-                        None => thread::park(),
-                    },
-                }
+                    Poll::Ready(Some(inputs)) => inputs,
+                    Poll::Pending if wait == Some(Duration::ZERO) => Vec::new(),
+                    Poll::Pending => {
+                        drop(stage);
+                        wait.map_or_else(thread::park, thread::park_timeout);
+                        continue;
+                    }
+                };
+                let deadline = wiring.step(stage, inputs, &mut out);
+                S::follow_step(&wiring, deadline, &mut out);
             }
         })
     }
 
-    pub async fn run_raft(self, mut raft: Consensus, board: Arc<Board>, tick: Duration) {
+    pub async fn run_raft(self, raft: Arc<Mutex<Consensus>>, tick: Duration) {
         let (mut out, mut timer) = (Outbox::default(), pin!(tokio::time::sleep(Duration::ZERO)));
-        loop {
+        let mut step_if_due = |context: &mut Context<'_>| {
+            let raft = raft.lock();
             let deadline = raft.deadline().map(|deadline| self.epoch + deadline);
             if let Some(deadline) = deadline.filter(|deadline| *deadline != timer.deadline().into_std()) {
                 timer.as_mut().reset(deadline.into());
             }
-            let inputs = poll_fn(|context| match self.mail.raft.poll_take(context) {
+            let inputs = match self.mail.raft.poll_take(context) {
                 Poll::Pending if deadline.is_some() => {
                     timer.as_mut().poll(context).map(|()| Some(Vec::new()))
                 }
                 taken => taken,
-            });
-            let Some(inputs) = inputs.await else { return };
+            };
+            let Some(inputs) = ready!(inputs) else { return Poll::Ready(false) };
             let late = deadline.map_or(Duration::ZERO, |deadline| deadline.elapsed());
-            if late > tick && board.is_leader() && board.local_read_index().is_none() {
+            if late > tick && self.board.is_leader() && !self.is_sole_voter() {
                 metrics::HEARTBEATS_LATE.inc();
                 tracing::warn!("exceeded-duration" = ?late, "leader failed to send out heartbeat on time; the host is short of CPU, or was paused");
             }
-            self.step(&mut raft, inputs, &mut out);
+            let deadline = self.step(raft, inputs, &mut out);
+            Consensus::follow_step(&self, deadline, &mut out);
+            Poll::Ready(true)
+        };
+        while poll_fn(&mut step_if_due).await {
             // However busy the mailbox is, the peers' sockets get their turn.
             tokio::task::consume_budget().await;
         }
     }
 
-    fn step<S: Stage>(&self, stage: &mut S, inputs: Vec<S::Input>, out: &mut Outbox) -> Duration {
+    /// `pending` counts the member's unanswered proposals. This never blocks.
+    pub fn send_to_raft(&self, inputs: impl Iterator<Item = RaftInput>, pending: usize, out: &mut Outbox) {
+        let is_light = pending <= LIGHT_LOAD_PROPOSALS_MAX && self.is_sole_voter();
+        self.loans.are_open.store(is_light, Ordering::Relaxed);
+        self.mail.raft.leave(inputs);
+        if is_light {
+            self.borrow(&self.loans.raft, out);
+        }
+        self.mail.wake_readers();
+    }
+
+    /// Steps the stage here and now, if it has inputs and nobody else is stepping it.
+    fn borrow<S: Driven>(&self, stage: &Weak<Mutex<S>>, out: &mut Outbox) {
+        let stage = stage.upgrade();
+        let Some(stage) = stage.as_deref().and_then(Mutex::try_lock) else { return };
+        let (inputs, known) = (S::inbox(&self.mail).take(), stage.deadline());
+        if !inputs.is_empty()
+            && let Some(deadline) = self.step(stage, inputs, out)
+            && known.is_none_or(|known| deadline < known)
+        {
+            // Its own thread would sleep through that.
+            S::inbox(&self.mail).rouse_reader();
+        }
+    }
+
+    /// Leaves the effects in the mailboxes without waking anyone, and returns the stage's next deadline.
+    fn step<S: Driven>(
+        &self,
+        mut stage: MutexGuard<'_, S>,
+        inputs: Vec<S::Input>,
+        out: &mut Outbox,
+    ) -> Option<Duration> {
         let now = self.epoch.elapsed();
         let stepped = stage.step(inputs, now, out);
         let took = self.epoch.elapsed() - now;
@@ -97,7 +213,16 @@ impl Wiring {
                 self.mail.close();
             }
         }
-        took
+        S::note_step(self, took);
+        stage.deadline()
+    }
+
+    fn is_sole_voter(&self) -> bool {
+        self.board.local_read_index().is_some()
+    }
+
+    fn time_to(&self, deadline: Duration) -> Duration {
+        deadline.saturating_sub(self.epoch.elapsed())
     }
 
     fn deliver(&self, out: &mut Outbox, took: Duration) {
@@ -106,10 +231,10 @@ impl Wiring {
             self.transport.send(&out.peers);
             out.peers.clear();
         }
-        mail.journal.post(out.journal.drain(..));
-        mail.raft.post(out.raft.drain(..));
-        mail.apply.post(out.apply.drain(..));
-        mail.storage.post(out.storage.drain(..));
+        mail.journal.leave(out.journal.drain(..));
+        mail.raft.leave(out.raft.drain(..));
+        mail.apply.leave(out.apply.drain(..));
+        mail.storage.leave(out.storage.drain(..));
         let is_for_driver =
             |notice: &mut Notice| matches!(notice, Notice::Did(_) | Notice::SendSnapshot { .. });
         for notice in out.notices.extract_if(.., is_for_driver) {
@@ -120,7 +245,7 @@ impl Wiring {
             }
         }
         if !out.notices.is_empty() {
-            mail.dispatcher.post([Event::Notices(std::mem::take(&mut out.notices))]);
+            mail.dispatcher.leave([Event::Notices(std::mem::take(&mut out.notices))]);
         }
     }
 }

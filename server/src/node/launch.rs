@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
+use parking_lot::Mutex;
 use retcd_core::{RaftInput, Stages};
 use retcd_formats::{Member, RequestIds};
 use retcd_peer::{Local, Transport};
@@ -14,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::dispatch::Dispatcher;
-use super::drive::Wiring;
+use super::drive::{Loans, Wiring};
 use super::mailbox::Mail;
 use super::peer_host::PeerHost;
 use super::{Ending, Node, Shared};
@@ -49,7 +50,17 @@ pub fn launch(
     };
     let local = describe(host, config, client, snaps, &expected_members);
     let transport = Arc::new(Transport::new(local, raft_runtime.handle().clone()));
-    let wiring = Wiring { mail, transport, endings, epoch: Instant::now() };
+    let (raft, apply) = (Arc::new(Mutex::new(raft)), Arc::new(Mutex::new(apply)));
+    let loans = Loans { raft: Arc::downgrade(&raft), apply: Arc::downgrade(&apply), are_open: false.into() };
+    let wiring = Wiring {
+        mail,
+        board,
+        transport,
+        endings,
+        epoch: Instant::now(),
+        expected_apply_time: config.warning_apply_duration,
+        loans: Arc::new(loans),
+    };
     let mut running = Running {
         mail: Arc::clone(&wiring.mail),
         transport: Arc::clone(&wiring.transport),
@@ -59,12 +70,10 @@ pub fn launch(
         raft_runtime_ends: CancellationToken::new(),
     };
 
-    let expected_apply_time = config.warning_apply_duration;
-    running.threads.push(wiring.spawn_thread("journal", journal, |mail| &mail.journal, drop)?);
-    running.threads.push(wiring.spawn_thread("storage", storage, |mail| &mail.storage, drop)?);
-    let timed = move |took| warn_if_slow(took, expected_apply_time);
-    running.threads.push(wiring.spawn_thread("apply", apply, |mail| &mail.apply, timed)?);
-    raft_runtime.spawn(wiring.clone().run_raft(raft, Arc::clone(&board), settings.tick));
+    running.threads.push(wiring.spawn_thread("journal", Arc::new(Mutex::new(journal)))?);
+    running.threads.push(wiring.spawn_thread("storage", Arc::new(Mutex::new(storage)))?);
+    running.threads.push(wiring.spawn_thread("apply", apply)?);
+    raft_runtime.spawn(wiring.clone().run_raft(raft, settings.tick));
     let ends = running.raft_runtime_ends.clone().cancelled_owned();
     running
         .threads
@@ -72,7 +81,7 @@ pub fn launch(
 
     let (published, leader) = (watch::Sender::new(()), watch::Sender::new(None));
     let unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let Wiring { mail, transport, endings, epoch } = wiring;
+    let Wiring { mail, board, transport, epoch, .. } = wiring.clone();
     let node = Node(Arc::new(Shared {
         ids: RequestIds::new(board.identity.member, unix_millis),
         board,
@@ -88,7 +97,7 @@ pub fn launch(
     let (proposals, reads, cluster) = Default::default();
     let (shared, expected) = (node.clone(), expected_members);
     tokio::spawn(
-        Dispatcher { node: shared, proposals, reads, published, leader, endings, cluster, expected }.run(),
+        Dispatcher { node: shared, proposals, reads, published, leader, wiring, cluster, expected }.run(),
     );
     Ok((node, running))
 }
@@ -148,12 +157,5 @@ fn describe(
         client,
         snaps,
         read_timeout: config.raft_read_timeout,
-    }
-}
-
-fn warn_if_slow(took: Duration, expected: Duration) {
-    if took > expected {
-        retcd_metrics::events::SLOW_APPLIES.inc();
-        tracing::warn!(?took, "expected-duration" = ?expected, "apply request took too long");
     }
 }

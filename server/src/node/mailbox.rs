@@ -29,13 +29,29 @@ pub struct Mail {
 impl<T> Mailbox<T> {
     /// Once it is closed, items are dropped, which tells whoever waits for them.
     pub fn post(&self, items: impl IntoIterator<Item = T>) {
+        self.leave(items);
+        self.wake_reader();
+    }
+
+    /// Posts without waking the reader. The caller must do that, or take the items itself.
+    pub fn leave(&self, items: impl IntoIterator<Item = T>) {
         let mut contents = self.0.lock();
-        if contents.is_closed {
-            return;
+        if !contents.is_closed {
+            contents.items.extend(items);
         }
-        contents.items.extend(items);
+    }
+
+    /// If there is anything to read.
+    pub fn wake_reader(&self) {
+        let mut contents = self.0.lock();
         let reader = if contents.items.is_empty() { None } else { contents.reader.take() };
         drop(contents);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    /// Even if there is nothing to read.
+    pub fn rouse_reader(&self) {
+        let reader = self.0.lock().reader.take();
         reader.into_iter().for_each(Waker::wake);
     }
 
@@ -67,6 +83,15 @@ impl<T> Default for Mailbox<T> {
 }
 
 impl Mail {
+    /// Those whom a client waits for come first.
+    pub fn wake_readers(&self) {
+        self.journal.wake_reader();
+        self.raft.wake_reader();
+        self.apply.wake_reader();
+        self.dispatcher.wake_reader();
+        self.storage.wake_reader();
+    }
+
     /// Ends every stage after its current step.
     pub fn close(&self) {
         self.raft.close();

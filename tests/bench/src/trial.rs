@@ -12,7 +12,7 @@ use crate::servers::{Servers, Site, Stock};
 use crate::workloads::{Compaction, Pages, Puts};
 
 /// Memory is read this long after the work that took it.
-const SETTLING: Duration = Duration::from_secs(1);
+const SETTLING: Duration = Duration::from_secs(2);
 const EVENTS_IN_A_ROUND: u64 = 100_000;
 const PAGES_PER_SEC: f64 = 10.0;
 
