@@ -43,8 +43,13 @@ impl Client {
                 let prepared = self.transport.prepare().await;
                 is_in_flight = prepared.is_ok();
                 let error = match prepared {
-                    Ok(()) => match attempt().await {
+                    Ok(ticket) => match attempt().await {
                         Ok(answer) => return Ok(answer),
+                        // A stream gives its refusal in a message or a trailer, where the transport does not look.
+                        Err(error) if error.blames_token() => {
+                            self.transport.discard(&ticket);
+                            error
+                        }
                         Err(error) => error,
                     },
                     Err(error) => error,

@@ -129,11 +129,7 @@ impl Subscription {
             .map(|request| WatchRequest { request_union: Some(request) });
         // A member without a leader would look like a quiet one.
         let (created, rest) = self.client.open("/etcdserverpb.Watch/Watch", requests.boxed(), true).await?;
-        let created = unless_canceled(created).inspect_err(|error| {
-            if error.blames_token() {
-                self.client.transport.discard_token();
-            }
-        })?;
+        let created = unless_canceled(created)?;
         let rest = rest.inspect(move |_| {
             let _held = &reading;
         });

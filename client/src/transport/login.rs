@@ -74,9 +74,8 @@ impl Login {
     }
 
     /// Makes a login due, unless there has been one since the `refused` ticket.
-    pub fn discard(&self, refused: Option<&Arc<Ticket>>) {
-        let is_refused = |ticket: &Arc<Ticket>| refused.is_none_or(|refused| Arc::ptr_eq(ticket, refused));
-        self.current.lock().take_if(|ticket| self.has_password() && is_refused(ticket));
+    pub fn discard(&self, refused: &Arc<Ticket>) {
+        self.current.lock().take_if(|ticket| self.has_password() && Arc::ptr_eq(ticket, refused));
     }
 }
 

@@ -19,7 +19,7 @@ use tonic::codegen::Service;
 
 pub(crate) use self::dial::{Dialer, Io};
 pub(crate) use self::login::Credentials;
-use self::login::Login;
+use self::login::{Login, Ticket};
 use self::pool::Pool;
 use crate::{Error, Result};
 
@@ -55,14 +55,14 @@ impl Transport {
         self.login.has_password()
     }
 
-    pub(crate) fn discard_token(&self) {
-        self.login.discard(None);
+    pub(crate) fn discard(&self, refused: &Arc<Ticket>) {
+        self.login.discard(refused);
     }
 
     /// Waits until a request could leave at once.
-    pub(crate) async fn prepare(&self) -> Result<()> {
+    pub(crate) async fn prepare(&self) -> Result<Arc<Ticket>> {
         self.pool.wait_for_any().await;
-        self.login.ticket(&self.pool).await.map(drop)
+        self.login.ticket(&self.pool).await
     }
 
     async fn send(self, mut request: Request<Body>) -> Result<Response<Body>> {
@@ -77,7 +77,7 @@ impl Transport {
         if Status::from_header_map(response.headers())
             .is_some_and(|status| Error::from(status).blames_token())
         {
-            self.login.discard(Some(&ticket));
+            self.discard(&ticket);
         }
         Ok(response)
     }

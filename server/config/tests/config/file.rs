@@ -81,9 +81,8 @@ fn nested_keys_reach_their_flags() {
         (Duration::from_micros(1), "u")
     );
     assert!(config.socket_reuse_port && config.initial_cluster.is_empty());
-    let idle = ["dial-timeout has no", "endpoints has no", "token has no", "user has no"];
     let unprotected = ["keep nobody out", "is plain"];
-    assert_warnings(&warnings, &[&idle[..], &unprotected, &unprotected].concat());
+    assert_warnings(&warnings, &[unprotected, unprotected].concat());
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Whether the cluster has a leader, for the callers that require one. The proxy's own streams would
 //! wait out any loss in silence.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use retcd_client::pb::RangeRequest;
@@ -16,17 +18,21 @@ const FAILED_PROBES_MAX: usize = 3;
 
 pub(super) struct Leader {
     is_lost: watch::Sender<bool>,
+    /// Since the last probe, by a call that may have ended.
+    was_asked: Arc<AtomicBool>,
 }
 
 impl Leader {
     pub fn watched_by(client: &Client) -> Leader {
         let (is_lost, client) = (watch::Sender::new(false), client.clone());
-        let leader = Leader { is_lost: is_lost.clone() };
+        let was_asked = Arc::<AtomicBool>::default();
+        let leader = Leader { is_lost: is_lost.clone(), was_asked: Arc::clone(&was_asked) };
         tokio::spawn(async move {
             let mut failures = 0;
             while is_lost.sender_count() > 1 {
                 tokio::time::sleep(PROBE_PAUSE).await;
-                let is_wanted = is_lost.receiver_count() > 0 || failures > 0;
+                let is_wanted =
+                    was_asked.swap(false, Ordering::Relaxed) || is_lost.receiver_count() > 0 || failures > 0;
                 failures = if is_wanted && !has_leader(&client).await { failures + 1 } else { 0 };
                 is_lost.send_if_modified(|was| {
                     let is = failures >= FAILED_PROBES_MAX.max(client.endpoints().len());
@@ -39,6 +45,7 @@ impl Leader {
 
     /// Fails if there is none now. The future ends when there is none any more.
     pub fn lost(&self, is_needed: bool) -> Result<impl Future<Output = Status> + Send + use<>, Status> {
+        self.was_asked.fetch_or(is_needed, Ordering::Relaxed);
         let (refusal, is_lost) =
             (|| retcd_rpc::status(Refusal::NoLeader), is_needed.then(|| self.is_lost.subscribe()));
         if is_lost.as_ref().is_some_and(|is_lost| *is_lost.borrow()) {

@@ -106,7 +106,8 @@ impl Routes {
         let (caller, uri) = (self.caller(&request)?, request.uri().clone());
         let (caller, call) = (&caller, Call::new(request, self.request_bytes_max));
         let leaderless = self.leader.lost(caller.needs_leader)?;
-        match uri.path().strip_prefix("/etcdserverpb.").unwrap_or_default() {
+        let packages = ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."];
+        match packages.iter().find_map(|package| uri.path().strip_prefix(package)).unwrap_or_default() {
             "KV/Range" => call.unary(|range| self.kv.range(caller, range)).await,
             "KV/Put" => call.unary(|put| self.kv.put(caller, put)).await,
             "KV/DeleteRange" => call.unary(|delete| self.kv.delete(caller, delete)).await,
@@ -128,7 +129,10 @@ impl Routes {
             }
             "Cluster/MemberList" => call.unary(|_: MemberListRequest| self.members.list()).await,
             // These may change any cached answer.
-            "KV/Compact" | "Lease/LeaseRevoke" => self.kv.clearing_cache(call.pass_on(&self.client)).await,
+            "KV/Compact" | "Lease/LeaseRevoke" | "Lock/Lock" | "Lock/Unlock" | "Election/Campaign"
+            | "Election/Proclaim" | "Election/Resign" => {
+                self.kv.clearing_cache(call.pass_on(&self.client)).await
+            }
             auth if auth.starts_with("Auth/")
                 && !["Get", "List", "Status", "Authenticate"].iter().any(|read| auth.ends_with(read)) =>
             {

@@ -38,7 +38,14 @@ struct Renewer {
     asked: mpsc::UnboundedReceiver<Renewal>,
     /// Members answer in order.
     sent: VecDeque<i64>,
-    waiting: HashMap<i64, Vec<oneshot::Sender<Answer>>>,
+    waiting: HashMap<i64, Waiters>,
+}
+
+/// A client counts a lease's time from when it asked, so it shares only a renewal that is sent afterwards.
+#[derive(Default)]
+struct Waiters {
+    for_the_sent: Vec<oneshot::Sender<Answer>>,
+    for_the_next: Vec<oneshot::Sender<Answer>>,
 }
 
 impl Renewals {
@@ -87,10 +94,14 @@ impl Renewer {
                     sleep(RETRY_PAUSE).await
                 }
                 // A refusal ends the stream, but concerns only the lease whose turn it was.
-                Err(status) => self.answer(Err(status)),
+                Err(status) => _ = self.answer(Err(status)),
             }
-            self.waiting.values_mut().for_each(|waiters| waiters.retain(|waiter| !waiter.is_closed()));
-            self.waiting.retain(|_, waiters| !waiters.is_empty());
+            // All are sent again.
+            self.waiting.retain(|_, Waiters { for_the_sent, for_the_next }| {
+                for_the_sent.append(for_the_next);
+                for_the_sent.retain(|waiter| !waiter.is_closed());
+                !for_the_sent.is_empty()
+            });
             self.sent.retain(|id| self.waiting.contains_key(id));
         }
     }
@@ -107,9 +118,9 @@ impl Renewer {
             let patience = if self.sent.is_empty() { IDLE_TIME_MAX } else { SILENCE_MAX };
             tokio::select! {
                 Some((id, waiter)) = self.asked.recv() => match self.waiting.entry(id) {
-                    Entry::Occupied(shared) => shared.into_mut().push(waiter),
+                    Entry::Occupied(shared) => shared.into_mut().for_the_next.push(waiter),
                     Entry::Vacant(first) => {
-                        first.insert(vec![waiter]);
+                        first.insert(Waiters::default()).for_the_sent.push(waiter);
                         last_news = if self.sent.is_empty() { Instant::now() } else { last_news };
                         self.sent.push_back(id);
                         _ = requests.send(LeaseKeepAliveRequest { id });
@@ -117,7 +128,8 @@ impl Renewer {
                 },
                 answer = answers.next(), if !self.sent.is_empty() => {
                     let answer = answer.unwrap_or_else(|| Err(Status::unavailable("the member ended the stream")));
-                    self.answer(Ok(answer.map_err(|status| Status::from(Error::from(status)))?));
+                    let again = self.answer(Ok(answer.map_err(|status| Status::from(Error::from(status)))?));
+                    again.into_iter().for_each(|id| _ = requests.send(LeaseKeepAliveRequest { id }));
                     last_news = Instant::now();
                 }
                 () = sleep_until(last_news + patience) => {
@@ -127,8 +139,16 @@ impl Renewer {
         }
     }
 
-    fn answer(&mut self, answer: Answer) {
-        let waiters = self.sent.pop_front().and_then(|id| self.waiting.remove(&id));
-        waiters.into_iter().flatten().for_each(|waiter| _ = waiter.send(answer.clone()));
+    /// Gives the lease's id if it is to be renewed again.
+    fn answer(&mut self, answer: Answer) -> Option<i64> {
+        let id = self.sent.pop_front()?;
+        let Waiters { for_the_sent, for_the_next } = self.waiting.remove(&id)?;
+        for_the_sent.into_iter().for_each(|waiter| _ = waiter.send(answer.clone()));
+        if for_the_next.is_empty() {
+            return None;
+        }
+        self.waiting.insert(id, Waiters { for_the_sent: for_the_next, ..Waiters::default() });
+        self.sent.push_back(id);
+        Some(id)
     }
 }

@@ -325,3 +325,53 @@ fn both_take_from_dns_only_members_that_are_the_domains() {
         Ok(())
     });
 }
+
+#[test]
+fn watches_and_renewals_outlive_their_token_and_new_watches_need_todays_rights() {
+    let mut members = cluster(1, &program("retcd"));
+    let proxy = proxy(&members, "");
+    run(async {
+        let url = proxy.port.url();
+        let admin = Client::builder([&url]).user("root", "secret").connect().await?;
+        for user in ["root", "guest"] {
+            admin.user_add(user, Some("secret")).await?;
+            admin.role_add(user).await?;
+            admin.user_grant_role(user, user).await?;
+        }
+        admin.role_grant_permission("guest", permission::Type::Read, Keys::prefix("s")).await?;
+        admin.auth_enable().await?;
+        let guest = Client::builder([&url]).user("guest", "secret").connect().await?;
+        let renewer = Client::builder([endpoints(&members)]).user("root", "secret").connect().await?;
+        let (mut watcher, lease) =
+            (guest.watch(Watch::new(Keys::prefix("s"))).await?, admin.lease_grant(600).await?.id);
+
+        // A restart forgets all tokens.
+        members[0].stop();
+        members[0].start(&program("retcd"), &FLAGS);
+        assert_eq!(renewer.lease_renew(lease).await?.ttl, 600);
+        admin.lease_renew(lease).await?;
+        admin.put("s", "").await?;
+        assert_eq!(revisions(&mut watcher, 2).await?, [2]);
+
+        admin.role_grant_permission("guest", permission::Type::Read, "s").await?;
+        admin.role_revoke_permission("guest", Keys::prefix("s")).await?;
+        let refused = guest.watch(Watch::new(Keys::prefix("s"))).await.unwrap_err();
+        assert_eq!(refused.refusal(), Some(Refusal::PermissionDenied));
+        Ok(())
+    });
+}
+
+#[test]
+fn an_idle_cluster_gives_progress() {
+    let members = cluster(1, &program("retcd"));
+    let proxy = proxy(&members, "");
+    run(async {
+        let client = Client::connect([proxy.port.url()]).await?;
+        client.put("key", "").await?;
+        let mut idle = client.watch(Watch::new("key")).await?;
+        idle.request_progress();
+        assert_eq!(idle.message().await?.header.unwrap().revision, 2);
+
+        Ok(())
+    });
+}

@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use retcd_client::pb::WatchResponse;
+use retcd_client::pb::{ResponseHeader, WatchResponse};
 use retcd_client::{Client, Keys, Result, Watch, Watcher};
 use retcd_metrics::proxy::{EVENTS_COALESCED, WATCHERS_COALESCED};
-use tokio::sync::{Notify, OnceCell, broadcast};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
 
 /// A listener that falls further behind goes on with a watch of its own.
 const BACKLOG_MAX: usize = 256;
+/// A member gives no notice to a watch that starts after its revision, as a feed of an idle cluster does.
+const PROGRESS_PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub(in crate::grpc) struct Feeds(Arc<Mutex<HashMap<Topic, Weak<Feed>>>>);
@@ -31,7 +36,8 @@ struct Feed {
     all: Feeds,
     state: Arc<Mutex<State>>,
     progress_wanted: Arc<Notify>,
-    pump: OnceCell<AbortHandle>,
+    is_open: watch::Receiver<bool>,
+    pump: AbortHandle,
 }
 
 struct State {
@@ -57,43 +63,44 @@ impl Topic {
 }
 
 impl Feeds {
-    /// Listens to the topic's feed, which begins after the revision `after` if there is none yet.
-    pub(super) async fn listen(&self, topic: &Topic, client: &Client, after: i64) -> Result<Listener> {
-        let listener = self.find(topic).and_then(Listener::of).unwrap_or_else(|| self.add(topic, after));
-        let feed = &listener.feed;
-        let start = async || {
-            let start_revision = feed.state.lock().sent_through + 1;
-            let watcher = topic.watch(client, start_revision).await?;
-            Result::<_>::Ok(
-                tokio::spawn(pump(watcher, Arc::clone(&feed.state), Arc::clone(&feed.progress_wanted)))
-                    .abort_handle(),
-            )
-        };
-        feed.pump.get_or_try_init(start).await?;
-        Ok(listener)
+    /// Listens to the topic's feed, which begins after the revision of `after` if there is none yet.
+    /// `None` if the cluster has refused the feed; a watch of one's own will say why.
+    pub(super) async fn listen(
+        &self,
+        topic: &Topic,
+        client: &Client,
+        after: ResponseHeader,
+    ) -> Option<Listener> {
+        let listener =
+            self.find(topic).and_then(Listener::of).unwrap_or_else(|| self.add(topic, client, after));
+        let is_open = listener.feed.is_open.clone().wait_for(|is_open| *is_open).await.is_ok();
+        is_open.then_some(listener)
     }
 
     fn find(&self, topic: &Topic) -> Option<Arc<Feed>> {
         self.0.lock().get(topic)?.upgrade()
     }
 
-    fn add(&self, topic: &Topic, after: i64) -> Listener {
-        let state = Arc::new(Mutex::new(State {
-            sent_through: after,
-            listeners: Some(broadcast::Sender::new(BACKLOG_MAX)),
-        }));
-        let (progress_wanted, pump) = Default::default();
-        let new = Arc::new(Feed { topic: topic.clone(), all: self.clone(), state, progress_wanted, pump });
+    fn add(&self, topic: &Topic, client: &Client, after: ResponseHeader) -> Listener {
         // Another may have got there first. Feeds are dropped outside the lock, which that takes.
-        let other = {
-            let mut feeds = self.0.lock();
-            let other = feeds.get(topic).and_then(Weak::upgrade);
-            if other.as_ref().is_none_or(|other| other.state.lock().listeners.is_none()) {
-                feeds.insert(topic.clone(), Arc::downgrade(&new));
-            }
-            other
-        };
-        other.and_then(Listener::of).or_else(|| Listener::of(new)).expect("a new feed has not ended")
+        let other;
+        let mut feeds = self.0.lock();
+        other = feeds.get(topic).and_then(Weak::upgrade);
+        if let Some(listener) = other.clone().and_then(Listener::of) {
+            return listener;
+        }
+        let listeners = broadcast::Sender::new(BACKLOG_MAX);
+        let answers = listeners.subscribe();
+        let state = Arc::new(Mutex::new(State { sent_through: after.revision, listeners: Some(listeners) }));
+        let (progress_wanted, (opened, is_open)) = (Arc::<Notify>::default(), watch::channel(false));
+        // It opens the watch on its own task. A listener that did might never be polled again.
+        let pump =
+            Pump { state: Arc::clone(&state), progress_wanted: Arc::clone(&progress_wanted), place: after };
+        let pump = tokio::spawn(pump.run(topic.clone(), client.clone(), opened)).abort_handle();
+        let feed =
+            Arc::new(Feed { topic: topic.clone(), all: self.clone(), state, progress_wanted, is_open, pump });
+        feeds.insert(topic.clone(), Arc::downgrade(&feed));
+        Listener { feed, answers, after: after.revision }
     }
 }
 
@@ -128,7 +135,7 @@ impl Drop for Listener {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.pump.get().into_iter().for_each(AbortHandle::abort);
+        self.pump.abort();
         let mut feeds = self.all.0.lock();
         if feeds.get(&self.topic).is_some_and(|feed| feed.strong_count() == 0) {
             feeds.remove(&self.topic);
@@ -136,28 +143,62 @@ impl Drop for Feed {
     }
 }
 
-/// The watcher itself moves on to another member when one fails.
-async fn pump(mut watcher: Watcher, state: Arc<Mutex<State>>, progress_wanted: Arc<Notify>) {
-    loop {
-        let answer = tokio::select! {
-            answer = watcher.message() => answer,
-            () = progress_wanted.notified() => {
-                watcher.request_progress();
-                continue;
+/// What fills a feed.
+struct Pump {
+    state: Arc<Mutex<State>>,
+    progress_wanted: Arc<Notify>,
+    /// Every event up to its revision has been sent.
+    place: ResponseHeader,
+}
+
+impl Pump {
+    /// The watcher itself moves on to another member when one fails.
+    async fn run(mut self, topic: Topic, client: Client, opened: watch::Sender<bool>) {
+        if let Ok(mut watcher) = topic.watch(&client, self.place.revision + 1).await {
+            opened.send_replace(true);
+            while let Ok(answer) = self.next_answer(&mut watcher).await {
+                self.send(answer);
             }
-        };
-        let mut state = state.lock();
-        let others =
-            state.listeners.as_ref().map_or(0, |listeners| listeners.receiver_count().saturating_sub(1));
+        }
         // Each listener then finds out for itself what the end means for it.
-        let Ok(answer) = answer else {
-            WATCHERS_COALESCED.sub(others as i64);
-            state.listeners = None;
-            return;
-        };
-        EVENTS_COALESCED.inc_by((answer.events.len() * others) as u64);
-        state.sent_through = state.sent_through.max(last_event_revision(&answer).unwrap_or(0));
-        state.listeners.iter().for_each(|listeners| _ = listeners.send(Arc::new(answer.clone())));
+        let mut state = self.state.lock();
+        WATCHERS_COALESCED.sub(state.others() as i64);
+        state.listeners = None;
+    }
+
+    async fn next_answer(&self, watcher: &mut Watcher) -> Result<WatchResponse> {
+        let mut notice_due = None;
+        loop {
+            tokio::select! {
+                answer = watcher.message() => return answer,
+                () = self.progress_wanted.notified() => {
+                    watcher.request_progress();
+                    notice_due.get_or_insert(Instant::now() + PROGRESS_PATIENCE);
+                }
+                Some(()) = OptionFuture::from(notice_due.map(sleep_until)) => {
+                    return Ok(WatchResponse { header: Some(self.place), ..Default::default() });
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, answer: WatchResponse) {
+        let (header, newest_event) = (answer.header.unwrap_or_default(), last_event_revision(&answer));
+        let revision = self.place.revision.max(newest_event.unwrap_or(header.revision));
+        self.place = ResponseHeader { revision, ..header };
+        let mut state = self.state.lock();
+        EVENTS_COALESCED.inc_by((answer.events.len() * state.others()) as u64);
+        state.sent_through = state.sent_through.max(newest_event.unwrap_or(0));
+        if let Some(listeners) = &state.listeners {
+            _ = listeners.send(Arc::new(answer));
+        }
+    }
+}
+
+impl State {
+    /// The listeners beyond the first.
+    fn others(&self) -> usize {
+        self.listeners.as_ref().map_or(0, |listeners| listeners.receiver_count().saturating_sub(1))
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Follower {
     topic: Topic,
     request: WatchCreateRequest,
     /// All events up to this revision have been passed on, or are not wanted.
-    delivered: i64,
+    pub delivered: i64,
     source: Source,
     pub progress_wanted: Arc<Notify>,
 }
@@ -52,13 +52,12 @@ impl Follower {
         if request.key.is_empty() {
             request.key = vec![0].into();
         }
-        // This also has the cluster check the token, which a feed did only when it began.
         let (client, key, range_end) =
             (caller.client.clone(), request.key.clone(), request.range_end.clone());
-        let now =
-            client.send(RangeRequest { key: key.clone(), count_only: true, ..Default::default() }).await?;
-        let (header, topic) =
-            (now.header.unwrap_or_default(), Topic { token: caller.token.clone(), key, range_end });
+        let topic = Topic { token: caller.token.clone(), key: key.clone(), range_end: range_end.clone() };
+        // This also has the cluster check the caller's rights, which a feed did only when it began.
+        let count = RangeRequest { key, range_end, count_only: true, ..Default::default() };
+        let header = client.send(count).await?.header.unwrap_or_default();
 
         let mut delivered = if request.start_revision == 0 {
             header.revision
@@ -68,7 +67,13 @@ impl Follower {
         let listener = if delivered < 0 {
             None
         } else {
-            Some(feeds.listen(&topic, &client, delivered.min(header.revision)).await?)
+            feeds
+                .listen(
+                    &topic,
+                    &client,
+                    ResponseHeader { revision: delivered.min(header.revision), ..header },
+                )
+                .await
         };
         if let Some(listener) = listener.as_ref().filter(|_| request.start_revision == 0) {
             delivered = delivered.max(listener.after);
@@ -90,7 +95,7 @@ impl Follower {
         stream::try_unfold(self, |mut follower| async {
             let answer = follower.next_answer().await?;
             let update = follower.take(&answer);
-            follower.try_to_share().await;
+            follower.try_to_share(update.header).await;
             Ok(Some((update, follower)))
         })
     }
@@ -133,9 +138,10 @@ impl Follower {
         Update { header, events, is_notice, delivered: self.delivered }
     }
 
-    async fn try_to_share(&mut self) {
+    async fn try_to_share(&mut self, header: ResponseHeader) {
+        let after = ResponseHeader { revision: self.delivered, ..header };
         if let Source::Own(_) = self.source
-            && let Ok(listener) = self.feeds.listen(&self.topic, &self.client, self.delivered).await
+            && let Some(listener) = self.feeds.listen(&self.topic, &self.client, after).await
             && listener.after <= self.delivered
         {
             self.source = Source::Shared(listener);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::{self, AbortHandle, BoxStream, SelectAll};
 use prost::Message;
-use retcd_client::Error;
 use retcd_client::pb::watch_request::RequestUnion;
 use retcd_client::pb::{ResponseHeader, WatchCreateRequest, WatchRequest, WatchResponse};
+use retcd_client::{Error, Refusal};
 use tokio::sync::Notify;
 use tonic::{Status, Streaming};
 
@@ -38,7 +38,8 @@ struct Conversation {
     fragment_bytes_max: usize,
     /// The newest that any watch has seen.
     header: ResponseHeader,
-    /// The client takes a notice for every watch's place, so none may be below an event that it has.
+    /// The client takes a notice for every watch's place, so none may be below an event that it has, or a
+    /// watch's start.
     newest_event: i64,
     /// The watches that have yet to report on a request for progress, and the rounds that are left.
     progress: Option<(usize, u8)>,
@@ -95,6 +96,10 @@ impl Conversation {
                 },
                 Some((id, update)) = self.updates.next() => match update {
                     Ok(update) => self.pass_on(id, update),
+                    // Only the client can log in again, and it resumes only what a broken stream has ended.
+                    Err(error) if matches!(error.refusal(), Some(Refusal::InvalidAuthToken | Refusal::AuthOldRevision | Refusal::UserEmpty)) => {
+                        return Err(Status::unavailable("the proxy cannot resume this watch under its old token"));
+                    }
                     Err(error) => self.close(id, self.cancellation(error)),
                 },
                 else => return Ok(None),
@@ -123,12 +128,13 @@ impl Conversation {
             }
         };
         let id = if asked_id != 0 { asked_id } else { self.unused_id() };
-        let progress_wanted = Arc::clone(&follower.progress_wanted);
+        let (progress_wanted, delivered) = (Arc::clone(&follower.progress_wanted), follower.delivered);
+        self.newest_event = self.newest_event.max(delivered.min(header.revision));
         let (updates, end) = stream::abortable(follower.into_updates().map(move |update| (id, update)));
         self.updates.push(updates.boxed());
         self.watches.insert(
             id,
-            Open { end, progress_wanted, wants_notices, wants_fragments, delivered: 0, owes_progress: false },
+            Open { end, progress_wanted, wants_notices, wants_fragments, delivered, owes_progress: false },
         );
         self.note(header);
         self.ready.push_back(WatchResponse {
