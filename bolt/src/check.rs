@@ -1,8 +1,11 @@
 //! The integrity check, which also finds the free pages for the writer.
 
+use retcd_disk::{DiskError, File};
+
 use crate::page::{PageId, Run, freelist};
+use crate::store::Snapshot;
 use crate::tree::{PageSet, Walk};
-use crate::{Error, Problem, ReadTx, Result};
+use crate::{Error, Problem, ReadTx, Result, Source};
 
 /// What each page of a file is for.
 pub(crate) struct Census {
@@ -38,6 +41,17 @@ impl ReadTx {
             other => snapshot.place(PageId(0)).problem(format_args!("the check was cut short: {other}")),
         };
         errors.into_iter().map(problem).collect()
+    }
+
+    /// The same, reading with `pread` from what `reopen` gives: another handle on the same file, such as
+    /// one that goes past the system's cache.
+    pub fn check_through(
+        &self,
+        reopen: impl FnOnce(&dyn File) -> Result<Box<dyn File>, DiskError>,
+    ) -> Result<Vec<Problem>> {
+        let Snapshot { file, meta, .. } = &*self.pages.snapshot;
+        let copy = Snapshot::at(reopen(&**file)?.into(), *meta, Source::Pread)?;
+        Ok(ReadTx::new(copy.into()).check())
     }
 
     /// Fails at the first damage.

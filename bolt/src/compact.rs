@@ -13,11 +13,24 @@ impl ReadTx {
     ///
     /// The copy is committed in parts, so after a failure `destination` is fit only to be removed.
     pub fn compact_into(&self, destination: &Db, fill_percent: f64) -> Result<()> {
+        self.compact_some_into(destination, fill_percent, |_| true)
+    }
+
+    /// The same, but of the top-level buckets that are not `wanted` only name and sequence are copied.
+    pub fn compact_some_into(
+        &self,
+        destination: &Db,
+        fill_percent: f64,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<()> {
         let mut copier = Copier { destination, tx: None, fill_percent };
         let mut walk = Walk::new(self.forest());
         let mut waiting = vec![(BucketPath::new(), self.root())];
         while let Some((path, bucket)) = waiting.pop() {
             copier.open(&path)?.set_sequence(bucket.sequence());
+            if path.first().is_some_and(|name| !wanted(name)) {
+                continue;
+            }
             let mut nested = Vec::new();
             walk.bucket(bucket.root, |at| copier.copy(&path, &bucket, at, &mut nested))?;
             waiting.extend(nested.into_iter().rev());

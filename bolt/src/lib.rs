@@ -62,7 +62,7 @@ pub use error::{Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};
 pub use options::{Options, Source};
 pub use read_tx::ReadTx;
-pub use retcd_disk::{Disk, DiskError};
+pub use retcd_disk::{Disk, DiskError, File};
 pub use stats::Stats;
 pub use wreck::Wreck;
 pub use write_tx::WriteTx;

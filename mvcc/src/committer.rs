@@ -10,6 +10,7 @@ use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{Compaction, Sweep};
+use crate::defragment::PackedCopy;
 use crate::view::Row;
 use crate::{Applied, Batch, Edits, Fault, KvHash, Result, Tables};
 
@@ -32,6 +33,14 @@ pub struct Swept {
     pub rows_deleted: u64,
 }
 
+/// How a defragmentation stands after a piece.
+pub enum Defragmentation {
+    UnderWay,
+    Done,
+    /// The copy is gone, and the old db is whole and in use.
+    Failed(Fault),
+}
+
 pub struct Committer {
     disk: Arc<dyn Disk>,
     db: Db,
@@ -41,10 +50,12 @@ pub struct Committer {
     /// Compactions whose batch is committed, oldest first.
     waiting: VecDeque<Compaction>,
     sweep: Option<Sweep>,
+    copy: Option<PackedCopy>,
 }
 
 /// etcd's fill for the `key` bucket, and for everything in a defragmentation.
-const FILL_PERCENT: f64 = 0.9;
+pub(crate) const FILL_PERCENT: f64 = 0.9;
+const OFFLINE_PIECE_BYTES: usize = 16 << 20;
 const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {
@@ -56,11 +67,11 @@ impl Committer {
 
     /// Makes an empty db, which appears under its name only once it is whole.
     pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
-        let db = build_beside(&*disk, path, |db| {
-            let mut tx = db.write()?;
-            create_buckets(&mut tx)?;
-            Ok(tx.commit()?)
-        })?;
+        let db = create_beside(&*disk, path)?;
+        let mut tx = db.write()?;
+        create_buckets(&mut tx)?;
+        tx.commit()?;
+        disk.rename(&beside(path), path)?;
         disk.sync_dir(retcd_disk::parent_dir(path))?;
         Committer::new(disk, db, path)
     }
@@ -68,7 +79,7 @@ impl Committer {
     fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, Fault> {
         let committed = Arc::new(Committed::read(Tables::new(&db, path)?)?);
         let (staged, waiting) = Default::default();
-        Ok(Committer { disk, db, path: path.to_owned(), committed, staged, waiting, sweep: None })
+        Ok(Committer { disk, db, path: path.to_owned(), committed, staged, waiting, sweep: None, copy: None })
     }
 
     pub fn committed(&self) -> &Arc<Committed> {
@@ -126,21 +137,52 @@ impl Committer {
         Ok(tx.commit()?)
     }
 
-    /// Rewrites the db without its free pages. Views of the old file stay valid.
-    ///
-    /// After the inner error the old db is still whole and in use. After the outer one it is not known
-    /// which of the two files a crash would leave, so nothing more may be committed.
+    /// Rewrites the db without its free pages, in one go. After the inner error the old db is in use.
     pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
-        self.db = match build_beside(&*self.disk, &self.path, |copy| {
-            Ok(self.db.read().compact_into(copy, FILL_PERCENT)?)
-        }) {
-            Ok(copy) => copy,
-            Err(harmless) => return Ok(Err(harmless)),
+        loop {
+            match self.defragment_piece(OFFLINE_PIECE_BYTES)? {
+                Defragmentation::UnderWay => {}
+                Defragmentation::Done => return Ok(Ok(())),
+                Defragmentation::Failed(fault) => return Ok(Err(fault)),
+            }
+        }
+    }
+
+    /// Begins or continues a packed copy, and swaps it in once it has caught up. Commits may come between
+    /// the calls, and views of the old file stay valid.
+    ///
+    /// After an error it is not known which file a crash would leave, so nothing more may be committed.
+    pub fn defragment_piece(&mut self, bytes_max: usize) -> Result<Defragmentation, Fault> {
+        self.db = match self.copy_and_rename(bytes_max) {
+            Ok(Some(copy)) => copy,
+            Ok(None) => return Ok(Defragmentation::UnderWay),
+            Err(harmless) => {
+                self.abandon_defragmentation();
+                return Ok(Defragmentation::Failed(harmless));
+            }
         };
         self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
         let compaction_hashes = self.committed.compaction_hashes.clone();
         self.committed = Arc::new(Committed { tables: self.read()?, compaction_hashes, ..*self.committed });
-        Ok(Ok(()))
+        Ok(Defragmentation::Done)
+    }
+
+    pub fn abandon_defragmentation(&mut self) {
+        self.copy = None;
+        // If it stays, the next start or the next defragmentation removes it.
+        _ = self.disk.remove_file(&beside(&self.path));
+    }
+
+    fn copy_and_rename(&mut self, bytes_max: usize) -> Result<Option<Db>, Fault> {
+        let copy = match &mut self.copy {
+            Some(copy) => copy,
+            none => none.insert(PackedCopy::new(create_beside(&*self.disk, &self.path)?)),
+        };
+        if !copy.extend(&self.committed.tables, bytes_max)? {
+            return Ok(None);
+        }
+        self.disk.rename(&beside(&self.path), &self.path)?;
+        Ok(self.copy.take().map(|copy| copy.db))
     }
 
     fn sweep_step(&mut self, tx: &mut WriteTx, rows_max: usize) -> Result<Option<Sweep>, Fault> {
@@ -150,7 +192,12 @@ impl Committer {
                 self.waiting.pop_front().map(|compaction| Sweep::new(compaction, tables)).transpose()?;
         }
         let Some(sweep) = &mut self.sweep else { return Ok(None) };
-        if !sweep.step(tables, &mut bucket(tx, Bucket::Key)?, rows_max)? {
+        let mut keys = bucket(tx, Bucket::Key)?;
+        let delete = |key: RowKey| {
+            self.copy.iter_mut().for_each(|copy| copy.swept.push(key));
+            Ok(keys.delete(&key.encode()).map(drop)?)
+        };
+        if !sweep.step(tables, rows_max, delete)? {
             return Ok(None);
         }
         set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(sweep.revision()).encode())?;
@@ -218,24 +265,18 @@ fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Fills a new db under a temporary name, locked all along, and renames it to `path`.
-fn build_beside(
-    disk: &dyn Disk,
-    path: &Path,
-    fill: impl FnOnce(&Db) -> Result<(), Fault>,
-) -> Result<Db, Fault> {
-    // etcd and retcd both clear this name away at start.
-    let temporary = path.with_file_name("db.tmp.0");
+/// Where a db is built before it takes the name `path`. etcd and retcd both clear this name away at start.
+fn beside(path: &Path) -> PathBuf {
+    path.with_file_name("db.tmp.0")
+}
+
+/// It is locked from the first, so the name `path` never leads to an unlocked file.
+fn create_beside(disk: &dyn Disk, path: &Path) -> Result<Db, Fault> {
+    let temporary = beside(path);
     if disk.stat(&temporary)?.is_some() {
         disk.remove_file(&temporary)?;
     }
-    let build = || {
-        let db = Db::open_on(disk, &temporary, options().create(true))?;
-        fill(&db)?;
-        disk.rename(&temporary, path)?;
-        Ok(db)
-    };
-    build().inspect_err(|_: &Fault| drop(disk.remove_file(&temporary)))
+    Ok(Db::open_on(disk, &temporary, options().create(true))?)
 }
 
 fn options() -> Options {
@@ -246,7 +287,7 @@ fn create_buckets(tx: &mut WriteTx) -> Result<(), Fault> {
     Bucket::ALL.into_iter().try_for_each(|name| bucket(tx, name).map(drop))
 }
 
-fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
+pub(crate) fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
     Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
 }
 

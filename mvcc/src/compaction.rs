@@ -1,7 +1,6 @@
 //! Removing compacted rows from the db, a bounded number per commit.
 
-use retcd_bolt::BucketMut;
-use retcd_formats::{KeyRange, Revision};
+use retcd_formats::{KeyRange, Revision, RowKey};
 
 use crate::hash::KvHasher;
 use crate::index::Index;
@@ -48,8 +47,8 @@ impl Sweep {
     pub fn step(
         &mut self,
         tables: &Tables,
-        keys: &mut BucketMut<'_>,
         rows_max: usize,
+        mut delete: impl FnMut(RowKey) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
         for (seen, row) in stored_rows(tables, self.next).enumerate() {
             let row = row?;
@@ -65,7 +64,7 @@ impl Sweep {
                 hasher.add(&row, || survives);
             }
             if !survives {
-                keys.delete(&row.key.encode())?;
+                delete(row.key)?;
                 self.rows_deleted += 1;
             }
         }

@@ -31,6 +31,7 @@
 mod batch;
 mod committer;
 mod compaction;
+mod defragment;
 mod error;
 mod hash;
 mod index;
@@ -43,19 +44,23 @@ mod overlay;
 mod pins;
 mod store;
 mod tables;
+mod usage;
 mod view;
 mod watch;
 
 pub use batch::{Applied, Batch, Edits};
-pub use committer::{Committed, Committer, Swept};
+pub use committer::{Committed, Committer, Defragmentation, Swept};
 pub use error::{Error, Fault, Result};
 pub use hash::KvHash;
 pub use key_map::KeyMap;
-pub use kv::{Listing, Stamp, TxnPlan, is_read_only, is_serializable, reads_history, validate};
+pub use kv::{
+    Listing, Stamp, TxnPlan, Weight, is_read_only, is_serializable, ranges_of, reads_history, validate,
+};
 pub use lease::{LeaseStatus, Leases, Renewal};
 pub use ledger::Ledger;
 pub use pins::{Pin, Pins};
 pub use store::{Store, StoreOptions, Tally};
 pub use tables::Tables;
+pub use usage::Usage;
 pub use view::{Row, View};
 pub use watch::{WatchReply, WatchStats, WatchStream, Watches};

@@ -40,6 +40,10 @@ impl Tables {
         self.tx.size().in_use_bytes
     }
 
+    pub fn tx(&self) -> &ReadTx {
+        &self.tx
+    }
+
     pub fn into_tx(self) -> ReadTx {
         self.tx
     }

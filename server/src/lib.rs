@@ -20,6 +20,7 @@ mod member;
 mod node;
 #[doc(hidden)]
 pub mod program;
+mod resources;
 
 pub use error::Error;
 use member::Member;

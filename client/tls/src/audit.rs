@@ -1,15 +1,16 @@
-//! What others will think of this member's own certificates.
+//! What others will think of a member's certificates.
 
 use std::path::{Path, PathBuf};
 
 use openssl::asn1::Asn1Time;
+use openssl::x509::X509Ref;
 
 use crate::certificate::Usage;
 use crate::chain::Anchors;
 use crate::files::{FromFiles, Identity, Revocations};
 use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
-use crate::{Audience, Error};
+use crate::{Audience, Error, Stream};
 
 pub struct Audit {
     pub file: PathBuf,
@@ -41,10 +42,7 @@ fn audit_one(
     hosts: &[&str],
 ) -> Result<Audit, Error> {
     let Identity { leaf, intermediates, .. } = Identity::load(files)?;
-    let (now, mut days_left) = (Asn1Time::days_from_now(0)?, i32::MAX);
-    for link in intermediates.iter().chain([&leaf]) {
-        days_left = days_left.min(now.diff(link.x509.not_after())?.days);
-    }
+    let days_left = days_until_one_expires(intermediates.iter().chain([&leaf]).map(|link| &*link.x509))?;
     let role = if usage == Usage::Server { "server" } else { "client" };
     let mut audit = Audit {
         file: files[0].to_owned(),
@@ -71,4 +69,17 @@ fn audit_one(
         audit.doubts.extend(Allowed::of(settings).check(&leaf).err());
     }
     Ok(audit)
+}
+
+/// The same as [`Audit::days_left`], for what a server has shown. It is negative once that has expired.
+pub fn days_left<S>(to_server: &Stream<S>) -> Result<i32, Error> {
+    days_until_one_expires(to_server.ssl().peer_cert_chain().into_iter().flatten())
+}
+
+fn days_until_one_expires<'a>(mut chain: impl Iterator<Item = &'a X509Ref>) -> Result<i32, Error> {
+    let now = Asn1Time::days_from_now(0)?;
+    chain.try_fold(i32::MAX, |least, link| {
+        let left = now.diff(link.not_after())?;
+        Ok(least.min(left.days - i32::from(left.secs < 0)))
+    })
 }

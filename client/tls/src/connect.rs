@@ -35,6 +35,12 @@ impl Connector {
         Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
     }
 
+    /// For the pages beside the API, such as `/metrics`.
+    pub fn for_http1(dialing: &Dialing) -> Result<Connector, Error> {
+        let store = Store::load(dialing.paths()?, Protocol::client(HTTP1))?;
+        Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
+    }
+
     /// For requests to other members. With self-signed certificates there is nobody to vouch for them.
     pub fn to_peers(settings: &TlsSettings) -> Result<Connector, Error> {
         let (cert_file, key_file) = settings.dialing_files();

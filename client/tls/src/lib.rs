@@ -36,7 +36,7 @@ mod settings;
 mod verify;
 
 pub use accept::{Accepted, Acceptor};
-pub use audit::{Audit, audit};
+pub use audit::{Audit, audit, days_left};
 pub use connect::{Connector, Dialing};
 pub use files::{common_name, private_key};
 pub use self_signed::SelfSigned;

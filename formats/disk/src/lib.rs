@@ -22,6 +22,7 @@ mod error;
 mod holder;
 mod os;
 mod sim;
+mod uncached;
 
 use std::fmt::Debug;
 use std::io;
@@ -31,6 +32,7 @@ pub use error::{DiskError, Result};
 pub use holder::Holder;
 pub use os::OsDisk;
 pub use sim::{Fault, SimDisk};
+pub use uncached::Uncached;
 
 /// A file system. Symbolic links are followed.
 pub trait Disk: Debug + Send + Sync {

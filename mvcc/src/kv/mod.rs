@@ -5,6 +5,7 @@ mod range;
 mod spans;
 mod txn;
 pub mod validate;
+mod weight;
 mod write;
 
 use prost::Message;
@@ -12,7 +13,8 @@ use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
 pub use self::range::Listing;
-pub use self::txn::{TxnPlan, is_read_only, is_serializable, reads_history};
+pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_history};
+pub use self::weight::Weight;
 
 /// What a response header says besides the revision. The default is for responses inside a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

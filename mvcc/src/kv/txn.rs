@@ -32,8 +32,15 @@ pub fn is_serializable(request: &TxnRequest) -> bool {
 
 /// Whether one of its own ranges names a revision, which may be compacted or yet to come.
 pub fn reads_history(request: &TxnRequest) -> bool {
-    let mut ops = request.success.iter().chain(&request.failure);
-    ops.any(|op| matches!(&op.request, Some(Request::RequestRange(range)) if range.revision != 0))
+    ranges_of(request).any(|range| range.revision != 0)
+}
+
+/// Those of both branches, but not those of nested transactions.
+pub fn ranges_of(request: &TxnRequest) -> impl Iterator<Item = &RangeRequest> {
+    request.success.iter().chain(&request.failure).filter_map(|op| match &op.request {
+        Some(Request::RequestRange(range)) => Some(range),
+        _ => None,
+    })
 }
 
 fn all_ranges(request: &TxnRequest, test: impl Fn(&RangeRequest) -> bool) -> bool {

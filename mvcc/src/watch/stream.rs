@@ -125,14 +125,20 @@ impl WatchStream {
     }
 
     /// Takes waiting replies, about `bytes_max` of them. With none waiting, it reads history for a
-    /// watch that is behind, so a client that does not read costs nothing.
+    /// watch that is behind, so a client that does not read costs nothing. If that is due and not
+    /// allowed, it gives no replies.
     pub fn poll_replies(
         &mut self,
         context: &mut Context<'_>,
         bytes_max: usize,
+        may_read_history: bool,
     ) -> Poll<Result<Vec<WatchReply>, Fault>> {
         let mut hub = self.watches.0.lock();
-        if hub.streams[self.slot].outbox.is_empty() {
+        let Stream { outbox, behind, .. } = &hub.streams[self.slot];
+        if outbox.is_empty() && !behind.is_empty() {
+            if !may_read_history {
+                return Poll::Ready(Ok(Vec::new()));
+            }
             self.catch_up(&mut hub)?;
         }
         let stream = &mut hub.streams[self.slot];

@@ -88,7 +88,9 @@ pub fn drain(stream: &mut WatchStream) -> Vec<WatchResponse> {
     let (mut responses, mut quiet_polls) = (Vec::new(), 0);
     while quiet_polls < 5 {
         quiet_polls += 1;
-        if let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(Waker::noop()), 1 << 16) {
+        if let Poll::Ready(replies) =
+            stream.poll_replies(&mut Context::from_waker(Waker::noop()), 1 << 16, true)
+        {
             for reply in replies.unwrap() {
                 let mut encoded = Vec::new();
                 reply.encode(Stamp::default(), &mut encoded);

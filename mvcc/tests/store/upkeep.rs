@@ -2,7 +2,7 @@ use std::io::ErrorKind;
 
 use retcd_disk::{Disk, Fault};
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
-use retcd_mvcc::Stamp;
+use retcd_mvcc::{Defragmentation, Stamp};
 
 use crate::rig::Rig;
 
@@ -60,4 +60,36 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
             }
         }
     }
+}
+
+#[test]
+fn a_copy_made_between_commits_and_sweeps_equals_the_db() {
+    let mut pieces = 0;
+    retcd_testkit::for_seeds(20, |rng| {
+        let mut rig = churned();
+        for _ in 0..300 {
+            match rng.u8(..10) {
+                0..4 => rig.put(&format!("k{}", rng.u8(..40)), &"v".repeat(rng.usize(..900))),
+                4 => _ = rig.store.compact(rig.store.view().revision() - rng.i64(0..20)),
+                5 | 6 => {
+                    rig.seal();
+                    rig.commit(rng.usize(..40));
+                }
+                _ => {
+                    let before = rig.committer.committed().tables.hash().unwrap();
+                    match rig.committer.defragment_piece(rng.usize(1..20_000)).unwrap() {
+                        Defragmentation::UnderWay => pieces += 1,
+                        Defragmentation::Done => {
+                            assert_eq!(rig.committer.committed().tables.hash().unwrap(), before)
+                        }
+                        Defragmentation::Failed(fault) => panic!("{fault}"),
+                    }
+                }
+            }
+        }
+        rig.settle();
+        let hash = rig.store.view().hash_kv(0).unwrap().hash;
+        assert_eq!(rig.crash(rng.u64(..)).store.view().hash_kv(0).unwrap().hash, hash);
+    });
+    assert!(pieces > 100);
 }

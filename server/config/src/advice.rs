@@ -37,9 +37,10 @@ impl Config {
             "socket-reuse-address" if !self.socket_reuse_address => "as in etcd, SO_REUSEADDR is always set",
             "client-cert-file" | "client-key-file" => "the gateway does not connect to the client port",
             "log-rotation-config-json" if !self.enable_log_rotation => "--enable-log-rotation is off",
-            "compact-hash-check-time" if !self.gate(Gate::CompactHashCheck) => {
-                "the gate CompactHashCheck is off"
+            "compact-hash-check-time" if !self.gate(Gate::CompactHashCheck) && !self.compare_hashes => {
+                "--compare-hashes and the gate CompactHashCheck are off"
             }
+            "auto-defrag-delay" if !self.auto_defrag => "--auto-defrag is off",
             _ if flag.starts_with("distributed-tracing") && !self.enable_distributed_tracing => {
                 "--enable-distributed-tracing is off"
             }

@@ -54,7 +54,7 @@ macro_rules! gates {
 }
 
 gates! {
-    CompactHashCheck: Alpha, "The leader compares the members' hashes of each compaction.";
+    CompactHashCheck: Alpha, "Raise the CORRUPT alarm if the members' hashes of a compaction differ.";
     FastLeaseKeepAlive: Beta, "Renew a known lease without waiting for apply to catch up.";
     InitialCorruptCheck: Alpha, "Compare this member's hash with its peers' before serving.";
     LeaseCheckpoint: Alpha, "Log the time left on leases, so that an election does not renew them.";

@@ -43,6 +43,7 @@ pub use go_syntax::in_go_syntax;
 pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};
+pub use resolve::MEMORY_BUDGET_BYTES_MIN;
 pub use retcd_tls::{TlsSettings, TlsVersion};
 pub use rotation::LogRotation;
 pub use table::Config;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::{AutoCompaction, Config, Url, parse_duration};
 
+pub const MEMORY_BUDGET_BYTES_MIN: u64 = 16 << 20;
+const THREADS_MAX: u64 = 1024;
 const RAFT_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
 
@@ -49,8 +51,23 @@ impl Config {
             self.data_dir = format!("{}.etcd", self.name).into();
         }
         self.resolve_cluster(own_address);
+        if self.etcd_defaults {
+            self.restore_etcd_defaults();
+        }
         self.correct(warnings);
         self.advise(warnings);
+    }
+
+    fn restore_etcd_defaults(&mut self) {
+        self.auto_defrag &= self.given("auto-defrag");
+        self.compare_hashes &= self.given("compare-hashes");
+        self.hand_over_on_stall &= self.given("hand-over-on-stall");
+        if !self.given("scrub-interval") {
+            self.scrub_interval = Duration::ZERO;
+        }
+        if !self.given("memory-budget-bytes") {
+            self.memory_budget_bytes = u64::MAX;
+        }
     }
 
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
@@ -106,6 +123,15 @@ impl Config {
                 warnings.push(format!("--{flag} is raised to its minimum, {least:?}"));
                 *time = least;
             }
+        }
+        if (1..MEMORY_BUDGET_BYTES_MIN).contains(&self.memory_budget_bytes) {
+            warnings
+                .push(format!("--memory-budget-bytes is raised to its minimum, {MEMORY_BUDGET_BYTES_MIN}"));
+            self.memory_budget_bytes = MEMORY_BUDGET_BYTES_MIN;
+        }
+        if self.threads > THREADS_MAX {
+            warnings.push(format!("--threads is lowered to its maximum, {THREADS_MAX}"));
+            self.threads = THREADS_MAX;
         }
         if !(4..=31).contains(&self.bcrypt_cost) {
             warnings.push(format!("--bcrypt-cost {} is not between 4 and 31; using 10", self.bcrypt_cost));

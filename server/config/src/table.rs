@@ -115,7 +115,7 @@ settings! {
     compaction_batch_limit: u64 = COUNT.or_default(), "1000", "Revisions examined in one step of a compaction.";
     compaction_sleep_interval: Duration = TIME.or_default(), "10ms", "The pause between those steps.";
     corrupt_check_time: Duration = TIME, "0s", "How often the leader compares the members' hashes; 0 never does.";
-    compact_hash_check_time: Duration = TIME, "1m", "How often the CompactHashCheck gate compares.";
+    compact_hash_check_time: Duration = TIME, "1m", "How often the hashes of compactions are compared.";
     downgrade_check_time: Duration = TIME, "5s", "How often the leader checks whether a downgrade has finished.";
 
     ["Cluster"]
@@ -210,6 +210,14 @@ settings! {
 
     [OWN]
     etcd_version: Option<EtcdVersion> = VERSION, "", "The etcd version to act as. Without it, the cluster's, or the newest for a new cluster.";
+    etcd_defaults: bool = SWITCH, "false", "Do nothing that etcd would not: turn off each of the settings below that is not given, and the gap between snapshots.";
+    auto_defrag: bool = SWITCH, "true", "Defragment in the background when most of a large db stays free, or free pages near the quota.";
+    auto_defrag_delay: Duration = TIME, "10m", "How long most of the db must stay free for that.";
+    compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm.";
+    hand_over_on_stall: bool = SWITCH, "true", "Pass the lead on when the log's disk has not answered for an election timeout.";
+    scrub_interval: Duration = TIME, "24h", "How often to check the db's structure, slowly and past the page cache; 0 never does.";
+    memory_budget_bytes: u64 = QUOTA, "0", "Memory for large reads, watches that catch up, and proposals. 0 is a quarter of the cgroup's limit or of the machine's memory; a negative number lifts the limit.";
+    threads: u64 = COUNT, "0", "Threads for clients, and for loading the db. 0 is the number of cores that the cgroup and the CPU mask allow.";
     preflight: bool = SWITCH, "false", "Report whether retcd could start with these settings, change nothing, and exit.";
 }
 

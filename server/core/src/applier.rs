@@ -156,7 +156,7 @@ impl Applier {
                 }
             };
             if audience.stamp_for(id).is_some() {
-                out.notices.push(Notice::Answer { id, result });
+                out.notices.push(Notice::Answer { id, index: entry.index, result });
             }
         }
         self.stage_batch(out);

@@ -7,7 +7,7 @@ use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
 use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
 
-use crate::{Alarms, Auth, Cluster, SimpleTokens};
+use crate::{Alarms, Auth, Cluster, Milestones, SimpleTokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -32,6 +32,7 @@ pub struct Board {
     pub identity: Identity,
     pub watches: Watches,
     pub tokens: SimpleTokens,
+    pub milestones: Milestones,
     state: ArcSwap<State>,
     term: AtomicU64,
     leader: AtomicU64,
@@ -48,6 +49,7 @@ impl Board {
             identity,
             watches,
             tokens,
+            milestones: Milestones::default(),
             state: ArcSwap::from_pointee(state),
             term,
             leader,

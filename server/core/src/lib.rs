@@ -31,10 +31,12 @@ mod auth;
 mod board;
 mod consensus;
 mod data_dir;
+mod defragmenter;
 mod error;
 mod inline;
 mod journal;
 mod machine;
+mod milestones;
 mod recovery;
 mod settings;
 mod stage;
@@ -49,6 +51,7 @@ pub use error::{Halt, Unusable};
 pub use inline::{Inline, StageName};
 pub use journal::{Journal, JournalInput};
 pub use machine::{Alarms, Cluster, UNDECIDED_VERSION, space_needed};
+pub use milestones::{Milestones, Passage};
 pub use recovery::{
     DbSource, Findings, Plan, Reading, Replay, Resumed, Stages, Start, Survey, check_received, found,
     found_on_db, is_initialised,

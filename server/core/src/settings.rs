@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-/// What the stages of a member can be told. The defaults are etcd's.
+/// What the stages of a member can be told. Where etcd has the setting, the default is etcd's.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The time between Raft ticks, and between heartbeats.
@@ -10,6 +10,8 @@ pub struct Settings {
     pub hurries_first_election: bool,
     pub pre_vote: bool,
     pub learners_max: usize,
+    /// Whether a leader whose log has not synced for an election timeout passes the lead on.
+    pub hands_over_on_stall: bool,
 
     /// A snapshot is due after more than this many entries, and no sooner than `snapshot_gap` after the last.
     pub snapshot_entries: u64,
@@ -26,6 +28,7 @@ pub struct Settings {
     pub commit_rows_max: usize,
     pub sweep_rows_max: usize,
     pub sweep_pause: Duration,
+    pub defragment_piece_bytes: usize,
     pub load_threads: usize,
 
     pub stores_lease_checkpoints: bool,
@@ -41,6 +44,7 @@ impl Default for Settings {
             hurries_first_election: true,
             pre_vote: true,
             learners_max: 1,
+            hands_over_on_stall: true,
             snapshot_entries: 10_000,
             snapshot_gap: Duration::from_secs(5),
             catch_up_entries: 5000,
@@ -51,6 +55,7 @@ impl Default for Settings {
             commit_rows_max: 10_000,
             sweep_rows_max: 1000,
             sweep_pause: Duration::from_millis(10),
+            defragment_piece_bytes: 2 << 20,
             load_threads: 1,
             stores_lease_checkpoints: false,
             bcrypt_cost: 10,

@@ -36,6 +36,8 @@ pub enum Notice {
     /// The outcome of a proposal that may be this member's: an encoded response, or a refusal.
     Answer {
         id: u64,
+        /// Of its entry, if it got one.
+        index: Option<u64>,
         result: Result<Vec<u8>, Refusal>,
     },
     /// A read that began before this id was sent is linearizable once `index` is applied.
@@ -63,5 +65,4 @@ pub enum Work {
     Commit,
     Compaction(Swept),
     Snapshot,
-    Defragmentation,
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use retcd_formats::raftpb;
-use retcd_mvcc::{Batch, Committer, Fault, Tables};
+use retcd_mvcc::{Batch, Committer, Tables};
 use retcd_snap::SnapName;
 
+use crate::defragmenter::Defragmenter;
 use crate::{ApplyInput, DataDir, Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
 /// A commit is due at this many bytes, well before apply would have to pause.
-const STAGED_BYTES_MAX: usize = 16 << 20;
+pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
 
 pub enum StorageInput {
     Batch(Batch),
@@ -24,7 +25,8 @@ pub enum StorageInput {
 pub enum Request {
     /// Gives a read transaction, and the revision it is at.
     Flush(Box<dyn FnOnce(Tables, i64) + Send>),
-    Defragment(Box<dyn FnOnce(Result<(), Fault>) + Send>),
+    /// Requests that overlap share one defragmentation. The error leaves the db as it was.
+    Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
 }
 
 pub struct Storage {
@@ -33,6 +35,7 @@ pub struct Storage {
     settings: Settings,
     staged: Staged,
     next_sweep: Duration,
+    defragmenter: Defragmenter,
     stopped: bool,
 }
 
@@ -55,26 +58,39 @@ impl Stage for Storage {
         }
         let is_full =
             self.staged.bytes >= STAGED_BYTES_MAX || self.staged.rows >= self.settings.commit_rows_max;
-        if is_full || self.deadline().is_some_and(|deadline| deadline <= now) {
+        if is_full || self.next_commit().is_some_and(|deadline| deadline <= now) {
             let sweeps = self.committer.is_compacting() && self.next_sweep <= now;
             if sweeps {
                 self.next_sweep = now + self.settings.sweep_pause;
             }
             self.commit(if sweeps { self.settings.sweep_rows_max } else { 0 }, out)?;
         }
-        Ok(())
+        if self.stopped { Ok(()) } else { self.defragmenter.step(&mut self.committer, now, out) }
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let sweep = self.committer.is_compacting().then_some(self.next_sweep);
-        self.staged.due.into_iter().chain(sweep).min().filter(|_| !self.stopped)
+        self.next_commit().into_iter().chain(self.defragmenter.deadline()).min().filter(|_| !self.stopped)
     }
 }
 
 impl Storage {
     pub(crate) fn new(committer: Committer, dir: DataDir, settings: &Settings) -> Storage {
         let (staged, next_sweep) = Default::default();
-        Storage { committer, dir, settings: settings.clone(), staged, next_sweep, stopped: false }
+        let defragmenter = Defragmenter::new(dir.disk().clone(), settings);
+        Storage {
+            committer,
+            dir,
+            settings: settings.clone(),
+            staged,
+            next_sweep,
+            defragmenter,
+            stopped: false,
+        }
+    }
+
+    fn next_commit(&self) -> Option<Duration> {
+        let sweep = self.committer.is_compacting().then_some(self.next_sweep);
+        self.staged.due.into_iter().chain(sweep).min().filter(|_| !self.stopped)
     }
 
     fn handle(&mut self, input: StorageInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
@@ -99,6 +115,8 @@ impl Storage {
             }
             StorageInput::Install(snapshot) => {
                 let (snaps, index) = (self.dir.snaps(), SnapName::of(&snapshot).index);
+                // It begins again on the new db.
+                self.defragmenter.drop_copy(&mut self.committer);
                 snaps.install_db(index)?;
                 snaps.remove_received_before(index)?;
                 self.committer = Committer::open(self.dir.disk().clone(), &snaps.db_path())?;
@@ -108,14 +126,9 @@ impl Storage {
             StorageInput::Request(Request::Flush(reply)) => {
                 reply(self.committer.read()?, self.committer.committed().revision)
             }
-            StorageInput::Request(Request::Defragment(reply)) => {
-                let outcome = self.committer.defragment()?;
-                self.announce(out);
-                out.notices.push(Notice::Did(Work::Defragmentation));
-                // Behind the new db, so that the client's next look at the size shows it.
-                out.apply.push(ApplyInput::Request(Request::Flush(Box::new(|_, _| reply(outcome)))));
-            }
+            StorageInput::Request(Request::Defragment(reply)) => self.defragmenter.request(reply),
             StorageInput::Stop => {
+                self.defragmenter.drop_copy(&mut self.committer);
                 self.stopped = true;
                 out.raft.push(RaftInput::StorageStopped);
             }
@@ -125,14 +138,11 @@ impl Storage {
 
     fn commit(&mut self, sweep_rows_max: usize, out: &mut Outbox) -> Result<(), Halt> {
         let swept = self.committer.commit(sweep_rows_max)?;
-        self.announce(out);
+        let bytes = std::mem::take(&mut self.staged).bytes;
+        self.defragmenter.note_commit(bytes);
+        out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
         out.notices.push(Notice::Did(Work::Commit));
         out.notices.extend(swept.map(|swept| Notice::Did(Work::Compaction(swept))));
         Ok(())
-    }
-
-    fn announce(&mut self, out: &mut Outbox) {
-        let bytes = std::mem::take(&mut self.staged).bytes;
-        out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
     }
 }

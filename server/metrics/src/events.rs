@@ -26,6 +26,14 @@ crate::metrics! {
     COMPACTED_ROWS: IntCounter "etcd_debugging_mvcc_db_compaction_keys_total" "Rows removed by compaction.";
     LAST_COMPACTION: IntGauge "etcd_debugging_mvcc_db_compaction_last" "Unix time at which a compaction last ended.";
 
+    AUTO_DEFRAGMENTATIONS: IntCounter "retcd_auto_defrag_total" "Defragmentations that nobody asked for.";
+    HASH_MISMATCHES: IntGauge "retcd_hash_mismatch_members"
+        "Members whose history differed from the others' when this member, leading, last compared them.";
+    SCRUB_PROBLEMS: IntGauge "retcd_scrub_problems" "Pieces of damage that the last scrub found in the db.";
+    LAST_SCRUB: IntGauge "retcd_scrub_last_timestamp_seconds" "Unix time at which a scrub last ended.";
+    BUDGET_REFUSALS: IntCounterVec "retcd_memory_budget_refusals_total" ["share"]
+        "Requests turned away for want of memory.";
+
     LEASES_RENEWED: IntCounter "etcd_debugging_lease_renewed_total" "Leases renewed by this leader.";
     LEASES_EXPIRED: IntCounter "etcd_debugging_server_lease_expired_total" "Leases expired by this leader.";
 }

@@ -34,6 +34,8 @@ crate::metrics! {
     WATCH_REPLIES_PENDING: IntGauge "etcd_debugging_mvcc_pending_events_total" "Watch replies not yet sent.";
     WATCH_EVENTS: IntCounter "etcd_debugging_mvcc_events_total" "Events sent to watches.";
 
+    BUDGET_BYTES: IntGaugeVec "retcd_memory_budget_bytes" ["share"] "Each share of the memory budget.";
+    BUDGET_BYTES_IN_USE: IntGaugeVec "retcd_memory_budget_in_use_bytes" ["share"] "How much of it is drawn.";
     FILES_MAX: IntGauge "os_fd_limit" "The limit on open files.";
     FILES_OPEN: IntGauge "os_fd_used" "Open files.";
 }

@@ -12,11 +12,11 @@ use tokio::net::{TcpSocket, TcpStream, UnixStream};
 const BACKLOG: i32 = 4096;
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// An open connection of any kind.
-pub(crate) type Io = Box<dyn Duplex>;
+pub type Io = Box<dyn Duplex>;
 
 #[derive(Clone, Debug, Default)]
 pub struct SocketOptions {
@@ -54,7 +54,7 @@ impl SocketOptions {
         Ok(socket.into())
     }
 
-    pub(crate) async fn connect(&self, url: &Url) -> io::Result<Io> {
+    pub async fn connect(&self, url: &Url) -> io::Result<Io> {
         if url.is_unix() {
             return Ok(Box::new(UnixStream::connect(url.unix_path()).await?));
         }

@@ -16,12 +16,12 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::Login;
 use retcd_formats::logpb::logged_request::Admin;
-use tokio::sync::Semaphore;
 
 use super::access::User;
 use super::{Access, Credentials, Tokens};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
+use crate::resources::Aside;
 
 /// bcrypt ignores whatever follows.
 const PASSWORD_BYTES_MAX: usize = 72;
@@ -31,16 +31,13 @@ pub struct Accounts {
     node: Node,
     access: Access,
     bcrypt_cost: u32,
-    /// Half of the cores at most, so that a flood of logins leaves room for everything else.
-    bcrypt_turns: Arc<Semaphore>,
+    bcrypt: Aside,
 }
 
 impl Accounts {
     pub fn new(node: &Node, access: &Access, config: &Config) -> Accounts {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (bcrypt_cost, bcrypt_turns) =
-            (config.bcrypt_cost as u32, Arc::new(Semaphore::new(cores.div_ceil(2))));
-        Accounts { node: node.clone(), access: access.clone(), bcrypt_cost, bcrypt_turns }
+        let (bcrypt_cost, bcrypt) = (config.bcrypt_cost as u32, Aside::new(config));
+        Accounts { node: node.clone(), access: access.clone(), bcrypt_cost, bcrypt }
     }
 
     pub async fn change(&self, who: &Credentials, request: Admin) -> Result<Reply> {
@@ -85,7 +82,7 @@ impl Accounts {
         loop {
             let hash = self.node.state().auth.password_hash(&request.name)?;
             let (checked, password) = (hash.clone(), request.password.clone());
-            if !self.aside(move || retcd_core::verify_password(&password, &checked)).await? {
+            if !self.bcrypt.run(move || retcd_core::verify_password(&password, &checked)).await? {
                 tracing::warn!(user = request.name, "invalid authentication was requested");
                 return Err(Refusal::AuthFailed.into());
             }
@@ -145,7 +142,7 @@ impl Accounts {
     /// A simple token is in the answer already.
     async fn with_token(&self, answer: Vec<u8>, name: String, auth_revision: u64) -> Result<Reply> {
         let Tokens::Signed(jwt) = self.access.tokens.clone() else { return Ok(Reply::encoded(answer)) };
-        let token = self.aside(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
+        let token = self.bcrypt.run(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
         let token = token.map_err(|cause| Failure::new(Code::Unknown, cause))?;
         // Encoded messages merge by following each other.
         Ok(Reply::encoded([answer, AuthenticateResponse { header: None, token }.encode_to_vec()].concat()))
@@ -175,14 +172,8 @@ impl Accounts {
         }
         let (password, cost, salt) = (std::mem::take(password), self.bcrypt_cost, random_bytes()?);
         *hashed = BASE64_STANDARD
-            .encode(self.aside(move || retcd_core::hash_password(&password, cost, salt)).await?);
+            .encode(self.bcrypt.run(move || retcd_core::hash_password(&password, cost, salt)).await?);
         Ok(())
-    }
-
-    /// For work that takes milliseconds.
-    async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        let turn = Arc::clone(&self.bcrypt_turns).acquire_owned().await;
-        Ok(tokio::task::spawn_blocking(move || (work(), turn).0).await?)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn send(db: Tables) -> Result<Reply> {
     let backup = Backup::new(db.into_tx());
     let bytes_left = backup.total_bytes();
     tracing::info!("total-bytes" = bytes_left, "sending database snapshot to client");
-    Ok(Sending { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }.into_reply())
+    Ok(Sending { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }.into_bulk_reply())
 }
 
 impl Source for Sending {

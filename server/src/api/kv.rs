@@ -7,9 +7,10 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Refusal};
-use retcd_mvcc::{TxnPlan, validate};
+use retcd_mvcc::{Listing, TxnPlan, validate};
 
 use super::access::User;
+use super::whole::{Read, Whole, WholeReads};
 use super::{Access, Credentials, Quota, range};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
@@ -19,13 +20,15 @@ pub struct Kv {
     node: Node,
     access: Access,
     quota: Quota,
+    whole_reads: WholeReads,
     txn_ops_max: usize,
 }
 
 impl Kv {
     pub fn new(node: &Node, access: &Access, quota: &Quota, config: &Config) -> Kv {
+        let whole_reads = WholeReads::new(node, config);
         let (node, access, quota) = (node.clone(), access.clone(), quota.clone());
-        Kv { node, access, quota, txn_ops_max: config.max_txn_ops as usize }
+        Kv { node, access, quota, whole_reads, txn_ops_max: config.max_txn_ops as usize }
     }
 
     pub async fn range(&self, who: &Credentials, request: RangeRequest) -> Result<Reply> {
@@ -34,10 +37,13 @@ impl Kv {
         }
         validate::range(&request)?;
         let user = self.begin_read(who, request.serializable).await?;
+        if !range::is_plain(&request) {
+            return Ok(Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?.into_reply());
+        }
         let unfinished = {
             let state = self.node.state();
             state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
-            match range::answer(&self.node, &state, request)? {
+            match range::answer(&self.node, &state, &request)? {
                 range::Answer::Ready(reply) => return Ok(reply),
                 range::Answer::Later(unfinished) => unfinished,
             }
@@ -51,6 +57,10 @@ impl Kv {
             return Err(Failure::new(Code::Unimplemented, reason));
         }
         let user = self.begin_read(who, request.serializable).await?;
+        if !Listing::serves(&request) {
+            // A sort target without an order passes for key order, and yet sorts.
+            return Ok(self.whole_reads.answer(Read::Chunk(request), user).await?.into_reply());
+        }
         let state = self.node.state();
         state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
         range::in_chunks(&self.node, &state, &request)
@@ -70,11 +80,12 @@ impl Kv {
         Ok(self.node.propose(Change::Store(Store::DeleteRange(request)), user.caller()).await?)
     }
 
-    pub async fn txn(&self, who: &Credentials, request: TxnRequest) -> Result<Vec<u8>> {
+    pub async fn txn(&self, who: &Credentials, request: TxnRequest) -> Result<Whole> {
         let valid = validate::txn(&request, self.txn_ops_max);
         if retcd_mvcc::is_read_only(&request) {
             valid?;
-            return self.read_only_txn(who, &request).await;
+            let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
+            return Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await;
         }
         let request = Store::Txn(request);
         self.quota.check(&request).await.and(valid)?;
@@ -82,7 +93,7 @@ impl Kv {
         if let (Store::Txn(txn), false) = (&request, self.node.state().cluster.rules().checks_txn_ranges()) {
             Box::pin(self.check_as_newest(&user, txn)).await?;
         }
-        Ok(self.node.propose(Change::Store(request), user.caller()).await?)
+        Ok(self.node.propose(Change::Store(request), user.caller()).await?.into())
     }
 
     pub async fn compact(&self, who: &Credentials, request: CompactionRequest) -> Result<Reply> {
@@ -102,14 +113,6 @@ impl Kv {
         }
         retcd_metrics::calls::RANGES.inc();
         self.access.identify(who).await
-    }
-
-    async fn read_only_txn(&self, who: &Credentials, request: &TxnRequest) -> Result<Vec<u8>> {
-        let user = self.begin_read(who, retcd_mvcc::is_serializable(request)).await?;
-        let (state, mut answer) = (self.node.state(), Vec::new());
-        state.auth.permit_txn(user.caller(), request, &state.leases, TxnScope::WHOLE)?;
-        state.view.txn(request, self.node.board.stamp(), &mut answer)?;
-        Ok(answer)
     }
 
     /// Before 3.7, members that did not propose a transaction apply its writes even if one of its

@@ -146,13 +146,17 @@ impl Leases {
                 let mut changes = self.node.leader_changes();
                 changes.mark_unchanged();
                 let leader = self.node.wait_for_leader().await?;
-                let outcome = match leader.id == self.node.id() {
-                    true => here().await.map_err(QueryError::Refused),
-                    // A leader that is paused or cut off would keep the request until its lease is gone.
-                    false => tokio::select! {
-                        outcome = there(leader.peer_urls) => outcome,
-                        _ = changes.changed() => Err(Refusal::NotLeader.into()),
-                    },
+                let asked = async {
+                    match leader.id == self.node.id() {
+                        true => here().await.map_err(QueryError::Refused),
+                        false => there(leader.peer_urls).await,
+                    }
+                };
+                // A leader that is paused, cut off or stalled would keep the request until its lease is gone.
+                let outcome = tokio::select! {
+                    biased;
+                    outcome = asked => outcome,
+                    _ = changes.changed() => Err(Refusal::NotLeader.into()),
                 };
                 match outcome {
                     Ok(answer) => return Ok(answer),
@@ -242,12 +246,11 @@ impl Leases {
             let (mut checkpointing, state) = (self.checkpointing.lock(), self.node.state());
             let due = |&id: &LeaseId| {
                 let status = state.leases.status(id, self.node.now())?;
-                let left = status
-                    .remaining_secs
-                    .filter(|left| (1..=status.ttl_secs - idle.as_secs() as i64).contains(left))?;
+                let left =
+                    status.remaining_secs.filter(|left| *left <= status.ttl_secs - idle.as_secs() as i64)?;
                 *checkpointing.entry(id).or_default() += 1;
                 // Rounded up: a lease may last longer than it was granted for, but never less.
-                Some(LeaseCheckpoint { id: id.0, remaining_ttl: left + 1 })
+                Some(LeaseCheckpoint { id: id.0, remaining_ttl: left.max(0) + 1 })
             };
             ids.iter().filter_map(due).collect()
         };

@@ -1,6 +1,7 @@
 //! The Maintenance service.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use retcd_config::{Config, Gate};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
@@ -34,6 +35,23 @@ pub struct Maintenance {
 pub async fn hash_kv(node: &Node, revision: i64) -> Result<(KvHash, i64)> {
     let (view, _timer) = (Arc::clone(&node.state().view), metrics::HASH_KV_SECONDS.start_timer());
     spawn_blocking(move || Ok((view.hash_kv(revision)?, view.revision()))).await?
+}
+
+pub async fn defragment(node: &Node) -> Result<()> {
+    let (size, start) = (|| node.state().view.committed().tables.size_bytes(), Instant::now());
+    let before = size();
+    tracing::info!("starting defragment");
+    metrics::DEFRAGMENTING.inc();
+    let outcome = node.defragment().await;
+    metrics::DEFRAGMENTING.dec();
+    if let Err(error) = outcome? {
+        tracing::warn!(error, "failed to defragment; the db is as it was");
+        return Err(Failure::new(Code::Unknown, error));
+    }
+    let took = start.elapsed();
+    metrics::DEFRAGMENT_SECONDS.observe(took.as_secs_f64());
+    tracing::info!(?took, "size-bytes-before" = before, "size-bytes" = size(), "finished defragment");
+    Ok(())
 }
 
 impl Maintenance {
@@ -103,20 +121,8 @@ impl Maintenance {
         self.access.require_root(who).await?;
         let (node, outage) = (self.node.clone(), self.health.as_ref().map(Health::begin_outage));
         // The work goes on if the client gives up, so its bookkeeping must too.
-        let defragmented = tokio::spawn(async move {
-            tracing::info!("starting defragment");
-            metrics::DEFRAGMENTING.inc();
-            let outcome = node.defragment().await;
-            metrics::DEFRAGMENTING.dec();
-            drop(outage);
-            match &outcome {
-                Ok(Ok(())) => tracing::info!("finished defragment"),
-                Ok(Err(error)) => tracing::warn!(%error, "failed to defragment; the db is as it was"),
-                Err(_stopped) => {}
-            }
-            outcome
-        });
-        defragmented.await??.map_err(|fault| Failure::new(Code::Unknown, fault))?;
+        let defragmented = tokio::spawn(async move { (defragment(&node).await, outage).0 });
+        defragmented.await??;
         Ok(Reply::of(&DefragmentResponse::default()))
     }
 

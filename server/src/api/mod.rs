@@ -13,6 +13,7 @@ mod range;
 mod recipes;
 mod tokens;
 mod watch;
+mod whole;
 
 use std::sync::Arc;
 
@@ -31,12 +32,13 @@ use self::health::Health;
 use self::kv::Kv;
 pub use self::leases::Leases;
 use self::maintenance::Maintenance;
-pub use self::maintenance::hash_kv;
+pub use self::maintenance::{defragment, hash_kv};
 pub use self::members::Members;
-use self::quota::Quota;
+pub use self::quota::Quota;
 use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::Watches;
+use self::whole::Whole;
 use crate::grpc::{Method, Reply, Requests, Result};
 use crate::node::Node;
 
@@ -49,7 +51,7 @@ pub struct Api {
     accounts: Accounts,
     recipes: Recipes,
     health: Health,
-    node: Node,
+    pub node: Node,
     stopping: CancellationToken,
 }
 
@@ -103,7 +105,7 @@ impl Api {
             Method::Range => self.kv.range(credentials, requests.only().await?).await,
             Method::Put => self.kv.put(credentials, requests.only().await?).await.map(Reply::encoded),
             Method::Txn => {
-                self.kv.txn(credentials, requests.only::<Nested<_>>().await?.0).await.map(Reply::encoded)
+                self.kv.txn(credentials, requests.only::<Nested<_>>().await?.0).await.map(Whole::into_reply)
             }
             // Boxed, or every call would be as large as the largest of these.
             _ => Box::pin(self.call_other(&call, requests)).await,

@@ -6,24 +6,53 @@ use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_formats::logpb::logged_request::Store;
+use retcd_mvcc::Tables;
 
 use crate::node::{Change, Node};
+
+/// No defragmentation is worth less.
+const GAIN_BYTES_MIN: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Quota {
     node: Node,
-    bytes: u64,
+    pub bytes: u64,
+    defragments_itself: bool,
 }
 
 impl Quota {
     pub fn new(node: &Node, config: &Config) -> Quota {
-        Quota { node: node.clone(), bytes: config.quota_backend_bytes }
+        Quota {
+            node: node.clone(),
+            bytes: config.quota_backend_bytes,
+            defragments_itself: config.auto_defrag,
+        }
+    }
+
+    /// Whether the file nears the quota, and a defragmentation would take it well away.
+    pub fn is_crowded_by_free_pages(&self, db: &Tables) -> bool {
+        let free = db.size_bytes() - db.in_use_bytes();
+        db.size_bytes() >= self.percent(85) && free >= self.percent(10).max(GAIN_BYTES_MIN)
+    }
+
+    pub fn percent(&self, percent: u64) -> u64 {
+        (self.bytes / 100).saturating_mul(percent)
+    }
+
+    /// Writes may outrun the defragmentation that is coming, and overdraw the quota by a quarter meanwhile.
+    fn is_about_to_have_room(&self, needed: u64) -> bool {
+        let state = self.node.state();
+        let db = &state.view.committed().tables;
+        self.defragments_itself
+            && self.is_crowded_by_free_pages(db)
+            && db.in_use_bytes() + needed < self.bytes
+            && db.size_bytes() + needed < self.percent(125)
     }
 
     pub async fn check(&self, request: &Store) -> Result<(), Refusal> {
         let (needed, size) =
             (retcd_core::space_needed(request), self.node.state().view.committed().tables.size_bytes());
-        if needed == 0 || size + needed < self.bytes {
+        if needed == 0 || size + needed < self.bytes || self.is_about_to_have_room(needed) {
             // Apply would refuse it, were it not for 3.4's way of looking.
             let state = self.node.state();
             let slips_through = needed > 0 && !state.cluster.rules().finds_nested_puts();
@@ -45,7 +74,7 @@ impl Quota {
         tracing::warn!(
             "db-size-bytes" = size,
             "quota-size-bytes" = self.bytes,
-            "alarm raised: NOSPACE; compact, defragment and disarm the alarm, or raise --quota-backend-bytes"
+            "alarm raised: NOSPACE; run `retcdctl space reclaim`, or raise --quota-backend-bytes"
         );
         let request = AlarmRequest { action: AlarmAction::Activate.into(), member_id, alarm };
         // If this fails, the next write tries again.

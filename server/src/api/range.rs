@@ -1,47 +1,46 @@
-//! Answering a range, whatever its size. A large one is copied out in pieces, each under a fresh,
+//! Answering a range in key order, whatever its size. A large one is copied out in pieces, each under a fresh,
 //! short view at one revision, so that a slow client holds neither memory nor pages of the db.
-
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use retcd_core::State;
 use retcd_formats::etcdserverpb::RangeRequest;
-use retcd_formats::wire;
-use retcd_mvcc::{Listing, Pin, Stamp, View};
+use retcd_formats::{Refusal, wire};
+use retcd_mvcc::{Listing, Pin};
+use tokio::time::timeout;
 
 use crate::grpc::{Frames, Reply, Result, Source};
 use crate::node::Node;
+use crate::resources::Loan;
 
 const SMALL_ANSWER_BYTES: usize = 512;
 /// An answer up to this size is made in one go, which spares it the pass that measures it.
-const FIRST_PIECE_BYTES: usize = 1 << 20;
-const PIECE_BYTES: usize = 256 << 10;
-const MEASURED_BYTES_AT_ONCE: usize = 4 << 20;
-/// Sorting or filtering more keys than this would hold up the connection's other calls.
-const SORTED_KEYS_INLINE_MAX: i64 = 2048;
+const FIRST_PIECE_BYTES: usize = 512 << 10;
+/// As much as is measured or copied before other clients have their turn.
+pub const PIECE_BYTES: usize = 128 << 10;
+/// The first piece, whose buffer has doubled, or a later one beside what HTTP/2 has yet to send.
+const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
 
 pub enum Answer {
     Ready(Reply),
     Later(BoxFuture<'static, Result<Reply>>),
 }
 
-pub fn answer(node: &Node, state: &State, request: RangeRequest) -> Result<Answer> {
-    let (view, stamp) = (&state.view, node.board.stamp());
-    if request.range_end.is_empty() || request.count_only {
-        return whole(view, &request, stamp).map(Answer::Ready);
-    }
-    let mut listing = Listing::start(view, &request)?;
-    if !Listing::serves(&request) {
-        if listing.count() <= SORTED_KEYS_INLINE_MAX {
-            return whole(view, &request, stamp).map(Answer::Ready);
-        }
-        let view = Arc::clone(view);
-        let sorted = tokio::task::spawn_blocking(move || whole(&view, &request, stamp));
-        return Ok(Answer::Later(async { sorted.await? }.boxed()));
-    }
+/// Whether the answer needs no sorting.
+pub fn is_plain(request: &RangeRequest) -> bool {
+    request.range_end.is_empty() || request.count_only || Listing::serves(request)
+}
 
-    let mut first = Frames::with_capacity(SMALL_ANSWER_BYTES);
+/// For a request that [`is_plain`].
+pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answer> {
+    let (view, stamp, mut first) =
+        (&state.view, node.board.stamp(), Frames::with_capacity(SMALL_ANSWER_BYTES));
+    if request.range_end.is_empty() || request.count_only {
+        first.push(|out| view.range(request, stamp, out))?;
+        return Ok(Answer::Ready(Reply::Whole(first)));
+    }
+    let unread = Listing::start(view, request)?;
+    let mut listing = unread.clone();
     let pin = first.push(|out| {
         stamp.put_header(view.revision(), out);
         listing.fill(view, FIRST_PIECE_BYTES, out)?;
@@ -53,32 +52,34 @@ pub fn answer(node: &Node, state: &State, request: RangeRequest) -> Result<Answe
         }
         Result::<_>::Ok(pin)
     })?;
-    Ok(match pin {
-        None => Answer::Ready(Reply::Whole(first)),
-        Some(_pin) => {
-            Answer::Later(Pieces { node: node.clone(), first: Some(first), listing, _pin }.measure().boxed())
-        }
-    })
+    let Some(_pin) = pin else { return Ok(Answer::Ready(Reply::Whole(first))) };
+    let (node, loan) = (node.clone(), node.budget.reads.try_draw(STREAMING_BYTES));
+    if loan.is_none() {
+        // Those who wait hold no memory.
+        (first, listing) = (Frames::default(), unread);
+        first.push(|out| stamp.put_header(view.revision(), out));
+    }
+    let measured = async move {
+        let _loan = match loan {
+            Some(loan) => loan,
+            None => wait_for_loan(&node, STREAMING_BYTES).await?,
+        };
+        Pieces { node, first: Some(first), listing, _pin, _loan }.measure().await
+    };
+    Ok(Answer::Later(measured.boxed()))
 }
 
 /// RangeStream's answer, in which each chunk is a message.
 pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
-    if !Listing::serves(request) {
-        // A sort target without an order passes for key order, and yet sorts.
-        let mut frames = Frames::default();
-        frames
-            .push(|out| wire::put_nested(out, 1, |out| state.view.range(request, node.board.stamp(), out)))?;
-        return Ok(Reply::Whole(frames));
-    }
     let listing = Listing::start(&state.view, request)?;
     let (_pin, header_revision) = (state.pins.pin(listing.revision()), state.view.revision());
-    Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, _pin }.into_reply())
+    Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, _pin, loan: None }
+        .into_bulk_reply())
 }
 
-fn whole(view: &View, request: &RangeRequest, stamp: Stamp) -> Result<Reply> {
-    let mut frames = Frames::with_capacity(SMALL_ANSWER_BYTES);
-    frames.push(|out| view.range(request, stamp, out))?;
-    Ok(Reply::Whole(frames))
+pub async fn wait_for_loan(node: &Node, bytes: usize) -> Result<Loan, Refusal> {
+    let share = &node.budget.reads;
+    timeout(node.request_timeout(), share.draw(bytes)).await.map_err(|_| share.refusal())
 }
 
 /// One message in several pieces.
@@ -87,6 +88,7 @@ struct Pieces {
     first: Option<Frames>,
     listing: Listing,
     _pin: Pin,
+    _loan: Loan,
 }
 
 impl Pieces {
@@ -97,10 +99,10 @@ impl Pieces {
         let mut bytes = totals.len();
         while !rest.is_done() {
             tokio::task::yield_now().await;
-            bytes += rest.skip(&self.node.state().view, MEASURED_BYTES_AT_ONCE)?;
+            bytes += rest.skip(&self.node.state().view, PIECE_BYTES)?;
         }
         self.first.iter_mut().for_each(|first| first.promise(bytes));
-        Ok(self.into_reply())
+        Ok(self.into_bulk_reply())
     }
 }
 
@@ -123,11 +125,15 @@ struct Chunks {
     listing: Option<Listing>,
     header_revision: i64,
     _pin: Option<Pin>,
+    loan: Option<Loan>,
 }
 
 impl Source for Chunks {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(listing) = &mut self.listing else { return Ok(None) };
+        if self.loan.is_none() {
+            self.loan = Some(wait_for_loan(&self.node, STREAMING_BYTES).await?);
+        }
         let mut frames = Frames::default();
         frames.push(|out| {
             wire::put_nested(out, 1, |out| {

@@ -13,9 +13,12 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use super::{Access, Credentials};
 use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
 use crate::node::Node;
+use crate::resources::{Loan, Share};
 
 /// How much is taken at once for one stream, before others on its connection have their turn.
 const REPLY_BYTES_AT_ONCE: usize = 256 << 10;
+/// One step through history: the events, and their copy in the frames.
+const CATCH_UP_BYTES: usize = 1 << 20;
 
 pub struct Watches {
     node: Node,
@@ -66,8 +69,9 @@ impl Source for Stream {
             };
             // Unbiased, so that neither a flood of requests nor one of events starves the other.
             tokio::select! {
-                replies = poll_fn(|context| self.watches.poll_replies(context, REPLY_BYTES_AT_ONCE)) => {
-                    return Ok(Some(self.encode(&replies?)));
+                next = next_replies(&mut self.watches, &self.node.budget.watches) => {
+                    let (replies, loan) = next?;
+                    return Ok(Some(self.encode(&replies).on_loan(loan)));
                 }
                 request = request => match request? {
                     Some(request) => self.handle(request).await,
@@ -75,6 +79,25 @@ impl Source for Stream {
                 },
                 _ = self.progress_ticks.tick() => self.watches.tick_progress(),
             }
+        }
+    }
+}
+
+/// History is read only on a loan. Meanwhile the stream's watches hold nothing but their revisions.
+async fn next_replies(watches: &mut WatchStream, share: &Share) -> Result<(Vec<WatchReply>, Option<Loan>)> {
+    let mut loan = None;
+    loop {
+        let replies = poll_fn(|context| {
+            let polled = watches.poll_replies(context, REPLY_BYTES_AT_ONCE, loan.is_some());
+            loan.take_if(|_| polled.is_pending());
+            polled
+        });
+        match replies.await? {
+            replies if replies.is_empty() => {
+                tokio::task::yield_now().await;
+                loan = Some(share.draw(CATCH_UP_BYTES).await);
+            }
+            replies => return Ok((replies, loan)),
         }
     }
 }

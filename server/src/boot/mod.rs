@@ -45,9 +45,14 @@ pub fn settings(config: &Config) -> Settings {
             as usize,
         hurries_first_election: config.initial_election_tick_advance,
         pre_vote: config.pre_vote,
+        hands_over_on_stall: config.hand_over_on_stall,
         learners_max: config.max_learners as usize,
         snapshot_entries: config.snapshot_count,
-        snapshot_gap: if config.given("snapshot-count") { Duration::ZERO } else { defaults.snapshot_gap },
+        snapshot_gap: if config.given("snapshot-count") || config.etcd_defaults {
+            Duration::ZERO
+        } else {
+            defaults.snapshot_gap
+        },
         catch_up_entries: config.snapshot_catchup_entries,
         snap_files_max: config.max_snapshots as usize,
         wal_files_max: config.max_wals as usize,
@@ -55,7 +60,7 @@ pub fn settings(config: &Config) -> Settings {
         commit_rows_max: config.backend_batch_limit as usize,
         sweep_rows_max: config.compaction_batch_limit as usize,
         sweep_pause: config.compaction_sleep_interval,
-        load_threads: std::thread::available_parallelism().map_or(1, usize::from),
+        load_threads: crate::resources::threads(config),
         stores_lease_checkpoints: config.gate(Gate::LeaseCheckpointPersist),
         bcrypt_cost: config.bcrypt_cost as u32,
         token_ttl: config.auth_token_ttl,

@@ -22,6 +22,14 @@ pub struct Hashes {
     pub queries: Queries,
 }
 
+/// What is done about a mismatch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Response {
+    /// In the log and in a metric.
+    Report,
+    Alarm,
+}
+
 /// The members that could be compared, this one included.
 struct Comparison {
     by_hash: BTreeMap<u32, Vec<MemberId>>,
@@ -55,19 +63,22 @@ impl Hashes {
         loop {
             next_turn_as_leader(&self.node, interval).await;
             if let Ok((own, _)) = hash_kv(&self.node, 0).await {
-                self.check(own).await;
+                self.check(own, Response::Alarm).await;
             }
         }
     }
 
     /// Compaction reads the history anyway, so these hashes cost nothing.
-    pub async fn check_compactions(self, interval: Duration) {
+    pub async fn check_compactions(self, interval: Duration, response: Response) {
         let mut checked_revision = 0;
         loop {
             next_turn_as_leader(&self.node, interval).await;
+            if self.node.peers().is_empty() {
+                continue;
+            }
             let hashes = self.node.state().view.committed().compaction_hashes.clone();
             for own in hashes.into_iter().rev() {
-                if own.revision <= checked_revision || self.check(own).await {
+                if own.revision <= checked_revision || self.check(own, response).await {
                     checked_revision = checked_revision.max(own.revision);
                     break;
                 }
@@ -75,11 +86,19 @@ impl Hashes {
         }
     }
 
-    /// Raises the alarms that are due, and says whether there was a verdict.
-    async fn check(&self, own: KvHash) -> bool {
+    /// Says whether there was a verdict.
+    async fn check(&self, own: KvHash, response: Response) -> bool {
         let comparison = self.compare(own).await;
         let (suspects, checked) = (comparison.suspects(), comparison.by_hash.values().flatten().count());
+        let has_verdict = !suspects.is_empty() || checked == comparison.members;
+        if has_verdict {
+            retcd_metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
+        }
         for suspect in &suspects {
+            if response == Response::Report {
+                tracing::error!(member = %suspect, revision = own.revision, hashes = ?comparison.by_hash, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
+                continue;
+            }
             tracing::error!(member = %suspect, revision = own.revision, hashes = ?comparison.by_hash, "found hash mismatch; raising the CORRUPT alarm");
             let request = AlarmRequest {
                 action: AlarmAction::Activate.into(),
@@ -96,7 +115,7 @@ impl Hashes {
             "number-of-peers-checked" = checked - 1,
             "finished peer corruption check"
         );
-        !suspects.is_empty() || checked == comparison.members
+        has_verdict
     }
 
     async fn compare(&self, own: KvHash) -> Comparison {

@@ -13,7 +13,9 @@ use crate::node::{Change, Node};
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Clients' writes get into the log between such batches.
 const EXPIRIES_AT_ONCE: usize = 500;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
+/// A lease that has been idle for one interval is noted at the end of the next, so a crash gives it back
+/// two at most.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(140);
 
 pub async fn expire(node: Node) {
     loop {
@@ -36,6 +38,6 @@ pub async fn expire(node: Node) {
 pub async fn checkpoint(node: Node, leases: Leases) {
     loop {
         let term = next_turn_as_leader(&node, CHECKPOINT_INTERVAL).await;
-        leases.checkpoint(term, CHECKPOINT_INTERVAL / 2).await;
+        leases.checkpoint(term, CHECKPOINT_INTERVAL).await;
     }
 }

@@ -2,7 +2,10 @@
 
 mod compaction;
 pub mod corruption;
+mod defragmentation;
 mod leases;
+mod scrub;
+mod space;
 mod versions;
 
 use std::time::Duration;
@@ -14,9 +17,10 @@ use retcd_formats::logpb::{MemberAttributes, SetMemberAttributes};
 use retcd_peer::Queries;
 use tokio::task::JoinSet;
 
-use self::corruption::Hashes;
+use self::corruption::{Hashes, Response};
+use self::defragmentation::Defragmentation;
 use self::versions::Versions;
-use crate::api::Leases;
+use crate::api::{Leases, Quota};
 use crate::node::{Change, Node};
 
 /// Dropping the set ends them.
@@ -25,6 +29,7 @@ pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -
     let versions = Versions { node: node.clone(), queries: queries.clone() };
     let hashes = Hashes { node: node.clone(), queries: queries.clone() };
     duties.spawn(leases::expire(node.clone()));
+    duties.spawn(space::warn_near_quota(node.clone(), Quota::new(node, config)));
     duties.spawn(versions.clone().decide());
     duties.spawn(versions.clone().warn_if_holding_back());
     if !config.downgrade_check_time.is_zero() {
@@ -39,8 +44,15 @@ pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -
     if !config.corrupt_check_time.is_zero() {
         duties.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
     }
-    if config.gate(Gate::CompactHashCheck) {
-        duties.spawn(hashes.check_compactions(config.compact_hash_check_time));
+    if config.gate(Gate::CompactHashCheck) || config.compare_hashes {
+        let response = if config.gate(Gate::CompactHashCheck) { Response::Alarm } else { Response::Report };
+        duties.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
+    }
+    if config.auto_defrag {
+        duties.spawn(Defragmentation::new(node, config).run());
+    }
+    if !config.scrub_interval.is_zero() {
+        duties.spawn(scrub::run(node.clone(), Quota::new(node, config), config.scrub_interval));
     }
     duties
 }

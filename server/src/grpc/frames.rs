@@ -1,9 +1,18 @@
 //! Outgoing messages. Answers are built as bytes, straight from stored values, so nothing here encodes.
 
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use std::time::Duration;
 
-use super::Result;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, try_unfold};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::{Code, Failure, Result};
+use crate::resources::Loan;
+
+/// How long a client may leave a large answer unread.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A byte that says whether the message is compressed, and its length.
 pub(super) const PREFIX_BYTES: usize = 5;
@@ -14,6 +23,8 @@ pub struct Frames {
     pub(super) bytes: Vec<u8>,
     /// How many messages begin in it.
     pub(super) messages: u64,
+    /// Kept until the bytes have been sent.
+    loan: Option<Loan>,
 }
 
 pub enum Reply {
@@ -27,13 +38,33 @@ pub trait Source: Send + Sized + 'static {
 
     fn into_reply(self) -> Reply {
         let step = |mut source: Self| async { Ok(source.next().await?.map(|frames| (frames, source))) };
-        Reply::Stream(futures_util::stream::try_unfold(self, step).boxed())
+        Reply::Stream(try_unfold(self, step).boxed())
+    }
+
+    /// For a long answer that holds memory or pages. It is made on a task of its own, which lets every
+    /// other client go between two pieces, and drops it if its own client stops reading.
+    fn into_bulk_reply(mut self) -> Reply {
+        let (asker, mut asked) = mpsc::channel::<oneshot::Sender<_>>(1);
+        tokio::spawn(async move {
+            while let Ok(Some(reply)) = timeout(PATIENCE, asked.recv()).await {
+                tokio::task::yield_now().await;
+                _ = reply.send(self.next().await);
+            }
+        });
+        let step = |asker: mpsc::Sender<_>| async {
+            let (reply, next) = oneshot::channel::<Result<Option<Frames>>>();
+            _ = asker.send(reply).await;
+            let cause = format!("etcdserver: the client read nothing of this answer for {PATIENCE:?}");
+            let frames = next.await.map_err(|_| Failure::new(Code::DeadlineExceeded, cause))??;
+            Ok(frames.map(|frames| (frames, asker)))
+        };
+        Reply::Stream(try_unfold(asker, step).boxed())
     }
 }
 
 impl Frames {
     pub fn with_capacity(bytes: usize) -> Frames {
-        Frames { bytes: Vec::with_capacity(bytes), messages: 0 }
+        Frames::continuation(Vec::with_capacity(bytes))
     }
 
     pub fn of(message: &impl prost::Message) -> Frames {
@@ -58,13 +89,29 @@ impl Frames {
     }
 
     pub fn continuation(bytes: Vec<u8>) -> Frames {
-        Frames { bytes, messages: 0 }
+        Frames { bytes, messages: 0, loan: None }
+    }
+
+    /// Keeps as much of the loan as it needs.
+    pub fn on_loan(self, mut loan: Option<Loan>) -> Frames {
+        loan.iter_mut().for_each(|loan| loan.shrink_to(self.bytes.capacity()));
+        Frames { loan, ..self }
+    }
+
+    pub(super) fn into_bytes(self) -> Bytes {
+        if self.loan.is_some() { Bytes::from_owner(self) } else { self.bytes.into() }
     }
 
     /// Clients refuse a message of 2 GiB or more by its length alone, so that stands for all longer ones.
     fn set_len(&mut self, start: usize, len: usize) {
         let len = u32::try_from(len).unwrap_or(u32::MAX);
         self.bytes[start + 1..start + PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
+    }
+}
+
+impl AsRef<[u8]> for Frames {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -76,7 +123,7 @@ impl Reply {
     pub fn encoded(mut message: Vec<u8>) -> Reply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);
-        let mut frames = Frames { bytes: message, messages: 1 };
+        let mut frames = Frames { bytes: message, messages: 1, loan: None };
         frames.set_len(0, len);
         Reply::Whole(frames)
     }

@@ -11,6 +11,7 @@ use tonic::Code;
 use super::failure::go_name;
 use super::method::Shape;
 use super::{Frames, Method};
+use crate::node::Waits;
 
 /// Any other version counts as the first, or a client could add series without end.
 const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];
@@ -41,6 +42,7 @@ pub(super) struct Measurement {
     start: Instant,
     pub code: Code,
     pub span: Option<CallSpan>,
+    pub waits: Waits,
 }
 
 impl Meter {
@@ -91,7 +93,12 @@ impl Measurement {
             .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
             .inc();
         meter.started.inc();
-        Measurement { method, options, remote, start: Instant::now(), code: Code::Cancelled, span: None }
+        let (start, waits) = (Instant::now(), Waits::default());
+        Measurement { method, options, remote, start, code: Code::Cancelled, span: None, waits }
+    }
+
+    pub fn slow_after(&self) -> Option<Instant> {
+        self.start.checked_add(self.options.slow_call)
     }
 
     pub fn sent(&self, frames: &Frames) {
@@ -122,7 +129,9 @@ impl Drop for Measurement {
         meter.request_seconds[usize::from(succeeded)].get_or_init(series).observe(took.as_secs_f64());
         if took > self.options.slow_call {
             let (remote, call) = (self.remote.map(tracing::field::display), format!("/{service}/{name}"));
-            tracing::warn!("time spent" = ?took, remote, "response type" = call, code = go_name(self.code), "request stats");
+            let Waits { disk, network, apply } = self.waits;
+            let queue = took.saturating_sub(disk + network + apply);
+            tracing::warn!("time spent" = ?took, ?queue, ?disk, ?network, ?apply, remote, "response type" = call, code = go_name(self.code), "request stats");
         }
     }
 }

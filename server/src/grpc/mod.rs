@@ -9,6 +9,8 @@ mod meter;
 mod method;
 mod requests;
 
+use std::pin::pin;
+
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::header::CONTENT_TYPE;
@@ -58,7 +60,11 @@ impl Handler for Grpc {
                 Ok(begun) => begun,
                 Err(failure) => return refused(&failure),
             };
-            let body = match self.api.call(call, requests).await {
+            let reply = {
+                let called = pin!(self.api.call(call, requests));
+                self.api.node.follow(called, measurement.slow_after(), &mut measurement.waits).await
+            };
+            let body = match reply {
                 Ok(Reply::Whole(frames)) => {
                     measurement.sent(&frames);
                     measurement.code = Code::Ok;
@@ -128,7 +134,7 @@ fn streamed(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement
         let (code, trailers) = match stream.next().await {
             Some(Ok(frames)) => {
                 measurement.sent(&frames);
-                return Some((Ok(Frame::data(frames.bytes.into())), Some((stream, measurement))));
+                return Some((Ok(Frame::data(frames.into_bytes())), Some((stream, measurement))));
             }
             Some(Err(failure)) => (failure.code(), failure.trailers()),
             None => (Code::Ok, success_trailers()),

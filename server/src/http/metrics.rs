@@ -31,6 +31,10 @@ impl Scraper {
         let _turn = self.one_at_a_time.lock();
         self.read_cluster();
         self.read_store();
+        for share in self.node.budget.shares() {
+            metrics::BUDGET_BYTES.with_label_values(&[share.name]).set(share.bytes() as i64);
+            metrics::BUDGET_BYTES_IN_USE.with_label_values(&[share.name]).set(share.bytes_in_use() as i64);
+        }
         metrics::FILES_MAX.set(super::debug::open_files_max() as i64);
         metrics::FILES_OPEN.set(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
         respond::ok(retcd_metrics::CONTENT_TYPE, retcd_metrics::render())

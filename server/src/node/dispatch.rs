@@ -84,7 +84,7 @@ impl Dispatcher {
 
     fn note(&mut self, notice: Notice) {
         match notice {
-            Notice::Answer { id, result } => self.proposals.answer(id, result),
+            Notice::Answer { id, index, result } => self.proposals.answer(id, index, result),
             Notice::ReadIndex { id, index } => self.reads.confirm(id, index),
             Notice::Published => {
                 self.follow_membership();

@@ -123,7 +123,7 @@ impl Wiring {
             let waker = Waker::from(Arc::new(Unpark(thread::current())));
             let mut out = Outbox::default();
             loop {
-                let mut stage = stage.lock();
+                let stage = stage.lock();
                 let wait = stage.deadline().map(|deadline| wiring.time_to(deadline));
                 let inputs = match S::inbox(&wiring.mail).poll_take(&Context::from_waker(&waker)) {
                     Poll::Ready(None) => return,
@@ -261,7 +261,7 @@ fn record(work: Work, took: Duration) {
         }
         Work::Commit => metrics::COMMIT_SECONDS.observe(took.as_secs_f64()),
         Work::Snapshot => metrics::SNAPSHOT_SECONDS.observe(took.as_secs_f64()),
-        Work::Defragmentation => metrics::DEFRAGMENT_SECONDS.observe(took.as_secs_f64()),
+
         Work::Compaction(swept) => {
             metrics::COMPACTED_ROWS.inc_by(swept.rows_deleted);
             metrics::LAST_COMPACTION

@@ -20,6 +20,7 @@ use super::mailbox::Mail;
 use super::peer_host::PeerHost;
 use super::{Ending, Node, Shared};
 use crate::boot::Recovered;
+use crate::resources::Budget;
 
 /// The threads of a running member. Dropping it stops them as a crash would.
 pub struct Running {
@@ -84,6 +85,7 @@ pub fn launch(
     let Wiring { mail, board, transport, epoch, .. } = wiring.clone();
     let node = Node(Arc::new(Shared {
         ids: RequestIds::new(board.identity.member, unix_millis),
+        budget: Budget::new(config),
         board,
         transport,
         mail,

@@ -7,6 +7,7 @@ mod mailbox;
 mod peer_host;
 mod proposals;
 mod reads;
+mod trail;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, RequestIds};
-use retcd_mvcc::{Fault, Tables};
+use retcd_mvcc::Tables;
 use retcd_peer::Transport;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -28,6 +29,13 @@ use self::dispatch::Event;
 pub use self::launch::{Running, launch};
 use self::mailbox::Mail;
 use self::proposals::Submission;
+use self::trail::Waiting;
+pub use self::trail::Waits;
+use crate::resources::{Budget, Loan};
+
+/// A proposal is held as a request, as an entry and as a row, beside the state of its call.
+const PROPOSAL_COPIES: usize = 3;
+const CALL_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Node(Arc<Shared>);
@@ -36,6 +44,7 @@ pub struct Shared {
     pub board: Arc<Board>,
     pub transport: Arc<Transport>,
     pub ids: RequestIds,
+    pub budget: Budget,
     pub election_timeout: Duration,
     mail: Arc<Mail>,
     epoch: Instant,
@@ -123,25 +132,29 @@ impl Node {
 impl Node {
     pub fn propose(&self, change: Change, caller: Caller<'_>) -> impl Future<Output = Answer> + use<> {
         let proposal = self.entry(change, caller);
-        let fits = proposal.data.len() <= self.request_bytes_max;
-        self.submit(if fits { Ok(proposal) } else { Err(Refusal::RequestTooLarge) }, None)
+        let (bytes, share) = (proposal.data.len(), &self.budget.proposals);
+        let admitted = match bytes <= self.request_bytes_max {
+            true => share.try_draw(PROPOSAL_COPIES * bytes + CALL_BYTES).ok_or_else(|| share.refusal()),
+            false => Err(Refusal::RequestTooLarge),
+        };
+        self.submit(admitted.map(|loan| (proposal, Some(loan))), None)
     }
 
     /// For the member's own duties.
     pub fn propose_as_root(&self, change: Change) -> impl Future<Output = Answer> + use<> {
-        self.submit(Ok(self.entry(change, self.root())), None)
+        self.submit(Ok((self.entry(change, self.root()), None)), None)
     }
 
     /// For decisions that only the leader of `term` may take.
     pub fn propose_as_leader(&self, change: Change, term: u64) -> impl Future<Output = Answer> + use<> {
-        self.submit(Ok(self.entry(change, self.root())), Some(term))
+        self.submit(Ok((self.entry(change, self.root()), None)), Some(term))
     }
 
     /// The response is a `MemberListResponse`.
     pub fn change_members(&self, change: &MemberChange) -> impl Future<Output = Answer> + use<> {
         let id = self.ids.next();
         let data = change.to_conf_change(id, self.state().cluster.rules().dialect()).encode_to_vec().into();
-        self.submit(Ok(Proposal { id, kind: EntryType::EntryConfChange, data }), None)
+        self.submit(Ok((Proposal { id, kind: EntryType::EntryConfChange, data }, None)), None)
     }
 
     fn root(&self) -> Caller<'static> {
@@ -171,17 +184,27 @@ impl Node {
 
     fn submit(
         &self,
-        proposal: Result<Proposal, Refusal>,
+        proposal: Result<(Proposal, Option<Loan>), Refusal>,
         leading_term: Option<u64>,
     ) -> impl Future<Output = Answer> + use<> {
         let (reply, answer) = oneshot::channel();
         match proposal {
-            Ok(proposal) => {
-                self.mail.dispatcher.post([Event::Propose(Submission { proposal, leading_term, reply })])
+            Ok((proposal, _loan)) => {
+                trail::note_proposal(self.now());
+                self.mail.dispatcher.post([Event::Propose(Submission {
+                    proposal,
+                    leading_term,
+                    reply,
+                    _loan,
+                })])
             }
-            Err(refusal) => _ = reply.send(Err(refusal)),
+            Err(refusal) => _ = reply.send((None, Err(refusal))),
         }
-        async { answer.await.unwrap_or(Err(Refusal::Stopped)) }
+        async {
+            let (index, answer) = answer.await.unwrap_or((None, Err(Refusal::Stopped)));
+            trail::note_entry(index);
+            answer
+        }
     }
 }
 
@@ -195,7 +218,7 @@ impl Node {
         if self.state().applied >= index {
             return Ok(());
         }
-        let applied = self.wait_until(|state| state.applied >= index);
+        let (applied, _waiting) = (self.wait_until(|state| state.applied >= index), Waiting::for_apply());
         Box::pin(timeout(self.request_timeout(), applied)).await.unwrap_or(Err(Refusal::Timeout))
     }
 
@@ -204,7 +227,7 @@ impl Node {
         if let Some(index) = self.board.local_read_index() {
             return Ok(index);
         }
-        let (reply, answer) = oneshot::channel();
+        let ((reply, answer), _waiting) = (oneshot::channel(), Waiting::for_network());
         self.mail.dispatcher.post([Event::Read(reply)]);
         answer.await.unwrap_or(Err(Refusal::Stopped))
     }
@@ -258,7 +281,7 @@ impl Node {
     }
 
     /// Has no time limit.
-    pub async fn defragment(&self) -> Result<Result<(), Fault>, Refusal> {
+    pub async fn defragment(&self) -> Result<Result<(), String>, Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = Request::Defragment(Box::new(|outcome| _ = reply.send(outcome)));
         self.mail.apply.post([ApplyInput::Request(request)]);

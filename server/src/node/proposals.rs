@@ -8,6 +8,9 @@ use retcd_core::{Proposal, RaftInput};
 use retcd_formats::Refusal;
 use retcd_metrics::events as metrics;
 
+use super::Answer;
+use crate::resources::Loan;
+
 /// What may wait for a leader to be elected.
 const HELD_BYTES_MAX: usize = 64 << 20;
 
@@ -15,7 +18,9 @@ pub struct Submission {
     pub proposal: Proposal,
     /// Set if only the leader of that term may propose it.
     pub leading_term: Option<u64>,
-    pub reply: oneshot::Sender<Result<Vec<u8>, Refusal>>,
+    /// Takes the index of its entry, if that is known, and the answer.
+    pub reply: oneshot::Sender<(Option<u64>, Answer)>,
+    pub _loan: Option<Loan>,
 }
 
 #[derive(Default)]
@@ -51,7 +56,7 @@ impl Proposals {
     pub fn send(&mut self, out: &mut Vec<RaftInput>) {
         let mut batch = Vec::with_capacity(self.unsent.len());
         for waiter in self.unsent.drain(..).filter_map(|id| self.waiting.get(&id)) {
-            let Submission { proposal, leading_term, reply } = &waiter.submission;
+            let Submission { proposal, leading_term, reply, .. } = &waiter.submission;
             match *leading_term {
                 _ if reply.is_canceled() => {}
                 Some(term) => out.push(RaftInput::ProposeAsLeader { term, proposal: proposal.clone() }),
@@ -61,7 +66,7 @@ impl Proposals {
         out.extend((!batch.is_empty()).then_some(RaftInput::Propose(batch)));
     }
 
-    pub fn answer(&mut self, id: u64, result: Result<Vec<u8>, Refusal>) {
+    pub fn answer(&mut self, id: u64, index: Option<u64>, result: Answer) {
         let Some(waiter) = self.waiting.remove(&id) else { return };
         if result == Err(Refusal::NoLeader) && self.held_bytes < HELD_BYTES_MAX {
             self.held_bytes += waiter.submission.proposal.data.len();
@@ -72,7 +77,7 @@ impl Proposals {
         if matches!(result, Err(Refusal::NoLeader | Refusal::TooManyRequests)) {
             metrics::PROPOSALS_FAILED.inc();
         }
-        _ = waiter.submission.reply.send(result);
+        _ = waiter.submission.reply.send((index, result));
     }
 
     pub fn leader_changed(&mut self) {
@@ -85,11 +90,8 @@ impl Proposals {
             |_: &u64, waiter: &mut Waiter| waiter.deadline <= now || waiter.submission.reply.is_canceled();
         for (_, Waiter { submission, saw_election, .. }) in self.waiting.extract_if(is_over) {
             metrics::PROPOSALS_FAILED.inc();
-            _ = submission.reply.send(Err(if saw_election {
-                Refusal::TimeoutAfterElection
-            } else {
-                Refusal::Timeout
-            }));
+            let refusal = if saw_election { Refusal::TimeoutAfterElection } else { Refusal::Timeout };
+            _ = submission.reply.send((None, Err(refusal)));
         }
         // A leader also turns proposals away during a transfer, which may fail and leave it leading.
         self.retry_held();

@@ -61,8 +61,9 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
     };
     log.install();
     let ended = system::prepare(config).and_then(|()| {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().thread_name("clients").enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        runtime.worker_threads(crate::resources::threads(config)).thread_name("clients");
+        let runtime = runtime.enable_all().build()?;
         let ended = runtime.block_on(run());
         runtime.shutdown_background();
         ended

@@ -4,6 +4,8 @@ mod auth;
 mod durability;
 mod leases;
 mod limits;
+mod memory;
 mod ranges;
+mod scrub;
 mod server;
 mod watches;

@@ -9,8 +9,8 @@ use tonic::Code;
 use crate::server::{Server, assert_refused, delete, put, range, txn};
 
 /// 10,000 keys and 20 MB, at revision 101.
-fn filled() -> Server {
-    let server = Server::start(&[]);
+pub fn filled(flags: &'static [&'static str]) -> Server {
+    let server = Server::start(flags);
     for batch in 0..100 {
         let puts = (0..100)
             .map(|n| RequestPut(put(&format!("/pods/{:05}", batch * 100 + n), vec![batch as u8; 2000])));
@@ -26,7 +26,7 @@ fn streamed(client: &Client, request: RangeRequest) -> Vec<RangeResponse> {
 
 #[test]
 fn pages_at_an_old_revision_count_the_whole_rest() {
-    let server = filled();
+    let server = filled(&[]);
     server.answer(server.kv().delete_range(delete("/pods/01", "/pods/07")));
     let (mut from, mut seen) = ("/pods/".to_owned(), 0);
     while seen < 10_000 {
@@ -46,7 +46,7 @@ fn pages_at_an_old_revision_count_the_whole_rest() {
 
 #[test]
 fn merged_chunks_equal_the_range_and_only_the_last_has_totals() {
-    let server = filled();
+    let server = filled(&[]);
     for request in
         [range("/pods/", "/pods0"), RangeRequest { limit: 7000, ..range("/", "0") }, range("none", "")]
     {
@@ -71,7 +71,7 @@ fn merged_chunks_equal_the_range_and_only_the_last_has_totals() {
 
 #[test]
 fn a_slow_stream_keeps_its_revision_through_writes_and_a_compaction() {
-    let server = filled();
+    let server = filled(&[]);
     let reader = Client::of(&server.member);
     let mut chunks = reader.answer(reader.kv().range_stream(range("/pods/", "/pods0")));
     server.answer(server.kv().delete_range(delete("/pods/", "/pods0")));
@@ -83,7 +83,7 @@ fn a_slow_stream_keeps_its_revision_through_writes_and_a_compaction() {
 
 #[test]
 fn a_large_sort_is_right() {
-    let server = filled();
+    let server = filled(&[]);
     let newest =
         RangeRequest { sort_order: 2, sort_target: 3, limit: 150, keys_only: true, ..range("/", "0") };
     let sorted = server.answer(server.kv().range(newest));

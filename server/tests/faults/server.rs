@@ -33,6 +33,14 @@ impl Server {
         Server { client: Client::of(&member), member, flags }
     }
 
+    /// The value of one series, such as `name{label="a"}`.
+    pub fn metric(&self, series: &str) -> f64 {
+        let (_, text) = http_get(self.member.client_address(), "/metrics").unwrap();
+        text.lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+            .unwrap_or(0.0)
+    }
+
     pub fn kill_and_restart(mut self) -> Server {
         self.member.kill();
         Server::on(self.member, self.flags)

@@ -5,10 +5,13 @@
 //! ```
 
 mod ceilings;
+mod chart;
 mod client;
+mod disruptions;
 mod keys;
 mod null;
 mod offline;
+mod outsiders;
 mod process;
 mod report;
 mod rows;
@@ -38,7 +41,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs etcd 3.7 and retcd in turn on one core, under the same load from another, and prints ratios.
 #[derive(Parser)]
 struct Options {
-    /// The rows to measure; if none is named, all but those of ten million keys
+    /// The rows to measure; if none is named, all but those of ten million keys and of pods
     #[arg(value_parser = row_names())]
     rows: Vec<String>,
     /// Runs of each server for each row; the median is shown
@@ -53,6 +56,9 @@ struct Options {
     /// Where to make the data dirs, and so which disk is measured [default: target]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Also draw the ratios, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 impl Options {
@@ -79,10 +85,11 @@ fn main() -> ExitCode {
     let outcome = match std::env::var(null::URL_VARIABLE) {
         Ok(url) => null::serve(&url),
         Err(_) => {
-            let mut report = Report::default();
-            let outcome = compare(&Options::parse(), &mut report);
+            let (options, mut report) = (Options::parse(), Report::default());
+            let outcome = compare(&options, &mut report);
             print!("{report}");
-            outcome
+            let draw = |file| std::fs::write(file, chart::draw(&report.ratios()));
+            outcome.and_then(|()| options.chart.map_or(Ok(()), draw))
         }
     };
     let Err(cause) = outcome else { return ExitCode::SUCCESS };

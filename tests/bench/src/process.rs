@@ -35,11 +35,11 @@ pub fn pin(cores: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(None, &only)?)
 }
 
-/// User and system time so far, over all threads.
+/// User and system time so far, over all threads and the children that have ended.
 pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let times = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+    let times = after_name.split_whitespace().skip(11).take(4).map(str::parse::<u64>);
     let ticks = times.sum::<Result<u64, _>>().map_err(Error::other)?;
     Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }

@@ -85,6 +85,14 @@ impl Report {
         self.ceilings.push((what, row, per_sec));
     }
 
+    pub fn ratios(&self) -> Vec<(String, f64)> {
+        let rates =
+            self.rates.iter().map(|(row, [theirs, ours])| (row.clone(), ours.per_sec / theirs.per_sec));
+        let costs =
+            self.costs.iter().map(|(row, what, [theirs, ours])| (format!("{row}: {what}"), theirs / ours));
+        rates.chain(costs).filter(|(_, ratio)| ratio.is_finite() && *ratio > 0.0).collect()
+    }
+
     pub fn rates_of(&self, row: &str) -> Option<[f64; 2]> {
         self.rates
             .iter()
@@ -139,7 +147,7 @@ fn table(f: &mut fmt::Formatter, heading: &str, lines: impl Iterator<Item = Vec<
 }
 
 /// To three figures, or to a whole number.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     let decimals = [1.0, 10.0, 100.0].iter().filter(|&&bound| value.abs() < bound).count();
     format!("{value:.decimals$}")
 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::client::Interest;
+use crate::keys::EMPTY_REVISION;
 use crate::report::Sample;
 use crate::servers::{Setup, Stock};
 use crate::trial::Trial;
@@ -36,6 +37,8 @@ pub struct Clients {
 
 pub fn all() -> Vec<Row> {
     let with_history = Setup { stock: Some(Stock { keys: KEYS_WRITTEN, rewrites: KEYS_WRITTEN }), ..EMPTY };
+    let [hundred_thousand, million] =
+        [stock(100_000), MILLION].map(|stock| Setup { stock: Some(stock), ..EMPTY });
     let of_one_size: [(&str, Setup, Measure); _] = [
         ("put", EMPTY, |trial| puts(trial, CROWD)),
         ("create", EMPTY, |trial| trial.closed_loop(CREATORS, Creates::default())),
@@ -44,11 +47,22 @@ pub fn all() -> Vec<Row> {
         ("lone-put", EMPTY, |trial| puts(trial, LONE)),
         ("cluster-put", CLUSTER, |trial| puts(trial, CROWD)),
         ("cluster-get", CLUSTER, |trial| gets(trial, false)),
-        ("watch-prefix", EMPTY, |trial| trial.events(1_000, Interest::Prefix)),
+        ("watch-prefix", EMPTY, |trial| {
+            trial.events(1_000, Interest::Prefix { after_revision: EMPTY_REVISION })
+        }),
         ("watch-keys", EMPTY, |trial| trial.events(100_000, Interest::OneKey)),
         ("idle-watches", EMPTY, |trial| trial.idle_watches(100_000, 100)),
         ("idle-connections", EMPTY, |trial| trial.idle_watches(2_000, 2_000)),
         ("open-loop", with_history, |trial| trial.open_loop()),
+        ("fairness", hundred_thousand, |trial| trial.fairness()),
+        ("range-1m", million, |trial| trial.heap_for_ranges(1)),
+        ("live-defrag", million, |trial| trial.worst_put_in_defragmentation()),
+        // Twenty times a million keys would take etcd 17 GB.
+        ("20-ranges-100k", hundred_thousand, |trial| trial.heap_for_ranges(20)),
+        ("go-put", EMPTY, |trial| trial.go_client("put")),
+        ("go-get", EMPTY, |trial| trial.go_client("get")),
+        ("pods-create", EMPTY, |trial| trial.create_pods()),
+        ("pods-list", EMPTY, |trial| trial.list_pods()),
     ];
     let mut rows =
         Vec::from(of_one_size.map(|(name, setup, measure)| Row { name: name.into(), setup, measure }));
@@ -74,9 +88,9 @@ pub fn all() -> Vec<Row> {
 }
 
 impl Row {
-    /// Others take so long that they run only when named.
+    /// Others take long, or need Kubernetes, and run only when named.
     pub fn is_usual(&self) -> bool {
-        self.setup.stock.is_none_or(|stock| stock <= MILLION)
+        self.setup.stock.is_none_or(|stock| stock <= MILLION) && !self.name.starts_with("pods")
     }
 
     /// etcd takes long to start on many keys.

@@ -73,6 +73,10 @@ impl Site {
         count.div_ceil(self.shrink)
     }
 
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
     pub fn scratch(&self) -> io::Result<TempDir> {
         TempDir::new_in(&self.dir)
     }

@@ -50,7 +50,7 @@ impl Trial<'_> {
         let count = self.site.scaled(watchers);
         let mut watchers = Watchers::create(&self.servers.addresses, CROWD.connections, count, interest)?;
         let (writers, events_per_put) = match interest {
-            Interest::Prefix => (Clients { connections: 10, in_flight: 1 }, count),
+            Interest::Prefix { .. } => (Clients { connections: 10, in_flight: 1 }, count),
             Interest::OneKey => (CROWD, 1),
         };
         let mut load = self.connect(writers.connections, Puts::of(count))?;
@@ -59,7 +59,7 @@ impl Trial<'_> {
             let (start, mut events) = (Instant::now(), 0);
             while start.elapsed() < time {
                 thread::scope(|scope| {
-                    let receiver = scope.spawn(|| watchers.receive(puts * events_per_put));
+                    let receiver = scope.spawn(|| watchers.receive_each(puts * events_per_put, drop));
                     load.run_calls(writers.in_flight, puts).and(join(receiver))
                 })?;
                 events += puts * events_per_put;
@@ -105,7 +105,10 @@ impl Trial<'_> {
     }
 
     /// `run` works for the time given, and returns how many operations it did, and their latencies.
-    fn rate(&self, mut run: impl FnMut(Duration) -> io::Result<(u64, Vec<Duration>)>) -> io::Result<Rate> {
+    pub fn rate(
+        &self,
+        mut run: impl FnMut(Duration) -> io::Result<(u64, Vec<Duration>)>,
+    ) -> io::Result<Rate> {
         let pids = self.servers.pids();
         let cpu_times = || {
             let servers = pids.iter().map(|&pid| process::cpu_time(pid)).sum::<io::Result<Duration>>()?;
@@ -137,12 +140,12 @@ impl Trial<'_> {
         self.time / 5
     }
 
-    fn settled_heap_bytes(&self) -> io::Result<f64> {
+    pub fn settled_heap_bytes(&self) -> io::Result<f64> {
         thread::sleep(SETTLING);
         process::heap_bytes(self.servers.pids()[0])
     }
 }
 
-fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -4,8 +4,8 @@ use prost::Message;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{
-    CompactionRequest, CompactionResponse, Compare, PutRequest, PutResponse, RangeRequest, RangeResponse,
-    RequestOp, ResponseHeader, TxnRequest, TxnResponse,
+    CompactionRequest, CompactionResponse, Compare, DefragmentRequest, DefragmentResponse, PutRequest,
+    PutResponse, RangeRequest, RangeResponse, RequestOp, ResponseHeader, TxnRequest, TxnResponse,
 };
 use retcd_formats::mvccpb::KeyValue;
 
@@ -144,6 +144,40 @@ impl Workload for Pages {
         (answer.count, answer.more) == (count as i64, count > PAGE_KEYS)
             && are_keys(&answer.kvs, first, count.min(PAGE_KEYS))
             && self.revision.is_none_or(|revision| answer.kvs.iter().all(|kv| kv.mod_revision <= revision))
+    }
+}
+
+/// All keys in one answer.
+pub struct Everything {
+    pub keys: u64,
+}
+
+impl Workload for Everything {
+    const PATH: &str = RANGE;
+    type Answer = RangeResponse;
+
+    fn request(&self, _: u64) -> impl Message {
+        RangeRequest { key: keys::PREFIX.into(), range_end: keys::PREFIX_END.into(), ..Default::default() }
+    }
+
+    fn is_right(&mut self, _: u64, answer: &RangeResponse) -> bool {
+        are_keys(&answer.kvs, 0, self.keys)
+    }
+}
+
+pub struct Defragmentation;
+
+impl Workload for Defragmentation {
+    const PATH: &str = "/etcdserverpb.Maintenance/Defragment";
+    type Answer = DefragmentResponse;
+
+    fn request(&self, _: u64) -> impl Message {
+        DefragmentRequest {}
+    }
+
+    /// Its status, which the client checks, is all that it says.
+    fn is_right(&mut self, _: u64, _: &DefragmentResponse) -> bool {
+        true
     }
 }
 

@@ -14,10 +14,12 @@
 //! Served::by(&member).assert_same(&before, "after the hand-over");
 //! ```
 
+mod apiserver;
 mod client;
 mod kubeadm;
 mod process;
 mod served;
+mod stall;
 mod writes;
 
 use std::path::Path;
@@ -25,10 +27,12 @@ use std::process::Command;
 
 use retcd_testkit::{Member, http_get, wait_until};
 
+pub use apiserver::ApiServer;
 pub use client::{Client, Connection};
 pub use kubeadm::{Kubeadm, NODE_ADDRESS};
 pub use process::Process;
 pub use served::Served;
+pub use stall::Stall;
 pub use writes::write_randomly;
 
 /// Starts a server, and waits until it says that the cluster is at `version`.

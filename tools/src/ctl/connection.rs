@@ -6,6 +6,7 @@ use clap::Args;
 use retcd_client::{Builder, Client, Tls};
 use retcd_config::parse_duration;
 use retcd_dns::{Service, Target};
+use retcd_tls::Dialing;
 
 use super::terminal::ask_password;
 use crate::failure::warn;
@@ -177,6 +178,12 @@ impl Access {
 
     pub fn asks_for_tls(&self) -> bool {
         self.tls().is_some()
+    }
+
+    pub fn dialing(&self) -> Dialing {
+        let [ca_file, cert_file, key_file] =
+            [&self.ca_file, &self.cert_file, &self.key_file].map(|file| file.as_ref().map(Into::into));
+        Dialing { ca_file, cert_file, key_file, skips_verification: self.insecure_skip_tls_verify }
     }
 
     fn tls(&self) -> Option<Tls> {

@@ -1,4 +1,4 @@
-//! `retcdctl`: etcdctl's commands, with `import` and `bench`.
+//! `retcdctl`: etcdctl's commands, with `doctor`, `space`, `import` and `bench`.
 
 // What the commands share.
 mod args;
@@ -6,12 +6,14 @@ mod connection;
 mod load;
 mod log;
 mod print;
+mod roll;
 mod terminal;
 
 mod about;
 mod accounts;
 mod bench;
 mod check;
+mod doctor;
 mod endpoint;
 mod import;
 mod kv;
@@ -22,6 +24,7 @@ mod member;
 mod mirror;
 mod offline;
 mod snapshot;
+mod space;
 mod txn;
 mod watch;
 
@@ -75,6 +78,9 @@ enum Command {
     #[command(subcommand)]
     Alarm(maintenance::Alarm),
     Defrag(maintenance::Defrag),
+    #[command(subcommand)]
+    Space(space::Space),
+    Doctor(doctor::Doctor),
     MoveLeader(maintenance::MoveLeader),
     #[command(subcommand)]
     Downgrade(maintenance::Downgrade),
@@ -158,6 +164,8 @@ impl Command {
             Command::Endpoint(command) => command.run(context).await,
             Command::Alarm(command) => command.run(context).await,
             Command::Defrag(command) => command.run(context).await,
+            Command::Space(command) => command.run(context).await,
+            Command::Doctor(command) => command.run(context).await,
             Command::MoveLeader(command) => command.run(context).await,
             Command::Downgrade(command) => command.run(context).await,
             Command::Snapshot(snapshot::Snapshot::Save(command)) => command.run(context).await,

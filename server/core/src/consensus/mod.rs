@@ -6,6 +6,7 @@ mod inbound;
 mod log;
 mod logger;
 mod ready;
+mod stall;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -94,6 +95,8 @@ pub struct Consensus {
     next_tick: Duration,
     election_ticks: usize,
     unsynced: VecDeque<Unsynced>,
+    /// Ticks for which the journal has had work and finished none.
+    stalled_ticks: usize,
     /// The last hard state given to the journal.
     written: raftpb::HardState,
     /// The leader, and the term if that is this member.
@@ -123,12 +126,14 @@ impl Stage for Consensus {
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.next_tick = now + self.settings.tick;
             self.tick();
+            self.hand_over_if_stalled();
         }
         self.campaign_if_alone();
         if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {
             std::mem::take(&mut self.held_reads).into_iter().for_each(|read| self.step_read(read));
         }
         self.flush(out);
+        self.mark_milestones(now);
         if self.phase == Phase::Draining && self.unsynced.is_empty() {
             self.phase = Phase::Stopped;
             out.apply.push(ApplyInput::Stop);
@@ -184,6 +189,7 @@ impl Consensus {
             next_tick: Duration::ZERO,
             election_ticks: rng.usize(settings.election_ticks..2 * settings.election_ticks),
             unsynced: VecDeque::new(),
+            stalled_ticks: 0,
             written: stored,
             announced: (0, None),
             held_reads: Vec::new(),
@@ -204,9 +210,11 @@ impl Consensus {
                 match self.node.raft.state == StateRole::Leader && self.node.raft.term == term {
                     // These are small, and expiring leases may be what relieves the load.
                     true => self.propose(vec![proposal], usize::MAX, out),
-                    false => {
-                        out.notices.push(Notice::Answer { id: proposal.id, result: Err(Refusal::NotLeader) })
-                    }
+                    false => out.notices.push(Notice::Answer {
+                        id: proposal.id,
+                        index: None,
+                        result: Err(Refusal::NotLeader),
+                    }),
                 }
             }
             RaftInput::ReadIndex(id) if running => self.read_index(id),
@@ -283,7 +291,11 @@ impl Consensus {
             } else {
                 continue;
             };
-            out.notices.extend(ids.into_iter().map(|id| Notice::Answer { id, result: Err(refusal) }));
+            out.notices.extend(ids.into_iter().map(|id| Notice::Answer {
+                id,
+                index: None,
+                result: Err(refusal),
+            }));
         }
     }
 

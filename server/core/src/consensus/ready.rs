@@ -79,6 +79,7 @@ impl Consensus {
 
     pub(super) fn persisted(&mut self, number: u64, out: &mut Outbox) {
         self.node.on_persist_ready(number);
+        self.stalled_ticks = 0;
         while let Some(synced) = self.unsynced.pop_front_if(|write| write.number <= number) {
             out.apply.extend(synced.snapshot.map(ApplyInput::Install));
             synced.messages.into_iter().for_each(|message| send(message, out));

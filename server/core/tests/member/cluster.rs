@@ -108,7 +108,7 @@ impl Cluster {
         self.network.extend(rig.member.queues.peers.drain(..).map(|message| Packet { message, db: None }));
         for notice in rig.member.queues.notices.drain(..) {
             match notice {
-                Notice::Answer { id, result: Ok(_) } => self.answered.extend(self.waiting.remove(&id)),
+                Notice::Answer { id, result: Ok(_), .. } => self.answered.extend(self.waiting.remove(&id)),
                 Notice::SendSnapshot { message, db } => {
                     let (db, mut bytes) = (db.into_tx(), Vec::new());
                     bytes.resize(db.size_bytes() as usize, 0);

@@ -23,6 +23,7 @@ pub fn settings() -> Settings {
         snapshot_gap: Duration::ZERO,
         catch_up_entries: 5,
         sweep_rows_max: 10,
+        defragment_piece_bytes: 4 << 10,
         ..Settings::default()
     }
 }

@@ -74,7 +74,7 @@ impl Rig {
 
     pub fn take_answers(&mut self) -> Vec<(u64, Result<Vec<u8>, Refusal>)> {
         let answer =
-            |notice| if let Notice::Answer { id, result } = notice { Some((id, result)) } else { None };
+            |notice| if let Notice::Answer { id, result, .. } = notice { Some((id, result)) } else { None };
         self.member.queues.notices.drain(..).filter_map(answer).collect()
     }
 

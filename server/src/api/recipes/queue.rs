@@ -154,7 +154,7 @@ impl Queue {
             success: success.into_iter().map(op).collect(),
             failure: failure.into_iter().map(op).collect(),
         };
-        Ok(decoded(self.kv.txn(&self.who, txn).await.map_err(uncoded)?))
+        Ok(decoded(self.kv.txn(&self.who, txn).await.map_err(uncoded)?.bytes))
     }
 }
 
@@ -178,7 +178,7 @@ impl Events {
     pub async fn next(&mut self) -> Result<WatchResponse> {
         loop {
             // Asking for one byte gives one reply.
-            for reply in poll_fn(|context| self.stream.poll_replies(context, 1)).await? {
+            for reply in poll_fn(|context| self.stream.poll_replies(context, 1, true)).await? {
                 let mut encoded = Vec::new();
                 reply.encode(self.node.board.stamp(), &mut encoded);
                 let news: WatchResponse = decoded(encoded);

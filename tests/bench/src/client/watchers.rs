@@ -14,12 +14,12 @@ use crate::keys;
 #[derive(Clone, Copy)]
 pub enum Interest {
     /// Every watcher has the prefix of all keys.
-    Prefix,
-    /// Watcher `n` has key `n`.
+    Prefix { after_revision: i64 },
+    /// Watcher `n` has key `n`, which must not exist yet.
     OneKey,
 }
 
-/// Each connection has one stream. The store must be empty at first.
+/// Each connection has one stream.
 pub struct Watchers {
     connections: Connections<()>,
     seen: Seen,
@@ -52,17 +52,17 @@ impl Watchers {
                         *watcher += streams as u64;
                     }
                 }
-                seen.take_messages(session)
+                seen.take_messages(session, &mut drop)
             })?;
         }
         Ok(Watchers { connections, seen })
     }
 
-    /// Waits for `count` more events.
-    pub fn receive(&mut self, count: u64) -> io::Result<()> {
+    /// Waits for `count` more events. Of each, `note` is told how many its watcher has had before.
+    pub fn receive_each(&mut self, count: u64, mut note: impl FnMut(i64)) -> io::Result<()> {
         let end = self.seen.events + count;
         while self.seen.events < end {
-            self.connections.turn(SILENCE_MAX, |_, session| self.seen.take_messages(session))?;
+            self.connections.turn(SILENCE_MAX, |_, session| self.seen.take_messages(session, &mut note))?;
         }
         Ok(())
     }
@@ -71,7 +71,7 @@ impl Watchers {
 impl Interest {
     fn request(self, watcher: u64) -> WatchRequest {
         let (key, range_end) = match self {
-            Interest::Prefix => (keys::PREFIX.into(), keys::PREFIX_END.into()),
+            Interest::Prefix { .. } => (keys::PREFIX.into(), keys::PREFIX_END.into()),
             Interest::OneKey => (keys::key(watcher), Default::default()),
         };
         let create =
@@ -81,22 +81,23 @@ impl Interest {
 }
 
 impl Seen {
-    fn take_messages(&mut self, session: &mut Session<()>) -> Result<(), String> {
+    fn take_messages(&mut self, session: &mut Session<()>, note: &mut impl FnMut(i64)) -> Result<(), String> {
         while let Some(message) = session.take_message() {
             let response = WatchResponse::decode(message).map_err(|cause| cause.to_string())?;
-            self.take(&response).ok_or_else(|| format!("a watcher got {response:?}"))?;
+            self.take(&response, note).ok_or_else(|| format!("a watcher got {response:?}"))?;
         }
         session.take_ended().map_or(Ok(()), |_| Err("a watch stream has ended".into()))
     }
 
-    fn take(&mut self, response: &WatchResponse) -> Option<()> {
+    fn take(&mut self, response: &WatchResponse, note: &mut impl FnMut(i64)) -> Option<()> {
         let watcher = u64::try_from(response.watch_id - 1).ok().filter(|_| !response.canceled)?;
         let events = self.events_of.get_mut(watcher as usize)?;
         for event in &response.events {
+            note(*events);
             *events += 1;
             let kv = event.kv.as_ref().filter(|kv| keys::has_its_value(kv))?;
             let is_next = match self.interest {
-                Interest::Prefix => kv.mod_revision == keys::EMPTY_REVISION + *events,
+                Interest::Prefix { after_revision } => kv.mod_revision == after_revision + *events,
                 Interest::OneKey => kv.version == *events && keys::is_key(&kv.key, watcher),
             };
             is_next.then_some(())?;

@@ -201,6 +201,14 @@ impl Cluster {
         self.has_auth = true;
     }
 
+    /// Whether retcdctl succeeds, and all that it prints.
+    pub fn retcdctl(&self, n: usize, line: &str) -> (bool, String) {
+        let mut retcdctl = command(&program("retcdctl"));
+        let output =
+            retcdctl.arg(format!("--endpoints={}", self.urls[n])).args(line.split(' ')).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
     /// Real etcdctl's output, or its error.
     pub fn ctl(&self, n: usize, line: &str) -> Result<String, String> {
         let mut etcdctl = command(&peer("3.7", "etcdctl"));

@@ -3,10 +3,14 @@
 mod bad_peers;
 mod catching_up;
 mod cluster;
+mod doctor;
 mod faults;
+mod idle_leases;
 mod linearizable;
 mod links;
 mod procedures;
+mod slow_disks;
+mod space;
 mod swap;
 mod traffic;
 mod versions;

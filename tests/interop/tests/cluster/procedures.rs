@@ -172,7 +172,7 @@ fn restore_three_members_from_a_backup() {
 }
 
 /// Alters a stored value of a stopped member, which only hashes can find.
-fn corrupt(cluster: &Cluster, n: usize) {
+pub fn corrupt(cluster: &Cluster, n: usize) {
     let (bytes, db) = (
         std::fs::read(cluster[n].db()).unwrap(),
         std::fs::File::options().write(true).open(cluster[n].db()).unwrap(),

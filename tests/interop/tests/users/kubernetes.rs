@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use retcd_interop::{Kubeadm, NODE_ADDRESS, Process, output_of};
-use retcd_testkit::{Fixture, Member, Port, command, http_get, peer, program, wait_until};
+use retcd_interop::{ApiServer, Kubeadm, NODE_ADDRESS, Process};
+use retcd_testkit::{Fixture, Member, Port, command, http_get, program, wait_until};
 use serde_json::Value;
+
+const COMPACTS_OFTEN: &str = "--etcd-compaction-interval=3s";
 
 /// The static pod's command as generated, but for its addresses, which move to free loopback ports.
 struct Pod {
@@ -53,74 +55,6 @@ impl Pod {
     }
 }
 
-struct ApiServer {
-    port: Port,
-    _process: Process,
-}
-
-impl ApiServer {
-    fn start(dir: &Path, kubeadm: &Kubeadm, etcd_url: &str) -> ApiServer {
-        let (port, tokens) = (Port::reserve(), dir.join("tokens.csv"));
-        std::fs::write(&tokens, "secret,admin,admin,system:masters\n").unwrap();
-        let mut apiserver = command(&peer("kubernetes", "kube-apiserver"));
-        apiserver.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-        ]);
-        apiserver.args([
-            "--service-account-issuer=local",
-            "--service-cluster-ip-range=10.0.0.0/24",
-            "--etcd-compaction-interval=3s",
-        ]);
-        apiserver
-            .arg(format!("--secure-port={}", port.address().port()))
-            .arg(format!("--etcd-servers={etcd_url}"));
-        apiserver.arg("--cert-dir").arg(dir.join("apiserver")).arg("--token-auth-file").arg(&tokens);
-        apiserver.args([
-            "--service-account-key-file",
-            &kubeadm.file("sa.pub"),
-            "--service-account-signing-key-file",
-            &kubeadm.file("sa.key"),
-        ]);
-        if etcd_url.starts_with("https") {
-            apiserver.args([
-                "--etcd-cafile",
-                &kubeadm.file("etcd/ca.crt"),
-                "--etcd-certfile",
-                &kubeadm.file("apiserver-etcd-client.crt"),
-            ]);
-            apiserver.args(["--etcd-keyfile", &kubeadm.file("apiserver-etcd-client.key")]);
-        }
-        let apiserver =
-            ApiServer { port, _process: Process::spawn(&mut apiserver, &dir.join("apiserver.log")) };
-        apiserver.wait_ready();
-        apiserver
-    }
-
-    fn wait_ready(&self) {
-        wait_until("the apiserver is ready", || {
-            self.kubectl("get --raw /readyz").output().unwrap().status.success().then_some(())
-        });
-    }
-
-    fn kubectl(&self, line: &str) -> std::process::Command {
-        let mut kubectl = command(&peer("kubernetes", "kubectl"));
-        kubectl.args([
-            "--kubeconfig=/dev/null",
-            "--cache-dir=",
-            "--token=secret",
-            "--insecure-skip-tls-verify",
-        ]);
-        kubectl.arg(format!("--server=https://{}", self.port.address())).args(line.split(' '));
-        kubectl
-    }
-
-    fn run(&self, line: &str) -> String {
-        output_of(&mut self.kubectl(line))
-    }
-}
-
 #[test]
 fn kubeadms_flags_for_etcd_3_5_run_as_generated() {
     let dir = tempfile::tempdir().unwrap();
@@ -136,7 +70,7 @@ fn an_apiserver_creates_pages_watches_compacts_and_outlives_a_kill() {
     let (dir, pod) = (dir.path(), Pod::generate(dir.path(), "v1.34.3"));
     assert!(pod.flags.contains(&"--feature-gates=InitialCorruptCheck=true".to_owned()));
     let retcd = pod.run(dir);
-    let api = ApiServer::start(dir, &pod.kubeadm, &pod.url());
+    let api = ApiServer::start(dir, &pod.kubeadm, &pod.url(), &[COMPACTS_OFTEN]);
     api.run("create namespace shop");
     let watch =
         Process::spawn(&mut api.kubectl("get configmaps -n shop --watch -o name"), &dir.join("watch.log"));
@@ -184,6 +118,7 @@ fn an_apiserver_starts_on_a_data_dir_that_it_made_on_etcd() {
         member.scratch(),
         &Kubeadm::generate(member.scratch(), "v1.34.3"),
         &member.client_url(),
+        &[COMPACTS_OFTEN],
     );
     let stored: Value = serde_json::from_str(&fixture.expected("range")).unwrap();
     // The base64 of "/registry/pods/shop/", as far as it does not depend on what follows.

@@ -1,0 +1,65 @@
+//! Which prefixes take the db's space.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use retcd_formats::Revision;
+
+use crate::{Fault, Result, View};
+
+const PREFIX_BYTES_MAX: usize = 64;
+const PREFIXES_MAX: usize = 10_000;
+
+/// Bytes of rows, history included, by the first two folders of their keys. It can be added up over
+/// several views, so that none is held for long.
+#[derive(Default)]
+pub struct Usage {
+    bytes_by_prefix: BTreeMap<Vec<u8>, u64>,
+    next: Revision,
+}
+
+impl Usage {
+    /// Takes in up to `rows_max` more rows, and says whether that was all.
+    pub fn add_rows(&mut self, view: &View, rows_max: usize) -> Result<bool, Fault> {
+        for (seen, row) in view.rows(self.next).enumerate() {
+            let row = row?;
+            if seen == rows_max {
+                self.next = row.key.revision;
+                return Ok(false);
+            }
+            let (prefix, bytes) = (prefix_of(row.fields.key), row.encoded.len() as u64);
+            if let Some(total) = self.bytes_by_prefix.get_mut(prefix) {
+                *total += bytes;
+            } else {
+                let has_room = self.bytes_by_prefix.len() < PREFIXES_MAX;
+                *self
+                    .bytes_by_prefix
+                    .entry(if has_room { prefix.to_vec() } else { Vec::new() })
+                    .or_default() += bytes;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The largest first. The empty prefix stands for keys in no folder, and in folders past counting.
+    pub fn largest(self, count: usize) -> Vec<(Vec<u8>, u64)> {
+        let mut prefixes = Vec::from_iter(self.bytes_by_prefix);
+        prefixes.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        prefixes.truncate(count);
+        prefixes
+    }
+}
+
+fn prefix_of(key: &[u8]) -> &[u8] {
+    let folder_ends = (2..=key.len().min(PREFIX_BYTES_MAX)).filter(|end| key[end - 1] == b'/');
+    &key[..folder_ends.take(2).last().unwrap_or(0)]
+}
+
+#[test]
+fn a_prefix_is_two_folders_at_most_and_never_a_whole_name() {
+    for (key, prefix) in
+        [("/registry/pods/default/a", "/registry/pods/"), ("app/x", "app/"), ("/flat", ""), ("", "")]
+    {
+        assert_eq!(prefix_of(key.as_bytes()), prefix.as_bytes());
+    }
+}

@@ -1,0 +1,110 @@
+//! Defragmenting a db that is in use: a piece in each step of the storage stage, between its commits.
+//! Writes are answered from the log and read from the overlay, so none waits for a piece or the swap.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use retcd_disk::Disk;
+use retcd_mvcc::{Committed, Committer, Defragmentation};
+
+use crate::storage::STAGED_BYTES_MAX;
+use crate::{ApplyInput, Halt, Outbox, Request, Settings};
+
+/// By then the views of the old file are gone.
+const RETIREMENT: Duration = Duration::from_secs(1);
+
+type Reply = Box<dyn FnOnce(Result<(), String>) + Send>;
+
+pub(crate) struct Defragmenter {
+    disk: Arc<dyn Disk>,
+    piece_bytes: usize,
+    /// What the copy must leave free, so that it never is the reason why the log or a commit fails.
+    spare_disk_bytes: u64,
+    waiting: Vec<Reply>,
+    committed_bytes: usize,
+    /// Freeing a large file takes long. It is kept so that this falls to storage, not to its last reader.
+    retired: Option<(Duration, Arc<Committed>)>,
+}
+
+impl Defragmenter {
+    pub fn new(disk: Arc<dyn Disk>, settings: &Settings) -> Defragmenter {
+        Defragmenter {
+            disk,
+            piece_bytes: settings.defragment_piece_bytes,
+            spare_disk_bytes: settings.wal_segment_bytes + STAGED_BYTES_MAX as u64,
+            waiting: Vec::new(),
+            committed_bytes: 0,
+            retired: None,
+        }
+    }
+
+    pub fn request(&mut self, reply: Reply) {
+        self.waiting.push(reply);
+    }
+
+    pub fn note_commit(&mut self, bytes: usize) {
+        if !self.waiting.is_empty() {
+            self.committed_bytes += bytes;
+        }
+    }
+
+    pub fn drop_copy(&self, committer: &mut Committer) {
+        if !self.waiting.is_empty() {
+            committer.abandon_defragmentation();
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        if self.waiting.is_empty() {
+            self.retired.as_ref().map(|(until, _)| *until)
+        } else {
+            Some(Duration::ZERO)
+        }
+    }
+
+    pub fn step(&mut self, committer: &mut Committer, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        self.retired.take_if(|(until, _)| *until <= now);
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        // It gains on the writers, however fast they are.
+        let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
+        let old = Arc::clone(committer.committed());
+        let outcome = match self.check_room(&old, bytes) {
+            Err(cause) => {
+                committer.abandon_defragmentation();
+                Err(cause)
+            }
+            Ok(()) => match committer.defragment_piece(bytes)? {
+                Defragmentation::UnderWay => return Ok(()),
+                Defragmentation::Failed(fault) => Err(fault.to_string()),
+                Defragmentation::Done => {
+                    self.retired = Some((now + RETIREMENT, old));
+                    out.apply.push(ApplyInput::Committed { base: committer.committed().clone(), bytes: 0 });
+                    Ok(())
+                }
+            },
+        };
+        for reply in self.waiting.drain(..) {
+            let outcome = outcome.clone();
+            // Behind the new db, so that the client's next look at the size shows it.
+            out.apply.push(ApplyInput::Request(Request::Flush(Box::new(|_, _| reply(outcome)))));
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, db: &Committed, piece_bytes: usize) -> Result<(), String> {
+        let path = db.tables.path();
+        let free = self.disk.free_bytes(path).map_err(|error| error.to_string())?;
+        if free >= self.spare_disk_bytes + piece_bytes as u64 {
+            return Ok(());
+        }
+        Err(format!(
+            "the disk of {} is too full to defragment: it needs about {} bytes for the copy, and {} to spare. \
+             Make room, or stop the member and run `retcdutl defrag`",
+            path.display(),
+            db.tables.in_use_bytes(),
+            self.spare_disk_bytes
+        ))
+    }
+}

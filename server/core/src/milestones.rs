@@ -1,0 +1,66 @@
+//! When recent entries passed each step of the log, so that a slow request can be explained afterwards.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// Entries that pass within this time share a mark, so the marks reach back at least 8 s.
+const GRAIN: Duration = Duration::from_millis(2);
+const MARKS_MAX: usize = 4096;
+
+#[derive(Default)]
+pub struct Milestones {
+    pub(crate) appended: Marks,
+    pub(crate) synced: Marks,
+    pub(crate) committed: Marks,
+}
+
+/// The times of one entry, as far as it has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Passage {
+    pub appended: Option<Duration>,
+    pub synced: Option<Duration>,
+    /// By a quorum and by this member, so that it went to apply.
+    pub committed: Option<Duration>,
+}
+
+/// The last index that had passed by each time. Both ascend.
+#[derive(Default)]
+pub(crate) struct Marks(Mutex<VecDeque<(u64, Duration)>>);
+
+impl Milestones {
+    pub fn of_entry(&self, index: u64) -> Passage {
+        let [appended, synced, committed] =
+            [&self.appended, &self.synced, &self.committed].map(|marks| marks.time_of(index));
+        Passage { appended, synced, committed }
+    }
+
+    /// For a proposal that was never answered, the first entry appended since stands in.
+    pub fn of_first_entry_since(&self, time: Duration) -> Passage {
+        let marks = self.appended.0.lock();
+        let first = marks.get(marks.partition_point(|mark| mark.1 + GRAIN < time)).map(|mark| mark.0);
+        drop(marks);
+        first.map_or_else(Passage::default, |index| self.of_entry(index))
+    }
+}
+
+impl Marks {
+    pub fn pass(&self, index: u64, now: Duration) {
+        let mut marks = self.0.lock();
+        // A new leader may have cut the log back.
+        while marks.pop_back_if(|mark| mark.0 > index).is_some() {}
+        match marks.back_mut() {
+            Some(last) if last.0 == index || now < last.1 + GRAIN => last.0 = index,
+            _ => marks.push_back((index, now)),
+        }
+        if marks.len() == MARKS_MAX {
+            marks.pop_front();
+        }
+    }
+
+    fn time_of(&self, index: u64) -> Option<Duration> {
+        let marks = self.0.lock();
+        marks.get(marks.partition_point(|mark| mark.0 < index)).map(|mark| mark.1)
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads whose answer must be made whole before any of it is sent: sorted or filtered ranges, and
+//! transactions. A large one is weighed first, and waits for its share of the memory budget.
+
+use std::sync::Arc;
+
+use retcd_config::Config;
+use retcd_core::{State, TxnScope};
+use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
+use retcd_formats::{KeyRange, Refusal, wire};
+use retcd_mvcc::{Stamp, Weight};
+
+use super::access::User;
+use super::range::{PIECE_BYTES, wait_for_loan};
+use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::node::Node;
+use crate::resources::{Aside, Loan};
+
+/// More would hold up the other calls on the thread.
+const INLINE_KEYS_MAX: i64 = 2048;
+const INLINE_BYTES_MAX: usize = 2 << 20;
+
+pub enum Read {
+    Range(RangeRequest),
+    /// As the only chunk of a RangeStream.
+    Chunk(RangeRequest),
+    Txn(TxnRequest),
+}
+
+/// An encoded response.
+pub struct Whole {
+    pub bytes: Vec<u8>,
+    loan: Option<Loan>,
+}
+
+#[derive(Clone)]
+pub struct WholeReads {
+    node: Node,
+    aside: Aside,
+}
+
+impl WholeReads {
+    pub fn new(node: &Node, config: &Config) -> WholeReads {
+        WholeReads { node: node.clone(), aside: Aside::new(config) }
+    }
+
+    /// No view is held across a wait, so each step looks at a newer one.
+    pub async fn answer(&self, read: Read, user: User) -> Result<Whole> {
+        let stamp = self.node.board.stamp();
+        {
+            let state = self.node.state();
+            read.permit(&state, &user)?;
+            if state.view.keys_visited(read.ranges()) <= INLINE_KEYS_MAX {
+                let Weight { answer_bytes, .. } = state.view.weigh(read.ranges())?;
+                if answer_bytes <= INLINE_BYTES_MAX {
+                    return read.answer(&state, stamp, answer_bytes).map(Whole::from);
+                }
+            }
+        }
+        let (read, node) = (Arc::new(read), self.node.clone());
+        let weighed = Arc::clone(&read);
+        let Weight { answer_bytes, scratch_bytes } =
+            self.aside.run(move || node.state().view.weigh(weighed.ranges())).await??;
+        // The store may grow a little meanwhile.
+        let answer_bytes = answer_bytes + answer_bytes / 32;
+        let (needed, allowed) = (answer_bytes + scratch_bytes, self.node.budget.reads.bytes());
+        if needed > allowed {
+            let cause = format!(
+                "etcdserver: this read needs {needed} bytes of memory, and reads may use {allowed}; ask for fewer \
+                 keys, or for a plain range in key order, or raise --memory-budget-bytes"
+            );
+            return Err(Failure::new(Code::ResourceExhausted, cause));
+        }
+        let (mut loan, node) = (wait_for_loan(&self.node, needed).await?, self.node.clone());
+        let answered = self.aside.run(move || {
+            let state = node.state();
+            read.permit(&state, &user)?;
+            let mut bytes = read.answer(&state, stamp, answer_bytes)?;
+            bytes.shrink_to(bytes.len() * 2);
+            loan.shrink_to(bytes.capacity());
+            Ok(Whole { bytes, loan: Some(loan) })
+        });
+        answered.await?
+    }
+}
+
+impl Read {
+    fn ranges(&self) -> impl Iterator<Item = &RangeRequest> {
+        let (range, txn) = match self {
+            Read::Range(range) | Read::Chunk(range) => (Some(range), None),
+            Read::Txn(txn) => (None, Some(txn)),
+        };
+        range.into_iter().chain(txn.into_iter().flat_map(retcd_mvcc::ranges_of))
+    }
+
+    fn permit(&self, state: &State, user: &User) -> Result<(), Refusal> {
+        match self {
+            Read::Range(range) | Read::Chunk(range) => {
+                state.auth.permit_read(user.caller(), KeyRange::new(&range.key, &range.range_end))
+            }
+            Read::Txn(txn) => state.auth.permit_txn(user.caller(), txn, &state.leases, TxnScope::WHOLE),
+        }
+    }
+
+    fn answer(&self, State { view, .. }: &State, stamp: Stamp, capacity: usize) -> Result<Vec<u8>> {
+        let mut out = Vec::with_capacity(capacity);
+        match self {
+            Read::Range(range) => view.range(range, stamp, &mut out),
+            Read::Chunk(range) => wire::put_nested(&mut out, 1, |out| view.range(range, stamp, out)),
+            Read::Txn(txn) => view.txn(txn, stamp, &mut out),
+        }?;
+        Ok(out)
+    }
+}
+
+impl From<Vec<u8>> for Whole {
+    fn from(bytes: Vec<u8>) -> Whole {
+        Whole { bytes, loan: None }
+    }
+}
+
+impl Whole {
+    pub fn into_reply(self) -> Reply {
+        match self.loan.is_some() {
+            true => Sending { whole: self, sent_bytes: None }.into_bulk_reply(),
+            false => Reply::encoded(self.bytes),
+        }
+    }
+}
+
+/// It leaves in copied pieces, so that it can be taken back from a client that stops reading.
+struct Sending {
+    whole: Whole,
+    sent_bytes: Option<usize>,
+}
+
+impl Source for Sending {
+    async fn next(&mut self) -> Result<Option<Frames>> {
+        let Some(sent_bytes) = &mut self.sent_bytes else {
+            self.sent_bytes = Some(0);
+            let mut head = Frames::default();
+            head.push(|_| ());
+            head.promise(self.whole.bytes.len());
+            return Ok(Some(head));
+        };
+        let piece = self.whole.bytes[*sent_bytes..].chunks(PIECE_BYTES).next();
+        *sent_bytes += piece.map_or(0, <[u8]>::len);
+        Ok(piece.map(|piece| Frames::continuation(piece.to_vec())))
+    }
+}

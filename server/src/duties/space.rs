@@ -1,0 +1,57 @@
+//! Warnings that the data nears the quota, with what takes the room.
+
+use std::time::Duration;
+
+use retcd_mvcc::{Fault, Usage};
+use tokio::time::{Instant, sleep};
+
+use crate::api::Quota;
+use crate::node::Node;
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const LEVELS_PERCENT: [u64; 4] = [70, 80, 90, 95];
+/// Until then only a higher level is reported.
+const REMINDER: Duration = Duration::from_secs(1800);
+const ROWS_PER_VIEW: usize = 10_000;
+const PREFIXES_NAMED: usize = 5;
+
+pub async fn warn_near_quota(node: Node, quota: Quota) {
+    let mut last: Option<(u64, Instant)> = None;
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let in_use = node.state().view.committed().tables.in_use_bytes();
+        let Some(level) = LEVELS_PERCENT.into_iter().rfind(|&level| in_use >= quota.percent(level)) else {
+            continue;
+        };
+        if last.is_some_and(|(reported, time)| level <= reported && time.elapsed() < REMINDER) {
+            continue;
+        }
+        last = Some((level, Instant::now()));
+        let Some(largest) = largest_prefixes(&node).await else { return };
+        tracing::warn!(
+            "db-size-in-use-bytes" = in_use,
+            "quota-size-bytes" = quota.bytes,
+            "largest-prefixes" = largest.unwrap_or_else(|fault| fault.to_string()),
+            "the db is at {level}% of its quota, where writes will stop; delete keys and run `retcdctl space \
+             reclaim`, or raise --quota-backend-bytes"
+        );
+    }
+}
+
+/// `None` if the member is stopping.
+async fn largest_prefixes(node: &Node) -> Option<Result<String, Fault>> {
+    let (mut usage, mut is_done) = (Usage::default(), false);
+    while !is_done {
+        let node = node.clone();
+        let added = move || usage.add_rows(&node.state().view, ROWS_PER_VIEW).map(|is_done| (usage, is_done));
+        match tokio::task::spawn_blocking(added).await.ok()? {
+            Ok(next) => (usage, is_done) = next,
+            Err(fault) => return Some(Err(fault)),
+        }
+    }
+    let describe = |(prefix, bytes): (Vec<u8>, u64)| match prefix.is_empty() {
+        true => format!("other keys: {bytes} bytes"),
+        false => format!("{}: {bytes} bytes", prefix.escape_ascii()),
+    };
+    Some(Ok(usage.largest(PREFIXES_NAMED).into_iter().map(describe).collect::<Vec<_>>().join(", ")))
+}

@@ -1,0 +1,139 @@
+//! Where a slow call's time has gone. A call leaves a few notes as it goes, and only if it turns out
+//! slow are they laid beside the log's milestones.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use retcd_core::Passage;
+
+use super::Node;
+
+tokio::task_local! {
+    static TRAIL: Cell<Trail>;
+}
+
+#[derive(Clone, Copy, Default)]
+struct Trail {
+    proposed: Option<Duration>,
+    index: Option<u64>,
+    /// Those that were timed as they passed.
+    waits: Waits,
+}
+
+/// The rest of a call's time was spent in queues, or on the call's own work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waits {
+    /// For this member's log to be synced.
+    pub disk: Duration,
+    /// For the other members, beyond that.
+    pub network: Duration,
+    pub apply: Duration,
+}
+
+/// Adds the time for which it lives to one of the waits.
+pub(super) struct Waiting(Instant, fn(&mut Waits) -> &mut Duration);
+
+/// It looks back as it is dropped, since the slowest calls end by being cancelled.
+struct Review<'a> {
+    node: &'a Node,
+    slow_after: Option<Instant>,
+    waits: &'a mut Waits,
+}
+
+impl Node {
+    /// Runs a call. If it ends, in any way, later than `slow_after`, `waits` says why.
+    pub fn follow<'a, F: Future>(
+        &'a self,
+        call: Pin<&'a mut F>,
+        slow_after: Option<Instant>,
+        waits: &'a mut Waits,
+    ) -> impl Future<Output = F::Output> {
+        TRAIL.scope(Cell::default(), async move {
+            let _review = Review { node: self, slow_after, waits };
+            call.await
+        })
+    }
+}
+
+pub(super) fn note_proposal(now: Duration) {
+    note(|trail| (trail.proposed, trail.index) = (Some(now), None));
+}
+
+pub(super) fn note_entry(index: Option<u64>) {
+    note(|trail| trail.index = index);
+}
+
+/// The member's own duties leave no trail.
+fn note(change: impl FnOnce(&mut Trail)) {
+    _ = TRAIL.try_with(|cell| {
+        let mut trail = cell.get();
+        change(&mut trail);
+        cell.set(trail);
+    });
+}
+
+impl Waiting {
+    pub fn for_network() -> Waiting {
+        Waiting(Instant::now(), |waits| &mut waits.network)
+    }
+
+    pub fn for_apply() -> Waiting {
+        Waiting(Instant::now(), |waits| &mut waits.apply)
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        note(|trail| *self.1(&mut trail.waits) += self.0.elapsed());
+    }
+}
+
+impl Drop for Review<'_> {
+    fn drop(&mut self) {
+        if self.slow_after.is_none_or(|time| Instant::now() <= time) {
+            return;
+        }
+        let (Trail { proposed, index, waits }, board) =
+            (TRAIL.try_with(Cell::get).unwrap_or_default(), &self.node.board);
+        *self.waits = waits;
+        if let Some(proposed) = proposed {
+            let passage = match index {
+                Some(index) => board.milestones.of_entry(index),
+                None => board.milestones.of_first_entry_since(proposed),
+            };
+            let is_forwarded = board.leader().is_some() && !board.is_leader();
+            self.waits.add_proposal(proposed, passage, self.node.now(), is_forwarded);
+        }
+    }
+}
+
+impl Waits {
+    /// A step that the entry has not passed has taken all the time that is left.
+    fn add_proposal(&mut self, proposed: Duration, passage: Passage, now: Duration, is_forwarded: bool) {
+        let mut reached = proposed;
+        let mut until = |time: Option<Duration>| {
+            let time = time.unwrap_or(now).max(reached);
+            time - std::mem::replace(&mut reached, time)
+        };
+        let to_the_log = until(passage.appended);
+        self.disk += until(passage.synced);
+        self.network += until(passage.committed) + if is_forwarded { to_the_log } else { Duration::ZERO };
+        self.apply += until(None);
+    }
+}
+
+#[test]
+fn each_stretch_of_a_proposal_is_counted_once() {
+    let secs = Duration::from_secs;
+    let split = |[appended, synced, committed]: [Option<u64>; 3], is_forwarded| {
+        let [appended, synced, committed] = [appended, synced, committed].map(|time| time.map(secs));
+        let mut waits = Waits::default();
+        waits.add_proposal(secs(10), Passage { appended, synced, committed }, secs(25), is_forwarded);
+        [waits.disk, waits.network, waits.apply].map(|wait| wait.as_secs())
+    };
+    assert_eq!(split([Some(11), Some(13), Some(17)], false), [2, 4, 8]);
+    assert_eq!(split([Some(11), Some(13), Some(17)], true), [2, 5, 8]);
+    assert_eq!(split([Some(9), None, None], false), [15, 0, 0]);
+    assert_eq!(split([None; 3], false), [0, 0, 0]);
+}

@@ -1,0 +1,92 @@
+//! One budget for the memory that clients can make a member use. It is cut into fixed shares, so that
+//! no number of readers can stop a write.
+
+use std::sync::Arc;
+
+use retcd_config::{Config, MEMORY_BUDGET_BYTES_MIN};
+use retcd_formats::Refusal;
+use retcd_metrics::events::BUDGET_REFUSALS;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// What is counted. A loan is at most `u32::MAX` of them.
+const UNIT_BYTES: usize = 1024;
+
+pub struct Budget {
+    pub reads: Share,
+    pub watches: Share,
+    pub proposals: Share,
+}
+
+#[derive(Clone)]
+pub struct Share {
+    pub name: &'static str,
+    units: u32,
+    free: Arc<Semaphore>,
+}
+
+/// Dropping it pays it back.
+pub struct Loan(OwnedSemaphorePermit);
+
+impl Budget {
+    pub fn new(config: &Config) -> Budget {
+        let bytes = match config.memory_budget_bytes {
+            0 => (super::machine::memory_bytes() / 4).max(MEMORY_BUDGET_BYTES_MIN),
+            given => given,
+        };
+        Budget {
+            reads: Share::new("reads", bytes / 2),
+            watches: Share::new("watches", bytes / 4),
+            proposals: Share::new("proposals", bytes / 4),
+        }
+    }
+
+    pub fn shares(&self) -> [&Share; 3] {
+        [&self.reads, &self.watches, &self.proposals]
+    }
+}
+
+impl Share {
+    fn new(name: &'static str, bytes: u64) -> Share {
+        let units = u32::try_from(bytes / UNIT_BYTES as u64).unwrap_or(u32::MAX);
+        Share { name, units, free: Arc::new(Semaphore::new(units as usize)) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.units as usize * UNIT_BYTES
+    }
+
+    pub fn bytes_in_use(&self) -> usize {
+        self.bytes() - self.free.available_permits() * UNIT_BYTES
+    }
+
+    /// Waits its turn. More than the share counts as all of it.
+    pub async fn draw(&self, bytes: usize) -> Loan {
+        Loan(
+            Arc::clone(&self.free)
+                .acquire_many_owned(self.units_of(bytes))
+                .await
+                .expect("it is never closed"),
+        )
+    }
+
+    pub fn try_draw(&self, bytes: usize) -> Option<Loan> {
+        Arc::clone(&self.free).try_acquire_many_owned(self.units_of(bytes)).ok().map(Loan)
+    }
+
+    /// Counts a request that has found no room, and gives its answer, on which clients try again.
+    pub fn refusal(&self) -> Refusal {
+        BUDGET_REFUSALS.with_label_values(&[self.name]).inc();
+        Refusal::TooManyRequests
+    }
+
+    fn units_of(&self, bytes: usize) -> u32 {
+        bytes.div_ceil(UNIT_BYTES).min(self.units as usize) as u32
+    }
+}
+
+impl Loan {
+    /// Pays back all but `bytes`.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        drop(self.0.split(self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES))));
+    }
+}

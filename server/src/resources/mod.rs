@@ -1,0 +1,9 @@
+//! The memory and the cores that a member may use, and how its clients share them.
+
+mod aside;
+mod budget;
+mod machine;
+
+pub use self::aside::Aside;
+pub use self::budget::{Budget, Loan, Share};
+pub use self::machine::threads;

@@ -1,0 +1,114 @@
+//! What one heavy request, or one bad client, costs the server and everyone else.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::client::{Interest, Watchers};
+use crate::process;
+use crate::report::{Sample, p99_millis};
+use crate::trial::{Trial, join};
+use crate::workloads::{Defragmentation, Everything, Puts};
+
+const GLANCE: Duration = Duration::from_millis(2);
+const WATCHED_PUTS_PER_SEC: f64 = 500.0;
+const WATCHERS: u64 = 10;
+/// On one stream, so that its socket is full within a second.
+const STALLED_WATCHERS: u64 = 100;
+
+impl Trial<'_> {
+    pub fn worst_put_in_defragmentation(&self) -> io::Result<Vec<Sample>> {
+        let (mut puts, mut admin) =
+            (self.connect(1, Puts::of(self.stock().keys))?, self.connect(1, Defragmentation)?);
+        puts.run_calls(1, 100)?;
+        let mut worst = Duration::ZERO;
+        let write = || {
+            let latencies = puts.run_for(1, GLANCE)?;
+            worst = latencies.into_iter().fold(worst, Duration::max);
+            Ok(())
+        };
+        let took = beside(write, || {
+            let start = Instant::now();
+            admin.run_calls(1, 1)?;
+            let took = start.elapsed();
+            // The old file is freed only afterwards.
+            thread::sleep(Duration::from_secs(2));
+            Ok(took)
+        })?;
+        Ok(vec![
+            Sample::Cost("worst put, ms".into(), worst.as_secs_f64() * 1e3),
+            Sample::Cost("time, s".into(), took.as_secs_f64()),
+        ])
+    }
+
+    pub fn heap_for_ranges(&self, at_once: usize) -> io::Result<Vec<Sample>> {
+        let mut ranges = self.connect(at_once, Everything { keys: self.stock().keys })?;
+        let before = self.settled_heap_bytes()?;
+        let (peak, ()) = self.peak_heap_bytes(|| ranges.run_calls(1, at_once as u64))?;
+        Ok(vec![Sample::Cost("heap added, MB".into(), (peak - before) / 1e6)])
+    }
+
+    /// The delay of events beside a watcher that never reads and a client that lists all keys.
+    pub fn fairness(&self) -> io::Result<Vec<Sample>> {
+        let (stock, addresses) = (self.stock(), &self.servers.addresses);
+        let interest = Interest::Prefix { after_revision: stock.revision() };
+        let _stalled = Watchers::create(addresses, 1, STALLED_WATCHERS, interest)?;
+        let mut watchers = Watchers::create(addresses, WATCHERS as usize, WATCHERS, interest)?;
+        let mut puts = self.connect(1, Puts::of(stock.keys))?;
+        let mut lists = self.connect(1, Everything { keys: stock.keys })?;
+        let (mut delays, count) =
+            (Vec::new(), (WATCHED_PUTS_PER_SEC * self.time.as_secs_f64()).ceil() as u64);
+        let mut round = |number: u64| {
+            let start = Instant::now();
+            let due = |event: i64| {
+                start + Duration::from_secs_f64((event as u64 - number * count) as f64 / WATCHED_PUTS_PER_SEC)
+            };
+            thread::scope(|scope| {
+                let note = |event| delays.push(due(event).elapsed());
+                let receiver = scope.spawn(|| watchers.receive_each(count * WATCHERS, note));
+                puts.run_at_rate(WATCHED_PUTS_PER_SEC, self.time).and(join(receiver))
+            })
+        };
+        let [first, last] = beside(
+            || lists.run_calls(1, 1),
+            || {
+                let (first, ()) = self.peak_heap_bytes(|| round(0))?;
+                Ok([first, self.peak_heap_bytes(|| round(1).and(round(2)))?.0])
+            },
+        )?;
+        Ok(vec![
+            Sample::Cost("event p99, ms".into(), p99_millis(delays).unwrap_or_default()),
+            Sample::Cost("peak heap in the first third, MB".into(), first / 1e6),
+            Sample::Cost("peak heap afterwards, MB".into(), last / 1e6),
+        ])
+    }
+
+    fn peak_heap_bytes<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
+        let (pid, mut peak) = (self.servers.pids()[0], 0.0);
+        let look = || {
+            peak = process::heap_bytes(pid)?.max(peak);
+            thread::sleep(GLANCE);
+            Ok(())
+        };
+        let done = beside(look, work)?;
+        Ok((peak, done))
+    }
+}
+
+/// Does `work`, and on another thread `again`, over and over until that is done.
+fn beside<T>(
+    mut again: impl FnMut() -> io::Result<()> + Send,
+    work: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            while again().map(|()| !is_done.load(Ordering::Relaxed))? {}
+            Ok(())
+        });
+        let outcome = work();
+        is_done.store(true, Ordering::Relaxed);
+        join(other).and(outcome)
+    })
+}

@@ -1,0 +1,105 @@
+//! `doctor`: one verdict on a live cluster. It only reads.
+
+mod examine;
+mod judge;
+mod metrics;
+
+use clap::Args;
+use serde::Serialize;
+
+use self::examine::{Examined, examine};
+pub(super) use self::examine::{metrics, quota_bytes};
+use self::judge::{Finding, Level};
+use super::Context;
+use super::print::Out;
+use crate::layout::{self, human_bytes};
+use crate::{Exit, Result};
+
+const HEADINGS: [&str; 8] = ["MEMBER", "ID", "ROLE", "SERVER", "VERSION", "APPLIED", "DB SIZE", "IN USE"];
+
+/// Examines every member, and says what is wrong and what to do. Exits with 1 if something is, and with 2 if no member answers
+#[derive(Args)]
+pub(super) struct Doctor {}
+
+#[derive(Serialize)]
+struct Report {
+    verdict: Level,
+    members: Vec<Line>,
+    findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    name: String,
+    id: String,
+    role: &'static str,
+    server: Option<&'static str>,
+    version: Option<String>,
+    applied_index: Option<u64>,
+    db_bytes: Option<u64>,
+    db_bytes_in_use: Option<u64>,
+}
+
+impl Doctor {
+    pub async fn run(self, context: &Context) -> Result {
+        let cluster = examine(context).await?;
+        let findings = judge::judge(&cluster);
+        let verdict = findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ok);
+        let report = Report { verdict, members: cluster.members.iter().map(Line::of).collect(), findings };
+        context.printer.show().simple(|out| report.write(out)).json(|| &report).end()?;
+        if verdict == Level::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
+    }
+}
+
+impl Report {
+    fn write(&self, out: &mut Out) {
+        out.line(layout::table(&HEADINGS, &Vec::from_iter(self.members.iter().map(Line::cells))));
+        for Finding { level, topic, finding, remedy } in &self.findings {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warn => "warn",
+                Level::Fail => "FAIL",
+            };
+            out.line(format_args!("{level:<5} {topic:<13} {finding}"));
+            remedy.iter().for_each(|remedy| out.line(format_args!("{:<19} -> {remedy}", "")));
+        }
+        out.line(match self.verdict {
+            Level::Ok => "\nThe cluster is healthy.",
+            Level::Warn => "\nThe cluster works, but heed the warnings.",
+            Level::Fail => "\nThe cluster needs attention now.",
+        });
+    }
+}
+
+impl Line {
+    fn of(member: &Examined) -> Line {
+        let status = member.answer().map(|answer| &answer.status);
+        Line {
+            name: member.called.name(),
+            id: format!("{:x}", member.called.member.id),
+            role: match member.answer() {
+                None => "down",
+                Some(_) if member.called.member.is_learner => "learner",
+                Some(answer) if answer.leads() => "leader",
+                Some(_) => "follower",
+            },
+            server: member.is_retcd().map(|is_retcd| if is_retcd { "retcd" } else { "etcd" }),
+            version: status.map(|status| status.version.escape_debug().to_string()),
+            applied_index: status.map(|status| status.raft_applied_index),
+            db_bytes: status.map(|status| status.db_size as u64),
+            db_bytes_in_use: status.map(|status| status.db_size_in_use as u64),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let known = [self.name.clone(), self.id.clone(), self.role.into()];
+        let asked = [
+            self.server.map(Into::into),
+            self.version.clone(),
+            self.applied_index.map(|index| index.to_string()),
+            self.db_bytes.map(human_bytes),
+            self.db_bytes_in_use.map(human_bytes),
+        ];
+        known.into_iter().chain(asked.map(|cell| cell.unwrap_or("?".into()))).collect()
+    }
+}
