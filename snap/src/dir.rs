@@ -69,17 +69,17 @@ impl SnapDir {
         Ok(self.disk.sync_dir(&self.dir)?)
     }
 
-    /// Removes all but the newest `keep` files of each kind, `.snap` and `.snap.db`; 0 keeps all.
-    pub fn purge(&self, keep: usize) -> Result<Vec<PathBuf>> {
+    /// Removes all but the newest `keep` `.snap` files; 0 keeps all. The one at `recorded_index`, from
+    /// which a start would begin, stays even if newer ones are waiting for their record in the log.
+    pub fn purge(&self, keep: usize, recorded_index: u64) -> Result<Vec<PathBuf>> {
         if keep == 0 {
             return Ok(Vec::new());
         }
-        let snaps = self.list()?.into_iter().skip(keep).map(|name| self.snap_path(name));
-        let dbs = self.newest_first(parse_received_db_name)?.into_iter().skip(keep);
-        self.remove(snaps.chain(dbs.map(|index| self.received_db_path(index))))
+        let old = self.list()?.into_iter().skip(keep).filter(|name| name.index < recorded_index);
+        self.remove(old.map(|name| self.snap_path(name)))
     }
 
-    /// Removes the `.snap.db` files that a snapshot at `index` has overtaken.
+    /// Removes the `.snap.db` files that a db at `index` has overtaken. Any other may be about to be installed.
     pub fn remove_received_before(&self, index: u64) -> Result<Vec<PathBuf>> {
         let overtaken = self.newest_first(parse_received_db_name)?.into_iter().filter(|&older| older < index);
         self.remove(overtaken.map(|index| self.received_db_path(index)))

@@ -102,8 +102,10 @@ impl Journal {
 
     fn purge(&mut self, snapshot_index: u64, out: &mut Outbox) -> Result<(), Halt> {
         self.wal.release_before(snapshot_index.saturating_sub(self.settings.catch_up_entries));
-        let (segments, snaps) =
-            (self.wal.purge(self.settings.wal_files_max)?, self.snaps.purge(self.settings.snap_files_max)?);
+        let (segments, snaps) = (
+            self.wal.purge(self.settings.wal_files_max)?,
+            self.snaps.purge(self.settings.snap_files_max, snapshot_index)?,
+        );
         for path in segments.iter().chain(&snaps) {
             tracing::info!(path = %path.display(), "purged");
         }

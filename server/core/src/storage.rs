@@ -107,6 +107,7 @@ impl Storage {
             }
             StorageInput::SaveSnapshot(snapshot) => {
                 self.dir.snaps().save(&snapshot)?;
+                self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;
                 out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
                 out.notices.push(Notice::Did(Work::Snapshot));
             }

@@ -114,9 +114,9 @@ fn tidying_removes_only_what_is_old_or_left_over() {
     }
     ["/db", "/db.tmp.1", "/tmp123", "/notes.snap"].iter().for_each(|path| put(&disk, path, b"x"));
 
-    assert!(dir.purge(0).unwrap().is_empty());
-    assert_eq!(dir.purge(2).unwrap().len(), 2);
-    assert_eq!(dir.remove_received_before(300).unwrap().len(), 1);
+    assert!(dir.purge(0, 300).unwrap().is_empty() && dir.purge(1, 5).unwrap().is_empty());
+    assert_eq!(dir.purge(2, 300).unwrap().len(), 1);
+    assert_eq!(dir.remove_received_before(300).unwrap().len(), 2);
     dir.remove_leftovers().unwrap();
     let kept = [
         "0000000000000001-0000000000000011.snap",
