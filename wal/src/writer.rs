@@ -12,6 +12,9 @@ use crate::positions::Positions;
 use crate::segment::{Dir, Position, Segment, SegmentName};
 use crate::{Error, Log, Result, exists};
 
+const SMALL_BATCH_BYTES: u64 = 8 << 10;
+const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// How much is preallocated for a segment. The sync that takes it past this begins the next.
@@ -38,6 +41,8 @@ pub struct Wal {
     log: Log,
     batch: Batch,
     options: Options,
+    /// How far the last segment is known to have been written, with frames or zeros.
+    written_bytes: u64,
     is_poisoned: bool,
 }
 
@@ -103,6 +108,7 @@ impl Wal {
     pub fn flush(&mut self) -> Result<()> {
         self.or_poison(|wal| {
             if !wal.batch.frames.bytes.is_empty() {
+                wal.write_zeros_ahead()?;
                 wal.file.write_all_at(&wal.batch.frames.bytes, wal.log.end.offset)?;
                 wal.batch.hand_over(&mut wal.log);
             }
@@ -164,7 +170,7 @@ impl Wal {
         options: Options,
     ) -> Result<Wal> {
         let (file, batch) = (dir.open(log.end.segment, Access::Write)?, Batch::after(&log));
-        Ok(Wal { dir, segments, file, head, log, batch, options, is_poisoned: false })
+        Ok(Wal { dir, segments, file, head, log, batch, options, written_bytes: 0, is_poisoned: false })
     }
 
     /// Buffers what is missing from the head of a segment that was cut short inside it.
@@ -184,8 +190,20 @@ impl Wal {
         self.head.encode(true, &mut self.batch.frames);
         self.segments.push(self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?);
         self.file = self.dir.open(name, Access::Write)?;
-        (self.log.end.segment, self.log.end.offset) = (name, 0);
+        (self.log.end.segment, self.log.end.offset, self.written_bytes) = (name, 0, 0);
         self.batch.hand_over(&mut self.log);
+        Ok(())
+    }
+
+    /// The first write to a block that is only reserved also changes the file system's own records, which
+    /// makes its sync twice as slow. Small batches share that cost.
+    fn write_zeros_ahead(&mut self) -> Result<()> {
+        let batch_bytes = self.batch.frames.bytes.len() as u64;
+        let end = self.log.end.offset + batch_bytes;
+        if batch_bytes <= SMALL_BATCH_BYTES && end > self.written_bytes {
+            self.written_bytes = (end + ZEROS_AHEAD_BYTES).min(self.options.segment_bytes).max(end);
+            self.file.write_all_at(&vec![0; (self.written_bytes - end) as usize], end)?;
+        }
         Ok(())
     }
 

@@ -21,6 +21,7 @@ pub(crate) struct Writer {
     stores_freelist: bool,
     /// Where the newest commit stored it.
     freelist: Option<Run>,
+    is_base_durable: bool,
 }
 
 /// A commit whose pages are in the file, but not its meta.
@@ -35,16 +36,22 @@ impl Writer {
     /// Checks the whole file, and learns its free pages from that.
     pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
         let census = ReadTx::new(snapshot.clone()).census()?;
-        // A killed writer's last meta may be visible yet not durable. Reusing the pages that it
-        // freed would then wreck the commit that a power cut falls back to.
+        // What a killed writer has left may be visible yet not durable.
         snapshot.file.sync_data()?;
         let space = Space::new(&census.free);
         snapshot.unused_pages.get_or_init(|| space.unused_pages());
-        Ok(Writer { spare_arena: Arena::new(), space, stores_freelist, freelist: census.freelist })
+        Ok(Writer {
+            spare_arena: Arena::new(),
+            space,
+            stores_freelist,
+            freelist: census.freelist,
+            is_base_durable: false,
+        })
     }
 
     /// The part of a commit that can fail without harm.
     pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<Written> {
+        self.secure_base(&pages.snapshot)?;
         self.space.reclaim();
         draft.freed.extend(self.freelist);
         let mut output = Output::new(&pages.snapshot, &mut self.space);
@@ -58,6 +65,19 @@ impl Writer {
                 Err(error)
             }
         }
+    }
+
+    /// After a failed sync, Linux shows the last writer's meta and takes it for written. Reusing the
+    /// pages that it freed would wreck the commit that a power cut falls back to.
+    fn secure_base(&mut self, Snapshot { file, meta, .. }: &Snapshot) -> Result<()> {
+        if !self.is_base_durable {
+            let mut metas = vec![0; meta.offset_of(PageId::FIRST_DATA) as usize];
+            file.read_exact_at(&mut metas, 0)?;
+            file.write_all_at(&metas, 0)?;
+            file.sync_data()?;
+            self.is_base_durable = true;
+        }
+        Ok(())
     }
 
     /// Makes the commit durable. After a failure the writer must not be used again.

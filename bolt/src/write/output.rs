@@ -50,6 +50,9 @@ impl<'a> Output<'a> {
     pub fn flush(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
             self.base.file.write_all_at(&self.buffer, self.buffer_offset)?;
+            if self.buffer.len() >= BUFFER_BYTES {
+                self.base.file.start_writeback(self.buffer_offset, self.buffer.len() as u64);
+            }
             self.buffer.clear();
         }
         Ok(())

@@ -90,3 +90,31 @@ fn a_killed_writers_unsynced_commit_is_made_durable_before_it_is_built_on() {
     killed.crash_losing_everything_unsynced();
     assert!(Model::of_sound(&open_sim(&killed, Options::default()).unwrap()) == Model::of_sound(&db));
 }
+
+#[test]
+fn a_meta_whose_sync_has_failed_is_written_again_before_it_is_built_on() {
+    let start = SimDisk::new();
+    fill(&open_sim(&start, small_pages()).unwrap(), 0..100, b"old").unwrap();
+    let trial = start.fork();
+    let db = open_sim(&trial, small_pages()).unwrap();
+    let before = trial.changes();
+    fill(&db, 0..100, b"new").unwrap();
+    let last_sync = trial.changes() - before - 1;
+
+    for changes in 0.. {
+        let disk = start.fork();
+        let db = open_sim(&disk, small_pages()).unwrap();
+        disk.fail_after(last_sync, Fault::Error(ErrorKind::Other));
+        fill(&db, 0..100, b"new").unwrap_err();
+        drop(db);
+        let db = open_sim(&disk, small_pages()).unwrap();
+        let shown = Model::of_sound(&db);
+        disk.fail_after(changes, Fault::PowerCut);
+        if fill(&db, 0..100, b"end").is_ok() {
+            break;
+        }
+        disk.crash_losing_everything_unsynced();
+        let found = Model::of_sound(&open_sim(&disk, Options::default()).unwrap());
+        assert!(found == shown || found == Model::of_sound(&open_sim(&start.fork(), small_pages()).unwrap()));
+    }
+}

@@ -84,6 +84,14 @@ pub trait File: Debug + Send + Sync {
     /// The operating system's file, for mapping. `None` on a simulated disk.
     fn os_file(&self) -> Option<&std::fs::File>;
 
+    /// A hint that bytes just written will be synced soon, so the device may as well begin.
+    fn start_writeback(&self, offset: u64, len: u64) {
+        if let (Some(file), Some(len)) = (self.os_file(), std::num::NonZero::new(len)) {
+            // Of dirty pages, this advice starts the writing and drops none.
+            _ = rustix::fs::fadvise(file, offset, Some(len), rustix::fs::Advice::DontNeed);
+        }
+    }
+
     fn read_exact_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         if self.read_at(buf, offset)? < buf.len() {
             let cause = format!("the file ends before byte {}", offset.saturating_add(buf.len() as u64));

@@ -2,6 +2,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::Errno;
 
@@ -22,7 +23,7 @@ impl Disk for OsDisk {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)
             .map_err(failed("open", path))?;
-        Ok(Box::new(OsFile { file, path: path.to_owned() }))
+        Ok(Box::new(OsFile { file, path: path.to_owned(), is_locked: false.into() }))
     }
 
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
@@ -82,6 +83,17 @@ impl Disk for OsDisk {
 struct OsFile {
     file: fs::File,
     path: PathBuf,
+    is_locked: AtomicBool,
+}
+
+/// Closing is not enough: a child that another thread is just starting shares the file for a moment.
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        if *self.is_locked.get_mut() {
+            _ = fs2::FileExt::unlock(&self.file);
+            _ = set_record_lock(&self.file, libc::F_UNLCK);
+        }
+    }
 }
 
 impl File for OsFile {
@@ -135,6 +147,7 @@ impl File for OsFile {
             Lock::Exclusive => fs2::FileExt::try_lock_exclusive(&self.file),
             Lock::Record => lock_record(&self.file),
         };
+        self.is_locked.fetch_or(attempt.is_ok(), Ordering::Relaxed);
         attempt.map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => {
                 DiskError::Locked { path: self.path.clone(), holder: Holder::of(&self.file) }
@@ -148,15 +161,14 @@ impl File for OsFile {
     }
 }
 
+fn set_record_lock(file: &fs::File, kind: libc::c_int) -> nix::Result<libc::c_int> {
+    let whole_file =
+        libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+    nix::fcntl::fcntl(file, nix::fcntl::FcntlArg::F_OFD_SETLK(&whole_file))
+}
+
 fn lock_record(file: &fs::File) -> io::Result<()> {
-    let whole_file = libc::flock {
-        l_type: libc::F_WRLCK as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: 0,
-        l_len: 0,
-        l_pid: 0,
-    };
-    match nix::fcntl::fcntl(file, nix::fcntl::FcntlArg::F_OFD_SETLK(&whole_file)) {
+    match set_record_lock(file, libc::F_WRLCK) {
         Ok(_) => Ok(()),
         Err(nix::errno::Errno::EACCES) => Err(io::ErrorKind::WouldBlock.into()),
         // Without OFD locks etcd falls back to flock, so that is the lock it would meet.

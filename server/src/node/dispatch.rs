@@ -60,9 +60,11 @@ impl Dispatcher {
                 self.reads.tick(now);
             }
             if self.proposals.has_unsent() || self.reads.has_unsent() {
-                // Every other connection that is ready adds its requests meanwhile.
-                tokio::task::yield_now().await;
-                self.handle(mail.dispatcher.take(), now);
+                if self.proposals.pending() != 1 || self.reads.has_unsent() {
+                    // Every other connection that is ready adds its requests meanwhile.
+                    tokio::task::yield_now().await;
+                    self.handle(mail.dispatcher.take(), now);
+                }
                 self.proposals.send(&mut inputs);
                 self.reads.send(&self.node.ids, now, &mut inputs);
                 self.wiring.send_to_raft(inputs.drain(..), self.proposals.pending(), &mut out);

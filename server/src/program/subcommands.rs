@@ -26,7 +26,7 @@ pub enum Other {
     /// A gRPC proxy for a cluster
     #[command(subcommand)]
     GrpcProxy(Start<GrpcProxy>),
-    DiscoveryService(DiscoveryService),
+    DiscoveryService(Box<DiscoveryService>),
 }
 
 #[derive(Subcommand)]

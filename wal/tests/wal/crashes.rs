@@ -113,7 +113,8 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
     let disk = SimDisk::new();
     let mut wal = create(&disk, SMALL).unwrap();
     wal.append(&entries(1..4, 1), None).unwrap();
-    disk.fail_after(1, Fault::Error(ErrorKind::Other));
+    wal.flush().unwrap();
+    disk.fail_after(0, Fault::Error(ErrorKind::Other));
     assert!(matches!(wal.sync(), Err(Error::Disk(_))));
     assert!(matches!(wal.sync(), Err(Error::Poisoned { .. })));
     assert!(matches!(wal.append(&entries(4..5, 1), None), Err(Error::Poisoned { .. })));

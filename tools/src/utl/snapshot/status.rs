@@ -40,13 +40,13 @@ impl Status {
             .ok_or_else(|| Exit::BadArguments.because("snapshot status requires exactly one argument"))?;
         let input = Input::recognise(&path, globals.wal_dir.as_deref())?;
         let (path, tx) = (input.db()?, input.open_db()?);
-        let (trailer, problems, contents) =
+        let ((trailer, problems), contents) =
             with_progress("Verifying", tx.size_bytes().saturating_mul(3), || {
                 thread::scope(|scope| {
-                    let trailer = scope.spawn(|| verify_backup(&*Files::for_reading(), &path));
-                    let problems = scope.spawn(|| tx.check());
+                    // These two together take about as long as the contents.
+                    let verified = scope.spawn(|| (verify_backup(&*Files::for_reading(), &path), tx.check()));
                     let contents = Contents::read(&tx, &path);
-                    (trailer.join().expect("no panic"), problems.join().expect("no panic"), contents)
+                    (verified.join().expect("no panic"), contents)
                 })
             });
         // A file that is cut or altered has bad pages too, but those are only the symptom.
