@@ -58,6 +58,12 @@ impl Content {
 }
 
 impl Change {
+    pub fn end(&self) -> u64 {
+        match self {
+            Change::Write { offset, bytes } => offset + bytes.len() as u64,
+            Change::Resize(size) => *size,
+        }
+    }
     fn sectors(&self) -> Vec<Change> {
         let Change::Write { offset, bytes } = self else { return vec![self.clone()] };
         let (mut offset, mut rest) = (*offset, bytes.as_slice());

@@ -34,6 +34,7 @@ struct Machine {
     powered: bool,
     changes: u64,
     planned: Option<(u64, Fault)>,
+    is_full: bool,
     handles: u64,
     locks: Vec<HeldLock>,
 }
@@ -66,6 +67,17 @@ impl SimDisk {
         machine.planned = Some((machine.changes + changes, fault));
     }
 
+    /// From now on no file can grow.
+    pub fn fill(&self) {
+        self.0.lock().is_full = true;
+    }
+
+    /// Makes room again, and calls off a fault that is planned.
+    pub fn heal(&self) {
+        let mut machine = self.0.lock();
+        (machine.is_full, machine.planned) = (false, None);
+    }
+
     /// Loses power and restarts. The seed picks which unsynced sectors and names survive.
     pub fn crash(&self, seed: u64) {
         self.0.lock().restart(Some(&mut fastrand::Rng::with_seed(seed)));
@@ -89,6 +101,7 @@ impl SimDisk {
             powered: true,
             changes: 0,
             planned: None,
+            is_full: false,
             handles: 0,
             locks: Vec::new(),
         };
@@ -196,7 +209,7 @@ impl Disk for SimDisk {
     }
 
     fn free_bytes(&self, path: &Path) -> Result<u64> {
-        self.call("measure free space at", path, |_| Ok(u64::MAX))
+        self.call("measure free space at", path, |machine| Ok(if machine.is_full { 0 } else { u64::MAX }))
     }
 }
 
@@ -222,6 +235,9 @@ impl SimFile {
         self.call(action, |machine| {
             if self.access == Access::Read {
                 return Err(ErrorKind::PermissionDenied.into());
+            }
+            if machine.is_full && change.end() > machine.tree.content(self.node)?.visible.size {
+                return Err(ErrorKind::StorageFull.into());
             }
             machine.change()?.content(self.node).map(|content| content.change(change))
         })

@@ -1,0 +1,88 @@
+//! What an administrator does meanwhile: changes of members and of the leader, and defragmentations.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use retcd_core::{ApplyInput, RaftInput, Request};
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{LoggedRequest, SetVersion};
+use retcd_formats::{Member, MemberChange, MemberId};
+
+use crate::host::{self, Host};
+use crate::world::World;
+
+/// Raft can strand the last of two voters, so none is removed from fewer than this.
+const VOTERS_MIN: usize = 3;
+const MEMBERS_MAX: usize = 6;
+
+pub struct Operator {
+    next_id: u64,
+    /// Any of them may yet be applied.
+    removals_asked: usize,
+    pub defragmentations: Arc<AtomicU64>,
+}
+
+impl Operator {
+    pub fn new(founders: u64) -> Operator {
+        Operator { next_id: founders + 1, removals_asked: 0, defragmentations: Arc::default() }
+    }
+
+    /// Once a millisecond.
+    pub fn act(&mut self, world: &mut World) {
+        let (id, other) = (world.some_id(), world.some_id());
+        match world.rng.u16(..4000) {
+            0 | 1 => self.defragment(world.host(id)),
+            2 => world.host(id).tell(RaftInput::TransferLeadership(MemberId(other))),
+            3 | 4 => self.change_members(world, id, other),
+            5..15 => set_version(world, id),
+            _ => {}
+        }
+    }
+
+    fn defragment(&self, host: &mut Host) {
+        let done = Arc::clone(&self.defragmentations);
+        let count =
+            move |outcome: Result<(), String>| _ = done.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
+        if let Some(process) = &mut host.process {
+            process.member.queues.apply.push(ApplyInput::Request(Request::Defragment(Box::new(count))));
+        }
+    }
+
+    fn change_members(&mut self, world: &mut World, through: u64, other: u64) {
+        let Some(board) = world.hosts[&through].board().cloned() else { return };
+        let roster = &board.state().cluster.roster;
+        let is_up_to_date = |id: MemberId| {
+            let applied = world.hosts.get(&id.0).and_then(Host::board).map(|board| board.state().applied);
+            applied.is_some_and(|applied| applied + 20 > board.commit())
+        };
+        let voters_ever =
+            roster.members.values().filter(|member| !member.is_learner).count() + roster.removed.len();
+        let is_voter = roster.members.get(&MemberId(other)).is_some_and(|member| !member.is_learner);
+        let change = match roster.members.values().find(|member| member.is_learner) {
+            Some(learner) if is_up_to_date(learner.id) => MemberChange::Promote(learner.id),
+            _ if is_voter && voters_ever > self.removals_asked + VOTERS_MIN => {
+                self.removals_asked += 1;
+                MemberChange::Remove(MemberId(other))
+            }
+            None if roster.members.len() < MEMBERS_MAX => {
+                self.next_id += 1;
+                MemberChange::Add(Member { is_learner: true, ..host::member(self.next_id - 1) })
+            }
+            _ => return,
+        };
+        let input =
+            world.hosts[&through].process.as_ref().map(|process| process.front.change_members(&change));
+        input.into_iter().for_each(|input| world.host(through).tell(input));
+    }
+}
+
+fn set_version(world: &mut World, id: u64) {
+    let version = world.setup.1.version().to_string();
+    if let Some(process) = &mut world.host(id).process
+        && process.member.board().state().cluster.version().is_none()
+    {
+        let admin = Some(Admin::ClusterVersionSet(SetVersion { version }));
+        let proposal = process.front.proposal(LoggedRequest { admin, ..Default::default() });
+        process.member.queues.raft.push(RaftInput::Propose(vec![proposal]));
+    }
+}

@@ -1,0 +1,37 @@
+use retcd_sim::{Tally, run};
+use retcd_testkit::for_seeds;
+
+#[test]
+fn clusters_keep_every_promise_through_every_kind_of_fault() {
+    let (mut tally, mut seeds) = (Tally::default(), 0);
+    for_seeds(24, |rng| {
+        tally.merge(&run(rng.get_seed()).tally);
+        seeds += 1;
+    });
+    println!("{tally}");
+    let faults = tally.to_string().matches("fault: ").count();
+    let sights = [
+        "halted: lost power",
+        "halted: disk full",
+        "halted: failed sync",
+        "halted: failed write",
+        "torn tail repaired",
+        "snapshot installed",
+        "defragmented",
+        "member removed",
+        "lease renewed",
+        "lease expired",
+        "watch compacted",
+        "watch progress",
+    ];
+    assert!(seeds == 1 || faults == 16 && sights.iter().all(|sight| tally.count(sight) > 0));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for_seeds(2, |rng| {
+        let outcome = run(rng.get_seed());
+        assert_eq!(outcome, run(rng.get_seed()));
+        assert_ne!(outcome.fingerprint, run(rng.get_seed() + 1).fingerprint);
+    });
+}
