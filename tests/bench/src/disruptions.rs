@@ -12,6 +12,7 @@ use crate::trial::{Trial, join};
 use crate::workloads::{Defragmentation, Everything, Puts};
 
 const GLANCE: Duration = Duration::from_millis(2);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(7);
 const WATCHED_PUTS_PER_SEC: f64 = 500.0;
 const WATCHERS: u64 = 10;
 /// On one stream, so that its socket is full within a second.
@@ -24,8 +25,15 @@ impl Trial<'_> {
         puts.run_calls(1, 100)?;
         let mut worst = Duration::ZERO;
         let write = || {
-            let latencies = puts.run_for(1, GLANCE)?;
-            worst = latencies.into_iter().fold(worst, Duration::max);
+            let start = Instant::now();
+            match puts.run_calls(1, 1) {
+                // The server has given the put up. It counts for as long as that took.
+                Err(_) if start.elapsed() >= SERVER_TIMEOUT => {
+                    puts = self.connect(1, Puts::of(self.stock().keys))?
+                }
+                outcome => outcome?,
+            }
+            worst = worst.max(start.elapsed());
             Ok(())
         };
         let took = beside(write, || {

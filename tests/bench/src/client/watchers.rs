@@ -34,7 +34,7 @@ struct Seen {
 }
 
 impl Watchers {
-    /// Returns once the server has confirmed them all.
+    /// Returns once the server has confirmed them all. As in the Go client, a stream asks for one at a time.
     pub fn create(
         addresses: &[SocketAddr],
         streams: usize,
@@ -43,16 +43,21 @@ impl Watchers {
     ) -> io::Result<Watchers> {
         let mut connections = Connections::open(addresses, "/etcdserverpb.Watch/Watch", streams)?;
         let mut seen = Seen { interest, created: 0, events: 0, events_of: vec![0; count as usize] };
-        let mut next_watchers: Vec<u64> = (0..streams as u64).collect();
+        let mut next_watchers = Vec::from_iter((0..streams as u64).map(|first| (first, false)));
         while seen.created < count {
             connections.turn(SILENCE_MAX, |stream, session| {
-                let watcher = &mut next_watchers[stream];
-                if session.open_calls() == 1 || session.try_open(()) {
-                    while *watcher < count && session.try_send(&interest.request(*watcher)) {
-                        *watcher += streams as u64;
-                    }
+                let ((watcher, is_waiting), created) = (&mut next_watchers[stream], seen.created);
+                seen.take_messages(session, &mut drop)?;
+                *is_waiting &= seen.created == created;
+                let is_open = session.open_calls() == 1 || session.try_open(());
+                if is_open
+                    && !*is_waiting
+                    && *watcher < count
+                    && session.try_send(&interest.request(*watcher))
+                {
+                    (*watcher, *is_waiting) = (*watcher + streams as u64, true);
                 }
-                seen.take_messages(session, &mut drop)
+                Ok(())
             })?;
         }
         Ok(Watchers { connections, seen })
