@@ -2,11 +2,12 @@ use fastrand::Rng;
 
 /// Runs `case` once per seed in `0..count`, printing each seed first.
 ///
-/// `RETCD_SEED=n` replays one seed, and `RETCD_SEED_FACTOR=n` runs n times as many.
+/// `RETCD_SEED=n` replays one seed, and `RETCD_SEED_FACTOR=n` runs n times as many, from
+/// `RETCD_SEED_FIRST` on.
 pub fn for_seeds(count: u64, mut case: impl FnMut(&mut Rng)) {
     let seeds = match number("RETCD_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..count * number("RETCD_SEED_FACTOR").unwrap_or(1),
+        None => number("RETCD_SEED_FIRST").unwrap_or(0)..count * number("RETCD_SEED_FACTOR").unwrap_or(1),
     };
     for seed in seeds {
         println!("RETCD_SEED={seed}");

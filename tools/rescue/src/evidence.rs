@@ -182,9 +182,10 @@ impl Evidence {
         })
     }
 
-    /// A base with the entries through `last` applied in memory.
+    /// A base with the entries through `last` applied in memory, only to be read.
     pub(crate) fn replay(&self, base: &Base, last: u64) -> Result<Replay> {
-        let mut replay = Replay::new(base.db.clone(), membership::as_of(self, &base.db)?, &self.settings())?;
+        let settings = for_reading(self.settings());
+        let mut replay = Replay::new(base.db.clone(), membership::as_of(self, &base.db)?, &settings)?;
         self.for_each_entry(base.applied() + 1..last + 1, |entry| Ok(replay.apply(entry)?))?;
         Ok(replay)
     }
@@ -281,4 +282,9 @@ impl DbFile {
         let roots = if is_whole { Vec::new() } else { roots(&wreck, path)? };
         Ok(DbFile { wreck, last_commit, roots })
     }
+}
+
+/// etcd 3.4 logs passwords, which apply must hash. If the result is never stored, the cheapest hash will do.
+pub fn for_reading(settings: Settings) -> Settings {
+    Settings { bcrypt_cost: 4, ..settings }
 }

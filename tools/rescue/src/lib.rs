@@ -50,7 +50,7 @@ pub use base::Origin;
 pub use copy::copy_trimmed;
 pub use draft::Draft;
 pub use error::{Error, Result};
-pub use evidence::Evidence;
+pub use evidence::{Evidence, for_reading};
 pub use finding::{Finding, Remedy, Severity};
 pub use loss::Loss;
 pub use route::Route;

@@ -172,7 +172,9 @@ impl Input {
         self.warn_if_in_use();
         let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
         let whole = self.segments().and_then(|_| {
-            Ok(with_progress("Reading the log", self.bytes(), || Reading::of(&dir, &Settings::default()))?)
+            Ok(with_progress("Reading the log", self.bytes(), || {
+                Reading::of(&dir, &retcd_rescue::for_reading(Settings::default()))
+            })?)
         });
         match whole {
             Ok(reading) => {

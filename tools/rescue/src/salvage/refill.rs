@@ -54,8 +54,11 @@ pub(super) fn from_log(
     let path = dir.join("rewound");
     let mut rewound = Scratch::create(evidence, &path)?;
     rewind(evidence, &ledger, moment, db.applied.index, &mut rewound)?;
-    let mut replay =
-        Replay::new(rewound.committed()?, membership::as_of(evidence, &db)?, &evidence.settings())?;
+    let mut replay = Replay::new(
+        rewound.committed()?,
+        membership::as_of(evidence, &db)?,
+        &crate::for_reading(evidence.settings()),
+    )?;
     evidence.for_each_entry(moment.index + 1..db.applied.index + 1, |entry| Ok(replay.apply(entry)?))?;
     let made = rows_for_holes(&ledger, &replay.finish()?.0, moment, &holes[first..])?;
     evidence.dir.disk().remove_file(&path)?;
