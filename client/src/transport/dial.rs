@@ -87,7 +87,12 @@ impl Route {
         if let Some((interval, timeout)) = self.dialer.ping {
             http2.keep_alive_interval(interval).keep_alive_timeout(timeout);
         }
-        let (mut sender, driver) = http2.handshake(TokioIo::new(io)).await?;
+        // In TLS 1.3 a refused certificate shows only now, and perhaps as a mere reset.
+        let explain = |cause: hyper::Error| {
+            let hint = if self.endpoint.is_tls { "want a client certificate" } else { "want TLS" };
+            format!("{}; the member may be stopping, or {hint}", root_cause(&cause))
+        };
+        let (mut sender, driver) = http2.handshake(TokioIo::new(io)).await.map_err(explain)?;
         let closed = tokio::spawn(driver);
 
         // A port accepts connections before its member serves them, and after it has hung. Any answer will do.
@@ -95,10 +100,7 @@ impl Route {
         let empty_message = String::from("\0\0\0\0\0");
         let mut probe = probe.header("te", "trailers").body(Body::new(empty_message))?;
         self.address(&mut probe);
-        sender.send_request(probe).await.map_err(|cause| {
-            let hint = if self.endpoint.is_tls { "want a client certificate" } else { "want TLS" };
-            format!("{}; the member may be stopping, or {hint}", root_cause(&cause))
-        })?;
+        sender.send_request(probe).await.map_err(explain)?;
         Ok(Connection { sender, closed })
     }
 

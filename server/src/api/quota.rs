@@ -2,11 +2,13 @@
 //! members' files differ in size.
 
 use retcd_config::Config;
+use retcd_core::State;
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_mvcc::Tables;
+use tokio::time::timeout;
 
 use crate::node::{Change, Node};
 
@@ -39,20 +41,27 @@ impl Quota {
         (self.bytes / 100).saturating_mul(percent)
     }
 
-    /// Writes may outrun the defragmentation that is coming, and overdraw the quota by a quarter meanwhile.
-    fn is_about_to_have_room(&self, needed: u64) -> bool {
-        let state = self.node.state();
-        let db = &state.view.committed().tables;
-        self.defragments_itself
-            && self.is_crowded_by_free_pages(db)
-            && db.in_use_bytes() + needed < self.bytes
-            && db.size_bytes() + needed < self.percent(125)
+    /// Writes may outrun the defragmentation that is coming. They overdraw the quota by a quarter, and
+    /// then wait for it.
+    async fn finds_room(&self, needed: u64) -> bool {
+        // `None` while they must wait.
+        let verdict = |state: &State| {
+            let db = &state.view.committed().tables;
+            let is_coming = self.defragments_itself
+                && self.is_crowded_by_free_pages(db)
+                && db.in_use_bytes() + needed < self.bytes;
+            let fits = db.size_bytes() + needed < if is_coming { self.percent(125) } else { self.bytes };
+            (fits || !is_coming || state.alarms.has(AlarmType::Nospace)).then_some(fits)
+        };
+        _ = timeout(self.node.request_timeout(), self.node.wait_until(|state| verdict(state).is_some()))
+            .await;
+        verdict(&self.node.state()) == Some(true)
     }
 
     pub async fn check(&self, request: &Store) -> Result<(), Refusal> {
         let (needed, size) =
             (retcd_core::space_needed(request), self.node.state().view.committed().tables.size_bytes());
-        if needed == 0 || size + needed < self.bytes || self.is_about_to_have_room(needed) {
+        if needed == 0 || size + needed < self.bytes || Box::pin(self.finds_room(needed)).await {
             // Apply would refuse it, were it not for 3.4's way of looking.
             let state = self.node.state();
             let slips_through = needed > 0 && !state.cluster.rules().finds_nested_puts();

@@ -76,7 +76,7 @@ impl Defragmentation {
         let peers = self.node.peers();
         let rank = peers.iter().filter(|peer| peer.id < self.node.id()).count();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        may_begin(rank, peers.len() + 1, now, turn).then_some(reason)
+        (db.size_bytes() >= self.quota.bytes || may_begin(rank, peers.len() + 1, now, turn)).then_some(reason)
     }
 }
 

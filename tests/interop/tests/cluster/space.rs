@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use retcd_formats::etcdserverpb::*;
-use retcd_interop::{Client, Served, write_randomly};
+use retcd_interop::{Client, Served};
 use retcd_testkit::wait_until;
 
 use crate::cluster::{Cluster, RETCD, put};
@@ -83,8 +83,14 @@ fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
         scope.spawn(|| {
             let (client, mut rng) = (cluster.client(0), fastrand::Rng::with_seed(1));
             while !is_done.load(Ordering::Relaxed) {
-                write_randomly(&client, &mut rng, 10);
-                write(&client, &format!("bulk/{}", rng.u8(..200)), 50_000);
+                client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 3600, id: 0 }));
+                assert!((0..5).all(|_| write(
+                    &client,
+                    &format!("bulk/{}", rng.u8(..200)),
+                    rng.usize(..50_000)
+                )));
+                let compaction = CompactionRequest { revision: client.revision(), physical: false };
+                client.answer(client.kv().compact(compaction));
             }
         });
         (0..20).for_each(|_| _ = admin.answer(admin.maintenance().defragment(DefragmentRequest {})));
