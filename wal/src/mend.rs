@@ -63,8 +63,10 @@ mod tests {
             let mut bytes = whole.to_vec();
             bytes[bit / 8] ^= 1 << (bit % 8);
             assert_eq!(with_one_bit_flipped(bytes.clone(), 7), verified(whole, 7), "bit {bit}");
+            // The top bits of the CRC's varint mean nothing.
+            let harmless = verified(&bytes, 7);
             bytes[(bit / 8 + 50) % whole.len()] ^= 4;
-            assert_eq!(with_one_bit_flipped(bytes, 7), None, "bit {bit} and another");
+            assert_eq!(with_one_bit_flipped(bytes, 7), harmless, "bit {bit} and another");
         }
     }
 }

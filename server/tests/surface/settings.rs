@@ -18,8 +18,10 @@ fn a_flag_without_effect_says_so_once() {
         "--distributed-tracing-instance-id=a",
         "--log-rotation-config-json={}",
         "--compact-hash-check-time=1m",
+        "--auto-defrag-delay=1m",
     ];
-    let mut member = started(&[&flags[..], &["--feature-gates=PriorityRequest=true"]].concat());
+    let mut member =
+        started(&[&flags[..], &["--feature-gates=PriorityRequest=true", "--etcd-defaults"]].concat());
     member.stop();
     for name in flags.map(|flag| flag.split('=').next().unwrap()).into_iter().chain(["PriorityRequest"]) {
         assert_eq!(member.log().matches(&format!("{name} has no effect")).count(), 1, "{name}");
