@@ -63,7 +63,7 @@ impl Db {
             disk.sync_dir(parent_dir(path))?;
         }
         let may_change_under_us = options.read_only && !options.lock;
-        let source = if may_change_under_us { Source::Pread } else { options.source };
+        let source = if options.lock { options.source } else { Source::Pread };
         let snapshot = Arc::new(Snapshot::open(file.clone(), source)?);
         if may_change_under_us {
             snapshot.hold_busy_pages();

@@ -8,8 +8,8 @@ pub struct Options {
     pub read_only: bool,
     /// Take bbolt's `flock`, shared if read-only, or fail at once. On by default.
     ///
-    /// A writer without it must keep other writers away by itself. A reader without it may see
-    /// another process's commit in progress, so it always uses [`Source::Pread`]. As it opens
+    /// Without it [`Source::Pread`] is always used, and a writer must keep other writers away by itself.
+    /// A reader may see another process's commit in progress, so as it opens
     /// it copies the branches and the last 4 MiB of each bucket, which commits are likeliest to reuse.
     pub lock: bool,
     pub source: Source,

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::store::{Pages, Snapshot};
-use crate::write::{BucketId, Draft, Editor, Writer};
+use crate::write::{BucketId, Draft, Durability, Editor, Writer};
 use crate::{Bucket, BucketMut, Db, Result};
 
 /// The one transaction that may change the database. Its changes stay in memory until
@@ -49,12 +49,23 @@ impl WriteTx {
     /// If pages cannot be written, as on a full disk, nothing has changed and a later commit may
     /// succeed. After a failure from the first sync on, only opening the file again tells whether
     /// the commit happened, and until then writing fails with [`Error::Poisoned`](crate::Error::Poisoned).
-    pub fn commit(mut self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
+        self.finish(Durability::Synced)
+    }
+
+    /// Makes the changes visible without waiting for the disk, for filling a new file.
+    ///
+    /// Until a later [`commit`](WriteTx::commit) returns, a power cut may damage **all** of the file.
+    pub fn commit_unsynced(self) -> Result<()> {
+        self.finish(Durability::Unsynced)
+    }
+
+    fn finish(mut self, durability: Durability) -> Result<()> {
         // Until it is put back, an error or a panic poisons the database.
         let mut writer = self.writer.take().expect("only a commit takes the writer");
         let outcome = match writer.write_pages(&self.pages, &mut self.draft) {
             Ok(written) => {
-                self.db.publish(writer.seal(&self.pages.snapshot, written)?);
+                self.db.publish(writer.seal(&self.pages.snapshot, written, durability)?);
                 Ok(())
             }
             Err(error) => Err(error),

@@ -2,13 +2,16 @@
 
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{Compare, TxnRequest};
 use crate::logpb::logged_request::{Admin, Store};
 use crate::logpb::{self, LoggedRequest, V2Request};
 use crate::raftpb::{self, EntryType};
-use crate::{Attributes, FormatError, MemberChange, MemberId, Nested, decode, go_json, v2store, wire};
+use crate::{
+    Attributes, FormatError, LeaseId, MemberChange, MemberId, Nested, decode, go_json, v2store, wire,
+};
 
 /// etcd's protobuf library: gogo up to 3.6, Google's since. Each reads what the other writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +93,23 @@ pub enum Payload {
 }
 
 impl Payload {
+    /// Other entries are not decoded, so this costs them next to nothing.
+    pub fn revoked_lease(entry: &raftpb::Entry) -> Option<LeaseId> {
+        const LEASE_REVOKE_FIELD: u32 = 9;
+        let mut rest = entry.data();
+        while !rest.is_empty() {
+            match decode_key(&mut rest).ok()? {
+                (LEASE_REVOKE_FIELD, _) => {
+                    let Payload::Request(request) = Payload::decode(entry).ok()? else { return None };
+                    let Store::LeaseRevoke(revoke) = request.store? else { return None };
+                    return Some(LeaseId(revoke.id));
+                }
+                (field, kind) => skip_field(kind, field, &mut rest, DecodeContext::default()).ok()?,
+            }
+        }
+        None
+    }
+
     /// Keys and values in the result share the entry's bytes.
     pub fn decode(entry: &raftpb::Entry) -> Result<Payload, FormatError> {
         let data = entry.data.clone().unwrap_or_default();

@@ -10,7 +10,7 @@ use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{Compaction, Sweep};
-use crate::defragment::PackedCopy;
+use crate::defragment::{PackedCopy, Piece};
 use crate::view::Row;
 use crate::{Applied, Batch, Edits, Fault, KvHash, Result, Tables};
 
@@ -55,7 +55,6 @@ pub struct Committer {
 
 /// etcd's fill for the `key` bucket, and for everything in a defragmentation.
 pub(crate) const FILL_PERCENT: f64 = 0.9;
-const OFFLINE_PIECE_BYTES: usize = 16 << 20;
 const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {
@@ -140,7 +139,7 @@ impl Committer {
     /// Rewrites the db without its free pages, in one go. After the inner error the old db is in use.
     pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
         loop {
-            match self.defragment_piece(OFFLINE_PIECE_BYTES)? {
+            match self.extend_copy(Piece::Offline)? {
                 Defragmentation::UnderWay => {}
                 Defragmentation::Done => return Ok(Ok(())),
                 Defragmentation::Failed(fault) => return Ok(Err(fault)),
@@ -153,7 +152,11 @@ impl Committer {
     ///
     /// After an error it is not known which file a crash would leave, so nothing more may be committed.
     pub fn defragment_piece(&mut self, bytes_max: usize) -> Result<Defragmentation, Fault> {
-        self.db = match self.copy_and_rename(bytes_max) {
+        self.extend_copy(Piece::Live { bytes: bytes_max })
+    }
+
+    fn extend_copy(&mut self, piece: Piece) -> Result<Defragmentation, Fault> {
+        self.db = match self.copy_and_rename(piece) {
             Ok(Some(copy)) => copy,
             Ok(None) => return Ok(Defragmentation::UnderWay),
             Err(harmless) => {
@@ -173,12 +176,12 @@ impl Committer {
         _ = self.disk.remove_file(&beside(&self.path));
     }
 
-    fn copy_and_rename(&mut self, bytes_max: usize) -> Result<Option<Db>, Fault> {
+    fn copy_and_rename(&mut self, piece: Piece) -> Result<Option<Db>, Fault> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
             none => none.insert(PackedCopy::new(create_beside(&*self.disk, &self.path)?)),
         };
-        if !copy.extend(&self.committed.tables, bytes_max)? {
+        if !copy.extend(&self.committed.tables, piece)? {
             return Ok(None);
         }
         self.disk.rename(&beside(&self.path), &self.path)?;

@@ -4,12 +4,23 @@
 //! `key` bucket only grows at its end, and loses rows only to compaction, which tells the copy of
 //! them. The other buckets are small, and go with the last piece.
 
-use retcd_bolt::{Db, Error};
+use retcd_bolt::{Db, Error, WriteTx};
 use retcd_formats::RowKey;
 use retcd_formats::schema::Bucket;
 
 use crate::committer::{FILL_PERCENT, bucket};
 use crate::{Fault, Result, Tables};
+
+/// How much to copy in one go.
+#[derive(Clone, Copy)]
+pub(crate) enum Piece {
+    /// It is synced, so that unwritten data never piles up in the way of the log's syncs.
+    Live { bytes: usize },
+    /// The disk works while the next is made. Only the end of the copy is synced.
+    Offline,
+}
+
+const OFFLINE_PIECE_BYTES: usize = 4 << 20;
 
 pub(crate) struct PackedCopy {
     pub db: Db,
@@ -24,10 +35,10 @@ impl PackedCopy {
         PackedCopy { db, next_key: Vec::new(), swept: Vec::new() }
     }
 
-    /// Copies about `bytes_max` more, durably, and says whether the copy now equals `original`.
-    pub fn extend(&mut self, original: &Tables, bytes_max: usize) -> Result<bool, Fault> {
+    /// Copies a piece more, and says whether the copy now equals `original`, and is durable.
+    pub fn extend(&mut self, original: &Tables, piece: Piece) -> Result<bool, Fault> {
         if let Some(rows) = original.keys()
-            && !self.extend_rows(&rows, bytes_max)?
+            && !self.extend_rows(&rows, piece)?
         {
             return Ok(false);
         }
@@ -36,7 +47,11 @@ impl PackedCopy {
         Ok(true)
     }
 
-    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, bytes_max: usize) -> Result<bool, Fault> {
+    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: Piece) -> Result<bool, Fault> {
+        let (bytes_max, commit): (_, fn(WriteTx) -> _) = match piece {
+            Piece::Live { bytes } => (bytes, WriteTx::commit),
+            Piece::Offline => (OFFLINE_PIECE_BYTES, WriteTx::commit_unsynced),
+        };
         let mut tx = self.db.write()?;
         let mut copied = bucket(&mut tx, Bucket::Key)?;
         copied.set_fill_percent(FILL_PERCENT);
@@ -52,7 +67,7 @@ impl PackedCopy {
             copied.put(entry.key, entry.value)?;
             bytes += entry.key.len() + entry.value.len();
         }
-        tx.commit()?;
+        commit(tx)?;
         Ok(stopped_at.map(|key| self.next_key = key).is_none())
     }
 }

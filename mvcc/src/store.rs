@@ -208,8 +208,11 @@ impl Store {
         Ok(())
     }
 
+    /// A clearing is always stored: the row may hold a remainder from a time when they were.
     pub fn checkpoint(&mut self, id: LeaseId, remaining_secs: i64, stored: bool) {
-        if let Some(lease) = self.leases.checkpoint(id, remaining_secs).filter(|_| stored) {
+        if let Some(lease) =
+            self.leases.checkpoint(id, remaining_secs).filter(|_| stored || remaining_secs == 0)
+        {
             self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         }
     }

@@ -12,6 +12,7 @@
 pub mod ctl;
 pub mod utl;
 
+mod completion;
 mod failure;
 mod flags;
 mod layout;

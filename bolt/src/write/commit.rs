@@ -32,6 +32,12 @@ pub(crate) struct Written {
     freelist: Option<Run>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Synced,
+    Unsynced,
+}
+
 impl Writer {
     /// Checks the whole file, and learns its free pages from that.
     pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
@@ -80,15 +86,21 @@ impl Writer {
         Ok(())
     }
 
-    /// Makes the commit durable. After a failure the writer must not be used again.
-    pub fn seal(&mut self, previous: &Arc<Snapshot>, written: Written) -> Result<Snapshot> {
+    /// Writes the meta. After a failure the writer must not be used again.
+    pub fn seal(
+        &mut self,
+        previous: &Arc<Snapshot>,
+        written: Written,
+        durability: Durability,
+    ) -> Result<Snapshot> {
         let Written { snapshot, allocated, freed, freelist } = written;
         let Snapshot { file, meta, .. } = &snapshot;
         let (page, mut bytes) = (PageId(meta.txid % 2), Vec::new());
         meta.encode(page, &mut bytes);
-        file.sync_data()?;
+        let sync = || if durability == Durability::Synced { file.sync_data() } else { Ok(()) };
+        sync()?;
         file.write_all_at(&bytes, meta.offset_of(page))?;
-        file.sync_data()?;
+        sync()?;
 
         self.freelist = freelist;
         self.space.advance(previous.clone(), &allocated, &freed);

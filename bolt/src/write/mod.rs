@@ -16,6 +16,6 @@ mod space;
 mod spill;
 
 pub(crate) use self::arena::{Arena, Content};
-pub(crate) use self::commit::Writer;
+pub(crate) use self::commit::{Durability, Writer};
 pub(crate) use self::draft::{BucketId, Draft, DraftNode, NodeId};
 pub(crate) use self::edit::Editor;

@@ -21,6 +21,7 @@
 mod error;
 mod holder;
 mod os;
+mod remains;
 mod sim;
 mod uncached;
 
@@ -31,6 +32,7 @@ use std::path::Path;
 pub use error::{DiskError, Result};
 pub use holder::Holder;
 pub use os::OsDisk;
+pub use remains::Remains;
 pub use sim::{Fault, SimDisk};
 pub use uncached::Uncached;
 

@@ -209,7 +209,7 @@ pub(super) fn has_filters(request: &RangeRequest) -> bool {
     ] != [0; 4]
 }
 
-fn passes_filters(request: &RangeRequest, record: Record) -> bool {
+pub(super) fn passes_filters(request: &RangeRequest, record: Record) -> bool {
     let within = |value, min, max| (min == 0 || value >= min) && (max == 0 || value <= max);
     within(record.revision.main, request.min_mod_revision, request.max_mod_revision)
         && within(record.create_revision, request.min_create_revision, request.max_create_revision)

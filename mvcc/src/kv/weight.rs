@@ -4,6 +4,7 @@ use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::RangeRequest;
 
 use super::Listing;
+use super::range::passes_filters;
 use crate::index::Record;
 use crate::{Fault, Result, View};
 
@@ -40,6 +41,9 @@ impl View {
         for (request, revision) in self.answerable(ranges) {
             let (mut keys, mut total, mut largest) = (0, 0, 0);
             self.scan(KeyRange::new(&request.key, &request.range_end), revision, |key, record| {
+                if !passes_filters(request, record) {
+                    return Ok(true);
+                }
                 let bytes = if request.keys_only {
                     key.len() + REVISIONS_BYTES
                 } else {

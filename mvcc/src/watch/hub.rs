@@ -14,6 +14,8 @@ use crate::{Fault, Result, View};
 
 /// A stream that has this much unsent gets no more events until it has drained.
 const OUTBOX_BYTES_MAX: usize = 1 << 20;
+/// Keys of this length take about as much memory as a watcher does.
+const SPAN_BYTES_PER_WATCHER: usize = 256;
 
 pub(super) struct Hub {
     /// Every watcher that is not behind has been sent everything up to this view's revision.
@@ -22,6 +24,8 @@ pub(super) struct Hub {
     pub watchers: Slab<Watcher>,
     pub groups: Slab<Group>,
     intervals: Intervals,
+    /// Of the groups' keys.
+    span_bytes: usize,
     pub events_sent: u64,
 }
 
@@ -65,12 +69,17 @@ pub(super) struct Group {
 impl Hub {
     pub fn new(view: Arc<View>) -> Hub {
         let (streams, watchers, groups, intervals) = Default::default();
-        Hub { view, streams, watchers, groups, intervals, events_sent: 0 }
+        Hub { view, streams, watchers, groups, intervals, span_bytes: 0, events_sent: 0 }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.watchers.len() + self.span_bytes / SPAN_BYTES_PER_WATCHER
     }
 
     pub fn add(&mut self, stream: usize, id: i64, span: Span, options: WatchOptions) {
         let group = self.intervals.get(&span).unwrap_or_else(|| {
             let group = self.groups.insert(Group { span: span.clone(), members: Vec::with_capacity(1) });
+            self.span_bytes += span.size_bytes();
             self.intervals.insert(span, group);
             group
         });
@@ -100,7 +109,9 @@ impl Hub {
         if let Some(&moved) = members.get(place_in_group) {
             self.watchers[moved].place_in_group = place_in_group;
         } else if members.is_empty() {
-            self.intervals.remove(&self.groups.remove(group).span);
+            let span = self.groups.remove(group).span;
+            self.span_bytes -= span.size_bytes();
+            self.intervals.remove(&span);
         }
     }
 

@@ -15,6 +15,10 @@ pub(super) struct Span {
 }
 
 impl Span {
+    pub fn size_bytes(&self) -> usize {
+        self.key.len() + self.range_end.as_ref().map_or(0, |end| end.len())
+    }
+
     pub fn range(&self) -> KeyRange<'_> {
         KeyRange::new(&self.key, self.range_end.as_deref().unwrap_or_default())
     }

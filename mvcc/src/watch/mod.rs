@@ -54,6 +54,11 @@ impl Watches {
         hub.jump(view);
     }
 
+    /// The number of watchers, with long keys counting as further ones.
+    pub fn weight(&self) -> usize {
+        self.0.lock().weight()
+    }
+
     pub fn stats(&self) -> WatchStats {
         self.0.lock().stats()
     }

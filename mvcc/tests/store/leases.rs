@@ -41,6 +41,11 @@ fn a_checkpoint_survives_a_crash_and_must_be_cleared_before_a_renewal() {
     leases.lead(at(0));
     assert_eq!(leases.status(ID, at(5)).unwrap().remaining_secs, Some(15));
     assert_eq!(leases.renew(ID, at(5)), Renewal::Checkpointed);
-    rig.store.checkpoint(ID, 0, true);
+    // Also by a member that no longer stores checkpoints.
+    rig.store.checkpoint(ID, 0, false);
     assert_eq!(leases.renew(ID, at(5)), Renewal::Renewed { ttl_secs: 300 });
+    rig.settle();
+    let leases = rig.crash(0).store.leases().clone();
+    leases.lead(at(0));
+    assert_eq!(leases.status(ID, at(5)).unwrap().remaining_secs, Some(295));
 }

@@ -117,3 +117,17 @@ fn bad_watches_are_created_and_canceled_at_once() {
         ]
     );
 }
+
+#[test]
+fn one_watch_that_is_behind_silences_progress_for_its_stream() {
+    let mut rig = Rig::new();
+    rig.put("k", "v");
+    rig.seal();
+    let mut stream = watch(&rig, Default::default());
+    stream
+        .create(&WatchCreateRequest { key: "k".into(), start_revision: 2, ..Default::default() }, |_| Ok(()));
+    for expected in [(2, 1), (2, 0)] {
+        stream.request_progress();
+        assert_eq!(outline(drain(&mut stream)), [expected]);
+    }
+}

@@ -65,8 +65,15 @@ impl Config {
         if !self.given("scrub-interval") {
             self.scrub_interval = Duration::ZERO;
         }
-        if !self.given("memory-budget-bytes") {
-            self.memory_budget_bytes = u64::MAX;
+        for (flag, limit, none) in [
+            ("memory-budget-bytes", &mut self.memory_budget_bytes, u64::MAX),
+            ("max-concurrent-streams", &mut self.max_concurrent_streams, u32::MAX.into()),
+            ("max-connections", &mut self.max_connections, 0),
+            ("max-watches", &mut self.max_watches, 0),
+        ] {
+            if !self.given.contains(flag) {
+                *limit = none;
+            }
         }
     }
 

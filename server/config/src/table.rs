@@ -95,7 +95,7 @@ settings! {
     ["Requests"]
     max_txn_ops: u64 = COUNT, "128", "The most operations in one transaction.";
     max_request_bytes: u64 = COUNT, "1572864", "The largest request.";
-    max_concurrent_streams: u64 = COUNT.or_default(), "4294967295", "The most calls in flight on one connection.";
+    max_concurrent_streams: u64 = COUNT.or_default(), "100000", "The most calls in flight on one connection. etcd has no limit by default.";
     grpc_keepalive_min_time: Duration = TIME, "5s", "No effect: retcd never drops a client for pinging.";
     grpc_keepalive_interval: Duration = TIME, "2h", "Ping a client that has been silent for this long; 0 never pings.";
     grpc_keepalive_timeout: Duration = TIME, "20s", "Drop a client that leaves a ping unanswered for this long.";
@@ -210,6 +210,7 @@ settings! {
 
     [OWN]
     etcd_version: Option<EtcdVersion> = VERSION, "", "The etcd version to act as. Without it, the cluster's, or the newest for a new cluster.";
+    new_cluster_version: Option<EtcdVersion> = VERSION, "", "The etcd version of a cluster that is founded here, in place of the newest. Unlike --etcd-version, it never upgrades one.";
     etcd_defaults: bool = SWITCH, "false", "Do nothing that etcd would not: turn off each of the settings below that is not given, and the gap between snapshots.";
     auto_defrag: bool = SWITCH, "true", "Defragment in the background when most of a large db stays free, or free pages near the quota.";
     auto_defrag_delay: Duration = TIME, "10m", "How long most of the db must stay free for that.";
@@ -217,6 +218,8 @@ settings! {
     hand_over_on_stall: bool = SWITCH, "true", "Pass the lead on when the log's disk has not answered for an election timeout.";
     scrub_interval: Duration = TIME, "24h", "How often to check the db's structure, slowly and past the page cache; 0 never does.";
     memory_budget_bytes: u64 = QUOTA, "0", "Memory for large reads, watches that catch up, and proposals. 0 is a quarter of the cgroup's limit or of the machine's memory; a negative number lifts the limit.";
+    max_connections: u64 = COUNT, "100000", "The most client connections. With 0, only the limit on open files counts.";
+    max_watches: u64 = COUNT, "5000000", "The most watches, where each 256 bytes of their keys count as one more. 0 is no limit.";
     threads: u64 = COUNT, "0", "Threads for clients, and for loading the db. 0 is the number of cores that the cgroup and the CPU mask allow.";
     preflight: bool = SWITCH, "false", "Report whether retcd could start with these settings, change nothing, and exit.";
 }

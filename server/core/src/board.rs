@@ -7,7 +7,7 @@ use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
 use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
 
-use crate::{Alarms, Auth, Cluster, Milestones, SimpleTokens};
+use crate::{Alarms, Auth, Cluster, Milestones, Revocations, SimpleTokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -33,6 +33,7 @@ pub struct Board {
     pub watches: Watches,
     pub tokens: SimpleTokens,
     pub milestones: Milestones,
+    pub revocations: Revocations,
     state: ArcSwap<State>,
     term: AtomicU64,
     leader: AtomicU64,
@@ -50,6 +51,7 @@ impl Board {
             watches,
             tokens,
             milestones: Milestones::default(),
+            revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
             term,
             leader,

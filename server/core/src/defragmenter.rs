@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_disk::Disk;
+use retcd_disk::{Access, Disk, Remains};
 use retcd_mvcc::{Committed, Committer, Defragmentation};
 
 use crate::storage::STAGED_BYTES_MAX;
@@ -12,6 +12,9 @@ use crate::{ApplyInput, Halt, Outbox, Request, Settings};
 
 /// By then the views of the old file are gone.
 const RETIREMENT: Duration = Duration::from_secs(1);
+/// After that the old file is freed at 80 MiB a second.
+const RELEASE_BYTES: u64 = 4 << 20;
+const RELEASE_PAUSE: Duration = Duration::from_millis(50);
 
 type Reply = Box<dyn FnOnce(Result<(), String>) + Send>;
 
@@ -22,8 +25,22 @@ pub(crate) struct Defragmenter {
     spare_disk_bytes: u64,
     waiting: Vec<Reply>,
     committed_bytes: usize,
-    /// Freeing a large file takes long. It is kept so that this falls to storage, not to its last reader.
-    retired: Option<(Duration, Arc<Committed>)>,
+    retired: Option<Retired>,
+}
+
+/// The db that was swapped out. Unmapping and freeing it fall to storage, not to its last reader.
+struct Retired {
+    due: Duration,
+    db: Option<Arc<Committed>>,
+    file: Option<Remains>,
+}
+
+impl Retired {
+    /// Whether there is more to free.
+    fn release(&mut self, now: Duration) -> bool {
+        (self.db, self.due) = (None, now + RELEASE_PAUSE);
+        self.file.as_ref().is_some_and(|file| file.shrink(RELEASE_BYTES))
+    }
 }
 
 impl Defragmenter {
@@ -56,20 +73,21 @@ impl Defragmenter {
 
     pub fn deadline(&self) -> Option<Duration> {
         if self.waiting.is_empty() {
-            self.retired.as_ref().map(|(until, _)| *until)
+            self.retired.as_ref().map(|retired| retired.due)
         } else {
             Some(Duration::ZERO)
         }
     }
 
     pub fn step(&mut self, committer: &mut Committer, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
-        self.retired.take_if(|(until, _)| *until <= now);
+        self.retired.take_if(|retired| retired.due <= now && !retired.release(now));
         if self.waiting.is_empty() {
             return Ok(());
         }
         // It gains on the writers, however fast they are.
         let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
         let old = Arc::clone(committer.committed());
+        let file = self.disk.open(old.tables.path(), Access::Write).ok().map(Remains);
         let outcome = match self.check_room(&old, bytes) {
             Err(cause) => {
                 committer.abandon_defragmentation();
@@ -79,7 +97,7 @@ impl Defragmenter {
                 Defragmentation::UnderWay => return Ok(()),
                 Defragmentation::Failed(fault) => Err(fault.to_string()),
                 Defragmentation::Done => {
-                    self.retired = Some((now + RETIREMENT, old));
+                    self.retired = Some(Retired { due: now + RETIREMENT, db: Some(old), file });
                     out.apply.push(ApplyInput::Committed { base: committer.committed().clone(), bytes: 0 });
                     Ok(())
                 }

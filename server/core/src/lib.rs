@@ -38,6 +38,7 @@ mod journal;
 mod machine;
 mod milestones;
 mod recovery;
+mod revocations;
 mod settings;
 mod stage;
 mod storage;
@@ -56,6 +57,7 @@ pub use recovery::{
     DbSource, Findings, Plan, Reading, Replay, Resumed, Stages, Start, Survey, check_received, found,
     found_on_db, is_initialised,
 };
+pub use revocations::Revocations;
 pub use settings::Settings;
 pub use stage::{Notice, Outbox, Stage, Work};
 pub use storage::{Request, Storage, StorageInput};

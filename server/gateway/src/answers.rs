@@ -1,28 +1,45 @@
 //! From the body of a gRPC response to JSON.
 
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes, BytesMut};
 use http::Response;
 use http_body_util::BodyExt;
 use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
 use retcd_net::Body;
 
-use crate::PREFIX_BYTES;
 use crate::status::{Code, Status};
+use crate::{Backend, PREFIX_BYTES};
 
 /// A larger message would hold up the other connections of its thread.
 const INLINE_BYTES_MAX: usize = 256 << 10;
+/// A message is held as it is, as a tree of fields, and as JSON. Below this size that is not counted.
+const RESERVED_BYTES_MIN: usize = 1 << 20;
+const COPIES: usize = 5;
 const AS_ETCD: SerializeOptions = SerializeOptions::new().use_proto_field_name(true);
 
-pub struct Answers {
+pub struct Answers<H> {
+    backend: Arc<H>,
+    reservation: Option<Box<dyn Send + Sync>>,
     kind: MessageDescriptor,
     body: Body,
     arrived: BytesMut,
 }
 
-impl Answers {
-    pub fn of(response: Response<Body>, kind: MessageDescriptor) -> Result<Answers, Status> {
+impl<H: Backend> Answers<H> {
+    pub fn of(
+        response: Response<Body>,
+        kind: MessageDescriptor,
+        backend: &Arc<H>,
+    ) -> Result<Answers<H>, Status> {
         Status::check(response.headers())?;
-        Ok(Answers { kind, body: response.into_body(), arrived: BytesMut::new() })
+        Ok(Answers {
+            backend: Arc::clone(backend),
+            reservation: None,
+            kind,
+            body: response.into_body(),
+            arrived: BytesMut::new(),
+        })
     }
 
     pub async fn only(mut self) -> Result<Vec<u8>, Status> {
@@ -39,12 +56,17 @@ impl Answers {
 
     async fn message(&mut self) -> Result<Option<Bytes>, Status> {
         loop {
-            if let Some(&[_, len @ ..]) = self.arrived.first_chunk::<PREFIX_BYTES>()
-                && let len = u32::from_be_bytes(len) as usize
-                && self.arrived.len() >= PREFIX_BYTES + len
-            {
-                self.arrived.advance(PREFIX_BYTES);
-                return Ok(Some(self.arrived.split_to(len).freeze()));
+            if let Some(&[_, len @ ..]) = self.arrived.first_chunk::<PREFIX_BYTES>() {
+                let len = u32::from_be_bytes(len) as usize;
+                if len >= RESERVED_BYTES_MIN && self.reservation.is_none() {
+                    let reserved = self.backend.reserve(len.saturating_mul(COPIES)).await;
+                    self.reservation =
+                        Some(reserved.map_err(|cause| Status::new(Code::RESOURCE_EXHAUSTED, cause))?);
+                }
+                if self.arrived.len() >= PREFIX_BYTES + len {
+                    self.arrived.advance(PREFIX_BYTES);
+                    return Ok(Some(self.arrived.split_to(len).freeze()));
+                }
             }
             let Some(frame) = self.body.frame().await.transpose().map_err(internal)? else { return Ok(None) };
             frame.trailers_ref().map_or(Ok(()), Status::check)?;
@@ -55,7 +77,9 @@ impl Answers {
     async fn json(&mut self, message: Bytes, before: &str, after: &'static str) -> Result<Vec<u8>, Status> {
         let (kind, is_small, mut json) =
             (self.kind.clone(), message.len() <= INLINE_BYTES_MAX, Vec::from(before));
+        let reservation = self.reservation.take();
         let write = move || {
+            let _until_written = reservation;
             let message = DynamicMessage::decode(kind, message).map_err(internal)?;
             message
                 .serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_ETCD)

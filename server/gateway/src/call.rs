@@ -7,14 +7,14 @@ use futures_util::{StreamExt, stream};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use prost_reflect::{MessageDescriptor, MethodDescriptor};
-use retcd_net::{Body, Handler, Remote};
+use retcd_net::{Body, Remote};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::answers::Answers;
 use crate::requests::Requests;
 use crate::status::{Code, Status};
-use crate::{json_response, transcode};
+use crate::{Backend, json_response, transcode};
 
 pub struct Call<H> {
     grpc: Arc<H>,
@@ -27,7 +27,7 @@ pub struct Call<H> {
 #[derive(Clone, Copy)]
 struct Deadline(Option<Instant>);
 
-impl<H: Handler> Call<H> {
+impl<H: Backend> Call<H> {
     pub fn new(
         grpc: Arc<H>,
         method: &'static MethodDescriptor,
@@ -126,11 +126,11 @@ impl<H: Handler> Call<H> {
         )
     }
 
-    async fn send(&self, requests: Body) -> Result<Answers, Status> {
+    async fn send(&self, requests: Body) -> Result<Answers<H>, Status> {
         let path = format!("/{}/{}", self.method.parent_service().full_name(), self.method.name());
         let mut request = Request::post(path).body(requests).expect("protobuf names are fit for a path");
         *request.headers_mut() = self.metadata.clone();
-        Answers::of(self.grpc.handle(request, &self.remote).await, self.method.output())
+        Answers::of(self.grpc.handle(request, &self.remote).await, self.method.output(), &self.grpc)
     }
 }
 

@@ -9,6 +9,7 @@
 //! use retcd_net::{Body, Handler, Remote};
 //!
 //! struct Leaderless;
+//! impl retcd_gateway::Backend for Leaderless {}
 //! impl Handler for Leaderless {
 //!     async fn handle(&self, _: Request<Body>, _: &Remote) -> Response<Body> {
 //!         let refusal = Response::builder().header("grpc-status", 14).header("grpc-message", "no%20leader");
@@ -46,12 +47,20 @@ use self::status::{Code, Status};
 /// A byte that says whether a gRPC message is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
 
+/// What is behind the gateway.
+pub trait Backend: Handler {
+    /// Waits for the right to use this much memory, which lasts until the result is dropped.
+    fn reserve(&self, _bytes: usize) -> impl Future<Output = Result<Box<dyn Send + Sync>, String>> + Send {
+        std::future::ready(Ok(Box::new(()) as _))
+    }
+}
+
 pub struct Gateway<H> {
     grpc: Arc<H>,
     json_bytes_max: usize,
 }
 
-impl<H: Handler> Gateway<H> {
+impl<H: Backend> Gateway<H> {
     /// `message_bytes_max` is the largest message that `grpc` takes.
     pub fn new(grpc: Arc<H>, message_bytes_max: usize) -> Gateway<H> {
         // Base64 adds a third. The rest is for field names and white space.
@@ -71,7 +80,7 @@ impl<H: Handler> Gateway<H> {
     }
 }
 
-impl<H: Handler> Handler for Gateway<H> {
+impl<H: Backend> Handler for Gateway<H> {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         self.translate(request, remote).await.unwrap_or_else(|status| status.response())
     }

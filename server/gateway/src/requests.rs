@@ -1,9 +1,10 @@
 //! Cutting a request body into JSON objects, as they arrive.
 
+use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use retcd_net::Body;
+use retcd_net::{Body, Unfinished};
 
 use crate::status::{Code, Status};
 
@@ -14,6 +15,7 @@ pub struct Requests {
     bytes_max: usize,
     drains: bool,
     arrived: BytesMut,
+    unfinished: Unfinished,
     scan: Scan,
 }
 
@@ -28,7 +30,8 @@ struct Scan {
 impl Requests {
     /// `bytes_max` bounds each object. A stream may hold any number of them.
     pub fn new(body: Body, bytes_max: usize) -> Requests {
-        Requests { body, bytes_max, drains: false, arrived: BytesMut::new(), scan: Scan::default() }
+        let (arrived, unfinished, scan) = Default::default();
+        Requests { body, bytes_max, drains: false, arrived, unfinished, scan }
     }
 
     /// An HTTP/1 client that is still sending when its connection closes never sees the answer.
@@ -54,9 +57,15 @@ impl Requests {
                 return Err(Status::new(Code::RESOURCE_EXHAUSTED, cause + "; see --max-request-bytes"));
             }
             if object.is_some() {
+                self.unfinished = Unfinished::default();
                 return Ok(object);
             }
-            match self.body.chunk().await.map_err(|cause| Status::new(Code::CANCELLED, cause))? {
+            if self.arrived.is_empty() {
+                // Or an idle stream would keep the buffer of its last object.
+                self.arrived = BytesMut::new();
+            }
+            let chunk = self.unfinished.next_chunk(&mut self.body, self.arrived.len(), self.bytes_max).await;
+            match chunk.map_err(broken_off)? {
                 Some(chunk) => self.arrived.extend_from_slice(&chunk),
                 None if self.arrived.is_empty() => return Ok(None),
                 None => return Err(Status::invalid("unexpected EOF")),
@@ -88,6 +97,11 @@ impl Requests {
         }
         Ok(None)
     }
+}
+
+fn broken_off(cause: io::Error) -> Status {
+    let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
+    Status::new(if is_refusal { Code::RESOURCE_EXHAUSTED } else { Code::CANCELLED }, cause)
 }
 
 #[cfg(test)]

@@ -11,13 +11,14 @@ use http::header::{
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use retcd_net::{Body, Handler};
+use retcd_net::Body;
 use tokio::sync::mpsc;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
 
+use crate::Backend;
 use crate::call::Call;
 use crate::requests::Requests;
 use crate::status::Status;
@@ -32,7 +33,7 @@ pub fn is_requested(request: &Request<Body>) -> bool {
     lists(CONNECTION, "upgrade") && lists(UPGRADE, "websocket")
 }
 
-pub fn accept<H: Handler>(
+pub fn accept<H: Backend>(
     mut request: Request<Body>,
     mut call: Call<H>,
     bytes_max: usize,
@@ -63,7 +64,7 @@ pub fn accept<H: Handler>(
     Ok(response.body(Body::default()).expect("the headers are well formed"))
 }
 
-async fn serve<H: Handler>(connection: Upgraded, call: Call<H>, bytes_max: usize) {
+async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize) {
     let limits = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .max_message_size(Some(bytes_max))

@@ -14,9 +14,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
+use crate::admission::Seat;
 use crate::greeting::greet;
 use crate::socket::Io;
-use crate::{Body, TlsOptions, http2};
+use crate::{Body, TlsOptions, Unsent, http2};
 
 /// How an HTTP/2 connection begins. No HTTP/1 method begins so.
 const HTTP2_START: &[u8] = b"PRI ";
@@ -34,6 +35,7 @@ pub struct Remote {
     pub is_tls: bool,
     /// From a verified certificate, if that has one.
     pub common_name: Option<Arc<str>>,
+    pub unsent: Unsent,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,9 +53,14 @@ impl Default for ServeOptions {
     }
 }
 
+pub(crate) struct Accepted {
+    pub io: Io,
+    pub address: Option<SocketAddr>,
+    pub seat: Option<Seat>,
+}
+
 pub(crate) async fn serve<H: Handler>(
-    io: Io,
-    address: Option<SocketAddr>,
+    Accepted { io, address, seat }: Accepted,
     tls: Option<TlsOptions>,
     handler: Arc<H>,
     options: ServeOptions,
@@ -63,11 +70,10 @@ pub(crate) async fn serve<H: Handler>(
         let greeted = tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls)));
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
+        let io = Peeked { _seat: seat, ..io };
         // Boxed, so that a connection holds the state of only its own protocol.
         match io {
-            io if io.start.starts_with(HTTP2_START) => {
-                Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await
-            }
+            io if io.is_http2() => Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await,
             io => Box::pin(serve_http1(io, &remote, &*handler, options, &stopping)).await,
         }
     };
@@ -100,6 +106,8 @@ async fn serve_http1<H: Handler>(
 pub(crate) struct Peeked {
     start: Bytes,
     io: Io,
+    /// Here, so that it stays with a connection that becomes a WebSocket.
+    _seat: Option<Seat>,
 }
 
 impl Peeked {
@@ -107,10 +115,14 @@ impl Peeked {
         &self.start
     }
 
+    pub fn is_http2(&self) -> bool {
+        self.start.starts_with(HTTP2_START)
+    }
+
     pub async fn new(mut io: Io) -> io::Result<Peeked> {
         let mut start = BytesMut::new();
         while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
-        Ok(Peeked { start: start.freeze(), io })
+        Ok(Peeked { start: start.freeze(), io, _seat: None })
     }
 }
 

@@ -75,6 +75,11 @@ async fn shake_hands(io: Peeked, address: Option<SocketAddr>, tls: TlsOptions) -
     let accepted = ended.map_err(|_| io::Error::other("the TLS handshake timed out"))???;
     Ok((
         Box::new(accepted.stream),
-        Remote { address, is_tls: true, common_name: accepted.common_name.map(Into::into) },
+        Remote {
+            address,
+            is_tls: true,
+            common_name: accepted.common_name.map(Into::into),
+            ..Remote::default()
+        },
     ))
 }

@@ -114,7 +114,7 @@ async fn answer<H: Handler>(
     };
     match body.0 {
         Kind::Whole { data, trailers } => {
-            stream.send_data(data, trailers.is_none())?;
+            stream.send_data(remote.unsent.count(data), trailers.is_none())?;
             trailers.map_or(Ok(()), |trailers| stream.send_trailers(trailers))
         }
         kind => send_in_pieces(stream, Body(kind)).await,

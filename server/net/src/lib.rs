@@ -23,6 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod admission;
 mod body;
 mod client;
 mod connection;
@@ -32,10 +33,22 @@ mod http2;
 mod listener;
 pub mod respond;
 mod socket;
+mod unfinished;
+mod unsent;
 
+pub use admission::Admission;
 pub use body::Body;
 pub use client::Client;
 pub use connection::{Handler, Remote, ServeOptions};
 pub use greeting::TlsOptions;
 pub use listener::{Listener, Shutdown};
 pub use socket::SocketOptions;
+pub use unfinished::Unfinished;
+pub use unsent::Unsent;
+
+/// Never over HTTP/1. A web page could send that, and would get round the checks on its `Host`.
+pub fn is_grpc<B>(request: &http::Request<B>) -> bool {
+    let kind = request.headers().get(http::header::CONTENT_TYPE);
+    request.version() == http::Version::HTTP_2
+        && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}

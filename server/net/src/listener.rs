@@ -13,8 +13,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::connection::Accepted;
 use crate::socket::Io;
-use crate::{Handler, ServeOptions, SocketOptions, TlsOptions, connection};
+use crate::{Admission, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
 /// Out of file descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -26,6 +27,7 @@ pub struct Listener {
     bound: Bound,
     options: SocketOptions,
     tls: Option<TlsOptions>,
+    admission: Option<Arc<Admission>>,
 }
 
 enum Bound {
@@ -62,12 +64,16 @@ impl Listener {
             }
             Bound::Tcp(listener)
         };
-        Ok(Listener { url, bound, options: options.clone(), tls: None })
+        Ok(Listener { url, bound, options: options.clone(), tls: None, admission: None })
     }
 
     /// A listener whose URL asks for TLS must be given this before it serves.
     pub fn with_tls(self, tls: Option<TlsOptions>) -> Listener {
         Listener { tls: tls.filter(|_| self.url.is_tls()), ..self }
+    }
+
+    pub fn with_admission(self, admission: &Arc<Admission>) -> Listener {
+        Listener { admission: Some(Arc::clone(admission)), ..self }
     }
 
     /// With the port that the system chose, if it was 0.
@@ -95,7 +101,12 @@ impl Listener {
         tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
             loop {
                 match accepting.accept(&self.options).await {
-                    Ok((io, address)) => shutdown.serve(io, address, self.tls.clone(), &handler, options),
+                    Ok((io, address)) => match (&self.admission, self.admission.as_deref().and_then(Admission::seat)) {
+                        (Some(admission), None) => admission.turn_away(io, self.tls.is_some()),
+                        (_, seat) => {
+                            shutdown.serve(Accepted { io, address, seat }, self.tls.clone(), &handler, options);
+                        }
+                    },
                     Err(error) => {
                         tracing::warn!(url = %self.url, %error, "cannot accept a connection; raise the limit on open files if that is the cause");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -139,21 +150,25 @@ impl Shutdown {
     /// A connection to `handler` that never leaves this process. It is served on the current runtime.
     pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
-        self.serve(Box::new(far), None, None, handler, ServeOptions::default());
+        self.serve(
+            Accepted { io: Box::new(far), address: None, seat: None },
+            None,
+            handler,
+            ServeOptions::default(),
+        );
         near
     }
 
     fn serve<H: Handler>(
         &self,
-        io: Io,
-        address: Option<SocketAddr>,
+        accepted: Accepted,
         tls: Option<TlsOptions>,
         handler: &Arc<H>,
         options: ServeOptions,
     ) {
         // Child tokens, so that polling them takes no lock that connections share.
         let (begun, forced) = (self.begun.child_token(), self.forced.child_token());
-        let served = connection::serve(io, address, tls, Arc::clone(handler), options, begun);
+        let served = connection::serve(accepted, tls, Arc::clone(handler), options, begun);
         self.tasks.spawn(forced.run_until_cancelled_owned(served));
     }
 }

@@ -151,6 +151,9 @@ impl Queries {
         answer.refuse_if(StatusCode::PRECONDITION_FAILED, "in sync with leader", Refusal::LearnerNotReady)?;
         answer.refuse_if(StatusCode::PRECONDITION_FAILED, NOT_A_LEARNER, Refusal::MemberNotLearner)?;
         answer.refuse_if(StatusCode::NOT_FOUND, "ID not found", Refusal::MemberNotFound)?;
+        for refusal in [Refusal::UserEmpty, Refusal::InvalidAuthToken, Refusal::PermissionDenied] {
+            answer.refuse_if(StatusCode::INTERNAL_SERVER_ERROR, &refusal.to_string(), refusal)?;
+        }
         answer.json()
     }
 

@@ -77,7 +77,11 @@ impl Accounts {
         self.change(who, Admin::RoleAdd(request)).await
     }
 
-    pub async fn log_in(&self, request: AuthenticateRequest) -> Result<Reply> {
+    pub async fn log_in(&self, mut request: AuthenticateRequest) -> Result<Reply> {
+        // Any stranger can wait here, and must not hold much. bcrypt reads no further anyway.
+        retcd_core::check_name(&request.name).map_err(|_| Refusal::AuthFailed)?;
+        request.password.truncate(request.password.ceil_char_boundary(PASSWORD_BYTES_MAX));
+        request.password.shrink_to_fit();
         self.node.linearize().await?;
         loop {
             let hash = self.node.state().auth.password_hash(&request.name)?;

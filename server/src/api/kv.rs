@@ -2,12 +2,15 @@
 
 use retcd_config::Config;
 use retcd_core::TxnScope;
+use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Refusal};
 use retcd_mvcc::{Listing, TxnPlan, validate};
+use retcd_net::Unsent;
+use tokio::time::timeout;
 
 use super::access::User;
 use super::whole::{Read, Whole, WholeReads};
@@ -31,12 +34,13 @@ impl Kv {
         Kv { node, access, quota, whole_reads, txn_ops_max: config.max_txn_ops as usize }
     }
 
-    pub async fn range(&self, who: &Credentials, request: RangeRequest) -> Result<Reply> {
+    pub async fn range(&self, who: &Credentials, request: RangeRequest, unsent: &Unsent) -> Result<Reply> {
         if !request.serializable && self.node.is_learner() {
             return Err(Refusal::NotForLearner.into());
         }
         validate::range(&request)?;
         let user = self.begin_read(who, request.serializable).await?;
+        self.wait_for_client(unsent).await?;
         if !range::is_plain(&request) {
             return Ok(Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?.into_reply());
         }
@@ -80,11 +84,12 @@ impl Kv {
         Ok(self.node.propose(Change::Store(Store::DeleteRange(request)), user.caller()).await?)
     }
 
-    pub async fn txn(&self, who: &Credentials, request: TxnRequest) -> Result<Whole> {
+    pub async fn txn(&self, who: &Credentials, request: TxnRequest, unsent: &Unsent) -> Result<Whole> {
         let valid = validate::txn(&request, self.txn_ops_max);
         if retcd_mvcc::is_read_only(&request) {
             valid?;
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
+            self.wait_for_client(unsent).await?;
             return Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await;
         }
         let request = Store::Txn(request);
@@ -115,6 +120,16 @@ impl Kv {
         self.access.identify(who).await
     }
 
+    /// No further answer is made for a client that is far behind in taking its others.
+    async fn wait_for_client(&self, unsent: &Unsent) -> Result<(), Refusal> {
+        if unsent.has_room() {
+            return Ok(());
+        }
+        Box::pin(timeout(self.node.request_timeout(), unsent.room()))
+            .await
+            .map_err(|_| Refusal::TooManyRequests)
+    }
+
     /// Before 3.7, members that did not propose a transaction apply its writes even if one of its
     /// ranges is forbidden or compacted. So such a transaction must not reach the log.
     async fn check_as_newest(&self, user: &User, txn: &TxnRequest) -> Result<()> {
@@ -126,8 +141,16 @@ impl Kv {
             }
             Ok(())
         };
-        // A refusal counts only if it comes from a state that is up to date.
-        if check().is_ok() {
+        // A refusal counts only if it comes from a state that is up to date. So does a pass, where apply
+        // would not look again.
+        let nests = txn
+            .success
+            .iter()
+            .chain(&txn.failure)
+            .any(|op| matches!(op.request, Some(Request::RequestTxn(_))));
+        let is_unguarded =
+            retcd_mvcc::reads_history(txn) || nests && !self.node.state().cluster.rules().checks_whole_txn();
+        if !is_unguarded && check().is_ok() {
             return Ok(());
         }
         self.node.linearize().await?;

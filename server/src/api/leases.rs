@@ -265,12 +265,14 @@ impl Leases {
     }
 
     /// A leader that has been replaced without knowing it must not vouch for a lease. One that is
-    /// behind in apply must not deny a lease that has just been granted.
+    /// behind in apply must not deny a lease that has just been granted, nor renew one that is revoked.
     async fn confirm(&self, term: u64, id: LeaseId, needs_apply: bool) -> Result<(), Refusal> {
         let index = self.node.read_index().await?;
-        if needs_apply || !self.node.state().leases.contains(id) {
-            self.node.wait_until(|state| state.applied >= index).await?;
-        }
+        let needed = match needs_apply || !self.node.state().leases.contains(id) {
+            true => index,
+            false => index.min(self.node.board.revocations.settled_at(id)),
+        };
+        self.node.wait_until(|state| state.applied >= needed).await?;
         if self.node.leading_term() == Some(term) { Ok(()) } else { Err(Refusal::NotLeader) }
     }
 }

@@ -21,6 +21,7 @@ use futures_util::{StreamExt, stream};
 use retcd_config::Config;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{Nested, Refusal};
+use retcd_net::Unsent;
 use retcd_peer::Queries;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +42,7 @@ use self::watch::Watches;
 use self::whole::Whole;
 use crate::grpc::{Method, Reply, Requests, Result};
 use crate::node::Node;
+use crate::resources::Loan;
 
 pub struct Api {
     kv: Kv,
@@ -59,6 +61,7 @@ pub struct Call {
     pub method: Method,
     pub credentials: Credentials,
     pub requires_leader: bool,
+    pub unsent: Unsent,
 }
 
 /// The largest message that is read at all. Between the request limit and this, the refusal is etcd's own.
@@ -92,8 +95,12 @@ impl Api {
         }
     }
 
+    pub async fn lend_for_read(&self, bytes: usize, alternative: &str) -> Result<Loan> {
+        range::borrow(&self.node, bytes, alternative).await
+    }
+
     pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
-        let Call { method, credentials, requires_leader } = &call;
+        let Call { method, credentials, requires_leader, unsent } = &call;
         let learner_serves = matches!(method, Method::Range | Method::Status | Method::Snapshot);
         if !learner_serves && self.node.is_learner() {
             return Err(Refusal::NotForLearner.into());
@@ -102,11 +109,13 @@ impl Api {
             return Err(Refusal::NoLeader.into());
         }
         match method {
-            Method::Range => self.kv.range(credentials, requests.only().await?).await,
+            Method::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
             Method::Put => self.kv.put(credentials, requests.only().await?).await.map(Reply::encoded),
-            Method::Txn => {
-                self.kv.txn(credentials, requests.only::<Nested<_>>().await?.0).await.map(Whole::into_reply)
-            }
+            Method::Txn => self
+                .kv
+                .txn(credentials, requests.only::<Nested<_>>().await?.0, unsent)
+                .await
+                .map(Whole::into_reply),
             // Boxed, or every call would be as large as the largest of these.
             _ => Box::pin(self.call_other(&call, requests)).await,
         }

@@ -1,6 +1,8 @@
 //! The limit on the db's size. It is checked before proposing: in apply only the alarm counts, because
 //! members' files differ in size.
 
+use std::sync::atomic::Ordering;
+
 use retcd_config::Config;
 use retcd_core::State;
 use retcd_formats::Refusal;
@@ -48,6 +50,7 @@ impl Quota {
         let verdict = |state: &State| {
             let db = &state.view.committed().tables;
             let is_coming = self.defragments_itself
+                && !self.node.cannot_defragment.load(Ordering::Relaxed)
                 && self.is_crowded_by_free_pages(db)
                 && db.in_use_bytes() + needed < self.bytes;
             let fits = db.size_bytes() + needed < if is_coming { self.percent(125) } else { self.bytes };

@@ -9,7 +9,7 @@ use retcd_formats::{Refusal, wire};
 use retcd_mvcc::{Listing, Pin};
 use tokio::time::timeout;
 
-use crate::grpc::{Frames, Reply, Result, Source};
+use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::node::Node;
 use crate::resources::Loan;
 
@@ -77,7 +77,20 @@ pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<R
         .into_bulk_reply())
 }
 
-pub async fn wait_for_loan(node: &Node, bytes: usize) -> Result<Loan, Refusal> {
+/// For an answer that is made whole. `alternative` is what the client could do instead.
+pub async fn borrow(node: &Node, needed: usize, alternative: &str) -> Result<Loan> {
+    let allowed = node.budget.reads.bytes();
+    if needed > allowed {
+        let cause = format!(
+            "etcdserver: this read needs {needed} bytes of memory, and reads may use {allowed}; ask for fewer keys, \
+             or {alternative}, or raise --memory-budget-bytes"
+        );
+        return Err(Failure::new(Code::ResourceExhausted, cause));
+    }
+    Ok(wait_for_loan(node, needed).await?)
+}
+
+async fn wait_for_loan(node: &Node, bytes: usize) -> Result<Loan, Refusal> {
     let share = &node.budget.reads;
     timeout(node.request_timeout(), share.draw(bytes)).await.map_err(|_| share.refusal())
 }

@@ -1,6 +1,7 @@
 //! The Watch service: one client stream in, one [`WatchStream`] out.
 
 use std::future::poll_fn;
+use std::num::NonZero;
 use std::time::Duration;
 
 use retcd_config::Config;
@@ -25,6 +26,7 @@ pub struct Watches {
     access: Access,
     fragment_bytes: usize,
     progress_interval: Duration,
+    weight_max: Option<NonZero<u64>>,
 }
 
 struct Stream {
@@ -35,6 +37,7 @@ struct Stream {
     requests: Option<Requests>,
     watches: WatchStream,
     progress_ticks: Interval,
+    weight_max: Option<NonZero<u64>>,
 }
 
 impl Watches {
@@ -44,6 +47,7 @@ impl Watches {
             access: access.clone(),
             fragment_bytes: super::message_bytes_max(config),
             progress_interval: config.watch_progress_notify_interval,
+            weight_max: NonZero::new(config.max_watches),
         }
     }
 
@@ -54,7 +58,16 @@ impl Watches {
         progress_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let watches = self.node.board.watches.open_stream(self.fragment_bytes);
         let (node, access, who) = (self.node.clone(), self.access.clone(), who.clone());
-        Stream { node, access, who, requests: Some(requests), watches, progress_ticks }.into_reply()
+        Stream {
+            node,
+            access,
+            who,
+            requests: Some(requests),
+            watches,
+            progress_ticks,
+            weight_max: self.weight_max,
+        }
+        .into_reply()
     }
 }
 
@@ -108,13 +121,23 @@ impl Stream {
             Some(RequestUnion::CreateRequest(create)) => {
                 let user = self.access.identify(&self.who).await;
                 let permit = |range: KeyRange<'_>| self.node.state().auth.permit_read(user?.caller(), range);
+                let room = self.check_room();
                 self.watches.create(&create, |range| {
-                    permit(range).map_err(|refusal| Failure::from(refusal).go_text())
+                    permit(range).map_err(|refusal| Failure::from(refusal).go_text()).and(room)
                 });
             }
             Some(RequestUnion::CancelRequest(cancel)) => self.watches.cancel(cancel.watch_id),
             Some(RequestUnion::ProgressRequest(_)) => self.watches.request_progress(),
             None => {}
+        }
+    }
+
+    fn check_room(&self) -> Result<(), String> {
+        match self.weight_max {
+            Some(max) if self.node.board.watches.weight() as u64 >= max.get() => Err(format!(
+                "etcdserver: too many watches: this member takes {max}; cancel some, or raise --max-watches"
+            )),
+            _ => Ok(()),
         }
     }
 

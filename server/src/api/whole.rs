@@ -10,8 +10,8 @@ use retcd_formats::{KeyRange, Refusal, wire};
 use retcd_mvcc::{Stamp, Weight};
 
 use super::access::User;
-use super::range::{PIECE_BYTES, wait_for_loan};
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use super::range::{PIECE_BYTES, borrow};
+use crate::grpc::{Frames, Reply, Result, Source};
 use crate::node::Node;
 use crate::resources::{Aside, Loan};
 
@@ -62,15 +62,8 @@ impl WholeReads {
             self.aside.run(move || node.state().view.weigh(weighed.ranges())).await??;
         // The store may grow a little meanwhile.
         let answer_bytes = answer_bytes + answer_bytes / 32;
-        let (needed, allowed) = (answer_bytes + scratch_bytes, self.node.budget.reads.bytes());
-        if needed > allowed {
-            let cause = format!(
-                "etcdserver: this read needs {needed} bytes of memory, and reads may use {allowed}; ask for fewer \
-                 keys, or for a plain range in key order, or raise --memory-budget-bytes"
-            );
-            return Err(Failure::new(Code::ResourceExhausted, cause));
-        }
-        let (mut loan, node) = (wait_for_loan(&self.node, needed).await?, self.node.clone());
+        let loan = borrow(&self.node, answer_bytes + scratch_bytes, "for a plain range in key order");
+        let (mut loan, node) = (loan.await?, self.node.clone());
         let answered = self.aside.run(move || {
             let state = node.state();
             read.permit(&state, &user)?;

@@ -58,7 +58,8 @@ impl Origin {
         }
         let identity =
             Identity { cluster: ClusterId::derive(members.iter().map(|member| member.id)), member: own.id };
-        let version = config.etcd_version.or(oldest).unwrap_or(EtcdVersion::NEWEST);
+        let version =
+            config.etcd_version.or(oldest).or(config.new_cluster_version).unwrap_or(EtcdVersion::NEWEST);
         Ok(Origin { identity, members, version, is_new_cluster: true })
     }
 

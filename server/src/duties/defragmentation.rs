@@ -1,5 +1,6 @@
 //! Giving free pages back unasked.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use retcd_config::Config;
@@ -48,7 +49,7 @@ impl Defragmentation {
                     "needed-bytes" = needed,
                     "the disk has no room to defragment the db; make some"
                 );
-                sleep(RETRY_PAUSE).await;
+                self.put_off().await;
                 continue;
             }
             tracing::info!(
@@ -59,9 +60,16 @@ impl Defragmentation {
             );
             retcd_metrics::events::AUTO_DEFRAGMENTATIONS.inc();
             if defragment(&self.node).await.is_err() {
-                sleep(RETRY_PAUSE).await;
+                self.put_off().await;
             }
         }
+    }
+
+    /// Meanwhile the quota holds to the byte, or writes would fill the disk instead of raising the alarm.
+    async fn put_off(&self) {
+        self.node.cannot_defragment.store(true, Ordering::Relaxed);
+        sleep(RETRY_PAUSE).await;
+        self.node.cannot_defragment.store(false, Ordering::Relaxed);
     }
 
     /// Why to begin now, if at all.

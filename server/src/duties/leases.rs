@@ -18,8 +18,14 @@ const EXPIRIES_AT_ONCE: usize = 500;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(140);
 
 pub async fn expire(node: Node) {
+    let mut applied_term = 0;
     loop {
         let term = next_turn_as_leader(&node, EXPIRY_INTERVAL).await;
+        // Until apply has reached this term, the deadlines may be those of an earlier one.
+        if applied_term != term && node.linearize().await.is_err() {
+            continue;
+        }
+        applied_term = term;
         while node.leading_term() == Some(term) {
             let expired = node.state().leases.expired(node.now(), EXPIRIES_AT_ONCE);
             if expired.is_empty() {

@@ -13,6 +13,7 @@ use crate::resources::Loan;
 
 /// How long a client may leave a large answer unread.
 const PATIENCE: Duration = Duration::from_secs(60);
+const LOAN_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// A byte that says whether the message is compressed, and its length.
 pub(super) const PREFIX_BYTES: usize = 5;
@@ -23,8 +24,8 @@ pub struct Frames {
     pub(super) bytes: Vec<u8>,
     /// How many messages begin in it.
     pub(super) messages: u64,
-    /// Kept until the bytes have been sent.
-    loan: Option<Loan>,
+    /// Dropped once the bytes have been sent.
+    receipt: Option<oneshot::Sender<()>>,
 }
 
 pub enum Reply {
@@ -89,17 +90,21 @@ impl Frames {
     }
 
     pub fn continuation(bytes: Vec<u8>) -> Frames {
-        Frames { bytes, messages: 0, loan: None }
+        Frames { bytes, messages: 0, receipt: None }
     }
 
-    /// Keeps as much of the loan as it needs.
-    pub fn on_loan(self, mut loan: Option<Loan>) -> Frames {
-        loan.iter_mut().for_each(|loan| loan.shrink_to(self.bytes.capacity()));
-        Frames { loan, ..self }
+    /// Keeps as much of the loan as it needs until it is sent. A client that does not read loses the loan,
+    /// or a few of them would keep all others waiting.
+    pub fn on_loan(self, loan: Option<Loan>) -> Frames {
+        let Some(mut loan) = loan else { return self };
+        loan.shrink_to(self.bytes.capacity());
+        let (receipt, sent) = oneshot::channel();
+        tokio::spawn(async move { drop((timeout(LOAN_TIME_MAX, sent).await, loan)) });
+        Frames { receipt: Some(receipt), ..self }
     }
 
     pub(super) fn into_bytes(self) -> Bytes {
-        if self.loan.is_some() { Bytes::from_owner(self) } else { self.bytes.into() }
+        if self.receipt.is_some() { Bytes::from_owner(self) } else { self.bytes.into() }
     }
 
     /// Clients refuse a message of 2 GiB or more by its length alone, so that stands for all longer ones.
@@ -123,7 +128,7 @@ impl Reply {
     pub fn encoded(mut message: Vec<u8>) -> Reply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);
-        let mut frames = Frames { bytes: message, messages: 1, loan: None };
+        let mut frames = Frames { bytes: message, messages: 1, receipt: None };
         frames.set_len(0, len);
         Reply::Whole(frames)
     }

@@ -47,10 +47,6 @@ struct Metadata<'a> {
     encoding: &'a [u8],
 }
 
-pub fn is_grpc<B>(request: &Request<B>) -> bool {
-    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
 impl Handler for Grpc {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
         // Outside the future, so that a waiting call does not hold its headers.
@@ -81,6 +77,13 @@ impl Handler for Grpc {
     }
 }
 
+impl retcd_gateway::Backend for Grpc {
+    async fn reserve(&self, bytes: usize) -> Result<Box<dyn Send + Sync>, String> {
+        let loan = self.api.lend_for_read(bytes, "use gRPC").await;
+        Ok(Box::new(loan.map_err(|failure| failure.to_string())?))
+    }
+}
+
 impl Grpc {
     fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<(Call, Requests, Measurement)> {
         let (head, body) = request.into_parts();
@@ -104,7 +107,12 @@ impl Grpc {
             measurement.span = tracer.begin(service, name, &head.headers, remote.address);
         }
         Ok((
-            Call { method, credentials, requires_leader: metadata.requires_leader },
+            Call {
+                method,
+                credentials,
+                requires_leader: metadata.requires_leader,
+                unsent: remote.unsent.clone(),
+            },
             Requests::new(body, self.message_bytes_max, Meter::of(method)),
             measurement,
         ))

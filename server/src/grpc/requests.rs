@@ -1,10 +1,10 @@
 //! Incoming messages.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
-use retcd_net::Body;
+use retcd_net::{Body, Unfinished};
 use tonic::Code;
 
 use super::frames::PREFIX_BYTES;
@@ -16,13 +16,15 @@ pub struct Requests {
     /// What has arrived and is not yet taken: in `chunk`, or in `joined` if a message spans several.
     chunk: Bytes,
     joined: BytesMut,
+    unfinished: Unfinished,
     bytes_max: usize,
     meter: &'static Meter,
 }
 
 impl Requests {
     pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> Requests {
-        Requests { body, chunk: Bytes::new(), joined: BytesMut::new(), bytes_max, meter }
+        let (chunk, joined, unfinished) = Default::default();
+        Requests { body, chunk, joined, unfinished, bytes_max, meter }
     }
 
     /// The request of a call that takes one.
@@ -38,7 +40,8 @@ impl Requests {
             if let Some(message) = self.take()? {
                 return Ok(Some(message));
             }
-            match self.body.chunk().await.map_err(|error| Failure::new(Code::Cancelled, error))? {
+            let chunk = self.unfinished.next_chunk(&mut self.body, self.joined.len(), self.bytes_max).await;
+            match chunk.map_err(broken_off)? {
                 Some(chunk) if self.chunk.is_empty() && self.joined.is_empty() => self.chunk = chunk,
                 Some(chunk) => {
                     self.joined.extend_from_slice(&std::mem::take(&mut self.chunk));
@@ -62,7 +65,12 @@ impl Requests {
             self.chunk = std::mem::take(&mut self.joined).freeze();
         }
         self.chunk.advance(PREFIX_BYTES);
+        self.unfinished = Unfinished::default();
         let message = self.chunk.split_to(len);
+        if self.chunk.is_empty() {
+            // Or an idle stream would keep the buffer of its last message.
+            self.chunk = Bytes::new();
+        }
         self.meter.received(len);
         let message = if compressed == 0 { message } else { self.decompress(&message)? };
         let unreadable =
@@ -87,4 +95,9 @@ impl Requests {
         let cause = || format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
         if len <= self.bytes_max { Ok(len) } else { Err(Failure::new(Code::ResourceExhausted, cause())) }
     }
+}
+
+fn broken_off(cause: io::Error) -> Failure {
+    let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
+    Failure::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
 }

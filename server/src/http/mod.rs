@@ -19,7 +19,7 @@ use retcd_peer::queries::Versions;
 use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
-use crate::grpc::{self, Grpc};
+use crate::grpc::Grpc;
 use crate::node::Node;
 
 /// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
@@ -46,7 +46,7 @@ pub struct MonitoringRoutes {
 impl Handler for ClientRoutes {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
         use futures_util::future::Either;
-        match self.grpc.as_ref().filter(|_| grpc::is_grpc(&request)) {
+        match self.grpc.as_ref().filter(|_| retcd_net::is_grpc(&request)) {
             Some(grpc) => Either::Left(grpc.handle(request, remote)),
             None => Either::Right(Box::pin(async {
                 match &self.web {

@@ -1,5 +1,6 @@
 //! The member's ports, bound before anything is written so that a taken one changes nothing.
 
+mod seats;
 mod tls;
 
 use std::io;
@@ -7,9 +8,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use retcd_config::{Config, Gate, Url};
-use retcd_net::{Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
+use retcd_net::{Admission, Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
 use retcd_tls::Acceptor;
 
+use self::seats::Seats;
 pub use self::tls::{Side, Tls};
 use crate::Error;
 use crate::error::Cause;
@@ -41,9 +43,11 @@ impl Listeners {
         };
         let for_peers =
             ServeOptions { greeting_timeout: config.raft_read_timeout, ..ServeOptions::default() };
-        let bind = |urls: &[Url], flag, purpose, sockets: &SocketOptions, options| {
+        let seats = Seats::new(config);
+        let bind = |urls: &[Url], flag, purpose, sockets: &SocketOptions, options, seats: &Arc<Admission>| {
             let bind_one = |url: &Url| {
-                Listener::bind(url, sockets).map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
+                let bound = Listener::bind(url, sockets).map(|listener| listener.with_admission(seats));
+                bound.map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
             };
             let is_shared = |url: &Url| {
                 !url.is_tls() && urls.iter().any(|other| other.is_tls() && is_same_place(url, other))
@@ -59,6 +63,7 @@ impl Listeners {
                 "peer traffic",
                 &peer_sockets(config),
                 for_peers,
+                &seats.peers,
             )?,
             clients: bind(
                 &config.listen_client_urls,
@@ -66,6 +71,7 @@ impl Listeners {
                 "client traffic",
                 &sockets,
                 for_clients,
+                &seats.clients,
             )?,
             client_http: bind(
                 &config.listen_client_http_urls,
@@ -73,6 +79,7 @@ impl Listeners {
                 "client HTTP",
                 &sockets,
                 for_clients,
+                &seats.clients,
             )?,
             metrics: bind(
                 &config.listen_metrics_urls,
@@ -80,6 +87,7 @@ impl Listeners {
                 "metrics",
                 &sockets,
                 for_clients,
+                &seats.metrics,
             )?,
         })
     }

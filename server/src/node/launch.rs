@@ -86,6 +86,7 @@ pub fn launch(
     let node = Node(Arc::new(Shared {
         ids: RequestIds::new(board.identity.member, unix_millis),
         budget: Budget::new(config),
+        cannot_defragment: false.into(),
         board,
         transport,
         mail,

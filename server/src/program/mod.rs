@@ -109,10 +109,9 @@ async fn run_member(config: Config) -> Result<i32, Error> {
 
 /// Scripts read the first line as etcd's.
 fn version(variables: &[(String, String)]) -> String {
-    let pinned = variables
-        .iter()
-        .find(|(name, _)| name == "RETCD_ETCD_VERSION")
-        .and_then(|(_, text)| text.parse().ok());
+    let given =
+        |wanted| variables.iter().find(|(name, _)| name == wanted).and_then(|(_, text)| text.parse().ok());
+    let pinned = given("RETCD_ETCD_VERSION").or(given("RETCD_NEW_CLUSTER_VERSION"));
     format!(
         "etcd Version: {}\nretcd Version: {}\nOS/Arch: {}/{}\n",
         pinned.and_then(EtcdVersion::of).unwrap_or(EtcdVersion::NEWEST).announced(),

@@ -73,7 +73,7 @@ impl Share {
         Arc::clone(&self.free).try_acquire_many_owned(self.units_of(bytes)).ok().map(Loan)
     }
 
-    /// Counts a request that has found no room, and gives its answer, on which clients try again.
+    /// Counts a request that has found no room, and gives etcd's answer to an overload.
     pub fn refusal(&self) -> Refusal {
         BUDGET_REFUSALS.with_label_values(&[self.name]).inc();
         Refusal::TooManyRequests

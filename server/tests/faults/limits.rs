@@ -182,3 +182,11 @@ fn a_burst_of_cancelled_calls_costs_the_connection_nothing() {
     server.answer(server.kv().put(put("k", "v")));
     assert_eq!(stream.next().events.len(), 1);
 }
+
+#[test]
+fn one_connection_carries_thousands_of_streams() {
+    let server = Server::start(&[]);
+    let mut streams: Vec<_> = (0..2000).map(|_| Watch::open(&server, watch("k", "", 0)).0).collect();
+    server.answer(server.kv().put(put("k", "v")));
+    streams.iter_mut().for_each(|stream| assert_eq!(stream.next().events.len(), 1));
+}

@@ -2,6 +2,7 @@
 
 mod auth;
 mod durability;
+mod exhaustion;
 mod leases;
 mod limits;
 mod memory;

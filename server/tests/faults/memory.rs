@@ -142,3 +142,33 @@ fn a_flood_of_logins_holds_up_no_other_call() {
     flooder.wait(async { tokio::time::sleep(Duration::from_millis(50)).await });
     assert!(logins.iter().filter(|login| login.is_finished()).count() < 100, "the renewals came last");
 }
+
+#[test]
+fn watchers_that_stop_reading_history_keep_no_other_from_it() {
+    let server = filled(SMALLEST);
+    let open = || Watch::open(&Client::of(&server.member), watch("/", "0", 2)).0;
+    let (_stalled, mut reader) = (Vec::from_iter((0..20).map(|_| open())), open());
+    while revisions(&reader.next()).last() != Some(&101) {}
+}
+
+#[test]
+fn only_what_passes_a_filter_is_weighed() {
+    let server = filled(SMALLEST);
+    let newest = RangeRequest { min_mod_revision: 101, ..range("/", "0") };
+    assert_eq!(server.answer(server.kv().range(newest)).kvs.len(), 100);
+}
+
+#[test]
+fn the_gateway_draws_on_the_budget() {
+    let server = filled(SMALLEST);
+    let list = |limit| {
+        server.member.send(
+            "POST /v3/kv/range",
+            &[],
+            &format!(r#"{{"key":"Lw==","range_end":"MA==","limit":{limit}}}"#),
+        )
+    };
+    assert!(list(0).text().contains("use gRPC, or raise --memory-budget-bytes"));
+    assert_eq!(list(600).json()["kvs"].as_array().unwrap().len(), 600);
+    wait_until_repaid(&server);
+}

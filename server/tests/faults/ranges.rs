@@ -105,3 +105,15 @@ fn history_is_compacted_unasked() {
     wait_until("revision 3 is compacted", || server.everything(3).err());
     assert_eq!(server.everything(4).unwrap().count, 1);
 }
+
+#[test]
+fn a_stream_that_stalls_past_its_grace_gets_the_compacted_error() {
+    let server = filled(&[]);
+    let reader = Client::of(&server.member);
+    let mut chunks = reader.answer(reader.kv().range_stream(range("/pods/", "/pods0")));
+    server.answer(server.kv().delete_range(delete("/pods/", "/pods0")));
+    server.compact(102);
+    let end =
+        std::iter::repeat_with(|| reader.wait(chunks.message())).find(|next| !matches!(next, Ok(Some(_))));
+    assert_refused(end.unwrap(), Refusal::Compacted);
+}

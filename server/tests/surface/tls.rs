@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 
+use retcd_formats::Refusal;
 use retcd_testkit::tls::{self, Credential, KeyKind, Spec};
 use retcd_testkit::{Member, http, http_get};
 use serde_json::json;
@@ -109,27 +110,31 @@ fn refused_handshakes_are_logged_with_their_cause() {
 fn a_certificates_cn_is_the_user_only_with_client_cert_auth() {
     let (ca, mut member) = (authority(), Member::new());
     ca.equip(&mut member);
+    let refusal = |refusal: Refusal| Some(refusal.to_string());
     let status_of = |member: &Member, name| {
-        let connection =
-            tls::connect(member.client_address(), Some(&ca.issue(&Spec::leaf(name))), |_| {}).unwrap();
-        let get_a = "\0\0\0\0\x03\x0a\x01a";
-        let response = http::send(
-            Box::new(connection),
-            "POST /etcdserverpb.KV/Range",
-            &["Content-Type: application/grpc"],
-            get_a,
-        );
-        response.unwrap().header("grpc-status").unwrap_or("0").to_owned()
+        let caller = ca.issue(&Spec::leaf(name));
+        let tls = retcd_client::Tls::new()
+            .ca_file(&ca.cert_file)
+            .identity_files(&caller.cert_file, &caller.key_file);
+        let get = async {
+            retcd_client::Client::builder([member.client_url()]).tls(tls).connect().await?.get("a").await
+        };
+        tokio::runtime::Runtime::new().unwrap().block_on(get).err().map(|error| error.to_string())
     };
     start(&mut member, &[]);
     enable_auth(&member);
     assert_eq!(
         ["root", "stranger", "root\0x", ""].map(|name| status_of(&member, name)),
-        ["0", "7", "7", "3"]
+        [
+            None,
+            refusal(Refusal::PermissionDenied),
+            refusal(Refusal::PermissionDenied),
+            refusal(Refusal::UserEmpty)
+        ]
     );
     member.stop();
     start(&mut member, &["--client-cert-auth=false"]);
-    assert_eq!(status_of(&member, "root"), "3");
+    assert_eq!(status_of(&member, "root"), refusal(Refusal::UserEmpty));
 }
 
 #[test]
@@ -222,4 +227,16 @@ fn peers_can_speak_tls_over_unix_sockets() {
     members.iter_mut().for_each(Member::wait_ready);
     answer(&members[0], "", "kv/put", json!({"key": "YQ=="}));
     assert_eq!(answer(&members[1], "", "kv/range", json!({"key": "YQ=="}))["count"], "1");
+}
+
+#[test]
+fn the_gateway_never_acts_under_the_members_own_name() {
+    let (ca, mut member) = (authority(), Member::new());
+    ca.equip(&mut member);
+    start(&mut member, &[]);
+    answer(&member, "", "auth/user/add", json!({"name": member.name(), "password": "unused"}));
+    answer(&member, "", "auth/user/grant", json!({"user": member.name(), "role": "root"}));
+    enable_auth(&member);
+    let refused = member.send("POST /v3/auth/user/list", &[], "").json();
+    assert_eq!(refused["message"], "etcdserver: user name is empty");
 }

@@ -40,8 +40,8 @@ impl Trial<'_> {
             let start = Instant::now();
             admin.run_calls(1, 1)?;
             let took = start.elapsed();
-            // The old file is freed only afterwards.
-            thread::sleep(Duration::from_secs(2));
+            // retcd frees the old file afterwards, and takes about this long.
+            thread::sleep(Duration::from_secs(8));
             Ok(took)
         })?;
         Ok(vec![

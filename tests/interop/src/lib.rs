@@ -16,6 +16,7 @@
 
 mod apiserver;
 mod client;
+mod controllers;
 mod kubeadm;
 mod process;
 mod served;
@@ -29,6 +30,7 @@ use retcd_testkit::{Member, http_get, wait_until};
 
 pub use apiserver::ApiServer;
 pub use client::{Client, Connection};
+pub use controllers::Controllers;
 pub use kubeadm::{Kubeadm, NODE_ADDRESS};
 pub use process::Process;
 pub use served::Served;

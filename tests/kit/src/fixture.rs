@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-/// Every archive in `tests/fixtures`.
+/// Every archive in `tests/fixtures` that real etcd wrote.
 pub const FIXTURES: [&str; 5] = ["etcd-3.4", "etcd-3.5", "etcd-3.6", "etcd-3.7", "kubernetes-1.34"];
 
-/// A private copy of a data dir written by real etcd, removed on drop.
+/// A private copy of a data dir from `tests/fixtures`, removed on drop.
 pub struct Fixture {
     root: PathBuf,
     _scratch: TempDir,

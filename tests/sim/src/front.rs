@@ -117,7 +117,7 @@ impl Front {
         let (state, leading_term) = (self.board.state(), self.leading_term());
         let is_ready = |(index, _, question): &mut (u64, Asked, Question)| {
             state.applied >= *index
-                || matches!(question, Question::Renewal { lease, .. } if state.leases.contains(LeaseId(*lease)))
+                || matches!(question, Question::Renewal { lease, .. } if state.leases.contains(LeaseId(*lease)) && state.applied >= self.board.revocations.settled_at(LeaseId(*lease)))
         };
         for (_, asked, question) in self.confirmed.extract_if(.., is_ready) {
             match question {

@@ -18,9 +18,11 @@ mod model;
 mod nemesis;
 mod network;
 mod operator;
+mod sweep;
 mod tally;
 mod watchers;
 mod world;
 
+pub use sweep::{Image, Sweep};
 pub use tally::Tally;
 pub use world::{Outcome, run};

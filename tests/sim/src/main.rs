@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use retcd_sim::Tally;
+use retcd_sim::{Sweep, Tally};
 
 /// Simulates clusters, one for each seed, and prints what happened to them.
 #[derive(Parser)]
@@ -12,11 +12,29 @@ struct Options {
     /// Go on with further seeds for this long
     #[arg(long, default_value_t = 0)]
     minutes: u64,
+    /// Instead, cut the power at each change that a member makes to its disk in one short life
+    #[arg(long, conflicts_with_all = ["seed", "minutes"])]
+    sweep: bool,
 }
 
 fn main() {
-    let (Options { seed: first, minutes }, start, mut tally) =
-        (Options::parse(), Instant::now(), Tally::default());
+    match Options::parse() {
+        Options { sweep: true, .. } => Sweep::ALL.into_iter().for_each(cut_everywhere),
+        Options { seed, minutes, .. } => simulate(seed, minutes),
+    }
+}
+
+fn cut_everywhere(sweep: Sweep) {
+    let (changes, _) = sweep.survey();
+    for change in 0..changes {
+        std::panic::set_hook(Box::new(move |panic| eprintln!("{sweep:?} fails at change {change}: {panic}")));
+        sweep.cut_at(change);
+    }
+    println!("{sweep:?} recovers from a cut at each of {changes} changes");
+}
+
+fn simulate(first: u64, minutes: u64) {
+    let (start, mut tally) = (Instant::now(), Tally::default());
     for seed in first.. {
         // A panic aborts a release build, so nothing afterwards could name the seed.
         std::panic::set_hook(Box::new(move |panic| eprintln!("--seed {seed} fails: {panic}")));

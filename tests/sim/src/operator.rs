@@ -19,32 +19,37 @@ pub struct Operator {
     next_id: u64,
     /// Any of them may yet be applied.
     removals_asked: usize,
-    pub defragmentations: Arc<AtomicU64>,
+}
+
+/// How many have succeeded.
+#[derive(Default)]
+pub struct Defragmentations(Arc<AtomicU64>);
+
+impl Defragmentations {
+    pub fn counter(&self) -> Box<dyn FnOnce(Result<(), String>) + Send> {
+        let done = Arc::clone(&self.0);
+        Box::new(move |outcome| _ = done.fetch_add(outcome.is_ok().into(), Ordering::Relaxed))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 impl Operator {
     pub fn new(founders: u64) -> Operator {
-        Operator { next_id: founders + 1, removals_asked: 0, defragmentations: Arc::default() }
+        Operator { next_id: founders + 1, removals_asked: 0 }
     }
 
     /// Once a millisecond.
     pub fn act(&mut self, world: &mut World) {
         let (id, other) = (world.some_id(), world.some_id());
         match world.rng.u16(..4000) {
-            0 | 1 => self.defragment(world.host(id)),
+            0 | 1 => defragment(world, id),
             2 => world.host(id).tell(RaftInput::TransferLeadership(MemberId(other))),
             3 | 4 => self.change_members(world, id, other),
             5..15 => set_version(world, id),
             _ => {}
-        }
-    }
-
-    fn defragment(&self, host: &mut Host) {
-        let done = Arc::clone(&self.defragmentations);
-        let count =
-            move |outcome: Result<(), String>| _ = done.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
-        if let Some(process) = &mut host.process {
-            process.member.queues.apply.push(ApplyInput::Request(Request::Defragment(Box::new(count))));
         }
     }
 
@@ -76,7 +81,14 @@ impl Operator {
     }
 }
 
-fn set_version(world: &mut World, id: u64) {
+fn defragment(world: &mut World, id: u64) {
+    let request = Request::Defragment(world.defragmentations.counter());
+    if let Some(process) = &mut world.host(id).process {
+        process.member.queues.apply.push(ApplyInput::Request(request));
+    }
+}
+
+pub fn set_version(world: &mut World, id: u64) {
     let version = world.setup.1.version().to_string();
     if let Some(process) = &mut world.host(id).process
         && process.member.board().state().cluster.version().is_none()

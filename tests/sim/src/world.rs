@@ -4,7 +4,6 @@ mod clients;
 mod ending;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -15,7 +14,7 @@ use crate::history::History;
 use crate::host::{self, Host};
 use crate::nemesis::{self, Nemesis};
 use crate::network::{Network, Packet};
-use crate::operator::Operator;
+use crate::operator::{Defragmentations, Operator};
 use crate::tally::Tally;
 use crate::watchers::Watcher;
 
@@ -37,6 +36,7 @@ pub(crate) struct World {
     pub hosts: BTreeMap<u64, Host>,
     pub network: Network,
     pub history: History,
+    pub defragmentations: Defragmentations,
     watchers: Vec<Watcher>,
     removed: BTreeSet<u64>,
 }
@@ -59,9 +59,7 @@ pub fn run(seed: u64) -> Outcome {
     }
     nemesis::heal(&mut world);
     world.settle();
-    (0..operator.defragmentations.load(Ordering::Relaxed))
-        .for_each(|_| world.history.tally.note("defragmented"));
-    Outcome { fingerprint: world.fingerprint(), tally: world.history.tally }
+    Outcome { fingerprint: world.fingerprint(), tally: world.tally() }
 }
 
 /// Small enough that a short life cuts segments, takes snapshots and purges.
@@ -82,7 +80,7 @@ fn settings(rng: &mut Rng) -> Settings {
 }
 
 impl World {
-    fn new(size: u64, mut rng: Rng) -> World {
+    pub fn new(size: u64, mut rng: Rng) -> World {
         let founders = Vec::from_iter((1..=size).map(host::member));
         World {
             // 3.4's compaction loses the events of deletions at its revision, and so does ours as 3.4.
@@ -92,9 +90,16 @@ impl World {
             now: Duration::ZERO,
             network: Network::default(),
             history: History::new(),
+            defragmentations: Defragmentations::default(),
             removed: BTreeSet::new(),
             rng,
         }
+    }
+
+    pub fn tally(&self) -> Tally {
+        let mut tally = self.history.tally.clone();
+        (0..self.defragmentations.count()).for_each(|_| tally.note("defragmented"));
+        tally
     }
 
     pub fn ids(&self) -> Vec<u64> {
@@ -132,7 +137,7 @@ impl World {
         self.hosts[&id].disk.crash(self.rng.u64(..));
     }
 
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         self.now += INSTANT;
         self.history.fastest_clock += INSTANT;
         while let Some((packet, gets_through)) =

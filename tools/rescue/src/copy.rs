@@ -1,7 +1,8 @@
-//! The repair that rewrites nothing.
+//! Copies that rewrite nothing.
 
 use std::path::Path;
 
+use retcd_bolt::ReadTx;
 use retcd_core::DataDir;
 use retcd_disk::{Access, File};
 
@@ -30,6 +31,20 @@ pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
         file.sync_data()?;
     }
     Ok([snaps.path(), new.wal()].into_iter().try_for_each(|dir| disk.sync_dir(dir))?)
+}
+
+/// Damage is looked for in the source, so that the message names a file that will still exist.
+pub fn copy_db(tx: &ReadTx, source: &Path, new: &DataDir) -> Result<()> {
+    if let Some(problem) = tx.check().into_iter().next() {
+        return Err(retcd_bolt::Error::Corrupt { path: source.to_owned(), problem }.into());
+    }
+    let copy = new.disk().open(&new.snaps().db_path(), Access::Create)?;
+    let mut chunk = vec![0; CHUNK_BYTES as usize];
+    for offset in (0..tx.size_bytes()).step_by(chunk.len()) {
+        let len = tx.read_copy_at(&mut chunk, offset)?;
+        copy.write_all_at(&chunk[..len], offset)?;
+    }
+    Ok(copy.sync_data()?)
 }
 
 fn copy_file(from: &dyn File, to: Box<dyn File>, bytes: Option<u64>) -> Result<Box<dyn File>> {

@@ -40,6 +40,7 @@ mod evidence;
 mod finding;
 mod loss;
 mod membership;
+mod new_dir;
 mod roots;
 mod route;
 mod salvage;
@@ -47,12 +48,13 @@ mod verdict;
 mod verify;
 
 pub use base::Origin;
-pub use copy::copy_trimmed;
+pub use copy::{copy_db, copy_trimmed};
 pub use draft::Draft;
 pub use error::{Error, Result};
 pub use evidence::{Evidence, for_reading};
 pub use finding::{Finding, Remedy, Severity};
 pub use loss::Loss;
+pub use new_dir::NewDir;
 pub use route::Route;
 pub use verdict::{Standing, Verdict};
 

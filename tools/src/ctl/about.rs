@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use clap::Subcommand;
-use clap_complete::Shell;
 use retcd_formats::EtcdVersion;
 
 use super::{Cli, print};
-use crate::{Exit, Result, flags};
+use crate::completion::Completion;
+use crate::{Result, flags};
 
 #[derive(Subcommand)]
 pub(super) enum About {
@@ -15,11 +15,7 @@ pub(super) enum About {
     Version,
     /// Lists the flags that every command takes
     Options,
-    /// Prints a completion script, as in `source <(retcdctl completion bash)`
-    Completion {
-        /// bash, zsh, fish, powershell or elvish
-        shell: Option<String>,
-    },
+    Completion(Completion),
 }
 
 impl About {
@@ -38,21 +34,7 @@ impl About {
                 let globals = all.get_arguments().map(|flag| flag.clone().help_heading(None));
                 print::line(clap::Command::new("").args(globals).help_template(template).render_help())
             }
-            About::Completion { shell } => {
-                let shell = shell.and_then(|name| name.parse::<Shell>().ok());
-                let shell = shell.ok_or_else(|| {
-                    Exit::Error.because("name a shell: bash, zsh, fish, powershell or elvish")
-                })?;
-                // The script is for whichever name the program is linked as.
-                let (name, mut script) = (program.file_name().unwrap_or("retcdctl".as_ref()), Vec::new());
-                clap_complete::generate(
-                    shell,
-                    &mut flags::command::<Cli>(),
-                    name.to_string_lossy(),
-                    &mut script,
-                );
-                print::write(&script)
-            }
+            About::Completion(command) => print::write(&command.script::<Cli>(program)?),
         }
     }
 }

@@ -37,6 +37,7 @@ use tokio::runtime;
 
 use self::connection::Connector;
 use self::print::Printer;
+pub use self::txn::is_txn_line;
 use crate::{Exit, Result, conclude, flags};
 
 /// Talks to an etcd or retcd cluster.

@@ -33,8 +33,6 @@ impl Space {
             return Err(Exit::Unsupported.because("space reclaim prints only the simple format"));
         }
         let (roll, mut voters, mut obstacles) = (roll::call(context).await?, Vec::new(), Vec::new());
-        let alarms = context.client()?.alarm_list().await?.alarms;
-        let alarms = Vec::from_iter(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace));
         for called in &roll {
             match &called.answer {
                 Ok(answer) if !called.member.is_learner => voters.push((called, answer)),
@@ -52,6 +50,9 @@ impl Space {
         for (called, answer) in voters {
             obstacles.extend(defragment(context, called, answer, revision).await?);
         }
+        // Only now, since other members may have raised theirs meanwhile.
+        let alarms = context.client()?.alarm_list().await?.alarms;
+        let alarms = Vec::from_iter(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace));
         if !obstacles.is_empty() {
             let left = if alarms.is_empty() { "not all is reclaimed" } else { "the NOSPACE alarm stays" };
             return Err(Exit::Error.because(format_args!("{left}: {}", obstacles.join("; "))));

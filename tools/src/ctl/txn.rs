@@ -55,6 +55,11 @@ impl Txn {
     }
 }
 
+/// For the fuzzer.
+pub fn is_txn_line(line: &[u8]) -> bool {
+    condition(line).is_ok() || step(line).is_ok()
+}
+
 fn step(line: &[u8]) -> Result<RequestOp> {
     let invalid = |cause: &str| {
         Exit::InvalidInput

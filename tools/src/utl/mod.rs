@@ -80,6 +80,7 @@ enum Command {
     Dump(dump::Dump),
     #[command(subcommand)]
     Bolt(bolt::Bolt),
+    Completion(crate::completion::Completion),
 }
 
 /// `args` begins with the program's name.
@@ -106,6 +107,9 @@ pub fn run(args: Vec<OsString>) -> Result {
         Command::Du(command) => command.run(globals, out),
         Command::Bolt(command) => command.run(globals, out),
         Command::Dump(command) => command.run(globals, out),
+        Command::Completion(command) => {
+            out.line(String::from_utf8_lossy(&command.script::<Cli>(args[0].as_ref())?))
+        }
     };
     let flushed = output.flush();
     outcome.and(flushed)

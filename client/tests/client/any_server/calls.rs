@@ -128,3 +128,28 @@ async fn a_unix_socket_is_an_endpoint() {
     assert_eq!(client.endpoints(), [member.client_url()]);
     assert_eq!(client.get("a").await.unwrap().count, 0);
 }
+
+#[tokio::test]
+async fn events_flow_beside_huge_ranges_on_one_tls_connection() {
+    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let own = authority.equip(&mut member);
+    start(&mut member, &[]);
+    let tls = Tls::new().ca_file(&authority.cert_file).identity_files(&own.cert_file, &own.key_file);
+    let client = builder([&member]).tls(tls).answer_bytes_max(64 << 20).connect().await.unwrap();
+    for n in 0..20 {
+        client.put(format!("big{n}"), vec![0u8; 1_000_000]).await.unwrap();
+    }
+    let mut watcher = client.watch(Watch::new("k")).await.unwrap();
+    let read = || async { while client.get(Keys::prefix("big")).await.is_ok() {} };
+    let events = async {
+        for _ in 0..20 {
+            client.put("k", "v").await.unwrap();
+            let next = tokio::time::timeout(Duration::from_secs(10), watcher.message()).await;
+            assert_eq!(next.unwrap().unwrap().events.len(), 1);
+        }
+    };
+    tokio::select! {
+        _ = futures_util::future::join(read(), read()) => panic!("the ranges failed"),
+        () = events => {}
+    }
+}

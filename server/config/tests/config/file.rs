@@ -144,3 +144,10 @@ fn a_bad_file_names_the_cause() {
     }
     assert_refused("--config-file=no-such.yaml", 1, "no-such.yaml: No such file");
 }
+
+#[test]
+fn a_file_keeps_the_defaults_that_clients_count_on() {
+    let (config, _) = loaded("max-wals: 7");
+    assert!(config.enable_grpc_gateway);
+    assert_eq!(config.watch_progress_notify_interval, Duration::from_secs(600));
+}

@@ -49,14 +49,15 @@ impl Consensus {
                     let record = self.snapshot_record(snapshot.metadata.clone().unwrap_or_default());
                     Box::new((snapshot, record))
                 };
+                let entries = ready.take_entries().into_iter();
+                let entries = Vec::from_iter(entries.map(|entry| convert::entry_out(entry, rules.dialect())));
+                if self.node.raft.state == StateRole::Leader {
+                    self.board.revocations.note(&entries, self.board.state().applied);
+                }
                 out.journal.push(JournalInput::Write(Write {
                     number: ready.number(),
                     snapshot: snapshot.clone().map(with_record),
-                    entries: ready
-                        .take_entries()
-                        .into_iter()
-                        .map(|entry| convert::entry_out(entry, rules.dialect()))
-                        .collect(),
+                    entries,
                     hard_state: (current != written).then_some(current),
                 }));
                 let has_promise = (current.term, current.vote) != (written.term, written.vote);

@@ -233,3 +233,50 @@ fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
     assert_eq!(append(2, (303, 2), vec![Default::default()]), 1);
     assert_eq!(append(3, (3, 1), vec![Default::default()]), 1);
 }
+
+#[test]
+fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
+    let (dir, settings) = (simulated_dir(&SimDisk::new()), Settings::default());
+    let mut source = Rig::start_as(2, 3, &simulated_dir(&SimDisk::new()), &settings, 0).unwrap();
+    let mut rig = Rig::start_as(1, 3, &dir, &settings, 0).unwrap();
+    let message = |kind: MessageType, to| Message {
+        r#type: Some(kind.into()),
+        from: Some(3),
+        to: Some(to),
+        term: Some(2),
+        ..Default::default()
+    };
+    for (index, term_before) in [(4, 1), (5, 2)] {
+        let append = Message {
+            index: Some(index - 1),
+            log_term: Some(term_before),
+            commit: Some(index),
+            entries: vec![Dialect::Google.entry(EntryType::EntryNormal, 2, index, Default::default())],
+            ..message(MessageType::MsgApp, 2)
+        };
+        source.member.queues.raft.push(RaftInput::Messages(vec![append]));
+        source.member.settle(source.now).unwrap();
+        let empty = Box::new(message(MessageType::MsgSnap, 1));
+        source.member.queues.apply.push(retcd_core::ApplyInput::SendSnapshot(empty));
+        source.member.settle(source.now).unwrap();
+        let sent = source.member.queues.notices.drain(..).find_map(|notice| match notice {
+            Notice::SendSnapshot { message, db } => Some((*message, db.into_tx())),
+            _ => None,
+        });
+        let (snapshot, db) = sent.unwrap();
+        let mut bytes = vec![0; db.size_bytes() as usize];
+        db.read_copy_at(&mut bytes, 0).unwrap();
+        let mut file = dir.snaps().receive_db(index).unwrap();
+        file.write(&bytes).unwrap();
+        file.finish().unwrap();
+        rig.member.queues.raft.push(RaftInput::Messages(vec![snapshot]));
+        for stage in [StageName::Raft, StageName::Journal, StageName::Raft] {
+            rig.member.step(stage, rig.now).unwrap();
+        }
+    }
+    assert!([4, 5].iter().all(|&index| dir.snaps().received_db(index).unwrap().is_some()));
+    rig.member.settle(rig.now).unwrap();
+    assert_eq!(rig.member.board().state().applied, 5);
+    drop(rig);
+    assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.board().state().applied, 5);
+}

@@ -15,7 +15,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::header::CONTENT_TYPE;
 use http::{Request, Response, Uri};
 use retcd_client::Client;
 use retcd_client::pb::*;
@@ -87,11 +86,7 @@ impl GrpcProxy {
 
 impl Handler for Routes {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
-        if !request
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-        {
+        if !retcd_net::is_grpc(&request) {
             return self.web.handle(request, remote).await;
         }
         if self.logs_calls {

@@ -27,7 +27,7 @@ impl Web {
     pub fn new(client: &Client, dialing: Option<Dialing>, debugging: Option<Debugging>) -> io::Result<Web> {
         let scheme = if dialing.is_some() { "https" } else { "http" };
         let http = retcd_net::Client::new(SocketOptions::default())
-            .with_tls(Some(Connector::new(&dialing.unwrap_or_default())?));
+            .with_tls(Some(Connector::for_http1(&dialing.unwrap_or_default())?));
         Ok(Web { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, debugging })
     }
 

@@ -154,7 +154,7 @@ impl Queue {
             success: success.into_iter().map(op).collect(),
             failure: failure.into_iter().map(op).collect(),
         };
-        Ok(decoded(self.kv.txn(&self.who, txn).await.map_err(uncoded)?.bytes))
+        Ok(decoded(self.kv.txn(&self.who, txn, &Default::default()).await.map_err(uncoded)?.bytes))
     }
 }
 

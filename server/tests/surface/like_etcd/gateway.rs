@@ -235,3 +235,40 @@ fn the_gateway_can_be_turned_off() {
     let response = started(&["--enable-grpc-gateway=false"]).send("POST /v3/kv/range", &[], "{}");
     assert_eq!((response.status, response.text().as_str()), (404, "404 page not found\n"));
 }
+
+#[test]
+fn a_compacted_watch_says_so_under_the_clusters_id_and_term() {
+    let member = started(&[]);
+    (0..2).for_each(|_| put_a(&member, ""));
+    let header = answer(&member, "", "kv/compaction", json!({"revision": 3}))["header"].take();
+    let mut watch =
+        member.send("POST /v3/watch", &[], r#"{"create_request": {"key": "YQ==", "start_revision": 2}}"#);
+    let [created, ended] = [(); 2].map(|()| watch.json_line().unwrap()["result"].take());
+    assert_eq!((&ended["canceled"], &ended["compact_revision"]), (&json!(true), &json!("3")));
+    for field in ["cluster_id", "raft_term"] {
+        assert!(header[field].is_string());
+        assert_eq!([&created["header"][field], &ended["header"][field]], [&header[field]; 2]);
+    }
+}
+
+#[test]
+fn a_success_never_holds_the_word_error() {
+    let member = started(&[]);
+    for (target, body) in [
+        ("GET /version", ""),
+        ("POST /v3/kv/put", r#"{"key": "YQ=="}"#),
+        ("POST /v3/lease/grant", r#"{"TTL": 60}"#),
+    ] {
+        let response = member.send(target, &[], body);
+        assert!(response.status == 200 && !response.text().contains("error"), "{target}");
+    }
+}
+
+#[test]
+fn a_web_page_cannot_pass_for_a_grpc_client() {
+    let (member, headers) = (
+        started(&["--host-whitelist=127.0.0.1,localhost"]),
+        ["Host: elsewhere", "Content-Type: application/grpc"],
+    );
+    assert_eq!(member.send("POST /etcdserverpb.KV/Range", &headers, "\0\0\0\0\x03\x0a\x01a").status, 421);
+}

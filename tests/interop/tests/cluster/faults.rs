@@ -156,3 +156,22 @@ fn a_stopping_leader_hands_over_first() {
     assert!((1..3).any(|n| ![0, old].contains(&cluster.status(n).leader)));
     assert!(cluster[0].log().contains("leadership transfer finished"));
 }
+
+#[test]
+fn no_member_applies_a_transaction_whose_range_is_compacted() {
+    use request_op::Request::{RequestPut, RequestRange};
+    for version in ["3.7", "3.5"] {
+        let cluster = Cluster::of(&[RETCD; 3], &[&format!("--etcd-version={version}")]);
+        (0..3).for_each(|n| cluster.wait_for_version(n, version, version));
+        let revision = cluster.write(0, 3);
+        cluster.client(0).compact(revision);
+        let success =
+            [RequestPut(put("new", "v")), RequestRange(RangeRequest { revision: 2, ..get("key0") })]
+                .map(|request| RequestOp { request: Some(request) });
+        for client in (0..3).map(|n| cluster.client(n)) {
+            let txn = TxnRequest { success: success.to_vec(), ..Default::default() };
+            assert!(client.wait(client.kv().txn(txn)).unwrap_err().message().ends_with("has been compacted"));
+        }
+        (0..3).for_each(|n| assert_eq!(cluster.client(n).revision(), revision));
+    }
+}

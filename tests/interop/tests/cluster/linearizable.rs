@@ -1,4 +1,5 @@
-//! Histories recorded while leaders are killed and paused, judged by porcupine.
+//! Leaders are killed, paused and cut off. Calls on a few registers are judged by porcupine, and traffic
+//! like Kubernetes' by what its watchers see.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -8,12 +9,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::etcdserverpb::{Compare, RequestOp, TxnRequest};
-use retcd_interop::Client;
-use retcd_testkit::{for_seeds, project_root, wait_until};
+use retcd_formats::etcdserverpb::{Compare, DefragmentRequest, RequestOp, TxnRequest};
+use retcd_interop::{Client, Controllers};
+use retcd_testkit::{Member, for_seeds, program, project_root, wait_until};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, RETCD, get, put};
+use crate::links::Links;
 
 const CLIENTS: usize = 6;
 const KEYS: usize = 3;
@@ -106,7 +108,10 @@ fn swap(key: &str, expected: &str, value: &str) -> TxnRequest {
 
 fn holds_under_faults(versions: [&str; 3]) {
     for_seeds(1, |rng| {
-        let mut cluster = Cluster::of(&versions, &["--snapshot-count=200"]);
+        let mut cluster = Cluster::unstarted(3);
+        cluster.iter_mut().for_each(|member| member.add_flags(&["--snapshot-count=200"]));
+        let links = Links::between(&mut cluster);
+        cluster.start_all(&versions);
         let recording = Recording {
             urls: cluster.urls.clone(),
             epoch: Instant::now(),
@@ -121,24 +126,25 @@ fn holds_under_faults(versions: [&str; 3]) {
                 .map(|(number, rng)| scope.spawn(move || recording.run_client(number, rng)))
                 .collect();
             let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                for fault in 0..6 {
-                    let leader = fault % 3;
-                    cluster.make_leader(leader);
-                    recording.wait_for_answers(rng.usize(100..400));
-                    if fault % 2 == 0 {
-                        _ = cluster[leader].kill()
-                    } else {
-                        cluster[leader].pause()
+                Controllers::run(&recording.urls, &mut rng.fork(), |controllers| {
+                    for (fault, leader) in (0..9).map(|turn| (turn % 3, turn / 3)) {
+                        cluster.make_leader(leader);
+                        recording.wait_for_answers(rng.usize(100..400));
+                        match fault {
+                            0 => _ = cluster[leader].kill(),
+                            1 => cluster[leader].pause(),
+                            _ => links.cut_off(&[leader]),
+                        }
+                        cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
+                        recording.wait_for_answers(rng.usize(20..100));
+                        match fault {
+                            0 => cluster.start(leader, versions[leader], &[]),
+                            1 => cluster[leader].resume(),
+                            _ => links.cut_off(&[]),
+                        }
+                        controllers.wait_for_writes(20);
                     }
-                    cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
-                    recording.wait_for_answers(rng.usize(20..100));
-                    if fault % 2 == 0 {
-                        cluster.start(leader, versions[leader], &[])
-                    } else {
-                        cluster[leader].resume()
-                    }
-                }
-                recording.wait_for_answers(200);
+                });
             }));
             recording.is_over.store(true, Relaxed);
             disturbed.unwrap();
@@ -162,6 +168,30 @@ fn a_mix_with_3_7() {
 #[test]
 fn a_mix_with_3_5() {
     holds_under_faults(["3.5", RETCD, "3.5"]);
+}
+
+#[test]
+fn kills_of_a_lone_member_lose_nothing() {
+    for_seeds(1, |rng| {
+        let (mut member, retcd) = (Member::new(), program("retcd"));
+        member.add_flags(&["--snapshot-count=100"]);
+        member.start(&retcd, &[]);
+        Controllers::run(&[member.client_url()], &mut rng.fork(), |controllers| {
+            for _ in 0..25 {
+                if rng.u8(..4) > 0 {
+                    controllers.wait_for_writes(rng.i64(1..40));
+                }
+                let (client, moment) = (Client::of(&member), Duration::from_micros(rng.u64(..20_000)));
+                if rng.bool() {
+                    _ = client.attempt(moment, client.maintenance().defragment(DefragmentRequest {}));
+                } else {
+                    std::thread::sleep(moment);
+                }
+                member.kill();
+                member.spawn(&retcd, &[]);
+            }
+        });
+    });
 }
 
 #[test]

@@ -81,3 +81,14 @@ fn with_etcds_defaults_a_stalled_leader_stays_and_the_log_blames_the_disk() {
         .map(|wait| retcd_config::parse_duration(slow[wait].as_str().unwrap()).unwrap());
     assert!(disk > others.into_iter().sum(), "{slow}");
 }
+
+#[test]
+fn a_leader_that_is_behind_renews_no_lease_whose_revocation_was_answered() {
+    let cluster = led_by_the_first([RETCD; 3], &[]);
+    let client = cluster.client(1);
+    let id = client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
+    cluster.assert_equal_hashes(&[0, 1, 2]);
+    let _stall = Stall::of(&cluster[0], STALL);
+    client.answer(client.lease().lease_revoke(LeaseRevokeRequest { id }));
+    assert_eq!(client.renew(id, 2 * STALL).ok(), Some(0));
+}

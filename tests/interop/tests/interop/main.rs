@@ -5,3 +5,4 @@ mod flags;
 mod handover;
 mod harness;
 mod locks;
+mod power_cuts;

@@ -10,7 +10,7 @@ use crate::front::Question;
 use crate::host::as_halt;
 
 impl World {
-    pub(super) fn make_a_call(&mut self) {
+    pub fn make_a_call(&mut self) {
         let (id, held_until) = (self.some_id(), self.now + self.a_while());
         let World { hosts, rng, history, now, .. } = self;
         let running = hosts.get_mut(&id).and_then(|host| host.process.as_mut());
@@ -19,7 +19,9 @@ impl World {
         let input = match (rng.u8(..20), front.leading_term()) {
             (0..5, _) => front.ask(Question::Read(calls::some_keys(rng)), history),
             (5..10, Some(term)) => {
-                front.ask(Question::Renewal { lease: calls::some_lease(rng, &history.model), term }, history)
+                // One that this member holds, though it may have been revoked since.
+                let lease = rng.choice(board.state().leases.ids()).map_or(1, |id| id.0);
+                front.ask(Question::Renewal { lease, term }, history)
             }
             (10, _) => {
                 front.held.push((held_until, Arc::clone(&board.state())));

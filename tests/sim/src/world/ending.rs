@@ -13,7 +13,7 @@ use crate::host::Host;
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
 
 impl World {
-    pub(super) fn settle(&mut self) {
+    pub fn settle(&mut self) {
         let answered = self.history.tally.count("write answered");
         self.advance_until("writes are answered", |world| {
             if world.rng.u8(..50) == 0 {

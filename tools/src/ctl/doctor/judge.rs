@@ -176,6 +176,16 @@ fn gates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         let finding = format_args!("{} is {}{danger}", gate.escape_debug(), describe(groups));
         notes.add(level, finding, "give all members the same --feature-gates");
     }
+    if let Some(groups) = by_gate.get("LeaseCheckpoint").filter(|groups| groups.contains_key("on")) {
+        let is_silent = |name: &String| !groups.values().any(|names| names.contains(name));
+        let answering = cluster.members.iter().filter(|member| member.answer().is_some());
+        for name in answering.map(|member| member.called.name()).filter(is_silent) {
+            let finding = format_args!("LeaseCheckpoint is on, but {name} does not say whether it has it");
+            let remedy =
+                "without --experimental-enable-lease-checkpoint there, a lease that is being renewed may end";
+            notes.add(Level::Warn, finding, remedy);
+        }
+    }
     (!by_gate.is_empty()).then(|| "the same on all members that report them".into())
 }
 

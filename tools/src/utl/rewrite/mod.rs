@@ -16,7 +16,7 @@ pub(super) use self::edit::Edit;
 pub(super) use self::repair::Repair;
 use super::files::Ownership;
 use super::input::Input;
-use super::new_dir::NewDir;
+use super::new_dir;
 use super::output::shell_word;
 use super::progress::with_progress;
 use crate::value::{Record, Value};
@@ -53,9 +53,9 @@ impl Source<'_> {
         let ownership = Ownership::suggested_by(&member, &self.input.db().unwrap_or_default())?;
         let bytes =
             self.route.db_bytes() + log.segments.iter().map(|segment| segment.used_bytes).sum::<u64>();
-        let new = NewDir::create(root, None, ownership, bytes)?;
+        let new = new_dir::begin(root, None, ownership, bytes)?;
         let written = with_progress("Writing", 4 * bytes, || fill(new.dir()))?;
-        new.finish().map(|()| written)
+        Ok(new.finish().map(|()| written)?)
     }
 
     /// See [`Draft::new`] for `whole_log`.

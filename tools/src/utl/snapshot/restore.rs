@@ -2,9 +2,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use retcd_bolt::ReadTx;
-use retcd_core::{Cluster, DataDir, Settings};
-use retcd_disk::Access;
+use retcd_core::{Cluster, Settings};
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{EtcdVersion, Revision, RowKey};
 use retcd_mvcc::{Committed, Edits, Fault, Ledger};
@@ -13,14 +11,11 @@ use retcd_snap::{Trailer, verify_backup};
 use super::founders::Founders;
 use crate::utl::files::{Files, Ownership};
 use crate::utl::input::{Input, require_etcd_db};
-use crate::utl::new_dir::NewDir;
 use crate::utl::output::{Output, warning};
 use crate::utl::progress::with_progress;
-use crate::utl::{Globals, any_path, kubernetes};
+use crate::utl::{Globals, any_path, kubernetes, new_dir};
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
-
-const COPY_CHUNK_BYTES: usize = 1 << 20;
 
 /// Makes a data dir from a backup, for one member of a new cluster
 #[derive(Args)]
@@ -69,8 +64,8 @@ impl Restore {
             warning("only the db is restored, so the last writes before a crash may be missing");
         }
         let ownership = Ownership::suggested_by(if root.exists() { &root } else { &source }, &source)?;
-        let new = NewDir::create(&root, globals.wal_dir.as_deref(), ownership, tx.size_bytes())?;
-        with_progress("Copying", 3 * tx.size_bytes(), || copy_checked(&tx, &source, new.dir()))?;
+        let new = new_dir::begin(&root, globals.wal_dir.as_deref(), ownership, tx.size_bytes())?;
+        with_progress("Copying", 3 * tx.size_bytes(), || retcd_rescue::copy_db(&tx, &source, new.dir()))?;
 
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;
@@ -133,20 +128,6 @@ impl Restore {
         edits.set(schema::SCHEDULED_COMPACTION, row);
         Ok((bumped, edits))
     }
-}
-
-/// Damage is looked for in the source, so that the message names a file that will still exist.
-fn copy_checked(tx: &ReadTx, source: &Path, dir: &DataDir) -> Result {
-    if let Some(problem) = tx.check().into_iter().next() {
-        return Err(retcd_bolt::Error::Corrupt { path: source.to_owned(), problem }.into());
-    }
-    let copy = dir.disk().open(&dir.snaps().db_path(), Access::Create)?;
-    let mut chunk = vec![0; COPY_CHUNK_BYTES];
-    for offset in (0..tx.size_bytes()).step_by(COPY_CHUNK_BYTES) {
-        let len = tx.read_copy_at(&mut chunk, offset)?;
-        copy.write_all_at(&chunk[..len], offset)?;
-    }
-    Ok(copy.sync_data()?)
 }
 
 /// The new files are written as the backup's own etcd would write them, so that it can start on them.

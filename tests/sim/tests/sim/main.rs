@@ -1,3 +1,5 @@
+mod sweep;
+
 use retcd_sim::{Tally, run};
 use retcd_testkit::for_seeds;
 

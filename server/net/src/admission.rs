@@ -1,0 +1,83 @@
+//! A bound on open connections, so that clients can never take the descriptors that the log needs.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::StatusCode;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::connection::Peeked;
+use crate::respond;
+use crate::socket::Io;
+
+/// Those past the bound are told why, but only this many at a time. The rest are just closed.
+const FAREWELLS_MAX: usize = 8;
+const FAREWELL_TIME_MAX: Duration = Duration::from_secs(1);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The seats that some listeners share.
+pub struct Admission {
+    seats: Arc<Semaphore>,
+    farewells: Arc<Semaphore>,
+    explanation: String,
+    last_complaint: Mutex<Option<Instant>>,
+}
+
+pub(crate) type Seat = OwnedSemaphorePermit;
+
+impl Admission {
+    /// `remedy` says how to get more.
+    pub fn new(connections_max: usize, remedy: &str) -> Arc<Admission> {
+        Arc::new(Admission {
+            seats: Arc::new(Semaphore::new(connections_max.min(Semaphore::MAX_PERMITS))),
+            farewells: Arc::new(Semaphore::new(FAREWELLS_MAX)),
+            explanation: format!("too many connections: all {connections_max} are in use; {remedy}"),
+            last_complaint: Mutex::new(None),
+        })
+    }
+
+    pub(crate) fn seat(&self) -> Option<Seat> {
+        Arc::clone(&self.seats).try_acquire_owned().ok()
+    }
+
+    /// A TLS connection is only closed: it is not worth a handshake.
+    pub(crate) fn turn_away(&self, io: Io, is_tls: bool) {
+        let mut last = self.last_complaint.lock();
+        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!(error = self.explanation, "rejected connection");
+        }
+        if !is_tls && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned() {
+            let farewell = tokio::time::timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
+            tokio::spawn(async move { drop((farewell.await, turn)) });
+        }
+    }
+}
+
+async fn explain(io: Io, explanation: String) -> io::Result<()> {
+    let mut io = Peeked::new(io).await?;
+    if io.is_http2() {
+        // A GOAWAY, not an answer: it makes the client try its other endpoints.
+        let mut connection =
+            h2::server::Builder::new().handshake::<_, Bytes>(io).await.map_err(io::Error::other)?;
+        connection.abrupt_shutdown(h2::Reason::REFUSED_STREAM);
+        while let Some(Ok(_)) = connection.accept().await {}
+        return Ok(());
+    }
+    let service = hyper::service::service_fn(|_| {
+        std::future::ready(Ok::<_, Infallible>(respond::error(StatusCode::SERVICE_UNAVAILABLE, &explanation)))
+    });
+    let mut http1 = hyper::server::conn::http1::Builder::new();
+    http1
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(&mut io), service)
+        .await
+        .map_err(io::Error::other)?;
+    io.shutdown().await
+}

@@ -1,0 +1,35 @@
+//! Sharing out the process's file descriptors. No kind of caller can take those of another, or of the files.
+
+use std::sync::Arc;
+
+use retcd_config::Config;
+use retcd_net::Admission;
+use rustix::process::{Resource, getrlimit};
+
+/// Clients leave a quarter of the descriptors, but no more than this.
+const SPARED_MAX: u64 = 16 << 10;
+const REMEDY: &str = "close some, or raise the limit on open files";
+
+pub(super) struct Seats {
+    pub clients: Arc<Admission>,
+    pub peers: Arc<Admission>,
+    pub metrics: Arc<Admission>,
+}
+
+impl Seats {
+    pub fn new(config: &Config) -> Seats {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let spared = (descriptors / 4).min(SPARED_MAX);
+        let seats = |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
+        Seats {
+            clients: match config.max_connections {
+                given @ 1.. if given < descriptors - spared => {
+                    seats(given, "close some, or raise --max-connections")
+                }
+                _ => seats(descriptors - spared, REMEDY),
+            },
+            peers: seats(spared / 2, REMEDY),
+            metrics: seats(spared / 16, REMEDY),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! More of everything than a member takes. It runs under a cap on its memory, and must go on serving others.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+
+use retcd_formats::etcdserverpb::watch_request::RequestUnion;
+use retcd_formats::etcdserverpb::*;
+use retcd_interop::Client;
+use retcd_testkit::http::{self, Response};
+use retcd_testkit::{Member, Port, http_get, wait_until};
+
+use crate::server::{Watch, put, watch};
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+const HEADERS: u8 = 1;
+const RESET: u8 = 3;
+const GO_AWAY: u8 = 7;
+const REFUSED_STREAM: [u8; 4] = [0, 0, 0, 7];
+
+/// `limits` are further arguments of `ulimit`. The client has connected.
+fn confined(limits: &str, flags: &[&str]) -> (Member, Client) {
+    let mut member = Member::new();
+    let script = member.scratch().join("confined");
+    let text = format!(
+        "#!/bin/bash\ntrap '' XFSZ\nulimit -d 1048576 {limits} && exec '{}' \"$@\"",
+        env!("CARGO_BIN_EXE_retcd")
+    );
+    // Through another process, so that no child of this one inherits it open for writing.
+    let mut write = std::process::Command::new("sh");
+    assert!(write.args(["-c", "printf %s \"$0\" >\"$1\"", &text]).arg(&script).status().unwrap().success());
+    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o700)).unwrap();
+    member.start(&script, flags);
+    let client = Client::of(&member);
+    assert_serves(&client);
+    (member, client)
+}
+
+#[track_caller]
+fn assert_serves(client: &Client) {
+    client.answer(client.kv().put(put("small", "v")));
+}
+
+fn connect(member: &Member) -> TcpStream {
+    http::connect(member.client_address()).unwrap()
+}
+
+/// The payload of the next frame of this kind.
+fn frame_of(kind: u8, connection: &mut TcpStream) -> Vec<u8> {
+    loop {
+        let mut head = [0; 9];
+        connection.read_exact(&mut head).unwrap();
+        let mut payload = vec![0; u16::from_be_bytes([head[1], head[2]]).into()];
+        connection.read_exact(&mut payload).unwrap();
+        if head[3] == kind {
+            return payload;
+        }
+    }
+}
+
+#[test]
+fn clients_cannot_take_the_descriptors_that_files_and_probes_need() {
+    let metrics = Port::reserve();
+    let (member, client) = confined("-n 400", &[&format!("--listen-metrics-urls={}", metrics.url())]);
+    let crowd = Vec::from_iter((0..450).map(|_| connect(&member)));
+    let explanation = wait_until("a newcomer is told why", || {
+        http_get(member.client_address(), "/version").ok().filter(|(status, _)| *status == 503)
+    });
+    assert!(explanation.1.contains("too many connections: all 300 are in use"), "{explanation:?}");
+
+    // More than a segment of the log.
+    (0..70).for_each(|_| _ = client.answer(client.kv().put(put("large", vec![0; 1 << 20]))));
+    client.answer(client.maintenance().defragment(DefragmentRequest {}));
+    assert_eq!(http_get(metrics.address(), "/readyz").unwrap().0, 200);
+    drop(crowd);
+    wait_until("newcomers are served", || member.is_healthy().then_some(()));
+}
+
+#[test]
+fn a_grpc_client_past_the_limit_on_connections_is_sent_away() {
+    let (member, client) = confined("", &["--max-connections=3"]);
+    let _crowd = Vec::from_iter((0..3).map(|_| connect(&member)));
+    let mut newcomer = connect(&member);
+    newcomer.write_all(HTTP2_PREFACE).unwrap();
+    assert_eq!(frame_of(GO_AWAY, &mut newcomer)[4..], REFUSED_STREAM);
+    member.wait_for_log("raise --max-connections");
+    assert_serves(&client);
+}
+
+#[test]
+fn a_call_past_the_limit_on_streams_is_refused() {
+    let (member, client) = confined("", &["--max-concurrent-streams=4"]);
+    let mut connection = connect(&member);
+    connection.write_all(HTTP2_PREFACE).unwrap();
+    let fields = b"\x83\x86\x04\x19/etcdserverpb.Watch/Watch\x0f\x10\x10application/grpc";
+    for stream in [1, 3, 5, 7, 9] {
+        connection
+            .write_all(&[&[0, 0, fields.len() as u8, HEADERS, 4, 0, 0, 0, stream][..], fields].concat())
+            .unwrap();
+    }
+    assert_eq!(frame_of(RESET, &mut connection), REFUSED_STREAM);
+    assert_serves(&client);
+}
+
+#[test]
+fn a_watch_past_the_limit_is_cancelled_and_long_keys_count() {
+    let (_member, client) = confined("", &["--max-watches=10"]);
+    let (mut stream, _) = Watch::open(&client, watch("small", "", 0));
+    let mut create = |key: &str| {
+        stream.send(RequestUnion::CreateRequest(watch(key, "", 0)));
+        stream.next()
+    };
+    let long = create(&"k".repeat(10_000));
+    assert!(!long.canceled && create("other").cancel_reason.contains("raise --max-watches"));
+    assert_serves(&client);
+    assert_eq!(stream.next().events.len(), 1);
+
+    stream.send(RequestUnion::CancelRequest(WatchCancelRequest { watch_id: long.watch_id }));
+    assert!(stream.next().canceled);
+    assert!(!Watch::open(&client, watch("other", "", 0)).1.canceled);
+}
+
+#[test]
+fn requests_that_never_end_hold_a_bounded_amount() {
+    let (member, client) = confined("", &[]);
+    let (head, body) = (
+        "POST /v3/kv/put HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n\r\n{",
+        vec![b' '; 3 << 20],
+    );
+    let begin = |_| {
+        let mut connection = connect(&member);
+        connection.write_all(head.as_bytes()).and_then(|()| connection.write_all(&body)).unwrap();
+        connection.set_nonblocking(true).unwrap();
+        connection
+    };
+    let mut crowd = Vec::from_iter((0..100).map(begin));
+    let refused = wait_until("one is refused", || {
+        crowd.iter().position(|connection| connection.peek(&mut [0]).is_ok())
+    });
+    crowd[refused].set_nonblocking(false).unwrap();
+    let refusal = Response::read(Box::new(crowd.swap_remove(refused))).unwrap();
+    assert!(refusal.status == 429 && refusal.text().contains("too many large requests"));
+    assert_serves(&client);
+    drop(crowd);
+    wait_until("large requests pass again", || {
+        client.wait(client.kv().put(put("large", vec![0; 1 << 20]))).ok()
+    });
+}
+
+#[test]
+fn too_many_headers_are_refused() {
+    let (member, client) = confined("", &[]);
+    assert_eq!(member.send("GET /version", &["Filler: 1"; 200], "").status, 431);
+    assert_serves(&client);
+}
+
+#[test]
+fn a_db_that_cannot_grow_stops_the_member_with_nothing_lost() {
+    let (mut member, client) = confined("-f 70000", &[]);
+    let write = |n: &i32| client.wait(client.kv().put(put(&format!("large{n}"), vec![0; 1 << 20]))).is_ok();
+    let written = (0..400).take_while(write).count();
+    assert_eq!(member.wait_exit().code(), Some(1));
+    assert!(member.log().contains("File too large") && !member.log().contains("panicked"));
+    member.start(env!("CARGO_BIN_EXE_retcd").as_ref(), &[]);
+    assert!(Client::of(&member).revision() >= 2 + written as i64);
+}
+
+#[test]
+fn answers_that_nobody_takes_hold_a_bounded_amount() {
+    let (member, client) = confined("", &[]);
+    client.answer(client.kv().put(put("k", vec![0; 1 << 20])));
+    let mut connection = connect(&member);
+    connection.write_all(HTTP2_PREFACE).unwrap();
+    let fields = b"\x83\x86\x04\x16/etcdserverpb.KV/Range\x0f\x10\x10application/grpc";
+    for stream in (1..4000u32).step_by(2).map(u32::to_be_bytes) {
+        let (head, data) = ([0, 0, fields.len() as u8, HEADERS, 4], [0, 0, 8, 0, 1]);
+        connection
+            .write_all(&[&head[..], &stream, fields, &data, &stream, b"\0\0\0\0\x03\x0a\x01k"].concat())
+            .unwrap();
+    }
+    // It grants no window, so of 2,000 answers few are made, and the other calls are refused.
+    let refused =
+        r#"grpc_code="Unknown",grpc_method="Range",grpc_service="etcdserverpb.KV",grpc_type="unary"} 1936"#;
+    wait_until("they are refused", || {
+        http_get(member.client_address(), "/metrics").ok().filter(|(_, text)| text.contains(refused))
+    });
+    assert_eq!(
+        client.answer(client.kv().range(RangeRequest { key: "k".into(), ..Default::default() })).count,
+        1
+    );
+}

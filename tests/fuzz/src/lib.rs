@@ -1,0 +1,37 @@
+//! A fuzz target for each parser. Internal to retcd.
+//!
+//! A target takes any bytes, and panics if the parser does, or if what it has accepted does not survive
+//! being written and read again. `cargo test` gives each some random mutations of its samples;
+//! `tests/fuzz/run` gives them to libFuzzer.
+//!
+//! ```
+//! for target in retcd_fuzz::TARGETS {
+//!     assert!((target.samples)().iter().all(|sample| (target.accepts)(sample)), "{}", target.name);
+//! }
+//! ```
+
+mod files;
+mod text;
+mod wire;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Inputs that are accepted.
+    pub samples: fn() -> Vec<Vec<u8>>,
+    pub accepts: fn(&[u8]) -> bool,
+}
+
+pub const TARGETS: [Target; 8] = [
+    files::PAGES,
+    files::FRAMES,
+    files::SNAP,
+    files::V2_STORE,
+    wire::PEER,
+    wire::GATEWAY,
+    text::CONFIG,
+    text::TXN,
+];
+
+fn samples_of(texts: &[&str]) -> Vec<Vec<u8>> {
+    texts.iter().map(|text| text.as_bytes().to_vec()).collect()
+}

@@ -1,0 +1,28 @@
+//! Real etcd starts on what a power cut leaves of retcd's files.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use retcd_interop::Client;
+use retcd_sim::Sweep;
+use retcd_testkit::{Member, for_seeds, peer};
+
+#[test]
+fn etcd_serves_all_that_was_committed_before_the_cut() {
+    let sweep = Sweep::ALL[0];
+    let (changes, _) = sweep.survey();
+    for_seeds(20, |rng| {
+        let (image, mut member) = (sweep.cut_at(rng.u64(..changes)), Member::new());
+        for (path, (size, bytes)) in image.disk.contents() {
+            let path = member.data_dir().join(path.strip_prefix("/data").unwrap());
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            let mut file = File::create(path).unwrap();
+            file.write_all(&bytes).and_then(|()| file.set_len(size)).unwrap();
+        }
+        member.start(
+            &peer(&image.version.to_string(), "etcd"),
+            &["--heartbeat-interval=20", "--election-timeout=200"],
+        );
+        assert_eq!(Client::of(&member).everything(image.revision).unwrap().kvs, image.keys);
+    });
+}
