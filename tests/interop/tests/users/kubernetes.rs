@@ -9,8 +9,8 @@ use serde_json::Value;
 const COMPACTS_OFTEN: &str = "--etcd-compaction-interval=3s";
 
 /// The static pod's command as generated, but for its addresses, which move to free loopback ports.
-struct Pod {
-    kubeadm: Kubeadm,
+pub struct Pod {
+    pub kubeadm: Kubeadm,
     flags: Vec<String>,
     client: Port,
     probes: Port,
@@ -18,7 +18,7 @@ struct Pod {
 }
 
 impl Pod {
-    fn generate(dir: &Path, version: &str) -> Pod {
+    pub fn generate(dir: &Path, version: &str) -> Pod {
         let (kubeadm, [client, probes, advertised, peer]) =
             (Kubeadm::generate(dir, version), [(); 4].map(|()| Port::reserve()));
         let moves = [
@@ -37,9 +37,13 @@ impl Pod {
         Pod { kubeadm, flags, client, probes, _others: [advertised, peer] }
     }
 
-    /// Returns once each of the manifest's probes passes.
     fn run(&self, dir: &Path) -> Process {
-        let process = Process::spawn(command(&program("retcd")).args(&self.flags), &dir.join("retcd.log"));
+        self.run_by(&mut command(&program("retcd")), dir)
+    }
+
+    /// Returns once each of the manifest's probes passes.
+    pub fn run_by(&self, etcd: &mut std::process::Command, dir: &Path) -> Process {
+        let process = Process::spawn(etcd.args(&self.flags), &dir.join("retcd.log"));
         let paths = self.kubeadm.manifest.lines().filter_map(|line| line.strip_prefix("        path: "));
         let passed = paths.map(|path| {
             wait_until(path, || {
@@ -50,7 +54,7 @@ impl Pod {
         process
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("https://{}", self.client.address())
     }
 }

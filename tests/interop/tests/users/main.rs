@@ -3,4 +3,5 @@
 mod go;
 mod kubernetes;
 mod metrics;
+mod packages;
 mod patroni;
