@@ -66,9 +66,16 @@ fn the_status_of_one_member_is_laid_out_alike() {
 fn compare(ctl: &Path, server: &Path) {
     let found = transcript(ctl, server);
     // Scripts that failed alike everywhere would compare equal too.
-    for sign in
-        ["SUCCESS", "learner", "alarm:NOSPACE", "<open ended>", "incumbent", "to/c\\n3", "Approximate"]
-    {
+    for sign in [
+        "SUCCESS",
+        "learner",
+        "alarm:NOSPACE",
+        "<open ended>",
+        "incumbent",
+        "to/c\\n3",
+        "Approximate",
+        "Stddev",
+    ] {
         let shows_it =
             |entry: &String| entry.split_once("=> exit status: 0").is_some_and(|(_, out)| out.contains(sign));
         assert!(found.iter().any(shows_it), "no command printed {sign}");

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use retcd_testkit::tls::{Credential, Spec};
-use retcd_testkit::{Port, command, program};
+use retcd_testkit::{Port, command, peer, program, project_root};
 
 /// Those that end in another come first.
 const PORTS: [&str; 8] = ["22379", "22380", "32379", "32380", "42379", "42380", "2379", "2380"];
@@ -21,19 +21,38 @@ macro_rules! walk_throughs {
         }
     )*};
 }
-walk_throughs!(keys, gateway, accounts, tls, cluster, backup, quota, proxies, discovery, stateful_set);
+walk_throughs!(keys, gateway, accounts, tls, certificates, cluster, backup, quota, corruption);
+walk_throughs!(versions, proxies, discovery, stateful_set, guides);
+
+#[test]
+fn the_guides_show_only_commands_that_are_walked_through() {
+    let stand_ins = [
+        ("/var/lib/etcd", "default.etcd"),
+        ("OTHER-FLAGS...", "$FLAGS"),
+        ("FLAGS...", "$FLAGS"),
+        ("https://10.0.0.1:", "http://127.0.0.1:"),
+        ("https://10.0.0.2:", "http://127.0.0.1:2"),
+        ("https://10.0.0.3:", "http://127.0.0.1:3"),
+    ];
+    for guide in ["README.md", "docs/migrating.md"] {
+        let text = std::fs::read_to_string(project_root().join(guide)).unwrap();
+        let shown =
+            text.split("```sh\n").skip(1).flat_map(|block| block.lines().take_while(|line| *line != "```"));
+        for line in
+            shown.map(|line| line.split(" #").next().unwrap().trim()).filter(|line| *line != "cargo test")
+        {
+            let typed =
+                stand_ins.iter().fold(line.to_owned(), |line, (shown, typed)| line.replace(shown, typed));
+            assert!(include_str!("guides.txt").contains(&typed), "{guide} shows {line}");
+        }
+    }
+}
 
 fn walk_through(text: &str) {
     let (ports, dir) = (PORTS.map(|_| Port::reserve()), tempfile::tempdir().unwrap());
-    let marked = PORTS
-        .iter()
-        .enumerate()
-        .fold(text.to_owned(), |text, (n, port)| text.replace(port, &format!("<{n}>")));
-    let free = ports.each_ref().map(|port| port.address().port().to_string());
-    let text = free.iter().enumerate().fold(marked, |text, (n, port)| text.replace(&format!("<{n}>"), port));
-    let steps = steps(&text);
+    let steps = steps(&on_ports(text, &ports));
     let typed = steps.iter().map(|(command, _)| format!("{command}\nprintf '{END_OF_OUTPUT}%s\\n' $?\n"));
-    let script: String = [include_str!("prelude.sh").to_owned()].into_iter().chain(typed).collect();
+    let script: String = [on_ports(include_str!("prelude.sh"), &ports)].into_iter().chain(typed).collect();
 
     furnish(dir.path());
     let mut bash = command("timeout".as_ref());
@@ -53,6 +72,14 @@ fn walk_through(text: &str) {
             "$ {command}\n--- expected\n{expected}--- found\n{found}"
         );
     }
+}
+
+fn on_ports(text: &str, ports: &[Port]) -> String {
+    let mark = |text: String, (n, port): (usize, &&str)| text.replace(port, &format!("<{n}>"));
+    let fill = |text: String, (n, port): (usize, &Port)| {
+        text.replace(&format!("<{n}>"), &port.address().port().to_string())
+    };
+    ports.iter().enumerate().fold(PORTS.iter().enumerate().fold(text.to_owned(), mark), fill)
 }
 
 /// Each command, with its output.
@@ -79,8 +106,11 @@ fn matches(pattern: &str, text: &str) -> bool {
 
 fn furnish(dir: &Path) {
     for name in ["etcd", "etcdctl", "etcdutl"] {
-        symlink(program(&format!("r{name}")), dir.join(name)).unwrap();
+        let own = format!("r{name}");
+        [name, &own].iter().for_each(|name| symlink(program(&own), dir.join(name)).unwrap());
     }
+    symlink(project_root().join("scripts"), dir.join("scripts")).unwrap();
+    symlink(peer("3.6", "etcd"), dir.join("etcd-3.6")).unwrap();
     let authority = Credential::self_signed(&Spec::authority("ca"));
     for (name, credential) in [
         ("server", &authority.issue(&Spec::leaf("server"))),

@@ -24,3 +24,10 @@ id_of() { plain member list | sed -n "/, $1, /s/,.*//p"; }
 
 # A watch ends when its command meets the key `end`.
 UNTIL_END='echo "$ETCD_WATCH_REVISION $ETCD_WATCH_EVENT_TYPE $ETCD_WATCH_KEY $ETCD_WATCH_VALUE"; [ "$ETCD_WATCH_KEY" != \"end\" ]'
+
+# Whether it passes depends on the machine, so each verdict is cut down to its subject.
+check_perf() {
+    timeout 200 "$CTL" check perf "$@" >verdict
+    case "$? $(tail -1 verdict)" in "0 PASS" | "1 FAIL") ;; *) cat verdict ;; esac
+    sed -E '/^(PASS|FAIL)$/d; s/^(PASS|FAIL): //; s/ (is|too low:|too high:|too long:)//' verdict
+}
