@@ -18,11 +18,14 @@ pub struct Bucket<'tx> {
     pub(crate) open: Option<BucketId>,
 }
 
+/// A key with its value, or the name of a nested bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'tx> {
+    /// Never empty.
     pub key: &'tx [u8],
     /// Empty for a bucket.
     pub value: &'tx [u8],
+    /// If so, [`Bucket::bucket`] enters it.
     pub is_bucket: bool,
 }
 
@@ -53,6 +56,7 @@ impl<'tx> Bucket<'tx> {
         }
     }
 
+    /// For moving both ways; [`iter`](Bucket::iter) is simpler for a scan.
     pub fn cursor(&self) -> Cursor<'tx> {
         Cursor::new(self.forest, self.root)
     }
@@ -132,6 +136,7 @@ impl<'tx> Bucket<'tx> {
         Ok(found.leaf.page().filter(|_| is_stored).map(|page| page.place_of(key).offset))
     }
 
+    /// For entering this bucket again later in the same transaction.
     pub fn root_token(&self) -> BucketRoot {
         let snapshot = self.forest.draft.is_blank().then_some(self.forest.pages.snapshot.serial);
         BucketRoot { root: self.root, sequence: self.sequence, snapshot }

@@ -3,7 +3,9 @@ use std::fmt;
 use crate::write::{BucketId, Content, Editor};
 use crate::{Bucket, Cursor, Error, Iter, Result};
 
+/// bbolt's limit, which holds for the names of buckets too.
 pub const KEY_BYTES_MAX: usize = 32_768;
+/// bbolt's limit.
 pub const VALUE_BYTES_MAX: usize = (1 << 31) - 2;
 
 /// A bucket in a write transaction. Reads see the changes made so far.
@@ -32,10 +34,12 @@ impl<'tx> BucketMut<'tx> {
         self.view().get(key)
     }
 
+    /// See [`Bucket::cursor`].
     pub fn cursor(&self) -> Cursor<'_> {
         self.view().cursor()
     }
 
+    /// See [`Bucket::iter`].
     pub fn iter(&self) -> Iter<'_> {
         self.view().iter()
     }
@@ -53,10 +57,12 @@ impl<'tx> BucketMut<'tx> {
         }
     }
 
+    /// See [`Bucket::sequence`].
     pub fn sequence(&self) -> u64 {
         self.view().sequence()
     }
 
+    /// It is stored with the commit.
     pub fn set_sequence(&mut self, sequence: u64) {
         let state = self.0.state();
         (state.sequence, state.is_changed) = (sequence, true);

@@ -54,12 +54,14 @@ impl<'tx> Cursor<'tx> {
         Cursor { forest, root, path, depth: 0, leaf: None, index: 0, drift: 0 }
     }
 
+    /// Moves to the lowest key. `None` if the bucket is empty.
     pub fn first(&mut self) -> Result<Option<Entry<'tx>>> {
         self.jump(Target::First)?;
         self.settle(Direction::Forward)?;
         self.entry()
     }
 
+    /// Moves to the highest key. `None` if the bucket is empty.
     pub fn last(&mut self) -> Result<Option<Entry<'tx>>> {
         self.jump(Target::Last)?;
         self.settle(Direction::Backward)?;
@@ -73,6 +75,7 @@ impl<'tx> Cursor<'tx> {
         self.entry()
     }
 
+    /// `None` once it is past the last entry.
     #[inline(always)]
     #[expect(clippy::should_implement_trait, reason = "a cursor also moves back; `Iter` is the iterator")]
     pub fn next(&mut self) -> Result<Option<Entry<'tx>>> {
@@ -80,6 +83,7 @@ impl<'tx> Cursor<'tx> {
         self.entry()
     }
 
+    /// `None` once it is before the first entry.
     #[inline(always)]
     pub fn prev(&mut self) -> Result<Option<Entry<'tx>>> {
         self.step(Direction::Backward)?;

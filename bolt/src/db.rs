@@ -30,6 +30,7 @@ enum Seat {
     Poisoned,
 }
 
+/// How much room a commit takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     /// All pages up to the high-water mark. The file may be longer.
@@ -76,6 +77,7 @@ impl Db {
         Ok(Db(Arc::new(Shared { file, newest, seat, seat_vacated: Condvar::new() })))
     }
 
+    /// A view of the last commit. It never waits.
     pub fn read(&self) -> ReadTx {
         ReadTx::new(self.newest())
     }

@@ -5,10 +5,13 @@ use retcd_disk::DiskError;
 
 use crate::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 
+/// What every fallible call gives.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Only `Disk`, `Corrupt` and `Poisoned` are about the file; the rest refuse a call and change nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message explains it")]
 pub enum Error {
     #[error(transparent)]
     Disk(#[from] DiskError),
@@ -39,9 +42,11 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
+    /// The id of the page that it is in.
     pub page: u64,
     /// From the start of the file.
     pub offset: u64,
+    /// For people; the wording may change.
     pub what: String,
 }
 

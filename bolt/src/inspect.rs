@@ -11,8 +11,11 @@ pub struct StoredPage<'tx> {
     place: Place<'tx>,
 }
 
+/// The four kinds of page that the format has.
 #[derive(Debug, PartialEq, Eq)]
 pub enum PageContent<'a> {
+    /// The record of a commit. Pages 0 and 1 hold the last two.
+    #[expect(missing_docs, reason = "these are the format's own fields")]
     Meta {
         version: u32,
         page_size: u32,
@@ -27,6 +30,7 @@ pub enum PageContent<'a> {
     Branch(Vec<(&'a [u8], u64)>),
     /// Here a bucket's value is its stored form. With it come its root page, 0 if inline, and its sequence.
     Leaf(Vec<(Entry<'a>, Option<(u64, u64)>)>),
+    /// The ids of the free pages.
     Freelist(Vec<u64>),
 }
 
@@ -55,10 +59,12 @@ impl ReadTx {
 }
 
 impl StoredPage<'_> {
+    /// From its header on.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
+    /// Fails if the page is damaged.
     pub fn content(&self) -> Result<PageContent<'_>> {
         let StoredPage { bytes, place } = self;
         if place.page < PageId::FIRST_DATA {

@@ -34,6 +34,8 @@
 //! checksum, though: an altered value goes unnoticed. A read error under the map kills the process
 //! with `SIGBUS`; [`Source::Pread`] makes it an error instead.
 
+#![warn(missing_docs)]
+
 // From the bottom up: `page` has the byte layouts, `store` finds a commit's pages in the file,
 // `tree` reads them as trees and `write` changes those. The other modules are the public API.
 mod bucket;
@@ -62,7 +64,7 @@ pub use error::{Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};
 pub use options::{Options, Source};
 pub use read_tx::ReadTx;
-pub use retcd_disk::{Disk, DiskError, File};
+pub use retcd_disk::{Access, Disk, DiskError, File, Holder, Lock, OsDisk, Stat};
 pub use stats::Stats;
 pub use wreck::Wreck;
 pub use write_tx::WriteTx;

@@ -12,6 +12,7 @@ pub struct Options {
     /// A reader may see another process's commit in progress, so as it opens
     /// it copies the branches and the last 4 MiB of each bucket, which commits are likeliest to reuse.
     pub lock: bool,
+    /// The map, by default.
     pub source: Source,
     /// For a new file: a power of two from 1 KiB to 16 MiB, 4 KiB by default. Others keep their own.
     pub page_size: Option<u32>,
@@ -45,6 +46,8 @@ impl Default for Options {
     }
 }
 
+/// Each sets the field of its name.
+#[expect(missing_docs, reason = "the fields are documented")]
 impl Options {
     pub fn create(self, create: bool) -> Options {
         Options { create, ..self }

@@ -20,6 +20,7 @@ impl ReadTx {
         ReadTx { pages: Pages::new(snapshot) }
     }
 
+    /// A top-level bucket.
     pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'_>>> {
         self.root().bucket(name)
     }
@@ -47,11 +48,12 @@ impl ReadTx {
         self.pages.snapshot.meta.txid
     }
 
+    /// In bytes. It is fixed when the file is made.
     pub fn page_size(&self) -> u32 {
         self.pages.snapshot.meta.page_size
     }
 
-    /// The length of the copy: all pages up to the high-water mark.
+    /// All pages up to the high-water mark, which is what [`read_copy_at`](Self::read_copy_at) yields.
     pub fn size_bytes(&self) -> u64 {
         self.pages.snapshot.meta.size_bytes()
     }

@@ -17,7 +17,9 @@ pub struct Stats {
     pub depth: usize,
     /// The most levels on a way down through nested buckets, which is what bbolt calls depth.
     pub nested_depth: usize,
+    /// Without their overflow.
     pub branch_pages: u64,
+    /// Without their overflow.
     pub leaf_pages: u64,
     /// The pages that continue a branch or leaf too large for one.
     pub overflow_pages: u64,

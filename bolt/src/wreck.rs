@@ -24,6 +24,7 @@ pub struct Wreck {
 }
 
 impl Wreck {
+    /// Fails only if the file cannot be read. With no sound meta, the page size is guessed.
     pub fn open(disk: &dyn Disk, path: &Path) -> Result<Wreck> {
         let file: Arc<dyn File> = disk.open(path, Access::Read)?.into();
         let page_size = match file::newest_meta(&*file) {

@@ -21,6 +21,7 @@ impl WriteTx {
         WriteTx { db, pages: Pages::new(snapshot), draft, writer: Some(writer) }
     }
 
+    /// A top-level bucket.
     pub fn bucket(&mut self, name: &[u8]) -> Result<Option<BucketMut<'_>>> {
         self.root_mut().into_bucket(name)
     }
@@ -30,6 +31,7 @@ impl WriteTx {
         self.root_mut().into_new_bucket(name)
     }
 
+    /// A top-level bucket, new or not.
     pub fn create_bucket_if_missing(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
         self.root_mut().into_bucket_if_missing(name)
     }

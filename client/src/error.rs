@@ -77,10 +77,7 @@ impl Error {
     }
 
     pub(crate) fn blames_token(&self) -> bool {
-        matches!(
-            self.refusal(),
-            Some(Refusal::InvalidAuthToken | Refusal::AuthOldRevision | Refusal::UserEmpty)
-        )
+        self.refusal().is_some_and(Refusal::blames_token)
     }
 }
 

@@ -142,8 +142,7 @@ impl Subscription {
             match stream.next().await.unwrap_or_else(|| Err(ended_early())) {
                 Ok(answer) => break unless_canceled(answer)?,
                 Err(error) if error.is_transient() => {
-                    tracing::debug!(%error, "a watch's stream ended");
-                    tracing::warn!("a watch was cut off from its member, and will resume");
+                    tracing::warn!(%error, "a watch was cut off from its member, and will resume");
                 }
                 Err(error) => return Err(error),
             }

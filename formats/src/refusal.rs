@@ -42,6 +42,13 @@ macro_rules! refusals {
     };
 }
 
+impl Refusal {
+    /// Whether the call may succeed after a new login.
+    pub fn blames_token(self) -> bool {
+        matches!(self, Refusal::InvalidAuthToken | Refusal::AuthOldRevision | Refusal::UserEmpty)
+    }
+}
+
 refusals! {
     EmptyKey = InvalidArgument "etcdserver: key is not provided",
     KeyNotFound = InvalidArgument "etcdserver: key not found",

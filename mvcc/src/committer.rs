@@ -54,7 +54,7 @@ pub struct Committer {
 }
 
 /// etcd's fill for the `key` bucket, and for everything in a defragmentation.
-pub(crate) const FILL_PERCENT: f64 = 0.9;
+pub const FILL_PERCENT: f64 = 0.9;
 const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {

@@ -149,7 +149,11 @@ impl Ledger {
     fn row<'a>(&'a self, tables: &'a Tables, revision: Revision) -> Result<Row<'a>, Fault> {
         let encoded = match revision.main <= self.base.revision {
             true => tables.keys().map(|keys| keys.get(&revision.encode())).transpose()?.flatten(),
-            false => self.later_rows(revision).next().map(|(_, encoded)| encoded),
+            false => self
+                .later_rows(revision)
+                .next()
+                .filter(|(key, _)| key.revision == revision)
+                .map(|(_, encoded)| encoded),
         };
         let encoded =
             encoded.ok_or_else(|| Fault::MissingRow { path: tables.path().to_owned(), revision })?;

@@ -49,7 +49,7 @@ mod view;
 mod watch;
 
 pub use batch::{Applied, Batch, Edits};
-pub use committer::{Committed, Committer, Defragmentation, Swept};
+pub use committer::{Committed, Committer, Defragmentation, FILL_PERCENT, Swept};
 pub use error::{Error, Fault, Result};
 pub use hash::KvHash;
 pub use key_map::KeyMap;

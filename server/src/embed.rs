@@ -1,14 +1,5 @@
 //! A member inside your own program, on your tokio runtime.
 //!
-//! ```
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let server = retcd_server::embed::Server::temporary().await?;
-//! let client = server.client();
-//! client.put("greeting", "hello").await?;
-//! # assert_eq!(client.get("greeting").await?.count, 1);
-//! # Ok(()) }
-//! ```
-//!
 //! It logs through [`tracing`], handles no signals, and runs four threads of its own. Members in one
 //! process share their metrics.
 
@@ -17,13 +8,13 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_client::{Builder, Client};
+pub use retcd_client::{Builder, Client};
 use retcd_config::{Command, Parsed};
 use tempfile::TempDir;
 use tokio::io::DuplexStream;
 
-pub use crate::Error;
 use crate::Member;
+pub use crate::error::Error;
 
 /// These act on the whole process, which is the host program's to set up.
 const PROCESS_FLAGS: [&str; 7] = [
@@ -124,7 +115,9 @@ impl Server {
 
     /// A ready member for a test: [`Config::loopback`], in a dir that is removed with it.
     pub async fn temporary() -> Result<Server, Error> {
-        let dir = TempDir::with_prefix("retcd-")?;
+        let dir = TempDir::with_prefix("retcd-").map_err(|cause| {
+            Error::refused(format_args!("cannot make a temporary dir: {cause}; check TMPDIR"))
+        })?;
         let config = Config::loopback(dir.path().join("data")).set("bcrypt-cost", 4);
         let mut starting = Server::start(config).await?;
         starting.0.temporary_dir = Some(dir);

@@ -1,11 +1,16 @@
-//! The retcd server: the drivers, services and listeners around [`retcd_core`].
+//! The retcd server. [`embed`] runs a member inside your own program; all else is internal to retcd.
 //!
-//! ```text
-//! net -> grpc -> api -> node -> core stages -> disk
-//!   \--> http            \-> peer transport      duties: what a member does unasked
 //! ```
-//!
-//! [`embed`] runs a member inside another program. All else is internal to retcd.
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = retcd_server::embed::Server::temporary().await?;
+//! let client = server.client();
+//! client.put("greeting", "hello").await?;
+//! # assert_eq!(client.get("greeting").await?.count, 1);
+//! # Ok(()) }
+//! ```
+
+// net -> grpc -> api -> node -> core stages -> disk
+//   \--> http            \-> peer transport      duties: what a member does unasked
 
 pub mod embed;
 
@@ -22,5 +27,5 @@ mod node;
 pub mod program;
 mod resources;
 
-pub use error::Error;
+use error::Error;
 use member::Member;

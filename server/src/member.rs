@@ -153,7 +153,7 @@ impl Member {
             if config.gate(Gate::InitialCorruptCheck) && node.state().view.revision() > 1 {
                 Hashes { node: node.clone(), queries }.check_at_start().await.map_err(Error::refused)?;
             }
-            if duties::publish(&node, &config).await.is_err() {
+            if boot::publish(&node, &config).await.is_err() {
                 // The member is ending, and the other branch will say why.
                 std::future::pending::<()>().await;
             }

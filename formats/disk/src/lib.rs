@@ -21,20 +21,20 @@
 mod error;
 mod holder;
 mod os;
-mod remains;
 mod sim;
 mod uncached;
+mod unlinked;
 
 use std::fmt::Debug;
 use std::io;
 use std::path::Path;
 
 pub use error::{DiskError, Result};
-pub use holder::Holder;
+pub use holder::{Holder, is_locked_for_writing};
 pub use os::OsDisk;
-pub use remains::Remains;
 pub use sim::{Fault, SimDisk};
 pub use uncached::Uncached;
+pub use unlinked::Unlinked;
 
 /// A file system. Symbolic links are followed.
 pub trait Disk: Debug + Send + Sync {

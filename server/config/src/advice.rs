@@ -2,6 +2,8 @@
 
 use crate::{AutoCompaction, Config, Gate};
 
+const SUGGESTED_QUOTA_BYTES_MAX: u64 = 8 << 30;
+
 impl Config {
     pub(crate) fn advise(&self, warnings: &mut Vec<String>) {
         let idle_flags = self.given_flags().filter_map(|flag| Some((flag, self.why_idle(flag)?)));
@@ -21,6 +23,9 @@ impl Config {
                  is kept for each nanosecond; use --auto-compaction-mode=periodic"
                     .into(),
             );
+        }
+        if (SUGGESTED_QUOTA_BYTES_MAX + 1..u64::MAX).contains(&self.quota_backend_bytes) {
+            warnings.push("backend quota exceeds maximum value that etcd suggests, 8 GiB".into());
         }
         self.advise_on_tls(warnings);
         self.advise_on_tokens(warnings);

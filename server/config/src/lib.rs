@@ -45,8 +45,8 @@ pub use load::parse;
 pub use manual::{help, reference_page};
 pub use resolve::MEMORY_BUDGET_BYTES_MIN;
 pub use retcd_tls::{TlsSettings, TlsVersion};
-pub use rotation::LogRotation;
-pub use table::Config;
+pub use rotation::{LogRotation, file_of};
+pub use table::{Config, is_secret};
 pub use tokens::{JwtSettings, TokenKind};
 pub use url::Url;
 

@@ -1,5 +1,6 @@
-//! What `--log-rotation-config-json` says.
+//! Which outputs of the log are files, and what `--log-rotation-config-json` says of them.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -51,4 +52,10 @@ impl Config {
         }
         Ok(rotation)
     }
+}
+
+/// The file that an item of `--log-outputs` names, if it names one.
+pub fn file_of(output: &str) -> Option<&Path> {
+    let is_stream = matches!(output, "default" | "stderr" | "stdout" | "systemd/journal");
+    (!is_stream).then(|| Path::new(output.strip_prefix("file://").unwrap_or(output)))
 }

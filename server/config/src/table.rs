@@ -259,15 +259,18 @@ impl Config {
     }
 }
 
+/// Whether the flag's value must never be shown. A discovery URL is a token, and may hold a password too.
+pub fn is_secret(flag: &str) -> bool {
+    matches!(flag, "discovery" | "discovery-proxy" | "discovery-user" | "discovery-password")
+}
+
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Config");
         for setting in SETTINGS {
-            match setting.field {
-                "discovery" | "discovery_proxy" | "discovery_user" | "discovery_password" => {
-                    fields.field(setting.field, &format_args!("<hidden>"))
-                }
-                _ => fields.field(setting.field, (setting.value)(self)),
+            match is_secret(&setting.field.replace('_', "-")) {
+                true => fields.field(setting.field, &format_args!("<hidden>")),
+                false => fields.field(setting.field, (setting.value)(self)),
             };
         }
         fields.finish()

@@ -136,7 +136,7 @@ fn unescape(text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::from(pieces.next()?);
     for piece in pieces {
         let (code, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(code, 16).ok()?);
+        bytes.push(u8::from_str_radix(code, 16).ok().filter(|_| !code.starts_with('+'))?);
         bytes.extend(rest.bytes());
     }
     Some(bytes)

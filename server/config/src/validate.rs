@@ -129,8 +129,7 @@ impl Config {
             "--log-outputs cannot list default beside others; name stderr or systemd/journal in its place"
         );
         if self.enable_log_rotation {
-            let streams = ["default", "stderr", "stdout", "systemd/journal"];
-            let files = self.log_outputs.iter().filter(|output| !streams.contains(&output.as_str()));
+            let files = self.log_outputs.iter().filter_map(|output| crate::file_of(output));
             require!(files.count() == 1, "--enable-log-rotation needs exactly one file in --log-outputs");
         }
         self.log_rotation().map(drop)

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_disk::{Access, Disk, Remains};
+use retcd_disk::{Access, Disk, Unlinked};
 use retcd_mvcc::{Committed, Committer, Defragmentation};
 
 use crate::storage::STAGED_BYTES_MAX;
@@ -32,7 +32,7 @@ pub(crate) struct Defragmenter {
 struct Retired {
     due: Duration,
     db: Option<Arc<Committed>>,
-    file: Option<Remains>,
+    file: Option<Unlinked>,
 }
 
 impl Retired {
@@ -87,7 +87,7 @@ impl Defragmenter {
         // It gains on the writers, however fast they are.
         let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
         let old = Arc::clone(committer.committed());
-        let file = self.disk.open(old.tables.path(), Access::Write).ok().map(Remains);
+        let file = self.disk.open(old.tables.path(), Access::Write).ok().map(Unlinked);
         let outcome = match self.check_room(&old, bytes) {
             Err(cause) => {
                 committer.abandon_defragmentation();

@@ -44,7 +44,10 @@ mod stage;
 mod storage;
 
 pub use applier::{Applier, ApplyInput};
-pub use auth::{Auth, Caller, ROOT, SimpleTokens, TxnScope, check_name, hash_password, verify_password};
+pub use auth::{
+    Auth, Caller, PASSWORD_BYTES_MAX, ROOT, SimpleTokens, TxnScope, check_name, hash_password,
+    verify_password,
+};
 pub use board::{Board, Identity, State};
 pub use consensus::{Consensus, Progress, Proposal, RaftInput};
 pub use data_dir::DataDir;

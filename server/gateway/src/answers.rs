@@ -9,7 +9,9 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
 use retcd_net::Body;
 
 use crate::status::{Code, Status};
-use crate::{Backend, PREFIX_BYTES};
+use retcd_net::PREFIX_BYTES;
+
+use crate::Backend;
 
 /// A larger message would hold up the other connections of its thread.
 const INLINE_BYTES_MAX: usize = 256 << 10;

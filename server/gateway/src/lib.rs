@@ -44,9 +44,6 @@ use self::requests::Requests;
 pub use self::routes::covers;
 use self::status::{Code, Status};
 
-/// A byte that says whether a gRPC message is compressed, and its length.
-const PREFIX_BYTES: usize = 5;
-
 /// What is behind the gateway.
 pub trait Backend: Handler {
     /// Waits for the right to use this much memory, which lasts until the result is dropped.

@@ -11,7 +11,9 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::status::Status;
-use crate::{PREFIX_BYTES, scalars};
+use retcd_net::PREFIX_BYTES;
+
+use crate::scalars;
 
 /// As deep as the protobuf decoder will go.
 const DEPTH_MAX: usize = 100;

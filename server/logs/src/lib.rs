@@ -30,7 +30,6 @@ use tracing::{Event, Metadata, Subscriber};
 
 use self::line::{Entry, Format, Level};
 use self::output::Output;
-pub use self::output::file_of;
 use self::queue::Queue;
 
 /// The target of an error that is to be logged at `fatal`.

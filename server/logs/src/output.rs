@@ -3,9 +3,9 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use retcd_config::LogRotation;
+use retcd_config::{LogRotation, file_of};
 
 use crate::line::{Level, Line};
 use crate::rotation::RotatingFile;
@@ -16,12 +16,6 @@ pub enum Output {
     Stream(Box<dyn Write + Send>),
     Rotating(RotatingFile),
     Journal(UnixDatagram, PathBuf),
-}
-
-/// The file that an item of `--log-outputs` names, if it names one.
-pub fn file_of(output: &str) -> Option<&Path> {
-    let is_stream = matches!(output, "default" | "stderr" | "stdout" | "systemd/journal");
-    (!is_stream).then(|| Path::new(output.strip_prefix("file://").unwrap_or(output)))
 }
 
 impl Output {

@@ -18,7 +18,7 @@ const MIN_CLUSTER_VERSION: HeaderName = HeaderName::from_static("x-min-cluster-v
 
 const OLDEST_PEER: Version = Version { major: 3, minor: 0 };
 /// etcd recognises these two by their text.
-pub(crate) const WRONG_CLUSTER: &str = "cluster ID mismatch";
+pub const WRONG_CLUSTER: &str = "cluster ID mismatch";
 const WRONG_VERSION: &str = "incompatible version";
 
 /// The member that a transport works for. Only [`Host::check_snapshot`] may block.

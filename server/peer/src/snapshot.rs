@@ -25,6 +25,7 @@ const PIECE_BYTES: usize = 1 << 20;
 const MESSAGE_BYTES_MAX: u64 = 64 << 20;
 /// After the last byte, the receiver still has to sync and check the db.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const SLOW_SEND: Duration = Duration::from_secs(30);
 
 pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
     let (to, bytes, start) = ([link.id.to_string()], db.size_bytes(), Instant::now());
@@ -37,6 +38,12 @@ pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
             metrics::SNAPSHOTS_SENT.with_label_values(&to).inc();
             metrics::SNAPSHOT_SEND_SECONDS.with_label_values(&to).observe(start.elapsed().as_secs_f64());
             tracing::info!(to = to[0], bytes, took = ?start.elapsed(), "sent database snapshot");
+            if start.elapsed() > SLOW_SEND {
+                tracing::warn!(
+                    to = to[0],
+                    "the snapshot took over {SLOW_SEND:?} to send; check the link and that member's disk"
+                );
+            }
         }
         Err(error) => {
             link.report_dropped();

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use base64::prelude::*;
 use prost::Message;
 use retcd_config::Config;
-use retcd_core::{Auth, Caller};
+use retcd_core::{Auth, Caller, PASSWORD_BYTES_MAX};
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::{
     AuthRoleAddRequest, AuthRoleGetRequest, AuthRoleGetResponse, AuthRoleListResponse, AuthStatusResponse,
@@ -23,8 +23,6 @@ use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
 use crate::resources::Aside;
 
-/// bcrypt ignores whatever follows.
-const PASSWORD_BYTES_MAX: usize = 72;
 const TOKEN_LETTERS: usize = 16;
 
 pub struct Accounts {

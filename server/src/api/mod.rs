@@ -66,7 +66,7 @@ pub struct Call {
 
 /// The largest message that is read at all. Between the request limit and this, the refusal is etcd's own.
 pub fn message_bytes_max(config: &Config) -> usize {
-    config.max_request_bytes.saturating_add(512 << 10) as usize
+    config.max_request_bytes.saturating_add(retcd_net::OVERSIZE_BYTES_READ as u64) as usize
 }
 
 impl Api {

@@ -1,6 +1,7 @@
 //! From settings to recovered stages. Whatever can refuse a start does so before a file is changed.
 
 mod founding;
+mod publish;
 mod urls;
 
 use std::os::unix::fs::PermissionsExt;
@@ -16,6 +17,7 @@ use retcd_peer::Queries;
 use retcd_snap::SnapDir;
 
 pub use self::founding::{Origin, oldest_peer};
+pub use self::publish::publish;
 use crate::Error;
 
 /// A data dir, locked if it holds a member.

@@ -25,10 +25,16 @@ pub async fn are_same(left: &[String], right: &[String]) -> bool {
     }
     let parsed = |texts: &[String]| texts.iter().filter_map(|text| text.parse().ok()).collect::<Vec<Url>>();
     let (left, right) = (parsed(left), parsed(right));
-    for url in &left {
+    left.len() == right.len()
+        && !left.is_empty()
+        && covers(&left, &right).await
+        && covers(&right, &left).await
+}
+
+async fn covers(all: &[Url], some: &[Url]) -> bool {
+    for url in some {
         let mut is_matched = false;
-        for other in right.iter().filter(|other| (other.scheme(), other.port()) == (url.scheme(), url.port()))
-        {
+        for other in all.iter().filter(|other| (other.scheme(), other.port()) == (url.scheme(), url.port())) {
             is_matched = is_matched
                 || url == other
                 || !url.is_unix() && !resolve(url).await.is_disjoint(&resolve(other).await);
@@ -37,7 +43,7 @@ pub async fn are_same(left: &[String], right: &[String]) -> bool {
             return false;
         }
     }
-    left.len() == right.len() && !left.is_empty()
+    true
 }
 
 async fn resolve(url: &Url) -> BTreeSet<std::net::SocketAddr> {

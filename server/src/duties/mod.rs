@@ -11,9 +11,6 @@ mod versions;
 use std::time::Duration;
 
 use retcd_config::{Config, Gate};
-use retcd_formats::Refusal;
-use retcd_formats::logpb::logged_request::Admin;
-use retcd_formats::logpb::{MemberAttributes, SetMemberAttributes};
 use retcd_peer::Queries;
 use tokio::task::JoinSet;
 
@@ -21,7 +18,7 @@ use self::corruption::{Hashes, Response};
 use self::defragmentation::Defragmentation;
 use self::versions::Versions;
 use crate::api::{Leases, Quota};
-use crate::node::{Change, Node};
+use crate::node::Node;
 
 /// Dropping the set ends them.
 pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -> JoinSet<()> {
@@ -55,39 +52,6 @@ pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -
         duties.spawn(scrub::run(node.clone(), Quota::new(node, config), config.scrub_interval));
     }
     duties
-}
-
-/// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
-pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
-    let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
-    client_urls.sort();
-    let attributes = Some(MemberAttributes { name: config.name.clone(), client_urls });
-    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
-    let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
-    loop {
-        // A leader that falls takes forwarded proposals with it, so there is no waiting out the timeout.
-        match tokio::time::timeout(
-            2 * node.election_timeout,
-            node.propose_as_root(Change::Admin(request.clone())),
-        )
-        .await
-        {
-            Ok(Ok(_)) if is_published(&node.state()) => break,
-            Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
-            _ if node.board.leader().is_none() => {
-                tracing::warn!(
-                    "failed to publish local member to cluster through raft: no leader yet; a majority of the members must be running"
-                );
-                _ = node.wait_for_leader().await;
-            }
-            // It is catching up. More entries would only lengthen the way.
-            _ => _ = node.linearize().await,
-        }
-    }
-    if node.peers().is_empty() {
-        node.wait_until(|state| state.cluster.roster.version.is_some()).await?;
-    }
-    Ok(())
 }
 
 /// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.

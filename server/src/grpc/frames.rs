@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
+use retcd_net::PREFIX_BYTES;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -14,9 +15,6 @@ use crate::resources::Loan;
 /// How long a client may leave a large answer unread.
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOAN_TIME_MAX: Duration = Duration::from_secs(1);
-
-/// A byte that says whether the message is compressed, and its length.
-pub(super) const PREFIX_BYTES: usize = 5;
 
 /// A stretch of a response's body.
 #[derive(Default)]

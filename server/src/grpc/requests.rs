@@ -4,10 +4,10 @@ use std::io::{self, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
+use retcd_net::PREFIX_BYTES;
 use retcd_net::{Body, Unfinished};
 use tonic::Code;
 
-use super::frames::PREFIX_BYTES;
 use super::meter::Meter;
 use super::{Failure, Result};
 

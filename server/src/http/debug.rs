@@ -1,16 +1,27 @@
 //! `/debug/vars`.
 
+use std::sync::OnceLock;
+
 use http::Response;
 use retcd_net::{Body, respond};
-use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
 use crate::node::Node;
+use crate::resources::open_files_max;
+
+/// An embedded member has none: its host's may hold secrets that we cannot tell.
+static COMMAND_LINE: OnceLock<Vec<String>> = OnceLock::new();
+
+pub fn show_command_line() {
+    COMMAND_LINE.get_or_init(|| {
+        without_passwords(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()))
+    });
+}
 
 pub fn vars(node: &Node) -> Response<Body> {
     let board = &node.board;
     let vars = json!({
-        "cmdline": without_passwords(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned())),
+        "cmdline": COMMAND_LINE.get().map_or(&[][..], Vec::as_slice),
         "file_descriptor_limit": open_files_max(),
         "raft.status": {
             "id": node.id().to_string(),
@@ -24,14 +35,10 @@ pub fn vars(node: &Node) -> Response<Body> {
     respond::ok("application/json; charset=utf-8", format!("{vars}\n"))
 }
 
-pub fn open_files_max() -> u64 {
-    getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)
-}
-
 /// This page is open to every client.
 fn without_passwords(arguments: impl Iterator<Item = String>) -> Vec<String> {
     let is_secret =
-        |flag: &str| matches!(flag.trim_start_matches('-'), "discovery-password" | "discovery-user");
+        |flag: &str| flag.starts_with('-') && retcd_config::is_secret(flag.trim_start_matches('-'));
     let mut follows_secret_flag = false;
     let mask = |argument: String| match (
         std::mem::replace(&mut follows_secret_flag, is_secret(&argument)),
@@ -42,4 +49,11 @@ fn without_passwords(arguments: impl Iterator<Item = String>) -> Vec<String> {
         (false, _) => argument,
     };
     arguments.map(mask).collect()
+}
+
+#[test]
+fn secrets_are_hidden_in_each_spelling() {
+    let given = "retcd --name discovery --discovery=http://u:p@h/token -discovery-password p --data-dir=d";
+    let shown = "retcd --name discovery --discovery=<hidden> -discovery-password <hidden> --data-dir=d";
+    assert_eq!(without_passwords(given.split(' ').map(String::from)).join(" "), shown);
 }

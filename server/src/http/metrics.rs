@@ -35,7 +35,7 @@ impl Scraper {
             metrics::BUDGET_BYTES.with_label_values(&[share.name]).set(share.bytes() as i64);
             metrics::BUDGET_BYTES_IN_USE.with_label_values(&[share.name]).set(share.bytes_in_use() as i64);
         }
-        metrics::FILES_MAX.set(super::debug::open_files_max() as i64);
+        metrics::FILES_MAX.set(crate::resources::open_files_max() as i64);
         metrics::FILES_OPEN.set(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
         respond::ok(retcd_metrics::CONTENT_TYPE, retcd_metrics::render())
     }

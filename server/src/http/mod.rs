@@ -1,6 +1,6 @@
 //! What each kind of listener serves.
 
-mod debug;
+pub mod debug;
 mod health;
 mod metrics;
 mod origins;

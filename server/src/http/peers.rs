@@ -9,8 +9,8 @@ use retcd_formats::etcdserverpb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse}
 use retcd_formats::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
 use retcd_formats::{LeaseId, MemberId, Refusal, go_json};
 use retcd_net::{Body, Handler, Remote, respond};
-use retcd_peer::CLUSTER_ID;
 use retcd_peer::queries::{self, AtRevision, PeerHash};
+use retcd_peer::{CLUSTER_ID, WRONG_CLUSTER};
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -89,7 +89,7 @@ impl PeerRoutes {
 
     async fn hash(&self, request: Request<Body>) -> Answer {
         if request.headers().get(CLUSTER_ID).is_some_and(|id| *id != self.cluster_id()) {
-            return Err(Objection(StatusCode::PRECONDITION_FAILED, "cluster ID mismatch".to_owned()));
+            return Err(Objection(StatusCode::PRECONDITION_FAILED, WRONG_CLUSTER.to_owned()));
         }
         let AtRevision { revision } =
             go_json::parse("the request", &body(request).await?).map_err(bad_request)?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use retcd_config::Config;
 use retcd_net::Admission;
-use rustix::process::{Resource, getrlimit};
+
+use crate::resources::open_files_max;
 
 /// Clients leave a quarter of the descriptors, but no more than this.
 const SPARED_MAX: u64 = 16 << 10;
@@ -18,7 +19,7 @@ pub(super) struct Seats {
 
 impl Seats {
     pub fn new(config: &Config) -> Seats {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let descriptors = open_files_max();
         let spared = (descriptors / 4).min(SPARED_MAX);
         let seats = |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
         Seats {

@@ -1,5 +1,6 @@
 //! The `retcd` process: its arguments, log, signals and exit status.
 
+mod discovery_service;
 mod preflight;
 mod subcommands;
 mod system;
@@ -35,6 +36,7 @@ pub fn main() -> ExitCode {
         Command::Preflight(config) => preflight::run(&config, &warnings),
         Command::Serve(config) => run_logged(&config.clone(), async || {
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            crate::http::debug::show_command_line();
             tracing::info!("retcd-version" = env!("CARGO_PKG_VERSION"), name = config.name, "data-dir" = %config.data_dir.display(), "starting an etcd server");
             run_member(*config).await
         }),

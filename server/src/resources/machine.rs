@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use retcd_config::Config;
+use rustix::process::{Resource, getrlimit};
 
 /// The standard library heeds the CPU mask and the cgroup's quota.
 pub fn threads(config: &Config) -> usize {
@@ -11,6 +12,10 @@ pub fn threads(config: &Config) -> usize {
         0 => std::thread::available_parallelism().map_or(1, usize::from),
         given => given as usize,
     }
+}
+
+pub fn open_files_max() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)
 }
 
 pub fn memory_bytes() -> u64 {

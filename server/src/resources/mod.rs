@@ -6,4 +6,4 @@ mod machine;
 
 pub use self::aside::Aside;
 pub use self::budget::{Budget, Loan, Share};
-pub use self::machine::threads;
+pub use self::machine::{open_files_max, threads};

@@ -147,6 +147,9 @@ fn compare_servers(
                 samples.iter().for_each(|sample| eprintln!("{:>16} {name:>5}: {sample}", row.name));
                 runs[side].push(samples);
             }
+            if *name == "retcd" && rows.iter().any(Row::rewrites_db) {
+                servers.hand_over_to(&programs[0].1)?;
+            }
         }
     }
     rows.iter().zip(&runs_by_row).for_each(|(row, runs)| report.add(&row.name, runs));

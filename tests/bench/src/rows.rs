@@ -57,8 +57,8 @@ pub fn all() -> Vec<Row> {
         ("fairness", hundred_thousand, |trial| trial.fairness()),
         ("range-1m", million, |trial| trial.heap_for_ranges(1)),
         ("live-defrag", million, |trial| trial.worst_put_in_defragmentation()),
-        // Twenty times a million keys would take etcd 17 GB.
         ("20-ranges-100k", hundred_thousand, |trial| trial.heap_for_ranges(20)),
+        ("20-ranges-1m", million, |trial| trial.heap_for_ranges(20)),
         ("go-put", EMPTY, |trial| trial.go_client("put")),
         ("go-get", EMPTY, |trial| trial.go_client("get")),
         ("pods-create", EMPTY, |trial| trial.create_pods()),
@@ -88,9 +88,14 @@ pub fn all() -> Vec<Row> {
 }
 
 impl Row {
-    /// Others take long, or need Kubernetes, and run only when named.
+    /// Others take long, need Kubernetes, or cost etcd many gigabytes, and run only when named.
     pub fn is_usual(&self) -> bool {
-        self.setup.stock.is_none_or(|stock| stock <= MILLION) && !self.name.starts_with("pods")
+        let is_demanding = self.name.starts_with("pods") || self.name == "20-ranges-1m";
+        self.setup.stock.is_none_or(|stock| stock <= MILLION) && !is_demanding
+    }
+
+    pub fn rewrites_db(&self) -> bool {
+        self.name == "live-defrag"
     }
 
     /// etcd takes long to start on many keys.

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::client::Load;
 use crate::process::{self, Cores};
-use crate::workloads::{Gets, Puts};
+use crate::workloads::{Everything, Gets, Puts};
 use crate::{keys, null};
 
 const START_PATIENCE: Duration = Duration::from_secs(900);
@@ -132,6 +132,15 @@ impl Site {
 impl Servers {
     pub fn pids(&self) -> Vec<u32> {
         self.members.iter().map(Member::pid).collect()
+    }
+
+    /// Stops a single member, and fails unless `program` serves all of the stock from its dir.
+    pub fn hand_over_to(mut self, program: &Path) -> io::Result<()> {
+        let member = &mut self.members[0];
+        member.stop();
+        member.spawn(program, &[QUOTA_FLAG]);
+        wait_until_healthy(member)?;
+        Load::connect(&self.addresses, 1, Everything { keys: self.stock.keys })?.run_calls(1, 1)
     }
 }
 

@@ -15,7 +15,6 @@ use crate::{Error, Evidence, Origin, Result, Route, membership};
 
 /// How much of the log is applied between commits, which bounds the memory taken.
 const BATCH_BYTES: usize = 16 << 20;
-const FILL_PERCENT: f64 = 0.9;
 /// Added to the term when the last one is unknown. Clients such as Patroni shun a member whose term fell.
 const TERM_MARGIN: u64 = 1000;
 
@@ -46,7 +45,7 @@ impl<'a> Draft<'a> {
         let (disk, path, base) = (dir.disk(), dir.snaps().db_path(), &route.base);
         disk.create_dir_all(dir.snaps().path())?;
         let copy = Db::open_on(&**disk, &path, Options::default().create(true).store_freelist(false))?;
-        base.db.tables.clone().into_tx().compact_into(&copy, FILL_PERCENT)?;
+        base.db.tables.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
         // Beside a running member, the pages may have been reused since they were judged.
         if base.origin == Origin::Db
             && let Err(flaws) = Base::judge(Origin::Db, copy.read(), &path)?

@@ -6,6 +6,7 @@ use clap::{Subcommand, ValueEnum};
 use retcd_client::pb::permission::Type;
 use retcd_client::pb::{AuthRoleAddResponse, Permission, ResponseHeader};
 use retcd_client::{self as client, Client, Refusal};
+use retcd_core::ROOT;
 use retcd_formats::prefix_end;
 
 use super::Context;
@@ -14,8 +15,6 @@ use super::print::{self, Out, Printer};
 use super::terminal::{ask_password, piped_password};
 use crate::quote::Quoted;
 use crate::{Exit, Result};
-
-const ROOT: &str = "root";
 
 /// Turns logins on and off
 #[derive(Subcommand)]

@@ -5,13 +5,12 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use retcd_client::pb::CompactionRequest;
 use retcd_client::{Client, Get, Keys};
-use retcd_config::{Url, parse_duration};
-use retcd_tls::{Connector, TlsSettings};
+use retcd_config::parse_duration;
 
 use super::args::choose;
 use super::load::{Load, Measurement, random_bytes};
 use super::terminal::catch_interrupt;
-use super::{Context, print};
+use super::{Context, metrics, print};
 use crate::{Exit, Result};
 
 const SIZES: [(&str, usize); 8] =
@@ -26,7 +25,6 @@ const SLOWEST_SECS_MAX: f64 = 0.5;
 const DEVIATION_SECS_MAX: f64 = 0.1;
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(120);
 const MEMORY_METRIC: &str = "process_resident_memory_bytes";
-const METRICS_BYTES_MAX: usize = 64 << 20;
 
 /// Puts a load on the cluster, and judges how it copes. The keys are deleted afterwards
 #[derive(Subcommand)]
@@ -179,29 +177,9 @@ fn error_lines(measured: &Measurement) -> Vec<String> {
 }
 
 async fn resident_bytes(context: &Context) -> Result<f64> {
-    let (endpoint, access) = (context.connector.endpoints[0].trim(), &context.connector.access);
-    let scrape = async {
-        let scheme = if access.asks_for_tls() { "https" } else { "http" };
-        let host = if endpoint.starts_with(':') { "localhost" } else { "" };
-        let url: Url = endpoint.parse().or_else(|_| format!("{scheme}://{host}{endpoint}").parse())?;
-        let files = TlsSettings {
-            trusted_ca_file: access.ca_file.clone().map(Into::into),
-            cert_file: access.cert_file.clone().map(Into::into),
-            key_file: access.key_file.clone().map(Into::into),
-            auto_tls: access.insecure_skip_tls_verify,
-            ..TlsSettings::default()
-        };
-        let tls = url.is_tls().then(|| Connector::to_peers(&files)).transpose()?;
-        let request = http::Request::get("/metrics").body(Default::default())?;
-        let response = retcd_net::Client::new(Default::default()).with_tls(tls).send(&url, request).await?;
-        let metrics = response.into_body().collect(METRICS_BYTES_MAX).await?;
-        let line = str::from_utf8(&metrics)?.lines().find_map(|line| line.strip_prefix(MEMORY_METRIC));
-        Ok::<f64, Box<dyn std::error::Error>>(line.ok_or("it is not in /metrics")?.trim().parse()?)
-    };
-    let scraped = tokio::time::timeout(context.connector.timeout(), scrape)
-        .await
-        .unwrap_or_else(|late| Err(late.into()));
-    scraped.map_err(|cause| {
-        Exit::Error.because(format_args!("cannot read {MEMORY_METRIC} from {endpoint}: {cause}"))
-    })
+    let endpoint = &context.connector.endpoints[0];
+    let metrics = metrics::fetch(context, endpoint).await;
+    metrics.and_then(|metrics| metrics.value(MEMORY_METRIC).ok_or("it is not in /metrics".into())).map_err(
+        |cause| Exit::Error.because(format_args!("cannot read {MEMORY_METRIC} from {endpoint}: {cause}")),
+    )
 }

@@ -5,6 +5,7 @@ mod args;
 mod connection;
 mod load;
 mod log;
+mod metrics;
 mod print;
 mod roll;
 mod terminal;

@@ -79,7 +79,7 @@ fn publish(part: &Path, file: &Path) -> Result {
         );
     }
     fs::rename(part, file).map_err(cannot_write(file))?;
-    let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let dir = retcd_disk::parent_dir(file);
     File::open(dir).and_then(|dir| dir.sync_all()).map_err(cannot_write(dir))
 }
 

@@ -8,7 +8,7 @@ use retcd_client::{Client, Refusal};
 
 use super::print::{self, Format};
 use super::roll::{self, Answer, Called};
-use super::{Context, doctor};
+use super::{Context, metrics};
 use crate::layout::human_bytes;
 use crate::{Exit, Result};
 
@@ -104,7 +104,7 @@ async fn defragment(
     };
     let [from, to] = [before, &after].map(|answer| human_bytes(answer.status.db_size as u64));
     print::line(format_args!("Defragmented {name} from {from} to {to}"))?;
-    let quota = doctor::quota_bytes(&after, doctor::metrics(context, &after).await.ok().as_ref());
+    let quota = metrics::quota_bytes(&after, metrics::fetch(context, &after.endpoint).await.ok().as_ref());
     let describe = |quota| {
         let quota = human_bytes(quota);
         format!(

@@ -195,20 +195,9 @@ fn json(value: Json) -> Value {
 
 /// RFC 3339, or the bare number if that would not have four digits for the year.
 fn timestamp(unix_secs: u64) -> Value {
-    let is_leap =
-        |year: u64| year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-    let (mut days, secs) = (unix_secs / 86_400, unix_secs % 86_400);
-    for year in 1970..=9999 {
-        let month_days = [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-        for (month, length) in (1..).zip(month_days) {
-            if days < length {
-                let (day, hour, minute, second) = (days + 1, secs / 3600, secs / 60 % 60, secs % 60);
-                return Value::Word(format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z"));
-            }
-            days -= length;
-        }
-    }
-    (unix_secs as i64).into()
+    let secs = unix_secs as i64;
+    let time = jiff::Timestamp::from_second(secs).ok().filter(|_| secs >= 0);
+    time.map_or(secs.into(), |time| Value::Word(time.to_string()))
 }
 
 #[cfg(test)]

@@ -13,9 +13,17 @@ fn urls_print_as_in_go() {
         assert_eq!((url.to_string().as_str(), url.host(), url.port()), (printed, host, port));
         assert_eq!(url.is_tls(), printed.contains("s:"));
     }
-    for text in
-        ["", "a:1", "http://a", "http://a:1/", "http://::1:1", "http://a:65536", "http:a:1", "unix://"]
-    {
+    for text in [
+        "",
+        "a:1",
+        "http://a",
+        "http://a:1/",
+        "http://::1:1",
+        "http://a:65536",
+        "http:a:1",
+        "unix://",
+        "unix:///%+f",
+    ] {
         assert!(text.parse::<Url>().is_err(), "{text}");
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use self::changes::TokenEffect;
 pub use self::changes::check_name;
 use self::grants::Grants;
 pub(crate) use self::password::Hasher;
-pub use self::password::{hash_password, verify_password};
+pub use self::password::{PASSWORD_BYTES_MAX, hash_password, verify_password};
 pub use self::permit::TxnScope;
 pub use self::tokens::SimpleTokens;
 

@@ -2,6 +2,9 @@ use base64::prelude::*;
 use bytes::Bytes;
 use retcd_formats::{EtcdVersion, Refusal};
 
+/// bcrypt reads no further, and etcd refuses longer ones.
+pub const PASSWORD_BYTES_MAX: usize = 72;
+
 /// A bcrypt hash as Go writes it. Slow on purpose. `cost` must lie in 4..=31.
 pub fn hash_password(password: &str, cost: u32, salt: [u8; 16]) -> String {
     let hash = bcrypt::hash_with_salt(password, cost, salt).expect("the cost was checked with the settings");

@@ -15,9 +15,6 @@ use tonic::codegen::Service;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
-/// A request that is only this much too large is read, and refused in etcd's words.
-const OVERHEAD_BYTES: usize = 512 << 10;
-
 pub(super) struct Call {
     request: Request<Body>,
     request_bytes_max: usize,
@@ -91,7 +88,7 @@ impl Call {
             decoder,
             self.request.into_body(),
             None,
-            Some(self.request_bytes_max.saturating_add(OVERHEAD_BYTES)),
+            Some(self.request_bytes_max.saturating_add(retcd_net::OVERSIZE_BYTES_READ)),
         )
     }
 }

@@ -24,7 +24,7 @@ pub fn check(config: &Config, report: &mut Report) {
     }
     used.retain(|path| !path.ends_with("lost+found"));
     check_access(&used, dir.root(), report);
-    for file in config.log_outputs.iter().filter_map(|output| retcd_logs::file_of(output)) {
+    for file in config.log_outputs.iter().filter_map(|output| retcd_config::file_of(output)) {
         // Only rotation makes the folder.
         let place = nearest_existing(file)
             .filter(|found| config.enable_log_rotation || is_at_or_just_above(found, file));

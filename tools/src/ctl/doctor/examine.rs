@@ -1,22 +1,17 @@
 //! Gathering what there is to know of each member.
 
-use std::io::{self, Error};
-
 use futures_util::future::join_all;
-use http::Request;
 use retcd_client::Refusal;
 use retcd_client::pb::{AlarmMember, HashKvResponse};
 use retcd_config::Url;
-use retcd_net::{Body, SocketOptions};
+use retcd_net::SocketOptions;
 use retcd_tls::{Connector, Dialing};
 use tokio::time::timeout;
 
-use super::metrics::Metrics;
 use crate::Result;
 use crate::ctl::Context;
+use crate::ctl::metrics::{self, Metrics};
 use crate::ctl::roll::{self, Answer, Called};
-
-const METRICS_BYTES_MAX: usize = 16 << 20;
 
 pub(super) struct Cluster {
     pub members: Vec<Examined>,
@@ -73,36 +68,7 @@ async fn examine_one(context: &Context, called: Called, revision: i64) -> Examin
         hashed.map_err(|error| error.to_string())
     };
     let hash = if called.member.is_learner { None } else { Some(hash.await) };
-    Examined { metrics: Some(metrics(context, answer).await), hash, certificates, called }
-}
-
-pub(in crate::ctl) async fn metrics(context: &Context, member: &Answer) -> Result<Metrics, String> {
-    let (access, endpoint) = (&context.connector.access, &member.endpoint);
-    let scheme = match endpoint.contains("://") || endpoint.starts_with("unix") {
-        true => "",
-        false if access.asks_for_tls() => "https://",
-        false => "http://",
-    };
-    let fetch = async {
-        let url: Url = format!("{scheme}{endpoint}").parse().map_err(Error::other)?;
-        let tls = url.is_tls().then(|| Connector::for_http1(&access.dialing())).transpose()?;
-        let client = retcd_net::Client::new(SocketOptions::default()).with_tls(tls);
-        let request = Request::get("/metrics").body(Body::default()).map_err(Error::other)?;
-        let (head, body) = client.send(&url, request).await?.into_parts();
-        if !head.status.is_success() {
-            return Err(Error::other(format!("it answers {}", head.status)));
-        }
-        io::Result::Ok(Metrics(String::from_utf8_lossy(&body.collect(METRICS_BYTES_MAX).await?).into_owned()))
-    };
-    let fetched = timeout(context.connector.timeout(), fetch).await;
-    fetched.unwrap_or_else(|late| Err(late.into())).map_err(|error| error.to_string())
-}
-
-/// Before 3.6 only the metrics tell.
-pub(in crate::ctl) fn quota_bytes(member: &Answer, metrics: Option<&Metrics>) -> Option<u64> {
-    let measured = || metrics?.value("etcd_server_quota_backend_bytes").map(|bytes| bytes as i64);
-    let quota = Some(member.status.db_size_quota).filter(|quota| *quota != 0).or_else(measured)?;
-    u64::try_from(quota).ok().filter(|quota| *quota > 0)
+    Examined { metrics: Some(metrics::fetch(context, &answer.endpoint).await), hash, certificates, called }
 }
 
 /// The certificate is not verified, so that one which has expired can be reported. Nothing is sent.

@@ -6,7 +6,8 @@ use std::fmt::Display;
 use retcd_client::pb::AlarmType;
 use serde::Serialize;
 
-use super::examine::{Cluster, Examined, quota_bytes};
+use super::examine::{Cluster, Examined};
+use crate::ctl::metrics::quota_bytes;
 use crate::layout::human_bytes;
 
 const LAG_ENTRIES_MAX: u64 = 10_000;

@@ -2,13 +2,11 @@
 
 mod examine;
 mod judge;
-mod metrics;
 
 use clap::Args;
 use serde::Serialize;
 
 use self::examine::{Examined, examine};
-pub(super) use self::examine::{metrics, quota_bytes};
 use self::judge::{Finding, Level};
 use super::Context;
 use super::print::Out;

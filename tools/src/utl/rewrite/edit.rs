@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use retcd_config::{Url, parse_members};
+use retcd_core::PASSWORD_BYTES_MAX;
 use retcd_formats::MemberId;
 use retcd_rescue::{Draft, Route};
 
@@ -12,9 +13,6 @@ use crate::utl::Globals;
 use crate::utl::input::Input;
 use crate::utl::output::{Output, warning};
 use crate::{Exit, Result};
-
-/// bcrypt reads no further, and etcd refuses longer ones.
-const PASSWORD_BYTES_MAX: usize = 72;
 
 /// Makes a copy of a stopped member's data dir with other members, URLs, alarms or root password
 #[derive(Args)]

@@ -84,6 +84,8 @@ fn are_same(left: &[Url], right: &[Url]) -> bool {
             && !a.is_unix()
             && !addresses(a).is_disjoint(&addresses(b))
     };
-    left.len() == right.len()
-        && left.iter().all(|a| right.contains(a) || right.iter().any(|b| is_alias(a, b)))
+    let covers = |all: &[Url], some: &[Url]| {
+        some.iter().all(|a| all.contains(a) || all.iter().any(|b| is_alias(a, b)))
+    };
+    left.len() == right.len() && covers(left, right) && covers(right, left)
 }

@@ -97,7 +97,7 @@ impl Conversation {
                 Some((id, update)) = self.updates.next() => match update {
                     Ok(update) => self.pass_on(id, update),
                     // Only the client can log in again, and it resumes only what a broken stream has ended.
-                    Err(error) if matches!(error.refusal(), Some(Refusal::InvalidAuthToken | Refusal::AuthOldRevision | Refusal::UserEmpty)) => {
+                    Err(error) if error.refusal().is_some_and(Refusal::blames_token) => {
                         return Err(Status::unavailable("the proxy cannot resume this watch under its old token"));
                     }
                     Err(error) => self.close(id, self.cancellation(error)),

@@ -1,24 +1,14 @@
 //! What a PATH is, judged by its content, and the member's files that it leads to.
 
+mod reading;
+
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use retcd_bolt::{Db, Options, ReadTx};
-use retcd_core::{Cluster, DataDir, Reading, Settings};
 use retcd_disk::{Access, Disk, DiskError, OsDisk, parent_dir};
-use retcd_formats::schema::Bucket;
-use retcd_formats::{EtcdVersion, Refusal};
-use retcd_mvcc::{Committed, Ledger};
-use retcd_rescue::Evidence;
 
-use super::files::Files;
-use super::output::warning;
-use super::progress::with_progress;
+pub(super) use self::reading::{require_etcd_db, resolve};
 use crate::{Exit, Failure, Result};
-
-const LOOKS_MAX: usize = 5;
 
 pub(super) struct Input {
     path: PathBuf,
@@ -84,13 +74,6 @@ impl Input {
         }
     }
 
-    /// All that can be read from the member's files.
-    pub fn evidence(&self, backup: Option<&Path>) -> Result<Evidence> {
-        let dir = DataDir::of_member(Files::for_reading(), &self.member()?, self.wal_dir.as_deref());
-        let gather = || Evidence::gather(&dir, backup);
-        Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
-    }
-
     /// Of the db and the log.
     pub fn bytes(&self) -> u64 {
         let files = self.segments().unwrap_or_default().into_iter().chain(self.db());
@@ -150,79 +133,8 @@ impl Input {
         })
     }
 
-    /// The db's last commit, with no lock and no map.
-    pub fn open_db(&self) -> Result<ReadTx> {
-        let (path, disk) = (self.db()?, Files::for_reading());
-        self.warn_if_in_use();
-        let db = Db::open_on(&*disk, &path, Options::default().read_only(true).lock(false));
-        Ok(db.map_err(|cause| explain_unreadable(&path, cause.into()))?.read())
-    }
-
-    /// What the db holds, whatever the log may add.
-    pub fn read_db(&self) -> Result<Reading> {
-        self.warn_if_in_use();
-        read_db(&self.db()?)
-    }
-
-    /// What a member would serve from here: for a data dir, its db with its log applied.
-    pub fn read(&self) -> Result<Reading> {
-        let Kind::Member(member) = &self.kind else {
-            return self.refuse_wal_dir().and_then(|()| self.read_db());
-        };
-        self.warn_if_in_use();
-        let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
-        let whole = self.segments().and_then(|_| {
-            Ok(with_progress("Reading the log", self.bytes(), || {
-                Reading::of(&dir, &retcd_rescue::for_reading(Settings::default()))
-            })?)
-        });
-        match whole {
-            Ok(reading) => {
-                if let count @ 1.. = reading.undecided_entries {
-                    warning(format_args!(
-                        "the log's last {count} entries are left out: they may not be committed"
-                    ));
-                }
-                Ok(reading)
-            }
-            Err(failure) => {
-                let reading = read_db(&self.db()?)?;
-                warning(format_args!(
-                    "reading the db alone, so the last writes may be missing: {}",
-                    failure.message
-                ));
-                Ok(reading)
-            }
-        }
-    }
-
-    /// Looks for the db's lock without taking it, which could fail a member that is starting.
     pub fn is_in_use(&self) -> bool {
-        let Some(found) = self.db().ok().and_then(|db| fs::metadata(db).ok()) else { return false };
-        let (locks, inode) =
-            (fs::read_to_string("/proc/locks").unwrap_or_default(), format!(":{} ", found.ino()));
-        locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains("WRITE") && lock.contains(&inode))
-    }
-
-    /// Beside a running member, what fails or looks damaged is tried again.
-    pub fn patiently<T>(&self, look: impl Fn() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
-        self.warn_if_in_use();
-        let mut outcome = look();
-        for _ in 1..LOOKS_MAX {
-            if !outcome.as_ref().is_ok_and(&is_good) && self.is_in_use() {
-                outcome = look();
-            }
-        }
-        outcome
-    }
-
-    pub fn warn_if_in_use(&self) {
-        if self.is_in_use() {
-            warning(format_args!(
-                "{} is in use, so it may be caught mid-write and look damaged; a backup gives a consistent view",
-                self.path.display()
-            ));
-        }
+        self.db().is_ok_and(|db| retcd_disk::is_locked_for_writing(&db))
     }
 
     fn file_of_kind(&self, wanted: Kind) -> Result<PathBuf> {
@@ -267,44 +179,10 @@ impl Kind {
     }
 }
 
-/// The revision that `--rev` stands for. A refusal begins with etcdutl's words.
-pub(super) fn resolve(ledger: &Ledger, wanted: i64) -> Result<i64> {
-    ledger.resolve(wanted).map_err(|refusal| {
-        let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
-        let (path, oldest, newest) =
-            (ledger.tables().path().display(), ledger.compacted().max(1), ledger.revision());
-        Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
-    })
-}
-
 pub(super) fn no_log(dir: &Path) -> Failure {
     let dir = dir.display();
     Exit::Error
         .because(format_args!("{dir} holds no log; if it is elsewhere, mount its disk or give --wal-dir"))
-}
-
-/// Refuses a bbolt file of some other program.
-pub(super) fn require_etcd_db(db: &Committed) -> Result {
-    if db.tables.has(Bucket::Key)? {
-        return Ok(());
-    }
-    let path = db.tables.path().display();
-    Err(Exit::Error.because(format_args!(
-        "{path} has no bucket \"key\", so it is not etcd's; `bolt` reads any bbolt file"
-    )))
-}
-
-fn read_db(path: &Path) -> Result<Reading> {
-    let db = Committed::inspect(&*Files::for_reading(), path)
-        .map_err(|cause| explain_unreadable(path, cause.into()))?;
-    require_etcd_db(&db)?;
-    let cluster = Cluster::load(&db.tables, EtcdVersion::OLDEST)?;
-    Ok(Reading { ledger: Ledger::new(Arc::new(db), None)?, cluster, undecided_entries: 0 })
-}
-
-/// That a file is an archive, or cut short, says more than the first page that could not be read.
-fn explain_unreadable(path: &Path, failure: Failure) -> Failure {
-    retcd_snap::verify_backup(&OsDisk, path).err().map_or(failure, Failure::from)
 }
 
 fn files_ending(dir: &Path, suffix: &str) -> Result<Vec<PathBuf>> {

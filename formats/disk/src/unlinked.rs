@@ -7,9 +7,9 @@ use crate::File;
 
 /// A writable handle to a file that was removed or replaced, by which its space is given back in steps.
 #[derive(Debug)]
-pub struct Remains(pub Box<dyn File>);
+pub struct Unlinked(pub Box<dyn File>);
 
-impl Remains {
+impl Unlinked {
     /// Frees up to `bytes`, and says whether to come again. Dropping the handle frees the rest.
     ///
     /// It waits for whoever holds the file's `flock`, and leaves a file alone that still has a name.
@@ -48,8 +48,8 @@ mod tests {
         fs::write(&path, [7; 25]).unwrap();
         fs::hard_link(&path, &link).unwrap();
         let user = OsDisk.open(&path, Access::Read).unwrap();
-        let remains = Remains(OsDisk.open(&path, Access::Write).unwrap());
-        let step = || (remains.shrink(10), remains.0.size().unwrap());
+        let unlinked = Unlinked(OsDisk.open(&path, Access::Write).unwrap());
+        let step = || (unlinked.shrink(10), unlinked.0.size().unwrap());
 
         fs::remove_file(&path).unwrap();
         assert_eq!(step(), (false, 25));

@@ -1,0 +1,41 @@
+//! The last step of a start.
+
+use retcd_config::Config;
+use retcd_formats::Refusal;
+use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{MemberAttributes, SetMemberAttributes};
+
+use crate::node::{Change, Node};
+
+/// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
+pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
+    let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
+    client_urls.sort();
+    let attributes = Some(MemberAttributes { name: config.name.clone(), client_urls });
+    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
+    let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
+    loop {
+        // A leader that falls takes forwarded proposals with it, so there is no waiting out the timeout.
+        match tokio::time::timeout(
+            2 * node.election_timeout,
+            node.propose_as_root(Change::Admin(request.clone())),
+        )
+        .await
+        {
+            Ok(Ok(_)) if is_published(&node.state()) => break,
+            Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
+            _ if node.board.leader().is_none() => {
+                tracing::warn!(
+                    "failed to publish local member to cluster through raft: no leader yet; a majority of the members must be running"
+                );
+                _ = node.wait_for_leader().await;
+            }
+            // It is catching up. More entries would only lengthen the way.
+            _ => _ = node.linearize().await,
+        }
+    }
+    if node.peers().is_empty() {
+        node.wait_until(|state| state.cluster.roster.version.is_some()).await?;
+    }
+    Ok(())
+}
