@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_bolt::{BucketMut, Db, Options, ReadTx, WriteTx};
-use retcd_disk::Disk;
+use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
@@ -138,9 +138,13 @@ impl Committer {
 
     /// Rewrites the db without its free pages, in one go. After the inner error the old db is in use.
     pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
+        let mut flusher = None;
         loop {
             match self.extend_copy(Piece::Offline)? {
-                Defragmentation::UnderWay => {}
+                Defragmentation::UnderWay => {
+                    let start = || self.disk.open(&beside(&self.path), Access::Read).ok().map(Flusher::start);
+                    flusher = flusher.or_else(start).inspect(Flusher::nudge);
+                }
                 Defragmentation::Done => return Ok(Ok(())),
                 Defragmentation::Failed(fault) => return Ok(Err(fault)),
             }

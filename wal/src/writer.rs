@@ -14,6 +14,8 @@ use crate::{Error, Log, Result, exists};
 
 const SMALL_BATCH_BYTES: u64 = 8 << 10;
 const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
+/// Linux caches a large write in one large unit, all of whose blocks each later write and sync would visit.
+static ZEROS: [u8; 16 << 10] = [0; _];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -202,7 +204,10 @@ impl Wal {
         let end = self.log.end.offset + batch_bytes;
         if batch_bytes <= SMALL_BATCH_BYTES && end > self.written_bytes {
             self.written_bytes = (end + ZEROS_AHEAD_BYTES).min(self.options.segment_bytes).max(end);
-            self.file.write_all_at(&vec![0; (self.written_bytes - end) as usize], end)?;
+            for offset in (end..self.written_bytes).step_by(ZEROS.len()) {
+                let len = ZEROS.len().min((self.written_bytes - offset) as usize);
+                self.file.write_all_at(&ZEROS[..len], offset)?;
+            }
         }
         Ok(())
     }

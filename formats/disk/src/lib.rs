@@ -19,6 +19,7 @@
 //! ```
 
 mod error;
+mod flusher;
 mod holder;
 mod os;
 mod sim;
@@ -30,6 +31,7 @@ use std::io;
 use std::path::Path;
 
 pub use error::{DiskError, Result};
+pub use flusher::Flusher;
 pub use holder::{Holder, is_locked_for_writing};
 pub use os::OsDisk;
 pub use sim::{Fault, SimDisk};

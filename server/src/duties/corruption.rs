@@ -2,6 +2,7 @@
 //! so only hashes of the same revision and compaction are compared; the rest count as not checked.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -96,10 +97,10 @@ impl Hashes {
         }
         for suspect in &suspects {
             if response == Response::Report {
-                tracing::error!(member = %suspect, revision = own.revision, hashes = ?comparison.by_hash, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
+                tracing::error!(member = %suspect, revision = own.revision, hashes = %comparison, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
                 continue;
             }
-            tracing::error!(member = %suspect, revision = own.revision, hashes = ?comparison.by_hash, "found hash mismatch; raising the CORRUPT alarm");
+            tracing::error!(member = %suspect, revision = own.revision, hashes = %comparison, "found hash mismatch; raising the CORRUPT alarm");
             let request = AlarmRequest {
                 action: AlarmAction::Activate.into(),
                 member_id: suspect.0,
@@ -154,5 +155,13 @@ impl Comparison {
             Some(_) => self.by_hash.values().filter(|group| !is_majority(group)).flatten().copied().collect(),
             None => vec![MemberId::default()],
         }
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each =
+            self.by_hash.iter().flat_map(|(hash, ids)| ids.iter().map(move |id| format!("{id}={hash}")));
+        f.write_str(&Vec::from_iter(each).join(" "))
     }
 }

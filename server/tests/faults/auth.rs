@@ -247,3 +247,16 @@ fn users_of_a_real_data_dir_log_in_with_their_old_passwords() {
     assert_refused(server.as_user("app", "apppw").unwrap().everything(0), PermissionDenied);
     assert!(server.as_user("root", "rootpw").unwrap().everything(0).unwrap().count > 100);
 }
+
+#[test]
+fn a_login_reads_no_further_than_bcrypt_does() {
+    let ((server, _), password) = (guarded(&[]), "p".repeat(72));
+    let change = AuthUserChangePasswordRequest {
+        name: "ann".into(),
+        password: password.clone(),
+        ..Default::default()
+    };
+    server.answer(server.auth().user_change_password(change));
+    assert!(server.as_user("ann", &(password.clone() + &"é".repeat(100_000))).is_ok());
+    assert!(server.as_user("ann", &password[1..]).is_err());
+}

@@ -28,27 +28,35 @@ fn write(client: &Client, key: &str, bytes: usize) -> bool {
     written.is_ok()
 }
 
+/// Whether ten quotas of writes to a compacted store raise no alarm.
+fn outlasts_churn(cluster: &Cluster) -> bool {
+    let client = cluster.client(0);
+    // What stays lies scattered, so the holes between are too small for the larger values that follow.
+    for n in 0..400 {
+        assert!(write(&client, &format!("kept/{n}"), 2000) && write(&client, &format!("kept/{n}b"), 2000));
+        assert!((0..8).all(|_| write(&client, "small", 4500)));
+    }
+    let round = |_| {
+        client.compact(client.revision());
+        (0..40).all(|_| write(&client, "large", QUOTA_BYTES / 100))
+    };
+    let lasted = (0..25).all(round);
+    assert_eq!(cluster.ctl(0, "alarm list").unwrap().is_empty(), lasted);
+    lasted
+}
+
 #[test]
 fn steady_churn_runs_through_ten_quotas_with_no_alarm() {
-    let lasts = |version| {
-        let cluster = with_quota(&[version]);
-        let client = cluster.client(0);
-        // What stays lies scattered, so the holes between are too small for the larger values that follow.
-        for n in 0..400 {
-            assert!(
-                write(&client, &format!("kept/{n}"), 2000) && write(&client, &format!("kept/{n}b"), 2000)
-            );
-            assert!((0..8).all(|_| write(&client, "small", 4500)));
-        }
-        let round = |_| {
-            client.compact(client.revision());
-            (0..40).all(|_| write(&client, "large", QUOTA_BYTES / 100))
-        };
-        let lasted = (0..25).all(round);
-        assert_eq!(cluster.ctl(0, "alarm list").unwrap().is_empty(), lasted);
-        lasted
-    };
-    assert_eq!((lasts(RETCD), lasts("3.7")), (true, false));
+    assert_eq!([RETCD, "3.7"].map(|version| outlasts_churn(&with_quota(&[version]))), [true, false]);
+}
+
+#[test]
+fn a_member_that_cannot_defragment_raises_the_alarm_and_goes_on_serving() {
+    let cluster = with_quota(&[RETCD]);
+    std::fs::create_dir(cluster[0].db().with_file_name("db.tmp.0")).unwrap();
+    assert!(!outlasts_churn(&cluster));
+    assert!(cluster.status(0).db_size < QUOTA_BYTES as i64 * 3 / 2);
+    assert_eq!(cluster.ctl(0, "get kept/7 --keys-only").unwrap().trim(), "kept/7");
 }
 
 #[test]
