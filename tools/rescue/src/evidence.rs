@@ -15,7 +15,7 @@ use retcd_wal::{Options, Remains, WoundKind};
 
 use crate::base::{Base, Judged};
 use crate::entries::{has_clear_password, writes_v2_keys};
-use crate::roots::{Root, roots};
+use crate::roots::{Root, drop_belied, roots};
 use crate::verify::Witness;
 use crate::{Error, Finding, Origin, Result, membership};
 
@@ -63,13 +63,14 @@ impl Evidence {
     pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
         let (disk, path) = (dir.disk(), dir.snaps().db_path());
         // Beside a running member, a db that is opened first is never ahead of the log.
-        let db = disk
+        let mut db = disk
             .stat(&path)?
             .filter(|found| *found != Stat::File { size: 0 })
             .map(|_| DbFile::read(dir, &path))
             .transpose()?;
         let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
         let (snaps, log) = (snaps.collect::<Result<_>>()?, Remains::read(disk.clone(), dir.wal())?);
+        db.iter_mut().for_each(|db| drop_belied(&mut db.roots, log.state.last_index()));
         let requests = Requests::of(&log)?;
         let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
         evidence.backup = backup.map(|path| evidence.admit_backup(&**disk, path)).transpose()?;

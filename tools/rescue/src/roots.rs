@@ -36,6 +36,14 @@ pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<Root>> {
     Ok(roots)
 }
 
+/// The older commit cannot have applied more than the last. If it says so, and the log does not reach that
+/// far either, its index has been altered, and would make a whole log look cut.
+pub(crate) fn drop_belied(roots: &mut Vec<Root>, last_logged: u64) {
+    let Some(last_commit) = roots.iter().find(|root| root.origin == Origin::Db) else { return };
+    let credible = last_commit.applied.max(last_logged);
+    roots.retain(|root| root.origin != Origin::OlderMeta || root.applied <= credible);
+}
+
 impl Root {
     fn at(wreck: &Wreck, page: u64, origin: Origin, path: &Path) -> Result<Option<Root>> {
         let tx = wreck.rooted_at(page)?;

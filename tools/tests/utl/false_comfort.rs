@@ -139,3 +139,22 @@ fn an_altered_password_is_found_and_an_empty_db_is_only_missing() {
     fs::write(fixture.db(), "").unwrap();
     assert_eq!(codes(&parse(&utl!("check", fixture.data_dir(), "-wjson").out)["findings"]), ["db-missing"]);
 }
+
+#[test]
+fn an_altered_index_in_the_older_commit_does_not_make_the_log_look_cut() {
+    const NAME: &[u8] = b"consistent_index";
+    let fixture = Fixture::unpack("etcd-3.6");
+    let mut db = fs::read(fixture.db()).unwrap();
+    let places =
+        Vec::from_iter((0..db.len()).filter(|at| db[*at..].starts_with(NAME)).map(|at| at + NAME.len()));
+    let newest = places.iter().map(|&at| db[at..at + 8].to_vec()).max().unwrap();
+    let older = Vec::from_iter(places.into_iter().filter(|&at| db[at..at + 8] != newest));
+    older.iter().for_each(|at| db[at + 5] = 1);
+    fs::write(fixture.db(), &db).unwrap();
+    // Only a damaged tree has the older commit looked at.
+    let leaves =
+        db.chunks(4096).enumerate().filter(|(_, page)| page.windows(10).any(|text| text == b"/registry/"));
+    leaves.for_each(|(id, _)| overwrite(&fixture.db(), id as u64 * 4096, &[0; 4096]));
+    let findings = &parse(&utl!("check", fixture.data_dir(), "-wjson").out)["findings"];
+    assert!(codes(findings).contains(&"db-page") && !codes(findings).contains(&"wal-short"), "{findings}");
+}

@@ -22,7 +22,7 @@ use self::scratch::Scratch;
 use self::tree::Tree;
 use crate::base::Base;
 use crate::evidence::DbFile;
-use crate::roots::roots;
+use crate::roots::{drop_belied, roots};
 use crate::verify::{Witness, audit, confirm};
 use crate::{Evidence, Loss, Origin, Result, quoted};
 
@@ -42,7 +42,8 @@ struct Outcome {
 
 /// `None` if the file holds nothing of use.
 pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
-    let roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
+    let mut roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
+    drop_belied(&mut roots, evidence.log.state.last_index());
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
     let (mut scratch, mut outcome) = (Scratch::create(evidence, &dir.join("salvaged"))?, Outcome::default());
     let applied = root.map_or(evidence.horizon().max(1), |root| root.applied);
