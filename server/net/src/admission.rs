@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::connection::Peeked;
+use crate::peeked::Peeked;
 use crate::respond;
 use crate::socket::Io;
 

@@ -3,24 +3,19 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
 use http::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Seat;
 use crate::greeting::greet;
+use crate::peeked::Peeked;
 use crate::socket::Io;
 use crate::{Body, TlsOptions, Unsent, http2};
-
-/// How an HTTP/2 connection begins. No HTTP/1 method begins so.
-const HTTP2_START: &[u8] = b"PRI ";
 
 pub trait Handler: Send + Sync + 'static {
     /// Runs on the connection's task, so it must not block. It is dropped if the client gives up.
@@ -70,7 +65,7 @@ pub(crate) async fn serve<H: Handler>(
         let greeted = tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls)));
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
-        let io = Peeked { _seat: seat, ..io };
+        let io = io.seated(seat);
         // Boxed, so that a connection holds the state of only its own protocol.
         match io {
             io if io.is_http2() => Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await,
@@ -100,70 +95,4 @@ async fn serve_http1<H: Handler>(
     }
     connection.as_mut().graceful_shutdown();
     connection.await.map_err(io::Error::other)
-}
-
-/// A connection whose first bytes have been read, and will be read again.
-pub(crate) struct Peeked {
-    start: Bytes,
-    io: Io,
-    /// Here, so that it stays with a connection that becomes a WebSocket.
-    _seat: Option<Seat>,
-}
-
-impl Peeked {
-    pub fn start(&self) -> &[u8] {
-        &self.start
-    }
-
-    pub fn is_http2(&self) -> bool {
-        self.start.starts_with(HTTP2_START)
-    }
-
-    pub async fn new(mut io: Io) -> io::Result<Peeked> {
-        let mut start = BytesMut::new();
-        while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
-        Ok(Peeked { start: start.freeze(), io, _seat: None })
-    }
-}
-
-impl AsyncRead for Peeked {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.start.is_empty() {
-            return Pin::new(&mut self.io).poll_read(cx, buf);
-        }
-        let len = self.start.len().min(buf.remaining());
-        buf.put_slice(&self.start[..len]);
-        self.start.advance(len);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Peeked {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
-    }
 }

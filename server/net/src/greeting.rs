@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Remote;
-use crate::connection::Peeked;
+use crate::peeked::Peeked;
 use crate::socket::Io;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -18,8 +18,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::Kind;
-use crate::connection::Peeked;
 use crate::cork::Corked;
+use crate::peeked::Peeked;
 use crate::{Body, Handler, Remote, ServeOptions};
 
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;

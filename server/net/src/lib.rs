@@ -24,6 +24,7 @@
 //! ```
 
 mod admission;
+mod authority;
 mod body;
 mod client;
 mod connection;
@@ -31,6 +32,7 @@ mod cork;
 mod greeting;
 mod http2;
 mod listener;
+mod peeked;
 pub mod respond;
 mod socket;
 mod unfinished;

@@ -5,4 +5,5 @@ mod flags;
 mod handover;
 mod harness;
 mod locks;
+mod old_clients;
 mod power_cuts;

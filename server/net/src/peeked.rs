@@ -1,0 +1,100 @@
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+use crate::admission::Seat;
+use crate::authority::Mender;
+use crate::socket::Io;
+
+/// How an HTTP/2 connection begins. No HTTP/1 method begins so.
+const HTTP2_START: &[u8] = b"PRI ";
+
+/// A connection whose first bytes have been read, and will be read again.
+pub(crate) struct Peeked {
+    io: Rewound,
+    mender: Option<Box<Mender>>,
+    /// Here, so that it stays with a connection that becomes a WebSocket.
+    _seat: Option<Seat>,
+}
+
+struct Rewound {
+    start: Bytes,
+    rest: Io,
+}
+
+impl Peeked {
+    pub fn start(&self) -> &[u8] {
+        &self.io.start
+    }
+
+    pub fn seated(self, seat: Option<Seat>) -> Peeked {
+        Peeked { _seat: seat, ..self }
+    }
+
+    pub fn is_http2(&self) -> bool {
+        self.start().starts_with(HTTP2_START)
+    }
+
+    pub async fn new(mut io: Io) -> io::Result<Peeked> {
+        let mut start = BytesMut::new();
+        while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
+        let mender = start.starts_with(HTTP2_START).then(|| Box::new(Mender::new()));
+        Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, mender, _seat: None })
+    }
+}
+
+impl AsyncRead for Peeked {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let Peeked { io, mender, .. } = self.get_mut();
+        mender.take_if(|mender| mender.is_done());
+        match mender {
+            Some(mender) => mender.poll_read(io, cx, buf),
+            None => Pin::new(io).poll_read(cx, buf),
+        }
+    }
+}
+
+impl AsyncRead for Rewound {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.start.is_empty() {
+            return Pin::new(&mut self.rest).poll_read(cx, buf);
+        }
+        let len = self.start.len().min(buf.remaining());
+        buf.put_slice(&self.start[..len]);
+        self.start.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Peeked {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io.rest).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io.rest).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.rest.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io.rest).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io.rest).poll_shutdown(cx)
+    }
+}
