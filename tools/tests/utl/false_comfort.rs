@@ -152,7 +152,8 @@ fn an_altered_index_in_the_older_commit_does_not_make_the_log_look_cut() {
     older.iter().for_each(|at| db[at + 5] = 1);
     fs::write(fixture.db(), &db).unwrap();
     // Only a damaged tree has the older commit looked at.
-    let leaves = db.chunks(4096).enumerate().filter(|(_, page)| page.windows(5).any(|text| text == b"/app/"));
+    let has = |page: &[u8], text: &[u8]| page.windows(text.len()).any(|part| part == text);
+    let leaves = db.chunks(4096).enumerate().filter(|(_, page)| has(page, b"/app/") && !has(page, NAME));
     leaves.for_each(|(id, _)| overwrite(&fixture.db(), id as u64 * 4096, &[0; 4096]));
     let findings = &parse(&utl!("check", fixture.data_dir(), "-wjson").out)["findings"];
     assert!(codes(findings).contains(&"db-page") && !codes(findings).contains(&"wal-short"), "{findings}");
