@@ -81,6 +81,19 @@ impl<'a> History<'a> {
         self.recent_records().chain(runs.flat_map(|run| run.iter().rev().copied()))
     }
 
+    /// A revision since which the key has stayed live, or deleted. It may be later than need be, as the
+    /// archive is not read. `create_revision` is no proof, since a salvaged db can lack the row that it names.
+    pub fn settled_at(self) -> i64 {
+        let mut records = self.recent_records();
+        let newest = records.next().expect("a history is never empty");
+        records
+            .take_while(|record| record.tombstone == newest.tombstone)
+            .last()
+            .unwrap_or(newest)
+            .revision
+            .main
+    }
+
     /// The lowest revision at which a compaction would drop one of these records.
     pub fn prunable_at(self) -> i64 {
         let (oldest, second) = match self.archive.map(|archive| &*archive.runs[0]) {

@@ -107,8 +107,12 @@ impl Leaf {
     pub fn summary(&self) -> Summary {
         (0..self.keys.len()).map(|at| self.history(at)).fold(Summary::EMPTY, |summary, history| {
             let newest = history.newest();
-            let live = i64::from(!newest.tombstone);
-            summary.plus(Summary { live, newest: newest.revision.main, prunable_at: history.prunable_at() })
+            summary.plus(Summary {
+                live: i64::from(!newest.tombstone),
+                settled_at: history.settled_at(),
+                newest: newest.revision.main,
+                prunable_at: history.prunable_at(),
+            })
         })
     }
 }

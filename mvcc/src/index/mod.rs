@@ -1,7 +1,7 @@
 //! The revision index: which revisions each key has. A copy-on-write B-tree, so a clone is a snapshot.
 //!
-//! Each subtree knows its live keys and its newest revision. A count is therefore logarithmic at the
-//! current revision, and at an older one descends only into what changed since.
+//! Each subtree knows its live keys, and when one last came or went. A count is therefore logarithmic at
+//! the current revision, and at an older one descends only where keys have been created or deleted since.
 
 mod build;
 mod history;

@@ -30,18 +30,21 @@ pub(super) struct Branch {
 pub(super) struct Summary {
     /// Keys whose newest record is not a tombstone.
     pub live: i64,
-    /// The newest revision of any record. From there on `live` holds, so a count need not descend.
+    /// No key has been created or deleted after this revision, so from there on a count need not descend.
+    pub settled_at: i64,
+    /// The newest revision of any record.
     pub newest: i64,
     /// The lowest revision at which a compaction would drop a record.
     pub prunable_at: i64,
 }
 
 impl Summary {
-    pub const EMPTY: Summary = Summary { live: 0, newest: 0, prunable_at: i64::MAX };
+    pub const EMPTY: Summary = Summary { live: 0, settled_at: 0, newest: 0, prunable_at: i64::MAX };
 
     pub fn plus(self, other: Summary) -> Summary {
         Summary {
             live: self.live + other.live,
+            settled_at: self.settled_at.max(other.settled_at),
             newest: self.newest.max(other.newest),
             prunable_at: self.prunable_at.min(other.prunable_at),
         }
@@ -62,11 +65,8 @@ impl Subtree {
                 let was_live = previous.is_some_and(|previous| !previous.tombstone);
                 let main = record.revision.main;
                 let prunable_at = if previous.is_some() { main } else { i64::MAX };
-                Summary {
-                    live: i64::from(!record.tombstone) - i64::from(was_live),
-                    newest: main,
-                    prunable_at,
-                }
+                let live = i64::from(!record.tombstone) - i64::from(was_live);
+                Summary { live, settled_at: if live == 0 { 0 } else { main }, newest: main, prunable_at }
             }
             Node::Branch(branch) => {
                 let at = branch.child_for(key);

@@ -37,7 +37,7 @@ impl<'a> Bounds<'a> {
 
 impl Subtree {
     pub fn count(&self, bounds: Bounds<'_>, main: i64) -> i64 {
-        if bounds.cover_all() && self.summary.newest <= main {
+        if bounds.cover_all() && self.summary.settled_at <= main {
             return self.summary.live;
         }
         match &*self.node {
@@ -70,7 +70,7 @@ impl Subtree {
         key: &mut Vec<u8>,
         visit: &mut impl FnMut(&[u8], Record) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        if self.summary.live == 0 && self.summary.newest <= main {
+        if self.summary.live == 0 && self.summary.settled_at <= main {
             return ControlFlow::Continue(());
         }
         match &*self.node {

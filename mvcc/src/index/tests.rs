@@ -41,7 +41,9 @@ fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>,
 
 /// Returns the number of records, having checked every summary against its node.
 fn audit(subtree: &Subtree) -> usize {
-    assert_eq!(subtree.summary, Subtree::new((*subtree.node).clone()).summary);
+    // `settled_at` is only a bound, which `check` holds against the model.
+    let fresh = Subtree::new((*subtree.node).clone()).summary;
+    assert_eq!(subtree.summary, node::Summary { settled_at: subtree.summary.settled_at, ..fresh });
     match &*subtree.node {
         Node::Leaf(leaf) => (0..leaf.keys.len()).map(|at| leaf.history(at).newest_first().count()).sum(),
         Node::Branch(branch) => branch.children.iter().map(audit).sum(),
@@ -86,4 +88,18 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
         assert!(!index.is_prunable(12_000));
         assert_eq!(audit(&index.root), model.live(KeyRange::ALL, 12_000).len());
     });
+}
+
+#[test]
+fn only_creating_and_deleting_make_an_older_count_descend() {
+    let record =
+        |main, tombstone| Record { revision: Revision::first_of(main), tombstone, ..Record::default() };
+    let mut index = Index::default();
+    for (main, tombstone, settled_at) in
+        [(2, false, 2), (3, false, 2), (4, true, 4), (5, false, 5), (6, false, 5)]
+    {
+        index.append(b"key", |_| record(main, tombstone));
+        assert_eq!(index.root.summary.settled_at, settled_at);
+        assert_eq!(Subtree::new((*index.root.node).clone()).summary.settled_at, settled_at);
+    }
 }
