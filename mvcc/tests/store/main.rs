@@ -1,5 +1,6 @@
 mod leases;
 mod model;
 mod rig;
+mod statistics;
 mod upkeep;
 mod watches;
