@@ -9,7 +9,8 @@ use mio::{Events, Interest, Poll, Token};
 
 use super::h2::Session;
 
-pub const SILENCE_MAX: Duration = Duration::from_secs(60);
+/// etcd is silent for over a minute while it builds 20 answers of a million keys.
+pub const SILENCE_MAX: Duration = Duration::from_secs(300);
 
 pub struct Connections<T> {
     poll: Poll,
