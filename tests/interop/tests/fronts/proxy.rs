@@ -276,7 +276,8 @@ fn the_gateway_hides_dead_members() {
         )
         .len()
     };
-    assert_eq!(answering(3), 3);
+    // Two rounds, as the connection that saw it listen may take its turn between any two of these.
+    assert_eq!(answering(6), 3);
     members[1].kill();
     assert_eq!(answering(6), 2);
 }
