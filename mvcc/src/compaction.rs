@@ -21,6 +21,7 @@ pub(crate) struct Sweep {
     compaction: Compaction,
     next: Revision,
     hasher: Option<KvHasher>,
+    anything_survives: bool,
     pub rows_deleted: u64,
 }
 
@@ -35,8 +36,8 @@ impl Sweep {
                     .next()
                     .transpose()?
                     .is_some_and(|row| row.main() == revision);
-        let hasher = compaction.previous.map(|previous| KvHasher::new(revision, previous, anything_survives));
-        Ok(Sweep { compaction, next: Revision::default(), hasher, rows_deleted: 0 })
+        let hasher = compaction.previous.map(|previous| KvHasher::new(revision, previous));
+        Ok(Sweep { compaction, next: Revision::default(), hasher, anything_survives, rows_deleted: 0 })
     }
 
     pub fn revision(&self) -> i64 {
@@ -61,7 +62,8 @@ impl Sweep {
             }
             let survives = self.survives(&row);
             if let Some(hasher) = &mut self.hasher {
-                hasher.add(&row, || survives);
+                // The sweep before this one has finished, so it keeps each row that is still here.
+                hasher.add(&row, || survives || !self.anything_survives);
             }
             if !survives {
                 delete(row.key)?;

@@ -21,15 +21,15 @@ impl View {
             return Ok(*known);
         }
         let revision = if revision < 0 { revision } else { self.resolve(revision)? };
-        let mut hasher =
-            KvHasher::new(revision, self.compacted, self.index.count(KeyRange::ALL, revision) > 0);
+        let mut hasher = KvHasher::new(revision, self.compacted);
+        let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
         for row in self.rows(Revision::default()) {
             let row = row?;
             if row.main() > revision {
                 break;
             }
             hasher.add(&row, || {
-                self.index.get(row.fields.key, revision).is_some_and(|r| r.revision == row.key.revision)
+                self.index.get(row.fields.key, kept_at).is_some_and(|r| r.revision == row.key.revision)
             });
         }
         Ok(hasher.finish())
@@ -40,19 +40,19 @@ pub(crate) struct KvHasher {
     hasher: RowHasher,
     revision: i64,
     compact_revision: i64,
-    anything_survives: bool,
 }
 
 impl KvHasher {
-    pub fn new(revision: i64, compact_revision: i64, anything_survives: bool) -> KvHasher {
-        KvHasher { hasher: RowHasher::for_key_bucket(), revision, compact_revision, anything_survives }
+    pub fn new(revision: i64, compact_revision: i64) -> KvHasher {
+        KvHasher { hasher: RowHasher::for_key_bucket(), revision, compact_revision }
     }
 
     /// `survives` says whether a compaction at the hashed revision would keep the row. Compacted rows
-    /// count only then, so the hash does not depend on how far their removal has got. etcd makes an
-    /// exception when nothing at all survives, and members must agree with it.
+    /// count only then, so the hash does not depend on how far their removal has got. If it would keep
+    /// no row at all, etcd counts all that it still stores. To agree with an etcd that has finished
+    /// removing, `survives` must then say whether the last compaction keeps the row.
     pub fn add(&mut self, row: &Row<'_>, survives: impl FnOnce() -> bool) {
-        let hidden = row.main() <= self.compact_revision && self.anything_survives && !survives();
+        let hidden = row.main() <= self.compact_revision && !survives();
         // 3.4 drops such a tombstone and later versions keep it.
         let disputed = row.key.tombstone && row.main() == self.compact_revision;
         if !hidden && !disputed {

@@ -120,8 +120,13 @@ impl Ledger {
     /// What HashKV answers on a member that has just started.
     pub fn hash_kv(&self, revision: i64) -> Result<KvHash, Fault> {
         // Only a compacted row is ever asked whether it is live.
-        let live = if self.compacted < 0 { Vec::new() } else { self.live_rows(revision)? };
-        let mut hasher = KvHasher::new(revision, self.compacted, !live.is_empty());
+        let mut live = Vec::new();
+        for kept_at in [revision, self.compacted] {
+            if live.is_empty() && self.compacted >= 0 {
+                live = self.live_rows(kept_at)?;
+            }
+        }
+        let mut hasher = KvHasher::new(revision, self.compacted);
         self.sift_by(&live, |row, is_live| {
             if row.main() <= revision {
                 hasher.add(row, || is_live);

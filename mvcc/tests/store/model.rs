@@ -276,14 +276,11 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     }
                 }
                 92..99 => {
-                    let hash =
-                        (rig.store.view().key_count() > 0).then(|| rig.store.view().hash_kv(0).unwrap());
+                    let hash = rig.store.view().hash_kv(0).unwrap();
                     rig.commit(rng.usize(..60));
                     durable = sealed.clone();
                     let is_cached = rig.store.view().committed().swept == model.revision();
-                    assert!(
-                        is_cached || hash.is_none_or(|hash| hash == rig.store.view().hash_kv(0).unwrap())
-                    );
+                    assert!(is_cached || hash == rig.store.view().hash_kv(0).unwrap());
                 }
                 _ => {
                     rig = rig.crash(rng.u64(..));

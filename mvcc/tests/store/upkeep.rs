@@ -2,7 +2,8 @@ use std::io::ErrorKind;
 
 use retcd_disk::{Disk, Fault};
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
-use retcd_mvcc::{Defragmentation, Stamp};
+use retcd_formats::hash::RowHasher;
+use retcd_mvcc::{Defragmentation, Ledger, Stamp};
 
 use crate::rig::Rig;
 
@@ -23,6 +24,29 @@ fn a_compaction_resumes_after_a_crash() {
     assert_eq!((rig.stored_rows(), rig.store.view().compacted()), (300, 400));
     rig.settle();
     assert_eq!((rig.stored_rows(), rig.store.view().hash_kv(0).unwrap()), (11, hash));
+}
+
+#[test]
+fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got() {
+    let mut rig = churned();
+    let delete = DeleteRangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
+    rig.store.delete_range(&delete, Stamp::default(), &mut Vec::new()).unwrap();
+    let early = rig.store.view().hash_kv(0).unwrap();
+    (0..2).for_each(|_| drop(rig.seal()));
+    (0..3).for_each(|_| rig.commit(50));
+    let midway = rig.store.view().hash_kv(0).unwrap();
+    let offline = Ledger::new(rig.committer.committed().clone(), None).unwrap().hash_kv(402).unwrap();
+    rig.settle();
+
+    let mut all_that_is_left = RowHasher::for_key_bucket();
+    let ledger = Ledger::new(rig.committer.committed().clone(), None).unwrap();
+    let visited = ledger.for_each_row(|row| {
+        all_that_is_left.row(&row.key.encode(), row.encoded);
+        Ok::<(), retcd_mvcc::Fault>(())
+    });
+    visited.unwrap();
+    let hashes = [early, midway, offline, rig.store.view().hash_kv(0).unwrap()];
+    assert_eq!(hashes.map(|hash| hash.hash), [all_that_is_left.finish(); 4]);
 }
 
 #[test]
