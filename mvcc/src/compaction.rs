@@ -36,7 +36,9 @@ impl Sweep {
                     .next()
                     .transpose()?
                     .is_some_and(|row| row.main() == revision);
-        let hasher = compaction.previous.map(|previous| KvHasher::new(revision, previous));
+        // Nobody can ask for the hash at revision 0, as that stands for the current one.
+        let previous = compaction.previous.filter(|_| revision != 0);
+        let hasher = previous.map(|previous| KvHasher::new(revision, previous));
         Ok(Sweep { compaction, next: Revision::default(), hasher, anything_survives, rows_deleted: 0 })
     }
 

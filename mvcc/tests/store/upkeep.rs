@@ -50,6 +50,16 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
 }
 
 #[test]
+fn the_current_hash_follows_writes_after_a_compaction_at_revision_zero() {
+    let mut rig = Rig::new();
+    rig.store.compact(0).unwrap();
+    rig.put("k", "v");
+    rig.settle();
+    let view = rig.store.view();
+    assert_eq!(view.hash_kv(0).unwrap(), view.hash_kv(2).unwrap());
+}
+
+#[test]
 fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
     let mut rig = Rig::new();
     rig.put("k", "v");
