@@ -233,6 +233,10 @@ impl Leases {
         let leases = self.clone();
         // Its own task, since renewals would wait for ever if it were dropped half way.
         let logged = tokio::spawn(async move {
+            // Until apply has reached this term, the deadlines may be those of an earlier one.
+            if leases.node.linearize().await.is_err() {
+                return;
+            }
             let ids = leases.node.state().leases.ids();
             for ids in ids.chunks(CHECKPOINTS_PER_ENTRY) {
                 leases.checkpoint_some(ids, term, idle).await;

@@ -81,7 +81,9 @@ impl Front {
     }
 
     pub fn expire_leases(&self, clock: Duration, history: &mut History) -> Vec<RaftInput> {
-        let Some(term) = self.leading_term() else { return Vec::new() };
+        // As in the server: until apply has reached this term, the deadlines may be those of an earlier one.
+        let is_caught_up = |term: &u64| history.term_at(self.board.state().applied) == Some(*term);
+        let Some(term) = self.leading_term().filter(is_caught_up) else { return Vec::new() };
         let revoke = |LeaseId(id)| {
             let store = Some(Store::LeaseRevoke(LeaseRevokeRequest { id }));
             let proposal = self.proposal(LoggedRequest { store, ..Default::default() });

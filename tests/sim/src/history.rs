@@ -62,6 +62,10 @@ impl History {
         self.log.len() as u64
     }
 
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        Some(self.log.get(index.checked_sub(1)? as usize)?.term)
+    }
+
     /// Some member takes this entry for committed. No other may ever differ, so no answered write is lost.
     pub fn commit(&mut self, entry: &Entry) {
         let (index, term, data) = (entry.index(), entry.term(), entry.data.clone().unwrap_or_default());

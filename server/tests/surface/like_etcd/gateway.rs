@@ -18,12 +18,13 @@ fn put_a(member: &Member, token: &str) {
 fn every_path_leads_to_its_call() {
     let member = started(&[]);
     // What each says to an empty request, which tells it from its neighbours where anything does.
-    let paths = "kv/range 400 key, kv/put 400 key, kv/deleterange 400 key, kv/txn 200 succeeded, kv/compaction 200 header,
+    let paths = "kv/range 400 key, kv/put 400 key, kv/deleterange 400 key, kv/txn 200 succeeded,
         lease/grant 200 TTL, lease/revoke 404 lease, lease/keepalive 200 result, lease/timetolive 200 -1, lease/leases 200 leases,
         kv/lease/revoke 404 lease, kv/lease/timetolive 200 -1, kv/lease/leases 200 leases, cluster/member/add 400 URLs,
         cluster/member/remove 404 member, cluster/member/update 404 member, cluster/member/list 200 peerURLs,
         cluster/member/promote 404 member, maintenance/alarm 200 header, maintenance/status 200 dbSizeInUse,
         maintenance/defragment 200 {, maintenance/hash 200 hash, maintenance/hashkv 200 compact_revision,
+        kv/compaction 200 header,
         maintenance/snapshot 200 blob, maintenance/transfer-leadership 400 transferee, maintenance/downgrade 400 format,
         auth/enable 400 root, auth/disable 200 header, auth/status 200 authRevision, auth/authenticate 400 enabled,
         auth/user/add 400 empty, auth/user/get 400 user, auth/user/list 200 header, auth/user/delete 400 user,
