@@ -1,8 +1,6 @@
 //! The limit on the db's size. It is checked before proposing: in apply only the alarm counts, because
 //! members' files differ in size.
 
-use std::sync::atomic::Ordering;
-
 use retcd_config::Config;
 use retcd_core::State;
 use retcd_formats::Refusal;
@@ -10,7 +8,7 @@ use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_mvcc::Tables;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use crate::node::{Change, Node};
 
@@ -50,14 +48,18 @@ impl Quota {
         let verdict = |state: &State| {
             let db = &state.view.committed().tables;
             let is_coming = self.defragments_itself
-                && !self.node.cannot_defragment.load(Ordering::Relaxed)
+                && !*self.node.cannot_defragment.borrow()
                 && self.is_crowded_by_free_pages(db)
                 && db.in_use_bytes() + needed < self.bytes;
             let fits = db.size_bytes() + needed < if is_coming { self.percent(125) } else { self.bytes };
             (fits || !is_coming || state.alarms.has(AlarmType::Nospace)).then_some(fits)
         };
-        _ = timeout(self.node.request_timeout(), self.node.wait_until(|state| verdict(state).is_some()))
-            .await;
+        let mut cannot_defragment = self.node.cannot_defragment.subscribe();
+        tokio::select! {
+            _ = self.node.wait_until(|state| verdict(state).is_some()) => {}
+            () = async { _ = cannot_defragment.wait_for(|&cannot| cannot).await } => {}
+            () = sleep(self.node.request_timeout()) => {}
+        }
         verdict(&self.node.state()) == Some(true)
     }
 

@@ -1,6 +1,5 @@
 //! Giving free pages back unasked.
 
-use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use retcd_config::Config;
@@ -59,17 +58,38 @@ impl Defragmentation {
                 "defragmenting unasked"
             );
             retcd_metrics::events::AUTO_DEFRAGMENTATIONS.inc();
-            if defragment(&self.node).await.is_err() {
+            if !self.shrinks().await {
                 self.put_off().await;
             }
         }
     }
 
+    /// A copy has a few free leaves of its own, which large values under a small quota can make a crowd.
+    async fn shrinks(&self) -> bool {
+        let measure = || {
+            let state = self.node.state();
+            (state.view.committed().revision, state.view.committed().tables.size_bytes())
+        };
+        let (revision_before, size_before) = measure();
+        if defragment(&self.node).await.is_err() {
+            return false;
+        }
+        let (revision, size) = measure();
+        let is_futile = revision == revision_before && size >= size_before;
+        if is_futile {
+            tracing::warn!(
+                "db-size-bytes" = size,
+                "defragmenting gained nothing; compact, or raise --quota-backend-bytes"
+            );
+        }
+        !is_futile
+    }
+
     /// Meanwhile the quota holds to the byte, or writes would fill the disk instead of raising the alarm.
     async fn put_off(&self) {
-        self.node.cannot_defragment.store(true, Ordering::Relaxed);
+        self.node.cannot_defragment.send_replace(true);
         sleep(RETRY_PAUSE).await;
-        self.node.cannot_defragment.store(false, Ordering::Relaxed);
+        self.node.cannot_defragment.send_replace(false);
     }
 
     /// Why to begin now, if at all.

@@ -86,7 +86,7 @@ pub fn launch(
     let node = Node(Arc::new(Shared {
         ids: RequestIds::new(board.identity.member, unix_millis),
         budget: Budget::new(config),
-        cannot_defragment: false.into(),
+        cannot_defragment: watch::Sender::new(false),
         board,
         transport,
         mail,

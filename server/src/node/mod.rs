@@ -11,7 +11,6 @@ mod trail;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
@@ -46,8 +45,8 @@ pub struct Shared {
     pub transport: Arc<Transport>,
     pub ids: RequestIds,
     pub budget: Budget,
-    /// Set while the member has put off defragmenting itself, after a failure or for lack of disk.
-    pub cannot_defragment: AtomicBool,
+    /// Set while the member has put off defragmenting itself: it failed, gained nothing or lacks disk.
+    pub cannot_defragment: watch::Sender<bool>,
     pub election_timeout: Duration,
     mail: Arc<Mail>,
     epoch: Instant,

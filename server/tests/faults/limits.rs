@@ -66,6 +66,18 @@ fn the_quota_stops_writes_until_space_is_freed_and_the_alarm_disarmed() {
 }
 
 #[test]
+fn a_defragmentation_that_gains_nothing_is_not_repeated_for_a_waiting_write() {
+    let server = Server::start(&["--quota-backend-bytes=16777216"]);
+    for _ in 0..14 {
+        server.answer(server.kv().put(put("k", vec![0; 1 << 20])));
+    }
+    // The copy of these rows has so many free pages that it is past the quota itself.
+    server.answer(server.maintenance().defragment(DefragmentRequest {}));
+    assert_refused(server.wait(server.kv().put(put("k", vec![0; 1 << 20]))), Refusal::NoSpace);
+    server.member.wait_for_log("defragmenting gained nothing");
+}
+
+#[test]
 fn a_corrupt_alarm_stops_writes_and_readiness() {
     let server = Server::start(&[]);
     server.answer(server.maintenance().alarm(AlarmRequest { action: 1, member_id: 9, alarm: 2 }));
