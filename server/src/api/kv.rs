@@ -107,7 +107,7 @@ impl Kv {
         if !request.physical {
             return Ok(Reply::encoded(answer));
         }
-        self.node.wait_until(|state| state.view.committed().swept >= request.revision).await?;
+        self.node.wait_for_sweep(request.revision).await?;
         let header = Some(self.node.board.stamp().header(self.node.state().view.revision()));
         Ok(Reply::of(&CompactionResponse { header }))
     }

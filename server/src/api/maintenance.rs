@@ -119,9 +119,14 @@ impl Maintenance {
 
     pub async fn defragment(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_root(who).await?;
-        let (node, outage) = (self.node.clone(), self.health.as_ref().map(Health::begin_outage));
+        let (node, health) = (self.node.clone(), self.health.clone());
         // The work goes on if the client gives up, so its bookkeeping must too.
-        let defragmented = tokio::spawn(async move { (defragment(&node).await, outage).0 });
+        let defragmented = tokio::spawn(async move {
+            // Whoever has just compacted expects that space back.
+            node.wait_for_sweep(node.state().view.compacted()).await?;
+            let _outage = health.as_ref().map(Health::begin_outage);
+            defragment(&node).await
+        });
         defragmented.await??;
         Ok(Reply::of(&DefragmentResponse::default()))
     }

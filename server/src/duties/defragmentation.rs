@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use retcd_config::Config;
 use retcd_disk::{Disk, OsDisk};
 use retcd_mvcc::Tables;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Quota, defragment};
 use crate::node::Node;
@@ -48,7 +48,7 @@ impl Defragmentation {
                     "needed-bytes" = needed,
                     "the disk has no room to defragment the db; make some"
                 );
-                self.put_off().await;
+                self.put_off(sleep(RETRY_PAUSE)).await;
                 continue;
             }
             tracing::info!(
@@ -58,37 +58,35 @@ impl Defragmentation {
                 "defragmenting unasked"
             );
             retcd_metrics::events::AUTO_DEFRAGMENTATIONS.inc();
-            if !self.shrinks().await {
-                self.put_off().await;
-            }
+            self.defragment().await;
         }
     }
 
-    /// A copy has a few free leaves of its own, which large values under a small quota can make a crowd.
-    async fn shrinks(&self) -> bool {
+    async fn defragment(&self) {
         let measure = || {
             let state = self.node.state();
-            (state.view.committed().revision, state.view.committed().tables.size_bytes())
+            let db = state.view.committed();
+            (db.revision, db.swept, db.tables.size_bytes())
         };
-        let (revision_before, size_before) = measure();
+        let (revision_before, swept, size_before) = measure();
         if defragment(&self.node).await.is_err() {
-            return false;
+            return self.put_off(sleep(RETRY_PAUSE)).await;
         }
-        let (revision, size) = measure();
-        let is_futile = revision == revision_before && size >= size_before;
-        if is_futile {
+        // A copy has a few free leaves of its own, which large values under a small quota can make a crowd.
+        let (revision, _, size) = measure();
+        if revision == revision_before && size >= size_before {
             tracing::warn!(
                 "db-size-bytes" = size,
                 "defragmenting gained nothing; compact, or raise --quota-backend-bytes"
             );
+            self.put_off(timeout(RETRY_PAUSE, self.node.wait_for_sweep(swept + 1))).await;
         }
-        !is_futile
     }
 
     /// Meanwhile the quota holds to the byte, or writes would fill the disk instead of raising the alarm.
-    async fn put_off(&self) {
+    async fn put_off(&self, until: impl Future) {
         self.node.cannot_defragment.send_replace(true);
-        sleep(RETRY_PAUSE).await;
+        until.await;
         self.node.cannot_defragment.send_replace(false);
     }
 

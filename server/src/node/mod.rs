@@ -244,6 +244,11 @@ impl Node {
             .map_err(|_| Refusal::Stopped)
     }
 
+    /// Until the rows that a compaction at `revision` removes have left the db.
+    pub async fn wait_for_sweep(&self, revision: i64) -> Result<(), Refusal> {
+        self.wait_until(|state| state.view.committed().swept >= revision).await
+    }
+
     pub async fn wait_for_leader(&self) -> Result<Member, Refusal> {
         let mut changes = self.leader_changes();
         let elected = timeout(self.request_timeout(), changes.wait_for(Option::is_some)).await;

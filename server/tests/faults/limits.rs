@@ -5,7 +5,7 @@ use retcd_formats::etcdserverpb::request_op::Request::{
     RequestDeleteRange, RequestPut, RequestRange, RequestTxn,
 };
 use retcd_formats::etcdserverpb::*;
-use retcd_testkit::http_get;
+use retcd_testkit::{http_get, wait_until};
 use tonic::Code;
 use tonic::codec::CompressionEncoding;
 
@@ -75,6 +75,24 @@ fn a_defragmentation_that_gains_nothing_is_not_repeated_for_a_waiting_write() {
     server.answer(server.maintenance().defragment(DefragmentRequest {}));
     assert_refused(server.wait(server.kv().put(put("k", vec![0; 1 << 20]))), Refusal::NoSpace);
     server.member.wait_for_log("defragmenting gained nothing");
+
+    server.compact(server.revision());
+    wait_until("a compaction has made it worth another try", || (db_bytes(&server) < 4 << 20).then_some(()));
+}
+
+#[test]
+fn a_defragmentation_gives_back_what_a_compaction_is_still_removing() {
+    let server = Server::start(&["--compaction-batch-limit=1", "--compaction-sleep-interval=20ms"]);
+    for _ in 0..20 {
+        server.answer(server.kv().put(put("k", vec![0; 100_000])));
+    }
+    server.answer(server.kv().compact(CompactionRequest { revision: server.revision(), physical: false }));
+    server.answer(server.maintenance().defragment(DefragmentRequest {}));
+    assert!(db_bytes(&server) < 500_000);
+}
+
+fn db_bytes(server: &Server) -> i64 {
+    server.answer(server.maintenance().status(StatusRequest {})).db_size
 }
 
 #[test]
