@@ -180,8 +180,9 @@ impl World {
         if arrived {
             let outcome = self.host(to).receive(packet);
             arrived = outcome.is_ok();
-            // A snapshot that cannot be stored is only refused.
-            if outcome.as_ref().is_err_and(|halt| !was_planned(halt)) {
+            // A snapshot that cannot be stored is only refused, but no process outlives its power.
+            if outcome.as_ref().is_err_and(|halt| !was_planned(halt) || halt.to_string().contains(LOST_POWER))
+            {
                 self.survive(to, outcome);
             }
         }

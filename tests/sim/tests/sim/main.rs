@@ -30,6 +30,11 @@ fn clusters_keep_every_promise_through_every_kind_of_fault() {
 }
 
 #[test]
+fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
+    assert!(run(103_881).tally.count("halted: lost power") > 0);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for_seeds(2, |rng| {
         let outcome = run(rng.get_seed());
