@@ -16,6 +16,7 @@ mod completion;
 mod failure;
 mod flags;
 mod layout;
+mod progress;
 mod quote;
 mod value;
 

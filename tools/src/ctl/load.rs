@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
-use super::terminal::Progress;
+use crate::progress::Progress;
 use crate::{Failure, Result};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);

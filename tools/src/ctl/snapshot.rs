@@ -10,9 +10,10 @@ use clap::{Args, Subcommand};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::offline::Forwarded;
-use super::terminal::{Progress, catch_interrupt};
+use super::terminal::catch_interrupt;
 use super::{Context, print};
 use crate::layout::human_bytes;
+use crate::progress::Progress;
 use crate::{Exit, Failure, Result};
 
 /// Takes backups

@@ -1,8 +1,7 @@
-//! The person at the other end: typed lines, passwords, interrupts and progress.
+//! The person at the other end: typed lines, passwords and interrupts.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::time::{Duration, Instant};
+use std::io::{self, BufRead, IsTerminal, Read};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -10,36 +9,6 @@ use super::print;
 use crate::{Exit, Result};
 
 const LINE_BYTES_MAX: usize = 8 << 20;
-const REDRAW: Duration = Duration::from_millis(200);
-const ERASE_LINE: &str = "\r\x1b[K";
-
-/// A line on standard error that keeps up with long work, if that is a terminal. Dropping it erases it.
-pub(super) struct Progress {
-    label: &'static str,
-    drawn: Instant,
-}
-
-impl Progress {
-    pub fn new(label: &'static str) -> Progress {
-        Progress { label, drawn: Instant::now() }
-    }
-
-    pub fn show(&mut self, done: u64, total: u64, detail: impl Display) {
-        if self.drawn.elapsed() >= REDRAW && io::stderr().is_terminal() {
-            let percent = (u128::from(done) * 100 / u128::from(total.max(1))).min(100);
-            _ = write!(io::stderr(), "{ERASE_LINE}{} {percent}% ({detail})", self.label);
-            self.drawn = Instant::now();
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if io::stderr().is_terminal() {
-            _ = write!(io::stderr(), "{ERASE_LINE}");
-        }
-    }
-}
 
 /// With its newline, unless the input ended first.
 pub(super) fn read_line(input: &mut impl BufRead, bytes_max: usize) -> io::Result<Vec<u8>> {

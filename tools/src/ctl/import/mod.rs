@@ -11,7 +11,7 @@ use self::input::Input;
 use self::writer::{Tally, Writer};
 use super::Context;
 use super::print::{Format, Out};
-use super::terminal::Progress;
+use crate::progress::Progress;
 use crate::value::Record;
 use crate::{Exit, Result};
 
