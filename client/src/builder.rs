@@ -156,6 +156,13 @@ impl Tls {
         self
     }
 
+    /// Refuses to show a certificate that has a common name, also once the files are renewed. This is for
+    /// a program that calls on behalf of others, who would all be taken for that user.
+    pub fn nameless(mut self) -> Tls {
+        self.files.is_nameless = true;
+        self
+    }
+
     /// The name that members' certificates must have, in place of each endpoint's host.
     pub fn server_name(self, name: impl Into<String>) -> Tls {
         Tls { server_name: Some(name.into()), ..self }

@@ -33,6 +33,7 @@ impl Acceptor {
             identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
             anchors: verifies.then(|| anchors_file(settings.trusted_ca_file.as_deref())),
             revocations: settings.crl_file.clone().filter(|_| verifies),
+            is_nameless: false,
         };
         require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
         let protocol = Protocol::server(if audience == Audience::Peers { HTTP1 } else { EITHER_HTTP });

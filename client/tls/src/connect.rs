@@ -20,6 +20,8 @@ pub struct Dialing {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub skips_verification: bool,
+    /// Refuses a certificate with a common name, also as a renewal.
+    pub is_nameless: bool,
 }
 
 #[derive(Clone)]
@@ -45,7 +47,8 @@ impl Connector {
     pub fn to_peers(settings: &TlsSettings) -> Result<Connector, Error> {
         let (cert_file, key_file) = settings.dialing_files();
         let (ca_file, skips_verification) = (settings.trusted_ca_file.clone(), settings.auto_tls);
-        let paths = Dialing { ca_file, cert_file, key_file, skips_verification }.paths()?;
+        let paths =
+            Dialing { ca_file, cert_file, key_file, skips_verification, is_nameless: false }.paths()?;
         // A member that is dialed sends Raft's messages too, so revoking it must hold in this direction as well.
         let paths = Paths { revocations: settings.crl_file.clone(), ..paths };
         let store = Store::load(paths, Protocol::client(HTTP1).limited_by(settings)?)?;
@@ -73,6 +76,7 @@ impl Dialing {
             identity: self.cert_file.clone().zip(self.key_file.clone()).map(Into::into),
             anchors: (!self.skips_verification).then(|| anchors_file(self.ca_file.as_deref())),
             revocations: None,
+            is_nameless: self.is_nameless,
         })
     }
 }

@@ -62,12 +62,6 @@ pub fn private_key(pem: &[u8]) -> Option<PKey<Private>> {
     PKey::private_key_from_pem_callback(pem, |_| Ok(0)).ok()
 }
 
-/// That of the first certificate in a file, if it has one.
-pub fn common_name(path: &Path) -> Result<Option<String>, Error> {
-    let [file] = read_all([path])?;
-    Ok(file.certificates()?.first().and_then(Certificate::common_name))
-}
-
 impl Contents {
     fn certificates(&self) -> Result<Vec<Certificate>, Error> {
         let path = self.path.display();

@@ -38,7 +38,7 @@ mod verify;
 pub use accept::{Accepted, Acceptor};
 pub use audit::{Audit, audit, days_left};
 pub use connect::{Connector, Dialing};
-pub use files::{common_name, private_key};
+pub use files::private_key;
 pub use self_signed::SelfSigned;
 pub use settings::{TlsSettings, TlsVersion, is_broken_suite};
 pub use tokio_openssl::SslStream as Stream;

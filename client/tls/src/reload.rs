@@ -28,6 +28,8 @@ pub struct Paths {
     pub identity: Option<[PathBuf; 2]>,
     pub anchors: Option<PathBuf>,
     pub revocations: Option<PathBuf>,
+    /// The identity may have no common name.
+    pub is_nameless: bool,
 }
 
 pub struct Store {
@@ -39,6 +41,7 @@ pub struct Store {
 /// Each follows its own files, so that a damaged revocation list does not hold up a renewal.
 struct Sources {
     protocol: Protocol,
+    is_nameless: bool,
     identity: Option<Source<Identity, 2>>,
     anchors: Option<Source<Anchors, 1>>,
     revocations: Option<Source<Revocations, 1>>,
@@ -55,6 +58,7 @@ impl Store {
     pub fn load(paths: Paths, protocol: Protocol) -> Result<Store, Error> {
         let sources = Sources {
             protocol,
+            is_nameless: paths.is_nameless,
             identity: paths.identity.map(Source::load).transpose()?,
             anchors: paths.anchors.map(|path| Source::load([path])).transpose()?,
             revocations: paths.revocations.map(|path| Source::load([path])).transpose()?,
@@ -95,6 +99,15 @@ impl Sources {
     }
 
     fn material(&self) -> Result<Arc<Material>, Error> {
+        if let Some(identity) = self.identity.as_ref().filter(|_| self.is_nameless)
+            && let Some(name) = identity.last_good.leaf.common_name()
+        {
+            return Err(Error(format!(
+                "{} has the common name {name:?}, and the members would take every caller for that user; use a \
+                 certificate without one",
+                identity.paths[0].display()
+            )));
+        }
         let anchors = self.anchors.as_ref().map(|source| Arc::clone(&source.last_good));
         let revocations = self.revocations.as_ref().map(|source| Arc::clone(&source.last_good));
         let identity = self.identity.as_ref().map(|source| &*source.last_good);

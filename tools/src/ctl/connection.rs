@@ -183,7 +183,13 @@ impl Access {
     pub fn dialing(&self) -> Dialing {
         let [ca_file, cert_file, key_file] =
             [&self.ca_file, &self.cert_file, &self.key_file].map(|file| file.as_ref().map(Into::into));
-        Dialing { ca_file, cert_file, key_file, skips_verification: self.insecure_skip_tls_verify }
+        Dialing {
+            ca_file,
+            cert_file,
+            key_file,
+            skips_verification: self.insecure_skip_tls_verify,
+            is_nameless: false,
+        }
     }
 
     fn tls(&self) -> Option<Tls> {

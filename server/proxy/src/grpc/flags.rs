@@ -151,13 +151,7 @@ impl GrpcProxy {
         if self.experimental_leasing_prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()) {
             return Err(Error::other("retcd has no leasing; remove --experimental-leasing-prefix"));
         }
-        match self.to_members.cert.as_deref().map(retcd_tls::common_name).transpose()?.flatten() {
-            Some(name) => Err(Error::other(format!(
-                "--cert has the common name {name:?}, and the members would take every client for that user; use \
-                 a certificate without one"
-            ))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// The files with which to reach the members over TLS, if any is given.
@@ -166,7 +160,13 @@ impl GrpcProxy {
             &self.to_members;
         let is_given = cert.is_some() || cacert.is_some() || *skips_verification;
         let (ca_file, cert_file, key_file) = (cacert.clone(), cert.clone(), key.clone());
-        is_given.then_some(Dialing { ca_file, cert_file, key_file, skips_verification: *skips_verification })
+        is_given.then_some(Dialing {
+            ca_file,
+            cert_file,
+            key_file,
+            skips_verification: *skips_verification,
+            is_nameless: true,
+        })
     }
 
     /// A call may take as long as its caller waits.
@@ -188,7 +188,7 @@ impl GrpcProxy {
                 .into_iter()
                 .fold(files.ca_file.into_iter().fold(Tls::new(), Tls::ca_file), Tls::server_name);
             if let Some((certificate, key)) = files.cert_file.zip(files.key_file) {
-                tls = tls.identity_files(certificate, key);
+                tls = tls.identity_files(certificate, key).nameless();
             }
             builder =
                 builder.tls(if files.skips_verification { tls.insecure_skip_verification() } else { tls });

@@ -1,5 +1,6 @@
 //! What stands before a cluster: discovery, the TCP gateway and the gRPC proxy.
 
+mod certificates;
 mod discovery;
 mod proxy;
 
