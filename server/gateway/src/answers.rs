@@ -7,8 +7,9 @@ use http::Response;
 use http_body_util::BodyExt;
 use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
 use retcd_net::Body;
+use tonic::Code;
 
-use crate::status::{Code, Status};
+use crate::status::Status;
 use retcd_net::PREFIX_BYTES;
 
 use crate::Backend;
@@ -63,7 +64,7 @@ impl<H: Backend> Answers<H> {
                 if len >= RESERVED_BYTES_MIN && self.reservation.is_none() {
                     let reserved = self.backend.reserve(len.saturating_mul(COPIES)).await;
                     self.reservation =
-                        Some(reserved.map_err(|cause| Status::new(Code::RESOURCE_EXHAUSTED, cause))?);
+                        Some(reserved.map_err(|cause| Status::new(Code::ResourceExhausted, cause))?);
                 }
                 if self.arrived.len() >= PREFIX_BYTES + len {
                     self.arrived.advance(PREFIX_BYTES);
@@ -94,5 +95,5 @@ impl<H: Backend> Answers<H> {
 }
 
 fn internal(cause: impl ToString) -> Status {
-    Status::new(Code::INTERNAL, cause)
+    Status::new(Code::Internal, cause)
 }

@@ -10,10 +10,11 @@ use prost_reflect::{MessageDescriptor, MethodDescriptor};
 use retcd_net::{Body, Remote};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tonic::Code;
 
 use crate::answers::Answers;
 use crate::requests::Requests;
-use crate::status::{Code, Status};
+use crate::status::Status;
 use crate::{Backend, json_response, transcode};
 
 pub struct Call<H> {
@@ -159,7 +160,7 @@ impl Deadline {
 
     async fn bound<T>(self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         let Some(deadline) = self.0 else { return work.await };
-        let exceeded = |_| Status::new(Code::DEADLINE_EXCEEDED, "context deadline exceeded");
+        let exceeded = |_| Status::new(Code::DeadlineExceeded, "context deadline exceeded");
         tokio::time::timeout_at(deadline, work).await.map_err(exceeded)?
     }
 }

@@ -38,11 +38,12 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode};
 use retcd_net::{Body, Handler, Remote};
+use tonic::Code;
 
 use self::call::Call;
 use self::requests::Requests;
 pub use self::routes::covers;
-use self::status::{Code, Status};
+use self::status::Status;
 
 /// What is behind the gateway.
 pub trait Backend: Handler {
@@ -65,13 +66,13 @@ impl<H: Backend> Gateway<H> {
     }
 
     async fn translate(&self, request: Request<Body>, remote: &Remote) -> Result<Response<Body>, Status> {
-        let method = routes::find(request.uri().path()).ok_or(Status::new(Code::NOT_FOUND, "Not Found"))?;
+        let method = routes::find(request.uri().path()).ok_or(Status::new(Code::NotFound, "Not Found"))?;
         let call = Call::new(Arc::clone(&self.grpc), method, request.headers(), remote)?;
         if websocket::is_requested(&request) {
             return websocket::accept(request, call, self.json_bytes_max);
         }
         if request.method() != Method::POST {
-            return Err(Status::new(Code::UNIMPLEMENTED, "Method Not Allowed"));
+            return Err(Status::new(Code::Unimplemented, "Method Not Allowed"));
         }
         Ok(call.run(Requests::new(request.into_body(), self.json_bytes_max).read_to_its_end()).await)
     }

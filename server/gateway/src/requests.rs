@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use retcd_net::{Body, Unfinished};
+use tonic::Code;
 
-use crate::status::{Code, Status};
+use crate::status::Status;
 
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
@@ -54,7 +55,7 @@ impl Requests {
             let object = self.take()?;
             if object.as_ref().map_or(self.arrived.len(), Bytes::len) > self.bytes_max {
                 let cause = format!("the request is larger than {} bytes of JSON", self.bytes_max);
-                return Err(Status::new(Code::RESOURCE_EXHAUSTED, cause + "; see --max-request-bytes"));
+                return Err(Status::new(Code::ResourceExhausted, cause + "; see --max-request-bytes"));
             }
             if object.is_some() {
                 self.unfinished = Unfinished::default();
@@ -101,7 +102,7 @@ impl Requests {
 
 fn broken_off(cause: io::Error) -> Status {
     let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
-    Status::new(if is_refusal { Code::RESOURCE_EXHAUSTED } else { Code::CANCELLED }, cause)
+    Status::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
 }
 
 #[cfg(test)]
@@ -124,7 +125,7 @@ mod tests {
                 cut(text, chunk_bytes, 16).unwrap(),
                 [r#"{"a":"}\"{\\"}"#, "{}", r#"{"b":{"c":[{}]}}"#]
             );
-            assert_eq!(cut(text, chunk_bytes, 15).unwrap_err().code, Code::RESOURCE_EXHAUSTED);
+            assert_eq!(cut(text, chunk_bytes, 15).unwrap_err().code, Code::ResourceExhausted);
         }
     }
 

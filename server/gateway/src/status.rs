@@ -5,20 +5,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::percent_decode;
 use retcd_net::Body;
 use serde_json::{Value, json};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Code(u8);
-
-impl Code {
-    pub const CANCELLED: Code = Code(1);
-    pub const INVALID_ARGUMENT: Code = Code(3);
-    pub const DEADLINE_EXCEEDED: Code = Code(4);
-    pub const NOT_FOUND: Code = Code(5);
-    pub const RESOURCE_EXHAUSTED: Code = Code(8);
-    pub const UNIMPLEMENTED: Code = Code(12);
-    pub const INTERNAL: Code = Code(13);
-    pub const UNAUTHENTICATED: Code = Code(16);
-}
+use tonic::Code;
 
 /// The HTTP status for each gRPC code.
 const HTTP_STATUSES: [u16; 17] =
@@ -36,7 +23,7 @@ impl Status {
     }
 
     pub fn invalid(message: impl ToString) -> Status {
-        Status::new(Code::INVALID_ARGUMENT, message)
+        Status::new(Code::InvalidArgument, message)
     }
 
     /// The failure that these headers or trailers report, if any.
@@ -45,21 +32,18 @@ impl Status {
             None | Some(0) => Ok(()),
             Some(code) => {
                 let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
-                Err(Status::new(Code(code), percent_decode(message).decode_utf8_lossy()))
+                Err(Status::new(Code::from_i32(code), percent_decode(message).decode_utf8_lossy()))
             }
         }
     }
 
     pub fn http_status(&self) -> StatusCode {
-        let known = HTTP_STATUSES.get(usize::from(self.code.0));
-        known
-            .and_then(|status| StatusCode::from_u16(*status).ok())
-            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+        StatusCode::from_u16(HTTP_STATUSES[self.code as usize]).expect("the table holds HTTP statuses")
     }
 
     pub fn response(&self) -> Response<Body> {
         let mut response = crate::json_response(self.http_status(), self.json().to_string());
-        if self.code == Code::UNAUTHENTICATED {
+        if self.code == Code::Unauthenticated {
             let challenge = HeaderValue::try_from(&self.message);
             response.headers_mut().extend(challenge.map(|text| (WWW_AUTHENTICATE, text)));
         }
@@ -72,6 +56,6 @@ impl Status {
     }
 
     fn json(&self) -> Value {
-        json!({ "code": self.code.0, "message": self.message })
+        json!({ "code": self.code as i32, "message": self.message })
     }
 }

@@ -1,6 +1,10 @@
 //! A call over a WebSocket: the client's messages are the request's body, and each line of the
 //! response is a message.
 
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,12 +15,14 @@ use http::header::{
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use retcd_net::Body;
+use retcd_net::{Body, Unfinished};
+use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::Backend;
 use crate::call::Call;
@@ -26,6 +32,8 @@ use crate::status::Status;
 /// For the client to take the last answer and return the goodbye.
 const CLOSE_TIME_MAX: Duration = Duration::from_secs(5);
 const READ_BUFFER_BYTES: usize = 4 << 10;
+/// Of a client's ping or pong: its kind, length and mask.
+const CONTROL_HEADER_BYTES: usize = 6;
 
 pub fn is_requested(request: &Request<Body>) -> bool {
     let lists =
@@ -69,7 +77,10 @@ async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize
         .read_buffer_size(READ_BUFFER_BYTES)
         .max_message_size(Some(bytes_max))
         .max_frame_size(Some(bytes_max));
-    let socket = WebSocketStream::from_raw_socket(TokioIo::new(connection), Role::Server, Some(limits));
+    let (reader, writer) = tokio::io::split(TokioIo::new(connection));
+    let held_bytes = Arc::new(AtomicUsize::new(0));
+    let connection = tokio::io::join(counted(reader, Arc::clone(&held_bytes), bytes_max), writer);
+    let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(limits));
     let (mut outgoing, mut incoming) = socket.await.split();
     let (arrive, mut arrived) = mpsc::channel::<Bytes>(1);
     let body = Body::from_chunks(stream::poll_fn(move |context| arrived.poll_recv(context)).map(Ok));
@@ -77,7 +88,12 @@ async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize
     let read = async {
         while let Some(Ok(message)) = incoming.next().await {
             if message.is_text() || message.is_binary() {
+                held_bytes.store(0, Relaxed);
                 _ = arrive.send(message.into_data()).await;
+            } else {
+                // A ping may come between the fragments of a message.
+                let rest = held_bytes.load(Relaxed).saturating_sub(CONTROL_HEADER_BYTES + message.len());
+                held_bytes.store(rest, Relaxed);
             }
         }
     };
@@ -100,6 +116,22 @@ async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize
         while let Some(Ok(_)) = incoming.next().await {}
     };
     _ = tokio::time::timeout(CLOSE_TIME_MAX, close).await;
+}
+
+/// Adds what it reads to `held_bytes`, and fails once half-sent requests hold too much, or for too long.
+fn counted(
+    reader: impl AsyncRead + Send + 'static,
+    held_bytes: Arc<AtomicUsize>,
+    bytes_max: usize,
+) -> impl AsyncRead + Unpin {
+    let body = Body::from_chunks(ReaderStream::with_capacity(reader, READ_BUFFER_BYTES));
+    let start = (body, Unfinished::default(), held_bytes);
+    let chunks = stream::try_unfold(start, move |(mut body, mut unfinished, held_bytes)| async move {
+        let chunk = unfinished.next_chunk(&mut body, held_bytes.load(Relaxed), bytes_max).await?;
+        held_bytes.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed);
+        io::Result::Ok(chunk.map(|chunk| (chunk, (body, unfinished, held_bytes))))
+    });
+    StreamReader::new(Box::pin(chunks.fuse()))
 }
 
 fn items(headers: &HeaderMap, name: HeaderName, separator: char) -> impl Iterator<Item = &str> {

@@ -1,6 +1,6 @@
 //! More of everything than a member takes. It runs under a cap on its memory, and must go on serving others.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
@@ -140,6 +140,35 @@ fn requests_that_never_end_hold_a_bounded_amount() {
     crowd[refused].set_nonblocking(false).unwrap();
     let refusal = Response::read(Box::new(crowd.swap_remove(refused))).unwrap();
     assert!(refusal.status == 429 && refusal.text().contains("too many large requests"));
+    assert_serves(&client);
+    drop(crowd);
+    wait_until("large requests pass again", || {
+        client.wait(client.kv().put(put("large", vec![0; 1 << 20]))).ok()
+    });
+}
+
+#[test]
+fn websocket_messages_that_never_end_hold_a_bounded_amount() {
+    let (member, client) = confined("", &[]);
+    let url = format!("ws://{}/v3/kv/put", member.client_address());
+    // A text frame of 4,000,000 bytes, masked with zeros.
+    let (head, body) =
+        ([&[0x81, 0xff][..], &4_000_000u64.to_be_bytes(), &[0; 4]].concat(), vec![b' '; 3 << 20]);
+    let begin = |_| {
+        let mut connection = tungstenite::client(&url, connect(&member)).unwrap().0.into_inner();
+        // Those past the limit are closed while they send.
+        _ = connection.write_all(&head).and_then(|()| connection.write_all(&body));
+        connection.set_nonblocking(true).unwrap();
+        connection
+    };
+    let crowd = Vec::from_iter((0..100).map(begin));
+    let is_open = |connection: &&TcpStream| {
+        connection.peek(&mut [0]).is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock)
+    };
+    wait_until("no more are open than fit 256 MiB", || {
+        (crowd.iter().filter(is_open).count() <= 85).then_some(())
+    });
+    assert!(crowd.iter().filter(is_open).count() > 50);
     assert_serves(&client);
     drop(crowd);
     wait_until("large requests pass again", || {
