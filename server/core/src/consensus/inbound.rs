@@ -40,7 +40,8 @@ impl Consensus {
             MessageType::MsgAppend if is_full && raft.raft_log.committed > self.node.store().applied() => {}
             // raft-rs would pass it on, and panic if it has been passed on before.
             MessageType::MsgTransferLeader if raft.state != StateRole::Leader => {}
-            MessageType::MsgTimeoutNow if self.installing.is_some() => {}
+            // A sole voter campaigns by itself, once its log is on disk.
+            MessageType::MsgTimeoutNow if self.installing.is_some() || self.is_alone_without_leading() => {}
             MessageType::MsgReadIndex => self.step_read(message),
             _ => drop(self.node.step(message)),
         }

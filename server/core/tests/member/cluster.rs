@@ -280,3 +280,22 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
     drop(rig);
     assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.board().state().applied, 5);
 }
+
+/// As when the other of two members hands over its leadership while it is being removed.
+#[test]
+fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
+    let mut rig = Rig::start_as(1, 1, &simulated_dir(&SimDisk::new()), &Settings::default(), 0).unwrap();
+    let message = |kind: MessageType| Message {
+        r#type: Some(kind.into()),
+        from: Some(2),
+        to: Some(1),
+        term: Some(5),
+        ..Default::default()
+    };
+    let entries = vec![Dialect::Google.entry(EntryType::EntryNormal, 5, 3, Default::default())];
+    let append = Message { index: Some(2), log_term: Some(2), entries, ..message(MessageType::MsgApp) };
+    rig.member.queues.raft.push(RaftInput::Messages(vec![append, message(MessageType::MsgTimeoutNow)]));
+    rig.member.settle(rig.now).unwrap();
+    let board = rig.member.board();
+    assert_eq!((board.is_leader(), board.term(), board.state().applied), (true, 6, 4));
+}
