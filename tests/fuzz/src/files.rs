@@ -16,10 +16,12 @@ use crate::Target;
 const DB: &str = "/db";
 const SEGMENT: &str = "/0000000000000000-0000000000000000.wal";
 const CRC_RECORD: u8 = 4;
+const PAGE_BYTES: usize = 1024;
+const FREELIST_PAGE: [u8; 2] = 0x10u16.to_ne_bytes();
 
 pub const PAGES: Target = Target {
     name: "pages",
-    samples: || vec![sample_db().expect("a sound disk")],
+    samples: || sample_db().map(|db| vec![with_leaks(db.clone()), db]).expect("a sound disk"),
     accepts: |bytes| use_db(bytes).is_ok(),
 };
 pub const FRAMES: Target = Target {
@@ -45,7 +47,7 @@ fn disk_with(path: &str, bytes: &[u8]) -> SimDisk {
 
 fn sample_db() -> retcd_bolt::Result<Vec<u8>> {
     let disk = SimDisk::new();
-    let db = Db::open_on(&disk, DB.as_ref(), Options::default().create(true).page_size(1024))?;
+    let db = Db::open_on(&disk, DB.as_ref(), Options::default().create(true).page_size(PAGE_BYTES as u32))?;
     let mut tx = db.write()?;
     let mut keys = tx.create_bucket(b"key")?;
     (0..40u8).try_for_each(|n| keys.put(&[n; 8], &vec![n; if n == 7 { 1500 } else { 40 }]))?;
@@ -54,20 +56,29 @@ fn sample_db() -> retcd_bolt::Result<Vec<u8>> {
     Ok(disk.open(DB.as_ref(), Access::Read)?.read_all(u64::MAX)?)
 }
 
+/// Empties the freelist, whose pages then belong to nobody.
+fn with_leaks(mut db: Vec<u8>) -> Vec<u8> {
+    let freelists = db.chunks_exact_mut(PAGE_BYTES).filter(|page| page[8..10] == FREELIST_PAGE);
+    freelists.for_each(|page| page[10..12].fill(0));
+    db
+}
+
 fn use_db(bytes: &[u8]) -> retcd_bolt::Result<()> {
     let disk = disk_with(DB, bytes);
     for (tx, _) in Wreck::open(&disk, DB.as_ref())?.commits().into_iter().flatten() {
         _ = (tx.check(), tx.free_pages(), tx.root().stats(), read(&tx.root(), 0));
         (0..tx.pages_present()).for_each(|id| _ = tx.page(id).map(|page| page.content().map(drop)));
     }
-    // What opens for writing has passed the check, and must stay sound.
+    // What opens for writing is sound but for leaked pages, and a commit must add nothing to those.
     let db = Db::open_on(&disk, DB.as_ref(), Options::default())?;
+    let mut leaks = db.read().check();
+    leaks.retain(|problem| problem.what.contains("neither reachable nor free"));
     let mut tx = db.write()?;
     let mut keys = tx.create_bucket_if_missing(b"key")?;
     (0..30).for_each(|n| _ = keys.delete(&[n; 8]));
     keys.put(b"new", &[0; 2000])?;
     tx.commit()?;
-    assert_eq!(db.read().check(), []);
+    assert_eq!(db.read().check(), leaks);
     Ok(())
 }
 
