@@ -17,7 +17,7 @@ ctl member list --consistency s
 ctl member list --consistency x
 ctl member add new
 ctl member add new other --peer-urls $SPARE_URL
-~ctl member add new --peer-urls $SPARE_URL --learner
+~next_second; ctl member add new --peer-urls $SPARE_URL --learner
 ~ctl member list
 ctl member promote $(id_of unstarted)
 ~ctl member update $(id_of unstarted) --peer-urls $SPARE_URL

@@ -20,6 +20,8 @@ held() { run_until '[ -s held ]' "$@"; }
 raise() {
     curl -so /dev/null "$ETCDCTL_ENDPOINTS/v3/maintenance/alarm" -d "{\"action\":\"ACTIVATE\",\"memberID\":\"$1\",\"alarm\":\"NOSPACE\"}"
 }
+# etcd makes a member's id of its URL and the time in seconds, and refuses an id that was removed.
+next_second() { sleep 1; }
 id_of() { plain member list | sed -n "/, $1, /s/,.*//p"; }
 
 # A watch ends when its command meets the key `end`.
