@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::anchors_file;
+use crate::handshake;
 use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
 use crate::reload::{Paths, Store};
 use crate::settings::TlsSettings;
-use crate::verify::{Allowed, Handshake};
+use crate::verify::Allowed;
 use crate::{Audience, Error, Stream, address, require};
 
 #[derive(Clone)]
@@ -36,7 +37,7 @@ impl Acceptor {
             is_nameless: false,
         };
         require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
-        let protocol = Protocol::server(if audience == Audience::Peers { HTTP1 } else { EITHER_HTTP });
+        let protocol = Protocol::new(if audience == Audience::Peers { HTTP1 } else { EITHER_HTTP });
         Ok(Acceptor {
             store: Arc::new(Store::load(paths, protocol.limited_by(settings)?)?),
             allowed: Arc::new(Allowed::of(settings)),
@@ -51,10 +52,10 @@ impl Acceptor {
         from: Option<IpAddr>,
     ) -> Result<Accepted<S>, Error> {
         let (material, allowed) = (self.store.current().await, Arc::clone(&self.allowed));
-        let (stream, verified) = Handshake { material, allowed, server: None }.run(io).await?;
+        let (stream, verified) = handshake::accept(io, material, allowed).await?;
         if let (Some(leaf), Some(from), true) = (&verified, from, self.checks_address) {
             address::check(leaf, from).await?;
         }
-        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.common_name()) })
+        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.common_name) })
     }
 }

@@ -7,7 +7,7 @@ use crate::{Error, require};
 
 /// A certificate without names is good from anywhere.
 pub async fn check(leaf: &Certificate, from: IpAddr) -> Result<(), Error> {
-    let (addresses, names) = (leaf.addresses(), leaf.dns_names());
+    let (addresses, names) = (&leaf.names.addresses, leaf.names.hosts.clone());
     if addresses.contains(&from) || (addresses.is_empty() && names.is_empty()) {
         return Ok(());
     }
@@ -19,7 +19,7 @@ pub async fn check(leaf: &Certificate, from: IpAddr) -> Result<(), Error> {
         tokio::task::spawn_blocking(look_up).await.unwrap_or(false),
         "{leaf} is valid for {}, which does not match {from}, where it calls from; reissue it with that in its \
          subjectAltName, or set --peer-skip-client-san-verification",
-        leaf.names()
+        leaf.names
     );
     Ok(())
 }

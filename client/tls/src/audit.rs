@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use openssl::asn1::Asn1Time;
-use openssl::x509::X509Ref;
+use x509_parser::time::ASN1Time;
 
-use crate::certificate::Usage;
+use crate::certificate::{Certificate, Usage};
 use crate::chain::Anchors;
 use crate::files::{FromFiles, Identity, Revocations};
 use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
 use crate::{Audience, Error, Stream};
+
+const DAY_SECS: i64 = 24 * 60 * 60;
 
 pub struct Audit {
     pub file: PathBuf,
@@ -42,7 +43,7 @@ fn audit_one(
     hosts: &[&str],
 ) -> Result<Audit, Error> {
     let Identity { leaf, intermediates, .. } = Identity::load(files)?;
-    let days_left = days_until_one_expires(intermediates.iter().chain([&leaf]).map(|link| &*link.x509))?;
+    let days_left = days_until_one_expires(intermediates.iter().chain([&leaf]));
     let role = if usage == Usage::Server { "server" } else { "client" };
     let mut audit = Audit {
         file: files[0].to_owned(),
@@ -73,13 +74,13 @@ fn audit_one(
 
 /// The same as [`Audit::days_left`], for what a server has shown. It is negative once that has expired.
 pub fn days_left<S>(to_server: &Stream<S>) -> Result<i32, Error> {
-    days_until_one_expires(to_server.ssl().peer_cert_chain().into_iter().flatten())
+    let shown = to_server.get_ref().1.peer_certificates().into_iter().flatten();
+    let shown = shown.map(|der| Certificate::parse(der)).collect::<Result<Vec<_>, _>>()?;
+    Ok(days_until_one_expires(shown.iter()))
 }
 
-fn days_until_one_expires<'a>(mut chain: impl Iterator<Item = &'a X509Ref>) -> Result<i32, Error> {
-    let now = Asn1Time::days_from_now(0)?;
-    chain.try_fold(i32::MAX, |least, link| {
-        let left = now.diff(link.not_after())?;
-        Ok(least.min(left.days - i32::from(left.secs < 0)))
-    })
+fn days_until_one_expires<'a>(chain: impl Iterator<Item = &'a Certificate>) -> i32 {
+    let now = ASN1Time::now().timestamp();
+    let days = chain.map(|link| (link.validity.not_after.timestamp() - now).div_euclid(DAY_SECS));
+    days.min().and_then(|days| days.try_into().ok()).unwrap_or(i32::MAX)
 }

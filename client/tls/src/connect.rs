@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::anchors_file;
+use crate::handshake;
 use crate::protocol::{HTTP1, HTTP2, Protocol};
 use crate::reload::{Paths, Store};
 use crate::settings::TlsSettings;
-use crate::verify::{Allowed, Handshake};
+use crate::verify::Allowed;
 use crate::{Error, Stream, require};
 
 /// How a client of the API connects.
@@ -33,13 +34,13 @@ pub struct Connector {
 impl Connector {
     /// For gRPC: it asks for HTTP/2. Reads the files, and fails if one is unusable.
     pub fn new(dialing: &Dialing) -> Result<Connector, Error> {
-        let store = Store::load(dialing.paths()?, Protocol::client(HTTP2))?;
+        let store = Store::load(dialing.paths()?, Protocol::new(HTTP2))?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
     }
 
     /// For the pages beside the API, such as `/metrics`.
     pub fn for_http1(dialing: &Dialing) -> Result<Connector, Error> {
-        let store = Store::load(dialing.paths()?, Protocol::client(HTTP1))?;
+        let store = Store::load(dialing.paths()?, Protocol::new(HTTP1))?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
     }
 
@@ -51,7 +52,7 @@ impl Connector {
             Dialing { ca_file, cert_file, key_file, skips_verification, is_nameless: false }.paths()?;
         // A member that is dialed sends Raft's messages too, so revoking it must hold in this direction as well.
         let paths = Paths { revocations: settings.crl_file.clone(), ..paths };
-        let store = Store::load(paths, Protocol::client(HTTP1).limited_by(settings)?)?;
+        let store = Store::load(paths, Protocol::new(HTTP1).limited_by(settings)?)?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::new(Allowed::of(settings)) })
     }
 
@@ -62,7 +63,7 @@ impl Connector {
         host: &str,
     ) -> Result<Stream<S>, Error> {
         let (material, allowed) = (self.store.current().await, Arc::clone(&self.allowed));
-        Ok(Handshake { material, allowed, server: Some(host.to_owned()) }.run(io).await?.0)
+        handshake::connect(io, material, allowed, host).await
     }
 }
 

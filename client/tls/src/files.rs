@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use openssl::pkey::{PKey, Private};
-use openssl::x509::{X509, X509Crl};
+use x509_parser::num_bigint::BigUint;
+use x509_parser::parse_x509_crl;
 
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
+use crate::keys::PrivateKey;
 use crate::{Error, require};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
@@ -33,13 +35,13 @@ pub trait FromFiles<const N: usize>: Sized {
 pub struct Identity {
     pub leaf: Certificate,
     pub intermediates: Vec<Certificate>,
-    pub key: PKey<Private>,
+    pub key: Arc<PrivateKey>,
 }
 
 /// As in etcd, the list is believed for being in its file: its signature and dates are not looked at.
 pub struct Revocations {
     file: PathBuf,
-    serials: HashSet<Vec<u8>>,
+    serials: HashSet<BigUint>,
 }
 
 pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Error> {
@@ -57,18 +59,21 @@ pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Erro
     Ok(all)
 }
 
-/// From PEM, in PKCS#1, PKCS#8 or SEC1 form. It never asks for a passphrase.
-pub fn private_key(pem: &[u8]) -> Option<PKey<Private>> {
-    PKey::private_key_from_pem_callback(pem, |_| Ok(0)).ok()
-}
-
 impl Contents {
+    /// The PEM blocks with this label, decoded. Text between blocks is passed over.
+    fn blocks(&self, label: &str) -> Result<Vec<Vec<u8>>, Error> {
+        let all = pem::parse_many(&self.bytes).map_err(|cause| Error(cause.to_string()))?;
+        let begun = self.bytes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"-----BEGIN"));
+        require!(begun.count() <= all.len(), "a block has no END line");
+        Ok(all.into_iter().filter(|block| block.tag() == label).map(pem::Pem::into_contents).collect())
+    }
+
     fn certificates(&self) -> Result<Vec<Certificate>, Error> {
         let path = self.path.display();
-        let all = X509::stack_from_pem(&self.bytes).map_err(Error::from);
-        let all = all.and_then(|all| all.into_iter().map(Certificate::new).collect::<Result<Vec<_>, _>>());
-        let all =
-            all.map_err(|cause| Error(format!("{path} is cut short or damaged ({cause}); write it again")))?;
+        let all: Vec<_> = self
+            .blocks("CERTIFICATE")
+            .and_then(|all| all.iter().map(|der| Certificate::parse(der)).collect())
+            .map_err(|cause| Error(format!("{path} is cut short or damaged ({cause}); write it again")))?;
         require!(
             !all.is_empty(),
             "{path} holds no certificate in PEM form; if it is DER, convert it with `openssl x509 -inform der`"
@@ -82,18 +87,18 @@ impl FromFiles<2> for Identity {
         let (cert_file, key_file) = (certificates.path.display(), key.path.display());
         let mut intermediates = certificates.certificates()?;
         let leaf = intermediates.remove(0);
-        leaf.check_key().map_err(|cause| Error(format!("{cert_file}: {cause}")))?;
-        let key = private_key(&key.bytes).ok_or_else(|| {
+        let public = leaf.key().map_err(|cause| Error(format!("{cert_file}: {cause}")))?;
+        let key = PrivateKey::from_pem(&key.bytes).ok_or_else(|| {
             Error(format!("{key_file} holds no private key in PEM form; if it has a passphrase, remove that with `openssl pkey`"))
         })?;
         require!(
-            leaf.x509.public_key()?.public_eq(&key),
+            public == key.public(),
             "the private key in {key_file} does not match the first certificate in {cert_file}; give the key that it was issued for"
         );
         if let Err(cause) = leaf.check_dates() {
             tracing::warn!(path = %cert_file, error = %cause, "others will refuse this certificate");
         }
-        Ok(Identity { leaf, intermediates, key })
+        Ok(Identity { leaf, intermediates, key: Arc::new(key) })
     }
 }
 
@@ -110,23 +115,26 @@ pub fn anchors_file(given: Option<&Path>) -> PathBuf {
 }
 
 impl FromFiles<1> for Revocations {
-    fn parse([Contents { path, bytes }]: &[Contents; 1]) -> Result<Revocations, Error> {
-        let list = X509Crl::from_der(bytes).or_else(|_| X509Crl::from_pem(bytes)).map_err(|_| {
-            Error(format!("{} holds no revocation list in DER or PEM form; write it again", path.display()))
+    fn parse([list]: &[Contents; 1]) -> Result<Revocations, Error> {
+        let serials_in = |der: &[u8]| {
+            let (_, parsed) = parse_x509_crl(der).ok()?;
+            Some(parsed.iter_revoked_certificates().map(|entry| entry.serial().clone()).collect())
+        };
+        let serials = serials_in(&list.bytes).or_else(|| serials_in(list.blocks("X509 CRL").ok()?.first()?));
+        let serials = serials.ok_or_else(|| {
+            let path = list.path.display();
+            Error(format!("{path} holds no revocation list in DER or PEM form; write it again"))
         })?;
-        let serials =
-            list.get_revoked().into_iter().flatten().map(|entry| Ok(entry.serial_number().to_bn()?.to_vec()));
-        Ok(Revocations { file: path.clone(), serials: serials.collect::<Result<_, Error>>()? })
+        Ok(Revocations { file: list.path.clone(), serials })
     }
 }
 
 impl Revocations {
     pub fn check(&self, certificate: &Certificate) -> Result<(), Error> {
-        let serial = certificate.x509.serial_number().to_bn()?;
         require!(
-            !self.serials.contains(&serial.to_vec()),
-            "{certificate} with serial {} is revoked in {}; issue a new one",
-            serial.to_hex_str()?,
+            !self.serials.contains(&certificate.serial),
+            "{certificate} with serial {:X} is revoked in {}; issue a new one",
+            certificate.serial,
             self.file.display()
         );
         Ok(())

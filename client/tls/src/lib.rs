@@ -1,7 +1,7 @@
-//! TLS for listeners and dialers, on a vendored OpenSSL. Internal to retcd.
+//! TLS for listeners and dialers. Internal to retcd.
 //!
-//! A certificate that works with etcd must work here, and no other. OpenSSL's verdicts differ from
-//! Go's in both directions, so it does the protocol and the signatures, and `chain` does the judging.
+//! A certificate that works with etcd must work here. rustls by itself refuses many that do, such as
+//! those of X.509 version 1, so it does the protocol, and `chain` does the judging, by Go's rules.
 //! The files are read again for each connection, and no session is resumed, so a renewal or a
 //! revocation holds from the next connection on.
 //!
@@ -28,20 +28,24 @@ mod audit;
 mod certificate;
 mod chain;
 mod connect;
+mod constraints;
 mod files;
+mod handshake;
+pub mod keys;
 mod protocol;
 mod reload;
 mod self_signed;
 mod settings;
+mod signing;
 mod verify;
 
 pub use accept::{Accepted, Acceptor};
 pub use audit::{Audit, audit, days_left};
 pub use connect::{Connector, Dialing};
-pub use files::private_key;
+pub use protocol::is_offered;
 pub use self_signed::SelfSigned;
-pub use settings::{TlsSettings, TlsVersion, is_broken_suite};
-pub use tokio_openssl::SslStream as Stream;
+pub use settings::{TlsSettings, TlsVersion};
+pub use tokio_rustls::TlsStream as Stream;
 
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +59,6 @@ pub enum Audience {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
-
-impl From<openssl::error::ErrorStack> for Error {
-    fn from(stack: openssl::error::ErrorStack) -> Error {
-        let reasons: Vec<_> = stack.errors().iter().filter_map(|error| error.reason()).collect();
-        Error(if reasons.is_empty() { stack.to_string() } else { reasons.join(": ") })
-    }
-}
 
 impl From<Error> for std::io::Error {
     fn from(error: Error) -> std::io::Error {

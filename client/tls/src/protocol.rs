@@ -1,11 +1,11 @@
 //! The versions, suites and application protocols on offer.
 
-use openssl::ssl::{
-    AlpnError, SslContext, SslMethod, SslMode, SslOptions, SslSessionCacheMode, SslVersion, cipher_name,
-};
+use std::sync::Arc;
 
-use crate::chain::Anchors;
-use crate::files::Identity;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::version::{TLS12, TLS13};
+use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
+
 use crate::settings::{TlsSettings, TlsVersion};
 use crate::{Error, require};
 
@@ -13,105 +13,48 @@ pub const HTTP1: &[&str] = &["http/1.1"];
 pub const HTTP2: &[&str] = &["h2"];
 pub const EITHER_HTTP: &[&str] = &["h2", "http/1.1"];
 
-/// The ones that Go offers unasked.
-const SUITES: &str = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1";
-const SIGNATURES: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519:\
-    rsa_pss_rsae_sha256:rsa_pss_rsae_sha384:rsa_pss_rsae_sha512:RSA+SHA256:RSA+SHA384:RSA+SHA512";
-/// The names of more authorities than this might not fit in a handshake.
-const AUTHORITIES_NAMED_MAX: usize = 64;
-
+#[derive(Clone)]
 pub struct Protocol {
-    is_server: bool,
+    pub provider: Arc<CryptoProvider>,
+    pub versions: Vec<&'static SupportedProtocolVersion>,
     /// The best first.
-    applications: &'static [&'static str],
-    min_version: TlsVersion,
-    max_version: TlsVersion,
-    suites: String,
+    pub applications: Vec<Vec<u8>>,
+}
+
+/// By its IANA name. Go knows more: those with CBC, RC4 or 3DES, and those without forward secrecy.
+pub fn is_offered(suite: &str) -> bool {
+    aws_lc_rs::DEFAULT_CIPHER_SUITES.iter().any(|known| iana_name(known) == suite)
 }
 
 impl Protocol {
-    pub fn client(applications: &'static [&'static str]) -> Protocol {
-        let (min_version, max_version) = (TlsVersion::Tls12, TlsVersion::Tls13);
-        Protocol { is_server: false, applications, min_version, max_version, suites: SUITES.to_owned() }
-    }
-
-    pub fn server(applications: &'static [&'static str]) -> Protocol {
-        Protocol { is_server: true, ..Protocol::client(applications) }
-    }
-
-    pub fn limited_by(mut self, settings: &TlsSettings) -> Result<Protocol, Error> {
-        (self.min_version, self.max_version) = (settings.min_version, settings.max_version);
-        let chosen: Vec<_> = settings.tls12_suites().map(cipher_name).collect();
-        if !chosen.is_empty() {
-            self.suites = chosen.join(":");
-        } else if !settings.cipher_suites.is_empty() {
-            require!(
-                self.max_version == TlsVersion::Tls13,
-                "--cipher-suites leaves no suite for TLS 1.2; add one such as TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
-            );
-            self.min_version = TlsVersion::Tls13;
+    pub fn new(applications: &[&str]) -> Protocol {
+        Protocol {
+            provider: Arc::new(aws_lc_rs::default_provider()),
+            versions: vec![&TLS13, &TLS12],
+            applications: applications.iter().map(|name| name.as_bytes().to_vec()).collect(),
         }
+    }
+
+    /// As in Go, the suites of TLS 1.3 cannot be chosen.
+    pub fn limited_by(mut self, settings: &TlsSettings) -> Result<Protocol, Error> {
+        let chosen = &settings.cipher_suites;
+        let suites = &mut Arc::make_mut(&mut self.provider).cipher_suites;
+        suites.retain(|suite| {
+            suite.tls13().is_some() || chosen.is_empty() || chosen.contains(&iana_name(suite))
+        });
+        self.versions.retain(|version| {
+            let ours = if **version == TLS13 { TlsVersion::Tls13 } else { TlsVersion::Tls12 };
+            (settings.min_version..=settings.max_version).contains(&ours)
+                && suites.iter().any(|suite| suite.version() == *version)
+        });
+        require!(
+            !self.versions.is_empty(),
+            "--cipher-suites leaves no suite for TLS 1.2; add one such as TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
+        );
         Ok(self)
     }
-
-    pub fn context(
-        &self,
-        identity: Option<&Identity>,
-        anchors: Option<&Anchors>,
-    ) -> Result<SslContext, Error> {
-        let mut context = SslContext::builder(SslMethod::tls())?;
-        // Any higher level refuses keys that etcd takes. What it would ban besides is left out by name.
-        context.set_security_level(0);
-        context.set_min_proto_version(Some(version(self.min_version)))?;
-        context.set_max_proto_version(Some(version(self.max_version)))?;
-        context.set_cipher_list(&self.suites)?;
-        context.set_sigalgs_list(SIGNATURES)?;
-        context.set_options(
-            SslOptions::NO_TICKET
-                | SslOptions::NO_RENEGOTIATION
-                | SslOptions::NO_COMPRESSION
-                | SslOptions::CIPHER_SERVER_PREFERENCE,
-        );
-        context.set_session_cache_mode(SslSessionCacheMode::OFF);
-        context.set_num_tickets(0)?;
-        context.set_mode(
-            SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE | SslMode::RELEASE_BUFFERS,
-        );
-        context.set_read_ahead(true);
-        if let Some(Identity { leaf, intermediates, key }) = identity {
-            context.set_certificate(&leaf.x509)?;
-            context.set_private_key(key)?;
-            intermediates.iter().try_for_each(|link| context.add_extra_chain_cert(link.x509.clone()))?;
-        }
-        let ours = self.applications;
-        if self.is_server {
-            // A client with several certificates chooses by these.
-            let named =
-                anchors.map(|anchors| &anchors.certificates).filter(|all| all.len() <= AUTHORITIES_NAMED_MAX);
-            named.into_iter().flatten().try_for_each(|anchor| context.add_client_ca(&anchor.x509))?;
-            context.set_alpn_select_callback(move |_, offered| {
-                let agreed =
-                    ours.iter().find_map(|name| alpn_names(offered).find(|offer| *offer == name.as_bytes()));
-                agreed.ok_or(AlpnError::NOACK)
-            });
-        } else {
-            let offer = ours.iter().flat_map(|name| [name.len() as u8].into_iter().chain(name.bytes()));
-            context.set_alpn_protos(&offer.collect::<Vec<_>>())?;
-        }
-        Ok(context.build())
-    }
 }
 
-fn version(version: TlsVersion) -> SslVersion {
-    match version {
-        TlsVersion::Tls12 => SslVersion::TLS1_2,
-        TlsVersion::Tls13 => SslVersion::TLS1_3,
-    }
-}
-
-fn alpn_names(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let len = *list.split_off_first()?;
-        list.split_off(..usize::from(len))
-    })
+fn iana_name(suite: &SupportedCipherSuite) -> String {
+    suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use openssl::ssl::SslContext;
 use tokio::sync::Mutex;
 
 use crate::Error;
@@ -17,7 +16,8 @@ const READ_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// All that one handshake goes by.
 pub struct Material {
-    pub context: SslContext,
+    pub protocol: Protocol,
+    pub identity: Option<Arc<Identity>>,
     /// `None` if the other end is not verified.
     pub anchors: Option<Arc<Anchors>>,
     pub revocations: Option<Arc<Revocations>>,
@@ -100,7 +100,7 @@ impl Sources {
 
     fn material(&self) -> Result<Arc<Material>, Error> {
         if let Some(identity) = self.identity.as_ref().filter(|_| self.is_nameless)
-            && let Some(name) = identity.last_good.leaf.common_name()
+            && let Some(name) = &identity.last_good.leaf.common_name
         {
             return Err(Error(format!(
                 "{} has the common name {name:?}, and the members would take every caller for that user; use a \
@@ -108,13 +108,11 @@ impl Sources {
                 identity.paths[0].display()
             )));
         }
-        let anchors = self.anchors.as_ref().map(|source| Arc::clone(&source.last_good));
-        let revocations = self.revocations.as_ref().map(|source| Arc::clone(&source.last_good));
-        let identity = self.identity.as_ref().map(|source| &*source.last_good);
         Ok(Arc::new(Material {
-            context: self.protocol.context(identity, anchors.as_deref())?,
-            anchors,
-            revocations,
+            protocol: self.protocol.clone(),
+            identity: self.identity.as_ref().map(|source| Arc::clone(&source.last_good)),
+            anchors: self.anchors.as_ref().map(|source| Arc::clone(&source.last_good)),
+            revocations: self.revocations.as_ref().map(|source| Arc::clone(&source.last_good)),
         }))
     }
 }

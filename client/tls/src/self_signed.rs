@@ -2,25 +2,24 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use openssl::asn1::Asn1Time;
-use openssl::bn::{BigNum, MsbOption};
-use openssl::ec::{EcGroup, EcKey};
-use openssl::error::ErrorStack;
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::pkey::PKey;
-use openssl::x509::extension::{BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::signature::{ECDSA_P521_SHA512_ASN1_SIGNING, EcdsaKeyPair};
+use pem::{EncodeConfig, LineEnding, Pem};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 
 use crate::settings::TlsSettings;
 use crate::{Audience, Error};
 
 /// A certificate cannot say a year past 9999.
 const YEARS_MAX: u64 = 5000;
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 pub struct SelfSigned {
     dir: PathBuf,
@@ -56,14 +55,18 @@ impl SelfSigned {
     }
 
     pub fn create(&self, hosts: &[&str], years: u64, audience: Audience) -> Result<(), Error> {
-        let (certificate, key) = generate(hosts, 365 * years.min(YEARS_MAX) as u32, audience)?;
+        let [certificate, key] = generate(hosts, YEAR * years.min(YEARS_MAX) as u32, audience)
+            .map_err(|cause| {
+                Error(format!("cannot make a certificate for {hosts:?}: {cause}; check the URLs"))
+            })?
+            .map(|block| pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF)));
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
             // At no moment are there two files that do not match.
             fs::remove_file(&self.cert_file)
                 .or_else(|cause| if self.cert_file.exists() { Err(cause) } else { Ok(()) })?;
-            self.write(&self.key_file, &key, 0o600)?;
-            self.write(&self.cert_file, &certificate, 0o644)
+            self.write(&self.key_file, key.as_bytes(), 0o600)?;
+            self.write(&self.cert_file, certificate.as_bytes(), 0o644)
         };
         write().map_err(|cause| {
             Error(format!(
@@ -86,38 +89,28 @@ impl SelfSigned {
     }
 }
 
-/// The certificate and the key, in PEM.
-fn generate(hosts: &[&str], days: u32, audience: Audience) -> Result<(Vec<u8>, Vec<u8>), ErrorStack> {
-    let key = PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::SECP521R1)?)?)?;
-    let (mut name, mut serial) = (X509Name::builder()?, BigNum::new()?);
-    name.append_entry_by_nid(Nid::ORGANIZATIONNAME, "etcd")?;
-    serial.rand(127, MsbOption::ONE, false)?;
-    let (name, mut certificate) = (name.build(), X509::builder()?);
-    certificate.set_version(2)?;
-    certificate.set_serial_number(&*serial.to_asn1_integer()?)?;
-    certificate.set_subject_name(&name)?;
-    certificate.set_issuer_name(&name)?;
-    certificate.set_not_before(&*Asn1Time::days_from_now(0)?)?;
-    certificate.set_not_after(&*Asn1Time::days_from_now(days)?)?;
-    certificate.set_pubkey(&key)?;
-
-    let (mut usages, mut names) = (ExtendedKeyUsage::new(), SubjectAlternativeName::new());
-    usages.server_auth();
+/// The certificate and the key.
+fn generate(
+    hosts: &[&str],
+    lifetime: Duration,
+    audience: Audience,
+) -> Result<[Pem; 2], Box<dyn std::error::Error>> {
+    let names = hosts.iter().map(|host| if host.is_empty() { "localhost" } else { host }.to_owned());
+    let (mut fields, now) = (CertificateParams::new(Vec::from_iter(names))?, SystemTime::now());
+    (fields.not_before, fields.not_after) = (now.into(), (now + lifetime).into());
+    fields.distinguished_name = DistinguishedName::new();
+    fields.distinguished_name.push(DnType::OrganizationName, "etcd");
+    fields.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    fields.key_usages =
+        vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyEncipherment, KeyUsagePurpose::CrlSign];
+    fields.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     if audience == Audience::Peers {
-        usages.client_auth();
+        fields.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
-    for host in hosts {
-        match host.parse::<IpAddr>() {
-            Ok(_) => names.ip(host),
-            Err(_) => names.dns(if host.is_empty() { "localhost" } else { host }),
-        };
-    }
-    certificate.append_extension(
-        KeyUsage::new().critical().digital_signature().key_encipherment().crl_sign().build()?,
-    )?;
-    certificate.append_extension(usages.build()?)?;
-    certificate.append_extension(BasicConstraints::new().critical().ca().build()?)?;
-    certificate.append_extension(names.build(&certificate.x509v3_context(None, None))?)?;
-    certificate.sign(&key, MessageDigest::sha512())?;
-    Ok((certificate.build().to_pem()?, key.ec_key()?.private_key_to_pem()?))
+    let key = EcdsaKeyPair::generate(&ECDSA_P521_SHA512_ASN1_SIGNING)?;
+    let certificate = fields.self_signed(&KeyPair::try_from(key.to_pkcs8v1()?.as_ref())?)?;
+    Ok([
+        Pem::new("CERTIFICATE", certificate.der().as_ref()),
+        Pem::new("EC PRIVATE KEY", key.private_key().as_der()?.as_ref()),
+    ])
 }

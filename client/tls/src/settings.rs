@@ -56,14 +56,6 @@ impl TlsSettings {
         self.client_cert_auth || self.trusted_ca_file.is_some()
     }
 
-    /// Those of the chosen suites that TLS 1.2 can use. As in Go, those of TLS 1.3 cannot be chosen.
-    pub fn tls12_suites(&self) -> impl Iterator<Item = &str> {
-        self.cipher_suites
-            .iter()
-            .map(String::as_str)
-            .filter(|name| name.contains("_WITH_") && !is_broken_suite(name))
-    }
-
     /// The certificate and the key to show when connecting.
     pub fn dialing_files(&self) -> (Option<PathBuf>, Option<PathBuf>) {
         match &self.client_cert_file {
@@ -71,9 +63,4 @@ impl TlsSettings {
             None => (self.cert_file.clone(), self.key_file.clone()),
         }
     }
-}
-
-/// Go knows these, but they are never offered.
-pub fn is_broken_suite(name: &str) -> bool {
-    name.contains("_RC4_") || name.contains("_3DES_")
 }

@@ -1,16 +1,20 @@
 //! Judging the other end, within the handshake, so that it is told of a refusal.
 
-use std::pin::Pin;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use openssl::ssl::{Ssl, SslVerifyMode};
-use openssl::x509::{X509StoreContextRef, X509VerifyResult};
-use tokio::io::{AsyncRead, AsyncWrite};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
 
 use crate::certificate::{Certificate, Usage};
 use crate::reload::Material;
 use crate::settings::TlsSettings;
-use crate::{Error, Stream, require};
+use crate::{Error, require, signing};
+
+/// The names of more authorities than this might not fit in a handshake.
+const AUTHORITIES_NAMED_MAX: usize = 64;
 
 /// Which of the trusted certificates are let in. An empty list lets in all.
 #[derive(Default)]
@@ -19,11 +23,15 @@ pub struct Allowed {
     hostnames: Vec<String>,
 }
 
-pub struct Handshake {
-    pub material: Arc<Material>,
-    pub allowed: Arc<Allowed>,
+/// For one handshake.
+pub struct Judge {
+    material: Arc<Material>,
+    allowed: Arc<Allowed>,
     /// The host that was dialed. `None` on the side that accepts.
-    pub server: Option<String>,
+    server: Option<String>,
+    /// A client with several certificates chooses by these.
+    authorities: Vec<DistinguishedName>,
+    verdict: OnceLock<Result<Certificate, Error>>,
 }
 
 impl Allowed {
@@ -34,76 +42,134 @@ impl Allowed {
     pub fn check(&self, leaf: &Certificate) -> Result<(), Error> {
         let Allowed { common_names, hostnames } = self;
         require!(
-            common_names.is_empty() || common_names.contains(&leaf.common_name().unwrap_or_default()),
+            common_names.is_empty() || common_names.contains(&leaf.common_name.clone().unwrap_or_default()),
             "{leaf} has none of the allowed CNs {common_names:?}; reissue it with one, or allow its own"
         );
         require!(
             hostnames.is_empty() || hostnames.iter().any(|host| leaf.is_valid_for(host)),
             "{leaf} is valid for {}, and for none of the allowed host names {hostnames:?}; reissue it with one in its subjectAltName",
-            leaf.names()
+            leaf.names
         );
         Ok(())
     }
 }
 
-impl Handshake {
-    /// With the other end's certificate, if that is verified at all.
-    pub async fn run<S: AsyncRead + AsyncWrite + Unpin>(
-        self,
-        io: S,
-    ) -> Result<(Stream<S>, Option<Certificate>), Error> {
-        let mut ssl = Ssl::new(&self.material.context)?;
-        let (is_client, must_verify) = (self.server.is_some(), self.material.anchors.is_some());
-        if let Some(name) = self.server.as_ref().filter(|host| host.parse::<std::net::IpAddr>().is_err()) {
-            ssl.set_hostname(name)?;
-        }
-        let verdict = Arc::new(OnceLock::new());
-        if must_verify {
-            let verdict = Arc::clone(&verdict);
-            // OpenSSL trusts nobody here, and calls with each of its objections. They are overruled.
-            ssl.set_verify_callback(
-                SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
-                move |_, shown| {
-                    let is_welcome = verdict.get_or_init(|| self.judge(shown)).is_ok();
-                    shown.set_error(if is_welcome {
-                        X509VerifyResult::OK
-                    } else {
-                        X509VerifyResult::APPLICATION_VERIFICATION
-                    });
-                    is_welcome
-                },
-            );
-        }
-        let mut stream = Stream::new(ssl, io)?;
-        let ended = if is_client {
-            Pin::new(&mut stream).connect().await
-        } else {
-            Pin::new(&mut stream).accept().await
-        };
-        let verified = verdict.get().cloned().transpose()?;
-        ended.map_err(|error| {
-            error.ssl_error().map_or_else(|| Error(error.to_string()), |stack| stack.clone().into())
-        })?;
-        require!(verified.is_some() || !must_verify, "the other end showed no certificate");
-        Ok((stream, verified))
+impl Judge {
+    pub fn new(material: Arc<Material>, allowed: Arc<Allowed>, server: Option<&str>) -> Arc<Judge> {
+        let named = material.anchors.iter().map(|anchors| &anchors.certificates);
+        let named = named.filter(|all| server.is_none() && all.len() <= AUTHORITIES_NAMED_MAX).flatten();
+        let authorities = named.map(|anchor| anchor.subject.der.clone().into()).collect();
+        let server = server.map(str::to_owned);
+        Arc::new(Judge { material, allowed, server, authorities, verdict: OnceLock::new() })
     }
 
-    fn judge(&self, shown: &X509StoreContextRef) -> Result<Certificate, Error> {
-        let shown = shown.chain().into_iter().flatten().map(|x509| Certificate::new(x509.to_owned()));
-        let shown = shown.collect::<Result<Vec<_>, _>>()?;
-        let (Some(anchors), [leaf, intermediates @ ..]) = (&self.material.anchors, &shown[..]) else {
-            return Err(Error("the other end showed no certificate".into()));
-        };
-        anchors.verify(
-            leaf,
-            intermediates,
-            if self.server.is_some() { Usage::Server } else { Usage::Client },
-        )?;
+    /// `None` until the other end has shown a certificate.
+    pub fn verdict(&self) -> Result<Option<Certificate>, Error> {
+        self.verdict.get().cloned().transpose()
+    }
+
+    fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
+        let verdict = self.verdict.get_or_init(|| self.judge(leaf, intermediates));
+        // This error only chooses the alert, `bad_certificate`. The cause stays in the verdict.
+        verdict.as_ref().map(drop).map_err(|_| CertificateError::BadEncoding.into())
+    }
+
+    fn judge(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
+        let leaf = Certificate::parse(leaf)?;
+        leaf.key()?;
+        let Some(anchors) = &self.material.anchors else { return Ok(leaf) };
+        let intermediates: Vec<_> =
+            intermediates.iter().map(|der| Certificate::parse(der)).collect::<Result<_, _>>()?;
+        let usage = if self.server.is_some() { Usage::Server } else { Usage::Client };
+        anchors.verify(&leaf, &intermediates, usage)?;
         if let Some(revocations) = &self.material.revocations {
-            shown.iter().try_for_each(|certificate| revocations.check(certificate))?;
+            [&leaf].into_iter().chain(&intermediates).try_for_each(|link| revocations.check(link))?;
         }
-        self.server.iter().try_for_each(|host| check_host(leaf, host))?;
-        self.allowed.check(leaf).map(|()| leaf.clone())
+        self.server.iter().try_for_each(|host| check_host(&leaf, host))?;
+        self.allowed.check(&leaf).map(|()| leaf)
+    }
+
+    /// Whether the other end holds the key of the certificate that was admitted.
+    fn check_signature(
+        &self,
+        message: &[u8],
+        signed: &DigitallySignedStruct,
+        is_tls13: bool,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let key = self.verdict.get().and_then(|leaf| leaf.as_ref().ok()?.key().ok());
+        match key.is_some_and(|key| signing::holds(key, signed, message, is_tls13)) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
+    }
+}
+
+/// What rustls asks in the same way about a server and about a client.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            _: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            self.check_signature(message, signed, false)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            _: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            self.check_signature(message, signed, true)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            signing::offered()
+        }
+    };
+}
+
+impl ServerCertVerifier for Judge {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.admit(leaf, intermediates).map(|()| ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for Judge {
+    fn offer_client_auth(&self) -> bool {
+        self.material.anchors.is_some()
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.authorities
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        self.admit(leaf, intermediates).map(|()| ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl fmt::Debug for Judge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Judge").field("server", &self.server).finish_non_exhaustive()
     }
 }
 
@@ -111,7 +177,7 @@ pub fn check_host(leaf: &Certificate, host: &str) -> Result<(), Error> {
     require!(
         leaf.is_valid_for(host),
         "{leaf} is valid for {}, not {host}; reissue it with that in its subjectAltName",
-        leaf.names()
+        leaf.names
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The TLS flags, gathered for one side: clients or peers.
 
-use retcd_tls::{TlsSettings, TlsVersion, is_broken_suite};
+use retcd_tls::{TlsSettings, TlsVersion, is_offered};
 
 use crate::validate::require;
 use crate::{Config, Url, names};
@@ -117,11 +117,10 @@ impl Config {
                 advise(is_configured, format_args!("{url} is plain, so the TLS flags do not protect it"));
             }
         }
-        let broken = self.cipher_suites.iter().filter(|name| is_broken_suite(name));
-        warnings
-            .extend(broken.map(|name| {
-                format!("the cipher suite {name} has no effect: RC4 and 3DES are never offered")
-            }));
+        let unused = self.cipher_suites.iter().filter(|name| !is_offered(&iana_name(name)));
+        warnings.extend(unused.map(|name| {
+            format!("the cipher suite {name} has no effect: only those with ECDHE, and GCM or ChaCha20, are offered")
+        }));
     }
 
     pub(crate) fn check_tls(&self) -> Result<(), String> {

@@ -2,50 +2,84 @@
 
 use std::path::Path;
 
-use openssl::pkey::{PKey, Private, Public};
-use openssl::rsa::Rsa;
-use openssl::x509::X509;
+use aws_lc_rs::hmac;
 use retcd_config::JwtSettings;
+use retcd_tls::keys::{KeyKind, PrivateKey, PublicKey, Scheme};
 
-use crate::method::{Method, Scheme};
+use crate::method::Method;
 
 pub enum Keys {
-    Secret(PKey<Private>),
+    Secret(Box<hmac::Key>),
     /// Without the private key, tokens are accepted and none are issued.
-    Pair(PKey<Public>, Option<PKey<Private>>),
+    Pair(Scheme, PublicKey, Option<PrivateKey>),
 }
 
 impl Keys {
-    pub fn load(settings: &JwtSettings, method: &Method) -> Result<Keys, String> {
-        let missing = |options| format!("--auth-token with sign-method={} needs {options}", method.name);
+    pub fn load(settings: &JwtSettings) -> Result<Keys, String> {
+        let needs =
+            |what: &str| format!("--auth-token with sign-method={} needs {what}", settings.sign_method);
         let (public_file, private_file) = (settings.public_key.as_deref(), settings.private_key.as_deref());
-        if method.scheme == Scheme::Hmac {
-            let secret = |bytes: &[u8]| {
-                Some(bytes).filter(|bytes| !bytes.is_empty()).and_then(|bytes| PKey::hmac(bytes).ok())
-            };
-            return read(private_file.ok_or_else(|| missing("priv-key"))?, "secret", secret)
-                .map(Keys::Secret);
-        }
+        let scheme = match Method::named(&settings.sign_method)? {
+            Method::Pair(scheme) => scheme,
+            Method::Secret(algorithm) => {
+                let secret =
+                    |bytes: &[u8]| (!bytes.is_empty()).then(|| hmac::Key::new(algorithm, bytes).into());
+                return read(private_file.ok_or_else(|| needs("priv-key"))?, "secret", secret)
+                    .map(Keys::Secret);
+            }
+        };
+        let wanted = match scheme.key_kind() {
+            KeyKind::Rsa => "an RSA key of 1024 to 8192 bits",
+            KeyKind::Ecdsa(hash) => {
+                hash.pick(["an ECDSA key on P-256", "an ECDSA key on P-384", "an ECDSA key on P-521"])
+            }
+            KeyKind::Ed25519 => "an Ed25519 key",
+        };
         let private = private_file
-            .map(|file| read(file, "unencrypted private key in PEM form", retcd_tls::private_key))
+            .map(|file| {
+                read(
+                    file,
+                    &format!("unencrypted private key in PEM form that is {wanted}"),
+                    PrivateKey::from_pem,
+                )
+            })
             .transpose()?;
         let given = public_file
-            .map(|file| read(file, "public key or certificate in PEM form", public_key))
+            .map(|file| {
+                read(
+                    file,
+                    &format!("public key or certificate in PEM form with {wanted}"),
+                    PublicKey::from_pem,
+                )
+            })
             .transpose()?;
-        let derived = || PKey::public_key_from_der(&private.as_ref()?.public_key_to_der().ok()?).ok();
-        let public = given.or_else(derived).ok_or_else(|| missing("priv-key or pub-key"))?;
-        if private.as_ref().is_some_and(|private| !public.public_eq(private)) {
+        let derived = private.as_ref().map(PrivateKey::public);
+        let public = given.or(derived.cloned()).ok_or_else(|| needs("priv-key or pub-key"))?;
+        if derived.is_some_and(|derived| *derived != public) {
             return Err(
                 "the pub-key and priv-key of --auth-token do not match; priv-key alone is enough".into()
             );
         }
-        method.check_key(&public).map(|()| Keys::Pair(public, private))
+        if public.kind() != scheme.key_kind() {
+            return Err(needs(&format!("{wanted}; change one of the two")));
+        }
+        Ok(Keys::Pair(scheme, public, private))
     }
 
-    pub fn signing(&self) -> Option<&PKey<Private>> {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, &'static str> {
         match self {
-            Keys::Secret(secret) => Some(secret),
-            Keys::Pair(_, private) => private.as_ref(),
+            Keys::Secret(secret) => Ok(hmac::sign(secret, message).as_ref().to_vec()),
+            Keys::Pair(_, _, None) => Err("auth: token signing attempted with verify-only key"),
+            Keys::Pair(scheme, _, Some(private)) => private
+                .sign(*scheme, message)
+                .ok_or("cannot sign a token: the key is too small for its sign-method; use a larger one"),
+        }
+    }
+
+    pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        match self {
+            Keys::Secret(secret) => hmac::verify(secret, message, signature).is_ok(),
+            Keys::Pair(scheme, public, _) => public.verify(*scheme, message, signature),
         }
     }
 }
@@ -56,13 +90,4 @@ fn read<T>(file: &Path, what: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Resul
         format!("--auth-token: cannot read {path}: {cause}; check the path and its owner")
     })?;
     parse(&bytes).ok_or_else(|| format!("--auth-token: {path} holds no {what}; check the path"))
-}
-
-/// OpenSSL would ask on the terminal for the passphrase of a private key that is given here by mistake.
-fn public_key(pem: &[u8]) -> Option<PKey<Public>> {
-    if pem.windows(9).any(|word| word == b"ENCRYPTED") {
-        return None;
-    }
-    let pkcs1 = |_| PKey::from_rsa(Rsa::public_key_from_pem_pkcs1(pem)?);
-    PKey::public_key_from_pem(pem).or_else(pkcs1).or_else(|_| X509::from_pem(pem)?.public_key()).ok()
 }

@@ -33,10 +33,9 @@ use serde_json::{Value, json};
 
 use self::cache::Cache;
 use self::keys::Keys;
-use self::method::Method;
 
 pub struct Jwt {
-    method: Method,
+    method: String,
     keys: Keys,
     ttl: Duration,
     verified: RwLock<Cache>,
@@ -58,10 +57,9 @@ struct Claims {
 impl Jwt {
     /// Reads the keys. The error names the cause and the next step.
     pub fn new(settings: &JwtSettings) -> Result<Jwt, String> {
-        let method = Method::named(&settings.sign_method)?;
         Ok(Jwt {
-            keys: Keys::load(settings, &method)?,
-            method,
+            keys: Keys::load(settings)?,
+            method: settings.sign_method.clone(),
             ttl: settings.ttl,
             verified: RwLock::default(),
         })
@@ -69,14 +67,10 @@ impl Jwt {
 
     /// With RSA this takes a millisecond or more.
     pub fn issue(&self, name: &str, auth_revision: u64, now: SystemTime) -> Result<String, String> {
-        let key = self.keys.signing().ok_or("auth: token signing attempted with verify-only key")?;
-        let header = json!({"alg": self.method.name, "typ": "JWT"});
+        let header = json!({"alg": self.method, "typ": "JWT"});
         let claims = json!({"exp": unix_secs(now + self.ttl), "revision": auth_revision, "username": name});
         let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
-        let signature = self
-            .method
-            .sign(key, signed.as_bytes())
-            .map_err(|cause| format!("cannot sign a token: {cause}"))?;
+        let signature = self.keys.sign(signed.as_bytes())?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
@@ -93,13 +87,13 @@ impl Jwt {
     fn verify(&self, token: &str) -> Option<Claims> {
         let (signed, signature) = token.rsplit_once('.')?;
         // The method is ours to choose. Nothing in the token is read before its signature holds.
-        if !self.method.verify(&self.keys, signed.as_bytes(), &BASE64.decode(signature).ok()?) {
+        if !self.keys.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?) {
             return None;
         }
         let parse = |part| serde_json::from_slice::<Value>(&BASE64.decode(part).ok()?).ok();
         let (header, claims) = signed.split_once('.')?;
-        let claims = parse(claims)
-            .filter(|_| parse(header).is_some_and(|header| header["alg"] == *self.method.name))?;
+        let claims =
+            parse(claims).filter(|_| parse(header).is_some_and(|header| header["alg"] == *self.method))?;
         let number = |value: &Value| value.as_u64().or_else(|| Some(value.as_f64()? as u64));
         let time = |name, unbounded| claims.get(name).map_or(Some(unbounded), number);
         Some(Claims {

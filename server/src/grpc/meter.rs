@@ -16,10 +16,13 @@ use crate::node::Waits;
 /// Any other version counts as the first, or a client could add series without end.
 const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];
 
+const CODES: usize = Code::Unauthenticated as usize + 1;
+
 pub(super) struct Meter {
     labels: [&'static str; 3],
     started: IntCounter,
-    succeeded: IntCounter,
+    /// By status code. Each is there from the start, or a rate would miss its first failure.
+    handled: [IntCounter; CODES],
     received: IntCounter,
     sent: IntCounter,
     by_client_version: [OnceLock<IntCounter>; CLIENT_VERSIONS.len()],
@@ -63,7 +66,14 @@ impl Meter {
         Meter {
             labels,
             started: metrics::STARTED.with_label_values(&labels),
-            succeeded: metrics::HANDLED.with_label_values(&[shape, service, name, "OK"]),
+            handled: std::array::from_fn(|code| {
+                metrics::HANDLED.with_label_values(&[
+                    shape,
+                    service,
+                    name,
+                    &go_name(Code::from_i32(code as i32)),
+                ])
+            }),
             received: metrics::MESSAGES_RECEIVED.with_label_values(&labels),
             sent: metrics::MESSAGES_SENT.with_label_values(&labels),
             by_client_version: Default::default(),
@@ -110,14 +120,11 @@ impl Measurement {
 impl Drop for Measurement {
     fn drop(&mut self) {
         let (meter, took, succeeded) = (Meter::of(self.method), self.start.elapsed(), self.code == Code::Ok);
-        let [shape, service, name] = meter.labels;
+        let [_, service, name] = meter.labels;
         if let Some(span) = self.span.take() {
             span.end(self.code.into());
         }
-        match succeeded {
-            true => meter.succeeded.inc(),
-            false => metrics::HANDLED.with_label_values(&[shape, service, name, &go_name(self.code)]).inc(),
-        }
+        meter.handled[self.code as usize].inc();
         if self.options.times_handling {
             let series = || metrics::HANDLING_SECONDS.with_label_values(&meter.labels);
             meter.handling_seconds.get_or_init(series).observe(took.as_secs_f64());

@@ -46,7 +46,7 @@ fn unusable_token_options_are_refused() {
         (format!("priv-key={key}"), "needs a sign-method"),
         (format!("sign-method=none,priv-key={key}"), "unknown sign-method"),
         (format!("sign-method=RS256,priv-key={key}"), "needs an RSA key"),
-        (format!("sign-method=ES384,priv-key={key}"), "on secp384r1"),
+        (format!("sign-method=ES384,priv-key={key}"), "on P-384"),
         (format!("sign-method=ES256,priv-key={key},pub-key={stranger}"), "do not match"),
         (format!("sign-method=ES256,priv-key={stranger}"), "holds no unencrypted private key"),
         (format!("sign-method=HS256,pub-key={stranger}"), "needs priv-key"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 
 use retcd_formats::Refusal;
-use retcd_testkit::tls::{self, Credential, KeyKind, Spec};
+use retcd_testkit::tls::{self, Credential, KeyKind, Spec, pem};
 use retcd_testkit::{Member, http, http_get};
 use serde_json::json;
 
@@ -27,28 +27,21 @@ fn every_file_reloads_and_a_half_written_one_changes_nothing() {
     start(&mut member, &[&flag("client-crl-file", &crl_file)]);
     let verdicts =
         || [&old_caller, &lost, &new_caller].map(|caller| admits(member.client_address(), Some(caller)));
-    let shown = || {
-        tls::connect(member.client_address(), Some(&old_caller), |_| {})
-            .unwrap()
-            .ssl()
-            .peer_certificate()
-            .unwrap()
-    };
+    let shown = || tls::connect(member.client_address(), Some(&old_caller)).unwrap().shown();
     assert_eq!(verdicts(), [true, false, false]);
 
     let bundle = [&new_ca, &old_ca].map(|ca| fs::read(&ca.cert_file).unwrap()).concat();
     fs::write(&ca_file, &bundle[..bundle.len() - 100]).unwrap();
     fs::write(&crl_file, "").unwrap();
     fs::copy(&new_own.cert_file, &cert_file).unwrap();
-    assert_eq!((verdicts(), shown()), ([true, false, false], old_own.certificate));
+    assert_eq!((verdicts(), shown()), ([true, false, false], old_own.shown));
     member.wait_for_log("holds no revocation list");
     assert_says(&member.log(), &["trusted-ca.pem is cut short", "key.pem does not match"]);
 
     fs::copy(&new_own.key_file, &key_file).unwrap();
     fs::write(&ca_file, bundle).unwrap();
-    assert_eq!((verdicts(), shown()), ([true, false, true], new_own.certificate));
-    let list = openssl::x509::X509Crl::from_der(&old_ca.revocation_list(&[&old_caller], false)).unwrap();
-    fs::write(&crl_file, list.to_pem().unwrap()).unwrap();
+    assert_eq!((verdicts(), shown()), ([true, false, true], new_own.shown));
+    fs::write(&crl_file, pem("X509 CRL", &old_ca.revocation_list(&[&old_caller], false))).unwrap();
     assert_eq!(verdicts(), [false, true, true]);
     assert_eq!(member.log().matches("cannot reload").count(), 3, "each fault is reported once");
 }
@@ -61,8 +54,9 @@ fn an_unusable_file_is_named_before_the_data_dir_is_made() {
         ca.issue(&Spec { key: KeyKind::Rsa(512), ..Spec::leaf("weak") }),
         member.scratch().join("locked.pem"),
     );
-    let cipher = openssl::symm::Cipher::aes_128_cbc();
-    fs::write(&locked, own.key.private_key_to_pem_pkcs8_passphrase(cipher, b"secret").unwrap()).unwrap();
+    let locking =
+        "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00112233445566778899AABBCCDDEEFF\n\n";
+    fs::write(&locked, pem("EC PRIVATE KEY", &[0x5a; 128]).replacen("KEY-----\n", locking, 1)).unwrap();
     for (name, path, cause) in [
         ("cert-file", "absent.pem".as_ref(), "No such file"),
         ("cert-file", own.key_file.as_path(), "holds no certificate"),
@@ -202,7 +196,7 @@ fn stalled_handshakes_and_headers_are_cut_off() {
         connection.write_all(sent).unwrap();
         stalled.push(Box::new(connection));
     }
-    let mut in_headers = tls::connect(member.peer_address(), Some(&own), |_| {}).unwrap();
+    let mut in_headers = tls::connect(member.peer_address(), Some(&own)).unwrap();
     in_headers.write_all(b"GET /version HTTP/1.1\r\nHost:").unwrap();
     stalled.push(Box::new(in_headers));
     answer(&member, "", "kv/put", json!({"key": "YQ=="}));

@@ -10,6 +10,7 @@
 //! }
 //! ```
 
+mod certificate;
 mod files;
 mod text;
 mod wire;
@@ -21,13 +22,14 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 9] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,
     files::V2_STORE,
     wire::PEER,
     wire::GATEWAY,
+    certificate::CERTIFICATE,
     text::CONFIG,
     text::TXN,
 ];

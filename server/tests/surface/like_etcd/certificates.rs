@@ -1,10 +1,8 @@
 use std::fs;
+use std::io::{Read, Write};
 
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::ssl::{SslContextBuilder, SslVersion};
-use retcd_testkit::Member;
-use retcd_testkit::tls::{self, Credential, KeyKind, Spec, der};
+use retcd_testkit::tls::{self, Credential, Key, KeyKind, Offer, Signing, Spec, der};
+use retcd_testkit::{Member, http};
 
 use super::{admits, flag, start};
 
@@ -30,49 +28,44 @@ fn each_client_certificate_gets_gos_verdict() {
         trusted.push(Credential::self_signed(&spec));
         trusted[trusted.len() - 1].clone()
     };
-    let on = |curve| KeyKind::Ec(curve);
     let middle = |spec: Spec| ca.issue(&Spec { common_name: "middle".into(), ..spec });
     let any_ca = || Spec::authority("some");
-    let policies = ("2.5.29.32", der(0x30, &der(0x30, &der(6, &[0x2a, 3, 4]))));
-    let only_inside = ("2.5.29.30", der(0x30, &der(0xa0, &der(0x30, &der(0x82, b"inside.test")))));
-    let constrained = trust(Spec { critical: vec![only_inside], ..Spec::authority("constrained") });
+    let policies = super::constraints::policies(&["1.2.3.4"]);
+    let rsa = trust(Spec { key: KeyKind::Rsa(2048), ..Spec::authority("rsa") });
+    let small_rsa = trust(Spec { key: KeyKind::Rsa(1024), ..Spec::authority("small rsa") });
     let shallow = trust(Spec { path_len_max: Some(0), ..Spec::authority("shallow") });
     let only = |bit: u8| vec![("2.5.29.15", der(3, &[bit.trailing_zeros() as u8, bit]))];
     let trusted_middle = authority("untrusted").issue(&Spec::authority("trusted middle"));
 
     let welcome = [
         ("plain", ca.issue(&leaf())),
-        (
-            "kubeadm's",
-            trust(Spec { key: KeyKind::Rsa(2048), ..Spec::authority("rsa") }).issue(&Spec {
-                key: KeyKind::Rsa(2048),
-                names: vec![],
-                ..leaf()
-            }),
-        ),
+        ("kubeadm's", rsa.issue(&Spec { key: KeyKind::Rsa(2048), names: vec![], ..leaf() })),
+        ("RSA with SHA-512", rsa.issue(&Spec { signing: Signing::Sha512, ..leaf() })),
+        ("RSA with PSS", rsa.issue(&Spec { signing: Signing::Pss, ..leaf() })),
         ("version 1", ca.issue(&Spec { is_version_1: true, ..leaf() })),
         ("under a version 1 root", trust(Spec { is_version_1: true, ..any_ca() }).issue(&leaf())),
         ("a CA, trusted directly", trust(Spec { is_ca: true, ..leaf() })),
         ("no CA, trusted directly", trust(leaf())),
         (
             "P-521",
-            trust(Spec { key: on(Nid::SECP521R1), ..any_ca() })
-                .issue(&Spec { key: on(Nid::SECP521R1), ..leaf() }),
+            trust(Spec { key: KeyKind::P521, ..any_ca() }).issue(&Spec { key: KeyKind::P521, ..leaf() }),
         ),
         (
             "P-384 with SHA-512",
-            trust(Spec { key: on(Nid::SECP384R1), ..any_ca() })
-                .issue(&Spec { digest: MessageDigest::sha512(), ..leaf() }),
+            trust(Spec { key: KeyKind::P384, ..any_ca() })
+                .issue(&Spec { signing: Signing::Sha512, ..leaf() }),
         ),
         (
             "Ed25519",
             trust(Spec { key: KeyKind::Ed25519, ..any_ca() })
                 .issue(&Spec { key: KeyKind::Ed25519, ..leaf() }),
         ),
+        ("RSA-1024", small_rsa.issue(&Spec { key: KeyKind::Rsa(1024), ..leaf() })),
+        ("RSA-1024 with SHA-384", small_rsa.issue(&Spec { signing: Signing::Sha384, ..leaf() })),
+        ("valid since before 1970", ca.issue(&Spec { days: -700_000..1, ..leaf() })),
         (
-            "RSA-1024",
-            trust(Spec { key: KeyKind::Rsa(1024), ..any_ca() })
-                .issue(&Spec { key: KeyKind::Rsa(1024), ..leaf() }),
+            "a malformed unknown extension",
+            ca.issue(&Spec { optional: vec![("1.2.3.4", vec![0xff])], ..leaf() }),
         ),
         ("any usage", ca.issue(&Spec { usages: vec!["anyExtendedKeyUsage"], ..leaf() })),
         ("no usage", ca.issue(&Spec { usages: vec![], ..leaf() })),
@@ -80,13 +73,9 @@ fn each_client_certificate_gets_gos_verdict() {
         ("critical policies", ca.issue(&Spec { critical: vec![policies], ..leaf() })),
         ("named like its authority", ca.issue(&Spec::leaf("ca"))),
         ("under a second authority of one name", trust(Spec::authority("ca")).issue(&leaf())),
-        (
-            "under a root signed with SHA-1",
-            trust(Spec { digest: MessageDigest::sha1(), ..any_ca() }).issue(&leaf()),
-        ),
+        ("under a root signed with SHA-1", trust(Spec { signing: Signing::Sha1, ..any_ca() }).issue(&leaf())),
         ("under an intermediate", middle(any_ca()).issue(&leaf())),
         ("under a trusted intermediate", trusted_middle.issue(&leaf())),
-        ("within name constraints", constrained.issue(&Spec { names: vec!["a.inside.test"], ..leaf() })),
         ("within pathlen", shallow.issue(&leaf())),
     ];
     let unwelcome = [
@@ -108,13 +97,18 @@ fn each_client_certificate_gets_gos_verdict() {
             "under a CA only for servers",
             middle(Spec { usages: vec!["serverAuth"], ..any_ca() }).issue(&leaf()),
         ),
-        ("signed with SHA-1", ca.issue(&Spec { digest: MessageDigest::sha1(), ..leaf() })),
+        ("signed with SHA-1", ca.issue(&Spec { signing: Signing::Sha1, ..leaf() })),
         ("under RSA-512", trust(Spec { key: KeyKind::Rsa(512), ..any_ca() }).issue(&leaf())),
         (
             "an unknown critical extension",
             ca.issue(&Spec { critical: vec![("1.2.3.4", der(5, &[]))], ..leaf() }),
         ),
-        ("outside name constraints", constrained.issue(&Spec { names: vec!["outside.test"], ..leaf() })),
+        ("only for signing code", ca.issue(&Spec { usages: vec!["1.3.6.1.5.5.7.3.3"], ..leaf() })),
+        (
+            "a malformed usage",
+            ca.issue(&Spec { usages: vec![], optional: vec![("2.5.29.37", vec![0xff])], ..leaf() }),
+        ),
+        ("an extension twice", ca.issue(&Spec { critical: [only(0x80), only(0x80)].concat(), ..leaf() })),
         ("beyond pathlen", shallow.issue(&any_ca()).issue(&leaf())),
     ];
 
@@ -122,8 +116,7 @@ fn each_client_certificate_gets_gos_verdict() {
     ca.equip(&mut member);
     let bundle = member.scratch().join("bundle.pem");
     let roots = [&ca, &trusted_middle].into_iter().chain(&trusted);
-    fs::write(&bundle, roots.flat_map(|root| root.certificate.to_pem().unwrap()).collect::<Vec<_>>())
-        .unwrap();
+    fs::write(&bundle, String::from_iter(roots.map(Credential::pem))).unwrap();
     start(&mut member, &[&flag("trusted-ca-file", &bundle), "--client-cert-auth=false"]);
     let misjudged = |cases: &[(&'static str, Credential)], expected| -> Vec<_> {
         cases
@@ -141,23 +134,20 @@ fn the_server_shows_odd_certificates_with_keys_in_any_form() {
     let (ca, mut member) = (authority("ca"), Member::new());
     tls::use_https(&mut member, None);
     let (cert_file, key_file) = (member.scratch().join("cert.pem"), member.scratch().join("key.pem"));
-    let install = |own: &Credential, key: Vec<u8>| {
+    let install = |own: &Credential, key: String| {
         fs::copy(&own.cert_file, &cert_file).unwrap();
         fs::write(&key_file, key).unwrap();
     };
-    install(&ca, fs::read(&ca.key_file).unwrap());
+    install(&ca, ca.key.usual_pem());
     start(&mut member, &[&flag("cert-file", &cert_file), &flag("key-file", &key_file), "--peer-auto-tls"]);
     for own in [
         ca.issue(&Spec { key: KeyKind::Rsa(1024), is_version_1: true, ..leaf() }),
-        ca.issue(&Spec { key: KeyKind::Ec(Nid::SECP521R1), digest: MessageDigest::sha1(), ..leaf() }),
+        ca.issue(&Spec { key: KeyKind::P521, signing: Signing::Sha1, ..leaf() }),
         ca.issue(&Spec::authority("middle")).issue(&Spec { key: KeyKind::Ed25519, ..leaf() }),
     ] {
-        for key in [fs::read(&own.key_file).unwrap(), own.key.private_key_to_pem_pkcs8().unwrap()] {
+        for key in [own.key.usual_pem(), own.key.pkcs8_pem()] {
             install(&own, key);
-            let connection = tls::connect(member.client_address(), None, |_| {}).unwrap();
-            let shown =
-                connection.ssl().peer_cert_chain().unwrap().iter().flat_map(|link| link.to_pem().unwrap());
-            assert_eq!(shown.collect::<Vec<_>>(), fs::read(&own.cert_file).unwrap());
+            assert_eq!(tls::connect(member.client_address(), None).unwrap().shown(), own.shown);
         }
     }
 }
@@ -184,10 +174,8 @@ fn a_revocation_holds_on_every_port_from_the_next_connection() {
 }
 
 fn greets_in_http2(member: &Member, caller: &Credential) -> bool {
-    use std::io::{Read, Write};
-    let connection = tls::connect(member.client_address(), Some(caller), |offer| {
-        offer.set_alpn_protos(b"\x02h2").unwrap()
-    });
+    let offer = Offer { applications: &["h2"], ..Offer::default() };
+    let connection = offer.connect(member.client_address(), Some(caller));
     let greeted = connection.and_then(|mut connection| {
         connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")?;
         connection.read_exact(&mut [0; 9])
@@ -199,7 +187,7 @@ fn greets_in_http2(member: &Member, caller: &Credential) -> bool {
 fn allowed_names_narrow_who_is_let_in() {
     let (ca, member) = equipped(&[
         "--client-cert-allowed-hostname=localhost,app.apps.test",
-        "--peer-cert-allowed-cn=default,m1",
+        "--peer-cert-allowed-cn=default,m1,zo\u{eb}_1",
     ]);
     let client = |names| {
         admits(member.client_address(), Some(&ca.issue(&Spec { names, ..Spec::leaf("app.apps.test") })))
@@ -208,6 +196,10 @@ fn allowed_names_narrow_who_is_let_in() {
     assert!(!client(vec![]) && !client(vec!["*.test"]) && !client(vec!["a*.apps.test"]));
     let peer = |name| admits(member.peer_address(), Some(&ca.issue(&Spec::leaf(name))));
     assert!(peer("m1") && !peer("M1") && !peer("m1\0x") && !peer(""));
+    for common_name_tag in [20, 30] {
+        let in_old_form = ca.issue(&Spec { common_name_tag, ..Spec::leaf("zo\u{eb}_1") });
+        assert!(admits(member.peer_address(), Some(&in_old_form)), "{common_name_tag}");
+    }
 }
 
 #[test]
@@ -222,31 +214,56 @@ fn a_peers_certificate_must_name_where_it_calls_from() {
 }
 
 #[test]
-fn versions_suites_and_protocols_are_as_configured() {
-    let agree = |(ca, member): &(Credential, Member), adjust: &dyn Fn(&mut SslContextBuilder)| {
-        let connection = tls::connect(member.client_address(), Some(&ca.issue(&leaf())), adjust).ok()?;
-        let ssl = connection.ssl();
-        Some((
-            ssl.version_str(),
-            ssl.current_cipher()?.name(),
-            ssl.selected_alpn_protocol().map(<[u8]>::to_vec),
-        ))
-    };
-    let up_to =
-        |version| move |offer: &mut SslContextBuilder| offer.set_max_proto_version(Some(version)).unwrap();
-    let usual = equipped(&[]);
-    assert_eq!(agree(&usual, &|_| {}).unwrap().0, "TLSv1.3");
-    assert_eq!(agree(&usual, &up_to(SslVersion::TLS1_2)).unwrap().0, "TLSv1.2");
-    assert_eq!(agree(&usual, &up_to(SslVersion::TLS1_1)), None);
-    assert_eq!(
-        agree(&usual, &|offer| offer.set_alpn_protos(b"\x08http/1.1\x02h2").unwrap()).unwrap().2.unwrap(),
-        b"h2"
-    );
-    assert!(agree(&usual, &|offer| offer.set_alpn_protos(b"\x08http/1.1").unwrap()).is_some());
+fn a_certificate_is_no_use_without_its_key() {
+    let (ca, member) = equipped(&[]);
+    for key in [KeyKind::Rsa(1024), KeyKind::Rsa(2048), KeyKind::P256, KeyKind::P521, KeyKind::Ed25519] {
+        let owner = ca.issue(&Spec { key, ..leaf() });
+        let mut thief = owner.clone();
+        thief.key = Key::generate(key);
+        for is_only_tls12 in [true, false] {
+            let is_served = |caller| {
+                let connection = Offer { is_only_tls12, ..Offer::default() }
+                    .connect(member.client_address(), Some(caller));
+                connection.and_then(|it| http::send(Box::new(it), "GET /version", &[], "")).is_ok()
+            };
+            assert_eq!([&owner, &thief].map(is_served), [true, false], "{key:?}");
+        }
+    }
+}
 
-    assert_eq!(agree(&equipped(&["--tls-min-version=TLS1.3"]), &up_to(SslVersion::TLS1_2)), None);
+#[test]
+fn versions_suites_and_protocols_are_as_configured() {
+    let agree = |(ca, member): &(Credential, Member), offer: Offer| {
+        offer.connect(member.client_address(), Some(&ca.issue(&leaf()))).ok()
+    };
+    let only_tls12 = || Offer { is_only_tls12: true, ..Offer::default() };
+    let usual = equipped(&[]);
+    assert!(agree(&usual, Offer::default()).unwrap().suite().starts_with("TLS13_"));
+    assert!(agree(&usual, only_tls12()).unwrap().suite().starts_with("TLS_ECDHE_ECDSA_"));
+    assert_eq!(record_after_a_hello_of_tls11(&usual.1), ALERT);
+    let speaking = |applications| agree(&usual, Offer { applications, ..Offer::default() }).unwrap();
+    assert_eq!(speaking(&["http/1.1", "h2"]).application(), Some("h2"));
+    assert_ne!(speaking(&["http/1.1"]).application(), Some("h2"));
+
+    assert!(agree(&equipped(&["--tls-min-version=TLS1.3"]), only_tls12()).is_none());
     let suites = "--cipher-suites=TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_AES_128_GCM_SHA256";
     let narrow = equipped(&["--tls-max-version=TLS1.2", suites]);
-    assert_eq!(agree(&narrow, &|_| {}), Some(("TLSv1.2", "ECDHE-ECDSA-CHACHA20-POLY1305", None)));
-    assert_eq!(agree(&narrow, &|offer| offer.set_cipher_list("AESGCM").unwrap()), None);
+    assert_eq!(
+        agree(&narrow, Offer::default()).unwrap().suite(),
+        "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256"
+    );
+    assert!(agree(&narrow, Offer { suites: "GCM", ..Offer::default() }).is_none());
+}
+
+const ALERT: u8 = 21;
+
+/// The hello has one suite, ECDHE_ECDSA_WITH_AES_128_CBC_SHA, and one curve, P-256.
+fn record_after_a_hello_of_tls11(member: &Member) -> u8 {
+    let hello =
+        [&[3, 2][..], &[7; 32], &[0, 0, 2, 0xc0, 9, 1, 0], &[0, 8, 0, 10, 0, 4, 0, 2, 0, 23]].concat();
+    let len = hello.len() as u8;
+    let (mut connection, mut kind) = (http::connect(member.client_address()).unwrap(), [0]);
+    connection.write_all(&[&[22, 3, 1, 0, len + 4, 1, 0, 0, len], &hello[..]].concat()).unwrap();
+    connection.read_exact(&mut kind).unwrap();
+    kind[0]
 }

@@ -221,7 +221,7 @@ fn a_certificate_is_never_a_login_through_the_gateway() {
     start(&mut member, &[]);
     let root = ca.issue(&Spec::leaf("root"));
     let as_root = |member: &Member| {
-        let connection = tls::connect(member.client_address(), Some(&root), |_| {}).unwrap();
+        let connection = tls::connect(member.client_address(), Some(&root)).unwrap();
         retcd_testkit::http::send(Box::new(connection), "POST /v3/auth/user/list", &[], "").unwrap()
     };
     assert_eq!(as_root(&member).status, 200);

@@ -1,6 +1,7 @@
 //! Behaviour that is etcd's. The interop suite runs these same tests on real etcd.
 
 mod certificates;
+pub mod constraints;
 mod gateway;
 mod ports;
 mod tokens;
@@ -62,6 +63,6 @@ pub fn log_in(member: &Member) -> String {
 
 /// Whether a TLS port answers this caller at all.
 pub fn admits(address: std::net::SocketAddr, caller: Option<&Credential>) -> bool {
-    let connection = tls::connect(address, caller, |_| {});
+    let connection = tls::connect(address, caller);
     connection.and_then(|connection| http::send(Box::new(connection), "GET /version", &[], "")).is_ok()
 }

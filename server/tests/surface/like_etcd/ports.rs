@@ -1,7 +1,6 @@
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 
-use openssl::ssl::{Ssl, SslContext, SslMethod};
 use retcd_testkit::{Member, Port, http, http_get, tls};
 use serde_json::json;
 
@@ -13,9 +12,7 @@ fn unix_sockets_serve_with_and_without_tls() {
     let urls = format!("--listen-client-urls={},unix://plain:1,unixs://secure:1", member.client_url());
     start(&mut member, &[&urls, "--auto-tls"]);
     let socket = |name| UnixStream::connect(member.scratch().join(name)).unwrap();
-    let secure = Ssl::new(&SslContext::builder(SslMethod::tls()).unwrap().build())
-        .unwrap()
-        .connect(socket("secure:1"));
+    let secure = tls::Offer::default().secure(socket("secure:1"), None);
     for connection in [Box::new(socket("plain:1")) as http::Connection, Box::new(secure.unwrap())] {
         assert_eq!(http::send(connection, "GET /health", &[], "").unwrap().json()["health"], "true");
     }

@@ -1,10 +1,8 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use openssl::hash::MessageDigest;
-use openssl::pkey::PKey;
-use openssl::sign::Signer;
 use retcd_testkit::Member;
 use retcd_testkit::tls::{Credential, Spec};
 use serde_json::{Value, json};
@@ -23,10 +21,8 @@ fn with_secret(flags: &[&str]) -> Member {
 
 fn forge(algorithm: &str, secret: &[u8], claims: &Value) -> String {
     let signed = [&json!({"alg": algorithm}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
-    let key = PKey::hmac(secret).unwrap();
-    let signature =
-        Signer::new(MessageDigest::sha256(), &key).unwrap().sign_oneshot_to_vec(signed.as_bytes());
-    format!("{signed}.{}", BASE64.encode(signature.unwrap()))
+    let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), signed.as_bytes());
+    format!("{signed}.{}", BASE64.encode(signature))
 }
 
 fn claims_of(token: &str) -> Value {

@@ -79,7 +79,7 @@ fn with_etcds_defaults_a_stalled_leader_stays_and_the_log_blames_the_disk() {
     let slow: serde_json::Value = serde_json::from_str(slow).unwrap();
     let [disk, others @ ..] = ["disk", "queue", "network", "apply"]
         .map(|wait| retcd_config::parse_duration(slow[wait].as_str().unwrap()).unwrap());
-    assert!(disk > others.into_iter().sum(), "{slow}");
+    assert!(disk > others.into_iter().sum::<Duration>(), "{slow}");
 }
 
 #[test]

@@ -53,6 +53,27 @@ fn a_mixed_pair_speaks_mutual_tls_of_either_version() {
 }
 
 #[test]
+fn a_mixed_pair_signs_and_verifies_with_every_kind_of_key() {
+    use KeyKind::*;
+    for key in [Rsa(1024), Rsa(2048), P384, P521, Ed25519] {
+        let ca = Credential::self_signed(&Spec { key, ..Spec::authority("ca") });
+        let own = ca.issue(&Spec { key, ..Spec::leaf("member") });
+        for tls_version in ["--tls-max-version=TLS1.2", "--tls-min-version=TLS1.3"] {
+            let mut members = Member::cluster(2);
+            for member in &mut members {
+                ca.equip(member);
+                member.add_flags(&[
+                    &flag("peer-cert-file", &own.cert_file),
+                    &flag("peer-key-file", &own.key_file),
+                ]);
+                member.add_flags(&[tls_version, "--heartbeat-interval=50", "--election-timeout=500"]);
+            }
+            run_pair(&mut members, [&server(), &program("retcd")]);
+        }
+    }
+}
+
+#[test]
 fn etcdctl_logs_in_with_its_certificate() {
     let ca = Credential::self_signed(&Spec { key: KeyKind::Rsa(2048), ..Spec::authority("ca") });
     let mut member = Member::new();

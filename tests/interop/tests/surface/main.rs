@@ -1,6 +1,7 @@
 //! HTTP, TLS and tokens beside real etcd.
 
 mod certificates;
+mod chains;
 #[path = "../../../../server/tests/surface/like_etcd/mod.rs"]
 mod like_etcd;
 mod operating;

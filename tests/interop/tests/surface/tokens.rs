@@ -1,8 +1,7 @@
 //! Signed tokens pass between etcd and retcd.
 
-use openssl::nid::Nid;
-use retcd_testkit::tls::{Credential, KeyKind, Spec};
-use retcd_testkit::{Member, program};
+use retcd_testkit::tls::{Credential, KeyKind, Spec, pem};
+use retcd_testkit::{Member, peer, program};
 use serde_json::json;
 
 use crate::like_etcd::{answer, call, enable_auth, log_in};
@@ -10,22 +9,30 @@ use crate::like_etcd::{answer, call, enable_auth, log_in};
 #[test]
 fn each_accepts_the_others_tokens_with_every_method() {
     let key = |key| Credential::self_signed(&Spec { key, ..Spec::leaf("signer") });
-    let [rsa, p256, p384, p521, ed25519] = [
+    let [small_rsa, rsa, p256, p384, p521, ed25519] = [
+        KeyKind::Rsa(1024),
         KeyKind::Rsa(2048),
-        KeyKind::Ec(Nid::X9_62_PRIME256V1),
-        KeyKind::Ec(Nid::SECP384R1),
-        KeyKind::Ec(Nid::SECP521R1),
+        KeyKind::P256,
+        KeyKind::P384,
+        KeyKind::P521,
         KeyKind::Ed25519,
     ]
     .map(key);
     let on_rsa = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "HS256", "HS384", "HS512"]
         .map(|method| (method, &rsa));
-    for (method, own) in
-        on_rsa.into_iter().chain([("ES256", &p256), ("ES384", &p384), ("ES512", &p521), ("EdDSA", &ed25519)])
-    {
+    let others = [
+        ("RS256", &small_rsa),
+        ("PS384", &small_rsa),
+        ("ES256", &p256),
+        ("ES384", &p384),
+        ("ES512", &p521),
+        ("EdDSA", &ed25519),
+    ];
+    for (method, own) in on_rsa.into_iter().chain(others) {
         let mut members = Member::cluster(2);
         for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
-            std::fs::write(member.scratch().join("public"), own.key.public_key_to_pem().unwrap()).unwrap();
+            std::fs::write(member.scratch().join("public"), pem("PUBLIC KEY", &own.key.public_der()))
+                .unwrap();
             let tokens = format!(
                 "--auth-token=jwt,sign-method={method},pub-key=public,priv-key={}",
                 own.key_file.display()
@@ -46,4 +53,18 @@ fn each_accepts_the_others_tokens_with_every_method() {
             assert_eq!(call(other, &altered, "kv/put", json!({"key": "YQ=="})).0, 401, "{method}");
         }
     }
+}
+
+/// It chooses another length of salt than later versions do.
+#[test]
+fn a_pss_token_of_etcd_3_4_outlives_the_swap() {
+    let (own, mut member) =
+        (Credential::self_signed(&Spec { key: KeyKind::Rsa(2048), ..Spec::leaf("signer") }), Member::new());
+    member.add_flags(&[&format!("--auth-token=jwt,sign-method=PS256,priv-key={}", own.key_file.display())]);
+    member.start(&peer("3.4", "etcd"), &[]);
+    enable_auth(&member);
+    let token = log_in(&member);
+    member.stop();
+    member.start(&program("retcd"), &[]);
+    answer(&member, &token, "kv/put", json!({"key": "YQ=="}));
 }

@@ -46,6 +46,7 @@ fn what_etcd_exports_we_export_or_list_as_missing() {
     // What etcd's alerts and dashboard select, beyond plain names.
     for series in [
         "grpc_server_handled_total{grpc_code=\"OK\",grpc_method=\"Put\",grpc_service=\"etcdserverpb.KV\",grpc_type=\"unary\"}",
+        "grpc_server_handled_total{grpc_code=\"Unavailable\",grpc_method=\"Txn\",grpc_service=\"etcdserverpb.KV\",grpc_type=\"unary\"} 0",
         "grpc_server_started_total{grpc_method=\"Watch\",grpc_service=\"etcdserverpb.Watch\",grpc_type=\"bidi_stream\"} 0",
         "grpc_server_handling_seconds_bucket{grpc_method=\"Put\"",
         "etcd_network_peer_round_trip_time_seconds_bucket{To=\"",

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{self, SHA256};
 use retcd_interop::{Served, output_of, start};
 use retcd_testkit::{Fixture, Member, command, peer, program, project_root};
 use serde_json::Value;
@@ -50,10 +51,7 @@ fn the_image_runs_kubeadms_command(dir: &Path) {
     let blob = |descriptor: &Value| {
         let digest = descriptor["digest"].as_str().unwrap();
         let path = dir.join("image/blobs").join(digest.replace(':', "/"));
-        assert_eq!(
-            openssl::sha::sha256(&fs::read(&path).unwrap()).map(|byte| format!("{byte:02x}")).concat(),
-            digest[7..]
-        );
+        assert_eq!(hex::encode(digest::digest(&SHA256, &fs::read(&path).unwrap())), digest[7..]);
         path
     };
     let manifest = json(blob(&json(dir.join("image/index.json"))["manifests"][0]));

@@ -1,0 +1,146 @@
+//! What one certificate says, and what is wrong with it by itself.
+
+mod parse;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use x509_parser::certificate::Validity;
+use x509_parser::num_bigint::BigUint;
+use x509_parser::time::ASN1Time;
+
+use crate::constraints::{NameConstraints, Policies};
+use crate::keys::{PublicKey, Scheme};
+use crate::{Error, require};
+
+#[derive(Clone)]
+pub struct Certificate {
+    pub der: Vec<u8>,
+    pub is_version_3: bool,
+    pub serial: BigUint,
+    pub subject: Name,
+    pub issuer: Name,
+    /// Of several, the last counts.
+    pub common_name: Option<String>,
+    pub validity: Validity,
+    pub names: AlternativeNames,
+    pub powers: Powers,
+    pub policies: Policies,
+    /// The part of `der` that `signature` is over.
+    pub signed: Vec<u8>,
+    pub signature: Vec<u8>,
+    /// Or else the name of an algorithm that is not accepted.
+    scheme: Result<Scheme, String>,
+    key: Option<PublicKey>,
+    /// `None` if it sets no limit.
+    usages: Option<Vec<Usage>>,
+    unknown_critical: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Server,
+    Client,
+}
+
+#[derive(Clone)]
+pub struct Name {
+    pub der: Vec<u8>,
+    pub text: String,
+}
+
+#[derive(Clone, Default)]
+pub struct AlternativeNames {
+    pub hosts: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    pub mailboxes: Vec<String>,
+    pub uris: Vec<String>,
+}
+
+/// What it may do as an authority.
+#[derive(Clone, Default)]
+pub struct Powers {
+    pub is_ca: bool,
+    /// How many intermediate authorities may stand below this one.
+    pub path_len_max: Option<u32>,
+    pub forbids_signing_certificates: bool,
+    pub name_constraints: Option<NameConstraints>,
+}
+
+impl Certificate {
+    /// The CN never counts as a name, and a wildcard stands for one whole label.
+    pub fn is_valid_for(&self, host: &str) -> bool {
+        if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return self.names.addresses.contains(&address.to_canonical());
+        }
+        let host = host.strip_suffix('.').unwrap_or(host);
+        let parent = host.split_once('.').filter(|(label, _)| !label.is_empty()).map(|(_, parent)| parent);
+        self.names.hosts.iter().any(|name| {
+            let is_covered =
+                name.strip_prefix("*.").zip(parent).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+            is_covered || (!host.is_empty() && name.eq_ignore_ascii_case(host))
+        })
+    }
+
+    /// What must hold for each certificate of a chain, taken by itself.
+    pub fn check(&self, usage: Usage) -> Result<(), Error> {
+        self.check_dates()?;
+        if let Some(id) = &self.unknown_critical {
+            return Err(Error(format!("{self} has the unknown critical extension {id}; reissue it without")));
+        }
+        self.key()?;
+        require!(
+            self.usages.as_ref().is_none_or(|usages| usages.contains(&usage)),
+            "{self} has an incompatible key usage; reissue it with {} in its extendedKeyUsage",
+            if usage == Usage::Server { "serverAuth" } else { "clientAuth" }
+        );
+        Ok(())
+    }
+
+    pub fn check_dates(&self) -> Result<(), Error> {
+        let (now, Validity { not_before, not_after }) = (ASN1Time::now().timestamp(), &self.validity);
+        require!(
+            not_before.timestamp() <= now,
+            "{self} is not valid before {not_before}; check the clocks, or wait"
+        );
+        require!(now <= not_after.timestamp(), "{self} has expired, on {not_after}; renew it");
+        Ok(())
+    }
+
+    pub fn key(&self) -> Result<&PublicKey, Error> {
+        self.key.as_ref().ok_or_else(|| {
+            Error(format!(
+                "{self} has a key of an unsupported kind or size; reissue it with RSA of 2048 to 8192 bits, \
+                 ECDSA on P-256, P-384 or P-521, or Ed25519"
+            ))
+        })
+    }
+
+    /// How its issuer signed it.
+    pub fn signature_scheme(&self) -> Result<Scheme, Error> {
+        self.scheme.clone().map_err(|name| {
+            Error(format!(
+                "{self} is signed with {name}, which is insecure or unknown; reissue it with SHA-256"
+            ))
+        })
+    }
+}
+
+impl PartialEq for Certificate {
+    fn eq(&self, other: &Certificate) -> bool {
+        self.der == other.der
+    }
+}
+
+impl fmt::Display for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the certificate {:?}", self.subject.text)
+    }
+}
+
+/// Those that a host can have.
+impl fmt::Display for AlternativeNames {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.hosts).entries(self.addresses.iter().map(IpAddr::to_string)).finish()
+    }
+}

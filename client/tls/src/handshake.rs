@@ -1,0 +1,138 @@
+//! One handshake, on either side. Each has a configuration of its own, so none can resume another.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use rustls::client::Resumption;
+use rustls::pki_types::ServerName;
+use rustls::server::NoServerSessionStorage;
+use rustls::{ClientConfig, PeerIncompatible, PeerMisbehaved, ServerConfig};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::certificate::Certificate;
+use crate::protocol::Protocol;
+use crate::reload::Material;
+use crate::verify::{Allowed, Judge};
+use crate::{Error, Stream, signing};
+
+/// With the client's certificate, if one is demanded.
+pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+    io: S,
+    material: Arc<Material>,
+    allowed: Arc<Allowed>,
+) -> Result<(Stream<S>, Option<Certificate>), Error> {
+    let (Protocol { provider, versions, applications }, identity) = (&material.protocol, &material.identity);
+    let identity = identity.as_ref().ok_or_else(|| Error("there is no certificate to show".into()))?;
+    let judge = Judge::new(Arc::clone(&material), allowed, None);
+    let mut config = ServerConfig::builder_with_provider(Arc::clone(provider))
+        .with_protocol_versions(versions)?
+        .with_client_cert_verifier(judge.clone())
+        .with_cert_resolver(signing::shown(identity));
+    config.alpn_protocols = applications.clone();
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    let ended = TlsAcceptor::from(Arc::new(config)).accept(io).await;
+    let verified = judge.verdict()?;
+    Ok((ended.map_err(explain)?.into(), verified))
+}
+
+pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+    io: S,
+    material: Arc<Material>,
+    allowed: Arc<Allowed>,
+    host: &str,
+) -> Result<Stream<S>, Error> {
+    let Protocol { provider, versions, applications } = &material.protocol;
+    let judge = Judge::new(Arc::clone(&material), allowed, Some(host));
+    let config = ClientConfig::builder_with_provider(Arc::clone(provider))
+        .with_protocol_versions(versions)?
+        .dangerous()
+        .with_custom_certificate_verifier(judge.clone());
+    let mut config = match &material.identity {
+        Some(identity) => config.with_client_cert_resolver(signing::shown(identity)),
+        None => config.with_no_client_auth(),
+    };
+    config.alpn_protocols = applications.clone();
+    config.resumption = Resumption::disabled();
+    // This is only the name to announce, and for an address none is. A socket's path gets the same.
+    let announced = ServerName::try_from(host.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let ended = TlsConnector::from(Arc::new(config)).connect(announced, io).await;
+    judge.verdict()?;
+    Ok(ended.map_err(explain)?.into())
+}
+
+fn explain(error: io::Error) -> Error {
+    error.downcast::<rustls::Error>().map_or_else(|error| Error(error.to_string()), Error::from)
+}
+
+impl From<rustls::Error> for Error {
+    fn from(error: rustls::Error) -> Error {
+        use PeerIncompatible::*;
+        let cause = match error {
+            rustls::Error::NoCertificatesPresented => {
+                "the other end did not return a certificate; give it one from a trusted authority"
+            }
+            rustls::Error::PeerIncompatible(NoCipherSuitesInCommon | NoKxGroupsInCommon) => {
+                "there is no cipher suite or curve in common; allow ECDHE on X25519, P-256 or P-384, with AES-GCM \
+                 or ChaCha20, at both ends"
+            }
+            // The last is what a hello of TLS 1.1 or older comes to.
+            rustls::Error::PeerIncompatible(
+                Tls12NotOffered
+                | Tls12NotOfferedOrEnabled
+                | SupportedVersionsExtensionRequired
+                | ServerDoesNotSupportTls12Or13
+                | ServerTlsVersionIsDisabledByOurConfig
+                | SignatureAlgorithmsExtensionRequired,
+            ) => "there is no TLS version in common; allow 1.2 or 1.3 at both ends",
+            rustls::Error::PeerMisbehaved(PeerMisbehaved::ServerNameMustContainOneHostName) => {
+                "the client asks for a server name (SNI) that is no host name; have it send one without a port or \
+                 a wildcard, or none"
+            }
+            _ => return Error(error.to_string()),
+        };
+        Error(cause.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chain::Anchors;
+    use crate::files::{FromFiles, Identity};
+    use crate::protocol::HTTP2;
+    use crate::{Audience, SelfSigned, TlsSettings, TlsVersion};
+
+    #[tokio::test]
+    async fn a_server_must_hold_the_key_of_the_certificate_that_it_shows() {
+        let identity = || {
+            let dir = tempfile::tempdir().unwrap();
+            SelfSigned::in_dir(dir.path()).create(&["localhost"], 1, Audience::Clients).unwrap();
+            Identity::load([&dir.path().join("cert.pem"), &dir.path().join("key.pem")]).unwrap()
+        };
+        let (owner, other) = (identity(), identity());
+        let thief = Identity { leaf: owner.leaf.clone(), ..other };
+        let anchors = Arc::new(Anchors { file: "ca.pem".into(), certificates: vec![owner.leaf.clone()] });
+        for (server, is_genuine) in [(Arc::new(owner), true), (Arc::new(thief), false)] {
+            for max_version in [TlsVersion::Tls12, TlsVersion::Tls13] {
+                let material = |identity, anchors| {
+                    let settings = TlsSettings { max_version, ..TlsSettings::default() };
+                    let protocol = Protocol::new(HTTP2).limited_by(&settings).unwrap();
+                    Arc::new(Material { protocol, identity, anchors, revocations: None })
+                };
+                let (near, far) = tokio::io::duplex(1 << 16);
+                let (_, dialed) = tokio::join!(
+                    accept(far, material(Some(server.clone()), None), Arc::default()),
+                    connect(near, material(None, Some(anchors.clone())), Arc::default(), "localhost"),
+                );
+                let refusal = dialed.err().map(|error| error.to_string());
+                assert_eq!(
+                    refusal.as_deref(),
+                    (!is_genuine).then_some("invalid peer certificate: BadSignature")
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Random chains of constrained certificates get the same verdict from etcd and retcd.
+
+use fastrand::Rng;
+use retcd_testkit::tls::{Credential, Spec};
+use retcd_testkit::{Member, for_seeds, program};
+
+use crate::like_etcd::admits;
+use crate::like_etcd::constraints::{
+    ANY_POLICY, Extension, mapping, name_constraints, no_any_policy_after, policies, policy_constraints,
+};
+
+const POLICIES: [&str; 3] = ["1.2.3.1", "1.2.3.2", ANY_POLICY];
+const SUBTREES: [&str; 12] = [
+    "dns test",
+    "dns a.test",
+    "dns .a.test",
+    "dns B.a.test",
+    "dns ",
+    "ip 10.0.0.0/255.0.0.0",
+    "ip 10.1.0.0/255.255.0.0",
+    "ip ::/::",
+    "mail a.test",
+    "mail ops@b.a.test",
+    "uri a.test",
+    "uri .a.test",
+];
+const NAMES: [&str; 13] = [
+    "a.test",
+    "b.A.test",
+    "ba.test",
+    "*.a.test",
+    "other.example",
+    "10.1.0.1",
+    "10.2.0.1",
+    "fd00::1",
+    "ops@a.test",
+    "ops@b.a.test",
+    "spiffe://a.test/x",
+    "https://b.a.test:8443",
+    "urn:x",
+];
+
+#[test]
+fn random_chains_get_the_same_verdicts() {
+    let (root, mut members) =
+        (Credential::self_signed(&Spec::authority("0")), [Member::new(), Member::new()]);
+    for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
+        root.equip(member);
+        member.start(&program, &[]);
+    }
+    for_seeds(4, |rng| {
+        let mut admitted = 0;
+        for _ in 0..100 {
+            let (is_about_names, depth) = (rng.bool(), rng.u8(1..5));
+            let (mut caller, mut said) = (root.clone(), Vec::new());
+            for level in 0..=depth {
+                // Sometimes named like its issuer, which changes how policies count.
+                let name = rng.u8(..3).to_string();
+                let mut spec = if level < depth { Spec::authority(&name) } else { Spec::leaf(&name) };
+                let has_names = is_about_names && (level == depth || rng.u8(..4) == 0);
+                spec.names = if has_names { some(rng, &NAMES) } else { Vec::new() };
+                spec.critical = if is_about_names { on_names(rng) } else { on_policies(rng) };
+                caller = caller.issue(&spec);
+                said.push((name, spec.names, spec.critical));
+            }
+            let [etcd, retcd] = members.each_ref().map(|it| admits(it.client_address(), Some(&caller)));
+            assert_eq!(etcd, retcd, "{said:x?}");
+            admitted += usize::from(etcd);
+        }
+        assert!((20..90).contains(&admitted), "{admitted} of 100 were admitted, which tests too little");
+    });
+}
+
+fn some(rng: &mut Rng, all: &[&'static str]) -> Vec<&'static str> {
+    let count = rng.usize(1..3);
+    rng.choose_multiple(all.iter().copied(), count)
+}
+
+fn on_names(rng: &mut Rng) -> Vec<Extension> {
+    let (one, other) = (some(rng, &SUBTREES), some(rng, &SUBTREES));
+    match rng.u8(..5) {
+        0 => vec![name_constraints(&one, &[])],
+        1 => vec![name_constraints(&[], &one)],
+        2 => vec![name_constraints(&one, &other)],
+        _ => Vec::new(),
+    }
+}
+
+fn on_policies(rng: &mut Rng) -> Vec<Extension> {
+    let (from, required_after, no_mapping_after) =
+        (rng.usize(..2), rng.u8(..3), rng.bool().then(|| rng.u8(..2)));
+    let all = [
+        (9, policies(&some(rng, &POLICIES))),
+        (3, mapping(POLICIES[from], POLICIES[1 - from])),
+        (4, policy_constraints(Some(required_after), no_mapping_after)),
+        (2, no_any_policy_after(rng.u8(..2))),
+    ];
+    all.into_iter().filter_map(|(tenths, extension)| (rng.u8(..10) < tenths).then_some(extension)).collect()
+}
