@@ -10,6 +10,20 @@ help_of() {
     done
 }
 
+# The licence of each crate that is compiled in, with the texts that it carries: most ask to go with a binary.
+third_party_licenses() {
+    local linked name version license manifest
+    linked=$(cargo tree --locked -p retcd-server -p retcd-tools --edges normal,no-proc-macro --prefix none)
+    cargo metadata --locked --format-version 1 --filter-platform "$(rustc --print host-tuple)" |
+        jq -r '.packages[] | select(.source) | [.name, .version, .license, .manifest_path] | @tsv' |
+        while IFS=$'\t' read -r name version license manifest; do
+            grep -qxF "$name v$version" <<<"$linked" || continue
+            printf '\n==== %s %s: %s\n\n' "$name" "$version" "$license"
+            find "$(dirname "$manifest")" -type f -iregex '.*/\(licen[cs]e\|copying\|notice\)[^/]*' ! -name '*.rs' -print0 |
+                sort -z | xargs -0r cat
+        done
+}
+
 make_prefix() {
     local share=$1/share name
     mkdir -p "$1/bin" "$share"/{man/man1,doc/retcd,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
@@ -31,4 +45,5 @@ make_prefix() {
         >"$share/bash-completion/completions/retcd"
     cp -r README.md docs scripts "$share/doc/retcd"
     cp LICENSE "$share/doc/retcd/copyright"
+    third_party_licenses | gzip -9n >"$share/doc/retcd/third-party-licenses.gz"
 }

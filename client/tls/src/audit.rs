@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rustls::pki_types::ServerName;
 use x509_parser::time::ASN1Time;
 
 use crate::certificate::{Certificate, Usage};
@@ -9,7 +10,7 @@ use crate::chain::Anchors;
 use crate::files::{FromFiles, Identity, Revocations};
 use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
-use crate::{Audience, Error, Stream};
+use crate::{Audience, Error, Stream, require};
 
 const DAY_SECS: i64 = 24 * 60 * 60;
 
@@ -52,12 +53,20 @@ fn audit_one(
         fault: leaf.check(usage).err(),
         doubts: Vec::new(),
     };
+    if usage == Usage::Server {
+        audit.doubts.extend(hosts.iter().filter_map(|host| check_announceable(host).err()));
+    }
     if settings.auto_tls {
         audit.doubts.extend(audit.fault.take().filter(|_| audience == Audience::Clients));
         return Ok(audit);
     }
     if usage == Usage::Server {
         audit.doubts.extend(hosts.iter().filter_map(|host| check_host(&leaf, host).err()));
+        if let Some(file) = &settings.trusted_ca_file {
+            let trusted = Anchors::load([file])?.certificates;
+            let unusable = trusted.iter().filter_map(|anchor| anchor.key().err());
+            audit.doubts.extend(unusable.map(|cause| Error(format!("in {}, {cause}", file.display()))));
+        }
     }
     // Members are nearly always set up alike, so its own rules stand for theirs.
     if audience == Audience::Peers && audit.fault.is_none() {
@@ -70,6 +79,15 @@ fn audit_one(
         audit.doubts.extend(Allowed::of(settings).check(&leaf).err());
     }
     Ok(audit)
+}
+
+/// rustls refuses a client that asks for the server by any other kind of name, where Go does not look.
+fn check_announceable(host: &str) -> Result<(), Error> {
+    require!(
+        ServerName::try_from(host.trim_matches(['[', ']'])).is_ok(),
+        "{host:?} is no valid host name, so a Go client that dials it will be refused; advertise another"
+    );
+    Ok(())
 }
 
 /// The same as [`Audit::days_left`], for what a server has shown. It is negative once that has expired.

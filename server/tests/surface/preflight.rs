@@ -1,6 +1,6 @@
 use std::fs;
 
-use retcd_testkit::tls::{Credential, Spec};
+use retcd_testkit::tls::{Credential, KeyKind, Spec};
 use retcd_testkit::{FIXTURES, Fixture, Member, command, tree_contents};
 
 use crate::like_etcd::{flag, start};
@@ -82,4 +82,10 @@ fn it_judges_the_certificates_of_a_running_member() {
         );
     }
     assert_says(&preflight(&member, &[&flag("key-file", &ca.key_file)], 1), &["does not match"]);
+    let weak = Credential::self_signed(&Spec { key: KeyKind::Rsa(512), ..Spec::authority("weak") });
+    let flags = [&flag("trusted-ca-file", &weak.cert_file), "--advertise-client-urls=https://member.1:2379"];
+    assert_says(
+        &preflight(&member, &flags, 0),
+        &["CN=weak\" has a key of an unsupported", "no valid host name"],
+    );
 }

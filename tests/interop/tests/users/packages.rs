@@ -34,6 +34,9 @@ fn the_debs_take_over_a_dir_and_hand_it_back(dir: &Path) {
     assert!(
         shell(dir, "cat deb/usr/share/bash-completion/completions/retcdutl").contains("accept-data-loss")
     );
+    let licenses = shell(dir, "zcat deb/usr/share/doc/retcd/third-party-licenses.gz");
+    assert!(licenses.contains("==== aws-lc-sys ") && licenses.contains("Copyright (c) Tokio Contributors"));
+    assert!(!licenses.contains("==== liblzma "), "only tests use that");
     let (fixture, bin) = (Fixture::unpack("etcd-3.5"), dir.join("deb/usr/bin"));
     let mut member = Member::on(fixture.data_dir());
     start(&mut member, &bin.join("etcd"), "3.5", &[]);
