@@ -16,6 +16,7 @@ make_image() {
     mkdir -p "$root"/{usr/local,etc,tmp,proc,dev,var/lib/etcd} "$work/image/blobs/sha256"
     chmod 1777 "$root/tmp"
     cp -a "$1/bin" "$root/usr/local"
+    install -D -m644 -t "$root/usr/share/doc/retcd" "$1"/share/doc/retcd/{copyright,third-party-licenses.gz}
     link_as_etcd "$root/usr/local/bin"
     for library in $(ldd "$1"/bin/* | grep -oP '\s\K/\S+(?= \()' | sort -u); do install -D "$library" "$root$library"; done
     echo 'hosts: files dns' >"$root/etc/nsswitch.conf"
