@@ -56,6 +56,6 @@ impl Acceptor {
         if let (Some(leaf), Some(from), true) = (&verified, from, self.checks_address) {
             address::check(leaf, from).await?;
         }
-        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.common_name) })
+        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.subject.common) })
     }
 }

@@ -11,6 +11,7 @@ use x509_parser::parse_x509_crl;
 
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
+use crate::encoding::pem_blocks;
 use crate::keys::PrivateKey;
 use crate::{Error, require};
 
@@ -62,10 +63,9 @@ pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Erro
 impl Contents {
     /// The PEM blocks with this label, decoded. Text between blocks is passed over.
     fn blocks(&self, label: &str) -> Result<Vec<Vec<u8>>, Error> {
-        let all = pem::parse_many(&self.bytes).map_err(|cause| Error(cause.to_string()))?;
-        let begun = self.bytes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"-----BEGIN"));
-        require!(begun.count() <= all.len(), "a block has no END line");
-        Ok(all.into_iter().filter(|block| block.tag() == label).map(pem::Pem::into_contents).collect())
+        let all: Vec<_> =
+            pem_blocks(&self.bytes).collect::<Result<_, _>>().map_err(|cause| Error(cause.to_string()))?;
+        Ok(all.into_iter().filter(|block| block.label == label).map(|block| block.contents).collect())
     }
 
     fn certificates(&self) -> Result<Vec<Certificate>, Error> {
@@ -89,7 +89,7 @@ impl FromFiles<2> for Identity {
         let leaf = intermediates.remove(0);
         let public = leaf.key().map_err(|cause| Error(format!("{cert_file}: {cause}")))?;
         let key = PrivateKey::from_pem(&key.bytes).ok_or_else(|| {
-            Error(format!("{key_file} holds no private key in PEM form; if it has a passphrase, remove that with `openssl pkey`"))
+            Error(format!("{key_file} holds no private key of a supported kind in PEM form; if it has a passphrase, remove that with `openssl pkey`"))
         })?;
         require!(
             public == key.public(),

@@ -29,6 +29,7 @@ mod certificate;
 mod chain;
 mod connect;
 mod constraints;
+mod encoding;
 mod files;
 mod handshake;
 pub mod keys;

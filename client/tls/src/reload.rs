@@ -100,7 +100,7 @@ impl Sources {
 
     fn material(&self) -> Result<Arc<Material>, Error> {
         if let Some(identity) = self.identity.as_ref().filter(|_| self.is_nameless)
-            && let Some(name) = &identity.last_good.leaf.common_name
+            && let Some(name) = &identity.last_good.leaf.subject.common
         {
             return Err(Error(format!(
                 "{} has the common name {name:?}, and the members would take every caller for that user; use a \

@@ -15,6 +15,8 @@ use crate::{Error, require, signing};
 
 /// The names of more authorities than this might not fit in a handshake.
 const AUTHORITIES_NAMED_MAX: usize = 64;
+/// A refusal quotes a stranger's certificate, and is logged.
+const REFUSAL_BYTES_MAX: usize = 4096;
 
 /// Which of the trusted certificates are let in. An empty list lets in all.
 #[derive(Default)]
@@ -42,7 +44,8 @@ impl Allowed {
     pub fn check(&self, leaf: &Certificate) -> Result<(), Error> {
         let Allowed { common_names, hostnames } = self;
         require!(
-            common_names.is_empty() || common_names.contains(&leaf.common_name.clone().unwrap_or_default()),
+            common_names.is_empty()
+                || common_names.contains(&leaf.subject.common.clone().unwrap_or_default()),
             "{leaf} has none of the allowed CNs {common_names:?}; reissue it with one, or allow its own"
         );
         require!(
@@ -65,7 +68,11 @@ impl Judge {
 
     /// `None` until the other end has shown a certificate.
     pub fn verdict(&self) -> Result<Option<Certificate>, Error> {
-        self.verdict.get().cloned().transpose()
+        self.verdict
+            .get()
+            .cloned()
+            .transpose()
+            .map_err(|Error(text)| Error(text[..text.floor_char_boundary(REFUSAL_BYTES_MAX)].to_owned()))
     }
 
     fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {

@@ -20,8 +20,6 @@ pub struct Certificate {
     pub serial: BigUint,
     pub subject: Name,
     pub issuer: Name,
-    /// Of several, the last counts.
-    pub common_name: Option<String>,
     pub validity: Validity,
     pub names: AlternativeNames,
     pub powers: Powers,
@@ -47,6 +45,8 @@ pub enum Usage {
 pub struct Name {
     pub der: Vec<u8>,
     pub text: String,
+    /// The CN. Of several, the last counts.
+    pub common: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -120,7 +120,7 @@ impl Certificate {
     pub fn signature_scheme(&self) -> Result<Scheme, Error> {
         self.scheme.clone().map_err(|name| {
             Error(format!(
-                "{self} is signed with {name}, which is insecure or unknown; reissue it with SHA-256"
+                "{self} is signed with {name}, in a way that is insecure or unknown; reissue it with SHA-256, and if with PSS, a salt of 32 bytes"
             ))
         })
     }

@@ -14,16 +14,16 @@ use x509_parser::signature_algorithm::RsaSsaPssParams;
 
 use super::{AlternativeNames, Certificate, Name, Powers, Usage};
 use crate::constraints::{NameConstraints, Policies};
+use crate::encoding::{elements, sequence};
 use crate::keys::{Hash, PublicKey, Scheme};
 use crate::{Error, require};
 
 /// A certificate is refused if one of these is malformed.
-const HEEDED: [Oid<'static>; 9] = [
+const HEEDED: [Oid<'static>; 8] = [
     oids::OID_X509_EXT_BASIC_CONSTRAINTS,
     oids::OID_X509_EXT_KEY_USAGE,
     oids::OID_X509_EXT_EXTENDED_KEY_USAGE,
     oids::OID_X509_EXT_SUBJECT_ALT_NAME,
-    oids::OID_X509_EXT_NAME_CONSTRAINTS,
     oids::OID_X509_EXT_CERTIFICATE_POLICIES,
     oids::OID_X509_EXT_POLICY_CONSTRAINTS,
     oids::OID_X509_EXT_POLICY_MAPPINGS,
@@ -51,6 +51,7 @@ impl Certificate {
 
     fn add(&mut self, extension: &X509Extension<'_>) -> Option<()> {
         let mut is_understood = true;
+        let is_whole = |read: usize| (sequence(extension.value)?.len() == read).then_some(());
         match extension.parsed_extension() {
             ParsedExtension::BasicConstraints(basic) => {
                 (self.powers.is_ca, self.powers.path_len_max) = (basic.ca, basic.path_len_constraint);
@@ -65,22 +66,26 @@ impl Certificate {
                 self.usages = (!listed.any && !is_empty).then(|| ours.collect());
             }
             ParsedExtension::SubjectAlternativeName(names) => {
+                is_whole(names.general_names.len())?;
                 names.general_names.iter().try_for_each(|name| self.names.add(name))?;
             }
-            ParsedExtension::NameConstraints(subtrees) => {
-                let constraints = NameConstraints::new(subtrees)?;
+            _ if extension.oid == oids::OID_X509_EXT_NAME_CONSTRAINTS => {
+                let constraints = NameConstraints::parse(extension.value)?;
                 is_understood = constraints.is_understood();
                 self.powers.name_constraints = Some(constraints);
             }
             ParsedExtension::CertificatePolicies(policies) => {
+                is_whole(policies.len())?;
                 self.policies.asserted = policies.iter().map(|policy| policy.policy_id.to_owned()).collect();
             }
             ParsedExtension::PolicyMappings(all) => {
+                is_whole(all.mappings.len())?;
                 let pairs =
                     all.mappings.iter().map(|it| [&it.issuer_domain_policy, &it.subject_domain_policy]);
                 self.policies.mappings = pairs.map(|pair| pair.map(Oid::to_owned).into()).collect();
             }
             ParsedExtension::PolicyConstraints(skips) => {
+                is_whole(skips.require_explicit_policy.iter().chain(&skips.inhibit_policy_mapping).count())?;
                 self.policies.required_after = skips.require_explicit_policy;
                 self.policies.no_mapping_after = skips.inhibit_policy_mapping;
             }
@@ -105,6 +110,8 @@ impl AlternativeNames {
                 Ok(v4) => v4.into(),
                 Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
             }),
+            // A mailbox, a host name or a URI that is not text.
+            GeneralName::Invalid(Tag(1 | 2 | 6), _) => return None,
             _ => {}
         }
         Some(())
@@ -115,14 +122,15 @@ fn read(der: &[u8]) -> Result<Certificate, Error> {
     let (rest, x509) = X509Certificate::from_der(der).map_err(|cause| Error(cause.to_string()))?;
     require!(rest.is_empty(), "bytes follow its end");
     require!(x509.signature_algorithm == x509.signature, "it names two signature algorithms");
-    let common_name = x509.subject.iter_common_name().last().and_then(|entry| text(entry.attr_value()));
+    let (Some(subject), Some(issuer)) = (name(&x509.subject), name(&x509.issuer)) else {
+        return Err(Error("its subject or its issuer cannot be read".into()));
+    };
     let mut certificate = Certificate {
         der: der.to_vec(),
         is_version_3: x509.version == X509Version::V3,
         serial: x509.serial.clone(),
-        subject: name(&x509.subject),
-        issuer: name(&x509.issuer),
-        common_name: common_name.filter(|name| !name.is_empty()),
+        subject,
+        issuer,
         validity: x509.validity.clone(),
         names: AlternativeNames::default(),
         powers: Powers::default(),
@@ -138,7 +146,7 @@ fn read(der: &[u8]) -> Result<Certificate, Error> {
         unknown_critical: None,
     };
     let mut seen = HashSet::new();
-    for extension in x509.extensions() {
+    for extension in x509.extensions().iter().filter(|_| x509.version == X509Version::V3) {
         require!(seen.insert(&extension.oid), "it has the extension {} twice", extension.oid);
         require!(certificate.add(extension).is_some(), "its extension {} cannot be read", extension.oid);
     }
@@ -149,18 +157,30 @@ fn scheme(named: &AlgorithmIdentifier<'_>) -> Option<Scheme> {
     if named.algorithm != oids::OID_PKCS1_RSASSAPSS {
         return SCHEMES.into_iter().find_map(|(id, scheme)| (id == named.algorithm).then_some(scheme));
     }
-    // With another mask or salt than this hash implies, the signature will not hold.
     let parameters = RsaSsaPssParams::try_from(named.parameters.as_ref()?).ok()?;
-    let hash = parameters.hash_algorithm_oid();
-    HASHES.into_iter().find_map(|(id, known)| (id == *hash).then_some(Scheme::RsaPss(known)))
+    let (id, hash) = HASHES.into_iter().find(|(id, _)| id == parameters.hash_algorithm_oid())?;
+    let is_usual = parameters.mask_gen_algorithm().ok()?.hash == id
+        && parameters.salt_length() == hash.pick([32, 48, 64]);
+    is_usual.then_some(Scheme::RsaPss(hash))
 }
 
-fn name(name: &X509Name<'_>) -> Name {
-    let parts = name.iter_attributes().map(|entry| {
-        let key = oid2abbrev(entry.attr_type(), oid_registry()).unwrap_or("?");
-        format!("{key}={}", text(entry.attr_value()).unwrap_or_default())
-    });
-    Name { der: name.as_raw().to_vec(), text: parts.collect::<Vec<_>>().join(",") }
+fn name(name: &X509Name<'_>) -> Option<Name> {
+    let (mut parts, mut common) = (Vec::new(), None);
+    for group in sequence(name.as_raw())? {
+        for entry in elements(group.data)? {
+            let [id, value] = &elements(entry.data)?[..] else { return None };
+            let (id, value) = (id.as_oid().ok()?, text(value));
+            if id == oids::OID_X509_COMMON_NAME {
+                common = Some(value.clone()?).filter(|name| !name.is_empty());
+            }
+            parts.push(format!(
+                "{}={}",
+                oid2abbrev(&id, oid_registry()).unwrap_or("?"),
+                value.unwrap_or_default()
+            ));
+        }
+    }
+    Some(Name { der: name.as_raw().to_vec(), text: parts.join(","), common })
 }
 
 /// Old tools write a name with an underscore as T61String, and one with an accent as BMPString.

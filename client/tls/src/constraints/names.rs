@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use x509_parser::extensions::{self, GeneralName, GeneralSubtree};
+use x509_parser::asn1_rs::Tag;
+use x509_parser::extensions::GeneralName;
 
 use crate::certificate::AlternativeNames;
+use crate::encoding::{elements, sequence};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct NameConstraints {
     /// A kind of name that has no entry here is permitted.
     permitted: Subtrees,
@@ -25,13 +27,20 @@ struct Subtrees {
 
 impl NameConstraints {
     /// `None` if they are malformed.
-    pub fn new(parsed: &extensions::NameConstraints<'_>) -> Option<NameConstraints> {
-        let (permitted, excluded) = (&parsed.permitted_subtrees, &parsed.excluded_subtrees);
-        permitted.as_ref().or(excluded.as_ref())?;
-        Some(NameConstraints {
-            permitted: Subtrees::new(permitted.iter().flatten())?,
-            excluded: Subtrees::new(excluded.iter().flatten())?,
-        })
+    pub fn parse(der: &[u8]) -> Option<NameConstraints> {
+        let (mut constraints, mut is_empty) = (NameConstraints::default(), true);
+        for list in sequence(der)? {
+            let trees = match list.tag() {
+                Tag(0) => &mut constraints.permitted,
+                Tag(1) => &mut constraints.excluded,
+                _ => return None,
+            };
+            for tree in elements(list.data)? {
+                trees.add(elements(tree.data)?.into_iter().next()?.try_into().ok()?)?;
+                is_empty = false;
+            }
+        }
+        (!is_empty).then_some(constraints)
     }
 
     pub fn is_understood(&self) -> bool {
@@ -41,7 +50,7 @@ impl NameConstraints {
     /// A name that cannot be compared counts as a breach.
     pub fn first_breach(&self, names: &AlternativeNames) -> Option<String> {
         let allows_host = |host: &str| {
-            is_domain(host)
+            (host.is_empty() || is_domain(host))
                 && self.allows(|trees| &trees.hosts, |tree| is_within(host, tree))
                 && !self.excluded.hosts.iter().any(|tree| reaches_by_wildcard(host, tree))
         };
@@ -73,19 +82,16 @@ impl NameConstraints {
 }
 
 impl Subtrees {
-    fn new<'a>(parsed: impl Iterator<Item = &'a GeneralSubtree<'a>>) -> Option<Subtrees> {
-        let mut trees = Subtrees::default();
-        for tree in parsed {
-            match tree.base {
-                GeneralName::DNSName(domain) => trees.hosts.push(subtree(domain)?),
-                GeneralName::URI(domain) => trees.uri_hosts.push(subtree(domain)?),
-                GeneralName::RFC822Name(mailbox) => trees.mailboxes.push(subtree(mailbox)?),
-                GeneralName::IPAddress(net) if matches!(net.len(), 8 | 32) => trees.networks.push(net.into()),
-                GeneralName::IPAddress(_) | GeneralName::Invalid(..) => return None,
-                _ => trees.has_other_kinds = true,
-            }
+    fn add(&mut self, base: GeneralName<'_>) -> Option<()> {
+        match base {
+            GeneralName::DNSName(domain) => self.hosts.push(subtree(domain)?),
+            GeneralName::URI(domain) => self.uri_hosts.push(subtree(domain)?),
+            GeneralName::RFC822Name(mailbox) => self.mailboxes.push(subtree(mailbox)?),
+            GeneralName::IPAddress(net) if matches!(net.len(), 8 | 32) => self.networks.push(net.into()),
+            GeneralName::IPAddress(_) | GeneralName::Invalid(..) => return None,
+            _ => self.has_other_kinds = true,
         }
-        Some(trees)
+        Some(())
     }
 }
 

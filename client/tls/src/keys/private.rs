@@ -8,6 +8,7 @@ use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPublicKey};
 use rsa::pkcs8::DecodePrivateKey;
 
 use super::{Hash, KeyKind, PublicKey, Scheme, with_digest};
+use crate::encoding::pem_blocks;
 
 pub struct PrivateKey {
     secret: Secret,
@@ -24,8 +25,8 @@ enum Secret {
 impl PrivateKey {
     /// In PKCS#1, PKCS#8 or SEC1 form, without a passphrase. As in Go, the label need not say which.
     pub fn from_pem(text: &[u8]) -> Option<PrivateKey> {
-        let block = pem::parse_many(text).ok()?.into_iter().find(|it| it.tag().ends_with("PRIVATE KEY"))?;
-        let der = block.contents();
+        let der =
+            &pem_blocks(text).map_while(Result::ok).find(|it| it.label.ends_with("PRIVATE KEY"))?.contents;
         rsa(der).or_else(|| ecdsa(der)).or_else(|| ed25519(der)).or_else(|| small_rsa(der))
     }
 

@@ -13,6 +13,7 @@ use x509_parser::public_key::RSAPublicKey;
 
 use super::{Hash, KeyKind, Scheme, with_digest};
 use crate::certificate::Certificate;
+use crate::encoding::pem_blocks;
 
 const RSA_BITS: RangeInclusive<u64> = 1024..=8192;
 const AWS_LC_RSA_BITS_MIN: u64 = 2048;
@@ -27,7 +28,8 @@ pub struct PublicKey {
 impl PublicKey {
     /// From the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
     pub fn from_pem(text: &[u8]) -> Option<PublicKey> {
-        pem::parse_many(text).ok()?.iter().map(pem::Pem::contents).find_map(|der| {
+        pem_blocks(text).map_while(Result::ok).find_map(|block| {
+            let der = &block.contents;
             let alone =
                 SubjectPublicKeyInfo::from_der(der).ok().and_then(|(_, it)| PublicKey::from_info(&it));
             alone

@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::{Read, Write};
 
-use retcd_testkit::tls::{self, Credential, Key, KeyKind, Offer, Signing, Spec, der};
+use retcd_testkit::tls::{self, Credential, Key, KeyKind, Offer, Signing, Spec, der, oid, sequence};
 use retcd_testkit::{Member, http};
 
 use super::{admits, flag, start};
@@ -109,6 +109,18 @@ fn each_client_certificate_gets_gos_verdict() {
             ca.issue(&Spec { usages: vec![], optional: vec![("2.5.29.37", vec![0xff])], ..leaf() }),
         ),
         ("an extension twice", ca.issue(&Spec { critical: [only(0x80), only(0x80)].concat(), ..leaf() })),
+        (
+            "under a version 1 CA with extensions",
+            middle(Spec { is_version_1: true, critical: only(0x04), ..any_ca() }).issue(&leaf()),
+        ),
+        (
+            "a name that is not text",
+            ca.issue(&Spec {
+                names: vec![],
+                optional: vec![("2.5.29.17", der(0x30, &der(0x82, b"h\xf4te")))],
+                ..leaf()
+            }),
+        ),
         ("beyond pathlen", shallow.issue(&any_ca()).issue(&leaf())),
     ];
 
@@ -150,6 +162,21 @@ fn the_server_shows_odd_certificates_with_keys_in_any_form() {
             assert_eq!(tls::connect(member.client_address(), None).unwrap().shown(), own.shown);
         }
     }
+}
+
+#[test]
+fn what_is_commented_out_in_a_file_does_not_count() {
+    let ([ca, first_line, each_line], mut member) = (["ca", "first", "each"].map(authority), Member::new());
+    let own = ca.equip(&mut member);
+    let commented = |pem: String| String::from_iter(pem.lines().map(|line| format!("# {line}\n")));
+    let bundle =
+        [format!("#{}", first_line.pem()), commented(each_line.pem()), ca.pem().replace('\n', "\r\n\n")];
+    fs::write(member.scratch().join("trusted-ca.pem"), bundle.concat()).unwrap();
+    fs::write(member.scratch().join("key.pem"), commented(ca.key.usual_pem()) + &own.key.usual_pem())
+        .unwrap();
+    start(&mut member, &[]);
+    let is_trusted = |ca: Credential| admits(member.client_address(), Some(&ca.issue(&leaf())));
+    assert_eq!([ca, first_line, each_line].map(is_trusted), [true, false, false]);
 }
 
 #[test]
@@ -196,6 +223,12 @@ fn allowed_names_narrow_who_is_let_in() {
     assert!(!client(vec![]) && !client(vec!["*.test"]) && !client(vec!["a*.apps.test"]));
     let peer = |name| admits(member.peer_address(), Some(&ca.issue(&Spec::leaf(name))));
     assert!(peer("m1") && !peer("M1") && !peer("m1\0x") && !peer(""));
+    let last = |name: &str| sequence(&[oid("2.5.4.3"), der(12, name.as_bytes())]);
+    let ending = |rest_of_subject| {
+        admits(member.peer_address(), Some(&ca.issue(&Spec { rest_of_subject, ..Spec::leaf("m1") })))
+    };
+    assert!(ending(der(0x31, &last("default"))) && !ending(der(0x31, &last("other"))));
+    assert!(!ending([der(0x31, &[]), der(0x31, &last("other"))].concat()), "an empty part hides nothing");
     for common_name_tag in [20, 30] {
         let in_old_form = ca.issue(&Spec { common_name_tag, ..Spec::leaf("zo\u{eb}_1") });
         assert!(admits(member.peer_address(), Some(&in_old_form)), "{common_name_tag}");

@@ -85,6 +85,7 @@ fn names_must_lie_within_their_authoritys_constraints() {
     }
     assert!(passes(&["dns in.test"], &[], "10.0.0.1"), "each kind of name has its own subtrees");
     assert!(!passes(&["dns in.test"], &["dns db.in.test"], "db.in.test"));
+    assert!(passes(&["ip 10.0.0.0/255.0.0.0"], &[], ""), "cfssl writes an empty name for an empty host");
     for evasive in ["*.in.test", "db.in.test.", "urn:db", "https://10.0.0.1/"] {
         assert!(!passes(&[], &["dns db.in.test"], evasive), "{evasive}");
     }
@@ -113,6 +114,22 @@ fn a_roots_constraints_bind_all_below_it_and_unknown_ones_count_if_critical() {
     assert!(passes(narrow, ["in.test", "in.test"]));
     assert!(!passes(narrow, ["in.test", "out.test"]) && !passes(narrow, ["out.test", "in.test"]));
     assert!(passes(lenient, ["in.test", "in.test"]) && !passes(strict, ["in.test", "in.test"]));
+}
+
+#[test]
+fn an_odd_list_of_constraints_is_never_half_read() {
+    let (root, member) = trusting_a_root();
+    let passes = |permitted: &[Vec<u8>], excluded: &[Vec<u8>], name| {
+        let lists = sequence(&[der(0xa0, &permitted.concat()), der(0xa1, &excluded.concat())]);
+        let middle = root.issue(&Spec { critical: vec![("2.5.29.30", lists)], ..Spec::authority("middle") });
+        admits(member.client_address(), Some(&middle.issue(&Spec { names: vec![name], ..Spec::leaf("a") })))
+    };
+    let tree = |tag, name: &str| der(0x30, &der(tag, name.as_bytes()));
+    assert!(!passes(&[tree(0x82, "test")], &[tree(0x82, "db.test"), tree(12, "no name")], "db.test"));
+    assert_eq!(
+        ["db.test", "web.test"].map(|name| passes(&[], &[tree(0x82, "db.test")], name)),
+        [false, true]
+    );
 }
 
 #[test]

@@ -97,16 +97,15 @@ impl Credential {
         // As half of all real ones do, it starts with a set bit, and so needs a zero before it.
         let serial = der(2, &[&[0, 0x80], &fastrand::u64(..).to_be_bytes()[..]].concat());
         let signer = issuer.map_or(&key, |issuer| &issuer.key);
-        let in_version_3 = |field| if spec.is_version_1 { Vec::new() } else { field };
         let fields = [
-            in_version_3(der(0xa0, &der(2, &[2]))),
+            if spec.is_version_1 { Vec::new() } else { der(0xa0, &der(2, &[2])) },
             serial.clone(),
             signer.identifier(spec.signing),
             issuer.map_or(&subject, |issuer| &issuer.subject).clone(),
             spec.validity(),
             subject.clone(),
             key.public_der(),
-            in_version_3(spec.extensions()),
+            if spec.is_version_1 && spec.critical.is_empty() { Vec::new() } else { spec.extensions() },
         ];
         let mut shown = vec![signed(&fields, signer, spec.signing)];
         shown.extend(issuer.iter().filter(|issuer| !issuer.is_root).flat_map(|issuer| issuer.shown.clone()));

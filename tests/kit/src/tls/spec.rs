@@ -14,9 +14,11 @@ pub struct Spec {
     pub common_name: String,
     /// The kind of string that it is written as: UTF8String, T61String or BMPString.
     pub common_name_tag: u8,
+    /// DER that follows it in the subject.
+    pub rest_of_subject: Vec<u8>,
     pub key: KeyKind,
     pub signing: Signing,
-    /// Version 1 has no extensions, so it drops all that follows `days`.
+    /// Version 1 has no extensions, so it drops all that follows `days`, unless `critical` has any.
     pub is_version_1: bool,
     /// Counted from now.
     pub days: Range<i64>,
@@ -37,6 +39,7 @@ impl Spec {
         Spec {
             common_name: common_name.to_owned(),
             common_name_tag: 12,
+            rest_of_subject: Vec::new(),
             key: KeyKind::P256,
             signing: Signing::Sha256,
             is_version_1: false,
@@ -62,7 +65,7 @@ impl Spec {
             _ => self.common_name.clone().into(),
         };
         let own = if text.is_empty() { Vec::new() } else { part("2.5.4.3", self.common_name_tag, &text) };
-        sequence(&[part("2.5.4.10", 12, b"test"), own])
+        sequence(&[part("2.5.4.10", 12, b"test"), own, self.rest_of_subject.clone()])
     }
 
     pub(super) fn validity(&self) -> Vec<u8> {
