@@ -89,7 +89,10 @@ impl FromFiles<2> for Identity {
         let leaf = intermediates.remove(0);
         let public = leaf.key().map_err(|cause| Error(format!("{cert_file}: {cause}")))?;
         let key = PrivateKey::from_pem(&key.bytes).ok_or_else(|| {
-            Error(format!("{key_file} holds no private key of a supported kind in PEM form; if it has a passphrase, remove that with `openssl pkey`"))
+            Error(format!(
+                "{key_file} holds no private key of a supported kind in PEM form; if it has a \
+                 passphrase, remove that with `openssl pkey`"
+            ))
         })?;
         require!(
             public == key.public(),

@@ -80,6 +80,19 @@ fn a_refused_start_makes_no_self_signed_certificate() {
 }
 
 #[test]
+fn a_suite_that_is_not_offered_is_named_and_never_widens_the_offer() {
+    let (ca, mut member) = (authority(), Member::new());
+    let own = ca.equip(&mut member);
+    member.add_flags(&["--cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA"]);
+    assert_says(&refusal(&mut member, &["--tls-max-version=TLS1.2"]), &["leaves no suite for TLS 1.2"]);
+    start(&mut member, &[]);
+    member.wait_for_log("TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA has no effect");
+    let only_tls12 = tls::Offer { is_only_tls12: true, ..Default::default() };
+    assert!(only_tls12.connect(member.client_address(), Some(&own)).is_err());
+    member.wait_for_log("there is no TLS version in common");
+}
+
+#[test]
 fn refused_handshakes_are_logged_with_their_cause() {
     let (ca, mut member) = (authority(), Member::new());
     ca.equip(&mut member);

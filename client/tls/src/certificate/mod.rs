@@ -120,7 +120,8 @@ impl Certificate {
     pub fn signature_scheme(&self) -> Result<Scheme, Error> {
         self.scheme.clone().map_err(|name| {
             Error(format!(
-                "{self} is signed with {name}, in a way that is insecure or unknown; reissue it with SHA-256, and if with PSS, a salt of 32 bytes"
+                "{self} is signed with {name}, in a way that is insecure or unknown; reissue it with \
+                 SHA-256, and if with PSS, a salt of 32 bytes"
             ))
         })
     }
