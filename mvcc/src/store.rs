@@ -15,7 +15,7 @@ use crate::load::load_index;
 use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
 
 const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
-/// How long a compaction waits for readers that are part-way through a large answer.
+/// How long a compaction waits for readers of large answers, before it leaves them a view and goes on.
 const READER_GRACE: Duration = Duration::from_secs(30);
 /// Keeps one step of index pruning to about a millisecond.
 const PRUNE_LEAVES_MAX: usize = 128;
@@ -168,7 +168,7 @@ impl Store {
         }
         self.delayed.iter_mut().for_each(|delayed| _ = delayed.since.get_or_insert(now));
         let may_start = |next: &mut DelayedCompaction| {
-            self.pins.raise_floor(next.revision, next.since <= now.checked_sub(READER_GRACE))
+            self.pins.raise_floor(next.revision, &self.view, next.since <= now.checked_sub(READER_GRACE))
         };
         let Some(DelayedCompaction { revision, previous, .. }) = self.delayed.pop_front_if(may_start) else {
             return false;

@@ -77,6 +77,12 @@ impl View {
         Row::parse(tables, RowKey { revision, tombstone: false }, encoded)
     }
 
+    /// The row at exactly `revision`, which may be a tombstone.
+    pub(crate) fn row_at(&self, revision: Revision) -> Result<Option<Row<'_>>, Fault> {
+        let first = self.rows(revision).next().transpose()?;
+        Ok(first.filter(|row| row.key.revision == revision))
+    }
+
     /// Every row at or after `revision`, in order.
     pub(crate) fn rows(&self, revision: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
         let tables = &self.base.tables;

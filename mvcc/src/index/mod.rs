@@ -14,7 +14,7 @@ mod tests;
 
 use std::ops::ControlFlow;
 
-use retcd_formats::KeyRange;
+use retcd_formats::{KeyRange, Revision};
 
 pub(crate) use self::build::IndexBuilder;
 use self::history::History;
@@ -52,12 +52,26 @@ impl Index {
         }
     }
 
-    /// Whether any key in the range has a record at or above `main`.
-    pub fn changed_since(&self, range: KeyRange<'_>, main: i64) -> bool {
-        match bounds(range) {
-            Ok(bounds) => self.root.changed_since(bounds, main),
-            Err(key) => self.history(key).is_some_and(|history| history.newest().revision.main >= main),
-        }
+    /// The revisions of the range's records at or above `main`, in order. `None` if there are more
+    /// than `count_max`, and then no more than that many have been visited.
+    pub fn changes_since(&self, range: KeyRange<'_>, main: i64, count_max: usize) -> Option<Vec<Revision>> {
+        let mut revisions = Vec::new();
+        let mut collect = |history: History<'_>| {
+            for record in history.newest_first().take_while(|record| record.revision.main >= main) {
+                if revisions.len() == count_max {
+                    return ControlFlow::Break(());
+                }
+                revisions.push(record.revision);
+            }
+            ControlFlow::Continue(())
+        };
+        let flow = match bounds(range) {
+            Ok(bounds) => self.root.visit_changed(bounds, main, &mut collect),
+            Err(key) => self.history(key).map_or(ControlFlow::Continue(()), collect),
+        };
+        flow.continue_value()?;
+        revisions.sort_unstable();
+        Some(revisions)
     }
 
     /// Visits, in order, the keys that existed at `main`.

@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::history::Record;
+use super::history::{History, Record};
 use super::leaf::Leaf;
 use super::node::{Branch, Node, Subtree};
 
@@ -50,15 +50,21 @@ impl Subtree {
         }
     }
 
-    pub fn changed_since(&self, bounds: Bounds<'_>, main: i64) -> bool {
-        if bounds.cover_all() || self.summary.newest < main {
-            return self.summary.newest >= main;
+    /// Visits the histories in the leaves that have a record at or above `main`.
+    pub fn visit_changed(
+        &self,
+        bounds: Bounds<'_>,
+        main: i64,
+        visit: &mut impl FnMut(History<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        if self.summary.newest < main {
+            return ControlFlow::Continue(());
         }
         match &*self.node {
-            Node::Leaf(leaf) => bounds.cells(leaf).any(|at| leaf.history(at).newest().revision.main >= main),
-            Node::Branch(branch) => {
-                bounds.children(branch).any(|(child, bounds)| child.changed_since(bounds, main))
-            }
+            Node::Leaf(leaf) => bounds.cells(leaf).try_for_each(|at| visit(leaf.history(at))),
+            Node::Branch(branch) => bounds
+                .children(branch)
+                .try_for_each(|(child, bounds)| child.visit_changed(bounds, main, visit)),
         }
     }
 

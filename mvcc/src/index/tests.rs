@@ -33,9 +33,11 @@ fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>,
         });
         assert_eq!(seen, model.live(range, main));
         assert_eq!(index.count(range, main), seen.len() as i64);
-        let mut newest =
-            model.0.iter().filter(|(key, _)| range.contains(key)).flat_map(|(_, records)| records.last());
-        assert_eq!(index.changed_since(range, main), newest.any(|record| record.revision.main >= main));
+        let records = model.0.iter().filter(|(key, _)| range.contains(key)).flat_map(|(_, records)| records);
+        let mut changes: Vec<_> =
+            records.map(|record| record.revision).filter(|revision| revision.main > main).collect();
+        changes.sort_unstable();
+        assert_eq!(index.changes_since(range, main + 1, 100), (changes.len() <= 100).then_some(changes));
     }
 }
 

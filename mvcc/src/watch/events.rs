@@ -1,14 +1,17 @@
-//! Encoding rows as the `events` of watch responses, once for all watchers that want the same.
+//! Encoding rows as events, and cutting a watcher's events into responses.
 
-use bytes::Bytes;
+use std::sync::Arc;
+
 use retcd_formats::{KeyValueRef, wire};
 
+use super::pool::{Charge, Event, EventId, EventPool};
 use crate::view::Row;
 use crate::{Fault, Result, View};
 
-pub(super) const EVENTS_FIELD: u32 = 11;
-/// Revisions share a response up to this size, well under the 4 MiB that many clients accept.
-const RUN_BYTES_MAX: usize = 256 << 10;
+const EVENTS_FIELD: u32 = 11;
+/// Revisions share a response up to this size. A response that has begun cannot be taken back from a
+/// client that stops reading, so it is small.
+const RUN_BYTES_MAX: usize = 32 << 10;
 
 /// What a watcher wants of the events in its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,86 +21,108 @@ pub(super) struct Selection {
     pub prev_kv: bool,
 }
 
-/// The events of one response: whole revisions, of which `revision` is the last.
-#[derive(Clone)]
+/// The events of one response, which are whole revisions. Watchers that want the same share it.
 pub(super) struct Run {
+    pub first_revision: i64,
+    /// For the response's header. No event up to this revision is still to come.
     pub revision: i64,
-    pub count: usize,
-    pub events: Bytes,
+    pub events: Vec<Arc<Event>>,
+    pub bytes: usize,
+    _charge: Charge,
 }
 
 pub(super) struct Encoder<'a> {
-    view: &'a View,
-    selection: Selection,
+    pub view: &'a View,
+    pub pool: &'a Arc<EventPool>,
     /// The oldest revision at which a previous value may be looked up.
-    oldest: i64,
-    runs: Vec<Run>,
-    open: Vec<u8>,
-    /// The revisions in `open` that are complete, without their bytes, and how many bytes those are.
-    whole: (Run, usize),
-    revision: i64,
-    count: usize,
+    pub oldest: i64,
 }
 
-impl<'a> Encoder<'a> {
-    pub fn new(view: &'a View, selection: Selection, oldest: i64) -> Encoder<'a> {
-        let whole = (Run { revision: 0, count: 0, events: Bytes::new() }, 0);
-        Encoder { view, selection, oldest, runs: Vec::new(), open: Vec::new(), whole, revision: 0, count: 0 }
+/// Takes events in revision order, and makes runs of them.
+#[derive(Default)]
+pub(super) struct RunBuilder {
+    runs: Vec<Arc<Run>>,
+    events: Vec<Arc<Event>>,
+    bytes: usize,
+    /// How many of `events` belong to revisions before the last one.
+    whole_events: usize,
+}
+
+impl Selection {
+    pub fn wants(self, row: &Row<'_>) -> bool {
+        if row.key.tombstone { self.deletes } else { self.puts }
+    }
+}
+
+impl Encoder<'_> {
+    pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<Event>, Fault> {
+        let key_existed = row.key.tombstone || row.fields.create_revision != row.main();
+        let with_previous = prev_kv && key_existed && row.main() > self.oldest;
+        let id = EventId { revision: row.key.revision, with_previous };
+        self.pool.share(id, || {
+            let previous = if with_previous { self.view.get(row.fields.key, row.main() - 1)? } else { None };
+            Ok(encode(row, previous))
+        })
+    }
+}
+
+impl RunBuilder {
+    pub fn push(&mut self, event: Arc<Event>, pool: &Arc<EventPool>) {
+        if self.events.last().is_some_and(|last| last.revision() != event.revision()) {
+            self.whole_events = self.events.len();
+        }
+        self.bytes += event.encoded.len();
+        self.events.push(event);
+        if self.bytes > RUN_BYTES_MAX && self.whole_events > 0 {
+            let last_revision = self.events.split_off(self.whole_events);
+            let run = Run::new(std::mem::replace(&mut self.events, last_revision), pool);
+            self.bytes -= run.bytes;
+            self.whole_events = 0;
+            self.runs.push(Arc::new(run));
+        }
     }
 
-    pub fn has_full_run(&self) -> bool {
-        !self.runs.is_empty() || self.open.len() >= RUN_BYTES_MAX
-    }
-
-    pub fn push(&mut self, row: &Row<'_>) -> Result<(), Fault> {
-        if !if row.key.tombstone { self.selection.deletes } else { self.selection.puts } {
-            return Ok(());
-        }
-        if row.main() != self.revision {
-            self.whole =
-                (Run { revision: self.revision, count: self.count, events: Bytes::new() }, self.open.len());
-            self.revision = row.main();
-        }
-        self.encode(row)?;
-        self.count += 1;
-        if self.open.len() > RUN_BYTES_MAX && self.whole.1 > 0 {
-            let rest = self.open.split_off(std::mem::take(&mut self.whole.1));
-            self.runs.push(Run { events: std::mem::replace(&mut self.open, rest).into(), ..self.whole.0 });
-            self.count -= self.whole.0.count;
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Vec<Run> {
-        if !self.open.is_empty() {
-            self.runs.push(Run { revision: self.revision, count: self.count, events: self.open.into() });
+    /// `read_through` is the revision for the last run's header, if that is not to be its last event's.
+    pub fn finish(mut self, read_through: Option<i64>, pool: &Arc<EventPool>) -> Vec<Arc<Run>> {
+        if !self.events.is_empty() {
+            let mut run = Run::new(self.events, pool);
+            run.revision = read_through.unwrap_or(run.revision);
+            self.runs.push(Arc::new(run));
         }
         self.runs
     }
+}
 
-    fn encode(&mut self, row: &Row<'_>) -> Result<(), Fault> {
-        let (main, deleted) = (row.main(), row.key.tombstone);
-        let has_previous =
-            self.selection.prev_kv && main > self.oldest && (deleted || row.fields.create_revision != main);
-        let previous = if has_previous { self.view.get(row.fields.key, main - 1)? } else { None };
-        let deletion = KeyValueRef { mod_revision: main, ..row.fields };
-
-        let kv_len = if deleted { deletion.encoded_len() } else { row.encoded.len() };
-        let previous_len = previous.map_or(0, |previous| wire::encoded_len(3, previous.encoded.len()));
-        let out = &mut self.open;
-        wire::put_prefix(
-            out,
-            EVENTS_FIELD,
-            wire::int_len(1, deleted.into()) + wire::encoded_len(2, kv_len) + previous_len,
-        );
-        wire::put_int(out, 1, deleted.into());
-        match deleted {
-            true => deletion.encode_as_field(out, 2),
-            false => wire::put_encoded(out, 2, row.encoded),
+impl Run {
+    /// There must be at least one event.
+    fn new(events: Vec<Arc<Event>>, pool: &Arc<EventPool>) -> Run {
+        Run {
+            first_revision: events[0].revision(),
+            revision: events[events.len() - 1].revision(),
+            bytes: events.iter().map(|event| event.encoded.len()).sum(),
+            _charge: pool.charge(size_of::<Run>() + events.capacity() * size_of::<Arc<Event>>()),
+            events,
         }
-        if let Some(previous) = previous {
-            wire::put_encoded(out, 3, previous.encoded);
-        }
-        Ok(())
     }
+}
+
+fn encode(row: &Row<'_>, previous: Option<Row<'_>>) -> Vec<u8> {
+    let deleted = row.key.tombstone;
+    let deletion = KeyValueRef { mod_revision: row.main(), ..row.fields };
+    let kv_len = if deleted { deletion.encoded_len() } else { row.encoded.len() };
+    let previous_len = previous.map_or(0, |previous| wire::encoded_len(3, previous.encoded.len()));
+    let len = wire::int_len(1, deleted.into()) + wire::encoded_len(2, kv_len) + previous_len;
+
+    let mut out = Vec::with_capacity(wire::encoded_len(EVENTS_FIELD, len));
+    wire::put_prefix(&mut out, EVENTS_FIELD, len);
+    wire::put_int(&mut out, 1, deleted.into());
+    if deleted {
+        deletion.encode_as_field(&mut out, 2);
+    } else {
+        wire::put_encoded(&mut out, 2, row.encoded);
+    }
+    if let Some(previous) = previous {
+        wire::put_encoded(&mut out, 3, previous.encoded);
+    }
+    out
 }

@@ -1,4 +1,4 @@
-//! All watchers of a member, and the delivery of new events to those that are up to date.
+//! All watchers and streams of a member, and the sending of events to them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,36 +7,51 @@ use std::task::Waker;
 use retcd_formats::Revision;
 use slab::Slab;
 
+use super::delivery::Delivery;
 use super::events::{Encoder, Run, Selection};
+use super::horizon::Horizon;
 use super::intervals::{Intervals, Span};
+use super::outbox::Outbox;
+use super::passes::Passes;
+use super::pool::EventPool;
 use super::{WatchReply, WatchStats};
 use crate::{Fault, Result, View};
 
-/// A stream that has this much unsent gets no more events until it has drained.
-const OUTBOX_BYTES_MAX: usize = 1 << 20;
+/// A batch is sent in deliveries of about this much memory, and the limit is enforced after each.
+const DELIVERY_BYTES_MAX: usize = 2 << 20;
 /// Keys of this length take about as much memory as a watcher does.
 const SPAN_BYTES_PER_WATCHER: usize = 256;
 
 pub(super) struct Hub {
-    /// Every watcher that is not behind has been sent everything up to this view's revision.
+    /// Every current watcher has been sent everything up to this view's revision.
     pub view: Arc<View>,
+    pub horizon: Horizon,
     pub streams: Slab<Stream>,
     pub watchers: Slab<Watcher>,
     pub groups: Slab<Group>,
-    intervals: Intervals,
+    pub intervals: Intervals,
+    pub passes: Passes,
+    pub pool: Arc<EventPool>,
+    pub memory_bytes_max: usize,
+    /// The least memory that has been in use since events were last taken back.
+    memory_bytes_kept: usize,
+    /// Counts deliveries, and so orders the streams by how long they have been waiting.
+    deliveries: u64,
     /// Of the groups' keys.
     span_bytes: usize,
-    pub events_sent: u64,
+    watchers_behind: usize,
+    events_sent: u64,
+    pub history_rows_read: u64,
 }
 
-#[derive(Default)]
 pub(super) struct Stream {
     /// By watch id.
     pub watchers: BTreeMap<i64, usize>,
-    /// The ids of watchers to catch up, in turn. It may still name some that were canceled.
+    /// The ids of watchers to catch up, in turn. It may still name some that are canceled or current.
     pub behind: VecDeque<i64>,
-    pub outbox: VecDeque<WatchReply>,
-    pub outbox_bytes: usize,
+    pub outbox: Outbox,
+    /// The delivery since which the client has had replies waiting, and has taken none.
+    waiting_since: u64,
     pub waker: Option<Waker>,
 }
 
@@ -46,10 +61,23 @@ pub(super) struct Watcher {
     pub group: usize,
     place_in_group: usize,
     pub options: WatchOptions,
-    /// The first revision that it has not been sent, while it is behind.
-    pub behind_at: Option<i64>,
+    /// Changed only by [`Hub::set_position`].
+    pub position: Position,
+    /// Whether its stream's `behind` names it.
+    pub is_queued: bool,
+    /// Whether it has missed too many events to look them up in the index.
+    pub needs_pass: bool,
     /// Whether it has had no events since the last progress tick.
     pub idle: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Position {
+    Current,
+    /// With the first revision that the watcher has not been sent.
+    Behind(i64),
+    /// Behind, and taking part in the pass with this id.
+    InPass(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -63,17 +91,42 @@ pub(super) struct WatchOptions {
 /// The watchers of one range.
 pub(super) struct Group {
     pub span: Span,
-    members: Vec<usize>,
+    pub members: Vec<usize>,
 }
 
 impl Hub {
     pub fn new(view: Arc<View>) -> Hub {
-        let (streams, watchers, groups, intervals) = Default::default();
-        Hub { view, streams, watchers, groups, intervals, span_bytes: 0, events_sent: 0 }
+        Hub {
+            horizon: Horizon::of_loaded(&view),
+            view,
+            streams: Slab::new(),
+            watchers: Slab::new(),
+            groups: Slab::new(),
+            intervals: Intervals::default(),
+            passes: Passes::default(),
+            pool: Arc::default(),
+            memory_bytes_max: usize::MAX,
+            memory_bytes_kept: 0,
+            deliveries: 0,
+            span_bytes: 0,
+            watchers_behind: 0,
+            events_sent: 0,
+            history_rows_read: 0,
+        }
     }
 
     pub fn weight(&self) -> usize {
         self.watchers.len() + self.span_bytes / SPAN_BYTES_PER_WATCHER
+    }
+
+    pub fn add_stream(&mut self) -> usize {
+        self.streams.insert(Stream {
+            watchers: BTreeMap::new(),
+            behind: VecDeque::new(),
+            outbox: Outbox::new(self.pool.charge(0)),
+            waiting_since: 0,
+            waker: None,
+        })
     }
 
     pub fn add(&mut self, stream: usize, id: i64, span: Span, options: WatchOptions) {
@@ -90,18 +143,21 @@ impl Hub {
             group,
             place_in_group: members.len(),
             options,
-            behind_at: None,
+            position: Position::Current,
+            is_queued: false,
+            needs_pass: false,
             idle: true,
         };
         let slot = self.watchers.insert(watcher);
         members.push(slot);
         self.streams[stream].watchers.insert(id, slot);
         if (1..=self.view.revision).contains(&options.start_revision) {
-            self.streams[stream].fall_behind(&mut self.watchers[slot], options.start_revision);
+            self.set_position(slot, Position::Behind(options.start_revision));
         }
     }
 
     pub fn remove(&mut self, slot: usize) {
+        self.set_position(slot, Position::Current);
         let Watcher { stream, id, group, place_in_group, .. } = self.watchers.remove(slot);
         self.streams[stream].watchers.remove(&id);
         let members = &mut self.groups[group].members;
@@ -115,91 +171,162 @@ impl Hub {
         }
     }
 
+    pub fn set_position(&mut self, slot: usize, position: Position) {
+        let watcher = &mut self.watchers[slot];
+        let span = &self.groups[watcher.group].span;
+        match std::mem::replace(&mut watcher.position, position) {
+            Position::Current => self.watchers_behind += 1,
+            Position::Behind(_) => {}
+            Position::InPass(pass) => self.passes.leave(pass, slot, watcher.group, span),
+        }
+        match position {
+            Position::Current => {
+                self.watchers_behind -= 1;
+                watcher.needs_pass = false;
+            }
+            Position::Behind(_) => {}
+            Position::InPass(pass) => self.passes.join(pass, slot, watcher.group, span),
+        }
+        self.queue_if_behind(slot);
+    }
+
+    /// Gives the watcher a turn at catching up, after the others of its stream.
+    pub fn queue_if_behind(&mut self, slot: usize) {
+        let watcher = &mut self.watchers[slot];
+        if watcher.position != Position::Current && !watcher.is_queued {
+            watcher.is_queued = true;
+            let stream = &mut self.streams[watcher.stream];
+            stream.behind.push_back(watcher.id);
+            stream.wake();
+        }
+    }
+
     /// Sends the events between the hub's view and `view`.
     pub fn advance(&mut self, view: Arc<View>) -> Result<(), Fault> {
-        let first = std::mem::replace(&mut self.view, Arc::clone(&view)).revision + 1;
-        if self.watchers.is_empty() || first > view.revision {
-            return Ok(());
+        let before = std::mem::replace(&mut self.view, Arc::clone(&view));
+        if view.compacted != before.compacted {
+            self.horizon = Horizon::before_sweep(&view);
         }
-        let mut matches = Vec::new();
-        let rows = view.rows(Revision::first_of(first)).collect::<Result<Vec<_>, _>>()?;
-        for (at, row) in rows.iter().enumerate() {
-            self.intervals.holding(row.fields.key, &mut |group| matches.push((group, at)));
-        }
-        matches.sort_unstable();
-
-        let mut encoded: Vec<(Selection, Vec<Run>)> = Vec::new();
-        for matches in matches.chunk_by(|a, b| a.0 == b.0) {
-            let (group, first_match) = (matches[0].0, rows[matches[0].1].main());
-            encoded.clear();
-            for &slot in &self.groups[group].members {
-                let watcher = &mut self.watchers[slot];
-                let WatchOptions { start_revision, selection, .. } = watcher.options;
-                if watcher.behind_at.is_some() || start_revision > view.revision {
-                    continue;
-                }
-                let stream = &mut self.streams[watcher.stream];
-                if start_revision > first_match || stream.outbox_bytes >= OUTBOX_BYTES_MAX {
-                    stream.fall_behind(watcher, first_match.max(start_revision));
-                    continue;
-                }
-                let at = encoded.iter().position(|(known, _)| *known == selection).unwrap_or(encoded.len());
-                if at == encoded.len() {
-                    let mut encoder = Encoder::new(&view, selection, view.floor);
-                    matches.iter().try_for_each(|&(_, row)| encoder.push(&rows[row]))?;
-                    encoded.push((selection, encoder.finish()));
-                }
-                self.events_sent += stream.send_events(watcher, &encoded[at].1);
-            }
+        let mut next = before.revision + 1;
+        while next <= view.revision && !self.watchers.is_empty() {
+            let encoder = Encoder { view: &view, pool: &self.pool, oldest: view.floor };
+            let rows = view.rows(Revision::first_of(next));
+            let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
+            next = delivery.stopped_at.unwrap_or(view.revision + 1);
+            self.deliver(delivery, None);
+            self.end_delivery(None);
         }
         Ok(())
     }
 
     pub fn jump(&mut self, view: Arc<View>) {
-        let first = std::mem::replace(&mut self.view, view).revision + 1;
-        for (_, watcher) in &mut self.watchers {
+        let first = self.view.revision + 1;
+        self.horizon = Horizon::of_loaded(&view);
+        self.view = view;
+        let slots: Vec<usize> = self.watchers.iter().map(|(slot, _)| slot).collect();
+        for slot in slots {
+            let watcher = &self.watchers[slot];
             let from = first.max(watcher.options.start_revision);
-            if watcher.behind_at.is_none() && from <= self.view.revision {
-                self.streams[watcher.stream].fall_behind(watcher, from);
+            if watcher.position == Position::Current && from <= self.view.revision {
+                self.set_position(slot, Position::Behind(from));
             }
         }
     }
 
+    /// `read_through` is the revision for the header of each watcher's last reply, if not its last event's.
+    pub fn deliver(&mut self, delivery: Delivery, read_through: Option<i64>) {
+        for recipients in delivery.recipients {
+            let runs = recipients.events.finish(read_through, &self.pool);
+            for slot in recipients.slots {
+                self.send_events(slot, &runs);
+            }
+        }
+        for (slot, revision) in delivery.left_behind {
+            self.set_position(slot, Position::Behind(revision));
+        }
+    }
+
+    pub fn send_events(&mut self, slot: usize, runs: &[Arc<Run>]) {
+        for run in runs {
+            let watcher = &mut self.watchers[slot];
+            watcher.idle = false;
+            let stream = watcher.stream;
+            let reply = WatchReply::of_events(watcher.id, run, watcher.options.fragment);
+            self.send(stream, reply);
+            self.events_sent += run.events.len() as u64;
+        }
+    }
+
+    pub fn send(&mut self, stream: usize, reply: WatchReply) {
+        let stream = &mut self.streams[stream];
+        if stream.outbox.is_empty() {
+            stream.waiting_since = self.deliveries;
+        }
+        stream.outbox.push(reply);
+        stream.wake();
+    }
+
+    pub fn take_replies(
+        &mut self,
+        stream: usize,
+        bytes_max: usize,
+        fragment_bytes: usize,
+    ) -> Vec<WatchReply> {
+        let stream = &mut self.streams[stream];
+        stream.waiting_since = self.deliveries;
+        stream.outbox.take(bytes_max, fragment_bytes)
+    }
+
+    /// Enforces the limit on memory. Every watcher's position must be up to date, since it may be set back.
+    /// `reader` is the stream whose turn it is. It keeps its replies, or it might never get any further.
+    pub fn end_delivery(&mut self, reader: Option<usize>) {
+        let used_bytes = self.pool.used_bytes();
+        self.memory_bytes_kept = self.memory_bytes_kept.min(used_bytes);
+        // Replies that are being sent cannot be taken back, and may exceed the limit by themselves. The
+        // streams that read must not lose their queues for that at every delivery.
+        let margin = self.memory_bytes_max / 4;
+        if used_bytes > self.memory_bytes_max && used_bytes - self.memory_bytes_kept > margin {
+            self.take_back_events(self.memory_bytes_max - margin, reader);
+            self.memory_bytes_kept = self.pool.used_bytes();
+        }
+        self.deliveries += 1;
+    }
+
     pub fn stats(&self) -> WatchStats {
-        let streams = || self.streams.iter().map(|(_, stream)| stream);
         WatchStats {
             streams: self.streams.len(),
             watchers: self.watchers.len(),
-            watchers_behind: streams().map(|stream| stream.behind.len()).sum(),
-            replies_pending: streams().map(|stream| stream.outbox.len()).sum(),
+            watchers_behind: self.watchers_behind,
+            replies_pending: self.streams.iter().map(|(_, stream)| stream.outbox.len()).sum(),
             events_sent: self.events_sent,
+            memory_bytes: self.pool.used_bytes(),
+            history_rows_read: self.history_rows_read,
+        }
+    }
+
+    /// Empties the outboxes whose clients have taken nothing for longest, until only `bytes_wanted` are
+    /// in use. A client that has had no chance to take its events keeps them.
+    fn take_back_events(&mut self, bytes_wanted: usize, reader: Option<usize>) {
+        let mut stalled = Vec::new();
+        for (number, stream) in &self.streams {
+            if !stream.outbox.is_empty() && stream.waiting_since < self.deliveries && reader != Some(number) {
+                stalled.push((stream.waiting_since, number));
+            }
+        }
+        stalled.sort_unstable();
+        for (_, stream) in stalled {
+            if self.pool.used_bytes() <= bytes_wanted {
+                break;
+            }
+            for (id, revision) in self.streams[stream].outbox.take_back_events() {
+                let slot = self.streams[stream].watchers[&id];
+                self.set_position(slot, Position::Behind(revision));
+            }
         }
     }
 }
 
 impl Stream {
-    pub fn send(&mut self, reply: WatchReply) {
-        self.outbox_bytes += reply.size_bytes();
-        self.outbox.push_back(reply);
-        self.wake();
-    }
-
-    /// Returns the number of events.
-    pub fn send_events(&mut self, watcher: &mut Watcher, runs: &[Run]) -> u64 {
-        for Run { revision, events, .. } in runs.iter().cloned() {
-            let (watch_id, may_fragment) = (watcher.id, watcher.options.fragment);
-            self.send(WatchReply { revision, watch_id, events, may_fragment, ..WatchReply::default() });
-            watcher.idle = false;
-        }
-        runs.iter().map(|run| run.count as u64).sum()
-    }
-
-    pub fn fall_behind(&mut self, watcher: &mut Watcher, revision: i64) {
-        watcher.behind_at = Some(revision);
-        self.behind.push_back(watcher.id);
-        self.wake();
-    }
-
     fn wake(&mut self) {
         if let Some(waker) = self.waker.take() {
             waker.wake();

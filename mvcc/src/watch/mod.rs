@@ -1,9 +1,20 @@
-//! Watches. A watcher is either up to date, and is sent each batch's events as the batch is published,
-//! or behind, and is then only a revision number until its stream has room and reads the history.
+//! Watches. A watcher is either current, and is sent each batch's events as the batch is published, or
+//! behind, and is then only a revision number until its stream has room and reads the history.
+//!
+//! Catching up never costs watchers times rows. A watcher that has missed few events looks them up in the
+//! revision index, and the others share passes over the history (`catch_up.rs`). An event is in memory
+//! once, whoever waits for it (`pool.rs`). When all that is queued outgrows its limit, the streams that have
+//! waited longest lose their queues, and their watchers fall behind (`outbox.rs`).
 
+mod catch_up;
+mod delivery;
 mod events;
+mod horizon;
 mod hub;
 mod intervals;
+mod outbox;
+mod passes;
+mod pool;
 mod reply;
 mod stream;
 
@@ -26,11 +37,20 @@ pub struct WatchStats {
     pub watchers_behind: usize,
     pub replies_pending: usize,
     pub events_sent: u64,
+    /// The memory of all replies and their events, both queued and being sent.
+    pub memory_bytes: usize,
+    /// How many rows have been read for watchers that were behind.
+    pub history_rows_read: u64,
 }
 
 impl Watches {
     pub fn new(view: Arc<View>) -> Watches {
         Watches(Arc::new(Mutex::new(Hub::new(view))))
+    }
+
+    /// Limits the memory of queued replies. There is no limit until this is called.
+    pub fn limit_memory(&self, bytes: usize) {
+        self.0.lock().memory_bytes_max = bytes;
     }
 
     /// Watchers that allow it get replies of `fragment_bytes` or more in fragments.
@@ -47,7 +67,7 @@ impl Watches {
     }
 
     /// Like [`Watches::advance`], for a view that comes from a snapshot. What lies between may be long or
-    /// compacted, so each watcher reads it for itself.
+    /// compacted, so the watchers fall behind and read it as history.
     pub fn jump(&self, view: Arc<View>, publish: impl FnOnce()) {
         let mut hub = self.0.lock();
         publish();

@@ -1,19 +1,27 @@
-use bytes::Bytes;
-use prost::encoding::{decode_key, decode_varint};
+//! One response on a watch stream.
+
+use std::ops::Range;
+use std::sync::Arc;
+
 use retcd_formats::wire;
 
+use super::events::Run;
+use super::pool::Event;
 use crate::Stamp;
 
-/// A `WatchResponse` whose events are already encoded.
-#[derive(Clone, Debug, Default)]
+/// A `WatchResponse` whose events are already encoded, and are shared with other replies.
+#[derive(Clone, Default)]
 pub struct WatchReply {
     pub(super) revision: i64,
     pub(super) watch_id: i64,
     pub(super) created: bool,
     pub(super) canceled: bool,
     pub(super) compact_revision: i64,
-    pub(super) cancel_reason: String,
-    pub(super) events: Bytes,
+    pub(super) cancel_reason: Box<str>,
+    pub(super) run: Option<Arc<Run>>,
+    /// Which of the run's events this reply has. Only a fragment has fewer than all.
+    pub(super) part: Range<usize>,
+    pub(super) events_bytes: usize,
     pub(super) may_fragment: bool,
     pub(super) fragment: bool,
 }
@@ -24,7 +32,27 @@ impl WatchReply {
     /// The most that the fields other than the events take in a reply that has events.
     const HEAD_BYTES_MAX: usize = 64;
 
+    pub(super) fn of_events(watch_id: i64, run: &Arc<Run>, may_fragment: bool) -> WatchReply {
+        WatchReply {
+            revision: run.revision,
+            watch_id,
+            run: Some(Arc::clone(run)),
+            part: 0..run.events.len(),
+            events_bytes: run.bytes,
+            may_fragment,
+            ..WatchReply::default()
+        }
+    }
+
     pub fn encode(&self, stamp: Stamp, out: &mut Vec<u8>) {
+        self.encode_head(stamp, out);
+        for event in self.events() {
+            out.extend_from_slice(&event.encoded);
+        }
+    }
+
+    /// Appends all fields but the events, which follow them in the message.
+    pub fn encode_head(&self, stamp: Stamp, out: &mut Vec<u8>) {
         stamp.put_header(self.revision, out);
         wire::put_int(out, 2, self.watch_id);
         wire::put_int(out, 3, self.created.into());
@@ -32,34 +60,47 @@ impl WatchReply {
         wire::put_int(out, 5, self.compact_revision);
         wire::put_bytes(out, 6, self.cancel_reason.as_bytes());
         wire::put_int(out, 7, self.fragment.into());
-        out.extend_from_slice(&self.events);
     }
 
+    /// The bytes that the event with this number has in the message, or `None` after the last.
+    pub fn encoded_event(&self, number: usize) -> Option<&[u8]> {
+        self.events().get(number).map(|event| &*event.encoded)
+    }
+
+    /// The length of all encoded events.
+    pub fn events_bytes(&self) -> usize {
+        self.events_bytes
+    }
+
+    /// About the length of the message.
     pub fn size_bytes(&self) -> usize {
-        size_of::<WatchReply>() + self.events.len()
+        Self::HEAD_BYTES_MAX + self.cancel_reason.len() + self.events_bytes
+    }
+
+    pub(super) fn is_progress(&self) -> bool {
+        self.run.is_none() && !self.created && !self.canceled
     }
 
     /// Splits off a first fragment, if the watcher allows that and the reply would reach `bytes_max`.
     pub(super) fn split_fragment(&mut self, bytes_max: usize) -> Option<WatchReply> {
         let room = bytes_max.saturating_sub(Self::HEAD_BYTES_MAX);
-        if !self.may_fragment || self.events.len() < room {
+        if !self.may_fragment || self.events_bytes < room {
             return None;
         }
-        let (mut rest, mut taken) = (&self.events[..], 0);
-        while !rest.is_empty() {
-            let len =
-                decode_key(&mut rest).and_then(|_| decode_varint(&mut rest)).expect("we framed these events");
-            rest = &rest[len as usize..];
-            let end = self.events.len() - rest.len();
-            if taken > 0 && end >= room {
-                return Some(WatchReply {
-                    events: self.events.split_to(taken),
-                    fragment: true,
-                    ..self.clone()
-                });
+        let mut taken_bytes = 0;
+        for (taken, event) in self.events().iter().enumerate() {
+            if taken > 0 && taken_bytes + event.encoded.len() >= room {
+                let part = self.part.start..self.part.start + taken;
+                self.part.start = part.end;
+                self.events_bytes -= taken_bytes;
+                return Some(WatchReply { part, events_bytes: taken_bytes, fragment: true, ..self.clone() });
             }
-            taken = end;
+            taken_bytes += event.encoded.len();
         }
         None
+    }
+
+    fn events(&self) -> &[Arc<Event>] {
+        self.run.as_ref().map_or(&[], |run| &run.events[self.part.clone()])
     }
 }

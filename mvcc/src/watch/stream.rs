@@ -1,23 +1,16 @@
-//! One client's stream of watches: its requests, its replies, and catching up on its own time.
+//! One client's stream of watches: its requests and its replies.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use parking_lot::MutexGuard;
 use retcd_formats::etcdserverpb::WatchCreateRequest;
 use retcd_formats::etcdserverpb::watch_create_request::FilterType;
-use retcd_formats::{KeyRange, Refusal, Revision};
+use retcd_formats::{KeyRange, Refusal};
 
-use super::events::{Encoder, Run, Selection};
-use super::hub::{Hub, Stream, WatchOptions, Watcher};
+use super::events::Selection;
+use super::hub::{Position, WatchOptions, Watcher};
 use super::intervals::Span;
-use super::{WatchReply, Watches};
-use crate::{Fault, Result, View};
-
-/// Bounds one step of catching up, so that other tasks get their turn.
-const CATCH_UP_ROWS_MAX: usize = 4096;
-/// The room that a drained stream keeps, whatever a burst has needed.
-const IDLE_OUTBOX_REPLIES: usize = 16;
+use super::{WatchReply, Watches, catch_up};
+use crate::{Fault, Result};
 
 /// Dropping it cancels its watches.
 pub struct WatchStream {
@@ -29,7 +22,7 @@ pub struct WatchStream {
 
 impl WatchStream {
     pub(super) fn new(watches: Watches, fragment_bytes: usize) -> WatchStream {
-        let slot = watches.0.lock().streams.insert(Stream::default());
+        let slot = watches.0.lock().add_stream();
         WatchStream { watches, slot, next_id: 0, fragment_bytes }
     }
 
@@ -70,11 +63,12 @@ impl WatchStream {
                 hub.add(self.slot, watch_id, span, options_of(request));
                 WatchReply { watch_id, ..created }
             }
-            Err(cancel_reason) => {
+            Err(reason) => {
+                let cancel_reason = reason.into();
                 WatchReply { watch_id: WatchReply::NO_WATCH, canceled: true, cancel_reason, ..created }
             }
         };
-        hub.streams[self.slot].send(reply);
+        hub.send(self.slot, reply);
     }
 
     pub fn cancel(&mut self, watch_id: i64) {
@@ -82,51 +76,42 @@ impl WatchStream {
         if let Some(&slot) = hub.streams[self.slot].watchers.get(&watch_id) {
             hub.remove(slot);
             let revision = hub.view.revision;
-            hub.streams[self.slot].send(WatchReply {
-                revision,
-                watch_id,
-                canceled: true,
-                ..WatchReply::default()
-            });
+            hub.send(self.slot, WatchReply { revision, watch_id, canceled: true, ..WatchReply::default() });
         }
     }
 
     /// Tells the client the current revision, if every watch has been sent everything up to it.
     pub fn request_progress(&mut self) {
-        let Hub { view, streams, watchers, .. } = &mut *self.watches.0.lock();
-        let stream = &mut streams[self.slot];
-        if !stream.watchers.is_empty()
-            && stream.watchers.values().all(|&slot| is_current(&watchers[slot], view))
-        {
-            stream.send(WatchReply {
-                revision: view.revision,
-                watch_id: WatchReply::NO_WATCH,
-                ..WatchReply::default()
-            });
+        let mut hub = self.watches.0.lock();
+        let revision = hub.view.revision;
+        let slots = &hub.streams[self.slot].watchers;
+        if !slots.is_empty() && slots.values().all(|&slot| is_current(&hub.watchers[slot], revision)) {
+            hub.send(
+                self.slot,
+                WatchReply { revision, watch_id: WatchReply::NO_WATCH, ..WatchReply::default() },
+            );
         }
     }
 
     /// Sends progress to the watches that asked for it and have had no events since the last tick.
     pub fn tick_progress(&mut self) {
-        let Hub { view, streams, watchers, .. } = &mut *self.watches.0.lock();
-        let stream = &mut streams[self.slot];
-        let due: Vec<i64> = (stream.watchers.iter())
-            .filter(|&(_, &slot)| {
-                let watcher = &mut watchers[slot];
-                std::mem::replace(&mut watcher.idle, true)
-                    && watcher.options.progress_notify
-                    && is_current(watcher, view)
-            })
-            .map(|(&id, _)| id)
-            .collect();
+        let hub = &mut *self.watches.0.lock();
+        let revision = hub.view.revision;
+        let mut due = Vec::new();
+        for (&id, &slot) in &hub.streams[self.slot].watchers {
+            let watcher = &mut hub.watchers[slot];
+            let was_idle = std::mem::replace(&mut watcher.idle, true);
+            if was_idle && watcher.options.progress_notify && is_current(watcher, revision) {
+                due.push(id);
+            }
+        }
         for watch_id in due {
-            stream.send(WatchReply { revision: view.revision, watch_id, ..WatchReply::default() });
+            hub.send(self.slot, WatchReply { revision, watch_id, ..WatchReply::default() });
         }
     }
 
-    /// Takes waiting replies, about `bytes_max` of them. With none waiting, it reads history for a
-    /// watch that is behind, so a client that does not read costs nothing. If that is due and not
-    /// allowed, it gives no replies.
+    /// Takes waiting replies, about `bytes_max` of them. With none waiting, it reads history for the
+    /// watches that are behind. If that is due and not allowed, it gives no replies.
     pub fn poll_replies(
         &mut self,
         context: &mut Context<'_>,
@@ -134,69 +119,25 @@ impl WatchStream {
         may_read_history: bool,
     ) -> Poll<Result<Vec<WatchReply>, Fault>> {
         let mut hub = self.watches.0.lock();
-        let Stream { outbox, behind, .. } = &hub.streams[self.slot];
-        if outbox.is_empty() && !behind.is_empty() {
+        let stream = &hub.streams[self.slot];
+        if stream.outbox.is_empty() && !stream.behind.is_empty() {
             if !may_read_history {
                 return Poll::Ready(Ok(Vec::new()));
             }
-            self.catch_up(&mut hub)?;
+            catch_up::take_turn(&mut hub, self.slot, bytes_max)?;
         }
-        let stream = &mut hub.streams[self.slot];
-        let (mut replies, mut bytes) = (Vec::new(), 0);
-        while bytes < bytes_max
-            && let Some(mut reply) = stream.outbox.pop_front()
-        {
-            bytes += reply.size_bytes();
-            replies.extend(std::iter::from_fn(|| reply.split_fragment(self.fragment_bytes)));
-            replies.push(reply);
-        }
-        stream.outbox_bytes -= bytes;
-        if stream.outbox.is_empty() {
-            stream.outbox.shrink_to(IDLE_OUTBOX_REPLIES);
-        }
+        let replies = hub.take_replies(self.slot, bytes_max, self.fragment_bytes);
         if !replies.is_empty() {
             return Poll::Ready(Ok(replies));
         }
-        match stream.behind.is_empty() {
-            true => stream.waker = Some(context.waker().clone()),
-            false => context.waker().wake_by_ref(),
+        let stream = &mut hub.streams[self.slot];
+        if stream.behind.is_empty() {
+            stream.behind.shrink_to_fit();
+            stream.waker = Some(context.waker().clone());
+        } else {
+            context.waker().wake_by_ref();
         }
         Poll::Pending
-    }
-
-    fn catch_up(&self, hub: &mut MutexGuard<'_, Hub>) -> Result<(), Fault> {
-        let Some(id) = hub.streams[self.slot].behind.pop_front() else { return Ok(()) };
-        let Some(&slot) = hub.streams[self.slot].watchers.get(&id) else { return Ok(()) };
-        let Watcher { group, options, behind_at: Some(from), .. } = hub.watchers[slot] else { return Ok(()) };
-        let (span, view) = (hub.groups[group].span.clone(), Arc::clone(&hub.view));
-        if from < view.compacted {
-            hub.remove(slot);
-            let compacted = WatchReply {
-                watch_id: id,
-                canceled: true,
-                compact_revision: view.compacted,
-                ..WatchReply::default()
-            };
-            hub.streams[self.slot].send(compacted);
-            return Ok(());
-        }
-        // Only this stream removes its watchers, so `slot` stays valid while the lock is released.
-        let (mut runs, mut next) =
-            MutexGuard::unlocked(hub, || read_history(&view, &span, options.selection, from))?;
-        if next > view.revision && next <= hub.view.revision && next >= hub.view.compacted {
-            // The last stretch is read under the lock, or a steady writer would always stay ahead.
-            let (last_runs, after) = read_history(&hub.view, &span, options.selection, next)?;
-            runs.extend(last_runs);
-            next = after;
-        }
-        let Hub { view, streams, watchers, events_sent, .. } = &mut **hub;
-        let (stream, watcher) = (&mut streams[self.slot], &mut watchers[slot]);
-        *events_sent += stream.send_events(watcher, &runs);
-        watcher.behind_at = None;
-        if next <= view.revision {
-            stream.fall_behind(watcher, next);
-        }
-        Ok(())
     }
 }
 
@@ -210,32 +151,8 @@ impl Drop for WatchStream {
     }
 }
 
-/// Some whole revisions' events from `from` on, and the first revision not read.
-fn read_history(view: &View, span: &Span, selection: Selection, from: i64) -> Result<(Vec<Run>, i64), Fault> {
-    let (mut encoder, mut next) = (Encoder::new(view, selection, view.compacted), view.revision + 1);
-    if view.index.changed_since(span.range(), from) {
-        let mut current = from;
-        for (seen, row) in view.rows(Revision::first_of(from)).enumerate() {
-            let row = row?;
-            if row.main() > current && (seen >= CATCH_UP_ROWS_MAX || encoder.has_full_run()) {
-                next = row.main();
-                break;
-            }
-            current = row.main();
-            if span.range().contains(row.fields.key) {
-                encoder.push(&row)?;
-            }
-        }
-    }
-    let mut runs = encoder.finish();
-    if let Some(last) = runs.last_mut() {
-        last.revision = next - 1;
-    }
-    Ok((runs, next))
-}
-
-fn is_current(watcher: &Watcher, view: &View) -> bool {
-    watcher.behind_at.is_none() && watcher.options.start_revision <= view.revision
+fn is_current(watcher: &Watcher, revision: i64) -> bool {
+    watcher.position == Position::Current && watcher.options.start_revision <= revision
 }
 
 fn options_of(request: &WatchCreateRequest) -> WatchOptions {

@@ -1,3 +1,4 @@
+mod catching_up;
 mod leases;
 mod model;
 mod rig;

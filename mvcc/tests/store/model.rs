@@ -12,7 +12,7 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::mvccpb::{Event, KeyValue};
 use retcd_formats::{KeyRange, LeaseId, Refusal};
-use retcd_mvcc::{Listing, Stamp, TxnPlan};
+use retcd_mvcc::{Listing, Pin, Stamp, TxnPlan};
 
 #[derive(Clone, Default)]
 struct Model {
@@ -222,10 +222,12 @@ impl Observer {
         }
         let canceled = replies.last().is_some_and(|reply| reply.canceled);
         assert!(seen.len() == expected.len() || canceled && seen.len() < expected.len());
-        assert!(
-            !canceled
-                || self.next < model.compacted && replies.last().unwrap().compact_revision == model.compacted
-        );
+        if canceled {
+            // After a restart, the compaction's own revision may count as compacted too.
+            let first_watchable = model.compacted + i64::from(self.next == model.compacted);
+            assert!(self.next <= model.compacted);
+            assert_eq!(replies.last().unwrap().compact_revision, first_watchable);
+        }
         self.next = self.next.max(model.revision() + 1);
         !canceled
     }
@@ -302,13 +304,15 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
 }
 
 #[test]
-fn a_listing_outlives_a_compaction_only_while_it_is_pinned() {
+fn a_pinned_listing_outlives_any_compaction() {
     let mut rig = Rig::new();
     (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "old"));
     let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
     let mut listing = Listing::start(&rig.seal(), &request).unwrap();
     let size = listing.clone().skip(rig.store.view(), usize::MAX).unwrap();
-    let (pin, mut late) = (rig.store.pins().pin(listing.revision()).unwrap(), listing.clone());
+    let first_view = rig.seal();
+    let pin = rig.store.pins().pin(&first_view, listing.revision());
+    let unread = listing.clone();
 
     (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "new"));
     rig.store.compact(61).unwrap();
@@ -323,8 +327,33 @@ fn a_listing_outlives_a_compaction_only_while_it_is_pinned() {
 
     rig.now += std::time::Duration::from_secs(31);
     rig.settle();
-    assert_eq!(refusal(late.fill(rig.store.view(), 40, &mut answer).unwrap_err()), Refusal::Compacted);
-    assert!(rig.store.pins().pin(late.revision()).is_none());
-    assert_eq!(rig.stored_rows(), 30);
-    drop(pin);
+    assert_eq!(rig.stored_rows(), 30, "the compaction no longer waits");
+    let newest = rig.seal();
+    assert_eq!(refusal(unread.clone().fill(&newest, 40, &mut Vec::new()).unwrap_err()), Refusal::Compacted);
+    let read_with = |pin: Pin| {
+        let mut again = Vec::new();
+        unread.clone().fill(&pin.view(&newest), usize::MAX, &mut again).unwrap();
+        again
+    };
+    assert_eq!(read_with(pin), answer);
+    assert_eq!(read_with(rig.store.pins().pin(&first_view, unread.revision())), answer, "a late pin");
+}
+
+#[test]
+fn a_pinned_listing_outlives_its_store() {
+    let mut rig = Rig::new();
+    rig.put("k", "old");
+    let view = rig.seal();
+    let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
+    let mut listing = Listing::start(&view, &request).unwrap();
+    let pin = rig.store.pins().pin(&view, listing.revision());
+    rig.store.pins().retire(rig.store.view());
+
+    let mut from_snapshot = Rig::new();
+    (0..3).for_each(|_| from_snapshot.put("k", "new"));
+    from_snapshot.store.compact(4).unwrap();
+    from_snapshot.settle();
+    let mut answer = Vec::new();
+    listing.fill(&pin.view(&from_snapshot.seal()), usize::MAX, &mut answer).unwrap();
+    assert_eq!(RangeResponse::decode(&*answer).unwrap().kvs[0].value, "old");
 }

@@ -1,7 +1,8 @@
 //! A store, its committer and its watches on a simulated disk, driven by hand.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use prost::Message;
@@ -85,19 +86,29 @@ pub fn refusal(error: Error) -> Refusal {
 
 /// Everything that a stream has to say, history included.
 pub fn drain(stream: &mut WatchStream) -> Vec<WatchResponse> {
-    let (mut responses, mut quiet_polls) = (Vec::new(), 0);
-    while quiet_polls < 5 {
-        quiet_polls += 1;
-        if let Poll::Ready(replies) =
-            stream.poll_replies(&mut Context::from_waker(Waker::noop()), 1 << 16, true)
-        {
-            for reply in replies.unwrap() {
-                let mut encoded = Vec::new();
-                reply.encode(Stamp::default(), &mut encoded);
-                responses.push(WatchResponse::decode(&*encoded).unwrap());
-            }
-            quiet_polls = 0;
-        }
+    std::iter::from_fn(|| poll_once(stream)).flatten().collect()
+}
+
+/// What one turn of a stream gives, or `None` if the stream now waits for new events.
+pub fn poll_once(stream: &mut WatchStream) -> Option<Vec<WatchResponse>> {
+    let woken = Arc::new(Woken::default());
+    let waker = Waker::from(Arc::clone(&woken));
+    let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(&waker), 1 << 16, true) else {
+        return woken.0.load(Ordering::Relaxed).then(Vec::new);
+    };
+    let decode = |reply: &WatchReply| {
+        let mut encoded = Vec::new();
+        reply.encode(Stamp::default(), &mut encoded);
+        WatchResponse::decode(&*encoded).unwrap()
+    };
+    Some(replies.unwrap().iter().map(decode).collect())
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
     }
-    responses
 }

@@ -1,5 +1,12 @@
-use retcd_formats::etcdserverpb::{DeleteRangeRequest, WatchCreateRequest, WatchResponse};
-use retcd_mvcc::{Stamp, WatchStream};
+use std::sync::Arc;
+
+use retcd_formats::EtcdVersion;
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::watch_create_request::FilterType;
+use retcd_formats::etcdserverpb::{
+    DeleteRangeRequest, PutRequest, RequestOp, TxnRequest, WatchCreateRequest, WatchResponse,
+};
+use retcd_mvcc::{Stamp, TxnPlan, WatchStream};
 
 use crate::rig::{Rig, drain};
 
@@ -80,6 +87,93 @@ fn a_delete_at_the_compaction_revision_is_still_delivered() {
     );
     let too_old = drain(&mut watch(&rig, WatchCreateRequest { start_revision: 2, ..Default::default() }));
     assert_eq!((too_old[1].canceled, too_old[1].compact_revision), (true, 3));
+}
+
+/// Revision 4 deletes `k1`, and puts `k2` before or after that, or not at all. It is then compacted.
+fn compacted_at_a_delete(put_at: Option<usize>, version: EtcdVersion) -> Rig {
+    let mut rig = Rig::new();
+    rig.put("k1", "v");
+    rig.put("k2", "v");
+    let delete = DeleteRangeRequest { key: "k1".into(), ..Default::default() };
+    let mut requests = vec![Request::RequestDeleteRange(delete)];
+    if let Some(place) = put_at {
+        requests.insert(place, Request::RequestPut(PutRequest { key: "k2".into(), ..Default::default() }));
+    }
+    let success = requests.into_iter().map(|request| RequestOp { request: Some(request) }).collect();
+    let txn = TxnRequest { success, ..Default::default() };
+    let plan = TxnPlan::new(rig.store.view(), &txn).unwrap();
+    rig.store.txn(&plan, false, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.put("k3", "v");
+    rig.store.compact(4).unwrap();
+    rig.watches.advance(Arc::new(rig.store.view().clone()), || ()).unwrap();
+    assert!(rig.store.tidy(rig.now, version));
+    rig
+}
+
+/// The number of events from `start_revision` on, or the revision at which the client is told to resume.
+fn events_from(rig: &Rig, start_revision: i64, request: WatchCreateRequest) -> Result<usize, i64> {
+    let mut stream = rig.watches.open_stream(usize::MAX);
+    stream.create(&WatchCreateRequest { start_revision, ..request }, |_| Ok(()));
+    let responses = drain(&mut stream);
+    match responses.iter().find(|response| response.canceled) {
+        Some(canceled) => Err(canceled.compact_revision),
+        None => Ok(responses.iter().map(|response| response.events.len()).sum()),
+    }
+}
+
+fn all_keys() -> WatchCreateRequest {
+    WatchCreateRequest { key: "k".into(), range_end: "l".into(), ..Default::default() }
+}
+
+#[test]
+fn a_watch_that_would_miss_a_delete_at_the_compaction_revision_is_told_that_it_is_compacted() {
+    for put_at in [None, Some(0), Some(1)] {
+        let puts = usize::from(put_at.is_some());
+        let check = |rig: &Rig| {
+            let one_key = |key: &'static str| WatchCreateRequest { key: key.into(), ..Default::default() };
+            let only_puts = WatchCreateRequest { filters: vec![FilterType::Nodelete.into()], ..all_keys() };
+            assert_eq!(events_from(rig, 4, all_keys()), Err(5));
+            assert_eq!(events_from(rig, 4, one_key("k1")), Err(5));
+            assert_eq!(events_from(rig, 5, all_keys()), Ok(1));
+            assert_eq!(events_from(rig, 4, one_key("k2")), Ok(puts));
+            assert_eq!(events_from(rig, 4, only_puts), Ok(puts + 1));
+        };
+        let mut rig = compacted_at_a_delete(put_at, EtcdVersion::V3_4);
+        assert_eq!(events_from(&rig, 4, all_keys()), Ok(puts + 2), "nothing is removed yet");
+        rig.settle();
+        rig.seal();
+        assert_eq!(rig.stored_rows(), 2, "as in etcd 3.4, the tombstone is gone");
+        check(&rig);
+
+        let restarted = rig.crash(0);
+        check(&restarted);
+
+        let lagging = Rig::new();
+        lagging.watches.jump(Arc::new(restarted.store.view().clone()), || ());
+        check(&lagging);
+    }
+}
+
+#[test]
+fn a_compaction_revision_that_kept_its_tombstones_can_be_watched() {
+    for put_at in [None, Some(0), Some(1)] {
+        let events = 2 + usize::from(put_at.is_some());
+        let mut rig = compacted_at_a_delete(put_at, EtcdVersion::NEWEST);
+        rig.settle();
+        rig.seal();
+        assert_eq!(events_from(&rig, 4, all_keys()), Ok(events));
+        assert_eq!(events_from(&rig.crash(0), 4, all_keys()), Ok(events));
+    }
+}
+
+#[test]
+fn a_compaction_revision_of_puts_can_be_watched_by_the_member_that_applied_it() {
+    let mut rig = Rig::new();
+    rig.put("k", "v");
+    rig.store.compact(2).unwrap();
+    rig.settle();
+    rig.seal();
+    assert_eq!(events_from(&rig, 2, all_keys()), Ok(1));
 }
 
 #[test]

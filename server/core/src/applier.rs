@@ -207,6 +207,7 @@ impl Applier {
         let stored = Cluster::load(&base.tables, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
         let tally = self.machine.store.tally;
+        self.machine.store.pins().retire(self.machine.store.view());
         self.machine = Machine::load(
             base,
             cluster,

@@ -24,6 +24,9 @@ use crate::{Body, Handler, Remote, ServeOptions};
 
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+/// A streamed body is asked for its next piece only while less than this waits to be written. So a client
+/// that has a large window and stops reading its socket holds little for each of its streams.
+const STREAM_BUFFER_BYTES: usize = 32 << 10;
 const HEADER_BYTES_MAX: u32 = 64 << 10;
 /// h2 hangs up after 20 calls that are cancelled before it has handed them over. A busy client
 /// whose deadline passes cancels many more.
@@ -40,6 +43,7 @@ pub(crate) async fn serve<H: Handler>(
     builder
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_send_buffer_size(STREAM_BUFFER_BYTES)
         .max_header_list_size(HEADER_BYTES_MAX)
         .max_pending_accept_reset_streams(CANCELLED_UNSEEN_MAX)
         // Each late frame of a stream that we have ended counts, over the connection's whole life.
@@ -133,8 +137,9 @@ async fn send_in_pieces(mut stream: SendStream<Bytes>, mut body: Body) -> Result
             Some(Ok(Err(trailers))) => {
                 return stream.send_trailers(trailers.into_trailers().unwrap_or_default());
             }
-            Some(Err(_)) => {
-                stream.send_reset(Reason::INTERNAL_ERROR);
+            Some(Err(error)) => {
+                let timed_out = error.kind() == io::ErrorKind::TimedOut;
+                stream.send_reset(if timed_out { Reason::CANCEL } else { Reason::INTERNAL_ERROR });
                 return Ok(());
             }
         }

@@ -17,7 +17,7 @@ mod whole;
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::FutureExt;
 use retcd_config::Config;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{Nested, Refusal};
@@ -127,15 +127,11 @@ impl Api {
             true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
             false => routed.await?,
         };
-        let Reply::Stream(messages) = reply else { return Ok(reply) };
+        if matches!(reply, Reply::Whole(_)) {
+            return Ok(reply);
+        }
         let (stopping, node) = (self.stopping.child_token(), call.requires_leader.then(|| self.node.clone()));
-        let mut messages = messages.take_until(Box::pin(interruption(stopping, node)));
-        let interruptible = stream::poll_fn(move |context| {
-            messages
-                .poll_next_unpin(context)
-                .map(|next| next.or_else(|| Some(Err(messages.take_result()?.into()))))
-        });
-        Ok(Reply::Stream(interruptible.boxed()))
+        Ok(reply.until(interruption(stopping, node).map(Into::into)))
     }
 
     async fn route(&self, method: Method, who: &Credentials, requests: Requests) -> Result<Reply> {

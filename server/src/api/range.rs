@@ -1,5 +1,6 @@
 //! Answering a range in key order, whatever its size. A large one is copied out in pieces, each under a fresh,
-//! short view at one revision, so that a slow client holds neither memory nor pages of the db.
+//! short view at one revision, so that a slow client holds neither memory nor pages of the db. Its pin
+//! keeps that revision readable to the end, whatever is compacted meanwhile.
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -41,18 +42,18 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
     }
     let unread = Listing::start(view, request)?;
     let mut listing = unread.clone();
-    let pin = first.push(|out| {
+    first.push(|out| {
         stamp.put_header(view.revision(), out);
         listing.fill(view, FIRST_PIECE_BYTES, out)?;
-        let pin = if listing.is_done() { None } else { state.pins.pin(listing.revision()) };
-        if pin.is_none() {
-            // If a compaction has overtaken this view, only it can still give the rest.
-            listing.fill(view, usize::MAX, out)?;
+        if listing.is_done() {
             listing.put_totals(out);
         }
-        Result::<_>::Ok(pin)
+        Result::<_>::Ok(())
     })?;
-    let Some(_pin) = pin else { return Ok(Answer::Ready(Reply::Whole(first))) };
+    if listing.is_done() {
+        return Ok(Answer::Ready(Reply::Whole(first)));
+    }
+    let pin = state.pins.pin(view, listing.revision());
     let (node, loan) = (node.clone(), node.budget.reads.try_draw(STREAMING_BYTES));
     if loan.is_none() {
         // Those who wait hold no memory.
@@ -64,7 +65,7 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
             Some(loan) => loan,
             None => wait_for_loan(&node, STREAMING_BYTES).await?,
         };
-        Pieces { node, first: Some(first), listing, _pin, _loan }.measure().await
+        Pieces { node, first: Some(first), listing, pin, _loan }.measure().await
     };
     Ok(Answer::Later(measured.boxed()))
 }
@@ -72,8 +73,9 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
 /// RangeStream's answer, in which each chunk is a message.
 pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
     let listing = Listing::start(&state.view, request)?;
-    let (_pin, header_revision) = (state.pins.pin(listing.revision()), state.view.revision());
-    Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, _pin, loan: None }
+    let pin = state.pins.pin(&state.view, listing.revision());
+    let header_revision = state.view.revision();
+    Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, pin, loan: None }
         .into_bulk_reply())
 }
 
@@ -100,7 +102,7 @@ struct Pieces {
     node: Node,
     first: Option<Frames>,
     listing: Listing,
-    _pin: Pin,
+    pin: Pin,
     _loan: Loan,
 }
 
@@ -112,7 +114,7 @@ impl Pieces {
         let mut bytes = totals.len();
         while !rest.is_done() {
             tokio::task::yield_now().await;
-            bytes += rest.skip(&self.node.state().view, PIECE_BYTES)?;
+            bytes += rest.skip(&self.pin.view(&self.node.state().view), PIECE_BYTES)?;
         }
         self.first.iter_mut().for_each(|first| first.promise(bytes));
         Ok(self.into_bulk_reply())
@@ -125,7 +127,7 @@ impl Source for Pieces {
             return Ok(self.first.take());
         }
         let mut piece = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
-        self.listing.fill(&self.node.state().view, PIECE_BYTES, &mut piece)?;
+        self.listing.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, &mut piece)?;
         if self.listing.is_done() {
             self.listing.put_totals(&mut piece);
         }
@@ -137,7 +139,7 @@ struct Chunks {
     node: Node,
     listing: Option<Listing>,
     header_revision: i64,
-    _pin: Option<Pin>,
+    pin: Pin,
     loan: Option<Loan>,
 }
 
@@ -150,7 +152,7 @@ impl Source for Chunks {
         let mut frames = Frames::default();
         frames.push(|out| {
             wire::put_nested(out, 1, |out| {
-                listing.fill(&self.node.state().view, PIECE_BYTES, out)?;
+                listing.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, out)?;
                 if listing.is_done() {
                     self.node.board.stamp().put_header(self.header_revision, out);
                     listing.put_totals(out);

@@ -1,25 +1,25 @@
 //! The Watch service: one client stream in, one [`WatchStream`] out.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::num::NonZero;
+use std::task::Context;
 use std::time::Duration;
 
 use retcd_config::Config;
 use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::WatchRequest;
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
-use retcd_mvcc::{WatchReply, WatchStream};
+use retcd_mvcc::{Stamp, WatchReply, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{Access, Credentials};
 use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
 use crate::node::Node;
-use crate::resources::{Loan, Share};
 
-/// How much is taken at once for one stream, before others on its connection have their turn.
-const REPLY_BYTES_AT_ONCE: usize = 256 << 10;
-/// One step through history: the events, and their copy in the frames.
-const CATCH_UP_BYTES: usize = 1 << 20;
+/// How much is copied out at once for one stream. It is all that a client which stops reading has for
+/// itself, since the rest of a larger reply stays shared with other streams.
+const PIECE_BYTES: usize = 32 << 10;
 
 pub struct Watches {
     node: Node,
@@ -36,12 +36,28 @@ struct Stream {
     /// `None` once the client has sent all. Its watches go on.
     requests: Option<Requests>,
     watches: WatchStream,
+    outgoing: Outgoing,
     progress_ticks: Interval,
     weight_max: Option<NonZero<u64>>,
 }
 
+/// Replies that have left the stream's outbox, and are copied to the connection piece by piece.
+#[derive(Default)]
+struct Outgoing {
+    replies: VecDeque<WatchReply>,
+    /// How far the first reply has been copied, if it has been begun.
+    cursor: Option<EventCursor>,
+}
+
+#[derive(Default)]
+struct EventCursor {
+    event: usize,
+    offset: usize,
+}
+
 impl Watches {
     pub fn new(node: &Node, access: &Access, config: &Config) -> Watches {
+        node.board.watches.limit_memory(node.budget.watch_bytes);
         Watches {
             node: node.clone(),
             access: access.clone(),
@@ -64,6 +80,7 @@ impl Watches {
             who,
             requests: Some(requests),
             watches,
+            outgoing: Outgoing::default(),
             progress_ticks,
             weight_max: self.weight_max,
         }
@@ -73,7 +90,7 @@ impl Watches {
 
 impl Source for Stream {
     async fn next(&mut self) -> Result<Option<Frames>> {
-        loop {
+        while self.outgoing.replies.is_empty() {
             let request = async {
                 match &mut self.requests {
                     Some(requests) => requests.next::<WatchRequest>().await,
@@ -82,10 +99,7 @@ impl Source for Stream {
             };
             // Unbiased, so that neither a flood of requests nor one of events starves the other.
             tokio::select! {
-                next = next_replies(&mut self.watches, &self.node.budget.watches) => {
-                    let (replies, loan) = next?;
-                    return Ok(Some(self.encode(&replies).on_loan(loan)));
-                }
+                replies = next_replies(&mut self.watches) => self.outgoing.replies = replies?.into(),
                 request = request => match request? {
                     Some(request) => self.handle(request).await,
                     None => self.requests = None,
@@ -93,25 +107,23 @@ impl Source for Stream {
                 _ = self.progress_ticks.tick() => self.watches.tick_progress(),
             }
         }
+        Ok(Some(self.outgoing.next_piece(self.node.board.stamp())))
     }
 }
 
-/// History is read only on a loan. Meanwhile the stream's watches hold nothing but their revisions.
-async fn next_replies(watches: &mut WatchStream, share: &Share) -> Result<(Vec<WatchReply>, Option<Loan>)> {
-    let mut loan = None;
+/// Every other task has a turn before each step through history.
+async fn next_replies(watches: &mut WatchStream) -> Result<Vec<WatchReply>> {
+    let mut may_read_history = false;
     loop {
-        let replies = poll_fn(|context| {
-            let polled = watches.poll_replies(context, REPLY_BYTES_AT_ONCE, loan.is_some());
-            loan.take_if(|_| polled.is_pending());
-            polled
-        });
-        match replies.await? {
-            replies if replies.is_empty() => {
-                tokio::task::yield_now().await;
-                loan = Some(share.draw(CATCH_UP_BYTES).await);
-            }
-            replies => return Ok((replies, loan)),
+        let poll = |context: &mut Context<'_>| {
+            watches.poll_replies(context, PIECE_BYTES, std::mem::take(&mut may_read_history))
+        };
+        let replies = poll_fn(poll).await?;
+        if !replies.is_empty() {
+            return Ok(replies);
         }
+        tokio::task::yield_now().await;
+        may_read_history = true;
     }
 }
 
@@ -140,13 +152,48 @@ impl Stream {
             _ => Ok(()),
         }
     }
+}
 
-    fn encode(&self, replies: &[WatchReply]) -> Frames {
-        let (mut frames, stamp) = (
-            Frames::with_capacity(replies.iter().map(WatchReply::size_bytes).sum()),
-            self.node.board.stamp(),
-        );
-        replies.iter().for_each(|reply| frames.push(|out| reply.encode(stamp, out)));
+impl Outgoing {
+    fn next_piece(&mut self, stamp: Stamp) -> Frames {
+        let waiting_bytes: usize = self.replies.iter().map(WatchReply::size_bytes).sum();
+        // A reply's head is never split, and so may reach a little beyond the piece.
+        let mut frames = Frames::with_capacity(waiting_bytes.min(PIECE_BYTES) + 256);
+        while frames.size_bytes() < PIECE_BYTES
+            && let Some(reply) = self.replies.front()
+        {
+            let cursor = self.cursor.get_or_insert_with(|| {
+                frames.begin(reply.events_bytes(), |out| reply.encode_head(stamp, out));
+                EventCursor::default()
+            });
+            if cursor.copy_events(reply, &mut frames) {
+                self.replies.pop_front();
+                self.cursor = None;
+            }
+        }
+        if self.replies.is_empty() {
+            // An idle stream keeps no buffer.
+            self.replies = VecDeque::new();
+        }
         frames
+    }
+}
+
+impl EventCursor {
+    /// Copies as much as the piece has room for, and says whether that was the rest of the reply.
+    fn copy_events(&mut self, reply: &WatchReply, frames: &mut Frames) -> bool {
+        while let Some(event) = reply.encoded_event(self.event) {
+            let rest = &event[self.offset..];
+            let room = PIECE_BYTES.saturating_sub(frames.size_bytes());
+            if rest.len() > room {
+                frames.extend(&rest[..room]);
+                self.offset += room;
+                return false;
+            }
+            frames.extend(rest);
+            self.event += 1;
+            self.offset = 0;
+        }
+        true
     }
 }

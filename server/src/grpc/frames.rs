@@ -1,20 +1,18 @@
 //! Outgoing messages. Answers are built as bytes, straight from stored values, so nothing here encodes.
 
+use std::task::{Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::{BoxStream, try_unfold};
+use futures_util::stream::{BoxStream, poll_fn, try_unfold};
+use futures_util::{FutureExt, StreamExt};
 use retcd_net::PREFIX_BYTES;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::{Code, Failure, Result};
-use crate::resources::Loan;
 
 /// How long a client may leave a large answer unread.
 const PATIENCE: Duration = Duration::from_secs(60);
-const LOAN_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// A stretch of a response's body.
 #[derive(Default)]
@@ -22,8 +20,14 @@ pub struct Frames {
     pub(super) bytes: Vec<u8>,
     /// How many messages begin in it.
     pub(super) messages: u64,
-    /// Dropped once the bytes have been sent.
-    receipt: Option<oneshot::Sender<()>>,
+    /// How much of the last of those is still to follow.
+    promised_bytes: usize,
+}
+
+/// Follows a response's body, to tell whether it stands inside a message.
+#[derive(Default)]
+pub(super) struct MessageBoundary {
+    missing_bytes: usize,
 }
 
 pub enum Reply {
@@ -82,27 +86,33 @@ impl Frames {
         written
     }
 
+    /// Begins a message with what `write` appends. It goes on for `rest_bytes` more, which follow by
+    /// [`Frames::extend`], here or in later frames.
+    pub fn begin(&mut self, rest_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        self.push(write);
+        self.set_len(start, self.bytes.len() - start - PREFIX_BYTES + rest_bytes);
+        self.promised_bytes = rest_bytes;
+    }
+
+    /// Continues the message that was begun last.
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.promised_bytes = self.promised_bytes.saturating_sub(bytes.len());
+    }
+
     /// Declares that its one message goes on for `bytes` more, which follow as [`Frames::continuation`].
     pub fn promise(&mut self, bytes: usize) {
         self.set_len(0, self.bytes.len() - PREFIX_BYTES + bytes);
+        self.promised_bytes = bytes;
     }
 
     pub fn continuation(bytes: Vec<u8>) -> Frames {
-        Frames { bytes, messages: 0, receipt: None }
+        Frames { bytes, messages: 0, promised_bytes: 0 }
     }
 
-    /// Keeps as much of the loan as it needs until it is sent. A client that does not read loses the loan,
-    /// or a few of them would keep all others waiting.
-    pub fn on_loan(self, loan: Option<Loan>) -> Frames {
-        let Some(mut loan) = loan else { return self };
-        loan.shrink_to(self.bytes.capacity());
-        let (receipt, sent) = oneshot::channel();
-        tokio::spawn(async move { drop((timeout(LOAN_TIME_MAX, sent).await, loan)) });
-        Frames { receipt: Some(receipt), ..self }
-    }
-
-    pub(super) fn into_bytes(self) -> Bytes {
-        if self.receipt.is_some() { Bytes::from_owner(self) } else { self.bytes.into() }
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Clients refuse a message of 2 GiB or more by its length alone, so that stands for all longer ones.
@@ -112,9 +122,17 @@ impl Frames {
     }
 }
 
-impl AsRef<[u8]> for Frames {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+impl MessageBoundary {
+    pub fn pass(&mut self, frames: &Frames) {
+        if frames.messages > 0 {
+            self.missing_bytes = frames.promised_bytes;
+        } else {
+            self.missing_bytes -= frames.bytes.len();
+        }
+    }
+
+    pub fn is_inside_message(&self) -> bool {
+        self.missing_bytes > 0
     }
 }
 
@@ -126,8 +144,28 @@ impl Reply {
     pub fn encoded(mut message: Vec<u8>) -> Reply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);
-        let mut frames = Frames { bytes: message, messages: 1, receipt: None };
+        let mut frames = Frames { bytes: message, messages: 1, promised_bytes: 0 };
         frames.set_len(0, len);
         Reply::Whole(frames)
+    }
+
+    /// Ends a stream with the failure that `interruption` gives, but only between two messages.
+    pub fn until(self, interruption: impl Future<Output = Failure> + Send + 'static) -> Reply {
+        let Reply::Stream(mut stream) = self else { return self };
+        let mut interruption = interruption.boxed().fuse();
+        let mut boundary = MessageBoundary::default();
+        let interruptible = poll_fn(move |context| {
+            if !boundary.is_inside_message()
+                && let Poll::Ready(failure) = interruption.poll_unpin(context)
+            {
+                return Poll::Ready(Some(Err(failure)));
+            }
+            let next = ready!(stream.poll_next_unpin(context));
+            if let Some(Ok(frames)) = &next {
+                boundary.pass(frames);
+            }
+            Poll::Ready(next)
+        });
+        Reply::Stream(interruptible.boxed())
     }
 }

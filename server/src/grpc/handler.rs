@@ -1,5 +1,6 @@
 //! From an HTTP request to a call of the API, and from its reply to a response.
 
+use std::io;
 use std::pin::pin;
 
 use futures_util::StreamExt;
@@ -12,6 +13,7 @@ use retcd_net::{Body, Handler, Remote};
 use retcd_traces::Tracer;
 
 use super::failure::success_trailers;
+use super::frames::MessageBoundary;
 use super::meter::{Measurement, Meter};
 use super::{Code, Failure, Frames, MeterOptions, Method, Reply, Requests, Result};
 use crate::api::{Api, Call, Credentials};
@@ -123,20 +125,33 @@ impl<'a> Metadata<'a> {
 }
 
 fn streamed(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement) -> Body {
-    Body::from_frames(futures_util::stream::unfold(Some((stream, measurement)), |state| async {
-        let (mut stream, mut measurement) = state?;
-        let (code, trailers) = match stream.next().await {
+    let start = Some((stream, measurement, MessageBoundary::default()));
+    Body::from_frames(futures_util::stream::unfold(start, |state| async {
+        let (mut stream, mut measurement, mut boundary) = state?;
+        let (code, last) = match stream.next().await {
             Some(Ok(frames)) => {
                 measurement.sent(&frames);
-                return Some((Ok(Frame::data(frames.into_bytes())), Some((stream, measurement))));
+                boundary.pass(&frames);
+                return Some((Ok(Frame::data(frames.bytes.into())), Some((stream, measurement, boundary))));
             }
-            Some(Err(failure)) => (failure.code(), failure.trailers()),
-            None => (Code::Ok, success_trailers()),
+            // After half a message, Go clients ignore the trailers and report an unexpected EOF. They do
+            // report a reset stream for what it is.
+            Some(Err(failure)) if boundary.is_inside_message() => (failure.code(), Err(break_off(failure))),
+            Some(Err(failure)) => (failure.code(), Ok(Frame::trailers(failure.trailers()))),
+            None => (Code::Ok, Ok(Frame::trailers(success_trailers()))),
         };
         measurement.code = code;
         drop(measurement);
-        Some((Ok(Frame::trailers(trailers)), None))
+        Some((last, None))
     }))
+}
+
+/// A reset cannot carry the cause to the client, so it is logged.
+fn break_off(failure: Failure) -> io::Error {
+    tracing::warn!(error = %failure, "broke off an answer that was partly sent");
+    let kind =
+        if failure.code() == Code::DeadlineExceeded { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
+    io::Error::new(kind, failure)
 }
 
 fn refused(failure: &Failure) -> Response<Body> {
@@ -148,4 +163,61 @@ fn response(mut headers: HeaderMap, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
     *response.headers_mut() = headers;
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+
+    use super::*;
+
+    /// The first half of a message of eight bytes.
+    fn first_half() -> Result<Frames> {
+        let mut frames = Frames::default();
+        frames.begin(8, |_| ());
+        frames.extend(b"half");
+        Ok(frames)
+    }
+
+    fn second_half() -> Result<Frames> {
+        Ok(Frames::continuation(b"rest".to_vec()))
+    }
+
+    /// Each frame as its length or its status, or the kind of error that resets the stream.
+    fn outline(reply: Reply) -> Vec<String> {
+        let Reply::Stream(stream) = reply else { panic!("a stream") };
+        let options = MeterOptions { times_handling: false, slow_call: std::time::Duration::from_secs(60) };
+        let mut body = streamed(stream, Measurement::start(Method::Range, b"", None, options));
+        let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+        let mut outline = Vec::new();
+        while let std::task::Poll::Ready(Some(frame)) = http_body::Body::poll_frame(pin!(&mut body), context)
+        {
+            outline.push(match frame.map(Frame::into_trailers) {
+                Ok(Ok(trailers)) => format!("status {}", trailers["grpc-status"].to_str().unwrap()),
+                Ok(Err(data)) => format!("{} bytes", data.data_ref().unwrap().len()),
+                Err(error) => format!("reset: {}", error.kind()),
+            });
+        }
+        outline
+    }
+
+    #[test]
+    fn a_failure_resets_the_stream_inside_a_message_and_has_trailers_after_it() {
+        let timeout = || Err(Failure::new(Code::DeadlineExceeded, "unread"));
+        let cut = stream::iter([first_half(), timeout()]);
+        assert_eq!(outline(Reply::Stream(cut.boxed())), ["9 bytes", "reset: timed out"]);
+        let whole = stream::iter([first_half(), second_half(), timeout()]);
+        assert_eq!(outline(Reply::Stream(whole.boxed())), ["9 bytes", "4 bytes", "status 4"]);
+    }
+
+    #[test]
+    fn an_interruption_waits_for_the_end_of_the_message() {
+        let (interrupt, interruption) = tokio::sync::oneshot::channel::<()>();
+        let mut interrupt = Some(interrupt);
+        let frames = stream::iter([first_half(), second_half(), first_half()]);
+        let interrupted_after_first = frames.inspect(move |_| drop(interrupt.take()));
+        let reply = Reply::Stream(interrupted_after_first.boxed());
+        let reply = reply.until(interruption.map(|_| Refusal::NoLeader.into()));
+        assert_eq!(outline(reply), ["9 bytes", "4 bytes", "status 14"]);
+    }
 }

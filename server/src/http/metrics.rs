@@ -80,6 +80,8 @@ impl Scraper {
         metrics::WATCHERS.set(watches.watchers as i64);
         metrics::WATCHERS_BEHIND.set(watches.watchers_behind as i64);
         metrics::WATCH_REPLIES_PENDING.set(watches.replies_pending as i64);
+        metrics::BUDGET_BYTES.with_label_values(&["watches"]).set(self.node.budget.watch_bytes as i64);
+        metrics::BUDGET_BYTES_IN_USE.with_label_values(&["watches"]).set(watches.memory_bytes as i64);
         raise(&metrics::WATCH_EVENTS, watches.events_sent);
     }
 }

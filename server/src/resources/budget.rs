@@ -13,7 +13,8 @@ const UNIT_BYTES: usize = 1024;
 
 pub struct Budget {
     pub reads: Share,
-    pub watches: Share,
+    /// Nobody waits for this share. The watches count what is queued, and keep to it by themselves.
+    pub watch_bytes: usize,
     pub proposals: Share,
 }
 
@@ -35,13 +36,13 @@ impl Budget {
         };
         Budget {
             reads: Share::new("reads", bytes / 2),
-            watches: Share::new("watches", bytes / 4),
+            watch_bytes: usize::try_from(bytes / 4).unwrap_or(usize::MAX),
             proposals: Share::new("proposals", bytes / 4),
         }
     }
 
-    pub fn shares(&self) -> [&Share; 3] {
-        [&self.reads, &self.watches, &self.proposals]
+    pub fn shares(&self) -> [&Share; 2] {
+        [&self.reads, &self.proposals]
     }
 }
 

@@ -5,5 +5,5 @@ mod budget;
 mod machine;
 
 pub use self::aside::Aside;
-pub use self::budget::{Budget, Loan, Share};
+pub use self::budget::{Budget, Loan};
 pub use self::machine::{open_files_max, threads};

@@ -107,13 +107,29 @@ fn history_is_compacted_unasked() {
 }
 
 #[test]
-fn a_stream_that_stalls_past_its_grace_gets_the_compacted_error() {
+fn slow_readers_get_everything_though_a_compaction_stops_waiting_for_them() {
     let server = filled(&[]);
+    let expected = server.answer(server.kv().range(range("/pods/", "/pods0"))).kvs;
+    let drawn = || server.metric("retcd_memory_budget_in_use_bytes{share=\"reads\"}");
+    wait_until("that read is over", || (drawn() == 0.0).then_some(()));
+
+    // A client reads only while it waits for something.
+    let unary_reader = Client::of(&server.member);
+    let mut kv = unary_reader.kv();
+    let call = async move { kv.range(range("/pods/", "/pods0")).await };
+    let mut unary = None;
+    unary_reader.wait(async { unary = Some(tokio::spawn(call)) });
+    wait_until("its answer has begun", || {
+        unary_reader.wait(tokio::task::yield_now());
+        (drawn() > 0.0).then_some(())
+    });
     let reader = Client::of(&server.member);
     let mut chunks = reader.answer(reader.kv().range_stream(range("/pods/", "/pods0")));
+
     server.answer(server.kv().delete_range(delete("/pods/", "/pods0")));
     server.compact(102);
-    let end =
-        std::iter::repeat_with(|| reader.wait(chunks.message())).find(|next| !matches!(next, Ok(Some(_))));
-    assert_refused(end.unwrap(), Refusal::Compacted);
+    server.answer(server.maintenance().defragment(DefragmentRequest {}));
+    assert!(unary_reader.wait(unary.unwrap()).unwrap().unwrap().into_inner().kvs == expected);
+    let chunks = std::iter::from_fn(|| reader.wait(chunks.message()).unwrap()?.range_response);
+    assert!(chunks.flat_map(|chunk| chunk.kvs).eq(expected));
 }

@@ -89,6 +89,51 @@ fn a_delete_at_the_compaction_revision_is_delivered() {
 }
 
 #[test]
+fn acting_as_3_4_a_watch_of_a_delete_at_the_compaction_revision_is_told_that_it_is_compacted() {
+    let check = |server: &Server| {
+        let response = Watch::open(server, watch("k", "", 3)).0.next();
+        assert_eq!((response.canceled, response.compact_revision), (true, 4));
+    };
+    let server = Server::start(&["--etcd-version=3.4"]);
+    server.answer(server.kv().put(put("k", "v")));
+    server.answer(server.kv().delete_range(delete("k", "")));
+    server.compact(3);
+    check(&server);
+    check(&server.kill_and_restart());
+}
+
+#[test]
+fn stalled_streams_keep_to_the_budget_and_hold_up_no_other() {
+    const SHARE_BYTES: f64 = (4 << 20) as f64;
+    let server = Server::start(&["--memory-budget-bytes=16777216"]);
+    // Its runtime reads nothing while the others are written.
+    let sleeper = Client::of(&server.member);
+    let open = |n: i64| Watch::open(&sleeper, watch(&format!("k{n:02}"), &format!("k{:02}", n + 1), 0)).0;
+    let stalled: Vec<_> = (0..20).map(open).collect();
+    let (mut healthy, _) = Watch::open(&server, watch("k", "l", 0));
+    let mut peak_bytes = 0.0;
+    for n in 0..600 {
+        server.answer(server.kv().put(put(&format!("k{:02}", n % 20), vec![0; 50_000])));
+        assert_eq!(revisions(&healthy.next()), [n + 2]);
+        if n % 10 == 0 {
+            peak_bytes = server.metric("retcd_memory_budget_in_use_bytes{share=\"watches\"}").max(peak_bytes);
+        }
+    }
+    assert!((SHARE_BYTES / 2.0..=SHARE_BYTES).contains(&peak_bytes), "{peak_bytes} bytes");
+    std::thread::scope(|scope| {
+        for (n, mut stream) in (0..).zip(stalled) {
+            scope.spawn(move || {
+                let mut seen = Vec::new();
+                while seen.len() < 30 {
+                    seen.extend(revisions(&stream.next()));
+                }
+                assert_eq!(seen, Vec::from_iter((0..30).map(|round| 2 + n + 20 * round)));
+            });
+        }
+    });
+}
+
+#[test]
 fn catching_up_gives_each_event_once_and_no_part_of_a_revision() {
     let server = Server::start(&[]);
     let write = |client: &Client| {

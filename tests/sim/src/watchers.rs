@@ -51,7 +51,10 @@ impl Watcher {
     fn take(&mut self, response: WatchResponse, history: &mut History) -> bool {
         let WatchResponse { header, created, canceled, compact_revision, events, .. } = response;
         if canceled {
-            let lost = self.next + 1..=history.model.compacted;
+            // After a restart or a snapshot, a compaction's own revision may count as compacted too.
+            let last =
+                history.model.compacted.max(self.next + i64::from(self.next <= history.model.compacted));
+            let lost = self.next + 1..=last;
             assert!(
                 lost.contains(&compact_revision),
                 "a watch at {} was cancelled for {compact_revision}",

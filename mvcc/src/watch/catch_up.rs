@@ -1,0 +1,255 @@
+//! Reading history for watchers that are behind. A stream does this only when it has nothing left to
+//! send, so a client that does not read costs nothing.
+//!
+//! A watcher that has missed few events finds them in the revision index, at a cost that does not depend on
+//! the length of the history. The others join a pass, which reads each row once for all of its watchers,
+//! on whatever streams they are. For each step of its own pass, a stream also takes one of the pass that
+//! is furthest behind. That one therefore collects the others, while none has to wait for it.
+//!
+//! Rows are read with the hub unlocked, since they may have to come from the disk. Only the last stretch
+//! is read under the lock, or a steady writer would always stay ahead.
+
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use retcd_formats::{KeyRange, Revision};
+
+use super::WatchReply;
+use super::delivery::Delivery;
+use super::events::{Encoder, Run, RunBuilder, Selection};
+use super::hub::{Hub, Position};
+use super::pool::EventPool;
+use crate::view::Row;
+use crate::{Fault, Result, View};
+
+/// These bound one step, so that other tasks get their turn.
+const STEP_ROWS_MAX: usize = 1024;
+const STEP_BYTES_MAX: usize = 256 << 10;
+const WATCHERS_IN_A_TURN: usize = 32;
+
+/// Some whole revisions' events for one watcher.
+struct Found {
+    runs: Vec<Arc<Run>>,
+    /// The first revision that was not read.
+    next: i64,
+    rows_read: u64,
+}
+
+/// Does a bounded piece of work for the stream's watchers, or less if that gives `bytes_wanted` of replies.
+pub(super) fn take_turn(
+    hub: &mut MutexGuard<'_, Hub>,
+    stream: usize,
+    bytes_wanted: usize,
+) -> Result<(), Fault> {
+    for _ in 0..WATCHERS_IN_A_TURN {
+        let Some(slot) = next_behind(hub, stream) else { break };
+        let position = hub.watchers[slot].position;
+        // It is queued again before the lock is released, for another stream may then cancel it.
+        hub.queue_if_behind(slot);
+        match position {
+            Position::Current => {}
+            Position::Behind(from) => look_up_or_join(hub, slot, from)?,
+            Position::InPass(pass) => {
+                let own = hub.passes.get(pass).next;
+                if let Some(lowest) = hub.passes.lowest_revision().filter(|&lowest| lowest < own) {
+                    step_pass(hub, stream, lowest)?;
+                }
+                return step_pass(hub, stream, own);
+            }
+        }
+        if hub.streams[stream].outbox.bytes() >= bytes_wanted {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn next_behind(hub: &mut Hub, stream: usize) -> Option<usize> {
+    let stream = &mut hub.streams[stream];
+    while let Some(id) = stream.behind.pop_front() {
+        let Some(&slot) = stream.watchers.get(&id) else { continue };
+        let watcher = &mut hub.watchers[slot];
+        let was_queued = std::mem::take(&mut watcher.is_queued);
+        if was_queued && watcher.position != Position::Current {
+            return Some(slot);
+        }
+    }
+    None
+}
+
+/// Sends the watcher events that the index finds for it, or has it join a pass if there are too many.
+fn look_up_or_join(hub: &mut MutexGuard<'_, Hub>, slot: usize, from: i64) -> Result<(), Fault> {
+    if cancel_if_compacted(hub, slot, from)? {
+        return Ok(());
+    }
+    let watcher = &hub.watchers[slot];
+    if watcher.needs_pass {
+        let pass = hub.passes.open_at(from);
+        hub.set_position(slot, Position::InPass(pass));
+        return Ok(());
+    }
+    let selection = watcher.options.selection;
+    let span = hub.groups[watcher.group].span.clone();
+    let view = Arc::clone(&hub.view);
+    let pool = Arc::clone(&hub.pool);
+    // Only its own stream removes a watcher that is in no pass, so `slot` stays valid meanwhile.
+    let found = MutexGuard::unlocked(hub, || look_up(&view, &pool, span.range(), selection, from))?;
+    if hub.watchers[slot].position != Position::Behind(from) {
+        // Its earlier events were taken back, and must be sent first.
+        return Ok(());
+    }
+    let Some(found) = found else {
+        hub.watchers[slot].needs_pass = true;
+        return look_up_or_join(hub, slot, from);
+    };
+    let next = found.next;
+    send_found(hub, slot, found);
+    if is_last_stretch(hub, &view, next)
+        && let Some(found) = look_up(&hub.view, &pool, span.range(), selection, next)?
+    {
+        send_found(hub, slot, found);
+    }
+    let stream = hub.watchers[slot].stream;
+    hub.end_delivery(Some(stream));
+    Ok(())
+}
+
+/// `None` if the range has changed too often since `from`.
+fn look_up(
+    view: &View,
+    pool: &Arc<EventPool>,
+    range: KeyRange<'_>,
+    selection: Selection,
+    from: i64,
+) -> Result<Option<Found>, Fault> {
+    let Some(revisions) = view.index.changes_since(range, from, STEP_ROWS_MAX) else { return Ok(None) };
+    let encoder = Encoder { view, pool, oldest: view.compacted };
+    let mut events = RunBuilder::default();
+    let mut next = view.revision + 1;
+    let mut rows_read = 0;
+    let mut bytes = 0;
+    for changes in revisions.chunk_by(|a, b| a.main == b.main) {
+        if bytes >= STEP_BYTES_MAX {
+            next = changes[0].main;
+            break;
+        }
+        for &revision in changes {
+            rows_read += 1;
+            let row = match view.row_at(revision)? {
+                Some(row) => row,
+                // The compaction has removed it, and the horizon has shown that this watcher can do without.
+                None if revision.main == view.compacted => continue,
+                None => return Err(Fault::MissingRow { path: view.base.tables.path().to_owned(), revision }),
+            };
+            if selection.wants(&row) {
+                let event = encoder.event(&row, selection.prev_kv)?;
+                bytes += event.encoded.len();
+                events.push(event, pool);
+            }
+        }
+    }
+    Ok(Some(Found { runs: events.finish(Some(next - 1), pool), next, rows_read }))
+}
+
+fn send_found(hub: &mut Hub, slot: usize, found: Found) {
+    hub.history_rows_read += found.rows_read;
+    hub.send_events(slot, &found.runs);
+    let is_current = found.next > hub.view.revision;
+    hub.set_position(slot, if is_current { Position::Current } else { Position::Behind(found.next) });
+}
+
+/// Takes the pass that is at `from` one step further, if there still is one.
+fn step_pass(hub: &mut MutexGuard<'_, Hub>, stream: usize, from: i64) -> Result<(), Fault> {
+    if from <= hub.view.compacted
+        && let Some(pass) = hub.passes.at(from)
+    {
+        for slot in hub.passes.get(pass).slots() {
+            cancel_if_compacted(hub, slot, from)?;
+        }
+    }
+    if hub.passes.at(from).is_none() {
+        return Ok(());
+    }
+    let view = Arc::clone(&hub.view);
+    let until = hub.passes.revision_after(from);
+    let read = || read_rows(&view, from, until);
+    // At the compaction's revision, only the watchers that were just checked may get this view's rows.
+    let (rows, end) = if from == view.compacted { read() } else { MutexGuard::unlocked(hub, read) }?;
+    let next = deliver_rows(hub, &view, from, &rows, end)?;
+    if is_last_stretch(hub, &view, next) && hub.passes.at(next).is_some() {
+        let view = Arc::clone(&hub.view);
+        let (rows, end) = read_rows(&view, next, hub.passes.revision_after(next))?;
+        deliver_rows(hub, &view, next, &rows, end)?;
+    }
+    hub.end_delivery(Some(stream));
+    Ok(())
+}
+
+/// Reads whole revisions from `from` on and before `until`. Also returns the first revision not read.
+fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>, i64), Fault> {
+    let until = until.unwrap_or(i64::MAX).min(view.revision + 1);
+    let mut rows: Vec<Row<'_>> = Vec::new();
+    let mut bytes = 0;
+    for row in view.rows(Revision::first_of(from)) {
+        let row = row?;
+        if row.main() >= until {
+            break;
+        }
+        let is_full = rows.len() >= STEP_ROWS_MAX || bytes >= STEP_BYTES_MAX;
+        if is_full && rows.last().is_some_and(|last| last.main() != row.main()) {
+            return Ok((rows, row.main()));
+        }
+        bytes += row.encoded.len();
+        rows.push(row);
+    }
+    Ok((rows, until))
+}
+
+/// Gives the rows from `from` to `end` to the pass at `from`, and returns how far that has got.
+fn deliver_rows(hub: &mut Hub, view: &View, from: i64, rows: &[Row<'_>], end: i64) -> Result<i64, Fault> {
+    hub.history_rows_read += rows.len() as u64;
+    // Another thread may have taken this step meanwhile.
+    let Some(pass) = hub.passes.at(from) else { return Ok(from) };
+    let encoder = Encoder { view, pool: &hub.pool, oldest: view.compacted };
+    let delivery =
+        Delivery::collect(hub, Some(pass), &encoder, rows.iter().copied().map(Ok), STEP_BYTES_MAX)?;
+    let next = delivery.stopped_at.unwrap_or(end);
+    hub.deliver(delivery, Some(next - 1));
+    if hub.passes.at(from).is_none() {
+        // Every watcher was left behind.
+        return Ok(next);
+    }
+    if next > hub.view.revision {
+        move_all(hub, pass, Position::Current);
+    } else if let Some((smaller, larger)) = hub.passes.move_to(pass, next) {
+        move_all(hub, smaller, Position::InPass(larger));
+    }
+    Ok(next)
+}
+
+fn move_all(hub: &mut Hub, pass: usize, position: Position) {
+    for slot in hub.passes.get(pass).slots() {
+        hub.set_position(slot, position);
+    }
+}
+
+/// Whether all of `view` has been read, and only what was written meanwhile is left.
+fn is_last_stretch(hub: &Hub, view: &View, next: i64) -> bool {
+    next > view.revision && next <= hub.view.revision && next > hub.view.compacted
+}
+
+/// Ends the watch if it would miss an event by resuming at `from`, and says whether it has.
+fn cancel_if_compacted(hub: &mut Hub, slot: usize, from: i64) -> Result<bool, Fault> {
+    let watcher = &hub.watchers[slot];
+    let range = hub.groups[watcher.group].span.range();
+    let Some(compact_revision) = hub.horizon.overtakes(&hub.view, from, range, watcher.options.selection)?
+    else {
+        return Ok(false);
+    };
+    let stream = watcher.stream;
+    let reply =
+        WatchReply { watch_id: watcher.id, canceled: true, compact_revision, ..WatchReply::default() };
+    hub.remove(slot);
+    hub.send(stream, reply);
+    Ok(true)
+}

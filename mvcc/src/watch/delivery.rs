@@ -1,0 +1,121 @@
+//! Matching a stretch of rows against many watchers at once. New batches and passes over history both
+//! come through here, and cost their rows plus their events.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::events::{Encoder, RunBuilder, Selection};
+use super::hub::{Hub, Position};
+use super::pool::Event;
+use crate::view::Row;
+use crate::{Fault, Result};
+
+/// What one stretch of whole revisions has for the watchers at one position.
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub recipients: Vec<Recipients>,
+    /// Watchers that cannot take their events now, each with the revision at which it must resume.
+    pub left_behind: Vec<(usize, i64)>,
+    /// The first revision that was left out because the delivery was full.
+    pub stopped_at: Option<i64>,
+}
+
+/// The watchers of one range that want the same events.
+pub(super) struct Recipients {
+    selection: Selection,
+    pub slots: Vec<usize>,
+    pub events: RunBuilder,
+}
+
+impl Delivery {
+    /// Collects for the current watchers, or for those of a pass, until it holds `bytes_max` of memory.
+    pub fn collect<'a>(
+        hub: &Hub,
+        pass: Option<usize>,
+        encoder: &Encoder<'_>,
+        rows: impl Iterator<Item = Result<Row<'a>, Fault>>,
+        bytes_max: usize,
+    ) -> Result<Delivery, Fault> {
+        let intervals = pass.map_or(&hub.intervals, |pass| &hub.passes.get(pass).intervals);
+        let mut delivery = Delivery::default();
+        let mut recipients_of_group: HashMap<usize, Range<usize>> = HashMap::new();
+        let mut groups = Vec::new();
+        let mut bytes = 0;
+        let mut revision = 0;
+        for row in rows {
+            let row = row?;
+            if row.main() != revision && bytes >= bytes_max {
+                delivery.stopped_at = Some(row.main());
+                break;
+            }
+            revision = row.main();
+            intervals.holding(row.fields.key, &mut |group| groups.push(group));
+            // The row's event without and with the previous value, once somebody has wanted it.
+            let mut events: [Option<Arc<Event>>; 2] = [None, None];
+            for group in groups.drain(..) {
+                let admit = || delivery.admit(hub, pass, group, revision);
+                let admitted = recipients_of_group.entry(group).or_insert_with(admit).clone();
+                for recipients in &mut delivery.recipients[admitted] {
+                    let selection = recipients.selection;
+                    if !selection.wants(&row) {
+                        continue;
+                    }
+                    let event = match &mut events[usize::from(selection.prev_kv)] {
+                        Some(event) => event,
+                        unmade => {
+                            let event = encoder.event(&row, selection.prev_kv)?;
+                            bytes += event.encoded.len();
+                            unmade.insert(event)
+                        }
+                    };
+                    recipients.events.push(Arc::clone(event), encoder.pool);
+                    bytes += size_of::<Arc<Event>>();
+                }
+            }
+        }
+        Ok(delivery)
+    }
+
+    /// Sorts the watchers of a group, whose first event is at `revision`, and returns their recipients.
+    fn admit(&mut self, hub: &Hub, pass: Option<usize>, group: usize, revision: i64) -> Range<usize> {
+        let first = self.recipients.len();
+        match pass {
+            Some(pass) => {
+                for &slot in &hub.passes.get(pass).members[&group] {
+                    self.admit_watcher(hub, slot, revision, first);
+                }
+            }
+            None => {
+                for &slot in &hub.groups[group].members {
+                    if hub.watchers[slot].position == Position::Current {
+                        self.admit_watcher(hub, slot, revision, first);
+                    }
+                }
+            }
+        }
+        first..self.recipients.len()
+    }
+
+    /// The recipients from `first` on are those of the watcher's group.
+    fn admit_watcher(&mut self, hub: &Hub, slot: usize, revision: i64, first: usize) {
+        let watcher = &hub.watchers[slot];
+        let start_revision = watcher.options.start_revision;
+        let selection = watcher.options.selection;
+        if start_revision > hub.view.revision {
+            return;
+        }
+        if start_revision > revision || hub.streams[watcher.stream].outbox.is_full() {
+            self.left_behind.push((slot, revision.max(start_revision)));
+            return;
+        }
+        match self.recipients[first..].iter_mut().find(|known| known.selection == selection) {
+            Some(recipients) => recipients.slots.push(slot),
+            None => {
+                let events = RunBuilder::default();
+                self.recipients.push(Recipients { selection, slots: vec![slot], events });
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Whether a watch may start at exactly the revision of the last compaction.
+//!
+//! etcd 3.4 and the early patches of 3.5 remove that revision's tombstones, and so does retcd acting as
+//! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no
+//! deletion can be missing for it. Otherwise it is told that it is compacted.
+
+use retcd_formats::{KeyRange, Revision};
+
+use super::events::Selection;
+use crate::{Fault, Result, View};
+
+/// What is known of the tombstones of the compaction's revision.
+#[derive(Clone, Copy)]
+pub(super) enum Horizon {
+    NoTombstones,
+    /// Rows are removed in order, so all tombstones are there for as long as this one is.
+    FirstTombstone(Revision),
+    Unknown,
+}
+
+impl Horizon {
+    /// For a compaction that has just been applied, and has removed no row yet.
+    pub fn before_sweep(view: &View) -> Horizon {
+        // Damage is reported to whoever reads these rows. It need not stop apply.
+        Horizon::read(view).unwrap_or(Horizon::Unknown)
+    }
+
+    /// For a db that another process has compacted. A tombstone shows that it kept them. With none,
+    /// a transaction that only put looks the same as one that also deleted.
+    pub fn of_loaded(view: &View) -> Horizon {
+        match Horizon::before_sweep(view) {
+            // The first revision is the empty store.
+            Horizon::NoTombstones if view.compacted > 1 => Horizon::Unknown,
+            horizon => horizon,
+        }
+    }
+
+    /// The first revision that can be watched, if a watch that resumes at `from` would miss an event.
+    pub fn overtakes(
+        self,
+        view: &View,
+        from: i64,
+        range: KeyRange<'_>,
+        selection: Selection,
+    ) -> Result<Option<i64>, Fault> {
+        if from != view.compacted {
+            return Ok((from < view.compacted).then_some(view.compacted));
+        }
+        let is_one_live_key = matches!(range, KeyRange::One(key) if view.index.get(key, from).is_some());
+        if !selection.deletes || is_one_live_key || self.has_all_tombstones(view)? {
+            return Ok(None);
+        }
+        // Clients resume at the revision that they are told, so it must be one that works.
+        Ok(Some(from + 1))
+    }
+
+    fn has_all_tombstones(self, view: &View) -> Result<bool, Fault> {
+        Ok(match self {
+            Horizon::NoTombstones => true,
+            Horizon::FirstTombstone(revision) => view.row_at(revision)?.is_some(),
+            Horizon::Unknown => false,
+        })
+    }
+
+    fn read(view: &View) -> Result<Horizon, Fault> {
+        let mut expected = Revision::first_of(view.compacted.max(0));
+        for row in view.rows(expected) {
+            let row = row?;
+            if row.main() != expected.main {
+                break;
+            }
+            if row.key.revision != expected {
+                // A sweep that was cut short has removed a row before this one.
+                return Ok(Horizon::Unknown);
+            }
+            if row.key.tombstone {
+                return Ok(Horizon::FirstTombstone(expected));
+            }
+            expected.sub += 1;
+        }
+        Ok(Horizon::NoTombstones)
+    }
+}

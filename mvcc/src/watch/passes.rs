@@ -1,0 +1,98 @@
+//! The passes over history that are under way, and which watchers take part in each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slab::Slab;
+
+use super::intervals::{Intervals, Span};
+
+/// No two passes are at one revision: one that reaches another is merged with it.
+#[derive(Default)]
+pub(super) struct Passes {
+    passes: Slab<Pass>,
+    by_revision: BTreeMap<i64, usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Pass {
+    /// The first revision that its watchers have not been sent.
+    pub next: i64,
+    /// Only its own watchers' ranges, so that other watchers add nothing to the cost of a row.
+    pub intervals: Intervals,
+    /// The slots of its watchers, by group.
+    pub members: BTreeMap<usize, BTreeSet<usize>>,
+    pub watcher_count: usize,
+}
+
+impl Passes {
+    pub fn get(&self, id: usize) -> &Pass {
+        &self.passes[id]
+    }
+
+    pub fn at(&self, revision: i64) -> Option<usize> {
+        self.by_revision.get(&revision).copied()
+    }
+
+    /// The revision of the pass that is furthest behind.
+    pub fn lowest_revision(&self) -> Option<i64> {
+        self.by_revision.keys().next().copied()
+    }
+
+    /// The revision of the nearest pass that is ahead of `revision`.
+    pub fn revision_after(&self, revision: i64) -> Option<i64> {
+        self.by_revision.range(revision + 1..).next().map(|(&next, _)| next)
+    }
+
+    /// Returns the pass at `revision`, which is started if there is none. A watcher must then join it.
+    pub fn open_at(&mut self, revision: i64) -> usize {
+        let start = || self.passes.insert(Pass { next: revision, ..Pass::default() });
+        *self.by_revision.entry(revision).or_insert_with(start)
+    }
+
+    pub fn join(&mut self, id: usize, slot: usize, group: usize, span: &Span) {
+        let pass = &mut self.passes[id];
+        let members = pass.members.entry(group).or_default();
+        if members.is_empty() {
+            pass.intervals.insert(span.clone(), group);
+        }
+        members.insert(slot);
+        pass.watcher_count += 1;
+    }
+
+    /// A pass ends when its last watcher leaves.
+    pub fn leave(&mut self, id: usize, slot: usize, group: usize, span: &Span) {
+        let pass = &mut self.passes[id];
+        let members = pass.members.get_mut(&group).expect("a watcher's group is in its pass");
+        members.remove(&slot);
+        if members.is_empty() {
+            pass.members.remove(&group);
+            pass.intervals.remove(span);
+        }
+        pass.watcher_count -= 1;
+        if pass.watcher_count == 0 {
+            let next = self.passes.remove(id).next;
+            if self.at(next) == Some(id) {
+                self.by_revision.remove(&next);
+            }
+        }
+    }
+
+    /// Moves a pass on to `next`. If another is already there, the watchers of the smaller one must join
+    /// the larger, and those two are returned in that order.
+    pub fn move_to(&mut self, id: usize, next: i64) -> Option<(usize, usize)> {
+        self.by_revision.remove(&self.passes[id].next);
+        self.passes[id].next = next;
+        let other = self.by_revision.insert(next, id)?;
+        if self.passes[other].watcher_count <= self.passes[id].watcher_count {
+            return Some((other, id));
+        }
+        self.by_revision.insert(next, other);
+        Some((id, other))
+    }
+}
+
+impl Pass {
+    pub fn slots(&self) -> Vec<usize> {
+        self.members.values().flatten().copied().collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! The events that are in memory, each of them once, and the count of what watch replies take.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use retcd_formats::Revision;
+
+use crate::{Fault, Result};
+
+/// What an event takes besides its bytes: its own fields, and its entry in a table that is partly empty.
+const EVENT_OVERHEAD_BYTES: usize = 160;
+/// A table of this capacity is not worth shrinking.
+const IDLE_CAPACITY: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct EventPool {
+    events: Mutex<HashMap<EventId, Weak<Event>>>,
+    used_bytes: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct EventId {
+    pub revision: Revision,
+    pub with_previous: bool,
+}
+
+/// One element of a `WatchResponse`'s `events`, with its field tag and length.
+pub(super) struct Event {
+    pub encoded: Box<[u8]>,
+    id: EventId,
+    charge: Charge,
+}
+
+/// Memory that counts as used until this is dropped.
+pub(super) struct Charge {
+    pool: Arc<EventPool>,
+    bytes: usize,
+}
+
+impl EventPool {
+    pub fn used_bytes(&self) -> usize {
+        self.used_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.used_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Charge { pool: Arc::clone(self), bytes }
+    }
+
+    /// Returns the event that some reply already holds, or else makes it with `encode`.
+    pub fn share(
+        self: &Arc<Self>,
+        id: EventId,
+        encode: impl FnOnce() -> Result<Vec<u8>, Fault>,
+    ) -> Result<Arc<Event>, Fault> {
+        let known = self.events.lock().get(&id).and_then(Weak::upgrade);
+        if let Some(event) = known {
+            return Ok(event);
+        }
+        let encoded = encode()?.into_boxed_slice();
+        let charge = self.charge(encoded.len() + EVENT_OVERHEAD_BYTES);
+        let event = Arc::new(Event { encoded, id, charge });
+        self.events.lock().insert(id, Arc::downgrade(&event));
+        Ok(event)
+    }
+}
+
+impl Event {
+    pub fn revision(&self) -> i64 {
+        self.id.revision.main
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let mut events = self.charge.pool.events.lock();
+        // Another thread may have made the same event again, and the entry is then that one's.
+        if events.get(&self.id).is_some_and(|entry| entry.strong_count() == 0) {
+            events.remove(&self.id);
+        }
+        if events.capacity() > IDLE_CAPACITY && events.len() < events.capacity() / 8 {
+            events.shrink_to_fit();
+        }
+    }
+}
+
+impl Charge {
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.pool.used_bytes.fetch_add(bytes, Ordering::Relaxed);
+            self.pool.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+            self.bytes = bytes;
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.pool.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
