@@ -92,7 +92,7 @@ impl Trial<'_> {
         ])
     }
 
-    fn peak_heap_bytes<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
+    pub fn peak_heap_bytes<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
         let (pid, mut peak) = (self.servers.pids()[0], 0.0);
         let look = || {
             peak = process::heap_bytes(pid)?.max(peak);
@@ -105,7 +105,7 @@ impl Trial<'_> {
 }
 
 /// Does `work`, and on another thread `again`, over and over until that is done.
-fn beside<T>(
+pub fn beside<T>(
     mut again: impl FnMut() -> io::Result<()> + Send,
     work: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {

@@ -28,7 +28,11 @@ pub fn value(key: &[u8], bytes: usize) -> Bytes {
 }
 
 pub fn has_its_value(kv: &KeyValue) -> bool {
-    kv.value.len() == VALUE_BYTES && kv.value.chunks(KEY_BYTES).all(|piece| piece == kv.key)
+    has_value_of(kv, VALUE_BYTES)
+}
+
+pub fn has_value_of(kv: &KeyValue, bytes: usize) -> bool {
+    kv.value.len() == bytes && kv.value.chunks(KEY_BYTES).all(|piece| piece == kv.key)
 }
 
 /// Goes round all numbers below `count`, each far from the one before.

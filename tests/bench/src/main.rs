@@ -4,6 +4,7 @@
 //! cargo run --release -p retcd-bench -- --runs 1 put get
 //! ```
 
+mod backlogs;
 mod ceilings;
 mod chart;
 mod client;
@@ -98,7 +99,8 @@ fn main() -> ExitCode {
 }
 
 fn compare(options: &Options, report: &mut Report) -> io::Result<()> {
-    if cfg!(debug_assertions) {
+    // A shrunk run only shows that the rows work, and so any build will do.
+    if cfg!(debug_assertions) && options.shrink == 1 {
         return Err(Error::other("an unoptimised load would measure itself; give cargo --release"));
     }
     let maximum = getrlimit(Resource::Nofile).maximum;

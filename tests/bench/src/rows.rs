@@ -11,7 +11,7 @@ use crate::workloads::{Creates, Gets, Pages, Puts};
 
 pub const CROWD: Clients = Clients { connections: 100, in_flight: 10 };
 pub const LONE: Clients = Clients { connections: 1, in_flight: 1 };
-pub const EMPTY: Setup = Setup { members: 1, stock: None, has_both_cores: false };
+pub const EMPTY: Setup = Setup { members: 1, stock: None, has_both_cores: false, memory_budget_bytes: None };
 pub const MILLION: Stock = stock(1_000_000);
 
 const CREATORS: Clients = Clients { connections: 100, in_flight: 5 };
@@ -39,6 +39,8 @@ pub fn all() -> Vec<Row> {
     let with_history = Setup { stock: Some(Stock { keys: KEYS_WRITTEN, rewrites: KEYS_WRITTEN }), ..EMPTY };
     let [hundred_thousand, million] =
         [stock(100_000), MILLION].map(|stock| Setup { stock: Some(stock), ..EMPTY });
+    let long_history = Setup { stock: Some(Stock { keys: 200_000, rewrites: 0 }), ..EMPTY };
+    let small_budget = Setup { memory_budget_bytes: Some(128 << 20), ..EMPTY };
     let of_one_size: [(&str, Setup, Measure); _] = [
         ("put", EMPTY, |trial| puts(trial, CROWD)),
         ("create", EMPTY, |trial| trial.closed_loop(CREATORS, Creates::default())),
@@ -51,6 +53,10 @@ pub fn all() -> Vec<Row> {
             trial.events(1_000, Interest::Prefix { after_revision: EMPTY_REVISION })
         }),
         ("watch-keys", EMPTY, |trial| trial.events(100_000, Interest::OneKey)),
+        ("paused-watches", EMPTY, |trial| trial.recovery_from_pause()),
+        ("old-watches", long_history, |trial| trial.old_watchers(1)),
+        ("old-ranges", long_history, |trial| trial.old_watchers(40)),
+        ("stalled-watches", small_budget, |trial| trial.heap_for_stalled_streams()),
         ("idle-watches", EMPTY, |trial| trial.idle_watches(100_000, 100)),
         ("idle-connections", EMPTY, |trial| trial.idle_watches(2_000, 2_000)),
         ("open-loop", with_history, |trial| trial.open_loop()),

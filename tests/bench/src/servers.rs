@@ -26,6 +26,8 @@ pub struct Setup {
     /// Only for a single member.
     pub stock: Option<Stock>,
     pub has_both_cores: bool,
+    /// For retcd, in place of its default. etcd has no such setting.
+    pub memory_budget_bytes: Option<u64>,
 }
 
 /// What a prepared data dir holds: each key once, and then more puts to some of them.
@@ -100,6 +102,9 @@ impl Site {
             let own_dir = if setup.members == 1 { "data" } else { member.name() };
             let data_dir = format!("--data-dir={}", dir.path().join(own_dir).display());
             member.set_variable(null::URL_VARIABLE, &member.client_url());
+            if let Some(bytes) = setup.memory_budget_bytes {
+                member.set_variable("RETCD_MEMORY_BUDGET_BYTES", &bytes.to_string());
+            }
             member.spawn(program, &[&data_dir, QUOTA_FLAG]);
         }
         process::pin(&[self.cores.load])?;

@@ -50,8 +50,10 @@ impl Trial<'_> {
         let count = self.site.scaled(watchers);
         let mut watchers = Watchers::create(&self.servers.addresses, CROWD.connections, count, interest)?;
         let (writers, events_per_put) = match interest {
-            Interest::Prefix { .. } => (Clients { connections: 10, in_flight: 1 }, count),
-            Interest::OneKey => (CROWD, 1),
+            Interest::Prefix { .. } | Interest::Overlapping => {
+                (Clients { connections: 10, in_flight: 1 }, count)
+            }
+            Interest::OneKey | Interest::OldKeys { .. } => (CROWD, 1),
         };
         let mut load = self.connect(writers.connections, Puts::of(count))?;
         let puts = self.site.scaled(EVENTS_IN_A_ROUND / events_per_put).min(10_000);

@@ -19,12 +19,17 @@ const RANGE: &str = "/etcdserverpb.KV/Range";
 /// They go round the first `keys` keys.
 pub struct Puts {
     keys: u64,
+    value_bytes: usize,
     revisions: Revisions,
 }
 
 impl Puts {
     pub fn of(keys: u64) -> Puts {
-        Puts { keys, revisions: Revisions::default() }
+        Puts::of_size(keys, keys::VALUE_BYTES)
+    }
+
+    pub fn of_size(keys: u64, value_bytes: usize) -> Puts {
+        Puts { keys, value_bytes, revisions: Revisions::default() }
     }
 }
 
@@ -33,7 +38,7 @@ impl Workload for Puts {
     type Answer = PutResponse;
 
     fn request(&self, number: u64) -> impl Message {
-        put(scatter(number, self.keys), keys::VALUE_BYTES)
+        put(scatter(number, self.keys), self.value_bytes)
     }
 
     fn is_right(&mut self, _: u64, answer: &PutResponse) -> bool {

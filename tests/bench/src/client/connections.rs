@@ -26,7 +26,12 @@ impl<T, F: FnMut(usize, &mut Session<T>) -> Result<(), String>> Serve<T> for F {
 
 impl<T> Connections<T> {
     /// They are spread over the addresses.
-    pub fn open(addresses: &[SocketAddr], path: &str, count: usize) -> io::Result<Connections<T>> {
+    pub fn open(
+        addresses: &[SocketAddr],
+        path: &str,
+        count: usize,
+        stream_window_bytes: u32,
+    ) -> io::Result<Connections<T>> {
         let poll = Poll::new()?;
         let connect = |number: usize| {
             let address = addresses[number % addresses.len()];
@@ -35,7 +40,7 @@ impl<T> Connections<T> {
             socket.set_nonblocking(true)?;
             let mut socket = TcpStream::from_std(socket);
             poll.registry().register(&mut socket, Token(number), Interest::READABLE | Interest::WRITABLE)?;
-            Ok((socket, Session::new(&address.to_string(), path)))
+            Ok((socket, Session::new(&address.to_string(), path, stream_window_bytes)))
         };
         let all = (0..count).map(connect).collect::<io::Result<_>>()?;
         let (events, buffer) = (Events::with_capacity(count), vec![0; 1 << 16]);

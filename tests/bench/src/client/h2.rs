@@ -26,7 +26,7 @@ const HEAD_BYTES: usize = 9;
 const PREFIX_BYTES: usize = 5;
 const FRAME_BYTES_MAX: usize = 16_384;
 const FIRST_WINDOW_BYTES: usize = 65_535;
-const OUR_WINDOW_BYTES: u32 = 1 << 30;
+pub const OUR_WINDOW_BYTES: u32 = 1 << 30;
 
 /// The caller knows each call by a tag, `T`.
 pub struct Session<T> {
@@ -42,6 +42,8 @@ pub struct Session<T> {
     /// Unknown until the server's settings arrive.
     first_stream_window: Option<usize>,
     windows: Windows,
+    /// What the server may send on a stream before we have read it.
+    our_stream_window_bytes: u32,
 }
 
 struct Call<T> {
@@ -58,9 +60,9 @@ struct Windows {
 }
 
 impl<T> Session<T> {
-    pub fn new(authority: &str, path: &str) -> Session<T> {
+    pub fn new(authority: &str, path: &str, our_stream_window_bytes: u32) -> Session<T> {
         let mut output = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-        frame(&mut output, SETTINGS, 0, 0, &[&[0, 4][..], &OUR_WINDOW_BYTES.to_be_bytes()].concat());
+        frame(&mut output, SETTINGS, 0, 0, &[&[0, 4][..], &our_stream_window_bytes.to_be_bytes()].concat());
         frame(&mut output, WINDOW_UPDATE, 0, 0, &OUR_WINDOW_BYTES.to_be_bytes());
         Session {
             output,
@@ -73,6 +75,7 @@ impl<T> Session<T> {
             ended: Vec::new(),
             first_stream_window: None,
             windows: Windows::new(FIRST_WINDOW_BYTES),
+            our_stream_window_bytes,
         }
     }
 
@@ -151,8 +154,8 @@ impl<T> Session<T> {
             (DATA, Some(position)) if flags == 0 => {
                 let call = &mut self.open[position];
                 call.received.extend_from_slice(payload);
-                call.windows.consume(payload.len(), stream, &mut self.output);
-                self.windows.consume(payload.len(), 0, &mut self.output);
+                call.windows.consume(payload.len(), self.our_stream_window_bytes, stream, &mut self.output);
+                self.windows.consume(payload.len(), OUR_WINDOW_BYTES, 0, &mut self.output);
             }
             (HEADERS, Some(position)) if flags & (END_HEADERS | PADDED_OR_PRIORITY) == END_HEADERS => {
                 let is_ok = self.statuses.says_ok(payload).ok_or("a header block is malformed")?;
@@ -203,9 +206,9 @@ impl Windows {
         Windows { sendable_bytes, unreturned_bytes: 0 }
     }
 
-    fn consume(&mut self, bytes: usize, stream: u32, out: &mut Vec<u8>) {
+    fn consume(&mut self, bytes: usize, window_bytes: u32, stream: u32, out: &mut Vec<u8>) {
         self.unreturned_bytes += bytes as u32;
-        if self.unreturned_bytes > OUR_WINDOW_BYTES / 2 {
+        if self.unreturned_bytes > window_bytes / 2 {
             frame(out, WINDOW_UPDATE, 0, stream, &std::mem::take(&mut self.unreturned_bytes).to_be_bytes());
         }
     }
@@ -248,7 +251,7 @@ mod tests {
     }
 
     fn greeted() -> Session<()> {
-        let mut session = Session::new("a", "/b");
+        let mut session = Session::new("a", "/b", OUR_WINDOW_BYTES);
         feed(&mut session, SETTINGS, 0, 0, &[]).unwrap();
         session
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use prost::Message;
 
 use super::connections::{Connections, SILENCE_MAX};
-use super::h2::Session;
+use super::h2::{OUR_WINDOW_BYTES, Session};
 
 /// How often an open loop looks for answers. epoll's own timeout counts whole milliseconds.
 const GLANCE: Duration = Duration::from_micros(50);
@@ -42,7 +42,7 @@ struct Call {
 impl<W: Workload> Load<W> {
     pub fn connect(addresses: &[SocketAddr], connections: usize, workload: W) -> io::Result<Load<W>> {
         let calls = Calls { workload, started: 0, answered: 0, latencies: Vec::new() };
-        Ok(Load { connections: Connections::open(addresses, W::PATH, connections)?, calls })
+        Ok(Load { connections: Connections::open(addresses, W::PATH, connections, OUR_WINDOW_BYTES)?, calls })
     }
 
     /// Makes `count` more calls, `in_flight` at a time on each connection, and waits for all answers.

@@ -7,4 +7,4 @@ mod load;
 mod watchers;
 
 pub use load::{Load, Workload};
-pub use watchers::{Interest, Watchers};
+pub use watchers::{Interest, WatchOptions, Watchers};

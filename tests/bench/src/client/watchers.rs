@@ -8,7 +8,7 @@ use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::{WatchCreateRequest, WatchRequest, WatchResponse};
 
 use super::connections::{Connections, SILENCE_MAX};
-use super::h2::Session;
+use super::h2::{OUR_WINDOW_BYTES, Session};
 use crate::keys;
 
 #[derive(Clone, Copy)]
@@ -17,6 +17,23 @@ pub enum Interest {
     Prefix { after_revision: i64 },
     /// Watcher `n` has key `n`, which must not exist yet.
     OneKey,
+    /// Watcher `n` has the `n`th run of this many keys, from the first revision on. Each was put once.
+    OldKeys { keys: u64 },
+    /// Every watcher has all keys of an empty store, in a range that ends where no other does.
+    Overlapping,
+}
+
+#[derive(Clone, Copy)]
+pub struct WatchOptions {
+    /// The size of the values that events must have.
+    pub value_bytes: usize,
+    pub stream_window_bytes: u32,
+}
+
+impl Default for WatchOptions {
+    fn default() -> WatchOptions {
+        WatchOptions { value_bytes: keys::VALUE_BYTES, stream_window_bytes: OUR_WINDOW_BYTES }
+    }
 }
 
 /// Each connection has one stream.
@@ -27,10 +44,13 @@ pub struct Watchers {
 
 struct Seen {
     interest: Interest,
+    value_bytes: usize,
     created: u64,
     events: u64,
     /// By watcher. Its watch id is one more, as an id of 0 leaves the choice to the server.
     events_of: Vec<i64>,
+    /// By watcher, the revision of its last event.
+    revision_of: Vec<i64>,
 }
 
 impl Watchers {
@@ -41,8 +61,26 @@ impl Watchers {
         count: u64,
         interest: Interest,
     ) -> io::Result<Watchers> {
-        let mut connections = Connections::open(addresses, "/etcdserverpb.Watch/Watch", streams)?;
-        let mut seen = Seen { interest, created: 0, events: 0, events_of: vec![0; count as usize] };
+        Watchers::create_with(addresses, streams, count, interest, WatchOptions::default())
+    }
+
+    pub fn create_with(
+        addresses: &[SocketAddr],
+        streams: usize,
+        count: u64,
+        interest: Interest,
+        options: WatchOptions,
+    ) -> io::Result<Watchers> {
+        let path = "/etcdserverpb.Watch/Watch";
+        let mut connections = Connections::open(addresses, path, streams, options.stream_window_bytes)?;
+        let mut seen = Seen {
+            interest,
+            value_bytes: options.value_bytes,
+            created: 0,
+            events: 0,
+            events_of: vec![0; count as usize],
+            revision_of: vec![0; count as usize],
+        };
         let mut next_watchers = Vec::from_iter((0..streams as u64).map(|first| (first, false)));
         while seen.created < count {
             connections.turn(SILENCE_MAX, |stream, session| {
@@ -63,6 +101,15 @@ impl Watchers {
         Ok(Watchers { connections, seen })
     }
 
+    pub fn events_received(&self) -> u64 {
+        self.seen.events
+    }
+
+    /// Waits until `total` events have been received since the watchers were created.
+    pub fn receive_up_to(&mut self, total: u64) -> io::Result<()> {
+        self.receive_each(total.saturating_sub(self.seen.events), drop)
+    }
+
     /// Waits for `count` more events. Of each, `note` is told how many its watcher has had before.
     pub fn receive_each(&mut self, count: u64, mut note: impl FnMut(i64)) -> io::Result<()> {
         let end = self.seen.events + count;
@@ -78,9 +125,13 @@ impl Interest {
         let (key, range_end) = match self {
             Interest::Prefix { .. } => (keys::PREFIX.into(), keys::PREFIX_END.into()),
             Interest::OneKey => (keys::key(watcher), Default::default()),
+            Interest::OldKeys { keys: 1 } => (keys::key(watcher), Default::default()),
+            Interest::OldKeys { keys } => (keys::key(watcher * keys), keys::key((watcher + 1) * keys)),
+            Interest::Overlapping => (keys::PREFIX.into(), format!("{}{watcher}", keys::PREFIX_END).into()),
         };
-        let create =
-            WatchCreateRequest { key, range_end, watch_id: watcher as i64 + 1, ..Default::default() };
+        let start_revision = if matches!(self, Interest::OldKeys { .. }) { keys::EMPTY_REVISION } else { 0 };
+        let watch_id = watcher as i64 + 1;
+        let create = WatchCreateRequest { key, range_end, watch_id, start_revision, ..Default::default() };
         WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) }
     }
 }
@@ -100,10 +151,16 @@ impl Seen {
         for event in &response.events {
             note(*events);
             *events += 1;
-            let kv = event.kv.as_ref().filter(|kv| keys::has_its_value(kv))?;
+            let kv = event.kv.as_ref().filter(|kv| keys::has_value_of(kv, self.value_bytes))?;
+            let revision_before = std::mem::replace(&mut self.revision_of[watcher as usize], kv.mod_revision);
             let is_next = match self.interest {
                 Interest::Prefix { after_revision } => kv.mod_revision == after_revision + *events,
                 Interest::OneKey => kv.version == *events && keys::is_key(&kv.key, watcher),
+                Interest::OldKeys { keys } => {
+                    let range = keys::key(watcher * keys)..keys::key((watcher + 1) * keys);
+                    kv.mod_revision > revision_before && range.contains(&kv.key)
+                }
+                Interest::Overlapping => kv.mod_revision == keys::EMPTY_REVISION + *events,
             };
             is_next.then_some(())?;
         }
