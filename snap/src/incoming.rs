@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_disk::{Access, Disk, File, Lock, parent_dir};
+use retcd_disk::{Access, Disk, File, Lock, Stat, parent_dir};
 
 use crate::Result;
 
@@ -42,9 +42,17 @@ pub(crate) struct NewFile {
 impl NewFile {
     /// Until then it is called `tmp...`, which etcd too clears away when it starts.
     pub fn create(disk: Arc<dyn Disk>, dir: &Path, name: &str) -> Result<NewFile> {
-        let file = disk.open(&dir.join(format!("tmp-{name}.part")), Access::Create)?;
-        // Two transfers of one snapshot must not mix their bytes.
-        file.try_lock(Lock::Exclusive)?;
+        let path = dir.join(format!("tmp-{name}.part"));
+        let file = loop {
+            let file = disk.open(&path, Access::Create)?;
+            // Two transfers of one snapshot must not mix their bytes.
+            file.try_lock(Lock::Exclusive)?;
+            // The other may have finished just before the lock was taken. Then this handle leads to the
+            // file that it has renamed, which must not be emptied.
+            if disk.stat(&path)? == Some(Stat::File { size: file.size()? }) {
+                break file;
+            }
+        };
         let new = NewFile { disk, file, len: 0, destination: dir.join(name), is_renamed: false };
         new.file.set_size(0)?;
         Ok(new)

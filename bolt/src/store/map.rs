@@ -11,9 +11,9 @@
 //!   reachable twice, or both reachable and free, which is checked before the first write. A slice
 //!   borrows from its transaction, which keeps both the snapshot and the map alive. Hot copies,
 //!   which do read free pages, use `pread`.
-//! - **Other processes leave them alone** if they honour the file's `flock`, as every bbolt does,
-//!   and retcd before it shrinks a replaced file. Without the lock there is no map.
-//!   Nothing can stop a process that ignores the lock; that
+//! - **Other processes leave them alone** if they honour the file's `flock`, as every bbolt does.
+//!   Without the lock there is no map. retcd shrinks a replaced file only once nobody has it open
+//!   or mapped. Nothing can stop a process that ignores the lock; that
 //!   is the assumption made by every program that maps a file, its own executable included.
 //!
 //! What the bytes say is never trusted: everything above this module is safe code.

@@ -12,7 +12,7 @@ use crate::{ApplyInput, Halt, Outbox, Request, Settings};
 
 /// By then the views of the old file are gone.
 const RETIREMENT: Duration = Duration::from_secs(1);
-/// After that the old file is freed at 80 MiB a second.
+/// After that the old file is freed at 80 MiB a second, as soon as nobody else has it open.
 const RELEASE_BYTES: u64 = 4 << 20;
 const RELEASE_PAUSE: Duration = Duration::from_millis(50);
 

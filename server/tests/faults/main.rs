@@ -1,6 +1,7 @@
 //! One member, asked what has gone wrong in etcd before, and what its best-known clients count on.
 
 mod auth;
+mod defragmentation;
 mod durability;
 mod exhaustion;
 mod leases;

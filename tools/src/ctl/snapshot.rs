@@ -1,8 +1,8 @@
 //! `snapshot save`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -42,9 +42,10 @@ impl Save {
         }
         // Only a whole and verified file gets the name, so a failure never harms an earlier backup.
         let part = self.file.with_added_extension("part");
+        let mut file = claim(&part)?;
         let limit = context.connector.command_timeout.unwrap_or(Duration::MAX);
         let saved = tokio::select! {
-            saved = download(context, &part) => saved.and_then(|version| publish(&part, &self.file).map(|()| version)),
+            saved = download(context, &mut file, &part) => saved.and_then(|version| publish(&part, &self.file).map(|()| version)),
             () = tokio::time::sleep(limit) => Err(Exit::Error.because("context deadline exceeded; raise --command-timeout")),
             () = catch_interrupt()? => Err(Exit::Error.because("interrupted; nothing was saved")),
         };
@@ -57,10 +58,27 @@ impl Save {
     }
 }
 
+/// Opens `part` empty and locked. Two saves under one name would otherwise cut each other's file short.
+fn claim(part: &Path) -> Result<File> {
+    let cannot_write = |cause| Exit::Interrupted.because(cannot_write(part)(cause).message);
+    let opened = File::options().write(true).create(true).truncate(false).mode(0o600).open(part);
+    let file = opened.map_err(cannot_write)?;
+    let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    // The other save may have given the file its final name just before the lock was taken.
+    let inode = file.metadata().map_err(cannot_write)?.ino();
+    let is_still_part = part.metadata().is_ok_and(|named| named.ino() == inode);
+    if is_taken || !is_still_part {
+        return Err(Exit::Interrupted.because(format_args!(
+            "another save is writing {}; wait for it, or give another name",
+            part.display()
+        )));
+    }
+    file.set_len(0).map_err(cannot_write)?;
+    Ok(file)
+}
+
 /// Returns the member's storage version.
-async fn download(context: &Context, part: &Path) -> Result<String> {
-    let created = File::options().write(true).create(true).truncate(true).mode(0o600).open(part);
-    let mut file = created.map_err(cannot_write(part))?;
+async fn download(context: &Context, file: &mut File, part: &Path) -> Result<String> {
     let mut pieces = context.patient_client().await?.snapshot().await?;
     let (mut version, mut received, mut progress) = (None, 0, Progress::new("Saving"));
     while let Some(piece) = pieces.message().await? {
