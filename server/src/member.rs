@@ -81,8 +81,12 @@ impl Member {
         let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
         let closes_ports = [&clients, &peers].map(Shutdown::when_dropped);
         let api = Api::new(&node, &queries, &config, tokens, stopping.clone());
-        let peer_routes =
-            PeerRoutes { node: node.clone(), leases: api.leases.clone(), members: Arc::clone(&api.members) };
+        let peer_routes = PeerRoutes {
+            node: node.clone(),
+            leases: api.leases.clone(),
+            members: Arc::clone(&api.members),
+            query_runtime: Handle::current(),
+        };
         {
             let _beside_raft = running.raft_runtime.enter();
             listeners.peers.serve(Arc::new(peer_routes), &peers)?;

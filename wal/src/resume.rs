@@ -8,9 +8,6 @@ use crate::writer::Head;
 use crate::{Error, Log, Options, Result, Scan, Wal};
 
 const COPY_CHUNK_BYTES: u64 = 1 << 20;
-/// After a failed sync Linux goes on showing the lost writes, and later syncs pass them over. So the
-/// end of the log, as much as a batch is likely to take, is written again before it is trusted.
-const REWRITTEN_BYTES: u64 = 1 << 24;
 
 impl Scan {
     /// Gets ready to append to `log`, which came from this scan. A torn tail is dropped, after the
@@ -31,7 +28,9 @@ impl Scan {
             file.sync_data()?;
         }
         file.allocate(options.segment_bytes)?;
-        copy(&*file, &*file, end.saturating_sub(REWRITTEN_BYTES)..end)?;
+        // After a failed sync Linux goes on showing the lost writes, and later syncs pass them over. One
+        // batch can fill the segment, so all of it is written again before it is trusted.
+        copy(&*file, &*file, 0..end)?;
         file.sync_data()?;
         self.dir.sync()?;
 

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message as _;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 use retcd_formats::raftpb::{Entry, Message, MessageType};
 use retcd_formats::{FormatError, MemberId, decode};
 
@@ -9,6 +10,8 @@ use retcd_formats::{FormatError, MemberId, decode};
 pub(crate) const MESSAGE_BYTES_MAX: usize = 512 << 20;
 /// etcd fills a message with 1 MiB of entries, and the smallest takes 4 bytes.
 const ENTRIES_MAX: u64 = 1 << 20;
+/// The number of `entries` among the fields of a Raft message.
+const ENTRIES_FIELD: u32 = 7;
 const WHAT: &str = "a peer's message";
 
 const APPENDS_HEARTBEAT: u8 = 0;
@@ -93,7 +96,7 @@ impl Decoder {
 
     fn next_general(&mut self) -> Result<Option<Message>, FormatError> {
         while let Some(frame) = self.take_sized(0)? {
-            let message: Message = decode(WHAT, frame)?;
+            let message = decode_message(WHAT, frame)?;
             if (message.r#type(), message.from(), message.to()) != (MessageType::MsgHeartbeat, 0, 0) {
                 return Ok(Some(message));
             }
@@ -124,7 +127,7 @@ impl Decoder {
 
     fn whole_append(&mut self) -> Result<Option<Message>, FormatError> {
         let Some(frame) = self.take_sized(1)? else { return Ok(None) };
-        let message: Message = decode(WHAT, frame)?;
+        let message = decode_message(WHAT, frame)?;
         let next = &mut self.next_append;
         (next.term, next.log_term) = (message.term, message.term);
         next.index = message.entries.last().map_or(message.index, |last| last.index);
@@ -159,6 +162,23 @@ impl Decoder {
     fn number_at(&self, offset: usize) -> Option<u64> {
         self.buffer.get(offset..)?.first_chunk().copied().map(u64::from_be_bytes)
     }
+}
+
+/// Decodes a whole message, however it arrived. Its entries are counted first, because one that takes two
+/// bytes on the wire takes some forty times as much in memory.
+pub(crate) fn decode_message(what: &'static str, bytes: Bytes) -> Result<Message, FormatError> {
+    let malformed = |cause| FormatError::new(what, cause);
+    let mut rest = &bytes[..];
+    let mut entries = 0;
+    while !rest.is_empty() {
+        let (field, wire_type) = decode_key(&mut rest).map_err(malformed)?;
+        skip_field(wire_type, field, &mut rest, DecodeContext::default()).map_err(malformed)?;
+        entries += u64::from(field == ENTRIES_FIELD);
+        if entries > ENTRIES_MAX {
+            return Err(FormatError::new(what, format_args!("it has more than {ENTRIES_MAX} entries")));
+        }
+    }
+    decode(what, bytes)
 }
 
 fn checked_len(len: u64) -> Result<usize, FormatError> {
@@ -219,6 +239,19 @@ mod tests {
             }
             assert_eq!(received, sent);
         });
+    }
+
+    #[test]
+    fn the_limit_on_entries_holds_for_whole_messages_on_both_streams() {
+        let entries = vec![Entry::default(); ENTRIES_MAX as usize + 1];
+        let message = Message { entries, ..append(1, 0) };
+        for kind in StreamKind::ALL {
+            let (mut decoder, mut bytes) = (decoder(kind), Vec::new());
+            kind.encode(&message, &mut bytes);
+            decoder.feed(&bytes);
+            let error = decoder.next_message().map(drop).unwrap_err().to_string();
+            assert!(error.contains("more than 1048576 entries"), "{error}");
+        }
     }
 
     #[test]

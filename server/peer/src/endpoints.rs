@@ -11,7 +11,7 @@ use retcd_metrics::peers as metrics;
 use retcd_net::{Body, respond};
 use tokio::time::timeout;
 
-use crate::codec::MESSAGE_BYTES_MAX;
+use crate::codec::{MESSAGE_BYTES_MAX, decode_message};
 use crate::local::{CLUSTER_ID, PEER_URLS, RAFT_TO, SERVER_FROM, text};
 use crate::reader::without_snapshot;
 use crate::{StreamKind, Transport, probe, snapshot};
@@ -116,7 +116,7 @@ impl Transport {
 
     async fn read_message(&self, body: Body) -> io::Result<Message> {
         let bytes = timeout(self.local.read_timeout, body.collect(MESSAGE_BYTES_MAX)).await??;
-        let message: Message = retcd_formats::decode("its body", bytes).map_err(io::Error::other)?;
+        let message = decode_message("its body", bytes).map_err(io::Error::other)?;
         if message.to() != self.local.member.0 {
             return Err(io::Error::other(format!("it is for member {}", MemberId(message.to()))));
         }

@@ -17,6 +17,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::codec::decode_message;
 use crate::link::Link;
 use crate::{Local, StreamKind};
 
@@ -94,8 +95,8 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
     if len > MESSAGE_BYTES_MAX || !fill(&mut buffer, len as usize).await? {
         return Err(io::Error::other("it does not begin with a whole message of at most 64 MiB"));
     }
-    let message: Message =
-        retcd_formats::decode("its message", buffer.split_to(len as usize)).map_err(io::Error::other)?;
+    let message =
+        decode_message("its message", buffer.split_to(len as usize).freeze()).map_err(io::Error::other)?;
     let is_for_us = message.r#type() == MessageType::MsgSnap && message.to() == local.member.0;
     let snapshot = message.snapshot.clone().filter(|_| is_for_us);
     let snapshot = snapshot.ok_or_else(|| io::Error::other("its message is no snapshot for this member"))?;

@@ -16,6 +16,8 @@ use crate::node::Node;
 
 /// So at most 250 reads, and 16 MB, a second.
 const READ_PAUSE: Duration = Duration::from_millis(4);
+/// A scrub that was given up is tried again after this part of the interval.
+const RETRY_DIVISOR: u32 = 24;
 const PROBLEMS_LOGGED: usize = 10;
 
 pub async fn run(node: Node, quota: Quota, interval: Duration) {
@@ -24,20 +26,29 @@ pub async fn run(node: Node, quota: Quota, interval: Duration) {
     loop {
         let (node, quota, stopping) = (node.clone(), quota.clone(), CancellationToken::new());
         let _stops_with_this_task = stopping.clone().drop_guard();
-        _ = tokio::task::spawn_blocking(move || scrub(node, quota, stopping)).await;
-        sleep(interval).await;
+        let outcome = tokio::task::spawn_blocking(move || scrub(node, quota, stopping)).await;
+        let gave_up = matches!(outcome, Ok(Outcome::GaveUp));
+        sleep(if gave_up { interval / RETRY_DIVISOR } else { interval }).await;
     }
 }
 
-fn scrub(node: Node, quota: Quota, stopping: CancellationToken) {
+enum Outcome {
+    Ended,
+    GaveUp,
+}
+
+fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> Outcome {
     let (db, start) = (node.state().view.committed().tables.clone(), Instant::now());
     let (size, has_given_up) = (db.size_bytes(), Arc::new(AtomicBool::new(false)));
     let gives_up = Arc::clone(&has_given_up);
+    // The pages being checked cannot be reused, so the file grows under writes. That may take half the
+    // room that is left below the quota.
+    let size_max = size + quota.bytes.saturating_sub(size) / 2;
     let before_read = move || {
         std::thread::sleep(READ_PAUSE);
-        // The pages being checked cannot be reused, nor can a file that has been replaced be freed.
         let now = node.state().view.committed().tables.size_bytes();
-        let is_in_the_way = now < size || now > size.max(quota.percent(50));
+        // A smaller file has replaced this one, which cannot be freed while it is being read.
+        let is_in_the_way = now < size || now > size_max;
         if is_in_the_way || stopping.is_cancelled() {
             gives_up.store(true, Ordering::Relaxed);
             return Err(io::ErrorKind::Interrupted.into());
@@ -46,9 +57,13 @@ fn scrub(node: Node, quota: Quota, stopping: CancellationToken) {
     };
     let problems = match db.tx().check_through(|file| Ok(Box::new(Uncached::reopen(file, before_read)?))) {
         _ if has_given_up.load(Ordering::Relaxed) => {
-            return tracing::info!("gave up a scrub, which would have kept space from being reused");
+            tracing::info!("gave up a scrub, which would have kept space from being reused");
+            return Outcome::GaveUp;
         }
-        Err(error) => return tracing::warn!(%error, "cannot scrub the db"),
+        Err(error) => {
+            tracing::warn!(%error, "cannot scrub the db");
+            return Outcome::Ended;
+        }
         Ok(problems) => problems,
     };
     for problem in problems.iter().take(PROBLEMS_LOGGED) {
@@ -61,4 +76,5 @@ fn scrub(node: Node, quota: Quota, stopping: CancellationToken) {
     metrics::SCRUB_PROBLEMS.set(problems.len() as i64);
     metrics::LAST_SCRUB.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
     tracing::info!(problems = problems.len(), "size-bytes" = size, took = ?start.elapsed(), "finished scrub");
+    Outcome::Ended
 }

@@ -12,7 +12,9 @@ use retcd_net::{Body, Handler, Remote, respond};
 use retcd_peer::queries::{self, AtRevision, PeerHash};
 use retcd_peer::{CLUSTER_ID, WRONG_CLUSTER};
 use serde::Serialize;
+use tokio::runtime::Handle;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Credentials, Leases, Members, hash_kv};
 use crate::grpc::Failure;
@@ -25,6 +27,9 @@ pub struct PeerRoutes {
     pub node: Node,
     pub leases: Leases,
     pub members: Arc<Members>,
+    /// Where queries are answered. The port itself is served on Raft's thread, whose heartbeats must not
+    /// wait while, say, all the keys of a lease are listed.
+    pub query_runtime: Handle,
 }
 
 /// A status, and a text that etcd's members may match on.
@@ -37,8 +42,14 @@ impl Handler for PeerRoutes {
         if request.uri().path().starts_with("/raft") {
             return self.node.transport.handle(request).await;
         }
-        let answer = timeout(self.node.request_timeout(), self.answer(request)).await;
-        let answer = answer.unwrap_or_else(|_| Err(Refusal::Timeout.into()));
+        let routes = self.clone();
+        let task =
+            AbortOnDropHandle::new(self.query_runtime.spawn(async move { routes.answer(request).await }));
+        let answer = match timeout(self.node.request_timeout(), task).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_cancelled)) => Err(Refusal::Stopped.into()),
+            Err(_elapsed) => Err(Refusal::Timeout.into()),
+        };
         let mut response = answer.unwrap_or_else(|Objection(status, cause)| respond::error(status, cause));
         response.headers_mut().extend(HeaderValue::try_from(self.cluster_id()).map(|id| (CLUSTER_ID, id)));
         response

@@ -7,6 +7,7 @@ mod exhaustion;
 mod leases;
 mod limits;
 mod memory;
+mod peer_queries;
 mod ranges;
 mod scrub;
 mod server;

@@ -26,3 +26,24 @@ fn the_scrub_reports_damage_that_no_request_has_met_and_stops_nothing() {
     server.answer(server.kv().put(put("later", "v")));
     assert_eq!(server.answer(server.maintenance().alarm(AlarmRequest::default())).alarms, []);
 }
+
+#[test]
+fn a_db_above_half_its_quota_is_scrubbed_while_it_grows() {
+    let server = Server::start(&["--scrub-interval=100ms", "--quota-backend-bytes=50000000"]);
+    // The scrub reads each leaf's first page, so many small values keep it busy for longer than a few large.
+    for n in 0..900 {
+        server.answer(server.kv().put(put(&format!("key{n:03}"), vec![0; 30_000])));
+    }
+    let size = || server.metric("etcd_mvcc_db_total_size_in_bytes");
+    wait_until("the db is above half its quota", || (size() > 27e6).then_some(()));
+    let count = |line| server.member.log().matches(line).count();
+    let (finished, given_up, size_before) = (count("finished scrub"), count("gave up a scrub"), size());
+
+    // The first may have begun earlier, so the second is the one that counts.
+    wait_until("two more scrubs have ended", || {
+        server.answer(server.kv().put(put("growing", vec![0; 5000])));
+        let ended = count("finished scrub") + count("gave up a scrub");
+        (ended >= finished + given_up + 2).then_some(())
+    });
+    assert!(size() > size_before && count("finished scrub") > finished);
+}

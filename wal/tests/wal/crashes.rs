@@ -124,3 +124,19 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
     disk.crash_losing_everything_unsynced();
     assert_recovers(&disk, 3);
 }
+
+#[test]
+fn a_restart_after_a_failed_sync_writes_even_a_very_large_batch_again() {
+    let (disk, options) = (SimDisk::new(), Options { segment_bytes: 24 << 20 });
+    let batch = Vec::from_iter((1..=20).map(|index| entry(index, 1, 1 << 20)));
+    let mut wal = create(&disk, options).unwrap();
+    wal.append(&batch, None).unwrap();
+    wal.flush().unwrap();
+    disk.fail_after(0, Fault::Error(ErrorKind::Other));
+    wal.sync().unwrap_err();
+    drop(wal);
+
+    assert_eq!(reopen(&disk, options).unwrap().log().last_index(), 20);
+    disk.crash_losing_everything_unsynced();
+    assert!(all(reopen(&disk, options).unwrap().log()) == batch);
+}
