@@ -92,6 +92,11 @@ impl EtcdVersion {
         self >= Self::V3_5
     }
 
+    /// Before 3.6 a sole voter logs its entries and the hard state that commits them in one write.
+    pub fn commits_only_after_sync(self) -> bool {
+        self >= Self::V3_6
+    }
+
     pub fn storage_version(self) -> Option<Version> {
         (self >= Self::V3_6).then(|| self.version())
     }

@@ -50,7 +50,7 @@ impl SegmentReader {
     }
 
     /// Once reading has stopped, moves on to the next frame whose CRC follows from that of the frame
-    /// before it, and says whether there is one. It is for the tools, never for a start.
+    /// before it, and says whether there is one. A start may weigh what it finds there, but never applies it.
     pub fn skip_damage(&mut self) -> Result<bool> {
         static BLANK: [u8; SECTOR_BYTES as usize] = [0; _];
         while self.offset < self.size {

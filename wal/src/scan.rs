@@ -146,10 +146,14 @@ impl Scan {
                 Step::Torn(what) => break Some(what),
             }
         };
-        self.torn_tail = tail::inspect(reader.file(), reader.offset())?;
-        // A segment is synced before the next is begun, so only the last can be torn.
-        if self.torn_tail.is_some() && !is_last {
-            return Err(reader.corrupt(tear.unwrap_or("there are zeros where a frame should be".to_owned())));
+        if !tail::is_blank(reader.file(), reader.offset())? {
+            // A segment is synced before the next is begun, so only the last can be torn.
+            if !is_last {
+                let what = tear.unwrap_or("there are zeros where a frame should be".to_owned());
+                return Err(reader.corrupt(what));
+            }
+            let path = reader.file().path();
+            self.torn_tail = Some(TornTail::read(&*self.dir.disk, path, self.end.offset, self.end.crc)?);
         }
         if self.encoded_metadata.is_none() {
             return Err(reader.corrupt("the segment ends before it has named its member".to_owned()));

@@ -1,58 +1,99 @@
 //! What lies after a segment's last good frame. It should be only zeros.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use retcd_disk::File;
+use retcd_disk::{Disk, File};
 
-use crate::Result;
-use crate::frame::{RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, record_len};
+use crate::reader::Step;
+use crate::{Content, Error, Result, SegmentReader};
 
 const CHUNK_BYTES: usize = 1 << 16;
 
-/// The remains of a write that a crash interrupted, at the end of the last segment.
+/// An incomplete frame in the last segment, and all that follows it.
+///
+/// A power cut during a write leaves that, and so does a sector that is lost from what had been synced.
+/// The sectors of one write land in any order, and one sync covers many frames, so frames beyond the
+/// tear do not by themselves tell the two apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TornTail {
     pub segment: PathBuf,
     /// The end of the last good frame. A repair drops everything from here on.
     pub offset: u64,
-    /// Well-formed frames lie beyond the tear. A power cut can leave that, since sectors land in any
-    /// order, but so can a sector lost from what was already synced and acknowledged. Only evidence
-    /// from outside the log, such as how far the database got, tells the two apart.
-    pub valid_frames_follow: bool,
+    /// How many entries can be read beyond the tear.
+    pub later_entries: u64,
+    /// The highest commit index in a hard state beyond the tear, or 0.
+    pub later_commit: u64,
+    /// The same, among those hard states that an entry follows.
+    pub later_commit_before_entry: u64,
+    /// The highest term in a hard state beyond the tear, or 0.
+    pub later_term: u64,
+}
+
+impl TornTail {
+    /// Reads what follows the tear at `offset`. `crc` is the running value up to there.
+    pub(crate) fn read(disk: &dyn Disk, segment: &Path, offset: u64, crc: u32) -> Result<TornTail> {
+        let mut tail = TornTail {
+            segment: segment.to_owned(),
+            offset,
+            later_entries: 0,
+            later_commit: 0,
+            later_commit_before_entry: 0,
+            later_term: 0,
+        };
+        let nothing_follows = tail.clone();
+        let mut reader = SegmentReader::open(disk, segment)?;
+        reader.seek(offset, crc);
+        while reader.skip_damage()? {
+            tail.read_frames(&mut reader)?;
+        }
+
+        // Beside a running member the tear may be a write in progress, which later ones have since followed.
+        let mut reader = SegmentReader::open(disk, segment)?;
+        reader.seek(offset, crc);
+        let has_healed = matches!(reader.step(), Ok(Step::Frame(_)));
+        Ok(if has_healed { nothing_follows } else { tail })
+    }
+
+    /// Takes in frames up to the next piece of damage.
+    fn read_frames(&mut self, reader: &mut SegmentReader) -> Result<()> {
+        for frame in reader {
+            match frame.map(|frame| frame.decode()) {
+                Ok(Ok(Content::Entry(_))) => {
+                    self.later_entries += 1;
+                    self.later_commit_before_entry = self.later_commit;
+                }
+                Ok(Ok(Content::HardState(state))) => {
+                    self.later_commit = self.later_commit.max(state.commit());
+                    self.later_term = self.later_term.max(state.term());
+                }
+                Ok(_) | Err(Error::Corrupt { .. }) => {}
+                Err(unreadable) => return Err(unreadable),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for TornTail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ending = if self.valid_frames_follow { ", and further frames follow it" } else { "" };
-        write!(f, "{} has an incomplete write at byte {}{ending}", self.segment.display(), self.offset)
+        write!(f, "{} has an incomplete record at byte {}", self.segment.display(), self.offset)?;
+        if self.later_entries > 0 {
+            write!(f, ", and {} readable entries after it", self.later_entries)?;
+        }
+        Ok(())
     }
 }
 
-/// `None` if there are only zeros from `offset` on.
-pub(crate) fn inspect(file: &dyn File, offset: u64) -> Result<Option<TornTail>> {
+/// Whether there are only zeros from `offset` on.
+pub(crate) fn is_blank(file: &dyn File, offset: u64) -> Result<bool> {
     static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
-    let mut torn = None;
-    // Chunks overlap, so that each frame's start is whole in one of them.
-    let mut buffer = vec![0; CHUNK_BYTES + WORD_BYTES + RECORD_HEAD_BYTES_MAX];
+    let mut buffer = vec![0; CHUNK_BYTES];
     for chunk_offset in (offset..file.size()?).step_by(CHUNK_BYTES) {
         let len = file.read_at(&mut buffer, chunk_offset)?;
-        let own_len = len.min(CHUNK_BYTES);
-        if buffer[..own_len] == ZEROS[..own_len] {
-            continue;
-        }
-        let mut starts = (0..own_len).step_by(WORD_BYTES).skip(usize::from(chunk_offset == offset));
-        let valid_frames_follow = starts.any(|start| begins_frame(&buffer[start..len]));
-        torn = Some(TornTail { segment: file.path().to_owned(), offset, valid_frames_follow });
-        if valid_frames_follow {
-            break;
+        if buffer[..len] != ZEROS[..len] {
+            return Ok(false);
         }
     }
-    Ok(torn)
-}
-
-/// The CRC chain is broken by the tear, so this asks only that two lengths agree.
-fn begins_frame(bytes: &[u8]) -> bool {
-    let Some((word, rest)) = bytes.split_first_chunk() else { return false };
-    record_len(u64::from_le_bytes(*word)).is_some_and(|len| declared_len(rest) == Some(len))
+    Ok(true)
 }

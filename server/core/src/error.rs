@@ -2,6 +2,8 @@ use std::path::PathBuf;
 
 use retcd_formats::{EtcdVersion, FormatError, MemberId, Version};
 
+use crate::ProofOfSync;
+
 /// Why a member cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Halt {
@@ -67,6 +69,18 @@ pub enum Unusable {
     NoDb { db: PathBuf, index: u64 },
     #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
     DbBehindSnapshot { db: PathBuf, applied: u64, index: u64 },
+    #[error(
+        "{} has applied entry {applied}, beyond the snapshot at index {index} that it came with; the leader will \
+         send another",
+        db.display()
+    )]
+    DbAheadOfSnapshot { db: PathBuf, applied: u64, index: u64 },
+    #[error(
+        "{} is damaged: at byte {offset}, after entry {last}, a part of the log is blank. That is no interrupted \
+         write: {proof}; {REPLACE}",
+        segment.display()
+    )]
+    HoleInLog { segment: PathBuf, offset: u64, last: u64, proof: ProofOfSync },
     #[error(
         "{} ends at byte {offset} with entry {last}, but the db has applied entry {applied}: the log has lost \
          entries, or is another member's; {REPLACE}",

@@ -165,7 +165,13 @@ pub async fn assumed_version(findings: &Findings, config: &Config, queries: &Que
 
 fn report(findings: &Findings, dir: &DataDir) {
     if let Some(torn) = &findings.torn_tail {
-        tracing::warn!(at = ?torn, "the log ends in a write that was cut short and never acknowledged; trimming it, and keeping a .broken copy");
+        tracing::warn!(
+            path = %torn.segment.display(),
+            offset = torn.offset,
+            "readable-entries-dropped" = torn.later_entries,
+            "the log ends in an incomplete write; trimming it, and keeping a .broken copy. A crash leaves this, and \
+             nothing shows that the write was synced. If there was no crash, suspect the disk"
+        );
     }
     if let DbSource::Received(path) = &findings.db {
         tracing::info!(path = %path.display(), "installing the snapshot that arrived before the last stop");

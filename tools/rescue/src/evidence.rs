@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_bolt::Wreck;
-use retcd_core::{Cluster, DataDir, Halt, Identity, Replay, Settings, Survey};
+use retcd_core::{BeforeTear, Cluster, DataDir, Halt, Identity, Replay, Settings, Survey};
 use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
 use retcd_formats::v2store::{self, UserData};
@@ -63,16 +63,22 @@ impl Evidence {
     pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
         let (disk, path) = (dir.disk(), dir.snaps().db_path());
         // Beside a running member, a db that is opened first is never ahead of the log.
-        let mut db = disk
+        let db = disk
             .stat(&path)?
             .filter(|found| *found != Stat::File { size: 0 })
             .map(|_| DbFile::read(dir, &path))
             .transpose()?;
         let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
         let (snaps, log) = (snaps.collect::<Result<_>>()?, Remains::read(disk.clone(), dir.wal())?);
-        db.iter_mut().for_each(|db| drop_belied(&mut db.roots, log.state.last_index()));
         let requests = Requests::of(&log)?;
         let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
+        if evidence.has_synced_tear() {
+            evidence.log = evidence.log.read_past_tear()?;
+            evidence.requests = Requests::of(&evidence.log)?;
+        }
+        if let Some(db) = &mut evidence.db {
+            drop_belied(&mut db.roots, evidence.log.state.last_index());
+        }
         evidence.backup = backup.map(|path| evidence.admit_backup(&**disk, path)).transpose()?;
         Ok(evidence)
     }
@@ -199,6 +205,36 @@ impl Evidence {
         let stored = stored.map(|cluster| cluster.roster.conf_state().learners.len());
         let learners_max = states.map(|state| state.learners.len()).chain(stored).fold(1, usize::max);
         Settings { learners_max, ..Settings::default() }
+    }
+
+    /// Whether the log's torn tail is a hole in what had been synced. Of a dir whose other files are sound,
+    /// this says what a start says.
+    fn has_synced_tear(&self) -> bool {
+        let Some(tail) = &self.log.torn_tail else { return false };
+        let last_index = self.log.state.last_index();
+        let term = self.log.state.hard_state.term();
+        if tail.later_entries == 0 && tail.later_term == 0 {
+            return false;
+        }
+        if self.applied().is_some_and(|applied| applied > last_index) {
+            return true;
+        }
+        let weigh = || {
+            let base = self.sound_db()?;
+            let applied_cluster = &membership::as_of(self, &base.db).ok()?;
+            let final_cluster =
+                &membership::later(self, applied_cluster.clone(), base.applied(), last_index).ok()?;
+            let before = BeforeTear {
+                member: self.identity()?.member,
+                last_index,
+                term,
+                applied_cluster,
+                final_cluster,
+            };
+            Some(before.proof_of_sync(tail).is_some())
+        };
+        // Without a db there is no telling how far it had got, so no later commit or term is dropped.
+        weigh().unwrap_or(tail.later_commit > last_index || tail.later_term > term)
     }
 
     /// A db names no cluster, and a restore keeps the ids but counts entries and terms afresh. So its

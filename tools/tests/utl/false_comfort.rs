@@ -4,11 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use prost::Message;
+use retcd_formats::Dialect;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, PutRequest};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::raftpb::HardState;
+use retcd_formats::raftpb::{EntryType, HardState};
 use retcd_testkit::Fixture;
 use serde_json::Value;
 
@@ -124,6 +126,44 @@ fn votes_after_a_blank_sector_are_not_taken_for_a_torn_write() {
         (codes(&verdict["findings"]), &verdict["standing"]["term"]),
         (vec!["wal-corrupt"], &99.into())
     );
+}
+
+#[test]
+fn check_and_a_start_agree_on_a_blank_sector() {
+    for (name, is_committed) in [("etcd-3.5", true), ("etcd-3.7", true), ("etcd-3.7", false)] {
+        let fixture = Fixture::unpack(name);
+        let disk = Arc::new(retcd_disk::OsDisk);
+        let scan = retcd_wal::Scan::read_locked(disk.clone(), &fixture.wal_dir()).unwrap();
+        let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
+        let ((segment, offset), last) = (log.end_position(), log.last_index());
+        let mut wal = scan.resume(log, Default::default()).unwrap();
+        for index in last + 1..last + 150 {
+            let request = LoggedRequest { store: Some(put("key", "value")), ..Default::default() };
+            let entry = Dialect::Gogo.entry(
+                EntryType::EntryNormal,
+                state.term(),
+                index,
+                request.encode_to_vec().into(),
+            );
+            let commit = Some(if is_committed { index - 1 } else { last });
+            wal.append(&[entry], Some(&HardState { commit, ..state })).unwrap();
+        }
+        wal.sync().unwrap();
+        drop(wal);
+        overwrite(&segment, offset.next_multiple_of(512), &[0; 512]);
+
+        let dir = retcd_core::DataDir::new(disk, &fixture.data_dir(), None);
+        let starts = retcd_core::Findings::inspect(&dir, &Default::default()).is_ok();
+        let check = utl!("check", fixture.data_dir(), "-wjson");
+        let (verdict, plan) = (parse(&check.out), dry_run(&fixture.data_dir(), &[]));
+        let found = (starts, check.code, codes(&verdict["findings"]), codes(&plan["losses"]).is_empty());
+        let expected = match is_committed {
+            true => (false, Some(1), vec!["wal-corrupt"], false),
+            false => (true, Some(0), vec!["wal-torn"], true),
+        };
+        assert_eq!(found, expected, "{name}");
+        assert!(!check.out.contains("never acknowledged"));
+    }
 }
 
 #[test]

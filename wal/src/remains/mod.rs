@@ -14,7 +14,7 @@ use self::pieces::{Piece, Pieces};
 use self::runs::{Ordinal, Runs};
 use crate::scan::INDEX_MAX;
 use crate::segment::{Dir, SegmentName, segments};
-use crate::{Content, Error, Result};
+use crate::{Content, Error, Result, TornTail};
 
 /// Where a [`Scan`](crate::Scan) refuses a log, this steps over the damage and notes it. Entries stay
 /// on disk until they are asked for.
@@ -24,6 +24,8 @@ pub struct Remains {
     pub segments: Vec<SegmentFacts>,
     pub wounds: Vec<Wound>,
     pub state: State,
+    /// Set if the log was taken to end at a tear, as a start would take it.
+    pub torn_tail: Option<TornTail>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +52,7 @@ pub struct Wound {
 pub enum WoundKind {
     /// The frame's own redundancy gave back what it held.
     Mended,
-    /// The end of the log looks like a write that a crash interrupted, so it was never acknowledged.
+    /// The end of the log looks like a write that a crash interrupted, and nothing shows that it was synced.
     Torn,
     /// Frames that had been synced are gone.
     Lost,
@@ -80,7 +82,14 @@ impl Remains {
     /// A directory that is missing, or holds no segment, gives an empty log.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Remains> {
         let names = if disk.stat(dir)?.is_some() { segments(&*disk, dir)? } else { Vec::new() };
-        Remains::of(Dir { disk, path: dir.to_owned() }, &names)
+        Remains::of(Dir { disk, path: dir.to_owned() }, &names, true)
+    }
+
+    /// Reads the log again, for a caller who knows that its torn tail had been synced. The tear then
+    /// counts as lost frames, and those after it are kept.
+    pub fn read_past_tear(&self) -> Result<Remains> {
+        let names = Vec::from_iter(self.segments.iter().map(|segment| segment.name));
+        Remains::of(self.dir.clone(), &names, false)
     }
 
     /// One segment by itself, under any name.
@@ -114,23 +123,35 @@ impl Remains {
         Ok(())
     }
 
-    fn of(dir: Dir, names: &[SegmentName]) -> Result<Remains> {
-        let mut remains = Remains { dir, segments: Vec::new(), wounds: Vec::new(), state: State::default() };
+    fn of(dir: Dir, names: &[SegmentName], may_be_torn: bool) -> Result<Remains> {
+        let mut remains = Remains {
+            dir,
+            segments: Vec::new(),
+            wounds: Vec::new(),
+            state: State::default(),
+            torn_tail: None,
+        };
         let mut crc = None;
         for (number, &name) in names.iter().enumerate() {
-            crc = remains.read_segment(name, crc, number + 1 == names.len())?;
+            // A segment is synced before the next is begun, so only the last can be torn.
+            let is_last = number + 1 == names.len();
+            crc = remains.read_segment(name, crc, may_be_torn && is_last)?;
         }
         remains.state.drop_unfinished_snapshot();
         Ok(remains)
     }
 
     /// `crc` is what the segment before ended on, if it ended well. Returns the same of this one.
-    fn read_segment(&mut self, name: SegmentName, crc: Option<u32>, is_last: bool) -> Result<Option<u32>> {
+    fn read_segment(
+        &mut self,
+        name: SegmentName,
+        crc: Option<u32>,
+        may_be_torn: bool,
+    ) -> Result<Option<u32>> {
         let (path, number) = (self.dir.path_of(name), self.segments.len());
         let mut pieces = Pieces::open(&*self.dir.disk, &path)?;
         let mut facts = SegmentFacts { name, file_bytes: pieces.file_bytes()?, used_bytes: 0, entries: None };
         let mut crc = crc.filter(|_| !self.note_missing_segment(name));
-        let mut before_tear = None;
         while let Some(mut piece) = pieces.next()? {
             match &mut piece {
                 Piece::Frame { content: Content::Crc(seed), offset: 0, .. }
@@ -144,10 +165,17 @@ impl Remains {
                     let known = known.unwrap_or(index..=index);
                     facts.entries = Some(index.min(*known.start())..=index.max(*known.end()));
                 }
-                // A segment is synced before the next is begun, so only the last can be torn.
-                Piece::Damage { is_torn, .. } if !is_last => *is_torn = false,
-                Piece::Damage { is_torn: true, .. } if before_tear.is_none() => {
-                    before_tear = Some((self.state.clone(), self.wounds.len(), facts.clone()));
+                Piece::Damage { is_torn, .. } if !may_be_torn => *is_torn = false,
+                Piece::Damage { is_torn: true, offset, what } => {
+                    self.torn_tail = Some(TornTail::read(&*self.dir.disk, &path, *offset, crc.unwrap_or(0))?);
+                    self.wounds.push(Wound {
+                        segment: path,
+                        offset: *offset,
+                        what: std::mem::take(what),
+                        kind: WoundKind::Torn,
+                        after_index: self.state.runs.last_index(),
+                    });
+                    break;
                 }
                 _ => {}
             }
@@ -156,18 +184,6 @@ impl Remains {
                 facts.used_bytes = pieces.offset();
             }
             self.wounds.extend(self.state.take(piece, (number, pieces.ordinal()), &path));
-        }
-        if let Some((before, wound, facts_before)) = before_tear {
-            // Sectors of one write land in any order, so frames may follow a tear. But that write
-            // cannot also say that its own entries are committed, and a later vote must never be forgotten.
-            let (now, then) = (self.state.hard_state, before.hard_state);
-            if now.commit() <= before.last_index() && (now.term(), now.vote()) == (then.term(), then.vote()) {
-                (self.state, facts) = (before, facts_before);
-                self.wounds.truncate(wound + 1);
-            } else {
-                let tears = self.wounds.iter_mut().filter(|wound| wound.kind == WoundKind::Torn);
-                tears.for_each(|wound| wound.kind = WoundKind::Lost);
-            }
         }
         self.segments.push(facts);
         Ok(crc)

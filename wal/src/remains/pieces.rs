@@ -75,7 +75,7 @@ impl Pieces {
                 Ok(content) => return Ok(Some(self.frame(offset, content, None))),
                 Err(cause) => (cause.to_string(), false),
             },
-            Ok(Step::End) if tail::inspect(self.reader.file(), offset)?.is_some() => {
+            Ok(Step::End) if !tail::is_blank(self.reader.file(), offset)? => {
                 ("there are zeros where a frame should be".to_owned(), true)
             }
             Ok(Step::End) if offset == 0 => ("the segment is blank".to_owned(), true),

@@ -131,9 +131,10 @@ fn a_blank_sector_is_a_tear_in_the_last_segment_and_damage_in_another() {
 
     writable(&disk, &paths[2]).write_all_at(&[0; 512], 512).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
-    assert_eq!((&torn.segment, torn.offset, torn.valid_frames_follow), (&paths[2], last_at, true));
+    assert_eq!((&torn.segment, torn.offset, torn.later_commit), (&paths[2], last_at, LAST));
     writable(&disk, &paths[2]).set_size(1024).unwrap();
-    assert!(!scan(&disk).unwrap().torn_tail().unwrap().valid_frames_follow);
+    let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
+    assert_eq!((torn.later_entries, torn.later_commit), (0, 0));
 
     writable(&disk, &paths[1]).write_all_at(&[0; 512], 512).unwrap();
     assert_refused_at(&disk, &paths[1], closed_at, "blank sector");
@@ -145,7 +146,7 @@ fn frames_after_a_zeroed_length_are_noticed() {
     let at = frames(&disk, &paths[2])[3].offset;
     writable(&disk, &paths[2]).write_all_at(&[0; 8], at).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
-    assert_eq!((torn.offset, torn.valid_frames_follow), (at, true));
+    assert_eq!((torn.offset, torn.later_commit, torn.later_commit_before_entry), (at, LAST, LAST - 1));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod reading;
 mod replay;
 mod resumed;
 mod survey;
+mod torn_tail;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub use self::replay::Replay;
 pub use self::resumed::Resumed;
 pub use self::survey::Survey;
 use self::survey::for_each_chunk;
+pub use self::torn_tail::{BeforeTear, ProofOfSync};
 use crate::consensus::Restart;
 use crate::machine::{Audience, Machine};
 use crate::{Applier, Board, Cluster, Consensus, Halt, Journal, Settings, SimpleTokens, Storage};

@@ -10,6 +10,7 @@ use retcd_mvcc::{Committed, Committer, Tables};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
+use super::BeforeTear;
 use super::survey::{Survey, V2Store};
 use crate::{Cluster, DataDir, Halt, Identity, Settings, Unusable};
 
@@ -102,11 +103,23 @@ impl Findings {
         survey.replay(&mut final_cluster, applied + 1..u64::MAX, settings.learners_max)?;
 
         let metadata = scan.metadata();
+        let identity =
+            Identity { cluster: ClusterId(metadata.cluster_id()), member: MemberId(metadata.node_id()) };
+        if let Some(tail) = scan.torn_tail() {
+            let before = BeforeTear {
+                member: identity.member,
+                last_index: log.last_index(),
+                term: scan.hard_state().term(),
+                applied_cluster: &cluster,
+                final_cluster: &final_cluster,
+            };
+            if let Some(proof) = before.proof_of_sync(tail) {
+                let (segment, offset) = (tail.segment.clone(), tail.offset);
+                return Err(Unusable::HoleInLog { segment, offset, last: log.last_index(), proof }.into());
+            }
+        }
         Ok(Findings {
-            identity: Identity {
-                cluster: ClusterId(metadata.cluster_id()),
-                member: MemberId(metadata.node_id()),
-            },
+            identity,
             final_cluster,
             torn_tail: scan.torn_tail().cloned(),
             has_stale_members: cluster.roster.members != stored.roster.members,
@@ -127,6 +140,12 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
     if db.applied.index < index {
         return Err(
             Unusable::DbBehindSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
+        );
+    }
+    // Raft would take the member to be at the snapshot, and hand it entries that the db has applied.
+    if db.applied.index > index {
+        return Err(
+            Unusable::DbAheadOfSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
         );
     }
     load_cluster(&db.tables, db.applied.index)?.corrected_by(Some(v2), metadata.conf_state.as_ref()).map(drop)

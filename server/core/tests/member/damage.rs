@@ -123,3 +123,19 @@ fn writes_of_the_v2_api_after_the_last_snapshot() {
     assert!(error.to_string().contains("writes through the v2 API"), "{error}");
     assert!(disk.contents() == before);
 }
+
+#[test]
+fn a_received_db_must_be_exactly_at_its_snapshot() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let applied = retcd_mvcc::Committed::inspect(&retcd_disk::OsDisk, &fixture.db()).unwrap().applied.index;
+    let snaps = real_dir(&fixture.data_dir()).snaps();
+    let check = |index| {
+        let mut snapshot = snaps.load(snaps.list().unwrap()[0]).unwrap();
+        snapshot.metadata.as_mut().unwrap().index = Some(index);
+        let checked = retcd_core::check_received(&retcd_disk::OsDisk, &snapshot, &fixture.db());
+        checked.map_err(|halt| halt.to_string())
+    };
+    assert_eq!(check(applied), Ok(()));
+    assert!(check(applied + 1).unwrap_err().contains("before the snapshot"));
+    assert!(check(applied - 1).unwrap_err().contains("beyond the snapshot"));
+}

@@ -2,4 +2,5 @@ mod cluster;
 mod crashes;
 mod damage;
 mod fixtures;
+mod holes;
 mod rig;

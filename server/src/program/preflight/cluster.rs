@@ -90,7 +90,7 @@ fn describe(findings: &Findings, config: &Config, report: &mut Report) {
         );
     }
     if findings.torn_tail.is_some() {
-        report.warn(DATA, "the log ends in an unfinished write, which a start would trim");
+        report.warn(DATA, "the log ends in an incomplete write, which a start would trim");
     }
     match findings.final_cluster.v2_data.is_empty() {
         true => report.pass(DATA, "nothing is stored through the v2 API"),

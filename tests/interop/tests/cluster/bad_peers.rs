@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use prost::Message as _;
+use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::raftpb::{ConfState, Entry, Message, MessageType, Snapshot, SnapshotMetadata};
 use retcd_interop::output_of;
 
@@ -11,7 +12,10 @@ use crate::cluster::{Cluster, RETCD, server};
 
 /// Posts to member 0 as member 1 would. Returns the response's status line and body.
 fn post(cluster: &Cluster, path: &str, body: &[u8]) -> String {
-    let header = cluster.status(1).header.unwrap();
+    post_as(cluster, cluster.status(1).header.unwrap(), path, body)
+}
+
+fn post_as(cluster: &Cluster, header: ResponseHeader, path: &str, body: &[u8]) -> String {
     let head = format!(
         "POST {path} HTTP/1.0\r\nX-Server-From: {:x}\r\nX-Server-Version: 3.7.1\r\nX-Etcd-Cluster-ID: {:x}\r\nContent-Length: {}\r\n\r\n",
         header.member_id,
@@ -41,7 +45,11 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
     }
     .encode_to_vec();
     let framed = |len: u64, rest: &[&[u8]]| [&len.to_be_bytes()[..], &rest.concat()].concat();
+    // Each pair of bytes is an empty entry.
+    let crowded = [0x3a, 0].repeat((1 << 20) + 1);
     for (path, body, cause) in [
+        ("/raft", crowded.clone(), "more than 1048576 entries"),
+        ("/raft/snapshot", framed(crowded.len() as u64, &[&crowded]), "more than 1048576 entries"),
         ("/raft", vec![0xff; 9], "its body is malformed"),
         (
             "/raft",
@@ -84,6 +92,44 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
     let forwarded_twice =
         Message { term: Some(cluster.status(2).raft_term), ..message(MessageType::MsgTransferLeader) };
     assert!(post(&cluster, "/raft", &forwarded_twice.encode_to_vec()).starts_with("HTTP/1.0 204"));
+    cluster.assert_equal_hashes(&[0, 1, 2]);
+}
+
+#[test]
+fn a_db_that_is_ahead_of_its_snapshot_is_refused() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(1);
+    let (to, from, behind) = (cluster.id(0), cluster.id(1), cluster.status(0));
+    let voters = vec![to, from, cluster.id(2)];
+    cluster[0].kill();
+    cluster.write(1, 20);
+    // A clean stop leaves a db with all of that, and a snapshot to go with it.
+    cluster[2].stop();
+    cluster[1].pause();
+    cluster[0].spawn(&server(RETCD), &[]);
+    cluster[0].wait_for_log("serving peer traffic");
+
+    let snaps = retcd_snap::SnapDir::new(
+        std::sync::Arc::new(retcd_disk::OsDisk),
+        cluster[2].data_dir().join("member/snap"),
+    );
+    let mut snapshot = snaps.load(snaps.list().unwrap()[0]).unwrap();
+    let conf_state = Some(ConfState { voters, ..Default::default() });
+    let term = Some(behind.raft_term);
+    snapshot.metadata = Some(SnapshotMetadata { conf_state, index: Some(behind.raft_index + 10), term });
+    let (kind, snapshot) = (Some(MessageType::MsgSnap.into()), Some(snapshot));
+    let message =
+        Message { r#type: kind, to: Some(to), from: Some(from), term, snapshot, ..Default::default() };
+    let message = message.encode_to_vec();
+    let body =
+        [&(message.len() as u64).to_be_bytes()[..], &message, &std::fs::read(cluster[2].db()).unwrap()];
+    let sender = ResponseHeader { member_id: from, ..behind.header.unwrap() };
+    let response = post_as(&cluster, sender, "/raft/snapshot", &body.concat());
+    assert!(response.starts_with("HTTP/1.0 400") && response.contains("beyond the snapshot"), "{response}");
+
+    cluster[1].resume();
+    cluster.start(2, RETCD, &[]);
+    cluster[0].wait_ready();
     cluster.assert_equal_hashes(&[0, 1, 2]);
 }
 

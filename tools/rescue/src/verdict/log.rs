@@ -51,8 +51,8 @@ pub(super) fn of_wound(Wound { segment, offset, what, kind, after_index }: &Woun
             "etcd will not start, but the frame's CRC tells what it held",
         ),
         WoundKind::Torn => {
-            let meaning =
-                "a crash leaves this, and then the write was never acknowledged; a start cuts it off";
+            let meaning = "a crash leaves this, and nothing shows that the write was synced; a start cuts it off. \
+                           If there was no crash, suspect the disk";
             Finding::warning("wal-torn", segment, what, meaning)
         }
         WoundKind::Lost => {

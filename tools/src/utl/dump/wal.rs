@@ -68,7 +68,7 @@ impl DumpWal {
         // Some damage shows only across segments.
         match Scan::read(Arc::new(OsDisk), parent_dir(&segments[0])) {
             Ok(scan) if scan.torn_tail().is_some() => {
-                output.damage("the last segment has a torn write after its last record; a start repairs that")
+                output.damage("the last segment has a torn write after its last record; `check` says whether a start can trim it")
             }
             Ok(_) => Ok(()),
             Err(cause) => output.damage(cause),
