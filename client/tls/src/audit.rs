@@ -7,7 +7,8 @@ use x509_parser::time::ASN1Time;
 
 use crate::certificate::{Certificate, Usage};
 use crate::chain::Anchors;
-use crate::files::{FromFiles, Identity, Revocations};
+use crate::files::{FromFiles, Identity};
+use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
 use crate::{Audience, Error, Stream, require};

@@ -1,6 +1,6 @@
 //! PEM blocks, and the elements of DER.
 
-use x509_parser::asn1_rs::{Any, FromDer};
+use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
 use x509_parser::error::PEMError;
 use x509_parser::pem::Pem;
 
@@ -26,7 +26,13 @@ pub fn elements(mut contents: &[u8]) -> Option<Vec<Any<'_>>> {
 /// The same, from the sequence with its header.
 pub fn sequence(der: &[u8]) -> Option<Vec<Any<'_>>> {
     match &elements(der)?[..] {
-        [only] => elements(only.data),
+        [only] => fields(only),
         _ => None,
     }
+}
+
+/// The same, from an element that must be a sequence.
+pub fn fields<'a>(element: &Any<'a>) -> Option<Vec<Any<'a>>> {
+    let kind = (element.class(), element.tag(), element.header.is_constructed());
+    if kind == (Class::Universal, Tag::Sequence, true) { elements(element.data) } else { None }
 }

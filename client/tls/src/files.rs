@@ -1,13 +1,9 @@
-//! Certificates, keys and revocation lists, as they are kept on disk.
+//! Certificates and keys, as they are kept on disk.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use x509_parser::num_bigint::BigUint;
-use x509_parser::parse_x509_crl;
 
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
@@ -19,8 +15,8 @@ const FILE_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(PartialEq, Eq)]
 pub struct Contents {
-    path: PathBuf,
-    bytes: Vec<u8>,
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
 }
 
 /// What is made from `N` files.
@@ -37,12 +33,6 @@ pub struct Identity {
     pub leaf: Certificate,
     pub intermediates: Vec<Certificate>,
     pub key: Arc<PrivateKey>,
-}
-
-/// As in etcd, the list is believed for being in its file: its signature and dates are not looked at.
-pub struct Revocations {
-    file: PathBuf,
-    serials: HashSet<BigUint>,
 }
 
 pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Error> {
@@ -62,7 +52,7 @@ pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Erro
 
 impl Contents {
     /// The PEM blocks with this label, decoded. Text between blocks is passed over.
-    fn blocks(&self, label: &str) -> Result<Vec<Vec<u8>>, Error> {
+    pub fn blocks(&self, label: &str) -> Result<Vec<Vec<u8>>, Error> {
         let all: Vec<_> =
             pem_blocks(&self.bytes).collect::<Result<_, _>>().map_err(|cause| Error(cause.to_string()))?;
         Ok(all.into_iter().filter(|block| block.label == label).map(|block| block.contents).collect())
@@ -115,31 +105,4 @@ impl FromFiles<1> for Anchors {
 pub fn anchors_file(given: Option<&Path>) -> PathBuf {
     let system = || openssl_probe::probe().cert_file.unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
     given.map_or_else(system, Path::to_owned)
-}
-
-impl FromFiles<1> for Revocations {
-    fn parse([list]: &[Contents; 1]) -> Result<Revocations, Error> {
-        let serials_in = |der: &[u8]| {
-            let (_, parsed) = parse_x509_crl(der).ok()?;
-            Some(parsed.iter_revoked_certificates().map(|entry| entry.serial().clone()).collect())
-        };
-        let serials = serials_in(&list.bytes).or_else(|| serials_in(list.blocks("X509 CRL").ok()?.first()?));
-        let serials = serials.ok_or_else(|| {
-            let path = list.path.display();
-            Error(format!("{path} holds no revocation list in DER or PEM form; write it again"))
-        })?;
-        Ok(Revocations { file: list.path.clone(), serials })
-    }
-}
-
-impl Revocations {
-    pub fn check(&self, certificate: &Certificate) -> Result<(), Error> {
-        require!(
-            !self.serials.contains(&certificate.serial),
-            "{certificate} with serial {:X} is revoked in {}; issue a new one",
-            certificate.serial,
-            self.file.display()
-        );
-        Ok(())
-    }
 }

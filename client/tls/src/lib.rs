@@ -35,6 +35,7 @@ mod handshake;
 pub mod keys;
 mod protocol;
 mod reload;
+mod revocations;
 mod self_signed;
 mod settings;
 mod signing;
@@ -47,6 +48,7 @@ pub use protocol::is_offered;
 pub use self_signed::SelfSigned;
 pub use settings::{TlsSettings, TlsVersion};
 pub use tokio_rustls::TlsStream as Stream;
+pub use verify::verify_client_chain;
 
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

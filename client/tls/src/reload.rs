@@ -8,8 +8,9 @@ use tokio::sync::Mutex;
 
 use crate::Error;
 use crate::chain::Anchors;
-use crate::files::{Contents, FromFiles, Identity, Revocations, read_all};
+use crate::files::{Contents, FromFiles, Identity, read_all};
 use crate::protocol::Protocol;
+use crate::revocations::Revocations;
 
 /// A disk that hangs must not stop new connections.
 const READ_TIME_MAX: Duration = Duration::from_secs(1);

@@ -9,7 +9,10 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
 
 use crate::certificate::{Certificate, Usage};
+use crate::chain::Anchors;
+use crate::files::{Contents, FromFiles};
 use crate::reload::Material;
+use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::{Error, require, signing};
 
@@ -85,13 +88,8 @@ impl Judge {
         let leaf = Certificate::parse(leaf)?;
         leaf.key()?;
         let Some(anchors) = &self.material.anchors else { return Ok(leaf) };
-        let intermediates: Vec<_> =
-            intermediates.iter().map(|der| Certificate::parse(der)).collect::<Result<_, _>>()?;
         let usage = if self.server.is_some() { Usage::Server } else { Usage::Client };
-        anchors.verify(&leaf, &intermediates, usage)?;
-        if let Some(revocations) = &self.material.revocations {
-            [&leaf].into_iter().chain(&intermediates).try_for_each(|link| revocations.check(link))?;
-        }
+        check_chain(&leaf, intermediates, usage, anchors, self.material.revocations.as_deref())?;
         self.server.iter().try_for_each(|host| check_host(&leaf, host))?;
         self.allowed.check(&leaf).map(|()| leaf)
     }
@@ -178,6 +176,33 @@ impl fmt::Debug for Judge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Judge").field("server", &self.server).finish_non_exhaustive()
     }
+}
+
+/// The verdict that a listener gives on the certificates that a client shows, leaf first and in DER.
+/// `trusted` and `revoked` are what its CA file and its CRL file hold.
+pub fn verify_client_chain(shown: &[Vec<u8>], trusted: &[u8], revoked: &[u8]) -> Result<(), Error> {
+    let contents = |name: &str, bytes: &[u8]| [Contents { path: name.into(), bytes: bytes.to_vec() }];
+    let anchors = Anchors::parse(&contents("the CA file", trusted))?;
+    let revocations = Revocations::parse(&contents("the CRL file", revoked))?;
+    let (leaf, intermediates) =
+        shown.split_first().ok_or_else(|| Error("no certificate was shown".into()))?;
+    check_chain(&Certificate::parse(leaf)?, intermediates, Usage::Client, &anchors, Some(&revocations))
+}
+
+fn check_chain(
+    leaf: &Certificate,
+    intermediates: &[impl AsRef<[u8]>],
+    usage: Usage,
+    anchors: &Anchors,
+    revocations: Option<&Revocations>,
+) -> Result<(), Error> {
+    let intermediates: Vec<_> =
+        intermediates.iter().map(|der| Certificate::parse(der.as_ref())).collect::<Result<_, _>>()?;
+    anchors.verify(leaf, &intermediates, usage)?;
+    if let Some(revocations) = revocations {
+        [leaf].into_iter().chain(&intermediates).try_for_each(|link| revocations.check(link))?;
+    }
+    Ok(())
 }
 
 pub fn check_host(leaf: &Certificate, host: &str) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod like_etcd;
 mod logs;
 mod observing;
 mod preflight;
+mod revocations;
 mod settings;
 mod tls;
 

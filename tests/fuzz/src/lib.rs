@@ -11,6 +11,7 @@
 //! ```
 
 mod certificate;
+mod chain;
 mod files;
 mod text;
 mod wire;
@@ -22,7 +23,7 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,
@@ -30,6 +31,7 @@ pub const TARGETS: [Target; 9] = [
     wire::PEER,
     wire::GATEWAY,
     certificate::CERTIFICATE,
+    chain::CHAIN,
     text::CONFIG,
     text::TXN,
 ];

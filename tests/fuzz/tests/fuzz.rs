@@ -6,6 +6,7 @@ fn mutated_samples_are_accepted_or_refused() {
     for target in TARGETS {
         println!("{}", target.name);
         let (samples, mut refused) = ((target.samples)(), 0);
+        assert!(samples.iter().all(|sample| (target.accepts)(sample)));
         for_seeds(1, |rng| {
             for _ in 0..300 {
                 let mut bytes = rng.choice(&samples).unwrap().clone();

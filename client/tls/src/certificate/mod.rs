@@ -33,6 +33,7 @@ pub struct Certificate {
     /// `None` if it sets no limit.
     usages: Option<Vec<Usage>>,
     unknown_critical: Option<String>,
+    has_negative_serial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +86,8 @@ impl Certificate {
     /// What must hold for each certificate of a chain, taken by itself.
     pub fn check(&self, usage: Usage) -> Result<(), Error> {
         self.check_dates()?;
+        // This is not refused in parsing, because some systems' CA bundles hold such a root.
+        require!(!self.has_negative_serial, "{self} has a negative serial number; reissue it");
         if let Some(id) = &self.unknown_critical {
             return Err(Error(format!("{self} has the unknown critical extension {id}; reissue it without")));
         }

@@ -13,7 +13,7 @@ use x509_parser::prelude::{
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
 use super::{AlternativeNames, Certificate, Name, Powers, Usage};
-use crate::constraints::{NameConstraints, Policies};
+use crate::constraints::{NameConstraints, Policies, is_uri};
 use crate::encoding::{elements, sequence};
 use crate::keys::{Hash, PublicKey, Scheme};
 use crate::{Error, require};
@@ -68,6 +68,7 @@ impl Certificate {
             ParsedExtension::SubjectAlternativeName(names) => {
                 is_whole(names.general_names.len())?;
                 names.general_names.iter().try_for_each(|name| self.names.add(name))?;
+                is_understood = !self.names.is_empty();
             }
             _ if extension.oid == oids::OID_X509_EXT_NAME_CONSTRAINTS => {
                 let constraints = NameConstraints::parse(extension.value)?;
@@ -75,8 +76,10 @@ impl Certificate {
                 self.powers.name_constraints = Some(constraints);
             }
             ParsedExtension::CertificatePolicies(policies) => {
-                is_whole(policies.len())?;
                 self.policies.asserted = policies.iter().map(|policy| policy.policy_id.to_owned()).collect();
+                // This also refuses a policy that is listed twice.
+                let distinct: HashSet<_> = self.policies.asserted.iter().collect();
+                is_whole(distinct.len())?;
             }
             ParsedExtension::PolicyMappings(all) => {
                 is_whole(all.mappings.len())?;
@@ -101,8 +104,21 @@ impl Certificate {
 }
 
 impl AlternativeNames {
+    fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+            && self.addresses.is_empty()
+            && self.mailboxes.is_empty()
+            && self.uris.is_empty()
+    }
+
     fn add(&mut self, name: &GeneralName<'_>) -> Option<()> {
         match *name {
+            GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text)
+                if !text.is_ascii() =>
+            {
+                return None;
+            }
+            GeneralName::URI(uri) if !is_uri(uri) => return None,
             GeneralName::DNSName(host) => self.hosts.push(host.into()),
             GeneralName::RFC822Name(mailbox) => self.mailboxes.push(mailbox.into()),
             GeneralName::URI(uri) => self.uris.push(uri.into()),
@@ -121,6 +137,9 @@ impl AlternativeNames {
 fn read(der: &[u8]) -> Result<Certificate, Error> {
     let (rest, x509) = X509Certificate::from_der(der).map_err(|cause| Error(cause.to_string()))?;
     require!(rest.is_empty(), "bytes follow its end");
+    require!(x509.version.0 <= X509Version::V3.0, "its version is above 3");
+    let is_padded = matches!(x509.raw_serial(), [] | [0, 0..=0x7f, ..] | [0xff, 0x80..=0xff, ..]);
+    require!(!is_padded, "its serial number is not in its shortest form");
     require!(x509.signature_algorithm == x509.signature, "it names two signature algorithms");
     let (Some(subject), Some(issuer)) = (name(&x509.subject), name(&x509.issuer)) else {
         return Err(Error("its subject or its issuer cannot be read".into()));
@@ -144,6 +163,7 @@ fn read(der: &[u8]) -> Result<Certificate, Error> {
         key: PublicKey::from_info(&x509.subject_pki),
         usages: None,
         unknown_critical: None,
+        has_negative_serial: x509.raw_serial().first().is_some_and(|byte| *byte >= 0x80),
     };
     let mut seen = HashSet::new();
     for extension in x509.extensions().iter().filter(|_| x509.version == X509Version::V3) {

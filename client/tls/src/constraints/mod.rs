@@ -2,9 +2,11 @@
 
 mod names;
 mod policies;
+mod syntax;
 
 pub use names::NameConstraints;
 pub use policies::Policies;
+pub use syntax::is_uri;
 
 use crate::certificate::Certificate;
 use crate::{Error, require};

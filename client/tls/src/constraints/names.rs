@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use x509_parser::asn1_rs::Tag;
+use x509_parser::asn1_rs::{Class, Tag};
 use x509_parser::extensions::GeneralName;
 
+use super::syntax::{Mailbox, domain_of, is_domain};
 use crate::certificate::AlternativeNames;
-use crate::encoding::{elements, sequence};
+use crate::encoding::{elements, fields, sequence};
 
 #[derive(Clone, Default)]
 pub struct NameConstraints {
@@ -20,7 +21,8 @@ struct Subtrees {
     hosts: Vec<String>,
     /// An address, then its mask.
     networks: Vec<Vec<u8>>,
-    mailboxes: Vec<String>,
+    mailboxes: Vec<Mailbox>,
+    mail_hosts: Vec<String>,
     uri_hosts: Vec<String>,
     has_other_kinds: bool,
 }
@@ -29,14 +31,25 @@ impl NameConstraints {
     /// `None` if they are malformed.
     pub fn parse(der: &[u8]) -> Option<NameConstraints> {
         let (mut constraints, mut is_empty) = (NameConstraints::default(), true);
-        for list in sequence(der)? {
-            let trees = match list.tag() {
-                Tag(0) => &mut constraints.permitted,
-                Tag(1) => &mut constraints.excluded,
+        let lists = sequence(der)?;
+        if !lists.is_sorted_by(|first, second| first.tag().0 < second.tag().0) {
+            return None;
+        }
+        for list in lists {
+            let trees = match (list.class(), list.tag()) {
+                _ if list.header.is_primitive() => return None,
+                (Class::ContextSpecific, Tag(0)) => &mut constraints.permitted,
+                (Class::ContextSpecific, Tag(1)) => &mut constraints.excluded,
                 _ => return None,
             };
             for tree in elements(list.data)? {
-                trees.add(elements(tree.data)?.into_iter().next()?.try_into().ok()?)?;
+                let base = fields(&tree)?.into_iter().next()?;
+                if base.header.is_constructed() {
+                    // Host names, mailboxes, URIs and addresses are all primitive.
+                    trees.has_other_kinds = true;
+                } else {
+                    trees.add(base.try_into().ok()?)?;
+                }
                 is_empty = false;
             }
         }
@@ -49,25 +62,20 @@ impl NameConstraints {
 
     /// A name that cannot be compared counts as a breach.
     pub fn first_breach(&self, names: &AlternativeNames) -> Option<String> {
+        let (permitted, excluded) = (&self.permitted, &self.excluded);
         let allows_host = |host: &str| {
-            (host.is_empty() || is_domain(host))
-                && self.allows(|trees| &trees.hosts, |tree| is_within(host, tree))
-                && !self.excluded.hosts.iter().any(|tree| reaches_by_wildcard(host, tree))
+            (host.is_empty() || is_domain(host)) && allows_domain(host, &permitted.hosts, &excluded.hosts)
         };
-        let allows_mailbox = |mailbox: &str| {
-            let Some((user, host)) = mailbox.rsplit_once('@') else { return false };
-            let covers = |tree: &String| match tree.rsplit_once('@') {
-                Some((only_user, only_host)) => user == only_user && host.eq_ignore_ascii_case(only_host),
-                None => is_within(host, tree),
-            };
-            is_domain(host) && self.allows(|trees| &trees.mailboxes, covers)
-        };
+        let allows_mailbox =
+            |text: &str| Mailbox::parse(text).is_some_and(|mailbox| self.allows_mailbox(&mailbox));
         let allows_uri = |uri: &str| {
-            host_of(uri)
-                .is_some_and(|host| self.allows(|trees| &trees.uri_hosts, |tree| is_within(host, tree)))
+            domain_of(uri).is_some_and(|host| allows_domain(host, &permitted.uri_hosts, &excluded.uri_hosts))
         };
-        let allows_address =
-            |address| self.allows(|trees| &trees.networks, |net| is_in_network(address, net));
+        let allows_address = |address| {
+            let covers = |network: &Vec<u8>| is_in_network(address, network);
+            let is_permitted = permitted.networks.is_empty() || permitted.networks.iter().any(covers);
+            is_permitted && !excluded.networks.iter().any(covers)
+        };
         let text = (names.hosts.iter().find(|host| !allows_host(host)))
             .or_else(|| names.mailboxes.iter().find(|mailbox| !allows_mailbox(mailbox)))
             .or_else(|| names.uris.iter().find(|uri| !allows_uri(uri)));
@@ -75,19 +83,34 @@ impl NameConstraints {
             .or_else(|| names.addresses.iter().find(|it| !allows_address(**it)).map(IpAddr::to_string))
     }
 
-    fn allows<T>(&self, kind: fn(&Subtrees) -> &Vec<T>, covers: impl Fn(&T) -> bool) -> bool {
-        let (permitted, excluded) = (kind(&self.permitted), kind(&self.excluded));
-        (permitted.is_empty() || permitted.iter().any(&covers)) && !excluded.iter().any(&covers)
+    fn allows_mailbox(&self, Mailbox { user, host }: &Mailbox) -> bool {
+        let (permitted, excluded) = (&self.permitted, &self.excluded);
+        let is_it = |listed: &Mailbox| listed.user == *user && listed.host.eq_ignore_ascii_case(host);
+        let is_permitted = (permitted.mailboxes.is_empty() && permitted.mail_hosts.is_empty())
+            || permitted.mailboxes.iter().any(is_it)
+            || permitted.mail_hosts.iter().any(|tree| is_within(host, tree));
+        is_permitted && !excluded.mailboxes.iter().any(is_it) && !is_excluded(host, &excluded.mail_hosts)
     }
+}
+
+fn allows_domain(host: &str, permitted: &[String], excluded: &[String]) -> bool {
+    let is_permitted = permitted.is_empty() || permitted.iter().any(|tree| is_within(host, tree));
+    is_permitted && !is_excluded(host, excluded)
+}
+
+fn is_excluded(host: &str, trees: &[String]) -> bool {
+    trees.iter().any(|tree| is_within(host, tree) || reaches_by_wildcard(host, tree))
 }
 
 impl Subtrees {
     fn add(&mut self, base: GeneralName<'_>) -> Option<()> {
         match base {
             GeneralName::DNSName(domain) => self.hosts.push(subtree(domain)?),
+            GeneralName::URI(address) if address.parse::<IpAddr>().is_ok() => return None,
             GeneralName::URI(domain) => self.uri_hosts.push(subtree(domain)?),
-            GeneralName::RFC822Name(mailbox) => self.mailboxes.push(subtree(mailbox)?),
-            GeneralName::IPAddress(net) if matches!(net.len(), 8 | 32) => self.networks.push(net.into()),
+            GeneralName::RFC822Name(text) if text.contains('@') => self.mailboxes.push(Mailbox::parse(text)?),
+            GeneralName::RFC822Name(domain) => self.mail_hosts.push(subtree(domain)?),
+            GeneralName::IPAddress(network) if is_network(network) => self.networks.push(network.into()),
             GeneralName::IPAddress(_) | GeneralName::Invalid(..) => return None,
             _ => self.has_other_kinds = true,
         }
@@ -99,9 +122,12 @@ fn subtree(text: &str) -> Option<String> {
     (text.is_empty() || is_domain(text.strip_prefix('.').unwrap_or(text))).then(|| text.to_owned())
 }
 
-/// A dot at the end is refused: with it, a name would slip past its exclusion.
-fn is_domain(name: &str) -> bool {
-    name.split('.').all(|label| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic()))
+/// Whether these bytes are an address and a mask, whose set bits all come first.
+fn is_network(bytes: &[u8]) -> bool {
+    let mask = &bytes[bytes.len() / 2..];
+    let mut after_prefix = mask.iter().skip_while(|byte| **byte == 0xff);
+    let ends_well = after_prefix.next().is_none_or(|byte| byte.leading_ones() + byte.trailing_zeros() == 8);
+    matches!(bytes.len(), 8 | 32) && ends_well && after_prefix.all(|byte| *byte == 0)
 }
 
 /// A subtree with a leading dot leaves out its own root, and an empty one holds every name.
@@ -119,15 +145,6 @@ fn reaches_by_wildcard(host: &str, tree: &str) -> bool {
     parents.is_some_and(|((first, ours), (_, theirs))| {
         first.starts_with('*') && ours.eq_ignore_ascii_case(theirs)
     })
-}
-
-/// `None` unless it is a DNS name.
-fn host_of(uri: &str) -> Option<&str> {
-    let (_, rest) = uri.split_once(':')?;
-    let authority = rest.strip_prefix("//")?.split(['/', '?', '#']).next()?;
-    let host = authority.rsplit('@').next()?.split(':').next()?;
-    let is_address = host.starts_with('[') || host.parse::<IpAddr>().is_ok();
-    (is_domain(host) && !is_address && !host.contains('%')).then_some(host)
 }
 
 fn is_in_network(address: IpAddr, network: &[u8]) -> bool {

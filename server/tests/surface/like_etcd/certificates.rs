@@ -78,7 +78,19 @@ fn each_client_certificate_gets_gos_verdict() {
         ("under a trusted intermediate", trusted_middle.issue(&leaf())),
         ("within pathlen", shallow.issue(&leaf())),
     ];
+    let only_names =
+        |names: &[Vec<u8>]| Spec { names: vec![], critical: vec![("2.5.29.17", sequence(names))], ..leaf() };
+    let twice = super::constraints::policies(&["1.2.3.4", "1.2.3.4"]);
     let unwelcome = [
+        ("version 4", ca.issue(&Spec { version: 4, ..leaf() })),
+        ("version 4, for servers only", ca.issue(&Spec { version: 4, usages: vec!["serverAuth"], ..leaf() })),
+        ("a negative serial", ca.issue(&Spec { serial: Some(vec![0x80, 1]), ..leaf() })),
+        ("a padded serial", ca.issue(&Spec { serial: Some(vec![0, 0, 1]), ..leaf() })),
+        ("under a negative serial", middle(Spec { serial: Some(vec![0xfe]), ..any_ca() }).issue(&leaf())),
+        ("a host name that is not ASCII", ca.issue(&Spec { names: vec!["m\u{fc}ller.test"], ..leaf() })),
+        ("a URI with a malformed host", ca.issue(&Spec { names: vec!["https://a..test/"], ..leaf() })),
+        ("critical names of no known kind", ca.issue(&only_names(&[der(0x88, &[42, 3])]))),
+        ("one policy twice", ca.issue(&Spec { optional: vec![twice], ..leaf() })),
         ("expired", ca.issue(&Spec { days: -9..-1, ..leaf() })),
         ("not yet valid", ca.issue(&Spec { days: 1..9, ..leaf() })),
         ("expired, and trusted directly", trust(Spec { days: -9..-1, ..leaf() })),

@@ -89,6 +89,21 @@ fn names_must_lie_within_their_authoritys_constraints() {
     for evasive in ["*.in.test", "db.in.test.", "urn:db", "https://10.0.0.1/"] {
         assert!(!passes(&[], &["dns db.in.test"], evasive), "{evasive}");
     }
+    for (excluded, evasive) in [
+        ("mail ops@in.test", r#""ops"@in.test"#),
+        ("mail ops@in.test", r"o\ps@in.test"),
+        (r#"mail "ops"@in.test"#, "ops@in.test"),
+        ("mail db.in.test", "ops@*.in.test"),
+        ("mail out.test", "o ps@in.test"),
+        ("uri db.in.test", "spiffe://*.in.test/a"),
+        ("uri db.in.test", "https://db.in.test:port/"),
+        ("uri db.in.test", r"https://db.in.test\@out.test/"),
+        ("uri 10.0.0.1", "https://in.test/"),
+        ("ip 10.0.0.0/255.0.255.0", "11.0.0.1"),
+    ] {
+        assert!(!passes(&[], &[excluded], evasive), "{evasive} under {excluded}");
+    }
+    assert!(passes(&["mail ops@in.test"], &[], r#""ops"@in.test"#));
 }
 
 #[test]

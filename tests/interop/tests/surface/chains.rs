@@ -1,7 +1,7 @@
 //! Random chains of constrained certificates get the same verdict from etcd and retcd.
 
 use fastrand::Rng;
-use retcd_testkit::tls::{Credential, Spec};
+use retcd_testkit::tls::{Credential, Spec, der, sequence};
 use retcd_testkit::{Member, for_seeds, program};
 
 use crate::like_etcd::admits;
@@ -39,6 +39,16 @@ const NAMES: [&str; 13] = [
     "https://b.a.test:8443",
     "urn:x",
 ];
+/// Each with the tag of its kind.
+const ODD_NAMES: [(u8, &str); 7] = [
+    (0x82, "*.a.test"),
+    (0x82, "web.other"),
+    (0x81, r#""ops"@b.a.test"#),
+    (0x81, r"o\ps@c.other"),
+    (0x86, "spiffe://*.test/x"),
+    (0x86, "https://u%20:p@other:8443/a%20b?q#f"),
+    (0x86, "x://other"),
+];
 
 #[test]
 fn random_chains_get_the_same_verdicts() {
@@ -68,6 +78,41 @@ fn random_chains_get_the_same_verdicts() {
             admitted += usize::from(etcd);
         }
         assert!((20..90).contains(&admitted), "{admitted} of 100 were admitted, which tests too little");
+    });
+}
+
+/// The authority signs whatever the mutation has left, so only the rules can refuse it.
+#[test]
+fn no_mutated_name_or_constraint_passes_that_etcd_refuses() {
+    let (root, mut members) =
+        (Credential::self_signed(&Spec::authority("0")), [Member::new(), Member::new()]);
+    for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
+        root.equip(member);
+        member.start(&program, &[]);
+    }
+    for_seeds(4, |rng| {
+        let mut admitted = 0;
+        for _ in 0..150 {
+            let mut constraints = name_constraints(&[], &some(rng, &SUBTREES));
+            let (tag, name) = *rng.choice(&ODD_NAMES).unwrap();
+            let mut names = sequence(&[der(tag, name.as_bytes())]);
+            let mutated = if rng.u8(..3) == 0 { &mut constraints.1 } else { &mut names };
+            for _ in 0..rng.u8(..3) {
+                let at = rng.usize(..mutated.len());
+                mutated[at] = match rng.u8(..4) {
+                    0 => mutated[at] ^ 1 << rng.u8(..8),
+                    _ => *rng.choice(br##""\@.*:/%[] #?"##).unwrap(),
+                };
+            }
+            let said = format!("{} under {}", names.escape_ascii(), constraints.1.escape_ascii());
+            let middle = root.issue(&Spec { critical: vec![constraints], ..Spec::authority("1") });
+            let leaf = Spec { names: Vec::new(), optional: vec![("2.5.29.17", names)], ..Spec::leaf("2") };
+            let caller = middle.issue(&leaf);
+            let [etcd, retcd] = members.each_ref().map(|it| admits(it.client_address(), Some(&caller)));
+            assert!(etcd || !retcd, "{said}");
+            admitted += usize::from(retcd);
+        }
+        assert!((20..130).contains(&admitted), "{admitted} of 150 were admitted, which tests too little");
     });
 }
 

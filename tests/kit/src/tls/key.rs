@@ -106,7 +106,7 @@ impl Key {
     }
 
     /// How a certificate names such a signature.
-    pub(super) fn identifier(&self, signing: Signing) -> Vec<u8> {
+    pub fn identifier(&self, signing: Signing) -> Vec<u8> {
         let (null, place) = (der(5, &[]), signing as usize);
         match self {
             Key::Rsa(_) if signing == Signing::Pss => {

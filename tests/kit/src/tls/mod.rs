@@ -95,10 +95,11 @@ impl Credential {
     fn new(spec: &Spec, issuer: Option<&Credential>) -> Credential {
         let (key, subject) = (Key::generate(spec.key), spec.subject());
         // As half of all real ones do, it starts with a set bit, and so needs a zero before it.
-        let serial = der(2, &[&[0, 0x80], &fastrand::u64(..).to_be_bytes()[..]].concat());
+        let random = [&[0, 0x80], &fastrand::u64(..).to_be_bytes()[..]].concat();
+        let serial = der(2, spec.serial.as_ref().unwrap_or(&random));
         let signer = issuer.map_or(&key, |issuer| &issuer.key);
         let fields = [
-            if spec.is_version_1 { Vec::new() } else { der(0xa0, &der(2, &[2])) },
+            if spec.is_version_1 { Vec::new() } else { der(0xa0, &der(2, &[spec.version - 1])) },
             serial.clone(),
             signer.identifier(spec.signing),
             issuer.map_or(&subject, |issuer| &issuer.subject).clone(),
@@ -124,7 +125,8 @@ pub fn use_https(member: &mut Member, caller: Option<Credential>) {
     member.use_https(move |address| Ok(Box::new(connect(address, caller.as_ref())?)));
 }
 
-fn signed(fields: &[Vec<u8>], key: &Key, signing: Signing) -> Vec<u8> {
+/// A certificate or a revocation list with these fields.
+pub fn signed(fields: &[Vec<u8>], key: &Key, signing: Signing) -> Vec<u8> {
     let body = sequence(fields);
     let signature = der(3, &[&[0], &key.sign(signing, &body)[..]].concat());
     sequence(&[body, key.identifier(signing), signature])

@@ -20,6 +20,10 @@ pub struct Spec {
     pub signing: Signing,
     /// Version 1 has no extensions, so it drops all that follows `days`, unless `critical` has any.
     pub is_version_1: bool,
+    /// Otherwise, the version that it states.
+    pub version: u8,
+    /// The contents of its serial number in DER. `None` is a random one.
+    pub serial: Option<Vec<u8>>,
     /// Counted from now.
     pub days: Range<i64>,
     pub is_ca: bool,
@@ -43,6 +47,8 @@ impl Spec {
             key: KeyKind::P256,
             signing: Signing::Sha256,
             is_version_1: false,
+            version: 3,
+            serial: None,
             days: -1..365,
             is_ca: false,
             path_len_max: None,
