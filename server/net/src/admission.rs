@@ -1,4 +1,7 @@
 //! A bound on open connections, so that clients can never take the descriptors that the log needs.
+//!
+//! When all seats are taken, a connection that has not identified itself gives way to a newcomer. So idle
+//! sockets cannot lock out probes, peers or clients.
 
 use std::convert::Infallible;
 use std::io;
@@ -11,50 +14,83 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use crate::peeked::Peeked;
 use crate::respond;
+use crate::seat::{Seat, Strangers};
 use crate::socket::Io;
 
 /// Those past the bound are told why, but only this many at a time. The rest are just closed.
 const FAREWELLS_MAX: usize = 8;
 const FAREWELL_TIME_MAX: Duration = Duration::from_secs(1);
+/// A connection has this long to say who it is. Without that, callers that redial at once would close
+/// each other's connections, and a probe's, as fast as they could be accepted.
+const GRACE: Duration = Duration::from_millis(20);
+/// How long to wait for an evicted connection to close, before another is chosen as well.
+const CLOSING_TIME_MAX: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The seats that some listeners share.
 pub struct Admission {
     seats: Arc<Semaphore>,
+    strangers: Arc<Strangers>,
     farewells: Arc<Semaphore>,
     explanation: String,
     last_complaint: Mutex<Option<Instant>>,
 }
-
-pub(crate) type Seat = OwnedSemaphorePermit;
 
 impl Admission {
     /// `remedy` says how to get more.
     pub fn new(connections_max: usize, remedy: &str) -> Arc<Admission> {
         Arc::new(Admission {
             seats: Arc::new(Semaphore::new(connections_max.min(Semaphore::MAX_PERMITS))),
+            strangers: Arc::default(),
             farewells: Arc::new(Semaphore::new(FAREWELLS_MAX)),
             explanation: format!("too many connections: all {connections_max} are in use; {remedy}"),
             last_complaint: Mutex::new(None),
         })
     }
 
-    pub(crate) fn seat(&self) -> Option<Seat> {
-        Arc::clone(&self.seats).try_acquire_owned().ok()
+    /// Gives the connection a seat, or hands it back if all belong to connections that have identified themselves.
+    pub(crate) async fn seat(&self, io: Io) -> Result<(Io, Seat), Io> {
+        match self.find_room().await {
+            Some(permit) => Ok(self.strangers.seat(io, permit)),
+            None => Err(io),
+        }
+    }
+
+    async fn find_room(&self) -> Option<OwnedSemaphorePermit> {
+        loop {
+            if let Ok(permit) = Arc::clone(&self.seats).try_acquire_owned() {
+                return Some(permit);
+            }
+            let (stranger, last_active) = self.strangers.first_to_go()?;
+            let mut patience = GRACE.saturating_sub(last_active.elapsed());
+            if patience.is_zero() {
+                stranger.evict();
+                self.complain("closed a connection that had not identified itself");
+                patience = CLOSING_TIME_MAX;
+            }
+            if let Ok(permit) = timeout(patience, Arc::clone(&self.seats).acquire_owned()).await {
+                return permit.ok();
+            }
+        }
+    }
+
+    fn complain(&self, what: &str) {
+        let mut last = self.last_complaint.lock();
+        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!(error = self.explanation, "{what}");
+        }
     }
 
     /// A TLS connection is only closed: it is not worth a handshake.
     pub(crate) fn turn_away(&self, io: Io, is_tls: bool) {
-        let mut last = self.last_complaint.lock();
-        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
-            *last = Some(Instant::now());
-            tracing::warn!(error = self.explanation, "rejected connection");
-        }
+        self.complain("rejected connection");
         if !is_tls && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned() {
-            let farewell = tokio::time::timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
+            let farewell = timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
             tokio::spawn(async move { drop((farewell.await, turn)) });
         }
     }

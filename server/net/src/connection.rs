@@ -11,11 +11,10 @@ use http::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::Seat;
 use crate::greeting::greet;
 use crate::peeked::Peeked;
 use crate::socket::Io;
-use crate::{Body, TlsOptions, Unsent, http2};
+use crate::{Body, Seat, TlsOptions, Unsent, http2};
 
 pub trait Handler: Send + Sync + 'static {
     /// Runs on the connection's task, so it must not block. It is dropped if the client gives up.
@@ -31,6 +30,7 @@ pub struct Remote {
     /// From a verified certificate, if that has one.
     pub common_name: Option<Arc<str>>,
     pub unsent: Unsent,
+    pub seat: Seat,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ impl Default for ServeOptions {
 pub(crate) struct Accepted {
     pub io: Io,
     pub address: Option<SocketAddr>,
-    pub seat: Option<Seat>,
+    pub seat: Seat,
 }
 
 pub(crate) async fn serve<H: Handler>(
@@ -65,7 +65,7 @@ pub(crate) async fn serve<H: Handler>(
         let greeted = tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls)));
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
-        let io = io.seated(seat);
+        let remote = Remote { seat, ..remote };
         // Boxed, so that a connection holds the state of only its own protocol.
         match io {
             io if io.is_http2() => Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await,
@@ -85,6 +85,7 @@ async fn serve_http1<H: Handler>(
     stopping: &CancellationToken,
 ) -> io::Result<()> {
     let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| async move {
+        let _busy = remote.seat.begin_request();
         Ok::<_, Infallible>(handler.handle(request.map(Body::from), remote).await)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();

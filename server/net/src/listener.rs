@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::connection::Accepted;
 use crate::socket::Io;
-use crate::{Admission, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
+use crate::{Admission, Handler, Seat, ServeOptions, SocketOptions, TlsOptions, connection};
 
 /// Out of file descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -101,12 +101,11 @@ impl Listener {
         tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
             loop {
                 match accepting.accept(&self.options).await {
-                    Ok((io, address)) => match (&self.admission, self.admission.as_deref().and_then(Admission::seat)) {
-                        (Some(admission), None) => admission.turn_away(io, self.tls.is_some()),
-                        (_, seat) => {
+                    Ok((io, address)) => {
+                        if let Some((io, seat)) = admit(io, self.admission.as_deref(), self.tls.is_some()).await {
                             shutdown.serve(Accepted { io, address, seat }, self.tls.clone(), &handler, options);
                         }
-                    },
+                    }
                     Err(error) => {
                         tracing::warn!(url = %self.url, %error, "cannot accept a connection; raise the limit on open files if that is the cause");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -115,6 +114,18 @@ impl Listener {
             }
         }));
         Ok(())
+    }
+}
+
+/// `None` if the connection was turned away.
+async fn admit(io: Io, admission: Option<&Admission>, is_tls: bool) -> Option<(Io, Seat)> {
+    let Some(admission) = admission else { return Some((io, Seat::default())) };
+    match admission.seat(io).await {
+        Ok(seated) => Some(seated),
+        Err(io) => {
+            admission.turn_away(io, is_tls);
+            None
+        }
     }
 }
 
@@ -151,7 +162,7 @@ impl Shutdown {
     pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
         self.serve(
-            Accepted { io: Box::new(far), address: None, seat: None },
+            Accepted { io: Box::new(far), address: None, seat: Seat::default() },
             None,
             handler,
             ServeOptions::default(),

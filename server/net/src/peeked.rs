@@ -5,7 +5,6 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use crate::admission::Seat;
 use crate::authority::Mender;
 use crate::socket::Io;
 
@@ -16,8 +15,6 @@ const HTTP2_START: &[u8] = b"PRI ";
 pub(crate) struct Peeked {
     io: Rewound,
     mender: Option<Box<Mender>>,
-    /// Here, so that it stays with a connection that becomes a WebSocket.
-    _seat: Option<Seat>,
 }
 
 struct Rewound {
@@ -30,10 +27,6 @@ impl Peeked {
         &self.io.start
     }
 
-    pub fn seated(self, seat: Option<Seat>) -> Peeked {
-        Peeked { _seat: seat, ..self }
-    }
-
     pub fn is_http2(&self) -> bool {
         self.start().starts_with(HTTP2_START)
     }
@@ -42,7 +35,7 @@ impl Peeked {
         let mut start = BytesMut::new();
         while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
         let mender = start.starts_with(HTTP2_START).then(|| Box::new(Mender::new()));
-        Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, mender, _seat: None })
+        Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, mender })
     }
 }
 

@@ -7,6 +7,7 @@ use http::HeaderValue;
 use retcd_config::Config;
 use retcd_core::Caller;
 use retcd_formats::Refusal;
+use retcd_net::Seat;
 
 use super::Tokens;
 use crate::node::Node;
@@ -16,6 +17,8 @@ use crate::node::Node;
 pub struct Credentials {
     pub token: Option<HeaderValue>,
     pub common_name: Option<Arc<str>>,
+    /// That of the connection, which keeps it once a call has shown who is calling.
+    pub seat: Seat,
 }
 
 /// The default is nobody.
@@ -43,8 +46,27 @@ impl Access {
         Access { node: node.clone(), tokens, trusts_common_names: config.client_cert_auth }
     }
 
-    /// A token outranks a certificate, and with auth off it is not looked at.
     pub async fn identify(&self, credentials: &Credentials) -> Result<User, Refusal> {
+        let user = self.user_of(credentials).await?;
+        // With auth off, a caller need not say any more than what it wants.
+        if user.name.is_some() || !self.node.state().auth.is_enabled() {
+            credentials.seat.keep();
+        }
+        Ok(user)
+    }
+
+    /// For a read of keys. A token of a later auth revision than this member's was issued for accounts that
+    /// the member does not know: it is behind, or has been restored from before them.
+    pub async fn identify_reader(&self, credentials: &Credentials) -> Result<User, Refusal> {
+        let user = self.identify(credentials).await?;
+        if user.auth_revision > self.node.state().auth.revision() {
+            return Err(Refusal::AuthOldRevision);
+        }
+        Ok(user)
+    }
+
+    /// A token outranks a certificate, and with auth off it is not looked at.
+    async fn user_of(&self, credentials: &Credentials) -> Result<User, Refusal> {
         let name = match (&credentials.token, &credentials.common_name) {
             (Some(token), _) if self.node.state().auth.is_enabled() => {
                 let token = token.to_str().map_err(|_| Refusal::InvalidAuthToken)?;

@@ -117,7 +117,7 @@ impl Kv {
             self.node.linearize().await?;
         }
         retcd_metrics::calls::RANGES.inc();
-        self.access.identify(who).await
+        self.access.identify_reader(who).await
     }
 
     /// No further answer is made for a client that is far behind in taking its others.

@@ -88,7 +88,8 @@ impl Grpc {
         }
         str::from_utf8(metadata.client_version).map_err(|_| Refusal::InvalidClientApiVersion)?;
         let token = metadata.token.or(metadata.authorization).cloned();
-        let credentials = Credentials { token, common_name: remote.common_name.clone() };
+        let credentials =
+            Credentials { token, common_name: remote.common_name.clone(), seat: remote.seat.clone() };
         let mut measurement = Measurement::start(method, metadata.client_version, remote.address, self.meter);
         if let Some(tracer) = &self.tracer {
             let (service, name, _) = method.describe();

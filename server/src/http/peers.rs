@@ -38,8 +38,11 @@ struct Objection(StatusCode, String);
 type Answer = Result<Response<Body>, Objection>;
 
 impl Handler for PeerRoutes {
-    async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
+    async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         if request.uri().path().starts_with("/raft") {
+            if request.headers().get(CLUSTER_ID).is_some_and(|id| *id == self.cluster_id()) {
+                remote.seat.keep();
+            }
             return self.node.transport.handle(request).await;
         }
         let routes = self.clone();
@@ -91,8 +94,10 @@ impl PeerRoutes {
             }
             _ => {
                 let learner = learner.and_then(|id| id.parse().ok()).ok_or(Refusal::MemberNotFound)?;
-                let who =
-                    Credentials { token: request.headers().get(AUTHORIZATION).cloned(), common_name: None };
+                let who = Credentials {
+                    token: request.headers().get(AUTHORIZATION).cloned(),
+                    ..Credentials::default()
+                };
                 Ok(json(&self.members.promote_here(&who, MemberId(learner)).await?))
             }
         }

@@ -1,7 +1,7 @@
 //! More of everything than a member takes. It runs under a cap on its memory, and must go on serving others.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
@@ -45,6 +45,18 @@ fn connect(member: &Member) -> TcpStream {
     http::connect(member.client_address()).unwrap()
 }
 
+/// A connection that has made a call, and so keeps its place.
+fn caller(member: &Member) -> TcpStream {
+    let mut connection = connect(member);
+    let call =
+        "POST /v3/kv/range HTTP/1.1\r\nHost: localhost\r\nContent-Length: 14\r\n\r\n{\"key\":\"YQ==\"}";
+    connection.write_all(call.as_bytes()).unwrap();
+    let mut status = [0; 12];
+    connection.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
+    connection
+}
+
 /// The payload of the next frame of this kind.
 fn frame_of(kind: u8, connection: &mut TcpStream) -> Vec<u8> {
     loop {
@@ -62,7 +74,7 @@ fn frame_of(kind: u8, connection: &mut TcpStream) -> Vec<u8> {
 fn clients_cannot_take_the_descriptors_that_files_and_probes_need() {
     let metrics = Port::reserve();
     let (member, client) = confined("-n 400", &[&format!("--listen-metrics-urls={}", metrics.url())]);
-    let crowd = Vec::from_iter((0..450).map(|_| connect(&member)));
+    let crowd = Vec::from_iter((0..299).map(|_| caller(&member)));
     let explanation = wait_until("a newcomer is told why", || {
         http_get(member.client_address(), "/version").ok().filter(|(status, _)| *status == 503)
     });
@@ -79,12 +91,81 @@ fn clients_cannot_take_the_descriptors_that_files_and_probes_need() {
 #[test]
 fn a_grpc_client_past_the_limit_on_connections_is_sent_away() {
     let (member, client) = confined("", &["--max-connections=3"]);
-    let _crowd = Vec::from_iter((0..3).map(|_| connect(&member)));
+    let _crowd = Vec::from_iter((0..2).map(|_| caller(&member)));
     let mut newcomer = connect(&member);
     newcomer.write_all(HTTP2_PREFACE).unwrap();
     assert_eq!(frame_of(GO_AWAY, &mut newcomer)[4..], REFUSED_STREAM);
     member.wait_for_log("raise --max-connections");
     assert_serves(&client);
+}
+
+/// What a caller may send, and then fall silent, without having said who it is.
+const UNIDENTIFIED: [&[u8]; 5] = [
+    b"",
+    b"GET /li",
+    b"GET /version HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    b"POST /leases HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n",
+    HTTP2_PREFACE,
+];
+
+fn idle_crowd(address: SocketAddr, size: usize, sent: &[u8]) -> Vec<TcpStream> {
+    let join = |_| {
+        let mut connection = http::connect(address).unwrap();
+        connection.write_all(sent).unwrap();
+        connection
+    };
+    (0..size).map(join).collect()
+}
+
+#[test]
+fn connections_that_have_not_identified_themselves_give_way_on_every_port() {
+    let metrics = Port::reserve();
+    let flags = [&format!("--listen-metrics-urls={}", metrics.url()), "--raft-read-timeout=10m"];
+    let (member, client) = confined("-n 256", &flags);
+    let (mut watch, _) = Watch::open(&client, watch("small", "", 0));
+    // There are 4, 32 and 192 seats.
+    for (address, size, path) in [
+        (metrics.address(), 20, "/livez"),
+        (member.peer_address(), 60, "/members"),
+        (member.client_address(), 220, "/health"),
+    ] {
+        for sent in UNIDENTIFIED {
+            let _crowd = idle_crowd(address, size, sent);
+            assert_eq!(http_get(address, path).unwrap().0, 200, "{path} after {}", sent.escape_ascii());
+        }
+    }
+    let _crowd = idle_crowd(member.client_address(), 220, HTTP2_PREFACE);
+    assert_serves(&Client::of(&member));
+    assert_eq!(watch.next().events.len(), 1);
+}
+
+#[test]
+fn an_idle_websocket_gives_way() {
+    let (member, _client) = confined("", &["--max-connections=3"]);
+    let url = format!("ws://{}/v3/kv/put", member.client_address());
+    let _crowd = Vec::from_iter((0..5).map(|_| tungstenite::client(&url, connect(&member)).unwrap()));
+    assert_serves(&Client::of(&member));
+}
+
+#[test]
+fn with_auth_on_only_a_login_keeps_a_connections_place() {
+    let (member, client) = confined("", &["--max-connections=3", "--bcrypt-cost=4"]);
+    for (path, body) in [
+        ("user/add", r#"{"name":"root","password":"pw"}"#),
+        ("user/grant", r#"{"user":"root","role":"root"}"#),
+        ("enable", "{}"),
+    ] {
+        assert_eq!(member.send(&format!("POST /v3/auth/{path}"), &[], body).status, 200);
+    }
+    let root = client.as_user("root", "pw").unwrap();
+    let (mut watch, _) = Watch::open(&root, watch("small", "", 0));
+    let crowd = Vec::from_iter((0..6).map(|_| Client::of(&member)));
+    for nobody in &crowd {
+        let refusal = nobody.wait(nobody.kv().put(put("k", "v"))).unwrap_err();
+        assert!(refusal.message().contains("user name is empty"), "{refusal}");
+    }
+    assert_serves(&Client::of(&member).as_user("root", "pw").unwrap());
+    assert_eq!(watch.next().events.len(), 1);
 }
 
 #[test]

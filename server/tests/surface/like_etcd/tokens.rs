@@ -81,6 +81,26 @@ fn a_jwt_made_elsewhere_needs_the_right_signature_and_claims() {
 }
 
 #[test]
+fn a_jwt_of_a_later_auth_revision_reads_nothing() {
+    let member = with_secret(&[]);
+    let range = json!({"key": "YQ=="});
+    let reads = [
+        ("kv/range", range.clone()),
+        ("kv/range", json!({"key": "YQ==", "serializable": true})),
+        ("kv/range", json!({"key": "YQ==", "sort_target": "VALUE", "sort_order": "DESCEND"})),
+        ("kv/txn", json!({"success": [{"request_range": range}]})),
+    ];
+    let [current, later] =
+        [3, 4].map(|it| forge("HS256", SECRET, &json!({"username": "root", "revision": it})));
+    for (path, request) in reads {
+        answer(&member, &current, path, request.clone());
+        let (_, refusal) = call(&member, &later, path, request);
+        assert_eq!(refusal["message"], "etcdserver: revision of auth store is old", "{path}");
+    }
+    assert_eq!(objection(&member, &later), "");
+}
+
+#[test]
 fn no_working_token_is_given_for_a_password_that_changes_meanwhile() {
     let member = with_secret(&["--bcrypt-cost=10"]);
     let root = log_in(&member);

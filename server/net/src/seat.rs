@@ -1,0 +1,216 @@
+//! One connection's place under an [`Admission`](crate::Admission), and the order in which connections that
+//! have not identified themselves give theirs up.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Instant;
+use std::{fmt, io};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::socket::Io;
+
+/// By this a handler says that it knows who is calling. The default is for a connection under no limit.
+#[derive(Clone, Default)]
+pub struct Seat(Option<Arc<Occupant>>);
+
+/// The connections that have not identified themselves.
+#[derive(Default)]
+pub(crate) struct Strangers(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    next_id: u64,
+    ranks: BTreeMap<u64, Rank>,
+    /// The first gives way first.
+    occupants: BTreeMap<Rank, Arc<Occupant>>,
+}
+
+/// Connections with no request under way go first, and of those the one that has been idle longest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_busy: bool,
+    last_active: Instant,
+    id: u64,
+    /// How many are under way. It has no bearing on the order, since ids differ.
+    requests: usize,
+}
+
+pub(crate) struct Occupant {
+    id: u64,
+    strangers: Arc<Strangers>,
+    /// Whether it is in the queue. This spares the requests of all other connections the queue's lock.
+    is_stranger: AtomicBool,
+    is_evicted: AtomicBool,
+    reader: AtomicWaker,
+    writer: AtomicWaker,
+}
+
+/// Counts a request as under way until it is dropped.
+pub(crate) struct Busy<'a>(&'a Occupant);
+
+/// The socket itself holds the seat, so that it stays with a connection that becomes a WebSocket. Once
+/// it is evicted its reads and writes fail, which ends whatever task is serving it.
+struct Seated {
+    io: Io,
+    occupant: Arc<Occupant>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Seat {
+    /// From now on the connection never gives way to another.
+    pub fn keep(&self) {
+        if let Some(occupant) = self.stranger() {
+            occupant.leave_queue();
+        }
+    }
+
+    pub(crate) fn begin_request(&self) -> Option<Busy<'_>> {
+        let occupant = self.stranger()?;
+        occupant.count_requests(1);
+        Some(Busy(occupant))
+    }
+
+    fn stranger(&self) -> Option<&Occupant> {
+        self.0.as_deref().filter(|occupant| occupant.is_stranger.load(Ordering::Relaxed))
+    }
+}
+
+impl fmt::Debug for Seat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Seat").field("gives_way", &self.stranger().is_some()).finish()
+    }
+}
+
+impl Strangers {
+    pub fn seat(self: &Arc<Self>, io: Io, permit: OwnedSemaphorePermit) -> (Io, Seat) {
+        let mut queue = self.0.lock();
+        let id = queue.next_id;
+        queue.next_id += 1;
+        let occupant = Arc::new(Occupant {
+            id,
+            strangers: Arc::clone(self),
+            is_stranger: AtomicBool::new(true),
+            is_evicted: AtomicBool::new(false),
+            reader: AtomicWaker::new(),
+            writer: AtomicWaker::new(),
+        });
+        queue.insert(Arc::clone(&occupant), 0);
+        let seat = Seat(Some(Arc::clone(&occupant)));
+        (Box::new(Seated { io, occupant, _permit: permit }), seat)
+    }
+
+    /// The connection that is next to give way, and when it was accepted, or last began or ended a request.
+    pub fn first_to_go(&self) -> Option<(Arc<Occupant>, Instant)> {
+        let queue = self.0.lock();
+        let (rank, occupant) = queue.occupants.first_key_value()?;
+        Some((Arc::clone(occupant), rank.last_active))
+    }
+}
+
+impl Queue {
+    fn insert(&mut self, occupant: Arc<Occupant>, requests: usize) {
+        let rank = Rank { is_busy: requests > 0, last_active: Instant::now(), id: occupant.id, requests };
+        self.ranks.insert(occupant.id, rank);
+        self.occupants.insert(rank, occupant);
+    }
+
+    fn remove(&mut self, id: u64) -> Option<(Rank, Arc<Occupant>)> {
+        let rank = self.ranks.remove(&id)?;
+        self.occupants.remove_entry(&rank)
+    }
+}
+
+impl Occupant {
+    /// Closes the connection, unless it has identified itself meanwhile.
+    pub fn evict(&self) {
+        if self.leave_queue() {
+            self.is_evicted.store(true, Ordering::SeqCst);
+            self.reader.wake();
+            self.writer.wake();
+        }
+    }
+
+    /// Says whether it was in the queue.
+    fn leave_queue(&self) -> bool {
+        let was_queued = self.strangers.0.lock().remove(self.id).is_some();
+        self.is_stranger.store(false, Ordering::Relaxed);
+        was_queued
+    }
+
+    fn count_requests(&self, change: isize) {
+        let mut queue = self.strangers.0.lock();
+        if let Some((rank, occupant)) = queue.remove(self.id) {
+            queue.insert(occupant, rank.requests.saturating_add_signed(change));
+        }
+    }
+
+    /// Fails once the connection is evicted, and until then has `waker` wake the task when that happens.
+    fn check(&self, waker: &AtomicWaker, context: &Context<'_>) -> io::Result<()> {
+        waker.register(context.waker());
+        if self.is_evicted.load(Ordering::SeqCst) {
+            return Err(io::Error::new(
+                io::ErrorKind::ConnectionAborted,
+                "it gave way to another connection",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.count_requests(-1);
+    }
+}
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        self.occupant.leave_queue();
+    }
+}
+
+impl AsyncRead for Seated {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.occupant.check(&self.occupant.reader, cx)?;
+        Pin::new(&mut self.io).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Seated {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.occupant.check(&self.occupant.writer, cx)?;
+        Pin::new(&mut self.io).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.occupant.check(&self.occupant.writer, cx)?;
+        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
