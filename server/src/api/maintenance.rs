@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::join_all;
 use retcd_config::{Config, Gate};
+use retcd_core::Cluster;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
@@ -16,7 +18,9 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{EtcdVersion, MemberId, Refusal, Version};
 use retcd_metrics::events as metrics;
 use retcd_mvcc::KvHash;
+use retcd_peer::Queries;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::{Access, Credentials, Health, Leases, backup};
 use crate::grpc::{Code, Failure, Reply, Result};
@@ -26,6 +30,7 @@ pub struct Maintenance {
     node: Node,
     access: Access,
     leases: Leases,
+    queries: Queries,
     /// Set if a defragmentation is to fail the health check.
     health: Option<Health>,
     quota_bytes: u64,
@@ -60,6 +65,7 @@ impl Maintenance {
         access: &Access,
         health: &Health,
         leases: &Leases,
+        queries: &Queries,
         config: &Config,
     ) -> Maintenance {
         let health = config.gate(Gate::StopGRPCServiceOnDefrag).then(|| health.clone());
@@ -67,6 +73,7 @@ impl Maintenance {
             node: node.clone(),
             access: access.clone(),
             leases: leases.clone(),
+            queries: queries.clone(),
             health,
             quota_bytes: config.quota_backend_bytes,
         }
@@ -183,13 +190,29 @@ impl Maintenance {
             Some(_) if is_under_way => return Err(Refusal::DowngradeInProgress.into()),
             Some(target) => (action == DowngradeAction::Enable)
                 .then(|| SetDowngrade { enabled: true, version: target.to_string() }),
-            // As in etcd, cancelling nothing succeeds.
-            None => is_under_way.then(SetDowngrade::default),
+            // etcd reports a success here, though the cluster stays at the lower version.
+            None if !is_under_way || self.has_everyone_downgraded(&cluster).await => {
+                return Err(Refusal::NoDowngradeInProgress.into());
+            }
+            None => Some(SetDowngrade::default()),
         };
         if let Some(change) = change {
             self.node.propose_as_root(Change::Admin(Admin::DowngradeSet(change))).await?;
         }
         Ok(Reply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
+    }
+
+    /// Members that are not pinned to a version follow a downgrade at once. If all have, it is over,
+    /// although the leader may need some seconds more to log that.
+    async fn has_everyone_downgraded(&self, cluster: &Cluster) -> bool {
+        let target = cluster.downgrade_target();
+        if Some(self.node.announced_version().version()) != target {
+            return false;
+        }
+        let peers = self.node.peers();
+        let ask = |urls| timeout(self.node.election_timeout, self.queries.versions(urls));
+        let answers = join_all(peers.iter().map(|peer| ask(&peer.peer_urls))).await;
+        answers.into_iter().all(|answer| matches!(answer, Ok(Ok(it)) if it.etcdserver.parse().ok() == target))
     }
 
     fn header(&self) -> Option<ResponseHeader> {

@@ -84,7 +84,7 @@ impl Api {
         Api {
             watches: Watches::new(node, &access, config),
             members: Arc::new(Members::new(node, &access, queries, config)),
-            maintenance: Maintenance::new(node, &access, &health, &leases, config),
+            maintenance: Maintenance::new(node, &access, &health, &leases, queries, config),
             accounts: Accounts::new(node, &access, config),
             recipes: Recipes::new(node, &kv, &leases),
             node: node.clone(),

@@ -207,7 +207,6 @@ fn show_status(printer: Printer, all: &[(String, StatusResponse)]) -> Result {
             out.field("Leader", status.leader);
             out.field("IsLearner", status.is_learner);
             out.field("RaftIndex", status.raft_index);
-            out.field("RaftTerm", status.raft_term);
             out.field("RaftAppliedIndex", status.raft_applied_index);
             out.field("Errors", format_args!("[{}]", status.errors.join(" ")));
             out.text_field("Endpoint", endpoint);

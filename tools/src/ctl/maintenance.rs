@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
+use retcd_client::Refusal;
 use retcd_client::pb::AlarmResponse;
 use retcd_client::pb::downgrade_request::DowngradeAction;
 
@@ -14,6 +15,8 @@ use super::endpoint::ask_each;
 use super::print::{self, Out};
 use crate::failure::warn;
 use crate::{Exit, Failure, Result};
+
+const WAY_UP: &str = "if one has finished, restart the members as the higher version to undo it";
 
 /// Lists and lifts alarms, which stop writes
 #[derive(Subcommand)]
@@ -147,7 +150,20 @@ impl Downgrade {
             Downgrade::Enable { target } => (DowngradeAction::Enable, "enable", &**target),
             Downgrade::Cancel => (DowngradeAction::Cancel, "cancel", ""),
         };
-        let answer = context.client()?.downgrade(action, target).await?;
+        let client = context.client()?;
+        if let Downgrade::Cancel = self {
+            // etcd answers that it has cancelled a downgrade even if there was none.
+            let under_way = client.status().await?.downgrade_info;
+            if under_way.is_some_and(|downgrade| !downgrade.enabled) {
+                return Err(Exit::Error.because(format_args!("{}; {WAY_UP}", Refusal::NoDowngradeInProgress)));
+            }
+        }
+        let answer = match client.downgrade(action, target).await {
+            Err(error) if error.refusal() == Some(Refusal::NoDowngradeInProgress) => {
+                return Err(Exit::Error.because(format_args!("{error}; {WAY_UP}")));
+            }
+            answer => answer?,
+        };
         let show = context
             .printer
             .show()

@@ -29,7 +29,9 @@ pub(super) fn utl_args(command: &Command, write_out: &str) -> Option<Vec<OsStrin
         Command::Defrag(defrag) => (&["defrag", "--data-dir"], vec![defrag.data_dir.clone()?.into()]),
         _ => return None,
     };
-    let start = ["retcdutl", "--write-out", write_out].into_iter().chain(name.iter().copied());
+    // The default is left out, or a format among the forwarded arguments would count as a second one.
+    let format: &[&str] = if write_out == "simple" { &[] } else { &["--write-out", write_out] };
+    let start = ["retcdutl"].iter().chain(format).chain(name).copied();
     Some(start.map(Into::into).chain(rest).collect())
 }
 

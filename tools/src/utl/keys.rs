@@ -48,9 +48,9 @@ pub(super) struct History {
 pub(super) struct Export {
     /// A data dir, a db or a backup
     path: PathBuf,
-    /// Only the keys that begin with this
+    /// Only the keys that begin with this. It may be given more than once
     #[arg(long)]
-    prefix: Option<OsString>,
+    prefix: Vec<OsString>,
     /// Read as of this revision, instead of the last
     #[arg(long, default_value_t = 0)]
     rev: i64,
@@ -127,20 +127,34 @@ impl Export {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let ledger = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger;
-        let (keys, revision) = (Keys::with_prefix(self.prefix.as_ref()), resolve(&ledger, self.rev)?);
+        let revision = resolve(&ledger, self.rev)?;
         let mut ttl_secs = BTreeMap::new();
         for (key, value) in ledger.table(Bucket::Lease)? {
             let lease = retcd_formats::decode::<leasepb::Lease>("a lease", &*value);
             let lease = lease.map_err(|cause| ledger.tables().bad_row(Bucket::Lease, &key, cause))?;
             ttl_secs.insert(LeaseId(lease.id), lease.ttl);
         }
-        scanning(&ledger, 2, || {
-            ledger.for_each_key(keys.range(), revision, |Row { fields, .. }| {
-                let record = Record::default().with("key", fields.key).and(facts(fields));
-                let record = record.with_some("lease_ttl", ttl_secs.get(&fields.lease).copied());
-                out.line(record.with("value", fields.value).to_json())
+        let ranges = self.ranges();
+        scanning(&ledger, 2 * ranges.len() as u64, || {
+            ranges.iter().try_for_each(|keys| {
+                ledger.for_each_key(keys.range(), revision, |Row { fields, .. }| {
+                    let record = Record::default().with("key", fields.key).and(facts(fields));
+                    let record = record.with_some("lease_ttl", ttl_secs.get(&fields.lease).copied());
+                    out.line(record.with("value", fields.value).to_json())
+                })
             })
         })
+    }
+
+    /// The ranges of the prefixes, in order and with no key in two of them.
+    fn ranges(&self) -> Vec<Keys> {
+        let mut prefixes = Vec::from_iter(&self.prefix);
+        if prefixes.is_empty() {
+            return vec![Keys::with_prefix(None)];
+        }
+        prefixes.sort();
+        prefixes.dedup_by(|longer, kept| longer.as_bytes().starts_with(kept.as_bytes()));
+        prefixes.into_iter().map(|prefix| Keys::with_prefix(Some(prefix))).collect()
     }
 }
 

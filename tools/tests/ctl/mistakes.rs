@@ -26,6 +26,12 @@ fn each_mistake_has_its_exit_code_and_cause() {
         ("get a b --prefix=true", 128, "one key"),
         ("get a --count-only", 128, "fields"),
         ("del a --prefix --from-key", 128, "exclude"),
+        ("get a --rev 1 --rev 2", 128, "--rev is given more than once"),
+        ("del a --prefix --prefix=false", 128, "--prefix is given more than once"),
+        ("--user a:b get a --user c:d", 128, "--user is given more than once"),
+        ("member add m --peer-urls http://a:1 --peer-urls http://b:1", 128, "--peer-urls is given"),
+        ("snapshot restore db --name a --name b", 128, "--name is given more than once"),
+        ("get a --rev 1 --rev=1 --command-timeout=9s --command-timeout=100ms", 1, "the last one counts"),
         ("put a", 128, "standard input"),
         ("put a b --lease xyz", 128, "hex"),
     ] {
@@ -36,4 +42,28 @@ fn each_mistake_has_its_exit_code_and_cause() {
         assert_eq!(output.status.code(), Some(expected_code), "{line}: {err}");
         assert!(output.stdout.is_empty() && err.contains("Error: ") && err.contains(cause), "{line}: {err}");
     }
+}
+
+#[test]
+fn endpoints_add_up_from_both_sides_of_the_command() {
+    let ports = [(); 3].map(|()| Port::reserve());
+    let [a, b, c] = ports.each_ref().map(|port| format!("--endpoints={}", port.address()));
+    let mut ctl = command(env!("CARGO_BIN_EXE_retcdctl").as_ref());
+    let output = ctl.args([&a, "snapshot", &b, "save", "file", &c]).output().unwrap();
+    let expected = format!("{:?}", ports.each_ref().map(|port| port.address().to_string()));
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&expected), "{output:?}");
+}
+
+#[test]
+fn a_save_leaves_the_file_of_another_alone() {
+    let (dir, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+    let part = dir.path().join("backup.db.part");
+    std::fs::write(&part, "half of it").unwrap();
+    let other = std::fs::File::open(&part).unwrap();
+    other.lock().unwrap();
+    let mut ctl = command(env!("CARGO_BIN_EXE_retcdctl").as_ref());
+    ctl.env("ETCDCTL_ENDPOINTS", port.address().to_string());
+    let output = ctl.args(["snapshot", "save"]).arg(dir.path().join("backup.db")).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("another save is writing"), "{output:?}");
+    assert_eq!(std::fs::read_to_string(&part).unwrap(), "half of it");
 }

@@ -121,10 +121,10 @@ fn a_restore_refuses_contradictions_and_dirs_in_use() {
         ("--initial-cluster=default=http://localhost:2380,b=http://localhost:2380", 1, "duplicate url"),
         ("--initial-cluster=default", 1, "NAME=URL"),
         (&format!("--wal-dir={}", fixture.wal_dir().display()), 1, "not empty"),
-        (&format!("--data-dir={}", fixture.data_dir().display()), 1, "not empty"),
     ] {
         utl!("snapshot", "restore", backup, "--data-dir", new, flag).ends(code, message);
     }
+    utl!("snapshot", "restore", backup, "--data-dir", fixture.data_dir()).ends(1, "not empty");
     utl!(
         "snapshot",
         "restore",

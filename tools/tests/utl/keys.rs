@@ -191,3 +191,17 @@ fn du_splits_the_db_by_prefix() {
             && after["live_bytes"] == total["live_bytes"]
     );
 }
+
+#[test]
+fn an_export_takes_every_prefix_and_other_flags_are_given_once() {
+    let fixture = Fixture::unpack("kubernetes-1.34");
+    let (backup, maps, pods) = (fixture.backup(), "/registry/configmaps/", "/registry/pods/");
+    let [of_maps, of_pods] = [maps, pods].map(|prefix| utl!("export", backup, "--prefix", prefix).text());
+    assert!(!of_maps.is_empty() && !of_pods.is_empty());
+    let all = utl!("export", backup, "--prefix", pods, "--prefix", maps, "--prefix", "/registry/pods/shop");
+    assert_eq!(all.text(), of_maps + &of_pods);
+
+    utl!("du", backup, "--prefix", pods, "--prefix", maps).ends(128, "--prefix is given more than once");
+    utl!("dump", "db", backup, "--bucket=key", "--bucket=meta").ends(128, "--bucket is given more than once");
+    utl!("--wal-dir=a", "check", backup, "--wal-dir=b").ends(128, "--wal-dir is given more than once");
+}

@@ -146,3 +146,23 @@ fn a_downgrade_can_be_cancelled_and_ends_by_itself() {
         cluster.assert_equal_hashes(&[0, 1, 2]);
     }
 }
+
+#[test]
+fn a_downgrade_that_is_over_or_never_began_cannot_be_cancelled() {
+    const REFUSAL: &str = "no inflight downgrade job";
+    // The leader is never to log the end, so the second refusal rests on the members' versions alone.
+    let cluster = Cluster::of(&[RETCD; 3], &["--downgrade-check-time=1h"]);
+    cluster.wait_for_version(0, "3.7", "3.7");
+    assert!(cluster.ctl(0, "downgrade cancel").unwrap_err().contains(REFUSAL));
+    cluster.ctl(0, "downgrade enable 3.6").unwrap();
+    (0..3).for_each(|n| cluster.wait_for_version(n, "3.6", "3.6"));
+    assert!(cluster.ctl(0, "downgrade cancel").unwrap_err().contains(REFUSAL));
+
+    for cluster in [cluster, Cluster::of(&["3.7"], &[])] {
+        let (has_succeeded, output) = cluster.retcdctl(0, "downgrade cancel");
+        assert!(
+            !has_succeeded && output.contains(REFUSAL) && output.contains("restart the members"),
+            "{output}"
+        );
+    }
+}

@@ -1,5 +1,7 @@
 //! Makes clap read a command line as etcd's tools do.
 
+mod repeats;
+
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -7,11 +9,14 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, Parser};
 use retcd_config::in_go_syntax;
 
+pub(crate) use self::repeats::all_values;
 use crate::failure::warn;
 use crate::{Exit, Result};
 
 pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
-    T::from_arg_matches(&matches::<T>(args, |_| Exit::Error)?).map_err(|cause| Exit::Error.because(cause))
+    let matches = matches::<T>(args, |_| Exit::Error)?;
+    repeats::check::<T>(args)?;
+    T::from_arg_matches(&matches).map_err(|cause| Exit::Error.because(cause))
 }
 
 /// Also takes each global flag from its `PREFIX_NAME` variable. `others` are read elsewhere.
