@@ -205,7 +205,7 @@ settings! {
     distributed_tracing_sampling_rate: u64 = COUNT, "0", "How many calls in a million to trace.";
 
     ["Unsafe"]
-    force_new_cluster: bool = SWITCH, "false", "Remove every other member, and drop entries not known to be committed.";
+    force_new_cluster: bool = SWITCH, "false", "Remove every other member. If any was a voter, also raise the revision and mark it compacted.";
     unsafe_no_fsync: bool = SWITCH, "false", "No effect: retcd always syncs.";
 
     [OWN]

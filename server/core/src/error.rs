@@ -87,6 +87,10 @@ pub enum Unusable {
         segment.display()
     )]
     LogBehindDb { segment: PathBuf, offset: u64, last: u64, applied: u64 },
+    #[error(
+        "the revision, {revision}, is too high to be raised; export the keys, and import them into a new cluster"
+    )]
+    RevisionTooHigh { revision: i64 },
     #[error("{} lacks the bucket {bucket}, so it is not an etcd db; {REPLACE}", db.display())]
     MissingBucket { db: PathBuf, bucket: &'static str },
     #[error("{} is damaged: in the snapshot that starts at byte 0, {cause}; {REPLACE}", path.display())]

@@ -57,8 +57,8 @@ pub use journal::{Journal, JournalInput};
 pub use machine::{Alarms, Cluster, UNDECIDED_VERSION, space_needed};
 pub use milestones::{Milestones, Passage};
 pub use recovery::{
-    BeforeTear, DbSource, Findings, Plan, ProofOfSync, Reading, Replay, Resumed, Stages, Start, Survey,
-    check_received, found, found_on_db, is_initialised,
+    BeforeTear, Bump, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay, Resumed, Stages,
+    Start, Survey, check_received, found, found_on_db, is_initialised,
 };
 pub use revocations::Revocations;
 pub use settings::Settings;

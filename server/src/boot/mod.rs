@@ -6,10 +6,10 @@ mod urls;
 
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use retcd_config::{Config, Gate};
-use retcd_core::{DataDir, DbSource, Findings, Halt, Plan, Settings, Stages, Start};
+use retcd_core::{DataDir, DbSource, Findings, ForceAlone, Halt, Plan, Settings, Stages, Start};
 use retcd_discovery::Founders;
 use retcd_disk::OsDisk;
 use retcd_formats::{EtcdVersion, Member};
@@ -111,6 +111,11 @@ impl Opened {
 
     pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
         let Opened { dir, settings, plan } = self;
+        // As in etcd, the flag means nothing to a new member, for which it may only have been left set.
+        let force_alone = (config.force_new_cluster && plan.is_some()).then(|| ForceAlone {
+            peer_urls: urls::texts(&config.initial_advertise_peer_urls),
+            now: SystemTime::now(),
+        });
         let (plan, assumed_version, expected_members) = match plan {
             Some(plan) => {
                 let assumed = assumed_version(&plan.findings, config, queries).await;
@@ -135,7 +140,7 @@ impl Opened {
         let start = Start {
             seed: getrandom::u64().map_err(std::io::Error::from)?,
             assumed_version,
-            force_alone: config.force_new_cluster.then(|| urls::texts(&config.initial_advertise_peer_urls)),
+            force_alone,
             defragment_free_bytes: defragment_megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),
         };
         blocking(move || {

@@ -1,13 +1,14 @@
 //! Writing a new data dir.
 
 use std::ops::Range;
+use std::time::SystemTime;
 
 use prost::Message;
 use retcd_bolt::{Db, Options};
-use retcd_core::{Cluster, DataDir, Identity, ROOT, Replay, Resumed, hash_password};
+use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, Resumed, hash_password};
 use retcd_formats::raftpb::HardState;
 use retcd_formats::schema::{self, Bucket};
-use retcd_formats::{ClusterId, Member, MemberId, Revision, RowKey, authpb, decode};
+use retcd_formats::{ClusterId, Member, MemberId, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
 use crate::base::Base;
@@ -80,17 +81,24 @@ impl<'a> Draft<'a> {
     }
 
     /// Raises the revision and compacts there, so that no client takes the new history for the old.
-    pub fn bump_revision(&mut self, count: u64) -> Result<()> {
-        let bumped = self.revision.saturating_add_unsigned(count);
-        let row = Revision::first_of(bumped).encode();
-        if count == 0 || RowKey::parse(&row).is_err() {
-            let revision = self.revision;
-            return Err(Error::Impossible(format!("the revision cannot go from {revision} to {bumped}")));
+    /// Without a `count` it goes by the clock. Returns the count, and 0 leaves all as it is.
+    pub fn bump_revision(&mut self, count: Option<u64>) -> Result<u64> {
+        let revision = self.revision;
+        let count = count.unwrap_or_else(|| Bump::count_at(SystemTime::now(), revision));
+        if count == 0 {
+            return Ok(0);
         }
-        self.edits.put(Bucket::Key, row, []);
-        self.edits.set(schema::SCHEDULED_COMPACTION, row);
-        self.revision = bumped;
-        Ok(())
+        let too_far = || Error::Impossible(format!("the revision cannot go up from {revision} by {count}"));
+        let bump = Bump::by(count, revision).ok_or_else(too_far)?;
+        bump.add_to(&mut self.edits);
+        self.revision = bump.revision();
+        // Members that raise it by different counts, or at different entries, would hold different data.
+        if self.cluster.roster.members.len() > 1 {
+            let index = self.committer.committed().applied.index;
+            let term = self.evidence.log.state.term(index).unwrap_or(0);
+            self.identity.cluster = bump.mix_into(self.identity.cluster, &[index, term]);
+        }
+        Ok(count)
     }
 
     /// Members refuse all that comes with another cluster id.

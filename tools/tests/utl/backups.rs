@@ -140,7 +140,7 @@ fn a_restore_refuses_contradictions_and_dirs_in_use() {
 }
 
 #[test]
-fn kubernetes_and_patroni_data_draw_a_warning_unless_bumped() {
+fn kubernetes_and_patroni_data_are_bumped_unless_the_operator_says_how_far() {
     let (plain, kubernetes) = (Fixture::unpack("etcd-3.7"), Fixture::unpack("kubernetes-1.34"));
     let patroni =
         with_rows(&plain, &[(b"\0\0\0\0\0\0\x10\0_\0\0\0\0\0\0\0\0", b"\x0a\x10/s/pg/initialize\x2a\x0273")]);
@@ -162,6 +162,54 @@ fn kubernetes_and_patroni_data_draw_a_warning_unless_bumped() {
     restore(&patroni, "b", as_is).ends(0, "Patroni's data");
     assert!(!restore(&plain.backup(), "c", as_is).ends(0, "Restored").err.contains("Warning"));
     assert!(!restore(&patroni, "d", bumped).ends(0, "Restored revision 4105").err.contains("Warning"));
+
+    let standing = |name| utl!("check", beside(&plain, name), "-wjson").json()["standing"].clone();
+    let revision = |name| standing(name)["revision"].as_i64().unwrap();
+    let unasked = ["-wjson", "--mark-compacted=false"];
+    restore(&kubernetes.backup(), "e", unasked).ends(0, "was raised by");
+    restore(&kubernetes.backup(), "f", unasked).ends(0, "was raised by");
+    let of_patroni = crate::parse(&restore(&patroni, "g", unasked).ends(0, "was raised by").out);
+    restore(&plain.backup(), "h", unasked).ends(0, "");
+    assert!(revision("a") < 1000 && revision("e") > 1_000_000_000_000);
+    assert!(
+        revision("e") < revision("f")
+            && Some(revision("f")) < of_patroni["revision"].as_i64()
+            && revision("h") == revision("c")
+    );
+    assert_eq!(standing("e")["compacted"], revision("e"));
+}
+
+#[test]
+fn only_members_with_the_same_bump_get_the_same_cluster_id() {
+    let fixture = Fixture::unpack("kubernetes-1.34");
+    let restore = |name: &str, dir, flags: [&str; 2]| {
+        let (cluster, url) = ("--initial-cluster=a=http://a:1,b=http://b:1", format!("http://{name}:1"));
+        let (backup, dir, own) = (fixture.backup(), beside(&fixture, dir), "--initial-advertise-peer-urls");
+        utl!(
+            "snapshot",
+            "restore",
+            backup,
+            "-wjson",
+            cluster,
+            "--name",
+            name,
+            own,
+            url,
+            "--data-dir",
+            dir,
+            flags[0],
+            flags[1]
+        )
+    };
+    let unasked = ["--mark-compacted=false"; 2];
+    let first = restore("a", "first", unasked).ends(0, "restore the other members");
+    let count = crate::parse(&first.out)["bump_revision"].to_string();
+    assert!(first.err.contains(&format!("--bump-revision {count} --mark-compacted")), "{first:?}");
+    let told = restore("b", "told", [&format!("--bump-revision={count}"), "--mark-compacted"]);
+    let untold = restore("b", "untold", unasked);
+    let [first, told, untold] = [first, told, untold].map(|ran| crate::parse(&ran.out));
+    assert_eq!((&first["cluster_id"], &first["revision"]), (&told["cluster_id"], &told["revision"]));
+    assert_ne!(first["cluster_id"], untold["cluster_id"]);
 }
 
 /// Only root can give a file away. For any other user this shows that the files are that user's, and private.

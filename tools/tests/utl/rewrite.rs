@@ -95,12 +95,64 @@ fn a_clone_follows_links_and_shares_nothing() {
 }
 
 #[test]
+fn an_edit_bumps_the_revision_if_the_removed_members_may_have_had_later_writes() {
+    let fixture = Fixture::unpack("etcd-3.7");
+    let beside = |name: &str| fixture.backup().with_file_name(name);
+    let cluster =
+        Vec::from_iter(["a", "b", "c", "d", "e"].map(|name| format!("{name}=http://{name}:1"))).join(",");
+    for name in ["a", "b"] {
+        let own = format!("--initial-advertise-peer-urls=http://{name}:1");
+        let (backup, dir) = (fixture.backup(), beside(name));
+        utl!(
+            "snapshot",
+            "restore",
+            backup,
+            "--initial-cluster",
+            cluster,
+            "--name",
+            name,
+            own,
+            "--data-dir",
+            dir
+        )
+        .ends(0, "Restored");
+    }
+    let edit = |name: &str, kept: &str, flag: &str| {
+        let new = tempfile::tempdir().unwrap();
+        let edited =
+            utl!("edit", beside(name), "--keep-members", kept, "--output-dir", new.path(), "-wjson", flag);
+        let standing = utl!("check", new.path(), "-wjson").json()["standing"].clone();
+        (standing, parse(&edited.ends(0, "").out)["bump_revision"].as_u64().unwrap())
+    };
+    let before = utl!("check", beside("a"), "-wjson").json()["standing"].clone();
+    for (kept, flag) in [("a,b,c", "-wjson"), ("a", "--bump-revision=0")] {
+        let (after, count) = edit("a", kept, flag);
+        assert_eq!(
+            (&after["revision"], &after["cluster"], count),
+            (&before["revision"], &before["cluster"], 0)
+        );
+    }
+    let (alone, count) = edit("a", "a", "-wjson");
+    assert!(count > 1_000_000_000_000 && alone["compacted"] == alone["revision"], "{alone}");
+
+    let (first, count) = edit("a", "a,b", "-wjson");
+    let told = format!("--bump-revision={count}");
+    assert_eq!(edit("b", "a,b", &told).0["cluster"], first["cluster"]);
+    assert_ne!(edit("b", "a,b", "-wjson").0["cluster"], first["cluster"]);
+    crate::append_to_log(&beside("b").join("member/wal"), Default::default());
+    assert_ne!(edit("b", "a,b", &told).0["cluster"], first["cluster"]);
+}
+
+#[test]
 fn an_edit_that_cannot_work_leaves_nothing() {
     let fixture = Fixture::unpack("kubernetes-1.34");
     let (dir, new) = (fixture.data_dir(), fixture.backup().with_file_name("new"));
     utl!("edit", dir, "--output-dir", new).ends(1, "--keep-members");
     utl!("edit", dir, "--output-dir", new, "--keep-members=nobody").ends(1, "the members are");
     utl!("edit", dir, "--output-dir", new, "--peer-urls=default=nonsense").ends(128, "--peer-urls");
+    let id = utl!("check", dir, "-wjson").json()["standing"]["member"].as_str().unwrap().to_owned();
+    let twice = format!("--peer-urls=default=http://a:1,{id}=http://b:1");
+    utl!("edit", dir, "--output-dir", new, twice).ends(128, "both its name and its id");
     utl!("edit", dir, "--output-dir", new, "--reset-root-password").ends(3, "1 to 72 bytes");
     fs::remove_file(fixture.wal_dir().join(SEGMENT)).unwrap();
     utl!("edit", dir, "--output-dir", new, "--clear-alarms").ends(1, "retcdutl check");

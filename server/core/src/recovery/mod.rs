@@ -1,5 +1,7 @@
 //! From files to a member that is ready to run: a read-only [`Plan`], then its execution.
 
+mod bump;
+mod forced;
 mod found;
 mod plan;
 mod reading;
@@ -11,12 +13,13 @@ mod torn_tail;
 use std::sync::Arc;
 use std::time::Duration;
 
-use prost::Message;
-use retcd_formats::raftpb::{self, EntryType};
-use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId};
+use retcd_formats::{EtcdVersion, raftpb};
 use retcd_mvcc::Committer;
-use retcd_wal::{Log, Wal};
+use retcd_wal::Log;
 
+pub use self::bump::Bump;
+pub use self::forced::ForceAlone;
+use self::forced::Survivor;
 pub use self::found::{found, found_on_db, is_initialised};
 pub use self::plan::{DbSource, Findings, Plan, check_received};
 pub use self::reading::Reading;
@@ -45,9 +48,8 @@ pub struct Start {
     pub seed: u64,
     /// How to act until the cluster has a version, in place of the oldest that the files fit.
     pub assumed_version: Option<EtcdVersion>,
-    /// Drop every other member, and every entry not known to be committed. These URLs are used if
-    /// this member is not in the cluster either.
-    pub force_alone: Option<Vec<String>>,
+    /// Remove every other member.
+    pub force_alone: Option<ForceAlone>,
     /// Defragment first if the db has at least this much free.
     pub defragment_free_bytes: Option<u64>,
 }
@@ -56,10 +58,11 @@ impl Plan {
     /// Repairs what the plan found, and applies every entry that is known to be committed.
     pub fn execute(self, settings: &Settings, start: &Start) -> Result<Stages, Halt> {
         let Plan { findings, dir, scan, committer } = self;
-        let Findings { identity, db, mut cluster, snapshot, log, .. } = findings;
+        let Findings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
         let (snaps, mut hard_state, mut seeds) =
             (dir.snaps(), scan.hard_state(), fastrand::Rng::with_seed(start.seed));
         cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
+        final_cluster.assumed = cluster.assumed;
 
         let mut wal = scan.resume(log, settings.wal_options())?;
         dir.disk().create_dir_all(snaps.path())?;
@@ -86,9 +89,17 @@ impl Plan {
         let term = wal.log().term(base.applied.index).unwrap_or_default();
         let mut machine = Machine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;
         replay(wal.log(), hard_state.commit(), &mut machine, &mut committer)?;
-        if let Some(peer_urls) = &start.force_alone {
-            let changes = changes_to_be_alone(&machine.cluster, identity.member, peer_urls);
-            log_as_committed(&mut wal, &mut hard_state, machine.index, &changes, machine.cluster.rules())?;
+        if let Some(force) = &start.force_alone {
+            let id = identity.member;
+            if ForceAlone::may_lose_writes(&final_cluster, id) {
+                let cluster = Cluster::clone(&machine.cluster);
+                drop(machine);
+                let survivor = Survivor { id, cluster, committer: &committer, wal: &mut wal, hard_state };
+                force.leave_snapshot(survivor, &dir, settings)?;
+                drop((wal, committer));
+                return Plan::new(&dir, settings)?.execute(settings, &Start { force_alone: None, ..*start });
+            }
+            force.remove_learners(&final_cluster, id, &mut wal, &mut hard_state)?;
             replay(wal.log(), hard_state.commit(), &mut machine, &mut committer)?;
         }
         // Tokens in the replayed entries would get a fresh life, however long ago they expired.
@@ -130,38 +141,6 @@ fn replay(log: &Log, last: u64, machine: &mut Machine, committer: &mut Committer
         missing if missing.is_empty() => apply(Vec::new(), machine),
         missing => for_each_chunk(log, missing, |entries| apply(entries, machine)),
     }
-}
-
-fn changes_to_be_alone(cluster: &Cluster, id: MemberId, peer_urls: &[String]) -> Vec<MemberChange> {
-    let become_voter = match cluster.member(id) {
-        None => Some(MemberChange::Add(Member { id, peer_urls: peer_urls.to_vec(), ..Member::default() })),
-        Some(member) => member.is_learner.then_some(MemberChange::Promote(id)),
-    };
-    let others = cluster.roster.members.keys().filter(|other| **other != id);
-    become_voter.into_iter().chain(others.map(|other| MemberChange::Remove(*other))).collect()
-}
-
-/// Replaces whatever follows `after`. An empty entry leads, so that this happens even with no changes.
-fn log_as_committed(
-    wal: &mut Wal,
-    hard_state: &mut raftpb::HardState,
-    after: u64,
-    changes: &[MemberChange],
-    rules: EtcdVersion,
-) -> Result<(), Halt> {
-    let (dialect, term) = (rules.dialect(), hard_state.term());
-    let mut entries = vec![dialect.entry(EntryType::EntryNormal, term, after + 1, Default::default())];
-    for (change, index) in changes.iter().zip(after + 2..) {
-        entries.push(dialect.entry(
-            EntryType::EntryConfChange,
-            term,
-            index,
-            change.to_conf_change(0, dialect).encode_to_vec().into(),
-        ));
-    }
-    hard_state.commit = Some(after + entries.len() as u64);
-    wal.append(&entries, Some(hard_state))?;
-    Ok(wal.sync()?)
 }
 
 fn term_starts(log: &Log, last: u64) -> Vec<(u64, u64)> {

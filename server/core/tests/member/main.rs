@@ -2,5 +2,6 @@ mod cluster;
 mod crashes;
 mod damage;
 mod fixtures;
+mod forced;
 mod holes;
 mod rig;

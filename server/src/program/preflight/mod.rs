@@ -36,6 +36,9 @@ fn check_settings(config: &Config, warnings: &[String], report: &mut Report) {
     report.expect(TOPIC, Tokens::load(config));
     report.expect(TOPIC, super::system::check_memory_lock(config));
     if config.force_new_cluster {
-        report.warn(TOPIC, "--force-new-cluster will remove every other member");
+        report.warn(
+            TOPIC,
+            "--force-new-cluster will remove every other member, and raise the revision if any is a voter",
+        );
     }
 }

@@ -129,16 +129,22 @@ fn force_a_new_cluster_and_grow_it_again() {
     cluster.truncate(3);
     cluster.iter_mut().for_each(|member| _ = member.stop());
     cluster.start(0, RETCD, &["--force-new-cluster"]);
-    assert_eq!((members(&cluster, 0).len(), cluster.client(0).revision()), (1, revision));
-    cluster.swap(0, "3.7", &[]);
-    assert_eq!(members(&cluster, 0).len(), 1);
-    cluster.swap(0, RETCD, &[]);
+    let bumped = cluster.client(0).revision();
+    assert!(members(&cluster, 0).len() == 1 && bumped > revision + 1_000_000_000);
+    assert!(cluster.client(0).everything(revision).unwrap_err().message().contains("compacted"));
+    cluster[0].kill();
+    output_of(command(&retcd_testkit::program("retcdutl")).arg("check").arg(cluster[0].data_dir()));
+    cluster.start(0, "3.7", &[]);
+    assert_eq!((members(&cluster, 0).len(), cluster.client(0).revision()), (1, bumped));
+    cluster.swap(0, RETCD, &["--force-new-cluster"]);
+    assert_eq!(cluster.client(0).revision(), bumped);
 
     cluster.truncate(1);
     cluster.urls.truncate(1);
     for version in ["3.7", RETCD] {
         let (n, _) = cluster.add(false);
-        cluster.start(n, version, &[]);
+        // On an empty dir the flag means nothing.
+        cluster.start(n, version, &["--force-new-cluster"]);
     }
     cluster.assert_equal_hashes(&[0, 1, 2]);
 }

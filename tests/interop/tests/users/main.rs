@@ -5,3 +5,4 @@ mod kubernetes;
 mod metrics;
 mod packages;
 mod patroni;
+mod recovery;

@@ -108,7 +108,7 @@ fn a_restored_dir_starts_under_the_backups_own_etcd_and_under_retcd() {
         let status: Value = serde_json::from_str(&fixture.expected("backup-status")).unwrap();
         let [etcd, retcd] = [etcd_of(name), program("retcd")].map(|server| {
             let mut member = Member::new();
-            restore(&fixture.backup(), &member, "");
+            restore(&fixture.backup(), &member, "--bump-revision=0");
             member.start(&server, &[]);
             let all = ask(&member, "get --prefix /");
             assert_eq!(all["header"]["revision"], status["revision"], "{name}");

@@ -29,6 +29,10 @@ pub(in crate::utl) struct Edit {
     /// Remove all other members. This one must be among them
     #[arg(long, group = "changes", value_name = "MEMBER,...", value_delimiter = ',')]
     keep_members: Vec<String>,
+    /// How far to raise the revision if the removed members may have had later writes; 0 leaves it. Unless
+    /// given, it is derived from the time
+    #[arg(long, value_name = "COUNT", requires = "keep_members")]
+    bump_revision: Option<u64>,
     /// Clear all alarms
     #[arg(long, group = "changes")]
     clear_alarms: bool,
@@ -50,9 +54,17 @@ impl Edit {
 
         let source = Source { input: &input, evidence: &evidence, route: &route };
         let is_alone = kept.len() == 1;
-        let written = source.rewrite(&self.output_dir, identity, is_alone, |draft| {
+        let bumps = match self.bump_revision {
+            Some(count) => count > 0,
+            None => may_lose_writes(&route, &kept),
+        };
+        let mut bump = 0;
+        let written = source.rewrite(&self.output_dir, identity, is_alone || bumps, |draft| {
             if !self.keep_members.is_empty() {
                 draft.keep_members(&kept);
+            }
+            if bumps {
+                bump = draft.bump_revision(self.bump_revision)?;
             }
             move_members(draft, &moved)?;
             if self.clear_alarms && draft.clear_alarms()? == 0 {
@@ -64,9 +76,22 @@ impl Edit {
             warning("no other member learns of this edit. Stop them all, and make the same one on each");
         }
         let commands = source.swap_commands(&self.output_dir, globals.wal_dir.as_deref())?;
-        let remark =
-            format!("Wrote {}. To swap it in:\n  {}", self.output_dir.display(), commands.join("\n  "));
-        out.done(remark, written.record().with("commands", texts(&commands)))
+        let mut remark = String::new();
+        if bump > 0 {
+            remark += &format!(
+                "Raised the revision to {} and marked it compacted, so that clients start over.\n",
+                written.revision
+            );
+        }
+        if bump > 0 && !is_alone {
+            remark += &format!(
+                "Edit the other members with --bump-revision {bump}. Only those whose logs end with the same entry can \
+                 join this one; if too few do, keep the best one alone.\n"
+            );
+        }
+        remark +=
+            &format!("Wrote {}. To swap it in:\n  {}", self.output_dir.display(), commands.join("\n  "));
+        out.done(remark, written.record().with("bump_revision", bump).with("commands", texts(&commands)))
     }
 
     fn kept(&self, route: &Route, own: MemberId) -> Result<Vec<MemberId>> {
@@ -93,9 +118,23 @@ impl Edit {
     }
 }
 
+/// Whether the members that are not kept may have acknowledged writes that the others lack.
+fn may_lose_writes(route: &Route, kept: &[MemberId]) -> bool {
+    let voters = route.cluster.roster.conf_state().voters;
+    let removed = voters.iter().filter(|voter| !kept.contains(&MemberId(**voter))).count();
+    // Several members still elect the one with the best log, which has all that any quorum with one of them had.
+    if kept.len() == 1 { removed > 0 } else { removed > voters.len() / 2 }
+}
+
 fn move_members(draft: &mut Draft, moved: &[(MemberId, Vec<String>)]) -> Result {
     let members = &mut draft.cluster.roster.members;
+    let mut named = BTreeSet::new();
     for (id, urls) in moved {
+        if !named.insert(id) {
+            return Err(Exit::BadArguments.because(format_args!(
+                "--peer-urls has member {id} by both its name and its id; use one of them"
+            )));
+        }
         let gone = || Exit::BadArguments.because(format_args!("member {id} gets a URL, but is not kept"));
         members.get_mut(id).ok_or_else(gone)?.peer_urls.clone_from(urls);
     }

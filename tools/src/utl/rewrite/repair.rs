@@ -16,9 +16,6 @@ use crate::utl::progress::with_progress;
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
 
-/// Above any revision that a client can have seen.
-const USUAL_BUMP: u64 = 1_000_000_000;
-
 /// Makes a data dir that starts out of a damaged one, by the route that loses least
 #[derive(Args)]
 pub(in crate::utl) struct Repair {
@@ -39,9 +36,9 @@ pub(in crate::utl) struct Repair {
     /// The end of the log is lost, but the member had stopped cleanly or was idle, so its db lacks nothing
     #[arg(long)]
     trust_db: bool,
-    /// How far a loss raises the revision
-    #[arg(long, value_name = "COUNT", default_value_t = USUAL_BUMP, requires = "accept_data_loss")]
-    bump_revision: u64,
+    /// How far a loss raises the revision; 0 leaves it. Unless given, it is derived from the time
+    #[arg(long, value_name = "COUNT", requires = "accept_data_loss")]
+    bump_revision: Option<u64>,
     /// The member's name or id, if the log no longer says who it is
     #[arg(long)]
     name: Option<String>,
@@ -94,6 +91,12 @@ impl Repair {
         let mut steps = Vec::from_iter(
             wounds(WoundKind::Torn).map(|wound| format!("trim the torn tail at {}", place(wound))),
         );
+        if let Some(tail) = evidence.log.torn_tail.as_ref().filter(|tail| tail.later_entries > 0) {
+            steps.push(format!(
+                "drop the {} readable entries after it, as a start would: nothing shows that they were synced",
+                tail.later_entries
+            ));
+        }
         if route.keeps_files(evidence) {
             steps.push("copy the files, which need no other change".to_owned());
             return Plan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
@@ -131,10 +134,14 @@ impl Repair {
                 format!("whatever came after entry {}: the end of the log is gone", evidence.horizon());
             losses.push(("log-end", what));
         }
-        steps.extend(
-            (!losses.is_empty())
-                .then(|| format!("raise the revision by {}, and mark it compacted", self.bump_revision)),
-        );
+        match self.bump_revision {
+            _ if losses.is_empty() => {}
+            None => steps.push(
+                "raise the revision above any that a client has seen, and mark it compacted".to_owned(),
+            ),
+            Some(0) => {}
+            Some(count) => steps.push(format!("raise the revision by {count}, and mark it compacted")),
+        }
         let leaves_cluster = route.cluster.roster.members.len() > 1 && !route.may_rejoin(evidence);
         steps.extend(
             leaves_cluster
@@ -167,7 +174,10 @@ impl Repair {
                     if plan.leaves_cluster {
                         draft.leave_cluster();
                     }
-                    Ok(if plan.losses.is_empty() { Ok(()) } else { draft.bump_revision(self.bump_revision) }?)
+                    if !plan.losses.is_empty() {
+                        draft.bump_revision(self.bump_revision)?;
+                    }
+                    Ok(())
                 });
                 written?.record()
             }

@@ -1,14 +1,15 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use clap::Args;
-use retcd_core::{Cluster, Settings};
-use retcd_formats::schema::{self, Bucket};
-use retcd_formats::{EtcdVersion, Revision, RowKey};
+use retcd_core::{Bump, Cluster, Settings};
+use retcd_formats::{EtcdVersion, schema};
 use retcd_mvcc::{Committed, Edits, Fault, Ledger};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::founders::Founders;
+use crate::failure::warn;
 use crate::utl::files::{Files, Ownership};
 use crate::utl::input::{Input, require_etcd_db};
 use crate::utl::output::{Output, warning};
@@ -30,9 +31,10 @@ pub(in crate::utl) struct Restore {
     /// Go on if the SHA-256 is missing or wrong
     #[arg(long)]
     skip_hash_check: bool,
-    /// Raise the revision by this much, to above any that a client has seen
-    #[arg(long, default_value_t = 0, value_name = "COUNT")]
-    bump_revision: u64,
+    /// Raise the revision by this much, to above any that a client has seen; 0 leaves it. For the data of
+    /// Kubernetes or Patroni it is derived from the time unless given
+    #[arg(long, value_name = "COUNT")]
+    bump_revision: Option<u64>,
     /// Compact at the raised revision, so that watchers start over. Goes with --bump-revision
     #[arg(long)]
     mark_compacted: bool,
@@ -46,14 +48,14 @@ impl Restore {
         let path = self.path.as_deref();
         let path =
             path.ok_or_else(|| Exit::BadArguments.because("snapshot restore requires exactly one argument"))?;
-        if (self.bump_revision > 0) != self.mark_compacted {
+        if self.bump_revision.is_some_and(|count| count > 0) != self.mark_compacted {
             return Err(Exit::BadArguments
                 .because("--bump-revision and --mark-compacted go together; give both or neither"));
         }
         if self.initial_memory_map_size.is_some() {
             warning("--initial-memory-map-size has no effect: the map grows as needed");
         }
-        let (identity, founders) = self.founders.resolve()?;
+        let (mut identity, founders) = self.founders.resolve()?;
         let root = self.data_dir.clone().filter(|dir| !dir.as_os_str().is_empty());
         let root = root.unwrap_or_else(|| format!("{}.etcd", self.founders.name).into());
 
@@ -69,17 +71,36 @@ impl Restore {
 
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;
-        let (version, (revision, edits)) = (version_of(&db)?, self.bump(&db)?);
+        let (version, stored_revision) = (version_of(&db)?, db.revision);
+        // etcdutl counts from the last row too, and members that either tool restored must agree.
+        let counted_from = db.last_row_revision()?.unwrap_or(0);
         let ledger = Ledger::new(db.into(), None)?;
         let client = with_progress("Checking rows", tx.size_bytes(), || client_that_remembers(&ledger))?;
+        let count = match (self.bump_revision, client) {
+            (Some(count), _) => count,
+            (None, Some(_)) => Bump::count_at(SystemTime::now(), counted_from),
+            (None, None) => 0,
+        };
+        let (mut revision, mut edits) = (stored_revision, Edits::default());
+        if count > 0 {
+            let bump = Bump::by(count, counted_from).filter(|bump| bump.revision() > stored_revision);
+            let bump = bump.ok_or_else(|| {
+                Exit::BadArguments.because(format_args!(
+                    "--bump-revision would take the revision from {stored_revision} to {}; 1000000000 is usual",
+                    counted_from.saturating_add_unsigned(count)
+                ))
+            })?;
+            bump.add_to(&mut edits);
+            revision = bump.revision();
+            if bump.may_be_unasked() {
+                identity.cluster = bump.mix_into(identity.cluster, &[]);
+            }
+        }
         retcd_core::found_on_db(new.dir(), identity, &founders, version, edits, &Settings::default())?;
         new.finish()?;
 
-        if let Some(client) = client.filter(|_| !self.mark_compacted) {
-            warning(format_args!(
-                "this is {client}'s data, and {client} may have seen revisions above {revision}; unless all its \
-                 processes start afresh, restore again with --bump-revision 1000000000 --mark-compacted"
-            ));
+        if let Some(client) = client {
+            self.explain_bump(client, count, founders.len());
         }
         let owner =
             root.metadata().map(|dir| format!(", as the user with id {}", dir.uid())).unwrap_or_default();
@@ -91,7 +112,7 @@ impl Restore {
                  Then start etcd {version} or retcd with --name {:?} --data-dir {root:?}{wal_flag}{owner}.",
                 identity.member, identity.cluster, self.founders.name
             ),
-            record.with("member_id", Value::id(identity.member.0)).with("revision", revision),
+            record.with("member_id", Value::id(identity.member.0)).with("revision", revision).with("bump_revision", count),
         )
     }
 
@@ -109,24 +130,24 @@ impl Restore {
         }
     }
 
-    /// The revision that the member will start at, and the rows that take it there.
-    fn bump(&self, db: &Committed) -> Result<(i64, Edits)> {
-        let mut edits = Edits::default();
-        if self.bump_revision == 0 {
-            return Ok((db.revision, edits));
+    fn explain_bump(&self, client: &str, count: u64, members: usize) {
+        if count == 0 {
+            return warning(format_args!(
+                "this is {client}'s data, and {client} may have seen later revisions; all its processes must start afresh"
+            ));
         }
-        // etcdutl counts from the last row too, and members that either tool restored must agree.
-        let bumped = db.last_row_revision()?.unwrap_or(0).saturating_add_unsigned(self.bump_revision);
-        let row = Revision::first_of(bumped).encode();
-        if bumped <= db.revision || RowKey::parse(&row).is_err() {
-            return Err(Exit::BadArguments.because(format_args!(
-                "--bump-revision would take the revision from {} to {bumped}; 1000000000 is usual",
-                db.revision
-            )));
+        if self.bump_revision.is_none() {
+            warn(format_args!(
+                "This is {client}'s data, so the revision was raised by {count} and marked compacted: {client} may \
+                 have seen later ones."
+            ));
         }
-        edits.put(Bucket::Key, row, []);
-        edits.set(schema::SCHEDULED_COMPACTION, row);
-        Ok((bumped, edits))
+        if self.bump_revision.is_none() && members > 1 {
+            warning(format_args!(
+                "restore the other members with retcdutl and --bump-revision {count} --mark-compacted, or they \
+                 cannot join this one"
+            ));
+        }
     }
 }
 

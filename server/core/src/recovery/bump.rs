@@ -1,0 +1,102 @@
+//! Raising the revision after writes may have been lost.
+//!
+//! Clients such as kube-apiserver keep a cache, and trust that a revision never stands for two states. So
+//! the revision is taken above all that they can have seen, and all history below it is marked compacted,
+//! which makes their watches start over.
+
+use std::time::{Duration, SystemTime};
+
+use retcd_formats::schema::{self, Bucket};
+use retcd_formats::{ClusterId, MemberId, Revision, RowKey};
+use retcd_mvcc::Edits;
+
+/// The start of 2025, in Unix time.
+const CLOCK_EPOCH: Duration = Duration::from_secs(1_735_689_600);
+/// The clock's revision gains 100,000 a second, which no cluster keeps up with for long. It stays below
+/// 10^14 for thirty years; above that, clients in Lua would round revisions as they print them.
+const CLOCK_TICK: Duration = Duration::from_micros(10);
+/// Every revision that is taken from the clock is at least this.
+const CLOCK_REVISION_MIN: i64 = 1_000_000_000_000;
+
+/// A revision to jump to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bump {
+    revision: i64,
+}
+
+impl Bump {
+    /// `None` unless `count` leads from `revision` to a higher one that can be stored.
+    pub fn by(count: u64, revision: i64) -> Option<Bump> {
+        let bump = Bump { revision: revision.checked_add_unsigned(count)? };
+        (count > 0 && RowKey::parse(&bump.row()).is_ok()).then_some(bump)
+    }
+
+    /// How far to raise `revision` unasked.
+    ///
+    /// The result is a revision that stands for the time. So it also lies above those that an earlier
+    /// recovery from the same files has handed out, which no fixed count would.
+    pub fn count_at(now: SystemTime, revision: i64) -> u64 {
+        let elapsed = now.duration_since(SystemTime::UNIX_EPOCH + CLOCK_EPOCH).unwrap_or_default();
+        let ticks = (elapsed.as_micros() / CLOCK_TICK.as_micros()) as i64;
+        let of_clock = ticks.max(CLOCK_REVISION_MIN);
+        if revision < of_clock {
+            of_clock.abs_diff(revision)
+        } else {
+            // The revision has been raised past the clock by hand. The count still grows with the time.
+            of_clock.unsigned_abs()
+        }
+    }
+
+    pub fn revision(self) -> i64 {
+        self.revision
+    }
+
+    /// Whether the count may have come from the clock, here or on another member.
+    pub fn may_be_unasked(self) -> bool {
+        self.revision >= CLOCK_REVISION_MIN
+    }
+
+    /// An id that only members share which had `cluster`, and made this bump at the same `place` in
+    /// their log. Members refuse all that comes with another id, so those that differ cannot join up.
+    pub fn mix_into(self, cluster: ClusterId, place: &[u64]) -> ClusterId {
+        let parts = [cluster.0, self.revision.unsigned_abs()].into_iter().chain(place.iter().copied());
+        ClusterId::derive(parts.map(MemberId))
+    }
+
+    /// Adds the rows that etcdutl writes for `--bump-revision` and `--mark-compacted`.
+    pub fn add_to(self, edits: &mut Edits) {
+        edits.put(Bucket::Key, self.row(), []);
+        edits.set(schema::SCHEDULED_COMPACTION, self.row());
+    }
+
+    fn row(self) -> Vec<u8> {
+        Revision::first_of(self.revision).encode().to_vec()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bumped(revision: i64, secs: u64) -> i64 {
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000 + secs);
+        Bump::by(Bump::count_at(now, revision), revision).unwrap().revision()
+    }
+
+    #[test]
+    fn a_later_recovery_lies_above_all_that_an_earlier_one_led_to() {
+        let first = bumped(500, 0);
+        assert_eq!(first, 6_431_040_000_000);
+        let reached = first + 60 * 50_000;
+        for backup in [2, 500, first + 7, reached] {
+            assert_eq!(bumped(backup, 60), first + 60 * 100_000);
+        }
+    }
+
+    #[test]
+    fn a_revision_beyond_the_clock_or_a_clock_that_was_never_set_still_gives_a_bump() {
+        let far = 1 << 60;
+        assert!(far < bumped(far, 0) && bumped(far, 0) < bumped(far, 1));
+        assert_eq!(Bump::count_at(SystemTime::UNIX_EPOCH, 5), CLOCK_REVISION_MIN as u64 - 5);
+    }
+}

@@ -1,0 +1,148 @@
+//! `--force-new-cluster`: making a member the only one in its cluster.
+
+use std::time::SystemTime;
+
+use prost::Message;
+use retcd_formats::raftpb::{EntryType, HardState, Snapshot, SnapshotMetadata};
+use retcd_formats::{Member, MemberChange, MemberId, schema, v2store, walpb};
+use retcd_mvcc::{Committer, Edits};
+use retcd_wal::Wal;
+
+use super::survey::for_each_chunk;
+use super::{Bump, Replay};
+use crate::{Cluster, DataDir, Halt, Settings, Unusable};
+
+const COPY_CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct ForceAlone {
+    /// For a member that is not in the cluster either.
+    pub peer_urls: Vec<String>,
+    /// The revision is raised by it.
+    pub now: SystemTime,
+}
+
+/// A member whose db has applied all that is known to be committed.
+pub(super) struct Survivor<'a> {
+    pub id: MemberId,
+    /// As of the db's last entry.
+    pub cluster: Cluster,
+    pub committer: &'a Committer,
+    pub wal: &'a mut Wal,
+    pub hard_state: HardState,
+}
+
+impl ForceAlone {
+    /// Whether other members may have acknowledged writes that this one lacks.
+    pub(super) fn may_lose_writes(cluster: &Cluster, id: MemberId) -> bool {
+        cluster.roster.conf_state().voters != [id.0]
+    }
+
+    /// For a sole voter, which loses nothing: logs the removal of its learners, and commits its whole log.
+    /// `cluster` is as of the log's end.
+    pub(super) fn remove_learners(
+        &self,
+        cluster: &Cluster,
+        id: MemberId,
+        wal: &mut Wal,
+        hard_state: &mut HardState,
+    ) -> Result<(), Halt> {
+        let dialect = cluster.rules().dialect();
+        let mut entries = Vec::new();
+        for (change, index) in self.changes(cluster, id).iter().zip(wal.log().last_index() + 1..) {
+            let data = change.to_conf_change(0, dialect).encode_to_vec();
+            entries.push(dialect.entry(EntryType::EntryConfChange, hard_state.term(), index, data.into()));
+        }
+        // A sole voter's commit index vouches for a sync, so it gets a write of its own.
+        wal.append(&entries, None)?;
+        wal.sync()?;
+        hard_state.commit = Some(wal.log().last_index());
+        wal.append(&[], Some(hard_state))?;
+        Ok(wal.sync()?)
+    }
+
+    /// Leaves the dir as if a leader had just sent a snapshot, which holds the whole log, no other member,
+    /// and a raised revision. The next [`Plan`](super::Plan) installs it.
+    ///
+    /// No log entry can raise the revision. With a snapshot, whoever joins later is sent the db instead of
+    /// the old log, and a crash leaves either all of the change or none of it.
+    pub(super) fn leave_snapshot(
+        &self,
+        survivor: Survivor<'_>,
+        dir: &DataDir,
+        settings: &Settings,
+    ) -> Result<(), Halt> {
+        let Survivor { id, cluster, committer, wal, hard_state } = survivor;
+        let (index, term) = (wal.log().last_index() + 1, hard_state.term().max(1));
+        let mut copy = copy_as_received(committer, dir, index)?;
+
+        // Entries that this member does not know to be committed may have been acknowledged by others.
+        let mut replay = Replay::new(copy.committed().clone(), cluster, settings)?;
+        for_each_chunk(wal.log(), copy.committed().applied.index + 1..index, |entries| {
+            entries.iter().try_for_each(|entry| replay.apply(entry))?;
+            replay.commit(&mut copy)
+        })?;
+        let (ledger, mut cluster) = replay.finish()?;
+        let revision = ledger.revision();
+        drop(ledger);
+        for change in self.changes(&cluster, id) {
+            cluster.change(&change);
+        }
+
+        let bump = Bump::by(Bump::count_at(self.now, revision), revision);
+        let bump = bump.ok_or(Unusable::RevisionTooHigh { revision })?;
+        let stores_raft_state = cluster.rules().stores_raft_state();
+        let mut edits = Edits::default();
+        bump.add_to(&mut edits);
+        cluster.save_over(&Cluster::load(&copy.committed().tables, cluster.assumed)?, &mut edits);
+        edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
+        if stores_raft_state {
+            edits.set(schema::TERM, term.to_be_bytes());
+        }
+        copy.amend(&edits)?;
+
+        let (index, term, conf_state) = (Some(index), Some(term), cluster.roster.conf_state());
+        dir.snaps().save(&Snapshot {
+            data: Some(v2store::encode(&cluster.roster, &cluster.v2_data).into()),
+            metadata: Some(SnapshotMetadata { conf_state: Some(conf_state.clone()), index, term }),
+        })?;
+        wal.append_snapshot(&walpb::Snapshot {
+            index,
+            term,
+            conf_state: stores_raft_state.then_some(conf_state),
+        })?;
+        wal.sync()?;
+        wal.append(&[], Some(&HardState { commit: index, term, ..hard_state }))?;
+        wal.sync()?;
+        tracing::warn!(
+            "old-revision" = revision,
+            revision = bump.revision(),
+            "removed the other voters, which may have had later writes; raised the revision and marked it \
+             compacted, so that clients start over"
+        );
+        Ok(())
+    }
+
+    fn changes(&self, cluster: &Cluster, id: MemberId) -> Vec<MemberChange> {
+        let become_voter = match cluster.member(id) {
+            None => {
+                Some(MemberChange::Add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() }))
+            }
+            Some(member) => member.is_learner.then_some(MemberChange::Promote(id)),
+        };
+        let others = cluster.roster.members.keys().filter(|other| **other != id);
+        become_voter.into_iter().chain(others.map(|other| MemberChange::Remove(*other))).collect()
+    }
+}
+
+/// Copies the db to where that of a leader's snapshot at `index` would arrive.
+fn copy_as_received(committer: &Committer, dir: &DataDir, index: u64) -> Result<Committer, Halt> {
+    let original = committer.committed().tables.tx();
+    let mut copy = dir.snaps().receive_db(index)?;
+    let mut chunk = vec![0; COPY_CHUNK_BYTES];
+    for offset in (0..original.size_bytes()).step_by(COPY_CHUNK_BYTES) {
+        let len = original.read_copy_at(&mut chunk, offset).map_err(retcd_mvcc::Fault::from)?;
+        copy.write(&chunk[..len])?;
+    }
+    Ok(Committer::open(dir.disk().clone(), &copy.finish()?)?)
+}
