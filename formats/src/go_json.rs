@@ -13,6 +13,16 @@ pub fn to_string(value: &impl Serialize) -> String {
         .fold(json, |json, special| json.replace(special, &format!("\\u{:04x}", u32::from(special))))
 }
 
+/// The text that Go's JSON makes of a string: each byte that is not UTF-8 becomes one U+FFFD.
+pub fn text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(std::iter::repeat_n(char::REPLACEMENT_CHARACTER, chunk.invalid().len()));
+    }
+    text
+}
+
 pub fn parse<T: DeserializeOwned>(what: &'static str, json: &[u8]) -> Result<T, FormatError> {
     serde_json::from_slice(json).map_err(|cause| FormatError::new(what, cause))
 }

@@ -25,7 +25,10 @@ mod member;
 mod nested_txn;
 mod payload;
 mod refusal;
+mod release;
 mod row;
+mod txn_size;
+mod unknown_fields;
 mod version;
 
 pub use ids::{ClusterId, LeaseId, MemberId, RequestIds};
@@ -34,7 +37,9 @@ pub use member::{Attributes, Downgrade, Member, MemberChange, Roster};
 pub use nested_txn::Nested;
 pub use payload::{Dialect, Payload};
 pub use refusal::{Code, Refusal};
+pub use release::{ApplyRules, Program, Release};
 pub use row::{KeyValueRef, Revision, RowKey};
+pub use txn_size::TxnSize;
 pub use version::{EtcdVersion, Version};
 
 macro_rules! generated {
@@ -68,12 +73,5 @@ pub fn decode<M: prost::Message + Default>(
     what: &'static str,
     bytes: impl bytes::Buf,
 ) -> Result<M, FormatError> {
-    M::decode(bytes).map_err(|cause| match cause.to_string() {
-        // The only texts that clients put into etcd's files are the names of accounts.
-        cause if cause.contains("UTF-8") => FormatError::new(
-            what,
-            format_args!("{cause}. etcd before 3.7 took such names of users and roles: if it wrote this, run it, delete that account, and let it take a snapshot"),
-        ),
-        cause => FormatError::new(what, cause),
-    })
+    M::decode(bytes).map_err(|cause| FormatError::new(what, cause))
 }

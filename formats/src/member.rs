@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::go_json::{self, empty_as_null, is_false, null_as_empty};
 use crate::raftpb::{self, ConfChangeType};
-use crate::{Dialect, FormatError, MemberId, Version, etcdserverpb};
+use crate::{Dialect, FormatError, MemberId, Version, etcdserverpb, logpb};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
@@ -49,21 +49,65 @@ pub struct Downgrade {
 /// Who is in the cluster, who never may be again, and the version they speak.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roster {
+    /// The records that clients are shown. They only describe the members, and can be wrong about their
+    /// roles: some releases of etcd clear a learner's flag when its URLs change, or keep a removed member.
     pub members: BTreeMap<MemberId, Member>,
+    /// Raft's own configuration, which alone decides who counts towards a quorum.
+    pub voters: BTreeSet<MemberId>,
+    pub learners: BTreeSet<MemberId>,
     pub removed: BTreeSet<MemberId>,
     pub version: Option<Version>,
 }
 
 impl Roster {
+    /// Gives each member the role that its record names.
+    pub fn of(members: impl IntoIterator<Item = Member>) -> Roster {
+        let mut roster = Roster::default();
+        for member in members {
+            roster.add(member);
+        }
+        roster
+    }
+
+    pub fn add(&mut self, member: Member) {
+        if member.is_learner {
+            self.learners.insert(member.id);
+        } else {
+            self.voters.insert(member.id);
+        }
+        self.members.insert(member.id, member);
+    }
+
+    pub fn promote(&mut self, id: MemberId) {
+        self.learners.remove(&id);
+        self.voters.insert(id);
+        if let Some(member) = self.members.get_mut(&id) {
+            member.is_learner = false;
+        }
+    }
+
+    pub fn remove(&mut self, id: MemberId) {
+        self.members.remove(&id);
+        self.voters.remove(&id);
+        self.learners.remove(&id);
+        self.removed.insert(id);
+    }
+
     pub fn conf_state(&self) -> raftpb::ConfState {
-        let ids = |learner| {
-            self.members.values().filter(move |m| m.is_learner == learner).map(|m| m.id.0).collect()
-        };
         raftpb::ConfState {
-            voters: ids(false),
-            learners: ids(true),
+            voters: self.voters.iter().map(|id| id.0).collect(),
+            learners: self.learners.iter().map(|id| id.0).collect(),
             auto_leave: Some(false),
             ..Default::default()
+        }
+    }
+
+    /// Takes the roles from Raft. That also corrects the records of promotions which etcd 3.5 failed to store.
+    pub fn set_conf_state(&mut self, state: &raftpb::ConfState) {
+        self.learners = state.learners.iter().copied().map(MemberId).collect();
+        self.voters.clear();
+        for voter in &state.voters {
+            self.promote(MemberId(*voter));
         }
     }
 }
@@ -104,7 +148,9 @@ impl MemberChange {
             return Ok(MemberChange::Remove(id));
         }
         let Context { member, is_promote } = go_json::parse(WHAT, change.context())?;
-        if member.id != id || id.0 == 0 {
+        // etcd logs an update of member 0 if a client asks for one, and refuses it only in apply.
+        let names_nobody = id.0 == 0 && kind != ConfChangeType::UpdateNode;
+        if member.id != id || names_nobody {
             return Err(FormatError::new(
                 WHAT,
                 format_args!("it is for member {id} but describes {}", member.id),
@@ -149,6 +195,24 @@ impl From<&Member> for etcdserverpb::Member {
             peer_ur_ls: member.peer_urls.clone(),
             client_ur_ls: member.attributes.client_urls.clone(),
             is_learner: member.is_learner,
+        }
+    }
+}
+
+impl From<&logpb::MemberAttributes> for Attributes {
+    fn from(logged: &logpb::MemberAttributes) -> Attributes {
+        Attributes {
+            name: go_json::text(&logged.name),
+            client_urls: logged.client_urls.iter().map(|url| go_json::text(url)).collect(),
+        }
+    }
+}
+
+impl From<Attributes> for logpb::MemberAttributes {
+    fn from(attributes: Attributes) -> logpb::MemberAttributes {
+        logpb::MemberAttributes {
+            name: attributes.name.into(),
+            client_urls: attributes.client_urls.into_iter().map(Into::into).collect(),
         }
     }
 }

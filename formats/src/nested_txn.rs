@@ -5,18 +5,24 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{DecodeContext, WireType, decode_key};
 use prost::{DecodeError, Message};
 
+use crate::FormatError;
 use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{RequestOp, TxnRequest};
 use crate::logpb::LoggedRequest;
 use crate::logpb::logged_request::Store;
 
-/// Every walk over a transaction recurses, and must fit a thread's stack. Clients and the log share
-/// this limit, so whatever is accepted can be applied.
-const DEPTH_MAX: usize = 512;
+/// Every walk over a transaction recurses, and up to this depth it fits an ordinary thread's stack.
+pub(crate) const DEPTH_MAX: usize = 512;
 
 /// Decodes like the message inside, but to any depth that is allowed.
 #[derive(Clone, Debug, Default)]
 pub struct Nested<M>(pub M);
+
+/// The caller must have made sure that its stack is large enough.
+pub(crate) fn decode_to_any_depth(encoded: Bytes) -> Result<LoggedRequest, FormatError> {
+    merged(LoggedRequest::default(), encoded, usize::MAX)
+        .map_err(|cause| FormatError::new("a logged request", cause))
+}
 
 /// A message on the way from a log entry to its innermost operation.
 pub trait Level: Message + Default {
@@ -25,7 +31,7 @@ pub trait Level: Message + Default {
         &mut self,
         tag: u32,
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
-        depth: usize,
+        levels_left: usize,
     ) -> Result<bool, DecodeError>;
 }
 
@@ -34,11 +40,11 @@ impl Level for LoggedRequest {
         &mut self,
         tag: u32,
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
-        depth: usize,
+        levels_left: usize,
     ) -> Result<bool, DecodeError> {
         if tag == 6 {
             let txn = if let Some(Store::Txn(txn)) = self.store.take() { txn } else { TxnRequest::default() };
-            self.store = Some(Store::Txn(merged(txn, content()?, depth)?));
+            self.store = Some(Store::Txn(merged(txn, content()?, levels_left)?));
         }
         Ok(tag == 6)
     }
@@ -49,14 +55,14 @@ impl Level for TxnRequest {
         &mut self,
         tag: u32,
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
-        depth: usize,
+        levels_left: usize,
     ) -> Result<bool, DecodeError> {
         let branch = match tag {
             2 => &mut self.success,
             3 => &mut self.failure,
             _ => return Ok(false),
         };
-        branch.push(merged(RequestOp::default(), content()?, depth)?);
+        branch.push(merged(RequestOp::default(), content()?, levels_left)?);
         Ok(true)
     }
 }
@@ -66,26 +72,26 @@ impl Level for RequestOp {
         &mut self,
         tag: u32,
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
-        depth: usize,
+        levels_left: usize,
     ) -> Result<bool, DecodeError> {
         // Past the limit prost takes over, and soon refuses.
-        let descends = tag == 4 && depth < DEPTH_MAX;
+        let descends = tag == 4 && levels_left > 0;
         if descends {
             let txn = if let Some(Request::RequestTxn(txn)) = self.request.take() {
                 txn
             } else {
                 TxnRequest::default()
             };
-            self.request = Some(Request::RequestTxn(merged(txn, content()?, depth + 1)?));
+            self.request = Some(Request::RequestTxn(merged(txn, content()?, levels_left - 1)?));
         }
         Ok(descends)
     }
 }
 
-fn merged<M: Level>(mut message: M, mut bytes: Bytes, depth: usize) -> Result<M, DecodeError> {
+fn merged<M: Level>(mut message: M, mut bytes: Bytes, levels_left: usize) -> Result<M, DecodeError> {
     while bytes.has_remaining() {
         let (tag, wire_type) = decode_key(&mut bytes)?;
-        merge_field(&mut message, tag, wire_type, &mut bytes, depth)?;
+        merge_field(&mut message, tag, wire_type, &mut bytes, levels_left)?;
     }
     Ok(message)
 }
@@ -95,14 +101,14 @@ fn merge_field(
     tag: u32,
     wire_type: WireType,
     buf: &mut impl Buf,
-    depth: usize,
+    levels_left: usize,
 ) -> Result<(), DecodeError> {
     let content = || {
         let mut content = Bytes::new();
         prost::encoding::bytes::merge(wire_type, &mut content, buf, DecodeContext::default())
             .map(|()| content)
     };
-    if message.descend(tag, content, depth)? {
+    if message.descend(tag, content, levels_left)? {
         Ok(())
     } else {
         message.merge_field(tag, wire_type, buf, DecodeContext::default())
@@ -117,7 +123,7 @@ impl<M: Level> Message for Nested<M> {
         buf: &mut impl Buf,
         _: DecodeContext,
     ) -> Result<(), DecodeError> {
-        merge_field(&mut self.0, tag, wire_type, buf, 0)
+        merge_field(&mut self.0, tag, wire_type, buf, DEPTH_MAX)
     }
 
     fn encode_raw(&self, buf: &mut impl BufMut) {

@@ -4,14 +4,22 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
+use crate::authpb::UserAddOptions;
 use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{Compare, TxnRequest};
 use crate::logpb::logged_request::{Admin, Store};
 use crate::logpb::{self, LoggedRequest, V2Request};
 use crate::raftpb::{self, EntryType};
+use crate::unknown_fields::KnownFields;
 use crate::{
-    Attributes, FormatError, LeaseId, MemberChange, MemberId, Nested, decode, go_json, v2store, wire,
+    Attributes, FormatError, LeaseId, MemberChange, MemberId, Nested, decode, go_json, nested_txn, v2store,
+    wire,
 };
+
+const LOGGED_REQUEST: &str = "logpb.LoggedRequest";
+/// Several times what the largest walk over a transaction takes in a debug build. Pages of a stack that
+/// are never reached cost nothing.
+const STACK_BYTES_PER_MESSAGE: usize = 8 << 10;
 
 /// etcd's protobuf library: gogo up to 3.6, Google's since. Each reads what the other writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +118,8 @@ impl Payload {
         None
     }
 
-    /// Keys and values in the result share the entry's bytes.
+    /// Keys and values in the result share the entry's bytes. A transaction that is nested deeper than
+    /// retcd lets its own clients nest one is an error here, and needs [`Payload::visit`].
     pub fn decode(entry: &raftpb::Entry) -> Result<Payload, FormatError> {
         let data = entry.data.clone().unwrap_or_default();
         match EntryType::try_from(entry.r#type.unwrap_or(0)) {
@@ -126,17 +135,65 @@ impl Payload {
             )),
         }
     }
+
+    /// Calls `visit` with the payload of any entry that etcd can log.
+    ///
+    /// etcd nests transactions as deep as `--max-txn-ops` allows, and every walk over one recurses, as
+    /// does dropping it. So for a very deep one, `visit` runs on a stack of its own that is large enough.
+    pub fn visit<T: Send>(
+        entry: &raftpb::Entry,
+        visit: impl FnOnce(&Payload) -> T + Send,
+    ) -> Result<T, FormatError> {
+        let error = match Payload::decode(entry) {
+            Ok(payload) => return Ok(visit(&payload)),
+            Err(error) => error,
+        };
+        let is_deep = |known: &KnownFields| known.depth > nested_txn::DEPTH_MAX;
+        let Some(known) = KnownFields::of(LOGGED_REQUEST, entry.data()).filter(is_deep) else {
+            return Err(error);
+        };
+        let thread = std::thread::Builder::new().stack_size(known.depth * STACK_BYTES_PER_MESSAGE);
+        let decode_and_visit = move || {
+            let request = nested_txn::decode_to_any_depth(known.encoded)?;
+            Ok(visit(&Payload::Request(request)))
+        };
+        std::thread::scope(|scope| {
+            let visiting = thread.spawn_scoped(scope, decode_and_visit).map_err(|cause| {
+                FormatError::new("a logged request", format_args!("no stack for its depth: {cause}"))
+            })?;
+            visiting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
 }
 
 fn decode_request(data: Bytes) -> Result<Payload, FormatError> {
-    match decode("a logged request", data.clone()).map(|Nested(request)| request) {
-        Ok(LoggedRequest { store: Some(Store::V2(request)), .. }) => Ok(Payload::V2(request)),
-        Ok(request) => Ok(Payload::Request(request)),
-        // A bare v2 request never parses as the other kind: its fields 5 and 7 have other wire types.
-        Err(error) => match V2Request::decode(data) {
-            Ok(request) if V2Request::METHODS.contains(&request.method()) => Ok(Payload::V2(request)),
-            _ => Err(error),
-        },
+    let error = match decode_logged(data.clone()) {
+        Ok(payload) => return Ok(payload),
+        Err(error) => error,
+    };
+    // A bare v2 request never parses as the other kind: its fields 5 and 7 have other wire types.
+    if let Ok(request) = V2Request::decode(data.clone())
+        && V2Request::METHODS.contains(&request.method())
+    {
+        return Ok(Payload::V2(request));
+    }
+    let known = KnownFields::of(LOGGED_REQUEST, &data).ok_or(error)?;
+    decode_logged(known.encoded)
+}
+
+fn decode_logged(data: Bytes) -> Result<Payload, FormatError> {
+    let Nested(request) = decode("a logged request", data)?;
+    match request {
+        LoggedRequest { store: Some(Store::V2(request)), .. } => Ok(Payload::V2(request)),
+        request => Ok(Payload::Request(request)),
+    }
+}
+
+impl UserAddOptions {
+    /// Reads the options of a logged request or of a stored user. Bytes that are no message say nothing.
+    pub fn from_logged(encoded: Option<&Bytes>) -> UserAddOptions {
+        let known = encoded.and_then(|encoded| KnownFields::of("authpb.UserAddOptions", encoded));
+        known.and_then(|known| UserAddOptions::decode(known.encoded).ok()).unwrap_or_default()
     }
 }
 
@@ -148,12 +205,8 @@ impl V2Request {
         let (path, value) = match request {
             Admin::ClusterVersionSet(set) => (v2store::VERSION_PATH.to_owned(), set.version.clone()),
             Admin::MemberAttributesSet(set) => {
-                let logpb::MemberAttributes { name, client_urls } =
-                    set.attributes.clone().unwrap_or_default();
-                (
-                    v2store::attributes_path(MemberId(set.member_id)),
-                    go_json::to_string(&Attributes { name, client_urls }),
-                )
+                let attributes = set.attributes.as_ref().map(Attributes::from).unwrap_or_default();
+                (v2store::attributes_path(MemberId(set.member_id)), go_json::to_string(&attributes))
             }
             _ => return None,
         };
@@ -181,7 +234,9 @@ impl V2Request {
     /// The inverse of [`V2Request::from_admin`].
     pub fn to_admin(&self) -> Result<Option<Admin>, FormatError> {
         let path = String::from_utf8_lossy(self.path());
-        if self.method() != "PUT" {
+        let is_conditional =
+            self.prev_exist.is_some() || self.prev_index() > 0 || !self.prev_value().is_empty();
+        if self.method() != "PUT" || is_conditional {
             return Ok(None);
         }
         if path == v2store::VERSION_PATH {
@@ -189,13 +244,17 @@ impl V2Request {
             return Ok(Some(Admin::ClusterVersionSet(logpb::SetVersion { version })));
         }
         let Some(member) = v2store::member_of_attributes_path(&path) else { return Ok(None) };
-        let Attributes { name, client_urls } = go_json::parse("a member's attributes", self.value())?;
-        let attributes = Some(logpb::MemberAttributes { name, client_urls });
+        let attributes = match go_json::parse::<Attributes>("a member's attributes", self.value()) {
+            Ok(attributes) => Some(attributes.into()),
+            Err(error) if path == v2store::attributes_path(member) => return Err(error),
+            // A client has sent this. etcd crashes on it, and here it is a key like any other.
+            Err(_) => return Ok(None),
+        };
         Ok(Some(Admin::MemberAttributesSet(logpb::SetMemberAttributes { member_id: member.0, attributes })))
     }
 
-    /// Whether applying it would change v2 keys. `SYNC` only expires them, by their stored deadlines.
+    /// Whether applying it can change v2 keys. `SYNC` expires them.
     pub fn is_write(&self) -> bool {
-        matches!(self.method(), "PUT" | "POST" | "DELETE")
+        matches!(self.method(), "PUT" | "POST" | "DELETE" | "SYNC")
     }
 }

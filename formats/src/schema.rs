@@ -103,12 +103,14 @@ pub fn conf_state_json(state: &raftpb::ConfState) -> String {
     })
 }
 
-/// The voters in the value of [`CONF_STATE`].
-pub fn parse_voters(json: &[u8]) -> Result<Vec<u64>, FormatError> {
-    #[derive(Deserialize)]
+/// The inverse of [`conf_state_json`].
+pub fn parse_conf_state(json: &[u8]) -> Result<raftpb::ConfState, FormatError> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
     struct Json {
-        #[serde(default)]
         voters: Vec<u64>,
+        learners: Vec<u64>,
     }
-    go_json::parse::<Json>("the conf state", json).map(|state| state.voters)
+    let Json { voters, learners } = go_json::parse("the conf state", json)?;
+    Ok(raftpb::ConfState { voters, learners, ..Default::default() })
 }

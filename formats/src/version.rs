@@ -1,9 +1,11 @@
-//! etcd's versions, and everything that retcd does differently for each.
+//! etcd's minor versions, and what retcd does differently for each. What differs between the patch
+//! releases of one version is in [`crate::ApplyRules`].
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::{Dialect, FormatError};
+use crate::{Dialect, FormatError, Release};
 
 /// A major and minor version as stored and logged, where the patch level is always 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,10 +64,25 @@ impl EtcdVersion {
     pub fn announced(self) -> &'static str {
         match self {
             Self::V3_4 => "3.4.37",
-            Self::V3_5 => "3.5.33",
-            Self::V3_6 => "3.6.14",
-            Self::V3_7 => "3.7.1",
+            Self::V3_5 => "3.5.37",
+            Self::V3_6 => "3.6.18",
+            Self::V3_7 => "3.7.5",
         }
+    }
+
+    /// The oldest and the newest patch release that the tests run beside retcd.
+    pub fn tested_releases(self) -> RangeInclusive<Release> {
+        let (oldest, newest) = match self {
+            Self::V3_4 => (23, 23),
+            Self::V3_5 => (21, 37),
+            Self::V3_6 => (5, 18),
+            Self::V3_7 => (0, 5),
+        };
+        self.release(oldest)..=self.release(newest)
+    }
+
+    pub fn release(self, patch: u32) -> Release {
+        Release { version: self.version(), patch }
     }
 
     pub fn dialect(self) -> Dialect {
@@ -115,18 +132,8 @@ impl EtcdVersion {
         self >= Self::V3_5
     }
 
-    /// Whether apply checks permissions in nested transactions, and a transaction's leases and `prev_kv`.
-    pub fn checks_whole_txn(self) -> bool {
-        self >= Self::V3_5
-    }
-
-    /// Whether NOSPACE also stops a transaction whose puts are all in nested ones.
-    pub fn finds_nested_puts(self) -> bool {
-        self >= Self::V3_5
-    }
-
-    /// Whether a member that did not propose a transaction still fails it for a bad top-level range.
-    pub fn checks_txn_ranges(self) -> bool {
+    /// Whether grants that start at the same key are ordered by their ends in a user's interval tree.
+    pub fn orders_grants_by_end(self) -> bool {
         self >= Self::V3_7
     }
 }

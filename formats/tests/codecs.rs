@@ -89,16 +89,16 @@ fn a_bare_v2_request_is_recognised() {
 fn the_v2_store_keeps_the_roster_and_carries_user_keys() {
     let learner = Member { is_learner: true, ..member(2) };
     let roster = Roster {
-        members: [(MemberId(1), member(1)), (MemberId(2), learner)].into(),
         removed: (3..1500).map(MemberId).collect(),
         version: Some(EtcdVersion::V3_5.version()),
+        ..Roster::of([member(1), learner])
     };
     let keys = r#"{"Path":"/1","Children":{"k":{"Path":"/1/k","Value":"v","Children":null}}}"#;
-    let old = format!(r#"{{"Root":{{"Path":"/","Children":{{"1":{keys}}}}},"CurrentIndex":40}}"#);
+    let old = format!(r#"{{"Root":{{"Path":"/","Children":{{"1":{keys}}}}},"CurrentIndex":4000}}"#);
     let (_, user_data) = v2store::parse(old.as_bytes()).unwrap();
     let json = v2store::encode(&roster, &user_data);
-    assert!(json.contains(keys) && json.contains(r#""CurrentIndex":1540"#));
-    assert_eq!(v2store::parse(json.as_bytes()).unwrap().0, roster);
+    assert!(json.contains(r#""k":{"Path":"/1/k","#) && json.contains(r#""CurrentIndex":4000"#));
+    assert_eq!(v2store::parse(json.as_bytes()).unwrap(), (roster.clone(), user_data));
     assert!(v2store::parse(v2store::encode(&roster, &Default::default()).as_bytes()).unwrap().1.is_empty());
     assert!(v2store::parse(b"{}").is_err());
 }
@@ -136,4 +136,23 @@ fn prefixes_end_where_etcd_says() {
     assert_eq!(prefix_end(b"a\xff"), b"b");
     assert_eq!(prefix_end(b"\xff"), b"\0");
     assert!(KeyRange::new(b"a", b"\0").contains(b"z") && !KeyRange::new(b"a", b"").contains(b"a\0"));
+}
+
+#[test]
+fn a_release_has_the_rules_of_its_patch_level() {
+    let rules = |text: &str| text.parse::<Release>().unwrap().apply_rules();
+    let checks_nested = ["3.4.23", "3.5.27", "3.5.28", "3.6.8", "3.6.9+vendor", "3.7.0-rc.0", "3.8.0"]
+        .map(|release| rules(release).checks_nested_permissions);
+    assert_eq!(checks_nested, [false, false, true, false, true, true, true]);
+    assert!(["3.6", "3.6.x", "3.6.5.1", ""].iter().all(|text| text.parse::<Release>().is_err()));
+    let oldest =
+        |text: &str| text.parse::<Release>().unwrap().oldest_tested_if_older().map(|it| it.to_string());
+    assert_eq!([oldest("3.5.16"), oldest("3.5.21")], [Some("3.5.21".to_owned()), None]);
+}
+
+#[test]
+fn each_version_announces_its_newest_tested_release() {
+    for version in &EtcdVersion::ALL[1..] {
+        assert_eq!(version.announced(), version.tested_releases().end().to_string());
+    }
 }

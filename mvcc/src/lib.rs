@@ -15,7 +15,7 @@
 //! let mut store = Store::load(committer.committed().clone(), options)?;
 //!
 //! let put = PutRequest { key: "colour".into(), value: "red".into(), ..Default::default() };
-//! store.put(&put, Stamp::default(), &mut Vec::new())?;
+//! store.put(&put, None)?;
 //! committer.stage(store.seal(Applied { index: 1, term: Some(1) }));
 //!
 //! // Readable at once, long before it is committed.
@@ -54,7 +54,8 @@ pub use error::{Error, Fault, Result};
 pub use hash::KvHash;
 pub use key_map::KeyMap;
 pub use kv::{
-    Listing, Stamp, TxnPlan, Weight, is_read_only, is_serializable, ranges_of, reads_history, validate,
+    DeferredRead, Frame, Listing, Outline, Stamp, TxnPlan, Weight, WriteAnswer, is_read_only,
+    is_serializable, ranges_of, reads_history, validate,
 };
 pub use lease::{LeaseStatus, Leases, Renewal};
 pub use ledger::Ledger;

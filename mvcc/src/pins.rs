@@ -46,6 +46,14 @@ impl Pins {
         Pin { pins: self.clone(), revision }
     }
 
+    /// For apply, which pins only revisions that it has not compacted.
+    pub(crate) fn pin_uncompacted(&self, revision: i64) -> Pin {
+        let mut state = self.0.lock();
+        assert!(revision >= state.floor, "a write's answer reads no compacted revision");
+        state.readers.entry(revision).or_default().count += 1;
+        Pin { pins: self.clone(), revision }
+    }
+
     /// Leaves the readers with `last_view`, since a snapshot is about to replace their store.
     pub fn retire(&self, last_view: &View) {
         self.raise_floor(i64::MAX, last_view, true);

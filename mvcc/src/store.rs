@@ -10,7 +10,7 @@ use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey
 
 use crate::committer::compaction_revision;
 use crate::compaction::Compaction;
-use crate::index::Record;
+use crate::index::{Moment, Record};
 use crate::load::load_index;
 use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
 
@@ -258,6 +258,11 @@ impl Store {
 
     pub(crate) fn end_txn(&mut self) {
         (self.settled, self.changes) = (self.view.revision, 0);
+    }
+
+    /// How far the transaction under way has got.
+    pub(crate) fn moment(&self) -> Moment {
+        Moment::new(self.settled, self.changes)
     }
 
     /// The revision that the transaction under way has, if it changes anything.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use retcd_formats::schema::Bucket;
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, Revision, RowKey};
 
-use crate::index::{Index, Record};
+use crate::index::{Index, Moment, Record};
 use crate::overlay::{Overlay, Rows};
 use crate::{Committed, Fault, Result, Tables};
 
@@ -91,14 +91,14 @@ impl View {
         stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(tables, key, encoded)))
     }
 
-    /// Visits the keys that existed at `main`, until `visit` returns false.
+    /// Visits the keys that existed at `moment`, until `visit` returns false.
     pub(crate) fn scan(
         &self,
         range: KeyRange<'_>,
-        main: i64,
+        moment: impl Into<Moment>,
         mut visit: impl FnMut(&[u8], Record) -> Result<bool, Fault>,
     ) -> Result<(), Fault> {
-        let stopped = self.index.scan(range, main, |key, record| match visit(key, record) {
+        let stopped = self.index.scan(range, moment, |key, record| match visit(key, record) {
             Ok(true) => ControlFlow::Continue(()),
             result => ControlFlow::Break(result.map(drop)),
         });

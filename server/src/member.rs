@@ -228,10 +228,11 @@ fn announce(node: &Node) {
 async fn hand_over(node: &Node, leases: &Leases) {
     _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
     let Ok(progress) = node.progress().await else { return };
+    let voters = node.state().cluster.roster.voters.clone();
     let candidates = node
         .peers()
         .into_iter()
-        .filter(|peer| !peer.is_learner && node.transport.active_since(peer.id).is_some());
+        .filter(|peer| voters.contains(&peer.id) && node.transport.active_since(peer.id).is_some());
     let Some(heir) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else { return };
     match tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(heir.id)).await {
         Ok(Ok(())) => tracing::info!("new-leader-member-id" = %heir.id, "leadership transfer finished"),

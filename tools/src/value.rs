@@ -7,11 +7,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, Value as Reflected};
 use retcd_formats::FormatError;
+use retcd_formats::authpb::UserAddOptions;
 use serde::{Serialize, Serializer};
 
 use crate::quote::Quoted;
 
 const SECRET_FIELDS: [&str; 4] = ["password", "hashedPassword", "simple_token", "token"];
+/// Strings of etcd's that are declared as bytes here, since it never checked that they are UTF-8.
+const TEXT_FIELDS: [&str; 6] = ["client_urls", "name", "role", "roles", "user", "username"];
 const ID_FIELDS: [&str; 12] = [
     "ID",
     "id",
@@ -94,6 +97,12 @@ impl Record {
     }
 }
 
+fn is_declared_as_text(field: &FieldDescriptor) -> bool {
+    // The names of stored users and roles are bytes in etcd too.
+    TEXT_FIELDS.contains(&field.name())
+        && !["authpb.User.name", "authpb.Role.name"].contains(&field.full_name())
+}
+
 impl Value {
     pub fn masked() -> Value {
         Value::Word("<masked>".into())
@@ -119,6 +128,12 @@ impl Value {
             (Reflected::U64(number), _) => (*number).into(),
             (Reflected::Bool(truth), _) => (*truth).into(),
             (Reflected::String(text), _) => Value::Text(text.clone()),
+            (Reflected::Bytes(bytes), _) if is_declared_as_text(field) => {
+                Value::Text(String::from_utf8_lossy(bytes).into_owned())
+            }
+            (Reflected::Bytes(bytes), _) if field.name() == "options" => {
+                Record::of("authpb.UserAddOptions", &UserAddOptions::from_logged(Some(bytes)), style).into()
+            }
             (Reflected::Bytes(bytes), _) => Value::Bytes(bytes.clone()),
             (Reflected::Message(message), _) => Record::reflect(message, style).into(),
             (Reflected::List(items), _) => {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use prost::encoding::{decode_varint, encode_varint};
 use retcd_formats::Revision;
 
+use super::moment::Moment;
+
 /// What the index knows of one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -57,18 +59,20 @@ impl<'a> History<'a> {
         Record::decode(&mut self.recent)
     }
 
-    /// The newest record at or below `main`.
-    pub fn at(self, main: i64) -> Option<Record> {
-        self.recent_records().find(|record| record.revision.main <= main).or_else(|| self.archive?.at(main))
+    /// The newest record at `moment`.
+    pub fn at(self, moment: Moment) -> Option<Record> {
+        self.recent_records()
+            .find(|record| moment.includes(record.revision))
+            .or_else(|| self.archive?.at(moment))
     }
 
     /// A count asks this of whole leaves in which few keys have changed, so it decodes little.
     #[inline]
-    pub fn is_live_at(self, main: i64) -> bool {
+    pub fn is_live_at(self, moment: Moment) -> bool {
         let mut rest = self.recent;
         match decode_varint(&mut rest) {
-            Ok(newest) if newest as i64 <= main => rest[0] & 1 == 0,
-            _ => self.at(main).is_some_and(|record| !record.tombstone),
+            Ok(newest) if newest as i64 <= moment.whole_revision() => rest[0] & 1 == 0,
+            _ => self.at(moment).is_some_and(|record| !record.tombstone),
         }
     }
 
@@ -110,7 +114,7 @@ impl<'a> History<'a> {
     /// What a compaction at `main` keeps, oldest first: all above it, and the key's state at it.
     pub fn kept_at(self, main: i64) -> Vec<Record> {
         let mut kept: Vec<_> = self.newest_first().take_while(|record| record.revision.main > main).collect();
-        kept.extend(self.at(main).filter(|record| !record.tombstone || record.revision.main == main));
+        kept.extend(self.at(main.into()).filter(|record| !record.tombstone || record.revision.main == main));
         kept.reverse();
         kept
     }
@@ -145,8 +149,8 @@ impl Archive {
         self.runs.push(run.into());
     }
 
-    fn at(&self, main: i64) -> Option<Record> {
-        let run = self.runs[..self.runs.partition_point(|run| run[0].revision.main <= main)].last()?;
-        run[..run.partition_point(|record| record.revision.main <= main)].last().copied()
+    fn at(&self, moment: Moment) -> Option<Record> {
+        let run = self.runs[..self.runs.partition_point(|run| moment.includes(run[0].revision))].last()?;
+        run[..run.partition_point(|record| moment.includes(record.revision))].last().copied()
     }
 }

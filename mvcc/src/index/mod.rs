@@ -6,6 +6,7 @@
 mod build;
 mod history;
 mod leaf;
+mod moment;
 mod node;
 mod packed;
 mod query;
@@ -20,6 +21,7 @@ pub(crate) use self::build::IndexBuilder;
 use self::history::History;
 pub(crate) use self::history::Record;
 use self::leaf::Leaf;
+pub(crate) use self::moment::Moment;
 use self::node::{Branch, Node, Subtree};
 use self::query::Bounds;
 
@@ -35,20 +37,20 @@ impl Default for Index {
 }
 
 impl Index {
-    /// The key's newest record at or below `main`, which may be a tombstone.
-    pub fn record(&self, key: &[u8], main: i64) -> Option<Record> {
-        self.history(key)?.at(main)
+    /// The key's newest record at `moment`, which may be a tombstone.
+    pub fn record(&self, key: &[u8], moment: impl Into<Moment>) -> Option<Record> {
+        self.history(key)?.at(moment.into())
     }
 
-    /// The key as it was at `main`, if it existed.
-    pub fn get(&self, key: &[u8], main: i64) -> Option<Record> {
-        query::live(self.record(key, main))
+    /// The key as it was at `moment`, if it existed.
+    pub fn get(&self, key: &[u8], moment: impl Into<Moment>) -> Option<Record> {
+        query::live(self.record(key, moment))
     }
 
-    pub fn count(&self, range: KeyRange<'_>, main: i64) -> i64 {
+    pub fn count(&self, range: KeyRange<'_>, moment: impl Into<Moment>) -> i64 {
         match bounds(range) {
-            Ok(bounds) => self.root.count(bounds, main),
-            Err(key) => self.get(key, main).is_some().into(),
+            Ok(bounds) => self.root.count(bounds, moment.into()),
+            Err(key) => self.get(key, moment).is_some().into(),
         }
     }
 
@@ -74,16 +76,16 @@ impl Index {
         Some(revisions)
     }
 
-    /// Visits, in order, the keys that existed at `main`.
+    /// Visits, in order, the keys that existed at `moment`.
     pub fn scan<B>(
         &self,
         range: KeyRange<'_>,
-        main: i64,
+        moment: impl Into<Moment>,
         mut visit: impl FnMut(&[u8], Record) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         match bounds(range) {
-            Ok(bounds) => self.root.scan(bounds, main, &mut Vec::new(), &mut visit),
-            Err(key) => self.get(key, main).map_or(ControlFlow::Continue(()), |record| visit(key, record)),
+            Ok(bounds) => self.root.scan(bounds, moment.into(), &mut Vec::new(), &mut visit),
+            Err(key) => self.get(key, moment).map_or(ControlFlow::Continue(()), |record| visit(key, record)),
         }
     }
 

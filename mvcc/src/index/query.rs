@@ -4,6 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use super::history::{History, Record};
 use super::leaf::Leaf;
+use super::moment::Moment;
 use super::node::{Branch, Node, Subtree};
 
 /// From `low`, inclusive, to `high`, exclusive. A side that cannot cut the subtree at hand is `None`.
@@ -36,16 +37,16 @@ impl<'a> Bounds<'a> {
 }
 
 impl Subtree {
-    pub fn count(&self, bounds: Bounds<'_>, main: i64) -> i64 {
-        if bounds.cover_all() && self.summary.settled_at <= main {
+    pub fn count(&self, bounds: Bounds<'_>, moment: Moment) -> i64 {
+        if bounds.cover_all() && self.summary.settled_at <= moment.whole_revision() {
             return self.summary.live;
         }
         match &*self.node {
             Node::Leaf(leaf) => {
-                bounds.cells(leaf).filter(|&at| leaf.history(at).is_live_at(main)).count() as i64
+                bounds.cells(leaf).filter(|&at| leaf.history(at).is_live_at(moment)).count() as i64
             }
             Node::Branch(branch) => {
-                bounds.children(branch).map(|(child, bounds)| child.count(bounds, main)).sum()
+                bounds.children(branch).map(|(child, bounds)| child.count(bounds, moment)).sum()
             }
         }
     }
@@ -72,11 +73,11 @@ impl Subtree {
     pub fn scan<B>(
         &self,
         bounds: Bounds<'_>,
-        main: i64,
+        moment: Moment,
         key: &mut Vec<u8>,
         visit: &mut impl FnMut(&[u8], Record) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        if self.summary.live == 0 && self.summary.settled_at <= main {
+        if self.summary.live == 0 && self.summary.settled_at <= moment.whole_revision() {
             return ControlFlow::Continue(());
         }
         match &*self.node {
@@ -84,7 +85,7 @@ impl Subtree {
                 key.clear();
                 key.extend_from_slice(leaf.keys.prefix());
                 bounds.cells(leaf).try_for_each(|at| {
-                    let Some(record) = live(leaf.history(at).at(main)) else {
+                    let Some(record) = live(leaf.history(at).at(moment)) else {
                         return ControlFlow::Continue(());
                     };
                     key.truncate(leaf.keys.prefix().len());
@@ -93,7 +94,7 @@ impl Subtree {
                 })
             }
             Node::Branch(branch) => {
-                bounds.children(branch).try_for_each(|(child, bounds)| child.scan(bounds, main, key, visit))
+                bounds.children(branch).try_for_each(|(child, bounds)| child.scan(bounds, moment, key, visit))
             }
         }
     }

@@ -1,6 +1,7 @@
-//! The requests of the KV service. Each appends its encoded response to the caller's buffer, so that
-//! a stored value is copied once, from its page to the answer.
+//! The requests of the KV service. A read appends its encoded response to the caller's buffer, so that
+//! a stored value is copied once, from its page to the answer. A write gives a [`WriteAnswer`].
 
+mod answer;
 mod range;
 mod spans;
 mod txn;
@@ -12,6 +13,7 @@ use prost::Message;
 use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
+pub use self::answer::{DeferredRead, Frame, Outline, WriteAnswer};
 pub use self::range::Listing;
 pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_history};
 pub use self::weight::Weight;
@@ -39,5 +41,10 @@ impl Stamp {
         let header = self.header(revision);
         wire::put_prefix(out, 1, header.encoded_len());
         header.encode_raw(out);
+    }
+
+    /// What [`Stamp::put_header`] appends.
+    fn header_len(self, revision: i64) -> usize {
+        wire::encoded_len(1, self.header(revision).encoded_len())
     }
 }

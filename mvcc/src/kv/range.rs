@@ -6,7 +6,7 @@ use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
 use super::Stamp;
-use crate::index::Record;
+use crate::index::{Moment, Record};
 use crate::{Fault, Result, View};
 
 const KVS: u32 = 2;
@@ -20,22 +20,25 @@ impl View {
         stamp.put_header(self.revision, out);
         let range = KeyRange::new(&request.key, &request.range_end);
         if !Listing::serves(request) && !request.count_only {
-            return Ok(self.sorted_range(request, revision, out)?);
+            return Ok(self.sorted_range(request, revision.into(), out)?);
         }
         if let (KeyRange::One(key), false) = (range, request.count_only) {
             if let Some(record) = self.index.get(key, revision) {
-                self.put_key_value(key, record, request.keys_only, out)?;
+                self.put_key_value(KVS, key, record, request.keys_only, out)?;
                 wire::put_int(out, COUNT, 1);
             }
             return Ok(());
         }
-        let mut listing = Listing::start(self, request)?;
-        listing.fill(self, usize::MAX, out)?;
-        listing.put_totals(out);
-        Ok(())
+        Listing::at(self, request, revision.into()).fill_to_end(self, out)
     }
 
-    fn sorted_range(&self, request: &RangeRequest, revision: i64, out: &mut Vec<u8>) -> Result<(), Fault> {
+    /// Appends what follows the header.
+    pub(super) fn sorted_range(
+        &self,
+        request: &RangeRequest,
+        moment: Moment,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         let range = KeyRange::new(&request.key, &request.range_end);
         let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         // Given a sort target but no order and no filter, etcd cuts by key first and sorts what is left.
@@ -43,7 +46,7 @@ impl View {
             request.sort_target() == SortTarget::Key && request.sort_order() != SortOrder::Descend;
         let cut_first = in_key_order || request.sort_order() == SortOrder::None && !has_filters(request);
         let mut found = Vec::new();
-        self.scan(range, revision, |_, record| {
+        self.scan(range, moment, |_, record| {
             if passes_filters(request, record) {
                 let by_value = request.sort_target() == SortTarget::Value;
                 found.push((record, if by_value { self.row(record)?.fields.value } else { &[] }));
@@ -63,20 +66,22 @@ impl View {
             }
         }
         wire::put_int(out, MORE, (found.len() > limit).into());
-        wire::put_int(out, COUNT, self.index.count(range, revision));
+        wire::put_int(out, COUNT, self.index.count(range, moment));
         Ok(())
     }
 
     fn put_key_value(
         &self,
+        field: u32,
         key: &[u8],
         record: Record,
         keys_only: bool,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        match keys_only {
-            true => key_only(key, record).encode_as_field(out, KVS),
-            false => wire::put_encoded(out, KVS, self.row(record)?.encoded),
+        if keys_only {
+            key_only(key, record).encode_as_field(out, field);
+        } else {
+            wire::put_encoded(out, field, self.row(record)?.encoded);
         }
         Ok(())
     }
@@ -88,7 +93,9 @@ pub struct Listing {
     next_key: Bytes,
     range_end: Bytes,
     keys_only: bool,
-    revision: i64,
+    moment: Moment,
+    /// Set if these are the previous values of a write, which go in that field and have no totals.
+    previous_field: Option<u32>,
     keys_left: i64,
     count: i64,
     more: bool,
@@ -104,28 +111,35 @@ impl Listing {
 
     /// Takes no notice of sorts and filters.
     pub fn start(view: &View, request: &RangeRequest) -> Result<Listing, Refusal> {
-        let revision = view.resolve(request.revision)?;
-        let count = view.index.count(KeyRange::new(&request.key, &request.range_end), revision);
+        Ok(Listing::at(view, request, view.resolve(request.revision)?.into()))
+    }
+
+    pub(super) fn at(view: &View, request: &RangeRequest, moment: Moment) -> Listing {
+        let count = view.index.count(KeyRange::new(&request.key, &request.range_end), moment);
         let keys_left = match request.limit {
             _ if request.count_only => 0,
             ..=0 => count,
             limit => count.min(limit),
         };
-        let (next_key, range_end, keys_only) =
-            (request.key.clone(), request.range_end.clone(), request.keys_only);
-        Ok(Listing {
-            next_key,
-            range_end,
-            keys_only,
-            revision,
+        Listing {
+            next_key: request.key.clone(),
+            range_end: request.range_end.clone(),
+            keys_only: request.keys_only,
+            moment,
+            previous_field: None,
             keys_left,
             count,
             more: keys_left < count && !request.count_only,
-        })
+        }
     }
 
+    pub(super) fn of_previous_values(self, field: u32) -> Listing {
+        Listing { previous_field: Some(field), ..self }
+    }
+
+    /// The revision that must not be compacted away while it is read.
     pub fn revision(&self) -> i64 {
-        self.revision
+        self.moment.whole_revision()
     }
 
     /// Keys in the whole range.
@@ -140,9 +154,10 @@ impl Listing {
     /// Appends key-values until they take `bytes_max` or more.
     pub fn fill(&mut self, view: &View, bytes_max: usize, out: &mut Vec<u8>) -> Result<()> {
         let keys_only = self.keys_only;
+        let field = self.previous_field.unwrap_or(KVS);
         self.advance(view, bytes_max, |key, record| {
             let before = out.len();
-            view.put_key_value(key, record, keys_only, out)?;
+            view.put_key_value(field, key, record, keys_only, out)?;
             Ok(out.len() - before)
         })
         .map(drop)
@@ -151,17 +166,26 @@ impl Listing {
     /// Like [`Listing::fill`], but only returns how many bytes that would append.
     pub fn skip(&mut self, view: &View, bytes_max: usize) -> Result<usize> {
         let keys_only = self.keys_only;
+        let field = self.previous_field.unwrap_or(KVS);
         self.advance(view, bytes_max, |key, record| {
             let len =
                 if keys_only { key_only(key, record).encoded_len() } else { view.row(record)?.encoded.len() };
-            Ok(wire::encoded_len(KVS, len))
+            Ok(wire::encoded_len(field, len))
         })
     }
 
     /// Appends the fields that end the response.
     pub fn put_totals(&self, out: &mut Vec<u8>) {
-        wire::put_int(out, MORE, self.more.into());
-        wire::put_int(out, COUNT, self.count);
+        if self.previous_field.is_none() {
+            wire::put_int(out, MORE, self.more.into());
+            wire::put_int(out, COUNT, self.count);
+        }
+    }
+
+    pub(super) fn fill_to_end(mut self, view: &View, out: &mut Vec<u8>) -> Result<()> {
+        self.fill(view, usize::MAX, out)?;
+        self.put_totals(out);
+        Ok(())
     }
 
     fn advance(
@@ -173,11 +197,11 @@ impl Listing {
         if self.is_done() {
             return Ok(0);
         }
-        if self.revision < view.floor {
+        if self.revision() < view.floor {
             return Err(Refusal::Compacted.into());
         }
         let (mut bytes, mut stopped_at) = (0, None);
-        view.scan(KeyRange::new(&self.next_key, &self.range_end), self.revision, |key, record| {
+        view.scan(KeyRange::new(&self.next_key, &self.range_end), self.moment, |key, record| {
             if bytes >= bytes_max {
                 stopped_at = Some(Bytes::copy_from_slice(key));
                 return Ok(false);

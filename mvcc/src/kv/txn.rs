@@ -7,11 +7,17 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
-use super::Stamp;
+use super::answer::Outliner;
+use super::{Stamp, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
 const SUCCEEDED: u32 = 2;
 const RESPONSES: u32 = 3;
+/// The fields of a `ResponseOp`.
+const RANGE: u32 = 1;
+const PUT: u32 = 2;
+const DELETE_RANGE: u32 = 3;
+const TXN: u32 = 4;
 
 /// The branches that a transaction takes.
 pub struct TxnPlan<'a> {
@@ -95,7 +101,9 @@ impl View {
         for op in plan.ops {
             if let Some(Request::RequestRange(range)) = &op.request {
                 check_revision(self, range.revision)?;
-                put_response(out, 1, |out| self.range(range, Stamp::default(), out))?;
+                wire::put_nested(out, RESPONSES, |out| {
+                    wire::put_nested(out, RANGE, |out| self.range(range, Stamp::default(), out))
+                })?;
             }
         }
         Ok(())
@@ -103,49 +111,41 @@ impl View {
 }
 
 impl Store {
-    /// Executes a plan that has passed its check, and appends a `TxnResponse`. Without `with_ranges`
-    /// the response is of no use, but the effects are the same.
-    pub fn txn(
-        &mut self,
-        plan: &TxnPlan<'_>,
-        with_ranges: bool,
-        stamp: Stamp,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
+    /// Executes a plan that has passed its check, and answers with a `TxnResponse`. To be answered, it must
+    /// have passed with its ranges.
+    pub fn txn(&mut self, plan: &TxnPlan<'_>, stamp: Option<Stamp>) -> Result<WriteAnswer> {
         self.tally.txns += 1;
-        let start = out.len();
-        self.execute(plan, with_ranges, out)?;
-        self.end_txn();
-        let body_len = out.len() - start;
-        stamp.put_header(self.view.revision, out);
-        out[start..].rotate_left(body_len);
+        let mut answer = Outliner::new(stamp);
+        self.execute(plan, &mut answer)?;
+        Ok(self.end_with(answer))
+    }
+
+    fn execute(&mut self, plan: &TxnPlan<'_>, answer: &mut Outliner) -> Result<(), Fault> {
+        answer.int(SUCCEEDED, plan.succeeded.into());
+        let mut nested = plan.nested.iter();
+        for request in plan.ops.iter().filter_map(|op| op.request.as_ref()) {
+            answer.nested(RESPONSES, |answer| match request {
+                Request::RequestRange(range) => answer.nested(RANGE, |answer| {
+                    let now = self.moment();
+                    answer.inner_header(now.revision());
+                    answer.range(range, if range.revision > 0 { range.revision.into() } else { now });
+                    Ok(())
+                }),
+                Request::RequestPut(put) => answer.nested(PUT, |answer| {
+                    answer.inner_header(self.txn_revision());
+                    self.put_in_txn(put, answer)
+                }),
+                Request::RequestDeleteRange(delete) => {
+                    answer.nested(DELETE_RANGE, |answer| self.delete_in_txn(delete, answer, true))
+                }
+                Request::RequestTxn(_) => answer.nested(TXN, |answer| {
+                    answer.inner_header(0);
+                    self.execute(nested.next().expect("a plan for each nested transaction"), answer)
+                }),
+            })?;
+        }
         Ok(())
     }
-
-    fn execute(&mut self, plan: &TxnPlan<'_>, with_ranges: bool, out: &mut Vec<u8>) -> Result<()> {
-        wire::put_int(out, SUCCEEDED, plan.succeeded.into());
-        let (mut nested, inner) = (plan.nested.iter(), Stamp::default());
-        plan.ops.iter().try_for_each(|op| match &op.request {
-            Some(Request::RequestRange(range)) if with_ranges => {
-                put_response(out, 1, |out| self.view.range(range, inner, out))
-            }
-            Some(Request::RequestPut(put)) => {
-                put_response(out, 2, |out| Ok(self.put_in_txn(put, inner, out)?))
-            }
-            Some(Request::RequestDeleteRange(delete)) => {
-                put_response(out, 3, |out| Ok(self.delete_in_txn(delete, inner, out)?))
-            }
-            Some(Request::RequestTxn(_)) => put_response(out, 4, |out| {
-                inner.put_header(0, out);
-                nested.next().map_or(Ok(()), |plan| self.execute(plan, with_ranges, out))
-            }),
-            _ => Ok(()),
-        })
-    }
-}
-
-fn put_response(out: &mut Vec<u8>, kind: u32, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-    wire::put_nested(out, RESPONSES, |out| wire::put_nested(out, kind, write))
 }
 
 /// A comparison must hold for every key in its range. With none there, it is made with zeros.

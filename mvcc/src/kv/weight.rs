@@ -5,7 +5,7 @@ use retcd_formats::etcdserverpb::RangeRequest;
 
 use super::Listing;
 use super::range::passes_filters;
-use crate::index::Record;
+use crate::index::{Moment, Record};
 use crate::{Fault, Result, View};
 
 /// Field numbers and lengths around a row, or a header and the totals around all.
@@ -24,52 +24,67 @@ pub struct Weight {
     pub scratch_bytes: usize,
 }
 
+impl Weight {
+    /// For two reads that are made one after the other.
+    pub fn and(self, other: Weight) -> Weight {
+        Weight {
+            answer_bytes: self.answer_bytes + other.answer_bytes,
+            scratch_bytes: self.scratch_bytes.max(other.scratch_bytes),
+        }
+    }
+}
+
 impl View {
     /// How many keys these ranges would go through. It is quick.
     pub fn keys_visited<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> i64 {
-        let visited = |(request, revision): (&RangeRequest, i64)| {
-            self.index
-                .count(KeyRange::new(&request.key, &request.range_end), revision)
-                .min(visits_max(request))
-        };
-        self.answerable(ranges).map(visited).sum()
+        self.answerable(ranges).map(|(request, moment)| self.keys_visited_at(request, moment)).sum()
     }
 
     /// It goes through the keys as the reads would, but copies nothing.
     pub fn weigh<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> Result<Weight, Fault> {
         let mut weight = Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 };
-        for (request, revision) in self.answerable(ranges) {
-            let (mut keys, mut total, mut largest) = (0, 0, 0);
-            self.scan(KeyRange::new(&request.key, &request.range_end), revision, |key, record| {
-                if !passes_filters(request, record) {
-                    return Ok(true);
-                }
-                let bytes = if request.keys_only {
-                    key.len() + REVISIONS_BYTES
-                } else {
-                    self.row(record)?.encoded.len()
-                };
-                (keys, total) = (keys + 1, total + bytes + ROW_FRAME_BYTES);
-                largest = largest.max(bytes + ROW_FRAME_BYTES);
-                Ok((keys as i64) < visits_max(request))
-            })?;
-            let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-            weight.answer_bytes += ANSWER_FRAME_BYTES + total.min(limit.saturating_mul(largest));
-            if !Listing::serves(request) {
-                weight.scratch_bytes = weight.scratch_bytes.max(keys * SORTED_KEY_BYTES);
-            }
+        for (request, moment) in self.answerable(ranges) {
+            weight = weight.and(self.weigh_at(request, moment)?);
         }
         Ok(weight)
     }
 
-    /// Those that will return keys, each with the revision that it reads.
+    pub(super) fn keys_visited_at(&self, request: &RangeRequest, moment: Moment) -> i64 {
+        if request.count_only {
+            return 0;
+        }
+        self.index.count(KeyRange::new(&request.key, &request.range_end), moment).min(visits_max(request))
+    }
+
+    pub(super) fn weigh_at(&self, request: &RangeRequest, moment: Moment) -> Result<Weight, Fault> {
+        if request.count_only {
+            return Ok(Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 });
+        }
+        let (mut keys, mut total, mut largest) = (0, 0, 0);
+        self.scan(KeyRange::new(&request.key, &request.range_end), moment, |key, record| {
+            if !passes_filters(request, record) {
+                return Ok(true);
+            }
+            let bytes =
+                if request.keys_only { key.len() + REVISIONS_BYTES } else { self.row(record)?.encoded.len() };
+            keys += 1;
+            total += bytes + ROW_FRAME_BYTES;
+            largest = largest.max(bytes + ROW_FRAME_BYTES);
+            Ok((keys as i64) < visits_max(request))
+        })?;
+        let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        Ok(Weight {
+            answer_bytes: ANSWER_FRAME_BYTES + total.min(limit.saturating_mul(largest)),
+            scratch_bytes: if Listing::serves(request) { 0 } else { keys * SORTED_KEY_BYTES },
+        })
+    }
+
+    /// Those that will not be refused, each with the moment that it reads.
     fn answerable<'a>(
         &self,
         ranges: impl Iterator<Item = &'a RangeRequest>,
-    ) -> impl Iterator<Item = (&'a RangeRequest, i64)> {
-        ranges
-            .filter(|request| !request.count_only)
-            .filter_map(|request| Some((request, self.resolve(request.revision).ok()?)))
+    ) -> impl Iterator<Item = (&'a RangeRequest, Moment)> {
+        ranges.filter_map(|request| Some((request, self.resolve(request.revision).ok()?.into())))
     }
 }
 

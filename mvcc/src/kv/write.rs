@@ -1,44 +1,52 @@
-use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest};
-use retcd_formats::{KeyRange, LeaseId, Refusal, wire};
+//! Puts and deletes. Each takes the stamp for its answer, or `None` if nobody here waits for one.
 
-use super::Stamp;
+use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest};
+use retcd_formats::{KeyRange, LeaseId, Refusal};
+
+use super::answer::Outliner;
+use super::{Stamp, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
+const PUT_PREV_KV: u32 = 2;
+const DELETED: u32 = 2;
+const DELETE_PREV_KVS: u32 = 3;
+
 impl Store {
-    /// Appends a `PutResponse`.
-    pub fn put(&mut self, request: &PutRequest, stamp: Stamp, out: &mut Vec<u8>) -> Result<()> {
+    /// Answers with a `PutResponse`.
+    pub fn put(&mut self, request: &PutRequest, stamp: Option<Stamp>) -> Result<WriteAnswer> {
         self.view.check_put(request, self.leases())?;
-        self.put_in_txn(request, stamp, out)?;
-        self.end_txn();
-        Ok(())
+        let mut answer = Outliner::new(stamp);
+        self.put_in_txn(request, &mut answer)?;
+        Ok(self.end_with(answer))
     }
 
-    /// Appends a `DeleteRangeResponse`.
+    /// Answers with a `DeleteRangeResponse`.
     pub fn delete_range(
         &mut self,
         request: &DeleteRangeRequest,
-        stamp: Stamp,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
-        self.delete_in_txn(request, stamp, out)?;
-        self.end_txn();
-        Ok(())
+        stamp: Option<Stamp>,
+    ) -> Result<WriteAnswer> {
+        let mut answer = Outliner::new(stamp);
+        self.delete_in_txn(request, &mut answer, false)?;
+        Ok(self.end_with(answer))
     }
 
-    pub(super) fn put_in_txn(
-        &mut self,
-        request: &PutRequest,
-        stamp: Stamp,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
-        stamp.put_header(self.txn_revision(), out);
-        let (mut kept_value, mut lease) = (None, LeaseId(request.lease));
-        if (request.prev_kv || request.ignore_value || request.ignore_lease)
+    pub(super) fn end_with(&mut self, answer: Outliner) -> WriteAnswer {
+        self.end_txn();
+        answer.finish(self.view.revision, self.pins())
+    }
+
+    /// Notes what follows the header of its response.
+    pub(super) fn put_in_txn(&mut self, request: &PutRequest, answer: &mut Outliner) -> Result<(), Fault> {
+        if request.prev_kv {
+            let key = RangeRequest { key: request.key.clone(), ..RangeRequest::default() };
+            answer.previous(PUT_PREV_KV, key, self.moment());
+        }
+        let mut kept_value = None;
+        let mut lease = LeaseId(request.lease);
+        if (request.ignore_value || request.ignore_lease)
             && let Some(previous) = self.view.get(&request.key, self.view.revision)?
         {
-            if request.prev_kv {
-                wire::put_encoded(out, 2, previous.encoded);
-            }
             kept_value = request.ignore_value.then(|| previous.fields.value.to_vec());
             if request.ignore_lease {
                 lease = previous.fields.lease;
@@ -48,28 +56,33 @@ impl Store {
         Ok(())
     }
 
+    /// The revision in an inner header depends on whether anything is deleted, so this notes that header too.
     pub(super) fn delete_in_txn(
         &mut self,
         request: &DeleteRangeRequest,
-        stamp: Stamp,
-        out: &mut Vec<u8>,
+        answer: &mut Outliner,
+        needs_header: bool,
     ) -> Result<(), Fault> {
-        let mut doomed = Vec::new();
-        self.view.scan(
-            KeyRange::new(&request.key, &request.range_end),
-            self.view.revision,
-            |key, record| {
-                doomed.push((key.to_vec(), record));
-                Ok(true)
-            },
-        )?;
-        doomed.iter().for_each(|(key, _)| self.write_tombstone(key));
-        stamp.put_header(self.view.revision, out);
-        wire::put_int(out, 2, doomed.len() as i64);
-        if request.prev_kv {
-            for (_, record) in doomed {
-                wire::put_encoded(out, 3, self.view.row(record)?.encoded);
-            }
+        let before = self.moment();
+        let mut deleted = Vec::new();
+        self.view.scan(KeyRange::new(&request.key, &request.range_end), self.view.revision, |key, _| {
+            deleted.push(key.to_vec());
+            Ok(true)
+        })?;
+        for key in &deleted {
+            self.write_tombstone(key);
+        }
+        if needs_header {
+            answer.inner_header(self.view.revision);
+        }
+        answer.int(DELETED, deleted.len() as i64);
+        if request.prev_kv && !deleted.is_empty() {
+            let DeleteRangeRequest { key, range_end, .. } = request.clone();
+            answer.previous(
+                DELETE_PREV_KVS,
+                RangeRequest { key, range_end, ..RangeRequest::default() },
+                before,
+            );
         }
         Ok(())
     }

@@ -158,10 +158,9 @@ fn random_txn(rng: &mut Rng, rig: &mut Rig, model: &mut Model) {
     (if holds { &inner.success } else { &inner.failure })
         .iter()
         .for_each(|op| model.write(op.request.as_ref().unwrap(), revision));
-    let mut answer = Vec::new();
-    rig.store
-        .txn(&TxnPlan::new(rig.store.view(), &outer).unwrap(), true, Stamp::default(), &mut answer)
-        .unwrap();
+    let plan = TxnPlan::new(rig.store.view(), &outer).unwrap();
+    let answer = rig.store.txn(&plan, Some(Stamp::default())).unwrap();
+    let answer = answer.encode(&std::sync::Arc::new(rig.store.view().clone())).unwrap();
     assert_eq!(TxnResponse::decode(&*answer).unwrap().header.unwrap().revision, model.revision());
 }
 

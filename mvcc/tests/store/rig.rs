@@ -46,7 +46,7 @@ impl Rig {
     pub fn put(&mut self, key: &str, value: &str) {
         let put =
             PutRequest { key: key.to_owned().into(), value: value.to_owned().into(), ..Default::default() };
-        self.store.put(&put, Stamp::default(), &mut Vec::new()).unwrap();
+        self.store.put(&put, None).unwrap();
     }
 
     pub fn seal(&mut self) -> Arc<View> {

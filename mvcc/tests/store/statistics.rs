@@ -16,7 +16,7 @@ fn counts_and_keys_are_served_though_the_db_is_all_zeros() {
     let mut store = Store::load(committer.committed().clone(), options).unwrap();
     for pod in 0..1000 {
         let put = PutRequest { key: format!("pods/{pod}").into(), value: "v".into(), ..Default::default() };
-        store.put(&put, Stamp::default(), &mut Vec::new()).unwrap();
+        store.put(&put, None).unwrap();
     }
     committer.stage(store.seal(Applied::default()));
     committer.commit(0).unwrap();

@@ -3,7 +3,7 @@ use std::io::ErrorKind;
 use retcd_disk::{Disk, Fault};
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
 use retcd_formats::hash::RowHasher;
-use retcd_mvcc::{Defragmentation, Ledger, Stamp};
+use retcd_mvcc::{Defragmentation, Ledger};
 
 use crate::rig::Rig;
 
@@ -30,7 +30,7 @@ fn a_compaction_resumes_after_a_crash() {
 fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got() {
     let mut rig = churned();
     let delete = DeleteRangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
-    rig.store.delete_range(&delete, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.store.delete_range(&delete, None).unwrap();
     let early = rig.store.view().hash_kv(0).unwrap();
     (0..2).for_each(|_| drop(rig.seal()));
     (0..3).for_each(|_| rig.commit(50));
@@ -64,7 +64,7 @@ fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
     let mut rig = Rig::new();
     rig.put("k", "v");
     let delete = DeleteRangeRequest { key: "k".into(), ..Default::default() };
-    rig.store.delete_range(&delete, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.store.delete_range(&delete, None).unwrap();
     rig.store.compact(3).unwrap();
     rig.store.tidy(rig.now, retcd_formats::EtcdVersion::V3_4);
     rig.settle();

@@ -6,7 +6,7 @@ use retcd_formats::etcdserverpb::watch_create_request::FilterType;
 use retcd_formats::etcdserverpb::{
     DeleteRangeRequest, PutRequest, RequestOp, TxnRequest, WatchCreateRequest, WatchResponse,
 };
-use retcd_mvcc::{Stamp, TxnPlan, WatchStream};
+use retcd_mvcc::{TxnPlan, WatchStream};
 
 use crate::rig::{Rig, drain};
 
@@ -23,7 +23,7 @@ fn outline(responses: Vec<WatchResponse>) -> Vec<(i64, usize)> {
 
 fn delete_all(rig: &mut Rig) {
     let delete = DeleteRangeRequest { key: "k".into(), range_end: "l".into(), prev_kv: false };
-    rig.store.delete_range(&delete, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.store.delete_range(&delete, None).unwrap();
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn compacted_at_a_delete(put_at: Option<usize>, version: EtcdVersion) -> Rig {
     let success = requests.into_iter().map(|request| RequestOp { request: Some(request) }).collect();
     let txn = TxnRequest { success, ..Default::default() };
     let plan = TxnPlan::new(rig.store.view(), &txn).unwrap();
-    rig.store.txn(&plan, false, Stamp::default(), &mut Vec::new()).unwrap();
+    rig.store.txn(&plan, None).unwrap();
     rig.put("k3", "v");
     rig.store.compact(4).unwrap();
     rig.watches.advance(Arc::new(rig.store.view().clone()), || ()).unwrap();

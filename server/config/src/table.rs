@@ -214,10 +214,10 @@ settings! {
     etcd_defaults: bool = SWITCH, "false", "Do nothing that etcd would not: turn off each of the settings below that is not given, and the gap between snapshots.";
     auto_defrag: bool = SWITCH, "true", "Defragment in the background when most of a large db stays free, or free pages near the quota.";
     auto_defrag_delay: Duration = TIME, "10m", "How long most of the db must stay free for that.";
-    compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm.";
+    compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm; and after an entry that releases of etcd apply differently.";
     hand_over_on_stall: bool = SWITCH, "true", "Pass the lead on when the log's disk has not answered for an election timeout.";
     scrub_interval: Duration = TIME, "24h", "How often to check the db's structure, slowly and past the page cache; 0 never does.";
-    memory_budget_bytes: u64 = QUOTA, "0", "Memory for large reads, queued watch events, and proposals. 0 is a quarter of the cgroup's limit or of the machine's memory; a negative number lifts the limit.";
+    memory_budget_bytes: u64 = QUOTA, "0", "Memory for large reads and answers, queued watch events, and proposals. 0 is a quarter of the cgroup's limit or of the machine's memory; a negative number lifts the limit.";
     max_connections: u64 = COUNT, "100000", "The most client connections. With 0, only the limit on open files counts.";
     max_watches: u64 = COUNT, "5000000", "The most watches, where each 256 bytes of their keys count as one more. 0 is no limit.";
     threads: u64 = COUNT, "0", "Threads for clients, and for loading the db. 0 is the number of cores that the cgroup and the CPU mask allow.";

@@ -1,19 +1,25 @@
 //! The apply stage: committed entries in; a new state, watch events and answers out.
+//!
+//! Most entries are exposed as soon as they are applied, since a replay would apply them alike. The outcome
+//! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::{raftpb, v2store};
+use retcd_formats::{MemberChange, MemberId, Program, raftpb, v2store};
 use retcd_mvcc::Committed;
 
-use crate::machine::{Audience, Machine, Outcome};
+use crate::machine::{Circumstances, Machine, Outcome};
+use crate::peer_roll::PeerRoll;
 use crate::{Board, Cluster, Halt, Notice, Outbox, RaftInput, Request, Settings, Stage, StorageInput};
 
 /// Apply pauses while the committer has this much to write.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
 /// How often a compaction that waits for readers looks again.
 const TIDY_RETRY: Duration = Duration::from_millis(50);
+/// How often apply looks whether it still has to wait for peers.
+const PEERS_RETRY: Duration = Duration::from_millis(50);
 
 pub enum ApplyInput {
     Entries(Vec<raftpb::Entry>),
@@ -25,6 +31,8 @@ pub enum ApplyInput {
     SendSnapshot(Box<raftpb::Message>),
     /// Passed on to storage behind everything that is applied so far.
     Request(Request),
+    /// A peer has connected, and said what it runs.
+    PeerProgram(MemberId, Program),
     Stop,
     /// From storage: the db has moved on, and holds `bytes` more of the batches.
     Committed {
@@ -43,13 +51,31 @@ pub struct Applier {
     board: Arc<Board>,
     settings: Settings,
     seeds: fastrand::Rng,
-    /// What cannot be done yet, because the overlay is full or a snapshot is being installed.
+    peers: PeerRoll,
+    /// What cannot be done yet, because the overlay is full or apply waits.
     backlog: VecDeque<ApplyInput>,
     overlay_bytes: usize,
-    installing: bool,
+    wait: Option<Wait>,
     leading_term: Option<u64>,
     last_snapshot: (u64, Option<Duration>),
     next_tidy: Option<Duration>,
+}
+
+/// Why no further entry is applied for now.
+enum Wait {
+    /// Storage is putting the db of a snapshot in place.
+    Install,
+    /// The next entry is contested, and peers may still say what they run.
+    Peers { next_look: Duration },
+    /// Storage is committing a batch with a contested entry.
+    Commit(AppliedBatch),
+}
+
+/// What the others learn of a batch, besides the new state.
+struct AppliedBatch {
+    answers: Vec<Notice>,
+    changes: Vec<MemberChange>,
+    lowered_version: bool,
 }
 
 impl Stage for Applier {
@@ -65,14 +91,26 @@ impl Stage for Applier {
                     rebased = true;
                 }
                 ApplyInput::Installed { base, snapshot } => self.finish_install(base, &snapshot, now, out)?,
+                ApplyInput::PeerProgram(member, program) => {
+                    self.peers.note(member, program);
+                    self.board.post_peer_programs(self.peers.so_far().clone());
+                }
                 input => self.backlog.push_back(input),
             }
         }
-        while self.overlay_bytes < OVERLAY_BYTES_MAX && !self.installing {
+        self.end_wait_if_over(now, out)?;
+        while self.overlay_bytes < OVERLAY_BYTES_MAX && self.wait.is_none() {
             let Some(input) = self.backlog.pop_front() else { break };
             self.handle(input, now, out)?;
+            self.end_wait_if_over(now, out)?;
         }
-        let tidied = !self.installing && self.machine.store.tidy(now, self.machine.cluster.rules());
+        if matches!(self.wait, Some(Wait::Commit(_))) {
+            // Both would publish the state.
+            self.next_tidy = None;
+            return Ok(());
+        }
+        let is_installing = matches!(self.wait, Some(Wait::Install));
+        let tidied = !is_installing && self.machine.store.tidy(now, self.machine.cluster.rules());
         if tidied {
             self.stage_batch(out);
         }
@@ -85,7 +123,12 @@ impl Stage for Applier {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.next_tidy
+        match self.wait {
+            Some(Wait::Peers { next_look }) => {
+                Some(self.next_tidy.map_or(next_look, |tidy| tidy.min(next_look)))
+            }
+            _ => self.next_tidy,
+        }
     }
 }
 
@@ -99,12 +142,13 @@ impl Applier {
     ) -> Applier {
         Applier {
             machine,
+            peers: PeerRoll::new(board.identity.member, 2 * settings.election_timeout()),
             board,
             settings: settings.clone(),
             seeds: fastrand::Rng::with_seed(seed),
             backlog: VecDeque::new(),
             overlay_bytes: 0,
-            installing: false,
+            wait: None,
             leading_term: None,
             last_snapshot: (snapshot_index, None),
             next_tidy: Some(Duration::ZERO),
@@ -113,13 +157,13 @@ impl Applier {
 
     fn handle(&mut self, input: ApplyInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
         match input {
-            ApplyInput::Entries(entries) => self.apply(&entries, now, out)?,
+            ApplyInput::Entries(entries) => self.apply(entries, now, out)?,
             ApplyInput::Leading(term) => {
                 self.leading_term = term;
                 self.machine.store.leases().follow();
             }
             ApplyInput::Install(snapshot) => {
-                self.installing = true;
+                self.wait = Some(Wait::Install);
                 out.storage.push(StorageInput::Install(snapshot));
             }
             ApplyInput::SendSnapshot(mut message) => {
@@ -132,20 +176,52 @@ impl Applier {
                 self.snapshot(now, out);
                 out.storage.push(StorageInput::Stop);
             }
-            ApplyInput::Committed { .. } | ApplyInput::Installed { .. } => unreachable!("these never wait"),
+            ApplyInput::Committed { .. } | ApplyInput::Installed { .. } | ApplyInput::PeerProgram(..) => {
+                unreachable!("these never wait")
+            }
         }
         Ok(())
     }
 
-    fn apply(&mut self, entries: &[raftpb::Entry], now: Duration, out: &mut Outbox) -> Result<(), Halt> {
-        let (audience, version_before) = (Audience(Some(self.board.stamp())), self.machine.cluster.version());
-        let mut changes = Vec::new();
-        for entry in entries {
-            let (id, result) = match self.machine.apply(entry, audience, now)? {
+    fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        let is_committed = || self.machine.store.view().committed().applied.index >= self.machine.index;
+        match self.wait.take() {
+            Some(Wait::Commit(batch)) if is_committed() => self.expose(batch, now, out)?,
+            Some(Wait::Peers { .. })
+                if self.backlog.iter().any(|input| matches!(input, ApplyInput::Stop)) =>
+            {
+                // The entries are in the log, and the next start will come to them again.
+                self.backlog.retain(|input| !matches!(input, ApplyInput::Entries(_)));
+            }
+            Some(Wait::Peers { .. }) => {
+                let has_leader = self.board.leader().is_some();
+                if !self.peers.try_settle(&self.machine.cluster.roster, has_leader, now) {
+                    self.wait = Some(Wait::Peers { next_look: now + PEERS_RETRY });
+                }
+            }
+            wait => self.wait = wait,
+        }
+        Ok(())
+    }
+
+    fn apply(
+        &mut self,
+        mut entries: Vec<raftpb::Entry>,
+        now: Duration,
+        out: &mut Outbox,
+    ) -> Result<(), Halt> {
+        let circumstances =
+            Circumstances { stamp: Some(self.board.stamp()), peers: self.peers.settled(), now };
+        let version_before = self.machine.cluster.version();
+        let contested_before = self.machine.contested;
+        let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
+        let mut first_unapplied = None;
+        for (position, entry) in entries.iter().enumerate() {
+            let (id, result) = match self.machine.apply(entry, circumstances)? {
                 Outcome::Answer { id, result } => (id, result),
                 Outcome::Changed { id, answer, change } => {
-                    changes.push(change);
-                    (id, Ok(answer))
+                    batch.changes.push(change);
+                    (id, Ok(answer.into()))
                 }
                 Outcome::Empty => {
                     // By a new leader's first entry every earlier grant is applied.
@@ -154,20 +230,44 @@ impl Applier {
                     }
                     continue;
                 }
+                Outcome::AwaitsPeers => {
+                    first_unapplied = Some(position);
+                    break;
+                }
             };
-            if audience.stamp_for(id).is_some() {
-                out.notices.push(Notice::Answer { id, index: entry.index, result });
+            if circumstances.stamp_for(id).is_some() {
+                batch.answers.push(Notice::Answer { id, index: entry.index, result });
             }
         }
+        batch.lowered_version = self.machine.cluster.version() < version_before;
         self.stage_batch(out);
+
+        if self.machine.contested != contested_before {
+            out.storage.push(StorageInput::Commit);
+            self.wait = Some(Wait::Commit(batch));
+            return Ok(());
+        }
+        // Apply waits for peers only before its first contested entry, so never together with a commit.
+        if let Some(position) = first_unapplied {
+            self.backlog.push_front(ApplyInput::Entries(entries.split_off(position)));
+            self.wait = Some(Wait::Peers { next_look: now });
+        }
+        self.expose(batch, now, out)
+    }
+
+    fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        out.notices.append(&mut batch.answers);
         self.publish(out)?;
-        out.raft.push(RaftInput::Applied { index: self.machine.index, changes });
+        out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
 
         let (last_index, last_time) = self.last_snapshot;
-        let is_due = self.machine.index - last_index > self.settings.snapshot_entries
+        // A member that is sent a contested entry much later could decide it otherwise, so a snapshot
+        // takes its place in the log.
+        let follows_contested = self.machine.contested.last_index > last_index;
+        let is_due = (follows_contested || self.machine.index - last_index > self.settings.snapshot_entries)
             && last_time.is_none_or(|time| now >= time + self.settings.snapshot_gap);
         // The older etcd must find none of the newer one's entries after the last snapshot.
-        if is_due || self.machine.cluster.version() < version_before {
+        if is_due || batch.lowered_version {
             self.snapshot(now, out);
         }
         Ok(())
@@ -208,6 +308,9 @@ impl Applier {
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
         let tally = self.machine.store.tally;
         self.machine.store.pins().retire(self.machine.store.view());
+        let contested = self.machine.contested;
+        let alarms = Arc::clone(&self.machine.alarms);
+        let auth_revision = self.machine.auth.revision();
         self.machine = Machine::load(
             base,
             cluster,
@@ -217,7 +320,18 @@ impl Applier {
             self.seeds.u64(..),
         )?;
         self.machine.store.tally = tally;
-        (self.installing, self.overlay_bytes, self.last_snapshot) = (false, 0, (index, Some(now)));
+        self.machine.contested = contested;
+        if self.machine.alarms.list(0) == alarms.list(0) {
+            self.machine.alarms = alarms;
+        }
+        self.wait = None;
+        self.overlay_bytes = 0;
+        self.last_snapshot = (index, Some(now));
+        // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been
+        // deleted and added again. Each such entry raises the auth revision. Clients just log in again.
+        if self.machine.auth.revision() != auth_revision {
+            self.board.tokens.revoke(|_| true);
+        }
 
         self.stage_batch(out);
         let state = self.machine.state();

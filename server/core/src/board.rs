@@ -7,7 +7,10 @@ use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
 use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
 
-use crate::{Alarms, Auth, Cluster, Milestones, Revocations, SimpleTokens};
+use crate::machine::{Admission, Checks};
+use crate::{
+    Alarms, Auth, Caller, Cluster, Contested, Milestones, PeerPrograms, Revocations, SimpleTokens, Write,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -22,10 +25,19 @@ pub struct State {
     pub auth: Arc<Auth>,
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
+    pub contested: Contested,
     pub tally: Tally,
     /// These two are live, not snapshots.
     pub leases: Leases,
     pub pins: Pins,
+}
+
+impl State {
+    /// Refuses a write unless every release of etcd would admit it in this state.
+    pub fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
+        let admission = Admission { auth: &self.auth, view: &self.view, leases: &self.leases };
+        admission.check(write, caller, Checks::all(self.cluster.rules(), &self.alarms))
+    }
 }
 
 pub struct Board {
@@ -35,6 +47,7 @@ pub struct Board {
     pub milestones: Milestones,
     pub revocations: Revocations,
     state: ArcSwap<State>,
+    peer_programs: ArcSwap<PeerPrograms>,
     term: AtomicU64,
     leader: AtomicU64,
     commit: AtomicU64,
@@ -53,6 +66,7 @@ impl Board {
             milestones: Milestones::default(),
             revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
+            peer_programs: ArcSwap::default(),
             term,
             leader,
             commit,
@@ -63,6 +77,10 @@ impl Board {
     /// Never hold it across a wait.
     pub fn state(&self) -> Guard<Arc<State>> {
         self.state.load()
+    }
+
+    pub fn peer_programs(&self) -> Arc<PeerPrograms> {
+        self.peer_programs.load_full()
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -101,6 +119,10 @@ impl Board {
 
     pub(crate) fn publish(&self, state: State) {
         self.state.store(Arc::new(state));
+    }
+
+    pub(crate) fn post_peer_programs(&self, programs: PeerPrograms) {
+        self.peer_programs.store(Arc::new(programs));
     }
 
     /// Must be called before any message or entry that depends on these values leaves Raft.

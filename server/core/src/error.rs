@@ -22,11 +22,6 @@ pub enum Halt {
     #[error("the snapshot at index {index} cannot be used: {cause}; {REPLACE}")]
     BadSnapshot { index: u64, cause: FormatError },
     #[error(
-        "log entry {index} writes through the v2 API, which retcd does not have; run etcd on this data dir, \
-         stop all v2 clients, and let it take a snapshot (--snapshot-count=1) before you switch"
-    )]
-    V2Write { index: u64 },
-    #[error(
         "the cluster's version is {0}, and retcd can act as etcd {oldest} to {newest}; bring the cluster into \
          that range with etcd first",
         oldest = EtcdVersion::OLDEST,

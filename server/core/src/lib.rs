@@ -37,6 +37,7 @@ mod inline;
 mod journal;
 mod machine;
 mod milestones;
+mod peer_roll;
 mod recovery;
 mod revocations;
 mod settings;
@@ -45,8 +46,8 @@ mod storage;
 
 pub use applier::{Applier, ApplyInput};
 pub use auth::{
-    Auth, Caller, PASSWORD_BYTES_MAX, ROOT, SimpleTokens, TxnScope, check_name, hash_password,
-    verify_password,
+    Auth, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts, check_name,
+    hash_password, verify_password,
 };
 pub use board::{Board, Identity, State};
 pub use consensus::{Consensus, Progress, Proposal, RaftInput};
@@ -54,7 +55,7 @@ pub use data_dir::DataDir;
 pub use error::{Halt, Unusable};
 pub use inline::{Inline, StageName};
 pub use journal::{Journal, JournalInput};
-pub use machine::{Alarms, Cluster, UNDECIDED_VERSION, space_needed};
+pub use machine::{Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, space_needed};
 pub use milestones::{Milestones, Passage};
 pub use recovery::{
     BeforeTear, Bump, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay, Resumed, Stages,

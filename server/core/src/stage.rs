@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use retcd_formats::{MemberId, Refusal, raftpb};
-use retcd_mvcc::{Swept, Tables};
+use retcd_mvcc::{Swept, Tables, WriteAnswer};
 
 use crate::{ApplyInput, Halt, JournalInput, RaftInput, StorageInput};
 
@@ -33,12 +33,12 @@ pub struct Outbox {
 
 /// What a member tells the program around it.
 pub enum Notice {
-    /// The outcome of a proposal that may be this member's: an encoded response, or a refusal.
+    /// The outcome of a proposal that may be this member's.
     Answer {
         id: u64,
         /// Of its entry, if it got one.
         index: Option<u64>,
-        result: Result<Vec<u8>, Refusal>,
+        result: Result<WriteAnswer, Refusal>,
     },
     /// A read that began before this id was sent is linearizable once `index` is applied.
     ReadIndex {

@@ -14,6 +14,8 @@ pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
 
 pub enum StorageInput {
     Batch(Batch),
+    /// Commit the batches so far at once.
+    Commit,
     SaveSnapshot(raftpb::Snapshot),
     SendSnapshot(Box<raftpb::Message>),
     Install(raftpb::Snapshot),
@@ -94,6 +96,7 @@ impl Storage {
     }
 
     fn handle(&mut self, input: StorageInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+        // Every other input needs a db that holds all the batches before it.
         if !matches!(input, StorageInput::Batch(_) | StorageInput::Install(_)) && self.committer.has_staged()
         {
             self.commit(0, out)?;
@@ -105,6 +108,7 @@ impl Storage {
                 self.staged.rows += batch.row_count();
                 self.committer.stage(batch);
             }
+            StorageInput::Commit => {}
             StorageInput::SaveSnapshot(snapshot) => {
                 self.dir.snaps().save(&snapshot)?;
                 self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;

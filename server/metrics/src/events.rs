@@ -29,6 +29,10 @@ crate::metrics! {
     AUTO_DEFRAGMENTATIONS: IntCounter "retcd_auto_defrag_total" "Defragmentations that nobody asked for.";
     HASH_MISMATCHES: IntGauge "retcd_hash_mismatch_members"
         "Members whose history differed from the others' when this member, leading, last compared them.";
+    CONTESTED_ENTRIES: IntCounter "retcd_contested_entries_total"
+        "Applied entries whose outcome depends on the patch release or the restarts of an etcd member.";
+    DIVERGED_PEERS: IntGauge "retcd_diverged_peers"
+        "Peers that differed from this member when it last had reason to compare itself with them.";
     SCRUB_PROBLEMS: IntGauge "retcd_scrub_problems" "Pieces of damage that the last scrub found in the db.";
     LAST_SCRUB: IntGauge "retcd_scrub_last_timestamp_seconds" "Unix time at which a scrub last ended.";
     BUDGET_REFUSALS: IntCounterVec "retcd_memory_budget_refusals_total" ["share"]

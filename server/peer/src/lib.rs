@@ -31,6 +31,6 @@ mod snapshot;
 mod transport;
 
 pub use codec::{Decoder, StreamKind};
-pub use local::{CLUSTER_ID, Host, Local, WRONG_CLUSTER};
+pub use local::{CLUSTER_ID, Host, Local, WRONG_CLUSTER, mark_as_retcd};
 pub use queries::{Queries, QueryError};
 pub use transport::Transport;

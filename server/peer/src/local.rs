@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use retcd_formats::raftpb::{Message, Snapshot};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Version};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Program, Version};
 use retcd_net::{Body, Client};
 use retcd_snap::SnapDir;
 
 pub const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
+/// A retcd member announces a version of etcd. This header, which etcd ignores, says that it is retcd.
+pub(crate) const RETCD_VERSION: HeaderName = HeaderName::from_static("x-retcd-version");
 pub(crate) const SERVER_FROM: HeaderName = HeaderName::from_static("x-server-from");
 pub(crate) const SERVER_VERSION: HeaderName = HeaderName::from_static("x-server-version");
 pub(crate) const PEER_URLS: HeaderName = HeaderName::from_static("x-peerurls");
@@ -26,6 +28,8 @@ pub trait Host: Send + Sync + 'static {
     fn announced_version(&self) -> EtcdVersion;
     fn is_removed(&self, member: MemberId) -> bool;
     fn receive(&self, messages: Vec<Message>);
+    /// A stream from the peer has opened. This comes before any of its messages.
+    fn report_program(&self, member: MemberId, program: Program);
     fn report_unreachable(&self, member: MemberId);
     fn report_snapshot(&self, to: MemberId, arrived: bool);
     /// A peer says that this member has been removed.
@@ -62,6 +66,7 @@ impl Local {
     pub(crate) fn stamp(&self, headers: &mut HeaderMap) {
         headers.insert(CLUSTER_ID, value(self.cluster));
         headers.insert(SERVER_VERSION, HeaderValue::from_static(self.host.announced_version().announced()));
+        mark_as_retcd(headers);
     }
 
     /// Why a peer's request must be refused, if it must.
@@ -75,6 +80,18 @@ impl Local {
         }
         (text(headers, CLUSTER_ID) != self.cluster.to_string()).then_some(WRONG_CLUSTER)
     }
+}
+
+pub fn mark_as_retcd(headers: &mut HeaderMap) {
+    headers.insert(RETCD_VERSION, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
+}
+
+/// What the sender of these headers runs, if they say so.
+pub(crate) fn program_of(headers: &HeaderMap) -> Option<Program> {
+    if headers.contains_key(RETCD_VERSION) {
+        return Some(Program::Retcd);
+    }
+    text(headers, SERVER_VERSION).parse().ok().map(Program::Etcd)
 }
 
 /// Empty if it is missing or not ASCII.

@@ -17,7 +17,7 @@ use retcd_net::{Body, Client};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::local::{CLUSTER_ID, text, value};
+use crate::local::{CLUSTER_ID, RETCD_VERSION, text, value};
 
 pub const MEMBERS: &str = "/members";
 pub const PROMOTE: &str = "/members/promote/";
@@ -49,6 +49,9 @@ pub struct Versions {
     pub etcdcluster: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
+    /// The peer's own version, if it is retcd. That comes in a header.
+    #[serde(skip)]
+    pub retcd: Option<String>,
 }
 
 /// The question to [`HASH_KV`], and the header of its answer.
@@ -94,7 +97,10 @@ impl Queries {
     }
 
     pub async fn versions(&self, urls: &[String]) -> Result<Versions, QueryError> {
-        self.ask(urls, || Request::get(VERSION).body(Body::default())).await?.json()
+        let answer = self.ask(urls, || Request::get(VERSION).body(Body::default())).await?;
+        let retcd =
+            Some(text(&answer.headers, RETCD_VERSION).to_owned()).filter(|version| !version.is_empty());
+        Ok(Versions { retcd, ..answer.json()? })
     }
 
     pub async fn is_downgrading(&self, urls: &[String]) -> Result<bool, QueryError> {

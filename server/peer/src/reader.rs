@@ -10,7 +10,7 @@ use retcd_net::Body;
 use tokio::time::{sleep, timeout};
 
 use crate::link::Link;
-use crate::local::{RAFT_TO, value};
+use crate::local::{RAFT_TO, program_of, value};
 use crate::{Decoder, StreamKind};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
@@ -28,7 +28,11 @@ async fn read(link: &Link, kind: StreamKind) -> io::Result<()> {
     let silent = |_| io::Error::other(format!("it sent nothing for {:?}", local.read_timeout));
     let mut request = local.request(Method::GET, &path, Body::default());
     request.headers_mut().insert(RAFT_TO, value(link.id));
-    let mut body = timeout(local.read_timeout, link.exchange(request)).await.map_err(silent)??.into_body();
+    let response = timeout(local.read_timeout, link.exchange(request)).await.map_err(silent)??;
+    if let Some(program) = program_of(response.headers()) {
+        local.host.report_program(link.id, program);
+    }
+    let mut body = response.into_body();
 
     let mut decoder = Decoder::new(kind, link.id, local.member);
     while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(silent)?? {

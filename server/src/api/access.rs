@@ -24,7 +24,7 @@ pub struct Credentials {
 /// The default is nobody.
 #[derive(Default)]
 pub struct User {
-    name: Option<Arc<str>>,
+    name: Option<Arc<[u8]>>,
     auth_revision: u64,
 }
 
@@ -72,7 +72,7 @@ impl Access {
                 let token = token.to_str().map_err(|_| Refusal::InvalidAuthToken)?;
                 return self.holder(token.strip_prefix("Bearer ").unwrap_or(token)).await;
             }
-            (_, Some(name)) if self.trusts_common_names => Arc::clone(name),
+            (_, Some(name)) if self.trusts_common_names => Arc::clone(name).into(),
             _ => return Ok(User::default()),
         };
         Ok(self.as_of_now(name))
@@ -99,7 +99,7 @@ impl Access {
             Tokens::Simple => self.simple_holder(token).await,
             Tokens::Signed(jwt) => {
                 let holder = jwt.holder(token, SystemTime::now()).ok_or(Refusal::InvalidAuthToken)?;
-                let name = Some(holder.name).filter(|name| !name.is_empty());
+                let name = Some(holder.name).filter(|name| !name.is_empty()).map(Into::into);
                 Ok(User { name, auth_revision: holder.auth_revision })
             }
         }
@@ -107,18 +107,23 @@ impl Access {
 
     async fn simple_holder(&self, token: &str) -> Result<User, Refusal> {
         let applied = self.node.state().applied;
-        let look_up = || self.node.board.tokens.user(token, self.node.now());
-        let mut name = look_up();
+        let look_up = || {
+            // In this order, a token that is revoked meanwhile has an old revision, and gives no access.
+            let auth_revision = self.node.state().auth.revision();
+            let name = self.node.board.tokens.user(token, self.node.now())?;
+            Some(User { name: Some(name), auth_revision })
+        };
+        let mut user = look_up();
         // It ends in the index of the entry before its own. Another member may have applied that sooner.
         let index = || token.rsplit_once('.')?.1.parse::<u64>().ok();
-        if name.is_none() && index().is_some_and(|index| index >= applied) {
+        if user.is_none() && index().is_some_and(|index| index >= applied) {
             Box::pin(self.node.linearize()).await?;
-            name = look_up();
+            user = look_up();
         }
-        name.map(|name| self.as_of_now(name)).ok_or(Refusal::InvalidAuthToken)
+        user.ok_or(Refusal::InvalidAuthToken)
     }
 
-    fn as_of_now(&self, name: Arc<str>) -> User {
+    fn as_of_now(&self, name: Arc<[u8]>) -> User {
         User { name: Some(name), auth_revision: self.node.state().auth.revision() }
     }
 }

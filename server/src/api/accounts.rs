@@ -1,24 +1,27 @@
 //! The Auth service. Changes are judged in apply. Passwords are hashed and checked here, on threads of
 //! their own, so that they reach neither the log nor anyone else's request.
+//!
+//! Requests are read as the log's messages, whose names are bytes: an account that etcd has stored under a
+//! name that is not UTF-8 must keep working.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use base64::prelude::*;
+use bytes::Bytes;
 use prost::Message;
 use retcd_config::Config;
 use retcd_core::{Auth, Caller, PASSWORD_BYTES_MAX};
-use retcd_formats::Refusal;
+use retcd_formats::authpb::UserAddOptions;
 use retcd_formats::etcdserverpb::{
-    AuthRoleAddRequest, AuthRoleGetRequest, AuthRoleGetResponse, AuthRoleListResponse, AuthStatusResponse,
-    AuthUserAddRequest, AuthUserChangePasswordRequest, AuthUserGetRequest, AuthUserGetResponse,
-    AuthUserListResponse, AuthenticateRequest, AuthenticateResponse, ResponseHeader,
+    AuthRoleGetResponse, AuthStatusResponse, AuthenticateResponse, ResponseHeader,
 };
-use retcd_formats::logpb::Login;
 use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{Login, Named, NamedRole, PasswordChange, PermissionGrant, UserAdd};
+use retcd_formats::{Refusal, Release, wire};
 
 use super::access::User;
-use super::{Access, Credentials, Tokens};
+use super::{Access, Credentials, Tokens, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
 use crate::resources::Aside;
@@ -40,23 +43,24 @@ impl Accounts {
 
     pub async fn change(&self, who: &Credentials, request: Admin) -> Result<Reply> {
         let user = self.access.identify(who).await?;
-        Ok(Reply::encoded(self.node.propose(Change::Admin(request), user.caller()).await?))
+        writes::propose_small(&self.node, Change::Admin(request), user.caller()).await.map(Reply::encoded)
     }
 
-    pub async fn add_user(&self, who: &Credentials, mut request: AuthUserAddRequest) -> Result<Reply> {
+    pub async fn add_user(&self, who: &Credentials, mut request: UserAdd) -> Result<Reply> {
         retcd_core::check_name(&request.name)?;
-        match request.options.is_some_and(|options| options.no_password) {
-            true => request.password.clear(),
-            false => self.hash(who, &mut request.password, &mut request.hashed_password).await?,
+        // Only what this member has understood goes into the log.
+        let options = request.options.take().map(crate::grpc::decode::<UserAddOptions>).transpose()?;
+        request.options = options.map(|options| options.encode_to_vec().into());
+        if options.is_some_and(|options| options.no_password) {
+            request.password.clear();
+            request.hashed_password.clear();
+        } else {
+            self.hash(who, &mut request.password, &mut request.hashed_password).await?;
         }
         self.change(who, Admin::UserAdd(request)).await
     }
 
-    pub async fn change_password(
-        &self,
-        who: &Credentials,
-        mut request: AuthUserChangePasswordRequest,
-    ) -> Result<Reply> {
+    pub async fn change_password(&self, who: &Credentials, mut request: PasswordChange) -> Result<Reply> {
         if !request.password.is_empty() {
             self.hash(who, &mut request.password, &mut request.hashed_password).await?;
         } else if !self.node.state().cluster.rules().logs_hashed_passwords()
@@ -70,22 +74,40 @@ impl Accounts {
         self.change(who, Admin::UserChangePassword(request)).await
     }
 
-    pub async fn add_role(&self, who: &Credentials, request: AuthRoleAddRequest) -> Result<Reply> {
+    pub async fn add_role(&self, who: &Credentials, request: Named) -> Result<Reply> {
         retcd_core::check_name(&request.name)?;
         self.change(who, Admin::RoleAdd(request)).await
     }
 
-    pub async fn log_in(&self, mut request: AuthenticateRequest) -> Result<Reply> {
-        // Any stranger can wait here, and must not hold much. bcrypt reads no further anyway.
+    pub async fn grant_permission(&self, who: &Credentials, request: PermissionGrant) -> Result<Reply> {
+        if self.node.peer_might_run(Release::has_old_go_sort) {
+            self.node.linearize().await?;
+            self.access.require_root(who).await?;
+            if self.node.state().auth.depends_on_go_version(&request) {
+                let cause = "etcdserver: this role has so many permissions with one key that etcd before 3.5.23 or \
+                             3.6.5 might order them differently from this member; give this one to another role";
+                return Err(Failure::new(Code::FailedPrecondition, cause));
+            }
+        }
+        self.change(who, Admin::RoleGrantPermission(request)).await
+    }
+
+    pub async fn log_in(&self, request: Login) -> Result<Reply> {
         retcd_core::check_name(&request.name).map_err(|_| Refusal::AuthFailed)?;
-        request.password.truncate(request.password.ceil_char_boundary(PASSWORD_BYTES_MAX));
-        request.password.shrink_to_fit();
+        // Any stranger can wait here, and must not hold the whole message. bcrypt reads no further anyway.
+        let name = Bytes::copy_from_slice(&request.name);
+        let password =
+            Bytes::copy_from_slice(&request.password[..request.password.len().min(PASSWORD_BYTES_MAX)]);
+        drop(request);
         self.node.linearize().await?;
         loop {
-            let hash = self.node.state().auth.password_hash(&request.name)?;
-            let (checked, password) = (hash.clone(), request.password.clone());
+            let hash = self.node.state().auth.password_hash(&name)?;
+            let (checked, password) = (hash.clone(), password.clone());
             if !self.bcrypt.run(move || retcd_core::verify_password(&password, &checked)).await? {
-                tracing::warn!(user = request.name, "invalid authentication was requested");
+                tracing::warn!(
+                    user = &*String::from_utf8_lossy(&name),
+                    "invalid authentication was requested"
+                );
                 return Err(Refusal::AuthFailed.into());
             }
             let simple_token = match self.access.tokens {
@@ -93,13 +115,13 @@ impl Accounts {
                 Tokens::Simple => random_letters()?,
                 Tokens::Signed(_) => String::new(),
             };
-            let login = Login { name: request.name.clone(), password: String::new(), simple_token };
-            let answer =
-                self.node.propose(Change::Admin(Admin::Authenticate(login)), Caller::default()).await?;
+            let login =
+                Admin::Authenticate(Login { name: name.clone(), password: Bytes::new(), simple_token });
+            let answer = writes::propose_small(&self.node, Change::Admin(login), Caller::default()).await?;
             // If the password has changed meanwhile, nobody may get a token for the old one.
             let auth = Arc::clone(&self.node.state().auth);
-            if auth.password_hash(&request.name)? == hash {
-                return self.with_token(answer, request.name, auth.revision()).await;
+            if auth.password_hash(&name)? == hash {
+                return self.with_token(answer, &name, auth.revision()).await;
             }
         }
     }
@@ -113,21 +135,21 @@ impl Accounts {
         }))
     }
 
-    pub async fn user(&self, who: &Credentials, request: AuthUserGetRequest) -> Result<Reply> {
+    pub async fn user(&self, who: &Credentials, request: Named) -> Result<Reply> {
         let (header, auth, user) = self.read(who).await?;
         if user.caller().name != request.name {
             auth.permit_admin(user.caller())?;
         }
-        Ok(Reply::of(&AuthUserGetResponse { header, roles: auth.roles_of(&request.name)?.to_vec() }))
+        Ok(list_of_names(header, auth.roles_of(&request.name)?))
     }
 
     pub async fn users(&self, who: &Credentials) -> Result<Reply> {
         let (header, auth, user) = self.read(who).await?;
         auth.permit_admin(user.caller())?;
-        Ok(Reply::of(&AuthUserListResponse { header, users: auth.user_names() }))
+        Ok(list_of_names(header, &auth.user_names()))
     }
 
-    pub async fn role(&self, who: &Credentials, request: AuthRoleGetRequest) -> Result<Reply> {
+    pub async fn role(&self, who: &Credentials, request: NamedRole) -> Result<Reply> {
         let (header, auth, user) = self.read(who).await?;
         if !auth.roles_of(user.caller().name).is_ok_and(|roles| roles.contains(&request.role)) {
             auth.permit_admin(user.caller())?;
@@ -138,12 +160,17 @@ impl Accounts {
     pub async fn roles(&self, who: &Credentials) -> Result<Reply> {
         let (header, auth, user) = self.read(who).await?;
         auth.permit_admin(user.caller())?;
-        Ok(Reply::of(&AuthRoleListResponse { header, roles: auth.role_names() }))
+        Ok(list_of_names(header, &auth.role_names()))
     }
 
     /// A simple token is in the answer already.
-    async fn with_token(&self, answer: Vec<u8>, name: String, auth_revision: u64) -> Result<Reply> {
+    async fn with_token(&self, answer: Vec<u8>, name: &[u8], auth_revision: u64) -> Result<Reply> {
         let Tokens::Signed(jwt) = self.access.tokens.clone() else { return Ok(Reply::encoded(answer)) };
+        // JSON would turn such a name into that of another user.
+        let name = String::from_utf8(name.to_vec()).map_err(|_| {
+            let cause = "etcdserver: a signed token cannot hold a name that is not UTF-8; use simple tokens";
+            Failure::new(Code::FailedPrecondition, cause)
+        })?;
         let token = self.bcrypt.run(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
         let token = token.map_err(|cause| Failure::new(Code::Unknown, cause))?;
         // Encoded messages merge by following each other.
@@ -158,7 +185,7 @@ impl Accounts {
         Ok((Some(self.node.board.stamp().header(state.view.revision())), Arc::clone(&state.auth), user))
     }
 
-    async fn hash(&self, who: &Credentials, password: &mut String, hashed: &mut String) -> Result<()> {
+    async fn hash(&self, who: &Credentials, password: &mut Bytes, hashed: &mut Bytes) -> Result<()> {
         if password.len() > PASSWORD_BYTES_MAX {
             return Err(Failure::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes"));
         }
@@ -173,10 +200,20 @@ impl Accounts {
             return Ok(());
         }
         let (password, cost, salt) = (std::mem::take(password), self.bcrypt_cost, random_bytes()?);
-        *hashed = BASE64_STANDARD
-            .encode(self.bcrypt.run(move || retcd_core::hash_password(&password, cost, salt)).await?);
+        let hash = self.bcrypt.run(move || retcd_core::hash_password(&password, cost, salt)).await?;
+        *hashed = BASE64_STANDARD.encode(hash).into();
         Ok(())
     }
+}
+
+/// The responses of UserGet, UserList and RoleList all have this form.
+fn list_of_names(header: Option<ResponseHeader>, names: &[Bytes]) -> Reply {
+    let mut response = Vec::new();
+    wire::put_encoded(&mut response, 1, &header.unwrap_or_default().encode_to_vec());
+    for name in names {
+        wire::put_encoded(&mut response, 2, name);
+    }
+    Reply::encoded(response)
 }
 
 fn random_letters() -> Result<String> {

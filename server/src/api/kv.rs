@@ -1,22 +1,30 @@
 //! The KV service. Reads are answered on the caller's task from a view; writes go through the log.
 
+use bytes::Bytes;
 use retcd_config::Config;
-use retcd_core::TxnScope;
-use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::{KeyRange, Refusal};
-use retcd_mvcc::{Listing, TxnPlan, validate};
+use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
+use retcd_mvcc::{Listing, validate};
 use retcd_net::Unsent;
 use tokio::time::timeout;
 
 use super::access::User;
-use super::whole::{Read, Whole, WholeReads};
-use super::{Access, Credentials, Quota, range};
-use crate::grpc::{Code, Failure, Reply, Result};
+use super::whole::{Read, WholeReads};
+use super::write_answers::WriteAnswers;
+use super::{Access, Credentials, Quota, range, writes};
+use crate::grpc::{self, Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
+use crate::resources::Loan;
+
+/// A transaction of up to this size is decoded without being measured first.
+const SMALL_TXN_BYTES: usize = 1024;
+/// A decoded transaction of up to this size needs no memory of the budget, like the rest of its call.
+const SMALL_DECODED_TXN_BYTES: usize = 64 << 10;
+/// An invalid transaction is still decoded up to this size, so that it gets the very error that etcd gives.
+const INVALID_TXN_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Kv {
@@ -24,14 +32,20 @@ pub struct Kv {
     access: Access,
     quota: Quota,
     whole_reads: WholeReads,
+    write_answers: WriteAnswers,
     txn_ops_max: usize,
 }
 
 impl Kv {
     pub fn new(node: &Node, access: &Access, quota: &Quota, config: &Config) -> Kv {
-        let whole_reads = WholeReads::new(node, config);
-        let (node, access, quota) = (node.clone(), access.clone(), quota.clone());
-        Kv { node, access, quota, whole_reads, txn_ops_max: config.max_txn_ops as usize }
+        Kv {
+            node: node.clone(),
+            access: access.clone(),
+            quota: quota.clone(),
+            whole_reads: WholeReads::new(node, config),
+            write_answers: WriteAnswers::new(node, config),
+            txn_ops_max: config.max_txn_ops as usize,
+        }
     }
 
     pub async fn range(&self, who: &Credentials, request: RangeRequest, unsent: &Unsent) -> Result<Reply> {
@@ -70,46 +84,84 @@ impl Kv {
         range::in_chunks(&self.node, &state, &request)
     }
 
-    pub async fn put(&self, who: &Credentials, request: PutRequest) -> Result<Vec<u8>> {
+    pub async fn put(&self, who: &Credentials, request: PutRequest, unsent: &Unsent) -> Result<Reply> {
         let valid = validate::put(&request);
         let request = Store::Put(request);
         self.quota.check(&request).await.and(valid)?;
-        let user = self.access.identify(who).await?;
-        Ok(self.node.propose(Change::Store(request), user.caller()).await?)
+        self.write(who, request, unsent).await
     }
 
-    pub async fn delete_range(&self, who: &Credentials, request: DeleteRangeRequest) -> Result<Vec<u8>> {
+    pub async fn delete_range(
+        &self,
+        who: &Credentials,
+        request: DeleteRangeRequest,
+        unsent: &Unsent,
+    ) -> Result<Reply> {
         validate::delete_range(&request)?;
-        let user = self.access.identify(who).await?;
-        Ok(self.node.propose(Change::Store(Store::DeleteRange(request)), user.caller()).await?)
+        self.write(who, Store::DeleteRange(request), unsent).await
     }
 
-    pub async fn txn(&self, who: &Credentials, request: TxnRequest, unsent: &Unsent) -> Result<Whole> {
+    pub async fn encoded_txn(&self, who: &Credentials, encoded: Bytes, unsent: &Unsent) -> Result<Reply> {
+        let _loan = self.reserve_for_decoding(&encoded)?;
+        let Nested(request) = grpc::decode(encoded)?;
+        self.txn(who, request, unsent).await
+    }
+
+    pub async fn txn(&self, who: &Credentials, request: TxnRequest, unsent: &Unsent) -> Result<Reply> {
         let valid = validate::txn(&request, self.txn_ops_max);
         if retcd_mvcc::is_read_only(&request) {
             valid?;
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
             self.wait_for_client(unsent).await?;
-            return Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await;
+            return Ok(Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await?.into_reply());
         }
         let request = Store::Txn(request);
         self.quota.check(&request).await.and(valid)?;
-        let user = self.access.identify(who).await?;
-        if let (Store::Txn(txn), false) = (&request, self.node.state().cluster.rules().checks_txn_ranges()) {
-            Box::pin(self.check_as_newest(&user, txn)).await?;
-        }
-        Ok(self.node.propose(Change::Store(request), user.caller()).await?.into())
+        self.write(who, request, unsent).await
     }
 
     pub async fn compact(&self, who: &Credentials, request: CompactionRequest) -> Result<Reply> {
         let user = self.access.require_root(who).await?;
-        let answer = self.node.propose(Change::Store(Store::Compaction(request)), user.caller()).await?;
+        let compaction = Change::Store(Store::Compaction(request));
+        let answer = writes::propose_small(&self.node, compaction, user.caller()).await?;
         if !request.physical {
             return Ok(Reply::encoded(answer));
         }
         self.node.wait_for_sweep(request.revision).await?;
         let header = Some(self.node.board.stamp().header(self.node.state().view.revision()));
         Ok(Reply::of(&CompactionResponse { header }))
+    }
+
+    async fn write(&self, who: &Credentials, request: Store, unsent: &Unsent) -> Result<Reply> {
+        let user = self.access.identify(who).await?;
+        let answer = writes::propose(&self.node, Change::Store(request), user.caller()).await?;
+        self.write_answers.reply(answer, unsent).await
+    }
+
+    fn reserve_for_decoding(&self, encoded_txn: &[u8]) -> Result<Option<Loan>> {
+        if encoded_txn.len() <= SMALL_TXN_BYTES {
+            return Ok(None);
+        }
+        let TxnSize { decoded_bytes: needed, refusal } = TxnSize::of(encoded_txn, self.txn_ops_max);
+        if let Some(refusal) = refusal
+            && needed > INVALID_TXN_BYTES_MAX
+        {
+            return Err(refusal.into());
+        }
+        if needed <= SMALL_DECODED_TXN_BYTES {
+            return Ok(None);
+        }
+        let share = &self.node.budget.proposals;
+        // The other half is left for its entry, and for other writers.
+        let allowed = share.bytes() / 2;
+        if needed > allowed {
+            let cause = format!(
+                "etcdserver: the operations of this transaction need {needed} bytes of memory, and one may use \
+                 {allowed}; send fewer in one, or raise --memory-budget-bytes"
+            );
+            return Err(Failure::new(Code::ResourceExhausted, cause));
+        }
+        Ok(Some(share.try_draw(needed).ok_or_else(|| share.refusal())?))
     }
 
     async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<User, Refusal> {
@@ -128,32 +180,5 @@ impl Kv {
         Box::pin(timeout(self.node.request_timeout(), unsent.room()))
             .await
             .map_err(|_| Refusal::TooManyRequests)
-    }
-
-    /// Before 3.7, members that did not propose a transaction apply its writes even if one of its
-    /// ranges is forbidden or compacted. So such a transaction must not reach the log.
-    async fn check_as_newest(&self, user: &User, txn: &TxnRequest) -> Result<()> {
-        let check = || -> Result<()> {
-            let state = self.node.state();
-            state.auth.permit_txn(user.caller(), txn, &state.leases, TxnScope::WHOLE)?;
-            if retcd_mvcc::reads_history(txn) {
-                TxnPlan::new(&state.view, txn)?.check(&state.view, &state.leases, true)?;
-            }
-            Ok(())
-        };
-        // A refusal counts only if it comes from a state that is up to date. So does a pass, where apply
-        // would not look again.
-        let nests = txn
-            .success
-            .iter()
-            .chain(&txn.failure)
-            .any(|op| matches!(op.request, Some(Request::RequestTxn(_))));
-        let is_unguarded =
-            retcd_mvcc::reads_history(txn) || nests && !self.node.state().cluster.rules().checks_whole_txn();
-        if !is_unguarded && check().is_ok() {
-            return Ok(());
-        }
-        self.node.linearize().await?;
-        check()
     }
 }

@@ -69,14 +69,13 @@ impl Leases {
         let request = Store::LeaseGrant(request);
         self.quota.check(&request).await?;
         let user = self.access.require_user(who).await?;
-        Ok(self.node.propose(Change::Store(request), user.caller()).await?)
+        super::writes::propose_small(&self.node, Change::Store(request), user.caller()).await
     }
 
     pub(super) async fn revoke(&self, who: &Credentials, request: LeaseRevokeRequest) -> Result<Reply> {
         let user = self.access.require_user(who).await?;
-        Ok(Reply::encoded(
-            self.node.propose(Change::Store(Store::LeaseRevoke(request)), user.caller()).await?,
-        ))
+        let revoke = Change::Store(Store::LeaseRevoke(request));
+        super::writes::propose_small(&self.node, revoke, user.caller()).await.map(Reply::encoded)
     }
 
     pub(super) fn keep_alive(&self, who: &Credentials, requests: Requests) -> Reply {

@@ -22,7 +22,7 @@ use retcd_peer::Queries;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Access, Credentials, Health, Leases, backup};
+use super::{Access, Credentials, Health, Leases, backup, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::{Change, Node};
 
@@ -91,7 +91,9 @@ impl Maintenance {
         AlarmAction::try_from(request.action).and(AlarmType::try_from(request.alarm)).map_err(|error| {
             Failure::new(Code::InvalidArgument, format_args!("etcdserver: alarm request has an {error}"))
         })?;
-        Ok(Reply::encoded(self.node.propose(Change::Store(Store::Alarm(request)), user.caller()).await?))
+        writes::propose_small(&self.node, Change::Store(Store::Alarm(request)), user.caller())
+            .await
+            .map(Reply::encoded)
     }
 
     pub async fn status(&self, who: &Credentials) -> Result<Reply> {
@@ -164,7 +166,7 @@ impl Maintenance {
         if !self.node.board.is_leader() {
             return Err(Refusal::NotLeader.into());
         }
-        if self.node.state().cluster.member(target).is_none_or(|member| member.is_learner) {
+        if !self.node.state().cluster.roster.voters.contains(&target) {
             return Err(Refusal::BadLeaderTransferee.into());
         }
         self.leases.checkpoint_before_handing_over().await;

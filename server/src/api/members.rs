@@ -10,11 +10,12 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::{Member, MemberChange, MemberId, Refusal};
 use retcd_metrics::events as metrics;
+use retcd_mvcc::WriteAnswer;
 use retcd_peer::{Queries, QueryError};
 use tokio::sync::Mutex;
 
 use super::{Access, Credentials};
-use crate::grpc::{Reply, Result};
+use crate::grpc::{Code, Failure, Reply, Result};
 use crate::node::Node;
 
 /// How long a peer must have been connected to count towards a quorum.
@@ -54,6 +55,15 @@ impl Members {
     pub(super) async fn add(&self, who: &Credentials, request: MemberAddRequest) -> Result<Reply> {
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
+        if request.is_learner
+            && self.node.peer_might_run(|etcd| !etcd.apply_rules().has_learner_limit_setting)
+        {
+            // Such a member would refuse a second learner, whatever --max-learners is here.
+            self.node.linearize().await?;
+            if self.node.state().cluster.roster.members.values().any(|member| member.is_learner) {
+                return Err(Refusal::TooManyLearners.into());
+            }
+        }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let id = MemberId::derive(&peer_urls, &now.to_string());
         let member = Member { id, peer_urls, is_learner: request.is_learner, ..Member::default() };
@@ -72,7 +82,16 @@ impl Members {
         // etcd logs any text here, and its members then crash on it.
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
-        Ok(Reply::encoded(self.change(MemberChange::Update { id: MemberId(request.id), peer_urls }).await?))
+        let id = MemberId(request.id);
+        if self.node.peer_might_run(|etcd| !etcd.apply_rules().keeps_learner_flag) {
+            self.node.linearize().await?;
+            if self.node.state().cluster.member(id).is_some_and(|member| member.is_learner) {
+                let cause = "etcdserver: a member may run etcd before 3.5.31 or 3.6.12, where an updated learner \
+                             can never be promoted; remove the learner, and add it again with its new URLs";
+                return Err(Failure::new(Code::FailedPrecondition, cause));
+            }
+        }
+        Ok(Reply::encoded(self.change(MemberChange::Update { id, peer_urls }).await?))
     }
 
     pub(super) async fn promote(&self, who: &Credentials, request: MemberPromoteRequest) -> Result<Reply> {
@@ -122,8 +141,13 @@ impl Members {
 
     async fn change(&self, change: MemberChange) -> Result<Vec<u8>, Refusal> {
         let _turn = self.one_at_a_time.lock().await;
-        let voters =
-            self.node.state().cluster.roster.members.values().filter(|m| !m.is_learner).cloned().collect();
+        let voters = {
+            let roster = &self.node.state().cluster.roster;
+            let record = |id: &MemberId| {
+                roster.members.get(id).cloned().unwrap_or(Member { id: *id, ..Member::default() })
+            };
+            roster.voters.iter().map(record).collect()
+        };
         let is_active = |id| self.node.transport.active_since(id);
         let is_steady =
             |id| id == self.node.id() || is_active(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER);
@@ -132,7 +156,10 @@ impl Members {
         caution.check(&change).inspect_err(
             |refusal| tracing::warn!(member = %change.id(), %refusal, "refused a change of members"),
         )?;
-        self.node.change_members(&change).await
+        match self.node.change_members(&change).await? {
+            WriteAnswer::Complete(members) => Ok(members),
+            WriteAnswer::Outline(_) => unreachable!("a change of members reads no keys"),
+        }
     }
 
     fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Reply {

@@ -14,13 +14,15 @@ mod recipes;
 mod tokens;
 mod watch;
 mod whole;
+mod write_answers;
+mod writes;
 
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use retcd_config::Config;
+use retcd_formats::Refusal;
 use retcd_formats::logpb::logged_request::Admin;
-use retcd_formats::{Nested, Refusal};
 use retcd_net::Unsent;
 use retcd_peer::Queries;
 use tokio::time::timeout;
@@ -39,7 +41,6 @@ pub use self::quota::Quota;
 use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::Watches;
-use self::whole::Whole;
 use crate::grpc::{Method, Reply, Requests, Result};
 use crate::node::Node;
 use crate::resources::Loan;
@@ -110,19 +111,15 @@ impl Api {
         }
         match method {
             Method::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
-            Method::Put => self.kv.put(credentials, requests.only().await?).await.map(Reply::encoded),
-            Method::Txn => self
-                .kv
-                .txn(credentials, requests.only::<Nested<_>>().await?.0, unsent)
-                .await
-                .map(Whole::into_reply),
+            Method::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
+            Method::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
             // Boxed, or every call would be as large as the largest of these.
             _ => Box::pin(self.call_other(&call, requests)).await,
         }
     }
 
     async fn call_other(&self, call: &Call, requests: Requests) -> Result<Reply> {
-        let routed = self.route(call.method, &call.credentials, requests);
+        let routed = self.route(call, requests);
         let reply = match call.method.waits_its_turn() {
             true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
             false => routed.await?,
@@ -134,12 +131,13 @@ impl Api {
         Ok(reply.until(interruption(stopping, node).map(Into::into)))
     }
 
-    async fn route(&self, method: Method, who: &Credentials, requests: Requests) -> Result<Reply> {
+    async fn route(&self, call: &Call, requests: Requests) -> Result<Reply> {
+        let Call { method, credentials: who, unsent, .. } = call;
         let Api { kv, watches, leases, members, maintenance, accounts, recipes, health, .. } = self;
         match method {
             Method::Range | Method::Put | Method::Txn => unreachable!("these have a shorter way"),
             Method::RangeStream => kv.range_stream(who, requests.only().await?).await,
-            Method::DeleteRange => kv.delete_range(who, requests.only().await?).await.map(Reply::encoded),
+            Method::DeleteRange => kv.delete_range(who, requests.only().await?, unsent).await,
             Method::Compact => kv.compact(who, requests.only().await?).await,
             Method::Watch => Ok(watches.open(who, requests)),
 
@@ -181,9 +179,7 @@ impl Api {
                 accounts.change(who, Admin::UserRevokeRole(requests.only().await?)).await
             }
             Method::RoleDelete => accounts.change(who, Admin::RoleDelete(requests.only().await?)).await,
-            Method::RoleGrantPermission => {
-                accounts.change(who, Admin::RoleGrantPermission(requests.only().await?)).await
-            }
+            Method::RoleGrantPermission => accounts.grant_permission(who, requests.only().await?).await,
             Method::RoleRevokePermission => {
                 accounts.change(who, Admin::RoleRevokePermission(requests.only().await?)).await
             }

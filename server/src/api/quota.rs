@@ -67,14 +67,7 @@ impl Quota {
         let (needed, size) =
             (retcd_core::space_needed(request), self.node.state().view.committed().tables.size_bytes());
         if needed == 0 || size + needed < self.bytes || Box::pin(self.finds_room(needed)).await {
-            // Apply would refuse it, were it not for 3.4's way of looking.
-            let state = self.node.state();
-            let slips_through = needed > 0 && !state.cluster.rules().finds_nested_puts();
-            return if slips_through && state.alarms.has(AlarmType::Nospace) {
-                Err(Refusal::NoSpace)
-            } else {
-                Ok(())
-            };
+            return Ok(());
         }
         Box::pin(self.raise_alarm(size)).await;
         Err(Refusal::NoSpace)

@@ -20,7 +20,7 @@ const FIRST_PIECE_BYTES: usize = 512 << 10;
 /// As much as is measured or copied before other clients have their turn.
 pub const PIECE_BYTES: usize = 128 << 10;
 /// The first piece, whose buffer has doubled, or a later one beside what HTTP/2 has yet to send.
-const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
+pub const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
 
 pub enum Answer {
     Ready(Reply),

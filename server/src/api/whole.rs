@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use retcd_config::Config;
-use retcd_core::{State, TxnScope};
+use retcd_core::{PermissionChecks, State};
 use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
 use retcd_formats::{KeyRange, Refusal, wire};
 use retcd_mvcc::{Stamp, Weight};
@@ -16,8 +16,8 @@ use crate::node::Node;
 use crate::resources::{Aside, Loan};
 
 /// More would hold up the other calls on the thread.
-const INLINE_KEYS_MAX: i64 = 2048;
-const INLINE_BYTES_MAX: usize = 2 << 20;
+pub const INLINE_KEYS_MAX: i64 = 2048;
+pub const INLINE_BYTES_MAX: usize = 2 << 20;
 
 pub enum Read {
     Range(RangeRequest),
@@ -28,7 +28,7 @@ pub enum Read {
 
 /// An encoded response.
 pub struct Whole {
-    pub bytes: Vec<u8>,
+    bytes: Vec<u8>,
     loan: Option<Loan>,
 }
 
@@ -90,7 +90,9 @@ impl Read {
             Read::Range(range) | Read::Chunk(range) => {
                 state.auth.permit_read(user.caller(), KeyRange::new(&range.key, &range.range_end))
             }
-            Read::Txn(txn) => state.auth.permit_txn(user.caller(), txn, &state.leases, TxnScope::WHOLE),
+            Read::Txn(txn) => {
+                state.auth.permit_txn(user.caller(), txn, &state.leases, PermissionChecks::NEWEST)
+            }
         }
     }
 

@@ -1,9 +1,9 @@
 //! The last step of a start.
 
 use retcd_config::Config;
-use retcd_formats::Refusal;
+use retcd_formats::logpb::SetMemberAttributes;
 use retcd_formats::logpb::logged_request::Admin;
-use retcd_formats::logpb::{MemberAttributes, SetMemberAttributes};
+use retcd_formats::{Attributes, Refusal};
 
 use crate::node::{Change, Node};
 
@@ -11,7 +11,7 @@ use crate::node::{Change, Node};
 pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
-    let attributes = Some(MemberAttributes { name: config.name.clone(), client_urls });
+    let attributes = Some(Attributes { name: config.name.clone(), client_urls }.into());
     let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
     let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
     loop {

@@ -36,7 +36,12 @@ pub async fn expire(node: Node) {
                 Change::Store(Store::LeaseRevoke(LeaseRevokeRequest { id: id.0 }))
             };
             let revoked = join_all(expired.iter().map(|id| node.propose_as_leader(revoke(id), term))).await;
-            retcd_metrics::events::LEASES_EXPIRED.inc_by(revoked.iter().flatten().count() as u64);
+            let revoked_count = revoked.iter().flatten().count();
+            retcd_metrics::events::LEASES_EXPIRED.inc_by(revoked_count as u64);
+            // A CORRUPT alarm refuses them all at once, and would again straight away.
+            if revoked_count == 0 {
+                break;
+            }
         }
     }
 }

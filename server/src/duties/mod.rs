@@ -3,6 +3,7 @@
 mod compaction;
 pub mod corruption;
 mod defragmentation;
+mod divergence;
 mod leases;
 mod scrub;
 mod space;
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 
 use self::corruption::{Hashes, Response};
 use self::defragmentation::Defragmentation;
+use self::divergence::Divergence;
 use self::versions::Versions;
 use crate::api::{Leases, Quota};
 use crate::node::Node;
@@ -45,6 +47,7 @@ pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -
         let response = if config.gate(Gate::CompactHashCheck) { Response::Alarm } else { Response::Report };
         duties.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
     }
+    duties.spawn(Divergence { node: node.clone(), queries: queries.clone() }.watch(config.compare_hashes));
     if config.auto_defrag {
         duties.spawn(Defragmentation::new(node, config).run());
     }

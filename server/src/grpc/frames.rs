@@ -141,6 +141,21 @@ impl Reply {
         Reply::Whole(Frames::of(message))
     }
 
+    /// The one message of a reply, for a caller in this process.
+    pub async fn into_message(self) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        match self {
+            Reply::Whole(frames) => body = frames.bytes,
+            Reply::Stream(mut stream) => {
+                while let Some(frames) = stream.next().await {
+                    body.extend(frames?.bytes);
+                }
+            }
+        }
+        body.drain(..PREFIX_BYTES);
+        Ok(body)
+    }
+
     pub fn encoded(mut message: Vec<u8>) -> Reply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);

@@ -17,4 +17,4 @@ pub use self::frames::{Frames, Reply, Source};
 pub use self::handler::Grpc;
 pub use self::meter::MeterOptions;
 pub use self::method::Method;
-pub use self::requests::Requests;
+pub use self::requests::{Requests, decode};

@@ -28,16 +28,30 @@ impl Requests {
     }
 
     /// The request of a call that takes one.
-    pub async fn only<M: Message + Default>(mut self) -> Result<M> {
-        self.next()
+    pub async fn only<M: Message + Default>(self) -> Result<M> {
+        decode(self.only_encoded().await?)
+    }
+
+    /// The same, for a caller that must look at it before it is decoded.
+    pub async fn only_encoded(mut self) -> Result<Bytes> {
+        self.next_encoded()
             .await?
             .ok_or_else(|| Failure::new(Code::Internal, "grpc: the call has no request message"))
     }
 
     /// `None` once the client has sent all. Dropping the future loses nothing.
     pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>> {
+        self.next_encoded().await?.map(decode).transpose()
+    }
+
+    /// The next message, if it has already arrived whole.
+    pub fn take<M: Message + Default>(&mut self) -> Result<Option<M>> {
+        self.take_encoded()?.map(decode).transpose()
+    }
+
+    async fn next_encoded(&mut self) -> Result<Option<Bytes>> {
         loop {
-            if let Some(message) = self.take()? {
+            if let Some(message) = self.take_encoded()? {
                 return Ok(Some(message));
             }
             let chunk = self.unfinished.next_chunk(&mut self.body, self.joined.len(), self.bytes_max).await;
@@ -53,8 +67,7 @@ impl Requests {
         }
     }
 
-    /// The next message, if it has already arrived whole.
-    pub fn take<M: Message + Default>(&mut self) -> Result<Option<M>> {
+    fn take_encoded(&mut self) -> Result<Option<Bytes>> {
         let arrived = if self.joined.is_empty() { &self.chunk[..] } else { &self.joined[..] };
         let Some(&[compressed, len @ ..]) = arrived.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
         let len = self.check_len(u32::from_be_bytes(len) as usize, "received message")?;
@@ -72,10 +85,7 @@ impl Requests {
             self.chunk = Bytes::new();
         }
         self.meter.received(len);
-        let message = if compressed == 0 { message } else { self.decompress(&message)? };
-        let unreadable =
-            |error| Failure::new(Code::Internal, format_args!("grpc: error unmarshalling request: {error}"));
-        M::decode(message).map(Some).map_err(unreadable)
+        if compressed == 0 { Ok(Some(message)) } else { self.decompress(&message).map(Some) }
     }
 
     /// gzip is the only encoding that a call may name.
@@ -95,6 +105,12 @@ impl Requests {
         let cause = || format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
         if len <= self.bytes_max { Ok(len) } else { Err(Failure::new(Code::ResourceExhausted, cause())) }
     }
+}
+
+pub fn decode<M: Message + Default>(message: Bytes) -> Result<M> {
+    M::decode(message).map_err(|error| {
+        Failure::new(Code::Internal, format_args!("grpc: error unmarshalling request: {error}"))
+    })
 }
 
 fn broken_off(cause: io::Error) -> Failure {

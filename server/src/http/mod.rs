@@ -128,6 +128,7 @@ fn versions(node: &Node, request: &Request<Body>) -> Response<Body> {
         storage: announced
             .storage_version()
             .map(|_| stored.map_or("unknown".to_owned(), |version| version.to_string())),
+        retcd: None,
     };
     respond::ok(respond::JSON, go_json::to_string(&versions))
 }

@@ -55,6 +55,7 @@ impl Handler for PeerRoutes {
         };
         let mut response = answer.unwrap_or_else(|Objection(status, cause)| respond::error(status, cause));
         response.headers_mut().extend(HeaderValue::try_from(self.cluster_id()).map(|id| (CLUSTER_ID, id)));
+        retcd_peer::mark_as_retcd(response.headers_mut());
         response
     }
 }

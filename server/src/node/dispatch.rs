@@ -125,11 +125,21 @@ fn log_changes(before: &Cluster, after: &Cluster) {
     for (id, member) in &after.roster.members {
         let what = match before.member(*id) {
             None => "added member",
-            Some(old) if old.is_learner != member.is_learner => "promoted member",
+            Some(_) if before.roster.learners.contains(id) && after.roster.voters.contains(id) => {
+                "promoted member"
+            }
             Some(old) if old.peer_urls != member.peer_urls => "updated member",
             Some(_) => continue,
         };
         tracing::info!("member-id" = %id, "peer-urls" = member.peer_urls.join(","), "is-learner" = member.is_learner, "{what}");
+    }
+    let is_flagged = |cluster: &Cluster, id| cluster.member(id).is_some_and(|member| member.is_learner);
+    for id in after.roster.learners.iter().filter(|id| is_flagged(before, **id) && !is_flagged(after, **id)) {
+        tracing::warn!(
+            "member-id" = %id,
+            "this release of etcd clears a learner's flag when it is updated; the member is still a learner, and \
+             cannot be promoted. Remove it, and add it again"
+        );
     }
     for id in before.roster.members.keys().filter(|id| after.member(**id).is_none()) {
         tracing::info!("member-id" = %id, "removed member");

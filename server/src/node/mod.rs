@@ -15,12 +15,14 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use prost::Message;
-use retcd_core::{ApplyInput, Board, Caller, Halt, Progress, Proposal, ROOT, RaftInput, Request, State};
+use retcd_core::{
+    ApplyInput, Board, Caller, Halt, Progress, Proposal, ROOT, RaftInput, Request, State, Write,
+};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
-use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, RequestIds};
-use retcd_mvcc::Tables;
+use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Release, RequestIds};
+use retcd_mvcc::{Tables, WriteAnswer};
 use retcd_peer::Transport;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -71,6 +73,15 @@ pub enum Change {
     Admin(Admin),
 }
 
+impl Change {
+    pub fn as_write(&self) -> Write<'_> {
+        match self {
+            Change::Store(request) => Write::Store(request),
+            Change::Admin(request) => Write::Admin(request),
+        }
+    }
+}
+
 impl Deref for Node {
     type Target = Shared;
 
@@ -119,6 +130,11 @@ impl Node {
             .collect()
     }
 
+    /// Whether another member runs a release of etcd that passes the test, or that cannot be ruled out.
+    pub fn peer_might_run(&self, test: impl Fn(Release) -> bool) -> bool {
+        self.board.peer_programs().might_run(&self.state().cluster, self.id(), test)
+    }
+
     /// The term in which this member leads, if it does.
     pub fn leading_term(&self) -> Option<u64> {
         let term = self.board.term();
@@ -130,7 +146,7 @@ impl Node {
     }
 }
 
-/// Changes. Each is submitted at the call, in call order, and gives the encoded response.
+/// Changes. Each is submitted at the call, in call order.
 impl Node {
     pub fn propose(&self, change: Change, caller: Caller<'_>) -> impl Future<Output = Answer> + use<> {
         let proposal = self.entry(change, caller);
@@ -149,7 +165,12 @@ impl Node {
 
     /// For decisions that only the leader of `term` may take.
     pub fn propose_as_leader(&self, change: Change, term: u64) -> impl Future<Output = Answer> + use<> {
-        self.submit(Ok((self.entry(change, self.root()), None)), Some(term))
+        // Under CORRUPT, etcd 3.5 members may differ on whether they apply an expiry or a compaction.
+        let proposal = match self.state().admit(change.as_write(), self.root()) {
+            Err(retcd_mvcc::Error::Refused(Refusal::Corrupt)) => Err(Refusal::Corrupt),
+            _ => Ok((self.entry(change, self.root()), None)),
+        };
+        self.submit(proposal, Some(term))
     }
 
     /// The response is a `MemberListResponse`.
@@ -162,7 +183,7 @@ impl Node {
     fn root(&self) -> Caller<'static> {
         let auth = &self.state().auth;
         if auth.is_enabled() {
-            Caller { name: ROOT, auth_revision: auth.revision() }
+            Caller { name: ROOT.as_bytes(), auth_revision: auth.revision() }
         } else {
             Caller::default()
         }
@@ -170,8 +191,11 @@ impl Node {
 
     fn entry(&self, change: Change, caller: Caller<'_>) -> Proposal {
         let (id, rules) = (self.ids.next(), self.state().cluster.rules());
-        let header =
-            Some(RequestHeader { id, username: caller.name.to_owned(), auth_revision: caller.auth_revision });
+        let header = Some(RequestHeader {
+            id,
+            username: caller.name.to_vec().into(),
+            auth_revision: caller.auth_revision,
+        });
         let encode =
             |store, admin| rules.dialect().encode_request(&LoggedRequest { id: 0, store, header, admin });
         let data = match change {
@@ -210,7 +234,7 @@ impl Node {
     }
 }
 
-type Answer = Result<Vec<u8>, Refusal>;
+type Answer = Result<WriteAnswer, Refusal>;
 
 /// Waiting. Nothing here takes longer than the request timeout, unless it says so.
 impl Node {

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_core::{Board, RaftInput};
+use retcd_core::{ApplyInput, Board, RaftInput};
 use retcd_formats::raftpb::{Message, Snapshot};
-use retcd_formats::{EtcdVersion, MemberId};
+use retcd_formats::{EtcdVersion, MemberId, Program};
 use tokio::sync::mpsc;
 
 use super::Ending;
@@ -29,6 +29,10 @@ impl retcd_peer::Host for PeerHost {
 
     fn receive(&self, messages: Vec<Message>) {
         self.mail.raft.post((!messages.is_empty()).then_some(RaftInput::Messages(messages)));
+    }
+
+    fn report_program(&self, member: MemberId, program: Program) {
+        self.mail.apply.post([ApplyInput::PeerProgram(member, program)]);
     }
 
     fn report_unreachable(&self, member: MemberId) {

@@ -68,7 +68,7 @@ impl Proposals {
 
     pub fn answer(&mut self, id: u64, index: Option<u64>, result: Answer) {
         let Some(waiter) = self.waiting.remove(&id) else { return };
-        if result == Err(Refusal::NoLeader) && self.held_bytes < HELD_BYTES_MAX {
+        if matches!(result, Err(Refusal::NoLeader)) && self.held_bytes < HELD_BYTES_MAX {
             self.held_bytes += waiter.submission.proposal.data.len();
             self.held.push(id);
             self.waiting.insert(id, waiter);

@@ -136,7 +136,7 @@ fn a_transaction_of_any_depth_is_applied_or_refused_and_the_member_starts_again(
         // The answer is too deep for this client to read, so the revision has to tell.
         let outcome =
             server.wait(server.kv().txn(request)).map(drop).map_err(|status| status.message().to_owned());
-        let is_refused = outcome.is_err_and(|message| message.contains("unmarshalling request"));
+        let is_refused = outcome.is_err_and(|message| message.contains("too many operations"));
         assert_eq!((server.revision() == before, is_refused), (depth > 561, depth > 561), "{depth}");
     }
     assert_eq!(server.kill_and_restart().revision(), 9);

@@ -12,3 +12,4 @@ mod ranges;
 mod scrub;
 mod server;
 mod watches;
+mod write_answers;

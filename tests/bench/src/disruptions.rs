@@ -93,15 +93,19 @@ impl Trial<'_> {
     }
 
     pub fn peak_heap_bytes<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
-        let (pid, mut peak) = (self.servers.pids()[0], 0.0);
-        let look = || {
-            peak = process::heap_bytes(pid)?.max(peak);
-            thread::sleep(GLANCE);
-            Ok(())
-        };
-        let done = beside(look, work)?;
-        Ok((peak, done))
+        peak_heap_bytes_of(self.servers.pids()[0], work)
     }
+}
+
+pub fn peak_heap_bytes_of<T>(pid: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
+    let mut peak = 0.0;
+    let look = || {
+        peak = process::heap_bytes(pid)?.max(peak);
+        thread::sleep(GLANCE);
+        Ok(())
+    };
+    let done = beside(look, work)?;
+    Ok((peak, done))
 }
 
 /// Does `work`, and on another thread `again`, over and over until that is done.

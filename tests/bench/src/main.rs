@@ -10,6 +10,7 @@ mod chart;
 mod client;
 mod disruptions;
 mod keys;
+mod large_writes;
 mod null;
 mod offline;
 mod outsiders;

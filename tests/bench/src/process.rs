@@ -70,6 +70,10 @@ pub fn resident_bytes(pid: u32) -> io::Result<f64> {
     memory_bytes(pid, "VmRSS:")
 }
 
+pub fn peak_resident_bytes(pid: u32) -> io::Result<f64> {
+    memory_bytes(pid, "VmHWM:")
+}
+
 fn memory_bytes(pid: u32, field: &str) -> io::Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     Ok(first_number(status.split(field).nth(1).unwrap_or_default())? as f64 * 1024.0)

@@ -57,6 +57,11 @@ pub fn all() -> Vec<Row> {
         ("old-watches", long_history, |trial| trial.old_watchers(1)),
         ("old-ranges", long_history, |trial| trial.old_watchers(40)),
         ("stalled-watches", small_budget, |trial| trial.heap_for_stalled_streams()),
+        ("large-delete", Setup { members: 3, ..small_budget }, |trial| {
+            trial.heap_for_delete_with_previous_values()
+        }),
+        ("large-txn", small_budget, |trial| trial.heap_for_txn_with_ranges()),
+        ("refused-txn", small_budget, |trial| trial.memory_for_refused_txn()),
         ("idle-watches", EMPTY, |trial| trial.idle_watches(100_000, 100)),
         ("idle-connections", EMPTY, |trial| trial.idle_watches(2_000, 2_000)),
         ("open-loop", with_history, |trial| trial.open_loop()),

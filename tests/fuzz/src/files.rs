@@ -158,10 +158,7 @@ fn sample_store() -> String {
         is_learner: true,
         ..Member::default()
     };
-    v2store::encode(
-        &Roster { members: [(member.id, member)].into(), removed: [MemberId(2)].into(), ..Roster::default() },
-        &Default::default(),
-    )
+    v2store::encode(&Roster { removed: [MemberId(2)].into(), ..Roster::of([member]) }, &Default::default())
 }
 
 fn use_store(bytes: &[u8]) -> bool {

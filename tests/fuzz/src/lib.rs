@@ -10,11 +10,17 @@
 //! }
 //! ```
 
+pub mod requests;
+
+mod apply;
 mod certificate;
 mod chain;
 mod files;
 mod text;
+mod txn_size;
 mod wire;
+
+pub use self::apply::apply_log;
 
 pub struct Target {
     pub name: &'static str,
@@ -23,7 +29,7 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 13] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,
@@ -34,6 +40,9 @@ pub const TARGETS: [Target; 10] = [
     chain::CHAIN,
     text::CONFIG,
     text::TXN,
+    apply::APPLY,
+    apply::PAYLOAD,
+    txn_size::TXN_SIZE,
 ];
 
 fn samples_of(texts: &[&str]) -> Vec<Vec<u8>> {

@@ -19,6 +19,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status};
 
+use crate::verbatim::Verbatim;
+
 const LOGIN_TIME_MAX: Duration = Duration::from_secs(10);
 const CALL_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -63,7 +65,26 @@ impl Client {
         let login = AuthenticateRequest { name: name.into(), password: password.into() };
         let token =
             self.attempt(LOGIN_TIME_MAX, AuthClient::new(self.channel.clone()).authenticate(login))?.token;
-        Ok(Client { token: Token(token.parse().ok()), ..self.clone() })
+        Ok(self.with_token(&token))
+    }
+
+    pub fn with_token(&self, token: &str) -> Client {
+        Client { token: Token(token.parse().ok()), ..self.clone() }
+    }
+
+    /// Sends bytes that no generated client would, and returns those of the response. `method` is like `KV/Put`.
+    pub fn call_encoded(
+        &self,
+        method: &str,
+        request: Vec<u8>,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Status> {
+        let path = format!("/etcdserverpb.{method}").parse().unwrap();
+        self.attempt(patience, async {
+            let mut grpc = tonic::client::Grpc::new(self.channel());
+            grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            grpc.unary(Request::new(request), path, Verbatim).await
+        })
     }
 
     /// Panics if the member never answers.

@@ -21,6 +21,7 @@ mod kubeadm;
 mod process;
 mod served;
 mod stall;
+mod verbatim;
 mod writes;
 
 use std::path::Path;
@@ -35,6 +36,7 @@ pub use kubeadm::{Kubeadm, NODE_ADDRESS};
 pub use process::Process;
 pub use served::Served;
 pub use stall::Stall;
+pub use verbatim::Verbatim;
 pub use writes::write_randomly;
 
 /// Starts a server, and waits until it says that the cluster is at `version`.

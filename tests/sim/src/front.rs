@@ -12,7 +12,7 @@ use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::logpb::{LoggedRequest, RequestHeader};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{LeaseId, MemberChange, Refusal, RequestIds};
-use retcd_mvcc::Renewal;
+use retcd_mvcc::{Fault, Renewal, WriteAnswer};
 
 use crate::calls;
 use crate::history::History;
@@ -91,6 +91,15 @@ impl Front {
             RaftInput::ProposeAsLeader { term, proposal }
         };
         self.board.state().leases.expired(clock, 10).into_iter().map(revoke).collect()
+    }
+
+    pub fn encode(&self, answer: WriteAnswer) -> Result<Vec<u8>, Fault> {
+        answer.encode(&self.board.state().view).map_err(|error| match error {
+            retcd_mvcc::Error::Fault(fault) => *fault,
+            retcd_mvcc::Error::Refused(refusal) => {
+                panic!("the answer to an applied write is refused: {refusal}")
+            }
+        })
     }
 
     pub fn take_answer(

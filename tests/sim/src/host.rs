@@ -134,6 +134,10 @@ impl Process {
         for notice in queues.notices.drain(..) {
             match notice {
                 Notice::Answer { id, index, result } => {
+                    let result = match result {
+                        Ok(answer) => Ok(self.front.encode(answer)?),
+                        Err(refusal) => Err(refusal),
+                    };
                     self.front.take_answer(id, index.is_some(), result, history)
                 }
                 Notice::ReadIndex { id, index } => self.front.confirm(id, index),

@@ -8,7 +8,7 @@ use retcd_bolt::{Db, Options};
 use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, Resumed, hash_password};
 use retcd_formats::raftpb::HardState;
 use retcd_formats::schema::{self, Bucket};
-use retcd_formats::{ClusterId, Member, MemberId, authpb, decode};
+use retcd_formats::{ClusterId, Member, MemberId, Roster, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
 use crate::base::Base;
@@ -110,16 +110,19 @@ impl<'a> Draft<'a> {
     pub fn isolate(&mut self, member: Member) {
         self.leave_cluster();
         self.identity.member = member.id;
-        self.cluster.roster.members = [(member.id, member)].into();
-        self.cluster.roster.removed.clear();
+        self.cluster.roster = Roster { version: self.cluster.roster.version, ..Roster::of([member]) };
     }
 
     /// The others count as removed, so that they are turned away if they come back.
     pub fn keep_members(&mut self, kept: &[MemberId]) {
         let roster = &mut self.cluster.roster;
-        roster.removed.extend(roster.members.extract_if(.., |id, _| !kept.contains(id)).map(|(id, _)| id));
-        if roster.conf_state().voters.is_empty() {
-            roster.members.entry(self.identity.member).and_modify(|member| member.is_learner = false);
+        let known = roster.members.keys().chain(&roster.voters).chain(&roster.learners);
+        let others = Vec::from_iter(known.copied().filter(|id| !kept.contains(id)));
+        for id in others {
+            roster.remove(id);
+        }
+        if roster.voters.is_empty() && roster.members.contains_key(&self.identity.member) {
+            roster.promote(self.identity.member);
         }
     }
 

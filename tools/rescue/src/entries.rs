@@ -9,14 +9,7 @@ use retcd_formats::{MemberChange, Payload};
 
 use crate::quoted;
 
-pub(crate) fn store_request(entry: &Entry) -> Option<Store> {
-    match Payload::decode(entry) {
-        Ok(Payload::Request(request)) => request.store,
-        _ => None,
-    }
-}
-
-pub(crate) fn writes_v2_keys(payload: &Payload) -> bool {
+fn writes_v2_keys(payload: &Payload) -> bool {
     matches!(payload, Payload::V2(request) if request.is_write() && matches!(request.to_admin(), Ok(None)))
 }
 
@@ -70,14 +63,18 @@ pub(crate) fn operations(txn: &TxnRequest) -> Vec<&Request> {
 
 /// In a few words, without values or passwords. `None` if it changes nothing that a client can see.
 pub(crate) fn describe(entry: &Entry) -> Option<String> {
+    Payload::visit(entry, describe_payload).unwrap_or_else(|cause| Some(cause.to_string()))
+}
+
+fn describe_payload(payload: &Payload) -> Option<String> {
     let put = |put: &PutRequest| format!("put {}", quoted(&put.key));
     let delete = |DeleteRangeRequest { key, range_end, .. }: &DeleteRangeRequest| match range_end.is_empty() {
         true => format!("delete {}", quoted(key)),
         false => format!("delete from {} to {}", quoted(key), quoted(range_end)),
     };
-    let request = match Payload::decode(entry) {
-        Ok(Payload::Request(request)) => request,
-        Ok(Payload::MemberChange { change, .. }) => {
+    let request = match payload {
+        Payload::Request(request) => request,
+        Payload::MemberChange { change, .. } => {
             let verb = match change {
                 MemberChange::Add(_) => "add",
                 MemberChange::Promote(_) => "promote",
@@ -86,8 +83,7 @@ pub(crate) fn describe(entry: &Entry) -> Option<String> {
             };
             return Some(format!("{verb} member {}", change.id()));
         }
-        Ok(other) => return writes_v2_keys(&other).then(|| "write through the v2 API".to_owned()),
-        Err(cause) => return Some(cause.to_string()),
+        other => return writes_v2_keys(other).then(|| "write through the v2 API".to_owned()),
     };
     match &request.store {
         Some(Store::Put(request)) => Some(put(request)),
@@ -104,6 +100,6 @@ pub(crate) fn describe(entry: &Entry) -> Option<String> {
         Some(Store::Compaction(request)) => Some(format!("compact at revision {}", request.revision)),
         Some(Store::LeaseGrant(request)) => Some(format!("grant lease {:x}", request.id)),
         Some(Store::LeaseRevoke(request)) => Some(format!("revoke lease {:x}", request.id)),
-        _ => changes_accounts(&request).then(|| "change users, roles or whether they apply".to_owned()),
+        _ => changes_accounts(request).then(|| "change users, roles or whether they apply".to_owned()),
     }
 }

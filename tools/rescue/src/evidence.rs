@@ -14,7 +14,7 @@ use retcd_snap::{SnapName, verify_backup};
 use retcd_wal::{Options, Remains, WoundKind};
 
 use crate::base::{Base, Judged};
-use crate::entries::{has_clear_password, writes_v2_keys};
+use crate::entries::has_clear_password;
 use crate::roots::{Root, drop_belied, roots};
 use crate::verify::Witness;
 use crate::{Error, Finding, Origin, Result, membership};
@@ -37,7 +37,6 @@ pub(crate) struct Requests {
     pub last_v2: u64,
     /// Any but the two that concern the cluster. The health check of etcd 3.4 makes them.
     pub last_v2_of_client: u64,
-    pub last_v2_write: u64,
     /// etcd 3.4 logs them, and each member chooses its own salt.
     pub has_clear_passwords: bool,
     /// The first that is intact, yet cannot be applied.
@@ -150,11 +149,6 @@ impl Evidence {
         self.log.wounds.iter().all(|wound| wound.kind == WoundKind::Torn) && self.remembers_promises()
     }
 
-    /// Whether v2 keys were written since the last `.snap` file, which alone can hold them.
-    pub(crate) fn has_unsaved_v2_writes(&self) -> bool {
-        self.requests.last_v2_write > self.sound_snaps().next().map_or(0, |(name, _)| name.index)
-    }
-
     /// That of the newest snapshot that the log confirms, or 0.
     pub(crate) fn snapshot_index(&self) -> u64 {
         self.log.state.newest_snapshot().map_or(0, |record| record.index())
@@ -174,19 +168,12 @@ impl Evidence {
         Ok(Base::open(Origin::Received(PathBuf::clone(&path)), &**self.dir.disk(), &path)?.ok())
     }
 
-    /// Entries that write v2 keys come as empty ones: they have no bearing on the db.
     pub(crate) fn for_each_entry(
         &self,
         range: Range<u64>,
         mut visit: impl FnMut(&Entry) -> Result<()>,
     ) -> Result<()> {
-        self.log.for_each_entry(range, |mut entry| {
-            if entry.index() <= self.requests.last_v2_write {
-                let is_v2_write = Payload::decode(&entry).is_ok_and(|payload| writes_v2_keys(&payload));
-                entry.data.take_if(|_| is_v2_write);
-            }
-            visit(&entry)
-        })
+        self.log.for_each_entry(range, |entry| visit(&entry))
     }
 
     /// A base with the entries through `last` applied in memory, only to be read.
@@ -270,14 +257,10 @@ impl Requests {
         log.for_each_entry(0..u64::MAX, |entry| {
             let payload = Payload::decode(&entry);
             found.has_clear_passwords |= payload.as_ref().is_ok_and(has_clear_password);
-            if let Ok(payload @ Payload::V2(request)) = &payload {
+            if let Ok(Payload::V2(request)) = &payload {
                 found.last_v2 = entry.index();
                 if let Ok(None) = request.to_admin() {
                     found.last_v2_of_client = entry.index();
-                }
-                if writes_v2_keys(payload) {
-                    found.last_v2_write = entry.index();
-                    return Ok(());
                 }
             }
             if let Err(unknown) = found.survey.add(&entry) {

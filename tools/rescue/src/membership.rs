@@ -1,7 +1,6 @@
 //! Who the members were, from whichever of the db, the `.snap` files and the log still says so.
 
 use retcd_core::Cluster;
-use retcd_formats::raftpb::ConfState;
 use retcd_formats::{EtcdVersion, Member, MemberId, Roster, schema};
 use retcd_mvcc::Committed;
 
@@ -10,27 +9,50 @@ use crate::{Evidence, Result};
 /// The cluster as of a db's last entry.
 pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
     let (log, applied) = (&evidence.log.state, db.applied.index);
-    let (from, roster) = match evidence.sound_snaps().find(|(name, _)| name.index <= applied) {
-        Some((name, file)) if log.reach_from(name.index) >= applied => (name.index, file.roster.clone()),
-        _ if log.reach_from(0) >= applied => (0, Roster::default()),
+    let snap = evidence.sound_snaps().find(|(name, _)| name.index <= applied);
+    let (from, roster, conf_state) = match snap {
+        Some((name, file)) if log.reach_from(name.index) >= applied => {
+            (name.index, file.roster.clone(), file.conf_state.clone())
+        }
+        _ if log.reach_from(0) >= applied => (0, Roster::default(), None),
         // With the entries that led here gone, the db's own rows must do.
-        Some((name, file)) => (name.index, with_urls_of(&file.roster, stored(db)?)),
-        None => (0, stored(db)?),
+        _ => {
+            let mut roster = with_roles_known(evidence, db, stored(db)?);
+            if let Some((_, file)) = snap {
+                roster = with_urls_of(&file.roster, roster);
+            }
+            let conf_state = roster.conf_state();
+            (snap.map_or(0, |(name, _)| name.index), roster, Some(conf_state))
+        }
     };
-    let v2_data = evidence.sound_snaps().next().map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
+    // The v2 writes that follow are applied to these.
+    let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
+    let survey = &evidence.requests.survey;
+    let learners_max = evidence.settings().learners_max;
+    Ok(survey.cluster_at(Some(db), from, Some((roster, v2_data)), conf_state.as_ref(), learners_max)?)
+}
+
+/// Corrects the roles in a db's records by what any conf state says of them.
+fn with_roles_known(evidence: &Evidence, db: &Committed, mut roster: Roster) -> Roster {
+    let in_db =
+        db.tables.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten().unwrap_or_default();
+    for id in in_db.learners.iter().copied().map(MemberId) {
+        if roster.voters.remove(&id) {
+            roster.learners.insert(id);
+        }
+    }
     // A voter never becomes a learner again, so any record of one holds for good.
     let of_files = evidence.sound_snaps().map(|(name, file)| (name.index, &file.conf_state));
-    let of_records = log.snapshots.iter().map(|record| (record.index(), &record.conf_state));
-    let states = of_files.chain(of_records).filter(|(index, _)| *index <= applied);
-    let mut voters =
-        db.tables.get(schema::CONF_STATE, schema::parse_voters).ok().flatten().unwrap_or_default();
-    voters.extend(states.flat_map(|(_, state)| state).flat_map(|state| &state.voters));
-
-    let (state, learners_max) =
-        (ConfState { voters, ..ConfState::default() }, evidence.settings().learners_max);
-    let survey = &evidence.requests.survey;
-    Ok(survey.cluster_at(Some(db), from, Some((roster, v2_data)), Some(&state), learners_max)?)
+    let of_records = evidence.log.state.snapshots.iter().map(|record| (record.index(), &record.conf_state));
+    let earlier = of_files.chain(of_records).filter(|(index, _)| *index <= db.applied.index);
+    let states = earlier.flat_map(|(_, state)| state).chain([&in_db]);
+    for id in states.flat_map(|state| &state.voters).copied().map(MemberId) {
+        if roster.members.contains_key(&id) {
+            roster.promote(id);
+        }
+    }
+    roster
 }
 
 /// The cluster after the entries through `last`, from that as of `applied`.

@@ -97,7 +97,7 @@ impl Route {
             && has_snap
             && self.applied() >= newest
             && log.reach_from(newest) >= log.last_index()
-            && self.losses.iter().all(|loss| loss.code == V2_WRITES)
+            && self.losses.is_empty()
             && self.stale_members.is_empty()
             && evidence.has_at_most_torn_tail()
     }
@@ -148,16 +148,11 @@ impl Route {
         });
         let decided = if is_alone { reach } else { committed };
         let stale_members = membership::mistakes(&membership::stored(&base.db)?, &first.roster);
-        let mut losses = Loss::of_entries_after(evidence, reach)?;
-        if evidence.has_unsaved_v2_writes() {
-            losses.push(Loss::new(V2_WRITES, 1, "all writes through the v2 API since the last .snap file"));
-        }
+        let losses = Loss::of_entries_after(evidence, reach)?;
         let (recoveries, confirmed_since) = Default::default();
         Ok(Route { base, reach, cluster, losses, recoveries, stale_members, decided, confirmed_since })
     }
 }
-
-const V2_WRITES: &str = "v2-writes";
 
 /// Tries bases from the likeliest on, and skips the work of judging one that could not do better.
 struct Search<'a> {

@@ -1,117 +1,135 @@
-//! Applying changes to users and roles. Each is checked in full before it alters anything.
+//! Applying changes to users and roles. Each is checked in full before it alters anything. Whether the
+//! caller may make it has been decided before it gets here.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use prost::Message;
-use retcd_formats::authpb::{Permission, Role, User};
-use retcd_formats::etcdserverpb::{AuthRoleGrantPermissionRequest, AuthUserAddRequest};
+use retcd_formats::authpb::{Permission, Role, User, UserAddOptions};
 use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::{PermissionGrant, UserAdd};
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{EtcdVersion, KeyRange, Refusal};
 use retcd_mvcc::Edits;
 
-use super::{Auth, Caller, Hasher, ROOT, has_no_password};
+use super::grant_order::{self, Agreement};
+use super::{Auth, Hasher, ROOT, has_no_password};
 
 /// The longest key of a db row.
 const NAME_BYTES_MAX: usize = 32_768;
 
 pub(crate) enum TokenEffect<'a> {
     None,
-    RevokeUser(&'a str),
+    RevokeUser(&'a [u8]),
     RevokeAll,
 }
 
 /// A longer name would stop every etcd member that tried to store it, so it must not even be proposed.
-pub fn check_name(name: &str) -> Result<(), Refusal> {
+pub fn check_name(name: &[u8]) -> Result<(), Refusal> {
     require(name.len() <= NAME_BYTES_MAX, Refusal::InvalidAuthManagement)
 }
 
+/// Whether the request changes users, roles or whether they apply. etcd also logs its reads of accounts,
+/// and nothing comes of those on other members.
+pub fn changes_accounts(request: &Admin) -> bool {
+    use Admin::*;
+    match request {
+        AuthEnable(_) | AuthDisable(_) => true,
+        UserAdd(_) | UserDelete(_) | UserChangePassword(_) | UserGrantRole(_) | UserRevokeRole(_) => true,
+        RoleAdd(_) | RoleDelete(_) | RoleGrantPermission(_) | RoleRevokePermission(_) => true,
+        Authenticate(_) | AuthStatus(_) | UserGet(_) | UserList(_) | RoleGet(_) | RoleList(_) => false,
+        ClusterVersionSet(_) | MemberAttributesSet(_) | DowngradeSet(_) | DowngradeVersionTest(_) => false,
+    }
+}
+
+/// Whether etcd takes the permission to cover no key. Old releases store such a one, and newer ones refuse it.
+pub(crate) fn is_empty_grant(permission: &Permission) -> bool {
+    let range = KeyRange::new(&permission.key, &permission.range_end);
+    permission.key.is_empty() || matches!(range, KeyRange::Between(start, end) if start >= end)
+}
+
 impl Auth {
+    /// For a request that [`changes_accounts`].
     pub(crate) fn apply<'a>(
-        auth: &mut Arc<Auth>,
+        &mut self,
         request: &'a Admin,
-        caller: Caller<'_>,
         hasher: &mut Hasher,
-        rules: EtcdVersion,
+        version: EtcdVersion,
         edits: &mut Edits,
     ) -> Result<TokenEffect<'a>, Refusal> {
-        use Admin::*;
-        // etcd logs its reads of accounts, and nothing comes of them on other members.
-        if matches!(
-            request,
-            AuthStatus(_) | UserGet(_) | UserList(_) | RoleGet(_) | RoleList(_) | DowngradeVersionTest(_)
-        ) {
-            return Ok(TokenEffect::None);
-        }
-        auth.permit_admin(caller)?;
-        let auth = Arc::make_mut(auth);
         let mut effect = TokenEffect::None;
         match request {
-            AuthEnable(_) => return auth.enable(edits).map(|()| effect),
-            AuthDisable(_) if auth.enabled => {
-                auth.set_enabled(false, edits);
+            Admin::AuthEnable(_) => return self.enable(edits).map(|()| effect),
+            Admin::AuthDisable(_) if self.enabled => {
+                self.set_enabled(false, edits);
                 effect = TokenEffect::RevokeAll;
             }
-            UserAdd(add) => auth.add_user(add, hasher, rules, edits)?,
-            UserDelete(delete) => {
-                require(!auth.enabled || delete.name != ROOT, Refusal::InvalidAuthManagement)?;
-                auth.users.remove(&delete.name).ok_or(Refusal::UserNotFound)?;
+            Admin::UserAdd(add) => self.add_user(add, hasher, version, edits)?,
+            Admin::UserDelete(delete) => {
+                require(!self.enabled || delete.name != ROOT, Refusal::InvalidAuthManagement)?;
+                self.users.remove(&delete.name).ok_or(Refusal::UserNotFound)?;
                 edits.delete(Bucket::AuthUsers, &*delete.name);
                 effect = TokenEffect::RevokeUser(&delete.name);
             }
-            UserChangePassword(change) => {
-                auth.edit_user(&change.name, edits, |user| {
+            Admin::UserChangePassword(change) => {
+                self.edit_user(&change.name, edits, |user| {
                     if !has_no_password(user) {
                         user.password =
-                            hasher.stored_form(&change.password, &change.hashed_password, rules)?;
+                            hasher.stored_form(&change.password, &change.hashed_password, version)?;
                     }
                     Ok(())
                 })?;
                 effect = TokenEffect::RevokeUser(&change.name);
             }
-            UserGrantRole(grant) => {
-                let place = auth.roles_of(&grant.user)?.binary_search(&grant.role);
-                require(grant.role == ROOT || auth.roles.contains_key(&grant.role), Refusal::RoleNotFound)?;
+            Admin::UserGrantRole(grant) => {
+                let place = self.roles_of(&grant.user)?.binary_search(&grant.role);
+                require(grant.role == ROOT || self.roles.contains_key(&grant.role), Refusal::RoleNotFound)?;
                 let Err(at) = place else { return Ok(effect) };
-                auth.edit_user(&grant.user, edits, |user| {
-                    user.roles.insert(at, grant.role.clone());
+                self.edit_user(&grant.user, edits, |user| {
+                    user.roles.insert(at, detached(&grant.role));
                     Ok(())
                 })?;
             }
-            UserRevokeRole(revoke) => {
+            Admin::UserRevokeRole(revoke) => {
                 require(
-                    !auth.enabled || revoke.name != ROOT || revoke.role != ROOT,
+                    !self.enabled || revoke.name != ROOT || revoke.role != ROOT,
                     Refusal::InvalidAuthManagement,
                 )?;
-                auth.edit_user(&revoke.name, edits, |user| {
+                self.edit_user(&revoke.name, edits, |user| {
                     require(remove(&mut user.roles, |role| *role == revoke.role), Refusal::RoleNotGranted)
                 })?;
             }
-            RoleAdd(add) => {
-                require(!add.name.is_empty(), Refusal::RoleEmpty).and(check_name(&add.name))?;
-                require(!auth.roles.contains_key(&add.name), Refusal::RoleExists)?;
-                auth.roles.insert(
-                    add.name.clone(),
-                    Role { name: add.name.clone().into(), key_permission: Vec::new() },
-                );
-                auth.edit_role(&add.name, edits, |_| Ok(()))?;
+            Admin::RoleAdd(add) => self.add_role(&add.name, edits)?,
+            Admin::RoleDelete(delete) => self.delete_role(&delete.role, edits)?,
+            Admin::RoleGrantPermission(grant) => {
+                let new = grant.perm.as_ref().ok_or(Refusal::PermissionNotGiven)?;
+                self.edit_role(&grant.name, edits, |permissions| {
+                    add_permission(permissions, new);
+                    Ok(())
+                })?;
             }
-            RoleDelete(delete) => auth.delete_role(&delete.role, edits)?,
-            RoleGrantPermission(grant) => auth.grant_permission(grant, edits)?,
-            RoleRevokePermission(revoke) => auth.edit_role(&revoke.role, edits, |permissions| {
+            Admin::RoleRevokePermission(revoke) => self.edit_role(&revoke.role, edits, |permissions| {
                 let removed =
                     remove(permissions, |held| held.key == revoke.key && held.range_end == revoke.range_end);
                 require(removed, Refusal::PermissionNotGranted)
             })?,
             _ => return Ok(effect),
         }
-        auth.advance_revision(edits);
-        auth.derive_grants();
+        self.advance_revision(edits);
+        self.derive_grants();
         Ok(effect)
     }
 
+    /// Whether etcd built with Go before 1.24 might store the role's permissions in another order.
+    pub fn depends_on_go_version(&self, grant: &PermissionGrant) -> bool {
+        let (Some(role), Some(new)) = (self.roles.get(&grant.name), &grant.perm) else { return false };
+        add_permission(&mut role.key_permission.clone(), new) == Agreement::SinceGo124
+    }
+
     fn enable(&mut self, edits: &mut Edits) -> Result<(), Refusal> {
-        require(self.grants.get(ROOT).ok_or(Refusal::RootUserMissing)?.is_root, Refusal::RootRoleMissing)?;
+        if self.enabled {
+            return Ok(());
+        }
+        let root = self.grants.get(ROOT.as_bytes()).ok_or(Refusal::RootUserMissing)?;
+        require(root.is_root, Refusal::RootRoleMissing)?;
         self.set_enabled(true, edits);
         Ok(())
     }
@@ -123,27 +141,36 @@ impl Auth {
 
     fn add_user(
         &mut self,
-        add: &AuthUserAddRequest,
+        add: &UserAdd,
         hasher: &mut Hasher,
-        rules: EtcdVersion,
+        version: EtcdVersion,
         edits: &mut Edits,
     ) -> Result<(), Refusal> {
-        require(!add.name.is_empty(), Refusal::UserEmpty).and(check_name(&add.name))?;
+        require(!add.name.is_empty(), Refusal::UserEmpty)?;
+        check_name(&add.name)?;
         require(!self.users.contains_key(&add.name), Refusal::UserExists)?;
-        let mut user = User {
-            name: add.name.clone().into(),
-            options: Some(add.options.unwrap_or_default()),
-            ..User::default()
-        };
-        if !has_no_password(&user) {
-            user.password = hasher.stored_form(&add.password, &add.hashed_password, rules)?;
+        let options = detached(add.options.as_deref().unwrap_or_default());
+        let mut user = User { name: detached(&add.name), options: Some(options), ..User::default() };
+        if !UserAddOptions::from_logged(add.options.as_ref()).no_password {
+            user.password = hasher.stored_form(&add.password, &add.hashed_password, version)?;
         }
-        self.users.insert(add.name.clone(), user);
-        self.edit_user(&add.name, edits, |_| Ok(()))
+        edits.put(Bucket::AuthUsers, &*user.name, user.encode_to_vec());
+        self.users.insert(user.name.clone(), user);
+        Ok(())
     }
 
-    fn delete_role(&mut self, name: &str, edits: &mut Edits) -> Result<(), Refusal> {
-        require(!self.enabled || name != ROOT, Refusal::InvalidAuthManagement)?;
+    fn add_role(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
+        require(!name.is_empty(), Refusal::RoleEmpty)?;
+        check_name(name)?;
+        require(!self.roles.contains_key(name), Refusal::RoleExists)?;
+        let role = Role { name: detached(name), key_permission: Vec::new() };
+        edits.put(Bucket::AuthRoles, name, role.encode_to_vec());
+        self.roles.insert(role.name.clone(), role);
+        Ok(())
+    }
+
+    fn delete_role(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
+        require(!self.enabled || name != ROOT.as_bytes(), Refusal::InvalidAuthManagement)?;
         self.roles.remove(name).ok_or(Refusal::RoleNotFound)?;
         edits.delete(Bucket::AuthRoles, name);
         for (user_name, user) in &mut self.users {
@@ -154,28 +181,9 @@ impl Auth {
         Ok(())
     }
 
-    fn grant_permission(
-        &mut self,
-        grant: &AuthRoleGrantPermissionRequest,
-        edits: &mut Edits,
-    ) -> Result<(), Refusal> {
-        let new = grant.perm.clone().ok_or(Refusal::PermissionNotGiven)?;
-        let is_inverted =
-            matches!(KeyRange::new(&new.key, &new.range_end), KeyRange::Between(start, end) if start >= end);
-        require(!new.key.is_empty() && !is_inverted, Refusal::InvalidAuthManagement)?;
-        self.edit_role(&grant.name, edits, |permissions| {
-            // etcd looks for a permission to replace only at the first with that key, and else adds one.
-            match permissions.iter_mut().find(|held| held.key == new.key) {
-                Some(first) if first.range_end == new.range_end => *first = new,
-                _ => permissions.insert(permissions.partition_point(|held| held.key <= new.key), new),
-            }
-            Ok(())
-        })
-    }
-
     fn edit_user(
         &mut self,
-        name: &str,
+        name: &[u8],
         edits: &mut Edits,
         edit: impl FnOnce(&mut User) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
@@ -185,7 +193,7 @@ impl Auth {
 
     fn edit_role(
         &mut self,
-        name: &str,
+        name: &[u8],
         edits: &mut Edits,
         edit: impl FnOnce(&mut Vec<Permission>) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
@@ -194,9 +202,30 @@ impl Auth {
     }
 }
 
+/// etcd looks for a permission to replace only at the first with that key, and otherwise adds one.
+fn add_permission(permissions: &mut Vec<Permission>, new: &Permission) -> Agreement {
+    match permissions.iter_mut().find(|held| held.key == new.key) {
+        Some(first) if first.range_end == new.range_end => {
+            first.perm_type = new.perm_type;
+            Agreement::AllBuilds
+        }
+        _ => {
+            let new = Permission { key: detached(&new.key), range_end: detached(&new.range_end), ..*new };
+            grant_order::insert(permissions, new, |permission| &permission.key)
+        }
+    }
+}
+
+/// A request shares the buffer of its whole batch of entries, which a stored account must not keep alive.
+fn detached(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}
+
 /// Says whether there was anything to remove.
 fn remove<T>(list: &mut Vec<T>, unwanted: impl Fn(&T) -> bool) -> bool {
-    list.extract_if(.., |item| unwanted(item)).count() > 0
+    let len_before = list.len();
+    list.retain(|item| !unwanted(item));
+    list.len() < len_before
 }
 
 fn require(condition: bool, refusal: Refusal) -> Result<(), Refusal> {

@@ -1,8 +1,8 @@
 //! The keys that one user may read and write, through all their roles.
 
 use bytes::Bytes;
-use retcd_formats::KeyRange;
 use retcd_formats::authpb::{Permission, permission};
+use retcd_formats::{EtcdVersion, KeyRange};
 
 #[derive(Clone, Debug)]
 pub(super) struct Grants {
@@ -25,8 +25,16 @@ impl Grants {
 pub(super) struct KeySet {
     /// Sorted by their start.
     spans: Vec<Span>,
-    /// In the order of the user's roles.
-    granted: Vec<(Bytes, End<Bytes>)>,
+    /// In the order of the user's roles, and with those that cover no key.
+    granted: Vec<Interval>,
+}
+
+/// A grant as etcd's interval tree holds it. There an empty key stands for "after all keys", also as a
+/// start. So a grant from the empty key, which etcd 3.4 stores, covers nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Interval {
+    start: End<Bytes>,
+    end: End<Bytes>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,18 +61,27 @@ impl End<Bytes> {
     }
 }
 
+impl Interval {
+    fn of(permission: &Permission) -> Interval {
+        let start = if permission.key.is_empty() { End::Never } else { End::Before(permission.key.clone()) };
+        let end = match KeyRange::new(&permission.key, &permission.range_end) {
+            KeyRange::One(key) => End::Before([key, b"\0"].concat().into()),
+            KeyRange::Between(..) => End::Before(permission.range_end.clone()),
+            KeyRange::From(_) => End::Never,
+        };
+        Interval { start, end }
+    }
+}
+
 impl KeySet {
     fn new<'a>(permissions: impl Iterator<Item = &'a Permission>) -> KeySet {
-        let span = |permission: &Permission| {
-            let end = match KeyRange::new(&permission.key, &permission.range_end) {
-                KeyRange::One(key) => End::Before([key, b"\0"].concat().into()),
-                KeyRange::Between(..) => End::Before(permission.range_end.clone()),
-                KeyRange::From(_) => End::Never,
-            };
-            Span { start: permission.key.clone(), reach: end.clone(), end }
-        };
-        let mut spans: Vec<_> = permissions.map(span).collect();
-        let granted = spans.iter().map(|span| (span.start.clone(), span.end.clone())).collect();
+        let granted: Vec<_> = permissions.map(Interval::of).collect();
+        let mut spans = Vec::new();
+        for Interval { start, end } in granted.iter().filter(|interval| interval.start < interval.end) {
+            if let End::Before(start) = start {
+                spans.push(Span { start: start.clone(), end: end.clone(), reach: end.clone() });
+            }
+        }
         spans.sort_by(|a, b| a.start.cmp(&b.start));
         for at in 1..spans.len() {
             spans[at].end = spans[at].end.clone().max(spans[at - 1].end.clone());
@@ -77,7 +94,8 @@ impl KeySet {
         KeySet { spans, granted }
     }
 
-    pub fn covers(&self, range: KeyRange<'_>) -> bool {
+    /// `version` matters only for a range that ends before it starts.
+    pub fn covers(&self, range: KeyRange<'_>, version: EtcdVersion) -> bool {
         let not_after_start = &self.spans[..self.spans.partition_point(|span| span.start <= range.start())];
         let around_start =
             not_after_start.last().filter(|span| span.end.as_slice() > End::Before(range.start()));
@@ -85,7 +103,7 @@ impl KeySet {
             KeyRange::One(_) => around_start.is_some(),
             KeyRange::From(_) => around_start.is_some_and(|span| span.reach == End::Never),
             KeyRange::Between(start, end) if start >= end => {
-                around_start.is_some() && self.finds_backwards(start, end)
+                around_start.is_some() && self.finds_backwards(start, end, version)
             }
             KeyRange::Between(_, end) => {
                 around_start.is_some_and(|span| span.reach.as_slice() >= End::Before(end))
@@ -95,12 +113,19 @@ impl KeySet {
 
     /// Such a range holds no keys, but its verdict decides whether a transaction's writes happen. etcd
     /// looks for a grant around `start`, and never looks beneath one that lies between the two ends.
-    fn finds_backwards(&self, start: &[u8], end: &[u8]) -> bool {
-        let parents = super::shape::parents(&self.granted);
-        let passes_start = |at: usize| self.granted[at].1.as_slice() > End::Before(start);
-        let is_between = |at: usize| self.granted[at].0 >= end && !passes_start(at);
+    fn finds_backwards(&self, start: &[u8], end: &[u8], version: EtcdVersion) -> bool {
+        let parents = if version.orders_grants_by_end() {
+            super::shape::parents(&self.granted)
+        } else {
+            super::shape::parents(&Vec::from_iter(self.granted.iter().map(|interval| &interval.start)))
+        };
+        let starts_in_time = |at: usize| self.granted[at].start.as_slice() <= End::Before(start);
+        let passes_start = |at: usize| self.granted[at].end.as_slice() > End::Before(start);
+        let is_between = |at: usize| {
+            self.granted[at].start.as_slice() >= End::Before(end) && starts_in_time(at) && !passes_start(at)
+        };
         (0..self.granted.len())
-            .filter(|&at| self.granted[at].0 <= start && passes_start(at))
+            .filter(|&at| starts_in_time(at) && passes_start(at))
             .any(|at| !std::iter::successors(parents[at], |&above| parents[above]).any(is_between))
     }
 }
@@ -124,10 +149,18 @@ mod tests {
                 |p: &Permission, key: &str| KeyRange::new(&p.key, &p.range_end).contains(key.as_bytes());
             let expected =
                 keys.iter().filter(|key| holds(&asked, key)).all(|key| granted.iter().any(|p| holds(p, key)));
-            assert_eq!(
-                KeySet::new(granted.iter()).covers(KeyRange::new(&asked.key, &asked.range_end)),
-                expected
-            );
+            let asked = KeyRange::new(&asked.key, &asked.range_end);
+            assert_eq!(KeySet::new(granted.iter()).covers(asked, EtcdVersion::NEWEST), expected);
         });
+    }
+
+    #[test]
+    fn a_grant_from_the_empty_key_covers_nothing() {
+        for end in ["", "\0", "z"] {
+            let granted = [Permission { perm_type: 0, key: "".into(), range_end: end.into() }];
+            for asked in [KeyRange::One(b"a"), KeyRange::From(b"\0"), KeyRange::Between(b"b", b"a")] {
+                assert!(!KeySet::new(granted.iter()).covers(asked, EtcdVersion::V3_4), "{end:?} {asked:?}");
+            }
+        }
     }
 }

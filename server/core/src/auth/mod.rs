@@ -1,7 +1,10 @@
 //! Users, roles and permissions. A write is judged when it is applied, from the name in its entry,
 //! so every member must hold the same accounts at the same auth revision.
+//!
+//! Names are bytes. etcd before 3.7 logs and stores names that are not UTF-8.
 
 mod changes;
+mod grant_order;
 mod grants;
 mod password;
 mod permit;
@@ -10,17 +13,18 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-use retcd_formats::authpb::{Permission, Role, User, permission};
+use bytes::Bytes;
+use retcd_formats::authpb::{Permission, Role, User, UserAddOptions, permission};
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{Refusal, decode};
 use retcd_mvcc::{Edits, Fault, Tables};
 
-pub(crate) use self::changes::TokenEffect;
-pub use self::changes::check_name;
+pub(crate) use self::changes::{TokenEffect, is_empty_grant};
+pub use self::changes::{changes_accounts, check_name};
 use self::grants::Grants;
 pub(crate) use self::password::Hasher;
 pub use self::password::{PASSWORD_BYTES_MAX, hash_password, verify_password};
-pub use self::permit::TxnScope;
+pub use self::permit::PermissionChecks;
 pub use self::tokens::SimpleTokens;
 
 /// The name of both the user and the role that may do anything.
@@ -30,23 +34,23 @@ pub const ROOT: &str = "root";
 pub struct Auth {
     enabled: bool,
     revision: u64,
-    users: BTreeMap<String, User>,
-    roles: BTreeMap<String, Role>,
+    users: BTreeMap<Bytes, User>,
+    roles: BTreeMap<Bytes, Role>,
     /// Derived from the two above, by user.
-    grants: BTreeMap<String, Grants>,
+    grants: BTreeMap<Bytes, Grants>,
 }
 
 /// Who asks. The default is nobody.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller<'a> {
-    pub name: &'a str,
+    pub name: &'a [u8],
     /// The auth revision at which they were identified.
     pub auth_revision: u64,
 }
 
 impl Auth {
     pub(crate) fn load(tables: &Tables, edits: &mut Edits) -> Result<Auth, Fault> {
-        let name = |key: &[u8]| String::from_utf8_lossy(key).into_owned();
+        let name = Bytes::copy_from_slice;
         let users = tables.rows(Bucket::AuthUsers, |key, value| Ok((name(key), decode("a user", value)?)))?;
         let roles = tables.rows(Bucket::AuthRoles, |key, value| Ok((name(key), decode("a role", value)?)))?;
         let mut auth = Auth {
@@ -71,30 +75,30 @@ impl Auth {
         self.revision
     }
 
-    pub fn user_names(&self) -> Vec<String> {
+    pub fn user_names(&self) -> Vec<Bytes> {
         self.users.keys().cloned().collect()
     }
 
-    pub fn role_names(&self) -> Vec<String> {
+    pub fn role_names(&self) -> Vec<Bytes> {
         self.roles.keys().cloned().collect()
     }
 
-    pub fn roles_of(&self, user: &str) -> Result<&[String], Refusal> {
+    pub fn roles_of(&self, user: &[u8]) -> Result<&[Bytes], Refusal> {
         Ok(&self.users.get(user).ok_or(Refusal::UserNotFound)?.roles)
     }
 
-    pub fn permissions_of(&self, role: &str) -> Result<Vec<Permission>, Refusal> {
+    pub fn permissions_of(&self, role: &[u8]) -> Result<Vec<Permission>, Refusal> {
         let stored = self.roles.get(role).ok_or(Refusal::RoleNotFound)?;
         let everything = Permission {
             perm_type: permission::Type::Readwrite.into(),
             key: "".into(),
             range_end: "\0".into(),
         };
-        Ok(if role == ROOT { vec![everything] } else { stored.key_permission.clone() })
+        Ok(if role == ROOT.as_bytes() { vec![everything] } else { stored.key_permission.clone() })
     }
 
     /// The hash that a login must match.
-    pub fn password_hash(&self, user: &str) -> Result<bytes::Bytes, Refusal> {
+    pub fn password_hash(&self, user: &[u8]) -> Result<Bytes, Refusal> {
         match self.users.get(user) {
             _ if !self.enabled => Err(Refusal::AuthNotEnabled),
             None => Err(Refusal::AuthFailed),
@@ -103,7 +107,7 @@ impl Auth {
         }
     }
 
-    pub(crate) fn permit_login(&self, user: &str) -> Result<(), Refusal> {
+    pub(crate) fn permit_login(&self, user: &[u8]) -> Result<(), Refusal> {
         self.password_hash(user)
             .map(drop)
             .map_err(|refusal| if self.enabled { Refusal::AuthFailed } else { refusal })
@@ -128,5 +132,5 @@ impl Auth {
 }
 
 fn has_no_password(user: &User) -> bool {
-    user.options.is_some_and(|options| options.no_password)
+    UserAddOptions::from_logged(user.options.as_ref()).no_password
 }

@@ -2,25 +2,39 @@
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
-use retcd_formats::{EtcdVersion, KeyRange, LeaseId, Refusal};
+use retcd_formats::{ApplyRules, EtcdVersion, KeyRange, LeaseId, Refusal};
 use retcd_mvcc::Leases;
 
 use super::grants::{Grants, KeySet};
 use super::{Auth, Caller};
 
-/// How much of a transaction is checked. Clients always face the whole; apply must be as lax as etcd was.
-#[derive(Clone, Copy, Debug)]
-pub struct TxnScope {
-    outer_ranges: bool,
-    /// Nested transactions, and the leases and `prev_kv` of puts.
-    details: bool,
+/// How thoroughly a write is checked. Clients of retcd always face [`PermissionChecks::all`], but apply
+/// must be as lax as the etcd members beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PermissionChecks {
+    /// Those of a transaction's own ranges. The ranges of a nested one are checked if anything in it is.
+    pub(crate) top_level_ranges: bool,
+    nested_txns: bool,
+    /// The lease and `prev_kv` of a put in a transaction.
+    txn_put_details: bool,
+    /// Whose verdict counts on a range that ends before it starts.
+    version: EtcdVersion,
 }
 
-impl TxnScope {
-    pub const WHOLE: TxnScope = TxnScope { outer_ranges: true, details: true };
+impl PermissionChecks {
+    pub const NEWEST: PermissionChecks = PermissionChecks::all(EtcdVersion::NEWEST);
 
-    pub(crate) fn in_apply(rules: EtcdVersion) -> TxnScope {
-        TxnScope { outer_ranges: rules.checks_txn_ranges(), details: rules.checks_whole_txn() }
+    pub(crate) const fn all(version: EtcdVersion) -> PermissionChecks {
+        PermissionChecks { top_level_ranges: true, nested_txns: true, txn_put_details: true, version }
+    }
+
+    pub(crate) fn of(rules: ApplyRules, version: EtcdVersion, is_proposer: bool) -> PermissionChecks {
+        PermissionChecks {
+            top_level_ranges: is_proposer || rules.checks_txn_ranges_everywhere,
+            nested_txns: rules.checks_nested_permissions,
+            txn_put_details: rules.checks_txn_put_permissions,
+            version,
+        }
     }
 }
 
@@ -36,7 +50,7 @@ impl Auth {
     }
 
     pub fn permit_read(&self, caller: Caller<'_>, range: KeyRange<'_>) -> Result<(), Refusal> {
-        self.permit(caller, range, |grants| &grants.read)
+        self.permit_reading(caller, range, EtcdVersion::NEWEST)
     }
 
     pub(crate) fn permit_put(
@@ -45,7 +59,7 @@ impl Auth {
         put: &PutRequest,
         leases: &Leases,
     ) -> Result<(), Refusal> {
-        self.permit_write(caller, KeyRange::One(&put.key))?;
+        self.permit_writing(caller, KeyRange::One(&put.key), EtcdVersion::NEWEST)?;
         // Whoever can attach a key to a lease can learn its id, and keep its other keys alive.
         self.permit_lease_writes(caller, LeaseId(put.lease), leases)?;
         if put.prev_kv { self.permit_read(caller, KeyRange::One(&put.key)) } else { Ok(()) }
@@ -55,10 +69,11 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         delete: &DeleteRangeRequest,
+        checks: PermissionChecks,
     ) -> Result<(), Refusal> {
         let range = KeyRange::new(&delete.key, &delete.range_end);
-        self.permit_write(caller, range)?;
-        if delete.prev_kv { self.permit_read(caller, range) } else { Ok(()) }
+        self.permit_writing(caller, range, checks.version)?;
+        if delete.prev_kv { self.permit_reading(caller, range, checks.version) } else { Ok(()) }
     }
 
     /// Checks both branches, whichever will be taken.
@@ -67,23 +82,24 @@ impl Auth {
         caller: Caller<'_>,
         txn: &TxnRequest,
         leases: &Leases,
-        scope: TxnScope,
+        checks: PermissionChecks,
     ) -> Result<(), Refusal> {
         if !self.enabled {
             return Ok(());
         }
-        txn.compare.iter().try_for_each(|compare| {
-            self.permit_read(caller, KeyRange::new(&compare.key, &compare.range_end))
-        })?;
+        let version = checks.version;
+        for compare in &txn.compare {
+            self.permit_reading(caller, KeyRange::new(&compare.key, &compare.range_end), version)?;
+        }
         txn.success.iter().chain(&txn.failure).try_for_each(|op| match &op.request {
-            Some(Request::RequestRange(range)) if scope.outer_ranges => {
-                self.permit_read(caller, KeyRange::new(&range.key, &range.range_end))
+            Some(Request::RequestRange(range)) if checks.top_level_ranges => {
+                self.permit_reading(caller, KeyRange::new(&range.key, &range.range_end), version)
             }
-            Some(Request::RequestPut(put)) if scope.details => self.permit_put(caller, put, leases),
-            Some(Request::RequestPut(put)) => self.permit_write(caller, KeyRange::One(&put.key)),
-            Some(Request::RequestDeleteRange(delete)) => self.permit_delete(caller, delete),
-            Some(Request::RequestTxn(nested)) if scope.details => {
-                self.permit_txn(caller, nested, leases, TxnScope::WHOLE)
+            Some(Request::RequestPut(put)) if checks.txn_put_details => self.permit_put(caller, put, leases),
+            Some(Request::RequestPut(put)) => self.permit_writing(caller, KeyRange::One(&put.key), version),
+            Some(Request::RequestDeleteRange(delete)) => self.permit_delete(caller, delete, checks),
+            Some(Request::RequestTxn(nested)) if checks.nested_txns => {
+                self.permit_txn(caller, nested, leases, PermissionChecks { top_level_ranges: true, ..checks })
             }
             _ => Ok(()),
         })
@@ -117,30 +133,42 @@ impl Auth {
         if lease == LeaseId::NONE || self.permit_admin(caller).is_ok() {
             return Ok(());
         }
-        leases.keys(lease).iter().try_for_each(|key| self.permit(caller, KeyRange::One(key), keys))
+        let may_use = |key: &[u8]| {
+            self.permit(caller, |grants| keys(grants).covers(KeyRange::One(key), EtcdVersion::NEWEST))
+        };
+        leases.keys(lease).iter().try_for_each(|key| may_use(key))
     }
 
-    fn permit_write(&self, caller: Caller<'_>, range: KeyRange<'_>) -> Result<(), Refusal> {
-        self.permit(caller, range, |grants| &grants.write)
-    }
-
-    fn permit(
+    fn permit_reading(
         &self,
         caller: Caller<'_>,
         range: KeyRange<'_>,
-        keys: fn(&Grants) -> &KeySet,
+        version: EtcdVersion,
     ) -> Result<(), Refusal> {
-        match caller.auth_revision {
-            _ if !self.enabled => Ok(()),
-            0 => Err(Refusal::UserEmpty),
-            revision if revision < self.revision => Err(Refusal::AuthOldRevision),
-            _ if self
-                .grants
-                .get(caller.name)
-                .is_some_and(|grants| grants.is_root || keys(grants).covers(range)) =>
-            {
-                Ok(())
-            }
+        self.permit(caller, |grants| grants.read.covers(range, version))
+    }
+
+    fn permit_writing(
+        &self,
+        caller: Caller<'_>,
+        range: KeyRange<'_>,
+        version: EtcdVersion,
+    ) -> Result<(), Refusal> {
+        self.permit(caller, |grants| grants.write.covers(range, version))
+    }
+
+    fn permit(&self, caller: Caller<'_>, is_granted: impl Fn(&Grants) -> bool) -> Result<(), Refusal> {
+        if !self.enabled {
+            return Ok(());
+        }
+        if caller.auth_revision == 0 {
+            return Err(Refusal::UserEmpty);
+        }
+        if caller.auth_revision < self.revision {
+            return Err(Refusal::AuthOldRevision);
+        }
+        match self.grants.get(caller.name) {
+            Some(grants) if grants.is_root || is_granted(grants) => Ok(()),
             _ => Err(Refusal::PermissionDenied),
         }
     }

@@ -20,7 +20,7 @@ struct Table {
 }
 
 struct Token {
-    user: Arc<str>,
+    user: Arc<[u8]>,
     /// Atomic, so that using a token takes only the read lock.
     last_used_secs: AtomicU64,
 }
@@ -31,14 +31,14 @@ impl SimpleTokens {
     }
 
     /// Whose token it is. Using it extends its life.
-    pub fn user(&self, token: &str, now: Duration) -> Option<Arc<str>> {
+    pub fn user(&self, token: &str, now: Duration) -> Option<Arc<[u8]>> {
         let table = self.table.read();
         let token = table.tokens.get(token).filter(|token| self.is_alive(token, now))?;
         token.last_used_secs.fetch_max(now.as_secs(), Ordering::Relaxed);
         Some(Arc::clone(&token.user))
     }
 
-    pub(crate) fn insert(&self, token: &str, user: &str, now: Duration) {
+    pub(crate) fn insert(&self, token: &str, user: &[u8], now: Duration) {
         let mut table = self.table.write();
         if now >= table.next_sweep {
             table.tokens.retain(|_, token| self.is_alive(token, now));
@@ -49,7 +49,7 @@ impl SimpleTokens {
             .insert(token.to_owned(), Token { user: user.into(), last_used_secs: now.as_secs().into() });
     }
 
-    pub(crate) fn revoke(&self, of_user: impl Fn(&str) -> bool) {
+    pub(crate) fn revoke(&self, of_user: impl Fn(&[u8]) -> bool) {
         self.table.write().tokens.retain(|_, token| !of_user(&token.user));
     }
 

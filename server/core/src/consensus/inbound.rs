@@ -135,11 +135,12 @@ pub(super) fn untag_read(response: &mut eraftpb::Message) {
 }
 
 fn is_applicable(entry: &raftpb::Entry) -> bool {
-    match Payload::decode(entry) {
-        Ok(Payload::Request(request)) => {
+    let is_known = Payload::visit(entry, |payload| match payload {
+        Payload::Request(request) => {
             request.header.is_some() && (request.store.is_some() || request.admin.is_some())
         }
-        Ok(Payload::V2(request)) => crate::machine::translate_v2(0, &request).is_ok(),
-        other => other.is_ok(),
-    }
+        Payload::V2(request) => request.to_admin().is_ok(),
+        Payload::Empty | Payload::MemberChange { .. } => true,
+    });
+    is_known.unwrap_or(false)
 }

@@ -171,12 +171,15 @@ impl Consensus {
         let hard_state =
             eraftpb::HardState { term: stored.term(), vote: stored.vote(), commit, ..Default::default() };
         let initial = raft::RaftState::new(hard_state, convert::conf_state_in(restart.conf_state));
-        let log = Log::new(
+        let mut log = Log::new(
             initial,
             restart.terms,
             restart.applied,
             restart.unapplied.into_iter().map(convert::entry_in).collect(),
         );
+        // A new member gets a snapshot, never the log from its start. That may hold entries which releases of
+        // etcd apply differently, and the release that applied them may be long gone.
+        log.compact(restart.applied.min(1));
         let mut node = RawNode::new(&config, log, &logger::logger())?;
         let mut rng = fastrand::Rng::with_seed(seed);
         if settings.hurries_first_election {
@@ -246,9 +249,11 @@ impl Consensus {
             // etcd 3.7 restarts from the last record, which must not be older than the leader's snapshot.
             RaftInput::SnapshotSaved(_) if self.installing.is_some() => {}
             RaftInput::SnapshotSaved(metadata) => {
+                let last_contested = self.board.state().contested.last_index.min(metadata.index());
                 let kept_from = metadata
                     .index()
                     .saturating_sub(self.settings.catch_up_entries)
+                    .max(last_contested)
                     .min(self.slowest_live_follower());
                 self.node.mut_store().compact(kept_from);
                 out.journal.push(JournalInput::Snapshot {

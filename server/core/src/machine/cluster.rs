@@ -3,9 +3,10 @@
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::raftpb::ConfState;
 use retcd_formats::schema::{self, Bucket};
-use retcd_formats::v2store::UserData;
+use retcd_formats::v2store::{self, UserData};
 use retcd_formats::{
-    Attributes, Downgrade, EtcdVersion, Member, MemberChange, MemberId, Refusal, Roster, Version, go_json,
+    ApplyRules, Attributes, Downgrade, EtcdVersion, Member, MemberChange, MemberId, Refusal, Roster, Version,
+    go_json,
 };
 use retcd_mvcc::{Edits, Fault, Tables};
 
@@ -23,16 +24,35 @@ pub struct Cluster {
     pub assumed: EtcdVersion,
 }
 
+/// Where members can differ on a change of members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MemberRules {
+    pub learners_max: usize,
+    pub keeps_learner_flag: bool,
+}
+
+impl MemberRules {
+    /// retcd's own, whichever version it acts as.
+    pub fn own(learners_max: usize) -> MemberRules {
+        MemberRules { learners_max, keeps_learner_flag: true }
+    }
+
+    /// Those of an etcd that has the same `--max-learners`, if it has that flag.
+    pub fn of_etcd(rules: ApplyRules, learners_max: usize) -> MemberRules {
+        let learners_max = if rules.has_learner_limit_setting { learners_max } else { 1 };
+        MemberRules { learners_max, keeps_learner_flag: rules.keeps_learner_flag }
+    }
+}
+
 impl Cluster {
+    /// The members' roles are taken from their records, until [`Cluster::corrected_by`] gives Raft's.
     pub fn load(tables: &Tables, assumed: EtcdVersion) -> Result<Cluster, Fault> {
         let members = tables.rows(Bucket::Members, |_, json| go_json::parse::<Member>("a member", json))?;
+        let removed = tables.rows(Bucket::MembersRemoved, |id, _| schema::parse_text(id))?;
         let roster = Roster {
-            members: members.into_iter().map(|member| (member.id, member)).collect(),
-            removed: tables
-                .rows(Bucket::MembersRemoved, |id, _| schema::parse_text(id))?
-                .into_iter()
-                .collect(),
+            removed: removed.into_iter().collect(),
             version: tables.get(schema::CLUSTER_VERSION, schema::parse_text)?,
+            ..Roster::of(members)
         };
         let downgrade = tables.get(schema::DOWNGRADE, |json| go_json::parse("the downgrade", json))?;
         Ok(Cluster { roster, downgrade, v2_data: UserData::default(), assumed })
@@ -50,7 +70,7 @@ impl Cluster {
     /// Corrects what a db holds by a snapshot's v2 store and conf state.
     ///
     /// Up to 3.5 the db's rows are not kept up, and the result is the cluster as of the snapshot, or
-    /// of the empty log if there is none. Later they are, but for promotions that 3.5 lost.
+    /// of the empty log if there is none. Later they are, and only the roles are those of the snapshot.
     pub(crate) fn corrected_by(
         mut self,
         v2: Option<(Roster, UserData)>,
@@ -62,8 +82,8 @@ impl Cluster {
             // The snapshot of a restore names no version.
             self.roster = Roster { version: roster.version.or(self.roster.version), ..roster };
         }
-        for voter in conf_state.into_iter().flat_map(|state| &state.voters) {
-            self.change(&MemberChange::Promote(MemberId(*voter)));
+        if let Some(conf_state) = conf_state {
+            self.roster.set_conf_state(conf_state);
         }
         self.roster.version.map(Cluster::require_known).transpose()?;
         Ok(self)
@@ -87,12 +107,22 @@ impl Cluster {
         self.roster.members.get(&id)
     }
 
+    /// The data of a Raft snapshot.
+    pub(crate) fn v2_store(&self) -> String {
+        // From 3.6 on, etcd builds the store anew for each snapshot, so its index carries nothing over.
+        if self.rules().trusts_members_bucket() && self.v2_data.is_empty() {
+            return v2store::encode(&self.roster, &UserData::default());
+        }
+        v2store::encode(&self.roster, &self.v2_data)
+    }
+
     pub(crate) fn require_known(version: Version) -> Result<(), Halt> {
         let known = version == UNDECIDED_VERSION || EtcdVersion::of(version).is_some();
         if known { Ok(()) } else { Err(Halt::UnknownVersion(version)) }
     }
 
-    /// Every member reaches the same verdict, provided they share `learners_max`.
+    /// Every member reaches the same verdict, provided they share `learners_max`. As in etcd, it goes by
+    /// the members' records, even where Raft has them in another role.
     pub fn check(&self, change: &MemberChange, learners_max: usize) -> Result<(), Refusal> {
         let (id, members) = (change.id(), &self.roster.members);
         let is_taken =
@@ -117,16 +147,32 @@ impl Cluster {
         }
     }
 
-    /// Makes a change that has passed its check.
-    pub(crate) fn change(&mut self, change: &MemberChange) {
-        let (id, Roster { members, removed, .. }) = (change.id(), &mut self.roster);
-        match (change, members.get_mut(&id)) {
-            (MemberChange::Add(member), _) => drop(members.insert(id, member.clone())),
-            (MemberChange::Promote(_), Some(member)) => member.is_learner = false,
-            (MemberChange::Update { peer_urls, .. }, Some(member)) => member.peer_urls.clone_from(peer_urls),
-            (MemberChange::Remove(_), _) => drop((members.remove(&id), removed.insert(id))),
-            (_, None) => {}
+    /// Whether the change would leave another state under `other` rules than under `rules`.
+    pub(crate) fn differs_on(&self, change: &MemberChange, rules: MemberRules, other: MemberRules) -> bool {
+        let is_accepted = |rules: MemberRules| self.check(change, rules.learners_max).is_ok();
+        let updates_learner = matches!(change, MemberChange::Update { .. })
+            && self.member(change.id()).is_some_and(|member| member.is_learner);
+        is_accepted(rules) != is_accepted(other)
+            || is_accepted(rules) && updates_learner && rules.keeps_learner_flag != other.keeps_learner_flag
+    }
+
+    /// Makes the change if it passes its check.
+    pub(crate) fn change(&mut self, change: &MemberChange, rules: MemberRules) -> Result<(), Refusal> {
+        self.check(change, rules.learners_max)?;
+        match change {
+            MemberChange::Add(member) => self.roster.add(member.clone()),
+            MemberChange::Promote(id) => self.roster.promote(*id),
+            MemberChange::Update { id, peer_urls } => {
+                let member = self.roster.members.get_mut(id).expect("the check has found it");
+                member.peer_urls.clone_from(peer_urls);
+                // Raft is not told, so the member goes on being a learner there.
+                member.is_learner &= rules.keeps_learner_flag;
+            }
+            MemberChange::Remove(id) => self.roster.remove(*id),
         }
+        // A removal deletes one record of the v2 store, and creates another.
+        self.v2_data.count_cluster_writes(if matches!(change, MemberChange::Remove(_)) { 2 } else { 1 });
+        Ok(())
     }
 
     /// Applies the requests that concern the cluster, and ignores all others.
@@ -136,13 +182,14 @@ impl Cluster {
                 let version = set.version.parse().map_err(|cause| Halt::BadEntry { index, cause })?;
                 Cluster::require_known(version)?;
                 self.roster.version = Some(version);
+                self.v2_data.count_cluster_writes(1);
             }
             Admin::MemberAttributesSet(set) => {
                 if let (Some(member), Some(new)) =
                     (self.roster.members.get_mut(&MemberId(set.member_id)), &set.attributes)
                 {
-                    member.attributes =
-                        Attributes { name: new.name.clone(), client_urls: new.client_urls.clone() };
+                    member.attributes = Attributes::from(new);
+                    self.v2_data.count_cluster_writes(1);
                 }
             }
             Admin::DowngradeSet(set) => {
@@ -152,6 +199,14 @@ impl Cluster {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether [`Cluster::apply`] does anything with the request.
+    pub(crate) fn is_concerned_by(request: &Admin) -> bool {
+        matches!(
+            request,
+            Admin::ClusterVersionSet(_) | Admin::MemberAttributesSet(_) | Admin::DowngradeSet(_)
+        )
     }
 
     /// Brings a db that holds `stored` up to date.

@@ -1,8 +1,11 @@
 //! The replicated state machine. Every member that applies the same entries ends with the same rows.
 
+mod admission;
 mod alarms;
 mod cluster;
+mod contested;
 mod kv;
+mod rulings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,20 +14,25 @@ use prost::Message;
 use retcd_formats::etcdserverpb::{AuthenticateResponse, MemberListResponse};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{LoggedRequest, V2Request};
-use retcd_formats::{FormatError, MemberChange, Payload, Refusal, raftpb, v2store};
-use retcd_mvcc::{Applied, Batch, Committed, Stamp, Store};
+use retcd_formats::{FormatError, MemberChange, MemberId, Payload, Refusal, raftpb};
+use retcd_mvcc::{Applied, Batch, Committed, Stamp, Store, WriteAnswer};
 
+pub(crate) use self::admission::{Admission, Checks};
+pub use self::admission::{Write, space_needed};
 pub use self::alarms::Alarms;
+pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
-pub use self::kv::space_needed;
-use crate::auth::{Hasher, TokenEffect};
+pub use self::contested::{Contested, PeerPrograms};
+use self::rulings::Ruling;
+use crate::auth::{Hasher, TokenEffect, changes_accounts};
 use crate::{Auth, Caller, Halt, Settings, SimpleTokens, State};
 
 pub(crate) struct Machine {
     pub store: Store,
     pub cluster: Arc<Cluster>,
-    auth: Arc<Auth>,
-    alarms: Arc<Alarms>,
+    pub auth: Arc<Auth>,
+    pub alarms: Arc<Alarms>,
+    pub contested: Contested,
     tokens: SimpleTokens,
     hasher: Hasher,
     settings: Settings,
@@ -35,19 +43,39 @@ pub(crate) struct Machine {
 /// What came of one entry.
 pub(crate) enum Outcome {
     Empty,
-    Answer { id: u64, result: Result<Vec<u8>, Refusal> },
-    Changed { id: u64, answer: Vec<u8>, change: MemberChange },
+    Answer {
+        id: u64,
+        result: Result<WriteAnswer, Refusal>,
+    },
+    Changed {
+        id: u64,
+        answer: Vec<u8>,
+        change: MemberChange,
+    },
+    /// The entry is contested, and has not been applied. It must be given again once the peers are known.
+    AwaitsPeers,
 }
 
-/// Whose requests get answers.
-#[derive(Clone, Copy)]
-pub(crate) struct Audience(pub Option<Stamp>);
+/// What an entry's outcome and answer depend on, besides the state.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Circumstances<'a> {
+    /// This member's, if it answers its own requests.
+    pub stamp: Option<Stamp>,
+    /// `None` while it is too early to say what they run.
+    pub peers: Option<&'a PeerPrograms>,
+    pub now: Duration,
+}
 
-impl Audience {
-    /// The low bits of the proposer's id lead each request id.
-    pub fn stamp_for(self, id: u64) -> Option<Stamp> {
-        self.0.filter(|stamp| stamp.member_id as u16 == (id >> 48) as u16)
+impl Circumstances<'_> {
+    /// `None` when nobody here waits for an answer to that request.
+    pub fn stamp_for(self, request_id: u64) -> Option<Stamp> {
+        self.stamp.filter(|stamp| is_proposed_by(request_id, MemberId(stamp.member_id)))
     }
+}
+
+/// The low bits of the proposer's id lead each request id.
+fn is_proposed_by(request_id: u64, member: MemberId) -> bool {
+    member.0 as u16 == (request_id >> 48) as u16
 }
 
 impl Machine {
@@ -65,6 +93,7 @@ impl Machine {
         Ok(Machine {
             auth: Arc::new(Auth::load(&base.tables, store.edits())?),
             alarms: Arc::new(Alarms::load(&base.tables)?),
+            contested: Contested::default(),
             cluster: Arc::new(cluster),
             store,
             tokens,
@@ -75,34 +104,28 @@ impl Machine {
         })
     }
 
+    /// Every entry that etcd can log has an outcome. An error means damage, or an entry of a newer etcd.
     pub fn apply(
         &mut self,
         entry: &raftpb::Entry,
-        audience: Audience,
-        now: Duration,
+        circumstances: Circumstances<'_>,
     ) -> Result<Outcome, Halt> {
         let index = entry.index();
         assert_eq!(index, self.index + 1, "entries are applied in order, each once");
-        (self.index, self.term) = (index, entry.term());
-        match Payload::decode(entry).map_err(|cause| Halt::BadEntry { index, cause })? {
+        let applied = Payload::visit(entry, |payload| match payload {
             Payload::Empty => Ok(Outcome::Empty),
-            Payload::Request(request) => self.apply_request(&request, audience, now),
-            Payload::V2(request) => {
-                if let Some(request) = translate_v2(index, &request)? {
-                    self.update_cluster(|cluster| cluster.apply(index, &request))?;
-                }
-                Ok(Outcome::Answer { id: request.id(), result: Ok(Vec::new()) })
+            Payload::Request(request) => self.apply_request(index, request, circumstances),
+            Payload::V2(request) => self.apply_v2(index, request),
+            Payload::MemberChange { request_id, change } => {
+                Ok(self.change_members(index, *request_id, change, circumstances))
             }
-            Payload::MemberChange { request_id: id, change } => {
-                if let Err(refusal) = self.cluster.check(&change, self.settings.learners_max) {
-                    return Ok(Outcome::Answer { id, result: Err(refusal) });
-                }
-                self.update_cluster(|cluster| cluster.change(&change));
-                let members = self.cluster.roster.members.values().map(Into::into).collect();
-                let answer = MemberListResponse { header: audience.0.map(|stamp| stamp.header(0)), members };
-                Ok(Outcome::Changed { id, answer: answer.encode_to_vec(), change })
-            }
+        });
+        let outcome = applied.map_err(|cause| Halt::BadEntry { index, cause })??;
+        if !matches!(outcome, Outcome::AwaitsPeers) {
+            self.index = index;
+            self.term = entry.term();
         }
+        Ok(outcome)
     }
 
     /// Ends the batch of changes to commit.
@@ -119,6 +142,7 @@ impl Machine {
             auth: Arc::clone(&self.auth),
             cluster: Arc::clone(&self.cluster),
             alarms: Arc::clone(&self.alarms),
+            contested: self.contested,
             tally: self.store.tally,
             leases: self.store.leases().clone(),
             pins: self.store.pins().clone(),
@@ -127,20 +151,19 @@ impl Machine {
 
     /// The part of a snapshot that is not the db.
     pub fn snapshot(&self) -> raftpb::Snapshot {
-        let Cluster { roster, v2_data, .. } = &*self.cluster;
         let metadata = raftpb::SnapshotMetadata {
-            conf_state: Some(roster.conf_state()),
+            conf_state: Some(self.cluster.roster.conf_state()),
             index: Some(self.index),
             term: Some(self.term),
         };
-        raftpb::Snapshot { data: Some(v2store::encode(roster, v2_data).into()), metadata: Some(metadata) }
+        raftpb::Snapshot { data: Some(self.cluster.v2_store().into()), metadata: Some(metadata) }
     }
 
     fn apply_request(
         &mut self,
+        index: u64,
         request: &LoggedRequest,
-        audience: Audience,
-        now: Duration,
+        circumstances: Circumstances<'_>,
     ) -> Result<Outcome, Halt> {
         let header = request.header.as_ref();
         let id = if request.id != 0 { request.id } else { header.map_or(0, |header| header.id) };
@@ -148,50 +171,64 @@ impl Machine {
             name: &header.username,
             auth_revision: header.auth_revision,
         });
-        let (index, answer) = (self.index, audience.stamp_for(id));
-        let result = match (&request.store, &request.admin) {
-            (Some(request), _) => match self.apply_to_store(request, caller, answer, now) {
-                Ok(answer) => Ok(answer),
-                Err(retcd_mvcc::Error::Refused(refusal)) => Err(refusal),
-                Err(retcd_mvcc::Error::Fault(fault)) => return Err(Halt::Store(*fault)),
-            },
-            (
-                _,
-                Some(
-                    request @ (Admin::ClusterVersionSet(_)
-                    | Admin::MemberAttributesSet(_)
-                    | Admin::DowngradeSet(_)),
-                ),
-            ) => Ok(self.update_cluster(|cluster| cluster.apply(index, request)).map(|()| Vec::new())?),
-            (_, Some(request)) => self.apply_to_auth(request, caller, answer.unwrap_or_default(), now),
-            (None, None) => {
-                return Err(Halt::BadEntry {
-                    index,
-                    cause: FormatError::new("its request", "it is of no known kind"),
-                });
+        let write = match (&request.store, &request.admin) {
+            (Some(request), _) => Write::Store(request),
+            (None, Some(request)) if Cluster::is_concerned_by(request) => {
+                self.apply_to_cluster(index, request)?;
+                return Ok(Outcome::Answer { id, result: Ok(WriteAnswer::default()) });
             }
+            (None, Some(request)) => Write::Admin(request),
+            (None, None) => {
+                let cause = FormatError::new("its request", "it is of no known kind");
+                return Err(Halt::BadEntry { index, cause });
+            }
+        };
+        let Circumstances { peers, now, .. } = circumstances;
+        let result = match self.rule_on_write(index, id, write, caller, peers)? {
+            Ruling::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
+            Ruling::Refused(refusal) => Err(refusal),
+            Ruling::Admitted => self.execute(index, write, circumstances.stamp_for(id), now)?,
+            // The caller may not see what it read, and must not be told that it failed.
+            Ruling::AdmittedUnchecked => self.execute(index, write, None, now)?.and(Err(Refusal::Timeout)),
         };
         Ok(Outcome::Answer { id, result })
     }
 
+    /// `stamp` is `None` when nobody here waits for an answer.
+    fn execute(
+        &mut self,
+        index: u64,
+        write: Write<'_>,
+        stamp: Option<Stamp>,
+        now: Duration,
+    ) -> Result<Result<WriteAnswer, Refusal>, Halt> {
+        match write {
+            Write::Store(request) => split_off_fault(self.apply_to_store(request, stamp, now)),
+            Write::Admin(request) => {
+                Ok(self.apply_to_auth(index, request, stamp.unwrap_or_default(), now).map(WriteAnswer::from))
+            }
+        }
+    }
+
     fn apply_to_auth(
         &mut self,
+        index: u64,
         request: &Admin,
-        caller: Caller<'_>,
         stamp: Stamp,
         now: Duration,
     ) -> Result<Vec<u8>, Refusal> {
         let mut response =
             AuthenticateResponse { header: Some(stamp.header(self.revision())), token: String::new() };
-        let rules = self.cluster.rules();
+        let version = self.cluster.rules();
         if let Admin::Authenticate(login) = request {
             self.auth.permit_login(&login.name)?;
             if !login.simple_token.is_empty() {
-                response.token = format!("{}.{}", login.simple_token, rules.token_index(self.index));
+                response.token = format!("{}.{}", login.simple_token, version.token_index(index));
                 self.tokens.insert(&response.token, &login.name, now);
             }
-        } else {
-            match Auth::apply(&mut self.auth, request, caller, &mut self.hasher, rules, self.store.edits())? {
+        } else if changes_accounts(request) {
+            let auth = Arc::make_mut(&mut self.auth);
+            match auth.apply(request, &mut self.hasher, version, self.store.edits())? {
                 TokenEffect::None => {}
                 TokenEffect::RevokeUser(name) => self.tokens.revoke(|user| user == name),
                 TokenEffect::RevokeAll => self.tokens.revoke(|_| true),
@@ -199,6 +236,40 @@ impl Machine {
         }
         // With no token this is a bare header, which is what all the other responses are.
         Ok(response.encode_to_vec())
+    }
+
+    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<Outcome, Halt> {
+        match request.to_admin().map_err(|cause| Halt::BadEntry { index, cause })? {
+            Some(request) => self.apply_to_cluster(index, &request)?,
+            None if request.is_write() => Arc::make_mut(&mut self.cluster).v2_data.apply(request),
+            None => {}
+        }
+        Ok(Outcome::Answer { id: request.id(), result: Ok(WriteAnswer::default()) })
+    }
+
+    fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), Halt> {
+        if let Admin::MemberAttributesSet(set) = request {
+            Arc::make_mut(&mut self.alarms).note_start(MemberId(set.member_id));
+        }
+        self.update_cluster(|cluster| cluster.apply(index, request))
+    }
+
+    fn change_members(
+        &mut self,
+        index: u64,
+        id: u64,
+        change: &MemberChange,
+        circumstances: Circumstances<'_>,
+    ) -> Outcome {
+        let Some(rules) = self.rules_for_change(index, id, change, circumstances.peers) else {
+            return Outcome::AwaitsPeers;
+        };
+        if let Err(refusal) = self.update_cluster(|cluster| cluster.change(change, rules)) {
+            return Outcome::Answer { id, result: Err(refusal) };
+        }
+        let members = self.cluster.roster.members.values().map(Into::into).collect();
+        let answer = MemberListResponse { header: circumstances.stamp.map(|stamp| stamp.header(0)), members };
+        Outcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
     }
 
     fn update_cluster<T>(&mut self, update: impl FnOnce(&mut Cluster) -> T) -> T {
@@ -213,10 +284,11 @@ impl Machine {
     }
 }
 
-/// Of the v2 API only the two requests that concern the cluster are applied. Reads change nothing.
-pub(crate) fn translate_v2(index: u64, request: &V2Request) -> Result<Option<Admin>, Halt> {
-    match request.to_admin().map_err(|cause| Halt::BadEntry { index, cause })? {
-        None if request.is_write() => Err(Halt::V2Write { index }),
-        translated => Ok(translated),
+/// A refusal is an entry's outcome, which every member reaches alike. A fault stops this member.
+fn split_off_fault<T>(result: retcd_mvcc::Result<T>) -> Result<Result<T, Refusal>, Halt> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(retcd_mvcc::Error::Refused(refusal)) => Ok(Err(refusal)),
+        Err(retcd_mvcc::Error::Fault(fault)) => Err(Halt::Store(*fault)),
     }
 }

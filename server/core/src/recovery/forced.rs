@@ -1,10 +1,11 @@
 //! `--force-new-cluster`: making a member the only one in its cluster.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use prost::Message;
 use retcd_formats::raftpb::{EntryType, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::{Member, MemberChange, MemberId, schema, v2store, walpb};
+use retcd_formats::{Member, MemberChange, MemberId, Roster, schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
@@ -41,7 +42,6 @@ impl ForceAlone {
     /// For a sole voter, which loses nothing: logs the removal of its learners, and commits its whole log.
     /// `cluster` is as of the log's end.
     pub(super) fn remove_learners(
-        &self,
         cluster: &Cluster,
         id: MemberId,
         wal: &mut Wal,
@@ -49,8 +49,9 @@ impl ForceAlone {
     ) -> Result<(), Halt> {
         let dialect = cluster.rules().dialect();
         let mut entries = Vec::new();
-        for (change, index) in self.changes(cluster, id).iter().zip(wal.log().last_index() + 1..) {
-            let data = change.to_conf_change(0, dialect).encode_to_vec();
+        let learners = cluster.roster.members.keys().filter(|other| **other != id);
+        for (learner, index) in learners.zip(wal.log().last_index() + 1..) {
+            let data = MemberChange::Remove(*learner).to_conf_change(0, dialect).encode_to_vec();
             entries.push(dialect.entry(EntryType::EntryConfChange, hard_state.term(), index, data.into()));
         }
         // A sole voter's commit index vouches for a sync, so it gets a write of its own.
@@ -85,9 +86,7 @@ impl ForceAlone {
         let (ledger, mut cluster) = replay.finish()?;
         let revision = ledger.revision();
         drop(ledger);
-        for change in self.changes(&cluster, id) {
-            cluster.change(&change);
-        }
+        self.leave_alone(&mut cluster.roster, id);
 
         let bump = Bump::by(Bump::count_at(self.now, revision), revision);
         let bump = bump.ok_or(Unusable::RevisionTooHigh { revision })?;
@@ -103,7 +102,7 @@ impl ForceAlone {
 
         let (index, term, conf_state) = (Some(index), Some(term), cluster.roster.conf_state());
         dir.snaps().save(&Snapshot {
-            data: Some(v2store::encode(&cluster.roster, &cluster.v2_data).into()),
+            data: Some(cluster.v2_store().into()),
             metadata: Some(SnapshotMetadata { conf_state: Some(conf_state.clone()), index, term }),
         })?;
         wal.append_snapshot(&walpb::Snapshot {
@@ -123,15 +122,19 @@ impl ForceAlone {
         Ok(())
     }
 
-    fn changes(&self, cluster: &Cluster, id: MemberId) -> Vec<MemberChange> {
-        let become_voter = match cluster.member(id) {
-            None => {
-                Some(MemberChange::Add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() }))
-            }
-            Some(member) => member.is_learner.then_some(MemberChange::Promote(id)),
-        };
-        let others = cluster.roster.members.keys().filter(|other| **other != id);
-        become_voter.into_iter().chain(others.map(|other| MemberChange::Remove(*other))).collect()
+    /// Goes by Raft's roles as well as by the records, since the two can differ.
+    fn leave_alone(&self, roster: &mut Roster, id: MemberId) {
+        let mut others: BTreeSet<MemberId> = roster.members.keys().copied().collect();
+        others.extend(&roster.voters);
+        others.extend(&roster.learners);
+        others.remove(&id);
+        for other in others {
+            roster.remove(other);
+        }
+        if !roster.members.contains_key(&id) {
+            roster.add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() });
+        }
+        roster.promote(id);
     }
 }
 

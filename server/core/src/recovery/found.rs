@@ -59,8 +59,8 @@ pub fn found_on_db(
     mut edits: Edits,
     settings: &Settings,
 ) -> Result<(), Halt> {
-    let members = founders.iter().map(|member| (member.id, member.clone())).collect();
-    let (roster, entries) = (Roster { members, ..Roster::default() }, founding_entries(founders, version));
+    let roster = Roster::of(founders.iter().cloned());
+    let entries = founding_entries(founders, version);
     let (snaps, index) = (dir.snaps(), entries.len() as u64);
 
     let committer = Committer::open(dir.disk().clone(), &snaps.db_path())?;

@@ -1,5 +1,6 @@
 //! From files to a member that is ready to run: a read-only [`Plan`], then its execution.
 
+mod alarm_history;
 mod bump;
 mod forced;
 mod found;
@@ -11,9 +12,8 @@ mod survey;
 mod torn_tail;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use retcd_formats::{EtcdVersion, raftpb};
+use retcd_formats::EtcdVersion;
 use retcd_mvcc::Committer;
 use retcd_wal::Log;
 
@@ -26,11 +26,13 @@ pub use self::reading::Reading;
 pub use self::replay::Replay;
 pub use self::resumed::Resumed;
 pub use self::survey::Survey;
-use self::survey::for_each_chunk;
+use self::survey::{CHUNK_BYTES, for_each_chunk};
 pub use self::torn_tail::{BeforeTear, ProofOfSync};
 use crate::consensus::Restart;
-use crate::machine::{Audience, Machine};
-use crate::{Applier, Board, Cluster, Consensus, Halt, Journal, Settings, SimpleTokens, Storage};
+use crate::machine::{Circumstances, Machine, Outcome};
+use crate::{
+    Applier, Board, Cluster, Consensus, Halt, Journal, PeerPrograms, Settings, SimpleTokens, Storage,
+};
 
 /// The parts of a member, for a driver to run.
 pub struct Stages {
@@ -64,6 +66,13 @@ impl Plan {
         cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
         final_cluster.assumed = cluster.assumed;
 
+        let is_in_place = db == DbSource::InPlace;
+        let acts_on_alarm_history = !cluster.rules().release(0).apply_rules().combines_alarms;
+        let recalled_alarms = committer
+            .as_ref()
+            .filter(|_| is_in_place && acts_on_alarm_history)
+            .and_then(|committer| alarm_history::recall(&scan, committer.committed()));
+
         let mut wal = scan.resume(log, settings.wal_options())?;
         dir.disk().create_dir_all(snaps.path())?;
         snaps.remove_leftovers()?;
@@ -88,7 +97,13 @@ impl Plan {
         let (base, tokens) = (committer.committed().clone(), SimpleTokens::new(settings.token_ttl));
         let term = wal.log().term(base.applied.index).unwrap_or_default();
         let mut machine = Machine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;
-        replay(wal.log(), hard_state.commit(), &mut machine, &mut committer)?;
+        if let Some(alarms) = recalled_alarms {
+            machine.alarms = Arc::new(alarms);
+        }
+        // A contested entry is left for when the member knows what its peers run, unless it drops them.
+        let no_peers = PeerPrograms::default();
+        let peers = start.force_alone.is_some().then_some(&no_peers);
+        replay(wal.log(), hard_state.commit(), peers, &mut machine, &mut committer)?;
         if let Some(force) = &start.force_alone {
             let id = identity.member;
             if ForceAlone::may_lose_writes(&final_cluster, id) {
@@ -99,8 +114,8 @@ impl Plan {
                 drop((wal, committer));
                 return Plan::new(&dir, settings)?.execute(settings, &Start { force_alone: None, ..*start });
             }
-            force.remove_learners(&final_cluster, id, &mut wal, &mut hard_state)?;
-            replay(wal.log(), hard_state.commit(), &mut machine, &mut committer)?;
+            ForceAlone::remove_learners(&final_cluster, id, &mut wal, &mut hard_state)?;
+            replay(wal.log(), hard_state.commit(), peers, &mut machine, &mut committer)?;
         }
         // Tokens in the replayed entries would get a fresh life, however long ago they expired.
         tokens.revoke(|_| true);
@@ -128,19 +143,30 @@ impl Plan {
     }
 }
 
-/// Applies and commits the entries up to `last`, straight from the WAL.
-fn replay(log: &Log, last: u64, machine: &mut Machine, committer: &mut Committer) -> Result<(), Halt> {
-    let mut apply = |entries: Vec<raftpb::Entry>, machine: &mut Machine| {
-        entries
-            .iter()
-            .try_for_each(|entry| machine.apply(entry, Audience(None), Duration::ZERO).map(drop))?;
-        replay::commit(machine, committer)
-    };
-    match machine.index + 1..last + 1 {
-        // Loading alone may have left repairs to commit.
-        missing if missing.is_empty() => apply(Vec::new(), machine),
-        missing => for_each_chunk(log, missing, |entries| apply(entries, machine)),
+/// Applies and commits the entries up to `last`, straight from the WAL. Without `peers`, it stops before the
+/// first contested one.
+fn replay(
+    log: &Log,
+    last: u64,
+    peers: Option<&PeerPrograms>,
+    machine: &mut Machine,
+    committer: &mut Committer,
+) -> Result<(), Halt> {
+    let circumstances = Circumstances { peers, ..Circumstances::default() };
+    let mut awaits_peers = false;
+    while machine.index < last && !awaits_peers {
+        for entry in log.entries(machine.index + 1..last + 1, CHUNK_BYTES)? {
+            awaits_peers = matches!(machine.apply(&entry, circumstances)?, Outcome::AwaitsPeers);
+            if awaits_peers {
+                break;
+            }
+        }
+        if machine.index < last && !awaits_peers {
+            replay::commit(machine, committer)?;
+        }
     }
+    // Even with no entry to apply, loading may have left repairs to commit.
+    replay::commit(machine, committer)
 }
 
 fn term_starts(log: &Log, last: u64) -> Vec<(u64, u64)> {

@@ -1,14 +1,13 @@
 //! Applying log entries to a db outside a running member.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
 use retcd_mvcc::{Committed, Committer, Edits, Ledger, Tables};
 
-use crate::machine::{Audience, Machine};
-use crate::{Alarms, Auth, Cluster, Halt, Settings, SimpleTokens};
+use crate::machine::{Circumstances, Machine};
+use crate::{Alarms, Auth, Cluster, Contested, Halt, PeerPrograms, Settings, SimpleTokens};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.
 pub struct Replay {
@@ -36,9 +35,17 @@ impl Replay {
         Ok(Alarms::load(tables).map(drop)?)
     }
 
-    /// `entry` must be the next.
+    /// `entry` must be the next. A contested one is decided as in a cluster of only retcd members, which
+    /// need not be how it went: see [`Replay::contested`].
     pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), Halt> {
-        self.machine.apply(entry, Audience(None), Duration::ZERO).map(drop)
+        let circumstances =
+            Circumstances { peers: Some(&PeerPrograms::default()), ..Circumstances::default() };
+        self.machine.apply(entry, circumstances).map(drop)
+    }
+
+    /// The entries so far whose outcome depends on which release of etcd applies them.
+    pub fn contested(&self) -> Contested {
+        self.machine.contested
     }
 
     /// Writes what was applied to the db that it began on.

@@ -1,7 +1,7 @@
 //! A fresh log for a db that has a history.
 
 use retcd_formats::raftpb::{Entry, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::{schema, v2store, walpb};
+use retcd_formats::{schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 
 use super::found::create_log;
@@ -40,7 +40,7 @@ impl Resumed {
         committer.amend(&edits)?;
 
         dir.snaps().save(&Snapshot {
-            data: Some(v2store::encode(&cluster.roster, &cluster.v2_data).into()),
+            data: Some(cluster.v2_store().into()),
             metadata: Some(SnapshotMetadata { conf_state: Some(conf_state.clone()), index, term }),
         })?;
         let mut wal = create_log(dir, identity, &[], None, settings)?;

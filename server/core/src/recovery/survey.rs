@@ -1,20 +1,24 @@
 //! One pass over the log after the snapshot, for what the db cannot be trusted to know.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use retcd_formats::logpb::V2Request;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::v2store::UserData;
-use retcd_formats::{Dialect, EtcdVersion, MemberChange, Payload, Roster, Version, raftpb, schema};
+use retcd_formats::{
+    Dialect, EtcdVersion, FormatError, MemberChange, MemberId, Payload, Roster, Version, raftpb, schema,
+};
 use retcd_mvcc::Committed;
 use retcd_wal::Log;
 
 use super::plan::load_cluster;
-use crate::machine::translate_v2;
+use crate::machine::MemberRules;
 use crate::{Cluster, Halt};
 
-const CHUNK_BYTES: usize = 4 << 20;
+pub(super) const CHUNK_BYTES: usize = 4 << 20;
 
-/// The entries that concern the cluster itself. There are few.
+/// The entries that concern the cluster itself, or the v2 store.
 #[derive(Default)]
 pub struct Survey {
     events: Vec<(u64, Event)>,
@@ -27,6 +31,7 @@ pub(super) type V2Store = (Roster, UserData);
 enum Event {
     Change(MemberChange),
     Request(Admin),
+    V2Write(Box<V2Request>),
 }
 
 impl Survey {
@@ -41,28 +46,13 @@ impl Survey {
 
     pub fn add(&mut self, entry: &raftpb::Entry) -> Result<(), Halt> {
         let index = entry.index();
-        let event = match Payload::decode(entry).map_err(|cause| Halt::BadEntry { index, cause })? {
-            Payload::Empty => None,
-            Payload::MemberChange { change, .. } => Some(Event::Change(change)),
-            Payload::V2(request) => translate_v2(index, &request)?.map(Event::Request),
-            Payload::Request(request) => {
-                let concerns_cluster = |request: &Admin| {
-                    matches!(
-                        request,
-                        Admin::ClusterVersionSet(_) | Admin::MemberAttributesSet(_) | Admin::DowngradeSet(_)
-                    )
-                };
-                let request = request.admin.filter(concerns_cluster);
-                if request.is_some() {
-                    self.oldest_writer = self.oldest_writer.max(Some(EtcdVersion::V3_5));
-                }
-                request.map(Event::Request)
-            }
-        };
+        let event = Payload::visit(entry, |payload| self.event_of(payload));
+        if let Some(event) = event.flatten().map_err(|cause| Halt::BadEntry { index, cause })? {
+            self.events.push((index, event));
+        }
         if Dialect::of(entry) == Dialect::Google {
             self.oldest_writer = Some(EtcdVersion::V3_7);
         }
-        self.events.extend(event.map(|event| (index, event)));
         Ok(())
     }
 
@@ -79,15 +69,28 @@ impl Survey {
         let stored = db.map_or_else(|| Ok(Cluster::empty()), |db| load_cluster(&db.tables, applied))?;
         let assumed =
             db.map(oldest_writer_of).transpose()?.max(self.oldest_writer).unwrap_or(EtcdVersion::OLDEST);
-        let is_trusted = stored.version().is_some_and(EtcdVersion::trusts_members_bucket);
-        let mut cluster = Cluster { assumed, ..stored }.corrected_by(v2, conf_state)?;
+        // A restore leaves the old cluster's row in place, so it only ever settles a doubt.
+        let stored_conf_state =
+            db.and_then(|db| db.tables.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten());
         let since_snapshot = snapshot_index + 1..applied + 1;
-        if is_trusted {
-            self.replay_promotions(&mut cluster, since_snapshot);
-        } else {
-            self.replay(&mut cluster, since_snapshot, learners_max)?;
+
+        // Before the first snapshot, Raft starts from nobody.
+        let nobody = raftpb::ConfState::default();
+        let conf_state = conf_state.or((snapshot_index == 0).then_some(&nobody));
+        let mut cluster = Cluster { assumed, ..stored.clone() }.corrected_by(v2, conf_state)?;
+        if stored.version().is_some_and(EtcdVersion::trusts_members_bucket) {
+            let stored_learners = stored_conf_state.unwrap_or_default().learners;
+            self.replay_roles(&mut cluster.roster, since_snapshot, &stored_learners);
+            return Ok(cluster);
         }
-        Ok(cluster)
+
+        // These entries have been applied before, so a contested change must go the way that it went then.
+        let mut by_oldest_etcd = cluster.clone();
+        let oldest_rules = MemberRules::of_etcd(EtcdVersion::OLDEST.release(0).apply_rules(), learners_max);
+        self.replay_by(&mut by_oldest_etcd, since_snapshot.clone(), oldest_rules)?;
+        self.replay(&mut cluster, since_snapshot, learners_max)?;
+        let fits_db = |replayed: &Cluster| has_roles_of(&replayed.roster, &stored.roster, &stored_conf_state);
+        Ok(if fits_db(&by_oldest_etcd) && !fits_db(&cluster) { by_oldest_etcd } else { cluster })
     }
 
     /// Applies the events of these entries.
@@ -97,25 +100,68 @@ impl Survey {
         indexes: Range<u64>,
         learners_max: usize,
     ) -> Result<(), Halt> {
+        self.replay_by(cluster, indexes, MemberRules::own(learners_max))
+    }
+
+    fn replay_by(&self, cluster: &mut Cluster, indexes: Range<u64>, rules: MemberRules) -> Result<(), Halt> {
         for (index, event) in self.within(indexes) {
             match event {
-                Event::Change(change) if cluster.check(change, learners_max).is_ok() => {
-                    cluster.change(change)
-                }
-                Event::Change(_) => {}
+                // A refused change leaves the cluster as it was.
+                Event::Change(change) => _ = cluster.change(change, rules),
                 Event::Request(request) => cluster.apply(*index, request)?,
+                Event::V2Write(request) => cluster.v2_data.apply(request),
             }
         }
         Ok(())
     }
 
-    /// Applies only the promotions: one that etcd 3.5 failed to store stays lost through an upgrade.
-    fn replay_promotions(&self, cluster: &mut Cluster, indexes: Range<u64>) {
+    /// Brings Raft's roles up to date in a roster whose records already are. The records tell which
+    /// additions were accepted. They do not tell the roles: etcd 3.5 failed to store some promotions, and
+    /// an update could clear a learner's flag, after which etcd refuses to promote it.
+    fn replay_roles(&self, roster: &mut Roster, indexes: Range<u64>, stored_learners: &[u64]) {
+        // The learners whose flag may have been cleared by an update.
+        let mut doubtful: BTreeSet<MemberId> = roster.learners.clone();
         for (_, event) in self.within(indexes) {
-            if let Event::Change(promotion @ MemberChange::Promote(_)) = event {
-                cluster.change(promotion);
+            let Event::Change(change) = event else { continue };
+            let id = change.id();
+            let is_flagged = roster.members.get(&id).is_some_and(|member| member.is_learner);
+            let is_still_learner = stored_learners.contains(&id.0);
+            match change {
+                MemberChange::Remove(_) => {
+                    roster.voters.remove(&id);
+                    roster.learners.remove(&id);
+                }
+                _ if !roster.members.contains_key(&id) || roster.voters.contains(&id) => {}
+                MemberChange::Add(added) if added.is_learner => {
+                    roster.learners.insert(id);
+                }
+                MemberChange::Add(_) if roster.learners.contains(&id) && is_still_learner => {}
+                MemberChange::Add(_) => roster.promote(id),
+                MemberChange::Update { .. } => {
+                    doubtful.insert(id);
+                }
+                MemberChange::Promote(_) if doubtful.contains(&id) && !is_flagged && is_still_learner => {}
+                MemberChange::Promote(_) => roster.promote(id),
             }
         }
+    }
+
+    fn event_of(&mut self, payload: &Payload) -> Result<Option<Event>, FormatError> {
+        Ok(match payload {
+            Payload::Empty => None,
+            Payload::MemberChange { change, .. } => Some(Event::Change(change.clone())),
+            Payload::V2(request) => match request.to_admin()? {
+                Some(request) => Some(Event::Request(request)),
+                None => request.is_write().then(|| Event::V2Write(Box::new(request.clone()))),
+            },
+            Payload::Request(request) => {
+                let request = request.admin.as_ref().filter(|request| Cluster::is_concerned_by(request));
+                if request.is_some() {
+                    self.oldest_writer = self.oldest_writer.max(Some(EtcdVersion::V3_5));
+                }
+                request.cloned().map(Event::Request)
+            }
+        })
     }
 
     fn within(&self, indexes: Range<u64>) -> impl Iterator<Item = &(u64, Event)> {
@@ -134,6 +180,16 @@ pub(super) fn for_each_chunk(
         visit(entries)?;
     }
     Ok(())
+}
+
+/// Whether a replay has arrived at the roles that a db holds, in its conf state and in its learners' records.
+fn has_roles_of(replayed: &Roster, stored: &Roster, stored_conf_state: &Option<raftpb::ConfState>) -> bool {
+    let ids = |ids: &[u64]| ids.iter().copied().map(MemberId).collect::<BTreeSet<_>>();
+    let flag = |roster: &Roster, id| roster.members.get(id).map(|member| member.is_learner);
+    let has_conf_state = stored_conf_state.as_ref().is_none_or(|state| {
+        ids(&state.voters) == replayed.voters && ids(&state.learners) == replayed.learners
+    });
+    has_conf_state && replayed.learners.iter().all(|id| flag(replayed, id) == flag(stored, id))
 }
 
 fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, Halt> {

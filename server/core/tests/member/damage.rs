@@ -102,7 +102,7 @@ fn a_dangling_link_to_the_log_is_not_taken_for_no_log() {
 }
 
 #[test]
-fn writes_of_the_v2_api_after_the_last_snapshot() {
+fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
     let disk = SimDisk::new();
     let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 0).unwrap();
     let write = V2Request {
@@ -118,10 +118,8 @@ fn writes_of_the_v2_api_after_the_last_snapshot() {
     }
     drop(rig);
 
-    let before = disk.contents();
-    let error = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).err().unwrap();
-    assert!(error.to_string().contains("writes through the v2 API"), "{error}");
-    assert!(disk.contents() == before);
+    let rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
+    assert!(!rig.member.board().state().cluster.v2_data.is_empty());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Data dirs that real etcd wrote, against what it served from them.
 
 use base64::prelude::*;
+use bytes::Bytes;
 use retcd_core::{Findings, Settings};
 use retcd_formats::schema::Bucket;
 use retcd_formats::{EtcdVersion, v2store};
@@ -75,11 +76,14 @@ fn accounts_keep_their_passwords_and_rights() {
         let fixture = Fixture::unpack(name);
         let rig = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), 0).unwrap();
         let auth = &rig.member.board().state().auth;
-        assert_eq!(json!(auth.user_names()), expected(&fixture, "users")["users"]);
-        assert_eq!(json!(auth.role_names()), expected(&fixture, "roles")["roles"]);
+        let as_text = |names: Vec<Bytes>| {
+            Vec::from_iter(names.iter().map(|name| String::from_utf8(name.to_vec()).unwrap()))
+        };
+        assert_eq!(json!(as_text(auth.user_names())), expected(&fixture, "users")["users"]);
+        assert_eq!(json!(as_text(auth.role_names())), expected(&fixture, "roles")["roles"]);
         assert_eq!(auth.is_enabled(), *name == "etcd-3.6");
         if auth.is_enabled() {
-            let hash = auth.password_hash("app").unwrap();
+            let hash = auth.password_hash(b"app").unwrap();
             assert!(
                 retcd_core::verify_password("apppw", &hash) && !retcd_core::verify_password("rootpw", &hash)
             );

@@ -1,4 +1,5 @@
 mod cluster;
+mod contested;
 mod crashes;
 mod damage;
 mod fixtures;

@@ -12,7 +12,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, SetVersion};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Refusal, RequestIds};
-use retcd_mvcc::Stamp;
+use retcd_mvcc::{Stamp, WriteAnswer};
 
 pub struct Rig {
     pub member: Inline,
@@ -72,7 +72,7 @@ impl Rig {
         self.submit(LoggedRequest { store: Some(request), ..Default::default() })
     }
 
-    pub fn take_answers(&mut self) -> Vec<(u64, Result<Vec<u8>, Refusal>)> {
+    pub fn take_answers(&mut self) -> Vec<(u64, Result<WriteAnswer, Refusal>)> {
         let answer =
             |notice| if let Notice::Answer { id, result, .. } = notice { Some((id, result)) } else { None };
         self.member.queues.notices.drain(..).filter_map(answer).collect()

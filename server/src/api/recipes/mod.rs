@@ -43,9 +43,9 @@ impl Recipes {
     }
 
     pub async fn unlock(&self, who: &Credentials, request: UnlockRequest) -> Result<Reply> {
-        let deleted =
-            self.kv.delete_range(who, DeleteRangeRequest { key: request.key, ..Default::default() }).await;
-        Ok(Reply::of(&decoded::<UnlockResponse>(deleted.map_err(uncoded)?)))
+        let delete = DeleteRangeRequest { key: request.key, ..Default::default() };
+        let reply = self.kv.delete_range(who, delete, &Default::default()).await.map_err(uncoded)?;
+        Ok(Reply::of(&decoded::<UnlockResponse>(reply.into_message().await?)))
     }
 
     pub async fn campaign(&self, who: &Credentials, request: CampaignRequest) -> Result<Reply> {

@@ -154,7 +154,8 @@ impl Queue {
             success: success.into_iter().map(op).collect(),
             failure: failure.into_iter().map(op).collect(),
         };
-        Ok(decoded(self.kv.txn(&self.who, txn, &Default::default()).await.map_err(uncoded)?.bytes))
+        let reply = self.kv.txn(&self.who, txn, &Default::default()).await.map_err(uncoded)?;
+        Ok(decoded(reply.into_message().await?))
     }
 }
 

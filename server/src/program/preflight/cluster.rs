@@ -5,8 +5,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use retcd_config::Config;
 use retcd_core::{Findings, Halt};
-use retcd_formats::{EtcdVersion, Member, MemberId};
+use retcd_formats::{EtcdVersion, Member, MemberId, Release};
 use retcd_peer::Queries;
+use retcd_peer::queries::Versions;
 
 use super::Report;
 use crate::boot::{self, Origin};
@@ -108,14 +109,8 @@ async fn check_peers(own: MemberId, members: &[Member], queries: &Queries, repor
     for (member, answer) in members.iter().zip(answers).filter(|(member, _)| member.id != own) {
         let peer =
             format_args!("{:?} ({}) at {}", member.attributes.name, member.id, member.peer_urls.join(","));
-        match answer.map(|versions| versions.etcdserver) {
-            Ok(version) if version.parse().ok().and_then(EtcdVersion::of).is_some() => {
-                report.pass(PEERS, format_args!("{peer} answers as etcd {version}"));
-            }
-            Ok(version) => {
-                let known = format_args!("{} to {}", EtcdVersion::OLDEST, EtcdVersion::NEWEST);
-                report.fail(PEERS, format_args!("{peer} is etcd {version}; retcd can join only {known}"));
-            }
+        match answer {
+            Ok(versions) => check_version(&peer.to_string(), &versions, report),
             Err(cause) if is_running && !member.is_learner => {
                 report.fail(
                     PEERS,
@@ -126,5 +121,29 @@ async fn check_peers(own: MemberId, members: &[Member], queries: &Queries, repor
             }
             Err(cause) => report.warn(PEERS, format_args!("{peer} does not answer: {cause}")),
         }
+    }
+}
+
+fn check_version(peer: &str, versions: &Versions, report: &mut Report) {
+    let version = versions.etcdserver.escape_debug();
+    let oldest_tested = versions.etcdserver.parse().ok().and_then(Release::oldest_tested_if_older);
+    if versions.etcdserver.parse().ok().and_then(EtcdVersion::of).is_none() {
+        let known = format_args!("{} to {}", EtcdVersion::OLDEST, EtcdVersion::NEWEST);
+        report.fail(PEERS, format_args!("{peer} is etcd {version}; retcd can join only {known}"));
+    } else if let Some(retcd) = &versions.retcd {
+        report.pass(
+            PEERS,
+            format_args!("{peer} is retcd {}, and answers as etcd {version}", retcd.escape_debug()),
+        );
+    } else if let Some(oldest) = oldest_tested {
+        report.warn(
+            PEERS,
+            format_args!(
+                "{peer} answers as etcd {version}, which is older than {oldest}, the oldest that retcd is tested \
+                 beside; upgrade it first"
+            ),
+        );
+    } else {
+        report.pass(PEERS, format_args!("{peer} answers as etcd {version}"));
     }
 }

@@ -9,6 +9,7 @@ mod idle_leases;
 mod linearizable;
 mod links;
 mod procedures;
+mod same_log;
 mod slow_disks;
 mod space;
 mod swap;

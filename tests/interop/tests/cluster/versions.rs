@@ -16,7 +16,7 @@ fn txn(requests: impl IntoIterator<Item = request_op::Request>) -> TxnRequest {
 }
 
 fn disputed_transactions_end_as_on_a_go_member(version: &str) {
-    let mut cluster = Cluster::of(&[version, version, RETCD], &[]);
+    let mut cluster = Cluster::of(&[version, version, RETCD, version], &[]);
     cluster.wait_for_version(2, version, version);
     cluster.write(0, 5);
     cluster.client(0).compact(5);
@@ -45,7 +45,7 @@ fn disputed_transactions_end_as_on_a_go_member(version: &str) {
     ];
     for request in doubtful.into_iter().flat_map(|request| [request.clone(), RequestTxn(txn([request]))]) {
         assert!(app.wait(app.kv().txn(txn([RequestPut(put("app", "w")), request.clone()]))).is_err());
-        // The proposer may well differ from both: that is the fault.
+        // The proposer may well differ from the other etcd members: that is the fault. retcd sides with most.
         let [theirs, ours] = [1, 2].map(|n| cluster.client(n).everything(0).unwrap());
         assert_eq!(
             (ours.header.unwrap().revision, ours.kvs),

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use prost_reflect::{DynamicMessage, SerializeOptions};
-use retcd_interop::Client;
+use retcd_interop::{Client, Verbatim};
 use retcd_testkit::Member;
 use serde_json::{Value, json};
 use tonic::Status;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::calls::Call;
 
@@ -88,12 +86,13 @@ impl Server {
         let mut grpc = tonic::client::Grpc::new(self.client.channel());
         grpc.ready().await.unwrap();
         let path = format!("/{}/{}", call.method.parent_service().full_name(), call.method.name());
-        let request = self.request(user, Bytes::from(call.request.encode_to_vec()));
-        let mut messages = grpc.server_streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
+        let request = self.request(user, call.request.encode_to_vec());
+        let mut messages =
+            grpc.server_streaming(request, path.parse().unwrap(), Verbatim).await?.into_inner();
         // Merged, the chunks of a RangeStream are one response.
         let mut merged = DynamicMessage::new(call.method.output());
         while let Some(message) = messages.message().await? {
-            merged.merge(message).unwrap();
+            merged.merge(&*message).unwrap();
         }
         Ok(to_json(&merged))
     }
@@ -143,41 +142,4 @@ fn gateway_path(method: &str) -> Option<&'static str> {
     let path = paths.split_whitespace().skip_while(|word| *word != method).nth(1);
     assert!(path.is_some() || method == "RangeStream");
     path
-}
-
-/// Messages as their bytes.
-struct Raw;
-
-impl Codec for Raw {
-    type Encode = Bytes;
-    type Decode = Bytes;
-    type Encoder = Raw;
-    type Decoder = Raw;
-
-    fn encoder(&mut self) -> Raw {
-        Raw
-    }
-
-    fn decoder(&mut self) -> Raw {
-        Raw
-    }
-}
-
-impl Encoder for Raw {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.put(message);
-        Ok(())
-    }
-}
-
-impl Decoder for Raw {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(message.copy_to_bytes(message.remaining())))
-    }
 }

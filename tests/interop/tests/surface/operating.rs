@@ -56,7 +56,7 @@ fn preflight_finds_what_was_written_through_the_v2_api() {
     let form = ["Content-Type: application/x-www-form-urlencoded"];
     assert_eq!(http::send(member.connect(), "PUT /v2/keys/old", &form, "value=1").unwrap().status, 201);
     let (code, report) = preflight(&member);
-    assert!(code == Some(1) && report.contains("writes through the v2 API"), "{report}");
+    assert!(code == Some(0) && report.contains("keeps but does not serve"), "{report}");
     (0..30).for_each(|_| _ = answer(&member, "", "kv/put", json!({"key": "YQ=="})));
     member.wait_for_log("saved snapshot");
     let (code, report) = preflight(&member);

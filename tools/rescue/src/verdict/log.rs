@@ -32,12 +32,6 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
     }
     findings.extend(evidence.requests.first_unknown.as_ref().map(|halt| unknown(evidence, halt)));
-    if evidence.has_unsaved_v2_writes() {
-        let what = format!("entry {} writes through the v2 API", evidence.requests.last_v2_write);
-        let finding = Finding::warning("v2-write", dir, what, "only etcd 3.4 and 3.5 apply it");
-        findings
-            .push(finding.remedy("stop the v2 clients, and let etcd take a snapshot (--snapshot-count=1)"));
-    }
     findings
 }
 

@@ -33,8 +33,13 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
         let leads_here =
             |from: &&Base| from.applied() <= applied && log.reach_from(from.applied()) >= applied;
         if let Some(from) = empty.iter().chain(&evidence.backup).find(leads_here) {
-            let disagreements = replayed::compare(evidence, from, base)?;
-            return Ok(Confirmation { since_revision: Some(1), disagreements });
+            let replay = evidence.replay(from, applied)?;
+            let is_contested = replay.contested().count > 0;
+            let disagreements = replayed::compare(evidence, replay, base)?;
+            // The log does not say which way a contested entry went, so after one a difference proves nothing.
+            if disagreements.is_empty() || !is_contested {
+                return Ok(Confirmation { since_revision: Some(1), disagreements });
+            }
         }
     }
     let ledger = base.ledger()?;

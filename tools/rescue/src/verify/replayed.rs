@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
 use prost::Message;
+use retcd_core::Replay;
 use retcd_formats::authpb::User;
 use retcd_formats::leasepb::Lease;
 use retcd_formats::schema::{AUTH_REVISION, Bucket};
@@ -18,9 +19,9 @@ const DIFFERENCES_MAX: usize = 100;
 const LEAST_TTL_SECS_MAX: i64 = 75;
 const MEANING: &str = "etcd would start, and serve other data than was written";
 
-/// The log must lead from `from` to `base`.
-pub(super) fn compare(evidence: &Evidence, from: &Base, base: &Base) -> Result<Vec<Finding>> {
-    let ((replayed, cluster), stored) = (evidence.replay(from, base.applied())?.finish()?, base.ledger()?);
+/// `replay` must have reached the last entry of `base`.
+pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Result<Vec<Finding>> {
+    let ((replayed, cluster), stored) = (replay.finish()?, base.ledger()?);
     let differs = |what| Finding::damage("db-differs", stored.tables().path(), what, MEANING);
 
     let mut findings = compare_rows(&stored, &replayed)?;

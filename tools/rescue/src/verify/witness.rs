@@ -15,11 +15,12 @@ use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{KeyValueRef, LeaseId, Payload, RowKey};
 use retcd_mvcc::{Committed, Ledger, Row};
 
-use crate::entries::{operations, store_request};
+use crate::entries::operations;
 use crate::{Error, Evidence, Result};
 
 /// A write that is sent twice fails once, so one anchor can still mislead.
@@ -80,18 +81,12 @@ impl Witness {
         // Before this position, alarms and auth were not as the db has them.
         let mut settled = 0;
         evidence.for_each_entry(span, |entry| {
-            let Ok(Payload::Request(request)) = Payload::decode(entry) else { return Ok(()) };
-            let changes_alarms =
-                matches!(&request.store, Some(Store::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
-            if entry.index() <= applied
-                && (changes_alarms
-                    || matches!(request.admin, Some(Admin::AuthEnable(_) | Admin::AuthDisable(_))))
-            {
+            let Some(logged) = Logged::of(entry) else { return Ok(()) };
+            if entry.index() <= applied && logged.changes_alarms_or_auth {
                 settled = witness.puts.len();
             }
-            let is_allowed = !has_alarm
-                && (!has_auth || request.header.as_ref().is_some_and(|header| header.username == ROOT));
-            for (put, is_sure) in puts_of(request.store) {
+            let is_allowed = !has_alarm && (!has_auth || logged.is_by_root);
+            for (put, is_sure) in logged.puts {
                 let print = witness.print(&put.key, &put.value, LeaseId(put.lease));
                 if entry.index() > applied {
                     witness.later.insert(print);
@@ -190,7 +185,7 @@ fn corrections(
         puts.keys().next().copied().unwrap_or(0)..puts.keys().next_back().map_or(0, |last| last + 1);
     evidence.for_each_entry(indexes, |entry| {
         if let Some(wanted) = puts.get_mut(&entry.index()) {
-            *wanted = puts_of(store_request(entry));
+            *wanted = Logged::of(entry).map(|logged| logged.puts).unwrap_or_default();
         }
         Ok(())
     })?;
@@ -214,13 +209,37 @@ fn corrections(
     Ok(found)
 }
 
-/// Each with whether it would succeed unless it is refused.
-fn puts_of(request: Option<Store>) -> Vec<(PutRequest, bool)> {
+/// What a witness needs of a logged request.
+struct Logged {
+    /// Each with whether it would succeed unless it is refused.
+    puts: Vec<(PutRequest, bool)>,
+    changes_alarms_or_auth: bool,
+    is_by_root: bool,
+}
+
+impl Logged {
+    fn of(entry: &Entry) -> Option<Logged> {
+        let read = |payload: &Payload| {
+            let Payload::Request(request) = payload else { return None };
+            let changes_alarms =
+                matches!(&request.store, Some(Store::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
+            let changes_auth = matches!(request.admin, Some(Admin::AuthEnable(_) | Admin::AuthDisable(_)));
+            Some(Logged {
+                puts: puts_of(request.store.as_ref()),
+                changes_alarms_or_auth: changes_alarms || changes_auth,
+                is_by_root: request.header.as_ref().is_some_and(|header| header.username == ROOT),
+            })
+        };
+        Payload::visit(entry, read).ok().flatten()
+    }
+}
+
+fn puts_of(request: Option<&Store>) -> Vec<(PutRequest, bool)> {
     match request {
         Some(Store::Put(put)) => vec![(put.clone(), put.lease == 0)],
         Some(Store::Txn(txn)) => {
-            let puts = operations(&txn).into_iter().filter_map(|operation| match operation {
-                Request::RequestPut(put) => Some((put.clone(), put.lease == 0 && is_tried_once(&txn, put))),
+            let puts = operations(txn).into_iter().filter_map(|operation| match operation {
+                Request::RequestPut(put) => Some((put.clone(), put.lease == 0 && is_tried_once(txn, put))),
                 _ => None,
             });
             puts.collect()

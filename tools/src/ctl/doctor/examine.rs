@@ -26,6 +26,8 @@ pub(super) struct Examined {
     /// Neither is asked of a member that is down, nor a hash of a learner.
     pub metrics: Option<Result<Metrics, String>>,
     pub hash: Option<Result<HashKvResponse, String>>,
+    /// Its auth revision, if no member's changed while they were being asked.
+    pub steady_auth_revision: Option<u64>,
     /// Each of its TLS URLs that can be reached from here, and the days left to its certificate.
     pub certificates: Vec<(String, i32)>,
 }
@@ -43,9 +45,27 @@ pub(super) async fn examine(context: &Context) -> Result<Cluster> {
             .map_err(|error| error.to_string()),
         None => Err("no voter answers".into()),
     };
-    let members =
+    let mut members =
         join_all(roll.into_iter().map(|called| examine_one(context, called, hashed_revision))).await;
+    // Each answer is linearizable, so it takes a quorum.
+    if alarms.is_ok() {
+        let auth_revisions = ask_auth_revisions(context, &members).await;
+        if auth_revisions == ask_auth_revisions(context, &members).await {
+            for (member, revision) in members.iter_mut().zip(auth_revisions) {
+                member.steady_auth_revision = revision;
+            }
+        }
+    }
     Ok(Cluster { members, alarms: alarms.map(|listed| listed.alarms), hashed_revision })
+}
+
+async fn ask_auth_revisions(context: &Context, members: &[Examined]) -> Vec<Option<u64>> {
+    let ask = async |member: &Examined| {
+        let answer = member.answer().filter(|answer| !answer.status.is_learner)?;
+        let status = context.connector.client_at(&answer.endpoint).ok()?.auth_status().await.ok()?;
+        Some(status.auth_revision)
+    };
+    join_all(members.iter().map(ask)).await
 }
 
 async fn examine_one(context: &Context, called: Called, revision: i64) -> Examined {
@@ -53,7 +73,7 @@ async fn examine_one(context: &Context, called: Called, revision: i64) -> Examin
     let days = urls.map(async |url| Some((url.clone(), days_left(context, url).await?)));
     let certificates = join_all(days).await.into_iter().flatten().collect();
     let Ok(answer) = &called.answer.clone() else {
-        return Examined { called, metrics: None, hash: None, certificates };
+        return Examined { called, metrics: None, hash: None, steady_auth_revision: None, certificates };
     };
     let hash = async {
         let member = context.connector.client_at(&answer.endpoint).map_err(|failure| failure.message)?;
@@ -68,7 +88,8 @@ async fn examine_one(context: &Context, called: Called, revision: i64) -> Examin
         hashed.map_err(|error| error.to_string())
     };
     let hash = if called.member.is_learner { None } else { Some(hash.await) };
-    Examined { metrics: Some(metrics::fetch(context, &answer.endpoint).await), hash, certificates, called }
+    let metrics = Some(metrics::fetch(context, &answer.endpoint).await);
+    Examined { called, metrics, hash, steady_auth_revision: None, certificates }
 }
 
 /// The certificate is not verified, so that one which has expired can be reported. Nothing is sent.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use retcd_client::pb::AlarmType;
+use retcd_formats::Release;
 use serde::Serialize;
 
 use super::examine::{Cluster, Examined};
@@ -53,6 +54,7 @@ pub(super) fn judge(cluster: &Cluster) -> Vec<Finding> {
         ("gates", gates),
         ("lag", lag),
         ("hashes", hashes),
+        ("accounts", accounts),
         ("space", space),
         ("disks", disks),
         ("certificates", certificates),
@@ -156,7 +158,21 @@ fn versions(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         let remedy = "finish the upgrade or downgrade; a retcd member follows --etcd-version";
         notes.add(Level::Warn, format_args!("they differ: {}", describe(&groups)), remedy);
     }
-    groups.into_keys().next().map(|version| format!("all act as etcd {version}"))
+    let exact_version = |member: &Examined| Some(member.answer()?.status.version.escape_debug().to_string());
+    for member in &cluster.members {
+        let Some(release) = exact_version(member).and_then(|version| version.parse::<Release>().ok()) else {
+            continue;
+        };
+        if let Some(oldest) = release.oldest_tested_if_older() {
+            let name = member.called.name();
+            let finding = format_args!(
+                "{name} runs etcd {release}, which is older than {oldest}, the oldest that retcd is tested beside"
+            );
+            notes.add(Level::Warn, finding, "upgrade it to the newest patch release, or swap it for retcd");
+        }
+    }
+    let exact = describe(&group(cluster, exact_version));
+    groups.into_keys().next().map(|version| format!("all act as etcd {version}: {exact}"))
 }
 
 fn gates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
@@ -232,6 +248,21 @@ fn hashes(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         );
     }
     Some(format!("{} of them agree, at revision {revision}", groups.values().flatten().count()))
+}
+
+/// Every change to a user or a role raises the auth revision, and no hash covers those.
+fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+    let groups = group(cluster, |member| member.steady_auth_revision);
+    if groups.len() > 1 {
+        let finding = format_args!("the members' auth revisions differ: {}", describe(&groups));
+        notes.add(
+            Level::Fail,
+            finding,
+            format_args!("they disagree on users or roles; for the odd one out, {REPLACE}"),
+        );
+    }
+    let (revision, names) = groups.first_key_value()?;
+    Some(format!("{} of them agree, at auth revision {revision}", names.len()))
 }
 
 fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
+use prost::Message;
 use retcd_disk::{OsDisk, parent_dir};
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::Entry;
@@ -135,7 +136,7 @@ fn describe_entry(entry: &Entry) -> Result<Record, FormatError> {
     Ok(match Payload::decode(entry)? {
         Payload::Empty => place,
         Payload::Request(request) => {
-            place.and(Record::of("logpb.LoggedRequest", &request, Style::Inspection))
+            place.and(Record::decode("logpb.LoggedRequest", &request.encode_to_vec(), Style::Inspection)?)
         }
         Payload::V2(request) => place.with("v2", describe_v2(&request)),
         Payload::MemberChange { .. } => {

@@ -1,64 +1,52 @@
 //! The v2 store: the JSON in a Raft snapshot, where etcd 3.4 and 3.5 keep their membership.
 //!
 //! It is rebuilt from the roster for each snapshot, with the bytes etcd 3.6 and 3.7 would give it.
-//! Whatever else a snapshot held is carried along unread.
+//! Whatever else a snapshot held is its [`UserData`].
+
+mod keys;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::keys::UserData;
 use crate::go_json::{self, empty_as_null, is_false};
 use crate::{FormatError, Member, MemberId, Roster};
 
 pub(crate) const VERSION_PATH: &str = "/0/version";
 const WHAT: &str = "the v2 store";
+/// Go's zero time, which stands for no expiry.
+const NEVER: &str = "0001-01-01T00:00:00Z";
 const EVENTS_CAPACITY: usize = 1000;
 
 pub(crate) fn attributes_path(member: MemberId) -> String {
     format!("/0/members/{member}/attributes")
 }
 
+/// etcd looks for this pattern anywhere in a path, so it also finds it among clients' keys.
 pub(crate) fn member_of_attributes_path(path: &str) -> Option<MemberId> {
-    path.strip_prefix("/0/members/")?.strip_suffix("/attributes")?.parse().ok()
-}
-
-/// Keys and accounts written through the v2 API.
-#[derive(Clone, Debug, Default)]
-pub struct UserData {
-    subtrees: BTreeMap<String, Box<RawValue>>,
-    /// The store's index, which must not fall below that of any of these keys.
-    index: u64,
-}
-
-impl UserData {
-    pub fn is_empty(&self) -> bool {
-        self.subtrees.is_empty()
-    }
+    let (dir, name) = path.rsplit_once('/')?;
+    let (_, id) = dir.rsplit_once("/0/members/")?;
+    id.parse().ok().filter(|_| name.starts_with("attributes"))
 }
 
 pub fn parse(json: &[u8]) -> Result<(Roster, UserData), FormatError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Store {
-        root: Node<Box<RawValue>>,
+    struct Store<'a> {
+        #[serde(borrow)]
+        root: Node<&'a RawValue>,
         #[serde(default)]
         current_index: u64,
     }
-    let store: Store = go_json::parse(WHAT, json)?;
-    let mut subtrees = store.root.children.unwrap_or_default();
-    let roster = match subtrees.remove("0") {
+    let store: Store = serde_json::from_slice(json).map_err(|cause| FormatError::new(WHAT, cause))?;
+    let mut top_level = store.root.children.unwrap_or_default();
+    let roster = match top_level.remove("0") {
         Some(cluster) => parse_roster(&go_json::parse(WHAT, cluster.get().as_bytes())?)?,
         None => Roster::default(),
     };
-    if let Some(keys) = subtrees.get("1") {
-        let keys: Node<serde::de::IgnoredAny> = go_json::parse(WHAT, keys.get().as_bytes())?;
-        if keys.children.is_none_or(|children| children.is_empty()) {
-            subtrees.remove("1");
-        }
-    }
-    let index = if subtrees.is_empty() { 0 } else { store.current_index };
-    Ok((roster, UserData { subtrees, index }))
+    Ok((roster, UserData::parse(top_level, store.current_index)?))
 }
 
 fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
@@ -72,7 +60,7 @@ fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
         if let Some(attributes) = node.child("attributes") {
             member.attributes = go_json::parse(WHAT, attributes.0.value.as_bytes())?;
         }
-        roster.members.insert(id, member);
+        roster.add(member);
     }
     for (id, _) in cluster.child("removed_members").into_iter().flat_map(Tree::children) {
         roster.removed.insert(id.parse()?);
@@ -89,19 +77,25 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
         #[serde(rename = "isLearner", skip_serializing_if = "is_false")]
         is_learner: bool,
     }
-    let mut writer = Writer { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index: user_data.index };
+    let mut writes = Vec::new();
     for (id, member) in &roster.members {
         let raft = RaftAttributes { peer_urls: &member.peer_urls, is_learner: member.is_learner };
-        writer.write("create", format!("/0/members/{id}/raftAttributes"), go_json::to_string(&raft));
+        writes.push(("create", format!("/0/members/{id}/raftAttributes"), go_json::to_string(&raft)));
         if !member.attributes.client_urls.is_empty() {
-            writer.write("set", attributes_path(*id), go_json::to_string(&member.attributes));
+            writes.push(("set", attributes_path(*id), go_json::to_string(&member.attributes)));
         }
     }
     for id in &roster.removed {
-        writer.write("create", format!("/0/removed_members/{id}"), String::new());
+        writes.push(("create", format!("/0/removed_members/{id}"), String::new()));
     }
     if let Some(version) = roster.version {
-        writer.write("set", VERSION_PATH.to_owned(), version.to_string());
+        writes.push(("set", VERSION_PATH.to_owned(), version.to_string()));
+    }
+    // These writes pass for the store's latest, so that its index ends where it has on other members.
+    let index = user_data.index.saturating_sub(writes.len() as u64);
+    let mut writer = Writer { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index };
+    for (action, path, value) in writes {
+        writer.write(action, path, value);
     }
     writer.finish(user_data)
 }
@@ -129,7 +123,7 @@ impl<Child> Node<Child> {
             path: path.to_owned(),
             created_index: index,
             modified_index: index,
-            expire_time: "0001-01-01T00:00:00Z".to_owned(),
+            expire_time: NEVER.to_owned(),
             value: String::new(),
             children: Some(BTreeMap::new()),
         }
@@ -173,11 +167,11 @@ impl Writer {
     }
 
     fn finish(self, user_data: &UserData) -> String {
-        let raw = |tree: &Tree| serde_json::value::to_raw_value(tree).expect("a tree is plain JSON");
-        let mut subtrees = user_data.subtrees.clone();
-        subtrees.insert("0".to_owned(), raw(&self.cluster));
-        subtrees.entry("1".to_owned()).or_insert_with(|| raw(&Tree(Node::dir("/1", 0))));
-        let root = go_json::to_string(&Node { children: Some(subtrees), ..Node::dir("/", 0) });
+        let mut top_level = format!(r#""0":{}"#, go_json::to_string(&self.cluster));
+        user_data.write_json(&mut top_level);
+        let root = format!(
+            r#"{{"Path":"/","CreatedIndex":0,"ModifiedIndex":0,"ExpireTime":"{NEVER}","Value":"","Children":{{{top_level}}}}}"#
+        );
 
         let sets = self.events.iter().filter(|(action, _)| *action == "set").count();
         let creates = self.events.len() - sets;

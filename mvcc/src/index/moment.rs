@@ -1,0 +1,39 @@
+//! A point in the store's history at which the index can be read.
+
+use retcd_formats::Revision;
+
+/// The end of a revision, or a point between two changes of a transaction.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment {
+    /// The last revision that has happened in full.
+    whole_revision: i64,
+    /// How many changes of the next one have happened too.
+    further_changes: i64,
+}
+
+impl Moment {
+    pub fn new(whole_revision: i64, further_changes: i64) -> Moment {
+        Moment { whole_revision, further_changes }
+    }
+
+    pub fn whole_revision(self) -> i64 {
+        self.whole_revision
+    }
+
+    /// The revision that a response which is made at this moment has in its header.
+    pub fn revision(self) -> i64 {
+        self.whole_revision + i64::from(self.further_changes > 0)
+    }
+
+    /// Whether the change has happened by now.
+    pub fn includes(self, change: Revision) -> bool {
+        change.main <= self.whole_revision
+            || change.main - 1 == self.whole_revision && change.sub < self.further_changes
+    }
+}
+
+impl From<i64> for Moment {
+    fn from(revision: i64) -> Moment {
+        Moment::new(revision, 0)
+    }
+}

@@ -1,0 +1,186 @@
+//! Whether a write may be applied at all. In etcd's order: alarms, then permissions, then the request.
+//!
+//! etcd's releases differ in which of these checks they make, so each is given as a [`Checks`]. One that
+//! makes fewer never refuses what another admits. A write that passes [`Checks::all`] is therefore applied
+//! alike by every member, and retcd proposes no other.
+
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::{AlarmType, PutRequest, RequestOp, TxnRequest};
+use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::{ApplyRules, EtcdVersion, LeaseId, Refusal};
+use retcd_mvcc::{Leases, Result, TxnPlan, View};
+
+use super::Alarms;
+use super::alarms::AlarmChange;
+use crate::auth::{changes_accounts, is_empty_grant};
+use crate::{Auth, Caller, PermissionChecks};
+
+/// A request for the log, of either kind.
+#[derive(Clone, Copy)]
+pub enum Write<'a> {
+    Store(&'a Store),
+    Admin(&'a Admin),
+}
+
+/// The checks that one member makes on one entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checks {
+    stops_for_corruption: bool,
+    stops_for_space: bool,
+    counts_nested_puts: bool,
+    /// `None` if permissions are not looked at.
+    permissions: Option<PermissionChecks>,
+    /// Whether a top-level range at a compacted or future revision fails a transaction.
+    range_revisions: bool,
+    refuses_empty_grants: bool,
+}
+
+/// The parts of the state that decide on a write.
+pub(crate) struct Admission<'a> {
+    pub auth: &'a Auth,
+    pub view: &'a View,
+    pub leases: &'a Leases,
+}
+
+impl Checks {
+    pub fn all(version: EtcdVersion, alarms: &Alarms) -> Checks {
+        Checks {
+            stops_for_corruption: alarms.has(AlarmType::Corrupt),
+            stops_for_space: alarms.has(AlarmType::Nospace),
+            counts_nested_puts: true,
+            permissions: Some(PermissionChecks::all(version)),
+            range_revisions: true,
+            refuses_empty_grants: true,
+        }
+    }
+
+    /// No member of this version makes fewer: those of its first release, if it has never restarted.
+    pub fn fewest(version: EtcdVersion, alarms: &Alarms) -> Checks {
+        let rules = version.release(0).apply_rules();
+        let mut checks = Checks::of(rules, version, false, alarms, alarms.last_change());
+        if !rules.combines_alarms && alarms.is_history_guessed() {
+            checks.stops_for_corruption = false;
+            checks.stops_for_space = false;
+            checks.permissions = None;
+        }
+        checks
+    }
+
+    /// `seen` is the last change of alarms that the member has applied since it started, if any.
+    pub fn of(
+        rules: ApplyRules,
+        version: EtcdVersion,
+        is_proposer: bool,
+        alarms: &Alarms,
+        seen: Option<AlarmChange>,
+    ) -> Checks {
+        let mut checks = Checks {
+            counts_nested_puts: rules.counts_nested_puts,
+            permissions: Some(PermissionChecks::of(rules, version, is_proposer)),
+            range_revisions: is_proposer || rules.checks_txn_ranges_everywhere,
+            refuses_empty_grants: rules.refuses_empty_grants,
+            ..Checks::all(version, alarms)
+        };
+        let Some(change) = seen.filter(|_| !rules.combines_alarms) else { return checks };
+        checks.stops_for_corruption = change == AlarmChange::Raised(AlarmType::Corrupt);
+        checks.stops_for_space = change == AlarmChange::Raised(AlarmType::Nospace);
+        if change != AlarmChange::Cleared && !rules.keeps_auth_under_alarm {
+            checks.permissions = None;
+        }
+        checks
+    }
+}
+
+impl Admission<'_> {
+    pub fn check(&self, write: Write<'_>, caller: Caller<'_>, checks: Checks) -> Result<()> {
+        match write {
+            Write::Store(request) => {
+                check_alarms(request, checks)?;
+                if let Some(permissions) = checks.permissions {
+                    self.check_permissions(request, caller, permissions)?;
+                }
+                match request {
+                    Store::Txn(txn) if retcd_mvcc::reads_history(txn) => {
+                        let plan = TxnPlan::new(self.view, txn)?;
+                        Ok(plan.check(self.view, self.leases, checks.range_revisions)?)
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Write::Admin(request) => Ok(self.check_admin(request, caller, checks)?),
+        }
+    }
+
+    fn check_permissions(
+        &self,
+        request: &Store,
+        caller: Caller<'_>,
+        checks: PermissionChecks,
+    ) -> Result<(), Refusal> {
+        match request {
+            Store::Put(put) => self.auth.permit_put(caller, put, self.leases),
+            Store::DeleteRange(delete) => self.auth.permit_delete(caller, delete, checks),
+            Store::Txn(txn) => self.auth.permit_txn(caller, txn, self.leases, checks),
+            Store::LeaseRevoke(revoke) => {
+                self.auth.permit_lease_writes(caller, LeaseId(revoke.id), self.leases)
+            }
+            // For these, only the member that is asked looks at who asks.
+            _ => Ok(()),
+        }
+    }
+
+    fn check_admin(&self, request: &Admin, caller: Caller<'_>, checks: Checks) -> Result<(), Refusal> {
+        if checks.permissions.is_some() && changes_accounts(request) {
+            self.auth.permit_admin(caller)?;
+        }
+        if let Admin::RoleGrantPermission(grant) = request
+            && checks.refuses_empty_grants
+            && grant.perm.as_ref().is_some_and(is_empty_grant)
+        {
+            return Err(Refusal::InvalidAuthManagement);
+        }
+        Ok(())
+    }
+}
+
+fn check_alarms(request: &Store, checks: Checks) -> Result<(), Refusal> {
+    if matches!(request, Store::Alarm(_) | Store::LeaseCheckpoint(_)) {
+        return Ok(());
+    }
+    if checks.stops_for_corruption {
+        return Err(Refusal::Corrupt);
+    }
+    let is_overlooked = || match request {
+        Store::Txn(txn) => !checks.counts_nested_puts && !puts_directly(txn),
+        _ => false,
+    };
+    if checks.stops_for_space && space_needed(request) > 0 && !is_overlooked() {
+        return Err(Refusal::NoSpace);
+    }
+    Ok(())
+}
+
+fn puts_directly(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).any(|op| matches!(op.request, Some(Request::RequestPut(_))))
+}
+
+/// What a request is charged against the quota, as etcd estimates it.
+pub fn space_needed(request: &Store) -> u64 {
+    fn of_put(put: &PutRequest) -> u64 {
+        (256 + put.key.len() + put.value.len()) as u64
+    }
+    fn of_txn(txn: &TxnRequest) -> u64 {
+        let of_op = |op: &RequestOp| match &op.request {
+            Some(Request::RequestPut(put)) => of_put(put),
+            Some(Request::RequestTxn(nested)) => of_txn(nested),
+            _ => 0,
+        };
+        u64::max(txn.success.iter().map(of_op).sum(), txn.failure.iter().map(of_op).sum())
+    }
+    match request {
+        Store::Put(put) => of_put(put),
+        Store::Txn(txn) => of_txn(txn),
+        Store::LeaseGrant(_) => 64,
+        _ => 0,
+    }
+}

@@ -1,0 +1,89 @@
+//! Deciding which way an entry goes, and noticing when that is [contested](super::contested).
+
+use std::convert::Infallible;
+
+use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::{MemberChange, Refusal};
+
+use super::contested::own_release;
+use super::{Admission, Checks, Machine, MemberRules, PeerPrograms, Write, is_proposed_by, split_off_fault};
+use crate::{Caller, Halt};
+
+pub(super) enum Ruling {
+    Admitted,
+    Refused(Refusal),
+    /// It fails a check that the other members do not make, so it must be applied all the same.
+    AdmittedUnchecked,
+    AwaitsPeers,
+}
+
+impl Machine {
+    pub(super) fn rule_on_write(
+        &mut self,
+        index: u64,
+        request_id: u64,
+        write: Write<'_>,
+        caller: Caller<'_>,
+        peers: Option<&PeerPrograms>,
+    ) -> Result<Ruling, Halt> {
+        let version = self.cluster.rules();
+        let alarms = &*self.alarms;
+        let admission = Admission { auth: &self.auth, view: self.store.view(), leases: self.store.leases() };
+        let check = |checks| split_off_fault(admission.check(write, caller, checks));
+        let Err(refusal) = check(Checks::all(version, alarms))? else { return Ok(Ruling::Admitted) };
+
+        if check(Checks::fewest(version, alarms))?.is_err() {
+            return Ok(Ruling::Refused(refusal));
+        }
+
+        let Some(peers) = peers else { return Ok(Ruling::AwaitsPeers) };
+        let is_proposer = |member| is_proposed_by(request_id, member);
+        let etcd_admits = peers.majority(&self.cluster.roster, is_proposer, |member, release| {
+            let seen = alarms.change_seen_by(member);
+            let checks = Checks::of(release.apply_rules(), version, is_proposer(member), alarms, seen);
+            Ok::<_, Halt>(check(checks)?.is_ok())
+        })?;
+        let is_admitted = match etcd_admits {
+            Some(admits) => admits,
+            // Every retcd member takes the part of one that has just started and did not propose the entry.
+            None => {
+                check(Checks::of(own_release(version).apply_rules(), version, false, alarms, None))?.is_ok()
+            }
+        };
+        let concerns_only_keys = matches!(
+            write,
+            Write::Store(Store::Put(_) | Store::DeleteRange(_) | Store::Txn(_) | Store::Compaction(_))
+        );
+        self.note_contested(index);
+        self.contested.reached_beyond_keys |= !concerns_only_keys;
+        Ok(if is_admitted { Ruling::AdmittedUnchecked } else { Ruling::Refused(refusal) })
+    }
+
+    /// `None` if the change is contested, and the peers are not known yet.
+    pub(super) fn rules_for_change(
+        &mut self,
+        index: u64,
+        request_id: u64,
+        change: &MemberChange,
+        peers: Option<&PeerPrograms>,
+    ) -> Option<MemberRules> {
+        let learners_max = self.settings.learners_max;
+        let own = MemberRules::own(learners_max);
+        let oldest = MemberRules::of_etcd(self.cluster.rules().release(0).apply_rules(), learners_max);
+        if !self.cluster.differs_on(change, own, oldest) {
+            return Some(own);
+        }
+        let is_proposer = |member| is_proposed_by(request_id, member);
+        let Ok(etcd_differs) = peers?.majority(&self.cluster.roster, is_proposer, |_, release| {
+            let theirs = MemberRules::of_etcd(release.apply_rules(), learners_max);
+            Ok::<_, Infallible>(self.cluster.differs_on(change, own, theirs))
+        });
+        self.note_contested(index);
+        Some(if etcd_differs == Some(true) { oldest } else { own })
+    }
+
+    fn note_contested(&mut self, index: u64) {
+        self.contested.count += 1;
+        self.contested.last_index = index;
+    }
+}

@@ -1,0 +1,206 @@
+//! Reading the ranges and previous values in the answer to a write, once the write has been applied.
+//!
+//! A small answer is made whole. A large one leaves in pieces, like a large Range, so its size is not
+//! bounded by memory. Only a sorted or filtered range must be made whole first, under the memory budget.
+//!
+//! The write has happened, so no failure here may look like a refusal of it.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use retcd_config::Config;
+use retcd_formats::Refusal;
+use retcd_mvcc::{Frame, Listing, Outline, Pin, Weight, WriteAnswer};
+use retcd_net::Unsent;
+use tokio::time::timeout;
+
+use super::range::{PIECE_BYTES, STREAMING_BYTES};
+use super::whole::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
+use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::node::Node;
+use crate::resources::{Aside, Loan};
+
+/// The most that a client takes.
+const MESSAGE_BYTES_MAX: usize = i32::MAX as usize;
+
+#[derive(Clone)]
+pub struct WriteAnswers {
+    node: Node,
+    aside: Aside,
+}
+
+/// A stretch of a large answer.
+enum Segment {
+    Encoded(Bytes),
+    Unread(Listing),
+}
+
+/// A large answer, as one message in several pieces.
+struct Sending {
+    node: Node,
+    /// The start of the message, until it has been sent.
+    head: Option<Frames>,
+    segments: VecDeque<Segment>,
+    pin: Pin,
+    _loan: Loan,
+}
+
+impl WriteAnswers {
+    pub fn new(node: &Node, config: &Config) -> WriteAnswers {
+        WriteAnswers { node: node.clone(), aside: Aside::new(config) }
+    }
+
+    pub async fn reply(&self, answer: WriteAnswer, unsent: &Unsent) -> Result<Reply> {
+        match answer {
+            WriteAnswer::Complete(encoded) => Ok(Reply::encoded(encoded)),
+            WriteAnswer::Outline(outline) => Box::pin(self.complete(outline, unsent)).await,
+        }
+    }
+
+    async fn complete(&self, mut outline: Box<Outline>, unsent: &Unsent) -> Result<Reply> {
+        if !unsent.has_room() {
+            timeout(self.node.request_timeout(), unsent.room()).await.map_err(|_| Refusal::Timeout)?;
+        }
+        if let Some(encoded) = self.encode_if_small(&mut outline)? {
+            return Ok(Reply::encoded(encoded));
+        }
+
+        let node = self.node.clone();
+        let (outline, weight) = self.aside.run(move || weigh_sorted_reads(&node, outline)).await??;
+        let mut loan =
+            self.wait_for_memory(STREAMING_BYTES + weight.answer_bytes + weight.scratch_bytes).await?;
+        let node = self.node.clone();
+        let (mut outline, contents) = self.aside.run(move || start_reads(&node, outline)).await??;
+        loan.shrink_to(STREAMING_BYTES + weight.answer_bytes);
+
+        let mut lens = Vec::new();
+        let mut total_bytes = 0;
+        for content in &contents {
+            let len = self.measure(content, &outline.pin).await?;
+            lens.push(len);
+            total_bytes += len;
+            if total_bytes > MESSAGE_BYTES_MAX {
+                let cause =
+                    "etcdserver: the write was applied, but its answer is larger than a message can be";
+                return Err(Failure::new(Code::Unknown, cause));
+            }
+        }
+        let frame = outline.frame(&lens);
+        let mut head = Frames::default();
+        head.begin(frame.bytes.len() + total_bytes, |_| ());
+        let segments = interleave(frame, contents);
+        Ok(Sending { node: self.node.clone(), head: Some(head), segments, pin: outline.pin, _loan: loan }
+            .into_bulk_reply())
+    }
+
+    fn encode_if_small(&self, outline: &mut Outline) -> Result<Option<Vec<u8>>> {
+        let view = outline.pin.view(&self.node.state().view);
+        if outline.reads.iter().map(|read| read.keys_visited(&view)).sum::<i64>() > INLINE_KEYS_MAX {
+            return Ok(None);
+        }
+        let mut answer_bytes = 0;
+        for read in &outline.reads {
+            answer_bytes += read.weigh(&view)?.answer_bytes;
+        }
+        if answer_bytes > INLINE_BYTES_MAX {
+            return Ok(None);
+        }
+        Ok(Some(outline.encode(&view)?))
+    }
+
+    async fn wait_for_memory(&self, needed: usize) -> Result<Loan> {
+        let reads = &self.node.budget.reads;
+        if needed > reads.bytes() {
+            let cause = format!(
+                "etcdserver: the transaction was applied, but sorting its ranges needs {needed} bytes of memory, and \
+                 reads may use {}; ask for fewer keys, or for plain ranges in key order, or raise --memory-budget-bytes",
+                reads.bytes()
+            );
+            return Err(Failure::new(Code::Unknown, cause));
+        }
+        Ok(timeout(self.node.request_timeout(), reads.draw(needed)).await.map_err(|_| Refusal::Timeout)?)
+    }
+
+    async fn measure(&self, content: &Segment, pin: &Pin) -> Result<usize> {
+        let mut listing = match content {
+            Segment::Encoded(bytes) => return Ok(bytes.len()),
+            Segment::Unread(listing) => listing.clone(),
+        };
+        let mut totals = Vec::new();
+        listing.put_totals(&mut totals);
+        let mut len = totals.len();
+        while !listing.is_done() {
+            tokio::task::yield_now().await;
+            len += listing.skip(&pin.view(&self.node.state().view), PIECE_BYTES)?;
+        }
+        Ok(len)
+    }
+}
+
+fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Weight)> {
+    let view = outline.pin.view(&node.state().view);
+    let mut weight = Weight::default();
+    for read in outline.reads.iter().filter(|read| read.listing(&view).is_none()) {
+        weight = weight.and(read.weigh(&view)?);
+    }
+    Ok((outline, weight))
+}
+
+/// Gives one segment for each read. Only the sorted ones are read here.
+fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<Segment>)> {
+    let view = outline.pin.view(&node.state().view);
+    let mut contents = Vec::new();
+    for read in &outline.reads {
+        if let Some(listing) = read.listing(&view) {
+            contents.push(Segment::Unread(listing));
+        } else {
+            let mut encoded = Vec::with_capacity(read.weigh(&view)?.answer_bytes);
+            read.encode(&view, &mut encoded)?;
+            contents.push(Segment::Encoded(encoded.into()));
+        }
+    }
+    Ok((outline, contents))
+}
+
+fn interleave(frame: Frame, contents: Vec<Segment>) -> VecDeque<Segment> {
+    let bytes = Bytes::from(frame.bytes);
+    let mut segments = VecDeque::new();
+    let mut start = 0;
+    for (gap, content) in frame.gaps.into_iter().zip(contents) {
+        segments.push_back(Segment::Encoded(bytes.slice(start..gap)));
+        segments.push_back(content);
+        start = gap;
+    }
+    segments.push_back(Segment::Encoded(bytes.slice(start..)));
+    segments
+}
+
+impl Source for Sending {
+    async fn next(&mut self) -> Result<Option<Frames>> {
+        if self.head.is_some() {
+            return Ok(self.head.take());
+        }
+        let mut piece = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
+        while piece.len() < PIECE_BYTES {
+            let room = PIECE_BYTES - piece.len();
+            let is_done = match self.segments.front_mut() {
+                None => break,
+                Some(Segment::Encoded(bytes)) => {
+                    piece.extend_from_slice(&bytes.split_to(room.min(bytes.len())));
+                    bytes.is_empty()
+                }
+                Some(Segment::Unread(listing)) => {
+                    listing.fill(&self.pin.view(&self.node.state().view), room, &mut piece)?;
+                    if listing.is_done() {
+                        listing.put_totals(&mut piece);
+                    }
+                    listing.is_done()
+                }
+            };
+            if is_done {
+                self.segments.pop_front();
+            }
+        }
+        Ok((!piece.is_empty()).then(|| Frames::continuation(piece)))
+    }
+}

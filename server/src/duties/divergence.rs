@@ -1,0 +1,176 @@
+//! Comparing this member with its peers whenever a difference cannot be ruled out.
+//!
+//! That is after a contested entry, whose outcome was only inferred from the peers' versions, and for as
+//! long as a peer runs a release that retcd has not been tested with. A difference is reported, and nothing
+//! else is done about it.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use retcd_core::Contested;
+use retcd_formats::{Member, MemberId, Refusal};
+use retcd_metrics::events as metrics;
+use retcd_peer::{Queries, QueryError};
+use tokio::time::{sleep, timeout};
+
+use crate::api::hash_kv;
+use crate::node::Node;
+
+/// The least time between two comparisons. Any client of an etcd member can cause contested entries.
+const PAUSE_MIN: Duration = Duration::from_secs(5);
+/// A comparison reads the whole history on every member, so it gets only this part of the time.
+const PAUSE_PER_WORK: u32 = 20;
+/// How often to compare while there is a doubt that no single comparison settles.
+const DOUBT_INTERVAL: Duration = Duration::from_secs(300);
+
+pub struct Divergence {
+    pub node: Node,
+    pub queries: Queries,
+}
+
+/// What the comparisons so far have come to.
+#[derive(Default)]
+struct Standing {
+    /// The peers that have not been compared since there was reason to.
+    owed: BTreeSet<MemberId>,
+    differing: BTreeSet<MemberId>,
+}
+
+enum Verdict {
+    Same,
+    Differs(String),
+    /// It did not answer, or has compacted meanwhile.
+    Unknown(String),
+}
+
+impl Divergence {
+    /// Contested entries are counted and logged even if `compares` is off.
+    pub async fn watch(self, compares: bool) {
+        let mut seen = Contested::default();
+        let mut standing = Standing::default();
+        let mut last_reason = Instant::now();
+        loop {
+            let news = self.node.wait_until(|state| state.contested != seen);
+            if timeout(PAUSE_MIN, news).await.is_ok_and(|waited| waited.is_err()) {
+                return;
+            }
+            let contested = self.node.state().contested;
+            let has_news = contested != seen;
+            if has_news {
+                report_contested(contested, seen);
+                seen = contested;
+            }
+            let peers = self.node.peers();
+            let is_doubt_due = last_reason.elapsed() >= DOUBT_INTERVAL && self.has_lasting_doubt(seen);
+            if compares && (has_news || is_doubt_due) {
+                last_reason = Instant::now();
+                standing.owed.extend(peers.iter().map(|peer| peer.id));
+            }
+
+            let start = Instant::now();
+            let is_due = |peer: &&Member| {
+                standing.owed.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
+            };
+            let due = Vec::from_iter(peers.iter().filter(is_due));
+            if !due.is_empty() {
+                self.compare(&due, &mut standing).await;
+            }
+            standing.differing.retain(|id| peers.iter().any(|peer| peer.id == *id));
+            metrics::DIVERGED_PEERS.set(standing.differing.len() as i64);
+            if has_news || !due.is_empty() {
+                sleep(PAUSE_MIN.max(start.elapsed() * PAUSE_PER_WORK)).await;
+            }
+        }
+    }
+
+    fn has_lasting_doubt(&self, contested: Contested) -> bool {
+        let programs = self.node.board.peer_programs();
+        let state = self.node.state();
+        let mut releases = programs.etcd_members(&state.cluster.roster).map(|(_, release)| release);
+        contested.reached_beyond_keys || releases.any(|release| !release.is_tested())
+    }
+
+    async fn compare(&self, peers: &[&Member], standing: &mut Standing) {
+        if self.node.linearize().await.is_err() {
+            return;
+        }
+        let Ok((own, revision)) = hash_kv(&self.node, 0).await else { return };
+        let verdicts = join_all(peers.iter().map(|peer| self.compare_with(peer, own, revision))).await;
+        for (peer, verdict) in peers.iter().zip(verdicts) {
+            match verdict.unwrap_or_else(|error| Verdict::Unknown(error.to_string())) {
+                Verdict::Same => {
+                    standing.owed.remove(&peer.id);
+                    standing.differing.remove(&peer.id);
+                    tracing::info!("remote-peer-id" = %peer.id, revision, "this member agrees with a peer");
+                }
+                Verdict::Differs(difference) => {
+                    standing.owed.remove(&peer.id);
+                    standing.differing.insert(peer.id);
+                    tracing::error!(
+                        "remote-peer-id" = %peer.id,
+                        difference,
+                        "this member has diverged from a peer; run `retcdctl doctor`, and replace the member that differs"
+                    );
+                }
+                Verdict::Unknown(reason) => {
+                    tracing::warn!("remote-peer-id" = %peer.id, reason, "cannot compare hashes with a peer");
+                }
+            }
+        }
+    }
+
+    /// `own` is this member's hash at `revision`, which was its newest.
+    async fn compare_with(
+        &self,
+        peer: &Member,
+        own: retcd_mvcc::KvHash,
+        revision: i64,
+    ) -> Result<Verdict, QueryError> {
+        // A peer answers this question after a linearizable read. From then on it has applied at least as
+        // much as this member had, so a lower revision is a difference and not a delay.
+        self.queries.is_downgrading(&peer.peer_urls).await?;
+        // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
+        let asked = if revision == own.compact_revision { 0 } else { revision };
+        let theirs =
+            match self.queries.hash_kv(&peer.peer_urls, self.node.board.identity.cluster, asked).await {
+                Err(QueryError::Refused(Refusal::FutureRevision)) => {
+                    return Ok(Verdict::Differs(format!("it has not reached revision {revision}")));
+                }
+                answer => answer?,
+            };
+        // Likewise, after this read this member has applied at least as much as the peer had.
+        self.node.linearize().await?;
+        let their_revision = theirs.header.revision;
+        if their_revision < revision || their_revision > self.node.state().view.revision() {
+            return Ok(Verdict::Differs(format!(
+                "it is at revision {their_revision}, and this member is not"
+            )));
+        }
+        let has_compacted_since = self.node.state().view.compacted() != own.compact_revision;
+        if theirs.compact_revision != own.compact_revision && !has_compacted_since {
+            let compacted = theirs.compact_revision;
+            return Ok(Verdict::Differs(format!("it is compacted at {compacted}, and this member is not")));
+        }
+        if theirs.compact_revision != own.compact_revision || asked == 0 && their_revision != revision {
+            return Ok(Verdict::Unknown("a compaction or a write came between the hashes".to_owned()));
+        }
+        if theirs.hash != own.hash {
+            return Ok(Verdict::Differs(format!(
+                "its hash at revision {revision} is {}, not {}",
+                theirs.hash, own.hash
+            )));
+        }
+        Ok(Verdict::Same)
+    }
+}
+
+fn report_contested(contested: Contested, before: Contested) {
+    let count = contested.count - before.count;
+    metrics::CONTESTED_ENTRIES.inc_by(count);
+    tracing::warn!(
+        count,
+        "last-index" = contested.last_index,
+        "applied entries that releases of etcd do not all apply alike, as this cluster's etcd members would"
+    );
+}

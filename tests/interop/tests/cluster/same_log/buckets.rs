@@ -1,0 +1,64 @@
+//! Comparing every bucket of running members.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use retcd_disk::OsDisk;
+use retcd_formats::schema::{self, Bucket};
+use retcd_mvcc::{Committed, Fault};
+
+/// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
+
+/// No request may be under way.
+#[track_caller]
+pub fn assert_same_buckets(dbs: &[PathBuf]) {
+    let start = Instant::now();
+    loop {
+        // A db that is read during a commit can look damaged.
+        let all: Result<Vec<Rows>, Fault> = dbs.iter().map(|db| rows_of(db)).collect();
+        let difference = match all {
+            Ok(all) => first_difference(&all),
+            Err(fault) => Some(fault.to_string()),
+        };
+        let Some(difference) = difference else { return };
+        assert!(start.elapsed() < PATIENCE, "the members differ: {difference}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+fn rows_of(db: &Path) -> Result<Rows, Fault> {
+    let tables = Committed::inspect(&OsDisk, db)?.tables;
+    let mut rows = Rows::new();
+    for bucket in Bucket::ALL {
+        rows.extend(tables.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
+    }
+    // etcd stores these only along with some other change, so they may trail its log.
+    for slot in [schema::CONSISTENT_INDEX, schema::TERM] {
+        rows.remove(&(slot.bucket, slot.key.to_vec()));
+    }
+    // etcd 3.7 lists the members in the order of a Go map after a restart.
+    if let Some(mut state) = tables.get(schema::CONF_STATE, schema::parse_conf_state)? {
+        state.voters.sort_unstable();
+        state.learners.sort_unstable();
+        let row = (schema::CONF_STATE.bucket, schema::CONF_STATE.key.to_vec());
+        rows.insert(row, schema::conf_state_json(&state).into());
+    }
+    Ok(rows)
+}
+
+fn first_difference(all: &[Rows]) -> Option<String> {
+    let (bucket, key) = all.iter().flat_map(Rows::keys).find(|row| {
+        let first = all[0].get(*row);
+        all.iter().any(|rows| rows.get(*row) != first)
+    })?;
+    let describe = |(n, rows): (usize, &Rows)| match rows.get(&(*bucket, key.clone())) {
+        Some(value) => format!("member {n}: {}", value.escape_ascii()),
+        None => format!("member {n} lacks it"),
+    };
+    let values = Vec::from_iter(all.iter().enumerate().map(describe));
+    Some(format!("row {} of bucket {}\n{}", key.escape_ascii(), bucket.name(), values.join("\n")))
+}
