@@ -15,7 +15,8 @@ run_until() {
     cat held
     return $code
 }
-held() { run_until '[ -s held ]' "$@"; }
+# etcdctl prints some answers in several writes, so the first byte is not the end of one.
+held() { run_until '[ -s held ] && sleep 0.3' "$@"; }
 
 raise() {
     curl -so /dev/null "$ETCDCTL_ENDPOINTS/v3/maintenance/alarm" -d "{\"action\":\"ACTIVATE\",\"memberID\":\"$1\",\"alarm\":\"NOSPACE\"}"
