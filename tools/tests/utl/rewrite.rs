@@ -125,7 +125,7 @@ fn an_edit_bumps_the_revision_if_the_removed_members_may_have_had_later_writes()
         (standing, parse(&edited.ends(0, "").out)["bump_revision"].as_u64().unwrap())
     };
     let before = utl!("check", beside("a"), "-wjson").json()["standing"].clone();
-    for (kept, flag) in [("a,b,c", "-wjson"), ("a", "--bump-revision=0")] {
+    for (kept, flag) in [("a,b,c,d", "-wjson"), ("a", "--bump-revision=0")] {
         let (after, count) = edit("a", kept, flag);
         assert_eq!(
             (&after["revision"], &after["cluster"], count),
@@ -134,6 +134,9 @@ fn an_edit_bumps_the_revision_if_the_removed_members_may_have_had_later_writes()
     }
     let (alone, count) = edit("a", "a", "-wjson");
     assert!(count > 1_000_000_000_000 && alone["compacted"] == alone["revision"], "{alone}");
+
+    // b and c could elect a leader that lacks what a, d and e have acknowledged.
+    assert_ne!(edit("a", "a,b,c", "-wjson").1, 0);
 
     let (first, count) = edit("a", "a,b", "-wjson");
     let told = format!("--bump-revision={count}");

@@ -121,9 +121,13 @@ impl Edit {
 /// Whether the members that are not kept may have acknowledged writes that the others lack.
 fn may_lose_writes(route: &Route, kept: &[MemberId]) -> bool {
     let voters = route.cluster.roster.conf_state().voters;
-    let removed = voters.iter().filter(|voter| !kept.contains(&MemberId(**voter))).count();
-    // Several members still elect the one with the best log, which has all that any quorum with one of them had.
-    if kept.len() == 1 { removed > 0 } else { removed > voters.len() / 2 }
+    let kept_voters = voters.iter().filter(|voter| kept.contains(&MemberId(**voter))).count();
+    if kept_voters <= 1 {
+        return kept_voters < voters.len();
+    }
+    // A new leader has every acknowledged write only if each new quorum shares a member with each old one.
+    let quorum = |voters: usize| voters / 2 + 1;
+    quorum(voters.len()) + quorum(kept_voters) <= voters.len()
 }
 
 fn move_members(draft: &mut Draft, moved: &[(MemberId, Vec<String>)]) -> Result {
