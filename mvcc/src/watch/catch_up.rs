@@ -1,4 +1,4 @@
-//! Reading history for watchers that are behind. A stream does this only when it has nothing left to
+//! Reading history for watchers that are behind. A stream does this only when it has little left to
 //! send, so a client that does not read costs nothing.
 //!
 //! A watcher that has missed few events finds them in the revision index, at a cost that does not depend on

@@ -110,8 +110,9 @@ impl WatchStream {
         }
     }
 
-    /// Takes waiting replies, about `bytes_max` of them. With none waiting, it reads history for the
-    /// watches that are behind. If that is due and not allowed, it gives no replies.
+    /// Takes waiting replies, about `bytes_max` of them. With fewer waiting, it first reads history for the
+    /// watches that are behind, so a busy watch cannot starve them. If that is due and not allowed, it gives
+    /// no replies.
     pub fn poll_replies(
         &mut self,
         context: &mut Context<'_>,
@@ -120,7 +121,7 @@ impl WatchStream {
     ) -> Poll<Result<Vec<WatchReply>, Fault>> {
         let mut hub = self.watches.0.lock();
         let stream = &hub.streams[self.slot];
-        if stream.outbox.is_empty() && !stream.behind.is_empty() {
+        if stream.outbox.bytes() < bytes_max && !stream.behind.is_empty() {
             if !may_read_history {
                 return Poll::Ready(Ok(Vec::new()));
             }

@@ -126,6 +126,20 @@ impl Watched {
 }
 
 #[test]
+fn a_busy_watch_does_not_starve_one_on_its_stream_that_is_behind() {
+    let mut history = History::new();
+    history.write([1; 10], 1);
+    let mut client = history.client();
+    client.watch(1, 0..1, history.revision() + 1);
+    client.watch(2, 1..2, 2);
+    for _ in 0..5 {
+        history.write([0], 1);
+        client.read(&history);
+    }
+    assert!(client.watches[&2].next > 11);
+}
+
+#[test]
 fn watchers_of_few_events_read_only_those_even_if_they_come_one_by_one() {
     let mut history = History::new();
     history.write(0..10_000, 1);
