@@ -61,12 +61,14 @@ impl Admission {
     }
 
     async fn find_room(&self) -> Option<OwnedSemaphorePermit> {
+        let arrival = Instant::now();
         loop {
             if let Ok(permit) = Arc::clone(&self.seats).try_acquire_owned() {
                 return Some(permit);
             }
             let (stranger, last_active) = self.strangers.first_to_go()?;
-            let mut patience = GRACE.saturating_sub(last_active.elapsed());
+            // Its requests do not renew the grace for ever, or callers that poll would keep all others waiting.
+            let mut patience = GRACE.saturating_sub(last_active.min(arrival).elapsed());
             if patience.is_zero() {
                 stranger.evict();
                 self.complain("closed a connection that had not identified itself");

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
@@ -137,6 +138,31 @@ fn connections_that_have_not_identified_themselves_give_way_on_every_port() {
     let _crowd = idle_crowd(member.client_address(), 220, HTTP2_PREFACE);
     assert_serves(&Client::of(&member));
     assert_eq!(watch.next().events.len(), 1);
+}
+
+#[test]
+fn connections_that_poll_without_a_pause_give_way_too() {
+    let metrics = Port::reserve();
+    let (_member, _) = confined("-n 256", &[&format!("--listen-metrics-urls={}", metrics.url())]);
+    let is_done = AtomicBool::new(false);
+    let poll = |mut connection: TcpStream| {
+        let mut answer = [0; 1024];
+        while !is_done.load(Ordering::Relaxed) {
+            let asked = connection.write_all(b"GET /livez HTTP/1.1\r\nHost: a\r\n\r\n");
+            if asked.is_err() || connection.read(&mut answer).unwrap_or(0) == 0 {
+                break;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        // There are 4 seats.
+        for connection in idle_crowd(metrics.address(), 4, b"") {
+            scope.spawn(|| poll(connection));
+        }
+        let probe = http_get(metrics.address(), "/livez");
+        is_done.store(true, Ordering::Relaxed);
+        assert_eq!(probe.unwrap().0, 200);
+    });
 }
 
 #[test]
