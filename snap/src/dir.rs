@@ -85,6 +85,14 @@ impl SnapDir {
         self.remove(overtaken.map(|index| self.received_db_path(index)))
     }
 
+    /// Removes the files of snapshots beyond the log's last entry, whose installation a crash has cut short.
+    pub fn remove_after(&self, last_index: u64) -> Result<()> {
+        let snaps = self.list()?.into_iter().filter(|name| name.index > last_index);
+        self.remove(snaps.map(|name| self.snap_path(name)))?;
+        let dbs = self.newest_first(parse_received_db_name)?.into_iter().filter(|&index| index > last_index);
+        self.remove(dbs.map(|index| self.received_db_path(index))).map(drop)
+    }
+
     /// Removes what interrupted transfers and defragmentations left. None may be running.
     pub fn remove_leftovers(&self) -> Result<()> {
         let mut leftovers = Vec::new();

@@ -163,8 +163,10 @@ impl Scan {
 
     /// Takes in the frame at `self.end`.
     fn take(&mut self, frame: Frame) -> Result<(), String> {
+        let commit = self.hard_state.commit();
         match frame.decode().map_err(|cause| cause.to_string())? {
             Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
+                self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, entry.index()));
                 self.positions.push(entry.index(), entry.term(), self.end);
             }
             Content::Entry(entry) => {
@@ -172,6 +174,7 @@ impl Scan {
             }
             Content::HardState(state) => self.hard_state = state,
             Content::Snapshot(snapshot) => {
+                self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, snapshot.index()));
                 self.positions.mark_next();
                 self.snapshot_records.push((snapshot, self.end));
             }
@@ -186,6 +189,12 @@ impl Scan {
         }
         Ok(())
     }
+}
+
+/// Whether a crash cut the snapshot's installation short, and the log then went on at `next_index` without it.
+/// Such a record must not count once the commit index has passed it.
+pub(crate) fn was_abandoned(record: &walpb::Snapshot, commit: u64, next_index: u64) -> bool {
+    record.index() > commit && next_index <= record.index()
 }
 
 fn unbroken_segments(dir: &Dir) -> Result<Vec<SegmentName>> {

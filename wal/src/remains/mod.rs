@@ -12,7 +12,7 @@ use retcd_formats::{raftpb, walpb};
 
 use self::pieces::{Piece, Pieces};
 use self::runs::{Ordinal, Runs};
-use crate::scan::INDEX_MAX;
+use crate::scan::{INDEX_MAX, was_abandoned};
 use crate::segment::{Dir, SegmentName, segments};
 use crate::{Content, Error, Result, TornTail};
 
@@ -66,7 +66,7 @@ pub struct State {
     pub metadata: Option<walpb::Metadata>,
     /// The last one.
     pub hard_state: raftpb::HardState,
-    /// In log order, committed or not.
+    /// In log order, committed or not, but without those that the log went on without.
     pub snapshots: Vec<walpb::Snapshot>,
     /// A restore writes a log from index 1 that does not lead to its db. Also set if there is no telling.
     pub began_as_restore: bool,
@@ -283,6 +283,7 @@ impl State {
                 if let Some(commit) = self.commit_at_loss.take().filter(|_| has_new_leader) {
                     self.runs.truncate(commit + 1);
                 }
+                self.snapshots.pop_if(|record| was_abandoned(record, commit, entry.index()));
                 self.runs.push(entry.index(), entry.term(), place);
             }
             Content::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
@@ -297,6 +298,7 @@ impl State {
                 if snapshot.index() > commit && self.runs.term(snapshot.index()) != Some(snapshot.term()) {
                     self.runs.truncate(commit + 1);
                 }
+                self.snapshots.pop_if(|record| was_abandoned(record, commit, snapshot.index()));
                 self.snapshots.push(snapshot);
             }
             Content::Metadata(metadata) if *self.metadata.get_or_insert(metadata) != metadata => {

@@ -63,6 +63,20 @@ fn a_snapshot_that_no_hard_state_commits_is_ignored_with_its_entries() {
 }
 
 #[test]
+fn a_snapshot_that_the_log_went_on_without_never_counts() {
+    let disk = SimDisk::new();
+    let mut wal = follower(&disk);
+    wal.append_snapshot(&snapshot(21, 1)).unwrap();
+    wal.sync().unwrap();
+    drop(wal);
+
+    let mut wal = reopen(&disk, SMALL).unwrap();
+    wal.append(&entries(21..30, 1), Some(&hard_state(1, 29))).unwrap();
+    assert_holds(wal, &disk, &entries(1..30, 1));
+    assert_eq!(scan(&disk).unwrap().snapshots(), [snapshot(0, 0)]);
+}
+
+#[test]
 fn an_append_that_would_leave_a_gap_adds_nothing() {
     let disk = SimDisk::new();
     let mut wal = follower(&disk);

@@ -76,6 +76,8 @@ impl Plan {
         let mut wal = scan.resume(log, settings.wal_options())?;
         dir.disk().create_dir_all(snaps.path())?;
         snaps.remove_leftovers()?;
+        // etcd would take such a snapshot for a real one, once the log had grown past it.
+        snaps.remove_after(wal.log().last_index())?;
         // A killed process may have renamed files that a power cut would still undo.
         dir.disk().sync_dir(snaps.path())?;
         let mut committer = match (db, committer) {

@@ -44,7 +44,10 @@ fn a_power_cut_never_leaves_the_voters_removed_and_the_revision_as_it_was() {
             disk.fail_after(changes, Fault::PowerCut);
             let is_done = start(&disk, true).is_ok();
             disk.crash(rng.u64(..));
-            let unforced = start(&disk.fork(), false).unwrap();
+            let unforced_disk = disk.fork();
+            let unforced = start(&unforced_disk, false).unwrap();
+            let snap_files = simulated_dir(&unforced_disk).snaps().list().unwrap();
+            assert_eq!(snap_files.is_empty(), unforced == UNTOUCHED, "at {changes}");
             assert!(unforced == FORCED || (unforced == UNTOUCHED && !is_done), "{unforced:?} at {changes}");
             assert_eq!(start(&disk, true).unwrap(), FORCED);
             if is_done {
