@@ -101,7 +101,7 @@ impl Host {
         Some(self.process.as_ref()?.member.board())
     }
 
-    fn dir(&self) -> DataDir {
+    pub fn dir(&self) -> DataDir {
         DataDir::new(Arc::new(self.disk.clone()), "/data".as_ref(), None)
     }
 }

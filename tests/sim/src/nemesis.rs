@@ -12,10 +12,11 @@ use crate::world::World;
 type Strike = fn(&mut World, u64);
 
 /// Each is given a victim.
-const STRIKES: [(&str, Strike); 13] = [
+const STRIKES: [(&str, Strike); 14] = [
     ("fault: power cut", |world, id| world.cut_power(id)),
     ("fault: power cut everywhere", |world, _| world.ids().into_iter().for_each(|id| world.cut_power(id))),
     ("fault: power cut at a write", |world, id| fail_soon(world, id, Fault::PowerCut)),
+    ("fault: power cut amid a long append", cut_power_amid_long_append),
     ("fault: write or sync fails", |world, id| fail_soon(world, id, Fault::Error(ErrorKind::Other))),
     ("fault: disk full", |world, id| world.hosts[&id].disk.fill()),
     ("fault: kill", |world, id| world.end_process(id)),
@@ -72,6 +73,12 @@ pub fn heal(world: &mut World) {
     world.network.cuts.clear();
     world.network.mishaps_per_mille = 0;
     world.hosts.values().for_each(|host| host.disk.heal());
+}
+
+/// Most appends fit one sector, so a cut at a random moment seldom tears one.
+fn cut_power_amid_long_append(world: &mut World, id: u64) {
+    let host = &world.hosts[&id];
+    host.disk.cut_power_after_write(host.dir().wal(), 1500);
 }
 
 /// Also while it is down, so that its recovery is hit.

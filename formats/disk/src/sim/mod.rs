@@ -34,9 +34,17 @@ struct Machine {
     powered: bool,
     changes: u64,
     planned: Option<(u64, Fault)>,
+    /// The power is to be cut straight after the next write that this describes.
+    fatal_write: Option<FatalWrite>,
     is_full: bool,
     handles: u64,
     locks: Vec<HeldLock>,
+}
+
+#[derive(Debug)]
+struct FatalWrite {
+    dir: PathBuf,
+    bytes_min: usize,
 }
 
 #[derive(Debug)]
@@ -67,6 +75,11 @@ impl SimDisk {
         machine.planned = Some((machine.changes + changes, fault));
     }
 
+    /// Cuts the power between the next write of `bytes_min` or more to a file in `dir`, and its sync.
+    pub fn cut_power_after_write(&self, dir: &Path, bytes_min: usize) {
+        self.0.lock().fatal_write = Some(FatalWrite { dir: dir.to_owned(), bytes_min });
+    }
+
     /// From now on no file can grow.
     pub fn fill(&self) {
         self.0.lock().is_full = true;
@@ -75,6 +88,7 @@ impl SimDisk {
     /// Makes room again, and calls off a fault that is planned.
     pub fn heal(&self) {
         let mut machine = self.0.lock();
+        machine.fatal_write = None;
         (machine.is_full, machine.planned) = (false, None);
     }
 
@@ -101,6 +115,7 @@ impl SimDisk {
             powered: true,
             changes: 0,
             planned: None,
+            fatal_write: None,
             is_full: false,
             handles: 0,
             locks: Vec::new(),
@@ -146,6 +161,7 @@ impl Machine {
         self.boot += 1;
         self.powered = true;
         self.planned = None;
+        self.fatal_write = None;
         self.locks.clear();
     }
 }
@@ -258,7 +274,14 @@ impl File for SimFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.change("write", Change::Write { offset, bytes: bytes.to_vec() })
+        self.change("write", Change::Write { offset, bytes: bytes.to_vec() })?;
+        let mut machine = self.disk.0.lock();
+        let is_fatal =
+            |write: &mut FatalWrite| self.path.starts_with(&write.dir) && bytes.len() >= write.bytes_min;
+        if machine.fatal_write.take_if(is_fatal).is_some() {
+            machine.planned = Some((machine.changes, Fault::PowerCut));
+        }
+        Ok(())
     }
 
     fn set_size(&self, size: u64) -> Result<()> {

@@ -26,7 +26,7 @@ fn clusters_keep_every_promise_through_every_kind_of_fault() {
         "watch compacted",
         "watch progress",
     ];
-    assert!(seeds == 1 || faults == 16 && sights.iter().all(|sight| tally.count(sight) > 0));
+    assert!(seeds == 1 || faults == 17 && sights.iter().all(|sight| tally.count(sight) > 0));
 }
 
 #[test]
