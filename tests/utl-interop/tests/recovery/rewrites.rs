@@ -105,10 +105,15 @@ fn each_etcd_starts_if_check_says_so(version: &'static str) {
         for other in ["3.4", "3.5", "3.6", "3.7"] {
             let mut copy = Member::new();
             copy_dir(dir, copy.data_dir());
-            copy.spawn(&peer(other, "etcd"), &["--heartbeat-interval=20", "--election-timeout=200"]);
-            match check.json["starts_on"].as_array().unwrap().contains(&other.into()) {
-                true => copy.wait_ready(),
-                false => assert!(!copy.wait_exit().success(), "{other} on the dir of {version}"),
+            let flags = ["--heartbeat-interval=20", "--election-timeout=200"];
+            if check.json["starts_on"].as_array().unwrap().contains(&other.into()) {
+                copy.spawn(&peer(other, "etcd"), &flags);
+                copy.wait_ready();
+            } else {
+                // A version is listed only if all its releases start, and later ones of 3.7 take more.
+                let strictest = if other == "3.7" { "3.7.0" } else { other };
+                copy.spawn(&peer(strictest, "etcd"), &flags);
+                assert!(!copy.wait_exit().success(), "{strictest} on the dir of {version}");
             }
         }
     }

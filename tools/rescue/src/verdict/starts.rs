@@ -65,10 +65,11 @@ impl<'a> Starts<'a> {
             _ if !self.leads_on_from(from) => "it needs the newest .snap file",
             _ if self.applied() < from && !self.installs_received_db() => "the db is behind the snapshot",
             _ if version == EtcdVersion::V3_6 && has_v2_keys => "there are v2 keys",
-            _ if version == EtcdVersion::V3_6 && requests.last_v2_of_client > from
-                || version == EtcdVersion::V3_7 && requests.last_v2 > from =>
-            {
+            _ if version >= EtcdVersion::V3_6 && requests.last_v2_of_client > from => {
                 "a v2 entry follows the last snapshot"
+            }
+            _ if version == EtcdVersion::V3_7 && requests.last_v2 > from => {
+                "a v2 entry follows the last snapshot, and that stops the releases before 3.7.4"
             }
             _ if self.has_wrong_members(version) => "it would take the wrong members from the db",
             _ => return None,
