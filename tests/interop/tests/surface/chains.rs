@@ -50,14 +50,20 @@ const ODD_NAMES: [(u8, &str); 7] = [
     (0x86, "x://other"),
 ];
 
-#[test]
-fn random_chains_get_the_same_verdicts() {
-    let (root, mut members) =
-        (Credential::self_signed(&Spec::authority("0")), [Member::new(), Member::new()]);
+/// Both trust the authority that is returned with them.
+fn start_etcd_and_retcd() -> (Credential, [Member; 2]) {
+    let root = Credential::self_signed(&Spec::authority("0"));
+    let mut members = [Member::new(), Member::new()];
     for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
         root.equip(member);
         member.start(&program, &[]);
     }
+    (root, members)
+}
+
+#[test]
+fn random_chains_get_the_same_verdicts() {
+    let (root, members) = start_etcd_and_retcd();
     for_seeds(4, |rng| {
         let mut admitted = 0;
         for _ in 0..100 {
@@ -84,12 +90,7 @@ fn random_chains_get_the_same_verdicts() {
 /// The authority signs whatever the mutation has left, so only the rules can refuse it.
 #[test]
 fn no_mutated_name_or_constraint_passes_that_etcd_refuses() {
-    let (root, mut members) =
-        (Credential::self_signed(&Spec::authority("0")), [Member::new(), Member::new()]);
-    for (member, program) in members.iter_mut().zip([crate::server(), program("retcd")]) {
-        root.equip(member);
-        member.start(&program, &[]);
-    }
+    let (root, members) = start_etcd_and_retcd();
     for_seeds(4, |rng| {
         let mut admitted = 0;
         for _ in 0..150 {
