@@ -85,12 +85,25 @@ impl Survey {
         }
 
         // These entries have been applied before, so a contested change must go the way that it went then.
-        let mut by_oldest_etcd = cluster.clone();
-        let oldest_rules = MemberRules::of_etcd(EtcdVersion::OLDEST.release(0).apply_rules(), learners_max);
-        self.replay_by(&mut by_oldest_etcd, since_snapshot.clone(), oldest_rules)?;
-        self.replay(&mut cluster, since_snapshot, learners_max)?;
+        // Only the db tells which way that was. Releases of 3.5 take one learner, and the early ones also
+        // clear its flag at an update.
+        let tested = EtcdVersion::V3_5.tested_releases();
+        let etcd_rules = [*tested.end(), *tested.start()]
+            .map(|release| MemberRules::of_etcd(release.apply_rules(), learners_max));
         let fits_db = |replayed: &Cluster| has_roles_of(&replayed.roster, &stored.roster, &stored_conf_state);
-        Ok(if fits_db(&by_oldest_etcd) && !fits_db(&cluster) { by_oldest_etcd } else { cluster })
+        let mut by_own_rules = cluster.clone();
+        self.replay(&mut by_own_rules, since_snapshot.clone(), learners_max)?;
+        if fits_db(&by_own_rules) {
+            return Ok(by_own_rules);
+        }
+        for rules in etcd_rules {
+            let mut by_etcd = cluster.clone();
+            self.replay_by(&mut by_etcd, since_snapshot.clone(), rules)?;
+            if fits_db(&by_etcd) {
+                return Ok(by_etcd);
+            }
+        }
+        Ok(by_own_rules)
     }
 
     /// Applies the events of these entries.

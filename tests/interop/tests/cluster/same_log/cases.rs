@@ -278,6 +278,25 @@ fn an_updated_learner_of_3_5_21_stays_a_learner() {
     an_updated_learner_stays_a_learner("3.5.21");
 }
 
+/// A start as 3.5 takes the members from the log, where the refused entry still is.
+#[test]
+fn a_second_learner_that_etcd_3_5_has_refused_stays_out() {
+    let mut cluster = Cluster::of(&["3.5"], &[]);
+    cluster.wait_for_version(0, "3.5", "3.5");
+    let (n, id) = cluster.add(true);
+    let client = cluster.client(0);
+    let update = MemberUpdateRequest { id, peer_ur_ls: vec![cluster[n].client_url()] };
+    let members = client.answer(client.cluster().member_update(update)).members;
+    let second = MemberAddRequest { peer_ur_ls: vec![cluster[0].client_url()], is_learner: true };
+    let refusal = client.wait(client.cluster().member_add(second)).unwrap_err();
+    assert!(refusal.message().contains("too many learner"), "{refusal}");
+    cluster.write(0, 1);
+
+    cluster.swap(0, RETCD, &["--max-learners=2"]);
+    let client = cluster.client(0);
+    assert_eq!(client.answer(client.cluster().member_list(MemberListRequest::default())).members, members);
+}
+
 #[test]
 fn a_learner_is_not_updated_beside_an_etcd_that_would_clear_its_flag() {
     for (release, is_refused) in [("3.6.5", true), ("3.6", false)] {
