@@ -3,17 +3,22 @@
 
 use fastrand::Rng;
 use prost::Message;
+use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::*;
-use retcd_fuzz::requests::{Choices, ROLES, Request, Requests, USERS};
+use retcd_fuzz::requests::{Choices, PASSWORD, ROLES, Request, Requests, USERS, strings};
 use retcd_testkit::for_seeds;
 use tonic::Code;
 
-use super::mixed::{Mixed, NOBODY, ROOT};
-use crate::cluster::RETCD;
+use super::mixed::{Mixed, NOBODY, ROOT, grant};
+use crate::cluster::{RETCD, put};
 
 const ROUNDS: usize = 6;
 const REQUESTS_PER_ROUND: usize = 150;
 const GRANTS_PER_ROUND: usize = 12;
+const ALARM_CHANGES_PER_ROUND: usize = 6;
+const TENANT_PUTS_PER_ROUND: usize = 8;
+const TENANT: &[u8] = b"tenant";
+const SHARED_LEASE: i64 = 77;
 /// The number of the founder that runs retcd in every run.
 const ALWAYS_RETCD: usize = 2;
 
@@ -55,7 +60,8 @@ struct Run<'a> {
 fn run(release: &'static str, has_several_etcd_members: bool) {
     for_seeds(1, |rng| {
         let second = if has_several_etcd_members { release } else { RETCD };
-        let mixed = Mixed::start(release, &[release, second, RETCD]);
+        let mut mixed = Mixed::start(release, &[release, second, RETCD]);
+        add_tenant(&mut mixed);
         let mut run = Run { mixed, rng, has_several_etcd_members, revision: 1, answered: 0, denied: 0 };
         for round in 0..ROUNDS {
             run.send_requests();
@@ -75,8 +81,52 @@ fn run(release: &'static str, has_several_etcd_members: bool) {
     });
 }
 
+/// No random request changes this account. It may read and write the key `own`, and only write `blind`.
+fn add_tenant(mixed: &mut Mixed) {
+    mixed.must(0, ROOT, "Auth/UserAdd", strings(&[(1, TENANT), (2, PASSWORD.as_bytes())]));
+    mixed.must(0, ROOT, "Auth/RoleAdd", strings(&[(1, TENANT)]));
+    mixed.must(0, ROOT, "Auth/RoleGrantPermission", grant(TENANT, 2, b"own", b""));
+    mixed.must(0, ROOT, "Auth/RoleGrantPermission", grant(TENANT, 1, b"blind", b""));
+    mixed.must(0, ROOT, "Auth/UserGrantRole", strings(&[(1, TENANT), (2, TENANT)]));
+}
+
 impl Run<'_> {
+    /// Transactions that at most their lease or their `prev_kv` forbids. Other random ones are nearly always
+    /// forbidden for some plainer reason too.
+    fn send_nearly_allowed_puts(&mut self) {
+        let lease = LeaseGrantRequest { id: SHARED_LEASE, ttl: 3600 };
+        _ = self.mixed.call(0, ROOT, "Lease/LeaseGrant", lease.encode_to_vec());
+        let foreign = PutRequest { lease: SHARED_LEASE, ..put("foreign", "v") };
+        _ = self.mixed.call(0, ROOT, "KV/Put", foreign.encode_to_vec());
+        for _ in 0..TENANT_PUTS_PER_ROUND {
+            let key = if self.rng.bool() { "own" } else { "blind" };
+            let lease = if self.rng.bool() { SHARED_LEASE } else { 0 };
+            let put = PutRequest { lease, prev_kv: self.rng.bool(), ..put(key, "v") };
+            let success = vec![RequestOp { request: Some(request_op::Request::RequestPut(put)) }];
+            let txn = TxnRequest { success, ..Default::default() };
+            let through = self.any_member();
+            _ = self.mixed.call(through, TENANT, "KV/Txn", txn.encode_to_vec());
+        }
+    }
+
+    /// Raises and clears both kinds of alarm in any order, with writes in between. Among the other random
+    /// requests, two kinds seldom overlap.
+    fn write_amid_alarms(&mut self) {
+        for _ in 0..ALARM_CHANGES_PER_ROUND {
+            let kind = if self.rng.bool() { AlarmType::Nospace } else { AlarmType::Corrupt };
+            let action = if self.rng.u8(..3) == 0 { AlarmAction::Deactivate } else { AlarmAction::Activate };
+            let alarm = AlarmRequest { action: action.into(), member_id: 1, alarm: kind.into() };
+            _ = self.mixed.call(0, ROOT, "Maintenance/Alarm", alarm.encode_to_vec());
+            let through = self.any_member();
+            _ = self.mixed.call(through, ROOT, "KV/DeleteRange", strings(&[(1, b"foreign")]));
+            _ = self.mixed.call(through, ROOT, "KV/Put", put("foreign", "v").encode_to_vec());
+        }
+        self.mixed.disarm_alarms();
+    }
+
     fn send_requests(&mut self) {
+        self.write_amid_alarms();
+        self.send_nearly_allowed_puts();
         let role = ROLES[self.rng.usize(..2)];
         for _ in 0..GRANTS_PER_ROUND {
             self.send(ROOT, |requests| requests.grant(role));
