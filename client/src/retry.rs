@@ -8,6 +8,8 @@ const PAUSE_FIRST: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// A fresh token is stale only if the accounts changed once more.
 const LOGINS_MAX: usize = 3;
+/// A call is refused if the accounts change between its arrival and its turn. Go's client tries as often.
+const OLD_REVISIONS_MAX: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repeat {
@@ -38,7 +40,7 @@ impl Client {
     {
         let (mut is_in_flight, mut last_error) = (false, None);
         let attempts = async {
-            let (mut backoff, mut logins) = (Backoff::new(), 0);
+            let (mut backoff, mut logins, mut old_revisions) = (Backoff::new(), 0, 0);
             loop {
                 let prepared = self.transport.prepare().await;
                 is_in_flight = prepared.is_ok();
@@ -50,12 +52,24 @@ impl Client {
                             self.transport.discard(&ticket);
                             error
                         }
+                        // Auth was off at the login, and the member has taken the certificate for the caller.
+                        Err(Error::Refused(Refusal::PermissionDenied))
+                            if ticket.token.is_none() && self.transport.can_log_in() =>
+                        {
+                            self.transport.discard(&ticket);
+                            Refusal::UserEmpty.into()
+                        }
                         Err(error) => error,
                     },
                     Err(error) => error,
                 };
                 let may_repeat = match error.refusal() {
                     Some(Refusal::NotForLearner) => self.endpoints().len() > 1,
+                    // Nothing was applied. Under a certificate the member takes the revision anew for each call.
+                    Some(Refusal::AuthOldRevision) if !self.transport.has_fixed_token() => {
+                        old_revisions += 1;
+                        old_revisions < OLD_REVISIONS_MAX
+                    }
                     _ if error.blames_token() => {
                         logins += 1;
                         self.transport.can_log_in() && logins <= LOGINS_MAX

@@ -10,7 +10,7 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use retcd_tls::Connector;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 use tonic::body::Body;
 
@@ -109,7 +109,8 @@ impl Route {
             (Some(dial), _) => dial(&self.endpoint.text).await,
             (None, Some(path)) => Ok(Box::new(UnixStream::connect(path).await?)),
             (None, None) => {
-                let stream = TcpStream::connect(self.endpoint.authority.as_str()).await?;
+                let port = self.endpoint.authority.port_u16().expect("an endpoint has a port");
+                let stream = retcd_dns::connect(self.endpoint.host(), port).await?;
                 stream.set_nodelay(true)?;
                 Ok(Box::new(stream))
             }

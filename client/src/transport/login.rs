@@ -53,6 +53,11 @@ impl Login {
         self.password.is_some()
     }
 
+    /// Whether the token was given, and so can never be renewed.
+    pub fn has_fixed_token(&self) -> bool {
+        !self.has_password() && self.current.lock().as_ref().is_some_and(|ticket| ticket.token.is_some())
+    }
+
     pub async fn ticket(&self, pool: &Pool) -> Result<Arc<Ticket>> {
         let current = || self.current.lock().clone();
         if let Some(ticket) = current() {

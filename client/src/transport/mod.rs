@@ -55,6 +55,10 @@ impl Transport {
         self.login.has_password()
     }
 
+    pub(crate) fn has_fixed_token(&self) -> bool {
+        self.login.has_fixed_token()
+    }
+
     pub(crate) fn discard(&self, refused: &Arc<Ticket>) {
         self.login.discard(refused);
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::files::anchors_file;
 use crate::handshake;
 use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
-use crate::reload::{Paths, Store};
+use crate::reload::{Paths, Store, Trust};
 use crate::settings::TlsSettings;
+use crate::sni::SniFilter;
 use crate::verify::Allowed;
 use crate::{Audience, Error, Stream, address, require};
 
@@ -21,8 +21,8 @@ pub struct Acceptor {
 }
 
 pub struct Accepted<S> {
-    pub stream: Stream<S>,
-    /// From a verified certificate, if that has one.
+    pub stream: Stream<SniFilter<S>>,
+    /// `None` without a verified certificate, and empty if that has no common name.
     pub common_name: Option<String>,
 }
 
@@ -32,7 +32,7 @@ impl Acceptor {
         let verifies = settings.demands_certificates();
         let paths = Paths {
             identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
-            anchors: verifies.then(|| anchors_file(settings.trusted_ca_file.as_deref())),
+            anchors: Trust::new(verifies, settings.trusted_ca_file.as_deref()),
             revocations: settings.crl_file.clone().filter(|_| verifies),
             is_nameless: false,
         };
@@ -56,6 +56,6 @@ impl Acceptor {
         if let (Some(leaf), Some(from), true) = (&verified, from, self.checks_address) {
             address::check(leaf, from).await?;
         }
-        Ok(Accepted { stream, common_name: verified.and_then(|leaf| leaf.subject.common) })
+        Ok(Accepted { stream, common_name: verified.map(|leaf| leaf.subject.common.unwrap_or_default()) })
     }
 }

@@ -2,42 +2,64 @@
 
 use std::net::IpAddr;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use crate::Error;
 use crate::certificate::Certificate;
-use crate::{Error, require};
 
 /// A certificate without names is good from anywhere.
 pub async fn check(leaf: &Certificate, from: IpAddr) -> Result<(), Error> {
-    let (addresses, names) = (&leaf.names.addresses, leaf.names.hosts.clone());
+    let (addresses, names) = (&leaf.names.addresses, &leaf.names.hosts);
     if addresses.contains(&from) || (addresses.is_empty() && names.is_empty()) {
         return Ok(());
     }
-    let look_up = move || {
-        let forward = |name: &str| dns_lookup::lookup_host(name).into_iter().flatten().collect();
-        !names.is_empty() && is_named(from, &names, dns_lookup::lookup_addr(&from).ok(), forward)
-    };
-    require!(
-        tokio::task::spawn_blocking(look_up).await.unwrap_or(false),
-        "{leaf} is valid for {}, which does not match {from}, where it calls from; reissue it with that in its \
+    let mut found = String::new();
+    if !names.is_empty() {
+        // The two directions are asked at once, so that a reverse zone that never answers delays nobody.
+        let mut lookups = FuturesUnordered::new();
+        lookups.push(futures_util::future::Either::Left(check_reverse(names, from)));
+        lookups.push(futures_util::future::Either::Right(check_forward(names, from)));
+        while let Some(outcome) = lookups.next().await {
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(remark) => found.push_str(&remark),
+            }
+        }
+    }
+    Err(Error(format!(
+        "{leaf} is valid for {}, which does not match {from}, where it calls from{found}; reissue it with that in its \
          subjectAltName, or set --peer-skip-client-san-verification",
         leaf.names
-    );
-    Ok(())
+    )))
 }
 
-/// Here a wildcard stands for any number of labels, and only the reverse record can match it.
-fn is_named(
-    from: IpAddr,
-    names: &[String],
-    reverse: Option<String>,
-    forward: impl Fn(&str) -> Vec<IpAddr>,
-) -> bool {
-    let reverse = reverse.as_ref().map(|name| name.trim_end_matches('.'));
-    let covers = |name: &String, found: &str| match name.starts_with("*.") {
-        true => found.ends_with(&name[1..]),
-        false => found == name,
-    };
-    names.iter().any(|name| reverse.is_some_and(|found| covers(name, found)))
-        || names.iter().any(|name| !name.starts_with("*.") && forward(name).contains(&from))
+/// The error is a remark for the refusal.
+async fn check_reverse(names: &[String], from: IpAddr) -> Result<(), String> {
+    let reverse_names = retcd_dns::names_of(from).await.map_err(|cause| format!(" ({cause})"))?;
+    if reverse_names.iter().any(|found| names.iter().any(|name| covers(name, found))) {
+        return Ok(());
+    }
+    Err(format!(" (its reverse names are {reverse_names:?})"))
+}
+
+async fn check_forward(names: &[String], from: IpAddr) -> Result<(), String> {
+    for name in names.iter().filter(|name| !name.starts_with("*.")) {
+        let Ok(mut found) = tokio::net::lookup_host((name.as_str(), 0)).await else { continue };
+        if found.any(|address| address.ip() == from) {
+            return Ok(());
+        }
+    }
+    Err(String::new())
+}
+
+/// Here a wildcard stands for any number of labels.
+fn covers(name: &str, reverse_name: &str) -> bool {
+    let (name, reverse_name) = (name.to_ascii_lowercase(), reverse_name.to_ascii_lowercase());
+    match name.strip_prefix('*') {
+        Some(domain) if domain.starts_with('.') => reverse_name.ends_with(domain),
+        _ => reverse_name == name,
+    }
 }
 
 #[cfg(test)]
@@ -45,18 +67,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn either_direction_of_dns_can_vouch_for_an_address() {
-        let from = IpAddr::from([192, 0, 2, 1]);
-        let forward =
-            |name: &str| vec![if name == "alias.test" { from } else { IpAddr::from([192, 0, 2, 2]) }];
-        let named = |name: &str, reverse: Option<&str>| {
-            is_named(from, &[name.into()], reverse.map(Into::into), forward)
-        };
-        assert!(named("a.etcd.test", Some("a.etcd.test.")));
-        assert!(named("*.etcd.test", Some("pod.a.etcd.test")));
-        assert!(named("alias.test", None));
-        assert!(!named("*.etcd.test", Some("notetcd.test")));
-        assert!(!named("*.etcd.test", None));
-        assert!(!named("b.etcd.test", Some("a.etcd.test")));
+    fn a_wildcard_covers_whole_labels() {
+        assert!(covers("A.etcd.test", "a.etcd.test"));
+        assert!(covers("*.etcd.test", "pod.a.etcd.test"));
+        assert!(!covers("*.etcd.test", "notetcd.test"));
+        assert!(!covers("*etcd.test", "notetcd.test"));
+        assert!(!covers("b.etcd.test", "a.etcd.test"));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use rustls::pki_types::ServerName;
 use x509_parser::time::ASN1Time;
 
 use crate::certificate::{Certificate, Usage};
@@ -11,7 +10,7 @@ use crate::files::{FromFiles, Identity};
 use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::verify::{Allowed, check_host};
-use crate::{Audience, Error, Stream, require};
+use crate::{Audience, Error, Stream};
 
 const DAY_SECS: i64 = 24 * 60 * 60;
 
@@ -54,9 +53,6 @@ fn audit_one(
         fault: leaf.check(usage).err(),
         doubts: Vec::new(),
     };
-    if usage == Usage::Server {
-        audit.doubts.extend(hosts.iter().filter_map(|host| check_announceable(host).err()));
-    }
     if settings.auto_tls {
         audit.doubts.extend(audit.fault.take().filter(|_| audience == Audience::Clients));
         return Ok(audit);
@@ -80,15 +76,6 @@ fn audit_one(
         audit.doubts.extend(Allowed::of(settings).check(&leaf).err());
     }
     Ok(audit)
-}
-
-/// rustls refuses a client that asks for the server by any other kind of name, where Go does not look.
-fn check_announceable(host: &str) -> Result<(), Error> {
-    require!(
-        ServerName::try_from(host.trim_matches(['[', ']'])).is_ok(),
-        "{host:?} is no valid host name, so a Go client that dials it will be refused; advertise another"
-    );
-    Ok(())
 }
 
 /// The same as [`Audit::days_left`], for what a server has shown. It is negative once that has expired.

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::files::anchors_file;
 use crate::handshake;
 use crate::protocol::{HTTP1, HTTP2, Protocol};
-use crate::reload::{Paths, Store};
+use crate::reload::{Paths, Store, Trust};
 use crate::settings::TlsSettings;
 use crate::verify::Allowed;
 use crate::{Error, Stream, require};
@@ -75,7 +74,7 @@ impl Dialing {
         );
         Ok(Paths {
             identity: self.cert_file.clone().zip(self.key_file.clone()).map(Into::into),
-            anchors: (!self.skips_verification).then(|| anchors_file(self.ca_file.as_deref())),
+            anchors: Trust::new(!self.skips_verification, self.ca_file.as_deref()),
             revocations: None,
             is_nameless: self.is_nameless,
         })

@@ -100,9 +100,3 @@ impl FromFiles<1> for Anchors {
         Ok(Anchors { file: bundle.path.clone(), certificates: bundle.certificates()? })
     }
 }
-
-/// The file given, or else the system's.
-pub fn anchors_file(given: Option<&Path>) -> PathBuf {
-    let system = || openssl_probe::probe().cert_file.unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
-    given.map_or_else(system, Path::to_owned)
-}

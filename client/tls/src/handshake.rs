@@ -1,4 +1,4 @@
-//! One handshake, on either side. Each has a configuration of its own, so none can resume another.
+//! One handshake, on either side. Each has a configuration of its own, made from the files as they are now.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -7,13 +7,15 @@ use std::sync::Arc;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::server::NoServerSessionStorage;
-use rustls::{ClientConfig, PeerIncompatible, PeerMisbehaved, ServerConfig};
+use rustls::{ClientConfig, HandshakeKind, PeerIncompatible, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::certificate::Certificate;
 use crate::protocol::Protocol;
 use crate::reload::Material;
+use crate::sni::{self, SniFilter};
+use crate::tickets::Tickets;
 use crate::verify::{Allowed, Judge};
 use crate::{Error, Stream, signing};
 
@@ -22,18 +24,37 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     io: S,
     material: Arc<Material>,
     allowed: Arc<Allowed>,
-) -> Result<(Stream<S>, Option<Certificate>), Error> {
+) -> Result<(Stream<SniFilter<S>>, Option<Certificate>), Error> {
     let (Protocol { provider, versions, applications }, identity) = (&material.protocol, &material.identity);
     let identity = identity.as_ref().ok_or_else(|| Error("there is no certificate to show".into()))?;
+    let io = SniFilter::new(io).await.map_err(explain)?;
+    let mut provider = Arc::clone(provider);
+    if io.has_hidden_name() {
+        for suite in &mut Arc::make_mut(&mut provider).cipher_suites {
+            *suite = sni::restoring_suite(*suite);
+        }
+    }
     let judge = Judge::new(Arc::clone(&material), allowed, None);
-    let mut config = ServerConfig::builder_with_provider(Arc::clone(provider))
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(versions)?
         .with_client_cert_verifier(judge.clone())
         .with_cert_resolver(signing::shown(identity));
     config.alpn_protocols = applications.clone();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
+    // Resuming hashes a part of the hello, in which a hidden name could not be restored.
+    if !io.has_hidden_name()
+        && let Some(tickets) = Tickets::new(&material, &judge)
+    {
+        config.ticketer = tickets;
+        config.send_tls13_tickets = 1;
+    }
     let ended = TlsAcceptor::from(Arc::new(config)).accept(io).await;
+    if let Ok(stream) = &ended
+        && stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed)
+    {
+        judge.judge_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
+    }
     let verified = judge.verdict()?;
     Ok((ended.map_err(explain)?.into(), verified))
 }
@@ -87,10 +108,6 @@ impl From<rustls::Error> for Error {
                 | ServerTlsVersionIsDisabledByOurConfig
                 | SignatureAlgorithmsExtensionRequired,
             ) => "there is no TLS version in common; allow 1.2 or 1.3 at both ends",
-            rustls::Error::PeerMisbehaved(PeerMisbehaved::ServerNameMustContainOneHostName) => {
-                "the client asks for a server name (SNI) that is no host name; have it send one without a port or \
-                 a wildcard, or none"
-            }
             _ => return Error(error.to_string()),
         };
         Error(cause.into())
@@ -120,7 +137,13 @@ mod tests {
                 let material = |identity, anchors| {
                     let settings = TlsSettings { max_version, ..TlsSettings::default() };
                     let protocol = Protocol::new(HTTP2).limited_by(&settings).unwrap();
-                    Arc::new(Material { protocol, identity, anchors, revocations: None })
+                    Arc::new(Material {
+                        protocol,
+                        identity,
+                        anchors,
+                        revocations: None,
+                        ticket_key: Default::default(),
+                    })
                 };
                 let (near, far) = tokio::io::duplex(1 << 16);
                 let (_, dialed) = tokio::join!(

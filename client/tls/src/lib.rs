@@ -2,8 +2,8 @@
 //!
 //! A certificate that works with etcd must work here. rustls by itself refuses many that do, such as
 //! those of X.509 version 1, so it does the protocol, and `chain` does the judging, by Go's rules.
-//! The files are read again for each connection, and no session is resumed, so a renewal or a
-//! revocation holds from the next connection on.
+//! The files are read again for each connection, and a change ends all sessions that could be
+//! resumed, so a renewal or a revocation holds from the next connection on.
 //!
 //! ```
 //! use retcd_tls::{Acceptor, Audience, Connector, Dialing, SelfSigned};
@@ -39,6 +39,9 @@ mod revocations;
 mod self_signed;
 mod settings;
 mod signing;
+mod sni;
+mod system_anchors;
+mod tickets;
 mod verify;
 
 pub use accept::{Accepted, Acceptor};
@@ -47,6 +50,7 @@ pub use connect::{Connector, Dialing};
 pub use protocol::is_offered;
 pub use self_signed::SelfSigned;
 pub use settings::{TlsSettings, TlsVersion};
+pub use sni::{SniFilter, hides_server_name};
 pub use tokio_rustls::TlsStream as Stream;
 pub use verify::verify_client_chain;
 

@@ -11,6 +11,8 @@ use crate::chain::Anchors;
 use crate::files::{Contents, FromFiles, Identity, read_all};
 use crate::protocol::Protocol;
 use crate::revocations::Revocations;
+use crate::system_anchors::SystemAnchors;
+use crate::tickets::TicketKey;
 
 /// A disk that hangs must not stop new connections.
 const READ_TIME_MAX: Duration = Duration::from_secs(1);
@@ -22,15 +24,22 @@ pub struct Material {
     /// `None` if the other end is not verified.
     pub anchors: Option<Arc<Anchors>>,
     pub revocations: Option<Arc<Revocations>>,
+    pub ticket_key: TicketKey,
 }
 
-#[derive(Default)]
 pub struct Paths {
     pub identity: Option<[PathBuf; 2]>,
-    pub anchors: Option<PathBuf>,
+    pub anchors: Trust,
     pub revocations: Option<PathBuf>,
     /// The identity may have no common name.
     pub is_nameless: bool,
+}
+
+/// By which authorities the other end is verified.
+pub enum Trust {
+    Unverified,
+    System,
+    File(PathBuf),
 }
 
 pub struct Store {
@@ -45,6 +54,7 @@ struct Sources {
     is_nameless: bool,
     identity: Option<Source<Identity, 2>>,
     anchors: Option<Source<Anchors, 1>>,
+    system_anchors: Option<SystemAnchors>,
     revocations: Option<Source<Revocations, 1>>,
 }
 
@@ -55,13 +65,27 @@ struct Source<T, const N: usize> {
     last_good: Arc<T>,
 }
 
+impl Trust {
+    pub fn new(verifies: bool, ca_file: Option<&Path>) -> Trust {
+        match ca_file {
+            _ if !verifies => Trust::Unverified,
+            Some(file) => Trust::File(file.to_owned()),
+            None => Trust::System,
+        }
+    }
+}
+
 impl Store {
     pub fn load(paths: Paths, protocol: Protocol) -> Result<Store, Error> {
         let sources = Sources {
             protocol,
             is_nameless: paths.is_nameless,
             identity: paths.identity.map(Source::load).transpose()?,
-            anchors: paths.anchors.map(|path| Source::load([path])).transpose()?,
+            system_anchors: matches!(paths.anchors, Trust::System).then(SystemAnchors::load),
+            anchors: match paths.anchors {
+                Trust::File(path) => Some(Source::load([path])?),
+                Trust::System | Trust::Unverified => None,
+            },
             revocations: paths.revocations.map(|path| Source::load([path])).transpose()?,
         };
         Ok(Store {
@@ -96,6 +120,7 @@ impl Sources {
     fn refresh(&mut self) -> bool {
         self.identity.as_mut().is_some_and(Source::refresh)
             | self.anchors.as_mut().is_some_and(Source::refresh)
+            | self.system_anchors.as_mut().is_some_and(SystemAnchors::refresh)
             | self.revocations.as_mut().is_some_and(Source::refresh)
     }
 
@@ -112,7 +137,11 @@ impl Sources {
         Ok(Arc::new(Material {
             protocol: self.protocol.clone(),
             identity: self.identity.as_ref().map(|source| Arc::clone(&source.last_good)),
-            anchors: self.anchors.as_ref().map(|source| Arc::clone(&source.last_good)),
+            anchors: match &self.system_anchors {
+                Some(system) => Some(Arc::clone(&system.anchors)),
+                None => self.anchors.as_ref().map(|source| Arc::clone(&source.last_good)),
+            },
+            ticket_key: TicketKey::default(),
             revocations: self.revocations.as_ref().map(|source| Arc::clone(&source.last_good)),
         }))
     }

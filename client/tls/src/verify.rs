@@ -7,6 +7,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
+use x509_parser::time::ASN1Time;
 
 use crate::certificate::{Certificate, Usage};
 use crate::chain::Anchors;
@@ -14,7 +15,7 @@ use crate::files::{Contents, FromFiles};
 use crate::reload::Material;
 use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
-use crate::{Error, require, signing};
+use crate::{Error, require, signing, sni};
 
 /// The names of more authorities than this might not fit in a handshake.
 const AUTHORITIES_NAMED_MAX: usize = 64;
@@ -37,6 +38,7 @@ pub struct Judge {
     /// A client with several certificates chooses by these.
     authorities: Vec<DistinguishedName>,
     verdict: OnceLock<Result<Certificate, Error>>,
+    first_expiry: OnceLock<i64>,
 }
 
 impl Allowed {
@@ -66,7 +68,14 @@ impl Judge {
         let named = named.filter(|all| server.is_none() && all.len() <= AUTHORITIES_NAMED_MAX).flatten();
         let authorities = named.map(|anchor| anchor.subject.der.clone().into()).collect();
         let server = server.map(str::to_owned);
-        Arc::new(Judge { material, allowed, server, authorities, verdict: OnceLock::new() })
+        Arc::new(Judge {
+            material,
+            allowed,
+            server,
+            authorities,
+            verdict: OnceLock::new(),
+            first_expiry: OnceLock::new(),
+        })
     }
 
     /// `None` until the other end has shown a certificate.
@@ -76,6 +85,32 @@ impl Judge {
             .cloned()
             .transpose()
             .map_err(|Error(text)| Error(text[..text.floor_char_boundary(REFUSAL_BYTES_MAX)].to_owned()))
+    }
+
+    /// rustls does not ask about the certificates in a resumed session. They are judged as if they were shown anew.
+    pub fn judge_resumed(&self, chain: &[CertificateDer<'_>]) -> Result<(), Error> {
+        match chain.split_first() {
+            // The verdict keeps a refusal.
+            Some((leaf, intermediates)) => _ = self.admit(leaf, intermediates),
+            None => {
+                require!(self.material.anchors.is_none(), "the resumed session has no certificate");
+            }
+        }
+        Ok(())
+    }
+
+    /// When the next of the client's certificates or of the authorities expires, in seconds since 1970.
+    pub fn first_expiry(&self) -> Option<i64> {
+        self.first_expiry.get().copied()
+    }
+
+    fn note_expiry(&self, leaf: &Certificate, intermediates: &[CertificateDer<'_>], anchors: &Anchors) {
+        let intermediates: Vec<_> =
+            intermediates.iter().filter_map(|der| Certificate::parse(der).ok()).collect();
+        let all = [leaf].into_iter().chain(&intermediates).chain(&anchors.certificates);
+        let now = ASN1Time::now().timestamp();
+        let coming = all.map(|link| link.validity.not_after.timestamp()).filter(|expiry| *expiry >= now);
+        _ = self.first_expiry.set(coming.min().unwrap_or(now));
     }
 
     fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
@@ -90,7 +125,10 @@ impl Judge {
         let Some(anchors) = &self.material.anchors else { return Ok(leaf) };
         let usage = if self.server.is_some() { Usage::Server } else { Usage::Client };
         check_chain(&leaf, intermediates, usage, anchors, self.material.revocations.as_deref())?;
-        self.server.iter().try_for_each(|host| check_host(&leaf, host))?;
+        match &self.server {
+            Some(host) => check_host(&leaf, host)?,
+            None => self.note_expiry(&leaf, intermediates, anchors),
+        }
         self.allowed.check(&leaf).map(|()| leaf)
     }
 
@@ -102,7 +140,9 @@ impl Judge {
         is_tls13: bool,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let key = self.verdict.get().and_then(|leaf| leaf.as_ref().ok()?.key().ok());
-        match key.is_some_and(|key| signing::holds(key, signed, message, is_tls13)) {
+        // In TLS 1.2 a client signs the handshake's messages themselves, and not their hash.
+        let message = if self.server.is_none() && !is_tls13 { sni::as_sent(message) } else { message.into() };
+        match key.is_some_and(|key| signing::holds(key, signed, &message, is_tls13)) {
             true => Ok(HandshakeSignatureValid::assertion()),
             false => Err(CertificateError::BadSignature.into()),
         }

@@ -1,50 +1,126 @@
 //! Founders from DNS SRV records.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use retcd_config::{Config, Url};
 use retcd_dns::{Service, Target};
 
 use crate::{Error, Founders};
 
+/// A URL from a record or from this member's flags, with the addresses that its host stands for.
+struct Resolved {
+    url: Url,
+    addresses: BTreeSet<IpAddr>,
+}
+
 pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
     let (domain, name) = (config.discovery_srv.clone(), config.discovery_srv_name.clone());
     let lookup = tokio::task::spawn_blocking(move || retcd_dns::look_up(Service::Peers, &domain, &name));
     let targets = lookup.await.expect("a lookup does not panic").map_err(Error)?;
-    refuse_strangers(&targets, config)?;
 
-    let (mut members, mut own_urls) = (Vec::new(), Vec::new());
+    let mut records = Vec::new();
     for target in &targets {
-        let url: Url = target.url().parse().map_err(|cause| Error(format!("in an SRV record, {cause}")))?;
-        match advertised_as(&url, config).await {
-            Some(own) if own.scheme() != url.scheme() => {
-                return Err(Error(format!(
-                    "DNS has this member as {url}, but it advertises {own}; use one scheme"
-                )));
-            }
-            Some(_) => own_urls.push(url),
-            // Each publishes its real name once it runs.
-            None => members.push((url.to_string(), vec![url])),
+        let url = target.url().parse().map_err(|cause| Error(format!("in an SRV record, {cause}")))?;
+        records.push(Resolved::of(url).await);
+    }
+    let mut advertised = Vec::new();
+    for url in &config.initial_advertise_peer_urls {
+        advertised.push(Resolved::of(url.clone()).await);
+    }
+    let members = group_into_members(&records, &advertised, &config.name);
+    let is_plain = |(_, urls): &(String, Vec<Url>)| !urls.iter().any(Url::is_tls);
+    if !members.as_ref().is_ok_and(|members| members.iter().all(is_plain)) {
+        refuse_strangers(&targets, config)?;
+    }
+    let members = members?;
+    for (name, urls) in &members {
+        for url in urls {
+            tracing::info!(node = format!("{name}={url}"), "got bootstrap from DNS for etcd-server");
         }
     }
-    if own_urls.is_empty() {
-        let listed = Vec::from_iter(targets.iter().map(Target::url)).join(", ");
-        return Err(Error(format!(
-            "cannot find local etcd member {:?} in SRV records, which list {listed}; one of them must resolve to \
-             the address and port of --initial-advertise-peer-urls",
-            config.name
-        )));
-    }
-    members.push((config.name.clone(), own_urls));
     Ok(Founders { members, token: config.initial_cluster_token.clone() })
+}
+
+/// Every founder must arrive at the same members with the same URLs, since the cluster's id is their hash.
+fn group_into_members(
+    records: &[Resolved],
+    advertised: &[Resolved],
+    own_name: &str,
+) -> Result<Vec<(String, Vec<Url>)>, Error> {
+    let is_own = |record: &&Resolved| advertised.iter().any(|own| own.is_same_url(record));
+    let own_urls: Vec<Url> = records.iter().filter(is_own).map(|record| record.url.clone()).collect();
+    if own_urls.is_empty() {
+        return Err(explain_absence(records, advertised, own_name));
+    }
+    let uses_scheme = |url: &Url| own_urls.iter().any(|own| own.is_tls() == url.is_tls());
+    let lists_hosts_twice = lists_each_host_under_both_kinds(records);
+
+    let mut others: Vec<Vec<&Resolved>> = Vec::new();
+    let mut sorted: Vec<&Resolved> = records.iter().filter(|record| !is_own(record)).collect();
+    sorted.sort_by_key(|record| (!record.url.is_tls(), record.url.port()));
+    for record in sorted {
+        // A zone may describe one cluster under both kinds, of which its members use only one.
+        let has_twin = records.iter().any(|other| other.is_other_kind(record) && other.is_same_port(record));
+        if !uses_scheme(&record.url) && (has_twin || lists_hosts_twice || record.addresses.is_empty()) {
+            tracing::warn!(url = %record.url, "ignoring an SRV record whose scheme this member does not advertise");
+            continue;
+        }
+        if record.addresses.is_empty() {
+            tracing::warn!(url = %record.url, "an SRV target has no address yet; it counts as a member all the same");
+        }
+        // Where this member has a URL of each kind, so have the others.
+        let partner = others.iter_mut().find(|member| match member[..] {
+            [only] => uses_scheme(&only.url) && only.is_other_kind(record) && only.is_same_host(record),
+            _ => false,
+        });
+        match partner {
+            Some(member) if uses_scheme(&record.url) => member.push(record),
+            _ => others.push(vec![record]),
+        }
+    }
+
+    let mut members = Vec::new();
+    for member in others {
+        // The URL stands in for the name, which each member publishes once it runs.
+        members.push((member[0].url.to_string(), member.iter().map(|record| record.url.clone()).collect()));
+    }
+    members.push((own_name.to_owned(), own_urls));
+    Ok(members)
+}
+
+/// One host with a record of each kind is no such zone: those may be two members.
+fn lists_each_host_under_both_kinds(records: &[Resolved]) -> bool {
+    let has_one_twin = |record: &Resolved| {
+        let on_host: Vec<_> = records.iter().filter(|other| other.is_same_host(record)).collect();
+        matches!(on_host[..], [first, second] if first.is_other_kind(second))
+    };
+    records.len() > 2 && records.iter().all(has_one_twin)
+}
+
+fn explain_absence(records: &[Resolved], advertised: &[Resolved], own_name: &str) -> Error {
+    for own in advertised {
+        if let Some(record) = records.iter().find(|record| record.is_same_port(own)) {
+            return Error(format!(
+                "DNS has this member as {}, but it advertises {}; use one scheme",
+                record.url, own.url
+            ));
+        }
+    }
+    let listed = Vec::from_iter(records.iter().map(|record| record.url.as_str())).join(", ");
+    Error(format!(
+        "cannot find local etcd member {own_name:?} in SRV records, which list {listed}; one of them must resolve to \
+         the address and port of --initial-advertise-peer-urls"
+    ))
 }
 
 /// Anyone can get a public certificate for a host of their own, and DNS answers can be forged.
 fn refuse_strangers(targets: &[Target], config: &Config) -> Result<(), Error> {
     let (tls, domain) = (config.peer_tls(), &config.discovery_srv);
-    let trusts_public = tls.trusted_ca_file.is_none() && !tls.auto_tls;
-    match targets.iter().find(|target| trusts_public && target.is_tls && !target.is_within(domain)) {
+    if tls.trusted_ca_file.is_some() || tls.auto_tls {
+        return Ok(());
+    }
+    match targets.iter().find(|target| target.is_tls && !target.is_within(domain)) {
         Some(stranger) => Err(Error(format!(
             "the SRV target {} is outside {domain}; move it there, or give --peer-trusted-ca-file",
             stranger.host
@@ -53,16 +129,88 @@ fn refuse_strangers(targets: &[Target], config: &Config) -> Result<(), Error> {
     }
 }
 
-/// A member may advertise a name, or the address that it stands for.
-async fn advertised_as<'a>(url: &Url, config: &'a Config) -> Option<&'a Url> {
-    for own in config.initial_advertise_peer_urls.iter().filter(|own| own.port() == url.port()) {
-        if own.host() == url.host() || !addresses(own).await.is_disjoint(&addresses(url).await) {
-            return Some(own);
-        }
+impl Resolved {
+    async fn of(url: Url) -> Resolved {
+        let found = tokio::net::lookup_host((url.host(), url.port())).await;
+        let addresses = found.into_iter().flatten().map(|address| address.ip()).collect();
+        Resolved { url, addresses }
     }
-    None
+
+    /// A member may advertise a name, or the address that it stands for.
+    fn is_same_host(&self, other: &Resolved) -> bool {
+        self.url.host().eq_ignore_ascii_case(other.url.host())
+            || !self.addresses.is_disjoint(&other.addresses)
+    }
+
+    fn is_same_port(&self, other: &Resolved) -> bool {
+        self.url.port() == other.url.port() && self.is_same_host(other)
+    }
+
+    fn is_same_url(&self, other: &Resolved) -> bool {
+        self.url.scheme() == other.url.scheme() && self.is_same_port(other)
+    }
+
+    fn is_other_kind(&self, other: &Resolved) -> bool {
+        self.url.is_tls() != other.url.is_tls()
+    }
 }
 
-async fn addresses(url: &Url) -> BTreeSet<SocketAddr> {
-    tokio::net::lookup_host((url.host(), url.port())).await.into_iter().flatten().collect()
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each host is a letter with an address of its own, but for `x`, which has none.
+    fn resolved(urls: &str) -> Vec<Resolved> {
+        let resolve = |text: &str| {
+            let url: Url = text.parse().unwrap();
+            let letter = url.host().as_bytes()[0];
+            let addresses =
+                if letter == b'x' { [].into() } else { [IpAddr::from([192, 0, 2, letter])].into() };
+            Resolved { url, addresses }
+        };
+        urls.split(' ').map(resolve).collect()
+    }
+
+    fn members(records: &str, advertised: &str) -> Result<Vec<String>, String> {
+        let members =
+            group_into_members(&resolved(records), &resolved(advertised), "own").map_err(|error| error.0)?;
+        let join = |urls: &[Url]| Vec::from_iter(urls.iter().map(Url::as_str)).join("+");
+        let mut members: Vec<_> = members.iter().map(|(_, urls)| join(urls)).collect();
+        members.sort();
+        Ok(members)
+    }
+
+    #[test]
+    fn every_founder_reads_the_same_cluster_from_a_zone_with_both_kinds() {
+        let one_port = "https://a:1 https://b:1 http://b:1 http://a:1";
+        let two_ports = "https://a:1 https://b:1 http://b:2 http://a:2";
+        for (records, founders) in [
+            (one_port, &["https://a:1", "https://b:1"][..]),
+            (one_port, &["http://a:1", "http://b:1"]),
+            (two_ports, &["https://a:1", "https://b:1"]),
+            (two_ports, &["https://a:1+http://a:2", "https://b:1+http://b:2"]),
+            ("https://a:1 http://a:1", &["http://a:1"]),
+            ("https://x:1 http://a:1", &["http://a:1"]),
+            ("https://a:1 https://b:1 http://c:1", &["http://c:1", "https://a:1", "https://b:1"]),
+            ("https://a:1 https://a:2 http://a:3", &["http://a:3", "https://a:1", "https://a:2"]),
+        ] {
+            for founder in founders {
+                assert_eq!(
+                    members(records, &founder.replace('+', " ")).unwrap(),
+                    founders,
+                    "{founder} in {records}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_target_without_an_address_is_a_member() {
+        assert_eq!(members("http://a:1 http://x:1", "http://a:1").unwrap(), ["http://a:1", "http://x:1"]);
+    }
+
+    #[test]
+    fn a_member_that_is_listed_only_under_the_other_scheme_is_told_so() {
+        assert!(members("https://a:1 http://b:1", "http://a:1").unwrap_err().contains("use one scheme"));
+    }
 }

@@ -92,6 +92,10 @@ impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // Below warnings, libraries describe what passes through them, tokens included.
         let is_ours = metadata.target().starts_with("retcd") || metadata.target() == "raft";
+        // hickory repeats its remarks on the hosts file at every lookup, and a failed lookup is logged by its caller.
+        if metadata.target().starts_with("hickory") {
+            return false;
+        }
         let least = if is_ours { self.least } else { self.least.max(Level::Warn) };
         metadata.is_event() && *metadata.level() != tracing::Level::TRACE && Level::of(metadata) >= least
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::HOST;
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Request, Response};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
@@ -13,7 +13,9 @@ use retcd_config::Url;
 use retcd_tls::Connector;
 use tokio::time::timeout;
 
-use crate::{Body, SocketOptions};
+use crate::proxy::{Protocol, Proxy};
+use crate::socket::Io;
+use crate::{Body, Proxies, SocketOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,6 +27,7 @@ const IDLE_CONNECTIONS_MAX: usize = 64;
 pub struct Client {
     options: SocketOptions,
     tls: Option<Connector>,
+    proxies: Arc<Proxies>,
     /// The most recently used last.
     idle: Arc<Mutex<Vec<Idle>>>,
 }
@@ -37,20 +40,30 @@ struct Idle {
 
 impl Client {
     pub fn new(options: SocketOptions) -> Client {
-        Client { options, tls: None, idle: Arc::default() }
+        Client { options, tls: None, proxies: Arc::default(), idle: Arc::default() }
     }
 
     pub fn with_tls(self, tls: Option<Connector>) -> Client {
         Client { tls, ..self }
     }
 
+    pub fn with_proxies(self, proxies: Proxies) -> Client {
+        Client { proxies: Arc::new(proxies), ..self }
+    }
+
     /// The request's URI is only a path. It is sent once, and the caller bounds the wait.
     pub async fn send(&self, url: &Url, mut request: Request<Body>) -> io::Result<Response<Body>> {
         let host = HeaderValue::from_str(url.authority()).ok().filter(|host| !host.is_empty());
         request.headers_mut().insert(HOST, host.unwrap_or(HeaderValue::from_static("localhost")));
+        let proxy = self.proxies.for_url(url);
+        if let Some(proxy) = proxy.filter(|proxy| proxy.forwards(url)) {
+            let absolute = format!("http://{}{}", url.authority(), request.uri());
+            *request.uri_mut() = absolute.parse().map_err(io::Error::other)?;
+            request.headers_mut().extend(proxy.authorization().map(|login| (PROXY_AUTHORIZATION, login)));
+        }
         let mut sender = match self.take_idle(url) {
             Some(sender) => sender,
-            None => self.connect(url).await?,
+            None => self.connect(url, proxy).await?,
         };
         let response = sender.send_request(request).await.map_err(with_causes)?;
         let (url, idle) = (url.clone(), Arc::clone(&self.idle));
@@ -74,22 +87,45 @@ impl Client {
         Some(idle.remove(at).sender)
     }
 
-    async fn connect(&self, url: &Url) -> io::Result<SendRequest<Body>> {
-        let mut io = timeout(CONNECT_TIMEOUT, self.options.connect(url)).await??;
+    async fn connect(&self, url: &Url, proxy: Option<&Proxy>) -> io::Result<SendRequest<Body>> {
+        let mut io = match proxy {
+            None => timeout(CONNECT_TIMEOUT, self.options.connect(url)).await??,
+            Some(proxy) => self.connect_through(proxy, url).await.map_err(|cause| {
+                let Proxy { host, port, .. } = proxy;
+                io::Error::other(format!(
+                    "through the proxy {host}:{port}: {cause}; to dial directly, set NO_PROXY"
+                ))
+            })?,
+        };
         if url.is_tls() {
-            let unprepared = "it needs TLS; give --peer-trusted-ca-file, or --peer-auto-tls";
-            let tls = self.tls.as_ref().ok_or_else(|| io::Error::other(unprepared))?;
-            let host = if url.host().is_empty() { "localhost" } else { url.host() };
-            io = Box::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(io, host)).await??);
+            io = self.secure(io, if url.host().is_empty() { "localhost" } else { url.host() }).await?;
         }
         let (sender, connection) = handshake(TokioIo::new(io)).await.map_err(with_causes)?;
         tokio::spawn(connection);
         Ok(sender)
     }
+
+    async fn connect_through(&self, proxy: &Proxy, url: &Url) -> io::Result<Io> {
+        let mut io = timeout(CONNECT_TIMEOUT, self.options.connect_tcp(&proxy.host, proxy.port)).await??;
+        if proxy.protocol == Protocol::Https {
+            // As in etcd, the proxy's certificate is judged like a peer's.
+            io = self.secure(io, &proxy.host).await?;
+        }
+        if proxy.forwards(url) {
+            return Ok(io);
+        }
+        timeout(HANDSHAKE_TIMEOUT, proxy.tunnel(io, url)).await?
+    }
+
+    async fn secure(&self, io: Io, host: &str) -> io::Result<Io> {
+        let unprepared = "it needs TLS; give --peer-trusted-ca-file, or --peer-auto-tls";
+        let tls = self.tls.as_ref().ok_or_else(|| io::Error::other(unprepared))?;
+        Ok(Box::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(io, host)).await??))
+    }
 }
 
 /// hyper's own text says only at which step it failed.
-fn with_causes(error: hyper::Error) -> io::Error {
+pub(crate) fn with_causes(error: impl std::error::Error + 'static) -> io::Error {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }

@@ -27,7 +27,7 @@ pub struct Remote {
     /// `None` on a Unix socket.
     pub address: Option<SocketAddr>,
     pub is_tls: bool,
-    /// From a verified certificate, if that has one.
+    /// `None` without a verified certificate, and empty if that has no common name.
     pub common_name: Option<Arc<str>>,
     pub unsent: Unsent,
     pub seat: Seat,
@@ -38,7 +38,7 @@ pub struct ServeOptions {
     /// For the handshakes, and for the head of each HTTP/1 request.
     pub greeting_timeout: Duration,
     pub streams_max: u32,
-    /// How often an HTTP/2 client is pinged, and how long it has to answer.
+    /// After how long a silent HTTP/2 client is pinged, and how long it then has to answer.
     pub ping: Option<(Duration, Duration)>,
 }
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 
 const GATHERED_BYTES_MAX: usize = 128 << 10;
 
@@ -18,12 +19,26 @@ struct Gathered<T> {
     io: T,
     bytes: Vec<u8>,
     written: usize,
+    /// Whether the last write found the socket full.
+    is_blocked: bool,
+    last_heard: Instant,
 }
 
 impl<T: AsyncWrite + Unpin> Corked<T> {
     pub fn pair(io: T) -> (Corked<T>, Corked<T>) {
-        let shared = Arc::new(Mutex::new(Gathered { io, bytes: Vec::new(), written: 0 }));
+        let shared = Arc::new(Mutex::new(Gathered {
+            io,
+            bytes: Vec::new(),
+            written: 0,
+            is_blocked: false,
+            last_heard: Instant::now(),
+        }));
         (Corked(Arc::clone(&shared)), Corked(shared))
+    }
+
+    /// When the other end last sent something, or made room in a socket that was full.
+    pub fn last_heard(&self) -> Instant {
+        self.0.lock().last_heard
     }
 
     pub fn poll_drain(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -38,7 +53,12 @@ impl<T: AsyncWrite + Unpin> Corked<T> {
 impl<T: AsyncWrite + Unpin> Gathered<T> {
     fn poll_write_out(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.written < self.bytes.len() {
-            match ready!(Pin::new(&mut self.io).poll_write(context, &self.bytes[self.written..]))? {
+            let write = Pin::new(&mut self.io).poll_write(context, &self.bytes[self.written..]);
+            if self.is_blocked && write.is_ready() {
+                self.last_heard = Instant::now();
+            }
+            self.is_blocked = write.is_pending();
+            match ready!(write)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 len => self.written += len,
             }
@@ -76,6 +96,9 @@ impl<T: AsyncRead + Unpin> AsyncRead for Corked<T> {
         context: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.lock().io).poll_read(context, buf)
+        let mut gathered = self.0.lock();
+        ready!(Pin::new(&mut gathered.io).poll_read(context, buf))?;
+        gathered.last_heard = Instant::now();
+        Poll::Ready(Ok(()))
     }
 }

@@ -5,7 +5,6 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -14,13 +13,13 @@ use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::{Request, Response};
 use http_body::Body as _;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::body::Kind;
 use crate::cork::Corked;
 use crate::peeked::Peeked;
-use crate::{Body, Handler, Remote, ServeOptions};
+use crate::{Body, Handler, Remote, ServeOptions, keepalive};
 
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
@@ -55,7 +54,10 @@ pub(crate) async fn serve<H: Handler>(
     let mut connection =
         timeout(options.greeting_timeout, builder.handshake(io)).await?.map_err(io::Error::other)?;
     let pings = connection.ping_pong().expect("this is its first use");
-    let mut gone_silent = pin!(ping_until_silent(pings, options.ping));
+    let mut gone_silent = pin!(async {
+        let Some((interval, patience)) = options.ping else { return pending().await };
+        keepalive::until_silent(pings, interval, patience, || cork.last_heard()).await;
+    });
     let (mut stop, mut is_stopping) = (pin!(stopping.cancelled()), false);
     let mut calls = FuturesUnordered::new();
     poll_fn(|context| {
@@ -84,16 +86,6 @@ pub(crate) async fn serve<H: Handler>(
         }
     })
     .await
-}
-
-async fn ping_until_silent(mut pings: h2::PingPong, schedule: Option<(Duration, Duration)>) {
-    let Some((interval, patience)) = schedule else { return pending().await };
-    loop {
-        sleep(interval).await;
-        if !matches!(timeout(patience, pings.ping(h2::Ping::opaque())).await, Ok(Ok(_))) {
-            return;
-        }
-    }
 }
 
 async fn answer<H: Handler>(

@@ -58,14 +58,12 @@ impl SocketOptions {
         if url.is_unix() {
             return Ok(Box::new(UnixStream::connect(url.unix_path()).await?));
         }
-        let mut outcome = Err(io::Error::other("its host name has no address"));
-        for address in tokio::net::lookup_host((url.host(), url.port())).await? {
-            outcome = self.connect_to(address).await;
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        Ok(Box::new(outcome?))
+        self.connect_tcp(url.host(), url.port()).await
+    }
+
+    pub(crate) async fn connect_tcp(&self, host: &str, port: u16) -> io::Result<Io> {
+        let stream = retcd_dns::connect_with(host, port, |address| self.connect_to(address)).await?;
+        Ok(Box::new(stream))
     }
 
     pub(crate) fn tune(&self, stream: &TcpStream) -> io::Result<()> {

@@ -157,7 +157,7 @@ fn choose(members: &mut [Member], tried: &[usize]) -> Option<(usize, Target)> {
 }
 
 async fn dial(target: &Target) -> io::Result<TcpStream> {
-    timeout(DIAL_TIMEOUT, TcpStream::connect((&*target.host, target.port))).await?
+    timeout(DIAL_TIMEOUT, retcd_dns::connect(&target.host, target.port)).await?
 }
 
 fn parse(endpoint: &str) -> io::Result<Target> {

@@ -16,6 +16,7 @@ use crate::node::Node;
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub token: Option<HeaderValue>,
+    /// It is empty for a verified certificate without one. As in etcd, that is a login with no permissions.
     pub common_name: Option<Arc<str>>,
     /// That of the connection, which keeps it once a call has shown who is calling.
     pub seat: Seat,

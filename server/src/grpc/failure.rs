@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use retcd_formats::Refusal;
 use retcd_mvcc::Fault;
-use tonic::{Code, Status};
+use tonic::Code;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -20,6 +20,10 @@ impl Failure {
         Failure::Other(code, cause.to_string())
     }
 
+    pub(super) fn deadline_exceeded() -> Failure {
+        Failure::new(Code::DeadlineExceeded, retcd_net::grpc::DEADLINE_EXCEEDED)
+    }
+
     pub fn code(&self) -> Code {
         match self {
             Failure::Refused(refusal) => (refusal.code() as i32).into(),
@@ -34,7 +38,8 @@ impl Failure {
 
     pub(super) fn trailers(&self) -> HeaderMap {
         let mut trailers = HeaderMap::new();
-        Status::new(self.code(), self.to_string()).add_header(&mut trailers).expect("the text is escaped");
+        trailers.insert("grpc-status", HeaderValue::from(self.code() as i32));
+        trailers.insert("grpc-message", retcd_net::grpc::message_header(self.to_string().as_bytes()));
         trailers
     }
 }

@@ -1,16 +1,17 @@
 //! From an HTTP request to a call of the API, and from its reply to a response.
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use retcd_formats::Refusal;
 use retcd_net::{Body, Handler, Remote};
 use retcd_traces::Tracer;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::failure::success_trailers;
 use super::frames::MessageBoundary;
@@ -33,6 +34,15 @@ struct Metadata<'a> {
     requires_leader: bool,
     client_version: &'a [u8],
     encoding: &'a [u8],
+    timeout: Option<&'a HeaderValue>,
+}
+
+/// A call whose headers have been read.
+struct Begun {
+    call: Call,
+    requests: Requests,
+    measurement: Measurement,
+    deadline: Option<Instant>,
 }
 
 impl Handler for Grpc {
@@ -40,12 +50,13 @@ impl Handler for Grpc {
         // Outside the future, so that a waiting call does not hold its headers.
         let begun = self.begin(request, remote);
         async move {
-            let (call, requests, mut measurement) = match begun {
+            let Begun { call, requests, mut measurement, deadline } = match begun {
                 Ok(begun) => begun,
                 Err(failure) => return refused(&failure),
             };
             let reply = {
                 let called = pin!(self.api.call(call, requests));
+                let called = pin!(within(deadline, called));
                 self.api.node.follow(called, measurement.slow_after(), &mut measurement.waits).await
             };
             let body = match reply {
@@ -73,7 +84,7 @@ impl retcd_gateway::Backend for Grpc {
 }
 
 impl Grpc {
-    fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<(Call, Requests, Measurement)> {
+    fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<Begun> {
         let (head, body) = request.into_parts();
         let unknown =
             || Failure::new(Code::Unimplemented, format_args!("unknown method {}", head.uri.path()));
@@ -87,6 +98,12 @@ impl Grpc {
             return Err(Failure::new(Code::Unimplemented, cause));
         }
         str::from_utf8(metadata.client_version).map_err(|_| Refusal::InvalidClientApiVersion)?;
+        let deadline = match metadata.timeout {
+            Some(timeout) => {
+                retcd_net::grpc::deadline(timeout).map_err(|cause| Failure::new(Code::Internal, cause))?
+            }
+            None => None,
+        };
         let token = metadata.token.or(metadata.authorization).cloned();
         let credentials =
             Credentials { token, common_name: remote.common_name.clone(), seat: remote.seat.clone() };
@@ -95,16 +112,33 @@ impl Grpc {
             let (service, name, _) = method.describe();
             measurement.span = tracer.begin(service, name, &head.headers, remote.address);
         }
-        Ok((
-            Call {
-                method,
-                credentials,
-                requires_leader: metadata.requires_leader,
-                unsent: remote.unsent.clone(),
-            },
-            Requests::new(body, self.message_bytes_max, Meter::of(method)),
-            measurement,
-        ))
+        let call = Call {
+            method,
+            credentials,
+            requires_leader: metadata.requires_leader,
+            unsent: remote.unsent.clone(),
+        };
+        let requests = Requests::new(body, self.message_bytes_max, Meter::of(method));
+        Ok(Begun { call, requests, measurement, deadline })
+    }
+}
+
+/// Ends a call, or the stream that it answers with, at the client's deadline. That is the same as if the client had
+/// cancelled it: a write that has been proposed may still take effect.
+async fn within(
+    deadline: Option<Instant>,
+    called: Pin<&mut impl Future<Output = Result<Reply>>>,
+) -> Result<Reply> {
+    let Some(deadline) = deadline else { return called.await };
+    if deadline <= Instant::now() {
+        return Err(Failure::deadline_exceeded());
+    }
+    match timeout_at(deadline, called).await {
+        Ok(Ok(reply @ Reply::Stream(_))) => {
+            Ok(reply.until(sleep_until(deadline).map(|()| Failure::deadline_exceeded())))
+        }
+        Ok(outcome) => outcome,
+        Err(_) => Err(Failure::deadline_exceeded()),
     }
 }
 
@@ -118,6 +152,7 @@ impl<'a> Metadata<'a> {
                 "hasleader" => metadata.requires_leader = value == "true",
                 "client-api-version" => metadata.client_version = value.as_bytes(),
                 "grpc-encoding" => metadata.encoding = value.as_bytes(),
+                "grpc-timeout" => metadata.timeout = Some(value),
                 _ => {}
             }
         }
@@ -168,7 +203,7 @@ fn response(mut headers: HeaderMap, body: Body) -> Response<Body> {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, stream};
+    use futures_util::stream;
 
     use super::*;
 

@@ -92,7 +92,8 @@ impl WebRoutes {
 
     async fn through_gateway(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         let Some(gateway) = &self.gateway else { return respond::not_found() };
-        let expects_login = self.trusts_common_names && remote.common_name.is_some();
+        let expects_login =
+            self.trusts_common_names && remote.common_name.as_ref().is_some_and(|name| !name.is_empty());
         if expects_login && self.monitoring.node.state().auth.is_enabled() {
             let cause = "CommonName of client sending a request against gateway will be ignored and not used as expected";
             return respond::error(StatusCode::BAD_REQUEST, cause);

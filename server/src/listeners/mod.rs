@@ -8,7 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use retcd_config::{Config, Gate, Url};
-use retcd_net::{Admission, Client, Handler, Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
+use retcd_net::{
+    Admission, Client, Handler, Listener, Proxies, ServeOptions, Shutdown, SocketOptions, TlsOptions,
+};
 use retcd_tls::Acceptor;
 
 use self::seats::Seats;
@@ -129,7 +131,7 @@ impl Ports {
 
 /// For requests to other members.
 pub fn peer_client(config: &Config, tls: &Tls) -> Client {
-    Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone())
+    Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone()).with_proxies(Proxies::from_environment())
 }
 
 fn is_same_place(a: &Url, b: &Url) -> bool {

@@ -1,5 +1,6 @@
 //! What the program shows to the outside: HTTP, TLS, tokens, logs, traces and its life as a process.
 
+mod identities;
 mod like_etcd;
 mod logs;
 mod observing;

@@ -83,9 +83,6 @@ fn it_judges_the_certificates_of_a_running_member() {
     }
     assert_says(&preflight(&member, &[&flag("key-file", &ca.key_file)], 1), &["does not match"]);
     let weak = Credential::self_signed(&Spec { key: KeyKind::Rsa(512), ..Spec::authority("weak") });
-    let flags = [&flag("trusted-ca-file", &weak.cert_file), "--advertise-client-urls=https://member.1:2379"];
-    assert_says(
-        &preflight(&member, &flags, 0),
-        &["CN=weak\" has a key of an unsupported", "no valid host name"],
-    );
+    let flags = [&*flag("trusted-ca-file", &weak.cert_file)];
+    assert_says(&preflight(&member, &flags, 0), &["CN=weak\" has a key of an unsupported"]);
 }

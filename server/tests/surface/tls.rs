@@ -136,7 +136,7 @@ fn a_certificates_cn_is_the_user_only_with_client_cert_auth() {
             None,
             refusal(Refusal::PermissionDenied),
             refusal(Refusal::PermissionDenied),
-            refusal(Refusal::UserEmpty)
+            refusal(Refusal::PermissionDenied)
         ]
     );
     member.stop();

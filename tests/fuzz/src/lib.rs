@@ -16,6 +16,7 @@ mod apply;
 mod certificate;
 mod chain;
 mod files;
+mod network;
 mod text;
 mod txn_size;
 mod wire;
@@ -29,13 +30,15 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 15] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,
     files::V2_STORE,
     wire::PEER,
     wire::GATEWAY,
+    network::HELLO,
+    network::HEADERS,
     certificate::CERTIFICATE,
     chain::CHAIN,
     text::CONFIG,

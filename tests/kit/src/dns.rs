@@ -9,14 +9,28 @@ use crate::Port;
 
 const DATAGRAM_BYTES_MAX: usize = 512;
 
-/// A DNS server on loopback that has only SRV records. It lasts as long as the process.
+/// A DNS server on loopback. It lasts as long as the process.
 pub struct Dns(Port);
 
+/// What the server says about a name.
+pub enum DnsRecord {
+    /// An SRV record with a host and a port.
+    Service(String, u16),
+    Pointer(String),
+    ServerFailure,
+    Refusal,
+}
+
 impl Dns {
-    /// Each record is a name, a host and a port.
+    /// Each SRV record is a name, a host and a port.
     pub fn serve<'a>(records: impl IntoIterator<Item = (&'a str, &'a str, u16)>) -> Dns {
-        let records: Arc<[_]> =
-            records.into_iter().map(|(name, host, port)| (name.to_owned(), host.to_owned(), port)).collect();
+        Dns::with_records(
+            records.into_iter().map(|(name, host, port)| (name, DnsRecord::Service(host.into(), port))),
+        )
+    }
+
+    pub fn with_records<'a>(records: impl IntoIterator<Item = (&'a str, DnsRecord)>) -> Dns {
+        let records: Arc<[_]> = records.into_iter().map(|(name, record)| (name.to_owned(), record)).collect();
         let (port, for_tcp) = (Port::reserve(), Arc::clone(&records));
         let (udp, tcp) =
             (UdpSocket::bind(port.address()).unwrap(), TcpListener::bind(port.address()).unwrap());
@@ -28,9 +42,11 @@ impl Dns {
         });
         std::thread::spawn(move || {
             for mut stream in tcp.incoming().flatten() {
-                let mut question = [0; DATAGRAM_BYTES_MAX];
-                let len = stream.read(&mut question).unwrap();
-                let answer = reply(&for_tcp, &question[2..len], usize::MAX);
+                let mut len = [0; 2];
+                stream.read_exact(&mut len).unwrap();
+                let mut question = vec![0; u16::from_be_bytes(len).into()];
+                stream.read_exact(&mut question).unwrap();
+                let answer = reply(&for_tcp, &question, usize::MAX);
                 stream.write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat()).unwrap();
             }
         });
@@ -42,15 +58,22 @@ impl Dns {
     }
 }
 
-fn reply(records: &[(String, String, u16)], question: &[u8], bytes_max: usize) -> Vec<u8> {
+fn reply(records: &[(String, DnsRecord)], question: &[u8], bytes_max: usize) -> Vec<u8> {
     let mut packet = Packet::parse(question).unwrap().into_reply();
     let asked = packet.questions[0].qname.clone();
-    for (_, host, port) in records.iter().filter(|(name, ..)| *name == asked.to_string()) {
-        let service = SRV { priority: 0, weight: 0, port: *port, target: Name::new(host).unwrap() };
-        packet.answers.push(ResourceRecord::new(asked.clone(), CLASS::IN, 0, RData::SRV(service)));
-    }
-    if packet.answers.is_empty() {
-        *packet.rcode_mut() = RCODE::NameError;
+    *packet.rcode_mut() = RCODE::NameError;
+    for (_, record) in records.iter().filter(|(name, _)| *name == asked.to_string()) {
+        let (code, data) = match record {
+            DnsRecord::Service(host, port) => {
+                let service = SRV { priority: 0, weight: 0, port: *port, target: Name::new(host).unwrap() };
+                (RCODE::NoError, Some(RData::SRV(service)))
+            }
+            DnsRecord::Pointer(host) => (RCODE::NoError, Some(RData::PTR(Name::new(host).unwrap().into()))),
+            DnsRecord::ServerFailure => (RCODE::ServerFailure, None),
+            DnsRecord::Refusal => (RCODE::Refused, None),
+        };
+        *packet.rcode_mut() = code;
+        packet.answers.extend(data.map(|data| ResourceRecord::new(asked.clone(), CLASS::IN, 0, data)));
     }
     if packet.build_bytes_vec().unwrap().len() > bytes_max {
         packet.answers.clear();

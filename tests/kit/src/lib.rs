@@ -18,7 +18,7 @@ mod wait;
 
 use std::path::{Path, PathBuf};
 
-pub use dns::Dns;
+pub use dns::{Dns, DnsRecord};
 pub use fixture::{FIXTURES, Fixture, tree_contents};
 pub use member::Member;
 pub use port::Port;

@@ -12,7 +12,6 @@ use hyper_util::rt::TokioIo;
 use retcd_net::Body;
 use retcd_tls::{Connector, Dialing};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 const REDIRECTS_MAX: usize = 10;
 const ANSWER_BYTES_MAX: usize = 8 << 20;
@@ -48,7 +47,8 @@ async fn send(
     let (host, path) = (place(uri), uri.path_and_query().map_or("/", |path| path.as_str()));
     let request = Request::builder().method(method).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
     let request = with_login(request.header(HOST, &host).uri(path), AUTHORIZATION, uri);
-    let socket = TcpStream::connect(place(proxy.unwrap_or(uri))).await?;
+    let next_hop = proxy.unwrap_or(uri);
+    let socket = retcd_dns::connect(bare_host(next_hop), port(next_hop)).await?;
     match (uri.scheme_str() == Some("https"), proxy) {
         (false, None) => exchange(socket, request, form).await,
         (false, Some(proxy)) => {
@@ -84,15 +84,21 @@ async fn exchange(
 }
 
 async fn secure<S: AsyncRead + AsyncWrite + Unpin>(io: S, uri: &Uri) -> io::Result<retcd_tls::Stream<S>> {
-    Ok(Connector::new(&Dialing::default())?
-        .connect(io, uri.host().unwrap_or_default().trim_matches(['[', ']']))
-        .await?)
+    Ok(Connector::new(&Dialing::default())?.connect(io, bare_host(uri)).await?)
 }
 
 /// `host:port`
 fn place(uri: &Uri) -> String {
-    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-    format!("{}:{port}", uri.host().unwrap_or_default())
+    format!("{}:{}", uri.host().unwrap_or_default(), port(uri))
+}
+
+/// Without the brackets of an IPv6 address.
+fn bare_host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+fn port(uri: &Uri) -> u16 {
+    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
 }
 
 fn with_login(request: Builder, header: HeaderName, uri: &Uri) -> Builder {

@@ -6,10 +6,11 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response};
 use http_body::Body as _;
-use http_body_util::BodyStream;
+use http_body_util::{BodyExt, BodyStream};
 use prost::Message;
 use retcd_client::{Client, Refusal};
-use retcd_net::Body;
+use retcd_net::{Body, grpc};
+use tokio::time::{Instant, timeout_at};
 use tonic::codec::{Codec, EncodeBody};
 use tonic::codegen::Service;
 use tonic::{Status, Streaming};
@@ -21,6 +22,44 @@ pub(super) struct Call {
 }
 
 pub(super) type Answers<A> = BoxStream<'static, Result<A, Status>>;
+
+/// Ends a call at the client's deadline, and words its status as a member does.
+pub(super) async fn serve<F>(request: Request<Body>, call: impl FnOnce(Request<Body>) -> F) -> Response<Body>
+where
+    F: Future<Output = Result<Response<Body>, Status>>,
+{
+    let answered = async {
+        let timeout = request.headers().get("grpc-timeout");
+        let deadline = timeout.map(grpc::deadline).transpose().map_err(Status::internal)?.flatten();
+        let Some(deadline) = deadline else { return call(request).await };
+        if deadline <= Instant::now() {
+            return Err(deadline_exceeded());
+        }
+        let response = timeout_at(deadline, call(request)).await.map_err(|_| deadline_exceeded())??;
+        Ok(response.map(|body| until(deadline, body)))
+    };
+    let mut response = answered.await.unwrap_or_else(Status::into_http);
+    grpc::normalize_message(response.headers_mut());
+    response
+}
+
+/// A body that is passed on may stand inside a message at the deadline, so its stream is reset, as Go's server does.
+fn until(deadline: Instant, body: Body) -> Body {
+    if body.is_end_stream() {
+        return body;
+    }
+    Body::from_frames(stream::unfold(body, move |mut body| async move {
+        let frame = match timeout_at(deadline, body.frame()).await {
+            Ok(frame) => frame?,
+            Err(late) => Err(late.into()),
+        };
+        Some((frame, body))
+    }))
+}
+
+fn deadline_exceeded() -> Status {
+    Status::deadline_exceeded(grpc::DEADLINE_EXCEEDED)
+}
 
 impl Call {
     pub fn new(request: Request<Body>, request_bytes_max: usize) -> Call {
@@ -110,5 +149,10 @@ fn streamed(body: impl http_body::Body<Data = bytes::Bytes, Error = Status> + Se
         Status::unavailable(broken.message()).add_header(&mut trailers).map_err(io::Error::other)?;
         Ok(http_body::Frame::trailers(trailers))
     });
-    Body::from_frames(with_status)
+    Body::from_frames(with_status.map_ok(|mut frame| {
+        if let Some(trailers) = frame.trailers_mut() {
+            grpc::normalize_message(trailers);
+        }
+        frame
+    }))
 }

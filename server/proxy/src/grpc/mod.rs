@@ -92,7 +92,7 @@ impl Handler for Routes {
         if self.logs_calls {
             tracing::info!(method = request.uri().path(), remote = ?remote.address, "received a call");
         }
-        self.call(request).await.unwrap_or_else(Status::into_http)
+        calls::serve(request, |request| self.call(request)).await
     }
 }
 

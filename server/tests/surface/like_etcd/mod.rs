@@ -3,6 +3,8 @@
 mod certificates;
 pub mod constraints;
 mod gateway;
+mod grpc;
+mod network;
 mod ports;
 mod tokens;
 

@@ -43,6 +43,6 @@ fn the_proxy_never_lends_its_callers_a_common_name() {
     member.kill();
     member.start(&program("retcd"), &[]);
     wait_until("the proxy is back", || ask("--user root:secret put k v").status.success().then_some(()));
-    assert!(String::from_utf8_lossy(&ask("put k v").stderr).contains("user name is empty"));
+    assert!(String::from_utf8_lossy(&ask("put k v").stderr).contains("permission denied"));
     assert!(fs::read_to_string(proxy.dir.path().join("log")).unwrap().contains("has the common name"));
 }

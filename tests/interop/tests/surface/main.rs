@@ -5,6 +5,7 @@ mod chains;
 #[path = "../../../../server/tests/surface/like_etcd/mod.rs"]
 mod like_etcd;
 mod operating;
+mod server_names;
 mod tokens;
 
 use std::path::PathBuf;

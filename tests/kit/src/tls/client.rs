@@ -25,6 +25,14 @@ pub struct Offer {
 
 pub struct Secured<S: Read + Write>(rustls::StreamOwned<ClientConnection, S>);
 
+/// It offers each connection the session of the one before.
+pub struct ResumingClient(Arc<ClientConfig>);
+
+pub struct Fetched {
+    pub is_resumed: bool,
+    pub text: String,
+}
+
 #[derive(Debug)]
 struct AnyServer;
 
@@ -42,7 +50,11 @@ impl Offer {
         self.secure(http::connect(address)?, caller)
     }
 
-    pub fn secure<S: Read + Write>(&self, mut io: S, caller: Option<&Credential>) -> io::Result<Secured<S>> {
+    pub fn secure<S: Read + Write>(&self, io: S, caller: Option<&Credential>) -> io::Result<Secured<S>> {
+        self.client(caller).secure(io)
+    }
+
+    pub fn client(&self, caller: Option<&Credential>) -> ResumingClient {
         let mut provider = default_provider();
         provider.cipher_suites.retain(|suite| format!("{suite:?}").contains(self.suites));
         let versions = if self.is_only_tls12 { &[&rustls::version::TLS12] } else { rustls::ALL_VERSIONS };
@@ -57,7 +69,22 @@ impl Offer {
             None => config.with_no_client_auth(),
         };
         config.alpn_protocols = self.applications.iter().map(|name| name.as_bytes().to_vec()).collect();
-        let mut connection = ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
+        ResumingClient(config.into())
+    }
+}
+
+impl ResumingClient {
+    /// Each request has a connection of its own.
+    pub fn get(&self, address: SocketAddr, path: &str) -> io::Result<Fetched> {
+        let secured = self.secure(http::connect(address)?)?;
+        let is_resumed = secured.0.conn.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
+        let text = http::send(Box::new(secured), &format!("GET {path}"), &[], "")?.text();
+        Ok(Fetched { is_resumed, text })
+    }
+
+    fn secure<S: Read + Write>(&self, mut io: S) -> io::Result<Secured<S>> {
+        let mut connection =
+            ClientConnection::new(Arc::clone(&self.0), "127.0.0.1".try_into().unwrap()).unwrap();
         while connection.is_handshaking() {
             connection.complete_io(&mut io)?;
         }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-pub use self::client::{Offer, Secured, connect};
+pub use self::client::{Fetched, Offer, ResumingClient, Secured, connect};
 pub use self::der::{der, oid, pem, sequence};
 pub use self::key::{Key, KeyKind, Signing};
 pub use self::spec::Spec;

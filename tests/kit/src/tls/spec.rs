@@ -26,6 +26,8 @@ pub struct Spec {
     pub serial: Option<Vec<u8>>,
     /// Counted from now.
     pub days: Range<i64>,
+    /// Added to both ends of `days`.
+    pub delay_secs: i64,
     pub is_ca: bool,
     pub path_len_max: Option<u8>,
     /// Addresses, URIs, mailboxes and host names, told apart by their looks.
@@ -50,6 +52,7 @@ impl Spec {
             version: 3,
             serial: None,
             days: -1..365,
+            delay_secs: 0,
             is_ca: false,
             path_len_max: None,
             names: vec!["127.0.0.1", "localhost"],
@@ -76,7 +79,7 @@ impl Spec {
 
     pub(super) fn validity(&self) -> Vec<u8> {
         sequence(&[self.days.start, self.days.end].map(|days| {
-            let time = Timestamp::now() + SignedDuration::from_hours(24 * days);
+            let time = Timestamp::now() + SignedDuration::from_secs(24 * 3600 * days + self.delay_secs);
             der(0x18, time.strftime("%Y%m%d%H%M%SZ").to_string().as_bytes())
         }))
     }
