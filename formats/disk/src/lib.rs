@@ -21,6 +21,7 @@
 mod error;
 mod flusher;
 mod holder;
+mod no_sync;
 mod os;
 mod sim;
 mod uncached;
@@ -33,6 +34,7 @@ use std::path::Path;
 pub use error::{DiskError, Result};
 pub use flusher::Flusher;
 pub use holder::{Holder, is_locked_for_writing};
+pub use no_sync::NoSync;
 pub use os::OsDisk;
 pub use sim::{Fault, SimDisk};
 pub use uncached::Uncached;

@@ -16,6 +16,14 @@ impl Config {
         warnings
             .extend(idle_gates.map(|(gate, why)| format!("the gate {} has no effect: {why}", gate.name())));
 
+        if let Some(error) = &self.initial_cluster_error {
+            warnings.push(format!("{error}; only a member that has its data can start with it"));
+        }
+        if self.unsafe_no_fsync {
+            warnings.push(
+                "--unsafe-no-fsync is on: a crash of the machine can lose acknowledged writes and damage the files".into(),
+            );
+        }
         let is_timed = self.auto_compaction_retention.ends_with(char::is_alphabetic);
         if is_timed && matches!(self.auto_compaction(), Some(AutoCompaction::Revision(_))) {
             warnings.push(
@@ -38,7 +46,17 @@ impl Config {
             "backend-bbolt-freelist-type" => "retcd has one kind of freelist",
             "v2-deprecation" => "retcd has no v2 API",
             "grpc-keepalive-min-time" => "retcd never drops a client for pinging",
-            "unsafe-no-fsync" if self.unsafe_no_fsync => "retcd always syncs",
+            "discovery-fallback" if self.discovery_fallback == "proxy" => {
+                "a member that finds its cluster full exits"
+            }
+            "auto-compaction-retention"
+                if self.auto_compaction_mode.is_empty() && self.auto_compaction().is_none() =>
+            {
+                "--auto-compaction-mode is empty"
+            }
+            "enable-log-rotation" if self.enable_log_rotation && self.log_file_count() == 0 => {
+                "--log-outputs names no file"
+            }
             "socket-reuse-address" if !self.socket_reuse_address => "as in etcd, SO_REUSEADDR is always set",
             "client-cert-file" | "client-key-file" => "the gateway does not connect to the client port",
             "log-rotation-config-json" if !self.enable_log_rotation => "--enable-log-rotation is off",

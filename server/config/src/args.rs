@@ -1,8 +1,7 @@
 //! The command line, in the syntax of Go's `flag` package.
 
 use crate::Error;
-use crate::kind::Syntax;
-use crate::names::{self, Entry, Target};
+use crate::names::{self, Entry, Source, Target};
 
 /// `None` if help was asked for.
 pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
@@ -23,7 +22,7 @@ pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
             .or(target.is_switch().then_some("true"))
             .or_else(|| args.next().map(String::as_str))
             .ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?;
-        entries.push(Entry { target, text: text.into(), syntax: Syntax::Go, place: format!("--{name}") });
+        entries.push(Entry { target, text: text.into(), source: Source::Flag, place: format!("--{name}") });
     }
     Ok(Some(entries))
 }

@@ -1,7 +1,6 @@
 //! `ETCD_*` and `RETCD_*` variables.
 
-use crate::kind::Syntax;
-use crate::names::{self, Entry, Target};
+use crate::names::{self, Entry, Source, Target};
 
 /// An empty variable counts as unset.
 pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<Entry> {
@@ -21,7 +20,7 @@ pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<
                 entries.push(Entry {
                     target,
                     text: text.clone(),
-                    syntax: Syntax::Go,
+                    source: Source::Variable,
                     place: variable.clone(),
                 });
             }

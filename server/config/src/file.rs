@@ -1,80 +1,30 @@
 //! The configuration file.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use crate::Error;
-use crate::kind::Syntax;
-use crate::names::{self, Entry, Target};
+use crate::keys::{self, CLIENT_ALLOWED_CN, NESTED};
+use crate::names::{self, Entry, Source, Target};
 use crate::yaml::{self, Node};
+use crate::{Error, kind};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
-/// The keys that etcd nests, each with its flag.
-pub(crate) const NESTED: &[(&str, &str)] = &[
-    ("client-transport-security.cert-file", "cert-file"),
-    ("client-transport-security.key-file", "key-file"),
-    ("client-transport-security.client-cert-file", "client-cert-file"),
-    ("client-transport-security.client-key-file", "client-key-file"),
-    ("client-transport-security.client-cert-auth", "client-cert-auth"),
-    ("client-transport-security.trusted-ca-file", "trusted-ca-file"),
-    ("client-transport-security.auto-tls", "auto-tls"),
-    ("client-transport-security.allowed-hostname", "client-cert-allowed-hostname"),
-    ("peer-transport-security.cert-file", "peer-cert-file"),
-    ("peer-transport-security.key-file", "peer-key-file"),
-    ("peer-transport-security.client-cert-file", "peer-client-cert-file"),
-    ("peer-transport-security.client-key-file", "peer-client-key-file"),
-    ("peer-transport-security.client-cert-auth", "peer-client-cert-auth"),
-    ("peer-transport-security.trusted-ca-file", "peer-trusted-ca-file"),
-    ("peer-transport-security.auto-tls", "peer-auto-tls"),
-    ("peer-transport-security.allowed-cn", "peer-cert-allowed-cn"),
-    ("peer-transport-security.allowed-hostname", "peer-cert-allowed-hostname"),
-    ("peer-transport-security.skip-client-san-verification", "peer-skip-client-san-verification"),
-    ("socket-options.reuse-port", "socket-reuse-port"),
-    ("socket-options.reuse-address", "socket-reuse-address"),
-    ("discovery-config.token", "discovery-token"),
-    ("discovery-config.client.endpoints", "discovery-endpoints"),
-    ("discovery-config.client.dial-timeout", "discovery-dial-timeout"),
-    ("discovery-config.client.request-timeout", "discovery-request-timeout"),
-    ("discovery-config.client.keepalive-time", "discovery-keepalive-time"),
-    ("discovery-config.client.keepalive-timeout", "discovery-keepalive-timeout"),
-    ("discovery-config.client.secure.cert", "discovery-cert"),
-    ("discovery-config.client.secure.key", "discovery-key"),
-    ("discovery-config.client.secure.cacert", "discovery-cacert"),
-    ("discovery-config.client.secure.insecure-transport", "discovery-insecure-transport"),
-    ("discovery-config.client.secure.insecure-skip-tls-verify", "discovery-insecure-skip-tls-verify"),
-    ("discovery-config.client.auth.username", "discovery-user"),
-    ("discovery-config.client.auth.password", "discovery-password"),
-];
-
-/// The one setting that has no flag.
-pub(crate) const CLIENT_ALLOWED_CN: &str = "client-transport-security.allowed-cn";
-
+#[derive(Default)]
 pub(crate) struct Contents {
     pub entries: Vec<Entry>,
+    /// Keys at the top that etcd reads only when nested, each with that proper place.
+    pub misplaced: Vec<(Entry, &'static str)>,
     pub client_allowed_cns: Vec<String>,
 }
 
 pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Contents, Error> {
-    let contents = Contents { entries: Vec::new(), client_allowed_cns: Vec::new() };
-    let mut reader = Reader { path, contents, warnings };
-    let outcome = text_of(path).and_then(|text| match yaml::parse(&text)? {
-        Node::Null => Ok(()),
-        Node::Map(pairs) => reader.map("", &pairs),
-        _ => Err("expected lines of the form `key: value`".into()),
-    });
-    outcome.map_err(|cause| Error::Invalid(format!("configuration file {}: {cause}", path.display())))?;
+    let mut reader = Reader { path, contents: Contents::default(), warnings };
+    reader
+        .file()
+        .map_err(|cause| Error::Invalid(format!("configuration file {}: {cause}", path.display())))?;
     Ok(reader.contents)
-}
-
-fn text_of(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path);
-    file.and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)).map_err(|e| e.to_string())?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err("larger than 1 MiB; is it the right file?".into());
-    }
-    String::from_utf8(bytes).map_err(|_| "not UTF-8 text; save it in that encoding".into())
 }
 
 struct Reader<'a> {
@@ -84,51 +34,73 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn map(&mut self, prefix: &str, pairs: &[(String, Node)]) -> Result<(), String> {
-        for (key, node) in pairs {
+    fn file(&mut self) -> Result<(), String> {
+        let mut bytes = Vec::new();
+        let file = std::fs::File::open(self.path).map_err(|cause| cause.to_string())?;
+        file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes).map_err(|cause| cause.to_string())?;
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err("larger than 1 MiB; is it the right file?".into());
+        }
+        match yaml::parse(&bytes)? {
+            Node::Null => Ok(()),
+            Node::Map(pairs) => self.map("", &pairs),
+            _ => Err("expected lines of the form `key: value`".into()),
+        }
+    }
+
+    fn map(&mut self, prefix: &str, pairs: &BTreeMap<String, Node>) -> Result<(), String> {
+        for (name, node) in pairs {
             // Go matches keys without regard to case.
-            let key = format!("{prefix}{}", key.to_ascii_lowercase());
-            let section = format!("{key}.");
-            let is_section = NESTED.iter().any(|(nested, _)| nested.starts_with(&section));
+            let key = format!("{prefix}{}", name.to_ascii_lowercase());
             match node {
-                Node::Map(pairs) if is_section => self.map(&section, pairs)?,
-                Node::Null if is_section => {}
-                _ if is_section => return Err(format!("{key} must hold indented `key: value` lines")),
-                _ => self.value(&key, node)?,
+                // A dot is how this reader joins levels, and means nothing to etcd.
+                _ if name.contains('.') => self.warn_of_unknown(&key),
+                _ if !keys::is_section(&key) => self.value(&key, node)?,
+                Node::Map(pairs) => self.map(&format!("{key}."), pairs)?,
+                Node::Null => {}
+                _ => return Err(format!("{key} must hold indented `key: value` lines")),
             }
         }
         Ok(())
     }
 
     fn value(&mut self, key: &str, node: &Node) -> Result<(), String> {
-        let place = format!("{key} in {}", self.path.display());
         if key == CLIENT_ALLOWED_CN {
-            self.contents.client_allowed_cns =
-                crate::kind::items(&flatten(key, node)?).map(String::from).collect();
+            self.contents.client_allowed_cns = kind::items(&flatten(key, node)?).map(String::from).collect();
             return Ok(());
         }
-        let flag = NESTED.iter().find(|(nested, _)| *nested == key).map_or(key, |(_, flag)| flag);
-        let Some(target) = Target::named(flag).filter(|_| !matches!(flag, "version" | "config-file")) else {
-            let known = NESTED.iter().map(|(nested, _)| nested.to_string());
-            let hint = names::did_you_mean(key, known.chain(names::current().map(Target::name)));
-            self.warnings.push(format!("unknown key {place} is ignored{hint}"));
+        let target = Target::named(keys::flag_of(key)).filter(|_| !matches!(key, "version" | "config-file"));
+        let Some(target) = target else {
+            self.warn_of_unknown(key);
             return Ok(());
         };
-        let text = flatten(key, node)?;
-        if text.is_empty() {
+        let place = format!("{key} in {}", self.path.display());
+        let proper_place = keys::proper_place(key);
+        let text = match flatten(key, node) {
+            Ok(text) => text,
+            // etcd 3.7 does not read these keys, so what they hold cannot stop it.
+            Err(cause) if proper_place.is_some() || target.is_retired() => {
+                self.warnings.push(format!("{place} is ignored: {cause}"));
+                return Ok(());
+            }
+            Err(cause) => return Err(cause),
+        };
+        let is_unset = matches!(node, Node::Null) || (text.is_empty() && !target.takes_empty_text());
+        if is_unset {
             return Ok(());
         }
-        // etcd's sample file has long said this, and etcd never read it.
-        if (key, text.as_str()) == ("discovery-fallback", "proxy") {
-            self.warnings.push(format!("{place} has no effect: a member that finds its cluster full exits"));
-            return Ok(());
+        let entry = Entry { target, text, source: Source::Key, place };
+        match proper_place {
+            Some(proper_place) => self.contents.misplaced.push((entry, proper_place)),
+            None => self.contents.entries.push(entry),
         }
-        if let Some((nested, _)) = NESTED.iter().find(|(_, flag)| *flag == key) {
-            self.warnings
-                .push(format!("{place} is used, but etcd would ignore it; both read it as {nested}"));
-        }
-        self.contents.entries.push(Entry { target, text, syntax: Syntax::Yaml, place });
         Ok(())
+    }
+
+    fn warn_of_unknown(&mut self, key: &str) {
+        let nested = NESTED.iter().map(|(nested, _)| nested.to_string());
+        let hint = names::did_you_mean(key, nested.chain(names::current().map(Target::name)));
+        self.warnings.push(format!("unknown key {key} in {} is ignored{hint}", self.path.display()));
     }
 }
 
@@ -140,13 +112,13 @@ fn flatten(key: &str, node: &Node) -> Result<String, String> {
         Node::Scalar(text) => Ok(text.trim_end_matches('\n').into()),
         Node::List(items) if takes_many(key) => join(items.iter().map(|item| flatten(key, item)).collect()),
         Node::Map(pairs) if key == "log-rotation-config-json" => {
-            let field = |(name, value): &(String, Node)| Ok(format!("{name:?}:{}", flatten(key, value)?));
+            let field = |(name, value): (&String, &Node)| Ok(format!("{name:?}:{}", flatten(key, value)?));
             Ok(format!("{{{}}}", join(pairs.iter().map(field).collect())?))
         }
         Node::Map(pairs) if matches!(key, "feature-gates" | "initial-cluster") => {
             let mut parts = Vec::new();
             for (name, value) in pairs {
-                parts.extend(crate::kind::items(&flatten(key, value)?).map(|item| format!("{name}={item}")));
+                parts.extend(kind::items(&flatten(key, value)?).map(|item| format!("{name}={item}")));
             }
             Ok(parts.join(","))
         }
@@ -155,8 +127,7 @@ fn flatten(key: &str, node: &Node) -> Result<String, String> {
 }
 
 fn takes_many(key: &str) -> bool {
-    let flag = NESTED.iter().find(|(nested, _)| *nested == key).map_or(key, |(_, flag)| flag);
-    match Target::named(flag) {
+    match Target::named(keys::flag_of(key)) {
         Some(Target::Current(setting)) => {
             matches!(setting.placeholder, "LIST" | "URLS") || setting.placeholder.ends_with("...")
         }

@@ -1,5 +1,7 @@
 //! Go's syntax for the command lines that clap reads.
 
+use std::ffi::OsString;
+
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Command};
 
@@ -23,4 +25,82 @@ fn switch(arg: Arg) -> Arg {
         .require_equals(true)
         .default_missing_value("true")
         .hide_possible_values(true)
+}
+
+/// Moves the words that name the command to the front, where clap needs them. etcd's programs take a
+/// command's flags anywhere, as in `etcdutl --data-dir out snapshot restore backup.db`.
+///
+/// `args` lacks the program's name. Returns the commands from `root` down to the one that is named, and
+/// the reordered arguments.
+pub fn commands_first<'a>(root: &'a Command, args: &[OsString]) -> (Vec<&'a Command>, Vec<OsString>) {
+    let mut path = vec![root];
+    let mut names = Vec::new();
+    let mut rest = args.to_vec();
+    while let Some(position) = first_operand(&path, &rest) {
+        let Some(command) = subcommand(path[path.len() - 1], &rest[position].to_string_lossy()) else {
+            break;
+        };
+        path.push(command);
+        names.push(rest.remove(position));
+    }
+    names.append(&mut rest);
+    (path, names)
+}
+
+/// The position of the first word that is neither a flag nor a flag's value. A flag that the commands
+/// so far do not know is taken to have a value, as etcd's programs take it.
+fn first_operand(path: &[&Command], args: &[OsString]) -> Option<usize> {
+    let mut position = 0;
+    loop {
+        let word = args.get(position)?.to_string_lossy();
+        if word == "--" {
+            return None;
+        }
+        if !word.is_empty() && !word.starts_with('-') {
+            return Some(position);
+        }
+        let is_bare_flag = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
+        position += if is_bare_flag && !is_switch(path, &word) { 2 } else { 1 };
+    }
+}
+
+fn is_switch(path: &[&Command], word: &str) -> bool {
+    let is_named = |flag: &Arg| {
+        flag.get_long().is_some_and(|long| word == format!("--{long}"))
+            || flag.get_short().is_some_and(|short| word == format!("-{short}"))
+    };
+    let mut flags = path.iter().flat_map(|command| command.get_arguments());
+    matches!(word, "-h" | "--help") || flags.any(|flag| flag.is_require_equals_set() && is_named(flag))
+}
+
+/// A command may be shortened to any beginning that no other has.
+fn subcommand<'a>(parent: &'a Command, word: &str) -> Option<&'a Command> {
+    let candidates = Vec::from_iter(parent.get_subcommands().filter(|it| it.get_name().starts_with(word)));
+    match candidates[..] {
+        [only] if !word.is_empty() => Some(only),
+        _ => parent.find_subcommand(word),
+    }
+}
+
+/// Reads a whole number as Go's flags do: `0x1f`, `0o17`, `017`, `0b11` and `1_000` are all numbers.
+pub fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, String> {
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text).replace('_', "").to_ascii_lowercase();
+    let (radix, digits) = match digits.split_at_checked(2) {
+        Some(("0x", rest)) => (16, rest),
+        Some(("0o", rest)) => (8, rest),
+        Some(("0b", rest)) => (2, rest),
+        _ if digits.starts_with('0') => (8, digits.as_str()),
+        _ => (10, digits.as_str()),
+    };
+    let magnitude =
+        u64::from_str_radix(digits, radix).map_err(|_| "expected a whole number, without a unit")?;
+    let number = if text.starts_with('-') { -i128::from(magnitude) } else { i128::from(magnitude) };
+    number.try_into().map_err(|_| "the number is out of range".into())
+}
+
+/// The items of a list as people write it: with spaces, a trailing comma, or quotes that no shell has
+/// removed. etcd's programs read such a list as a line of CSV.
+pub fn clean_list(items: &[String]) -> Vec<String> {
+    let items = items.iter().map(|item| item.trim().trim_matches('"'));
+    items.filter(|item| !item.is_empty()).map(String::from).collect()
 }

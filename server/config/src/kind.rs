@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use retcd_formats::EtcdVersion;
 
-use crate::{ClusterState, Gates, Url, parse_duration};
+use crate::{ClusterState, Gates, Url, parse_duration, parse_integer};
 
 /// Flags and variables follow Go to the letter, so that etcd takes whatever retcd took.
 /// A file may also spell a value in any way that has only one meaning.
@@ -20,17 +20,25 @@ pub(crate) struct Kind<T> {
     /// Stands for the value in `--help`. Empty for a switch, which needs no value.
     pub placeholder: &'static str,
     pub parse: fn(&str, Syntax) -> Result<T, String>,
-    pub zero_is_default: bool,
+    pub if_empty: IfEmpty,
+}
+
+/// What zero, or the empty text, does to a setting.
+#[derive(Clone, Copy)]
+pub(crate) enum IfEmpty {
+    IsValue,
+    RestoresDefault,
+    ChangesNothing,
 }
 
 impl<T> Kind<T> {
     const fn new(placeholder: &'static str, parse: fn(&str, Syntax) -> Result<T, String>) -> Self {
-        Kind { placeholder, parse, zero_is_default: false }
+        Kind { placeholder, parse, if_empty: IfEmpty::IsValue }
     }
 
     /// Zero, or the empty text, asks for the default.
     pub const fn or_default(self) -> Self {
-        Kind { zero_is_default: true, ..self }
+        Kind { if_empty: IfEmpty::RestoresDefault, ..self }
     }
 }
 
@@ -41,18 +49,21 @@ pub(crate) const DIR: Kind<PathBuf> = Kind::new("PATH", |text, _| Ok(text.into()
 pub(crate) const PATH: Kind<Option<PathBuf>> =
     Kind::new("PATH", |text, _| Ok((!text.is_empty()).then(|| text.into())));
 pub(crate) const COUNT: Kind<u64> = Kind::new("N", count);
-pub(crate) const QUOTA: Kind<u64> = Kind::new("N", |text, syntax| match text.strip_prefix('-') {
-    Some(magnitude) => Ok(if count(magnitude, syntax)? == 0 { 0 } else { u64::MAX }),
-    None => count(text, syntax),
-});
-pub(crate) const TIME: Kind<Duration> = Kind::new("TIME", |text, syntax| match count(text, syntax) {
-    Ok(nanos) if syntax == Syntax::Yaml => Ok(Duration::from_nanos(nanos)),
+/// A count for which etcd also takes a negative number, to no good purpose. That is read as zero.
+pub(crate) const SIGNED_COUNT: Kind<u64> =
+    Kind::new("N", |text, syntax| Ok(signed(text, syntax)?.max(0) as u64));
+/// A negative number lifts the limit.
+pub(crate) const QUOTA: Kind<u64> =
+    Kind::new("N", |text, syntax| Ok(signed(text, syntax)?.try_into().unwrap_or(u64::MAX)));
+pub(crate) const TIME: Kind<Duration> = Kind::new("TIME", |text, syntax| match signed(text, syntax) {
+    Ok(nanos) if syntax == Syntax::Yaml => Ok(Duration::from_nanos(nanos.max(0) as u64)),
     _ => parse_duration(text),
 });
 pub(crate) const MILLIS: Kind<Duration> = Kind::new("MS", |text, syntax| counted_time(text, syntax, 1));
 pub(crate) const SECONDS: Kind<Duration> =
     Kind::new("SECONDS", |text, syntax| counted_time(text, syntax, 1000));
-pub(crate) const URLS: Kind<Vec<Url>> = Kind::new("URLS", |text, _| urls(items(text)));
+pub(crate) const URLS: Kind<Vec<Url>> =
+    Kind { if_empty: IfEmpty::ChangesNothing, ..Kind::new("URLS", |text, _| urls(items(text))) };
 pub(crate) const MEMBERS: Kind<Vec<(String, Vec<Url>)>> =
     Kind::new("NAME=URL,...", |text, _| parse_members(text));
 pub(crate) const GATES: Kind<Gates> = Kind::new("GATE=BOOL,...", |text, _| text.parse());
@@ -90,20 +101,22 @@ pub(crate) fn boolean(text: &str, syntax: Syntax) -> Result<bool, String> {
 }
 
 fn count(text: &str, syntax: Syntax) -> Result<u64, String> {
-    let digits = text.replace('_', "").to_ascii_lowercase();
-    let (radix, digits) = match digits.split_at_checked(2) {
-        Some(("0x", rest)) => (16, rest),
-        Some(("0o", rest)) => (8, rest),
-        Some(("0b", rest)) => (2, rest),
-        _ => (if digits.starts_with('0') { 8 } else { 10 }, digits.as_str()),
-    };
+    let number = whole_number(text, syntax).and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| "expected a whole number, 0 or more, without a unit".into())
+}
+
+fn signed(text: &str, syntax: Syntax) -> Result<i64, String> {
+    let number = whole_number(text, syntax).and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| "expected a whole number, without a unit".into())
+}
+
+fn whole_number(text: &str, syntax: Syntax) -> Option<i128> {
     // Templating tools print large numbers as 8.589934592e+09.
     let exact_float = || {
         let number: f64 = text.parse().ok().filter(|_| syntax == Syntax::Yaml)?;
-        (number.fract() == 0.0 && (0.0..9e15).contains(&number)).then_some(number as u64)
+        (number.fract() == 0.0 && number.abs() < 9e15).then_some(number as i128)
     };
-    let number = u64::from_str_radix(digits, radix).ok().or_else(exact_float);
-    number.ok_or_else(|| "expected a whole number, 0 or more, without a unit".into())
+    parse_integer(text).ok().or_else(exact_float)
 }
 
 fn counted_time(text: &str, syntax: Syntax, unit_millis: u64) -> Result<Duration, String> {

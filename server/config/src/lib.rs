@@ -23,6 +23,7 @@ mod env;
 mod file;
 mod gates;
 mod go_syntax;
+mod keys;
 mod kind;
 mod load;
 mod manual;
@@ -39,7 +40,7 @@ mod yaml;
 
 pub use duration::parse_duration;
 pub use gates::{Gate, Gates, Stage};
-pub use go_syntax::in_go_syntax;
+pub use go_syntax::{clean_list, commands_first, in_go_syntax, parse_integer};
 pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};

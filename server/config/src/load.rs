@@ -1,11 +1,15 @@
 //! Chooses among the sources, and applies their values to the table's defaults.
+//!
+//! What starts some etcd from 3.4 on must start retcd. So a setting that etcd has dropped keeps the
+//! meaning that it had, but only a flag of that kind can fail the start: newer etcd passes over the
+//! variable and the key.
 
 use std::path::PathBuf;
 
 use crate::kind::{self, Syntax};
-use crate::names::{Entry, Target};
+use crate::names::{Entry, Source, Target};
 use crate::retired::Fate;
-use crate::{Command, Config, Error, Parsed, args, env, file};
+use crate::{Command, Config, Error, Parsed, Url, args, env, file};
 
 /// Reads the arguments after the program's name, the environment, and the file that they may name.
 pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error> {
@@ -15,7 +19,7 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     };
     // The command line must be well formed even if a file then makes it void.
     let mut from_flags = Config::unresolved();
-    for flag in flags.iter().filter(|flag| flag.target.name() != "initial-cluster") {
+    for flag in &flags {
         apply(&mut from_flags, flag, &mut Vec::new()).map_err(|cause| Error::Usage(invalid(flag, &cause)))?;
     }
     if from_flags.version {
@@ -25,58 +29,146 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     let variables = env::read(env, &mut warnings);
     let named_file = variables.iter().find(|variable| variable.place == "ETCD_CONFIG_FILE");
     let path = from_flags.config_file.or(named_file.map(|variable| PathBuf::from(&variable.text)));
-    let mut config = Config::unresolved();
     let mut entries: Vec<Entry> = variables.into_iter().chain(flags).collect();
     if path.is_some() {
         warn_of_void(&entries, &mut warnings);
         entries.retain(|entry| entry.target.is_own());
     }
     refuse_shadowing(&entries)?;
-    if let Some(path) = &path {
-        let contents = file::read(path, &mut warnings)?;
-        entries.splice(..0, contents.entries);
-        config.client_allowed_cns = contents.client_allowed_cns;
-        config.given.insert("config-file".into());
-    }
+    refuse_v2_proxy(&entries)?;
 
-    // Old names go first, so that a current name outranks them.
-    entries.sort_by_key(|entry| matches!(entry.target, Target::Current(_)));
-    for entry in &entries {
-        refuse_v2(entry)?;
-        apply(&mut config, entry, &mut warnings).map_err(|cause| Error::Invalid(invalid(entry, &cause)))?;
+    let mut sources = Sources { path, file: file::Contents::default(), entries };
+    if let Some(path) = &sources.path {
+        sources.file = file::read(path, &mut warnings)?;
     }
-    config.config_file = path;
-    config.resolve(&mut warnings, crate::default_route::address);
-    config.validate()?;
+    let config = sources.config(&mut warnings)?;
     warnings.dedup();
     let command = if config.preflight { Command::Preflight } else { Command::Serve };
     Ok(Parsed { command: command(Box::new(config)), warnings })
 }
 
+/// All that is in force of the flags, the variables and the file.
+struct Sources {
+    path: Option<PathBuf>,
+    file: file::Contents,
+    /// The variables and flags, which outrank the file.
+    entries: Vec<Entry>,
+}
+
+impl Sources {
+    fn config(&self, warnings: &mut Vec<String>) -> Result<Config, Error> {
+        let all = Vec::from_iter(self.file.entries.iter().chain(&self.entries));
+        let error = match self.config_from(all.clone()) {
+            Ok((config, more_warnings)) => {
+                warnings.extend(more_warnings);
+                return Ok(config);
+            }
+            Err(error) => error,
+        };
+        // The old settings may not go together, which the newest etcd would never notice.
+        let (old, current): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|entry| entry.is_ignored_by_newest_etcd());
+        let Ok((config, more_warnings)) = self.config_from(current) else { return Err(error) };
+        let places = Vec::from_iter(old.iter().map(|entry| entry.place.as_str()));
+        warnings.push(format!(
+            "as in etcd 3.7, these old names are ignored: {}. With them, {error}",
+            places.join(", ")
+        ));
+        warnings.extend(more_warnings);
+        Ok(config)
+    }
+
+    fn config_from(&self, mut entries: Vec<&Entry>) -> Result<(Config, Vec<String>), Error> {
+        let mut config = Config::unresolved();
+        let mut warnings = Vec::new();
+        // Old names go first, so that a current name outranks them.
+        entries.sort_by_key(|entry| !entry.target.is_retired());
+        for entry in entries {
+            match apply(&mut config, entry, &mut warnings) {
+                Ok(()) => {}
+                Err(cause) if entry.is_ignored_by_newest_etcd() => {
+                    warnings.push(format!("{}; as in etcd 3.7, it is ignored", invalid(entry, &cause)));
+                }
+                Err(cause) => return Err(Error::Invalid(invalid(entry, &cause))),
+            }
+        }
+        self.apply_misplaced_keys(&mut config, &mut warnings)?;
+        config.client_allowed_cns.clone_from(&self.file.client_allowed_cns);
+        config.config_file.clone_from(&self.path);
+        if self.path.is_some() {
+            config.given.insert("config-file".into());
+        }
+        config.resolve(&mut warnings, crate::default_route::address);
+        config.validate()?;
+        Ok((config, warnings))
+    }
+
+    /// etcd ignores a key that is not nested as it should be, so a leftover one must change nothing.
+    /// But where a TLS port has no certificate without those keys, etcd could not start on the file,
+    /// and they can only be meant.
+    fn apply_misplaced_keys(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<(), Error> {
+        let clients_lack_certificate =
+            config.client_side_urls().any(Url::is_tls) && config.cert_file.is_none() && !config.auto_tls;
+        let peers_lack_certificate = config.listen_peer_urls.iter().any(Url::is_tls)
+            && config.peer_cert_file.is_none()
+            && !config.peer_auto_tls;
+        for (entry, proper_place) in &self.file.misplaced {
+            let is_needed = match proper_place.split('.').next() {
+                Some("client-transport-security") => clients_lack_certificate,
+                Some("peer-transport-security") => peers_lack_certificate,
+                _ => false,
+            };
+            let place = &entry.place;
+            if is_needed {
+                apply(config, entry, warnings).map_err(|cause| Error::Invalid(invalid(entry, &cause)))?;
+                warnings.push(format!(
+                    "{place} is used, but etcd would ignore it; both read it as {proper_place}"
+                ));
+            } else {
+                warnings
+                    .push(format!("{place} is ignored, as in etcd; to use it, write it as {proper_place}"));
+            }
+        }
+        Ok(())
+    }
+}
+
 fn apply(config: &mut Config, entry: &Entry, warnings: &mut Vec<String>) -> Result<(), String> {
-    let Entry { text, syntax, place, .. } = entry;
+    let Entry { text, place, .. } = entry;
+    let syntax = entry.syntax();
     match entry.target {
-        Target::Current(setting) => set(config, &setting.name(), text, *syntax)?,
+        Target::Current(setting) if setting.name() == "initial-cluster" => {
+            let outcome = set(config, "initial-cluster", text, syntax);
+            config.initial_cluster_error = outcome.err().map(|cause| invalid(entry, &cause));
+        }
+        Target::Current(setting) => set(config, &setting.name(), text, syntax)?,
         Target::Retired(_, Fate::Renamed(new)) => {
-            set(config, new, text, *syntax)?;
+            set(config, new, text, syntax)?;
             warnings.push(format!("{place} is an old name; etcd 3.7 knows it as --{new}"));
         }
         Target::Retired(_, Fate::Gate(gate)) => {
-            let pair = format!("{}={}", gate.name(), kind::boolean(text, *syntax)?);
+            let pair = format!("{}={}", gate.name(), kind::boolean(text, syntax)?);
             set(config, "feature-gates", &pair, Syntax::Go)?;
             warnings.push(format!("{place} is an old name; etcd 3.7 knows it as --feature-gates={pair}"));
         }
         Target::Retired(_, Fate::Debug) => {
-            if kind::boolean(text, *syntax)? {
+            if kind::boolean(text, syntax)? {
                 set(config, "log-level", "debug", Syntax::Go)?;
             }
             warnings.push(format!("{place} is an old name; etcd 3.7 has --log-level"));
         }
-        Target::Retired(_, Fate::V2 { is_switch }) => {
-            if is_switch {
-                kind::boolean(text, *syntax)?;
+        Target::Retired(_, Fate::V2Api { is_switch }) => {
+            let is_on = if is_switch { kind::boolean(text, syntax)? } else { !text.is_empty() };
+            if is_on {
+                warnings.push(format!(
+                    "{place} has no effect: like etcd 3.6, retcd has no v2 API, so any client that uses it will fail"
+                ));
+            } else {
+                warnings.push(format!("{place} can be removed: there is no v2 API to turn off"));
             }
-            warnings.push(format!("{place} can be removed: there is no v2 API to turn off"));
+        }
+        Target::Retired(_, Fate::V2Proxy) => {
+            warnings.push(format!("{place} has no effect: like etcd 3.6, retcd is never a v2 proxy"));
         }
         Target::Retired(_, Fate::Ignored { .. }) => {
             warnings.push(format!("{place} has no effect, and can be removed"));
@@ -90,7 +182,7 @@ fn set(config: &mut Config, flag: &str, text: &str, syntax: Syntax) -> Result<()
     let Some(Target::Current(setting)) = Target::named(flag) else {
         unreachable!("{flag} is missing from the table");
     };
-    let mut gates = std::mem::take(&mut config.feature_gates);
+    let mut gates = config.feature_gates.clone();
     (setting.assign)(config, text, syntax)?;
     gates.extend(std::mem::take(&mut config.feature_gates));
     config.feature_gates = gates;
@@ -102,20 +194,23 @@ fn invalid(entry: &Entry, cause: &str) -> String {
     format!("invalid value {:?} for {}: {cause}", entry.text, entry.place)
 }
 
-fn refuse_v2(entry: &Entry) -> Result<(), Error> {
-    let is_off = || entry.text.is_empty() || kind::boolean(&entry.text, Syntax::Yaml) == Ok(false);
-    if matches!(entry.target, Target::Retired(_, Fate::V2 { .. })) && !is_off() {
-        return Err(Error::Invalid(format!(
-            "{} asks for the v2 API or its proxy, which retcd, like etcd 3.6, does not have; \
-             remove it once no client uses v2",
-            entry.place
-        )));
+/// The flag asks for something other than a member, so starting one would be wrong.
+fn refuse_v2_proxy(entries: &[Entry]) -> Result<(), Error> {
+    let is_proxy_flag = |entry: &&Entry| {
+        entry.source == Source::Flag && matches!(entry.target, Target::Retired(_, Fate::V2Proxy))
+    };
+    match entries.iter().rfind(is_proxy_flag) {
+        Some(flag) if flag.text != "off" => Err(Error::Invalid(
+            "--proxy asks for a proxy of the v2 API, which retcd, like etcd 3.6, does not have; \
+             `retcd gateway` and `retcd grpc-proxy` serve v3 clients"
+                .into(),
+        )),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn refuse_shadowing(entries: &[Entry]) -> Result<(), Error> {
-    for flag in entries.iter().filter(|entry| entry.place.starts_with('-')) {
+    for flag in entries.iter().filter(|entry| entry.source == Source::Flag) {
         let variable = flag.target.variable();
         if entries.iter().any(|entry| entry.place == variable) {
             return Err(Error::Invalid(format!(

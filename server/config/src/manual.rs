@@ -1,6 +1,6 @@
 //! `--help` and the reference page, both made from the table.
 
-use crate::file::{CLIENT_ALLOWED_CN, NESTED};
+use crate::keys::{CLIENT_ALLOWED_CN, GO_FIELDS, NESTED};
 use crate::retired::{self, Fate};
 use crate::table::{SETTINGS, Setting};
 use crate::{Gate, Stage};
@@ -51,7 +51,7 @@ pub fn reference_page() -> String {
     }
     let gates = Gate::ALL.map(|gate| format!("`{}` | {} | {}", gate.name(), default_of(gate), gate.help()));
     table("Feature gates", &["Gate", "Default", "Meaning"], gates.into());
-    let nested = NESTED.iter().map(|(key, flag)| format!("`{key}` | `--{flag}`"));
+    let nested = NESTED.iter().chain(GO_FIELDS).map(|(key, flag)| format!("`{key}` | `--{flag}`"));
     let flagless =
         format!("`{CLIENT_ALLOWED_CN}` | None. Admits only clients whose certificate has one of these CNs.");
     table("Nested keys", &["Key", "Flag"], nested.chain([flagless]).collect());
@@ -80,7 +80,8 @@ fn explain(fate: Fate) -> String {
         Fate::Renamed(new) => format!("`--{new}`"),
         Fate::Gate(gate) => format!("The gate `{}`", gate.name()),
         Fate::Debug => "`--log-level=debug`".into(),
-        Fate::V2 { .. } => "Nothing if it is off. Otherwise it is refused: there is no v2 API.".into(),
+        Fate::V2Api { .. } => "Nothing: there is no v2 API.".into(),
+        Fate::V2Proxy => "Nothing. The flag is refused unless it is `off`: there is no v2 proxy.".into(),
         Fate::Ignored { .. } => "Nothing".into(),
     }
 }

@@ -11,12 +11,31 @@ pub(crate) enum Target {
 }
 
 /// One value as the user wrote it.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub target: Target,
     pub text: String,
-    pub syntax: Syntax,
+    pub source: Source,
     /// Where to find it: `--name`, `ETCD_NAME` or `name in etcd.yaml`.
     pub place: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Flag,
+    Variable,
+    Key,
+}
+
+impl Entry {
+    pub fn syntax(&self) -> Syntax {
+        if self.source == Source::Key { Syntax::Yaml } else { Syntax::Go }
+    }
+
+    /// etcd exits on a flag that it no longer knows, but passes over such a variable or key.
+    pub fn is_ignored_by_newest_etcd(&self) -> bool {
+        self.target.is_retired() && self.source != Source::Flag
+    }
 }
 
 impl Target {
@@ -45,12 +64,22 @@ impl Target {
         matches!(self, Target::Current(setting) if setting.is_own())
     }
 
+    pub fn is_retired(self) -> bool {
+        matches!(self, Target::Retired(..))
+    }
+
+    /// Whether `""` in a file is a value. Any other setting keeps its default then.
+    pub fn takes_empty_text(self) -> bool {
+        matches!(self, Target::Current(setting) if setting.placeholder == "TEXT")
+    }
+
     pub fn is_switch(self) -> bool {
         match self {
             Target::Current(setting) => setting.placeholder.is_empty(),
             Target::Retired(_, Fate::Renamed(new)) => Target::named(new).is_some_and(Target::is_switch),
             Target::Retired(_, Fate::Gate(_) | Fate::Debug) => true,
-            Target::Retired(_, Fate::V2 { is_switch } | Fate::Ignored { is_switch }) => is_switch,
+            Target::Retired(_, Fate::V2Api { is_switch } | Fate::Ignored { is_switch }) => is_switch,
+            Target::Retired(_, Fate::V2Proxy) => false,
         }
     }
 }

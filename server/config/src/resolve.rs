@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{AutoCompaction, Config, Url, parse_duration};
+use crate::{AutoCompaction, Config, Error, Url, parse_duration};
 
 pub const MEMORY_BUDGET_BYTES_MIN: u64 = 16 << 20;
 const THREADS_MAX: u64 = 1024;
@@ -25,12 +25,19 @@ impl Config {
         self.retention().ok().flatten()
     }
 
+    /// Fails if `--initial-cluster` could not be read. As in etcd, only a first start minds that.
+    pub fn check_initial_cluster(&self) -> Result<(), Error> {
+        self.initial_cluster_error.clone().map_or(Ok(()), |cause| Err(Error::Invalid(cause)))
+    }
+
     pub(crate) fn retention(&self) -> Result<Option<AutoCompaction>, String> {
         let text = &self.auto_compaction_retention;
         let number = text.parse::<i64>().ok().filter(|number| *number >= 0);
         let retention = match (self.auto_compaction_mode.as_str(), number) {
+            // Only etcd 3.4 and 3.5 start without a mode, and they then keep all history.
+            ("", Some(_)) => return Ok(None),
             ("periodic", Some(hours)) => parse_duration(&format!("{hours}h")).map(AutoCompaction::Periodic),
-            ("periodic", None) => parse_duration(text).map(AutoCompaction::Periodic),
+            ("periodic" | "", None) => parse_duration(text).map(AutoCompaction::Periodic),
             ("revision", Some(revisions)) => Ok(AutoCompaction::Revision(revisions)),
             ("revision", None) => {
                 parse_duration(text).map(|time| AutoCompaction::Revision(time.as_nanos() as i64))
@@ -80,7 +87,9 @@ impl Config {
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
         let default = Config::unresolved();
         let from_file = self.config_file.is_some();
-        if !from_file && self.given("listen-client-urls") && !self.given("advertise-client-urls") {
+        // etcd 3.5 does not ask this of a member that uses v2 discovery, since it might become a proxy.
+        let must_advertise = !from_file && self.given("listen-client-urls") && self.discovery.is_empty();
+        if must_advertise && !self.given("advertise-client-urls") {
             self.advertise_client_urls.clear();
         }
         for (advertised, default, listened) in [
@@ -96,7 +105,9 @@ impl Config {
                 *advertised = vec![url];
             }
         }
-        if self.initial_cluster == default.initial_cluster {
+        if self.initial_cluster_error.is_some() {
+            self.initial_cluster.clear();
+        } else if self.initial_cluster == default.initial_cluster {
             if self.discovery_methods() > 0 && (from_file || !self.given("initial-cluster")) {
                 self.initial_cluster.clear();
             } else if self.name != default.name {

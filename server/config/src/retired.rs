@@ -8,10 +8,12 @@ pub(crate) enum Fate {
     Gate(Gate),
     /// `--debug`, which is a log level.
     Debug,
-    /// Asks for the v2 API or its proxy, unless it is off.
-    V2 {
+    /// Asks for the v2 API, unless it is off.
+    V2Api {
         is_switch: bool,
     },
+    /// Asks to be a proxy of the v2 API in place of a member, unless it is off.
+    V2Proxy,
     Ignored {
         is_switch: bool,
     },
@@ -53,11 +55,13 @@ const OTHERS: &[(&str, Fate)] = &[
     ("experimental-initial-corrupt-check", Fate::Gate(Gate::InitialCorruptCheck)),
     ("experimental-stop-grpc-service-on-defrag", Fate::Gate(Gate::StopGRPCServiceOnDefrag)),
     ("experimental-txn-mode-write-with-shared-buffer", Fate::Gate(Gate::TxnModeWriteWithSharedBuffer)),
+    // This one is how a file had to spell the flag without the second dash in "catch-up".
+    ("experimental-snapshot-catch-up-entries", Fate::Renamed("snapshot-catchup-entries")),
     ("log-output", Fate::Renamed("log-outputs")),
     ("debug", Fate::Debug),
-    ("enable-v2", Fate::V2 { is_switch: true }),
-    ("experimental-enable-v2v3", Fate::V2 { is_switch: false }),
-    ("proxy", Fate::V2 { is_switch: false }),
+    ("enable-v2", Fate::V2Api { is_switch: true }),
+    ("experimental-enable-v2v3", Fate::V2Api { is_switch: false }),
+    ("proxy", Fate::V2Proxy),
 ];
 
 const IGNORED_VALUES: &[&str] = &[
@@ -69,7 +73,7 @@ const IGNORED_VALUES: &[&str] = &[
     "proxy-write-timeout",
 ];
 
-/// etcd too ignores these. It reads them as switches, so a value must follow an `=`.
+/// etcd reads these as switches, so a value must follow an `=`.
 const IGNORED_SWITCHES: &[&str] = &[
     "cluster-active-size",
     "cluster-remove-delay",
@@ -78,10 +82,13 @@ const IGNORED_SWITCHES: &[&str] = &[
     "force",
     "max-result-buffer",
     "max-retry-attempts",
+    "next-cluster-version-compatible",
     "peer-election-timeout",
     "peer-heartbeat-interval",
     "retry-interval",
     "snapshot",
+    "test.coverprofile",
+    "test.outputdir",
     "v",
     "vv",
 ];

@@ -25,6 +25,10 @@ impl Config {
         self.enable_log_rotation.then(|| self.read_rotation(&mut Vec::new())).transpose()
     }
 
+    pub(crate) fn log_file_count(&self) -> usize {
+        self.log_outputs.iter().filter_map(|output| file_of(output)).count()
+    }
+
     pub(crate) fn read_rotation(&self, warnings: &mut Vec<String>) -> Result<LogRotation, String> {
         let fields: Map<String, Value> = serde_json::from_str(&self.log_rotation_config_json)
             .map_err(|cause| format!("--log-rotation-config-json is not a JSON object: {cause}"))?;
@@ -32,9 +36,8 @@ impl Config {
         for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
             let wrong = |kind| format!("{key} in --log-rotation-config-json must be {kind}, not {value}");
             let limit = || {
-                Ok::<_, String>(
-                    Some(value.as_u64().ok_or_else(|| wrong("a count"))?).filter(|count| *count > 0),
-                )
+                let count = value.as_i64().ok_or_else(|| wrong("a count"))?;
+                Ok::<_, String>(u64::try_from(count).ok().filter(|count| *count > 0))
             };
             let switch = || value.as_bool().ok_or_else(|| wrong("true or false"));
             match key.to_ascii_lowercase().as_str() {

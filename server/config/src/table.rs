@@ -42,11 +42,13 @@ macro_rules! settings {
             pub(crate) given: BTreeSet<String>,
             /// Has a key in the file, but no flag.
             pub(crate) client_allowed_cns: Vec<String>,
+            /// Why `--initial-cluster` could not be read. That matters only at a first start.
+            pub(crate) initial_cluster_error: Option<String>,
         }
 
         impl Config {
             fn zeroed() -> Config {
-                Config { $($($field: Default::default(),)*)* given: BTreeSet::new(), client_allowed_cns: Vec::new() }
+                Config { $($($field: Default::default(),)*)* given: BTreeSet::new(), client_allowed_cns: Vec::new(), initial_cluster_error: None }
             }
         }
 
@@ -105,14 +107,14 @@ settings! {
     quota_backend_bytes: u64 = QUOTA.or_default(), "2147483648", "The db size that raises the NOSPACE alarm. A negative number lifts the limit.";
     backend_bbolt_freelist_type: String = TEXT, "map", "No effect: retcd has one kind of freelist.";
     backend_batch_interval: Duration = TIME.or_default(), "100ms", "The longest that applied writes wait to enter the db. The log already holds them.";
-    backend_batch_limit: u64 = COUNT.or_default(), "10000", "How many applied writes make the db commit early.";
-    memory_mlock: bool = SWITCH, "false", "Lock the db's pages in memory.";
+    backend_batch_limit: u64 = SIGNED_COUNT.or_default(), "10000", "How many applied writes make the db commit early.";
+    memory_mlock: bool = SWITCH, "false", "Lock the process and the db's pages in memory. It needs CAP_IPC_LOCK, or no limit on locked memory.";
     bootstrap_defrag_threshold_megabytes: u64 = COUNT, "0", "Defragment at start if that frees this many MiB; 0 never does.";
 
     ["Compaction and checks"]
     auto_compaction_mode: String = TEXT, "periodic", "What the retention counts: periodic (time) or revision.";
     auto_compaction_retention: String = TEXT.or_default(), "0", "The history to keep: hours, a time such as 30m, or revisions. 0 keeps all.";
-    compaction_batch_limit: u64 = COUNT.or_default(), "1000", "Revisions examined in one step of a compaction.";
+    compaction_batch_limit: u64 = SIGNED_COUNT.or_default(), "1000", "Revisions examined in one step of a compaction.";
     compaction_sleep_interval: Duration = TIME.or_default(), "10ms", "The pause between those steps.";
     corrupt_check_time: Duration = TIME, "0s", "How often the leader compares the members' hashes; 0 never does.";
     compact_hash_check_time: Duration = TIME, "1m", "How often the hashes of compactions are compared.";
@@ -131,7 +133,7 @@ settings! {
     ["Discovery (only at a first start)"]
     discovery_srv: String = TEXT, "", "Find the first members in this domain's SRV records.";
     discovery_srv_name: String = TEXT, "", "A suffix for the SRV service name.";
-    discovery_fallback: String = TEXT, "exit", "What to do if the cluster is full. Only exit remains.";
+    discovery_fallback: String = TEXT.or_default(), "exit", "What to do if the cluster is full. With proxy, the default of etcd 3.5, the member exits too.";
     discovery_token: String = TEXT, "", "The new cluster's name at the discovery service.";
     discovery_endpoints: Vec<String> = LIST, "", "The etcd cluster that acts as discovery service.";
     discovery_dial_timeout: Duration = TIME, "2s", "The time allowed for connecting to that service.";
@@ -202,11 +204,11 @@ settings! {
     distributed_tracing_address: String = TEXT.or_default(), "localhost:4317", "The collector of those traces.";
     distributed_tracing_service_name: String = TEXT.or_default(), "etcd", "The service name in traces.";
     distributed_tracing_instance_id: String = TEXT, "", "This member's name in traces.";
-    distributed_tracing_sampling_rate: u64 = COUNT, "0", "How many calls in a million to trace.";
+    distributed_tracing_sampling_rate: u64 = SIGNED_COUNT, "0", "How many calls in a million to trace.";
 
     ["Unsafe"]
     force_new_cluster: bool = SWITCH, "false", "Remove every other member. If any was a voter, also raise the revision and mark it compacted.";
-    unsafe_no_fsync: bool = SWITCH, "false", "No effect: retcd always syncs.";
+    unsafe_no_fsync: bool = SWITCH, "false", "Never wait for the disk. A crash of the machine can then lose acknowledged writes, or damage the files. For tests only.";
 
     [OWN]
     etcd_version: Option<EtcdVersion> = VERSION, "", "The etcd version to act as. Without it, the cluster's, or the newest for a new cluster.";
@@ -231,9 +233,12 @@ fn store<T: Default + PartialEq>(
     default: &str,
     syntax: Syntax,
 ) -> Result<(), String> {
-    *field = (kind.parse)(text, syntax)?;
-    if kind.zero_is_default && *field == T::default() {
-        *field = (kind.parse)(default, Syntax::Go)?;
+    let value = (kind.parse)(text, syntax)?;
+    let is_empty = value == T::default();
+    match kind.if_empty {
+        IfEmpty::RestoresDefault if is_empty => *field = (kind.parse)(default, Syntax::Go)?,
+        IfEmpty::ChangesNothing if is_empty => {}
+        _ => *field = value,
     }
     Ok(())
 }

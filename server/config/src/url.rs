@@ -116,6 +116,10 @@ fn split_host_port(authority: &str) -> Option<(&str, u16)> {
         None if host.contains([':', ']']) => return None,
         None => host,
     };
+    // A template leaves the port out if its variable is unset, and Go takes that for port 0.
+    if port.is_empty() {
+        return Some((host, 0));
+    }
     Some((host, port.parse().ok().filter(|_| !port.starts_with('+'))?))
 }
 

@@ -67,7 +67,9 @@ impl Config {
 
     fn check_bootstrap(&self) -> Result<(), String> {
         require!(
-            self.discovery_methods() + usize::from(!self.initial_cluster.is_empty()) <= 1,
+            self.discovery_methods()
+                + usize::from(!self.initial_cluster.is_empty() || self.initial_cluster_error.is_some())
+                <= 1,
             "multiple discovery or bootstrap flags are set; keep one of --initial-cluster, \
              --discovery-endpoints, --discovery-srv and --discovery"
         );
@@ -76,8 +78,8 @@ impl Config {
             "both --discovery-token and --discovery-endpoints must be set"
         );
         require!(
-            self.discovery_fallback == "exit",
-            "--discovery-fallback can only be exit, not {:?}: there is no v2 proxy to fall back to",
+            matches!(self.discovery_fallback.as_str(), "exit" | "proxy"),
+            "unknown --discovery-fallback {:?}; use exit",
             self.discovery_fallback
         );
         Ok(())
@@ -129,8 +131,13 @@ impl Config {
             "--log-outputs cannot list default beside others; name stderr or systemd/journal in its place"
         );
         if self.enable_log_rotation {
-            let files = self.log_outputs.iter().filter_map(|output| crate::file_of(output));
-            require!(files.count() == 1, "--enable-log-rotation needs exactly one file in --log-outputs");
+            // etcd lets it pass beside several streams, or the journal, where there is nothing to rotate.
+            let is_one_stream = matches!(&self.log_outputs[..], [only] if only != "systemd/journal");
+            let file_count = self.log_file_count();
+            require!(
+                file_count == 1 || (file_count == 0 && !is_one_stream),
+                "--enable-log-rotation needs exactly one file in --log-outputs"
+            );
         }
         self.log_rotation().map(drop)
     }

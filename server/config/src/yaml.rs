@@ -1,89 +1,190 @@
-//! YAML as a tree of texts. A scalar stays as typed, since only its setting knows what `010` means.
+//! YAML as a tree of texts. A scalar stays as typed, since only its setting knows what `1.10` means.
+//!
+//! The library gives a scalar's text only to a caller that asks for text, and cannot say beforehand
+//! whether a scalar comes next. So the document is read twice: for its shape, and then for its texts.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt;
 
-use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::scanner::TScalarStyle;
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, EnumAccess, Error, IgnoredAny, MapAccess, SeqAccess,
+    VariantAccess, Visitor,
+};
 
-const DEPTH_MAX: usize = 16;
 /// Aliases can multiply a small file many times over.
 const EXPANDED_BYTES_MAX: usize = 8 << 20;
 
-#[derive(Clone)]
 pub(crate) enum Node {
     Null,
     Scalar(String),
     List(Vec<Node>),
-    Map(Vec<(String, Node)>),
+    Map(BTreeMap<String, Node>),
 }
 
-/// The first document.
-pub(crate) fn parse(text: &str) -> Result<Node, String> {
-    let parser = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
-    let mut reader = Reader { parser, anchors: HashMap::new(), expanded_bytes: 0 };
-    Ok(reader.node(0)?.unwrap_or(Node::Null))
+/// Reads the first document. The text is UTF-8, or UTF-16 with a byte order mark.
+pub(crate) fn parse(bytes: &[u8]) -> Result<Node, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("not UTF-8 text; save it in that encoding".into());
+    }
+    let first_document = || yaml_serde::Deserializer::from_str(&text).next().ok_or("it holds no document");
+    let reader = ShapeReader { expanded_bytes: &Cell::new(0) };
+    let shape = reader.deserialize(first_document()?).map_err(|cause| cause.to_string())?;
+    shape.deserialize(first_document()?).map_err(|cause| cause.to_string())
 }
 
-struct Reader<'a> {
-    parser: Parser<std::str::Chars<'a>>,
-    /// Each anchored node, with its expanded size.
-    anchors: HashMap<usize, (Node, usize)>,
-    expanded_bytes: usize,
+enum Shape {
+    Null,
+    Scalar,
+    List(Vec<Shape>),
+    /// The shapes of its values, in order.
+    Map(Vec<Shape>),
 }
 
-impl Reader<'_> {
-    /// `None` at the end of the enclosing list, map or file.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, String> {
-        let (event, mark) = self.parser.next_token().map_err(|cause| cause.to_string())?;
-        if depth > DEPTH_MAX || self.expanded_bytes > EXPANDED_BYTES_MAX {
-            return Err(format!(
-                "line {}: nested too deeply, or too large once aliases are expanded",
-                mark.line()
-            ));
+/// The first reading.
+#[derive(Clone, Copy)]
+struct ShapeReader<'a> {
+    expanded_bytes: &'a Cell<usize>,
+}
+
+impl ShapeReader<'_> {
+    fn count<E: Error>(self, bytes: usize) -> Result<(), E> {
+        self.expanded_bytes.set(self.expanded_bytes.get() + bytes);
+        if self.expanded_bytes.get() > EXPANDED_BYTES_MAX {
+            return Err(E::custom("too large once aliases are expanded"));
         }
-        let bytes_before = self.expanded_bytes;
-        self.expanded_bytes += size_of::<Node>();
-        let (node, anchor) = match event {
-            Event::StreamStart | Event::DocumentStart => return self.node(depth),
-            Event::Scalar(text, style, anchor, _) => {
-                self.expanded_bytes += text.len();
-                let is_null =
-                    style == TScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                (if is_null { Node::Null } else { Node::Scalar(text) }, anchor)
-            }
-            Event::Alias(anchor) => {
-                let known = self.anchors.get(&anchor);
-                let (node, bytes) = known.ok_or_else(|| format!("line {}: alias to itself", mark.line()))?;
-                self.expanded_bytes += bytes;
-                return Ok(Some(node.clone()));
-            }
-            Event::SequenceStart(anchor, _) => (self.list(depth + 1)?, anchor),
-            Event::MappingStart(anchor, _) => (self.map(depth + 1, mark.line())?, anchor),
-            _ => return Ok(None),
-        };
-        if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.expanded_bytes - bytes_before));
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for ShapeReader<'_> {
+    type Value = Shape;
+
+    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<Shape, D::Error> {
+        self.count(size_of::<Node>())?;
+        node.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_as_scalar {
+    ($($method:ident($type:ty)),*) => {$(
+        fn $method<E>(self, _: $type) -> Result<Shape, E> {
+            Ok(Shape::Scalar)
         }
-        Ok(Some(node))
+    )*};
+}
+
+impl<'de> Visitor<'de> for ShapeReader<'_> {
+    type Value = Shape;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value, a list or a map")
     }
 
-    fn list(&mut self, depth: usize) -> Result<Node, String> {
-        std::iter::from_fn(|| self.node(depth).transpose()).collect::<Result<_, _>>().map(Node::List)
+    visit_as_scalar!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_i128(i128),
+        visit_u128(u128),
+        visit_f64(f64)
+    );
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Shape, E> {
+        self.count(text.len())?;
+        Ok(Shape::Scalar)
     }
 
-    /// Merged pairs come first, so that the map's own override them.
-    fn map(&mut self, depth: usize, line: usize) -> Result<Node, String> {
-        let (mut merged, mut own) = (Vec::new(), Vec::new());
-        while let Some(key) = self.node(depth)? {
-            let Node::Scalar(key) = key else {
-                return Err(format!("the map at line {line} has a key that is not a name"));
-            };
-            match (key.as_str(), self.node(depth)?.unwrap_or(Node::Null)) {
-                ("<<", Node::Map(pairs)) => merged.extend(pairs),
-                (_, value) => own.push((key, value)),
+    fn visit_unit<E>(self) -> Result<Shape, E> {
+        Ok(Shape::Null)
+    }
+
+    /// This is how an empty file arrives.
+    fn visit_none<E>(self) -> Result<Shape, E> {
+        Ok(Shape::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(self)? {
+            items.push(item);
+        }
+        Ok(Shape::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Shape, A::Error> {
+        let mut values = Vec::new();
+        while let Some((_key, value)) = map.next_entry_seed(self, self)? {
+            values.push(value);
+        }
+        Ok(Shape::Map(values))
+    }
+
+    /// This is how a node with a tag such as `!secret` arrives. etcd passes over the tag.
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Shape, A::Error> {
+        let (IgnoredAny, node) = tagged.variant()?;
+        node.newtype_variant_seed(self)
+    }
+}
+
+/// The second reading.
+impl<'de> DeserializeSeed<'de> for Shape {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<Node, D::Error> {
+        match self {
+            Shape::Null => IgnoredAny::deserialize(node).map(|_| Node::Null),
+            Shape::Scalar => String::deserialize(node).map(Node::Scalar),
+            Shape::List(items) => node.deserialize_seq(Children(items)),
+            Shape::Map(values) => node.deserialize_map(Children(values)),
+        }
+    }
+}
+
+struct Children(Vec<Shape>);
+
+impl<'de> Visitor<'de> for Children {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list or a map")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+        let mut items = Vec::new();
+        for shape in self.0 {
+            items.extend(list.next_element_seed(shape)?);
+        }
+        Ok(Node::List(items))
+    }
+
+    /// As in etcd, a key replaces an earlier one of its name whole, even if `<<` merged it in.
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        let mut pairs = BTreeMap::new();
+        for shape in self.0 {
+            let key: String = map.next_key()?.expect("the first reading found this key");
+            let value = map.next_value_seed(shape)?;
+            if key == "<<" {
+                merge(&mut pairs, value).map_err(A::Error::custom)?;
+            } else {
+                pairs.insert(key, value);
             }
         }
-        merged.append(&mut own);
-        Ok(Node::Map(merged))
+        Ok(Node::Map(pairs))
     }
+}
+
+/// Of several merged maps, the first one counts most.
+fn merge(pairs: &mut BTreeMap<String, Node>, merged: Node) -> Result<(), &'static str> {
+    match merged {
+        Node::Map(merged) => pairs.extend(merged),
+        Node::List(maps) => {
+            for map in maps.into_iter().rev() {
+                merge(pairs, map)?;
+            }
+        }
+        Node::Null | Node::Scalar(_) => return Err("the value of << must be a map"),
+    }
+    Ok(())
 }

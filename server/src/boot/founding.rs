@@ -118,6 +118,7 @@ async fn listed_members(config: &Config) -> Result<(Member, Vec<Member>), Error>
             attributes,
         }
     };
+    config.check_initial_cluster().map_err(Error::refused)?;
     let members: Vec<_> = config.initial_cluster.iter().map(member).collect();
     let mut seen = BTreeSet::new();
     if let Some(url) = members.iter().flat_map(|member| &member.peer_urls).find(|url| !seen.insert(*url)) {

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use retcd_config::{Config, Gate};
 use retcd_core::{DataDir, DbSource, Findings, ForceAlone, Halt, Plan, Settings, Stages, Start};
 use retcd_discovery::Founders;
-use retcd_disk::OsDisk;
+use retcd_disk::{Disk, NoSync, OsDisk};
 use retcd_formats::{EtcdVersion, Member};
 use retcd_peer::Queries;
 use retcd_snap::SnapDir;
@@ -36,7 +36,9 @@ pub struct Recovered {
 }
 
 pub fn data_dir(config: &Config) -> DataDir {
-    DataDir::new(Arc::new(OsDisk), &config.data_dir, config.wal_dir.as_deref())
+    let disk: Arc<dyn Disk> =
+        if config.unsafe_no_fsync { Arc::new(NoSync(OsDisk)) } else { Arc::new(OsDisk) };
+    DataDir::new(disk, &config.data_dir, config.wal_dir.as_deref())
 }
 
 pub fn settings(config: &Config) -> Settings {

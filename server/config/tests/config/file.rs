@@ -50,7 +50,15 @@ fn every_spelling_of_a_value_means_the_same() {
         ],
         &["initial-cluster: [a=http://a:1, a=http://b:1]", "initial-cluster:\n  a: [http://a:1, http://b:1]"],
         &["feature-gates: LeaseCheckpoint=true", "feature-gates: {LeaseCheckpoint: true}"],
-        &["peer-transport-security:\n  client-cert-auth: true", "peer-client-cert-auth: true"],
+        &["peer-crl-file: a", "PeerTLSInfo:\n  CRLFile:\ta"],
+        &[
+            "name: b",
+            "name: a\nname: b",
+            "name: !own b",
+            "name: |-\n  b",
+            "<<: [{name: b}, {name: a}]",
+            "name: a\n<<: {name: b}",
+        ],
     ];
     let anonymous = |text| {
         let mut config = loaded(text).0;
@@ -62,14 +70,19 @@ fn every_spelling_of_a_value_means_the_same() {
         assert_eq!(meaning.given_flags().count(), 2, "{}", texts[0]);
         texts[1..].iter().for_each(|text| assert_eq!(anonymous(text), meaning, "{text}"));
     }
-    assert_eq!(loaded("name: 010").0.name, "010");
+    for name in ["010", "1.10", "0x10", "True", "1e3"] {
+        assert_eq!(loaded(&format!("name: {name}")).0.name, name);
+    }
+    for empty in ["", "# nothing yet\n", "---\n", "{}"] {
+        assert_eq!(loaded(empty).0.given_flags().count(), 1, "{empty}");
+    }
 }
 
 #[test]
 fn nested_keys_reach_their_flags() {
     let (config, warnings) = loaded(
         "client-transport-security: &tls\n  cert-file: a.crt\n  key-file: a.key\n  allowed-cn: [x]\n\
-         peer-transport-security:\n  key-file: b.key\n  <<: *tls\n\
+         peer-transport-security:\n  <<: *tls\n  key-file: b.key\n\
          socket-options: {reuse-port: true}\n\
          discovery-config: {token: t, client: {endpoints: ['d:1'], dial-timeout: 1000, auth: {username: u}}}",
     );
@@ -93,10 +106,10 @@ fn a_file_from_an_older_etcd_loads() {
     );
     assert_eq!(
         config.given_flags().collect::<Vec<_>>(),
-        ["config-file", "feature-gates", "listen-client-urls"]
+        ["config-file", "discovery-fallback", "feature-gates", "listen-client-urls"]
     );
     assert!(config.gate(Gate::InitialCorruptCheck));
-    assert_warnings(&warnings, &["discovery-fallback", "proxy in", "old name"]);
+    assert_warnings(&warnings, &["old name", "proxy in", "discovery-fallback"]);
 }
 
 #[test]
@@ -106,10 +119,25 @@ fn doubtful_keys_draw_warnings() {
     let expected = [
         "did you mean data-dir?",
         "did you mean peer-transport-security.cert-file?",
-        "etcd would ignore it; both read it as client-transport-security.key-file",
         "unknown key zzz",
+        "is ignored, as in etcd; to use it, write it as client-transport-security.key-file",
     ];
     assert_warnings(&warnings, &expected);
+}
+
+#[test]
+fn a_tls_key_at_the_top_counts_only_where_the_port_has_no_certificate_otherwise() {
+    let start = "listen-client-urls: https://127.0.0.1:1\ntrusted-ca-file: ca\npeer-trusted-ca-file: ca\n";
+    let (leftover, _) = loaded(&format!("{start}client-transport-security: {{cert-file: c, key-file: k}}"));
+    assert_eq!((leftover.trusted_ca_file, leftover.peer_trusted_ca_file), (None, None));
+    let (meant, _) = loaded(&format!("{start}cert-file: c\nkey-file: k"));
+    assert_eq!((meant.trusted_ca_file, meant.peer_trusted_ca_file), (Some("ca".into()), None));
+}
+
+#[test]
+fn an_empty_text_is_a_value_and_a_missing_one_is_not() {
+    assert_eq!(loaded("initial-cluster-token: ''").0.initial_cluster_token, "");
+    assert_eq!(loaded("initial-cluster-token:").0.initial_cluster_token, "etcd-cluster");
 }
 
 #[test]
@@ -135,9 +163,10 @@ fn a_bad_file_names_the_cause() {
         ("max-wals: lots", "for max-wals in"),
         ("name: [a, b]", "name cannot hold a list"),
         ("peer-transport-security: true", "indented"),
-        ("name: &a [*a]", "alias"),
-        (&format!("k0: &a0 x\n{bomb}"), "too large"),
-        (&"- ".repeat(100), "too deeply"),
+        ("name: &a [*a]", "limit exceeded"),
+        (&format!("k0: &a0 x\n{bomb}"), "limit exceeded"),
+        (&format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(1000)), "too large"),
+        (&"- ".repeat(1000), "limit exceeded"),
         (&"#".repeat(2 << 20), "larger than"),
     ] {
         assert_refused(&flag(&file(text)), 1, cause);

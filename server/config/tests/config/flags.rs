@@ -67,10 +67,9 @@ fn a_bad_configuration_exits_1() {
         ("--listen-client-http-urls=http://localhost:2379", "in both"),
         ("--advertise-client-urls=http://:2379", "with a host"),
         ("--listen-peer-urls=https://127.0.0.1:1", "--peer-cert-file"),
-        ("--initial-cluster=http://a:1", "NAME=URL"),
         ("--initial-cluster=a=http://a:1 --discovery-srv=example", "multiple discovery"),
         ("--discovery-token=t", "both --discovery-token"),
-        ("--discovery-fallback=proxy", "only be exit"),
+        ("--discovery-fallback=wait", "use exit"),
         ("--feature-gates=LeaseCheckpointPersist=true", "requires"),
         ("--auto-compaction-mode=daily", "periodic or revision"),
         ("--auto-compaction-retention=1d", "retention"),
@@ -82,8 +81,6 @@ fn a_bad_configuration_exits_1() {
         ("--log-outputs=default,stdout", "beside others"),
         ("--enable-log-rotation", "exactly one file"),
         ("--auth-token=oauth", "simple or jwt"),
-        ("--enable-v2", "v2 API"),
-        ("ETCD_ENABLE_V2=true", "v2 API"),
         ("--proxy on", "v2 API"),
     ] {
         assert_refused(line, 1, cause);
@@ -153,6 +150,33 @@ fn old_names_work_with_a_warning_each() {
     let expected =
         ["InitialCorruptCheck=true", "--watch-progress", "--compaction", "--log-level", "v2", "--vv"];
     assert_warnings(&warnings, &expected);
+}
+
+#[test]
+fn old_settings_that_some_etcd_starts_on_only_draw_a_warning() {
+    for (line, warning) in [
+        ("--enable-v2", "any client that uses it will fail"),
+        ("ETCD_ENABLE_V2=true", "any client that uses it will fail"),
+        ("ETCD_PROXY=on", "never a v2 proxy"),
+        ("ETCD_DEBUG=yes", "as in etcd 3.7, it is ignored"),
+        ("ETCD_EXPERIMENTAL_COMPACT_HASH_CHECK_TIME=0s", "these old names are ignored"),
+        ("--discovery-fallback=proxy", "exits"),
+        ("--next-cluster-version-compatible", "can be removed"),
+        ("--initial-cluster=http://a:1", "is not NAME=URL; only a member that has its data"),
+        ("--auto-compaction-mode= --auto-compaction-retention=1", "--auto-compaction-mode is empty"),
+    ] {
+        assert_warnings(&served(line).1, &[warning]);
+    }
+}
+
+#[test]
+fn an_empty_list_of_urls_changes_nothing() {
+    let (config, _) = served(
+        "--listen-peer-urls= --listen-client-urls=http://[::1]:1 --listen-client-urls= --advertise-client-urls=",
+    );
+    let urls =
+        format!("{:?}", [config.listen_peer_urls, config.listen_client_urls, config.advertise_client_urls]);
+    assert_eq!(urls, r#"[["http://localhost:2380"], ["http://[::1]:1"], ["http://localhost:2379"]]"#);
 }
 
 #[test]
