@@ -1,12 +1,29 @@
 //! PEM blocks, and the elements of DER.
 
+use pem::{Pem, PemError};
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
-use x509_parser::error::PEMError;
-use x509_parser::pem::Pem;
 
-/// As in Go, a block begins at the start of a line, so one that is commented out is passed over.
-pub fn pem_blocks(text: &[u8]) -> impl Iterator<Item = Result<Pem, PEMError>> {
-    Pem::iter_from_buffer(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+const BEGIN: &str = "-----BEGIN ";
+
+/// Each block of a PEM file, or what is wrong with it.
+///
+/// As in Go, a block begins at the start of a line, so one that is commented out is passed over, and so
+/// are its header lines and blank lines. A file that is indented throughout is read as if it were not.
+pub fn pem_blocks(file: &[u8]) -> Vec<Result<Pem, PemError>> {
+    let text = String::from_utf8_lossy(file).replace('\u{feff}', "");
+    let lines = text.split(['\n', '\r']);
+    let is_indented = !lines.clone().any(|line| line.starts_with(BEGIN));
+    let mut blocks = Vec::<Vec<&str>>::new();
+    for line in lines.filter(|line| !line.trim().is_empty() && !line.contains(':')) {
+        let line = if is_indented { line.trim_start() } else { line };
+        if line.starts_with(BEGIN) {
+            blocks.push(Vec::new());
+        }
+        if let Some(block) = blocks.last_mut() {
+            block.push(line);
+        }
+    }
+    blocks.iter().map(|lines| pem::parse(lines.join("\n"))).collect()
 }
 
 /// All that a sequence or a set holds, or `None`.

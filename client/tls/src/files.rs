@@ -1,9 +1,12 @@
 //! Certificates and keys, as they are kept on disk.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use pem::Pem;
 
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
@@ -51,19 +54,35 @@ pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Erro
 }
 
 impl Contents {
-    /// The PEM blocks with this label, decoded. Text between blocks is passed over.
-    pub fn blocks(&self, label: &str) -> Result<Vec<Vec<u8>>, Error> {
-        let all: Vec<_> =
-            pem_blocks(&self.bytes).collect::<Result<_, _>>().map_err(|cause| Error(cause.to_string()))?;
-        Ok(all.into_iter().filter(|block| block.label == label).map(|block| block.contents).collect())
+    /// Fails if a PEM block cannot be read, as in a file that is still being written.
+    pub fn require_whole(&self) -> Result<(), Error> {
+        match pem_blocks(&self.bytes).into_iter().find_map(Result::err) {
+            Some(cause) => Err(self.damaged(cause)),
+            None => Ok(()),
+        }
     }
 
+    /// The contents of the readable PEM blocks that have one of these labels.
+    pub fn blocks(&self, labels: &[&str]) -> Vec<Vec<u8>> {
+        let blocks = pem_blocks(&self.bytes).into_iter().flatten();
+        blocks.filter(|block| labels.contains(&block.tag())).map(Pem::into_contents).collect()
+    }
+
+    pub fn damaged(&self, cause: impl Display) -> Error {
+        Error(format!("{} is cut short or damaged ({cause}); write it again", self.path.display()))
+    }
+
+    /// As in etcd, a damaged block is passed over if others can be read.
     fn certificates(&self) -> Result<Vec<Certificate>, Error> {
         let path = self.path.display();
-        let all: Vec<_> = self
-            .blocks("CERTIFICATE")
-            .and_then(|all| all.iter().map(|der| Certificate::parse(der)).collect())
-            .map_err(|cause| Error(format!("{path} is cut short or damaged ({cause}); write it again")))?;
+        let blocks = self.blocks(&["CERTIFICATE", "X509 CERTIFICATE"]);
+        match self.require_whole() {
+            Err(error) if blocks.is_empty() => return Err(error),
+            Err(error) => tracing::warn!(%error, "using only the certificates that can be read"),
+            Ok(()) => {}
+        }
+        let parse = |der: &Vec<u8>| Certificate::parse(der).map_err(|cause| self.damaged(cause));
+        let all = blocks.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
         require!(
             !all.is_empty(),
             "{path} holds no certificate in PEM form; if it is DER, convert it with `openssl x509 -inform der`"

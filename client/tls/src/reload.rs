@@ -160,7 +160,12 @@ impl<T: FromFiles<N>, const N: usize> Source<T, N> {
             return false;
         }
         self.last_read = read;
-        match self.last_read.as_ref().map_err(Error::clone).and_then(T::parse) {
+        // A start passes over a damaged block. Here that would drop what the file held a moment ago.
+        let parse_whole = |files: &[Contents; N]| {
+            files.iter().try_for_each(Contents::require_whole)?;
+            T::parse(files)
+        };
+        match self.last_read.as_ref().map_err(Error::clone).and_then(parse_whole) {
             Ok(parsed) => {
                 tracing::info!(path = %paths[0].display(), "reloaded a TLS file");
                 self.last_good = Arc::new(parsed);

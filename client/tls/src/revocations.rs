@@ -53,15 +53,15 @@ fn serials_in_pem(file: &Contents) -> Result<HashSet<BigUint>, Error> {
         "{path} holds no revocation list in DER or PEM form, or a damaged one; write it again"
     );
 
-    let damaged = |cause| Error(format!("{path} is cut short or damaged ({cause}); write it again"));
-    let blocks = file.blocks(LABEL).map_err(damaged)?;
+    file.require_whole()?;
+    let blocks = file.blocks(&[LABEL]);
     require!(
         blocks.len() == begun,
         "{path} has a revocation list that does not begin at the start of a line; put it on lines of its own"
     );
     let mut serials = HashSet::new();
     for (block, number) in blocks.iter().zip(1..) {
-        let malformed = || damaged(Error(format!("revocation list {number} is malformed")));
+        let malformed = || file.damaged(format_args!("revocation list {number} is malformed"));
         serials.extend(serials_in(block).ok_or_else(malformed)?);
     }
     Ok(serials)

@@ -16,6 +16,19 @@ fn authority() -> Credential {
 }
 
 #[test]
+fn files_that_are_indented_throughout_or_have_old_line_ends_are_read() {
+    let (ca, mut member) = (authority(), Member::new());
+    ca.equip(&mut member);
+    for (name, line_end) in [("cert.pem", "\n    "), ("key.pem", "\r"), ("trusted-ca.pem", "\r\n\t")] {
+        let path = member.scratch().join(name);
+        let text = format!("\u{feff}\n{}", fs::read_to_string(&path).unwrap());
+        fs::write(&path, text.replace('\n', line_end)).unwrap();
+    }
+    start(&mut member, &[]);
+    assert!(admits(member.client_address(), Some(&ca.issue(&Spec::leaf("a")))));
+}
+
+#[test]
 fn every_file_reloads_and_a_half_written_one_changes_nothing() {
     let (old_ca, new_ca, mut member) = (authority(), authority(), Member::new());
     let old_own = old_ca.equip(&mut member);

@@ -25,8 +25,9 @@ enum Secret {
 impl PrivateKey {
     /// In PKCS#1, PKCS#8 or SEC1 form, without a passphrase. As in Go, the label need not say which.
     pub fn from_pem(text: &[u8]) -> Option<PrivateKey> {
-        let der =
-            &pem_blocks(text).map_while(Result::ok).find(|it| it.label.ends_with("PRIVATE KEY"))?.contents;
+        let block =
+            pem_blocks(text).into_iter().flatten().find(|block| block.tag().ends_with("PRIVATE KEY"))?;
+        let der = block.contents();
         rsa(der).or_else(|| ecdsa(der)).or_else(|| ed25519(der)).or_else(|| small_rsa(der))
     }
 

@@ -28,8 +28,8 @@ pub struct PublicKey {
 impl PublicKey {
     /// From the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
     pub fn from_pem(text: &[u8]) -> Option<PublicKey> {
-        pem_blocks(text).map_while(Result::ok).find_map(|block| {
-            let der = &block.contents;
+        pem_blocks(text).into_iter().flatten().find_map(|block| {
+            let der = block.contents();
             let alone =
                 SubjectPublicKeyInfo::from_der(der).ok().and_then(|(_, it)| PublicKey::from_info(&it));
             alone

@@ -5,6 +5,7 @@ pub mod constraints;
 mod gateway;
 mod grpc;
 mod network;
+mod pem;
 mod ports;
 mod tokens;
 
