@@ -2,9 +2,11 @@
 
 mod discovery_service;
 mod preflight;
+mod signals;
 mod subcommands;
 mod system;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -12,20 +14,31 @@ use retcd_config::{Command, Config, Parsed};
 use retcd_formats::EtcdVersion;
 use retcd_logs::{FATAL, Log};
 
+use self::signals::Signals;
 use self::subcommands::Other;
-use self::system::Signals;
 use crate::{Error, Member};
 
+/// Replacing such bytes would name another data dir, on which an empty member would start.
+const RENAME: &str = "if it names a file, rename that or link to it";
+
 pub fn main() -> ExitCode {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let arguments: Vec<_> = std::env::args_os().skip(1).map(text).collect();
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
     match Other::parse(&arguments) {
         Some(Ok(other)) => return run_other(other),
         Some(Err(help)) if !help.use_stderr() => return print(&help.to_string()),
         Some(Err(error)) => return complain(error, 1),
         None => {}
     }
-    let variables: Vec<_> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+    let arguments = match arguments.into_iter().map(OsString::into_string).collect::<Result<Vec<_>, _>>() {
+        Ok(arguments) => arguments,
+        Err(argument) => {
+            return complain(format_args!("the argument {argument:?} is not UTF-8; {RENAME}"), 2);
+        }
+    };
+    let variables = match variables() {
+        Ok(variables) => variables,
+        Err(name) => return complain(format_args!("the value of {name} is not UTF-8; {RENAME}"), 1),
+    };
     let Parsed { command, warnings } = match retcd_config::parse(&arguments, &variables) {
         Ok(parsed) => parsed,
         Err(error) => return complain(&error, error.exit_code()),
@@ -41,6 +54,19 @@ pub fn main() -> ExitCode {
             run_member(*config).await
         }),
     }
+}
+
+/// The variables that may hold settings, or the name of one that is not text.
+fn variables() -> Result<Vec<(String, String)>, String> {
+    let mut variables = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        let name = name.to_string_lossy().into_owned();
+        if name.starts_with("ETCD_") || name.starts_with("RETCD_") {
+            let Ok(value) = value.into_string() else { return Err(name) };
+            variables.push((name, value));
+        }
+    }
+    Ok(variables)
 }
 
 fn run_other(other: Other) -> ExitCode {
@@ -62,10 +88,13 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
         Err(cause) => return complain(cause, 1),
     };
     log.install();
-    let ended = system::prepare(config).and_then(|()| {
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime.worker_threads(crate::resources::threads(config)).thread_name("clients");
-        let runtime = runtime.enable_all().build()?;
+    system::raise_open_files_limit();
+    if let Err(warning) = system::lock_memory(config) {
+        tracing::warn!("{warning}");
+    }
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(crate::resources::threads(config)).thread_name("clients").enable_all();
+    let ended = builder.build().map_err(Error::from).and_then(|runtime| {
         let ended = runtime.block_on(run());
         runtime.shutdown_background();
         ended
@@ -77,7 +106,7 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
     }
     log.flush();
     match ended {
-        Ok(signal) => system::exit_by(signal),
+        Ok(signal) => signals::exit_by(signal),
         // A service manager must not start it again.
         Err(error) if error.is_removal() => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,

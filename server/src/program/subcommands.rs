@@ -1,10 +1,11 @@
 //! What the program can be besides a member.
 
+use std::ffi::OsString;
 use std::io;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::FutureExt;
-use retcd_config::in_go_syntax;
+use retcd_config::{commands_first, in_go_syntax};
 use retcd_proxy::{Gateway, GrpcProxy};
 
 use super::discovery_service::DiscoveryService;
@@ -30,10 +31,11 @@ pub enum Start<T: Args> {
 
 impl Other {
     /// `None` if the arguments, which lack the program's name, are a member's.
-    pub fn parse(arguments: &[String]) -> Option<Result<Other, clap::Error>> {
+    pub fn parse(arguments: &[OsString]) -> Option<Result<Other, clap::Error>> {
         let command =
             in_go_syntax(Other::command()).no_binary_name(true).bin_name("retcd").args_override_self(true);
         command.find_subcommand(arguments.first()?)?;
+        let (_, arguments) = commands_first(&command, arguments);
         Some(command.try_get_matches_from(arguments).and_then(|matches| Other::from_arg_matches(&matches)))
     }
 

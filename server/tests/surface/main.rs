@@ -5,6 +5,7 @@ mod like_etcd;
 mod logs;
 mod observing;
 mod preflight;
+mod process;
 mod revocations;
 mod settings;
 mod tls;

@@ -11,7 +11,8 @@ use crate::{assert_says, refusal, server};
 fn a_flag_without_effect_says_so_once() {
     let flags = [
         "--grpc-keepalive-min-time=1s",
-        "--unsafe-no-fsync=true",
+        "--enable-v2=true",
+        "--discovery-fallback=proxy",
         "--socket-reuse-address=false",
         "--client-cert-file=absent",
         "--discovery-dial-timeout=1s",
@@ -26,6 +27,16 @@ fn a_flag_without_effect_says_so_once() {
     for name in flags.map(|flag| flag.split('=').next().unwrap()).into_iter().chain(["PriorityRequest"]) {
         assert_eq!(member.log().matches(&format!("{name} has no effect")).count(), 1, "{name}");
     }
+}
+
+#[test]
+fn an_unreadable_initial_cluster_fails_only_a_first_start() {
+    let mut member = Member::new();
+    let flag = "--initial-cluster=default=,other=http://";
+    assert_says(&refusal(&mut member, &[flag]), &["retcd cannot go on", "for --initial-cluster: URL scheme"]);
+    member.start(&server(), &[]);
+    member.stop();
+    member.start(&server(), &[flag]);
 }
 
 #[test]

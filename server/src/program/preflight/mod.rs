@@ -34,7 +34,9 @@ fn check_settings(config: &Config, warnings: &[String], report: &mut Report) {
     report.pass(TOPIC, format_args!("valid, for the member {:?}", config.name));
     warnings.iter().for_each(|warning| report.warn(TOPIC, warning));
     report.expect(TOPIC, Tokens::load(config));
-    report.expect(TOPIC, super::system::check_memory_lock(config));
+    if let Err(warning) = super::system::lock_memory(config) {
+        report.warn(TOPIC, warning);
+    }
     if config.force_new_cluster {
         report.warn(
             TOPIC,

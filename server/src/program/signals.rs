@@ -1,0 +1,51 @@
+//! The signals that stop the process, and those that must not.
+
+use std::io;
+use std::process::ExitCode;
+
+use signal_hook::consts::{SIGALRM, SIGIO, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// By default each of these kills a process, but not a Go program. Log rotators and limits send them.
+const HARMLESS: [i32; 8] = [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGIO, SIGXCPU, SIGXFSZ, libc::SIGPWR];
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    /// From here on, the harmless signals are logged and otherwise ignored.
+    pub fn new() -> io::Result<Signals> {
+        for number in HARMLESS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {
+            tokio::spawn(ignore(signal(SignalKind::from_raw(number))?, number));
+        }
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub async fn next(&mut self) -> i32 {
+        tokio::select! {
+            _ = self.terminate.recv() => SignalKind::terminate().as_raw_value(),
+            _ = self.interrupt.recv() => SignalKind::interrupt().as_raw_value(),
+        }
+    }
+}
+
+/// Only the first is logged: past a limit on file sizes, writing that line would raise the signal again.
+async fn ignore(mut signal: Signal, number: i32) {
+    signal.recv().await;
+    let name = signal_hook::low_level::signal_name(number).map_or_else(|| number.to_string(), String::from);
+    tracing::info!(signal = name, "received a signal that means nothing to retcd; ignoring it from now on");
+}
+
+/// Dies of the signal, which systemd takes for a clean stop; an exit status of 143 it would not.
+/// The first process of a container cannot, and exits with 0.
+pub fn exit_by(signal: i32) -> ExitCode {
+    if std::process::id() != 1 {
+        _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    ExitCode::SUCCESS
+}
