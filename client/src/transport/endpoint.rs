@@ -31,10 +31,16 @@ impl Endpoint {
             return Ok(endpoint(Some(path), authority, prefers_tls || scheme == "unixs"));
         }
         let (is_tls, place) = match trimmed.split_once("://") {
-            Some(("http", place)) => (false, place),
-            Some(("https", place)) => (true, place),
-            Some(_) => return Err(malformed()),
             None => (prefers_tls, trimmed),
+            Some((scheme, rest)) => {
+                // As in the Go client, a URL's path means nothing.
+                let place = rest.split_once('/').map_or(rest, |(place, _path)| place);
+                match scheme.to_ascii_lowercase().as_str() {
+                    "http" => (false, place),
+                    "https" => (true, place),
+                    _ => return Err(malformed()),
+                }
+            }
         };
         let host_if_none = if place.starts_with(':') { "localhost" } else { "" };
         let authority: Authority =
@@ -65,6 +71,7 @@ mod tests {
             (":2379", false, ("localhost", None, false)),
             (" [::1]:2379", true, ("::1", None, true)),
             ("http://a:1/", true, ("a", None, false)),
+            ("HTTP://a:1/v3", true, ("a", None, false)),
             ("https://a:1", false, ("a", None, true)),
             ("unix://a:1", false, ("a", Some("a:1"), false)),
             ("unixs:///run/my socket", false, ("localhost", Some("/run/my socket"), true)),

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use clap::Args;
 use parking_lot::Mutex;
-use retcd_config::{Url, parse_duration};
+use retcd_config::{Url, clean_list, parse_duration};
 use retcd_dns::Target;
 use retcd_tls::{Connector, Dialing};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
 use crate::srv::Srv;
+use crate::values::{UnlessEmpty, unless_empty};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Out of file descriptors, accepting again at once would only spin.
@@ -34,8 +35,8 @@ pub struct Gateway {
     #[command(flatten)]
     srv: Srv,
     /// The authorities by which to vet the members that DNS names
-    #[arg(long, value_name = "FILE", requires = "discovery_srv")]
-    trusted_ca_file: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    trusted_ca_file: UnlessEmpty<PathBuf>,
 }
 
 struct Member {
@@ -50,7 +51,7 @@ impl Gateway {
     pub async fn run(self, on_ready: impl FnOnce()) -> io::Result<()> {
         let targets = match self.srv.targets().await? {
             Some(targets) => self.vetted(targets).await?,
-            None => self.endpoints.iter().map(|endpoint| parse(endpoint)).collect::<Result<_, _>>()?,
+            None => self.listed_targets()?,
         };
         let address = self
             .listen_addr
@@ -84,6 +85,19 @@ impl Gateway {
                 }
             }
         }
+    }
+
+    fn listed_targets(&self) -> io::Result<Vec<Target>> {
+        if self.trusted_ca_file.is_some() {
+            tracing::warn!(
+                "--trusted-ca-file has no effect without --discovery-srv: the gateway never ends TLS"
+            );
+        }
+        let endpoints = clean_list(&self.endpoints);
+        if endpoints.is_empty() {
+            return Err(Error::other("no endpoints found; give --endpoints or --discovery-srv"));
+        }
+        endpoints.iter().map(|endpoint| parse(endpoint)).collect()
     }
 
     /// Those whose certificate is for the domain, as DNS answers can be forged.
@@ -161,8 +175,10 @@ async fn dial(target: &Target) -> io::Result<TcpStream> {
 }
 
 fn parse(endpoint: &str) -> io::Result<Target> {
-    let url = if endpoint.contains("://") { endpoint.parse() } else { format!("http://{endpoint}").parse() };
-    let url: Url = url.ok().filter(|url: &Url| !url.is_unix()).ok_or_else(|| {
+    let (scheme, rest) = endpoint.split_once("://").unwrap_or(("http", endpoint));
+    let place = rest.split_once('/').map_or(rest, |(place, _path)| place);
+    let url = format!("{scheme}://{place}").parse();
+    let url: Url = url.ok().filter(|url: &Url| !url.is_unix() && url.port() != 0).ok_or_else(|| {
         Error::other(format!("the endpoint {endpoint:?} is not like HOST:PORT; the port is required"))
     })?;
     Ok(Target { host: url.host().into(), port: url.port(), is_tls: url.is_tls(), priority: 0, weight: 0 })

@@ -19,6 +19,7 @@
 mod gateway;
 mod grpc;
 mod srv;
+mod values;
 
 pub use gateway::Gateway;
 pub use grpc::{Debugging, GrpcProxy};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use retcd_client::{Builder, Client, Tls};
-use retcd_config::parse_duration;
+use retcd_config::{clean_list, parse_duration, parse_integer};
 use retcd_dns::{Service, Target};
 use retcd_tls::Dialing;
 
@@ -43,10 +43,10 @@ pub(super) struct Connector {
     #[arg(long, global = true, default_value = "6s", value_parser = parse_duration, value_name = "TIME")]
     keepalive_timeout: Duration,
     /// The largest request; 0 means 2 MiB
-    #[arg(long, global = true, default_value_t = 0, value_name = "N")]
+    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<usize>, value_name = "N")]
     max_request_bytes: usize,
     /// The largest answer; 0 means 2 GiB
-    #[arg(long, global = true, default_value_t = 0, value_name = "N")]
+    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<usize>, value_name = "N")]
     max_recv_bytes: usize,
     #[command(flatten)]
     pub access: Access,
@@ -86,6 +86,7 @@ pub(super) struct Access {
 impl Connector {
     /// Finds the endpoints and completes the credentials, before any timeout runs.
     pub fn prepare(mut self) -> Result<Connector> {
+        self.endpoints = clean_list(&self.endpoints);
         if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
             let found = retcd_dns::look_up(
                 Service::Clients,

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use prost::Message;
 use retcd_client::pb::{HashKvResponse, StatusResponse};
 use retcd_client::{self as client, Client, Refusal};
+use retcd_config::parse_integer;
 
 use super::Context;
 use super::print::{Out, Printer, record};
@@ -53,7 +54,7 @@ enum Question {
     /// Prints a hash of its keys' history, which members agree on
     Hashkv {
         /// Hash up to this revision, instead of the last
-        #[arg(long, default_value_t = 0)]
+        #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
         rev: i64,
     },
 }

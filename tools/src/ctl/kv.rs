@@ -9,6 +9,7 @@ use clap::Args;
 use retcd_client::pb::range_request::{SortOrder, SortTarget};
 use retcd_client::pb::{CompactionRequest, DeleteRangeRequest, PutRequest, RangeRequest, RangeResponse};
 use retcd_client::{self as client, Client};
+use retcd_config::parse_integer;
 
 use super::Context;
 use super::args::{self, Keys, bytes, choose};
@@ -46,10 +47,10 @@ pub(super) struct Get {
     #[arg(long, default_value = "l")]
     consistency: String,
     /// Read as of this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     rev: i64,
     /// The most keys to print
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     limit: i64,
     /// ASCEND or DESCEND
     #[arg(long)]
@@ -67,16 +68,16 @@ pub(super) struct Get {
     #[arg(long)]
     print_value_only: bool,
     /// Skip keys created before this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     min_create_rev: i64,
     /// Skip keys created after this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     max_create_rev: i64,
     /// Skip keys last changed before this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     min_mod_rev: i64,
     /// Skip keys last changed after this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     max_mod_rev: i64,
     /// Have the answer sent in pieces (etcd 3.7 and later)
     #[arg(long)]

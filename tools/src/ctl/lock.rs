@@ -8,6 +8,7 @@ use clap::Args;
 use retcd_client::pb::RangeResponse;
 use retcd_client::recipes::{Election, Guard, Mutex, Session};
 use retcd_client::{Client, Error, Get};
+use retcd_config::parse_integer;
 
 use super::Context;
 use super::terminal::catch_interrupt;
@@ -23,7 +24,7 @@ pub(super) struct Lock {
     /// Run with ETCD_LOCK_KEY and ETCD_LOCK_REV set. Put -- before one that has flags
     command: Vec<OsString>,
     /// The seconds for which the lock outlives this process
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 10, value_parser = parse_integer::<i64>)]
     ttl: i64,
 }
 

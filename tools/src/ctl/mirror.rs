@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use prost::Message;
 use retcd_client::pb::event::EventType;
 use retcd_client::pb::{Event, RequestOp, TxnRequest};
 use retcd_client::{Client, Delete, Get, Keys, Put, Watch};
+use retcd_config::parse_integer;
 
 use super::connection::Access;
 use super::{Context, print};
@@ -30,7 +30,7 @@ pub(super) struct MakeMirror {
     #[arg(long, default_value = "")]
     prefix: OsString,
     /// Skip the first copy, and begin with the changes of this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     rev: i64,
     /// Write the keys with this in place of --prefix
     #[arg(long, default_value = "")]
@@ -38,9 +38,9 @@ pub(super) struct MakeMirror {
     /// Write the keys without --prefix
     #[arg(long)]
     no_dest_prefix: bool,
-    /// The most changes in one transaction
-    #[arg(long, default_value = "128", value_name = "N")]
-    max_txn_ops: NonZeroUsize,
+    /// The most changes in one transaction; 0 is no limit
+    #[arg(long, default_value = "128", value_parser = parse_integer::<usize>, value_name = "N")]
+    max_txn_ops: usize,
     /// As --cacert, for the destination
     #[arg(long, value_name = "FILE")]
     dest_cacert: Option<String>,
@@ -73,10 +73,12 @@ impl MakeMirror {
         if self.no_dest_prefix && !self.dest_prefix.is_empty() {
             return Err(Exit::BadArguments.because("--dest-prefix and --no-dest-prefix exclude each other"));
         }
+        // Unlike the global flags for files, etcdctl lets these be empty.
+        let file = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
         let access = Access {
-            ca_file: self.dest_cacert.clone(),
-            cert_file: self.dest_cert.clone(),
-            key_file: self.dest_key.clone(),
+            ca_file: file(&self.dest_cacert),
+            cert_file: file(&self.dest_cert),
+            key_file: file(&self.dest_key),
             insecure_transport: self.dest_insecure_transport,
             login_name: self.dest_user.clone(),
             login_password: self.dest_password.clone(),
@@ -145,7 +147,7 @@ impl Mirror<'_> {
         let mut steps = steps.peekable();
         while let Some(first) = steps.next() {
             let (mut bytes, mut success) = (first.encoded_len(), vec![first]);
-            while success.len() < self.flags.max_txn_ops.get()
+            while (self.flags.max_txn_ops == 0 || success.len() < self.flags.max_txn_ops)
                 && let Some(step) = steps.next_if(|step| bytes + step.encoded_len() <= TXN_BYTES_MAX)
             {
                 bytes += step.encoded_len();

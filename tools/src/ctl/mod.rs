@@ -129,12 +129,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 
 fn run(args: Vec<OsString>) -> Result<ExitCode> {
     let program = args.first().cloned().unwrap_or_default();
-    let Cli { command, write_out, hex, debug, mut connector } =
-        flags::parse_with_variables(args.clone(), "ETCDCTL_", &watch::VARIABLES)?;
-    let endpoints = flags::all_values::<Cli>(&args, "endpoints");
-    if !endpoints.is_empty() {
-        connector.endpoints = endpoints;
-    }
+    let Cli { command, write_out, hex, debug, connector } =
+        flags::parse_with_variables(&args, "ETCDCTL_", &watch::VARIABLES)?;
     if let Command::About(about) = command {
         return about.run(program.as_ref()).map(|()| ExitCode::SUCCESS);
     }

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use retcd_client::pb::{Event, WatchResponse};
 use retcd_client::{self as client, Client, Error, Watcher};
+use retcd_config::parse_integer;
 use tokio::sync::{mpsc, watch};
 
 use super::print::Printer;
@@ -39,7 +40,7 @@ struct Target {
     #[arg(long)]
     prefix: bool,
     /// Begin with the changes of this revision
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     rev: i64,
     /// Also print what each key held before
     #[arg(long)]

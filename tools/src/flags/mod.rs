@@ -7,32 +7,34 @@ use std::ffi::OsString;
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, Parser};
-use retcd_config::in_go_syntax;
+use retcd_config::{commands_first, in_go_syntax};
 
-pub(crate) use self::repeats::all_values;
 use crate::failure::warn;
 use crate::{Exit, Result};
 
+/// `args` begins with the program's name.
 pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
-    let matches = matches::<T>(args, |_| Exit::Error)?;
-    repeats::check::<T>(args)?;
+    let args = CommandLine::new(&command::<T>(), args).args;
+    let matches = matches::<T>(&args, |_| Exit::Error)?;
+    repeats::check(command::<T>(), &args)?;
     T::from_arg_matches(&matches).map_err(|cause| Exit::Error.because(cause))
 }
 
-/// Also takes each global flag from its `PREFIX_NAME` variable. `others` are read elsewhere.
-pub(crate) fn parse_with_variables<T: Parser>(
-    mut args: Vec<OsString>,
-    prefix: &str,
-    others: &[&str],
-) -> Result<T> {
-    let (command, given) = (T::command(), matches::<T>(&args, etcdctl_exit)?);
+/// Also takes each flag that the command inherits from its `PREFIX_NAME` variable. `others` are read elsewhere.
+pub(crate) fn parse_with_variables<T: Parser>(args: &[OsString], prefix: &str, others: &[&str]) -> Result<T> {
+    let root = command::<T>();
+    let CommandLine { path, mut args } = CommandLine::new(&root, args);
+    let given = matches::<T>(&args, etcdctl_exit)?;
+    let given = innermost(&given);
+    let flags = path.iter().flat_map(|command| command.get_arguments());
+    let inherited = Vec::from_iter(flags.filter(|flag| flag.is_global_set()));
     for (variable, value) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
         let variable = variable.to_string_lossy();
         let Some(name) = variable.strip_prefix(prefix).filter(|_| !others.contains(&&*variable)) else {
             continue;
         };
         let name = name.to_ascii_lowercase().replace('_', "-");
-        match command.get_arguments().find(|flag| flag.get_long() == Some(&name)) {
+        match inherited.iter().find(|flag| flag.get_long() == Some(&name)) {
             None => warn(format_args!("Warning: unrecognized environment variable {variable}")),
             Some(flag) if given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) => {
                 return Err(Exit::Error.because(format_args!(
@@ -43,6 +45,24 @@ pub(crate) fn parse_with_variables<T: Parser>(
         }
     }
     parse(&args)
+}
+
+/// A command line with the command's names in front, so that all its flags belong to the innermost one.
+struct CommandLine<'a> {
+    path: Vec<&'a Command>,
+    args: Vec<OsString>,
+}
+
+impl<'a> CommandLine<'a> {
+    fn new(root: &'a Command, args: &[OsString]) -> CommandLine<'a> {
+        let (program, rest) = args.split_at(args.len().min(1));
+        let (path, rest) = commands_first(root, rest);
+        CommandLine { path, args: [program, &rest].concat() }
+    }
+}
+
+fn innermost(matches: &ArgMatches) -> &ArgMatches {
+    matches.subcommand().map_or(matches, |(_, below)| innermost(below))
 }
 
 pub(crate) fn command<T: Parser>() -> Command {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use retcd_config::parse_integer;
 
 use super::Globals;
 use super::input::{Input, resolve};
@@ -16,7 +17,7 @@ pub(super) struct HashKv {
     /// A db or a backup; or a data dir, whose log then counts too
     path: PathBuf,
     /// Hash up to this revision, instead of the last
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>)]
     rev: i64,
 }
 

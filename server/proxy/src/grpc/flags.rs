@@ -1,16 +1,18 @@
 //! The flags of `grpc-proxy start`, and the client and listeners that they describe.
 
+use std::ffi::OsString;
 use std::io::{self, Error};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use retcd_client::{Client, Tls};
-use retcd_config::{TlsSettings, TlsVersion, Url, parse_duration};
+use retcd_config::{TlsSettings, TlsVersion, Url, clean_list, parse_duration, parse_integer};
 use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
 use retcd_tls::{Acceptor, Audience, Dialing, SelfSigned};
 
 use crate::srv::Srv;
+use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty};
 
 /// Serves etcd's gRPC API for a cluster, sharing watches and lease renewals, and caching serializable reads
 #[derive(Args)]
@@ -27,17 +29,17 @@ pub struct GrpcProxy {
     #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
     listen_addr: String,
     /// A URL that serves only metrics and health
-    #[arg(long, value_name = "URL")]
-    metrics_addr: Option<Url>,
-    /// The address that member lists give for this proxy
+    #[arg(long, default_value = "", value_parser = unless_empty::<Url>, value_name = "URL", hide_default_value = true)]
+    metrics_addr: UnlessEmpty<Url>,
+    /// The address that member lists give for this proxy. If it is empty, they name the members
     #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
     pub(super) advertise_client_url: String,
     /// Register below this key, and list all proxies that have as the members
-    #[arg(long, value_name = "KEY", requires = "resolver_ttl")]
-    pub(super) resolver_prefix: Option<String>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<String>, value_name = "KEY", hide_default_value = true)]
+    pub(super) resolver_prefix: UnlessEmpty<String>,
     /// How long the registration outlives the proxy
-    #[arg(long, value_name = "SECONDS", requires = "resolver_prefix", value_parser = clap::value_parser!(i64).range(1..))]
-    pub(super) resolver_ttl: Option<i64>,
+    #[arg(long, default_value_t = 0, value_parser = parse_integer::<i64>, value_name = "SECONDS")]
+    pub(super) resolver_ttl: i64,
     /// A prefix for every key, which clients do not see
     #[arg(long, default_value = "", value_name = "PREFIX", hide_default_value = true)]
     pub(super) namespace: String,
@@ -47,11 +49,11 @@ pub struct GrpcProxy {
     /// Not supported
     #[arg(long, value_name = "PREFIX")]
     experimental_leasing_prefix: Option<String>,
-    /// The largest request to pass on
-    #[arg(long, default_value_t = 1_572_864, value_name = "BYTES")]
+    /// The largest request to pass on; 0 means 2 MiB
+    #[arg(long, default_value_t = 1_572_864, value_parser = |text: &str| size_or(text, 2 << 20), value_name = "BYTES")]
     pub(super) max_send_bytes: usize,
-    /// The largest answer to take from a member
-    #[arg(long, default_value_t = i32::MAX as usize, value_name = "BYTES")]
+    /// The largest answer to take from a member; 0 means 2 GiB
+    #[arg(long, default_value_t = i32::MAX as usize, value_parser = |text: &str| size_or(text, i32::MAX as usize), value_name = "BYTES")]
     max_recv_bytes: usize,
     /// Log each call's method and caller
     #[arg(long)]
@@ -72,14 +74,14 @@ pub struct GrpcProxy {
 #[command(next_help_heading = "Towards the members")]
 struct ToMembers {
     /// The certificate to show. It must have no common name, or every client would be that user
-    #[arg(long, value_name = "FILE", requires = "key")]
-    cert: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    cert: UnlessEmpty<PathBuf>,
     /// That certificate's key
-    #[arg(long, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    key: UnlessEmpty<PathBuf>,
     /// The authorities that may sign their certificates
-    #[arg(long, value_name = "FILE")]
-    cacert: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    cacert: UnlessEmpty<PathBuf>,
     /// Use TLS, and accept any certificate
     #[arg(long)]
     insecure_skip_tls_verify: bool,
@@ -98,35 +100,35 @@ struct ToMembers {
 #[command(next_help_heading = "Towards the clients")]
 struct ToClients {
     /// Serve TLS with this certificate
-    #[arg(long, value_name = "FILE", requires = "key_file")]
-    cert_file: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    cert_file: UnlessEmpty<PathBuf>,
     /// That certificate's key
-    #[arg(long, value_name = "FILE", requires = "cert_file")]
-    key_file: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    key_file: UnlessEmpty<PathBuf>,
     /// Demand a certificate from one of these authorities
-    #[arg(long, value_name = "FILE")]
-    trusted_ca_file: Option<PathBuf>,
-    /// Refuse the certificates on this list
-    #[arg(long, value_name = "FILE", requires = "trusted_ca_file")]
-    client_crl_file: Option<PathBuf>,
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    trusted_ca_file: UnlessEmpty<PathBuf>,
+    /// Refuse the certificates on this list. It has no effect without --trusted-ca-file
+    #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
+    client_crl_file: UnlessEmpty<PathBuf>,
     /// Serve TLS with a self-signed certificate, if none is given
     #[arg(long)]
     auto_tls: bool,
     /// How long that is valid
-    #[arg(long, default_value_t = 1, value_name = "YEARS", value_parser = clap::value_parser!(u64).range(1..1000))]
+    #[arg(long, default_value_t = 1, value_name = "YEARS", value_parser = parse_integer::<u64>)]
     self_signed_cert_validity: u64,
     /// Where that is kept
     #[arg(long, default_value = "default.proxy", value_name = "DIR")]
-    data_dir: PathBuf,
+    data_dir: OsString,
     /// The suites of TLS 1.2, by their IANA names
     #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
     listen_cipher_suites: Vec<String>,
-    #[arg(long, default_value = "TLS1.2", value_parser = tls_version, value_name = "VERSION")]
+    #[arg(long, default_value = "TLS1.2", value_parser = |text: &str| tls_version_or(text, TlsVersion::Tls12), value_name = "VERSION")]
     tls_min_version: TlsVersion,
-    #[arg(long, default_value = "TLS1.3", value_parser = tls_version, value_name = "VERSION")]
+    #[arg(long, default_value = "TLS1.3", value_parser = |text: &str| tls_version_or(text, TlsVersion::Tls13), value_name = "VERSION")]
     tls_max_version: TlsVersion,
-    /// The calls that one connection may have open
-    #[arg(long, default_value_t = u32::MAX, value_name = "COUNT")]
+    /// The calls that one connection may have open; 0 is no limit
+    #[arg(long, default_value_t = u32::MAX, value_parser = parse_integer::<u32>, value_name = "COUNT")]
     max_concurrent_streams: u32,
     /// The time between pings to a client; 0 is never
     #[arg(long, default_value = "2h", value_parser = parse_duration, value_name = "TIME")]
@@ -144,12 +146,37 @@ impl GrpcProxy {
         let idle = [
             ("permit-without-stream", self.to_members.permit_without_stream),
             ("grpc-keepalive-min-time", self.to_clients.grpc_keepalive_min_time.is_some()),
+            (
+                "client-crl-file",
+                self.to_clients.client_crl_file.is_some() && self.to_clients.trusted_ca_file.is_none(),
+            ),
         ];
         idle.iter()
             .filter(|(_, is_given)| *is_given)
             .for_each(|(flag, _)| tracing::warn!("--{flag} has no effect; see --help"));
         if self.experimental_leasing_prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()) {
             return Err(Error::other("retcd has no leasing; remove --experimental-leasing-prefix"));
+        }
+        let pairs = [
+            ("--cert and --key", self.to_members.cert.is_some(), self.to_members.key.is_some()),
+            (
+                "--cert-file and --key-file",
+                self.to_clients.cert_file.is_some(),
+                self.to_clients.key_file.is_some(),
+            ),
+            (
+                "--resolver-prefix and a --resolver-ttl above 0",
+                self.resolver_prefix.is_some(),
+                self.resolver_ttl > 0,
+            ),
+        ];
+        for (flags, has_first, has_second) in pairs {
+            if has_first != has_second {
+                return Err(Error::other(format!("{flags} go together; give both or neither")));
+            }
+        }
+        if self.resolver_prefix.is_some() && self.advertise_client_url.is_empty() {
+            return Err(Error::other("--resolver-prefix needs an --advertise-client-url to register"));
         }
         Ok(())
     }
@@ -176,7 +203,7 @@ impl GrpcProxy {
             .targets()
             .await?
             .map(|targets| Vec::from_iter(targets.iter().map(retcd_dns::Target::url)));
-        let mut builder = Client::builder(found.as_ref().unwrap_or(&self.endpoints))
+        let mut builder = Client::builder(found.clone().unwrap_or_else(|| clean_list(&self.endpoints)))
             .timeout(None)
             .ping(self.to_members.dial_keepalive_time, self.to_members.dial_keepalive_timeout)
             .request_bytes_max(usize::MAX)
@@ -219,7 +246,11 @@ impl GrpcProxy {
         let ToClients { grpc_keepalive_interval: interval, grpc_keepalive_timeout: timeout, .. } =
             self.to_clients;
         let ping = (!interval.is_zero() && !timeout.is_zero()).then_some((interval, timeout));
-        ServeOptions { streams_max: self.to_clients.max_concurrent_streams, ping, ..ServeOptions::default() }
+        let streams_max = match self.to_clients.max_concurrent_streams {
+            0 => u32::MAX,
+            count => count,
+        };
+        ServeOptions { streams_max, ping, ..ServeOptions::default() }
     }
 }
 
@@ -229,8 +260,8 @@ impl ToClients {
             cert_file: self.cert_file.clone(),
             key_file: self.key_file.clone(),
             trusted_ca_file: self.trusted_ca_file.clone(),
-            crl_file: self.client_crl_file.clone(),
-            cipher_suites: self.listen_cipher_suites.clone(),
+            crl_file: self.client_crl_file.clone().filter(|_| self.trusted_ca_file.is_some()),
+            cipher_suites: clean_list(&self.listen_cipher_suites),
             min_version: self.tls_min_version,
             max_version: self.tls_max_version,
             ..TlsSettings::default()
@@ -239,7 +270,10 @@ impl ToClients {
             return Err(Error::other("--tls-min-version is above --tls-max-version"));
         }
         if self.cert_file.is_none() && self.auto_tls {
-            let files = SelfSigned::in_dir(&self.data_dir.join("fixtures/proxy"));
+            if !(1..1000).contains(&self.self_signed_cert_validity) {
+                return Err(Error::other("--self-signed-cert-validity must be from 1 to 999 years"));
+            }
+            let files = SelfSigned::in_dir(&Path::new(&self.data_dir).join("fixtures/proxy"));
             if !files.exists() {
                 files.create(&[host], self.self_signed_cert_validity, Audience::Clients)?;
             }
@@ -252,13 +286,5 @@ impl ToClients {
             }
             (None, None) => Ok(None),
         }
-    }
-}
-
-fn tls_version(text: &str) -> Result<TlsVersion, &'static str> {
-    match text {
-        "TLS1.2" => Ok(TlsVersion::Tls12),
-        "TLS1.3" => Ok(TlsVersion::Tls13),
-        _ => Err("give TLS1.2 or TLS1.3"),
     }
 }

@@ -26,7 +26,12 @@ impl Members {
         own.metadata =
             json!({"name": rustix::system::uname().nodename().to_string_lossy()}).to_string().into();
         let registry = flags.resolver_prefix.as_ref().map(|prefix| Registry::new(client, prefix));
-        Members { client: client.clone(), own, registry: registry.zip(flags.resolver_ttl) }
+        Members { client: client.clone(), own, registry: registry.zip(Some(flags.resolver_ttl)) }
+    }
+
+    /// A proxy that advertises no address leaves the member list to the cluster.
+    pub fn is_advertised(&self) -> bool {
+        !self.own.address.is_empty()
     }
 
     pub async fn list(&self) -> Result<MemberListResponse> {

@@ -122,7 +122,9 @@ impl Routes {
             "Lease/LeaseTimeToLive" => {
                 call.unary(|asked: LeaseTimeToLiveRequest| caller.client.send(asked)).await
             }
-            "Cluster/MemberList" => call.unary(|_: MemberListRequest| self.members.list()).await,
+            "Cluster/MemberList" if self.members.is_advertised() => {
+                call.unary(|_: MemberListRequest| self.members.list()).await
+            }
             // These may change any cached answer.
             "KV/Compact" | "Lease/LeaseRevoke" | "Lock/Lock" | "Lock/Unlock" | "Election/Campaign"
             | "Election/Proclaim" | "Election/Resign" => {

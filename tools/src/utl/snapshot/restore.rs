@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::Args;
+use retcd_config::parse_integer;
 use retcd_core::{Bump, Cluster, Settings};
 use retcd_formats::{EtcdVersion, schema};
 use retcd_mvcc::{Committed, Edits, Fault, Ledger};
@@ -33,13 +34,13 @@ pub(in crate::utl) struct Restore {
     skip_hash_check: bool,
     /// Raise the revision by this much, to above any that a client has seen; 0 leaves it. For the data of
     /// Kubernetes or Patroni it is derived from the time unless given
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_parser = parse_integer::<u64>, value_name = "COUNT")]
     bump_revision: Option<u64>,
     /// Compact at the raised revision, so that watchers start over. Goes with --bump-revision
     #[arg(long)]
     mark_compacted: bool,
     /// Has no effect: the map grows as needed
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_parser = parse_integer::<u64>, value_name = "BYTES")]
     initial_memory_map_size: Option<u64>,
 }
 

@@ -1,0 +1,30 @@
+//! Values of flags. Templates write every flag out, so as in etcd, an empty text or zero means "not given".
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use retcd_config::{TlsVersion, parse_integer};
+
+/// Under this name clap does not take the type for an optional flag, and lets the parser return `None`.
+pub(crate) type UnlessEmpty<T> = Option<T>;
+
+pub(crate) fn unless_empty<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, String> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    text.parse().map(Some).map_err(|cause: T::Err| cause.to_string())
+}
+
+pub(crate) fn size_or(text: &str, default: usize) -> Result<usize, String> {
+    let size: i64 = parse_integer(text)?;
+    Ok(usize::try_from(size).ok().filter(|size| *size > 0).unwrap_or(default))
+}
+
+pub(crate) fn tls_version_or(text: &str, default: TlsVersion) -> Result<TlsVersion, &'static str> {
+    match text {
+        "" => Ok(default),
+        "TLS1.2" => Ok(TlsVersion::Tls12),
+        "TLS1.3" => Ok(TlsVersion::Tls13),
+        _ => Err("give TLS1.2 or TLS1.3"),
+    }
+}
