@@ -199,8 +199,9 @@ fn refuse_v2_proxy(entries: &[Entry]) -> Result<(), Error> {
     let is_proxy_flag = |entry: &&Entry| {
         entry.source == Source::Flag && matches!(entry.target, Target::Retired(_, Fate::V2Proxy))
     };
+    let is_off = |text: &str| text.is_empty() || kind::boolean(text, Syntax::Yaml) == Ok(false);
     match entries.iter().rfind(is_proxy_flag) {
-        Some(flag) if flag.text != "off" => Err(Error::Invalid(
+        Some(flag) if !is_off(&flag.text) => Err(Error::Invalid(
             "--proxy asks for a proxy of the v2 API, which retcd, like etcd 3.6, does not have; \
              `retcd gateway` and `retcd grpc-proxy` serve v3 clients"
                 .into(),
