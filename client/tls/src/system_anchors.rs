@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use pem::Pem;
+
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
 use crate::encoding::pem_blocks;
@@ -82,8 +84,8 @@ fn read_certificates() -> BTreeSet<Vec<u8>> {
 
 fn certificates_in(path: &Path) -> Option<Vec<Vec<u8>>> {
     let [file] = read_all([path]).ok()?;
-    let blocks = pem_blocks(&file.bytes).flatten();
-    Some(blocks.filter(|block| block.label == "CERTIFICATE").map(|block| block.contents).collect())
+    let blocks = pem_blocks(&file.bytes).into_iter().flatten();
+    Some(blocks.filter(|block| block.tag() == "CERTIFICATE").map(Pem::into_contents).collect())
 }
 
 fn parse(found: &BTreeSet<Vec<u8>>) -> Arc<Anchors> {
