@@ -60,7 +60,7 @@ pub enum Unusable {
         .0.display()
     )]
     NotADataDir(PathBuf),
-    #[error("{} is missing, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
+    #[error("{} is missing or empty, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
     NoDb { db: PathBuf, index: u64 },
     #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
     DbBehindSnapshot { db: PathBuf, applied: u64, index: u64 },

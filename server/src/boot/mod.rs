@@ -20,6 +20,10 @@ pub use self::founding::{Origin, oldest_peer};
 pub use self::publish::publish;
 use crate::Error;
 
+/// Said of a member whose first start was cut short, and which is not founded again.
+pub const AWAITS_LEADER: &str = "the log has nothing in it yet, so this member serves only once the leader of \
+    its cluster has called it; if there is no such cluster, move the `member` folder aside and start again";
+
 /// A data dir, locked if it holds a member.
 pub struct Opened {
     dir: DataDir,
@@ -112,7 +116,15 @@ impl Opened {
     }
 
     pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
-        let Opened { dir, settings, plan } = self;
+        let Opened { dir, settings, mut plan } = self;
+        let mut origin = None;
+        if let Some(unbegun) = plan.as_ref().map(|plan| &plan.findings).filter(|found| found.is_unbegun) {
+            origin = Origin::find_again(unbegun.identity, config, queries).await;
+        }
+        if let Some(unbegun) = plan.take_if(|_| origin.is_some()) {
+            tracing::info!("the first start was cut short before it had logged anything; beginning again");
+            blocking(move || unbegun.discard_unbegun_log()).await?;
+        }
         // As in etcd, the flag means nothing to a new member, for which it may only have been left set.
         let force_alone = (config.force_new_cluster && plan.is_some()).then(|| ForceAlone {
             peer_urls: urls::texts(&config.initial_advertise_peer_urls),
@@ -120,12 +132,17 @@ impl Opened {
         });
         let (plan, assumed_version, expected_members) = match plan {
             Some(plan) => {
+                if plan.findings.is_unbegun && !config.force_new_cluster {
+                    tracing::warn!("{AWAITS_LEADER}");
+                }
                 let assumed = assumed_version(&plan.findings, config, queries).await;
                 (plan, assumed, Vec::new())
             }
             None => {
-                let Origin { identity, members, version, is_new_cluster } =
-                    Origin::find(config, queries).await?;
+                let Origin { identity, members, version, is_new_cluster } = match origin {
+                    Some(origin) => origin,
+                    None => Origin::find(config, queries).await?,
+                };
                 let (founders, expected) =
                     if is_new_cluster { (members, Vec::new()) } else { (Vec::new(), members) };
                 let (dir, settings) = (dir.clone(), settings.clone());

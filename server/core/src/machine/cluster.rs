@@ -116,8 +116,9 @@ impl Cluster {
         v2store::encode(&self.roster, &self.v2_data)
     }
 
-    pub(crate) fn require_known(version: Version) -> Result<(), Halt> {
-        let known = version == UNDECIDED_VERSION || EtcdVersion::of(version).is_some();
+    /// etcd 3.4 starts on the files of 3.0 to 3.3, and its leader then raises the version. So does retcd.
+    pub fn require_known(version: Version) -> Result<(), Halt> {
+        let known = (UNDECIDED_VERSION..=EtcdVersion::NEWEST.version()).contains(&version);
         if known { Ok(()) } else { Err(Halt::UnknownVersion(version)) }
     }
 

@@ -7,9 +7,11 @@ use retcd_formats::{EtcdVersion, Member, MemberChange, Roster, go_json, v2store,
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
+use super::first_start;
 use crate::{DataDir, Halt, Identity, Settings, Unusable};
 
 /// Whether the dir holds a member. One that holds a part of one is an error: it must never start empty.
+/// The blank db of a failed first start is no such part.
 pub fn is_initialised(dir: &DataDir) -> Result<bool, Halt> {
     let (disk, snaps) = (&**dir.disk(), dir.snaps());
     if retcd_wal::exists(disk, dir.wal())? {
@@ -17,7 +19,15 @@ pub fn is_initialised(dir: &DataDir) -> Result<bool, Halt> {
     }
     let no_log = |found| Unusable::NoLog { found, wal_dir: dir.wal().to_owned() };
     if disk.stat(snaps.path())?.is_some() {
-        let is_data = |name: &String| name == "db" || name.ends_with(".snap") || name.ends_with(".snap.db");
+        // A db that cannot be read may hold anything.
+        let is_db_blank = match first_start::inspect_db(dir) {
+            Ok(Some(db)) => first_start::is_blank(&db).unwrap_or(false),
+            Ok(None) => true,
+            Err(_) => false,
+        };
+        let is_data = |name: &String| {
+            name == "db" && !is_db_blank || name.ends_with(".snap") || name.ends_with(".snap.db")
+        };
         if let Some(name) = disk.list(snaps.path())?.into_iter().rfind(is_data) {
             return Err(no_log(snaps.path().join(name)).into());
         }
@@ -46,6 +56,7 @@ pub fn found(
     let hard_state =
         entries.last().map(|last| HardState { term: Some(1), vote: Some(0), commit: last.index });
     dir.disk().create_dir_all(dir.snaps().path())?;
+    first_start::remove_blank_db(dir)?;
     create_log(dir, identity, &entries, hard_state, settings).map(drop)
 }
 

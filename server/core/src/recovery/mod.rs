@@ -2,6 +2,7 @@
 
 mod alarm_history;
 mod bump;
+mod first_start;
 mod forced;
 mod found;
 mod plan;

@@ -10,8 +10,8 @@ use retcd_mvcc::{Committed, Committer, Tables};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
-use super::BeforeTear;
 use super::survey::{Survey, V2Store};
+use super::{BeforeTear, first_start};
 use crate::{Cluster, DataDir, Halt, Identity, Settings, Unusable};
 
 /// What a data dir holds, and what starting on it would take.
@@ -22,6 +22,8 @@ pub struct Findings {
     pub torn_tail: Option<TornTail>,
     /// Whether the db's membership rows will be rewritten from the snapshot and the log.
     pub has_stale_members: bool,
+    /// Whether a first start was cut short before the member took any part in its cluster.
+    pub is_unbegun: bool,
     pub db: DbSource,
     /// As of the db's last entry.
     pub(super) cluster: Cluster,
@@ -51,7 +53,7 @@ impl Plan {
     pub fn new(dir: &DataDir, settings: &Settings) -> Result<Plan, Halt> {
         let db = dir.snaps().db_path();
         let committer =
-            dir.disk().stat(&db)?.map(|_| Committer::open(dir.disk().clone(), &db)).transpose()?;
+            first_start::has_db(dir)?.then(|| Committer::open(dir.disk().clone(), &db)).transpose()?;
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
         let findings = Findings::new(
             dir,
@@ -66,8 +68,7 @@ impl Plan {
 impl Findings {
     /// Takes no lock. Beside a running server the files may be caught mid-write.
     pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, Halt> {
-        let db = dir.snaps().db_path();
-        let committed = dir.disk().stat(&db)?.map(|_| Committed::inspect(&**dir.disk(), &db)).transpose()?;
+        let committed = first_start::inspect_db(dir)?;
         Findings::new(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
     }
 
@@ -123,6 +124,7 @@ impl Findings {
             final_cluster,
             torn_tail: scan.torn_tail().cloned(),
             has_stale_members: cluster.roster.members != stored.roster.members,
+            is_unbegun: first_start::is_unbegun(scan, db)?,
             db: source,
             cluster,
             snapshot,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use retcd_mvcc::{Committed, Ledger};
 use retcd_wal::Scan;
 
+use super::first_start;
 use super::survey::for_each_chunk;
 use crate::{Cluster, DataDir, DbSource, Findings, Halt, Replay, Settings};
 
@@ -18,8 +19,8 @@ pub struct Reading {
 
 impl Reading {
     pub fn of(dir: &DataDir, settings: &Settings) -> Result<Reading, Halt> {
-        let (disk, path) = (dir.disk(), dir.snaps().db_path());
-        let in_place = disk.stat(&path)?.map(|_| Committed::inspect(&**disk, &path)).transpose()?;
+        let disk = dir.disk();
+        let in_place = first_start::inspect_db(dir)?;
         let scan = Scan::read(disk.clone(), dir.wal())?;
         let Findings { identity, db, cluster, final_cluster, log, .. } =
             Findings::new(dir, in_place.as_ref(), &scan, settings)?;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use clap::Args;
 use retcd_config::parse_integer;
 use retcd_core::{Bump, Cluster, Settings};
-use retcd_formats::{EtcdVersion, schema};
+use retcd_formats::{EtcdVersion, Version, schema};
 use retcd_mvcc::{Committed, Edits, Fault, Ledger};
 use retcd_snap::{Trailer, verify_backup};
 
@@ -73,6 +73,10 @@ impl Restore {
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;
         let (version, stored_revision) = (version_of(&db)?, db.revision);
+        let server = match unknown_version_of(&db)? {
+            Some(unknown) => format!("an etcd that knows version {unknown}, which retcd does not,"),
+            None => format!("etcd {version} or retcd"),
+        };
         // etcdutl counts from the last row too, and members that either tool restored must agree.
         let counted_from = db.last_row_revision()?.unwrap_or(0);
         let ledger = Ledger::new(db.into(), None)?;
@@ -110,7 +114,7 @@ impl Restore {
         out.done(
             format_args!(
                 "Restored revision {revision} for member {} of cluster {}.\nStop every member of the old cluster. \
-                 Then start etcd {version} or retcd with --name {:?} --data-dir {root:?}{wal_flag}{owner}.",
+                 Then start {server} with --name {:?} --data-dir {root:?}{wal_flag}{owner}.",
                 identity.member, identity.cluster, self.founders.name
             ),
             record.with("member_id", Value::id(identity.member.0)).with("revision", revision).with("bump_revision", count),
@@ -158,6 +162,17 @@ fn version_of(db: &Committed) -> Result<EtcdVersion> {
     let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
     let assumed = stated.map_or(oldest, |stated| EtcdVersion::of(stated).unwrap_or(EtcdVersion::NEWEST));
     Ok(Cluster::load(&db.tables, assumed)?.rules())
+}
+
+/// A version that the db names, and for which retcd would refuse to start.
+fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
+    for slot in [schema::STORAGE_VERSION, schema::CLUSTER_VERSION] {
+        let named = db.tables.get(slot, schema::parse_text)?;
+        if named.is_some_and(|version| Cluster::require_known(version).is_err()) {
+            return Ok(named);
+        }
+    }
+    Ok(None)
 }
 
 /// A known client that goes wrong when the revision goes back. Looking also proves that every row parses.
