@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use retcd_config::Config;
-use retcd_core::{Findings, Halt};
-use retcd_formats::{EtcdVersion, Member, MemberId, Release};
+use retcd_core::{Findings, Halt, Reading, Settings, UNDECIDED_VERSION};
+use retcd_formats::EtcdVersion;
+use retcd_formats::schema::{self, Bucket};
 use retcd_peer::Queries;
-use retcd_peer::queries::Versions;
 
-use super::Report;
+use super::peers::{self, PEERS};
+use super::{Report, calls};
 use crate::boot::{self, Origin};
 use crate::listeners::{self, Tls};
 
 const DATA: &str = "data";
-const PEERS: &str = "peers";
 const VERSION: &str = "version";
 
 const READ_ATTEMPTS: usize = 5;
@@ -41,18 +40,49 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
         }
     }
     let queries = Queries::new(listeners::peer_client(config, &tls?), QUERY_TIMEOUT);
-    let (own, members, rules) = match findings {
-        Some(findings) => {
-            let (cluster, assumed) =
-                (&findings.final_cluster, boot::assumed_version(&findings, config, &queries).await);
-            let rules = cluster.version().or(assumed).unwrap_or(cluster.rules());
-            (findings.identity.member, cluster.roster.members.values().cloned().collect(), rules)
+    let mut origin = None;
+    match &findings {
+        None => origin = Some(report.expect(PEERS, Origin::find(config, &queries).await)?),
+        Some(findings) if findings.is_unbegun => {
+            origin = Origin::find_again(findings.identity, config, &queries).await;
+            if origin.is_some() {
+                report.warn(DATA, "the log has nothing in it yet, so this would be a first start");
+            } else if !config.force_new_cluster {
+                report.warn(DATA, boot::AWAITS_LEADER);
+            }
         }
-        None => {
-            let origin = report.expect(PEERS, Origin::find(config, &queries).await)?;
-            (origin.identity.member, origin.members, origin.version)
-        }
-    };
+        Some(_) => {}
+    }
+    if let Some(origin) = origin {
+        check_version(origin.version, config, report);
+        peers::check(origin.identity, &origin.members, config, &queries, report).await;
+        return Some(());
+    }
+
+    let findings = findings?;
+    let cluster = &findings.final_cluster;
+    let assumed = boot::assumed_version(&findings, config, &queries).await;
+    let rules = cluster.version().or(assumed).unwrap_or(cluster.rules());
+    check_version(rules, config, report);
+    let is_older = |version| UNDECIDED_VERSION < version && version < EtcdVersion::OLDEST.version();
+    if let Some(older) = cluster.roster.version.filter(|version| is_older(*version)) {
+        report.warn(
+            VERSION,
+            format_args!(
+                "a start raises the cluster's version from {older}, and that etcd cannot take the dir back"
+            ),
+        );
+    }
+    let members = Vec::from_iter(cluster.roster.members.values().cloned());
+    let running = peers::check(findings.identity, &members, config, &queries, report).await;
+    if !findings.is_unbegun && running.as_ref().is_none_or(|versions| versions.retcd.is_none()) {
+        let release = running.and_then(|versions| versions.etcdserver.parse().ok());
+        calls::check(release, rules, has_auth(config), report);
+    }
+    Some(())
+}
+
+fn check_version(rules: EtcdVersion, config: &Config, report: &mut Report) {
     match config.etcd_version.unwrap_or(rules) {
         acting if acting == rules => report.pass(VERSION, format_args!("retcd would act as etcd {acting}, which can take the data dir back")),
         acting => report.warn(
@@ -60,8 +90,6 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
             format_args!("retcd would act as etcd {acting}; etcd {rules} can take the data dir back only until every member has moved on"),
         ),
     }
-    check_peers(own, &members, &queries, report).await;
-    Some(())
 }
 
 /// `None` if there is no member. Files that are being written can disagree for a moment.
@@ -99,51 +127,14 @@ fn describe(findings: &Findings, config: &Config, report: &mut Report) {
     }
 }
 
-/// While this member runs, stopping it beside a voter that is already silent could cost the quorum.
-async fn check_peers(own: MemberId, members: &[Member], queries: &Queries, report: &mut Report) {
-    let answers = join_all(members.iter().map(|member| queries.versions(&member.peer_urls))).await;
-    let is_running = members.iter().zip(&answers).any(|(member, answer)| member.id == own && answer.is_ok());
-    if members.len() == 1 {
-        report.pass(PEERS, "this is the only member");
-    }
-    for (member, answer) in members.iter().zip(answers).filter(|(member, _)| member.id != own) {
-        let peer =
-            format_args!("{:?} ({}) at {}", member.attributes.name, member.id, member.peer_urls.join(","));
-        match answer {
-            Ok(versions) => check_version(&peer.to_string(), &versions, report),
-            Err(cause) if is_running && !member.is_learner => {
-                report.fail(
-                    PEERS,
-                    format_args!(
-                        "{peer} does not answer: {cause}; bring it back before you stop this member"
-                    ),
-                );
-            }
-            Err(cause) => report.warn(PEERS, format_args!("{peer} does not answer: {cause}")),
-        }
-    }
-}
-
-fn check_version(peer: &str, versions: &Versions, report: &mut Report) {
-    let version = versions.etcdserver.escape_debug();
-    let oldest_tested = versions.etcdserver.parse().ok().and_then(Release::oldest_tested_if_older);
-    if versions.etcdserver.parse().ok().and_then(EtcdVersion::of).is_none() {
-        let known = format_args!("{} to {}", EtcdVersion::OLDEST, EtcdVersion::NEWEST);
-        report.fail(PEERS, format_args!("{peer} is etcd {version}; retcd can join only {known}"));
-    } else if let Some(retcd) = &versions.retcd {
-        report.pass(
-            PEERS,
-            format_args!("{peer} is retcd {}, and answers as etcd {version}", retcd.escape_debug()),
-        );
-    } else if let Some(oldest) = oldest_tested {
-        report.warn(
-            PEERS,
-            format_args!(
-                "{peer} answers as etcd {version}, which is older than {oldest}, the oldest that retcd is tested \
-                 beside; upgrade it first"
-            ),
-        );
-    } else {
-        report.pass(PEERS, format_args!("{peer} answers as etcd {version}"));
-    }
+/// A db that is read beside a running member may be caught mid-write. Auth then counts as on.
+fn has_auth(config: &Config) -> bool {
+    // The passwords that etcd 3.4 logs are hashed on the way, and the hashes are not kept.
+    let settings = Settings { bcrypt_cost: 4, ..boot::settings(config) };
+    let read = || {
+        let reading = Reading::of(&boot::data_dir(config), &settings).ok()?;
+        let rows = reading.ledger.table(Bucket::Auth).ok()?;
+        Some(rows.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
+    };
+    (0..READ_ATTEMPTS).find_map(|_| read()).unwrap_or(true)
 }

@@ -1,9 +1,12 @@
 //! `--preflight`: whether a start with these settings would work. It takes no lock and writes nothing,
 //! so it can run beside the etcd that is to be replaced.
 
+mod calls;
 mod certificates;
 mod cluster;
 mod host;
+mod links;
+mod peers;
 mod report;
 
 use std::process::ExitCode;

@@ -1,0 +1,88 @@
+//! The calls that a client could make on the etcd that is being replaced, and that retcd refuses.
+//!
+//! retcd checks permissions as the newest etcd does. Older patch releases checked less.
+
+use retcd_formats::{EtcdVersion, Release};
+
+use super::Report;
+
+const TOPIC: &str = "clients";
+/// No release of that version has the check.
+const NEVER: u32 = u32::MAX;
+
+/// A check that etcd has gained.
+struct Check {
+    calls: &'static str,
+    need: Need,
+    /// The first patch release that has it, of 3.4, 3.5, 3.6 and 3.7.
+    since: [u32; 4],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Login,
+    Root,
+    Permission,
+    /// It holds with auth off, too.
+    ValidRequest,
+}
+
+const CHECKS: [Check; 15] = [
+    Check { calls: "MemberList", need: Need::Login, since: [42, 28, 9, 0] },
+    Check {
+        calls: "LeaseGrant, LeaseRevoke, LeaseKeepAlive, LeaseTimeToLive, LeaseLeases",
+        need: Need::Login,
+        since: [42, 28, 9, 0],
+    },
+    Check { calls: "Alarm (to list alarms)", need: Need::Login, since: [42, 28, 9, 0] },
+    Check { calls: "Status", need: Need::Login, since: [42, 28, 0, 0] },
+    Check { calls: "Compact", need: Need::Root, since: [42, 28, 9, 0] },
+    Check { calls: "Alarm (to raise or disarm one)", need: Need::Root, since: [42, 28, 9, 0] },
+    Check { calls: "MoveLeader", need: Need::Root, since: [42, 28, 0, 0] },
+    // etcd 3.4 lacks this call.
+    Check { calls: "Downgrade", need: Need::Root, since: [0, 28, 0, 0] },
+    Check { calls: "LeaseTimeToLive (with the lease's keys)", need: Need::Permission, since: [26, 9, 0, 0] },
+    Check { calls: "LeaseKeepAlive, LeaseLeases", need: Need::Permission, since: [42, 28, 9, 0] },
+    Check { calls: "Txn (in a nested one)", need: Need::Permission, since: [42, 28, 9, 0] },
+    Check { calls: "Txn (a put's prev_kv or lease)", need: Need::Permission, since: [44, 30, 11, 0] },
+    Check { calls: "Watch (from a key to the end)", need: Need::Permission, since: [NEVER, 33, 14, 1] },
+    Check { calls: "Watch (from a negative revision)", need: Need::ValidRequest, since: [38, 24, 6, 0] },
+    Check {
+        calls: "RoleGrantPermission (of an empty range)",
+        need: Need::ValidRequest,
+        since: [25, 8, 0, 0],
+    },
+];
+
+/// `running` is the release that answers as this member. Without one, only the cluster's version is known.
+pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, report: &mut Report) {
+    let version = running.and_then(|release| EtcdVersion::of(release.version)).unwrap_or(cluster);
+    let column =
+        EtcdVersion::ALL.iter().position(|known| *known == version).expect("all versions are listed");
+    let old = running.unwrap_or(version.release(0));
+    let subject = match running {
+        Some(release) => format!("etcd {release} allows"),
+        None => format!("the member is not running to give its exact version, but etcd {old} allows"),
+    };
+    let mut has_lost_calls = false;
+    for (need, condition) in [
+        (Need::Login, " without a login"),
+        (Need::Root, " without the role root"),
+        (Need::Permission, " without permission for the keys"),
+        (Need::ValidRequest, ""),
+    ] {
+        if !has_auth && need != Need::ValidRequest {
+            continue;
+        }
+        let lost =
+            CHECKS.iter().filter(|check| check.need == need && old < version.release(check.since[column]));
+        let calls = Vec::from_iter(lost.map(|check| check.calls)).join(", ");
+        if !calls.is_empty() {
+            has_lost_calls = true;
+            report.warn(TOPIC, format_args!("{subject} these{condition}, and retcd does not: {calls}"));
+        }
+    }
+    if !has_lost_calls {
+        report.pass(TOPIC, format_args!("retcd permits each call that etcd {old} permits"));
+    }
+}
