@@ -18,6 +18,7 @@ mod flags;
 mod layout;
 mod progress;
 mod quote;
+mod template;
 mod value;
 
 pub use failure::{Exit, Failure, conclude};

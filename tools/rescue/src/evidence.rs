@@ -104,6 +104,11 @@ impl Evidence {
         of_entries.chain(of_snaps).chain(stored).fold(state.hard_state.term(), u64::max)
     }
 
+    /// Whether there is a db file with anything in it, sound or not.
+    pub fn has_db(&self) -> bool {
+        self.db.is_some()
+    }
+
     /// The last entry in the db, if that is sound.
     pub fn applied(&self) -> Option<u64> {
         self.sound_db().map(Base::applied)

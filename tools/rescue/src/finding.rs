@@ -5,7 +5,7 @@ use retcd_bolt::Problem;
 use retcd_core::Halt;
 use retcd_mvcc::Fault;
 
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// One thing that is wrong, or worth knowing, about one file.
 #[derive(Clone, Debug)]
@@ -27,13 +27,6 @@ pub enum Severity {
     Warning,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Remedy {
-    None,
-    Repair,
-    Other(String),
-}
-
 impl Finding {
     pub fn damage(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
         let (path, what, meaning) = (path.to_owned(), what.to_string(), meaning.to_string());
@@ -50,15 +43,15 @@ impl Finding {
 
     pub fn warning(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
         let damage = Finding::damage(code, path, what, meaning);
-        Finding { severity: Severity::Warning, remedy: Remedy::None, ..damage }
+        Finding { severity: Severity::Warning, remedy: Remedy::Nothing, ..damage }
     }
 
     pub fn at(self, offset: impl Into<Option<u64>>) -> Finding {
         Finding { offset: offset.into(), ..self }
     }
 
-    pub fn remedy(self, remedy: impl Display) -> Finding {
-        Finding { remedy: Remedy::Other(remedy.to_string()), ..self }
+    pub fn remedy(self, remedy: Remedy) -> Finding {
+        Finding { remedy, ..self }
     }
 
     pub(crate) fn of_page(path: &Path, Problem { page, offset, what, .. }: Problem) -> Finding {

@@ -15,6 +15,7 @@ const METRICS_BYTES_MAX: usize = 16 << 20;
 /// With fewer, the slowest hundredth is chance.
 const SAMPLES_MIN: f64 = 100.0;
 
+#[derive(Clone)]
 pub(super) struct Metrics(String);
 
 pub(super) async fn fetch(context: &Context, endpoint: &str) -> Result<Metrics, String> {
@@ -50,6 +51,12 @@ pub(super) fn quota_bytes(member: &Answer, metrics: Option<&Metrics>) -> Option<
 impl Metrics {
     pub fn value(&self, name: &str) -> Option<f64> {
         self.series(name).next().map(|(_, value)| value)
+    }
+
+    /// The member whose metrics these are.
+    pub fn member_id(&self) -> Option<u64> {
+        let (id, _) = self.by_label("etcd_server_id", "server_id").next()?;
+        u64::from_str_radix(id, 16).ok()
     }
 
     /// Each series' value of one label, and its own value.

@@ -3,6 +3,7 @@
 // What the commands share.
 mod args;
 mod connection;
+mod forecast;
 mod load;
 mod log;
 mod metrics;
@@ -37,6 +38,7 @@ use retcd_client::Client;
 use tokio::runtime;
 
 use self::connection::Connector;
+pub use self::doctor::Remedy;
 use self::print::Printer;
 pub use self::txn::is_txn_line;
 use crate::{Exit, Result, conclude, flags};

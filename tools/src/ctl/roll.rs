@@ -1,5 +1,7 @@
 //! Finding every member of a cluster, also one without a quorum.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use retcd_client::pb::{Member, MemberListRequest, StatusResponse};
 
@@ -19,11 +21,20 @@ pub(super) struct Answer {
 }
 
 /// A member is asked at the endpoint that was given for it, else at those that it advertises.
-pub(super) async fn call(context: &Context) -> Result<Vec<Called>> {
-    let given = join_all(context.connector.endpoints.iter().map(|endpoint| ask(context, endpoint))).await;
+pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Called>> {
+    let endpoints = &context.connector.endpoints;
+    let given = join_all(endpoints.iter().map(|endpoint| ask(context, endpoint, patience))).await;
+    // An address that has been silent is not waited for twice.
+    let ask_once = async |url: &str| {
+        let without_scheme = url.split_once("://").map_or(url, |(_, address)| address);
+        match endpoints.iter().position(|endpoint| endpoint == url || endpoint == without_scheme) {
+            Some(at) => given[at].clone(),
+            None => ask(context, url, patience).await,
+        }
+    };
     let voters = given.iter().flatten().filter(|answer| !answer.status.is_learner);
     let Some(best_informed) = voters.max_by_key(|answer| answer.status.raft_applied_index) else {
-        let cause = given.into_iter().find_map(Result::err).unwrap_or("it is a learner".into());
+        let cause = given.iter().cloned().find_map(Result::err).unwrap_or("it is a learner".into());
         return Err(Exit::COULD_NOT_LOOK.because(format_args!("no endpoint lists the members: {cause}")));
     };
     let lister = context.connector.client_at(&best_informed.endpoint)?;
@@ -37,7 +48,7 @@ pub(super) async fn call(context: &Context) -> Result<Vec<Called>> {
             });
         for url in &member.client_ur_ls {
             if answer.is_err() {
-                answer = ask(context, url).await.and_then(|answer| match answer.id() == member.id {
+                answer = ask_once(url).await.and_then(|answer| match answer.id() == member.id {
                     true => Ok(answer),
                     false => Err(format!("{url} is answered by member {:x}", answer.id())),
                 });
@@ -48,18 +59,23 @@ pub(super) async fn call(context: &Context) -> Result<Vec<Called>> {
     Ok(join_all(members.into_iter().map(call_one)).await)
 }
 
-pub(super) async fn ask(context: &Context, endpoint: &str) -> Result<Answer, String> {
+pub(super) async fn ask(context: &Context, endpoint: &str, patience: Duration) -> Result<Answer, String> {
     let member = context.connector.client_at(endpoint).map_err(|failure| failure.message)?;
-    let status = member.status().await.map_err(|error| error.to_string())?;
+    let status = member.with_timeout(patience).status().await.map_err(|error| error.to_string())?;
     Ok(Answer { endpoint: endpoint.into(), status })
+}
+
+/// Its name, made harmless to a terminal, or its id if it has never started.
+pub(super) fn name_of(member: &Member) -> String {
+    match member.name.as_str() {
+        "" => format!("{:x}", member.id),
+        name => name.escape_debug().to_string(),
+    }
 }
 
 impl Called {
     pub fn name(&self) -> String {
-        match self.member.name.as_str() {
-            "" => format!("{:x}", self.member.id),
-            name => name.escape_debug().to_string(),
-        }
+        name_of(&self.member)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use retcd_client::pb::{AlarmType, CompactionRequest};
+use retcd_client::pb::{AlarmMember, AlarmType, CompactionRequest};
 use retcd_client::{Client, Refusal};
 
+use super::forecast::{self, FULL_PERCENT, Forecast, percent};
 use super::print::{self, Format};
 use super::roll::{self, Answer, Called};
 use super::{Context, metrics};
@@ -14,28 +15,44 @@ use crate::{Exit, Result};
 
 /// For a compaction or a defragmentation, unless `--command-timeout` is given.
 const PATIENCE: Duration = Duration::from_secs(1800);
+/// A little above what a forecast must stay below, so that a small error in it does not leave the alarm.
+const NO_ROOM_PERCENT: u64 = 98;
+const MAKE_ROOM: &str = "delete keys and run this again, or raise --quota-backend-bytes";
 
 /// Frees space in the members' dbs
 #[derive(Subcommand)]
 pub(super) enum Space {
-    /// Compacts, defragments each member with the leader last, and lifts the NOSPACE alarm
+    /// Works out the gain. If that helps, it compacts, defragments each member, and lifts the NOSPACE alarm
     Reclaim {
-        /// Keep this many revisions of history. Watchers that are further behind must list again
-        #[arg(long, default_value_t = 0, value_name = "REVISIONS")]
-        keep: u32,
+        /// Keep this many revisions of history, or `all`. Watchers that are further behind must list again
+        #[arg(long, default_value = "0", value_parser = revisions, value_name = "REVISIONS")]
+        keep: i64,
+        /// Say what would be gained, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
+}
+
+/// A voter that answers.
+struct Voter<'a> {
+    name: String,
+    answer: &'a Answer,
+    /// `None` if the member does not say.
+    quota: Option<u64>,
+    forecast: Forecast,
 }
 
 impl Space {
     pub async fn run(self, context: &Context) -> Result {
-        let Space::Reclaim { keep } = self;
+        let Space::Reclaim { keep, dry_run } = self;
         if context.printer.format != Format::Simple {
             return Err(Exit::Unsupported.because("space reclaim prints only the simple format"));
         }
-        let (roll, mut voters, mut obstacles) = (roll::call(context).await?, Vec::new(), Vec::new());
+        let roll = roll::call(context, context.connector.timeout()).await?;
+        let (mut answering, mut obstacles) = (Vec::new(), Vec::new());
         for called in &roll {
             match &called.answer {
-                Ok(answer) if !called.member.is_learner => voters.push((called, answer)),
+                Ok(answer) if !called.member.is_learner => answering.push((called, answer)),
                 Ok(_) => {
                     print::line(format_args!("Skipped {}: a learner takes no such request", called.name()))?
                 }
@@ -43,26 +60,123 @@ impl Space {
             }
         }
         // etcd serves nothing while it defragments, and the leader's pause is felt most.
-        voters.sort_by_key(|(_, answer)| answer.leads());
-        let Some((_, leader)) = voters.last() else { return Err(Exit::Error.because("no voter answers")) };
-        let revision = leader.revision() - i64::from(keep);
-        compact(&patient(context, leader)?, revision).await?;
-        for (called, answer) in voters {
-            obstacles.extend(defragment(context, called, answer, revision).await?);
+        answering.sort_by_key(|(_, answer)| answer.leads());
+        let Some(&(_, leader)) = answering.last() else {
+            return Err(Exit::Error.because("no voter answers"));
+        };
+        // Without a quorum this fails within the usual timeout, where the steps that follow would wait long.
+        let has_alarm = !space_alarms(context, leader).await?.is_empty();
+        let revision = leader.revision() - keep;
+        let voters = forecast_for(context, &answering, revision, leader.revision()).await?;
+        require_room(&voters, has_alarm, keep)?;
+
+        let compacts = voters.iter().any(Voter::needs_compaction);
+        let defragments = compacts || voters.iter().any(Voter::needs_defragmentation);
+        if !defragments {
+            print::line("That gains too little, so the history is kept and no db is defragmented")?;
+        } else if !compacts {
+            print::line("A defragmentation gains nearly all of that, so the history is kept")?;
         }
-        // Only now, since other members may have raised theirs meanwhile.
-        let alarms = context.client()?.alarm_list().await?.alarms;
-        let alarms = Vec::from_iter(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace));
+        if compacts && !dry_run {
+            compact(&patient(context, leader)?, revision).await?;
+        }
+        if defragments && !dry_run {
+            for voter in &voters {
+                obstacles.extend(defragment(context, voter, compacts).await?);
+            }
+        }
+        // They are listed again, since other members may have raised theirs meanwhile.
+        let alarms = space_alarms(context, leader).await?;
         if !obstacles.is_empty() {
             let left = if alarms.is_empty() { "not all is reclaimed" } else { "the NOSPACE alarm stays" };
             return Err(Exit::Error.because(format_args!("{left}: {}", obstacles.join("; "))));
         }
+        if dry_run {
+            let alarm = if has_alarm { "; without it, the NOSPACE alarm would be lifted" } else { "" };
+            return print::line(format_args!("Nothing was changed, because of --dry-run{alarm}"));
+        }
         for raised in alarms {
-            context.client()?.alarm_disarm(raised).await?;
+            context.connector.client_at(&leader.endpoint)?.alarm_disarm(raised).await?;
             print::line(format_args!("Lifted the NOSPACE alarm of member {:x}", raised.member_id))?;
         }
         Ok(())
     }
+}
+
+impl Voter<'_> {
+    /// Whether its history itself takes room that is worth having, or that it cannot do without.
+    fn needs_compaction(&self) -> bool {
+        self.forecast.is_history_worthwhile() || self.is_full(self.forecast.bytes_in_use)
+    }
+
+    fn needs_defragmentation(&self) -> bool {
+        self.forecast.is_worthwhile() || self.is_full(self.forecast.bytes)
+    }
+
+    fn is_full(&self, bytes: u64) -> bool {
+        self.quota.is_some_and(|quota| percent(bytes, quota) >= FULL_PERCENT)
+    }
+
+    fn of_quota(&self) -> String {
+        self.quota.map(|quota| format!(" of its {}", human_bytes(quota))).unwrap_or_default()
+    }
+}
+
+fn revisions(text: &str) -> Result<i64, &'static str> {
+    match text {
+        "all" => Ok(i64::MAX),
+        _ => text.parse().ok().filter(|count| *count >= 0).ok_or("give a number of revisions, or `all`"),
+    }
+}
+
+async fn space_alarms(context: &Context, member: &Answer) -> Result<Vec<AlarmMember>> {
+    let alarms = context.connector.client_at(&member.endpoint)?.alarm_list().await?.alarms;
+    Ok(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace).collect())
+}
+
+/// Says how large each db would be with its history from `oldest` on. The first member is the one that is read.
+async fn forecast_for<'a>(
+    context: &Context,
+    answering: &[(&Called, &'a Answer)],
+    oldest: i64,
+    newest: i64,
+) -> Result<Vec<Voter<'a>>> {
+    let mut kept_bytes = None;
+    if oldest >= 1 {
+        kept_bytes = forecast::measure(&patient(context, answering[0].1)?, oldest, newest).await?;
+    }
+    let mut voters = Vec::new();
+    for &(called, answer) in answering {
+        let metrics = metrics::fetch(context, &answer.endpoint).await.ok();
+        let quota = metrics::quota_bytes(answer, metrics.as_ref());
+        let voter = Voter { name: called.name(), answer, quota, forecast: Forecast::of(answer, kept_bytes) };
+        let [now, after] = [voter.forecast.bytes, voter.forecast.bytes_after].map(human_bytes);
+        print::line(format_args!(
+            "The db of {} takes {now}{}, and would take about {after}",
+            voter.name,
+            voter.of_quota()
+        ))?;
+        voters.push(voter);
+    }
+    Ok(voters)
+}
+
+/// Fails if a db would still be full, since its history would then be gone for nothing.
+fn require_room(voters: &[Voter], has_alarm: bool, keep: i64) -> Result {
+    let stays_full = |voter: &&Voter| match voter.quota {
+        Some(_) => voter.is_full(voter.forecast.bytes_after),
+        // The alarm is the only sign of its quota.
+        None => has_alarm && !voter.forecast.is_worthwhile(),
+    };
+    let Some(full) = voters.iter().find(stays_full) else { return Ok(()) };
+    Err(Exit::Error.because(format_args!(
+        "nothing was changed{}: {} would still fill about {}{}; {}{MAKE_ROOM}",
+        if has_alarm { ", and the NOSPACE alarm stays" } else { "" },
+        full.name,
+        human_bytes(full.forecast.bytes_after),
+        full.of_quota(),
+        if keep > 0 { "keep less history, " } else { "" },
+    )))
 }
 
 fn patient(context: &Context, member: &Answer) -> Result<Client> {
@@ -71,9 +185,6 @@ fn patient(context: &Context, member: &Answer) -> Result<Client> {
 }
 
 async fn compact(leader: &Client, revision: i64) -> Result {
-    if revision < 1 {
-        return print::line("There is no history older than what is to be kept");
-    }
     match leader.send(CompactionRequest { revision, physical: true }).await {
         Ok(_) => print::line(format_args!("Compacted the history before revision {revision}")),
         Err(error) if error.refusal() == Some(Refusal::Compacted) => {
@@ -84,40 +195,30 @@ async fn compact(leader: &Client, revision: i64) -> Result {
 }
 
 /// Gives what keeps this member from having room, if anything does.
-async fn defragment(
-    context: &Context,
-    called: &Called,
-    before: &Answer,
-    revision: i64,
-) -> Result<Option<String>> {
-    let (member, name) = (patient(context, before)?, called.name());
-    if revision >= 1 && !before.leads() {
+async fn defragment(context: &Context, voter: &Voter<'_>, was_compacted: bool) -> Result<Option<String>> {
+    let Voter { name, answer: before, .. } = voter;
+    let member = patient(context, before)?;
+    if was_compacted && !before.leads() {
         wait_for_compaction(context, before).await;
     }
     let after = match member.defragment().await {
         Ok(_) => member.status().await,
         Err(error) => Err(error),
     };
-    let after = match after {
-        Ok(status) => Answer { status, ..before.clone() },
+    let bytes = match after {
+        Ok(status) => status.db_size as u64,
         Err(error) => return Ok(Some(format!("{name} was not defragmented ({error})"))),
     };
-    let [from, to] = [before, &after].map(|answer| human_bytes(answer.status.db_size as u64));
+    let [from, to] = [voter.forecast.bytes, bytes].map(human_bytes);
     print::line(format_args!("Defragmented {name} from {from} to {to}"))?;
-    let quota = metrics::quota_bytes(&after, metrics::fetch(context, &after.endpoint).await.ok().as_ref());
-    let describe = |quota| {
-        let quota = human_bytes(quota);
-        format!(
-            "{name} still fills {to} of its {quota}: delete keys and run this again, or raise --quota-backend-bytes"
-        )
-    };
-    Ok(quota.filter(|&quota| after.status.db_size as u64 >= quota / 100 * 98).map(describe))
+    let has_no_room = voter.quota.is_some_and(|quota| percent(bytes, quota) >= NO_ROOM_PERCENT);
+    Ok(has_no_room.then(|| format!("{name} still fills {to}{}: {MAKE_ROOM}", voter.of_quota())))
 }
 
 /// Only the member that was asked says when the rows are gone. The others show it by no longer shrinking.
 async fn wait_for_compaction(context: &Context, member: &Answer) {
     let mut least = i64::MAX;
-    while let Ok(now) = roll::ask(context, &member.endpoint).await
+    while let Ok(now) = roll::ask(context, &member.endpoint, context.connector.timeout()).await
         && now.status.db_size_in_use < least
     {
         least = now.status.db_size_in_use;

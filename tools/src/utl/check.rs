@@ -1,16 +1,16 @@
 //! `check`: one verdict on a member's files.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use retcd_rescue::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
 
 use super::Globals;
+use super::advice::{Advice, owner_of, server_user};
 use super::files::Files;
 use super::input::{Input, Kind};
-use super::output::{Output, harmless, shell_word};
+use super::output::{Output, harmless};
 use super::progress::with_progress;
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
@@ -35,7 +35,7 @@ pub(super) struct Examination {
     pub verdict: Verdict,
     /// `None` for a single file.
     pub evidence: Option<Evidence>,
-    repair: String,
+    advice: Advice,
 }
 
 impl Check {
@@ -71,16 +71,11 @@ impl Examination {
             return Err(Exit::BadArguments.because("--backup goes with a data dir"));
         }
         let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&*disk, path))?;
-        let repair = "check the whole data dir; or, if this is a backup, take another".to_owned();
-        Ok(Examination { verdict, evidence: None, repair })
+        Ok(Examination { verdict, evidence: None, advice: Advice::on_file(path) })
     }
 
     pub fn remedy(&self, finding: &Finding) -> String {
-        match &finding.remedy {
-            Remedy::None => "nothing".to_owned(),
-            Remedy::Repair => self.repair.clone(),
-            Remedy::Other(remedy) => remedy.clone(),
-        }
+        self.advice.text(finding)
     }
 
     /// Sentences on the whole.
@@ -102,6 +97,9 @@ impl Examination {
         let damage = findings.iter().filter(|finding| finding.severity == Severity::Damage).count();
         lines.push(match (damage, findings.len() - damage) {
             (0, 0) => "Verdict: sound.".to_owned(),
+            (0, warnings) if self.verdict.has_alarm() => {
+                format!("Verdict: the files are sound, but an alarm stops all writes. Warnings: {warnings}.")
+            }
             (0, warnings) => format!("Verdict: sound. Warnings: {warnings}."),
             (damage, warnings) => format!("Verdict: DAMAGED. Findings: {damage}. Warnings: {warnings}."),
         });
@@ -113,14 +111,8 @@ impl Examination {
         let mut verdict = with_progress("Checking", 4 * input.bytes(), || Verdict::on(&evidence))?;
         verdict.findings.extend(wrong_owners(&input.member()?, globals.wal_dir.as_deref()));
 
-        let flag = |name, path: Option<&Path>| path.map(|path| format!(" --{name} {}", shell_word(path)));
-        let flags = [flag("wal-dir", globals.wal_dir.as_deref()), flag("backup", backup)];
-        let flags: String = flags.into_iter().flatten().collect();
-        let mut repair = format!("retcdutl repair {}{flags} --output-dir NEW", shell_word(input.path()));
-        if verdict.standing.as_ref().is_none_or(|standing| standing.members > 1) {
-            repair.insert_str(0, "if other members have a quorum, replace this one; if not, ");
-        }
-        Ok(Examination { verdict, evidence: Some(evidence), repair })
+        let advice = Advice::on_member(input, globals.wal_dir.as_deref(), backup, &evidence, &verdict)?;
+        Ok(Examination { verdict, evidence: Some(evidence), advice })
     }
 
     fn print(&self, out: &mut Output) -> Result {
@@ -153,7 +145,11 @@ impl Examination {
             let record =
                 record.with("path", finding.path.display().to_string()).with_some("offset", finding.offset);
             let record = record.with("what", &*finding.what).with("meaning", &*finding.meaning);
-            record.with("remedy", self.remedy(finding)).into()
+            let codes = self.advice.remedies(finding).into_iter().map(|remedy| remedy.code().into());
+            record
+                .with("remedy", self.remedy(finding))
+                .with("remedy_codes", Value::List(codes.collect()))
+                .into()
         };
         let starting = refusals.iter().filter(|(_, why)| why.is_none());
         let starting = Value::List(starting.map(|(version, _)| version.to_string().into()).collect());
@@ -189,13 +185,8 @@ pub(super) fn standing_record(standing: &Standing) -> Record {
         .with_some("intact_through", standing.intact_through)
 }
 
-/// A server that runs as root opens anything, and else it is the user that owns its dirs.
 fn wrong_owners(member: &Path, wal_dir: Option<&Path>) -> Vec<Finding> {
-    let owner_of = |path: &Path| fs::metadata(path).ok().map(|found| found.uid());
-    let root = Some(retcd_disk::parent_dir(member)).filter(|_| member.ends_with("member"));
-    let Some(user) = root.into_iter().chain([member]).filter_map(owner_of).find(|user| *user != 0) else {
-        return Vec::new();
-    };
+    let Some(user) = server_user(member) else { return Vec::new() };
     let dirs = [member.join("snap"), wal_dir.map_or_else(|| member.join("wal"), Path::to_owned)];
     let files = dirs.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let paths = [member.to_owned()].into_iter().chain(dirs.clone()).chain(files);
@@ -210,7 +201,7 @@ fn wrong_owners(member: &Path, wal_dir: Option<&Path>) -> Vec<Finding> {
             what,
             "a server that runs as that user may be unable to open it",
         );
-        Some(finding.remedy(format_args!("chown -R {user} {}", shell_word(&path))))
+        Some(finding.remedy(Remedy::Chown))
     });
     wrong.collect()
 }

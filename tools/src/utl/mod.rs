@@ -9,6 +9,7 @@ mod new_dir;
 mod output;
 mod progress;
 
+mod advice;
 mod bolt;
 mod check;
 mod defrag;

@@ -5,10 +5,16 @@ use std::collections::BTreeSet;
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
 use retcd_formats::schema::Bucket;
 use retcd_formats::{LeaseId, decode};
+use retcd_mvcc::Ledger;
 
 use super::starts::Starts;
 use crate::base::Base;
-use crate::{Evidence, Finding, Origin, Result, Route};
+use crate::{Evidence, Finding, Origin, Packing, Remedy, Result, Route};
+
+/// The code of the finding on a raised alarm.
+pub(super) const ALARM: &str = "alarm";
+/// With more live data than this, dropping the history would buy next to no room.
+const LIVE_PERCENT_MAX: u64 = 90;
 
 pub(super) fn findings(evidence: &Evidence, route: Option<&Route>, starts: &Starts) -> Result<Vec<Finding>> {
     let (path, snapshot) = (&evidence.dir.snaps().db_path(), evidence.snapshot_index());
@@ -56,13 +62,11 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
     let (ledger, path, mut findings) = (base.ledger()?, base.db.tables.path(), Vec::new());
     for alarm in base.db.tables.rows(Bucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))? {
         let what = format!("member {:x} has raised {}", alarm.member_id, alarm.alarm().as_str_name());
-        let first = if alarm.alarm() == AlarmType::Nospace {
-            "compact and defragment"
-        } else {
-            "replace that member"
-        };
-        let finding = Finding::warning("alarm", path, what, "every member refuses writes");
-        findings.push(finding.remedy(format_args!("{first}, then `etcdctl alarm disarm`")));
+        let finding = Finding::warning(ALARM, path, what, "every member refuses writes");
+        findings.push(match alarm.alarm() {
+            AlarmType::Nospace => on_full_db(&ledger, finding)?,
+            _ => finding.remedy(Remedy::AskDoctor),
+        });
     }
     let (leases, mut orphans) = (ledger.table(Bucket::Lease)?, BTreeSet::new());
     ledger.sift(ledger.revision(), |row, is_live| {
@@ -74,9 +78,24 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
     if let Some(first) = orphans.first() {
         let what = format!("keys refer to {} leases that do not exist, such as {first:x}", orphans.len());
         let finding = Finding::warning("lease-missing", path, what, "those keys will never expire");
-        findings.push(finding.remedy("find them with `retcdutl export`, and delete them"));
+        findings.push(finding.remedy(Remedy::DeleteOrphans));
     }
     Ok(findings)
+}
+
+/// No file has the quota. The db had reached it when the alarm was raised, so its size stands in.
+fn on_full_db(ledger: &Ledger, alarm: Finding) -> Result<Finding> {
+    let mut live = Packing::default();
+    ledger.sift(ledger.revision(), |row, is_live| {
+        if is_live {
+            live.add(row.encoded.len());
+        }
+    })?;
+    let live_bytes = live.db_bytes().min(ledger.tables().in_use_bytes());
+    let live_percent = live_bytes * 100 / ledger.tables().size_bytes().max(1);
+    let what = format!("{}, and live data takes about {live_percent}% of the db", alarm.what);
+    let remedy = if live_percent < LIVE_PERCENT_MAX { Remedy::Reclaim } else { Remedy::MakeRoom };
+    Ok(Finding { what, remedy, ..alarm })
 }
 
 fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
@@ -86,18 +105,16 @@ fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
         let meaning = "etcd 3.7 trusts these rows, and may elect a second leader";
         match route.cluster.rules().trusts_members_bucket() {
             true => Finding::damage("members-stale", path, what, meaning),
-            false => Finding::warning("members-stale", path, what, meaning).remedy(
-                "nothing while it runs 3.5 or older; before an upgrade, `retcdutl repair`, or run retcd once",
-            ),
+            false => {
+                Finding::warning("members-stale", path, what, meaning).remedy(Remedy::RepairBeforeUpgrade)
+            }
         }
     }));
     if let Some(identity) = evidence.identity().filter(|identity| roster.removed.contains(&identity.member)) {
         let what = format!("member {} has been removed from its cluster", identity.member);
         let finding =
             Finding::damage("member-removed", evidence.dir.root(), what, "it stops as soon as it starts");
-        findings.push(
-            finding.remedy("empty the data dir and add the member again; `retcdutl clone` serves its data"),
-        );
+        findings.push(finding.remedy(Remedy::AddAgain));
     }
     findings
 }

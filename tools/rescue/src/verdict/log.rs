@@ -3,15 +3,13 @@
 use retcd_core::Halt;
 use retcd_wal::{Wound, WoundKind};
 
-use crate::{Evidence, Finding};
+use crate::{Evidence, Finding, Remedy};
 
 pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
     let (log, dir) = (&evidence.log, evidence.dir.wal());
     let Some(last_segment) = log.segments.last() else {
         let meaning = "it may only be elsewhere. Started like this, etcd makes a new log and never serves";
-        let remedy =
-            "mount the log's disk, or name its dir with --wal-dir; only if it is lost, `retcdutl repair`";
-        return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(remedy)];
+        return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(Remedy::FindLog)];
     };
     let mut findings = Vec::from_iter(log.wounds.iter().map(of_wound));
     let (last, committed) = (log.state.last_index(), evidence.committed());
@@ -62,7 +60,6 @@ pub(super) fn of_wound(Wound { segment, offset, what, kind, after_index }: &Woun
 }
 
 pub(super) fn unknown(evidence: &Evidence, halt: &Halt) -> Finding {
-    let meaning = "none of etcd 3.4 to 3.7 can apply it";
-    Finding::damage("unknown-content", evidence.dir.root(), halt, meaning)
-        .remedy("use the etcd that wrote it")
+    let meaning = "retcd cannot apply it, and does not start";
+    Finding::damage("unknown-content", evidence.dir.root(), halt, meaning).remedy(Remedy::UseOtherEtcd)
 }

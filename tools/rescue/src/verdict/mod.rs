@@ -1,13 +1,14 @@
 //! What is wrong with a data dir, and whether it will start.
 
 mod db;
+mod first_start;
 mod log;
 mod snaps;
 mod starts;
 
 use std::path::Path;
 
-use retcd_core::{Halt, Identity};
+use retcd_core::{Findings, Halt, Identity};
 use retcd_disk::Disk;
 use retcd_formats::EtcdVersion;
 use retcd_mvcc::{KvHash, Ledger};
@@ -49,6 +50,13 @@ pub struct Standing {
 
 impl Verdict {
     pub fn on(evidence: &Evidence) -> Result<Verdict> {
+        // The files are judged in more depth than a start judges them, but never more kindly.
+        let start = Findings::inspect(&evidence.dir, &evidence.settings());
+        if let Some(verdict) = first_start::verdict(&evidence.dir, start.as_ref().ok()) {
+            return Ok(verdict);
+        }
+        let start_refusal = start.err().map(Error::from);
+
         let mut verdict = Verdict::default();
         let route = match Route::exact(evidence) {
             Err(Error::Halt(unknown @ (Halt::UnknownVersion(_) | Halt::BadEntry { .. }))) => {
@@ -79,6 +87,15 @@ impl Verdict {
             let finding =
                 Finding::damage("will-not-start", evidence.dir.root(), what, "the files do not fit together");
             verdict.findings.push(finding);
+        }
+        if let Some(refusal) = start_refusal.filter(|_| !verdict.is_damaged()) {
+            if refusal.is_of_disk() {
+                return Err(refusal);
+            }
+            verdict.findings.push(match refusal {
+                Error::Halt(unknown @ Halt::UnknownVersion(_)) => log::unknown(evidence, &unknown),
+                other => Finding::damage("will-not-start", evidence.dir.root(), other, "retcd refuses it"),
+            });
         }
         verdict.standing =
             route.filter(|_| can_replay).map(|route| Standing::after(evidence, &route)).transpose()?;
@@ -111,6 +128,11 @@ impl Verdict {
     pub fn on_snap(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
         let findings = SnapFile::of(read_snap_file(disk, path), path)?.err().into_iter().collect();
         Ok(Verdict { findings, ..Verdict::default() })
+    }
+
+    /// Whether the cluster refuses writes, however sound the files are.
+    pub fn has_alarm(&self) -> bool {
+        self.findings.iter().any(|finding| finding.code == db::ALARM)
     }
 
     pub fn is_damaged(&self) -> bool {

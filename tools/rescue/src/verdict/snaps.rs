@@ -46,7 +46,7 @@ pub(super) fn findings(evidence: &Evidence, starts: &Starts) -> Result<Vec<Findi
                 false => "a defragmentation was interrupted",
             };
             let finding = Finding::warning("leftover", &dir.join(name), what, "it only takes space");
-            findings.push(finding.remedy("remove it, once the member is healthy"));
+            findings.push(finding.remedy(Remedy::RemoveLeftover));
         }
     }
     Ok(findings)

@@ -1,95 +1,149 @@
 //! Gathering what there is to know of each member.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
-use retcd_client::Refusal;
-use retcd_client::pb::{AlarmMember, HashKvResponse};
+use retcd_client::pb::{AlarmMember, AlarmType};
+use retcd_client::{Client, Get, Refusal};
 use retcd_config::Url;
 use retcd_net::SocketOptions;
 use retcd_tls::{Connector, Dialing};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::space::is_crowded;
 use crate::Result;
-use crate::ctl::Context;
 use crate::ctl::metrics::{self, Metrics};
 use crate::ctl::roll::{self, Answer, Called};
+use crate::ctl::{Context, forecast};
+
+/// For what a running member answers at once, unless `--command-timeout` is given.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// For what reads a whole db, unless `--command-timeout` is given.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(60);
+/// A member that has just started is not yet connected to all the others. An idle link shows as up only
+/// with its first heartbeat, for which etcd waits 1.7 s.
+const LINK_LOOKS_MAX: usize = 9;
+const LINK_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Cluster {
     pub members: Vec<Examined>,
-    /// They can be listed only with a quorum, so the error says why there is none.
-    pub alarms: Result<Vec<AlarmMember>, String>,
-    /// The newest that every voter which answers has.
+    /// `None` without a quorum.
+    pub alarms: Option<Result<Vec<AlarmMember>, String>>,
     pub hashed_revision: i64,
+    /// The size of a db without history. It is measured only if space is short.
+    pub live_bytes: Option<u64>,
 }
 
 pub(super) struct Examined {
     pub called: Called,
-    /// Neither is asked of a member that is down, nor a hash of a learner.
+    /// A read through the quorum. It is tried only on a voter that answers, and only if it might succeed.
+    pub read: Option<Result<(), String>>,
     pub metrics: Option<Result<Metrics, String>>,
-    pub hash: Option<Result<HashKvResponse, String>>,
+    pub hash: Option<Hash>,
     /// Its auth revision, if no member's changed while they were being asked.
     pub steady_auth_revision: Option<u64>,
     /// Each of its TLS URLs that can be reached from here, and the days left to its certificate.
     pub certificates: Vec<(String, i32)>,
 }
 
-pub(super) async fn examine(context: &Context) -> Result<Cluster> {
-    let roll = roll::call(context).await?;
-    let voters = roll.iter().filter(|called| !called.member.is_learner).flat_map(|called| &called.answer);
-    let hashed_revision = voters.clone().map(Answer::revision).min().unwrap_or(0);
-    let alarms = match voters.max_by_key(|answer| answer.leads()) {
-        Some(voter) => context
-            .connector
-            .client_at(&voter.endpoint)?
-            .alarm_list()
-            .await
-            .map_err(|error| error.to_string()),
-        None => Err("no voter answers".into()),
-    };
-    let mut members =
-        join_all(roll.into_iter().map(|called| examine_one(context, called, hashed_revision))).await;
-    // Each answer is linearizable, so it takes a quorum.
-    if alarms.is_ok() {
-        let auth_revisions = ask_auth_revisions(context, &members).await;
-        if auth_revisions == ask_auth_revisions(context, &members).await {
-            for (member, revision) in members.iter_mut().zip(auth_revisions) {
-                member.steady_auth_revision = revision;
-            }
+pub(super) enum Hash {
+    Given {
+        compacted: i64,
+        hash: u32,
+    },
+    /// It has applied the whole log, and still lacks a revision that another member has.
+    LacksRevision,
+    Denied(String),
+    Failed(String),
+}
+
+pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> Result<Cluster> {
+    let roll = roll::call(context, probe_timeout(context)).await?;
+    let read_timeout = read_timeout(context, &roll);
+    let members = join_all(roll.into_iter().map(|called| examine_one(context, called, read_timeout))).await;
+    let mut cluster = Cluster { members, alarms: None, hashed_revision: 0, live_bytes: None };
+    for look in 1..=LINK_LOOKS_MAX {
+        cluster.fetch_metrics(context, metrics_endpoints).await;
+        if look == LINK_LOOKS_MAX
+            || cluster.members.iter().all(|member| cluster.cut_off_from(member).is_empty())
+        {
+            break;
         }
+        sleep(LINK_PAUSE).await;
     }
-    Ok(Cluster { members, alarms: alarms.map(|listed| listed.alarms), hashed_revision })
-}
-
-async fn ask_auth_revisions(context: &Context, members: &[Examined]) -> Vec<Option<u64>> {
-    let ask = async |member: &Examined| {
-        let answer = member.answer().filter(|answer| !answer.status.is_learner)?;
-        let status = context.connector.client_at(&answer.endpoint).ok()?.auth_status().await.ok()?;
-        Some(status.auth_revision)
+    cluster.ask_hashes(context).await;
+    let Some(informed) = cluster.members.iter().find(|member| member.reaches_quorum()) else {
+        return Ok(cluster);
     };
-    join_all(members.iter().map(ask)).await
+    let client = informed.client(context)?;
+    let alarms = client.alarm_list().await;
+    cluster.alarms = Some(alarms.map(|listed| listed.alarms).map_err(|error| error.to_string()));
+    cluster.ask_auth_revisions(context).await;
+    if cluster.members.iter().any(is_crowded) {
+        let revision = cluster.hashed_revision;
+        let measured = timeout(scan_timeout(context), forecast::measure(&client, revision, revision)).await;
+        cluster.live_bytes = measured.ok().and_then(Result::ok).flatten();
+    }
+    Ok(cluster)
 }
 
-async fn examine_one(context: &Context, called: Called, revision: i64) -> Examined {
+/// A login needs a quorum, and `/metrics` needs no login. So this tells a lost quorum from a wrong address.
+pub(super) async fn leaderless_endpoint(context: &Context, metrics_endpoints: &[String]) -> Option<String> {
+    let endpoints = Vec::from_iter(context.connector.endpoints.iter().chain(metrics_endpoints));
+    let ask = async |endpoint: &String| {
+        let metrics = timeout(probe_timeout(context), metrics::fetch(context, endpoint)).await;
+        metrics.ok()?.ok()?.value("etcd_server_has_leader")
+    };
+    let answers = join_all(endpoints.iter().map(|endpoint| ask(endpoint))).await;
+    if answers.contains(&Some(1.0)) {
+        return None;
+    }
+    answers.iter().position(Option::is_some).map(|at| endpoints[at].clone())
+}
+
+fn probe_timeout(context: &Context) -> Duration {
+    context.connector.command_timeout.unwrap_or(PROBE_TIMEOUT)
+}
+
+fn scan_timeout(context: &Context) -> Duration {
+    context.connector.command_timeout.unwrap_or(SCAN_TIMEOUT)
+}
+
+/// How long a read through the quorum is worth waiting for. `None` if it cannot succeed.
+fn read_timeout(context: &Context, roll: &[Called]) -> Option<Duration> {
+    let voters = Vec::from_iter(roll.iter().filter(|called| !called.member.is_learner));
+    let answers = Vec::from_iter(voters.iter().flat_map(|called| &called.answer));
+    if answers.len() > voters.len() / 2 {
+        // An election may be under way.
+        return Some(context.connector.timeout());
+    }
+    // The silent ones may only be out of this machine's reach.
+    answers.iter().any(|answer| answer.status.leader != 0).then(|| probe_timeout(context))
+}
+
+async fn examine_one(context: &Context, called: Called, read_timeout: Option<Duration>) -> Examined {
     let urls = called.member.client_ur_ls.iter().chain(&called.member.peer_ur_ls);
     let days = urls.map(async |url| Some((url.clone(), days_left(context, url).await?)));
-    let certificates = join_all(days).await.into_iter().flatten().collect();
-    let Ok(answer) = &called.answer.clone() else {
-        return Examined { called, metrics: None, hash: None, steady_auth_revision: None, certificates };
+    let read = async {
+        let answer = called.answer.as_ref().ok().filter(|_| !called.member.is_learner)?;
+        Some(read_through_quorum(context, answer, read_timeout?).await)
     };
-    let hash = async {
-        let member = context.connector.client_at(&answer.endpoint).map_err(|failure| failure.message)?;
-        let hashed = match member.hash_kv(revision).await {
-            // No member hashes at the very revision of its compaction, unless asked for its newest.
-            Err(error) if error.refusal() == Some(Refusal::Compacted) => {
-                let newest = member.hash_kv(0).await.ok();
-                newest.filter(|newest| newest.header.unwrap_or_default().revision == revision).ok_or(error)
-            }
-            hashed => hashed,
-        };
-        hashed.map_err(|error| error.to_string())
-    };
-    let hash = if called.member.is_learner { None } else { Some(hash.await) };
-    let metrics = Some(metrics::fetch(context, &answer.endpoint).await);
-    Examined { called, metrics, hash, steady_auth_revision: None, certificates }
+    let (days, read) = tokio::join!(join_all(days), read);
+    let certificates = days.into_iter().flatten().collect();
+    Examined { called, read, metrics: None, hash: None, steady_auth_revision: None, certificates }
+}
+
+async fn read_through_quorum(context: &Context, member: &Answer, patience: Duration) -> Result<(), String> {
+    let client = context.connector.client_at(&member.endpoint).map_err(|failure| failure.message)?;
+    match client.with_timeout(patience).send(Get::new("health").count_only()).await {
+        // A refusal too comes only from a member that has reached its quorum.
+        Err(error) if !is_denial(&error) => Err(error.to_string()),
+        _ => Ok(()),
+    }
+}
+
+fn is_denial(error: &retcd_client::Error) -> bool {
+    matches!(error.refusal(), Some(Refusal::PermissionDenied | Refusal::UserEmpty))
 }
 
 /// The certificate is not verified, so that one which has expired can be reported. Nothing is sent.
@@ -101,7 +155,100 @@ async fn days_left(context: &Context, url: &str) -> Option<i32> {
         retcd_tls::days_left(&Connector::for_http1(&dialing).ok()?.connect(socket, url.host()).await.ok()?)
             .ok()
     };
-    timeout(context.connector.timeout(), look).await.ok()?
+    timeout(probe_timeout(context), look).await.ok()?
+}
+
+async fn ask_hash(context: &Context, member: &Examined, revision: i64) -> Hash {
+    let client = match member.client(context) {
+        Ok(client) => client.with_timeout(scan_timeout(context)),
+        Err(failure) => return Hash::Failed(failure.message),
+    };
+    let hashed = match client.hash_kv(revision).await {
+        // No member hashes at the very revision of its compaction, unless asked for its newest.
+        Err(error) if error.refusal() == Some(Refusal::Compacted) => {
+            let newest = client.hash_kv(0).await.ok();
+            newest.filter(|newest| newest.header.unwrap_or_default().revision == revision).ok_or(error)
+        }
+        hashed => hashed,
+    };
+    match hashed {
+        Ok(hashed) => Hash::Given { compacted: hashed.compact_revision, hash: hashed.hash },
+        Err(error) if error.refusal() == Some(Refusal::FutureRevision) => Hash::LacksRevision,
+        Err(error) if is_denial(&error) => Hash::Denied(error.to_string()),
+        Err(error) => Hash::Failed(error.to_string()),
+    }
+}
+
+impl Cluster {
+    pub fn voters(&self) -> impl Iterator<Item = &Examined> {
+        self.members.iter().filter(|member| !member.called.member.is_learner)
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.members.iter().any(Examined::reaches_quorum)
+    }
+
+    pub fn has_alarm(&self, kind: AlarmType) -> bool {
+        self.alarms.iter().flatten().flatten().any(|raised| raised.alarm() == kind)
+    }
+
+    /// Whether it answers this machine, or another member says that it is connected to it.
+    pub fn is_running(&self, member: &Examined) -> bool {
+        member.answer().is_some() || self.members.iter().any(|other| other.reaches(member) == Some(true))
+    }
+
+    /// The members that cannot call this one, though it is running.
+    pub fn cut_off_from(&self, member: &Examined) -> Vec<&Examined> {
+        if member.answer().is_none() {
+            return Vec::new();
+        }
+        self.members.iter().filter(|other| other.reaches(member) == Some(false)).collect()
+    }
+
+    /// An endpoint that was given for metrics belongs to the member whose id they name.
+    async fn fetch_metrics(&mut self, context: &Context, endpoints: &[String]) {
+        let given = join_all(endpoints.iter().map(|endpoint| metrics::fetch(context, endpoint))).await;
+        let fetch = async |member: &mut Examined| {
+            let Some(answer) = member.answer() else { return };
+            let own = given.iter().flatten().find(|metrics| metrics.member_id() == Some(answer.id()));
+            let metrics = match own {
+                Some(own) => Ok(own.clone()),
+                None => metrics::fetch(context, &answer.endpoint).await,
+            };
+            member.metrics = Some(metrics);
+        };
+        join_all(self.members.iter_mut().map(fetch)).await;
+    }
+
+    /// A member that has read through the quorum has every revision that any had before. Without a quorum,
+    /// the voters can be compared only as far as all have got.
+    async fn ask_hashes(&mut self, context: &Context) {
+        let has_quorum = self.has_quorum();
+        let is_asked = |member: &Examined| {
+            let is_voter = member.answer().is_some() && !member.called.member.is_learner;
+            is_voter && (member.reaches_quorum() || !has_quorum)
+        };
+        let asked = self.members.iter().filter(|member| is_asked(member));
+        let revisions = asked.filter_map(Examined::answer).map(Answer::revision);
+        let revision = if has_quorum { revisions.max() } else { revisions.min() }.unwrap_or(0);
+        let ask = async |member: &mut Examined| member.hash = Some(ask_hash(context, member, revision).await);
+        join_all(self.members.iter_mut().filter(|member| is_asked(member)).map(ask)).await;
+        self.hashed_revision = revision;
+    }
+
+    async fn ask_auth_revisions(&mut self, context: &Context) {
+        let ask = async |member: &Examined| {
+            let client = member.client(context).ok().filter(|_| member.reaches_quorum())?;
+            Some(client.auth_status().await.ok()?.auth_revision)
+        };
+        let first = join_all(self.members.iter().map(ask)).await;
+        let second = join_all(self.members.iter().map(ask)).await;
+        if first == second {
+            for (member, revision) in self.members.iter_mut().zip(first) {
+                member.steady_auth_revision = revision;
+            }
+        }
+    }
 }
 
 impl Examined {
@@ -115,5 +262,23 @@ impl Examined {
 
     pub fn is_retcd(&self) -> Option<bool> {
         self.metrics().map(|metrics| metrics.value("retcd_build_info").is_some())
+    }
+
+    pub fn reaches_quorum(&self) -> bool {
+        matches!(self.read, Some(Ok(())))
+    }
+
+    /// Whether this member's calls to the other's peer URLs get through. `None` if it does not say.
+    pub fn reaches(&self, other: &Examined) -> Option<bool> {
+        let (own_id, other_id) = (self.called.member.id, other.called.member.id);
+        let metrics = self.metrics().filter(|metrics| metrics.member_id() == Some(own_id))?;
+        let remote = format!("{other_id:x}");
+        let mut peers = metrics.by_label("etcd_network_active_peers", "Remote");
+        (own_id != other_id).then(|| peers.any(|(peer, active)| peer == remote && active > 0.0))
+    }
+
+    fn client(&self, context: &Context) -> Result<Client> {
+        let answer = self.called.answer.as_ref().map_err(|cause| crate::Exit::Error.because(cause))?;
+        context.connector.client_at(&answer.endpoint)
     }
 }

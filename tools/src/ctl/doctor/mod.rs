@@ -1,23 +1,38 @@
 //! `doctor`: one verdict on a live cluster. It only reads.
 
+mod availability;
+mod consistency;
 mod examine;
 mod judge;
+mod remedy;
+mod space;
+mod upkeep;
 
 use clap::Args;
 use serde::Serialize;
 
-use self::examine::{Examined, examine};
+use self::examine::{Examined, examine, leaderless_endpoint};
 use self::judge::{Finding, Level};
+pub use self::remedy::Remedy;
 use super::Context;
 use super::print::Out;
 use crate::layout::{self, human_bytes};
 use crate::{Exit, Result};
 
 const HEADINGS: [&str; 8] = ["MEMBER", "ID", "ROLE", "SERVER", "VERSION", "APPLIED", "DB SIZE", "IN USE"];
+const NOBODY_ANSWERS: &str = "Check the endpoints and the credentials. A member that was started without a quorum \
+    serves no client, and says so in its log; if most members are gone, follow the recovery guide";
 
 /// Examines every member, and says what is wrong and what to do. Exits with 1 if something is, and with 2 if no member answers
 #[derive(Args)]
-pub(super) struct Doctor {}
+pub(super) struct Doctor {
+    /// Fail, and not only warn, if a voter's hash could not be compared
+    #[arg(long)]
+    require_hashes: bool,
+    /// Where members serve /metrics, if not at their client URLs
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    metrics_endpoints: Vec<String>,
+}
 
 #[derive(Serialize)]
 struct Report {
@@ -40,10 +55,20 @@ struct Line {
 
 impl Doctor {
     pub async fn run(self, context: &Context) -> Result {
-        let cluster = examine(context).await?;
-        let findings = judge::judge(&cluster);
+        let (members, findings) = match examine(context, &self.metrics_endpoints).await {
+            Ok(cluster) => {
+                (cluster.members.iter().map(Line::of).collect(), judge::judge(&cluster, self.require_hashes))
+            }
+            Err(failure) => {
+                let Some(endpoint) = leaderless_endpoint(context, &self.metrics_endpoints).await else {
+                    return Err(failure.exit.because(format_args!("{}. {NOBODY_ANSWERS}", failure.message)));
+                };
+                let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
+                (Vec::new(), vec![Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None)])
+            }
+        };
         let verdict = findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ok);
-        let report = Report { verdict, members: cluster.members.iter().map(Line::of).collect(), findings };
+        let report = Report { verdict, members, findings };
         context.printer.show().simple(|out| report.write(out)).json(|| &report).end()?;
         if verdict == Level::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
     }
@@ -52,7 +77,7 @@ impl Doctor {
 impl Report {
     fn write(&self, out: &mut Out) {
         out.line(layout::table(&HEADINGS, &Vec::from_iter(self.members.iter().map(Line::cells))));
-        for Finding { level, topic, finding, remedy } in &self.findings {
+        for Finding { level, topic, finding, remedy, .. } in &self.findings {
             let level = match level {
                 Level::Ok => "ok",
                 Level::Warn => "warn",

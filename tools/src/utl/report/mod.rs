@@ -98,7 +98,13 @@ fn sections(input: &Input, examination: &Examination) -> Result<String> {
 
 fn findings(examination: &Examination) -> String {
     let (verdict, mut conclusions) = (&examination.verdict, examination.conclusions());
-    let class = if verdict.is_damaged() { "damage" } else { "sound" };
+    let class = if verdict.is_damaged() || verdict.has_alarm() {
+        "damage"
+    } else if verdict.findings.is_empty() {
+        "sound"
+    } else {
+        "warning"
+    };
     let mut html =
         format!("<p class=\"verdict {class}\">{}</p>\n", Escaped(conclusions.pop().unwrap_or_default()));
     html += &format!("<p>{}</p>\n", Escaped(conclusions.join(" ")));

@@ -1,0 +1,77 @@
+//! Findings on whether the members hold the same data.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::Remedy;
+use super::examine::{Cluster, Examined, Hash};
+use super::judge::{Groups, Level, Notes, describe, group};
+
+pub(super) fn hashes(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+    let revision = cluster.hashed_revision;
+    let level = if notes.requires_hashes { Level::Fail } else { Level::Warn };
+    for member in &cluster.members {
+        let (cause, remedy) = match &member.hash {
+            Some(Hash::Denied(cause)) => (cause, Remedy::RunAsRoot),
+            Some(Hash::Failed(cause)) => (cause, Remedy::RunAgain),
+            _ => continue,
+        };
+        notes.add(level, format_args!("{} gave none: {cause}", member.called.name()), remedy);
+    }
+    let groups = group(cluster, history_of);
+    if compactions(cluster).len() > 1 {
+        notes.add(level, "a compaction came between the members' answers", Remedy::RunAgain);
+    } else if groups.len() > 1 {
+        let finding = format_args!("the histories up to revision {revision} differ: {}", describe(&groups));
+        blame(cluster, &groups, finding, notes);
+    }
+    let agreeing = groups.values().next()?.len();
+    Some(format!("{agreeing} of them agree, at revision {revision}"))
+}
+
+/// Whether every voter has given the same hash.
+pub(super) fn do_all_agree(cluster: &Cluster) -> bool {
+    let all_gave_one = cluster.voters().all(|voter| history_of(voter).is_some());
+    all_gave_one && compactions(cluster).len() == 1 && group(cluster, history_of).len() == 1
+}
+
+fn history_of(member: &Examined) -> Option<String> {
+    match member.hash.as_ref()? {
+        Hash::Given { hash, .. } => Some(hash.to_string()),
+        Hash::LacksRevision => Some("no such revision".into()),
+        Hash::Denied(_) | Hash::Failed(_) => None,
+    }
+}
+
+fn compactions(cluster: &Cluster) -> BTreeSet<i64> {
+    let compaction = |member: &Examined| match member.hash {
+        Some(Hash::Given { compacted, .. }) => Some(compacted),
+        _ => None,
+    };
+    cluster.members.iter().filter_map(compaction).collect()
+}
+
+/// Every change to a user or a role raises the auth revision, and no hash covers those.
+pub(super) fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+    let groups = group(cluster, |member| member.steady_auth_revision);
+    if groups.len() > 1 {
+        let finding = format_args!(
+            "the members disagree on users or roles, since their auth revisions differ: {}",
+            describe(&groups)
+        );
+        blame(cluster, &groups, finding, notes);
+    }
+    let (revision, members) = groups.first_key_value()?;
+    Some(format!("{} of them agree, at auth revision {revision}", members.len()))
+}
+
+/// A member is blamed only if a majority of the voters agrees against it.
+fn blame<K>(cluster: &Cluster, groups: &Groups<K>, finding: impl Display, notes: &mut Notes) {
+    let is_majority = |members: &&Vec<&Examined>| members.len() > cluster.voters().count() / 2;
+    if !groups.values().any(|members| is_majority(&members)) {
+        return notes.add(Level::Fail, finding, Remedy::FindWrongMember);
+    }
+    for odd in groups.values().filter(|members| !is_majority(members)).flatten() {
+        notes.add_on(odd, Level::Fail, &finding, Remedy::Replace);
+    }
+}

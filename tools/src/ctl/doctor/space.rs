@@ -1,0 +1,119 @@
+//! Findings on the quota and on alarms. The remedy is the one that makes room and drops least.
+
+use retcd_client::pb::AlarmType;
+
+use super::Remedy;
+use super::consistency::do_all_agree;
+use super::examine::{Cluster, Examined};
+use super::judge::{Level, Notes};
+use crate::ctl::forecast::{FULL_PERCENT, Forecast, percent};
+use crate::ctl::metrics::quota_bytes;
+use crate::ctl::roll::Answer;
+use crate::layout::human_bytes;
+
+const WARNING_PERCENT: u64 = 80;
+
+pub(super) fn alarms(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+    let alarms = match cluster.alarms.as_ref()? {
+        Ok(alarms) => alarms,
+        Err(cause) => {
+            notes.add(Level::Fail, format_args!("they cannot be listed: {cause}"), Remedy::RunAgain);
+            return None;
+        }
+    };
+    for raised in alarms {
+        let member = cluster.members.iter().find(|member| member.called.member.id == raised.member_id);
+        let name = member.map_or("the cluster".into(), |member| member.called.name());
+        let remedy = match raised.alarm() {
+            AlarmType::Nospace => way_below(cluster, FULL_PERCENT),
+            _ if do_all_agree(cluster) => Remedy::Disarm,
+            _ => Remedy::DisarmOnceEqual,
+        };
+        // `alarm disarm` lifts every alarm, so it must wait for the members to agree.
+        let lifts_too_much = cluster.has_alarm(AlarmType::Corrupt) && !do_all_agree(cluster);
+        let remedy =
+            if remedy == Remedy::Disarm && lifts_too_much { Remedy::DisarmOnceEqual } else { remedy };
+        notes.add(
+            Level::Fail,
+            format_args!("{} for {name} stops writes", raised.alarm().as_str_name()),
+            remedy,
+        );
+    }
+    Some("none is raised".into())
+}
+
+pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+    let mut fullest = None;
+    for member in &cluster.members {
+        let Some((answer, quota)) = with_quota(member) else { continue };
+        let size = answer.status.db_size as u64;
+        let filled = percent(size, quota);
+        fullest = fullest.max(Some(filled));
+        if filled < WARNING_PERCENT {
+            continue;
+        }
+        let mut finding = format!(
+            "the db of {} takes {} of its {}, with {} in use",
+            member.called.name(),
+            human_bytes(size),
+            human_bytes(quota),
+            human_bytes(answer.status.db_size_in_use as u64)
+        );
+        if cluster.live_bytes.is_some() {
+            let live_bytes = Forecast::of(answer, cluster.live_bytes).bytes_after;
+            finding += &format!(", about {} of it by live data", human_bytes(live_bytes));
+        }
+        let remedy = match way_below(cluster, WARNING_PERCENT) {
+            // Only a learner is left that is too large, and it cannot be told to defragment.
+            Remedy::Disarm => Remedy::Replace,
+            remedy => remedy,
+        };
+        notes.add_on(member, if filled >= FULL_PERCENT { Level::Fail } else { Level::Warn }, finding, remedy);
+    }
+    fullest.map(|percent| format!("the fullest db is at {percent}% of its quota"))
+}
+
+/// Whether its db is so large that a defragmentation alone would not end the warning.
+pub(super) fn is_crowded(member: &Examined) -> bool {
+    let Some((answer, quota)) = with_quota(member) else { return false };
+    let defragmented = Forecast::of(answer, None);
+    percent(defragmented.bytes, quota) >= WARNING_PERCENT && !gets_below(defragmented, quota, WARNING_PERCENT)
+}
+
+/// What brings every voter's db below this share of its quota. [`Remedy::Disarm`] if they all are.
+fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
+    let mut remedy = Remedy::Disarm;
+    for voter in cluster.voters().filter(|voter| voter.answer().is_some()) {
+        let Some((answer, quota)) = with_quota(voter) else {
+            remedy = Remedy::Reclaim;
+            continue;
+        };
+        if percent(answer.status.db_size as u64, quota) < percent_max {
+            continue;
+        }
+        if is_crowded(voter) {
+            // If the live data could not be measured here, `space reclaim` does that before it acts.
+            let reclaimed = Forecast::of(answer, cluster.live_bytes);
+            if cluster.live_bytes.is_some() && !gets_below(reclaimed, quota, percent_max) {
+                return Remedy::MakeRoom;
+            }
+            let is_enough = gets_below(Forecast::of(answer, None), quota, percent_max);
+            if !is_enough || cluster.live_bytes.is_none() || reclaimed.is_history_worthwhile() {
+                remedy = Remedy::Reclaim;
+            }
+        }
+        if remedy == Remedy::Disarm {
+            remedy = Remedy::Defragment;
+        }
+    }
+    remedy
+}
+
+fn gets_below(forecast: Forecast, quota: u64, percent_max: u64) -> bool {
+    forecast.is_worthwhile() && percent(forecast.bytes_after, quota) < percent_max
+}
+
+fn with_quota(member: &Examined) -> Option<(&Answer, u64)> {
+    let answer = member.answer()?;
+    Some((answer, quota_bytes(answer, member.metrics())?))
+}

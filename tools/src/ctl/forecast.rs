@@ -1,0 +1,97 @@
+//! What a compaction and a defragmentation would leave of a db. No member says, so the rows are measured.
+
+use prost::Message;
+use retcd_client::{Client, Get, Keys, Refusal, Watch};
+use retcd_rescue::Packing;
+
+use super::roll::Answer;
+
+/// A db that fills this much of its quota raises the alarm again almost at once.
+pub(super) const FULL_PERCENT: u64 = 95;
+/// A smaller share of the db is not worth its history.
+const GAIN_PERCENT_MIN: u64 = 5;
+const PAGE_BYTES_WANTED: usize = 8 << 20;
+const FIRST_PAGE_KEYS: i64 = 16;
+const PAGE_KEYS_MAX: i64 = 2048;
+
+/// The size of one member's db, now and afterwards.
+#[derive(Clone, Copy)]
+pub(super) struct Forecast {
+    pub bytes: u64,
+    pub bytes_in_use: u64,
+    pub bytes_after: u64,
+}
+
+impl Forecast {
+    /// `kept_bytes` is from [`measure`], or `None` if no history is dropped.
+    pub fn of(member: &Answer, kept_bytes: Option<u64>) -> Forecast {
+        let in_use = member.status.db_size_in_use as u64;
+        let bytes_after = kept_bytes.map_or(in_use, |kept| kept.min(in_use));
+        Forecast { bytes: member.status.db_size as u64, bytes_in_use: in_use, bytes_after }
+    }
+
+    /// Whether the compaction adds enough to what a defragmentation alone would gain.
+    pub fn is_history_worthwhile(self) -> bool {
+        percent(self.bytes_in_use - self.bytes_after, self.bytes) >= GAIN_PERCENT_MIN
+    }
+
+    pub fn is_worthwhile(self) -> bool {
+        percent(self.bytes.saturating_sub(self.bytes_after), self.bytes) >= GAIN_PERCENT_MIN
+    }
+}
+
+pub(super) fn percent(part: u64, whole: u64) -> u64 {
+    part.saturating_mul(100) / whole.max(1)
+}
+
+/// The size of a db with the keys as of revision `oldest`, and their history from there to `newest`.
+/// `None` if the history before a later revision is gone already. It reads each of those rows once.
+pub(super) async fn measure(member: &Client, oldest: i64, newest: i64) -> retcd_client::Result<Option<u64>> {
+    let mut packing = Packing::default();
+    let measured = async {
+        add_keys(member, oldest, &mut packing).await?;
+        add_history(member, oldest, newest, &mut packing).await
+    };
+    match measured.await {
+        Ok(()) => Ok(Some(packing.db_bytes())),
+        Err(error) if error.refusal() == Some(Refusal::Compacted) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// etcd builds each answer in memory, so the pages begin small and grow only while the values are small.
+async fn add_keys(member: &Client, revision: i64, packing: &mut Packing) -> retcd_client::Result<()> {
+    let mut rest = Keys::all();
+    let mut limit = FIRST_PAGE_KEYS;
+    loop {
+        let page = member.send(Get::new(rest).revision(revision).limit(limit)).await?;
+        for pair in &page.kvs {
+            packing.add(pair.encoded_len());
+        }
+        let Some(last) = page.kvs.last().filter(|_| page.more) else { return Ok(()) };
+        rest = Keys::starting_at([&last.key[..], b"\0"].concat());
+        limit = if page.encoded_len() < PAGE_BYTES_WANTED { limit * 2 } else { limit / 2 };
+        limit = limit.clamp(1, PAGE_KEYS_MAX);
+    }
+}
+
+/// Every revision since the last compaction has an event, so the watch is sure to reach `newest`.
+async fn add_history(
+    member: &Client,
+    after: i64,
+    newest: i64,
+    packing: &mut Packing,
+) -> retcd_client::Result<()> {
+    if after >= newest {
+        return Ok(());
+    }
+    let mut watcher = member.watch(Watch::new(Keys::all()).start_revision(after + 1)).await?;
+    let mut reached = after;
+    while reached < newest {
+        for pair in watcher.message().await?.events.into_iter().filter_map(|event| event.kv) {
+            packing.add(pair.encoded_len());
+            reached = pair.mod_revision;
+        }
+    }
+    Ok(())
+}

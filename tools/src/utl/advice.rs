@@ -1,0 +1,98 @@
+//! Choosing among the remedies for damage, and wording them for the files at hand.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use retcd_rescue::{Evidence, Finding, Remedy, Verdict};
+
+use super::input::Input;
+use super::output::shell_word;
+use crate::{Result, template};
+
+#[derive(Default)]
+pub(super) struct Advice {
+    /// What stands for [`Remedy::Repair`] here, the best first. It depends on all the files, not on one finding.
+    repairs: Vec<Remedy>,
+    input: String,
+    wal_flag: String,
+    backup_flag: String,
+    member_id: Option<String>,
+    user: Option<u32>,
+}
+
+impl Advice {
+    pub fn on_file(path: &Path) -> Advice {
+        Advice { repairs: vec![Remedy::CheckWholeDir], input: shell_word(path), ..Advice::default() }
+    }
+
+    pub fn on_member(
+        input: &Input,
+        wal_dir: Option<&Path>,
+        backup: Option<&Path>,
+        evidence: &Evidence,
+        verdict: &Verdict,
+    ) -> Result<Advice> {
+        let mut repairs = Vec::new();
+        if verdict.standing.as_ref().is_none_or(|standing| standing.members > 1) {
+            repairs.push(Remedy::Replace);
+        }
+        repairs.push(match &verdict.standing {
+            Some(standing) if standing.intact_through.is_none() => Remedy::Repair,
+            None if !evidence.has_db() && backup.is_none() => Remedy::RepairFromBackup,
+            _ => Remedy::RepairWithLoss,
+        });
+        let flag = |name, path: Option<&Path>| {
+            path.map(|path| format!(" --{name} {}", shell_word(path))).unwrap_or_default()
+        };
+        Ok(Advice {
+            repairs,
+            input: shell_word(input.path()),
+            wal_flag: flag("wal-dir", wal_dir),
+            backup_flag: flag("backup", backup),
+            member_id: evidence.identity().map(|identity| identity.member.to_string()),
+            user: server_user(&input.member()?),
+        })
+    }
+
+    /// Each is for the case that the one before it cannot be had.
+    pub fn remedies(&self, finding: &Finding) -> Vec<Remedy> {
+        match finding.remedy {
+            Remedy::Repair => self.repairs.clone(),
+            other => vec![other],
+        }
+    }
+
+    pub fn text(&self, finding: &Finding) -> String {
+        let value_of = |word: &str| match word {
+            "input" => self.input.clone(),
+            "wal-flag" => self.wal_flag.clone(),
+            "flags" => format!("{}{}", self.wal_flag, self.backup_flag),
+            "id" => self.member_id.clone().unwrap_or("ID".into()),
+            "user" => self.user.map_or("USER".into(), |user| user.to_string()),
+            "file" => shell_word(&finding.path),
+            other => unreachable!("no remedy of `check` has the word {other}"),
+        };
+        let mut text = String::new();
+        for remedy in self.remedies(finding) {
+            let next = template::fill(remedy.template(), value_of);
+            if text.is_empty() {
+                text = next;
+            } else if next.starts_with("retcdutl") {
+                text += &format!(". If they have no quorum, run `{next}`");
+            } else {
+                text += &format!(". If they have no quorum, {next}");
+            }
+        }
+        text
+    }
+}
+
+/// The user that owns the member's dirs. `None` for root, since a server that runs as root opens anything.
+pub(super) fn server_user(member: &Path) -> Option<u32> {
+    let root = Some(retcd_disk::parent_dir(member)).filter(|_| member.ends_with("member"));
+    root.into_iter().chain([member]).filter_map(owner_of).find(|user| *user != 0)
+}
+
+pub(super) fn owner_of(path: &Path) -> Option<u32> {
+    path.metadata().ok().map(|found| found.uid())
+}
