@@ -227,28 +227,6 @@ fn each_hash_check_finds_a_corrupt_member() {
 }
 
 #[test]
-fn the_check_script_passes_only_a_sound_cluster() {
-    let mut cluster = Cluster::of(&[RETCD, "3.7", RETCD], &[]);
-    let check = |cluster: &Cluster| {
-        let mut script = command(&retcd_testkit::project_root().join("scripts/check-cluster"));
-        outcome_of(
-            script
-                .env("PROGRAM", peer("3.7", "etcdctl"))
-                .env("ETCDCTL_ENDPOINTS", &cluster.urls[0])
-                .env("ETCDCTL_COMMAND_TIMEOUT", "3s"),
-        )
-    };
-    cluster.ctl(2, "put k precious").unwrap();
-    cluster.add(true);
-    assert!(check(&cluster).unwrap().ends_with("PASS: 3 members agree at revision 2\n"));
-    cluster[2].stop();
-    assert!(check(&cluster).unwrap_err().contains("FAIL: a member is not healthy"));
-    corrupt(&cluster, 2);
-    cluster.start(2, RETCD, &[]);
-    assert!(check(&cluster).unwrap_err().contains("FAIL: the hashes differ"));
-}
-
-#[test]
 fn a_peer_that_cannot_be_compared_is_not_counted_as_checked() {
     let mut cluster = Cluster::of(&[RETCD; 3], &["--corrupt-check-time=200ms"]);
     cluster.make_leader(0);

@@ -25,26 +25,14 @@ walk_throughs!(keys, gateway, accounts, tls, certificates, cluster, backup, quot
 walk_throughs!(versions, proxies, discovery, stateful_set, guides);
 
 #[test]
-fn the_guides_show_only_commands_that_are_walked_through() {
-    let stand_ins = [
-        ("/var/lib/etcd", "default.etcd"),
-        ("OTHER-FLAGS...", "$FLAGS"),
-        ("FLAGS...", "$FLAGS"),
-        ("https://10.0.0.1:", "http://127.0.0.1:"),
-        ("https://10.0.0.2:", "http://127.0.0.1:2"),
-        ("https://10.0.0.3:", "http://127.0.0.1:3"),
-    ];
-    for guide in ["README.md", "docs/migrating.md"] {
-        let text = std::fs::read_to_string(project_root().join(guide)).unwrap();
-        let shown =
-            text.split("```sh\n").skip(1).flat_map(|block| block.lines().take_while(|line| *line != "```"));
-        for line in
-            shown.map(|line| line.split(" #").next().unwrap().trim()).filter(|line| *line != "cargo test")
-        {
-            let typed =
-                stand_ins.iter().fold(line.to_owned(), |line, (shown, typed)| line.replace(shown, typed));
-            assert!(include_str!("guides.txt").contains(&typed), "{guide} shows {line}");
-        }
+fn the_readme_shows_only_commands_that_are_walked_through() {
+    let text = std::fs::read_to_string(project_root().join("README.md")).unwrap();
+    let shown =
+        text.split("```sh\n").skip(1).flat_map(|block| block.lines().take_while(|line| *line != "```"));
+    for line in shown.map(|line| line.split(" #").next().unwrap().trim()).filter(|line| *line != "cargo test")
+    {
+        let typed = line.replace("/var/lib/etcd", "default.etcd");
+        assert!(include_str!("guides.txt").contains(&typed), "the README shows {line}");
     }
 }
 
@@ -109,7 +97,6 @@ fn furnish(dir: &Path) {
         let own = format!("r{name}");
         [name, &own].iter().for_each(|name| symlink(program(&own), dir.join(name)).unwrap());
     }
-    symlink(project_root().join("scripts"), dir.join("scripts")).unwrap();
     symlink(peer("3.6", "etcd"), dir.join("etcd-3.6")).unwrap();
     let authority = Credential::self_signed(&Spec::authority("ca"));
     for (name, credential) in [

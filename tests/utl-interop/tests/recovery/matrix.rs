@@ -139,6 +139,9 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
     }
 
     let backup = if route == "backup.db" { format!("--backup {}", backup.display()) } else { String::new() };
+    if check.code == 1 {
+        the_printed_repair_works(&check, &backup, specimen, &member);
+    }
     if !case.flags.is_empty() {
         assert_eq!(utl("repair", &dir, "--output-dir", &[&new]).exits(1).codes("losses"), ["log-end"]);
     }
@@ -153,6 +156,23 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
     assert!(after.json["standing"]["term"].as_u64() >= sound.json["standing"]["term"].as_u64());
     assert_eq!(after.json["standing"]["cluster"], sound.json["standing"]["cluster"]);
     specimen.serve(&mut member).assert_same_data(&specimen.served, "after the repair");
+}
+
+/// The last `repair` in the remedy is the one that writes. `backup_flag` is set where there is no other way.
+fn the_printed_repair_works(check: &Ran, backup_flag: &str, specimen: &Specimen, member: &Member) {
+    let remedy = check.json["findings"][0]["remedy"].as_str().unwrap();
+    let (_, arguments) = remedy.rsplit_once("retcdutl repair ").unwrap_or_else(|| panic!("{remedy}"));
+    let mut words = arguments.split('`').next().unwrap().to_owned();
+    if !words.contains("--backup") && remedy.contains("add --backup") {
+        words += &format!(" {backup_flag}");
+    }
+    let advised = member.scratch().join("advised");
+    let words = words.replace("NEW", advised.to_str().unwrap());
+    let words = words.replace("FILE", specimen.kept("backup.db").to_str().unwrap());
+    let (dir, flags) = words.split_once(' ').unwrap();
+    utl("repair", dir.as_ref(), flags, &[]).exits(0);
+    assert!(utl("check", &advised, "", &[]).exits(0).codes("findings").is_empty());
+    fs::remove_dir_all(advised).unwrap();
 }
 
 /// On some damage etcd stays up without serving, and says nothing that could be looked up.

@@ -1,0 +1,387 @@
+//! Each remedy of `retcdctl doctor`, carried out in the state that prints it.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use retcd_interop::{Client, Stall};
+use retcd_testkit::tls::{Credential, Spec};
+use retcd_testkit::{Member, Port, project_root, wait_until};
+use retcd_tools::ctl::Remedy;
+use serde_json::Value;
+
+use crate::check;
+use crate::cluster::{Cluster, RETCD, put, server};
+use crate::operator::*;
+
+scenarios! {
+    members_that_are_down_or_out_of_reach: Start, StartOrRemove, NameEndpoint, NameMetrics;
+    a_member_that_listens_elsewhere: Reconnect;
+    a_lost_quorum: FoundOnSurvivor, AddVoter;
+    a_lost_quorum_with_two_survivors: FoundOnBest;
+    a_login: RunAsRoot;
+    a_full_db: MakeRoom, Disarm, Reclaim, Defragment;
+    a_member_that_differs: Replace, DisarmOnceEqual;
+    two_members_that_differ: FindWrongMember;
+    a_compaction_under_way: RunAgain;
+    members_with_other_settings: AlignVersions, AlignGates;
+    an_old_etcd: UpgradePatch, TurnOffCheckpoints;
+    a_slow_member: Relieve;
+    a_slow_disk: MoveToFasterDisk;
+    a_lost_page: CheckFiles;
+    a_certificate_near_its_end: RenewCertificate;
+}
+
+const DOCTOR: &str = "retcdctl doctor";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A remedy that has been printed, and is yet to be seen to work.
+struct Case {
+    remedy: Remedy,
+    topic: &'static str,
+    printed: Printed,
+}
+
+/// Runs `line` until the findings on `topic` are as `judge` wants them.
+#[track_caller]
+fn examine<T>(member: &Member, line: &str, topic: &str, judge: impl Fn(Vec<&Value>) -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        let ran = shell(member, &format!("{line} -w json"));
+        if ran.code != 2 {
+            let report = ran.json();
+            assert_eq!(ran.code == 1, report["verdict"] == "fail");
+            let findings = report["findings"].as_array().unwrap().iter();
+            if let Some(outcome) = judge(findings.filter(|finding| finding["topic"] == topic).collect()) {
+                return outcome;
+            }
+        }
+        assert!(start.elapsed() < PATIENCE, "{topic} is not as expected: {}", ran.said);
+    }
+}
+
+impl Case {
+    #[track_caller]
+    fn of(member: &Member, topic: &'static str, remedy: Remedy) -> Case {
+        Case::printed_by(member, DOCTOR, topic, remedy)
+    }
+
+    #[track_caller]
+    fn printed_by(member: &Member, line: &str, topic: &'static str, remedy: Remedy) -> Case {
+        let code = serde_json::to_value(remedy).unwrap();
+        let text = examine(member, line, topic, |findings| {
+            let finding = findings.into_iter().find(|finding| finding["remedy_code"] == code)?;
+            Some(finding["remedy"].as_str().unwrap().to_owned())
+        });
+        Case { remedy, topic, printed: Printed(text) }
+    }
+
+    #[track_caller]
+    fn is_cured(&self, member: &Member) {
+        self.is_cured_for(member, DOCTOR);
+    }
+
+    #[track_caller]
+    fn is_cured_for(&self, member: &Member, line: &str) {
+        examine(member, line, self.topic, |findings| {
+            let is_ok = !findings.is_empty() && findings.iter().all(|finding| finding["level"] == "ok");
+            is_ok.then_some(())
+        });
+        CURED.with_borrow_mut(|cured| cured.push(format!("{:?}", self.remedy)));
+    }
+}
+
+fn members_that_are_down_or_out_of_reach() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    cluster[2].kill();
+    let cases = ["members", "quorum"].map(|topic| Case::of(&cluster[0], topic, Remedy::Start));
+    assert!(cases[0].printed.0.starts_with("start m2;"));
+    cases[0].printed.run(&cluster[2], "retcdutl check").says("Verdict: sound");
+    let elsewhere = Port::reserve();
+    cluster.start(2, RETCD, &[]);
+    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+
+    cluster.swap(2, RETCD, &[&format!("--advertise-client-urls={}", elsewhere.url())]);
+    let case = Case::of(&cluster[0], "members", Remedy::NameEndpoint);
+    case.is_cured_for(&cluster[0], &format!("{DOCTOR} --endpoints {},{}", cluster.urls[0], cluster.urls[2]));
+
+    cluster[2].stop();
+    start_despite_alarms(
+        &mut cluster[2],
+        RETCD,
+        &[&format!("--listen-client-http-urls={}", elsewhere.url())],
+    );
+    let case = Case::of(&cluster[0], "members", Remedy::NameMetrics);
+    case.is_cured_for(&cluster[0], &case.printed.command(DOCTOR, &[("URL", &elsewhere.url())]));
+    cluster.swap(2, RETCD, &[]);
+
+    cluster.add(true);
+    let case = Case::of(&cluster[0], "members", Remedy::StartOrRemove);
+    case.printed.run(&cluster[0], "retcdctl member remove");
+    case.is_cured(&cluster[0]);
+}
+
+/// It is the others that notice, so they are of each kind in turn.
+fn a_member_that_listens_elsewhere() {
+    for others in [RETCD, "3.5", "3.7"] {
+        let (mut cluster, elsewhere) = (Cluster::of(&[others, others, RETCD], &[]), Port::reserve());
+        let moved = format!("--listen-peer-urls={}", elsewhere.url());
+        cluster.make_leader(0);
+        cluster.swap(2, RETCD, &[&moved]);
+        let case = Case::of(&cluster[0], "links", Remedy::Reconnect);
+        shell(&cluster[2], DOCTOR)
+            .exits(1)
+            .says(&format!("m0, m1 cannot reach m2 at {}", cluster[2].peer_url()));
+        if others == RETCD {
+            cluster.swap(2, RETCD, &[]);
+            case.is_cured(&cluster[0]);
+            cluster.swap(2, RETCD, &[&moved]);
+            Case::of(&cluster[0], "links", Remedy::Reconnect);
+        }
+        shell(&cluster[0], &case.printed.command("retcdctl member update", &[("URL", &elsewhere.url())]))
+            .exits(0);
+        case.is_cured(&cluster[0]);
+    }
+}
+
+fn a_lost_quorum() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.ctl(0, "put k latest").unwrap();
+    (1..3).for_each(|n| _ = cluster[n].kill());
+    let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
+    let first_command = guide.split_once("```sh\n").unwrap().1.lines().next().unwrap();
+    let case = Case::printed_by(&cluster[0], first_command, "quorum", Remedy::FoundOnSurvivor);
+    cluster[0].stop();
+    case.printed.rewrite(&cluster[0], "retcdutl edit");
+    cluster.start(0, RETCD, &[]);
+    case.is_cured(&cluster[0]);
+    shell(&cluster[0], "retcdctl get k").says("latest");
+
+    Printed("retcdctl member add NAME --peer-urls URL".into()).add_afresh(&mut cluster, 1);
+    let case = Case::of(&cluster[0], "quorum", Remedy::AddVoter);
+    case.printed.add_afresh(&mut cluster, 2);
+    case.is_cured(&cluster[0]);
+}
+
+/// Stops the survivors, and founds a cluster on the one that the remedy's rule picks.
+fn found_on_best(case: &Case, cluster: &mut Cluster, survivors: &[usize]) -> usize {
+    survivors.iter().for_each(|&n| _ = cluster[n].stop());
+    let standing = |&n: &usize| {
+        let said = case.printed.run(&cluster[n], "retcdutl check").out;
+        let figure =
+            |name| said.split_once(name).unwrap().1.split(' ').next().unwrap().parse::<u64>().unwrap();
+        (figure("last_term="), figure("last_index="))
+    };
+    let best = survivors.iter().copied().max_by_key(standing).unwrap();
+    case.printed.rewrite(&cluster[best], "retcdutl edit");
+    cluster.start(best, RETCD, &[]);
+    best
+}
+
+fn a_lost_quorum_with_two_survivors() {
+    let mut cluster = Cluster::of(&[RETCD; 4], &[]);
+    cluster.make_leader(2);
+    cluster[1].kill();
+    cluster.ctl(0, "put k latest").unwrap();
+    (2..4).for_each(|n| _ = cluster[n].kill());
+    cluster[1].spawn(&server(RETCD), &[]);
+    let case = Case::of(&cluster[0], "quorum", Remedy::FoundOnBest);
+    let best = found_on_best(&case, &mut cluster, &[0, 1]);
+    case.is_cured(&cluster[best]);
+    shell(&cluster[best], "retcdctl get k").says("latest");
+}
+
+fn a_login() {
+    let mut cluster = Cluster::of(&[RETCD; 2], &[]);
+    cluster.enable_auth();
+    let case =
+        Case::printed_by(&cluster[0], "retcdctl doctor --user app:secret", "hashes", Remedy::RunAsRoot);
+    shell(&cluster[0], "retcdctl doctor --user app:secret --require-hashes").exits(1);
+    let as_root = format!("ETCDCTL_PASSWORD=secret {}", case.printed.command(DOCTOR, &[]));
+    case.is_cured_for(&cluster[0], &as_root);
+
+    // Nobody can log in without a quorum.
+    cluster[1].kill();
+    let case = Case::printed_by(&cluster[0], &as_root, "quorum", Remedy::FoundOnBest);
+    found_on_best(&case, &mut cluster, &[0]);
+    case.is_cured_for(&cluster[0], &as_root);
+}
+
+fn a_full_db() {
+    for version in [RETCD, "3.5"] {
+        let mut cluster = with_small_quota(version);
+        fill_with_live_data(&cluster[0], 30_000, "live/");
+        let cases = ["alarms", "space"].map(|topic| Case::of(&cluster[0], topic, Remedy::MakeRoom));
+        cluster[0].stop();
+        start_despite_alarms(&mut cluster[0], version, &[HIGHER_QUOTA_FLAG]);
+        let member = &cluster[0];
+        let disarm = Case::of(member, "alarms", Remedy::Disarm);
+        assert_eq!(disarm.printed.command("retcdctl", &[]), cases[0].printed.command("retcdctl alarm", &[]));
+        disarm.printed.run(member, "retcdctl alarm disarm");
+        cases.iter().chain([&disarm]).for_each(|case| case.is_cured(member));
+
+        fill_with_live_data(member, 30_000, "more/");
+        let make_room = Case::of(member, "alarms", Remedy::MakeRoom);
+        make_room.printed.run(member, "retcdctl snapshot save");
+        make_room.printed.run(member, "retcdutl du").says("more/");
+        shell(member, "retcdctl del --prefix more/").exits(0);
+        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, Remedy::Reclaim));
+        let reclaim = "retcdctl space reclaim";
+        assert_eq!(cases[0].printed.command(reclaim, &[]), make_room.printed.command(reclaim, &[]));
+        cases[0].printed.run(member, reclaim);
+        cases.iter().chain([&make_room]).for_each(|case| case.is_cured(member));
+
+        fill(member, 30_000, |_| "rewritten".into());
+        let kept = cluster.client(0).revision() - 5;
+        cluster.client(0).compact(kept);
+        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, Remedy::Defragment));
+        cases[0].printed.run(member, reclaim);
+        cases.iter().for_each(|case| case.is_cured(member));
+        shell(member, &format!("retcdctl get rewritten --rev {kept} && retcdctl put k v")).exits(0);
+    }
+}
+
+fn a_member_that_differs() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    spoil(&mut cluster, 2);
+    raise_corrupt_alarm(&cluster, 2);
+    let alarm = Case::of(&cluster[0], "alarms", Remedy::DisarmOnceEqual);
+    let case = Case::of(&cluster[0], "hashes", Remedy::Replace);
+    assert!(case.printed.0.starts_with("replace m2:"));
+    case.printed.replace(&mut cluster, 2);
+    case.is_cured(&cluster[0]);
+    alarm.printed.run(&cluster[0], "retcdctl alarm disarm");
+    alarm.is_cured(&cluster[0]);
+    shell(&cluster[2], "retcdctl get k && retcdctl put k v").exits(0).says("precious");
+}
+
+fn two_members_that_differ() {
+    let mut cluster = Cluster::of(&[RETCD; 2], &[]);
+    spoil(&mut cluster, 1);
+    let case = Case::of(&cluster[0], "hashes", Remedy::FindWrongMember);
+    case.printed.run(&cluster[0], "retcdutl check");
+    let dir = cluster[1].data_dir().to_str().unwrap();
+    let damaged = shell(&cluster[1], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
+    Printed(damaged.out).replace(&mut cluster, 1);
+    case.is_cured(&cluster[0]);
+    shell(&cluster[1], "retcdctl get k").says("precious");
+}
+
+fn a_compaction_under_way() {
+    /// Ends the compactions, also when the test fails.
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let (cluster, is_over) = (Cluster::of(&[RETCD], &[]), AtomicBool::new(false));
+    let case = std::thread::scope(|scope| {
+        let _stop = Stop(&is_over);
+        scope.spawn(|| {
+            let client = cluster.client(0);
+            while !is_over.load(Ordering::Relaxed) {
+                let revision = client.answer(client.kv().put(put("k", "v"))).header.unwrap().revision;
+                let compaction = retcd_formats::etcdserverpb::CompactionRequest { revision, physical: false };
+                client.answer(client.kv().compact(compaction));
+            }
+        });
+        Case::of(&cluster[0], "hashes", Remedy::RunAgain)
+    });
+    case.is_cured_for(&cluster[0], &case.printed.command(DOCTOR, &[]));
+}
+
+fn members_with_other_settings() {
+    let mut cluster = Cluster::of(&[RETCD; 2], &["--etcd-version=3.6"]);
+    let changed = ["--etcd-version=3.7", "--feature-gates=LeaseCheckpoint=true"];
+    cluster.swap(1, RETCD, &changed);
+    let versions = Case::of(&cluster[0], "versions", Remedy::AlignVersions);
+    let gates = Case::of(&cluster[0], "gates", Remedy::AlignGates);
+    cluster.swap(0, RETCD, &changed);
+    versions.is_cured(&cluster[0]);
+    gates.is_cured(&cluster[0]);
+}
+
+fn an_old_etcd() {
+    let mut cluster = Cluster::of(&[RETCD, "3.5.16"], &[]);
+    cluster.wait_for_version(0, "3.5", "3.5");
+    let case = Case::of(&cluster[0], "versions", Remedy::UpgradePatch);
+    cluster.swap(1, "3.5", &[]);
+    case.is_cured(&cluster[0]);
+
+    cluster.swap(0, RETCD, &["--feature-gates=LeaseCheckpoint=true"]);
+    let case = Case::of(&cluster[0], "gates", Remedy::TurnOffCheckpoints);
+    cluster.swap(0, RETCD, &[]);
+    case.is_cured(&cluster[0]);
+}
+
+fn a_slow_member() {
+    let cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    let stall = Stall::of(&cluster[2], 2 * PATIENCE);
+    shell(&cluster[0], "retcdctl bench put --total 10100 --clients 500 --command-timeout 1m").exits(0);
+    let quick = "retcdctl doctor --command-timeout 1s";
+    let cases = ["lag", "members"].map(|topic| Case::printed_by(&cluster[0], quick, topic, Remedy::Relieve));
+    drop(stall);
+    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+}
+
+fn a_slow_disk() {
+    let mut cluster = Cluster::of(&[RETCD], &[]);
+    cluster.write(0, 100);
+    let stall = Stall::of(&cluster[0], Duration::from_millis(40));
+    cluster.write(0, 5);
+    let case = Case::of(&cluster[0], "disks", Remedy::MoveToFasterDisk);
+    drop(stall);
+    cluster[0].stop();
+    let faster = tempfile::tempdir_in("/dev/shm").unwrap();
+    let (old, new) = (cluster[0].data_dir().display(), faster.path().join("data"));
+    shell(&cluster[0], &format!("mv {old} {}", new.display())).exits(0);
+    cluster.start(0, RETCD, &[&format!("--data-dir={}", new.display())]);
+    wait_until("enough syncs have been quick", || {
+        cluster.write(0, 100);
+        shell(&cluster[0], DOCTOR).out.contains("99% of the log's syncs take under").then_some(())
+    });
+    case.is_cured(&cluster[0]);
+    cluster[0].kill();
+}
+
+fn a_lost_page() {
+    let mut cluster = Cluster::of(&[RETCD], &["--scrub-interval=200ms"]);
+    let client = Client::of(&cluster[0]);
+    for number in 0..40 {
+        client.answer(client.kv().put(put(&format!("key{number:02}"), &"v".repeat(500))));
+    }
+    shell(&cluster[0], "retcdctl defrag").exits(0);
+    overwrite(&cluster[0].db(), places_of(&cluster[0].db(), "key10")[0] / 4096 * 4096, &[0; 16]);
+    // It is not asked before, so that the scrub is the first to meet the damage.
+    cluster[0].wait_for_log("the scrub found damage");
+    let case = Case::of(&cluster[0], "disks", Remedy::CheckFiles);
+    cluster[0].stop();
+    let dir = cluster[0].data_dir().to_str().unwrap();
+    shell(&cluster[0], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
+    check::advice_on(&cluster[0], "db-page", retcd_rescue::Remedy::Repair)
+        .rewrite(&cluster[0], "retcdutl repair");
+    cluster.start(0, RETCD, &[]);
+    cluster[0].wait_for_log("finished scrub");
+    case.is_cured(&cluster[0]);
+    shell(&cluster[0], "retcdctl get key10").says("vvv");
+}
+
+fn a_certificate_near_its_end() {
+    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let own = authority.equip(&mut member);
+    let install = |member: &Member, credential: &Credential| {
+        fs::copy(&credential.cert_file, member.scratch().join("cert.pem")).unwrap();
+        fs::copy(&credential.key_file, member.scratch().join("key.pem")).unwrap();
+    };
+    install(&member, &authority.issue(&Spec { days: -1..10, ..Spec::leaf("brief") }));
+    member.start(&server(RETCD), &[]);
+    let doctor = "retcdctl doctor --cacert trusted-ca.pem --cert peer-cert.pem --key peer-key.pem";
+    let case = Case::printed_by(&member, doctor, "certificates", Remedy::RenewCertificate);
+    install(&member, &own);
+    case.is_cured_for(&member, doctor);
+}
