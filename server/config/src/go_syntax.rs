@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+const SURPLUS: &str = "surplus";
 
 /// A switch may be written `--name=false`, and a flag's value may begin with a dash.
 pub fn in_go_syntax(command: Command) -> Command {
@@ -25,6 +27,21 @@ fn switch(arg: Arg) -> Arg {
         .require_equals(true)
         .default_missing_value("true")
         .hide_possible_values(true)
+}
+
+/// For a command that takes no operand, and can do no harm by ignoring one as etcd's does. Scripts pass
+/// an unset variable in quotes, or a value after a switch.
+pub fn surplus_operands() -> Arg {
+    Arg::new(SURPLUS).hide(true).action(ArgAction::Append).value_parser(value_parser!(OsString))
+}
+
+/// A warning for each word that [`surplus_operands`] has taken.
+pub fn surplus_warnings(matches: &ArgMatches) -> Vec<String> {
+    if let Some((_, below)) = matches.subcommand() {
+        return surplus_warnings(below);
+    }
+    let words = matches.try_get_raw(SURPLUS).ok().flatten().into_iter().flatten();
+    words.map(|word| format!("Warning: the argument {word:?} is ignored: this command takes none")).collect()
 }
 
 /// Moves the words that name the command to the front, where clap needs them. etcd's programs take a

@@ -40,7 +40,9 @@ mod yaml;
 
 pub use duration::parse_duration;
 pub use gates::{Gate, Gates, Stage};
-pub use go_syntax::{clean_list, commands_first, in_go_syntax, parse_integer};
+pub use go_syntax::{
+    clean_list, commands_first, in_go_syntax, parse_integer, surplus_operands, surplus_warnings,
+};
 pub use kind::parse_members;
 pub use load::parse;
 pub use manual::{help, reference_page};

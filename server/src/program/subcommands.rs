@@ -1,11 +1,11 @@
 //! What the program can be besides a member.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::FutureExt;
-use retcd_config::{commands_first, in_go_syntax};
+use retcd_config::{commands_first, in_go_syntax, surplus_warnings};
 use retcd_proxy::{Gateway, GrpcProxy};
 
 use super::discovery_service::DiscoveryService;
@@ -26,6 +26,7 @@ pub enum Other {
 #[derive(Subcommand)]
 pub enum Start<T: Args> {
     /// Runs it
+    #[command(arg = retcd_config::surplus_operands())]
     Start(Box<T>),
 }
 
@@ -36,7 +37,12 @@ impl Other {
             in_go_syntax(Other::command()).no_binary_name(true).bin_name("retcd").args_override_self(true);
         command.find_subcommand(arguments.first()?)?;
         let (_, arguments) = commands_first(&command, arguments);
-        Some(command.try_get_matches_from(arguments).and_then(|matches| Other::from_arg_matches(&matches)))
+        Some(command.try_get_matches_from(arguments).and_then(|matches| {
+            for warning in surplus_warnings(&matches) {
+                _ = writeln!(io::stderr(), "{warning}");
+            }
+            Other::from_arg_matches(&matches)
+        }))
     }
 
     pub fn is_verbose(&self) -> bool {

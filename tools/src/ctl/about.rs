@@ -12,6 +12,7 @@ use crate::{Result, flags};
 #[derive(Subcommand)]
 pub(super) enum About {
     /// Prints this program's version, and that of the etcdctl it stands in for
+    #[command(arg = retcd_config::surplus_operands())]
     Version,
     /// Lists the flags that every command takes
     Options,

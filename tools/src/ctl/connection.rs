@@ -43,11 +43,11 @@ pub(super) struct Connector {
     #[arg(long, global = true, default_value = "6s", value_parser = parse_duration, value_name = "TIME")]
     keepalive_timeout: Duration,
     /// The largest request; 0 means 2 MiB
-    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<usize>, value_name = "N")]
-    max_request_bytes: usize,
+    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<i64>, value_name = "N")]
+    max_request_bytes: i64,
     /// The largest answer; 0 means 2 GiB
-    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<usize>, value_name = "N")]
-    max_recv_bytes: usize,
+    #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<i64>, value_name = "N")]
+    max_recv_bytes: i64,
     #[command(flatten)]
     pub access: Access,
 }
@@ -123,8 +123,8 @@ impl Connector {
             .dial_timeout(if self.dial_timeout.is_zero() { Duration::MAX } else { self.dial_timeout })
             .ping(self.keepalive_time, self.keepalive_timeout)
             .request_bytes_max(self.request_bytes_max());
-        if self.max_recv_bytes != 0 {
-            builder = builder.answer_bytes_max(self.max_recv_bytes);
+        if self.max_recv_bytes > 0 {
+            builder = builder.answer_bytes_max(self.max_recv_bytes as usize);
         }
         if let Some(tls) = access.tls() {
             builder = builder.tls(tls);
@@ -141,7 +141,7 @@ impl Connector {
     }
 
     pub fn request_bytes_max(&self) -> usize {
-        if self.max_request_bytes == 0 { REQUEST_BYTES_MAX } else { self.max_request_bytes }
+        if self.max_request_bytes > 0 { self.max_request_bytes as usize } else { REQUEST_BYTES_MAX }
     }
 
     /// The endpoints given, or with `--cluster` those of all members.

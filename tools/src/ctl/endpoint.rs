@@ -48,8 +48,10 @@ pub(super) struct Endpoint {
 #[derive(Subcommand)]
 enum Question {
     /// Checks that it reaches a quorum, and that no alarm is raised
+    #[command(arg = retcd_config::surplus_operands())]
     Health,
     /// Prints its version, sizes and place in the log; -w table names the columns
+    #[command(arg = retcd_config::surplus_operands())]
     Status,
     /// Prints a hash of its keys' history, which members agree on
     Hashkv {

@@ -32,6 +32,7 @@ pub(super) enum Lease {
         keys: bool,
     },
     /// Prints the ids of all leases
+    #[command(arg = retcd_config::surplus_operands())]
     List,
     /// Renews a lease until interrupted
     KeepAlive {

@@ -1,6 +1,6 @@
 //! `alarm`, `defrag`, `move-leader` and `downgrade`.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::time::Instant;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -35,7 +35,7 @@ pub(super) struct Defrag {
     cluster: bool,
     /// Deprecated: runs `retcdutl defrag` on a stopped member
     #[arg(long, value_name = "PATH", conflicts_with = "cluster")]
-    pub data_dir: Option<PathBuf>,
+    pub data_dir: Option<OsString>,
 }
 
 /// Has the leader, which must be among the endpoints, hand over to another member

@@ -16,6 +16,7 @@ const HEADINGS: [&str; 6] = ["ID", "STATUS", "NAME", "PEER ADDRS", "CLIENT ADDRS
 #[derive(Subcommand)]
 pub(super) enum Member {
     /// Prints each member's id, status, name, peer URLs, client URLs and whether it is a learner
+    #[command(arg = retcd_config::surplus_operands())]
     List {
         /// l asks the quorum; s asks only the member, which may be behind
         #[arg(long, default_value = "l")]

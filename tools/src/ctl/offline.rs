@@ -26,7 +26,9 @@ pub(super) fn utl_args(command: &Command, write_out: &str) -> Option<Vec<OsStrin
         Command::Snapshot(Snapshot::Restore(given)) => {
             (&["snapshot", "restore"], without_connection_flags(&given.args))
         }
-        Command::Defrag(defrag) => (&["defrag", "--data-dir"], vec![defrag.data_dir.clone()?.into()]),
+        Command::Defrag(defrag) => {
+            (&["defrag", "--data-dir"], vec![defrag.data_dir.clone().filter(|dir| !dir.is_empty())?])
+        }
         _ => return None,
     };
     // The default is left out, or a format among the forwarded arguments would count as a second one.
@@ -44,7 +46,7 @@ pub(super) fn run(args: Vec<OsString>) -> Result {
 fn without_connection_flags(args: &[OsString]) -> Vec<OsString> {
     let (ctl, mut args, mut kept) = (Cli::command(), args.iter(), Vec::new());
     while let Some(arg) = args.next() {
-        let text = arg.to_string_lossy();
+        let text = if arg == "-d" { "--discovery-srv".into() } else { arg.to_string_lossy() };
         let name = text
             .strip_prefix("--")
             .and_then(|flag| flag.split('=').next())

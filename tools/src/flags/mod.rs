@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, Parser};
-use retcd_config::{commands_first, in_go_syntax};
+use retcd_config::{commands_first, in_go_syntax, surplus_warnings};
 
 use crate::failure::warn;
 use crate::{Exit, Result};
@@ -17,6 +17,7 @@ pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
     let args = CommandLine::new(&command::<T>(), args).args;
     let matches = matches::<T>(&args, |_| Exit::Error)?;
     repeats::check(command::<T>(), &args)?;
+    surplus_warnings(&matches).into_iter().for_each(warn);
     T::from_arg_matches(&matches).map_err(|cause| Exit::Error.because(cause))
 }
 

@@ -66,6 +66,7 @@ enum Command {
     Hashkv(hashkv::HashKv),
     Migrate(migrate::Migrate),
     /// Prints this program's version, and that of the etcdutl it stands in for
+    #[command(arg = retcd_config::surplus_operands())]
     Version,
     Check(check::Check),
     Repair(rewrite::Repair),

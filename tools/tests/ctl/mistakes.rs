@@ -13,6 +13,8 @@ fn each_mistake_has_its_exit_code_and_cause() {
         ("snapshot nonsense", 1, "nonsense"),
         ("member nonsense", 1, "nonsense"),
         ("lease list --command-timeout=100ms", 2, "cannot reach"),
+        ("lease list surplus --command-timeout=100ms", 2, "\"surplus\" is ignored"),
+        ("put greeting hello world", 128, "unexpected argument 'world'"),
         ("txn", 3, "empty line"),
         ("-wyaml get a", 4, "table"),
         ("snapshot save /no/such/dir/file", 5, "cannot write"),

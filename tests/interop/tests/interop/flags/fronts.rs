@@ -35,7 +35,8 @@ fn what_starts_etcds_proxies_starts_ours(version: &str) {
             };
             flags.push(help::spell(rng, &flag, &value));
         }
-        let args = [vec![front.to_owned()], help::mix(rng, &["start"], flags)].concat();
+        let words = pick(rng, &[&["start"][..], &["start", "true"]]);
+        let args = [vec![front.to_owned()], help::mix(rng, words, flags)].concat();
         tried += 1;
         let Ok(theirs) = members_through(&etcd, &args, &port, member.scratch()) else { return };
         let ours = members_through(&program("retcd"), &args, &port, member.scratch());

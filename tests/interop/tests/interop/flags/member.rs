@@ -89,11 +89,13 @@ impl Rig {
         let members = has_leader.then(|| self.member_list(settings)).flatten();
         let Some(members) = members else { return Err(process.log()) };
         let range = r#"{"key": "YQ=="}"#;
+        // etcd's gateway calls its own port, which some TLS settings make fail. So only its presence counts.
+        let gateway = self.ask(settings, Some(&self.own), "POST /v3/kv/range", range);
         let behaviour = json!({
             "members": members,
             "dirs": (["snap", "wal"].map(|kind| dirs_of(dir.path(), kind))),
             "without a certificate": self.ask(settings, None, "GET /version", ""),
-            "gateway": self.ask(settings, Some(&self.own), "POST /v3/kv/range", range),
+            "has a gateway": gateway.map(|(status, _)| status != 404),
         });
         Ok(Outcome { behaviour, log: process.log(), dir })
     }

@@ -93,8 +93,8 @@ fn values_for(name: &str, kind: Kind) -> &'static [&'static str] {
     match (name, kind) {
         ("enable-distributed-tracing", _) => &["false"],
         ("proxy", _) => &["off"],
-        ("heartbeat-interval", _) => &["10", "12"],
-        ("election-timeout", _) => &["100", "130"],
+        ("heartbeat-interval", _) => &["10", "20"],
+        ("election-timeout", _) => &["100", "140"],
         ("name", _) => &["a", "etcd-0", "Node.1"],
         ("data-dir" | "wal-dir", _) => &["", "some dir", "deep/er"],
         ("advertise-client-urls", _) => {

@@ -21,7 +21,7 @@ const CLUSTER_COMMANDS: &[(&str, &str, bool)] = &[
     ("put", "k1 new", true),
     ("del", "k", true),
     ("member list", "", true),
-    ("mem l", "", true),
+    ("mem l", "surplus", true),
     ("alarm list", "", true),
     ("lease timetolive", "1f", true),
     ("user list", "", true),
