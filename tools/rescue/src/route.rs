@@ -147,7 +147,12 @@ impl Route {
             membership::is_sole_voter(&at_commit, member) && membership::is_sole_voter(&cluster, member)
         });
         let decided = if is_alone { reach } else { committed };
-        let stale_members = membership::mistakes(&membership::stored(&base.db)?, &first.roster);
+        let stored = membership::stored(&base.db)?;
+        let mut stale_members = membership::mistakes(&stored, &first.roster);
+        // etcd 3.4 stores its index only with a write of keys, so its rows of members may be ahead of that.
+        if base.db.applied.term.is_none() && membership::mistakes(&stored, &cluster.roster).is_empty() {
+            stale_members.clear();
+        }
         let losses = Loss::of_entries_after(evidence, reach)?;
         let (recoveries, confirmed_since) = Default::default();
         Ok(Route { base, reach, cluster, losses, recoveries, stale_members, decided, confirmed_since })

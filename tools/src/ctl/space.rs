@@ -64,6 +64,11 @@ impl Space {
         let Some(&(_, leader)) = answering.last() else {
             return Err(Exit::Error.because("no voter answers"));
         };
+        if answering.iter().all(|(_, answer)| answer.status.leader == 0) {
+            return Err(
+                Exit::Error.because("nothing was changed: no voter has a leader; run `retcdctl doctor`")
+            );
+        }
         // Without a quorum this fails within the usual timeout, where the steps that follow would wait long.
         let has_alarm = !space_alarms(context, leader).await?.is_empty();
         let revision = leader.revision() - keep;

@@ -60,6 +60,8 @@ pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, rep
     let column =
         EtcdVersion::ALL.iter().position(|known| *known == version).expect("all versions are listed");
     let old = running.unwrap_or(version.release(0));
+    // etcd 3.3 has no check that the first release of 3.4 lacks.
+    let patch = if old.version == version.version() { old.patch } else { 0 };
     let subject = match running {
         Some(release) => format!("etcd {release} allows"),
         None => format!("the member is not running to give its exact version, but etcd {old} allows"),
@@ -74,8 +76,7 @@ pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, rep
         if !has_auth && need != Need::ValidRequest {
             continue;
         }
-        let lost =
-            CHECKS.iter().filter(|check| check.need == need && old < version.release(check.since[column]));
+        let lost = CHECKS.iter().filter(|check| check.need == need && patch < check.since[column]);
         let calls = Vec::from_iter(lost.map(|check| check.calls)).join(", ");
         if !calls.is_empty() {
             has_lost_calls = true;

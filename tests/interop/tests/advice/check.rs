@@ -202,7 +202,7 @@ fn a_member_of_a_cluster() {
 fn alarms() {
     let mut cluster = with_small_quota(RETCD);
     cluster.ctl(0, "put k precious").unwrap();
-    fill_with_live_data(&cluster[0], 30_000, "live/");
+    fill_with_live_data(&cluster[0], 8_000, "live/");
     cluster[0].stop();
     shell(&cluster[0], "retcdutl check data").exits(0).says("but an alarm stops all writes");
     let printed = advice_on(&cluster[0], "alarm", Remedy::MakeRoom);
@@ -211,7 +211,7 @@ fn alarms() {
     is_cured(&mut cluster[0], Remedy::MakeRoom, "precious");
 
     cluster.start(0, RETCD, &[]);
-    fill_with_live_data(&cluster[0], 30_000, "more/");
+    fill_with_live_data(&cluster[0], 8_000, "more/");
     cluster[0].stop();
     let printed = advice_on(&cluster[0], "alarm", Remedy::MakeRoom);
     printed.run(&cluster[0], "retcdutl du").says("live/");

@@ -148,7 +148,11 @@ fn a_member_that_listens_elsewhere() {
 fn a_lost_quorum() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.ctl(0, "put k latest").unwrap();
+    // Machines that vanish close no connection, so the survivor takes its links to be up for some seconds.
+    (1..3).for_each(|n| cluster[n].pause());
+    shell(&cluster[0], DOCTOR).exits(1).says("it is lost: only 1 of 3");
     (1..3).for_each(|n| _ = cluster[n].kill());
+    shell(&cluster[0], "retcdctl space reclaim --command-timeout 1s").exits(1).says("no voter has a leader");
     let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
     let first_command = guide.split_once("```sh\n").unwrap().1.lines().next().unwrap();
     let case = Case::printed_by(&cluster[0], first_command, "quorum", Remedy::FoundOnSurvivor);
@@ -187,6 +191,7 @@ fn a_lost_quorum_with_two_survivors() {
     (2..4).for_each(|n| _ = cluster[n].kill());
     cluster[1].spawn(&server(RETCD), &[]);
     let case = Case::of(&cluster[0], "quorum", Remedy::FoundOnBest);
+    shell(&cluster[1], DOCTOR).exits(2).says(&case.printed.0);
     let best = found_on_best(&case, &mut cluster, &[0, 1]);
     case.is_cured(&cluster[best]);
     shell(&cluster[best], "retcdctl get k").says("latest");
@@ -211,7 +216,7 @@ fn a_login() {
 fn a_full_db() {
     for version in [RETCD, "3.5"] {
         let mut cluster = with_small_quota(version);
-        fill_with_live_data(&cluster[0], 30_000, "live/");
+        fill_with_live_data(&cluster[0], 8_000, "live/");
         let cases = ["alarms", "space"].map(|topic| Case::of(&cluster[0], topic, Remedy::MakeRoom));
         cluster[0].stop();
         start_despite_alarms(&mut cluster[0], version, &[HIGHER_QUOTA_FLAG]);
@@ -221,7 +226,7 @@ fn a_full_db() {
         disarm.printed.run(member, "retcdctl alarm disarm");
         cases.iter().chain([&disarm]).for_each(|case| case.is_cured(member));
 
-        fill_with_live_data(member, 30_000, "more/");
+        fill_with_live_data(member, 8_000, "more/");
         let make_room = Case::of(member, "alarms", Remedy::MakeRoom);
         make_room.printed.run(member, "retcdctl snapshot save");
         make_room.printed.run(member, "retcdutl du").says("more/");

@@ -52,7 +52,8 @@ fn a_sole_founder_begins_again(version: &'static str) {
     starts_as_said(&mut cluster, "would be a first start");
 
     cluster.start(0, version, &[]);
-    cluster[0].kill();
+    cluster[0].stop();
+    shell(&cluster[0], "retcdutl check data").exits(0).says("Verdict: sound.\n");
     shell(&cluster[0], "mv data/member/wal log && rm -r data").exits(0);
     let stage = |cluster: &Cluster, line: &str| {
         shell(&cluster[0], &format!("cp -a --sparse=always failed data && cd data/member && {line}"))

@@ -184,18 +184,19 @@ pub fn fill(member: &Member, value_bytes: usize, key_of: impl Fn(usize) -> Strin
 
 /// Fills the db with keys under this prefix, until it has hardly a free page either.
 pub fn fill_with_live_data(member: &Member, value_bytes: usize, prefix: &str) {
-    for round in 0.. {
+    for round in 0..20 {
         fill(member, value_bytes, |number| format!("{prefix}{round}/{number}"));
         let status = shell(member, "retcdctl defrag >&2 && retcdctl endpoint status -w json").exits(0).json();
-        let size = status[0]["Status"]["dbSize"].as_f64().unwrap();
+        let in_use = status[0]["Status"]["dbSizeInUse"].as_f64().unwrap();
         let metrics = member.send("GET /metrics", &[], "").text();
         let quota =
             metrics.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes ")).unwrap();
-        if size > 0.97 * quota.parse::<f64>().unwrap() {
+        if in_use > 0.96 * quota.parse::<f64>().unwrap() {
             return;
         }
         shell(member, "retcdctl alarm disarm").exits(0);
     }
+    panic!("the db keeps too many free pages");
 }
 
 /// A member that commits often, so that it does not overshoot its small quota, and never shrinks unasked.

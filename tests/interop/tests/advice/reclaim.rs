@@ -20,7 +20,7 @@ fn bytes_after(said: &str, words: &str) -> f64 {
 #[test]
 fn a_db_full_of_live_data_is_left_alone() {
     // Two values of 2,100 bytes take two whole pages, so these keys need twice their own size.
-    for (version, value_bytes) in [(RETCD, 2100), ("3.4", 30_000), ("3.7", 30_000)] {
+    for (version, value_bytes) in [(RETCD, 2100), ("3.4", 8_000), ("3.7", 8_000)] {
         let mut cluster = with_small_quota(version);
         fill_with_live_data(&cluster[0], value_bytes, "live/");
         for line in ["retcdctl space reclaim --dry-run", "retcdctl space reclaim"] {
@@ -64,7 +64,7 @@ fn a_dry_run_foretells_the_size_and_changes_nothing() {
 #[test]
 fn history_that_is_to_be_kept_counts() {
     let cluster = with_small_quota(RETCD);
-    fill_with_live_data(&cluster[0], 30_000, "live/");
+    fill_with_live_data(&cluster[0], 8_000, "live/");
     cluster.ctl(0, "del --prefix live/").unwrap();
     shell(&cluster[0], "retcdctl space reclaim --keep 1").exits(1).says("keep less history");
     shell(&cluster[0], "retcdctl space reclaim --dry-run").exits(0).says("alarm would be lifted");

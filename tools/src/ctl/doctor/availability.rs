@@ -65,6 +65,8 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     for member in &cluster.members {
         let name = member.called.name();
         let trouble = match (&member.called.answer, &member.read) {
+            // One that was started without a quorum serves no client until there is one.
+            (Err(_), _) if cluster.is_running(member) && !cluster.has_quorum() => None,
             (Err(cause), _) if cluster.is_running(member) => {
                 Some(format!("{name} is connected to its peers, but does not answer here: {cause}"))
             }
@@ -86,7 +88,8 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     }
     let count =
         |is_retcd| cluster.members.iter().filter(|member| member.is_retcd() == Some(is_retcd)).count();
-    Some(format!("all answer: {} retcd, {} etcd", count(true), count(false)))
+    let do_all_answer = cluster.members.iter().all(|member| member.answer().is_some());
+    do_all_answer.then(|| format!("all answer: {} retcd, {} etcd", count(true), count(false)))
 }
 
 /// A member that nobody can call still follows, by calling the others. It fails only later: when it needs

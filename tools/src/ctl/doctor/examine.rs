@@ -8,7 +8,7 @@ use retcd_client::{Client, Get, Refusal};
 use retcd_config::Url;
 use retcd_net::SocketOptions;
 use retcd_tls::{Connector, Dialing};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::space::is_crowded;
 use crate::Result;
@@ -20,9 +20,10 @@ use crate::ctl::{Context, forecast};
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// For what reads a whole db, unless `--command-timeout` is given.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(60);
-/// A member that has just started is not yet connected to all the others. An idle link shows as up only
-/// with its first heartbeat, for which etcd waits 1.7 s.
-const LINK_LOOKS_MAX: usize = 9;
+/// A link to a member that has just started shows as up only with its first heartbeat, for which etcd waits 1.7 s.
+const LINK_UP_TIME: Duration = Duration::from_millis(2400);
+/// A link to a machine that has vanished shows as up until its 5 s of silence are over.
+const LINK_DOWN_TIME: Duration = Duration::from_secs(6);
 const LINK_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Cluster {
@@ -58,18 +59,18 @@ pub(super) enum Hash {
 }
 
 pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> Result<Cluster> {
+    let began = Instant::now();
     let roll = roll::call(context, probe_timeout(context)).await?;
     let read_timeout = read_timeout(context, &roll);
     let members = join_all(roll.into_iter().map(|called| examine_one(context, called, read_timeout))).await;
     let mut cluster = Cluster { members, alarms: None, hashed_revision: 0, live_bytes: None };
-    for look in 1..=LINK_LOOKS_MAX {
-        cluster.fetch_metrics(context, metrics_endpoints).await;
-        if look == LINK_LOOKS_MAX
-            || cluster.members.iter().all(|member| cluster.cut_off_from(member).is_empty())
-        {
-            break;
-        }
+    cluster.fetch_metrics(context, metrics_endpoints).await;
+    let first_look = Instant::now();
+    while cluster.has_broken_link() && first_look.elapsed() < LINK_UP_TIME
+        || cluster.has_link_to_silent_member() && began.elapsed() < LINK_DOWN_TIME
+    {
         sleep(LINK_PAUSE).await;
+        cluster.fetch_metrics(context, metrics_endpoints).await;
     }
     cluster.ask_hashes(context).await;
     let Some(informed) = cluster.members.iter().find(|member| member.reaches_quorum()) else {
@@ -203,6 +204,14 @@ impl Cluster {
             return Vec::new();
         }
         self.members.iter().filter(|other| other.reaches(member) == Some(false)).collect()
+    }
+
+    fn has_broken_link(&self) -> bool {
+        self.members.iter().any(|member| !self.cut_off_from(member).is_empty())
+    }
+
+    fn has_link_to_silent_member(&self) -> bool {
+        self.members.iter().any(|member| member.answer().is_none() && self.is_running(member))
     }
 
     /// An endpoint that was given for metrics belongs to the member whose id they name.

@@ -21,7 +21,7 @@ use crate::{Exit, Result};
 
 const HEADINGS: [&str; 8] = ["MEMBER", "ID", "ROLE", "SERVER", "VERSION", "APPLIED", "DB SIZE", "IN USE"];
 const NOBODY_ANSWERS: &str = "Check the endpoints and the credentials. A member that was started without a quorum \
-    serves no client, and says so in its log; if most members are gone, follow the recovery guide";
+    serves no client, and its log says that it has no leader. In that case:";
 
 /// Examines every member, and says what is wrong and what to do. Exits with 1 if something is, and with 2 if no member answers
 #[derive(Args)]
@@ -61,7 +61,8 @@ impl Doctor {
             }
             Err(failure) => {
                 let Some(endpoint) = leaderless_endpoint(context, &self.metrics_endpoints).await else {
-                    return Err(failure.exit.because(format_args!("{}. {NOBODY_ANSWERS}", failure.message)));
+                    let (cause, remedy) = (failure.message, Remedy::FoundOnBest.text(None));
+                    return Err(failure.exit.because(format_args!("{cause}\n{NOBODY_ANSWERS} {remedy}")));
                 };
                 let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
                 (Vec::new(), vec![Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None)])
