@@ -56,6 +56,7 @@ struct ClientSide {
 impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
     pub async fn start(mut config: Config) -> Result<Member, Error> {
+        boot::log_settings(&config);
         let (mut tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
         let tracer = config
             .enable_distributed_tracing
@@ -64,6 +65,7 @@ impl Member {
             .map_err(Error::refused)?;
         // In this order, a second server on a live dir hears who holds it, not that a port is taken.
         let opened = Opened::new(&config).await?;
+        let is_restart = !opened.is_empty();
         let listeners = Listeners::bind(&config)?;
         // After all that could fail here, since a place at a discovery service cannot be given back.
         if opened.is_empty() && config.needs_discovery() {
@@ -72,6 +74,7 @@ impl Member {
         }
         let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
         let recovered = opened.recover(&config, &first_queries).await?;
+        boot::log_recovered(&recovered, &config, is_restart);
         let tls = tls.complete(&config)?;
         let (listeners, peer_client) = (listeners.secured(&tls), listeners::peer_client(&config, &tls));
         let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
@@ -93,12 +96,14 @@ impl Member {
         }
         let monitoring = Arc::new(MonitoringRoutes::new(&node, &config));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
+        tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
         let leases = api.leases.clone();
         let duties = duties::start(&node, &queries, &leases, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
             slow_call: config.warning_unary_request_duration,
+            slow_read: config.warning_apply_duration,
         };
         let grpc = Arc::new(Grpc {
             api,
@@ -185,12 +190,20 @@ impl Member {
         self.has_ended = !matches!(ending, Ending::Removed);
         match ending {
             Ending::Halted(halt) => halt.into(),
-            Ending::Stopped | Ending::Removed => Halt::Removed.into(),
+            Ending::Stopped | Ending::Removed => {
+                tracing::warn!(
+                    error = "the member has been permanently removed from the cluster",
+                    "server error"
+                );
+                tracing::warn!("data-dir used by this member must be removed");
+                Halt::Removed.into()
+            }
         }
     }
 
     /// Hands over the lead, lets calls finish, and leaves the data dir as any fitting etcd can open it.
     pub async fn stop(mut self) -> Result<(), Error> {
+        tracing::info!("local-member-id" = %self.node.id(), "closing etcd server");
         self.duties.shutdown().await;
         if !self.has_ended {
             hand_over(&self.node, &self.leases).await;
@@ -199,7 +212,9 @@ impl Member {
         self.clients.run(CALL_GRACE).await;
         let stopped = if self.has_ended { Ok(()) } else { self.running.stop_cleanly().await };
         self.node.transport.close();
+        tracing::info!("stopping serving peer traffic");
         self.peers.run(PEER_GRACE).await;
+        tracing::info!("stopped serving peer traffic");
         self.running.join().await;
         if let Some(tracer) = self.tracer {
             tracer.stop().await;
@@ -227,17 +242,28 @@ fn announce(node: &Node) {
 /// Spares the others an election timeout. The peer that has most of the log takes over soonest.
 async fn hand_over(node: &Node, leases: &Leases) {
     _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
-    let Ok(progress) = node.progress().await else { return };
+    let Ok(progress) = node.progress().await else {
+        let leader = node.board.leader().unwrap_or_default();
+        tracing::info!("current-leader-member-id" = %leader, "skipped leadership transfer; local server is not leader");
+        return;
+    };
     let voters = node.state().cluster.roster.voters.clone();
+    if voters.len() <= 1 {
+        tracing::info!("skipped leadership transfer for single voting member cluster");
+        return;
+    }
     let candidates = node
         .peers()
         .into_iter()
         .filter(|peer| voters.contains(&peer.id) && node.transport.active_since(peer.id).is_some());
-    let Some(heir) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else { return };
-    match tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(heir.id)).await {
-        Ok(Ok(())) => tracing::info!("new-leader-member-id" = %heir.id, "leadership transfer finished"),
-        _ => {
-            tracing::warn!("transferee-member-id" = %heir.id, "leadership transfer failed; the others will hold an election")
-        }
+    let Some(heir) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else {
+        tracing::warn!(error = "no other voter is connected", "leadership transfer failed");
+        return;
+    };
+    let transferred =
+        tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(heir.id)).await;
+    if !matches!(transferred, Ok(Ok(()))) {
+        let error = "it did not take over in time; the others will hold an election";
+        tracing::warn!("transferee-member-id" = %heir.id, error, "leadership transfer failed");
     }
 }

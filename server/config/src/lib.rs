@@ -31,6 +31,7 @@ mod names;
 mod resolve;
 mod retired;
 mod rotation;
+mod summary;
 mod table;
 mod tls;
 mod tokens;

@@ -20,7 +20,7 @@ pub(crate) struct Setting {
     pub default: &'static str,
     pub help: &'static str,
     pub assign: fn(&mut Config, &str, Syntax) -> Result<(), String>,
-    value: fn(&Config) -> &dyn fmt::Debug,
+    pub value: fn(&Config) -> &dyn fmt::Debug,
 }
 
 impl Setting {

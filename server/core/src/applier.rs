@@ -163,6 +163,14 @@ impl Applier {
                 self.machine.store.leases().follow();
             }
             ApplyInput::Install(snapshot) => {
+                let incoming = snapshot.metadata.clone().unwrap_or_default();
+                tracing::info!(
+                    "current-snapshot-index" = self.last_snapshot.0,
+                    "current-applied-index" = self.machine.index,
+                    "incoming-leader-snapshot-index" = incoming.index(),
+                    "incoming-leader-snapshot-term" = incoming.term(),
+                    "applying snapshot"
+                );
                 self.wait = Some(Wait::Install);
                 out.storage.push(StorageInput::Install(snapshot));
             }
@@ -289,6 +297,13 @@ impl Applier {
     fn snapshot(&mut self, now: Duration, out: &mut Outbox) {
         // A joiner that has not yet reached a voter in the log has nothing that Raft could restart from.
         if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.roster.members.is_empty() {
+            tracing::info!(
+                "local-member-id" = %self.board.identity.member,
+                "local-member-applied-index" = self.machine.index,
+                "local-member-snapshot-index" = self.last_snapshot.0,
+                "local-member-snapshot-count" = self.settings.snapshot_entries,
+                "triggering snapshot"
+            );
             self.last_snapshot = (self.machine.index, Some(now));
             out.storage.push(StorageInput::SaveSnapshot(self.machine.snapshot()));
         }
@@ -338,6 +353,12 @@ impl Applier {
         self.board.watches.jump(Arc::clone(&state.view), || self.board.publish(state));
         out.notices.push(Notice::Published);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
+        tracing::info!(
+            "current-applied-index" = self.machine.index,
+            "incoming-leader-snapshot-index" = index,
+            "incoming-leader-snapshot-term" = metadata.term(),
+            "applied snapshot"
+        );
         Ok(())
     }
 }

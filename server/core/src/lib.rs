@@ -39,6 +39,7 @@ mod machine;
 mod milestones;
 mod peer_roll;
 mod recovery;
+pub mod request_text;
 mod revocations;
 mod settings;
 mod stage;
@@ -55,7 +56,9 @@ pub use data_dir::DataDir;
 pub use error::{Halt, Unusable};
 pub use inline::{Inline, StageName};
 pub use journal::{Journal, JournalInput};
-pub use machine::{Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, space_needed};
+pub use machine::{
+    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, log_refusal, space_needed,
+};
 pub use milestones::{Milestones, Passage};
 pub use recovery::{
     BeforeTear, Bump, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay, Resumed, Stages,

@@ -111,6 +111,7 @@ impl Storage {
             StorageInput::Commit => {}
             StorageInput::SaveSnapshot(snapshot) => {
                 self.dir.snaps().save(&snapshot)?;
+                tracing::info!("snapshot-index" = SnapName::of(&snapshot).index, "saved snapshot to disk");
                 self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;
                 out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
                 out.notices.push(Notice::Did(Work::Snapshot));
@@ -147,6 +148,17 @@ impl Storage {
         self.defragmenter.note_commit(bytes);
         out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
         out.notices.push(Notice::Did(Work::Commit));
+        if swept.is_some()
+            && let Some(hash) = self.committer.committed().compaction_hashes.last()
+            && hash.revision == self.committer.committed().swept
+        {
+            tracing::info!(
+                hash = hash.hash,
+                revision = hash.revision,
+                "compact-revision" = hash.compact_revision,
+                "storing new hash"
+            );
+        }
         out.notices.extend(swept.map(|swept| Notice::Did(Work::Compaction(swept))));
         Ok(())
     }

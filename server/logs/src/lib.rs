@@ -15,7 +15,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod budget;
 mod line;
+mod member_names;
 mod output;
 mod queue;
 mod rotation;
@@ -28,7 +30,9 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
+use self::budget::Budgets;
 use self::line::{Entry, Format, Level};
+pub use self::member_names::name_member;
 use self::output::Output;
 use self::queue::Queue;
 
@@ -42,6 +46,7 @@ pub struct Log {
     least: Level,
     format: Format,
     queues: Vec<Arc<Queue>>,
+    budgets: Arc<Budgets>,
 }
 
 impl Log {
@@ -59,7 +64,7 @@ impl Log {
             )
         };
         let queues = config.log_outputs.iter().map(open).collect::<Result<_, _>>()?;
-        Ok(Log { least: Level::named(&config.log_level), format, queues })
+        Ok(Log { least: Level::named(&config.log_level), format, queues, budgets: Arc::default() })
     }
 
     /// Makes it the log of every thread, and of panics.
@@ -82,9 +87,11 @@ impl Log {
         self.queues.iter().for_each(|queue| queue.flush(deadline));
     }
 
-    fn write(&self, entry: &Entry<'_>) {
+    /// Returns the line's size in bytes.
+    fn write(&self, entry: &Entry<'_>) -> usize {
         let line = entry.line(self.format);
         self.queues.iter().for_each(|queue| queue.push(line.clone()));
+        line.text.len()
     }
 }
 
@@ -105,7 +112,18 @@ impl Subscriber for Log {
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.write(&Entry::of(event));
+        // Whoever asks for the debug level wants every line.
+        if self.least == Level::Debug {
+            self.write(&Entry::of(event));
+            return;
+        }
+        let statement = event.metadata().callsite();
+        let Some(suppressed) = self.budgets.admit(statement.clone(), Instant::now()) else { return };
+        let mut entry = Entry::of(event);
+        if suppressed > 0 {
+            entry.add("suppressed-lines", suppressed);
+        }
+        self.budgets.charge(&statement, self.write(&entry));
     }
 
     // No span is enabled, so the rest is never called.

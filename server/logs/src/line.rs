@@ -6,6 +6,11 @@ use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Metadata};
 
+use crate::member_names;
+
+/// A longer field is cut, since some quote what a stranger has sent.
+const TEXT_BYTES_MAX: usize = 16 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Debug,
@@ -94,8 +99,8 @@ impl Entry<'_> {
         Line { level: *level, text }
     }
 
-    fn add(&mut self, field: &Field, value: impl Into<Value>) {
-        match (field.name(), value.into()) {
+    pub fn add(&mut self, name: &str, value: impl Into<Value>) {
+        match (name, value.into()) {
             ("message", Value::String(message)) => self.message = message,
             (name, value) => _ = write!(self.fields, ",{}:{value}", Value::from(name)),
         }
@@ -111,26 +116,43 @@ fn short(file: &str) -> String {
 
 impl Visit for Entry<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.add(field, format!("{value:?}"));
+        let text = format!("{value:?}");
+        // tracing has no lists, but a list of plain strings prints as JSON.
+        if field.name() != "message"
+            && text.starts_with('[')
+            && text.len() <= TEXT_BYTES_MAX
+            && let Ok(list) = serde_json::from_str::<Vec<String>>(&text)
+        {
+            self.add(field.name(), list);
+            return;
+        }
+        self.record_str(field, &text);
+        if let Some(name) = member_names::name_of(&text) {
+            self.add(&format!("{}-name", field.name().trim_end_matches("-id")), name);
+        }
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.add(field, value);
+        if value.len() <= TEXT_BYTES_MAX {
+            self.add(field.name(), value);
+        } else {
+            self.add(field.name(), format!("{}...", &value[..value.floor_char_boundary(TEXT_BYTES_MAX)]));
+        }
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {
-        self.add(field, value);
+        self.add(field.name(), value);
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.add(field, value);
+        self.add(field.name(), value);
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.add(field, value);
+        self.add(field.name(), value);
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {
-        self.add(field, value);
+        self.add(field.name(), value);
     }
 }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use retcd_config::Url;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -53,14 +54,14 @@ impl Admission {
     }
 
     /// Gives the connection a seat, or hands it back if all belong to connections that have identified themselves.
-    pub(crate) async fn seat(&self, io: Io) -> Result<(Io, Seat), Io> {
-        match self.find_room().await {
+    pub(crate) async fn seat(&self, io: Io, url: &Url) -> Result<(Io, Seat), Io> {
+        match self.find_room(url).await {
             Some(permit) => Ok(self.strangers.seat(io, permit)),
             None => Err(io),
         }
     }
 
-    async fn find_room(&self) -> Option<OwnedSemaphorePermit> {
+    async fn find_room(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
         let arrival = Instant::now();
         loop {
             if let Ok(permit) = Arc::clone(&self.seats).try_acquire_owned() {
@@ -71,7 +72,7 @@ impl Admission {
             let mut patience = GRACE.saturating_sub(last_active.min(arrival).elapsed());
             if patience.is_zero() {
                 stranger.evict();
-                self.complain("closed a connection that had not identified itself");
+                self.complain(url, format_args!("closed a connection that had not identified itself"));
                 patience = CLOSING_TIME_MAX;
             }
             if let Ok(permit) = timeout(patience, Arc::clone(&self.seats).acquire_owned()).await {
@@ -80,18 +81,20 @@ impl Admission {
         }
     }
 
-    fn complain(&self, what: &str) {
+    fn complain(&self, url: &Url, what: std::fmt::Arguments<'_>) {
         let mut last = self.last_complaint.lock();
         if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
             *last = Some(Instant::now());
-            tracing::warn!(error = self.explanation, "{what}");
+            tracing::warn!("listen-url" = url.as_str(), error = self.explanation, "{what}");
         }
     }
 
     /// A TLS connection is only closed: it is not worth a handshake.
-    pub(crate) fn turn_away(&self, io: Io, is_tls: bool) {
-        self.complain("rejected connection");
-        if !is_tls && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned() {
+    pub(crate) fn turn_away(&self, io: Io, url: &Url, endpoint: &str) {
+        self.complain(url, format_args!("rejected connection on {endpoint} endpoint"));
+        if !url.is_tls()
+            && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned()
+        {
             let farewell = timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
             tokio::spawn(async move { drop((farewell.await, turn)) });
         }

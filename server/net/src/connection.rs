@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use retcd_config::Url;
 use tokio_util::sync::CancellationToken;
 
 use crate::greeting::greet;
@@ -35,6 +36,8 @@ pub struct Remote {
 
 #[derive(Clone, Copy, Debug)]
 pub struct ServeOptions {
+    /// Whom the port is for, as the log calls it.
+    pub endpoint: &'static str,
     /// For the handshakes, and for the head of each HTTP/1 request.
     pub greeting_timeout: Duration,
     pub streams_max: u32,
@@ -44,7 +47,12 @@ pub struct ServeOptions {
 
 impl Default for ServeOptions {
     fn default() -> ServeOptions {
-        ServeOptions { greeting_timeout: Duration::from_secs(120), streams_max: u32::MAX, ping: None }
+        ServeOptions {
+            endpoint: "client",
+            greeting_timeout: Duration::from_secs(120),
+            streams_max: u32::MAX,
+            ping: None,
+        }
     }
 }
 
@@ -52,17 +60,29 @@ pub(crate) struct Accepted {
     pub io: Io,
     pub address: Option<SocketAddr>,
     pub seat: Seat,
+    /// That of the listener. `None` within this process.
+    pub url: Option<Arc<Url>>,
 }
 
 pub(crate) async fn serve<H: Handler>(
-    Accepted { io, address, seat }: Accepted,
+    Accepted { io, address, seat, url }: Accepted,
     tls: Option<TlsOptions>,
     handler: Arc<H>,
     options: ServeOptions,
     stopping: CancellationToken,
 ) {
     let served = async {
-        let greeted = tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls)));
+        let log_rejection = |error: &io::Error| {
+            tracing::warn!(
+                "remote-addr" = address.map(tracing::field::display),
+                "listen-url" = url.as_deref().map(Url::as_str),
+                %error,
+                "rejected connection on {} endpoint",
+                options.endpoint
+            );
+        };
+        let greeted =
+            tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls, log_rejection)));
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
         let remote = Remote { seat, ..remote };

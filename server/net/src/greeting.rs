@@ -40,6 +40,7 @@ pub(crate) async fn greet(
     io: Io,
     address: Option<SocketAddr>,
     tls: Option<TlsOptions>,
+    log_rejection: impl FnOnce(&io::Error),
 ) -> io::Result<(Peeked, Remote)> {
     let plain = Remote { address, ..Remote::default() };
     let Some(tls) = tls else { return Ok((Peeked::new(io).await?, plain)) };
@@ -61,9 +62,7 @@ pub(crate) async fn greet(
             Err(io::Error::other("it does not speak TLS; use an https URL"))
         }
     };
-    let (io, remote) = secured.inspect_err(|error| {
-        tracing::warn!("remote-addr" = address.map(tracing::field::display), %error, "rejected connection");
-    })?;
+    let (io, remote) = secured.inspect_err(log_rejection)?;
     Ok((Peeked::new(io).await?, remote))
 }
 

@@ -97,13 +97,15 @@ impl Listener {
                 Accepting::Unix { listener: UnixListener::from_std(listener)?, _file }
             }
         };
+        let url = Arc::new(self.url.clone());
         let (tasks, shutdown) = (&shutdown.tasks, shutdown.clone());
         tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
             loop {
                 match accepting.accept(&self.options).await {
                     Ok((io, address)) => {
-                        if let Some((io, seat)) = admit(io, self.admission.as_deref(), self.tls.is_some()).await {
-                            shutdown.serve(Accepted { io, address, seat }, self.tls.clone(), &handler, options);
+                        if let Some((io, seat)) = admit(io, self.admission.as_deref(), &url, options.endpoint).await {
+                            let accepted = Accepted { io, address, seat, url: Some(Arc::clone(&url)) };
+                            shutdown.serve(accepted, self.tls.clone(), &handler, options);
                         }
                     }
                     Err(error) => {
@@ -118,12 +120,12 @@ impl Listener {
 }
 
 /// `None` if the connection was turned away.
-async fn admit(io: Io, admission: Option<&Admission>, is_tls: bool) -> Option<(Io, Seat)> {
+async fn admit(io: Io, admission: Option<&Admission>, url: &Url, endpoint: &str) -> Option<(Io, Seat)> {
     let Some(admission) = admission else { return Some((io, Seat::default())) };
-    match admission.seat(io).await {
+    match admission.seat(io, url).await {
         Ok(seated) => Some(seated),
         Err(io) => {
-            admission.turn_away(io, is_tls);
+            admission.turn_away(io, url, endpoint);
             None
         }
     }
@@ -162,7 +164,7 @@ impl Shutdown {
     pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
         self.serve(
-            Accepted { io: Box::new(far), address: None, seat: Seat::default() },
+            Accepted { io: Box::new(far), address: None, seat: Seat::default(), url: None },
             None,
             handler,
             ServeOptions::default(),

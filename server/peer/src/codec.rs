@@ -28,6 +28,14 @@ pub enum StreamKind {
 }
 
 impl StreamKind {
+    /// As etcd's log calls it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            StreamKind::General => "stream Message",
+            StreamKind::Appends => "stream MsgApp v2",
+        }
+    }
+
     pub(crate) const ALL: [StreamKind; 2] = [StreamKind::General, StreamKind::Appends];
 
     /// The caller's id follows it.

@@ -1,10 +1,9 @@
 //! The paths under `/raft` of the peer listener.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use http::{HeaderMap, Method, Request, Response, StatusCode};
-use parking_lot::Mutex;
 use retcd_formats::MemberId;
 use retcd_formats::raftpb::Message;
 use retcd_metrics::peers as metrics;
@@ -14,11 +13,10 @@ use tokio::time::timeout;
 use crate::codec::{MESSAGE_BYTES_MAX, decode_message};
 use crate::local::{CLUSTER_ID, PEER_URLS, RAFT_TO, SERVER_FROM, text};
 use crate::reader::without_snapshot;
-use crate::{StreamKind, Transport, probe, snapshot};
+use crate::throttle::Throttle;
+use crate::{StreamKind, Transport, WRONG_CLUSTER, probe, snapshot};
 
 const REMOVED: &str = "the member has been permanently removed from the cluster";
-/// A refused peer dials again twenty times a second.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Transport {
     pub async fn handle(&self, request: Request<Body>) -> Response<Body> {
@@ -42,7 +40,7 @@ impl Transport {
     }
 
     fn admit(&self, headers: &HeaderMap) -> Result<MemberId, &'static str> {
-        static LAST_COMPLAINT: Mutex<Option<Instant>> = Mutex::new(None);
+        static REFUSALS: Throttle = Throttle::new();
         let sender = text(headers, SERVER_FROM).parse().unwrap_or_default();
         let Some(objection) = self.local.objection(headers) else {
             if sender != MemberId::default() && !self.local.host.is_removed(sender) {
@@ -50,37 +48,59 @@ impl Transport {
             }
             return Ok(sender);
         };
-        let mut last = LAST_COMPLAINT.lock();
-        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
-            *last = Some(Instant::now());
+        if REFUSALS.admits() {
+            // Scripts take a field `error` with the mismatch to mean that this member is the one that is refused.
+            let message = if objection == WRONG_CLUSTER {
+                "request cluster ID mismatch"
+            } else {
+                "failed to check version compatibility"
+            };
             tracing::warn!(
                 "remote-peer-id" = %sender,
                 "remote-peer-urls" = text(headers, PEER_URLS),
                 "remote-peer-cluster-id" = text(headers, CLUSTER_ID),
                 "local-member-cluster-id" = %self.local.cluster,
-                "refused a peer: {objection}; stop it, or empty its data dir and add it to this cluster"
+                advice = "stop that peer, or empty its data dir and add it to this cluster",
+                "{message}"
             );
         }
         Err(objection)
     }
 
     fn open_stream(&self, kind: StreamKind, caller: &str, headers: &HeaderMap) -> Response<Body> {
-        let caller = caller.parse().unwrap_or_default();
+        static REMOVED_CALLERS: Throttle = Throttle::new();
+        static UNKNOWN_CALLERS: Throttle = Throttle::new();
+        static MISTAKEN_CALLERS: Throttle = Throttle::new();
+        let (caller, own): (MemberId, _) = (caller.parse().unwrap_or_default(), self.local.member);
         // The caller shuts down on a 410, so an id that is merely unknown must not get one.
         if self.local.host.is_removed(caller) {
+            if REMOVED_CALLERS.admits() {
+                tracing::warn!("local-member-id" = %own, "remote-peer-id-from" = %caller, "rejected stream from remote peer because it was removed");
+            }
             return respond::error(StatusCode::GONE, REMOVED);
         }
-        match self.member_link(caller) {
-            None => respond::error(StatusCode::NOT_FOUND, "error sender not found"),
-            Some(_) if text(headers, RAFT_TO) != self.local.member.to_string() => {
-                respond::error(StatusCode::PRECONDITION_FAILED, "to field mismatch")
+        let Some(link) = self.member_link(caller) else {
+            if UNKNOWN_CALLERS.admits() {
+                tracing::warn!("local-member-id" = %own, "remote-peer-id-from" = %caller, "failed to find remote peer in cluster");
             }
-            Some(link) => Response::new(link.outlet(kind).open()),
+            return respond::error(StatusCode::NOT_FOUND, "error sender not found");
+        };
+        let wanted = text(headers, RAFT_TO);
+        if wanted != own.to_string() {
+            if MISTAKEN_CALLERS.admits() {
+                tracing::warn!("local-member-id" = %own, "remote-peer-id-header" = wanted, "remote-peer-id-from" = %caller, "ignored streaming request; ID mismatch");
+            }
+            return respond::error(StatusCode::PRECONDITION_FAILED, "to field mismatch");
         }
+        Response::new(link.open_outlet(kind))
     }
 
     async fn take_post(&self, sender: MemberId, has_db: bool, body: Body) -> Response<Body> {
+        static REMOVED_SENDERS: Throttle = Throttle::new();
         if self.local.host.is_removed(sender) {
+            if REMOVED_SENDERS.admits() {
+                tracing::warn!("removed-member-id" = %sender, "rejected Raft message from removed member");
+            }
             return respond::error(StatusCode::FORBIDDEN, REMOVED);
         }
         // Only known ids become labels, or any caller could add series without end.
@@ -97,7 +117,7 @@ impl Transport {
                     metrics::SNAPSHOT_RECEIVE_SECONDS
                         .with_label_values(&from)
                         .observe(start.elapsed().as_secs_f64());
-                    tracing::info!(%sender, took = ?start.elapsed(), "received and saved database snapshot");
+                    tracing::info!("remote-snapshot-sender-id" = %sender, "incoming-snapshot-index" = snapshot::index_of(&message), "download-took" = ?start.elapsed(), "received and saved database snapshot");
                 }
                 link.inspect(|link| link.bytes_received.inc_by(prost::Message::encoded_len(&message) as u64));
                 self.local.host.receive(vec![message]);
@@ -118,6 +138,7 @@ impl Transport {
         let bytes = timeout(self.local.read_timeout, body.collect(MESSAGE_BYTES_MAX)).await??;
         let message = decode_message("its body", bytes).map_err(io::Error::other)?;
         if message.to() != self.local.member.0 {
+            tracing::warn!("mismatch-member-id" = %MemberId(message.to()), "rejected Raft message to mismatch member");
             return Err(io::Error::other(format!("it is for member {}", MemberId(message.to()))));
         }
         without_snapshot(message)

@@ -28,6 +28,7 @@ mod probe;
 pub mod queries;
 mod reader;
 mod snapshot;
+mod throttle;
 mod transport;
 
 pub use codec::{Decoder, StreamKind};

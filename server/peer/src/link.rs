@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::local::{CLUSTER_ID, WRONG_CLUSTER, text};
 use crate::outlet::{Offer, Outlet};
+use crate::throttle::Throttle;
 use crate::{Local, StreamKind};
 
 /// Messages that wait for a POST, or are in one, take at most this much. Each counts for at least 1/64.
@@ -36,6 +37,9 @@ pub(crate) struct Link {
     post_room: Arc<Semaphore>,
     post_turns: Semaphore,
     health: Mutex<Health>,
+    /// For refusals of a stream, and for those of a POST, which etcd words differently.
+    stream_mismatches: Throttle,
+    post_mismatches: Throttle,
     closed: CancellationToken,
     pub bytes_sent: IntCounter,
     pub bytes_received: IntCounter,
@@ -58,21 +62,45 @@ impl Link {
             post_room: Arc::new(Semaphore::new(POSTED_BYTES_MAX)),
             post_turns: Semaphore::new(POSTS_AT_ONCE),
             health: Mutex::default(),
+            stream_mismatches: Throttle::new(),
+            post_mismatches: Throttle::new(),
             closed: CancellationToken::new(),
             bytes_sent: metrics::BYTES_SENT.with_label_values(&[id.to_string()]),
             bytes_received: metrics::BYTES_RECEIVED.with_label_values(&[id.to_string()]),
         }
     }
 
-    pub fn set_urls(&self, urls: &[String]) {
+    /// Says whether they have changed.
+    pub fn set_urls(&self, urls: &[String]) -> bool {
         let new: VecDeque<Url> = urls.iter().filter_map(|url| url.parse().ok()).collect();
         let mut old = self.urls.lock();
-        if new.len() != old.len() || new.iter().any(|url| !old.contains(url)) {
+        let has_changed = new.len() != old.len() || new.iter().any(|url| !old.contains(url));
+        if has_changed {
             *old = new;
         }
+        has_changed
     }
 
-    pub fn outlet(&self, kind: StreamKind) -> &Outlet {
+    /// The body of the stream that the peer has asked for.
+    pub fn open_outlet(&self, kind: StreamKind) -> Body {
+        self.close_outlet(kind);
+        tracing::info!(
+            "stream-writer-type" = kind.name(),
+            "local-member-id" = %self.local.member,
+            "remote-peer-id" = %self.id,
+            "established TCP streaming connection with remote peer"
+        );
+        self.outlet(kind).open()
+    }
+
+    fn close_outlet(&self, kind: StreamKind) {
+        if self.outlet(kind).is_open() {
+            tracing::warn!("stream-writer-type" = kind.name(), "remote-peer-id" = %self.id, "closed TCP streaming connection with remote peer");
+        }
+        self.outlet(kind).close();
+    }
+
+    fn outlet(&self, kind: StreamKind) -> &Outlet {
         &self.outlets[kind as usize]
     }
 
@@ -101,7 +129,10 @@ impl Link {
 
     pub fn close(&self) {
         self.closed.cancel();
-        self.outlets.iter().for_each(Outlet::close);
+        for kind in StreamKind::ALL {
+            self.close_outlet(kind);
+        }
+        tracing::info!("remote-peer-id" = %self.id, "stopped remote peer");
         _ = metrics::ACTIVE.remove_label_values(&self.pair());
     }
 
@@ -113,9 +144,10 @@ impl Link {
         // Before the wait, which may be given up.
         self.urls.lock().rotate_left(1);
         let with_url = |error: io::Error| io::Error::other(format!("{url}: {error}"));
+        let is_post = request.method() == Method::POST;
         let response = self.local.client.send(&url, request).await.map_err(with_url)?;
         if !response.status().is_success() {
-            return Err(with_url(self.explain(response).await));
+            return Err(with_url(self.explain(response, is_post).await));
         }
         let mut urls = self.urls.lock();
         let at = urls.iter().position(|known| *known == url);
@@ -144,7 +176,7 @@ impl Link {
         }
         // Several URLs would take turns with their causes.
         if health.last_complaint.is_empty() || health.last_complaint != cause && self.urls.lock().len() == 1 {
-            tracing::warn!("peer-id" = %self.id, error = cause, "peer is inactive");
+            tracing::warn!("peer-id" = %self.id, error = cause, "peer became inactive (message send to peer failed)");
             health.last_complaint = cause;
         }
     }
@@ -174,7 +206,7 @@ impl Link {
         }
     }
 
-    async fn explain(&self, response: Response<Body>) -> io::Error {
+    async fn explain(&self, response: Response<Body>, is_post: bool) -> io::Error {
         let (head, body) = response.into_parts();
         let body = body.collect(EXPLANATION_BYTES_MAX).await.unwrap_or_default();
         let (said, theirs) = (String::from_utf8_lossy(&body), text(&head.headers, CLUSTER_ID));
@@ -182,6 +214,19 @@ impl Link {
         let is_our_cluster = theirs == self.local.cluster.to_string();
         if is_our_cluster && [StatusCode::GONE, StatusCode::FORBIDDEN].contains(&head.status) {
             self.local.host.report_own_removal();
+        }
+        let (mismatches, by) =
+            if is_post { (&self.post_mismatches, "") } else { (&self.stream_mismatches, " by remote peer") };
+        if said.trim_end() == WRONG_CLUSTER && mismatches.admits() {
+            // Scripts wait for exactly this `error`.
+            tracing::warn!(
+                "remote-peer-id" = %self.id,
+                "remote-peer-cluster-id" = theirs,
+                "local-member-id" = %self.local.member,
+                "local-member-cluster-id" = %self.local.cluster,
+                error = WRONG_CLUSTER,
+                "request sent was ignored{by} due to cluster ID mismatch"
+            );
         }
         io::Error::other(match said.trim_end() {
             WRONG_CLUSTER => format!(

@@ -77,6 +77,10 @@ impl Outlet {
         ))
     }
 
+    pub fn is_open(&self) -> bool {
+        self.buffer.lock().strong_count() > 0
+    }
+
     /// Ends the stream once what it holds is written.
     pub fn close(&self) {
         self.replace(Weak::new());

@@ -31,11 +31,16 @@ pub(crate) fn answer() -> Response<Body> {
 pub(crate) async fn probe_forever(link: Arc<Link>) {
     let round_trips = retcd_metrics::peers::ROUND_TRIP_SECONDS.with_label_values(&[link.id.to_string()]);
     let mut was_drifting = false;
+    let mut was_healthy = true;
     loop {
         tokio::time::sleep(INTERVAL).await;
         let (start, sent_at) = (Instant::now(), Timestamp::now());
-        // The streams report a peer that does not answer.
-        let Ok(Ok(their_time)) = tokio::time::timeout(INTERVAL, probe(&link)).await else { continue };
+        let answer = tokio::time::timeout(INTERVAL, probe(&link)).await.map_err(io::Error::from).flatten();
+        if was_healthy && let Err(error) = &answer {
+            tracing::warn!("remote-peer-id" = %link.id, %error, "prober detected unhealthy status");
+        }
+        was_healthy = answer.is_ok();
+        let Ok(their_time) = answer else { continue };
         round_trips.observe(start.elapsed().as_secs_f64());
         let drift = sent_at.duration_since(their_time).max(their_time.duration_since(Timestamp::now()));
         if drift > DRIFT_MAX && !was_drifting {

@@ -195,6 +195,9 @@ impl Queries {
                 })
             };
             let timed = tokio::time::timeout(self.timeout, exchange).await.map_err(io::Error::from).flatten();
+            if let Err(error) = &timed {
+                tracing::warn!(address = url, %error, "failed to reach the peer URL");
+            }
             outcome = timed.map_err(|error| io::Error::other(format!("{url}: {error}")));
             if outcome.is_ok() {
                 break;

@@ -16,26 +16,58 @@ use crate::{Decoder, StreamKind};
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) async fn read_forever(link: Arc<Link>, kind: StreamKind) {
+    tracing::info!("stream-reader-type" = kind.name(), "remote-peer-id" = %link.id, "started stream reader with remote peer");
     loop {
-        let ended = read(&link, kind).await.map(|()| io::Error::other("it closed its stream"));
-        link.mark_inactive(&ended.unwrap_or_else(|error| error));
+        let error = match open(&link, kind).await {
+            Ok(body) => follow(&link, kind, body).await,
+            Err(error) => error,
+        };
+        link.mark_inactive(&error);
         sleep(REDIAL_PAUSE).await;
     }
 }
 
-async fn read(link: &Link, kind: StreamKind) -> io::Result<()> {
+async fn open(link: &Link, kind: StreamKind) -> io::Result<Body> {
     let (local, path) = (&link.local, format!("{}{}", kind.path(), link.local.member));
-    let silent = |_| io::Error::other(format!("it sent nothing for {:?}", local.read_timeout));
     let mut request = local.request(Method::GET, &path, Body::default());
     request.headers_mut().insert(RAFT_TO, value(link.id));
-    let response = timeout(local.read_timeout, link.exchange(request)).await.map_err(silent)??;
+    let response = timeout(local.read_timeout, link.exchange(request)).await.map_err(|_| silence(link))??;
     if let Some(program) = program_of(response.headers()) {
         local.host.report_program(link.id, program);
     }
-    let mut body = response.into_body();
+    Ok(response.into_body())
+}
 
+/// Returns why the stream has ended.
+async fn follow(link: &Link, kind: StreamKind, body: Body) -> io::Error {
+    tracing::info!(
+        "stream-reader-type" = kind.name(),
+        "local-member-id" = %link.local.member,
+        "remote-peer-id" = %link.id,
+        "established TCP streaming connection with remote peer"
+    );
+    let error = match read(link, kind, body).await {
+        Ok(()) => io::Error::other("it closed its stream"),
+        Err(error) => error,
+    };
+    tracing::warn!(
+        "stream-reader-type" = kind.name(),
+        "local-member-id" = %link.local.member,
+        "remote-peer-id" = %link.id,
+        %error,
+        "lost TCP streaming connection with remote peer"
+    );
+    error
+}
+
+fn silence(link: &Link) -> io::Error {
+    io::Error::other(format!("it sent nothing for {:?}", link.local.read_timeout))
+}
+
+async fn read(link: &Link, kind: StreamKind, mut body: Body) -> io::Result<()> {
+    let local = &link.local;
     let mut decoder = Decoder::new(kind, link.id, local.member);
-    while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(silent)?? {
+    while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(|_| silence(link))?? {
         link.mark_active();
         link.bytes_received.inc_by(chunk.len() as u64);
         decoder.feed(&chunk);

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use retcd_bolt::ReadTx;
+use retcd_formats::MemberId;
 use retcd_formats::raftpb::{Message, MessageType};
 use retcd_metrics::peers as metrics;
 use retcd_net::Body;
@@ -30,7 +31,8 @@ const SLOW_SEND: Duration = Duration::from_secs(30);
 
 pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
     let (to, bytes, start) = ([link.id.to_string()], db.size_bytes(), Instant::now());
-    tracing::info!(to = to[0], bytes, "sending database snapshot");
+    let index = index_of(&message);
+    tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, "sending database snapshot");
     let outcome = post(&link, &message, db).await;
     link.local.host.report_snapshot(link.id, outcome.is_ok());
     match outcome {
@@ -38,10 +40,10 @@ pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
             link.bytes_sent.inc_by(bytes);
             metrics::SNAPSHOTS_SENT.with_label_values(&to).inc();
             metrics::SNAPSHOT_SEND_SECONDS.with_label_values(&to).observe(start.elapsed().as_secs_f64());
-            tracing::info!(to = to[0], bytes, took = ?start.elapsed(), "sent database snapshot");
+            tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, took = ?start.elapsed(), "sent database snapshot");
             if start.elapsed() > SLOW_SEND {
                 tracing::warn!(
-                    to = to[0],
+                    "remote-peer-id" = %link.id,
                     "the snapshot took over {SLOW_SEND:?} to send; check the link and that member's disk"
                 );
             }
@@ -49,9 +51,14 @@ pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
         Err(error) => {
             link.report_dropped();
             metrics::SNAPSHOT_SEND_FAILURES.with_label_values(&to).inc();
-            tracing::warn!(to = to[0], %error, "failed to send database snapshot");
+            tracing::warn!("remote-peer-id" = %link.id, %error, "failed to send database snapshot");
         }
     }
+}
+
+pub(crate) fn index_of(message: &Message) -> u64 {
+    let metadata = message.snapshot.as_ref().and_then(|snapshot| snapshot.metadata.as_ref());
+    metadata.map_or(0, |metadata| metadata.index())
 }
 
 async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
@@ -101,13 +108,14 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
     let snapshot = message.snapshot.clone().filter(|_| is_for_us);
     let snapshot = snapshot.ok_or_else(|| io::Error::other("its message is no snapshot for this member"))?;
 
-    let (index, opener) =
-        (snapshot.metadata.as_ref().map_or(0, |metadata| metadata.index()), Arc::clone(local));
-    tracing::info!(index, "receiving database snapshot");
+    let (index, opener) = (index_of(&message), Arc::clone(local));
+    tracing::info!("remote-snapshot-sender-id" = %MemberId(message.from()), "incoming-snapshot-index" = index, "receiving database snapshot");
+    let mut bytes = 0;
     let mut db = spawn_blocking(move || opener.snaps.receive_db(index)).await?.map_err(io::Error::other)?;
     loop {
         let has_more = fill(&mut buffer, PIECE_BYTES).await?;
         let piece = buffer.split();
+        bytes += piece.len();
         db = spawn_blocking(move || db.write(&piece).map(|()| db)).await?.map_err(io::Error::other)?;
         if !has_more {
             break;
@@ -118,5 +126,7 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
         local.host.check_snapshot(&snapshot, db.path()).map_err(io::Error::other)?;
         db.finish().map_err(io::Error::other)
     });
-    finish.await?.map(|_| message)
+    finish.await??;
+    tracing::info!("incoming-snapshot-index" = index, bytes, "saved database snapshot to disk");
+    Ok(message)
 }

@@ -44,16 +44,24 @@ impl Transport {
             let known = old.remove(&member.id);
             let link = known.clone().or_else(|| links.strangers.remove(&member.id));
             let link = link.unwrap_or_else(|| Arc::new(Link::new(member.id, Arc::clone(&self.local))));
-            link.set_urls(&member.peer_urls);
+            let has_moved = link.set_urls(&member.peer_urls);
+            if known.is_some() && has_moved {
+                tracing::info!("updated-remote-peer-id" = %member.id, "updated-remote-peer-urls" = ?member.peer_urls, "updated remote peer");
+            }
             if known.is_none() {
+                tracing::info!("remote-peer-id" = %member.id, "remote-peer-urls" = ?member.peer_urls, "added remote peer");
                 for kind in StreamKind::ALL {
                     link.spawn(reader::read_forever(Arc::clone(&link), kind));
                 }
                 link.spawn(probe::probe_forever(Arc::clone(&link)));
+                tracing::info!("remote-peer-id" = %member.id, "started remote peer");
             }
             links.members.insert(member.id, link);
         }
-        old.values().for_each(|link| link.close());
+        for link in old.values() {
+            link.close();
+            tracing::info!("removed-remote-peer-id" = %link.id, "removed remote peer");
+        }
     }
 
     /// Never waits. What cannot be sent is reported to the host.
@@ -105,8 +113,11 @@ impl Transport {
         if links.strangers.len() == STRANGERS_MAX && !links.strangers.contains_key(&id) {
             links.strangers.pop_first().inspect(|(_, link)| link.close());
         }
-        let link =
-            links.strangers.entry(id).or_insert_with(|| Arc::new(Link::new(id, Arc::clone(&self.local))));
-        link.set_urls(&urls.split(',').map(str::to_owned).collect::<Vec<_>>());
+        let urls: Vec<_> = urls.split(',').map(str::to_owned).collect();
+        let link = links.strangers.entry(id).or_insert_with(|| {
+            tracing::info!("remote-peer-id" = %id, "remote-peer-urls" = ?urls, "added new remote peer");
+            Arc::new(Link::new(id, Arc::clone(&self.local)))
+        });
+        link.set_urls(&urls);
     }
 }

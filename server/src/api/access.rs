@@ -10,7 +10,7 @@ use retcd_formats::Refusal;
 use retcd_net::Seat;
 
 use super::Tokens;
-use crate::node::Node;
+use crate::node::{Node, note_call};
 
 /// What a call came with. A stream keeps them, and is identified anew for each request.
 #[derive(Clone, Default)]
@@ -48,7 +48,14 @@ impl Access {
     }
 
     pub async fn identify(&self, credentials: &Credentials) -> Result<User, Refusal> {
-        let user = self.user_of(credentials).await?;
+        let user = self.user_of(credentials).await;
+        if matches!(user, Err(Refusal::InvalidAuthToken)) {
+            tracing::warn!("invalid auth token");
+        }
+        let user = user?;
+        if user.name.is_some() {
+            note_call(|notes| notes.user.clone_from(&user.name));
+        }
         // With auth off, a caller need not say any more than what it wants.
         if user.name.is_some() || !self.node.state().auth.is_enabled() {
             credentials.seat.keep();

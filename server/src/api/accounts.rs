@@ -11,7 +11,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use prost::Message;
 use retcd_config::Config;
-use retcd_core::{Auth, Caller, PASSWORD_BYTES_MAX};
+use retcd_core::{Auth, Caller, PASSWORD_BYTES_MAX, request_text};
 use retcd_formats::authpb::UserAddOptions;
 use retcd_formats::etcdserverpb::{
     AuthRoleGetResponse, AuthStatusResponse, AuthenticateResponse, ResponseHeader,
@@ -99,15 +99,20 @@ impl Accounts {
         let password =
             Bytes::copy_from_slice(&request.password[..request.password.len().min(PASSWORD_BYTES_MAX)]);
         drop(request);
+        let outcome = self.check_login(&name, password).await;
+        if let Err(error @ Failure::Refused(Refusal::AuthFailed | Refusal::NoPasswordUser)) = &outcome {
+            tracing::warn!(user = request_text::of_name(&name), %error, "invalid authentication was requested");
+        }
+        outcome
+    }
+
+    async fn check_login(&self, name: &Bytes, password: Bytes) -> Result<Reply> {
         self.node.linearize().await?;
         loop {
-            let hash = self.node.state().auth.password_hash(&name)?;
+            let hash = self.node.state().auth.password_hash(name)?;
             let (checked, password) = (hash.clone(), password.clone());
             if !self.bcrypt.run(move || retcd_core::verify_password(&password, &checked)).await? {
-                tracing::warn!(
-                    user = &*String::from_utf8_lossy(&name),
-                    "invalid authentication was requested"
-                );
+                tracing::info!("user-name" = request_text::of_name(name), "invalid password");
                 return Err(Refusal::AuthFailed.into());
             }
             let simple_token = match self.access.tokens {
@@ -120,8 +125,8 @@ impl Accounts {
             let answer = writes::propose_small(&self.node, Change::Admin(login), Caller::default()).await?;
             // If the password has changed meanwhile, nobody may get a token for the old one.
             let auth = Arc::clone(&self.node.state().auth);
-            if auth.password_hash(&name)? == hash {
-                return self.with_token(answer, &name, auth.revision()).await;
+            if auth.password_hash(name)? == hash {
+                return self.with_token(answer, name, auth.revision()).await;
             }
         }
     }

@@ -25,7 +25,11 @@ pub fn send(db: Tables) -> Result<Reply> {
     let storage_version = storage_version.map(|version| version.to_string()).unwrap_or_default();
     let backup = Backup::new(db.into_tx());
     let bytes_left = backup.total_bytes();
-    tracing::info!("total-bytes" = bytes_left, "sending database snapshot to client");
+    tracing::info!(
+        "total-bytes" = bytes_left,
+        "storage-version" = storage_version,
+        "sending database snapshot to client"
+    );
     Ok(Sending { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }.into_bulk_reply())
 }
 
@@ -42,6 +46,9 @@ impl Source for Sending {
         });
         let (chunks, backup) = read.await?;
         let chunks = chunks.map_err(|error| Failure::new(Code::DataLoss, error))?;
+        if chunks.len() < CHUNKS_AT_ONCE {
+            tracing::info!("sending database sha256 checksum to client");
+        }
         self.backup = (chunks.len() == CHUNKS_AT_ONCE).then_some(backup);
         let mut frames = Frames::with_capacity(chunks.len() * (CHUNK_BYTES + 64));
         for chunk in chunks {

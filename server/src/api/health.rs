@@ -36,7 +36,13 @@ struct Changes {
 impl Health {
     pub fn begin_outage(&self) -> Outage {
         self.0.send_modify(|outages| *outages += 1);
+        self.log_status();
         Outage(self.clone())
+    }
+
+    pub fn log_status(&self) {
+        let status = if *self.0.borrow() == 0 { "SERVING" } else { "NOT_SERVING" };
+        tracing::info!(service = "", status, "grpc service status changed");
     }
 
     pub fn check(&self, request: HealthRequest) -> Result<Reply> {
@@ -54,6 +60,7 @@ impl Health {
 impl Drop for Outage {
     fn drop(&mut self) {
         self.0.0.send_modify(|outages| *outages -= 1);
+        self.0.log_status();
     }
 }
 

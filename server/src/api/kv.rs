@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use retcd_config::Config;
+use retcd_core::request_text;
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
@@ -16,7 +17,7 @@ use super::whole::{Read, WholeReads};
 use super::write_answers::WriteAnswers;
 use super::{Access, Credentials, Quota, range, writes};
 use crate::grpc::{self, Code, Failure, Reply, Result};
-use crate::node::{Change, Node};
+use crate::node::{Change, Node, note_call};
 use crate::resources::Loan;
 
 /// A transaction of up to this size is decoded without being measured first.
@@ -53,6 +54,7 @@ impl Kv {
             return Err(Refusal::NotForLearner.into());
         }
         validate::range(&request)?;
+        note_read(|| request_text::of_range(&request));
         let user = self.begin_read(who, request.serializable).await?;
         self.wait_for_client(unsent).await?;
         if !range::is_plain(&request) {
@@ -111,6 +113,7 @@ impl Kv {
         let valid = validate::txn(&request, self.txn_ops_max);
         if retcd_mvcc::is_read_only(&request) {
             valid?;
+            note_read(|| request_text::of_txn(&request));
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
             self.wait_for_client(unsent).await?;
             return Ok(Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await?.into_reply());
@@ -181,4 +184,14 @@ impl Kv {
             .await
             .map_err(|_| Refusal::TooManyRequests)
     }
+}
+
+/// A read that is only one step of another call, such as Proclaim, is not noted.
+fn note_read(describe: impl FnOnce() -> String) {
+    note_call(|notes| {
+        if notes.request.is_none() {
+            notes.request = Some(describe());
+            notes.is_read = true;
+        }
+    });
 }

@@ -46,16 +46,29 @@ pub async fn defragment(node: &Node) -> Result<()> {
     let (size, start) = (|| node.state().view.committed().tables.size_bytes(), Instant::now());
     let before = size();
     tracing::info!("starting defragment");
+    let in_use = || node.state().view.committed().tables.in_use_bytes();
+    tracing::info!(
+        "current-db-size-bytes" = before,
+        "current-db-size-in-use-bytes" = in_use(),
+        "defragmenting"
+    );
     metrics::DEFRAGMENTING.inc();
     let outcome = node.defragment().await;
     metrics::DEFRAGMENTING.dec();
     if let Err(error) = outcome? {
-        tracing::warn!(error, "failed to defragment; the db is as it was");
+        tracing::warn!(error, effect = "the db is as it was", "failed to defragment");
         return Err(Failure::new(Code::Unknown, error));
     }
     let took = start.elapsed();
     metrics::DEFRAGMENT_SECONDS.observe(took.as_secs_f64());
-    tracing::info!(?took, "size-bytes-before" = before, "size-bytes" = size(), "finished defragment");
+    tracing::info!(
+        "current-db-size-bytes-diff" = size() as i64 - before as i64,
+        "current-db-size-bytes" = size(),
+        "current-db-size-in-use-bytes" = in_use(),
+        ?took,
+        "finished defragmenting directory"
+    );
+    tracing::info!("finished defragment");
     Ok(())
 }
 

@@ -128,6 +128,7 @@ impl Members {
         let promoted = async {
             let matched = |id| progress.get(&id).map(|&index| index as f64).ok_or(Refusal::MemberNotFound);
             if matched(learner)? < matched(self.node.id())? * LEARNER_PROGRESS_MIN {
+                tracing::warn!("requested-member-id" = %learner, "rejecting promote learner: learner is not ready");
                 return Err(Refusal::LearnerNotReady);
             }
             self.change(MemberChange::Promote(learner)).await
@@ -153,10 +154,23 @@ impl Members {
             |id| id == self.node.id() || is_active(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER);
         let is_down = |id| id != self.node.id() && is_active(id).is_none();
         let caution = Caution { voters, is_strict: self.is_strict, is_steady, is_down };
-        caution.check(&change).inspect_err(
-            |refusal| tracing::warn!(member = %change.id(), %refusal, "refused a change of members"),
-        )?;
-        match self.node.change_members(&change).await? {
+        caution.check(&change).inspect_err(|refusal| log_rejection(&change, *refusal))?;
+        let answer = self.node.change_members(&change).await;
+        let kind = match &change {
+            MemberChange::Add(member) if member.is_learner => "ConfChangeAddLearnerNode",
+            MemberChange::Add(_) | MemberChange::Promote(_) => "ConfChangeAddNode",
+            MemberChange::Update { .. } => "ConfChangeUpdateNode",
+            MemberChange::Remove(_) => "ConfChangeRemoveNode",
+        };
+        match &answer {
+            Ok(_) => {
+                tracing::info!("raft-conf-change" = kind, "raft-conf-change-node-id" = %change.id(), "applied a configuration change through raft")
+            }
+            Err(error) => {
+                tracing::warn!("raft-conf-change" = kind, "raft-conf-change-node-id" = %change.id(), %error, "a change of members failed")
+            }
+        }
+        match answer? {
             WriteAnswer::Complete(members) => Ok(members),
             WriteAnswer::Outline(_) => unreachable!("a change of members reads no keys"),
         }
@@ -166,6 +180,30 @@ impl Members {
         let members = members.into_iter().map(Into::into).collect();
         Reply::of(&MemberListResponse { header: Some(self.node.board.stamp().header(0)), members })
     }
+}
+
+fn log_rejection(change: &MemberChange, error: Refusal) {
+    let message = match (change, error) {
+        (MemberChange::Add(_), Refusal::NotEnoughStarted) => {
+            "rejecting member add request; not enough healthy members"
+        }
+        (MemberChange::Add(_), Refusal::Unhealthy) => {
+            "rejecting member add request; local member has not been connected to majority peers, reconfigure breaks \
+             active quorum"
+        }
+        (MemberChange::Promote(_), Refusal::NotEnoughStarted) => {
+            "rejecting member promote request; not enough healthy members"
+        }
+        (MemberChange::Remove(_), Refusal::NotEnoughStarted) => {
+            "rejecting member remove request; not enough healthy members"
+        }
+        (MemberChange::Remove(_), Refusal::Unhealthy) => {
+            "rejecting member remove request; local member has not been connected to all peers, reconfigure breaks \
+             active quorum"
+        }
+        _ => "refused a change of members",
+    };
+    tracing::warn!("requested-member-id" = %change.id(), %error, "{message}");
 }
 
 fn normalised(urls: &[String]) -> Result<Vec<String>, Refusal> {

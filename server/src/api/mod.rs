@@ -81,6 +81,7 @@ impl Api {
     ) -> Api {
         let (access, quota) = (Access::new(node, tokens, config), Quota::new(node, config));
         let (kv, health) = (Kv::new(node, &access, &quota, config), Health::default());
+        health.log_status();
         let leases = Leases::new(node, &access, &quota, queries, config);
         Api {
             watches: Watches::new(node, &access, config),

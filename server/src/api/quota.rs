@@ -81,7 +81,8 @@ impl Quota {
         tracing::warn!(
             "db-size-bytes" = size,
             "quota-size-bytes" = self.bytes,
-            "alarm raised: NOSPACE; run `retcdctl space reclaim`, or raise --quota-backend-bytes"
+            advice = "run `retcdctl doctor`, which tells whether space can be reclaimed, or raise --quota-backend-bytes",
+            "message exceeded backend quota; raising alarm"
         );
         let request = AlarmRequest { action: AlarmAction::Activate.into(), member_id, alarm };
         // If this fails, the next write tries again.

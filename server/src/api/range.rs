@@ -41,6 +41,7 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
         return Ok(Answer::Ready(Reply::Whole(first)));
     }
     let unread = Listing::start(view, request)?;
+    crate::node::note_call(|notes| notes.response_count = Some(unread.count()));
     let mut listing = unread.clone();
     first.push(|out| {
         stamp.put_header(view.revision(), out);

@@ -3,7 +3,7 @@
 //! etcd's releases differ in what they check when they apply an entry. A write that some of them would
 //! refuse and others apply is therefore refused here, before it reaches the log.
 
-use retcd_core::{Caller, State, Write};
+use retcd_core::{Caller, State, Write, log_refusal, request_text};
 use retcd_formats::EtcdVersion;
 use retcd_formats::Release;
 use retcd_formats::etcdserverpb::TxnRequest;
@@ -12,10 +12,11 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_mvcc::WriteAnswer;
 
 use crate::grpc::{Code, Failure, Result};
-use crate::node::{Change, Node};
+use crate::node::{Change, Node, note_request};
 
 pub async fn propose(node: &Node, change: Change, caller: Caller<'_>) -> Result<WriteAnswer> {
     let write = change.as_write();
+    note_request(|| request_text::of_write(write));
     let is_admitted = {
         let state = node.state();
         !needs_fresh_state(node, &state, write, caller) && state.admit(write, caller).is_ok()
@@ -23,7 +24,11 @@ pub async fn propose(node: &Node, change: Change, caller: Caller<'_>) -> Result<
     // A refusal counts only if it comes from a state that is up to date.
     if !is_admitted {
         Box::pin(node.linearize()).await?;
-        node.state().admit(write, caller)?;
+        let admitted = node.state().admit(write, caller);
+        if let Err(retcd_mvcc::Error::Refused(refusal)) = admitted {
+            log_refusal(write, caller, refusal);
+        }
+        admitted?;
     }
     check_encoding(node, write, caller)?;
     Ok(node.propose(change, caller).await?)

@@ -1,6 +1,7 @@
 //! From settings to recovered stages. Whatever can refuse a start does so before a file is changed.
 
 mod founding;
+mod log_lines;
 mod publish;
 mod urls;
 
@@ -17,6 +18,7 @@ use retcd_peer::Queries;
 use retcd_snap::SnapDir;
 
 pub use self::founding::{Origin, oldest_peer};
+pub use self::log_lines::{log_recovered, log_settings};
 pub use self::publish::publish;
 use crate::Error;
 

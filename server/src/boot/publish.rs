@@ -11,7 +11,7 @@ use crate::node::{Change, Node};
 pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
-    let attributes = Some(Attributes { name: config.name.clone(), client_urls }.into());
+    let attributes = Some(Attributes { name: config.name.clone(), client_urls: client_urls.clone() }.into());
     let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
     let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
     loop {
@@ -26,7 +26,9 @@ pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
             Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
             _ if node.board.leader().is_none() => {
                 tracing::warn!(
-                    "failed to publish local member to cluster through raft: no leader yet; a majority of the members must be running"
+                    "local-member-id" = %node.id(),
+                    error = "no leader yet; a majority of the members must be running",
+                    "failed to publish local member to cluster through raft"
                 );
                 _ = node.wait_for_leader().await;
             }
@@ -34,6 +36,12 @@ pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
             _ => _ = node.linearize().await,
         }
     }
+    tracing::info!(
+        "local-member-id" = %node.id(),
+        "local-member-attributes" = format!("{{Name:{} ClientURLs:[{}]}}", config.name, client_urls.join(" ")),
+        "cluster-id" = %node.board.identity.cluster,
+        "published local member to cluster through raft"
+    );
     if node.peers().is_empty() {
         node.wait_until(|state| state.cluster.roster.version.is_some()).await?;
     }

@@ -49,8 +49,14 @@ async fn covers(all: &[Url], some: &[Url]) -> bool {
 async fn resolve(url: &Url) -> BTreeSet<std::net::SocketAddr> {
     for _ in 0..RESOLVE_ATTEMPTS {
         match tokio::net::lookup_host((url.host(), url.port())).await {
-            Ok(addresses) => return addresses.collect(),
-            Err(error) => tracing::warn!(%url, %error, "failed to resolve URL Host; trying again"),
+            Ok(addresses) => {
+                let addresses: BTreeSet<_> = addresses.collect();
+                tracing::info!(%url, "resolved-addr" = addresses.first().map(tracing::field::display), "resolved URL Host");
+                return addresses;
+            }
+            Err(error) => {
+                tracing::warn!(%url, %error, "retry-interval" = ?RESOLVE_PAUSE, "failed to resolve URL Host")
+            }
         }
         tokio::time::sleep(RESOLVE_PAUSE).await;
     }

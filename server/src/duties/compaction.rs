@@ -15,18 +15,23 @@ const SAMPLES_PER_PERIOD: u32 = 10;
 
 pub async fn run(node: Node, policy: AutoCompaction) {
     let mut schedule = Schedule::new(policy, node.now());
+    let mode = match policy {
+        AutoCompaction::Periodic(_) => "periodic",
+        AutoCompaction::Revision(_) => "revision",
+    };
     loop {
         let (revision, compacted) = (node.state().view.revision(), node.state().view.compacted());
         let due = schedule.observe(node.now(), revision).filter(|due| *due > compacted.max(0));
         if let (Some(revision), Some(term)) = (due, node.leading_term()) {
+            tracing::info!(revision, "starting auto {mode} compaction");
             let request = Store::Compaction(CompactionRequest { revision, physical: false });
             match node.propose_as_leader(Change::Store(request), term).await {
                 Ok(_) => {
                     schedule.compacted(node.now());
-                    tracing::info!(revision, "completed auto compaction");
+                    tracing::info!(revision, "completed auto {mode} compaction");
                 }
                 Err(error) => {
-                    tracing::warn!(revision, %error, "failed auto compaction; it will be tried again")
+                    tracing::warn!(revision, %error, "retry-interval" = ?schedule.pause(), "failed auto {mode} compaction")
                 }
             }
         }

@@ -32,8 +32,20 @@ impl Versions {
                     (self.node.state().cluster.clone(), self.node.announced_version().version());
                 let oldest = self.of_peers().await.map(|peers| peers.into_iter().fold(own, Version::min));
                 if let Some(next) = next_version(&cluster, oldest) {
-                    self.propose(Admin::ClusterVersionSet(SetVersion { version: next.to_string() }), term)
-                        .await;
+                    match cluster.roster.version {
+                        None => {
+                            tracing::info!("cluster-version" = %next, "setting up initial cluster version using v3 API")
+                        }
+                        Some(from) => {
+                            tracing::info!(%from, to = %next, "updating cluster version using v3 API")
+                        }
+                    }
+                    if self
+                        .propose(Admin::ClusterVersionSet(SetVersion { version: next.to_string() }), term)
+                        .await
+                    {
+                        tracing::info!("cluster-version" = %next, "cluster version is updated");
+                    }
                 }
             }
             if let Ok(Err(_stopped)) = tokio::time::timeout(INTERVAL, leader.changed()).await {
@@ -81,13 +93,21 @@ impl Versions {
     async fn of_peers(&self) -> Option<Vec<Version>> {
         let peers = self.node.peers();
         let answers = join_all(peers.iter().map(|peer| self.queries.versions(&peer.peer_urls))).await;
+        for (peer, answer) in peers.iter().zip(&answers) {
+            if let Err(error) = answer {
+                tracing::warn!("remote-member-id" = %peer.id, %error, "failed to get version");
+            }
+        }
         answers.into_iter().map(|answer| answer.ok()?.etcdserver.parse().ok()).collect()
     }
 
-    async fn propose(&self, request: Admin, term: u64) {
-        if let Err(error) = self.node.propose_as_leader(Change::Admin(request), term).await {
-            tracing::warn!(%error, "failed to update cluster version; it will be tried again");
+    /// Says whether it was applied. If not, a later round tries again.
+    async fn propose(&self, request: Admin, term: u64) -> bool {
+        let outcome = self.node.propose_as_leader(Change::Admin(request), term).await;
+        if let Err(error) = &outcome {
+            tracing::warn!(%error, "failed to update cluster version");
         }
+        outcome.is_ok()
     }
 }
 

@@ -57,7 +57,7 @@ impl Handler for Grpc {
             let reply = {
                 let called = pin!(self.api.call(call, requests));
                 let called = pin!(within(deadline, called));
-                self.api.node.follow(called, measurement.slow_after(), &mut measurement.waits).await
+                self.api.node.follow(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
                 Ok(Reply::Whole(frames)) => {
@@ -222,7 +222,8 @@ mod tests {
     /// Each frame as its length or its status, or the kind of error that resets the stream.
     fn outline(reply: Reply) -> Vec<String> {
         let Reply::Stream(stream) = reply else { panic!("a stream") };
-        let options = MeterOptions { times_handling: false, slow_call: std::time::Duration::from_secs(60) };
+        let never = std::time::Duration::MAX;
+        let options = MeterOptions { times_handling: false, slow_call: never, slow_read: never };
         let mut body = streamed(stream, Measurement::start(Method::Range, b"", None, options));
         let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
         let mut outline = Vec::new();

@@ -10,8 +10,9 @@ use tonic::Code;
 
 use super::failure::go_name;
 use super::method::Shape;
+use super::slow_calls::SlowCall;
 use super::{Frames, Method};
-use crate::node::Waits;
+use crate::node::CallNotes;
 
 /// Any other version counts as the first, or a client could add series without end.
 const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];
@@ -35,6 +36,7 @@ pub(super) struct Meter {
 pub struct MeterOptions {
     pub times_handling: bool,
     pub slow_call: Duration,
+    pub slow_read: Duration,
 }
 
 /// One call under way. If it is dropped before its end, the client has cancelled it.
@@ -45,7 +47,8 @@ pub(super) struct Measurement {
     start: Instant,
     pub code: Code,
     pub span: Option<CallSpan>,
-    pub waits: Waits,
+    pub notes: CallNotes,
+    response_bytes: usize,
 }
 
 impl Meter {
@@ -103,15 +106,25 @@ impl Measurement {
             .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
             .inc();
         meter.started.inc();
-        let (start, waits) = (Instant::now(), Waits::default());
-        Measurement { method, options, remote, start, code: Code::Cancelled, span: None, waits }
+        let (start, notes) = (Instant::now(), CallNotes::default());
+        Measurement {
+            method,
+            options,
+            remote,
+            start,
+            code: Code::Cancelled,
+            span: None,
+            notes,
+            response_bytes: 0,
+        }
     }
 
     pub fn slow_after(&self) -> Option<Instant> {
         self.start.checked_add(self.options.slow_call)
     }
 
-    pub fn sent(&self, frames: &Frames) {
+    pub fn sent(&mut self, frames: &Frames) {
+        self.response_bytes += frames.bytes.len();
         Meter::of(self.method).sent.inc_by(frames.messages);
         metrics::BYTES_SENT.inc_by(frames.bytes.len() as u64);
     }
@@ -120,7 +133,7 @@ impl Measurement {
 impl Drop for Measurement {
     fn drop(&mut self) {
         let (meter, took, succeeded) = (Meter::of(self.method), self.start.elapsed(), self.code == Code::Ok);
-        let [_, service, name] = meter.labels;
+        let [_, _, name] = meter.labels;
         if let Some(span) = self.span.take() {
             span.end(self.code.into());
         }
@@ -134,11 +147,19 @@ impl Drop for Measurement {
         }
         let series = || metrics::REQUEST_SECONDS.with_label_values(&[name, &succeeded.to_string()]);
         meter.request_seconds[usize::from(succeeded)].get_or_init(series).observe(took.as_secs_f64());
+        let call = SlowCall {
+            method: self.method,
+            remote: self.remote,
+            took,
+            code: self.code,
+            notes: &self.notes,
+            response_bytes: self.response_bytes.saturating_sub(retcd_net::PREFIX_BYTES),
+        };
+        if self.notes.is_read && took > self.options.slow_read {
+            call.log_slow_read(self.options.slow_read);
+        }
         if took > self.options.slow_call {
-            let (remote, call) = (self.remote.map(tracing::field::display), format!("/{service}/{name}"));
-            let Waits { disk, network, apply } = self.waits;
-            let queue = took.saturating_sub(disk + network + apply);
-            tracing::warn!("time spent" = ?took, ?queue, ?disk, ?network, ?apply, remote, "response type" = call, code = go_name(self.code), "request stats");
+            call.log_stats();
         }
     }
 }

@@ -9,6 +9,7 @@ mod handler;
 mod meter;
 mod method;
 mod requests;
+mod slow_calls;
 
 pub use tonic::Code;
 

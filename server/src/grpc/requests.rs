@@ -34,9 +34,11 @@ impl Requests {
 
     /// The same, for a caller that must look at it before it is decoded.
     pub async fn only_encoded(mut self) -> Result<Bytes> {
-        self.next_encoded()
-            .await?
-            .ok_or_else(|| Failure::new(Code::Internal, "grpc: the call has no request message"))
+        let Some(message) = self.next_encoded().await? else {
+            return Err(Failure::new(Code::Internal, "grpc: the call has no request message"));
+        };
+        crate::node::note_call(|notes| notes.request_bytes = message.len());
+        Ok(message)
     }
 
     /// `None` once the client has sent all. Dropping the future loses nothing.

@@ -13,9 +13,10 @@ use crate::resources::open_files_max;
 static COMMAND_LINE: OnceLock<Vec<String>> = OnceLock::new();
 
 pub fn show_command_line() {
-    COMMAND_LINE.get_or_init(|| {
+    let args = COMMAND_LINE.get_or_init(|| {
         without_passwords(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()))
     });
+    tracing::info!(?args, "Running: ");
 }
 
 pub fn vars(node: &Node) -> Response<Body> {

@@ -76,9 +76,9 @@ fn overall(trouble: Option<String>) -> Response<Body> {
         return respond::ok(respond::TEXT, r#"{"health":"true","reason":""}"#);
     };
     metrics::HEALTH_FAILURES.inc();
-    tracing::warn!(reason, "serving /health false");
-    let reason = serde_json::Value::String(reason);
-    respond::error(StatusCode::SERVICE_UNAVAILABLE, format_args!(r#"{{"health":"false","reason":{reason}}}"#))
+    let output = format!(r#"{{"health":"false","reason":{}}}"#, serde_json::Value::String(reason));
+    tracing::warn!(output, "status-code" = StatusCode::SERVICE_UNAVAILABLE.as_u16(), "/health error");
+    respond::error(StatusCode::SERVICE_UNAVAILABLE, output)
 }
 
 async fn trouble(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> bool) -> Option<String> {
@@ -86,13 +86,17 @@ async fn trouble(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> 
     if let Some(alarm) =
         alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))
     {
+        tracing::warn!(alarm, "serving /health false due to an alarm");
         return Some(format!("ALARM {alarm}"));
     }
     if !serializable && node.board.leader().is_none() {
+        tracing::warn!("serving /health false; no leader");
         return Some("RAFT NO LEADER".to_owned());
     }
     let read = if serializable { Check::SerializableRead } else { Check::LinearizableRead };
-    run(node, read).await.err().map(|cause| format!("RANGE ERROR:{cause}"))
+    let error = run(node, read).await.err()?;
+    tracing::warn!(error, "serving /health false; Range fails");
+    Some(format!("RANGE ERROR:{error}"))
 }
 
 async fn run(node: &Node, check: Check) -> Result<(), String> {

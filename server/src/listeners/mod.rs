@@ -43,8 +43,11 @@ impl Listeners {
             ping: pings.then_some((config.grpc_keepalive_interval, config.grpc_keepalive_timeout)),
             ..ServeOptions::default()
         };
-        let for_peers =
-            ServeOptions { greeting_timeout: config.raft_read_timeout, ..ServeOptions::default() };
+        let for_peers = ServeOptions {
+            endpoint: "peer",
+            greeting_timeout: config.raft_read_timeout,
+            ..ServeOptions::default()
+        };
         let seats = Seats::new(config);
         let bind = |urls: &[Url], flag, purpose, sockets: &SocketOptions, options, seats: &Arc<Admission>| {
             let bind_one = |url: &Url| {
@@ -78,7 +81,7 @@ impl Listeners {
             client_http: bind(
                 &config.listen_client_http_urls,
                 "listen-client-http-urls",
-                "client HTTP",
+                "client traffic",
                 &sockets,
                 for_clients,
                 &seats.clients,
@@ -88,7 +91,7 @@ impl Listeners {
                 "listen-metrics-urls",
                 "metrics",
                 &sockets,
-                for_clients,
+                ServeOptions { endpoint: "metrics", ..for_clients },
                 &seats.metrics,
             )?,
         })
@@ -123,7 +126,12 @@ impl Ports {
     /// On the current runtime.
     pub fn serve<H: Handler>(self, handler: Arc<H>, shutdown: &Shutdown) -> io::Result<()> {
         self.listeners.into_iter().try_for_each(|listener| {
-            tracing::info!(address = %listener.url(), "serving {}", self.purpose);
+            let manner = match (self.options.endpoint, listener.url().is_tls()) {
+                ("client", true) => " securely",
+                ("client", false) => " insecurely; this is strongly discouraged!",
+                _ => "",
+            };
+            tracing::info!(address = %listener.url(), "serving {}{manner}", self.purpose);
             listener.serve(Arc::clone(&handler), self.options, shutdown)
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use retcd_core::{Cluster, Notice, Outbox};
+use retcd_core::{Alarms, Cluster, Notice, Outbox};
 use retcd_formats::{Member, MemberId};
 use retcd_metrics::events as metrics;
 use tokio::sync::watch;
@@ -15,7 +15,7 @@ use tokio::time::MissedTickBehavior;
 use super::drive::Wiring;
 use super::proposals::{Proposals, Submission};
 use super::reads::{ReadReply, Reads};
-use super::{Ending, Node};
+use super::{Ending, Node, log_lines};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -34,6 +34,8 @@ pub(super) struct Dispatcher {
     pub wiring: Wiring,
     /// What the transport was last told.
     pub cluster: Option<Arc<Cluster>>,
+    /// Those that the log has told of.
+    pub alarms: Option<Arc<Alarms>>,
     /// Members that a joiner must answer before its log has introduced them.
     pub expected: Vec<Member>,
 }
@@ -44,6 +46,7 @@ impl Dispatcher {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.follow_membership();
+        self.follow_alarms();
         loop {
             let is_idle = self.proposals.pending() == 0 && self.reads.is_idle();
             let woken = poll_fn(|context| match !is_idle && ticks.poll_tick(context).is_ready() {
@@ -90,6 +93,7 @@ impl Dispatcher {
             Notice::ReadIndex { id, index } => self.reads.confirm(id, index),
             Notice::Published => {
                 self.follow_membership();
+                self.follow_alarms();
                 self.published.send_replace(());
             }
             Notice::LeaderChanged(leader) => {
@@ -114,40 +118,22 @@ impl Dispatcher {
         self.expected.retain(|member| {
             !roster.members.contains_key(&member.id) && !roster.removed.contains(&member.id)
         });
+        for member in roster.members.values() {
+            retcd_logs::name_member(member.id, &member.attributes.name);
+        }
         self.node.transport.set_members(roster.members.values().chain(&self.expected));
         if let Some(before) = before {
-            log_changes(&before, &state.cluster);
+            log_lines::log_member_changes(self.node.board.identity, &before, &state.cluster);
+            log_lines::log_version_change(self.node.board.identity, &before, &state.cluster);
         }
     }
-}
 
-fn log_changes(before: &Cluster, after: &Cluster) {
-    for (id, member) in &after.roster.members {
-        let what = match before.member(*id) {
-            None => "added member",
-            Some(_) if before.roster.learners.contains(id) && after.roster.voters.contains(id) => {
-                "promoted member"
-            }
-            Some(old) if old.peer_urls != member.peer_urls => "updated member",
-            Some(_) => continue,
-        };
-        tracing::info!("member-id" = %id, "peer-urls" = member.peer_urls.join(","), "is-learner" = member.is_learner, "{what}");
-    }
-    let is_flagged = |cluster: &Cluster, id| cluster.member(id).is_some_and(|member| member.is_learner);
-    for id in after.roster.learners.iter().filter(|id| is_flagged(before, **id) && !is_flagged(after, **id)) {
-        tracing::warn!(
-            "member-id" = %id,
-            "this release of etcd clears a learner's flag when it is updated; the member is still a learner, and \
-             cannot be promoted. Remove it, and add it again"
-        );
-    }
-    for id in before.roster.members.keys().filter(|id| after.member(**id).is_none()) {
-        tracing::info!("member-id" = %id, "removed member");
-    }
-    if let Some(version) = after.version().filter(|_| after.version() != before.version()) {
-        tracing::info!("cluster-version" = %version, "cluster version is updated; etcd {version} can take this data dir");
-        if after.downgrade_target() == Some(version.version()) {
-            tracing::info!("target-version" = %version, "The server is ready to downgrade");
+    fn follow_alarms(&mut self) {
+        let state = self.node.state();
+        if self.alarms.as_ref().is_some_and(|known| Arc::ptr_eq(known, &state.alarms)) {
+            return;
         }
+        let before = self.alarms.replace(Arc::clone(&state.alarms));
+        log_lines::log_alarm_changes(before.as_deref(), &state.alarms);
     }
 }

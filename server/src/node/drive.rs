@@ -15,7 +15,11 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
-use retcd_core::{Applier, Board, Consensus, Journal, Notice, Outbox, RaftInput, Stage, Storage, Work};
+use retcd_core::{
+    Applier, ApplyInput, Board, Consensus, Journal, Notice, Outbox, RaftInput, Stage, Storage, Work,
+    request_text,
+};
+use retcd_formats::raftpb;
 use retcd_metrics::events as metrics;
 use retcd_peer::Transport;
 use tokio::sync::mpsc;
@@ -28,6 +32,7 @@ use super::mailbox::{Mail, Mailbox};
 const LIGHT_LOAD_PROPOSALS_MAX: usize = 4;
 /// While a commit is pending, storage looks for new batches this often instead of being woken for each.
 const STORAGE_NAP: Duration = Duration::from_millis(5);
+const SAMPLED_ENTRIES_MAX: usize = 4;
 
 /// Where the effects of every stage go.
 #[derive(Clone)]
@@ -49,11 +54,23 @@ pub(super) struct Loans {
     pub are_open: AtomicBool,
 }
 
+/// How many entries a step was given, and the first few of them.
+#[derive(Default)]
+pub(super) struct EntrySample {
+    count: usize,
+    first: Vec<raftpb::Entry>,
+}
+
 /// What differs between the stages, for their drivers.
 pub(super) trait Driven: Stage + 'static {
     fn inbox(mail: &Mail) -> &Mailbox<Self::Input>;
 
-    fn note_step(_: &Wiring, _took: Duration) {}
+    /// Taken before a step, to say what it was working on if it turns out slow.
+    fn sample(_: &[Self::Input]) -> EntrySample {
+        EntrySample::default()
+    }
+
+    fn note_step(_: &Wiring, _took: Duration, _: &EntrySample) {}
 
     /// Runs on the stage's own thread after each step, with the effects still to be announced.
     fn follow_step(wiring: &Wiring, _deadline: Option<Duration>, _: &mut Outbox) {
@@ -88,11 +105,23 @@ impl Driven for Applier {
         &mail.apply
     }
 
-    fn note_step(wiring: &Wiring, took: Duration) {
+    fn sample(inputs: &[ApplyInput]) -> EntrySample {
+        let mut sample = EntrySample::default();
+        for input in inputs {
+            if let ApplyInput::Entries(entries) = input {
+                sample.count += entries.len();
+                sample.first.extend(entries.iter().take(SAMPLED_ENTRIES_MAX - sample.first.len()).cloned());
+            }
+        }
+        sample
+    }
+
+    fn note_step(wiring: &Wiring, took: Duration, sample: &EntrySample) {
         let expected = wiring.expected_apply_time;
         if took > expected {
             metrics::SLOW_APPLIES.inc();
-            tracing::warn!(?took, "expected-duration" = ?expected, "apply request took too long");
+            let request = Vec::from_iter(sample.first.iter().filter_map(request_text::of_entry)).join("; ");
+            tracing::warn!(?took, "expected-duration" = ?expected, entries = sample.count, request, "apply request took too long");
         }
     }
 }
@@ -204,6 +233,7 @@ impl Wiring {
         out: &mut Outbox,
     ) -> Option<Duration> {
         let now = self.epoch.elapsed();
+        let sample = S::sample(&inputs);
         let stepped = stage.step(inputs, now, out);
         let took = self.epoch.elapsed() - now;
         match stepped {
@@ -213,7 +243,7 @@ impl Wiring {
                 self.mail.close();
             }
         }
-        S::note_step(self, took);
+        S::note_step(self, took, &sample);
         stage.deadline()
     }
 
@@ -268,7 +298,7 @@ fn record(work: Work, took: Duration) {
                 .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
             tracing::info!(
                 "compact-revision" = swept.revision,
-                rows = swept.rows_deleted,
+                "number-of-keys-compacted" = swept.rows_deleted,
                 "finished scheduled compaction"
             );
         }

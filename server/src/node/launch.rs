@@ -97,10 +97,11 @@ pub fn launch(
         request_bytes_max: config.max_request_bytes as usize,
         pinned_version: config.etcd_version,
     }));
-    let (proposals, reads, cluster) = Default::default();
+    let (proposals, reads, cluster, alarms) = Default::default();
     let (shared, expected) = (node.clone(), expected_members);
     tokio::spawn(
-        Dispatcher { node: shared, proposals, reads, published, leader, wiring, cluster, expected }.run(),
+        Dispatcher { node: shared, proposals, reads, published, leader, wiring, cluster, alarms, expected }
+            .run(),
     );
     Ok((node, running))
 }

@@ -3,6 +3,7 @@
 mod dispatch;
 mod drive;
 mod launch;
+mod log_lines;
 mod mailbox;
 mod peer_host;
 mod proposals;
@@ -32,7 +33,7 @@ pub use self::launch::{Running, launch};
 use self::mailbox::Mail;
 use self::proposals::Submission;
 use self::trail::Waiting;
-pub use self::trail::Waits;
+pub use self::trail::{CallNotes, Waits, note_call, note_request};
 use crate::resources::{Budget, Loan};
 
 /// A proposal is held as a request, as an entry and as a row, beside the state of its call.
@@ -281,6 +282,8 @@ impl Node {
     }
 
     pub async fn transfer_leadership(&self, to: MemberId) -> Result<(), Refusal> {
+        let (own, start) = (self.id(), Instant::now());
+        tracing::info!("local-member-id" = %own, "transferee-member-id" = %to, "leadership transfer starting");
         let mut changes = self.leader_changes();
         let transfer = async {
             loop {
@@ -293,7 +296,9 @@ impl Node {
                 }
             }
         };
-        timeout(self.request_timeout(), transfer).await.unwrap_or(Err(Refusal::TransferTimeout))
+        timeout(self.request_timeout(), transfer).await.unwrap_or(Err(Refusal::TransferTimeout))?;
+        tracing::info!("old-leader-member-id" = %own, "new-leader-member-id" = %to, took = ?start.elapsed(), "leadership transfer finished");
+        Ok(())
     }
 
     /// Only a leader knows.

@@ -58,6 +58,9 @@ impl Reads {
     }
 
     pub fn leader_changed(&mut self) {
+        if !self.current.is_empty() {
+            tracing::info!("first commit in current term: resending ReadIndex request");
+        }
         self.resend_at = None;
     }
 
@@ -66,9 +69,11 @@ impl Reads {
         let over = self.current.extract_if(.., is_over).chain(self.next.extract_if(.., is_over));
         if over.filter_map(|(reply, _)| reply.send(Err(Refusal::Timeout)).ok()).count() > 0 {
             metrics::READ_INDEXES_FAILED.inc();
+            tracing::warn!("timed out waiting for read index response (local node might have slow network)");
         }
         if !self.current.is_empty() && self.resend_at.take_if(|time| *time <= now).is_some() {
             metrics::READ_INDEXES_SLOW.inc();
+            tracing::warn!("sent-request-id" = self.ids.last(), "retry-timeout" = ?RESEND_INTERVAL, "waiting for ReadIndex response took too long, retrying");
         }
     }
 }

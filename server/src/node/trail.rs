@@ -1,8 +1,9 @@
 //! Where a slow call's time has gone. A call leaves a few notes as it goes, and only if it turns out
 //! slow are they laid beside the log's milestones.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use retcd_core::Passage;
@@ -10,15 +11,27 @@ use retcd_core::Passage;
 use super::Node;
 
 tokio::task_local! {
-    static TRAIL: Cell<Trail>;
+    static TRAIL: RefCell<Trail>;
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Trail {
     proposed: Option<Duration>,
     index: Option<u64>,
-    /// Those that were timed as they passed.
-    waits: Waits,
+    notes: CallNotes,
+}
+
+/// What the log says about a call if it turns out slow.
+#[derive(Default)]
+pub struct CallNotes {
+    /// While the call runs, only those that were timed as they passed.
+    pub waits: Waits,
+    pub request: Option<String>,
+    pub request_bytes: usize,
+    pub is_read: bool,
+    pub user: Option<Arc<[u8]>>,
+    /// How many keys a range covers.
+    pub response_count: Option<i64>,
 }
 
 /// The rest of a call's time was spent in queues, or on the call's own work.
@@ -38,22 +51,32 @@ pub(super) struct Waiting(Instant, fn(&mut Waits) -> &mut Duration);
 struct Review<'a> {
     node: &'a Node,
     slow_after: Option<Instant>,
-    waits: &'a mut Waits,
+    notes: &'a mut CallNotes,
 }
 
 impl Node {
-    /// Runs a call. If it ends, in any way, later than `slow_after`, `waits` says why.
+    /// Runs a call, and fills in its notes however it ends. Their waits are complete if that is after `slow_after`.
     pub fn follow<'a, F: Future>(
         &'a self,
         call: Pin<&'a mut F>,
         slow_after: Option<Instant>,
-        waits: &'a mut Waits,
+        notes: &'a mut CallNotes,
     ) -> impl Future<Output = F::Output> {
-        TRAIL.scope(Cell::default(), async move {
-            let _review = Review { node: self, slow_after, waits };
+        TRAIL.scope(RefCell::default(), async move {
+            let _review = Review { node: self, slow_after, notes };
             call.await
         })
     }
+}
+
+/// Outside a client's call, `change` is not run.
+pub fn note_call(change: impl FnOnce(&mut CallNotes)) {
+    note(|trail| change(&mut trail.notes));
+}
+
+/// A call that makes several requests is known by its first.
+pub fn note_request(describe: impl FnOnce() -> String) {
+    note_call(|notes| _ = notes.request.get_or_insert_with(describe));
 }
 
 pub(super) fn note_proposal(now: Duration) {
@@ -66,11 +89,7 @@ pub(super) fn note_entry(index: Option<u64>) {
 
 /// The member's own duties leave no trail.
 fn note(change: impl FnOnce(&mut Trail)) {
-    _ = TRAIL.try_with(|cell| {
-        let mut trail = cell.get();
-        change(&mut trail);
-        cell.set(trail);
-    });
+    _ = TRAIL.try_with(|trail| change(&mut trail.borrow_mut()));
 }
 
 impl Waiting {
@@ -85,25 +104,25 @@ impl Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        note(|trail| *self.1(&mut trail.waits) += self.0.elapsed());
+        note(|trail| *self.1(&mut trail.notes.waits) += self.0.elapsed());
     }
 }
 
 impl Drop for Review<'_> {
     fn drop(&mut self) {
+        let Trail { proposed, index, notes } = TRAIL.try_with(RefCell::take).unwrap_or_default();
+        *self.notes = notes;
         if self.slow_after.is_none_or(|time| Instant::now() <= time) {
             return;
         }
-        let (Trail { proposed, index, waits }, board) =
-            (TRAIL.try_with(Cell::get).unwrap_or_default(), &self.node.board);
-        *self.waits = waits;
+        let board = &self.node.board;
         if let Some(proposed) = proposed {
             let passage = match index {
                 Some(index) => board.milestones.of_entry(index),
                 None => board.milestones.of_first_entry_since(proposed),
             };
             let is_forwarded = board.leader().is_some() && !board.is_leader();
-            self.waits.add_proposal(proposed, passage, self.node.now(), is_forwarded);
+            self.notes.waits.add_proposal(proposed, passage, self.node.now(), is_forwarded);
         }
     }
 }

@@ -50,7 +50,6 @@ pub fn main() -> ExitCode {
         Command::Serve(config) => run_logged(&config.clone(), async || {
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             crate::http::debug::show_command_line();
-            tracing::info!("retcd-version" = env!("CARGO_PKG_VERSION"), name = config.name, "data-dir" = %config.data_dir.display(), "starting an etcd server");
             run_member(*config).await
         }),
     }

@@ -33,7 +33,9 @@ pub fn lock_memory(config: &Config) -> Result<(), String> {
 
 /// For units of `Type=notify`.
 pub fn report_ready() {
-    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        tracing::warn!(%error, "failed to notify systemd for readiness");
+    tracing::info!("notifying init daemon");
+    match sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        Ok(()) => tracing::info!("successfully notified init daemon"),
+        Err(error) => tracing::warn!(%error, "failed to notify systemd for readiness"),
     }
 }

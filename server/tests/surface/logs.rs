@@ -1,24 +1,65 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Instant;
 
 use retcd_testkit::{Member, wait_until};
 use serde_json::{Value, json};
 
-use crate::like_etcd::{PASSWORD, answer, call, enable_auth, log_in, started};
+use crate::like_etcd::{PASSWORD, answer, enable_auth, log_in, started};
 use crate::{assert_says, refusal, server};
 
 fn entries(log: &str) -> Vec<Value> {
     log.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
 }
 
-/// Each is logged with its user's name.
+/// With these every call is slow, and every line is written.
+const LOG_ALL_CALLS: [&str; 2] = ["--warning-unary-request-duration=1ns", "--log-level=debug"];
+
+/// Each call is logged with its keys, which take five bytes there for each of theirs.
 fn log_much(member: &Member, mebibytes: usize) {
-    let name = "n".repeat(30_000);
-    answer(member, "", "auth/user/add", json!({"name": name, "password": PASSWORD}));
-    enable_auth(member);
-    for _ in 0..(mebibytes << 20) / name.len() {
-        assert_eq!(call(member, "", "auth/authenticate", json!({"name": name, "password": "wrong"})).0, 400);
+    let key = "////".repeat(100);
+    for _ in 0..(mebibytes << 20) / (2 * 5 * 256) {
+        answer(member, "", "kv/range", json!({"key": key, "range_end": key}));
     }
+}
+
+#[test]
+fn a_slow_call_is_logged_with_its_keys_sizes_and_user() {
+    let member = started(&["--warning-unary-request-duration=1ns"]);
+    enable_auth(&member);
+    let token = log_in(&member);
+    answer(&member, &token, "kv/put", json!({"key": "YQo=", "value": "Y2xhc3NpZmllZA=="}));
+    answer(&member, &token, "kv/range", json!({"key": "YQ==", "range_end": "Yg==", "limit": 500}));
+    member.wait_for_log("KV/Range");
+    let (log, entries) = (member.log(), entries(&member.log()));
+    let of = |method: &str| {
+        entries.iter().find(|entry| entry["response type"] == format!("/etcdserverpb.KV/{method}")).unwrap()
+    };
+    assert_eq!(of("Put")["request content"], r#"put:<key:"a\n" value_size:10>"#);
+    let range = of("Range");
+    assert_eq!(range["request content"], r#"key:"a" range_end:"b" limit:500"#);
+    assert_eq!(
+        [&range["user"], &range["request size"], &range["response count"]],
+        [&json!("root"), &json!(9), &json!(1)]
+    );
+    assert!(range["response size"].as_u64().unwrap() > 12, "{range}");
+    assert!([PASSWORD, &token, "classified"].iter().all(|secret| !log.contains(secret)));
+}
+
+#[test]
+fn a_client_cannot_flood_the_log_or_hide_other_lines() {
+    let (mut member, start) = (started(&[LOG_ALL_CALLS[0]]), Instant::now());
+    log_much(&member, 2);
+    answer(&member, "", "auth/role/add", json!({"name": "after the flood"}));
+    wait_until("a line counts those that were left out", || {
+        answer(&member, "", "kv/range", json!({"key": "YQ=="}));
+        member.log().contains("suppressed-lines").then_some(())
+    });
+    member.stop();
+    let log = member.log();
+    let bytes: usize = log.lines().filter(|line| line.contains("request stats")).map(str::len).sum();
+    assert!(bytes < (1 << 20) + 2048 * (start.elapsed().as_secs() as usize + 3), "{bytes} bytes");
+    assert_says(&log, &[r#""msg":"created a role","role-name":"after the flood""#]);
 }
 
 #[test]
@@ -66,7 +107,13 @@ fn every_output_gets_the_lines_of_the_chosen_level_and_format() {
 #[test]
 fn a_full_file_is_rotated() {
     let rules = r#"--log-rotation-config-json={"MaxSize": 1, "maxbackups": 1, "compress": true}"#;
-    let mut member = started(&["--log-outputs=logs/etcd.log", "--enable-log-rotation", rules]);
+    let mut member = started(&[
+        "--log-outputs=logs/etcd.log",
+        "--enable-log-rotation",
+        rules,
+        LOG_ALL_CALLS[0],
+        LOG_ALL_CALLS[1],
+    ]);
     log_much(&member, 3);
     member.stop();
     let files = retcd_testkit::tree_contents(&member.scratch().join("logs"));
@@ -80,11 +127,11 @@ fn a_stalled_or_closed_output_stops_neither_serving_nor_stopping() {
         let mut member = Member::new();
         let pipe = member.scratch().join("pipe");
         rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
-        member.spawn(&server(), &["--log-outputs=pipe", "--bcrypt-cost=4"]);
+        member.spawn(&server(), &["--log-outputs=pipe", LOG_ALL_CALLS[0], LOG_ALL_CALLS[1]]);
         let _never_read = Some(fs::File::open(&pipe).unwrap()).filter(|_| !is_closed);
         wait_until("it is healthy", || member.is_healthy().then_some(()));
         log_much(&member, 5);
-        answer(&member, &log_in(&member), "kv/put", json!({"key": "YQ=="}));
+        answer(&member, "", "kv/put", json!({"key": "YQ=="}));
         assert_eq!(member.stop().signal(), Some(15));
     }
 }

@@ -102,6 +102,7 @@ impl Consensus {
     }
 
     pub(super) fn read_index(&mut self, id: u64) {
+        self.log_if_leaderless("index reading msg");
         let entry = eraftpb::Entry { data: Bytes::copy_from_slice(&id.to_be_bytes()), ..Default::default() };
         self.step_read(eraftpb::Message {
             msg_type: MessageType::MsgReadIndex,

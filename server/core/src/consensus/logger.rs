@@ -24,8 +24,10 @@ impl slog::Drain for Bridge {
             slog::Level::Critical | slog::Level::Error => {
                 tracing::error!(target: "raft", details = details(), "{}", record.msg())
             }
+            // `log_lines` tells this one.
+            slog::Level::Warning if record.msg().to_string().starts_with("stepped down") => {}
             slog::Level::Warning => tracing::warn!(target: "raft", details = details(), "{}", record.msg()),
-            // Elections step by step, with ids in decimal. Their outcome is logged elsewhere.
+            // `log_lines` tells the same in the words of etcd.
             slog::Level::Info => tracing::debug!(target: "raft", details = details(), "{}", record.msg()),
             // These print whole messages, with the keys and values in them.
             slog::Level::Debug | slog::Level::Trace => {}

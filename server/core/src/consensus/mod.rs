@@ -4,6 +4,7 @@
 mod convert;
 mod inbound;
 mod log;
+mod log_lines;
 mod logger;
 mod ready;
 mod stall;
@@ -18,6 +19,7 @@ use retcd_formats::raftpb::{self, EntryType};
 use retcd_formats::{Dialect, MemberChange, MemberId, Refusal};
 
 use self::log::Log;
+use self::log_lines::Cause;
 use self::ready::Unsynced;
 use crate::{ApplyInput, Board, Halt, JournalInput, Notice, Outbox, Settings, Stage};
 
@@ -125,8 +127,8 @@ impl Stage for Consensus {
         }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.next_tick = now + self.settings.tick;
-            self.tick();
-            self.hand_over_if_stalled();
+            self.logging(Cause::Tick, Consensus::tick);
+            self.logging(Cause::Own, Consensus::hand_over_if_stalled);
         }
         self.campaign_if_alone();
         if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {
@@ -202,6 +204,7 @@ impl Consensus {
             rng,
         };
         consensus.post_status();
+        consensus.log_start();
         Ok(consensus)
     }
 
@@ -222,9 +225,13 @@ impl Consensus {
             }
             RaftInput::ReadIndex(id) if running => self.read_index(id),
             RaftInput::Messages(messages) if running => {
-                messages.into_iter().try_for_each(|message| self.receive(message))?
+                for message in messages {
+                    self.logging(Cause::of(&message), |raft| raft.receive(message))?;
+                }
             }
-            RaftInput::TransferLeadership(to) if running => self.node.transfer_leader(to.0),
+            RaftInput::TransferLeadership(to) if running => {
+                self.logging(Cause::Own, |raft| raft.node.transfer_leader(to.0))
+            }
             RaftInput::Stop if running => self.phase = Phase::Draining,
             RaftInput::ReadIndex(_)
             | RaftInput::Messages(_)
@@ -292,6 +299,7 @@ impl Consensus {
                 .step(eraftpb::Message { msg_type, from, entries: entries.into(), ..Default::default() })
                 .is_err()
             {
+                self.log_if_leaderless("proposal");
                 Refusal::NoLeader
             } else {
                 continue;
@@ -328,7 +336,7 @@ impl Consensus {
             && self.installing.is_none()
             && log.persisted == log.last_index()
         {
-            let _ = self.node.campaign();
+            let _ = self.logging(Cause::Own, |raft| raft.node.campaign());
         }
     }
 
@@ -346,11 +354,15 @@ impl Consensus {
         for change in changes {
             if *change == MemberChange::Remove(self.board.identity.member) {
                 // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
-                self.node.raft.become_follower(self.node.raft.term, raft::INVALID_ID);
+                let term = self.node.raft.term;
+                self.logging(Cause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));
                 self.phase = Phase::Draining;
                 break;
             }
-            convert::conf_change(change).map(|change| self.node.apply_conf_change(&change)).transpose()?;
+            if let Some(change) = convert::conf_change(change) {
+                self.node.apply_conf_change(&change)?;
+                self.log_configuration();
+            }
         }
         self.node.advance_apply_to(index);
         let needed = self.slowest_live_follower().saturating_add(1);

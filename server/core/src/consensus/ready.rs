@@ -82,7 +82,11 @@ impl Consensus {
         self.node.on_persist_ready(number);
         self.stalled_ticks = 0;
         while let Some(synced) = self.unsynced.pop_front_if(|write| write.number <= number) {
-            out.apply.extend(synced.snapshot.map(ApplyInput::Install));
+            if let Some(snapshot) = synced.snapshot {
+                let index = snapshot.metadata.as_ref().map(raftpb::SnapshotMetadata::index);
+                tracing::info!("snapshot-index" = index, "applied incoming Raft snapshot");
+                out.apply.push(ApplyInput::Install(snapshot));
+            }
             synced.messages.into_iter().for_each(|message| send(message, out));
         }
     }
@@ -129,10 +133,6 @@ impl Consensus {
             out.apply.push(ApplyInput::Leading(leading_term));
         }
         if (leader, leading_term) != self.announced {
-            match leader {
-                0 => tracing::warn!(term = raft.term, "lost leader"),
-                _ => tracing::info!(leader = %MemberId(leader), term = raft.term, "elected leader"),
-            }
             out.notices.push(Notice::LeaderChanged((leader != 0).then_some(MemberId(leader))));
         }
         self.announced = (leader, leading_term);

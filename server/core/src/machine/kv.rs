@@ -32,6 +32,7 @@ impl Machine {
             }
             StoreRequest::Compaction(compaction) => {
                 self.store.compact(compaction.revision)?;
+                tracing::info!(revision = compaction.revision, "compact tree index");
                 stamp.put_header(self.revision(), &mut out);
             }
             StoreRequest::LeaseGrant(grant) => {

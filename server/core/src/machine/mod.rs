@@ -5,6 +5,7 @@ mod alarms;
 mod cluster;
 mod contested;
 mod kv;
+mod log_lines;
 mod rulings;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::alarms::Alarms;
 pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
 pub use self::contested::{Contested, PeerPrograms};
+pub use self::log_lines::log_refusal;
 use self::rulings::Ruling;
 use crate::auth::{Hasher, TokenEffect, changes_accounts};
 use crate::{Auth, Caller, Halt, Settings, SimpleTokens, State};
@@ -184,6 +186,7 @@ impl Machine {
             }
         };
         let Circumstances { peers, now, .. } = circumstances;
+        let accounts_before = (self.auth.revision(), self.auth.is_enabled());
         let result = match self.rule_on_write(index, id, write, caller, peers)? {
             Ruling::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
             Ruling::Refused(refusal) => Err(refusal),
@@ -191,6 +194,19 @@ impl Machine {
             // The caller may not see what it read, and must not be told that it failed.
             Ruling::AdmittedUnchecked => self.execute(index, write, None, now)?.and(Err(Refusal::Timeout)),
         };
+        // Only a running member has a stamp. A replay has nothing new to tell.
+        if circumstances.stamp.is_some() {
+            match (write, &result) {
+                (Write::Admin(request), _)
+                    if accounts_before != (self.auth.revision(), self.auth.is_enabled()) =>
+                {
+                    log_lines::log_account_change(request, caller, &self.auth)
+                }
+                // Apply gives a timeout only for a write that it has admitted unchecked.
+                (_, Ok(_) | Err(Refusal::Timeout)) => {}
+                (_, Err(refusal)) => log_refusal(write, caller, *refusal),
+            }
+        }
         Ok(Outcome::Answer { id, result })
     }
 

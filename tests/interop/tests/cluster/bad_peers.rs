@@ -139,7 +139,7 @@ fn a_member_of_another_cluster_is_told_so() {
     cluster.start_all(&[RETCD, "3.7"]);
     cluster[2].spawn(&server(RETCD), &["--initial-cluster-token=another"]);
     cluster[2].wait_for_log("cluster ID mismatch: it belongs to cluster");
-    cluster[0].wait_for_log("refused a peer: cluster ID mismatch");
+    cluster[0].wait_for_log("request cluster ID mismatch");
     cluster.assert_equal_hashes(&[0, 1]);
 }
 

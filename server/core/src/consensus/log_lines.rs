@@ -1,0 +1,288 @@
+//! Elections and changes of configuration in the log, in the words of etcd's Raft.
+//!
+//! raft-rs words them otherwise, and with ids in decimal. So each step is judged from outside, by what it has
+//! changed and what it has sent. A step that changes no role and concerns no vote costs a few comparisons.
+
+use raft::StateRole;
+use raft::eraftpb::{Message, MessageType};
+use retcd_formats::{MemberId, raftpb};
+use tracing::{info, warn};
+
+use super::Consensus;
+
+/// Why Raft is stepped.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    Tick,
+    Received(Received),
+    /// This member has decided to campaign, to hand over or to leave.
+    Own,
+}
+
+/// The head of a peer's message.
+#[derive(Clone, Copy)]
+pub(super) struct Received {
+    kind: raftpb::MessageType,
+    from: MemberId,
+    term: u64,
+    log_term: u64,
+    index: u64,
+    is_rejection: bool,
+}
+
+/// Raft before a step.
+struct Before {
+    role: StateRole,
+    term: u64,
+    leader: u64,
+    vote: u64,
+    transferee: Option<u64>,
+    messages: usize,
+    /// The votes for and against, while this member campaigns.
+    tally: Option<(usize, usize)>,
+    snapshot_index: Option<u64>,
+}
+
+impl Cause {
+    pub fn of(message: &raftpb::Message) -> Cause {
+        Cause::Received(Received {
+            kind: message.r#type(),
+            from: MemberId(message.from()),
+            term: message.term(),
+            log_term: message.log_term(),
+            index: message.index(),
+            is_rejection: message.reject(),
+        })
+    }
+}
+
+impl Consensus {
+    /// Runs a step that may change a role, a vote or the leader, and logs what it did.
+    pub(super) fn logging<T>(&mut self, cause: Cause, step: impl FnOnce(&mut Consensus) -> T) -> T {
+        let raft = &self.node.raft;
+        let is_campaigning = matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate);
+        let before = Before {
+            role: raft.state,
+            term: raft.term,
+            leader: raft.leader_id,
+            vote: raft.vote,
+            transferee: raft.lead_transferee,
+            messages: raft.msgs.len(),
+            tally: is_campaigning
+                .then(|| raft.prs().tally_votes())
+                .map(|(granted, rejected, _)| (granted, rejected)),
+            snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().index),
+        };
+        let result = step(self);
+        if let Cause::Received(received) = cause {
+            self.log_received(received, &before);
+        }
+        self.log_role(cause, &before);
+        self.log_sent(cause, &before);
+        self.log_leader(cause, &before);
+        result
+    }
+
+    pub(super) fn log_start(&self) {
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let log = &raft.raft_log;
+        let mut voters = raft.prs().conf().to_conf_state().voters;
+        voters.sort_unstable();
+        let peers = Vec::from_iter(voters.into_iter().map(|id| MemberId(id).to_string())).join(",");
+        self.log_configuration();
+        info!("{own} became follower at term {}", raft.term);
+        info!(
+            "newRaft {own} [peers: [{peers}], term: {}, commit: {}, applied: {}, lastindex: {}, lastterm: {}]",
+            raft.term,
+            log.committed,
+            log.applied,
+            log.last_index(),
+            log.last_term()
+        );
+    }
+
+    /// Here etcd shows ids in decimal.
+    pub(super) fn log_configuration(&self) {
+        let list = |mut ids: Vec<u64>| {
+            ids.sort_unstable();
+            Vec::from_iter(ids.iter().map(u64::to_string)).join(" ")
+        };
+        let (own, state) = (self.board.identity.member, self.node.raft.prs().conf().to_conf_state());
+        let learners = match state.learners.is_empty() {
+            true => String::new(),
+            false => format!(" learners=({})", list(state.learners)),
+        };
+        info!("{own} switched to configuration voters=({}){learners}", list(state.voters));
+    }
+
+    /// `request` is what Raft drops for that reason.
+    pub(super) fn log_if_leaderless(&self, request: &str) {
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        if raft.leader_id == raft::INVALID_ID {
+            info!("{own} no leader at term {}; dropping {request}", raft.term);
+        }
+    }
+
+    fn log_received(&self, received: Received, before: &Before) {
+        use raftpb::MessageType::*;
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let Received { kind, from, term, .. } = received;
+        let name = kind.as_str_name();
+        let is_granted_pre_vote = kind == MsgPreVoteResp && !received.is_rejection;
+        if term > before.term && raft.term >= term && !is_granted_pre_vote {
+            info!("remote-peer-id" = %from, "{own} [term: {}] received a {name} message with higher term from {from} [term: {term}]", before.term);
+        }
+        match (kind, before.role) {
+            (MsgVote | MsgPreVote, _) => self.log_vote(received, before),
+            (MsgVoteResp, StateRole::Candidate) if term == before.term => self.log_tally(received, before),
+            (MsgPreVoteResp, StateRole::PreCandidate)
+                if term == before.term + u64::from(is_granted_pre_vote) =>
+            {
+                self.log_tally(received, before)
+            }
+            (MsgTimeoutNow, StateRole::Follower) if raft.state != StateRole::Follower => {
+                info!("remote-peer-id" = %from, "{own} [term {}] received MsgTimeoutNow from {from} and starts an election to get leadership.", before.term)
+            }
+            (MsgSnap, _) => self.log_restore(before),
+            _ => {}
+        }
+    }
+
+    fn log_vote(&self, request: Received, before: &Before) {
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let Received { kind, from, log_term, index, .. } = request;
+        let (name, term) = (kind.as_str_name(), raft.term);
+        let vote = MemberId(if term == before.term { before.vote } else { 0 });
+        let voter = format!(
+            "{own} [logterm: {}, index: {}, vote: {vote}]",
+            raft.raft_log.last_term(),
+            raft.raft_log.last_index()
+        );
+        let candidate = format!("{from} [logterm: {log_term}, index: {index}] at term {term}");
+        match self.sent_since(before).iter().find(|answer| answer.to == from.0) {
+            Some(answer) if answer.reject => {
+                info!("remote-peer-id" = %from, "{voter} rejected {name} from {candidate}")
+            }
+            Some(_) => info!("remote-peer-id" = %from, "{voter} cast {name} for {candidate}"),
+            None if request.term > term => {
+                let ticks = self.settings.election_ticks.saturating_sub(raft.election_elapsed);
+                info!("remote-peer-id" = %from, "{voter} ignored {name} from {candidate}: lease is not expired (remaining ticks: {ticks})");
+            }
+            None => {
+                info!("remote-peer-id" = %from, "{own} [term: {term}] ignored a {name} message with lower term from {from} [term: {}]", request.term)
+            }
+        }
+    }
+
+    fn log_tally(&self, answer: Received, before: &Before) {
+        let (own, from, name) = (self.board.identity.member, answer.from, answer.kind.as_str_name());
+        let (mut granted, mut rejected) = before.tally.unwrap_or_default();
+        if answer.is_rejection {
+            rejected += 1;
+            info!("remote-peer-id" = %from, "{own} received {name} rejection from {from} at term {}", before.term);
+        } else {
+            granted += 1;
+            info!("remote-peer-id" = %from, "{own} received {name} from {from} at term {}", before.term);
+        }
+        info!("{own} has received {granted} {name} votes and {rejected} vote rejections");
+    }
+
+    fn log_restore(&self, before: &Before) {
+        let Some(snapshot) = self.node.snap().map(|snapshot| snapshot.get_metadata()) else { return };
+        if Some(snapshot.index) != before.snapshot_index {
+            let (own, commit) = (self.board.identity.member, self.node.raft.raft_log.committed);
+            self.log_configuration();
+            info!(
+                "{own} [commit: {commit}] restored snapshot [index: {}, term: {}]",
+                snapshot.index, snapshot.term
+            );
+        }
+    }
+
+    fn log_role(&self, cause: Cause, before: &Before) {
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        if let Some(heir) = raft.lead_transferee.filter(|heir| Some(*heir) != before.transferee).map(MemberId)
+        {
+            info!("transferee-member-id" = %heir, "{own} [term {}] starts to transfer leadership to {heir}", raft.term);
+        }
+        if matches!(cause, Cause::Tick) {
+            if self.sent_since(before).iter().any(is_vote_request) {
+                info!("{own} is starting a new election at term {}", before.term);
+            } else if before.role == StateRole::Leader && raft.state != StateRole::Leader {
+                warn!("{own} stepped down to follower since quorum is not active");
+            }
+        }
+        if (raft.state, raft.term) != (before.role, before.term) {
+            let role = match raft.state {
+                StateRole::Follower => "follower",
+                StateRole::PreCandidate => "pre-candidate",
+                StateRole::Candidate => "candidate",
+                StateRole::Leader => "leader",
+            };
+            info!("{own} became {role} at term {}", raft.term);
+        }
+    }
+
+    fn log_sent(&self, cause: Cause, before: &Before) {
+        let (term, own) = (self.node.raft.term, self.board.identity.member);
+        for message in self.sent_since(before) {
+            let to = MemberId(message.to);
+            if is_vote_request(message) {
+                let name =
+                    if message.msg_type == MessageType::MsgRequestVote { "MsgVote" } else { "MsgPreVote" };
+                info!("remote-peer-id" = %to, "{own} [logterm: {}, index: {}] sent {name} request to {to} at term {term}", message.log_term, message.index);
+            } else if message.msg_type == MessageType::MsgTimeoutNow {
+                match cause {
+                    Cause::Received(Received { kind: raftpb::MessageType::MsgAppResp, .. }) => {
+                        info!("remote-peer-id" = %to, "{own} sent MsgTimeoutNow to {to} after received MsgAppResp")
+                    }
+                    _ => {
+                        info!("remote-peer-id" = %to, "{own} sends MsgTimeoutNow to {to} immediately as {to} already has up-to-date log")
+                    }
+                }
+            }
+        }
+    }
+
+    fn log_leader(&self, cause: Cause, before: &Before) {
+        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (old, new, term) = (MemberId(before.leader), MemberId(raft.leader_id), raft.term);
+        if old == new {
+            return;
+        }
+        if old.0 == raft::INVALID_ID {
+            info!("leader-id" = %new, term, "raft.node: {own} elected leader {new} at term {term}");
+            return;
+        }
+        let reason = match cause {
+            Cause::Tick if old == own => "a majority has not answered for an election timeout",
+            Cause::Tick => "the leader has sent nothing for an election timeout",
+            Cause::Own => "this member has been removed, or is the only voter left",
+            Cause::Received(_) if before.transferee.is_some() => "this member has handed over the lead",
+            Cause::Received(Received { kind: raftpb::MessageType::MsgTimeoutNow, .. }) => {
+                "the leader is handing over to this member"
+            }
+            Cause::Received(Received { kind: raftpb::MessageType::MsgVote, .. }) => {
+                "a peer has begun an election"
+            }
+            Cause::Received(_) => "a peer is at a later term",
+        };
+        let peer = match cause {
+            Cause::Received(received) => Some(tracing::field::display(received.from)),
+            Cause::Tick | Cause::Own => None,
+        };
+        if new.0 == raft::INVALID_ID {
+            warn!("old-leader-id" = %old, term, reason, "remote-peer-id" = peer, "raft.node: {own} lost leader {old} at term {term}");
+        } else {
+            info!("old-leader-id" = %old, "leader-id" = %new, term, reason, "raft.node: {own} changed leader from {old} to {new} at term {term}");
+        }
+    }
+
+    fn sent_since(&self, before: &Before) -> &[Message] {
+        self.node.raft.msgs.get(before.messages..).unwrap_or_default()
+    }
+}
+
+fn is_vote_request(message: &Message) -> bool {
+    matches!(message.msg_type, MessageType::MsgRequestVote | MessageType::MsgRequestPreVote)
+}

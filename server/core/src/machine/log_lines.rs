@@ -1,0 +1,77 @@
+//! What the log says about writes: each change to accounts, and each refusal.
+
+use retcd_formats::Refusal;
+use retcd_formats::logpb::logged_request::Admin;
+use tracing::info;
+
+use crate::request_text::{of_name, of_write};
+use crate::{Auth, Caller, Write};
+
+/// For a write that was refused, whether in apply or before it was proposed.
+pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
+    // Clients that compact side by side meet this all the time, and etcd does not log it either.
+    if refusal != Refusal::Compacted {
+        tracing::warn!(request = of_write(write), user = name_of(caller), error = %refusal, "failed to apply request");
+    }
+}
+
+/// For a request that has been applied. `auth` is the state after it.
+pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &Auth) {
+    let by = name_of(caller);
+    let roles = |user: &[u8]| {
+        Vec::from_iter(auth.roles_of(user).unwrap_or_default().iter().map(|role| of_name(role)))
+    };
+    match request {
+        Admin::AuthEnable(_) => info!(by, "enabled authentication"),
+        Admin::AuthDisable(_) => info!(by, "disabled authentication"),
+        Admin::UserAdd(add) => info!("user-name" = of_name(&add.name), by, "added a user"),
+        Admin::UserDelete(user) => info!("user-name" = of_name(&user.name), by, "deleted a user"),
+        Admin::UserChangePassword(change) => info!(
+            "user-name" = of_name(&change.name),
+            "user-roles" = ?roles(&change.name),
+            by,
+            "changed a password of a user"
+        ),
+        Admin::UserGrantRole(grant) => info!(
+            "user-name" = of_name(&grant.user),
+            "user-roles" = ?roles(&grant.user),
+            "added-role-name" = of_name(&grant.role),
+            by,
+            "granted a role to a user"
+        ),
+        Admin::UserRevokeRole(revoke) => info!(
+            "user-name" = of_name(&revoke.name),
+            "new-user-roles" = ?roles(&revoke.name),
+            "revoked-role-name" = of_name(&revoke.role),
+            by,
+            "revoked a role from a user"
+        ),
+        Admin::RoleAdd(role) => info!("role-name" = of_name(&role.name), by, "created a role"),
+        Admin::RoleDelete(named) => info!("role-name" = of_name(&named.role), by, "deleted a role"),
+        Admin::RoleGrantPermission(grant) => {
+            let Some(permission) = &grant.perm else { return };
+            // etcd calls the role a user here, and searches for its line must still match.
+            info!(
+                "user-name" = of_name(&grant.name),
+                "role-name" = of_name(&grant.name),
+                "permission-name" = permission.perm_type().as_str_name(),
+                key = of_name(&permission.key),
+                "range-end" = of_name(&permission.range_end),
+                by,
+                "granted/updated a permission to a user"
+            );
+        }
+        Admin::RoleRevokePermission(revoke) => info!(
+            "role-name" = of_name(&revoke.role),
+            key = of_name(&revoke.key),
+            "range-end" = of_name(&revoke.range_end),
+            by,
+            "revoked a permission on range"
+        ),
+        _ => {}
+    }
+}
+
+fn name_of(caller: Caller<'_>) -> Option<String> {
+    if caller.name.is_empty() { None } else { Some(of_name(caller.name)) }
+}

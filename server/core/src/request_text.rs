@@ -1,0 +1,283 @@
+//! A request as the log shows it, in the form that etcd uses: its keys and names, and never a value or a password.
+//!
+//! Every call is described before anyone knows whether it will be slow, so this is kept cheap: the text is bounded,
+//! and a plain key is copied in one piece.
+
+use std::fmt::Write as _;
+
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest};
+use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::{Payload, raftpb};
+
+use crate::Write;
+
+/// A longer key or name is cut here, and followed by `...`.
+const NAME_BYTES_MAX: usize = 256;
+/// No further operation of a transaction is shown once the text is this long. That also bounds the recursion.
+const TEXT_BYTES_MAX: usize = 1024;
+
+struct Text(String);
+
+pub fn of_range(range: &RangeRequest) -> String {
+    Text::build(|text| text.range(range))
+}
+
+pub fn of_txn(txn: &TxnRequest) -> String {
+    Text::build(|text| text.txn(txn))
+}
+
+pub fn of_write(write: Write<'_>) -> String {
+    Text::build(|text| match write {
+        Write::Store(request) => text.store(request),
+        Write::Admin(request) => text.admin(request),
+    })
+}
+
+/// `None` for an entry that holds no request.
+pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
+    let described = Payload::visit(entry, |payload| {
+        let Payload::Request(request) = payload else { return None };
+        let write = request.store.as_ref().map(Write::Store).or(request.admin.as_ref().map(Write::Admin));
+        write.map(of_write)
+    });
+    described.ok()?
+}
+
+/// A key or a name for a field of its own. Bytes that are not UTF-8 become `\xNN`; the log escapes the rest.
+pub fn of_name(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name[..name.len().min(NAME_BYTES_MAX)].utf8_chunks() {
+        text.push_str(chunk.valid());
+        _ = write!(text, "{}", chunk.invalid().escape_ascii());
+    }
+    if name.len() > NAME_BYTES_MAX {
+        text.push_str("...");
+    }
+    text
+}
+
+impl Text {
+    fn build(describe: impl FnOnce(&mut Text)) -> String {
+        let mut text = Text(String::with_capacity(128));
+        describe(&mut text);
+        text.0
+    }
+
+    fn store(&mut self, request: &Store) {
+        match request {
+            Store::Range(range) => self.nested("range", |text| text.range(range)),
+            Store::Put(put) => self.nested("put", |text| text.put(put)),
+            Store::DeleteRange(delete) => self.nested("delete_range", |text| text.delete_range(delete)),
+            Store::Txn(txn) => self.nested("txn", |text| text.txn(txn)),
+            Store::Compaction(compaction) => {
+                self.nested("compaction", |text| text.number("revision", compaction.revision))
+            }
+            Store::LeaseGrant(grant) => self.nested("lease_grant", |text| {
+                text.number("ttl", grant.ttl);
+                text.lease(grant.id);
+            }),
+            Store::LeaseRevoke(revoke) => self.nested("lease_revoke", |text| text.lease(revoke.id)),
+            Store::Alarm(alarm) => self.nested("alarm", |text| {
+                text.word("action", alarm.action().as_str_name());
+                text.word("alarm", alarm.alarm().as_str_name());
+            }),
+            Store::LeaseCheckpoint(_) => self.nested("lease_checkpoint", |_| {}),
+            Store::V2(_) => self.nested("v2", |_| {}),
+        }
+    }
+
+    fn admin(&mut self, request: &Admin) {
+        let (kind, user, role): (_, &[u8], &[u8]) = match request {
+            Admin::AuthEnable(_) => ("auth_enable", b"", b""),
+            Admin::AuthDisable(_) => ("auth_disable", b"", b""),
+            Admin::AuthStatus(_) => ("auth_status", b"", b""),
+            Admin::Authenticate(login) => ("authenticate", &login.name, b""),
+            Admin::UserAdd(add) => ("auth_user_add", &add.name, b""),
+            Admin::UserDelete(user) => ("auth_user_delete", &user.name, b""),
+            Admin::UserGet(user) => ("auth_user_get", &user.name, b""),
+            Admin::UserChangePassword(change) => ("auth_user_change_password", &change.name, b""),
+            Admin::UserGrantRole(grant) => ("auth_user_grant_role", &grant.user, &grant.role),
+            Admin::UserRevokeRole(revoke) => ("auth_user_revoke_role", &revoke.name, &revoke.role),
+            Admin::UserList(_) => ("auth_user_list", b"", b""),
+            Admin::RoleList(_) => ("auth_role_list", b"", b""),
+            Admin::RoleAdd(role) => ("auth_role_add", b"", &role.name),
+            Admin::RoleDelete(named) => ("auth_role_delete", b"", &named.role),
+            Admin::RoleGet(named) => ("auth_role_get", b"", &named.role),
+            Admin::RoleGrantPermission(grant) => ("auth_role_grant_permission", b"", &grant.name),
+            Admin::RoleRevokePermission(revoke) => ("auth_role_revoke_permission", b"", &revoke.role),
+            Admin::ClusterVersionSet(_) => ("cluster_version_set", b"", b""),
+            Admin::MemberAttributesSet(_) => ("cluster_member_attr_set", b"", b""),
+            Admin::DowngradeSet(_) => ("downgrade_info_set", b"", b""),
+            Admin::DowngradeVersionTest(_) => ("downgrade_version_test", b"", b""),
+        };
+        self.nested(kind, |text| {
+            text.quoted("name", user);
+            text.quoted("role", role);
+        });
+    }
+
+    fn range(&mut self, range: &RangeRequest) {
+        self.quoted("key", &range.key);
+        self.quoted("range_end", &range.range_end);
+        self.number("limit", range.limit);
+        self.number("revision", range.revision);
+        if range.sort_order != 0 || range.sort_target != 0 {
+            self.word("sort_order", range.sort_order().as_str_name());
+            self.word("sort_target", range.sort_target().as_str_name());
+        }
+        self.flag("serializable", range.serializable);
+        self.flag("keys_only", range.keys_only);
+        self.flag("count_only", range.count_only);
+        self.number("min_mod_revision", range.min_mod_revision);
+        self.number("max_mod_revision", range.max_mod_revision);
+        self.number("min_create_revision", range.min_create_revision);
+        self.number("max_create_revision", range.max_create_revision);
+    }
+
+    fn put(&mut self, put: &PutRequest) {
+        self.quoted("key", &put.key);
+        self.number("value_size", put.value.len() as i64);
+        self.lease(put.lease);
+        self.flag("prev_kv", put.prev_kv);
+    }
+
+    fn delete_range(&mut self, delete: &DeleteRangeRequest) {
+        self.quoted("key", &delete.key);
+        self.quoted("range_end", &delete.range_end);
+        self.flag("prev_kv", delete.prev_kv);
+    }
+
+    fn txn(&mut self, txn: &TxnRequest) {
+        self.list("compare", &txn.compare, Text::compare);
+        for (branch, operations) in [("success", &txn.success), ("failure", &txn.failure)] {
+            self.list(branch, operations, |text, operation| match &operation.request {
+                Some(Request::RequestRange(range)) => text.nested("request_range", |text| text.range(range)),
+                Some(Request::RequestPut(put)) => text.nested("request_put", |text| text.put(put)),
+                Some(Request::RequestDeleteRange(delete)) => {
+                    text.nested("request_delete_range", |text| text.delete_range(delete))
+                }
+                Some(Request::RequestTxn(txn)) => text.nested("request_txn", |text| text.txn(txn)),
+                None => {}
+            });
+        }
+    }
+
+    /// What it is compared with is left out, since that may be a value.
+    fn compare(&mut self, compare: &Compare) {
+        self.word("target", compare.target().as_str_name());
+        self.quoted("key", &compare.key);
+        self.quoted("range_end", &compare.range_end);
+    }
+
+    fn list<T>(&mut self, field: &str, items: &[T], describe: impl Fn(&mut Text, &T)) {
+        for (shown, item) in items.iter().enumerate() {
+            if self.0.len() >= TEXT_BYTES_MAX {
+                self.begin(field);
+                _ = write!(self.0, "<{} more>", items.len() - shown);
+                return;
+            }
+            self.nested(field, |text| describe(text, item));
+        }
+    }
+
+    fn nested(&mut self, field: &str, describe: impl FnOnce(&mut Text)) {
+        self.word(field, "<");
+        describe(self);
+        self.0.push('>');
+    }
+
+    /// Like the other kinds of field, it is left out if it has its default.
+    fn quoted(&mut self, field: &str, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        self.word(field, "\"");
+        let shown = &bytes[..bytes.len().min(NAME_BYTES_MAX)];
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
+        match str::from_utf8(shown) {
+            Ok(plain) if shown.iter().all(is_plain) => self.0.push_str(plain),
+            _ => self.0.extend(shown.escape_ascii().map(char::from)),
+        }
+        self.0.push_str(if shown.len() < bytes.len() { "\"..." } else { "\"" });
+    }
+
+    fn number(&mut self, field: &str, number: i64) {
+        if number != 0 {
+            self.begin(field);
+            _ = write!(self.0, "{number}");
+        }
+    }
+
+    /// In hexadecimal, as etcdctl shows and takes it.
+    fn lease(&mut self, id: i64) {
+        if id != 0 {
+            self.begin("lease");
+            _ = write!(self.0, "{id:x}");
+        }
+    }
+
+    fn flag(&mut self, field: &str, is_set: bool) {
+        if is_set {
+            self.word(field, "true");
+        }
+    }
+
+    fn word(&mut self, field: &str, word: &str) {
+        self.begin(field);
+        self.0.push_str(word);
+    }
+
+    fn begin(&mut self, field: &str) {
+        if !self.0.is_empty() && !self.0.ends_with('<') {
+            self.0.push(' ');
+        }
+        self.0.push_str(field);
+        self.0.push(':');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use retcd_formats::etcdserverpb::RequestOp;
+    use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
+    use retcd_formats::logpb::UserAdd;
+
+    use super::*;
+
+    fn put(key: &[u8]) -> RequestOp {
+        let put =
+            PutRequest { key: key.to_vec().into(), value: "secret".into(), lease: 31, ..Default::default() };
+        RequestOp { request: Some(Request::RequestPut(put)) }
+    }
+
+    #[test]
+    fn keys_are_escaped_and_values_and_passwords_are_left_out() {
+        let compare = Compare {
+            key: "a".into(),
+            target: CompareTarget::Value.into(),
+            target_union: Some(TargetUnion::Value("secret".into())),
+            ..Default::default()
+        };
+        let txn = TxnRequest { compare: vec![compare], success: vec![put(b"\"\n\xff")], failure: Vec::new() };
+        assert_eq!(
+            of_txn(&txn),
+            r#"compare:<target:VALUE key:"a"> success:<request_put:<key:"\"\n\xff" value_size:6 lease:1f>>"#
+        );
+        let add = UserAdd { name: "app".into(), password: "secret".into(), ..Default::default() };
+        assert_eq!(of_write(Write::Admin(&Admin::UserAdd(add))), r#"auth_user_add:<name:"app">"#);
+        assert_eq!(of_name(b"caf\xc3\xa9\xff"), "caf\u{e9}\\xff");
+    }
+
+    #[test]
+    fn the_text_is_bounded_however_large_or_deep_the_request() {
+        let mut txn = TxnRequest { success: vec![put(&[0xff; 100_000]); 128], ..Default::default() };
+        assert!(of_txn(&txn).ends_with(r#"\xff"... value_size:6 lease:1f>> success:<127 more>"#));
+        for _ in 0..500 {
+            let nested = RequestOp { request: Some(Request::RequestTxn(txn)) };
+            txn = TxnRequest { failure: vec![nested], ..Default::default() };
+        }
+        assert!(of_txn(&txn).len() < 2 * TEXT_BYTES_MAX);
+        assert_eq!(of_name(&[b'n'; 30_000]).len(), NAME_BYTES_MAX + "...".len());
+    }
+}

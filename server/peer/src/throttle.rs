@@ -1,0 +1,25 @@
+//! A refused peer dials again twenty times a second. Each kind of refusal is logged far less often.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    pub const fn new() -> Throttle {
+        Throttle(Mutex::new(None))
+    }
+
+    /// Whether a line may be logged now. If so, the next must wait.
+    pub fn admits(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= INTERVAL);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+}
