@@ -2,6 +2,7 @@
 
 mod certificates;
 mod discovery;
+mod grpc_headers;
 mod proxy;
 
 use std::net::TcpStream;
