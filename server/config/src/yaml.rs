@@ -30,8 +30,23 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Node, String> {
     }
     let first_document = || yaml_serde::Deserializer::from_str(&text).next().ok_or("it holds no document");
     let reader = ShapeReader { expanded_bytes: &Cell::new(0) };
-    let shape = reader.deserialize(first_document()?).map_err(|cause| cause.to_string())?;
+    let shape = reader.deserialize(first_document()?).map_err(|cause| explain(&cause, &text))?;
     shape.deserialize(first_document()?).map_err(|cause| cause.to_string())
+}
+
+/// The library's message does not name what pasting from a web page leaves behind, and an editor hides it.
+fn explain(cause: &yaml_serde::Error, text: &str) -> String {
+    for (line, number) in text.lines().zip(1..) {
+        let fault = match line.trim_start_matches(' ') {
+            line if line.starts_with('#') || line.trim().is_empty() => continue,
+            line if line.starts_with('\t') => "is indented with a tab; use spaces",
+            line if line.contains('\u{a0}') => "has a no-break space; type a plain one",
+            line if line.starts_with("```") => "is a Markdown fence; remove it",
+            _ => continue,
+        };
+        return format!("{cause}. Line {number} {fault}");
+    }
+    cause.to_string()
 }
 
 enum Shape {

@@ -159,6 +159,9 @@ fn a_bad_file_names_the_cause() {
     let bomb: String = (1..30).map(|n| format!("k{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     for (text, cause) in [
         ("name: a\nmax-wals: 1: 2", "line 2"),
+        ("socket-options:\n\treuse-port: true", "Line 2 is indented with a tab"),
+        ("name:\u{a0}a\nmax-wals: 1", "Line 1 has a no-break space"),
+        ("```yaml\nname: a\n```", "Line 1 is a Markdown fence"),
         ("ETCD_NAME=a", "key: value"),
         ("max-wals: lots", "for max-wals in"),
         ("name: [a, b]", "name cannot hold a list"),

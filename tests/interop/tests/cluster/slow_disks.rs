@@ -92,3 +92,15 @@ fn a_leader_that_is_behind_renews_no_lease_whose_revocation_was_answered() {
     client.answer(client.lease().lease_revoke(LeaseRevokeRequest { id }));
     assert_eq!(client.renew(id, 2 * STALL).ok(), Some(0));
 }
+
+#[test]
+fn only_with_unsafe_no_fsync_is_a_write_answered_while_syncs_hang() {
+    for version in [RETCD, "3.7"] {
+        let is_answered = |flags: &[&str]| {
+            let cluster = Cluster::of(&[version], flags);
+            let (_stall, client) = (Stall::of(&cluster[0], 2 * STALL), cluster.client(0));
+            client.attempt(STALL, client.kv().put(put("k", "v"))).is_ok()
+        };
+        assert_eq!([is_answered(&[]), is_answered(&["--unsafe-no-fsync"])], [false, true], "{version}");
+    }
+}
