@@ -94,7 +94,7 @@ impl Member {
             let _beside_raft = running.raft_runtime.enter();
             listeners.peers.serve(Arc::new(peer_routes), &peers)?;
         }
-        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config));
+        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.seats, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
         let leases = api.leases.clone();

@@ -10,6 +10,7 @@ use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
 use crate::reload::{Paths, Store, Trust};
 use crate::settings::TlsSettings;
 use crate::sni::SniFilter;
+use crate::status::FileStatus;
 use crate::verify::Allowed;
 use crate::{Audience, Error, Stream, address, require};
 
@@ -43,6 +44,10 @@ impl Acceptor {
             allowed: Arc::new(Allowed::of(settings)),
             checks_address: audience == Audience::Peers && !settings.skip_client_san_verification,
         })
+    }
+
+    pub async fn files(&self) -> Vec<FileStatus> {
+        self.store.files().await
     }
 
     /// `from` is `None` on a Unix socket. The caller bounds the wait. Files and DNS are left to other threads.

@@ -9,6 +9,7 @@ use crate::chain::Anchors;
 use crate::files::{FromFiles, Identity};
 use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
+use crate::status::first_expiry;
 use crate::verify::{Allowed, check_host};
 use crate::{Audience, Error, Stream};
 
@@ -87,6 +88,6 @@ pub fn days_left<S>(to_server: &Stream<S>) -> Result<i32, Error> {
 
 fn days_until_one_expires<'a>(chain: impl Iterator<Item = &'a Certificate>) -> i32 {
     let now = ASN1Time::now().timestamp();
-    let days = chain.map(|link| (link.validity.not_after.timestamp() - now).div_euclid(DAY_SECS));
-    days.min().and_then(|days| days.try_into().ok()).unwrap_or(i32::MAX)
+    let days = first_expiry(chain).map(|expiry| (expiry - now).div_euclid(DAY_SECS));
+    days.and_then(|days| days.try_into().ok()).unwrap_or(i32::MAX)
 }

@@ -9,6 +9,7 @@ use crate::handshake;
 use crate::protocol::{HTTP1, HTTP2, Protocol};
 use crate::reload::{Paths, Store, Trust};
 use crate::settings::TlsSettings;
+use crate::status::FileStatus;
 use crate::verify::Allowed;
 use crate::{Error, Stream, require};
 
@@ -53,6 +54,10 @@ impl Connector {
         let paths = Paths { revocations: settings.crl_file.clone(), ..paths };
         let store = Store::load(paths, Protocol::new(HTTP1).limited_by(settings)?)?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::new(Allowed::of(settings)) })
+    }
+
+    pub async fn files(&self) -> Vec<FileStatus> {
+        self.store.files().await
     }
 
     /// `host` is the name or address that the certificate must be valid for. The caller bounds the wait.

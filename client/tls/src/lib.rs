@@ -40,6 +40,7 @@ mod self_signed;
 mod settings;
 mod signing;
 mod sni;
+mod status;
 mod system_anchors;
 mod tickets;
 mod verify;
@@ -51,6 +52,7 @@ pub use protocol::is_offered;
 pub use self_signed::SelfSigned;
 pub use settings::{TlsSettings, TlsVersion};
 pub use sni::{SniFilter, hides_server_name};
+pub use status::FileStatus;
 pub use tokio_rustls::TlsStream as Stream;
 pub use verify::verify_client_chain;
 

@@ -11,6 +11,7 @@ use crate::chain::Anchors;
 use crate::files::{Contents, FromFiles, Identity, read_all};
 use crate::protocol::Protocol;
 use crate::revocations::Revocations;
+use crate::status::{FileStatus, Monitored};
 use crate::system_anchors::SystemAnchors;
 use crate::tickets::TicketKey;
 
@@ -63,6 +64,8 @@ struct Source<T, const N: usize> {
     /// Contents are compared, not times, which a quick rewrite or a swapped link can leave the same.
     last_read: Result<[Contents; N], Error>,
     last_good: Arc<T>,
+    /// Whether `last_read` could not be used.
+    is_stale: bool,
 }
 
 impl Trust {
@@ -113,6 +116,19 @@ impl Store {
         }
         Arc::clone(&self.latest.read().unwrap_or_else(PoisonError::into_inner))
     }
+
+    /// Reads the files first, so that a renewal shows although nobody has connected since. While the disk
+    /// hangs, nothing is known.
+    pub async fn files(&self) -> Vec<FileStatus> {
+        self.current().await;
+        let Ok(sources) = tokio::time::timeout(READ_TIME_MAX, self.sources.lock()).await else {
+            return Vec::new();
+        };
+        let identity = sources.identity.as_ref().map(Source::status);
+        let anchors = sources.anchors.as_ref().map(Source::status);
+        let revocations = sources.revocations.as_ref().map(Source::status);
+        [identity, anchors, revocations].into_iter().flatten().collect()
+    }
 }
 
 impl Sources {
@@ -147,10 +163,19 @@ impl Sources {
     }
 }
 
-impl<T: FromFiles<N>, const N: usize> Source<T, N> {
+impl<T: FromFiles<N> + Monitored, const N: usize> Source<T, N> {
+    fn status(&self) -> FileStatus {
+        self.last_good.status(&self.paths[0], self.is_stale)
+    }
+
     fn load(paths: [PathBuf; N]) -> Result<Self, Error> {
         let contents = read_all(paths.each_ref().map(PathBuf::as_path))?;
-        Ok(Source { last_good: Arc::new(T::parse(&contents)?), last_read: Ok(contents), paths })
+        Ok(Source {
+            last_good: Arc::new(T::parse(&contents)?),
+            last_read: Ok(contents),
+            is_stale: false,
+            paths,
+        })
     }
 
     fn refresh(&mut self) -> bool {
@@ -165,7 +190,9 @@ impl<T: FromFiles<N>, const N: usize> Source<T, N> {
             files.iter().try_for_each(Contents::require_whole)?;
             T::parse(files)
         };
-        match self.last_read.as_ref().map_err(Error::clone).and_then(parse_whole) {
+        let parsed = self.last_read.as_ref().map_err(Error::clone).and_then(parse_whole);
+        self.is_stale = parsed.is_err();
+        match parsed {
             Ok(parsed) => {
                 tracing::info!(path = %paths[0].display(), "reloaded a TLS file");
                 self.last_good = Arc::new(parsed);

@@ -12,7 +12,7 @@ use retcd_mvcc::Committed;
 
 use crate::machine::{Circumstances, Machine, Outcome};
 use crate::peer_roll::PeerRoll;
-use crate::{Board, Cluster, Halt, Notice, Outbox, RaftInput, Request, Settings, Stage, StorageInput};
+use crate::{Board, Cluster, Halt, Notice, Outbox, RaftInput, Request, Settings, Stage, StorageInput, Work};
 
 /// Apply pauses while the committer has this much to write.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
@@ -172,6 +172,7 @@ impl Applier {
                     "applying snapshot"
                 );
                 self.wait = Some(Wait::Install);
+                self.board.post_installing(true);
                 out.storage.push(StorageInput::Install(snapshot));
             }
             ApplyInput::SendSnapshot(mut message) => {
@@ -226,7 +227,12 @@ impl Applier {
         let mut first_unapplied = None;
         for (position, entry) in entries.iter().enumerate() {
             let (id, result) = match self.machine.apply(entry, circumstances)? {
-                Outcome::Answer { id, result } => (id, result),
+                Outcome::Answer { id, operation, result } => {
+                    if let Some(operation) = operation {
+                        count_applied(operation, result.is_ok(), out);
+                    }
+                    (id, result)
+                }
                 Outcome::Changed { id, answer, change } => {
                     batch.changes.push(change);
                     (id, Ok(answer.into()))
@@ -340,6 +346,7 @@ impl Applier {
             self.machine.alarms = alarms;
         }
         self.wait = None;
+        self.board.post_installing(false);
         self.overlay_bytes = 0;
         self.last_snapshot = (index, Some(now));
         // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been
@@ -360,5 +367,16 @@ impl Applier {
             "applied snapshot"
         );
         Ok(())
+    }
+}
+
+fn count_applied(operation: &'static str, succeeded: bool, out: &mut Outbox) {
+    if let Some(Notice::Did(Work::Apply { operation: last, succeeded: last_succeeded, count })) =
+        out.notices.last_mut()
+        && (*last, *last_succeeded) == (operation, succeeded)
+    {
+        *count += 1;
+    } else {
+        out.notices.push(Notice::Did(Work::Apply { operation, succeeded, count: 1 }));
     }
 }

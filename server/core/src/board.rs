@@ -1,7 +1,8 @@
 //! What any thread may read of a running member, without a lock and without asking a stage.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
@@ -48,6 +49,8 @@ pub struct Board {
     pub revocations: Revocations,
     state: ArcSwap<State>,
     peer_programs: ArcSwap<PeerPrograms>,
+    follower_lags: ArcSwap<BTreeMap<MemberId, u64>>,
+    is_installing: AtomicBool,
     term: AtomicU64,
     leader: AtomicU64,
     commit: AtomicU64,
@@ -67,6 +70,8 @@ impl Board {
             revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
             peer_programs: ArcSwap::default(),
+            follower_lags: ArcSwap::default(),
+            is_installing: AtomicBool::new(false),
             term,
             leader,
             commit,
@@ -81,6 +86,16 @@ impl Board {
 
     pub fn peer_programs(&self) -> Arc<PeerPrograms> {
         self.peer_programs.load_full()
+    }
+
+    /// How many committed entries each other member lacked at the last tick. It is empty unless this one leads.
+    pub fn follower_lags(&self) -> Arc<BTreeMap<MemberId, u64>> {
+        self.follower_lags.load_full()
+    }
+
+    /// Whether apply waits for the db of a snapshot to be put in place.
+    pub fn is_installing(&self) -> bool {
+        self.is_installing.load(Ordering::Relaxed)
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -123,6 +138,14 @@ impl Board {
 
     pub(crate) fn post_peer_programs(&self, programs: PeerPrograms) {
         self.peer_programs.store(Arc::new(programs));
+    }
+
+    pub(crate) fn post_follower_lags(&self, lags: BTreeMap<MemberId, u64>) {
+        self.follower_lags.store(Arc::new(lags));
+    }
+
+    pub(crate) fn post_installing(&self, is_installing: bool) {
+        self.is_installing.store(is_installing, Ordering::Relaxed);
     }
 
     /// Must be called before any message or entry that depends on these values leaves Raft.

@@ -61,7 +61,15 @@ pub enum Notice {
 /// The slow work that a step did, for a driver that times its steps.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
-    WalSync { bytes: usize },
+    WalSync {
+        bytes: usize,
+    },
+    /// `count` requests in a row that were of one kind, and all succeeded or all failed.
+    Apply {
+        operation: &'static str,
+        succeeded: bool,
+        count: u32,
+    },
     Commit,
     Compaction(Swept),
     Snapshot,

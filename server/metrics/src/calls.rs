@@ -15,6 +15,8 @@ crate::metrics! {
         "Calls, by the API version that the client names.";
     REQUEST_SECONDS: HistogramVec "etcd_server_request_duration_seconds" ["type", "success"] (0.001, 14)
         "Time to answer a request that reads or changes the store.";
+    RANGE_SECONDS: HistogramVec "etcd_server_range_duration_seconds" ["success"] (0.0001, 20)
+        "Time to read a range, without the wait for a quorum. A large one counts until its answer begins.";
     RANGES: IntCounter "etcd_mvcc_range_total" "Range requests served.";
     HEALTH_SUCCESSES: IntCounter "etcd_server_health_success" "Healthy answers to /health.";
     HEALTH_FAILURES: IntCounter "etcd_server_health_failures" "Unhealthy answers to /health.";

@@ -9,6 +9,8 @@ crate::metrics! {
     HEARTBEATS_LATE: IntCounter "etcd_server_heartbeat_send_failures_total"
         "Times that a leader's heartbeat was late by a whole interval.";
     SLOW_APPLIES: IntCounter "etcd_server_slow_apply_total" "Batches that took too long to apply.";
+    APPLY_SECONDS: HistogramVec "etcd_server_apply_duration_seconds" ["version", "op", "success"] (0.0001, 20)
+        "For each request, the time to apply the batch that it was in.";
     PROMOTIONS: IntCounter "etcd_server_learner_promote_successes" "Learners promoted by this leader.";
     PROMOTION_FAILURES: IntCounterVec "etcd_server_learner_promote_failures" ["Reason"] "Promotions refused.";
 
@@ -21,6 +23,8 @@ crate::metrics! {
     BACKUP_SECONDS: Histogram "etcd_disk_backend_snapshot_duration_seconds" (0.01, 17) "Time to send a backup.";
     SNAPSHOT_SECONDS: Histogram "etcd_debugging_snap_save_total_duration_seconds" (0.001, 14)
         "Time to save a Raft snapshot.";
+    SNAPSHOT_SYNC_SECONDS: Histogram "etcd_snap_fsync_duration_seconds" (0.001, 14)
+        "Time to make a Raft snapshot durable, with the commit of the db that it needs.";
     HASH_SECONDS: Histogram "etcd_mvcc_hash_duration_seconds" (0.01, 15) "Time to hash the db.";
     HASH_KV_SECONDS: Histogram "etcd_mvcc_hash_rev_duration_seconds" (0.01, 15) "Time to hash the history.";
     COMPACTED_ROWS: IntCounter "etcd_debugging_mvcc_db_compaction_keys_total" "Rows removed by compaction.";
@@ -38,6 +42,8 @@ crate::metrics! {
     BUDGET_REFUSALS: IntCounterVec "retcd_memory_budget_refusals_total" ["share"]
         "Requests turned away for want of memory.";
 
+    LEASE_TTL_SECONDS: Histogram "etcd_debugging_lease_ttl_total" (1.0, 24)
+        "The time to live of each lease that this member was asked for.";
     LEASES_RENEWED: IntCounter "etcd_debugging_lease_renewed_total" "Leases renewed by this leader.";
     LEASES_EXPIRED: IntCounter "etcd_debugging_server_lease_expired_total" "Leases expired by this leader.";
 }

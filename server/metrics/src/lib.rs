@@ -15,9 +15,25 @@ pub mod proxy;
 pub mod state;
 
 use prometheus::core::Collector;
-pub use prometheus::{Histogram, IntCounter};
+pub use prometheus::{Histogram, IntCounter, IntGauge};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Adds one to a gauge for as long as it lives, so that work which is cancelled is not counted for ever.
+pub struct InFlight(IntGauge);
+
+impl InFlight {
+    pub fn new(gauge: IntGauge) -> InFlight {
+        gauge.inc();
+        InFlight(gauge)
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
 
 /// Every metric of a member, in the text format.
 pub fn render() -> String {

@@ -11,6 +11,12 @@ crate::metrics! {
     ACTIVE: IntGaugeVec "etcd_network_active_peers" ["Local", "Remote"] "Whether a peer is connected.";
     DISCONNECTIONS: IntCounterVec "etcd_network_disconnected_peers_total" ["Local", "Remote"]
         "Times that a peer was lost.";
+    SNAPSHOTS_SENDING: IntGaugeVec "etcd_network_snapshot_send_inflights_total" ["To"] "Snapshots being sent.";
+    SNAPSHOTS_RECEIVING: IntGaugeVec "etcd_network_snapshot_receive_inflights_total" ["From"]
+        "Snapshots being received.";
+    DB_SAVE_SECONDS: Histogram "etcd_snap_db_save_total_duration_seconds" (0.1, 10)
+        "Time to receive, check and save the db of a snapshot.";
+    DB_SYNC_SECONDS: Histogram "etcd_snap_db_fsync_duration_seconds" (0.001, 14) "Time for the last sync of that db.";
     SNAPSHOTS_SENT: IntCounterVec "etcd_network_snapshot_send_success" ["To"] "Snapshots delivered.";
     SNAPSHOT_SEND_FAILURES: IntCounterVec "etcd_network_snapshot_send_failures" ["To"] "Snapshots not delivered.";
     SNAPSHOT_SEND_SECONDS: HistogramVec "etcd_network_snapshot_send_total_duration_seconds" ["To"] (0.1, 10)

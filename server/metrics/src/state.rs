@@ -13,6 +13,11 @@ crate::metrics! {
     IS_LEARNER: IntGauge "etcd_server_is_learner" "Whether this member is a learner.";
     COMMITTED: IntGauge "etcd_server_proposals_committed_total" "The last log index known to be committed.";
     APPLIED: IntGauge "etcd_server_proposals_applied_total" "The last log index applied.";
+    INSTALLING: IntGauge "etcd_server_snapshot_apply_in_progress_total" "Whether a snapshot is being installed.";
+    FOLLOWER_LAG: IntGaugeVec "retcd_follower_lag_entries" ["member", "name"]
+        "Committed entries that a member is not known to have. Only the leader has series.";
+    ALARMS: IntGaugeVec "etcd_debugging_server_alarms" ["server_id", "alarm_type"] "Always 1: each raised alarm.";
+    IS_ALARM_RAISED: IntGaugeVec "retcd_alarm_raised" ["alarm_type"] "Whether any member has an alarm of this type.";
 
     QUOTA_BYTES: IntGauge "etcd_server_quota_backend_bytes" "The db size that raises NOSPACE.";
     DB_BYTES: IntGauge "etcd_mvcc_db_total_size_in_bytes" "The size of the db.";
@@ -36,6 +41,15 @@ crate::metrics! {
 
     BUDGET_BYTES: IntGaugeVec "retcd_memory_budget_bytes" ["share"] "Each share of the memory budget.";
     BUDGET_BYTES_IN_USE: IntGaugeVec "retcd_memory_budget_in_use_bytes" ["share"] "How much of it is drawn.";
+    CONNECTIONS: IntGaugeVec "retcd_connections" ["port"] "Open connections to the client, peer or metrics ports.";
+    CONNECTIONS_MAX: IntGaugeVec "retcd_connections_limit" ["port"] "The most connections that those ports take.";
+    CONNECTIONS_REFUSED: IntCounterVec "retcd_connections_refused_total" ["port"]
+        "Connections that were refused or closed because of that limit.";
+    TLS_EXPIRY: IntGaugeVec "retcd_tls_expiry_timestamp_seconds" ["kind", "path"]
+        "Unix time at which the first certificate in force from a file expires, or its first CRL is due for an update.";
+    TLS_IS_STALE: IntGaugeVec "retcd_tls_file_stale" ["kind", "path"]
+        "Whether the file has changed and cannot be used, so that what it held before is in force.";
+    TLS_REVOKED: IntGaugeVec "retcd_tls_revoked_certificates" ["path"] "Serial numbers in force from a CRL file.";
     FILES_MAX: IntGauge "os_fd_limit" "The limit on open files.";
     FILES_OPEN: IntGauge "os_fd_used" "Open files.";
 }

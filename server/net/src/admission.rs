@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -35,6 +36,8 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 /// The seats that some listeners share.
 pub struct Admission {
     seats: Arc<Semaphore>,
+    connections_max: usize,
+    refused: AtomicU64,
     strangers: Arc<Strangers>,
     farewells: Arc<Semaphore>,
     explanation: String,
@@ -44,13 +47,29 @@ pub struct Admission {
 impl Admission {
     /// `remedy` says how to get more.
     pub fn new(connections_max: usize, remedy: &str) -> Arc<Admission> {
+        let connections_max = connections_max.min(Semaphore::MAX_PERMITS);
         Arc::new(Admission {
-            seats: Arc::new(Semaphore::new(connections_max.min(Semaphore::MAX_PERMITS))),
+            seats: Arc::new(Semaphore::new(connections_max)),
+            connections_max,
+            refused: AtomicU64::new(0),
             strangers: Arc::default(),
             farewells: Arc::new(Semaphore::new(FAREWELLS_MAX)),
             explanation: format!("too many connections: all {connections_max} are in use; {remedy}"),
             last_complaint: Mutex::new(None),
         })
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections_max - self.seats.available_permits()
+    }
+
+    pub fn connections_max(&self) -> usize {
+        self.connections_max
+    }
+
+    /// How many connections have been refused, or closed to make room.
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
     }
 
     /// Gives the connection a seat, or hands it back if all belong to connections that have identified themselves.
@@ -72,6 +91,7 @@ impl Admission {
             let mut patience = GRACE.saturating_sub(last_active.min(arrival).elapsed());
             if patience.is_zero() {
                 stranger.evict();
+                self.refused.fetch_add(1, Ordering::Relaxed);
                 self.complain(url, format_args!("closed a connection that had not identified itself"));
                 patience = CLOSING_TIME_MAX;
             }
@@ -91,6 +111,7 @@ impl Admission {
 
     /// A TLS connection is only closed: it is not worth a handshake.
     pub(crate) fn turn_away(&self, io: Io, url: &Url, endpoint: &str) {
+        self.refused.fetch_add(1, Ordering::Relaxed);
         self.complain(url, format_args!("rejected connection on {endpoint} endpoint"));
         if !url.is_tls()
             && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned()

@@ -6,7 +6,7 @@ use std::time::Instant;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use retcd_formats::MemberId;
 use retcd_formats::raftpb::Message;
-use retcd_metrics::peers as metrics;
+use retcd_metrics::{InFlight, peers as metrics};
 use retcd_net::{Body, respond};
 use tokio::time::timeout;
 
@@ -106,9 +106,11 @@ impl Transport {
         // Only known ids become labels, or any caller could add series without end.
         let (link, start) = (self.link(sender), Instant::now());
         let from = [link.as_ref().map_or(MemberId::default(), |link| link.id).to_string()];
-        let received = match has_db {
-            true => snapshot::receive(&self.local, body).await,
-            false => self.read_message(body).await,
+        let received = if has_db {
+            let _receiving = InFlight::new(metrics::SNAPSHOTS_RECEIVING.with_label_values(&from));
+            snapshot::receive(&self.local, body).await
+        } else {
+            self.read_message(body).await
         };
         match received {
             Ok(message) => {

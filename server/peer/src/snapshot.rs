@@ -12,7 +12,7 @@ use http::{HeaderValue, Method};
 use retcd_bolt::ReadTx;
 use retcd_formats::MemberId;
 use retcd_formats::raftpb::{Message, MessageType};
-use retcd_metrics::peers as metrics;
+use retcd_metrics::{InFlight, peers as metrics};
 use retcd_net::Body;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -33,7 +33,9 @@ pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
     let (to, bytes, start) = ([link.id.to_string()], db.size_bytes(), Instant::now());
     let index = index_of(&message);
     tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, "sending database snapshot");
+    let sending = InFlight::new(metrics::SNAPSHOTS_SENDING.with_label_values(&to));
     let outcome = post(&link, &message, db).await;
+    drop(sending);
     link.local.host.report_snapshot(link.id, outcome.is_ok());
     match outcome {
         Ok(()) => {
@@ -110,6 +112,7 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
 
     let (index, opener) = (index_of(&message), Arc::clone(local));
     tracing::info!("remote-snapshot-sender-id" = %MemberId(message.from()), "incoming-snapshot-index" = index, "receiving database snapshot");
+    let start = Instant::now();
     let mut bytes = 0;
     let mut db = spawn_blocking(move || opener.snaps.receive_db(index)).await?.map_err(io::Error::other)?;
     loop {
@@ -124,9 +127,11 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
     let local = Arc::clone(local);
     let finish = spawn_blocking(move || {
         local.host.check_snapshot(&snapshot, db.path()).map_err(io::Error::other)?;
+        let _timer = metrics::DB_SYNC_SECONDS.start_timer();
         db.finish().map_err(io::Error::other)
     });
     finish.await??;
+    metrics::DB_SAVE_SECONDS.observe(start.elapsed().as_secs_f64());
     tracing::info!("incoming-snapshot-index" = index, bytes, "saved database snapshot to disk");
     Ok(message)
 }

@@ -1,5 +1,8 @@
 //! The KV service. Reads are answered on the caller's task from a view; writes go through the log.
 
+use std::sync::LazyLock;
+use std::time::Instant;
+
 use bytes::Bytes;
 use retcd_config::Config;
 use retcd_core::request_text;
@@ -8,6 +11,7 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
+use retcd_metrics::Histogram;
 use retcd_mvcc::{Listing, validate};
 use retcd_net::Unsent;
 use tokio::time::timeout;
@@ -26,6 +30,11 @@ const SMALL_TXN_BYTES: usize = 1024;
 const SMALL_DECODED_TXN_BYTES: usize = 64 << 10;
 /// An invalid transaction is still decoded up to this size, so that it gets the very error that etcd gives.
 const INVALID_TXN_BYTES_MAX: usize = 1 << 20;
+
+/// The series for failures and for successes. Looking one up for each read would cost more than timing it.
+static RANGE_SECONDS: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
+    ["false", "true"].map(|success| retcd_metrics::calls::RANGE_SECONDS.with_label_values(&[success]))
+});
 
 #[derive(Clone)]
 pub struct Kv {
@@ -57,6 +66,13 @@ impl Kv {
         note_read(|| request_text::of_range(&request));
         let user = self.begin_read(who, request.serializable).await?;
         self.wait_for_client(unsent).await?;
+        let start = Instant::now();
+        let reply = self.read_range(request, user).await;
+        RANGE_SECONDS[usize::from(reply.is_ok())].observe(start.elapsed().as_secs_f64());
+        reply
+    }
+
+    async fn read_range(&self, request: RangeRequest, user: User) -> Result<Reply> {
         if !range::is_plain(&request) {
             return Ok(Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?.into_reply());
         }

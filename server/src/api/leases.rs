@@ -66,10 +66,13 @@ impl Leases {
         while request.id == 0 {
             request.id = self.node.ids.next() as i64 & i64::MAX;
         }
+        let ttl_secs = request.ttl;
         let request = Store::LeaseGrant(request);
         self.quota.check(&request).await?;
         let user = self.access.require_user(who).await?;
-        super::writes::propose_small(&self.node, Change::Store(request), user.caller()).await
+        let answer = super::writes::propose_small(&self.node, Change::Store(request), user.caller()).await?;
+        retcd_metrics::events::LEASE_TTL_SECONDS.observe(ttl_secs as f64);
+        Ok(answer)
     }
 
     pub(super) async fn revoke(&self, who: &Credentials, request: LeaseRevokeRequest) -> Result<Reply> {

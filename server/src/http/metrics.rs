@@ -3,19 +3,25 @@
 use http::Response;
 use parking_lot::Mutex;
 use retcd_config::{Config, Gate};
+use retcd_formats::MemberId;
+use retcd_formats::etcdserverpb::AlarmType;
 use retcd_metrics::{IntCounter, state as metrics};
 use retcd_net::{Body, respond};
+use retcd_tls::FileStatus;
 
+use crate::listeners::{Seats, Tls};
 use crate::node::Node;
 
 pub struct Scraper {
     node: Node,
+    seats: Seats,
+    tls: Tls,
     /// Two scrapes at once would each add what a counter lacks.
     one_at_a_time: Mutex<()>,
 }
 
 impl Scraper {
-    pub fn new(node: &Node, config: &Config) -> Scraper {
+    pub fn new(node: &Node, config: &Config, seats: Seats, tls: Tls) -> Scraper {
         metrics::BUILD.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         metrics::SERVER_ID.with_label_values(&[node.id().to_string()]).set(1);
         metrics::QUOTA_BYTES.set(config.quota_backend_bytes as i64);
@@ -24,13 +30,18 @@ impl Scraper {
                 .with_label_values(&[gate.name(), gate.stage().name()])
                 .set(config.gate(gate).into());
         }
-        Scraper { node: node.clone(), one_at_a_time: Mutex::new(()) }
+        Scraper { node: node.clone(), seats, tls, one_at_a_time: Mutex::new(()) }
     }
 
-    pub fn scrape(&self) -> Response<Body> {
+    pub async fn scrape(&self) -> Response<Body> {
+        let tls_files = self.tls.files().await;
         let _turn = self.one_at_a_time.lock();
         self.read_cluster();
+        self.read_alarms();
+        self.read_followers();
         self.read_store();
+        self.read_connections();
+        read_tls(&tls_files);
         for share in self.node.budget.shares() {
             metrics::BUDGET_BYTES.with_label_values(&[share.name]).set(share.bytes() as i64);
             metrics::BUDGET_BYTES_IN_USE.with_label_values(&[share.name]).set(share.bytes_in_use() as i64);
@@ -47,6 +58,7 @@ impl Scraper {
         metrics::IS_LEARNER.set(node.is_learner().into());
         metrics::COMMITTED.set(node.board.commit() as i64);
         metrics::APPLIED.set(state.applied as i64);
+        metrics::INSTALLING.set(node.board.is_installing().into());
         metrics::AUTH_REVISION.set(state.auth.revision() as i64);
 
         [&metrics::SERVER_VERSION, &metrics::CLUSTER_VERSION, &metrics::KNOWN_PEERS]
@@ -58,6 +70,37 @@ impl Scraper {
         }
         for member in state.cluster.roster.members.keys() {
             metrics::KNOWN_PEERS.with_label_values(&[node.id().to_string(), member.to_string()]).set(1);
+        }
+    }
+
+    fn read_alarms(&self) {
+        let alarms = &self.node.state().alarms;
+        metrics::ALARMS.reset();
+        for kind in [AlarmType::Nospace, AlarmType::Corrupt] {
+            metrics::IS_ALARM_RAISED.with_label_values(&[kind.as_str_name()]).set(alarms.has(kind).into());
+            for alarm in alarms.list(kind.into()) {
+                metrics::ALARMS
+                    .with_label_values(&[&MemberId(alarm.member_id).to_string(), kind.as_str_name()])
+                    .set(1);
+            }
+        }
+    }
+
+    fn read_followers(&self) {
+        let members = &self.node.state().cluster.roster.members;
+        metrics::FOLLOWER_LAG.reset();
+        for (id, lag) in self.node.board.follower_lags().iter() {
+            let name = members.get(id).map(|member| member.attributes.name.to_string()).unwrap_or_default();
+            metrics::FOLLOWER_LAG.with_label_values(&[id.to_string(), name]).set(*lag as i64);
+        }
+    }
+
+    fn read_connections(&self) {
+        let Seats { clients, peers, metrics: monitoring } = &self.seats;
+        for (port, admission) in [("client", clients), ("peer", peers), ("metrics", monitoring)] {
+            metrics::CONNECTIONS.with_label_values(&[port]).set(admission.connections() as i64);
+            metrics::CONNECTIONS_MAX.with_label_values(&[port]).set(admission.connections_max() as i64);
+            raise(&metrics::CONNECTIONS_REFUSED.with_label_values(&[port]), admission.refused());
         }
     }
 
@@ -83,6 +126,20 @@ impl Scraper {
         metrics::BUDGET_BYTES.with_label_values(&["watches"]).set(self.node.budget.watch_bytes as i64);
         metrics::BUDGET_BYTES_IN_USE.with_label_values(&["watches"]).set(watches.memory_bytes as i64);
         raise(&metrics::WATCH_EVENTS, watches.events_sent);
+    }
+}
+
+fn read_tls(files: &[FileStatus]) {
+    metrics::TLS_EXPIRY.reset();
+    for file in files {
+        let path = file.path.to_string_lossy();
+        metrics::TLS_IS_STALE.with_label_values(&[file.kind, &path]).set(file.is_stale.into());
+        if let Some(expiry) = file.expiry_unix_secs {
+            metrics::TLS_EXPIRY.with_label_values(&[file.kind, &path]).set(expiry);
+        }
+        if let Some(count) = file.revoked_count {
+            metrics::TLS_REVOKED.with_label_values(&[&path]).set(count as i64);
+        }
     }
 }
 

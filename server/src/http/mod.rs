@@ -20,6 +20,7 @@ use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
 use crate::grpc::Grpc;
+use crate::listeners::{Seats, Tls};
 use crate::node::Node;
 
 /// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
@@ -103,15 +104,15 @@ impl WebRoutes {
 }
 
 impl MonitoringRoutes {
-    pub fn new(node: &Node, config: &Config) -> MonitoringRoutes {
-        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config) }
+    pub fn new(node: &Node, config: &Config, seats: Seats, tls: Tls) -> MonitoringRoutes {
+        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config, seats, tls) }
     }
 }
 
 impl Handler for MonitoringRoutes {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
         match request.uri().path() {
-            "/metrics" => self.scraper.scrape(),
+            "/metrics" => self.scraper.scrape().await,
             _ => health::handle(&self.node, &request.into_parts().0).await,
         }
     }

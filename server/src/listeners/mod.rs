@@ -13,7 +13,7 @@ use retcd_net::{
 };
 use retcd_tls::Acceptor;
 
-use self::seats::Seats;
+pub use self::seats::Seats;
 pub use self::tls::{Side, Tls};
 use crate::Error;
 use crate::error::Cause;
@@ -23,6 +23,7 @@ pub struct Listeners {
     pub clients: Ports,
     pub client_http: Ports,
     pub metrics: Ports,
+    pub seats: Seats,
 }
 
 /// The listeners of one flag.
@@ -94,6 +95,7 @@ impl Listeners {
                 ServeOptions { endpoint: "metrics", ..for_clients },
                 &seats.metrics,
             )?,
+            seats,
         })
     }
 
@@ -104,6 +106,7 @@ impl Listeners {
             clients: self.clients.secured(&tls.clients),
             client_http: self.client_http.secured(&tls.clients),
             metrics: self.metrics.secured(&tls.clients),
+            seats: self.seats,
         }
     }
 }

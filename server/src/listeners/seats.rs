@@ -11,7 +11,8 @@ use crate::resources::open_files_max;
 const SPARED_MAX: u64 = 16 << 10;
 const REMEDY: &str = "close some, or raise the limit on open files";
 
-pub(super) struct Seats {
+#[derive(Clone)]
+pub struct Seats {
     pub clients: Arc<Admission>,
     pub peers: Arc<Admission>,
     pub metrics: Arc<Admission>,

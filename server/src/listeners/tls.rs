@@ -1,11 +1,12 @@
 //! TLS for each side, from the flags or from the self-signed files in the data dir.
 
 use retcd_config::{Config, TlsSettings, Url};
-use retcd_tls::{Acceptor, Audience, Connector, SelfSigned};
+use retcd_tls::{Acceptor, Audience, Connector, FileStatus, SelfSigned};
 
 use crate::Error;
 
 /// Each is `None` if it is not needed, or its self-signed certificate is yet to be made.
+#[derive(Clone)]
 pub struct Tls {
     pub clients: Option<Acceptor>,
     pub peers: Option<Acceptor>,
@@ -36,6 +37,18 @@ impl Tls {
                 .transpose()
                 .map_err(Error::refused)?,
         })
+    }
+
+    /// A file that serves several purposes is listed for each.
+    pub async fn files(&self) -> Vec<FileStatus> {
+        let mut files = Vec::new();
+        for acceptor in self.clients.iter().chain(&self.peers) {
+            files.extend(acceptor.files().await);
+        }
+        if let Some(connector) = &self.to_peers {
+            files.extend(connector.files().await);
+        }
+        files
     }
 
     /// Makes the self-signed certificates that are missing. The data dir must be this member's by now.

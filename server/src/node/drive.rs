@@ -290,8 +290,17 @@ fn record(work: Work, took: Duration) {
             }
         }
         Work::Commit => metrics::COMMIT_SECONDS.observe(took.as_secs_f64()),
-        Work::Snapshot => metrics::SNAPSHOT_SECONDS.observe(took.as_secs_f64()),
-
+        Work::Apply { operation, succeeded, count } => {
+            let success = if succeeded { "true" } else { "false" };
+            let series = metrics::APPLY_SECONDS.with_label_values(&["v3", operation, success]);
+            for _ in 0..count {
+                series.observe(took.as_secs_f64());
+            }
+        }
+        Work::Snapshot => {
+            metrics::SNAPSHOT_SECONDS.observe(took.as_secs_f64());
+            metrics::SNAPSHOT_SYNC_SECONDS.observe(took.as_secs_f64());
+        }
         Work::Compaction(swept) => {
             metrics::COMPACTED_ROWS.inc_by(swept.rows_deleted);
             metrics::LAST_COMPACTION

@@ -3,6 +3,7 @@
 mod identities;
 mod like_etcd;
 mod logs;
+mod metrics;
 mod observing;
 mod preflight;
 mod process;

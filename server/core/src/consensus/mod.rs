@@ -129,6 +129,7 @@ impl Stage for Consensus {
             self.next_tick = now + self.settings.tick;
             self.logging(Cause::Tick, Consensus::tick);
             self.logging(Cause::Own, Consensus::hand_over_if_stalled);
+            self.post_follower_lags();
         }
         self.campaign_if_alone();
         if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {

@@ -1,5 +1,7 @@
 //! Turning what raft-rs has ready into effects, without ever waiting for the disk.
 
+use std::collections::BTreeMap;
+
 use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
 use retcd_formats::{MemberId, raftpb, walpb};
@@ -136,6 +138,17 @@ impl Consensus {
             out.notices.push(Notice::LeaderChanged((leader != 0).then_some(MemberId(leader))));
         }
         self.announced = (leader, leading_term);
+    }
+
+    pub(super) fn post_follower_lags(&self) {
+        let raft = &self.node.raft;
+        let mut lags = BTreeMap::new();
+        if raft.state == StateRole::Leader {
+            for (id, progress) in raft.prs().iter().filter(|(id, _)| **id != raft.id) {
+                lags.insert(MemberId(*id), raft.raft_log.committed.saturating_sub(progress.matched));
+            }
+        }
+        self.board.post_follower_lags(lags);
     }
 
     pub(super) fn post_status(&self) {

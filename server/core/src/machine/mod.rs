@@ -6,6 +6,7 @@ mod cluster;
 mod contested;
 mod kv;
 mod log_lines;
+mod operation;
 mod rulings;
 
 use std::sync::Arc;
@@ -47,6 +48,8 @@ pub(crate) enum Outcome {
     Empty,
     Answer {
         id: u64,
+        /// etcd's name for the kind of request, unless it is a v2 request or a change of members.
+        operation: Option<&'static str>,
         result: Result<WriteAnswer, Refusal>,
     },
     Changed {
@@ -177,7 +180,8 @@ impl Machine {
             (Some(request), _) => Write::Store(request),
             (None, Some(request)) if Cluster::is_concerned_by(request) => {
                 self.apply_to_cluster(index, request)?;
-                return Ok(Outcome::Answer { id, result: Ok(WriteAnswer::default()) });
+                let operation = Some(operation::name_of(Write::Admin(request)));
+                return Ok(Outcome::Answer { id, operation, result: Ok(WriteAnswer::default()) });
             }
             (None, Some(request)) => Write::Admin(request),
             (None, None) => {
@@ -207,7 +211,7 @@ impl Machine {
                 (_, Err(refusal)) => log_refusal(write, caller, *refusal),
             }
         }
-        Ok(Outcome::Answer { id, result })
+        Ok(Outcome::Answer { id, operation: Some(operation::name_of(write)), result })
     }
 
     /// `stamp` is `None` when nobody here waits for an answer.
@@ -260,7 +264,7 @@ impl Machine {
             None if request.is_write() => Arc::make_mut(&mut self.cluster).v2_data.apply(request),
             None => {}
         }
-        Ok(Outcome::Answer { id: request.id(), result: Ok(WriteAnswer::default()) })
+        Ok(Outcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
     }
 
     fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), Halt> {
@@ -281,7 +285,7 @@ impl Machine {
             return Outcome::AwaitsPeers;
         };
         if let Err(refusal) = self.update_cluster(|cluster| cluster.change(change, rules)) {
-            return Outcome::Answer { id, result: Err(refusal) };
+            return Outcome::Answer { id, operation: None, result: Err(refusal) };
         }
         let members = self.cluster.roster.members.values().map(Into::into).collect();
         let answer = MemberListResponse { header: circumstances.stamp.map(|stamp| stamp.header(0)), members };

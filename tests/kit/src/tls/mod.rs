@@ -77,7 +77,7 @@ impl Credential {
         own
     }
 
-    /// In DER.
+    /// In DER. It is due for an update at the start of 2030.
     pub fn revocation_list(&self, revoked: &[&Credential], is_version_1: bool) -> Vec<u8> {
         let time = der(0x17, b"200101000000Z");
         let entries =
@@ -87,6 +87,7 @@ impl Credential {
             self.key.identifier(Signing::Sha256),
             self.subject.clone(),
             time,
+            der(0x17, b"300101000000Z"),
             if entries.is_empty() { Vec::new() } else { sequence(&entries) },
         ];
         signed(&fields, &self.key, Signing::Sha256)
