@@ -18,6 +18,7 @@ mod flags;
 mod layout;
 mod progress;
 mod quote;
+mod signals;
 mod template;
 mod value;
 

@@ -33,8 +33,9 @@ impl Endpoint {
         let (is_tls, place) = match trimmed.split_once("://") {
             None => (prefers_tls, trimmed),
             Some((scheme, rest)) => {
-                // As in the Go client, a URL's path means nothing.
-                let place = rest.split_once('/').map_or(rest, |(place, _path)| place);
+                // As in the Go client, a URL's user, path and query mean nothing.
+                let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+                let place = authority.rsplit('@').next().unwrap_or_default();
                 match scheme.to_ascii_lowercase().as_str() {
                     "http" => (false, place),
                     "https" => (true, place),
@@ -71,7 +72,7 @@ mod tests {
             (":2379", false, ("localhost", None, false)),
             (" [::1]:2379", true, ("::1", None, true)),
             ("http://a:1/", true, ("a", None, false)),
-            ("HTTP://a:1/v3", true, ("a", None, false)),
+            ("HTTP://user:password@a:1/v3?x", true, ("a", None, false)),
             ("https://a:1", false, ("a", None, true)),
             ("unix://a:1", false, ("a", Some("a:1"), false)),
             ("unixs:///run/my socket", false, ("localhost", Some("/run/my socket"), true)),

@@ -22,7 +22,13 @@ pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
             .or(target.is_switch().then_some("true"))
             .or_else(|| args.next().map(String::as_str))
             .ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?;
-        entries.push(Entry { target, text: text.into(), source: Source::Flag, place: format!("--{name}") });
+        entries.push(Entry {
+            target,
+            text: text.into(),
+            items: Vec::new(),
+            source: Source::Flag,
+            place: format!("--{name}"),
+        });
     }
     Ok(Some(entries))
 }

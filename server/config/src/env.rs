@@ -20,6 +20,7 @@ pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<
                 entries.push(Entry {
                     target,
                     text: text.clone(),
+                    items: Vec::new(),
                     source: Source::Variable,
                     place: variable.clone(),
                 });

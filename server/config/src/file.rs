@@ -1,6 +1,6 @@
 //! The configuration file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -10,6 +10,8 @@ use crate::yaml::{self, Node};
 use crate::{Error, kind};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
+/// These say where a member's data is, and which ids it gets.
+const IDENTIFYING_KEYS: [&str; 4] = ["name", "data-dir", "wal-dir", "initial-cluster-token"];
 
 #[derive(Default)]
 pub(crate) struct Contents {
@@ -66,7 +68,10 @@ impl Reader<'_> {
 
     fn value(&mut self, key: &str, node: &Node) -> Result<(), String> {
         if key == CLIENT_ALLOWED_CN {
-            self.contents.client_allowed_cns = kind::items(&flatten(key, node)?).map(String::from).collect();
+            self.contents.client_allowed_cns = match node {
+                Node::List(_) => whole_items(node),
+                _ => kind::items(&flatten(key, node)?).map(String::from).collect(),
+            };
             return Ok(());
         }
         let target = Target::named(keys::flag_of(key)).filter(|_| !matches!(key, "version" | "config-file"));
@@ -76,20 +81,21 @@ impl Reader<'_> {
         };
         let place = format!("{key} in {}", self.path.display());
         let proper_place = keys::proper_place(key);
-        let text = match flatten(key, node) {
+        let mut entry =
+            Entry { target, text: String::new(), items: whole_items(node), source: Source::Key, place };
+        entry.text = match flatten(key, node) {
             Ok(text) => text,
             // etcd 3.7 does not read these keys, so what they hold cannot stop it.
-            Err(cause) if proper_place.is_some() || target.is_retired() => {
-                self.warnings.push(format!("{place} is ignored: {cause}"));
+            Err(cause) if proper_place.is_some() || entry.is_ignored_by_newest_etcd() => {
+                self.warnings.push(format!("{} is ignored: {cause}", entry.place));
                 return Ok(());
             }
             Err(cause) => return Err(cause),
         };
-        let is_unset = matches!(node, Node::Null) || (text.is_empty() && !target.takes_empty_text());
-        if is_unset {
+        let is_empty = entry.text.is_empty() && entry.items.is_empty();
+        if matches!(node, Node::Null) || (is_empty && !target.takes_empty_text()) {
             return Ok(());
         }
-        let entry = Entry { target, text, source: Source::Key, place };
         match proper_place {
             Some(proper_place) => self.contents.misplaced.push((entry, proper_place)),
             None => self.contents.entries.push(entry),
@@ -104,11 +110,24 @@ impl Reader<'_> {
     }
 }
 
+/// The items of a list as etcd has them: `"Acme, Inc"` is one name, and an empty name matches no other.
+fn whole_items(node: &Node) -> Vec<String> {
+    let Node::List(items) = node else { return Vec::new() };
+    let mut seen = BTreeSet::new();
+    let texts = items.iter().map(|item| if let Node::Scalar(text) = item { text.as_str() } else { "" });
+    texts.filter(|text| seen.insert(*text)).map(String::from).collect()
+}
+
 /// The node as it would be written after a flag.
 fn flatten(key: &str, node: &Node) -> Result<String, String> {
     let join = |parts: Result<Vec<String>, String>| Ok(parts?.join(","));
     match node {
         Node::Null => Ok(String::new()),
+        Node::Scalar(text) if text.ends_with('\n') && IDENTIFYING_KEYS.contains(&key) => Err(format!(
+            "{key} ends in a line break, as after `|` or `>`. etcd keeps that, and so uses another directory or \
+             other ids than it seems to. Write the value on the key's own line, and rename any directory that etcd \
+             has made with the line break in its name"
+        )),
         Node::Scalar(text) => Ok(text.trim_end_matches('\n').into()),
         Node::List(items) if takes_many(key) => join(items.iter().map(|item| flatten(key, item)).collect()),
         Node::Map(pairs) if key == "log-rotation-config-json" => {

@@ -141,7 +141,12 @@ fn apply(config: &mut Config, entry: &Entry, warnings: &mut Vec<String>) -> Resu
             let outcome = set(config, "initial-cluster", text, syntax);
             config.initial_cluster_error = outcome.err().map(|cause| invalid(entry, &cause));
         }
-        Target::Current(setting) => set(config, &setting.name(), text, syntax)?,
+        Target::Current(setting) => {
+            set(config, &setting.name(), text, syntax)?;
+            if let Some(list) = setting.list_in(config).filter(|_| !entry.items.is_empty()) {
+                list.clone_from(&entry.items);
+            }
+        }
         Target::Retired(_, Fate::Renamed(new)) => {
             set(config, new, text, syntax)?;
             warnings.push(format!("{place} is an old name; etcd 3.7 knows it as --{new}"));

@@ -15,6 +15,8 @@ pub(crate) enum Target {
 pub(crate) struct Entry {
     pub target: Target,
     pub text: String,
+    /// The items of a list in a file. Unlike those in `text`, they may be empty or hold commas.
+    pub items: Vec<String>,
     pub source: Source,
     /// Where to find it: `--name`, `ETCD_NAME` or `name in etcd.yaml`.
     pub place: String,
@@ -34,7 +36,11 @@ impl Entry {
 
     /// etcd exits on a flag that it no longer knows, but passes over such a variable or key.
     pub fn is_ignored_by_newest_etcd(&self) -> bool {
-        self.target.is_retired() && self.source != Source::Flag
+        match (self.source, self.target.name().as_str()) {
+            (Source::Flag, _) => false,
+            (Source::Key, "discovery-fallback") | (_, "discovery" | "discovery-proxy") => true,
+            _ => self.target.is_retired(),
+        }
     }
 }
 

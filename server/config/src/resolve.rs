@@ -6,6 +6,8 @@ use std::time::Duration;
 use crate::{AutoCompaction, Config, Error, Url, parse_duration};
 
 pub const MEMORY_BUDGET_BYTES_MIN: u64 = 16 << 20;
+/// The longest time that Go can count, about 292 years.
+const RETENTION_HOURS_MAX: i64 = 2_562_047;
 const THREADS_MAX: u64 = 1024;
 const RAFT_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
@@ -36,7 +38,10 @@ impl Config {
         let retention = match (self.auto_compaction_mode.as_str(), number) {
             // Only etcd 3.4 and 3.5 start without a mode, and they then keep all history.
             ("", Some(_)) => return Ok(None),
-            ("periodic", Some(hours)) => parse_duration(&format!("{hours}h")).map(AutoCompaction::Periodic),
+            ("periodic", Some(hours)) => {
+                let hours = hours.min(RETENTION_HOURS_MAX) as u64;
+                Ok(AutoCompaction::Periodic(Duration::from_secs(hours * 3600)))
+            }
             ("periodic" | "", None) => parse_duration(text).map(AutoCompaction::Periodic),
             ("revision", Some(revisions)) => Ok(AutoCompaction::Revision(revisions)),
             ("revision", None) => {

@@ -1,5 +1,6 @@
 //! Every setting, once: its field, kind, default and explanation.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
@@ -21,11 +22,17 @@ pub(crate) struct Setting {
     pub help: &'static str,
     pub assign: fn(&mut Config, &str, Syntax) -> Result<(), String>,
     pub value: fn(&Config) -> &dyn fmt::Debug,
+    field_mut: fn(&mut Config) -> &mut dyn Any,
 }
 
 impl Setting {
     pub fn name(&self) -> String {
         self.field.replace('_', "-")
+    }
+
+    /// Its field, if that is a list of texts.
+    pub fn list_in<'a>(&self, config: &'a mut Config) -> Option<&'a mut Vec<String>> {
+        (self.field_mut)(config).downcast_mut()
     }
 
     pub fn is_own(&self) -> bool {
@@ -60,6 +67,7 @@ macro_rules! settings {
             help: $help,
             assign: |config, text, syntax| store(&mut config.$field, &$kind, text, $default, syntax),
             value: |config| &config.$field,
+            field_mut: |config| &mut config.$field,
         },)*)*];
     };
 }

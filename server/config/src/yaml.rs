@@ -180,7 +180,7 @@ impl<'de> Visitor<'de> for Children {
         for shape in self.0 {
             let key: String = map.next_key()?.expect("the first reading found this key");
             let value = map.next_value_seed(shape)?;
-            if key == "<<" {
+            if key == "<<" && matches!(value, Node::Map(_) | Node::List(_)) {
                 merge(&mut pairs, value).map_err(A::Error::custom)?;
             } else {
                 pairs.insert(key, value);

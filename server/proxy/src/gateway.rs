@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
 use crate::srv::Srv;
-use crate::values::{UnlessEmpty, unless_empty};
+use crate::values::{UnlessEmpty, unless_empty, without_path};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Out of file descriptors, accepting again at once would only spin.
@@ -175,9 +175,8 @@ async fn dial(target: &Target) -> io::Result<TcpStream> {
 }
 
 fn parse(endpoint: &str) -> io::Result<Target> {
-    let (scheme, rest) = endpoint.split_once("://").unwrap_or(("http", endpoint));
-    let place = rest.split_once('/').map_or(rest, |(place, _path)| place);
-    let url = format!("{scheme}://{place}").parse();
+    let place = without_path(endpoint);
+    let url = if place.contains("://") { place.parse() } else { format!("http://{place}").parse() };
     let url: Url = url.ok().filter(|url: &Url| !url.is_unix() && url.port() != 0).ok_or_else(|| {
         Error::other(format!("the endpoint {endpoint:?} is not like HOST:PORT; the port is required"))
     })?;

@@ -28,3 +28,12 @@ pub(crate) fn tls_version_or(text: &str, default: TlsVersion) -> Result<TlsVersi
         _ => Err("give TLS1.2 or TLS1.3"),
     }
 }
+
+/// etcd's proxies use only the host and the port of a network URL.
+pub(crate) fn without_path(url: &str) -> &str {
+    let host_start = url.find("://").map_or(0, |scheme_len| scheme_len + "://".len());
+    match url[host_start..].find('/') {
+        Some(host_len) if !url.starts_with("unix") => &url[..host_start + host_len],
+        _ => url,
+    }
+}

@@ -28,15 +28,20 @@ impl Tls {
         let [clients, peers] = Side::both(config);
         let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);
         let TlsSettings { cert_file, trusted_ca_file, auto_tls, .. } = &peers.settings;
-        let dials = cert_file.is_some() || trusted_ca_file.is_some() || *auto_tls || listed.any(Url::is_tls);
-        Ok(Tls {
-            clients: clients.acceptor()?,
-            peers: peers.acceptor()?,
-            to_peers: dials
-                .then(|| Connector::to_peers(&peers.settings))
-                .transpose()
-                .map_err(Error::refused)?,
-        })
+        let lists_tls_url = listed.any(Url::is_tls);
+        let has_tls_url =
+            lists_tls_url || peers.listens_with_tls() || peers.advertised.iter().any(Url::is_tls);
+        let dials = cert_file.is_some() || trusted_ca_file.is_some() || *auto_tls || lists_tls_url;
+        let to_peers = match dials.then(|| Connector::to_peers(&peers.settings)).transpose() {
+            Ok(connector) => connector,
+            // Templates give placeholder files to a cluster that has no TLS.
+            Err(error) if !has_tls_url => {
+                tracing::warn!(%error, "the peer TLS files cannot be used, so only plain peer URLs can be reached");
+                None
+            }
+            Err(error) => return Err(Error::refused(error)),
+        };
+        Ok(Tls { clients: clients.acceptor()?, peers: peers.acceptor()?, to_peers })
     }
 
     /// A file that serves several purposes is listed for each.

@@ -3,11 +3,12 @@
 use std::io;
 use std::process::ExitCode;
 
-use signal_hook::consts::{SIGALRM, SIGIO, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGIO, SIGPROF, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// By default each of these kills a process, but not a Go program. Log rotators and limits send them.
-const HARMLESS: [i32; 8] = [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGIO, SIGXCPU, SIGXFSZ, libc::SIGPWR];
+const HARMLESS: [i32; 9] =
+    [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGXCPU, SIGXFSZ, libc::SIGPWR];
 
 pub struct Signals {
     terminate: Signal,

@@ -18,6 +18,7 @@ fn signals_that_go_ignores_leave_the_member_serving() {
         (Signal::USR1, "SIGUSR1"),
         (Signal::USR2, "SIGUSR2"),
         (Signal::ALARM, "SIGALRM"),
+        (Signal::PROF, "SIGPROF"),
         (Signal::XCPU, "SIGXCPU"),
         (Signal::XFSZ, "SIGXFSZ"),
     ] {

@@ -40,6 +40,14 @@ fn an_unreadable_initial_cluster_fails_only_a_first_start() {
 }
 
 #[test]
+fn an_empty_placeholder_for_the_peers_authority_does_not_stop_a_plain_member() {
+    let mut member = Member::new();
+    std::fs::write(member.scratch().join("empty.crt"), "").unwrap();
+    member.start(&server(), &["--peer-trusted-ca-file=empty.crt"]);
+    member.wait_for_log("only plain peer URLs can be reached");
+}
+
+#[test]
 fn tls_flags_that_protect_nothing_draw_a_warning() {
     let mut member = started(&["--auto-tls", "--client-cert-auth", "--peer-cert-allowed-cn=a"]);
     member.stop();

@@ -130,9 +130,10 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: Vec<OsString>) -> Result<ExitCode> {
+    crate::signals::ignore_harmless()?;
     let program = args.first().cloned().unwrap_or_default();
     let Cli { command, write_out, hex, debug, connector } =
-        flags::parse_with_variables(&args, "ETCDCTL_", &watch::VARIABLES)?;
+        flags::parse_with_variables(&args, "ETCDCTL_", &watch::VARIABLES, Cli::needs_cluster)?;
     if let Command::About(about) = command {
         return about.run(program.as_ref()).map(|()| ExitCode::SUCCESS);
     }
@@ -150,6 +151,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode> {
     // Dropping it would wait for a name lookup that has outlived its timeout.
     runtime.shutdown_background();
     outcome
+}
+
+impl Cli {
+    /// As in etcdctl, only such a command reads the variables, which scripts export for all.
+    fn needs_cluster(&self) -> bool {
+        !matches!(self.command, Command::About(_))
+            && offline::utl_args(&self.command, &self.write_out).is_none()
+    }
 }
 
 impl Command {

@@ -21,11 +21,20 @@ pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
     T::from_arg_matches(&matches).map_err(|cause| Exit::Error.because(cause))
 }
 
-/// Also takes each flag that the command inherits from its `PREFIX_NAME` variable. `others` are read elsewhere.
-pub(crate) fn parse_with_variables<T: Parser>(args: &[OsString], prefix: &str, others: &[&str]) -> Result<T> {
+/// Also takes each flag that the command inherits from its `PREFIX_NAME` variable, if it is one that
+/// `reads_variables`. `others` are read elsewhere.
+pub(crate) fn parse_with_variables<T: Parser>(
+    args: &[OsString],
+    prefix: &str,
+    others: &[&str],
+    reads_variables: fn(&T) -> bool,
+) -> Result<T> {
     let root = command::<T>();
     let CommandLine { path, mut args } = CommandLine::new(&root, args);
     let given = matches::<T>(&args, etcdctl_exit)?;
+    if T::from_arg_matches(&given).is_ok_and(|parsed| !reads_variables(&parsed)) {
+        return parse(&args);
+    }
     let given = innermost(&given);
     let flags = path.iter().flat_map(|command| command.get_arguments());
     let inherited = Vec::from_iter(flags.filter(|flag| flag.is_global_set()));
@@ -34,8 +43,9 @@ pub(crate) fn parse_with_variables<T: Parser>(args: &[OsString], prefix: &str, o
         let Some(name) = variable.strip_prefix(prefix).filter(|_| !others.contains(&&*variable)) else {
             continue;
         };
+        let is_upper_case = !name.contains(char::is_lowercase);
         let name = name.to_ascii_lowercase().replace('_', "-");
-        match inherited.iter().find(|flag| flag.get_long() == Some(&name)) {
+        match inherited.iter().find(|flag| is_upper_case && flag.get_long() == Some(&name)) {
             None => warn(format_args!("Warning: unrecognized environment variable {variable}")),
             Some(flag) if given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) => {
                 return Err(Exit::Error.because(format_args!(

@@ -87,6 +87,7 @@ enum Command {
 
 /// `args` begins with the program's name.
 pub fn run(args: Vec<OsString>) -> Result {
+    crate::signals::ignore_harmless()?;
     let Cli { command, mut globals } = flags::parse(&args)?;
     globals.wal_dir.take_if(|dir| dir.as_os_str().is_empty());
     let mut output = Output::new(Format::parse(&globals.write_out)?);

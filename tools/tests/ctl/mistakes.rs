@@ -69,3 +69,12 @@ fn a_save_leaves_the_file_of_another_alone() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("another save is writing"), "{output:?}");
     assert_eq!(std::fs::read_to_string(&part).unwrap(), "half of it");
 }
+
+#[test]
+fn a_command_that_needs_no_cluster_reads_no_variable() {
+    let mut ctl = command(env!("CARGO_BIN_EXE_retcdctl").as_ref());
+    ctl.env("ETCDCTL_CACERT", "a").env("ETCDCTL_DIAL_TIMEOUT", "3");
+    let output = ctl.args(["--cacert", "a", "snapshot", "status", "/no/such/file"]).output().unwrap();
+    let err = String::from_utf8(output.stderr).unwrap();
+    assert!(err.contains("/no/such/file"), "{err}");
+}

@@ -135,6 +135,28 @@ fn a_tls_key_at_the_top_counts_only_where_the_port_has_no_certificate_otherwise(
 }
 
 #[test]
+fn the_items_of_a_list_stay_whole() {
+    for (list, expected) in [("['Acme, Inc', ' b']", &["Acme, Inc", " b"][..]), ("['']", &[""]), ("[]", &[])]
+    {
+        let (config, _) = loaded(&format!(
+            "client-transport-security: &a {{allowed-cn: {list}}}\npeer-transport-security: *a"
+        ));
+        assert_eq!([config.client_tls().allowed_cns, config.peer_tls().allowed_cns], [expected, expected]);
+    }
+}
+
+#[test]
+fn keys_that_the_newest_etcd_ignores_cannot_stop_a_start() {
+    for text in [
+        "discovery-fallback: false",
+        "discovery-fallback: [a]",
+        "discovery: http://a:1\ninitial-cluster: a=http://a:1",
+    ] {
+        assert_warnings(&loaded(text).1, &["ignored"]);
+    }
+}
+
+#[test]
 fn an_empty_text_is_a_value_and_a_missing_one_is_not() {
     assert_eq!(loaded("initial-cluster-token: ''").0.initial_cluster_token, "");
     assert_eq!(loaded("initial-cluster-token:").0.initial_cluster_token, "etcd-cluster");
@@ -162,6 +184,7 @@ fn a_bad_file_names_the_cause() {
         ("socket-options:\n\treuse-port: true", "Line 2 is indented with a tab"),
         ("name:\u{a0}a\nmax-wals: 1", "Line 1 has a no-break space"),
         ("```yaml\nname: a\n```", "Line 1 is a Markdown fence"),
+        ("data-dir: >\n  data\n", "data-dir ends in a line break"),
         ("ETCD_NAME=a", "key: value"),
         ("max-wals: lots", "for max-wals in"),
         ("name: [a, b]", "name cannot hold a list"),

@@ -12,7 +12,7 @@ use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
 use retcd_tls::{Acceptor, Audience, Dialing, SelfSigned};
 
 use crate::srv::Srv;
-use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty};
+use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty, without_path};
 
 /// Serves etcd's gRPC API for a cluster, sharing watches and lease renewals, and caching serializable reads
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct GrpcProxy {
     #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
     listen_addr: String,
     /// A URL that serves only metrics and health
-    #[arg(long, default_value = "", value_parser = unless_empty::<Url>, value_name = "URL", hide_default_value = true)]
+    #[arg(long, default_value = "", value_parser = |text: &str| unless_empty::<Url>(without_path(text)), value_name = "URL", hide_default_value = true)]
     metrics_addr: UnlessEmpty<Url>,
     /// The address that member lists give for this proxy. If it is empty, they name the members
     #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]

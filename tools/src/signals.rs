@@ -1,0 +1,17 @@
+//! Signals that do not end etcd's tools, and so must not end these.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ};
+
+use crate::{Exit, Result};
+
+/// A write past a limit on file sizes then fails with its cause, and a held lock stays held.
+pub(crate) fn ignore_harmless() -> Result {
+    for signal in [SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ] {
+        signal_hook::flag::register(signal, Arc::new(AtomicBool::new(false)))
+            .map_err(|cause| Exit::Error.because(format_args!("cannot catch signals: {cause}")))?;
+    }
+    Ok(())
+}
