@@ -62,6 +62,12 @@ pub enum Unusable {
     NotADataDir(PathBuf),
     #[error("{} is missing or empty, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
     NoDb { db: PathBuf, index: u64 },
+    #[error(
+        "{} {state}, and {sign}. No first start leaves that, so the member may have lost data; {REPLACE}. If it \
+         has never served, move its `member` folder and its log aside, and start again",
+        db.display()
+    )]
+    NoFirstStart { db: PathBuf, state: &'static str, sign: String },
     #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
     DbBehindSnapshot { db: PathBuf, applied: u64, index: u64 },
     #[error(

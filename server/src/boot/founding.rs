@@ -38,17 +38,14 @@ impl Origin {
     /// which a sole founder does for ever. `None` if waiting is right: the member may have been joining,
     /// whatever its flags say now, and must then not found a cluster of its own.
     pub async fn find_again(logged: Identity, config: &Config, queries: &Queries) -> Option<Origin> {
-        if config.needs_discovery() || config.force_new_cluster {
+        let is_joining = config.initial_cluster_state == ClusterState::Existing;
+        if is_joining || config.needs_discovery() || config.force_new_cluster {
             return None;
         }
         let (own, members) = listed_members(config).await.ok()?;
         let cluster = ClusterId::derive(members.iter().map(|member| member.id));
         let is_same = logged == Identity { cluster, member: own.id };
-        let is_founder = match config.initial_cluster_state {
-            ClusterState::New => is_same || logged.is_sole_founder(),
-            ClusterState::Existing => is_same && logged.is_sole_founder(),
-        };
-        if !is_founder {
+        if !is_same && !logged.is_sole_founder() {
             return None;
         }
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();

@@ -9,7 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use retcd_config::{Config, Gate};
+use retcd_config::{ClusterState, Config, Gate};
 use retcd_core::{DataDir, DbSource, Findings, ForceAlone, Halt, Plan, Settings, Stages, Start};
 use retcd_discovery::Founders;
 use retcd_disk::{Disk, NoSync, OsDisk};
@@ -83,6 +83,14 @@ pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error>
     let cluster = &findings.final_cluster;
     if cluster.roster.removed.contains(&findings.identity.member) {
         return Err(Halt::Removed.into());
+    }
+    let is_lone_and_unbegun = findings.is_unbegun && findings.identity.is_sole_founder();
+    if is_lone_and_unbegun && config.initial_cluster_state == ClusterState::Existing {
+        return Err(Error::refused(
+            "the log has nothing in it, and --initial-cluster-state=existing founds no cluster. If this member has \
+             never served, start it with --initial-cluster-state=new. If it has, its data is lost: replace it, or \
+             restore it from a backup",
+        ));
     }
     match (config.etcd_version, cluster.version()) {
         (Some(pinned), Some(current)) if pinned < current => Err(Error::refused(format_args!(

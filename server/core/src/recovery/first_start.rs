@@ -1,17 +1,24 @@
 //! What a first start leaves when it fails or is killed. etcd makes its db first, then a log with no entry,
-//! and only then writes the founders and a hard state into that log.
+//! and only then writes the founders and a hard state into that log. retcd writes the whole of that log at
+//! once, and then makes its db. Damage can look much the same, so whatever else is found is refused.
+
+use std::path::{Path, PathBuf};
 
 use retcd_disk::Stat;
 use retcd_formats::ClusterId;
 use retcd_formats::schema::Bucket;
 use retcd_mvcc::{Committed, Committer};
-use retcd_wal::Scan;
+use retcd_wal::{Log, Scan};
 
 use super::Plan;
-use crate::{DataDir, Halt, Identity};
+use crate::{DataDir, Halt, Identity, Settings, Unusable};
 
 /// The buckets in which etcd writes rows before it has applied an entry.
 const BOOKKEEPING: [Bucket; 2] = [Bucket::Meta, Bucket::Auth];
+/// The term of the founders' entries. The first leader's is the next.
+const FOUNDING_TERM: u64 = 1;
+/// The endings of the files that only a member which has taken part in a cluster has.
+const LATER_FILE_ENDINGS: [&str; 3] = [".snap", ".snap.db", ".broken"];
 
 impl Identity {
     /// Whether this member was the only founder of its cluster, whose id is derived from the founders' ids.
@@ -32,10 +39,15 @@ impl Plan {
     }
 }
 
-/// Whether the dir has a db file with any bytes in it. etcd takes an empty file for a missing one.
+/// Whether the dir has a db file with any bytes in it.
 pub(super) fn has_db(dir: &DataDir) -> Result<bool, Halt> {
     let found = dir.disk().stat(&dir.snaps().db_path())?;
     Ok(found.is_some_and(|found| found != Stat::File { size: 0 }))
+}
+
+/// Whether the db is a file of no bytes. etcd leaves that only if it fails before it has made a log.
+pub(super) fn has_empty_db(dir: &DataDir) -> Result<bool, Halt> {
+    Ok(dir.disk().stat(&dir.snaps().db_path())? == Some(Stat::File { size: 0 }))
 }
 
 /// The dir's db, if it has one, without a lock.
@@ -64,13 +76,16 @@ pub(super) fn is_blank(db: &Committed) -> Result<bool, Halt> {
 
 /// Removes the db that a failed first start has left. The lock fails if that server is still running.
 pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), Halt> {
-    if !has_db(dir)? {
-        return Ok(());
-    }
     let path = dir.snaps().db_path();
-    let committer = Committer::open(dir.disk().clone(), &path)?;
-    if is_blank(committer.committed())? {
+    if has_db(dir)? {
+        let committer = Committer::open(dir.disk().clone(), &path)?;
+        if is_blank(committer.committed())? {
+            dir.disk().remove_file(&path)?;
+        }
+    } else if has_empty_db(dir)? {
         dir.disk().remove_file(&path)?;
+        // If a power cut brought it back beside the new log, it would count as damage.
+        dir.disk().sync_dir(dir.snaps().path())?;
     }
     Ok(())
 }
@@ -78,10 +93,104 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), Halt> {
 /// Whether the member has never taken part in its cluster. It syncs a hard state before it votes or
 /// acknowledges an entry, so without one it has promised nothing.
 pub(super) fn is_unbegun(scan: &Scan, db: Option<&Committed>) -> Result<bool, Halt> {
-    // The founders' entries are of term 1, and the first leader's term is 2.
-    let has_later_life = scan.torn_tail().is_some_and(|tail| tail.later_term > 1);
-    if scan.hard_state().term() > 0 || has_later_life {
+    if scan.hard_state().term() > 0 {
         return Ok(false);
     }
     db.map_or(Ok(true), is_blank)
+}
+
+/// A file that no first start leaves, if there is one.
+pub(super) fn later_file(dir: &DataDir) -> Result<Option<PathBuf>, Halt> {
+    if let Some(found) = file_ending_in(dir, dir.snaps().path(), &LATER_FILE_ENDINGS)? {
+        return Ok(Some(found));
+    }
+    file_ending_in(dir, dir.wal(), &[".broken"])
+}
+
+pub(super) fn file_ending_in(
+    dir: &DataDir,
+    folder: &Path,
+    endings: &[&str],
+) -> Result<Option<PathBuf>, Halt> {
+    if dir.disk().stat(folder)?.is_none() {
+        return Ok(None);
+    }
+    let names = dir.disk().list(folder)?;
+    let found = names.iter().rfind(|name| endings.iter().any(|ending| name.ends_with(ending)));
+    Ok(found.map(|name| folder.join(name)))
+}
+
+/// A db that has applied entries shows whether the log has lost its end. Nothing else can, so a dir without
+/// such a db may start only if a first start can have left it.
+pub(super) fn require_no_later_life(
+    dir: &DataDir,
+    identity: Identity,
+    db: Option<&Committed>,
+    scan: &Scan,
+    log: &Log,
+    settings: &Settings,
+) -> Result<(), Halt> {
+    let path = dir.snaps().db_path();
+    let has_hard_state = scan.hard_state().term() > 0;
+    let (state, sign) = match db {
+        Some(db) if is_blank(db)? => ("has nothing in it", sign_in_log(dir, scan, log, settings)?),
+        Some(_) if identity.is_sole_founder() && !has_hard_state => {
+            ("has been used", Some("the log has nothing in it".to_owned()))
+        }
+        Some(_) => return Ok(()),
+        None if has_empty_db(dir)? => {
+            ("is empty", Some("there is a log, which a first start makes only after its db".to_owned()))
+        }
+        None => {
+            let sign = sign_in_log(dir, scan, log, settings)?;
+            ("is missing", sign.or_else(|| sign_of_lost_db(identity, scan)))
+        }
+    };
+    match sign {
+        Some(sign) => Err(Unusable::NoFirstStart { db: path, state, sign }.into()),
+        None => Ok(()),
+    }
+}
+
+/// What shows that the log once went further than it does.
+fn sign_in_log(dir: &DataDir, scan: &Scan, log: &Log, settings: &Settings) -> Result<Option<String>, Halt> {
+    let (segment, end) = log.end_position();
+    let has_hard_state = scan.hard_state().term() > 0;
+    if let Some(tail) = scan.torn_tail() {
+        if !has_hard_state && (tail.later_entries > 0 || tail.later_term > FOUNDING_TERM) {
+            return Ok(Some(format!("{} goes on after a blank part at byte {end}", segment.display())));
+        }
+        // A crash does not shorten a segment, which has its full size from the start.
+        let found = dir.disk().stat(&segment)?;
+        if matches!(found, Some(Stat::File { size }) if size < settings.wal_segment_bytes) {
+            return Ok(Some(format!("{} has been cut short at byte {end}", segment.display())));
+        }
+    }
+    if !has_hard_state {
+        return Ok(later_file(dir)?.map(|file| format!("{} exists", file.display())));
+    }
+    // A member that joins may be killed while it takes in its first snapshot, with no entry in its log.
+    if log.last_index() == 0 {
+        return Ok(None);
+    }
+    let snaps = dir.snaps();
+    for name in snaps.list()? {
+        // One that still has its db beside it came from the leader, and may never have been installed.
+        if name.index > log.last_index() && snaps.received_db(name.index)?.is_none() {
+            return Ok(Some(format!("{} is from after the end of the log", snaps.snap_path(name).display())));
+        }
+    }
+    Ok(None)
+}
+
+/// What shows that a db has existed. Only retcd has a log before it has a db, and it writes that log whole.
+fn sign_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
+    let term = scan.hard_state().term();
+    if term > FOUNDING_TERM {
+        return Some(format!("the log has reached term {term}"));
+    }
+    if let Some(tail) = scan.torn_tail() {
+        return Some(tail.to_string());
+    }
+    (term == 0 && identity.is_sole_founder()).then(|| "the log lacks its founder's entry".to_owned())
 }

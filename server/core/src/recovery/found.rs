@@ -25,12 +25,18 @@ pub fn is_initialised(dir: &DataDir) -> Result<bool, Halt> {
             Ok(None) => true,
             Err(_) => false,
         };
-        let is_data = |name: &String| {
-            name == "db" && !is_db_blank || name.ends_with(".snap") || name.ends_with(".snap.db")
-        };
-        if let Some(name) = disk.list(snaps.path())?.into_iter().rfind(is_data) {
-            return Err(no_log(snaps.path().join(name)).into());
+        if !is_db_blank {
+            return Err(no_log(snaps.db_path()).into());
         }
+    }
+    if let Some(file) = first_start::later_file(dir)? {
+        return Err(no_log(file).into());
+    }
+    // A running member keeps its next segment ready under such a name, and by then it has filled its db.
+    if first_start::has_empty_db(dir)?
+        && let Some(file) = first_start::file_ending_in(dir, dir.wal(), &[".tmp"])?
+    {
+        return Err(no_log(file).into());
     }
     let usual_wal = dir.root().join("member/wal");
     if retcd_wal::exists(disk, &usual_wal)? {

@@ -36,7 +36,7 @@ pub enum DbSource {
     InPlace,
     /// A crash came between receiving a snapshot and installing its db.
     Received(PathBuf),
-    /// There is none, but the log reaches back to the cluster's first entry.
+    /// There is none yet: a first start has got as far as its log.
     Rebuilt,
 }
 
@@ -119,6 +119,7 @@ impl Findings {
                 return Err(Unusable::HoleInLog { segment, offset, last: log.last_index(), proof }.into());
             }
         }
+        first_start::require_no_later_life(dir, identity, db, scan, &log, settings)?;
         Ok(Findings {
             identity,
             final_cluster,

@@ -77,6 +77,7 @@ fn what_a_crash_leaves() {
     let mut cluster = Cluster::of(&[RETCD], &[]);
     cluster[0].kill();
     fs::remove_file(cluster[0].db()).unwrap();
+    drop(retcd_mvcc::Committer::create(std::sync::Arc::new(retcd_disk::OsDisk), &cluster[0].db()).unwrap());
     cut_log(&cluster[0], 3);
     advice_on(&cluster[0], "first-start", Remedy::StartAgain);
     cluster.start(0, RETCD, &[]);

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use retcd_disk::OsDisk;
 use retcd_formats::walpb::Metadata;
+use retcd_rescue::Remedy;
 use retcd_testkit::{Member, Port, peer, wait_until};
 use retcd_wal::{SegmentReader, Wal};
 
-use crate::cluster::{Cluster, RETCD, server};
+use crate::check::advice_on;
+use crate::cluster::{Cluster, RETCD, put, server};
 use crate::operator::*;
 
 /// A log begins with a CRC, the ids and an empty snapshot.
@@ -45,6 +47,13 @@ fn starts_as_said(cluster: &mut Cluster, preflight_says: &str) {
     fs::remove_dir_all(cluster[0].data_dir()).unwrap();
 }
 
+#[track_caller]
+fn is_refused(member: &mut Member, flags: &[&str], cause: &str) {
+    preflight(member, flags).exits(1).says(cause);
+    member.spawn(&server(RETCD), flags);
+    assert!(!member.wait_exit().success());
+}
+
 fn a_sole_founder_begins_again(version: &'static str) {
     let mut cluster = Cluster::unstarted(1);
     fail_to_join(&mut cluster[0], version);
@@ -70,10 +79,22 @@ fn a_sole_founder_begins_again(version: &'static str) {
         cut_log(&cluster[0], HEAD_FRAMES + frames);
         starts_as_said(&mut cluster, said);
     }
-    stage(&cluster, &format!("{copy_log} && : > snap/db"));
-    starts_as_said(&mut cluster, "agree");
 
-    for flag in ["--initial-cluster-state=existing", "--initial-cluster-token=other", "--force-new-cluster"] {
+    stage(&cluster, copy_log);
+    cut_log(&cluster[0], HEAD_FRAMES);
+    is_refused(&mut cluster[0], &["--initial-cluster-state=existing"], "founds no cluster");
+    fs::remove_dir_all(cluster[0].data_dir()).unwrap();
+
+    // Each of these tells of a later life.
+    for sign in ["snap/0000000000000009.snap.db", "snap/a.snap.broken", "wal/a.wal.broken", "snap/db"] {
+        stage(&cluster, &format!("{copy_log} && : > {sign}"));
+        cut_log(&cluster[0], HEAD_FRAMES);
+        shell(&cluster[0], "retcdutl check data").exits(1);
+        is_refused(&mut cluster[0], &[], "No first start leaves that");
+        fs::remove_dir_all(cluster[0].data_dir()).unwrap();
+    }
+
+    for flag in ["--initial-cluster-token=other", "--force-new-cluster"] {
         stage(&cluster, copy_log);
         cut_log(&cluster[0], HEAD_FRAMES);
         preflight(&cluster[0], &[flag]).exits(0);
@@ -124,6 +145,86 @@ fn a_member_that_was_joining_joins_and_founds_nothing() {
         is_said_to_start(&cluster[n], "once the leader of its cluster has called it");
         start_despite_alarms(&mut cluster[n], RETCD, &[]);
         shell(&cluster[n], "retcdctl get k --consistency s").says("precious");
+    }
+}
+
+/// Whatever starts here has all its keys, and whatever is refused is left as it was.
+fn a_member_that_had_data_never_serves_without_it(version: &'static str) {
+    const LISTING: &str = "find data -type f -printf '%p %s %T@\\n' | sort";
+    let mut cluster = Cluster::of(&[version], &[]);
+    let client = cluster.client(0);
+    for number in 0..40 {
+        client.answer(client.kv().put(put(&format!("key{number}"), &"v".repeat(200))));
+    }
+    cluster[0].stop();
+    let segment = first_segment(&cluster[0]);
+    let frames = SegmentReader::open(&OsDisk, &segment).unwrap();
+    let offsets = Vec::from_iter(frames.map(|frame| frame.unwrap().offset));
+    let (head, middle) = (offsets[HEAD_FRAMES], offsets[offsets.len() / 2]);
+    shell(&cluster[0], "mv data whole").exits(0);
+
+    let log = segment.display();
+    let blank = |from: u64, bytes: u64| {
+        format!("dd if=/dev/zero of={log} bs={bytes} count=1 seek={from} oflag=seek_bytes conv=notrunc")
+    };
+    let log_harms = [
+        "true".to_owned(),
+        format!("truncate -s {head} {log}"),
+        format!("truncate -s {middle} {log}"),
+        format!("truncate -s 4096 {log}"),
+        blank(head, 512 - head),
+        blank(head, 1 << 16),
+        blank(middle, 1 << 16),
+        blank(4096, 512),
+    ];
+    for db_harm in ["true", ": > data/member/snap/db", "rm data/member/snap/db"] {
+        for log_harm in &log_harms {
+            let harm = format!("{db_harm} && {log_harm}");
+            println!("{harm}");
+            shell(&cluster[0], &format!("rm -rf data && cp -a --sparse=always whole data && {harm}"))
+                .exits(0);
+            if harm == "true && true" {
+                is_said_to_start(&cluster[0], "agree");
+                cluster.start(0, RETCD, &[]);
+                shell(&cluster[0], "retcdctl get --prefix key --count-only -w fields").says(": 40");
+                cluster[0].kill();
+                continue;
+            }
+            let before = shell(&cluster[0], LISTING).out;
+            shell(&cluster[0], "retcdutl check data").exits(1);
+            is_refused(&mut cluster[0], &[], "data/member/");
+            assert_eq!(shell(&cluster[0], LISTING).out, before);
+            if log_harm == "true" && version != RETCD {
+                advice_on(&cluster[0], "db-missing", Remedy::Repair).rewrite(&cluster[0], "retcdutl repair");
+                cluster.start(0, RETCD, &[]);
+                shell(&cluster[0], "retcdctl get --prefix key --count-only -w fields").says(": 40");
+                cluster[0].kill();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_damaged_member_of_etcd_never_serves_without_its_data() {
+    a_member_that_had_data_never_serves_without_it("3.5");
+}
+
+/// Unlike etcd, it leaves a `.snap` file when it stops.
+#[test]
+fn a_damaged_member_of_retcd_never_serves_without_its_data() {
+    a_member_that_had_data_never_serves_without_it(RETCD);
+}
+
+#[test]
+fn an_empty_db_with_no_log_is_refused_beside_any_trace_of_a_member() {
+    let mut cluster = Cluster::unstarted(1);
+    for trace in ["snap/0000000000000002-0000000000000009.snap", "snap/a.broken", "wal/a.broken", "wal/0.tmp"]
+    {
+        let stage =
+            format!("mkdir -p data/member/snap data/member/wal && cd data/member && touch snap/db {trace}");
+        shell(&cluster[0], &format!("rm -rf data && {stage}")).exits(0);
+        shell(&cluster[0], "retcdutl check data").exits(1);
+        is_refused(&mut cluster[0], &[], "holds no log");
     }
 }
 

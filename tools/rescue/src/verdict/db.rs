@@ -16,7 +16,12 @@ pub(super) const ALARM: &str = "alarm";
 /// With more live data than this, dropping the history would buy next to no room.
 const LIVE_PERCENT_MAX: u64 = 90;
 
-pub(super) fn findings(evidence: &Evidence, route: Option<&Route>, starts: &Starts) -> Result<Vec<Finding>> {
+pub(super) fn findings(
+    evidence: &Evidence,
+    route: Option<&Route>,
+    starts: &Starts,
+    is_refused: bool,
+) -> Result<Vec<Finding>> {
     let (path, snapshot) = (&evidence.dir.snaps().db_path(), evidence.snapshot_index());
     let mut findings = route.map(|route| on_members(evidence, route)).unwrap_or_default();
     let is_replaced = starts.installs_received_db();
@@ -26,6 +31,11 @@ pub(super) fn findings(evidence: &Evidence, route: Option<&Route>, starts: &Star
     }
     match evidence.db.as_ref().map(|file| (file, &file.last_commit)) {
         None if is_replaced => {}
+        None if snapshot == 0 && route.is_some() && is_refused => {
+            let meaning =
+                "retcd does not start, since only the db could tell whether the log has lost its end";
+            findings.push(Finding::damage("db-missing", path, "the db is missing", meaning));
+        }
         None if snapshot == 0 && route.is_some() => {
             findings.push(Finding::warning(
                 "db-missing",

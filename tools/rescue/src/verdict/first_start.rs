@@ -15,7 +15,7 @@ pub(super) fn verdict(dir: &DataDir, start: Option<&Findings>) -> Option<Verdict
         ),
         Some(found) if found.is_unbegun && found.identity.is_sole_founder() => (
             "the log has nothing in it, as after a first start that was killed",
-            "retcd begins again, as a new, empty member",
+            "retcd begins again, as a new, empty member, unless --initial-cluster-state is existing",
             Some("it would wait for ever on a log that has nothing in it"),
         ),
         Some(found) if found.is_unbegun => (

@@ -68,7 +68,7 @@ impl Verdict {
         let starts = Starts::new(evidence, route.as_ref())?;
         let can_replay = verdict.findings.is_empty() && evidence.requests.first_unknown.is_none();
         verdict.findings.extend(log::findings(evidence));
-        verdict.findings.extend(db::findings(evidence, route.as_ref(), &starts)?);
+        verdict.findings.extend(db::findings(evidence, route.as_ref(), &starts, start_refusal.is_some())?);
         match (&route, evidence.sound_db()) {
             (Some(route), _) if *route.origin() == Origin::Db => {
                 verdict.confirmed_since = route.confirmed_since
