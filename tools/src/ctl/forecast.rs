@@ -2,6 +2,7 @@
 
 use prost::Message;
 use retcd_client::{Client, Get, Keys, Refusal, Watch};
+use retcd_formats::{authpb, leasepb};
 use retcd_rescue::Packing;
 
 use super::roll::Answer;
@@ -13,6 +14,10 @@ const GAIN_PERCENT_MIN: u64 = 5;
 const PAGE_BYTES_WANTED: usize = 8 << 20;
 const FIRST_PAGE_KEYS: i64 = 16;
 const PAGE_KEYS_MAX: i64 = 2048;
+/// Asking each lease for its TTL would take a call each. This one takes two bytes, and most take one to three.
+const USUAL_TTL_SECS: i64 = 3600;
+/// The length of a bcrypt hash. No member gives it out.
+const PASSWORD_HASH_BYTES: usize = 60;
 
 /// The size of one member's db, now and afterwards.
 #[derive(Clone, Copy)]
@@ -44,12 +49,16 @@ pub(super) fn percent(part: u64, whole: u64) -> u64 {
     part.saturating_mul(100) / whole.max(1)
 }
 
-/// The size of a db with the keys as of revision `oldest`, and their history from there to `newest`.
-/// `None` if the history before a later revision is gone already. It reads each of those rows once.
+/// The size of a db with the leases, the accounts, the keys as of revision `oldest`, and their history from
+/// there to `newest`. `None` if the history before a later revision is gone already. It reads each
+/// of those rows once.
 pub(super) async fn measure(member: &Client, oldest: i64, newest: i64) -> retcd_client::Result<Option<u64>> {
     let mut packing = Packing::default();
     let measured = async {
         add_keys(member, oldest, &mut packing).await?;
+        add_leases(member, &mut packing).await?;
+        add_users(member, &mut packing).await?;
+        add_roles(member, &mut packing).await?;
         add_history(member, oldest, newest, &mut packing).await
     };
     match measured.await {
@@ -73,6 +82,52 @@ async fn add_keys(member: &Client, revision: i64, packing: &mut Packing) -> retc
         limit = if page.encoded_len() < PAGE_BYTES_WANTED { limit * 2 } else { limit / 2 };
         limit = limit.clamp(1, PAGE_KEYS_MAX);
     }
+}
+
+async fn add_leases(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+    let leases = member.lease_list().await?.leases;
+    packing.add_bucket(leases.iter().map(|lease| {
+        let row = leasepb::Lease { id: lease.id, ttl: USUAL_TTL_SECS, ..Default::default() };
+        (size_of_val(&lease.id), row.encoded_len())
+    }));
+    Ok(())
+}
+
+async fn add_users(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+    let mut rows = Vec::new();
+    for name in member.user_list().await?.users {
+        let roles = match member.user_get(&name).await {
+            Ok(user) => user.roles,
+            // It has been deleted since it was listed.
+            Err(error) if error.refusal() == Some(Refusal::UserNotFound) => continue,
+            Err(error) => return Err(error),
+        };
+        let row = authpb::User {
+            name: name.into(),
+            password: vec![0; PASSWORD_HASH_BYTES].into(),
+            roles: roles.into_iter().map(Into::into).collect(),
+            options: Some(Default::default()),
+        };
+        rows.push((row.name.len(), row.encoded_len()));
+    }
+    packing.add_bucket(rows);
+    Ok(())
+}
+
+async fn add_roles(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+    let mut rows = Vec::new();
+    for name in member.role_list().await?.roles {
+        let key_permission = match member.role_get(&name).await {
+            Ok(role) => role.perm,
+            // It has been deleted since it was listed.
+            Err(error) if error.refusal() == Some(Refusal::RoleNotFound) => continue,
+            Err(error) => return Err(error),
+        };
+        let row = authpb::Role { name: name.into(), key_permission };
+        rows.push((row.name.len(), row.encoded_len()));
+    }
+    packing.add_bucket(rows);
+    Ok(())
 }
 
 /// Every revision since the last compaction has an event, so the watch is sure to reach `newest`.

@@ -17,7 +17,7 @@ use crate::{Exit, Result};
 const PATIENCE: Duration = Duration::from_secs(1800);
 /// A little above what a forecast must stay below, so that a small error in it does not leave the alarm.
 const NO_ROOM_PERCENT: u64 = 98;
-const MAKE_ROOM: &str = "delete keys and run this again, or raise --quota-backend-bytes";
+const MAKE_ROOM: &str = "delete keys or leases and run this again, or raise --quota-backend-bytes";
 
 /// Frees space in the members' dbs
 #[derive(Subcommand)]

@@ -213,6 +213,57 @@ fn a_login() {
     case.is_cured_for(&cluster[0], &as_root);
 }
 
+#[test]
+fn a_refused_login_is_no_lost_quorum() {
+    for version in [RETCD, "3.4", "3.5", "3.6", "3.7"] {
+        let mut cluster = Cluster::of(&[version], &[]);
+        cluster.enable_auth();
+        for login in ["", "--user root:wrong", "--user nobody:secret", "--user app:secret"] {
+            let ran = shell(&cluster[0], &format!("{DOCTOR} --require-hashes {login}"));
+            assert!(ran.code != 0 && !ran.said.contains("--keep-members"), "{version}: {}", ran.said);
+            ran.says("retcdctl doctor --user root");
+        }
+        shell(&cluster[0], &format!("{DOCTOR} --require-hashes --user root:secret")).exits(0);
+    }
+}
+
+#[test]
+fn a_refused_certificate_is_no_lost_quorum() {
+    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    authority.equip(&mut member);
+    member.start(&server(RETCD), &[]);
+    for flags in ["", "--cacert trusted-ca.pem"] {
+        let ran = shell(&member, &format!("{DOCTOR} {flags}")).exits(2).says("--cert");
+        assert!(!ran.said.contains("--keep-members"), "{}", ran.said);
+    }
+}
+
+#[test]
+fn unknown_links_fail_the_check_of_a_migration() {
+    let (mut cluster, http) = (Cluster::of(&["3.5", RETCD], &[]), Port::reserve());
+    cluster[0].stop();
+    start_despite_alarms(&mut cluster[0], "3.5", &[&format!("--listen-client-http-urls={}", http.url())]);
+    let check = "retcdctl doctor --require-hashes";
+    let case = Case::of(&cluster[1], "links", Remedy::NameMetrics);
+    shell(&cluster[1], check).exits(1).says("FAIL  links         those from m0 are unknown");
+    let with_metrics = case.printed.command(DOCTOR, &[("URL", &http.url())]);
+    case.is_cured_for(&cluster[1], &format!("{with_metrics} --require-hashes"));
+}
+
+#[test]
+fn live_data_above_the_warning_does_not_contradict_the_way_out_of_an_alarm() {
+    let cluster = with_small_quota(RETCD);
+    // Each of these keys takes two pages, so they fill about 87% of the quota.
+    fill(&cluster[0], 8_000, |number| format!("key{}", number.min(315)));
+    let ran = shell(&cluster[0], DOCTOR).exits(1);
+    assert!(!ran.said.contains("would not do"), "{}", ran.said);
+    Case::of(&cluster[0], "space", Remedy::Reclaim);
+    let case = Case::of(&cluster[0], "alarms", Remedy::Reclaim);
+    case.printed.run(&cluster[0], "retcdctl space reclaim");
+    case.is_cured(&cluster[0]);
+    Case::of(&cluster[0], "space", Remedy::MakeRoom);
+}
+
 fn a_full_db() {
     for version in [RETCD, "3.5"] {
         let mut cluster = with_small_quota(version);

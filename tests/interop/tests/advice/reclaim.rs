@@ -1,5 +1,6 @@
 //! `space reclaim` drops no history in vain.
 
+use retcd_formats::etcdserverpb::{AuthRoleAddRequest, LeaseGrantRequest};
 use retcd_testkit::wait_until;
 
 use crate::cluster::{Cluster, RETCD, put};
@@ -59,6 +60,34 @@ fn a_dry_run_foretells_the_size_and_changes_nothing() {
             );
         }
     }
+}
+
+#[test]
+fn leases_and_accounts_are_no_history() {
+    let mut cluster = Cluster::of(&[RETCD], &[]);
+    let client = cluster.client(0);
+    for number in 0..3000 {
+        client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 86_400, id: 0 }));
+        if number % 15 == 0 {
+            let name = format!("{number}{}", "r".repeat(200));
+            client.answer(client.auth().role_add(AuthRoleAddRequest { name }));
+        }
+    }
+    for _ in 0..20 {
+        client.answer(client.kv().put(put("k", &"v".repeat(8000))));
+    }
+    shell(&cluster[0], "retcdctl defrag").exits(0);
+    let ran = shell(&cluster[0], "retcdctl space reclaim").exits(0).says("Compacted");
+    let (foretold, size) = (bytes_after(&ran.out, "about "), cluster.status(0).db_size as f64);
+    assert!((foretold - size).abs() < 0.1 * size, "{foretold} for {size}");
+
+    cluster[0].stop();
+    start_despite_alarms(&mut cluster[0], RETCD, &[&format!("--quota-backend-bytes={size}")]);
+    shell(&cluster[0], "retcdctl put k v").exits(1);
+    shell(&cluster[0], "retcdctl doctor").exits(1).says("full of live data");
+    shell(&cluster[0], "retcdctl space reclaim").exits(1).says("nothing was changed");
+    cluster[0].stop();
+    shell(&cluster[0], "retcdutl check data").says("--quota-backend-bytes");
 }
 
 #[test]

@@ -101,6 +101,9 @@ fn on_full_db(ledger: &Ledger, alarm: Finding) -> Result<Finding> {
             live.add(row.encoded.len());
         }
     })?;
+    for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
+        live.add_bucket(ledger.tables().rows(bucket, |key, value| Ok((key.len(), value.len())))?);
+    }
     let live_bytes = live.db_bytes().min(ledger.tables().in_use_bytes());
     let live_percent = live_bytes * 100 / ledger.tables().size_bytes().max(1);
     let what = format!("{}, and live data takes about {live_percent}% of the db", alarm.what);

@@ -105,6 +105,18 @@ pub(super) fn links(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             notes.add_on(member, Level::Fail, finding, Remedy::Reconnect);
         }
     }
+    let is_unknown = |member: &&Examined| {
+        let mut others =
+            cluster.members.iter().filter(|other| other.called.member.id != member.called.member.id);
+        member.answer().is_some() && others.any(|other| member.reaches(other).is_none())
+    };
+    let unknown = Vec::from_iter(cluster.members.iter().filter(is_unknown));
+    if !unknown.is_empty() {
+        let level = if notes.requires_hashes { Level::Fail } else { Level::Warn };
+        let finding =
+            format_args!("those from {} are unknown, since only /metrics tells of them", names(&unknown));
+        notes.add(level, finding, Remedy::NameMetrics);
+    }
     (working > 0).then(|| format!("all {working} that the running members report are up"))
 }
 

@@ -88,21 +88,7 @@ pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> 
     Ok(cluster)
 }
 
-/// A login needs a quorum, and `/metrics` needs no login. So this tells a lost quorum from a wrong address.
-pub(super) async fn leaderless_endpoint(context: &Context, metrics_endpoints: &[String]) -> Option<String> {
-    let endpoints = Vec::from_iter(context.connector.endpoints.iter().chain(metrics_endpoints));
-    let ask = async |endpoint: &String| {
-        let metrics = timeout(probe_timeout(context), metrics::fetch(context, endpoint)).await;
-        metrics.ok()?.ok()?.value("etcd_server_has_leader")
-    };
-    let answers = join_all(endpoints.iter().map(|endpoint| ask(endpoint))).await;
-    if answers.contains(&Some(1.0)) {
-        return None;
-    }
-    answers.iter().position(Option::is_some).map(|at| endpoints[at].clone())
-}
-
-fn probe_timeout(context: &Context) -> Duration {
+pub(super) fn probe_timeout(context: &Context) -> Duration {
     context.connector.command_timeout.unwrap_or(PROBE_TIMEOUT)
 }
 
@@ -143,12 +129,16 @@ async fn read_through_quorum(context: &Context, member: &Answer, patience: Durat
     }
 }
 
-fn is_denial(error: &retcd_client::Error) -> bool {
-    matches!(error.refusal(), Some(Refusal::PermissionDenied | Refusal::UserEmpty))
+pub(super) fn is_denial(error: &retcd_client::Error) -> bool {
+    match error {
+        // Older releases of etcd pass on the errors of their auth store as they are, from the maintenance calls.
+        retcd_client::Error::Rpc(status) => status.message().starts_with("auth: "),
+        _ => matches!(error.refusal(), Some(Refusal::PermissionDenied | Refusal::UserEmpty)),
+    }
 }
 
 /// The certificate is not verified, so that one which has expired can be reported. Nothing is sent.
-async fn days_left(context: &Context, url: &str) -> Option<i32> {
+pub(super) async fn days_left(context: &Context, url: &str) -> Option<i32> {
     let url = url.parse::<Url>().ok().filter(Url::is_tls)?;
     let dialing = Dialing { skips_verification: true, ..context.connector.access.dialing() };
     let look = async {

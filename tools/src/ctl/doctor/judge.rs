@@ -28,7 +28,7 @@ pub(super) struct Finding {
 
 /// The findings on one topic.
 pub(super) struct Notes {
-    /// Whether a hash that could not be compared is a failure.
+    /// Whether a hash that could not be compared, or a link that is unknown, is a failure.
     pub requires_hashes: bool,
     topic: &'static str,
     findings: Vec<Finding>,

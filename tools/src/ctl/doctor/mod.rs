@@ -6,14 +6,16 @@ mod examine;
 mod judge;
 mod remedy;
 mod space;
+mod unlisted;
 mod upkeep;
 
 use clap::Args;
 use serde::Serialize;
 
-use self::examine::{Examined, examine, leaderless_endpoint};
+use self::examine::{Examined, examine};
 use self::judge::{Finding, Level};
 pub use self::remedy::Remedy;
+use self::unlisted::Cause;
 use super::Context;
 use super::print::Out;
 use crate::layout::{self, human_bytes};
@@ -22,11 +24,15 @@ use crate::{Exit, Result};
 const HEADINGS: [&str; 8] = ["MEMBER", "ID", "ROLE", "SERVER", "VERSION", "APPLIED", "DB SIZE", "IN USE"];
 const NOBODY_ANSWERS: &str = "Check the endpoints and the credentials. A member that was started without a quorum \
     serves no client, and its log says that it has no leader. In that case:";
+const LOGIN_REFUSED: &str = "A member is running, and asks for a valid login. Run `retcdctl doctor --user root` \
+    with root's password, or give root's certificate with --cert and --key";
+const MEMBER_ANSWERS: &str = "A member is running. Check that --endpoints has a voter's client URL with the right \
+    scheme, and check --cacert, --cert and --key";
 
 /// Examines every member, and says what is wrong and what to do. Exits with 1 if something is, and with 2 if no member answers
 #[derive(Args)]
 pub(super) struct Doctor {
-    /// Fail, and not only warn, if a voter's hash could not be compared
+    /// Fail, and not only warn, if a voter's hash could not be compared or a member's links are unknown
     #[arg(long)]
     require_hashes: bool,
     /// Where members serve /metrics, if not at their client URLs
@@ -60,9 +66,17 @@ impl Doctor {
                 (cluster.members.iter().map(Line::of).collect(), judge::judge(&cluster, self.require_hashes))
             }
             Err(failure) => {
-                let Some(endpoint) = leaderless_endpoint(context, &self.metrics_endpoints).await else {
-                    let (cause, remedy) = (failure.message, Remedy::FoundOnBest.text(None));
-                    return Err(failure.exit.because(format_args!("{cause}\n{NOBODY_ANSWERS} {remedy}")));
+                let give_up = |next_step: &str| {
+                    Err(Exit::COULD_NOT_LOOK.because(format_args!("{}\n{next_step}", failure.message)))
+                };
+                let endpoint = match unlisted::cause(context, &self.metrics_endpoints).await {
+                    Cause::NoLeader { endpoint } => endpoint,
+                    Cause::Login => return give_up(LOGIN_REFUSED),
+                    Cause::Answered => return give_up(MEMBER_ANSWERS),
+                    Cause::BadSettings => return Err(failure),
+                    Cause::Silence => {
+                        return give_up(&format!("{NOBODY_ANSWERS} {}", Remedy::FoundOnBest.text(None)));
+                    }
                 };
                 let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
                 (Vec::new(), vec![Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None)])

@@ -105,7 +105,7 @@ impl Remedy {
             Remedy::MakeRoom => {
                 "the db is full of live data, so dropping its history would not do. Restart the members one at a \
                  time with a higher --quota-backend-bytes, and run `retcdctl alarm disarm`. Or see what takes the \
-                 room with `retcdctl snapshot save FILE` and `retcdutl du FILE`, delete keys, and then run \
+                 room with `retcdctl snapshot save FILE` and `retcdutl du FILE`, delete keys or leases, and then run \
                  `retcdctl space reclaim`"
             }
             Remedy::Replace => {

@@ -66,6 +66,11 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         let remedy = match way_below(cluster, WARNING_PERCENT) {
             // Only a learner is left that is too large, and it cannot be told to defragment.
             Remedy::Disarm => Remedy::Replace,
+            // Making the cluster take writes again comes first, even if the warning stays.
+            Remedy::MakeRoom => match way_below(cluster, FULL_PERCENT) {
+                Remedy::Disarm => Remedy::MakeRoom,
+                first_aid => first_aid,
+            },
             remedy => remedy,
         };
         notes.add_on(member, if filled >= FULL_PERCENT { Level::Fail } else { Level::Warn }, finding, remedy);

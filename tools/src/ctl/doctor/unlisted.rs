@@ -1,0 +1,70 @@
+//! Why the members could not be listed. The advice for a lost quorum drops members, so it must never be
+//! given for a cluster that has only refused this client.
+
+use futures_util::future::join_all;
+use retcd_client::pb::MemberListRequest;
+use retcd_client::{Error, Refusal};
+use tokio::time::timeout;
+
+use super::examine::{days_left, is_denial, probe_timeout};
+use crate::ctl::{Context, metrics};
+
+/// What one endpoint shows. Of several, the last in this order counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    Silence,
+    /// No call can be made with these flags.
+    BadSettings,
+    /// A member is running there, and nothing says that it lacks a quorum.
+    Answered,
+    NoLeader {
+        endpoint: String,
+    },
+    /// A member has refused the login, or the lack of one.
+    Login,
+}
+
+/// A login needs a quorum, and `/metrics` needs no login. So these tell a lost quorum from a wrong address.
+pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> Cause {
+    let endpoints = &context.connector.endpoints;
+    let with_metrics = Vec::from_iter(endpoints.iter().chain(metrics_endpoints));
+    let (mut causes, leaders) = tokio::join!(
+        join_all(endpoints.iter().map(|endpoint| call(context, endpoint))),
+        join_all(with_metrics.iter().map(|endpoint| has_leader(context, endpoint)))
+    );
+    if leaders.contains(&Some(true)) {
+        causes.push(Cause::Answered);
+    } else if let Some(at) = leaders.iter().position(Option::is_some) {
+        causes.push(Cause::NoLeader { endpoint: with_metrics[at].clone() });
+    }
+    causes.into_iter().max().unwrap_or(Cause::Silence)
+}
+
+async fn has_leader(context: &Context, endpoint: &str) -> Option<bool> {
+    let metrics = timeout(probe_timeout(context), metrics::fetch(context, endpoint)).await;
+    Some(metrics.ok()?.ok()?.value("etcd_server_has_leader")? > 0.0)
+}
+
+async fn call(context: &Context, endpoint: &str) -> Cause {
+    let Ok(client) = context.connector.client_at(endpoint) else { return Cause::BadSettings };
+    let client = client.with_timeout(probe_timeout(context));
+    let listing = async {
+        client.status().await?;
+        client.send(MemberListRequest { linearizable: false }).await
+    };
+    let address = endpoint.split_once("://").map_or(endpoint, |(_, address)| address);
+    let tls_url = format!("https://{address}");
+    let (listed, certificate) = tokio::join!(listing, days_left(context, &tls_url));
+    match listed {
+        Err(Error::Invalid(_)) => Cause::BadSettings,
+        Err(error) if is_denial(&error) || error.refusal().is_some_and(blames_login) => Cause::Login,
+        Err(Error::TimedOut) => Cause::Silence,
+        // One that shows its certificate is running, so it is the TLS settings that do not fit.
+        Err(Error::Unreachable(_) | Error::Disconnected(_)) if certificate.is_none() => Cause::Silence,
+        _ => Cause::Answered,
+    }
+}
+
+fn blames_login(refusal: Refusal) -> bool {
+    refusal.blames_token() || matches!(refusal, Refusal::AuthFailed | Refusal::NoPasswordUser)
+}
