@@ -55,7 +55,7 @@ impl Plan {
         let committer =
             first_start::has_db(dir)?.then(|| Committer::open(dir.disk().clone(), &db)).transpose()?;
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
-        let findings = Findings::new(
+        let findings = Findings::for_start(
             dir,
             committer.as_ref().map(|committer| &**committer.committed()),
             &scan,
@@ -69,7 +69,28 @@ impl Findings {
     /// Takes no lock. Beside a running server the files may be caught mid-write.
     pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, Halt> {
         let committed = first_start::inspect_db(dir)?;
-        Findings::new(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
+        Findings::for_start(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
+    }
+
+    /// A start asks more of a dir than a reading does, which shows whatever is left.
+    fn for_start(
+        dir: &DataDir,
+        in_place: Option<&Committed>,
+        scan: &Scan,
+        settings: &Settings,
+    ) -> Result<Findings, Halt> {
+        let findings = Findings::new(dir, in_place, scan, settings)?;
+        if !matches!(findings.db, DbSource::Received(_)) {
+            first_start::require_no_later_life(
+                dir,
+                findings.identity,
+                in_place,
+                scan,
+                &findings.log,
+                settings,
+            )?;
+        }
+        Ok(findings)
     }
 
     pub(super) fn new(
@@ -119,7 +140,6 @@ impl Findings {
                 return Err(Unusable::HoleInLog { segment, offset, last: log.last_index(), proof }.into());
             }
         }
-        first_start::require_no_later_life(dir, identity, db, scan, &log, settings)?;
         Ok(Findings {
             identity,
             final_cluster,
