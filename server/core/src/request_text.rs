@@ -5,6 +5,7 @@
 
 use std::fmt::Write as _;
 
+use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
@@ -168,6 +169,13 @@ impl Text {
         self.word("target", compare.target().as_str_name());
         self.quoted("key", &compare.key);
         self.quoted("range_end", &compare.range_end);
+        match compare.target_union {
+            Some(TargetUnion::Version(version)) => self.number("version", version),
+            Some(TargetUnion::CreateRevision(revision)) => self.number("create_revision", revision),
+            Some(TargetUnion::ModRevision(revision)) => self.number("mod_revision", revision),
+            Some(TargetUnion::Lease(id)) => self.lease(id),
+            Some(TargetUnion::Value(_)) | None => {}
+        }
     }
 
     fn list<T>(&mut self, field: &str, items: &[T], describe: impl Fn(&mut Text, &T)) {

@@ -81,6 +81,16 @@ impl Log {
         }));
     }
 
+    /// Says how many lines each statement has lost since its last, which otherwise only its next line would tell.
+    pub fn report_suppressed(&self) {
+        for (statement, count) in self.budgets.take_suppressed() {
+            let mut entry = Entry::new(Level::Warn, "left out lines of a kind that came too fast".to_owned());
+            entry.caller = statement.file().zip(statement.line()).unwrap_or(entry.caller);
+            entry.add("suppressed-lines", count);
+            self.write(&entry);
+        }
+    }
+
     /// Waits until all is written, but not for long.
     pub fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIME_MAX;
@@ -117,13 +127,12 @@ impl Subscriber for Log {
             self.write(&Entry::of(event));
             return;
         }
-        let statement = event.metadata().callsite();
-        let Some(suppressed) = self.budgets.admit(statement.clone(), Instant::now()) else { return };
+        let Some(suppressed) = self.budgets.admit(event.metadata(), Instant::now()) else { return };
         let mut entry = Entry::of(event);
         if suppressed > 0 {
             entry.add("suppressed-lines", suppressed);
         }
-        self.budgets.charge(&statement, self.write(&entry));
+        self.budgets.charge(&event.metadata().callsite(), self.write(&entry));
     }
 
     // No span is enabled, so the rest is never called.

@@ -74,7 +74,9 @@ impl Kv {
 
     async fn read_range(&self, request: RangeRequest, user: User) -> Result<Reply> {
         if !range::is_plain(&request) {
-            return Ok(Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?.into_reply());
+            let answer = Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?;
+            range::note_keys_in(answer.bytes());
+            return Ok(answer.into_reply());
         }
         let unfinished = {
             let state = self.node.state();

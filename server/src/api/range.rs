@@ -4,6 +4,7 @@
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 use retcd_core::State;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::{Refusal, wire};
@@ -11,7 +12,7 @@ use retcd_mvcc::{Listing, Pin};
 use tokio::time::timeout;
 
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::node::Node;
+use crate::node::{Node, note_call};
 use crate::resources::Loan;
 
 const SMALL_ANSWER_BYTES: usize = 512;
@@ -37,11 +38,15 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
     let (view, stamp, mut first) =
         (&state.view, node.board.stamp(), Frames::with_capacity(SMALL_ANSWER_BYTES));
     if request.range_end.is_empty() || request.count_only {
-        first.push(|out| view.range(request, stamp, out))?;
+        first.push(|out| {
+            let start = out.len();
+            view.range(request, stamp, out).inspect(|()| note_keys_in(&out[start..]))
+        })?;
         return Ok(Answer::Ready(Reply::Whole(first)));
     }
     let unread = Listing::start(view, request)?;
-    crate::node::note_call(|notes| notes.response_count = Some(unread.count()));
+    let limit = if request.limit > 0 { request.limit } else { i64::MAX };
+    note_call(|notes| notes.response_count = Some(unread.count().min(limit)));
     let mut listing = unread.clone();
     first.push(|out| {
         stamp.put_header(view.revision(), out);
@@ -69,6 +74,19 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
         Pieces { node, first: Some(first), listing, pin, _loan }.measure().await
     };
     Ok(Answer::Later(measured.boxed()))
+}
+
+/// Notes how many keys an encoded `RangeResponse` holds, in case the call turns out slow.
+pub fn note_keys_in(mut response: &[u8]) {
+    const KVS_FIELD: u32 = 2;
+    let mut count = 0;
+    while !response.is_empty() {
+        let (field, wire_type) = decode_key(&mut response).expect("this member has encoded it");
+        skip_field(wire_type, field, &mut response, DecodeContext::default())
+            .expect("this member has encoded it");
+        count += i64::from(field == KVS_FIELD);
+    }
+    note_call(|notes| notes.response_count = Some(count));
 }
 
 /// RangeStream's answer, in which each chunk is a message.

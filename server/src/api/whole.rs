@@ -114,6 +114,10 @@ impl From<Vec<u8>> for Whole {
 }
 
 impl Whole {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn into_reply(self) -> Reply {
         match self.loan.is_some() {
             true => Sending { whole: self, sent_bytes: None }.into_bulk_reply(),

@@ -108,6 +108,10 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
         info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "starting local member");
     }
     for member in members.values() {
+        if !is_restart {
+            crate::node::log_added_member(own, member);
+            continue;
+        }
         info!(
             "cluster-id" = %own.cluster,
             "local-member-id" = %own.member,

@@ -57,6 +57,7 @@ impl SlowCall<'_> {
             response = %format_args!("{count}size:{response_bytes}"),
             remote = self.remote.map(tracing::field::display),
             user = notes.user.as_deref().map(request_text::of_name),
+            error = (self.code != Code::Ok).then(|| go_name(self.code)),
             "apply request took too long"
         );
     }

@@ -2,20 +2,24 @@
 
 use retcd_core::{Alarms, Cluster, Identity};
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
-use retcd_formats::{EtcdVersion, MemberId};
+use retcd_formats::{EtcdVersion, Member, MemberId};
 use tracing::{info, warn};
+
+pub fn log_added_member(own: Identity, member: &Member) {
+    info!(
+        "cluster-id" = %own.cluster,
+        "local-member-id" = %own.member,
+        "added-peer-id" = %member.id,
+        "added-peer-peer-urls" = ?member.peer_urls,
+        "added-peer-is-learner" = member.is_learner,
+        "added member"
+    );
+}
 
 pub(super) fn log_member_changes(own: Identity, before: &Cluster, after: &Cluster) {
     for (id, member) in &after.roster.members {
         let Some(old) = before.member(*id) else {
-            info!(
-                "cluster-id" = %own.cluster,
-                "local-member-id" = %own.member,
-                "added-peer-id" = %id,
-                "added-peer-peer-urls" = ?member.peer_urls,
-                "added-peer-is-learner" = member.is_learner,
-                "added member"
-            );
+            log_added_member(own, member);
             continue;
         };
         if before.roster.learners.contains(id) && after.roster.voters.contains(id) {

@@ -30,6 +30,7 @@ use tokio::time::timeout;
 
 use self::dispatch::Event;
 pub use self::launch::{Running, launch};
+pub use self::log_lines::log_added_member;
 use self::mailbox::Mail;
 use self::proposals::Submission;
 use self::trail::Waiting;

@@ -30,7 +30,7 @@ pub struct CallNotes {
     pub request_bytes: usize,
     pub is_read: bool,
     pub user: Option<Arc<[u8]>>,
-    /// How many keys a range covers.
+    /// How many keys the answer to a Range holds.
     pub response_count: Option<i64>,
 }
 

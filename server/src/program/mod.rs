@@ -9,6 +9,7 @@ mod system;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use retcd_config::{Command, Config, Parsed};
 use retcd_formats::EtcdVersion;
@@ -18,6 +19,7 @@ use self::signals::Signals;
 use self::subcommands::Other;
 use crate::{Error, Member};
 
+const SUPPRESSED_LINES_INTERVAL: Duration = Duration::from_secs(10);
 /// Replacing such bytes would name another data dir, on which an empty member would start.
 const RENAME: &str = "if it names a file, rename that or link to it";
 
@@ -94,6 +96,7 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(crate::resources::threads(config)).thread_name("clients").enable_all();
     let ended = builder.build().map_err(Error::from).and_then(|runtime| {
+        runtime.spawn(report_suppressed_lines(log.clone()));
         let ended = runtime.block_on(run());
         runtime.shutdown_background();
         ended
@@ -103,12 +106,20 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
         Err(error) if error.is_removal() => tracing::warn!("{error}"),
         Err(error) => tracing::error!(target: FATAL, %error, "retcd cannot go on"),
     }
+    log.report_suppressed();
     log.flush();
     match ended {
         Ok(signal) => signals::exit_by(signal),
         // A service manager must not start it again.
         Err(error) if error.is_removal() => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
+    }
+}
+
+async fn report_suppressed_lines(log: Log) {
+    loop {
+        tokio::time::sleep(SUPPRESSED_LINES_INTERVAL).await;
+        log.report_suppressed();
     }
 }
 

@@ -135,3 +135,44 @@ fn a_stalled_or_closed_output_stops_neither_serving_nor_stopping() {
         assert_eq!(member.stop().signal(), Some(15));
     }
 }
+
+#[test]
+fn a_slow_read_counts_the_keys_that_it_returns() {
+    let mut member = started(&["--warning-apply-duration=1ns"]);
+    for key in ["YQ==", "Yg==", "Yw=="] {
+        answer(&member, "", "kv/put", json!({"key": key}));
+    }
+    let all = |field: &str, value| json!({"key": "YQ==", "range_end": "eg==", field: value});
+    for range in [
+        all("limit", json!(2)),
+        all("sort_target", json!("MOD")),
+        all("count_only", json!(true)),
+        json!({"key": "YQ=="}),
+    ] {
+        answer(&member, "", "kv/range", range);
+    }
+    member.stop();
+    let log = entries(&member.log());
+    let reads = log
+        .iter()
+        .filter(|entry| entry["request"].as_str().is_some_and(|text| text.starts_with("key:\"a\"")));
+    let counts = Vec::from_iter(reads.filter_map(|read| read["response"].as_str()?.split([':', ' ']).nth(1)));
+    assert_eq!(counts, ["2", "3", "0", "1"]);
+    assert_eq!(log.iter().filter(|entry| entry["msg"] == "added member").count(), 1);
+}
+
+#[test]
+fn lines_that_were_left_out_last_are_counted_at_a_stop() {
+    let mut member = started(&[]);
+    // Each byte of this key takes five in the log.
+    let refused = json!({"key": "/".repeat(340), "lease": 7});
+    let calls = 1000;
+    for _ in 0..calls {
+        assert_eq!(member.send("POST /v3/kv/put", &[], &refused.to_string()).status, 404);
+    }
+    member.stop();
+    let log = entries(&member.log());
+    let written = log.iter().filter(|entry| entry["msg"] == "failed to apply request").count() as u64;
+    let left_out: u64 = log.iter().filter_map(|entry| entry["suppressed-lines"].as_u64()).sum();
+    assert!(left_out > 0 && written + left_out == calls, "{written} and {left_out}");
+}

@@ -10,7 +10,13 @@ use crate::{Auth, Caller, Write};
 /// For a write that was refused, whether in apply or before it was proposed.
 pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
     // Clients that compact side by side meet this all the time, and etcd does not log it either.
-    if refusal != Refusal::Compacted {
+    if refusal == Refusal::Compacted {
+        return;
+    }
+    // Each statement has its own budget in the log, so callers without a login cannot crowd out those with one.
+    if caller.name.is_empty() {
+        tracing::warn!(request = of_write(write), error = %refusal, "failed to apply request");
+    } else {
         tracing::warn!(request = of_write(write), user = name_of(caller), error = %refusal, "failed to apply request");
     }
 }

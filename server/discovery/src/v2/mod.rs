@@ -74,9 +74,11 @@ impl Registry {
 }
 
 impl rendezvous::Registry for Registry {
+    /// Without the login and the path, since whoever knows the path can join the cluster.
     fn place(&self) -> String {
         let (scheme, rest) = self.url.split_once("://").expect("it was checked");
-        format!("{scheme}://{}", rest.rsplit_once('@').map_or(rest, |(_, after)| after))
+        let authority = rest.split('/').next().unwrap_or_default();
+        format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
     }
 
     async fn size(&self) -> Result<Option<String>, Trouble> {

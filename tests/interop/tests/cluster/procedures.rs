@@ -204,7 +204,10 @@ fn each_hash_check_finds_a_corrupt_member() {
             cluster[2].spawn(&server(spoilt), &["--feature-gates=InitialCorruptCheck=true"]);
             assert!(!cluster[2].wait_exit().success());
             assert!(cluster[2].log().contains("found data inconsistency with peers"));
-            assert_eq!(cluster.ctl(0, "alarm list").unwrap(), "");
+            // The start's own check raises no alarm, but the leader's periodic one may have come in between.
+            if check.len() > 1 {
+                assert_eq!(cluster.ctl(0, "alarm list").unwrap(), "");
+            }
 
             cluster[2].spawn(&server(spoilt), &[]);
             cluster[2].wait_for_log("ready to serve client requests");

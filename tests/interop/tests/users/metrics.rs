@@ -1,4 +1,4 @@
-//! Each `etcd_*` metric of a real member is either ours too, of the same type, or listed as missing.
+//! Each metric of a real member is either ours too, of the same type, or listed as missing.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -31,14 +31,14 @@ fn what_etcd_exports_we_export_or_list_as_missing() {
     let is_listed = |name: &str| {
         page.split('`').any(|listed| {
             listed == name
-                || listed.strip_suffix('*').is_some_and(|start| start.len() > 5 && name.starts_with(start))
+                || listed
+                    .strip_suffix('*')
+                    .is_some_and(|start| !matches!(start, "" | "etcd_") && name.starts_with(start))
         })
     };
     let (theirs, ours_by_name) = (families(&theirs), families(&ours));
     // Whether a send has failed yet depends on who leads.
-    let wanted = theirs.iter().filter(|(name, _)| {
-        (name.starts_with("etcd_") || name.starts_with("grpc_")) && !name.ends_with("sent_failures_total")
-    });
+    let wanted = theirs.iter().filter(|(name, _)| !name.ends_with("sent_failures_total"));
     let unexplained: Vec<_> =
         wanted.filter(|family| !ours_by_name.contains(family) && !is_listed(family.0)).collect();
     assert!(theirs.len() > 100 && unexplained.is_empty(), "{unexplained:#?}");
