@@ -210,6 +210,11 @@ fn report(findings: &Findings, dir: &DataDir) {
     if let DbSource::Received(path) = &findings.db {
         tracing::info!(path = %path.display(), "installing the snapshot that arrived before the last stop");
     }
+    if matches!(findings.db, DbSource::Rebuilt) && !findings.is_unbegun {
+        tracing::warn!(
+            "the db is missing or empty, and is made again from the log; check that the latest writes are there"
+        );
+    }
     if findings.has_stale_members {
         tracing::info!("correcting the db's list of members from the snapshot and the log");
     }

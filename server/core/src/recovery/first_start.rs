@@ -120,8 +120,8 @@ pub(super) fn file_ending_in(
     Ok(found.map(|name| folder.join(name)))
 }
 
-/// A db that has applied entries shows whether the log has lost its end. Nothing else can, so a dir without
-/// such a db may start only if a first start can have left it.
+/// A db that has applied entries shows whether the log has lost its end. A dir without such a db may start
+/// only if a first start can have left it, or if its log shows no damage at all.
 pub(super) fn require_no_later_life(
     dir: &DataDir,
     identity: Identity,
@@ -138,12 +138,12 @@ pub(super) fn require_no_later_life(
             ("has been used", Some("the log has nothing in it".to_owned()))
         }
         Some(_) => return Ok(()),
-        None if has_empty_db(dir)? => {
+        None if !has_hard_state && has_empty_db(dir)? => {
             ("is empty", Some("there is a log, which a first start makes only after its db".to_owned()))
         }
         None => {
             let sign = sign_in_log(dir, scan, log, settings)?;
-            ("is missing", sign.or_else(|| sign_of_lost_db(identity, scan)))
+            ("is missing or empty", sign.or_else(|| sign_of_lost_db(identity, scan)))
         }
     };
     match sign {
@@ -156,15 +156,17 @@ pub(super) fn require_no_later_life(
 fn sign_in_log(dir: &DataDir, scan: &Scan, log: &Log, settings: &Settings) -> Result<Option<String>, Halt> {
     let (segment, end) = log.end_position();
     let has_hard_state = scan.hard_state().term() > 0;
-    if let Some(tail) = scan.torn_tail() {
-        if !has_hard_state && (tail.later_entries > 0 || tail.later_term > FOUNDING_TERM) {
-            return Ok(Some(format!("{} goes on after a blank part at byte {end}", segment.display())));
-        }
-        // A crash does not shorten a segment, which has its full size from the start.
-        let found = dir.disk().stat(&segment)?;
-        if matches!(found, Some(Stat::File { size }) if size < settings.wal_segment_bytes) {
-            return Ok(Some(format!("{} has been cut short at byte {end}", segment.display())));
-        }
+    if let Some(tail) = scan.torn_tail()
+        && !has_hard_state
+        && (tail.later_entries > 0 || tail.later_term > FOUNDING_TERM)
+    {
+        return Ok(Some(format!("{} goes on after a blank part at byte {end}", segment.display())));
+    }
+    // A crash does not shorten a segment, which has its full size from the start.
+    let found = dir.disk().stat(&segment)?;
+    let is_short = matches!(found, Some(Stat::File { size }) if size < settings.wal_segment_bytes);
+    if is_short && (scan.torn_tail().is_some() || scan.hard_state().term() > FOUNDING_TERM) {
+        return Ok(Some(format!("{} has been cut short at byte {end}", segment.display())));
     }
     if !has_hard_state {
         return Ok(later_file(dir)?.map(|file| format!("{} exists", file.display())));
@@ -183,12 +185,10 @@ fn sign_in_log(dir: &DataDir, scan: &Scan, log: &Log, settings: &Settings) -> Re
     Ok(None)
 }
 
-/// What shows that a db has existed. Only retcd has a log before it has a db, and it writes that log whole.
+/// What shows that a log without a db is not whole. Only retcd has a log before it has a db, and it writes
+/// that log at once.
 fn sign_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
     let term = scan.hard_state().term();
-    if term > FOUNDING_TERM {
-        return Some(format!("the log has reached term {term}"));
-    }
     if let Some(tail) = scan.torn_tail() {
         return Some(tail.to_string());
     }

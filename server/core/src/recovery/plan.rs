@@ -36,7 +36,7 @@ pub enum DbSource {
     InPlace,
     /// A crash came between receiving a snapshot and installing its db.
     Received(PathBuf),
-    /// There is none yet: a first start has got as far as its log.
+    /// There is none, but the log reaches back to the cluster's first entry, and shows no damage.
     Rebuilt,
 }
 

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use retcd_disk::OsDisk;
 use retcd_formats::walpb::Metadata;
-use retcd_rescue::Remedy;
 use retcd_testkit::{Member, Port, peer, wait_until};
 use retcd_wal::{SegmentReader, Wal};
 
-use crate::check::advice_on;
 use crate::cluster::{Cluster, RETCD, put, server};
 use crate::operator::*;
 
@@ -183,8 +181,14 @@ fn a_member_that_had_data_never_serves_without_it(version: &'static str) {
             println!("{harm}");
             shell(&cluster[0], &format!("rm -rf data && cp -a --sparse=always whole data && {harm}"))
                 .exits(0);
-            if harm == "true && true" {
-                is_said_to_start(&cluster[0], "agree");
+            // etcd has saved no snapshot yet, so its db can be made again from the log alone.
+            let is_rebuilt = db_harm != "true" && version != RETCD;
+            if is_rebuilt && *log_harm == blank(middle, 1 << 16) {
+                // Nothing tells this log from one that ended there.
+                continue;
+            }
+            if log_harm == "true" && (db_harm == "true" || is_rebuilt) {
+                is_said_to_start(&cluster[0], if is_rebuilt { "log" } else { "agree" });
                 cluster.start(0, RETCD, &[]);
                 shell(&cluster[0], "retcdctl get --prefix key --count-only -w fields").says(": 40");
                 cluster[0].kill();
@@ -194,12 +198,6 @@ fn a_member_that_had_data_never_serves_without_it(version: &'static str) {
             shell(&cluster[0], "retcdutl check data").exits(1);
             is_refused(&mut cluster[0], &[], "data/member/");
             assert_eq!(shell(&cluster[0], LISTING).out, before);
-            if log_harm == "true" && version != RETCD {
-                advice_on(&cluster[0], "db-missing", Remedy::Repair).rewrite(&cluster[0], "retcdutl repair");
-                cluster.start(0, RETCD, &[]);
-                shell(&cluster[0], "retcdctl get --prefix key --count-only -w fields").says(": 40");
-                cluster[0].kill();
-            }
         }
     }
 }

@@ -244,7 +244,7 @@ pub fn edit_db(db: &Path, bucket: &str, key: &[u8], value: Option<&[u8]>) {
     let mut tx = db.write().unwrap();
     let mut bucket = tx.bucket(bucket.as_bytes()).unwrap().unwrap();
     match value {
-        Some(value) => _ = bucket.put(key, value).unwrap(),
+        Some(value) => bucket.put(key, value).unwrap(),
         None => _ = bucket.delete(key).unwrap(),
     }
     tx.commit().unwrap();

@@ -32,8 +32,7 @@ pub(super) fn findings(
     match evidence.db.as_ref().map(|file| (file, &file.last_commit)) {
         None if is_replaced => {}
         None if snapshot == 0 && route.is_some() && is_refused => {
-            let meaning =
-                "retcd does not start, since only the db could tell whether the log has lost its end";
+            let meaning = "retcd does not start, since the log is damaged too, and only the db could tell what it has lost";
             findings.push(Finding::damage("db-missing", path, "the db is missing", meaning));
         }
         None if snapshot == 0 && route.is_some() => {

@@ -25,7 +25,7 @@ pub(super) fn quorum(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             Some(voter) => notes.add_on(voter, Level::Warn, finding, way_back(cluster, voter)),
             None => notes.add(Level::Warn, finding, Remedy::AddVoter),
         }
-    } else if size % 2 == 0 {
+    } else if size.is_multiple_of(2) {
         let finding = format_args!("{size} voters can take no more failures than {} could", size - 1);
         notes.add(Level::Warn, finding, Remedy::AddVoter);
     }

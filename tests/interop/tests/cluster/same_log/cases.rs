@@ -327,8 +327,6 @@ fn a_grant_from_the_empty_key_that_3_4_has_stored_gives_nothing() {
             cluster[0].kill();
             // All of it is then applied from the log.
             std::fs::remove_file(cluster[0].db()).unwrap();
-            let disk = std::sync::Arc::new(retcd_disk::OsDisk);
-            drop(retcd_mvcc::Committer::create(disk, &cluster[0].db()).unwrap());
         } else {
             cluster[0].stop();
         }
