@@ -59,7 +59,7 @@ plain_errors!(
     retcd_core::Halt,
     retcd_disk::DiskError,
     retcd_mvcc::Fault,
-    retcd_rescue::Error,
+    retcd_repair::Error,
     retcd_snap::Error,
     retcd_wal::Error
 );

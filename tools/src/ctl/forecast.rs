@@ -3,7 +3,7 @@
 use prost::Message;
 use retcd_client::{Client, Get, Keys, Refusal, Watch};
 use retcd_formats::{authpb, leasepb};
-use retcd_rescue::Packing;
+use retcd_repair::Packing;
 
 use super::roll::Answer;
 

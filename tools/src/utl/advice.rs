@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use retcd_rescue::{Evidence, Finding, Remedy, Verdict};
+use retcd_repair::{Evidence, Finding, Remedy, Verdict};
 
 use super::input::Input;
 use super::output::shell_word;

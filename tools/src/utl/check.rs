@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use retcd_rescue::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
+use retcd_repair::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
 
 use super::Globals;
 use super::advice::{Advice, owner_of, server_user};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use retcd_disk::{Disk, DiskError, OsDisk};
-use retcd_rescue::NewDir;
+use retcd_repair::NewDir;
 
 use super::files::{Files, Ownership, require_room};
 use crate::{Exit, Result};

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::chown;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use retcd_rescue::Remedy;
+use retcd_repair::Remedy;
 use retcd_testkit::{Member, peer, tree_contents};
 use serde_json::Value;
 

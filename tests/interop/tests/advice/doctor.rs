@@ -419,7 +419,7 @@ fn a_lost_page() {
     cluster[0].stop();
     let dir = cluster[0].data_dir().to_str().unwrap();
     shell(&cluster[0], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
-    check::advice_on(&cluster[0], "db-page", retcd_rescue::Remedy::Repair)
+    check::advice_on(&cluster[0], "db-page", retcd_repair::Remedy::Repair)
         .rewrite(&cluster[0], "retcdutl repair");
     cluster.start(0, RETCD, &[]);
     cluster[0].wait_for_log("finished scrub");

@@ -7,7 +7,7 @@ use retcd_core::{DataDir, Plan, Settings, Start};
 use retcd_disk::{Disk, Fault, SimDisk};
 use retcd_formats::{EtcdVersion, Member};
 use retcd_mvcc::{Committed, Edits};
-use retcd_rescue::{Draft, Evidence, NewDir, Result, Route, Verdict};
+use retcd_repair::{Draft, Evidence, NewDir, Result, Route, Verdict};
 use retcd_sim::Sweep;
 use retcd_testkit::for_seeds;
 
@@ -41,7 +41,7 @@ fn a_member_recovers_from_a_cut_anywhere() {
 fn a_restored_dir_is_whole_or_absent() {
     sweep_tool(|old, new| {
         let (path, identity) = (old.snaps().db_path(), Evidence::gather(old, None)?.identity().unwrap());
-        retcd_rescue::copy_db(Committed::inspect(&**old.disk(), &path)?.tables.tx(), &path, new)?;
+        retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.tables.tx(), &path, new)?;
         let founder =
             Member { id: identity.member, peer_urls: vec!["http://member:1".into()], ..Member::default() };
         Ok(retcd_core::found_on_db(
@@ -66,7 +66,7 @@ fn a_rewritten_dir_is_whole_or_absent() {
 
 #[test]
 fn a_trimmed_copy_is_whole_or_absent() {
-    sweep_tool(|old, new| retcd_rescue::copy_trimmed(&Evidence::gather(old, None)?, new));
+    sweep_tool(|old, new| retcd_repair::copy_trimmed(&Evidence::gather(old, None)?, new));
 }
 
 fn sweep_tool(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {

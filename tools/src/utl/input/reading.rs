@@ -9,7 +9,7 @@ use retcd_disk::OsDisk;
 use retcd_formats::schema::Bucket;
 use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::{Committed, Ledger};
-use retcd_rescue::Evidence;
+use retcd_repair::Evidence;
 
 use super::{Input, Kind};
 use crate::utl::files::Files;
@@ -43,7 +43,7 @@ impl Input {
         let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
         let whole = self.segments().and_then(|_| {
             Ok(with_progress("Reading the log", self.bytes(), || {
-                Reading::of(&dir, &retcd_rescue::for_reading(Settings::default()))
+                Reading::of(&dir, &retcd_repair::for_reading(Settings::default()))
             })?)
         });
         match whole {

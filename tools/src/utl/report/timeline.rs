@@ -5,7 +5,7 @@ use std::ops::Range;
 use retcd_formats::Payload;
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_rescue::Evidence;
+use retcd_repair::Evidence;
 
 use super::{Escaped, legend};
 use crate::layout::human_bytes;

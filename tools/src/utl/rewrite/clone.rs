@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use retcd_core::Identity;
 use retcd_formats::{Attributes, ClusterId, Member, MemberId};
-use retcd_rescue::{Evidence, Route};
+use retcd_repair::{Evidence, Route};
 
 use super::{Source, whole_route};
 use crate::utl::Globals;

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args};
 use retcd_config::{Url, parse_members};
 use retcd_core::PASSWORD_BYTES_MAX;
 use retcd_formats::MemberId;
-use retcd_rescue::{Draft, Route};
+use retcd_repair::{Draft, Route};
 
 use super::{Source, require_stopped, texts, whole_route};
 use crate::utl::Globals;

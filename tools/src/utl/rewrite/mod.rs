@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use retcd_core::{DataDir, Identity};
 use retcd_disk::parent_dir;
 use retcd_formats::EtcdVersion;
-use retcd_rescue::{Draft, Evidence, Route};
+use retcd_repair::{Draft, Evidence, Route};
 
 pub(super) use self::clone::Isolate;
 pub(super) use self::edit::Edit;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use retcd_disk::DiskError;
-use retcd_rescue::{Evidence, Origin, Route, copy_trimmed};
+use retcd_repair::{Evidence, Origin, Route, copy_trimmed};
 use retcd_wal::WoundKind;
 use tempfile::TempDir;
 
@@ -197,13 +197,13 @@ impl Repair {
     }
 
     /// A salvage may hold the db twice.
-    fn scratch(&self, input: &Input) -> retcd_rescue::Result<TempDir> {
+    fn scratch(&self, input: &Input) -> retcd_repair::Result<TempDir> {
         let parent = self
             .output_dir
             .as_deref()
             .map_or_else(std::env::temp_dir, |root| nearest_existing(root).to_owned());
         let db_bytes = input.db().ok().and_then(|db| db.metadata().ok()).map_or(0, |db| db.len());
-        require_room(&parent, 2 * db_bytes).map_err(|full| retcd_rescue::Error::Impossible(full.message))?;
+        require_room(&parent, 2 * db_bytes).map_err(|full| retcd_repair::Error::Impossible(full.message))?;
         let made = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(&parent);
         Ok(made.map_err(|cause| DiskError::io("make a scratch dir in", &parent, cause))?)
     }

@@ -68,7 +68,7 @@ impl Restore {
         }
         let ownership = Ownership::suggested_by(if root.exists() { &root } else { &source }, &source)?;
         let new = new_dir::begin(&root, globals.wal_dir.as_deref(), ownership, tx.size_bytes())?;
-        with_progress("Copying", 3 * tx.size_bytes(), || retcd_rescue::copy_db(&tx, &source, new.dir()))?;
+        with_progress("Copying", 3 * tx.size_bytes(), || retcd_repair::copy_db(&tx, &source, new.dir()))?;
 
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;

@@ -16,7 +16,7 @@
 //! use std::sync::Arc;
 //! use retcd_core::{DataDir, Identity};
 //! use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
-//! use retcd_rescue::{Draft, Evidence, Route, Verdict};
+//! use retcd_repair::{Draft, Evidence, Route, Verdict};
 //!
 //! let disk = Arc::new(retcd_disk::SimDisk::new());
 //! let [old, new] = ["/old", "/new"].map(|root| DataDir::new(disk.clone(), root.as_ref(), None));
@@ -28,7 +28,7 @@
 //! let route = Route::exact(&evidence)?.expect("the log is whole");
 //! Draft::new(&evidence, &route, identity, &new, false)?.finish()?;
 //! assert!(Verdict::on(&Evidence::gather(&new, None)?)?.findings.is_empty());
-//! # Ok::<(), retcd_rescue::Error>(())
+//! # Ok::<(), retcd_repair::Error>(())
 //! ```
 
 mod base;
