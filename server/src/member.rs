@@ -7,7 +7,7 @@ use retcd_config::{Config, Gate, Url};
 use retcd_core::Halt;
 use retcd_net::Shutdown;
 use retcd_peer::Queries;
-use retcd_traces::Tracer;
+use retcd_telemetry::traces::Tracer;
 use tokio::io::DuplexStream;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;

@@ -6,8 +6,8 @@ use std::time::Instant;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use retcd_formats::MemberId;
 use retcd_formats::raftpb::Message;
-use retcd_metrics::{InFlight, peers as metrics};
 use retcd_net::{Body, respond};
+use retcd_telemetry::metrics::{InFlight, peers as metrics};
 use tokio::time::timeout;
 
 use crate::codec::{MESSAGE_BYTES_MAX, decode_message};

@@ -29,7 +29,8 @@ pub(crate) fn answer() -> Response<Body> {
 }
 
 pub(crate) async fn probe_forever(link: Arc<Link>) {
-    let round_trips = retcd_metrics::peers::ROUND_TRIP_SECONDS.with_label_values(&[link.id.to_string()]);
+    let round_trips =
+        retcd_telemetry::metrics::peers::ROUND_TRIP_SECONDS.with_label_values(&[link.id.to_string()]);
     let mut was_drifting = false;
     let mut was_healthy = true;
     loop {

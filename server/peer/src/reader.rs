@@ -75,7 +75,8 @@ async fn read(link: &Link, kind: StreamKind, mut body: Body) -> io::Result<()> {
             std::iter::from_fn(|| decoder.next_message().map_err(io::Error::other).transpose())
                 .map(|message| message.and_then(without_snapshot))
                 .collect();
-        let failures = || retcd_metrics::peers::RECEIVE_FAILURES.with_label_values(&[link.id.to_string()]);
+        let failures =
+            || retcd_telemetry::metrics::peers::RECEIVE_FAILURES.with_label_values(&[link.id.to_string()]);
         local.host.receive(messages.inspect_err(|_| failures().inc())?);
     }
     Ok(())

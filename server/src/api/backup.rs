@@ -36,7 +36,7 @@ pub fn send(db: Tables) -> Result<Reply> {
 impl Source for Sending {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(mut backup) = self.backup.take() else {
-            retcd_metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());
+            retcd_telemetry::metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());
             tracing::info!(took = ?self.start.elapsed(), "successfully sent database snapshot to client");
             return Ok(None);
         };

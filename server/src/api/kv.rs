@@ -11,9 +11,9 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
-use retcd_metrics::Histogram;
 use retcd_mvcc::{Listing, validate};
 use retcd_net::Unsent;
+use retcd_telemetry::metrics::Histogram;
 use tokio::time::timeout;
 
 use super::access::User;
@@ -33,7 +33,8 @@ const INVALID_TXN_BYTES_MAX: usize = 1 << 20;
 
 /// The series for failures and for successes. Looking one up for each read would cost more than timing it.
 static RANGE_SECONDS: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
-    ["false", "true"].map(|success| retcd_metrics::calls::RANGE_SECONDS.with_label_values(&[success]))
+    ["false", "true"]
+        .map(|success| retcd_telemetry::metrics::calls::RANGE_SECONDS.with_label_values(&[success]))
 });
 
 #[derive(Clone)]
@@ -189,7 +190,7 @@ impl Kv {
         if !serializable {
             self.node.linearize().await?;
         }
-        retcd_metrics::calls::RANGES.inc();
+        retcd_telemetry::metrics::calls::RANGES.inc();
         self.access.identify_reader(who).await
     }
 

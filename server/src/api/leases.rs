@@ -71,7 +71,7 @@ impl Leases {
         self.quota.check(&request).await?;
         let user = self.access.require_user(who).await?;
         let answer = super::writes::propose_small(&self.node, Change::Store(request), user.caller()).await?;
-        retcd_metrics::events::LEASE_TTL_SECONDS.observe(ttl_secs as f64);
+        retcd_telemetry::metrics::events::LEASE_TTL_SECONDS.observe(ttl_secs as f64);
         Ok(answer)
     }
 
@@ -190,7 +190,7 @@ impl Leases {
             match renewal {
                 Renewal::Renewed { .. } if is_checkpointing => sleep(RETRY_PAUSE).await,
                 Renewal::Renewed { ttl_secs } => {
-                    retcd_metrics::events::LEASES_RENEWED.inc();
+                    retcd_telemetry::metrics::events::LEASES_RENEWED.inc();
                     return Ok(ttl_secs);
                 }
                 Renewal::Checkpointed => {

@@ -16,9 +16,9 @@ use retcd_formats::etcdserverpb::{
 use retcd_formats::logpb::SetDowngrade;
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{EtcdVersion, MemberId, Refusal, Version};
-use retcd_metrics::events as metrics;
 use retcd_mvcc::KvHash;
 use retcd_peer::Queries;
+use retcd_telemetry::metrics::events as metrics;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 

@@ -9,9 +9,9 @@ use retcd_formats::etcdserverpb::{
     MemberRemoveRequest, MemberUpdateRequest,
 };
 use retcd_formats::{Member, MemberChange, MemberId, Refusal};
-use retcd_metrics::events as metrics;
 use retcd_mvcc::WriteAnswer;
 use retcd_peer::{Queries, QueryError};
+use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::Mutex;
 
 use super::{Access, Credentials};

@@ -84,9 +84,9 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     let (state, own) = (board.state(), board.identity);
     let members = &state.cluster.roster.members;
     for member in recovered.expected_members.iter().chain(members.values()) {
-        retcd_logs::name_member(member.id, &member.attributes.name);
+        retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
     }
-    retcd_logs::name_member(own.member, &config.name);
+    retcd_telemetry::logs::name_member(own.member, &config.name);
 
     let tables = &state.view.committed().tables;
     info!(path = %data_dir(config).snaps().db_path().display(), "opened backend db");

@@ -93,7 +93,7 @@ impl Hashes {
         let (suspects, checked) = (comparison.suspects(), comparison.by_hash.values().flatten().count());
         let has_verdict = !suspects.is_empty() || checked == comparison.members;
         if has_verdict {
-            retcd_metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
+            retcd_telemetry::metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
         }
         for suspect in &suspects {
             if response == Response::Report {

@@ -57,7 +57,7 @@ impl Defragmentation {
                 "db-size-in-use-bytes" = in_use,
                 "defragmenting unasked"
             );
-            retcd_metrics::events::AUTO_DEFRAGMENTATIONS.inc();
+            retcd_telemetry::metrics::events::AUTO_DEFRAGMENTATIONS.inc();
             self.defragment().await;
         }
     }

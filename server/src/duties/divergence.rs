@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use retcd_core::Contested;
 use retcd_formats::{Member, MemberId, Refusal};
-use retcd_metrics::events as metrics;
 use retcd_peer::{Queries, QueryError};
+use retcd_telemetry::metrics::events as metrics;
 use tokio::time::{sleep, timeout};
 
 use crate::api::hash_kv;

@@ -37,7 +37,7 @@ pub async fn expire(node: Node) {
             };
             let revoked = join_all(expired.iter().map(|id| node.propose_as_leader(revoke(id), term))).await;
             let revoked_count = revoked.iter().flatten().count();
-            retcd_metrics::events::LEASES_EXPIRED.inc_by(revoked_count as u64);
+            retcd_telemetry::metrics::events::LEASES_EXPIRED.inc_by(revoked_count as u64);
             // A CORRUPT alarm refuses them all at once, and would again straight away.
             if revoked_count == 0 {
                 break;

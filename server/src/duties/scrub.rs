@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use retcd_disk::Uncached;
-use retcd_metrics::events as metrics;
+use retcd_telemetry::metrics::events as metrics;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

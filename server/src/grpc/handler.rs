@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use retcd_formats::Refusal;
 use retcd_net::{Body, Handler, Remote};
-use retcd_traces::Tracer;
+use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::failure::success_trailers;

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use retcd_metrics::{Histogram, IntCounter, calls as metrics};
-use retcd_traces::CallSpan;
+use retcd_telemetry::metrics::{Histogram, IntCounter, calls as metrics};
+use retcd_telemetry::traces::CallSpan;
 use tonic::Code;
 
 use super::failure::go_name;

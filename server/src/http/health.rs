@@ -5,8 +5,8 @@ use std::fmt::Write;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use retcd_formats::etcdserverpb::{AlarmType, RangeRequest};
-use retcd_metrics::calls as metrics;
 use retcd_net::{Body, respond};
+use retcd_telemetry::metrics::calls as metrics;
 
 use crate::node::Node;
 

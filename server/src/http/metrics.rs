@@ -5,8 +5,8 @@ use parking_lot::Mutex;
 use retcd_config::{Config, Gate};
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::AlarmType;
-use retcd_metrics::{IntCounter, state as metrics};
 use retcd_net::{Body, respond};
+use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
 use crate::listeners::{Seats, Tls};
@@ -48,7 +48,7 @@ impl Scraper {
         }
         metrics::FILES_MAX.set(crate::resources::open_files_max() as i64);
         metrics::FILES_OPEN.set(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
-        respond::ok(retcd_metrics::CONTENT_TYPE, retcd_metrics::render())
+        respond::ok(retcd_telemetry::metrics::CONTENT_TYPE, retcd_telemetry::metrics::render())
     }
 
     fn read_cluster(&self) {

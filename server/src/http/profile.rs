@@ -32,7 +32,7 @@ async fn cpu(query: &str) -> Response<Body> {
             format_args!("seconds must be from 1 to {SECONDS_MAX}"),
         );
     };
-    match retcd_traces::cpu_profile(Duration::from_secs(seconds)).await {
+    match retcd_telemetry::traces::cpu_profile(Duration::from_secs(seconds)).await {
         Ok(profile) => respond::ok("application/octet-stream", profile),
         Err(cause) => respond::error(
             StatusCode::INTERNAL_SERVER_ERROR,

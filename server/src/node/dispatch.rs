@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use retcd_core::{Alarms, Cluster, Notice, Outbox};
 use retcd_formats::{Member, MemberId};
-use retcd_metrics::events as metrics;
+use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 
@@ -119,7 +119,7 @@ impl Dispatcher {
             !roster.members.contains_key(&member.id) && !roster.removed.contains(&member.id)
         });
         for member in roster.members.values() {
-            retcd_logs::name_member(member.id, &member.attributes.name);
+            retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
         }
         self.node.transport.set_members(roster.members.values().chain(&self.expected));
         if let Some(before) = before {

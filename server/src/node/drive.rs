@@ -20,8 +20,8 @@ use retcd_core::{
     request_text,
 };
 use retcd_formats::raftpb;
-use retcd_metrics::events as metrics;
 use retcd_peer::Transport;
+use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::mpsc;
 
 use super::Ending;

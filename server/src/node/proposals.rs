@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures_channel::oneshot;
 use retcd_core::{Proposal, RaftInput};
 use retcd_formats::Refusal;
-use retcd_metrics::events as metrics;
+use retcd_telemetry::metrics::events as metrics;
 
 use super::Answer;
 use crate::resources::Loan;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_channel::oneshot;
 use retcd_core::RaftInput;
 use retcd_formats::{Refusal, RequestIds};
-use retcd_metrics::events as metrics;
+use retcd_telemetry::metrics::events as metrics;
 
 /// Raft drops a request without a word, and so may the network.
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);

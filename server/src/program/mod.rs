@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use retcd_config::{Command, Config, Parsed};
 use retcd_formats::EtcdVersion;
-use retcd_logs::{FATAL, Log};
+use retcd_telemetry::logs::{FATAL, Log};
 
 use self::signals::Signals;
 use self::subcommands::Other;

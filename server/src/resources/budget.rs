@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retcd_config::{Config, MEMORY_BUDGET_BYTES_MIN};
 use retcd_formats::Refusal;
-use retcd_metrics::events::BUDGET_REFUSALS;
+use retcd_telemetry::metrics::events::BUDGET_REFUSALS;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// What is counted. A loan is at most `u32::MAX` of them.

@@ -6,7 +6,7 @@ use lru::LruCache;
 use prost::Message;
 use retcd_client::pb::{RangeRequest, RangeResponse};
 use retcd_formats::KeyRange;
-use retcd_metrics::proxy::CACHE_KEYS;
+use retcd_telemetry::metrics::proxy::CACHE_KEYS;
 use tokio::time::Instant;
 
 const ENTRIES_MAX: usize = 2048;

@@ -9,7 +9,7 @@ use retcd_client::pb::request_op::Request as Operation;
 use retcd_client::pb::*;
 use retcd_client::{Error, Result};
 use retcd_formats::KeyRange;
-use retcd_metrics::proxy::{CACHE_HITS, CACHE_MISSES};
+use retcd_telemetry::metrics::proxy::{CACHE_HITS, CACHE_MISSES};
 use tonic::Status;
 
 use super::Caller;

@@ -64,7 +64,7 @@ impl Web {
             };
             match tokio::time::timeout(METRICS_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok(response) if response.status().is_success() => {
-                    return respond::ok(retcd_metrics::CONTENT_TYPE, response.into_body());
+                    return respond::ok(retcd_telemetry::metrics::CONTENT_TYPE, response.into_body());
                 }
                 Ok(response) => cause = format!("{endpoint} answers {}", response.status()),
                 Err(error) => cause = format!("{endpoint}: {error}"),
@@ -82,9 +82,10 @@ impl Handler for Web {
             }
             ("/health" | "/proxy/health", _) => self.health().await,
             ("/metrics", _) => self.metrics().await,
-            ("/proxy/metrics", _) => {
-                respond::ok(retcd_metrics::CONTENT_TYPE, retcd_metrics::render_for_proxy())
-            }
+            ("/proxy/metrics", _) => respond::ok(
+                retcd_telemetry::metrics::CONTENT_TYPE,
+                retcd_telemetry::metrics::render_for_proxy(),
+            ),
             (path, Some(debugging)) if path.starts_with("/debug/pprof") => {
                 debugging(request.uri().clone()).await
             }

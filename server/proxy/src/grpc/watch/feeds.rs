@@ -9,7 +9,7 @@ use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use retcd_client::pb::{ResponseHeader, WatchResponse};
 use retcd_client::{Client, Keys, Result, Watch, Watcher};
-use retcd_metrics::proxy::{EVENTS_COALESCED, WATCHERS_COALESCED};
+use retcd_telemetry::metrics::proxy::{EVENTS_COALESCED, WATCHERS_COALESCED};
 use tokio::sync::{Notify, broadcast, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};

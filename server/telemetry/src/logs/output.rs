@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use retcd_config::{LogRotation, file_of};
 
-use crate::line::{Level, Line};
-use crate::rotation::RotatingFile;
+use super::line::{Level, Line};
+use super::rotation::RotatingFile;
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 

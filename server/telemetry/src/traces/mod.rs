@@ -1,8 +1,8 @@
-//! Where the time goes: OpenTelemetry spans of calls, and CPU profiles. Internal to retcd.
+//! Where the time goes: OpenTelemetry spans of calls, and CPU profiles.
 //!
 //! ```
 //! # tokio::runtime::Runtime::new()?.block_on(async {
-//! let tracer = retcd_traces::Tracer::new(&retcd_config::Config::default())?;
+//! let tracer = retcd_telemetry::traces::Tracer::new(&retcd_config::Config::default())?;
 //! // By default only a call whose caller is tracing it gets a span.
 //! assert!(tracer.begin("etcdserverpb.KV", "Range", &http::HeaderMap::new(), None).is_none());
 //! tracer.stop().await;

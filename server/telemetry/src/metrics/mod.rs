@@ -1,11 +1,11 @@
-//! Prometheus metrics under etcd's names, so that its dashboards and alerts work. Internal to retcd.
+//! Prometheus metrics under etcd's names, so that its dashboards and alerts work.
 //!
 //! They belong to the process, as in etcd. The code that sees an event counts it; [`state`] is filled
 //! in when someone scrapes.
 //!
 //! ```
-//! retcd_metrics::events::LEADER_CHANGES.inc();
-//! assert!(retcd_metrics::render().contains("\netcd_server_leader_changes_seen_total 1\n"));
+//! retcd_telemetry::metrics::events::LEADER_CHANGES.inc();
+//! assert!(retcd_telemetry::metrics::render().contains("\netcd_server_leader_changes_seen_total 1\n"));
 //! ```
 
 pub mod calls;
@@ -62,7 +62,7 @@ fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> 
 }
 
 /// One line a metric: its kind, name, labels if any, first bucket and bucket count if any, and help.
-macro_rules! metrics {
+macro_rules! define_metrics {
     ($($item:ident: $kind:ident $name:literal $([$($label:literal),*])? $(($first:literal, $count:literal))? $help:literal;)*) => {
         $(
             #[doc = $help]
@@ -72,7 +72,7 @@ macro_rules! metrics {
                     let buckets = (0..$count).map(|doublings| $first * f64::from(1 << doublings));
                     let options = prometheus::HistogramOpts::from(options).buckets(buckets.collect());
                 )?
-                $crate::registered($crate::metrics!(@new $kind options $([$($label),*])?))
+                super::registered(super::define_metrics!(@new $kind options $([$($label),*])?))
             });
         )*
 
@@ -83,4 +83,4 @@ macro_rules! metrics {
     (@new $kind:ident $options:ident) => { prometheus::$kind::with_opts($options) };
     (@new $kind:ident $options:ident $labels:tt) => { prometheus::$kind::new($options, &$labels) };
 }
-use metrics;
+use define_metrics;

@@ -1,6 +1,6 @@
 //! Traffic between members. Labels are member ids in hex.
 
-crate::metrics! {
+super::define_metrics! {
     BYTES_SENT: IntCounterVec "etcd_network_peer_sent_bytes_total" ["To"] "Bytes sent to a peer.";
     BYTES_RECEIVED: IntCounterVec "etcd_network_peer_received_bytes_total" ["From"] "Bytes received from a peer.";
     SEND_FAILURES: IntCounterVec "etcd_network_peer_sent_failures_total" ["To"] "Messages that were not sent.";

@@ -1,4 +1,4 @@
-//! The process's log: `tracing` events as lines in the shape of etcd's. Internal to retcd.
+//! The process's log: `tracing` events as lines in the shape of etcd's.
 //!
 //! Whoever logs only queues a line. Each output has a thread of its own, and one that stalls loses
 //! lines, and later says how many; it never holds up Raft.
@@ -7,7 +7,7 @@
 //! let dir = tempfile::tempdir()?;
 //! let mut config = retcd_config::Config::default();
 //! config.log_outputs = vec![format!("{}/retcd.log", dir.path().display())];
-//! let log = retcd_logs::Log::open(&config)?;
+//! let log = retcd_telemetry::logs::Log::open(&config)?;
 //! tracing::subscriber::with_default(log.clone(), || tracing::warn!(member = 7, "slow disk"));
 //! log.flush();
 //! let line = std::fs::read_to_string(&config.log_outputs[0])?;

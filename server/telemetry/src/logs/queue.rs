@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::line::{Entry, Format, Level, Line};
-use crate::output::Output;
+use super::line::{Entry, Format, Level, Line};
+use super::output::Output;
 
 const WAITING_BYTES_MAX: usize = 4 << 20;
 

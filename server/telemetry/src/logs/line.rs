@@ -6,7 +6,7 @@ use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Metadata};
 
-use crate::member_names;
+use super::member_names;
 
 /// A longer field is cut, since some quote what a stranger has sent.
 const TEXT_BYTES_MAX: usize = 16 << 10;
@@ -53,7 +53,7 @@ impl Level {
 
     pub fn of(metadata: &Metadata<'_>) -> Level {
         match *metadata.level() {
-            _ if metadata.target() == crate::FATAL => Level::Fatal,
+            _ if metadata.target() == super::FATAL => Level::Fatal,
             tracing::Level::ERROR => Level::Error,
             tracing::Level::WARN => Level::Warn,
             tracing::Level::INFO => Level::Info,

@@ -1,6 +1,6 @@
 //! What happens inside a member.
 
-crate::metrics! {
+super::define_metrics! {
     LEADER_CHANGES: IntCounter "etcd_server_leader_changes_seen_total" "New leaders seen.";
     PROPOSALS_PENDING: IntGauge "etcd_server_proposals_pending" "Proposals that wait to be applied.";
     PROPOSALS_FAILED: IntCounter "etcd_server_proposals_failed_total" "Proposals turned away or timed out.";

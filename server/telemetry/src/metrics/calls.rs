@@ -1,6 +1,6 @@
 //! What clients ask for.
 
-crate::metrics! {
+super::define_metrics! {
     STARTED: IntCounterVec "grpc_server_started_total" ["grpc_type", "grpc_service", "grpc_method"]
         "Calls begun.";
     HANDLED: IntCounterVec "grpc_server_handled_total" ["grpc_type", "grpc_service", "grpc_method", "grpc_code"]
@@ -29,5 +29,5 @@ crate::metrics! {
 /// Time from the start of a call to its status. It has series only under `--metrics=extensive`.
 pub static HANDLING_SECONDS: std::sync::LazyLock<prometheus::HistogramVec> = std::sync::LazyLock::new(|| {
     let options = prometheus::HistogramOpts::new("grpc_server_handling_seconds", "Time to end a call.");
-    crate::registered(prometheus::HistogramVec::new(options, &["grpc_type", "grpc_service", "grpc_method"]))
+    super::registered(prometheus::HistogramVec::new(options, &["grpc_type", "grpc_service", "grpc_method"]))
 });

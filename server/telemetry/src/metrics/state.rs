@@ -1,6 +1,6 @@
 //! How a member stands. These are set just before they are rendered.
 
-crate::metrics! {
+super::define_metrics! {
     BUILD: IntGaugeVec "retcd_build_info" ["version"] "Always 1: this is retcd, of this version.";
     SERVER_VERSION: IntGaugeVec "etcd_server_version" ["server_version"] "Always 1: the etcd version announced.";
     CLUSTER_VERSION: IntGaugeVec "etcd_cluster_version" ["cluster_version"] "Always 1: the cluster's version.";
