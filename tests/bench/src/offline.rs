@@ -4,7 +4,7 @@ use std::io::{self, Error};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use retcd_bolt_interop::{Library, WORKLOADS};
+use retcd_interop::bbolt::{Library, WORKLOADS};
 use retcd_testkit::{Profile, command, peer, program_in};
 
 use crate::process;

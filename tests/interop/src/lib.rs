@@ -14,6 +14,8 @@
 //! Served::by(&member).assert_same(&before, "after the hand-over");
 //! ```
 
+pub mod bbolt;
+
 mod apiserver;
 mod client;
 mod controllers;

@@ -1,10 +1,10 @@
-//! `retcd-bolt` beside Go's bbolt. Internal to retcd. It needs Go, and `tests/peers/install`.
+//! `retcd-bolt` beside Go's bbolt. It needs Go, and `tests/peers/install`.
 //!
-//! `cargo test -p retcd-bolt-interop` has both run the same scripts on each other's files, and
+//! `cargo test -p retcd-interop --test bbolt` has both run the same scripts on each other's files, and
 //! `retcd-bench bolt` times them.
 //!
 //! ```
-//! use retcd_bolt_interop::{Library, Settings};
+//! use retcd_interop::bbolt::{Library, Settings};
 //!
 //! let dir = tempfile::tempdir().unwrap();
 //! let (path, settings) = (dir.path().join("db"), Settings { page_size: 4096, store_freelist: true });
@@ -51,12 +51,12 @@ impl Library {
     }
 }
 
-/// The program in `go/`, built on first use.
+/// The program in `tests/interop/bbolt`, built on first use.
 pub fn go_driver() -> Command {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     Command::new(PROGRAM.get_or_init(|| {
-        let program = retcd_testkit::project_root().join("target/bolt-interop/driver");
-        let module = Path::new(env!("CARGO_MANIFEST_DIR")).join("go");
+        let program = retcd_testkit::project_root().join("target/bbolt-driver/driver");
+        let module = Path::new(env!("CARGO_MANIFEST_DIR")).join("bbolt");
         output_lines(
             Command::new("go").args(["build", "-buildvcs=false", "-o"]).arg(&program).current_dir(module),
         );

@@ -1,4 +1,4 @@
-//! The Rust side of the script language; `go/script.go` is the other.
+//! The Rust side of the script language; `tests/interop/bbolt/script.go` is the other.
 //!
 //! A write transaction is always open. A line is `commit`, `rollback`, `dump`, or
 //! `VERB PATH KEY VALUE` with the last two in hex and possibly empty. Each letter of the path is a
@@ -8,7 +8,7 @@ use std::path::Path;
 
 use retcd_bolt::{Bucket, BucketMut, Db, Entry, Options, Result, WriteTx};
 
-use crate::Settings;
+use super::Settings;
 
 const STROLL_KEYS: usize = 20;
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use retcd_bolt::{Bucket, BucketMut, Db, Options, Result};
 
-use crate::{Library, go_driver, output_lines};
+use super::{Library, go_driver, output_lines};
 
 pub const WORKLOADS: [&str; 5] =
     ["ascending insert", "random insert", "random get", "scan", "delete 9 in 10"];

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use fastrand::Rng;
 use retcd_bolt::{Db, Options, Stats};
-use retcd_bolt_interop::Library::{Go, Rust};
-use retcd_bolt_interop::{Settings, output_lines};
+use retcd_interop::bbolt::Library::{Go, Rust};
+use retcd_interop::bbolt::{Settings, output_lines};
 use retcd_testkit::{Fixture, for_seeds, peer};
 
 const KEYS: u32 = 1500;

@@ -1,4 +1,4 @@
-module retcd/bolt-interop
+module retcd/bbolt-driver
 
 go 1.25.0
 
