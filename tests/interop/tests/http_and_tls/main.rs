@@ -2,7 +2,7 @@
 
 mod certificates;
 mod chains;
-#[path = "../../../../server/tests/surface/like_etcd/mod.rs"]
+#[path = "../../../../server/tests/program/like_etcd/mod.rs"]
 mod like_etcd;
 mod operating;
 mod server_names;
