@@ -9,23 +9,23 @@
 //! # Ok(()) }
 //! ```
 
-// net -> grpc -> api -> node -> core stages -> disk
-//   \--> http            \-> peer transport      duties: what a member does unasked
+// net -> grpc -> api -> runtime -> core stages -> disk
+//   \--> http               \-> peer transport      background: what a member does unasked
 
 pub mod embed;
 
 mod api;
-mod boot;
-mod duties;
+mod background;
+mod bootstrap;
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod grpc;
 mod http;
+mod limits;
 mod listeners;
 mod member;
-mod node;
-#[doc(hidden)]
-pub mod program;
-mod resources;
+mod runtime;
 
 use error::Error;
 use member::Member;

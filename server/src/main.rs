@@ -10,7 +10,7 @@ const PURGE_INTERVAL: Duration = Duration::from_millis(250);
 fn main() -> ExitCode {
     // Without it the member only holds more memory.
     _ = thread::Builder::new().name("allocator".into()).spawn(return_unused_memory);
-    retcd_server::program::main()
+    retcd_server::cli::main()
 }
 
 /// mimalloc gives back what has lain unused for a second, but looks only when more is freed. So a quiet

@@ -14,13 +14,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::{self, Api, Leases, Tokens};
-use crate::boot::{self, Opened};
-use crate::duties::corruption::Hashes;
+use crate::background::corruption::Hashes;
+use crate::bootstrap::{self, Opened};
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, Listeners, Ports, Tls};
-use crate::node::{self, Ending, Node, Running};
-use crate::{Error, duties};
+use crate::runtime::{self, Ending, Node, Running};
+use crate::{Error, background};
 
 /// For calls under way at a stop. A client whose call is cut off asks another member.
 const CALL_GRACE: Duration = Duration::from_secs(2);
@@ -56,7 +56,7 @@ struct ClientSide {
 impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
     pub async fn start(mut config: Config) -> Result<Member, Error> {
-        boot::log_settings(&config);
+        bootstrap::log_settings(&config);
         let (mut tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
         let tracer = config
             .enable_distributed_tracing
@@ -69,16 +69,16 @@ impl Member {
         let listeners = Listeners::bind(&config)?;
         // After all that could fail here, since a place at a discovery service cannot be given back.
         if opened.is_empty() && config.needs_discovery() {
-            boot::discover(&mut config).await?;
+            bootstrap::discover(&mut config).await?;
             tls = Tls::load(&config)?;
         }
         let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
         let recovered = opened.recover(&config, &first_queries).await?;
-        boot::log_recovered(&recovered, &config, is_restart);
+        bootstrap::log_recovered(&recovered, &config, is_restart);
         let tls = tls.complete(&config)?;
         let (listeners, peer_client) = (listeners.secured(&tls), listeners::peer_client(&config, &tls));
         let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
-        let (node, running) = node::launch(recovered, &config, peer_client)?;
+        let (node, running) = runtime::launch(recovered, &config, peer_client)?;
         announce(&node);
 
         let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
@@ -98,7 +98,7 @@ impl Member {
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
         let leases = api.leases.clone();
-        let duties = duties::start(&node, &queries, &leases, &config);
+        let duties = background::start(&node, &queries, &leases, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -162,7 +162,7 @@ impl Member {
             if config.gate(Gate::InitialCorruptCheck) && node.state().view.revision() > 1 {
                 Hashes { node: node.clone(), queries }.check_at_start().await.map_err(Error::refused)?;
             }
-            if boot::publish(&node, &config).await.is_err() {
+            if bootstrap::publish(&node, &config).await.is_err() {
                 // The member is ending, and the other branch will say why.
                 std::future::pending::<()>().await;
             }

@@ -8,7 +8,7 @@ use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
 use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
 
-use crate::machine::{Admission, Checks};
+use crate::apply::machine::{Admission, Checks};
 use crate::{
     Alarms, Auth, Caller, Cluster, Contested, Milestones, PeerPrograms, Revocations, SimpleTokens, Write,
 };

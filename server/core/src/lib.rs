@@ -26,45 +26,42 @@
 //! # Ok::<(), retcd_core::Halt>(())
 //! ```
 
-mod applier;
+mod apply;
 mod auth;
+mod backend;
 mod board;
-mod consensus;
 mod data_dir;
-mod defragmenter;
 mod error;
 mod inline;
-mod journal;
-mod machine;
 mod milestones;
-mod peer_roll;
+mod raft;
 mod recovery;
 pub mod request_text;
 mod revocations;
 mod settings;
 mod stage;
-mod storage;
+mod wal_writer;
 
-pub use applier::{Applier, ApplyInput};
-pub use auth::{
+pub use self::apply::machine::{
+    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, log_refusal, space_needed,
+};
+pub use self::apply::{Applier, ApplyInput};
+pub use self::auth::{
     Auth, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts, check_name,
     hash_password, verify_password,
 };
-pub use board::{Board, Identity, State};
-pub use consensus::{Consensus, Progress, Proposal, RaftInput};
-pub use data_dir::DataDir;
-pub use error::{Halt, Unusable};
-pub use inline::{Inline, StageName};
-pub use journal::{Journal, JournalInput};
-pub use machine::{
-    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, log_refusal, space_needed,
-};
-pub use milestones::{Milestones, Passage};
-pub use recovery::{
+pub use self::backend::{Request, Storage, StorageInput};
+pub use self::board::{Board, Identity, State};
+pub use self::data_dir::DataDir;
+pub use self::error::{Halt, Unusable};
+pub use self::inline::{Inline, StageName};
+pub use self::milestones::{Milestones, Passage};
+pub use self::raft::{Consensus, Progress, Proposal, RaftInput};
+pub use self::recovery::{
     BeforeTear, Bump, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay, Resumed, Stages,
     Start, Survey, check_received, found, found_on_db, is_initialised,
 };
-pub use revocations::Revocations;
-pub use settings::Settings;
-pub use stage::{Notice, Outbox, Stage, Work};
-pub use storage::{Request, Storage, StorageInput};
+pub use self::revocations::Revocations;
+pub use self::settings::Settings;
+pub use self::stage::{Notice, Outbox, Stage, Work};
+pub use self::wal_writer::{Journal, JournalInput};

@@ -10,7 +10,7 @@ use retcd_formats::Refusal;
 use retcd_net::Seat;
 
 use super::Tokens;
-use crate::node::{Node, note_call};
+use crate::runtime::{Node, note_call};
 
 /// What a call came with. A stream keeps them, and is identified anew for each request.
 #[derive(Clone, Default)]

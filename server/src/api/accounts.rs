@@ -23,8 +23,8 @@ use retcd_formats::{Refusal, Release, wire};
 use super::access::User;
 use super::{Access, Credentials, Tokens, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
-use crate::node::{Change, Node};
-use crate::resources::Aside;
+use crate::limits::Aside;
+use crate::runtime::{Change, Node};
 
 const TOKEN_LETTERS: usize = 16;
 

@@ -21,8 +21,8 @@ use super::whole::{Read, WholeReads};
 use super::write_answers::WriteAnswers;
 use super::{Access, Credentials, Quota, range, writes};
 use crate::grpc::{self, Code, Failure, Reply, Result};
-use crate::node::{Change, Node, note_call};
-use crate::resources::Loan;
+use crate::limits::Loan;
+use crate::runtime::{Change, Node, note_call};
 
 /// A transaction of up to this size is decoded without being measured first.
 const SMALL_TXN_BYTES: usize = 1024;

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Access, Credentials, Quota};
 use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Renewals on one stream that share a round trip to the peers.

@@ -24,7 +24,7 @@ use tokio::time::timeout;
 
 use super::{Access, Credentials, Health, Leases, backup, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 pub struct Maintenance {
     node: Node,

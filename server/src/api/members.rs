@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use super::{Access, Credentials};
 use crate::grpc::{Code, Failure, Reply, Result};
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// How long a peer must have been connected to count towards a quorum.
 const STEADY_AFTER: Duration = Duration::from_secs(5);

@@ -42,8 +42,8 @@ use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::Watches;
 use crate::grpc::{Method, Reply, Requests, Result};
-use crate::node::Node;
-use crate::resources::Loan;
+use crate::limits::Loan;
+use crate::runtime::Node;
 
 pub struct Api {
     kv: Kv,

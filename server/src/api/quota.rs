@@ -10,7 +10,7 @@ use retcd_formats::logpb::logged_request::Store;
 use retcd_mvcc::Tables;
 use tokio::time::sleep;
 
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 /// No defragmentation is worth less.
 const GAIN_BYTES_MIN: u64 = 1 << 20;

@@ -12,8 +12,8 @@ use retcd_mvcc::{Listing, Pin};
 use tokio::time::timeout;
 
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::node::{Node, note_call};
-use crate::resources::Loan;
+use crate::limits::Loan;
+use crate::runtime::{Node, note_call};
 
 const SMALL_ANSWER_BYTES: usize = 512;
 /// An answer up to this size is made in one go, which spares it the pass that measures it.

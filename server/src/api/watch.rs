@@ -15,7 +15,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{Access, Credentials};
 use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// How much is copied out at once for one stream. It is all that a client which stops reading has for
 /// itself, since the rest of a larger reply stays shared with other streams.

@@ -12,8 +12,8 @@ use retcd_mvcc::{Stamp, Weight};
 use super::access::User;
 use super::range::{PIECE_BYTES, borrow};
 use crate::grpc::{Frames, Reply, Result, Source};
-use crate::node::Node;
-use crate::resources::{Aside, Loan};
+use crate::limits::{Aside, Loan};
+use crate::runtime::Node;
 
 /// More would hold up the other calls on the thread.
 pub const INLINE_KEYS_MAX: i64 = 2048;

@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use super::range::{PIECE_BYTES, STREAMING_BYTES};
 use super::whole::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::node::Node;
-use crate::resources::{Aside, Loan};
+use crate::limits::{Aside, Loan};
+use crate::runtime::Node;
 
 /// The most that a client takes.
 const MESSAGE_BYTES_MAX: usize = i32::MAX as usize;

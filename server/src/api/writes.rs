@@ -12,7 +12,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_mvcc::WriteAnswer;
 
 use crate::grpc::{Code, Failure, Result};
-use crate::node::{Change, Node, note_request};
+use crate::runtime::{Change, Node, note_request};
 
 pub async fn propose(node: &Node, change: Change, caller: Caller<'_>) -> Result<WriteAnswer> {
     let write = change.as_write();

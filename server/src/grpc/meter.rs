@@ -12,7 +12,7 @@ use super::failure::go_name;
 use super::method::Shape;
 use super::slow_calls::SlowCall;
 use super::{Frames, Method};
-use crate::node::CallNotes;
+use crate::runtime::CallNotes;
 
 /// Any other version counts as the first, or a client could add series without end.
 const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];

@@ -37,7 +37,7 @@ impl Requests {
         let Some(message) = self.next_encoded().await? else {
             return Err(Failure::new(Code::Internal, "grpc: the call has no request message"));
         };
-        crate::node::note_call(|notes| notes.request_bytes = message.len());
+        crate::runtime::note_call(|notes| notes.request_bytes = message.len());
         Ok(message)
     }
 

@@ -9,7 +9,7 @@ use tonic::Code;
 
 use super::Method;
 use super::failure::go_name;
-use crate::node::{CallNotes, Waits};
+use crate::runtime::{CallNotes, Waits};
 
 pub(super) struct SlowCall<'a> {
     pub method: Method,

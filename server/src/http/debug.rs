@@ -6,8 +6,8 @@ use http::Response;
 use retcd_net::{Body, respond};
 use serde_json::json;
 
-use crate::node::Node;
-use crate::resources::open_files_max;
+use crate::limits::open_files_max;
+use crate::runtime::Node;
 
 /// An embedded member has none: its host's may hold secrets that we cannot tell.
 static COMMAND_LINE: OnceLock<Vec<String>> = OnceLock::new();

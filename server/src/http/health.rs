@@ -8,7 +8,7 @@ use retcd_formats::etcdserverpb::{AlarmType, RangeRequest};
 use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::calls as metrics;
 
-use crate::node::Node;
+use crate::runtime::Node;
 
 #[derive(Clone, Copy)]
 enum Check {

@@ -10,7 +10,7 @@ use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
 use crate::listeners::{Seats, Tls};
-use crate::node::Node;
+use crate::runtime::Node;
 
 pub struct Scraper {
     node: Node,
@@ -46,7 +46,7 @@ impl Scraper {
             metrics::BUDGET_BYTES.with_label_values(&[share.name]).set(share.bytes() as i64);
             metrics::BUDGET_BYTES_IN_USE.with_label_values(&[share.name]).set(share.bytes_in_use() as i64);
         }
-        metrics::FILES_MAX.set(crate::resources::open_files_max() as i64);
+        metrics::FILES_MAX.set(crate::limits::open_files_max() as i64);
         metrics::FILES_OPEN.set(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
         respond::ok(retcd_telemetry::metrics::CONTENT_TYPE, retcd_telemetry::metrics::render())
     }

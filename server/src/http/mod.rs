@@ -21,7 +21,7 @@ use self::origins::Origins;
 pub use self::peers::PeerRoutes;
 use crate::grpc::Grpc;
 use crate::listeners::{Seats, Tls};
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
 pub struct ClientRoutes {

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Credentials, Leases, Members, hash_kv};
 use crate::grpc::Failure;
-use crate::node::Node;
+use crate::runtime::Node;
 
 const QUESTION_BYTES_MAX: usize = 64 << 10;
 

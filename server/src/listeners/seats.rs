@@ -5,7 +5,7 @@ use std::sync::Arc;
 use retcd_config::Config;
 use retcd_net::Admission;
 
-use crate::resources::open_files_max;
+use crate::limits::open_files_max;
 
 /// Clients leave a quarter of the descriptors, but no more than this.
 const SPARED_MAX: u64 = 16 << 10;

@@ -99,7 +99,7 @@ fn every_output_gets_the_lines_of_the_chosen_level_and_format() {
     member.stop();
     let log = member.log();
     assert_eq!(fs::read_to_string(member.scratch().join("a.log")).unwrap(), log);
-    assert_says(&log, &["Z\twarn\tprogram/mod.rs:", "\t--unsafe-no-fsync is on"]);
+    assert_says(&log, &["Z\twarn\tcli/mod.rs:", "\t--unsafe-no-fsync is on"]);
     assert!(!log.contains("\tinfo\t"));
     assert_says(&refusal(&mut member, &["--log-outputs=absent/a.log"]), &["cannot log to absent/a.log"]);
 }

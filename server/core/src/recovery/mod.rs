@@ -29,8 +29,8 @@ pub use self::resumed::Resumed;
 pub use self::survey::Survey;
 use self::survey::{CHUNK_BYTES, for_each_chunk};
 pub use self::torn_tail::{BeforeTear, ProofOfSync};
-use crate::consensus::Restart;
-use crate::machine::{Circumstances, Machine, Outcome};
+use crate::apply::machine::{Circumstances, Machine, Outcome};
+use crate::raft::Restart;
 use crate::{
     Applier, Board, Cluster, Consensus, Halt, Journal, PeerPrograms, Settings, SimpleTokens, Storage,
 };

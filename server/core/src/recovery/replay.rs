@@ -6,7 +6,7 @@ use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
 use retcd_mvcc::{Committed, Committer, Edits, Ledger, Tables};
 
-use crate::machine::{Circumstances, Machine};
+use crate::apply::machine::{Circumstances, Machine};
 use crate::{Alarms, Auth, Cluster, Contested, Halt, PeerPrograms, Settings, SimpleTokens};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.

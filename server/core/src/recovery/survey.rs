@@ -13,7 +13,7 @@ use retcd_mvcc::Committed;
 use retcd_wal::Log;
 
 use super::plan::load_cluster;
-use crate::machine::MemberRules;
+use crate::apply::machine::MemberRules;
 use crate::{Cluster, Halt};
 
 pub(super) const CHUNK_BYTES: usize = 4 << 20;

@@ -19,7 +19,7 @@ use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockRe
 use self::queue::{Events, Place, Queue};
 use super::{Credentials, Kv, Leases};
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// The lease of a caller who names none.
 const DEFAULT_TTL_SECS: i64 = 60;

@@ -20,7 +20,7 @@ use retcd_mvcc::WatchStream;
 use super::{decoded, uncoded};
 use crate::api::{Credentials, Kv};
 use crate::grpc::Result;
-use crate::node::Node;
+use crate::runtime::Node;
 
 #[derive(Clone)]
 pub struct Queue {

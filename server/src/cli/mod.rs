@@ -94,7 +94,7 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
         tracing::warn!("{warning}");
     }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(crate::resources::threads(config)).thread_name("clients").enable_all();
+    builder.worker_threads(crate::limits::threads(config)).thread_name("clients").enable_all();
     let ended = builder.build().map_err(Error::from).and_then(|runtime| {
         runtime.spawn(report_suppressed_lines(log.clone()));
         let ended = runtime.block_on(run());

@@ -1,12 +1,14 @@
 //! The storage stage: the one ordered queue of everything that touches the db and the snap folder.
 
+mod defragmenter;
+
 use std::time::Duration;
 
 use retcd_formats::raftpb;
 use retcd_mvcc::{Batch, Committer, Tables};
 use retcd_snap::SnapName;
 
-use crate::defragmenter::Defragmenter;
+use self::defragmenter::Defragmenter;
 use crate::{ApplyInput, DataDir, Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
 /// A commit is due at this many bytes, well before apply would have to pause.

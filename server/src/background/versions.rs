@@ -10,7 +10,7 @@ use retcd_formats::{EtcdVersion, Version};
 use retcd_peer::Queries;
 
 use super::next_turn_as_leader;
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 const INTERVAL: Duration = Duration::from_secs(4);
 

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Quota;
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// So at most 250 reads, and 16 MB, a second.
 const READ_PAUSE: Duration = Duration::from_millis(4);

@@ -7,7 +7,7 @@ use raft::eraftpb::{self, MessageType};
 use retcd_formats::{MemberId, raftpb, walpb};
 
 use super::{Consensus, convert, inbound};
-use crate::journal::Write;
+use crate::wal_writer::Write;
 use crate::{ApplyInput, JournalInput, Notice, Outbox};
 
 /// What must wait until a write is durable.

@@ -6,7 +6,7 @@ use tracing::{info, warn};
 
 use super::urls::texts;
 use super::{Recovered, data_dir};
-use crate::resources;
+use crate::limits;
 
 pub fn log_settings(config: &Config) {
     // A data dir that cannot be read is reported when it is opened.
@@ -32,7 +32,7 @@ pub fn log_settings(config: &Config) {
     info!(
         "retcd-version" = env!("CARGO_PKG_VERSION"),
         "etcd-version" = config.etcd_version.unwrap_or(EtcdVersion::NEWEST).announced(),
-        threads = resources::threads(config),
+        threads = limits::threads(config),
         "member-initialized" = is_initialized,
         name = config.name,
         "data-dir" = %root,
@@ -109,7 +109,7 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     }
     for member in members.values() {
         if !is_restart {
-            crate::node::log_added_member(own, member);
+            crate::runtime::log_added_member(own, member);
             continue;
         }
         info!(

@@ -7,7 +7,7 @@ use retcd_config::AutoCompaction;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 const REVISION_MODE_INTERVAL: Duration = Duration::from_secs(300);
 const PERIOD_MAX: Duration = Duration::from_secs(3600);

@@ -8,7 +8,7 @@ use retcd_formats::logpb::logged_request::Store;
 
 use super::next_turn_as_leader;
 use crate::api::Leases;
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Clients' writes get into the log between such batches.

@@ -15,7 +15,7 @@ use retcd_telemetry::metrics::events as metrics;
 use tokio::time::{sleep, timeout};
 
 use crate::api::hash_kv;
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// The least time between two comparisons. Any client of an etcd member can cause contested entries.
 const PAUSE_MIN: Duration = Duration::from_secs(5);

@@ -9,13 +9,13 @@ use retcd_config::Config;
 use rustix::fs::{Access, AtFlags, CWD, accessat, statvfs};
 
 use super::Report;
-use crate::boot;
+use crate::bootstrap;
 
 const FILES: &str = "files";
 const DISK: &str = "disk";
 
 pub fn check(config: &Config, report: &mut Report) {
-    let (dir, segment_bytes) = (boot::data_dir(config), boot::settings(config).wal_segment_bytes);
+    let (dir, segment_bytes) = (bootstrap::data_dir(config), bootstrap::settings(config).wal_segment_bytes);
     let snaps = dir.snaps();
     let folders = [dir.root(), snaps.path(), dir.wal()];
     let mut used: Vec<PathBuf> = folders.iter().flat_map(|folder| nearest_existing(folder)).collect();

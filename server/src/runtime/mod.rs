@@ -35,7 +35,7 @@ use self::mailbox::Mail;
 use self::proposals::Submission;
 use self::trail::Waiting;
 pub use self::trail::{CallNotes, Waits, note_call, note_request};
-use crate::resources::{Budget, Loan};
+use crate::limits::{Budget, Loan};
 
 /// A proposal is held as a request, as an entry and as a row, beside the state of its call.
 const PROPOSAL_COPIES: usize = 3;

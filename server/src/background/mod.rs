@@ -20,7 +20,7 @@ use self::defragmentation::Defragmentation;
 use self::divergence::Divergence;
 use self::versions::Versions;
 use crate::api::{Leases, Quota};
-use crate::node::Node;
+use crate::runtime::Node;
 
 /// Dropping the set ends them.
 pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -> JoinSet<()> {

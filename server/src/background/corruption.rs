@@ -15,7 +15,7 @@ use retcd_peer::Queries;
 
 use super::next_turn_as_leader;
 use crate::api::hash_kv;
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 #[derive(Clone)]
 pub struct Hashes {

@@ -9,7 +9,7 @@ use retcd_formats::Refusal;
 use retcd_telemetry::metrics::events as metrics;
 
 use super::Answer;
-use crate::resources::Loan;
+use crate::limits::Loan;
 
 /// What may wait for a leader to be elected.
 const HELD_BYTES_MAX: usize = 64 << 20;

@@ -5,7 +5,7 @@ use retcd_formats::logpb::SetMemberAttributes;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{Attributes, Refusal};
 
-use crate::node::{Change, Node};
+use crate::runtime::{Change, Node};
 
 /// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
 pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {

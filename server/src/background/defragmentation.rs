@@ -8,7 +8,7 @@ use retcd_mvcc::Tables;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Quota, defragment};
-use crate::node::Node;
+use crate::runtime::Node;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const LARGE_FILE_BYTES: u64 = 64 << 20;

@@ -3,6 +3,9 @@
 //! Most entries are exposed as soon as they are applied, since a replay would apply them alike. The outcome
 //! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
+pub(crate) mod machine;
+mod peer_roll;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +13,8 @@ use std::time::Duration;
 use retcd_formats::{MemberChange, MemberId, Program, raftpb, v2store};
 use retcd_mvcc::Committed;
 
-use crate::machine::{Circumstances, Machine, Outcome};
-use crate::peer_roll::PeerRoll;
+use self::machine::{Circumstances, Machine, Outcome};
+use self::peer_roll::PeerRoll;
 use crate::{Board, Cluster, Halt, Notice, Outbox, RaftInput, Request, Settings, Stage, StorageInput, Work};
 
 /// Apply pauses while the committer has this much to write.

@@ -8,7 +8,7 @@ use retcd_formats::{raftpb, walpb};
 use retcd_snap::SnapDir;
 use retcd_wal::Wal;
 
-use crate::consensus::MESSAGE_BYTES_MAX;
+use crate::raft::MESSAGE_BYTES_MAX;
 use crate::{Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
 pub enum JournalInput {

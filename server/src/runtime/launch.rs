@@ -19,8 +19,8 @@ use super::drive::{Loans, Wiring};
 use super::mailbox::Mail;
 use super::peer_host::PeerHost;
 use super::{Ending, Node, Shared};
-use crate::boot::Recovered;
-use crate::resources::Budget;
+use crate::bootstrap::Recovered;
+use crate::limits::Budget;
 
 /// The threads of a running member. Dropping it stops them as a crash would.
 pub struct Running {

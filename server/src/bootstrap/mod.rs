@@ -70,7 +70,7 @@ pub fn settings(config: &Config) -> Settings {
         commit_rows_max: config.backend_batch_limit as usize,
         sweep_rows_max: config.compaction_batch_limit as usize,
         sweep_pause: config.compaction_sleep_interval,
-        load_threads: crate::resources::threads(config),
+        load_threads: crate::limits::threads(config),
         stores_lease_checkpoints: config.gate(Gate::LeaseCheckpointPersist),
         bcrypt_cost: config.bcrypt_cost as u32,
         token_ttl: config.auth_token_ttl,

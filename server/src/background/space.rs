@@ -6,7 +6,7 @@ use retcd_mvcc::{Fault, Usage};
 use tokio::time::{Instant, sleep};
 
 use crate::api::Quota;
-use crate::node::Node;
+use crate::runtime::Node;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const LEVELS_PERCENT: [u64; 4] = [70, 80, 90, 95];

@@ -7,7 +7,7 @@ use std::time::Duration;
 use retcd_disk::{Access, Disk, Unlinked};
 use retcd_mvcc::{Committed, Committer, Defragmentation};
 
-use crate::storage::STAGED_BYTES_MAX;
+use super::STAGED_BYTES_MAX;
 use crate::{ApplyInput, Halt, Outbox, Request, Settings};
 
 /// By then the views of the old file are gone.

@@ -10,7 +10,7 @@ use retcd_peer::Queries;
 
 use super::peers::{self, PEERS};
 use super::{Report, calls};
-use crate::boot::{self, Origin};
+use crate::bootstrap::{self, Origin};
 use crate::listeners::{self, Tls};
 
 const DATA: &str = "data";
@@ -48,7 +48,7 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
             if origin.is_some() {
                 report.warn(DATA, "the log has nothing in it yet, so this would be a first start");
             } else if !config.force_new_cluster {
-                report.warn(DATA, boot::AWAITS_LEADER);
+                report.warn(DATA, bootstrap::AWAITS_LEADER);
             }
         }
         Some(_) => {}
@@ -61,7 +61,7 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
 
     let findings = findings?;
     let cluster = &findings.final_cluster;
-    let assumed = boot::assumed_version(&findings, config, &queries).await;
+    let assumed = bootstrap::assumed_version(&findings, config, &queries).await;
     let rules = cluster.version().or(assumed).unwrap_or(cluster.rules());
     check_version(rules, config, report);
     let is_older = |version| UNDECIDED_VERSION < version && version < EtcdVersion::OLDEST.version();
@@ -94,7 +94,7 @@ fn check_version(rules: EtcdVersion, config: &Config, report: &mut Report) {
 
 /// `None` if there is no member. Files that are being written can disagree for a moment.
 async fn inspect(config: &Config) -> Result<Option<Findings>, Halt> {
-    let (dir, settings) = (boot::data_dir(config), boot::settings(config));
+    let (dir, settings) = (bootstrap::data_dir(config), bootstrap::settings(config));
     let read = || retcd_core::is_initialised(&dir)?.then(|| Findings::inspect(&dir, &settings)).transpose();
     for _ in 1..READ_ATTEMPTS {
         match read() {
@@ -109,7 +109,7 @@ async fn inspect(config: &Config) -> Result<Option<Findings>, Halt> {
 
 fn describe(findings: &Findings, config: &Config, report: &mut Report) {
     let identity = findings.identity;
-    if report.expect(DATA, boot::check_findings(findings, config)).is_some() {
+    if report.expect(DATA, bootstrap::check_findings(findings, config)).is_some() {
         report.pass(
             DATA,
             format_args!(
@@ -130,9 +130,9 @@ fn describe(findings: &Findings, config: &Config, report: &mut Report) {
 /// A db that is read beside a running member may be caught mid-write. Auth then counts as on.
 fn has_auth(config: &Config) -> bool {
     // The passwords that etcd 3.4 logs are hashed on the way, and the hashes are not kept.
-    let settings = Settings { bcrypt_cost: 4, ..boot::settings(config) };
+    let settings = Settings { bcrypt_cost: 4, ..bootstrap::settings(config) };
     let read = || {
-        let reading = Reading::of(&boot::data_dir(config), &settings).ok()?;
+        let reading = Reading::of(&bootstrap::data_dir(config), &settings).ok()?;
         let rows = reading.ledger.table(Bucket::Auth).ok()?;
         Some(rows.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
     };
