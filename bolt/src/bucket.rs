@@ -1,7 +1,7 @@
 use std::fmt;
 
 use crate::page::{BucketHeader, read_at};
-use crate::tree::{DEPTH_MAX, Forest, Link, Node, Root, Walk};
+use crate::tree::{DEPTH_MAX, Link, Node, Root, VisibleNodes, Walk};
 use crate::write::BucketId;
 use crate::{Cursor, Error, Iter, Result};
 
@@ -11,7 +11,7 @@ const SUBTREES_PER_PART: usize = 16;
 /// An ordered map from keys to values and nested buckets, as one transaction sees it.
 #[derive(Clone, Copy)]
 pub struct Bucket<'tx> {
-    pub(crate) forest: Forest<'tx>,
+    pub(crate) visible: VisibleNodes<'tx>,
     pub(crate) root: Root,
     pub(crate) sequence: u64,
     /// Set if a write transaction has it open: then the buckets in it may be newer than its leaves say.
@@ -41,14 +41,14 @@ pub struct BucketRoot {
 impl<'tx> Bucket<'tx> {
     /// `None` also if the key names a bucket.
     pub fn get(&self, key: &[u8]) -> Result<Option<&'tx [u8]>> {
-        let Some(found) = self.forest.find(self.root, key)? else { return Ok(None) };
+        let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let entry = found.leaf.entry(found.index)?;
         Ok((!entry.is_bucket).then_some(entry.value))
     }
 
     /// `None` also if the name is that of a value.
     pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'tx>>> {
-        match self.forest.find(self.root, name)? {
+        match self.visible.find(self.root, name)? {
             Some(found) if found.leaf.entry(found.index)?.is_bucket => {
                 self.nested(&found.leaf, found.link, found.index).map(Some)
             }
@@ -58,7 +58,7 @@ impl<'tx> Bucket<'tx> {
 
     /// For moving both ways; [`iter`](Bucket::iter) is simpler for a scan.
     pub fn cursor(&self) -> Cursor<'tx> {
-        Cursor::new(self.forest, self.root)
+        Cursor::new(self.visible, self.root)
     }
 
     /// The entries in key order. An error is the last item.
@@ -74,12 +74,12 @@ impl<'tx> Bucket<'tx> {
     /// Calls `each` with the entries in key order, until it fails. Unlike [`iter`](Bucket::iter) it
     /// checks every page in full, and it takes bounded memory with [`Source::Pread`](crate::Source::Pread).
     pub fn for_each<E: From<Error>>(&self, each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
-        self.visit_entries(&mut Walk::new(self.forest), each)
+        self.visit_entries(&mut Walk::new(self.visible), each)
     }
 
     /// Like [`for_each`](Bucket::for_each), but it steps over damaged pages, and returns their errors.
     pub fn salvage<E: From<Error>>(&self, each: impl FnMut(Entry) -> Result<(), E>) -> Result<Vec<Error>, E> {
-        let mut walk = Walk::new(self.forest);
+        let mut walk = Walk::new(self.visible);
         walk.damage = Some(Vec::new());
         self.visit_entries(&mut walk, each)?;
         Ok(walk.damage.unwrap_or_default())
@@ -104,14 +104,14 @@ impl<'tx> Bucket<'tx> {
     /// At most `parts - 1` ascending keys that cut the bucket into ranges of similar size, for
     /// scanning in parallel. Only the top of the tree is read.
     pub fn split_keys(&self, parts: usize) -> Result<Vec<&'tx [u8]>> {
-        let mut level = vec![self.forest.root(self.root)?];
+        let mut level = vec![self.visible.root(self.root)?];
         let elements = |level: &[Node]| level.iter().map(Node::len).sum::<usize>();
         for _ in 0..DEPTH_MAX {
             if level.iter().any(Node::is_leaf) || elements(&level) / SUBTREES_PER_PART >= parts {
                 break;
             }
             let children = level.iter().flat_map(|node| (0..node.len()).map(|index| node.child(index)));
-            level = children.map(|child| self.forest.node(child)).collect::<Result<_>>()?;
+            level = children.map(|child| self.visible.node(child)).collect::<Result<_>>()?;
         }
         let total = elements(&level);
         let parts = parts.min(total);
@@ -130,7 +130,7 @@ impl<'tx> Bucket<'tx> {
     /// The offset in the file of `key`, which its value follows. `None` if it is missing, or in a
     /// leaf with uncommitted changes.
     pub fn locate(&self, key: &[u8]) -> Result<Option<u64>> {
-        let Some(found) = self.forest.find(self.root, key)? else { return Ok(None) };
+        let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let key = found.leaf.key(found.index)?;
         let is_stored = !matches!(self.root, Root::Inline { host: Link::Draft(_), .. });
         Ok(found.leaf.page().filter(|_| is_stored).map(|page| page.place_of(key).offset))
@@ -138,18 +138,18 @@ impl<'tx> Bucket<'tx> {
 
     /// For entering this bucket again later in the same transaction.
     pub fn root_token(&self) -> BucketRoot {
-        let snapshot = self.forest.draft.is_blank().then_some(self.forest.pages.snapshot.serial);
+        let snapshot = self.visible.draft.is_blank().then_some(self.visible.pages.snapshot.serial);
         BucketRoot { root: self.root, sequence: self.sequence, snapshot }
     }
 
     /// The bucket that element `index` of `leaf`, one of this bucket's leaves, stands for.
     pub(crate) fn nested(&self, leaf: &Node, link: Option<Link>, index: usize) -> Result<Bucket<'tx>> {
-        let Forest { pages, draft } = self.forest;
+        let VisibleNodes { pages, draft } = self.visible;
         let Entry { key: name, value, .. } = leaf.entry(index)?;
         if let Some(id) = self.open.and_then(|parent| draft[parent].nested.get(name)) {
             return Ok(draft.view(pages, *id));
         }
-        let corrupt = |what| self.forest.place_of(leaf, value).corrupt(what);
+        let corrupt = |what| self.visible.place_of(leaf, value).corrupt(what);
         let host = link.ok_or_else(|| corrupt("an inline bucket holds another bucket"))?;
         let header: BucketHeader =
             read_at(value, 0).ok_or_else(|| corrupt("a bucket's header is cut off"))?;
@@ -158,7 +158,7 @@ impl<'tx> Bucket<'tx> {
             id if pages.holds(id) => Root::Linked(Link::Stored(id)),
             _ => return Err(corrupt("a bucket's root is not among the file's data pages")),
         };
-        Ok(Bucket { forest: self.forest, root, sequence: header.sequence, open: None })
+        Ok(Bucket { visible: self.visible, root, sequence: header.sequence, open: None })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::tree::{PageSet, Walk};
 use crate::{Error, Problem, ReadTx, Result, Source};
 
 /// What each page of a file is for.
-pub(crate) struct Census {
+pub(crate) struct PageUsage {
     /// Ascending.
     pub free: Vec<PageId>,
     /// Neither reachable nor on the stored freelist: wasted, but harmless.
@@ -23,15 +23,15 @@ impl ReadTx {
     /// free and reachable, or neither. What lies below a damaged page is not looked at.
     pub fn check(&self) -> Vec<Problem> {
         let snapshot = &self.pages.snapshot;
-        let mut walk = Walk::new(self.forest());
+        let mut walk = Walk::new(self.visible());
         walk.damage = Some(Vec::new());
-        let census = self.take_census(&mut walk);
+        let page_usage = self.read_page_usage(&mut walk);
         let mut errors = walk.damage.unwrap_or_default();
-        match census {
+        match page_usage {
             // Damage hides the pages below it, which would all look leaked.
-            Ok(census) if errors.is_empty() => {
+            Ok(page_usage) if errors.is_empty() => {
                 let leak = |&id| snapshot.place(id).corrupt("the page is neither reachable nor free");
-                errors.extend(census.leaked.iter().map(leak));
+                errors.extend(page_usage.leaked.iter().map(leak));
             }
             Ok(_) => {}
             Err(error) => errors.push(error),
@@ -55,11 +55,11 @@ impl ReadTx {
     }
 
     /// Fails at the first damage.
-    pub(crate) fn census(&self) -> Result<Census> {
-        self.take_census(&mut Walk::new(self.forest()))
+    pub(crate) fn page_usage(&self) -> Result<PageUsage> {
+        self.read_page_usage(&mut Walk::new(self.visible()))
     }
 
-    fn take_census<'tx>(&'tx self, walk: &mut Walk<'tx>) -> Result<Census> {
+    fn read_page_usage<'tx>(&'tx self, walk: &mut Walk<'tx>) -> Result<PageUsage> {
         walk.tolerate(self.require_whole_file())?;
         walk.family(self.root(), |_, _| {})?;
         let stored = match self.pages.snapshot.meta.freelist() {
@@ -73,7 +73,7 @@ impl ReadTx {
         let (free, leaked) = pages
             .filter(|&id| !walk.reached.contains(id))
             .partition(|&id| stored.as_ref().is_none_or(|(_, listed)| listed.contains(id)));
-        Ok(Census { free, leaked, freelist: stored.map(|(run, _)| run) })
+        Ok(PageUsage { free, leaked, freelist: stored.map(|(run, _)| run) })
     }
 
     pub(crate) fn require_whole_file(&self) -> Result<()> {

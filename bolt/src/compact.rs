@@ -24,7 +24,7 @@ impl ReadTx {
         wanted: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
         let mut copier = Copier { destination, tx: None, fill_percent };
-        let mut walk = Walk::new(self.forest());
+        let mut walk = Walk::new(self.visible());
         let mut waiting = vec![(BucketPath::new(), self.root())];
         while let Some((path, bucket)) = waiting.pop() {
             copier.open(&path)?.set_sequence(bucket.sequence());

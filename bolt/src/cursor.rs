@@ -1,7 +1,7 @@
 use std::iter::FusedIterator;
 
 use crate::page::PageId;
-use crate::tree::{DEPTH_MAX, Forest, Link, Node, Root};
+use crate::tree::{DEPTH_MAX, Link, Node, Root, VisibleNodes};
 use crate::{Entry, Error, Result};
 
 /// How many leaves ahead of a scan the next is asked for.
@@ -13,7 +13,7 @@ const PREFETCH_DISTANCE: isize = 2;
 /// ran off an end stays there, and stepping back gives the entry at that end.
 #[derive(Clone)]
 pub struct Cursor<'tx> {
-    forest: Forest<'tx>,
+    visible: VisibleNodes<'tx>,
     root: Root,
     /// The branches above `leaf`, each with the index of the child that was taken.
     path: [(Link, usize); DEPTH_MAX],
@@ -49,9 +49,9 @@ impl Direction {
 }
 
 impl<'tx> Cursor<'tx> {
-    pub(crate) fn new(forest: Forest<'tx>, root: Root) -> Cursor<'tx> {
+    pub(crate) fn new(visible: VisibleNodes<'tx>, root: Root) -> Cursor<'tx> {
         let path = [(Link::Stored(PageId(0)), 0); DEPTH_MAX];
-        Cursor { forest, root, path, depth: 0, leaf: None, index: 0, drift: 0 }
+        Cursor { visible, root, path, depth: 0, leaf: None, index: 0, drift: 0 }
     }
 
     /// Moves to the lowest key. `None` if the bucket is empty.
@@ -127,21 +127,22 @@ impl<'tx> Cursor<'tx> {
     fn enter_neighbour(&mut self, direction: Direction) -> Result<bool> {
         for level in (0..self.depth).rev() {
             let (link, taken) = self.path[level];
-            let (branch, index) = (self.forest.node(link)?, taken.wrapping_add_signed(direction as isize));
+            let (branch, index) = (self.visible.node(link)?, taken.wrapping_add_signed(direction as isize));
             if index >= branch.len() {
                 continue;
             }
             self.drift += direction as i64;
-            if self.drift.unsigned_abs() > self.forest.pages.snapshot.end.0 + self.forest.draft.node_count() {
+            if self.drift.unsigned_abs() > self.visible.pages.snapshot.end.0 + self.visible.draft.node_count()
+            {
                 return Err(self
-                    .forest
+                    .visible
                     .place(&branch)
                     .corrupt("the bucket's branches reach some leaves twice"));
             }
             (self.path[level].1, self.depth) = (index, level + 1);
             let ahead = index.wrapping_add_signed(direction as isize * PREFETCH_DISTANCE);
             if let Some(page) = branch.page().filter(|page| ahead < page.len()) {
-                self.forest.pages.prefetch(page.child(ahead));
+                self.visible.pages.prefetch(page.child(ahead));
             }
             self.descend(Root::Linked(branch.child(index)), direction.near_end())?;
             self.leaf.iter().for_each(Node::prefetch_keys);
@@ -159,7 +160,7 @@ impl<'tx> Cursor<'tx> {
     fn descend(&mut self, mut from: Root, target: Target) -> Result<()> {
         self.leaf = None;
         loop {
-            let node = self.forest.root(from)?;
+            let node = self.visible.root(from)?;
             let Some(link) = from.link().filter(|_| !node.is_leaf()) else {
                 self.index = match target {
                     Target::First => 0,
@@ -174,7 +175,7 @@ impl<'tx> Cursor<'tx> {
                 Target::Last => node.len() - 1,
                 Target::Key(key) => node.child_for(key)?,
             };
-            *self.path.get_mut(self.depth).ok_or_else(|| self.forest.too_deep(&node))? = (link, index);
+            *self.path.get_mut(self.depth).ok_or_else(|| self.visible.too_deep(&node))? = (link, index);
             self.depth += 1;
             from = Root::Linked(node.child(index));
         }

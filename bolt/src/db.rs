@@ -18,12 +18,12 @@ struct Shared {
     file: Arc<dyn File>,
     /// Locked only to copy or replace the pointer.
     newest: Mutex<Arc<Snapshot>>,
-    seat: Mutex<Seat>,
-    seat_vacated: Condvar,
+    writer_slot: Mutex<WriterSlot>,
+    writer_slot_freed: Condvar,
 }
 
 /// The right to write, which a write transaction takes with it.
-enum Seat {
+enum WriterSlot {
     Vacant(Box<Writer>),
     Taken,
     ReadOnly,
@@ -69,12 +69,12 @@ impl Db {
         if may_change_under_us {
             snapshot.hold_busy_pages();
         }
-        let seat = match access {
-            Access::Read => Seat::ReadOnly,
-            _ => Seat::Vacant(Box::new(Writer::new(&snapshot, options.store_freelist)?)),
+        let writer_slot = match access {
+            Access::Read => WriterSlot::ReadOnly,
+            _ => WriterSlot::Vacant(Box::new(Writer::new(&snapshot, options.store_freelist)?)),
         };
-        let (newest, seat) = (Mutex::new(snapshot), Mutex::new(seat));
-        Ok(Db(Arc::new(Shared { file, newest, seat, seat_vacated: Condvar::new() })))
+        let (newest, writer_slot) = (Mutex::new(snapshot), Mutex::new(writer_slot));
+        Ok(Db(Arc::new(Shared { file, newest, writer_slot, writer_slot_freed: Condvar::new() })))
     }
 
     /// A view of the last commit. It never waits.
@@ -84,13 +84,15 @@ impl Db {
 
     /// Waits until no other write transaction is open.
     pub fn write(&self) -> Result<WriteTx> {
-        let mut seat = self.0.seat.lock();
-        self.0.seat_vacated.wait_while(&mut seat, |seat| matches!(seat, Seat::Taken));
-        match std::mem::replace(&mut *seat, Seat::Taken) {
-            Seat::Vacant(writer) => Ok(WriteTx::new(self.clone(), self.newest(), writer)),
+        let mut writer_slot = self.0.writer_slot.lock();
+        self.0
+            .writer_slot_freed
+            .wait_while(&mut writer_slot, |writer_slot| matches!(writer_slot, WriterSlot::Taken));
+        match std::mem::replace(&mut *writer_slot, WriterSlot::Taken) {
+            WriterSlot::Vacant(writer) => Ok(WriteTx::new(self.clone(), self.newest(), writer)),
             refusal => {
-                let (path, is_read_only) = (self.path().to_owned(), matches!(refusal, Seat::ReadOnly));
-                *seat = refusal;
+                let (path, is_read_only) = (self.path().to_owned(), matches!(refusal, WriterSlot::ReadOnly));
+                *writer_slot = refusal;
                 Err(if is_read_only { Error::ReadOnly { path } } else { Error::Poisoned { path } })
             }
         }
@@ -114,8 +116,8 @@ impl Db {
 
     /// Lets the next writer in. Without a `writer` there will be no next.
     pub(crate) fn vacate(&self, writer: Option<Box<Writer>>) {
-        *self.0.seat.lock() = writer.map_or(Seat::Poisoned, Seat::Vacant);
-        self.0.seat_vacated.notify_all();
+        *self.0.writer_slot.lock() = writer.map_or(WriterSlot::Poisoned, WriterSlot::Vacant);
+        self.0.writer_slot_freed.notify_all();
     }
 
     fn newest(&self) -> Arc<Snapshot> {

@@ -54,7 +54,7 @@ impl ReadTx {
 
     /// Ascending. It walks the whole file, and fails at the first damage.
     pub fn free_pages(&self) -> Result<Vec<u64>> {
-        Ok(self.census()?.free.into_iter().map(|id| id.0).collect())
+        Ok(self.page_usage()?.free.into_iter().map(|id| id.0).collect())
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::page::PageId;
 use crate::store::{Pages, Snapshot};
-use crate::tree::{Forest, Link, Root};
+use crate::tree::{Link, Root, VisibleNodes};
 use crate::write::Draft;
 use crate::{Bucket, BucketRoot, Result, Size};
 
@@ -29,7 +29,7 @@ impl ReadTx {
     pub fn root(&self) -> Bucket<'_> {
         let header = self.pages.snapshot.meta.root;
         let root = Root::Linked(Link::Stored(header.root));
-        Bucket { forest: self.forest(), root, sequence: header.sequence, open: None }
+        Bucket { visible: self.visible(), root, sequence: header.sequence, open: None }
     }
 
     /// Enters a bucket again without looking up its name.
@@ -40,7 +40,7 @@ impl ReadTx {
     #[inline]
     pub fn bucket_at(&self, token: BucketRoot) -> Bucket<'_> {
         assert!(token.snapshot == Some(self.pages.snapshot.serial), "the token is from another transaction");
-        Bucket { forest: self.forest(), root: token.root, sequence: token.sequence, open: None }
+        Bucket { visible: self.visible(), root: token.root, sequence: token.sequence, open: None }
     }
 
     /// The commit's transaction id, which counts up by one.
@@ -60,7 +60,7 @@ impl ReadTx {
 
     /// What [`Db::size`](crate::Db::size) gave while this was the last commit.
     pub fn size(&self) -> Size {
-        let count_free = || self.census().map_or(0, |census| census.free.len() as u64);
+        let count_free = || self.page_usage().map_or(0, |page_usage| page_usage.free.len() as u64);
         let unused_bytes =
             self.pages.snapshot.unused_pages.get_or_init(count_free) * u64::from(self.page_size());
         Size { total_bytes: self.size_bytes(), in_use_bytes: self.size_bytes() - unused_bytes }
@@ -90,8 +90,8 @@ impl ReadTx {
     }
 
     #[inline]
-    pub(crate) fn forest(&self) -> Forest<'_> {
-        Forest { pages: &self.pages, draft: Draft::blank() }
+    pub(crate) fn visible(&self) -> VisibleNodes<'_> {
+        VisibleNodes { pages: &self.pages, draft: Draft::blank() }
     }
 }
 

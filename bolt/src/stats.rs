@@ -39,7 +39,7 @@ impl Bucket<'_> {
     /// Walks the whole bucket.
     pub fn stats(&self) -> Result<Stats> {
         let mut stats = Stats::default();
-        stats.nested_depth = Walk::new(self.forest).family(*self, |_, at| stats.count(at))?;
+        stats.nested_depth = Walk::new(self.visible).family(*self, |_, at| stats.count(at))?;
         Ok(stats)
     }
 }

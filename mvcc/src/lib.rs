@@ -8,7 +8,7 @@
 //! use std::sync::Arc;
 //! use prost::Message;
 //! use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
-//! use retcd_mvcc::{Applied, Committer, Stamp, Store, StoreOptions};
+//! use retcd_mvcc::{Applied, Committer, HeaderFields, Store, StoreOptions};
 //!
 //! let mut committer = Committer::create(Arc::new(retcd_disk::SimDisk::new()), "/db".as_ref())?;
 //! let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 1 };
@@ -20,7 +20,7 @@
 //!
 //! // Readable at once, long before it is committed.
 //! let mut answer = Vec::new();
-//! store.view().range(&RangeRequest { key: put.key, ..Default::default() }, Stamp::default(), &mut answer)?;
+//! store.view().range(&RangeRequest { key: put.key, ..Default::default() }, HeaderFields::default(), &mut answer)?;
 //! assert_eq!(RangeResponse::decode(&*answer)?.kvs[0].value, "red");
 //!
 //! committer.commit(0)?;
@@ -38,8 +38,8 @@ mod index;
 mod key_map;
 mod kv;
 mod lease;
-mod ledger;
 mod load;
+mod offline_store;
 mod overlay;
 mod pins;
 mod store;
@@ -54,13 +54,13 @@ pub use error::{Error, Fault, Result};
 pub use hash::KvHash;
 pub use key_map::KeyMap;
 pub use kv::{
-    DeferredRead, Frame, Listing, Outline, Stamp, TxnPlan, Weight, WriteAnswer, is_read_only,
+    DeferredRead, Frame, HeaderFields, Outline, RangeCursor, TxnPlan, Weight, WriteAnswer, is_read_only,
     is_serializable, ranges_of, reads_history, validate,
 };
 pub use lease::{LeaseStatus, Leases, Renewal};
-pub use ledger::Ledger;
+pub use offline_store::OfflineStore;
 pub use pins::{Pin, Pins};
-pub use store::{Store, StoreOptions, Tally};
+pub use store::{Store, StoreCounters, StoreOptions};
 pub use tables::Tables;
 pub use usage::Usage;
 pub use view::{Row, View};

@@ -29,7 +29,7 @@ pub struct StoreOptions {
 
 /// What a store has done since it was loaded.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct StoreCounters {
     pub puts: u64,
     pub put_bytes: u64,
     pub deletes: u64,
@@ -53,7 +53,7 @@ pub struct Store {
     pins: Pins,
     delayed: VecDeque<DelayedCompaction>,
     started: Vec<Compaction>,
-    pub tally: Tally,
+    pub counters: StoreCounters,
 }
 
 struct DelayedCompaction {
@@ -98,7 +98,7 @@ impl Store {
             pins: Pins::default(),
             delayed: unfinished.into_iter().collect(),
             started: Vec::new(),
-            tally: Tally::default(),
+            counters: StoreCounters::default(),
         })
     }
 
@@ -136,7 +136,7 @@ impl Store {
         self.view.base = base;
     }
 
-    /// Hides the history before `revision` at once. [`Store::tidy`] and the committer then remove it.
+    /// Hides the history before `revision` at once. [`Store::advance_compaction`] and the committer then remove it.
     pub fn compact(&mut self, revision: i64) -> Result<(), Refusal> {
         if revision <= self.view.compacted {
             return Err(Refusal::Compacted);
@@ -154,14 +154,14 @@ impl Store {
         Ok(())
     }
 
-    /// Whether [`Store::tidy`] has work, now or once readers have finished.
-    pub fn is_untidy(&self) -> bool {
+    /// Whether [`Store::advance_compaction`] has work, now or once readers have finished.
+    pub fn has_compaction_work(&self) -> bool {
         !self.delayed.is_empty() || self.view.index.is_prunable(self.view.floor)
     }
 
     /// Does a bounded piece of compaction work, and says whether it did any. Call it between batches,
     /// once watchers have had their events: those may need the previous values that this removes.
-    pub fn tidy(&mut self, now: Duration, version: EtcdVersion) -> bool {
+    pub fn advance_compaction(&mut self, now: Duration, version: EtcdVersion) -> bool {
         if self.view.index.is_prunable(self.view.floor) {
             self.view.index.prune(self.view.floor, PRUNE_LEAVES_MAX);
             return true;
@@ -193,7 +193,7 @@ impl Store {
         let lease = leasepb::Lease { id: id.0, ttl: ttl_secs.max(self.lease_ttl_secs_min), remaining_ttl: 0 };
         self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         self.leases.insert(lease, now);
-        self.tally.grants += 1;
+        self.counters.grants += 1;
         Ok(lease.ttl)
     }
 
@@ -203,7 +203,7 @@ impl Store {
             self.write_tombstone(&key);
         }
         self.edits.delete(Bucket::Lease, id.0.to_be_bytes());
-        self.tally.revocations += 1;
+        self.counters.revocations += 1;
         self.end_txn();
         Ok(())
     }
@@ -241,8 +241,8 @@ impl Store {
         });
         self.view.open.push(RowKey { revision, tombstone: false }, &fields);
         self.set_lease(key, lease);
-        self.tally.puts += 1;
-        self.tally.put_bytes += (key.len() + value.len()) as u64;
+        self.counters.puts += 1;
+        self.counters.put_bytes += (key.len() + value.len()) as u64;
     }
 
     /// The key must exist.
@@ -253,7 +253,7 @@ impl Store {
             .open
             .push(RowKey { revision, tombstone: true }, &KeyValueRef { key, ..KeyValueRef::default() });
         self.set_lease(key, LeaseId::NONE);
-        self.tally.deletes += 1;
+        self.counters.deletes += 1;
     }
 
     pub(crate) fn end_txn(&mut self) {

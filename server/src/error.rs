@@ -10,7 +10,7 @@ pub struct Error(Box<Cause>);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
     #[error(transparent)]
-    Halt(#[from] retcd_core::Halt),
+    FatalError(#[from] retcd_core::FatalError),
     #[error("cannot listen on {url}: {cause}; stop whatever uses that address, or change --{flag}")]
     Listen { url: Url, flag: &'static str, cause: io::Error },
     /// The text names the cause and the next step.
@@ -27,7 +27,7 @@ impl Error {
 
     /// Whether the member ended because it is no longer part of its cluster.
     pub fn is_removal(&self) -> bool {
-        matches!(*self.0, Cause::Halt(retcd_core::Halt::Removed))
+        matches!(*self.0, Cause::FatalError(retcd_core::FatalError::Removed))
     }
 }
 
@@ -40,4 +40,4 @@ macro_rules! from_causes {
         }
     )*};
 }
-from_causes!(Cause, retcd_core::Halt, io::Error);
+from_causes!(Cause, retcd_core::FatalError, io::Error);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_config::{Config, Gate, Url};
-use retcd_core::Halt;
+use retcd_core::FatalError;
 use retcd_net::Shutdown;
 use retcd_peer::Queries;
 use retcd_telemetry::traces::Tracer;
@@ -19,7 +19,7 @@ use crate::bootstrap::{self, Opened};
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, Listeners, Ports, Tls};
-use crate::runtime::{self, Ending, Node, Running};
+use crate::runtime::{self, ExitReason, Node, Running};
 use crate::{Error, background};
 
 /// For calls under way at a stop. A client whose call is cut off asks another member.
@@ -94,7 +94,7 @@ impl Member {
             let _beside_raft = running.raft_runtime.enter();
             listeners.peers.serve(Arc::new(peer_routes), &peers)?;
         }
-        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.seats, tls));
+        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.connection_limits, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
         let leases = api.leases.clone();
@@ -186,17 +186,17 @@ impl Member {
 
     /// Waits until the member cannot go on.
     pub async fn failure(&mut self) -> Error {
-        let ending = self.running.ending().await;
-        self.has_ended = !matches!(ending, Ending::Removed);
-        match ending {
-            Ending::Halted(halt) => halt.into(),
-            Ending::Stopped | Ending::Removed => {
+        let exit_reason = self.running.exit_reason().await;
+        self.has_ended = !matches!(exit_reason, ExitReason::Removed);
+        match exit_reason {
+            ExitReason::Fatal(fatal) => fatal.into(),
+            ExitReason::Stopped | ExitReason::Removed => {
                 tracing::warn!(
                     error = "the member has been permanently removed from the cluster",
                     "server error"
                 );
                 tracing::warn!("data-dir used by this member must be removed");
-                Halt::Removed.into()
+                FatalError::Removed.into()
             }
         }
     }
@@ -224,8 +224,8 @@ impl Member {
 }
 
 fn announce(node: &Node) {
-    let (state, identity) = (node.state(), node.board.identity);
-    let (acting, readable_by) = (node.announced_version(), state.cluster.rules());
+    let (state, identity) = (node.state(), node.shared.identity);
+    let (acting, readable_by) = (node.announced_version(), state.cluster.effective_version());
     tracing::info!(
         "local-member-id" = %identity.member,
         "cluster-id" = %identity.cluster,
@@ -243,7 +243,7 @@ fn announce(node: &Node) {
 async fn hand_over(node: &Node, leases: &Leases) {
     _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
     let Ok(progress) = node.progress().await else {
-        let leader = node.board.leader().unwrap_or_default();
+        let leader = node.shared.leader().unwrap_or_default();
         tracing::info!("current-leader-member-id" = %leader, "skipped leadership transfer; local server is not leader");
         return;
     };

@@ -56,7 +56,7 @@ macro_rules! plain_errors {
 }
 plain_errors!(
     retcd_bolt::Error,
-    retcd_core::Halt,
+    retcd_core::FatalError,
     retcd_disk::DiskError,
     retcd_mvcc::Fault,
     retcd_repair::Error,

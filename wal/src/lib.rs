@@ -31,24 +31,24 @@
 //! ```
 
 mod batch;
+mod damaged_log;
 mod error;
 mod frame;
 mod log;
-mod mend;
 mod positions;
 mod reader;
-mod remains;
+mod repair;
 mod resume;
 mod scan;
 mod segment;
 mod tail;
 mod writer;
 
+pub use damaged_log::{Damage, DamageKind, DamagedLog, SegmentFacts, State};
 pub use error::{Error, Result};
 pub use frame::{Content, Frame, encode_frame};
 pub use log::Log;
 pub use reader::SegmentReader;
-pub use remains::{Remains, SegmentFacts, State, Wound, WoundKind};
 pub use scan::Scan;
 pub use segment::{SegmentName, exists, segments};
 pub use tail::TornTail;

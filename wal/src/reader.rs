@@ -8,7 +8,7 @@ use retcd_disk::{Access, Disk, File};
 use retcd_formats::walpb;
 
 use crate::frame::{Kind, RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, frame_bytes, record_len};
-use crate::mend::{MENDED_BYTES_MAX, verified, with_one_bit_flipped};
+use crate::repair::{MENDED_BYTES_MAX, verified, with_one_bit_flipped};
 use crate::{Error, Frame, Result};
 
 /// Records share the buffer that they were read into, so this is also what one can keep alive.
@@ -70,7 +70,7 @@ impl SegmentReader {
 
     /// Where a step has failed, the frame that should be there, if the damage is to its length word or
     /// to one bit. A blank sector is neither, however the CRC comes out.
-    pub(crate) fn mend(&mut self, is_torn: bool) -> Result<Option<Frame>> {
+    pub(crate) fn repair(&mut self, is_torn: bool) -> Result<Option<Frame>> {
         let (start, crc) = (self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?, self.crc.unwrap_or(0));
         let Some((word, head)) = start.split_first_chunk() else { return Ok(None) };
         let stated = record_len(u64::from_le_bytes(*word)).filter(|&len| len > 0);

@@ -21,7 +21,7 @@ fn every_reachable_page_and_both_metas_encode_again_to_the_same_bytes() {
                 assert_eq!(encoded, page);
             }
             let mut buckets = 0;
-            let walked = Walk::new(tx.forest()).family(tx.root(), |_, at| {
+            let walked = Walk::new(tx.visible()).family(tx.root(), |_, at| {
                 let page = at.node.page().unwrap();
                 let mut encoded = encode(page);
                 if at.link.is_some() {

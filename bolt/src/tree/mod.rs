@@ -36,7 +36,7 @@ pub(crate) enum Root {
 
 /// All the nodes that a transaction can see.
 #[derive(Clone, Copy)]
-pub(crate) struct Forest<'tx> {
+pub(crate) struct VisibleNodes<'tx> {
     pub pages: &'tx Pages,
     pub draft: &'tx Draft,
 }
@@ -49,7 +49,7 @@ pub(crate) struct Found<'tx> {
     pub index: usize,
 }
 
-impl<'tx> Forest<'tx> {
+impl<'tx> VisibleNodes<'tx> {
     #[inline(always)]
     pub fn node(self, link: Link) -> Result<Node<'tx>> {
         match link {
@@ -66,7 +66,7 @@ impl<'tx> Forest<'tx> {
         }
     }
 
-    /// Like [`Forest::root`], but a page that had to be read from the file is dropped afterwards.
+    /// Like [`VisibleNodes::root`], but a page that had to be read from the file is dropped afterwards.
     pub fn with_root<T>(self, root: Root, with: impl FnOnce(Node) -> T) -> Result<T> {
         let (Root::Linked(link) | Root::Inline { host: link, .. }) = root;
         let Link::Stored(id) = link else { return self.root(root).map(with) };

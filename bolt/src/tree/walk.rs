@@ -1,12 +1,12 @@
 //! Visits every node of a bucket in key order, checking each on the way. It keeps one page a level
 //! and one bit a page, and it enters no page twice, so it ends whatever the file holds.
 
-use super::{DEPTH_MAX, Forest, Link, Node, PageSet, Root, compare};
+use super::{DEPTH_MAX, Link, Node, PageSet, Root, VisibleNodes, compare};
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, Run};
 use crate::{Bucket, Error, Result};
 
 pub(crate) struct Walk<'tx> {
-    forest: Forest<'tx>,
+    visible: VisibleNodes<'tx>,
     pub reached: PageSet,
     /// If set, damage is noted here and stepped over. Otherwise it ends the walk.
     pub damage: Option<Vec<Error>>,
@@ -35,8 +35,8 @@ struct Descent<'a, E> {
 }
 
 impl<'tx> Walk<'tx> {
-    pub fn new(forest: Forest<'tx>) -> Walk<'tx> {
-        Walk { forest, reached: PageSet::below(forest.pages.snapshot.end), damage: None }
+    pub fn new(visible: VisibleNodes<'tx>) -> Walk<'tx> {
+        Walk { visible, reached: PageSet::below(visible.pages.snapshot.end), damage: None }
     }
 
     /// Visits the nodes of `bucket` and of all the buckets below it, whatever their depth. Returns the
@@ -79,7 +79,7 @@ impl<'tx> Walk<'tx> {
     /// Marks pages as in use.
     pub fn claim(&mut self, run: Run) -> Result<()> {
         match run.ids().map(PageId).find(|&id| !self.reached.insert(id)) {
-            Some(id) => Err(self.forest.pages.snapshot.place(id).corrupt("the page is reached twice")),
+            Some(id) => Err(self.visible.pages.snapshot.place(id).corrupt("the page is reached twice")),
             None => Ok(()),
         }
     }
@@ -102,7 +102,7 @@ impl<'tx> Walk<'tx> {
         bounds: Bounds,
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
-        let entered = self.forest.with_root(root, |node| {
+        let entered = self.visible.with_root(root, |node| {
             let at = Visit { node, link: root.link(), depth };
             let admitted = self.admit(&at, bounds, &mut descent.leaf_depth);
             if self.tolerate(admitted)?.is_none() {
@@ -138,7 +138,7 @@ impl<'tx> Walk<'tx> {
             self.claim(page.header.run())?;
         }
         if !page.is_leaf() && at.depth == DEPTH_MAX {
-            return Err(self.forest.too_deep(&at.node));
+            return Err(self.visible.too_deep(&at.node));
         }
         if page.is_leaf() && *leaf_depth.get_or_insert(at.depth) != at.depth {
             return Err(page.place.corrupt("the leaf is not as deep as the others of its bucket"));
@@ -149,7 +149,7 @@ impl<'tx> Walk<'tx> {
     /// A wild page id is best reported where it is stored.
     fn check_reference(&self, branch: &Node, index: usize) -> Result<()> {
         match branch.page() {
-            Some(page) if !self.forest.pages.holds(page.child(index)) => {
+            Some(page) if !self.visible.pages.holds(page.child(index)) => {
                 let id = page.child(index).0;
                 let what =
                     format!("element {index} refers to page {id}, which is not among the file's data pages");

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
+use super::allocator::Freelist;
 use super::arena::Arena;
 use super::draft::Draft;
 use super::output::Output;
-use super::space::Space;
 use super::spill::spill;
 use crate::page::{PageId, Run, freelist};
 use crate::store::{Pages, Snapshot};
@@ -17,10 +17,10 @@ use crate::{ReadTx, Result};
 /// What one write transaction hands to the next.
 pub(crate) struct Writer {
     pub spare_arena: Arena,
-    space: Space,
+    freelist: Freelist,
     stores_freelist: bool,
     /// Where the newest commit stored it.
-    freelist: Option<Run>,
+    stored_freelist: Option<Run>,
     is_base_durable: bool,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Written {
     snapshot: Snapshot,
     allocated: Vec<Run>,
     freed: Vec<Run>,
-    freelist: Option<Run>,
+    stored_freelist: Option<Run>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,16 +41,16 @@ pub(crate) enum Durability {
 impl Writer {
     /// Checks the whole file, and learns its free pages from that.
     pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
-        let census = ReadTx::new(snapshot.clone()).census()?;
+        let page_usage = ReadTx::new(snapshot.clone()).page_usage()?;
         // What a killed writer has left may be visible yet not durable.
         snapshot.file.sync_data()?;
-        let space = Space::new(&census.free);
-        snapshot.unused_pages.get_or_init(|| space.unused_pages());
+        let freelist = Freelist::new(&page_usage.free);
+        snapshot.unused_pages.get_or_init(|| freelist.unused_pages());
         Ok(Writer {
             spare_arena: Arena::new(),
-            space,
+            freelist,
             stores_freelist,
-            freelist: census.freelist,
+            stored_freelist: page_usage.freelist,
             is_base_durable: false,
         })
     }
@@ -58,13 +58,13 @@ impl Writer {
     /// The part of a commit that can fail without harm.
     pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<Written> {
         self.secure_base(&pages.snapshot)?;
-        self.space.reclaim();
-        draft.freed.extend(self.freelist);
-        let mut output = Output::new(&pages.snapshot, &mut self.space);
+        self.freelist.reclaim();
+        draft.freed.extend(self.stored_freelist);
+        let mut output = Output::new(&pages.snapshot, &mut self.freelist);
         match write_draft(pages, draft, self.stores_freelist, &mut output) {
-            Ok((snapshot, freelist)) => {
+            Ok((snapshot, stored_freelist)) => {
                 let freed = std::mem::take(&mut draft.freed);
-                Ok(Written { snapshot, allocated: output.allocated, freed, freelist })
+                Ok(Written { snapshot, allocated: output.allocated, freed, stored_freelist })
             }
             Err(error) => {
                 output.abandon();
@@ -93,7 +93,7 @@ impl Writer {
         written: Written,
         durability: Durability,
     ) -> Result<Snapshot> {
-        let Written { snapshot, allocated, freed, freelist } = written;
+        let Written { snapshot, allocated, freed, stored_freelist } = written;
         let Snapshot { file, meta, .. } = &snapshot;
         let (page, mut bytes) = (PageId(meta.txid % 2), Vec::new());
         meta.encode(page, &mut bytes);
@@ -102,9 +102,9 @@ impl Writer {
         file.write_all_at(&bytes, meta.offset_of(page))?;
         sync()?;
 
-        self.freelist = freelist;
-        self.space.advance(previous.clone(), &allocated, &freed);
-        snapshot.unused_pages.get_or_init(|| self.space.unused_pages());
+        self.stored_freelist = stored_freelist;
+        self.freelist.advance(previous.clone(), &allocated, &freed);
+        snapshot.unused_pages.get_or_init(|| self.freelist.unused_pages());
         Ok(snapshot)
     }
 }
@@ -118,18 +118,18 @@ fn write_draft(
     let mut meta = pages.snapshot.meta;
     meta.txid += 1;
     meta.root = spill(pages, draft, output)?;
-    let freelist = stores_freelist.then(|| write_freelist(&draft.freed, output)).transpose()?;
-    meta.set_freelist(freelist.map(|run| run.first));
+    let stored_freelist = stores_freelist.then(|| write_freelist(&draft.freed, output)).transpose()?;
+    meta.set_freelist(stored_freelist.map(|run| run.first));
     meta.high_water = output.high_water;
     output.flush()?;
-    Ok((pages.snapshot.successor(meta)?, freelist))
+    Ok((pages.snapshot.successor(meta)?, stored_freelist))
 }
 
 /// Pinned pages are listed too, since whoever reads the list has none of our readers.
 fn write_freelist(freed: &[Run], output: &mut Output) -> Result<Run> {
-    let count_max = output.space.unused_pages() + freed.iter().map(|run| run.count).sum::<u64>();
+    let count_max = output.freelist.unused_pages() + freed.iter().map(|run| run.count).sum::<u64>();
     let run = output.allocate(freelist::encoded_bytes(count_max as usize));
-    let unused = output.space.unused_runs().chain(freed.iter().copied());
+    let unused = output.freelist.unused_runs().chain(freed.iter().copied());
     let mut ids: Vec<_> = unused.flat_map(Run::ids).map(PageId).collect();
     ids.sort();
     output.write(run, |out| freelist::encode(run, &ids, out))?;

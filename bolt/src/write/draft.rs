@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use super::arena::{Arena, Content, Slot};
 use crate::page::{BucketHeader, Page, Run};
 use crate::store::Pages;
-use crate::tree::{Forest, Link, Root};
+use crate::tree::{Link, Root, VisibleNodes};
 use crate::{Bucket, Result};
 
 const DEFAULT_FILL_PERCENT: f64 = 0.5;
@@ -82,7 +82,12 @@ impl Draft {
 
     pub fn view<'tx>(&'tx self, pages: &'tx Pages, id: BucketId) -> Bucket<'tx> {
         let OpenBucket { root, sequence, .. } = self[id];
-        Bucket { forest: Forest { pages, draft: self }, root: Root::Linked(root), sequence, open: Some(id) }
+        Bucket {
+            visible: VisibleNodes { pages, draft: self },
+            root: Root::Linked(root),
+            sequence,
+            open: Some(id),
+        }
     }
 
     /// The open buckets, each before the one that holds it.

@@ -52,7 +52,7 @@ impl Editor<'_> {
         let leaf = match self.leaf_at_finger(key) {
             Some(leaf) => leaf,
             // Descending would have the commit rewrite pages for nothing.
-            None if self.view().forest.find(self.view().root, key)?.is_none() => return Ok(false),
+            None if self.view().visible.find(self.view().root, key)?.is_none() => return Ok(false),
             None => self.descend(key)?,
         };
         let Ok(index) = self.search(leaf, key)? else { return Ok(false) };
@@ -65,12 +65,12 @@ impl Editor<'_> {
         if let Some(&id) = self.state().nested.get(name) {
             return Ok(Some(id));
         }
-        let Some(Bucket { forest, root, sequence, .. }) = self.view().bucket(name)? else { return Ok(None) };
+        let Some(Bucket { visible, root, sequence, .. }) = self.view().bucket(name)? else { return Ok(None) };
         let root = match root {
             Root::Linked(link) => link,
             // The leaf that holds it may change, so it is copied out at once.
             Root::Inline { .. } => {
-                let bytes = forest.root(root)?.page().expect("an inline leaf is a page").bytes.to_vec();
+                let bytes = visible.root(root)?.page().expect("an inline leaf is a page").bytes.to_vec();
                 let place = self.pages.snapshot.place(BucketHeader::INLINE.first);
                 Link::Draft(self.draft.copy_page(&Page::parse(&bytes, place)?)?)
             }
@@ -90,7 +90,7 @@ impl Editor<'_> {
     pub fn delete_bucket(&mut self, name: &[u8]) -> Result<bool> {
         let (mut stored, mut open) = (Vec::new(), Vec::new());
         if let Some(doomed) = self.view().bucket(name)? {
-            Walk::new(doomed.forest).family(doomed, |bucket, at| {
+            Walk::new(doomed.visible).family(doomed, |bucket, at| {
                 open.extend(bucket.open.filter(|_| at.depth == 1));
                 stored.extend(at.link.and(at.node.page()).map(|page| page.header.run()));
             })?;

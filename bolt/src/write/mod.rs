@@ -3,8 +3,9 @@
 //! A write transaction copies each node it touches into a [`Draft`], and edits it there without
 //! regard to the page size (`edit`). Only the commit gives the tree its stored shape, by bbolt's
 //! rules: it merges nodes that became too small (`rebalance`), cuts all into pages (`spill`), puts
-//! those where no reader looks (`space`, `output`), and then writes a meta page (`commit`).
+//! those where no reader looks (`freelist`, `output`), and then writes a meta page (`commit`).
 
+mod allocator;
 mod arena;
 mod commit;
 mod draft;
@@ -12,7 +13,6 @@ mod edit;
 mod extents;
 mod output;
 mod rebalance;
-mod space;
 mod spill;
 
 pub(crate) use self::arena::{Arena, Content};

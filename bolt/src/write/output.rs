@@ -1,6 +1,6 @@
 //! Places a commit's pages in the file, and writes adjacent ones with one call.
 
-use super::space::Space;
+use super::allocator::Freelist;
 use crate::Result;
 use crate::page::{PageId, Run};
 use crate::store::Snapshot;
@@ -9,9 +9,9 @@ use crate::store::Snapshot;
 const BUFFER_BYTES: usize = 1 << 18;
 
 pub(super) struct Output<'a> {
-    pub space: &'a mut Space,
+    pub freelist: &'a mut Freelist,
     pub high_water: PageId,
-    /// What was taken from `space` or added at the end of the file.
+    /// What was taken from `freelist` or added at the end of the file.
     pub allocated: Vec<Run>,
     base: &'a Snapshot,
     buffer: Vec<u8>,
@@ -19,15 +19,15 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(base: &'a Snapshot, space: &'a mut Space) -> Output<'a> {
+    pub fn new(base: &'a Snapshot, freelist: &'a mut Freelist) -> Output<'a> {
         let high_water = base.meta.high_water;
-        Output { space, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
+        Output { freelist, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
     }
 
     /// The run must then be written, so that the file always covers the high-water mark.
     pub fn allocate(&mut self, bytes: usize) -> Run {
         let count = bytes.div_ceil(self.base.page_size()) as u64;
-        let run = self.space.take(count).unwrap_or(Run { first: self.high_water, count });
+        let run = self.freelist.take(count).unwrap_or(Run { first: self.high_water, count });
         self.high_water = self.high_water.max(PageId(run.ids().end));
         self.allocated.push(run);
         run
@@ -62,7 +62,7 @@ impl<'a> Output<'a> {
     pub fn abandon(self) {
         for run in self.allocated {
             if run.first < self.base.meta.high_water {
-                self.space.give_back(run);
+                self.freelist.give_back(run);
             }
         }
     }

@@ -112,7 +112,7 @@ mod tests {
                 tx.commit().unwrap();
 
                 let tx = db.read();
-                let walked = Walk::new(tx.forest()).family(tx.root(), |_, at| {
+                let walked = Walk::new(tx.visible()).family(tx.root(), |_, at| {
                     let len_min = if at.node.is_leaf() { usize::from(at.depth > 1) } else { 2 };
                     assert!(at.node.len() >= len_min);
                 });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::wire;
 
-use super::{Listing, Stamp, Weight};
+use super::{HeaderFields, RangeCursor, Weight};
 use crate::index::Moment;
 use crate::{Fault, Pin, Pins, Result, View};
 
@@ -49,7 +49,7 @@ pub struct Frame {
 #[derive(Clone, Copy)]
 enum Part {
     Header {
-        stamp: Stamp,
+        header_fields: HeaderFields,
         revision: i64,
     },
     Int {
@@ -69,25 +69,25 @@ enum Part {
 
 /// Notes an answer as its write is applied. If nobody here waits for one, it notes nothing.
 pub(crate) struct Outliner {
-    stamp: Option<Stamp>,
+    header_fields: Option<HeaderFields>,
     parts: Vec<Part>,
     reads: Vec<DeferredRead>,
 }
 
 impl Outliner {
     /// The answer begins with its header, whose revision is known only at the end.
-    pub fn new(stamp: Option<Stamp>) -> Outliner {
+    pub fn new(header_fields: Option<HeaderFields>) -> Outliner {
         let mut parts = Vec::new();
-        if let Some(stamp) = stamp {
+        if let Some(header_fields) = header_fields {
             parts.reserve(PARTS_USUAL);
-            parts.push(Part::Header { stamp, revision: 0 });
+            parts.push(Part::Header { header_fields, revision: 0 });
         }
-        Outliner { stamp, parts, reads: Vec::new() }
+        Outliner { header_fields, parts, reads: Vec::new() }
     }
 
     /// The header of a response inside a transaction, which has only a revision.
     pub fn inner_header(&mut self, revision: i64) {
-        self.push(Part::Header { stamp: Stamp::default(), revision });
+        self.push(Part::Header { header_fields: HeaderFields::default(), revision });
     }
 
     pub fn int(&mut self, field: u32, value: i64) {
@@ -114,8 +114,8 @@ impl Outliner {
     }
 
     pub fn finish(mut self, revision: i64, pins: &Pins) -> WriteAnswer {
-        let Some(stamp) = self.stamp else { return WriteAnswer::default() };
-        self.parts[0] = Part::Header { stamp, revision };
+        let Some(header_fields) = self.header_fields else { return WriteAnswer::default() };
+        self.parts[0] = Part::Header { header_fields, revision };
         let Some(oldest) = self.reads.iter().map(|read| read.moment.whole_revision()).min() else {
             return frame(&mut self.parts, &[]).bytes.into();
         };
@@ -124,14 +124,14 @@ impl Outliner {
     }
 
     fn read(&mut self, read: impl FnOnce() -> DeferredRead) {
-        if self.stamp.is_some() {
+        if self.header_fields.is_some() {
             self.parts.push(Part::Read);
             self.reads.push(read());
         }
     }
 
     fn push(&mut self, part: Part) {
-        if self.stamp.is_some() {
+        if self.header_fields.is_some() {
             self.parts.push(part);
         }
     }
@@ -193,20 +193,20 @@ impl Outline {
 
 impl DeferredRead {
     /// The read in pieces, unless it has to be sorted or filtered as a whole.
-    pub fn listing(&self, view: &View) -> Option<Listing> {
-        if !Listing::serves(&self.request) && !self.request.count_only {
+    pub fn cursor(&self, view: &View) -> Option<RangeCursor> {
+        if !RangeCursor::serves(&self.request) && !self.request.count_only {
             return None;
         }
-        let listing = Listing::at(view, &self.request, self.moment);
+        let cursor = RangeCursor::at(view, &self.request, self.moment);
         Some(match self.previous_field {
-            Some(field) => listing.of_previous_values(field),
-            None => listing,
+            Some(field) => cursor.of_previous_values(field),
+            None => cursor,
         })
     }
 
     pub fn encode(&self, view: &View, out: &mut Vec<u8>) -> Result<()> {
-        match self.listing(view) {
-            Some(listing) => listing.fill_to_end(view, out),
+        match self.cursor(view) {
+            Some(cursor) => cursor.fill_to_end(view, out),
             None => Ok(view.sorted_range(&self.request, self.moment, out)?),
         }
     }
@@ -227,7 +227,7 @@ fn frame(parts: &mut [Part], read_lens: &[usize]) -> Frame {
     let mut lens = read_lens.iter();
     for at in 0..parts.len() {
         match parts[at] {
-            Part::Header { stamp, revision } => position += stamp.header_len(revision),
+            Part::Header { header_fields, revision } => position += header_fields.header_len(revision),
             Part::Int { field, value } => position += wire::int_len(field, value),
             Part::Begin { field, .. } => parts[at] = Part::Begin { field, len: position },
             Part::End { begin } => {
@@ -245,7 +245,7 @@ fn frame(parts: &mut [Part], read_lens: &[usize]) -> Frame {
     let mut frame = Frame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
     for part in parts {
         match *part {
-            Part::Header { stamp, revision } => stamp.put_header(revision, &mut frame.bytes),
+            Part::Header { header_fields, revision } => header_fields.put_header(revision, &mut frame.bytes),
             Part::Int { field, value } => wire::put_int(&mut frame.bytes, field, value),
             Part::Begin { field, len } => wire::put_prefix(&mut frame.bytes, field, len),
             Part::End { .. } => {}

@@ -14,19 +14,19 @@ use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
 pub use self::answer::{DeferredRead, Frame, Outline, WriteAnswer};
-pub use self::range::Listing;
+pub use self::range::RangeCursor;
 pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_history};
 pub use self::weight::Weight;
 
 /// What a response header says besides the revision. The default is for responses inside a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct HeaderFields {
     pub cluster_id: u64,
     pub member_id: u64,
     pub raft_term: u64,
 }
 
-impl Stamp {
+impl HeaderFields {
     pub fn header(self, revision: i64) -> ResponseHeader {
         ResponseHeader {
             cluster_id: self.cluster_id,
@@ -43,7 +43,7 @@ impl Stamp {
         header.encode_raw(out);
     }
 
-    /// What [`Stamp::put_header`] appends.
+    /// What [`HeaderFields::put_header`] appends.
     fn header_len(self, revision: i64) -> usize {
         wire::encoded_len(1, self.header(revision).encoded_len())
     }

@@ -5,7 +5,7 @@ use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
-use super::Stamp;
+use super::HeaderFields;
 use crate::index::{Moment, Record};
 use crate::{Fault, Result, View};
 
@@ -15,11 +15,16 @@ const COUNT: u32 = 4;
 
 impl View {
     /// Appends a whole `RangeResponse`.
-    pub fn range(&self, request: &RangeRequest, stamp: Stamp, out: &mut Vec<u8>) -> Result<()> {
+    pub fn range(
+        &self,
+        request: &RangeRequest,
+        header_fields: HeaderFields,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let revision = self.resolve(request.revision)?;
-        stamp.put_header(self.revision, out);
+        header_fields.put_header(self.revision, out);
         let range = KeyRange::new(&request.key, &request.range_end);
-        if !Listing::serves(request) && !request.count_only {
+        if !RangeCursor::serves(request) && !request.count_only {
             return Ok(self.sorted_range(request, revision.into(), out)?);
         }
         if let (KeyRange::One(key), false) = (range, request.count_only) {
@@ -29,7 +34,7 @@ impl View {
             }
             return Ok(());
         }
-        Listing::at(self, request, revision.into()).fill_to_end(self, out)
+        RangeCursor::at(self, request, revision.into()).fill_to_end(self, out)
     }
 
     /// Appends what follows the header.
@@ -89,7 +94,7 @@ impl View {
 
 /// A range in key order that can be read in pieces, each from a newer view, all at one revision.
 #[derive(Clone, Debug)]
-pub struct Listing {
+pub struct RangeCursor {
     next_key: Bytes,
     range_end: Bytes,
     keys_only: bool,
@@ -101,7 +106,7 @@ pub struct Listing {
     more: bool,
 }
 
-impl Listing {
+impl RangeCursor {
     /// Whether the request has no sort and no filter.
     pub fn serves(request: &RangeRequest) -> bool {
         request.sort_target() == SortTarget::Key
@@ -110,18 +115,18 @@ impl Listing {
     }
 
     /// Takes no notice of sorts and filters.
-    pub fn start(view: &View, request: &RangeRequest) -> Result<Listing, Refusal> {
-        Ok(Listing::at(view, request, view.resolve(request.revision)?.into()))
+    pub fn start(view: &View, request: &RangeRequest) -> Result<RangeCursor, Refusal> {
+        Ok(RangeCursor::at(view, request, view.resolve(request.revision)?.into()))
     }
 
-    pub(super) fn at(view: &View, request: &RangeRequest, moment: Moment) -> Listing {
+    pub(super) fn at(view: &View, request: &RangeRequest, moment: Moment) -> RangeCursor {
         let count = view.index.count(KeyRange::new(&request.key, &request.range_end), moment);
         let keys_left = match request.limit {
             _ if request.count_only => 0,
             ..=0 => count,
             limit => count.min(limit),
         };
-        Listing {
+        RangeCursor {
             next_key: request.key.clone(),
             range_end: request.range_end.clone(),
             keys_only: request.keys_only,
@@ -133,8 +138,8 @@ impl Listing {
         }
     }
 
-    pub(super) fn of_previous_values(self, field: u32) -> Listing {
-        Listing { previous_field: Some(field), ..self }
+    pub(super) fn of_previous_values(self, field: u32) -> RangeCursor {
+        RangeCursor { previous_field: Some(field), ..self }
     }
 
     /// The revision that must not be compacted away while it is read.
@@ -163,7 +168,7 @@ impl Listing {
         .map(drop)
     }
 
-    /// Like [`Listing::fill`], but only returns how many bytes that would append.
+    /// Like [`RangeCursor::fill`], but only returns how many bytes that would append.
     pub fn skip(&mut self, view: &View, bytes_max: usize) -> Result<usize> {
         let keys_only = self.keys_only;
         let field = self.previous_field.unwrap_or(KVS);

@@ -8,7 +8,7 @@ use retcd_formats::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
 use super::answer::Outliner;
-use super::{Stamp, WriteAnswer};
+use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
 const SUCCEEDED: u32 = 2;
@@ -94,15 +94,15 @@ fn check_revision(view: &View, revision: i64) -> Result<(), Refusal> {
 
 impl View {
     /// Appends the `TxnResponse` of a transaction that [`is_read_only`].
-    pub fn txn(&self, request: &TxnRequest, stamp: Stamp, out: &mut Vec<u8>) -> Result<()> {
+    pub fn txn(&self, request: &TxnRequest, header_fields: HeaderFields, out: &mut Vec<u8>) -> Result<()> {
         let plan = TxnPlan::new(self, request)?;
-        stamp.put_header(self.revision, out);
+        header_fields.put_header(self.revision, out);
         wire::put_int(out, SUCCEEDED, plan.succeeded.into());
         for op in plan.ops {
             if let Some(Request::RequestRange(range)) = &op.request {
                 check_revision(self, range.revision)?;
                 wire::put_nested(out, RESPONSES, |out| {
-                    wire::put_nested(out, RANGE, |out| self.range(range, Stamp::default(), out))
+                    wire::put_nested(out, RANGE, |out| self.range(range, HeaderFields::default(), out))
                 })?;
             }
         }
@@ -113,9 +113,9 @@ impl View {
 impl Store {
     /// Executes a plan that has passed its check, and answers with a `TxnResponse`. To be answered, it must
     /// have passed with its ranges.
-    pub fn txn(&mut self, plan: &TxnPlan<'_>, stamp: Option<Stamp>) -> Result<WriteAnswer> {
-        self.tally.txns += 1;
-        let mut answer = Outliner::new(stamp);
+    pub fn txn(&mut self, plan: &TxnPlan<'_>, header_fields: Option<HeaderFields>) -> Result<WriteAnswer> {
+        self.counters.txns += 1;
+        let mut answer = Outliner::new(header_fields);
         self.execute(plan, &mut answer)?;
         Ok(self.end_with(answer))
     }

@@ -3,7 +3,7 @@
 use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::RangeRequest;
 
-use super::Listing;
+use super::RangeCursor;
 use super::range::passes_filters;
 use crate::index::{Moment, Record};
 use crate::{Fault, Result, View};
@@ -75,7 +75,7 @@ impl View {
         let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         Ok(Weight {
             answer_bytes: ANSWER_FRAME_BYTES + total.min(limit.saturating_mul(largest)),
-            scratch_bytes: if Listing::serves(request) { 0 } else { keys * SORTED_KEY_BYTES },
+            scratch_bytes: if RangeCursor::serves(request) { 0 } else { keys * SORTED_KEY_BYTES },
         })
     }
 
@@ -89,5 +89,5 @@ impl View {
 }
 
 fn visits_max(request: &RangeRequest) -> i64 {
-    if Listing::serves(request) && request.limit > 0 { request.limit } else { i64::MAX }
+    if RangeCursor::serves(request) && request.limit > 0 { request.limit } else { i64::MAX }
 }

@@ -1,10 +1,10 @@
-//! Puts and deletes. Each takes the stamp for its answer, or `None` if nobody here waits for one.
+//! Puts and deletes. Each takes the header fields for its answer, or `None` if nobody here waits for one.
 
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest};
 use retcd_formats::{KeyRange, LeaseId, Refusal};
 
 use super::answer::Outliner;
-use super::{Stamp, WriteAnswer};
+use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
 const PUT_PREV_KV: u32 = 2;
@@ -13,9 +13,9 @@ const DELETE_PREV_KVS: u32 = 3;
 
 impl Store {
     /// Answers with a `PutResponse`.
-    pub fn put(&mut self, request: &PutRequest, stamp: Option<Stamp>) -> Result<WriteAnswer> {
+    pub fn put(&mut self, request: &PutRequest, header_fields: Option<HeaderFields>) -> Result<WriteAnswer> {
         self.view.check_put(request, self.leases())?;
-        let mut answer = Outliner::new(stamp);
+        let mut answer = Outliner::new(header_fields);
         self.put_in_txn(request, &mut answer)?;
         Ok(self.end_with(answer))
     }
@@ -24,9 +24,9 @@ impl Store {
     pub fn delete_range(
         &mut self,
         request: &DeleteRangeRequest,
-        stamp: Option<Stamp>,
+        header_fields: Option<HeaderFields>,
     ) -> Result<WriteAnswer> {
-        let mut answer = Outliner::new(stamp);
+        let mut answer = Outliner::new(header_fields);
         self.delete_in_txn(request, &mut answer, false)?;
         Ok(self.end_with(answer))
     }

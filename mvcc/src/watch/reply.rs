@@ -7,7 +7,7 @@ use retcd_formats::wire;
 
 use super::events::Run;
 use super::pool::Event;
-use crate::Stamp;
+use crate::HeaderFields;
 
 /// A `WatchResponse` whose events are already encoded, and are shared with other replies.
 #[derive(Clone, Default)]
@@ -44,16 +44,16 @@ impl WatchReply {
         }
     }
 
-    pub fn encode(&self, stamp: Stamp, out: &mut Vec<u8>) {
-        self.encode_head(stamp, out);
+    pub fn encode(&self, header_fields: HeaderFields, out: &mut Vec<u8>) {
+        self.encode_head(header_fields, out);
         for event in self.events() {
             out.extend_from_slice(&event.encoded);
         }
     }
 
     /// Appends all fields but the events, which follow them in the message.
-    pub fn encode_head(&self, stamp: Stamp, out: &mut Vec<u8>) {
-        stamp.put_header(self.revision, out);
+    pub fn encode_head(&self, header_fields: HeaderFields, out: &mut Vec<u8>) {
+        header_fields.put_header(self.revision, out);
         wire::put_int(out, 2, self.watch_id);
         wire::put_int(out, 3, self.created.into());
         wire::put_int(out, 4, self.canceled.into());

@@ -12,7 +12,7 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::mvccpb::{Event, KeyValue};
 use retcd_formats::{KeyRange, LeaseId, Refusal};
-use retcd_mvcc::{Listing, Pin, Stamp, TxnPlan};
+use retcd_mvcc::{HeaderFields, Pin, RangeCursor, TxnPlan};
 
 #[derive(Clone, Default)]
 struct Model {
@@ -95,7 +95,7 @@ impl Model {
             kv.value.clear();
             kv.lease *= i64::from(request.sort_target() == SortTarget::Value);
         }
-        Ok(RangeResponse { header: Some(Stamp::default().header(self.revision())), kvs, more, count })
+        Ok(RangeResponse { header: Some(HeaderFields::default().header(self.revision())), kvs, more, count })
     }
 }
 
@@ -159,7 +159,7 @@ fn random_txn(rng: &mut Rng, rig: &mut Rig, model: &mut Model) {
         .iter()
         .for_each(|op| model.write(op.request.as_ref().unwrap(), revision));
     let plan = TxnPlan::new(rig.store.view(), &outer).unwrap();
-    let answer = rig.store.txn(&plan, Some(Stamp::default())).unwrap();
+    let answer = rig.store.txn(&plan, Some(HeaderFields::default())).unwrap();
     let answer = answer.encode(&std::sync::Arc::new(rig.store.view().clone())).unwrap();
     assert_eq!(TxnResponse::decode(&*answer).unwrap().header.unwrap().revision, model.revision());
 }
@@ -259,7 +259,7 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     let (view, model) =
                         if rng.bool() { (rig.store.view(), &model) } else { (&*old.0, &old.1) };
                     let (request, mut answer) = (random_range(rng, model.revision()), Vec::new());
-                    let result = view.range(&request, Stamp::default(), &mut answer).map_err(refusal);
+                    let result = view.range(&request, HeaderFields::default(), &mut answer).map_err(refusal);
                     assert_eq!(
                         result.map(|()| RangeResponse::decode(&*answer).unwrap()),
                         model.range(&request),
@@ -307,18 +307,18 @@ fn a_pinned_listing_outlives_any_compaction() {
     let mut rig = Rig::new();
     (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "old"));
     let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
-    let mut listing = Listing::start(&rig.seal(), &request).unwrap();
-    let size = listing.clone().skip(rig.store.view(), usize::MAX).unwrap();
+    let mut cursor = RangeCursor::start(&rig.seal(), &request).unwrap();
+    let size = cursor.clone().skip(rig.store.view(), usize::MAX).unwrap();
     let first_view = rig.seal();
-    let pin = rig.store.pins().pin(&first_view, listing.revision());
-    let unread = listing.clone();
+    let pin = rig.store.pins().pin(&first_view, cursor.revision());
+    let unread = cursor.clone();
 
     (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "new"));
     rig.store.compact(61).unwrap();
     let mut answer = Vec::new();
-    while !listing.is_done() {
+    while !cursor.is_done() {
         rig.settle();
-        listing.fill(rig.store.view(), 40, &mut answer).unwrap();
+        cursor.fill(rig.store.view(), 40, &mut answer).unwrap();
     }
     assert_eq!(answer.len(), size);
     let kvs = RangeResponse::decode(&*answer).unwrap().kvs;
@@ -344,8 +344,8 @@ fn a_pinned_listing_outlives_its_store() {
     rig.put("k", "old");
     let view = rig.seal();
     let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
-    let mut listing = Listing::start(&view, &request).unwrap();
-    let pin = rig.store.pins().pin(&view, listing.revision());
+    let mut cursor = RangeCursor::start(&view, &request).unwrap();
+    let pin = rig.store.pins().pin(&view, cursor.revision());
     rig.store.pins().retire(rig.store.view());
 
     let mut from_snapshot = Rig::new();
@@ -353,6 +353,6 @@ fn a_pinned_listing_outlives_its_store() {
     from_snapshot.store.compact(4).unwrap();
     from_snapshot.settle();
     let mut answer = Vec::new();
-    listing.fill(&pin.view(&from_snapshot.seal()), usize::MAX, &mut answer).unwrap();
+    cursor.fill(&pin.view(&from_snapshot.seal()), usize::MAX, &mut answer).unwrap();
     assert_eq!(RangeResponse::decode(&*answer).unwrap().kvs[0].value, "old");
 }

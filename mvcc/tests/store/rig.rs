@@ -53,7 +53,7 @@ impl Rig {
         self.committer.stage(self.store.seal(Applied::default()));
         let view = Arc::new(self.store.view().clone());
         self.watches.advance(view.clone(), || ()).unwrap();
-        self.store.tidy(self.now, EtcdVersion::NEWEST);
+        self.store.advance_compaction(self.now, EtcdVersion::NEWEST);
         view
     }
 
@@ -65,7 +65,7 @@ impl Rig {
     /// Finishes every compaction that no reader holds back.
     pub fn settle(&mut self) {
         self.seal();
-        while self.store.tidy(self.now, EtcdVersion::NEWEST) {}
+        while self.store.advance_compaction(self.now, EtcdVersion::NEWEST) {}
         self.seal();
         while self.committer.has_staged() || self.committer.is_compacting() {
             self.commit(100);
@@ -98,7 +98,7 @@ pub fn poll_once(stream: &mut WatchStream) -> Option<Vec<WatchResponse>> {
     };
     let decode = |reply: &WatchReply| {
         let mut encoded = Vec::new();
-        reply.encode(Stamp::default(), &mut encoded);
+        reply.encode(HeaderFields::default(), &mut encoded);
         WatchResponse::decode(&*encoded).unwrap()
     };
     Some(replies.unwrap().iter().map(decode).collect())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use retcd_disk::{Access, Disk, OsDisk};
 use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
-use retcd_mvcc::{Applied, Committer, Stamp, Store, StoreOptions};
+use retcd_mvcc::{Applied, Committer, HeaderFields, Store, StoreOptions};
 
 #[test]
 fn counts_and_keys_are_served_though_the_db_is_all_zeros() {
@@ -28,7 +28,7 @@ fn counts_and_keys_are_served_though_the_db_is_all_zeros() {
     let range = |request: RangeRequest| {
         let request = RangeRequest { key: "pods/".into(), range_end: "pods0".into(), ..request };
         let mut encoded = Vec::new();
-        store.view().range(&request, Stamp::default(), &mut encoded).ok()?;
+        store.view().range(&request, HeaderFields::default(), &mut encoded).ok()?;
         let response = RangeResponse::decode(&*encoded).unwrap();
         Some((response.count, response.kvs.len()))
     };

@@ -3,7 +3,7 @@ use std::io::ErrorKind;
 use retcd_disk::{Disk, Fault};
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
 use retcd_formats::hash::RowHasher;
-use retcd_mvcc::{Defragmentation, Ledger};
+use retcd_mvcc::{Defragmentation, OfflineStore};
 
 use crate::rig::Rig;
 
@@ -35,12 +35,12 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
     (0..2).for_each(|_| drop(rig.seal()));
     (0..3).for_each(|_| rig.commit(50));
     let midway = rig.store.view().hash_kv(0).unwrap();
-    let offline = Ledger::new(rig.committer.committed().clone(), None).unwrap().hash_kv(402).unwrap();
+    let offline = OfflineStore::new(rig.committer.committed().clone(), None).unwrap().hash_kv(402).unwrap();
     rig.settle();
 
     let mut all_that_is_left = RowHasher::for_key_bucket();
-    let ledger = Ledger::new(rig.committer.committed().clone(), None).unwrap();
-    let visited = ledger.for_each_row(|row| {
+    let offline_store = OfflineStore::new(rig.committer.committed().clone(), None).unwrap();
+    let visited = offline_store.for_each_row(|row| {
         all_that_is_left.row(&row.key.encode(), row.encoded);
         Ok::<(), retcd_mvcc::Fault>(())
     });
@@ -66,7 +66,7 @@ fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
     let delete = DeleteRangeRequest { key: "k".into(), ..Default::default() };
     rig.store.delete_range(&delete, None).unwrap();
     rig.store.compact(3).unwrap();
-    rig.store.tidy(rig.now, retcd_formats::EtcdVersion::V3_4);
+    rig.store.advance_compaction(rig.now, retcd_formats::EtcdVersion::V3_4);
     rig.settle();
     assert_eq!(rig.stored_rows(), 0);
     assert_eq!(rig.crash(0).store.view().revision(), 3);

@@ -106,7 +106,7 @@ fn compacted_at_a_delete(put_at: Option<usize>, version: EtcdVersion) -> Rig {
     rig.put("k3", "v");
     rig.store.compact(4).unwrap();
     rig.watches.advance(Arc::new(rig.store.view().clone()), || ()).unwrap();
-    assert!(rig.store.tidy(rig.now, version));
+    assert!(rig.store.advance_compaction(rig.now, version));
     rig
 }
 

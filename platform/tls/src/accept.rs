@@ -12,7 +12,7 @@ use crate::settings::TlsSettings;
 use crate::sni::SniFilter;
 use crate::status::FileStatus;
 use crate::verify::Allowed;
-use crate::{Audience, Error, Stream, address, require};
+use crate::{Error, RemoteKind, Stream, address, require};
 
 #[derive(Clone)]
 pub struct Acceptor {
@@ -29,7 +29,7 @@ pub struct Accepted<S> {
 
 impl Acceptor {
     /// Reads the files, and fails if one is unusable.
-    pub fn new(settings: &TlsSettings, audience: Audience) -> Result<Acceptor, Error> {
+    pub fn new(settings: &TlsSettings, remote_kind: RemoteKind) -> Result<Acceptor, Error> {
         let verifies = settings.demands_certificates();
         let paths = Paths {
             identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
@@ -38,11 +38,11 @@ impl Acceptor {
             is_nameless: false,
         };
         require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
-        let protocol = Protocol::new(if audience == Audience::Peers { HTTP1 } else { EITHER_HTTP });
+        let protocol = Protocol::new(if remote_kind == RemoteKind::Peers { HTTP1 } else { EITHER_HTTP });
         Ok(Acceptor {
             store: Arc::new(Store::load(paths, protocol.limited_by(settings)?)?),
             allowed: Arc::new(Allowed::of(settings)),
-            checks_address: audience == Audience::Peers && !settings.skip_client_san_verification,
+            checks_address: remote_kind == RemoteKind::Peers && !settings.skip_client_san_verification,
         })
     }
 

@@ -11,7 +11,7 @@ use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::status::first_expiry;
 use crate::verify::{Allowed, check_host};
-use crate::{Audience, Error, Stream};
+use crate::{Error, RemoteKind, Stream};
 
 const DAY_SECS: i64 = 24 * 60 * 60;
 
@@ -28,20 +28,20 @@ pub struct Audit {
 }
 
 /// Of each certificate that this side shows. `hosts` are the names that it advertises.
-pub fn audit(settings: &TlsSettings, audience: Audience, hosts: &[&str]) -> Result<Vec<Audit>, Error> {
+pub fn audit(settings: &TlsSettings, remote_kind: RemoteKind, hosts: &[&str]) -> Result<Vec<Audit>, Error> {
     let mut shown = vec![(Usage::Server, (settings.cert_file.clone(), settings.key_file.clone()))];
-    if audience == Audience::Peers && settings.demands_certificates() {
+    if remote_kind == RemoteKind::Peers && settings.demands_certificates() {
         shown.push((Usage::Client, settings.dialing_files()));
     }
     let given = shown.into_iter().filter_map(|(usage, (cert, key))| Some((usage, cert?, key?)));
-    given.map(|(usage, cert, key)| audit_one([&cert, &key], usage, settings, audience, hosts)).collect()
+    given.map(|(usage, cert, key)| audit_one([&cert, &key], usage, settings, remote_kind, hosts)).collect()
 }
 
 fn audit_one(
     files: [&Path; 2],
     usage: Usage,
     settings: &TlsSettings,
-    audience: Audience,
+    remote_kind: RemoteKind,
     hosts: &[&str],
 ) -> Result<Audit, Error> {
     let Identity { leaf, intermediates, .. } = Identity::load(files)?;
@@ -55,7 +55,7 @@ fn audit_one(
         doubts: Vec::new(),
     };
     if settings.auto_tls {
-        audit.doubts.extend(audit.fault.take().filter(|_| audience == Audience::Clients));
+        audit.doubts.extend(audit.fault.take().filter(|_| remote_kind == RemoteKind::Clients));
         return Ok(audit);
     }
     if usage == Usage::Server {
@@ -67,7 +67,7 @@ fn audit_one(
         }
     }
     // Members are nearly always set up alike, so its own rules stand for theirs.
-    if audience == Audience::Peers && audit.fault.is_none() {
+    if remote_kind == RemoteKind::Peers && audit.fault.is_none() {
         if let Some(file) = &settings.trusted_ca_file {
             audit.doubts.extend(Anchors::load([file])?.verify(&leaf, &intermediates, usage).err());
         }

@@ -16,7 +16,7 @@ use crate::protocol::Protocol;
 use crate::reload::Material;
 use crate::sni::{self, SniFilter};
 use crate::tickets::Tickets;
-use crate::verify::{Allowed, Judge};
+use crate::verify::{Allowed, ChainVerifier};
 use crate::{Error, Stream, signing};
 
 /// With the client's certificate, if one is demanded.
@@ -34,17 +34,17 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
             *suite = sni::restoring_suite(*suite);
         }
     }
-    let judge = Judge::new(Arc::clone(&material), allowed, None);
+    let verifier = ChainVerifier::new(Arc::clone(&material), allowed, None);
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(versions)?
-        .with_client_cert_verifier(judge.clone())
+        .with_client_cert_verifier(verifier.clone())
         .with_cert_resolver(signing::shown(identity));
     config.alpn_protocols = applications.clone();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     // Resuming hashes a part of the hello, in which a hidden name could not be restored.
     if !io.has_hidden_name()
-        && let Some(tickets) = Tickets::new(&material, &judge)
+        && let Some(tickets) = Tickets::new(&material, &verifier)
     {
         config.ticketer = tickets;
         config.send_tls13_tickets = 1;
@@ -53,9 +53,9 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     if let Ok(stream) = &ended
         && stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed)
     {
-        judge.judge_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
+        verifier.judge_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
     }
-    let verified = judge.verdict()?;
+    let verified = verifier.verdict()?;
     Ok((ended.map_err(explain)?.into(), verified))
 }
 
@@ -66,11 +66,11 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     host: &str,
 ) -> Result<Stream<S>, Error> {
     let Protocol { provider, versions, applications } = &material.protocol;
-    let judge = Judge::new(Arc::clone(&material), allowed, Some(host));
+    let verifier = ChainVerifier::new(Arc::clone(&material), allowed, Some(host));
     let config = ClientConfig::builder_with_provider(Arc::clone(provider))
         .with_protocol_versions(versions)?
         .dangerous()
-        .with_custom_certificate_verifier(judge.clone());
+        .with_custom_certificate_verifier(verifier.clone());
     let mut config = match &material.identity {
         Some(identity) => config.with_client_cert_resolver(signing::shown(identity)),
         None => config.with_no_client_auth(),
@@ -80,7 +80,7 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     // This is only the name to announce, and for an address none is. A socket's path gets the same.
     let announced = ServerName::try_from(host.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let ended = TlsConnector::from(Arc::new(config)).connect(announced, io).await;
-    judge.verdict()?;
+    verifier.verdict()?;
     Ok(ended.map_err(explain)?.into())
 }
 
@@ -120,13 +120,13 @@ mod tests {
     use crate::chain::Anchors;
     use crate::files::{FromFiles, Identity};
     use crate::protocol::HTTP2;
-    use crate::{Audience, SelfSigned, TlsSettings, TlsVersion};
+    use crate::{RemoteKind, SelfSigned, TlsSettings, TlsVersion};
 
     #[tokio::test]
     async fn a_server_must_hold_the_key_of_the_certificate_that_it_shows() {
         let identity = || {
             let dir = tempfile::tempdir().unwrap();
-            SelfSigned::in_dir(dir.path()).create(&["localhost"], 1, Audience::Clients).unwrap();
+            SelfSigned::in_dir(dir.path()).create(&["localhost"], 1, RemoteKind::Clients).unwrap();
             Identity::load([&dir.path().join("cert.pem"), &dir.path().join("key.pem")]).unwrap()
         };
         let (owner, other) = (identity(), identity());

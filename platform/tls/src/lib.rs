@@ -6,13 +6,13 @@
 //! resumed, so a renewal or a revocation holds from the next connection on.
 //!
 //! ```
-//! use retcd_tls::{Acceptor, Audience, Connector, Dialing, SelfSigned};
+//! use retcd_tls::{Acceptor, RemoteKind, Connector, Dialing, SelfSigned};
 //!
 //! let dir = tempfile::tempdir()?;
 //! let own = SelfSigned::in_dir(dir.path());
-//! own.create(&["localhost"], 1, Audience::Clients)?;
+//! own.create(&["localhost"], 1, RemoteKind::Clients)?;
 //! let settings = own.replacing(Default::default());
-//! let acceptor = Acceptor::new(&settings, Audience::Clients)?;
+//! let acceptor = Acceptor::new(&settings, RemoteKind::Clients)?;
 //! let connector = Connector::new(&Dialing { ca_file: settings.cert_file, ..Dialing::default() })?;
 //! # tokio::runtime::Runtime::new()?.block_on(async {
 //! let (near, far) = tokio::io::duplex(4096);
@@ -58,7 +58,7 @@ pub use verify::verify_client_chain;
 
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Audience {
+pub enum RemoteKind {
     Clients,
     /// They speak only HTTP/1, and their certificates must name the address that they call from.
     Peers,

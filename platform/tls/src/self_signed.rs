@@ -15,7 +15,7 @@ use rcgen::{
 };
 
 use crate::settings::TlsSettings;
-use crate::{Audience, Error};
+use crate::{Error, RemoteKind};
 
 /// A certificate cannot say a year past 9999.
 const YEARS_MAX: u64 = 5000;
@@ -54,8 +54,8 @@ impl SelfSigned {
         }
     }
 
-    pub fn create(&self, hosts: &[&str], years: u64, audience: Audience) -> Result<(), Error> {
-        let [certificate, key] = generate(hosts, YEAR * years.min(YEARS_MAX) as u32, audience)
+    pub fn create(&self, hosts: &[&str], years: u64, remote_kind: RemoteKind) -> Result<(), Error> {
+        let [certificate, key] = generate(hosts, YEAR * years.min(YEARS_MAX) as u32, remote_kind)
             .map_err(|cause| {
                 Error(format!("cannot make a certificate for {hosts:?}: {cause}; check the URLs"))
             })?
@@ -93,7 +93,7 @@ impl SelfSigned {
 fn generate(
     hosts: &[&str],
     lifetime: Duration,
-    audience: Audience,
+    remote_kind: RemoteKind,
 ) -> Result<[Pem; 2], Box<dyn std::error::Error>> {
     let names = hosts.iter().map(|host| if host.is_empty() { "localhost" } else { host }.to_owned());
     let (mut fields, now) = (CertificateParams::new(Vec::from_iter(names))?, SystemTime::now());
@@ -104,7 +104,7 @@ fn generate(
     fields.key_usages =
         vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyEncipherment, KeyUsagePurpose::CrlSign];
     fields.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    if audience == Audience::Peers {
+    if remote_kind == RemoteKind::Peers {
         fields.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
     let key = EcdsaKeyPair::generate(&ECDSA_P521_SHA512_ASN1_SIGNING)?;

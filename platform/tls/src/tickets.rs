@@ -12,7 +12,7 @@ use rustls::server::ProducesTickets;
 use x509_parser::time::ASN1Time;
 
 use crate::reload::Material;
-use crate::verify::Judge;
+use crate::verify::ChainVerifier;
 
 /// The key is made at its first use, since a side that only dials needs none.
 #[derive(Default)]
@@ -21,16 +21,16 @@ pub struct TicketKey(OnceLock<Option<Arc<dyn ProducesTickets>>>);
 /// The tickets of one handshake. Each holds its end, in seconds since 1970, before the session itself.
 pub struct Tickets {
     key: Arc<dyn ProducesTickets>,
-    judge: Arc<Judge>,
+    verifier: Arc<ChainVerifier>,
     /// The end of the ticket that the client has offered. A ticket that follows from it lasts no longer.
     offered_end: OnceLock<i64>,
 }
 
 impl Tickets {
     /// `None` if no key can be made.
-    pub fn new(material: &Material, judge: &Arc<Judge>) -> Option<Arc<Tickets>> {
+    pub fn new(material: &Material, verifier: &Arc<ChainVerifier>) -> Option<Arc<Tickets>> {
         let key = material.ticket_key.0.get_or_init(|| Ticketer::new().ok()).clone()?;
-        Some(Arc::new(Tickets { key, judge: Arc::clone(judge), offered_end: OnceLock::new() }))
+        Some(Arc::new(Tickets { key, verifier: Arc::clone(verifier), offered_end: OnceLock::new() }))
     }
 }
 
@@ -45,7 +45,7 @@ impl ProducesTickets for Tickets {
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
         let longest = ASN1Time::now().timestamp() + i64::from(self.lifetime());
-        let ends = [self.judge.first_expiry(), self.offered_end.get().copied()];
+        let ends = [self.verifier.first_expiry(), self.offered_end.get().copied()];
         let end = ends.into_iter().flatten().fold(longest, i64::min);
         self.key.encrypt(&[&end.to_be_bytes(), session].concat())
     }

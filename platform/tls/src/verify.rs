@@ -30,7 +30,7 @@ pub struct Allowed {
 }
 
 /// For one handshake.
-pub struct Judge {
+pub struct ChainVerifier {
     material: Arc<Material>,
     allowed: Arc<Allowed>,
     /// The host that was dialed. `None` on the side that accepts.
@@ -62,13 +62,13 @@ impl Allowed {
     }
 }
 
-impl Judge {
-    pub fn new(material: Arc<Material>, allowed: Arc<Allowed>, server: Option<&str>) -> Arc<Judge> {
+impl ChainVerifier {
+    pub fn new(material: Arc<Material>, allowed: Arc<Allowed>, server: Option<&str>) -> Arc<ChainVerifier> {
         let named = material.anchors.iter().map(|anchors| &anchors.certificates);
         let named = named.filter(|all| server.is_none() && all.len() <= AUTHORITIES_NAMED_MAX).flatten();
         let authorities = named.map(|anchor| anchor.subject.der.clone().into()).collect();
         let server = server.map(str::to_owned);
-        Arc::new(Judge {
+        Arc::new(ChainVerifier {
             material,
             allowed,
             server,
@@ -114,12 +114,12 @@ impl Judge {
     }
 
     fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
-        let verdict = self.verdict.get_or_init(|| self.judge(leaf, intermediates));
+        let verdict = self.verdict.get_or_init(|| self.verifier(leaf, intermediates));
         // This error only chooses the alert, `bad_certificate`. The cause stays in the verdict.
         verdict.as_ref().map(drop).map_err(|_| CertificateError::BadEncoding.into())
     }
 
-    fn judge(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
+    fn verifier(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
         let leaf = Certificate::parse(leaf)?;
         leaf.key()?;
         let Some(anchors) = &self.material.anchors else { return Ok(leaf) };
@@ -176,7 +176,7 @@ macro_rules! signature_checks {
     };
 }
 
-impl ServerCertVerifier for Judge {
+impl ServerCertVerifier for ChainVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -191,7 +191,7 @@ impl ServerCertVerifier for Judge {
     signature_checks!();
 }
 
-impl ClientCertVerifier for Judge {
+impl ClientCertVerifier for ChainVerifier {
     fn offer_client_auth(&self) -> bool {
         self.material.anchors.is_some()
     }
@@ -212,9 +212,9 @@ impl ClientCertVerifier for Judge {
     signature_checks!();
 }
 
-impl fmt::Debug for Judge {
+impl fmt::Debug for ChainVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Judge").field("server", &self.server).finish_non_exhaustive()
+        f.debug_struct("ChainVerifier").field("server", &self.server).finish_non_exhaustive()
     }
 }
 

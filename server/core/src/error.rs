@@ -6,7 +6,7 @@ use crate::ProofOfSync;
 
 /// Why a member cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
+pub enum FatalError {
     #[error(transparent)]
     Store(#[from] retcd_mvcc::Fault),
     #[error(transparent)]

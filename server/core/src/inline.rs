@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Board, Halt, Outbox, Stage, Stages};
+use crate::{FatalError, Outbox, SharedState, Stage, Stages};
 
 pub struct Inline {
     stages: Stages,
@@ -15,14 +15,14 @@ pub struct Inline {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StageName {
     Raft,
-    Journal,
+    WalWriter,
     Apply,
-    Storage,
+    Backend,
 }
 
 impl StageName {
     pub const ALL: [StageName; 4] =
-        [StageName::Raft, StageName::Journal, StageName::Apply, StageName::Storage];
+        [StageName::Raft, StageName::WalWriter, StageName::Apply, StageName::Backend];
 }
 
 impl Inline {
@@ -30,26 +30,28 @@ impl Inline {
         Inline { stages, queues: Outbox::default() }
     }
 
-    pub fn board(&self) -> &Arc<Board> {
-        &self.stages.board
+    pub fn shared(&self) -> &Arc<SharedState> {
+        &self.stages.shared
     }
 
     /// Steps one stage if it has inputs or is due, and says whether it did.
-    pub fn step(&mut self, stage: StageName, now: Duration) -> Result<bool, Halt> {
+    pub fn step(&mut self, stage: StageName, now: Duration) -> Result<bool, FatalError> {
         let Inline { stages, queues } = self;
         match stage {
             StageName::Raft => step_if_needed(&mut stages.raft, take(&mut queues.raft), now, queues),
-            StageName::Journal => step_if_needed(&mut stages.journal, take(&mut queues.journal), now, queues),
+            StageName::WalWriter => {
+                step_if_needed(&mut stages.wal_writer, take(&mut queues.wal_writer), now, queues)
+            }
             StageName::Apply => step_if_needed(&mut stages.apply, take(&mut queues.apply), now, queues),
-            StageName::Storage => step_if_needed(&mut stages.storage, take(&mut queues.storage), now, queues),
+            StageName::Backend => step_if_needed(&mut stages.backend, take(&mut queues.backend), now, queues),
         }
     }
 
     /// Steps until nothing more can happen without input or time.
-    pub fn settle(&mut self, now: Duration) -> Result<(), Halt> {
+    pub fn settle(&mut self, now: Duration) -> Result<(), FatalError> {
         while StageName::ALL
             .into_iter()
-            .try_fold(false, |busy, stage| Ok::<_, Halt>(self.step(stage, now)? || busy))?
+            .try_fold(false, |busy, stage| Ok::<_, FatalError>(self.step(stage, now)? || busy))?
         {}
         Ok(())
     }
@@ -60,7 +62,7 @@ fn step_if_needed<S: Stage>(
     inputs: Vec<S::Input>,
     now: Duration,
     out: &mut Outbox,
-) -> Result<bool, Halt> {
+) -> Result<bool, FatalError> {
     let needed = !inputs.is_empty() || stage.deadline().is_some_and(|deadline| deadline <= now);
     if needed {
         stage.step(inputs, now, out)?;

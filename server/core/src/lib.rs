@@ -1,11 +1,11 @@
 //! A member of an etcd cluster, without sockets, threads or a clock. Internal to retcd.
 //!
 //! Recovery turns a data dir into four [`Stage`]s. Each owns its state, takes inputs and a time, and
-//! returns effects; only the journal and storage touch files, through the disk trait.
+//! returns effects; only the WAL writer and the backend touch files, through the disk trait.
 //!
 //! ```text
-//! proposals -> Consensus -> Journal (one sync per batch) -> Consensus -> Applier -> answers, events
-//!                  \-> peers                                               \-> Storage -> db
+//! proposals -> RaftNode -> WalWriter (one sync per batch) -> RaftNode -> Applier -> answers, events
+//!                  \-> peers                                               \-> Backend -> db
 //! ```
 //!
 //! The server gives each stage a thread. [`Inline`] runs all four on one, so that a seed replays exactly:
@@ -18,28 +18,28 @@
 //! let dir = DataDir::new(Arc::new(retcd_disk::SimDisk::new()), "/data".as_ref(), None);
 //! let (identity, settings) = (Identity { cluster: ClusterId(1), member: MemberId(1) }, Settings::default());
 //! let founder = Member { id: identity.member, ..Member::default() };
-//! retcd_core::found(&dir, identity, &[founder], EtcdVersion::NEWEST, &settings)?;
+//! retcd_core::bootstrap(&dir, identity, &[founder], EtcdVersion::NEWEST, &settings)?;
 //!
 //! let mut member = Inline::new(Plan::new(&dir, &settings)?.execute(&settings, &Start::default())?);
 //! member.settle(Default::default())?;
-//! assert!(member.board().is_leader());
-//! # Ok::<(), retcd_core::Halt>(())
+//! assert!(member.shared().is_leader());
+//! # Ok::<(), retcd_core::FatalError>(())
 //! ```
 
 mod apply;
 mod auth;
 mod backend;
-mod board;
 mod data_dir;
 mod error;
 mod inline;
-mod milestones;
 mod raft;
 mod recovery;
 pub mod request_text;
 mod revocations;
 mod settings;
+mod shared;
 mod stage;
+mod timeline;
 mod wal_writer;
 
 pub use self::apply::machine::{
@@ -50,18 +50,18 @@ pub use self::auth::{
     Auth, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts, check_name,
     hash_password, verify_password,
 };
-pub use self::backend::{Request, Storage, StorageInput};
-pub use self::board::{Board, Identity, State};
+pub use self::backend::{Backend, BackendInput, Request};
 pub use self::data_dir::DataDir;
-pub use self::error::{Halt, Unusable};
+pub use self::error::{FatalError, Unusable};
 pub use self::inline::{Inline, StageName};
-pub use self::milestones::{Milestones, Passage};
-pub use self::raft::{Consensus, Progress, Proposal, RaftInput};
+pub use self::raft::{Progress, Proposal, RaftInput, RaftNode};
 pub use self::recovery::{
-    BeforeTear, Bump, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay, Resumed, Stages,
-    Start, Survey, check_received, found, found_on_db, is_initialised,
+    BeforeTear, Bump, ClusterEntries, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay,
+    Resumed, Stages, Start, bootstrap, bootstrap_on_db, check_received, is_initialised,
 };
 pub use self::revocations::Revocations;
 pub use self::settings::Settings;
+pub use self::shared::{Identity, SharedState, State};
 pub use self::stage::{Notice, Outbox, Stage, Work};
-pub use self::wal_writer::{Journal, JournalInput};
+pub use self::timeline::{EntryTimeline, Passage};
+pub use self::wal_writer::{WalWriter, WalWriterInput};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use retcd_formats::{MemberId, Refusal, raftpb};
 use retcd_mvcc::{Swept, Tables, WriteAnswer};
 
-use crate::{ApplyInput, Halt, JournalInput, RaftInput, StorageInput};
+use crate::{ApplyInput, BackendInput, FatalError, RaftInput, WalWriterInput};
 
 /// A part of a member that owns its state and talks to the others only through its [`Outbox`].
 /// The driver gives it inputs in the order they were sent, and times since any fixed moment.
@@ -13,7 +13,7 @@ pub trait Stage: Send {
     type Input: Send;
 
     /// Takes whatever has arrived, which is nothing if it is called for its deadline.
-    fn step(&mut self, inputs: Vec<Self::Input>, now: Duration, out: &mut Outbox) -> Result<(), Halt>;
+    fn step(&mut self, inputs: Vec<Self::Input>, now: Duration, out: &mut Outbox) -> Result<(), FatalError>;
 
     /// When it must next be stepped, inputs or not.
     fn deadline(&self) -> Option<Duration>;
@@ -24,10 +24,10 @@ pub trait Stage: Send {
 #[derive(Default)]
 pub struct Outbox {
     pub peers: Vec<raftpb::Message>,
-    pub journal: Vec<JournalInput>,
+    pub wal_writer: Vec<WalWriterInput>,
     pub raft: Vec<RaftInput>,
     pub apply: Vec<ApplyInput>,
-    pub storage: Vec<StorageInput>,
+    pub backend: Vec<BackendInput>,
     pub notices: Vec<Notice>,
 }
 
@@ -45,7 +45,7 @@ pub enum Notice {
         id: u64,
         index: u64,
     },
-    /// The board shows a new state.
+    /// A new state is in [`SharedState`](crate::SharedState).
     Published,
     LeaderChanged(Option<MemberId>),
     /// A snapshot for a peer. The outcome must be reported with [`RaftInput::SnapshotSent`].

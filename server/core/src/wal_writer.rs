@@ -9,9 +9,9 @@ use retcd_snap::SnapDir;
 use retcd_wal::Wal;
 
 use crate::raft::MESSAGE_BYTES_MAX;
-use crate::{Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
+use crate::{FatalError, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
-pub enum JournalInput {
+pub enum WalWriterInput {
     Write(Write),
     /// Record a snapshot whose db and `.snap` are durable, then drop what it makes unnecessary.
     Snapshot {
@@ -32,21 +32,21 @@ pub struct Write {
     pub(crate) hard_state: Option<raftpb::HardState>,
 }
 
-pub struct Journal {
+pub struct WalWriter {
     wal: Wal,
     snaps: SnapDir,
     settings: Settings,
 }
 
-impl Stage for Journal {
-    type Input = JournalInput;
+impl Stage for WalWriter {
+    type Input = WalWriterInput;
 
-    fn step(&mut self, inputs: Vec<JournalInput>, _: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn step(&mut self, inputs: Vec<WalWriterInput>, _: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         let (mut persisted, mut snapshot_index, mut fetches, mut closing) = (None, None, Vec::new(), false);
         let mut bytes = 0;
         for input in inputs {
             match input {
-                JournalInput::Write(write) => {
+                WalWriterInput::Write(write) => {
                     if let Some((snapshot, record)) = write.snapshot.as_deref() {
                         self.snaps.save(snapshot)?;
                         self.wal.append_snapshot(record)?;
@@ -58,13 +58,13 @@ impl Stage for Journal {
                     bytes += write.entries.iter().map(Message::encoded_len).sum::<usize>();
                     persisted = Some(write.number);
                 }
-                JournalInput::Snapshot { record, hard_state } => {
+                WalWriterInput::Snapshot { record, hard_state } => {
                     self.wal.append(&[], Some(&hard_state))?;
                     self.wal.append_snapshot(&record)?;
                     snapshot_index = record.index;
                 }
-                JournalInput::Fetch(range) => fetches.push(range),
-                JournalInput::Close(hard_state) => {
+                WalWriterInput::Fetch(range) => fetches.push(range),
+                WalWriterInput::Close(hard_state) => {
                     self.wal.append(&[], Some(&hard_state))?;
                     closing = true;
                 }
@@ -95,12 +95,12 @@ impl Stage for Journal {
     }
 }
 
-impl Journal {
-    pub(crate) fn new(wal: Wal, snaps: SnapDir, settings: &Settings) -> Journal {
-        Journal { wal, snaps, settings: settings.clone() }
+impl WalWriter {
+    pub(crate) fn new(wal: Wal, snaps: SnapDir, settings: &Settings) -> WalWriter {
+        WalWriter { wal, snaps, settings: settings.clone() }
     }
 
-    fn purge(&mut self, snapshot_index: u64, out: &mut Outbox) -> Result<(), Halt> {
+    fn purge(&mut self, snapshot_index: u64, out: &mut Outbox) -> Result<(), FatalError> {
         self.wal.release_before(snapshot_index.saturating_sub(self.settings.catch_up_entries));
         let (segments, snaps) = (
             self.wal.purge(self.settings.wal_files_max)?,

@@ -1,6 +1,6 @@
 //! A bound on open connections, so that clients can never take the descriptors that the log needs.
 //!
-//! When all seats are taken, a connection that has not identified itself gives way to a newcomer. So idle
+//! When all permits are taken, a connection that has not identified itself gives way to a newcomer. So idle
 //! sockets cannot lock out probes, peers or clients.
 
 use std::convert::Infallible;
@@ -18,9 +18,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use crate::connection_permit::{ConnectionPermit, Strangers};
 use crate::peeked::Peeked;
 use crate::respond;
-use crate::seat::{Seat, Strangers};
 use crate::socket::Io;
 
 /// Those past the bound are told why, but only this many at a time. The rest are just closed.
@@ -33,9 +33,9 @@ const GRACE: Duration = Duration::from_millis(20);
 const CLOSING_TIME_MAX: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The seats that some listeners share.
+/// The connection permits that some listeners share.
 pub struct Admission {
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     connections_max: usize,
     refused: AtomicU64,
     strangers: Arc<Strangers>,
@@ -49,7 +49,7 @@ impl Admission {
     pub fn new(connections_max: usize, remedy: &str) -> Arc<Admission> {
         let connections_max = connections_max.min(Semaphore::MAX_PERMITS);
         Arc::new(Admission {
-            seats: Arc::new(Semaphore::new(connections_max)),
+            permits: Arc::new(Semaphore::new(connections_max)),
             connections_max,
             refused: AtomicU64::new(0),
             strangers: Arc::default(),
@@ -60,7 +60,7 @@ impl Admission {
     }
 
     pub fn connections(&self) -> usize {
-        self.connections_max - self.seats.available_permits()
+        self.connections_max - self.permits.available_permits()
     }
 
     pub fn connections_max(&self) -> usize {
@@ -72,10 +72,10 @@ impl Admission {
         self.refused.load(Ordering::Relaxed)
     }
 
-    /// Gives the connection a seat, or hands it back if all belong to connections that have identified themselves.
-    pub(crate) async fn seat(&self, io: Io, url: &Url) -> Result<(Io, Seat), Io> {
+    /// Gives the connection a permit, or hands it back if all belong to connections that have identified themselves.
+    pub(crate) async fn admit(&self, io: Io, url: &Url) -> Result<(Io, ConnectionPermit), Io> {
         match self.find_room(url).await {
-            Some(permit) => Ok(self.strangers.seat(io, permit)),
+            Some(permit) => Ok(self.strangers.admit(io, permit)),
             None => Err(io),
         }
     }
@@ -83,7 +83,7 @@ impl Admission {
     async fn find_room(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
         let arrival = Instant::now();
         loop {
-            if let Ok(permit) = Arc::clone(&self.seats).try_acquire_owned() {
+            if let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() {
                 return Some(permit);
             }
             let (stranger, last_active) = self.strangers.first_to_go()?;
@@ -95,7 +95,7 @@ impl Admission {
                 self.complain(url, format_args!("closed a connection that had not identified itself"));
                 patience = CLOSING_TIME_MAX;
             }
-            if let Ok(permit) = timeout(patience, Arc::clone(&self.seats).acquire_owned()).await {
+            if let Ok(permit) = timeout(patience, Arc::clone(&self.permits).acquire_owned()).await {
                 return permit.ok();
             }
         }

@@ -24,16 +24,16 @@ const PRIORITY: u8 = 0x20;
 const AUTHORITY_INDEX: usize = 1;
 const HUFFMAN: u8 = 0x80;
 
-pub(crate) struct Mender {
+pub(crate) struct AuthorityRewriter {
     held: BytesMut,
     /// How many bytes, held or yet to come, need no further look.
     cleared: usize,
-    has_mended: bool,
+    has_rewritten: bool,
 }
 
-impl Mender {
-    pub fn new() -> Mender {
-        Mender { held: BytesMut::new(), cleared: PREFACE_BYTES, has_mended: false }
+impl AuthorityRewriter {
+    pub fn new() -> AuthorityRewriter {
+        AuthorityRewriter { held: BytesMut::new(), cleared: PREFACE_BYTES, has_rewritten: false }
     }
 
     /// Whether the rest of the connection can be read without it.
@@ -75,8 +75,8 @@ impl Mender {
         let len = u32::from_be_bytes([0, a, b, c]) as usize;
         if kind == HEADERS && len <= PAYLOAD_BYTES_MAX {
             let fields_at = usize::from(flags & PADDED != 0) + 5 * usize::from(flags & PRIORITY != 0);
-            self.has_mended |= rest.get_mut(..len)?.get_mut(fields_at..).and_then(mend).is_some();
-            if !self.has_mended {
+            self.has_rewritten |= rest.get_mut(..len)?.get_mut(fields_at..).and_then(rewrite).is_some();
+            if !self.has_rewritten {
                 return Some(usize::MAX);
             }
         }
@@ -86,7 +86,7 @@ impl Mender {
 
 /// `None` if the block spells out no bad authority. The new value is as long on the wire, and no longer once
 /// decoded, so h2's table of headers keeps every entry that the client's has.
-fn mend(block: &mut [u8]) -> Option<()> {
+fn rewrite(block: &mut [u8]) -> Option<()> {
     let mut at = 0;
     loop {
         let (index_bits, has_value) = match block.get(at)? {
@@ -162,14 +162,14 @@ mod tests {
     }
 
     /// What comes out after the preface, if it goes in `piece` bytes at a time.
-    fn mended(frames: &[u8], piece: usize) -> Vec<u8> {
-        let (mut mender, mut out) = (Mender::new(), Vec::new());
+    fn rewritten(frames: &[u8], piece: usize) -> Vec<u8> {
+        let (mut rewriter, mut out) = (AuthorityRewriter::new(), Vec::new());
         for mut piece in [&[0; PREFACE_BYTES], frames].concat().chunks(piece) {
             loop {
                 let mut space = [0; 5];
                 let mut buf = ReadBuf::new(&mut space);
                 assert!(
-                    mender
+                    rewriter
                         .poll_read(&mut piece, &mut Context::from_waker(Waker::noop()), &mut buf)
                         .is_ready()
                 );
@@ -189,9 +189,9 @@ mod tests {
                 let (bad, good) =
                     (request("/tmp/e.sock", is_coded, name), request("etcd:2379", is_coded, name));
                 let expected = request(&"x".repeat(wire_bytes), false, name);
-                assert_eq!(mended(&bad.repeat(2), piece), expected.repeat(2));
+                assert_eq!(rewritten(&bad.repeat(2), piece), expected.repeat(2));
                 let proper_at_first = [good, bad].concat();
-                assert_eq!(mended(&proper_at_first, piece), proper_at_first);
+                assert_eq!(rewritten(&proper_at_first, piece), proper_at_first);
             }
         }
     }
@@ -206,7 +206,7 @@ mod tests {
                     block[at] = if rng.bool() { 0xff } else { rng.u8(..) };
                 }
                 let before = block.clone();
-                assert!(mend(&mut block).is_some() || block == before);
+                assert!(rewrite(&mut block).is_some() || block == before);
             }
         });
     }

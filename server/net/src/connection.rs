@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::greeting::greet;
 use crate::peeked::Peeked;
 use crate::socket::Io;
-use crate::{Body, Seat, TlsOptions, Unsent, http2};
+use crate::{Body, ConnectionPermit, TlsOptions, Unsent, http2};
 
 pub trait Handler: Send + Sync + 'static {
     /// Runs on the connection's task, so it must not block. It is dropped if the client gives up.
@@ -31,7 +31,7 @@ pub struct Remote {
     /// `None` without a verified certificate, and empty if that has no common name.
     pub common_name: Option<Arc<str>>,
     pub unsent: Unsent,
-    pub seat: Seat,
+    pub connection_permit: ConnectionPermit,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,13 +59,13 @@ impl Default for ServeOptions {
 pub(crate) struct Accepted {
     pub io: Io,
     pub address: Option<SocketAddr>,
-    pub seat: Seat,
+    pub connection_permit: ConnectionPermit,
     /// That of the listener. `None` within this process.
     pub url: Option<Arc<Url>>,
 }
 
 pub(crate) async fn serve<H: Handler>(
-    Accepted { io, address, seat, url }: Accepted,
+    Accepted { io, address, connection_permit, url }: Accepted,
     tls: Option<TlsOptions>,
     handler: Arc<H>,
     options: ServeOptions,
@@ -85,7 +85,7 @@ pub(crate) async fn serve<H: Handler>(
             tokio::time::timeout(options.greeting_timeout, Box::pin(greet(io, address, tls, log_rejection)));
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
-        let remote = Remote { seat, ..remote };
+        let remote = Remote { connection_permit, ..remote };
         // Boxed, so that a connection holds the state of only its own protocol.
         match io {
             io if io.is_http2() => Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await,
@@ -105,7 +105,7 @@ async fn serve_http1<H: Handler>(
     stopping: &CancellationToken,
 ) -> io::Result<()> {
     let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| async move {
-        let _busy = remote.seat.begin_request();
+        let _busy = remote.connection_permit.begin_request();
         Ok::<_, Infallible>(handler.handle(request.map(Body::from), remote).await)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();

@@ -95,7 +95,7 @@ async fn answer<H: Handler>(
     handler: &H,
 ) -> Result<(), h2::Error> {
     let (mut stream, body) = {
-        let _busy = remote.seat.begin_request();
+        let _busy = remote.connection_permit.begin_request();
         let mut handled = pin!(handler.handle(request.map(|body| Body(Kind::Http2(body))), remote));
         let response = poll_fn(|context| match handled.as_mut().poll(context) {
             Poll::Ready(response) => Poll::Ready(Ok(response)),

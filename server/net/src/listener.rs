@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::connection::Accepted;
 use crate::socket::Io;
-use crate::{Admission, Handler, Seat, ServeOptions, SocketOptions, TlsOptions, connection};
+use crate::{Admission, ConnectionPermit, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
 /// Out of file descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -103,8 +103,8 @@ impl Listener {
             loop {
                 match accepting.accept(&self.options).await {
                     Ok((io, address)) => {
-                        if let Some((io, seat)) = admit(io, self.admission.as_deref(), &url, options.endpoint).await {
-                            let accepted = Accepted { io, address, seat, url: Some(Arc::clone(&url)) };
+                        if let Some((io, connection_permit)) = admit(io, self.admission.as_deref(), &url, options.endpoint).await {
+                            let accepted = Accepted { io, address, connection_permit, url: Some(Arc::clone(&url)) };
                             shutdown.serve(accepted, self.tls.clone(), &handler, options);
                         }
                     }
@@ -120,9 +120,14 @@ impl Listener {
 }
 
 /// `None` if the connection was turned away.
-async fn admit(io: Io, admission: Option<&Admission>, url: &Url, endpoint: &str) -> Option<(Io, Seat)> {
-    let Some(admission) = admission else { return Some((io, Seat::default())) };
-    match admission.seat(io, url).await {
+async fn admit(
+    io: Io,
+    admission: Option<&Admission>,
+    url: &Url,
+    endpoint: &str,
+) -> Option<(Io, ConnectionPermit)> {
+    let Some(admission) = admission else { return Some((io, ConnectionPermit::default())) };
+    match admission.admit(io, url).await {
         Ok(seated) => Some(seated),
         Err(io) => {
             admission.turn_away(io, url, endpoint);
@@ -164,7 +169,12 @@ impl Shutdown {
     pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
         self.serve(
-            Accepted { io: Box::new(far), address: None, seat: Seat::default(), url: None },
+            Accepted {
+                io: Box::new(far),
+                address: None,
+                connection_permit: ConnectionPermit::default(),
+                url: None,
+            },
             None,
             handler,
             ServeOptions::default(),

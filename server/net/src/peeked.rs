@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use crate::authority::Mender;
+use crate::authority::AuthorityRewriter;
 use crate::socket::Io;
 
 /// How an HTTP/2 connection begins. No HTTP/1 method begins so.
@@ -14,7 +14,7 @@ const HTTP2_START: &[u8] = b"PRI ";
 /// A connection whose first bytes have been read, and will be read again.
 pub(crate) struct Peeked {
     io: Rewound,
-    mender: Option<Box<Mender>>,
+    rewriter: Option<Box<AuthorityRewriter>>,
 }
 
 struct Rewound {
@@ -34,17 +34,17 @@ impl Peeked {
     pub async fn new(mut io: Io) -> io::Result<Peeked> {
         let mut start = BytesMut::new();
         while start.len() < HTTP2_START.len() && io.read_buf(&mut start).await? > 0 {}
-        let mender = start.starts_with(HTTP2_START).then(|| Box::new(Mender::new()));
-        Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, mender })
+        let rewriter = start.starts_with(HTTP2_START).then(|| Box::new(AuthorityRewriter::new()));
+        Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, rewriter })
     }
 }
 
 impl AsyncRead for Peeked {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Peeked { io, mender, .. } = self.get_mut();
-        mender.take_if(|mender| mender.is_done());
-        match mender {
-            Some(mender) => mender.poll_read(io, cx, buf),
+        let Peeked { io, rewriter, .. } = self.get_mut();
+        rewriter.take_if(|rewriter| rewriter.is_done());
+        match rewriter {
+            Some(rewriter) => rewriter.poll_read(io, cx, buf),
             None => Pin::new(io).poll_read(cx, buf),
         }
     }

@@ -92,7 +92,7 @@ impl Transport {
             }
             return respond::error(StatusCode::PRECONDITION_FAILED, "to field mismatch");
         }
-        Response::new(link.open_outlet(kind))
+        Response::new(link.open_outbound(kind))
     }
 
     async fn take_post(&self, sender: MemberId, has_db: bool, body: Body) -> Response<Body> {

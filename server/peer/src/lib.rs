@@ -23,7 +23,7 @@ mod codec;
 mod endpoints;
 mod link;
 mod local;
-mod outlet;
+mod outbound;
 mod probe;
 pub mod queries;
 mod reader;

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::local::{CLUSTER_ID, WRONG_CLUSTER, text};
-use crate::outlet::{Offer, Outlet};
+use crate::outbound::{Offer, OutboundStream};
 use crate::throttle::Throttle;
 use crate::{Local, StreamKind};
 
@@ -33,7 +33,7 @@ pub(crate) struct Link {
     pub local: Arc<Local>,
     /// The one to try next is first.
     urls: Mutex<VecDeque<Url>>,
-    outlets: [Outlet; 2],
+    outbound_streams: [OutboundStream; 2],
     post_room: Arc<Semaphore>,
     post_turns: Semaphore,
     health: Mutex<Health>,
@@ -58,7 +58,7 @@ impl Link {
             id,
             local,
             urls: Mutex::default(),
-            outlets: StreamKind::ALL.map(Outlet::new),
+            outbound_streams: StreamKind::ALL.map(OutboundStream::new),
             post_room: Arc::new(Semaphore::new(POSTED_BYTES_MAX)),
             post_turns: Semaphore::new(POSTS_AT_ONCE),
             health: Mutex::default(),
@@ -82,33 +82,33 @@ impl Link {
     }
 
     /// The body of the stream that the peer has asked for.
-    pub fn open_outlet(&self, kind: StreamKind) -> Body {
-        self.close_outlet(kind);
+    pub fn open_outbound(&self, kind: StreamKind) -> Body {
+        self.close_outbound(kind);
         tracing::info!(
             "stream-writer-type" = kind.name(),
             "local-member-id" = %self.local.member,
             "remote-peer-id" = %self.id,
             "established TCP streaming connection with remote peer"
         );
-        self.outlet(kind).open()
+        self.outbound(kind).open()
     }
 
-    fn close_outlet(&self, kind: StreamKind) {
-        if self.outlet(kind).is_open() {
+    fn close_outbound(&self, kind: StreamKind) {
+        if self.outbound(kind).is_open() {
             tracing::warn!("stream-writer-type" = kind.name(), "remote-peer-id" = %self.id, "closed TCP streaming connection with remote peer");
         }
-        self.outlet(kind).close();
+        self.outbound(kind).close();
     }
 
-    fn outlet(&self, kind: StreamKind) -> &Outlet {
-        &self.outlets[kind as usize]
+    fn outbound(&self, kind: StreamKind) -> &OutboundStream {
+        &self.outbound_streams[kind as usize]
     }
 
     /// Never waits. False if the message was dropped.
     pub fn send(self: &Arc<Self>, message: &Message) -> bool {
         let appends = (message.r#type() == MessageType::MsgApp).then_some(StreamKind::Appends);
         for kind in appends.into_iter().chain([StreamKind::General]) {
-            match self.outlet(kind).offer(message) {
+            match self.outbound(kind).offer(message) {
                 Offer::Taken { bytes } => {
                     self.bytes_sent.inc_by(bytes as u64);
                     return true;
@@ -130,7 +130,7 @@ impl Link {
     pub fn close(&self) {
         self.closed.cancel();
         for kind in StreamKind::ALL {
-            self.close_outlet(kind);
+            self.close_outbound(kind);
         }
         tracing::info!("remote-peer-id" = %self.id, "stopped remote peer");
         _ = metrics::ACTIVE.remove_label_values(&self.pair());

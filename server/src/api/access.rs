@@ -7,7 +7,7 @@ use http::HeaderValue;
 use retcd_config::Config;
 use retcd_core::Caller;
 use retcd_formats::Refusal;
-use retcd_net::Seat;
+use retcd_net::ConnectionPermit;
 
 use super::Tokens;
 use crate::runtime::{Node, note_call};
@@ -19,7 +19,7 @@ pub struct Credentials {
     /// It is empty for a verified certificate without one. As in etcd, that is a login with no permissions.
     pub common_name: Option<Arc<str>>,
     /// That of the connection, which keeps it once a call has shown who is calling.
-    pub seat: Seat,
+    pub connection_permit: ConnectionPermit,
 }
 
 /// The default is nobody.
@@ -58,7 +58,7 @@ impl Access {
         }
         // With auth off, a caller need not say any more than what it wants.
         if user.name.is_some() || !self.node.state().auth.is_enabled() {
-            credentials.seat.keep();
+            credentials.connection_permit.keep();
         }
         Ok(user)
     }
@@ -118,7 +118,7 @@ impl Access {
         let look_up = || {
             // In this order, a token that is revoked meanwhile has an old revision, and gives no access.
             let auth_revision = self.node.state().auth.revision();
-            let name = self.node.board.tokens.user(token, self.node.now())?;
+            let name = self.node.shared.tokens.user(token, self.node.now())?;
             Some(User { name: Some(name), auth_revision })
         };
         let mut user = look_up();

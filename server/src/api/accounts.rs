@@ -23,7 +23,7 @@ use retcd_formats::{Refusal, Release, wire};
 use super::access::User;
 use super::{Access, Credentials, Tokens, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
-use crate::limits::Aside;
+use crate::limits::BlockingPool;
 use crate::runtime::{Change, Node};
 
 const TOKEN_LETTERS: usize = 16;
@@ -32,12 +32,12 @@ pub struct Accounts {
     node: Node,
     access: Access,
     bcrypt_cost: u32,
-    bcrypt: Aside,
+    bcrypt: BlockingPool,
 }
 
 impl Accounts {
     pub fn new(node: &Node, access: &Access, config: &Config) -> Accounts {
-        let (bcrypt_cost, bcrypt) = (config.bcrypt_cost as u32, Aside::new(config));
+        let (bcrypt_cost, bcrypt) = (config.bcrypt_cost as u32, BlockingPool::new(config));
         Accounts { node: node.clone(), access: access.clone(), bcrypt_cost, bcrypt }
     }
 
@@ -63,7 +63,7 @@ impl Accounts {
     pub async fn change_password(&self, who: &Credentials, mut request: PasswordChange) -> Result<Reply> {
         if !request.password.is_empty() {
             self.hash(who, &mut request.password, &mut request.hashed_password).await?;
-        } else if !self.node.state().cluster.rules().logs_hashed_passwords()
+        } else if !self.node.state().cluster.effective_version().logs_hashed_passwords()
             && !request.hashed_password.is_empty()
         {
             return Err(Failure::new(
@@ -187,7 +187,11 @@ impl Accounts {
         self.node.linearize().await?;
         let user = self.access.identify(who).await?;
         let state = self.node.state();
-        Ok((Some(self.node.board.stamp().header(state.view.revision())), Arc::clone(&state.auth), user))
+        Ok((
+            Some(self.node.shared.header_fields().header(state.view.revision())),
+            Arc::clone(&state.auth),
+            user,
+        ))
     }
 
     async fn hash(&self, who: &Credentials, password: &mut Bytes, hashed: &mut Bytes) -> Result<()> {
@@ -197,7 +201,7 @@ impl Accounts {
         // Apply has the last word, but a stranger should not get to spend this member's time.
         self.node.linearize().await?;
         self.access.require_root(who).await?;
-        if !self.node.state().cluster.rules().logs_hashed_passwords() {
+        if !self.node.state().cluster.effective_version().logs_hashed_passwords() {
             tracing::warn!(
                 "a password goes into the log in clear, as etcd 3.4 needs; --etcd-version=3.5 ends that"
             );

@@ -11,17 +11,17 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
-use retcd_mvcc::{Listing, validate};
+use retcd_mvcc::{RangeCursor, validate};
 use retcd_net::Unsent;
 use retcd_telemetry::metrics::Histogram;
 use tokio::time::timeout;
 
 use super::access::User;
-use super::whole::{Read, WholeReads};
+use super::buffered::{BufferedReads, Read};
 use super::write_answers::WriteAnswers;
 use super::{Access, Credentials, Quota, range, writes};
 use crate::grpc::{self, Code, Failure, Reply, Result};
-use crate::limits::Loan;
+use crate::limits::MemoryPermit;
 use crate::runtime::{Change, Node, note_call};
 
 /// A transaction of up to this size is decoded without being measured first.
@@ -42,7 +42,7 @@ pub struct Kv {
     node: Node,
     access: Access,
     quota: Quota,
-    whole_reads: WholeReads,
+    buffered_reads: BufferedReads,
     write_answers: WriteAnswers,
     txn_ops_max: usize,
 }
@@ -53,7 +53,7 @@ impl Kv {
             node: node.clone(),
             access: access.clone(),
             quota: quota.clone(),
-            whole_reads: WholeReads::new(node, config),
+            buffered_reads: BufferedReads::new(node, config),
             write_answers: WriteAnswers::new(node, config),
             txn_ops_max: config.max_txn_ops as usize,
         }
@@ -75,7 +75,7 @@ impl Kv {
 
     async fn read_range(&self, request: RangeRequest, user: User) -> Result<Reply> {
         if !range::is_plain(&request) {
-            let answer = Box::pin(self.whole_reads.answer(Read::Range(request), user)).await?;
+            let answer = Box::pin(self.buffered_reads.answer(Read::Range(request), user)).await?;
             range::note_keys_in(answer.bytes());
             return Ok(answer.into_reply());
         }
@@ -96,9 +96,9 @@ impl Kv {
             return Err(Failure::new(Code::Unimplemented, reason));
         }
         let user = self.begin_read(who, request.serializable).await?;
-        if !Listing::serves(&request) {
+        if !RangeCursor::serves(&request) {
             // A sort target without an order passes for key order, and yet sorts.
-            return Ok(self.whole_reads.answer(Read::Chunk(request), user).await?.into_reply());
+            return Ok(self.buffered_reads.answer(Read::Chunk(request), user).await?.into_reply());
         }
         let state = self.node.state();
         state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
@@ -123,7 +123,7 @@ impl Kv {
     }
 
     pub async fn encoded_txn(&self, who: &Credentials, encoded: Bytes, unsent: &Unsent) -> Result<Reply> {
-        let _loan = self.reserve_for_decoding(&encoded)?;
+        let _permit = self.reserve_for_decoding(&encoded)?;
         let Nested(request) = grpc::decode(encoded)?;
         self.txn(who, request, unsent).await
     }
@@ -135,7 +135,7 @@ impl Kv {
             note_read(|| request_text::of_txn(&request));
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
             self.wait_for_client(unsent).await?;
-            return Ok(Box::pin(self.whole_reads.answer(Read::Txn(request), user)).await?.into_reply());
+            return Ok(Box::pin(self.buffered_reads.answer(Read::Txn(request), user)).await?.into_reply());
         }
         let request = Store::Txn(request);
         self.quota.check(&request).await.and(valid)?;
@@ -150,7 +150,7 @@ impl Kv {
             return Ok(Reply::encoded(answer));
         }
         self.node.wait_for_sweep(request.revision).await?;
-        let header = Some(self.node.board.stamp().header(self.node.state().view.revision()));
+        let header = Some(self.node.shared.header_fields().header(self.node.state().view.revision()));
         Ok(Reply::of(&CompactionResponse { header }))
     }
 
@@ -160,7 +160,7 @@ impl Kv {
         self.write_answers.reply(answer, unsent).await
     }
 
-    fn reserve_for_decoding(&self, encoded_txn: &[u8]) -> Result<Option<Loan>> {
+    fn reserve_for_decoding(&self, encoded_txn: &[u8]) -> Result<Option<MemoryPermit>> {
         if encoded_txn.len() <= SMALL_TXN_BYTES {
             return Ok(None);
         }
@@ -173,9 +173,9 @@ impl Kv {
         if needed <= SMALL_DECODED_TXN_BYTES {
             return Ok(None);
         }
-        let share = &self.node.budget.proposals;
+        let pool = &self.node.budget.proposals;
         // The other half is left for its entry, and for other writers.
-        let allowed = share.bytes() / 2;
+        let allowed = pool.bytes() / 2;
         if needed > allowed {
             let cause = format!(
                 "etcdserver: the operations of this transaction need {needed} bytes of memory, and one may use \
@@ -183,7 +183,7 @@ impl Kv {
             );
             return Err(Failure::new(Code::ResourceExhausted, cause));
         }
-        Ok(Some(share.try_draw(needed).ok_or_else(|| share.refusal())?))
+        Ok(Some(pool.try_acquire(needed).ok_or_else(|| pool.refusal())?))
     }
 
     async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<User, Refusal> {

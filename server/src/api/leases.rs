@@ -172,7 +172,7 @@ impl Leases {
     }
 
     fn header(&self) -> Option<ResponseHeader> {
-        Some(self.node.board.stamp().header(self.node.state().view.revision()))
+        Some(self.node.shared.header_fields().header(self.node.state().view.revision()))
     }
 }
 
@@ -276,7 +276,7 @@ impl Leases {
         let index = self.node.read_index().await?;
         let needed = match needs_apply || !self.node.state().leases.contains(id) {
             true => index,
-            false => index.min(self.node.board.revocations.settled_at(id)),
+            false => index.min(self.node.shared.revocations.settled_at(id)),
         };
         self.node.wait_until(|state| state.applied >= needed).await?;
         if self.node.leading_term() == Some(term) { Ok(()) } else { Err(Refusal::NotLeader) }

@@ -111,8 +111,8 @@ impl Maintenance {
 
     pub async fn status(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_user(who).await?;
-        let (state, board) = (self.node.state(), &self.node.board);
-        let (tables, leader) = (&state.view.committed().tables, board.leader());
+        let (state, shared) = (self.node.state(), &self.node.shared);
+        let (tables, leader) = (&state.view.committed().tables, shared.leader());
         let no_leader = leader.is_none().then(|| Refusal::NoLeader.to_string());
         let describe = |alarm: AlarmMember| {
             format!("memberID:{} alarm:{}", alarm.member_id, alarm.alarm().as_str_name())
@@ -126,8 +126,8 @@ impl Maintenance {
             db_size_in_use: tables.in_use_bytes() as i64,
             db_size_quota: self.quota_bytes as i64,
             leader: leader.unwrap_or_default().0,
-            raft_index: board.commit(),
-            raft_term: board.term(),
+            raft_index: shared.commit(),
+            raft_term: shared.term(),
             raft_applied_index: state.applied,
             errors: no_leader.into_iter().chain(state.alarms.list(0).into_iter().map(describe)).collect(),
             is_learner: self.node.is_learner(),
@@ -157,14 +157,14 @@ impl Maintenance {
         self.access.require_root(who).await?;
         let ((tables, revision), _timer) = (self.node.flush().await?, metrics::HASH_SECONDS.start_timer());
         let hash = spawn_blocking(move || tables.hash()).await??;
-        Ok(Reply::of(&HashResponse { header: Some(self.node.board.stamp().header(revision)), hash }))
+        Ok(Reply::of(&HashResponse { header: Some(self.node.shared.header_fields().header(revision)), hash }))
     }
 
     pub async fn hash_kv(&self, who: &Credentials, request: HashKvRequest) -> Result<Reply> {
         self.access.require_root(who).await?;
         let (KvHash { hash, revision, compact_revision }, current) =
             hash_kv(&self.node, request.revision).await?;
-        let header = Some(self.node.board.stamp().header(current));
+        let header = Some(self.node.shared.header_fields().header(current));
         Ok(Reply::of(&HashKvResponse { header, hash, compact_revision, hash_revision: revision }))
     }
 
@@ -176,7 +176,7 @@ impl Maintenance {
     pub async fn move_leader(&self, who: &Credentials, request: MoveLeaderRequest) -> Result<Reply> {
         self.access.require_root(who).await?;
         let target = MemberId(request.target_id);
-        if !self.node.board.is_leader() {
+        if !self.node.shared.is_leader() {
             return Err(Refusal::NotLeader.into());
         }
         if !self.node.state().cluster.roster.voters.contains(&target) {
@@ -231,6 +231,6 @@ impl Maintenance {
     }
 
     fn header(&self) -> Option<ResponseHeader> {
-        Some(self.node.board.stamp().header(self.node.state().view.revision()))
+        Some(self.node.shared.header_fields().header(self.node.state().view.revision()))
     }
 }

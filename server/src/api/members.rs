@@ -178,7 +178,7 @@ impl Members {
 
     fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Reply {
         let members = members.into_iter().map(Into::into).collect();
-        Reply::of(&MemberListResponse { header: Some(self.node.board.stamp().header(0)), members })
+        Reply::of(&MemberListResponse { header: Some(self.node.shared.header_fields().header(0)), members })
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod backup;
+mod buffered;
 mod health;
 mod kv;
 mod leases;
@@ -13,7 +14,6 @@ mod range;
 mod recipes;
 mod tokens;
 mod watch;
-mod whole;
 mod write_answers;
 mod writes;
 
@@ -42,7 +42,7 @@ use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::Watches;
 use crate::grpc::{Method, Reply, Requests, Result};
-use crate::limits::Loan;
+use crate::limits::MemoryPermit;
 use crate::runtime::Node;
 
 pub struct Api {
@@ -97,8 +97,8 @@ impl Api {
         }
     }
 
-    pub async fn lend_for_read(&self, bytes: usize, alternative: &str) -> Result<Loan> {
-        range::borrow(&self.node, bytes, alternative).await
+    pub async fn acquire_for_read(&self, bytes: usize, alternative: &str) -> Result<MemoryPermit> {
+        range::acquire_memory(&self.node, bytes, alternative).await
     }
 
     pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
@@ -107,7 +107,7 @@ impl Api {
         if !learner_serves && self.node.is_learner() {
             return Err(Refusal::NotForLearner.into());
         }
-        if *requires_leader && self.node.board.leader().is_none() {
+        if *requires_leader && self.node.shared.leader().is_none() {
             return Err(Refusal::NoLeader.into());
         }
         match method {
@@ -125,7 +125,7 @@ impl Api {
             true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
             false => routed.await?,
         };
-        if matches!(reply, Reply::Whole(_)) {
+        if matches!(reply, Reply::Buffered(_)) {
             return Ok(reply);
         }
         let (stopping, node) = (self.stopping.child_token(), call.requires_leader.then(|| self.node.clone()));

@@ -8,11 +8,11 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 use retcd_core::State;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::{Refusal, wire};
-use retcd_mvcc::{Listing, Pin};
+use retcd_mvcc::{Pin, RangeCursor};
 use tokio::time::timeout;
 
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::limits::Loan;
+use crate::limits::MemoryPermit;
 use crate::runtime::{Node, note_call};
 
 const SMALL_ANSWER_BYTES: usize = 512;
@@ -30,48 +30,48 @@ pub enum Answer {
 
 /// Whether the answer needs no sorting.
 pub fn is_plain(request: &RangeRequest) -> bool {
-    request.range_end.is_empty() || request.count_only || Listing::serves(request)
+    request.range_end.is_empty() || request.count_only || RangeCursor::serves(request)
 }
 
 /// For a request that [`is_plain`].
 pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answer> {
-    let (view, stamp, mut first) =
-        (&state.view, node.board.stamp(), Frames::with_capacity(SMALL_ANSWER_BYTES));
+    let (view, header_fields, mut first) =
+        (&state.view, node.shared.header_fields(), Frames::with_capacity(SMALL_ANSWER_BYTES));
     if request.range_end.is_empty() || request.count_only {
         first.push(|out| {
             let start = out.len();
-            view.range(request, stamp, out).inspect(|()| note_keys_in(&out[start..]))
+            view.range(request, header_fields, out).inspect(|()| note_keys_in(&out[start..]))
         })?;
-        return Ok(Answer::Ready(Reply::Whole(first)));
+        return Ok(Answer::Ready(Reply::Buffered(first)));
     }
-    let unread = Listing::start(view, request)?;
+    let unread = RangeCursor::start(view, request)?;
     let limit = if request.limit > 0 { request.limit } else { i64::MAX };
     note_call(|notes| notes.response_count = Some(unread.count().min(limit)));
-    let mut listing = unread.clone();
+    let mut cursor = unread.clone();
     first.push(|out| {
-        stamp.put_header(view.revision(), out);
-        listing.fill(view, FIRST_PIECE_BYTES, out)?;
-        if listing.is_done() {
-            listing.put_totals(out);
+        header_fields.put_header(view.revision(), out);
+        cursor.fill(view, FIRST_PIECE_BYTES, out)?;
+        if cursor.is_done() {
+            cursor.put_totals(out);
         }
         Result::<_>::Ok(())
     })?;
-    if listing.is_done() {
-        return Ok(Answer::Ready(Reply::Whole(first)));
+    if cursor.is_done() {
+        return Ok(Answer::Ready(Reply::Buffered(first)));
     }
-    let pin = state.pins.pin(view, listing.revision());
-    let (node, loan) = (node.clone(), node.budget.reads.try_draw(STREAMING_BYTES));
-    if loan.is_none() {
+    let pin = state.pins.pin(view, cursor.revision());
+    let (node, permit) = (node.clone(), node.budget.reads.try_acquire(STREAMING_BYTES));
+    if permit.is_none() {
         // Those who wait hold no memory.
-        (first, listing) = (Frames::default(), unread);
-        first.push(|out| stamp.put_header(view.revision(), out));
+        (first, cursor) = (Frames::default(), unread);
+        first.push(|out| header_fields.put_header(view.revision(), out));
     }
     let measured = async move {
-        let _loan = match loan {
-            Some(loan) => loan,
-            None => wait_for_loan(&node, STREAMING_BYTES).await?,
+        let _permit = match permit {
+            Some(permit) => permit,
+            None => wait_for_permit(&node, STREAMING_BYTES).await?,
         };
-        Pieces { node, first: Some(first), listing, pin, _loan }.measure().await
+        Pieces { node, first: Some(first), cursor, pin, _permit }.measure().await
     };
     Ok(Answer::Later(measured.boxed()))
 }
@@ -91,15 +91,15 @@ pub fn note_keys_in(mut response: &[u8]) {
 
 /// RangeStream's answer, in which each chunk is a message.
 pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
-    let listing = Listing::start(&state.view, request)?;
-    let pin = state.pins.pin(&state.view, listing.revision());
+    let cursor = RangeCursor::start(&state.view, request)?;
+    let pin = state.pins.pin(&state.view, cursor.revision());
     let header_revision = state.view.revision();
-    Ok(Chunks { node: node.clone(), listing: Some(listing), header_revision, pin, loan: None }
+    Ok(Chunks { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None }
         .into_bulk_reply())
 }
 
 /// For an answer that is made whole. `alternative` is what the client could do instead.
-pub async fn borrow(node: &Node, needed: usize, alternative: &str) -> Result<Loan> {
+pub async fn acquire_memory(node: &Node, needed: usize, alternative: &str) -> Result<MemoryPermit> {
     let allowed = node.budget.reads.bytes();
     if needed > allowed {
         let cause = format!(
@@ -108,27 +108,27 @@ pub async fn borrow(node: &Node, needed: usize, alternative: &str) -> Result<Loa
         );
         return Err(Failure::new(Code::ResourceExhausted, cause));
     }
-    Ok(wait_for_loan(node, needed).await?)
+    Ok(wait_for_permit(node, needed).await?)
 }
 
-async fn wait_for_loan(node: &Node, bytes: usize) -> Result<Loan, Refusal> {
-    let share = &node.budget.reads;
-    timeout(node.request_timeout(), share.draw(bytes)).await.map_err(|_| share.refusal())
+async fn wait_for_permit(node: &Node, bytes: usize) -> Result<MemoryPermit, Refusal> {
+    let pool = &node.budget.reads;
+    timeout(node.request_timeout(), pool.acquire(bytes)).await.map_err(|_| pool.refusal())
 }
 
 /// One message in several pieces.
 struct Pieces {
     node: Node,
     first: Option<Frames>,
-    listing: Listing,
+    cursor: RangeCursor,
     pin: Pin,
-    _loan: Loan,
+    _permit: MemoryPermit,
 }
 
 impl Pieces {
     /// A message begins with its length.
     async fn measure(mut self) -> Result<Reply> {
-        let (mut rest, mut totals) = (self.listing.clone(), Vec::new());
+        let (mut rest, mut totals) = (self.cursor.clone(), Vec::new());
         rest.put_totals(&mut totals);
         let mut bytes = totals.len();
         while !rest.is_done() {
@@ -142,13 +142,13 @@ impl Pieces {
 
 impl Source for Pieces {
     async fn next(&mut self) -> Result<Option<Frames>> {
-        if self.first.is_some() || self.listing.is_done() {
+        if self.first.is_some() || self.cursor.is_done() {
             return Ok(self.first.take());
         }
         let mut piece = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
-        self.listing.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, &mut piece)?;
-        if self.listing.is_done() {
-            self.listing.put_totals(&mut piece);
+        self.cursor.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, &mut piece)?;
+        if self.cursor.is_done() {
+            self.cursor.put_totals(&mut piece);
         }
         Ok(Some(Frames::continuation(piece)))
     }
@@ -156,30 +156,30 @@ impl Source for Pieces {
 
 struct Chunks {
     node: Node,
-    listing: Option<Listing>,
+    cursor: Option<RangeCursor>,
     header_revision: i64,
     pin: Pin,
-    loan: Option<Loan>,
+    permit: Option<MemoryPermit>,
 }
 
 impl Source for Chunks {
     async fn next(&mut self) -> Result<Option<Frames>> {
-        let Some(listing) = &mut self.listing else { return Ok(None) };
-        if self.loan.is_none() {
-            self.loan = Some(wait_for_loan(&self.node, STREAMING_BYTES).await?);
+        let Some(cursor) = &mut self.cursor else { return Ok(None) };
+        if self.permit.is_none() {
+            self.permit = Some(wait_for_permit(&self.node, STREAMING_BYTES).await?);
         }
         let mut frames = Frames::default();
         frames.push(|out| {
             wire::put_nested(out, 1, |out| {
-                listing.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, out)?;
-                if listing.is_done() {
-                    self.node.board.stamp().put_header(self.header_revision, out);
-                    listing.put_totals(out);
+                cursor.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, out)?;
+                if cursor.is_done() {
+                    self.node.shared.header_fields().put_header(self.header_revision, out);
+                    cursor.put_totals(out);
                 }
                 Result::<_>::Ok(())
             })
         })?;
-        self.listing.take_if(|listing| listing.is_done());
+        self.cursor.take_if(|cursor| cursor.is_done());
         Ok(Some(frames))
     }
 }

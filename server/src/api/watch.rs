@@ -10,7 +10,7 @@ use retcd_config::Config;
 use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::WatchRequest;
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
-use retcd_mvcc::{Stamp, WatchReply, WatchStream};
+use retcd_mvcc::{HeaderFields, WatchReply, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{Access, Credentials};
@@ -57,7 +57,7 @@ struct EventCursor {
 
 impl Watches {
     pub fn new(node: &Node, access: &Access, config: &Config) -> Watches {
-        node.board.watches.limit_memory(node.budget.watch_bytes);
+        node.shared.watches.limit_memory(node.budget.watch_bytes);
         Watches {
             node: node.clone(),
             access: access.clone(),
@@ -72,7 +72,7 @@ impl Watches {
         let interval = self.progress_interval.mul_f64(1.0 + fastrand::f64() / 10.0);
         let mut progress_ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         progress_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let watches = self.node.board.watches.open_stream(self.fragment_bytes);
+        let watches = self.node.shared.watches.open_stream(self.fragment_bytes);
         let (node, access, who) = (self.node.clone(), self.access.clone(), who.clone());
         Stream {
             node,
@@ -107,7 +107,7 @@ impl Source for Stream {
                 _ = self.progress_ticks.tick() => self.watches.tick_progress(),
             }
         }
-        Ok(Some(self.outgoing.next_piece(self.node.board.stamp())))
+        Ok(Some(self.outgoing.next_piece(self.node.shared.header_fields())))
     }
 }
 
@@ -146,7 +146,7 @@ impl Stream {
 
     fn check_room(&self) -> Result<(), String> {
         match self.weight_max {
-            Some(max) if self.node.board.watches.weight() as u64 >= max.get() => Err(format!(
+            Some(max) if self.node.shared.watches.weight() as u64 >= max.get() => Err(format!(
                 "etcdserver: too many watches: this member takes {max}; cancel some, or raise --max-watches"
             )),
             _ => Ok(()),
@@ -155,7 +155,7 @@ impl Stream {
 }
 
 impl Outgoing {
-    fn next_piece(&mut self, stamp: Stamp) -> Frames {
+    fn next_piece(&mut self, header_fields: HeaderFields) -> Frames {
         let waiting_bytes: usize = self.replies.iter().map(WatchReply::size_bytes).sum();
         // A reply's head is never split, and so may reach a little beyond the piece.
         let mut frames = Frames::with_capacity(waiting_bytes.min(PIECE_BYTES) + 256);
@@ -163,7 +163,7 @@ impl Outgoing {
             && let Some(reply) = self.replies.front()
         {
             let cursor = self.cursor.get_or_insert_with(|| {
-                frames.begin(reply.events_bytes(), |out| reply.encode_head(stamp, out));
+                frames.begin(reply.events_bytes(), |out| reply.encode_head(header_fields, out));
                 EventCursor::default()
             });
             if cursor.copy_events(reply, &mut frames) {

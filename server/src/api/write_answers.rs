@@ -10,14 +10,14 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use retcd_config::Config;
 use retcd_formats::Refusal;
-use retcd_mvcc::{Frame, Listing, Outline, Pin, Weight, WriteAnswer};
+use retcd_mvcc::{Frame, Outline, Pin, RangeCursor, Weight, WriteAnswer};
 use retcd_net::Unsent;
 use tokio::time::timeout;
 
+use super::buffered::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
 use super::range::{PIECE_BYTES, STREAMING_BYTES};
-use super::whole::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::limits::{Aside, Loan};
+use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::Node;
 
 /// The most that a client takes.
@@ -26,13 +26,13 @@ const MESSAGE_BYTES_MAX: usize = i32::MAX as usize;
 #[derive(Clone)]
 pub struct WriteAnswers {
     node: Node,
-    aside: Aside,
+    blocking_pool: BlockingPool,
 }
 
 /// A stretch of a large answer.
 enum Segment {
     Encoded(Bytes),
-    Unread(Listing),
+    Unread(RangeCursor),
 }
 
 /// A large answer, as one message in several pieces.
@@ -42,12 +42,12 @@ struct Sending {
     head: Option<Frames>,
     segments: VecDeque<Segment>,
     pin: Pin,
-    _loan: Loan,
+    _permit: MemoryPermit,
 }
 
 impl WriteAnswers {
     pub fn new(node: &Node, config: &Config) -> WriteAnswers {
-        WriteAnswers { node: node.clone(), aside: Aside::new(config) }
+        WriteAnswers { node: node.clone(), blocking_pool: BlockingPool::new(config) }
     }
 
     pub async fn reply(&self, answer: WriteAnswer, unsent: &Unsent) -> Result<Reply> {
@@ -66,12 +66,12 @@ impl WriteAnswers {
         }
 
         let node = self.node.clone();
-        let (outline, weight) = self.aside.run(move || weigh_sorted_reads(&node, outline)).await??;
-        let mut loan =
+        let (outline, weight) = self.blocking_pool.run(move || weigh_sorted_reads(&node, outline)).await??;
+        let mut permit =
             self.wait_for_memory(STREAMING_BYTES + weight.answer_bytes + weight.scratch_bytes).await?;
         let node = self.node.clone();
-        let (mut outline, contents) = self.aside.run(move || start_reads(&node, outline)).await??;
-        loan.shrink_to(STREAMING_BYTES + weight.answer_bytes);
+        let (mut outline, contents) = self.blocking_pool.run(move || start_reads(&node, outline)).await??;
+        permit.shrink_to(STREAMING_BYTES + weight.answer_bytes);
 
         let mut lens = Vec::new();
         let mut total_bytes = 0;
@@ -89,7 +89,7 @@ impl WriteAnswers {
         let mut head = Frames::default();
         head.begin(frame.bytes.len() + total_bytes, |_| ());
         let segments = interleave(frame, contents);
-        Ok(Sending { node: self.node.clone(), head: Some(head), segments, pin: outline.pin, _loan: loan }
+        Ok(Sending { node: self.node.clone(), head: Some(head), segments, pin: outline.pin, _permit: permit }
             .into_bulk_reply())
     }
 
@@ -108,7 +108,7 @@ impl WriteAnswers {
         Ok(Some(outline.encode(&view)?))
     }
 
-    async fn wait_for_memory(&self, needed: usize) -> Result<Loan> {
+    async fn wait_for_memory(&self, needed: usize) -> Result<MemoryPermit> {
         let reads = &self.node.budget.reads;
         if needed > reads.bytes() {
             let cause = format!(
@@ -118,20 +118,20 @@ impl WriteAnswers {
             );
             return Err(Failure::new(Code::Unknown, cause));
         }
-        Ok(timeout(self.node.request_timeout(), reads.draw(needed)).await.map_err(|_| Refusal::Timeout)?)
+        Ok(timeout(self.node.request_timeout(), reads.acquire(needed)).await.map_err(|_| Refusal::Timeout)?)
     }
 
     async fn measure(&self, content: &Segment, pin: &Pin) -> Result<usize> {
-        let mut listing = match content {
+        let mut cursor = match content {
             Segment::Encoded(bytes) => return Ok(bytes.len()),
-            Segment::Unread(listing) => listing.clone(),
+            Segment::Unread(cursor) => cursor.clone(),
         };
         let mut totals = Vec::new();
-        listing.put_totals(&mut totals);
+        cursor.put_totals(&mut totals);
         let mut len = totals.len();
-        while !listing.is_done() {
+        while !cursor.is_done() {
             tokio::task::yield_now().await;
-            len += listing.skip(&pin.view(&self.node.state().view), PIECE_BYTES)?;
+            len += cursor.skip(&pin.view(&self.node.state().view), PIECE_BYTES)?;
         }
         Ok(len)
     }
@@ -140,7 +140,7 @@ impl WriteAnswers {
 fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Weight)> {
     let view = outline.pin.view(&node.state().view);
     let mut weight = Weight::default();
-    for read in outline.reads.iter().filter(|read| read.listing(&view).is_none()) {
+    for read in outline.reads.iter().filter(|read| read.cursor(&view).is_none()) {
         weight = weight.and(read.weigh(&view)?);
     }
     Ok((outline, weight))
@@ -151,8 +151,8 @@ fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<
     let view = outline.pin.view(&node.state().view);
     let mut contents = Vec::new();
     for read in &outline.reads {
-        if let Some(listing) = read.listing(&view) {
-            contents.push(Segment::Unread(listing));
+        if let Some(cursor) = read.cursor(&view) {
+            contents.push(Segment::Unread(cursor));
         } else {
             let mut encoded = Vec::with_capacity(read.weigh(&view)?.answer_bytes);
             read.encode(&view, &mut encoded)?;
@@ -189,12 +189,12 @@ impl Source for Sending {
                     piece.extend_from_slice(&bytes.split_to(room.min(bytes.len())));
                     bytes.is_empty()
                 }
-                Some(Segment::Unread(listing)) => {
-                    listing.fill(&self.pin.view(&self.node.state().view), room, &mut piece)?;
-                    if listing.is_done() {
-                        listing.put_totals(&mut piece);
+                Some(Segment::Unread(cursor)) => {
+                    cursor.fill(&self.pin.view(&self.node.state().view), room, &mut piece)?;
+                    if cursor.is_done() {
+                        cursor.put_totals(&mut piece);
                     }
-                    listing.is_done()
+                    cursor.is_done()
                 }
             };
             if is_done {

@@ -41,7 +41,7 @@ pub async fn propose_small(node: &Node, change: Change, caller: Caller<'_>) -> R
 
 /// Whether apply might let the write through unchecked, so that the check here is the last.
 fn needs_fresh_state(node: &Node, state: &State, write: Write<'_>, caller: Caller<'_>) -> bool {
-    let version = state.cluster.rules();
+    let version = state.cluster.effective_version();
     let lacks_a_check = |release: Release| {
         let rules = release.apply_rules();
         !(rules.checks_txn_put_permissions && rules.counts_nested_puts && rules.keeps_auth_under_alarm)
@@ -85,7 +85,9 @@ fn check_encoding(node: &Node, write: Write<'_>, caller: Caller<'_>) -> Result<(
     if strings.into_iter().chain([caller.name]).all(|string| str::from_utf8(string).is_ok()) {
         return Ok(());
     }
-    if node.state().cluster.rules().release(0).needs_utf8() || node.peer_might_run(Release::needs_utf8) {
+    if node.state().cluster.effective_version().release(0).needs_utf8()
+        || node.peer_might_run(Release::needs_utf8)
+    {
         let cause = "etcdserver: a name in this request is not UTF-8, and etcd 3.7 crashes on that; \
                      it is taken only while every member is up and older than 3.7, so use an account with another name";
         return Err(Failure::new(Code::InvalidArgument, cause));

@@ -120,7 +120,7 @@ impl Hashes {
     }
 
     async fn compare(&self, own: KvHash) -> Comparison {
-        let (peers, cluster) = (self.node.peers(), self.node.board.identity.cluster);
+        let (peers, cluster) = (self.node.peers(), self.node.shared.identity.cluster);
         // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
         let asked = if own.revision == own.compact_revision { 0 } else { own.revision };
         let answers =

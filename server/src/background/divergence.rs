@@ -85,7 +85,7 @@ impl Divergence {
     }
 
     fn has_lasting_doubt(&self, contested: Contested) -> bool {
-        let programs = self.node.board.peer_programs();
+        let programs = self.node.shared.peer_programs();
         let state = self.node.state();
         let mut releases = programs.etcd_members(&state.cluster.roster).map(|(_, release)| release);
         contested.reached_beyond_keys || releases.any(|release| !release.is_tested())
@@ -133,7 +133,7 @@ impl Divergence {
         // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
         let asked = if revision == own.compact_revision { 0 } else { revision };
         let theirs =
-            match self.queries.hash_kv(&peer.peer_urls, self.node.board.identity.cluster, asked).await {
+            match self.queries.hash_kv(&peer.peer_urls, self.node.shared.identity.cluster, asked).await {
                 Err(QueryError::Refused(Refusal::FutureRevision)) => {
                     return Ok(Verdict::Differs(format!("it has not reached revision {revision}")));
                 }

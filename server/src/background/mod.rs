@@ -1,4 +1,4 @@
-//! What a member does unasked. Each duty is a task that runs until the member stops.
+//! What a member does unasked. Each job is a task that runs until the member stops.
 
 mod compaction;
 pub mod corruption;

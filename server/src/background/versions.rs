@@ -84,7 +84,7 @@ impl Versions {
                      restart with --etcd-version={newer}, after which etcd {own} cannot take this data dir back"
                 );
             }
-            tokio::time::sleep(if self.node.board.leader().is_some() { 15 * INTERVAL } else { INTERVAL })
+            tokio::time::sleep(if self.node.shared.leader().is_some() { 15 * INTERVAL } else { INTERVAL })
                 .await;
         }
     }

@@ -29,7 +29,7 @@ impl Origin {
         let (own, members) = listed_members(config).await?;
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
         match config.initial_cluster_state {
-            ClusterState::New => Origin::found(own, members, &peers, config, queries).await,
+            ClusterState::New => Origin::bootstrap(own, members, &peers, config, queries).await,
             ClusterState::Existing => Origin::join(own, members, &peers, config, queries).await,
         }
     }
@@ -49,10 +49,10 @@ impl Origin {
             return None;
         }
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
-        Origin::found(own, members, &peers, config, queries).await.ok()
+        Origin::bootstrap(own, members, &peers, config, queries).await.ok()
     }
 
-    async fn found(
+    async fn bootstrap(
         own: Member,
         members: Vec<Member>,
         peers: &[Member],
@@ -203,7 +203,7 @@ async fn version_to_join(
     let Some(decided) = decided.filter(|version| *version != UNDECIDED_VERSION) else {
         return Ok(pinned.or(oldest_peer(peers, queries).await).unwrap_or(EtcdVersion::NEWEST));
     };
-    let current = EtcdVersion::of(decided).ok_or(retcd_core::Halt::UnknownVersion(decided))?;
+    let current = EtcdVersion::of(decided).ok_or(retcd_core::FatalError::UnknownVersion(decided))?;
     match pinned.filter(|pinned| *pinned < current) {
         None => Ok(current),
         Some(pinned) => Err(Error::refused(format_args!(

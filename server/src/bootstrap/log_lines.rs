@@ -80,8 +80,8 @@ pub fn log_settings(config: &Config) {
 }
 
 pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
-    let board = &recovered.stages.board;
-    let (state, own) = (board.state(), board.identity);
+    let shared = &recovered.stages.shared;
+    let (state, own) = (shared.state(), shared.identity);
     let members = &state.cluster.roster.members;
     for member in recovered.expected_members.iter().chain(members.values()) {
         retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
@@ -103,7 +103,7 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     }
     info!("current-rev" = state.view.revision(), "kvstore restored");
     if is_restart {
-        info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "commit-index" = board.commit(), "restarting local member");
+        info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "commit-index" = shared.commit(), "restarting local member");
     } else {
         info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "starting local member");
     }
@@ -131,7 +131,7 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     info!("bootstrap successfully");
     info!(
         "local-member-id" = %own.member,
-        "local-server-version" = board.announced_version(config.etcd_version).announced(),
+        "local-server-version" = shared.announced_version(config.etcd_version).announced(),
         "cluster-id" = %own.cluster,
         "cluster-version" = version.map_or("to_be_decided".to_owned(), |version| version.to_string()),
         "starting etcd server"

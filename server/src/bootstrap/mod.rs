@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use retcd_config::{ClusterState, Config, Gate};
-use retcd_core::{DataDir, DbSource, Findings, ForceAlone, Halt, Plan, Settings, Stages, Start};
+use retcd_core::{DataDir, DbSource, FatalError, Findings, ForceAlone, Plan, Settings, Stages, Start};
 use retcd_discovery::Founders;
 use retcd_disk::{Disk, NoSync, OsDisk};
 use retcd_formats::{EtcdVersion, Member};
@@ -82,7 +82,7 @@ pub fn settings(config: &Config) -> Settings {
 pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error> {
     let cluster = &findings.final_cluster;
     if cluster.roster.removed.contains(&findings.identity.member) {
-        return Err(Halt::Removed.into());
+        return Err(FatalError::Removed.into());
     }
     let is_lone_and_unbegun = findings.is_unbegun && findings.identity.is_sole_founder();
     if is_lone_and_unbegun && config.initial_cluster_state == ClusterState::Existing {
@@ -157,7 +157,7 @@ impl Opened {
                     if is_new_cluster { (members, Vec::new()) } else { (Vec::new(), members) };
                 let (dir, settings) = (dir.clone(), settings.clone());
                 let founded = blocking(move || {
-                    retcd_core::found(&dir, identity, &founders, version, &settings)?;
+                    retcd_core::bootstrap(&dir, identity, &founders, version, &settings)?;
                     Plan::new(&dir, &settings)
                 });
                 (founded.await?, Some(version), expected)
@@ -224,7 +224,7 @@ fn report(findings: &Findings, dir: &DataDir) {
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Halt> + Send + 'static,
+    work: impl FnOnce() -> Result<T, FatalError> + Send + 'static,
 ) -> Result<T, Error> {
     Ok(tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)??)
 }

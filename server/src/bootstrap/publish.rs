@@ -24,7 +24,7 @@ pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
         {
             Ok(Ok(_)) if is_published(&node.state()) => break,
             Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
-            _ if node.board.leader().is_none() => {
+            _ if node.shared.leader().is_none() => {
                 tracing::warn!(
                     "local-member-id" = %node.id(),
                     error = "no leader yet; a majority of the members must be running",
@@ -39,7 +39,7 @@ pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
     tracing::info!(
         "local-member-id" = %node.id(),
         "local-member-attributes" = format!("{{Name:{} ClientURLs:[{}]}}", config.name, client_urls.join(" ")),
-        "cluster-id" = %node.board.identity.cluster,
+        "cluster-id" = %node.shared.identity.cluster,
         "published local member to cluster through raft"
     );
     if node.peers().is_empty() {

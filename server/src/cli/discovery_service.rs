@@ -10,7 +10,7 @@ use retcd_client::{Client, Tls};
 use retcd_config::{TlsSettings, Url, parse_duration};
 use retcd_discovery::Service;
 use retcd_net::{Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
-use retcd_tls::{Acceptor, Audience};
+use retcd_tls::{Acceptor, RemoteKind};
 
 use super::system::report_ready;
 use crate::embed::{Config, Server};
@@ -72,7 +72,7 @@ impl DiscoveryService {
             ..Default::default()
         };
         let acceptor =
-            self.listen_url.is_tls().then(|| Acceptor::new(&files, Audience::Clients)).transpose()?;
+            self.listen_url.is_tls().then(|| Acceptor::new(&files, RemoteKind::Clients)).transpose()?;
         let listener = Listener::bind(&self.listen_url, &SocketOptions::default())
             .map_err(|cause| Error::other(format!("cannot listen on {}: {cause}", self.listen_url)))?;
 

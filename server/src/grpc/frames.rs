@@ -31,7 +31,7 @@ pub(super) struct MessageBoundary {
 }
 
 pub enum Reply {
-    Whole(Frames),
+    Buffered(Frames),
     Stream(BoxStream<'static, Result<Frames>>),
 }
 
@@ -138,14 +138,14 @@ impl MessageBoundary {
 
 impl Reply {
     pub fn of(message: &impl prost::Message) -> Reply {
-        Reply::Whole(Frames::of(message))
+        Reply::Buffered(Frames::of(message))
     }
 
     /// The one message of a reply, for a caller in this process.
     pub async fn into_message(self) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         match self {
-            Reply::Whole(frames) => body = frames.bytes,
+            Reply::Buffered(frames) => body = frames.bytes,
             Reply::Stream(mut stream) => {
                 while let Some(frames) = stream.next().await {
                     body.extend(frames?.bytes);
@@ -161,7 +161,7 @@ impl Reply {
         message.splice(0..0, [0; PREFIX_BYTES]);
         let mut frames = Frames { bytes: message, messages: 1, promised_bytes: 0 };
         frames.set_len(0, len);
-        Reply::Whole(frames)
+        Reply::Buffered(frames)
     }
 
     /// Ends a stream with the failure that `interruption` gives, but only between two messages.

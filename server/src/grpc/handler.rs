@@ -60,7 +60,7 @@ impl Handler for Grpc {
                 self.api.node.follow(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
-                Ok(Reply::Whole(frames)) => {
+                Ok(Reply::Buffered(frames)) => {
                     measurement.sent(&frames);
                     measurement.code = Code::Ok;
                     Body::with_trailers(frames.bytes.into(), success_trailers())
@@ -78,8 +78,8 @@ impl Handler for Grpc {
 
 impl retcd_gateway::Backend for Grpc {
     async fn reserve(&self, bytes: usize) -> Result<Box<dyn Send + Sync>, String> {
-        let loan = self.api.lend_for_read(bytes, "use gRPC").await;
-        Ok(Box::new(loan.map_err(|failure| failure.to_string())?))
+        let permit = self.api.acquire_for_read(bytes, "use gRPC").await;
+        Ok(Box::new(permit.map_err(|failure| failure.to_string())?))
     }
 }
 
@@ -105,8 +105,11 @@ impl Grpc {
             None => None,
         };
         let token = metadata.token.or(metadata.authorization).cloned();
-        let credentials =
-            Credentials { token, common_name: remote.common_name.clone(), seat: remote.seat.clone() };
+        let credentials = Credentials {
+            token,
+            common_name: remote.common_name.clone(),
+            connection_permit: remote.connection_permit.clone(),
+        };
         let mut measurement = Measurement::start(method, metadata.client_version, remote.address, self.meter);
         if let Some(tracer) = &self.tracer {
             let (service, name, _) = method.describe();

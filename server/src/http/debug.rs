@@ -20,16 +20,16 @@ pub fn show_command_line() {
 }
 
 pub fn vars(node: &Node) -> Response<Body> {
-    let board = &node.board;
+    let shared = &node.shared;
     let vars = json!({
         "cmdline": COMMAND_LINE.get().map_or(&[][..], Vec::as_slice),
         "file_descriptor_limit": open_files_max(),
         "raft.status": {
             "id": node.id().to_string(),
-            "term": board.term(),
-            "commit": board.commit(),
-            "lead": board.leader().unwrap_or_default().to_string(),
-            "raftState": if board.is_leader() { "StateLeader" } else { "StateFollower" },
+            "term": shared.term(),
+            "commit": shared.commit(),
+            "lead": shared.leader().unwrap_or_default().to_string(),
+            "raftState": if shared.is_leader() { "StateLeader" } else { "StateFollower" },
             "applied": node.state().applied,
         },
     });

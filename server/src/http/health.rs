@@ -89,7 +89,7 @@ async fn trouble(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> 
         tracing::warn!(alarm, "serving /health false due to an alarm");
         return Some(format!("ALARM {alarm}"));
     }
-    if !serializable && node.board.leader().is_none() {
+    if !serializable && node.shared.leader().is_none() {
         tracing::warn!("serving /health false; no leader");
         return Some("RAFT NO LEADER".to_owned());
     }
@@ -116,5 +116,8 @@ async fn run(node: &Node, check: Check) -> Result<(), String> {
 
 fn read_first_key(node: &Node) -> Result<(), String> {
     let first = RangeRequest { key: "\0".into(), range_end: "\0".into(), limit: 1, ..Default::default() };
-    node.state().view.range(&first, node.board.stamp(), &mut Vec::new()).map_err(|error| error.to_string())
+    node.state()
+        .view
+        .range(&first, node.shared.header_fields(), &mut Vec::new())
+        .map_err(|error| error.to_string())
 }

@@ -9,19 +9,19 @@ use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
-use crate::listeners::{Seats, Tls};
+use crate::listeners::{ConnectionLimits, Tls};
 use crate::runtime::Node;
 
 pub struct Scraper {
     node: Node,
-    seats: Seats,
+    connection_limits: ConnectionLimits,
     tls: Tls,
     /// Two scrapes at once would each add what a counter lacks.
     one_at_a_time: Mutex<()>,
 }
 
 impl Scraper {
-    pub fn new(node: &Node, config: &Config, seats: Seats, tls: Tls) -> Scraper {
+    pub fn new(node: &Node, config: &Config, connection_limits: ConnectionLimits, tls: Tls) -> Scraper {
         metrics::BUILD.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         metrics::SERVER_ID.with_label_values(&[node.id().to_string()]).set(1);
         metrics::QUOTA_BYTES.set(config.quota_backend_bytes as i64);
@@ -30,7 +30,7 @@ impl Scraper {
                 .with_label_values(&[gate.name(), gate.stage().name()])
                 .set(config.gate(gate).into());
         }
-        Scraper { node: node.clone(), seats, tls, one_at_a_time: Mutex::new(()) }
+        Scraper { node: node.clone(), connection_limits, tls, one_at_a_time: Mutex::new(()) }
     }
 
     pub async fn scrape(&self) -> Response<Body> {
@@ -42,9 +42,9 @@ impl Scraper {
         self.read_store();
         self.read_connections();
         read_tls(&tls_files);
-        for share in self.node.budget.shares() {
-            metrics::BUDGET_BYTES.with_label_values(&[share.name]).set(share.bytes() as i64);
-            metrics::BUDGET_BYTES_IN_USE.with_label_values(&[share.name]).set(share.bytes_in_use() as i64);
+        for pool in self.node.budget.pools() {
+            metrics::BUDGET_BYTES.with_label_values(&[pool.name]).set(pool.bytes() as i64);
+            metrics::BUDGET_BYTES_IN_USE.with_label_values(&[pool.name]).set(pool.bytes_in_use() as i64);
         }
         metrics::FILES_MAX.set(crate::limits::open_files_max() as i64);
         metrics::FILES_OPEN.set(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
@@ -53,12 +53,12 @@ impl Scraper {
 
     fn read_cluster(&self) {
         let (node, state) = (&self.node, self.node.state());
-        metrics::HAS_LEADER.set(node.board.leader().is_some().into());
-        metrics::IS_LEADER.set(node.board.is_leader().into());
+        metrics::HAS_LEADER.set(node.shared.leader().is_some().into());
+        metrics::IS_LEADER.set(node.shared.is_leader().into());
         metrics::IS_LEARNER.set(node.is_learner().into());
-        metrics::COMMITTED.set(node.board.commit() as i64);
+        metrics::COMMITTED.set(node.shared.commit() as i64);
         metrics::APPLIED.set(state.applied as i64);
-        metrics::INSTALLING.set(node.board.is_installing().into());
+        metrics::INSTALLING.set(node.shared.is_installing().into());
         metrics::AUTH_REVISION.set(state.auth.revision() as i64);
 
         [&metrics::SERVER_VERSION, &metrics::CLUSTER_VERSION, &metrics::KNOWN_PEERS]
@@ -89,14 +89,14 @@ impl Scraper {
     fn read_followers(&self) {
         let members = &self.node.state().cluster.roster.members;
         metrics::FOLLOWER_LAG.reset();
-        for (id, lag) in self.node.board.follower_lags().iter() {
+        for (id, lag) in self.node.shared.follower_lags().iter() {
             let name = members.get(id).map(|member| member.attributes.name.to_string()).unwrap_or_default();
             metrics::FOLLOWER_LAG.with_label_values(&[id.to_string(), name]).set(*lag as i64);
         }
     }
 
     fn read_connections(&self) {
-        let Seats { clients, peers, metrics: monitoring } = &self.seats;
+        let ConnectionLimits { clients, peers, metrics: monitoring } = &self.connection_limits;
         for (port, admission) in [("client", clients), ("peer", peers), ("metrics", monitoring)] {
             metrics::CONNECTIONS.with_label_values(&[port]).set(admission.connections() as i64);
             metrics::CONNECTIONS_MAX.with_label_values(&[port]).set(admission.connections_max() as i64);
@@ -105,19 +105,19 @@ impl Scraper {
     }
 
     fn read_store(&self) {
-        let (state, watches) = (self.node.state(), self.node.board.watches.stats());
-        let (view, tally) = (&state.view, state.tally);
+        let (state, watches) = (self.node.state(), self.node.shared.watches.stats());
+        let (view, counters) = (&state.view, state.counters);
         metrics::DB_BYTES.set(view.committed().tables.size_bytes() as i64);
         metrics::DB_BYTES_IN_USE.set(view.committed().tables.in_use_bytes() as i64);
         metrics::KEYS.set(view.key_count());
         metrics::REVISION.set(view.revision());
         metrics::COMPACT_REVISION.set(view.compacted());
-        metrics::PUT_BYTES.set(tally.put_bytes as i64);
-        raise(&metrics::PUTS, tally.puts);
-        raise(&metrics::DELETES, tally.deletes);
-        raise(&metrics::TXNS, tally.txns);
-        raise(&metrics::LEASES_GRANTED, tally.grants);
-        raise(&metrics::LEASES_REVOKED, tally.revocations);
+        metrics::PUT_BYTES.set(counters.put_bytes as i64);
+        raise(&metrics::PUTS, counters.puts);
+        raise(&metrics::DELETES, counters.deletes);
+        raise(&metrics::TXNS, counters.txns);
+        raise(&metrics::LEASES_GRANTED, counters.grants);
+        raise(&metrics::LEASES_REVOKED, counters.revocations);
 
         metrics::WATCH_STREAMS.set(watches.streams as i64);
         metrics::WATCHERS.set(watches.watchers as i64);

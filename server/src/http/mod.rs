@@ -20,7 +20,7 @@ use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
 use crate::grpc::Grpc;
-use crate::listeners::{Seats, Tls};
+use crate::listeners::{ConnectionLimits, Tls};
 use crate::runtime::Node;
 
 /// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
@@ -104,8 +104,13 @@ impl WebRoutes {
 }
 
 impl MonitoringRoutes {
-    pub fn new(node: &Node, config: &Config, seats: Seats, tls: Tls) -> MonitoringRoutes {
-        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config, seats, tls) }
+    pub fn new(
+        node: &Node,
+        config: &Config,
+        connection_limits: ConnectionLimits,
+        tls: Tls,
+    ) -> MonitoringRoutes {
+        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config, connection_limits, tls) }
     }
 }
 

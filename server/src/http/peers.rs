@@ -41,7 +41,7 @@ impl Handler for PeerRoutes {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         if request.uri().path().starts_with("/raft") {
             if request.headers().get(CLUSTER_ID).is_some_and(|id| *id == self.cluster_id()) {
-                remote.seat.keep();
+                remote.connection_permit.keep();
             }
             return self.node.transport.handle(request).await;
         }
@@ -120,7 +120,7 @@ impl PeerRoutes {
     }
 
     fn cluster_id(&self) -> String {
-        self.node.board.identity.cluster.to_string()
+        self.node.shared.identity.cluster.to_string()
     }
 }
 

@@ -1,4 +1,4 @@
-//! One budget for the memory that clients can make a member use. It is cut into fixed shares, so that
+//! One budget for the memory that clients can make a member use. It is cut into fixed pools, so that
 //! no number of readers can stop a write.
 
 use std::sync::Arc;
@@ -8,25 +8,25 @@ use retcd_formats::Refusal;
 use retcd_telemetry::metrics::events::BUDGET_REFUSALS;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// What is counted. A loan is at most `u32::MAX` of them.
+/// What is counted. A permit is for at most `u32::MAX` of them.
 const UNIT_BYTES: usize = 1024;
 
 pub struct Budget {
-    pub reads: Share,
-    /// Nobody waits for this share. The watches count what is queued, and keep to it by themselves.
+    pub reads: MemoryPool,
+    /// Nobody waits for this pool. The watches count what is queued, and keep to it by themselves.
     pub watch_bytes: usize,
-    pub proposals: Share,
+    pub proposals: MemoryPool,
 }
 
 #[derive(Clone)]
-pub struct Share {
+pub struct MemoryPool {
     pub name: &'static str,
     units: u32,
     free: Arc<Semaphore>,
 }
 
-/// Dropping it pays it back.
-pub struct Loan(OwnedSemaphorePermit);
+/// Dropping it returns the memory to its pool.
+pub struct MemoryPermit(OwnedSemaphorePermit);
 
 impl Budget {
     pub fn new(config: &Config) -> Budget {
@@ -35,21 +35,21 @@ impl Budget {
             given => given,
         };
         Budget {
-            reads: Share::new("reads", bytes / 2),
+            reads: MemoryPool::new("reads", bytes / 2),
             watch_bytes: usize::try_from(bytes / 4).unwrap_or(usize::MAX),
-            proposals: Share::new("proposals", bytes / 4),
+            proposals: MemoryPool::new("proposals", bytes / 4),
         }
     }
 
-    pub fn shares(&self) -> [&Share; 2] {
+    pub fn pools(&self) -> [&MemoryPool; 2] {
         [&self.reads, &self.proposals]
     }
 }
 
-impl Share {
-    fn new(name: &'static str, bytes: u64) -> Share {
+impl MemoryPool {
+    fn new(name: &'static str, bytes: u64) -> MemoryPool {
         let units = u32::try_from(bytes / UNIT_BYTES as u64).unwrap_or(u32::MAX);
-        Share { name, units, free: Arc::new(Semaphore::new(units as usize)) }
+        MemoryPool { name, units, free: Arc::new(Semaphore::new(units as usize)) }
     }
 
     pub fn bytes(&self) -> usize {
@@ -60,9 +60,9 @@ impl Share {
         self.bytes() - self.free.available_permits() * UNIT_BYTES
     }
 
-    /// Waits its turn. More than the share counts as all of it.
-    pub async fn draw(&self, bytes: usize) -> Loan {
-        Loan(
+    /// Waits its turn. More than the pool counts as all of it.
+    pub async fn acquire(&self, bytes: usize) -> MemoryPermit {
+        MemoryPermit(
             Arc::clone(&self.free)
                 .acquire_many_owned(self.units_of(bytes))
                 .await
@@ -70,8 +70,8 @@ impl Share {
         )
     }
 
-    pub fn try_draw(&self, bytes: usize) -> Option<Loan> {
-        Arc::clone(&self.free).try_acquire_many_owned(self.units_of(bytes)).ok().map(Loan)
+    pub fn try_acquire(&self, bytes: usize) -> Option<MemoryPermit> {
+        Arc::clone(&self.free).try_acquire_many_owned(self.units_of(bytes)).ok().map(MemoryPermit)
     }
 
     /// Counts a request that has found no room, and gives etcd's answer to an overload.
@@ -85,8 +85,8 @@ impl Share {
     }
 }
 
-impl Loan {
-    /// Pays back all but `bytes`.
+impl MemoryPermit {
+    /// Returns all but `bytes` to the pool.
     pub fn shrink_to(&mut self, bytes: usize) {
         drop(self.0.split(self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES))));
     }

@@ -1,6 +1,6 @@
 //! The member's ports, bound before anything is written so that a taken one changes nothing.
 
-mod seats;
+mod connection_limits;
 mod tls;
 
 use std::io;
@@ -13,7 +13,7 @@ use retcd_net::{
 };
 use retcd_tls::Acceptor;
 
-pub use self::seats::Seats;
+pub use self::connection_limits::ConnectionLimits;
 pub use self::tls::{Side, Tls};
 use crate::Error;
 use crate::error::Cause;
@@ -23,7 +23,7 @@ pub struct Listeners {
     pub clients: Ports,
     pub client_http: Ports,
     pub metrics: Ports,
-    pub seats: Seats,
+    pub connection_limits: ConnectionLimits,
 }
 
 /// The listeners of one flag.
@@ -49,10 +49,16 @@ impl Listeners {
             greeting_timeout: config.raft_read_timeout,
             ..ServeOptions::default()
         };
-        let seats = Seats::new(config);
-        let bind = |urls: &[Url], flag, purpose, sockets: &SocketOptions, options, seats: &Arc<Admission>| {
+        let connection_limits = ConnectionLimits::new(config);
+        let bind = |urls: &[Url],
+                    flag,
+                    purpose,
+                    sockets: &SocketOptions,
+                    options,
+                    connection_limits: &Arc<Admission>| {
             let bind_one = |url: &Url| {
-                let bound = Listener::bind(url, sockets).map(|listener| listener.with_admission(seats));
+                let bound =
+                    Listener::bind(url, sockets).map(|listener| listener.with_admission(connection_limits));
                 bound.map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
             };
             let is_shared = |url: &Url| {
@@ -69,7 +75,7 @@ impl Listeners {
                 "peer traffic",
                 &peer_sockets(config),
                 for_peers,
-                &seats.peers,
+                &connection_limits.peers,
             )?,
             clients: bind(
                 &config.listen_client_urls,
@@ -77,7 +83,7 @@ impl Listeners {
                 "client traffic",
                 &sockets,
                 for_clients,
-                &seats.clients,
+                &connection_limits.clients,
             )?,
             client_http: bind(
                 &config.listen_client_http_urls,
@@ -85,7 +91,7 @@ impl Listeners {
                 "client traffic",
                 &sockets,
                 for_clients,
-                &seats.clients,
+                &connection_limits.clients,
             )?,
             metrics: bind(
                 &config.listen_metrics_urls,
@@ -93,9 +99,9 @@ impl Listeners {
                 "metrics",
                 &sockets,
                 ServeOptions { endpoint: "metrics", ..for_clients },
-                &seats.metrics,
+                &connection_limits.metrics,
             )?,
-            seats,
+            connection_limits,
         })
     }
 
@@ -106,7 +112,7 @@ impl Listeners {
             clients: self.clients.secured(&tls.clients),
             client_http: self.client_http.secured(&tls.clients),
             metrics: self.metrics.secured(&tls.clients),
-            seats: self.seats,
+            connection_limits: self.connection_limits,
         }
     }
 }

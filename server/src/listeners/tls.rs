@@ -1,7 +1,7 @@
 //! TLS for each side, from the flags or from the self-signed files in the data dir.
 
 use retcd_config::{Config, TlsSettings, Url};
-use retcd_tls::{Acceptor, Audience, Connector, FileStatus, SelfSigned};
+use retcd_tls::{Acceptor, Connector, FileStatus, RemoteKind, SelfSigned};
 
 use crate::Error;
 
@@ -15,7 +15,7 @@ pub struct Tls {
 
 /// Clients or peers.
 pub struct Side<'a> {
-    pub audience: Audience,
+    pub remote_kind: RemoteKind,
     pub settings: TlsSettings,
     pub listened: Vec<&'a Url>,
     pub advertised: &'a [Url],
@@ -63,7 +63,7 @@ impl Tls {
             if let Some(files) = side.self_signed.filter(|files| !files.exists()) {
                 let hosts: Vec<_> = side.listened.iter().map(|url| url.host()).collect();
                 files
-                    .create(&hosts, side.settings.self_signed_validity_years, side.audience)
+                    .create(&hosts, side.settings.self_signed_validity_years, side.remote_kind)
                     .map_err(Error::refused)?;
                 is_stale = true;
             }
@@ -74,22 +74,28 @@ impl Tls {
 
 impl<'a> Side<'a> {
     pub fn both(config: &'a Config) -> [Side<'a>; 2] {
-        let side = |audience, dir, settings: TlsSettings, listened, advertised| {
+        let side = |remote_kind, dir, settings: TlsSettings, listened, advertised| {
             let self_signed =
                 settings.auto_tls.then(|| SelfSigned::in_dir(&config.data_dir.join("fixtures").join(dir)));
             let settings = self_signed.iter().fold(settings, |settings, files| files.replacing(settings));
-            Side { audience, settings, listened, advertised, self_signed }
+            Side { remote_kind, settings, listened, advertised, self_signed }
         };
         let for_peers = config.listen_peer_urls.iter().collect();
         [
             side(
-                Audience::Clients,
+                RemoteKind::Clients,
                 "client",
                 config.client_tls(),
                 config.client_side_urls().collect(),
                 &config.advertise_client_urls[..],
             ),
-            side(Audience::Peers, "peer", config.peer_tls(), for_peers, &config.initial_advertise_peer_urls),
+            side(
+                RemoteKind::Peers,
+                "peer",
+                config.peer_tls(),
+                for_peers,
+                &config.initial_advertise_peer_urls,
+            ),
         ]
     }
 
@@ -99,6 +105,9 @@ impl<'a> Side<'a> {
 
     fn acceptor(&self) -> Result<Option<Acceptor>, Error> {
         let is_possible = self.listens_with_tls() && self.settings.cert_file.is_some();
-        is_possible.then(|| Acceptor::new(&self.settings, self.audience)).transpose().map_err(Error::refused)
+        is_possible
+            .then(|| Acceptor::new(&self.settings, self.remote_kind))
+            .transpose()
+            .map_err(Error::refused)
     }
 }

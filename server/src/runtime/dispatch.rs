@@ -12,10 +12,10 @@ use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 
-use super::drive::Wiring;
+use super::drive::StageDriver;
 use super::proposals::{Proposals, Submission};
 use super::reads::{ReadReply, Reads};
-use super::{Ending, Node, log_lines};
+use super::{ExitReason, Node, log_lines};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -31,7 +31,7 @@ pub(super) struct Dispatcher {
     pub reads: Reads,
     pub published: watch::Sender<()>,
     pub leader: watch::Sender<Option<MemberId>>,
-    pub wiring: Wiring,
+    pub driver: StageDriver,
     /// What the transport was last told.
     pub cluster: Option<Arc<Cluster>>,
     /// Those that the log has told of.
@@ -42,7 +42,8 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub async fn run(mut self) {
-        let (mail, mut inputs, mut out) = (Arc::clone(&self.node.mail), Vec::new(), Outbox::default());
+        let (mailboxes, mut inputs, mut out) =
+            (Arc::clone(&self.node.mailboxes), Vec::new(), Outbox::default());
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.follow_membership();
@@ -52,7 +53,7 @@ impl Dispatcher {
             let woken = poll_fn(|context| match !is_idle && ticks.poll_tick(context).is_ready() {
                 true => Poll::Ready(Some((Vec::new(), true))),
                 false => {
-                    mail.dispatcher.poll_take(context).map(|events| events.map(|events| (events, false)))
+                    mailboxes.dispatcher.poll_take(context).map(|events| events.map(|events| (events, false)))
                 }
             });
             let Some((events, is_tick)) = woken.await else { return };
@@ -66,11 +67,11 @@ impl Dispatcher {
                 if self.proposals.pending() != 1 || self.reads.has_unsent() {
                     // Every other connection that is ready adds its requests meanwhile.
                     tokio::task::yield_now().await;
-                    self.handle(mail.dispatcher.take(), now);
+                    self.handle(mailboxes.dispatcher.take(), now);
                 }
                 self.proposals.send(&mut inputs);
                 self.reads.send(&self.node.ids, now, &mut inputs);
-                self.wiring.send_to_raft(inputs.drain(..), self.proposals.pending(), &mut out);
+                self.driver.send_to_raft(inputs.drain(..), self.proposals.pending(), &mut out);
             }
             metrics::PROPOSALS_PENDING.set(self.proposals.pending() as i64);
         }
@@ -104,7 +105,7 @@ impl Dispatcher {
                 }
                 self.leader.send_replace(leader);
             }
-            Notice::Stopped => _ = self.wiring.endings.send(Ending::Stopped),
+            Notice::Stopped => _ = self.driver.exit_reasons.send(ExitReason::Stopped),
             Notice::SendSnapshot { .. } | Notice::Did(_) => unreachable!("the driver takes these"),
         }
     }
@@ -123,8 +124,8 @@ impl Dispatcher {
         }
         self.node.transport.set_members(roster.members.values().chain(&self.expected));
         if let Some(before) = before {
-            log_lines::log_member_changes(self.node.board.identity, &before, &state.cluster);
-            log_lines::log_version_change(self.node.board.identity, &before, &state.cluster);
+            log_lines::log_member_changes(self.node.shared.identity, &before, &state.cluster);
+            log_lines::log_version_change(self.node.shared.identity, &before, &state.cluster);
         }
     }
 

@@ -2,8 +2,8 @@
 //!
 //! Waking a thread costs more than a step with a few entries does. So in a lightly loaded member that
 //! is the only voter, whoever has inputs for an idle Raft or apply stage borrows it for one step. A lone
-//! put then goes from its connection to the journal and back. Such a member has no heartbeat to send,
-//! and nobody waits for its journal who does not also wait for its apply.
+//! put then goes from its connection to the WAL writer and back. Such a member has no heartbeat to send,
+//! and nobody waits for its WAL writer who does not also wait for its apply.
 
 use std::future::poll_fn;
 use std::io;
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use retcd_core::{
-    Applier, ApplyInput, Board, Consensus, Journal, Notice, Outbox, RaftInput, Stage, Storage, Work,
+    Applier, ApplyInput, Backend, Notice, Outbox, RaftInput, RaftNode, SharedState, Stage, WalWriter, Work,
     request_text,
 };
 use retcd_formats::raftpb;
@@ -24,32 +24,32 @@ use retcd_peer::Transport;
 use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::mpsc;
 
-use super::Ending;
+use super::ExitReason;
 use super::dispatch::Event;
-use super::mailbox::{Mail, Mailbox};
+use super::mailbox::{Mailbox, Mailboxes};
 
 /// With more proposals under way, the stages are better off working side by side.
 const LIGHT_LOAD_PROPOSALS_MAX: usize = 4;
-/// While a commit is pending, storage looks for new batches this often instead of being woken for each.
-const STORAGE_NAP: Duration = Duration::from_millis(5);
+/// While a commit is pending, the backend looks for new batches this often instead of being woken for each.
+const BACKEND_NAP: Duration = Duration::from_millis(5);
 const SAMPLED_ENTRIES_MAX: usize = 4;
 
 /// Where the effects of every stage go.
 #[derive(Clone)]
-pub(super) struct Wiring {
-    pub mail: Arc<Mail>,
-    pub board: Arc<Board>,
+pub(super) struct StageDriver {
+    pub mailboxes: Arc<Mailboxes>,
+    pub shared: Arc<SharedState>,
     pub transport: Arc<Transport>,
-    pub endings: mpsc::UnboundedSender<Ending>,
+    pub exit_reasons: mpsc::UnboundedSender<ExitReason>,
     pub epoch: Instant,
     pub expected_apply_time: Duration,
-    pub loans: Arc<Loans>,
+    pub borrowable: Arc<BorrowableStages>,
 }
 
 /// The stages that may be borrowed. Each is locked from taking its inputs to delivering its effects,
 /// which keeps both in order, and ends with its own thread.
-pub(super) struct Loans {
-    pub raft: Weak<Mutex<Consensus>>,
+pub(super) struct BorrowableStages {
+    pub raft: Weak<Mutex<RaftNode>>,
     pub apply: Weak<Mutex<Applier>>,
     pub are_open: AtomicBool,
 }
@@ -63,46 +63,46 @@ pub(super) struct EntrySample {
 
 /// What differs between the stages, for their drivers.
 pub(super) trait Driven: Stage + 'static {
-    fn inbox(mail: &Mail) -> &Mailbox<Self::Input>;
+    fn inbox(mailboxes: &Mailboxes) -> &Mailbox<Self::Input>;
 
     /// Taken before a step, to say what it was working on if it turns out slow.
     fn sample(_: &[Self::Input]) -> EntrySample {
         EntrySample::default()
     }
 
-    fn note_step(_: &Wiring, _took: Duration, _: &EntrySample) {}
+    fn note_step(_: &StageDriver, _took: Duration, _: &EntrySample) {}
 
     /// Runs on the stage's own thread after each step, with the effects still to be announced.
-    fn follow_step(wiring: &Wiring, _deadline: Option<Duration>, _: &mut Outbox) {
-        wiring.mail.wake_readers();
+    fn follow_step(driver: &StageDriver, _deadline: Option<Duration>, _: &mut Outbox) {
+        driver.mailboxes.wake_readers();
     }
 }
 
-impl Driven for Consensus {
-    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
-        &mail.raft
+impl Driven for RaftNode {
+    fn inbox(mailboxes: &Mailboxes) -> &Mailbox<Self::Input> {
+        &mailboxes.raft
     }
 }
 
-impl Driven for Journal {
-    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
-        &mail.journal
+impl Driven for WalWriter {
+    fn inbox(mailboxes: &Mailboxes) -> &Mailbox<Self::Input> {
+        &mailboxes.wal_writer
     }
 
-    fn follow_step(wiring: &Wiring, _: Option<Duration>, out: &mut Outbox) {
-        let Loans { raft, apply, are_open } = &*wiring.loans;
-        if are_open.load(Ordering::Relaxed) && wiring.is_sole_voter() {
-            wiring.borrow(raft, out);
-            wiring.borrow(apply, out);
-            wiring.borrow(raft, out);
+    fn follow_step(driver: &StageDriver, _: Option<Duration>, out: &mut Outbox) {
+        let BorrowableStages { raft, apply, are_open } = &*driver.borrowable;
+        if are_open.load(Ordering::Relaxed) && driver.is_sole_voter() {
+            driver.borrow(raft, out);
+            driver.borrow(apply, out);
+            driver.borrow(raft, out);
         }
-        wiring.mail.wake_readers();
+        driver.mailboxes.wake_readers();
     }
 }
 
 impl Driven for Applier {
-    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
-        &mail.apply
+    fn inbox(mailboxes: &Mailboxes) -> &Mailbox<Self::Input> {
+        &mailboxes.apply
     }
 
     fn sample(inputs: &[ApplyInput]) -> EntrySample {
@@ -116,8 +116,8 @@ impl Driven for Applier {
         sample
     }
 
-    fn note_step(wiring: &Wiring, took: Duration, sample: &EntrySample) {
-        let expected = wiring.expected_apply_time;
+    fn note_step(driver: &StageDriver, took: Duration, sample: &EntrySample) {
+        let expected = driver.expected_apply_time;
         if took > expected {
             metrics::SLOW_APPLIES.inc();
             let request = Vec::from_iter(sample.first.iter().filter_map(request_text::of_entry)).join("; ");
@@ -126,14 +126,14 @@ impl Driven for Applier {
     }
 }
 
-impl Driven for Storage {
-    fn inbox(mail: &Mail) -> &Mailbox<Self::Input> {
-        &mail.storage
+impl Driven for Backend {
+    fn inbox(mailboxes: &Mailboxes) -> &Mailbox<Self::Input> {
+        &mailboxes.backend
     }
 
-    fn follow_step(wiring: &Wiring, deadline: Option<Duration>, _: &mut Outbox) {
-        wiring.mail.wake_readers();
-        thread::sleep(deadline.map_or(Duration::ZERO, |deadline| wiring.time_to(deadline).min(STORAGE_NAP)));
+    fn follow_step(driver: &StageDriver, deadline: Option<Duration>, _: &mut Outbox) {
+        driver.mailboxes.wake_readers();
+        thread::sleep(deadline.map_or(Duration::ZERO, |deadline| driver.time_to(deadline).min(BACKEND_NAP)));
     }
 }
 
@@ -145,16 +145,16 @@ impl Wake for Unpark {
     }
 }
 
-impl Wiring {
+impl StageDriver {
     pub fn spawn_thread<S: Driven>(&self, name: &str, stage: Arc<Mutex<S>>) -> io::Result<JoinHandle<()>> {
-        let wiring = self.clone();
+        let driver = self.clone();
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let waker = Waker::from(Arc::new(Unpark(thread::current())));
             let mut out = Outbox::default();
             loop {
                 let stage = stage.lock();
-                let wait = stage.deadline().map(|deadline| wiring.time_to(deadline));
-                let inputs = match S::inbox(&wiring.mail).poll_take(&Context::from_waker(&waker)) {
+                let wait = stage.deadline().map(|deadline| driver.time_to(deadline));
+                let inputs = match S::inbox(&driver.mailboxes).poll_take(&Context::from_waker(&waker)) {
                     Poll::Ready(None) => return,
                     Poll::Ready(Some(inputs)) => inputs,
                     Poll::Pending if wait == Some(Duration::ZERO) => Vec::new(),
@@ -164,13 +164,13 @@ impl Wiring {
                         continue;
                     }
                 };
-                let deadline = wiring.step(stage, inputs, &mut out);
-                S::follow_step(&wiring, deadline, &mut out);
+                let deadline = driver.step(stage, inputs, &mut out);
+                S::follow_step(&driver, deadline, &mut out);
             }
         })
     }
 
-    pub async fn run_raft(self, raft: Arc<Mutex<Consensus>>, tick: Duration) {
+    pub async fn run_raft(self, raft: Arc<Mutex<RaftNode>>, tick: Duration) {
         let (mut out, mut timer) = (Outbox::default(), pin!(tokio::time::sleep(Duration::ZERO)));
         let mut step_if_due = |context: &mut Context<'_>| {
             let raft = raft.lock();
@@ -178,7 +178,7 @@ impl Wiring {
             if let Some(deadline) = deadline.filter(|deadline| *deadline != timer.deadline().into_std()) {
                 timer.as_mut().reset(deadline.into());
             }
-            let inputs = match self.mail.raft.poll_take(context) {
+            let inputs = match self.mailboxes.raft.poll_take(context) {
                 Poll::Pending if deadline.is_some() => {
                     timer.as_mut().poll(context).map(|()| Some(Vec::new()))
                 }
@@ -186,12 +186,12 @@ impl Wiring {
             };
             let Some(inputs) = ready!(inputs) else { return Poll::Ready(false) };
             let late = deadline.map_or(Duration::ZERO, |deadline| deadline.elapsed());
-            if late > tick && self.board.is_leader() && !self.is_sole_voter() {
+            if late > tick && self.shared.is_leader() && !self.is_sole_voter() {
                 metrics::HEARTBEATS_LATE.inc();
                 tracing::warn!("exceeded-duration" = ?late, "leader failed to send out heartbeat on time; the host is short of CPU, or was paused");
             }
             let deadline = self.step(raft, inputs, &mut out);
-            Consensus::follow_step(&self, deadline, &mut out);
+            RaftNode::follow_step(&self, deadline, &mut out);
             Poll::Ready(true)
         };
         while poll_fn(&mut step_if_due).await {
@@ -203,25 +203,25 @@ impl Wiring {
     /// `pending` counts the member's unanswered proposals. This never blocks.
     pub fn send_to_raft(&self, inputs: impl Iterator<Item = RaftInput>, pending: usize, out: &mut Outbox) {
         let is_light = pending <= LIGHT_LOAD_PROPOSALS_MAX && self.is_sole_voter();
-        self.loans.are_open.store(is_light, Ordering::Relaxed);
-        self.mail.raft.leave(inputs);
+        self.borrowable.are_open.store(is_light, Ordering::Relaxed);
+        self.mailboxes.raft.leave(inputs);
         if is_light {
-            self.borrow(&self.loans.raft, out);
+            self.borrow(&self.borrowable.raft, out);
         }
-        self.mail.wake_readers();
+        self.mailboxes.wake_readers();
     }
 
     /// Steps the stage here and now, if it has inputs and nobody else is stepping it.
     fn borrow<S: Driven>(&self, stage: &Weak<Mutex<S>>, out: &mut Outbox) {
         let stage = stage.upgrade();
         let Some(stage) = stage.as_deref().and_then(Mutex::try_lock) else { return };
-        let (inputs, known) = (S::inbox(&self.mail).take(), stage.deadline());
+        let (inputs, known) = (S::inbox(&self.mailboxes).take(), stage.deadline());
         if !inputs.is_empty()
             && let Some(deadline) = self.step(stage, inputs, out)
             && known.is_none_or(|known| deadline < known)
         {
             // Its own thread would sleep through that.
-            S::inbox(&self.mail).rouse_reader();
+            S::inbox(&self.mailboxes).rouse_reader();
         }
     }
 
@@ -238,9 +238,9 @@ impl Wiring {
         let took = self.epoch.elapsed() - now;
         match stepped {
             Ok(()) => self.deliver(out, took),
-            Err(halt) => {
-                _ = self.endings.send(Ending::Halted(halt));
-                self.mail.close();
+            Err(fatal) => {
+                _ = self.exit_reasons.send(ExitReason::Fatal(fatal));
+                self.mailboxes.close();
             }
         }
         S::note_step(self, took, &sample);
@@ -248,7 +248,7 @@ impl Wiring {
     }
 
     fn is_sole_voter(&self) -> bool {
-        self.board.local_read_index().is_some()
+        self.shared.local_read_index().is_some()
     }
 
     fn time_to(&self, deadline: Duration) -> Duration {
@@ -256,15 +256,15 @@ impl Wiring {
     }
 
     fn deliver(&self, out: &mut Outbox, took: Duration) {
-        let mail = &self.mail;
+        let mailboxes = &self.mailboxes;
         if !out.peers.is_empty() {
             self.transport.send(&out.peers);
             out.peers.clear();
         }
-        mail.journal.leave(out.journal.drain(..));
-        mail.raft.leave(out.raft.drain(..));
-        mail.apply.leave(out.apply.drain(..));
-        mail.storage.leave(out.storage.drain(..));
+        mailboxes.wal_writer.leave(out.wal_writer.drain(..));
+        mailboxes.raft.leave(out.raft.drain(..));
+        mailboxes.apply.leave(out.apply.drain(..));
+        mailboxes.backend.leave(out.backend.drain(..));
         let is_for_driver =
             |notice: &mut Notice| matches!(notice, Notice::Did(_) | Notice::SendSnapshot { .. });
         for notice in out.notices.extract_if(.., is_for_driver) {
@@ -275,7 +275,7 @@ impl Wiring {
             }
         }
         if !out.notices.is_empty() {
-            mail.dispatcher.leave([Event::Notices(std::mem::take(&mut out.notices))]);
+            mailboxes.dispatcher.leave([Event::Notices(std::mem::take(&mut out.notices))]);
         }
     }
 }

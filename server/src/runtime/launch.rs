@@ -15,18 +15,18 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::dispatch::Dispatcher;
-use super::drive::{Loans, Wiring};
-use super::mailbox::Mail;
+use super::drive::{BorrowableStages, StageDriver};
+use super::mailbox::Mailboxes;
 use super::peer_host::PeerHost;
-use super::{Ending, Node, Shared};
+use super::{ExitReason, Node, Shared};
 use crate::bootstrap::Recovered;
 use crate::limits::Budget;
 
 /// The threads of a running member. Dropping it stops them as a crash would.
 pub struct Running {
-    mail: Arc<Mail>,
+    mailboxes: Arc<Mailboxes>,
     transport: Arc<Transport>,
-    endings: mpsc::UnboundedReceiver<Ending>,
+    exit_reasons: mpsc::UnboundedReceiver<ExitReason>,
     threads: Vec<JoinHandle<()>>,
     /// Raft and the peers have a thread to themselves, so that no client can delay a heartbeat.
     pub raft_runtime: Handle,
@@ -40,41 +40,45 @@ pub fn launch(
     client: retcd_net::Client,
 ) -> io::Result<(Node, Running)> {
     let Recovered { stages, settings, snaps, expected_members } = recovered;
-    let Stages { board, raft, journal, apply, storage } = stages;
+    let Stages { shared, raft, wal_writer, apply, backend } = stages;
     let raft_runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (mail, (endings, ended)) = (Arc::new(Mail::default()), mpsc::unbounded_channel());
+    let (mailboxes, (exit_reasons, ended)) = (Arc::new(Mailboxes::default()), mpsc::unbounded_channel());
     let host = PeerHost {
-        board: Arc::clone(&board),
-        mail: Arc::clone(&mail),
+        shared: Arc::clone(&shared),
+        mailboxes: Arc::clone(&mailboxes),
         pinned_version: config.etcd_version,
-        endings: endings.clone(),
+        exit_reasons: exit_reasons.clone(),
     };
     let local = describe(host, config, client, snaps, &expected_members);
     let transport = Arc::new(Transport::new(local, raft_runtime.handle().clone()));
     let (raft, apply) = (Arc::new(Mutex::new(raft)), Arc::new(Mutex::new(apply)));
-    let loans = Loans { raft: Arc::downgrade(&raft), apply: Arc::downgrade(&apply), are_open: false.into() };
-    let wiring = Wiring {
-        mail,
-        board,
+    let borrowable = BorrowableStages {
+        raft: Arc::downgrade(&raft),
+        apply: Arc::downgrade(&apply),
+        are_open: false.into(),
+    };
+    let driver = StageDriver {
+        mailboxes,
+        shared,
         transport,
-        endings,
+        exit_reasons,
         epoch: Instant::now(),
         expected_apply_time: config.warning_apply_duration,
-        loans: Arc::new(loans),
+        borrowable: Arc::new(borrowable),
     };
     let mut running = Running {
-        mail: Arc::clone(&wiring.mail),
-        transport: Arc::clone(&wiring.transport),
-        endings: ended,
+        mailboxes: Arc::clone(&driver.mailboxes),
+        transport: Arc::clone(&driver.transport),
+        exit_reasons: ended,
         threads: Vec::new(),
         raft_runtime: raft_runtime.handle().clone(),
         raft_runtime_ends: CancellationToken::new(),
     };
 
-    running.threads.push(wiring.spawn_thread("journal", Arc::new(Mutex::new(journal)))?);
-    running.threads.push(wiring.spawn_thread("storage", Arc::new(Mutex::new(storage)))?);
-    running.threads.push(wiring.spawn_thread("apply", apply)?);
-    raft_runtime.spawn(wiring.clone().run_raft(raft, settings.tick));
+    running.threads.push(driver.spawn_thread("wal-writer", Arc::new(Mutex::new(wal_writer)))?);
+    running.threads.push(driver.spawn_thread("backend", Arc::new(Mutex::new(backend)))?);
+    running.threads.push(driver.spawn_thread("apply", apply)?);
+    raft_runtime.spawn(driver.clone().run_raft(raft, settings.tick));
     let ends = running.raft_runtime_ends.clone().cancelled_owned();
     running
         .threads
@@ -82,14 +86,14 @@ pub fn launch(
 
     let (published, leader) = (watch::Sender::new(()), watch::Sender::new(None));
     let unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let Wiring { mail, board, transport, epoch, .. } = wiring.clone();
+    let StageDriver { mailboxes, shared, transport, epoch, .. } = driver.clone();
     let node = Node(Arc::new(Shared {
-        ids: RequestIds::new(board.identity.member, unix_millis),
+        ids: RequestIds::new(shared.identity.member, unix_millis),
         budget: Budget::new(config),
         cannot_defragment: watch::Sender::new(false),
-        board,
+        shared,
         transport,
-        mail,
+        mailboxes,
         epoch,
         published: published.subscribe(),
         leader: leader.subscribe(),
@@ -98,28 +102,37 @@ pub fn launch(
         pinned_version: config.etcd_version,
     }));
     let (proposals, reads, cluster, alarms) = Default::default();
-    let (shared, expected) = (node.clone(), expected_members);
     tokio::spawn(
-        Dispatcher { node: shared, proposals, reads, published, leader, wiring, cluster, alarms, expected }
-            .run(),
+        Dispatcher {
+            node: node.clone(),
+            proposals,
+            reads,
+            published,
+            leader,
+            driver,
+            cluster,
+            alarms,
+            expected: expected_members,
+        }
+        .run(),
     );
     Ok((node, running))
 }
 
 impl Running {
     /// Waits for the member to end by itself.
-    pub async fn ending(&mut self) -> Ending {
-        self.endings.recv().await.unwrap_or(Ending::Stopped)
+    pub async fn exit_reason(&mut self) -> ExitReason {
+        self.exit_reasons.recv().await.unwrap_or(ExitReason::Stopped)
     }
 
     /// Finishes what is on its way to disk, and takes a snapshot.
-    pub async fn stop_cleanly(&mut self) -> Result<(), retcd_core::Halt> {
-        self.mail.raft.post([RaftInput::Stop]);
+    pub async fn stop_cleanly(&mut self) -> Result<(), retcd_core::FatalError> {
+        self.mailboxes.raft.post([RaftInput::Stop]);
         loop {
-            match self.ending().await {
-                Ending::Stopped => return Ok(()),
-                Ending::Halted(halt) => return Err(halt),
-                Ending::Removed => {}
+            match self.exit_reason().await {
+                ExitReason::Stopped => return Ok(()),
+                ExitReason::Fatal(fatal) => return Err(fatal),
+                ExitReason::Removed => {}
             }
         }
     }
@@ -134,7 +147,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.mail.close();
+        self.mailboxes.close();
         self.transport.close();
         self.raft_runtime_ends.cancel();
     }
@@ -147,7 +160,7 @@ fn describe(
     snaps: SnapDir,
     expected_members: &[Member],
 ) -> Local {
-    let (identity, state) = (host.board.identity, host.board.state());
+    let (identity, state) = (host.shared.identity, host.shared.state());
     let own = expected_members
         .iter()
         .chain(state.cluster.member(identity.member))

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use retcd_core::{ApplyInput, JournalInput, RaftInput, StorageInput};
+use retcd_core::{ApplyInput, BackendInput, RaftInput, WalWriterInput};
 
 use super::dispatch::Event;
 
@@ -18,11 +18,11 @@ struct Contents<T> {
 
 /// All the mailboxes of a member.
 #[derive(Default)]
-pub struct Mail {
+pub struct Mailboxes {
     pub raft: Mailbox<RaftInput>,
-    pub journal: Mailbox<JournalInput>,
+    pub wal_writer: Mailbox<WalWriterInput>,
     pub apply: Mailbox<ApplyInput>,
-    pub storage: Mailbox<StorageInput>,
+    pub backend: Mailbox<BackendInput>,
     pub dispatcher: Mailbox<Event>,
 }
 
@@ -82,22 +82,22 @@ impl<T> Default for Mailbox<T> {
     }
 }
 
-impl Mail {
+impl Mailboxes {
     /// Those whom a client waits for come first.
     pub fn wake_readers(&self) {
-        self.journal.wake_reader();
+        self.wal_writer.wake_reader();
         self.raft.wake_reader();
         self.apply.wake_reader();
         self.dispatcher.wake_reader();
-        self.storage.wake_reader();
+        self.backend.wake_reader();
     }
 
     /// Ends every stage after its current step.
     pub fn close(&self) {
         self.raft.close();
-        self.journal.close();
+        self.wal_writer.close();
         self.apply.close();
-        self.storage.close();
+        self.backend.close();
         self.dispatcher.close();
     }
 }

@@ -8,7 +8,7 @@ mod mailbox;
 mod peer_host;
 mod proposals;
 mod reads;
-mod trail;
+mod trace;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use futures_channel::oneshot;
 use prost::Message;
 use retcd_core::{
-    ApplyInput, Board, Caller, Halt, Progress, Proposal, ROOT, RaftInput, Request, State, Write,
+    ApplyInput, Caller, FatalError, Progress, Proposal, ROOT, RaftInput, Request, SharedState, State, Write,
 };
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
@@ -31,11 +31,11 @@ use tokio::time::timeout;
 use self::dispatch::Event;
 pub use self::launch::{Running, launch};
 pub use self::log_lines::log_added_member;
-use self::mailbox::Mail;
+use self::mailbox::Mailboxes;
 use self::proposals::Submission;
-use self::trail::Waiting;
-pub use self::trail::{CallNotes, Waits, note_call, note_request};
-use crate::limits::{Budget, Loan};
+use self::trace::Waiting;
+pub use self::trace::{CallNotes, Waits, note_call, note_request};
+use crate::limits::{Budget, MemoryPermit};
 
 /// A proposal is held as a request, as an entry and as a row, beside the state of its call.
 const PROPOSAL_COPIES: usize = 3;
@@ -45,14 +45,14 @@ const CALL_BYTES: usize = 1024;
 pub struct Node(Arc<Shared>);
 
 pub struct Shared {
-    pub board: Arc<Board>,
+    pub shared: Arc<SharedState>,
     pub transport: Arc<Transport>,
     pub ids: RequestIds,
     pub budget: Budget,
     /// Set while the member has put off defragmenting itself: it failed, gained nothing or lacks disk.
     pub cannot_defragment: watch::Sender<bool>,
     pub election_timeout: Duration,
-    mail: Arc<Mail>,
+    mailboxes: Arc<Mailboxes>,
     epoch: Instant,
     published: watch::Receiver<()>,
     leader: watch::Receiver<Option<MemberId>>,
@@ -61,12 +61,12 @@ pub struct Shared {
 }
 
 /// Why a member no longer runs.
-pub enum Ending {
+pub enum ExitReason {
     /// As it was asked to, or because it has applied its own removal.
     Stopped,
     /// So a peer says.
     Removed,
-    Halted(Halt),
+    Fatal(FatalError),
 }
 
 /// A request for the log, of either kind.
@@ -95,12 +95,12 @@ impl Deref for Node {
 /// What needs no waiting.
 impl Node {
     pub fn id(&self) -> MemberId {
-        self.board.identity.member
+        self.shared.identity.member
     }
 
     /// Never hold it across a wait.
     pub fn state(&self) -> impl Deref<Target = Arc<State>> + use<> {
-        self.board.state()
+        self.shared.state()
     }
 
     /// The stages' clock.
@@ -114,7 +114,7 @@ impl Node {
     }
 
     pub fn announced_version(&self) -> EtcdVersion {
-        self.board.announced_version(self.pinned_version)
+        self.shared.announced_version(self.pinned_version)
     }
 
     pub fn is_learner(&self) -> bool {
@@ -134,13 +134,13 @@ impl Node {
 
     /// Whether another member runs a release of etcd that passes the test, or that cannot be ruled out.
     pub fn peer_might_run(&self, test: impl Fn(Release) -> bool) -> bool {
-        self.board.peer_programs().might_run(&self.state().cluster, self.id(), test)
+        self.shared.peer_programs().might_run(&self.state().cluster, self.id(), test)
     }
 
     /// The term in which this member leads, if it does.
     pub fn leading_term(&self) -> Option<u64> {
-        let term = self.board.term();
-        (self.board.is_leader() && self.board.term() == term).then_some(term)
+        let term = self.shared.term();
+        (self.shared.is_leader() && self.shared.term() == term).then_some(term)
     }
 
     pub fn leader_changes(&self) -> watch::Receiver<Option<MemberId>> {
@@ -152,15 +152,15 @@ impl Node {
 impl Node {
     pub fn propose(&self, change: Change, caller: Caller<'_>) -> impl Future<Output = Answer> + use<> {
         let proposal = self.entry(change, caller);
-        let (bytes, share) = (proposal.data.len(), &self.budget.proposals);
+        let (bytes, pool) = (proposal.data.len(), &self.budget.proposals);
         let admitted = match bytes <= self.request_bytes_max {
-            true => share.try_draw(PROPOSAL_COPIES * bytes + CALL_BYTES).ok_or_else(|| share.refusal()),
+            true => pool.try_acquire(PROPOSAL_COPIES * bytes + CALL_BYTES).ok_or_else(|| pool.refusal()),
             false => Err(Refusal::RequestTooLarge),
         };
-        self.submit(admitted.map(|loan| (proposal, Some(loan))), None)
+        self.submit(admitted.map(|permit| (proposal, Some(permit))), None)
     }
 
-    /// For the member's own duties.
+    /// For the member's own background work.
     pub fn propose_as_root(&self, change: Change) -> impl Future<Output = Answer> + use<> {
         self.submit(Ok((self.entry(change, self.root()), None)), None)
     }
@@ -178,7 +178,10 @@ impl Node {
     /// The response is a `MemberListResponse`.
     pub fn change_members(&self, change: &MemberChange) -> impl Future<Output = Answer> + use<> {
         let id = self.ids.next();
-        let data = change.to_conf_change(id, self.state().cluster.rules().dialect()).encode_to_vec().into();
+        let data = change
+            .to_conf_change(id, self.state().cluster.effective_version().dialect())
+            .encode_to_vec()
+            .into();
         self.submit(Ok((Proposal { id, kind: EntryType::EntryConfChange, data }, None)), None)
     }
 
@@ -192,7 +195,7 @@ impl Node {
     }
 
     fn entry(&self, change: Change, caller: Caller<'_>) -> Proposal {
-        let (id, rules) = (self.ids.next(), self.state().cluster.rules());
+        let (id, rules) = (self.ids.next(), self.state().cluster.effective_version());
         let header = Some(RequestHeader {
             id,
             username: caller.name.to_vec().into(),
@@ -212,25 +215,25 @@ impl Node {
 
     fn submit(
         &self,
-        proposal: Result<(Proposal, Option<Loan>), Refusal>,
+        proposal: Result<(Proposal, Option<MemoryPermit>), Refusal>,
         leading_term: Option<u64>,
     ) -> impl Future<Output = Answer> + use<> {
         let (reply, answer) = oneshot::channel();
         match proposal {
-            Ok((proposal, _loan)) => {
-                trail::note_proposal(self.now());
-                self.mail.dispatcher.post([Event::Propose(Submission {
+            Ok((proposal, _permit)) => {
+                trace::note_proposal(self.now());
+                self.mailboxes.dispatcher.post([Event::Propose(Submission {
                     proposal,
                     leading_term,
                     reply,
-                    _loan,
+                    _permit,
                 })])
             }
             Err(refusal) => _ = reply.send((None, Err(refusal))),
         }
         async {
             let (index, answer) = answer.await.unwrap_or((None, Err(Refusal::Stopped)));
-            trail::note_entry(index);
+            trace::note_entry(index);
             answer
         }
     }
@@ -252,11 +255,11 @@ impl Node {
 
     /// The commit index, from a leader whom a quorum has confirmed since the call.
     pub async fn read_index(&self) -> Result<u64, Refusal> {
-        if let Some(index) = self.board.local_read_index() {
+        if let Some(index) = self.shared.local_read_index() {
             return Ok(index);
         }
         let ((reply, answer), _waiting) = (oneshot::channel(), Waiting::for_network());
-        self.mail.dispatcher.post([Event::Read(reply)]);
+        self.mailboxes.dispatcher.post([Event::Read(reply)]);
         answer.await.unwrap_or(Err(Refusal::Stopped))
     }
 
@@ -289,7 +292,7 @@ impl Node {
         let transfer = async {
             loop {
                 // Raft gives a transfer up after an election timeout.
-                self.mail.raft.post([RaftInput::TransferLeadership(to)]);
+                self.mailboxes.raft.post([RaftInput::TransferLeadership(to)]);
                 if let Ok(led) =
                     timeout(self.election_timeout, changes.wait_for(|leader| *leader == Some(to))).await
                 {
@@ -305,7 +308,7 @@ impl Node {
     /// Only a leader knows.
     pub async fn progress(&self) -> Result<Progress, Refusal> {
         let (reply, answer) = oneshot::channel();
-        self.mail.raft.post([RaftInput::Progress(Box::new(|progress| _ = reply.send(progress)))]);
+        self.mailboxes.raft.post([RaftInput::Progress(Box::new(|progress| _ = reply.send(progress)))]);
         answer.await.map_err(|_| Refusal::Stopped)?.ok_or(Refusal::NotLeader)
     }
 
@@ -313,7 +316,7 @@ impl Node {
     pub async fn flush(&self) -> Result<(Tables, i64), Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = Request::Flush(Box::new(|tables, revision| _ = reply.send((tables, revision))));
-        self.mail.apply.post([ApplyInput::Request(request)]);
+        self.mailboxes.apply.post([ApplyInput::Request(request)]);
         answer.await.map_err(|_| Refusal::Stopped)
     }
 
@@ -321,7 +324,7 @@ impl Node {
     pub async fn defragment(&self) -> Result<Result<(), String>, Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = Request::Defragment(Box::new(|outcome| _ = reply.send(outcome)));
-        self.mail.apply.post([ApplyInput::Request(request)]);
+        self.mailboxes.apply.post([ApplyInput::Request(request)]);
         answer.await.map_err(|_| Refusal::Stopped)
     }
 }

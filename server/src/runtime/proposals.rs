@@ -9,7 +9,7 @@ use retcd_formats::Refusal;
 use retcd_telemetry::metrics::events as metrics;
 
 use super::Answer;
-use crate::limits::Loan;
+use crate::limits::MemoryPermit;
 
 /// What may wait for a leader to be elected.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -20,7 +20,7 @@ pub struct Submission {
     pub leading_term: Option<u64>,
     /// Takes the index of its entry, if that is known, and the answer.
     pub reply: oneshot::Sender<(Option<u64>, Answer)>,
-    pub _loan: Option<Loan>,
+    pub _permit: Option<MemoryPermit>,
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-const THREADS: [&str; 5] = ["clients", "raft", "journal", "apply", "storage"];
+const THREADS: [&str; 5] = ["clients", "raft", "wal-writer", "apply", "backend"];
 
 #[derive(Clone)]
 pub enum Sample {

@@ -68,7 +68,7 @@ pub fn apply_log(choices: &[u8]) -> Applied {
     }
     let contested = replay.contested().count;
     replay.commit(&mut committer).unwrap();
-    let (ledger, cluster) = replay.finish().unwrap();
+    let (offline_store, cluster) = replay.finish().unwrap();
 
     // A member must be able to start on the db, and to take the snapshot.
     Replay::new(committer.committed().clone(), cluster.clone(), &settings).unwrap();
@@ -76,7 +76,7 @@ pub fn apply_log(choices: &[u8]) -> Applied {
         v2store::parse(v2store::encode(&cluster.roster, &cluster.v2_data).as_bytes()).unwrap();
     assert!(roster.members.keys().eq(cluster.roster.members.keys()));
     assert_eq!(v2_data, cluster.v2_data);
-    Applied { entries: index, revision: ledger.revision(), contested }
+    Applied { entries: index, revision: offline_store.revision(), contested }
 }
 
 fn writes_a_key(choices: &[u8]) -> bool {

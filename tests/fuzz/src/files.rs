@@ -9,7 +9,7 @@ use retcd_bolt::{Bucket, Db, Options, Wreck};
 use retcd_disk::{Access, Disk, SimDisk};
 use retcd_formats::{Member, MemberId, Roster, raftpb, v2store, walpb};
 use retcd_snap::{decode_snap, encode_snap};
-use retcd_wal::{Remains, Scan, SegmentReader, Wal};
+use retcd_wal::{DamagedLog, Scan, SegmentReader, Wal};
 
 use crate::Target;
 
@@ -137,8 +137,8 @@ fn chained(mut bytes: &[u8]) -> Vec<u8> {
 
 fn use_log(bytes: &[u8]) -> bool {
     let (disk, dir) = (Arc::new(disk_with(SEGMENT, bytes)), Path::new("/"));
-    if let Ok(remains) = Remains::read(disk.clone(), dir) {
-        _ = remains.for_each_entry(0..u64::MAX, |_| Ok::<_, retcd_wal::Error>(()));
+    if let Ok(damaged_log) = DamagedLog::read(disk.clone(), dir) {
+        _ = damaged_log.for_each_entry(0..u64::MAX, |_| Ok::<_, retcd_wal::Error>(()));
     }
     let resume = || {
         let scan = Scan::read_locked(disk.clone(), dir)?;

@@ -9,7 +9,7 @@ use retcd_formats::etcdserverpb::response_op::Response;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::mvccpb::KeyValue;
-use retcd_mvcc::{Stamp, View};
+use retcd_mvcc::{HeaderFields, View};
 
 use crate::model::{Answer, Keys, Model};
 
@@ -69,7 +69,7 @@ pub fn decode_answer(is_txn: bool, response: &[u8]) -> Answer {
 
 pub fn read(view: &View, keys: &Keys, revision: i64) -> retcd_mvcc::Result<Vec<KeyValue>> {
     let mut response = Vec::new();
-    view.range(&RangeRequest { revision, ..range(keys.clone()) }, Stamp::default(), &mut response)?;
+    view.range(&RangeRequest { revision, ..range(keys.clone()) }, HeaderFields::default(), &mut response)?;
     let RangeResponse { kvs, count, .. } = RangeResponse::decode(&*response).expect("a response");
     assert_eq!(count as usize, kvs.len());
     Ok(kvs)

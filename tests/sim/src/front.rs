@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_core::{Board, Proposal, RaftInput, State};
+use retcd_core::{Proposal, RaftInput, SharedState, State};
 use retcd_formats::etcdserverpb::LeaseRevokeRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::logpb::{LoggedRequest, RequestHeader};
@@ -19,7 +19,7 @@ use crate::history::History;
 use crate::model::Keys;
 
 pub struct Front {
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     ids: RequestIds,
     writes: BTreeMap<u64, (Asked, Store)>,
     /// By the id of their round, and then with the index that it has given.
@@ -42,10 +42,10 @@ pub enum Question {
 }
 
 impl Front {
-    pub fn new(board: Arc<Board>, started: Duration) -> Front {
+    pub fn new(shared: Arc<SharedState>, started: Duration) -> Front {
         let (ids, (writes, unconfirmed, confirmed, held)) =
-            (RequestIds::new(board.identity.member, started.as_millis() as u64), Default::default());
-        Front { board, ids, writes, unconfirmed, confirmed, held }
+            (RequestIds::new(shared.identity.member, started.as_millis() as u64), Default::default());
+        Front { shared, ids, writes, unconfirmed, confirmed, held }
     }
 
     pub fn write(&mut self, request: Store, history: &History) -> RaftInput {
@@ -61,13 +61,13 @@ impl Front {
     }
 
     pub fn change_members(&self, change: &MemberChange) -> RaftInput {
-        let (id, dialect) = (self.ids.next(), self.board.state().cluster.rules().dialect());
+        let (id, dialect) = (self.ids.next(), self.shared.state().cluster.effective_version().dialect());
         let data = change.to_conf_change(id, dialect).encode_to_vec().into();
         RaftInput::Propose(vec![Proposal { id, kind: EntryType::EntryConfChange, data }])
     }
 
     pub fn ask(&mut self, question: Question, history: &History) -> Option<RaftInput> {
-        if let Some(index) = self.board.local_read_index() {
+        if let Some(index) = self.shared.local_read_index() {
             self.confirmed.push((index, Asked::now(history), question));
             return None;
         }
@@ -77,12 +77,12 @@ impl Front {
     }
 
     pub fn leading_term(&self) -> Option<u64> {
-        self.board.is_leader().then(|| self.board.term())
+        self.shared.is_leader().then(|| self.shared.term())
     }
 
     pub fn expire_leases(&self, clock: Duration, history: &mut History) -> Vec<RaftInput> {
         // As in the server: until apply has reached this term, the deadlines may be those of an earlier one.
-        let is_caught_up = |term: &u64| history.term_at(self.board.state().applied) == Some(*term);
+        let is_caught_up = |term: &u64| history.term_at(self.shared.state().applied) == Some(*term);
         let Some(term) = self.leading_term().filter(is_caught_up) else { return Vec::new() };
         let revoke = |LeaseId(id)| {
             let store = Some(Store::LeaseRevoke(LeaseRevokeRequest { id }));
@@ -90,11 +90,11 @@ impl Front {
             history.expiry_requests.insert(proposal.id);
             RaftInput::ProposeAsLeader { term, proposal }
         };
-        self.board.state().leases.expired(clock, 10).into_iter().map(revoke).collect()
+        self.shared.state().leases.expired(clock, 10).into_iter().map(revoke).collect()
     }
 
     pub fn encode(&self, answer: WriteAnswer) -> Result<Vec<u8>, Fault> {
-        answer.encode(&self.board.state().view).map_err(|error| match error {
+        answer.encode(&self.shared.state().view).map_err(|error| match error {
             retcd_mvcc::Error::Fault(fault) => *fault,
             retcd_mvcc::Error::Refused(refusal) => {
                 panic!("the answer to an applied write is refused: {refusal}")
@@ -125,10 +125,10 @@ impl Front {
     }
 
     pub fn answer_questions(&mut self, clock: Duration, history: &mut History) -> retcd_mvcc::Result<()> {
-        let (state, leading_term) = (self.board.state(), self.leading_term());
+        let (state, leading_term) = (self.shared.state(), self.leading_term());
         let is_ready = |(index, _, question): &mut (u64, Asked, Question)| {
             state.applied >= *index
-                || matches!(question, Question::Renewal { lease, .. } if state.leases.contains(LeaseId(*lease)) && state.applied >= self.board.revocations.settled_at(LeaseId(*lease)))
+                || matches!(question, Question::Renewal { lease, .. } if state.leases.contains(LeaseId(*lease)) && state.applied >= self.shared.revocations.settled_at(LeaseId(*lease)))
         };
         for (_, asked, question) in self.confirmed.extract_if(.., is_ready) {
             match question {
@@ -141,12 +141,12 @@ impl Front {
                     );
                     history.check_read(&state, &keys, 0)?;
                     history.seen = history.seen.max(state.applied);
-                    history.tally.note("linearizable read");
+                    history.coverage.note("linearizable read");
                 }
                 Question::Renewal { lease, term } if leading_term == Some(term) => {
                     if let Renewal::Renewed { .. } = state.leases.renew(LeaseId(lease), clock) {
                         history.lease_promised(lease, asked.at, asked.seen);
-                        history.tally.note("lease renewed");
+                        history.coverage.note("lease renewed");
                     }
                 }
                 Question::Renewal { .. } => {}

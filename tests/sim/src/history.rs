@@ -10,12 +10,12 @@ use retcd_formats::raftpb::Entry;
 use retcd_formats::{Payload, Refusal};
 
 use crate::calls::{self, LEASE_TTL_SECS};
+use crate::coverage::Coverage;
 use crate::model::{Answer, Keys, Model};
-use crate::tally::Tally;
 
 pub struct History {
     pub model: Model,
-    pub tally: Tally,
+    pub coverage: Coverage,
     /// The highest index that any client has seen the effect of. What begins now must come after it.
     pub seen: u64,
     /// No member's clock has gone further than this one.
@@ -43,11 +43,11 @@ struct LeaseLife {
 
 impl History {
     pub fn new() -> History {
-        let (tally, seen, fastest_clock, log, applied, turned_away, expiry_requests, leases) =
+        let (coverage, seen, fastest_clock, log, applied, turned_away, expiry_requests, leases) =
             Default::default();
         History {
             model: Model::new(),
-            tally,
+            coverage,
             seen,
             fastest_clock,
             log,
@@ -91,7 +91,7 @@ impl History {
             if self.expiry_requests.contains(&id) {
                 life.expired_at = Some(self.fastest_clock);
                 life.check();
-                self.tally.note("lease expired");
+                self.coverage.note("lease expired");
             }
         }
         assert!(self.applied.insert(id, (index, outcome)).is_none(), "entry {index} repeats a request");
@@ -103,13 +103,13 @@ impl History {
         assert!(*index > seen_before, "entry {index} is ordered before {seen_before}, which had been seen");
         assert_eq!(answer, expected, "the answer to entry {index}");
         self.seen = self.seen.max(*index);
-        self.tally.note("write answered");
+        self.coverage.note("write answered");
     }
 
     pub fn turned_away(&mut self, id: u64) {
         assert!(!self.applied.contains_key(&id), "a request was refused, and yet applied");
         self.turned_away.insert(id);
-        self.tally.note("write turned away");
+        self.coverage.note("write turned away");
     }
 
     /// A grant or a renewal that was asked for at `asked` has been answered.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use retcd_core::{
-    ApplyInput, Board, DataDir, Halt, Identity, Inline, Notice, Plan, RaftInput, Settings, StageName, Start,
-    Work,
+    ApplyInput, DataDir, FatalError, Identity, Inline, Notice, Plan, RaftInput, Settings, SharedState,
+    StageName, Start, Work,
 };
 use retcd_disk::SimDisk;
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
@@ -56,22 +56,22 @@ impl Host {
         now: Duration,
         rng: &mut Rng,
         history: &mut History,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FatalError> {
         let dir = self.dir();
         if !retcd_core::is_initialised(&dir)? {
             let identity = Identity { cluster: ClusterId(7), member: MemberId(self.id) };
-            retcd_core::found(&dir, identity, &self.founders, *version, settings)?;
+            retcd_core::bootstrap(&dir, identity, &self.founders, *version, settings)?;
         }
         let start = Start { seed: rng.u64(..), assumed_version: Some(*version), ..Start::default() };
         let plan = Plan::new(&dir, settings)?;
         if plan.findings.torn_tail.is_some() {
-            history.tally.note("torn tail repaired");
+            history.coverage.note("torn tail repaired");
         }
         let member = Inline::new(plan.execute(settings, &start)?);
-        let state = Arc::clone(&member.board().state());
+        let state = Arc::clone(&member.shared().state());
         learn_from_log(&dir, state.applied, history)?;
-        history.check_read(&state, &calls::all_keys(), 0).map_err(as_halt)?;
-        let front = Front::new(Arc::clone(member.board()), now);
+        history.check_read(&state, &calls::all_keys(), 0).map_err(as_fatal)?;
+        let front = Front::new(Arc::clone(member.shared()), now);
         let (streams, clock_lead, stalled_until, has_stopped) = Default::default();
         self.process =
             Some(Process { member, front, streams, started: now, clock_lead, stalled_until, has_stopped });
@@ -79,7 +79,7 @@ impl Host {
     }
 
     /// As the transport does, it stores and checks a snapshot's db before Raft hears of it.
-    pub fn receive(&mut self, Packet { message, db }: Packet) -> Result<(), Halt> {
+    pub fn receive(&mut self, Packet { message, db }: Packet) -> Result<(), FatalError> {
         if let Some((snapshot, db)) = message.snapshot.as_ref().zip(db) {
             let index = snapshot.metadata.as_ref().expect("metadata").index();
             let mut file = self.dir().snaps().receive_db(index)?;
@@ -97,8 +97,8 @@ impl Host {
         }
     }
 
-    pub fn board(&self) -> Option<&Arc<Board>> {
-        Some(self.process.as_ref()?.member.board())
+    pub fn shared(&self) -> Option<&Arc<SharedState>> {
+        Some(self.process.as_ref()?.member.shared())
     }
 
     pub fn dir(&self) -> DataDir {
@@ -116,7 +116,12 @@ impl Process {
     }
 
     /// Steps one stage, and gives what that sends.
-    pub fn step(&mut self, stage: usize, now: Duration, history: &mut History) -> Result<Vec<Packet>, Halt> {
+    pub fn step(
+        &mut self,
+        stage: usize,
+        now: Duration,
+        history: &mut History,
+    ) -> Result<Vec<Packet>, FatalError> {
         let known = self.member.queues.apply.len();
         if now < self.stalled_until[stage] || !self.member.step(StageName::ALL[stage], self.clock(now))? {
             return Ok(Vec::new());
@@ -125,8 +130,8 @@ impl Process {
         for input in queues.apply.iter().skip(known) {
             match input {
                 ApplyInput::Entries(entries) => entries.iter().for_each(|entry| history.commit(entry)),
-                ApplyInput::Installed { .. } => history.tally.note("snapshot installed"),
-                ApplyInput::Leading(Some(_)) => history.tally.note("leader elected"),
+                ApplyInput::Installed { .. } => history.coverage.note("snapshot installed"),
+                ApplyInput::Leading(Some(_)) => history.coverage.note("leader elected"),
                 _ => {}
             }
         }
@@ -146,7 +151,7 @@ impl Process {
                     db.tx().read_copy_at(&mut bytes, 0).map_err(Fault::from)?;
                     packets.push(Packet { message: *message, db: Some(bytes) });
                 }
-                Notice::Did(Work::Compaction(_)) => history.tally.note("compaction finished"),
+                Notice::Did(Work::Compaction(_)) => history.coverage.note("compaction finished"),
                 Notice::Stopped => self.has_stopped = true,
                 Notice::Did(_) | Notice::Published | Notice::LeaderChanged(_) => {}
             }
@@ -156,7 +161,7 @@ impl Process {
 }
 
 /// No read that is made here may be refused.
-pub fn as_halt(error: retcd_mvcc::Error) -> Halt {
+pub fn as_fatal(error: retcd_mvcc::Error) -> FatalError {
     match error {
         retcd_mvcc::Error::Fault(fault) => (*fault).into(),
         retcd_mvcc::Error::Refused(refusal) => panic!("a read was refused: {refusal}"),
@@ -164,7 +169,7 @@ pub fn as_halt(error: retcd_mvcc::Error) -> Halt {
 }
 
 /// Recovery applies entries that no running member may have got to.
-fn learn_from_log(dir: &DataDir, applied: u64, history: &mut History) -> Result<(), Halt> {
+fn learn_from_log(dir: &DataDir, applied: u64, history: &mut History) -> Result<(), FatalError> {
     if applied > history.last_index() {
         let scan = Scan::read(dir.disk().clone(), dir.wal())?;
         let log = scan.log_after(

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use retcd_sim::{Sweep, Tally};
+use retcd_sim::{Coverage, Sweep};
 
 /// Simulates clusters, one for each seed, and prints what happened to them.
 #[derive(Parser)]
@@ -25,7 +25,7 @@ fn main() {
 }
 
 fn cut_everywhere(sweep: Sweep) {
-    let (changes, _) = sweep.survey();
+    let (changes, _) = sweep.cluster_entries();
     for change in 0..changes {
         std::panic::set_hook(Box::new(move |panic| eprintln!("{sweep:?} fails at change {change}: {panic}")));
         sweep.cut_at(change);
@@ -34,13 +34,13 @@ fn cut_everywhere(sweep: Sweep) {
 }
 
 fn simulate(first: u64, minutes: u64) {
-    let (start, mut tally) = (Instant::now(), Tally::default());
+    let (start, mut coverage) = (Instant::now(), Coverage::default());
     for seed in first.. {
         // A panic aborts a release build, so nothing afterwards could name the seed.
         std::panic::set_hook(Box::new(move |panic| eprintln!("--seed {seed} fails: {panic}")));
-        tally.merge(&retcd_sim::run(seed).tally);
+        coverage.merge(&retcd_sim::run(seed).coverage);
         if start.elapsed() >= Duration::from_secs(60 * minutes) {
-            println!("{tally}\nseeds {first} to {seed} pass");
+            println!("{coverage}\nseeds {first} to {seed} pass");
             break;
         }
     }

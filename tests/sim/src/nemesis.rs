@@ -63,7 +63,7 @@ impl Nemesis {
             let (name, strike) = self.strikes[world.rng.usize(..self.strikes.len())];
             let any = world.some_id();
             let victim = world.leader().filter(|_| world.rng.bool()).unwrap_or(any);
-            world.history.tally.note(name);
+            world.history.coverage.note(name);
             strike(world, victim);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use retcd_formats::raftpb::{Message, MessageType};
 
-use crate::tally::Tally;
+use crate::coverage::Coverage;
 
 #[derive(Clone)]
 pub struct Packet {
@@ -27,26 +27,26 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn send(&mut self, packet: Packet, now: Duration, rng: &mut Rng, tally: &mut Tally) {
+    pub fn send(&mut self, packet: Packet, now: Duration, rng: &mut Rng, coverage: &mut Coverage) {
         // Raft would log a repeated proposal twice. No transport repeats one, in etcd or here.
         if packet.message.r#type() != MessageType::MsgProp && self.has_mishap(rng) {
-            tally.note("fault: message repeated");
+            coverage.note("fault: message repeated");
             self.enqueue(packet.clone(), now + Duration::from_millis(rng.u64(..3000)));
         }
         let mut delay = Duration::from_millis(1);
         if self.has_mishap(rng) {
-            tally.note("fault: message delayed");
+            coverage.note("fault: message delayed");
             delay *= rng.u32(2..2000);
         }
         self.enqueue(packet, now + delay);
     }
 
     /// The next packet that is due, and whether it gets through.
-    pub fn take(&mut self, now: Duration, rng: &mut Rng, tally: &mut Tally) -> Option<(Packet, bool)> {
+    pub fn take(&mut self, now: Duration, rng: &mut Rng, coverage: &mut Coverage) -> Option<(Packet, bool)> {
         let packet = self.under_way.first_entry().filter(|first| first.key().0 <= now)?.remove();
         let is_lost = self.has_mishap(rng);
         if is_lost {
-            tally.note("fault: message lost");
+            coverage.note("fault: message lost");
         }
         let is_cut = self.cuts.contains(&(packet.message.from(), packet.message.to()));
         Some((packet, !is_lost && !is_cut))

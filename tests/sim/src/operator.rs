@@ -54,11 +54,11 @@ impl Operator {
     }
 
     fn change_members(&mut self, world: &mut World, through: u64, other: u64) {
-        let Some(board) = world.hosts[&through].board().cloned() else { return };
-        let roster = &board.state().cluster.roster;
+        let Some(shared) = world.hosts[&through].shared().cloned() else { return };
+        let roster = &shared.state().cluster.roster;
         let is_up_to_date = |id: MemberId| {
-            let applied = world.hosts.get(&id.0).and_then(Host::board).map(|board| board.state().applied);
-            applied.is_some_and(|applied| applied + 20 > board.commit())
+            let applied = world.hosts.get(&id.0).and_then(Host::shared).map(|shared| shared.state().applied);
+            applied.is_some_and(|applied| applied + 20 > shared.commit())
         };
         let voters_ever =
             roster.members.values().filter(|member| !member.is_learner).count() + roster.removed.len();
@@ -91,7 +91,7 @@ fn defragment(world: &mut World, id: u64) {
 pub fn set_version(world: &mut World, id: u64) {
     let version = world.setup.1.version().to_string();
     if let Some(process) = &mut world.host(id).process
-        && process.member.board().state().cluster.version().is_none()
+        && process.member.shared().state().cluster.version().is_none()
     {
         let admin = Some(Admin::ClusterVersionSet(SetVersion { version }));
         let proposal = process.front.proposal(LoggedRequest { admin, ..Default::default() });

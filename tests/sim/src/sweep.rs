@@ -12,7 +12,7 @@ use retcd_formats::mvccpb::KeyValue;
 
 use crate::operator::set_version;
 use crate::world::World;
-use crate::{Tally, calls};
+use crate::{Coverage, calls};
 
 const LIFE: Duration = Duration::from_secs(7);
 /// The last member is cut off for this time, and so needs a snapshot.
@@ -34,7 +34,7 @@ pub struct Image {
     pub revision: i64,
     pub keys: Vec<KeyValue>,
     pub version: EtcdVersion,
-    pub tally: Tally,
+    pub coverage: Coverage,
 }
 
 impl Sweep {
@@ -46,7 +46,7 @@ impl Sweep {
     ];
 
     /// How many changes the victim makes to its disk, and what the life shows if nothing is cut.
-    pub fn survey(self) -> (u64, Image) {
+    pub fn cluster_entries(self) -> (u64, Image) {
         let mut world = self.world();
         while world.now < LIFE {
             self.live(&mut world);
@@ -58,7 +58,7 @@ impl Sweep {
     pub fn cut_at(self, change: u64) -> Image {
         let mut world = self.world();
         world.hosts[&self.victim].disk.fail_after(change, Fault::PowerCut);
-        while world.history.tally.count("halted: lost power") == 0 {
+        while world.history.coverage.count("halted: lost power") == 0 {
             assert!(world.now < 2 * LIFE, "{self:?} never gets to change {change}");
             self.live(&mut world);
         }
@@ -117,7 +117,7 @@ impl Sweep {
             revision: model.revision,
             keys: model.range(&calls::all_keys(), model.revision),
             version: world.setup.1,
-            tally: world.tally(),
+            coverage: world.coverage(),
         }
     }
 }

@@ -4,10 +4,10 @@ use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
 use prost::Message;
-use retcd_core::Board;
+use retcd_core::SharedState;
 use retcd_formats::etcdserverpb::{WatchCreateRequest, WatchResponse};
 use retcd_formats::mvccpb::event::EventType;
-use retcd_mvcc::{Fault, Stamp, WatchStream};
+use retcd_mvcc::{Fault, HeaderFields, WatchStream};
 
 use crate::calls;
 use crate::history::History;
@@ -25,9 +25,9 @@ impl Watcher {
     }
 
     /// The member may be behind it, or have compacted what it needs.
-    pub fn resume_at(&self, board: &Board) -> WatchStream {
+    pub fn resume_at(&self, shared: &SharedState) -> WatchStream {
         let (mut stream, Keys { start: key, end: range_end }) =
-            (board.watches.open_stream(usize::MAX), self.keys.clone());
+            (shared.watches.open_stream(usize::MAX), self.keys.clone());
         stream.create(
             &WatchCreateRequest { key, range_end, start_revision: self.next, ..Default::default() },
             |_| Ok(()),
@@ -43,7 +43,7 @@ impl Watcher {
         };
         Ok(replies?.iter().all(|reply| {
             let mut encoded = Vec::new();
-            reply.encode(Stamp::default(), &mut encoded);
+            reply.encode(HeaderFields::default(), &mut encoded);
             self.take(WatchResponse::decode(&*encoded).expect("a response"), history)
         }))
     }
@@ -61,7 +61,7 @@ impl Watcher {
                 self.next
             );
             self.next = compact_revision;
-            history.tally.note("watch compacted");
+            history.coverage.note("watch compacted");
         } else if !created {
             let changes = Vec::from_iter(events.iter().map(|event| event.kv.clone().expect("a key")));
             let through = changes.last().map_or(header.expect("a header").revision, |kv| kv.mod_revision);
@@ -79,7 +79,7 @@ impl Watcher {
                     .all(|(event, kv)| (event.r#type() == EventType::Delete) == (kv.version == 0))
             );
             self.next = through + 1;
-            history.tally.note(if events.is_empty() { "watch progress" } else { "watch events" });
+            history.coverage.note(if events.is_empty() { "watch progress" } else { "watch events" });
         }
         !canceled
     }

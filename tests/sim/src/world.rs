@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{Halt, RaftInput, Settings};
+use retcd_core::{FatalError, RaftInput, Settings};
 use retcd_formats::{EtcdVersion, MemberId};
 
+use crate::coverage::Coverage;
 use crate::history::History;
 use crate::host::{self, Host};
 use crate::nemesis::{self, Nemesis};
 use crate::network::{Network, Packet};
 use crate::operator::{Defragmentations, Operator};
-use crate::tally::Tally;
 use crate::watchers::Watcher;
 
 const INSTANT: Duration = Duration::from_millis(1);
@@ -24,7 +24,7 @@ const WATCHERS: usize = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Outcome {
-    pub tally: Tally,
+    pub coverage: Coverage,
     /// Of every byte on every disk.
     pub fingerprint: u64,
 }
@@ -59,7 +59,7 @@ pub fn run(seed: u64) -> Outcome {
     }
     nemesis::heal(&mut world);
     world.settle();
-    Outcome { fingerprint: world.fingerprint(), tally: world.tally() }
+    Outcome { fingerprint: world.fingerprint(), coverage: world.coverage() }
 }
 
 /// Small enough that a short life cuts segments, takes snapshots and purges.
@@ -96,10 +96,10 @@ impl World {
         }
     }
 
-    pub fn tally(&self) -> Tally {
-        let mut tally = self.history.tally.clone();
-        (0..self.defragmentations.count()).for_each(|_| tally.note("defragmented"));
-        tally
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = self.history.coverage.clone();
+        (0..self.defragmentations.count()).for_each(|_| coverage.note("defragmented"));
+        coverage
     }
 
     pub fn ids(&self) -> Vec<u64> {
@@ -116,8 +116,8 @@ impl World {
 
     /// One that thinks it leads.
     pub fn leader(&self) -> Option<u64> {
-        let leaders = self.hosts.values().filter_map(Host::board).filter(|board| board.is_leader());
-        Some(leaders.max_by_key(|board| board.term())?.identity.member.0)
+        let leaders = self.hosts.values().filter_map(Host::shared).filter(|shared| shared.is_leader());
+        Some(leaders.max_by_key(|shared| shared.term())?.identity.member.0)
     }
 
     /// Mostly short, and sometimes longer than an election.
@@ -141,7 +141,7 @@ impl World {
         self.now += INSTANT;
         self.history.fastest_clock += INSTANT;
         while let Some((packet, gets_through)) =
-            self.network.take(self.now, &mut self.rng, &mut self.history.tally)
+            self.network.take(self.now, &mut self.rng, &mut self.history.coverage)
         {
             self.deliver(packet, gets_through);
         }
@@ -154,7 +154,7 @@ impl World {
         }
     }
 
-    fn run_host(&mut self, id: u64) -> Result<(), Halt> {
+    fn run_host(&mut self, id: u64) -> Result<(), FatalError> {
         let World { hosts, rng, now, history, network, setup, .. } = self;
         let host = hosts.get_mut(&id).expect("a member");
         let Some(process) = &mut host.process else {
@@ -162,7 +162,7 @@ impl World {
         };
         for _ in 0..2 {
             for packet in process.step(rng.usize(..4), *now, history)? {
-                network.send(packet, *now, rng, &mut history.tally);
+                network.send(packet, *now, rng, &mut history.coverage);
             }
         }
         if process.has_stopped {
@@ -174,14 +174,16 @@ impl World {
 
     fn deliver(&mut self, packet: Packet, gets_through: bool) {
         let (from, to, is_snapshot) = (packet.message.from(), packet.message.to(), packet.db.is_some());
-        let receiver = self.hosts.get(&to).and_then(Host::board).filter(|_| gets_through);
+        let receiver = self.hosts.get(&to).and_then(Host::shared).filter(|_| gets_through);
         let mut arrived =
-            receiver.is_some_and(|board| !board.state().cluster.roster.removed.contains(&MemberId(from)));
+            receiver.is_some_and(|shared| !shared.state().cluster.roster.removed.contains(&MemberId(from)));
         if arrived {
             let outcome = self.host(to).receive(packet);
             arrived = outcome.is_ok();
             // A snapshot that cannot be stored is only refused, but no process outlives its power.
-            if outcome.as_ref().is_err_and(|halt| !was_planned(halt) || halt.to_string().contains(LOST_POWER))
+            if outcome
+                .as_ref()
+                .is_err_and(|fatal| !was_planned(fatal) || fatal.to_string().contains(LOST_POWER))
             {
                 self.survive(to, outcome);
             }
@@ -196,11 +198,11 @@ impl World {
     }
 
     /// A member may halt only for what was done to its disk.
-    fn survive(&mut self, id: u64, outcome: Result<(), Halt>) {
-        let Err(halt) = outcome else { return };
-        assert!(was_planned(&halt), "member {id} halts at {:?}: {halt}", self.now);
-        let text = halt.to_string();
-        self.history.tally.note(match text {
+    fn survive(&mut self, id: u64, outcome: Result<(), FatalError>) {
+        let Err(fatal) = outcome else { return };
+        assert!(was_planned(&fatal), "member {id} halts at {:?}: {fatal}", self.now);
+        let text = fatal.to_string();
+        self.history.coverage.note(match text {
             _ if text.contains(LOST_POWER) => "halted: lost power",
             _ if text.contains(NO_SPACE) => "halted: disk full",
             _ if text.contains("cannot sync") => "halted: failed sync",
@@ -216,11 +218,12 @@ impl World {
 
     /// Starts whoever has been added. Those removed run on for a while, as real ones do until they hear of it.
     fn follow_membership(&mut self) {
-        let states = Vec::from_iter(self.hosts.values().filter_map(Host::board).map(|board| board.state()));
+        let states =
+            Vec::from_iter(self.hosts.values().filter_map(Host::shared).map(|shared| shared.state()));
         for roster in states.iter().map(|state| &state.cluster.roster) {
             for id in roster.members.keys().map(|id| id.0).filter(|id| !self.removed.contains(id)) {
                 self.hosts.entry(id).or_insert_with(|| {
-                    self.history.tally.note("member added");
+                    self.history.coverage.note("member added");
                     Host::new(id, Vec::new())
                 });
             }
@@ -228,7 +231,7 @@ impl World {
                 let is_running = self.hosts.get(&id).is_some_and(|host| host.process.is_some());
                 if (!is_running || self.rng.u8(..50) == 0) && self.removed.insert(id) {
                     self.hosts.remove(&id);
-                    self.history.tally.note("member removed");
+                    self.history.coverage.note("member removed");
                 }
             }
         }
@@ -238,7 +241,7 @@ impl World {
 const LOST_POWER: &str = "lost power";
 const NO_SPACE: &str = "no storage space";
 
-fn was_planned(halt: &Halt) -> bool {
-    let text = halt.to_string();
+fn was_planned(fatal: &FatalError) -> bool {
+    let text = fatal.to_string();
     [LOST_POWER, NO_SPACE, "other error"].iter().any(|cause| text.contains(cause))
 }

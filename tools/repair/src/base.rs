@@ -7,7 +7,7 @@ use retcd_bolt::{Db, Options, ReadTx};
 use retcd_core::Replay;
 use retcd_disk::Disk;
 use retcd_formats::schema::Bucket;
-use retcd_mvcc::{Committed, Ledger};
+use retcd_mvcc::{Committed, OfflineStore};
 
 use crate::verify::audit;
 use crate::{Finding, Result};
@@ -65,15 +65,15 @@ impl Base {
         self.db.applied.index
     }
 
-    pub fn ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::new(Arc::clone(&self.db), None)?)
+    pub fn offline_store(&self) -> Result<OfflineStore> {
+        Ok(OfflineStore::new(Arc::clone(&self.db), None)?)
     }
 
     fn read(origin: Origin, tx: ReadTx, path: &Path) -> Result<(Base, Vec<Finding>)> {
         let base = Base { origin, db: Arc::new(Committed::of(tx, path)?) };
         let tables = &base.db.tables;
         Replay::check_tables(tables)?;
-        let mut flaws = Vec::from_iter(audit(&base.ledger()?)?.into_iter().map(|flaw| flaw.finding));
+        let mut flaws = Vec::from_iter(audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding));
         // A db that has applied nothing may have been caught before etcd made its buckets.
         let is_begun = base.applied() > 0 || base.db.revision > 1 || tables.has_foreign_buckets()?;
         for bucket in Bucket::ALL.into_iter().filter(|_| is_begun) {

@@ -72,11 +72,12 @@ impl<'a> Draft<'a> {
             Ok(())
         })?;
         replay.commit(&mut committer)?;
-        let (ledger, cluster) = replay.finish()?;
+        let (offline_store, cluster) = replay.finish()?;
 
         let known = evidence.term().max(base.db.applied.term.unwrap_or(0)).max(1);
         let term = known.saturating_add(if evidence.remembers_promises() { 0 } else { TERM_MARGIN });
-        let (revision, edits, undecided) = (ledger.revision(), Edits::default(), last + 1..route.reach + 1);
+        let (revision, edits, undecided) =
+            (offline_store.revision(), Edits::default(), last + 1..route.reach + 1);
         Ok(Draft { identity, cluster, revision, term, evidence, dir, committer, edits, undecided })
     }
 

@@ -1,4 +1,4 @@
-use retcd_core::Halt;
+use retcd_core::FatalError;
 use retcd_mvcc::Fault;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -6,7 +6,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Halt(#[from] Halt),
+    FatalError(#[from] FatalError),
     /// What was asked cannot be done with these files.
     #[error("{0}")]
     Impossible(String),
@@ -18,11 +18,11 @@ impl Error {
         use retcd_bolt::Error as Bolt;
         matches!(
             self,
-            Error::Halt(
-                Halt::Disk(_)
-                    | Halt::Wal(retcd_wal::Error::Disk(_))
-                    | Halt::Snap(retcd_snap::Error::Disk(_) | retcd_snap::Error::Db(Bolt::Disk(_)))
-                    | Halt::Store(Fault::Disk(_) | Fault::Db(Bolt::Disk(_)))
+            Error::FatalError(
+                FatalError::Disk(_)
+                    | FatalError::Wal(retcd_wal::Error::Disk(_))
+                    | FatalError::Snap(retcd_snap::Error::Disk(_) | retcd_snap::Error::Db(Bolt::Disk(_)))
+                    | FatalError::Store(Fault::Disk(_) | Fault::Db(Bolt::Disk(_)))
             )
         )
     }
@@ -32,7 +32,7 @@ macro_rules! halts {
     ($($error:ty),*) => {$(
         impl From<$error> for Error {
             fn from(cause: $error) -> Error {
-                Error::Halt(cause.into())
+                Error::FatalError(cause.into())
             }
         }
     )*};

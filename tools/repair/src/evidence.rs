@@ -5,23 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_bolt::Wreck;
-use retcd_core::{BeforeTear, Cluster, DataDir, Halt, Identity, Replay, Settings, Survey};
+use retcd_core::{BeforeTear, Cluster, ClusterEntries, DataDir, FatalError, Identity, Replay, Settings};
 use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
 use retcd_formats::v2store::{self, UserData};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
 use retcd_snap::{SnapName, verify_backup};
-use retcd_wal::{Options, Remains, WoundKind};
+use retcd_wal::{DamageKind, DamagedLog, Options};
 
 use crate::base::{Base, Judged};
 use crate::entries::has_clear_password;
 use crate::roots::{Root, drop_belied, roots};
-use crate::verify::Witness;
+use crate::verify::LoggedPuts;
 use crate::{Error, Finding, Origin, Result, membership};
 
 pub struct Evidence {
     pub(crate) dir: DataDir,
-    pub log: Remains,
+    pub log: DamagedLog,
     pub(crate) requests: Requests,
     /// Newest first.
     pub(crate) snaps: Vec<(SnapName, Result<SnapFile, Finding>)>,
@@ -33,14 +33,14 @@ pub struct Evidence {
 /// What one pass over the readable entries found.
 #[derive(Default)]
 pub(crate) struct Requests {
-    pub survey: Survey,
+    pub cluster_entries: ClusterEntries,
     pub last_v2: u64,
     /// Any but the two that concern the cluster. The health check of etcd 3.4 makes them.
     pub last_v2_of_client: u64,
     /// etcd 3.4 logs them, and each member chooses its own salt.
     pub has_clear_passwords: bool,
     /// The first that is intact, yet cannot be applied.
-    pub first_unknown: Option<Halt>,
+    pub first_unknown: Option<FatalError>,
 }
 
 pub(crate) struct SnapFile {
@@ -68,7 +68,7 @@ impl Evidence {
             .map(|_| DbFile::read(dir, &path))
             .transpose()?;
         let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
-        let (snaps, log) = (snaps.collect::<Result<_>>()?, Remains::read(disk.clone(), dir.wal())?);
+        let (snaps, log) = (snaps.collect::<Result<_>>()?, DamagedLog::read(disk.clone(), dir.wal())?);
         let requests = Requests::of(&log)?;
         let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
         if evidence.has_synced_tear() {
@@ -134,7 +134,7 @@ impl Evidence {
         let (state, Some(last)) = (&self.log.state, self.log.segments.last()) else { return true };
         // A full segment is followed by another at once, and a crash does not shorten a preallocated one.
         let (is_torn, full_bytes) = (
-            self.log.wounds.iter().any(|wound| wound.kind == WoundKind::Torn),
+            self.log.damages.iter().any(|damage| damage.kind == DamageKind::Torn),
             Options::default().segment_bytes,
         );
         let looks_cut = last.used_bytes >= full_bytes || is_torn && last.file_bytes < full_bytes;
@@ -151,7 +151,7 @@ impl Evidence {
     }
 
     pub(crate) fn has_at_most_torn_tail(&self) -> bool {
-        self.log.wounds.iter().all(|wound| wound.kind == WoundKind::Torn) && self.remembers_promises()
+        self.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn) && self.remembers_promises()
     }
 
     /// That of the newest snapshot that the log confirms, or 0.
@@ -243,7 +243,7 @@ impl Evidence {
         let terms = base.db.applied.term.zip(self.log.state.term(base.applied()));
         if !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id))
             || terms.is_some_and(|(stored, logged)| stored != logged)
-            || Witness::around(self, &base.db)?.examine(self, &base.ledger()?)?.is_stranger
+            || LoggedPuts::around(self, &base.db)?.examine(self, &base.offline_store()?)?.is_stranger
         {
             return Err(refuse(
                 "it is of another cluster, or from before a restore; `snapshot restore` takes it",
@@ -257,7 +257,7 @@ impl Evidence {
 }
 
 impl Requests {
-    fn of(log: &Remains) -> Result<Requests> {
+    fn of(log: &DamagedLog) -> Result<Requests> {
         let mut found = Requests::default();
         log.for_each_entry(0..u64::MAX, |entry| {
             let payload = Payload::decode(&entry);
@@ -268,7 +268,7 @@ impl Requests {
                     found.last_v2_of_client = entry.index();
                 }
             }
-            if let Err(unknown) = found.survey.add(&entry) {
+            if let Err(unknown) = found.cluster_entries.add(&entry) {
                 found.first_unknown.get_or_insert(unknown);
             }
             Ok::<(), Error>(())

@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use retcd_bolt::Problem;
-use retcd_core::Halt;
+use retcd_core::FatalError;
 use retcd_mvcc::Fault;
 
 use crate::{Error, Remedy, Result};
@@ -69,15 +69,15 @@ impl Finding {
         let refused = "etcd will not start on it";
         Ok(match error.into() {
             error if error.is_of_disk() => return Err(error),
-            Error::Halt(
-                Halt::Store(Fault::Db(retcd_bolt::Error::Corrupt { problem, .. }))
-                | Halt::Snap(retcd_snap::Error::Db(retcd_bolt::Error::Corrupt { problem, .. })),
+            Error::FatalError(
+                FatalError::Store(Fault::Db(retcd_bolt::Error::Corrupt { problem, .. }))
+                | FatalError::Snap(retcd_snap::Error::Db(retcd_bolt::Error::Corrupt { problem, .. })),
             ) => Finding::of_page(path, problem),
-            Error::Halt(Halt::Store(Fault::BadRow { offset, bucket, cause, .. })) => {
+            Error::FatalError(FatalError::Store(Fault::BadRow { offset, bucket, cause, .. })) => {
                 Finding::damage("db-row", path, format_args!("in bucket {bucket}, {cause}"), refused)
                     .at(offset)
             }
-            Error::Halt(Halt::Snap(retcd_snap::Error::Corrupt { offset, what, .. })) => {
+            Error::FatalError(FatalError::Snap(retcd_snap::Error::Corrupt { offset, what, .. })) => {
                 Finding::damage("file-corrupt", path, what, refused).at(offset)
             }
             other => Finding::damage("file-corrupt", path, other, refused),

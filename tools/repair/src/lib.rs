@@ -22,7 +22,7 @@
 //! let [old, new] = ["/old", "/new"].map(|root| DataDir::new(disk.clone(), root.as_ref(), None));
 //! let identity = Identity { cluster: ClusterId(1), member: MemberId(1) };
 //! let founder = Member { id: identity.member, ..Member::default() };
-//! retcd_core::found(&old, identity, &[founder], EtcdVersion::NEWEST, &Default::default())?;
+//! retcd_core::bootstrap(&old, identity, &[founder], EtcdVersion::NEWEST, &Default::default())?;
 //!
 //! let evidence = Evidence::gather(&old, None)?;
 //! let route = Route::exact(&evidence)?.expect("the log is whole");

@@ -28,9 +28,15 @@ pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
     // The v2 writes that follow are applied to these.
     let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
-    let survey = &evidence.requests.survey;
+    let cluster_entries = &evidence.requests.cluster_entries;
     let learners_max = evidence.settings().learners_max;
-    Ok(survey.cluster_at(Some(db), from, Some((roster, v2_data)), conf_state.as_ref(), learners_max)?)
+    Ok(cluster_entries.cluster_at(
+        Some(db),
+        from,
+        Some((roster, v2_data)),
+        conf_state.as_ref(),
+        learners_max,
+    )?)
 }
 
 /// Corrects the roles in a db's records by what any conf state says of them.
@@ -57,7 +63,11 @@ fn with_roles_known(evidence: &Evidence, db: &Committed, mut roster: Roster) -> 
 
 /// The cluster after the entries through `last`, from that as of `applied`.
 pub(crate) fn later(evidence: &Evidence, mut cluster: Cluster, applied: u64, last: u64) -> Result<Cluster> {
-    evidence.requests.survey.replay(&mut cluster, applied + 1..last + 1, evidence.settings().learners_max)?;
+    evidence.requests.cluster_entries.replay(
+        &mut cluster,
+        applied + 1..last + 1,
+        evidence.settings().learners_max,
+    )?;
     Ok(cluster)
 }
 

@@ -7,7 +7,7 @@ use clap::Args;
 use retcd_core::Reading;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{KeyValueRef, Member};
-use retcd_mvcc::{Fault, KeyMap, Ledger};
+use retcd_mvcc::{Fault, KeyMap, OfflineStore};
 use sha2::{Digest, Sha256};
 
 use super::Globals;
@@ -78,16 +78,21 @@ impl Diff {
     fn compare(&self, globals: &Globals, report: &mut Report) -> Result {
         let read = |path, wal_dir: Option<&Path>| Input::recognise(path, wal_dir)?.read();
         let (a, b) = (read(&self.a, globals.wal_dir.as_deref())?, read(&self.b, self.wal_dir_b.as_deref())?);
-        let revisions = [resolve(&a.ledger, self.rev)?, resolve(&b.ledger, self.rev)?];
-        let bytes = a.ledger.tables().size_bytes().saturating_add(b.ledger.tables().size_bytes());
+        let revisions = [resolve(&a.offline_store, self.rev)?, resolve(&b.offline_store, self.rev)?];
+        let bytes =
+            a.offline_store.tables().size_bytes().saturating_add(b.offline_store.tables().size_bytes());
         let (histories, states) = with_progress("Comparing", bytes.saturating_mul(3), || {
-            let histories = Histories::compare([&a.ledger, &b.ledger], revisions[0].min(revisions[1]))?;
-            Ok::<_, Fault>((histories, [state(&a.ledger, revisions[0])?, state(&b.ledger, revisions[1])?]))
+            let histories =
+                Histories::compare([&a.offline_store, &b.offline_store], revisions[0].min(revisions[1]))?;
+            Ok::<_, Fault>((
+                histories,
+                [state(&a.offline_store, revisions[0])?, state(&b.offline_store, revisions[1])?],
+            ))
         })?;
 
         report.keys(&states)?;
         if self.rev <= 0 {
-            report.tables([&a.ledger, &b.ledger])?;
+            report.tables([&a.offline_store, &b.offline_store])?;
             report.members([&a, &b])?;
         }
         report.histories(histories, revisions)
@@ -95,7 +100,7 @@ impl Diff {
 }
 
 impl Histories {
-    fn compare([a, b]: [&Ledger; 2], last: i64) -> Result<Histories, Fault> {
+    fn compare([a, b]: [&OfflineStore; 2], last: i64) -> Result<Histories, Fault> {
         let floor = a.compacted().max(b.compacted());
         if floor > last {
             return Ok(Histories::DoNotOverlap);
@@ -122,7 +127,7 @@ impl Report<'_> {
         })
     }
 
-    fn tables(&mut self, [a, b]: [&Ledger; 2]) -> Result {
+    fn tables(&mut self, [a, b]: [&OfflineStore; 2]) -> Result {
         for (kind, bucket, message) in [
             ("lease", Bucket::Lease, "leasepb.Lease"),
             ("user", Bucket::AuthUsers, "authpb.User"),
@@ -130,16 +135,16 @@ impl Report<'_> {
         ] {
             let tables = [a.table(bucket)?, b.table(bucket)?];
             for (key, rows) in differing(&tables) {
-                let decode = |ledger: &Ledger, row: Option<&Vec<u8>>| {
+                let decode = |offline_store: &OfflineStore, row: Option<&Vec<u8>>| {
                     let record =
                         row.map(|row| Record::decode(message, row, Style::Inspection).map(Value::from));
-                    record.transpose().map_err(|cause| ledger.tables().bad_row(bucket, key, cause))
+                    record.transpose().map_err(|cause| offline_store.tables().bad_row(bucket, key, cause))
                 };
                 self.difference(kind, Record::default(), [decode(a, rows[0])?, decode(b, rows[1])?])?;
             }
         }
-        let is_enabled = |ledger: &Ledger| {
-            ledger
+        let is_enabled = |offline_store: &OfflineStore| {
+            offline_store
                 .table(Bucket::Auth)
                 .map(|auth| auth.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
         };
@@ -192,8 +197,8 @@ impl Report<'_> {
     }
 }
 
-fn state(ledger: &Ledger, revision: i64) -> Result<State, Fault> {
-    ledger.describe_keys(Keys::with_prefix(None).range(), revision, |row| Summary {
+fn state(offline_store: &OfflineStore, revision: i64) -> Result<State, Fault> {
+    offline_store.describe_keys(Keys::with_prefix(None).range(), revision, |row| Summary {
         fields: KeyValueRef { key: &[], value: &[], ..row.fields },
         value: fingerprint(&[row.fields.value]),
     })
@@ -217,9 +222,13 @@ fn differing<K: Ord, V: PartialEq>(
 }
 
 /// The revision and the fingerprint of each row above `floor`, up to `last`.
-fn rows_between(ledger: &Ledger, floor: i64, last: i64) -> Result<Vec<(i64, Fingerprint)>, Fault> {
+fn rows_between(
+    offline_store: &OfflineStore,
+    floor: i64,
+    last: i64,
+) -> Result<Vec<(i64, Fingerprint)>, Fault> {
     let mut rows = Vec::new();
-    ledger.for_each_row(|row| {
+    offline_store.for_each_row(|row| {
         if floor < row.main() && row.main() <= last {
             rows.push((row.main(), fingerprint(&[&row.key.encode(), row.encoded])));
         }

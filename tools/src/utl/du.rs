@@ -48,11 +48,12 @@ struct Usage {
 impl Du {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let ledger = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.ledger;
+        let offline_store =
+            Input::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.offline_store;
         let (mut groups, mut all) = (BTreeMap::<Vec<u8>, Usage>::new(), Usage::default());
-        let db_bytes = ledger.tables().size_bytes();
+        let db_bytes = offline_store.tables().size_bytes();
         let in_use_bytes = with_progress("Measuring", db_bytes.saturating_mul(3), || {
-            let counted = ledger.sift(ledger.revision(), |row, is_live| {
+            let counted = offline_store.sift(offline_store.revision(), |row, is_live| {
                 all.add(row, is_live);
                 let Some(group) = self.group_of(row.fields.key) else { return };
                 match groups.get_mut(group) {
@@ -60,7 +61,7 @@ impl Du {
                     None => groups.entry(group.to_vec()).or_default().add(row, is_live),
                 }
             });
-            counted.map(|()| ledger.tables().in_use_bytes())
+            counted.map(|()| offline_store.tables().in_use_bytes())
         })?;
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, usage)| Reverse(usage.live_bytes + usage.history_bytes));

@@ -23,13 +23,14 @@ pub(super) struct HashKv {
 
 impl HashKv {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
-        let ledger = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger;
+        let offline_store = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
         // etcd hashes no row at all for a negative revision.
-        let revision = if self.rev < 0 { self.rev } else { resolve(&ledger, self.rev)? };
-        let passes = if ledger.compacted() < 0 { 1 } else { 2 };
-        let hash = with_progress("Hashing", ledger.tables().size_bytes().saturating_mul(passes), || {
-            ledger.hash_kv(revision)
-        })?;
+        let revision = if self.rev < 0 { self.rev } else { resolve(&offline_store, self.rev)? };
+        let passes = if offline_store.compacted() < 0 { 1 } else { 2 };
+        let hash =
+            with_progress("Hashing", offline_store.tables().size_bytes().saturating_mul(passes), || {
+                offline_store.hash_kv(revision)
+            })?;
         out.figures(&[
             Figure::new(["HASH", "Hash", "hash"], hash.hash),
             Figure::new(["HASH REVISION", "Hash revision", "hashRevision"], hash.revision),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use clap::Args;
 use retcd_formats::schema::Bucket;
 use retcd_formats::{KeyRange, KeyValueRef, LeaseId, leasepb, prefix_end};
-use retcd_mvcc::{Ledger, Row};
+use retcd_mvcc::{OfflineStore, Row};
 
 use super::input::{Input, resolve};
 use super::output::{Output, warning};
@@ -84,10 +84,10 @@ pub(super) struct Keys {
 impl Get {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let (ledger, keys) = self.selection.open(globals)?;
-        let revision = resolve(&ledger, self.rev)?;
-        scanning(&ledger, 2, || {
-            ledger.for_each_key(keys.range(), revision, |row| match self.print_value_only {
+        let (offline_store, keys) = self.selection.open(globals)?;
+        let revision = resolve(&offline_store, self.rev)?;
+        scanning(&offline_store, 2, || {
+            offline_store.for_each_key(keys.range(), revision, |row| match self.print_value_only {
                 true => out.bytes(row.fields.value),
                 false => out.record(self.selection.describe(row, out.is_json())),
             })
@@ -98,16 +98,16 @@ impl Get {
 impl History {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let (ledger, keys) = self.selection.open(globals)?;
-        let revisions = self.since..=resolve(&ledger, self.rev)?;
-        if self.since.max(1) < ledger.compacted() {
+        let (offline_store, keys) = self.selection.open(globals)?;
+        let revisions = self.since..=resolve(&offline_store, self.rev)?;
+        if self.since.max(1) < offline_store.compacted() {
             warning(format_args!(
                 "changes before revision {} may be gone: it was compacted",
-                ledger.compacted()
+                offline_store.compacted()
             ));
         }
-        scanning(&ledger, 1, || {
-            ledger.for_each_row(|row| {
+        scanning(&offline_store, 1, || {
+            offline_store.for_each_row(|row| {
                 if !revisions.contains(&row.main()) || !keys.range().contains(row.fields.key) {
                     return Ok(());
                 }
@@ -126,18 +126,18 @@ impl History {
 impl Export {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let ledger = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger;
-        let revision = resolve(&ledger, self.rev)?;
+        let offline_store = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
+        let revision = resolve(&offline_store, self.rev)?;
         let mut ttl_secs = BTreeMap::new();
-        for (key, value) in ledger.table(Bucket::Lease)? {
+        for (key, value) in offline_store.table(Bucket::Lease)? {
             let lease = retcd_formats::decode::<leasepb::Lease>("a lease", &*value);
-            let lease = lease.map_err(|cause| ledger.tables().bad_row(Bucket::Lease, &key, cause))?;
+            let lease = lease.map_err(|cause| offline_store.tables().bad_row(Bucket::Lease, &key, cause))?;
             ttl_secs.insert(LeaseId(lease.id), lease.ttl);
         }
         let ranges = self.ranges();
-        scanning(&ledger, 2 * ranges.len() as u64, || {
+        scanning(&offline_store, 2 * ranges.len() as u64, || {
             ranges.iter().try_for_each(|keys| {
-                ledger.for_each_key(keys.range(), revision, |Row { fields, .. }| {
+                offline_store.for_each_key(keys.range(), revision, |Row { fields, .. }| {
                     let record = Record::default().with("key", fields.key).and(facts(fields));
                     let record = record.with_some("lease_ttl", ttl_secs.get(&fields.lease).copied());
                     out.line(record.with("value", fields.value).to_json())
@@ -159,7 +159,7 @@ impl Export {
 }
 
 impl Selection {
-    fn open(&self, globals: &Globals) -> Result<(Ledger, Keys)> {
+    fn open(&self, globals: &Globals) -> Result<(OfflineStore, Keys)> {
         let keys = match &self.end {
             Some(end) => Keys::new(self.key.as_bytes(), end.as_bytes()),
             None if self.prefix => Keys::with_prefix(Some(&self.key)),
@@ -171,7 +171,7 @@ impl Selection {
             }
             None => Keys::new(self.key.as_bytes(), b""),
         };
-        Ok((Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.ledger, keys))
+        Ok((Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store, keys))
     }
 
     /// People get a Kubernetes object in place of its bytes, and scripts get both.
@@ -212,6 +212,6 @@ pub(super) fn facts(fields: &KeyValueRef<'_>) -> Record {
         .with_some("lease", (fields.lease != LeaseId::NONE).then(|| Value::id(fields.lease.0 as u64)))
 }
 
-fn scanning(ledger: &Ledger, passes: u64, work: impl FnOnce() -> Result<(), Failure>) -> Result {
-    with_progress_beside_output("Reading", passes.saturating_mul(ledger.tables().size_bytes()), work)
+fn scanning(offline_store: &OfflineStore, passes: u64, work: impl FnOnce() -> Result<(), Failure>) -> Result {
+    with_progress_beside_output("Reading", passes.saturating_mul(offline_store.tables().size_bytes()), work)
 }

@@ -112,7 +112,7 @@ fn version_needed_by_log(dir: &Path) -> Result<Version> {
     while !indexes.is_empty() {
         for entry in log.entries(indexes.clone(), CHUNK_BYTES)? {
             let (index, bad_entry) =
-                (entry.index(), |index, cause| retcd_core::Halt::BadEntry { index, cause });
+                (entry.index(), |index, cause| retcd_core::FatalError::BadEntry { index, cause });
             if let Payload::Request(LoggedRequest {
                 admin: Some(Admin::DowngradeVersionTest(test)), ..
             }) = Payload::decode(&entry).map_err(|cause| bad_entry(index, cause))?

@@ -15,12 +15,14 @@ use retcd_mvcc::Committed;
 
 use self::machine::{Circumstances, Machine, Outcome};
 use self::peer_roll::PeerRoll;
-use crate::{Board, Cluster, Halt, Notice, Outbox, RaftInput, Request, Settings, Stage, StorageInput, Work};
+use crate::{
+    BackendInput, Cluster, FatalError, Notice, Outbox, RaftInput, Request, Settings, SharedState, Stage, Work,
+};
 
 /// Apply pauses while the committer has this much to write.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
 /// How often a compaction that waits for readers looks again.
-const TIDY_RETRY: Duration = Duration::from_millis(50);
+const COMPACTION_RETRY: Duration = Duration::from_millis(50);
 /// How often apply looks whether it still has to wait for peers.
 const PEERS_RETRY: Duration = Duration::from_millis(50);
 
@@ -32,17 +34,17 @@ pub enum ApplyInput {
     Install(raftpb::Snapshot),
     /// Fill this message with a snapshot, and have it sent.
     SendSnapshot(Box<raftpb::Message>),
-    /// Passed on to storage behind everything that is applied so far.
+    /// Passed on to the backend behind everything that is applied so far.
     Request(Request),
     /// A peer has connected, and said what it runs.
     PeerProgram(MemberId, Program),
     Stop,
-    /// From storage: the db has moved on, and holds `bytes` more of the batches.
+    /// From the backend: the db has moved on, and holds `bytes` more of the batches.
     Committed {
         base: Arc<Committed>,
         bytes: usize,
     },
-    /// From storage: the db of the snapshot is in place.
+    /// From the backend: the db of the snapshot is in place.
     Installed {
         base: Arc<Committed>,
         snapshot: raftpb::Snapshot,
@@ -51,7 +53,7 @@ pub enum ApplyInput {
 
 pub struct Applier {
     machine: Machine,
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     settings: Settings,
     seeds: fastrand::Rng,
     peers: PeerRoll,
@@ -61,16 +63,16 @@ pub struct Applier {
     wait: Option<Wait>,
     leading_term: Option<u64>,
     last_snapshot: (u64, Option<Duration>),
-    next_tidy: Option<Duration>,
+    next_compaction_step: Option<Duration>,
 }
 
 /// Why no further entry is applied for now.
 enum Wait {
-    /// Storage is putting the db of a snapshot in place.
+    /// The backend is putting the db of a snapshot in place.
     Install,
     /// The next entry is contested, and peers may still say what they run.
     Peers { next_look: Duration },
-    /// Storage is committing a batch with a contested entry.
+    /// The backend is committing a batch with a contested entry.
     Commit(AppliedBatch),
 }
 
@@ -84,7 +86,7 @@ struct AppliedBatch {
 impl Stage for Applier {
     type Input = ApplyInput;
 
-    fn step(&mut self, inputs: Vec<ApplyInput>, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn step(&mut self, inputs: Vec<ApplyInput>, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         let mut rebased = false;
         for input in inputs {
             match input {
@@ -96,7 +98,7 @@ impl Stage for Applier {
                 ApplyInput::Installed { base, snapshot } => self.finish_install(base, &snapshot, now, out)?,
                 ApplyInput::PeerProgram(member, program) => {
                     self.peers.note(member, program);
-                    self.board.post_peer_programs(self.peers.so_far().clone());
+                    self.shared.post_peer_programs(self.peers.so_far().clone());
                 }
                 input => self.backlog.push_back(input),
             }
@@ -109,28 +111,30 @@ impl Stage for Applier {
         }
         if matches!(self.wait, Some(Wait::Commit(_))) {
             // Both would publish the state.
-            self.next_tidy = None;
+            self.next_compaction_step = None;
             return Ok(());
         }
         let is_installing = matches!(self.wait, Some(Wait::Install));
-        let tidied = !is_installing && self.machine.store.tidy(now, self.machine.cluster.rules());
-        if tidied {
+        let has_compacted = !is_installing
+            && self.machine.store.advance_compaction(now, self.machine.cluster.effective_version());
+        if has_compacted {
             self.stage_batch(out);
         }
-        if tidied || rebased {
+        if has_compacted || rebased {
             self.publish(out)?;
         }
-        let pause = if tidied { Duration::ZERO } else { TIDY_RETRY };
-        self.next_tidy = self.machine.store.is_untidy().then_some(now + pause);
+        let pause = if has_compacted { Duration::ZERO } else { COMPACTION_RETRY };
+        self.next_compaction_step = self.machine.store.has_compaction_work().then_some(now + pause);
         Ok(())
     }
 
     fn deadline(&self) -> Option<Duration> {
         match self.wait {
-            Some(Wait::Peers { next_look }) => {
-                Some(self.next_tidy.map_or(next_look, |tidy| tidy.min(next_look)))
-            }
-            _ => self.next_tidy,
+            Some(Wait::Peers { next_look }) => Some(
+                self.next_compaction_step
+                    .map_or(next_look, |advance_compaction| advance_compaction.min(next_look)),
+            ),
+            _ => self.next_compaction_step,
         }
     }
 }
@@ -138,15 +142,15 @@ impl Stage for Applier {
 impl Applier {
     pub(crate) fn new(
         machine: Machine,
-        board: Arc<Board>,
+        shared: Arc<SharedState>,
         settings: &Settings,
         snapshot_index: u64,
         seed: u64,
     ) -> Applier {
         Applier {
             machine,
-            peers: PeerRoll::new(board.identity.member, 2 * settings.election_timeout()),
-            board,
+            peers: PeerRoll::new(shared.identity.member, 2 * settings.election_timeout()),
+            shared,
             settings: settings.clone(),
             seeds: fastrand::Rng::with_seed(seed),
             backlog: VecDeque::new(),
@@ -154,11 +158,11 @@ impl Applier {
             wait: None,
             leading_term: None,
             last_snapshot: (snapshot_index, None),
-            next_tidy: Some(Duration::ZERO),
+            next_compaction_step: Some(Duration::ZERO),
         }
     }
 
-    fn handle(&mut self, input: ApplyInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn handle(&mut self, input: ApplyInput, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         match input {
             ApplyInput::Entries(entries) => self.apply(entries, now, out)?,
             ApplyInput::Leading(term) => {
@@ -175,18 +179,18 @@ impl Applier {
                     "applying snapshot"
                 );
                 self.wait = Some(Wait::Install);
-                self.board.post_installing(true);
-                out.storage.push(StorageInput::Install(snapshot));
+                self.shared.post_installing(true);
+                out.backend.push(BackendInput::Install(snapshot));
             }
             ApplyInput::SendSnapshot(mut message) => {
                 message.snapshot = Some(self.machine.snapshot());
-                out.storage.push(StorageInput::SendSnapshot(message));
+                out.backend.push(BackendInput::SendSnapshot(message));
             }
-            ApplyInput::Request(request) => out.storage.push(StorageInput::Request(request)),
+            ApplyInput::Request(request) => out.backend.push(BackendInput::Request(request)),
             ApplyInput::Stop => {
                 // With nothing after the last snapshot, any etcd that could open the dir before still can.
                 self.snapshot(now, out);
-                out.storage.push(StorageInput::Stop);
+                out.backend.push(BackendInput::Stop);
             }
             ApplyInput::Committed { .. } | ApplyInput::Installed { .. } | ApplyInput::PeerProgram(..) => {
                 unreachable!("these never wait")
@@ -195,7 +199,7 @@ impl Applier {
         Ok(())
     }
 
-    fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         let is_committed = || self.machine.store.view().committed().applied.index >= self.machine.index;
         match self.wait.take() {
             Some(Wait::Commit(batch)) if is_committed() => self.expose(batch, now, out)?,
@@ -206,7 +210,7 @@ impl Applier {
                 self.backlog.retain(|input| !matches!(input, ApplyInput::Entries(_)));
             }
             Some(Wait::Peers { .. }) => {
-                let has_leader = self.board.leader().is_some();
+                let has_leader = self.shared.leader().is_some();
                 if !self.peers.try_settle(&self.machine.cluster.roster, has_leader, now) {
                     self.wait = Some(Wait::Peers { next_look: now + PEERS_RETRY });
                 }
@@ -221,9 +225,12 @@ impl Applier {
         mut entries: Vec<raftpb::Entry>,
         now: Duration,
         out: &mut Outbox,
-    ) -> Result<(), Halt> {
-        let circumstances =
-            Circumstances { stamp: Some(self.board.stamp()), peers: self.peers.settled(), now };
+    ) -> Result<(), FatalError> {
+        let circumstances = Circumstances {
+            header_fields: Some(self.shared.header_fields()),
+            peers: self.peers.settled(),
+            now,
+        };
         let version_before = self.machine.cluster.version();
         let contested_before = self.machine.contested;
         let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
@@ -252,7 +259,7 @@ impl Applier {
                     break;
                 }
             };
-            if circumstances.stamp_for(id).is_some() {
+            if circumstances.header_fields_for(id).is_some() {
                 batch.answers.push(Notice::Answer { id, index: entry.index, result });
             }
         }
@@ -260,7 +267,7 @@ impl Applier {
         self.stage_batch(out);
 
         if self.machine.contested != contested_before {
-            out.storage.push(StorageInput::Commit);
+            out.backend.push(BackendInput::Commit);
             self.wait = Some(Wait::Commit(batch));
             return Ok(());
         }
@@ -272,7 +279,7 @@ impl Applier {
         self.expose(batch, now, out)
     }
 
-    fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         out.notices.append(&mut batch.answers);
         self.publish(out)?;
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
@@ -293,12 +300,12 @@ impl Applier {
     fn stage_batch(&mut self, out: &mut Outbox) {
         let batch = self.machine.seal();
         self.overlay_bytes += batch.size_bytes();
-        out.storage.push(StorageInput::Batch(batch));
+        out.backend.push(BackendInput::Batch(batch));
     }
 
-    fn publish(&self, out: &mut Outbox) -> Result<(), Halt> {
+    fn publish(&self, out: &mut Outbox) -> Result<(), FatalError> {
         let state = self.machine.state();
-        self.board.watches.advance(Arc::clone(&state.view), || self.board.publish(state))?;
+        self.shared.watches.advance(Arc::clone(&state.view), || self.shared.publish(state))?;
         out.notices.push(Notice::Published);
         Ok(())
     }
@@ -307,14 +314,14 @@ impl Applier {
         // A joiner that has not yet reached a voter in the log has nothing that Raft could restart from.
         if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.roster.members.is_empty() {
             tracing::info!(
-                "local-member-id" = %self.board.identity.member,
+                "local-member-id" = %self.shared.identity.member,
                 "local-member-applied-index" = self.machine.index,
                 "local-member-snapshot-index" = self.last_snapshot.0,
                 "local-member-snapshot-count" = self.settings.snapshot_entries,
                 "triggering snapshot"
             );
             self.last_snapshot = (self.machine.index, Some(now));
-            out.storage.push(StorageInput::SaveSnapshot(self.machine.snapshot()));
+            out.backend.push(BackendInput::SaveSnapshot(self.machine.snapshot()));
         }
     }
 
@@ -324,13 +331,13 @@ impl Applier {
         snapshot: &raftpb::Snapshot,
         now: Duration,
         out: &mut Outbox,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FatalError> {
         let metadata = snapshot.metadata.clone().unwrap_or_default();
         let index = metadata.index();
-        let v2 = v2store::parse(snapshot.data()).map_err(|cause| Halt::BadSnapshot { index, cause })?;
+        let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
         let stored = Cluster::load(&base.tables, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
-        let tally = self.machine.store.tally;
+        let counters = self.machine.store.counters;
         self.machine.store.pins().retire(self.machine.store.view());
         let contested = self.machine.contested;
         let alarms = Arc::clone(&self.machine.alarms);
@@ -339,28 +346,28 @@ impl Applier {
             base,
             cluster,
             metadata.term(),
-            self.board.tokens.clone(),
+            self.shared.tokens.clone(),
             &self.settings,
             self.seeds.u64(..),
         )?;
-        self.machine.store.tally = tally;
+        self.machine.store.counters = counters;
         self.machine.contested = contested;
         if self.machine.alarms.list(0) == alarms.list(0) {
             self.machine.alarms = alarms;
         }
         self.wait = None;
-        self.board.post_installing(false);
+        self.shared.post_installing(false);
         self.overlay_bytes = 0;
         self.last_snapshot = (index, Some(now));
         // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been
         // deleted and added again. Each such entry raises the auth revision. Clients just log in again.
         if self.machine.auth.revision() != auth_revision {
-            self.board.tokens.revoke(|_| true);
+            self.shared.tokens.revoke(|_| true);
         }
 
         self.stage_batch(out);
         let state = self.machine.state();
-        self.board.watches.jump(Arc::clone(&state.view), || self.board.publish(state));
+        self.shared.watches.jump(Arc::clone(&state.view), || self.shared.publish(state));
         out.notices.push(Notice::Published);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
         tracing::info!(

@@ -1,4 +1,4 @@
-//! Defragmenting a db that is in use: a piece in each step of the storage stage, between its commits.
+//! Defragmenting a db that is in use: a piece in each step of the backend stage, between its commits.
 //! Writes are answered from the log and read from the overlay, so none waits for a piece or the swap.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use retcd_disk::{Access, Disk, Unlinked};
 use retcd_mvcc::{Committed, Committer, Defragmentation};
 
 use super::STAGED_BYTES_MAX;
-use crate::{ApplyInput, Halt, Outbox, Request, Settings};
+use crate::{ApplyInput, FatalError, Outbox, Request, Settings};
 
 /// By then the views of the old file are gone.
 const RETIREMENT: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub(crate) struct Defragmenter {
     retired: Option<Retired>,
 }
 
-/// The db that was swapped out. Unmapping and freeing it fall to storage, not to its last reader.
+/// The db that was swapped out. Unmapping and freeing it fall to the backend, not to its last reader.
 struct Retired {
     due: Duration,
     db: Option<Arc<Committed>>,
@@ -79,7 +79,12 @@ impl Defragmenter {
         }
     }
 
-    pub fn step(&mut self, committer: &mut Committer, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    pub fn step(
+        &mut self,
+        committer: &mut Committer,
+        now: Duration,
+        out: &mut Outbox,
+    ) -> Result<(), FatalError> {
         self.retired.take_if(|retired| retired.due <= now && !retired.release(now));
         if self.waiting.is_empty() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The storage stage: the one ordered queue of everything that touches the db and the snap folder.
+//! The backend stage: the one ordered queue of everything that touches the db and the snap folder.
 
 mod defragmenter;
 
@@ -9,12 +9,12 @@ use retcd_mvcc::{Batch, Committer, Tables};
 use retcd_snap::SnapName;
 
 use self::defragmenter::Defragmenter;
-use crate::{ApplyInput, DataDir, Halt, Notice, Outbox, RaftInput, Settings, Stage, Work};
+use crate::{ApplyInput, DataDir, FatalError, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
 /// A commit is due at this many bytes, well before apply would have to pause.
 pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
 
-pub enum StorageInput {
+pub enum BackendInput {
     Batch(Batch),
     /// Commit the batches so far at once.
     Commit,
@@ -33,7 +33,7 @@ pub enum Request {
     Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
 }
 
-pub struct Storage {
+pub struct Backend {
     committer: Committer,
     dir: DataDir,
     settings: Settings,
@@ -50,10 +50,10 @@ struct Staged {
     rows: usize,
 }
 
-impl Stage for Storage {
-    type Input = StorageInput;
+impl Stage for Backend {
+    type Input = BackendInput;
 
-    fn step(&mut self, inputs: Vec<StorageInput>, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn step(&mut self, inputs: Vec<BackendInput>, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         for input in inputs {
             if self.stopped {
                 return Ok(());
@@ -77,11 +77,11 @@ impl Stage for Storage {
     }
 }
 
-impl Storage {
-    pub(crate) fn new(committer: Committer, dir: DataDir, settings: &Settings) -> Storage {
+impl Backend {
+    pub(crate) fn new(committer: Committer, dir: DataDir, settings: &Settings) -> Backend {
         let (staged, next_sweep) = Default::default();
         let defragmenter = Defragmenter::new(dir.disk().clone(), settings);
-        Storage {
+        Backend {
             committer,
             dir,
             settings: settings.clone(),
@@ -97,31 +97,31 @@ impl Storage {
         self.staged.due.into_iter().chain(sweep).min().filter(|_| !self.stopped)
     }
 
-    fn handle(&mut self, input: StorageInput, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn handle(&mut self, input: BackendInput, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         // Every other input needs a db that holds all the batches before it.
-        if !matches!(input, StorageInput::Batch(_) | StorageInput::Install(_)) && self.committer.has_staged()
+        if !matches!(input, BackendInput::Batch(_) | BackendInput::Install(_)) && self.committer.has_staged()
         {
             self.commit(0, out)?;
         }
         match input {
-            StorageInput::Batch(batch) => {
+            BackendInput::Batch(batch) => {
                 self.staged.due.get_or_insert(now + self.settings.commit_interval);
                 self.staged.bytes += batch.size_bytes();
                 self.staged.rows += batch.row_count();
                 self.committer.stage(batch);
             }
-            StorageInput::Commit => {}
-            StorageInput::SaveSnapshot(snapshot) => {
+            BackendInput::Commit => {}
+            BackendInput::SaveSnapshot(snapshot) => {
                 self.dir.snaps().save(&snapshot)?;
                 tracing::info!("snapshot-index" = SnapName::of(&snapshot).index, "saved snapshot to disk");
                 self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;
                 out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
                 out.notices.push(Notice::Did(Work::Snapshot));
             }
-            StorageInput::SendSnapshot(message) => {
+            BackendInput::SendSnapshot(message) => {
                 out.notices.push(Notice::SendSnapshot { message, db: self.committer.read()? })
             }
-            StorageInput::Install(snapshot) => {
+            BackendInput::Install(snapshot) => {
                 let (snaps, index) = (self.dir.snaps(), SnapName::of(&snapshot).index);
                 // It begins again on the new db.
                 self.defragmenter.drop_copy(&mut self.committer);
@@ -131,20 +131,20 @@ impl Storage {
                 self.staged = Staged::default();
                 out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
             }
-            StorageInput::Request(Request::Flush(reply)) => {
+            BackendInput::Request(Request::Flush(reply)) => {
                 reply(self.committer.read()?, self.committer.committed().revision)
             }
-            StorageInput::Request(Request::Defragment(reply)) => self.defragmenter.request(reply),
-            StorageInput::Stop => {
+            BackendInput::Request(Request::Defragment(reply)) => self.defragmenter.request(reply),
+            BackendInput::Stop => {
                 self.defragmenter.drop_copy(&mut self.committer);
                 self.stopped = true;
-                out.raft.push(RaftInput::StorageStopped);
+                out.raft.push(RaftInput::BackendStopped);
             }
         }
         Ok(())
     }
 
-    fn commit(&mut self, sweep_rows_max: usize, out: &mut Outbox) -> Result<(), Halt> {
+    fn commit(&mut self, sweep_rows_max: usize, out: &mut Outbox) -> Result<(), FatalError> {
         let swept = self.committer.commit(sweep_rows_max)?;
         let bytes = std::mem::take(&mut self.staged).bytes;
         self.defragmenter.note_commit(bytes);

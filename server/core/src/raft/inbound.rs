@@ -6,16 +6,16 @@ use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
 use retcd_formats::{MemberId, Payload, raftpb};
 
-use super::{Consensus, UNAPPLIED_BYTES_MAX, convert};
-use crate::Halt;
+use super::{RaftNode, UNAPPLIED_BYTES_MAX, convert};
+use crate::FatalError;
 
 /// Far beyond any real term or index, and far from overflowing.
 const NUMBER_MAX: u64 = 1 << 62;
 const READ_TAG_BYTES: usize = 8;
 const HELD_READS_MAX: usize = 4096;
 
-impl Consensus {
-    pub(super) fn receive(&mut self, message: raftpb::Message) -> Result<(), Halt> {
+impl RaftNode {
+    pub(super) fn receive(&mut self, message: raftpb::Message) -> Result<(), FatalError> {
         let (from, kind) = (MemberId(message.from()), message.r#type());
         let converted =
             self.screen(&message).and_then(|()| convert::message_in(message).ok_or("no peer may send it"));
@@ -31,8 +31,8 @@ impl Consensus {
             MessageType::MsgHeartbeat
                 if message.term >= raft.term && message.commit > raft.raft_log.last_index() =>
             {
-                let (member, last) = (self.board.identity.member, raft.raft_log.last_index());
-                return Err(Halt::LogWentBack { member, commit: message.commit, last });
+                let (member, last) = (self.shared.identity.member, raft.raft_log.last_index());
+                return Err(FatalError::LogWentBack { member, commit: message.commit, last });
             }
             MessageType::MsgPropose if is_full => {}
             // The leader tries again, by when apply has made room. With nothing to apply, only an
@@ -128,7 +128,7 @@ impl Consensus {
     }
 }
 
-/// Takes off what [`Consensus::step_read`] put on.
+/// Takes off what [`RaftNode::step_read`] put on.
 pub(super) fn untag_read(response: &mut eraftpb::Message) {
     if let Some(entry) = response.entries.first_mut() {
         entry.data = entry.data.slice(READ_TAG_BYTES.min(entry.data.len())..);

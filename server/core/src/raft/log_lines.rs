@@ -8,7 +8,7 @@ use raft::eraftpb::{Message, MessageType};
 use retcd_formats::{MemberId, raftpb};
 use tracing::{info, warn};
 
-use super::Consensus;
+use super::RaftNode;
 
 /// Why Raft is stepped.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ struct Before {
     transferee: Option<u64>,
     messages: usize,
     /// The votes for and against, while this member campaigns.
-    tally: Option<(usize, usize)>,
+    counters: Option<(usize, usize)>,
     snapshot_index: Option<u64>,
 }
 
@@ -56,9 +56,9 @@ impl Cause {
     }
 }
 
-impl Consensus {
+impl RaftNode {
     /// Runs a step that may change a role, a vote or the leader, and logs what it did.
-    pub(super) fn logging<T>(&mut self, cause: Cause, step: impl FnOnce(&mut Consensus) -> T) -> T {
+    pub(super) fn logging<T>(&mut self, cause: Cause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
         let raft = &self.node.raft;
         let is_campaigning = matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate);
         let before = Before {
@@ -68,7 +68,7 @@ impl Consensus {
             vote: raft.vote,
             transferee: raft.lead_transferee,
             messages: raft.msgs.len(),
-            tally: is_campaigning
+            counters: is_campaigning
                 .then(|| raft.prs().tally_votes())
                 .map(|(granted, rejected, _)| (granted, rejected)),
             snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().index),
@@ -84,7 +84,7 @@ impl Consensus {
     }
 
     pub(super) fn log_start(&self) {
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let log = &raft.raft_log;
         let mut voters = raft.prs().conf().to_conf_state().voters;
         voters.sort_unstable();
@@ -107,7 +107,7 @@ impl Consensus {
             ids.sort_unstable();
             Vec::from_iter(ids.iter().map(u64::to_string)).join(" ")
         };
-        let (own, state) = (self.board.identity.member, self.node.raft.prs().conf().to_conf_state());
+        let (own, state) = (self.shared.identity.member, self.node.raft.prs().conf().to_conf_state());
         let learners = match state.learners.is_empty() {
             true => String::new(),
             false => format!(" learners=({})", list(state.learners)),
@@ -117,7 +117,7 @@ impl Consensus {
 
     /// `request` is what Raft drops for that reason.
     pub(super) fn log_if_leaderless(&self, request: &str) {
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         if raft.leader_id == raft::INVALID_ID {
             info!("{own} no leader at term {}; dropping {request}", raft.term);
         }
@@ -125,7 +125,7 @@ impl Consensus {
 
     fn log_received(&self, received: Received, before: &Before) {
         use raftpb::MessageType::*;
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let Received { kind, from, term, .. } = received;
         let name = kind.as_str_name();
         let is_granted_pre_vote = kind == MsgPreVoteResp && !received.is_rejection;
@@ -149,7 +149,7 @@ impl Consensus {
     }
 
     fn log_vote(&self, request: Received, before: &Before) {
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let Received { kind, from, log_term, index, .. } = request;
         let (name, term) = (kind.as_str_name(), raft.term);
         let vote = MemberId(if term == before.term { before.vote } else { 0 });
@@ -175,8 +175,8 @@ impl Consensus {
     }
 
     fn log_tally(&self, answer: Received, before: &Before) {
-        let (own, from, name) = (self.board.identity.member, answer.from, answer.kind.as_str_name());
-        let (mut granted, mut rejected) = before.tally.unwrap_or_default();
+        let (own, from, name) = (self.shared.identity.member, answer.from, answer.kind.as_str_name());
+        let (mut granted, mut rejected) = before.counters.unwrap_or_default();
         if answer.is_rejection {
             rejected += 1;
             info!("remote-peer-id" = %from, "{own} received {name} rejection from {from} at term {}", before.term);
@@ -190,7 +190,7 @@ impl Consensus {
     fn log_restore(&self, before: &Before) {
         let Some(snapshot) = self.node.snap().map(|snapshot| snapshot.get_metadata()) else { return };
         if Some(snapshot.index) != before.snapshot_index {
-            let (own, commit) = (self.board.identity.member, self.node.raft.raft_log.committed);
+            let (own, commit) = (self.shared.identity.member, self.node.raft.raft_log.committed);
             self.log_configuration();
             info!(
                 "{own} [commit: {commit}] restored snapshot [index: {}, term: {}]",
@@ -200,7 +200,7 @@ impl Consensus {
     }
 
     fn log_role(&self, cause: Cause, before: &Before) {
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         if let Some(heir) = raft.lead_transferee.filter(|heir| Some(*heir) != before.transferee).map(MemberId)
         {
             info!("transferee-member-id" = %heir, "{own} [term {}] starts to transfer leadership to {heir}", raft.term);
@@ -224,7 +224,7 @@ impl Consensus {
     }
 
     fn log_sent(&self, cause: Cause, before: &Before) {
-        let (term, own) = (self.node.raft.term, self.board.identity.member);
+        let (term, own) = (self.node.raft.term, self.shared.identity.member);
         for message in self.sent_since(before) {
             let to = MemberId(message.to);
             if is_vote_request(message) {
@@ -245,7 +245,7 @@ impl Consensus {
     }
 
     fn log_leader(&self, cause: Cause, before: &Before) {
-        let (raft, own) = (&self.node.raft, self.board.identity.member);
+        let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let (old, new, term) = (MemberId(before.leader), MemberId(raft.leader_id), raft.term);
         if old == new {
             return;

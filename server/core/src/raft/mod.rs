@@ -21,11 +21,11 @@ use retcd_formats::{Dialect, MemberChange, MemberId, Refusal};
 use self::log::Log;
 use self::log_lines::Cause;
 use self::ready::Unsynced;
-use crate::{ApplyInput, Board, Halt, JournalInput, Notice, Outbox, Settings, Stage};
+use crate::{ApplyInput, FatalError, Notice, Outbox, Settings, SharedState, Stage, WalWriterInput};
 
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 const INFLIGHT_MESSAGES_MAX: usize = 512;
-/// Past this, new entries are turned away. It bounds the queues of the journal and of apply too.
+/// Past this, new entries are turned away. It bounds the queues of the WAL writer and of apply too.
 const UNAPPLIED_BYTES_MAX: usize = 256 << 20;
 /// Entries that a follower lacks stay in memory up to this, and are then read back from the WAL.
 const RECENT_BYTES_MAX: usize = 32 << 20;
@@ -65,7 +65,7 @@ pub enum RaftInput {
         changes: Vec<MemberChange>,
     },
     SnapshotSaved(raftpb::SnapshotMetadata),
-    StorageStopped,
+    BackendStopped,
 }
 
 /// The last entry that each member is known to have.
@@ -89,17 +89,17 @@ pub(crate) struct Restart {
     pub unapplied: Vec<raftpb::Entry>,
 }
 
-pub struct Consensus {
+pub struct RaftNode {
     node: RawNode<Log>,
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     settings: Settings,
     rng: fastrand::Rng,
     next_tick: Duration,
     election_ticks: usize,
     unsynced: VecDeque<Unsynced>,
-    /// Ticks for which the journal has had work and finished none.
+    /// Ticks for which the WAL writer has had work and finished none.
     stalled_ticks: usize,
-    /// The last hard state given to the journal.
+    /// The last hard state given to the WAL writer.
     written: raftpb::HardState,
     /// The leader, and the term if that is this member.
     announced: (u64, Option<u64>),
@@ -118,17 +118,17 @@ enum Phase {
     Stopped,
 }
 
-impl Stage for Consensus {
+impl Stage for RaftNode {
     type Input = RaftInput;
 
-    fn step(&mut self, inputs: Vec<RaftInput>, now: Duration, out: &mut Outbox) -> Result<(), Halt> {
+    fn step(&mut self, inputs: Vec<RaftInput>, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         for input in inputs {
             self.handle(input, out)?;
         }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.next_tick = now + self.settings.tick;
-            self.logging(Cause::Tick, Consensus::tick);
-            self.logging(Cause::Own, Consensus::hand_over_if_stalled);
+            self.logging(Cause::Tick, RaftNode::tick);
+            self.logging(Cause::Own, RaftNode::hand_over_if_stalled);
             self.post_follower_lags();
         }
         self.campaign_if_alone();
@@ -136,7 +136,7 @@ impl Stage for Consensus {
             std::mem::take(&mut self.held_reads).into_iter().for_each(|read| self.step_read(read));
         }
         self.flush(out);
-        self.mark_milestones(now);
+        self.mark_timeline(now);
         if self.phase == Phase::Draining && self.unsynced.is_empty() {
             self.phase = Phase::Stopped;
             out.apply.push(ApplyInput::Stop);
@@ -149,15 +149,15 @@ impl Stage for Consensus {
     }
 }
 
-impl Consensus {
+impl RaftNode {
     pub(crate) fn new(
         restart: Restart,
-        board: Arc<Board>,
+        shared: Arc<SharedState>,
         settings: &Settings,
         seed: u64,
-    ) -> Result<Consensus, Halt> {
+    ) -> Result<RaftNode, FatalError> {
         let config = raft::Config {
-            id: board.identity.member.0,
+            id: shared.identity.member.0,
             election_tick: settings.election_ticks,
             heartbeat_tick: 1,
             applied: restart.applied,
@@ -188,9 +188,9 @@ impl Consensus {
         if settings.hurries_first_election {
             node.raft.election_elapsed = settings.election_ticks.saturating_sub(2);
         }
-        let consensus = Consensus {
+        let raft_node = RaftNode {
             node,
-            board,
+            shared,
             settings: settings.clone(),
             next_tick: Duration::ZERO,
             election_ticks: rng.usize(settings.election_ticks..2 * settings.election_ticks),
@@ -204,12 +204,12 @@ impl Consensus {
             phase: Phase::Running,
             rng,
         };
-        consensus.post_status();
-        consensus.log_start();
-        Ok(consensus)
+        raft_node.post_status();
+        raft_node.log_start();
+        Ok(raft_node)
     }
 
-    fn handle(&mut self, input: RaftInput, out: &mut Outbox) -> Result<(), Halt> {
+    fn handle(&mut self, input: RaftInput, out: &mut Outbox) -> Result<(), FatalError> {
         let running = self.phase == Phase::Running;
         match input {
             RaftInput::Propose(proposals) => self.propose(proposals, UNAPPLIED_BYTES_MAX, out),
@@ -257,19 +257,21 @@ impl Consensus {
             // etcd 3.7 restarts from the last record, which must not be older than the leader's snapshot.
             RaftInput::SnapshotSaved(_) if self.installing.is_some() => {}
             RaftInput::SnapshotSaved(metadata) => {
-                let last_contested = self.board.state().contested.last_index.min(metadata.index());
+                let last_contested = self.shared.state().contested.last_index.min(metadata.index());
                 let kept_from = metadata
                     .index()
                     .saturating_sub(self.settings.catch_up_entries)
                     .max(last_contested)
                     .min(self.slowest_live_follower());
                 self.node.mut_store().compact(kept_from);
-                out.journal.push(JournalInput::Snapshot {
+                out.wal_writer.push(WalWriterInput::Snapshot {
                     record: self.snapshot_record(metadata),
                     hard_state: self.durable_hard_state(),
                 });
             }
-            RaftInput::StorageStopped => out.journal.push(JournalInput::Close(self.durable_hard_state())),
+            RaftInput::BackendStopped => {
+                out.wal_writer.push(WalWriterInput::Close(self.durable_hard_state()))
+            }
         }
         Ok(())
     }
@@ -346,14 +348,14 @@ impl Consensus {
         raft.state != StateRole::Leader && raft.promotable() && raft.prs().is_singleton()
     }
 
-    fn applied(&mut self, index: u64, changes: &[MemberChange]) -> Result<(), Halt> {
+    fn applied(&mut self, index: u64, changes: &[MemberChange]) -> Result<(), FatalError> {
         // Anything older than a snapshot is already part of its configuration.
         if self.installing.is_some_and(|snapshot| index < snapshot) {
             return Ok(());
         }
         self.installing = None;
         for change in changes {
-            if *change == MemberChange::Remove(self.board.identity.member) {
+            if *change == MemberChange::Remove(self.shared.identity.member) {
                 // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
                 let term = self.node.raft.term;
                 self.logging(Cause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));

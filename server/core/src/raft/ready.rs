@@ -6,9 +6,9 @@ use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
 use retcd_formats::{MemberId, raftpb, walpb};
 
-use super::{Consensus, convert, inbound};
+use super::{RaftNode, convert, inbound};
 use crate::wal_writer::Write;
-use crate::{ApplyInput, JournalInput, Notice, Outbox};
+use crate::{ApplyInput, Notice, Outbox, WalWriterInput};
 
 /// What must wait until a write is durable.
 pub(super) struct Unsynced {
@@ -19,13 +19,13 @@ pub(super) struct Unsynced {
     snapshot: Option<raftpb::Snapshot>,
 }
 
-impl Consensus {
+impl RaftNode {
     pub(super) fn flush(&mut self, out: &mut Outbox) {
         self.announce_role(out);
         while self.node.has_ready() {
             let mut ready = self.node.ready();
             self.post_status();
-            let rules = self.board.state().cluster.rules();
+            let rules = self.shared.state().cluster.effective_version();
             for read in ready.take_read_states() {
                 let id = read.request_ctx.last_chunk().map(|id| u64::from_be_bytes(*id));
                 out.notices.extend(id.map(|id| Notice::ReadIndex { id, index: read.index }));
@@ -54,9 +54,9 @@ impl Consensus {
                 let entries = ready.take_entries().into_iter();
                 let entries = Vec::from_iter(entries.map(|entry| convert::entry_out(entry, rules.dialect())));
                 if self.node.raft.state == StateRole::Leader {
-                    self.board.revocations.note(&entries, self.board.state().applied);
+                    self.shared.revocations.note(&entries, self.shared.state().applied);
                 }
-                out.journal.push(JournalInput::Write(Write {
+                out.wal_writer.push(WalWriterInput::Write(Write {
                     number: ready.number(),
                     snapshot: snapshot.clone().map(with_record),
                     entries,
@@ -77,7 +77,7 @@ impl Consensus {
                 self.node.on_persist_ready(number);
             }
         }
-        out.journal.extend(self.node.mut_store().take_wanted().into_iter().map(JournalInput::Fetch));
+        out.wal_writer.extend(self.node.mut_store().take_wanted().into_iter().map(WalWriterInput::Fetch));
     }
 
     pub(super) fn persisted(&mut self, number: u64, out: &mut Outbox) {
@@ -94,8 +94,9 @@ impl Consensus {
     }
 
     pub(super) fn snapshot_record(&self, metadata: raftpb::SnapshotMetadata) -> walpb::Snapshot {
-        let conf_state =
-            metadata.conf_state.filter(|_| self.board.state().cluster.rules().stores_raft_state());
+        let conf_state = metadata
+            .conf_state
+            .filter(|_| self.shared.state().cluster.effective_version().stores_raft_state());
         walpb::Snapshot { index: metadata.index, term: metadata.term, conf_state }
     }
 
@@ -148,14 +149,14 @@ impl Consensus {
                 lags.insert(MemberId(*id), raft.raft_log.committed.saturating_sub(progress.matched));
             }
         }
-        self.board.post_follower_lags(lags);
+        self.shared.post_follower_lags(lags);
     }
 
     pub(super) fn post_status(&self) {
         let raft = &self.node.raft;
         let is_sole_leader =
             raft.state == StateRole::Leader && raft.prs().is_singleton() && raft.commit_to_current_term();
-        self.board.post_raft(raft.term, raft.leader_id, raft.raft_log.committed, is_sole_leader);
+        self.shared.post_raft(raft.term, raft.leader_id, raft.raft_log.committed, is_sole_leader);
     }
 }
 

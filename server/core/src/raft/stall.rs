@@ -5,9 +5,9 @@ use std::time::Duration;
 use raft::StateRole;
 use retcd_formats::MemberId;
 
-use super::Consensus;
+use super::RaftNode;
 
-impl Consensus {
+impl RaftNode {
     /// A leader answers nothing that its own disk lacks, while its heartbeats keep the others from
     /// electing a better one. Called at each tick.
     pub(super) fn hand_over_if_stalled(&mut self) {
@@ -33,10 +33,10 @@ impl Consensus {
         }
     }
 
-    pub(super) fn mark_milestones(&self, now: Duration) {
-        let (log, milestones) = (&self.node.raft.raft_log, &self.board.milestones);
-        milestones.appended.pass(log.last_index(), now);
-        milestones.synced.pass(log.persisted, now);
-        milestones.committed.pass(log.committed.min(log.persisted), now);
+    pub(super) fn mark_timeline(&self, now: Duration) {
+        let (log, timeline) = (&self.node.raft.raft_log, &self.shared.timeline);
+        timeline.appended.pass(log.last_index(), now);
+        timeline.synced.pass(log.persisted, now);
+        timeline.committed.pass(log.committed.min(log.persisted), now);
     }
 }

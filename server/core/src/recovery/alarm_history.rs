@@ -8,7 +8,7 @@ use retcd_formats::{MemberId, Payload, walpb};
 use retcd_mvcc::{Committed, Edits};
 use retcd_wal::Scan;
 
-use super::survey::for_each_chunk;
+use super::cluster_entries::for_each_chunk;
 use crate::Alarms;
 
 /// The db's alarms with their history. `None` if there are none, or the log cannot be read.

@@ -11,7 +11,7 @@ use retcd_mvcc::{Committed, Committer};
 use retcd_wal::{Log, Scan};
 
 use super::Plan;
-use crate::{DataDir, Halt, Identity, Settings, Unusable};
+use crate::{DataDir, FatalError, Identity, Settings, Unusable};
 
 /// The buckets in which etcd writes rows before it has applied an entry.
 const BOOKKEEPING: [Bucket; 2] = [Bucket::Meta, Bucket::Auth];
@@ -29,7 +29,7 @@ impl Identity {
 
 impl Plan {
     /// Removes the log of a first start that was cut short, so that the member can be founded again.
-    pub fn discard_unbegun_log(self) -> Result<(), Halt> {
+    pub fn discard_unbegun_log(self) -> Result<(), FatalError> {
         assert!(self.findings.is_unbegun, "this log may hold promises to other members");
         let (disk, wal) = (self.dir.disk(), self.dir.wal());
         for segment in retcd_wal::segments(&**disk, wal)? {
@@ -40,18 +40,18 @@ impl Plan {
 }
 
 /// Whether the dir has a db file with any bytes in it.
-pub(super) fn has_db(dir: &DataDir) -> Result<bool, Halt> {
+pub(super) fn has_db(dir: &DataDir) -> Result<bool, FatalError> {
     let found = dir.disk().stat(&dir.snaps().db_path())?;
     Ok(found.is_some_and(|found| found != Stat::File { size: 0 }))
 }
 
 /// Whether the db is a file of no bytes. etcd leaves that only if it fails before it has made a log.
-pub(super) fn has_empty_db(dir: &DataDir) -> Result<bool, Halt> {
+pub(super) fn has_empty_db(dir: &DataDir) -> Result<bool, FatalError> {
     Ok(dir.disk().stat(&dir.snaps().db_path())? == Some(Stat::File { size: 0 }))
 }
 
 /// The dir's db, if it has one, without a lock.
-pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, Halt> {
+pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, FatalError> {
     if !has_db(dir)? {
         return Ok(None);
     }
@@ -59,7 +59,7 @@ pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, Halt> {
 }
 
 /// Whether a db has applied nothing and holds nothing.
-pub(super) fn is_blank(db: &Committed) -> Result<bool, Halt> {
+pub(super) fn is_blank(db: &Committed) -> Result<bool, FatalError> {
     if db.applied.index > 0 || db.revision > 1 || db.last_row_revision()?.is_some() {
         return Ok(false);
     }
@@ -75,7 +75,7 @@ pub(super) fn is_blank(db: &Committed) -> Result<bool, Halt> {
 }
 
 /// Removes the db that a failed first start has left. The lock fails if that server is still running.
-pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), Halt> {
+pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
     if has_db(dir)? {
         let committer = Committer::open(dir.disk().clone(), &path)?;
@@ -92,7 +92,7 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), Halt> {
 
 /// Whether the member has never taken part in its cluster. It syncs a hard state before it votes or
 /// acknowledges an entry, so without one it has promised nothing.
-pub(super) fn is_unbegun(scan: &Scan, db: Option<&Committed>) -> Result<bool, Halt> {
+pub(super) fn is_unbegun(scan: &Scan, db: Option<&Committed>) -> Result<bool, FatalError> {
     if scan.hard_state().term() > 0 {
         return Ok(false);
     }
@@ -100,7 +100,7 @@ pub(super) fn is_unbegun(scan: &Scan, db: Option<&Committed>) -> Result<bool, Ha
 }
 
 /// A file that no first start leaves, if there is one.
-pub(super) fn later_file(dir: &DataDir) -> Result<Option<PathBuf>, Halt> {
+pub(super) fn later_file(dir: &DataDir) -> Result<Option<PathBuf>, FatalError> {
     if let Some(found) = file_ending_in(dir, dir.snaps().path(), &LATER_FILE_ENDINGS)? {
         return Ok(Some(found));
     }
@@ -111,7 +111,7 @@ pub(super) fn file_ending_in(
     dir: &DataDir,
     folder: &Path,
     endings: &[&str],
-) -> Result<Option<PathBuf>, Halt> {
+) -> Result<Option<PathBuf>, FatalError> {
     if dir.disk().stat(folder)?.is_none() {
         return Ok(None);
     }
@@ -129,7 +129,7 @@ pub(super) fn require_no_later_life(
     scan: &Scan,
     log: &Log,
     settings: &Settings,
-) -> Result<(), Halt> {
+) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
     let has_hard_state = scan.hard_state().term() > 0;
     let (state, sign) = match db {
@@ -153,7 +153,12 @@ pub(super) fn require_no_later_life(
 }
 
 /// What shows that the log once went further than it does.
-fn sign_in_log(dir: &DataDir, scan: &Scan, log: &Log, settings: &Settings) -> Result<Option<String>, Halt> {
+fn sign_in_log(
+    dir: &DataDir,
+    scan: &Scan,
+    log: &Log,
+    settings: &Settings,
+) -> Result<Option<String>, FatalError> {
     let (segment, end) = log.end_position();
     let has_hard_state = scan.hard_state().term() > 0;
     if let Some(tail) = scan.torn_tail()

@@ -9,9 +9,9 @@ use retcd_formats::{Member, MemberChange, MemberId, Roster, schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
-use super::survey::for_each_chunk;
+use super::cluster_entries::for_each_chunk;
 use super::{Bump, Replay};
-use crate::{Cluster, DataDir, Halt, Settings, Unusable};
+use crate::{Cluster, DataDir, FatalError, Settings, Unusable};
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
 
@@ -46,8 +46,8 @@ impl ForceAlone {
         id: MemberId,
         wal: &mut Wal,
         hard_state: &mut HardState,
-    ) -> Result<(), Halt> {
-        let dialect = cluster.rules().dialect();
+    ) -> Result<(), FatalError> {
+        let dialect = cluster.effective_version().dialect();
         let mut entries = Vec::new();
         let learners = cluster.roster.members.keys().filter(|other| **other != id);
         for (learner, index) in learners.zip(wal.log().last_index() + 1..) {
@@ -72,7 +72,7 @@ impl ForceAlone {
         survivor: Survivor<'_>,
         dir: &DataDir,
         settings: &Settings,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FatalError> {
         let Survivor { id, cluster, committer, wal, hard_state } = survivor;
         let (index, term) = (wal.log().last_index() + 1, hard_state.term().max(1));
         let mut copy = copy_as_received(committer, dir, index)?;
@@ -83,14 +83,14 @@ impl ForceAlone {
             entries.iter().try_for_each(|entry| replay.apply(entry))?;
             replay.commit(&mut copy)
         })?;
-        let (ledger, mut cluster) = replay.finish()?;
-        let revision = ledger.revision();
-        drop(ledger);
+        let (offline_store, mut cluster) = replay.finish()?;
+        let revision = offline_store.revision();
+        drop(offline_store);
         self.leave_alone(&mut cluster.roster, id);
 
         let bump = Bump::by(Bump::count_at(self.now, revision), revision);
         let bump = bump.ok_or(Unusable::RevisionTooHigh { revision })?;
-        let stores_raft_state = cluster.rules().stores_raft_state();
+        let stores_raft_state = cluster.effective_version().stores_raft_state();
         let mut edits = Edits::default();
         bump.add_to(&mut edits);
         cluster.save_over(&Cluster::load(&copy.committed().tables, cluster.assumed)?, &mut edits);
@@ -139,7 +139,7 @@ impl ForceAlone {
 }
 
 /// Copies the db to where that of a leader's snapshot at `index` would arrive.
-fn copy_as_received(committer: &Committer, dir: &DataDir, index: u64) -> Result<Committer, Halt> {
+fn copy_as_received(committer: &Committer, dir: &DataDir, index: u64) -> Result<Committer, FatalError> {
     let original = committer.committed().tables.tx();
     let mut copy = dir.snaps().receive_db(index)?;
     let mut chunk = vec![0; COPY_CHUNK_BYTES];

@@ -1,15 +1,15 @@
 //! From files to a member that is ready to run: a read-only [`Plan`], then its execution.
 
 mod alarm_history;
+mod bootstrap;
 mod bump;
+mod cluster_entries;
 mod first_start;
 mod forced;
-mod found;
 mod plan;
 mod reading;
 mod replay;
 mod resumed;
-mod survey;
 mod torn_tail;
 
 use std::sync::Arc;
@@ -18,30 +18,31 @@ use retcd_formats::EtcdVersion;
 use retcd_mvcc::Committer;
 use retcd_wal::Log;
 
+pub use self::bootstrap::{bootstrap, bootstrap_on_db, is_initialised};
 pub use self::bump::Bump;
+pub use self::cluster_entries::ClusterEntries;
+use self::cluster_entries::{CHUNK_BYTES, for_each_chunk};
 pub use self::forced::ForceAlone;
 use self::forced::Survivor;
-pub use self::found::{found, found_on_db, is_initialised};
 pub use self::plan::{DbSource, Findings, Plan, check_received};
 pub use self::reading::Reading;
 pub use self::replay::Replay;
 pub use self::resumed::Resumed;
-pub use self::survey::Survey;
-use self::survey::{CHUNK_BYTES, for_each_chunk};
 pub use self::torn_tail::{BeforeTear, ProofOfSync};
 use crate::apply::machine::{Circumstances, Machine, Outcome};
 use crate::raft::Restart;
 use crate::{
-    Applier, Board, Cluster, Consensus, Halt, Journal, PeerPrograms, Settings, SimpleTokens, Storage,
+    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, Settings, SharedState, SimpleTokens,
+    WalWriter,
 };
 
 /// The parts of a member, for a driver to run.
 pub struct Stages {
-    pub board: Arc<Board>,
-    pub raft: Consensus,
-    pub journal: Journal,
+    pub shared: Arc<SharedState>,
+    pub raft: RaftNode,
+    pub wal_writer: WalWriter,
     pub apply: Applier,
-    pub storage: Storage,
+    pub backend: Backend,
 }
 
 /// Choices for one start.
@@ -59,7 +60,7 @@ pub struct Start {
 
 impl Plan {
     /// Repairs what the plan found, and applies every entry that is known to be committed.
-    pub fn execute(self, settings: &Settings, start: &Start) -> Result<Stages, Halt> {
+    pub fn execute(self, settings: &Settings, start: &Start) -> Result<Stages, FatalError> {
         let Plan { findings, dir, scan, committer } = self;
         let Findings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
         let (snaps, mut hard_state, mut seeds) =
@@ -68,7 +69,7 @@ impl Plan {
         final_cluster.assumed = cluster.assumed;
 
         let is_in_place = db == DbSource::InPlace;
-        let acts_on_alarm_history = !cluster.rules().release(0).apply_rules().combines_alarms;
+        let acts_on_alarm_history = !cluster.effective_version().release(0).apply_rules().combines_alarms;
         let recalled_alarms = committer
             .as_ref()
             .filter(|_| is_in_place && acts_on_alarm_history)
@@ -135,13 +136,13 @@ impl Plan {
             applied,
             unapplied,
         };
-        let board = Arc::new(Board::new(identity, machine.state(), tokens));
+        let shared = Arc::new(SharedState::new(identity, machine.state(), tokens));
         Ok(Stages {
-            raft: Consensus::new(restart, Arc::clone(&board), settings, seeds.u64(..))?,
-            journal: Journal::new(wal, snaps, settings),
-            apply: Applier::new(machine, Arc::clone(&board), settings, snapshot.index(), seeds.u64(..)),
-            storage: Storage::new(committer, dir, settings),
-            board,
+            raft: RaftNode::new(restart, Arc::clone(&shared), settings, seeds.u64(..))?,
+            wal_writer: WalWriter::new(wal, snaps, settings),
+            apply: Applier::new(machine, Arc::clone(&shared), settings, snapshot.index(), seeds.u64(..)),
+            backend: Backend::new(committer, dir, settings),
+            shared,
         })
     }
 }
@@ -154,7 +155,7 @@ fn replay(
     peers: Option<&PeerPrograms>,
     machine: &mut Machine,
     committer: &mut Committer,
-) -> Result<(), Halt> {
+) -> Result<(), FatalError> {
     let circumstances = Circumstances { peers, ..Circumstances::default() };
     let mut awaits_peers = false;
     while machine.index < last && !awaits_peers {

@@ -10,9 +10,9 @@ use retcd_mvcc::{Committed, Committer, Tables};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
-use super::survey::{Survey, V2Store};
+use super::cluster_entries::{ClusterEntries, V2Store};
 use super::{BeforeTear, first_start};
-use crate::{Cluster, DataDir, Halt, Identity, Settings, Unusable};
+use crate::{Cluster, DataDir, FatalError, Identity, Settings, Unusable};
 
 /// What a data dir holds, and what starting on it would take.
 pub struct Findings {
@@ -50,7 +50,7 @@ pub struct Plan {
 
 impl Plan {
     /// Takes both of etcd's locks, in etcd's order.
-    pub fn new(dir: &DataDir, settings: &Settings) -> Result<Plan, Halt> {
+    pub fn new(dir: &DataDir, settings: &Settings) -> Result<Plan, FatalError> {
         let db = dir.snaps().db_path();
         let committer =
             first_start::has_db(dir)?.then(|| Committer::open(dir.disk().clone(), &db)).transpose()?;
@@ -67,7 +67,7 @@ impl Plan {
 
 impl Findings {
     /// Takes no lock. Beside a running server the files may be caught mid-write.
-    pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, Halt> {
+    pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, FatalError> {
         let committed = first_start::inspect_db(dir)?;
         Findings::for_start(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
     }
@@ -78,7 +78,7 @@ impl Findings {
         in_place: Option<&Committed>,
         scan: &Scan,
         settings: &Settings,
-    ) -> Result<Findings, Halt> {
+    ) -> Result<Findings, FatalError> {
         let findings = Findings::new(dir, in_place, scan, settings)?;
         if !matches!(findings.db, DbSource::Received(_)) {
             first_start::require_no_later_life(
@@ -98,7 +98,7 @@ impl Findings {
         in_place: Option<&Committed>,
         scan: &Scan,
         settings: &Settings,
-    ) -> Result<Findings, Halt> {
+    ) -> Result<Findings, FatalError> {
         let newest =
             scan.snapshots().iter().max_by_key(|record| record.index()).map_or(0, |record| record.index());
         let (source, received) = choose_db(dir, in_place, newest)?;
@@ -113,8 +113,8 @@ impl Findings {
             let (segment, offset) = log.end_position();
             return Err(Unusable::LogBehindDb { segment, offset, last: log.last_index(), applied }.into());
         }
-        let survey = Survey::of(&log)?;
-        let cluster = survey.cluster_at(
+        let cluster_entries = ClusterEntries::of(&log)?;
+        let cluster = cluster_entries.cluster_at(
             db,
             snapshot.index(),
             v2,
@@ -122,7 +122,7 @@ impl Findings {
             settings.learners_max,
         )?;
         let mut final_cluster = cluster.clone();
-        survey.replay(&mut final_cluster, applied + 1..u64::MAX, settings.learners_max)?;
+        cluster_entries.replay(&mut final_cluster, applied + 1..u64::MAX, settings.learners_max)?;
 
         let metadata = scan.metadata();
         let identity =
@@ -156,10 +156,10 @@ impl Findings {
 
 /// Whether a snapshot from the leader could be installed with the db that came with it. Once Raft has
 /// taken the snapshot there is no way back, so this comes first.
-pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), Halt> {
+pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), FatalError> {
     let metadata = snapshot.metadata.clone().unwrap_or_default();
     let (index, db) = (metadata.index(), Committed::inspect(disk, path)?);
-    let v2 = v2store::parse(snapshot.data()).map_err(|cause| Halt::BadSnapshot { index, cause })?;
+    let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
     if db.applied.index < index {
         return Err(
             Unusable::DbBehindSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
@@ -180,7 +180,7 @@ fn choose_db(
     dir: &DataDir,
     in_place: Option<&Committed>,
     index: u64,
-) -> Result<(DbSource, Option<Committed>), Halt> {
+) -> Result<(DbSource, Option<Committed>), FatalError> {
     let (snaps, applied) = (dir.snaps(), in_place.map(|db| db.applied.index));
     let (db, applied) = match (applied, snaps.received_db(index)?) {
         (Some(applied), _) if applied >= index => return Ok((DbSource::InPlace, None)),
@@ -202,7 +202,7 @@ fn choose_snapshot(
     dir: &DataDir,
     scan: &Scan,
     file_is_optional: bool,
-) -> Result<(walpb::Snapshot, Option<V2Store>), Halt> {
+) -> Result<(walpb::Snapshot, Option<V2Store>), FatalError> {
     let (snaps, mut records) = (dir.snaps(), scan.snapshots().to_vec());
     let files = snaps.list()?;
     records.sort_by_key(|record| std::cmp::Reverse(record.index()));
@@ -222,7 +222,7 @@ fn choose_snapshot(
     Ok((walpb::Snapshot::default(), None))
 }
 
-pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, Halt> {
+pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, FatalError> {
     // A db that has applied nothing may have been caught before etcd made its buckets.
     if !tables.has(Bucket::Key)? && (applied > 0 || tables.has_foreign_buckets()?) {
         return Err(

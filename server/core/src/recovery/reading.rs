@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use retcd_mvcc::{Committed, Ledger};
+use retcd_mvcc::{Committed, OfflineStore};
 use retcd_wal::Scan;
 
+use super::cluster_entries::for_each_chunk;
 use super::first_start;
-use super::survey::for_each_chunk;
-use crate::{Cluster, DataDir, DbSource, Findings, Halt, Replay, Settings};
+use crate::{Cluster, DataDir, DbSource, FatalError, Findings, Replay, Settings};
 
 /// A member's db with its log applied. After a crash the db alone lacks the last acknowledged writes.
 pub struct Reading {
-    pub ledger: Ledger,
+    pub offline_store: OfflineStore,
     pub cluster: Cluster,
     /// The entries at the end of the log that were left out, as only a quorum can tell their fate.
     pub undecided_entries: u64,
 }
 
 impl Reading {
-    pub fn of(dir: &DataDir, settings: &Settings) -> Result<Reading, Halt> {
+    pub fn of(dir: &DataDir, settings: &Settings) -> Result<Reading, FatalError> {
         let disk = dir.disk();
         let in_place = first_start::inspect_db(dir)?;
         let scan = Scan::read(disk.clone(), dir.wal())?;
@@ -39,14 +39,14 @@ impl Reading {
         };
         let undecided_entries = log.last_index().saturating_sub(last);
         if last <= applied {
-            return Ok(Reading { ledger: Ledger::new(base, None)?, cluster, undecided_entries });
+            return Ok(Reading { offline_store: OfflineStore::new(base, None)?, cluster, undecided_entries });
         }
 
         let mut replay = Replay::new(base, cluster, settings)?;
         for_each_chunk(&log, applied + 1..last + 1, |entries| {
             entries.iter().try_for_each(|entry| replay.apply(entry))
         })?;
-        let (ledger, cluster) = replay.finish()?;
-        Ok(Reading { ledger, cluster, undecided_entries })
+        let (offline_store, cluster) = replay.finish()?;
+        Ok(Reading { offline_store, cluster, undecided_entries })
     }
 }

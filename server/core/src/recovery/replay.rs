@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
-use retcd_mvcc::{Committed, Committer, Edits, Ledger, Tables};
+use retcd_mvcc::{Committed, Committer, Edits, OfflineStore, Tables};
 
 use crate::apply::machine::{Circumstances, Machine};
-use crate::{Alarms, Auth, Cluster, Contested, Halt, PeerPrograms, Settings, SimpleTokens};
+use crate::{Alarms, Auth, Cluster, Contested, FatalError, PeerPrograms, Settings, SimpleTokens};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.
 pub struct Replay {
@@ -17,19 +17,19 @@ pub struct Replay {
 
 impl Replay {
     /// `cluster` is the truth as of the db's last entry.
-    pub fn new(base: Arc<Committed>, cluster: Cluster, settings: &Settings) -> Result<Replay, Halt> {
+    pub fn new(base: Arc<Committed>, cluster: Cluster, settings: &Settings) -> Result<Replay, FatalError> {
         let (term, tokens) = (base.applied.term.unwrap_or(0), SimpleTokens::new(settings.token_ttl));
         let machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;
         Ok(Replay { base, machine })
     }
 
     /// A db that has applied nothing, in memory.
-    pub fn empty_db() -> Result<Arc<Committed>, Halt> {
+    pub fn empty_db() -> Result<Arc<Committed>, FatalError> {
         Ok(Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed().clone())
     }
 
     /// Fails if a member could not load the db's members, users, roles or alarms.
-    pub fn check_tables(tables: &Tables) -> Result<(), Halt> {
+    pub fn check_tables(tables: &Tables) -> Result<(), FatalError> {
         Cluster::load(tables, retcd_formats::EtcdVersion::OLDEST)?;
         Auth::load(tables, &mut Edits::default())?;
         Ok(Alarms::load(tables).map(drop)?)
@@ -37,7 +37,7 @@ impl Replay {
 
     /// `entry` must be the next. A contested one is decided as in a cluster of only retcd members, which
     /// need not be how it went: see [`Replay::contested`].
-    pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), Halt> {
+    pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
         let circumstances =
             Circumstances { peers: Some(&PeerPrograms::default()), ..Circumstances::default() };
         self.machine.apply(entry, circumstances).map(drop)
@@ -49,19 +49,19 @@ impl Replay {
     }
 
     /// Writes what was applied to the db that it began on.
-    pub fn commit(&mut self, committer: &mut Committer) -> Result<(), Halt> {
+    pub fn commit(&mut self, committer: &mut Committer) -> Result<(), FatalError> {
         commit(&mut self.machine, committer)?;
         self.base = committer.committed().clone();
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<(Ledger, Cluster), Halt> {
-        let ledger = Ledger::new(self.base, Some(self.machine.seal()))?;
-        Ok((ledger, Arc::unwrap_or_clone(self.machine.cluster)))
+    pub fn finish(mut self) -> Result<(OfflineStore, Cluster), FatalError> {
+        let offline_store = OfflineStore::new(self.base, Some(self.machine.seal()))?;
+        Ok((offline_store, Arc::unwrap_or_clone(self.machine.cluster)))
     }
 }
 
-pub(super) fn commit(machine: &mut Machine, committer: &mut Committer) -> Result<(), Halt> {
+pub(super) fn commit(machine: &mut Machine, committer: &mut Committer) -> Result<(), FatalError> {
     committer.stage(machine.seal());
     committer.commit(0)?;
     machine.store.rebase(committer.committed().clone());

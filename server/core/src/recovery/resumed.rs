@@ -4,8 +4,8 @@ use retcd_formats::raftpb::{Entry, HardState, Snapshot, SnapshotMetadata};
 use retcd_formats::{schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 
-use super::found::create_log;
-use crate::{Cluster, DataDir, Halt, Identity, Settings};
+use super::bootstrap::create_log;
+use crate::{Cluster, DataDir, FatalError, Identity, Settings};
 
 /// What a member knows besides its db.
 pub struct Resumed {
@@ -28,9 +28,10 @@ impl Resumed {
         mut edits: Edits,
         dir: &DataDir,
         settings: &Settings,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FatalError> {
         let Resumed { identity, cluster, entry_term, hard_state, entries } = self;
-        let (db, stores_raft_state) = (committer.committed(), cluster.rules().stores_raft_state());
+        let (db, stores_raft_state) =
+            (committer.committed(), cluster.effective_version().stores_raft_state());
         let (index, term, conf_state) =
             (Some(db.applied.index), Some(entry_term), cluster.roster.conf_state());
         cluster.save_over(&Cluster::load(&db.tables, cluster.assumed)?, &mut edits);

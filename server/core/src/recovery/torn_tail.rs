@@ -41,7 +41,7 @@ impl BeforeTear<'_> {
         if !self.is_sole_voter() {
             return None;
         }
-        let commit = if self.final_cluster.rules().commits_only_after_sync() {
+        let commit = if self.final_cluster.effective_version().commits_only_after_sync() {
             tail.later_commit
         } else {
             // The last hard state may share its write with the entries that it commits. But such an etcd

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{Halt, Notice, RaftInput, Settings, StageName};
+use retcd_core::{FatalError, Notice, RaftInput, Settings, StageName};
 use retcd_disk::{Fault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
@@ -60,14 +60,14 @@ impl Cluster {
             }
             _ => self.run_stage(n),
         };
-        if let Err((n, halt)) = outcome {
-            assert!(halt.to_string().contains("lost power"), "member {n}: {halt}");
+        if let Err((n, fatal)) = outcome {
+            assert!(fatal.to_string().contains("lost power"), "member {n}: {fatal}");
             self.hosts[n].rig = None;
             self.hosts[n].disk.crash(self.rng.u64(..));
         }
     }
 
-    fn maybe_start(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+    fn maybe_start(&mut self, n: usize) -> Result<(), (usize, FatalError)> {
         if self.has_faults && self.rng.u16(..400) > 0 {
             return Ok(());
         }
@@ -84,16 +84,16 @@ impl Cluster {
             &settings(),
             self.rng.u64(..),
         );
-        host.rig = Some(started.map_err(|halt| (n, halt))?);
+        host.rig = Some(started.map_err(|fatal| (n, fatal))?);
         Ok(())
     }
 
-    fn propose(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+    fn propose(&mut self, n: usize) -> Result<(), (usize, FatalError)> {
         let rig = self.hosts[n].rig.as_mut().unwrap();
-        let revision = rig.member.board().state().view.revision();
+        let revision = rig.member.shared().state().view.revision();
         if self.rng.u8(..20) == 0 {
             rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
-        } else if rig.member.board().state().cluster.version().is_none() && self.rng.bool() {
+        } else if rig.member.shared().state().cluster.version().is_none() && self.rng.bool() {
             rig.propose_version(self.version);
         } else {
             let key = format!("key-{}", self.rng.u32(..));
@@ -102,9 +102,9 @@ impl Cluster {
         Ok(())
     }
 
-    fn run_stage(&mut self, n: usize) -> Result<(), (usize, Halt)> {
+    fn run_stage(&mut self, n: usize) -> Result<(), (usize, FatalError)> {
         let rig = self.hosts[n].rig.as_mut().unwrap();
-        rig.member.step(StageName::ALL[self.rng.usize(..4)], rig.now).map_err(|halt| (n, halt))?;
+        rig.member.step(StageName::ALL[self.rng.usize(..4)], rig.now).map_err(|fatal| (n, fatal))?;
         self.network.extend(rig.member.queues.peers.drain(..).map(|message| Packet { message, db: None }));
         for notice in rig.member.queues.notices.drain(..) {
             match notice {
@@ -123,7 +123,7 @@ impl Cluster {
     }
 
     /// Mostly in order; sometimes late, lost or, for a snapshot, twice.
-    fn deliver(&mut self) -> Result<(), (usize, Halt)> {
+    fn deliver(&mut self) -> Result<(), (usize, FatalError)> {
         let at =
             if self.has_faults && self.rng.u8(..10) == 0 { self.rng.usize(..self.network.len()) } else { 0 };
         let Packet { message, db } = self.network.remove(at);
@@ -158,15 +158,16 @@ impl Cluster {
     /// Their hash, once all are up and have applied all that their leader has committed.
     fn agreed_hash(&self) -> Option<u32> {
         let boards: Vec<_> =
-            self.hosts.iter().map(|host| Some(host.rig.as_ref()?.member.board())).collect::<Option<_>>()?;
-        let leader = boards.iter().find(|board| board.is_leader())?;
+            self.hosts.iter().map(|host| Some(host.rig.as_ref()?.member.shared())).collect::<Option<_>>()?;
+        let leader = boards.iter().find(|shared| shared.is_leader())?;
         if !boards
             .iter()
-            .all(|board| board.term() == leader.term() && board.state().applied == leader.commit())
+            .all(|shared| shared.term() == leader.term() && shared.state().applied == leader.commit())
         {
             return None;
         }
-        let hashes: Vec<_> = boards.iter().map(|board| board.state().view.hash_kv(0).unwrap().hash).collect();
+        let hashes: Vec<_> =
+            boards.iter().map(|shared| shared.state().view.hash_kv(0).unwrap().hash).collect();
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
         Some(hashes[0])
     }
@@ -227,7 +228,7 @@ fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
         rig.member.queues.raft.push(RaftInput::Messages(vec![message]));
         rig.member.step(StageName::Raft, rig.now).unwrap();
         // Each append that is taken asks for a write.
-        std::mem::take(&mut rig.member.queues.journal).len()
+        std::mem::take(&mut rig.member.queues.wal_writer).len()
     };
     assert_eq!(append(2, (3, 1), vec![vec![0; 1 << 20].into(); 300]), 1);
     assert_eq!(append(2, (303, 2), vec![Default::default()]), 1);
@@ -270,15 +271,15 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
         file.write(&bytes).unwrap();
         file.finish().unwrap();
         rig.member.queues.raft.push(RaftInput::Messages(vec![snapshot]));
-        for stage in [StageName::Raft, StageName::Journal, StageName::Raft] {
+        for stage in [StageName::Raft, StageName::WalWriter, StageName::Raft] {
             rig.member.step(stage, rig.now).unwrap();
         }
     }
     assert!([4, 5].iter().all(|&index| dir.snaps().received_db(index).unwrap().is_some()));
     rig.member.settle(rig.now).unwrap();
-    assert_eq!(rig.member.board().state().applied, 5);
+    assert_eq!(rig.member.shared().state().applied, 5);
     drop(rig);
-    assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.board().state().applied, 5);
+    assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.shared().state().applied, 5);
 }
 
 /// As when the other of two members hands over its leadership while it is being removed.
@@ -296,6 +297,6 @@ fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
     let append = Message { index: Some(2), log_term: Some(2), entries, ..message(MessageType::MsgApp) };
     rig.member.queues.raft.push(RaftInput::Messages(vec![append, message(MessageType::MsgTimeoutNow)]));
     rig.member.settle(rig.now).unwrap();
-    let board = rig.member.board();
-    assert_eq!((board.is_leader(), board.term(), board.state().applied), (true, 6, 4));
+    let shared = rig.member.shared();
+    assert_eq!((shared.is_leader(), shared.term(), shared.state().applied), (true, 6, 4));
 }

@@ -67,7 +67,7 @@ fn apply_waits_to_hear_what_the_peers_run_and_follows_them() {
         let refusal = if is_applied { Refusal::Timeout } else { Refusal::NoSpace };
         assert_eq!(refusals(&mut rig), [Some(refusal)]);
         assert_eq!(rig.everything().count, i64::from(is_applied));
-        assert_eq!(rig.member.board().state().contested.count, 1);
+        assert_eq!(rig.member.shared().state().contested.count, 1);
     }
 }
 
@@ -89,11 +89,11 @@ fn the_outcome_is_in_the_db_before_anyone_sees_it() {
     let mut rig = under_an_alarm(&disk);
     hear_of(&mut rig, etcd(5));
     rig.propose(nested_put());
-    for stage in [StageName::Raft, StageName::Journal, StageName::Raft, StageName::Apply] {
+    for stage in [StageName::Raft, StageName::WalWriter, StageName::Raft, StageName::Apply] {
         assert!(rig.member.step(stage, rig.now).unwrap());
     }
     assert_eq!((rig.everything().count, refusals(&mut rig)), (0, vec![]));
-    for stage in [StageName::Storage, StageName::Apply] {
+    for stage in [StageName::Backend, StageName::Apply] {
         assert!(rig.member.step(stage, rig.now).unwrap());
     }
     assert_eq!(rig.everything().count, 1);
@@ -146,8 +146,8 @@ fn a_learner_whose_flag_an_update_has_cleared_never_counts_as_a_voter() {
         }
 
         let rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
-        let roster = rig.member.board().state().cluster.roster.clone();
+        let roster = rig.member.shared().state().cluster.roster.clone();
         assert_eq!((roster.learners, roster.members[&PEER].is_learner), ([PEER].into(), false), "{version}");
-        assert!(rig.member.board().is_leader());
+        assert!(rig.member.shared().is_leader());
     }
 }

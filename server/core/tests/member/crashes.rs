@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{ApplyInput, Halt, Request, Settings, StageName};
+use retcd_core::{ApplyInput, FatalError, Request, Settings, StageName};
 use retcd_disk::{Fault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::{CompactionRequest, LeaseGrantRequest};
@@ -34,7 +34,7 @@ fn run(
     rng: &mut Rng,
     version: EtcdVersion,
     answered: &mut BTreeSet<String>,
-) -> Result<(), Halt> {
+) -> Result<(), FatalError> {
     let mut rig = Rig::start(&simulated_dir(disk), &settings(), rng.u64(..))?;
     let present: BTreeSet<_> =
         rig.everything().kvs.iter().map(|kv| String::from_utf8_lossy(&kv.key).into_owned()).collect();
@@ -50,7 +50,7 @@ fn run(
             8..11 => _ = rig.propose(put("rewritten", "again")),
             11 => _ = rig.propose(Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 })),
             12 => {
-                let revision = rig.member.board().state().view.revision();
+                let revision = rig.member.shared().state().view.revision();
                 rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
             }
             13 if rng.u8(..4) == 0 => {
@@ -72,7 +72,7 @@ fn live_through_crashes(mut rng: Rng) -> SimDisk {
     for _ in 0..4 {
         disk.fail_after(rng.u64(..250), Fault::PowerCut);
         let ended = run(&disk, &mut rng, version, &mut answered);
-        assert!(ended.as_ref().err().is_none_or(|halt| halt.to_string().contains("power")), "{ended:?}");
+        assert!(ended.as_ref().err().is_none_or(|fatal| fatal.to_string().contains("power")), "{ended:?}");
         disk.crash(rng.u64(..));
     }
     run(&disk, &mut rng, version, &mut answered).unwrap();

@@ -113,13 +113,13 @@ fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
     };
     let proposal = Proposal { id: 1, kind: EntryType::EntryNormal, data: write.encode_to_vec().into() };
     rig.member.queues.raft.push(RaftInput::Propose(vec![proposal]));
-    for stage in [StageName::Raft, StageName::Journal] {
+    for stage in [StageName::Raft, StageName::WalWriter] {
         assert!(rig.member.step(stage, rig.now).unwrap());
     }
     drop(rig);
 
     let rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
-    assert!(!rig.member.board().state().cluster.v2_data.is_empty());
+    assert!(!rig.member.shared().state().cluster.v2_data.is_empty());
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_received_db_must_be_exactly_at_its_snapshot() {
         let mut snapshot = snaps.load(snaps.list().unwrap()[0]).unwrap();
         snapshot.metadata.as_mut().unwrap().index = Some(index);
         let checked = retcd_core::check_received(&retcd_disk::OsDisk, &snapshot, &fixture.db());
-        checked.map_err(|halt| halt.to_string())
+        checked.map_err(|fatal| fatal.to_string())
     };
     assert_eq!(check(applied), Ok(()));
     assert!(check(applied + 1).unwrap_err().contains("before the snapshot"));

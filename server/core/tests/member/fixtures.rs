@@ -21,7 +21,7 @@ fn printed(mut object: Value) -> Value {
 }
 
 fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
-    let (board, served, range) = (rig.member.board(), rig.everything(), expected(fixture, "range"));
+    let (shared, served, range) = (rig.member.shared(), rig.everything(), expected(fixture, "range"));
     let keys = served.kvs.iter().map(|kv| {
         let (key, value) = (BASE64_STANDARD.encode(&kv.key), BASE64_STANDARD.encode(&kv.value));
         printed(json!({
@@ -31,10 +31,10 @@ fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
     });
     assert!(keys.eq(range["kvs"].as_array().unwrap().iter().cloned()));
     assert_eq!(range["header"]["revision"], served.header.unwrap().revision);
-    assert_eq!(range["header"]["cluster_id"], board.identity.cluster.0);
-    assert_eq!(range["header"]["member_id"], board.identity.member.0);
+    assert_eq!(range["header"]["cluster_id"], shared.identity.cluster.0);
+    assert_eq!(range["header"]["member_id"], shared.identity.member.0);
 
-    let state = board.state();
+    let state = shared.state();
     let (hash, theirs) = (state.view.hash_kv(0).unwrap(), &expected(fixture, "hashkv")[0]["HashKV"]);
     assert_eq!(
         (&theirs["hash"], &theirs["compact_revision"]),
@@ -64,7 +64,7 @@ fn each_opens_with_all_that_etcd_served_and_again_after_a_clean_stop() {
         for seed in 0..2 {
             let rig = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), seed).unwrap();
             assert_serves_as_etcd_did(&rig, &fixture);
-            assert_eq!(rig.member.board().announced_version(None), version);
+            assert_eq!(rig.member.shared().announced_version(None), version);
             rig.stop();
         }
     }
@@ -75,7 +75,7 @@ fn accounts_keep_their_passwords_and_rights() {
     for name in &FIXTURES[..4] {
         let fixture = Fixture::unpack(name);
         let rig = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), 0).unwrap();
-        let auth = &rig.member.board().state().auth;
+        let auth = &rig.member.shared().state().auth;
         let as_text = |names: Vec<Bytes>| {
             Vec::from_iter(names.iter().map(|name| String::from_utf8(name.to_vec()).unwrap()))
         };
@@ -114,7 +114,7 @@ fn stale_member_rows_of_an_old_etcd_are_corrected() {
     assert!(Findings::inspect(&dir, &settings).unwrap().has_stale_members);
     let rig = Rig::start(&dir, &settings, 0).unwrap();
     assert_serves_as_etcd_did(&rig, &fixture);
-    assert!(rig.member.board().is_leader());
+    assert!(rig.member.shared().is_leader());
     rig.stop();
     assert!(!Findings::inspect(&dir, &settings).unwrap().has_stale_members);
 }
@@ -142,6 +142,6 @@ fn a_first_start_works_on_empty_mount_points() {
         .iter()
         .for_each(|mount_point| std::fs::create_dir_all(mount_point.join("lost+found")).unwrap());
     let dir = retcd_core::DataDir::new(std::sync::Arc::new(retcd_disk::OsDisk), &root, Some(&wal));
-    assert!(Rig::start(&dir, &Settings::default(), 0).unwrap().member.board().is_leader());
+    assert!(Rig::start(&dir, &Settings::default(), 0).unwrap().member.shared().is_leader());
     assert!(wal.join("lost+found").is_dir());
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use retcd_core::{ForceAlone, Halt, Inline, Plan, Start};
+use retcd_core::{FatalError, ForceAlone, Inline, Plan, Start};
 use retcd_disk::{Fault, SimDisk};
 use retcd_testkit::for_seeds;
 
@@ -10,13 +10,13 @@ use crate::crashes::settings;
 use crate::rig::{Rig, put, simulated_dir};
 
 /// The member's revision, and how many members it knows.
-fn start(disk: &SimDisk, is_forced: bool) -> Result<(i64, usize), Halt> {
+fn start(disk: &SimDisk, is_forced: bool) -> Result<(i64, usize), FatalError> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let force_alone = is_forced.then(|| ForceAlone { peer_urls: Vec::new(), now });
     let plan = Plan::new(&simulated_dir(disk), &settings())?;
     let mut member = Inline::new(plan.execute(&settings(), &Start { force_alone, ..Start::default() })?);
     member.settle(Duration::ZERO)?;
-    let state = member.board().state();
+    let state = member.shared().state();
     Ok((state.view.revision(), state.cluster.roster.members.len()))
 }
 

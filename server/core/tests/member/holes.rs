@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use retcd_core::{Halt, Settings, StageName, Unusable};
+use retcd_core::{FatalError, Settings, StageName, Unusable};
 use retcd_disk::{Access, Disk, SimDisk};
 use retcd_formats::raftpb::{EntryType, HardState};
 use retcd_formats::{Dialect, EtcdVersion};
@@ -14,7 +14,7 @@ fn settings() -> Settings {
     Settings { wal_segment_bytes: 1 << 20, ..Settings::default() }
 }
 
-fn start(disk: &SimDisk, size: u64) -> Result<Rig, Halt> {
+fn start(disk: &SimDisk, size: u64) -> Result<Rig, FatalError> {
     Rig::start_as(1, size, &simulated_dir(disk), &settings(), 0)
 }
 
@@ -71,9 +71,9 @@ fn a_hole_amid_a_sole_voters_acknowledged_writes_is_damage() {
         blank_sector(&disk, &place);
 
         let before = disk.contents();
-        let halt = start(&disk, 1).err().expect("a refusal");
-        assert!(matches!(halt, Halt::Unusable(Unusable::HoleInLog { .. })), "{halt}");
-        assert!(halt.to_string().contains("is committed") && disk.contents() == before, "{halt}");
+        let fatal = start(&disk, 1).err().expect("a refusal");
+        assert!(matches!(fatal, FatalError::Unusable(Unusable::HoleInLog { .. })), "{fatal}");
+        assert!(fatal.to_string().contains("is committed") && disk.contents() == before, "{fatal}");
     }
 }
 
@@ -88,7 +88,7 @@ fn a_hole_amid_writes_that_share_one_sync_is_a_tear() {
         rig.propose(put(&format!("key{n}"), "value"));
         rig.member.step(StageName::Raft, rig.now).unwrap();
     }
-    rig.member.step(StageName::Journal, rig.now).unwrap();
+    rig.member.step(StageName::WalWriter, rig.now).unwrap();
     drop(rig);
     blank_sector(&disk, &place);
     assert_eq!(start(&disk, 1).unwrap().everything().kvs[0].key, "answered");

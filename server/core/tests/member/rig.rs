@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_core::{DataDir, Halt, Identity, Inline, Notice, Plan, Proposal, RaftInput, Settings, Start};
+use retcd_core::{DataDir, FatalError, Identity, Inline, Notice, Plan, Proposal, RaftInput, Settings, Start};
 use retcd_disk::{Disk, OsDisk};
 use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, SetVersion};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Refusal, RequestIds};
-use retcd_mvcc::{Stamp, WriteAnswer};
+use retcd_mvcc::{HeaderFields, WriteAnswer};
 
 pub struct Rig {
     pub member: Inline,
@@ -38,12 +38,18 @@ pub fn put(key: &str, value: &str) -> Store {
 
 impl Rig {
     /// Founds a cluster of one if the dir is empty, as the server does.
-    pub fn start(dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, Halt> {
+    pub fn start(dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, FatalError> {
         Rig::start_as(1, 1, dir, settings, seed)
     }
 
     /// Ids run from 1 to `size`.
-    pub fn start_as(id: u64, size: u64, dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, Halt> {
+    pub fn start_as(
+        id: u64,
+        size: u64,
+        dir: &DataDir,
+        settings: &Settings,
+        seed: u64,
+    ) -> Result<Rig, FatalError> {
         if !retcd_core::is_initialised(dir)? {
             let identity = Identity { cluster: ClusterId(7), member: MemberId(id) };
             let founder = |id| Member {
@@ -52,11 +58,11 @@ impl Rig {
                 ..Member::default()
             };
             let founders: Vec<_> = (1..=size).map(founder).collect();
-            retcd_core::found(dir, identity, &founders, EtcdVersion::NEWEST, settings)?;
+            retcd_core::bootstrap(dir, identity, &founders, EtcdVersion::NEWEST, settings)?;
         }
         let member =
             Inline::new(Plan::new(dir, settings)?.execute(settings, &Start { seed, ..Start::default() })?);
-        let ids = RequestIds::new(member.board().identity.member, seed);
+        let ids = RequestIds::new(member.shared().identity.member, seed);
         let mut rig = Rig { member, now: Duration::ZERO, ids };
         rig.member.settle(rig.now)?;
         Ok(rig)
@@ -81,7 +87,7 @@ impl Rig {
     pub fn everything(&self) -> RangeResponse {
         let (all, mut answer) =
             (RangeRequest { key: "\0".into(), range_end: "\0".into(), ..Default::default() }, Vec::new());
-        self.member.board().state().view.range(&all, Stamp::default(), &mut answer).unwrap();
+        self.member.shared().state().view.range(&all, HeaderFields::default(), &mut answer).unwrap();
         RangeResponse::decode(&*answer).unwrap()
     }
 

@@ -9,7 +9,7 @@ use clap::Args;
 use retcd_client::{Client, Tls};
 use retcd_config::{TlsSettings, TlsVersion, Url, clean_list, parse_duration, parse_integer};
 use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
-use retcd_tls::{Acceptor, Audience, Dialing, SelfSigned};
+use retcd_tls::{Acceptor, Dialing, RemoteKind, SelfSigned};
 
 use crate::srv::Srv;
 use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty, without_path};
@@ -275,12 +275,12 @@ impl ToClients {
             }
             let files = SelfSigned::in_dir(&Path::new(&self.data_dir).join("fixtures/proxy"));
             if !files.exists() {
-                files.create(&[host], self.self_signed_cert_validity, Audience::Clients)?;
+                files.create(&[host], self.self_signed_cert_validity, RemoteKind::Clients)?;
             }
             settings = files.replacing(settings);
         }
         match (&settings.cert_file, &self.trusted_ca_file) {
-            (Some(_), _) => Ok(Some(TlsOptions::only(Acceptor::new(&settings, Audience::Clients)?))),
+            (Some(_), _) => Ok(Some(TlsOptions::only(Acceptor::new(&settings, RemoteKind::Clients)?))),
             (None, Some(_)) => {
                 Err(Error::other("--trusted-ca-file needs --cert-file, or it would keep nobody out"))
             }

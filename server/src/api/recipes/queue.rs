@@ -118,7 +118,7 @@ impl Queue {
     }
 
     fn watch(&self, request: WatchCreateRequest) -> Events {
-        let mut stream = self.node.board.watches.open_stream(usize::MAX);
+        let mut stream = self.node.shared.watches.open_stream(usize::MAX);
         stream.create(&request, |_| Ok(()));
         Events { node: self.node.clone(), stream }
     }
@@ -181,7 +181,7 @@ impl Events {
             // Asking for one byte gives one reply.
             for reply in poll_fn(|context| self.stream.poll_replies(context, 1, true)).await? {
                 let mut encoded = Vec::new();
-                reply.encode(self.node.board.stamp(), &mut encoded);
+                reply.encode(self.node.shared.header_fields(), &mut encoded);
                 let news: WatchResponse = decoded(encoded);
                 if news.canceled || !news.events.is_empty() {
                     return Ok(news);

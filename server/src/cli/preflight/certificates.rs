@@ -1,7 +1,7 @@
 //! Whether the TLS files load, and others will accept them.
 
 use retcd_config::{Config, Url};
-use retcd_tls::{Audience, Audit};
+use retcd_tls::{Audit, RemoteKind};
 
 use super::Report;
 use crate::listeners::{Side, Tls};
@@ -12,7 +12,7 @@ const RENEWAL_DAYS: i32 = 30;
 pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
     let tls = report.expect("tls", Tls::load(config))?;
     for side in Side::both(config) {
-        let topic = if side.audience == Audience::Peers { "peer tls" } else { "client tls" };
+        let topic = if side.remote_kind == RemoteKind::Peers { "peer tls" } else { "client tls" };
         if !side.listens_with_tls() {
             report.pass(topic, "not in use");
             continue;
@@ -22,7 +22,7 @@ pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
         }
         let hosts: Vec<_> =
             side.advertised.iter().filter(|url| url.is_tls() && !url.is_unix()).map(Url::host).collect();
-        let audits = report.expect(topic, retcd_tls::audit(&side.settings, side.audience, &hosts));
+        let audits = report.expect(topic, retcd_tls::audit(&side.settings, side.remote_kind, &hosts));
         audits.into_iter().flatten().for_each(|audit| describe(audit, topic, report));
     }
     Some(tls)

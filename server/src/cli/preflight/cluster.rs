@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use retcd_config::Config;
-use retcd_core::{Findings, Halt, Reading, Settings, UNDECIDED_VERSION};
+use retcd_core::{FatalError, Findings, Reading, Settings, UNDECIDED_VERSION};
 use retcd_formats::EtcdVersion;
 use retcd_formats::schema::{self, Bucket};
 use retcd_peer::Queries;
@@ -62,7 +62,7 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
     let findings = findings?;
     let cluster = &findings.final_cluster;
     let assumed = bootstrap::assumed_version(&findings, config, &queries).await;
-    let rules = cluster.version().or(assumed).unwrap_or(cluster.rules());
+    let rules = cluster.version().or(assumed).unwrap_or(cluster.effective_version());
     check_version(rules, config, report);
     let is_older = |version| UNDECIDED_VERSION < version && version < EtcdVersion::OLDEST.version();
     if let Some(older) = cluster.roster.version.filter(|version| is_older(*version)) {
@@ -93,7 +93,7 @@ fn check_version(rules: EtcdVersion, config: &Config, report: &mut Report) {
 }
 
 /// `None` if there is no member. Files that are being written can disagree for a moment.
-async fn inspect(config: &Config) -> Result<Option<Findings>, Halt> {
+async fn inspect(config: &Config) -> Result<Option<Findings>, FatalError> {
     let (dir, settings) = (bootstrap::data_dir(config), bootstrap::settings(config));
     let read = || retcd_core::is_initialised(&dir)?.then(|| Findings::inspect(&dir, &settings)).transpose();
     for _ in 1..READ_ATTEMPTS {
@@ -133,7 +133,7 @@ fn has_auth(config: &Config) -> bool {
     let settings = Settings { bcrypt_cost: 4, ..bootstrap::settings(config) };
     let read = || {
         let reading = Reading::of(&bootstrap::data_dir(config), &settings).ok()?;
-        let rows = reading.ledger.table(Bucket::Auth).ok()?;
+        let rows = reading.offline_store.table(Bucket::Auth).ok()?;
         Some(rows.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
     };
     (0..READ_ATTEMPTS).find_map(|_| read()).unwrap_or(true)

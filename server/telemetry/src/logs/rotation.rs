@@ -27,7 +27,7 @@ impl RotatingFile {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = append_to(&path, OWNER_ONLY)?;
         let opened = RotatingFile { bytes: file.metadata()?.len(), path, rules: rules.clone(), file };
-        _ = opened.tidy();
+        _ = opened.advance_compaction();
         Ok(opened)
     }
 
@@ -35,7 +35,7 @@ impl RotatingFile {
         if self.bytes > 0 && self.bytes + line.len() as u64 > self.rules.file_bytes_max {
             self.rotate()?;
             // What this leaves undone, the next rotation tries again.
-            _ = self.tidy();
+            _ = self.advance_compaction();
         }
         self.bytes += line.len() as u64;
         self.file.write_all(line)
@@ -60,7 +60,7 @@ impl RotatingFile {
         Ok(())
     }
 
-    fn tidy(&self) -> io::Result<()> {
+    fn advance_compaction(&self) -> io::Result<()> {
         let now = self.now();
         for (newer, (time, path)) in self.backups()?.into_iter().rev().enumerate() {
             let is_old = self

@@ -10,7 +10,7 @@ use retcd_testkit::{Member, for_seeds, peer};
 #[test]
 fn etcd_serves_all_that_was_committed_before_the_cut() {
     let sweep = Sweep::ALL[0];
-    let (changes, _) = sweep.survey();
+    let (changes, _) = sweep.cluster_entries();
     for_seeds(20, |rng| {
         let (image, mut member) = (sweep.cut_at(rng.u64(..changes)), Member::new());
         for (path, (size, bytes)) in image.disk.contents() {

@@ -26,7 +26,7 @@ fn assert_refused(member: &mut Member, flags: &str, cause: &str) {
     assert!(member.log().contains(cause) && !member.data_dir().exists(), "not {cause:?}");
 }
 
-fn found(members: &mut [Member], servers: [PathBuf; 3], flags: &str) {
+fn bootstrap(members: &mut [Member], servers: [PathBuf; 3], flags: &str) {
     members.iter_mut().zip(&servers).for_each(|(member, server)| spawn(member, server, flags));
     members.iter_mut().for_each(Member::wait_ready);
     for member in members {
@@ -48,7 +48,7 @@ fn meets_and_refuses(flags: &str, without_size: &str, unreachable: &str) {
     assert_refused(&mut members[3], &format!("{flags} --name=m0"), "found duplicate name");
     // Neither that nor a restart while waiting uses up a place.
     members[0].stop();
-    found(&mut members[..3], [(); 3].map(|()| program("retcd")), flags);
+    bootstrap(&mut members[..3], [(); 3].map(|()| program("retcd")), flags);
     assert_refused(&mut members[3], flags, "the cluster is full");
     assert_refused(&mut members[3], without_size, "size key not found");
     assert_refused(&mut members[3], unreachable, "cannot reach the discovery service");
@@ -93,7 +93,7 @@ fn by_v2_on_etcds_keys_api() {
     let form = ["Content-Type: application/x-www-form-urlencoded"];
     assert_eq!(service.send("PUT /v2/keys/_etcd/registry/t/_config/size", &form, "value=3").status, 201);
     let flags = format!("--discovery={}/v2/keys/_etcd/registry/t", service.client_url());
-    found(&mut Member::cluster(3), [program("retcd"), peer("3.5", "etcd"), program("retcd")], &flags);
+    bootstrap(&mut Member::cluster(3), [program("retcd"), peer("3.5", "etcd"), program("retcd")], &flags);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn etcd_3_5_bootstraps_through_our_v2_service_on_a_given_cluster() {
     let (service, etcd) =
         (Front::start(&format!("{SERVICE} --endpoints {}", endpoints(&store))), peer("3.5", "etcd"));
     let (mut members, flags) = (Member::cluster(4), v2_token(&service));
-    found(&mut members[..3], [(); 3].map(|()| etcd.clone()), &flags);
+    bootstrap(&mut members[..3], [(); 3].map(|()| etcd.clone()), &flags);
     spawn(&mut members[3], &etcd, &format!("{flags} --discovery-fallback=exit"));
     assert!(!members[3].wait_exit().success() && members[3].log().contains("cluster is full"));
 }
@@ -112,8 +112,8 @@ fn etcd_3_5_bootstraps_through_our_v2_service_on_a_given_cluster() {
 fn etcd_3_7_bootstraps_through_v3_discovery_on_retcd() {
     let (mut service, etcd) = (Member::new(), peer("3.7", "etcd"));
     service.start(&program("retcd"), &[]);
-    found(&mut Member::cluster(3), [(); 3].map(|()| etcd.clone()), &v3_token(&service));
-    found(&mut Member::cluster(3), [etcd.clone(), program("retcd"), etcd], &v3_token(&service));
+    bootstrap(&mut Member::cluster(3), [(); 3].map(|()| etcd.clone()), &v3_token(&service));
+    bootstrap(&mut Member::cluster(3), [etcd.clone(), program("retcd"), etcd], &v3_token(&service));
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn by_dns_under_names_and_addresses() {
     let (flags, port) =
         ("--discovery-srv=etcd.test --discovery-srv-name=blue", members[0].peer_address().port());
     members[0].add_flags(&[&format!("--initial-advertise-peer-urls=http://localhost:{port}")]);
-    found(&mut members[..3], [(); 3].map(|()| program("retcd")), flags);
+    bootstrap(&mut members[..3], [(); 3].map(|()| program("retcd")), flags);
 
     assert_refused(&mut members[3], flags, "cannot find local etcd member");
     assert_refused(

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use retcd_core::Halt;
+use retcd_core::FatalError;
 
 use super::World;
 use crate::calls;
 use crate::front::Question;
-use crate::host::as_halt;
+use crate::host::as_fatal;
 
 impl World {
     pub fn make_a_call(&mut self) {
@@ -15,16 +15,16 @@ impl World {
         let World { hosts, rng, history, now, .. } = self;
         let running = hosts.get_mut(&id).and_then(|host| host.process.as_mut());
         let Some(process) = running.filter(|process| !process.is_paused(*now)) else { return };
-        let (front, board) = (&mut process.front, process.member.board());
+        let (front, shared) = (&mut process.front, process.member.shared());
         let input = match (rng.u8(..20), front.leading_term()) {
             (0..5, _) => front.ask(Question::Read(calls::some_keys(rng)), history),
             (5..10, Some(term)) => {
                 // One that this member holds, though it may have been revoked since.
-                let lease = rng.choice(board.state().leases.ids()).map_or(1, |id| id.0);
+                let lease = rng.choice(shared.state().leases.ids()).map_or(1, |id| id.0);
                 front.ask(Question::Renewal { lease, term }, history)
             }
             (10, _) => {
-                front.held.push((held_until, Arc::clone(&board.state())));
+                front.held.push((held_until, Arc::clone(&shared.state())));
                 None
             }
             _ => Some(front.write(calls::write(rng, &history.model), history)),
@@ -32,7 +32,7 @@ impl World {
         process.member.queues.raft.extend(input);
     }
 
-    pub(super) fn serve_clients(&mut self, id: u64) -> Result<(), Halt> {
+    pub(super) fn serve_clients(&mut self, id: u64) -> Result<(), FatalError> {
         let World { hosts, rng, history, now, watchers, .. } = self;
         let number = rng.usize(..watchers.len());
         let is_unattached = hosts
@@ -42,20 +42,20 @@ impl World {
         let running = hosts.get_mut(&id).and_then(|host| host.process.as_mut());
         let Some(process) = running.filter(|process| !process.is_paused(*now)) else { return Ok(()) };
         let clock = process.clock(*now);
-        process.front.answer_questions(clock, history).map_err(as_halt)?;
+        process.front.answer_questions(clock, history).map_err(as_fatal)?;
         if rng.u8(..100) == 0 {
             process.member.queues.raft.extend(process.front.expire_leases(clock, history));
         }
         for (_, state) in process.front.held.extract_if(.., |(until, _)| until <= now) {
             let revision = rng.i64(state.view.compacted().max(1)..=state.view.revision());
-            history.check_read(&state, &calls::all_keys(), revision).map_err(as_halt)?;
-            history.tally.note("old read");
+            history.check_read(&state, &calls::all_keys(), revision).map_err(as_fatal)?;
+            history.coverage.note("old read");
         }
 
         let watcher = &mut watchers[number];
         match (process.streams.get_mut(&number), rng.u16(..1000)) {
             (None, ..5) if is_unattached => {
-                _ = process.streams.insert(number, watcher.resume_at(process.member.board()))
+                _ = process.streams.insert(number, watcher.resume_at(process.member.shared()))
             }
             (Some(_), 0) => _ = process.streams.remove(&number),
             (Some(stream), 1..20) => stream.request_progress(),

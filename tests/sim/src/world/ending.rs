@@ -14,12 +14,12 @@ const RECOVERY_MAX: Duration = Duration::from_secs(60);
 
 impl World {
     pub fn settle(&mut self) {
-        let answered = self.history.tally.count("write answered");
+        let answered = self.history.coverage.count("write answered");
         self.advance_until("writes are answered", |world| {
             if world.rng.u8(..50) == 0 {
                 world.make_a_call();
             }
-            world.history.tally.count("write answered") > answered + 20
+            world.history.coverage.count("write answered") > answered + 20
         });
         self.advance_until("all members and watchers have caught up", |world| {
             world.history.model.leases.is_empty()
@@ -54,7 +54,7 @@ impl World {
     }
 
     fn states(&self) -> impl Iterator<Item = Option<Arc<State>>> {
-        self.hosts.values().map(|host| Some(Arc::clone(&host.board()?.state())))
+        self.hosts.values().map(|host| Some(Arc::clone(&host.shared()?.state())))
     }
 
     fn have_all_applied(&self) -> bool {
@@ -74,11 +74,11 @@ impl World {
     }
 
     fn describe(&self) -> String {
-        let describe = |host: &Host| match host.board() {
+        let describe = |host: &Host| match host.shared() {
             None => format!("\n{} is down", host.id),
-            Some(board) => {
+            Some(shared) => {
                 let (term, leader, commit, state) =
-                    (board.term(), board.leader(), board.commit(), board.state());
+                    (shared.term(), shared.leader(), shared.commit(), shared.state());
                 let (applied, members) = (state.applied, state.cluster.roster.conf_state());
                 format!(
                     "\n{}: term {term}, leader {leader:?}, commit {commit}, applied {applied}, {members:?}",

@@ -1,17 +1,17 @@
 mod sweep;
 
-use retcd_sim::{Tally, run};
+use retcd_sim::{Coverage, run};
 use retcd_testkit::for_seeds;
 
 #[test]
 fn clusters_keep_every_promise_through_every_kind_of_fault() {
-    let (mut tally, mut seeds) = (Tally::default(), 0);
+    let (mut coverage, mut seeds) = (Coverage::default(), 0);
     for_seeds(24, |rng| {
-        tally.merge(&run(rng.get_seed()).tally);
+        coverage.merge(&run(rng.get_seed()).coverage);
         seeds += 1;
     });
-    println!("{tally}");
-    let faults = tally.to_string().matches("fault: ").count();
+    println!("{coverage}");
+    let faults = coverage.to_string().matches("fault: ").count();
     let sights = [
         "halted: lost power",
         "halted: disk full",
@@ -26,12 +26,12 @@ fn clusters_keep_every_promise_through_every_kind_of_fault() {
         "watch compacted",
         "watch progress",
     ];
-    assert!(seeds == 1 || faults == 17 && sights.iter().all(|sight| tally.count(sight) > 0));
+    assert!(seeds == 1 || faults == 17 && sights.iter().all(|sight| coverage.count(sight) > 0));
 }
 
 #[test]
 fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
-    assert!(run(103_881).tally.count("halted: lost power") > 0);
+    assert!(run(103_881).coverage.count("halted: lost power") > 0);
 }
 
 #[test]

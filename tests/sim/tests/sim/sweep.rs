@@ -14,7 +14,7 @@ use retcd_testkit::for_seeds;
 #[test]
 fn the_life_that_is_swept_has_every_kind_of_write() {
     for sweep in Sweep::ALL {
-        let (_, image) = sweep.survey();
+        let (_, image) = sweep.cluster_entries();
         let names = |dir| image.disk.list(Path::new(dir)).unwrap();
         assert!(
             !names("/data/member/wal")[0].starts_with("0000000000000000"),
@@ -22,16 +22,16 @@ fn the_life_that_is_swept_has_every_kind_of_write() {
         );
         assert!(names("/data/member/snap").iter().any(|name| name.ends_with(".snap")));
         assert!(
-            image.tally.count("compaction finished") >= sweep.members
-                && image.tally.count("defragmented") == 1
+            image.coverage.count("compaction finished") >= sweep.members
+                && image.coverage.count("defragmented") == 1
         );
-        assert!(sweep.members == 1 || image.tally.count("snapshot installed") > 0);
+        assert!(sweep.members == 1 || image.coverage.count("snapshot installed") > 0);
     }
 }
 
 #[test]
 fn a_member_recovers_from_a_cut_anywhere() {
-    let changes = Sweep::ALL.map(|sweep| sweep.survey().0);
+    let changes = Sweep::ALL.map(|sweep| sweep.cluster_entries().0);
     for_seeds(6, |rng| {
         Sweep::ALL.into_iter().zip(changes).for_each(|(sweep, changes)| _ = sweep.cut_at(rng.u64(..changes)))
     });
@@ -44,7 +44,7 @@ fn a_restored_dir_is_whole_or_absent() {
         retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.tables.tx(), &path, new)?;
         let founder =
             Member { id: identity.member, peer_urls: vec!["http://member:1".into()], ..Member::default() };
-        Ok(retcd_core::found_on_db(
+        Ok(retcd_core::bootstrap_on_db(
             new,
             identity,
             &[founder],
@@ -70,7 +70,7 @@ fn a_trimmed_copy_is_whole_or_absent() {
 }
 
 fn sweep_tool(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
-    let (_, image) = Sweep::ALL[0].survey();
+    let (_, image) = Sweep::ALL[0].cluster_entries();
     let old = DataDir::new(Arc::new(image.disk), "/data".as_ref(), None);
     let write = |disk: &SimDisk| {
         let new = NewDir::create(Arc::new(disk.clone()), "/new".as_ref(), None)?;
@@ -103,6 +103,6 @@ fn served(disk: &SimDisk) -> Option<(i64, u32)> {
     let member = retcd_core::Inline::new(
         Plan::new(&dir, &settings).unwrap().execute(&settings, &Start::default()).unwrap(),
     );
-    let hash = member.board().state().view.hash_kv(0).unwrap();
+    let hash = member.shared().state().view.hash_kv(0).unwrap();
     Some((hash.revision, hash.hash))
 }

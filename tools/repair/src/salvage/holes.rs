@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use retcd_formats::schema::Bucket;
 use retcd_formats::{Revision, RowKey};
-use retcd_mvcc::Ledger;
+use retcd_mvcc::OfflineStore;
 
 use super::Outcome;
 use super::scratch::Scratch;
@@ -63,8 +63,8 @@ pub(super) fn fill(
     if holes.is_empty() {
         return Ok(());
     }
-    let (compacted, mut doubtful) = (scratch.ledger()?.compacted(), HashSet::new());
-    let backup = evidence.backup.as_ref().map(|backup| backup.ledger()).transpose()?;
+    let (compacted, mut doubtful) = (scratch.offline_store()?.compacted(), HashSet::new());
+    let backup = evidence.backup.as_ref().map(|backup| backup.offline_store()).transpose()?;
     // Such a backup knows which rows the compaction kept.
     let backup_decides = |revision: Revision| {
         backup.as_ref().is_some_and(|backup| {
@@ -91,15 +91,15 @@ pub(super) fn fill(
         written?;
     }
 
-    let ledger = scratch.ledger()?;
-    for (hole, (has_no_gap, rows)) in holes.iter().zip(inspect(&ledger, holes)?) {
+    let offline_store = scratch.offline_store()?;
+    for (hole, (has_no_gap, rows)) in holes.iter().zip(inspect(&offline_store, holes)?) {
         let is_proven = has_no_gap && hole.rows.start.main.max(1) > compacted;
         if !hole.is_open() && (is_proven || backup_decides(hole.rows.end)) {
             let source =
                 if backup_decides(hole.rows.start) { "the backup" } else { "pages that the tree has lost" };
             outcome.recoveries.push(format!("the rows of {hole}, from {source}"));
         } else {
-            let span = hole.rows.end.main.min(ledger.revision() + 1) - hole.rows.start.main;
+            let span = hole.rows.end.main.min(offline_store.revision() + 1) - hole.rows.start.main;
             let what = format!("rows of {hole} may be in no file ({rows} were found elsewhere)");
             let what = format_args!("{what}: their keys are missing, or have an older value");
             outcome.losses.push(Loss::new(
@@ -109,7 +109,7 @@ pub(super) fn fill(
             ));
         }
     }
-    Ok(ledger.sift(ledger.revision(), |row, is_live| {
+    Ok(offline_store.sift(offline_store.revision(), |row, is_live| {
         if is_live && doubtful.contains(&row.key.revision) {
             let (key, revision) = (quoted(row.fields.key), row.main());
             let what =
@@ -120,9 +120,9 @@ pub(super) fn fill(
 }
 
 /// For each hole, whether its revisions now follow each other to its end, and how many rows it has.
-fn inspect(ledger: &Ledger, holes: &[Hole]) -> Result<Vec<(bool, u64)>> {
+fn inspect(offline_store: &OfflineStore, holes: &[Hole]) -> Result<Vec<(bool, u64)>> {
     let (mut lasts, mut found) = (vec![None; holes.len()], vec![(true, 0); holes.len()]);
-    ledger.for_each_row(|row| {
+    offline_store.for_each_row(|row| {
         let revision = row.key.revision;
         if let Some(number) = Hole::containing(holes, revision) {
             let (hole, (has_no_gap, rows)) = (&holes[number], &mut found[number]);

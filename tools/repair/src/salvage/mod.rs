@@ -23,7 +23,7 @@ use self::tree::Tree;
 use crate::base::Base;
 use crate::evidence::DbFile;
 use crate::roots::{drop_belied, roots};
-use crate::verify::{Witness, audit, confirm};
+use crate::verify::{LoggedPuts, audit, confirm};
 use crate::{Evidence, Loss, Origin, Result, quoted};
 
 pub(crate) struct Salvaged {
@@ -51,18 +51,18 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
     let mut tree = Tree::new(file.wreck.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
-    let witness = Witness::around(evidence, &*scratch.committed()?)?;
-    for correction in witness.examine(evidence, &scratch.ledger()?)?.corrections {
+    let logged_puts = LoggedPuts::around(evidence, &*scratch.committed()?)?;
+    for correction in logged_puts.examine(evidence, &scratch.offline_store()?)?.corrections {
         let (key, revision) = (quoted(&correction.key), correction.row.revision.main);
         outcome.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
         scratch.put(Bucket::Key, &correction.row.encode(), &correction.encoded)?;
     }
     let mut suspects = Vec::new();
     if holes.is_empty() {
-        suspects.extend(audit(&scratch.ledger()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
+        suspects.extend(audit(&scratch.offline_store()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
     }
     for holes in [&mut holes, &mut suspects] {
-        refill::from_log(evidence, &witness, holes, &mut scratch, dir, &mut outcome)?;
+        refill::from_log(evidence, &logged_puts, holes, &mut scratch, dir, &mut outcome)?;
     }
     holes::fill(evidence, &tree, &holes, &mut scratch, &mut outcome)?;
     if root.is_none() && scratch.committed()?.last_row_revision()?.is_none() {
@@ -70,7 +70,7 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
     }
     if outcome.losses.is_empty() {
         let base = Base { origin: Origin::Db, db: scratch.committed()? };
-        let flaws = audit(&base.ledger()?)?.into_iter().map(|flaw| flaw.finding);
+        let flaws = audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding);
         let flaws = flaws.chain(confirm(evidence, &base)?.disagreements);
         outcome.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
     }
@@ -94,10 +94,11 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
 
 /// etcd counts a key's versions by its rows, so a history with gaps would miscount them.
 fn drop_history(scratch: &mut Scratch) -> Result<()> {
-    let (ledger, mut dead) = (scratch.ledger()?, Vec::new());
-    ledger.sift(ledger.revision(), |row, is_live| dead.extend((!is_live).then_some(row.key)))?;
+    let (offline_store, mut dead) = (scratch.offline_store()?, Vec::new());
+    offline_store
+        .sift(offline_store.revision(), |row, is_live| dead.extend((!is_live).then_some(row.key)))?;
     dead.into_iter().try_for_each(|row| scratch.delete(Bucket::Key, &row.encode()))?;
-    let revision = Revision::first_of(ledger.revision()).encode();
+    let revision = Revision::first_of(offline_store.revision()).encode();
     [schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]
         .into_iter()
         .try_for_each(|slot| scratch.set(slot, &revision))

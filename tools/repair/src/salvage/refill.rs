@@ -12,13 +12,13 @@ use retcd_core::Replay;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{Payload, RowKey, leasepb};
-use retcd_mvcc::{Ledger, Row};
+use retcd_mvcc::{OfflineStore, Row};
 
 use super::Outcome;
 use super::holes::Hole;
 use super::scratch::Scratch;
 use crate::entries::changes_accounts;
-use crate::verify::Witness;
+use crate::verify::LoggedPuts;
 use crate::{Error, Evidence, Result, membership};
 
 /// The db just after one entry.
@@ -31,21 +31,21 @@ struct Moment {
 /// Removes the holes that it fills.
 pub(super) fn from_log(
     evidence: &Evidence,
-    witness: &Witness,
+    logged_puts: &LoggedPuts,
     holes: &mut Vec<Hole>,
     scratch: &mut Scratch,
     dir: &Path,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let (db, ledger) = (scratch.committed()?, scratch.ledger()?);
-    let first = holes.partition_point(|hole| hole.rows.start.main <= ledger.compacted());
+    let (db, offline_store) = (scratch.committed()?, scratch.offline_store()?);
+    let first = holes.partition_point(|hole| hole.rows.start.main <= offline_store.compacted());
     let Some(hole) = holes.get(first).filter(|_| evidence.requests.first_unknown.is_none()) else {
         return Ok(());
     };
     let mut moment = None;
-    ledger.for_each_row(|row| {
-        if (ledger.compacted()..hole.rows.start.main).contains(&row.main()) {
-            moment = witness.index_of(row).map(|index| Moment { index, revision: row.main() }).or(moment);
+    offline_store.for_each_row(|row| {
+        if (offline_store.compacted()..hole.rows.start.main).contains(&row.main()) {
+            moment = logged_puts.index_of(row).map(|index| Moment { index, revision: row.main() }).or(moment);
         }
         Ok::<(), Error>(())
     })?;
@@ -53,14 +53,14 @@ pub(super) fn from_log(
 
     let path = dir.join("rewound");
     let mut rewound = Scratch::create(evidence, &path)?;
-    rewind(evidence, &ledger, moment, db.applied.index, &mut rewound)?;
+    rewind(evidence, &offline_store, moment, db.applied.index, &mut rewound)?;
     let mut replay = Replay::new(
         rewound.committed()?,
         membership::as_of(evidence, &db)?,
         &crate::for_reading(evidence.settings()),
     )?;
     evidence.for_each_entry(moment.index + 1..db.applied.index + 1, |entry| Ok(replay.apply(entry)?))?;
-    let made = rows_for_holes(&ledger, &replay.finish()?.0, moment, &holes[first..])?;
+    let made = rows_for_holes(&offline_store, &replay.finish()?.0, moment, &holes[first..])?;
     evidence.dir.disk().remove_file(&path)?;
 
     let Some(made) = made else { return Ok(()) };
@@ -71,7 +71,7 @@ pub(super) fn from_log(
 
 fn rewind(
     evidence: &Evidence,
-    ledger: &Ledger,
+    offline_store: &OfflineStore,
     moment: Moment,
     applied: u64,
     into: &mut Scratch,
@@ -90,7 +90,7 @@ fn rewind(
         Ok(())
     })?;
     for bucket in kept.into_iter().filter(|bucket| *bucket != Bucket::Key) {
-        ledger.table(bucket)?.iter().try_for_each(|(key, value)| into.put(bucket, key, value))?;
+        offline_store.table(bucket)?.iter().try_for_each(|(key, value)| into.put(bucket, key, value))?;
     }
     for (id, did_exist) in existed {
         let (key, lease) = (id.to_be_bytes(), leasepb::Lease { id, ..Default::default() });
@@ -101,7 +101,7 @@ fn rewind(
         }?;
     }
     into.set(schema::CONSISTENT_INDEX, &moment.index.to_be_bytes())?;
-    ledger.for_each_row(|row| {
+    offline_store.for_each_row(|row| {
         if row.main() <= moment.revision {
             into.put(Bucket::Key, &row.key.encode(), row.encoded)
         } else {
@@ -114,8 +114,8 @@ type Rows = BTreeMap<RowKey, Vec<u8>>;
 
 /// `None` unless the two agree outside the holes.
 fn rows_for_holes(
-    stored: &Ledger,
-    replayed: &Ledger,
+    stored: &OfflineStore,
+    replayed: &OfflineStore,
     moment: Moment,
     holes: &[Hole],
 ) -> Result<Option<Rows>> {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use retcd_bolt::{BucketMut, Db, Options, WriteTx};
 use retcd_formats::schema::{Bucket, Slot};
-use retcd_mvcc::{Committed, Ledger};
+use retcd_mvcc::{Committed, OfflineStore};
 
 use crate::{Evidence, Result};
 
@@ -46,8 +46,8 @@ impl Scratch {
         Ok(Arc::new(Committed::of(self.db.read(), self.db.path())?))
     }
 
-    pub fn ledger(&mut self) -> Result<Ledger> {
-        Ok(Ledger::new(self.committed()?, None)?)
+    pub fn offline_store(&mut self) -> Result<OfflineStore> {
+        Ok(OfflineStore::new(self.committed()?, None)?)
     }
 
     fn bucket(&mut self, bucket: Bucket) -> Result<BucketMut<'_>> {

@@ -47,9 +47,10 @@ pub(super) fn copy(
 
 /// A key whose lease is gone would never expire.
 pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Result<()> {
-    let (ledger, mut used) = (scratch.ledger()?, BTreeSet::new());
-    ledger.sift(ledger.revision(), |row, is_live| used.extend(is_live.then_some(row.fields.lease)))?;
-    let leases = ledger.table(Bucket::Lease)?;
+    let (offline_store, mut used) = (scratch.offline_store()?, BTreeSet::new());
+    offline_store
+        .sift(offline_store.revision(), |row, is_live| used.extend(is_live.then_some(row.fields.lease)))?;
+    let leases = offline_store.table(Bucket::Lease)?;
     for LeaseId(id) in used.into_iter().filter(|id| *id != LeaseId::NONE) {
         if !leases.contains_key(&id.to_be_bytes()[..]) {
             let lease = leasepb::Lease { id, ttl: RESTORED_TTL_SECS, remaining_ttl: 0 };

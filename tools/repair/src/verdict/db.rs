@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
 use retcd_formats::schema::Bucket;
 use retcd_formats::{LeaseId, decode};
-use retcd_mvcc::Ledger;
+use retcd_mvcc::OfflineStore;
 
 use super::starts::Starts;
 use crate::base::Base;
@@ -68,17 +68,17 @@ pub(super) fn findings(
 
 /// What a sound db holds that will trouble its member.
 pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
-    let (ledger, path, mut findings) = (base.ledger()?, base.db.tables.path(), Vec::new());
+    let (offline_store, path, mut findings) = (base.offline_store()?, base.db.tables.path(), Vec::new());
     for alarm in base.db.tables.rows(Bucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))? {
         let what = format!("member {:x} has raised {}", alarm.member_id, alarm.alarm().as_str_name());
         let finding = Finding::warning(ALARM, path, what, "every member refuses writes");
         findings.push(match alarm.alarm() {
-            AlarmType::Nospace => on_full_db(&ledger, finding)?,
+            AlarmType::Nospace => on_full_db(&offline_store, finding)?,
             _ => finding.remedy(Remedy::AskDoctor),
         });
     }
-    let (leases, mut orphans) = (ledger.table(Bucket::Lease)?, BTreeSet::new());
-    ledger.sift(ledger.revision(), |row, is_live| {
+    let (leases, mut orphans) = (offline_store.table(Bucket::Lease)?, BTreeSet::new());
+    offline_store.sift(offline_store.revision(), |row, is_live| {
         let lease = row.fields.lease;
         if is_live && lease != LeaseId::NONE && !leases.contains_key(&lease.0.to_be_bytes()[..]) {
             orphans.insert(lease.0);
@@ -93,18 +93,18 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
 }
 
 /// No file has the quota. The db had reached it when the alarm was raised, so its size stands in.
-fn on_full_db(ledger: &Ledger, alarm: Finding) -> Result<Finding> {
+fn on_full_db(offline_store: &OfflineStore, alarm: Finding) -> Result<Finding> {
     let mut live = Packing::default();
-    ledger.sift(ledger.revision(), |row, is_live| {
+    offline_store.sift(offline_store.revision(), |row, is_live| {
         if is_live {
             live.add(row.encoded.len());
         }
     })?;
     for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
-        live.add_bucket(ledger.tables().rows(bucket, |key, value| Ok((key.len(), value.len())))?);
+        live.add_bucket(offline_store.tables().rows(bucket, |key, value| Ok((key.len(), value.len())))?);
     }
-    let live_bytes = live.db_bytes().min(ledger.tables().in_use_bytes());
-    let live_percent = live_bytes * 100 / ledger.tables().size_bytes().max(1);
+    let live_bytes = live.db_bytes().min(offline_store.tables().in_use_bytes());
+    let live_percent = live_bytes * 100 / offline_store.tables().size_bytes().max(1);
     let what = format!("{}, and live data takes about {live_percent}% of the db", alarm.what);
     let remedy = if live_percent < LIVE_PERCENT_MAX { Remedy::Reclaim } else { Remedy::MakeRoom };
     Ok(Finding { what, remedy, ..alarm })
@@ -115,7 +115,7 @@ fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
     let stale = route.stale_members.iter().filter(|_| *route.origin() == Origin::Db);
     let mut findings = Vec::from_iter(stale.map(|what| {
         let meaning = "etcd 3.7 trusts these rows, and may elect a second leader";
-        match route.cluster.rules().trusts_members_bucket() {
+        match route.cluster.effective_version().trusts_members_bucket() {
             true => Finding::damage("members-stale", path, what, meaning),
             false => {
                 Finding::warning("members-stale", path, what, meaning).remedy(Remedy::RepairBeforeUpgrade)

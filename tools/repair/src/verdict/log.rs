@@ -1,7 +1,7 @@
 //! Findings on the log.
 
-use retcd_core::Halt;
-use retcd_wal::{Wound, WoundKind};
+use retcd_core::FatalError;
+use retcd_wal::{Damage, DamageKind};
 
 use crate::{Evidence, Finding, Remedy};
 
@@ -11,7 +11,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         let meaning = "it may only be elsewhere. Started like this, etcd makes a new log and never serves";
         return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(Remedy::FindLog)];
     };
-    let mut findings = Vec::from_iter(log.wounds.iter().map(of_wound));
+    let mut findings = Vec::from_iter(log.damages.iter().map(of_damage));
     let (last, committed) = (log.state.last_index(), evidence.committed());
     if committed > last || evidence.lacks_end_of_log() && !log.state.may_lack_last_entry() {
         let what = match committed > last {
@@ -24,42 +24,42 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         findings.push(finding.at(last_segment.used_bytes));
     }
     let reach = log.state.reach_from(evidence.snapshot_index());
-    if reach < last && log.wounds.is_empty() {
+    if reach < last && log.damages.is_empty() {
         let what = format!("entry {} is missing, and no snapshot stands in for it", reach + 1);
         let meaning = "a segment was removed, or is another member's; etcd will not start";
         findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
     }
-    findings.extend(evidence.requests.first_unknown.as_ref().map(|halt| unknown(evidence, halt)));
+    findings.extend(evidence.requests.first_unknown.as_ref().map(|fatal| unknown(evidence, fatal)));
     findings
 }
 
-pub(super) fn of_wound(Wound { segment, offset, what, kind, after_index }: &Wound) -> Finding {
+pub(super) fn of_damage(Damage { segment, offset, what, kind, after_index }: &Damage) -> Finding {
     let what = format_args!("after entry {after_index}, {what}");
     let finding = match kind {
-        WoundKind::Mended => Finding::damage(
+        DamageKind::Repaired => Finding::damage(
             "wal-frame",
             segment,
             what,
             "etcd will not start, but the frame's CRC tells what it held",
         ),
-        WoundKind::Torn => {
+        DamageKind::Torn => {
             let meaning = "a crash leaves this, and nothing shows that the write was synced; a start cuts it off. \
                            If there was no crash, suspect the disk";
             Finding::warning("wal-torn", segment, what, meaning)
         }
-        WoundKind::Lost => {
+        DamageKind::Lost => {
             let meaning =
                 "records that had been synced are gone; etcd stops here, or cuts off all that follows";
             Finding::damage("wal-corrupt", segment, what, meaning)
         }
-        WoundKind::MissingSegment => {
+        DamageKind::MissingSegment => {
             Finding::damage("wal-segment-missing", segment, what, "etcd will not start")
         }
     };
     finding.at(*offset)
 }
 
-pub(super) fn unknown(evidence: &Evidence, halt: &Halt) -> Finding {
+pub(super) fn unknown(evidence: &Evidence, fatal: &FatalError) -> Finding {
     let meaning = "retcd cannot apply it, and does not start";
-    Finding::damage("unknown-content", evidence.dir.root(), halt, meaning).remedy(Remedy::UseOtherEtcd)
+    Finding::damage("unknown-content", evidence.dir.root(), fatal, meaning).remedy(Remedy::UseOtherEtcd)
 }

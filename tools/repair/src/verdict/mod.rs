@@ -8,12 +8,12 @@ mod starts;
 
 use std::path::Path;
 
-use retcd_core::{Findings, Halt, Identity};
+use retcd_core::{FatalError, Findings, Identity};
 use retcd_disk::Disk;
 use retcd_formats::EtcdVersion;
-use retcd_mvcc::{KvHash, Ledger};
+use retcd_mvcc::{KvHash, OfflineStore};
 use retcd_snap::{read_snap_file, verify_backup};
-use retcd_wal::Remains;
+use retcd_wal::DamagedLog;
 
 use self::starts::Starts;
 use crate::base::Base;
@@ -44,7 +44,7 @@ pub struct Standing {
     /// Set if damage keeps the log from leading further, or may hide later entries. A salvage may do better.
     pub intact_through: Option<u64>,
     /// With the committed entries applied, as far as they are intact.
-    pub ledger: Ledger,
+    pub offline_store: OfflineStore,
     pub hash: KvHash,
 }
 
@@ -59,7 +59,9 @@ impl Verdict {
 
         let mut verdict = Verdict::default();
         let route = match Route::exact(evidence) {
-            Err(Error::Halt(unknown @ (Halt::UnknownVersion(_) | Halt::BadEntry { .. }))) => {
+            Err(Error::FatalError(
+                unknown @ (FatalError::UnknownVersion(_) | FatalError::BadEntry { .. }),
+            )) => {
                 verdict.findings.push(log::unknown(evidence, &unknown));
                 None
             }
@@ -93,7 +95,9 @@ impl Verdict {
                 return Err(refusal);
             }
             verdict.findings.push(match refusal {
-                Error::Halt(unknown @ Halt::UnknownVersion(_)) => log::unknown(evidence, &unknown),
+                Error::FatalError(unknown @ FatalError::UnknownVersion(_)) => {
+                    log::unknown(evidence, &unknown)
+                }
                 other => Finding::damage("will-not-start", evidence.dir.root(), other, "retcd refuses it"),
             });
         }
@@ -121,7 +125,7 @@ impl Verdict {
     }
 
     pub fn on_segment(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
-        let findings = Remains::wounds_of_segment(disk, path)?.iter().map(log::of_wound).collect();
+        let findings = DamagedLog::damage_in_segment(disk, path)?.iter().map(log::of_damage).collect();
         Ok(Verdict { findings, ..Verdict::default() })
     }
 
@@ -142,9 +146,9 @@ impl Verdict {
 
 impl Standing {
     fn after(evidence: &Evidence, route: &Route) -> Result<Standing> {
-        let ledger = match route.decided > route.applied() {
+        let offline_store = match route.decided > route.applied() {
             true => evidence.replay(&route.base, route.decided)?.finish()?.0,
-            false => route.base.ledger()?,
+            false => route.base.offline_store()?,
         };
         let last_index = evidence.horizon().max(route.reach);
         Ok(Standing {
@@ -154,14 +158,14 @@ impl Standing {
             last_term: evidence.log.state.term(last_index).or(route.base.db.applied.term).unwrap_or(0),
             last_index,
             committed: route.decided.max(evidence.committed()),
-            hash: ledger.hash_kv(ledger.revision())?,
+            hash: offline_store.hash_kv(offline_store.revision())?,
             intact_through: (route.reach < last_index || evidence.lacks_end_of_log()).then_some(route.reach),
-            ledger,
+            offline_store,
         })
     }
 
     fn of_db(base: &Base) -> Result<Standing> {
-        let (ledger, term) = (base.ledger()?, base.db.applied.term.unwrap_or(0));
+        let (offline_store, term) = (base.offline_store()?, base.db.applied.term.unwrap_or(0));
         Ok(Standing {
             identity: None,
             members: membership::stored(&base.db)?.members.len(),
@@ -169,9 +173,9 @@ impl Standing {
             last_term: term,
             last_index: base.applied(),
             committed: base.applied(),
-            hash: ledger.hash_kv(ledger.revision())?,
+            hash: offline_store.hash_kv(offline_store.revision())?,
             intact_through: None,
-            ledger,
+            offline_store,
         })
     }
 }

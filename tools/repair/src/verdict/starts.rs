@@ -1,7 +1,7 @@
 //! Which versions of etcd would start on a dir.
 
 use retcd_formats::{EtcdVersion, Version, schema};
-use retcd_wal::WoundKind;
+use retcd_wal::DamageKind;
 
 use crate::{Evidence, Origin, Result, Route, membership};
 
@@ -21,7 +21,8 @@ impl<'a> Starts<'a> {
             |index, term| evidence.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term));
         let records = evidence.log.state.committed_snapshots();
         let with_file = records.filter(|record| has_file(record.index(), record.term()));
-        let mut named: Vec<Version> = route.iter().map(|route| route.cluster.rules().version()).collect();
+        let mut named: Vec<Version> =
+            route.iter().map(|route| route.cluster.effective_version().version()).collect();
         if let Some(base) = evidence.sound_db() {
             named.extend(
                 base.db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>).ok().flatten(),
@@ -53,7 +54,7 @@ impl<'a> Starts<'a> {
     pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
         let (evidence, requests) = (self.evidence, &self.evidence.requests);
         let from = if version == EtcdVersion::V3_7 { evidence.snapshot_index() } else { self.newest_file };
-        let is_log_sound = evidence.log.wounds.iter().all(|wound| wound.kind == WoundKind::Torn)
+        let is_log_sound = evidence.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
             && !evidence.lacks_end_of_log()
             && self.leads_on_from(evidence.snapshot_index());
         let has_v2_keys = evidence.sound_snaps().next().is_some_and(|(_, file)| !file.v2_data.is_empty());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use retcd_formats::schema::Bucket;
 use retcd_formats::{Revision, leasepb};
-use retcd_mvcc::{KeyMap, Ledger, Row};
+use retcd_mvcc::{KeyMap, OfflineStore, Row};
 
 use crate::{Error, Finding, Result, quoted};
 
@@ -17,15 +17,15 @@ pub(crate) struct Flaw {
 }
 
 /// Above the last compaction no revision may be missing, and each row must continue its key's history.
-pub(crate) fn audit(ledger: &Ledger) -> Result<Vec<Flaw>> {
-    let (tables, compacted) = (ledger.tables(), ledger.compacted());
+pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<Flaw>> {
+    let (tables, compacted) = (offline_store.tables(), offline_store.compacted());
     tables.rows(Bucket::Lease, |_, value| {
         retcd_formats::decode::<leasepb::Lease>("a lease", value).map(drop)
     })?;
     let (mut flaws, mut previous) = (Vec::new(), Revision::default());
     // The create revision and version of each key that exists.
     let mut keys = KeyMap::<Option<(i64, i64)>>::default();
-    ledger.for_each_row(|row| {
+    offline_store.for_each_row(|row| {
         let (revision, fields) = (row.key.revision, &row.fields);
         let mut note = |rows, code, what: String, meaning| {
             if flaws.len() < FLAWS_MAX {

@@ -1,11 +1,11 @@
 //! Finding rows that are well formed but wrong. Pages have no checksum, so this is the only way.
 
 mod audit;
+mod logged_puts;
 mod replayed;
-mod witness;
 
 pub(crate) use self::audit::{audit, follows};
-pub(crate) use self::witness::Witness;
+pub(crate) use self::logged_puts::LoggedPuts;
 use crate::base::Base;
 use crate::{Evidence, Finding, Origin, Result};
 
@@ -42,11 +42,11 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
             }
         }
     }
-    let ledger = base.ledger()?;
-    let testimony = Witness::around(evidence, &base.db)?.examine(evidence, &ledger)?;
+    let offline_store = base.offline_store()?;
+    let testimony = LoggedPuts::around(evidence, &base.db)?.examine(evidence, &offline_store)?;
     let corrections = testimony.corrections.iter();
     let mut disagreements =
-        Vec::from_iter(corrections.map(|fix| replayed::altered(&ledger, fix.row, &fix.key)));
+        Vec::from_iter(corrections.map(|fix| replayed::altered(&offline_store, fix.row, &fix.key)));
     if testimony.is_ahead && base.origin != Origin::Db {
         let what = format!("it holds rows from after entry {applied}, which it claims as its last");
         disagreements.push(Finding::damage("db-differs", path, what, "a later commit has reused its pages"));

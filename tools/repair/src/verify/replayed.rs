@@ -9,7 +9,7 @@ use retcd_formats::authpb::User;
 use retcd_formats::leasepb::Lease;
 use retcd_formats::schema::{AUTH_REVISION, Bucket};
 use retcd_formats::{RowKey, decode};
-use retcd_mvcc::Ledger;
+use retcd_mvcc::OfflineStore;
 
 use crate::base::Base;
 use crate::{Evidence, Finding, Result, quoted};
@@ -21,7 +21,7 @@ const MEANING: &str = "etcd would start, and serve other data than was written";
 
 /// `replay` must have reached the last entry of `base`.
 pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Result<Vec<Finding>> {
-    let ((replayed, cluster), stored) = (replay.finish()?, base.ledger()?);
+    let ((replayed, cluster), stored) = (replay.finish()?, base.offline_store()?);
     let differs = |what| Finding::damage("db-differs", stored.tables().path(), what, MEANING);
 
     let mut findings = compare_rows(&stored, &replayed)?;
@@ -32,7 +32,7 @@ pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Resul
     }
     // etcd 3.4 commits these without the index of their entries.
     let tables = [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth];
-    for bucket in tables.into_iter().filter(|_| cluster.rules().stores_raft_state()) {
+    for bucket in tables.into_iter().filter(|_| cluster.effective_version().stores_raft_state()) {
         let (ours, theirs) =
             (comparable(evidence, &stored, bucket)?, comparable(evidence, &replayed, bucket)?);
         if let Some(name) = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
@@ -46,15 +46,15 @@ pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Resul
     Ok(findings)
 }
 
-pub(super) fn altered(ledger: &Ledger, row: RowKey, key: &[u8]) -> Finding {
+pub(super) fn altered(offline_store: &OfflineStore, row: RowKey, key: &[u8]) -> Finding {
     let what =
         format!("the row of {} at revision {} is not what the log wrote", quoted(key), row.revision.main);
-    let offset = ledger.tables().locate(Bucket::Key, &row.encode());
-    Finding::damage("db-altered", ledger.tables().path(), what, MEANING).at(offset)
+    let offset = offline_store.tables().locate(Bucket::Key, &row.encode());
+    Finding::damage("db-altered", offline_store.tables().path(), what, MEANING).at(offset)
 }
 
 /// Only rows that can still be read count: how far a compaction has got with the others is free.
-fn compare_rows(stored: &Ledger, replayed: &Ledger) -> Result<Vec<Finding>> {
+fn compare_rows(stored: &OfflineStore, replayed: &OfflineStore) -> Result<Vec<Finding>> {
     let (hasher, compacted, mut expected) = (RandomState::new(), replayed.compacted(), Vec::new());
     replayed.sift(compacted, |row, is_live| {
         if is_live || row.main() > compacted {
@@ -81,8 +81,12 @@ fn compare_rows(stored: &Ledger, replayed: &Ledger) -> Result<Vec<Finding>> {
 }
 
 /// Without what depends on a member's settings or on chance.
-fn comparable(evidence: &Evidence, ledger: &Ledger, bucket: Bucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-    let mut rows = ledger.table(bucket)?;
+fn comparable(
+    evidence: &Evidence,
+    offline_store: &OfflineStore,
+    bucket: Bucket,
+) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    let mut rows = offline_store.table(bucket)?;
     rows.retain(|key, _| (bucket, &**key) != (AUTH_REVISION.bucket, AUTH_REVISION.key));
     for value in rows.values_mut() {
         match bucket {

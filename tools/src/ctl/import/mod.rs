@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use self::input::Input;
-use self::writer::{Tally, Writer};
+use self::writer::{ImportCounts, Writer};
 use super::Context;
 use super::print::{Format, Out};
 use crate::progress::Progress;
@@ -58,32 +58,32 @@ impl Import {
             if outcome.is_err() {
                 break;
             }
-            progress.show(writer.tally.total(), total, format_args!("{} keys", writer.tally.total()));
+            progress.show(writer.counts.total(), total, format_args!("{} keys", writer.counts.total()));
         }
         if outcome.is_ok() {
             outcome = writer.flush().await;
         }
         drop(progress);
-        let tally = writer.tally;
-        outcome.map_err(|failure| match tally.total() {
+        let counts = writer.counts;
+        outcome.map_err(|failure| match counts.total() {
             0 => failure,
             done => failure.exit.because(format_args!(
                 "{}. The first {done} of {total} keys are done; it is safe to run the import again",
                 failure.message
             )),
         })?;
-        context.printer.show().simple(|out| self.summarise(out, tally)).json(|| self.record(tally)).end()
+        context.printer.show().simple(|out| self.summarise(out, counts)).json(|| self.record(counts)).end()
     }
 
-    fn summarise(&self, out: &mut Out, tally: Tally) {
+    fn summarise(&self, out: &mut Out, counts: ImportCounts) {
         let verb = if self.dry_run { "Would write" } else { "Wrote" };
-        out.line(format_args!("{verb} {} of {} keys.", tally.created + tally.overwritten, tally.total()));
+        out.line(format_args!("{verb} {} of {} keys.", counts.created + counts.overwritten, counts.total()));
         for (count, meaning) in [
-            (tally.created, "new"),
-            (tally.overwritten, "overwritten"),
-            (tally.unchanged, "already as in the export"),
-            (tally.kept, "kept, though they differ; --overwrite replaces them"),
-            (tally.skipped, "left out, as their lease is gone; see --lost-leases"),
+            (counts.created, "new"),
+            (counts.overwritten, "overwritten"),
+            (counts.unchanged, "already as in the export"),
+            (counts.kept, "kept, though they differ; --overwrite replaces them"),
+            (counts.skipped, "left out, as their lease is gone; see --lost-leases"),
         ] {
             if count > 0 {
                 out.line(format_args!("{count:>9} {meaning}"));
@@ -91,13 +91,13 @@ impl Import {
         }
     }
 
-    fn record(&self, tally: Tally) -> Record {
+    fn record(&self, counts: ImportCounts) -> Record {
         Record::default()
             .with("dry_run", self.dry_run)
-            .with("created", tally.created)
-            .with("overwritten", tally.overwritten)
-            .with("unchanged", tally.unchanged)
-            .with("kept", tally.kept)
-            .with("skipped", tally.skipped)
+            .with("created", counts.created)
+            .with("overwritten", counts.overwritten)
+            .with("unchanged", counts.unchanged)
+            .with("kept", counts.kept)
+            .with("skipped", counts.skipped)
     }
 }

@@ -23,11 +23,11 @@ pub(super) struct Writer<'a> {
     /// Halved whenever the cluster's limits turn out to be lower.
     batch_keys_max: usize,
     is_lease_alive: HashMap<i64, bool>,
-    pub tally: Tally,
+    pub counts: ImportCounts,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct ImportCounts {
     pub created: u64,
     pub overwritten: u64,
     pub unchanged: u64,
@@ -35,7 +35,7 @@ pub(super) struct Tally {
     pub skipped: u64,
 }
 
-impl Tally {
+impl ImportCounts {
     pub fn total(self) -> u64 {
         self.created + self.overwritten + self.unchanged + self.kept + self.skipped
     }
@@ -43,8 +43,8 @@ impl Tally {
 
 impl<'a> Writer<'a> {
     pub fn new(client: Client, flags: &'a Import) -> Writer<'a> {
-        let (pending, is_lease_alive, tally) = Default::default();
-        Writer { client, flags, pending, batch_keys_max: BATCH_KEYS_MAX, is_lease_alive, tally }
+        let (pending, is_lease_alive, counts) = Default::default();
+        Writer { client, flags, pending, batch_keys_max: BATCH_KEYS_MAX, is_lease_alive, counts }
     }
 
     pub async fn push(&mut self, entry: Entry) -> Result {
@@ -64,7 +64,7 @@ impl<'a> Writer<'a> {
         while !rest.is_empty() {
             let batch = &rest[..rest.len().min(self.batch_keys_max)];
             match self.write(batch).await {
-                Ok(tally) => (self.tally, rest) = (tally, &rest[batch.len()..]),
+                Ok(counts) => (self.counts, rest) = (counts, &rest[batch.len()..]),
                 Err(error) if is_too_much(&error) && batch.len() > 1 => self.batch_keys_max = batch.len() / 2,
                 Err(error)
                     if error.refusal() == Some(Refusal::LeaseNotFound)
@@ -83,24 +83,24 @@ impl<'a> Writer<'a> {
     }
 
     /// Returns the tally with this batch in it.
-    async fn write(&mut self, batch: &[Entry]) -> client::Result<Tally> {
-        let (mut tally, mut txn, mut has_writes) = (self.tally, Txn::new(), false);
+    async fn write(&mut self, batch: &[Entry]) -> client::Result<ImportCounts> {
+        let (mut counts, mut txn, mut has_writes) = (self.counts, Txn::new(), false);
         for (entry, present) in batch.iter().zip(self.read(batch).await?) {
             let is_same =
                 |lease| present.as_ref().is_some_and(|pair| pair.value == entry.value && pair.lease == lease);
             if is_same(entry.lease) {
-                tally.unchanged += 1;
+                counts.unchanged += 1;
                 continue;
             }
             // Asked only now, so that no lease is granted for a key that is not written.
             let is_wanted = present.is_none() || self.flags.overwrite;
             match self.lease_for(entry, is_wanted).await? {
-                Some(lease) if is_same(lease) => tally.unchanged += 1,
-                _ if !is_wanted => tally.kept += 1,
-                None => tally.skipped += 1,
+                Some(lease) if is_same(lease) => counts.unchanged += 1,
+                _ if !is_wanted => counts.kept += 1,
+                None => counts.skipped += 1,
                 Some(lease) => {
                     let put = Put::new(&entry.key, &entry.value).lease(lease);
-                    *(if present.is_some() { &mut tally.overwritten } else { &mut tally.created }) += 1;
+                    *(if present.is_some() { &mut counts.overwritten } else { &mut counts.created }) += 1;
                     has_writes = true;
                     txn = match self.flags.overwrite {
                         true => txn.then(put),
@@ -114,10 +114,10 @@ impl<'a> Writer<'a> {
             let made_meanwhile = steps
                 .filter(|step| matches!(step, Response::ResponseTxn(create) if !create.succeeded))
                 .count();
-            tally.created -= made_meanwhile as u64;
-            tally.kept += made_meanwhile as u64;
+            counts.created -= made_meanwhile as u64;
+            counts.kept += made_meanwhile as u64;
         }
-        Ok(tally)
+        Ok(counts)
     }
 
     async fn read(&self, batch: &[Entry]) -> client::Result<impl Iterator<Item = Option<KeyValue>> + use<>> {

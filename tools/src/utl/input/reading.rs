@@ -8,7 +8,7 @@ use retcd_core::{Cluster, DataDir, Reading, Settings};
 use retcd_disk::OsDisk;
 use retcd_formats::schema::Bucket;
 use retcd_formats::{EtcdVersion, Refusal};
-use retcd_mvcc::{Committed, Ledger};
+use retcd_mvcc::{Committed, OfflineStore};
 use retcd_repair::Evidence;
 
 use super::{Input, Kind};
@@ -96,11 +96,14 @@ impl Input {
 }
 
 /// The revision that `--rev` stands for. A refusal begins with etcdutl's words.
-pub(in crate::utl) fn resolve(ledger: &Ledger, wanted: i64) -> Result<i64> {
-    ledger.resolve(wanted).map_err(|refusal| {
+pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: i64) -> Result<i64> {
+    offline_store.resolve(wanted).map_err(|refusal| {
         let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
-        let (path, oldest, newest) =
-            (ledger.tables().path().display(), ledger.compacted().max(1), ledger.revision());
+        let (path, oldest, newest) = (
+            offline_store.tables().path().display(),
+            offline_store.compacted().max(1),
+            offline_store.revision(),
+        );
         Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
     })
 }
@@ -121,7 +124,7 @@ fn read_db(path: &Path) -> Result<Reading> {
         .map_err(|cause| explain_unreadable(path, cause.into()))?;
     require_etcd_db(&db)?;
     let cluster = Cluster::load(&db.tables, EtcdVersion::OLDEST)?;
-    Ok(Reading { ledger: Ledger::new(Arc::new(db), None)?, cluster, undecided_entries: 0 })
+    Ok(Reading { offline_store: OfflineStore::new(Arc::new(db), None)?, cluster, undecided_entries: 0 })
 }
 
 /// That a file is an archive, or cut short, says more than the first page that could not be read.

@@ -75,8 +75,8 @@ fn sections(input: &Input, examination: &Examination) -> Result<String> {
     let mut html = section("Findings", findings(examination));
     match &examination.verdict.standing {
         Some(standing) => {
-            let usage = space::Usage::of(&standing.ledger)?;
-            let moment = format!("<p>At revision {}.</p>\n", standing.ledger.revision());
+            let usage = space::Usage::of(&standing.offline_store)?;
+            let moment = format!("<p>At revision {}.</p>\n", standing.offline_store.revision());
             html += &section("Space by prefix", moment + &usage.treemap());
             html += &section("Most rewritten keys", usage.busiest());
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use retcd_mvcc::{KeyMap, Ledger};
+use retcd_mvcc::{KeyMap, OfflineStore};
 
 use super::{Escaped, legend};
 use crate::Result;
@@ -21,11 +21,11 @@ const ASPECT: f64 = 2.0;
 
 pub(super) struct Usage {
     /// In the order of the keys.
-    keys: Vec<(Vec<u8>, Tally)>,
+    keys: Vec<(Vec<u8>, SpaceCounts)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct SpaceCounts {
     live_bytes: u64,
     history_bytes: u64,
     rows: u64,
@@ -43,37 +43,40 @@ struct Area {
 }
 
 impl Usage {
-    pub fn of(ledger: &Ledger) -> Result<Usage> {
-        let mut keys = KeyMap::<Tally>::default();
-        ledger.sift(ledger.revision(), |row, is_live| {
-            let mut tally = keys.get(row.fields.key).copied().unwrap_or_default();
-            *if is_live { &mut tally.live_bytes } else { &mut tally.history_bytes } += row_bytes(row);
-            keys.insert(row.fields.key, Tally { rows: tally.rows + 1, version: row.fields.version, ..tally });
+    pub fn of(offline_store: &OfflineStore) -> Result<Usage> {
+        let mut keys = KeyMap::<SpaceCounts>::default();
+        offline_store.sift(offline_store.revision(), |row, is_live| {
+            let mut counts = keys.get(row.fields.key).copied().unwrap_or_default();
+            *if is_live { &mut counts.live_bytes } else { &mut counts.history_bytes } += row_bytes(row);
+            keys.insert(
+                row.fields.key,
+                SpaceCounts { rows: counts.rows + 1, version: row.fields.version, ..counts },
+            );
         })?;
         let keys = keys.iter().filter(|(key, _)| !key.is_empty());
-        let mut keys = Vec::from_iter(keys.map(|(key, tally)| (key.to_vec(), *tally)));
+        let mut keys = Vec::from_iter(keys.map(|(key, counts)| (key.to_vec(), *counts)));
         keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         Ok(Usage { keys })
     }
 
     pub fn treemap(&self) -> String {
-        let (mut tiles, all) = (Vec::new(), sum(self.keys.iter().map(|(_, tally)| tally)));
+        let (mut tiles, all) = (Vec::new(), sum(self.keys.iter().map(|(_, counts)| counts)));
         split(&self.keys, 0, 0, all.bytes(), &mut tiles);
-        tiles.sort_by_key(|(_, tally)| Reverse(tally.bytes()));
+        tiles.sort_by_key(|(_, counts)| Reverse(counts.bytes()));
         let rest = tiles.split_off(tiles.len().min(TILES_MAX));
         let mut tiles =
-            Vec::from_iter(tiles.into_iter().map(|(prefix, tally)| (Quoted(prefix).to_string(), tally)));
+            Vec::from_iter(tiles.into_iter().map(|(prefix, counts)| (Quoted(prefix).to_string(), counts)));
         if !rest.is_empty() {
-            tiles.push((format!("{} more prefixes", rest.len()), sum(rest.iter().map(|(_, tally)| tally))));
-            tiles.sort_by_key(|(_, tally)| Reverse(tally.bytes()));
+            tiles.push((format!("{} more prefixes", rest.len()), sum(rest.iter().map(|(_, counts)| counts))));
+            tiles.sort_by_key(|(_, counts)| Reverse(counts.bytes()));
         }
-        let areas = squarify(&Vec::from_iter(tiles.iter().map(|(_, tally)| tally.bytes() as f64)));
-        let tiles = tiles.iter().zip(areas).map(|((name, tally), Area { left, top, width, height })| {
-            let (name, [live, history]) = (Escaped(name), [tally.live_bytes, tally.history_bytes].map(human_bytes));
+        let areas = squarify(&Vec::from_iter(tiles.iter().map(|(_, counts)| counts.bytes() as f64)));
+        let tiles = tiles.iter().zip(areas).map(|((name, counts), Area { left, top, width, height })| {
+            let (name, [live, history]) = (Escaped(name), [counts.live_bytes, counts.history_bytes].map(human_bytes));
             let is_roomy = width > 0.16 && height > 0.1;
-            let label = if is_roomy { format!("<span>{name}<br>{}</span>", human_bytes(tally.bytes())) } else { String::new() };
+            let label = if is_roomy { format!("<span>{name}<br>{}</span>", human_bytes(counts.bytes())) } else { String::new() };
             let [left, top, width, height, share] =
-                [left / ASPECT, top, width / ASPECT, height, tally.history_bytes as f64 / tally.bytes() as f64].map(|part| part * 100.0);
+                [left / ASPECT, top, width / ASPECT, height, counts.history_bytes as f64 / counts.bytes() as f64].map(|part| part * 100.0);
             format!(
                 "<div style=\"left:{left:.2}%;top:{top:.2}%;width:{width:.2}%;height:{height:.2}%;--history:{share:.1}%\" \
                  title=\"{name}: {live} live, {history} of history\">{label}</div>\n"
@@ -90,13 +93,14 @@ impl Usage {
 
     pub fn busiest(&self) -> String {
         let mut keys =
-            Vec::from_iter(self.keys.iter().filter(|(_, tally)| tally.rows > 1 || tally.version > 1));
-        keys.sort_by_key(|(_, tally)| Reverse((tally.rows, tally.version, tally.history_bytes)));
-        let rows = keys.iter().take(BUSIEST_MAX).map(|(key, Tally { rows, version, history_bytes, .. })| {
-            let (history, key) = (human_bytes(*history_bytes), Escaped(Quoted(key)));
-            let version = if *version == 0 { "deleted".to_owned() } else { version.to_string() };
-            format!("<tr><td>{rows}<td>{version}<td>{history}<td><code>{key}</code>\n")
-        });
+            Vec::from_iter(self.keys.iter().filter(|(_, counts)| counts.rows > 1 || counts.version > 1));
+        keys.sort_by_key(|(_, counts)| Reverse((counts.rows, counts.version, counts.history_bytes)));
+        let rows =
+            keys.iter().take(BUSIEST_MAX).map(|(key, SpaceCounts { rows, version, history_bytes, .. })| {
+                let (history, key) = (human_bytes(*history_bytes), Escaped(Quoted(key)));
+                let version = if *version == 0 { "deleted".to_owned() } else { version.to_string() };
+                format!("<tr><td>{rows}<td>{version}<td>{history}<td><code>{key}</code>\n")
+            });
         match String::from_iter(rows) {
             rows if rows.is_empty() => "<p>No key has been written twice.</p>\n".to_owned(),
             rows => format!("<table><tr><th>Stored writes<th>Version<th>History<th>Key\n{rows}</table>\n"),
@@ -104,14 +108,14 @@ impl Usage {
     }
 }
 
-impl Tally {
+impl SpaceCounts {
     fn bytes(&self) -> u64 {
         self.live_bytes + self.history_bytes
     }
 }
 
-fn sum<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Tally {
-    tallies.fold(Tally::default(), |all, one| Tally {
+fn sum<'a>(tallies: impl Iterator<Item = &'a SpaceCounts>) -> SpaceCounts {
+    tallies.fold(SpaceCounts::default(), |all, one| SpaceCounts {
         live_bytes: all.live_bytes + one.live_bytes,
         history_bytes: all.history_bytes + one.history_bytes,
         ..all
@@ -120,27 +124,29 @@ fn sum<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Tally {
 
 /// Groups `keys`, which share their first `shared` bytes, by their next part. A key's last part never counts.
 fn split<'a>(
-    keys: &'a [(Vec<u8>, Tally)],
+    keys: &'a [(Vec<u8>, SpaceCounts)],
     shared: usize,
     depth: usize,
     all_bytes: u64,
-    tiles: &mut Vec<(&'a [u8], Tally)>,
+    tiles: &mut Vec<(&'a [u8], SpaceCounts)>,
 ) {
     let prefix_of = |key: &'a [u8]| {
         &key[..key[shared..].iter().position(|byte| *byte == b'/').map_or(shared, |at| shared + at + 1)]
     };
-    let mut groups = BTreeMap::<&[u8], Tally>::new();
+    let mut groups = BTreeMap::<&[u8], SpaceCounts>::new();
     let mut rest = keys;
     while let Some((first, _)) = rest.first() {
         let prefix = prefix_of(first);
         let len = rest.iter().take_while(|(key, _)| prefix_of(key) == prefix).count();
         let group = rest.split_off(..len).expect("it was counted");
-        let tally = sum(group.iter().map(|(_, tally)| tally));
-        if prefix.len() > shared && depth < DEPTH_MAX && tally.bytes() as f64 > all_bytes as f64 * SPLIT_SHARE
+        let counts = sum(group.iter().map(|(_, counts)| counts));
+        if prefix.len() > shared
+            && depth < DEPTH_MAX
+            && counts.bytes() as f64 > all_bytes as f64 * SPLIT_SHARE
         {
             split(group, prefix.len(), depth + 1, all_bytes, tiles);
         } else {
-            groups.insert(prefix, sum([tally].iter().chain(groups.get(prefix))));
+            groups.insert(prefix, sum([counts].iter().chain(groups.get(prefix))));
         }
     }
     tiles.extend(groups);

@@ -52,10 +52,10 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     let applied =
         evidence.applied().map(|applied| ("branch", first..applied + 1, format!("through entry {applied}")));
     picture.lane("in the db", applied);
-    if !log.wounds.is_empty() {
+    if !log.damages.is_empty() {
         picture.lane(
             "damage",
-            log.wounds.iter().map(|wound| mark("damage", wound.after_index + 1, wound.what.clone())),
+            log.damages.iter().map(|damage| mark("damage", damage.after_index + 1, damage.what.clone())),
         );
     }
 

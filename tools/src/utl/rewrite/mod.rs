@@ -70,7 +70,7 @@ impl Source<'_> {
             let mut draft = Draft::new(self.evidence, self.route, identity, dir, whole_log)?;
             change(&mut draft)?;
             let Draft { identity, revision, term, .. } = draft;
-            let written = Written { identity, version: draft.cluster.rules(), revision, term };
+            let written = Written { identity, version: draft.cluster.effective_version(), revision, term };
             Ok(draft.finish().map(|()| written)?)
         })
     }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use retcd_disk::DiskError;
 use retcd_repair::{Evidence, Origin, Route, copy_trimmed};
-use retcd_wal::WoundKind;
+use retcd_wal::DamageKind;
 use tempfile::TempDir;
 
 use super::{Source, require_stopped, texts};
@@ -85,11 +85,11 @@ impl Repair {
     }
 
     fn plan(&self, evidence: &Evidence, route: &Route) -> Plan {
-        let wounds = |kind| evidence.log.wounds.iter().filter(move |wound| wound.kind == kind);
+        let damages = |kind| evidence.log.damages.iter().filter(move |damage| damage.kind == kind);
         let place =
-            |wound: &retcd_wal::Wound| format!("byte {} of {}", wound.offset, wound.segment.display());
+            |damage: &retcd_wal::Damage| format!("byte {} of {}", damage.offset, damage.segment.display());
         let mut steps = Vec::from_iter(
-            wounds(WoundKind::Torn).map(|wound| format!("trim the torn tail at {}", place(wound))),
+            damages(DamageKind::Torn).map(|damage| format!("trim the torn tail at {}", place(damage))),
         );
         if let Some(tail) = evidence.log.torn_tail.as_ref().filter(|tail| tail.later_entries > 0) {
             steps.push(format!(
@@ -102,7 +102,8 @@ impl Repair {
             return Plan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
         }
         steps.extend(
-            wounds(WoundKind::Mended).map(|wound| format!("mend the frame at {} by its CRC", place(wound))),
+            damages(DamageKind::Repaired)
+                .map(|damage| format!("mend the frame at {} by its CRC", place(damage))),
         );
         let applied = route.applied();
         steps.push(match route.origin() {

@@ -6,7 +6,7 @@ use clap::Args;
 use retcd_config::parse_integer;
 use retcd_core::{Bump, Cluster, Settings};
 use retcd_formats::{EtcdVersion, Version, schema};
-use retcd_mvcc::{Committed, Edits, Fault, Ledger};
+use retcd_mvcc::{Committed, Edits, Fault, OfflineStore};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::founders::Founders;
@@ -79,8 +79,9 @@ impl Restore {
         };
         // etcdutl counts from the last row too, and members that either tool restored must agree.
         let counted_from = db.last_row_revision()?.unwrap_or(0);
-        let ledger = Ledger::new(db.into(), None)?;
-        let client = with_progress("Checking rows", tx.size_bytes(), || client_that_remembers(&ledger))?;
+        let offline_store = OfflineStore::new(db.into(), None)?;
+        let client =
+            with_progress("Checking rows", tx.size_bytes(), || client_that_remembers(&offline_store))?;
         let count = match (self.bump_revision, client) {
             (Some(count), _) => count,
             (None, Some(_)) => Bump::count_at(SystemTime::now(), counted_from),
@@ -101,7 +102,7 @@ impl Restore {
                 identity.cluster = bump.mix_into(identity.cluster, &[]);
             }
         }
-        retcd_core::found_on_db(new.dir(), identity, &founders, version, edits, &Settings::default())?;
+        retcd_core::bootstrap_on_db(new.dir(), identity, &founders, version, edits, &Settings::default())?;
         new.finish()?;
 
         if let Some(client) = client {
@@ -161,7 +162,7 @@ fn version_of(db: &Committed) -> Result<EtcdVersion> {
     let stated = db.tables.get(schema::STORAGE_VERSION, schema::parse_text)?;
     let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
     let assumed = stated.map_or(oldest, |stated| EtcdVersion::of(stated).unwrap_or(EtcdVersion::NEWEST));
-    Ok(Cluster::load(&db.tables, assumed)?.rules())
+    Ok(Cluster::load(&db.tables, assumed)?.effective_version())
 }
 
 /// A version that the db names, and for which retcd would refuse to start.
@@ -176,9 +177,9 @@ fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
 }
 
 /// A known client that goes wrong when the revision goes back. Looking also proves that every row parses.
-fn client_that_remembers(ledger: &Ledger) -> Result<Option<&'static str>, Fault> {
+fn client_that_remembers(offline_store: &OfflineStore) -> Result<Option<&'static str>, Fault> {
     let mut client = None;
-    ledger.for_each_row(|row| {
+    offline_store.for_each_row(|row| {
         let (key, value) = (row.fields.key, row.fields.value);
         if key.starts_with(b"/registry/") || kubernetes::is_marked(value) {
             client = Some("Kubernetes");

@@ -10,7 +10,7 @@ use retcd_formats::{
 };
 use retcd_mvcc::{Edits, Fault, Tables};
 
-use crate::Halt;
+use crate::FatalError;
 
 /// What a leader sets when it cannot reach every member of a new cluster.
 pub const UNDECIDED_VERSION: Version = Version { major: 3, minor: 0 };
@@ -75,7 +75,7 @@ impl Cluster {
         mut self,
         v2: Option<(Roster, UserData)>,
         conf_state: Option<&ConfState>,
-    ) -> Result<Cluster, Halt> {
+    ) -> Result<Cluster, FatalError> {
         let (roster, v2_data) = v2.unwrap_or_default();
         self.v2_data = v2_data;
         if !self.version().is_some_and(EtcdVersion::trusts_members_bucket) {
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// The version whose behaviour every member must share.
-    pub fn rules(&self) -> EtcdVersion {
+    pub fn effective_version(&self) -> EtcdVersion {
         self.version().unwrap_or(self.assumed)
     }
 
@@ -110,16 +110,16 @@ impl Cluster {
     /// The data of a Raft snapshot.
     pub(crate) fn v2_store(&self) -> String {
         // From 3.6 on, etcd builds the store anew for each snapshot, so its index carries nothing over.
-        if self.rules().trusts_members_bucket() && self.v2_data.is_empty() {
+        if self.effective_version().trusts_members_bucket() && self.v2_data.is_empty() {
             return v2store::encode(&self.roster, &UserData::default());
         }
         v2store::encode(&self.roster, &self.v2_data)
     }
 
     /// etcd 3.4 starts on the files of 3.0 to 3.3, and its leader then raises the version. So does retcd.
-    pub fn require_known(version: Version) -> Result<(), Halt> {
+    pub fn require_known(version: Version) -> Result<(), FatalError> {
         let known = (UNDECIDED_VERSION..=EtcdVersion::NEWEST.version()).contains(&version);
-        if known { Ok(()) } else { Err(Halt::UnknownVersion(version)) }
+        if known { Ok(()) } else { Err(FatalError::UnknownVersion(version)) }
     }
 
     /// Every member reaches the same verdict, provided they share `learners_max`. As in etcd, it goes by
@@ -177,10 +177,10 @@ impl Cluster {
     }
 
     /// Applies the requests that concern the cluster, and ignores all others.
-    pub(crate) fn apply(&mut self, index: u64, request: &Admin) -> Result<(), Halt> {
+    pub(crate) fn apply(&mut self, index: u64, request: &Admin) -> Result<(), FatalError> {
         match request {
             Admin::ClusterVersionSet(set) => {
-                let version = set.version.parse().map_err(|cause| Halt::BadEntry { index, cause })?;
+                let version = set.version.parse().map_err(|cause| FatalError::BadEntry { index, cause })?;
                 Cluster::require_known(version)?;
                 self.roster.version = Some(version);
                 self.v2_data.count_cluster_writes(1);
@@ -231,7 +231,7 @@ impl Cluster {
         if let Some(version) = new.version {
             edits.set(schema::CLUSTER_VERSION, version.to_string());
         }
-        if self.rules().stores_raft_state() {
+        if self.effective_version().stores_raft_state() {
             edits.set(schema::CONF_STATE, schema::conf_state_json(&new.conf_state()));
         }
         match self.version().map(EtcdVersion::storage_version) {

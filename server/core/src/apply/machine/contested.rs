@@ -46,7 +46,7 @@ impl PeerPrograms {
     /// Whether a peer of `own` might run a release of etcd that passes the test. One that has run before,
     /// but has not been heard from, might run the cluster's version at its oldest, or the newest version.
     pub fn might_run(&self, cluster: &Cluster, own: MemberId, test: impl Fn(Release) -> bool) -> bool {
-        let extremes = [cluster.rules().release(0), own_release(EtcdVersion::NEWEST)];
+        let extremes = [cluster.effective_version().release(0), own_release(EtcdVersion::NEWEST)];
         cluster.roster.members.values().filter(|member| member.id != own).any(|member| {
             match self.get(member.id) {
                 Some(Program::Retcd) => false,

@@ -7,7 +7,7 @@ use prost::Message;
 use retcd_formats::LeaseId;
 use retcd_formats::etcdserverpb::{AlarmResponse, LeaseGrantResponse};
 use retcd_formats::logpb::logged_request::Store as StoreRequest;
-use retcd_mvcc::{Result, Stamp, TxnPlan, WriteAnswer};
+use retcd_mvcc::{HeaderFields, Result, TxnPlan, WriteAnswer};
 
 use super::Machine;
 
@@ -16,10 +16,10 @@ impl Machine {
     pub(super) fn apply_to_store(
         &mut self,
         request: &StoreRequest,
-        answer: Option<Stamp>,
+        answer: Option<HeaderFields>,
         now: Duration,
     ) -> Result<WriteAnswer> {
-        let stamp = answer.unwrap_or_default();
+        let header_fields = answer.unwrap_or_default();
         let mut out = Vec::new();
         match request {
             StoreRequest::Put(put) => return self.store.put(put, answer),
@@ -33,16 +33,16 @@ impl Machine {
             StoreRequest::Compaction(compaction) => {
                 self.store.compact(compaction.revision)?;
                 tracing::info!(revision = compaction.revision, "compact tree index");
-                stamp.put_header(self.revision(), &mut out);
+                header_fields.put_header(self.revision(), &mut out);
             }
             StoreRequest::LeaseGrant(grant) => {
                 let ttl = self.store.grant(LeaseId(grant.id), grant.ttl, now)?;
-                let header = Some(stamp.header(self.revision()));
+                let header = Some(header_fields.header(self.revision()));
                 out = LeaseGrantResponse { header, id: grant.id, ttl, error: String::new() }.encode_to_vec();
             }
             StoreRequest::LeaseRevoke(revoke) => {
                 self.store.revoke(LeaseId(revoke.id))?;
-                stamp.put_header(self.revision(), &mut out);
+                header_fields.put_header(self.revision(), &mut out);
             }
             StoreRequest::LeaseCheckpoint(batch) => {
                 let stored = self.settings.stores_lease_checkpoints
@@ -53,7 +53,8 @@ impl Machine {
             }
             StoreRequest::Alarm(alarm) => {
                 let alarms = Arc::make_mut(&mut self.alarms).apply(alarm, self.store.edits());
-                out = AlarmResponse { header: Some(stamp.header(self.revision())), alarms }.encode_to_vec();
+                out = AlarmResponse { header: Some(header_fields.header(self.revision())), alarms }
+                    .encode_to_vec();
             }
             // Only etcd 3.0 logged reads, and a wrapped v2 request is unwrapped before it gets here.
             StoreRequest::Range(_) | StoreRequest::V2(_) => {}

@@ -17,7 +17,7 @@ use retcd_formats::etcdserverpb::{AuthenticateResponse, MemberListResponse};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{LoggedRequest, V2Request};
 use retcd_formats::{FormatError, MemberChange, MemberId, Payload, Refusal, raftpb};
-use retcd_mvcc::{Applied, Batch, Committed, Stamp, Store, WriteAnswer};
+use retcd_mvcc::{Applied, Batch, Committed, HeaderFields, Store, WriteAnswer};
 
 pub(crate) use self::admission::{Admission, Checks};
 pub use self::admission::{Write, space_needed};
@@ -28,7 +28,7 @@ pub use self::contested::{Contested, PeerPrograms};
 pub use self::log_lines::log_refusal;
 use self::rulings::Ruling;
 use crate::auth::{Hasher, TokenEffect, changes_accounts};
-use crate::{Auth, Caller, Halt, Settings, SimpleTokens, State};
+use crate::{Auth, Caller, FatalError, Settings, SimpleTokens, State};
 
 pub(crate) struct Machine {
     pub store: Store,
@@ -65,7 +65,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Circumstances<'a> {
     /// This member's, if it answers its own requests.
-    pub stamp: Option<Stamp>,
+    pub header_fields: Option<HeaderFields>,
     /// `None` while it is too early to say what they run.
     pub peers: Option<&'a PeerPrograms>,
     pub now: Duration,
@@ -73,8 +73,9 @@ pub(crate) struct Circumstances<'a> {
 
 impl Circumstances<'_> {
     /// `None` when nobody here waits for an answer to that request.
-    pub fn stamp_for(self, request_id: u64) -> Option<Stamp> {
-        self.stamp.filter(|stamp| is_proposed_by(request_id, MemberId(stamp.member_id)))
+    pub fn header_fields_for(self, request_id: u64) -> Option<HeaderFields> {
+        self.header_fields
+            .filter(|header_fields| is_proposed_by(request_id, MemberId(header_fields.member_id)))
     }
 }
 
@@ -92,7 +93,7 @@ impl Machine {
         tokens: SimpleTokens,
         settings: &Settings,
         seed: u64,
-    ) -> Result<Machine, Halt> {
+    ) -> Result<Machine, FatalError> {
         let mut store = Store::load(Arc::clone(&base), settings.store_options())?;
         cluster.save_over(&Cluster::load(&base.tables, cluster.assumed)?, store.edits());
         Ok(Machine {
@@ -114,7 +115,7 @@ impl Machine {
         &mut self,
         entry: &raftpb::Entry,
         circumstances: Circumstances<'_>,
-    ) -> Result<Outcome, Halt> {
+    ) -> Result<Outcome, FatalError> {
         let index = entry.index();
         assert_eq!(index, self.index + 1, "entries are applied in order, each once");
         let applied = Payload::visit(entry, |payload| match payload {
@@ -125,7 +126,7 @@ impl Machine {
                 Ok(self.change_members(index, *request_id, change, circumstances))
             }
         });
-        let outcome = applied.map_err(|cause| Halt::BadEntry { index, cause })??;
+        let outcome = applied.map_err(|cause| FatalError::BadEntry { index, cause })??;
         if !matches!(outcome, Outcome::AwaitsPeers) {
             self.index = index;
             self.term = entry.term();
@@ -135,7 +136,7 @@ impl Machine {
 
     /// Ends the batch of changes to commit.
     pub fn seal(&mut self) -> Batch {
-        let term = self.cluster.rules().stores_raft_state().then_some(self.term);
+        let term = self.cluster.effective_version().stores_raft_state().then_some(self.term);
         self.store.seal(Applied { index: self.index, term })
     }
 
@@ -148,7 +149,7 @@ impl Machine {
             cluster: Arc::clone(&self.cluster),
             alarms: Arc::clone(&self.alarms),
             contested: self.contested,
-            tally: self.store.tally,
+            counters: self.store.counters,
             leases: self.store.leases().clone(),
             pins: self.store.pins().clone(),
         }
@@ -169,7 +170,7 @@ impl Machine {
         index: u64,
         request: &LoggedRequest,
         circumstances: Circumstances<'_>,
-    ) -> Result<Outcome, Halt> {
+    ) -> Result<Outcome, FatalError> {
         let header = request.header.as_ref();
         let id = if request.id != 0 { request.id } else { header.map_or(0, |header| header.id) };
         let caller = header.map_or_else(Caller::default, |header| Caller {
@@ -186,7 +187,7 @@ impl Machine {
             (None, Some(request)) => Write::Admin(request),
             (None, None) => {
                 let cause = FormatError::new("its request", "it is of no known kind");
-                return Err(Halt::BadEntry { index, cause });
+                return Err(FatalError::BadEntry { index, cause });
             }
         };
         let Circumstances { peers, now, .. } = circumstances;
@@ -194,12 +195,12 @@ impl Machine {
         let result = match self.rule_on_write(index, id, write, caller, peers)? {
             Ruling::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
             Ruling::Refused(refusal) => Err(refusal),
-            Ruling::Admitted => self.execute(index, write, circumstances.stamp_for(id), now)?,
+            Ruling::Admitted => self.execute(index, write, circumstances.header_fields_for(id), now)?,
             // The caller may not see what it read, and must not be told that it failed.
             Ruling::AdmittedUnchecked => self.execute(index, write, None, now)?.and(Err(Refusal::Timeout)),
         };
-        // Only a running member has a stamp. A replay has nothing new to tell.
-        if circumstances.stamp.is_some() {
+        // Only a running member has header fields. A replay has nothing new to tell.
+        if circumstances.header_fields.is_some() {
             match (write, &result) {
                 (Write::Admin(request), _)
                     if accounts_before != (self.auth.revision(), self.auth.is_enabled()) =>
@@ -214,19 +215,19 @@ impl Machine {
         Ok(Outcome::Answer { id, operation: Some(operation::name_of(write)), result })
     }
 
-    /// `stamp` is `None` when nobody here waits for an answer.
+    /// `header_fields` is `None` when nobody here waits for an answer.
     fn execute(
         &mut self,
         index: u64,
         write: Write<'_>,
-        stamp: Option<Stamp>,
+        header_fields: Option<HeaderFields>,
         now: Duration,
-    ) -> Result<Result<WriteAnswer, Refusal>, Halt> {
+    ) -> Result<Result<WriteAnswer, Refusal>, FatalError> {
         match write {
-            Write::Store(request) => split_off_fault(self.apply_to_store(request, stamp, now)),
-            Write::Admin(request) => {
-                Ok(self.apply_to_auth(index, request, stamp.unwrap_or_default(), now).map(WriteAnswer::from))
-            }
+            Write::Store(request) => split_off_fault(self.apply_to_store(request, header_fields, now)),
+            Write::Admin(request) => Ok(self
+                .apply_to_auth(index, request, header_fields.unwrap_or_default(), now)
+                .map(WriteAnswer::from)),
         }
     }
 
@@ -234,12 +235,14 @@ impl Machine {
         &mut self,
         index: u64,
         request: &Admin,
-        stamp: Stamp,
+        header_fields: HeaderFields,
         now: Duration,
     ) -> Result<Vec<u8>, Refusal> {
-        let mut response =
-            AuthenticateResponse { header: Some(stamp.header(self.revision())), token: String::new() };
-        let version = self.cluster.rules();
+        let mut response = AuthenticateResponse {
+            header: Some(header_fields.header(self.revision())),
+            token: String::new(),
+        };
+        let version = self.cluster.effective_version();
         if let Admin::Authenticate(login) = request {
             self.auth.permit_login(&login.name)?;
             if !login.simple_token.is_empty() {
@@ -258,8 +261,8 @@ impl Machine {
         Ok(response.encode_to_vec())
     }
 
-    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<Outcome, Halt> {
-        match request.to_admin().map_err(|cause| Halt::BadEntry { index, cause })? {
+    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<Outcome, FatalError> {
+        match request.to_admin().map_err(|cause| FatalError::BadEntry { index, cause })? {
             Some(request) => self.apply_to_cluster(index, &request)?,
             None if request.is_write() => Arc::make_mut(&mut self.cluster).v2_data.apply(request),
             None => {}
@@ -267,7 +270,7 @@ impl Machine {
         Ok(Outcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
     }
 
-    fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), Halt> {
+    fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), FatalError> {
         if let Admin::MemberAttributesSet(set) = request {
             Arc::make_mut(&mut self.alarms).note_start(MemberId(set.member_id));
         }
@@ -288,7 +291,10 @@ impl Machine {
             return Outcome::Answer { id, operation: None, result: Err(refusal) };
         }
         let members = self.cluster.roster.members.values().map(Into::into).collect();
-        let answer = MemberListResponse { header: circumstances.stamp.map(|stamp| stamp.header(0)), members };
+        let answer = MemberListResponse {
+            header: circumstances.header_fields.map(|header_fields| header_fields.header(0)),
+            members,
+        };
         Outcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
     }
 
@@ -305,10 +311,10 @@ impl Machine {
 }
 
 /// A refusal is an entry's outcome, which every member reaches alike. A fault stops this member.
-fn split_off_fault<T>(result: retcd_mvcc::Result<T>) -> Result<Result<T, Refusal>, Halt> {
+fn split_off_fault<T>(result: retcd_mvcc::Result<T>) -> Result<Result<T, Refusal>, FatalError> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(retcd_mvcc::Error::Refused(refusal)) => Ok(Err(refusal)),
-        Err(retcd_mvcc::Error::Fault(fault)) => Err(Halt::Store(*fault)),
+        Err(retcd_mvcc::Error::Fault(fault)) => Err(FatalError::Store(*fault)),
     }
 }

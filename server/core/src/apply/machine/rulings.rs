@@ -7,7 +7,7 @@ use retcd_formats::{MemberChange, Refusal};
 
 use super::contested::own_release;
 use super::{Admission, Checks, Machine, MemberRules, PeerPrograms, Write, is_proposed_by, split_off_fault};
-use crate::{Caller, Halt};
+use crate::{Caller, FatalError};
 
 pub(super) enum Ruling {
     Admitted,
@@ -25,8 +25,8 @@ impl Machine {
         write: Write<'_>,
         caller: Caller<'_>,
         peers: Option<&PeerPrograms>,
-    ) -> Result<Ruling, Halt> {
-        let version = self.cluster.rules();
+    ) -> Result<Ruling, FatalError> {
+        let version = self.cluster.effective_version();
         let alarms = &*self.alarms;
         let admission = Admission { auth: &self.auth, view: self.store.view(), leases: self.store.leases() };
         let check = |checks| split_off_fault(admission.check(write, caller, checks));
@@ -41,7 +41,7 @@ impl Machine {
         let etcd_admits = peers.majority(&self.cluster.roster, is_proposer, |member, release| {
             let seen = alarms.change_seen_by(member);
             let checks = Checks::of(release.apply_rules(), version, is_proposer(member), alarms, seen);
-            Ok::<_, Halt>(check(checks)?.is_ok())
+            Ok::<_, FatalError>(check(checks)?.is_ok())
         })?;
         let is_admitted = match etcd_admits {
             Some(admits) => admits,
@@ -69,7 +69,8 @@ impl Machine {
     ) -> Option<MemberRules> {
         let learners_max = self.settings.learners_max;
         let own = MemberRules::own(learners_max);
-        let oldest = MemberRules::of_etcd(self.cluster.rules().release(0).apply_rules(), learners_max);
+        let oldest =
+            MemberRules::of_etcd(self.cluster.effective_version().release(0).apply_rules(), learners_max);
         if !self.cluster.differs_on(change, own, oldest) {
             return Some(own);
         }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId};
-use retcd_mvcc::{Leases, Pins, Stamp, Tally, View, Watches};
+use retcd_mvcc::{HeaderFields, Leases, Pins, StoreCounters, View, Watches};
 
 use crate::apply::machine::{Admission, Checks};
 use crate::{
-    Alarms, Auth, Caller, Cluster, Contested, Milestones, PeerPrograms, Revocations, SimpleTokens, Write,
+    Alarms, Auth, Caller, Cluster, Contested, EntryTimeline, PeerPrograms, Revocations, SimpleTokens, Write,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct State {
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
-    pub tally: Tally,
+    pub counters: StoreCounters,
     /// These two are live, not snapshots.
     pub leases: Leases,
     pub pins: Pins,
@@ -37,15 +37,15 @@ impl State {
     /// Refuses a write unless every release of etcd would admit it in this state.
     pub fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
         let admission = Admission { auth: &self.auth, view: &self.view, leases: &self.leases };
-        admission.check(write, caller, Checks::all(self.cluster.rules(), &self.alarms))
+        admission.check(write, caller, Checks::all(self.cluster.effective_version(), &self.alarms))
     }
 }
 
-pub struct Board {
+pub struct SharedState {
     pub identity: Identity,
     pub watches: Watches,
     pub tokens: SimpleTokens,
-    pub milestones: Milestones,
+    pub timeline: EntryTimeline,
     pub revocations: Revocations,
     state: ArcSwap<State>,
     peer_programs: ArcSwap<PeerPrograms>,
@@ -58,15 +58,15 @@ pub struct Board {
     sole_commit: AtomicU64,
 }
 
-impl Board {
-    pub(crate) fn new(identity: Identity, state: State, tokens: SimpleTokens) -> Board {
+impl SharedState {
+    pub(crate) fn new(identity: Identity, state: State, tokens: SimpleTokens) -> SharedState {
         let (term, leader, commit, sole_commit) = Default::default();
         let watches = Watches::new(Arc::clone(&state.view));
-        Board {
+        SharedState {
             identity,
             watches,
             tokens,
-            milestones: Milestones::default(),
+            timeline: EntryTimeline::default(),
             revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
             peer_programs: ArcSwap::default(),
@@ -98,8 +98,8 @@ impl Board {
         self.is_installing.load(Ordering::Relaxed)
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp {
+    pub fn header_fields(&self) -> HeaderFields {
+        HeaderFields {
             cluster_id: self.identity.cluster.0,
             member_id: self.identity.member.0,
             raft_term: self.term(),
@@ -124,7 +124,7 @@ impl Board {
 
     /// What peers and clients are told: the operator's choice if there is one, else the cluster's version.
     pub fn announced_version(&self, pinned: Option<EtcdVersion>) -> EtcdVersion {
-        pinned.unwrap_or_else(|| self.state().cluster.rules())
+        pinned.unwrap_or_else(|| self.state().cluster.effective_version())
     }
 
     /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.

@@ -9,11 +9,11 @@ use crate::reader::Step;
 use crate::{Content, Error, Result, SegmentReader, tail};
 
 pub(super) enum Piece {
-    /// `mended` says what was wrong with it.
+    /// `repaired` says what was wrong with it.
     Frame {
         offset: u64,
         content: Content,
-        mended: Option<String>,
+        repaired: Option<String>,
     },
     Damage {
         offset: u64,
@@ -85,15 +85,15 @@ impl Pieces {
             Err(unreadable) => return Err(unreadable),
         };
         self.reader.seek(offset, crc.unwrap_or(0));
-        if let Some(content) = self.reader.mend(is_torn)?.and_then(|frame| frame.decode().ok()) {
+        if let Some(content) = self.reader.repair(is_torn)?.and_then(|frame| frame.decode().ok()) {
             return Ok(Some(self.frame(offset, content, Some(what))));
         }
         self.is_over = !self.reader.skip_damage()?;
         Ok(Some(Piece::Damage { offset, what, is_torn }))
     }
 
-    fn frame(&mut self, offset: u64, content: Content, mended: Option<String>) -> Piece {
+    fn frame(&mut self, offset: u64, content: Content, repaired: Option<String>) -> Piece {
         self.entries_read += u64::from(matches!(content, Content::Entry(_)));
-        Piece::Frame { offset, content, mended }
+        Piece::Frame { offset, content, repaired }
     }
 }

@@ -19,10 +19,10 @@ use crate::{Content, Error, Result, TornTail};
 /// Where a [`Scan`](crate::Scan) refuses a log, this steps over the damage and notes it. Entries stay
 /// on disk until they are asked for.
 #[derive(Debug)]
-pub struct Remains {
+pub struct DamagedLog {
     dir: Dir,
     pub segments: Vec<SegmentFacts>,
-    pub wounds: Vec<Wound>,
+    pub damages: Vec<Damage>,
     pub state: State,
     /// Set if the log was taken to end at a tear, as a start would take it.
     pub torn_tail: Option<TornTail>,
@@ -39,19 +39,19 @@ pub struct SegmentFacts {
 }
 
 #[derive(Clone, Debug)]
-pub struct Wound {
+pub struct Damage {
     pub segment: PathBuf,
     pub offset: u64,
     pub what: String,
-    pub kind: WoundKind,
+    pub kind: DamageKind,
     /// The last entry before it.
     pub after_index: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WoundKind {
+pub enum DamageKind {
     /// The frame's own redundancy gave back what it held.
-    Mended,
+    Repaired,
     /// The end of the log looks like a write that a crash interrupted, and nothing shows that it was synced.
     Torn,
     /// Frames that had been synced are gone.
@@ -78,27 +78,27 @@ pub struct State {
     has_hard_state: bool,
 }
 
-impl Remains {
+impl DamagedLog {
     /// A directory that is missing, or holds no segment, gives an empty log.
-    pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Remains> {
+    pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<DamagedLog> {
         let names = if disk.stat(dir)?.is_some() { segments(&*disk, dir)? } else { Vec::new() };
-        Remains::of(Dir { disk, path: dir.to_owned() }, &names, true)
+        DamagedLog::of(Dir { disk, path: dir.to_owned() }, &names, true)
     }
 
     /// Reads the log again, for a caller who knows that its torn tail had been synced. The tear then
     /// counts as lost frames, and those after it are kept.
-    pub fn read_past_tear(&self) -> Result<Remains> {
+    pub fn read_past_tear(&self) -> Result<DamagedLog> {
         let names = Vec::from_iter(self.segments.iter().map(|segment| segment.name));
-        Remains::of(self.dir.clone(), &names, false)
+        DamagedLog::of(self.dir.clone(), &names, false)
     }
 
     /// One segment by itself, under any name.
-    pub fn wounds_of_segment(disk: &dyn Disk, path: &Path) -> Result<Vec<Wound>> {
-        let (mut pieces, mut state, mut wounds) = (Pieces::open(disk, path)?, State::default(), Vec::new());
+    pub fn damage_in_segment(disk: &dyn Disk, path: &Path) -> Result<Vec<Damage>> {
+        let (mut pieces, mut state, mut damages) = (Pieces::open(disk, path)?, State::default(), Vec::new());
         while let Some(piece) = pieces.next()? {
-            wounds.extend(state.take(piece, (0, pieces.ordinal()), path));
+            damages.extend(state.take(piece, (0, pieces.ordinal()), path));
         }
-        Ok(wounds)
+        Ok(damages)
     }
 
     pub fn path_of(&self, segment: SegmentName) -> PathBuf {
@@ -123,11 +123,11 @@ impl Remains {
         Ok(())
     }
 
-    fn of(dir: Dir, names: &[SegmentName], may_be_torn: bool) -> Result<Remains> {
-        let mut remains = Remains {
+    fn of(dir: Dir, names: &[SegmentName], may_be_torn: bool) -> Result<DamagedLog> {
+        let mut damaged_log = DamagedLog {
             dir,
             segments: Vec::new(),
-            wounds: Vec::new(),
+            damages: Vec::new(),
             state: State::default(),
             torn_tail: None,
         };
@@ -135,10 +135,10 @@ impl Remains {
         for (number, &name) in names.iter().enumerate() {
             // A segment is synced before the next is begun, so only the last can be torn.
             let is_last = number + 1 == names.len();
-            crc = remains.read_segment(name, crc, may_be_torn && is_last)?;
+            crc = damaged_log.read_segment(name, crc, may_be_torn && is_last)?;
         }
-        remains.state.drop_unfinished_snapshot();
-        Ok(remains)
+        damaged_log.state.drop_unfinished_snapshot();
+        Ok(damaged_log)
     }
 
     /// `crc` is what the segment before ended on, if it ended well. Returns the same of this one.
@@ -158,7 +158,7 @@ impl Remains {
                     if crc.is_some_and(|crc| crc != *seed) =>
                 {
                     let what = "the segment does not continue from where the one before it ends";
-                    self.wounds.push(self.state.lose(&path, 0, what.into(), WoundKind::Lost));
+                    self.damages.push(self.state.lose(&path, 0, what.into(), DamageKind::Lost));
                 }
                 Piece::Frame { content: Content::Entry(entry), .. } => {
                     let (index, known) = (entry.index(), facts.entries.take());
@@ -168,11 +168,11 @@ impl Remains {
                 Piece::Damage { is_torn, .. } if !may_be_torn => *is_torn = false,
                 Piece::Damage { is_torn: true, offset, what } => {
                     self.torn_tail = Some(TornTail::read(&*self.dir.disk, &path, *offset, crc.unwrap_or(0))?);
-                    self.wounds.push(Wound {
+                    self.damages.push(Damage {
                         segment: path,
                         offset: *offset,
                         what: std::mem::take(what),
-                        kind: WoundKind::Torn,
+                        kind: DamageKind::Torn,
                         after_index: self.state.runs.last_index(),
                     });
                     break;
@@ -183,7 +183,7 @@ impl Remains {
             if crc.is_some() {
                 facts.used_bytes = pieces.offset();
             }
-            self.wounds.extend(self.state.take(piece, (number, pieces.ordinal()), &path));
+            self.damages.extend(self.state.take(piece, (number, pieces.ordinal()), &path));
         }
         self.segments.push(facts);
         Ok(crc)
@@ -195,7 +195,7 @@ impl Remains {
             return false;
         };
         let what = format!("the segment that should come between {previous} and this one is missing");
-        self.wounds.push(self.state.lose(&self.dir.path_of(name), 0, what, WoundKind::MissingSegment));
+        self.damages.push(self.state.lose(&self.dir.path_of(name), 0, what, DamageKind::MissingSegment));
         true
     }
 }
@@ -255,19 +255,19 @@ impl State {
         }
     }
 
-    fn take(&mut self, piece: Piece, place: Ordinal, path: &Path) -> Option<Wound> {
+    fn take(&mut self, piece: Piece, place: Ordinal, path: &Path) -> Option<Damage> {
         let after_index = self.runs.last_index();
         match piece {
             Piece::Damage { offset, what, is_torn } => {
-                Some(self.lose(path, offset, what, if is_torn { WoundKind::Torn } else { WoundKind::Lost }))
+                Some(self.lose(path, offset, what, if is_torn { DamageKind::Torn } else { DamageKind::Lost }))
             }
-            Piece::Frame { offset, content, mended } => match self.learn(content, place) {
-                Err(what) => Some(self.lose(path, offset, what, WoundKind::Lost)),
-                Ok(()) => mended.map(|what| Wound {
+            Piece::Frame { offset, content, repaired } => match self.learn(content, place) {
+                Err(what) => Some(self.lose(path, offset, what, DamageKind::Lost)),
+                Ok(()) => repaired.map(|what| Damage {
                     segment: path.to_owned(),
                     offset,
                     what,
-                    kind: WoundKind::Mended,
+                    kind: DamageKind::Repaired,
                     after_index,
                 }),
             },
@@ -310,10 +310,10 @@ impl State {
         Ok(())
     }
 
-    fn lose(&mut self, segment: &Path, offset: u64, what: String, kind: WoundKind) -> Wound {
+    fn lose(&mut self, segment: &Path, offset: u64, what: String, kind: DamageKind) -> Damage {
         self.may_lack_hard_state = true;
         self.began_as_restore |= !self.has_hard_state && self.runs.last_index() > 0;
         self.commit_at_loss.get_or_insert(self.hard_state.commit());
-        Wound { segment: segment.to_owned(), offset, what, kind, after_index: self.runs.last_index() }
+        Damage { segment: segment.to_owned(), offset, what, kind, after_index: self.runs.last_index() }
     }
 }

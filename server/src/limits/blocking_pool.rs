@@ -8,11 +8,11 @@ use tokio::task::{JoinError, spawn_blocking};
 
 /// One kind of such work. It gets half of the cores at most, so a flood of it leaves room for the rest.
 #[derive(Clone)]
-pub struct Aside(Arc<Semaphore>);
+pub struct BlockingPool(Arc<Semaphore>);
 
-impl Aside {
-    pub fn new(config: &Config) -> Aside {
-        Aside(Arc::new(Semaphore::new(super::threads(config).div_ceil(2))))
+impl BlockingPool {
+    pub fn new(config: &Config) -> BlockingPool {
+        BlockingPool(Arc::new(Semaphore::new(super::threads(config).div_ceil(2))))
     }
 
     pub async fn run<T: Send + 'static>(

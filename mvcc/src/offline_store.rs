@@ -15,15 +15,15 @@ use crate::{Batch, Committed, Fault, KeyMap, KvHash, Result, Row, Tables};
 const LOOKUPS_PER_TX: usize = 128;
 
 /// A db, and perhaps what the log adds to it. Memory grows with the keys, never with the values.
-pub struct Ledger {
+pub struct OfflineStore {
     base: Arc<Committed>,
     later: Option<Batch>,
     compacted: i64,
 }
 
-impl Ledger {
+impl OfflineStore {
     /// `later` is what a store that was loaded from `base` has applied since.
-    pub fn new(base: Arc<Committed>, later: Option<Batch>) -> Result<Ledger, Fault> {
+    pub fn new(base: Arc<Committed>, later: Option<Batch>) -> Result<OfflineStore, Fault> {
         let slot = schema::SCHEDULED_COMPACTION;
         let mut compacted = compaction_revision(&base.tables, slot)?.max(base.swept);
         for edit in later.iter().flat_map(|batch| &batch.edits.0) {
@@ -33,7 +33,7 @@ impl Ledger {
                 compacted = RowKey::parse(value).expect("the store has just encoded it").revision.main;
             }
         }
-        Ok(Ledger { base, later, compacted })
+        Ok(OfflineStore { base, later, compacted })
     }
 
     /// The db alone.

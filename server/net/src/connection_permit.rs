@@ -18,7 +18,7 @@ use crate::socket::Io;
 
 /// By this a handler says that it knows who is calling. The default is for a connection under no limit.
 #[derive(Clone, Default)]
-pub struct Seat(Option<Arc<Occupant>>);
+pub struct ConnectionPermit(Option<Arc<Occupant>>);
 
 /// The connections that have not identified themselves.
 #[derive(Default)]
@@ -55,15 +55,15 @@ pub(crate) struct Occupant {
 /// Counts a request as under way until it is dropped.
 pub(crate) struct Busy<'a>(&'a Occupant);
 
-/// The socket itself holds the seat, so that it stays with a connection that becomes a WebSocket. Once
+/// The socket itself holds the permit, so that it stays with a connection that becomes a WebSocket. Once
 /// it is evicted its reads and writes fail, which ends whatever task is serving it.
-struct Seated {
+struct AdmittedIo {
     io: Io,
     occupant: Arc<Occupant>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// From now on the connection never gives way to another.
     pub fn keep(&self) {
         if let Some(occupant) = self.stranger() {
@@ -82,14 +82,14 @@ impl Seat {
     }
 }
 
-impl fmt::Debug for Seat {
+impl fmt::Debug for ConnectionPermit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Seat").field("gives_way", &self.stranger().is_some()).finish()
     }
 }
 
 impl Strangers {
-    pub fn seat(self: &Arc<Self>, io: Io, permit: OwnedSemaphorePermit) -> (Io, Seat) {
+    pub fn admit(self: &Arc<Self>, io: Io, permit: OwnedSemaphorePermit) -> (Io, ConnectionPermit) {
         let mut queue = self.0.lock();
         let id = queue.next_id;
         queue.next_id += 1;
@@ -102,8 +102,8 @@ impl Strangers {
             writer: AtomicWaker::new(),
         });
         queue.insert(Arc::clone(&occupant), 0);
-        let seat = Seat(Some(Arc::clone(&occupant)));
-        (Box::new(Seated { io, occupant, _permit: permit }), seat)
+        let connection_permit = ConnectionPermit(Some(Arc::clone(&occupant)));
+        (Box::new(AdmittedIo { io, occupant, _permit: permit }), connection_permit)
     }
 
     /// The connection that is next to give way, and when it was accepted, or last began or ended a request.
@@ -170,13 +170,13 @@ impl Drop for Busy<'_> {
     }
 }
 
-impl Drop for Seated {
+impl Drop for AdmittedIo {
     fn drop(&mut self) {
         self.occupant.leave_queue();
     }
 }
 
-impl AsyncRead for Seated {
+impl AsyncRead for AdmittedIo {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -187,7 +187,7 @@ impl AsyncRead for Seated {
     }
 }
 
-impl AsyncWrite for Seated {
+impl AsyncWrite for AdmittedIo {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.occupant.check(&self.occupant.writer, cx)?;
         Pin::new(&mut self.io).poll_write(cx, buf)

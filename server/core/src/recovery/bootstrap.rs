@@ -8,11 +8,11 @@ use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
 use super::first_start;
-use crate::{DataDir, Halt, Identity, Settings, Unusable};
+use crate::{DataDir, FatalError, Identity, Settings, Unusable};
 
 /// Whether the dir holds a member. One that holds a part of one is an error: it must never start empty.
 /// The blank db of a failed first start is no such part.
-pub fn is_initialised(dir: &DataDir) -> Result<bool, Halt> {
+pub fn is_initialised(dir: &DataDir) -> Result<bool, FatalError> {
     let (disk, snaps) = (&**dir.disk(), dir.snaps());
     if retcd_wal::exists(disk, dir.wal())? {
         return Ok(true);
@@ -51,13 +51,13 @@ pub fn is_initialised(dir: &DataDir) -> Result<bool, Halt> {
 
 /// Writes the log of a new member, from which recovery then builds the rest. `founders` is empty for
 /// one that joins a running cluster. Each founder writes these entries itself, so they must be etcd's.
-pub fn found(
+pub fn bootstrap(
     dir: &DataDir,
     identity: Identity,
     founders: &[Member],
     version: EtcdVersion,
     settings: &Settings,
-) -> Result<(), Halt> {
+) -> Result<(), FatalError> {
     let entries = founding_entries(founders, version);
     let hard_state =
         entries.last().map(|last| HardState { term: Some(1), vote: Some(0), commit: last.index });
@@ -68,14 +68,14 @@ pub fn found(
 
 /// Makes a founder of a new cluster out of a dir that holds only a db, as a restore does. The log
 /// begins with a snapshot, so that whoever joins later is sent the db. `edits` are made to it too.
-pub fn found_on_db(
+pub fn bootstrap_on_db(
     dir: &DataDir,
     identity: Identity,
     founders: &[Member],
     version: EtcdVersion,
     mut edits: Edits,
     settings: &Settings,
-) -> Result<(), Halt> {
+) -> Result<(), FatalError> {
     let roster = Roster::of(founders.iter().cloned());
     let entries = founding_entries(founders, version);
     let (snaps, index) = (dir.snaps(), entries.len() as u64);
@@ -129,7 +129,7 @@ pub(super) fn create_log(
     entries: &[Entry],
     hard_state: Option<HardState>,
     settings: &Settings,
-) -> Result<Wal, Halt> {
+) -> Result<Wal, FatalError> {
     let metadata = walpb::Metadata { node_id: Some(identity.member.0), cluster_id: Some(identity.cluster.0) };
     let (disk, options) = (dir.disk().clone(), settings.wal_options());
     Ok(Wal::create(disk, dir.wal(), metadata, entries, hard_state.as_ref(), options)?)

@@ -16,7 +16,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(5000 / 3);
 /// The message that crosses this still fits, whatever its size.
 const BUFFERED_BYTES_MAX: usize = 32 << 20;
 
-pub(crate) struct Outlet {
+pub(crate) struct OutboundStream {
     kind: StreamKind,
     /// Owned by the response, so it goes with the connection.
     buffer: Mutex<Weak<Mutex<Buffer>>>,
@@ -35,9 +35,9 @@ pub(crate) enum Offer {
     NotConnected,
 }
 
-impl Outlet {
-    pub fn new(kind: StreamKind) -> Outlet {
-        Outlet { kind, buffer: Mutex::default() }
+impl OutboundStream {
+    pub fn new(kind: StreamKind) -> OutboundStream {
+        OutboundStream { kind, buffer: Mutex::default() }
     }
 
     pub fn offer(&self, message: &Message) -> Offer {

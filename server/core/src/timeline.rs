@@ -10,7 +10,7 @@ const GRAIN: Duration = Duration::from_millis(2);
 const MARKS_MAX: usize = 4096;
 
 #[derive(Default)]
-pub struct Milestones {
+pub struct EntryTimeline {
     pub(crate) appended: Marks,
     pub(crate) synced: Marks,
     pub(crate) committed: Marks,
@@ -29,7 +29,7 @@ pub struct Passage {
 #[derive(Default)]
 pub(crate) struct Marks(Mutex<VecDeque<(u64, Duration)>>);
 
-impl Milestones {
+impl EntryTimeline {
     pub fn of_entry(&self, index: u64) -> Passage {
         let [appended, synced, committed] =
             [&self.appended, &self.synced, &self.committed].map(|marks| marks.time_of(index));

@@ -1,5 +1,5 @@
 //! Where a slow call's time has gone. A call leaves a few notes as it goes, and only if it turns out
-//! slow are they laid beside the log's milestones.
+//! slow are they laid beside the log's timeline.
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -11,11 +11,11 @@ use retcd_core::Passage;
 use super::Node;
 
 tokio::task_local! {
-    static TRAIL: RefCell<Trail>;
+    static REQUEST_TRACE: RefCell<RequestTrace>;
 }
 
 #[derive(Default)]
-struct Trail {
+struct RequestTrace {
     proposed: Option<Duration>,
     index: Option<u64>,
     notes: CallNotes,
@@ -62,7 +62,7 @@ impl Node {
         slow_after: Option<Instant>,
         notes: &'a mut CallNotes,
     ) -> impl Future<Output = F::Output> {
-        TRAIL.scope(RefCell::default(), async move {
+        REQUEST_TRACE.scope(RefCell::default(), async move {
             let _review = Review { node: self, slow_after, notes };
             call.await
         })
@@ -71,7 +71,7 @@ impl Node {
 
 /// Outside a client's call, `change` is not run.
 pub fn note_call(change: impl FnOnce(&mut CallNotes)) {
-    note(|trail| change(&mut trail.notes));
+    note(|trace| change(&mut trace.notes));
 }
 
 /// A call that makes several requests is known by its first.
@@ -80,16 +80,16 @@ pub fn note_request(describe: impl FnOnce() -> String) {
 }
 
 pub(super) fn note_proposal(now: Duration) {
-    note(|trail| (trail.proposed, trail.index) = (Some(now), None));
+    note(|trace| (trace.proposed, trace.index) = (Some(now), None));
 }
 
 pub(super) fn note_entry(index: Option<u64>) {
-    note(|trail| trail.index = index);
+    note(|trace| trace.index = index);
 }
 
-/// The member's own duties leave no trail.
-fn note(change: impl FnOnce(&mut Trail)) {
-    _ = TRAIL.try_with(|trail| change(&mut trail.borrow_mut()));
+/// The member's own background work has no trace.
+fn note(change: impl FnOnce(&mut RequestTrace)) {
+    _ = REQUEST_TRACE.try_with(|trace| change(&mut trace.borrow_mut()));
 }
 
 impl Waiting {
@@ -104,24 +104,25 @@ impl Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        note(|trail| *self.1(&mut trail.notes.waits) += self.0.elapsed());
+        note(|trace| *self.1(&mut trace.notes.waits) += self.0.elapsed());
     }
 }
 
 impl Drop for Review<'_> {
     fn drop(&mut self) {
-        let Trail { proposed, index, notes } = TRAIL.try_with(RefCell::take).unwrap_or_default();
+        let RequestTrace { proposed, index, notes } =
+            REQUEST_TRACE.try_with(RefCell::take).unwrap_or_default();
         *self.notes = notes;
         if self.slow_after.is_none_or(|time| Instant::now() <= time) {
             return;
         }
-        let board = &self.node.board;
+        let shared = &self.node.shared;
         if let Some(proposed) = proposed {
             let passage = match index {
-                Some(index) => board.milestones.of_entry(index),
-                None => board.milestones.of_first_entry_since(proposed),
+                Some(index) => shared.timeline.of_entry(index),
+                None => shared.timeline.of_first_entry_since(proposed),
             };
-            let is_forwarded = board.leader().is_some() && !board.is_leader();
+            let is_forwarded = shared.leader().is_some() && !shared.is_leader();
             self.notes.waits.add_proposal(proposed, passage, self.node.now(), is_forwarded);
         }
     }

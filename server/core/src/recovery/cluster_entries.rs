@@ -14,13 +14,13 @@ use retcd_wal::Log;
 
 use super::plan::load_cluster;
 use crate::apply::machine::MemberRules;
-use crate::{Cluster, Halt};
+use crate::{Cluster, FatalError};
 
 pub(super) const CHUNK_BYTES: usize = 4 << 20;
 
 /// The entries that concern the cluster itself, or the v2 store.
 #[derive(Default)]
-pub struct Survey {
+pub struct ClusterEntries {
     events: Vec<(u64, Event)>,
     /// The oldest etcd that could have written all the entries.
     oldest_writer: Option<EtcdVersion>,
@@ -34,20 +34,20 @@ enum Event {
     V2Write(Box<V2Request>),
 }
 
-impl Survey {
+impl ClusterEntries {
     /// Also proves that every entry can be applied, before anything is touched.
-    pub(super) fn of(log: &Log) -> Result<Survey, Halt> {
-        let mut survey = Survey::default();
+    pub(super) fn of(log: &Log) -> Result<ClusterEntries, FatalError> {
+        let mut cluster_entries = ClusterEntries::default();
         for_each_chunk(log, log.first_index()..log.last_index() + 1, |entries| {
-            entries.iter().try_for_each(|entry| survey.add(entry))
+            entries.iter().try_for_each(|entry| cluster_entries.add(entry))
         })?;
-        Ok(survey)
+        Ok(cluster_entries)
     }
 
-    pub fn add(&mut self, entry: &raftpb::Entry) -> Result<(), Halt> {
+    pub fn add(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
         let index = entry.index();
         let event = Payload::visit(entry, |payload| self.event_of(payload));
-        if let Some(event) = event.flatten().map_err(|cause| Halt::BadEntry { index, cause })? {
+        if let Some(event) = event.flatten().map_err(|cause| FatalError::BadEntry { index, cause })? {
             self.events.push((index, event));
         }
         if Dialect::of(entry) == Dialect::Google {
@@ -64,7 +64,7 @@ impl Survey {
         v2: Option<V2Store>,
         conf_state: Option<&raftpb::ConfState>,
         learners_max: usize,
-    ) -> Result<Cluster, Halt> {
+    ) -> Result<Cluster, FatalError> {
         let applied = db.map_or(0, |db| db.applied.index);
         let stored = db.map_or_else(|| Ok(Cluster::empty()), |db| load_cluster(&db.tables, applied))?;
         let assumed =
@@ -112,11 +112,16 @@ impl Survey {
         cluster: &mut Cluster,
         indexes: Range<u64>,
         learners_max: usize,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FatalError> {
         self.replay_by(cluster, indexes, MemberRules::own(learners_max))
     }
 
-    fn replay_by(&self, cluster: &mut Cluster, indexes: Range<u64>, rules: MemberRules) -> Result<(), Halt> {
+    fn replay_by(
+        &self,
+        cluster: &mut Cluster,
+        indexes: Range<u64>,
+        rules: MemberRules,
+    ) -> Result<(), FatalError> {
         for (index, event) in self.within(indexes) {
             match event {
                 // A refused change leaves the cluster as it was.
@@ -185,8 +190,8 @@ impl Survey {
 pub(super) fn for_each_chunk(
     log: &Log,
     mut indexes: Range<u64>,
-    mut visit: impl FnMut(Vec<raftpb::Entry>) -> Result<(), Halt>,
-) -> Result<(), Halt> {
+    mut visit: impl FnMut(Vec<raftpb::Entry>) -> Result<(), FatalError>,
+) -> Result<(), FatalError> {
     while !indexes.is_empty() {
         let entries = log.entries(indexes.clone(), CHUNK_BYTES)?;
         indexes.start += entries.len() as u64;
@@ -205,7 +210,7 @@ fn has_roles_of(replayed: &Roster, stored: &Roster, stored_conf_state: &Option<r
     has_conf_state && replayed.learners.iter().all(|id| flag(replayed, id) == flag(stored, id))
 }
 
-fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, Halt> {
+fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, FatalError> {
     let stated =
         db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);
     Ok(stated.unwrap_or(if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST }))

@@ -7,12 +7,12 @@ use retcd_config::Config;
 use retcd_core::{PermissionChecks, State};
 use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
 use retcd_formats::{KeyRange, Refusal, wire};
-use retcd_mvcc::{Stamp, Weight};
+use retcd_mvcc::{HeaderFields, Weight};
 
 use super::access::User;
-use super::range::{PIECE_BYTES, borrow};
+use super::range::{PIECE_BYTES, acquire_memory};
 use crate::grpc::{Frames, Reply, Result, Source};
-use crate::limits::{Aside, Loan};
+use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::Node;
 
 /// More would hold up the other calls on the thread.
@@ -27,50 +27,51 @@ pub enum Read {
 }
 
 /// An encoded response.
-pub struct Whole {
+pub struct BufferedResponse {
     bytes: Vec<u8>,
-    loan: Option<Loan>,
+    permit: Option<MemoryPermit>,
 }
 
 #[derive(Clone)]
-pub struct WholeReads {
+pub struct BufferedReads {
     node: Node,
-    aside: Aside,
+    blocking_pool: BlockingPool,
 }
 
-impl WholeReads {
-    pub fn new(node: &Node, config: &Config) -> WholeReads {
-        WholeReads { node: node.clone(), aside: Aside::new(config) }
+impl BufferedReads {
+    pub fn new(node: &Node, config: &Config) -> BufferedReads {
+        BufferedReads { node: node.clone(), blocking_pool: BlockingPool::new(config) }
     }
 
     /// No view is held across a wait, so each step looks at a newer one.
-    pub async fn answer(&self, read: Read, user: User) -> Result<Whole> {
-        let stamp = self.node.board.stamp();
+    pub async fn answer(&self, read: Read, user: User) -> Result<BufferedResponse> {
+        let header_fields = self.node.shared.header_fields();
         {
             let state = self.node.state();
             read.permit(&state, &user)?;
             if state.view.keys_visited(read.ranges()) <= INLINE_KEYS_MAX {
                 let Weight { answer_bytes, .. } = state.view.weigh(read.ranges())?;
                 if answer_bytes <= INLINE_BYTES_MAX {
-                    return read.answer(&state, stamp, answer_bytes).map(Whole::from);
+                    return read.answer(&state, header_fields, answer_bytes).map(BufferedResponse::from);
                 }
             }
         }
         let (read, node) = (Arc::new(read), self.node.clone());
         let weighed = Arc::clone(&read);
         let Weight { answer_bytes, scratch_bytes } =
-            self.aside.run(move || node.state().view.weigh(weighed.ranges())).await??;
+            self.blocking_pool.run(move || node.state().view.weigh(weighed.ranges())).await??;
         // The store may grow a little meanwhile.
         let answer_bytes = answer_bytes + answer_bytes / 32;
-        let loan = borrow(&self.node, answer_bytes + scratch_bytes, "for a plain range in key order");
-        let (mut loan, node) = (loan.await?, self.node.clone());
-        let answered = self.aside.run(move || {
+        let permit =
+            acquire_memory(&self.node, answer_bytes + scratch_bytes, "for a plain range in key order");
+        let (mut permit, node) = (permit.await?, self.node.clone());
+        let answered = self.blocking_pool.run(move || {
             let state = node.state();
             read.permit(&state, &user)?;
-            let mut bytes = read.answer(&state, stamp, answer_bytes)?;
+            let mut bytes = read.answer(&state, header_fields, answer_bytes)?;
             bytes.shrink_to(bytes.len() * 2);
-            loan.shrink_to(bytes.capacity());
-            Ok(Whole { bytes, loan: Some(loan) })
+            permit.shrink_to(bytes.capacity());
+            Ok(BufferedResponse { bytes, permit: Some(permit) })
         });
         answered.await?
     }
@@ -96,31 +97,36 @@ impl Read {
         }
     }
 
-    fn answer(&self, State { view, .. }: &State, stamp: Stamp, capacity: usize) -> Result<Vec<u8>> {
+    fn answer(
+        &self,
+        State { view, .. }: &State,
+        header_fields: HeaderFields,
+        capacity: usize,
+    ) -> Result<Vec<u8>> {
         let mut out = Vec::with_capacity(capacity);
         match self {
-            Read::Range(range) => view.range(range, stamp, &mut out),
-            Read::Chunk(range) => wire::put_nested(&mut out, 1, |out| view.range(range, stamp, out)),
-            Read::Txn(txn) => view.txn(txn, stamp, &mut out),
+            Read::Range(range) => view.range(range, header_fields, &mut out),
+            Read::Chunk(range) => wire::put_nested(&mut out, 1, |out| view.range(range, header_fields, out)),
+            Read::Txn(txn) => view.txn(txn, header_fields, &mut out),
         }?;
         Ok(out)
     }
 }
 
-impl From<Vec<u8>> for Whole {
-    fn from(bytes: Vec<u8>) -> Whole {
-        Whole { bytes, loan: None }
+impl From<Vec<u8>> for BufferedResponse {
+    fn from(bytes: Vec<u8>) -> BufferedResponse {
+        BufferedResponse { bytes, permit: None }
     }
 }
 
-impl Whole {
+impl BufferedResponse {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     pub fn into_reply(self) -> Reply {
-        match self.loan.is_some() {
-            true => Sending { whole: self, sent_bytes: None }.into_bulk_reply(),
+        match self.permit.is_some() {
+            true => Sending { response: self, sent_bytes: None }.into_bulk_reply(),
             false => Reply::encoded(self.bytes),
         }
     }
@@ -128,7 +134,7 @@ impl Whole {
 
 /// It leaves in copied pieces, so that it can be taken back from a client that stops reading.
 struct Sending {
-    whole: Whole,
+    response: BufferedResponse,
     sent_bytes: Option<usize>,
 }
 
@@ -138,10 +144,10 @@ impl Source for Sending {
             self.sent_bytes = Some(0);
             let mut head = Frames::default();
             head.push(|_| ());
-            head.promise(self.whole.bytes.len());
+            head.promise(self.response.bytes.len());
             return Ok(Some(head));
         };
-        let piece = self.whole.bytes[*sent_bytes..].chunks(PIECE_BYTES).next();
+        let piece = self.response.bytes[*sent_bytes..].chunks(PIECE_BYTES).next();
         *sent_bytes += piece.map_or(0, <[u8]>::len);
         Ok(piece.map(|piece| Frames::continuation(piece.to_vec())))
     }

@@ -12,26 +12,27 @@ const SPARED_MAX: u64 = 16 << 10;
 const REMEDY: &str = "close some, or raise the limit on open files";
 
 #[derive(Clone)]
-pub struct Seats {
+pub struct ConnectionLimits {
     pub clients: Arc<Admission>,
     pub peers: Arc<Admission>,
     pub metrics: Arc<Admission>,
 }
 
-impl Seats {
-    pub fn new(config: &Config) -> Seats {
+impl ConnectionLimits {
+    pub fn new(config: &Config) -> ConnectionLimits {
         let descriptors = open_files_max();
         let spared = (descriptors / 4).min(SPARED_MAX);
-        let seats = |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
-        Seats {
+        let connection_limits =
+            |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
+        ConnectionLimits {
             clients: match config.max_connections {
                 given @ 1.. if given < descriptors - spared => {
-                    seats(given, "close some, or raise --max-connections")
+                    connection_limits(given, "close some, or raise --max-connections")
                 }
-                _ => seats(descriptors - spared, REMEDY),
+                _ => connection_limits(descriptors - spared, REMEDY),
             },
-            peers: seats(spared / 2, REMEDY),
-            metrics: seats(spared / 16, REMEDY),
+            peers: connection_limits(spared / 2, REMEDY),
+            metrics: connection_limits(spared / 16, REMEDY),
         }
     }
 }

@@ -18,7 +18,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{KeyValueRef, LeaseId, Payload, RowKey};
-use retcd_mvcc::{Committed, Ledger, Row};
+use retcd_mvcc::{Committed, OfflineStore, Row};
 
 use crate::entries::operations;
 use crate::{Error, Evidence, Result};
@@ -26,7 +26,7 @@ use crate::{Error, Evidence, Result};
 /// A write that is sent twice fails once, so one anchor can still mislead.
 const ANCHORS_MIN: usize = 3;
 
-pub(crate) struct Witness {
+pub(crate) struct LoggedPuts {
     hasher: RandomState,
     /// In log order, through the db's last entry.
     puts: Vec<Put>,
@@ -69,11 +69,11 @@ pub(crate) struct Correction {
     pub encoded: Vec<u8>,
 }
 
-impl Witness {
+impl LoggedPuts {
     /// From the unbroken entries on both sides of the db's last.
-    pub fn around(evidence: &Evidence, db: &Committed) -> Result<Witness> {
+    pub fn around(evidence: &Evidence, db: &Committed) -> Result<LoggedPuts> {
         let (puts, sorted, later, vague_keys) = Default::default();
-        let mut witness = Witness { hasher: RandomState::new(), puts, sorted, later, vague_keys };
+        let mut logged_puts = LoggedPuts { hasher: RandomState::new(), puts, sorted, later, vague_keys };
         let (applied, has_alarm) =
             (db.applied.index, !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty());
         let has_auth = db.tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false);
@@ -83,25 +83,29 @@ impl Witness {
         evidence.for_each_entry(span, |entry| {
             let Some(logged) = Logged::of(entry) else { return Ok(()) };
             if entry.index() <= applied && logged.changes_alarms_or_auth {
-                settled = witness.puts.len();
+                settled = logged_puts.puts.len();
             }
             let is_allowed = !has_alarm && (!has_auth || logged.is_by_root);
             for (put, is_sure) in logged.puts {
-                let print = witness.print(&put.key, &put.value, LeaseId(put.lease));
+                let print = logged_puts.print(&put.key, &put.value, LeaseId(put.lease));
                 if entry.index() > applied {
-                    witness.later.insert(print);
+                    logged_puts.later.insert(print);
                 } else if put.ignore_value || put.ignore_lease {
-                    witness.vague_keys.insert(print.key);
+                    logged_puts.vague_keys.insert(print.key);
                 } else {
-                    witness.puts.push(Put { print, index: entry.index(), is_anchor: is_sure && is_allowed });
+                    logged_puts.puts.push(Put {
+                        print,
+                        index: entry.index(),
+                        is_anchor: is_sure && is_allowed,
+                    });
                 }
             }
             Ok(())
         })?;
-        witness.puts[..settled].iter_mut().for_each(|put| put.is_anchor = false);
-        let mut sorted = Vec::from_iter(0..witness.puts.len());
-        sorted.sort_by_key(|&position| witness.puts[position].print);
-        Ok(Witness { sorted, ..witness })
+        logged_puts.puts[..settled].iter_mut().for_each(|put| put.is_anchor = false);
+        let mut sorted = Vec::from_iter(0..logged_puts.puts.len());
+        sorted.sort_by_key(|&position| logged_puts.puts[position].print);
+        Ok(LoggedPuts { sorted, ..logged_puts })
     }
 
     /// The entry that wrote a row, if only one could have.
@@ -112,9 +116,9 @@ impl Witness {
         }
     }
 
-    pub fn examine(&self, evidence: &Evidence, ledger: &Ledger) -> Result<Testimony> {
+    pub fn examine(&self, evidence: &Evidence, offline_store: &OfflineStore) -> Result<Testimony> {
         let mut rows = VecDeque::new();
-        ledger.for_each_row(|row| {
+        offline_store.for_each_row(|row| {
             rows.extend(self.print_of(row).map(|print| (row.key, print)));
             rows.drain(..rows.len().saturating_sub(self.puts.len() + 1));
             Ok::<(), Error>(())
@@ -146,7 +150,7 @@ impl Witness {
         suspects.retain(|row, indexes| since.is_some_and(|since| since < *row) && !indexes.is_empty());
         testimony.since_revision = since.map(|row| row.revision.main);
         if !suspects.is_empty() {
-            testimony.corrections = corrections(evidence, ledger, &suspects)?;
+            testimony.corrections = corrections(evidence, offline_store, &suspects)?;
         }
         Ok(testimony)
     }
@@ -177,7 +181,7 @@ impl Print {
 /// Takes for each suspect row the put, among those of its entries, that differs in the fewest bytes.
 fn corrections(
     evidence: &Evidence,
-    ledger: &Ledger,
+    offline_store: &OfflineStore,
     suspects: &BTreeMap<RowKey, Vec<u64>>,
 ) -> Result<Vec<Correction>> {
     let mut puts = BTreeMap::from_iter(suspects.values().flatten().map(|index| (*index, Vec::new())));
@@ -190,7 +194,7 @@ fn corrections(
         Ok(())
     })?;
     let mut found = Vec::new();
-    ledger.for_each_row(|Row { key: row, fields, .. }| {
+    offline_store.for_each_row(|Row { key: row, fields, .. }| {
         let distance = |put: &&PutRequest| {
             let (ours, theirs) = (fields.key.iter().chain(fields.value), put.key.iter().chain(&put.value));
             ours.zip(theirs).filter(|(a, b)| a != b).count()

@@ -12,7 +12,7 @@ use crate::page::{PageId, Run};
 use crate::store::Snapshot;
 
 #[derive(Default)]
-pub(super) struct Space {
+pub(super) struct Freelist {
     free: Extents,
     /// Past commits that may have readers, oldest first.
     retired: Vec<Retired>,
@@ -28,14 +28,14 @@ struct Retired {
     pinned: Vec<(Run, u64)>,
 }
 
-impl Space {
+impl Freelist {
     /// `free` is ascending.
-    pub fn new(free: &[PageId]) -> Space {
-        let mut space = Space::default();
+    pub fn new(free: &[PageId]) -> Freelist {
+        let mut freelist = Freelist::default();
         for ids in free.chunk_by(|a, b| a.0 + 1 == b.0) {
-            space.free.insert(Run { first: ids[0], count: ids.len() as u64 });
+            freelist.free.insert(Run { first: ids[0], count: ids.len() as u64 });
         }
-        space
+        freelist
     }
 
     pub fn take(&mut self, count: u64) -> Option<Run> {
