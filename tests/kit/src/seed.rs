@@ -9,6 +9,7 @@ pub fn for_seeds(count: u64, mut case: impl FnMut(&mut Rng)) {
         Some(seed) => seed..seed + 1,
         None => number("RETCD_SEED_FIRST").unwrap_or(0)..count * number("RETCD_SEED_FACTOR").unwrap_or(1),
     };
+    assert!(!seeds.is_empty(), "no seed would run: the range is {seeds:?}");
     for seed in seeds {
         println!("RETCD_SEED={seed}");
         case(&mut Rng::with_seed(seed));
