@@ -7,7 +7,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use retcd_tls::Dialing;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::client::Limits;
+use crate::client::CallLimits;
 use crate::retry::Repeat;
 use crate::transport::{Credentials, Dialer, Io, Transport};
 use crate::{Client, Result};
@@ -34,7 +34,7 @@ pub struct Builder {
     endpoints: Vec<String>,
     dialer: Dialer,
     credentials: Credentials,
-    limits: Limits,
+    limits: CallLimits,
 }
 
 /// Whom to trust, and which certificate to show. The files are read again for each connection.
@@ -53,7 +53,7 @@ impl Builder {
             ping: Some((PING_INTERVAL_MIN, Duration::from_secs(5))),
             custom: None,
         };
-        let limits = Limits {
+        let limits = CallLimits {
             timeout: Some(Duration::from_secs(15)),
             request_bytes_max: 2 << 20,
             answer_bytes_max: i32::MAX as usize,

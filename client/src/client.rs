@@ -17,11 +17,11 @@ use crate::{Answers, Builder, Error, Result, Transport};
 pub struct Client {
     pub(crate) transport: Transport,
     pub(crate) namespace: Namespace,
-    pub(crate) limits: Limits,
+    pub(crate) limits: CallLimits,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct CallLimits {
     pub timeout: Option<Duration>,
     pub request_bytes_max: usize,
     pub answer_bytes_max: usize,
@@ -38,7 +38,7 @@ impl Client {
         Builder::new(owned(endpoints))
     }
 
-    pub(crate) fn new(transport: Transport, limits: Limits) -> Client {
+    pub(crate) fn new(transport: Transport, limits: CallLimits) -> Client {
         Client { transport, namespace: Namespace::default(), limits }
     }
 
@@ -67,7 +67,7 @@ impl Client {
     /// The same client with another [timeout](Builder::timeout).
     #[must_use]
     pub fn with_timeout(&self, timeout: impl Into<Option<Duration>>) -> Client {
-        Client { limits: Limits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
+        Client { limits: CallLimits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
     }
 
     /// The same connections under another's [token](Builder::token), for a program that acts for its callers.
@@ -104,7 +104,7 @@ impl Client {
 
     /// For a caller that knows better than the message whether it may be repeated.
     pub(crate) async fn send_as<M: Rpc>(&self, repeat: Repeat, mut message: M) -> Result<M::Answer> {
-        message.enter(&self.namespace);
+        message.add_prefix(&self.namespace);
         let (len, max) = (message.encoded_len(), self.limits.request_bytes_max);
         if len > max {
             return Err(Error::Invalid(format!(
@@ -118,7 +118,7 @@ impl Client {
             }
         };
         let mut answer = self.retrying(repeat, attempt).await?.into_inner();
-        M::leave(&mut answer, &self.namespace);
+        M::strip_prefix(&mut answer, &self.namespace);
         Ok(answer)
     }
 

@@ -52,12 +52,12 @@ impl Client {
     ///
     /// This is RangeStream, which needs retcd or etcd 3.7, and keys in their own order.
     pub async fn get_in_pieces(&self, Get(mut range): Get) -> Result<Answers<RangeResponse>> {
-        self.namespace.enter_range(&mut range);
+        self.namespace.prefix_range(&mut range);
         let pieces = self.read_stream("/etcdserverpb.KV/RangeStream", range).await?;
         let namespace = self.namespace.clone();
         Ok(Answers::new(pieces.map_ok(move |piece: RangeStreamResponse| {
             let mut piece = piece.range_response.unwrap_or_default();
-            namespace.leave_range(&mut piece);
+            namespace.strip_range(&mut piece);
             piece
         })))
     }

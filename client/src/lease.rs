@@ -15,7 +15,7 @@ const TTL_SECS_MAX: i64 = 10 * 365 * 24 * 3600;
 /// When a lease was last known to be full. It is dated by the request, so it errs on the early side.
 #[derive(Clone, Copy)]
 pub(crate) struct Renewal {
-    asked: Instant,
+    requested_at: Instant,
     ttl: Duration,
 }
 
@@ -56,7 +56,7 @@ impl Client {
         Answers::new(stream::try_unfold((self.clone(), last), move |(client, last)| async move {
             let renewed = match last {
                 Some(last) => client.renew_when_due(id, last).await,
-                None => client.renew_dated(id).await,
+                None => client.renew_now(id).await,
             };
             match renewed {
                 Ok((answer, renewal)) => Ok(Some((answer, (client, Some(renewal))))),
@@ -67,28 +67,30 @@ impl Client {
     }
 
     async fn renew_when_due(&self, id: i64, last: Renewal) -> Result<(LeaseKeepAliveResponse, Renewal)> {
-        sleep_until(last.asked + last.ttl / 3).await;
+        sleep_until(last.requested_at + last.ttl / 3).await;
         // A member that hangs must leave time to ask another.
         let (client, mut backoff) = (self.with_timeout(last.ttl / 4), Backoff::new());
         let attempts = async {
             loop {
-                match client.renew_dated(id).await {
+                match client.renew_now(id).await {
                     Err(error) if error.is_transient() => backoff.pause().await,
                     outcome => return outcome,
                 }
             }
         };
-        tokio::time::timeout_at(last.asked + last.ttl, attempts).await.unwrap_or(Err(Error::LeaseExpired))
+        tokio::time::timeout_at(last.requested_at + last.ttl, attempts)
+            .await
+            .unwrap_or(Err(Error::LeaseExpired))
     }
 
-    async fn renew_dated(&self, id: i64) -> Result<(LeaseKeepAliveResponse, Renewal)> {
-        let asked = Instant::now();
-        self.lease_renew(id).await.map(|answer| (answer, Renewal::new(asked, answer.ttl)))
+    async fn renew_now(&self, id: i64) -> Result<(LeaseKeepAliveResponse, Renewal)> {
+        let requested_at = Instant::now();
+        self.lease_renew(id).await.map(|answer| (answer, Renewal::new(requested_at, answer.ttl)))
     }
 }
 
 impl Renewal {
-    pub fn new(asked: Instant, ttl_secs: i64) -> Renewal {
-        Renewal { asked, ttl: Duration::from_secs(ttl_secs.clamp(1, TTL_SECS_MAX) as u64) }
+    pub fn new(requested_at: Instant, ttl_secs: i64) -> Renewal {
+        Renewal { requested_at, ttl: Duration::from_secs(ttl_secs.clamp(1, TTL_SECS_MAX) as u64) }
     }
 }

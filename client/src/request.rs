@@ -22,12 +22,12 @@ pub trait Rpc: Message + Clone + 'static {
     const PATH: &'static str;
 
     fn repeat(&self) -> Repeat;
-    fn enter(&mut self, _: &Namespace) {}
-    fn leave(_: &mut Self::Answer, _: &Namespace) {}
+    fn add_prefix(&mut self, _: &Namespace) {}
+    fn strip_prefix(_: &mut Self::Answer, _: &Namespace) {}
 }
 
 macro_rules! calls {
-    ($($path:literal $request:ident -> $answer:ident, $is_repeatable:expr $(, enter $enter:ident)? $(, leave $leave:ident)?;)*) => {$(
+    ($($path:literal $request:ident -> $answer:ident, $is_repeatable:expr $(, add_prefix $add_prefix:ident)? $(, strip_prefix $strip_prefix:ident)?;)*) => {$(
         impl Request for $request {
             type Response = $answer;
             type Message = $request;
@@ -45,21 +45,21 @@ macro_rules! calls {
                 let is_repeatable: fn(&$request) -> bool = $is_repeatable;
                 if is_repeatable(self) { Repeat::Freely } else { Repeat::IfNotApplied }
             }
-            $(fn enter(&mut self, namespace: &Namespace) {
-                namespace.$enter(self);
+            $(fn add_prefix(&mut self, namespace: &Namespace) {
+                namespace.$add_prefix(self);
             })?
-            $(fn leave(answer: &mut $answer, namespace: &Namespace) {
-                namespace.$leave(answer);
+            $(fn strip_prefix(answer: &mut $answer, namespace: &Namespace) {
+                namespace.$strip_prefix(answer);
             })?
         }
     )*};
 }
 
 calls! {
-    "KV/Range" RangeRequest -> RangeResponse, always, enter enter_range, leave leave_range;
-    "KV/Put" PutRequest -> PutResponse, never, enter enter_put, leave leave_put;
-    "KV/DeleteRange" DeleteRangeRequest -> DeleteRangeResponse, never, enter enter_delete, leave leave_delete;
-    "KV/Txn" TxnRequest -> TxnResponse, only_reads, enter enter_txn, leave leave_txn;
+    "KV/Range" RangeRequest -> RangeResponse, always, add_prefix prefix_range, strip_prefix strip_range;
+    "KV/Put" PutRequest -> PutResponse, never, add_prefix prefix_put, strip_prefix strip_put;
+    "KV/DeleteRange" DeleteRangeRequest -> DeleteRangeResponse, never, add_prefix prefix_delete, strip_prefix strip_delete;
+    "KV/Txn" TxnRequest -> TxnResponse, only_reads, add_prefix prefix_txn, strip_prefix strip_txn;
     "KV/Compact" CompactionRequest -> CompactionResponse, never;
 
     // A second lease with an id of the server's choice is never used, and expires.
@@ -67,7 +67,7 @@ calls! {
     "Lease/LeaseRevoke" LeaseRevokeRequest -> LeaseRevokeResponse, never;
     // A stream, here of one message each way.
     "Lease/LeaseKeepAlive" LeaseKeepAliveRequest -> LeaseKeepAliveResponse, always;
-    "Lease/LeaseTimeToLive" LeaseTimeToLiveRequest -> LeaseTimeToLiveResponse, always, leave leave_lease;
+    "Lease/LeaseTimeToLive" LeaseTimeToLiveRequest -> LeaseTimeToLiveResponse, always, strip_prefix strip_lease;
     "Lease/LeaseLeases" LeaseLeasesRequest -> LeaseLeasesResponse, always;
 
     "Cluster/MemberAdd" MemberAddRequest -> MemberAddResponse, never;

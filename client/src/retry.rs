@@ -45,18 +45,18 @@ impl Client {
                 let prepared = self.transport.prepare().await;
                 is_in_flight = prepared.is_ok();
                 let error = match prepared {
-                    Ok(ticket) => match attempt().await {
+                    Ok(login_token) => match attempt().await {
                         Ok(answer) => return Ok(answer),
                         // A stream gives its refusal in a message or a trailer, where the transport does not look.
                         Err(error) if error.blames_token() => {
-                            self.transport.discard(&ticket);
+                            self.transport.discard(&login_token);
                             error
                         }
                         // Auth was off at the login, and the member has taken the certificate for the caller.
                         Err(Error::Refused(Refusal::PermissionDenied))
-                            if ticket.token.is_none() && self.transport.can_log_in() =>
+                            if login_token.token.is_none() && self.transport.can_log_in() =>
                         {
-                            self.transport.discard(&ticket);
+                            self.transport.discard(&login_token);
                             Refusal::UserEmpty.into()
                         }
                         Err(error) => error,
@@ -86,9 +86,9 @@ impl Client {
         };
         let Some(timeout) = self.limits.timeout else { return attempts.await };
         let outcome = tokio::time::timeout(timeout, attempts).await;
-        outcome.unwrap_or_else(|_| match self.transport.pool().obstacle() {
+        outcome.unwrap_or_else(|_| match self.transport.pool().why_unreachable() {
             _ if is_in_flight => Err(Error::TimedOut),
-            Some(obstacle) => Err(Error::Unreachable(obstacle)),
+            Some(failure) => Err(Error::Unreachable(failure)),
             None => Err(last_error.unwrap_or_else(|| Error::Unreachable("the login got no answer".into()))),
         })
     }

@@ -41,7 +41,7 @@ struct Subscription {
 impl Client {
     /// Begins a watch. Once this returns, no later change is missed.
     pub async fn watch(&self, Watch(mut request): Watch) -> Result<Watcher> {
-        self.namespace.enter(&mut request.key, &mut request.range_end);
+        self.namespace.add_prefix(&mut request.key, &mut request.range_end);
         let progress_wanted = Arc::new(Notify::new());
         let mut subscription =
             Subscription { client: self.clone(), request, progress_wanted: Arc::clone(&progress_wanted) };
@@ -154,7 +154,7 @@ impl Subscription {
         let newest = answer.events.last().and_then(|event| event.kv.as_ref());
         self.delivered(newest.map_or(answer.header.unwrap_or_default().revision, |pair| pair.mod_revision));
         let pairs = answer.events.iter_mut().flat_map(|event| event.kv.iter_mut().chain(&mut event.prev_kv));
-        self.client.namespace.leave(pairs);
+        self.client.namespace.strip_prefix(pairs);
         Ok(answer)
     }
 

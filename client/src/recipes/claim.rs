@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::runtime::Handle;
 
-use super::session::Reservation;
+use super::session::KeyReservation;
 use super::{Session, timed_key, wait_until_none};
 use crate::keys::join;
 use crate::pb::RangeRequest;
@@ -21,7 +21,7 @@ use crate::{Client, Compare, Delete, Error, Get, Keys, Put, Request, Result, Txn
 #[derive(Debug)]
 #[must_use = "dropping it releases the lock"]
 pub struct Guard {
-    place: Arc<Reservation>,
+    reservation: Arc<KeyReservation>,
     /// Zero while it is not known whether the key was made.
     revision: i64,
     is_released: bool,
@@ -31,7 +31,7 @@ pub struct Guard {
 impl Guard {
     /// The key that stands for the holder.
     pub fn key(&self) -> &[u8] {
-        &self.place.key
+        &self.reservation.key
     }
 
     /// The revision that made the key. Of two holders that exclude each other, the later has the greater.
@@ -52,7 +52,7 @@ impl Guard {
     }
 
     pub(super) fn session(&self) -> &Session {
-        &self.place.session
+        &self.reservation.session
     }
 
     pub(super) fn client(&self) -> &Client {
@@ -75,9 +75,13 @@ impl Guard {
     }
 
     /// Makes the key. Fails with [`Error::ClaimLost`] if another session has it.
-    pub(super) async fn join(place: Reservation, value: Bytes) -> Result<Guard> {
-        let mut guard =
-            Guard { place: Arc::new(place), revision: 0, is_released: false, runtime: Handle::current() };
+    pub(super) async fn join(reservation: KeyReservation, value: Bytes) -> Result<Guard> {
+        let mut guard = Guard {
+            reservation: Arc::new(reservation),
+            revision: 0,
+            is_released: false,
+            runtime: Handle::current(),
+        };
         // In a task, so that if the caller gives up, the key is removed after it was made and not before.
         let joining = tokio::spawn(async move {
             let (key, lease) = (guard.key(), guard.session().lease());
@@ -97,13 +101,13 @@ impl Guard {
     }
 
     /// The keys that begin with `prefix` and were made before this one, the youngest first.
-    pub(super) fn those_ahead(&self, prefix: &[u8]) -> Get {
+    pub(super) fn keys_ahead(&self, prefix: &[u8]) -> Get {
         let Get(youngest_first) = Get::new(Keys::prefix(prefix)).sort(SortTarget::Create, SortOrder::Descend);
         Get(RangeRequest { max_create_revision: self.revision - 1, ..youngest_first })
     }
 
     pub(super) async fn wait_behind(self, prefix: &[u8]) -> Result<Guard> {
-        self.session().while_alive(wait_until_none(self.client(), self.those_ahead(prefix))).await?;
+        self.session().while_alive(wait_until_none(self.client(), self.keys_ahead(prefix))).await?;
         self.confirmed().await
     }
 
@@ -128,11 +132,11 @@ impl Drop for Guard {
         if self.is_released {
             return;
         }
-        let (place, client, removal) =
-            (Arc::clone(&self.place), self.client().with_timeout(None), self.removal());
+        let (reservation, client, removal) =
+            (Arc::clone(&self.reservation), self.client().with_timeout(None), self.removal());
         self.runtime.spawn(async move {
             let removed =
-                place.session.while_alive(client.send_as(Repeat::Freely, removal.into_message())).await;
+                reservation.session.while_alive(client.send_as(Repeat::Freely, removal.into_message())).await;
             if let Err(error @ (Error::Refused(_) | Error::Rpc(_))) = removed {
                 tracing::warn!(%error, "cannot release a lock; it is held until its session ends");
             }

@@ -40,8 +40,8 @@ impl Election {
     /// Stands, and waits to lead. Dropping the future withdraws. The session must be of this election's client.
     pub async fn campaign(&self, session: &Session, value: impl AsRef<[u8]>) -> Result<Leadership> {
         let value = copy(value);
-        let place = session.reserve(&Guard::lease_key(session, &self.prefix)).await?;
-        Guard::join(place, value).await?.wait_behind(&self.prefix).await.map(Leadership)
+        let reservation = session.reserve(&Guard::lease_key(session, &self.prefix)).await?;
+        Guard::join(reservation, value).await?.wait_behind(&self.prefix).await.map(Leadership)
     }
 
     /// The leader's key and value, if anyone stands.

@@ -41,17 +41,18 @@ impl Mutex {
 
     /// Waits for the lock. Dropping the future leaves the line.
     pub async fn lock(&self) -> Result<Guard> {
-        let place = self.session.reserve(&Guard::lease_key(&self.session, &self.prefix)).await?;
-        Guard::join(place, Bytes::new()).await?.wait_behind(&self.prefix).await
+        let reservation = self.session.reserve(&Guard::lease_key(&self.session, &self.prefix)).await?;
+        Guard::join(reservation, Bytes::new()).await?.wait_behind(&self.prefix).await
     }
 
     /// Takes the lock if nobody holds or awaits it.
     pub async fn try_lock(&self) -> Result<Option<Guard>> {
-        let Some(place) = self.session.try_reserve(&Guard::lease_key(&self.session, &self.prefix)) else {
+        let Some(reservation) = self.session.try_reserve(&Guard::lease_key(&self.session, &self.prefix))
+        else {
             return Ok(None);
         };
-        let guard = Guard::join(place, Bytes::new()).await?;
-        match guard.client().send(guard.those_ahead(&self.prefix).limit(1)).await?.kvs.is_empty() {
+        let guard = Guard::join(reservation, Bytes::new()).await?;
+        match guard.client().send(guard.keys_ahead(&self.prefix).limit(1)).await?.kvs.is_empty() {
             true => guard.confirmed().await.map(Some),
             false => guard.unlock().await.map(|()| None),
         }

@@ -65,7 +65,7 @@ impl PriorityQueue {
     pub async fn push(&self, item: impl AsRef<[u8]>, priority: u16) -> Result<()> {
         let level = join(&self.prefix, format!("{priority:05}"));
         // Every producer writes this key, which shows whether another came between its read and its write.
-        let turnstile = join(b"__", &level);
+        let conflict_key = join(b"__", &level);
         let last =
             Get::new(Keys::prefix(&level)).sort(SortTarget::Key, SortOrder::Descend).limit(1).keys_only();
         loop {
@@ -73,10 +73,10 @@ impl PriorityQueue {
             let sequence = found.kvs.first().map_or(Ok(0), |pair| sequence_after(&pair.key))?;
             let append = Txn::new()
                 .when(
-                    Compare::mod_revision(&turnstile)
+                    Compare::mod_revision(&conflict_key)
                         .less_than(found.header.unwrap_or_default().revision + 1),
                 )
-                .then(Put::new(&turnstile, ""))
+                .then(Put::new(&conflict_key, ""))
                 .then(Put::new(join(&level, format!("/{sequence:016}")), &item));
             if self.client.send(append).await?.succeeded {
                 return Ok(());

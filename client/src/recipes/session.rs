@@ -14,10 +14,10 @@ use crate::{Client, Error, Refusal, Result};
 ///
 /// Once every clone and everything held under it is dropped, the lease is left to expire.
 #[derive(Clone, Debug)]
-pub struct Session(Arc<Shared>);
+pub struct Session(Arc<SessionState>);
 
 #[derive(Debug)]
-struct Shared {
+struct SessionState {
     client: Client,
     lease: i64,
     ended: CancellationToken,
@@ -29,7 +29,7 @@ struct Shared {
 /// The sole use of a key within a session. A lock's key names only the lease, so without this two tasks
 /// of one session would both take it for theirs.
 #[derive(Debug)]
-pub(super) struct Reservation {
+pub(super) struct KeyReservation {
     pub session: Session,
     pub key: Bytes,
 }
@@ -46,7 +46,7 @@ impl Session {
             while let Ok(Some(_)) = renewals.message().await {}
             drop(ends_with_renewals);
         }));
-        Ok(Session(Arc::new(Shared {
+        Ok(Session(Arc::new(SessionState {
             client: client.clone(),
             lease: granted.id,
             _ends_when_dropped: ended.clone().drop_guard(),
@@ -87,12 +87,12 @@ impl Session {
         }
     }
 
-    pub(super) fn try_reserve(&self, key: &Bytes) -> Option<Reservation> {
+    pub(super) fn try_reserve(&self, key: &Bytes) -> Option<KeyReservation> {
         let is_free = self.0.reserved.lock().insert(key.clone());
-        is_free.then(|| Reservation { session: self.clone(), key: key.clone() })
+        is_free.then(|| KeyReservation { session: self.clone(), key: key.clone() })
     }
 
-    pub(super) async fn reserve(&self, key: &Bytes) -> Result<Reservation> {
+    pub(super) async fn reserve(&self, key: &Bytes) -> Result<KeyReservation> {
         self.while_alive(async {
             loop {
                 let freed = self.0.freed.notified();
@@ -106,7 +106,7 @@ impl Session {
     }
 }
 
-impl Drop for Reservation {
+impl Drop for KeyReservation {
     fn drop(&mut self) {
         self.session.0.reserved.lock().remove(&self.key);
         self.session.0.freed.notify_waiters();

@@ -30,11 +30,11 @@ pub enum Isolation {
 pub struct Stm {
     client: Client,
     isolation: Isolation,
-    accesses: Arc<Mutex<Accesses>>,
+    accesses: Arc<Mutex<ReadWriteSets>>,
 }
 
 #[derive(Debug, Default)]
-struct Accesses {
+struct ReadWriteSets {
     /// Of the first read; 0 before that.
     revision: i64,
     reads: BTreeMap<Bytes, Option<KeyValue>>,
@@ -111,7 +111,7 @@ impl Stm {
     }
 }
 
-impl Accesses {
+impl ReadWriteSets {
     fn into_txn(self, isolation: Isolation) -> Txn {
         let mut txn = Txn::new();
         for (key, read) in self.reads.iter().filter(|_| isolation != Isolation::ReadCommitted) {

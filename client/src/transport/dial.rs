@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 use tonic::body::Body;
 
-use super::endpoint::Endpoint;
+use super::endpoint::ParsedEndpoint;
 use crate::error::root_cause;
 use crate::{Error, Result, Tls};
 
@@ -25,8 +25,8 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 pub type Io = Box<dyn Duplex>;
-type Dial = dyn Fn(&str) -> BoxFuture<'static, io::Result<Io>> + Send + Sync;
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type DialFn = dyn Fn(&str) -> BoxFuture<'static, io::Result<Io>> + Send + Sync;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -34,24 +34,24 @@ pub struct Dialer {
     pub timeout: Duration,
     /// The interval and the timeout.
     pub ping: Option<(Duration, Duration)>,
-    pub custom: Option<Arc<Dial>>,
+    pub custom: Option<Arc<DialFn>>,
 }
 
 /// How to reach one member.
 pub struct Route {
-    pub endpoint: Endpoint,
+    pub endpoint: ParsedEndpoint,
     dialer: Dialer,
     connector: Option<Connector>,
 }
 
-pub struct Connection {
+pub struct Http2Connection {
     pub sender: SendRequest<Body>,
     pub closed: JoinHandle<hyper::Result<()>>,
 }
 
 impl Route {
     pub fn new(endpoint: &str, dialer: &Dialer) -> Result<Route> {
-        let endpoint = Endpoint::parse(endpoint, dialer.tls.is_some())?;
+        let endpoint = ParsedEndpoint::parse(endpoint, dialer.tls.is_some())?;
         let connector =
             endpoint.is_tls.then(|| Connector::new(&dialer.tls.clone().unwrap_or_default().files));
         let connector = connector.transpose().map_err(|cause| Error::Invalid(cause.to_string()))?;
@@ -59,7 +59,7 @@ impl Route {
     }
 
     /// The error says what stood in the way.
-    pub async fn connect(&self) -> Result<Connection, String> {
+    pub async fn connect(&self) -> Result<Http2Connection, String> {
         let cause = match tokio::time::timeout(self.dialer.timeout, self.handshake()).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(cause)) => root_cause(&*cause),
@@ -75,7 +75,7 @@ impl Route {
         *request.uri_mut() = uri.path_and_query(path).build().expect("each part is from a valid URI");
     }
 
-    async fn handshake(&self) -> Result<Connection, Cause> {
+    async fn handshake(&self) -> Result<Http2Connection, BoxError> {
         let mut io = self.open().await?;
         if let Some(connector) = &self.connector {
             let name = self.dialer.tls.as_ref().and_then(|tls| tls.server_name.as_deref());
@@ -101,7 +101,7 @@ impl Route {
         let mut probe = probe.header("te", "trailers").body(Body::new(empty_message))?;
         self.address(&mut probe);
         sender.send_request(probe).await.map_err(explain)?;
-        Ok(Connection { sender, closed })
+        Ok(Http2Connection { sender, closed })
     }
 
     async fn open(&self) -> io::Result<Io> {

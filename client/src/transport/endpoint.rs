@@ -7,7 +7,7 @@ use http::uri::{Authority, Scheme};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
-pub struct Endpoint {
+pub struct ParsedEndpoint {
     /// As it was given.
     pub text: String,
     pub socket_file: Option<PathBuf>,
@@ -15,13 +15,17 @@ pub struct Endpoint {
     pub is_tls: bool,
 }
 
-impl Endpoint {
+impl ParsedEndpoint {
     /// With `prefers_tls`, only `http://` is plain.
-    pub fn parse(text: &str, prefers_tls: bool) -> Result<Endpoint> {
+    pub fn parse(text: &str, prefers_tls: bool) -> Result<ParsedEndpoint> {
         let malformed =
             || Error::Invalid(format!("the endpoint {text:?} is not host:port, a URL or unix:PATH"));
-        let endpoint =
-            |socket_file, authority, is_tls| Endpoint { text: text.into(), socket_file, authority, is_tls };
+        let endpoint = |socket_file, authority, is_tls| ParsedEndpoint {
+            text: text.into(),
+            socket_file,
+            authority,
+            is_tls,
+        };
         let trimmed = text.trim();
         if let Some((scheme @ ("unix" | "unixs"), path)) = trimmed.split_once(':') {
             let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
@@ -30,23 +34,24 @@ impl Endpoint {
             let authority = name.parse().unwrap_or(Authority::from_static("localhost"));
             return Ok(endpoint(Some(path), authority, prefers_tls || scheme == "unixs"));
         }
-        let (is_tls, place) = match trimmed.split_once("://") {
+        let (is_tls, host_and_port) = match trimmed.split_once("://") {
             None => (prefers_tls, trimmed),
             Some((scheme, rest)) => {
                 // As in the Go client, a URL's user, path and query mean nothing.
                 let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-                let place = authority.rsplit('@').next().unwrap_or_default();
+                let host_and_port = authority.rsplit('@').next().unwrap_or_default();
                 match scheme.to_ascii_lowercase().as_str() {
-                    "http" => (false, place),
-                    "https" => (true, place),
+                    "http" => (false, host_and_port),
+                    "https" => (true, host_and_port),
                     _ => return Err(malformed()),
                 }
             }
         };
-        let host_if_none = if place.starts_with(':') { "localhost" } else { "" };
-        let authority: Authority =
-            format!("{host_if_none}{}", place.trim_end_matches('/')).parse().map_err(|_| malformed())?;
-        match authority.port().is_some() && !place.contains('@') {
+        let host_if_none = if host_and_port.starts_with(':') { "localhost" } else { "" };
+        let authority: Authority = format!("{host_if_none}{}", host_and_port.trim_end_matches('/'))
+            .parse()
+            .map_err(|_| malformed())?;
+        match authority.port().is_some() && !host_and_port.contains('@') {
             true => Ok(endpoint(None, authority, is_tls)),
             false => Err(malformed()),
         }
@@ -64,7 +69,7 @@ impl Endpoint {
 
 #[cfg(test)]
 mod tests {
-    use super::Endpoint;
+    use super::ParsedEndpoint;
 
     #[test]
     fn each_form_names_its_host_file_and_security() {
@@ -77,12 +82,12 @@ mod tests {
             ("unix://a:1", false, ("a", Some("a:1"), false)),
             ("unixs:///run/my socket", false, ("localhost", Some("/run/my socket"), true)),
         ] {
-            let found = Endpoint::parse(text, prefers_tls).unwrap();
+            let found = ParsedEndpoint::parse(text, prefers_tls).unwrap();
             let file = found.socket_file.as_ref().and_then(|path| path.to_str());
             assert_eq!((found.host(), file, found.is_tls), expected, "{text}");
         }
         for text in ["", "host", "ftp://a:1", "a:1/path", "a:99999", "user@a:1", "unix://"] {
-            assert!(Endpoint::parse(text, false).is_err(), "{text}");
+            assert!(ParsedEndpoint::parse(text, false).is_err(), "{text}");
         }
     }
 }

@@ -19,7 +19,7 @@ use tonic::codegen::Service;
 
 pub(crate) use self::dial::{Dialer, Io};
 pub(crate) use self::login::Credentials;
-use self::login::{Login, Ticket};
+use self::login::{Login, LoginToken};
 use self::pool::Pool;
 use crate::{Error, Result};
 
@@ -59,29 +59,29 @@ impl Transport {
         self.login.has_fixed_token()
     }
 
-    pub(crate) fn discard(&self, refused: &Arc<Ticket>) {
+    pub(crate) fn discard(&self, refused: &Arc<LoginToken>) {
         self.login.discard(refused);
     }
 
     /// Waits until a request could leave at once.
-    pub(crate) async fn prepare(&self) -> Result<Arc<Ticket>> {
+    pub(crate) async fn prepare(&self) -> Result<Arc<LoginToken>> {
         self.pool.wait_for_any().await;
-        self.login.ticket(&self.pool).await
+        self.login.login_token(&self.pool).await
     }
 
     async fn send(self, mut request: Request<Body>) -> Result<Response<Body>> {
         if ["token", "authorization"].iter().any(|name| request.headers().contains_key(*name)) {
             return self.pool.send(request).await;
         }
-        let ticket = self.login.ticket(&self.pool).await?;
-        if let Some(token) = &ticket.token {
+        let login_token = self.login.login_token(&self.pool).await?;
+        if let Some(token) = &login_token.token {
             request.headers_mut().insert("token", token.clone());
         }
         let response = self.pool.send(request).await?;
         if Status::from_header_map(response.headers())
             .is_some_and(|status| Error::from(status).blames_token())
         {
-            self.discard(&ticket);
+            self.discard(&login_token);
         }
         Ok(response)
     }

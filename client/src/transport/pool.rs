@@ -16,27 +16,27 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
-use super::dial::{Connection, Dialer, Route};
+use super::dial::{Dialer, Http2Connection, Route};
 use crate::error::root_cause;
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct Pool(Arc<Shared>);
+pub struct Pool(Arc<PoolState>);
 
-struct Shared {
+struct PoolState {
     dialer: Dialer,
     runtime: Handle,
-    slots: Mutex<Vec<Arc<Slot>>>,
+    slots: Mutex<Vec<Arc<EndpointSlot>>>,
     turn: AtomicUsize,
     connected: Arc<Notify>,
 }
 
-struct Slot {
+struct EndpointSlot {
     route: Arc<Route>,
     /// The connection, or why there is none.
     state: Arc<Mutex<Result<SendRequest<Body>, String>>>,
-    _keeper: AbortOnDropHandle<()>,
+    _reconnect_task: AbortOnDropHandle<()>,
 }
 
 impl Pool {
@@ -51,7 +51,7 @@ impl Pool {
     fn on(runtime: Handle, endpoints: &[String], dialer: Dialer) -> Result<Pool> {
         let (slots, connected) = Default::default();
         let turn = fastrand::usize(..).into();
-        let pool = Pool(Arc::new(Shared { dialer, runtime, slots, turn, connected }));
+        let pool = Pool(Arc::new(PoolState { dialer, runtime, slots, turn, connected }));
         pool.set_endpoints(endpoints).map(|()| pool)
     }
 
@@ -67,7 +67,7 @@ impl Pool {
         let old = self.0.slots.lock().clone();
         let slot = |text: &String| match old.iter().find(|slot| slot.route.endpoint.text == *text) {
             Some(kept) => Ok(Arc::clone(kept)),
-            None => Route::new(text, &self.0.dialer).map(|route| self.keep(route)),
+            None => Route::new(text, &self.0.dialer).map(|route| self.spawn_reconnect_task(route)),
         };
         let new = endpoints.iter().map(slot).collect::<Result<_>>()?;
         *self.0.slots.lock() = new;
@@ -76,7 +76,7 @@ impl Pool {
     }
 
     /// Why no member is up, if none is.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn why_unreachable(&self) -> Option<String> {
         let slots = self.0.slots.lock();
         let causes: Option<Vec<_>> =
             slots.iter().map(|slot| slot.state.lock().as_ref().err().cloned()).collect();
@@ -102,14 +102,14 @@ impl Pool {
         }
     }
 
-    fn next_in_turn(&self, slots: &[Arc<Slot>]) -> Option<(Arc<Route>, SendRequest<Body>)> {
+    fn next_in_turn(&self, slots: &[Arc<EndpointSlot>]) -> Option<(Arc<Route>, SendRequest<Body>)> {
         let mut up: Vec<_> = slots.iter().filter_map(|slot| Some((&slot.route, slot.sender()?))).collect();
         let turn = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(up.len())?;
         let (route, sender) = up.swap_remove(turn);
         Some((Arc::clone(route), sender))
     }
 
-    async fn wait_for<T>(&self, find: impl Fn(&[Arc<Slot>]) -> Option<T>) -> T {
+    async fn wait_for<T>(&self, find: impl Fn(&[Arc<EndpointSlot>]) -> Option<T>) -> T {
         loop {
             let connected = self.0.connected.notified();
             if let Some(found) = find(&self.0.slots.lock()) {
@@ -120,7 +120,7 @@ impl Pool {
     }
 
     /// Starts the task that connects, and connects again, for as long as the slot exists.
-    fn keep(&self, route: Route) -> Arc<Slot> {
+    fn spawn_reconnect_task(&self, route: Route) -> Arc<EndpointSlot> {
         let unanswered = format!("cannot reach {}: no answer yet", route.endpoint.text);
         let (route, state) = (Arc::new(route), Arc::new(Mutex::new(Err(unanswered))));
         let (dialed, reported, connected) =
@@ -128,8 +128,8 @@ impl Pool {
         let keeper = self.0.runtime.spawn(async move {
             let mut backoff = Backoff::new();
             loop {
-                let obstacle = match dialed.connect().await {
-                    Ok(Connection { sender, closed }) => {
+                let failure = match dialed.connect().await {
+                    Ok(Http2Connection { sender, closed }) => {
                         tracing::debug!(endpoint = dialed.endpoint.text, "connected");
                         *reported.lock() = Ok(sender);
                         connected.notify_waiters();
@@ -137,18 +137,18 @@ impl Pool {
                         backoff = Backoff::new();
                         format!("lost the connection to {}", dialed.endpoint.text)
                     }
-                    Err(obstacle) => obstacle,
+                    Err(failure) => failure,
                 };
-                tracing::debug!("{obstacle}");
-                *reported.lock() = Err(obstacle);
+                tracing::debug!("{failure}");
+                *reported.lock() = Err(failure);
                 backoff.pause().await;
             }
         });
-        Arc::new(Slot { route, state, _keeper: AbortOnDropHandle::new(keeper) })
+        Arc::new(EndpointSlot { route, state, _reconnect_task: AbortOnDropHandle::new(keeper) })
     }
 }
 
-impl Slot {
+impl EndpointSlot {
     fn sender(&self) -> Option<SendRequest<Body>> {
         self.state.lock().as_ref().ok().filter(|sender| !sender.is_closed()).cloned()
     }

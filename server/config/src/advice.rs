@@ -6,15 +6,17 @@ const SUGGESTED_QUOTA_BYTES_MAX: u64 = 8 << 30;
 
 impl Config {
     pub(crate) fn advise(&self, warnings: &mut Vec<String>) {
-        let idle_flags = self.given_flags().filter_map(|flag| Some((flag, self.why_idle(flag)?)));
+        let idle_flags = self.given_flags().filter_map(|flag| Some((flag, self.why_ineffective(flag)?)));
         warnings.extend(idle_flags.map(|(flag, why)| format!("--{flag} has no effect: {why}")));
-        let idle_gates = [
+        let ineffective_gates = [
             (Gate::TxnModeWriteWithSharedBuffer, "transactions never copy a read buffer"),
             (Gate::PriorityRequest, "the expiry of leases is always admitted"),
         ];
-        let idle_gates = idle_gates.into_iter().filter(|(gate, _)| self.feature_gates.given(*gate));
-        warnings
-            .extend(idle_gates.map(|(gate, why)| format!("the gate {} has no effect: {why}", gate.name())));
+        let ineffective_gates =
+            ineffective_gates.into_iter().filter(|(gate, _)| self.feature_gates.given(*gate));
+        warnings.extend(
+            ineffective_gates.map(|(gate, why)| format!("the gate {} has no effect: {why}", gate.name())),
+        );
 
         if let Some(error) = &self.initial_cluster_error {
             warnings.push(format!("{error}; only a member that has its data can start with it"));
@@ -41,7 +43,7 @@ impl Config {
         _ = self.read_rotation(warnings);
     }
 
-    fn why_idle(&self, flag: &str) -> Option<&'static str> {
+    fn why_ineffective(&self, flag: &str) -> Option<&'static str> {
         Some(match flag {
             "backend-bbolt-freelist-type" => "retcd has one kind of freelist",
             "v2-deprecation" => "retcd has no v2 API",

@@ -1,11 +1,11 @@
 //! The command line, in the syntax of Go's `flag` package.
 
 use crate::Error;
-use crate::names::{self, Entry, Source, Target};
+use crate::names::{self, GivenValue, KnownFlag, ValueSource};
 
 /// `None` if help was asked for.
-pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
-    let mut entries = Vec::<Entry>::new();
+pub(crate) fn read(args: &[String]) -> Result<Option<Vec<GivenValue>>, Error> {
+    let mut entries = Vec::<GivenValue>::new();
     let mut args = args.iter();
     while let Some(arg) = args.next() {
         if arg == "--" {
@@ -17,16 +17,16 @@ pub(crate) fn read(args: &[String]) -> Result<Option<Vec<Entry>>, Error> {
         if matches!(name, "h" | "help") {
             return Ok(None);
         }
-        let target = Target::named(name).ok_or_else(|| unknown(name))?;
+        let target = KnownFlag::named(name).ok_or_else(|| unknown(name))?;
         let text = attached
             .or(target.is_switch().then_some("true"))
             .or_else(|| args.next().map(String::as_str))
             .ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?;
-        entries.push(Entry {
+        entries.push(GivenValue {
             target,
             text: text.into(),
             items: Vec::new(),
-            source: Source::Flag,
+            source: ValueSource::Flag,
             place: format!("--{name}"),
         });
     }
@@ -39,7 +39,7 @@ fn unknown(name: &str) -> Error {
     Error::Usage(format!("flag provided but not defined: -{name}{hint}"))
 }
 
-fn stray(word: &str, previous: Option<&Entry>) -> Error {
+fn stray(word: &str, previous: Option<&GivenValue>) -> Error {
     let hint = match previous {
         Some(entry) if entry.target.is_switch() => {
             format!("write {}={word} to give a switch a value", entry.place)

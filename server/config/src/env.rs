@@ -1,33 +1,33 @@
 //! `ETCD_*` and `RETCD_*` variables.
 
-use crate::names::{self, Entry, Source, Target};
+use crate::names::{self, GivenValue, KnownFlag, ValueSource};
 
 /// An empty variable counts as unset.
-pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<Entry> {
+pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<GivenValue> {
     let mut entries = Vec::new();
     for (variable, text) in env {
         let is_ours = variable.starts_with("ETCD_") || variable.starts_with("RETCD_");
         if !is_ours || text.is_empty() || variable == "ETCD_UNSUPPORTED_ARCH" {
             continue;
         }
-        match Target::all().find(|target| target.variable() == *variable) {
+        match KnownFlag::all().find(|target| target.variable() == *variable) {
             // Images and install scripts use this name for the release they ship.
             Some(_) if variable == "ETCD_VERSION" => {
                 warnings
                     .push("ETCD_VERSION is ignored; RETCD_ETCD_VERSION chooses the version to act as".into());
             }
             Some(target) => {
-                entries.push(Entry {
+                entries.push(GivenValue {
                     target,
                     text: text.clone(),
                     items: Vec::new(),
-                    source: Source::Variable,
+                    source: ValueSource::Variable,
                     place: variable.clone(),
                 });
             }
             // The value is left out: it may be someone's password.
             None => {
-                let hint = names::did_you_mean(variable, names::current().map(Target::variable));
+                let hint = names::did_you_mean(variable, names::current().map(KnownFlag::variable));
                 warnings.push(format!("unrecognized environment variable {variable}{hint}"));
             }
         }

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::keys::{self, CLIENT_ALLOWED_CN, NESTED};
-use crate::names::{self, Entry, Source, Target};
-use crate::yaml::{self, Node};
+use crate::names::{self, GivenValue, KnownFlag, ValueSource};
+use crate::yaml::{self, YamlNode};
 use crate::{Error, kind};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -14,28 +14,28 @@ const FILE_BYTES_MAX: u64 = 1 << 20;
 const IDENTIFYING_KEYS: [&str; 4] = ["name", "data-dir", "wal-dir", "initial-cluster-token"];
 
 #[derive(Default)]
-pub(crate) struct Contents {
-    pub entries: Vec<Entry>,
+pub(crate) struct FileValues {
+    pub entries: Vec<GivenValue>,
     /// Keys at the top that etcd reads only when nested, each with that proper place.
-    pub misplaced: Vec<(Entry, &'static str)>,
+    pub misplaced: Vec<(GivenValue, &'static str)>,
     pub client_allowed_cns: Vec<String>,
 }
 
-pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Contents, Error> {
-    let mut reader = Reader { path, contents: Contents::default(), warnings };
+pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> Result<FileValues, Error> {
+    let mut reader = FileReader { path, contents: FileValues::default(), warnings };
     reader
         .file()
         .map_err(|cause| Error::Invalid(format!("configuration file {}: {cause}", path.display())))?;
     Ok(reader.contents)
 }
 
-struct Reader<'a> {
+struct FileReader<'a> {
     path: &'a Path,
-    contents: Contents,
+    contents: FileValues,
     warnings: &'a mut Vec<String>,
 }
 
-impl Reader<'_> {
+impl FileReader<'_> {
     fn file(&mut self) -> Result<(), String> {
         let mut bytes = Vec::new();
         let file = std::fs::File::open(self.path).map_err(|cause| cause.to_string())?;
@@ -44,13 +44,13 @@ impl Reader<'_> {
             return Err("larger than 1 MiB; is it the right file?".into());
         }
         match yaml::parse(&bytes)? {
-            Node::Null => Ok(()),
-            Node::Map(pairs) => self.map("", &pairs),
+            YamlNode::Null => Ok(()),
+            YamlNode::Map(pairs) => self.map("", &pairs),
             _ => Err("expected lines of the form `key: value`".into()),
         }
     }
 
-    fn map(&mut self, prefix: &str, pairs: &BTreeMap<String, Node>) -> Result<(), String> {
+    fn map(&mut self, prefix: &str, pairs: &BTreeMap<String, YamlNode>) -> Result<(), String> {
         for (name, node) in pairs {
             // Go matches keys without regard to case.
             let key = format!("{prefix}{}", name.to_ascii_lowercase());
@@ -58,31 +58,37 @@ impl Reader<'_> {
                 // A dot is how this reader joins levels, and means nothing to etcd.
                 _ if name.contains('.') => self.warn_of_unknown(&key),
                 _ if !keys::is_section(&key) => self.value(&key, node)?,
-                Node::Map(pairs) => self.map(&format!("{key}."), pairs)?,
-                Node::Null => {}
+                YamlNode::Map(pairs) => self.map(&format!("{key}."), pairs)?,
+                YamlNode::Null => {}
                 _ => return Err(format!("{key} must hold indented `key: value` lines")),
             }
         }
         Ok(())
     }
 
-    fn value(&mut self, key: &str, node: &Node) -> Result<(), String> {
+    fn value(&mut self, key: &str, node: &YamlNode) -> Result<(), String> {
         if key == CLIENT_ALLOWED_CN {
             self.contents.client_allowed_cns = match node {
-                Node::List(_) => whole_items(node),
+                YamlNode::List(_) => whole_items(node),
                 _ => kind::items(&flatten(key, node)?).map(String::from).collect(),
             };
             return Ok(());
         }
-        let target = Target::named(keys::flag_of(key)).filter(|_| !matches!(key, "version" | "config-file"));
+        let target =
+            KnownFlag::named(keys::flag_of(key)).filter(|_| !matches!(key, "version" | "config-file"));
         let Some(target) = target else {
             self.warn_of_unknown(key);
             return Ok(());
         };
         let place = format!("{key} in {}", self.path.display());
         let proper_place = keys::proper_place(key);
-        let mut entry =
-            Entry { target, text: String::new(), items: whole_items(node), source: Source::Key, place };
+        let mut entry = GivenValue {
+            target,
+            text: String::new(),
+            items: whole_items(node),
+            source: ValueSource::Key,
+            place,
+        };
         entry.text = match flatten(key, node) {
             Ok(text) => text,
             // etcd 3.7 does not read these keys, so what they hold cannot stop it.
@@ -93,7 +99,7 @@ impl Reader<'_> {
             Err(cause) => return Err(cause),
         };
         let is_empty = entry.text.is_empty() && entry.items.is_empty();
-        if matches!(node, Node::Null) || (is_empty && !target.takes_empty_text()) {
+        if matches!(node, YamlNode::Null) || (is_empty && !target.takes_empty_text()) {
             return Ok(());
         }
         match proper_place {
@@ -105,36 +111,39 @@ impl Reader<'_> {
 
     fn warn_of_unknown(&mut self, key: &str) {
         let nested = NESTED.iter().map(|(nested, _)| nested.to_string());
-        let hint = names::did_you_mean(key, nested.chain(names::current().map(Target::name)));
+        let hint = names::did_you_mean(key, nested.chain(names::current().map(KnownFlag::name)));
         self.warnings.push(format!("unknown key {key} in {} is ignored{hint}", self.path.display()));
     }
 }
 
 /// The items of a list as etcd has them: `"Acme, Inc"` is one name, and an empty name matches no other.
-fn whole_items(node: &Node) -> Vec<String> {
-    let Node::List(items) = node else { return Vec::new() };
+fn whole_items(node: &YamlNode) -> Vec<String> {
+    let YamlNode::List(items) = node else { return Vec::new() };
     let mut seen = BTreeSet::new();
-    let texts = items.iter().map(|item| if let Node::Scalar(text) = item { text.as_str() } else { "" });
+    let texts = items.iter().map(|item| if let YamlNode::Scalar(text) = item { text.as_str() } else { "" });
     texts.filter(|text| seen.insert(*text)).map(String::from).collect()
 }
 
 /// The node as it would be written after a flag.
-fn flatten(key: &str, node: &Node) -> Result<String, String> {
+fn flatten(key: &str, node: &YamlNode) -> Result<String, String> {
     let join = |parts: Result<Vec<String>, String>| Ok(parts?.join(","));
     match node {
-        Node::Null => Ok(String::new()),
-        Node::Scalar(text) if text.ends_with('\n') && IDENTIFYING_KEYS.contains(&key) => Err(format!(
+        YamlNode::Null => Ok(String::new()),
+        YamlNode::Scalar(text) if text.ends_with('\n') && IDENTIFYING_KEYS.contains(&key) => Err(format!(
             "{key} ends in a line break, as after `|` or `>`. etcd keeps that, and so uses another directory or \
              other ids than it seems to. Write the value on the key's own line, and rename any directory that etcd \
              has made with the line break in its name"
         )),
-        Node::Scalar(text) => Ok(text.trim_end_matches('\n').into()),
-        Node::List(items) if takes_many(key) => join(items.iter().map(|item| flatten(key, item)).collect()),
-        Node::Map(pairs) if key == "log-rotation-config-json" => {
-            let field = |(name, value): (&String, &Node)| Ok(format!("{name:?}:{}", flatten(key, value)?));
+        YamlNode::Scalar(text) => Ok(text.trim_end_matches('\n').into()),
+        YamlNode::List(items) if takes_many(key) => {
+            join(items.iter().map(|item| flatten(key, item)).collect())
+        }
+        YamlNode::Map(pairs) if key == "log-rotation-config-json" => {
+            let field =
+                |(name, value): (&String, &YamlNode)| Ok(format!("{name:?}:{}", flatten(key, value)?));
             Ok(format!("{{{}}}", join(pairs.iter().map(field).collect())?))
         }
-        Node::Map(pairs) if matches!(key, "feature-gates" | "initial-cluster") => {
+        YamlNode::Map(pairs) if matches!(key, "feature-gates" | "initial-cluster") => {
             let mut parts = Vec::new();
             for (name, value) in pairs {
                 parts.extend(kind::items(&flatten(key, value)?).map(|item| format!("{name}={item}")));
@@ -146,8 +155,8 @@ fn flatten(key: &str, node: &Node) -> Result<String, String> {
 }
 
 fn takes_many(key: &str) -> bool {
-    match Target::named(keys::flag_of(key)) {
-        Some(Target::Current(setting)) => {
+    match KnownFlag::named(keys::flag_of(key)) {
+        Some(KnownFlag::Current(setting)) => {
             matches!(setting.placeholder, "LIST" | "URLS") || setting.placeholder.ends_with("...")
         }
         _ => true,

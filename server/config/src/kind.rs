@@ -16,7 +16,7 @@ pub(crate) enum Syntax {
     Yaml,
 }
 
-pub(crate) struct Kind<T> {
+pub(crate) struct ValueKind<T> {
     /// Stands for the value in `--help`. Empty for a switch, which needs no value.
     pub placeholder: &'static str,
     pub parse: fn(&str, Syntax) -> Result<T, String>,
@@ -31,54 +31,57 @@ pub(crate) enum IfEmpty {
     ChangesNothing,
 }
 
-impl<T> Kind<T> {
+impl<T> ValueKind<T> {
     const fn new(placeholder: &'static str, parse: fn(&str, Syntax) -> Result<T, String>) -> Self {
-        Kind { placeholder, parse, if_empty: IfEmpty::IsValue }
+        ValueKind { placeholder, parse, if_empty: IfEmpty::IsValue }
     }
 
     /// Zero, or the empty text, asks for the default.
     pub const fn or_default(self) -> Self {
-        Kind { if_empty: IfEmpty::RestoresDefault, ..self }
+        ValueKind { if_empty: IfEmpty::RestoresDefault, ..self }
     }
 }
 
-pub(crate) const SWITCH: Kind<bool> = Kind::new("", boolean);
-pub(crate) const TEXT: Kind<String> = Kind::new("TEXT", |text, _| Ok(text.into()));
-pub(crate) const LIST: Kind<Vec<String>> = Kind::new("LIST", |text, _| Ok(unique_items(text)));
-pub(crate) const DIR: Kind<PathBuf> = Kind::new("PATH", |text, _| Ok(text.into()));
-pub(crate) const PATH: Kind<Option<PathBuf>> =
-    Kind::new("PATH", |text, _| Ok((!text.is_empty()).then(|| text.into())));
-pub(crate) const COUNT: Kind<u64> = Kind::new("N", count);
+pub(crate) const SWITCH: ValueKind<bool> = ValueKind::new("", boolean);
+pub(crate) const TEXT: ValueKind<String> = ValueKind::new("TEXT", |text, _| Ok(text.into()));
+pub(crate) const LIST: ValueKind<Vec<String>> = ValueKind::new("LIST", |text, _| Ok(unique_items(text)));
+pub(crate) const DIR: ValueKind<PathBuf> = ValueKind::new("PATH", |text, _| Ok(text.into()));
+pub(crate) const PATH: ValueKind<Option<PathBuf>> =
+    ValueKind::new("PATH", |text, _| Ok((!text.is_empty()).then(|| text.into())));
+pub(crate) const COUNT: ValueKind<u64> = ValueKind::new("N", count);
 /// A count for which etcd also takes a negative number, to no good purpose. That is read as zero.
-pub(crate) const SIGNED_COUNT: Kind<u64> =
-    Kind::new("N", |text, syntax| Ok(signed(text, syntax)?.max(0) as u64));
+pub(crate) const SIGNED_COUNT: ValueKind<u64> =
+    ValueKind::new("N", |text, syntax| Ok(signed(text, syntax)?.max(0) as u64));
 /// A negative number lifts the limit.
-pub(crate) const QUOTA: Kind<u64> =
-    Kind::new("N", |text, syntax| Ok(signed(text, syntax)?.try_into().unwrap_or(u64::MAX)));
-pub(crate) const TIME: Kind<Duration> = Kind::new("TIME", |text, syntax| match signed(text, syntax) {
-    Ok(nanos) if syntax == Syntax::Yaml => Ok(Duration::from_nanos(nanos.max(0) as u64)),
-    _ => parse_duration(text),
-});
-pub(crate) const MILLIS: Kind<Duration> = Kind::new("MS", |text, syntax| counted_time(text, syntax, 1));
-pub(crate) const SECONDS: Kind<Duration> =
-    Kind::new("SECONDS", |text, syntax| counted_time(text, syntax, 1000));
-pub(crate) const URLS: Kind<Vec<Url>> =
-    Kind { if_empty: IfEmpty::ChangesNothing, ..Kind::new("URLS", |text, _| urls(items(text))) };
-pub(crate) const MEMBERS: Kind<Vec<(String, Vec<Url>)>> =
-    Kind::new("NAME=URL,...", |text, _| parse_members(text));
-pub(crate) const GATES: Kind<Gates> = Kind::new("GATE=BOOL,...", |text, _| text.parse());
-pub(crate) const STATE: Kind<ClusterState> = Kind::new("STATE", |text, _| match text {
+pub(crate) const QUOTA: ValueKind<u64> =
+    ValueKind::new("N", |text, syntax| Ok(signed(text, syntax)?.try_into().unwrap_or(u64::MAX)));
+pub(crate) const TIME: ValueKind<Duration> =
+    ValueKind::new("TIME", |text, syntax| match signed(text, syntax) {
+        Ok(nanos) if syntax == Syntax::Yaml => Ok(Duration::from_nanos(nanos.max(0) as u64)),
+        _ => parse_duration(text),
+    });
+pub(crate) const MILLIS: ValueKind<Duration> =
+    ValueKind::new("MS", |text, syntax| counted_time(text, syntax, 1));
+pub(crate) const SECONDS: ValueKind<Duration> =
+    ValueKind::new("SECONDS", |text, syntax| counted_time(text, syntax, 1000));
+pub(crate) const URLS: ValueKind<Vec<Url>> =
+    ValueKind { if_empty: IfEmpty::ChangesNothing, ..ValueKind::new("URLS", |text, _| urls(items(text))) };
+pub(crate) const MEMBERS: ValueKind<Vec<(String, Vec<Url>)>> =
+    ValueKind::new("NAME=URL,...", |text, _| parse_members(text));
+pub(crate) const GATES: ValueKind<Gates> = ValueKind::new("GATE=BOOL,...", |text, _| text.parse());
+pub(crate) const STATE: ValueKind<ClusterState> = ValueKind::new("STATE", |text, _| match text {
     "new" => Ok(ClusterState::New),
     "existing" => Ok(ClusterState::Existing),
     _ => Err("expected new or existing".into()),
 });
-pub(crate) const VERSION: Kind<Option<EtcdVersion>> =
-    Kind::new("X.Y", |text, _| match text.trim_start_matches('v').parse().ok().and_then(EtcdVersion::of) {
+pub(crate) const VERSION: ValueKind<Option<EtcdVersion>> = ValueKind::new("X.Y", |text, _| {
+    match text.trim_start_matches('v').parse().ok().and_then(EtcdVersion::of) {
         None if !text.is_empty() => {
             Err(format!("expected a version from {} to {}", EtcdVersion::OLDEST, EtcdVersion::NEWEST))
         }
         version => Ok(version),
-    });
+    }
+});
 
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())

@@ -7,8 +7,8 @@
 use std::path::PathBuf;
 
 use crate::kind::{self, Syntax};
-use crate::names::{Entry, Source, Target};
-use crate::retired::Fate;
+use crate::names::{GivenValue, KnownFlag, ValueSource};
+use crate::retired::RetiredFlag;
 use crate::{Command, Config, Error, Parsed, Url, args, env, file};
 
 /// Reads the arguments after the program's name, the environment, and the file that they may name.
@@ -29,15 +29,15 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     let variables = env::read(env, &mut warnings);
     let named_file = variables.iter().find(|variable| variable.place == "ETCD_CONFIG_FILE");
     let path = from_flags.config_file.or(named_file.map(|variable| PathBuf::from(&variable.text)));
-    let mut entries: Vec<Entry> = variables.into_iter().chain(flags).collect();
+    let mut entries: Vec<GivenValue> = variables.into_iter().chain(flags).collect();
     if path.is_some() {
-        warn_of_void(&entries, &mut warnings);
+        warn_of_ignored(&entries, &mut warnings);
         entries.retain(|entry| entry.target.is_own());
     }
     refuse_shadowing(&entries)?;
     refuse_v2_proxy(&entries)?;
 
-    let mut sources = Sources { path, file: file::Contents::default(), entries };
+    let mut sources = ConfigSources { path, file: file::FileValues::default(), entries };
     if let Some(path) = &sources.path {
         sources.file = file::read(path, &mut warnings)?;
     }
@@ -48,14 +48,14 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
 }
 
 /// All that is in force of the flags, the variables and the file.
-struct Sources {
+struct ConfigSources {
     path: Option<PathBuf>,
-    file: file::Contents,
+    file: file::FileValues,
     /// The variables and flags, which outrank the file.
-    entries: Vec<Entry>,
+    entries: Vec<GivenValue>,
 }
 
-impl Sources {
+impl ConfigSources {
     fn config(&self, warnings: &mut Vec<String>) -> Result<Config, Error> {
         let all = Vec::from_iter(self.file.entries.iter().chain(&self.entries));
         let error = match self.config_from(all.clone()) {
@@ -78,7 +78,7 @@ impl Sources {
         Ok(config)
     }
 
-    fn config_from(&self, mut entries: Vec<&Entry>) -> Result<(Config, Vec<String>), Error> {
+    fn config_from(&self, mut entries: Vec<&GivenValue>) -> Result<(Config, Vec<String>), Error> {
         let mut config = Config::unresolved();
         let mut warnings = Vec::new();
         // Old names go first, so that a current name outranks them.
@@ -133,36 +133,36 @@ impl Sources {
     }
 }
 
-fn apply(config: &mut Config, entry: &Entry, warnings: &mut Vec<String>) -> Result<(), String> {
-    let Entry { text, place, .. } = entry;
+fn apply(config: &mut Config, entry: &GivenValue, warnings: &mut Vec<String>) -> Result<(), String> {
+    let GivenValue { text, place, .. } = entry;
     let syntax = entry.syntax();
     match entry.target {
-        Target::Current(setting) if setting.name() == "initial-cluster" => {
+        KnownFlag::Current(setting) if setting.name() == "initial-cluster" => {
             let outcome = set(config, "initial-cluster", text, syntax);
             config.initial_cluster_error = outcome.err().map(|cause| invalid(entry, &cause));
         }
-        Target::Current(setting) => {
+        KnownFlag::Current(setting) => {
             set(config, &setting.name(), text, syntax)?;
             if let Some(list) = setting.list_in(config).filter(|_| !entry.items.is_empty()) {
                 list.clone_from(&entry.items);
             }
         }
-        Target::Retired(_, Fate::Renamed(new)) => {
+        KnownFlag::Retired(_, RetiredFlag::Renamed(new)) => {
             set(config, new, text, syntax)?;
             warnings.push(format!("{place} is an old name; etcd 3.7 knows it as --{new}"));
         }
-        Target::Retired(_, Fate::Gate(gate)) => {
+        KnownFlag::Retired(_, RetiredFlag::Gate(gate)) => {
             let pair = format!("{}={}", gate.name(), kind::boolean(text, syntax)?);
             set(config, "feature-gates", &pair, Syntax::Go)?;
             warnings.push(format!("{place} is an old name; etcd 3.7 knows it as --feature-gates={pair}"));
         }
-        Target::Retired(_, Fate::Debug) => {
+        KnownFlag::Retired(_, RetiredFlag::Debug) => {
             if kind::boolean(text, syntax)? {
                 set(config, "log-level", "debug", Syntax::Go)?;
             }
             warnings.push(format!("{place} is an old name; etcd 3.7 has --log-level"));
         }
-        Target::Retired(_, Fate::V2Api { is_switch }) => {
+        KnownFlag::Retired(_, RetiredFlag::V2Api { is_switch }) => {
             let is_on = if is_switch { kind::boolean(text, syntax)? } else { !text.is_empty() };
             if is_on {
                 warnings.push(format!(
@@ -172,10 +172,10 @@ fn apply(config: &mut Config, entry: &Entry, warnings: &mut Vec<String>) -> Resu
                 warnings.push(format!("{place} can be removed: there is no v2 API to turn off"));
             }
         }
-        Target::Retired(_, Fate::V2Proxy) => {
+        KnownFlag::Retired(_, RetiredFlag::V2Proxy) => {
             warnings.push(format!("{place} has no effect: like etcd 3.6, retcd is never a v2 proxy"));
         }
-        Target::Retired(_, Fate::Ignored { .. }) => {
+        KnownFlag::Retired(_, RetiredFlag::Ignored { .. }) => {
             warnings.push(format!("{place} has no effect, and can be removed"));
         }
     }
@@ -184,7 +184,7 @@ fn apply(config: &mut Config, entry: &Entry, warnings: &mut Vec<String>) -> Resu
 
 /// The last value wins, except that gates add up.
 fn set(config: &mut Config, flag: &str, text: &str, syntax: Syntax) -> Result<(), String> {
-    let Some(Target::Current(setting)) = Target::named(flag) else {
+    let Some(KnownFlag::Current(setting)) = KnownFlag::named(flag) else {
         unreachable!("{flag} is missing from the table");
     };
     let mut gates = config.feature_gates.clone();
@@ -195,14 +195,15 @@ fn set(config: &mut Config, flag: &str, text: &str, syntax: Syntax) -> Result<()
     Ok(())
 }
 
-fn invalid(entry: &Entry, cause: &str) -> String {
+fn invalid(entry: &GivenValue, cause: &str) -> String {
     format!("invalid value {:?} for {}: {cause}", entry.text, entry.place)
 }
 
 /// The flag asks for something other than a member, so starting one would be wrong.
-fn refuse_v2_proxy(entries: &[Entry]) -> Result<(), Error> {
-    let is_proxy_flag = |entry: &&Entry| {
-        entry.source == Source::Flag && matches!(entry.target, Target::Retired(_, Fate::V2Proxy))
+fn refuse_v2_proxy(entries: &[GivenValue]) -> Result<(), Error> {
+    let is_proxy_flag = |entry: &&GivenValue| {
+        entry.source == ValueSource::Flag
+            && matches!(entry.target, KnownFlag::Retired(_, RetiredFlag::V2Proxy))
     };
     let is_off = |text: &str| text.is_empty() || kind::boolean(text, Syntax::Yaml) == Ok(false);
     match entries.iter().rfind(is_proxy_flag) {
@@ -215,8 +216,8 @@ fn refuse_v2_proxy(entries: &[Entry]) -> Result<(), Error> {
     }
 }
 
-fn refuse_shadowing(entries: &[Entry]) -> Result<(), Error> {
-    for flag in entries.iter().filter(|entry| entry.source == Source::Flag) {
+fn refuse_shadowing(entries: &[GivenValue]) -> Result<(), Error> {
+    for flag in entries.iter().filter(|entry| entry.source == ValueSource::Flag) {
         let variable = flag.target.variable();
         if entries.iter().any(|entry| entry.place == variable) {
             return Err(Error::Invalid(format!(
@@ -228,9 +229,10 @@ fn refuse_shadowing(entries: &[Entry]) -> Result<(), Error> {
     Ok(())
 }
 
-fn warn_of_void(entries: &[Entry], warnings: &mut Vec<String>) {
-    let void = entries.iter().filter(|entry| !entry.target.is_own() && entry.target.name() != "config-file");
-    let places: Vec<&str> = void.map(|entry| entry.place.as_str()).collect();
+fn warn_of_ignored(entries: &[GivenValue], warnings: &mut Vec<String>) {
+    let ignored =
+        entries.iter().filter(|entry| !entry.target.is_own() && entry.target.name() != "config-file");
+    let places: Vec<&str> = ignored.map(|entry| entry.place.as_str()).collect();
     if !places.is_empty() {
         warnings.push(format!("a configuration file is given, so these are ignored: {}", places.join(", ")));
     }

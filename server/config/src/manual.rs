@@ -1,7 +1,7 @@
 //! `--help` and the reference page, both made from the table.
 
 use crate::keys::{CLIENT_ALLOWED_CN, GO_FIELDS, NESTED};
-use crate::retired::{self, Fate};
+use crate::retired::{self, RetiredFlag};
 use crate::table::{SETTINGS, Setting};
 use crate::{Gate, Stage};
 
@@ -55,7 +55,7 @@ pub fn reference_page() -> String {
     let flagless =
         format!("`{CLIENT_ALLOWED_CN}` | None. Admits only clients whose certificate has one of these CNs.");
     table("Nested keys", &["Key", "Flag"], nested.chain([flagless]).collect());
-    let old = retired::all().map(|(name, fate)| format!("`--{name}` | {}", explain(fate)));
+    let old = retired::all().map(|(name, handling)| format!("`--{name}` | {}", explain(handling)));
     table("Old flags", &["Flag", "Taken, with a warning, as"], old.collect());
     lines.join("\n") + "\n"
 }
@@ -75,14 +75,16 @@ fn default_of(gate: Gate) -> &'static str {
     }
 }
 
-fn explain(fate: Fate) -> String {
-    match fate {
-        Fate::Renamed(new) => format!("`--{new}`"),
-        Fate::Gate(gate) => format!("The gate `{}`", gate.name()),
-        Fate::Debug => "`--log-level=debug`".into(),
-        Fate::V2Api { .. } => "Nothing: there is no v2 API.".into(),
-        Fate::V2Proxy => "Nothing. The flag is refused unless it is `off`: there is no v2 proxy.".into(),
-        Fate::Ignored { .. } => "Nothing".into(),
+fn explain(handling: RetiredFlag) -> String {
+    match handling {
+        RetiredFlag::Renamed(new) => format!("`--{new}`"),
+        RetiredFlag::Gate(gate) => format!("The gate `{}`", gate.name()),
+        RetiredFlag::Debug => "`--log-level=debug`".into(),
+        RetiredFlag::V2Api { .. } => "Nothing: there is no v2 API.".into(),
+        RetiredFlag::V2Proxy => {
+            "Nothing. The flag is refused unless it is `off`: there is no v2 proxy.".into()
+        }
+        RetiredFlag::Ignored { .. } => "Nothing".into(),
     }
 }
 

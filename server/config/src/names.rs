@@ -1,63 +1,63 @@
 //! What a name refers to, and what a misspelt one may have meant.
 
 use crate::kind::Syntax;
-use crate::retired::{self, Fate};
+use crate::retired::{self, RetiredFlag};
 use crate::table::{SETTINGS, Setting};
 
 #[derive(Clone, Copy)]
-pub(crate) enum Target {
+pub(crate) enum KnownFlag {
     Current(&'static Setting),
-    Retired(&'static str, Fate),
+    Retired(&'static str, RetiredFlag),
 }
 
 /// One value as the user wrote it.
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub target: Target,
+pub(crate) struct GivenValue {
+    pub target: KnownFlag,
     pub text: String,
     /// The items of a list in a file. Unlike those in `text`, they may be empty or hold commas.
     pub items: Vec<String>,
-    pub source: Source,
+    pub source: ValueSource,
     /// Where to find it: `--name`, `ETCD_NAME` or `name in etcd.yaml`.
     pub place: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum ValueSource {
     Flag,
     Variable,
     Key,
 }
 
-impl Entry {
+impl GivenValue {
     pub fn syntax(&self) -> Syntax {
-        if self.source == Source::Key { Syntax::Yaml } else { Syntax::Go }
+        if self.source == ValueSource::Key { Syntax::Yaml } else { Syntax::Go }
     }
 
     /// etcd exits on a flag that it no longer knows, but passes over such a variable or key.
     pub fn is_ignored_by_newest_etcd(&self) -> bool {
         match (self.source, self.target.name().as_str()) {
-            (Source::Flag, _) => false,
-            (Source::Key, "discovery-fallback") | (_, "discovery" | "discovery-proxy") => true,
+            (ValueSource::Flag, _) => false,
+            (ValueSource::Key, "discovery-fallback") | (_, "discovery" | "discovery-proxy") => true,
             _ => self.target.is_retired(),
         }
     }
 }
 
-impl Target {
-    pub fn all() -> impl Iterator<Item = Target> {
-        let retired = retired::all().map(|(name, fate)| Target::Retired(name, fate));
-        SETTINGS.iter().map(Target::Current).chain(retired)
+impl KnownFlag {
+    pub fn all() -> impl Iterator<Item = KnownFlag> {
+        let retired = retired::all().map(|(name, handling)| KnownFlag::Retired(name, handling));
+        SETTINGS.iter().map(KnownFlag::Current).chain(retired)
     }
 
-    pub fn named(name: &str) -> Option<Target> {
-        Target::all().find(|target| target.name() == name)
+    pub fn named(name: &str) -> Option<KnownFlag> {
+        KnownFlag::all().find(|target| target.name() == name)
     }
 
     pub fn name(self) -> String {
         match self {
-            Target::Current(setting) => setting.name(),
-            Target::Retired(name, _) => name.into(),
+            KnownFlag::Current(setting) => setting.name(),
+            KnownFlag::Retired(name, _) => name.into(),
         }
     }
 
@@ -67,31 +67,35 @@ impl Target {
     }
 
     pub fn is_own(self) -> bool {
-        matches!(self, Target::Current(setting) if setting.is_own())
+        matches!(self, KnownFlag::Current(setting) if setting.is_own())
     }
 
     pub fn is_retired(self) -> bool {
-        matches!(self, Target::Retired(..))
+        matches!(self, KnownFlag::Retired(..))
     }
 
     /// Whether `""` in a file is a value. Any other setting keeps its default then.
     pub fn takes_empty_text(self) -> bool {
-        matches!(self, Target::Current(setting) if setting.placeholder == "TEXT")
+        matches!(self, KnownFlag::Current(setting) if setting.placeholder == "TEXT")
     }
 
     pub fn is_switch(self) -> bool {
         match self {
-            Target::Current(setting) => setting.placeholder.is_empty(),
-            Target::Retired(_, Fate::Renamed(new)) => Target::named(new).is_some_and(Target::is_switch),
-            Target::Retired(_, Fate::Gate(_) | Fate::Debug) => true,
-            Target::Retired(_, Fate::V2Api { is_switch } | Fate::Ignored { is_switch }) => is_switch,
-            Target::Retired(_, Fate::V2Proxy) => false,
+            KnownFlag::Current(setting) => setting.placeholder.is_empty(),
+            KnownFlag::Retired(_, RetiredFlag::Renamed(new)) => {
+                KnownFlag::named(new).is_some_and(KnownFlag::is_switch)
+            }
+            KnownFlag::Retired(_, RetiredFlag::Gate(_) | RetiredFlag::Debug) => true,
+            KnownFlag::Retired(_, RetiredFlag::V2Api { is_switch } | RetiredFlag::Ignored { is_switch }) => {
+                is_switch
+            }
+            KnownFlag::Retired(_, RetiredFlag::V2Proxy) => false,
         }
     }
 }
 
-pub(crate) fn current() -> impl Iterator<Item = Target> {
-    SETTINGS.iter().map(Target::Current)
+pub(crate) fn current() -> impl Iterator<Item = KnownFlag> {
+    SETTINGS.iter().map(KnownFlag::Current)
 }
 
 /// The end of a message about an unknown name: its nearest neighbour, or nothing if none is near.

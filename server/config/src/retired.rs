@@ -3,7 +3,7 @@
 use crate::Gate;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Fate {
+pub(crate) enum RetiredFlag {
     Renamed(&'static str),
     Gate(Gate),
     /// `--debug`, which is a log level.
@@ -19,10 +19,11 @@ pub(crate) enum Fate {
     },
 }
 
-pub(crate) fn all() -> impl Iterator<Item = (&'static str, Fate)> {
-    let promoted = PROMOTED.iter().map(|old| (*old, Fate::Renamed(old.trim_start_matches("experimental-"))));
-    let switches = IGNORED_SWITCHES.iter().map(|old| (*old, Fate::Ignored { is_switch: true }));
-    let values = IGNORED_VALUES.iter().map(|old| (*old, Fate::Ignored { is_switch: false }));
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, RetiredFlag)> {
+    let promoted =
+        PROMOTED.iter().map(|old| (*old, RetiredFlag::Renamed(old.trim_start_matches("experimental-"))));
+    let switches = IGNORED_SWITCHES.iter().map(|old| (*old, RetiredFlag::Ignored { is_switch: true }));
+    let values = IGNORED_VALUES.iter().map(|old| (*old, RetiredFlag::Ignored { is_switch: false }));
     promoted.chain(OTHERS.iter().copied()).chain(values).chain(switches)
 }
 
@@ -48,20 +49,20 @@ const PROMOTED: &[&str] = &[
     "experimental-watch-progress-notify-interval",
 ];
 
-const OTHERS: &[(&str, Fate)] = &[
-    ("experimental-compact-hash-check-enabled", Fate::Gate(Gate::CompactHashCheck)),
-    ("experimental-enable-lease-checkpoint", Fate::Gate(Gate::LeaseCheckpoint)),
-    ("experimental-enable-lease-checkpoint-persist", Fate::Gate(Gate::LeaseCheckpointPersist)),
-    ("experimental-initial-corrupt-check", Fate::Gate(Gate::InitialCorruptCheck)),
-    ("experimental-stop-grpc-service-on-defrag", Fate::Gate(Gate::StopGRPCServiceOnDefrag)),
-    ("experimental-txn-mode-write-with-shared-buffer", Fate::Gate(Gate::TxnModeWriteWithSharedBuffer)),
+const OTHERS: &[(&str, RetiredFlag)] = &[
+    ("experimental-compact-hash-check-enabled", RetiredFlag::Gate(Gate::CompactHashCheck)),
+    ("experimental-enable-lease-checkpoint", RetiredFlag::Gate(Gate::LeaseCheckpoint)),
+    ("experimental-enable-lease-checkpoint-persist", RetiredFlag::Gate(Gate::LeaseCheckpointPersist)),
+    ("experimental-initial-corrupt-check", RetiredFlag::Gate(Gate::InitialCorruptCheck)),
+    ("experimental-stop-grpc-service-on-defrag", RetiredFlag::Gate(Gate::StopGRPCServiceOnDefrag)),
+    ("experimental-txn-mode-write-with-shared-buffer", RetiredFlag::Gate(Gate::TxnModeWriteWithSharedBuffer)),
     // This one is how a file had to spell the flag without the second dash in "catch-up".
-    ("experimental-snapshot-catch-up-entries", Fate::Renamed("snapshot-catchup-entries")),
-    ("log-output", Fate::Renamed("log-outputs")),
-    ("debug", Fate::Debug),
-    ("enable-v2", Fate::V2Api { is_switch: true }),
-    ("experimental-enable-v2v3", Fate::V2Api { is_switch: false }),
-    ("proxy", Fate::V2Proxy),
+    ("experimental-snapshot-catch-up-entries", RetiredFlag::Renamed("snapshot-catchup-entries")),
+    ("log-output", RetiredFlag::Renamed("log-outputs")),
+    ("debug", RetiredFlag::Debug),
+    ("enable-v2", RetiredFlag::V2Api { is_switch: true }),
+    ("experimental-enable-v2v3", RetiredFlag::V2Api { is_switch: false }),
+    ("proxy", RetiredFlag::V2Proxy),
 ];
 
 const IGNORED_VALUES: &[&str] = &[

@@ -236,7 +236,7 @@ settings! {
 
 fn store<T: Default + PartialEq>(
     field: &mut T,
-    kind: &Kind<T>,
+    kind: &ValueKind<T>,
     text: &str,
     default: &str,
     syntax: Syntax,

@@ -15,15 +15,15 @@ use serde::de::{
 /// Aliases can multiply a small file many times over.
 const EXPANDED_BYTES_MAX: usize = 8 << 20;
 
-pub(crate) enum Node {
+pub(crate) enum YamlNode {
     Null,
     Scalar(String),
-    List(Vec<Node>),
-    Map(BTreeMap<String, Node>),
+    List(Vec<YamlNode>),
+    Map(BTreeMap<String, YamlNode>),
 }
 
 /// Reads the first document. The text is UTF-8, or UTF-16 with a byte order mark.
-pub(crate) fn parse(bytes: &[u8]) -> Result<Node, String> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<YamlNode, String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         return Err("not UTF-8 text; save it in that encoding".into());
@@ -49,12 +49,12 @@ fn explain(cause: &yaml_serde::Error, text: &str) -> String {
     cause.to_string()
 }
 
-enum Shape {
+enum YamlShape {
     Null,
     Scalar,
-    List(Vec<Shape>),
+    List(Vec<YamlShape>),
     /// The shapes of its values, in order.
-    Map(Vec<Shape>),
+    Map(Vec<YamlShape>),
 }
 
 /// The first reading.
@@ -74,24 +74,24 @@ impl ShapeReader<'_> {
 }
 
 impl<'de> DeserializeSeed<'de> for ShapeReader<'_> {
-    type Value = Shape;
+    type Value = YamlShape;
 
-    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<Shape, D::Error> {
-        self.count(size_of::<Node>())?;
+    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<YamlShape, D::Error> {
+        self.count(size_of::<YamlNode>())?;
         node.deserialize_any(self)
     }
 }
 
 macro_rules! visit_as_scalar {
     ($($method:ident($type:ty)),*) => {$(
-        fn $method<E>(self, _: $type) -> Result<Shape, E> {
-            Ok(Shape::Scalar)
+        fn $method<E>(self, _: $type) -> Result<YamlShape, E> {
+            Ok(YamlShape::Scalar)
         }
     )*};
 }
 
 impl<'de> Visitor<'de> for ShapeReader<'_> {
-    type Value = Shape;
+    type Value = YamlShape;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value, a list or a map")
@@ -106,100 +106,100 @@ impl<'de> Visitor<'de> for ShapeReader<'_> {
         visit_f64(f64)
     );
 
-    fn visit_str<E: Error>(self, text: &str) -> Result<Shape, E> {
+    fn visit_str<E: Error>(self, text: &str) -> Result<YamlShape, E> {
         self.count(text.len())?;
-        Ok(Shape::Scalar)
+        Ok(YamlShape::Scalar)
     }
 
-    fn visit_unit<E>(self) -> Result<Shape, E> {
-        Ok(Shape::Null)
+    fn visit_unit<E>(self) -> Result<YamlShape, E> {
+        Ok(YamlShape::Null)
     }
 
     /// This is how an empty file arrives.
-    fn visit_none<E>(self) -> Result<Shape, E> {
-        Ok(Shape::Null)
+    fn visit_none<E>(self) -> Result<YamlShape, E> {
+        Ok(YamlShape::Null)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<YamlShape, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = list.next_element_seed(self)? {
             items.push(item);
         }
-        Ok(Shape::List(items))
+        Ok(YamlShape::List(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Shape, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<YamlShape, A::Error> {
         let mut values = Vec::new();
         while let Some((_key, value)) = map.next_entry_seed(self, self)? {
             values.push(value);
         }
-        Ok(Shape::Map(values))
+        Ok(YamlShape::Map(values))
     }
 
     /// This is how a node with a tag such as `!secret` arrives. etcd passes over the tag.
-    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Shape, A::Error> {
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<YamlShape, A::Error> {
         let (IgnoredAny, node) = tagged.variant()?;
         node.newtype_variant_seed(self)
     }
 }
 
 /// The second reading.
-impl<'de> DeserializeSeed<'de> for Shape {
-    type Value = Node;
+impl<'de> DeserializeSeed<'de> for YamlShape {
+    type Value = YamlNode;
 
-    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<Node, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<YamlNode, D::Error> {
         match self {
-            Shape::Null => IgnoredAny::deserialize(node).map(|_| Node::Null),
-            Shape::Scalar => String::deserialize(node).map(Node::Scalar),
-            Shape::List(items) => node.deserialize_seq(Children(items)),
-            Shape::Map(values) => node.deserialize_map(Children(values)),
+            YamlShape::Null => IgnoredAny::deserialize(node).map(|_| YamlNode::Null),
+            YamlShape::Scalar => String::deserialize(node).map(YamlNode::Scalar),
+            YamlShape::List(items) => node.deserialize_seq(ChildShapes(items)),
+            YamlShape::Map(values) => node.deserialize_map(ChildShapes(values)),
         }
     }
 }
 
-struct Children(Vec<Shape>);
+struct ChildShapes(Vec<YamlShape>);
 
-impl<'de> Visitor<'de> for Children {
-    type Value = Node;
+impl<'de> Visitor<'de> for ChildShapes {
+    type Value = YamlNode;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list or a map")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<YamlNode, A::Error> {
         let mut items = Vec::new();
         for shape in self.0 {
             items.extend(list.next_element_seed(shape)?);
         }
-        Ok(Node::List(items))
+        Ok(YamlNode::List(items))
     }
 
     /// As in etcd, a key replaces an earlier one of its name whole, even if `<<` merged it in.
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<YamlNode, A::Error> {
         let mut pairs = BTreeMap::new();
         for shape in self.0 {
             let key: String = map.next_key()?.expect("the first reading found this key");
             let value = map.next_value_seed(shape)?;
-            if key == "<<" && matches!(value, Node::Map(_) | Node::List(_)) {
+            if key == "<<" && matches!(value, YamlNode::Map(_) | YamlNode::List(_)) {
                 merge(&mut pairs, value).map_err(A::Error::custom)?;
             } else {
                 pairs.insert(key, value);
             }
         }
-        Ok(Node::Map(pairs))
+        Ok(YamlNode::Map(pairs))
     }
 }
 
 /// Of several merged maps, the first one counts most.
-fn merge(pairs: &mut BTreeMap<String, Node>, merged: Node) -> Result<(), &'static str> {
+fn merge(pairs: &mut BTreeMap<String, YamlNode>, merged: YamlNode) -> Result<(), &'static str> {
     match merged {
-        Node::Map(merged) => pairs.extend(merged),
-        Node::List(maps) => {
+        YamlNode::Map(merged) => pairs.extend(merged),
+        YamlNode::List(maps) => {
             for map in maps.into_iter().rev() {
                 merge(pairs, map)?;
             }
         }
-        Node::Null | Node::Scalar(_) => return Err("the value of << must be a map"),
+        YamlNode::Null | YamlNode::Scalar(_) => return Err("the value of << must be a map"),
     }
     Ok(())
 }

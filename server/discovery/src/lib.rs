@@ -37,9 +37,9 @@ pub async fn find(config: &Config) -> Result<Founders, Error> {
     if !config.discovery_srv.is_empty() {
         srv::find(config).await
     } else if !config.discovery_endpoints.is_empty() {
-        rendezvous::meet(&v3::Registry::new(config)?, &config.discovery_token, config).await
+        rendezvous::meet(&v3::V3Registry::new(config)?, &config.discovery_token, config).await
     } else {
-        rendezvous::meet(&v2::Registry::new(config)?, &config.discovery, config).await
+        rendezvous::meet(&v2::V2Registry::new(config)?, &config.discovery, config).await
     }
 }
 

@@ -9,21 +9,21 @@ use tokio::time::{Instant, sleep};
 use crate::{Error, Founders};
 
 /// How many request timeouts a member waits for a service that it has never reached.
-const PATIENCE_IN_REQUESTS: u32 = 3;
+const REQUEST_TIMEOUTS_MAX: u32 = 3;
 const PAUSE_FIRST: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 
 /// One token at a service.
-pub(crate) trait Registry {
+pub(crate) trait TokenRegistry {
     /// For messages, so without any secret.
-    fn place(&self) -> String;
-    async fn size(&self) -> Result<Option<String>, Trouble>;
+    fn location(&self) -> String;
+    async fn size(&self) -> Result<Option<String>, RegistryError>;
     /// In the order of registration, with the index that the list is as of.
-    async fn list(&self) -> Result<(Vec<Registration>, u64), Trouble>;
+    async fn list(&self) -> Result<(Vec<Registration>, u64), RegistryError>;
     /// Does nothing if the id is there already.
-    async fn register(&self, own: &Registration) -> Result<(), Trouble>;
+    async fn register(&self, own: &Registration) -> Result<(), RegistryError>;
     /// May return early.
-    async fn wait_for_change(&self, after_index: u64) -> Result<(), Trouble>;
+    async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError>;
 }
 
 #[derive(PartialEq)]
@@ -34,12 +34,16 @@ pub(crate) struct Registration {
     pub value: String,
 }
 
-pub(crate) enum Trouble {
-    Passing(String),
-    Lasting(String),
+pub(crate) enum RegistryError {
+    Transient(String),
+    Permanent(String),
 }
 
-pub(crate) async fn meet(registry: &impl Registry, token: &str, config: &Config) -> Result<Founders, Error> {
+pub(crate) async fn meet(
+    registry: &impl TokenRegistry,
+    token: &str,
+    config: &Config,
+) -> Result<Founders, Error> {
     let mut urls = Vec::from_iter(config.initial_advertise_peer_urls.iter().map(Url::to_string));
     urls.sort();
     let value = Vec::from_iter(urls.iter().map(|url| format!("{}={url}", config.name))).join(",");
@@ -48,25 +52,27 @@ pub(crate) async fn meet(registry: &impl Registry, token: &str, config: &Config)
     let deadline = Instant::now()
         + config
             .discovery_request_timeout
-            .saturating_mul(PATIENCE_IN_REQUESTS)
+            .saturating_mul(REQUEST_TIMEOUTS_MAX)
             .min(Duration::from_secs(3600));
     let (mut is_registered, mut pause) = (false, PAUSE_FIRST);
     loop {
         match step(registry, &own, &config.name, &mut is_registered).await {
             Ok(Some(members)) => return Ok(Founders { members, token: token.to_owned() }),
             Ok(None) => pause = PAUSE_FIRST,
-            Err(Trouble::Lasting(cause)) => return Err(Error(format!("at {}, {cause}", registry.place()))),
+            Err(RegistryError::Permanent(cause)) => {
+                return Err(Error(format!("at {}, {cause}", registry.location())));
+            }
             // Once it has registered, the others count on it.
-            Err(Trouble::Passing(cause)) if is_registered || Instant::now() + pause < deadline => {
+            Err(RegistryError::Transient(cause)) if is_registered || Instant::now() + pause < deadline => {
                 tracing::warn!(
-                    service = registry.place(),
+                    service = registry.location(),
                     cause,
                     "cannot reach the discovery service; trying again"
                 );
                 pause = PAUSE_MAX.min(pause * 2);
             }
-            Err(Trouble::Passing(cause)) => {
-                let place = registry.place();
+            Err(RegistryError::Transient(cause)) => {
+                let location = registry.location();
                 return Err(Error(format!(
                     "cannot reach the discovery service at {place}: {cause}; check its address, and that it runs"
                 )));
@@ -76,27 +82,29 @@ pub(crate) async fn meet(registry: &impl Registry, token: &str, config: &Config)
     }
 }
 
-type Members = Vec<(String, Vec<Url>)>;
+type MemberUrls = Vec<(String, Vec<Url>)>;
 
 /// Looks, and then registers or waits. It looks first so that a mistake does not use up a place.
 async fn step(
-    registry: &impl Registry,
+    registry: &impl TokenRegistry,
     own: &Registration,
     name: &str,
     is_registered: &mut bool,
-) -> Result<Option<Members>, Trouble> {
+) -> Result<Option<MemberUrls>, RegistryError> {
     let size = registry.size().await?.ok_or_else(|| {
-        Trouble::Lasting(
+        RegistryError::Permanent(
             "size key not found: the token is unknown or has expired; make one, with the cluster's size"
                 .into(),
         )
     })?;
     let size = size.trim().parse().ok().filter(|size| *size > 0).ok_or_else(|| {
-        Trouble::Lasting(format!("size key is bad: {size:?} is no number of members; make a new token"))
+        RegistryError::Permanent(format!(
+            "size key is bad: {size:?} is no number of members; make a new token"
+        ))
     })?;
     let (mut founders, index) = registry.list().await?;
     founders.truncate(size);
-    let members = founders.iter().map(Registration::member).collect::<Result<Members, _>>()?;
+    let members = founders.iter().map(Registration::member).collect::<Result<MemberUrls, _>>()?;
 
     let position = founders.iter().position(|founder| founder.id == own.id);
     *is_registered |= position.is_some();
@@ -128,14 +136,14 @@ async fn step(
             return registry.wait_for_change(index).await.map(|()| None);
         }
     };
-    Err(Trouble::Lasting(refusal))
+    Err(RegistryError::Permanent(refusal))
 }
 
 impl Registration {
-    fn member(&self) -> Result<(String, Vec<Url>), Trouble> {
+    fn member(&self) -> Result<(String, Vec<Url>), RegistryError> {
         match parse_members(&self.value.replace('&', ",")).map(<[_; 1]>::try_from) {
             Ok(Ok([member])) => Ok(member),
-            _ => Err(Trouble::Lasting(format!(
+            _ => Err(RegistryError::Permanent(format!(
                 "{:?} is registered, and is not like NAME=URL; use a new token",
                 self.value
             ))),

@@ -9,7 +9,7 @@ use retcd_dns::{Service, Target};
 use crate::{Error, Founders};
 
 /// A URL from a record or from this member's flags, with the addresses that its host stands for.
-struct Resolved {
+struct ResolvedUrl {
     url: Url,
     addresses: BTreeSet<IpAddr>,
 }
@@ -22,16 +22,16 @@ pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
     let mut records = Vec::new();
     for target in &targets {
         let url = target.url().parse().map_err(|cause| Error(format!("in an SRV record, {cause}")))?;
-        records.push(Resolved::of(url).await);
+        records.push(ResolvedUrl::of(url).await);
     }
     let mut advertised = Vec::new();
     for url in &config.initial_advertise_peer_urls {
-        advertised.push(Resolved::of(url.clone()).await);
+        advertised.push(ResolvedUrl::of(url.clone()).await);
     }
     let members = group_into_members(&records, &advertised, &config.name);
     let is_plain = |(_, urls): &(String, Vec<Url>)| !urls.iter().any(Url::is_tls);
     if !members.as_ref().is_ok_and(|members| members.iter().all(is_plain)) {
-        refuse_strangers(&targets, config)?;
+        refuse_targets_outside_domain(&targets, config)?;
     }
     let members = members?;
     for (name, urls) in &members {
@@ -44,11 +44,11 @@ pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
 
 /// Every founder must arrive at the same members with the same URLs, since the cluster's id is their hash.
 fn group_into_members(
-    records: &[Resolved],
-    advertised: &[Resolved],
+    records: &[ResolvedUrl],
+    advertised: &[ResolvedUrl],
     own_name: &str,
 ) -> Result<Vec<(String, Vec<Url>)>, Error> {
-    let is_own = |record: &&Resolved| advertised.iter().any(|own| own.is_same_url(record));
+    let is_own = |record: &&ResolvedUrl| advertised.iter().any(|own| own.is_same_url(record));
     let own_urls: Vec<Url> = records.iter().filter(is_own).map(|record| record.url.clone()).collect();
     if own_urls.is_empty() {
         return Err(explain_absence(records, advertised, own_name));
@@ -56,8 +56,8 @@ fn group_into_members(
     let uses_scheme = |url: &Url| own_urls.iter().any(|own| own.is_tls() == url.is_tls());
     let lists_hosts_twice = lists_each_host_under_both_kinds(records);
 
-    let mut others: Vec<Vec<&Resolved>> = Vec::new();
-    let mut sorted: Vec<&Resolved> = records.iter().filter(|record| !is_own(record)).collect();
+    let mut others: Vec<Vec<&ResolvedUrl>> = Vec::new();
+    let mut sorted: Vec<&ResolvedUrl> = records.iter().filter(|record| !is_own(record)).collect();
     sorted.sort_by_key(|record| (!record.url.is_tls(), record.url.port()));
     for record in sorted {
         // A zone may describe one cluster under both kinds, of which its members use only one.
@@ -90,15 +90,15 @@ fn group_into_members(
 }
 
 /// One host with a record of each kind is no such zone: those may be two members.
-fn lists_each_host_under_both_kinds(records: &[Resolved]) -> bool {
-    let has_one_twin = |record: &Resolved| {
+fn lists_each_host_under_both_kinds(records: &[ResolvedUrl]) -> bool {
+    let has_one_twin = |record: &ResolvedUrl| {
         let on_host: Vec<_> = records.iter().filter(|other| other.is_same_host(record)).collect();
         matches!(on_host[..], [first, second] if first.is_other_kind(second))
     };
     records.len() > 2 && records.iter().all(has_one_twin)
 }
 
-fn explain_absence(records: &[Resolved], advertised: &[Resolved], own_name: &str) -> Error {
+fn explain_absence(records: &[ResolvedUrl], advertised: &[ResolvedUrl], own_name: &str) -> Error {
     for own in advertised {
         if let Some(record) = records.iter().find(|record| record.is_same_port(own)) {
             return Error(format!(
@@ -115,42 +115,42 @@ fn explain_absence(records: &[Resolved], advertised: &[Resolved], own_name: &str
 }
 
 /// Anyone can get a public certificate for a host of their own, and DNS answers can be forged.
-fn refuse_strangers(targets: &[Target], config: &Config) -> Result<(), Error> {
+fn refuse_targets_outside_domain(targets: &[Target], config: &Config) -> Result<(), Error> {
     let (tls, domain) = (config.peer_tls(), &config.discovery_srv);
     if tls.trusted_ca_file.is_some() || tls.auto_tls {
         return Ok(());
     }
     match targets.iter().find(|target| target.is_tls && !target.is_within(domain)) {
-        Some(stranger) => Err(Error(format!(
+        Some(outside) => Err(Error(format!(
             "the SRV target {} is outside {domain}; move it there, or give --peer-trusted-ca-file",
-            stranger.host
+            outside.host
         ))),
         None => Ok(()),
     }
 }
 
-impl Resolved {
-    async fn of(url: Url) -> Resolved {
+impl ResolvedUrl {
+    async fn of(url: Url) -> ResolvedUrl {
         let found = tokio::net::lookup_host((url.host(), url.port())).await;
         let addresses = found.into_iter().flatten().map(|address| address.ip()).collect();
-        Resolved { url, addresses }
+        ResolvedUrl { url, addresses }
     }
 
     /// A member may advertise a name, or the address that it stands for.
-    fn is_same_host(&self, other: &Resolved) -> bool {
+    fn is_same_host(&self, other: &ResolvedUrl) -> bool {
         self.url.host().eq_ignore_ascii_case(other.url.host())
             || !self.addresses.is_disjoint(&other.addresses)
     }
 
-    fn is_same_port(&self, other: &Resolved) -> bool {
+    fn is_same_port(&self, other: &ResolvedUrl) -> bool {
         self.url.port() == other.url.port() && self.is_same_host(other)
     }
 
-    fn is_same_url(&self, other: &Resolved) -> bool {
+    fn is_same_url(&self, other: &ResolvedUrl) -> bool {
         self.url.scheme() == other.url.scheme() && self.is_same_port(other)
     }
 
-    fn is_other_kind(&self, other: &Resolved) -> bool {
+    fn is_other_kind(&self, other: &ResolvedUrl) -> bool {
         self.url.is_tls() != other.url.is_tls()
     }
 }
@@ -160,13 +160,13 @@ mod tests {
     use super::*;
 
     /// Each host is a letter with an address of its own, but for `x`, which has none.
-    fn resolved(urls: &str) -> Vec<Resolved> {
+    fn resolved(urls: &str) -> Vec<ResolvedUrl> {
         let resolve = |text: &str| {
             let url: Url = text.parse().unwrap();
             let letter = url.host().as_bytes()[0];
             let addresses =
                 if letter == b'x' { [].into() } else { [IpAddr::from([192, 0, 2, letter])].into() };
-            Resolved { url, addresses }
+            ResolvedUrl { url, addresses }
         };
         urls.split(' ').map(resolve).collect()
     }

@@ -3,10 +3,10 @@
 use retcd_client::{Client, Compare, Keys, Put, Tls, Txn, Watch};
 use retcd_config::Config;
 
-use crate::rendezvous::{self, Registration, Trouble};
+use crate::rendezvous::{self, Registration, RegistryError};
 use crate::{Error, REGISTRY};
 
-pub(crate) struct Registry {
+pub(crate) struct V3Registry {
     /// In the token's namespace.
     client: Client,
     token: String,
@@ -15,8 +15,8 @@ pub(crate) struct Registry {
 pub(crate) const SIZE_KEY: &str = "_config/size";
 pub(crate) const MEMBERS_PREFIX: &str = "members/";
 
-impl Registry {
-    pub fn new(config: &Config) -> Result<Registry, Error> {
+impl V3Registry {
+    pub fn new(config: &Config) -> Result<V3Registry, Error> {
         let mut builder = Client::builder(&config.discovery_endpoints)
             .timeout(config.discovery_request_timeout)
             .dial_timeout(config.discovery_dial_timeout)
@@ -34,20 +34,20 @@ impl Registry {
         let client =
             builder.connect_lazily().map_err(|cause| Error(format!("--discovery-endpoints: {cause}")))?;
         let token = config.discovery_token.clone();
-        Ok(Registry { client: client.namespace(format!("{REGISTRY}/{token}/")), token })
+        Ok(V3Registry { client: client.namespace(format!("{REGISTRY}/{token}/")), token })
     }
 }
 
-impl rendezvous::Registry for Registry {
-    fn place(&self) -> String {
+impl rendezvous::TokenRegistry for V3Registry {
+    fn location(&self) -> String {
         format!("{} under the token {:?}", self.client.endpoints().join(","), self.token)
     }
 
-    async fn size(&self) -> Result<Option<String>, Trouble> {
+    async fn size(&self) -> Result<Option<String>, RegistryError> {
         Ok(self.client.get(SIZE_KEY).await?.kvs.first().map(|pair| text(&pair.value)))
     }
 
-    async fn list(&self) -> Result<(Vec<Registration>, u64), Trouble> {
+    async fn list(&self) -> Result<(Vec<Registration>, u64), RegistryError> {
         let mut found = self.client.get(Keys::prefix(MEMBERS_PREFIX)).await?;
         found.kvs.sort_by_key(|pair| pair.create_revision);
         let listed = found.kvs.iter().map(|pair| Registration {
@@ -57,7 +57,7 @@ impl rendezvous::Registry for Registry {
         Ok((listed.collect(), found.header.unwrap_or_default().revision as u64))
     }
 
-    async fn register(&self, Registration { id, value }: &Registration) -> Result<(), Trouble> {
+    async fn register(&self, Registration { id, value }: &Registration) -> Result<(), RegistryError> {
         let key = format!("{MEMBERS_PREFIX}{id}");
         Ok(self
             .client
@@ -66,7 +66,7 @@ impl rendezvous::Registry for Registry {
             .map(drop)?)
     }
 
-    async fn wait_for_change(&self, after_index: u64) -> Result<(), Trouble> {
+    async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError> {
         let watch = Watch::new(Keys::all()).start_revision(after_index as i64 + 1);
         // Whatever ends the watch, the next look finds out.
         self.client
@@ -75,17 +75,17 @@ impl rendezvous::Registry for Registry {
             .message()
             .await
             .map(drop)
-            .map_err(|cause| Trouble::Passing(cause.to_string()))
+            .map_err(|cause| RegistryError::Transient(cause.to_string()))
     }
 }
 
-impl From<retcd_client::Error> for Trouble {
-    fn from(cause: retcd_client::Error) -> Trouble {
+impl From<retcd_client::Error> for RegistryError {
+    fn from(cause: retcd_client::Error) -> RegistryError {
         match cause.is_indefinite() || matches!(cause, retcd_client::Error::Unreachable(_)) {
-            true => Trouble::Passing(cause.to_string()),
-            false => {
-                Trouble::Lasting(format!("{cause}; check --discovery-user and its rights below {REGISTRY}/"))
-            }
+            true => RegistryError::Transient(cause.to_string()),
+            false => RegistryError::Permanent(format!(
+                "{cause}; check --discovery-user and its rights below {REGISTRY}/"
+            )),
         }
     }
 }

@@ -13,7 +13,7 @@ use retcd_tls::{Connector, Dialing};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
-use crate::srv::Srv;
+use crate::srv::SrvFlags;
 use crate::values::{UnlessEmpty, unless_empty, without_path};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,13 +33,13 @@ pub struct Gateway {
     #[arg(long, default_value = "1m0s", value_parser = parse_duration, value_name = "TIME")]
     retry_delay: Duration,
     #[command(flatten)]
-    srv: Srv,
+    srv: SrvFlags,
     /// The authorities by which to vet the members that DNS names
     #[arg(long, default_value = "", value_parser = unless_empty::<PathBuf>, value_name = "FILE", hide_default_value = true)]
     trusted_ca_file: UnlessEmpty<PathBuf>,
 }
 
-struct Member {
+struct Upstream {
     target: Target,
     /// For the smooth weighted round robin: it grows by the weight at each turn, and falls when chosen.
     credit: i64,
@@ -50,7 +50,7 @@ impl Gateway {
     /// Calls `on_ready` once it listens.
     pub async fn run(self, on_ready: impl FnOnce()) -> io::Result<()> {
         let targets = match self.srv.targets().await? {
-            Some(targets) => self.vetted(targets).await?,
+            Some(targets) => self.verified(targets).await?,
             None => self.listed_targets()?,
         };
         let address = self
@@ -72,7 +72,7 @@ impl Gateway {
         tracing::info!(address, endpoints = ?Vec::from_iter(targets.iter().map(Target::url)), "ready to proxy client requests");
         on_ready();
 
-        let members = targets.into_iter().map(|target| Member { target, credit: 0, avoided_until: None });
+        let members = targets.into_iter().map(|target| Upstream { target, credit: 0, avoided_until: None });
         let members = Arc::new(Mutex::new(Vec::from_iter(members)));
         loop {
             match listener.accept().await {
@@ -101,11 +101,11 @@ impl Gateway {
     }
 
     /// Those whose certificate is for the domain, as DNS answers can be forged.
-    async fn vetted(&self, targets: Vec<Target>) -> io::Result<Vec<Target>> {
+    async fn verified(&self, targets: Vec<Target>) -> io::Result<Vec<Target>> {
         let Some(domain) = self.srv.discovery_srv.as_deref().filter(|_| !self.srv.insecure_discovery) else {
             return Ok(targets);
         };
-        let (tls, mut vetted) = (
+        let (tls, mut verified) = (
             Connector::new(&Dialing { ca_file: self.trusted_ca_file.clone(), ..Dialing::default() })?,
             Vec::new(),
         );
@@ -114,7 +114,7 @@ impl Gateway {
                 io::Result::Ok(tls.connect(dial(&target).await?, domain.trim_end_matches('.')).await?)
             };
             match timeout(2 * DIAL_TIMEOUT, greet).await.unwrap_or_else(|late| Err(late.into())) {
-                Ok(_) => vetted.push(target),
+                Ok(_) => verified.push(target),
                 Err(error) => {
                     tracing::warn!(url = target.url(), %error, "ignoring an endpoint that cannot be vetted")
                 }
@@ -125,13 +125,13 @@ impl Gateway {
                 "no member shows a trusted certificate for {domain}; check --trusted-ca-file"
             ))
         };
-        Some(vetted).filter(|vetted| !vetted.is_empty()).ok_or_else(none)
+        Some(verified).filter(|verified| !verified.is_empty()).ok_or_else(none)
     }
 }
 
 async fn forward(
     mut client: TcpStream,
-    members: Arc<Mutex<Vec<Member>>>,
+    members: Arc<Mutex<Vec<Upstream>>>,
     retry_delay: Duration,
 ) -> io::Result<()> {
     let mut tried = Vec::new();
@@ -152,10 +152,10 @@ async fn forward(
 }
 
 /// Among the members of the best priority, by weight. One that failed lately is tried only if no other is left.
-fn choose(members: &mut [Member], tried: &[usize]) -> Option<(usize, Target)> {
+fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, Target)> {
     let now = Instant::now();
     let rank =
-        |member: &Member| (member.avoided_until.is_some_and(|until| now < until), member.target.priority);
+        |member: &Upstream| (member.avoided_until.is_some_and(|until| now < until), member.target.priority);
     let untried = members.iter_mut().enumerate().filter(|(number, _)| !tried.contains(number));
     let mut candidates = Vec::from_iter(untried);
     let best = candidates.iter().map(|(_, member)| rank(member)).min()?;
@@ -189,13 +189,13 @@ mod tests {
 
     #[test]
     fn turns_go_by_priority_then_weight_and_pass_over_the_dead() {
-        let member = |(priority, weight)| Member {
+        let member = |(priority, weight)| Upstream {
             target: Target { priority, weight, ..parse("a:1").unwrap() },
             credit: 0,
             avoided_until: None,
         };
         let mut members = [(0, 2), (0, 1), (1, 9)].map(member);
-        let turns = |members: &mut [Member], tried: &[usize]| {
+        let turns = |members: &mut [Upstream], tried: &[usize]| {
             Vec::from_iter((0..6).flat_map(|_| Some(choose(members, tried)?.0)))
         };
         assert_eq!(turns(&mut members, &[]), [0, 1, 0, 0, 1, 0]);

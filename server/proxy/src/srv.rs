@@ -5,7 +5,7 @@ use retcd_dns::{Service, Target};
 
 /// Finding a cluster in DNS.
 #[derive(Args)]
-pub(crate) struct Srv {
+pub(crate) struct SrvFlags {
     /// Take the endpoints from this domain's SRV records
     #[arg(long, value_name = "DOMAIN")]
     pub discovery_srv: Option<String>,
@@ -17,7 +17,7 @@ pub(crate) struct Srv {
     pub insecure_discovery: bool,
 }
 
-impl Srv {
+impl SrvFlags {
     /// `None` if `--endpoints` is to be used.
     pub async fn targets(&self) -> io::Result<Option<Vec<Target>>> {
         let Some(domain) = self.discovery_srv.clone().filter(|domain| !domain.is_empty()) else {

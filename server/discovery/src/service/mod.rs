@@ -10,26 +10,26 @@ use http::{Method, Request, Response, StatusCode};
 use retcd_client::Client;
 use retcd_net::{Body, Handler, Remote, respond};
 
-use self::tokens::{Key, Outcome, Tokens};
+use self::tokens::{TokenKey, TokenStore, V2Result};
 use crate::REGISTRY;
-use crate::v2::wire::{self, Answer, Refusal};
+use crate::v2::wire::{self, V2Error, V2Response};
 
 const FORM_BYTES_MAX: usize = 16 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(30);
 /// An empty answer then makes the client ask again.
 const WAIT_MAX: Duration = Duration::from_secs(300);
-const USUAL_SIZE: &str = "3";
+const DEFAULT_SIZE: &str = "3";
 
 /// Serves `/new`, and each token at `/TOKEN` and at its place in the v2 keys API.
 pub struct Service {
-    tokens: Tokens,
+    tokens: TokenStore,
     public_url: Option<String>,
 }
 
 impl Service {
     /// Without `public_url`, new tokens are given out under the host that was asked.
     pub fn new(store: Client, token_life: Duration, public_url: Option<String>) -> Service {
-        Service { tokens: Tokens::new(store, token_life), public_url }
+        Service { tokens: TokenStore::new(store, token_life), public_url }
     }
 
     /// Removes tokens as they expire. It never returns.
@@ -43,7 +43,7 @@ impl Service {
         path: &str,
         fields: &HashMap<String, String>,
         base: &str,
-    ) -> Outcome<Response<Body>> {
+    ) -> V2Result<Response<Body>> {
         let field = |name: &str| fields.get(name).map(String::as_str);
         let full = path.strip_prefix("/v2/keys").and_then(|rest| rest.strip_prefix(REGISTRY));
         let key = match (full.unwrap_or(path), method) {
@@ -51,17 +51,17 @@ impl Service {
                 return self.tokens.ping().await.map(|()| respond::ok(respond::TEXT, "OK\n"));
             }
             ("/new", &Method::GET | &Method::PUT | &Method::POST) if full.is_none() => {
-                let token = self.tokens.issue(field("size").unwrap_or(USUAL_SIZE)).await?;
+                let token = self.tokens.issue(field("size").unwrap_or(DEFAULT_SIZE)).await?;
                 return Ok(respond::ok(respond::TEXT, format!("{}/{token}", base.trim_end_matches('/'))));
             }
-            (rest, _) => Key::parse(rest)?,
+            (rest, _) => TokenKey::parse(rest)?,
         };
         let (status, (answer, index)) = match *method {
             Method::GET if field("wait") == Some("true") => {
                 let from = field("waitIndex")
                     .map(str::parse)
                     .transpose()
-                    .map_err(|_| Refusal::invalid("waitIndex is no number"))?;
+                    .map_err(|_| V2Error::invalid("waitIndex is no number"))?;
                 match tokio::time::timeout(WAIT_MAX, self.tokens.wait(&key, from.filter(|from| *from > 0)))
                     .await
                 {
@@ -76,7 +76,7 @@ impl Service {
             Method::DELETE => (StatusCode::OK, self.tokens.delete(&key).await?),
             _ => return Ok(respond::only_allows("GET, PUT, DELETE")),
         };
-        Ok(json::<Answer>(status, &answer, index))
+        Ok(json::<V2Response>(status, &answer, index))
     }
 }
 

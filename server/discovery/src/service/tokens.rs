@@ -7,132 +7,137 @@ use retcd_client::pb::{KeyValue, ResponseHeader};
 use retcd_client::{Client, Compare, Delete, Get, Keys, Put, Txn, Watch};
 
 use crate::REGISTRY;
-use crate::v2::wire::{Answer, INTERNAL, INVALID_FIELD, KEY_EXISTS, KEY_NOT_FOUND, Node, Refusal};
+use crate::v2::wire::{INTERNAL, INVALID_FIELD, KEY_EXISTS, KEY_NOT_FOUND, V2Error, V2Node, V2Response};
 use crate::v3::{MEMBERS_PREFIX, SIZE_KEY, text};
 
 /// Below it, each token's time of issue and name. A lease would start over at each restart of the store.
-const BIRTHS: &str = "/_etcd/issued/";
+const ISSUED_PREFIX: &str = "/_etcd/issued/";
 const NAME_BYTES_MAX: usize = 128;
 const SIZE_MAX: i64 = 99;
 /// Latecomers register too, and learn only then that they are.
 const REGISTRATIONS_MAX: i64 = 10 * SIZE_MAX;
-const SWEEP_PAUSE_MAX: Duration = Duration::from_secs(60);
-const SWEPT_AT_ONCE: i64 = 1000;
+const EXPIRY_PAUSE_MAX: Duration = Duration::from_secs(60);
+const EXPIRY_BATCH_MAX: i64 = 1000;
 
-pub(super) type Outcome<T> = Result<T, Refusal>;
+pub(super) type V2Result<T> = Result<T, V2Error>;
 /// With the store's index.
-type Indexed = (Answer, u64);
+type IndexedResponse = (V2Response, u64);
 
-pub(super) struct Tokens {
+pub(super) struct TokenStore {
     store: Client,
     life: Duration,
 }
 
-pub(super) struct Key {
+pub(super) struct TokenKey {
     token: String,
-    part: Part,
+    part: TokenPart,
 }
 
-enum Part {
+enum TokenPart {
     Whole,
     Size,
     Member(String),
 }
 
-impl Tokens {
-    pub fn new(store: Client, life: Duration) -> Tokens {
-        Tokens { store, life }
+impl TokenStore {
+    pub fn new(store: Client, life: Duration) -> TokenStore {
+        TokenStore { store, life }
     }
 
-    pub async fn ping(&self) -> Outcome<()> {
-        Ok(self.store.get(BIRTHS).await.map(drop)?)
+    pub async fn ping(&self) -> V2Result<()> {
+        Ok(self.store.get(ISSUED_PREFIX).await.map(drop)?)
     }
 
-    pub async fn issue(&self, size: &str) -> Outcome<String> {
+    pub async fn issue(&self, size: &str) -> V2Result<String> {
         let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|cause| Refusal::new(INTERNAL, "No random bytes", cause))?;
-        let key = Key { token: hex::encode(random), part: Part::Size };
+        getrandom::fill(&mut random).map_err(|cause| V2Error::new(INTERNAL, "No random bytes", cause))?;
+        let key = TokenKey { token: hex::encode(random), part: TokenPart::Size };
         self.create(&key, size).await.map(|_| key.token)
     }
 
-    pub async fn get(&self, key: &Key) -> Outcome<Indexed> {
-        let found = self.store.get(Keys::prefix(key.stored(&Part::Whole))).await?;
+    pub async fn get(&self, key: &TokenKey) -> V2Result<IndexedResponse> {
+        let found = self.store.get(Keys::prefix(key.stored(&TokenPart::Whole))).await?;
         let (index, find) =
             (index_of(found.header), |part| found.kvs.iter().find(|pair| pair.key == key.stored(part)));
         let node = match &key.part {
-            Part::Whole => find(&Part::Size).map(|size| {
+            TokenPart::Whole => find(&TokenPart::Size).map(|size| {
                 // As in v2, names that begin with an underscore are hidden.
                 let mut nodes = Vec::from_iter(found.kvs.iter().filter(|pair| *pair != size).map(node));
                 nodes.sort_by_key(|node| node.created_index);
-                Node { key: key.path(), value: None, dir: true, nodes, ..node(size) }
+                V2Node { key: key.path(), value: None, dir: true, nodes, ..node(size) }
             }),
             part => find(part).map(node),
         };
-        let node = node.ok_or_else(|| Refusal { index, ..key.not_found() })?;
-        Ok((Answer { action: "get".into(), node }, index))
+        let node = node.ok_or_else(|| V2Error { index, ..key.not_found() })?;
+        Ok((V2Response { action: "get".into(), node }, index))
     }
 
     /// No key is ever replaced: founders that have read it would disagree.
-    pub async fn create(&self, key: &Key, value: &str) -> Outcome<Indexed> {
+    pub async fn create(&self, key: &TokenKey, value: &str) -> V2Result<IndexedResponse> {
         let stored = key.stored(&key.part);
         let txn = Txn::new().when(Compare::absent(&*stored)).then(Put::new(&stored, value));
         let txn = match key.part {
-            Part::Whole => return Err(Refusal::invalid("a token is a directory; put its _config/size")),
-            Part::Size if !value.parse().is_ok_and(|size| (1..=SIZE_MAX).contains(&size)) => {
-                return Err(Refusal::invalid(format_args!("the size must be a number from 1 to {SIZE_MAX}")));
+            TokenPart::Whole => return Err(V2Error::invalid("a token is a directory; put its _config/size")),
+            TokenPart::Size if !value.parse().is_ok_and(|size| (1..=SIZE_MAX).contains(&size)) => {
+                return Err(V2Error::invalid(format_args!("the size must be a number from 1 to {SIZE_MAX}")));
             }
-            Part::Size => txn.then(Put::new(format!("{}/{}", birth_key(SystemTime::now()), key.token), "")),
-            Part::Member(_) => {
+            TokenPart::Size => {
+                txn.then(Put::new(format!("{}/{}", issued_key(SystemTime::now()), key.token), ""))
+            }
+            TokenPart::Member(_) => {
                 match self
                     .store
-                    .send(Get::new(Keys::prefix(key.stored(&Part::Whole))).count_only())
+                    .send(Get::new(Keys::prefix(key.stored(&TokenPart::Whole))).count_only())
                     .await?
                     .count
                 {
                     0 => return Err(key.not_found()),
-                    REGISTRATIONS_MAX.. => return Err(Refusal::invalid("the token has too many members")),
-                    _ => txn.when(Compare::version(key.stored(&Part::Size)).greater_than(0)),
+                    REGISTRATIONS_MAX.. => return Err(V2Error::invalid("the token has too many members")),
+                    _ => txn.when(Compare::version(key.stored(&TokenPart::Size)).greater_than(0)),
                 }
             }
         };
         let written = self.store.send(txn).await?;
         let index = index_of(written.header);
         if !written.succeeded {
-            return Err(Refusal { index, ..Refusal::new(KEY_EXISTS, "Key already exists", key.path()) });
+            return Err(V2Error { index, ..V2Error::new(KEY_EXISTS, "Key already exists", key.path()) });
         }
-        let node = Node {
+        let node = V2Node {
             key: key.path(),
             value: Some(value.into()),
             modified_index: index,
             created_index: index,
-            ..Node::default()
+            ..V2Node::default()
         };
-        Ok((Answer { action: "create".into(), node }, index))
+        Ok((V2Response { action: "create".into(), node }, index))
     }
 
     /// Takes back a member that registered by mistake.
-    pub async fn delete(&self, key: &Key) -> Outcome<Indexed> {
-        let Part::Member(_) = key.part else { return Err(Refusal::invalid("only a member can be deleted")) };
+    pub async fn delete(&self, key: &TokenKey) -> V2Result<IndexedResponse> {
+        let TokenPart::Member(_) = key.part else {
+            return Err(V2Error::invalid("only a member can be deleted"));
+        };
         let deleted = self.store.delete(key.stored(&key.part)).await?;
         let index = index_of(deleted.header);
-        let node = Node { key: key.path(), modified_index: index, ..Node::default() };
+        let node = V2Node { key: key.path(), modified_index: index, ..V2Node::default() };
         (deleted.deleted > 0)
-            .then(|| (Answer { action: "delete".into(), node }, index))
+            .then(|| (V2Response { action: "delete".into(), node }, index))
             .ok_or_else(|| key.not_found())
     }
 
     /// The first change at or after the index `from`. Past ones are told from the keys, so that no
     /// compaction can hide them.
-    pub async fn wait(&self, key: &Key, from: Option<u64>) -> Outcome<Indexed> {
+    pub async fn wait(&self, key: &TokenKey, from: Option<u64>) -> V2Result<IndexedResponse> {
         let keys = match &key.part {
-            Part::Whole => Keys::prefix(key.stored(&Part::Member(String::new()))),
+            TokenPart::Whole => Keys::prefix(key.stored(&TokenPart::Member(String::new()))),
             part => key.stored(part).into(),
         };
-        let (answer, index) = self.get(&Key { token: key.token.clone(), part: Part::Whole }).await?;
-        let is_wanted = |node: &Node| matches!(key.part, Part::Whole) || node.key == key.path();
+        let (answer, index) =
+            self.get(&TokenKey { token: key.token.clone(), part: TokenPart::Whole }).await?;
+        let is_wanted = |node: &V2Node| matches!(key.part, TokenPart::Whole) || node.key == key.path();
         let mut past = answer.node.nodes.into_iter().filter(is_wanted);
         if let Some(node) = past.find(|node| from.is_some_and(|from| node.created_index >= from)) {
-            return Ok((Answer { action: "create".into(), node }, index));
+            return Ok((V2Response { action: "create".into(), node }, index));
         }
         let start = i64::try_from(from.unwrap_or(0).max(index + 1)).unwrap_or(i64::MAX);
         let mut changes = self.store.watch(Watch::new(keys).start_revision(start)).await?;
@@ -141,30 +146,30 @@ impl Tokens {
             let (action, node) = (event.r#type(), node(&event.kv.unwrap_or_default()));
             let (action, index) =
                 (if action == EventType::Put { "create" } else { "delete" }, node.modified_index);
-            return Ok((Answer { action: action.into(), node }, index));
+            return Ok((V2Response { action: action.into(), node }, index));
         }
     }
 
     pub async fn expire(&self) {
         loop {
-            if let Err(error) = self.sweep().await {
+            if let Err(error) = self.delete_expired().await {
                 tracing::warn!(%error, "cannot remove expired tokens; trying again later");
             }
-            tokio::time::sleep(SWEEP_PAUSE_MAX.min(self.life / 4)).await;
+            tokio::time::sleep(EXPIRY_PAUSE_MAX.min(self.life / 4)).await;
         }
     }
 
-    async fn sweep(&self) -> retcd_client::Result<()> {
+    async fn delete_expired(&self) -> retcd_client::Result<()> {
         let oldest = SystemTime::now().checked_sub(self.life).unwrap_or(SystemTime::UNIX_EPOCH);
         loop {
             let expired = self
                 .store
-                .send(Get::new(Keys::between(BIRTHS, birth_key(oldest))).limit(SWEPT_AT_ONCE))
+                .send(Get::new(Keys::between(ISSUED_PREFIX, issued_key(oldest))).limit(EXPIRY_BATCH_MAX))
                 .await?;
-            for birth in &expired.kvs {
-                let token = text(&birth.key).rsplit('/').next().unwrap_or_default().to_owned();
-                let keys = Keys::prefix(Key { token, part: Part::Whole }.stored(&Part::Whole));
-                self.store.send(Txn::new().then(Delete::new(keys)).then(Delete::new(&*birth.key))).await?;
+            for issued in &expired.kvs {
+                let token = text(&issued.key).rsplit('/').next().unwrap_or_default().to_owned();
+                let keys = Keys::prefix(TokenKey { token, part: TokenPart::Whole }.stored(&TokenPart::Whole));
+                self.store.send(Txn::new().then(Delete::new(keys)).then(Delete::new(&*issued.key))).await?;
             }
             if !expired.more {
                 return Ok(());
@@ -173,28 +178,28 @@ impl Tokens {
     }
 }
 
-impl Key {
+impl TokenKey {
     /// `/TOKEN`, `/TOKEN/_config/size` or `/TOKEN/MEMBER`
-    pub fn parse(path: &str) -> Outcome<Key> {
+    pub fn parse(path: &str) -> V2Result<TokenKey> {
         let is_name = |name: &str| {
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
             is_plain && !name.starts_with('_') && (1..=NAME_BYTES_MAX).contains(&name.len())
         };
         let trimmed = path.trim_matches('/');
         let (token, part) = match trimmed.split_once('/') {
-            None => (trimmed, Some(Part::Whole)),
-            Some((token, SIZE_KEY)) => (token, Some(Part::Size)),
-            Some((token, id)) => (token, is_name(id).then(|| Part::Member(id.into()))),
+            None => (trimmed, Some(TokenPart::Whole)),
+            Some((token, SIZE_KEY)) => (token, Some(TokenPart::Size)),
+            Some((token, id)) => (token, is_name(id).then(|| TokenPart::Member(id.into()))),
         };
-        let key = part.filter(|_| is_name(token)).map(|part| Key { token: token.into(), part });
-        key.ok_or_else(|| Refusal::new(KEY_NOT_FOUND, "Key not found", "get a token from /new?size=3"))
+        let key = part.filter(|_| is_name(token)).map(|part| TokenKey { token: token.into(), part });
+        key.ok_or_else(|| V2Error::new(KEY_NOT_FOUND, "Key not found", "get a token from /new?size=3"))
     }
 
-    fn stored(&self, part: &Part) -> String {
+    fn stored(&self, part: &TokenPart) -> String {
         match part {
-            Part::Whole => format!("{REGISTRY}/{}/", self.token),
-            Part::Size => format!("{REGISTRY}/{}/{SIZE_KEY}", self.token),
-            Part::Member(id) => format!("{REGISTRY}/{}/{MEMBERS_PREFIX}{id}", self.token),
+            TokenPart::Whole => format!("{REGISTRY}/{}/", self.token),
+            TokenPart::Size => format!("{REGISTRY}/{}/{SIZE_KEY}", self.token),
+            TokenPart::Member(id) => format!("{REGISTRY}/{}/{MEMBERS_PREFIX}{id}", self.token),
         }
     }
 
@@ -202,35 +207,35 @@ impl Key {
         v2_path(&self.stored(&self.part))
     }
 
-    fn not_found(&self) -> Refusal {
-        Refusal::new(KEY_NOT_FOUND, "Key not found", self.path())
+    fn not_found(&self) -> V2Error {
+        V2Error::new(KEY_NOT_FOUND, "Key not found", self.path())
     }
 }
 
-impl Refusal {
-    fn new(error_code: u32, message: &str, cause: impl ToString) -> Refusal {
-        Refusal { error_code, message: message.into(), cause: cause.to_string(), index: 0 }
+impl V2Error {
+    fn new(error_code: u32, message: &str, cause: impl ToString) -> V2Error {
+        V2Error { error_code, message: message.into(), cause: cause.to_string(), index: 0 }
     }
 
-    pub(super) fn invalid(cause: impl ToString) -> Refusal {
-        Refusal::new(INVALID_FIELD, "Invalid field", cause)
-    }
-}
-
-impl From<retcd_client::Error> for Refusal {
-    fn from(cause: retcd_client::Error) -> Refusal {
-        Refusal::new(INTERNAL, "The store failed", cause)
+    pub(super) fn invalid(cause: impl ToString) -> V2Error {
+        V2Error::new(INVALID_FIELD, "Invalid field", cause)
     }
 }
 
-fn node(pair: &KeyValue) -> Node {
+impl From<retcd_client::Error> for V2Error {
+    fn from(cause: retcd_client::Error) -> V2Error {
+        V2Error::new(INTERNAL, "The store failed", cause)
+    }
+}
+
+fn node(pair: &KeyValue) -> V2Node {
     let (modified_index, created_index) = (pair.mod_revision as u64, pair.create_revision as u64);
-    Node {
+    V2Node {
         key: v2_path(&text(&pair.key)),
         value: Some(text(&pair.value)),
         modified_index,
         created_index,
-        ..Node::default()
+        ..V2Node::default()
     }
 }
 
@@ -241,7 +246,7 @@ fn v2_path(stored: &str) -> String {
     format!("{above}/{name}")
 }
 
-fn birth_key(time: SystemTime) -> String {
+fn issued_key(time: SystemTime) -> String {
     format!("{BIRTHS}{:016}", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis())
 }
 

@@ -29,7 +29,7 @@ pub(super) async fn fetch(
         let location = head.headers.get(LOCATION).and_then(|location| location.to_str().ok());
         match location.filter(|_| head.status.is_redirection()) {
             Some(path) if path.starts_with('/') => {
-                url = format!("{}://{}{path}", uri.scheme_str().unwrap_or("http"), place(&uri))
+                url = format!("{}://{}{path}", uri.scheme_str().unwrap_or("http"), host_and_port(&uri))
             }
             Some(other) => url = other.to_owned(),
             None => return Ok(Response::from_parts(head, Body::from(body).collect(ANSWER_BYTES_MAX).await?)),
@@ -44,7 +44,7 @@ async fn send(
     form: String,
     proxy: Option<&Uri>,
 ) -> io::Result<Response<Incoming>> {
-    let (host, path) = (place(uri), uri.path_and_query().map_or("/", |path| path.as_str()));
+    let (host, path) = (host_and_port(uri), uri.path_and_query().map_or("/", |path| path.as_str()));
     let request = Request::builder().method(method).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
     let request = with_login(request.header(HOST, &host).uri(path), AUTHORIZATION, uri);
     let next_hop = proxy.unwrap_or(uri);
@@ -88,7 +88,7 @@ async fn secure<S: AsyncRead + AsyncWrite + Unpin>(io: S, uri: &Uri) -> io::Resu
 }
 
 /// `host:port`
-fn place(uri: &Uri) -> String {
+fn host_and_port(uri: &Uri) -> String {
     format!("{}:{}", uri.host().unwrap_or_default(), port(uri))
 }
 

@@ -9,21 +9,21 @@ use http::{Method, Uri};
 use retcd_config::Config;
 
 use self::fetch::fetch;
-use self::wire::{Answer, KEY_EXISTS, KEY_NOT_FOUND, Refusal};
+use self::wire::{KEY_EXISTS, KEY_NOT_FOUND, V2Error, V2Response};
 use crate::Error;
-use crate::rendezvous::{self, Registration, Trouble};
+use crate::rendezvous::{self, Registration, RegistryError};
 
 /// A connection that has died in silence is noticed after this.
 const WAIT_MAX: Duration = Duration::from_secs(60);
 
-pub(crate) struct Registry {
+pub(crate) struct V2Registry {
     url: String,
     proxy: Option<Uri>,
     timeout: Duration,
 }
 
-impl Registry {
-    pub fn new(config: &Config) -> Result<Registry, Error> {
+impl V2Registry {
+    pub fn new(config: &Config) -> Result<V2Registry, Error> {
         let parse = |flag: &str, text: &str, schemes: &[&str]| {
             let is_usable = |uri: &Uri| {
                 uri.scheme_str().is_some_and(|scheme| schemes.contains(&scheme)) && uri.query().is_none()
@@ -41,7 +41,7 @@ impl Registry {
             )
         });
         let url = config.discovery.trim_end_matches('/').to_owned();
-        Ok(Registry { url, proxy: proxy.transpose()?, timeout: config.discovery_request_timeout })
+        Ok(V2Registry { url, proxy: proxy.transpose()?, timeout: config.discovery_request_timeout })
     }
 
     /// `None` for the refusal with the code `expected`. With it comes the service's index.
@@ -51,42 +51,43 @@ impl Registry {
         suffix: &str,
         form: String,
         expected: u32,
-    ) -> Result<(Option<Answer>, u64), Trouble> {
+    ) -> Result<(Option<V2Response>, u64), RegistryError> {
         let exchange = fetch(method, format!("{}{suffix}", self.url), form, self.proxy.as_ref());
         let exchange =
             tokio::time::timeout(self.timeout, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        let response = exchange.map_err(|cause| Trouble::Passing(cause.to_string()))?;
+        let response = exchange.map_err(|cause| RegistryError::Transient(cause.to_string()))?;
         let index =
             response.headers().get(wire::INDEX_HEADER).and_then(|index| index.to_str().ok()?.parse().ok());
         let (status, body) = (response.status(), response.body());
-        match (serde_json::from_slice(body), serde_json::from_slice::<Refusal>(body)) {
-            _ if status.is_server_error() => Err(Trouble::Passing(format!("it answers {status}"))),
+        match (serde_json::from_slice(body), serde_json::from_slice::<V2Error>(body)) {
+            _ if status.is_server_error() => Err(RegistryError::Transient(format!("it answers {status}"))),
             (Ok(answer), _) if status.is_success() => Ok((Some(answer), index.unwrap_or(0))),
             (_, Ok(refusal)) if refusal.error_code == expected => Ok((None, refusal.index)),
-            (_, Ok(refusal)) => {
-                Err(Trouble::Lasting(format!("the service says {:?}; check the URL", refusal.message)))
-            }
-            _ => Err(Trouble::Lasting(format!(
+            (_, Ok(refusal)) => Err(RegistryError::Permanent(format!(
+                "the service says {:?}; check the URL",
+                refusal.message
+            ))),
+            _ => Err(RegistryError::Permanent(format!(
                 "the answer ({status}) is not a v2 discovery service's; check the URL"
             ))),
         }
     }
 }
 
-impl rendezvous::Registry for Registry {
+impl rendezvous::TokenRegistry for V2Registry {
     /// Without the login and the path, since whoever knows the path can join the cluster.
-    fn place(&self) -> String {
+    fn location(&self) -> String {
         let (scheme, rest) = self.url.split_once("://").expect("it was checked");
         let authority = rest.split('/').next().unwrap_or_default();
         format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
     }
 
-    async fn size(&self) -> Result<Option<String>, Trouble> {
+    async fn size(&self) -> Result<Option<String>, RegistryError> {
         let (answer, _) = self.ask(Method::GET, "/_config/size", String::new(), KEY_NOT_FOUND).await?;
         Ok(answer.and_then(|answer| answer.node.value))
     }
 
-    async fn list(&self) -> Result<(Vec<Registration>, u64), Trouble> {
+    async fn list(&self) -> Result<(Vec<Registration>, u64), RegistryError> {
         let (answer, index) = self.ask(Method::GET, "", String::new(), KEY_NOT_FOUND).await?;
         let mut nodes = answer.map(|answer| answer.node.nodes).unwrap_or_default();
         nodes.sort_by_key(|node| node.created_index);
@@ -96,18 +97,18 @@ impl rendezvous::Registry for Registry {
         Ok((listed.collect(), index))
     }
 
-    async fn register(&self, Registration { id, value }: &Registration) -> Result<(), Trouble> {
+    async fn register(&self, Registration { id, value }: &Registration) -> Result<(), RegistryError> {
         let form = form_urlencoded::Serializer::new(String::new()).append_pair("value", value).finish();
         self.ask(Method::PUT, &format!("/{id}?prevExist=false"), form, KEY_EXISTS).await.map(drop)
     }
 
-    async fn wait_for_change(&self, after_index: u64) -> Result<(), Trouble> {
+    async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError> {
         let url =
             format!("{}?recursive=true&wait=true&waitIndex={}", self.url, after_index.saturating_add(1));
         match tokio::time::timeout(WAIT_MAX, fetch(Method::GET, url, String::new(), self.proxy.as_ref()))
             .await
         {
-            Ok(Err(cause)) => Err(Trouble::Passing(cause.to_string())),
+            Ok(Err(cause)) => Err(RegistryError::Transient(cause.to_string())),
             _ => Ok(()),
         }
     }

@@ -9,28 +9,28 @@ pub const INVALID_FIELD: u32 = 209;
 pub const INTERNAL: u32 = 300;
 
 #[derive(Serialize, Deserialize)]
-pub struct Answer {
+pub struct V2Response {
     pub action: String,
-    pub node: Node,
+    pub node: V2Node,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Node {
+pub struct V2Node {
     pub key: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dir: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<V2Node>,
     pub modified_index: u64,
     pub created_index: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Refusal {
+pub struct V2Error {
     pub error_code: u32,
     pub message: String,
     #[serde(default)]

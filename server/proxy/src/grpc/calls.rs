@@ -16,12 +16,12 @@ use tonic::codegen::Service;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
-pub(super) struct Call {
+pub(super) struct IncomingCall {
     request: Request<Body>,
     request_bytes_max: usize,
 }
 
-pub(super) type Answers<A> = BoxStream<'static, Result<A, Status>>;
+pub(super) type ResponseStream<A> = BoxStream<'static, Result<A, Status>>;
 
 /// Ends a call at the client's deadline, and words its status as a member does.
 pub(super) async fn serve<F>(request: Request<Body>, call: impl FnOnce(Request<Body>) -> F) -> Response<Body>
@@ -36,7 +36,7 @@ where
             return Err(deadline_exceeded());
         }
         let response = timeout_at(deadline, call(request)).await.map_err(|_| deadline_exceeded())??;
-        Ok(response.map(|body| until(deadline, body)))
+        Ok(response.map(|body| with_deadline(deadline, body)))
     };
     let mut response = answered.await.unwrap_or_else(Status::into_http);
     grpc::normalize_message(response.headers_mut());
@@ -44,7 +44,7 @@ where
 }
 
 /// A body that is passed on may stand inside a message at the deadline, so its stream is reset, as Go's server does.
-fn until(deadline: Instant, body: Body) -> Body {
+fn with_deadline(deadline: Instant, body: Body) -> Body {
     if body.is_end_stream() {
         return body;
     }
@@ -61,9 +61,9 @@ fn deadline_exceeded() -> Status {
     Status::deadline_exceeded(grpc::DEADLINE_EXCEEDED)
 }
 
-impl Call {
-    pub fn new(request: Request<Body>, request_bytes_max: usize) -> Call {
-        Call { request, request_bytes_max }
+impl IncomingCall {
+    pub fn new(request: Request<Body>, request_bytes_max: usize) -> IncomingCall {
+        IncomingCall { request, request_bytes_max }
     }
 
     pub async fn unary<M, A, F>(self, answer: impl FnOnce(M) -> F) -> Result<Response<Body>, Status>
@@ -75,22 +75,22 @@ impl Call {
         Ok(respond(stream::iter([Ok(answer(self.only_request().await?).await?)])))
     }
 
-    pub async fn answer_in_pieces<M, A, F>(
+    pub async fn server_streaming<M, A, F>(
         self,
         answer: impl FnOnce(M) -> F,
     ) -> Result<Response<Body>, Status>
     where
         M: Message + Default + 'static,
         A: Message + Default + 'static,
-        F: Future<Output = retcd_client::Result<Answers<A>>>,
+        F: Future<Output = retcd_client::Result<ResponseStream<A>>>,
     {
         Ok(respond(answer(self.only_request().await?).await?))
     }
 
     /// It also ends with the status that `interruption` gives.
-    pub async fn converse<M, A>(
+    pub async fn bidi_streaming<M, A>(
         self,
-        answer: impl FnOnce(Streaming<M>) -> Answers<A>,
+        answer: impl FnOnce(Streaming<M>) -> ResponseStream<A>,
         interruption: impl Future<Output = Status> + Send + 'static,
     ) -> Result<Response<Body>, Status>
     where
@@ -103,7 +103,7 @@ impl Call {
         Ok(respond(both))
     }
 
-    pub async fn pass_on(self, client: &Client) -> Result<Response<Body>, Status> {
+    pub async fn forward(self, client: &Client) -> Result<Response<Body>, Status> {
         let (mut head, body) = self.request.into_parts();
         head.uri = head.uri.path().parse().map_err(|_| Status::unimplemented("unknown method"))?;
         let response =

@@ -11,7 +11,7 @@ use retcd_config::{TlsSettings, TlsVersion, Url, clean_list, parse_duration, par
 use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
 use retcd_tls::{Acceptor, Dialing, RemoteKind, SelfSigned};
 
-use crate::srv::Srv;
+use crate::srv::SrvFlags;
 use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty, without_path};
 
 /// Serves etcd's gRPC API for a cluster, sharing watches and lease renewals, and caching serializable reads
@@ -24,7 +24,7 @@ pub struct GrpcProxy {
     #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "TIME")]
     pub(super) endpoints_auto_sync_interval: Duration,
     #[command(flatten)]
-    srv: Srv,
+    srv: SrvFlags,
     /// Where to listen
     #[arg(long, default_value = "127.0.0.1:23790", value_name = "HOST:PORT")]
     listen_addr: String,

@@ -16,17 +16,17 @@ const PROBE_PAUSE: Duration = Duration::from_secs(1);
 /// In a row, and at least one for each member. An election is over sooner.
 const FAILED_PROBES_MAX: usize = 3;
 
-pub(super) struct Leader {
+pub(super) struct LeaderMonitor {
     is_lost: watch::Sender<bool>,
     /// Since the last probe, by a call that may have ended.
     was_asked: Arc<AtomicBool>,
 }
 
-impl Leader {
-    pub fn watched_by(client: &Client) -> Leader {
+impl LeaderMonitor {
+    pub fn spawn(client: &Client) -> LeaderMonitor {
         let (is_lost, client) = (watch::Sender::new(false), client.clone());
         let was_asked = Arc::<AtomicBool>::default();
-        let leader = Leader { is_lost: is_lost.clone(), was_asked: Arc::clone(&was_asked) };
+        let leader = LeaderMonitor { is_lost: is_lost.clone(), was_asked: Arc::clone(&was_asked) };
         tokio::spawn(async move {
             let mut failures = 0;
             while is_lost.sender_count() > 1 {

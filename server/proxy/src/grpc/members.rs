@@ -12,21 +12,21 @@ use super::GrpcProxy;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Members {
+pub(super) struct ProxyMembers {
     client: Client,
     own: Instance,
     /// With the registration's time to live.
     registry: Option<(Registry, i64)>,
 }
 
-impl Members {
-    pub fn new(client: &Client, flags: &GrpcProxy) -> Members {
+impl ProxyMembers {
+    pub fn new(client: &Client, flags: &GrpcProxy) -> ProxyMembers {
         let mut own = Instance::new(&flags.advertise_client_url);
         // etcd's proxies expect JSON within a string here.
         own.metadata =
             json!({"name": rustix::system::uname().nodename().to_string_lossy()}).to_string().into();
         let registry = flags.resolver_prefix.as_ref().map(|prefix| Registry::new(client, prefix));
-        Members { client: client.clone(), own, registry: registry.zip(Some(flags.resolver_ttl)) }
+        ProxyMembers { client: client.clone(), own, registry: registry.zip(Some(flags.resolver_ttl)) }
     }
 
     /// A proxy that advertises no address leaves the member list to the cluster.

@@ -21,34 +21,34 @@ use retcd_client::pb::*;
 use retcd_net::{Body, Handler, Remote, Shutdown};
 use tonic::Status;
 
-use self::calls::Call;
+use self::calls::IncomingCall;
 pub use self::flags::GrpcProxy;
-use self::kv::Kv;
-use self::leader::Leader;
-use self::members::Members;
-use self::renewals::Renewals;
+use self::kv::KvProxy;
+use self::leader::LeaderMonitor;
+use self::members::ProxyMembers;
+use self::renewals::SharedRenewals;
 use self::watch::Feeds;
-use self::web::Web;
+use self::web::HttpRoutes;
 
 /// Answers the requests below `/debug/pprof`.
 pub type Debugging = fn(Uri) -> BoxFuture<'static, Response<Body>>;
 
-struct Routes {
+struct ProxyRoutes {
     /// In the namespace.
     client: Client,
-    kv: Kv,
+    kv: KvProxy,
     feeds: Feeds,
-    renewals: Renewals,
-    members: Arc<Members>,
-    leader: Leader,
-    web: Arc<Web>,
+    renewals: SharedRenewals,
+    members: Arc<ProxyMembers>,
+    leader: LeaderMonitor,
+    web: Arc<HttpRoutes>,
     request_bytes_max: usize,
     logs_calls: bool,
 }
 
 /// The proxy's client as one of its own callers: with their token, and their wish for a leader.
 #[derive(Clone)]
-struct Caller {
+struct ProxyCaller {
     client: Client,
     token: Option<String>,
     needs_leader: bool,
@@ -60,14 +60,14 @@ impl GrpcProxy {
         self.check()?;
         let (main, metrics) = self.listeners()?;
         let client = self.client().await?.namespace(&self.namespace);
-        let members = Arc::new(Members::new(&client, &self));
-        let web = Arc::new(Web::new(&client, self.dialing(), self.enable_pprof.then_some(debugging))?);
-        let routes = Routes {
-            kv: Kv::new(self.experimental_serializable_ordering),
+        let members = Arc::new(ProxyMembers::new(&client, &self));
+        let web = Arc::new(HttpRoutes::new(&client, self.dialing(), self.enable_pprof.then_some(debugging))?);
+        let routes = ProxyRoutes {
+            kv: KvProxy::new(self.experimental_serializable_ordering),
             feeds: Feeds::default(),
-            renewals: Renewals::default(),
+            renewals: SharedRenewals::default(),
             members: Arc::clone(&members),
-            leader: Leader::watched_by(&client),
+            leader: LeaderMonitor::spawn(&client),
             web: Arc::clone(&web),
             request_bytes_max: self.max_send_bytes,
             logs_calls: self.experimental_enable_grpc_logging,
@@ -84,7 +84,7 @@ impl GrpcProxy {
     }
 }
 
-impl Handler for Routes {
+impl Handler for ProxyRoutes {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         if !retcd_net::is_grpc(&request) {
             return self.web.handle(request, remote).await;
@@ -96,10 +96,10 @@ impl Handler for Routes {
     }
 }
 
-impl Routes {
+impl ProxyRoutes {
     async fn call(&self, request: Request<Body>) -> Result<Response<Body>, Status> {
         let (caller, uri) = (self.caller(&request)?, request.uri().clone());
-        let (caller, call) = (&caller, Call::new(request, self.request_bytes_max));
+        let (caller, call) = (&caller, IncomingCall::new(request, self.request_bytes_max));
         let leaderless = self.leader.lost(caller.needs_leader)?;
         let packages = ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."];
         match packages.iter().find_map(|package| uri.path().strip_prefix(package)).unwrap_or_default() {
@@ -107,17 +107,18 @@ impl Routes {
             "KV/Put" => call.unary(|put| self.kv.put(caller, put)).await,
             "KV/DeleteRange" => call.unary(|delete| self.kv.delete(caller, delete)).await,
             "KV/Txn" => call.unary(|txn| self.kv.txn(caller, txn)).await,
-            "KV/RangeStream" => call.answer_in_pieces(|range| kv::range_stream(caller, range)).await,
+            "KV/RangeStream" => call.server_streaming(|range| kv::range_stream(caller, range)).await,
             "Watch/Watch" => {
                 let bytes_max = self.request_bytes_max;
-                call.converse(
+                call.bidi_streaming(
                     |requests| watch::serve(self.feeds.clone(), caller.clone(), requests, bytes_max),
                     leaderless,
                 )
                 .await
             }
             "Lease/LeaseKeepAlive" => {
-                call.converse(|requests| self.renewals.serve(caller.clone(), requests), leaderless).await
+                call.bidi_streaming(|requests| self.renewals.serve(caller.clone(), requests), leaderless)
+                    .await
             }
             "Lease/LeaseTimeToLive" => {
                 call.unary(|asked: LeaseTimeToLiveRequest| caller.client.send(asked)).await
@@ -128,25 +129,25 @@ impl Routes {
             // These may change any cached answer.
             "KV/Compact" | "Lease/LeaseRevoke" | "Lock/Lock" | "Lock/Unlock" | "Election/Campaign"
             | "Election/Proclaim" | "Election/Resign" => {
-                self.kv.clearing_cache(call.pass_on(&self.client)).await
+                self.kv.clearing_cache(call.forward(&self.client)).await
             }
             auth if auth.starts_with("Auth/")
                 && !["Get", "List", "Status", "Authenticate"].iter().any(|read| auth.ends_with(read)) =>
             {
-                self.kv.clearing_cache(call.pass_on(&self.client)).await
+                self.kv.clearing_cache(call.forward(&self.client)).await
             }
-            _ => call.pass_on(&self.client).await,
+            _ => call.forward(&self.client).await,
         }
     }
 
-    fn caller(&self, request: &Request<Body>) -> Result<Caller, Status> {
+    fn caller(&self, request: &Request<Body>) -> Result<ProxyCaller, Status> {
         let header = |name| {
             request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
         };
         let token = header("token").or_else(|| header("authorization"));
         let client =
             token.as_ref().map_or_else(|| Ok(self.client.clone()), |token| self.client.with_token(token))?;
-        Ok(Caller { client, token, needs_leader: header("hasleader").as_deref() == Some("true") })
+        Ok(ProxyCaller { client, token, needs_leader: header("hasleader").as_deref() == Some("true") })
     }
 }
 

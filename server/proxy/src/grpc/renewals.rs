@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use super::Caller;
-use super::calls::Answers;
+use super::ProxyCaller;
+use super::calls::ResponseStream;
 
 /// Of one client's stream. That also bounds the queues here.
 const IN_FLIGHT_MAX: usize = 256;
@@ -25,35 +25,35 @@ const IDLE_TIME_MAX: Duration = Duration::from_secs(60);
 const SILENCE_MAX: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-type Answer = Result<LeaseKeepAliveResponse, Status>;
-type Renewal = (i64, oneshot::Sender<Answer>);
+type RenewalResult = Result<LeaseKeepAliveResponse, Status>;
+type RenewalRequest = (i64, oneshot::Sender<RenewalResult>);
 
 /// By token.
 #[derive(Clone, Default)]
-pub(super) struct Renewals(Arc<Mutex<HashMap<Option<String>, mpsc::UnboundedSender<Renewal>>>>);
+pub(super) struct SharedRenewals(Arc<Mutex<HashMap<Option<String>, mpsc::UnboundedSender<RenewalRequest>>>>);
 
 /// The task behind one token.
 struct Renewer {
     client: Client,
-    asked: mpsc::UnboundedReceiver<Renewal>,
+    asked: mpsc::UnboundedReceiver<RenewalRequest>,
     /// Members answer in order.
     sent: VecDeque<i64>,
-    waiting: HashMap<i64, Waiters>,
+    waiting: HashMap<i64, LeaseWaiters>,
 }
 
 /// A client counts a lease's time from when it asked, so it shares only a renewal that is sent afterwards.
 #[derive(Default)]
-struct Waiters {
-    for_the_sent: Vec<oneshot::Sender<Answer>>,
-    for_the_next: Vec<oneshot::Sender<Answer>>,
+struct LeaseWaiters {
+    current: Vec<oneshot::Sender<RenewalResult>>,
+    next: Vec<oneshot::Sender<RenewalResult>>,
 }
 
-impl Renewals {
+impl SharedRenewals {
     pub fn serve(
         &self,
-        caller: Caller,
+        caller: ProxyCaller,
         requests: Streaming<LeaseKeepAliveRequest>,
-    ) -> Answers<LeaseKeepAliveResponse> {
+    ) -> ResponseStream<LeaseKeepAliveResponse> {
         let renewals = self.clone();
         let renew = move |request: LeaseKeepAliveRequest| {
             let answer = renewals.ask(&caller, request.id);
@@ -62,7 +62,7 @@ impl Renewals {
         requests.map_ok(renew).try_buffered(IN_FLIGHT_MAX).boxed()
     }
 
-    fn ask(&self, caller: &Caller, id: i64) -> oneshot::Receiver<Answer> {
+    fn ask(&self, caller: &ProxyCaller, id: i64) -> oneshot::Receiver<RenewalResult> {
         let ((sender, answer), mut renewers) = (oneshot::channel(), self.0.lock());
         let renewer = renewers.entry(caller.token.clone()).or_insert_with(|| {
             let (renewer, asked) = mpsc::unbounded_channel();
@@ -79,9 +79,9 @@ impl Renewals {
 }
 
 impl Renewer {
-    async fn run(mut self, all: Renewals, token: Option<String>) {
+    async fn run(mut self, all: SharedRenewals, token: Option<String>) {
         loop {
-            match self.converse().await {
+            match self.run_stream().await {
                 // Under the lock, so that no renewal arrives between the look and the removal.
                 Ok(()) => {
                     let mut renewers = all.0.lock();
@@ -97,31 +97,31 @@ impl Renewer {
                 Err(status) => _ = self.answer(Err(status)),
             }
             // All are sent again.
-            self.waiting.retain(|_, Waiters { for_the_sent, for_the_next }| {
-                for_the_sent.append(for_the_next);
-                for_the_sent.retain(|waiter| !waiter.is_closed());
-                !for_the_sent.is_empty()
+            self.waiting.retain(|_, LeaseWaiters { current, next }| {
+                current.append(next);
+                current.retain(|waiter| !waiter.is_closed());
+                !current.is_empty()
             });
             self.sent.retain(|id| self.waiting.contains_key(id));
         }
     }
 
     /// One stream, until it fails or has long been idle.
-    async fn converse(&mut self) -> Result<(), Status> {
+    async fn run_stream(&mut self) -> Result<(), Status> {
         let (requests, queued) = mpsc::unbounded_channel();
         self.sent.iter().for_each(|&id| _ = requests.send(LeaseKeepAliveRequest { id }));
         let mut leases = LeaseClient::new(self.client.transport());
         let opened = async move { leases.lease_keep_alive(UnboundedReceiverStream::new(queued)).await };
         let mut answers = stream::once(opened).map_ok(tonic::Response::into_inner).try_flatten().boxed();
-        let mut last_news = Instant::now();
+        let mut last_activity = Instant::now();
         loop {
-            let patience = if self.sent.is_empty() { IDLE_TIME_MAX } else { SILENCE_MAX };
+            let wait = if self.sent.is_empty() { IDLE_TIME_MAX } else { SILENCE_MAX };
             tokio::select! {
                 Some((id, waiter)) = self.asked.recv() => match self.waiting.entry(id) {
-                    Entry::Occupied(shared) => shared.into_mut().for_the_next.push(waiter),
+                    Entry::Occupied(shared) => shared.into_mut().next.push(waiter),
                     Entry::Vacant(first) => {
-                        first.insert(Waiters::default()).for_the_sent.push(waiter);
-                        last_news = if self.sent.is_empty() { Instant::now() } else { last_news };
+                        first.insert(LeaseWaiters::default()).current.push(waiter);
+                        last_activity = if self.sent.is_empty() { Instant::now() } else { last_activity };
                         self.sent.push_back(id);
                         _ = requests.send(LeaseKeepAliveRequest { id });
                     }
@@ -130,9 +130,9 @@ impl Renewer {
                     let answer = answer.unwrap_or_else(|| Err(Status::unavailable("the member ended the stream")));
                     let again = self.answer(Ok(answer.map_err(|status| Status::from(Error::from(status)))?));
                     again.into_iter().for_each(|id| _ = requests.send(LeaseKeepAliveRequest { id }));
-                    last_news = Instant::now();
+                    last_activity = Instant::now();
                 }
-                () = sleep_until(last_news + patience) => {
+                () = sleep_until(last_activity + wait) => {
                     return if self.sent.is_empty() { Ok(()) } else { Err(Status::unavailable("the member is silent")) };
                 }
             }
@@ -140,14 +140,14 @@ impl Renewer {
     }
 
     /// Gives the lease's id if it is to be renewed again.
-    fn answer(&mut self, answer: Answer) -> Option<i64> {
+    fn answer(&mut self, answer: RenewalResult) -> Option<i64> {
         let id = self.sent.pop_front()?;
-        let Waiters { for_the_sent, for_the_next } = self.waiting.remove(&id)?;
-        for_the_sent.into_iter().for_each(|waiter| _ = waiter.send(answer.clone()));
-        if for_the_next.is_empty() {
+        let LeaseWaiters { current, next } = self.waiting.remove(&id)?;
+        current.into_iter().for_each(|waiter| _ = waiter.send(answer.clone()));
+        if next.is_empty() {
             return None;
         }
-        self.waiting.insert(id, Waiters { for_the_sent: for_the_next, ..Waiters::default() });
+        self.waiting.insert(id, LeaseWaiters { current: next, ..LeaseWaiters::default() });
         self.sent.push_back(id);
         Some(id)
     }

@@ -15,7 +15,7 @@ use super::Debugging;
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Web {
+pub(super) struct HttpRoutes {
     client: Client,
     http: retcd_net::Client,
     /// For endpoints that have none.
@@ -23,12 +23,16 @@ pub(super) struct Web {
     debugging: Option<Debugging>,
 }
 
-impl Web {
-    pub fn new(client: &Client, dialing: Option<Dialing>, debugging: Option<Debugging>) -> io::Result<Web> {
+impl HttpRoutes {
+    pub fn new(
+        client: &Client,
+        dialing: Option<Dialing>,
+        debugging: Option<Debugging>,
+    ) -> io::Result<HttpRoutes> {
         let scheme = if dialing.is_some() { "https" } else { "http" };
         let http = retcd_net::Client::new(SocketOptions::default())
             .with_tls(Some(Connector::for_http1(&dialing.unwrap_or_default())?));
-        Ok(Web { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, debugging })
+        Ok(HttpRoutes { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, debugging })
     }
 
     /// Whether a read reaches a quorum. The proxy has no user, so a refusal for that is as good as an answer.
@@ -74,7 +78,7 @@ impl Web {
     }
 }
 
-impl Handler for Web {
+impl Handler for HttpRoutes {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
         match (request.uri().path(), self.debugging) {
             ("/health" | "/proxy/health", _) if request.method() != Method::GET => {

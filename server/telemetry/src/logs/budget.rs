@@ -12,9 +12,9 @@ const BURST_BYTES: f64 = (1 << 20) as f64;
 const BYTES_PER_SEC: f64 = (2 << 10) as f64;
 
 #[derive(Default)]
-pub struct Budgets(Mutex<HashMap<Identifier, Budget>>);
+pub struct RateLimiter(Mutex<HashMap<Identifier, StatementBudget>>);
 
-struct Budget {
+struct StatementBudget {
     statement: &'static Metadata<'static>,
     /// It is negative after a line that was larger than what was left.
     bytes: f64,
@@ -22,11 +22,11 @@ struct Budget {
     suppressed: u64,
 }
 
-impl Budgets {
+impl RateLimiter {
     /// If the statement may write a line, returns how many it has been denied since its last.
     pub fn admit(&self, statement: &'static Metadata<'static>, now: Instant) -> Option<u64> {
         let mut budgets = self.0.lock();
-        let budget = budgets.entry(statement.callsite()).or_insert(Budget {
+        let budget = budgets.entry(statement.callsite()).or_insert(StatementBudget {
             statement,
             bytes: BURST_BYTES,
             updated: now,

@@ -22,12 +22,12 @@ pub enum Level {
 }
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum LogFormat {
     Json,
     Console,
 }
 
-pub struct Entry<'a> {
+pub struct LogRecord<'a> {
     level: Level,
     /// A file and a line.
     pub caller: (&'a str, u32),
@@ -37,7 +37,7 @@ pub struct Entry<'a> {
 }
 
 #[derive(Clone)]
-pub struct Line {
+pub struct LogLine {
     pub level: Level,
     /// With its newline.
     pub text: String,
@@ -66,37 +66,37 @@ impl Level {
     }
 }
 
-impl Entry<'_> {
+impl LogRecord<'_> {
     #[track_caller]
     pub fn new(level: Level, message: String) -> Self {
         let place = std::panic::Location::caller();
-        Entry { level, caller: (place.file(), place.line()), message, fields: String::new() }
+        LogRecord { level, caller: (place.file(), place.line()), message, fields: String::new() }
     }
 
     pub fn of(event: &Event<'_>) -> Self {
         let metadata = event.metadata();
         let caller = (metadata.file().unwrap_or_default(), metadata.line().unwrap_or_default());
-        let mut entry = Entry { caller, ..Entry::new(Level::of(metadata), String::new()) };
+        let mut entry = LogRecord { caller, ..LogRecord::new(Level::of(metadata), String::new()) };
         event.record(&mut entry);
         entry
     }
 
-    pub fn line(&self, format: Format) -> Line {
-        let Entry { level, caller: (file, line), message, fields } = self;
+    pub fn line(&self, format: LogFormat) -> LogLine {
+        let LogRecord { level, caller: (file, line), message, fields } = self;
         let (name, now, caller) = (level.name(), jiff::Timestamp::now(), format!("{}:{line}", short(file)));
         let text = match (format, fields.strip_prefix(',')) {
-            (Format::Json, _) => {
+            (LogFormat::Json, _) => {
                 let [caller, message] = [&caller, message].map(|text| Value::from(text.as_str()));
                 format!(
                     "{{\"level\":\"{name}\",\"ts\":\"{now:.6}\",\"caller\":{caller},\"msg\":{message}{fields}}}\n"
                 )
             }
-            (Format::Console, fields) => {
+            (LogFormat::Console, fields) => {
                 let fields = fields.map_or(String::new(), |fields| format!("\t{{{fields}}}"));
                 format!("{now:.6}\t{name}\t{caller}\t{}{fields}\n", message.replace(char::is_control, " "))
             }
         };
-        Line { level: *level, text }
+        LogLine { level: *level, text }
     }
 
     pub fn add(&mut self, name: &str, value: impl Into<Value>) {
@@ -114,7 +114,7 @@ fn short(file: &str) -> String {
     parts.next().map_or(name.to_owned(), |folder| format!("{folder}/{name}"))
 }
 
-impl Visit for Entry<'_> {
+impl Visit for LogRecord<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let text = format!("{value:?}");
         // tracing has no lists, but a list of plain strings prints as JSON.

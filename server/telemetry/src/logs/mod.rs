@@ -30,11 +30,11 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use self::budget::Budgets;
-use self::line::{Entry, Format, Level};
+use self::budget::RateLimiter;
+use self::line::{Level, LogFormat, LogRecord};
 pub use self::member_names::name_member;
-use self::output::Output;
-use self::queue::Queue;
+use self::output::LogOutput;
+use self::queue::LogQueue;
 
 /// The target of an error that is to be logged at `fatal`.
 pub const FATAL: &str = "retcd::fatal";
@@ -43,28 +43,28 @@ const FLUSH_TIME_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Log {
-    least: Level,
-    format: Format,
-    queues: Vec<Arc<Queue>>,
-    budgets: Arc<Budgets>,
+    min_level: Level,
+    format: LogFormat,
+    queues: Vec<Arc<LogQueue>>,
+    rate_limiter: Arc<RateLimiter>,
 }
 
 impl Log {
     /// The error names the output that cannot be opened.
     pub fn open(config: &Config) -> Result<Log, String> {
-        let format = if config.log_format == "console" { Format::Console } else { Format::Json };
+        let format = if config.log_format == "console" { LogFormat::Console } else { LogFormat::Json };
         let rotation = config.log_rotation()?;
         let open = |name: &String| {
-            Output::open(name, rotation.as_ref()).and_then(|output| Queue::start(output, format)).map_err(
-                |cause| {
+            LogOutput::open(name, rotation.as_ref())
+                .and_then(|output| LogQueue::start(output, format))
+                .map_err(|cause| {
                     format!(
                         "cannot log to {name}: {cause}; make its folder writable, or change --log-outputs"
                     )
-                },
-            )
+                })
         };
         let queues = config.log_outputs.iter().map(open).collect::<Result<_, _>>()?;
-        Ok(Log { least: Level::named(&config.log_level), format, queues, budgets: Arc::default() })
+        Ok(Log { min_level: Level::named(&config.log_level), format, queues, rate_limiter: Arc::default() })
     }
 
     /// Makes it the log of every thread, and of panics.
@@ -73,7 +73,7 @@ impl Log {
         let (log, print_backtrace) = (self.clone(), std::panic::take_hook());
         std::panic::set_hook(Box::new(move |panic| {
             let cause = panic.payload_as_str().unwrap_or("no cause given");
-            let mut entry = Entry::new(Level::Panic, format!("retcd has a bug: {cause}"));
+            let mut entry = LogRecord::new(Level::Panic, format!("retcd has a bug: {cause}"));
             entry.caller = panic.location().map_or(entry.caller, |place| (place.file(), place.line()));
             log.write(&entry);
             log.flush();
@@ -83,8 +83,9 @@ impl Log {
 
     /// Says how many lines each statement has lost since its last, which otherwise only its next line would tell.
     pub fn report_suppressed(&self) {
-        for (statement, count) in self.budgets.take_suppressed() {
-            let mut entry = Entry::new(Level::Warn, "left out lines of a kind that came too fast".to_owned());
+        for (statement, count) in self.rate_limiter.take_suppressed() {
+            let mut entry =
+                LogRecord::new(Level::Warn, "left out lines of a kind that came too fast".to_owned());
             entry.caller = statement.file().zip(statement.line()).unwrap_or(entry.caller);
             entry.add("suppressed-lines", count);
             self.write(&entry);
@@ -98,7 +99,7 @@ impl Log {
     }
 
     /// Returns the line's size in bytes.
-    fn write(&self, entry: &Entry<'_>) -> usize {
+    fn write(&self, entry: &LogRecord<'_>) -> usize {
         let line = entry.line(self.format);
         self.queues.iter().for_each(|queue| queue.push(line.clone()));
         line.text.len()
@@ -113,26 +114,26 @@ impl Subscriber for Log {
         if metadata.target().starts_with("hickory") {
             return false;
         }
-        let least = if is_ours { self.least } else { self.least.max(Level::Warn) };
-        metadata.is_event() && *metadata.level() != tracing::Level::TRACE && Level::of(metadata) >= least
+        let min_level = if is_ours { self.min_level } else { self.min_level.max(Level::Warn) };
+        metadata.is_event() && *metadata.level() != tracing::Level::TRACE && Level::of(metadata) >= min_level
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(if self.least == Level::Debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
+        Some(if self.min_level == Level::Debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
     }
 
     fn event(&self, event: &Event<'_>) {
         // Whoever asks for the debug level wants every line.
-        if self.least == Level::Debug {
-            self.write(&Entry::of(event));
+        if self.min_level == Level::Debug {
+            self.write(&LogRecord::of(event));
             return;
         }
-        let Some(suppressed) = self.budgets.admit(event.metadata(), Instant::now()) else { return };
-        let mut entry = Entry::of(event);
+        let Some(suppressed) = self.rate_limiter.admit(event.metadata(), Instant::now()) else { return };
+        let mut entry = LogRecord::of(event);
         if suppressed > 0 {
             entry.add("suppressed-lines", suppressed);
         }
-        self.budgets.charge(&event.metadata().callsite(), self.write(&entry));
+        self.rate_limiter.charge(&event.metadata().callsite(), self.write(&entry));
     }
 
     // No span is enabled, so the rest is never called.

@@ -7,39 +7,39 @@ use std::path::PathBuf;
 
 use retcd_config::{LogRotation, file_of};
 
-use super::line::{Level, Line};
+use super::line::{Level, LogLine};
 use super::rotation::RotatingFile;
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 
-pub enum Output {
+pub enum LogOutput {
     Stream(Box<dyn Write + Send>),
     Rotating(RotatingFile),
     Journal(UnixDatagram, PathBuf),
 }
 
-impl Output {
-    pub fn open(name: &str, rotation: Option<&LogRotation>) -> io::Result<Output> {
+impl LogOutput {
+    pub fn open(name: &str, rotation: Option<&LogRotation>) -> io::Result<LogOutput> {
         Ok(match (file_of(name), rotation) {
-            (Some(path), Some(rules)) => Output::Rotating(RotatingFile::open(path, rules)?),
+            (Some(path), Some(rules)) => LogOutput::Rotating(RotatingFile::open(path, rules)?),
             (Some(path), None) => {
-                Output::Stream(Box::new(OpenOptions::new().append(true).create(true).open(path)?))
+                LogOutput::Stream(Box::new(OpenOptions::new().append(true).create(true).open(path)?))
             }
             _ if name == "systemd/journal" => {
-                Output::Journal(UnixDatagram::unbound()?, JOURNAL_SOCKET.into())
+                LogOutput::Journal(UnixDatagram::unbound()?, JOURNAL_SOCKET.into())
             }
-            _ if name == "stdout" => Output::Stream(Box::new(io::stdout())),
-            _ => Output::Stream(Box::new(io::stderr())),
+            _ if name == "stdout" => LogOutput::Stream(Box::new(io::stdout())),
+            _ => LogOutput::Stream(Box::new(io::stderr())),
         })
     }
 
-    pub fn write(&mut self, line: &Line) -> io::Result<()> {
+    pub fn write(&mut self, line: &LogLine) -> io::Result<()> {
         let bytes = line.text.as_bytes();
         match self {
-            Output::Stream(stream) => stream.write_all(bytes),
-            Output::Rotating(file) => file.write(bytes),
+            LogOutput::Stream(stream) => stream.write_all(bytes),
+            LogOutput::Rotating(file) => file.write(bytes),
             // Without a journal, the line is still better somewhere.
-            Output::Journal(socket, path) => socket
+            LogOutput::Journal(socket, path) => socket
                 .send_to(journal_entry(line).as_bytes(), path)
                 .map(drop)
                 .or_else(|_| io::stderr().write_all(bytes)),
@@ -47,7 +47,7 @@ impl Output {
     }
 }
 
-fn journal_entry(line: &Line) -> String {
+fn journal_entry(line: &LogLine) -> String {
     let priority = match line.level {
         Level::Debug => 7,
         Level::Info => 6,
@@ -69,8 +69,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("journal");
         let journal = UnixDatagram::bind(&path).unwrap();
-        let line = Line { level: Level::Warn, text: "{}\n".into() };
-        Output::Journal(UnixDatagram::unbound().unwrap(), path).write(&line).unwrap();
+        let line = LogLine { level: Level::Warn, text: "{}\n".into() };
+        LogOutput::Journal(UnixDatagram::unbound().unwrap(), path).write(&line).unwrap();
         let mut entry = [0; 200];
         let len = journal.recv(&mut entry).unwrap();
         assert!(

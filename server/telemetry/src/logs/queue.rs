@@ -6,35 +6,35 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::line::{Entry, Format, Level, Line};
-use super::output::Output;
+use super::line::{Level, LogFormat, LogLine, LogRecord};
+use super::output::LogOutput;
 
 const WAITING_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Default)]
-pub struct Queue {
-    state: Mutex<State>,
+pub struct LogQueue {
+    state: Mutex<PendingLines>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    lines: Vec<Line>,
+struct PendingLines {
+    lines: Vec<LogLine>,
     /// Of those, and of the ones being written.
     bytes: usize,
     dropped: u64,
 }
 
-impl Queue {
+impl LogQueue {
     /// The thread lasts as long as the process.
-    pub fn start(output: Output, format: Format) -> io::Result<Arc<Queue>> {
-        let queue = Arc::new(Queue::default());
+    pub fn start(output: LogOutput, format: LogFormat) -> io::Result<Arc<LogQueue>> {
+        let queue = Arc::new(LogQueue::default());
         let served = Arc::clone(&queue);
         std::thread::Builder::new().name("log".into()).spawn(move || served.serve(output, format))?;
         Ok(queue)
     }
 
-    pub fn push(&self, line: Line) {
+    pub fn push(&self, line: LogLine) {
         let mut state = self.state.lock();
         // Last words come only once, and matter most.
         if state.bytes >= WAITING_BYTES_MAX && line.level < Level::Panic {
@@ -50,7 +50,7 @@ impl Queue {
         self.changed.wait_while_until(&mut self.state.lock(), |state| state.bytes > 0, deadline);
     }
 
-    fn serve(&self, mut output: Output, format: Format) {
+    fn serve(&self, mut output: LogOutput, format: LogFormat) {
         let mut lost = 0;
         loop {
             let mut state = self.state.lock();
@@ -61,7 +61,7 @@ impl Queue {
             lost += lines.iter().filter(|line| output.write(line).is_err()).count() as u64;
             lost += std::mem::take(&mut self.state.lock().dropped);
             let notice = || {
-                Entry::new(
+                LogRecord::new(
                     Level::Warn,
                     format!("lost {lost} log lines while this output was slow or failing"),
                 )
@@ -84,10 +84,10 @@ mod tests {
     #[test]
     fn a_stalled_output_loses_lines_and_then_says_how_many() {
         let (reader, writer) = io::pipe().unwrap();
-        let queue = Queue::start(Output::Stream(Box::new(writer)), Format::Console).unwrap();
+        let queue = LogQueue::start(LogOutput::Stream(Box::new(writer)), LogFormat::Console).unwrap();
         let sent = 2 * WAITING_BYTES_MAX / 1000;
-        (0..sent).for_each(|_| queue.push(Line { level: Level::Info, text: "x".repeat(999) + "\n" }));
-        queue.push(Line { level: Level::Fatal, text: "the end\n".into() });
+        (0..sent).for_each(|_| queue.push(LogLine { level: Level::Info, text: "x".repeat(999) + "\n" }));
+        queue.push(LogLine { level: Level::Fatal, text: "the end\n".into() });
 
         let (mut arrived, mut lost, mut lines) = (0, 0, BufReader::new(reader).lines());
         while arrived + lost <= sent {

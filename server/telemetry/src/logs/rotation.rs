@@ -27,7 +27,7 @@ impl RotatingFile {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = append_to(&path, OWNER_ONLY)?;
         let opened = RotatingFile { bytes: file.metadata()?.len(), path, rules: rules.clone(), file };
-        _ = opened.advance_compaction();
+        _ = opened.prune_and_compress_backups();
         Ok(opened)
     }
 
@@ -35,7 +35,7 @@ impl RotatingFile {
         if self.bytes > 0 && self.bytes + line.len() as u64 > self.rules.file_bytes_max {
             self.rotate()?;
             // What this leaves undone, the next rotation tries again.
-            _ = self.advance_compaction();
+            _ = self.prune_and_compress_backups();
         }
         self.bytes += line.len() as u64;
         self.file.write_all(line)
@@ -60,7 +60,7 @@ impl RotatingFile {
         Ok(())
     }
 
-    fn advance_compaction(&self) -> io::Result<()> {
+    fn prune_and_compress_backups(&self) -> io::Result<()> {
         let now = self.now();
         for (newer, (time, path)) in self.backups()?.into_iter().rev().enumerate() {
             let is_old = self

@@ -29,7 +29,7 @@ mod field {
 }
 
 #[derive(Default)]
-struct Profile {
+struct ProfileEncoder {
     encoded: Vec<u8>,
     strings: HashMap<String, u64>,
     /// By the function's name and file, and the line.
@@ -48,15 +48,15 @@ pub async fn cpu_profile(duration: Duration) -> io::Result<Vec<u8>> {
         drop(sampler);
         let data = raw.data.into_iter().map(|(frames, count)| (frames.into(), count)).collect();
         let mut compressed = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        compressed.write_all(&Profile::of(&Report { data, timing: raw.timing }))?;
+        compressed.write_all(&ProfileEncoder::of(&Report { data, timing: raw.timing }))?;
         compressed.finish()
     })
     .await?
 }
 
-impl Profile {
+impl ProfileEncoder {
     fn of(report: &Report) -> Vec<u8> {
-        let mut profile = Profile::default();
+        let mut profile = ProfileEncoder::default();
         let [_, samples, count, cpu, nanoseconds, thread, program] =
             ["", "samples", "count", "cpu", "nanoseconds", "thread", "retcd"]
                 .map(|text| profile.string(text));

@@ -28,7 +28,7 @@ pub struct Tracer {
 /// It ends when it is dropped.
 pub struct CallSpan(Box<Span>);
 
-struct Headers<'a>(&'a HeaderMap);
+struct HeaderExtractor<'a>(&'a HeaderMap);
 
 impl Tracer {
     /// Connects later, on the current runtime.
@@ -63,7 +63,8 @@ impl Tracer {
         if !self.samples_unasked && !headers.contains_key("traceparent") {
             return None;
         }
-        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(headers));
+        let parent =
+            TraceContextPropagator::new().extract_with_context(&Context::new(), &HeaderExtractor(headers));
         let span = self.tracer.span_builder(format!("{service}/{method}")).with_kind(SpanKind::Server);
         let mut span = Some(span.start_with_context(&self.tracer, &parent)).filter(Span::is_recording)?;
         span.set_attributes(
@@ -89,7 +90,7 @@ impl CallSpan {
     }
 }
 
-impl Extractor for Headers<'_> {
+impl Extractor for HeaderExtractor<'_> {
     fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.to_str().ok()
     }

@@ -1,7 +1,7 @@
 //! A client's watch stream.
 
+mod client_watch;
 mod feeds;
-mod follower;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use retcd_client::{Error, Refusal};
 use tokio::sync::Notify;
 use tonic::{Status, Streaming};
 
+use self::client_watch::{ClientWatch, WatchUpdate};
 pub(super) use self::feeds::Feeds;
-use self::follower::{Follower, Update};
-use super::Caller;
-use super::calls::Answers;
+use super::ProxyCaller;
+use super::calls::ResponseStream;
 
 /// The id of an answer that is about no one watch.
 const NO_WATCH: i64 = -1;
@@ -26,13 +26,13 @@ const NO_WATCH: i64 = -1;
 const PROGRESS_ROUNDS_MAX: u8 = 10;
 
 /// Nothing runs unless the client has room for an answer.
-struct Conversation {
+struct ClientWatchStream {
     feeds: Feeds,
-    caller: Caller,
+    caller: ProxyCaller,
     /// `None` once the client has no more to say.
     requests: Option<Streaming<WatchRequest>>,
-    watches: HashMap<i64, Open>,
-    updates: SelectAll<BoxStream<'static, (i64, Result<Update, Error>)>>,
+    watches: HashMap<i64, OpenWatch>,
+    updates: SelectAll<BoxStream<'static, (i64, Result<WatchUpdate, Error>)>>,
     next_id: i64,
     ready: VecDeque<WatchResponse>,
     fragment_bytes_max: usize,
@@ -45,7 +45,7 @@ struct Conversation {
     progress: Option<(usize, u8)>,
 }
 
-struct Open {
+struct OpenWatch {
     end: AbortHandle,
     progress_wanted: Arc<Notify>,
     wants_notices: bool,
@@ -56,13 +56,13 @@ struct Open {
 
 pub(super) fn serve(
     feeds: Feeds,
-    caller: Caller,
+    caller: ProxyCaller,
     requests: Streaming<WatchRequest>,
     fragment_bytes_max: usize,
-) -> Answers<WatchResponse> {
+) -> ResponseStream<WatchResponse> {
     let (watches, updates, next_id, ready, header, newest_event, progress) = Default::default();
     let requests = Some(requests);
-    let conversation = Conversation {
+    let watch_stream = ClientWatchStream {
         feeds,
         caller,
         requests,
@@ -75,13 +75,13 @@ pub(super) fn serve(
         newest_event,
         progress,
     };
-    let next = |mut conversation: Conversation| async {
-        Ok(conversation.next().await?.map(|answer| (answer, conversation)))
+    let next = |mut watch_stream: ClientWatchStream| async {
+        Ok(watch_stream.next().await?.map(|answer| (answer, watch_stream)))
     };
-    stream::try_unfold(conversation, next).boxed()
+    stream::try_unfold(watch_stream, next).boxed()
 }
 
-impl Conversation {
+impl ClientWatchStream {
     async fn next(&mut self) -> Result<Option<WatchResponse>, Status> {
         while self.ready.is_empty() {
             tokio::select! {
@@ -95,7 +95,7 @@ impl Conversation {
                     None => self.requests = None,
                 },
                 Some((id, update)) = self.updates.next() => match update {
-                    Ok(update) => self.pass_on(id, update),
+                    Ok(update) => self.forward(id, update),
                     // Only the client can log in again, and it resumes only what a broken stream has ended.
                     Err(error) if error.refusal().is_some_and(Refusal::blames_token) => {
                         return Err(Status::unavailable("the proxy cannot resume this watch under its old token"));
@@ -113,9 +113,9 @@ impl Conversation {
             (request.watch_id, request.progress_notify, request.fragment);
         let started = match asked_id != 0 && self.watches.contains_key(&asked_id) {
             true => Err(Error::Invalid("mvcc: duplicate watch ID provided on the WatchStream".into())),
-            false => Follower::start(&self.feeds, &self.caller, request).await,
+            false => ClientWatch::start(&self.feeds, &self.caller, request).await,
         };
-        let (follower, header) = match started {
+        let (client_watch, header) = match started {
             Ok(started) => started,
             Err(error) => {
                 let refusal = WatchResponse {
@@ -128,15 +128,23 @@ impl Conversation {
             }
         };
         let id = if asked_id != 0 { asked_id } else { self.unused_id() };
-        let (progress_wanted, delivered) = (Arc::clone(&follower.progress_wanted), follower.delivered);
+        let (progress_wanted, delivered) =
+            (Arc::clone(&client_watch.progress_wanted), client_watch.delivered);
         self.newest_event = self.newest_event.max(delivered.min(header.revision));
-        let (updates, end) = stream::abortable(follower.into_updates().map(move |update| (id, update)));
+        let (updates, end) = stream::abortable(client_watch.into_updates().map(move |update| (id, update)));
         self.updates.push(updates.boxed());
         self.watches.insert(
             id,
-            Open { end, progress_wanted, wants_notices, wants_fragments, delivered, owes_progress: false },
+            OpenWatch {
+                end,
+                progress_wanted,
+                wants_notices,
+                wants_fragments,
+                delivered,
+                owes_progress: false,
+            },
         );
-        self.note(header);
+        self.record_header(header);
         self.ready.push_back(WatchResponse {
             header: Some(header),
             watch_id: id,
@@ -174,8 +182,8 @@ impl Conversation {
         WatchResponse { header: Some(self.header), cancel_reason, ..Default::default() }
     }
 
-    fn pass_on(&mut self, id: i64, Update { header, events, is_notice, delivered }: Update) {
-        self.note(header);
+    fn forward(&mut self, id: i64, WatchUpdate { header, events, is_notice, delivered }: WatchUpdate) {
+        self.record_header(header);
         let Some(open) = self.watches.get_mut(&id) else { return };
         let was_owed = std::mem::take(&mut open.owes_progress);
         open.delivered = delivered;
@@ -225,7 +233,7 @@ impl Conversation {
         }
     }
 
-    fn note(&mut self, header: ResponseHeader) {
+    fn record_header(&mut self, header: ResponseHeader) {
         if header.revision >= self.header.revision {
             self.header = header;
         }

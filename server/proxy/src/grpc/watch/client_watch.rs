@@ -11,30 +11,30 @@ use retcd_client::pb::{Event, RangeRequest, ResponseHeader, WatchCreateRequest, 
 use retcd_client::{Client, Result, Watcher};
 use tokio::sync::Notify;
 
-use super::feeds::{Feeds, Listener, Topic, last_event_revision};
-use crate::grpc::Caller;
+use super::feeds::{FeedKey, FeedListener, Feeds, last_event_revision};
+use crate::grpc::ProxyCaller;
 
 /// Only a notice tells a watch of quiet keys that it has caught up.
 const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) struct Follower {
+pub(super) struct ClientWatch {
     feeds: Feeds,
     client: Client,
-    topic: Topic,
+    feed_key: FeedKey,
     request: WatchCreateRequest,
     /// All events up to this revision have been passed on, or are not wanted.
     pub delivered: i64,
-    source: Source,
+    source: EventSource,
     pub progress_wanted: Arc<Notify>,
 }
 
-enum Source {
-    Shared(Listener),
+enum EventSource {
+    Shared(FeedListener),
     Own(Watcher),
 }
 
 /// The events that the client wants, if any, and how far that takes the watch.
-pub(super) struct Update {
+pub(super) struct WatchUpdate {
     pub header: ResponseHeader,
     pub events: Vec<Event>,
     /// Set for a progress notice.
@@ -42,19 +42,20 @@ pub(super) struct Update {
     pub delivered: i64,
 }
 
-impl Follower {
+impl ClientWatch {
     /// With the header of the moment at which it began.
     pub async fn start(
         feeds: &Feeds,
-        caller: &Caller,
+        caller: &ProxyCaller,
         mut request: WatchCreateRequest,
-    ) -> Result<(Follower, ResponseHeader)> {
+    ) -> Result<(ClientWatch, ResponseHeader)> {
         if request.key.is_empty() {
             request.key = vec![0].into();
         }
         let (client, key, range_end) =
             (caller.client.clone(), request.key.clone(), request.range_end.clone());
-        let topic = Topic { token: caller.token.clone(), key: key.clone(), range_end: range_end.clone() };
+        let feed_key =
+            FeedKey { token: caller.token.clone(), key: key.clone(), range_end: range_end.clone() };
         // This also has the cluster check the caller's rights, which a feed did only when it began.
         let count = RangeRequest { key, range_end, count_only: true, ..Default::default() };
         let header = client.send(count).await?.header.unwrap_or_default();
@@ -69,7 +70,7 @@ impl Follower {
         } else {
             feeds
                 .listen(
-                    &topic,
+                    &feed_key,
                     &client,
                     ResponseHeader { revision: delivered.min(header.revision), ..header },
                 )
@@ -83,34 +84,34 @@ impl Follower {
             ..header
         };
         let source = match listener.filter(|listener| listener.after <= delivered) {
-            Some(listener) => Source::Shared(listener),
-            None => Source::Own(topic.watch(&client, delivered + 1).await?),
+            Some(listener) => EventSource::Shared(listener),
+            None => EventSource::Own(feed_key.watch(&client, delivered + 1).await?),
         };
         let (feeds, progress_wanted) = (feeds.clone(), Arc::default());
-        Ok((Follower { feeds, client, topic, request, delivered, source, progress_wanted }, header))
+        Ok((ClientWatch { feeds, client, feed_key, request, delivered, source, progress_wanted }, header))
     }
 
     /// An error is the last item.
-    pub fn into_updates(self) -> impl Stream<Item = Result<Update>> {
-        stream::try_unfold(self, |mut follower| async {
-            let answer = follower.next_answer().await?;
-            let update = follower.take(&answer);
-            follower.try_to_share(update.header).await;
-            Ok(Some((update, follower)))
+    pub fn into_updates(self) -> impl Stream<Item = Result<WatchUpdate>> {
+        stream::try_unfold(self, |mut client_watch| async {
+            let answer = client_watch.next_answer().await?;
+            let update = client_watch.take(&answer);
+            client_watch.try_to_share(update.header).await;
+            Ok(Some((update, client_watch)))
         })
     }
 
     async fn next_answer(&mut self) -> Result<Arc<WatchResponse>> {
         loop {
             match &mut self.source {
-                Source::Shared(listener) => tokio::select! {
+                EventSource::Shared(listener) => tokio::select! {
                     answer = listener.next() => match answer {
                         Some(answer) => return Ok(answer),
-                        None => self.source = Source::Own(self.topic.watch(&self.client, self.delivered + 1).await?),
+                        None => self.source = EventSource::Own(self.feed_key.watch(&self.client, self.delivered + 1).await?),
                     },
                     () = self.progress_wanted.notified() => listener.request_progress(),
                 },
-                Source::Own(watcher) => tokio::select! {
+                EventSource::Own(watcher) => tokio::select! {
                     answer = watcher.message() => return answer.map(Arc::new),
                     () = self.progress_wanted.notified() => watcher.request_progress(),
                     () = tokio::time::sleep(CATCH_UP_PAUSE) => watcher.request_progress(),
@@ -119,7 +120,7 @@ impl Follower {
         }
     }
 
-    fn take(&mut self, answer: &WatchResponse) -> Update {
+    fn take(&mut self, answer: &WatchResponse) -> WatchUpdate {
         let (header, request) = (answer.header.unwrap_or_default(), &self.request);
         let is_wanted = |event: &&Event| {
             let filter =
@@ -135,16 +136,16 @@ impl Follower {
         // A notice from before the start would make the client resume there.
         let is_notice = answer.events.is_empty() && header.revision >= self.delivered;
         self.delivered = self.delivered.max(last_event_revision(answer).unwrap_or(header.revision));
-        Update { header, events, is_notice, delivered: self.delivered }
+        WatchUpdate { header, events, is_notice, delivered: self.delivered }
     }
 
     async fn try_to_share(&mut self, header: ResponseHeader) {
         let after = ResponseHeader { revision: self.delivered, ..header };
-        if let Source::Own(_) = self.source
-            && let Some(listener) = self.feeds.listen(&self.topic, &self.client, after).await
+        if let EventSource::Own(_) = self.source
+            && let Some(listener) = self.feeds.listen(&self.feed_key, &self.client, after).await
             && listener.after <= self.delivered
         {
-            self.source = Source::Shared(listener);
+            self.source = EventSource::Shared(listener);
         }
     }
 }
