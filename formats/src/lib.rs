@@ -19,6 +19,7 @@ pub mod schema;
 pub mod v2store;
 pub mod wire;
 
+mod grpc_method;
 mod ids;
 mod key_range;
 mod member;
@@ -31,6 +32,7 @@ mod txn_size;
 mod unknown_fields;
 mod version;
 
+pub use grpc_method::{GrpcMethod, StreamingKind};
 pub use ids::{ClusterId, LeaseId, MemberId, RequestIds};
 pub use key_range::{KeyRange, prefix_end};
 pub use member::{Attributes, Downgrade, Member, MemberChange, Roster};

@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use retcd_config::Config;
-use retcd_formats::Refusal;
 use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::{GrpcMethod, Refusal};
 use retcd_net::Unsent;
 use retcd_peer::Queries;
 use tokio::time::timeout;
@@ -41,7 +41,7 @@ pub use self::quota::Quota;
 use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::Watches;
-use crate::grpc::{Method, Reply, Requests, Result};
+use crate::grpc::{Reply, Requests, Result};
 use crate::limits::MemoryPermit;
 use crate::runtime::Node;
 
@@ -59,7 +59,7 @@ pub struct Api {
 }
 
 pub struct Call {
-    pub method: Method,
+    pub method: GrpcMethod,
     pub credentials: Credentials,
     pub requires_leader: bool,
     pub unsent: Unsent,
@@ -103,7 +103,7 @@ impl Api {
 
     pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
         let Call { method, credentials, requires_leader, unsent } = &call;
-        let learner_serves = matches!(method, Method::Range | Method::Status | Method::Snapshot);
+        let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
         if !learner_serves && self.node.is_learner() {
             return Err(Refusal::NotForLearner.into());
         }
@@ -111,9 +111,9 @@ impl Api {
             return Err(Refusal::NoLeader.into());
         }
         match method {
-            Method::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
-            Method::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
-            Method::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
+            GrpcMethod::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
+            GrpcMethod::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
+            GrpcMethod::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
             // Boxed, or every call would be as large as the largest of these.
             _ => Box::pin(self.call_other(&call, requests)).await,
         }
@@ -121,7 +121,7 @@ impl Api {
 
     async fn call_other(&self, call: &Call, requests: Requests) -> Result<Reply> {
         let routed = self.route(call, requests);
-        let reply = match call.method.waits_its_turn() {
+        let reply = match call.method.waits_for_other_client() {
             true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
             false => routed.await?,
         };
@@ -136,65 +136,67 @@ impl Api {
         let Call { method, credentials: who, unsent, .. } = call;
         let Api { kv, watches, leases, members, maintenance, accounts, recipes, health, .. } = self;
         match method {
-            Method::Range | Method::Put | Method::Txn => unreachable!("these have a shorter way"),
-            Method::RangeStream => kv.range_stream(who, requests.only().await?).await,
-            Method::DeleteRange => kv.delete_range(who, requests.only().await?, unsent).await,
-            Method::Compact => kv.compact(who, requests.only().await?).await,
-            Method::Watch => Ok(watches.open(who, requests)),
+            GrpcMethod::Range | GrpcMethod::Put | GrpcMethod::Txn => unreachable!("these have a shorter way"),
+            GrpcMethod::RangeStream => kv.range_stream(who, requests.only().await?).await,
+            GrpcMethod::DeleteRange => kv.delete_range(who, requests.only().await?, unsent).await,
+            GrpcMethod::Compact => kv.compact(who, requests.only().await?).await,
+            GrpcMethod::Watch => Ok(watches.open(who, requests)),
 
-            Method::LeaseGrant => leases.grant(who, requests.only().await?).await.map(Reply::encoded),
-            Method::LeaseRevoke => leases.revoke(who, requests.only().await?).await,
-            Method::LeaseKeepAlive => Ok(leases.keep_alive(who, requests)),
-            Method::LeaseTimeToLive => leases.time_to_live(who, requests.only().await?).await,
-            Method::LeaseLeases => leases.list(who).await,
+            GrpcMethod::LeaseGrant => leases.grant(who, requests.only().await?).await.map(Reply::encoded),
+            GrpcMethod::LeaseRevoke => leases.revoke(who, requests.only().await?).await,
+            GrpcMethod::LeaseKeepAlive => Ok(leases.keep_alive(who, requests)),
+            GrpcMethod::LeaseTimeToLive => leases.time_to_live(who, requests.only().await?).await,
+            GrpcMethod::LeaseLeases => leases.list(who).await,
 
-            Method::MemberAdd => members.add(who, requests.only().await?).await,
-            Method::MemberRemove => members.remove(who, requests.only().await?).await,
-            Method::MemberUpdate => members.update(who, requests.only().await?).await,
-            Method::MemberList => members.list(who, requests.only().await?).await,
-            Method::MemberPromote => members.promote(who, requests.only().await?).await,
+            GrpcMethod::MemberAdd => members.add(who, requests.only().await?).await,
+            GrpcMethod::MemberRemove => members.remove(who, requests.only().await?).await,
+            GrpcMethod::MemberUpdate => members.update(who, requests.only().await?).await,
+            GrpcMethod::MemberList => members.list(who, requests.only().await?).await,
+            GrpcMethod::MemberPromote => members.promote(who, requests.only().await?).await,
 
-            Method::Alarm => maintenance.alarm(who, requests.only().await?).await,
-            Method::Status => maintenance.status(who).await,
-            Method::Defragment => maintenance.defragment(who).await,
-            Method::Hash => maintenance.hash(who).await,
-            Method::HashKv => maintenance.hash_kv(who, requests.only().await?).await,
-            Method::Snapshot => maintenance.backup(who).await,
-            Method::MoveLeader => maintenance.move_leader(who, requests.only().await?).await,
-            Method::Downgrade => maintenance.downgrade(who, requests.only().await?).await,
+            GrpcMethod::Alarm => maintenance.alarm(who, requests.only().await?).await,
+            GrpcMethod::Status => maintenance.status(who).await,
+            GrpcMethod::Defragment => maintenance.defragment(who).await,
+            GrpcMethod::Hash => maintenance.hash(who).await,
+            GrpcMethod::HashKV => maintenance.hash_kv(who, requests.only().await?).await,
+            GrpcMethod::Snapshot => maintenance.backup(who).await,
+            GrpcMethod::MoveLeader => maintenance.move_leader(who, requests.only().await?).await,
+            GrpcMethod::Downgrade => maintenance.downgrade(who, requests.only().await?).await,
 
-            Method::AuthStatus => accounts.status(who).await,
-            Method::Authenticate => accounts.log_in(requests.only().await?).await,
-            Method::UserAdd => accounts.add_user(who, requests.only().await?).await,
-            Method::UserChangePassword => accounts.change_password(who, requests.only().await?).await,
-            Method::UserGet => accounts.user(who, requests.only().await?).await,
-            Method::UserList => accounts.users(who).await,
-            Method::RoleAdd => accounts.add_role(who, requests.only().await?).await,
-            Method::RoleGet => accounts.role(who, requests.only().await?).await,
-            Method::RoleList => accounts.roles(who).await,
-            Method::AuthEnable => accounts.change(who, Admin::AuthEnable(requests.only().await?)).await,
-            Method::AuthDisable => accounts.change(who, Admin::AuthDisable(requests.only().await?)).await,
-            Method::UserDelete => accounts.change(who, Admin::UserDelete(requests.only().await?)).await,
-            Method::UserGrantRole => accounts.change(who, Admin::UserGrantRole(requests.only().await?)).await,
-            Method::UserRevokeRole => {
+            GrpcMethod::AuthStatus => accounts.status(who).await,
+            GrpcMethod::Authenticate => accounts.log_in(requests.only().await?).await,
+            GrpcMethod::UserAdd => accounts.add_user(who, requests.only().await?).await,
+            GrpcMethod::UserChangePassword => accounts.change_password(who, requests.only().await?).await,
+            GrpcMethod::UserGet => accounts.user(who, requests.only().await?).await,
+            GrpcMethod::UserList => accounts.users(who).await,
+            GrpcMethod::RoleAdd => accounts.add_role(who, requests.only().await?).await,
+            GrpcMethod::RoleGet => accounts.role(who, requests.only().await?).await,
+            GrpcMethod::RoleList => accounts.roles(who).await,
+            GrpcMethod::AuthEnable => accounts.change(who, Admin::AuthEnable(requests.only().await?)).await,
+            GrpcMethod::AuthDisable => accounts.change(who, Admin::AuthDisable(requests.only().await?)).await,
+            GrpcMethod::UserDelete => accounts.change(who, Admin::UserDelete(requests.only().await?)).await,
+            GrpcMethod::UserGrantRole => {
+                accounts.change(who, Admin::UserGrantRole(requests.only().await?)).await
+            }
+            GrpcMethod::UserRevokeRole => {
                 accounts.change(who, Admin::UserRevokeRole(requests.only().await?)).await
             }
-            Method::RoleDelete => accounts.change(who, Admin::RoleDelete(requests.only().await?)).await,
-            Method::RoleGrantPermission => accounts.grant_permission(who, requests.only().await?).await,
-            Method::RoleRevokePermission => {
+            GrpcMethod::RoleDelete => accounts.change(who, Admin::RoleDelete(requests.only().await?)).await,
+            GrpcMethod::RoleGrantPermission => accounts.grant_permission(who, requests.only().await?).await,
+            GrpcMethod::RoleRevokePermission => {
                 accounts.change(who, Admin::RoleRevokePermission(requests.only().await?)).await
             }
 
-            Method::Lock => recipes.lock(who, requests.only().await?).await,
-            Method::Unlock => recipes.unlock(who, requests.only().await?).await,
-            Method::Campaign => recipes.campaign(who, requests.only().await?).await,
-            Method::Proclaim => recipes.proclaim(who, requests.only().await?).await,
-            Method::Leader => recipes.leader(who, requests.only().await?).await,
-            Method::Observe => Ok(recipes.observe(who, requests.only().await?)),
-            Method::Resign => recipes.resign(who, requests.only().await?).await,
+            GrpcMethod::Lock => recipes.lock(who, requests.only().await?).await,
+            GrpcMethod::Unlock => recipes.unlock(who, requests.only().await?).await,
+            GrpcMethod::Campaign => recipes.campaign(who, requests.only().await?).await,
+            GrpcMethod::Proclaim => recipes.proclaim(who, requests.only().await?).await,
+            GrpcMethod::Leader => recipes.leader(who, requests.only().await?).await,
+            GrpcMethod::Observe => Ok(recipes.observe(who, requests.only().await?)),
+            GrpcMethod::Resign => recipes.resign(who, requests.only().await?).await,
 
-            Method::HealthCheck => health.check(requests.only().await?),
-            Method::HealthWatch => Ok(health.watch(requests.only().await?)),
+            GrpcMethod::HealthCheck => health.check(requests.only().await?),
+            GrpcMethod::HealthWatch => Ok(health.watch(requests.only().await?)),
         }
     }
 }

@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
-use retcd_formats::Refusal;
+use retcd_formats::{GrpcMethod, Refusal};
 use retcd_net::{Body, Handler, Remote};
 use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::failure::success_trailers;
 use super::frames::MessageBoundary;
 use super::meter::{Measurement, Meter};
-use super::{Code, Failure, Frames, MeterOptions, Method, Reply, Requests, Result};
+use super::{Code, Failure, Frames, MeterOptions, Reply, Requests, Result};
 use crate::api::{Api, Call, Credentials};
 
 pub struct Grpc {
@@ -89,7 +89,7 @@ impl Grpc {
         let unknown =
             || Failure::new(Code::Unimplemented, format_args!("unknown method {}", head.uri.path()));
         let (method, metadata) =
-            (Method::at(head.uri.path()).ok_or_else(unknown)?, Metadata::of(&head.headers));
+            (GrpcMethod::from_path(head.uri.path()).ok_or_else(unknown)?, Metadata::of(&head.headers));
         if !matches!(metadata.encoding, b"" | b"identity" | b"gzip") {
             let cause = format!(
                 "grpc: Decompressor is not installed for grpc-encoding \"{}\"",
@@ -112,8 +112,7 @@ impl Grpc {
         };
         let mut measurement = Measurement::start(method, metadata.client_version, remote.address, self.meter);
         if let Some(tracer) = &self.tracer {
-            let (service, name, _) = method.describe();
-            measurement.span = tracer.begin(service, name, &head.headers, remote.address);
+            measurement.span = tracer.begin(method.service(), method.name(), &head.headers, remote.address);
         }
         let call = Call {
             method,
@@ -227,7 +226,7 @@ mod tests {
         let Reply::Stream(stream) = reply else { panic!("a stream") };
         let never = std::time::Duration::MAX;
         let options = MeterOptions { times_handling: false, slow_call: never, slow_read: never };
-        let mut body = streamed(stream, Measurement::start(Method::Range, b"", None, options));
+        let mut body = streamed(stream, Measurement::start(GrpcMethod::Range, b"", None, options));
         let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
         let mut outline = Vec::new();
         while let std::task::Poll::Ready(Some(frame)) = http_body::Body::poll_frame(pin!(&mut body), context)

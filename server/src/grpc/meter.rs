@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+use retcd_formats::{GrpcMethod, StreamingKind};
 use retcd_telemetry::metrics::{Histogram, IntCounter, calls as metrics};
 use retcd_telemetry::traces::CallSpan;
 use tonic::Code;
 
+use super::Frames;
 use super::failure::go_name;
-use super::method::Shape;
 use super::slow_calls::SlowCall;
-use super::{Frames, Method};
 use crate::runtime::CallNotes;
 
 /// Any other version counts as the first, or a client could add series without end.
@@ -41,7 +41,7 @@ pub struct MeterOptions {
 
 /// One call under way. If it is dropped before its end, the client has cancelled it.
 pub(super) struct Measurement {
-    method: Method,
+    method: GrpcMethod,
     options: MeterOptions,
     remote: Option<SocketAddr>,
     start: Instant,
@@ -52,18 +52,19 @@ pub(super) struct Measurement {
 }
 
 impl Meter {
-    pub fn of(method: Method) -> &'static Meter {
+    pub fn of(method: GrpcMethod) -> &'static Meter {
         static METERS: LazyLock<Vec<Meter>> =
-            LazyLock::new(|| Method::ALL.iter().copied().map(Meter::new).collect());
+            LazyLock::new(|| GrpcMethod::ALL.iter().copied().map(Meter::new).collect());
         &METERS[method as usize]
     }
 
-    fn new(method: Method) -> Meter {
-        let (service, name, shape) = method.describe();
-        let shape = match shape {
-            Shape::Unary => "unary",
-            Shape::ServerStream => "server_stream",
-            Shape::BidiStream => "bidi_stream",
+    fn new(method: GrpcMethod) -> Meter {
+        let service = method.service();
+        let name = method.name();
+        let shape = match method.streaming_kind() {
+            StreamingKind::Unary => "unary",
+            StreamingKind::ServerStream => "server_stream",
+            StreamingKind::BidiStream => "bidi_stream",
         };
         let labels = [shape, service, name];
         Meter {
@@ -93,7 +94,7 @@ impl Meter {
 
 impl Measurement {
     pub fn start(
-        method: Method,
+        method: GrpcMethod,
         client_version: &[u8],
         remote: Option<SocketAddr>,
         options: MeterOptions,
@@ -142,7 +143,7 @@ impl Drop for Measurement {
             let series = || metrics::HANDLING_SECONDS.with_label_values(&meter.labels);
             meter.handling_seconds.get_or_init(series).observe(took.as_secs_f64());
         }
-        if !self.method.is_unary() || self.method.waits_its_turn() {
+        if !self.method.is_unary() || self.method.waits_for_other_client() {
             return;
         }
         let series = || metrics::REQUEST_SECONDS.with_label_values(&[name, &succeeded.to_string()]);

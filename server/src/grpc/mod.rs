@@ -7,7 +7,6 @@ mod failure;
 mod frames;
 mod handler;
 mod meter;
-mod method;
 mod requests;
 mod slow_calls;
 
@@ -17,5 +16,4 @@ pub use self::failure::{Failure, Result};
 pub use self::frames::{Frames, Reply, Source};
 pub use self::handler::Grpc;
 pub use self::meter::MeterOptions;
-pub use self::method::Method;
 pub use self::requests::{Requests, decode};

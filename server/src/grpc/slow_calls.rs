@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use retcd_core::request_text;
+use retcd_formats::GrpcMethod;
 use tonic::Code;
 
-use super::Method;
 use super::failure::go_name;
 use crate::runtime::{CallNotes, Waits};
 
 pub(super) struct SlowCall<'a> {
-    pub method: Method,
+    pub method: GrpcMethod,
     pub remote: Option<SocketAddr>,
     pub took: Duration,
     pub code: Code,
@@ -23,7 +23,8 @@ pub(super) struct SlowCall<'a> {
 impl SlowCall<'_> {
     pub fn log_stats(&self) {
         let SlowCall { took, notes, .. } = *self;
-        let (service, name, _) = self.method.describe();
+        let service = self.method.service();
+        let name = self.method.name();
         let Waits { disk, network, apply } = notes.waits;
         tracing::warn!(
             "start time" = %format_args!("{:.6}", Timestamp::now() - took),
