@@ -12,12 +12,12 @@ use tokio::time::timeout;
 /// How long an attempt runs before the next address is tried beside it. Go waits as long for the other family.
 const HEAD_START: Duration = Duration::from_millis(300);
 
-/// `host` is a name or an address, without brackets. The caller bounds the wait.
+/// Connects to `host`, which is a name or an address without brackets. The caller must apply a timeout.
 pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     connect_with(host, port, TcpStream::connect).await
 }
 
-/// The same, with `attempt` to connect to one address.
+/// Like [`connect`], but calls `attempt` to connect to each address.
 pub async fn connect_with<T, F>(host: &str, port: u16, attempt: impl Fn(SocketAddr) -> F) -> io::Result<T>
 where
     F: Future<Output = io::Result<T>>,

@@ -1,4 +1,4 @@
-//! Which servers are asked for which names, and in what order.
+//! Decides which DNS servers are asked for which names, and in what order, as Go does.
 //!
 //! hickory speaks the protocol. Its own `Resolver` is not used, because it would find other records than Go does:
 //! it takes the fastest server's word over the first's, gives up on all servers when one refuses or is silent,
@@ -26,7 +26,7 @@ pub(crate) struct Resolver {
 }
 
 impl Resolver {
-    /// Reads a file, and so may block.
+    /// The resolver that the system's configuration describes. It reads a file, and so may block.
     pub fn of_system() -> Result<Resolver, String> {
         // Without the file the defaults hold, as in Go and the C library.
         let mut resolver = Resolver::from_config(&std::fs::read(CONFIG_FILE).unwrap_or_default());
@@ -77,7 +77,8 @@ impl Resolver {
         Err(format!("cannot look up {name} {cause}; check the DNS server"))
     }
 
-    /// A name with at least `ndots` dots is tried as it stands before the search domains, and any other after them.
+    /// The full names to try, in order. A name with at least `ndots` dots is tried as it stands before the
+    /// search domains, and any other after them.
     fn candidates(&self, text: &str) -> Result<Vec<Name>, String> {
         let mut name = Name::from_ascii(text).map_err(|cause| format!("{text:?} is no DNS name: {cause}"))?;
         if name.is_fqdn() {
@@ -90,7 +91,9 @@ impl Resolver {
         let mut candidates = Vec::new();
         for domain in domains.iter().filter(|domain| *domain != ".") {
             let joined = Name::from_ascii(domain).and_then(|domain| name.clone().append_domain(&domain));
-            candidates.extend(joined.ok());
+            if let Ok(joined) = joined {
+                candidates.push(joined);
+            }
         }
         name.set_fqdn(true);
         if text.matches('.').count() >= self.config.ndots as usize {
@@ -102,9 +105,10 @@ impl Resolver {
     }
 
     async fn ask(&self, server: SocketAddr, query: Query) -> Result<Vec<RData>, NetError> {
-        let mut name_server = match self.config.use_vc {
-            true => NameServerConfig::tcp(server.ip()),
-            false => NameServerConfig::udp_and_tcp(server.ip()),
+        let mut name_server = if self.config.use_vc {
+            NameServerConfig::tcp(server.ip())
+        } else {
+            NameServerConfig::udp_and_tcp(server.ip())
         };
         for connection in &mut name_server.connections {
             connection.port = server.port();
@@ -116,7 +120,7 @@ impl Resolver {
 
         let kind = query.query_type();
         let response = pool.lookup(query, DnsRequestOptions::default()).first_answer().await?;
-        // The aliases that led to the records are among the answers.
+        // The answers also hold the aliases that led to the records, which are left out.
         let records = response.answers.iter().filter(|record| record.record_type() == kind);
         Ok(records.map(|record| record.data.clone()).collect())
     }

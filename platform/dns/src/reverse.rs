@@ -1,4 +1,4 @@
-//! The names of an address.
+//! Reverse lookups, which find the names of an address in the hosts file or the DNS.
 
 use std::net::IpAddr;
 

@@ -1,28 +1,29 @@
-//! A cluster's members, from SRV records.
+//! Finds a cluster's members in the SRV records that etcd's DNS discovery uses.
 
 use hickory_resolver::proto::rr::{RData, RecordType};
 
 use crate::resolver::{Resolver, host_name};
 
+/// Which of the members' URLs to look up.
 #[derive(Clone, Copy)]
 pub enum Service {
     Clients,
     Peers,
 }
 
-/// One record.
+/// One SRV record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
-    /// The lowest is preferred.
+    /// Records with a lower number are preferred.
     pub priority: u16,
     pub weight: u16,
 }
 
-/// Returns the records for TLS and then the plain ones, each by priority, and never none. `cluster` is the suffix of
-/// the service's name, or empty. It blocks, and must not be called from async code.
+/// Returns the records for TLS and then the plain ones, each by priority. Finding none is an error. `cluster`
+/// is the suffix of the service's name, or empty. It blocks, and must not be called from async code.
 pub fn look_up(service: Service, domain: &str, cluster: &str) -> Result<Vec<Target>, String> {
     let resolver = Resolver::of_system()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -35,6 +36,7 @@ impl Target {
         format!("http{}://{}:{}", if self.is_tls { "s" } else { "" }, self.host, self.port)
     }
 
+    /// Whether the host is `domain` or lies under it.
     pub fn is_within(&self, domain: &str) -> bool {
         let dotted = |name: &str| format!(".{}", name.trim_end_matches('.').to_ascii_lowercase());
         dotted(&self.host).ends_with(&dotted(domain))

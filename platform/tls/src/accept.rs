@@ -1,4 +1,5 @@
-//! The side that listens.
+//! The listening side of TLS. An [`Acceptor`] does the handshake and, on a peer port, then checks that the
+//! caller's certificate matches the address that it calls from.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -46,19 +47,25 @@ impl Acceptor {
         })
     }
 
+    /// The status of each TLS file, for monitoring.
     pub async fn files(&self) -> Vec<FileStatus> {
         self.store.files().await
     }
 
-    /// `from` is `None` on a Unix socket. The caller bounds the wait. Files and DNS are left to other threads.
+    /// Does the handshake with a caller whose address is `from`, which is `None` on a Unix socket. The caller
+    /// of this function must apply a timeout. Files are read and names are resolved on other threads.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         io: S,
         from: Option<IpAddr>,
     ) -> Result<Accepted<S>, Error> {
-        let (material, allowed) = (self.store.current().await, Arc::clone(&self.allowed));
+        let material = self.store.current().await;
+        let allowed = Arc::clone(&self.allowed);
         let (stream, verified) = handshake::accept(io, material, allowed).await?;
-        if let (Some(leaf), Some(from), true) = (&verified, from, self.checks_address) {
+        if self.checks_address
+            && let Some(leaf) = &verified
+            && let Some(from) = from
+        {
             address::check(leaf, from).await?;
         }
         Ok(Accepted { stream, common_name: verified.map(|leaf| leaf.subject.common.unwrap_or_default()) })

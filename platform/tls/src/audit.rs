@@ -1,4 +1,5 @@
-//! What others will think of a member's certificates.
+//! Checks a member's own certificates as others will, so that the operator learns of a problem before a
+//! connection fails.
 
 use std::path::{Path, PathBuf};
 
@@ -15,26 +16,33 @@ use crate::{Error, RemoteKind, Stream};
 
 const DAY_SECS: i64 = 24 * 60 * 60;
 
+/// The findings about one certificate.
 pub struct Audit {
     pub file: PathBuf,
     /// `server` or `client`.
     pub role: &'static str,
-    /// Until it expires, or an authority that is sent along with it does.
+    /// The days until it expires, or an intermediate that is sent along with it does.
     pub days_left: i32,
     /// Why nobody will accept it.
     pub fault: Option<Error>,
-    /// Why some may not. Others can have their own authorities, and other names for this member.
+    /// Why some may not accept it. This is not certain, since others can have their own authorities, and
+    /// other names for this member.
     pub doubts: Vec<Error>,
 }
 
-/// Of each certificate that this side shows. `hosts` are the names that it advertises.
+/// Audits each certificate that this side presents. `hosts` are the names that the member advertises.
 pub fn audit(settings: &TlsSettings, remote_kind: RemoteKind, hosts: &[&str]) -> Result<Vec<Audit>, Error> {
     let mut shown = vec![(Usage::Server, (settings.cert_file.clone(), settings.key_file.clone()))];
     if remote_kind == RemoteKind::Peers && settings.demands_certificates() {
         shown.push((Usage::Client, settings.dialing_files()));
     }
-    let given = shown.into_iter().filter_map(|(usage, (cert, key))| Some((usage, cert?, key?)));
-    given.map(|(usage, cert, key)| audit_one([&cert, &key], usage, settings, remote_kind, hosts)).collect()
+    let mut audits = Vec::new();
+    for (usage, files) in shown {
+        if let (Some(cert), Some(key)) = files {
+            audits.push(audit_one([&cert, &key], usage, settings, remote_kind, hosts)?);
+        }
+    }
+    Ok(audits)
 }
 
 fn audit_one(
@@ -55,7 +63,13 @@ fn audit_one(
         doubts: Vec::new(),
     };
     if settings.auto_tls {
-        audit.doubts.extend(audit.fault.take().filter(|_| remote_kind == RemoteKind::Clients));
+        // Peers do not verify a self-signed certificate, but some clients may.
+        let fault = audit.fault.take();
+        if remote_kind == RemoteKind::Clients
+            && let Some(fault) = fault
+        {
+            audit.doubts.push(fault);
+        }
         return Ok(audit);
     }
     if usage == Usage::Server {
@@ -66,15 +80,20 @@ fn audit_one(
             audit.doubts.extend(unusable.map(|cause| Error(format!("in {}, {cause}", file.display()))));
         }
     }
-    // Members are nearly always set up alike, so its own rules stand for theirs.
+    // Members are nearly always configured alike, so this member's rules stand in for those of its peers.
     if remote_kind == RemoteKind::Peers && audit.fault.is_none() {
         if let Some(file) = &settings.trusted_ca_file {
-            audit.doubts.extend(Anchors::load([file])?.verify(&leaf, &intermediates, usage).err());
+            let anchors = Anchors::load([file])?;
+            if let Err(doubt) = anchors.verify(&leaf, &intermediates, usage) {
+                audit.doubts.push(doubt);
+            }
         }
         if let Some(file) = &settings.crl_file {
             audit.fault = Revocations::load([file])?.check(&leaf).err();
         }
-        audit.doubts.extend(Allowed::of(settings).check(&leaf).err());
+        if let Err(doubt) = Allowed::of(settings).check(&leaf) {
+            audit.doubts.push(doubt);
+        }
     }
     Ok(audit)
 }

@@ -1,4 +1,4 @@
-//! Whether a certificate leads to a trusted one.
+//! Path building: searches for a valid chain from a certificate up to a trusted one, by Go's rules.
 //!
 //! The `webpki` crate would refuse set-ups that work with etcd: a certificate of version 1, an
 //! authority that is its own leaf, `anyExtendedKeyUsage`, and critical policies.
@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use crate::certificate::{Certificate, Usage};
 use crate::{Error, constraints, require};
 
-/// Bounds the work that a stranger's tangle of certificates can cause.
+/// How many signatures one search may check. This bounds the work that an untrusted set of certificates can
+/// cause.
 const SIGNATURES_MAX: usize = 100;
 
 /// The trusted certificates. Each is trusted in its own right, whoever signed it.
@@ -17,16 +18,18 @@ pub struct Anchors {
     pub certificates: Vec<Certificate>,
 }
 
+/// A depth-first search for a path to an anchor.
 struct Search<'a> {
     anchors: &'a Anchors,
     intermediates: &'a [Certificate],
     usage: Usage,
-    /// From the leaf upwards.
+    /// The certificates on the current path, from the leaf upwards.
     path: Vec<&'a Certificate>,
     signatures_left: usize,
 }
 
 impl Anchors {
+    /// Succeeds if `leaf` is fit for `usage`, and is an anchor itself or has a valid path to one.
     pub fn verify(
         &self,
         leaf: &Certificate,
@@ -43,6 +46,8 @@ impl Anchors {
 }
 
 impl<'a> Search<'a> {
+    /// Tries each possible issuer of `child`, anchors first, until one completes a valid path. If none does,
+    /// the error is the last that an issuer gave, or else that the authority is unknown.
     fn above(&mut self, child: &'a Certificate) -> Result<(), Error> {
         let scheme = child.signature_scheme()?;
         let mut verdict = Err(Error(format!(
@@ -60,10 +65,7 @@ impl<'a> Search<'a> {
             self.signatures_left -= 1;
             match parent.key() {
                 Ok(key) if key.verify(scheme, &child.signed, &child.signature) => {
-                    verdict = self.check_link(parent, child, is_anchor).and_then(|()| match is_anchor {
-                        true => constraints::check(&self.path, parent),
-                        false => self.above(parent),
-                    });
+                    verdict = self.through(parent, child, is_anchor);
                 }
                 Ok(_) => {}
                 Err(unusable) => verdict = Err(unusable),
@@ -73,6 +75,18 @@ impl<'a> Search<'a> {
         verdict
     }
 
+    /// Completes the path through `parent`, whose signature on `child` has been verified.
+    fn through(
+        &mut self,
+        parent: &'a Certificate,
+        child: &Certificate,
+        is_anchor: bool,
+    ) -> Result<(), Error> {
+        self.check_link(parent, child, is_anchor)?;
+        if is_anchor { constraints::check(&self.path, parent) } else { self.above(parent) }
+    }
+
+    /// Checks that `parent` is valid, and is allowed to have issued `child` at this height of the path.
     fn check_link(&self, parent: &Certificate, child: &Certificate, is_anchor: bool) -> Result<(), Error> {
         parent.check(self.usage)?;
         let predates_extensions = is_anchor && !parent.is_version_3;

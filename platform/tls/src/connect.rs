@@ -1,4 +1,4 @@
-//! The side that dials.
+//! The dialing side of TLS, both for clients of the API and for members that dial their peers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use crate::status::FileStatus;
 use crate::verify::Allowed;
 use crate::{Error, Stream, require};
 
-/// How a client of the API connects.
+/// The TLS options of a client of the API.
 #[derive(Clone, Debug, Default)]
 pub struct Dialing {
-    /// Without it, the system's authorities are trusted.
+    /// The authorities to trust. Without this file, the system's are trusted.
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub skips_verification: bool,
-    /// Refuses a certificate with a common name, also as a renewal.
+    /// Whether to refuse to present a certificate that has a common name, even one that comes as a renewal.
     pub is_nameless: bool,
 }
 
@@ -32,41 +32,50 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// For gRPC: it asks for HTTP/2. Reads the files, and fails if one is unusable.
+    /// A connector for gRPC, which asks for HTTP/2. It reads the files, and fails if one is unusable.
     pub fn new(dialing: &Dialing) -> Result<Connector, Error> {
         let store = Store::load(dialing.paths()?, Protocol::new(HTTP2))?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
     }
 
-    /// For the pages beside the API, such as `/metrics`.
+    /// A connector for the HTTP/1 pages beside the API, such as `/metrics`.
     pub fn for_http1(dialing: &Dialing) -> Result<Connector, Error> {
         let store = Store::load(dialing.paths()?, Protocol::new(HTTP1))?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
     }
 
-    /// For requests to other members. With self-signed certificates there is nobody to vouch for them.
+    /// A connector for requests to other members. With `auto_tls` it verifies nothing, since no authority has
+    /// signed their certificates.
     pub fn to_peers(settings: &TlsSettings) -> Result<Connector, Error> {
         let (cert_file, key_file) = settings.dialing_files();
-        let (ca_file, skips_verification) = (settings.trusted_ca_file.clone(), settings.auto_tls);
-        let paths =
-            Dialing { ca_file, cert_file, key_file, skips_verification, is_nameless: false }.paths()?;
+        let dialing = Dialing {
+            ca_file: settings.trusted_ca_file.clone(),
+            cert_file,
+            key_file,
+            skips_verification: settings.auto_tls,
+            is_nameless: false,
+        };
+        let paths = dialing.paths()?;
         // A member that is dialed sends Raft's messages too, so revoking it must hold in this direction as well.
         let paths = Paths { revocations: settings.crl_file.clone(), ..paths };
         let store = Store::load(paths, Protocol::new(HTTP1).limited_by(settings)?)?;
         Ok(Connector { store: Arc::new(store), allowed: Arc::new(Allowed::of(settings)) })
     }
 
+    /// The status of each TLS file, for monitoring.
     pub async fn files(&self) -> Vec<FileStatus> {
         self.store.files().await
     }
 
-    /// `host` is the name or address that the certificate must be valid for. The caller bounds the wait.
+    /// Does the handshake. `host` is the name or address that the server's certificate must be valid for. The
+    /// caller must apply a timeout.
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         io: S,
         host: &str,
     ) -> Result<Stream<S>, Error> {
-        let (material, allowed) = (self.store.current().await, Arc::clone(&self.allowed));
+        let material = self.store.current().await;
+        let allowed = Arc::clone(&self.allowed);
         handshake::connect(io, material, allowed, host).await
     }
 }

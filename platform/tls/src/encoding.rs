@@ -1,4 +1,4 @@
-//! PEM blocks, and the elements of DER.
+//! Splits PEM files into their blocks, and DER values into their elements.
 
 use pem::{Pem, PemError};
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
@@ -26,10 +26,10 @@ pub fn pem_blocks(file: &[u8]) -> Vec<Result<Pem, PemError>> {
     blocks.iter().map(|lines| pem::parse(lines.join("\n"))).collect()
 }
 
-/// All that a sequence or a set holds, or `None`.
+/// Splits the contents of a sequence or a set into its elements. Returns `None` if any is malformed.
 ///
-/// `x509-parser` ends some lists without a word at the first element that it cannot read. What it
-/// drops might be the name that counts, or an exclusion, so those lists are taken apart with this.
+/// `x509-parser` silently ends some lists at the first element that it cannot read. What it drops might be
+/// the name that counts, or an exclusion, so those lists are taken apart with this function.
 pub fn elements(mut contents: &[u8]) -> Option<Vec<Any<'_>>> {
     let mut all = Vec::new();
     while !contents.is_empty() {
@@ -40,7 +40,7 @@ pub fn elements(mut contents: &[u8]) -> Option<Vec<Any<'_>>> {
     Some(all)
 }
 
-/// The same, from the sequence with its header.
+/// Like [`elements`], for a whole sequence with its header.
 pub fn sequence(der: &[u8]) -> Option<Vec<Any<'_>>> {
     match &elements(der)?[..] {
         [only] => fields(only),
@@ -48,7 +48,7 @@ pub fn sequence(der: &[u8]) -> Option<Vec<Any<'_>>> {
     }
 }
 
-/// The same, from an element that must be a sequence.
+/// Like [`elements`], for a parsed element, which must be a sequence.
 pub fn fields<'a>(element: &Any<'a>) -> Option<Vec<Any<'a>>> {
     let kind = (element.class(), element.tag(), element.header.is_constructed());
     if kind == (Class::Universal, Tag::Sequence, true) { elements(element.data) } else { None }

@@ -1,4 +1,5 @@
-//! Certificates and keys, as they are kept on disk.
+//! Reads certificates and keys from their files. Reading is apart from parsing, so that `reload` can compare
+//! contents and parse only what has changed.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -22,7 +23,7 @@ pub struct Contents {
     pub bytes: Vec<u8>,
 }
 
-/// What is made from `N` files.
+/// A value that is parsed from `N` files.
 pub trait FromFiles<const N: usize>: Sized {
     fn parse(files: &[Contents; N]) -> Result<Self, Error>;
 
@@ -31,7 +32,7 @@ pub trait FromFiles<const N: usize>: Sized {
     }
 }
 
-/// What this end shows of itself.
+/// The certificates that this end presents, and the private key of the leaf.
 pub struct Identity {
     pub leaf: Certificate,
     pub intermediates: Vec<Certificate>,
@@ -72,7 +73,8 @@ impl Contents {
         Error(format!("{} is cut short or damaged ({cause}); write it again", self.path.display()))
     }
 
-    /// As in etcd, a damaged block is passed over if others can be read.
+    /// The file's certificates, of which there is at least one. As in etcd, a damaged PEM block is skipped if
+    /// others can be read.
     fn certificates(&self) -> Result<Vec<Certificate>, Error> {
         let path = self.path.display();
         let blocks = self.blocks(&["CERTIFICATE", "X509 CERTIFICATE"]);
@@ -93,7 +95,8 @@ impl Contents {
 
 impl FromFiles<2> for Identity {
     fn parse([certificates, key]: &[Contents; 2]) -> Result<Identity, Error> {
-        let (cert_file, key_file) = (certificates.path.display(), key.path.display());
+        let cert_file = certificates.path.display();
+        let key_file = key.path.display();
         let mut intermediates = certificates.certificates()?;
         let leaf = intermediates.remove(0);
         let public = leaf.key().map_err(|cause| Error(format!("{cert_file}: {cause}")))?;

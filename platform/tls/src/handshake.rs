@@ -1,4 +1,5 @@
-//! One handshake, on either side. Each has a configuration of its own, made from the files as they are now.
+//! Runs one handshake, on either side. Each gets a rustls configuration of its own, made from the files as
+//! they are now.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -19,14 +20,15 @@ use crate::tickets::Tickets;
 use crate::verify::{Allowed, ChainVerifier};
 use crate::{Error, Stream, signing};
 
-/// With the client's certificate, if one is demanded.
+/// The server's side. Returns the stream, and the client's verified certificate if one is demanded.
 pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     io: S,
     material: Arc<Material>,
     allowed: Arc<Allowed>,
 ) -> Result<(Stream<SniFilter<S>>, Option<Certificate>), Error> {
-    let (Protocol { provider, versions, applications }, identity) = (&material.protocol, &material.identity);
-    let identity = identity.as_ref().ok_or_else(|| Error("there is no certificate to show".into()))?;
+    let Protocol { provider, versions, applications } = &material.protocol;
+    let identity =
+        material.identity.as_ref().ok_or_else(|| Error("there is no certificate to show".into()))?;
     let io = SniFilter::new(io).await.map_err(explain)?;
     let mut provider = Arc::clone(provider);
     if io.has_hidden_name() {
@@ -55,10 +57,12 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     {
         verifier.judge_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
     }
+    // The verdict is looked at first, because it says more about a refusal than rustls's error does.
     let verified = verifier.verdict()?;
     Ok((ended.map_err(explain)?.into(), verified))
 }
 
+/// The client's side. `host` is what the server's certificate must be valid for.
 pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     io: S,
     material: Arc<Material>,
@@ -77,7 +81,8 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     };
     config.alpn_protocols = applications.clone();
     config.resumption = Resumption::disabled();
-    // This is only the name to announce, and for an address none is. A socket's path gets the same.
+    // This name is only sent as SNI, and plays no part in verification. None is sent for an address, so a
+    // host that is no valid name, such as a socket's path, is replaced by one.
     let announced = ServerName::try_from(host.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let ended = TlsConnector::from(Arc::new(config)).connect(announced, io).await;
     verifier.verdict()?;
@@ -85,7 +90,10 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
 }
 
 fn explain(error: io::Error) -> Error {
-    error.downcast::<rustls::Error>().map_or_else(|error| Error(error.to_string()), Error::from)
+    match error.downcast::<rustls::Error>() {
+        Ok(error) => Error::from(error),
+        Err(error) => Error(error.to_string()),
+    }
 }
 
 impl From<rustls::Error> for Error {
@@ -99,7 +107,7 @@ impl From<rustls::Error> for Error {
                 "there is no cipher suite or curve in common; allow ECDHE on X25519, P-256 or P-384, with AES-GCM \
                  or ChaCha20, at both ends"
             }
-            // The last is what a hello of TLS 1.1 or older comes to.
+            // The last of these is the error that a hello of TLS 1.1 or older causes.
             rustls::Error::PeerIncompatible(
                 Tls12NotOffered
                 | Tls12NotOfferedOrEnabled

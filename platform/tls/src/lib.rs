@@ -1,9 +1,11 @@
 //! TLS for listeners and dialers. Internal to retcd.
 //!
-//! A certificate that works with etcd must work here. rustls by itself refuses many that do, such as
-//! those of X.509 version 1, so it does the protocol, and `chain` does the judging, by Go's rules.
-//! The files are read again for each connection, and a change ends all sessions that could be
-//! resumed, so a renewal or a revocation holds from the next connection on.
+//! A certificate that works with etcd must work here. rustls by itself refuses many that do, such as those of
+//! X.509 version 1. So rustls only runs the protocol (`handshake`), and calls `verify`, which checks
+//! certificates by Go's rules with `certificate`, `chain`, `constraints` and `revocations`.
+//!
+//! The files are read again for each connection (`reload`), and a change ends all sessions that could be
+//! resumed (`tickets`). So a renewal or a revocation holds from the next connection on.
 //!
 //! ```
 //! use retcd_tls::{Acceptor, RemoteKind, Connector, Dialing, SelfSigned};
@@ -60,7 +62,7 @@ pub use verify::verify_client_chain;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RemoteKind {
     Clients,
-    /// They speak only HTTP/1, and their certificates must name the address that they call from.
+    /// Peers speak only HTTP/1, and their certificates must name the address that they call from.
     Peers,
 }
 

@@ -1,4 +1,4 @@
-//! The versions, suites and application protocols on offer.
+//! The TLS versions, cipher suites and application protocols (ALPN) that are offered in a handshake.
 
 use std::sync::Arc;
 
@@ -17,11 +17,12 @@ pub const EITHER_HTTP: &[&str] = &["h2", "http/1.1"];
 pub struct Protocol {
     pub provider: Arc<CryptoProvider>,
     pub versions: Vec<&'static SupportedProtocolVersion>,
-    /// The best first.
+    /// The application protocols, with the preferred one first.
     pub applications: Vec<Vec<u8>>,
 }
 
-/// By its IANA name. Go knows more: those with CBC, RC4 or 3DES, and those without forward secrecy.
+/// Whether the suite with this IANA name is supported. Go knows more: those with CBC, RC4 or 3DES, and those
+/// without forward secrecy.
 pub fn is_offered(suite: &str) -> bool {
     aws_lc_rs::DEFAULT_CIPHER_SUITES.iter().any(|known| iana_name(known) == suite)
 }
@@ -35,7 +36,8 @@ impl Protocol {
         }
     }
 
-    /// As in Go, the suites of TLS 1.3 cannot be chosen.
+    /// Keeps only the versions and suites that the settings allow. As in Go, the suites of TLS 1.3 cannot be
+    /// chosen.
     pub fn limited_by(mut self, settings: &TlsSettings) -> Result<Protocol, Error> {
         let chosen = &settings.cipher_suites;
         let suites = &mut Arc::make_mut(&mut self.provider).cipher_suites;

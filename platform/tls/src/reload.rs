@@ -1,4 +1,5 @@
-//! Following the files as they change.
+//! Reloads the TLS files before each handshake. If a changed file cannot be used, what it held before stays
+//! in force.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -15,10 +16,10 @@ use crate::status::{FileStatus, Monitored};
 use crate::system_anchors::SystemAnchors;
 use crate::tickets::TicketKey;
 
-/// A disk that hangs must not stop new connections.
+/// How long a handshake waits for the files. A disk that hangs must not stop new connections.
 const READ_TIME_MAX: Duration = Duration::from_secs(1);
 
-/// All that one handshake goes by.
+/// Everything that a handshake is configured from, as the files held it at one moment.
 pub struct Material {
     pub protocol: Protocol,
     pub identity: Option<Arc<Identity>>,
@@ -32,24 +33,25 @@ pub struct Paths {
     pub identity: Option<[PathBuf; 2]>,
     pub anchors: Trust,
     pub revocations: Option<PathBuf>,
-    /// The identity may have no common name.
+    /// Whether an identity with a common name is refused.
     pub is_nameless: bool,
 }
 
-/// By which authorities the other end is verified.
+/// The authorities by which the other end is verified.
 pub enum Trust {
     Unverified,
     System,
     File(PathBuf),
 }
 
+/// Watches one side's files, and provides the current [`Material`].
 pub struct Store {
-    /// Held for as long as a read takes, so that a disk that hangs costs one thread.
+    /// This lock is held for as long as a read takes, so that a disk that hangs blocks only one thread.
     sources: Arc<Mutex<Sources>>,
     latest: Arc<RwLock<Arc<Material>>>,
 }
 
-/// Each follows its own files, so that a damaged revocation list does not hold up a renewal.
+/// Each field is reloaded by itself, so that a damaged revocation list does not hold up a renewal.
 struct Sources {
     protocol: Protocol,
     is_nameless: bool,
@@ -59,6 +61,7 @@ struct Sources {
     revocations: Option<Source<Revocations, 1>>,
 }
 
+/// A value that is parsed from `N` files, and parsed again when they change.
 struct Source<T, const N: usize> {
     paths: [PathBuf; N],
     /// Contents are compared, not times, which a quick rewrite or a swapped link can leave the same.
@@ -70,8 +73,10 @@ struct Source<T, const N: usize> {
 
 impl Trust {
     pub fn new(verifies: bool, ca_file: Option<&Path>) -> Trust {
+        if !verifies {
+            return Trust::Unverified;
+        }
         match ca_file {
-            _ if !verifies => Trust::Unverified,
             Some(file) => Trust::File(file.to_owned()),
             None => Trust::System,
         }
@@ -97,19 +102,24 @@ impl Store {
         })
     }
 
-    /// What the files hold now, or the last that they held that was whole.
+    /// The material that the files hold now, or else the last that could be used.
     pub async fn current(&self) -> Arc<Material> {
         let refresh = async {
-            let (mut sources, latest) =
-                (Arc::clone(&self.sources).lock_owned().await, Arc::clone(&self.latest));
-            tokio::task::spawn_blocking(move || match sources.refresh().then(|| sources.material()) {
-                Some(Ok(material)) => *latest.write().unwrap_or_else(PoisonError::into_inner) = material,
-                Some(Err(error)) => {
-                    tracing::warn!(%error, "cannot use the changed TLS files; keeping the old ones")
+            let mut sources = Arc::clone(&self.sources).lock_owned().await;
+            let latest = Arc::clone(&self.latest);
+            let reload = move || {
+                let has_changed = sources.refresh();
+                if !has_changed {
+                    return;
                 }
-                None => {}
-            })
-            .await
+                match sources.material() {
+                    Ok(material) => *latest.write().unwrap_or_else(PoisonError::into_inner) = material,
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot use the changed TLS files; keeping the old ones");
+                    }
+                }
+            };
+            tokio::task::spawn_blocking(reload).await
         };
         if tokio::time::timeout(READ_TIME_MAX, refresh).await.is_err() {
             tracing::warn!("the TLS files are slow to read; going by what they held before");
@@ -117,8 +127,8 @@ impl Store {
         Arc::clone(&self.latest.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Reads the files first, so that a renewal shows although nobody has connected since. While the disk
-    /// hangs, nothing is known.
+    /// The status of each file. It reads them first, so that a renewal shows although nobody has connected
+    /// since. While the disk hangs, the list is empty.
     pub async fn files(&self) -> Vec<FileStatus> {
         self.current().await;
         let Ok(sources) = tokio::time::timeout(READ_TIME_MAX, self.sources.lock()).await else {
@@ -132,16 +142,27 @@ impl Store {
 }
 
 impl Sources {
-    /// Says whether anything is new.
+    /// Reads all the files again, and returns whether any has new contents that can be used.
     fn refresh(&mut self) -> bool {
-        self.identity.as_mut().is_some_and(Source::refresh)
-            | self.anchors.as_mut().is_some_and(Source::refresh)
-            | self.system_anchors.as_mut().is_some_and(SystemAnchors::refresh)
-            | self.revocations.as_mut().is_some_and(Source::refresh)
+        let mut has_changed = false;
+        if let Some(identity) = &mut self.identity {
+            has_changed |= identity.refresh();
+        }
+        if let Some(anchors) = &mut self.anchors {
+            has_changed |= anchors.refresh();
+        }
+        if let Some(system_anchors) = &mut self.system_anchors {
+            has_changed |= system_anchors.refresh();
+        }
+        if let Some(revocations) = &mut self.revocations {
+            has_changed |= revocations.refresh();
+        }
+        has_changed
     }
 
     fn material(&self) -> Result<Arc<Material>, Error> {
-        if let Some(identity) = self.identity.as_ref().filter(|_| self.is_nameless)
+        if self.is_nameless
+            && let Some(identity) = &self.identity
             && let Some(name) = &identity.last_good.leaf.subject.common
         {
             return Err(Error(format!(
@@ -185,7 +206,8 @@ impl<T: FromFiles<N> + Monitored, const N: usize> Source<T, N> {
             return false;
         }
         self.last_read = read;
-        // A start passes over a damaged block. Here that would drop what the file held a moment ago.
+        // At startup a damaged block is skipped. Here that would drop what the file held a moment ago, so all
+        // blocks must be whole.
         let parse_whole = |files: &[Contents; N]| {
             files.iter().try_for_each(Contents::require_whole)?;
             T::parse(files)

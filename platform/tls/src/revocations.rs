@@ -1,4 +1,4 @@
-//! Certificate revocation lists.
+//! Certificate revocation lists (CRLs). A certificate is revoked if any list holds its serial number.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -14,8 +14,8 @@ use crate::{Error, require};
 
 const LABEL: &str = "X509 CRL";
 
-/// All the lists in one file. As in etcd, a list is believed for being there: its signature and dates are
-/// not looked at.
+/// All the lists in one file. As in etcd, a list is trusted because it is in that file: neither its signature
+/// nor its dates are verified.
 pub struct Revocations {
     file: PathBuf,
     lists: Lists,
@@ -53,15 +53,18 @@ impl FromFiles<1> for Revocations {
     /// A file that can be read only in part is refused, since the rest may be what revokes a certificate.
     fn parse([file]: &[Contents; 1]) -> Result<Revocations, Error> {
         let mut lists = Lists::default();
-        if lists.add_all(&file.bytes).is_none() {
+        let is_der = lists.add_all(&file.bytes).is_some();
+        if !is_der {
             lists = lists_in_pem(file)?;
         }
         Ok(Revocations { file: file.path.clone(), lists })
     }
 }
 
+/// Reads a file of PEM blocks. It fails unless every list that begins in the file can be read.
 fn lists_in_pem(file: &Contents) -> Result<Lists, Error> {
-    let (path, text) = (file.path.display(), String::from_utf8_lossy(&file.bytes));
+    let path = file.path.display();
+    let text = String::from_utf8_lossy(&file.bytes);
     let start = format!("-----BEGIN {LABEL}-----");
     let lines = text.lines().filter(|line| !line.starts_with('#'));
     let begun: usize = lines.map(|line| line.matches(&start).count()).sum();

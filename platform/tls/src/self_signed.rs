@@ -17,7 +17,7 @@ use rcgen::{
 use crate::settings::TlsSettings;
 use crate::{Error, RemoteKind};
 
-/// A certificate cannot say a year past 9999.
+/// The longest lifetime. A certificate cannot express a year past 9999.
 const YEARS_MAX: u64 = 5000;
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -32,12 +32,14 @@ impl SelfSigned {
         SelfSigned { dir: dir.to_owned(), cert_file: dir.join("cert.pem"), key_file: dir.join("key.pem") }
     }
 
-    /// Files that cannot be looked at count as present, so that they are reported and not replaced.
+    /// Whether both files exist. Files that cannot be examined count as present, so that they are reported
+    /// and not replaced.
     pub fn exists(&self) -> bool {
         [&self.cert_file, &self.key_file].iter().all(|file| file.try_exists().unwrap_or(true))
     }
 
-    /// As in etcd, nothing is verified then, and of the settings only versions and suites remain.
+    /// The settings with this certificate in place of any other. As in etcd, nothing is verified then, and so
+    /// the CA, the CRL and the allowed names are dropped.
     pub fn replacing(&self, settings: TlsSettings) -> TlsSettings {
         let exists = self.exists();
         TlsSettings {
@@ -62,9 +64,12 @@ impl SelfSigned {
             .map(|block| pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF)));
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
-            // At no moment are there two files that do not match.
-            fs::remove_file(&self.cert_file)
-                .or_else(|cause| if self.cert_file.exists() { Err(cause) } else { Ok(()) })?;
+            // The old certificate is removed first, so that there are never two files that do not match.
+            if let Err(cause) = fs::remove_file(&self.cert_file)
+                && self.cert_file.exists()
+            {
+                return Err(cause);
+            }
             self.write(&self.key_file, key.as_bytes(), 0o600)?;
             self.write(&self.cert_file, certificate.as_bytes(), 0o644)
         };
@@ -89,15 +94,17 @@ impl SelfSigned {
     }
 }
 
-/// The certificate and the key.
+/// Returns a new certificate and its key.
 fn generate(
     hosts: &[&str],
     lifetime: Duration,
     remote_kind: RemoteKind,
 ) -> Result<[Pem; 2], Box<dyn std::error::Error>> {
     let names = hosts.iter().map(|host| if host.is_empty() { "localhost" } else { host }.to_owned());
-    let (mut fields, now) = (CertificateParams::new(Vec::from_iter(names))?, SystemTime::now());
-    (fields.not_before, fields.not_after) = (now.into(), (now + lifetime).into());
+    let mut fields = CertificateParams::new(Vec::from_iter(names))?;
+    let now = SystemTime::now();
+    fields.not_before = now.into();
+    fields.not_after = (now + lifetime).into();
     fields.distinguished_name = DistinguishedName::new();
     fields.distinguished_name.push(DnType::OrganizationName, "etcd");
     fields.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -19,7 +19,7 @@ pub struct TlsSettings {
     pub crl_file: Option<PathBuf>,
     pub allowed_cns: Vec<String>,
     pub allowed_hostnames: Vec<String>,
-    /// Off if a certificate is given.
+    /// Whether a self-signed certificate is used. It is off if a certificate is given.
     pub auto_tls: bool,
     pub skip_client_san_verification: bool,
     /// IANA names; empty leaves the choice to the TLS library.

@@ -8,7 +8,7 @@ use rustls::{DigitallySignedStruct, SignatureAlgorithm, SignatureScheme};
 use crate::files::Identity;
 use crate::keys::{Hash, KeyKind, PrivateKey, PublicKey, Scheme};
 
-/// The best first.
+/// The supported schemes, each with its name in TLS, in order of preference.
 const SCHEMES: [(SignatureScheme, Scheme); 10] = [
     (SignatureScheme::ECDSA_NISTP256_SHA256, Scheme::Ecdsa(Hash::Sha256)),
     (SignatureScheme::ECDSA_NISTP384_SHA384, Scheme::Ecdsa(Hash::Sha384)),
@@ -25,6 +25,7 @@ const SCHEMES: [(SignatureScheme, Scheme); 10] = [
 #[derive(Debug)]
 struct OwnKey(Arc<PrivateKey>);
 
+/// The key with the scheme that both ends support.
 #[derive(Debug)]
 struct Agreed {
     key: Arc<PrivateKey>,
@@ -36,7 +37,7 @@ pub fn offered() -> Vec<SignatureScheme> {
     SCHEMES.map(|(named, _)| named).to_vec()
 }
 
-/// TLS 1.3 ties each hash to one curve, and has only PSS for RSA.
+/// Whether a handshake's signature is valid. TLS 1.3 ties each hash to one curve, and has only PSS for RSA.
 pub fn holds(key: &PublicKey, signed: &DigitallySignedStruct, message: &[u8], is_tls13: bool) -> bool {
     SCHEMES.into_iter().any(|(named, scheme)| {
         let is_legal = !is_tls13 || (scheme.key_kind() == key.kind() && !matches!(scheme, Scheme::Rsa(_)));
@@ -44,7 +45,8 @@ pub fn holds(key: &PublicKey, signed: &DigitallySignedStruct, message: &[u8], is
     })
 }
 
-/// As in etcd, it is shown whichever authorities the other end names.
+/// The certificate and key in rustls's form. As in etcd, the certificate is presented whichever authorities
+/// the other end names.
 pub fn shown(identity: &Identity) -> Arc<SingleCertAndKey> {
     let chain = [&identity.leaf].into_iter().chain(&identity.intermediates);
     let key = Arc::new(OwnKey(Arc::clone(&identity.key)));

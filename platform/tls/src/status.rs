@@ -1,4 +1,4 @@
-//! What is in force from each TLS file, for monitoring.
+//! Reports for monitoring what is in force from each TLS file: when it expires, and whether it is stale.
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,7 @@ pub struct FileStatus {
     pub revoked_count: Option<usize>,
 }
 
+/// The parsed contents of a TLS file, which can report a [`FileStatus`].
 pub(crate) trait Monitored {
     const KIND: &'static str;
 

@@ -12,7 +12,7 @@ use crate::chain::Anchors;
 use crate::encoding::pem_blocks;
 use crate::files::read_all;
 
-/// The first of these that can be read counts, unless `SSL_CERT_FILE` names another.
+/// The first of these bundles that can be read is used, unless `SSL_CERT_FILE` names another.
 const BUNDLES: [&str; 6] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -21,9 +21,9 @@ const BUNDLES: [&str; 6] = [
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-/// Every file in these counts too, unless `SSL_CERT_DIR` lists others.
+/// Every file in these directories is used too, unless `SSL_CERT_DIR` lists others.
 const DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
-/// There are hundreds of files, which is too many to read for each connection.
+/// The files are read at most this often. There are hundreds, which is too many to read for each connection.
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct SystemAnchors {
@@ -34,13 +34,14 @@ pub struct SystemAnchors {
 }
 
 impl SystemAnchors {
-    /// As in Go, whatever is no certificate is passed over: these files are not the user's to mend.
+    /// As in Go, anything that is not a certificate is skipped, since these files are not the user's to
+    /// repair.
     pub fn load() -> SystemAnchors {
         let found = read_certificates();
         SystemAnchors { anchors: parse(&found), found, read_at: Instant::now() }
     }
 
-    /// Says whether anything has changed.
+    /// Reads the files again if that is due, and returns whether the authorities have changed.
     pub fn refresh(&mut self) -> bool {
         if self.read_at.elapsed() < READ_INTERVAL {
             return false;

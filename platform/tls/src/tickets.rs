@@ -14,11 +14,12 @@ use x509_parser::time::ASN1Time;
 use crate::reload::Material;
 use crate::verify::ChainVerifier;
 
-/// The key is made at its first use, since a side that only dials needs none.
+/// The key that encrypts tickets. It is made at its first use, since a side that only dials needs none.
 #[derive(Default)]
 pub struct TicketKey(OnceLock<Option<Arc<dyn ProducesTickets>>>);
 
-/// The tickets of one handshake. Each holds its end, in seconds since 1970, before the session itself.
+/// Issues and opens the tickets of one handshake. Each ticket holds its expiry, in seconds since 1970, before
+/// the session itself.
 pub struct Tickets {
     key: Arc<dyn ProducesTickets>,
     verifier: Arc<ChainVerifier>,
@@ -27,7 +28,7 @@ pub struct Tickets {
 }
 
 impl Tickets {
-    /// `None` if no key can be made.
+    /// Returns `None` if no key can be made.
     pub fn new(material: &Material, verifier: &Arc<ChainVerifier>) -> Option<Arc<Tickets>> {
         let key = material.ticket_key.0.get_or_init(|| Ticketer::new().ok()).clone()?;
         Some(Arc::new(Tickets { key, verifier: Arc::clone(verifier), offered_end: OnceLock::new() }))

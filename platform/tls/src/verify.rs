@@ -1,4 +1,5 @@
-//! Judging the other end, within the handshake, so that it is told of a refusal.
+//! Verifies the other end's certificates. This happens within the handshake, so that the other end gets an
+//! alert if it is refused.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -17,25 +18,26 @@ use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::{Error, require, signing, sni};
 
-/// The names of more authorities than this might not fit in a handshake.
+/// A listener names its authorities to clients only if it has at most this many. More might not fit in a
+/// handshake.
 const AUTHORITIES_NAMED_MAX: usize = 64;
-/// A refusal quotes a stranger's certificate, and is logged.
+/// A refusal is cut to this length, because it quotes an untrusted certificate and is logged.
 const REFUSAL_BYTES_MAX: usize = 4096;
 
-/// Which of the trusted certificates are let in. An empty list lets in all.
+/// The names of which a trusted certificate must also have one. An empty list allows all.
 #[derive(Default)]
 pub struct Allowed {
     common_names: Vec<String>,
     hostnames: Vec<String>,
 }
 
-/// For one handshake.
+/// rustls's verifier for one handshake, on either side. It keeps its verdict for the caller.
 pub struct ChainVerifier {
     material: Arc<Material>,
     allowed: Arc<Allowed>,
     /// The host that was dialed. `None` on the side that accepts.
     server: Option<String>,
-    /// A client with several certificates chooses by these.
+    /// The authorities that are named to a client, which chooses by them if it has several certificates.
     authorities: Vec<DistinguishedName>,
     verdict: OnceLock<Result<Certificate, Error>>,
     first_expiry: OnceLock<i64>,
@@ -64,9 +66,14 @@ impl Allowed {
 
 impl ChainVerifier {
     pub fn new(material: Arc<Material>, allowed: Arc<Allowed>, server: Option<&str>) -> Arc<ChainVerifier> {
-        let named = material.anchors.iter().map(|anchors| &anchors.certificates);
-        let named = named.filter(|all| server.is_none() && all.len() <= AUTHORITIES_NAMED_MAX).flatten();
-        let authorities = named.map(|anchor| anchor.subject.der.clone().into()).collect();
+        let mut authorities: Vec<DistinguishedName> = Vec::new();
+        if server.is_none()
+            && let Some(anchors) = &material.anchors
+            && anchors.certificates.len() <= AUTHORITIES_NAMED_MAX
+        {
+            authorities =
+                anchors.certificates.iter().map(|anchor| anchor.subject.der.clone().into()).collect();
+        }
         let server = server.map(str::to_owned);
         Arc::new(ChainVerifier {
             material,
@@ -78,7 +85,7 @@ impl ChainVerifier {
         })
     }
 
-    /// `None` until the other end has shown a certificate.
+    /// The other end's certificate, or why it was refused. It is `None` until one has been presented.
     pub fn verdict(&self) -> Result<Option<Certificate>, Error> {
         self.verdict
             .get()
@@ -87,11 +94,14 @@ impl ChainVerifier {
             .map_err(|Error(text)| Error(text[..text.floor_char_boundary(REFUSAL_BYTES_MAX)].to_owned()))
     }
 
-    /// rustls does not ask about the certificates in a resumed session. They are judged as if they were shown anew.
+    /// Verifies the certificates of a resumed session as if they were presented anew, since rustls does not
+    /// ask about them. The caller must then look at [`ChainVerifier::verdict`].
     pub fn judge_resumed(&self, chain: &[CertificateDer<'_>]) -> Result<(), Error> {
         match chain.split_first() {
-            // The verdict keeps a refusal.
-            Some((leaf, intermediates)) => _ = self.admit(leaf, intermediates),
+            Some((leaf, intermediates)) => {
+                // A refusal is not lost here: it is recorded in the verdict.
+                _ = self.admit(leaf, intermediates);
+            }
             None => {
                 require!(self.material.anchors.is_none(), "the resumed session has no certificate");
             }
@@ -113,12 +123,17 @@ impl ChainVerifier {
         _ = self.first_expiry.set(coming.min().unwrap_or(now));
     }
 
+    /// Verifies the chain, and records the verdict.
     fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
         let verdict = self.verdict.get_or_init(|| self.verifier(leaf, intermediates));
-        // This error only chooses the alert, `bad_certificate`. The cause stays in the verdict.
-        verdict.as_ref().map(drop).map_err(|_| CertificateError::BadEncoding.into())
+        match verdict {
+            Ok(_) => Ok(()),
+            // This error only chooses the alert, `bad_certificate`. The cause stays in the verdict.
+            Err(_) => Err(CertificateError::BadEncoding.into()),
+        }
     }
 
+    /// Returns the leaf if the chain passes every check. Without anchors, it only needs a usable key.
     fn verifier(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
         let leaf = Certificate::parse(leaf)?;
         leaf.key()?;
@@ -129,10 +144,11 @@ impl ChainVerifier {
             Some(host) => check_host(&leaf, host)?,
             None => self.note_expiry(&leaf, intermediates, anchors),
         }
-        self.allowed.check(&leaf).map(|()| leaf)
+        self.allowed.check(&leaf)?;
+        Ok(leaf)
     }
 
-    /// Whether the other end holds the key of the certificate that was admitted.
+    /// Checks that the other end holds the key of the certificate that was admitted.
     fn check_signature(
         &self,
         message: &[u8],
@@ -142,14 +158,15 @@ impl ChainVerifier {
         let key = self.verdict.get().and_then(|leaf| leaf.as_ref().ok()?.key().ok());
         // In TLS 1.2 a client signs the handshake's messages themselves, and not their hash.
         let message = if self.server.is_none() && !is_tls13 { sni::as_sent(message) } else { message.into() };
-        match key.is_some_and(|key| signing::holds(key, signed, &message, is_tls13)) {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => Err(CertificateError::BadSignature.into()),
+        if key.is_some_and(|key| signing::holds(key, signed, &message, is_tls13)) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
         }
     }
 }
 
-/// What rustls asks in the same way about a server and about a client.
+/// The methods that rustls's two verifier traits have in common.
 macro_rules! signature_checks {
     () => {
         fn verify_tls12_signature(
@@ -229,6 +246,7 @@ pub fn verify_client_chain(shown: &[Vec<u8>], trusted: &[u8], revoked: &[u8]) ->
     check_chain(&Certificate::parse(leaf)?, intermediates, Usage::Client, &anchors, Some(&revocations))
 }
 
+/// Checks that there is a valid path to an anchor, and that no presented certificate is revoked.
 fn check_chain(
     leaf: &Certificate,
     intermediates: &[impl AsRef<[u8]>],
@@ -240,7 +258,10 @@ fn check_chain(
         intermediates.iter().map(|der| Certificate::parse(der.as_ref())).collect::<Result<_, _>>()?;
     anchors.verify(leaf, &intermediates, usage)?;
     if let Some(revocations) = revocations {
-        [leaf].into_iter().chain(&intermediates).try_for_each(|link| revocations.check(link))?;
+        revocations.check(leaf)?;
+        for intermediate in &intermediates {
+            revocations.check(intermediate)?;
+        }
     }
     Ok(())
 }

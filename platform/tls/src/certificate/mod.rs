@@ -1,4 +1,5 @@
-//! What one certificate says, and what is wrong with it by itself.
+//! A parsed X.509 certificate, and the checks that need no other certificate: its dates, key, usage and
+//! names.
 
 mod parse;
 
@@ -27,26 +28,30 @@ pub struct Certificate {
     /// The part of `der` that `signature` is over.
     pub signed: Vec<u8>,
     pub signature: Vec<u8>,
-    /// Or else the name of an algorithm that is not accepted.
+    /// The issuer's signature scheme, or else the name of an algorithm that is not accepted.
     scheme: Result<Scheme, String>,
+    /// `None` if the key is of an unsupported kind or size.
     key: Option<PublicKey>,
-    /// `None` if it sets no limit.
+    /// The extended key usages that it allows, or `None` if it sets no limit.
     usages: Option<Vec<Usage>>,
+    /// The id of a critical extension that is not understood, if there is one.
     unknown_critical: Option<String>,
     has_negative_serial: bool,
 }
 
+/// The side of a connection that a certificate is used for: `serverAuth` or `clientAuth`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     Server,
     Client,
 }
 
+/// A distinguished name, of a subject or an issuer.
 #[derive(Clone)]
 pub struct Name {
     pub der: Vec<u8>,
     pub text: String,
-    /// The CN. Of several, the last counts.
+    /// The common name (CN). If there are several, the last counts.
     pub common: Option<String>,
 }
 
@@ -58,7 +63,7 @@ pub struct AlternativeNames {
     pub uris: Vec<String>,
 }
 
-/// What it may do as an authority.
+/// What a certificate may do as an authority.
 #[derive(Clone, Default)]
 pub struct Powers {
     pub is_ca: bool,
@@ -69,7 +74,8 @@ pub struct Powers {
 }
 
 impl Certificate {
-    /// The CN never counts as a name, and a wildcard stands for one whole label.
+    /// Whether its alternative names cover `host`. The CN never counts, and a wildcard stands for one whole
+    /// label.
     pub fn is_valid_for(&self, host: &str) -> bool {
         if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
             return self.names.addresses.contains(&address.to_canonical());
@@ -83,7 +89,7 @@ impl Certificate {
         })
     }
 
-    /// What must hold for each certificate of a chain, taken by itself.
+    /// Checks what must hold for each certificate of a chain, taken by itself.
     pub fn check(&self, usage: Usage) -> Result<(), Error> {
         self.check_dates()?;
         // This is not refused in parsing, because some systems' CA bundles hold such a root.
@@ -101,7 +107,8 @@ impl Certificate {
     }
 
     pub fn check_dates(&self) -> Result<(), Error> {
-        let (now, Validity { not_before, not_after }) = (ASN1Time::now().timestamp(), &self.validity);
+        let now = ASN1Time::now().timestamp();
+        let Validity { not_before, not_after } = &self.validity;
         require!(
             not_before.timestamp() <= now,
             "{self} is not valid before {not_before}; check the clocks, or wait"
@@ -142,7 +149,7 @@ impl fmt::Display for Certificate {
     }
 }
 
-/// Those that a host can have.
+/// Lists only the names that a host can have: DNS names and addresses.
 impl fmt::Display for AlternativeNames {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(&self.hosts).entries(self.addresses.iter().map(IpAddr::to_string)).finish()

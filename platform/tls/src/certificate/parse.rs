@@ -1,4 +1,5 @@
-//! From DER to a [`Certificate`]. Extensions that bear on no verdict may hold anything.
+//! Parses DER into a [`Certificate`]. An extension that affects verification must be well formed, and any
+//! other may hold anything.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -18,7 +19,7 @@ use crate::encoding::{elements, sequence};
 use crate::keys::{Hash, PublicKey, Scheme};
 use crate::{Error, require};
 
-/// A certificate is refused if one of these is malformed.
+/// The extensions that affect verification. A certificate is refused if one of these is malformed.
 const HEEDED: [Oid<'static>; 8] = [
     oids::OID_X509_EXT_BASIC_CONSTRAINTS,
     oids::OID_X509_EXT_KEY_USAGE,
@@ -49,25 +50,35 @@ impl Certificate {
         read(der).map_err(|cause| Error(format!("a certificate is malformed ({cause}); reissue it")))
     }
 
+    /// Records what an extension says. Returns `None` if it is malformed.
     fn add(&mut self, extension: &X509Extension<'_>) -> Option<()> {
         let mut is_understood = true;
+        // `x509-parser` silently ends some lists at an element that it cannot read. This notices that.
         let is_whole = |read: usize| (sequence(extension.value)?.len() == read).then_some(());
         match extension.parsed_extension() {
             ParsedExtension::BasicConstraints(basic) => {
-                (self.powers.is_ca, self.powers.path_len_max) = (basic.ca, basic.path_len_constraint);
+                self.powers.is_ca = basic.ca;
+                self.powers.path_len_max = basic.path_len_constraint;
             }
             ParsedExtension::KeyUsage(usage) => {
                 self.powers.forbids_signing_certificates = usage.flags != 0 && !usage.key_cert_sign();
             }
             ParsedExtension::ExtendedKeyUsage(listed) => {
-                let ours = [(listed.server_auth, Usage::Server), (listed.client_auth, Usage::Client)];
-                let ours = ours.into_iter().filter_map(|(is_listed, usage)| is_listed.then_some(usage));
+                let mut usages = Vec::new();
+                if listed.server_auth {
+                    usages.push(Usage::Server);
+                }
+                if listed.client_auth {
+                    usages.push(Usage::Client);
+                }
                 let is_empty = extension.value == [0x30, 0];
-                self.usages = (!listed.any && !is_empty).then(|| ours.collect());
+                self.usages = if listed.any || is_empty { None } else { Some(usages) };
             }
             ParsedExtension::SubjectAlternativeName(names) => {
                 is_whole(names.general_names.len())?;
-                names.general_names.iter().try_for_each(|name| self.names.add(name))?;
+                for name in &names.general_names {
+                    self.names.add(name)?;
+                }
                 is_understood = !self.names.is_empty();
             }
             _ if extension.oid == oids::OID_X509_EXT_NAME_CONSTRAINTS => {
@@ -111,6 +122,7 @@ impl AlternativeNames {
             && self.uris.is_empty()
     }
 
+    /// Records one name. Returns `None` if it is malformed.
     fn add(&mut self, name: &GeneralName<'_>) -> Option<()> {
         match *name {
             GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text)
@@ -166,13 +178,19 @@ fn read(der: &[u8]) -> Result<Certificate, Error> {
         has_negative_serial: x509.raw_serial().first().is_some_and(|byte| *byte >= 0x80),
     };
     let mut seen = HashSet::new();
-    for extension in x509.extensions().iter().filter(|_| x509.version == X509Version::V3) {
-        require!(seen.insert(&extension.oid), "it has the extension {} twice", extension.oid);
-        require!(certificate.add(extension).is_some(), "its extension {} cannot be read", extension.oid);
+    if certificate.is_version_3 {
+        for extension in x509.extensions() {
+            let is_first = seen.insert(&extension.oid);
+            require!(is_first, "it has the extension {} twice", extension.oid);
+            let added = certificate.add(extension);
+            require!(added.is_some(), "its extension {} cannot be read", extension.oid);
+        }
     }
     Ok(certificate)
 }
 
+/// The scheme that an identifier names, or `None` if it is not accepted. PSS must use the same hash for its
+/// mask, and a salt as long as that hash.
 fn scheme(named: &AlgorithmIdentifier<'_>) -> Option<Scheme> {
     if named.algorithm != oids::OID_PKCS1_RSASSAPSS {
         return SCHEMES.into_iter().find_map(|(id, scheme)| (id == named.algorithm).then_some(scheme));
@@ -185,11 +203,13 @@ fn scheme(named: &AlgorithmIdentifier<'_>) -> Option<Scheme> {
 }
 
 fn name(name: &X509Name<'_>) -> Option<Name> {
-    let (mut parts, mut common) = (Vec::new(), None);
+    let mut parts = Vec::new();
+    let mut common = None;
     for group in sequence(name.as_raw())? {
         for entry in elements(group.data)? {
             let [id, value] = &elements(entry.data)?[..] else { return None };
-            let (id, value) = (id.as_oid().ok()?, text(value));
+            let id = id.as_oid().ok()?;
+            let value = text(value);
             if id == oids::OID_X509_COMMON_NAME {
                 common = Some(value.clone()?).filter(|name| !name.is_empty());
             }
@@ -203,7 +223,8 @@ fn name(name: &X509Name<'_>) -> Option<Name> {
     Some(Name { der: name.as_raw().to_vec(), text: parts.join(","), common })
 }
 
-/// Old tools write a name with an underscore as T61String, and one with an accent as BMPString.
+/// Decodes an ASN.1 string. Old tools write a name with an underscore as T61String, and one with an accent as
+/// BMPString.
 fn text(value: &Any<'_>) -> Option<String> {
     match value.tag() {
         Tag::T61String => Some(value.data.iter().copied().map(char::from).collect()),

@@ -11,7 +11,8 @@ pub use syntax::is_uri;
 use crate::certificate::Certificate;
 use crate::{Error, require};
 
-/// `path` goes from the leaf up to the certificate that `anchor` signed.
+/// Checks the name and policy constraints of a whole chain. `path` goes from the leaf up to the certificate
+/// that `anchor` signed.
 pub fn check(path: &[&Certificate], anchor: &Certificate) -> Result<(), Error> {
     for (height, authority) in path.iter().chain([&anchor]).enumerate() {
         let Some(constraints) = &authority.powers.name_constraints else { continue };

@@ -11,7 +11,7 @@ use crate::encoding::{elements, fields, sequence};
 
 #[derive(Clone, Default)]
 pub struct NameConstraints {
-    /// A kind of name that has no entry here is permitted.
+    /// If no permitted subtree is of some kind of name, all names of that kind are permitted.
     permitted: Subtrees,
     excluded: Subtrees,
 }
@@ -19,7 +19,7 @@ pub struct NameConstraints {
 #[derive(Clone, Default)]
 struct Subtrees {
     hosts: Vec<String>,
-    /// An address, then its mask.
+    /// Each is an address followed by its mask.
     networks: Vec<Vec<u8>>,
     mailboxes: Vec<Mailbox>,
     mail_hosts: Vec<String>,
@@ -28,9 +28,10 @@ struct Subtrees {
 }
 
 impl NameConstraints {
-    /// `None` if they are malformed.
+    /// Parses the extension's value. Returns `None` if it is malformed or empty.
     pub fn parse(der: &[u8]) -> Option<NameConstraints> {
-        let (mut constraints, mut is_empty) = (NameConstraints::default(), true);
+        let mut constraints = NameConstraints::default();
+        let mut is_empty = true;
         let lists = sequence(der)?;
         if !lists.is_sorted_by(|first, second| first.tag().0 < second.tag().0) {
             return None;
@@ -56,13 +57,14 @@ impl NameConstraints {
         (!is_empty).then_some(constraints)
     }
 
+    /// Whether all constraints are on kinds of name that can be checked here.
     pub fn is_understood(&self) -> bool {
         !self.permitted.has_other_kinds && !self.excluded.has_other_kinds
     }
 
-    /// A name that cannot be compared counts as a breach.
+    /// The first of `names` that breaks these constraints. A name that cannot be compared counts as a breach.
     pub fn first_breach(&self, names: &AlternativeNames) -> Option<String> {
-        let (permitted, excluded) = (&self.permitted, &self.excluded);
+        let NameConstraints { permitted, excluded } = self;
         let allows_host = |host: &str| {
             (host.is_empty() || is_domain(host)) && allows_domain(host, &permitted.hosts, &excluded.hosts)
         };
@@ -76,15 +78,20 @@ impl NameConstraints {
             let is_permitted = permitted.networks.is_empty() || permitted.networks.iter().any(covers);
             is_permitted && !excluded.networks.iter().any(covers)
         };
-        let text = (names.hosts.iter().find(|host| !allows_host(host)))
-            .or_else(|| names.mailboxes.iter().find(|mailbox| !allows_mailbox(mailbox)))
-            .or_else(|| names.uris.iter().find(|uri| !allows_uri(uri)));
-        text.cloned()
-            .or_else(|| names.addresses.iter().find(|it| !allows_address(**it)).map(IpAddr::to_string))
+        if let Some(host) = names.hosts.iter().find(|host| !allows_host(host)) {
+            return Some(host.clone());
+        }
+        if let Some(mailbox) = names.mailboxes.iter().find(|mailbox| !allows_mailbox(mailbox)) {
+            return Some(mailbox.clone());
+        }
+        if let Some(uri) = names.uris.iter().find(|uri| !allows_uri(uri)) {
+            return Some(uri.clone());
+        }
+        names.addresses.iter().find(|address| !allows_address(**address)).map(IpAddr::to_string)
     }
 
     fn allows_mailbox(&self, Mailbox { user, host }: &Mailbox) -> bool {
-        let (permitted, excluded) = (&self.permitted, &self.excluded);
+        let NameConstraints { permitted, excluded } = self;
         let is_it = |listed: &Mailbox| listed.user == *user && listed.host.eq_ignore_ascii_case(host);
         let is_permitted = (permitted.mailboxes.is_empty() && permitted.mail_hosts.is_empty())
             || permitted.mailboxes.iter().any(is_it)
@@ -103,6 +110,7 @@ fn is_excluded(host: &str, trees: &[String]) -> bool {
 }
 
 impl Subtrees {
+    /// Records one subtree. Returns `None` if it is malformed.
     fn add(&mut self, base: GeneralName<'_>) -> Option<()> {
         match base {
             GeneralName::DNSName(domain) => self.hosts.push(subtree(domain)?),
@@ -130,7 +138,8 @@ fn is_network(bytes: &[u8]) -> bool {
     matches!(bytes.len(), 8 | 32) && ends_well && after_prefix.all(|byte| *byte == 0)
 }
 
-/// A subtree with a leading dot leaves out its own root, and an empty one holds every name.
+/// Whether `host` lies in the subtree. One with a leading dot leaves out its own root, and an empty one holds
+/// every name.
 fn is_within(host: &str, tree: &str) -> bool {
     let split = host.len().checked_sub(tree.len()).and_then(|at| host.split_at_checked(at));
     split.is_some_and(|(below, end)| {
@@ -139,7 +148,8 @@ fn is_within(host: &str, tree: &str) -> bool {
     })
 }
 
-/// `*.example.com` is good for `db.example.com`, though it does not lie within that.
+/// Whether a wildcard name could stand for the subtree's root. `*.example.com` is valid for `db.example.com`,
+/// though it does not lie within that.
 fn reaches_by_wildcard(host: &str, tree: &str) -> bool {
     let parents = host.split_once('.').zip(tree.split_once('.'));
     parents.is_some_and(|((first, ours), (_, theirs))| {

@@ -1,4 +1,4 @@
-//! Certificate policies: RFC 5280, section 6.1, for a verifier that is content with any.
+//! Certificate policies (RFC 5280, section 6.1), for a verifier that accepts any policy.
 //!
 //! Such a verifier need not know by which route a policy holds, so a set stands in for the RFC's tree.
 
@@ -14,18 +14,24 @@ const ANY: Policy = oid!(2.5.29.32.0);
 #[derive(Clone, Default)]
 pub struct Policies {
     pub asserted: Vec<Policy>,
-    /// One of its own, and what that is called below it.
+    /// Pairs of an issuer's policy and the policy that stands for it in the certificates below.
     pub mappings: Vec<(Policy, Policy)>,
+    /// The RFC's `requireExplicitPolicy`.
     pub required_after: Option<u32>,
+    /// The RFC's `inhibitPolicyMapping`.
     pub no_mapping_after: Option<u32>,
+    /// The RFC's `inhibitAnyPolicy`.
     pub no_any_after: Option<u32>,
 }
 
-/// Takes each certificate below the anchor, down to the leaf, and whether it is named like its issuer.
+/// Whether a chain meets its policy constraints. `downwards` yields the policies of each certificate below
+/// the anchor, down to the leaf, and whether that certificate is self-issued.
 pub fn hold<'a>(mut downwards: impl DoubleEndedIterator<Item = (&'a Policies, bool)>) -> bool {
     let Some((leaf, _)) = downwards.next_back() else { return true };
     let mut expected = HashSet::from([ANY]);
-    let [mut until_required, mut until_no_mapping, mut until_no_any] = [u32::MAX; 3];
+    let mut until_required = u32::MAX;
+    let mut until_no_mapping = u32::MAX;
+    let mut until_no_any = u32::MAX;
     for (authority, is_self_issued) in downwards {
         if authority.mappings.iter().any(|(from, to)| *from == ANY || *to == ANY) {
             return false;
@@ -45,14 +51,19 @@ pub fn hold<'a>(mut downwards: impl DoubleEndedIterator<Item = (&'a Policies, bo
 }
 
 impl Policies {
+    /// The policies that are still valid at this certificate, given those that its issuers allow.
     fn narrow(&self, expected: &HashSet<Policy>, may_say_any: bool) -> HashSet<Policy> {
         let named = self.asserted.iter().filter(|policy| **policy != ANY);
         let named = named.filter(|policy| expected.contains(*policy) || expected.contains(&ANY));
-        let says_any = may_say_any && self.asserted.contains(&ANY);
-        named.chain(expected.iter().filter(|_| says_any)).cloned().collect()
+        let mut valid: HashSet<Policy> = named.cloned().collect();
+        if may_say_any && self.asserted.contains(&ANY) {
+            valid.extend(expected.iter().cloned());
+        }
+        valid
     }
 
-    /// Where mapping is barred, a policy that it would rename ends here.
+    /// Applies this certificate's mappings. Where mapping is inhibited, a policy that would be mapped is
+    /// dropped.
     fn rename(&self, valid: &HashSet<Policy>, may_map: bool) -> HashSet<Policy> {
         let kept = valid.iter().filter(|policy| self.mappings.iter().all(|(from, _)| from != *policy));
         let applies = |from| may_map && (valid.contains(from) || valid.contains(&ANY));

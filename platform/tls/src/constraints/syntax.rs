@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 /// A mailbox as in RFC 5321, section 4.1.2.
 #[derive(Clone)]
 pub struct Mailbox {
-    /// Without quotes and escapes.
+    /// The local part, without quotes and escapes.
     pub user: String,
     pub host: String,
 }
@@ -24,7 +24,8 @@ impl Mailbox {
 
 /// Takes the text after the opening quote. Returns the user, and the text after the closing one.
 fn quoted_user(text: &str) -> Option<(String, &str)> {
-    let (mut user, mut letters) = (String::new(), text.chars());
+    let mut user = String::new();
+    let mut letters = text.chars();
     loop {
         let letter = match letters.next()? {
             '"' => return Some((user, letters.as_str())),
@@ -40,7 +41,8 @@ fn quoted_user(text: &str) -> Option<(String, &str)> {
 
 /// Returns the user, and the text from the `@` on.
 fn plain_user(text: &str) -> Option<(String, &str)> {
-    let (mut user, mut letters) = (String::new(), text.chars());
+    let mut user = String::new();
+    let mut letters = text.chars();
     while !letters.as_str().starts_with('@') {
         match letters.next()? {
             '\\' => user.push(letters.next()?),
@@ -52,7 +54,8 @@ fn plain_user(text: &str) -> Option<(String, &str)> {
     (!has_empty_part).then_some((user, letters.as_str()))
 }
 
-/// A dot at the end is refused: with it, a name would slip past its exclusion.
+/// Whether this is a well-formed domain. A final dot is refused, since with it a name would evade its
+/// exclusion.
 pub fn is_domain(name: &str) -> bool {
     name.split('.').all(|label| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic()))
 }
@@ -87,7 +90,7 @@ fn authority_of(uri: &str) -> Option<&str> {
     rest.split(['/', '?', '#']).next()
 }
 
-/// `None` if the authority is malformed, by RFC 3986, section 3.2.
+/// The host in a URI's authority, or `None` if that is malformed by RFC 3986, section 3.2.
 fn host_in(authority: &str) -> Option<&str> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._~!$&'()*+,;=".contains(letter);
     let (user, place) = authority.rsplit_once('@').unwrap_or(("", authority));

@@ -12,7 +12,7 @@ pub use public::PublicKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyKind {
     Rsa,
-    /// On the curve that goes with this hash: P-256, P-384 or P-521.
+    /// ECDSA on the curve that goes with this hash: P-256, P-384 or P-521.
     Ecdsa(Hash),
     Ed25519,
 }
@@ -28,19 +28,20 @@ pub enum Hash {
 pub enum Scheme {
     /// PKCS#1 v1.5.
     Rsa(Hash),
-    /// With a salt as long as the hash.
+    /// PSS with a salt as long as the hash.
     RsaPss(Hash),
-    /// It signs as `RsaPss` does.
+    /// PSS that verifies with a salt of any length. It signs as `RsaPss` does.
     RsaPssAnySalt(Hash),
-    /// The two numbers in DER.
+    /// ECDSA with the signature's two numbers in DER.
     Ecdsa(Hash),
-    /// The two numbers side by side, each as long as the curve's.
+    /// ECDSA with the signature's two numbers side by side, each as long as the curve's.
     EcdsaFixed(Hash),
     Ed25519,
 }
 
 impl Scheme {
-    /// What it signs with. An `Ecdsa` signature can also be checked with a key on another curve.
+    /// The kind of key that signs with this scheme. An `Ecdsa` signature can also be checked with a key on
+    /// another curve.
     pub fn key_kind(self) -> KeyKind {
         match self {
             Scheme::Rsa(_) | Scheme::RsaPss(_) | Scheme::RsaPssAnySalt(_) => KeyKind::Rsa,
@@ -51,7 +52,7 @@ impl Scheme {
 }
 
 impl Hash {
-    /// Of three things that stand for SHA-256, SHA-384 and SHA-512.
+    /// Picks this hash's item from three that stand for SHA-256, SHA-384 and SHA-512.
     pub fn pick<T>(self, [sha256, sha384, sha512]: [T; 3]) -> T {
         match self {
             Hash::Sha256 => sha256,

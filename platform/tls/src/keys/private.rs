@@ -1,4 +1,4 @@
-//! Making signatures.
+//! Private keys: reading them from PEM, and signing with them.
 
 use std::fmt;
 
@@ -23,7 +23,8 @@ enum Secret {
 }
 
 impl PrivateKey {
-    /// In PKCS#1, PKCS#8 or SEC1 form, without a passphrase. As in Go, the label need not say which.
+    /// Reads a key in PKCS#1, PKCS#8 or SEC1 form, without a passphrase. As in Go, the label need not say
+    /// which.
     pub fn from_pem(text: &[u8]) -> Option<PrivateKey> {
         let block =
             pem_blocks(text).into_iter().flatten().find(|block| block.tag().ends_with("PRIVATE KEY"))?;
@@ -35,7 +36,7 @@ impl PrivateKey {
         &self.public
     }
 
-    /// `None` if the scheme does not suit this key.
+    /// Signs the message. Returns `None` if the scheme does not suit this key.
     pub fn sign(&self, scheme: Scheme, message: &[u8]) -> Option<Vec<u8>> {
         if scheme.key_kind() != self.public.kind() {
             return None;

@@ -1,4 +1,4 @@
-//! Checking signatures.
+//! Public keys: reading them from PEM or a certificate, and verifying signatures with them.
 
 use std::ops::RangeInclusive;
 
@@ -21,12 +21,12 @@ const AWS_LC_RSA_BITS_MIN: u64 = 2048;
 #[derive(Clone, PartialEq, Eq)]
 pub struct PublicKey {
     kind: KeyKind,
-    /// As a certificate holds them: PKCS#1 for RSA, and otherwise a point.
+    /// The key as a certificate holds it: PKCS#1 for RSA, and otherwise a point.
     bytes: Vec<u8>,
 }
 
 impl PublicKey {
-    /// From the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
+    /// Reads the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
     pub fn from_pem(text: &[u8]) -> Option<PublicKey> {
         pem_blocks(text).into_iter().flatten().find_map(|block| {
             let der = block.contents();
@@ -68,15 +68,20 @@ impl PublicKey {
         PublicKey::new(kind, &info.subject_public_key.data)
     }
 
+    /// Returns `None` for an RSA key that is malformed or of an unsupported size.
     pub(super) fn new(kind: KeyKind, bytes: &[u8]) -> Option<PublicKey> {
         let key = PublicKey { kind, bytes: bytes.to_vec() };
-        (kind != KeyKind::Rsa || RSA_BITS.contains(&key.rsa_bits()?)).then_some(key)
+        if kind == KeyKind::Rsa && !RSA_BITS.contains(&key.rsa_bits()?) {
+            return None;
+        }
+        Some(key)
     }
 
     fn rsa_bits(&self) -> Option<u64> {
         Some(BigUint::from_bytes_be(RSAPublicKey::from_der(&self.bytes).ok()?.1.modulus).bits())
     }
 
+    /// AWS-LC's algorithm for this key and scheme, if it has one.
     fn algorithm(&self, scheme: Scheme) -> Option<&'static dyn VerificationAlgorithm> {
         Some(match (self.kind, scheme) {
             (KeyKind::Rsa, _) if self.rsa_bits()? < AWS_LC_RSA_BITS_MIN => return None,
@@ -105,6 +110,8 @@ impl PublicKey {
         })
     }
 
+    /// Verifies with the `rsa` crate what AWS-LC does not: small keys, and PSS with any salt. `Some` means
+    /// valid.
     fn verify_rare_rsa(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> Option<()> {
         let key = rsa::PublicKey::from_pkcs1_der(&self.bytes).ok()?;
         let verdict = match scheme {

@@ -14,10 +14,10 @@ const CLIENT_HELLO: u8 = 1;
 /// The protocol version and the random bytes.
 const FIXED_FIELDS_BYTES: usize = 2 + 32;
 const SERVER_NAME_EXTENSION: [u8; 2] = [0, 0];
-/// A number from the range for private use.
+/// The number that a hidden server name extension gets. It is from the range for private use.
 const HIDDEN_EXTENSION: [u8; 2] = [0xff, 0x53];
 
-/// These bound the work for a stranger's hello, which is scanned anew after each read.
+/// This and the next two limits bound the work for an untrusted hello, which is scanned anew after each read.
 const RECORDS_MAX: usize = 16;
 const RECORD_BYTES_MAX: usize = 16 << 10;
 const MESSAGE_BYTES_MAX: usize = 64 << 10;
@@ -29,13 +29,15 @@ pub enum Scan {
     Hidden {
         len: usize,
     },
-    /// The meaningless record that may stand between two hellos.
+    /// A ChangeCipherSpec record, which may stand between two hellos and means nothing there.
     Filler {
         len: usize,
     },
     Other,
 }
 
+/// Classifies the start of a client's bytes. If that is a hello with an odd server name, hides the name in
+/// place.
 pub fn scan(records: &mut [u8]) -> Scan {
     // Where the parts of the message lie. Nearly always it is in one record.
     let mut parts: Vec<Range<usize>> = Vec::new();
@@ -67,7 +69,8 @@ pub fn scan(records: &mut [u8]) -> Scan {
             return Scan::Other;
         }
         if parts.iter().map(Range::len).sum::<usize>() >= message_len {
-            return if hide_odd_name(records, &parts) { Scan::Hidden { len: end } } else { Scan::Other };
+            let is_hidden = hide_odd_name(records, &parts);
+            return if is_hidden { Scan::Hidden { len: end } } else { Scan::Other };
         }
     }
     Scan::Other
@@ -86,7 +89,8 @@ pub fn as_sent(messages: &[u8]) -> Cow<'_, [u8]> {
     restored.into()
 }
 
-/// Says whether there was such a name.
+/// Hides a server name that rustls would refuse, and returns whether there was one. `parts` are where the
+/// hello lies in `records`.
 fn hide_odd_name(records: &mut [u8], parts: &[Range<usize>]) -> bool {
     let mut message = Vec::new();
     for part in parts {
