@@ -1,4 +1,5 @@
-//! From the body of a gRPC response to JSON.
+//! Reads the messages in the body of a gRPC response, and turns each into JSON. Memory for a large message is
+//! reserved first, and its JSON is written on a blocking thread.
 
 use std::sync::Arc;
 
@@ -6,18 +7,17 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::Response;
 use http_body_util::BodyExt;
 use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
-use retcd_net::Body;
+use retcd_net::{Body, PREFIX_BYTES};
 use tonic::Code;
 
-use crate::status::Status;
-use retcd_net::PREFIX_BYTES;
-
 use crate::Backend;
+use crate::status::Status;
 
-/// A larger message would hold up the other connections of its thread.
+/// A larger message is converted on a blocking thread, or it would hold up the other connections of this one.
 const INLINE_BYTES_MAX: usize = 256 << 10;
-/// A message is held as it is, as a tree of fields, and as JSON. Below this size that is not counted.
+/// Memory is reserved only for messages of at least this size.
 const RESERVED_BYTES_MIN: usize = 1 << 20;
+/// How many times its size is reserved for a message. It is held encoded, as a tree of fields, and as JSON.
 const COPIES: usize = 5;
 const AS_ETCD: SerializeOptions = SerializeOptions::new().use_proto_field_name(true);
 
@@ -45,6 +45,7 @@ impl<H: Backend> Answers<H> {
         })
     }
 
+    /// The JSON of a unary call's one message.
     pub async fn only(mut self) -> Result<Vec<u8>, Status> {
         let message = self.message().await?.ok_or_else(|| internal("the call ended without an answer"))?;
         // A large answer is counted as a success only once its status has been read.
@@ -52,6 +53,7 @@ impl<H: Backend> Answers<H> {
         self.json(message, "", "").await
     }
 
+    /// The next message of a stream, as the line `{"result":...}`.
     pub async fn next_line(&mut self) -> Result<Option<Vec<u8>>, Status> {
         let Some(message) = self.message().await? else { return Ok(None) };
         self.json(message, "{\"result\":", "}\n").await.map(Some)
@@ -72,14 +74,20 @@ impl<H: Backend> Answers<H> {
                 }
             }
             let Some(frame) = self.body.frame().await.transpose().map_err(internal)? else { return Ok(None) };
-            frame.trailers_ref().map_or(Ok(()), Status::check)?;
-            self.arrived.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            if let Some(trailers) = frame.trailers_ref() {
+                Status::check(trailers)?;
+            }
+            if let Some(data) = frame.data_ref() {
+                self.arrived.extend_from_slice(data);
+            }
         }
     }
 
+    /// Converts a message to JSON, with `before` and `after` around it.
     async fn json(&mut self, message: Bytes, before: &str, after: &'static str) -> Result<Vec<u8>, Status> {
-        let (kind, is_small, mut json) =
-            (self.kind.clone(), message.len() <= INLINE_BYTES_MAX, Vec::from(before));
+        let kind = self.kind.clone();
+        let is_small = message.len() <= INLINE_BYTES_MAX;
+        let mut json = Vec::from(before);
         let reservation = self.reservation.take();
         let write = move || {
             let _until_written = reservation;

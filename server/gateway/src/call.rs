@@ -1,4 +1,5 @@
-//! One call, from its JSON requests to its HTTP response.
+//! One call through the gateway. Its JSON requests are passed to the gRPC service, and the service's messages
+//! become an HTTP response: one object for a unary call, and a line for each message of a stream.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,15 +51,20 @@ impl<H: Backend> Call<H> {
         Ok(Call { grpc, method, metadata, remote, deadline: Deadline::of(headers)? })
     }
 
+    /// Adds an auth token to the call's metadata, after any that it has already.
     pub fn authorize(&mut self, token: &str) {
-        self.metadata.extend(HeaderValue::try_from(token).map(|token| (AUTHORIZATION, token)));
+        if let Ok(token) = HeaderValue::try_from(token) {
+            self.metadata.append(AUTHORIZATION, token);
+        }
     }
 
     pub async fn run(self, requests: Requests) -> Response<Body> {
-        let answered = match (self.method.is_client_streaming(), self.method.is_server_streaming()) {
-            (true, _) => self.converse(requests).await,
-            (false, true) => self.subscribe(requests).await,
-            (false, false) => self.deadline.bound(self.ask(requests)).await,
+        let answered = if self.method.is_client_streaming() {
+            self.converse(requests).await
+        } else if self.method.is_server_streaming() {
+            self.subscribe(requests).await
+        } else {
+            self.deadline.bound(self.ask(requests)).await
         };
         let mut response = match answered {
             Ok(response) => response,
@@ -72,7 +78,8 @@ impl<H: Backend> Call<H> {
 
     async fn ask(&self, requests: Requests) -> Result<Response<Body>, Status> {
         let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
-        Ok(json_response(StatusCode::OK, self.send(request.into()).await?.only().await?))
+        let answers = self.send(request.into()).await?;
+        Ok(json_response(StatusCode::OK, answers.only().await?))
     }
 
     async fn subscribe(&self, requests: Requests) -> Result<Response<Body>, Status> {
@@ -80,8 +87,8 @@ impl<H: Backend> Call<H> {
         Ok(self.stream(request.into()).await)
     }
 
-    /// As in etcd, a malformed request ends the requests and not the answers. But if it is the first,
-    /// there would never be an answer, and so the client is told.
+    /// Runs a call with a stream of requests. As in etcd, a malformed request ends the requests and not the
+    /// responses. But if it is the first, there would never be a response, and so the client gets the error.
     async fn converse(&self, requests: Requests) -> Result<Response<Body>, Status> {
         let (report, first_is_malformed) = oneshot::channel();
         let frames = stream::unfold(
@@ -90,7 +97,9 @@ impl<H: Backend> Call<H> {
                 match next_frame(&mut requests, &kind).await {
                     Ok(frame) => Some((Ok(frame?.into()), (requests, kind, None))),
                     Err(status) => {
-                        _ = report?.send(status);
+                        // Only the first request has a `report`. After a later one, the stream of requests just ends.
+                        let report = report?;
+                        _ = report.send(status);
                         std::future::pending().await
                     }
                 }
@@ -102,7 +111,8 @@ impl<H: Backend> Call<H> {
         }
     }
 
-    /// The head waits for the first answer, so that a call refused outright has an HTTP status to match.
+    /// Streams the responses. The head waits for the first, so that a call that is refused outright has an
+    /// HTTP status to match.
     async fn stream(&self, requests: Body) -> Response<Body> {
         let deadline = self.deadline;
         let begun = deadline.bound(async {
@@ -140,6 +150,7 @@ async fn next_frame(requests: &mut Requests, kind: &MessageDescriptor) -> Result
 }
 
 impl Deadline {
+    /// Reads the `grpc-timeout` header. A timeout of zero means none.
     fn of(headers: &HeaderMap) -> Result<Deadline, Status> {
         let Some(header) = headers.get("grpc-timeout") else { return Ok(Deadline(None)) };
         let text = String::from_utf8_lossy(header.as_bytes());
@@ -155,9 +166,13 @@ impl Deadline {
             |(suffix, unit): (char, Duration)| unit.checked_mul(text.strip_suffix(suffix)?.parse().ok()?);
         let time = units.into_iter().find_map(parse);
         let time = time.ok_or_else(|| Status::invalid(format_args!("invalid grpc-timeout: {text}")))?;
-        Ok(Deadline(Instant::now().checked_add(time).filter(|_| !time.is_zero())))
+        if time.is_zero() {
+            return Ok(Deadline(None));
+        }
+        Ok(Deadline(Instant::now().checked_add(time)))
     }
 
+    /// Runs `work`, and fails if the deadline passes first.
     async fn bound<T>(self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         let Some(deadline) = self.0 else { return work.await };
         let exceeded = |_| Status::new(Code::DeadlineExceeded, "context deadline exceeded");

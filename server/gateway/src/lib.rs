@@ -45,9 +45,9 @@ use self::requests::Requests;
 pub use self::routes::covers;
 use self::status::Status;
 
-/// What is behind the gateway.
+/// The gRPC service to which the gateway passes its calls.
 pub trait Backend: Handler {
-    /// Waits for the right to use this much memory, which lasts until the result is dropped.
+    /// Waits for a permit to use this much memory. The permit lasts until the result is dropped.
     fn reserve(&self, _bytes: usize) -> impl Future<Output = Result<Box<dyn Send + Sync>, String>> + Send {
         std::future::ready(Ok(Box::new(()) as _))
     }

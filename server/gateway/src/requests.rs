@@ -1,4 +1,5 @@
-//! Cutting a request body into JSON objects, as they arrive.
+//! Cuts a request body into JSON objects as they arrive. It only matches braces, and leaves the parsing to
+//! `transcode`. The size of each object is bounded, and so is the memory of all that are half sent.
 
 use std::io;
 use std::time::Duration;
@@ -31,16 +32,23 @@ struct Scan {
 impl Requests {
     /// `bytes_max` bounds each object. A stream may hold any number of them.
     pub fn new(body: Body, bytes_max: usize) -> Requests {
-        let (arrived, unfinished, scan) = Default::default();
-        Requests { body, bytes_max, drains: false, arrived, unfinished, scan }
+        Requests {
+            body,
+            bytes_max,
+            drains: false,
+            arrived: BytesMut::new(),
+            unfinished: Unfinished::default(),
+            scan: Scan::default(),
+        }
     }
 
-    /// An HTTP/1 client that is still sending when its connection closes never sees the answer.
+    /// Makes [`Requests::only`] drain the body, because an HTTP/1 client that is still sending when its
+    /// connection closes never sees the response.
     pub fn read_to_its_end(self) -> Requests {
         Requests { drains: true, ..self }
     }
 
-    /// The request of a call that takes one. An empty body is an empty request.
+    /// The request of a call that takes just one. An empty body is an empty request.
     pub async fn only(mut self) -> Result<Bytes, Status> {
         let first = self.next().await;
         if self.drains {
@@ -62,7 +70,7 @@ impl Requests {
                 return Ok(object);
             }
             if self.arrived.is_empty() {
-                // Or an idle stream would keep the buffer of its last object.
+                // Free the buffer, or an idle stream would keep the memory of its last object.
                 self.arrived = BytesMut::new();
             }
             let chunk = self.unfinished.next_chunk(&mut self.body, self.arrived.len(), self.bytes_max).await;
@@ -74,6 +82,7 @@ impl Requests {
         }
     }
 
+    /// Takes the first object out of `arrived`, if all of it is there.
     fn take(&mut self) -> Result<Option<Bytes>, Status> {
         let Requests { arrived, scan, .. } = self;
         if scan.at == 0 {
@@ -92,7 +101,11 @@ impl Requests {
                 (b'\\', true) => scan.at += 1,
                 (b'{', false) => scan.depth += 1,
                 (b'}', false) if scan.depth > 1 => scan.depth -= 1,
-                (b'}', false) => return Ok(Some(arrived.split_to(std::mem::take(scan).at).freeze())),
+                (b'}', false) => {
+                    let object = arrived.split_to(scan.at).freeze();
+                    *scan = Scan::default();
+                    return Ok(Some(object));
+                }
                 _ => {}
             }
         }

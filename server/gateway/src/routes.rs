@@ -1,4 +1,4 @@
-//! Which path stands for which call.
+//! The table of the gateway's paths, each with the gRPC method that it calls.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

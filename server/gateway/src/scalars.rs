@@ -3,7 +3,7 @@
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
 
-/// A JSON number whose value is whole. It never passes through a float, which would round an id.
+/// Parses a JSON number whose value is whole. It never passes through a float, which would round an id.
 pub fn integer(text: &str) -> Option<i128> {
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |unsigned| (-1, unsigned));
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
@@ -12,7 +12,8 @@ pub fn integer(text: &str) -> Option<i128> {
     if !is_digits(whole) || !is_digits(fraction) || (whole.len() > 1 && whole.starts_with('0')) {
         return None;
     }
-    let (digits, exponent) = ([whole, fraction].concat(), i64::from(exponent.parse::<i32>().ok()?));
+    let digits = [whole, fraction].concat();
+    let exponent = i64::from(exponent.parse::<i32>().ok()?);
     let significant = digits.trim_end_matches('0');
     if significant.is_empty() {
         return Some(0);
@@ -21,17 +22,20 @@ pub fn integer(text: &str) -> Option<i128> {
     significant.parse::<i128>().ok()?.checked_mul(sign * 10_i128.checked_pow(zeros)?)
 }
 
-/// Either alphabet, with all of its padding or none.
+/// Decodes base64 in either alphabet, with all of its padding or none.
 pub fn bytes(text: &str) -> Option<Vec<u8>> {
     const fn engine(alphabet: &alphabet::Alphabet) -> GeneralPurpose {
         let lenient = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
         GeneralPurpose::new(alphabet, lenient.with_decode_padding_mode(DecodePaddingMode::Indifferent))
     }
     static ENGINES: [GeneralPurpose; 2] = [engine(&alphabet::STANDARD), engine(&alphabet::URL_SAFE)];
-    // `base64` and its like wrap long output.
+    // Tools such as `base64` wrap long output, so line breaks are ignored.
     let text = text.replace(['\r', '\n'], "");
     let is_half_padded = text.ends_with('=') && !text.len().is_multiple_of(4);
-    ENGINES.iter().find_map(|engine| engine.decode(&text).ok()).filter(|_| !is_half_padded)
+    if is_half_padded {
+        return None;
+    }
+    ENGINES.iter().find_map(|engine| engine.decode(&text).ok())
 }
 
 #[cfg(test)]

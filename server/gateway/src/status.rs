@@ -1,4 +1,4 @@
-//! How a call ended, as gRPC says it and as HTTP does.
+//! The gRPC status of a failed call, and the HTTP status and JSON body that stand for it.
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
@@ -26,7 +26,7 @@ impl Status {
         Status::new(Code::InvalidArgument, message)
     }
 
-    /// The failure that these headers or trailers report, if any.
+    /// Fails with the status that these headers or trailers report, unless that is OK or absent.
     pub fn check(headers: &HeaderMap) -> Result<(), Status> {
         match headers.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok()) {
             None | Some(0) => Ok(()),
@@ -43,14 +43,15 @@ impl Status {
 
     pub fn response(&self) -> Response<Body> {
         let mut response = crate::json_response(self.http_status(), self.json().to_string());
-        if self.code == Code::Unauthenticated {
-            let challenge = HeaderValue::try_from(&self.message);
-            response.headers_mut().extend(challenge.map(|text| (WWW_AUTHENTICATE, text)));
+        if self.code == Code::Unauthenticated
+            && let Ok(challenge) = HeaderValue::try_from(&self.message)
+        {
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
         response
     }
 
-    /// The last line of a stream.
+    /// The status as the last line of a stream.
     pub fn line(&self) -> Vec<u8> {
         format!("{}\n", json!({ "error": self.json() })).into_bytes()
     }

@@ -1,4 +1,4 @@
-//! From a JSON request to its protobuf encoding.
+//! Translates a JSON request into its protobuf encoding.
 //!
 //! prost-reflect's own reader is stricter than etcd's, which passes over unknown fields and unknown
 //! enum names, and takes `1e3` or `"1.0"` for an integer.
@@ -7,26 +7,26 @@ use std::fmt;
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+use retcd_net::PREFIX_BYTES;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::status::Status;
-use retcd_net::PREFIX_BYTES;
-
 use crate::scalars;
+use crate::status::Status;
 
-/// As deep as the protobuf decoder will go.
+/// The limit on nesting, which is as deep as the protobuf decoder will go.
 const DEPTH_MAX: usize = 100;
 const QUOTED_CHARS_MAX: usize = 100;
 
 /// The members of an object in their order, repeated names included.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
-/// A gRPC message, with its prefix.
+/// Encodes a JSON object as a gRPC message of this kind, with its prefix.
 pub fn frame(kind: &MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
     let mut frame = vec![0; PREFIX_BYTES];
-    let members = serde_json::from_slice(json).map_err(|cause| format!("the request is not JSON: {cause}"));
-    members.and_then(|members| message(kind, members, 0, &mut frame)).map_err(Status::invalid)?;
+    let members: Members<'_> = serde_json::from_slice(json)
+        .map_err(|cause| Status::invalid(format!("the request is not JSON: {cause}")))?;
+    message(kind, members, 0, &mut frame).map_err(Status::invalid)?;
     let len = u32::try_from(frame.len() - PREFIX_BYTES).unwrap_or(u32::MAX);
     frame[1..PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
     Ok(frame)
@@ -41,7 +41,8 @@ fn message(
     if depth > DEPTH_MAX {
         return Err(format!("the request is nested more than {DEPTH_MAX} deep"));
     }
-    let (mut seen, mut chosen) = (Vec::new(), Vec::new());
+    let mut seen = Vec::new();
+    let mut chosen = Vec::new();
     for (name, json) in members.0 {
         let Some(field) = kind.get_field_by_name(&name).or_else(|| kind.get_field_by_json_name(&name)) else {
             continue;
@@ -62,7 +63,9 @@ fn message(
         if field.is_list() {
             let items: Vec<&RawValue> =
                 serde_json::from_str(json.get()).map_err(|_| invalid(&field, json))?;
-            items.into_iter().try_for_each(|item| value(&field, item, depth, out))?;
+            for item in items {
+                value(&field, item, depth, out)?;
+            }
         } else {
             value(&field, json, depth, out)?;
         }
@@ -70,20 +73,28 @@ fn message(
     Ok(())
 }
 
+/// Encodes one value of a field. An enum name that is unknown is left out.
 fn value(field: &FieldDescriptor, json: &RawValue, depth: usize, out: &mut Vec<u8>) -> Result<(), String> {
-    let (text, invalid) = (json.get(), || invalid(field, json));
+    let text = json.get();
+    let invalid = || invalid(field, json);
     let string = || serde_json::from_str::<String>(text).ok();
     let integer = || scalars::integer(string().as_deref().unwrap_or(text));
     let varint = match field.kind() {
         Kind::Message(kind) => {
             let mut encoded = Vec::new();
             message(&kind, serde_json::from_str(text).map_err(|_| invalid())?, depth + 1, &mut encoded)?;
-            return delimited(field, Some(encoded), out).ok_or_else(invalid);
+            put_delimited(field, encoded, out);
+            return Ok(());
         }
-        Kind::String => return delimited(field, string().map(String::into_bytes), out).ok_or_else(invalid),
+        Kind::String => {
+            let string = string().ok_or_else(invalid)?;
+            put_delimited(field, string.into_bytes(), out);
+            return Ok(());
+        }
         Kind::Bytes => {
-            return delimited(field, string().and_then(|text| scalars::bytes(&text)), out)
-                .ok_or_else(invalid);
+            let bytes = string().and_then(|text| scalars::bytes(&text)).ok_or_else(invalid)?;
+            put_delimited(field, bytes, out);
+            return Ok(());
         }
         Kind::Enum(kind) => match string().map(|name| kind.get_value_by_name(&name)) {
             Some(Some(known)) => Some(known.number() as u64),
@@ -101,8 +112,8 @@ fn value(field: &FieldDescriptor, json: &RawValue, depth: usize, out: &mut Vec<u
     Ok(())
 }
 
-fn delimited(field: &FieldDescriptor, bytes: Option<Vec<u8>>, out: &mut Vec<u8>) -> Option<()> {
-    bytes.map(|bytes| prost::encoding::bytes::encode(field.number(), &bytes, out))
+fn put_delimited(field: &FieldDescriptor, bytes: Vec<u8>, out: &mut Vec<u8>) {
+    prost::encoding::bytes::encode(field.number(), &bytes, out);
 }
 
 fn invalid(field: &FieldDescriptor, json: &RawValue) -> String {

@@ -29,10 +29,10 @@ use crate::call::Call;
 use crate::requests::Requests;
 use crate::status::Status;
 
-/// For the client to take the last answer and return the goodbye.
+/// How long the client has to take the last response and to answer the close frame.
 const CLOSE_TIME_MAX: Duration = Duration::from_secs(5);
 const READ_BUFFER_BYTES: usize = 4 << 10;
-/// Of a client's ping or pong: its kind, length and mask.
+/// The size of the header of a client's ping or pong: its kind, length and mask.
 const CONTROL_HEADER_BYTES: usize = 6;
 
 pub fn is_requested(request: &Request<Body>) -> bool {
@@ -41,6 +41,7 @@ pub fn is_requested(request: &Request<Body>) -> bool {
     lists(CONNECTION, "upgrade") && lists(UPGRADE, "websocket")
 }
 
+/// Returns the response that upgrades the connection, and runs the call on a new task once that is done.
 pub fn accept<H: Backend>(
     mut request: Request<Body>,
     mut call: Call<H>,
@@ -84,14 +85,14 @@ async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize
     let (mut outgoing, mut incoming) = socket.await.split();
     let (arrive, mut arrived) = mpsc::channel::<Bytes>(1);
     let body = Body::from_chunks(stream::poll_fn(move |context| arrived.poll_recv(context)).map(Ok));
-    // Reading goes on after the call has all it needs: that answers pings, and notices a goodbye.
+    // Reading goes on after the call has all it needs, in order to answer pings and to notice a close frame.
     let read = async {
         while let Some(Ok(message)) = incoming.next().await {
             if message.is_text() || message.is_binary() {
                 held_bytes.store(0, Relaxed);
                 _ = arrive.send(message.into_data()).await;
             } else {
-                // A ping may come between the fragments of a message.
+                // A ping may come between the fragments of a message, so only its own bytes are subtracted.
                 let rest = held_bytes.load(Relaxed).saturating_sub(CONTROL_HEADER_BYTES + message.len());
                 held_bytes.store(rest, Relaxed);
             }
@@ -134,6 +135,7 @@ fn counted(
     StreamReader::new(Box::pin(chunks.fuse()))
 }
 
+/// The trimmed items of a header that holds a list.
 fn items(headers: &HeaderMap, name: HeaderName, separator: char) -> impl Iterator<Item = &str> {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     values.flat_map(move |value| value.split(separator)).map(str::trim)

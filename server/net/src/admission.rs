@@ -1,7 +1,7 @@
 //! A bound on open connections, so that clients can never take the descriptors that the log needs.
 //!
-//! When all permits are taken, a connection that has not identified itself gives way to a newcomer. So idle
-//! sockets cannot lock out probes, peers or clients.
+//! When all permits are taken, a connection that has not identified itself is evicted to make room for a new
+//! one. So idle sockets cannot lock out probes, peers or clients.
 
 use std::convert::Infallible;
 use std::io;
@@ -23,17 +23,17 @@ use crate::peeked::Peeked;
 use crate::respond;
 use crate::socket::Io;
 
-/// Those past the bound are told why, but only this many at a time. The rest are just closed.
+/// How many refused connections are told the reason at a time. Any others are just closed.
 const FAREWELLS_MAX: usize = 8;
 const FAREWELL_TIME_MAX: Duration = Duration::from_secs(1);
-/// A connection has this long to say who it is. Without that, callers that redial at once would close
-/// each other's connections, and a probe's, as fast as they could be accepted.
+/// How long a connection has to identify itself before it can be evicted. Without this, callers that redial
+/// at once would close each other's connections, and a probe's, as fast as they could be accepted.
 const GRACE: Duration = Duration::from_millis(20);
 /// How long to wait for an evicted connection to close, before another is chosen as well.
 const CLOSING_TIME_MAX: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The connection permits that some listeners share.
+/// A pool of connection permits, which several listeners can share.
 pub struct Admission {
     permits: Arc<Semaphore>,
     connections_max: usize,
@@ -45,7 +45,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    /// `remedy` says how to get more.
+    /// `remedy` tells the operator how to raise the limit. It becomes part of each refusal.
     pub fn new(connections_max: usize, remedy: &str) -> Arc<Admission> {
         let connections_max = connections_max.min(Semaphore::MAX_PERMITS);
         Arc::new(Admission {
@@ -80,6 +80,7 @@ impl Admission {
         }
     }
 
+    /// Takes a permit, and evicts connections if none is free. Returns `None` if none can be evicted.
     async fn find_room(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
         let arrival = Instant::now();
         loop {
@@ -87,7 +88,8 @@ impl Admission {
                 return Some(permit);
             }
             let (stranger, last_active) = self.strangers.first_to_go()?;
-            // Its requests do not renew the grace for ever, or callers that poll would keep all others waiting.
+            // Requests made after the new connection arrived do not renew the grace period. Otherwise callers
+            // that poll would keep all others waiting.
             let mut patience = GRACE.saturating_sub(last_active.min(arrival).elapsed());
             if patience.is_zero() {
                 stranger.evict();
@@ -101,6 +103,7 @@ impl Admission {
         }
     }
 
+    /// Logs a warning, unless one was logged within [`COMPLAINT_INTERVAL`].
     fn complain(&self, url: &Url, what: std::fmt::Arguments<'_>) {
         let mut last = self.last_complaint.lock();
         if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
@@ -109,7 +112,8 @@ impl Admission {
         }
     }
 
-    /// A TLS connection is only closed: it is not worth a handshake.
+    /// Closes a connection that got no permit. A plain one is told why, but a TLS one is not worth a
+    /// handshake.
     pub(crate) fn turn_away(&self, io: Io, url: &Url, endpoint: &str) {
         self.refused.fetch_add(1, Ordering::Relaxed);
         self.complain(url, format_args!("rejected connection on {endpoint} endpoint"));
@@ -117,15 +121,19 @@ impl Admission {
             && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned()
         {
             let farewell = timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
-            tokio::spawn(async move { drop((farewell.await, turn)) });
+            tokio::spawn(async move {
+                _ = farewell.await;
+                drop(turn);
+            });
         }
     }
 }
 
+/// Tells a refused client the reason, in the HTTP version that it speaks.
 async fn explain(io: Io, explanation: String) -> io::Result<()> {
     let mut io = Peeked::new(io).await?;
     if io.is_http2() {
-        // A GOAWAY, not an answer: it makes the client try its other endpoints.
+        // Unlike an error response, a GOAWAY makes the client try its other endpoints.
         let mut connection =
             h2::server::Builder::new().handshake::<_, Bytes>(io).await.map_err(io::Error::other)?;
         connection.abrupt_shutdown(h2::Reason::REFUSED_STREAM);

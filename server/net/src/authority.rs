@@ -1,8 +1,8 @@
-//! Serving clients whose `:authority` is no host name, as etcd does. h2 refuses all their calls.
+//! Serves clients whose `:authority` is not a host name, as etcd does. h2 would refuse all their calls.
 //!
 //! etcd's Go client 3.5.0 sends its list of endpoints there, and several clients send the path of a Unix
-//! socket. Such a value is overwritten before h2 reads it. A connection whose first request has a proper
-//! one is not looked at again.
+//! socket. Such a value is overwritten before h2 reads it. If a connection's first request needs no
+//! rewriting, the rest of the connection is not inspected.
 
 use std::io;
 use std::pin::Pin;
@@ -15,18 +15,21 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 const PREFACE_BYTES: usize = 24;
 const FRAME_HEAD_BYTES: usize = 9;
-/// h2 hangs up on a larger frame.
+/// h2 closes the connection on a larger frame, so such a frame is not buffered or rewritten.
 const PAYLOAD_BYTES_MAX: usize = 16 << 10;
 const HEADERS: u8 = 1;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
-/// In HPACK's static table.
+/// The index of `:authority` in HPACK's static table.
 const AUTHORITY_INDEX: usize = 1;
+/// The bit in the first byte of an HPACK string that says that it is Huffman-coded.
 const HUFFMAN: u8 = 0x80;
 
+/// A filter on the bytes that an HTTP/2 client sends. It holds each HEADERS frame back until it is whole.
 pub(crate) struct AuthorityRewriter {
+    /// Bytes that have been read from the socket and not yet passed on.
     held: BytesMut,
-    /// How many bytes, held or yet to come, need no further look.
+    /// How many bytes, held or yet to come, can be passed on without inspection.
     cleared: usize,
     has_rewritten: bool,
 }
@@ -36,7 +39,8 @@ impl AuthorityRewriter {
         AuthorityRewriter { held: BytesMut::new(), cleared: PREFACE_BYTES, has_rewritten: false }
     }
 
-    /// Whether the rest of the connection can be read without it.
+    /// Whether the rest of the connection can be read without the rewriter. That is so once `cleared` has
+    /// been set to `usize::MAX`, from which it counts down, and nothing is held.
     pub fn is_done(&self) -> bool {
         self.cleared > isize::MAX as usize && self.held.is_empty()
     }
@@ -68,15 +72,21 @@ impl AuthorityRewriter {
         }
     }
 
-    /// How many bytes that clears, or `None` if more of the frame is needed.
+    /// Inspects the frame at the start of `held`, and rewrites it if necessary. Returns how many bytes can now
+    /// be passed on, or `None` if more of the frame is needed.
     fn look_at_frame(&mut self) -> Option<usize> {
-        let (&mut [a, b, c, kind, flags, ..], rest) =
+        let (&mut [high, middle, low, kind, flags, ..], rest) =
             self.held.split_first_chunk_mut::<FRAME_HEAD_BYTES>()?;
-        let len = u32::from_be_bytes([0, a, b, c]) as usize;
+        let len = u32::from_be_bytes([0, high, middle, low]) as usize;
         if kind == HEADERS && len <= PAYLOAD_BYTES_MAX {
-            let fields_at = usize::from(flags & PADDED != 0) + 5 * usize::from(flags & PRIORITY != 0);
-            self.has_rewritten |= rest.get_mut(..len)?.get_mut(fields_at..).and_then(rewrite).is_some();
+            let payload = rest.get_mut(..len)?;
+            let pad_length_bytes: usize = if flags & PADDED != 0 { 1 } else { 0 };
+            let priority_bytes: usize = if flags & PRIORITY != 0 { 5 } else { 0 };
+            if let Some(block) = payload.get_mut(pad_length_bytes + priority_bytes..) {
+                self.has_rewritten |= rewrite(block).is_some();
+            }
             if !self.has_rewritten {
+                // The first request needed no rewriting, so all the rest is passed on.
                 return Some(usize::MAX);
             }
         }
@@ -84,46 +94,54 @@ impl AuthorityRewriter {
     }
 }
 
-/// `None` if the block spells out no bad authority. The new value is as long on the wire, and no longer once
-/// decoded, so h2's table of headers keeps every entry that the client's has.
+/// Overwrites a bad authority in an HPACK header block. Returns `None` if the block spells out none.
+///
+/// The new value has the same length on the wire, and is no longer than the old one once decoded. So h2's
+/// dynamic table keeps every entry that the client's has.
 fn rewrite(block: &mut [u8]) -> Option<()> {
     let mut at = 0;
     loop {
+        // The leading bits say how the field is represented (RFC 7541, section 6).
         let (index_bits, has_value) = match block.get(at)? {
-            0x80.. => (7, false),
-            0x40.. => (6, true),
-            0x20.. => (5, false),
-            _ => (4, true),
+            0x80.. => (7, false), // An indexed field.
+            0x40.. => (6, true),  // A literal that is added to the dynamic table.
+            0x20.. => (5, false), // An update of the table's size.
+            _ => (4, true),       // A literal that is not added.
         };
-        let index = number(block, &mut at, index_bits)?;
+        let index = read_integer(block, &mut at, index_bits)?;
         if !has_value {
             continue;
         }
         let is_authority = match index {
-            0 => string(block, &mut at)?.0 == b":authority",
+            0 => read_string(block, &mut at)?.0 == b":authority",
             index => index == AUTHORITY_INDEX,
         };
         let start = at;
-        let (value, wire_bytes) = string(block, &mut at)?;
-        if is_authority {
-            return (Authority::try_from(&value[..]).is_err() && wire_bytes <= value.len()).then(|| {
-                block[start] &= !HUFFMAN;
-                block[at - wire_bytes..at].fill(b'x');
-            });
+        let (value, wire_bytes) = read_string(block, &mut at)?;
+        if !is_authority {
+            continue;
         }
+        if Authority::try_from(&value[..]).is_ok() || wire_bytes > value.len() {
+            return None;
+        }
+        block[start] &= !HUFFMAN;
+        block[at - wire_bytes..at].fill(b'x');
+        return Some(());
     }
 }
 
-/// It begins in the low `bits` of a byte, and if it fills those, goes on in seven bits of each that follows.
-fn number(block: &[u8], at: &mut usize, bits: u32) -> Option<usize> {
-    let mut next = || block.get(*at).map(|&byte| usize::from(byte)).inspect(|_| *at += 1);
-    let full = (1 << bits) - 1;
-    let mut sum = next()? & full;
+/// Reads an HPACK integer. It begins in the low `bits` of a byte, and if it fills those, goes on in seven bits
+/// of each byte that follows.
+fn read_integer(block: &[u8], at: &mut usize, bits: u32) -> Option<usize> {
+    let full: usize = (1 << bits) - 1;
+    let mut sum = usize::from(*block.get(*at)?) & full;
+    *at += 1;
     if sum < full {
         return Some(sum);
     }
     for shift in [0, 7, 14] {
-        let byte = next()?;
+        let byte = usize::from(*block.get(*at)?);
+        *at += 1;
         sum += (byte & 0x7f) << shift;
         if byte < 0x80 {
             return Some(sum);
@@ -132,13 +150,16 @@ fn number(block: &[u8], at: &mut usize, bits: u32) -> Option<usize> {
     None
 }
 
-/// Decoded, and with the length that it has on the wire.
-fn string(block: &[u8], at: &mut usize) -> Option<(Vec<u8>, usize)> {
-    let (is_coded, len) = (block.get(*at)? & HUFFMAN != 0, number(block, at, 7)?);
-    let (wire, mut text) = (block.get(*at..*at + len)?, Vec::new());
-    match is_coded {
-        true => httlib_huffman::decode(wire, &mut text, DecoderSpeed::FourBits).ok()?,
-        false => text.extend(wire),
+/// Reads an HPACK string. Returns its decoded text, and the length that the text has on the wire.
+fn read_string(block: &[u8], at: &mut usize) -> Option<(Vec<u8>, usize)> {
+    let is_coded = block.get(*at)? & HUFFMAN != 0;
+    let len = read_integer(block, at, 7)?;
+    let wire = block.get(*at..*at + len)?;
+    let mut text = Vec::new();
+    if is_coded {
+        httlib_huffman::decode(wire, &mut text, DecoderSpeed::FourBits).ok()?;
+    } else {
+        text.extend(wire);
     }
     *at += len;
     Some((text, len))

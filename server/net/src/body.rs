@@ -24,7 +24,8 @@ impl Body {
         Body(Kind::Whole { data, trailers: Some(trailers) })
     }
 
-    /// The stream is polled only when the receiver has room. An error breaks the message off.
+    /// A streamed body. The stream is polled only when the receiver has room, and an error aborts the
+    /// message.
     pub fn from_frames(frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static) -> Body {
         Body(Kind::Boxed(StreamBody::new(frames).boxed_unsync()))
     }
@@ -33,12 +34,13 @@ impl Body {
         Body::from_frames(chunks.map_ok(Frame::data))
     }
 
-    /// The next piece of data. Dropping the future loses nothing.
+    /// Returns the next piece of data, or `None` at the end. Dropping the future loses nothing.
     pub async fn chunk(&mut self) -> io::Result<Option<Bytes>> {
-        Ok(self.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
+        let Some(frame) = self.frame().await else { return Ok(None) };
+        Ok(frame?.into_data().ok())
     }
 
-    /// Fails with [`io::ErrorKind::FileTooLarge`] past `bytes_max`.
+    /// Reads the whole body. Fails with [`io::ErrorKind::FileTooLarge`] if it is longer than `bytes_max`.
     pub async fn collect(mut self, bytes_max: usize) -> io::Result<Bytes> {
         let mut whole = BytesMut::new();
         while let Some(chunk) = self.chunk().await? {
@@ -83,11 +85,14 @@ impl http_body::Body for Body {
         Poll::Ready(match &mut self.get_mut().0 {
             Kind::Whole { data, trailers } if data.is_empty() => trailers.take().map(Frame::trailers).map(Ok),
             Kind::Whole { data, .. } => Some(Ok(Frame::data(std::mem::take(data)))),
-            Kind::Http2(stream) => ready!(stream.poll_data(context)).map(|data| {
-                let data = data.map_err(io::Error::other)?;
-                stream.flow_control().release_capacity(data.len()).map_err(io::Error::other)?;
-                Ok(Frame::data(data))
-            }),
+            Kind::Http2(stream) => match ready!(stream.poll_data(context)) {
+                Some(data) => {
+                    let data = data.map_err(io::Error::other)?;
+                    stream.flow_control().release_capacity(data.len()).map_err(io::Error::other)?;
+                    Some(Ok(Frame::data(data)))
+                }
+                None => None,
+            },
             Kind::Boxed(body) => ready!(Pin::new(body).poll_frame(context)),
         })
     }

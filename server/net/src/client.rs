@@ -1,4 +1,5 @@
-//! HTTP/1 requests to other members.
+//! The HTTP/1 client for requests to other members. It reuses idle connections, and dials through a proxy if
+//! one is configured.
 
 use std::io;
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use crate::{Body, Proxies, SocketOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// etcd hangs up after 5 s of silence. A request must not cross with that.
+/// How long an idle connection is reused. etcd closes one after 5 s of silence, and a request must not race
+/// with that.
 const IDLE_TIME_MAX: Duration = Duration::from_millis(4500);
 const IDLE_CONNECTIONS_MAX: usize = 64;
 
@@ -28,7 +30,7 @@ pub struct Client {
     options: SocketOptions,
     tls: Option<Connector>,
     proxies: Arc<Proxies>,
-    /// The most recently used last.
+    /// The idle connections, with the most recently used one last.
     idle: Arc<Mutex<Vec<Idle>>>,
 }
 
@@ -51,7 +53,7 @@ impl Client {
         Client { proxies: Arc::new(proxies), ..self }
     }
 
-    /// The request's URI is only a path. It is sent once, and the caller bounds the wait.
+    /// Sends a request whose URI is only a path. It is never retried, and the caller must apply a timeout.
     pub async fn send(&self, url: &Url, mut request: Request<Body>) -> io::Result<Response<Body>> {
         let host = HeaderValue::from_str(url.authority()).ok().filter(|host| !host.is_empty());
         request.headers_mut().insert(HOST, host.unwrap_or(HeaderValue::from_static("localhost")));
@@ -59,16 +61,24 @@ impl Client {
         if let Some(proxy) = proxy.filter(|proxy| proxy.forwards(url)) {
             let absolute = format!("http://{}{}", url.authority(), request.uri());
             *request.uri_mut() = absolute.parse().map_err(io::Error::other)?;
-            request.headers_mut().extend(proxy.authorization().map(|login| (PROXY_AUTHORIZATION, login)));
+            if let Some(login) = proxy.authorization() {
+                request.headers_mut().append(PROXY_AUTHORIZATION, login);
+            }
         }
         let mut sender = match self.take_idle(url) {
             Some(sender) => sender,
             None => self.connect(url, proxy).await?,
         };
         let response = sender.send_request(request).await.map_err(with_causes)?;
-        let (url, idle) = (url.clone(), Arc::clone(&self.idle));
+        self.reuse_when_ready(url.clone(), sender);
+        Ok(response.map(Body::from))
+    }
+
+    /// Puts the connection among the idle ones once its current response is over.
+    fn reuse_when_ready(&self, url: Url, mut sender: SendRequest<Body>) {
+        let idle = Arc::clone(&self.idle);
         tokio::spawn(async move {
-            // It is ready again once the response has been read to its end.
+            // The connection is ready for another request once the response has been read to its end.
             if sender.ready().await.is_ok() {
                 let mut idle = idle.lock();
                 if idle.len() == IDLE_CONNECTIONS_MAX {
@@ -77,7 +87,6 @@ impl Client {
                 idle.push(Idle { url, since: Instant::now(), sender });
             }
         });
-        Ok(response.map(Body::from))
     }
 
     fn take_idle(&self, url: &Url) -> Option<SendRequest<Body>> {
@@ -108,7 +117,7 @@ impl Client {
     async fn connect_through(&self, proxy: &Proxy, url: &Url) -> io::Result<Io> {
         let mut io = timeout(CONNECT_TIMEOUT, self.options.connect_tcp(&proxy.host, proxy.port)).await??;
         if proxy.protocol == Protocol::Https {
-            // As in etcd, the proxy's certificate is judged like a peer's.
+            // As in etcd, the proxy's certificate is verified like a peer's.
             io = self.secure(io, &proxy.host).await?;
         }
         if proxy.forwards(url) {
@@ -124,7 +133,7 @@ impl Client {
     }
 }
 
-/// hyper's own text says only at which step it failed.
+/// Joins an error's text with those of its causes. hyper's own text says only at which step it failed.
 pub(crate) fn with_causes(error: impl std::error::Error + 'static) -> io::Error {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))

@@ -1,4 +1,5 @@
-//! One accepted connection: finding out its protocol, and HTTP/1.
+//! Serves one accepted connection. After the greeting has shown its protocol, HTTP/1 is served here with
+//! hyper, and HTTP/2 in the `http2` module.
 
 use std::convert::Infallible;
 use std::io;
@@ -17,8 +18,9 @@ use crate::peeked::Peeked;
 use crate::socket::Io;
 use crate::{Body, ConnectionPermit, TlsOptions, Unsent, http2};
 
+/// Answers the requests that arrive at a listener.
 pub trait Handler: Send + Sync + 'static {
-    /// Runs on the connection's task, so it must not block. It is dropped if the client gives up.
+    /// The future runs on the connection's task, so it must not block. It is dropped if the client cancels.
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send;
 }
 
@@ -36,9 +38,9 @@ pub struct Remote {
 
 #[derive(Clone, Copy, Debug)]
 pub struct ServeOptions {
-    /// Whom the port is for, as the log calls it.
+    /// Whom the port serves, as the log calls it, such as `client`.
     pub endpoint: &'static str,
-    /// For the handshakes, and for the head of each HTTP/1 request.
+    /// The timeout for the handshakes, and for the head of each HTTP/1 request.
     pub greeting_timeout: Duration,
     pub streams_max: u32,
     /// After how long a silent HTTP/2 client is pinged, and how long it then has to answer.
@@ -60,7 +62,7 @@ pub(crate) struct Accepted {
     pub io: Io,
     pub address: Option<SocketAddr>,
     pub connection_permit: ConnectionPermit,
-    /// That of the listener. `None` within this process.
+    /// The listener's URL, or `None` for a connection within this process.
     pub url: Option<Arc<Url>>,
 }
 
@@ -86,10 +88,11 @@ pub(crate) async fn serve<H: Handler>(
         let Some(greeted) = stopping.run_until_cancelled(greeted).await else { return Ok(()) };
         let (io, remote) = greeted??;
         let remote = Remote { connection_permit, ..remote };
-        // Boxed, so that a connection holds the state of only its own protocol.
-        match io {
-            io if io.is_http2() => Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await,
-            io => Box::pin(serve_http1(io, &remote, &*handler, options, &stopping)).await,
+        // The futures are boxed, so that a connection holds the state of only its own protocol.
+        if io.is_http2() {
+            Box::pin(http2::serve(io, &remote, &*handler, options, &stopping)).await
+        } else {
+            Box::pin(serve_http1(io, &remote, &*handler, options, &stopping)).await
         }
     };
     if let Err(error) = served.await {

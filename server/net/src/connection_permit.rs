@@ -1,5 +1,5 @@
-//! One connection's place under an [`Admission`](crate::Admission), and the order in which connections that
-//! have not identified themselves give theirs up.
+//! One connection's permit from an [`Admission`](crate::Admission), and the order in which connections that
+//! have not identified themselves are evicted.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -16,7 +16,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::socket::Io;
 
-/// By this a handler says that it knows who is calling. The default is for a connection under no limit.
+/// The handle through which a handler reports that it knows who is calling. The default value is for a
+/// connection that is under no limit.
 #[derive(Clone, Default)]
 pub struct ConnectionPermit(Option<Arc<Occupant>>);
 
@@ -28,7 +29,7 @@ pub(crate) struct Strangers(Mutex<Queue>);
 struct Queue {
     next_id: u64,
     ranks: BTreeMap<u64, Rank>,
-    /// The first gives way first.
+    /// The connections in the order in which they are evicted.
     occupants: BTreeMap<Rank, Arc<Occupant>>,
 }
 
@@ -38,14 +39,15 @@ struct Rank {
     is_busy: bool,
     last_active: Instant,
     id: u64,
-    /// How many are under way. It has no bearing on the order, since ids differ.
+    /// How many requests are under way. It has no bearing on the order, since ids differ.
     requests: usize,
 }
 
 pub(crate) struct Occupant {
     id: u64,
     strangers: Arc<Strangers>,
-    /// Whether it is in the queue. This spares the requests of all other connections the queue's lock.
+    /// Whether the connection is in the queue. Requests on identified connections check this, and so never
+    /// take the queue's lock.
     is_stranger: AtomicBool,
     is_evicted: AtomicBool,
     reader: AtomicWaker,
@@ -64,7 +66,7 @@ struct AdmittedIo {
 }
 
 impl ConnectionPermit {
-    /// From now on the connection never gives way to another.
+    /// Marks the connection as identified, so that it is never evicted.
     pub fn keep(&self) {
         if let Some(occupant) = self.stranger() {
             occupant.leave_queue();
@@ -89,6 +91,7 @@ impl fmt::Debug for ConnectionPermit {
 }
 
 impl Strangers {
+    /// Queues a new connection, and wraps its socket so that it can be evicted.
     pub fn admit(self: &Arc<Self>, io: Io, permit: OwnedSemaphorePermit) -> (Io, ConnectionPermit) {
         let mut queue = self.0.lock();
         let id = queue.next_id;
@@ -106,7 +109,7 @@ impl Strangers {
         (Box::new(AdmittedIo { io, occupant, _permit: permit }), connection_permit)
     }
 
-    /// The connection that is next to give way, and when it was accepted, or last began or ended a request.
+    /// The connection that is next to be evicted, and when it was accepted, or last began or ended a request.
     pub fn first_to_go(&self) -> Option<(Arc<Occupant>, Instant)> {
         let queue = self.0.lock();
         let (rank, occupant) = queue.occupants.first_key_value()?;
@@ -137,7 +140,7 @@ impl Occupant {
         }
     }
 
-    /// Says whether it was in the queue.
+    /// Removes the connection from the queue, and returns whether it was there.
     fn leave_queue(&self) -> bool {
         let was_queued = self.strangers.0.lock().remove(self.id).is_some();
         self.is_stranger.store(false, Ordering::Relaxed);
@@ -151,7 +154,7 @@ impl Occupant {
         }
     }
 
-    /// Fails once the connection is evicted, and until then has `waker` wake the task when that happens.
+    /// Fails if the connection has been evicted. Otherwise `waker` wakes the task when that happens.
     fn check(&self, waker: &AtomicWaker, context: &Context<'_>) -> io::Result<()> {
         waker.register(context.waker());
         if self.is_evicted.load(Ordering::SeqCst) {

@@ -1,5 +1,5 @@
-//! Gathering a connection's writes. h2 flushes after every message above a few hundred bytes, which
-//! would cost a system call for each answer.
+//! Gathers a connection's writes into fewer system calls. h2 flushes after every message above a few hundred
+//! bytes, which would cost a system call for each response.
 
 use std::io;
 use std::pin::Pin;
@@ -12,7 +12,8 @@ use tokio::time::Instant;
 
 const GATHERED_BYTES_MAX: usize = 128 << 10;
 
-/// A flush does nothing. Whoever holds a clone must call [`Corked::poll_drain`] before waiting.
+/// A socket that buffers writes and ignores flushes. One of the [pair](Corked::pair) goes to h2, and whoever
+/// holds the other must call [`Corked::poll_drain`] before waiting.
 pub(crate) struct Corked<T>(Arc<Mutex<Gathered<T>>>);
 
 struct Gathered<T> {
@@ -41,6 +42,7 @@ impl<T: AsyncWrite + Unpin> Corked<T> {
         self.0.lock().last_heard
     }
 
+    /// Writes all that is buffered, and flushes the socket.
     pub fn poll_drain(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut gathered = self.0.lock();
         ready!(gathered.poll_write_out(context))?;

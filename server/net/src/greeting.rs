@@ -1,4 +1,5 @@
-//! The start of an accepted connection: TLS, if any, and the bytes that tell its protocol.
+//! The start of an accepted connection: the TLS handshake, if there is one, and reading the first bytes,
+//! which tell HTTP/1 from HTTP/2.
 
 use std::io;
 use std::net::SocketAddr;
@@ -25,17 +26,19 @@ pub struct TlsOptions {
     pub acceptor: Acceptor,
     /// Whether the same port takes plain connections too.
     pub admits_plain: bool,
-    /// Where handshakes run. They cost milliseconds, and any stranger can start one.
+    /// The runtime on which handshakes run. Each costs milliseconds, and any unauthenticated client can start
+    /// one.
     pub handshakes: Handle,
 }
 
 impl TlsOptions {
-    /// For a port that takes nothing else. Handshakes run on the current runtime.
+    /// The options for a port that takes only TLS. Handshakes run on the current runtime.
     pub fn only(acceptor: Acceptor) -> TlsOptions {
         TlsOptions { acceptor, admits_plain: false, handshakes: Handle::current() }
     }
 }
 
+/// Returns the connection, ready for HTTP, and what is known of its other end.
 pub(crate) async fn greet(
     io: Io,
     address: Option<SocketAddr>,
@@ -50,7 +53,7 @@ pub(crate) async fn greet(
         timeout(HANDSHAKE_TIMEOUT, Peeked::new(io)).await??
     };
     let secured = match io.start().first() {
-        // Only a check that the port is open.
+        // The client has only checked that the port is open, which is not logged as a rejection.
         None => return Err(io::ErrorKind::UnexpectedEof.into()),
         Some(&HANDSHAKE_RECORD) => shake_hands(io, address, tls).await,
         Some(_) if tls.admits_plain => return Ok((io, plain)),
@@ -71,7 +74,8 @@ async fn shake_hands(io: Peeked, address: Option<SocketAddr>, tls: TlsOptions) -
     let handshake =
         handshakes.spawn(async move { acceptor.accept(io, address.map(|address| address.ip())).await });
     let ended = timeout(HANDSHAKE_TIMEOUT, AbortOnDropHandle::new(handshake)).await;
-    let accepted = ended.map_err(|_| io::Error::other("the TLS handshake timed out"))???;
+    let joined = ended.map_err(|_| io::Error::other("the TLS handshake timed out"))?;
+    let accepted = joined??;
     Ok((
         Box::new(accepted.stream),
         Remote {

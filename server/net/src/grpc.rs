@@ -1,4 +1,5 @@
-//! The gRPC headers whose form the member and the proxy must both get right.
+//! The `grpc-message` and `grpc-timeout` headers, which the member and the gRPC proxy must both write and
+//! read as Go does.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 /// Go's words for a call whose deadline has passed.
 pub const DEADLINE_EXCEEDED: &str = "context deadline exceeded";
 
-/// Besides these, all that is not ASCII is escaped.
+/// The ASCII bytes that are escaped in a message. All bytes outside ASCII are escaped too.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 const TIMEOUT_DIGITS_MAX: usize = 8;
 

@@ -1,5 +1,5 @@
-//! An HTTP/2 connection. Its requests all run on its one task: that costs no task for each, and
-//! whatever answers are ready together leave in one write.
+//! Serves an HTTP/2 connection. All its requests run on its one task. That saves a task for each request, and
+//! responses that are ready together leave in one write.
 
 use std::future::{pending, poll_fn};
 use std::io;
@@ -27,8 +27,8 @@ const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
 /// that has a large window and stops reading its socket holds little for each of its streams.
 const STREAM_BUFFER_BYTES: usize = 32 << 10;
 const HEADER_BYTES_MAX: u32 = 64 << 10;
-/// h2 hangs up after 20 calls that are cancelled before it has handed them over. A busy client
-/// whose deadline passes cancels many more.
+/// By default h2 closes a connection after 20 calls that are cancelled before it has handed them over. A busy
+/// client whose deadline passes cancels many more.
 const CANCELLED_UNSEEN_MAX: usize = 16 << 10;
 
 pub(crate) async fn serve<H: Handler>(
@@ -38,18 +38,7 @@ pub(crate) async fn serve<H: Handler>(
     options: ServeOptions,
     stopping: &CancellationToken,
 ) -> io::Result<()> {
-    let mut builder = h2::server::Builder::new();
-    builder
-        .initial_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_send_buffer_size(STREAM_BUFFER_BYTES)
-        .max_header_list_size(HEADER_BYTES_MAX)
-        .max_pending_accept_reset_streams(CANCELLED_UNSEEN_MAX)
-        // Each late frame of a stream that we have ended counts, over the connection's whole life.
-        .max_local_error_reset_streams(None);
-    if options.streams_max != u32::MAX {
-        builder.max_concurrent_streams(options.streams_max);
-    }
+    let builder = h2_builder(options.streams_max);
     let (io, cork) = Corked::pair(io);
     let mut connection =
         timeout(options.greeting_timeout, builder.handshake(io)).await?.map_err(io::Error::other)?;
@@ -58,7 +47,8 @@ pub(crate) async fn serve<H: Handler>(
         let Some((interval, patience)) = options.ping else { return pending().await };
         keepalive::until_silent(pings, interval, patience, || cork.last_heard()).await;
     });
-    let (mut stop, mut is_stopping) = (pin!(stopping.cancelled()), false);
+    let mut stop = pin!(stopping.cancelled());
+    let mut is_stopping = false;
     let mut calls = FuturesUnordered::new();
     poll_fn(|context| {
         if !is_stopping && stop.as_mut().poll(context).is_ready() {
@@ -67,7 +57,7 @@ pub(crate) async fn serve<H: Handler>(
         }
         loop {
             while let Poll::Ready(Some(_ended_or_reset)) = calls.poll_next_unpin(context) {}
-            // This also encodes what the calls have queued.
+            // Polling for new requests also encodes the frames that the calls have queued.
             let mut is_idle = true;
             while let Poll::Ready(accepted) = connection.poll_accept(context) {
                 let Some((request, respond)) = accepted.transpose().map_err(io::Error::other)? else {
@@ -88,6 +78,24 @@ pub(crate) async fn serve<H: Handler>(
     .await
 }
 
+fn h2_builder(streams_max: u32) -> h2::server::Builder {
+    let mut builder = h2::server::Builder::new();
+    builder
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_send_buffer_size(STREAM_BUFFER_BYTES)
+        .max_header_list_size(HEADER_BYTES_MAX)
+        .max_pending_accept_reset_streams(CANCELLED_UNSEEN_MAX)
+        // This limit would count each late frame of a stream that we have ended, over the connection's life.
+        .max_local_error_reset_streams(None);
+    if streams_max != u32::MAX {
+        builder.max_concurrent_streams(streams_max);
+    }
+    builder
+}
+
+/// Runs the handler for one request and sends its response. The handler is dropped if the client resets the
+/// stream.
 async fn answer<H: Handler>(
     request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
@@ -112,24 +120,28 @@ async fn answer<H: Handler>(
     match body.0 {
         Kind::Whole { data, trailers } => {
             stream.send_data(remote.unsent.count(data), trailers.is_none())?;
-            trailers.map_or(Ok(()), |trailers| stream.send_trailers(trailers))
+            if let Some(trailers) = trailers {
+                stream.send_trailers(trailers)?;
+            }
+            Ok(())
         }
         kind => send_in_pieces(stream, Body(kind)).await,
     }
 }
 
+/// Sends a streamed body, at the pace that the client's flow control allows.
 async fn send_in_pieces(mut stream: SendStream<Bytes>, mut body: Body) -> Result<(), h2::Error> {
     loop {
         let frame = poll_fn(|context| match Pin::new(&mut body).poll_frame(context) {
             Poll::Ready(frame) => Poll::Ready(Ok(frame)),
             Poll::Pending => stream.poll_reset(context).map(|reset| Err(reset_error(reset))),
         });
-        match frame.await?.map(|frame| frame.map(http_body::Frame::into_data)) {
+        match frame.await? {
             None => return stream.send_data(Bytes::new(), true),
-            Some(Ok(Ok(data))) => stream.send_data(data, false)?,
-            Some(Ok(Err(trailers))) => {
-                return stream.send_trailers(trailers.into_trailers().unwrap_or_default());
-            }
+            Some(Ok(frame)) => match frame.into_data() {
+                Ok(data) => stream.send_data(data, false)?,
+                Err(trailers) => return stream.send_trailers(trailers.into_trailers().unwrap_or_default()),
+            },
             Some(Err(error)) => {
                 let timed_out = error.kind() == io::ErrorKind::TimedOut;
                 stream.send_reset(if timed_out { Reason::CANCEL } else { Reason::INTERNAL_ERROR });
@@ -147,5 +159,8 @@ async fn send_in_pieces(mut stream: SendStream<Bytes>, mut body: Body) -> Result
 }
 
 fn reset_error(reset: Result<Reason, h2::Error>) -> h2::Error {
-    reset.map_or_else(|error| error, h2::Error::from)
+    match reset {
+        Ok(reason) => h2::Error::from(reason),
+        Err(error) => error,
+    }
 }

@@ -1,4 +1,4 @@
-//! Finding out that an HTTP/2 client is gone.
+//! Detects that an HTTP/2 client is gone.
 //!
 //! As in Go, only a silent client is pinged, and anything that it then sends counts as the answer. The ping itself
 //! can wait a long time behind the data of a busy connection.

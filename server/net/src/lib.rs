@@ -54,12 +54,13 @@ pub use socket::SocketOptions;
 pub use unfinished::Unfinished;
 pub use unsent::Unsent;
 
-/// Before each gRPC message: a byte that says whether it is compressed, and its length.
+/// The size of the prefix of each gRPC message: a byte that says whether it is compressed, and its length.
 pub const PREFIX_BYTES: usize = 5;
-/// A gRPC request that is only this much too large is read, and refused in etcd's words.
+/// A gRPC request that exceeds the limit by at most this much is still read, and refused in etcd's words.
 pub const OVERSIZE_BYTES_READ: usize = 512 << 10;
 
-/// Never over HTTP/1. A web page could send that, and would get round the checks on its `Host`.
+/// Whether this is a gRPC request. One over HTTP/1 never counts, because a web page could send it, and would
+/// get round the checks on its `Host`.
 pub fn is_grpc<B>(request: &http::Request<B>) -> bool {
     let kind = request.headers().get(http::header::CONTENT_TYPE);
     request.version() == http::Version::HTTP_2

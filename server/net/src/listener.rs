@@ -1,4 +1,5 @@
-//! Accepting connections until told to stop.
+//! Binds TCP and Unix addresses, and accepts connections on them until a [`Shutdown`] stops it. Each
+//! connection is served on a task of its own.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,7 +18,7 @@ use crate::connection::Accepted;
 use crate::socket::Io;
 use crate::{Admission, ConnectionPermit, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
-/// Out of file descriptors, accepting again at once would only spin.
+/// The pause after a failed accept. When file descriptors have run out, trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 const IN_MEMORY_BUFFER_BYTES: usize = 256 << 10;
 
@@ -40,6 +41,7 @@ enum Accepting {
     Unix { listener: UnixListener, _file: SocketFile },
 }
 
+/// The path of a Unix socket. The file is removed when this is dropped.
 struct SocketFile(PathBuf);
 
 /// Stops a group of listeners and their connections.
@@ -76,7 +78,7 @@ impl Listener {
         Listener { admission: Some(Arc::clone(admission)), ..self }
     }
 
-    /// With the port that the system chose, if it was 0.
+    /// The listener's URL. If its port was 0, it has the port that the system chose.
     pub fn url(&self) -> &Url {
         &self.url
     }
@@ -98,28 +100,35 @@ impl Listener {
             }
         };
         let url = Arc::new(self.url.clone());
-        let (tasks, shutdown) = (&shutdown.tasks, shutdown.clone());
-        tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(async move {
+        let tasks = &shutdown.tasks;
+        let begun = shutdown.begun.clone();
+        let shutdown = shutdown.clone();
+        let accept_forever = async move {
             loop {
-                match accepting.accept(&self.options).await {
-                    Ok((io, address)) => {
-                        if let Some((io, connection_permit)) = admit(io, self.admission.as_deref(), &url, options.endpoint).await {
-                            let accepted = Accepted { io, address, connection_permit, url: Some(Arc::clone(&url)) };
-                            shutdown.serve(accepted, self.tls.clone(), &handler, options);
-                        }
-                    }
+                let (io, address) = match accepting.accept(&self.options).await {
+                    Ok(accepted) => accepted,
                     Err(error) => {
-                        tracing::warn!(url = %self.url, %error, "cannot accept a connection; raise the limit on open files if that is the cause");
+                        tracing::warn!(
+                            url = %self.url,
+                            %error,
+                            "cannot accept a connection; raise the limit on open files if that is the cause"
+                        );
                         tokio::time::sleep(ACCEPT_PAUSE).await;
+                        continue;
                     }
-                }
+                };
+                let admitted = admit(io, self.admission.as_deref(), &url, options.endpoint).await;
+                let Some((io, connection_permit)) = admitted else { continue };
+                let accepted = Accepted { io, address, connection_permit, url: Some(Arc::clone(&url)) };
+                shutdown.serve(accepted, self.tls.clone(), &handler, options);
             }
-        }));
+        };
+        tasks.spawn(begun.run_until_cancelled_owned(accept_forever));
         Ok(())
     }
 }
 
-/// `None` if the connection was turned away.
+/// Gets the connection a permit. Returns `None` if the connection was refused.
 async fn admit(
     io: Io,
     admission: Option<&Admission>,
@@ -128,7 +137,7 @@ async fn admit(
 ) -> Option<(Io, ConnectionPermit)> {
     let Some(admission) = admission else { return Some((io, ConnectionPermit::default())) };
     match admission.admit(io, url).await {
-        Ok(seated) => Some(seated),
+        Ok(admitted) => Some(admitted),
         Err(io) => {
             admission.turn_away(io, url, endpoint);
             None
@@ -189,14 +198,16 @@ impl Shutdown {
         handler: &Arc<H>,
         options: ServeOptions,
     ) {
-        // Child tokens, so that polling them takes no lock that connections share.
-        let (begun, forced) = (self.begun.child_token(), self.forced.child_token());
+        // Each connection gets child tokens, so that polling them takes no lock that connections share.
+        let begun = self.begun.child_token();
+        let forced = self.forced.child_token();
         let served = connection::serve(accepted, tls, Arc::clone(handler), options, begun);
         self.tasks.spawn(forced.run_until_cancelled_owned(served));
     }
 }
 
-/// Replaces the socket file of a server that died, but not that of one that lives, nor any other file.
+/// Binds a Unix socket. It replaces the socket file of a server that has died, but not that of a running one,
+/// nor any other file.
 fn bind_unix(path: &Path) -> io::Result<Bound> {
     let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
     if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {

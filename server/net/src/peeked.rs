@@ -1,3 +1,6 @@
+//! Reads the first bytes of a connection to learn its protocol, without taking them from the server that
+//! reads it next. The bytes of an HTTP/2 connection also pass through the [`AuthorityRewriter`].
+
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -8,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use crate::authority::AuthorityRewriter;
 use crate::socket::Io;
 
-/// How an HTTP/2 connection begins. No HTTP/1 method begins so.
+/// The first bytes of an HTTP/2 connection. No HTTP/1 method begins with them.
 const HTTP2_START: &[u8] = b"PRI ";
 
 /// A connection whose first bytes have been read, and will be read again.
@@ -17,6 +20,7 @@ pub(crate) struct Peeked {
     rewriter: Option<Box<AuthorityRewriter>>,
 }
 
+/// A socket that yields `start` before its own bytes.
 struct Rewound {
     start: Bytes,
     rest: Io,
@@ -42,7 +46,9 @@ impl Peeked {
 impl AsyncRead for Peeked {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let Peeked { io, rewriter, .. } = self.get_mut();
-        rewriter.take_if(|rewriter| rewriter.is_done());
+        if rewriter.as_ref().is_some_and(|rewriter| rewriter.is_done()) {
+            *rewriter = None;
+        }
         match rewriter {
             Some(rewriter) => rewriter.poll_read(io, cx, buf),
             None => Pin::new(io).poll_read(cx, buf),

@@ -20,7 +20,7 @@ pub fn empty(status: StatusCode) -> Response<Body> {
     response
 }
 
-/// The cause as one line of text.
+/// An error response whose body is the cause, as one line of text.
 pub fn error(status: StatusCode, cause: impl std::fmt::Display) -> Response<Body> {
     let mut response = ok(TEXT, format!("{cause}\n"));
     *response.status_mut() = status;

@@ -1,4 +1,4 @@
-//! Opening and tuning sockets.
+//! Opens listening and outgoing sockets, and sets their TCP options.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -39,9 +39,10 @@ impl SocketOptions {
             let address = SocketAddr::new(ip, url.port());
             Socket::new(Domain::for_address(address), Type::STREAM, None).map(|socket| (socket, address))
         };
-        let (socket, address) = match ip.is_unspecified() {
-            true => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()))?,
-            false => open(ip)?,
+        let (socket, address) = if ip.is_unspecified() {
+            open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()))?
+        } else {
+            open(ip)?
         };
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
@@ -66,6 +67,7 @@ impl SocketOptions {
         Ok(Box::new(stream))
     }
 
+    /// Sets the TCP options that accepted and dialed connections share.
     pub(crate) fn tune(&self, stream: &TcpStream) -> io::Result<()> {
         let socket = SockRef::from(stream);
         socket.set_tcp_nodelay(true)?;

@@ -10,15 +10,16 @@ use tokio::time::{Instant, timeout_at};
 use crate::Body;
 
 const TOTAL_BYTES_MAX: usize = 256 << 20;
-/// So much of each request is not counted, so that small ones pass whatever others hold.
+/// This much of each request is not counted, so that small requests pass however much others hold.
 const FREE_BYTES: usize = 16 << 10;
 
-/// For one that is counted, or clients that have gone silent would keep all others out.
+/// How long a request that is counted may take to arrive. Without a limit, clients that have gone silent
+/// would keep all others out.
 const TIME_MAX: Duration = Duration::from_secs(60);
 
 static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-/// What one request has been counted for. Dropping it takes that off.
+/// One request's share of the total. Dropping it releases that share.
 #[derive(Default)]
 pub struct Unfinished {
     bytes: usize,
@@ -26,8 +27,9 @@ pub struct Unfinished {
 }
 
 impl Unfinished {
-    /// [`Body::chunk`], for a reader that holds `bytes` of a request. The bound is at least four requests of
-    /// `bytes_max`, and past it the error is [`io::ErrorKind::QuotaExceeded`].
+    /// Like [`Body::chunk`], for a reader that already holds `bytes` of a request. The total may reach at
+    /// least four requests of `bytes_max`. Past that, or on a timeout, the error is
+    /// [`io::ErrorKind::QuotaExceeded`].
     pub async fn next_chunk(
         &mut self,
         body: &mut Body,
@@ -35,7 +37,8 @@ impl Unfinished {
         bytes_max: usize,
     ) -> io::Result<Option<Bytes>> {
         let refusal = |cause: &str| io::Error::new(io::ErrorKind::QuotaExceeded, cause);
-        if self.count(bytes.saturating_sub(FREE_BYTES)) > TOTAL_BYTES_MAX.max(bytes_max.saturating_mul(4)) {
+        let total = self.count(bytes.saturating_sub(FREE_BYTES));
+        if total > TOTAL_BYTES_MAX.max(bytes_max.saturating_mul(4)) {
             return Err(refusal("too many large requests are being sent at once; try again"));
         }
         let Some(deadline) = self.deadline else { return body.chunk().await };
@@ -43,11 +46,11 @@ impl Unfinished {
         Box::pin(timeout_at(deadline, body.chunk())).await.map_err(late)?
     }
 
-    /// Returns the total if this has added to it, and otherwise 0.
+    /// Sets this request's share to `bytes`. Returns the new total if the share has grown, and otherwise 0.
     fn count(&mut self, bytes: usize) -> usize {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes < before {
-            // That request is whole, and these bytes are of the next.
+            // The previous request is complete, and these bytes belong to the next one.
             self.deadline = None;
             TOTAL_BYTES.fetch_sub(before - bytes, Ordering::Relaxed);
         }

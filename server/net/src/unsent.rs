@@ -1,4 +1,5 @@
-//! What a connection's client has yet to take. HTTP/2 queues a whole answer whatever the client's window.
+//! Counts the response bytes that a connection's client has yet to take. h2 queues a whole response whatever
+//! the client's window, so handlers use this count to stop producing more.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,9 +8,10 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 
 const BYTES_MAX: usize = 64 << 20;
-/// Smaller answers cost no more than their calls did.
+/// Smaller responses are not counted, since they take no more memory than their calls did.
 const COUNTED_BYTES_MIN: usize = 4 << 10;
 
+/// The count for one connection. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub struct Unsent(Arc<Shared>);
 
@@ -19,6 +21,7 @@ struct Shared {
     drained: Notify,
 }
 
+/// A response's bytes, which are subtracted from the count when they are dropped.
 struct Counted(Bytes, Unsent);
 
 impl Unsent {
@@ -26,6 +29,7 @@ impl Unsent {
         self.0.bytes.load(Ordering::Acquire) < BYTES_MAX
     }
 
+    /// Waits until [`Unsent::has_room`] holds.
     pub async fn room(&self) {
         loop {
             let drained = self.0.drained.notified();
@@ -36,7 +40,7 @@ impl Unsent {
         }
     }
 
-    /// Until the result is dropped.
+    /// Counts `answer` as unsent until the returned bytes are dropped.
     pub(crate) fn count(&self, answer: Bytes) -> Bytes {
         if answer.len() < COUNTED_BYTES_MIN {
             return answer;
@@ -55,7 +59,7 @@ impl AsRef<[u8]> for Counted {
 impl Drop for Counted {
     fn drop(&mut self) {
         let Counted(answer, Unsent(shared)) = self;
-        // Not at once, so that those who wait are woken once for many answers.
+        // Waiters are woken only when the count falls below half the limit, and so once for many responses.
         let before = shared.bytes.fetch_sub(answer.len(), Ordering::AcqRel);
         if before >= BYTES_MAX / 2 && before - answer.len() < BYTES_MAX / 2 {
             shared.drained.notify_waiters();

@@ -6,29 +6,32 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 use retcd_formats::raftpb::{Entry, Message, MessageType};
 use retcd_formats::{FormatError, MemberId, decode};
 
-/// etcd's own limit. Memory is taken only as the bytes arrive.
+/// etcd's own limit on a message. Memory is allocated only as the bytes arrive.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 512 << 20;
-/// etcd fills a message with 1 MiB of entries, and the smallest takes 4 bytes.
+/// A bound on the entries in one message. etcd fills a message with 1 MiB of them, and the smallest takes 4
+/// bytes.
 const ENTRIES_MAX: u64 = 1 << 20;
 /// The number of `entries` among the fields of a Raft message.
 const ENTRIES_FIELD: u32 = 7;
 const WHAT: &str = "a peer's message";
 
 const APPENDS_HEARTBEAT: u8 = 0;
-/// A count, each entry with its length, and the commit index. It continues the last message.
+/// The short form of an append, which continues the previous message. It holds a count, each entry with its
+/// length, and the commit index.
 const APPENDS_ENTRIES: u8 = 1;
 const APPENDS_MESSAGE: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamKind {
-    /// Any message, after its length.
+    /// Carries any message, each after its length.
     General,
-    /// Only appends, so that they do not hold up heartbeats. A byte leads each frame and says what it is.
+    /// Carries only appends, so that they do not hold up heartbeats. Each frame begins with a byte for its
+    /// type.
     Appends,
 }
 
 impl StreamKind {
-    /// As etcd's log calls it.
+    /// The stream's name in etcd's log.
     pub(crate) fn name(self) -> &'static str {
         match self {
             StreamKind::General => "stream Message",
@@ -38,7 +41,7 @@ impl StreamKind {
 
     pub(crate) const ALL: [StreamKind; 2] = [StreamKind::General, StreamKind::Appends];
 
-    /// The caller's id follows it.
+    /// The path at which the stream is requested. The caller's id is appended to it.
     pub(crate) fn path(self) -> &'static str {
         match self {
             StreamKind::General => "/raft/stream/message/",
@@ -46,16 +49,19 @@ impl StreamKind {
         }
     }
 
-    /// Appends are always sent whole: the short form would save some 30 bytes a batch.
+    /// Adds a message's frame to `out`. Appends are always sent whole, since the short form would save only
+    /// some 30 bytes a batch.
     pub fn encode(self, message: &Message, out: &mut Vec<u8>) {
         let len = message.encoded_len();
         out.reserve(len + 9);
-        out.extend((self == StreamKind::Appends).then_some(APPENDS_MESSAGE));
+        if self == StreamKind::Appends {
+            out.push(APPENDS_MESSAGE);
+        }
         out.put_u64(len as u64);
         message.encode_raw(out);
     }
 
-    /// What keeps an idle stream open.
+    /// The frame that keeps an idle stream open.
     pub(crate) fn heartbeat(self) -> Vec<u8> {
         let mut frame = Vec::new();
         match self {
@@ -73,10 +79,16 @@ impl StreamKind {
 pub struct Decoder {
     kind: StreamKind,
     buffer: BytesMut,
-    /// What the short form of an append stands for, but for its commit index.
+    /// The fields that the short form of an append leaves out.
     next_append: Message,
-    /// While such a frame is being read: how many entries are still to come, and the bytes so far.
-    short_form: Option<(u64, usize)>,
+    /// Set while an append in the short form is being read.
+    short_form: Option<ShortAppendProgress>,
+}
+
+#[derive(Clone, Copy)]
+struct ShortAppendProgress {
+    entries_left: u64,
+    bytes_read: usize,
 }
 
 impl Decoder {
@@ -94,7 +106,7 @@ impl Decoder {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// `None` if more bytes are needed. After an error the stream cannot go on.
+    /// Returns `None` if more bytes are needed. After an error the stream cannot be read any further.
     pub fn next_message(&mut self) -> Result<Option<Message>, FormatError> {
         match self.kind {
             StreamKind::General => self.next_general(),
@@ -105,7 +117,9 @@ impl Decoder {
     fn next_general(&mut self) -> Result<Option<Message>, FormatError> {
         while let Some(frame) = self.take_sized(0)? {
             let message = decode_message(WHAT, frame)?;
-            if (message.r#type(), message.from(), message.to()) != (MessageType::MsgHeartbeat, 0, 0) {
+            let is_stream_heartbeat =
+                message.r#type() == MessageType::MsgHeartbeat && message.from() == 0 && message.to() == 0;
+            if !is_stream_heartbeat {
                 return Ok(Some(message));
             }
         }
@@ -120,7 +134,7 @@ impl Decoder {
                 (Some(&APPENDS_MESSAGE), _) => return self.whole_append(),
                 (Some(&APPENDS_ENTRIES), Some(count @ ..=ENTRIES_MAX)) => {
                     self.buffer.advance(9);
-                    self.short_form = Some((count, 0));
+                    self.short_form = Some(ShortAppendProgress { entries_left: count, bytes_read: 0 });
                 }
                 (Some(&APPENDS_ENTRIES), Some(count)) => {
                     return Err(FormatError::new(WHAT, format_args!("it claims {count} entries")));
@@ -137,15 +151,20 @@ impl Decoder {
         let Some(frame) = self.take_sized(1)? else { return Ok(None) };
         let message = decode_message(WHAT, frame)?;
         let next = &mut self.next_append;
-        (next.term, next.log_term) = (message.term, message.term);
+        next.term = message.term;
+        next.log_term = message.term;
         next.index = message.entries.last().map_or(message.index, |last| last.index);
         Ok(Some(message))
     }
 
     fn short_append(&mut self) -> Result<Option<Message>, FormatError> {
-        while let Some((left @ 1.., bytes)) = self.short_form {
+        while let Some(progress) = self.short_form
+            && progress.entries_left > 0
+        {
             let Some(frame) = self.take_sized(0)? else { return Ok(None) };
-            self.short_form = Some((left - 1, checked_len((bytes + frame.len()) as u64)?));
+            let bytes_read = checked_len((progress.bytes_read + frame.len()) as u64)?;
+            self.short_form =
+                Some(ShortAppendProgress { entries_left: progress.entries_left - 1, bytes_read });
             self.next_append.entries.push(decode::<Entry>(WHAT, frame)?);
         }
         let Some(commit) = self.number_at(0) else { return Ok(None) };
@@ -159,7 +178,8 @@ impl Decoder {
 
     /// Takes `skipped` bytes, a length, and that many bytes, once they are all there.
     fn take_sized(&mut self, skipped: usize) -> Result<Option<Bytes>, FormatError> {
-        let Some(len) = self.number_at(skipped).map(checked_len).transpose()? else { return Ok(None) };
+        let Some(len) = self.number_at(skipped) else { return Ok(None) };
+        let len = checked_len(len)?;
         if self.buffer.len() < skipped + 8 + len {
             return Ok(None);
         }

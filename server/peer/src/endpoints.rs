@@ -1,4 +1,5 @@
-//! The paths under `/raft` of the peer listener.
+//! Serves the paths under `/raft` of the peer listener: streams, single messages, snapshots and probes. All
+//! but probes are refused unless the caller is of this cluster and has a compatible version.
 
 use std::io;
 use std::time::Instant;
@@ -39,6 +40,8 @@ impl Transport {
         response
     }
 
+    /// Checks a request's cluster id and version, and returns its sender. A sender that is not yet known gets
+    /// a link, so that it can be answered.
     fn admit(&self, headers: &HeaderMap) -> Result<MemberId, &'static str> {
         static REFUSALS: Throttle = Throttle::new();
         let sender = text(headers, SERVER_FROM).parse().unwrap_or_default();
@@ -71,7 +74,8 @@ impl Transport {
         static REMOVED_CALLERS: Throttle = Throttle::new();
         static UNKNOWN_CALLERS: Throttle = Throttle::new();
         static MISTAKEN_CALLERS: Throttle = Throttle::new();
-        let (caller, own): (MemberId, _) = (caller.parse().unwrap_or_default(), self.local.member);
+        let caller: MemberId = caller.parse().unwrap_or_default();
+        let own = self.local.member;
         // The caller shuts down on a 410, so an id that is merely unknown must not get one.
         if self.local.host.is_removed(caller) {
             if REMOVED_CALLERS.admits() {
@@ -95,6 +99,7 @@ impl Transport {
         Response::new(link.open_outbound(kind))
     }
 
+    /// Receives one posted message, with a snapshot's db if `has_db` is set, and hands it to the host.
     async fn take_post(&self, sender: MemberId, has_db: bool, body: Body) -> Response<Body> {
         static REMOVED_SENDERS: Throttle = Throttle::new();
         if self.local.host.is_removed(sender) {
@@ -104,7 +109,8 @@ impl Transport {
             return respond::error(StatusCode::FORBIDDEN, REMOVED);
         }
         // Only known ids become labels, or any caller could add series without end.
-        let (link, start) = (self.link(sender), Instant::now());
+        let link = self.link(sender);
+        let start = Instant::now();
         let from = [link.as_ref().map_or(MemberId::default(), |link| link.id).to_string()];
         let received = if has_db {
             let _receiving = InFlight::new(metrics::SNAPSHOTS_RECEIVING.with_label_values(&from));
@@ -121,7 +127,9 @@ impl Transport {
                         .observe(start.elapsed().as_secs_f64());
                     tracing::info!("remote-snapshot-sender-id" = %sender, "incoming-snapshot-index" = snapshot::index_of(&message), "download-took" = ?start.elapsed(), "received and saved database snapshot");
                 }
-                link.inspect(|link| link.bytes_received.inc_by(prost::Message::encoded_len(&message) as u64));
+                if let Some(link) = link {
+                    link.bytes_received.inc_by(prost::Message::encoded_len(&message) as u64);
+                }
                 self.local.host.receive(vec![message]);
                 respond::empty(StatusCode::NO_CONTENT)
             }

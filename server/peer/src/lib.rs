@@ -1,8 +1,9 @@
 //! etcd's peer protocol, which is the only one that retcd members speak. Internal to retcd.
 //!
-//! The receiver dials: a member asks each peer for two endless responses, and the peer writes its Raft
-//! messages into them. Without those, messages go one to a POST. Every queue is bounded, and what does
-//! not fit is dropped, because Raft sends again.
+//! The receiver of messages is the one that dials: a member requests two streams from each peer, which are
+//! endless HTTP responses, and the peer writes its Raft messages into them. While no stream is open, each
+//! message is sent in a POST. Every queue is bounded, and what does not fit is dropped, because Raft sends it
+//! again.
 //!
 //! [`Transport`] carries Raft messages and snapshots, and [`Queries`] asks peers everything else.
 //!

@@ -1,4 +1,5 @@
-//! Everything about one peer: where it is, whether it answers, and the ways to send to it.
+//! This member's link to one peer: the peer's URLs, whether it answers, and the ways to send to it. A message
+//! goes into an open stream if there is one, and otherwise into a POST. Sending never waits.
 
 use std::collections::VecDeque;
 use std::io;
@@ -23,7 +24,7 @@ use crate::outbound::{Offer, OutboundStream};
 use crate::throttle::Throttle;
 use crate::{Local, StreamKind};
 
-/// Messages that wait for a POST, or are in one, take at most this much. Each counts for at least 1/64.
+/// A bound on the memory of messages that wait for a POST or are in one. Each counts for at least 1/64 of it.
 const POSTED_BYTES_MAX: usize = 32 << 20;
 const POSTS_AT_ONCE: usize = 4;
 const EXPLANATION_BYTES_MAX: usize = 4096;
@@ -31,13 +32,16 @@ const EXPLANATION_BYTES_MAX: usize = 4096;
 pub(crate) struct Link {
     pub id: MemberId,
     pub local: Arc<Local>,
-    /// The one to try next is first.
+    /// The peer's URLs. The first is the one to try next.
     urls: Mutex<VecDeque<Url>>,
     outbound_streams: [OutboundStream; 2],
+    /// Has a permit for each byte of [`POSTED_BYTES_MAX`].
     post_room: Arc<Semaphore>,
+    /// Has a permit for each POST that may be under way.
     post_turns: Semaphore,
     health: Mutex<Health>,
-    /// For refusals of a stream, and for those of a POST, which etcd words differently.
+    /// Limits the log lines about a cluster id mismatch. etcd words them differently for a stream and for a
+    /// POST, so each has its own throttle.
     stream_mismatches: Throttle,
     post_mismatches: Throttle,
     closed: CancellationToken,
@@ -70,7 +74,7 @@ impl Link {
         }
     }
 
-    /// Says whether they have changed.
+    /// Replaces the peer's URLs, and returns whether they have changed.
     pub fn set_urls(&self, urls: &[String]) -> bool {
         let new: VecDeque<Url> = urls.iter().filter_map(|url| url.parse().ok()).collect();
         let mut old = self.urls.lock();
@@ -81,7 +85,7 @@ impl Link {
         has_changed
     }
 
-    /// The body of the stream that the peer has asked for.
+    /// Opens the stream that the peer has asked for, in place of any earlier one, and returns its body.
     pub fn open_outbound(&self, kind: StreamKind) -> Body {
         self.close_outbound(kind);
         tracing::info!(
@@ -104,10 +108,14 @@ impl Link {
         &self.outbound_streams[kind as usize]
     }
 
-    /// Never waits. False if the message was dropped.
+    /// Queues a message without waiting. Returns false if it was dropped.
     pub fn send(self: &Arc<Self>, message: &Message) -> bool {
-        let appends = (message.r#type() == MessageType::MsgApp).then_some(StreamKind::Appends);
-        for kind in appends.into_iter().chain([StreamKind::General]) {
+        let kinds: &[StreamKind] = if message.r#type() == MessageType::MsgApp {
+            &[StreamKind::Appends, StreamKind::General]
+        } else {
+            &[StreamKind::General]
+        };
+        for &kind in kinds {
             match self.outbound(kind).offer(message) {
                 Offer::Taken { bytes } => {
                     self.bytes_sent.inc_by(bytes as u64);
@@ -118,8 +126,11 @@ impl Link {
             }
         }
         let charge = message.encoded_len().clamp(POSTED_BYTES_MAX / 64, POSTED_BYTES_MAX);
-        let room = Arc::clone(&self.post_room).try_acquire_many_owned(charge as u32);
-        room.map(|room| self.spawn(Arc::clone(self).post(message.encode_to_vec(), room))).is_ok()
+        let Ok(room) = Arc::clone(&self.post_room).try_acquire_many_owned(charge as u32) else {
+            return false;
+        };
+        self.spawn(Arc::clone(self).post(message.encode_to_vec(), room));
+        true
     }
 
     /// Runs `work` until the link closes.
@@ -141,7 +152,7 @@ impl Link {
     pub async fn exchange(&self, request: Request<Body>) -> io::Result<Response<Body>> {
         let url =
             self.urls.lock().front().cloned().ok_or_else(|| io::Error::other("it has no valid peer URL"))?;
-        // Before the wait, which may be given up.
+        // Rotate before the wait, so that the next URL is tried even if the caller drops this future.
         self.urls.lock().rotate_left(1);
         let with_url = |error: io::Error| io::Error::other(format!("{url}: {error}"));
         let is_post = request.method() == Method::POST;
@@ -149,6 +160,7 @@ impl Link {
         if !response.status().is_success() {
             return Err(with_url(self.explain(response, is_post).await));
         }
+        // This URL works, so it is tried first next time.
         let mut urls = self.urls.lock();
         let at = urls.iter().position(|known| *known == url);
         urls.rotate_left(at.unwrap_or(0));
@@ -169,13 +181,15 @@ impl Link {
     }
 
     pub fn mark_inactive(&self, cause: &dyn std::fmt::Display) {
-        let (mut health, cause) = (self.health.lock(), cause.to_string());
+        let mut health = self.health.lock();
+        let cause = cause.to_string();
         if health.active_since.take().is_some() {
             metrics::ACTIVE.with_label_values(&self.pair()).set(0);
             metrics::DISCONNECTIONS.with_label_values(&self.pair()).inc();
         }
-        // Several URLs would take turns with their causes.
-        if health.last_complaint.is_empty() || health.last_complaint != cause && self.urls.lock().len() == 1 {
+        // With several URLs the causes would alternate, so a change is logged only for a peer that has one.
+        if health.last_complaint.is_empty() || (health.last_complaint != cause && self.urls.lock().len() == 1)
+        {
             tracing::warn!("peer-id" = %self.id, error = cause, "peer became inactive (message send to peer failed)");
             health.last_complaint = cause;
         }
@@ -187,14 +201,12 @@ impl Link {
     }
 
     async fn post(self: Arc<Self>, message: Vec<u8>, _room: OwnedSemaphorePermit) {
-        let (_turn, bytes) = (self.post_turns.acquire().await, message.len());
+        let _turn = self.post_turns.acquire().await;
+        let bytes = message.len();
         let mut request = self.local.request(Method::POST, "/raft", message.into());
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/protobuf"));
-        match timeout(self.local.read_timeout, self.exchange(request))
-            .await
-            .map_err(io::Error::from)
-            .flatten()
-        {
+        let outcome = timeout(self.local.read_timeout, self.exchange(request)).await;
+        match outcome.map_err(io::Error::from).flatten() {
             Ok(_) => {
                 self.bytes_sent.inc_by(bytes as u64);
                 self.mark_active();
@@ -206,11 +218,14 @@ impl Link {
         }
     }
 
+    /// Turns a peer's error response into an error. If the peer says that this member has been removed, that
+    /// is reported to the host.
     async fn explain(&self, response: Response<Body>, is_post: bool) -> io::Error {
         let (head, body) = response.into_parts();
         let body = body.collect(EXPLANATION_BYTES_MAX).await.unwrap_or_default();
-        let (said, theirs) = (String::from_utf8_lossy(&body), text(&head.headers, CLUSTER_ID));
-        // A proxy or a stranger on that port may say 403 or 410 too.
+        let said = String::from_utf8_lossy(&body);
+        let theirs = text(&head.headers, CLUSTER_ID);
+        // A proxy or another program on that port may answer 403 or 410 too, so the cluster id must match.
         let is_our_cluster = theirs == self.local.cluster.to_string();
         if is_our_cluster && [StatusCode::GONE, StatusCode::FORBIDDEN].contains(&head.status) {
             self.local.host.report_own_removal();
@@ -238,6 +253,7 @@ impl Link {
         })
     }
 
+    /// The labels of the metrics about this link: the local id and the peer's.
     fn pair(&self) -> [String; 2] {
         [self.local.member.to_string(), self.id.to_string()]
     }

@@ -19,7 +19,7 @@ pub(crate) const RAFT_TO: HeaderName = HeaderName::from_static("x-raft-to");
 const MIN_CLUSTER_VERSION: HeaderName = HeaderName::from_static("x-min-cluster-version");
 
 const OLDEST_PEER: Version = Version { major: 3, minor: 0 };
-/// etcd recognises these two by their text.
+/// etcd recognises this refusal and the next by their text, so neither may be reworded.
 pub const WRONG_CLUSTER: &str = "cluster ID mismatch";
 const WRONG_VERSION: &str = "incompatible version";
 
@@ -28,16 +28,18 @@ pub trait Host: Send + Sync + 'static {
     fn announced_version(&self) -> EtcdVersion;
     fn is_removed(&self, member: MemberId) -> bool;
     fn receive(&self, messages: Vec<Message>);
-    /// A stream from the peer has opened. This comes before any of its messages.
+    /// Reports what a peer runs, when a stream from it has opened. This comes before any of the stream's
+    /// messages.
     fn report_program(&self, member: MemberId, program: Program);
     fn report_unreachable(&self, member: MemberId);
     fn report_snapshot(&self, to: MemberId, arrived: bool);
-    /// A peer says that this member has been removed.
+    /// Reports that, according to a peer, this member has been removed from the cluster.
     fn report_own_removal(&self);
-    /// Whether the snapshot could be installed with the db that came with it.
+    /// Checks that the snapshot could be installed with the db that came with it.
     fn check_snapshot(&self, snapshot: &Snapshot, db: &Path) -> Result<(), String>;
 }
 
+/// The local member's identity, and what all its links share.
 pub struct Local {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -50,6 +52,7 @@ pub struct Local {
 }
 
 impl Local {
+    /// A request to a peer, with the headers that identify this member.
     pub(crate) fn request(&self, method: Method, path: &str, body: Body) -> Request<Body> {
         let mut request = Request::new(body);
         *request.method_mut() = method;
@@ -58,18 +61,20 @@ impl Local {
         self.stamp(headers);
         headers.insert(SERVER_FROM, value(self.member));
         headers.insert(MIN_CLUSTER_VERSION, value(OLDEST_PEER));
-        headers.extend(HeaderValue::try_from(self.peer_urls.join(",")).map(|urls| (PEER_URLS, urls)));
+        if let Ok(urls) = HeaderValue::try_from(self.peer_urls.join(",")) {
+            headers.insert(PEER_URLS, urls);
+        }
         request
     }
 
-    /// Without the version, etcd silently discards a stream.
+    /// Adds the cluster id and the version. Without the version, etcd silently discards a stream.
     pub(crate) fn stamp(&self, headers: &mut HeaderMap) {
         headers.insert(CLUSTER_ID, value(self.cluster));
         headers.insert(SERVER_VERSION, HeaderValue::from_static(self.host.announced_version().announced()));
         mark_as_retcd(headers);
     }
 
-    /// Why a peer's request must be refused, if it must.
+    /// Returns the reason to refuse a peer's request, if its version or its cluster id does not fit.
     pub(crate) fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
         let version = |name| text(headers, name).parse::<Version>().ok();
         let is_compatible = version(SERVER_VERSION).is_some_and(|theirs| theirs >= OLDEST_PEER)
@@ -78,7 +83,10 @@ impl Local {
         if !is_compatible {
             return Some(WRONG_VERSION);
         }
-        (text(headers, CLUSTER_ID) != self.cluster.to_string()).then_some(WRONG_CLUSTER)
+        if text(headers, CLUSTER_ID) != self.cluster.to_string() {
+            return Some(WRONG_CLUSTER);
+        }
+        None
     }
 }
 
@@ -94,7 +102,7 @@ pub(crate) fn program_of(headers: &HeaderMap) -> Option<Program> {
     text(headers, SERVER_VERSION).parse().ok().map(Program::Etcd)
 }
 
-/// Empty if it is missing or not ASCII.
+/// A header's value, or an empty string if it is missing or not ASCII.
 pub(crate) fn text(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }

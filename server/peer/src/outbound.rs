@@ -11,14 +11,15 @@ use retcd_net::Body;
 
 use crate::StreamKind;
 
-/// A third of the time that etcd waits for a byte.
+/// How often a stream gets a heartbeat: a third of the time that etcd waits for a byte.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(5000 / 3);
-/// The message that crosses this still fits, whatever its size.
+/// A buffer that holds this much takes no more. The message that crosses the limit still fits, whatever its
+/// size.
 const BUFFERED_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) struct OutboundStream {
     kind: StreamKind,
-    /// Owned by the response, so it goes with the connection.
+    /// The response's body owns the buffer, so it is freed when the connection ends.
     buffer: Mutex<Weak<Mutex<Buffer>>>,
 }
 
@@ -40,6 +41,7 @@ impl OutboundStream {
         OutboundStream { kind, buffer: Mutex::default() }
     }
 
+    /// Adds the message to the stream, if that is open and has room.
     pub fn offer(&self, message: &Message) -> Offer {
         let Some(buffer) = self.buffer.lock().upgrade() else { return Offer::NotConnected };
         let mut buffer = buffer.lock();
@@ -52,9 +54,10 @@ impl OutboundStream {
         Offer::Taken { bytes: buffer.frames.len() - before }
     }
 
-    /// The body of a new stream, which takes the place of any other.
+    /// Opens a new stream in place of any other, and returns its body.
     pub fn open(&self) -> Body {
-        let (kind, buffer) = (self.kind, Arc::new(Mutex::new(Buffer::default())));
+        let kind = self.kind;
+        let buffer = Arc::new(Mutex::new(Buffer::default()));
         self.replace(Arc::downgrade(&buffer));
         let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -72,7 +75,8 @@ impl OutboundStream {
                     buffer.reader = Some(context.waker().clone());
                     beats.poll_tick(context).map(|_| Some(kind.heartbeat()))
                 });
-                Some((Ok(frames.await?.into()), (buffer, beats)))
+                let frames = frames.await?;
+                Some((Ok(frames.into()), (buffer, beats)))
             },
         ))
     }

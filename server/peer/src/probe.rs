@@ -1,4 +1,5 @@
-//! Measuring the round trip to a peer, and how far its clock is off. Nothing depends on the results.
+//! Measures the round trip to a peer, and how far its clock is off. The results go only to metrics and the
+//! log.
 
 use std::io;
 use std::sync::Arc;
@@ -35,7 +36,8 @@ pub(crate) async fn probe_forever(link: Arc<Link>) {
     let mut was_healthy = true;
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let (start, sent_at) = (Instant::now(), Timestamp::now());
+        let start = Instant::now();
+        let sent_at = Timestamp::now();
         let answer = tokio::time::timeout(INTERVAL, probe(&link)).await.map_err(io::Error::from).flatten();
         if was_healthy && let Err(error) = &answer {
             tracing::warn!("remote-peer-id" = %link.id, %error, "prober detected unhealthy status");
@@ -43,6 +45,7 @@ pub(crate) async fn probe_forever(link: Arc<Link>) {
         was_healthy = answer.is_ok();
         let Ok(their_time) = answer else { continue };
         round_trips.observe(start.elapsed().as_secs_f64());
+        // With equal clocks, the peer's time would lie between the sending of the probe and now.
         let drift = sent_at.duration_since(their_time).max(their_time.duration_since(Timestamp::now()));
         if drift > DRIFT_MAX && !was_drifting {
             tracing::warn!("remote-peer-id" = %link.id, "clock-drift" = format!("{drift:#}"), "prober found high clock drift");

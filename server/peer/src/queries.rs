@@ -1,4 +1,5 @@
-//! What members ask each other besides Raft: both the asking, and the shapes of the answers.
+//! The requests that members send each other besides Raft's: for members, versions, hashes, leases and
+//! promotions. The paths and the types of the responses are public, so that the serving side can share them.
 
 use std::io;
 use std::time::Duration;
@@ -30,12 +31,12 @@ pub const TIME_TO_LIVE: &str = "/leases/internal";
 pub const PROTOBUF: &str = "application/protobuf";
 /// How a leader words [`Refusal::MemberNotLearner`] to a peer.
 pub const NOT_A_LEARNER: &str = "membership: can only promote a learner member";
-/// A lease's keys make the largest answer.
+/// The limit on a response. The largest is the one that lists a lease's keys.
 const ANSWER_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
-    /// The peer's own verdict. Asking elsewhere or again would not help.
+    /// The peer has refused the request. Asking elsewhere or again would not help.
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -70,7 +71,7 @@ pub struct PeerHash {
     pub hash_revision: i64,
 }
 
-/// Each method tries a peer's URLs in turn.
+/// The client for these requests. Each method tries a peer's URLs in turn.
 #[derive(Clone)]
 pub struct Queries {
     client: Client,
@@ -84,7 +85,7 @@ struct Answer {
 }
 
 impl Queries {
-    /// `timeout` is for each URL.
+    /// `timeout` applies to each URL separately.
     pub fn new(client: Client, timeout: Duration) -> Queries {
         Queries { client, timeout }
     }
@@ -122,7 +123,7 @@ impl Queries {
         answer.json()
     }
 
-    /// Returns the lease's TTL.
+    /// Renews a lease at the leader, and returns its TTL.
     pub async fn renew(&self, leader: &[String], lease: LeaseId) -> Result<i64, QueryError> {
         let renewed: LeaseKeepAliveResponse =
             self.ask_of_lease(leader, RENEW, LeaseKeepAliveRequest { id: lease.0 }).await?;
@@ -139,7 +140,7 @@ impl Queries {
         Ok(answer.response.ok_or_else(|| io::Error::other("its answer is empty"))?)
     }
 
-    /// Returns the members afterwards.
+    /// Asks the leader to promote a learner, and returns the members after the change.
     pub async fn promote(
         &self,
         leader: &[String],
@@ -147,11 +148,11 @@ impl Queries {
         token: Option<&HeaderValue>,
     ) -> Result<Vec<Member>, QueryError> {
         let request = || {
-            let request = Request::post(format!("{PROMOTE}{}", learner.0));
-            token
-                .into_iter()
-                .fold(request, |request, token| request.header(AUTHORIZATION, token))
-                .body(Body::default())
+            let mut request = Request::post(format!("{PROMOTE}{}", learner.0));
+            if let Some(token) = token {
+                request = request.header(AUTHORIZATION, token);
+            }
+            request.body(Body::default())
         };
         let answer = self.ask(leader, request).await?;
         answer.refuse_if(StatusCode::PRECONDITION_FAILED, "in sync with leader", Refusal::LearnerNotReady)?;
@@ -177,6 +178,7 @@ impl Queries {
         Ok(A::decode(answer.success()?.clone()).map_err(io::Error::other)?)
     }
 
+    /// Returns the first response from any of the URLs, whatever its status, or else the last error.
     async fn ask(
         &self,
         urls: &[String],
@@ -186,8 +188,8 @@ impl Queries {
         for url in urls {
             let exchange = async {
                 let url: Url = url.parse().map_err(io::Error::other)?;
-                let (head, body) =
-                    self.client.send(&url, request().map_err(io::Error::other)?).await?.into_parts();
+                let response = self.client.send(&url, request().map_err(io::Error::other)?).await?;
+                let (head, body) = response.into_parts();
                 Ok(Answer {
                     status: head.status,
                     headers: head.headers,
@@ -208,6 +210,7 @@ impl Queries {
 }
 
 impl Answer {
+    /// Fails with `refusal` if the response has this status and its body contains `phrase`.
     fn refuse_if(&self, status: StatusCode, phrase: &str, refusal: Refusal) -> Result<(), Refusal> {
         let matches = self.status == status && String::from_utf8_lossy(&self.body).contains(phrase);
         if matches { Err(refusal) } else { Ok(()) }

@@ -1,4 +1,5 @@
-//! Dialling a peer for one of its streams, and reading it for as long as it lasts.
+//! Dials a peer for one of its streams, and hands the messages in it to the host. A stream that ends or falls
+//! silent is dialed again, until the link closes.
 
 use std::io;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use http::Method;
 use retcd_formats::raftpb::{Message, MessageType};
 use retcd_net::Body;
+use retcd_telemetry::metrics::peers as metrics;
 use tokio::time::{sleep, timeout};
 
 use crate::link::Link;
@@ -28,7 +30,8 @@ pub(crate) async fn read_forever(link: Arc<Link>, kind: StreamKind) {
 }
 
 async fn open(link: &Link, kind: StreamKind) -> io::Result<Body> {
-    let (local, path) = (&link.local, format!("{}{}", kind.path(), link.local.member));
+    let local = &link.local;
+    let path = format!("{}{}", kind.path(), local.member);
     let mut request = local.request(Method::GET, &path, Body::default());
     request.headers_mut().insert(RAFT_TO, value(link.id));
     let response = timeout(local.read_timeout, link.exchange(request)).await.map_err(|_| silence(link))??;
@@ -38,7 +41,7 @@ async fn open(link: &Link, kind: StreamKind) -> io::Result<Body> {
     Ok(response.into_body())
 }
 
-/// Returns why the stream has ended.
+/// Reads the stream until it ends, and returns the reason.
 async fn follow(link: &Link, kind: StreamKind, body: Body) -> io::Error {
     tracing::info!(
         "stream-reader-type" = kind.name(),
@@ -71,18 +74,28 @@ async fn read(link: &Link, kind: StreamKind, mut body: Body) -> io::Result<()> {
         link.mark_active();
         link.bytes_received.inc_by(chunk.len() as u64);
         decoder.feed(&chunk);
-        let messages: io::Result<Vec<_>> =
-            std::iter::from_fn(|| decoder.next_message().map_err(io::Error::other).transpose())
-                .map(|message| message.and_then(without_snapshot))
-                .collect();
-        let failures =
-            || retcd_telemetry::metrics::peers::RECEIVE_FAILURES.with_label_values(&[link.id.to_string()]);
-        local.host.receive(messages.inspect_err(|_| failures().inc())?);
+        match take_messages(&mut decoder) {
+            Ok(messages) => local.host.receive(messages),
+            Err(error) => {
+                metrics::RECEIVE_FAILURES.with_label_values(&[link.id.to_string()]).inc();
+                return Err(error);
+            }
+        }
     }
     Ok(())
 }
 
-/// Raft would take such a snapshot, and the member would then have no db to go with it.
+/// Takes all the messages that have arrived whole.
+fn take_messages(decoder: &mut Decoder) -> io::Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    while let Some(message) = decoder.next_message().map_err(io::Error::other)? {
+        messages.push(without_snapshot(message)?);
+    }
+    Ok(messages)
+}
+
+/// Refuses a snapshot message that came without its db. Raft would accept it, and the member would then have
+/// no db to install.
 pub(crate) fn without_snapshot(message: Message) -> io::Result<Message> {
     match message.r#type() {
         MessageType::MsgSnap => Err(io::Error::other("a snapshot came without its db")),

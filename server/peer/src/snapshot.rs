@@ -25,12 +25,15 @@ use crate::{Local, StreamKind};
 pub(crate) const PATH: &str = "/raft/snapshot";
 const PIECE_BYTES: usize = 1 << 20;
 const MESSAGE_BYTES_MAX: u64 = 64 << 20;
-/// After the last byte, the receiver still has to sync and check the db.
+/// How long the sender waits after the last byte. The receiver then still has to sync and check the db.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOW_SEND: Duration = Duration::from_secs(30);
 
+/// Sends a snapshot with its db, and reports the outcome to the host.
 pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
-    let (to, bytes, start) = ([link.id.to_string()], db.size_bytes(), Instant::now());
+    let to = [link.id.to_string()];
+    let bytes = db.size_bytes();
+    let start = Instant::now();
     let index = index_of(&message);
     tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, "sending database snapshot");
     let sending = InFlight::new(metrics::SNAPSHOTS_SENDING.with_label_values(&to));
@@ -64,8 +67,10 @@ pub(crate) fn index_of(message: &Message) -> u64 {
 }
 
 async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
-    let (mut head, all_sent) = (Vec::new(), CancellationToken::new());
+    let mut head = Vec::new();
     StreamKind::General.encode(message, &mut head);
+    // The stream of pieces holds the token's guard, and so cancels it when it ends.
+    let all_sent = CancellationToken::new();
     let pieces =
         stream::try_unfold((db, 0, all_sent.clone().drop_guard()), |(db, offset, guard)| async move {
             let read = spawn_blocking(move || {
@@ -79,7 +84,8 @@ async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
     let body = Body::from_chunks(stream::iter([Ok(head.into())]).chain(pieces));
     let mut request = link.local.request(Method::POST, PATH, body);
     request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
-    // Until then the socket's own write timeout notices a peer that has stopped reading.
+    // This timeout starts after the last piece. Until then, the socket's own write timeout notices a peer
+    // that has stopped reading.
     let overdue = async {
         all_sent.cancelled().await;
         tokio::time::sleep(ANSWER_TIMEOUT).await;
@@ -90,9 +96,10 @@ async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
     }
 }
 
-/// Returns the message once its db is durable under the name that an install looks for.
+/// Receives a snapshot. Returns its message once the db is durable under the name that an install looks for.
 pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Message> {
     let mut buffer = BytesMut::new();
+    // Reads until the buffer holds `len` bytes. Returns false if the body ends first.
     let mut fill = async |buffer: &mut BytesMut, len: usize| {
         while buffer.len() < len {
             let Some(chunk) = timeout(local.read_timeout, body.chunk()).await?? else { return Ok(false) };
@@ -107,10 +114,13 @@ pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Me
     let message =
         decode_message("its message", buffer.split_to(len as usize).freeze()).map_err(io::Error::other)?;
     let is_for_us = message.r#type() == MessageType::MsgSnap && message.to() == local.member.0;
-    let snapshot = message.snapshot.clone().filter(|_| is_for_us);
-    let snapshot = snapshot.ok_or_else(|| io::Error::other("its message is no snapshot for this member"))?;
+    let snapshot = match &message.snapshot {
+        Some(snapshot) if is_for_us => snapshot.clone(),
+        _ => return Err(io::Error::other("its message is no snapshot for this member")),
+    };
 
-    let (index, opener) = (index_of(&message), Arc::clone(local));
+    let index = index_of(&message);
+    let opener = Arc::clone(local);
     tracing::info!("remote-snapshot-sender-id" = %MemberId(message.from()), "incoming-snapshot-index" = index, "receiving database snapshot");
     let start = Instant::now();
     let mut bytes = 0;

@@ -1,4 +1,5 @@
-//! A refused peer dials again twenty times a second. Each kind of refusal is logged far less often.
+//! Limits how often a line is logged. A refused peer dials again twenty times a second, and would otherwise
+//! flood the log.
 
 use std::time::{Duration, Instant};
 

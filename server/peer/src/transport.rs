@@ -1,4 +1,5 @@
-//! The set of links, kept in step with the cluster's members.
+//! The [`Transport`], which keeps a link to each peer in step with the cluster's members, and routes each
+//! outgoing message to the link of its recipient.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use tokio::runtime::Handle;
 use crate::link::Link;
 use crate::{Local, StreamKind, probe, reader, snapshot};
 
-/// Senders that this member's log has not introduced yet.
+/// How many links are kept to senders that this member does not know as members.
 const STRANGERS_MAX: usize = 32;
 
 pub struct Transport {
@@ -25,25 +26,31 @@ pub struct Transport {
 #[derive(Default)]
 struct Links {
     members: BTreeMap<MemberId, Arc<Link>>,
-    /// These are only answered, never dialled for streams. One may be a leader that joined while
-    /// this member was away.
+    /// Senders that this member's log has not introduced yet. One may be a leader that joined while this
+    /// member was away. They are only answered, and never dialed for streams.
     strangers: BTreeMap<MemberId, Arc<Link>>,
 }
 
 impl Transport {
-    /// All its work is done on `runtime`.
+    /// All the transport's background work runs on `runtime`.
     pub fn new(local: Local, runtime: Handle) -> Transport {
         Transport { local: Arc::new(local), runtime, links: RwLock::default() }
     }
 
-    /// Connects to exactly these members, this one aside.
+    /// Connects to all these members but this one, and closes the links to former members.
     pub fn set_members<'a>(&self, members: impl IntoIterator<Item = &'a Member>) {
-        let (_runtime, mut links) = (self.runtime.enter(), self.links.write());
+        let _runtime = self.runtime.enter();
+        let mut links = self.links.write();
         let mut old = std::mem::take(&mut links.members);
         for member in members.into_iter().filter(|member| member.id != self.local.member) {
             let known = old.remove(&member.id);
-            let link = known.clone().or_else(|| links.strangers.remove(&member.id));
-            let link = link.unwrap_or_else(|| Arc::new(Link::new(member.id, Arc::clone(&self.local))));
+            let link = if let Some(link) = &known {
+                Arc::clone(link)
+            } else if let Some(link) = links.strangers.remove(&member.id) {
+                link
+            } else {
+                Arc::new(Link::new(member.id, Arc::clone(&self.local)))
+            };
             let has_moved = link.set_urls(&member.peer_urls);
             if known.is_some() && has_moved {
                 tracing::info!("updated-remote-peer-id" = %member.id, "updated-remote-peer-urls" = ?member.peer_urls, "updated remote peer");
@@ -64,21 +71,26 @@ impl Transport {
         }
     }
 
-    /// Never waits. What cannot be sent is reported to the host.
+    /// Queues the messages without waiting. A peer whose message is dropped is reported to the host as
+    /// unreachable.
     pub fn send(&self, messages: &[Message]) {
         let _runtime = self.runtime.enter();
         for message in messages {
             let to = MemberId(message.to());
-            match self.link(to) {
-                Some(link) if link.send(message) => {}
-                Some(link) => link.report_dropped(),
-                None => self.local.host.report_unreachable(to),
+            let Some(link) = self.link(to) else {
+                self.local.host.report_unreachable(to);
+                continue;
+            };
+            let is_queued = link.send(message);
+            if !is_queued {
+                link.report_dropped();
             }
         }
     }
 
     pub fn send_snapshot(&self, message: Message, db: ReadTx) {
-        let (_runtime, to) = (self.runtime.enter(), MemberId(message.to()));
+        let _runtime = self.runtime.enter();
+        let to = MemberId(message.to());
         match self.link(to) {
             Some(link) => link.spawn(snapshot::send(Arc::clone(&link), message, db)),
             None => self.local.host.report_snapshot(to, false),
@@ -93,7 +105,9 @@ impl Transport {
     /// Ends every stream and all background work.
     pub fn close(&self) {
         let Links { members, strangers } = std::mem::take(&mut *self.links.write());
-        members.values().chain(strangers.values()).for_each(|link| link.close());
+        for link in members.values().chain(strangers.values()) {
+            link.close();
+        }
     }
 
     pub(crate) fn member_link(&self, id: MemberId) -> Option<Arc<Link>> {
@@ -105,13 +119,15 @@ impl Transport {
         links.members.get(&id).or_else(|| links.strangers.get(&id)).cloned()
     }
 
+    /// Records the URLs of a sender that is not a known member, so that it can be answered.
     pub(crate) fn meet(&self, id: MemberId, urls: &str) {
         let mut links = self.links.write();
         if id == self.local.member || links.members.contains_key(&id) {
             return;
         }
-        if links.strangers.len() == STRANGERS_MAX && !links.strangers.contains_key(&id) {
-            links.strangers.pop_first().inspect(|(_, link)| link.close());
+        let needs_room = links.strangers.len() == STRANGERS_MAX && !links.strangers.contains_key(&id);
+        if needs_room && let Some((_, evicted)) = links.strangers.pop_first() {
+            evicted.close();
         }
         let urls: Vec<_> = urls.split(',').map(str::to_owned).collect();
         let link = links.strangers.entry(id).or_insert_with(|| {

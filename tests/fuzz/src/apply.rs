@@ -1,4 +1,4 @@
-//! The state machine, under every kind of entry that etcd can log.
+//! Targets that run the state machine on every kind of entry that etcd can log. None may stop apply.
 
 use std::sync::Arc;
 
@@ -44,13 +44,15 @@ pub const PAYLOAD: Target = Target {
     },
 };
 
-/// What a log came to.
+/// The result of applying a log.
 pub struct Applied {
     pub entries: u64,
     pub revision: i64,
     pub contested: u64,
 }
 
+/// Makes a log from the choices and applies it. Panics if apply stops, or if what it leaves does not load
+/// again.
 pub fn apply_log(choices: &[u8]) -> Applied {
     let mut requests = Requests { choices: Choices(choices), revision: 1, has_top_level_ranges: true };
     let version = requests.choices.among(&EtcdVersion::ALL);

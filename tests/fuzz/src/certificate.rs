@@ -1,11 +1,11 @@
-//! What a stranger shows in a handshake.
+//! The target for the certificate parser, which reads what an unauthenticated client presents in a handshake.
 
 use retcd_testkit::tls::{Credential, KeyKind, Signing, Spec, der, oid, pem, sequence};
 use retcd_tls::keys::{Hash, PublicKey, Scheme};
 
 use crate::Target;
 
-/// In DER. It is read in full for its key, which is then asked about a signature.
+/// The input is a certificate in DER. It is parsed in full for its key, which then verifies a signature.
 pub const CERTIFICATE: Target = Target {
     name: "certificate",
     samples,

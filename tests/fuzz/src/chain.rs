@@ -1,4 +1,5 @@
-//! The whole verdict on a client's certificates: parsing, the path, its constraints, and revocation.
+//! The target for the whole verification of a client's certificates: parsing, the path, its constraints, and
+//! revocation.
 //!
 //! A mutation of a signed certificate would get no further than its signature. So the input holds only
 //! what the certificates say, and they are signed here.
@@ -15,7 +16,7 @@ use crate::Target;
 pub const CHAIN: Target = Target { name: "chain", samples, accepts };
 
 const LEAF: usize = 2;
-/// Those of the root, the intermediate and the leaf, and one that nobody trusts.
+/// The keys of the root, the intermediate and the leaf, and one that nobody trusts.
 static KEYS: LazyLock<[Key; 4]> = LazyLock::new(|| [(); 4].map(|()| Key::generate(KeyKind::Ed25519)));
 
 /// What one certificate says. Each field is the contents of an element in DER.
@@ -77,7 +78,7 @@ fn issue(links: &[Link<'_>; 3], height: usize, signer: &Key) -> Vec<u8> {
     signed(&fields, signer, Signing::Sha256)
 }
 
-/// Its signature is never looked at, so it has none.
+/// A list that revokes one serial number. It has no signature, since that is never checked.
 fn revocation_list(serial: &[u8]) -> Vec<u8> {
     let (nothing, time) = (sequence(&[]), der(0x17, b"200101000000Z"));
     let entries = sequence(&[sequence(&[der(2, serial), time.clone()])]);

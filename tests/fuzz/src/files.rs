@@ -1,4 +1,4 @@
-//! What is read from a disk.
+//! Targets for what is read from a disk: the db's pages, the WAL's frames, `.snap` files and the v2 store.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -50,7 +50,10 @@ fn sample_db() -> retcd_bolt::Result<Vec<u8>> {
     let db = Db::open_on(&disk, DB.as_ref(), Options::default().create(true).page_size(PAGE_BYTES as u32))?;
     let mut tx = db.write()?;
     let mut keys = tx.create_bucket(b"key")?;
-    (0..40u8).try_for_each(|n| keys.put(&[n; 8], &vec![n; if n == 7 { 1500 } else { 40 }]))?;
+    for n in 0..40u8 {
+        let value_bytes = if n == 7 { 1500 } else { 40 };
+        keys.put(&[n; 8], &vec![n; value_bytes])?;
+    }
     keys.create_bucket(b"inline")?.put(b"k", b"v")?;
     tx.commit()?;
     Ok(disk.open(DB.as_ref(), Access::Read)?.read_all(u64::MAX)?)
@@ -59,15 +62,25 @@ fn sample_db() -> retcd_bolt::Result<Vec<u8>> {
 /// Empties the freelist, whose pages then belong to nobody.
 fn with_leaks(mut db: Vec<u8>) -> Vec<u8> {
     let freelists = db.chunks_exact_mut(PAGE_BYTES).filter(|page| page[8..10] == FREELIST_PAGE);
-    freelists.for_each(|page| page[10..12].fill(0));
+    for page in freelists {
+        page[10..12].fill(0);
+    }
     db
 }
 
 fn use_db(bytes: &[u8]) -> retcd_bolt::Result<()> {
     let disk = disk_with(DB, bytes);
     for (tx, _) in Wreck::open(&disk, DB.as_ref())?.commits().into_iter().flatten() {
-        _ = (tx.check(), tx.free_pages(), tx.root().stats(), read(&tx.root(), 0));
-        (0..tx.pages_present()).for_each(|id| _ = tx.page(id).map(|page| page.content().map(drop)));
+        // Errors are expected here. Only a panic is a failure.
+        _ = tx.check();
+        _ = tx.free_pages();
+        _ = tx.root().stats();
+        _ = read(&tx.root(), 0);
+        for id in 0..tx.pages_present() {
+            if let Ok(page) = tx.page(id) {
+                _ = page.content();
+            }
+        }
     }
     // What opens for writing is sound but for leaked pages, and a commit must add nothing to those.
     let db = Db::open_on(&disk, DB.as_ref(), Options::default())?;
@@ -75,15 +88,20 @@ fn use_db(bytes: &[u8]) -> retcd_bolt::Result<()> {
     leaks.retain(|problem| problem.what.contains("neither reachable nor free"));
     let mut tx = db.write()?;
     let mut keys = tx.create_bucket_if_missing(b"key")?;
-    (0..30).for_each(|n| _ = keys.delete(&[n; 8]));
+    for n in 0..30 {
+        _ = keys.delete(&[n; 8]);
+    }
     keys.put(b"new", &[0; 2000])?;
     tx.commit()?;
     assert_eq!(db.read().check(), leaks);
     Ok(())
 }
 
+/// Reads a bucket in several ways, and does the same for the buckets in it.
 fn read(bucket: &Bucket, depth: usize) -> retcd_bolt::Result<()> {
-    _ = (bucket.salvage(|_| Ok::<_, retcd_bolt::Error>(())), bucket.cursor().last(), bucket.split_keys(3));
+    _ = bucket.salvage(|_| Ok::<_, retcd_bolt::Error>(()));
+    _ = bucket.cursor().last();
+    _ = bucket.split_keys(3);
     for entry in bucket.iter() {
         let entry = entry?;
         if !entry.is_bucket {
@@ -97,7 +115,8 @@ fn read(bucket: &Bucket, depth: usize) -> retcd_bolt::Result<()> {
 
 /// A segment, and the same in the form that [`chained`] takes.
 fn sample_logs() -> Vec<Vec<u8>> {
-    let (disk, options) = (SimDisk::new(), retcd_wal::Options { segment_bytes: 1024 });
+    let disk = SimDisk::new();
+    let options = retcd_wal::Options { segment_bytes: 1024 };
     let entry =
         |index| raftpb::Entry { index: Some(index), term: Some(2), data: Some("data".into()), r#type: None };
     let state = raftpb::HardState { term: Some(2), vote: Some(1), commit: Some(2) };
@@ -119,9 +138,11 @@ fn sample_logs() -> Vec<Vec<u8>> {
     vec![segment.expect("a segment"), records.collect()]
 }
 
-/// Makes frames with right CRCs of records that are each a type, a length and data. Chance never would.
+/// Turns records, each a type, a length and data, into frames with correct CRCs. Random mutations would never
+/// produce those.
 fn chained(mut bytes: &[u8]) -> Vec<u8> {
-    let (mut frames, mut crc) = (Vec::new(), 0);
+    let mut frames = Vec::new();
+    let mut crc = 0;
     while let [kind, len, rest @ ..] = bytes {
         let data;
         (data, bytes) = rest.split_at(rest.len().min((*len).into()));
@@ -136,7 +157,8 @@ fn chained(mut bytes: &[u8]) -> Vec<u8> {
 }
 
 fn use_log(bytes: &[u8]) -> bool {
-    let (disk, dir) = (Arc::new(disk_with(SEGMENT, bytes)), Path::new("/"));
+    let disk = Arc::new(disk_with(SEGMENT, bytes));
+    let dir = Path::new("/");
     if let Ok(damaged_log) = DamagedLog::read(disk.clone(), dir) {
         _ = damaged_log.for_each_entry(0..u64::MAX, |_| Ok::<_, retcd_wal::Error>(()));
     }

@@ -27,6 +27,7 @@ pub struct Target {
     pub name: &'static str,
     /// Inputs that are accepted.
     pub samples: fn() -> Vec<Vec<u8>>,
+    /// Runs the parser on an input, and returns whether it was accepted. It panics if a property is broken.
     pub accepts: fn(&[u8]) -> bool,
 }
 

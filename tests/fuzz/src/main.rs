@@ -1,4 +1,5 @@
-//! libFuzzer on the target that `RETCD_FUZZ` names. Its samples are put into the dir `RETCD_CORPUS` first.
+//! Runs libFuzzer on the target that `RETCD_FUZZ` names. Its samples are put into the dir `RETCD_CORPUS`
+//! first.
 
 #![no_main]
 

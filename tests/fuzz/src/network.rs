@@ -1,4 +1,4 @@
-//! What is read before a request: a TLS hello, and the settings for proxies.
+//! Targets for the small parsers around a request: a TLS hello, gRPC headers, and the settings for proxies.
 
 use retcd_net::Proxies;
 

@@ -14,10 +14,10 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::{prefix_end, wire};
 
-/// Root is not among them, so that whoever runs the requests stays in control.
+/// The users that requests name. Root is not among them, so that whoever runs the requests stays in control.
 pub const USERS: [&[u8]; 3] = [b"app", b"guest", b"m\xfcller"];
 pub const ROLES: [&[u8]; 3] = [b"app", b"other", b"r\xf4le"];
-/// Of every user, whatever has been done to it, unless that has left it without one.
+/// The password of every user, unless a request has left that user without one.
 pub const PASSWORD: &str = "secret";
 /// Keys and grants lie under `p0` to `p7`.
 pub const PATHS: u8 = 8;
@@ -43,11 +43,12 @@ const UNKNOWN_FIELDS: [&[u8]; 6] = [
     b"\x11\x01\x02\x03\x04\x05\x06\x07\x08",
 ];
 
-/// Each choice takes one byte. Once they are used up, every choice is the first.
+/// A source of choices, each of which takes one byte. Once the bytes are used up, every choice is the first
+/// option.
 pub struct Choices<'a>(pub &'a [u8]);
 
 pub struct Request {
-    /// Such as `KV/Put`.
+    /// The gRPC method, such as `KV/Put`.
     pub method: &'static str,
     /// Its field in a logged request.
     pub log_field: u32,
@@ -56,9 +57,10 @@ pub struct Request {
 
 pub struct Requests<'a> {
     pub choices: Choices<'a>,
-    /// About the store's revision, for compactions and old ranges.
+    /// An estimate of the store's revision, for compactions and old ranges.
     pub revision: i64,
-    /// Before 3.7, etcd members split among themselves on a transaction whose top-level range fails.
+    /// Whether a transaction may hold a range at its top level. Before 3.7, etcd's members diverge if that
+    /// range fails.
     pub has_top_level_ranges: bool,
 }
 

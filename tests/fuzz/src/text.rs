@@ -1,4 +1,4 @@
-//! What people type.
+//! Targets for text that people type: a member's settings, and the input of `retcdctl txn`.
 
 use crate::{Target, samples_of};
 
@@ -33,7 +33,7 @@ pub const TXN: Target = Target {
 
 fn use_config(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    // That would have it read a file of the fuzzer's choice.
+    // This setting would make the parser read a file of the fuzzer's choice.
     if text.to_lowercase().replace('_', "-").contains("config-file") {
         return false;
     }
@@ -43,10 +43,8 @@ fn use_config(bytes: &[u8]) -> bool {
     );
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, bytes).expect("a temporary file");
-    [
-        retcd_config::parse(&flags, &[]).is_ok(),
-        retcd_config::parse(&[], &variables).is_ok() && text.contains("ETCD_"),
-        retcd_config::parse(&[format!("--config-file={}", file.path().display())], &[]).is_ok(),
-    ]
-    .contains(&true)
+    let as_flags = retcd_config::parse(&flags, &[]).is_ok();
+    let as_variables = retcd_config::parse(&[], &variables).is_ok() && text.contains("ETCD_");
+    let as_file = retcd_config::parse(&[format!("--config-file={}", file.path().display())], &[]).is_ok();
+    as_flags || as_variables || as_file
 }

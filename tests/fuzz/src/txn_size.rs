@@ -1,4 +1,4 @@
-//! Measuring a transaction before it is decoded.
+//! The target for [`TxnSize`], which measures a transaction before it is decoded.
 
 use prost::Message;
 use retcd_formats::etcdserverpb::request_op::Request;
@@ -9,7 +9,8 @@ use crate::Target;
 
 const OPS_MAX: usize = 8;
 
-/// What is refused unread must be invalid, and what is let through must fit what was reserved for it.
+/// A transaction that is refused without decoding must be invalid, and any that decodes must fit the memory
+/// that was reserved for it.
 pub const TXN_SIZE: Target = Target {
     name: "txn-size",
     samples: || {

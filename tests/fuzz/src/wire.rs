@@ -1,4 +1,4 @@
-//! What is read from a socket.
+//! Targets for what is read from a socket: the streams between peers, and the gateway's JSON.
 
 use std::sync::{Arc, LazyLock};
 
@@ -26,7 +26,7 @@ pub const PEER: Target = Target {
     accepts: |bytes| KINDS.map(|kind| use_stream(kind, bytes)).contains(&true),
 };
 
-/// A path, a space and a body.
+/// The input is a path under `/v3/`, a space and a body.
 pub const GATEWAY: Target = Target {
     name: "gateway",
     samples: || {
@@ -70,9 +70,12 @@ fn sample_streams() -> Vec<Vec<u8>> {
     KINDS.map(encode).into()
 }
 
+/// Decodes the stream whole and in small pieces, which must agree. Returns whether any entry has a valid
+/// payload.
 fn use_stream(kind: StreamKind, bytes: &[u8]) -> bool {
     let messages = |piece_bytes| {
-        let (mut decoder, mut messages) = (Decoder::new(kind, MemberId(1), MemberId(2)), Vec::new());
+        let mut decoder = Decoder::new(kind, MemberId(1), MemberId(2));
+        let mut messages = Vec::new();
         for piece in bytes.chunks(piece_bytes) {
             decoder.feed(piece);
             while let Some(message) = decoder.next_message().ok()? {
@@ -83,13 +86,11 @@ fn use_stream(kind: StreamKind, bytes: &[u8]) -> bool {
     };
     let whole = messages(usize::MAX);
     assert_eq!(messages(3), whole, "it matters how the stream is cut");
-    whole
-        .iter()
-        .flatten()
-        .flat_map(|message| &message.entries)
-        .filter(|entry| Payload::decode(entry).is_ok())
-        .count()
-        > 0
+    let mut has_valid_entry = false;
+    for entry in whole.iter().flatten().flat_map(|message| &message.entries) {
+        has_valid_entry |= Payload::decode(entry).is_ok();
+    }
+    has_valid_entry
 }
 
 /// Reads all requests, and answers with one empty message.
@@ -114,6 +115,7 @@ fn use_gateway(bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    RUNTIME.block_on(Gateway::new(Arc::new(Sink), 1 << 16).handle(request, &Remote::default())).status()
-        == 200
+    let gateway = Gateway::new(Arc::new(Sink), 1 << 16);
+    let response = RUNTIME.block_on(gateway.handle(request, &Remote::default()));
+    response.status() == 200
 }

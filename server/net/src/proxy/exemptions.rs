@@ -12,7 +12,7 @@ pub(super) struct Exemptions(Vec<Exemption>);
 
 struct Exemption {
     hosts: Hosts,
-    /// `None` stands for all ports.
+    /// The one port that is exempt, or `None` if all are.
     port: Option<u16>,
 }
 

@@ -10,7 +10,7 @@ use retcd_config::Url;
 
 use self::exemptions::Exemptions;
 
-/// The default is to use none.
+/// The proxies through which peers are dialed. The default is to use none.
 #[derive(Default)]
 pub struct Proxies {
     for_http: Option<Proxy>,
@@ -42,7 +42,8 @@ impl Proxies {
         Proxies::from_variables(|name| std::env::var(name).ok())
     }
 
-    /// Each variable may also be in lower case. As in Go, a proxy whose URL is malformed is not used.
+    /// Reads the settings through `variable`. Each name may also be in lower case. As in Go, a proxy whose
+    /// URL is malformed is not used.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Proxies {
         let either_case = |name: &str| {
             let values = [variable(name), variable(&name.to_ascii_lowercase())];

@@ -14,11 +14,12 @@ use super::{Protocol, Proxy};
 use crate::client::with_causes;
 use crate::socket::Io;
 
-/// hyper-util wants to dial the proxy itself. This hands it a connection that is already open.
+/// A connector that yields a connection that is already open. hyper-util would otherwise dial the proxy
+/// itself.
 struct Opened(Option<Io>);
 
 impl Proxy {
-    /// `io` is connected to this proxy.
+    /// Asks this proxy, to which `io` is connected, for a tunnel to the peer `to`.
     pub async fn tunnel(&self, io: Io, to: &Url) -> io::Result<Io> {
         let destination: Uri = format!("https://{}", to.authority()).parse().map_err(io::Error::other)?;
         let opened = Opened(Some(io));
