@@ -13,8 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::certificate::Certificate;
+use crate::material::Material;
 use crate::protocol::Protocol;
-use crate::reload::Material;
 use crate::sni::{self, SniFilter};
 use crate::tickets::Tickets;
 use crate::verify::{Allowed, ChainVerifier};

@@ -35,6 +35,7 @@ mod encoding;
 mod files;
 mod handshake;
 pub mod keys;
+mod material;
 mod protocol;
 mod reload;
 mod revocations;

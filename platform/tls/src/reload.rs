@@ -10,24 +10,14 @@ use tokio::sync::Mutex;
 use crate::Error;
 use crate::chain::Anchors;
 use crate::files::{Contents, FromFiles, Identity, read_all};
+use crate::material::{Material, TicketKey};
 use crate::protocol::Protocol;
 use crate::revocations::Revocations;
 use crate::status::{FileStatus, Monitored};
 use crate::system_anchors::SystemAnchors;
-use crate::tickets::TicketKey;
 
 /// How long a handshake waits for the files. A disk that hangs must not stop new connections.
 const READ_TIME_MAX: Duration = Duration::from_secs(1);
-
-/// Everything that a handshake is configured from, as the files held it at one moment.
-pub struct Material {
-    pub protocol: Protocol,
-    pub identity: Option<Arc<Identity>>,
-    /// `None` if the other end is not verified.
-    pub anchors: Option<Arc<Anchors>>,
-    pub revocations: Option<Arc<Revocations>>,
-    pub ticket_key: TicketKey,
-}
 
 pub struct Paths {
     pub identity: Option<[PathBuf; 2]>,

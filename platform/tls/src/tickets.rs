@@ -7,16 +7,11 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::ProducesTickets;
 use x509_parser::time::ASN1Time;
 
-use crate::reload::Material;
+use crate::material::Material;
 use crate::verify::ChainVerifier;
-
-/// The key that encrypts tickets. It is made at its first use, since a side that only dials needs none.
-#[derive(Default)]
-pub struct TicketKey(OnceLock<Option<Arc<dyn ProducesTickets>>>);
 
 /// Issues and opens the tickets of one handshake. Each ticket holds its expiry, in seconds since 1970, before
 /// the session itself.
@@ -30,7 +25,7 @@ pub struct Tickets {
 impl Tickets {
     /// Returns `None` if no key can be made.
     pub fn new(material: &Material, verifier: &Arc<ChainVerifier>) -> Option<Arc<Tickets>> {
-        let key = material.ticket_key.0.get_or_init(|| Ticketer::new().ok()).clone()?;
+        let key = material.ticket_key.get()?;
         Some(Arc::new(Tickets { key, verifier: Arc::clone(verifier), offered_end: OnceLock::new() }))
     }
 }

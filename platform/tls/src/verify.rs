@@ -13,7 +13,7 @@ use x509_parser::time::ASN1Time;
 use crate::certificate::{Certificate, Usage};
 use crate::chain::Anchors;
 use crate::files::{Contents, FromFiles};
-use crate::reload::Material;
+use crate::material::Material;
 use crate::revocations::Revocations;
 use crate::settings::TlsSettings;
 use crate::{Error, require, signing, sni};

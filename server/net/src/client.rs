@@ -14,6 +14,7 @@ use retcd_config::Url;
 use retcd_tls::Connector;
 use tokio::time::timeout;
 
+use crate::error::with_causes;
 use crate::proxy::{Protocol, Proxy};
 use crate::socket::Io;
 use crate::{Body, Proxies, SocketOptions};
@@ -131,10 +132,4 @@ impl Client {
         let tls = self.tls.as_ref().ok_or_else(|| io::Error::other(unprepared))?;
         Ok(Box::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(io, host)).await??))
     }
-}
-
-/// Joins an error's text with those of its causes. hyper's own text says only at which step it failed.
-pub(crate) fn with_causes(error: impl std::error::Error + 'static) -> io::Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }

@@ -11,7 +11,7 @@ use retcd_config::Url;
 use tower_service::Service;
 
 use super::{Protocol, Proxy};
-use crate::client::with_causes;
+use crate::error::with_causes;
 use crate::socket::Io;
 
 /// A connector that yields a connection that is already open. hyper-util would otherwise dial the proxy
