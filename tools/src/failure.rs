@@ -1,4 +1,4 @@
-//! How a command ends badly.
+//! How a command fails: with a message for standard error and one of etcdctl's exit codes.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -25,10 +25,11 @@ pub struct Failure {
 }
 
 impl Exit {
-    /// For a command whose 1 is a verdict, as with `diff(1)`.
+    /// Exit code 2, for a command that could not do its check. As with `diff(1)`, such a command uses 1 for a
+    /// negative verdict.
     pub(crate) const COULD_NOT_LOOK: Exit = Exit::BadConnection;
 
-    /// The output has said it all.
+    /// A failure without a message, for when the output has already said what is wrong.
     pub(crate) fn silently(self) -> Failure {
         self.because("")
     }
@@ -39,6 +40,7 @@ impl Exit {
 }
 
 impl Failure {
+    /// A failure to write to standard output. A closed pipe is no error, and only ends the command early.
     pub(crate) fn of_output(cause: io::Error) -> Failure {
         let exit = if cause.kind() == io::ErrorKind::BrokenPipe { Exit::Early } else { Exit::Io };
         exit.because(format_args!("cannot write the output: {cause}"))
@@ -68,7 +70,7 @@ impl From<retcd_client::Error> for Failure {
     fn from(error: retcd_client::Error) -> Failure {
         use retcd_client::{Error, Refusal};
         match error {
-            // Scripts look for Go's words.
+            // Scripts match on the words of Go's timeout error.
             Error::Unreachable(_) | Error::TimedOut => {
                 Exit::Error.because(format_args!("context deadline exceeded ({error})"))
             }
@@ -93,7 +95,7 @@ pub fn conclude(outcome: Result<(), Failure>) -> ExitCode {
     }
 }
 
-/// Unlike `eprintln!`, this survives a closed stderr.
+/// Prints a line on standard error. Unlike `eprintln!`, this does not panic if that is closed.
 pub(crate) fn warn(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }

@@ -1,4 +1,4 @@
-//! Tables and sizes, as etcd's tools lay them out.
+//! Formats tables and byte sizes as etcd's tools do.
 
 /// A boxed table with centred headings and right-aligned cells. It ends with a newline.
 pub(crate) fn table(headings: &[&str], rows: &[Vec<String>]) -> String {
@@ -23,7 +23,8 @@ pub(crate) fn table(headings: &[&str], rows: &[Vec<String>]) -> String {
     text + &line(["└", "┴", "┘"], &rule)
 }
 
-/// In powers of 1000, rounded as etcd's tools round: to tenths, and then again from 10 on.
+/// A size in powers of 1000. It is rounded as etcd's tools round: to tenths, and from 10 on again to a whole
+/// number.
 pub(crate) fn human_bytes(bytes: u64) -> String {
     if bytes < 1000 {
         return format!("{bytes} B");

@@ -1,7 +1,10 @@
-//! The `retcdctl` and `retcdutl` programs. As a library it is internal to retcd.
+//! The `retcdctl` and `retcdutl` programs. As a library, this crate is internal to retcd.
 //!
-//! [`ctl`] talks to running members and [`utl`] reads their files. Each has one module for a group
-//! of commands. They share Go's flag syntax, etcdctl's exit codes and one tree of printable values.
+//! [`ctl`] talks to running members, and [`utl`] works on their files. Each has one module for each group of
+//! commands, and the doc comments on the clap types there are the programs' `--help` text.
+//!
+//! The other modules are shared. `flags` reads a command line in Go's syntax, and `failure` has etcdctl's exit
+//! codes. `value` is a tree that prints as JSON or text, and `layout` and `quote` format as etcd's tools do.
 //!
 //! ```
 //! let args = ["retcdutl", "dump", "db", "/no/such/dir"].map(Into::into);

@@ -1,4 +1,4 @@
-//! A bar on standard error that keeps up with long work, if that is a terminal.
+//! A progress bar for long work. It is drawn on standard error, and only if that is a terminal.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -10,9 +10,10 @@ const QUIET_START: Duration = Duration::from_millis(500);
 const WIDTH: usize = 30;
 const ERASE_LINE: &str = "\r\x1b[K";
 
-/// Dropping it erases it.
+/// A progress bar, which is erased when it is dropped.
 pub(crate) struct Progress<'a> {
     label: &'a str,
+    /// The earliest time at which the bar is drawn again.
     due: Instant,
     is_drawn: bool,
 }
@@ -25,7 +26,8 @@ impl Progress<'_> {
     pub fn show(&mut self, done: u64, total: u64, detail: impl Display) {
         if Instant::now() >= self.due && io::stderr().is_terminal() {
             _ = write!(io::stderr(), "{ERASE_LINE}{} {} {detail}", self.label, bar(done, total));
-            (self.due, self.is_drawn) = (Instant::now() + REDRAW, true);
+            self.due = Instant::now() + REDRAW;
+            self.is_drawn = true;
         }
     }
 }

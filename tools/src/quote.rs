@@ -1,3 +1,6 @@
+//! Writes and reads strings in the syntax of Go's `%q`, which etcd's tools use for keys and values, and
+//! splits typed lines into words.
+
 use std::ffi::OsString;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -26,30 +29,21 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// Rust and Go agree on what prints, but Rust also escapes a combining mark that starts a string.
+/// Whether Go prints the character unescaped. Rust and Go agree on that, except that Rust also escapes a
+/// combining mark at the start of a string. So the character is tested after a letter.
 pub(crate) fn is_printable(c: char) -> bool {
     String::from_iter(['a', c]).escape_debug().count() == 2
 }
 
-/// Reads a string that Go's `%q` wrote off the start of `text`.
+/// Reads a string in Go's `%q` syntax from the start of `text`, and advances `text` past it. `None` if it is
+/// malformed.
 pub(crate) fn take_quoted(text: &mut &[u8]) -> Option<Vec<u8>> {
-    let (mut rest, mut bytes) = (text.strip_prefix(b"\"")?, Vec::new());
-    let number = |digits: &[u8], radix| u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    let mut rest = text.strip_prefix(b"\"")?;
+    let mut bytes = Vec::new();
     loop {
         match *rest.split_off_first()? {
             b'"' => break,
-            b'\\' if rest.first()?.is_ascii_digit() => {
-                bytes.push(number(rest.split_off(..3)?, 8)?.try_into().ok()?)
-            }
-            b'\\' => match *rest.split_off_first()? {
-                itself @ (b'"' | b'\\') => bytes.push(itself),
-                b'x' => bytes.push(number(rest.split_off(..2)?, 16)? as u8),
-                width @ (b'u' | b'U') => {
-                    let code = number(rest.split_off(..if width == b'u' { 4 } else { 8 })?, 16)?;
-                    bytes.extend(char::from_u32(code)?.to_string().bytes());
-                }
-                letter => bytes.push(7 + b"abtnvfr".iter().position(|known| *known == letter)? as u8),
-            },
+            b'\\' => take_escape(&mut rest, &mut bytes)?,
             byte => bytes.push(byte),
         }
     }
@@ -57,12 +51,35 @@ pub(crate) fn take_quoted(text: &mut &[u8]) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// The words of a typed line: bare, in single quotes, or in double quotes with Go's escapes.
+/// Reads the escape that follows a backslash from the start of `rest`, and appends what it stands for.
+fn take_escape(rest: &mut &[u8], bytes: &mut Vec<u8>) -> Option<()> {
+    let number = |digits: &[u8], radix| u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    if rest.first()?.is_ascii_digit() {
+        let octal = number(rest.split_off(..3)?, 8)?;
+        bytes.push(u8::try_from(octal).ok()?);
+        return Some(());
+    }
+    match *rest.split_off_first()? {
+        itself @ (b'"' | b'\\') => bytes.push(itself),
+        b'x' => bytes.push(number(rest.split_off(..2)?, 16)? as u8),
+        letter @ (b'u' | b'U') => {
+            let digits: usize = if letter == b'u' { 4 } else { 8 };
+            let code = number(rest.split_off(..digits)?, 16)?;
+            bytes.extend(char::from_u32(code)?.to_string().bytes());
+        }
+        // These letters stand for the control characters 7 to 13, in order.
+        letter => bytes.push(7 + b"abtnvfr".iter().position(|known| *known == letter)? as u8),
+    }
+    Some(())
+}
+
+/// Splits a typed line into words, each bare, in single quotes, or in double quotes with Go's escapes. `None`
+/// if a quote is not closed or an escape is bad.
 pub(crate) fn words(mut line: &[u8]) -> Option<Vec<OsString>> {
     let mut words = Vec::new();
     loop {
         line = line.trim_ascii_start();
-        words.push(OsString::from_vec(match line {
+        let word = match line {
             [] => return Some(words),
             [b'"', ..] => take_quoted(&mut line)?,
             [b'\'', rest @ ..] => {
@@ -71,9 +88,11 @@ pub(crate) fn words(mut line: &[u8]) -> Option<Vec<OsString>> {
                 rest[..len].to_vec()
             }
             _ => {
-                line.split_off(..line.iter().take_while(|byte| !byte.is_ascii_whitespace()).count())?.to_vec()
+                let len = line.iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
+                line.split_off(..len)?.to_vec()
             }
-        }));
+        };
+        words.push(OsString::from_vec(word));
     }
 }
 

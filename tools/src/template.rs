@@ -1,4 +1,4 @@
-//! Filling in the texts of remedies.
+//! Fills in the placeholders in the remedies that `doctor` and `check` print.
 
 /// Replaces each `{word}` by its value. A value that itself holds braces stays as it is.
 pub(crate) fn fill(template: &str, value_of: impl Fn(&str) -> String) -> String {

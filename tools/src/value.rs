@@ -1,4 +1,5 @@
-//! A tree of values that prints as JSON or as text, and any protobuf message as such a tree.
+//! A tree of values that prints as JSON or as text. Any of etcd's protobuf messages can be turned into such a
+//! tree by reflection, so the commands need no printing code for each message.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -13,7 +14,8 @@ use serde::{Serialize, Serializer};
 use crate::quote::Quoted;
 
 const SECRET_FIELDS: [&str; 4] = ["password", "hashedPassword", "simple_token", "token"];
-/// Strings of etcd's that are declared as bytes here, since it never checked that they are UTF-8.
+/// Fields that are strings in etcd. retcd declares them as bytes, since etcd never checked that they are
+/// UTF-8.
 const TEXT_FIELDS: [&str; 6] = ["client_urls", "name", "role", "roles", "user", "username"];
 const ID_FIELDS: [&str; 12] = [
     "ID",
@@ -41,7 +43,7 @@ pub(crate) enum Value {
     /// A word of our own, which needs no quotes.
     Word(String),
     Text(String),
-    /// Base64 in JSON.
+    /// Bytes, which are base64 in JSON and quoted in text.
     Bytes(Bytes),
     List(Vec<Value>),
     Record(Record),
@@ -51,6 +53,7 @@ pub(crate) enum Value {
 #[derive(Clone, Default)]
 pub(crate) struct Record(Vec<(String, Value)>);
 
+/// How a protobuf message is turned into a [`Record`].
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Style {
     /// As Go's `encoding/json` shows etcd's messages.
@@ -76,10 +79,15 @@ impl Record {
         self
     }
 
+    /// Adds the field only if there is a value.
     pub fn with_some(self, name: &str, value: Option<impl Into<Value>>) -> Record {
-        value.into_iter().fold(self, |record, value| record.with(name, value))
+        match value {
+            Some(value) => self.with(name, value),
+            None => self,
+        }
     }
 
+    /// Appends the fields of another record.
     pub fn and(mut self, more: Record) -> Record {
         self.0.extend(more.0);
         self
@@ -108,7 +116,8 @@ impl Value {
         Value::Word("<masked>".into())
     }
 
-    /// In hex as in etcd's logs. That also spares it the rounding of JSON readers.
+    /// An id in hex, as in etcd's logs. As a string it is also safe from JSON readers that round large
+    /// numbers.
     pub fn id(id: u64) -> Value {
         Value::Word(format!("{id:x}"))
     }
@@ -191,10 +200,12 @@ impl Serialize for Value {
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         spaced(f, &self.0, |f, (name, value)| {
-            // Some names come from the data.
-            match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte)) {
-                true => write!(f, "{name}={value}"),
-                false => write!(f, "{}={value}", Quoted(name.as_bytes())),
+            // Some names come from the data, so a name with unusual characters is quoted.
+            let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte));
+            if is_plain {
+                write!(f, "{name}={value}")
+            } else {
+                write!(f, "{}={value}", Quoted(name.as_bytes()))
             }
         })
     }
@@ -217,13 +228,17 @@ impl fmt::Display for Value {
     }
 }
 
+/// Writes the items with a space between each two.
 fn spaced<T>(
     f: &mut fmt::Formatter<'_>,
     items: &[T],
     write: impl Fn(&mut fmt::Formatter<'_>, &T) -> fmt::Result,
 ) -> fmt::Result {
-    items.iter().enumerate().try_for_each(|(n, item)| {
-        f.write_str(if n == 0 { "" } else { " " })?;
-        write(f, item)
-    })
+    for (position, item) in items.iter().enumerate() {
+        if position > 0 {
+            f.write_str(" ")?;
+        }
+        write(f, item)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `version`, `options` and `completion`.
+//! The commands that describe the program itself and need no cluster: `version`, `options` and `completion`.
 
 use std::path::Path;
 
@@ -23,7 +23,8 @@ impl About {
     pub fn run(self, program: &Path) -> Result {
         match self {
             About::Version => {
-                let (api, own) = (EtcdVersion::NEWEST, env!("CARGO_PKG_VERSION"));
+                let api = EtcdVersion::NEWEST;
+                let own = env!("CARGO_PKG_VERSION");
                 print::line(format_args!(
                     "etcdctl version: {}\nAPI version: {api}\nretcdctl version: {own}",
                     api.announced()

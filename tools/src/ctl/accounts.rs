@@ -1,4 +1,4 @@
-//! `auth`, `user` and `role`.
+//! The `auth`, `user` and `role` commands. They print what etcdctl prints, in each of its formats.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -106,8 +106,14 @@ impl Auth {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client()?;
         match self {
-            Auth::Enable => enable(&client).await.map(|()| print::line("Authentication Enabled"))?,
-            Auth::Disable => client.auth_disable().await.map(|_| print::line("Authentication Disabled"))?,
+            Auth::Enable => {
+                enable(&client).await?;
+                print::line("Authentication Enabled")
+            }
+            Auth::Disable => {
+                client.auth_disable().await?;
+                print::line("Authentication Disabled")
+            }
             Auth::Status => {
                 let status = client.auth_status().await?;
                 let text = format!(
@@ -122,40 +128,40 @@ impl Auth {
 
 impl User {
     pub async fn run(self, context: &Context) -> Result {
-        let (client, printer) = (context.client()?, context.printer);
+        let client = context.client()?;
+        let printer = context.printer;
         let (header, outcome) = match self {
             User::Add { name, new_user_password, no_password, interactive } => {
-                let (name, password) =
-                    match (new_user_password.filter(|given| !given.is_empty()), name.split_once(':')) {
-                        _ if no_password => (&*name, None),
-                        (Some(password), _) => (&*name, Some(password)),
-                        (None, Some(("", _))) => {
-                            return Err(Exit::BadArguments.because("empty user name is not allowed"));
-                        }
-                        (None, Some((name, password))) => (name, Some(password.into())),
-                        (None, None) => (&*name, Some(new_password(&name, interactive)?)),
-                    };
-                (client.user_add(name, password.as_deref()).await?.header, format!("User {name} created"))
+                let (name, password) = if no_password {
+                    (name.as_str(), None)
+                } else {
+                    let (name, password) = new_credentials(&name, new_user_password, interactive)?;
+                    (name, Some(password))
+                };
+                let added = client.user_add(name, password.as_deref()).await?;
+                (added.header, format!("User {name} created"))
             }
             User::Delete { name } => {
-                (client.user_delete(&name).await?.header, format!("User {name} deleted"))
+                let deleted = client.user_delete(&name).await?;
+                (deleted.header, format!("User {name} deleted"))
             }
-            User::Passwd { name, interactive } => (
-                client.user_change_password(&name, &new_password(&name, interactive)?).await?.header,
-                "Password updated".into(),
-            ),
-            User::GrantRole { name, role } => (
-                client.user_grant_role(&name, &role).await?.header,
-                format!("Role {role} is granted to user {name}"),
-            ),
-            User::RevokeRole { name, role } => (
-                client.user_revoke_role(&name, &role).await?.header,
-                format!("Role {role} is revoked from user {name}"),
-            ),
+            User::Passwd { name, interactive } => {
+                let password = new_password(&name, interactive)?;
+                let changed = client.user_change_password(&name, &password).await?;
+                (changed.header, "Password updated".into())
+            }
+            User::GrantRole { name, role } => {
+                let granted = client.user_grant_role(&name, &role).await?;
+                (granted.header, format!("Role {role} is granted to user {name}"))
+            }
+            User::RevokeRole { name, role } => {
+                let revoked = client.user_revoke_role(&name, &role).await?;
+                (revoked.header, format!("Role {role} is revoked from user {name}"))
+            }
             User::Get { name, detail } => return show_user(&client, printer, &name, detail).await,
             User::List => {
                 let list = client.user_list().await?;
-                let show = printer.show().simple(|out| list.users.iter().for_each(|name| out.line(name)));
+                let show = printer.show().simple(|out| out.lines(&list.users));
                 return show.message("etcdserverpb.AuthUserListResponse", &list).end();
             }
         };
@@ -165,13 +171,16 @@ impl User {
 
 impl Role {
     pub async fn run(self, context: &Context) -> Result {
-        let (client, printer) = (context.client()?, context.printer);
+        let client = context.client()?;
+        let printer = context.printer;
         let (header, outcome) = match self {
             Role::Add { role } => {
-                (client.role_add(&role).await?.header, format!("Role {role} created").into_bytes())
+                let added = client.role_add(&role).await?;
+                (added.header, format!("Role {role} created").into_bytes())
             }
             Role::Delete { role } => {
-                (client.role_delete(&role).await?.header, format!("Role {role} deleted").into_bytes())
+                let deleted = client.role_delete(&role).await?;
+                (deleted.header, format!("Role {role} deleted").into_bytes())
             }
             Role::GrantPermission { role, access, keys } => {
                 let access = match access {
@@ -185,11 +194,12 @@ impl Role {
             Role::RevokePermission { role, keys } => {
                 let (_, end) = permitted(&keys)?.into_bounds();
                 let kind = if end.is_empty() { "key" } else { "range" };
-                let (before, after) =
-                    (format!("Permission of {kind} "), format!(" is revoked from role {role}"));
+                let before = format!("Permission of {kind} ");
+                let after = format!(" is revoked from role {role}");
                 let outcome =
                     [before.as_bytes(), &interval(keys.start().as_bytes(), &end), after.as_bytes()].concat();
-                (client.role_revoke_permission(&role, permitted(&keys)?).await?.header, outcome)
+                let revoked = client.role_revoke_permission(&role, permitted(&keys)?).await?;
+                (revoked.header, outcome)
             }
             Role::Get { role } => return show_role(&client, printer, &role).await,
             Role::List => {
@@ -200,7 +210,7 @@ impl Role {
                         list.roles.iter().map(|role| format!(" {}", Quoted(role.as_bytes()))).collect();
                     out.line(format_args!("\"Roles\" :{names}"));
                 };
-                let show = printer.show().simple(|out| list.roles.iter().for_each(|role| out.line(role)));
+                let show = printer.show().simple(|out| out.lines(&list.roles));
                 return show.fields(fields).message("etcdserverpb.AuthRoleListResponse", &list).end();
             }
         };
@@ -208,18 +218,32 @@ impl Role {
     }
 }
 
+/// Enables auth. If the user root lacks the role root, this creates and grants the role, and tries again.
 async fn enable(client: &Client) -> client::Result<()> {
     match client.auth_enable().await {
         Err(error) if error.refusal() == Some(Refusal::RootRoleMissing) => {}
         outcome => return outcome.map(drop),
     }
-    if let Some(error) =
-        client.role_add(ROOT).await.err().filter(|error| error.refusal() != Some(Refusal::RoleExists))
+    if let Err(error) = client.role_add(ROOT).await
+        && error.refusal() != Some(Refusal::RoleExists)
     {
         return Err(error);
     }
     client.user_grant_role(ROOT, ROOT).await?;
     client.auth_enable().await.map(drop)
+}
+
+/// The name and password for `user add`. The password comes from the flag, else from a `NAME:PASSWORD`
+/// argument, else from standard input.
+fn new_credentials(argument: &str, flag: Option<String>, interactive: bool) -> Result<(&str, String)> {
+    if let Some(password) = flag.filter(|given| !given.is_empty()) {
+        return Ok((argument, password));
+    }
+    match argument.split_once(':') {
+        Some(("", _)) => Err(Exit::BadArguments.because("empty user name is not allowed")),
+        Some((name, password)) => Ok((name, password.into())),
+        None => Ok((argument, new_password(argument, interactive)?)),
+    }
 }
 
 fn new_password(name: &str, interactive: bool) -> Result<String> {
@@ -230,19 +254,21 @@ fn new_password(name: &str, interactive: bool) -> Result<String> {
     if password.is_empty() {
         return Err(Exit::BadArguments.because("empty password"));
     }
-    match ask_password(&format!("Type password of {name} again for confirmation: "))? == password {
-        true => Ok(password),
-        false => Err(Exit::BadArguments.because("given passwords are different")),
+    let repeated = ask_password(&format!("Type password of {name} again for confirmation: "))?;
+    if repeated != password {
+        return Err(Exit::BadArguments.because("given passwords are different"));
     }
+    Ok(password)
 }
 
-/// No key is empty, so the least key stands in for that.
+/// The range that a permission covers. No key is empty, so an empty start becomes the lowest key, `\0`.
 fn permitted(keys: &Keys) -> Result<client::Keys> {
     let (start, end) = keys.select()?.into_bounds();
     Ok(client::Keys::between(if start.is_empty() { b"\0" } else { &start[..] }, end))
 }
 
-/// The answer to every change of an account is only a header.
+/// Prints the result of a change to a user or a role. Every such response holds only a header, so one message
+/// type serves for all.
 fn show_done(printer: Printer, header: Option<ResponseHeader>, outcome: &[u8]) -> Result {
     let show = printer.show().simple(|out| out.raw_line(&[outcome])).header_fields(header);
     show.message("etcdserverpb.AuthRoleAddResponse", &AuthRoleAddResponse { header }).end()
@@ -292,6 +318,7 @@ async fn show_role(client: &Client, printer: Printer, role: &str) -> Result {
     printer.show().simple(simple).fields(fields).message("etcdserverpb.AuthRoleGetResponse", &answer).end()
 }
 
+/// A key or a range of keys in etcdctl's notation, such as `[a, b)`.
 fn interval(start: &[u8], end: &[u8]) -> Vec<u8> {
     match end {
         [] => start.to_vec(),

@@ -1,4 +1,4 @@
-//! Arguments that several commands take.
+//! Arguments that several commands take, and the parsers for ids and for flags with a fixed set of values.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -27,16 +27,18 @@ impl Keys {
         select(&self.bounds, self.prefix, self.from_key)
     }
 
+    /// Whether both a start and an end were given.
     pub fn is_between(&self) -> bool {
         self.bounds.len() == 2
     }
 
-    /// As it was typed.
+    /// The first key, as it was typed.
     pub fn start(&self) -> &OsStr {
         self.bounds.first().map_or(OsStr::new(""), OsString::as_os_str)
     }
 }
 
+/// The keys that the positional arguments select, together with `--prefix` or `--from-key`.
 pub(super) fn select(bounds: &[OsString], prefix: bool, from_key: bool) -> Result<client::Keys> {
     let misuse = match (bounds, prefix, from_key) {
         (_, true, true) => "--prefix and --from-key exclude each other",
@@ -66,6 +68,7 @@ pub(super) fn is_serializable(consistency: &str) -> Result<bool> {
     choose("consistency", Some(consistency), &[("l", false), ("s", true)])
 }
 
+/// Looks a flag's value up in `choices`, ignoring case. A missing or empty value gives the default.
 pub(super) fn choose<T: Copy + Default>(flag: &str, given: Option<&str>, choices: &[(&str, T)]) -> Result<T> {
     let Some(given) = given.filter(|given| !given.is_empty()) else { return Ok(T::default()) };
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given));

@@ -1,4 +1,5 @@
-//! `check perf` and `check datascale`.
+//! The `check perf` and `check datascale` commands, with etcdctl's loads and thresholds. A check refuses a
+//! prefix that already has keys, and deletes its own keys afterwards, also when it is interrupted.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::{Exit, Result};
 
 const SIZES: [(&str, usize); 8] =
     [("s", 0), ("m", 1), ("l", 2), ("xl", 3), ("small", 0), ("medium", 1), ("large", 2), ("xLarge", 3)];
-// For each size.
+// These three tables are indexed by the numbers in `SIZES`.
 const CLIENTS: [usize; 4] = [50, 200, 500, 1000];
 const PUTS_PER_SECOND: [u64; 4] = [150, 1000, 8000, 15_000];
 const KEYS: [u64; 4] = [10_000, 100_000, 1_000_000, 3_000_000];
@@ -66,7 +67,8 @@ pub(super) struct Trial {
 impl Check {
     pub async fn run(self, context: &Context) -> Result {
         let (Check::Perf { trial, prefix, .. } | Check::Datascale { trial, prefix }) = &self;
-        let (size, client) = (choose("load", Some(&trial.load), &SIZES)?, context.client()?);
+        let size = choose("load", Some(&trial.load), &SIZES)?;
+        let client = context.client()?;
         if client.send(Get::new(Keys::prefix(prefix)).count_only()).await?.count > 0 {
             return Err(Exit::InvalidInput.because(format_args!(
                 "prefix {prefix:?} has keys, which this check would delete; give another --prefix"
@@ -81,19 +83,21 @@ impl Check {
             rate: None,
             time_max: Duration::MAX,
         };
-        let judge = async {
+        let checking = async {
             match self {
                 Check::Perf { duration, .. } => perf(load, PUTS_PER_SECOND[size], duration).await,
                 Check::Datascale { .. } => datascale(context, load).await,
             }
         };
         let verdict = tokio::select! {
-            verdict = judge => verdict,
+            verdict = checking => verdict,
             () = catch_interrupt()? => Err(Exit::Interrupted.because("interrupted")),
         };
         trial.clean_up(&client.with_timeout(CLEAN_UP_TIMEOUT), prefix).await?;
-        let (lines, has_passed) = verdict?;
-        lines.iter().try_for_each(print::line)?;
+        let Verdict { lines, has_passed } = verdict?;
+        for line in &lines {
+            print::line(line)?;
+        }
         if has_passed { Ok(()) } else { Err(Exit::Error.silently()) }
     }
 }
@@ -106,45 +110,48 @@ impl Trial {
             client.send(CompactionRequest { revision, physical: true }).await?;
             print::line(format_args!("Compacted with revision {revision}"))?;
         }
-        for endpoint in client.endpoints().iter().filter(|_| self.auto_defrag) {
-            print::line(format_args!("Defragmenting {endpoint:?}"))?;
-            client.at(endpoint)?.defragment().await?;
-            print::line(format_args!("Defragmented {endpoint:?}"))?;
+        if self.auto_defrag {
+            for endpoint in client.endpoints().iter() {
+                print::line(format_args!("Defragmenting {endpoint:?}"))?;
+                client.at(endpoint)?.defragment().await?;
+                print::line(format_args!("Defragmented {endpoint:?}"))?;
+            }
         }
         Ok(())
     }
 }
 
 /// The lines to print, and whether the check has passed.
-type Verdict = (Vec<String>, bool);
+struct Verdict {
+    lines: Vec<String>,
+    has_passed: bool,
+}
 
 async fn perf(load: Load, rate: u64, duration: Duration) -> Result<Verdict> {
     let total = (duration.as_secs_f64() * rate as f64).ceil() as u64;
     let measured =
         put_randomly(&Load { total, rate: Some(rate), time_max: duration, ..load }, 256, 1024).await;
-    let (throughput, latency) = (measured.per_second(), &measured.latency_micros);
-    let (slowest, deviation) = (latency.max() as f64 / 1e6, latency.stdev() / 1e6);
-    let (mut lines, mut has_passed) = (error_lines(&measured), measured.errors.is_empty());
-    for (holds, if_so, if_not, figure) in [
-        (
-            throughput > THROUGHPUT_SHARE_MIN * rate as f64,
-            "PASS: Throughput is",
-            "FAIL: Throughput too low:",
-            format!("{throughput:.0} writes/s"),
-        ),
-        (
-            slowest <= SLOWEST_SECS_MAX,
-            "PASS: Slowest request took",
-            "Slowest request took too long:",
-            format!("{slowest:.6}s"),
-        ),
-        (deviation <= DEVIATION_SECS_MAX, "PASS: Stddev is", "Stddev too high:", format!("{deviation:.6}s")),
-    ] {
-        lines.push(format!("{} {figure}", if holds { if_so } else { if_not }));
-        has_passed &= holds;
-    }
+    let throughput = measured.per_second();
+    let latency = &measured.latency_micros;
+    let slowest = latency.max() as f64 / 1e6;
+    let deviation = latency.stdev() / 1e6;
+    let mut lines = error_lines(&measured);
+
+    let is_fast = throughput > THROUGHPUT_SHARE_MIN * rate as f64;
+    let label = if is_fast { "PASS: Throughput is" } else { "FAIL: Throughput too low:" };
+    lines.push(format!("{label} {throughput:.0} writes/s"));
+
+    let is_prompt = slowest <= SLOWEST_SECS_MAX;
+    let label = if is_prompt { "PASS: Slowest request took" } else { "Slowest request took too long:" };
+    lines.push(format!("{label} {slowest:.6}s"));
+
+    let is_steady = deviation <= DEVIATION_SECS_MAX;
+    let label = if is_steady { "PASS: Stddev is" } else { "Stddev too high:" };
+    lines.push(format!("{label} {deviation:.6}s"));
+
+    let has_passed = measured.errors.is_empty() && is_fast && is_prompt && is_steady;
     lines.push((if has_passed { "PASS" } else { "FAIL" }).into());
-    Ok((lines, has_passed))
+    Ok(Verdict { lines, has_passed })
 }
 
 async fn datascale(context: &Context, load: Load) -> Result<Verdict> {
@@ -155,10 +162,11 @@ async fn datascale(context: &Context, load: Load) -> Result<Verdict> {
     ))?;
     let measured = put_randomly(&load, 512, 512).await;
     if !measured.errors.is_empty() {
-        return Ok((error_lines(&measured), false));
+        return Ok(Verdict { lines: error_lines(&measured), has_passed: false });
     }
     let megabytes = (resident_bytes(context).await? - before) / f64::from(1 << 20);
-    Ok((vec![format!("PASS: Approximate system memory used : {megabytes:.2} MB.")], true))
+    let lines = vec![format!("PASS: Approximate system memory used : {megabytes:.2} MB.")];
+    Ok(Verdict { lines, has_passed: true })
 }
 
 async fn put_randomly(load: &Load, key_bytes: usize, value_bytes: usize) -> Measurement {
@@ -169,17 +177,22 @@ async fn put_randomly(load: &Load, key_bytes: usize, value_bytes: usize) -> Meas
 }
 
 fn error_lines(measured: &Measurement) -> Vec<String> {
-    let heading = (!measured.errors.is_empty()).then(|| "FAIL: too many errors".into());
-    heading
-        .into_iter()
-        .chain(measured.errors.iter().map(|(error, count)| format!("FAIL: ERROR({error}) -> {count}")))
-        .collect()
+    let mut lines = Vec::new();
+    if !measured.errors.is_empty() {
+        lines.push("FAIL: too many errors".into());
+    }
+    for (error, count) in &measured.errors {
+        lines.push(format!("FAIL: ERROR({error}) -> {count}"));
+    }
+    lines
 }
 
 async fn resident_bytes(context: &Context) -> Result<f64> {
     let endpoint = &context.connector.endpoints[0];
     let metrics = metrics::fetch(context, endpoint).await;
-    metrics.and_then(|metrics| metrics.value(MEMORY_METRIC).ok_or("it is not in /metrics".into())).map_err(
-        |cause| Exit::Error.because(format_args!("cannot read {MEMORY_METRIC} from {endpoint}: {cause}")),
-    )
+    let bytes =
+        metrics.and_then(|metrics| metrics.value(MEMORY_METRIC).ok_or("it is not in /metrics".into()));
+    bytes.map_err(|cause| {
+        Exit::Error.because(format_args!("cannot read {MEMORY_METRIC} from {endpoint}: {cause}"))
+    })
 }

@@ -1,4 +1,5 @@
-//! The flags that say where the cluster is and who is asking, and the clients that they give.
+//! The global flags that say where the cluster is and how to log in to it, and the clients that are built
+//! from them.
 
 use std::time::Duration;
 
@@ -84,7 +85,8 @@ pub(super) struct Access {
 }
 
 impl Connector {
-    /// Finds the endpoints and completes the credentials, before any timeout runs.
+    /// Looks up the endpoints and asks for a missing password. This is done before any call, so that it
+    /// counts against no timeout.
     pub fn prepare(mut self) -> Result<Connector> {
         self.endpoints = clean_list(&self.endpoints);
         if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
@@ -109,6 +111,7 @@ impl Connector {
         start(self.builder())
     }
 
+    /// A client that talks only to this endpoint.
     pub fn client_at(&self, endpoint: &str) -> Result<Client> {
         start(self.builder_for(&[endpoint.into()], &self.access))
     }
@@ -144,7 +147,7 @@ impl Connector {
         if self.max_request_bytes > 0 { self.max_request_bytes as usize } else { REQUEST_BYTES_MAX }
     }
 
-    /// The endpoints given, or with `--cluster` those of all members.
+    /// The endpoints that were given, or with `--cluster` the client URLs of all members.
     pub async fn targets(&self, whole_cluster: bool) -> Result<Vec<String>> {
         if !whole_cluster {
             return Ok(self.endpoints.clone());
@@ -155,6 +158,8 @@ impl Connector {
 }
 
 impl Access {
+    /// Checks the TLS flags, treats empty credentials as unset, and splits `NAME:PASSWORD`. If a user has no
+    /// password and there is no token, it asks for the password with `prompt`.
     pub fn complete(mut self, prompt: &str) -> Result<Access> {
         if [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().any(String::is_empty) {
             return Err(Exit::BadArguments.because("a TLS file's name is empty; is a variable unset?"));
@@ -172,7 +177,8 @@ impl Access {
                 Some((name, password)) => (name.into(), password.into()),
                 None => (user, ask_password(prompt)?),
             };
-            (self.login_name, self.login_password) = (Some(name), Some(password));
+            self.login_name = Some(name);
+            self.login_password = Some(password);
         }
         Ok(self)
     }
@@ -181,6 +187,7 @@ impl Access {
         self.tls().is_some()
     }
 
+    /// The TLS settings for connections that bypass the gRPC client, such as those to `/metrics`.
     pub fn dialing(&self) -> Dialing {
         let [ca_file, cert_file, key_file] =
             [&self.ca_file, &self.cert_file, &self.key_file].map(|file| file.as_ref().map(Into::into));
@@ -193,6 +200,7 @@ impl Access {
         }
     }
 
+    /// The gRPC client's TLS settings, or `None` if no flag asks for TLS.
     fn tls(&self) -> Option<Tls> {
         let mut tls = (!self.insecure_transport).then(Tls::new);
         if let Some(file) = &self.ca_file {

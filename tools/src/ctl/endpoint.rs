@@ -1,4 +1,5 @@
-//! `endpoint`: questions that each member answers for itself.
+//! The `endpoint` commands: `health`, `status` and `hashkv`. Each member answers for itself, and all are
+//! asked at once.
 
 use std::time::Instant;
 
@@ -64,36 +65,38 @@ enum Question {
 struct Health {
     endpoint: String,
     took: String,
-    /// Empty if it is healthy.
+    /// Why the endpoint is unhealthy. It is empty for a healthy one.
     error: String,
 }
 
 impl Endpoint {
     pub async fn run(self, context: &Context) -> Result {
-        let (endpoints, printer) = (context.connector.targets(self.cluster).await?, context.printer);
+        let endpoints = context.connector.targets(self.cluster).await?;
+        let printer = context.printer;
         let answered = match self.question {
             Question::Health => {
-                return show_health(
-                    printer,
-                    &join_all(endpoints.iter().map(|endpoint| probe(context, endpoint))).await,
-                );
+                let probes = endpoints.iter().map(|endpoint| probe(context, endpoint));
+                return show_health(printer, &join_all(probes).await);
             }
             Question::Status => {
                 let answers =
                     ask_each(context, &endpoints, "status", async |member| member.status().await).await;
-                show_status(printer, &answers).map(|()| answers.len())?
+                show_status(printer, &answers)?;
+                answers.len()
             }
             Question::Hashkv { rev } => {
                 let answers =
                     ask_each(context, &endpoints, "hash", async |member| member.hash_kv(rev).await).await;
-                show_hashes(printer, &answers).map(|()| answers.len())?
+                show_hashes(printer, &answers)?;
+                answers.len()
             }
         };
         if answered == endpoints.len() { Ok(()) } else { Err(Exit::Error.silently()) }
     }
 }
 
-/// All at once, so that the members that are down cost one timeout. Those are reported and left out.
+/// Asks all endpoints at once, so that the members that are down cost only one timeout together. An endpoint
+/// that fails is reported on standard error, and left out of the result.
 pub(super) async fn ask_each<T>(
     context: &Context,
     endpoints: &[String],
@@ -115,13 +118,16 @@ pub(super) async fn ask_each<T>(
 }
 
 async fn probe(context: &Context, endpoint: &str) -> Health {
-    let (began, mut took) = (Instant::now(), String::new());
+    let began = Instant::now();
+    let mut took = String::new();
     let check = async {
         let member = context.connector.client_at(endpoint)?;
         let read = member.get("health").await;
         took = format!("{:?}", began.elapsed());
-        // A refusal too comes only from a member that has reached its quorum.
-        if let Some(error) = read.err().filter(|error| error.refusal() != Some(Refusal::PermissionDenied)) {
+        // A denied read counts as success, since only a member that has reached its quorum denies one.
+        if let Err(error) = read
+            && error.refusal() != Some(Refusal::PermissionDenied)
+        {
             return Err(error.into());
         }
         let alarms = member.alarm_list().await?.alarms;
@@ -139,11 +145,15 @@ async fn probe(context: &Context, endpoint: &str) -> Health {
 
 fn show_health(printer: Printer, all: &[Health]) -> Result {
     let simple = |out: &mut Out| {
-        all.iter().for_each(|Health { endpoint, took, error }| match error.is_empty() {
-            true => out
-                .line(format_args!("{endpoint} is healthy: successfully committed proposal: took = {took}")),
-            false => warn(format_args!("{endpoint} is unhealthy: failed to commit proposal: {error}")),
-        });
+        for Health { endpoint, took, error } in all {
+            if error.is_empty() {
+                out.line(format_args!(
+                    "{endpoint} is healthy: successfully committed proposal: took = {took}"
+                ));
+            } else {
+                warn(format_args!("{endpoint} is unhealthy: failed to commit proposal: {error}"));
+            }
+        }
     };
     let fields = |out: &mut Out| {
         for Health { endpoint, took, error } in all {
@@ -175,8 +185,8 @@ fn show_health(printer: Printer, all: &[Health]) -> Result {
 
 fn show_status(printer: Printer, all: &[(String, StatusResponse)]) -> Result {
     let row = |(endpoint, status): &(String, StatusResponse)| {
-        let (id, downgrade) =
-            (status.header.unwrap_or_default().member_id, status.downgrade_info.clone().unwrap_or_default());
+        let id = status.header.unwrap_or_default().member_id;
+        let downgrade = status.downgrade_info.clone().unwrap_or_default();
         let percent_in_use =
             status.db_size_in_use.saturating_mul(100).checked_div(status.db_size).unwrap_or(100);
         vec![
@@ -240,6 +250,8 @@ fn show_hashes(printer: Printer, all: &[(String, HashKvResponse)]) -> Result {
     show.fields(fields).json(|| by_endpoint(all, "HashKV", "etcdserverpb.HashKVResponse")).end()
 }
 
+/// The answers as etcdctl's JSON has them: a list of objects, each with an endpoint and its answer in
+/// `field`.
 fn by_endpoint(all: &[(String, impl Message)], field: &str, message: &'static str) -> Value {
     let entries = all.iter().map(|(endpoint, answer)| {
         Record::default().with("Endpoint", &**endpoint).with(field, record(message, answer))

@@ -1,4 +1,5 @@
-//! What a compaction and a defragmentation would leave of a db. No member says, so the rows are measured.
+//! Estimates how large a db would be after a compaction and a defragmentation. No member reports that, so the
+//! rows that would stay are read through the API and measured.
 
 use prost::Message;
 use retcd_client::{Client, Get, Keys, Refusal, Watch};
@@ -9,17 +10,18 @@ use super::roll::Answer;
 
 /// A db that fills this much of its quota raises the alarm again almost at once.
 pub(super) const FULL_PERCENT: u64 = 95;
-/// A smaller share of the db is not worth its history.
+/// The smallest share of a db that is worth freeing. A smaller gain does not justify losing the history.
 const GAIN_PERCENT_MIN: u64 = 5;
 const PAGE_BYTES_WANTED: usize = 8 << 20;
 const FIRST_PAGE_KEYS: i64 = 16;
 const PAGE_KEYS_MAX: i64 = 2048;
-/// Asking each lease for its TTL would take a call each. This one takes two bytes, and most take one to three.
+/// The TTL assumed for every lease, since asking would take a call for each. It encodes in two bytes, and
+/// most TTLs take one to three.
 const USUAL_TTL_SECS: i64 = 3600;
-/// The length of a bcrypt hash. No member gives it out.
+/// The length of a bcrypt hash. The API does not give out the hashes, so they cannot be measured.
 const PASSWORD_HASH_BYTES: usize = 60;
 
-/// The size of one member's db, now and afterwards.
+/// The size of one member's db now, and after its space has been reclaimed.
 #[derive(Clone, Copy)]
 pub(super) struct Forecast {
     pub bytes: u64,
@@ -40,6 +42,7 @@ impl Forecast {
         percent(self.bytes_in_use - self.bytes_after, self.bytes) >= GAIN_PERCENT_MIN
     }
 
+    /// Whether the db shrinks enough in all.
     pub fn is_worthwhile(self) -> bool {
         percent(self.bytes.saturating_sub(self.bytes_after), self.bytes) >= GAIN_PERCENT_MIN
     }
@@ -68,7 +71,8 @@ pub(super) async fn measure(member: &Client, oldest: i64, newest: i64) -> retcd_
     }
 }
 
-/// etcd builds each answer in memory, so the pages begin small and grow only while the values are small.
+/// Adds all keys as of `revision`. etcd builds each response in memory, so the pages begin small and grow
+/// only while the values are small.
 async fn add_keys(member: &Client, revision: i64, packing: &mut Packing) -> retcd_client::Result<()> {
     let mut rest = Keys::all();
     let mut limit = FIRST_PAGE_KEYS;
@@ -98,7 +102,7 @@ async fn add_users(member: &Client, packing: &mut Packing) -> retcd_client::Resu
     for name in member.user_list().await?.users {
         let roles = match member.user_get(&name).await {
             Ok(user) => user.roles,
-            // It has been deleted since it was listed.
+            // The user has been deleted since it was listed.
             Err(error) if error.refusal() == Some(Refusal::UserNotFound) => continue,
             Err(error) => return Err(error),
         };
@@ -119,7 +123,7 @@ async fn add_roles(member: &Client, packing: &mut Packing) -> retcd_client::Resu
     for name in member.role_list().await?.roles {
         let key_permission = match member.role_get(&name).await {
             Ok(role) => role.perm,
-            // It has been deleted since it was listed.
+            // The role has been deleted since it was listed.
             Err(error) if error.refusal() == Some(Refusal::RoleNotFound) => continue,
             Err(error) => return Err(error),
         };
@@ -130,7 +134,8 @@ async fn add_roles(member: &Client, packing: &mut Packing) -> retcd_client::Resu
     Ok(())
 }
 
-/// Every revision since the last compaction has an event, so the watch is sure to reach `newest`.
+/// Adds the changes after revision `after`, up to `newest`. Every revision since the last compaction has an
+/// event, so the watch is sure to reach `newest`.
 async fn add_history(
     member: &Client,
     after: i64,

@@ -1,4 +1,4 @@
-//! `put`, `get`, `del` and `compaction`.
+//! The `put`, `get`, `del` and `compaction` commands. `txn` and `bench` reuse their flags to build requests.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -109,9 +109,11 @@ pub(super) struct Compaction {
 impl Put {
     pub async fn run(self, context: &Context) -> Result {
         let put = self.request(|| read_value(context.connector.request_bytes_max()))?;
-        context.printer.put(&context.client()?.send(put).await?)
+        let answer = context.client()?.send(put).await?;
+        context.printer.put(&answer)
     }
 
+    /// Builds the request. `missing_value` is called if a value is needed and none was given as an argument.
     pub fn request(&self, missing_value: impl FnOnce() -> Result<Bytes>) -> Result<PutRequest> {
         let lease = args::lease_id(&self.lease).map_err(|cause| Exit::BadArguments.because(cause))?;
         let value = match (&self.value, self.ignore_value) {
@@ -129,26 +131,28 @@ impl Put {
 
 impl Get {
     pub async fn run(self, context: &Context) -> Result {
-        let (range, printer) = (self.request()?, context.printer);
+        let range = self.request()?;
+        let printer = context.printer;
         if self.count_only && printer.format != Format::Fields {
             return Err(Exit::BadArguments.because("--count-only is only for --write-out=fields"));
         }
         if self.print_value_only && printer.format != Format::Simple {
             return Err(Exit::BadArguments.because("--print-value-only is only for --write-out=simple"));
         }
-        let answer = match self.stream {
-            true => range_in_pieces(&context.client()?, range).await?,
-            false => context.client()?.send(range).await?,
+        let answer = if self.stream {
+            range_in_pieces(&context.client()?, range).await?
+        } else {
+            context.client()?.send(range).await?
         };
         Printer { values_only: self.print_value_only, ..printer }.get(&answer)
     }
 
     /// The request, and whether it is to be answered in pieces.
     pub fn for_bench(&self) -> Result<(RangeRequest, bool)> {
-        match self.print_value_only {
-            true => Err(Exit::BadArguments.because("bench prints no values; remove --print-value-only")),
-            false => Ok((self.request()?, self.stream)),
+        if self.print_value_only {
+            return Err(Exit::BadArguments.because("bench prints no values; remove --print-value-only"));
         }
+        Ok((self.request()?, self.stream))
     }
 
     pub fn request(&self) -> Result<RangeRequest> {
@@ -202,14 +206,16 @@ impl Del {
     pub async fn run(self, context: &Context) -> Result {
         let delete = self.request()?;
         if self.keys.is_between() && !self.range {
-            let (from, to) = (Quoted(&delete.key), Quoted(&delete.range_end));
+            let from = Quoted(&delete.key);
+            let to = Quoted(&delete.range_end);
             warn(format_args!(
                 "Warning: all keys from {from} up to {to} will be deleted in 2 seconds. \
                  Interrupt to keep them, or give --range to skip this pause."
             ));
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
-        context.printer.del(&context.client()?.send(delete).await?)
+        let answer = context.client()?.send(delete).await?;
+        context.printer.del(&answer)
     }
 
     pub fn request(&self) -> Result<DeleteRangeRequest> {
@@ -239,8 +245,10 @@ fn read_value(bytes_max: usize) -> Result<Bytes> {
     }
 }
 
+/// Reads a streamed range into one response, with the keys of all pieces and the other fields of the last.
 async fn range_in_pieces(client: &Client, range: RangeRequest) -> client::Result<RangeResponse> {
-    let (mut pieces, mut whole) = (client.get_in_pieces(range.into()).await?, RangeResponse::default());
+    let mut pieces = client.get_in_pieces(range.into()).await?;
+    let mut whole = RangeResponse::default();
     while let Some(piece) = pieces.message().await? {
         whole.kvs.extend(piece.kvs);
         whole = RangeResponse { kvs: whole.kvs, ..piece };

@@ -1,4 +1,5 @@
-//! `lease`. In json and protobuf, etcdctl shows the Go client's structs, which embed the header.
+//! The `lease` commands. In JSON and protobuf, etcdctl prints the Go client's structs and not the API's
+//! messages. Those structs embed the header, so the output here does too.
 
 use clap::Subcommand;
 use retcd_client::pb::{LeaseKeepAliveResponse, LeaseTimeToLiveResponse, ResponseHeader};
@@ -46,11 +47,14 @@ pub(super) enum Lease {
 
 impl Lease {
     pub async fn run(self, context: &Context) -> Result {
-        let (client, printer) = (context.client()?, context.printer);
+        let client = context.client()?;
+        let printer = context.printer;
         match self {
             Lease::Grant { ttl } => {
                 let granted = client.lease_grant(ttl).await.map_err(failed_to("grant"))?;
-                let (header, id, ttl) = (granted.header, granted.id, granted.ttl);
+                let header = granted.header;
+                let id = granted.id;
+                let ttl = granted.ttl;
                 let show = printer.show().line(format_args!("lease {} granted with TTL({ttl}s)", lease(id)));
                 show.fields(|out| fields(out, header, id, ttl))
                     .json(|| {
@@ -66,31 +70,18 @@ impl Lease {
                     .json(|| print::record("etcdserverpb.LeaseRevokeResponse", &revoked))
                     .end()
             }
-            Lease::Timetolive { id, keys } => show_time_to_live(
-                printer,
-                &client.lease_time_to_live(id, keys).await.map_err(bad_connection)?,
-                keys,
-            ),
+            Lease::Timetolive { id, keys } => {
+                let answer = client.lease_time_to_live(id, keys).await.map_err(bad_connection)?;
+                show_time_to_live(printer, &answer, keys)
+            }
             Lease::List => {
                 let list = client.lease_list().await.map_err(bad_connection)?;
-                let ids = || list.leases.iter().map(|status| status.id);
-                let simple = |out: &mut Out| {
-                    out.line(format_args!("found {} leases", list.leases.len()));
-                    ids().for_each(|id| out.line(lease(id)));
-                };
-                let fields = |out: &mut Out| {
-                    out.header(list.header);
-                    ids().for_each(|id| out.lease_field("ID", id));
-                };
-                let leases =
-                    || Value::List(ids().map(|id| Record::default().with("id", id).into()).collect());
-                let show = printer.show().simple(simple).fields(fields);
-                show.json(|| header_record(list.header).with("leases", leases()))
-                    .protobuf(&list.header.unwrap_or_default())
-                    .end()
+                let ids = Vec::from_iter(list.leases.iter().map(|status| status.id));
+                show_list(printer, list.header, &ids)
             }
             Lease::KeepAlive { id, once: true } => {
-                show_renewal(printer, client.lease_renew(id).await.map_err(bad_connection)?)
+                let renewal = client.lease_renew(id).await.map_err(bad_connection)?;
+                show_renewal(printer, renewal)
             }
             Lease::KeepAlive { id, once: false } => {
                 let mut renewals = client.lease_keep_alive(id);
@@ -109,6 +100,26 @@ impl Lease {
             }
         }
     }
+}
+
+fn show_list(printer: Printer, header: Option<ResponseHeader>, ids: &[i64]) -> Result {
+    let simple = |out: &mut Out| {
+        out.line(format_args!("found {} leases", ids.len()));
+        for &id in ids {
+            out.line(lease(id));
+        }
+    };
+    let fields = |out: &mut Out| {
+        out.header(header);
+        for &id in ids {
+            out.lease_field("ID", id);
+        }
+    };
+    let json = || {
+        let leases = ids.iter().map(|&id| Record::default().with("id", id).into()).collect();
+        header_record(header).with("leases", Value::List(leases))
+    };
+    printer.show().simple(simple).fields(fields).json(json).protobuf(&header.unwrap_or_default()).end()
 }
 
 fn show_renewal(
@@ -133,7 +144,9 @@ fn show_time_to_live(printer: Printer, answer: &LeaseTimeToLiveResponse, with_ke
     let fields = |out: &mut Out| {
         fields(out, header, id, ttl);
         out.field("GrantedTTL", granted_ttl);
-        keys.iter().for_each(|key| out.text_field("Key", key));
+        for key in keys {
+            out.text_field("Key", key);
+        }
     };
     let json = || {
         let keys = if keys.is_empty() {

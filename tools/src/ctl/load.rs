@@ -1,4 +1,5 @@
-//! Makes many calls and measures them, for `bench` and `check`.
+//! The load generator behind `bench` and `check`. It makes many calls from concurrent workers, and records
+//! their latencies and errors.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,21 +21,22 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const SAMPLES_HELD_MAX: usize = 256;
 
 pub(super) struct Load {
-    /// The workers share these.
+    /// The connections, which the workers share.
     pub connections: Vec<Client>,
-    /// Each makes one call at a time.
+    /// The number of workers, each of which makes one call at a time.
     pub workers: usize,
     pub total: u64,
-    /// Calls a second, of all workers together.
+    /// The most calls a second, of all workers together.
     pub rate: Option<u64>,
-    /// No call begins after this.
+    /// No call begins later than this after the start.
     pub time_max: Duration,
 }
 
 pub(super) struct Measurement {
     pub elapsed: Duration,
-    /// Of the calls that succeeded.
+    /// The latencies of the calls that succeeded.
     pub latency_micros: Histogram<u64>,
+    /// How often each error message occurred.
     pub errors: BTreeMap<String, u64>,
 }
 
@@ -43,28 +45,35 @@ impl Load {
         Ok(try_join_all((0..count).map(|_| context.connector.builder().connect())).await?)
     }
 
-    /// `call` is given a connection and the call's number.
+    /// Makes the calls and measures them. `call` is given a connection and the call's number.
     pub async fn run<F>(&self, call: impl Fn(Client, u64) -> F + Send + Sync + 'static) -> Measurement
     where
         F: Future<Output = client::Result<()>> + Send,
     {
-        let (began, next, call) = (Instant::now(), Arc::new(AtomicU64::new(0)), Arc::new(call));
+        let began = Instant::now();
+        let next = Arc::new(AtomicU64::new(0));
+        let call = Arc::new(call);
         let (sender, mut samples) = tokio::sync::mpsc::channel(self.workers);
-        let (&Load { total, rate, time_max, .. }, mut workers) = (self, JoinSet::new());
+        let &Load { total, rate, time_max, .. } = self;
+        let mut workers = JoinSet::new();
         for client in self.connections.iter().cycle().take(self.workers) {
             let client = client.clone();
-            let (next, call, sender) = (Arc::clone(&next), Arc::clone(&call), sender.clone());
+            let next = Arc::clone(&next);
+            let call = Arc::clone(&call);
+            let sender = sender.clone();
             workers.spawn(async move {
                 let mut held = Vec::new();
-                while let number = next.fetch_add(1, Ordering::Relaxed)
-                    && number < total
-                    && began.elapsed() < time_max
-                {
+                loop {
+                    let number = next.fetch_add(1, Ordering::Relaxed);
+                    if number >= total || began.elapsed() >= time_max {
+                        break;
+                    }
                     if let Some(rate) = rate {
                         sleep_until(began + Duration::from_secs_f64(number as f64 / rate as f64)).await;
                     }
                     let sent = Instant::now();
-                    held.push(call(client.clone(), number).await.map(|()| sent.elapsed()));
+                    let outcome = call(client.clone(), number).await;
+                    held.push(outcome.map(|()| sent.elapsed()));
                     if held.len() == SAMPLES_HELD_MAX {
                         _ = sender.send(std::mem::take(&mut held)).await;
                     }
@@ -72,12 +81,18 @@ impl Load {
                 _ = sender.send(held).await;
             });
         }
+        // The channel now closes when the last worker ends.
         drop(sender);
-        let (mut measurement, mut progress) = (Measurement::new(), Progress::new("Calling"));
+        let mut measurement = Measurement::new();
+        let mut progress = Progress::new("Calling");
         loop {
             tokio::select! {
                 batch = samples.recv() => match batch {
-                    Some(batch) => batch.into_iter().for_each(|sample| measurement.record(sample)),
+                    Some(batch) => {
+                        for sample in batch {
+                            measurement.record(sample);
+                        }
+                    }
                     None => return Measurement { elapsed: began.elapsed(), ..measurement },
                 },
                 () = sleep(PROGRESS_INTERVAL) => {}

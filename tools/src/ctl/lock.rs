@@ -1,4 +1,5 @@
-//! `lock` and `elect`.
+//! The `lock` and `elect` commands. Each holds its claim through a session, whose lease is revoked when the
+//! command ends.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -76,8 +77,8 @@ impl Elect {
 
     async fn observe(&self, context: &Context) -> Result {
         let client = context.patient_client().await?;
-        let (mut leaders, mut interrupted) =
-            (Election::new(&client, self.name.as_bytes()).observe(), catch_interrupt()?);
+        let mut leaders = Election::new(&client, self.name.as_bytes()).observe();
+        let mut interrupted = catch_interrupt()?;
         let mut print_next = async || {
             let kvs = Vec::from_iter(leaders.message().await?);
             let header = client.send(Get::new(self.name.as_bytes()).serializable().count_only()).await.ok();
@@ -97,12 +98,14 @@ impl Elect {
 
     async fn campaign(&self, context: &Context, proposal: &OsStr) -> Result {
         in_session(context, ELECTION_TTL_SECS, async |session| {
-            let (election, mut interrupted) = (Election::new(session.client(), self.name.as_bytes()), catch_interrupt()?);
+            let election = Election::new(session.client(), self.name.as_bytes());
+            let mut interrupted = catch_interrupt()?;
             let leadership = tokio::select! {
                 leadership = election.campaign(session, proposal.as_bytes()) => leadership?,
                 () = &mut interrupted => return Err(gave_up()),
             };
-            context.printer.get(&own_key(context, session.client(), leadership.guard()).await?)?;
+            let held = own_key(context, session.client(), leadership.guard()).await?;
+            context.printer.get(&held)?;
             tokio::select! {
                 () = interrupted => Ok(()),
                 cause = leadership.lost() => Err(Exit::Error.because(format_args!("elect: no longer the leader: {cause}"))),
@@ -112,7 +115,8 @@ impl Elect {
     }
 }
 
-/// However `work` ends, the next in line need not wait for the lease to expire.
+/// Runs `work` in a new session, and revokes the lease however `work` ends, so that the next in line need not
+/// wait for it to expire.
 async fn in_session<T>(
     context: &Context,
     ttl_secs: i64,
@@ -120,18 +124,21 @@ async fn in_session<T>(
 ) -> Result<T> {
     let session = Session::new(&context.patient_client().await?, ttl_secs).await?;
     let outcome = work(&session).await;
-    if !matches!(tokio::time::timeout(context.connector.timeout(), session.close()).await, Ok(Ok(()))) {
+    let closed = tokio::time::timeout(context.connector.timeout(), session.close()).await;
+    if !matches!(closed, Ok(Ok(()))) {
         warn("Warning: the lease could not be revoked, so others must wait until it expires");
     }
     outcome
 }
 
+/// Reads the key that holds the lock or the leadership, and fails if it is gone.
 async fn own_key(context: &Context, client: &Client, guard: &Guard) -> Result<RangeResponse> {
     let found = client.with_timeout(context.connector.timeout()).get(guard.key()).await?;
     if found.kvs.is_empty() { Err(Error::ClaimLost.into()) } else { Ok(found) }
 }
 
-/// The lock is kept through interrupts, for as long as the command runs.
+/// Runs the command, and returns its exit code. The lock is kept through interrupts, for as long as the
+/// command runs.
 async fn run_holding(session: &Session, mut command: Command) -> Result<ExitCode> {
     let program = command.get_program().to_owned();
     let mut running = tokio::task::spawn_blocking(move || command.status());

@@ -8,6 +8,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::failure::warn;
 
+/// A subscriber that prints retcd's events up to this level.
 struct Log(Level);
 
 pub(super) fn install(debug: bool) {
@@ -22,9 +23,12 @@ impl Subscriber for Log {
     fn event(&self, event: &Event<'_>) {
         let mut line =
             String::from(if *event.metadata().level() <= Level::WARN { "Warning:" } else { "Debug:" });
-        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
-            "message" => _ = write!(line, " {value:?}"),
-            name => _ = write!(line, " {name}={value:?}"),
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            // Writing to a string cannot fail.
+            let _ = match field.name() {
+                "message" => write!(line, " {value:?}"),
+                name => write!(line, " {name}={value:?}"),
+            };
         });
         warn(line);
     }

@@ -1,4 +1,4 @@
-//! `alarm`, `defrag`, `move-leader` and `downgrade`.
+//! The commands of etcd's maintenance API: `alarm`, `defrag`, `move-leader` and `downgrade`.
 
 use std::ffi::OsString;
 use std::time::Instant;
@@ -67,8 +67,11 @@ impl Alarm {
         let client = context.client()?;
         let mut answer = client.alarm_list().await?;
         if let Alarm::Disarm = self {
-            for raised in std::mem::take(&mut answer).alarms {
-                answer.alarms.extend(client.alarm_disarm(raised).await?.alarms);
+            // The output lists the alarms that were lifted, in place of those that were raised.
+            let listed = std::mem::take(&mut answer);
+            for raised in listed.alarms {
+                let lifted = client.alarm_disarm(raised).await?;
+                answer.alarms.extend(lifted.alarms);
             }
         }
         let AlarmResponse { header, ref alarms } = answer;
@@ -104,12 +107,15 @@ impl Defrag {
     pub async fn run(self, context: &Context) -> Result {
         let mut outcome = Ok(());
         for endpoint in context.connector.targets(self.cluster).await? {
-            let (began, member) = (Instant::now(), context.connector.client_at(&endpoint)?);
-            match (member.defragment().await.map_err(Failure::from), began.elapsed()) {
-                (Ok(_), took) => print::line(format_args!(
+            let began = Instant::now();
+            let member = context.connector.client_at(&endpoint)?;
+            let defragmented = member.defragment().await.map_err(Failure::from);
+            let took = began.elapsed();
+            match defragmented {
+                Ok(_) => print::line(format_args!(
                     "Finished defragmenting etcd member[{endpoint}]. took {took:?}"
                 ))?,
-                (Err(Failure { message, .. }), took) => {
+                Err(Failure { message, .. }) => {
                     warn(format_args!(
                         "Failed to defragment etcd member[{endpoint}]. took {took:?}. ({message})"
                     ));

@@ -1,4 +1,4 @@
-//! `member`.
+//! The `member` commands, which list, add, remove, update and promote the cluster's members.
 
 use clap::Subcommand;
 use retcd_client::pb::{self, MemberAddResponse, MemberListRequest, MemberListResponse, ResponseHeader};
@@ -54,8 +54,9 @@ pub(super) enum Member {
 
 impl Member {
     pub async fn run(self, context: &Context) -> Result {
-        let (client, printer) = (context.client()?, context.printer);
-        // The three answers have the fields of a list.
+        let client = context.client()?;
+        let printer = context.printer;
+        // The responses to remove, update and promote have the same fields as a list, and are printed as one.
         let (id, change, header, members) = match self {
             Member::List { consistency } => {
                 let list =
@@ -69,14 +70,16 @@ impl Member {
                 return show.message("etcdserverpb.MemberAddResponse", &added).end();
             }
             Member::Remove { id } => {
-                client.member_remove(id).await.map(|left| (id, "removed from", left.header, left.members))?
+                let removed = client.member_remove(id).await?;
+                (id, "removed from", removed.header, removed.members)
             }
-            Member::Update { id, peer_urls } => client
-                .member_update(id, split(&peer_urls)?)
-                .await
-                .map(|now| (id, "updated in", now.header, now.members))?,
+            Member::Update { id, peer_urls } => {
+                let updated = client.member_update(id, split(&peer_urls)?).await?;
+                (id, "updated in", updated.header, updated.members)
+            }
             Member::Promote { id } => {
-                client.member_promote(id).await.map(|now| (id, "promoted in", now.header, now.members))?
+                let promoted = client.member_promote(id).await?;
+                (id, "promoted in", promoted.header, promoted.members)
             }
         };
         in_hex(printer, header, None, &members)
@@ -113,8 +116,12 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
         for member in &list.members {
             out.id_field("ID", member.id);
             out.text_field("Name", &member.name);
-            member.peer_ur_ls.iter().for_each(|url| out.text_field("PeerURL", url));
-            member.client_ur_ls.iter().for_each(|url| out.text_field("ClientURL", url));
+            for url in &member.peer_ur_ls {
+                out.text_field("PeerURL", url);
+            }
+            for url in &member.client_ur_ls {
+                out.text_field("ClientURL", url);
+            }
             out.field("IsLearner", member.is_learner);
             out.line("");
         }
@@ -125,8 +132,8 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
 }
 
 fn describe_addition(out: &mut Out, added: &MemberAddResponse, name: &str, peer_urls: &str) {
-    let (new, cluster) =
-        (added.member.clone().unwrap_or_default(), added.header.unwrap_or_default().cluster_id);
+    let new = added.member.clone().unwrap_or_default();
+    let cluster = added.header.unwrap_or_default().cluster_id;
     let role = if new.is_learner { " as learner" } else { "" };
     out.line(format_args!("Member {:16x} added{role} to cluster {cluster:16x}\n", new.id));
     let peers = added.members.iter().flat_map(|member| {
@@ -143,7 +150,8 @@ fn describe_addition(out: &mut Out, added: &MemberAddResponse, name: &str, peer_
     }
 }
 
-/// With `--hex`, json has the ids as strings, which spares them the rounding of its readers.
+/// Begins the output. With `--hex`, its JSON has the ids as hex strings, so that readers which parse numbers
+/// as floats do not round them.
 fn in_hex(
     printer: Printer,
     header: Option<ResponseHeader>,

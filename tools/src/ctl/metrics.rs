@@ -1,4 +1,4 @@
-//! The few things that are read from a member's `/metrics`.
+//! Fetches a member's `/metrics`, and reads the few values from it that `doctor`, `space` and `check` need.
 
 use std::io::{self, Error};
 
@@ -12,19 +12,23 @@ use super::Context;
 use super::roll::Answer;
 
 const METRICS_BYTES_MAX: usize = 16 << 20;
-/// With fewer, the slowest hundredth is chance.
+/// The fewest samples from which a 99th percentile is taken. With fewer, the slowest hundredth is chance.
 const SAMPLES_MIN: f64 = 100.0;
 
+/// A member's metrics, in Prometheus's text format.
 #[derive(Clone)]
 pub(super) struct Metrics(String);
 
 pub(super) async fn fetch(context: &Context, endpoint: &str) -> Result<Metrics, String> {
-    let (access, endpoint) = (&context.connector.access, endpoint.trim());
+    let access = &context.connector.access;
+    let endpoint = endpoint.trim();
     let host = if endpoint.starts_with(':') { "localhost" } else { "" };
-    let scheme = match endpoint.contains("://") || endpoint.starts_with("unix") {
-        true => "",
-        false if access.asks_for_tls() => "https://",
-        false => "http://",
+    let scheme = if endpoint.contains("://") || endpoint.starts_with("unix") {
+        ""
+    } else if access.asks_for_tls() {
+        "https://"
+    } else {
+        "http://"
     };
     let fetch = async {
         let url: Url = format!("{scheme}{host}{endpoint}").parse().map_err(Error::other)?;
@@ -41,7 +45,7 @@ pub(super) async fn fetch(context: &Context, endpoint: &str) -> Result<Metrics, 
     fetched.unwrap_or_else(|late| Err(late.into())).map_err(|error| error.to_string())
 }
 
-/// Before 3.6 only the metrics tell.
+/// The member's quota. The status has it from etcd 3.6 on, and before that only the metrics do.
 pub(super) fn quota_bytes(member: &Answer, metrics: Option<&Metrics>) -> Option<u64> {
     let measured = || metrics?.value("etcd_server_quota_backend_bytes").map(|bytes| bytes as i64);
     let quota = Some(member.status.db_size_quota).filter(|quota| *quota != 0).or_else(measured)?;
@@ -59,7 +63,7 @@ impl Metrics {
         u64::from_str_radix(id, 16).ok()
     }
 
-    /// Each series' value of one label, and its own value.
+    /// For each series of the metric `name`, the value of its `label` and its sample.
     pub fn by_label(&self, name: &str, label: &str) -> impl Iterator<Item = (&str, f64)> {
         self.series(name).filter_map(move |(labels, value)| {
             let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
@@ -74,6 +78,7 @@ impl Metrics {
         self.by_label(&name, "le").find(|(_, within)| *within >= 0.99 * count)?.0.parse().ok()
     }
 
+    /// The labels, as text without the braces, and the sample of each series of the metric `name`.
     fn series(&self, name: &str) -> impl Iterator<Item = (&str, f64)> {
         self.0.lines().filter_map(move |line| {
             let (labels, value) = line.strip_prefix(name)?.rsplit_once(' ')?;

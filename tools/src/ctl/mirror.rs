@@ -1,4 +1,5 @@
-//! `make-mirror`.
+//! The `make-mirror` command. It copies a prefix to another cluster as of one revision, and then follows the
+//! changes from the next revision on.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -17,7 +18,7 @@ use super::{Context, print};
 use crate::{Exit, Result};
 
 const PAGE_KEYS: i64 = 1000;
-/// Well within what a member takes by default.
+/// The most bytes in one transaction, well within the request size that a member accepts by default.
 const TXN_BYTES_MAX: usize = 1 << 20;
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -87,8 +88,8 @@ impl MakeMirror {
         let endpoints = std::slice::from_ref(&self.destination);
         let destination =
             context.connector.builder_for(endpoints, &access.complete("Destination Password: ")?);
-        let (source, destination) =
-            (context.patient_client().await?, destination.connect().await?.with_timeout(None));
+        let source = context.patient_client().await?;
+        let destination = destination.connect().await?.with_timeout(None);
         let mirror = Mirror { flags: &self, source, destination, written: Cell::new(0) };
         let report = async {
             loop {
@@ -123,9 +124,10 @@ impl Mirror<'_> {
         }
     }
 
-    /// Returns the revision that was copied.
+    /// Copies the keys page by page, all as of one revision, and returns that revision.
     async fn copy(&self, keys: Keys) -> Result<i64> {
-        let ((mut start, end), mut revision) = (keys.into_bounds(), 0);
+        let (mut start, end) = keys.into_bounds();
+        let mut revision = 0;
         loop {
             let page = self
                 .source
@@ -136,17 +138,19 @@ impl Mirror<'_> {
             }
             self.write(page.kvs.iter().map(|pair| Put::new(self.rename(&pair.key), &pair.value).into()))
                 .await?;
-            match page.kvs.last().filter(|_| page.more) {
-                Some(last) => start = [&last.key, &b"\0"[..]].concat().into(),
-                None => return Ok(revision),
+            match page.kvs.last() {
+                Some(last) if page.more => start = [&last.key, &b"\0"[..]].concat().into(),
+                _ => return Ok(revision),
             }
         }
     }
 
+    /// Writes the steps in order, in as few transactions as the limits on size and operations allow.
     async fn write(&self, steps: impl Iterator<Item = RequestOp>) -> Result {
         let mut steps = steps.peekable();
         while let Some(first) = steps.next() {
-            let (mut bytes, mut success) = (first.encoded_len(), vec![first]);
+            let mut bytes = first.encoded_len();
+            let mut success = vec![first];
             while (self.flags.max_txn_ops == 0 || success.len() < self.flags.max_txn_ops)
                 && let Some(step) = steps.next_if(|step| bytes + step.encoded_len() <= TXN_BYTES_MAX)
             {
@@ -160,6 +164,7 @@ impl Mirror<'_> {
         Ok(())
     }
 
+    /// The key's name in the destination.
     fn rename(&self, key: &[u8]) -> Vec<u8> {
         let MakeMirror { prefix, dest_prefix, no_dest_prefix, .. } = self.flags;
         match key.strip_prefix(prefix.as_bytes()) {

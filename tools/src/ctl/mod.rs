@@ -1,4 +1,6 @@
-//! `retcdctl`: etcdctl's commands, with `doctor`, `space`, `import` and `bench`.
+//! `retcdctl`, which has etcdctl's commands and adds `doctor`, `space`, `import` and `bench`. This module
+//! parses the command line, starts a runtime, and hands each command a `Context` with the connection settings
+//! and the printer.
 
 // What the commands share.
 mod args;
@@ -117,14 +119,14 @@ impl Context {
         self.connector.client()
     }
 
-    /// For a command that runs until it is stopped: only connecting is timed.
+    /// A client for a command that runs until it is stopped. Connecting can time out, but its calls cannot.
     async fn patient_client(&self) -> Result<Client> {
         let connected = self.connector.builder().connect().await;
         Ok(connected?.with_timeout(None))
     }
 }
 
-/// `args` begins with the program's name.
+/// Runs `retcdctl`, and reports any failure on standard error. `args` begins with the program's name.
 pub fn main(args: Vec<OsString>) -> ExitCode {
     run(args).unwrap_or_else(|failure| conclude(Err(failure)))
 }
@@ -148,13 +150,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode> {
     };
     let runtime = runtime.enable_all().build().map_err(|cause| Exit::Error.because(cause))?;
     let outcome = runtime.block_on(command.run(&context));
-    // Dropping it would wait for a name lookup that has outlived its timeout.
+    // Dropping the runtime would wait for a name lookup that has outlived its timeout.
     runtime.shutdown_background();
     outcome
 }
 
 impl Cli {
-    /// As in etcdctl, only such a command reads the variables, which scripts export for all.
+    /// Whether the command talks to a cluster. As in etcdctl, only such a command reads the `ETCDCTL_`
+    /// variables, which scripts export for all commands.
     fn needs_cluster(&self) -> bool {
         !matches!(self.command, Command::About(_))
             && offline::utl_args(&self.command, &self.write_out).is_none()

@@ -1,4 +1,5 @@
-//! The commands that etcdctl 3.5 ran on files. They are retcdutl's.
+//! The commands that etcdctl 3.5 ran on files: `snapshot status`, `snapshot restore` and `defrag --data-dir`.
+//! They are forwarded to retcdutl, with a warning that they are deprecated.
 
 use std::ffi::OsString;
 
@@ -17,7 +18,7 @@ pub(super) struct Forwarded {
     args: Vec<OsString>,
 }
 
-/// What retcdutl would be given, if the command is one of these.
+/// The command line for retcdutl, or `None` if the command is not one that is forwarded.
 pub(super) fn utl_args(command: &Command, write_out: &str) -> Option<Vec<OsString>> {
     let (name, rest): (&[&str], _) = match command {
         Command::Snapshot(Snapshot::Status(given)) => {
@@ -42,9 +43,12 @@ pub(super) fn run(args: Vec<OsString>) -> Result {
     utl::run(args)
 }
 
-/// Scripts give them to every command, out of habit.
+/// Removes retcdctl's global flags, except `--write-out`. Scripts pass them to every command, and retcdutl
+/// does not know them.
 fn without_connection_flags(args: &[OsString]) -> Vec<OsString> {
-    let (ctl, mut args, mut kept) = (Cli::command(), args.iter(), Vec::new());
+    let ctl = Cli::command();
+    let mut args = args.iter();
+    let mut kept = Vec::new();
     while let Some(arg) = args.next() {
         let text = if arg == "-d" { "--discovery-srv".into() } else { arg.to_string_lossy() };
         let name = text
@@ -52,8 +56,12 @@ fn without_connection_flags(args: &[OsString]) -> Vec<OsString> {
             .and_then(|flag| flag.split('=').next())
             .filter(|name| *name != "write-out");
         match ctl.get_arguments().find(|flag| name.is_some() && flag.get_long() == name) {
-            Some(flag) if flag.get_action().takes_values() && !text.contains('=') => _ = args.next(),
-            Some(_) => {}
+            Some(flag) => {
+                let value_follows = flag.get_action().takes_values() && !text.contains('=');
+                if value_follows {
+                    args.next();
+                }
+            }
             None => kept.push(arg.clone()),
         }
     }

@@ -1,4 +1,5 @@
-//! Finding every member of a cluster, also one without a quorum.
+//! Lists the members of a cluster and asks each for its status. It needs no quorum, since the list is a
+//! serializable read from the voter that has applied the most.
 
 use std::time::Duration;
 
@@ -8,23 +9,26 @@ use retcd_client::pb::{Member, MemberListRequest, StatusResponse};
 use super::Context;
 use crate::{Exit, Result};
 
+/// A member from the cluster's list.
 pub(super) struct Called {
     pub member: Member,
-    /// Or why there is none.
+    /// The member's status, or the reason why it gave none.
     pub answer: Result<Answer, String>,
 }
 
+/// A member's status, and the endpoint at which it answered.
 #[derive(Clone)]
 pub(super) struct Answer {
     pub endpoint: String,
     pub status: StatusResponse,
 }
 
-/// A member is asked at the endpoint that was given for it, else at those that it advertises.
+/// Lists the members, sorted by name, with the status of each. A member is asked at the endpoint that was
+/// given for it, or else at the client URLs that it advertises.
 pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Called>> {
     let endpoints = &context.connector.endpoints;
     let given = join_all(endpoints.iter().map(|endpoint| ask(context, endpoint, patience))).await;
-    // An address that has been silent is not waited for twice.
+    // A given endpoint has been asked already, so a silent one is not waited for twice.
     let ask_once = async |url: &str| {
         let without_scheme = url.split_once("://").map_or(url, |(_, address)| address);
         match endpoints.iter().position(|endpoint| endpoint == url || endpoint == without_scheme) {
@@ -41,18 +45,22 @@ pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Ca
     let mut members = lister.send(MemberListRequest { linearizable: false }).await?.members;
     members.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
     let call_one = async |member: Member| {
-        let mut answer =
-            given.iter().flatten().find(|answer| answer.id() == member.id).cloned().ok_or_else(|| {
-                if member.name.is_empty() { "it has never started" } else { "it has no client URL" }
-                    .to_owned()
-            });
+        let own = given.iter().flatten().find(|answer| answer.id() == member.id);
+        let mut answer = match own {
+            Some(own) => Ok(own.clone()),
+            None if member.name.is_empty() => Err("it has never started".to_owned()),
+            None => Err("it has no client URL".to_owned()),
+        };
         for url in &member.client_ur_ls {
-            if answer.is_err() {
-                answer = ask_once(url).await.and_then(|answer| match answer.id() == member.id {
-                    true => Ok(answer),
-                    false => Err(format!("{url} is answered by member {:x}", answer.id())),
-                });
+            if answer.is_ok() {
+                break;
             }
+            answer = match ask_once(url).await {
+                Ok(other) if other.id() != member.id => {
+                    Err(format!("{url} is answered by member {:x}", other.id()))
+                }
+                outcome => outcome,
+            };
         }
         Called { member, answer }
     };
@@ -65,7 +73,7 @@ pub(super) async fn ask(context: &Context, endpoint: &str, patience: Duration) -
     Ok(Answer { endpoint: endpoint.into(), status })
 }
 
-/// Its name, made harmless to a terminal, or its id if it has never started.
+/// The member's name, escaped for a terminal, or its id if it has never started.
 pub(super) fn name_of(member: &Member) -> String {
     match member.name.as_str() {
         "" => format!("{:x}", member.id),

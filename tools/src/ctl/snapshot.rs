@@ -1,4 +1,5 @@
-//! `snapshot save`.
+//! The `snapshot save` command. It downloads to a `.part` file, which gets the final name only after it has
+//! been synced and its SHA-256 verified.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -45,7 +46,10 @@ impl Save {
         let mut file = claim(&part)?;
         let limit = context.connector.command_timeout.unwrap_or(Duration::MAX);
         let saved = tokio::select! {
-            saved = download(context, &mut file, &part) => saved.and_then(|version| publish(&part, &self.file).map(|()| version)),
+            saved = download(context, &mut file, &part) => saved.and_then(|version| {
+                publish(&part, &self.file)?;
+                Ok(version)
+            }),
             () = tokio::time::sleep(limit) => Err(Exit::Error.because("context deadline exceeded; raise --command-timeout")),
             () = catch_interrupt()? => Err(Exit::Error.because("interrupted; nothing was saved")),
         };
@@ -54,7 +58,10 @@ impl Save {
             Exit::Interrupted.because(failure.message)
         })?;
         print::line(format_args!("Snapshot saved at {}", self.file.display()))?;
-        if version.is_empty() { Ok(()) } else { print::line(format_args!("Server version {version}")) }
+        if !version.is_empty() {
+            print::line(format_args!("Server version {version}"))?;
+        }
+        Ok(())
     }
 }
 
@@ -77,10 +84,12 @@ fn claim(part: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Returns the member's storage version.
+/// Streams the snapshot into `file` and syncs it. Returns the member's storage version.
 async fn download(context: &Context, file: &mut File, part: &Path) -> Result<String> {
     let mut pieces = context.patient_client().await?.snapshot().await?;
-    let (mut version, mut received, mut progress) = (None, 0, Progress::new("Saving"));
+    let mut version = None;
+    let mut received = 0;
+    let mut progress = Progress::new("Saving");
     while let Some(piece) = pieces.message().await? {
         file.write_all(&piece.blob).map_err(cannot_write(part))?;
         received += piece.blob.len() as u64;
@@ -91,6 +100,7 @@ async fn download(context: &Context, file: &mut File, part: &Path) -> Result<Str
     Ok(version.unwrap_or_default())
 }
 
+/// Verifies the download, gives it its final name, and syncs the directory.
 fn publish(part: &Path, file: &Path) -> Result {
     if verify_backup(&retcd_disk::OsDisk, part)? != Trailer::Verified {
         return Err(

@@ -1,4 +1,6 @@
-//! `space reclaim`: the way out of NOSPACE.
+//! The `space reclaim` command, which is the way out of a NOSPACE alarm. It first estimates the gain, and
+//! changes nothing if a db would stay full. Otherwise it compacts if that helps, defragments each voter with
+//! the leader last, and lifts the alarm.
 
 use std::time::Duration;
 
@@ -13,9 +15,10 @@ use super::{Context, metrics};
 use crate::layout::human_bytes;
 use crate::{Exit, Result};
 
-/// For a compaction or a defragmentation, unless `--command-timeout` is given.
+/// The timeout of a compaction or a defragmentation, unless `--command-timeout` is given.
 const PATIENCE: Duration = Duration::from_secs(1800);
-/// A little above what a forecast must stay below, so that a small error in it does not leave the alarm.
+/// A defragmented db that fills this share of its quota still has no room. This is a little above
+/// [`FULL_PERCENT`], so that a small error in the forecast does not keep the alarm raised.
 const NO_ROOM_PERCENT: u64 = 98;
 const MAKE_ROOM: &str = "delete keys or leases and run this again, or raise --quota-backend-bytes";
 
@@ -37,7 +40,7 @@ pub(super) enum Space {
 struct Voter<'a> {
     name: String,
     answer: &'a Answer,
-    /// `None` if the member does not say.
+    /// The quota in bytes, or `None` if the member does not report it.
     quota: Option<u64>,
     forecast: Forecast,
 }
@@ -49,17 +52,10 @@ impl Space {
             return Err(Exit::Unsupported.because("space reclaim prints only the simple format"));
         }
         let roll = roll::call(context, context.connector.timeout()).await?;
-        let (mut answering, mut obstacles) = (Vec::new(), Vec::new());
-        for called in &roll {
-            match &called.answer {
-                Ok(answer) if !called.member.is_learner => answering.push((called, answer)),
-                Ok(_) => {
-                    print::line(format_args!("Skipped {}: a learner takes no such request", called.name()))?
-                }
-                Err(cause) => obstacles.push(format!("{} does not answer ({cause})", called.name())),
-            }
-        }
-        // etcd serves nothing while it defragments, and the leader's pause is felt most.
+        let mut obstacles = Vec::new();
+        let mut answering = answering_voters(&roll, &mut obstacles)?;
+        // etcd serves nothing while it defragments, and the leader's pause is felt most, so the leader goes
+        // last.
         answering.sort_by_key(|(_, answer)| answer.leads());
         let Some(&(_, leader)) = answering.last() else {
             return Err(Exit::Error.because("no voter answers"));
@@ -87,10 +83,12 @@ impl Space {
         }
         if defragments && !dry_run {
             for voter in &voters {
-                obstacles.extend(defragment(context, voter, compacts).await?);
+                if let Some(obstacle) = defragment(context, voter, compacts).await? {
+                    obstacles.push(obstacle);
+                }
             }
         }
-        // They are listed again, since other members may have raised theirs meanwhile.
+        // The alarms are listed again, since other members may have raised theirs meanwhile.
         let alarms = space_alarms(context, leader).await?;
         if !obstacles.is_empty() {
             let left = if alarms.is_empty() { "not all is reclaimed" } else { "the NOSPACE alarm stays" };
@@ -109,7 +107,8 @@ impl Space {
 }
 
 impl Voter<'_> {
-    /// Whether its history itself takes room that is worth having, or that it cannot do without.
+    /// Whether dropping the history gains enough, or the db would be full with it even after a
+    /// defragmentation.
     fn needs_compaction(&self) -> bool {
         self.forecast.is_history_worthwhile() || self.is_full(self.forecast.bytes_in_use)
     }
@@ -134,12 +133,30 @@ fn revisions(text: &str) -> Result<i64, &'static str> {
     }
 }
 
+/// The voters that gave a status. It prints a line for each learner, and adds an obstacle for each member that
+/// does not answer.
+fn answering_voters<'a>(
+    roll: &'a [Called],
+    obstacles: &mut Vec<String>,
+) -> Result<Vec<(&'a Called, &'a Answer)>> {
+    let mut answering = Vec::new();
+    for called in roll {
+        match &called.answer {
+            Ok(answer) if !called.member.is_learner => answering.push((called, answer)),
+            Ok(_) => print::line(format_args!("Skipped {}: a learner takes no such request", called.name()))?,
+            Err(cause) => obstacles.push(format!("{} does not answer ({cause})", called.name())),
+        }
+    }
+    Ok(answering)
+}
+
 async fn space_alarms(context: &Context, member: &Answer) -> Result<Vec<AlarmMember>> {
     let alarms = context.connector.client_at(&member.endpoint)?.alarm_list().await?.alarms;
     Ok(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace).collect())
 }
 
-/// Says how large each db would be with its history from `oldest` on. The first member is the one that is read.
+/// Estimates and prints how large each db would be with its history from `oldest` on. The rows are read from
+/// the first member only.
 async fn forecast_for<'a>(
     context: &Context,
     answering: &[(&Called, &'a Answer)],
@@ -184,6 +201,7 @@ fn require_room(voters: &[Voter], has_alarm: bool, keep: i64) -> Result {
     )))
 }
 
+/// A client of one member, with a timeout that is long enough for a compaction or a defragmentation.
 fn patient(context: &Context, member: &Answer) -> Result<Client> {
     let connector = &context.connector;
     Ok(connector.client_at(&member.endpoint)?.with_timeout(connector.command_timeout.unwrap_or(PATIENCE)))
@@ -199,7 +217,7 @@ async fn compact(leader: &Client, revision: i64) -> Result {
     }
 }
 
-/// Gives what keeps this member from having room, if anything does.
+/// Defragments one voter. Returns the reason why it still has no room, if there is one.
 async fn defragment(context: &Context, voter: &Voter<'_>, was_compacted: bool) -> Result<Option<String>> {
     let Voter { name, answer: before, .. } = voter;
     let member = patient(context, before)?;
@@ -220,7 +238,8 @@ async fn defragment(context: &Context, voter: &Voter<'_>, was_compacted: bool) -
     Ok(has_no_room.then(|| format!("{name} still fills {to}{}: {MAKE_ROOM}", voter.of_quota())))
 }
 
-/// Only the member that was asked says when the rows are gone. The others show it by no longer shrinking.
+/// Waits until the member's bytes in use stop falling. Only the member that was asked to compact reports when
+/// the rows are gone, so this is the only sign from the others.
 async fn wait_for_compaction(context: &Context, member: &Answer) {
     let mut least = i64::MAX;
     while let Ok(now) = roll::ask(context, &member.endpoint, context.connector.timeout()).await

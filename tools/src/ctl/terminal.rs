@@ -1,4 +1,4 @@
-//! The person at the other end: typed lines, passwords and interrupts.
+//! Input from whoever runs the command: typed lines, passwords and interrupts. Every line has a length limit.
 
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Read};
@@ -10,7 +10,7 @@ use crate::{Exit, Result};
 
 const LINE_BYTES_MAX: usize = 8 << 20;
 
-/// With its newline, unless the input ended first.
+/// Reads one line with its newline, which is missing only if the input ended first.
 pub(super) fn read_line(input: &mut impl BufRead, bytes_max: usize) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
     match input.take((bytes_max as u64).saturating_add(1)).read_until(b'\n', &mut line)? {
@@ -19,7 +19,8 @@ pub(super) fn read_line(input: &mut impl BufRead, bytes_max: usize) -> io::Resul
     }
 }
 
-/// A whole line, trimmed. One that is cut short might mean something else, so that is an error.
+/// Reads a whole line from standard input, and trims it. A line that is cut short might mean something else,
+/// so it is an error.
 pub(super) fn typed_line(what: &str) -> Result<Vec<u8>> {
     let cause = match read_line(&mut io::stdin().lock(), LINE_BYTES_MAX) {
         Ok(line) if line.ends_with(b"\n") => return Ok(line.trim_ascii().to_vec()),
@@ -49,12 +50,13 @@ fn unreadable_password(cause: impl Display) -> crate::Failure {
     Exit::BadArguments.because(format_args!("cannot read the password ({cause}); give it with a flag"))
 }
 
-/// From now on SIGINT and SIGTERM complete the result, instead of ending the process.
+/// Returns a future that completes on SIGINT or SIGTERM. From this call on, those no longer end the process.
 pub(super) fn catch_interrupt() -> Result<impl Future<Output = ()> + Unpin> {
     let catch = |kind| {
         signal(kind).map_err(|cause| Exit::Error.because(format_args!("cannot catch signals: {cause}")))
     };
-    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    let mut terminate = catch(SignalKind::terminate())?;
     Ok(Box::pin(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

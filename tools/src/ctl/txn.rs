@@ -1,4 +1,4 @@
-//! `txn`, and the lines that it reads.
+//! The `txn` command, and the parser of the conditions and requests that it reads from standard input.
 
 use clap::{Args, Parser};
 use retcd_client::pb::RequestOp;
@@ -32,30 +32,36 @@ enum Step {
 impl Txn {
     pub async fn run(self, context: &Context) -> Result {
         let mut txn = client::Txn::new();
-        txn = self.block("compares:", condition)?.into_iter().fold(txn, client::Txn::when);
-        txn = self.block("success requests (get, put, del):", step)?.into_iter().fold(txn, client::Txn::then);
-        txn = self
-            .block("failure requests (get, put, del):", step)?
-            .into_iter()
-            .fold(txn, client::Txn::otherwise);
-        context.printer.txn(&context.client()?.send(txn).await?)
+        for compare in self.block("compares:", condition)? {
+            txn = txn.when(compare);
+        }
+        for request in self.block("success requests (get, put, del):", step)? {
+            txn = txn.then(request);
+        }
+        for request in self.block("failure requests (get, put, del):", step)? {
+            txn = txn.otherwise(request);
+        }
+        let answer = context.client()?.send(txn).await?;
+        context.printer.txn(&answer)
     }
 
+    /// Reads and parses lines up to the next empty one.
     fn block<T>(&self, prompt: &str, parse: fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
         if self.interactive {
             print::line(prompt)?;
         }
         let mut items = Vec::new();
         loop {
-            match typed_line("the txn, each of whose three blocks must end with an empty line")? {
-                line if line.is_empty() => return Ok(items),
-                line => items.push(parse(&line)?),
+            let line = typed_line("the txn, each of whose three blocks must end with an empty line")?;
+            if line.is_empty() {
+                return Ok(items);
             }
+            items.push(parse(&line)?);
         }
     }
 }
 
-/// For the fuzzer.
+/// Whether the line parses as a condition or a request. This is public for the fuzzer.
 pub fn is_txn_line(line: &[u8]) -> bool {
     condition(line).is_ok() || step(line).is_ok()
 }
@@ -87,13 +93,17 @@ fn condition(line: &[u8]) -> Result<Compare> {
     })
 }
 
+/// Parses a line of the form `target("key") operator "operand"`.
 fn parse_condition(line: &[u8]) -> Option<Compare> {
     let (target, rest) = line.split_at(line.iter().position(|byte| *byte == b'(')?);
     let mut rest = &rest[1..];
     let key = take_quoted(&mut rest)?;
     let rest = rest.strip_prefix(b")")?;
     let (operator, mut rest) = rest.split_at(rest.iter().position(|byte| *byte == b'"')?);
-    let operand = take_quoted(&mut rest).filter(|_| rest.is_empty())?;
+    let operand = take_quoted(&mut rest)?;
+    if !rest.is_empty() {
+        return None;
+    }
     let number = || str::from_utf8(&operand).ok()?.parse().ok();
     match target {
         b"val" | b"value" => compare(Compare::value(key), operator, &operand),

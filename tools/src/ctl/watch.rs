@@ -1,4 +1,5 @@
-//! `watch`, and the lines of its interactive mode.
+//! The `watch` command. In interactive mode it reads `watch` and `progress` lines from standard input, and
+//! follows all the watches at once.
 
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
@@ -18,6 +19,7 @@ use crate::failure::warn;
 use crate::quote::{Quoted, words};
 use crate::{Exit, Result, flags};
 
+/// The variables that can give the key and the end of the range, in place of arguments.
 pub(super) const VARIABLES: [&str; 2] = ["ETCDCTL_WATCH_KEY", "ETCDCTL_WATCH_RANGE_END"];
 
 /// Prints the changes to a key, or to a range of keys, as they happen
@@ -53,11 +55,13 @@ struct Target {
     command: Vec<OsString>,
 }
 
+/// A watch to open, and the command to run for each of its events.
 struct Subscription {
     watch: client::Watch,
     command: Vec<OsString>,
 }
 
+/// What one line of the interactive mode asks for.
 enum Order {
     Watch(Subscription),
     Progress,
@@ -65,7 +69,8 @@ enum Order {
 
 impl Watch {
     pub async fn run(self, context: &Context) -> Result {
-        let (progress_wanted, printer) = (watch::Sender::new(()), context.printer);
+        let progress_wanted = watch::Sender::new(());
+        let printer = context.printer;
         if !self.interactive {
             let subscription = self.target.subscription()?;
             subscription
@@ -74,7 +79,15 @@ impl Watch {
             return Err(Exit::Interrupted.because("watch is canceled by the server"));
         }
         let (sender, mut orders) = mpsc::channel(1);
-        std::thread::spawn(move || while sender.blocking_send(next_order()).is_ok() {});
+        // Reading standard input blocks, so it has a thread of its own.
+        std::thread::spawn(move || {
+            loop {
+                let order = next_order();
+                if sender.blocking_send(order).is_err() {
+                    break;
+                }
+            }
+        });
         let client = context.patient_client().await?;
         let mut following = FuturesUnordered::new();
         loop {
@@ -113,7 +126,7 @@ impl Target {
 }
 
 impl Subscription {
-    /// Returns when the member has canceled the watch.
+    /// Opens the watch and prints its responses, until the member cancels it.
     async fn follow(
         self,
         client: &Client,
@@ -131,7 +144,9 @@ impl Subscription {
                     Ok(answer) => {
                         printer.watch(&answer)?;
                         let revision = answer.header.unwrap_or_default().revision;
-                        answer.events.iter().try_for_each(|event| run_command(&self.command, revision, event))?;
+                        for event in &answer.events {
+                            run_command(&self.command, revision, event)?;
+                        }
                     }
                     Err(error) => return report_end(error, printer),
                 },
@@ -140,6 +155,7 @@ impl Subscription {
     }
 }
 
+/// Prints a watch's cancellation as etcdctl does. Any other error is returned.
 fn report_end(error: Error, printer: Printer) -> Result {
     let known_reason = error.refusal().map(|refusal| refusal.to_string());
     let Error::WatchCanceled(last) = error else { return Err(error.into()) };
@@ -149,6 +165,7 @@ fn report_end(error: Error, printer: Printer) -> Result {
     printer.watch(&WatchResponse { header: Some(shown.header.unwrap_or_default()), canceled: true, ..shown })
 }
 
+/// Reads lines until one is valid, and warns of each that is not.
 fn next_order() -> Result<Order> {
     loop {
         let line = typed_line("watch request line")?;

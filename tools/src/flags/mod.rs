@@ -1,4 +1,5 @@
-//! Makes clap read a command line as etcd's tools do.
+//! Makes clap read a command line as etcd's tools do: with Go's flag syntax, with flags before or after the
+//! command's names, with environment variables, and with etcdctl's exit codes.
 
 mod repeats;
 
@@ -12,17 +13,20 @@ use retcd_config::{commands_first, in_go_syntax, surplus_warnings};
 use crate::failure::warn;
 use crate::{Exit, Result};
 
-/// `args` begins with the program's name.
+/// Parses a command line. `args` begins with the program's name.
 pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<T> {
     let args = CommandLine::new(&command::<T>(), args).args;
     let matches = matches::<T>(&args, |_| Exit::Error)?;
     repeats::check(command::<T>(), &args)?;
-    surplus_warnings(&matches).into_iter().for_each(warn);
+    for warning in surplus_warnings(&matches) {
+        warn(warning);
+    }
     T::from_arg_matches(&matches).map_err(|cause| Exit::Error.because(cause))
 }
 
-/// Also takes each flag that the command inherits from its `PREFIX_NAME` variable, if it is one that
-/// `reads_variables`. `others` are read elsewhere.
+/// Like [`parse`], but if `reads_variables` holds for the command, each global flag can also come from a
+/// variable whose name begins with `prefix`. Giving both is an error. The variables in `others` are read
+/// elsewhere, so they cause no warning here.
 pub(crate) fn parse_with_variables<T: Parser>(
     args: &[OsString],
     prefix: &str,
@@ -80,16 +84,19 @@ pub(crate) fn command<T: Parser>() -> Command {
     in_go_syntax(T::command()).infer_subcommands(true).args_override_self(true)
 }
 
-/// etcdctl tells a wrong flag or command from wrong arguments.
+/// The exit code for a parse error. etcdctl has one for wrong arguments, and another for a wrong flag or
+/// command.
 fn etcdctl_exit(cause: &clap::Error) -> Exit {
     let is_about_an_argument =
         cause.get(ContextKind::InvalidArg).is_some_and(|arg| !arg.to_string().starts_with('-'));
-    match is_about_an_argument || cause.kind() == ErrorKind::MissingRequiredArgument {
-        true => Exit::BadArguments,
-        false => Exit::Error,
+    if is_about_an_argument || cause.kind() == ErrorKind::MissingRequiredArgument {
+        Exit::BadArguments
+    } else {
+        Exit::Error
     }
 }
 
+/// Runs clap. If that asks for help or the version, this prints it and returns [`Exit::Early`].
 fn matches<T: Parser>(args: &[OsString], exit_for: fn(&clap::Error) -> Exit) -> Result<ArgMatches> {
     command::<T>().try_get_matches_from(args).map_err(|cause| match cause.kind() {
         ErrorKind::DisplayHelp

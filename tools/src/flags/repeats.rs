@@ -1,4 +1,4 @@
-//! Flags that are given more than once. clap, like etcd's tools, would keep the last value without a word.
+//! Detects flags that are given more than once. clap, like etcd's tools, would silently keep the last value.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -8,8 +8,8 @@ use clap::{Arg, ArgAction, Command};
 use crate::failure::warn;
 use crate::{Exit, Result};
 
-/// These change neither what a command acts on nor what it does, and wrappers set them for their callers
-/// to override.
+/// The flags that may be repeated, with only a warning. They change neither what a command acts on nor what
+/// it does, and wrappers set them for their callers to override.
 const OVERRIDABLE: [&str; 8] = [
     "write-out",
     "hex",
@@ -27,7 +27,8 @@ pub(super) fn check(mut root: Command, args: &[OsString]) -> Result {
     let Ok(matches) = keeping_every_value(root.clone()).try_get_matches_from(args) else { return Ok(()) };
     // This hands the global flags down to each command.
     root.build();
-    let (mut command, mut matches) = (&root, &matches);
+    let mut command = &root;
+    let mut matches = &matches;
     while let Some((name, below)) = matches.subcommand() {
         command = command.find_subcommand(name).expect("clap has matched it");
         matches = below;

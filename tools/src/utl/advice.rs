@@ -1,4 +1,5 @@
-//! Choosing among the remedies for damage, and wording them for the files at hand.
+//! Chooses among the remedies for a finding of `check`, and words them with the paths and flags of the files
+//! at hand, so that the commands in them can be pasted.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,9 +10,11 @@ use super::input::Input;
 use super::output::shell_word;
 use crate::{Result, template};
 
+/// What is needed to word the remedies for one member or file.
 #[derive(Default)]
 pub(super) struct Advice {
-    /// What stands for [`Remedy::Repair`] here, the best first. It depends on all the files, not on one finding.
+    /// The remedies that take the place of [`Remedy::Repair`], the best first. They depend on all the files,
+    /// not on one finding.
     repairs: Vec<Remedy>,
     input: String,
     wal_flag: String,
@@ -54,7 +57,8 @@ impl Advice {
         })
     }
 
-    /// Each is for the case that the one before it cannot be had.
+    /// The remedies for a finding, the best first. Each later one is for the case that the one before it is
+    /// not possible.
     pub fn remedies(&self, finding: &Finding) -> Vec<Remedy> {
         match finding.remedy {
             Remedy::Repair => self.repairs.clone(),
@@ -89,8 +93,8 @@ impl Advice {
 
 /// The user that owns the member's dirs. `None` for root, since a server that runs as root opens anything.
 pub(super) fn server_user(member: &Path) -> Option<u32> {
-    let root = Some(retcd_disk::parent_dir(member)).filter(|_| member.ends_with("member"));
-    root.into_iter().chain([member]).filter_map(owner_of).find(|user| *user != 0)
+    let data_dir = member.ends_with("member").then(|| retcd_disk::parent_dir(member));
+    data_dir.into_iter().chain([member]).filter_map(owner_of).find(|user| *user != 0)
 }
 
 pub(super) fn owner_of(path: &Path) -> Option<u32> {

@@ -1,4 +1,6 @@
-//! `check`: one verdict on a member's files.
+//! The `check` command, which gives one verdict on a member's files or on a single file. The `retcd_repair`
+//! crate finds the damage. This module adds a check of the files' owners, and prints the findings with their
+//! remedies.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -33,7 +35,7 @@ pub(super) struct Check {
 /// A verdict, with what it takes to word its remedies.
 pub(super) struct Examination {
     pub verdict: Verdict,
-    /// `None` for a single file.
+    /// What was read from the member's files. It is `None` if a single file was checked.
     pub evidence: Option<Evidence>,
     advice: Advice,
 }
@@ -45,23 +47,25 @@ impl Check {
             .and_then(|input| Examination::of(&input, globals, self.backup.as_deref()))
             .map_err(|failure| Failure { exit: Exit::COULD_NOT_LOOK, ..failure })?;
         let printed = if out.is_json() { out.record(examination.record()) } else { examination.print(out) };
-        // The verdict stands even if nobody reads why.
+        // Damage decides the exit code, even if the output could not be written.
         if examination.verdict.is_damaged() { Err(Exit::Error.silently()) } else { printed }
     }
 }
 
 impl Examination {
+    /// Examines the input. If a member is running on it, a damaged result is tried again.
     pub fn of(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
         input.patiently(|| Examination::once(input, globals, backup), |found| !found.verdict.is_damaged())
     }
 
     fn once(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
-        let (disk, path) = (Files::for_reading(), input.path());
+        let disk = Files::for_reading();
+        let path = input.path();
         let on_file = match input.kind() {
             Kind::Member(_) | Kind::Folder => return Examination::of_member(input, globals, backup),
             Kind::Segment => Verdict::on_segment,
             Kind::Snap => Verdict::on_snap,
-            // A file whose start is damaged has only its name left.
+            // A file whose start is damaged can be recognised only by its extension.
             Kind::Unknown if path.extension().is_some_and(|end| end == "wal") => Verdict::on_segment,
             Kind::Unknown if path.extension().is_some_and(|end| end == "snap") => Verdict::on_snap,
             Kind::Db | Kind::Unknown => Verdict::on_db,
@@ -78,7 +82,8 @@ impl Examination {
         self.advice.text(finding)
     }
 
-    /// Sentences on the whole.
+    /// The closing sentences: which etcd versions will start, how far the db was compared with the log, and
+    /// last the verdict.
     pub fn conclusions(&self) -> Vec<String> {
         let Verdict { findings, refusals, confirmed_since, .. } = &self.verdict;
         let mut lines = Vec::new();
@@ -89,11 +94,13 @@ impl Examination {
                 Some(why) => format!("etcd {names} will not start: {why}."),
             });
         }
-        lines.extend(self.evidence.as_ref().map(|_| match confirmed_since {
-            Some(1) => "The db was compared with a replay of the log.".to_owned(),
-            Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
-            None => "The db's values could not be compared with the log.".to_owned(),
-        }));
+        if self.evidence.is_some() {
+            lines.push(match confirmed_since {
+                Some(1) => "The db was compared with a replay of the log.".to_owned(),
+                Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
+                None => "The db's values could not be compared with the log.".to_owned(),
+            });
+        }
         let damage = findings.iter().filter(|finding| finding.severity == Severity::Damage).count();
         lines.push(match (damage, findings.len() - damage) {
             (0, 0) => "Verdict: sound.".to_owned(),
@@ -126,15 +133,21 @@ impl Examination {
                     self.remedy(finding)
                 )))?;
             }
-            if let more @ 1.. = alike.len().saturating_sub(SHOWN_PER_CODE) {
+            let more = alike.len().saturating_sub(SHOWN_PER_CODE);
+            if more > 0 {
                 out.line(format_args!(
                     "There are {more} more of {}; -w json lists them all.\n",
                     alike[0].code
                 ))?;
             }
         }
-        self.verdict.standing.iter().try_for_each(|standing| out.line(standing_record(standing)))?;
-        self.conclusions().into_iter().try_for_each(|line| out.line(line))
+        if let Some(standing) = &self.verdict.standing {
+            out.line(standing_record(standing))?;
+        }
+        for line in self.conclusions() {
+            out.line(line)?;
+        }
+        Ok(())
     }
 
     fn record(&self) -> Record {
@@ -170,7 +183,8 @@ pub(super) fn place_of(Finding { path, offset, .. }: &Finding) -> String {
     format!("{}{}", path.display(), offset.map(|offset| format!(", at byte {offset}")).unwrap_or_default())
 }
 
-/// The line by which survivors are compared.
+/// How far this member's log and db have got. After a lost quorum, an operator compares the surviving members
+/// by this line.
 pub(super) fn standing_record(standing: &Standing) -> Record {
     Record::default()
         .with_some("cluster", standing.identity.map(|identity| Value::id(identity.cluster.0)))
@@ -185,23 +199,21 @@ pub(super) fn standing_record(standing: &Standing) -> Record {
         .with_some("intact_through", standing.intact_through)
 }
 
+/// A warning for each of the member's files and folders that belongs to another user than the data dir does.
 fn wrong_owners(member: &Path, wal_dir: Option<&Path>) -> Vec<Finding> {
     let Some(user) = server_user(member) else { return Vec::new() };
     let dirs = [member.join("snap"), wal_dir.map_or_else(|| member.join("wal"), Path::to_owned)];
     let files = dirs.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let paths = [member.to_owned()].into_iter().chain(dirs.clone()).chain(files);
-    let wrong = paths.filter(|path| !path.ends_with("lost+found")).filter_map(|path| {
-        let what = format!(
-            "it belongs to user {}, and the data dir to user {user}",
-            owner_of(&path).filter(|owner| *owner != user)?
-        );
-        let finding = Finding::warning(
-            "owner",
-            &path,
-            what,
-            "a server that runs as that user may be unable to open it",
-        );
-        Some(finding.remedy(Remedy::Chown))
-    });
-    wrong.collect()
+    let mut findings = Vec::new();
+    for path in paths.filter(|path| !path.ends_with("lost+found")) {
+        if let Some(owner) = owner_of(&path)
+            && owner != user
+        {
+            let what = format!("it belongs to user {owner}, and the data dir to user {user}");
+            let meaning = "a server that runs as that user may be unable to open it";
+            findings.push(Finding::warning("owner", &path, what, meaning).remedy(Remedy::Chown));
+        }
+    }
+    findings
 }

@@ -1,4 +1,5 @@
-//! `defrag`.
+//! The `defrag` command, which rewrites a stopped member's db without its free pages. It holds the member's
+//! locks throughout, and first makes sure that the copy will fit on the disk.
 
 use std::path::PathBuf;
 
@@ -25,7 +26,8 @@ impl Defrag {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let InPlace { path, mut db, log: _locked } = InPlace::lock(&self.data_dir, globals)?;
         let tables = &db.committed().tables;
-        let (before, in_use) = (tables.size_bytes(), tables.in_use_bytes());
+        let before = tables.size_bytes();
+        let in_use = tables.in_use_bytes();
         require_room(&path, in_use)?;
         with_progress("Defragmenting", in_use, || db.defragment())??;
 

@@ -1,4 +1,5 @@
-//! `diff`: how two members or backups differ, and since when.
+//! The `diff` command, which shows how two members or backups differ, and at which revision their histories
+//! part. Values are compared by their hashes, so none is kept in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -43,12 +44,15 @@ struct Summary {
     value: Fingerprint,
 }
 
+/// The keys of one side at one revision. A key that has been deleted maps to `None`.
 type State = KeyMap<Option<Summary>>;
 
+/// How the histories of the two sides relate.
 #[derive(Clone, Copy, PartialEq)]
 enum Histories {
-    /// As far as both go.
+    /// They agree as far as both go.
     Agree,
+    /// They first differ at this revision.
     PartAt(i64),
     /// They differ already at the oldest revision that both still have.
     PartBy(i64),
@@ -56,6 +60,7 @@ enum Histories {
     DoNotOverlap,
 }
 
+/// Prints the differences, and remembers whether there was one.
 struct Report<'a> {
     out: &'a mut Output,
     has_differences: bool,
@@ -66,7 +71,7 @@ impl Diff {
         out.require_simple_or_json()?;
         let mut report = Report { out, has_differences: false };
         match self.compare(globals, &mut report) {
-            // Only a difference is long enough to be cut off by `head`.
+            // A difference decides the exit code, even if a reader such as `head` has closed the pipe.
             Ok(()) | Err(Failure { exit: Exit::Early, .. }) if report.has_differences => {
                 Err(Exit::Error.silently())
             }
@@ -77,17 +82,16 @@ impl Diff {
 
     fn compare(&self, globals: &Globals, report: &mut Report) -> Result {
         let read = |path, wal_dir: Option<&Path>| Input::recognise(path, wal_dir)?.read();
-        let (a, b) = (read(&self.a, globals.wal_dir.as_deref())?, read(&self.b, self.wal_dir_b.as_deref())?);
+        let a = read(&self.a, globals.wal_dir.as_deref())?;
+        let b = read(&self.b, self.wal_dir_b.as_deref())?;
         let revisions = [resolve(&a.offline_store, self.rev)?, resolve(&b.offline_store, self.rev)?];
         let bytes =
             a.offline_store.tables().size_bytes().saturating_add(b.offline_store.tables().size_bytes());
         let (histories, states) = with_progress("Comparing", bytes.saturating_mul(3), || {
-            let histories =
-                Histories::compare([&a.offline_store, &b.offline_store], revisions[0].min(revisions[1]))?;
-            Ok::<_, Fault>((
-                histories,
-                [state(&a.offline_store, revisions[0])?, state(&b.offline_store, revisions[1])?],
-            ))
+            let last = revisions[0].min(revisions[1]);
+            let histories = Histories::compare([&a.offline_store, &b.offline_store], last)?;
+            let states = [state(&a.offline_store, revisions[0])?, state(&b.offline_store, revisions[1])?];
+            Ok::<_, Fault>((histories, states))
         })?;
 
         report.keys(&states)?;
@@ -108,7 +112,8 @@ impl Histories {
         if floor > 0 && differing_keys(&[state(a, floor)?, state(b, floor)?]).next().is_some() {
             return Ok(Histories::PartBy(floor));
         }
-        let (a, b) = (rows_between(a, floor, last)?, rows_between(b, floor, last)?);
+        let a = rows_between(a, floor, last)?;
+        let b = rows_between(b, floor, last)?;
         let common = a.iter().zip(&b).take_while(|(a, b)| a == b).count();
         let first = [a.get(common), b.get(common)].into_iter().flatten().map(|(revision, _)| *revision).min();
         Ok(first.map_or(Histories::Agree, Histories::PartAt))
@@ -119,12 +124,14 @@ impl Report<'_> {
     fn keys(&mut self, states: &[State; 2]) -> Result {
         let mut keys = Vec::from_iter(differing_keys(states));
         keys.sort_unstable();
-        keys.into_iter().try_for_each(|key| {
+        for key in keys {
             let [a, b] = states.each_ref().map(|state| live(state, key));
             let same_value = a.zip(b).map(|(a, b)| a.value == b.value);
             let name = Record::default().with("key", key).with_some("same_value", same_value);
-            self.difference("key", name, [a, b].map(|side| side.map(|summary| facts(&summary.fields).into())))
-        })
+            let sides = [a, b].map(|side| side.map(|summary| facts(&summary.fields).into()));
+            self.difference("key", name, sides)?;
+        }
+        Ok(())
     }
 
     fn tables(&mut self, [a, b]: [&OfflineStore; 2]) -> Result {
@@ -163,10 +170,12 @@ impl Report<'_> {
                 .with("client_urls", urls(&member.attributes.client_urls))
                 .with("is_learner", member.is_learner)
         };
-        differing(&sides.map(|side| side.cluster.roster.members.clone())).try_for_each(|(id, members)| {
+        let rosters = sides.map(|side| side.cluster.roster.members.clone());
+        for (id, members) in differing(&rosters) {
             let sides = members.map(|member| member.map(|member| describe(member).into()));
-            self.difference("member", Record::default().with("id", Value::id(id.0)), sides)
-        })
+            self.difference("member", Record::default().with("id", Value::id(id.0)), sides)?;
+        }
+        Ok(())
     }
 
     fn histories(&mut self, histories: Histories, [a, b]: [i64; 2]) -> Result {
@@ -214,6 +223,7 @@ fn differing_keys([a, b]: &[State; 2]) -> impl Iterator<Item = &[u8]> {
     in_a.chain(only_in_b).map(|(key, _)| key)
 }
 
+/// Each key whose values differ between two maps, with both values.
 fn differing<K: Ord, V: PartialEq>(
     sides: &[BTreeMap<K, V>; 2],
 ) -> impl Iterator<Item = (&K, [Option<&V>; 2])> {

@@ -1,4 +1,5 @@
-//! `du`: where a db's space goes.
+//! The `du` command, which shows what takes the space in a db: live data and history for each prefix, and the
+//! free pages.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ use crate::layout::human_bytes;
 use crate::quote::Quoted;
 use crate::value::Record;
 
-/// What a leaf spends on each row besides its key and value.
+/// The bytes that a leaf page spends on each row, besides its key and value.
 const ELEMENT_BYTES: usize = 16;
 
 /// Shows the db's space by prefix: live data, history that a compaction would drop, and free pages
@@ -50,7 +51,8 @@ impl Du {
         out.require_simple_or_json()?;
         let offline_store =
             Input::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.offline_store;
-        let (mut groups, mut all) = (BTreeMap::<Vec<u8>, Usage>::new(), Usage::default());
+        let mut groups = BTreeMap::<Vec<u8>, Usage>::new();
+        let mut all = Usage::default();
         let db_bytes = offline_store.tables().size_bytes();
         let in_use_bytes = with_progress("Measuring", db_bytes.saturating_mul(3), || {
             let counted = offline_store.sift(offline_store.revision(), |row, is_live| {
@@ -77,22 +79,26 @@ impl Du {
         }
         out.line("    LIVE   HISTORY       KEYS   OLD ROWS  PREFIX")?;
         for (prefix, Usage { keys, live_bytes, old_rows, history_bytes }) in groups {
-            let (live, history) = (human_bytes(live_bytes), human_bytes(history_bytes));
+            let live = human_bytes(live_bytes);
+            let history = human_bytes(history_bytes);
             out.line(format_args!("{live:>8}  {history:>8}  {keys:>9}  {old_rows:>9}  {}", Quoted(&prefix)))?;
         }
         out.line("")?;
-        [
+        let totals = [
             (all.live_bytes, "live data"),
             (all.history_bytes, "history, which a compaction turns into free pages"),
             (other_bytes, "other buckets, branches and unfilled parts of pages"),
             (free_bytes, "free pages, which a defragmentation gives back"),
             (db_bytes, "in all"),
-        ]
-        .into_iter()
-        .try_for_each(|(bytes, what)| out.line(format_args!("{:>8}  {what}", human_bytes(bytes))))
+        ];
+        for (bytes, what) in totals {
+            out.line(format_args!("{:>8}  {what}", human_bytes(bytes)))?;
+        }
+        Ok(())
     }
 
-    /// A key's last part never counts, so that keys are grouped like the files of a folder.
+    /// The prefix that a key is counted under, or `None` if it lies outside `--prefix`. A key's last part
+    /// never counts, so keys are grouped like the files of a folder.
     fn group_of<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
         let prefix = self.prefix.as_ref().map_or(&[][..], |prefix| prefix.as_bytes());
         let rest = key.strip_prefix(prefix)?;
@@ -107,9 +113,11 @@ impl Usage {
         let bytes = row_bytes(row);
         // The row without a key only marks a restore's bumped revision.
         if is_live && !row.fields.key.is_empty() {
-            (self.keys, self.live_bytes) = (self.keys + 1, self.live_bytes + bytes);
+            self.keys += 1;
+            self.live_bytes += bytes;
         } else {
-            (self.old_rows, self.history_bytes) = (self.old_rows + 1, self.history_bytes + bytes);
+            self.old_rows += 1;
+            self.history_bytes += bytes;
         }
     }
 

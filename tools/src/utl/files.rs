@@ -1,4 +1,5 @@
-//! The real disk as the commands use it: it counts bytes, and gives what it creates the right owner.
+//! The real disk, as retcdutl uses it. It counts the bytes that are read and written, for the progress bar,
+//! and gives each file and dir that it creates the right owner and mode.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
@@ -16,10 +17,12 @@ const PRIVATE_DIR: u32 = 0o700;
 
 static BYTES_MOVED: AtomicU64 = AtomicU64::new(0);
 
+/// A [`Disk`] that counts bytes, and applies the [`Ownership`], if there is one, to what it creates.
 #[derive(Debug)]
 pub(super) struct Files(Option<Ownership>);
 
-/// Run as root, a tool would otherwise leave files that the server's user cannot open.
+/// The owner and the modes for new files. Without this, a tool that runs as root would leave files that the
+/// server's user cannot open.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ownership {
     user: u32,
@@ -30,6 +33,7 @@ pub(super) struct Ownership {
     needs_user: bool,
 }
 
+/// A file that adds its reads and writes to `BYTES_MOVED`.
 #[derive(Debug)]
 struct Counted(Box<dyn File>);
 
@@ -42,7 +46,7 @@ impl Files {
         Arc::new(Files(Some(ownership)))
     }
 
-    /// Read and written by this process so far.
+    /// The bytes that this process has read and written so far.
     pub fn bytes_moved() -> u64 {
         BYTES_MOVED.load(Ordering::Relaxed)
     }
@@ -52,12 +56,14 @@ impl Ownership {
     /// The owner and mode of a file that is to be replaced.
     pub fn of_original(path: &Path) -> Result<Ownership> {
         let found = examine(path)?;
-        let (user, group, file_mode) = (found.uid(), found.gid(), found.mode() & 0o777);
+        let user = found.uid();
+        let group = found.gid();
+        let file_mode = found.mode() & 0o777;
         Ok(Ownership { user, group, file_mode, dir_mode: PRIVATE_DIR, needs_user: true })
     }
 
-    /// The owner of `dir`, if this process may give files away, and the modes of `file` and `dir`.
-    /// A server must be able to write, whatever those are.
+    /// The owner of `dir`, which is applied only if this process may change owners, and the modes of `file`
+    /// and `dir`. The owner always gets read and write access, since a server must be able to write.
     pub fn suggested_by(dir: &Path, file: &Path) -> Result<Ownership> {
         let found = examine(dir)?;
         let file_mode = PRIVATE_FILE | fs::metadata(file).map_or(0, |file| file.mode() & 0o666);
@@ -65,9 +71,11 @@ impl Ownership {
         Ok(Ownership { user: found.uid(), group: found.gid(), file_mode, dir_mode, needs_user: false })
     }
 
+    /// Applies the owner and the mode to a new file or dir.
     fn give(self, file: &fs::File, path: &Path) -> Result<()> {
         let attempt = || {
-            let (given, found) = (fchown(file, Some(self.user), Some(self.group)), file.metadata()?);
+            let given = fchown(file, Some(self.user), Some(self.group));
+            let found = file.metadata()?;
             if self.needs_user && found.uid() != self.user {
                 return given;
             }
@@ -88,18 +96,20 @@ pub(super) fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."))
 }
 
-/// Fails unless the file system that holds `path`, or will, has room.
+/// Fails unless `bytes` are free on the file system that holds `path`, or that will hold it once it is
+/// created.
 pub(super) fn require_room(path: &Path, bytes: u64) -> crate::Result {
     let existing = nearest_existing(path);
-    match OsDisk.free_bytes(existing)? {
-        free if free >= bytes => Ok(()),
-        free => Err(Exit::Error.because(format_args!(
+    let free = OsDisk.free_bytes(existing)?;
+    if free < bytes {
+        return Err(Exit::Error.because(format_args!(
             "this needs {}, and the file system of {} has {} free; make room there first",
             human_bytes(bytes),
             existing.display(),
             human_bytes(free)
-        ))),
+        )));
     }
+    Ok(())
 }
 
 impl Disk for Files {
@@ -114,7 +124,10 @@ impl Disk for Files {
     fn create_dir(&self, path: &Path) -> Result<()> {
         OsDisk.create_dir(path)?;
         let dir = fs::File::open(path).map_err(|cause| DiskError::io("open", path, cause))?;
-        self.0.map_or(Ok(()), |ownership| ownership.give(&dir, path))
+        if let Some(ownership) = self.0 {
+            ownership.give(&dir, path)?;
+        }
+        Ok(())
     }
 
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {

@@ -1,4 +1,5 @@
-//! `hashkv`.
+//! The `hashkv` command, which computes from a member's files or a backup the hash that the HashKV call would
+//! give.
 
 use std::path::PathBuf;
 

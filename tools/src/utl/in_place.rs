@@ -1,4 +1,5 @@
-//! A db that is about to be changed where it is, under both of etcd's locks.
+//! Opens a db for a command that changes it in place. It takes both of etcd's locks, on the db and on the
+//! log's segments, so that no member can be running on these files or start on them.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,7 +22,8 @@ pub(super) struct InPlace {
     pub log: LockedLog,
 }
 
-/// etcd lets go of the db's lock while it defragments, so only these locks show that it is not running.
+/// The locks on the log's segments. etcd releases the db's lock while it defragments, so only these show that
+/// it is not running.
 pub(super) struct LockedLog {
     /// `None` if there is no log.
     pub dir: Option<PathBuf>,
@@ -29,7 +31,7 @@ pub(super) struct LockedLog {
 }
 
 impl InPlace {
-    /// Checks the whole db, too.
+    /// Takes the locks, and checks the whole db. A backup is refused, since a change would void its hash.
     pub fn lock(path: &Path, globals: &Globals) -> Result<InPlace> {
         let input = Input::recognise(path, globals.wal_dir.as_deref())?;
         // If the db is a link, its replacement belongs where the link points.
@@ -45,13 +47,14 @@ impl InPlace {
         let disk = Files::for_writing(Ownership::of_original(&path)?);
         let db = patiently(globals.timeout, || Committer::open(disk.clone(), &path))?;
         require_etcd_db(db.committed())?;
-        let (mut dir, mut segments) = (input.wal_dir(), Vec::new());
+        let mut dir = input.wal_dir();
         if let Some(empty) = dir.take_if(|dir| !retcd_wal::exists(&OsDisk, dir).unwrap_or(true)) {
             match globals.wal_dir {
                 Some(_) => return Err(no_log(&empty)),
                 None => warning(no_log(&empty).message),
             }
         }
+        let mut segments = Vec::new();
         if let Some(dir) = &dir {
             for name in retcd_wal::segments(&OsDisk, dir)? {
                 let segment = OsDisk.open(&dir.join(name.to_string()), Access::Write)?;
@@ -63,17 +66,19 @@ impl InPlace {
     }
 }
 
-/// Tries again while someone holds the lock. A timeout of zero is none.
+/// Repeats `attempt` while another process holds the lock. A timeout of zero waits forever.
 fn patiently<T>(timeout: Duration, attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
-    let (start, mut has_warned) = (Instant::now(), false);
+    let start = Instant::now();
+    let mut has_warned = false;
     loop {
         match attempt() {
             Err(
                 Fault::Disk(locked @ DiskError::Locked { .. })
                 | Fault::Db(retcd_bolt::Error::Disk(locked @ DiskError::Locked { .. })),
             ) if timeout.is_zero() || start.elapsed() < timeout => {
-                if !std::mem::replace(&mut has_warned, true) {
+                if !has_warned {
                     warning(format_args!("waiting: {locked}"));
+                    has_warned = true;
                 }
                 std::thread::sleep(RETRY_PAUSE);
             }

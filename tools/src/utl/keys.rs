@@ -1,4 +1,5 @@
-//! `get`, `history` and `export`: the keys in a member's files or in a backup.
+//! The `get`, `history` and `export` commands, which read the keys in a member's files or in a backup. For a
+//! data dir they include the committed writes that are only in the log.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -87,9 +88,12 @@ impl Get {
         let (offline_store, keys) = self.selection.open(globals)?;
         let revision = resolve(&offline_store, self.rev)?;
         scanning(&offline_store, 2, || {
-            offline_store.for_each_key(keys.range(), revision, |row| match self.print_value_only {
-                true => out.bytes(row.fields.value),
-                false => out.record(self.selection.describe(row, out.is_json())),
+            offline_store.for_each_key(keys.range(), revision, |row| {
+                if self.print_value_only {
+                    out.bytes(row.fields.value)
+                } else {
+                    out.record(self.selection.describe(row, out.is_json()))
+                }
             })
         })
     }
@@ -112,11 +116,10 @@ impl History {
                     return Ok(());
                 }
                 let revision = Record::default().with("revision", row.main());
-                match row.key.tombstone {
-                    true => out.record_of_kind("delete", revision.with("key", row.fields.key)),
-                    false => {
-                        out.record_of_kind("put", revision.and(self.selection.describe(row, out.is_json())))
-                    }
+                if row.key.tombstone {
+                    out.record_of_kind("delete", revision.with("key", row.fields.key))
+                } else {
+                    out.record_of_kind("put", revision.and(self.selection.describe(row, out.is_json())))
                 }
             })
         })
@@ -136,13 +139,14 @@ impl Export {
         }
         let ranges = self.ranges();
         scanning(&offline_store, 2 * ranges.len() as u64, || {
-            ranges.iter().try_for_each(|keys| {
+            for keys in &ranges {
                 offline_store.for_each_key(keys.range(), revision, |Row { fields, .. }| {
                     let record = Record::default().with("key", fields.key).and(facts(fields));
                     let record = record.with_some("lease_ttl", ttl_secs.get(&fields.lease).copied());
                     out.line(record.with("value", fields.value).to_json())
-                })
-            })
+                })?;
+            }
+            Ok(())
         })
     }
 
@@ -171,10 +175,12 @@ impl Selection {
             }
             None => Keys::new(self.key.as_bytes(), b""),
         };
-        Ok((Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store, keys))
+        let reading = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?;
+        Ok((reading.offline_store, keys))
     }
 
-    /// People get a Kubernetes object in place of its bytes, and scripts get both.
+    /// The record of one key. A Kubernetes object is decoded: text shows it in place of the raw value, and
+    /// JSON has both.
     fn describe(&self, Row { fields, .. }: &Row<'_>, is_json: bool) -> Record {
         let record = Record::default().with("key", fields.key).and(facts(fields));
         if self.keys_only {
@@ -193,7 +199,7 @@ impl Keys {
         Keys::new(prefix, &prefix_end(prefix))
     }
 
-    /// The empty key is never among them: its row only marks a restore's bumped revision.
+    /// The range never includes the empty key, whose row only marks a restore's bumped revision.
     pub fn new(start: &[u8], end: &[u8]) -> Keys {
         Keys { start: if start.is_empty() { vec![0] } else { start.to_vec() }, end: end.to_vec() }
     }
@@ -212,6 +218,7 @@ pub(super) fn facts(fields: &KeyValueRef<'_>) -> Record {
         .with_some("lease", (fields.lease != LeaseId::NONE).then(|| Value::id(fields.lease.0 as u64)))
 }
 
+/// Does `work` with a progress bar that expects it to read the db `passes` times.
 fn scanning(offline_store: &OfflineStore, passes: u64, work: impl FnOnce() -> Result<(), Failure>) -> Result {
     with_progress_beside_output("Reading", passes.saturating_mul(offline_store.tables().size_bytes()), work)
 }

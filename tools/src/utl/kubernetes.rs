@@ -1,5 +1,5 @@
-//! What kube-apiserver stores. Every kind begins with the same metadata, so that much can be named
-//! without the kind's schema; the other fields are shown by number.
+//! Decodes the objects that kube-apiserver stores. Every kind begins with the same metadata, so that much can
+//! be named without the kind's schema. The other fields are shown by number.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,7 @@ enum Field<'a> {
 /// A protobuf message of unknown type: the occurrences of each field, by its number.
 struct Message<'a>(BTreeMap<u32, Vec<Field<'a>>>);
 
+/// Whether the value begins with one of the prefixes that kube-apiserver writes.
 pub(super) fn is_marked(value: &[u8]) -> bool {
     value.starts_with(PROTOBUF_MARK) || value.starts_with(ENCRYPTION_MARK)
 }
@@ -40,9 +41,11 @@ pub(super) fn describe(value: &[u8]) -> Option<Record> {
     }
 }
 
+/// Decodes a `runtime.Unknown` envelope, which has the type in field 1 and the object in field 2.
 fn from_protobuf(envelope: &[u8]) -> Option<Record> {
     let envelope = Message::parse(envelope)?;
-    let (type_meta, mut object) = (envelope.message(1)?, envelope.message(2)?);
+    let type_meta = envelope.message(1)?;
+    let mut object = envelope.message(2)?;
     let metadata = object.message(1).map(metadata);
     if metadata.is_some() {
         object.0.remove(&1);
@@ -99,7 +102,8 @@ fn metadata(message: Message<'_>) -> Record {
             12 => record.with("annotations", map()),
             13 => record.with("ownerReferences", Value::List(message.messages(13).map(owner).collect())),
             14 => record.with("finalizers", Value::List(fields.iter().map(|field| field.guess(0)).collect())),
-            // Often most of an object, and of little use here: only the managers' names are kept.
+            // `managedFields` is often most of an object and of little use here, so only the managers' names
+            // are kept.
             17 => record.with("managedBy", texts(17, 1)),
             _ => record.with(&number.to_string(), guess_all(fields, 0)),
         };
@@ -151,17 +155,18 @@ impl<'a> Message<'a> {
 }
 
 impl Field<'_> {
-    /// Without a schema, text and messages look alike. A message nearly always holds a control character.
+    /// Shows the field as a number, a message or text. Without a schema, text and messages look alike, but a
+    /// message nearly always holds a control character.
     fn guess(self, depth: usize) -> Value {
         let bytes = match self {
             Field::Number(number) => return (number as i64).into(),
             Field::Bytes(bytes) => bytes,
         };
         let may_be_message = depth < DEPTH_MAX && bytes.iter().any(u8::is_ascii_control);
-        match may_be_message.then(|| Message::parse(bytes)).flatten() {
-            Some(message) => message.by_number(depth + 1).into(),
-            None => str::from_utf8(bytes).map_or_else(|_| bytes.into(), Value::from),
+        if may_be_message && let Some(message) = Message::parse(bytes) {
+            return message.by_number(depth + 1).into();
         }
+        str::from_utf8(bytes).map_or_else(|_| bytes.into(), Value::from)
     }
 }
 
@@ -176,7 +181,7 @@ fn text(bytes: &[u8]) -> Value {
     Value::Text(String::from_utf8_lossy(bytes).into_owned())
 }
 
-/// The JSON parser has bounded the depth.
+/// Converts a JSON value. The recursion is bounded by the JSON parser's limit on depth.
 fn json(value: Json) -> Value {
     match value {
         Json::Null => Value::Null,

@@ -1,4 +1,5 @@
-//! `migrate`. Between etcd 3.5 and 3.7 the schemas differ in one row only: the storage version itself.
+//! The `migrate` command, which changes the storage version of a stopped member. Between etcd 3.5 and 3.7 the
+//! schemas differ in one row only, the storage version itself, so that row is all that it writes.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,7 @@ use super::output::{Output, warning};
 use crate::value::Record;
 use crate::{Exit, Result};
 
-/// The first version with a schema, which it shows by storing a term.
+/// The first version with a schema. Its db has no storage version, and is recognised by its stored term.
 const OLDEST: EtcdVersion = EtcdVersion::V3_5;
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -38,8 +39,8 @@ impl Migrate {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let target = self.target()?;
         let InPlace { path, db, log } = InPlace::lock(&self.data_dir, globals)?;
-        let (tables, has_term) =
-            (&db.committed().tables, db.committed().applied.term.is_some_and(|term| term > 0));
+        let tables = &db.committed().tables;
+        let has_term = db.committed().applied.term.is_some_and(|term| term > 0);
         let stated = tables.get(schema::STORAGE_VERSION, parse_text)?;
         let cluster_version: Option<Version> = tables.get(schema::CLUSTER_VERSION, parse_text)?;
         let current = stated.or(has_term.then_some(OLDEST.version())).ok_or_else(|| {
@@ -58,9 +59,10 @@ impl Migrate {
             None => {}
         }
         let mut edits = Edits::default();
-        match target > OLDEST.version() {
-            true => edits.set(schema::STORAGE_VERSION, target.to_string()),
-            false => edits.clear(schema::STORAGE_VERSION),
+        if target > OLDEST.version() {
+            edits.set(schema::STORAGE_VERSION, target.to_string())
+        } else {
+            edits.clear(schema::STORAGE_VERSION)
         }
         db.amend(&edits)?;
         if let Some(newer) = cluster_version.filter(|version| *version > target) {
@@ -83,7 +85,7 @@ impl Migrate {
     }
 }
 
-/// What `--force` overrides.
+/// The reason not to migrate, if there is one. `--force` overrides it.
 fn obstacle(current: Version, target: Version, wal_dir: Option<&Path>) -> Result<Option<String>> {
     let is_known = |version| EtcdVersion::of(version).is_some_and(|known| known >= OLDEST);
     if let Some(unknown) = [current, target].into_iter().find(|version| !is_known(*version)) {
@@ -92,32 +94,39 @@ fn obstacle(current: Version, target: Version, wal_dir: Option<&Path>) -> Result
             "version \"{unknown}\" is not supported; this program knows {OLDEST} to {newest}"
         )));
     }
-    Ok(match wal_dir.filter(|_| target < current).map(version_needed_by_log).transpose()? {
-        None if target < current => {
-            Some("cannot downgrade storage without checking the log; give --wal-dir".into())
-        }
-        Some(needed) if needed > target => Some(format!(
+    if target >= current {
+        return Ok(None);
+    }
+    let Some(wal_dir) = wal_dir else {
+        return Ok(Some("cannot downgrade storage without checking the log; give --wal-dir".into()));
+    };
+    let needed = version_needed_by_log(wal_dir)?;
+    if needed > target {
+        return Ok(Some(format!(
             "cannot downgrade storage, WAL contains newer entries, which need {needed}; let the member take a \
              snapshot first"
-        )),
-        _ => None,
-    })
+        )));
+    }
+    Ok(None)
 }
 
-/// Since 3.5 only one kind of request has entered the log, and it names the version that it needs.
+/// The oldest version that can apply the entries after the last snapshot. Only one kind of request has been
+/// added to the log since 3.5, and it names the version that it needs.
 fn version_needed_by_log(dir: &Path) -> Result<Version> {
     let scan = Scan::read(Files::for_reading(), dir)?;
     let log = scan.log_after(&scan.snapshots().last().cloned().unwrap_or_default())?;
-    let (mut needed, mut indexes) = (OLDEST.version(), log.first_index()..log.last_index() + 1);
+    let mut needed = OLDEST.version();
+    let mut indexes = log.first_index()..log.last_index() + 1;
     while !indexes.is_empty() {
         for entry in log.entries(indexes.clone(), CHUNK_BYTES)? {
-            let (index, bad_entry) =
-                (entry.index(), |index, cause| retcd_core::FatalError::BadEntry { index, cause });
+            let index = entry.index();
+            let bad_entry = |cause| retcd_core::FatalError::BadEntry { index, cause };
+            let payload = Payload::decode(&entry).map_err(bad_entry)?;
             if let Payload::Request(LoggedRequest {
                 admin: Some(Admin::DowngradeVersionTest(test)), ..
-            }) = Payload::decode(&entry).map_err(|cause| bad_entry(index, cause))?
+            }) = payload
             {
-                let named = test.version.parse().map_err(|cause| bad_entry(index, cause))?;
+                let named = test.version.parse().map_err(bad_entry)?;
                 needed = needed.max(named).max(EtcdVersion::V3_6.version());
             }
             indexes.start += 1;

@@ -1,4 +1,6 @@
-//! `retcdutl`: commands that work on a member's files.
+//! `retcdutl`, whose commands work on a member's files or on a backup, and need no running cluster. It has
+//! etcdutl's commands, and adds others that inspect, check and repair. This module parses the command line
+//! and runs the command.
 
 // What the commands share.
 mod files;
@@ -85,13 +87,14 @@ enum Command {
     Completion(crate::completion::Completion),
 }
 
-/// `args` begins with the program's name.
+/// Runs `retcdutl`. `args` begins with the program's name.
 pub fn run(args: Vec<OsString>) -> Result {
     crate::signals::ignore_harmless()?;
     let Cli { command, mut globals } = flags::parse(&args)?;
     globals.wal_dir.take_if(|dir| dir.as_os_str().is_empty());
     let mut output = Output::new(Format::parse(&globals.write_out)?);
-    let (globals, out) = (&globals, &mut output);
+    let globals = &globals;
+    let out = &mut output;
     let outcome = match command {
         Command::Snapshot(command) => command.run(globals, out),
         Command::Defrag(command) => command.run(globals, out),
@@ -118,13 +121,15 @@ pub fn run(args: Vec<OsString>) -> Result {
     outcome.and(flushed)
 }
 
-/// Scripts pass an unset variable as an empty flag, which etcdutl takes for none.
+/// Accepts an empty path too. Scripts pass an unset variable as an empty flag, which etcdutl treats as not
+/// given.
 fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
     Ok(text.into())
 }
 
 fn version(out: &mut Output) -> Result {
-    let (api, own) = (EtcdVersion::NEWEST, env!("CARGO_PKG_VERSION"));
+    let api = EtcdVersion::NEWEST;
+    let own = env!("CARGO_PKG_VERSION");
     if out.is_json() {
         let versions = Record::default().with("etcdutl", api.announced()).with("api", api.to_string());
         return out.record(versions.with("retcdutl", own));

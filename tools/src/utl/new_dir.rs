@@ -1,4 +1,4 @@
-//! What must hold before a new data dir is begun.
+//! Begins a new data dir, after checking that its place is empty and has room for the db and the log.
 
 use std::path::Path;
 
@@ -8,7 +8,8 @@ use retcd_repair::NewDir;
 use super::files::{Files, Ownership, require_room};
 use crate::{Exit, Result};
 
-/// Of the dir that a salvage works in, which may have to be on the same mount.
+/// The start of the name of a salvage's scratch dir. That may have to be on the same mount as the new dir, so
+/// it does not count against a dir being empty.
 pub(super) const SCRATCH_PREFIX: &str = ".retcdutl-salvage-";
 
 pub(super) fn begin(
@@ -19,12 +20,17 @@ pub(super) fn begin(
 ) -> Result<NewDir> {
     let absolute =
         |path: &Path| std::path::absolute(path).map_err(|cause| DiskError::io("resolve", path, cause));
-    let (root, wal_dir) = (absolute(root)?, wal_dir.map(absolute).transpose()?);
+    let root = absolute(root)?;
+    let wal_dir = wal_dir.map(absolute).transpose()?;
     require_empty("data-dir", &root)?;
-    wal_dir.iter().try_for_each(|dir| require_empty("wal-dir", dir))?;
+    if let Some(dir) = &wal_dir {
+        require_empty("wal-dir", dir)?;
+    }
     let log_bytes = retcd_wal::Options::default().segment_bytes;
     require_room(&root, db_bytes + if wal_dir.is_none() { log_bytes } else { 0 })?;
-    wal_dir.iter().try_for_each(|dir| require_room(dir, log_bytes))?;
+    if let Some(dir) = &wal_dir {
+        require_room(dir, log_bytes)?;
+    }
     Ok(NewDir::create(Files::for_writing(ownership), &root, wal_dir.as_deref())?)
 }
 

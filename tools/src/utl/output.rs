@@ -1,4 +1,5 @@
-//! Standard output, in the format that was asked for. Remarks go to standard error.
+//! Writes retcdutl's results to standard output, in the format that was asked for. Remarks and warnings go to
+//! standard error. The helpers here escape what a file holds, so that it cannot control a terminal.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -30,7 +31,7 @@ pub(super) struct Figure {
     field_name: &'static str,
     json_name: &'static str,
     value: Value,
-    /// In the simple format and in a table.
+    /// The value as it is shown in the simple format and in a table.
     shown: String,
 }
 
@@ -72,7 +73,7 @@ impl Output {
         self.format == Format::Json
     }
 
-    /// For the commands that etcdutl lacks.
+    /// Refuses `table` and `fields`, which only the commands from etcdutl have.
     pub fn require_simple_or_json(&self) -> Result {
         match self.format {
             Format::Simple | Format::Json => Ok(()),
@@ -88,22 +89,24 @@ impl Output {
         if self.is_json() { self.line(without_controls(record.to_json())) } else { self.line(record) }
     }
 
-    /// As they are, unless they would reach a terminal or break JSON.
+    /// Prints the bytes unchanged, with a newline. They are quoted for a terminal, and base64 in JSON.
     pub fn bytes(&mut self, bytes: &[u8]) -> Result {
         if self.is_json() {
             self.record(Record::default().with("value", bytes))
         } else if self.is_terminal {
             self.line(Quoted(bytes))
         } else {
-            self.out.write_all(bytes).map_err(Failure::of_output).and_then(|()| self.line(""))
+            self.out.write_all(bytes).map_err(Failure::of_output)?;
+            self.line("")
         }
     }
 
-    /// A record among others of different kinds.
+    /// Prints a record with its kind in front, for output that has records of several kinds.
     pub fn record_of_kind(&mut self, kind: &str, record: Record) -> Result {
-        match self.is_json() {
-            true => self.record(Record::default().with("kind", kind).and(record)),
-            false => self.line(format_args!("{kind} {record}")),
+        if self.is_json() {
+            self.record(Record::default().with("kind", kind).and(record))
+        } else {
+            self.line(format_args!("{kind} {record}"))
         }
     }
 
@@ -121,9 +124,12 @@ impl Output {
             Format::Json => self.record(
                 figures.iter().fold(Record::default(), |all, one| all.with(one.json_name, one.value.clone())),
             ),
-            Format::Fields => figures.iter().try_for_each(|figure| {
-                self.line(format_args!("\"{}\" : {}", figure.field_name, bare(&figure.value)))
-            }),
+            Format::Fields => {
+                for figure in figures {
+                    self.line(format_args!("\"{}\" : {}", figure.field_name, bare(&figure.value)))?;
+                }
+                Ok(())
+            }
             Format::Table => {
                 let (headings, row): (Vec<_>, _) =
                     figures.iter().map(|figure| (figure.heading, figure.shown.clone())).unzip();
@@ -137,13 +143,14 @@ impl Output {
     }
 }
 
-/// As a shell would need it.
+/// The path, quoted so that a shell reads it as one word.
 pub(super) fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).map_or_else(|_| format!("{path:?}"), Cow::into_owned)
 }
 
-/// For prose that quotes file names, which may hold anything.
+/// Escapes all control characters but newlines. This is for text that includes file names, which may hold
+/// anything.
 pub(super) fn harmless(text: impl Display) -> String {
     let escape =
         |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
@@ -154,7 +161,8 @@ pub(super) fn warning(message: impl Display) {
     crate::failure::warn(format_args!("Warning: {message}"));
 }
 
-/// JSON need not escape DEL and the C1 controls, but some terminals obey them.
+/// Escapes the control characters that are left in JSON. JSON need not escape DEL and the C1 controls, but
+/// some terminals obey them.
 pub(super) fn without_controls(json: String) -> String {
     if !json.contains(char::is_control) {
         return json;
@@ -162,6 +170,7 @@ pub(super) fn without_controls(json: String) -> String {
     json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
 }
 
+/// The value as text, without the quotes that a string would have in a record.
 fn bare(value: &Value) -> String {
     match value {
         Value::Text(text) => text.escape_debug().to_string(),

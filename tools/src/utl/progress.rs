@@ -1,4 +1,5 @@
-//! Progress of work on files. It follows the bytes that pass through [`Files`], so no library need know of it.
+//! Shows the progress of work on files. It follows the bytes that pass through [`Files`], so the libraries
+//! that do the work need not report any.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,7 +13,8 @@ pub(super) fn with_progress<T>(label: &str, expected_bytes: u64, work: impl FnOn
     if !io::stderr().is_terminal() {
         return work();
     }
-    let (start, (running, ended)) = (Files::bytes_moved(), mpsc::channel::<()>());
+    let start = Files::bytes_moved();
+    let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut progress = Progress::new(label);
@@ -20,12 +22,14 @@ pub(super) fn with_progress<T>(label: &str, expected_bytes: u64, work: impl FnOn
                 progress.show(Files::bytes_moved() - start, expected_bytes, "");
             }
         });
+        // The sender is dropped when `work` returns, which ends the drawing thread.
         let _running = running;
         work()
     })
 }
 
-/// For work that prints as it goes. A bar would get in the way of that on a terminal, or in a pager.
+/// Like [`with_progress`], for work that prints as it goes. The bar is shown only if the output goes to a
+/// file, since it would get in the way on a terminal or in a pager.
 pub(super) fn with_progress_beside_output<T>(
     label: &str,
     expected_bytes: u64,

@@ -1,4 +1,5 @@
-//! `bench`: the workloads of etcd's benchmark program.
+//! The `bench` command, which runs the workloads of etcd's benchmark program and reports throughput and
+//! latency.
 
 mod report;
 mod watch;
@@ -156,11 +157,14 @@ impl Workload {
             }
             Workload::TxnMixed { data, rw_ratio, limit } => {
                 let value = data.value();
-                load.run(move |client, number| match fastrand::f64() * (1.0 + rw_ratio) < 1.0 {
-                    true => send(client, Txn::new().then(Put::new(data.key(data.pick(number)), &value))),
-                    false => {
-                        send(client, Txn::new().then(Get::new(Keys::prefix(&data.key_prefix)).limit(limit)))
-                    }
+                load.run(move |client, number| {
+                    let is_write = fastrand::f64() * (1.0 + rw_ratio) < 1.0;
+                    let txn = if is_write {
+                        Txn::new().then(Put::new(data.key(data.pick(number)), &value))
+                    } else {
+                        Txn::new().then(Get::new(Keys::prefix(&data.key_prefix)).limit(limit))
+                    };
+                    send(client, txn)
                 })
                 .await
             }
@@ -168,13 +172,8 @@ impl Workload {
                 let value = data.value();
                 data.require_keys(keys_per_txn.get())?;
                 load.run(move |client, number| {
-                    rewrite(
-                        client,
-                        isolation,
-                        data.run_of_keys(number, keys_per_txn.get()),
-                        value.clone(),
-                        txn_wr_percent,
-                    )
+                    let keys = data.run_of_keys(number, keys_per_txn.get());
+                    rewrite(client, isolation, keys, value.clone(), txn_wr_percent)
                 })
                 .await
             }
@@ -193,6 +192,7 @@ impl Workload {
 }
 
 impl Data {
+    /// The index of the key that call `number` uses.
     fn pick(&self, number: u64) -> u64 {
         if self.sequential_keys { number } else { fastrand::u64(..self.key_space_size.get()) }
     }
@@ -201,18 +201,17 @@ impl Data {
         format!("{}{:0width$}", self.key_prefix, index % self.key_space_size, width = self.key_size)
     }
 
+    /// The `count` consecutive keys that call `number` uses.
     fn run_of_keys(&self, number: u64, count: usize) -> Vec<String> {
         let first = self.pick(number.wrapping_mul(count as u64));
         (0..count as u64).map(|offset| self.key(first.wrapping_add(offset))).collect()
     }
 
     fn require_keys(&self, count: usize) -> Result {
-        match self.key_space_size.get() >= count as u64 {
-            true => Ok(()),
-            false => {
-                Err(Exit::BadArguments.because(format_args!("--key-space-size must be at least {count}")))
-            }
+        if self.key_space_size.get() < count as u64 {
+            return Err(Exit::BadArguments.because(format_args!("--key-space-size must be at least {count}")));
         }
+        Ok(())
     }
 
     fn value(&self) -> Bytes {
@@ -237,6 +236,7 @@ async fn read(client: Client, get: Get, in_pieces: bool) -> client::Result<()> {
     Ok(())
 }
 
+/// Runs one software transaction, which reads all `keys` and writes about `percent` of them.
 async fn rewrite(
     client: Client,
     level: Level,
@@ -250,7 +250,8 @@ async fn rewrite(
         Level::S => Isolation::Serializable,
         Level::Ss => Isolation::SerializableSnapshot,
     };
-    let (keys, value) = (&keys, &value);
+    let keys = &keys;
+    let value = &value;
     client
         .stm(isolation, |mut stm| async move {
             for key in keys {

@@ -1,4 +1,4 @@
-//! What `bench` prints.
+//! Prints the result of `bench`, as JSON or as text with percentiles and a histogram.
 
 use serde_json::json;
 
@@ -35,11 +35,13 @@ pub(super) fn show(printer: Printer, measured: &Measurement) -> Result {
 fn describe(out: &mut Out, measured: &Measurement) {
     let latency = &measured.latency_micros;
     let millis = |micros: f64| format!("{:10.3} ms", micros / 1000.0);
-    let (count, seconds) = (latency.len(), measured.elapsed.as_secs_f64());
+    let count = latency.len();
+    let seconds = measured.elapsed.as_secs_f64();
     out.line(format_args!("{count} in {seconds:.3} s: {:.0} a second", measured.per_second()));
     if count > 0 {
         out.line("\nLatency:");
-        let (min, max) = (latency.min() as f64, latency.max() as f64);
+        let min = latency.min() as f64;
+        let max = latency.max() as f64;
         for (name, micros) in
             [("fastest", min), ("average", latency.mean()), ("stddev", latency.stdev()), ("slowest", max)]
         {
@@ -59,14 +61,18 @@ fn describe(out: &mut Out, measured: &Measurement) {
     }
     if !measured.errors.is_empty() {
         out.line("\nErrors:");
-        measured.errors.iter().for_each(|(error, count)| out.line(format_args!("  {count:>7} {error}")));
+        for (error, count) in &measured.errors {
+            out.line(format_args!("  {count:>7} {error}"));
+        }
     }
 }
 
-/// Upper limits and counts. The limits grow by a constant factor, so that a long tail does not squeeze the rest.
+/// The upper limit and the count of each bar of the histogram. The limits grow by a constant factor, so that
+/// a long tail does not squeeze the other samples into one bar.
 fn buckets(measured: &Measurement) -> Vec<(f64, u64)> {
     let latency = &measured.latency_micros;
-    let (min, max) = (latency.min().max(1) as f64, latency.max().max(1) as f64);
+    let min = latency.min().max(1) as f64;
+    let max = latency.max().max(1) as f64;
     let limit = |step| min * (max / min).powf(f64::from(step) / f64::from(BUCKETS));
     let mut buckets: Vec<_> = (1..=BUCKETS).map(|step| (limit(step), 0)).collect();
     for recorded in latency.iter_recorded() {

@@ -1,4 +1,5 @@
-//! `bench watch`. Each value begins with the time at which it was sent.
+//! The `bench watch` workload. Each value begins with the time at which it was sent, so a watcher can work
+//! out the latency from the event alone.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::{Data, send, up_to};
 use crate::Result;
 use crate::ctl::load::{Load, Measurement};
 
-/// After the last put, an event that takes longer counts as lost.
+/// How long to wait for an event after the last put. An event that takes longer counts as lost.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
@@ -31,17 +32,16 @@ impl Watch {
             load.connections.iter().cycle().take(watchers).map(|client| client.watch(watch.clone()));
         let mut answers = futures_util::stream::select_all(try_join_all(opening).await?);
 
-        let (began, padding, mut measured) = (Instant::now(), data.value(), Measurement::new());
+        let began = Instant::now();
+        let padding = data.value();
+        let mut measured = Measurement::new();
         let mut putting = std::pin::pin!(load.run(move |client, number| {
             let sent = (began.elapsed().as_micros() as u64).to_be_bytes();
-            send(
-                client,
-                Put::new(
-                    data.key(data.pick(number)),
-                    [&sent, padding.get(sent.len()..).unwrap_or_default()].concat(),
-                ),
-            )
+            let key = data.key(data.pick(number));
+            let value = [&sent, padding.get(sent.len()..).unwrap_or_default()].concat();
+            send(client, Put::new(key, value))
         }));
+        // The number of events to expect is known only when all puts have ended.
         let mut expected = None;
         while expected.is_none_or(|events| measured.latency_micros.len() < events) {
             tokio::select! {
@@ -52,7 +52,8 @@ impl Watch {
                 Some(answer) = answers.next() => {
                     for pair in answer?.events.iter().flat_map(|event| &event.kv) {
                         let Some(sent) = pair.value.first_chunk() else { continue };
-                        measured.record(Ok(began.elapsed().saturating_sub(Duration::from_micros(u64::from_be_bytes(*sent)))));
+                        let sent = Duration::from_micros(u64::from_be_bytes(*sent));
+                        measured.record(Ok(began.elapsed().saturating_sub(sent)));
                     }
                 }
                 () = tokio::time::sleep(PATIENCE), if expected.is_some() => {

@@ -1,4 +1,5 @@
-//! Findings on who is running, and who reaches whom.
+//! The checks of availability: whether there is a quorum, which members are running, which of them can reach
+//! each other, and how far each lags.
 
 use super::Remedy;
 use super::examine::{Cluster, Examined};
@@ -12,7 +13,7 @@ pub(super) fn quorum(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         lost_quorum(cluster, size, notes);
         return None;
     }
-    // One that is only out of this machine's reach still counts for the others.
+    // A voter that this machine cannot reach still counts as up if another member is connected to it.
     let is_up =
         |voter: &Examined| voter.reaches_quorum() || voter.answer().is_none() && cluster.is_running(voter);
     let up = cluster.voters().filter(|voter| is_up(voter)).count();
@@ -65,13 +66,13 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     for member in &cluster.members {
         let name = member.called.name();
         let trouble = match (&member.called.answer, &member.read) {
-            // One that was started without a quorum serves no client until there is one.
+            // A member that was started without a quorum serves no client until there is one.
             (Err(_), _) if cluster.is_running(member) && !cluster.has_quorum() => None,
             (Err(cause), _) if cluster.is_running(member) => {
                 Some(format!("{name} is connected to its peers, but does not answer here: {cause}"))
             }
             (Err(cause), _) => Some(format!("{name} does not answer: {cause}")),
-            // Without a quorum no member has a leader, and that has been said.
+            // Without a quorum no member has a leader, which the quorum check has reported already.
             _ if !cluster.has_quorum() || member.reaches_quorum() => None,
             (Ok(answer), _) if answer.status.leader == 0 => Some(format!("{name} knows no leader")),
             (_, Some(Err(cause))) => Some(format!("{name} cannot read through the quorum: {cause}")),
@@ -92,15 +93,17 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     do_all_answer.then(|| format!("all answer: {} retcd, {} etcd", count(true), count(false)))
 }
 
-/// A member that nobody can call still follows, by calling the others. It fails only later: when it needs
-/// a snapshot, when it leads, or when a second member is in the same state.
+/// Checks that each running member can be called by the others. A member that nobody can call still follows
+/// the leader, by calling the others itself. It fails only later: when it needs a snapshot, when it leads, or
+/// when a second member is in the same state.
 pub(super) fn links(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     let mut working = 0;
     for member in &cluster.members {
         working += cluster.members.iter().filter(|other| other.reaches(member) == Some(true)).count();
         let cut_off = cluster.cut_off_from(member);
         if !cut_off.is_empty() {
-            let (name, urls) = (member.called.name(), member.called.member.peer_ur_ls.join(","));
+            let name = member.called.name();
+            let urls = member.called.member.peer_ur_ls.join(",");
             let finding = format_args!("{} cannot reach {name} at {}", names(&cut_off), urls.escape_debug());
             notes.add_on(member, Level::Fail, finding, Remedy::Reconnect);
         }

@@ -1,4 +1,5 @@
-//! Findings on whether the members hold the same data.
+//! The checks of consistency: whether the members hold the same history of keys, and the same users and
+//! roles.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -35,6 +36,7 @@ pub(super) fn do_all_agree(cluster: &Cluster) -> bool {
     all_gave_one && compactions(cluster).len() == 1 && group(cluster, history_of).len() == 1
 }
 
+/// A label that is equal for members with the same history, or `None` if the member gave no usable answer.
 fn history_of(member: &Examined) -> Option<String> {
     match member.hash.as_ref()? {
         Hash::Given { hash, .. } => Some(hash.to_string()),
@@ -43,6 +45,7 @@ fn history_of(member: &Examined) -> Option<String> {
     }
 }
 
+/// The distinct compaction revisions that came with the hashes. Hashes are comparable only if there is one.
 fn compactions(cluster: &Cluster) -> BTreeSet<i64> {
     let compaction = |member: &Examined| match member.hash {
         Some(Hash::Given { compacted, .. }) => Some(compacted),
@@ -51,7 +54,8 @@ fn compactions(cluster: &Cluster) -> BTreeSet<i64> {
     cluster.members.iter().filter_map(compaction).collect()
 }
 
-/// Every change to a user or a role raises the auth revision, and no hash covers those.
+/// Compares the members' auth revisions. No hash covers users and roles, but every change to one raises that
+/// revision.
 pub(super) fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     let groups = group(cluster, |member| member.steady_auth_revision);
     if groups.len() > 1 {
@@ -65,7 +69,8 @@ pub(super) fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     Some(format!("{} of them agree, at auth revision {revision}", members.len()))
 }
 
-/// A member is blamed only if a majority of the voters agrees against it.
+/// Reports that members disagree. A member is named as the wrong one only if a majority of the voters agrees
+/// against it.
 fn blame<K>(cluster: &Cluster, groups: &Groups<K>, finding: impl Display, notes: &mut Notes) {
     let is_majority = |members: &&Vec<&Examined>| members.len() > cluster.voters().count() / 2;
     if !groups.values().any(|members| is_majority(&members)) {

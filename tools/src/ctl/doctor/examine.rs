@@ -1,4 +1,5 @@
-//! Gathering what there is to know of each member.
+//! Gathers what `doctor` needs to know of each member: its status, metrics, hash, certificates, and whether
+//! it can read through a quorum. The other modules draw the findings from that.
 
 use std::time::Duration;
 
@@ -16,43 +17,49 @@ use crate::ctl::metrics::{self, Metrics};
 use crate::ctl::roll::{self, Answer, Called};
 use crate::ctl::{Context, forecast};
 
-/// For what a running member answers at once, unless `--command-timeout` is given.
+/// The timeout of calls that a running member answers at once, unless `--command-timeout` is given.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// For what reads a whole db, unless `--command-timeout` is given.
+/// The timeout of calls that read a whole db, unless `--command-timeout` is given.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(60);
 /// A link to a member that has just started shows as up only with its first heartbeat, for which etcd waits 1.7 s.
 const LINK_UP_TIME: Duration = Duration::from_millis(2400);
 /// A link to a machine that has vanished shows as up until its 5 s of silence are over.
 const LINK_DOWN_TIME: Duration = Duration::from_secs(6);
+/// The pause between two readings of the metrics, while the links may still be settling.
 const LINK_PAUSE: Duration = Duration::from_millis(300);
 
+/// Everything that was gathered about the cluster.
 pub(super) struct Cluster {
     pub members: Vec<Examined>,
-    /// `None` without a quorum.
+    /// The raised alarms. This is `None` without a quorum, since they are not asked for then.
     pub alarms: Option<Result<Vec<AlarmMember>, String>>,
+    /// The revision at which the members were asked for their hashes.
     pub hashed_revision: i64,
     /// The size of a db without history. It is measured only if space is short.
     pub live_bytes: Option<u64>,
 }
 
+/// Everything that was gathered about one member.
 pub(super) struct Examined {
     pub called: Called,
     /// A read through the quorum. It is tried only on a voter that answers, and only if it might succeed.
     pub read: Option<Result<(), String>>,
     pub metrics: Option<Result<Metrics, String>>,
     pub hash: Option<Hash>,
-    /// Its auth revision, if no member's changed while they were being asked.
+    /// The member's auth revision. It is set only if no member's changed while they were being asked.
     pub steady_auth_revision: Option<u64>,
-    /// Each of its TLS URLs that can be reached from here, and the days left to its certificate.
+    /// Each of the member's TLS URLs that can be reached from here, and the days until its certificate
+    /// expires.
     pub certificates: Vec<(String, i32)>,
 }
 
+/// How a member answered the HashKV call.
 pub(super) enum Hash {
     Given {
         compacted: i64,
         hash: u32,
     },
-    /// It has applied the whole log, and still lacks a revision that another member has.
+    /// The member has applied the whole log, and still lacks a revision that another member has.
     LacksRevision,
     Denied(String),
     Failed(String),
@@ -101,10 +108,10 @@ fn read_timeout(context: &Context, roll: &[Called]) -> Option<Duration> {
     let voters = Vec::from_iter(roll.iter().filter(|called| !called.member.is_learner));
     let answers = Vec::from_iter(voters.iter().flat_map(|called| &called.answer));
     if answers.len() > voters.len() / 2 {
-        // An election may be under way.
+        // A majority answers, so allow the full timeout: an election may be under way.
         return Some(context.connector.timeout());
     }
-    // The silent ones may only be out of this machine's reach.
+    // The silent voters may only be out of this machine's reach, so try briefly if anyone knows a leader.
     answers.iter().any(|answer| answer.status.leader != 0).then(|| probe_timeout(context))
 }
 
@@ -123,28 +130,31 @@ async fn examine_one(context: &Context, called: Called, read_timeout: Option<Dur
 async fn read_through_quorum(context: &Context, member: &Answer, patience: Duration) -> Result<(), String> {
     let client = context.connector.client_at(&member.endpoint).map_err(|failure| failure.message)?;
     match client.with_timeout(patience).send(Get::new("health").count_only()).await {
-        // A refusal too comes only from a member that has reached its quorum.
+        // A denied read counts as success, since only a member that has reached its quorum denies one.
         Err(error) if !is_denial(&error) => Err(error.to_string()),
         _ => Ok(()),
     }
 }
 
+/// Whether the member refused the call for lack of a login or a permission.
 pub(super) fn is_denial(error: &retcd_client::Error) -> bool {
     match error {
-        // Older releases of etcd pass on the errors of their auth store as they are, from the maintenance calls.
+        // In the maintenance calls, older releases of etcd return their auth store's errors untranslated.
         retcd_client::Error::Rpc(status) => status.message().starts_with("auth: "),
         _ => matches!(error.refusal(), Some(Refusal::PermissionDenied | Refusal::UserEmpty)),
     }
 }
 
-/// The certificate is not verified, so that one which has expired can be reported. Nothing is sent.
+/// The days until the certificate at a TLS URL expires. The certificate is not verified, so that an expired
+/// one can be reported. No request is sent.
 pub(super) async fn days_left(context: &Context, url: &str) -> Option<i32> {
     let url = url.parse::<Url>().ok().filter(Url::is_tls)?;
     let dialing = Dialing { skips_verification: true, ..context.connector.access.dialing() };
     let look = async {
         let socket = SocketOptions::default().connect(&url).await.ok()?;
-        retcd_tls::days_left(&Connector::for_http1(&dialing).ok()?.connect(socket, url.host()).await.ok()?)
-            .ok()
+        let connector = Connector::for_http1(&dialing).ok()?;
+        let stream = connector.connect(socket, url.host()).await.ok()?;
+        retcd_tls::days_left(&stream).ok()
     };
     timeout(probe_timeout(context), look).await.ok()?
 }
@@ -183,7 +193,7 @@ impl Cluster {
         self.alarms.iter().flatten().flatten().any(|raised| raised.alarm() == kind)
     }
 
-    /// Whether it answers this machine, or another member says that it is connected to it.
+    /// Whether the member answers this machine, or another member reports a connection to it.
     pub fn is_running(&self, member: &Examined) -> bool {
         member.answer().is_some() || self.members.iter().any(|other| other.reaches(member) == Some(true))
     }
@@ -204,7 +214,8 @@ impl Cluster {
         self.members.iter().any(|member| member.answer().is_none() && self.is_running(member))
     }
 
-    /// An endpoint that was given for metrics belongs to the member whose id they name.
+    /// Fetches each answering member's metrics. One of the given `endpoints` is used for the member whose id
+    /// its metrics name. The other members are asked at their client endpoints.
     async fn fetch_metrics(&mut self, context: &Context, endpoints: &[String]) {
         let given = join_all(endpoints.iter().map(|endpoint| metrics::fetch(context, endpoint))).await;
         let fetch = async |member: &mut Examined| {
@@ -219,8 +230,9 @@ impl Cluster {
         join_all(self.members.iter_mut().map(fetch)).await;
     }
 
-    /// A member that has read through the quorum has every revision that any had before. Without a quorum,
-    /// the voters can be compared only as far as all have got.
+    /// Asks the voters for their hashes at one revision. With a quorum that is the highest revision reported,
+    /// since a member that has read through the quorum has every revision that any had before. Without a
+    /// quorum it is the lowest, which all voters have reached.
     async fn ask_hashes(&mut self, context: &Context) {
         let has_quorum = self.has_quorum();
         let is_asked = |member: &Examined| {
@@ -235,9 +247,13 @@ impl Cluster {
         self.hashed_revision = revision;
     }
 
+    /// Asks for the auth revisions twice, and keeps them only if none changed in between.
     async fn ask_auth_revisions(&mut self, context: &Context) {
         let ask = async |member: &Examined| {
-            let client = member.client(context).ok().filter(|_| member.reaches_quorum())?;
+            let client = member.client(context).ok()?;
+            if !member.reaches_quorum() {
+                return None;
+            }
             Some(client.auth_status().await.ok()?.auth_revision)
         };
         let first = join_all(self.members.iter().map(ask)).await;
@@ -267,9 +283,11 @@ impl Examined {
         matches!(self.read, Some(Ok(())))
     }
 
-    /// Whether this member's calls to the other's peer URLs get through. `None` if it does not say.
+    /// Whether this member's calls to the other's peer URLs get through. `None` if its metrics are unknown,
+    /// or if the other is the member itself.
     pub fn reaches(&self, other: &Examined) -> Option<bool> {
-        let (own_id, other_id) = (self.called.member.id, other.called.member.id);
+        let own_id = self.called.member.id;
+        let other_id = other.called.member.id;
         let metrics = self.metrics().filter(|metrics| metrics.member_id() == Some(own_id))?;
         let remote = format!("{other_id:x}");
         let mut peers = metrics.by_label("etcd_network_active_peers", "Remote");

@@ -1,4 +1,5 @@
-//! From what was gathered to findings, each with its remedy.
+//! The findings that the checks report, each with its level and remedy, and helpers to group and name the
+//! members in them.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -34,10 +35,11 @@ pub(super) struct Notes {
     findings: Vec<Finding>,
 }
 
-/// It notes what is wrong. What it returns is said if nothing is.
+/// The check of one topic. It adds a finding for each thing that is wrong, and returns the summary to show if
+/// it added none.
 type Topic = fn(&Cluster, &mut Notes) -> Option<String>;
 
-/// Members, by something that they may differ in.
+/// Members, grouped by a value that they may differ in, such as their version.
 pub(super) type Groups<'a, K> = BTreeMap<K, Vec<&'a Examined>>;
 
 pub(super) fn judge(cluster: &Cluster, requires_hashes: bool) -> Vec<Finding> {
@@ -81,17 +83,19 @@ impl Finding {
 }
 
 impl Notes {
-    /// For a remedy that names no member.
+    /// Adds a finding whose remedy names no member.
     pub fn add(&mut self, level: Level, finding: impl Display, remedy: Remedy) {
         self.findings.push(Finding::new(level, self.topic, finding.to_string(), remedy, None));
     }
 
+    /// Adds a finding whose remedy is worded for `member`.
     pub fn add_on(&mut self, member: &Examined, level: Level, finding: impl Display, remedy: Remedy) {
         let member = Some(&member.called.member);
         self.findings.push(Finding::new(level, self.topic, finding.to_string(), remedy, member));
     }
 }
 
+/// Groups the members by `key`, and leaves out those for which it is `None`.
 pub(super) fn group<K: Ord>(cluster: &Cluster, key: impl Fn(&Examined) -> Option<K>) -> Groups<'_, K> {
     let mut groups = Groups::new();
     for member in &cluster.members {
@@ -102,6 +106,7 @@ pub(super) fn group<K: Ord>(cluster: &Cluster, key: impl Fn(&Examined) -> Option
     groups
 }
 
+/// Words the groups as in "3.5 on a, b; 3.6 on c".
 pub(super) fn describe(groups: &Groups<impl Display>) -> String {
     let parts = groups.iter().map(|(key, members)| format!("{key} on {}", names(members)));
     parts.collect::<Vec<_>>().join("; ")

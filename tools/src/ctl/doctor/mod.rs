@@ -1,4 +1,5 @@
-//! `doctor`: one verdict on a live cluster. It only reads.
+//! The `doctor` command, which gives one verdict on a live cluster and changes nothing in it. `examine`
+//! gathers the facts. Then one check for each topic turns them into findings, each with a [`Remedy`].
 
 mod availability;
 mod consistency;
@@ -19,7 +20,7 @@ use self::unlisted::Cause;
 use super::Context;
 use super::print::Out;
 use crate::layout::{self, human_bytes};
-use crate::{Exit, Result};
+use crate::{Exit, Failure, Result};
 
 const HEADINGS: [&str; 8] = ["MEMBER", "ID", "ROLE", "SERVER", "VERSION", "APPLIED", "DB SIZE", "IN USE"];
 const NOBODY_ANSWERS: &str = "Check the endpoints and the credentials. A member that was started without a quorum \
@@ -47,6 +48,7 @@ struct Report {
     findings: Vec<Finding>,
 }
 
+/// One row of the table of members. What a member did not tell is `None`.
 #[derive(Serialize)]
 struct Line {
     name: String,
@@ -65,27 +67,30 @@ impl Doctor {
             Ok(cluster) => {
                 (cluster.members.iter().map(Line::of).collect(), judge::judge(&cluster, self.require_hashes))
             }
-            Err(failure) => {
-                let give_up = |next_step: &str| {
-                    Err(Exit::COULD_NOT_LOOK.because(format_args!("{}\n{next_step}", failure.message)))
-                };
-                let endpoint = match unlisted::cause(context, &self.metrics_endpoints).await {
-                    Cause::NoLeader { endpoint } => endpoint,
-                    Cause::Login => return give_up(LOGIN_REFUSED),
-                    Cause::Answered => return give_up(MEMBER_ANSWERS),
-                    Cause::BadSettings => return Err(failure),
-                    Cause::Silence => {
-                        return give_up(&format!("{NOBODY_ANSWERS} {}", Remedy::FoundOnBest.text(None)));
-                    }
-                };
-                let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
-                (Vec::new(), vec![Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None)])
-            }
+            Err(failure) => (Vec::new(), vec![self.explain_unlisted(context, failure).await?]),
         };
         let verdict = findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ok);
         let report = Report { verdict, members, findings };
         context.printer.show().simple(|out| report.write(out)).json(|| &report).end()?;
         if verdict == Level::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
+    }
+
+    /// Works out why the members could not be listed. A lost quorum is a finding, and any other cause an error.
+    async fn explain_unlisted(&self, context: &Context, failure: Failure) -> Result<Finding> {
+        let give_up = |next_step: &str| {
+            Err(Exit::COULD_NOT_LOOK.because(format_args!("{}\n{next_step}", failure.message)))
+        };
+        let endpoint = match unlisted::cause(context, &self.metrics_endpoints).await {
+            Cause::NoLeader { endpoint } => endpoint,
+            Cause::Login => return give_up(LOGIN_REFUSED),
+            Cause::Answered => return give_up(MEMBER_ANSWERS),
+            Cause::BadSettings => return Err(failure),
+            Cause::Silence => {
+                return give_up(&format!("{NOBODY_ANSWERS} {}", Remedy::FoundOnBest.text(None)));
+            }
+        };
+        let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
+        Ok(Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None))
     }
 }
 
@@ -99,7 +104,9 @@ impl Report {
                 Level::Fail => "FAIL",
             };
             out.line(format_args!("{level:<5} {topic:<13} {finding}"));
-            remedy.iter().for_each(|remedy| out.line(format_args!("{:<19} -> {remedy}", "")));
+            if let Some(remedy) = remedy {
+                out.line(format_args!("{:<19} -> {remedy}", ""));
+            }
         }
         out.line(match self.verdict {
             Level::Ok => "\nThe cluster is healthy.",

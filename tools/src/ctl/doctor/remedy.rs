@@ -1,5 +1,5 @@
-//! All that `doctor` can advise. The interop suite `advice` must carry out each of these, and does not
-//! compile without a scenario for a new one.
+//! Every remedy that `doctor` can advise, and its wording. The interop suite `advice` must carry out each of
+//! these, and does not compile without a scenario for a new one.
 
 use retcd_client::pb::Member;
 use serde::Serialize;
@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::ctl::roll::name_of;
 use crate::template;
 
-/// In JSON it is a name for scripts.
+/// What the operator should do about a finding. In JSON the variant's name is a code for scripts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Remedy {
@@ -39,7 +39,8 @@ pub enum Remedy {
 }
 
 impl Remedy {
-    /// `member` is the one that the finding is about, for the remedies that name one.
+    /// The advice in words. `member` is the member that the finding is about, and must be given for a remedy
+    /// that names one.
     pub(super) fn text(self, member: Option<&Member>) -> String {
         template::fill(self.template(), |word| {
             let member = member.expect("this remedy is given with a member");
@@ -53,7 +54,8 @@ impl Remedy {
         })
     }
 
-    /// The words in braces are filled in from a member. Those in capitals are for the operator.
+    /// The text, in which words in braces are filled in from a member. Words in capitals are for the operator
+    /// to fill in.
     fn template(self) -> &'static str {
         match self {
             Remedy::FoundOnSurvivor => {
@@ -141,7 +143,8 @@ impl Remedy {
     }
 }
 
-/// Members choose their own names, and these go into a command that someone will paste into a shell.
+/// The arguments of `member add` for this member. Members choose their own names, and someone will paste
+/// these into a shell, so each is quoted or replaced by a placeholder.
 fn add_arguments(member: &Member) -> String {
     let quoted = |text: &str, placeholder: &str| {
         let is_plain = |c: char| !c.is_control() && c != '`';

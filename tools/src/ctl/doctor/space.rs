@@ -1,4 +1,5 @@
-//! Findings on the quota and on alarms. The remedy is the one that makes room and drops least.
+//! The checks of the quota and of alarms. Of the remedies that make room, they advise the one that drops the
+//! least data.
 
 use retcd_client::pb::AlarmType;
 
@@ -64,7 +65,7 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             finding += &format!(", about {} of it by live data", human_bytes(live_bytes));
         }
         let remedy = match way_below(cluster, WARNING_PERCENT) {
-            // Only a learner is left that is too large, and it cannot be told to defragment.
+            // All voters are small enough, so this is a learner, which cannot be told to defragment.
             Remedy::Disarm => Remedy::Replace,
             // Making the cluster take writes again comes first, even if the warning stays.
             Remedy::MakeRoom => match way_below(cluster, FULL_PERCENT) {
@@ -78,14 +79,15 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     fullest.map(|percent| format!("the fullest db is at {percent}% of its quota"))
 }
 
-/// Whether its db is so large that a defragmentation alone would not end the warning.
+/// Whether the member's db is so full that a defragmentation alone would not end the warning.
 pub(super) fn is_crowded(member: &Examined) -> bool {
     let Some((answer, quota)) = with_quota(member) else { return false };
     let defragmented = Forecast::of(answer, None);
     percent(defragmented.bytes, quota) >= WARNING_PERCENT && !gets_below(defragmented, quota, WARNING_PERCENT)
 }
 
-/// What brings every voter's db below this share of its quota. [`Remedy::Disarm`] if they all are.
+/// The remedy that brings every voter's db below this share of its quota, or [`Remedy::Disarm`] if they all
+/// are below it already.
 fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
     let mut remedy = Remedy::Disarm;
     for voter in cluster.voters().filter(|voter| voter.answer().is_some()) {
@@ -114,10 +116,12 @@ fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
     remedy
 }
 
+/// Whether the gain is worth having, and leaves the db below this share of its quota.
 fn gets_below(forecast: Forecast, quota: u64, percent_max: u64) -> bool {
     forecast.is_worthwhile() && percent(forecast.bytes_after, quota) < percent_max
 }
 
+/// The member's status and its quota in bytes, if both are known.
 fn with_quota(member: &Examined) -> Option<(&Answer, u64)> {
     let answer = member.answer()?;
     Some((answer, quota_bytes(answer, member.metrics())?))

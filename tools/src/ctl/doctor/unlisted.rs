@@ -1,5 +1,5 @@
-//! Why the members could not be listed. The advice for a lost quorum drops members, so it must never be
-//! given for a cluster that has only refused this client.
+//! Finds out why the members could not be listed. The advice for a lost quorum drops members, so it must
+//! never be given for a cluster that has only refused this client.
 
 use futures_util::future::join_all;
 use retcd_client::pb::MemberListRequest;
@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use super::examine::{days_left, is_denial, probe_timeout};
 use crate::ctl::{Context, metrics};
 
-/// What one endpoint shows. Of several, the last in this order counts.
+/// Why an endpoint did not list the members. If the endpoints differ, the variant that is declared last
+/// counts.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     Silence,
@@ -24,7 +25,8 @@ pub(super) enum Cause {
     Login,
 }
 
-/// A login needs a quorum, and `/metrics` needs no login. So these tell a lost quorum from a wrong address.
+/// Calls each endpoint and reads its `/metrics`. A login needs a quorum and `/metrics` needs no login, so the
+/// two together tell a lost quorum from a wrong address.
 pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> Cause {
     let endpoints = &context.connector.endpoints;
     let with_metrics = Vec::from_iter(endpoints.iter().chain(metrics_endpoints));
@@ -59,7 +61,7 @@ async fn call(context: &Context, endpoint: &str) -> Cause {
         Err(Error::Invalid(_)) => Cause::BadSettings,
         Err(error) if is_denial(&error) || error.refusal().is_some_and(blames_login) => Cause::Login,
         Err(Error::TimedOut) => Cause::Silence,
-        // One that shows its certificate is running, so it is the TLS settings that do not fit.
+        // A member that shows a certificate is running, and only the TLS settings do not fit.
         Err(Error::Unreachable(_) | Error::Disconnected(_)) if certificate.is_none() => Cause::Silence,
         _ => Cause::Answered,
     }

@@ -1,4 +1,4 @@
-//! Findings on versions, gates, disks and certificates.
+//! The checks of routine upkeep: versions, feature gates, disk latency and the expiry of certificates.
 
 use std::collections::BTreeMap;
 
@@ -89,7 +89,10 @@ pub(super) fn disks(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             let finding = format_args!("a scrub found {problems} damaged places in the db of {name}");
             notes.add_on(member, Level::Fail, finding, Remedy::CheckFiles);
         }
-        slowest_sync = slowest_sync.into_iter().chain(metrics.p99(DISK_LIMITS[0].0)).reduce(f64::max);
+        let (sync_histogram, ..) = DISK_LIMITS[0];
+        if let Some(p99) = metrics.p99(sync_histogram) {
+            slowest_sync = Some(slowest_sync.map_or(p99, |slowest| slowest.max(p99)));
+        }
     }
     Some(slowest_sync.map_or("too few writes yet to judge".into(), |p99| {
         format!("99% of the log's syncs take under {} ms", p99 * 1e3)

@@ -1,4 +1,5 @@
-//! The lines of an export.
+//! Reads and validates the JSON lines that `retcdutl export` wrote. Input from a pipe is first copied to a
+//! temporary file, so that it can be read twice.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -18,16 +19,17 @@ pub(super) struct Input {
     entry_bytes_max: usize,
 }
 
+/// One key to import.
 pub(super) struct Entry {
     pub line: u64,
     pub key: Vec<u8>,
     pub value: Vec<u8>,
-    /// 0 for none.
+    /// The lease's id, or 0 for a key without one.
     pub lease: i64,
     pub lease_ttl_secs: Option<i64>,
 }
 
-/// Revisions and versions cannot be set, so they are not read.
+/// The fields of a line that an import uses. Revisions and versions cannot be set, so they are not read.
 #[derive(Deserialize)]
 struct Line {
     key: String,
@@ -52,18 +54,19 @@ impl Input {
         Ok(Input { file: file.map_err(|cause| unreadable(&name, cause))?, name, entry_bytes_max })
     }
 
-    /// Returns the number of keys.
+    /// Validates every line, and returns the number of keys.
     pub fn check(&mut self) -> Result<u64> {
         let counted = self.entries()?.try_fold(0, |count, entry| entry.map(|_| count + 1));
         counted
             .map_err(|failure| failure.exit.because(format_args!("{}. Nothing was written", failure.message)))
     }
 
+    /// Reads the keys from the start of the file, skipping blank lines.
     pub fn entries(&mut self) -> Result<impl Iterator<Item = Result<Entry>>> {
         let Input { file, name, entry_bytes_max } = self;
         file.rewind().map_err(|cause| unreadable(name, cause))?;
-        let (mut reader, line_bytes_max) =
-            (BufReader::new(file), entry_bytes_max.saturating_mul(2).max(1 << 20));
+        let mut reader = BufReader::new(file);
+        let line_bytes_max = entry_bytes_max.saturating_mul(2).max(1 << 20);
         let lines = std::iter::repeat_with(move || read_line(&mut reader, line_bytes_max));
         let lines = (1..).zip(lines).take_while(|(_, line)| !line.as_ref().is_ok_and(Vec::is_empty));
         let lines = lines.filter(|(_, line)| !line.as_ref().is_ok_and(|text| text.trim_ascii().is_empty()));
@@ -86,11 +89,12 @@ fn parse(line: u64, text: &[u8], bytes_max: usize) -> Result<Entry, String> {
     })?;
     let decode =
         |name, text: &str| BASE64_STANDARD.decode(text).map_err(|_| format!("the {name} is not base64"));
-    let (key, value) = (decode("key", &fields.key)?, decode("value", &fields.value)?);
-    let lease = fields
-        .lease
-        .map_or(Ok(0), |id| u64::from_str_radix(&id, 16))
-        .map_err(|_| "the lease is not in hex")?;
+    let key = decode("key", &fields.key)?;
+    let value = decode("value", &fields.value)?;
+    let lease = match fields.lease {
+        Some(id) => u64::from_str_radix(&id, 16).map_err(|_| "the lease is not in hex")?,
+        None => 0,
+    };
     if key.is_empty() {
         return Err("the key is empty".into());
     }

@@ -1,4 +1,5 @@
-//! `import`: puts back the keys that `retcdutl export` wrote.
+//! The `import` command, which writes the keys of a `retcdutl export` into a cluster. It validates the whole
+//! input before it writes, and is safe to run again after a failure.
 
 mod input;
 mod writer;
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use self::input::Input;
+use self::input::{Entry, Input};
 use self::writer::{ImportCounts, Writer};
 use super::Context;
 use super::print::{Format, Out};
@@ -51,19 +52,8 @@ impl Import {
         }
         let mut input = Input::open(&self.file, context.connector.request_bytes_max())?;
         let total = input.check()?;
-        let (mut writer, mut progress) = (Writer::new(context.client()?, &self), Progress::new("Importing"));
-        let mut outcome = Ok(());
-        for entry in input.entries()? {
-            outcome = async { writer.push(entry?).await }.await;
-            if outcome.is_err() {
-                break;
-            }
-            progress.show(writer.counts.total(), total, format_args!("{} keys", writer.counts.total()));
-        }
-        if outcome.is_ok() {
-            outcome = writer.flush().await;
-        }
-        drop(progress);
+        let mut writer = Writer::new(context.client()?, &self);
+        let outcome = write_all(input.entries()?, total, &mut writer).await;
         let counts = writer.counts;
         outcome.map_err(|failure| match counts.total() {
             0 => failure,
@@ -100,4 +90,19 @@ impl Import {
             .with("kept", counts.kept)
             .with("skipped", counts.skipped)
     }
+}
+
+/// Writes all `total` entries with a progress bar, and stops at the first failure.
+async fn write_all(
+    entries: impl Iterator<Item = Result<Entry>>,
+    total: u64,
+    writer: &mut Writer<'_>,
+) -> Result {
+    let mut progress = Progress::new("Importing");
+    for entry in entries {
+        writer.push(entry?).await?;
+        let done = writer.counts.total();
+        progress.show(done, total, format_args!("{done} keys"));
+    }
+    writer.flush().await
 }

@@ -1,4 +1,5 @@
-//! Decides each key's fate, and writes the keys in batches.
+//! Compares each imported key with what the cluster has, decides whether to write it, and writes in batches.
+//! Without `--overwrite`, a key that someone else creates meanwhile is left as it is.
 
 use std::collections::HashMap;
 
@@ -10,17 +11,18 @@ use super::input::Entry;
 use super::{Import, LostLeases};
 use crate::{Failure, Result};
 
-/// A nested transaction counts against etcd's 128 steps together with its parent's.
+/// This stays below etcd's default limit of 128 operations, against which a nested transaction counts
+/// together with its parent.
 const BATCH_KEYS_MAX: usize = 120;
 const BATCH_BYTES_MAX: usize = 512 << 10;
-/// A lease can expire between the look at it and the write.
+/// How often a batch is retried because a lease expired between checking it and writing the key.
 const LEASE_RETRIES_MAX: usize = 3;
 
 pub(super) struct Writer<'a> {
     client: Client,
     flags: &'a Import,
     pending: Vec<Entry>,
-    /// Halved whenever the cluster's limits turn out to be lower.
+    /// The current batch size. It is halved whenever a batch turns out to exceed the cluster's limits.
     batch_keys_max: usize,
     is_lease_alive: HashMap<i64, bool>,
     pub counts: ImportCounts,
@@ -43,10 +45,17 @@ impl ImportCounts {
 
 impl<'a> Writer<'a> {
     pub fn new(client: Client, flags: &'a Import) -> Writer<'a> {
-        let (pending, is_lease_alive, counts) = Default::default();
-        Writer { client, flags, pending, batch_keys_max: BATCH_KEYS_MAX, is_lease_alive, counts }
+        Writer {
+            client,
+            flags,
+            pending: Vec::new(),
+            batch_keys_max: BATCH_KEYS_MAX,
+            is_lease_alive: HashMap::new(),
+            counts: ImportCounts::default(),
+        }
     }
 
+    /// Queues a key. The queue is flushed first if it is full, or if it has this key already.
     pub async fn push(&mut self, entry: Entry) -> Result {
         let bytes: usize =
             self.pending.iter().chain([&entry]).map(|entry| entry.key.len() + entry.value.len()).sum();
@@ -59,12 +68,16 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn flush(&mut self) -> Result {
-        let (pending, mut lease_retries) = (std::mem::take(&mut self.pending), 0);
+        let pending = std::mem::take(&mut self.pending);
+        let mut lease_retries = 0;
         let mut rest = &pending[..];
         while !rest.is_empty() {
             let batch = &rest[..rest.len().min(self.batch_keys_max)];
             match self.write(batch).await {
-                Ok(counts) => (self.counts, rest) = (counts, &rest[batch.len()..]),
+                Ok(counts) => {
+                    self.counts = counts;
+                    rest = &rest[batch.len()..];
+                }
                 Err(error) if is_too_much(&error) && batch.len() > 1 => self.batch_keys_max = batch.len() / 2,
                 Err(error)
                     if error.refusal() == Some(Refusal::LeaseNotFound)
@@ -82,9 +95,12 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Returns the tally with this batch in it.
+    /// Writes one batch in one transaction. It returns the counts with this batch added, and leaves
+    /// `self.counts` alone so that a failed batch can be retried.
     async fn write(&mut self, batch: &[Entry]) -> client::Result<ImportCounts> {
-        let (mut counts, mut txn, mut has_writes) = (self.counts, Txn::new(), false);
+        let mut counts = self.counts;
+        let mut txn = Txn::new();
+        let mut has_writes = false;
         for (entry, present) in batch.iter().zip(self.read(batch).await?) {
             let is_same =
                 |lease| present.as_ref().is_some_and(|pair| pair.value == entry.value && pair.lease == lease);
@@ -92,7 +108,7 @@ impl<'a> Writer<'a> {
                 counts.unchanged += 1;
                 continue;
             }
-            // Asked only now, so that no lease is granted for a key that is not written.
+            // The lease is looked up only now, so that none is granted for a key that is not written.
             let is_wanted = present.is_none() || self.flags.overwrite;
             match self.lease_for(entry, is_wanted).await? {
                 Some(lease) if is_same(lease) => counts.unchanged += 1,
@@ -100,11 +116,16 @@ impl<'a> Writer<'a> {
                 None => counts.skipped += 1,
                 Some(lease) => {
                     let put = Put::new(&entry.key, &entry.value).lease(lease);
-                    *(if present.is_some() { &mut counts.overwritten } else { &mut counts.created }) += 1;
+                    if present.is_some() {
+                        counts.overwritten += 1;
+                    } else {
+                        counts.created += 1;
+                    }
                     has_writes = true;
-                    txn = match self.flags.overwrite {
-                        true => txn.then(put),
-                        false => txn.then(Txn::new().when(Compare::absent(&entry.key)).then(put)),
+                    txn = if self.flags.overwrite {
+                        txn.then(put)
+                    } else {
+                        txn.then(Txn::new().when(Compare::absent(&entry.key)).then(put))
                     };
                 }
             }
@@ -120,6 +141,7 @@ impl<'a> Writer<'a> {
         Ok(counts)
     }
 
+    /// What the cluster now has for each key of the batch, in order.
     async fn read(&self, batch: &[Entry]) -> client::Result<impl Iterator<Item = Option<KeyValue>> + use<>> {
         let reads = batch.iter().fold(Txn::new(), |txn, entry| txn.then(Get::new(&entry.key)));
         Ok(self.client.send(reads).await?.responses.into_iter().map(|step| match step.response {
@@ -132,7 +154,8 @@ impl<'a> Writer<'a> {
     async fn lease_for(&mut self, entry: &Entry, may_grant: bool) -> client::Result<Option<i64>> {
         let id = entry.lease;
         if id != 0 && !self.is_lease_alive.contains_key(&id) {
-            self.is_lease_alive.insert(id, self.client.lease_time_to_live(id, false).await?.ttl >= 0);
+            let is_alive = self.client.lease_time_to_live(id, false).await?.ttl >= 0;
+            self.is_lease_alive.insert(id, is_alive);
         }
         match (self.flags.lost_leases, entry.lease_ttl_secs) {
             _ if id == 0 || self.is_lease_alive[&id] => Ok(Some(id)),
@@ -149,7 +172,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Over a limit of the client, of gRPC or of the member. Nothing was applied.
+/// Whether the request exceeded a limit of the client, of gRPC or of the member. Nothing was applied then.
 fn is_too_much(error: &client::Error) -> bool {
     match error {
         client::Error::Invalid(_) => true,

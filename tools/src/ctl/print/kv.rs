@@ -1,4 +1,4 @@
-//! Answers that hold keys.
+//! Prints the responses that hold keys, in each of etcdctl's formats: those of put, get, del, txn and watch.
 
 use retcd_client::pb::response_op::Response;
 use retcd_client::pb::*;
@@ -32,7 +32,8 @@ impl Printer {
             .end()
     }
 
-    /// A typed transaction has none nested in it.
+    /// Prints a transaction's response. The `txn` command cannot nest transactions, so nested ones are
+    /// skipped.
     pub fn txn(self, txn: &TxnResponse) -> Result {
         let steps = || txn.responses.iter().flat_map(|step| &step.response);
         let simple = |out: &mut Out| {
@@ -50,12 +51,14 @@ impl Printer {
         let fields = |out: &mut Out| {
             out.header(txn.header);
             out.field("Succeeded", txn.succeeded);
-            steps().for_each(|step| match step {
-                Response::ResponsePut(put) => out.put_fields(put),
-                Response::ResponseRange(range) => out.get_fields(range),
-                Response::ResponseDeleteRange(delete) => out.del_fields(delete),
-                Response::ResponseTxn(_) => {}
-            });
+            for step in steps() {
+                match step {
+                    Response::ResponsePut(put) => out.put_fields(put),
+                    Response::ResponseRange(range) => out.get_fields(range),
+                    Response::ResponseDeleteRange(delete) => out.del_fields(delete),
+                    Response::ResponseTxn(_) => {}
+                }
+            }
         };
         let json = || {
             let wrap =
@@ -103,15 +106,20 @@ impl Out {
     }
 
     fn pairs<'a>(&mut self, pairs: impl IntoIterator<Item = &'a KeyValue>) {
-        let Printer { hex, values_only, .. } = self.printer;
-        for line in
-            pairs.into_iter().flat_map(|pair| [&pair.key, &pair.value].into_iter().skip(values_only.into()))
-        {
-            match hex {
-                true => self
-                    .line(std::fmt::from_fn(|f| line.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}")))),
-                false => self.raw_line(&[line]),
+        for pair in pairs {
+            if !self.printer.values_only {
+                self.key_or_value(&pair.key);
             }
+            self.key_or_value(&pair.value);
+        }
+    }
+
+    /// Writes the bytes on a line of their own, escaped if `--hex` was given.
+    fn key_or_value(&mut self, bytes: &[u8]) {
+        if self.printer.hex {
+            self.line(std::fmt::from_fn(|f| bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))));
+        } else {
+            self.raw_line(&[bytes]);
         }
     }
 
@@ -145,7 +153,7 @@ impl Out {
     }
 }
 
-/// etcdctl shows the Go client's own struct here, not the message.
+/// A watch response as JSON. etcdctl prints the Go client's own struct here, not the API's message.
 fn watch_record(answer: &WatchResponse) -> Record {
     let events = answer.events.iter().map(|event| record("mvccpb.Event", event).into()).collect();
     Record::default()

@@ -41,13 +41,15 @@ pub(super) struct Printer {
     pub values_only: bool,
 }
 
-/// One answer. Of the layouts offered, the first for the chosen format is kept.
+/// The output of one response, while it is being built. A command offers a layout for each format that it
+/// supports. Only the first one offered for the chosen format is run, and `end` prints it.
 #[must_use]
 pub(super) struct Showing {
     out: Out,
     offered: Vec<Format>,
 }
 
+/// The buffer that a layout writes to.
 pub(super) struct Out {
     printer: Printer,
     bytes: Vec<u8>,
@@ -93,17 +95,18 @@ impl Showing {
         self.offer(Format::Protobuf, |out| out.bytes.extend(message.encode_to_vec()))
     }
 
-    /// Both json and protobuf. `name` is the message's full name.
+    /// Offers the message as both JSON and protobuf. `name` is the full name of its type.
     pub fn message(self, name: &'static str, message: &impl Message) -> Showing {
         self.json(|| record(name, message)).protobuf(message)
     }
 
-    /// A table, and in the simple format its rows with commas.
+    /// Offers the rows as a table, and in the simple format as lines with commas.
     pub fn rows(self, headings: &[&str], rows: &[Vec<String>]) -> Showing {
-        self.simple(|out| rows.iter().for_each(|row| out.line(row.join(", "))))
+        self.simple(|out| out.lines(rows.iter().map(|row| row.join(", "))))
             .offer(Format::Table, |out| out.bytes.extend(layout::table(headings, rows).bytes()))
     }
 
+    /// Prints the output, or fails if no layout was offered for the chosen format.
     pub fn end(self) -> Result {
         let names = |is_wanted: &dyn Fn(&Format) -> bool| {
             Vec::from_iter(FORMATS.iter().filter(|(_, format)| is_wanted(format)).map(|(name, _)| *name))
@@ -133,8 +136,16 @@ impl Out {
         self.raw_line(&[line.to_string().as_bytes()]);
     }
 
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = impl Display>) {
+        for line in lines {
+            self.line(line);
+        }
+    }
+
     pub fn raw_line(&mut self, parts: &[&[u8]]) {
-        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        for part in parts {
+            self.bytes.extend_from_slice(part);
+        }
         self.bytes.push(b'\n');
     }
 
@@ -165,7 +176,7 @@ impl Out {
     }
 }
 
-/// For what etcdctl prints alike in every format.
+/// Prints a line that etcdctl prints alike in every format.
 pub(super) fn line(line: impl Display) -> Result {
     write(format!("{line}\n").as_bytes())
 }
@@ -175,7 +186,7 @@ pub(super) fn write(bytes: &[u8]) -> Result {
     out.write_all(bytes).and_then(|()| out.flush()).map_err(Failure::of_output)
 }
 
-/// Sixteen places, of which a minus sign takes one.
+/// A lease id in hex, padded to sixteen places, of which a minus sign takes one.
 pub(super) fn lease(id: i64) -> String {
     if id < 0 { format!("-{:015x}", id.unsigned_abs()) } else { format!("{id:016x}") }
 }

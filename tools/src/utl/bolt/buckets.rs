@@ -1,4 +1,4 @@
-//! The commands that see a file as buckets.
+//! The `bolt` commands that see a file as buckets: `buckets`, `keys`, `get`, `inspect` and `stats`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +13,10 @@ use crate::utl::output::{Output, without_controls};
 use crate::value::Record;
 use crate::{Exit, Failure, Result};
 
-/// Keeps the recursion of `inspect` within the stack.
+/// The deepest nesting of buckets that `inspect` follows. It keeps the recursion within the stack.
 const NESTING_MAX: usize = 200;
 
+/// A bucket and those nested in it, as `inspect` prints them.
 #[derive(Serialize)]
 struct Outline {
     name: String,
@@ -52,25 +53,33 @@ pub(super) fn inspect(tx: &ReadTx, out: &mut Output) -> Result {
     }
     let mut json = serde_json::Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b"    "));
     outline.serialize(&mut json).expect("plain data");
-    String::from_utf8_lossy(&json.into_inner())
-        .lines()
-        .try_for_each(|line| out.line(without_controls(line.into())))
+    for line in String::from_utf8_lossy(&json.into_inner()).lines() {
+        out.line(without_controls(line.into()))?;
+    }
+    Ok(())
 }
 
 pub(super) fn stats(tx: &ReadTx, prefix: &OsStr, out: &mut Output) -> Result {
     let mut all = Vec::new();
     tx.root().for_each(|entry| {
-        let bucket = tx.bucket(entry.key)?.filter(|_| entry.key.starts_with(prefix.as_bytes()));
-        bucket.map(|bucket| bucket.stats()).transpose().map(|stats| all.extend(stats))
+        if let Some(bucket) = tx.bucket(entry.key)?
+            && entry.key.starts_with(prefix.as_bytes())
+        {
+            all.push(bucket.stats()?);
+        }
+        Ok::<(), retcd_bolt::Error>(())
     })?;
     let sum = |field: fn(&Stats) -> u64| all.iter().map(field).sum::<u64>();
-    let (branches, branch_overflow) = (sum(|s| s.branch_pages), sum(|s| s.branch_overflow_pages));
-    let (leaves, leaf_overflow) = (sum(|s| s.leaf_pages), sum(|s| s.overflow_pages) - branch_overflow);
+    let branches = sum(|s| s.branch_pages);
+    let branch_overflow = sum(|s| s.branch_overflow_pages);
+    let leaves = sum(|s| s.leaf_pages);
+    let leaf_overflow = sum(|s| s.overflow_pages) - branch_overflow;
     let branch_bytes = (branches + branch_overflow) * u64::from(tx.page_size());
     let leaf_bytes = sum(|s| s.allocated_bytes) - branch_bytes;
-    let (branch_used, leaf_used) =
-        (sum(|s| s.branch_used_bytes), sum(|s| s.used_bytes - s.branch_used_bytes));
-    let (buckets, depth) = (sum(|s| s.buckets), all.iter().map(|s| s.nested_depth as u64).max().unwrap_or(0));
+    let branch_used = sum(|s| s.branch_used_bytes);
+    let leaf_used = sum(|s| s.used_bytes - s.branch_used_bytes);
+    let buckets = sum(|s| s.buckets);
+    let depth = all.iter().map(|s| s.nested_depth as u64).max().unwrap_or(0);
 
     // The name in JSON, the label, the count, and what it is a percentage of.
     type Line = (&'static str, &'static str, u64, Option<u64>);
@@ -115,6 +124,7 @@ pub(super) fn stats(tx: &ReadTx, prefix: &OsStr, out: &mut Output) -> Result {
     Ok(())
 }
 
+/// The bucket that the names in `path` lead to, from the root.
 fn find<'tx>(tx: &'tx ReadTx, path: &[OsString]) -> Result<Bucket<'tx>> {
     path.iter().try_fold(tx.root(), |parent, name| {
         parent.bucket(name.as_bytes())?.ok_or_else(|| {
@@ -130,7 +140,8 @@ fn outline(name: &[u8], bucket: Bucket<'_>, nesting: usize) -> Result<Outline> {
             Exit::Error.because(format_args!("buckets are nested over {NESTING_MAX} deep; use `bolt keys`"))
         );
     }
-    let (mut keys, mut names) = (0, Vec::new());
+    let mut keys = 0;
+    let mut names = Vec::new();
     bucket.for_each(|entry| {
         if entry.is_bucket {
             names.push(entry.key.to_vec())
@@ -141,7 +152,9 @@ fn outline(name: &[u8], bucket: Bucket<'_>, nesting: usize) -> Result<Outline> {
     })?;
     let mut buckets = Vec::new();
     for name in names {
-        buckets.extend(bucket.bucket(&name)?.map(|child| outline(&name, child, nesting + 1)).transpose()?);
+        if let Some(child) = bucket.bucket(&name)? {
+            buckets.push(outline(&name, child, nesting + 1)?);
+        }
     }
     Ok(Outline { name: String::from_utf8_lossy(name).into_owned(), keys, buckets })
 }

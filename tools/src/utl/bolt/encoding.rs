@@ -1,4 +1,4 @@
-//! The `bbolt` program's ways to write keys and values.
+//! The encodings in which the `bbolt` program prints keys and values, and reads a key from its command line.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -32,9 +32,10 @@ pub(in crate::utl) enum KeyEncoding {
 
 impl Encoding {
     pub(super) fn print(self, json_name: &str, bytes: &[u8], out: &mut Output) -> Result {
-        match out.is_json() {
-            true => out.record(Record::default().with(json_name, self.json(bytes))),
-            false => self.print_after("", bytes, out),
+        if out.is_json() {
+            out.record(Record::default().with(json_name, self.json(bytes)))
+        } else {
+            self.print_after("", bytes, out)
         }
     }
 

@@ -1,4 +1,5 @@
-//! `bolt`: the inspection commands of the `bbolt` program, with its output, for any bbolt file.
+//! The `bolt` commands: the inspection commands of the `bbolt` program, with its output, for any bbolt file.
+//! They take no lock and write nothing.
 
 mod buckets;
 mod encoding;
@@ -124,9 +125,13 @@ impl Bolt {
             Bolt::Page { file, ids, format_value, .. } => pages::show(&open(&file)?, &ids, format_value, out),
             Bolt::PageItem { file, id, item, key_only, value_only, format } => {
                 let [key, value] = pages::item(&open(&file)?, id, item)?;
-                let parts = [("key", key, value_only), ("value", value, key_only)];
-                let mut wanted = parts.iter().filter(|(_, _, is_left_out)| !is_left_out);
-                wanted.try_for_each(|(name, bytes, _)| format.print(name, bytes, out))
+                if !value_only {
+                    format.print("key", &key, out)?;
+                }
+                if !key_only {
+                    format.print("value", &value, out)?;
+                }
+                Ok(())
             }
             Bolt::Dump { file, ids } => {
                 pages::dump(&input(&file)?.db()?, open(&file)?.page_size(), &ids, out)
@@ -136,8 +141,9 @@ impl Bolt {
 }
 
 fn info(tx: &ReadTx, out: &mut Output) -> Result {
-    match out.is_json() {
-        true => out.record(Record::default().with("page_size", tx.page_size())),
-        false => out.line(format_args!("Page Size: {}", tx.page_size())),
+    if out.is_json() {
+        out.record(Record::default().with("page_size", tx.page_size()))
+    } else {
+        out.line(format_args!("Page Size: {}", tx.page_size()))
     }
 }

@@ -1,4 +1,4 @@
-//! The commands that see a file as pages.
+//! The `bolt` commands that see a file as pages: `check`, `pages`, `page`, `page-item` and `dump`.
 
 use std::path::Path;
 
@@ -32,7 +32,11 @@ pub(super) fn check(tx: &ReadTx, out: &mut Output) -> Result {
     let problems = with_progress("Checking", tx.size_bytes(), || tx.check());
     for problem in &problems {
         let record = Record::default().with("page", problem.page).with("offset", problem.offset);
-        if out.is_json() { out.record(record.with("what", &*problem.what)) } else { out.line(problem) }?;
+        if out.is_json() {
+            out.record(record.with("what", &*problem.what))?;
+        } else {
+            out.line(problem)?;
+        }
     }
     match problems.len() {
         0 if out.is_json() => Ok(()),
@@ -78,7 +82,10 @@ pub(super) fn show(tx: &ReadTx, ids: &[u64], values: Encoding, out: &mut Output)
 pub(super) fn show_all(tx: &ReadTx, values: Encoding, out: &mut Output) -> Result {
     for_each_page(tx, |id, found| match found {
         Found::Free => Ok(()),
-        Found::InUse(page) => rule_unless(id == 0, out).and_then(|()| page.print(values, out)),
+        Found::InUse(page) => {
+            rule_unless(id == 0, out)?;
+            page.print(values, out)
+        }
         Found::Damaged(cause) => {
             warning(cause);
             Ok(())
@@ -86,11 +93,12 @@ pub(super) fn show_all(tx: &ReadTx, values: Encoding, out: &mut Output) -> Resul
     })
 }
 
-/// The key and the value.
+/// The key and the value of one item of a leaf page.
 pub(super) fn item(tx: &ReadTx, id: u64, index: usize) -> Result<[Vec<u8>; 2]> {
     require_in_file(tx, id)?;
     with_page(tx, id, |page| {
-        let (kind, items) = (page.kind(), page.items());
+        let kind = page.kind();
+        let items = page.items();
         match page.content {
             PageContent::Leaf(entries) if index < entries.len() => {
                 Ok([entries[index].0.key.to_vec(), entries[index].0.value.to_vec()])
@@ -102,9 +110,10 @@ pub(super) fn item(tx: &ReadTx, id: u64, index: usize) -> Result<[Vec<u8>; 2]> {
     })?
 }
 
-/// A run of equal rows is shown by its first and a star.
+/// Prints pages in hex. A run of equal rows is shown as its first row and a star.
 pub(super) fn dump(path: &Path, page_size: u32, ids: &[u64], out: &mut Output) -> Result {
-    let (file, mut bytes) = (OsDisk.open(path, Access::Read)?, vec![0; page_size as usize]);
+    let file = OsDisk.open(path, Access::Read)?;
+    let mut bytes = vec![0; page_size as usize];
     for (position, &id) in ids.iter().enumerate() {
         let start = id.saturating_mul(page_size.into());
         file.read_exact_at(&mut bytes, start.min(file.size()?))?;
@@ -113,7 +122,8 @@ pub(super) fn dump(path: &Path, page_size: u32, ids: &[u64], out: &mut Output) -
             continue;
         }
         rule_unless(position == 0, out)?;
-        let (rows, mut repeats) = (Vec::from_iter(bytes.chunks(ROW_BYTES)), 0);
+        let rows = Vec::from_iter(bytes.chunks(ROW_BYTES));
+        let mut repeats = 0;
         for (index, row) in rows.iter().enumerate() {
             let is_inner = index > 0 && index + 1 < rows.len();
             repeats = if is_inner && rows[index - 1] == *row { repeats + 1 } else { 0 };
@@ -129,7 +139,8 @@ pub(super) fn dump(path: &Path, page_size: u32, ids: &[u64], out: &mut Output) -
     Ok(())
 }
 
-/// Goes on past damage, and fails at the end.
+/// Visits every page, and skips the overflow pages of each. It goes on past damage, and returns the first
+/// error at the end.
 fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, Found<'_>) -> Result) -> Result {
     let (free, mut failure) = match tx.free_pages() {
         Ok(free) => (free, None),
@@ -140,23 +151,29 @@ fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, Found<'_>) -> Result) -
     };
     let mut id = 0;
     while id < tx.pages_present() {
-        let visited = match free.binary_search(&id) {
-            Ok(_) => Ok(visit(id, Found::Free).map(|()| 0)),
-            Err(_) => with_page(tx, id, |page| {
-                let overflow = page.overflow;
-                visit(id, Found::InUse(page)).map(|()| overflow)
-            }),
-        };
-        id += 1 + match visited {
-            Ok(overflow) => overflow?,
+        if free.binary_search(&id).is_ok() {
+            visit(id, Found::Free)?;
+            id += 1;
+            continue;
+        }
+        // The outer result is that of reading the page, and the inner one that of `visit`.
+        let visited = with_page(tx, id, |page| {
+            let overflow = page.overflow;
+            visit(id, Found::InUse(page)).map(|()| overflow)
+        });
+        match visited {
+            Ok(overflow) => id += 1 + overflow?,
             Err(cause) => {
                 visit(id, Found::Damaged(&cause))?;
                 failure.get_or_insert(cause.into());
-                0
+                id += 1;
             }
-        };
+        }
     }
-    failure.map_or(Ok(()), Err)
+    match failure {
+        Some(failure) => Err(failure),
+        None => Ok(()),
+    }
 }
 
 fn with_page<T>(tx: &ReadTx, id: u64, work: impl FnOnce(Page<'_>) -> T) -> retcd_bolt::Result<T> {
@@ -166,14 +183,16 @@ fn with_page<T>(tx: &ReadTx, id: u64, work: impl FnOnce(Page<'_>) -> T) -> retcd
 }
 
 fn require_in_file(tx: &ReadTx, id: u64) -> Result {
-    match tx.pages_present() {
-        count if id < count => Ok(()),
-        count => {
-            Err(Exit::Error.because(format_args!("there is no page {id}: the file has {count}, from 0 on")))
-        }
+    let count = tx.pages_present();
+    if id >= count {
+        return Err(
+            Exit::Error.because(format_args!("there is no page {id}: the file has {count}, from 0 on"))
+        );
     }
+    Ok(())
 }
 
+/// Prints the line that separates two pages, except before the first and in JSON.
 fn rule_unless(is_first: bool, out: &mut Output) -> Result {
     if is_first || out.is_json() { Ok(()) } else { out.line(RULE) }
 }
@@ -201,7 +220,9 @@ impl Page<'_> {
         if out.is_json() {
             return out.record(self.record(values));
         }
-        let (Page { id, bytes, overflow, .. }, kind, items) = (self, self.kind(), self.items());
+        let Page { id, bytes, overflow, .. } = self;
+        let kind = self.kind();
+        let items = self.items();
         out.line(format_args!("Page ID:    {id}\nPage Type:  {kind}\nTotal Size: {bytes} bytes"))?;
         out.line(format_args!("Overflow pages: {overflow}"))?;
         match &self.content {
@@ -216,7 +237,9 @@ impl Page<'_> {
             }
             PageContent::Freelist(ids) => {
                 out.line(format_args!("Item Count: {items}\nOverflow: {overflow}\n"))?;
-                ids.iter().try_for_each(|id| out.line(id))?;
+                for id in ids {
+                    out.line(id)?;
+                }
             }
             PageContent::Branch(children) => {
                 out.line(format_args!("Item Count: {items}\n"))?;

@@ -1,3 +1,6 @@
+//! The `dump db` command, which prints the rows of a db, decoded according to their bucket. It reports a
+//! damaged page or row, and goes on with the rest.
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -48,7 +51,7 @@ pub(in crate::utl) struct DumpDb {
 /// Each of these narrows the dump to the `key` bucket.
 const KEY_ROW_FLAGS: [&str; 5] = ["key", "prefix", "start_rev", "end_rev", "scan"];
 
-/// Prints the rows of one bucket that are wanted.
+/// Prints those rows of one bucket that the flags select.
 struct Rows<'a> {
     flags: &'a DumpDb,
     path: &'a Path,
@@ -59,7 +62,8 @@ struct Rows<'a> {
 
 impl DumpDb {
     pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
-        let (path, tx) = (&input.db()?, input.open_db()?);
+        let path = &input.db()?;
+        let tx = input.open_db()?;
         let file = file_record(path).with("transaction", tx.id()).with("page_size", tx.page_size());
         output.line("file", file.with("bytes", tx.size_bytes()))?;
         if self.summary {
@@ -91,7 +95,10 @@ impl<'a> Rows<'a> {
         match tx.bucket(self.bucket) {
             Ok(Some(bucket)) => {
                 let damage = bucket.salvage(|row| self.print(row, Record::default(), output))?;
-                damage.into_iter().try_for_each(|cause| output.damage(cause))
+                for cause in damage {
+                    output.damage(cause)?;
+                }
+                Ok(())
             }
             Ok(None) => output.damage(format_args!(
                 "{}: {} is not a bucket",
@@ -102,7 +109,8 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// What is no leaf is passed over in silence: in a free page, anything may be left.
+    /// Looks for rows of the `key` bucket in every page. A page that is not a readable leaf is skipped
+    /// silently, since a free page may hold anything.
     fn scan(mut self, tx: &ReadTx, output: &mut Output) -> Result {
         for id in 0..tx.pages_present() {
             let page = match tx.page(id) {
@@ -132,13 +140,15 @@ impl<'a> Rows<'a> {
         match decode(known, row.key, row.value) {
             Ok(record) => output.line(known.name(), place.and(record)),
             Err(cause) => {
-                let (path, key) = (self.path.display(), Quoted(row.key));
+                let path = self.path.display();
+                let key = Quoted(row.key);
                 output.damage(format_args!("{path}: row {key} of {}: {cause}", known.name()))
             }
         }
     }
 
-    /// A row that cannot be judged is wanted, so that its damage is reported.
+    /// Whether the row passes the filters. A row that cannot be parsed passes, so that its damage is
+    /// reported.
     fn is_wanted(&self, row: Entry) -> bool {
         let DumpDb { start_rev, end_rev, .. } = *self.flags;
         let is_in_time = RowKey::parse(row.key).ok().map(|key| key.revision.main).is_none_or(|revision| {
@@ -150,20 +160,23 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// Prints the size of each bucket, and the hash that the Hash call would give.
 fn summarise(tx: &ReadTx, output: &mut Output) -> Result {
     let mut hasher = RowHasher::default();
     tx.root().for_each(|Entry { key: name, .. }| {
-        let (mut rows, mut bytes) = (0u64, 0);
+        let mut rows = 0u64;
+        let mut bytes = 0u64;
         hasher.bucket(name);
-        tx.bucket(name)?.iter().try_for_each(|bucket| {
+        if let Some(bucket) = tx.bucket(name)? {
             bucket.for_each(|Entry { key, value, .. }| {
-                (rows, bytes) = (rows + 1, bytes + (key.len() + value.len()) as u64);
+                rows += 1;
+                bytes += (key.len() + value.len()) as u64;
                 if !is_local_row(name, key) {
                     hasher.row(key, value);
                 }
                 Ok::<(), Failure>(())
-            })
-        })?;
+            })?;
+        }
         output.line("bucket", Record::default().with("name", name).with("rows", rows).with("bytes", bytes))
     })?;
     output.line("hash", Record::default().with("value", hasher.finish()))

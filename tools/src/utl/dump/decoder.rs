@@ -1,4 +1,5 @@
-//! etcd-dump-logs' protocol for a program that decodes entries: a line of hex in, `STATUS|TEXT` out.
+//! Runs the program given with `--stream-decoder`, which decodes the data of entries. As with etcd-dump-logs,
+//! it reads a line of hex for each entry, and answers with a line `STATUS|TEXT`.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -24,8 +25,10 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, data: &[u8]) -> Result<Record> {
-        let (mut questions, mut answer) = (self.process.stdin.as_ref().expect("it is piped"), Vec::new());
-        // A program may begin to answer a long line before it has read it all.
+        let mut questions = self.process.stdin.as_ref().expect("it is piped");
+        let mut answer = Vec::new();
+        // The program may begin to answer a long line before it has read all of it. So the line is written
+        // from another thread, or both sides could block on a full pipe.
         let exchanged = std::thread::scope(|scope| {
             scope.spawn(move || writeln!(questions, "{}", hex::encode(data)));
             (&mut self.answers).take(ANSWER_BYTES_MAX).read_until(b'\n', &mut answer)
@@ -41,7 +44,7 @@ impl Decoder {
 }
 
 impl Drop for Decoder {
-    /// Waiting closes its input, which is its sign to end.
+    /// `wait` closes the program's standard input, which tells it to end.
     fn drop(&mut self) {
         _ = self.process.wait();
     }

@@ -1,4 +1,5 @@
-//! Which entries of a log to show. The flags and the names of the types are those of etcd-dump-logs.
+//! Selects the entries that `dump wal` shows. The flags and the names of the types are those of
+//! etcd-dump-logs.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -61,13 +62,15 @@ pub(super) struct EntryFilter<'a> {
 }
 
 impl EntryFlags {
-    /// `None` if no flag was given: then the records that are not entries are shown too.
+    /// The filter that the flags describe, or `None` if none was given. Only without a filter are the records
+    /// shown that are not entries.
     pub fn filter(&self) -> Result<Option<EntryFilter<'_>>> {
         let snapshot =
             self.start_snap.as_ref().map(|path| retcd_snap::read_snap_file(&OsDisk, path)).transpose()?;
         let start =
             snapshot.map(|snapshot| SnapName::of(&snapshot).index.saturating_add(1)).or(self.start_index);
-        let (types, keys) = (&*self.entry_type, self.keys.keys());
+        let types = &*self.entry_type;
+        let keys = self.keys.keys();
         let is_given = start.or(self.end_index).is_some() || !types.is_empty() || keys.is_some();
         let indexes = start.unwrap_or(0)..self.end_index.unwrap_or(u64::MAX);
         Ok(is_given.then_some(EntryFilter { indexes, types, keys }))
@@ -75,7 +78,7 @@ impl EntryFlags {
 }
 
 impl EntryFilter<'_> {
-    /// What cannot be judged passes, so that its damage is reported.
+    /// Whether the frame is shown. One that cannot be decoded passes, so that its damage is reported.
     pub fn passes(&self, frame: &Frame) -> bool {
         let entry = match frame.decode() {
             Ok(Content::Entry(entry)) => entry,
@@ -127,20 +130,26 @@ fn names(request: Option<&Store>, keys: KeyRange<'_>) -> bool {
     }
 }
 
+/// Whether any comparison or request of the transaction, at any depth, names one of the keys.
 fn txn_names(outermost: &TxnRequest, keys: KeyRange<'_>) -> bool {
     let mut waiting = vec![outermost];
     while let Some(txn) = waiting.pop() {
-        let mut requests = txn.success.iter().chain(&txn.failure).filter_map(|op| op.request.as_ref());
-        let is_named = requests.any(|request| match request {
-            Request::RequestPut(put) => keys.contains(&put.key),
-            Request::RequestRange(range) => overlaps(keys, &range.key, &range.range_end),
-            Request::RequestDeleteRange(range) => overlaps(keys, &range.key, &range.range_end),
-            Request::RequestTxn(nested) => {
-                waiting.push(nested);
-                false
+        let requests = txn.success.iter().chain(&txn.failure).filter_map(|op| op.request.as_ref());
+        for request in requests {
+            let is_named = match request {
+                Request::RequestPut(put) => keys.contains(&put.key),
+                Request::RequestRange(range) => overlaps(keys, &range.key, &range.range_end),
+                Request::RequestDeleteRange(range) => overlaps(keys, &range.key, &range.range_end),
+                Request::RequestTxn(nested) => {
+                    waiting.push(nested);
+                    continue;
+                }
+            };
+            if is_named {
+                return true;
             }
-        });
-        if is_named || txn.compare.iter().any(|compare| overlaps(keys, &compare.key, &compare.range_end)) {
+        }
+        if txn.compare.iter().any(|compare| overlaps(keys, &compare.key, &compare.range_end)) {
             return true;
         }
     }

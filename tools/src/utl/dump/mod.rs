@@ -1,4 +1,5 @@
-//! `dump`: a member's files, decoded, one record a line. It takes no lock and writes nothing.
+//! The `dump` commands, which print a member's files decoded, one record a line. They take no lock and write
+//! nothing. They go on past damage, and fail at the end if there was any.
 
 mod db;
 mod decoder;
@@ -41,11 +42,13 @@ struct KeyFilter {
     prefix: Option<OsString>,
 }
 
+/// Standard output, together with the damage that has been reported on it.
 struct Output<'a> {
     out: &'a mut output::Output,
     damage: Option<Damage>,
 }
 
+/// The first damage that was found, and the number of damaged places.
 struct Damage {
     first: String,
     places: u64,
@@ -85,7 +88,8 @@ impl Output<'_> {
 
     /// Notes something undecodable and goes on. Its bytes are never shown, since they may hold a secret.
     fn damage(&mut self, cause: impl Display) -> Result {
-        self.damage.get_or_insert_with(|| Damage { first: cause.to_string(), places: 0 }).places += 1;
+        let damage = self.damage.get_or_insert_with(|| Damage { first: cause.to_string(), places: 0 });
+        damage.places += 1;
         self.line("damage", Record::default().with("cause", cause.to_string()))
     }
 }

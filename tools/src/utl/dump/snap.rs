@@ -1,3 +1,6 @@
+//! The `dump snap` command, which prints the Raft metadata and the v2 store of each `.snap` file. The v2
+//! store's password hashes are masked.
+
 use std::path::{Path, PathBuf};
 
 use retcd_disk::OsDisk;
@@ -8,7 +11,10 @@ use crate::Result;
 use crate::value::{Record, Style, Value};
 
 pub(super) fn dump(files: &[PathBuf], output: &mut Output) -> Result {
-    files.iter().try_for_each(|path| dump_file(path, output))
+    for path in files {
+        dump_file(path, output)?;
+    }
+    Ok(())
 }
 
 fn dump_file(path: &Path, output: &mut Output) -> Result {
@@ -26,10 +32,14 @@ fn dump_file(path: &Path, output: &mut Output) -> Result {
     }
 }
 
-/// The JSON parser has bounded the depth.
+/// Prints the leaves below a node of the v2 store. The recursion is bounded by the JSON parser's limit on
+/// depth.
 fn dump_node(node: &Json, output: &mut Output) -> Result {
     if let Some(children) = node["Children"].as_object() {
-        return children.values().try_for_each(|child| dump_node(child, output));
+        for child in children.values() {
+            dump_node(child, output)?;
+        }
+        return Ok(());
     }
     let [path, value] = ["Path", "Value"].map(|field| node[field].as_str().unwrap_or_default());
     let value = if is_v2_secret(path.as_bytes()) { Value::masked() } else { value.into() };

@@ -1,3 +1,6 @@
+//! The `dump wal` command, which prints the records of the write-ahead log in file order. It reports damage,
+//! and goes on with the next frame that can be verified.
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,7 +44,8 @@ type Place = (usize, u64);
 impl DumpWal {
     pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
         input.warn_if_in_use();
-        let (segments, filter) = (input.segments()?, self.entries.filter()?);
+        let segments = input.segments()?;
+        let filter = self.entries.filter()?;
         let replaced = if self.hide_replaced { replaced_entries(&segments)? } else { BTreeSet::new() };
         let mut decoder = self.stream_decoder.as_deref().map(Decoder::start).transpose()?;
         for (number, path) in segments.iter().enumerate() {
@@ -50,17 +54,7 @@ impl DumpWal {
                 Err(cause) => output.damage(cause),
                 Ok(frame) if replaced.contains(&(number, frame.offset)) => Ok(()),
                 Ok(frame) if filter.as_ref().is_some_and(|filter| !filter.passes(&frame)) => Ok(()),
-                Ok(frame) => match if self.raw { Ok(undecoded(&frame)) } else { describe(&frame) } {
-                    Ok((kind, mut record)) => {
-                        if let (Some(decoder), Ok(Content::Entry(entry))) = (&mut decoder, frame.decode()) {
-                            record = record.and(decoder.decode(entry.data())?);
-                        }
-                        output.line(kind, Record::default().with("offset", frame.offset).and(record))
-                    }
-                    Err(cause) => {
-                        output.damage(format_args!("{}: at byte {}: {cause}", path.display(), frame.offset))
-                    }
-                },
+                Ok(frame) => self.print_frame(path, &frame, decoder.as_mut(), output),
             })?;
         }
         if !self.path.is_dir() || output.damage.is_some() {
@@ -74,6 +68,26 @@ impl DumpWal {
             Ok(_) => Ok(()),
             Err(cause) => output.damage(cause),
         }
+    }
+
+    fn print_frame(
+        &self,
+        path: &Path,
+        frame: &Frame,
+        decoder: Option<&mut Decoder>,
+        output: &mut Output,
+    ) -> Result {
+        let described = if self.raw { Ok(undecoded(frame)) } else { describe(frame) };
+        let (kind, mut record) = match described {
+            Ok(described) => described,
+            Err(cause) => {
+                return output.damage(format_args!("{}: at byte {}: {cause}", path.display(), frame.offset));
+            }
+        };
+        if let (Some(decoder), Ok(Content::Entry(entry))) = (decoder, frame.decode()) {
+            record = record.and(decoder.decode(entry.data())?);
+        }
+        output.line(kind, Record::default().with("offset", frame.offset).and(record))
     }
 }
 
@@ -96,9 +110,11 @@ fn for_each_frame(path: &Path, mut visit: impl FnMut(Result<Frame, String>) -> R
     }
 }
 
-/// An entry replaces all before it that have its index or a higher one.
+/// The places of the entries that a later leader overwrote. An entry replaces every earlier one that has its
+/// index or a higher one.
 fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<Place>> {
-    let (mut standing, mut replaced) = (Vec::<(u64, Place)>::new(), BTreeSet::new());
+    let mut standing = Vec::<(u64, Place)>::new();
+    let mut replaced = BTreeSet::new();
     for (number, path) in segments.iter().enumerate() {
         for_each_frame(path, |frame| {
             if let Ok((offset, Ok(Content::Entry(entry)))) = frame.map(|frame| (frame.offset, frame.decode()))

@@ -1,4 +1,5 @@
-//! What a PATH is, judged by its content, and the member's files that it leads to.
+//! Recognises what a PATH argument is, and finds the member's files that it leads to. A file is recognised by
+//! its first bytes and not by its name, so the commands accept a data dir, a folder in one, or a single file.
 
 mod reading;
 
@@ -10,6 +11,7 @@ use retcd_disk::{Access, Disk, DiskError, OsDisk, parent_dir};
 pub(super) use self::reading::{require_etcd_db, resolve};
 use crate::{Exit, Failure, Result};
 
+/// A PATH argument that has been recognised, with the `--wal-dir` that goes with it.
 pub(super) struct Input {
     path: PathBuf,
     kind: Kind,
@@ -59,7 +61,7 @@ impl Input {
         &self.path
     }
 
-    /// The folder that holds `snap`. Either folder in it stands for the whole member, too.
+    /// The `member` folder, which holds `snap`. The path of `snap` or `wal` leads to it too.
     pub fn member(&self) -> Result<PathBuf> {
         match &self.kind {
             Kind::Member(member) => Ok(member.clone()),
@@ -74,7 +76,8 @@ impl Input {
         }
     }
 
-    /// Of the db and the log.
+    /// The size of the db and the log together, for progress bars. A file that cannot be examined counts as
+    /// empty.
     pub fn bytes(&self) -> u64 {
         let files = self.segments().unwrap_or_default().into_iter().chain(self.db());
         files.flat_map(fs::metadata).map(|file| file.len()).sum()
@@ -90,49 +93,63 @@ impl Input {
             Kind::Folder => self.path.clone(),
             _ => return self.file_of_kind(Kind::Db),
         };
-        Some(dir.join("db")).filter(|db| db.is_file()).ok_or_else(|| {
-            Exit::Error.because(format_args!(
-                "{} holds no db file; give a data dir, a db or a backup",
-                dir.display()
-            ))
-        })
+        let db = dir.join("db");
+        if !db.is_file() {
+            let dir = dir.display();
+            return Err(Exit::Error
+                .because(format_args!("{dir} holds no db file; give a data dir, a db or a backup")));
+        }
+        Ok(db)
     }
 
     /// The directory of the log that goes with the db, which may not exist. A backup has none.
     pub fn wal_dir(&self) -> Option<PathBuf> {
+        if self.wal_dir.is_some() {
+            return self.wal_dir.clone();
+        }
         let snap_dir = match &self.kind {
-            _ if self.wal_dir.is_some() => return self.wal_dir.clone(),
             Kind::Member(member) => return Some(member.join("wal")),
             Kind::Folder => &self.path,
             _ => parent_dir(&self.path),
         };
-        Some(snap_dir.join("../wal")).filter(|dir| snap_dir.ends_with("snap") && dir.is_dir())
+        let beside = snap_dir.join("../wal");
+        (snap_dir.ends_with("snap") && beside.is_dir()).then_some(beside)
     }
 
-    /// Oldest first, and never none.
+    /// The log's segments, oldest first. It is an error if there are none.
     pub fn segments(&self) -> Result<Vec<PathBuf>> {
         let dir = match &self.kind {
             Kind::Member(member) => self.wal_dir.clone().unwrap_or_else(|| member.join("wal")),
             Kind::Folder => self.wal_dir.clone().unwrap_or_else(|| self.path.clone()),
-            _ => return self.refuse_wal_dir().and(self.file_of_kind(Kind::Segment)).map(|path| vec![path]),
+            _ => {
+                self.refuse_wal_dir()?;
+                return Ok(vec![self.file_of_kind(Kind::Segment)?]);
+            }
         };
-        Some(files_ending(&dir, ".wal")?).filter(|files| !files.is_empty()).ok_or_else(|| no_log(&dir))
+        let files = files_ending(&dir, ".wal")?;
+        if files.is_empty() {
+            return Err(no_log(&dir));
+        }
+        Ok(files)
     }
 
-    /// Oldest first, and never none.
+    /// The `.snap` files, oldest first. It is an error if there are none.
     pub fn snaps(&self) -> Result<Vec<PathBuf>> {
         let dir = match &self.kind {
             Kind::Member(member) => member.join("snap"),
             Kind::Folder => self.path.clone(),
             _ => return self.file_of_kind(Kind::Snap).map(|path| vec![path]),
         };
-        Some(files_ending(&dir, ".snap")?).filter(|files| !files.is_empty()).ok_or_else(|| {
+        let files = files_ending(&dir, ".snap")?;
+        if files.is_empty() {
             let dir = dir.display();
-            Exit::Error
-                .because(format_args!("{dir} holds no .snap file; a young member has not written one yet"))
-        })
+            return Err(Exit::Error
+                .because(format_args!("{dir} holds no .snap file; a young member has not written one yet")));
+        }
+        Ok(files)
     }
 
+    /// Whether another process, such as a running member, holds the db's lock.
     pub fn is_in_use(&self) -> bool {
         self.db().is_ok_and(|db| retcd_disk::is_locked_for_writing(&db))
     }
@@ -141,16 +158,19 @@ impl Input {
         if self.kind == wanted || self.kind == Kind::Unknown {
             return Ok(self.path.clone());
         }
-        let (path, found, wanted) = (self.path.display(), self.kind.name(), wanted.name());
+        let path = self.path.display();
+        let found = self.kind.name();
+        let wanted = wanted.name();
         Err(Exit::Error.because(format_args!("{path} is {found}, not {wanted}; give its data dir instead")))
     }
 
+    /// Fails if `--wal-dir` was given. Callers use this when the input is a single file.
     pub fn refuse_wal_dir(&self) -> Result {
+        if self.wal_dir.is_none() {
+            return Ok(());
+        }
         let path = self.path.display();
-        self.wal_dir.as_ref().map_or(Ok(()), |_| {
-            Err(Exit::BadArguments
-                .because(format_args!("--wal-dir goes with a data dir, and {path} is none")))
-        })
+        Err(Exit::BadArguments.because(format_args!("--wal-dir goes with a data dir, and {path} is none")))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Reading an input's content, perhaps beside a member that is running on it.
+//! Reads what an input holds. No lock is taken, so a member may be running on the files. In that case the
+//! user is warned that they can be caught in the middle of a write.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,24 +21,27 @@ use crate::{Exit, Failure, Result};
 const LOOKS_MAX: usize = 5;
 
 impl Input {
-    /// The db's last commit, with no lock and no map.
+    /// Opens the db at its last commit, without locking or mapping it.
     pub fn open_db(&self) -> Result<ReadTx> {
-        let (path, disk) = (self.db()?, Files::for_reading());
+        let path = self.db()?;
+        let disk = Files::for_reading();
         self.warn_if_in_use();
         let db = Db::open_on(&*disk, &path, Options::default().read_only(true).lock(false));
         Ok(db.map_err(|cause| explain_unreadable(&path, cause.into()))?.read())
     }
 
-    /// What the db holds, whatever the log may add.
+    /// What the db alone holds, without the entries that the log may add.
     pub fn read_db(&self) -> Result<Reading> {
         self.warn_if_in_use();
         read_db(&self.db()?)
     }
 
-    /// What a member would serve from here: for a data dir, its db with its log applied.
+    /// What a member would serve from these files. For a data dir that is the db with the log applied, or
+    /// with a warning the db alone if the log cannot be used.
     pub fn read(&self) -> Result<Reading> {
         let Kind::Member(member) = &self.kind else {
-            return self.refuse_wal_dir().and_then(|()| self.read_db());
+            self.refuse_wal_dir()?;
+            return self.read_db();
         };
         self.warn_if_in_use();
         let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
@@ -48,7 +52,8 @@ impl Input {
         });
         match whole {
             Ok(reading) => {
-                if let count @ 1.. = reading.undecided_entries {
+                let count = reading.undecided_entries;
+                if count > 0 {
                     warning(format_args!(
                         "the log's last {count} entries are left out: they may not be committed"
                     ));
@@ -73,7 +78,8 @@ impl Input {
         Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
     }
 
-    /// Beside a running member, what fails or looks damaged is tried again.
+    /// Calls `look`, and while a member is running on the files, repeats it a few times if it fails or its
+    /// result is not good. A write in progress can look like damage.
     pub fn patiently<T>(&self, look: impl Fn() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
         self.warn_if_in_use();
         let mut outcome = look();
@@ -95,15 +101,13 @@ impl Input {
     }
 }
 
-/// The revision that `--rev` stands for. A refusal begins with etcdutl's words.
+/// The revision that `--rev` stands for. An error begins with the same words as etcdutl's.
 pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: i64) -> Result<i64> {
     offline_store.resolve(wanted).map_err(|refusal| {
         let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
-        let (path, oldest, newest) = (
-            offline_store.tables().path().display(),
-            offline_store.compacted().max(1),
-            offline_store.revision(),
-        );
+        let path = offline_store.tables().path().display();
+        let oldest = offline_store.compacted().max(1);
+        let newest = offline_store.revision();
         Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
     })
 }
@@ -127,7 +131,8 @@ fn read_db(path: &Path) -> Result<Reading> {
     Ok(Reading { offline_store: OfflineStore::new(Arc::new(db), None)?, cluster, undecided_entries: 0 })
 }
 
-/// That a file is an archive, or cut short, says more than the first page that could not be read.
+/// Replaces the failure by that of verifying the file as a backup, if that fails too. That a file is an
+/// archive, or is cut short, says more than the first page that could not be read.
 fn explain_unreadable(path: &Path, failure: Failure) -> Failure {
     retcd_snap::verify_backup(&OsDisk, path).err().map_or(failure, Failure::from)
 }

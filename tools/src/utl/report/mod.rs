@@ -1,4 +1,5 @@
-//! `report`: one page that shows a member's files. It has no script, fetches nothing and holds no value.
+//! The `report` command, which writes one HTML page about a member's files. The page has no script, fetches
+//! nothing, and holds no key's value.
 
 mod pages;
 mod space;
@@ -38,7 +39,8 @@ impl Report {
         let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
         let examination = Examination::of(&input, globals, None)?;
         let sections = with_progress("Drawing", 4 * input.bytes(), || sections(&input, &examination))?;
-        let (title, style) = (Escaped(self.path.display()), include_str!("style.css"));
+        let title = Escaped(self.path.display());
+        let style = include_str!("style.css");
         let page = format!(
             "{DOCTYPE}\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
@@ -53,7 +55,8 @@ impl Report {
         out.done(format_args!("Wrote {path}."), Record::default().with("html", &*path))
     }
 
-    /// A slip of the arguments must not overwrite a db.
+    /// Fails if `--html` names a file that holds something other than HTML, so that swapped arguments cannot
+    /// overwrite a db.
     fn refuse_other_file(&self) -> Result {
         let mut start = [0; DOCTYPE.len()];
         if self.html.is_file()
@@ -97,7 +100,8 @@ fn sections(input: &Input, examination: &Examination) -> Result<String> {
 }
 
 fn findings(examination: &Examination) -> String {
-    let (verdict, mut conclusions) = (&examination.verdict, examination.conclusions());
+    let verdict = &examination.verdict;
+    let mut conclusions = examination.conclusions();
     let class = if verdict.is_damaged() || verdict.has_alarm() {
         "damage"
     } else if verdict.findings.is_empty() {
@@ -108,12 +112,9 @@ fn findings(examination: &Examination) -> String {
     let mut html =
         format!("<p class=\"verdict {class}\">{}</p>\n", Escaped(conclusions.pop().unwrap_or_default()));
     html += &format!("<p>{}</p>\n", Escaped(conclusions.join(" ")));
-    html.extend(
-        verdict
-            .standing
-            .iter()
-            .map(|standing| format!("<p><code>{}</code></p>\n", standing_record(standing))),
-    );
+    if let Some(standing) = &verdict.standing {
+        html += &format!("<p><code>{}</code></p>\n", standing_record(standing));
+    }
     html.extend(verdict.findings.iter().take(FINDINGS_MAX).map(|finding| {
         format!(
             "<div class=\"finding {}\"><b>{}</b> <code>{}</code><dl><dt>What<dd>{}<dt>Means<dd>{}<dt>Do<dd>{}</dl></div>\n",
@@ -125,21 +126,22 @@ fn findings(examination: &Examination) -> String {
             Escaped(examination.remedy(finding))
         )
     }));
-    if let more @ 1.. = verdict.findings.len().saturating_sub(FINDINGS_MAX) {
+    let more = verdict.findings.len().saturating_sub(FINDINGS_MAX);
+    if more > 0 {
         html +=
             &format!("<p>There are {more} more; <code>retcdutl check -w json</code> lists them all.</p>\n");
     }
     html
 }
 
-/// Each kind's CSS class, and what it stands for.
+/// A picture's legend, from the CSS class and the label of each colour.
 fn legend(kinds: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let items =
         kinds.into_iter().map(|(class, label)| format!("<span><i class=\"{class}\"></i>{label}</span>"));
     format!("<p class=\"legend\">{}</p>\n", String::from_iter(items))
 }
 
-/// Text that stays text, in an element or in a quoted attribute.
+/// Escapes text for HTML, so that it is safe in an element and in a quoted attribute.
 struct Escaped<T>(T);
 
 impl<T: Display> Display for Escaped<T> {

@@ -1,4 +1,5 @@
-//! What each page of the db is for.
+//! Draws the report's page map, which shows what each page of the db is used for. It works on a damaged db
+//! too. In a large db, each square stands for several pages.
 
 use std::path::Path;
 
@@ -23,6 +24,7 @@ enum Use {
     Damaged,
 }
 
+/// Each use of a page, with its CSS class and its label.
 const USES: [(Use, &str, &str); 5] = [
     (Use::Keys, "live", "keys"),
     (Use::OtherBuckets, "other", "other buckets"),
@@ -36,28 +38,37 @@ pub(super) fn map(db: &Path) -> Result<String> {
     let commits = wreck.commits();
     let metas = commits.each_ref().map(|commit| if commit.is_ok() { Use::Structure } else { Use::Damaged });
     let newest = commits.into_iter().flatten().max_by_key(|(tx, _)| tx.id());
-    let (tx, root) =
-        newest.map_or_else(|| wreck.rooted_at(0).map(|tx| (tx, None)), |(tx, root)| Ok((tx, Some(root))))?;
+    let (tx, root) = match newest {
+        Some((tx, root)) => (tx, Some(root)),
+        None => (wreck.rooted_at(0)?, None),
+    };
     let mut uses = vec![Use::Unreached; tx.pages_present().max(2) as usize];
     uses[..2].copy_from_slice(&metas);
     if let Some(root) = root {
         walk(&tx, root, &mut uses);
         for problem in tx.check() {
-            uses.get_mut(problem.page as usize).into_iter().for_each(|page| *page = Use::Damaged);
+            if let Some(page) = uses.get_mut(problem.page as usize) {
+                *page = Use::Damaged;
+            }
         }
     }
 
-    let (per_cell, count) = (uses.len().div_ceil(CELLS_MAX), |pages: &[Use], kind| {
-        pages.iter().filter(|page| **page == kind).count()
-    });
+    let per_cell = uses.len().div_ceil(CELLS_MAX);
+    let count = |pages: &[Use], kind: Use| pages.iter().filter(|page| **page == kind).count();
     let cells = uses.chunks(per_cell).enumerate().map(|(cell, pages)| {
         // One damaged page must show among any number of others.
-        let weight = |(kind, ..): &&(Use, _, _)| count(pages, *kind) * if *kind == Use::Damaged { per_cell } else { 1 };
+        let weight = |(kind, ..): &&(Use, _, _)| {
+            let factor = if *kind == Use::Damaged { per_cell } else { 1 };
+            count(pages, *kind) * factor
+        };
         let (_, class, what) = USES.iter().max_by_key(weight).expect("there are five");
-        let (x, y, first) = (cell % COLUMNS * CELL_PIXELS, cell / COLUMNS * CELL_PIXELS, cell * per_cell);
+        let x = cell % COLUMNS * CELL_PIXELS;
+let y = cell / COLUMNS * CELL_PIXELS;
+let first = cell * per_cell;
         format!("<rect class=\"{class}\" x=\"{x}\" y=\"{y}\" width=\"9\" height=\"9\"><title>page {first}: {what}</title></rect>\n")
     });
-    let (width, height) = (COLUMNS * CELL_PIXELS, uses.len().div_ceil(per_cell * COLUMNS) * CELL_PIXELS);
+    let width = COLUMNS * CELL_PIXELS;
+    let height = uses.len().div_ceil(per_cell * COLUMNS) * CELL_PIXELS;
     let page_bytes = u64::from(tx.page_size());
     let legend = legend(USES.map(|(kind, class, what)| (class, format!("{what}: {}", count(&uses, kind)))));
     Ok(format!(
@@ -69,12 +80,15 @@ pub(super) fn map(db: &Path) -> Result<String> {
     ))
 }
 
+/// Records the use of every page that can be reached from `root`. A page is visited only once, so a cycle in
+/// a damaged file does no harm.
 fn walk(tx: &ReadTx, root: u64, uses: &mut [Use]) {
     let mut waiting = vec![(root, Use::OtherBuckets)];
     while let Some((id, of_leaves)) = waiting.pop() {
-        let page =
-            uses.get(id as usize).filter(|known| **known == Use::Unreached).and_then(|_| tx.page(id).ok());
-        let Some(page) = page else { continue };
+        if uses.get(id as usize) != Some(&Use::Unreached) {
+            continue;
+        }
+        let Ok(page) = tx.page(id) else { continue };
         let kind = match page.content() {
             Ok(PageContent::Branch(children)) => {
                 waiting.extend(children.iter().map(|(_, child)| (*child, of_leaves)));
@@ -91,6 +105,7 @@ fn walk(tx: &ReadTx, root: u64, uses: &mut [Use]) {
             }
             _ => Use::Damaged,
         };
-        uses[id as usize..][..page.bytes().len() / tx.page_size() as usize].fill(kind);
+        let page_count = page.bytes().len() / tx.page_size() as usize;
+        uses[id as usize..][..page_count].fill(kind);
     }
 }

@@ -1,4 +1,5 @@
-//! Which prefixes take the space, and which keys are rewritten most.
+//! Draws the report's treemap of the space that each prefix takes, and its table of the keys that are
+//! rewritten most.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ const DEPTH_MAX: usize = 5;
 const ASPECT: f64 = 2.0;
 
 pub(super) struct Usage {
-    /// In the order of the keys.
+    /// Each key with its counts, sorted by key.
     keys: Vec<(Vec<u8>, SpaceCounts)>,
 }
 
@@ -29,11 +30,11 @@ struct SpaceCounts {
     live_bytes: u64,
     history_bytes: u64,
     rows: u64,
-    /// Of a key's last row. It counts compacted writes, too.
+    /// The version in the key's last row. Unlike `rows`, it also counts the writes that were compacted.
     version: i64,
 }
 
-/// In fractions of the picture's height.
+/// A rectangle, measured in fractions of the picture's height.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Area {
     left: f64,
@@ -47,11 +48,14 @@ impl Usage {
         let mut keys = KeyMap::<SpaceCounts>::default();
         offline_store.sift(offline_store.revision(), |row, is_live| {
             let mut counts = keys.get(row.fields.key).copied().unwrap_or_default();
-            *if is_live { &mut counts.live_bytes } else { &mut counts.history_bytes } += row_bytes(row);
-            keys.insert(
-                row.fields.key,
-                SpaceCounts { rows: counts.rows + 1, version: row.fields.version, ..counts },
-            );
+            if is_live {
+                counts.live_bytes += row_bytes(row);
+            } else {
+                counts.history_bytes += row_bytes(row);
+            }
+            counts.rows += 1;
+            counts.version = row.fields.version;
+            keys.insert(row.fields.key, counts);
         })?;
         let keys = keys.iter().filter(|(key, _)| !key.is_empty());
         let mut keys = Vec::from_iter(keys.map(|(key, counts)| (key.to_vec(), *counts)));
@@ -60,7 +64,8 @@ impl Usage {
     }
 
     pub fn treemap(&self) -> String {
-        let (mut tiles, all) = (Vec::new(), sum(self.keys.iter().map(|(_, counts)| counts)));
+        let mut tiles = Vec::new();
+        let all = sum(self.keys.iter().map(|(_, counts)| counts));
         split(&self.keys, 0, 0, all.bytes(), &mut tiles);
         tiles.sort_by_key(|(_, counts)| Reverse(counts.bytes()));
         let rest = tiles.split_off(tiles.len().min(TILES_MAX));
@@ -71,17 +76,7 @@ impl Usage {
             tiles.sort_by_key(|(_, counts)| Reverse(counts.bytes()));
         }
         let areas = squarify(&Vec::from_iter(tiles.iter().map(|(_, counts)| counts.bytes() as f64)));
-        let tiles = tiles.iter().zip(areas).map(|((name, counts), Area { left, top, width, height })| {
-            let (name, [live, history]) = (Escaped(name), [counts.live_bytes, counts.history_bytes].map(human_bytes));
-            let is_roomy = width > 0.16 && height > 0.1;
-            let label = if is_roomy { format!("<span>{name}<br>{}</span>", human_bytes(counts.bytes())) } else { String::new() };
-            let [left, top, width, height, share] =
-                [left / ASPECT, top, width / ASPECT, height, counts.history_bytes as f64 / counts.bytes() as f64].map(|part| part * 100.0);
-            format!(
-                "<div style=\"left:{left:.2}%;top:{top:.2}%;width:{width:.2}%;height:{height:.2}%;--history:{share:.1}%\" \
-                 title=\"{name}: {live} live, {history} of history\">{label}</div>\n"
-            )
-        });
+        let tiles = tiles.iter().zip(areas).map(|((name, counts), area)| draw_tile(name, counts, area));
         let kinds = [
             ("live", "live data", all.live_bytes),
             ("history", "history that a compaction would drop", all.history_bytes),
@@ -97,14 +92,16 @@ impl Usage {
         keys.sort_by_key(|(_, counts)| Reverse((counts.rows, counts.version, counts.history_bytes)));
         let rows =
             keys.iter().take(BUSIEST_MAX).map(|(key, SpaceCounts { rows, version, history_bytes, .. })| {
-                let (history, key) = (human_bytes(*history_bytes), Escaped(Quoted(key)));
+                let history = human_bytes(*history_bytes);
+                let key = Escaped(Quoted(key));
                 let version = if *version == 0 { "deleted".to_owned() } else { version.to_string() };
                 format!("<tr><td>{rows}<td>{version}<td>{history}<td><code>{key}</code>\n")
             });
-        match String::from_iter(rows) {
-            rows if rows.is_empty() => "<p>No key has been written twice.</p>\n".to_owned(),
-            rows => format!("<table><tr><th>Stored writes<th>Version<th>History<th>Key\n{rows}</table>\n"),
+        let rows = String::from_iter(rows);
+        if rows.is_empty() {
+            return "<p>No key has been written twice.</p>\n".to_owned();
         }
+        format!("<table><tr><th>Stored writes<th>Version<th>History<th>Key\n{rows}</table>\n")
     }
 }
 
@@ -114,8 +111,30 @@ impl SpaceCounts {
     }
 }
 
-fn sum<'a>(tallies: impl Iterator<Item = &'a SpaceCounts>) -> SpaceCounts {
-    tallies.fold(SpaceCounts::default(), |all, one| SpaceCounts {
+fn draw_tile(name: &str, counts: &SpaceCounts, area: Area) -> String {
+    let name = Escaped(name);
+    let live = human_bytes(counts.live_bytes);
+    let history = human_bytes(counts.history_bytes);
+    let has_room_for_label = area.width > 0.16 && area.height > 0.1;
+    let label = if has_room_for_label {
+        format!("<span>{name}<br>{}</span>", human_bytes(counts.bytes()))
+    } else {
+        String::new()
+    };
+    // The style sheet takes percentages.
+    let left = area.left / ASPECT * 100.0;
+    let top = area.top * 100.0;
+    let width = area.width / ASPECT * 100.0;
+    let height = area.height * 100.0;
+    let share = counts.history_bytes as f64 / counts.bytes() as f64 * 100.0;
+    format!(
+        "<div style=\"left:{left:.2}%;top:{top:.2}%;width:{width:.2}%;height:{height:.2}%;--history:{share:.1}%\" \
+         title=\"{name}: {live} live, {history} of history\">{label}</div>\n"
+    )
+}
+
+fn sum<'a>(counts: impl Iterator<Item = &'a SpaceCounts>) -> SpaceCounts {
+    counts.fold(SpaceCounts::default(), |all, one| SpaceCounts {
         live_bytes: all.live_bytes + one.live_bytes,
         history_bytes: all.history_bytes + one.history_bytes,
         ..all
@@ -152,11 +171,13 @@ fn split<'a>(
     tiles.extend(groups);
 }
 
-/// Lays descending weights out in strips, each as long as that makes its tiles more nearly square.
+/// Lays out a squarified treemap of `weights`, which must be in descending order. The tiles are placed in
+/// strips, and a strip grows for as long as that makes its tiles more nearly square.
 fn squarify(weights: &[f64]) -> Vec<Area> {
     let scale = ASPECT / weights.iter().sum::<f64>();
-    let (mut free, mut areas, mut rest) =
-        (Area { left: 0.0, top: 0.0, width: ASPECT, height: 1.0 }, Vec::new(), weights);
+    let mut free = Area { left: 0.0, top: 0.0, width: ASPECT, height: 1.0 };
+    let mut areas = Vec::new();
+    let mut rest = weights;
     while !rest.is_empty() {
         let side = free.width.min(free.height);
         let thickness = |len: usize| rest[..len].iter().sum::<f64>() * scale / side;
@@ -165,17 +186,21 @@ fn squarify(weights: &[f64]) -> Vec<Area> {
             (rest[0] * scale / square).max(square / (rest[len - 1] * scale))
         };
         let len = (1..rest.len()).find(|&len| worst(len + 1) > worst(len)).unwrap_or(rest.len());
-        let (thickness, is_upright, mut along) = (thickness(len), free.width >= free.height, 0.0);
+        let thickness = thickness(len);
+        let is_upright = free.width >= free.height;
+        let mut along = 0.0;
         for length in rest[..len].iter().map(|weight| weight * scale / thickness) {
-            areas.push(match is_upright {
-                true => Area { top: free.top + along, width: thickness, height: length, ..free },
-                false => Area { left: free.left + along, width: length, height: thickness, ..free },
+            areas.push(if is_upright {
+                Area { top: free.top + along, width: thickness, height: length, ..free }
+            } else {
+                Area { left: free.left + along, width: length, height: thickness, ..free }
             });
             along += length;
         }
-        free = match is_upright {
-            true => Area { left: free.left + thickness, width: free.width - thickness, ..free },
-            false => Area { top: free.top + thickness, height: free.height - thickness, ..free },
+        free = if is_upright {
+            Area { left: free.left + thickness, width: free.width - thickness, ..free }
+        } else {
+            Area { top: free.top + thickness, height: free.height - thickness, ..free }
         };
         rest = &rest[len..];
     }

@@ -1,4 +1,5 @@
-//! The log along its indexes: entries hold no time.
+//! Draws the report's timeline of the log: the bytes written, and lanes for terms, segments, snapshots and
+//! damage. Entries hold no time, so the axis is the log index.
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ const BARS_MAX: u64 = 115;
 const BARS_HEIGHT: f64 = 110.0;
 const LANE_HEIGHT: f64 = 22.0;
 const MARKS_MAX: usize = 500;
+/// The CSS class and the label of each kind of entry. `Picture::bars` refers to them by position.
 const KINDS: [(&str, &str); 4] =
     [("live", "puts and deletes"), ("history", "transactions"), ("other", "leases"), ("branch", "all else")];
 
@@ -27,7 +29,8 @@ struct Picture {
 }
 
 pub(super) fn draw(evidence: &Evidence) -> Result<String> {
-    let (log, state) = (&evidence.log, &evidence.log.state);
+    let log = &evidence.log;
+    let state = &evidence.log.state;
     let first = state.spans().next().map_or(state.last_index(), |span| span.start);
     let mut picture = Picture { indexes: first..evidence.horizon() + 1, svg: String::new(), lanes: 0 };
     let totals = picture.bars(evidence)?;
@@ -36,7 +39,8 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     let terms = state.terms().into_iter().zip(stripes());
     picture.lane("terms", terms.map(|((term, indexes), class)| (class, indexes, format!("term {term}"))));
     let segments = log.segments.iter().zip(stripes()).filter_map(|(segment, class)| {
-        let (entries, size) = (segment.entries.as_ref()?, human_bytes(segment.used_bytes));
+        let entries = segment.entries.as_ref()?;
+        let size = human_bytes(segment.used_bytes);
         Some((
             class,
             *entries.start()..entries.end() + 1,
@@ -60,8 +64,9 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     }
 
     let Picture { indexes, svg, lanes } = picture;
-    let (bottom, right, last) =
-        (BARS_HEIGHT + LANE_HEIGHT * (lanes + 1) as f64, LEFT + WIDTH, indexes.end - 1);
+    let bottom = BARS_HEIGHT + LANE_HEIGHT * (lanes + 1) as f64;
+    let right = LEFT + WIDTH;
+    let last = indexes.end - 1;
     let totals = KINDS
         .into_iter()
         .zip(totals)
@@ -76,7 +81,7 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
 }
 
 impl Picture {
-    /// Bytes written, by kind. Returns the sum of each kind.
+    /// Draws the bytes written as bars, stacked by kind of entry. Returns the total of each kind.
     fn bars(&mut self, evidence: &Evidence) -> Result<[u64; KINDS.len()]> {
         let Range { start, end } = self.indexes;
         let per_bar = (end - start).div_ceil(BARS_MAX);
@@ -100,7 +105,8 @@ impl Picture {
             human_bytes(highest)
         );
         for (number, bar) in (0..).zip(&bars) {
-            let (first, mut top) = (start + number * per_bar, BARS_HEIGHT);
+            let first = start + number * per_bar;
+            let mut top = BARS_HEIGHT;
             let indexes = first..end.min(first + per_bar);
             for ((class, what), bytes) in KINDS.into_iter().zip(bar).filter(|(_, bytes)| **bytes > 0) {
                 let height = BARS_HEIGHT * *bytes as f64 / highest as f64;
@@ -113,6 +119,7 @@ impl Picture {
         Ok(std::array::from_fn(|kind| bars.iter().map(|bar| bar[kind]).sum()))
     }
 
+    /// Draws the next lane. Each span has a CSS class, the indexes that it covers, and a title.
     fn lane(&mut self, name: &str, spans: impl IntoIterator<Item = (&'static str, Range<u64>, String)>) {
         let top = BARS_HEIGHT + 8.0 + LANE_HEIGHT * self.lanes as f64;
         let baseline = top + 13.0;
@@ -130,13 +137,14 @@ impl Picture {
         self.lanes += 1;
     }
 
-    /// Returns its left edge and its width.
+    /// Draws a rectangle over the indexes, and returns its left edge and its width.
     fn rect(&mut self, class: &str, indexes: &Range<u64>, top: f64, height: f64, title: &str) -> (f64, f64) {
         let Range { start, end } = self.indexes;
         let x = |index: u64| {
             LEFT + (WIDTH - 2.0) * (index.clamp(start, end) - start) as f64 / (end - start) as f64
         };
-        let (left, title) = (x(indexes.start), Escaped(title));
+        let left = x(indexes.start);
+        let title = Escaped(title);
         let width = (x(indexes.end) - left - 1.0).max(2.0);
         self.svg += &format!(
             "<rect class=\"{class}\" x=\"{left:.1}\" y=\"{top:.1}\" width=\"{width:.1}\" height=\"{height:.1}\">\

@@ -1,3 +1,6 @@
+//! The `clone` command, which copies a member or a backup into a cluster of one member on loopback. The copy
+//! has new ids and URLs, so it cannot reach the original cluster.
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -36,9 +39,10 @@ impl Isolate {
         let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
         let [client_url, peer_url] =
             [self.client_port, self.peer_port].map(|port| format!("http://127.0.0.1:{port}"));
-        let (peer_urls, client_urls) = (vec![peer_url.clone()], vec![client_url.clone()]);
-        let (id, attributes) =
-            (MemberId::derive(&peer_urls, "clone"), Attributes { name: self.name.clone(), client_urls });
+        let peer_urls = vec![peer_url.clone()];
+        let client_urls = vec![client_url.clone()];
+        let id = MemberId::derive(&peer_urls, "clone");
+        let attributes = Attributes { name: self.name.clone(), client_urls };
 
         let member = Member { id, peer_urls, is_learner: false, attributes };
         let copy = || {
@@ -67,7 +71,8 @@ impl Isolate {
 fn read(input: &Input) -> Result<(Evidence, Route)> {
     if let Kind::Member(_) | Kind::Folder = input.kind() {
         let evidence = input.evidence(None)?;
-        return whole_route(input, &evidence).map(|route| (evidence, route));
+        let route = whole_route(input, &evidence)?;
+        return Ok((evidence, route));
     }
     input.refuse_wal_dir()?;
     let evidence = Evidence::of_backup(Files::for_reading(), &input.db()?)?;

@@ -1,3 +1,6 @@
+//! The `edit` command, which copies a stopped member's data dir with changes to its members, peer URLs,
+//! alarms or root password. The original is only read, and the command prints how to swap the copy in.
+
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::PathBuf;
@@ -49,8 +52,9 @@ impl Edit {
         let evidence = input.evidence(None)?;
         let route = whole_route(&input, &evidence)?;
         let identity = route.identity(&evidence, None)?;
-        let (kept, moved) = (self.kept(&route, identity.member)?, self.moved(&route)?);
-        let password = self.reset_root_password.then(read_password).transpose()?;
+        let kept = self.kept(&route, identity.member)?;
+        let moved = self.moved(&route)?;
+        let password = if self.reset_root_password { Some(read_password()?) } else { None };
 
         let source = Source { input: &input, evidence: &evidence, route: &route };
         let is_alone = kept.len() == 1;
@@ -67,10 +71,16 @@ impl Edit {
                 bump = draft.bump_revision(self.bump_revision)?;
             }
             move_members(draft, &moved)?;
-            if self.clear_alarms && draft.clear_alarms()? == 0 {
-                warning("there was no alarm to clear");
+            if self.clear_alarms {
+                let cleared = draft.clear_alarms()?;
+                if cleared == 0 {
+                    warning("there was no alarm to clear");
+                }
             }
-            password.iter().try_for_each(|password| Ok(draft.set_root_password(password, salt()?)?))
+            if let Some(password) = &password {
+                draft.set_root_password(password, salt()?)?;
+            }
+            Ok(())
         })?;
         if !is_alone {
             warning("no other member learns of this edit. Stop them all, and make the same one on each");
@@ -94,6 +104,7 @@ impl Edit {
         out.done(remark, written.record().with("bump_revision", bump).with("commands", texts(&commands)))
     }
 
+    /// The members that stay, which are all of them unless `--keep-members` is given.
     fn kept(&self, route: &Route, own: MemberId) -> Result<Vec<MemberId>> {
         let kept: BTreeSet<_> = match &self.keep_members[..] {
             [] => route.cluster.roster.members.keys().copied().collect(),
@@ -107,6 +118,7 @@ impl Edit {
         Ok(kept.into_iter().collect())
     }
 
+    /// The members that `--peer-urls` names, each with its new URLs.
     fn moved(&self, route: &Route) -> Result<Vec<(MemberId, Vec<String>)>> {
         let listed = self.peer_urls.as_deref().map(parse_members).transpose();
         let listed =
@@ -143,11 +155,13 @@ fn move_members(draft: &mut Draft, moved: &[(MemberId, Vec<String>)]) -> Result 
         members.get_mut(id).ok_or_else(gone)?.peer_urls.clone_from(urls);
     }
     let mut seen = BTreeSet::new();
-    match members.values().flat_map(|member| &member.peer_urls).find(|url| !seen.insert(*url)) {
-        Some(url) => Err(Exit::BadArguments
-            .because(format_args!("{url:?} would be there twice; give each member its own"))),
-        None => Ok(()),
+    for url in members.values().flat_map(|member| &member.peer_urls) {
+        if !seen.insert(url) {
+            return Err(Exit::BadArguments
+                .because(format_args!("{url:?} would be there twice; give each member its own")));
+        }
     }
+    Ok(())
 }
 
 fn read_password() -> Result<String> {
@@ -165,18 +179,18 @@ fn read_password() -> Result<String> {
             .read_line(&mut password)
             .map_err(unreadable)?;
     }
-    match password.trim_end_matches(['\r', '\n']) {
-        password if (1..=PASSWORD_BYTES_MAX).contains(&password.len()) => Ok(password.to_owned()),
-        _ => {
-            Err(Exit::InvalidInput.because(format_args!("a password takes 1 to {PASSWORD_BYTES_MAX} bytes")))
-        }
+    let password = password.trim_end_matches(['\r', '\n']);
+    if !(1..=PASSWORD_BYTES_MAX).contains(&password.len()) {
+        return Err(
+            Exit::InvalidInput.because(format_args!("a password takes 1 to {PASSWORD_BYTES_MAX} bytes"))
+        );
     }
+    Ok(password.to_owned())
 }
 
 fn salt() -> Result<[u8; 16]> {
     let mut salt = [0; 16];
-    let filled = getrandom::fill(&mut salt);
-    filled
-        .map(|()| salt)
-        .map_err(|cause| Exit::Error.because(format_args!("the system gave no random bytes: {cause}")))
+    getrandom::fill(&mut salt)
+        .map_err(|cause| Exit::Error.because(format_args!("the system gave no random bytes: {cause}")))?;
+    Ok(salt)
 }

@@ -1,4 +1,6 @@
-//! The commands that make a new data dir out of an old one.
+//! The commands that make a new data dir out of an old one: `repair`, `edit` and `clone`. None of them
+//! changes the old files. This module has what they share: writing the new dir, and the shell commands that
+//! swap it in.
 
 mod clone;
 mod edit;
@@ -46,19 +48,23 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// `fill` must leave all that it writes synced.
+    /// Creates the dir at `root`, has `fill` write its files, and finishes it. `fill` must sync all that it
+    /// writes.
     fn write<T>(&self, root: &Path, fill: impl FnOnce(&DataDir) -> Result<T>) -> Result<T> {
-        let (member, log) = (self.input.member().unwrap_or(self.input.path().to_owned()), &self.evidence.log);
+        let member = self.input.member().unwrap_or(self.input.path().to_owned());
+        let log = &self.evidence.log;
         refuse_inside(root, &member)?;
         let ownership = Ownership::suggested_by(&member, &self.input.db().unwrap_or_default())?;
         let bytes =
             self.route.db_bytes() + log.segments.iter().map(|segment| segment.used_bytes).sum::<u64>();
         let new = new_dir::begin(root, None, ownership, bytes)?;
         let written = with_progress("Writing", 4 * bytes, || fill(new.dir()))?;
-        Ok(new.finish().map(|()| written)?)
+        new.finish()?;
+        Ok(written)
     }
 
-    /// See [`Draft::new`] for `whole_log`.
+    /// Writes a new dir from the route's state, with `change` applied to it. See [`Draft::new`] for
+    /// `whole_log`.
     fn rewrite(
         &self,
         root: &Path,
@@ -71,18 +77,21 @@ impl Source<'_> {
             change(&mut draft)?;
             let Draft { identity, revision, term, .. } = draft;
             let written = Written { identity, version: draft.cluster.effective_version(), revision, term };
-            Ok(draft.finish().map(|()| written)?)
+            draft.finish()?;
+            Ok(written)
         })
     }
 
     /// Shell commands that put the new files in the place of the old, and keep those.
     fn swap_commands(&self, root: &Path, wal_dir: Option<&Path>) -> Result<Vec<String>> {
-        let (old, new) = (self.input.member()?, root.join("member"));
+        let old = self.input.member()?;
+        let new = root.join("member");
         let mv = |from: &Path, to: &Path| format!("mv {} {}", shell_word(from), shell_word(to));
         let mut commands = Vec::new();
-        // That dir may be a mount point, so only its files move.
+        // A separate WAL dir may be a mount point, so only its files move.
         if let Some(dir) = wal_dir {
-            let (aside, dir) = (shell_word(&unused_name(&dir.join("old"))), shell_word(dir));
+            let aside = shell_word(&unused_name(&dir.join("old")));
+            let dir = shell_word(dir);
             if !self.evidence.log.segments.is_empty() {
                 commands.push(format!("mkdir {aside} && mv {dir}/*.wal {aside}"));
             }
@@ -96,7 +105,7 @@ impl Source<'_> {
     }
 }
 
-/// The route of a dir that has lost nothing.
+/// The route to the state of a dir that has lost nothing. It is an error if the dir has lost data or its log.
 fn whole_route(input: &Input, evidence: &Evidence) -> Result<Route> {
     let route = with_progress("Checking", 2 * input.bytes(), || Route::exact(evidence))?;
     route.filter(|route| route.may_rejoin(evidence)).ok_or_else(|| {
@@ -105,7 +114,7 @@ fn whole_route(input: &Input, evidence: &Evidence) -> Result<Route> {
     })
 }
 
-/// A copy of a running member would lack its next writes.
+/// Fails if a member is running on the input, since a copy would lack its next writes.
 fn require_stopped(input: &Input) -> Result {
     let path = input.path().display();
     if input.is_in_use() {
@@ -125,6 +134,7 @@ fn refuse_inside(root: &Path, member: &Path) -> Result {
     }
 }
 
+/// `wanted`, or if that exists, the first of `wanted-2`, `wanted-3` and so on that does not.
 fn unused_name(wanted: &Path) -> PathBuf {
     let numbered = (2..).map(|number| PathBuf::from(format!("{}-{number}", wanted.display())));
     [wanted.to_owned()].into_iter().chain(numbered).find(|path| !path.exists()).expect("the names never end")

@@ -1,3 +1,7 @@
+//! The `repair` command, which makes a data dir that starts out of a damaged one. `retcd_repair` chooses the
+//! route that loses least. This module prints its steps and losses, and carries it out. It loses acknowledged
+//! writes only with `--accept-data-loss`.
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -44,12 +48,14 @@ pub(in crate::utl) struct Repair {
     name: Option<String>,
 }
 
-/// What is going to be done.
+/// What the repair is going to do, in words for the operator.
 struct Plan {
     steps: Vec<String>,
+    /// A code and a description for each loss.
     losses: Vec<(&'static str, String)>,
+    /// Whether the files are only copied, with a torn tail trimmed.
     keeps_files: bool,
-    /// Set if it must not meet the other members again.
+    /// Whether the result gets a new cluster id, because it must not meet the other members again.
     leaves_cluster: bool,
 }
 
@@ -62,16 +68,19 @@ impl Repair {
         } else {
             require_stopped(&input)?
         }
-        let (evidence, mut scratch) = (input.evidence(self.backup.as_deref())?, None);
+        let evidence = input.evidence(self.backup.as_deref())?;
+        let mut scratch = None;
         let choose =
             || Route::least_lossy(&evidence, || Ok(scratch.insert(self.scratch(&input)?).path().to_owned()));
         let route = with_progress("Choosing a route", 3 * input.bytes(), choose)?;
         let plan = self.plan(&evidence, &route);
         let mut record = plan.record();
         if !out.is_json() {
-            plan.print(out)
-                .and_then(|()| out.flush())
-                .or_else(|failure| self.dry_run.then_some(failure).map_or(Ok(()), Err))?;
+            let printed = plan.print(out).and_then(|()| out.flush());
+            // A real repair goes on even if its plan cannot be printed.
+            if self.dry_run {
+                printed?;
+            }
         }
 
         let outcome =
@@ -105,29 +114,7 @@ impl Repair {
             damages(DamageKind::Repaired)
                 .map(|damage| format!("mend the frame at {} by its CRC", place(damage))),
         );
-        let applied = route.applied();
-        steps.push(match route.origin() {
-            Origin::Db => format!("take the db, which is sound and has applied entry {applied}"),
-            Origin::OlderMeta => {
-                format!("fall back to the db's older meta page, which has applied entry {applied}")
-            }
-            Origin::RootPage(page) => {
-                format!("take the db's tree from its root page {page}, which has applied entry {applied}")
-            }
-            Origin::Received(path) | Origin::Backup(path) => {
-                format!("take {}, which has applied entry {applied}", path.display())
-            }
-            Origin::Nothing => "rebuild the db from the cluster's first entry".to_owned(),
-            Origin::Salvage => {
-                format!("salvage the readable leaves of the db, which has applied entry {applied}")
-            }
-        });
-        steps.extend(route.recoveries.iter().map(|rows| format!("recover {rows}")));
-        steps.extend(
-            (route.reach > applied)
-                .then(|| format!("roll it forward with entries {} to {}", applied + 1, route.reach)),
-        );
-        steps.extend(route.stale_members.iter().map(|mistake| format!("mend the membership: {mistake}")));
+        steps.extend(db_steps(route));
 
         let mut losses = Vec::from_iter(route.losses.iter().map(|loss| (loss.code, loss.what.clone())));
         if evidence.lacks_end_of_log() && !(self.trust_db && route.has_whole_db(evidence)) {
@@ -144,16 +131,16 @@ impl Repair {
             Some(count) => steps.push(format!("raise the revision by {count}, and mark it compacted")),
         }
         let leaves_cluster = route.cluster.roster.members.len() > 1 && !route.may_rejoin(evidence);
-        steps.extend(
-            leaves_cluster
-                .then(|| "give it a new cluster id, so that it cannot rejoin the old cluster".to_owned()),
-        );
+        if leaves_cluster {
+            steps.push("give it a new cluster id, so that it cannot rejoin the old cluster".to_owned());
+        }
         steps
             .push(format!("write a fresh log and .snap around it, with the members {}", route.member_list()));
         Plan { steps, losses, keeps_files: false, leaves_cluster }
     }
 
-    /// What was written, and what to do with it. `None` for a dry run.
+    /// Writes the new dir. Returns a record of what was written and a remark on what to do next, or `None`
+    /// for a dry run.
     fn carry_out(&self, source: &Source, plan: &Plan, globals: &Globals) -> Result<Option<(Record, String)>> {
         let Source { evidence, route, .. } = source;
         let identity = route.identity(evidence, self.name.as_deref())?;
@@ -167,26 +154,27 @@ impl Repair {
         if !plan.losses.is_empty() && !self.accept_data_loss {
             return Err(Exit::Error.because(refusal(evidence, route, plan)));
         }
-        let record = match plan.keeps_files {
-            true => source.write(root, |dir| Ok(copy_trimmed(evidence, dir)?)).map(|()| Record::default())?,
-            false => {
-                let whole_log = !route.may_rejoin(evidence);
-                let written = source.rewrite(root, identity, whole_log, |draft| {
-                    if plan.leaves_cluster {
-                        draft.leave_cluster();
-                    }
-                    if !plan.losses.is_empty() {
-                        draft.bump_revision(self.bump_revision)?;
-                    }
-                    Ok(())
-                });
-                written?.record()
-            }
+        let record = if plan.keeps_files {
+            source.write(root, |dir| Ok(copy_trimmed(evidence, dir)?))?;
+            Record::default()
+        } else {
+            let whole_log = !route.may_rejoin(evidence);
+            let written = source.rewrite(root, identity, whole_log, |draft| {
+                if plan.leaves_cluster {
+                    draft.leave_cluster();
+                }
+                if !plan.losses.is_empty() {
+                    draft.bump_revision(self.bump_revision)?;
+                }
+                Ok(())
+            });
+            written?.record()
         };
         let commands = source.swap_commands(root, globals.wal_dir.as_deref())?;
         let mut remark = format!("Wrote {}. To swap it in:\n  {}", root.display(), commands.join("\n  "));
         if plan.leaves_cluster {
-            let (dir, member) = (shell_word(source.input.path()), identity.member);
+            let dir = shell_word(source.input.path());
+            let member = identity.member;
             remark += &format!(
                 "\nThen, to found a new cluster on it:\n  retcdutl edit {dir} --keep-members {member} --output-dir NEW"
             );
@@ -197,7 +185,7 @@ impl Repair {
         )))
     }
 
-    /// A salvage may hold the db twice.
+    /// Makes the scratch dir for a salvage, which needs room for the db twice over.
     fn scratch(&self, input: &Input) -> retcd_repair::Result<TempDir> {
         let parent = self
             .output_dir
@@ -213,11 +201,14 @@ impl Repair {
 impl Plan {
     fn print(&self, out: &mut Output) -> Result {
         out.line("Route:")?;
-        (1..)
-            .zip(&self.steps)
-            .try_for_each(|(number, step)| out.line(harmless(format_args!("  {number}. {step}"))))?;
+        for (number, step) in (1..).zip(&self.steps) {
+            out.line(harmless(format_args!("  {number}. {step}")))?;
+        }
         out.line(if self.losses.is_empty() { "Nothing is lost." } else { "Lost:" })?;
-        self.losses.iter().try_for_each(|(_, what)| out.line(harmless(format_args!("  - {what}"))))
+        for (_, what) in &self.losses {
+            out.line(harmless(format_args!("  - {what}")))?;
+        }
+        Ok(())
     }
 
     fn record(&self) -> Record {
@@ -231,12 +222,40 @@ impl Plan {
     }
 }
 
-fn refusal(evidence: &Evidence, route: &Route, plan: &Plan) -> String {
-    let elsewhere = match evidence.log.segments.is_empty() {
-        true => {
-            "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
+/// The steps by which the route arrives at a db.
+fn db_steps(route: &Route) -> Vec<String> {
+    let applied = route.applied();
+    let origin = match route.origin() {
+        Origin::Db => format!("take the db, which is sound and has applied entry {applied}"),
+        Origin::OlderMeta => {
+            format!("fall back to the db's older meta page, which has applied entry {applied}")
         }
-        false => "",
+        Origin::RootPage(page) => {
+            format!("take the db's tree from its root page {page}, which has applied entry {applied}")
+        }
+        Origin::Received(path) | Origin::Backup(path) => {
+            format!("take {}, which has applied entry {applied}", path.display())
+        }
+        Origin::Nothing => "rebuild the db from the cluster's first entry".to_owned(),
+        Origin::Salvage => {
+            format!("salvage the readable leaves of the db, which has applied entry {applied}")
+        }
+    };
+    let mut steps = vec![origin];
+    steps.extend(route.recoveries.iter().map(|rows| format!("recover {rows}")));
+    if route.reach > applied {
+        steps.push(format!("roll it forward with entries {} to {}", applied + 1, route.reach));
+    }
+    steps.extend(route.stale_members.iter().map(|mistake| format!("mend the membership: {mistake}")));
+    steps
+}
+
+/// The error message for a plan with losses that the operator has not accepted.
+fn refusal(evidence: &Evidence, route: &Route, plan: &Plan) -> String {
+    let elsewhere = if evidence.log.segments.is_empty() {
+        "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
+    } else {
+        ""
     };
     match plan.losses[..] {
         [("log-end", _)] if route.has_whole_db(evidence) => format!(

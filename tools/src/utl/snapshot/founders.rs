@@ -1,4 +1,5 @@
-//! The members of the cluster that a restore founds.
+//! The flags that describe the cluster which a restore founds. They are checked against each other, and give
+//! the ids of the cluster and its members.
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -27,7 +28,7 @@ pub(super) struct Founders {
 }
 
 impl Founders {
-    /// This member, and all of them.
+    /// Returns this member's identity, and all the members.
     pub fn resolve(&self) -> Result<(Identity, Vec<Member>)> {
         let refuse = |message: String| Exit::Error.because(message);
         let listed = parse_members(&self.initial_cluster)
@@ -45,10 +46,12 @@ impl Founders {
             ))
         })?;
         let mut seen = BTreeSet::new();
-        if let Some(url) = listed.iter().flat_map(|(_, urls)| urls).find(|url| !seen.insert(*url)) {
-            return Err(refuse(format!(
-                "--initial-cluster has duplicate url {url}; give each member its own"
-            )));
+        for url in listed.iter().flat_map(|(_, urls)| urls) {
+            if !seen.insert(url) {
+                return Err(refuse(format!(
+                    "--initial-cluster has duplicate url {url}; give each member its own"
+                )));
+            }
         }
         let members: Vec<_> = listed.iter().map(|(name, urls)| self.member(name, urls)).collect();
         if !are_same(&advertised, &listed[own].1) {
@@ -74,7 +77,7 @@ impl Founders {
     }
 }
 
-/// As for etcd, a host name equals the address that it stands for.
+/// Whether two lists have the same URLs. As in etcd, a host name equals an address that it resolves to.
 fn are_same(left: &[Url], right: &[Url]) -> bool {
     let addresses = |url: &Url| -> BTreeSet<SocketAddr> {
         (url.host(), url.port()).to_socket_addrs().into_iter().flatten().collect()

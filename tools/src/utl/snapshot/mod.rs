@@ -1,4 +1,4 @@
-//! `snapshot`: what `etcdctl snapshot save` wrote.
+//! The `snapshot` commands, which verify and restore the backups that `etcdctl snapshot save` writes.
 
 mod founders;
 mod restore;

@@ -1,3 +1,7 @@
+//! The `snapshot restore` command, which makes a data dir from a backup for one member of a new cluster. For
+//! the data of Kubernetes or Patroni it raises the revision unless told otherwise, since those clients go
+//! wrong when it goes back.
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -61,7 +65,8 @@ impl Restore {
         let root = root.unwrap_or_else(|| format!("{}.etcd", self.founders.name).into());
 
         let input = Input::recognise(path, None)?;
-        let (source, tx) = (input.db()?, input.open_db()?);
+        let source = input.db()?;
+        let tx = input.open_db()?;
         self.verify(&source, tx.size_bytes())?;
         if input.wal_dir().is_some() {
             warning("only the db is restored, so the last writes before a crash may be missing");
@@ -72,7 +77,8 @@ impl Restore {
 
         let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;
-        let (version, stored_revision) = (version_of(&db)?, db.revision);
+        let version = version_of(&db)?;
+        let stored_revision = db.revision;
         let server = match unknown_version_of(&db)? {
             Some(unknown) => format!("an etcd that knows version {unknown}, which retcd does not,"),
             None => format!("etcd {version} or retcd"),
@@ -87,15 +93,10 @@ impl Restore {
             (None, Some(_)) => Bump::count_at(SystemTime::now(), counted_from),
             (None, None) => 0,
         };
-        let (mut revision, mut edits) = (stored_revision, Edits::default());
+        let mut revision = stored_revision;
+        let mut edits = Edits::default();
         if count > 0 {
-            let bump = Bump::by(count, counted_from).filter(|bump| bump.revision() > stored_revision);
-            let bump = bump.ok_or_else(|| {
-                Exit::BadArguments.because(format_args!(
-                    "--bump-revision would take the revision from {stored_revision} to {}; 1000000000 is usual",
-                    counted_from.saturating_add_unsigned(count)
-                ))
-            })?;
+            let bump = checked_bump(count, counted_from, stored_revision)?;
             bump.add_to(&mut edits);
             revision = bump.revision();
             if bump.may_be_unasked() {
@@ -111,17 +112,23 @@ impl Restore {
         let owner =
             root.metadata().map(|dir| format!(", as the user with id {}", dir.uid())).unwrap_or_default();
         let wal_flag = globals.wal_dir.as_ref().map(|dir| format!(" --wal-dir {dir:?}")).unwrap_or_default();
-        let record = Record::default().with("cluster_id", Value::id(identity.cluster.0));
+        let record = Record::default()
+            .with("cluster_id", Value::id(identity.cluster.0))
+            .with("member_id", Value::id(identity.member.0))
+            .with("revision", revision)
+            .with("bump_revision", count);
         out.done(
             format_args!(
                 "Restored revision {revision} for member {} of cluster {}.\nStop every member of the old cluster. \
                  Then start {server} with --name {:?} --data-dir {root:?}{wal_flag}{owner}.",
                 identity.member, identity.cluster, self.founders.name
             ),
-            record.with("member_id", Value::id(identity.member.0)).with("revision", revision).with("bump_revision", count),
+            record,
         )
     }
 
+    /// Checks the backup's SHA-256. With `--skip-hash-check`, a missing one is accepted and a wrong one is
+    /// only a warning.
     fn verify(&self, path: &Path, bytes: u64) -> Result {
         match with_progress("Verifying", bytes, || verify_backup(&*Files::for_reading(), path)) {
             Ok(Trailer::Absent) if !self.skip_hash_check => Err(Exit::Error.because(format_args!(
@@ -157,7 +164,19 @@ impl Restore {
     }
 }
 
-/// The new files are written as the backup's own etcd would write them, so that it can start on them.
+/// A bump of `count` from `counted_from`. It is an error unless that ends above the db's own revision.
+fn checked_bump(count: u64, counted_from: i64, stored_revision: i64) -> Result<Bump> {
+    match Bump::by(count, counted_from) {
+        Some(bump) if bump.revision() > stored_revision => Ok(bump),
+        _ => Err(Exit::BadArguments.because(format_args!(
+            "--bump-revision would take the revision from {stored_revision} to {}; 1000000000 is usual",
+            counted_from.saturating_add_unsigned(count)
+        ))),
+    }
+}
+
+/// The etcd version that the backup is from. The new files are written as that version would write them, so
+/// that it can start on them.
 fn version_of(db: &Committed) -> Result<EtcdVersion> {
     let stated = db.tables.get(schema::STORAGE_VERSION, schema::parse_text)?;
     let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
@@ -176,11 +195,13 @@ fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
     Ok(None)
 }
 
-/// A known client that goes wrong when the revision goes back. Looking also proves that every row parses.
+/// The name of a known client whose data this is, and which goes wrong when the revision goes back. The
+/// search reads every row, so it also proves that they all parse.
 fn client_that_remembers(offline_store: &OfflineStore) -> Result<Option<&'static str>, Fault> {
     let mut client = None;
     offline_store.for_each_row(|row| {
-        let (key, value) = (row.fields.key, row.fields.value);
+        let key = row.fields.key;
+        let value = row.fields.value;
         if key.starts_with(b"/registry/") || kubernetes::is_marked(value) {
             client = Some("Kubernetes");
         } else if key.ends_with(b"/initialize") && value.iter().all(u8::is_ascii_digit) {

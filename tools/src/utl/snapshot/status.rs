@@ -1,3 +1,6 @@
+//! The `snapshot status` command. It verifies a backup's SHA-256 and its pages, and prints the same figures
+//! as etcdutl.
+
 use std::path::{Path, PathBuf};
 use std::thread;
 
@@ -25,6 +28,7 @@ pub(in crate::utl) struct Status {
     path: Option<PathBuf>,
 }
 
+/// What a pass over all the rows of a db adds up to.
 #[derive(Default)]
 struct Contents {
     hasher: RowHasher,
@@ -39,11 +43,13 @@ impl Status {
             .path
             .ok_or_else(|| Exit::BadArguments.because("snapshot status requires exactly one argument"))?;
         let input = Input::recognise(&path, globals.wal_dir.as_deref())?;
-        let (path, tx) = (input.db()?, input.open_db()?);
+        let path = input.db()?;
+        let tx = input.open_db()?;
         let ((trailer, problems), contents) =
             with_progress("Verifying", tx.size_bytes().saturating_mul(3), || {
                 thread::scope(|scope| {
-                    // These two together take about as long as the contents.
+                    // Verifying the hash and checking the pages together take about as long as reading the
+                    // rows, so they share one thread.
                     let verified = scope.spawn(|| (verify_backup(&*Files::for_reading(), &path), tx.check()));
                     let contents = Contents::read(&tx, &path);
                     (verified.join().expect("no panic"), contents)
@@ -63,7 +69,8 @@ impl Status {
             ));
         }
 
-        let (hash, bytes) = (hasher.finish(), tx.size_bytes());
+        let hash = hasher.finish();
+        let bytes = tx.size_bytes();
         let keys = is_live.iter().filter(|(_, is_live)| **is_live).count() as u64;
         out.figures(&[
             Figure::new(["HASH", "Hash", "hash"], hash).shown_as(format!("{hash:x}")),
@@ -83,7 +90,8 @@ impl Contents {
         let mut contents = Contents::default();
         tx.root().for_each(|Entry { key: name, .. }| {
             let bucket = tx.bucket(name)?.ok_or_else(|| {
-                let (path, name) = (path.display(), Quoted(name));
+                let path = path.display();
+                let name = Quoted(name);
                 Exit::Error
                     .because(format_args!("{path} is damaged: {name} is not a bucket; use another backup"))
             })?;
