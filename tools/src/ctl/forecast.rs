@@ -10,6 +10,8 @@ use super::roll::Answer;
 
 /// A db that fills this much of its quota raises the alarm again almost at once.
 pub(super) const FULL_PERCENT: u64 = 95;
+/// `doctor` warns of a db that fills this much of its quota.
+pub(super) const WARNING_PERCENT: u64 = 80;
 /// The smallest share of a db that is worth freeing. A smaller gain does not justify losing the history.
 const GAIN_PERCENT_MIN: u64 = 5;
 const PAGE_BYTES_WANTED: usize = 8 << 20;
@@ -154,4 +156,9 @@ async fn add_history(
         }
     }
     Ok(())
+}
+
+/// Whether the gain is worth having, and leaves the db below this share of its quota.
+pub(super) fn gets_below(forecast: Forecast, quota: u64, percent_max: u64) -> bool {
+    forecast.is_worthwhile() && percent(forecast.bytes_after, quota) < percent_max
 }

@@ -3,20 +3,12 @@
 
 use std::ffi::OsString;
 
-use clap::{Args, CommandFactory};
+use clap::CommandFactory;
 
 use super::snapshot::Snapshot;
 use super::{Cli, Command};
 use crate::failure::warn;
 use crate::{Result, utl};
-
-#[derive(Args)]
-#[command(disable_help_flag = true)]
-pub(super) struct Forwarded {
-    /// As for retcdutl
-    #[arg(allow_hyphen_values = true)]
-    args: Vec<OsString>,
-}
 
 /// The command line for retcdutl, or `None` if the command is not one that is forwarded.
 pub(super) fn utl_args(command: &Command, write_out: &str) -> Option<Vec<OsString>> {

@@ -1,6 +1,7 @@
 //! The `snapshot save` command. It downloads to a `.part` file, which gets the final name only after it has
 //! been synced and its SHA-256 verified.
 
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -10,7 +11,6 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use retcd_snap::{Trailer, verify_backup};
 
-use super::offline::Forwarded;
 use super::terminal::catch_interrupt;
 use super::{Context, print};
 use crate::layout::human_bytes;
@@ -31,6 +31,14 @@ pub(super) enum Snapshot {
 #[derive(Args)]
 pub(super) struct Save {
     file: PathBuf,
+}
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+pub(super) struct Forwarded {
+    /// As for retcdutl
+    #[arg(allow_hyphen_values = true)]
+    pub args: Vec<OsString>,
 }
 
 impl Save {

@@ -11,11 +11,11 @@ use retcd_net::SocketOptions;
 use retcd_tls::{Connector, Dialing};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::space::is_crowded;
 use crate::Result;
-use crate::ctl::metrics::{self, Metrics};
+use crate::ctl::Context;
+use crate::ctl::forecast::{self, Forecast, WARNING_PERCENT, gets_below, percent};
+use crate::ctl::metrics::{self, Metrics, quota_bytes};
 use crate::ctl::roll::{self, Answer, Called};
-use crate::ctl::{Context, forecast};
 
 /// The timeout of calls that a running member answers at once, unless `--command-timeout` is given.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -298,4 +298,17 @@ impl Examined {
         let answer = self.called.answer.as_ref().map_err(|cause| crate::Exit::Error.because(cause))?;
         context.connector.client_at(&answer.endpoint)
     }
+}
+
+/// Whether the member's db is so full that a defragmentation alone would not end the warning.
+pub(super) fn is_crowded(member: &Examined) -> bool {
+    let Some((answer, quota)) = with_quota(member) else { return false };
+    let defragmented = Forecast::of(answer, None);
+    percent(defragmented.bytes, quota) >= WARNING_PERCENT && !gets_below(defragmented, quota, WARNING_PERCENT)
+}
+
+/// The member's status and its quota in bytes, if both are known.
+pub(super) fn with_quota(member: &Examined) -> Option<(&Answer, u64)> {
+    let answer = member.answer()?;
+    Some((answer, quota_bytes(answer, member.metrics())?))
 }

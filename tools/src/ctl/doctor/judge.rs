@@ -7,8 +7,8 @@ use std::fmt::Display;
 use retcd_client::pb::Member;
 use serde::Serialize;
 
+use super::Remedy;
 use super::examine::{Cluster, Examined};
-use super::{Remedy, availability, consistency, space, upkeep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,40 +35,8 @@ pub(super) struct Notes {
     findings: Vec<Finding>,
 }
 
-/// The check of one topic. It adds a finding for each thing that is wrong, and returns the summary to show if
-/// it added none.
-type Topic = fn(&Cluster, &mut Notes) -> Option<String>;
-
 /// Members, grouped by a value that they may differ in, such as their version.
 pub(super) type Groups<'a, K> = BTreeMap<K, Vec<&'a Examined>>;
-
-pub(super) fn judge(cluster: &Cluster, requires_hashes: bool) -> Vec<Finding> {
-    let topics: [(&str, Topic); _] = [
-        ("quorum", availability::quorum),
-        ("members", availability::members),
-        ("links", availability::links),
-        ("alarms", space::alarms),
-        ("versions", upkeep::versions),
-        ("gates", upkeep::gates),
-        ("lag", availability::lag),
-        ("hashes", consistency::hashes),
-        ("accounts", consistency::accounts),
-        ("space", space::space),
-        ("disks", upkeep::disks),
-        ("certificates", upkeep::certificates),
-    ];
-    let mut findings = Vec::new();
-    for (topic, judge) in topics {
-        let mut notes = Notes { requires_hashes, topic, findings: Vec::new() };
-        match judge(cluster, &mut notes) {
-            Some(finding) if notes.findings.is_empty() => {
-                findings.push(Finding { level: Level::Ok, topic, finding, remedy: None, remedy_code: None })
-            }
-            _ => findings.append(&mut notes.findings),
-        }
-    }
-    findings
-}
 
 impl Finding {
     pub fn new(
@@ -83,6 +51,26 @@ impl Finding {
 }
 
 impl Notes {
+    pub fn new(topic: &'static str, requires_hashes: bool) -> Notes {
+        Notes { requires_hashes, topic, findings: Vec::new() }
+    }
+
+    /// The findings that were added. If there are none, the summary becomes a finding of level `Ok`.
+    pub fn finish(self, summary: Option<String>) -> Vec<Finding> {
+        match summary {
+            Some(finding) if self.findings.is_empty() => {
+                vec![Finding {
+                    level: Level::Ok,
+                    topic: self.topic,
+                    finding,
+                    remedy: None,
+                    remedy_code: None,
+                }]
+            }
+            _ => self.findings,
+        }
+    }
+
     /// Adds a finding whose remedy names no member.
     pub fn add(&mut self, level: Level, finding: impl Display, remedy: Remedy) {
         self.findings.push(Finding::new(level, self.topic, finding.to_string(), remedy, None));

@@ -13,8 +13,8 @@ mod upkeep;
 use clap::Args;
 use serde::Serialize;
 
-use self::examine::{Examined, examine};
-use self::judge::{Finding, Level};
+use self::examine::{Cluster, Examined, examine};
+use self::judge::{Finding, Level, Notes};
 pub use self::remedy::Remedy;
 use self::unlisted::Cause;
 use super::Context;
@@ -65,7 +65,7 @@ impl Doctor {
     pub async fn run(self, context: &Context) -> Result {
         let (members, findings) = match examine(context, &self.metrics_endpoints).await {
             Ok(cluster) => {
-                (cluster.members.iter().map(Line::of).collect(), judge::judge(&cluster, self.require_hashes))
+                (cluster.members.iter().map(Line::of).collect(), run_checks(&cluster, self.require_hashes))
             }
             Err(failure) => (Vec::new(), vec![self.explain_unlisted(context, failure).await?]),
         };
@@ -92,6 +92,34 @@ impl Doctor {
         let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
         Ok(Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None))
     }
+}
+
+/// The check of one topic. It adds a finding for each thing that is wrong, and returns the summary to show if
+/// it added none.
+type Topic = fn(&Cluster, &mut Notes) -> Option<String>;
+
+fn run_checks(cluster: &Cluster, requires_hashes: bool) -> Vec<Finding> {
+    let topics: [(&str, Topic); _] = [
+        ("quorum", availability::quorum),
+        ("members", availability::members),
+        ("links", availability::links),
+        ("alarms", space::alarms),
+        ("versions", upkeep::versions),
+        ("gates", upkeep::gates),
+        ("lag", availability::lag),
+        ("hashes", consistency::hashes),
+        ("accounts", consistency::accounts),
+        ("space", space::space),
+        ("disks", upkeep::disks),
+        ("certificates", upkeep::certificates),
+    ];
+    let mut all = Vec::new();
+    for (topic, check) in topics {
+        let mut notes = Notes::new(topic, requires_hashes);
+        let summary = check(cluster, &mut notes);
+        all.extend(notes.finish(summary));
+    }
+    all
 }
 
 impl Report {

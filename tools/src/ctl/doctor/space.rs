@@ -5,14 +5,10 @@ use retcd_client::pb::AlarmType;
 
 use super::Remedy;
 use super::consistency::do_all_agree;
-use super::examine::{Cluster, Examined};
+use super::examine::{Cluster, is_crowded, with_quota};
 use super::judge::{Level, Notes};
-use crate::ctl::forecast::{FULL_PERCENT, Forecast, percent};
-use crate::ctl::metrics::quota_bytes;
-use crate::ctl::roll::Answer;
+use crate::ctl::forecast::{FULL_PERCENT, Forecast, WARNING_PERCENT, gets_below, percent};
 use crate::layout::human_bytes;
-
-const WARNING_PERCENT: u64 = 80;
 
 pub(super) fn alarms(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     let alarms = match cluster.alarms.as_ref()? {
@@ -79,13 +75,6 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     fullest.map(|percent| format!("the fullest db is at {percent}% of its quota"))
 }
 
-/// Whether the member's db is so full that a defragmentation alone would not end the warning.
-pub(super) fn is_crowded(member: &Examined) -> bool {
-    let Some((answer, quota)) = with_quota(member) else { return false };
-    let defragmented = Forecast::of(answer, None);
-    percent(defragmented.bytes, quota) >= WARNING_PERCENT && !gets_below(defragmented, quota, WARNING_PERCENT)
-}
-
 /// The remedy that brings every voter's db below this share of its quota, or [`Remedy::Disarm`] if they all
 /// are below it already.
 fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
@@ -114,15 +103,4 @@ fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
         }
     }
     remedy
-}
-
-/// Whether the gain is worth having, and leaves the db below this share of its quota.
-fn gets_below(forecast: Forecast, quota: u64, percent_max: u64) -> bool {
-    forecast.is_worthwhile() && percent(forecast.bytes_after, quota) < percent_max
-}
-
-/// The member's status and its quota in bytes, if both are known.
-fn with_quota(member: &Examined) -> Option<(&Answer, u64)> {
-    let answer = member.answer()?;
-    Some((answer, quota_bytes(answer, member.metrics())?))
 }
