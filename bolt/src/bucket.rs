@@ -1,3 +1,6 @@
+//! Reading a bucket: lookups, iteration and nested buckets. Keys and values are borrowed from the
+//! transaction, and are never copied.
+
 use std::fmt;
 
 use crate::page::{BucketHeader, read_at};
@@ -14,39 +17,42 @@ pub struct Bucket<'tx> {
     pub(crate) visible: VisibleNodes<'tx>,
     pub(crate) root: Root,
     pub(crate) sequence: u64,
-    /// Set if a write transaction has it open: then the buckets in it may be newer than its leaves say.
+    /// Set if a write transaction has this bucket open. The buckets nested in it may then be newer than its
+    /// leaves say.
     pub(crate) open: Option<BucketId>,
 }
 
 /// A key with its value, or the name of a nested bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'tx> {
-    /// Never empty.
+    /// The key, which is never empty.
     pub key: &'tx [u8],
-    /// Empty for a bucket.
+    /// The value, which is empty for a bucket.
     pub value: &'tx [u8],
-    /// If so, [`Bucket::bucket`] enters it.
+    /// Whether the key names a nested bucket, which [`Bucket::bucket`] enters.
     pub is_bucket: bool,
 }
 
-/// A bucket without the borrow, to keep beside its transaction. See [`ReadTx::bucket_at`](crate::ReadTx::bucket_at).
+/// A token for a bucket. It borrows nothing, so it can be stored beside its transaction. See
+/// [`ReadTx::bucket_at`](crate::ReadTx::bucket_at).
 #[derive(Clone, Copy, Debug)]
 pub struct BucketRoot {
     pub(crate) root: Root,
     pub(crate) sequence: u64,
-    /// Which commit it belongs to; `None` if it came from a write transaction.
+    /// The serial number of the snapshot that the token belongs to, or `None` if it came from a write
+    /// transaction.
     pub(crate) snapshot: Option<u64>,
 }
 
 impl<'tx> Bucket<'tx> {
-    /// `None` also if the key names a bucket.
+    /// The value of `key`, or `None` if the key is missing or names a bucket.
     pub fn get(&self, key: &[u8]) -> Result<Option<&'tx [u8]>> {
         let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let entry = found.leaf.entry(found.index)?;
         Ok((!entry.is_bucket).then_some(entry.value))
     }
 
-    /// `None` also if the name is that of a value.
+    /// The nested bucket `name`, or `None` if the name is missing or is that of a value.
     pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'tx>>> {
         match self.visible.find(self.root, name)? {
             Some(found) if found.leaf.entry(found.index)?.is_bucket => {
@@ -56,7 +62,7 @@ impl<'tx> Bucket<'tx> {
         }
     }
 
-    /// For moving both ways; [`iter`](Bucket::iter) is simpler for a scan.
+    /// A cursor, which can move in both directions. [`iter`](Bucket::iter) is simpler for a scan.
     pub fn cursor(&self) -> Cursor<'tx> {
         Cursor::new(self.visible, self.root)
     }
@@ -91,8 +97,12 @@ impl<'tx> Bucket<'tx> {
         mut each: impl FnMut(Entry) -> Result<(), E>,
     ) -> Result<(), E> {
         walk.bucket(self.root, |at| {
-            let mut indexes = (0..at.node.len()).take_while(|_| at.node.is_leaf());
-            indexes.try_for_each(|index| each(at.node.entry(index)?.public()))
+            if at.node.is_leaf() {
+                for index in 0..at.node.len() {
+                    each(at.node.entry(index)?.public())?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -104,6 +114,7 @@ impl<'tx> Bucket<'tx> {
     /// At most `parts - 1` ascending keys that cut the bucket into ranges of similar size, for
     /// scanning in parallel. Only the top of the tree is read.
     pub fn split_keys(&self, parts: usize) -> Result<Vec<&'tx [u8]>> {
+        // Go down until a level has enough elements, then take keys from it at even intervals.
         let mut level = vec![self.visible.root(self.root)?];
         let elements = |level: &[Node]| level.iter().map(Node::len).sum::<usize>();
         for _ in 0..DEPTH_MAX {
@@ -132,11 +143,14 @@ impl<'tx> Bucket<'tx> {
     pub fn locate(&self, key: &[u8]) -> Result<Option<u64>> {
         let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let key = found.leaf.key(found.index)?;
-        let is_stored = !matches!(self.root, Root::Inline { host: Link::Draft(_), .. });
-        Ok(found.leaf.page().filter(|_| is_stored).map(|page| page.place_of(key).offset))
+        let is_inline_in_draft = matches!(self.root, Root::Inline { host: Link::Draft(_), .. });
+        if is_inline_in_draft {
+            return Ok(None);
+        }
+        Ok(found.leaf.page().map(|page| page.place_of(key).offset))
     }
 
-    /// For entering this bucket again later in the same transaction.
+    /// A token with which this bucket can be entered again later in the same transaction.
     pub fn root_token(&self) -> BucketRoot {
         let snapshot = self.visible.draft.is_blank().then_some(self.visible.pages.snapshot.serial);
         BucketRoot { root: self.root, sequence: self.sequence, snapshot }
@@ -169,7 +183,7 @@ impl fmt::Debug for Bucket<'_> {
 }
 
 impl Entry<'_> {
-    /// Hides a bucket's stored form.
+    /// The entry as callers see it: a nested bucket has an empty value in place of its stored form.
     #[inline]
     pub(crate) fn public(self) -> Self {
         let Entry { key, value, is_bucket } = self;

@@ -1,11 +1,13 @@
+//! Changing a bucket. This module checks the caller's arguments, and leaves the edits to [`Editor`].
+
 use std::fmt;
 
 use crate::write::{BucketId, Content, Editor};
 use crate::{Bucket, Cursor, Error, Iter, Result};
 
-/// bbolt's limit, which holds for the names of buckets too.
+/// The longest key or bucket name, which is the same as in bbolt.
 pub const KEY_BYTES_MAX: usize = 32_768;
-/// bbolt's limit.
+/// The longest value, which is the same as in bbolt.
 pub const VALUE_BYTES_MAX: usize = (1 << 31) - 2;
 
 /// A bucket in a write transaction. Reads see the changes made so far.
@@ -29,7 +31,7 @@ impl<'tx> BucketMut<'tx> {
         self.0.delete(key, Content::Value)
     }
 
-    /// `None` also if the key names a bucket.
+    /// The value of `key`, or `None` if the key is missing or names a bucket.
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {
         self.view().get(key)
     }
@@ -44,7 +46,7 @@ impl<'tx> BucketMut<'tx> {
         self.view().iter()
     }
 
-    /// Every other way of reading it.
+    /// A read-only view of the bucket with the changes made so far, which has all the other ways of reading.
     pub fn view(&self) -> Bucket<'_> {
         self.0.view()
     }
@@ -62,10 +64,11 @@ impl<'tx> BucketMut<'tx> {
         self.view().sequence()
     }
 
-    /// It is stored with the commit.
+    /// Sets the bucket's sequence, which is stored with the commit.
     pub fn set_sequence(&mut self, sequence: u64) {
         let state = self.0.state();
-        (state.sequence, state.is_changed) = (sequence, true);
+        state.sequence = sequence;
+        state.is_changed = true;
     }
 
     /// Adds one to the sequence, and returns it.
@@ -74,17 +77,17 @@ impl<'tx> BucketMut<'tx> {
         self.sequence()
     }
 
-    /// `None` also if the name is that of a value.
+    /// The nested bucket `name`, or `None` if the name is missing or is that of a value.
     pub fn bucket(&mut self, name: &[u8]) -> Result<Option<BucketMut<'_>>> {
         self.reborrow().into_bucket(name)
     }
 
-    /// Fails if the name is taken.
+    /// Creates a nested bucket. Fails if the name is taken.
     pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
         self.reborrow().into_new_bucket(name)
     }
 
-    /// Fails if the name is that of a value.
+    /// Returns a nested bucket, creating it if it does not exist. Fails if the name is that of a value.
     pub fn create_bucket_if_missing(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
         self.reborrow().into_bucket_if_missing(name)
     }
@@ -105,7 +108,8 @@ impl<'tx> BucketMut<'tx> {
             return Err(Error::BucketExists);
         }
         check_key(name)?;
-        self.0.create_bucket(name).map(|id| self.moved_to(id))
+        let id = self.0.create_bucket(name)?;
+        Ok(self.moved_to(id))
     }
 
     pub(crate) fn into_bucket_if_missing(mut self, name: &[u8]) -> Result<BucketMut<'tx>> {

@@ -1,4 +1,7 @@
-//! The integrity check, which also finds the free pages for the writer.
+//! The integrity check. It walks every tree of a commit and accounts for every page.
+//!
+//! The writer runs the same walk when it opens a file, both to refuse a damaged one and to learn which pages
+//! are free.
 
 use retcd_disk::{DiskError, File};
 
@@ -9,12 +12,19 @@ use crate::{Error, Problem, ReadTx, Result, Source};
 
 /// What each page of a file is for.
 pub(crate) struct PageUsage {
-    /// Ascending.
+    /// The free pages, ascending.
     pub free: Vec<PageId>,
-    /// Neither reachable nor on the stored freelist: wasted, but harmless.
+    /// The pages that are neither reachable nor on the stored freelist. They are wasted, but harmless.
     leaked: Vec<PageId>,
     /// Where the freelist is stored, if it is.
     pub freelist: Option<Run>,
+}
+
+/// A freelist that was read from the file.
+struct StoredFreelist {
+    /// The pages that the list itself takes.
+    run: Run,
+    listed: PageSet,
 }
 
 impl ReadTx {
@@ -43,8 +53,8 @@ impl ReadTx {
         errors.into_iter().map(problem).collect()
     }
 
-    /// The same, reading with `pread` from what `reopen` gives: another handle on the same file, such as
-    /// one that goes past the system's cache.
+    /// Like [`check`](ReadTx::check), but reads with `pread` from the handle that `reopen` returns. That is
+    /// another handle on the same file, such as one that bypasses the system's cache.
     pub fn check_through(
         &self,
         reopen: impl FnOnce(&dyn File) -> Result<Box<dyn File>, DiskError>,
@@ -54,7 +64,7 @@ impl ReadTx {
         Ok(ReadTx::new(copy.into()).check())
     }
 
-    /// Fails at the first damage.
+    /// Finds out what each page is for. Fails at the first damage.
     pub(crate) fn page_usage(&self) -> Result<PageUsage> {
         self.read_page_usage(&mut Walk::new(self.visible()))
     }
@@ -69,13 +79,23 @@ impl ReadTx {
             }
             None => None,
         };
-        let pages = (PageId::FIRST_DATA.0..self.pages.snapshot.end.0).map(PageId);
-        let (free, leaked) = pages
-            .filter(|&id| !walk.reached.contains(id))
-            .partition(|&id| stored.as_ref().is_none_or(|(_, listed)| listed.contains(id)));
-        Ok(PageUsage { free, leaked, freelist: stored.map(|(run, _)| run) })
+        let mut free = Vec::new();
+        let mut leaked = Vec::new();
+        for id in (PageId::FIRST_DATA.0..self.pages.snapshot.end.0).map(PageId) {
+            if walk.reached.contains(id) {
+                continue;
+            }
+            // Without a stored freelist, every page that no tree reaches is free.
+            if stored.as_ref().is_none_or(|stored| stored.listed.contains(id)) {
+                free.push(id);
+            } else {
+                leaked.push(id);
+            }
+        }
+        Ok(PageUsage { free, leaked, freelist: stored.map(|stored| stored.run) })
     }
 
+    /// Fails if the file ends before the high-water mark.
     pub(crate) fn require_whole_file(&self) -> Result<()> {
         let snapshot = &self.pages.snapshot;
         if snapshot.end == snapshot.meta.high_water {
@@ -85,7 +105,8 @@ impl ReadTx {
         Err(snapshot.place(snapshot.end).corrupt(what))
     }
 
-    fn stored_freelist(&self, id: PageId, walk: &mut Walk) -> Result<(Run, PageSet)> {
+    /// Reads the freelist at page `id`, and checks it against the pages that `walk` has reached.
+    fn stored_freelist(&self, id: PageId, walk: &mut Walk) -> Result<StoredFreelist> {
         let place = self.pages.snapshot.place(id);
         let bytes = self.pages.transient(id)?;
         let (run, ids) = freelist::decode(&bytes, place)?;
@@ -96,13 +117,14 @@ impl ReadTx {
                 "is not among the file's data pages"
             } else if walk.reached.contains(id) {
                 "is in use"
-            } else if !listed.insert(id) {
+            } else if listed.contains(id) {
                 "it has listed before"
             } else {
+                listed.insert(id);
                 continue;
             };
             return Err(place.corrupt(format_args!("the freelist holds page {}, which {flaw}", id.0)));
         }
-        Ok((run, listed))
+        Ok(StoredFreelist { run, listed })
     }
 }

@@ -1,3 +1,6 @@
+//! Compaction: copying a commit's buckets into another database in key order, which leaves the source's free
+//! pages behind. Each page of the source is checked as it is read.
+
 use crate::tree::{Visit, Walk};
 use crate::{Bucket, BucketMut, Db, ReadTx, Result, WriteTx};
 
@@ -16,7 +19,8 @@ impl ReadTx {
         self.compact_some_into(destination, fill_percent, |_| true)
     }
 
-    /// The same, but of the top-level buckets that are not `wanted` only name and sequence are copied.
+    /// Like [`compact_into`](ReadTx::compact_into), but of each top-level bucket that is not `wanted`, only
+    /// the name and the sequence are copied.
     pub fn compact_some_into(
         &self,
         destination: &Db,
@@ -35,12 +39,13 @@ impl ReadTx {
             walk.bucket(bucket.root, |at| copier.copy(&path, &bucket, at, &mut nested))?;
             waiting.extend(nested.into_iter().rev());
         }
-        copier.tx.map_or(Ok(()), WriteTx::commit)
+        copier.commit()
     }
 }
 
 struct Copier<'a> {
     destination: &'a Db,
+    /// The open transaction on `destination`, or `None` just after a commit.
     tx: Option<WriteTx>,
     fill_percent: f64,
 }
@@ -68,9 +73,21 @@ impl Copier<'_> {
                 target.put(entry.key, entry.value)?;
             }
         }
-        self.tx.take_if(|tx| tx.draft_bytes() >= BATCH_BYTES).map_or(Ok(()), WriteTx::commit)
+        if self.tx.as_ref().is_some_and(|tx| tx.draft_bytes() >= BATCH_BYTES) {
+            self.commit()?;
+        }
+        Ok(())
     }
 
+    /// Commits the open transaction, if there is one.
+    fn commit(&mut self) -> Result<()> {
+        match self.tx.take() {
+            Some(tx) => tx.commit(),
+            None => Ok(()),
+        }
+    }
+
+    /// Opens the destination's bucket at `path`, beginning a transaction and creating buckets as needed.
     fn open(&mut self, path: &BucketPath) -> Result<BucketMut<'_>> {
         let tx = match self.tx.take() {
             Some(tx) => tx,

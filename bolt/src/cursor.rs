@@ -1,10 +1,15 @@
+//! Cursors and iterators over a bucket.
+//!
+//! A cursor keeps its path from the root in a fixed array. On a damaged file it ends with an error, even if
+//! the branches form a cycle or share their children.
+
 use std::iter::FusedIterator;
 
 use crate::page::PageId;
 use crate::tree::{DEPTH_MAX, Link, Node, Root, VisibleNodes};
 use crate::{Entry, Error, Result};
 
-/// How many leaves ahead of a scan the next is asked for.
+/// How many leaves ahead of its position a scan prefetches.
 const PREFETCH_DISTANCE: isize = 2;
 
 /// A position in a bucket. It never allocates.
@@ -17,15 +22,17 @@ pub struct Cursor<'tx> {
     root: Root,
     /// The branches above `leaf`, each with the index of the child that was taken.
     path: [(Link, usize); DEPTH_MAX],
+    /// How much of `path` is in use.
     depth: usize,
     leaf: Option<Node<'tx>>,
-    /// From -1 to the leaf's length.
+    /// The position in `leaf`, from -1 (before its first element) to its length (after its last).
     index: isize,
-    /// Net steps from leaf to leaf since the last jump. Branches that share a child can make a
-    /// small file look endless; this is how that is noticed.
+    /// Steps forward less steps backward, from leaf to leaf, since the last jump. Branches that share a child
+    /// can make a small file look endless. That is noticed when this exceeds the number of nodes.
     drift: i64,
 }
 
+/// Which element a descent looks for.
 #[derive(Clone, Copy)]
 enum Target<'a> {
     First,
@@ -40,6 +47,7 @@ enum Direction {
 }
 
 impl Direction {
+    /// The end at which a cursor that moves in this direction enters a subtree.
     fn near_end(self) -> Target<'static> {
         match self {
             Direction::Forward => Target::First,
@@ -75,7 +83,7 @@ impl<'tx> Cursor<'tx> {
         self.entry()
     }
 
-    /// `None` once it is past the last entry.
+    /// Moves to the next entry. Returns `None` once the cursor is past the last one.
     #[inline(always)]
     #[expect(clippy::should_implement_trait, reason = "a cursor also moves back; `Iter` is the iterator")]
     pub fn next(&mut self) -> Result<Option<Entry<'tx>>> {
@@ -83,7 +91,7 @@ impl<'tx> Cursor<'tx> {
         self.entry()
     }
 
-    /// `None` once it is before the first entry.
+    /// Moves to the previous entry. Returns `None` once the cursor is before the first one.
     #[inline(always)]
     pub fn prev(&mut self) -> Result<Option<Entry<'tx>>> {
         self.step(Direction::Backward)?;
@@ -103,6 +111,8 @@ impl<'tx> Cursor<'tx> {
         Ok(Some(leaf.entry(self.index as usize)?.public()))
     }
 
+    /// The current leaf, if `index` is at one of its elements. An index of -1 wraps around and fails the
+    /// comparison too.
     #[inline(always)]
     fn leaf_if_on_it(&self) -> Option<&Node<'tx>> {
         self.leaf.as_ref().filter(|leaf| (self.index as usize) < leaf.len())
@@ -123,45 +133,49 @@ impl<'tx> Cursor<'tx> {
         Ok(())
     }
 
-    /// Moves to the near end of the adjacent leaf, if there is one.
+    /// Moves to the near end of the adjacent leaf. Returns false if there is none.
     fn enter_neighbour(&mut self, direction: Direction) -> Result<bool> {
         for level in (0..self.depth).rev() {
             let (link, taken) = self.path[level];
-            let (branch, index) = (self.visible.node(link)?, taken.wrapping_add_signed(direction as isize));
+            let branch = self.visible.node(link)?;
+            let index = taken.wrapping_add_signed(direction as isize);
             if index >= branch.len() {
                 continue;
             }
             self.drift += direction as i64;
-            if self.drift.unsigned_abs() > self.visible.pages.snapshot.end.0 + self.visible.draft.node_count()
-            {
-                return Err(self
-                    .visible
-                    .place(&branch)
-                    .corrupt("the bucket's branches reach some leaves twice"));
+            let nodes_max = self.visible.pages.snapshot.end.0 + self.visible.draft.node_count();
+            if self.drift.unsigned_abs() > nodes_max {
+                let place = self.visible.place(&branch);
+                return Err(place.corrupt("the bucket's branches reach some leaves twice"));
             }
-            (self.path[level].1, self.depth) = (index, level + 1);
+            self.path[level] = (link, index);
+            self.depth = level + 1;
             let ahead = index.wrapping_add_signed(direction as isize * PREFETCH_DISTANCE);
             if let Some(page) = branch.page().filter(|page| ahead < page.len()) {
                 self.visible.pages.prefetch(page.child(ahead));
             }
             self.descend(Root::Linked(branch.child(index)), direction.near_end())?;
-            self.leaf.iter().for_each(Node::prefetch_keys);
+            if let Some(leaf) = &self.leaf {
+                leaf.prefetch_keys();
+            }
             return Ok(true);
         }
         Ok(false)
     }
 
+    /// Starts again from the root, and descends to `target`.
     fn jump(&mut self, target: Target) -> Result<()> {
-        (self.depth, self.drift) = (0, 0);
+        self.depth = 0;
+        self.drift = 0;
         self.descend(self.root, target)
     }
 
-    /// A failure leaves the cursor outside the bucket.
+    /// Descends from `from` to a leaf, extending the path. A failure leaves the cursor outside the bucket.
     fn descend(&mut self, mut from: Root, target: Target) -> Result<()> {
         self.leaf = None;
         loop {
             let node = self.visible.root(from)?;
-            let Some(link) = from.link().filter(|_| !node.is_leaf()) else {
+            if node.is_leaf() {
                 self.index = match target {
                     Target::First => 0,
                     Target::Last => node.len() as isize - 1,
@@ -169,13 +183,17 @@ impl<'tx> Cursor<'tx> {
                 };
                 self.leaf = Some(node);
                 return Ok(());
-            };
+            }
+            let link = from.link().expect("an inline root is a leaf");
             let index = match target {
                 Target::First => 0,
                 Target::Last => node.len() - 1,
                 Target::Key(key) => node.child_for(key)?,
             };
-            *self.path.get_mut(self.depth).ok_or_else(|| self.visible.too_deep(&node))? = (link, index);
+            if self.depth >= DEPTH_MAX {
+                return Err(self.visible.too_deep(&node));
+            }
+            self.path[self.depth] = (link, index);
             self.depth += 1;
             from = Root::Linked(node.child(index));
         }
@@ -184,8 +202,9 @@ impl<'tx> Cursor<'tx> {
 
 /// A bucket's entries in key order. An error is the last item.
 pub struct Iter<'tx> {
-    /// Just before the next entry.
+    /// Positioned just before the next entry.
     cursor: Cursor<'tx>,
+    /// The error from seeking the first key, which becomes the only item.
     failed_start: Option<Error>,
     is_done: bool,
 }

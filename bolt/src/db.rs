@@ -1,3 +1,8 @@
+//! Opening a database and starting transactions on it.
+//!
+//! Readers share the snapshot of the newest commit. There is only one [`Writer`], which a write transaction
+//! takes when it begins and puts back when it ends, so write transactions never overlap.
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,13 +21,14 @@ pub struct Db(Arc<Shared>);
 
 struct Shared {
     file: Arc<dyn File>,
-    /// Locked only to copy or replace the pointer.
+    /// The newest commit. The mutex is held only to copy or replace the pointer, so a reader never waits for
+    /// a commit.
     newest: Mutex<Arc<Snapshot>>,
     writer_slot: Mutex<WriterSlot>,
     writer_slot_freed: Condvar,
 }
 
-/// The right to write, which a write transaction takes with it.
+/// Holds the writer between write transactions, or says why there is none to take.
 enum WriterSlot {
     Vacant(Box<Writer>),
     Taken,
@@ -35,7 +41,7 @@ enum WriterSlot {
 pub struct Size {
     /// All pages up to the high-water mark. The file may be longer.
     pub total_bytes: u64,
-    /// The same less the pages that are free, or will be once their readers are gone.
+    /// `total_bytes` without the pages that are free, or will be once their readers are gone.
     pub in_use_bytes: u64,
 }
 
@@ -73,48 +79,58 @@ impl Db {
             Access::Read => WriterSlot::ReadOnly,
             _ => WriterSlot::Vacant(Box::new(Writer::new(&snapshot, options.store_freelist)?)),
         };
-        let (newest, writer_slot) = (Mutex::new(snapshot), Mutex::new(writer_slot));
-        Ok(Db(Arc::new(Shared { file, newest, writer_slot, writer_slot_freed: Condvar::new() })))
+        Ok(Db(Arc::new(Shared {
+            file,
+            newest: Mutex::new(snapshot),
+            writer_slot: Mutex::new(writer_slot),
+            writer_slot_freed: Condvar::new(),
+        })))
     }
 
-    /// A view of the last commit. It never waits.
+    /// Begins a read transaction on the last commit. This never waits.
     pub fn read(&self) -> ReadTx {
         ReadTx::new(self.newest())
     }
 
-    /// Waits until no other write transaction is open.
+    /// Begins a write transaction, after waiting until no other one is open.
     pub fn write(&self) -> Result<WriteTx> {
         let mut writer_slot = self.0.writer_slot.lock();
-        self.0
-            .writer_slot_freed
-            .wait_while(&mut writer_slot, |writer_slot| matches!(writer_slot, WriterSlot::Taken));
+        while matches!(*writer_slot, WriterSlot::Taken) {
+            self.0.writer_slot_freed.wait(&mut writer_slot);
+        }
         match std::mem::replace(&mut *writer_slot, WriterSlot::Taken) {
             WriterSlot::Vacant(writer) => Ok(WriteTx::new(self.clone(), self.newest(), writer)),
-            refusal => {
-                let (path, is_read_only) = (self.path().to_owned(), matches!(refusal, WriterSlot::ReadOnly));
-                *writer_slot = refusal;
-                Err(if is_read_only { Error::ReadOnly { path } } else { Error::Poisoned { path } })
+            WriterSlot::ReadOnly => {
+                *writer_slot = WriterSlot::ReadOnly;
+                Err(Error::ReadOnly { path: self.path().to_owned() })
             }
+            WriterSlot::Poisoned => {
+                *writer_slot = WriterSlot::Poisoned;
+                Err(Error::Poisoned { path: self.path().to_owned() })
+            }
+            WriterSlot::Taken => unreachable!("the wait ends only once the writer is no longer taken"),
         }
     }
 
-    /// As of the last commit. On a read-only database the first call walks the whole file, and
-    /// counts a damaged one as all in use.
+    /// The size as of the last commit. On a read-only database the first call walks the whole file, and
+    /// counts all pages of a damaged file as in use.
     pub fn size(&self) -> Size {
         self.read().size()
     }
 
-    /// The path it was opened by.
+    /// The path that the database was opened by.
     pub fn path(&self) -> &Path {
         self.0.file.path()
     }
 
+    /// Makes a commit visible to the read transactions that begin from now on.
     pub(crate) fn publish(&self, snapshot: Snapshot) {
         let snapshot = Arc::new(snapshot);
         *self.0.newest.lock() = snapshot;
     }
 
-    /// Lets the next writer in. Without a `writer` there will be no next.
+    /// Puts the writer back for the next write transaction. `None` poisons the database, so that all later
+    /// write transactions are refused.
     pub(crate) fn vacate(&self, writer: Option<Box<Writer>>) {
         *self.0.writer_slot.lock() = writer.map_or(WriterSlot::Poisoned, WriterSlot::Vacant);
         self.0.writer_slot_freed.notify_all();

@@ -1,3 +1,5 @@
+//! The errors of this crate. Damage is always reported with the page and byte offset where it was found.
+
 use std::fmt;
 use std::path::PathBuf;
 
@@ -5,10 +7,11 @@ use retcd_disk::DiskError;
 
 use crate::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 
-/// What every fallible call gives.
+/// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Only `Disk`, `Corrupt` and `Poisoned` are about the file; the rest refuse a call and change nothing.
+/// Why a call failed. `Disk`, `Corrupt` and `Poisoned` report a fault of the file or its disk. The other
+/// variants mean that the call was refused, and has changed nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message explains it")]
@@ -19,7 +22,8 @@ pub enum Error {
     Corrupt { path: PathBuf, problem: Problem },
     #[error("{} was opened read-only", path.display())]
     ReadOnly { path: PathBuf },
-    /// A commit failed at a point where its fate is unknown. Reading still works.
+    /// An earlier commit failed at a point where it may or may not have reached the disk. Reading still
+    /// works.
     #[error("an earlier commit to {} failed; check the disk, then open the file again", path.display())]
     Poisoned { path: PathBuf },
     #[error("a page size of {0} is not a power of two from 1 KiB to 16 MiB")]
@@ -42,11 +46,11 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// The id of the page that it is in.
+    /// The id of the damaged page.
     pub page: u64,
-    /// From the start of the file.
+    /// Where the damage is, in bytes from the start of the file.
     pub offset: u64,
-    /// For people; the wording may change.
+    /// A description for people to read. Its wording may change between releases.
     pub what: String,
 }
 

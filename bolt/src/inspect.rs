@@ -1,4 +1,4 @@
-//! Single pages, for tools that explain a file.
+//! Reads and decodes single pages, whether or not a tree refers to them, for the tools that explain a file.
 
 use std::borrow::Cow;
 
@@ -28,16 +28,19 @@ pub enum PageContent<'a> {
     },
     /// Each child's first key and page.
     Branch(Vec<(&'a [u8], u64)>),
-    /// Here a bucket's value is its stored form. With it come its root page, 0 if inline, and its sequence.
+    /// Each element. For a nested bucket the value is its stored form, and the pair beside it holds the
+    /// bucket's root page (0 if it is inline) and its sequence.
     Leaf(Vec<(Entry<'a>, Option<(u64, u64)>)>),
     /// The ids of the free pages.
     Freelist(Vec<u64>),
 }
 
 impl ReadTx {
-    /// Any page that begins with its own id. The two metas are read as they are now.
+    /// Reads any page that begins with its own id. The two metas are read as they are in the file now, so
+    /// they may be newer than this transaction.
     pub fn page(&self, id: u64) -> Result<StoredPage<'_>> {
-        let (snapshot, id) = (&self.pages.snapshot, PageId(id));
+        let snapshot = &self.pages.snapshot;
+        let id = PageId(id);
         let place = snapshot.place(id);
         if id >= PageId::FIRST_DATA {
             return Ok(StoredPage { bytes: self.pages.transient(id)?, place });
@@ -52,39 +55,53 @@ impl ReadTx {
         self.pages.snapshot.end.0
     }
 
-    /// Ascending. It walks the whole file, and fails at the first damage.
+    /// The ids of the free pages, ascending. This walks the whole file, and fails at the first damage.
     pub fn free_pages(&self) -> Result<Vec<u64>> {
         Ok(self.page_usage()?.free.into_iter().map(|id| id.0).collect())
     }
 }
 
 impl StoredPage<'_> {
-    /// From its header on.
+    /// The bytes of the page and its overflow pages, from the header on.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// Fails if the page is damaged.
+    /// Decodes the page. Fails if it is damaged.
     pub fn content(&self) -> Result<PageContent<'_>> {
         let StoredPage { bytes, place } = self;
         if place.page < PageId::FIRST_DATA {
             let meta =
                 Meta::decode(bytes).map_err(|flaw| place.corrupt(format_args!("the meta page {flaw}")))?;
-            return Ok(meta.content());
+            return Ok(PageContent::Meta {
+                version: meta.version,
+                page_size: meta.page_size,
+                flags: meta.flags,
+                root: meta.root.root.0,
+                freelist: meta.freelist().map(|id| id.0),
+                high_water: meta.high_water.0,
+                txid: meta.txid,
+                checksum: meta.checksum(),
+            });
         }
         if read_at::<Header>(bytes, 0).is_some_and(|header| header.kind == Header::FREELIST) {
-            return Ok(PageContent::Freelist(freelist::decode(bytes, *place)?.1.map(|id| id.0).collect()));
+            let (_, ids) = freelist::decode(bytes, *place)?;
+            return Ok(PageContent::Freelist(ids.map(|id| id.0).collect()));
         }
         let page = Page::parse(bytes, *place)?;
-        let child = |index| Ok((page.key(index)?, page.child(index).0));
-        let entry = |index| {
-            let entry: Entry = page.entry(index)?;
-            let header = read_at::<BucketHeader>(entry.value, 0).filter(|_| entry.is_bucket);
-            Ok((entry, header.map(|header| (header.root.0, header.sequence))))
-        };
-        match page.is_leaf() {
-            true => (0..page.len()).map(entry).collect::<Result<_>>().map(PageContent::Leaf),
-            false => (0..page.len()).map(child).collect::<Result<_>>().map(PageContent::Branch),
+        if !page.is_leaf() {
+            let mut children = Vec::new();
+            for index in 0..page.len() {
+                children.push((page.key(index)?, page.child(index).0));
+            }
+            return Ok(PageContent::Branch(children));
         }
+        let mut entries = Vec::new();
+        for index in 0..page.len() {
+            let entry = page.entry(index)?;
+            let header = if entry.is_bucket { read_at::<BucketHeader>(entry.value, 0) } else { None };
+            entries.push((entry, header.map(|header| (header.root.0, header.sequence))));
+        }
+        Ok(PageContent::Leaf(entries))
     }
 }

@@ -36,8 +36,9 @@
 
 #![warn(missing_docs)]
 
-// From the bottom up: `page` has the byte layouts, `store` finds a commit's pages in the file,
-// `tree` reads them as trees and `write` changes those. The other modules are the public API.
+// The layers, from the bottom up: `page` has the byte layouts, `store` finds a commit's pages in the file,
+// `tree` reads them as trees, and `write` changes those trees and commits them. The other modules are the
+// public API.
 mod bucket;
 mod bucket_mut;
 mod check;
@@ -64,7 +65,7 @@ pub use error::{Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};
 pub use options::{Options, Source};
 pub use read_tx::ReadTx;
-pub use retcd_disk::{Access, Disk, DiskError, File, Holder, Lock, OsDisk, Stat};
+pub use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Stat};
 pub use stats::Stats;
 pub use wreck::Wreck;
 pub use write_tx::WriteTx;

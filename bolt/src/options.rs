@@ -1,3 +1,5 @@
+//! The settings with which a database is opened.
+
 /// How to open a [`Db`](crate::Db). The default opens an existing file for writing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -8,13 +10,15 @@ pub struct Options {
     pub read_only: bool,
     /// Take bbolt's `flock`, shared if read-only, or fail at once. On by default.
     ///
-    /// Without it [`Source::Pread`] is always used, and a writer must keep other writers away by itself.
-    /// A reader may see another process's commit in progress, so as it opens
-    /// it copies the branches and the last 4 MiB of each bucket, which commits are likeliest to reuse.
+    /// Without the lock, [`Source::Pread`] is always used, and a writer must keep other writers away by
+    /// itself. Another process may then commit while a reader is open. To outlast such commits, the reader
+    /// starts by copying the pages that are likeliest to be reused: the branches and the last 4 MiB of each
+    /// bucket.
     pub lock: bool,
-    /// The map, by default.
+    /// Where transactions read pages from. The default is the memory map.
     pub source: Source,
-    /// For a new file: a power of two from 1 KiB to 16 MiB, 4 KiB by default. Others keep their own.
+    /// The page size of a new file: a power of two from 1 KiB to 16 MiB, 4 KiB by default. An existing file
+    /// keeps its own page size.
     pub page_size: Option<u32>,
     /// Write the list of free pages with each commit. On by default, as in bbolt.
     ///
@@ -46,7 +50,7 @@ impl Default for Options {
     }
 }
 
-/// Each sets the field of its name.
+/// Builder methods. Each one sets the field of the same name.
 #[expect(missing_docs, reason = "the fields are documented")]
 impl Options {
     pub fn create(self, create: bool) -> Options {

@@ -1,3 +1,5 @@
+//! Read transactions. Each sees exactly one commit, whatever is committed while it is open.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,8 +11,9 @@ use crate::{Bucket, BucketRoot, Result, Size};
 
 /// The database as of one commit, for as long as this lives.
 ///
-/// It holds up no one, but the pages it can see are not reused meanwhile, so under heavy writing a
-/// long-lived reader makes the file grow, by at most its own size. It keeps the file open and locked.
+/// A read transaction blocks neither the writer nor other readers. But the pages that it can see are not
+/// reused meanwhile, so under heavy writing a long-lived reader makes the file grow, by at most the size of
+/// its commit. It keeps the file open and locked.
 pub struct ReadTx {
     pub(crate) pages: Pages,
 }
@@ -20,7 +23,7 @@ impl ReadTx {
         ReadTx { pages: Pages::new(snapshot) }
     }
 
-    /// A top-level bucket.
+    /// Looks up a top-level bucket.
     pub fn bucket(&self, name: &[u8]) -> Result<Option<Bucket<'_>>> {
         self.root().bucket(name)
     }
@@ -48,12 +51,13 @@ impl ReadTx {
         self.pages.snapshot.meta.txid
     }
 
-    /// In bytes. It is fixed when the file is made.
+    /// The page size in bytes, which is fixed when the file is created.
     pub fn page_size(&self) -> u32 {
         self.pages.snapshot.meta.page_size
     }
 
-    /// All pages up to the high-water mark, which is what [`read_copy_at`](Self::read_copy_at) yields.
+    /// The size of all pages up to the high-water mark, which is how much
+    /// [`read_copy_at`](Self::read_copy_at) yields.
     pub fn size_bytes(&self) -> u64 {
         self.pages.snapshot.meta.size_bytes()
     }
@@ -61,8 +65,8 @@ impl ReadTx {
     /// What [`Db::size`](crate::Db::size) gave while this was the last commit.
     pub fn size(&self) -> Size {
         let count_free = || self.page_usage().map_or(0, |page_usage| page_usage.free.len() as u64);
-        let unused_bytes =
-            self.pages.snapshot.unused_pages.get_or_init(count_free) * u64::from(self.page_size());
+        let unused_pages = *self.pages.snapshot.unused_pages.get_or_init(count_free);
+        let unused_bytes = unused_pages * u64::from(self.page_size());
         Size { total_bytes: self.size_bytes(), in_use_bytes: self.size_bytes() - unused_bytes }
     }
 
@@ -79,6 +83,7 @@ impl ReadTx {
             file.read_exact_at(buf, offset)?;
         }
         if offset < meta.offset_of(PageId::FIRST_DATA) {
+            // The file's own metas may describe later commits by now, so the copy gets this commit's.
             let mut metas = Vec::new();
             meta.encode(PageId(0), &mut metas);
             meta.with_txid(meta.txid.saturating_sub(1)).encode(PageId(1), &mut metas);

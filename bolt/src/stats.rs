@@ -1,3 +1,5 @@
+//! Counts the keys, pages and bytes of a bucket by walking all its nodes.
+
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES};
 use crate::tree::{Visit, Walk};
 use crate::{Bucket, Result};
@@ -9,23 +11,23 @@ use crate::{Bucket, Result};
 pub struct Stats {
     /// Leaf elements: values and nested buckets.
     pub keys: u64,
-    /// This one included.
+    /// The number of buckets, this one included.
     pub buckets: u64,
-    /// Those stored in their parent's leaf, which take no page of their own.
+    /// The buckets that are stored in their parent's leaf, and take no page of their own.
     pub inline_buckets: u64,
     /// The levels of the tallest tree.
     pub depth: usize,
     /// The most levels on a way down through nested buckets, which is what bbolt calls depth.
     pub nested_depth: usize,
-    /// Without their overflow.
+    /// The number of branch pages, without their overflow pages.
     pub branch_pages: u64,
-    /// Without their overflow.
+    /// The number of leaf pages, without their overflow pages.
     pub leaf_pages: u64,
     /// The pages that continue a branch or leaf too large for one.
     pub overflow_pages: u64,
-    /// The size of all those pages.
+    /// The size of all branch, leaf and overflow pages.
     pub allocated_bytes: u64,
-    /// How much of that is not padding.
+    /// How much of `allocated_bytes` is not padding.
     pub used_bytes: u64,
     /// The branches' share of `overflow_pages`.
     pub branch_overflow_pages: u64,
@@ -36,7 +38,7 @@ pub struct Stats {
 }
 
 impl Bucket<'_> {
-    /// Walks the whole bucket.
+    /// Walks the whole bucket, with the buckets nested in it, and counts what it finds.
     pub fn stats(&self) -> Result<Stats> {
         let mut stats = Stats::default();
         stats.nested_depth = Walk::new(self.visible).family(*self, |_, at| stats.count(at))?;
@@ -49,7 +51,9 @@ impl Stats {
         self.buckets += u64::from(*depth == 1);
         self.inline_buckets += u64::from(link.is_none());
         self.depth = self.depth.max(*depth);
-        self.keys += if node.is_leaf() { node.len() as u64 } else { 0 };
+        if node.is_leaf() {
+            self.keys += node.len() as u64;
+        }
         let Some(page) = node.page() else { return };
         let data_bytes = (0..page.len()).flat_map(|index| page.data_len(index)).sum::<usize>();
         let used_bytes = (HEADER_BYTES + page.len() * ELEMENT_BYTES + data_bytes) as u64;

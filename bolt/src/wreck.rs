@@ -1,4 +1,5 @@
-//! Opening a file without trusting its meta pages.
+//! Opens a file without trusting its meta pages, for the tools that explain and repair damage. Nothing here
+//! writes to the file.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ pub struct Wreck {
 }
 
 impl Wreck {
-    /// Fails only if the file cannot be read. With no sound meta, the page size is guessed.
+    /// Opens the file, and fails only if it cannot be read. If neither meta is valid, the page size is
+    /// guessed.
     pub fn open(disk: &dyn Disk, path: &Path) -> Result<Wreck> {
         let file: Arc<dyn File> = disk.open(path, Access::Read)?.into();
         let page_size = match file::newest_meta(&*file) {
@@ -45,8 +47,8 @@ impl Wreck {
         })
     }
 
-    /// The whole file, as if a commit had left this page as its root. Whatever the root,
-    /// [`page`](ReadTx::page) reads any other.
+    /// Reads the whole file as if a commit had left `page` as its root. Whatever the root is,
+    /// [`ReadTx::page`] can read any other page.
     pub fn rooted_at(&self, page: u64) -> Result<ReadTx> {
         let mut meta = Meta::initial(self.page_size);
         meta.root.root = PageId(page);
@@ -60,19 +62,24 @@ impl Wreck {
     }
 }
 
-/// Every page begins with its own id, which is right for only one size.
+/// Guesses the page size. Every page begins with its own id, and only the true size finds those ids at the
+/// offsets where they belong.
 fn likeliest_page_size(file: &dyn File) -> Result<u32> {
-    let mut best = (0, file::DEFAULT_PAGE_SIZE);
+    let mut best_page_size = file::DEFAULT_PAGE_SIZE;
+    let mut best_matches = 0;
     for page_size in file::page_sizes() {
         let mut matches = 0;
         for id in PageId::FIRST_DATA.0..PAGES_SAMPLED {
             let mut bytes = [0; size_of::<Header>()];
             file.read_at(&mut bytes, id * u64::from(page_size))?;
-            matches += u32::from(read_at::<Header>(&bytes, 0).is_some_and(|header| header.id.0 == id));
+            if read_at::<Header>(&bytes, 0).is_some_and(|header| header.id.0 == id) {
+                matches += 1;
+            }
         }
-        if matches > best.0 {
-            best = (matches, page_size);
+        if matches > best_matches {
+            best_matches = matches;
+            best_page_size = page_size;
         }
     }
-    Ok(best.1)
+    Ok(best_page_size)
 }

@@ -1,3 +1,6 @@
+//! Write transactions. A transaction collects its changes in a draft, and nothing reaches the file before the
+//! commit.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ pub struct WriteTx {
     db: Db,
     pages: Pages,
     draft: Draft,
-    /// Gone if a commit failed in a way that rules out another.
+    /// `None` once a commit has failed in a way that rules out another.
     writer: Option<Box<Writer>>,
 }
 
@@ -21,17 +24,17 @@ impl WriteTx {
         WriteTx { db, pages: Pages::new(snapshot), draft, writer: Some(writer) }
     }
 
-    /// A top-level bucket.
+    /// Looks up a top-level bucket.
     pub fn bucket(&mut self, name: &[u8]) -> Result<Option<BucketMut<'_>>> {
         self.root_mut().into_bucket(name)
     }
 
-    /// Fails if it exists.
+    /// Creates a top-level bucket. Fails if it exists.
     pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
         self.root_mut().into_new_bucket(name)
     }
 
-    /// A top-level bucket, new or not.
+    /// Returns a top-level bucket, creating it if it does not exist.
     pub fn create_bucket_if_missing(&mut self, name: &[u8]) -> Result<BucketMut<'_>> {
         self.root_mut().into_bucket_if_missing(name)
     }
@@ -63,17 +66,20 @@ impl WriteTx {
     }
 
     fn finish(mut self, durability: Durability) -> Result<()> {
-        // Until it is put back, an error or a panic poisons the database.
+        // While the writer is out of `self`, an early return or a panic poisons the database.
         let mut writer = self.writer.take().expect("only a commit takes the writer");
-        let outcome = match writer.write_pages(&self.pages, &mut self.draft) {
-            Ok(written) => {
-                self.db.publish(writer.seal(&self.pages.snapshot, written, durability)?);
-                Ok(())
+        let written = match writer.write_pages(&self.pages, &mut self.draft) {
+            Ok(written) => written,
+            Err(error) => {
+                // No meta refers to the pages that were written, so a later commit may still succeed.
+                self.writer = Some(writer);
+                return Err(error);
             }
-            Err(error) => Err(error),
         };
+        let snapshot = writer.seal(&self.pages.snapshot, written, durability)?;
+        self.db.publish(snapshot);
         self.writer = Some(writer);
-        outcome
+        Ok(())
     }
 
     pub(crate) fn root_mut(&mut self) -> BucketMut<'_> {

@@ -1,17 +1,20 @@
-//! The stored freelist: ascending page ids.
+//! The stored freelist: a page header followed by the ids of the free pages, in ascending order.
 
 use super::{HEADER_BYTES, Header, PageId, Place, Run, append, read_at};
 use crate::Result;
 
 const ID_BYTES: usize = size_of::<PageId>();
-/// As the header's count: the real one comes first in the list.
+/// When the header's count has this value, the real count is the first word after the header.
 const LONG: usize = u16::MAX as usize;
 
+/// How many bytes a freelist of `count` ids takes, without padding.
 pub(crate) fn encoded_bytes(count: usize) -> usize {
     HEADER_BYTES + (count + usize::from(count >= LONG)) * ID_BYTES
 }
 
+/// Appends the freelist that is to be stored in `run`, without padding.
 pub(crate) fn encode(run: Run, ids: &[PageId], out: &mut Vec<u8>) {
+    debug_assert!(ids.is_sorted_by(|a, b| a < b), "a stored freelist ascends and names no page twice");
     append(out, Header::new(run, Header::FREELIST, ids.len().min(LONG)));
     if ids.len() >= LONG {
         append(out, ids.len() as u64);
@@ -19,7 +22,7 @@ pub(crate) fn encode(run: Run, ids: &[PageId], out: &mut Vec<u8>) {
     out.extend_from_slice(bytemuck::cast_slice(ids));
 }
 
-/// The pages that the list itself takes, and the ids in it.
+/// Returns the pages that the list itself takes, and the ids in it. The ids are not checked.
 pub(crate) fn decode<'a>(
     bytes: &'a [u8],
     place: Place,

@@ -1,11 +1,13 @@
-//! The meta page, whose write makes a commit happen.
+//! The meta page, which names a commit's root bucket, freelist and high-water mark.
+//!
+//! A commit takes effect when its meta is written. The meta is the only page with a checksum, so a torn write
+//! of it is noticed and the other meta is used.
 
 use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::{BucketHeader, HEADER_BYTES, Header, PageId, Run, append, read_at};
-use crate::PageContent;
 
 const MAGIC: u32 = 0xED0C_DAED;
 const VERSION: u32 = 2;
@@ -15,9 +17,9 @@ const NO_FREELIST: PageId = PageId(u64::MAX);
 #[repr(C)]
 pub(crate) struct Meta {
     magic: u32,
-    version: u32,
+    pub version: u32,
     pub page_size: u32,
-    flags: u32,
+    pub flags: u32,
     pub root: BucketHeader,
     freelist: PageId,
     /// The first page that was never used.
@@ -30,7 +32,7 @@ impl Meta {
     pub const BYTES: usize = HEADER_BYTES + size_of::<Meta>() + size_of::<u64>();
     const PAGE_SIZES: RangeInclusive<u32> = 128..=1 << 24;
 
-    /// That of a new file, whose pages 2 and 3 are an empty freelist and an empty root.
+    /// The meta of a new file, whose pages 2 and 3 are an empty freelist and an empty root.
     pub fn initial(page_size: u32) -> Meta {
         Meta {
             magic: MAGIC,
@@ -44,7 +46,7 @@ impl Meta {
         }
     }
 
-    /// The error completes "the meta page ...".
+    /// Decodes and validates a meta. The error is the rest of a sentence that begins "the meta page".
     pub fn decode(page: &[u8]) -> Result<Meta, &'static str> {
         let checksum: u64 = read_at(page, Meta::BYTES - size_of::<u64>()).ok_or("is cut off")?;
         let meta: Meta = read_at(page, HEADER_BYTES).ok_or("is cut off")?;
@@ -63,8 +65,9 @@ impl Meta {
         }
     }
 
-    /// Appends a whole page.
+    /// Appends the meta as page `page`, padded to the page size.
     pub fn encode(&self, page: PageId, out: &mut Vec<u8>) {
+        assert!(page < PageId::FIRST_DATA, "a meta is written only to page 0 or 1");
         let end = out.len() + self.page_size as usize;
         append(out, Header::new(Run { first: page, count: 1 }, Header::META, 0));
         append(out, *self);
@@ -76,6 +79,7 @@ impl Meta {
         Meta { txid, ..self }
     }
 
+    /// The first page of the stored freelist, if this commit stores one.
     pub fn freelist(&self) -> Option<PageId> {
         (self.freelist != NO_FREELIST).then_some(self.freelist)
     }
@@ -84,30 +88,17 @@ impl Meta {
         self.freelist = page.unwrap_or(NO_FREELIST);
     }
 
+    /// The byte offset of a page. It saturates, because an id from a damaged file can be anything.
     pub fn offset_of(&self, page: PageId) -> u64 {
         page.0.saturating_mul(self.page_size.into())
     }
 
+    /// The size of all pages below the high-water mark.
     pub fn size_bytes(&self) -> u64 {
         self.offset_of(self.high_water)
     }
 
-    pub fn content(&self) -> PageContent<'static> {
-        let Meta { version, page_size, flags, txid, .. } = *self;
-        let (root, freelist, high_water) =
-            (self.root.root.0, self.freelist().map(|id| id.0), self.high_water.0);
-        PageContent::Meta {
-            version,
-            page_size,
-            flags,
-            root,
-            freelist,
-            high_water,
-            txid,
-            checksum: self.checksum(),
-        }
-    }
-
+    /// Whether the numbers are in the ranges that the rest of this crate's arithmetic relies on.
     fn is_plausible(&self) -> bool {
         Meta::PAGE_SIZES.contains(&self.page_size)
             && self.high_water > PageId::FIRST_DATA
@@ -115,8 +106,8 @@ impl Meta {
             && self.txid <= i64::MAX as u64
     }
 
-    /// FNV-1a.
-    fn checksum(&self) -> u64 {
+    /// The 64-bit FNV-1a hash of the fields.
+    pub fn checksum(&self) -> u64 {
         let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         bytemuck::bytes_of(self).iter().fold(0xcbf2_9ce4_8422_2325, mix)
     }

@@ -1,4 +1,7 @@
-//! The byte layouts. Integers are in the host's order, as in bbolt, and nothing is assumed aligned.
+//! The byte layouts of bbolt's pages, with their encoders and decoders.
+//!
+//! Integers are in the host's byte order, as in bbolt. Nothing is assumed to be aligned, and no length or
+//! offset that is read from a page is used before it has been checked.
 
 pub(crate) mod freelist;
 mod meta;
@@ -27,7 +30,7 @@ impl PageId {
     pub const FIRST_DATA: PageId = PageId(2);
 }
 
-/// Adjacent pages.
+/// `count` adjacent pages, such as a node with its overflow pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Run {
     pub first: PageId,
@@ -40,7 +43,7 @@ impl Run {
     }
 }
 
-/// Opens every page but the `overflow` ones that continue it.
+/// The header at the start of every page. The `overflow` pages that continue a page have no header.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Header {
@@ -61,12 +64,13 @@ impl Header {
         Header { id: run.first, kind, count, overflow: (run.count - 1) as u32 }
     }
 
+    /// The page together with its overflow pages.
     pub fn run(&self) -> Run {
         Run { first: self.id, count: u64::from(self.overflow) + 1 }
     }
 }
 
-/// Opens the value of a leaf element that is a bucket.
+/// The start of the value of a leaf element that stands for a nested bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct BucketHeader {
@@ -76,7 +80,8 @@ pub(crate) struct BucketHeader {
 
 impl BucketHeader {
     pub const BYTES: usize = size_of::<BucketHeader>();
-    /// As a root: the bucket's one leaf follows this header, as a page that claims this id.
+    /// A root of page 0 marks an inline bucket. Its only leaf follows this header, encoded as a page that
+    /// claims to be this run.
     pub const INLINE: Run = Run { first: PageId(0), count: 1 };
 }
 
@@ -89,6 +94,7 @@ pub(crate) struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// The location `bytes` further on in the same page.
     pub fn after(self, bytes: usize) -> Self {
         Place { offset: self.offset + bytes as u64, ..self }
     }
@@ -103,7 +109,7 @@ impl Place<'_> {
     }
 }
 
-/// `None` if `bytes` end too soon.
+/// Reads a `T` at offset `at`, or returns `None` if `bytes` ends too soon.
 #[inline]
 pub(crate) fn read_at<T: Pod>(bytes: &[u8], at: usize) -> Option<T> {
     bytes.get(at..at + size_of::<T>()).map(bytemuck::pod_read_unaligned)

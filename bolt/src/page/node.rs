@@ -1,4 +1,6 @@
 //! Branch and leaf pages: a header, a table of fixed-size elements, then their keys and values.
+//!
+//! Pages are read in place. An element that points outside its page gives an error, never a panic.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,7 +16,7 @@ const IS_BUCKET: u32 = 1;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct BranchElement {
-    /// From this element to its key.
+    /// The number of bytes from this element to its key.
     distance: u32,
     key_len: u32,
     child: PageId,
@@ -24,7 +26,7 @@ struct BranchElement {
 #[repr(C)]
 struct LeafElement {
     flags: u32,
-    /// From this element to its key, which the value follows.
+    /// The number of bytes from this element to its key. The value follows the key.
     distance: u32,
     key_len: u32,
     value_len: u32,
@@ -39,6 +41,7 @@ pub(crate) struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
+    /// Checks that the page is a branch or leaf, and that its table of elements is in bounds.
     #[inline(always)]
     pub fn parse(bytes: &'a [u8], place: Place<'a>) -> Result<Page<'a>> {
         let Some(header) = read_at::<Header>(bytes, 0) else {
@@ -63,7 +66,7 @@ impl<'a> Page<'a> {
         self.header.count.into()
     }
 
-    /// A leaf's element. The value of a bucket is its stored form.
+    /// Element `index` of a leaf. For a nested bucket, the value is the bucket's stored form.
     #[inline(always)]
     pub fn entry(&self, index: usize) -> Result<Entry<'a>> {
         let element: LeafElement = self.element(index);
@@ -84,7 +87,8 @@ impl<'a> Page<'a> {
         self.data(index, distance, key_len.into())
     }
 
-    /// Where each key of a leaf claims to be, unchecked: fit only for prefetching.
+    /// The address that each element of a leaf gives for its key. The addresses are not checked, so they may
+    /// be used only for prefetching.
     #[inline(always)]
     pub fn key_addresses(&self) -> impl Iterator<Item = *const u8> {
         let elements = self.bytes[HEADER_BYTES..element_at(self.len())].chunks_exact(ELEMENT_BYTES);
@@ -94,6 +98,7 @@ impl<'a> Page<'a> {
         })
     }
 
+    /// The page that element `index` of a branch refers to.
     #[inline]
     pub fn child(&self, index: usize) -> PageId {
         self.element::<BranchElement>(index).child
@@ -113,7 +118,7 @@ impl<'a> Page<'a> {
         self.place.after(element_at(index))
     }
 
-    /// `data` is a key or value of this page.
+    /// Where `data` is in the file. It must be a key or value of this page.
     pub fn place_of(&self, data: &[u8]) -> Place<'a> {
         self.place.after(data.as_ptr().addr() - self.bytes.as_ptr().addr())
     }
@@ -123,6 +128,7 @@ impl<'a> Page<'a> {
         read_at(self.bytes, element_at(index)).expect("parsing found the table of elements in bounds")
     }
 
+    /// The `len` bytes that begin `distance` bytes after element `index`, if they lie within the page.
     #[inline(always)]
     fn data(&self, index: usize, distance: u32, len: u64) -> Result<&'a [u8]> {
         let start = element_at(index) as u64 + u64::from(distance);
@@ -183,6 +189,7 @@ pub(crate) fn encode_branch<'a>(
 /// A table of elements being filled in, while their data is appended after it.
 struct Table<'a> {
     out: &'a mut Vec<u8>,
+    /// Where in `out` the next element goes.
     next: usize,
 }
 
@@ -194,6 +201,7 @@ impl<'a> Table<'a> {
         Table { out, next }
     }
 
+    /// The distance from the next element to the data that is appended next.
     fn distance(&self) -> u32 {
         (self.out.len() - self.next) as u32
     }
@@ -204,6 +212,7 @@ impl<'a> Table<'a> {
     }
 }
 
+/// The offset of element `index` from the start of its page.
 #[inline]
 fn element_at(index: usize) -> usize {
     HEADER_BYTES + index * ELEMENT_BYTES

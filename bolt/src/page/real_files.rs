@@ -1,4 +1,4 @@
-//! Our encoders against the pages that real etcd wrote.
+//! Tests that our encoders reproduce, byte for byte, the pages that real etcd wrote.
 
 use retcd_testkit::{FIXTURES, Fixture};
 
@@ -36,7 +36,9 @@ fn every_reachable_page_and_both_metas_encode_again_to_the_same_bytes() {
 }
 
 fn encode(page: &Page) -> Vec<u8> {
-    let (run, indexes, mut out) = (page.header.run(), 0..page.len(), Vec::new());
+    let run = page.header.run();
+    let indexes = 0..page.len();
+    let mut out = Vec::new();
     if page.is_leaf() {
         encode_leaf(run, indexes.map(|index| page.entry(index).unwrap()), &mut out);
     } else {

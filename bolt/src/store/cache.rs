@@ -1,4 +1,5 @@
-//! Keeps pages read by `pread` at a fixed address, so that they can be lent like mapped ones.
+//! Keeps the pages that a transaction has read with `pread`. A page stays at a fixed address until the
+//! transaction ends, so keys and values can be borrowed from it as from a mapped page.
 
 use std::sync::OnceLock;
 
@@ -14,7 +15,8 @@ type Table<T> = OnceLock<Box<[T]>>;
 pub(super) struct Cache(Table<Table<OnceLock<Vec<u8>>>>);
 
 impl Cache {
-    /// `id` is below `end`, which is the same in every call.
+    /// Returns the cached page, calling `read` if there is none yet. `id` must be below `end`, and `end` must
+    /// be the same in every call.
     pub fn get_or_read(
         &self,
         id: PageId,

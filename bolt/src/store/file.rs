@@ -1,4 +1,5 @@
-//! The start of a file: finding its newest meta, and writing a new file's first pages.
+//! The first pages of a file: finding the newest valid meta, and initialising a new file so that a crash at
+//! any point can be recovered from.
 
 use retcd_disk::File;
 
@@ -7,8 +8,8 @@ use crate::{Error, Result};
 
 pub(crate) const DEFAULT_PAGE_SIZE: u32 = 4096;
 
-/// The valid meta with the higher transaction id. Which page holds it says nothing: copies break
-/// the rule that commits alternate.
+/// Returns the valid meta with the higher transaction id. Which page holds a meta says nothing about its age,
+/// because hot copies break the rule that commits alternate between the two pages.
 pub(crate) fn newest_meta(file: &dyn File) -> Result<Meta> {
     let flaw = match meta_at(file, 0)? {
         Ok(first) => {
@@ -32,8 +33,9 @@ pub(crate) fn newest_meta(file: &dyn File) -> Result<Meta> {
 
 /// Makes an empty file an empty database, and leaves any other database alone.
 ///
-/// The first meta is synced by itself before the rest. So a crash leaves an empty file or a
-/// recognisable part of a new one, which is finished here, and never what looks like a wiped database.
+/// The first meta is synced by itself before the rest. So a crash leaves either an empty file or a
+/// recognisable part of a new one, which the next call finishes. It never leaves a file that looks like a
+/// wiped database.
 pub(crate) fn initialise(file: &dyn File, page_size: Option<u32>) -> Result<()> {
     let page_size = page_size.unwrap_or(DEFAULT_PAGE_SIZE);
     if !page_sizes().any(|valid| valid == page_size) {
@@ -53,16 +55,19 @@ pub(crate) fn initialise(file: &dyn File, page_size: Option<u32>) -> Result<()> 
     Ok(file.sync_data()?)
 }
 
+/// If a crash interrupted the initialisation of this file, returns the bytes that it should hold.
 fn unfinished_image(file: &dyn File) -> Result<Option<Vec<u8>>> {
     let Ok(meta) = meta_at(file, 0)? else { return Ok(None) };
     if meta != Meta::initial(meta.page_size) || file.size()? > meta.size_bytes() {
         return Ok(None);
     }
-    let (found, image) = (file.read_all(meta.size_bytes())?, initial_image(meta.page_size));
+    let found = file.read_all(meta.size_bytes())?;
+    let image = initial_image(meta.page_size);
     let is_part = found.iter().zip(&image).all(|(&found, &wanted)| found == wanted || found == 0);
-    Ok((is_part && found != image).then_some(image))
+    if is_part && found != image { Ok(Some(image)) } else { Ok(None) }
 }
 
+/// The four pages of an empty database: two metas, an empty freelist and an empty root.
 fn initial_image(page_size: u32) -> Vec<u8> {
     let meta = Meta::initial(page_size);
     let mut image = Vec::new();
@@ -75,17 +80,19 @@ fn initial_image(page_size: u32) -> Vec<u8> {
     image
 }
 
+/// The meta in page 1, if a valid one for this page size is there.
 fn second_meta(file: &dyn File, page_size: u32) -> Result<Option<Meta>> {
     Ok(meta_at(file, page_size.into())?.ok().filter(|meta| meta.page_size == page_size))
 }
 
+/// Reads the meta at `offset`. The outer error is a failed read; the inner one says why the meta is invalid.
 pub(crate) fn meta_at(file: &dyn File, offset: u64) -> Result<Result<Meta, &'static str>> {
     let mut bytes = [0; Meta::BYTES];
     let len = file.read_at(&mut bytes, offset)?;
     Ok(Meta::decode(&bytes[..len]))
 }
 
-/// The sizes at which bbolt, too, looks for the second meta.
+/// The page sizes that a new file may have. bbolt looks for the second meta at these same offsets.
 pub(crate) fn page_sizes() -> impl Iterator<Item = u32> {
     (10..=24).map(|power| 1 << power)
 }

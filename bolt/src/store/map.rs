@@ -25,7 +25,8 @@ use retcd_disk::{DiskError, File};
 
 use crate::Result;
 
-/// Address space is free, whereas each new map must fault its pages in again.
+/// The smallest map that is made. Reserving address space costs nothing, whereas each new map must fault its
+/// pages in again.
 const RESERVED_BYTES_MIN: u64 = 1 << 26;
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -33,7 +34,8 @@ const CACHE_LINE_BYTES: usize = 64;
 pub(super) struct Map(MmapRaw);
 
 impl Map {
-    /// Maps `bytes` of the file and room to grow. `None` if its disk has no maps.
+    /// Maps the first `bytes` of the file, with room to grow. Returns `None` if the file's disk cannot map
+    /// files.
     pub fn covering(file: &dyn File, bytes: u64) -> Result<Option<Map>> {
         let Some(os_file) = file.os_file() else { return Ok(None) };
         let reserved = bytes.saturating_mul(2).max(RESERVED_BYTES_MIN).try_into().unwrap_or(usize::MAX);
@@ -48,17 +50,22 @@ impl Map {
         bytes <= self.0.len() as u64
     }
 
-    /// Asks for a page's header and the elements of a typical leaf.
+    /// Prefetches the header of the page at `offset`, and as many elements as a typical leaf has.
     #[inline(always)]
     pub fn prefetch_head(&self, offset: u64) {
         let page = self.0.as_ptr().wrapping_add(offset as usize);
-        (0..4).for_each(|line| prefetch(page.wrapping_add(line * CACHE_LINE_BYTES)));
+        for line in 0..4 {
+            prefetch(page.wrapping_add(line * CACHE_LINE_BYTES));
+        }
     }
 
-    /// The range must belong to a node of a live snapshot.
+    /// Borrows bytes from the map. The range must belong to a node of a live snapshot.
     #[inline]
     pub fn slice(&self, offset: u64, len: usize) -> &[u8] {
-        assert!(offset.checked_add(len as u64).is_some_and(|end| self.covers(end)));
+        assert!(
+            offset.checked_add(len as u64).is_some_and(|end| self.covers(end)),
+            "a slice lies within the map"
+        );
         // SAFETY: the range lies in the map, which outlives the slice. The module's comment argues
         // that the file holds these bytes and that they do not change.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(offset as usize), len) }

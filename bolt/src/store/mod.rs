@@ -1,4 +1,7 @@
-//! From a file to the pages of one commit.
+//! Finds the pages of one commit in the file.
+//!
+//! A [`Snapshot`] stands for a commit, and is shared by all the transactions that see it. Each transaction
+//! reads the snapshot's pages through a [`Pages`] of its own, from the memory map or with `pread`.
 
 mod cache;
 pub(crate) mod file;
@@ -23,24 +26,28 @@ use crate::{Result, Source};
 pub(crate) struct Snapshot {
     pub file: Arc<dyn File>,
     pub meta: Meta,
-    /// The high-water mark, unless the file was cut short of it.
+    /// The first page that cannot be read: the high-water mark, or the end of a file that was cut short of
+    /// it.
     pub end: PageId,
-    /// Free and pending pages. A read-only database counts them only when asked.
+    /// How many pages are free, or will be once their readers are gone. A read-only database counts them only
+    /// when asked.
     pub unused_pages: OnceLock<u64>,
     /// Tells this snapshot from every other in the process. Never written to the file.
     pub serial: u64,
-    /// The file's, kept here to spare every page access a virtual call.
+    /// The file's path, kept here to spare every page access a virtual call.
     path: Arc<Path>,
     map: Option<Arc<Map>>,
     held: OnceLock<Held>,
 }
 
 impl Snapshot {
+    /// The newest commit in the file.
     pub fn open(file: Arc<dyn File>, source: Source) -> Result<Snapshot> {
         let meta = file::newest_meta(&*file)?;
         Snapshot::at(file, meta, source)
     }
 
+    /// The commit that `meta` describes.
     pub fn at(file: Arc<dyn File>, meta: Meta, source: Source) -> Result<Snapshot> {
         let end = meta.high_water.min(PageId(file.size()? / u64::from(meta.page_size)));
         let map = match source {
@@ -51,7 +58,7 @@ impl Snapshot {
         Ok(Snapshot::new(file, path, meta, end, map))
     }
 
-    /// For a reader that another process may write under.
+    /// Copies the pages that commits replace most often, for a reader that has not locked the file.
     pub fn hold_busy_pages(self: &Arc<Self>) {
         let held = Held::copy_from(&Pages::new(Arc::clone(self)));
         self.held.get_or_init(|| held);
@@ -70,8 +77,16 @@ impl Snapshot {
     }
 
     fn new(file: Arc<dyn File>, path: Arc<Path>, meta: Meta, end: PageId, map: Option<Arc<Map>>) -> Snapshot {
-        let (unused_pages, held) = (OnceLock::new(), OnceLock::new());
-        Snapshot { file, meta, end, unused_pages, serial: next_serial(), path, map, held }
+        Snapshot {
+            file,
+            meta,
+            end,
+            unused_pages: OnceLock::new(),
+            serial: next_serial(),
+            path,
+            map,
+            held: OnceLock::new(),
+        }
     }
 
     #[inline]

@@ -1,4 +1,7 @@
 //! One transaction's access to the pages of its snapshot.
+//!
+//! A page is returned only if it carries the id that was asked for, and lies with all its overflow pages
+//! among the snapshot's data pages. The soundness of the memory map depends on that check.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -19,7 +22,7 @@ impl Pages {
         Pages { snapshot, cache: Cache::default() }
     }
 
-    /// A node that stays in memory until the transaction ends.
+    /// Reads a branch or leaf, which stays in memory until the transaction ends.
     #[inline(always)]
     pub fn node(&self, id: PageId) -> Result<Page<'_>> {
         self.require_in_file(id)?;
@@ -30,7 +33,8 @@ impl Pages {
         Page::parse(bytes, self.snapshot.place(id))
     }
 
-    /// A page with its overflow, of which the transaction keeps no copy.
+    /// Reads a page with its overflow. The transaction keeps no copy, so a walk of the whole file takes
+    /// bounded memory.
     pub fn transient(&self, id: PageId) -> Result<Cow<'_, [u8]>> {
         self.require_in_file(id)?;
         match &self.snapshot.map {
@@ -39,7 +43,7 @@ impl Pages {
         }
     }
 
-    /// Says that a page will be wanted soon. Any id is harmless.
+    /// Prefetches a page that will be read soon. The id need not be valid.
     #[inline]
     pub fn prefetch(&self, id: PageId) {
         if let Some(map) = &self.snapshot.map {
@@ -47,6 +51,7 @@ impl Pages {
         }
     }
 
+    /// Whether `id` is one of the snapshot's data pages.
     #[inline]
     pub fn holds(&self, id: PageId) -> bool {
         (PageId::FIRST_DATA..self.snapshot.end).contains(&id)
@@ -65,7 +70,8 @@ impl Pages {
         if let Some(bytes) = held.get().and_then(|held| held.get(id)) {
             return Ok(bytes.to_vec());
         }
-        let (offset, page_size) = (meta.offset_of(id), self.snapshot.page_size());
+        let offset = meta.offset_of(id);
+        let page_size = self.snapshot.page_size();
         let mut bytes = vec![0; page_size];
         file.read_exact_at(&mut bytes, offset)?;
         let len = self.extent(id, &bytes[..HEADER_BYTES])?;
@@ -76,7 +82,7 @@ impl Pages {
         Ok(bytes)
     }
 
-    /// How many bytes the page takes with its overflow.
+    /// Checks the header of page `id`, and returns how many bytes the page takes with its overflow.
     #[inline(always)]
     fn extent(&self, id: PageId, header: &[u8]) -> Result<usize> {
         let run = bytemuck::pod_read_unaligned::<Header>(header).run();
@@ -91,10 +97,8 @@ impl Pages {
         if self.holds(id) {
             return Ok(());
         }
-        Err(self
-            .snapshot
-            .place(id)
-            .corrupt("the tree refers to this page, which is not among the file's data pages"))
+        let place = self.snapshot.place(id);
+        Err(place.corrupt("the tree refers to this page, which is not among the file's data pages"))
     }
 
     #[cold]

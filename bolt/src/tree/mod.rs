@@ -1,5 +1,8 @@
-//! Pages as trees. A write transaction's changed nodes lie over the stored ones, and the same
-//! lookups, cursors and walks serve both kinds of transaction.
+//! Reads pages as B+trees.
+//!
+//! A write transaction keeps the nodes that it has changed in a [`Draft`], where they take the place of the
+//! stored ones. A read transaction has an empty draft, so the same lookups, cursors and walks serve both
+//! kinds of transaction.
 
 mod node;
 mod page_set;
@@ -15,15 +18,18 @@ use crate::store::Pages;
 use crate::write::{Draft, NodeId};
 use crate::{Error, Result};
 
-/// A branch has at least two children, so no sound tree comes near this. One with a cycle does.
+/// The most levels that a tree may have. A branch has at least two children, so no sound tree comes near this
+/// limit, but a tree with a cycle reaches it.
 pub(crate) const DEPTH_MAX: usize = 32;
 
+/// Refers to a node: a page in the file, or a changed node in the draft.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
     Stored(PageId),
     Draft(NodeId),
 }
 
+/// Where a bucket's tree, or a subtree of it, begins.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Root {
     Linked(Link),
@@ -41,7 +47,7 @@ pub(crate) struct VisibleNodes<'tx> {
     pub draft: &'tx Draft,
 }
 
-/// An element of a leaf.
+/// Where a lookup has found its key: element `index` of `leaf`.
 pub(crate) struct Found<'tx> {
     pub leaf: Node<'tx>,
     /// `None` for an inline leaf.
@@ -66,7 +72,8 @@ impl<'tx> VisibleNodes<'tx> {
         }
     }
 
-    /// Like [`VisibleNodes::root`], but a page that had to be read from the file is dropped afterwards.
+    /// Calls `with` on the root node. Unlike with [`VisibleNodes::root`], a page that had to be read from the
+    /// file is not kept afterwards.
     pub fn with_root<T>(self, root: Root, with: impl FnOnce(Node) -> T) -> Result<T> {
         let (Root::Linked(link) | Root::Inline { host: link, .. }) = root;
         let Link::Stored(id) = link else { return self.root(root).map(with) };
@@ -78,15 +85,19 @@ impl<'tx> VisibleNodes<'tx> {
         }
     }
 
+    /// Looks up `key` in the tree below `root`.
     #[inline(always)]
     pub fn find(self, root: Root, key: &[u8]) -> Result<Option<Found<'tx>>> {
-        let (mut node, mut link) = (self.root(root)?, root.link());
+        let mut node = self.root(root)?;
+        let mut link = root.link();
         for _ in 0..DEPTH_MAX {
             if node.is_leaf() {
-                return Ok(node.search(key)?.ok().map(|index| Found { leaf: node, link, index }));
+                let Ok(index) = node.search(key)? else { return Ok(None) };
+                return Ok(Some(Found { leaf: node, link, index }));
             }
             let child = node.child(node.child_for(key)?);
-            (node, link) = (self.node(child)?, Some(child));
+            node = self.node(child)?;
+            link = Some(child);
         }
         Err(self.too_deep(&node))
     }
@@ -99,7 +110,8 @@ impl<'tx> VisibleNodes<'tx> {
         node.page().map_or_else(|| self.place(node), |page| page.place_of(data))
     }
 
-    /// A draft has no place yet, but it is made of checked pages, so no error should need one.
+    /// Where `node` is stored. A draft node is not in the file yet, and is reported as page 0. It is made of
+    /// checked pages, so no error should need its location.
     pub fn place<'a>(self, node: &Node<'a>) -> Place<'a>
     where
         'tx: 'a,
@@ -113,6 +125,7 @@ impl<'tx> VisibleNodes<'tx> {
             .corrupt(format_args!("the tree is over {DEPTH_MAX} levels deep, so its pages form a cycle"))
     }
 
+    /// The leaf of the inline bucket that is stored in element `index` of `host`.
     fn inline_leaf<'a>(self, host: &Node<'a>, index: usize) -> Result<Node<'a>>
     where
         'tx: 'a,

@@ -1,4 +1,4 @@
-//! A branch or leaf, stored or changed, as a reader sees it.
+//! One interface for reading a branch or leaf, whether it is stored in a page or changed in a draft.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -42,7 +42,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// A leaf's element. The value of a bucket is its stored form.
+    /// Element `index` of a leaf. For a nested bucket, the value is the bucket's stored form.
     #[inline(always)]
     pub fn entry(&self, index: usize) -> Result<Entry<'a>> {
         match self {
@@ -59,6 +59,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The stored page, or `None` for a draft node.
     pub fn page(&self) -> Option<&Page<'a>> {
         match self {
             Node::Stored(page) => Some(page),
@@ -66,27 +67,31 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The index of `key` in a leaf, or else where it would go.
+    /// Searches a leaf. As with `binary_search`, the inner result is `Ok` with the index of `key`, or `Err`
+    /// with the index where it would be inserted.
     #[inline(always)]
     pub fn search(&self, key: &[u8]) -> Result<Result<usize, usize>> {
         self.prefetch_keys();
         self.search_from(0, key)
     }
 
-    /// Which child of a branch covers `key`. The first takes everything below the second, so its own
-    /// key is not consulted, and a draft need not keep it current.
+    /// The index of the child of a branch that covers `key`. The first child takes every key below the
+    /// second, so its own key is not consulted, and a draft need not keep that key current.
     #[inline(always)]
     pub fn child_for(&self, key: &[u8]) -> Result<usize> {
         Ok(self.search_from(1, key)?.unwrap_or_else(|above| above - 1))
     }
 
-    /// Asks for all the keys of a leaf at once, if values are likely to spread them over cache lines.
+    /// Prefetches all the keys of a leaf that has few elements. Its values are then likely to be large, which
+    /// spreads the keys over many cache lines.
     #[inline(always)]
     pub fn prefetch_keys(&self) {
         if let Node::Stored(page) = self
             && page.len() <= PREFETCHED_KEYS_MAX
         {
-            page.key_addresses().for_each(prefetch);
+            for address in page.key_addresses() {
+                prefetch(address);
+            }
         }
     }
 
@@ -101,12 +106,15 @@ impl<'a> Node<'a> {
     }
 }
 
+/// A binary search over keys whose decoding can fail.
 #[inline(always)]
 fn bisect<'a>(
-    Range { start: mut low, end: mut high }: Range<usize>,
+    indexes: Range<usize>,
     key: &[u8],
     key_at: impl Fn(usize) -> Result<&'a [u8]>,
 ) -> Result<Result<usize, usize>> {
+    let mut low = indexes.start;
+    let mut high = indexes.end;
     while low < high {
         let middle = (low + high) / 2;
         match compare(key_at(middle)?, key) {

@@ -1,3 +1,5 @@
+//! A bitmap of page ids, with which walks and checks remember the pages that they have seen.
+
 use crate::page::PageId;
 
 /// A set of page ids below a bound, at one bit each.
@@ -10,7 +12,7 @@ impl PageSet {
         PageSet { words: vec![0; end.0.div_ceil(64) as usize] }
     }
 
-    /// Whether it was new.
+    /// Adds `id`, and returns whether it was new to the set.
     pub fn insert(&mut self, id: PageId) -> bool {
         let is_new = !self.contains(id);
         self.words[(id.0 / 64) as usize] |= 1 << (id.0 % 64);

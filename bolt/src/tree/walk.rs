@@ -1,5 +1,7 @@
-//! Visits every node of a bucket in key order, checking each on the way. It keeps one page a level
-//! and one bit a page, and it enters no page twice, so it ends whatever the file holds.
+//! Visits every node of a bucket in key order, checking each on the way.
+//!
+//! A walk keeps one page for each level and one bit for each page of the file. It enters no page twice, so it
+//! ends whatever the file holds.
 
 use super::{DEPTH_MAX, Link, Node, PageSet, Root, VisibleNodes, compare};
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, Run};
@@ -7,17 +9,18 @@ use crate::{Bucket, Error, Result};
 
 pub(crate) struct Walk<'tx> {
     visible: VisibleNodes<'tx>,
+    /// The pages that the walk has entered so far.
     pub reached: PageSet,
     /// If set, damage is noted here and stepped over. Otherwise it ends the walk.
     pub damage: Option<Vec<Error>>,
 }
 
-/// A node whose elements are in bounds and in order.
+/// A node that the walk has reached. Its elements are in bounds and in order.
 pub(crate) struct Visit<'a> {
     pub node: Node<'a>,
     /// `None` for an inline leaf.
     pub link: Option<Link>,
-    /// 1 for the root.
+    /// The node's level in its bucket, which is 1 for the root.
     pub depth: usize,
 }
 
@@ -31,6 +34,7 @@ struct Bounds<'a> {
 /// The state of the walk through one bucket.
 struct Descent<'a, E> {
     visit: &'a mut dyn FnMut(&Visit) -> Result<(), E>,
+    /// The depth of the first leaf, which all the other leaves of the bucket must share.
     leaf_depth: Option<usize>,
 }
 
@@ -39,28 +43,35 @@ impl<'tx> Walk<'tx> {
         Walk { visible, reached: PageSet::below(visible.pages.snapshot.end), damage: None }
     }
 
-    /// Visits the nodes of `bucket` and of all the buckets below it, whatever their depth. Returns the
-    /// most levels on a way down through them all.
+    /// Visits the nodes of `bucket` and of all the buckets nested in it, however deeply. Returns the largest
+    /// number of levels on any path down through the nested trees.
     pub fn family(
         &mut self,
         bucket: Bucket<'tx>,
         mut visit: impl FnMut(&Bucket<'tx>, &Visit),
     ) -> Result<usize> {
-        let (mut waiting, mut levels_max) = (vec![(bucket, 0)], 0);
+        // Each bucket that is still to be walked, with the number of levels above its root.
+        let mut waiting = vec![(bucket, 0)];
+        let mut levels_max = 0;
         while let Some((bucket, levels_above)) = waiting.pop() {
-            let (mut nested, mut levels) = (Vec::new(), levels_above);
+            let mut nested = Vec::new();
+            let mut levels = levels_above;
             self.bucket(bucket.root, |at| {
                 visit(&bucket, at);
                 levels = levels.max(levels_above + at.depth);
-                for index in (0..at.node.len()).take_while(|_| at.node.is_leaf()) {
-                    if at.node.entry(index)?.is_bucket {
-                        nested.push(bucket.nested(&at.node, at.link, index));
+                if at.node.is_leaf() {
+                    for index in 0..at.node.len() {
+                        if at.node.entry(index)?.is_bucket {
+                            nested.push(bucket.nested(&at.node, at.link, index));
+                        }
                     }
                 }
                 Ok::<(), Error>(())
             })?;
             for bucket in nested {
-                waiting.extend(self.tolerate(bucket)?.map(|bucket| (bucket, levels)));
+                if let Some(bucket) = self.tolerate(bucket)? {
+                    waiting.push((bucket, levels));
+                }
             }
             levels_max = levels_max.max(levels);
         }
@@ -76,15 +87,18 @@ impl<'tx> Walk<'tx> {
         self.descend(root, 1, Bounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
     }
 
-    /// Marks pages as in use.
+    /// Marks pages as reached. Fails if one of them was reached before.
     pub fn claim(&mut self, run: Run) -> Result<()> {
-        match run.ids().map(PageId).find(|&id| !self.reached.insert(id)) {
-            Some(id) => Err(self.visible.pages.snapshot.place(id).corrupt("the page is reached twice")),
-            None => Ok(()),
+        for id in run.ids().map(PageId) {
+            if !self.reached.insert(id) {
+                return Err(self.visible.pages.snapshot.place(id).corrupt("the page is reached twice"));
+            }
         }
+        Ok(())
     }
 
-    /// `None` for an error that the walk steps over.
+    /// If the walk steps over damage and `result` is damage, notes it and returns `None`. Any other result is
+    /// passed on.
     pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match (result, &mut self.damage) {
             (Err(error @ Error::Corrupt { .. }), Some(damage)) => {
@@ -111,6 +125,7 @@ impl<'tx> Walk<'tx> {
             (descent.visit)(&at)?;
             if node.is_leaf() { Ok(()) } else { self.descend_children(&at, bounds, descent) }
         });
+        // The outer error is a failure to read this node. The inner one comes from the visitor or from below.
         self.tolerate(entered)?.unwrap_or(Ok(()))
     }
 
@@ -121,6 +136,7 @@ impl<'tx> Walk<'tx> {
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
         for index in 0..node.len() {
+            // A draft branch does not keep its first key current.
             let is_stale = index == 0 && node.page().is_none();
             let low = if is_stale { bounds.low } else { Some(node.key(index)?) };
             let high = if index + 1 < node.len() { Some(node.key(index + 1)?) } else { bounds.high };
@@ -132,6 +148,7 @@ impl<'tx> Walk<'tx> {
         Ok(())
     }
 
+    /// Checks a stored node before it is visited, and marks its pages as reached.
     fn admit(&mut self, at: &Visit, bounds: Bounds, leaf_depth: &mut Option<usize>) -> Result<()> {
         let Some(page) = at.node.page() else { return Ok(()) };
         if at.link.is_some() {
@@ -140,13 +157,17 @@ impl<'tx> Walk<'tx> {
         if !page.is_leaf() && at.depth == DEPTH_MAX {
             return Err(self.visible.too_deep(&at.node));
         }
-        if page.is_leaf() && *leaf_depth.get_or_insert(at.depth) != at.depth {
-            return Err(page.place.corrupt("the leaf is not as deep as the others of its bucket"));
+        if page.is_leaf() {
+            let expected_depth = *leaf_depth.get_or_insert(at.depth);
+            if at.depth != expected_depth {
+                return Err(page.place.corrupt("the leaf is not as deep as the others of its bucket"));
+            }
         }
         check_elements(page, bounds)
     }
 
-    /// A wild page id is best reported where it is stored.
+    /// Checks that a branch's child is a data page. This is done before entering the child, so that an
+    /// invalid id is reported where it is stored.
     fn check_reference(&self, branch: &Node, index: usize) -> Result<()> {
         match branch.page() {
             Some(page) if !self.visible.pages.holds(page.child(index)) => {
@@ -160,6 +181,7 @@ impl<'tx> Walk<'tx> {
     }
 }
 
+/// Checks that the keys are not empty, ascend and lie within `bounds`, and that the elements fit the page.
 fn check_elements(page: &Page, bounds: Bounds) -> Result<()> {
     let mut previous: Option<&[u8]> = None;
     let mut used_bytes = HEADER_BYTES;

@@ -1,8 +1,8 @@
-//! Which pages may be written.
+//! The freelist in memory, which decides which pages a commit may write.
 //!
-//! A page is visible from the commit that wrote it to the one before that which freed it, and is
-//! reused as soon as none of those has a reader. So a reader that stays for hours pins only what it
-//! can see, not everything that is written and freed meanwhile.
+//! A page is visible from the commit that wrote it up to, but not including, the commit that freed it. It is
+//! reused as soon as none of those commits has a reader. So a reader that stays for hours pins only the pages
+//! that it can see, not everything that is written and freed meanwhile.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,24 +13,37 @@ use crate::store::Snapshot;
 
 #[derive(Default)]
 pub(super) struct Freelist {
+    /// The pages that no commit with a reader can see, and that may therefore be written.
     free: Extents,
     /// Past commits that may have readers, oldest first.
     retired: Vec<Retired>,
+    /// How many pages are in the `pinned` lists of `retired`.
     pinned_pages: u64,
-    /// The commit that wrote each node, unless it is so old that every reader can see the node.
+    /// The id of the commit that wrote each node, by the node's first page. A node is left out once it is so
+    /// old that every reader can see it.
     births: BTreeMap<PageId, u64>,
+    /// `births` has been cleared of the commits up to this one.
     births_forgotten_up_to: u64,
 }
 
+/// A commit that is no longer the newest.
 struct Retired {
     snapshot: Arc<Snapshot>,
-    /// The freed runs that no newer reader can see, each with the commit that wrote it.
-    pinned: Vec<(Run, u64)>,
+    /// The freed runs that this commit's readers may see, and no reader of a newer commit can.
+    pinned: Vec<PinnedRun>,
+}
+
+/// Pages that were freed, but cannot be reused yet.
+struct PinnedRun {
+    run: Run,
+    /// The id of the commit that wrote them, or 0 if that is older than every reader.
+    birth: u64,
 }
 
 impl Freelist {
-    /// `free` is ascending.
+    /// A freelist of the pages in `free`, which must be ascending.
     pub fn new(free: &[PageId]) -> Freelist {
+        debug_assert!(free.is_sorted_by(|a, b| a < b), "the free pages ascend");
         let mut freelist = Freelist::default();
         for ids in free.chunk_by(|a, b| a.0 + 1 == b.0) {
             freelist.free.insert(Run { first: ids[0], count: ids.len() as u64 });
@@ -38,10 +51,12 @@ impl Freelist {
         freelist
     }
 
+    /// Takes `count` adjacent free pages, if there are that many in one run.
     pub fn take(&mut self, count: u64) -> Option<Run> {
         self.free.take(count)
     }
 
+    /// Returns pages that a failed commit had taken.
     pub fn give_back(&mut self, run: Run) {
         self.free.insert(run);
     }
@@ -51,34 +66,47 @@ impl Freelist {
         self.free.pages() + self.pinned_pages
     }
 
-    /// Those pages, in no order.
+    /// The pages that the newest commit does not use, in no particular order.
     pub fn unused_runs(&self) -> impl Iterator<Item = Run> {
-        self.free.runs().chain(self.retired.iter().flat_map(|retired| &retired.pinned).map(|&(run, _)| run))
+        let pinned = self.retired.iter().flat_map(|retired| &retired.pinned);
+        self.free.runs().chain(pinned.map(|pinned| pinned.run))
     }
 
-    /// Records the commit that follows `previous`.
+    /// Records the commit that follows `previous`. The pages that it freed stay pinned until `reclaim` finds
+    /// that no reader can see them.
     pub fn advance(&mut self, previous: Arc<Snapshot>, allocated: &[Run], freed: &[Run]) {
-        let with_birth = |&run: &Run| (run, self.births.remove(&run.first).unwrap_or(0));
-        let pinned = freed.iter().map(with_birth).collect();
-        self.pinned_pages += freed.iter().map(|run| run.count).sum::<u64>();
-        self.births.extend(allocated.iter().map(|run| (run.first, previous.meta.txid + 1)));
+        assert!(
+            self.retired.last().is_none_or(|newest| newest.snapshot.meta.txid < previous.meta.txid),
+            "commits are retired in the order of their transaction ids"
+        );
+        let mut pinned = Vec::with_capacity(freed.len());
+        for &run in freed {
+            let birth = self.births.remove(&run.first).unwrap_or(0);
+            pinned.push(PinnedRun { run, birth });
+            self.pinned_pages += run.count;
+        }
+        for run in allocated {
+            self.births.insert(run.first, previous.meta.txid + 1);
+        }
         self.retired.push(Retired { snapshot: previous, pinned });
     }
 
     /// Frees the pages whose readers are gone.
     pub fn reclaim(&mut self) {
         for mut retired in std::mem::take(&mut self.retired) {
-            // A past commit gains no readers, and `get_mut` orders their last reads before our writes.
+            // If we hold the only reference, the commit has no readers, and a past commit never gains any.
+            // `get_mut` also orders the last reads of its former readers before our writes.
             if Arc::get_mut(&mut retired.snapshot).is_none() {
                 self.retired.push(retired);
                 continue;
             }
-            for (run, birth) in retired.pinned {
+            for pinned in retired.pinned {
                 match self.retired.last_mut() {
-                    Some(older) if birth <= older.snapshot.meta.txid => older.pinned.push((run, birth)),
+                    // The next older commit that has readers can see these pages too.
+                    Some(older) if pinned.birth <= older.snapshot.meta.txid => older.pinned.push(pinned),
                     _ => {
-                        self.pinned_pages -= run.count;
-                        self.free.insert(run);
+                        self.pinned_pages -= pinned.run.count;
+                        self.free.insert(pinned.run);
                     }
                 }
             }

@@ -21,6 +21,7 @@ pub(crate) struct Slot {
     pub content: Content,
 }
 
+/// What an element holds: a value or a nested bucket in a leaf, or a child in a branch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Content {
     Value,
@@ -33,6 +34,7 @@ impl Arena {
         Arena(Vec::new())
     }
 
+    /// Empties the arena, and keeps its buffer for the next transaction.
     pub fn recycled(mut self) -> Arena {
         self.0.clear();
         self.0.shrink_to(RECYCLED_BYTES_MAX);
@@ -51,13 +53,15 @@ impl Arena {
         Slot { start, key_len: key.len() as u32, value_len: value.len() as u32, content }
     }
 
-    /// In place if the value fits, so that rewriting one key many times takes no more memory.
+    /// Replaces a slot's value. That is done in place if the new value fits, so that rewriting one key many
+    /// times takes no more memory.
     pub fn set_value(&mut self, slot: &mut Slot, value: &[u8]) {
         let key_end = slot.start + slot.key_len as usize;
         if value.len() <= slot.value_len as usize {
             self.0[key_end..][..value.len()].copy_from_slice(value);
         } else {
-            let key = std::mem::replace(&mut slot.start, self.0.len())..key_end;
+            let key = slot.start..key_end;
+            slot.start = self.0.len();
             self.0.extend_from_within(key);
             self.0.extend_from_slice(value);
         }
@@ -77,7 +81,8 @@ impl Arena {
 }
 
 impl Slot {
-    /// A branch's slot for `child`, whose first element this is.
+    /// Makes the slot with which a branch refers to `child`. `self` is the child's first element, and gives
+    /// the key.
     pub fn leading_to(&self, child: Link) -> Slot {
         Slot { value_len: 0, content: Content::Child(child), ..*self }
     }
@@ -90,20 +95,25 @@ impl Slot {
         }
     }
 
-    /// What it takes in a page.
+    /// How many bytes the element takes in a page, with its key and value.
     pub fn stored_bytes(&self) -> usize {
         ELEMENT_BYTES + self.key_len as usize + self.value_len as usize
     }
 }
 
-/// What a node of these slots takes, without padding.
+/// How many bytes a node of these slots takes, without padding.
 pub(super) fn stored_bytes(slots: &[Slot]) -> usize {
     HEADER_BYTES + slots.iter().map(Slot::stored_bytes).sum::<usize>()
 }
 
-/// Whether that is at most `bytes`. It looks at no more slots than would fit.
+/// Whether a node of these slots takes at most `bytes`. It looks at no more slots than would fit.
 pub(super) fn fits_in(slots: &[Slot], bytes: usize) -> bool {
-    let room = bytes.checked_sub(HEADER_BYTES);
-    room.and_then(|room| slots.iter().try_fold(room, |room, slot| room.checked_sub(slot.stored_bytes())))
-        .is_some()
+    let mut used_bytes = HEADER_BYTES;
+    for slot in slots {
+        used_bytes += slot.stored_bytes();
+        if used_bytes > bytes {
+            return false;
+        }
+    }
+    used_bytes <= bytes
 }

@@ -1,4 +1,4 @@
-//! The order of a commit: pages, sync, meta, sync.
+//! A commit takes four steps: write the pages, sync, write the meta, sync.
 //!
 //! The pages go where the last commit has nothing, so until the new meta is durable the old one
 //! describes a whole database. The first sync keeps the meta from overtaking the pages.
@@ -14,13 +14,14 @@ use crate::page::{PageId, Run, freelist};
 use crate::store::{Pages, Snapshot};
 use crate::{ReadTx, Result};
 
-/// What one write transaction hands to the next.
+/// The state that one write transaction hands to the next.
 pub(crate) struct Writer {
     pub spare_arena: Arena,
     freelist: Freelist,
     stores_freelist: bool,
-    /// Where the newest commit stored it.
+    /// The pages in which the newest commit stored its freelist, if it did.
     stored_freelist: Option<Run>,
+    /// Whether the metas that the file had when it was opened have been written again and synced.
     is_base_durable: bool,
 }
 
@@ -42,7 +43,7 @@ impl Writer {
     /// Checks the whole file, and learns its free pages from that.
     pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
         let page_usage = ReadTx::new(snapshot.clone()).page_usage()?;
-        // What a killed writer has left may be visible yet not durable.
+        // A writer that was killed may have left writes that are visible but not yet durable.
         snapshot.file.sync_data()?;
         let freelist = Freelist::new(&page_usage.free);
         snapshot.unused_pages.get_or_init(|| freelist.unused_pages());
@@ -55,7 +56,8 @@ impl Writer {
         })
     }
 
-    /// The part of a commit that can fail without harm.
+    /// Writes the draft's pages. A failure here does no harm: no meta refers to those pages, and the freelist
+    /// gets them back.
     pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<Written> {
         self.secure_base(&pages.snapshot)?;
         self.freelist.reclaim();
@@ -64,6 +66,10 @@ impl Writer {
         match write_draft(pages, draft, self.stores_freelist, &mut output) {
             Ok((snapshot, stored_freelist)) => {
                 let freed = std::mem::take(&mut draft.freed);
+                debug_assert!(
+                    are_disjoint(&output.allocated, &freed),
+                    "a commit allocates or frees no page twice, and allocates none that its predecessor uses"
+                );
                 Ok(Written { snapshot, allocated: output.allocated, freed, stored_freelist })
             }
             Err(error) => {
@@ -73,8 +79,11 @@ impl Writer {
         }
     }
 
-    /// After a failed sync, Linux shows the last writer's meta and takes it for written. Reusing the
-    /// pages that it freed would wreck the commit that a power cut falls back to.
+    /// Writes both metas again and syncs them, once, before the first commit.
+    ///
+    /// If the previous writer's last sync failed, Linux still shows its meta and treats it as written,
+    /// although it may not be on the device. Reusing the pages which that commit freed would then destroy the
+    /// older commit, which a power cut falls back to.
     fn secure_base(&mut self, Snapshot { file, meta, .. }: &Snapshot) -> Result<()> {
         if !self.is_base_durable {
             let mut metas = vec![0; meta.offset_of(PageId::FIRST_DATA) as usize];
@@ -86,7 +95,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes the meta. After a failure the writer must not be used again.
+    /// Completes the commit by writing its meta between two syncs. After a failure the writer must not be
+    /// used again.
     pub fn seal(
         &mut self,
         previous: &Arc<Snapshot>,
@@ -95,7 +105,14 @@ impl Writer {
     ) -> Result<Snapshot> {
         let Written { snapshot, allocated, freed, stored_freelist } = written;
         let Snapshot { file, meta, .. } = &snapshot;
-        let (page, mut bytes) = (PageId(meta.txid % 2), Vec::new());
+        assert_eq!(meta.txid, previous.meta.txid + 1, "transaction ids rise by one");
+        assert!(meta.high_water >= previous.meta.high_water, "the high-water mark never falls");
+        assert!(
+            (PageId::FIRST_DATA..meta.high_water).contains(&meta.root.root),
+            "the root is a data page below the high-water mark"
+        );
+        let page = PageId(meta.txid % 2);
+        let mut bytes = Vec::new();
         meta.encode(page, &mut bytes);
         let sync = || if durability == Durability::Synced { file.sync_data() } else { Ok(()) };
         sync()?;
@@ -109,6 +126,7 @@ impl Writer {
     }
 }
 
+/// Writes the changed buckets and the freelist. Returns the new commit, and where its freelist is stored.
 fn write_draft(
     pages: &Pages,
     draft: &mut Draft,
@@ -118,15 +136,17 @@ fn write_draft(
     let mut meta = pages.snapshot.meta;
     meta.txid += 1;
     meta.root = spill(pages, draft, output)?;
-    let stored_freelist = stores_freelist.then(|| write_freelist(&draft.freed, output)).transpose()?;
+    let stored_freelist = if stores_freelist { Some(write_freelist(&draft.freed, output)?) } else { None };
     meta.set_freelist(stored_freelist.map(|run| run.first));
     meta.high_water = output.high_water;
     output.flush()?;
     Ok((pages.snapshot.successor(meta)?, stored_freelist))
 }
 
-/// Pinned pages are listed too, since whoever reads the list has none of our readers.
+/// Writes the stored freelist. It lists the pinned pages too, because a process that opens the file later has
+/// none of our readers.
 fn write_freelist(freed: &[Run], output: &mut Output) -> Result<Run> {
+    // The list's own pages may come out of the freelist, so this count can be too high.
     let count_max = output.freelist.unused_pages() + freed.iter().map(|run| run.count).sum::<u64>();
     let run = output.allocate(freelist::encoded_bytes(count_max as usize));
     let unused = output.freelist.unused_runs().chain(freed.iter().copied());
@@ -134,4 +154,11 @@ fn write_freelist(freed: &[Run], output: &mut Output) -> Result<Run> {
     ids.sort();
     output.write(run, |out| freelist::encode(run, &ids, out))?;
     Ok(run)
+}
+
+/// Whether no page occurs twice among all the runs.
+fn are_disjoint(allocated: &[Run], freed: &[Run]) -> bool {
+    let mut runs = [allocated, freed].concat();
+    runs.sort_by_key(|run| run.first);
+    runs.windows(2).all(|pair| pair[0].ids().end <= pair[1].first.0)
 }

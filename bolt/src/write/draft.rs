@@ -1,4 +1,8 @@
-//! What a write transaction has changed so far.
+//! What a write transaction has changed so far: copies of the nodes that it has touched, and the buckets that
+//! it has opened.
+//!
+//! Stored pages are never edited. Copying a node into the draft notes its page as freed, and the commit
+//! writes the copy to a new page.
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
@@ -16,7 +20,7 @@ pub(crate) struct Draft {
     /// The stored pages that the commit will no longer use.
     pub(super) freed: Vec<Run>,
     nodes: Vec<DraftNode>,
-    /// Each comes after the one that holds it.
+    /// The open buckets. Each comes after the bucket that holds it.
     buckets: Vec<OpenBucket>,
 }
 
@@ -26,35 +30,39 @@ pub(crate) struct NodeId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BucketId(usize);
 
+/// A branch or leaf that can be edited. It may be of any size until the commit.
 pub(crate) struct DraftNode {
     pub is_leaf: bool,
-    /// Never empty, except in a root leaf.
+    /// The elements in key order. Only a root leaf is left empty by an edit.
     pub slots: Vec<Slot>,
-    /// It lost an element, so it may have become too small to keep.
+    /// The node has lost an element, so it may have become too small to keep.
     pub(super) has_shrunk: bool,
-    /// It was cut from its left sibling only to keep edits cheap, and the commit joins them again.
+    /// The node was split from its left sibling only to keep edits cheap, and the commit joins the two again.
     pub(super) is_offcut: bool,
 }
 
+/// A bucket that the transaction has entered.
 pub(crate) struct OpenBucket {
     pub sequence: u64,
     pub fill_percent: f64,
     pub is_changed: bool,
-    /// The buckets in it that are open too. Their values in its leaves are stale until the commit.
+    /// The nested buckets that are open too. Their values in this bucket's leaves are stale until the commit.
     pub nested: BTreeMap<Vec<u8>, BucketId>,
     pub(super) root: Link,
-    /// The bucket that holds it, and its name there.
+    /// The bucket that holds this one, and this one's name there. `None` for the root bucket.
     pub(super) parent: Option<(BucketId, Vec<u8>)>,
     pub(super) finger: Finger,
 }
 
-/// The way to the leaf that was last edited.
+/// The path to the leaf that was last edited. An edit of a nearby key starts from there, and needs no
+/// descent.
 #[derive(Default)]
 pub(super) struct Finger {
-    /// `None` once the tree has changed shape.
+    /// The leaf, or `None` once the tree has changed shape.
     pub leaf: Option<NodeId>,
     /// The branches above it, each with the index of the child that was taken.
     pub path: Vec<(NodeId, usize)>,
+    /// Whether the leaf is the bucket's last, and so takes every key above its own.
     pub is_rightmost: bool,
 }
 
@@ -64,7 +72,7 @@ impl Draft {
         Draft { arena, freed: Vec::new(), nodes: Vec::new(), buckets }
     }
 
-    /// That of every read transaction.
+    /// The empty draft, which all read transactions share.
     #[inline]
     pub fn blank() -> &'static Draft {
         static BLANK: Draft =
@@ -80,6 +88,7 @@ impl Draft {
         self.nodes.len() as u64
     }
 
+    /// An open bucket as a reader sees it, with the changes made so far.
     pub fn view<'tx>(&'tx self, pages: &'tx Pages, id: BucketId) -> Bucket<'tx> {
         let OpenBucket { root, sequence, .. } = self[id];
         Bucket {
@@ -117,14 +126,14 @@ impl Draft {
         self.arena.set_value(&mut self.nodes[leaf.0].slots[index], value);
     }
 
-    /// A bucket's root, made editable.
+    /// Returns a bucket's root, after copying it into the draft if it is still a stored page.
     pub(super) fn own_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
         let root = self.own(pages, self[bucket].root)?;
         self[bucket].root = Link::Draft(root);
         Ok(root)
     }
 
-    /// A branch's child, made editable.
+    /// Returns a branch's child, after copying it into the draft if it is still a stored page.
     #[inline]
     pub(super) fn own_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
         let child = self.own(pages, self[branch].slots[index].child())?;
@@ -132,17 +141,19 @@ impl Draft {
         Ok(child)
     }
 
+    /// Adds a node with the elements of `page`. It does not free the page.
     pub(super) fn copy_page(&mut self, page: &Page) -> Result<NodeId> {
-        // Room for an insert or two without growing.
+        // Leave room for an insert or two, so that they do not reallocate.
         let mut slots = Vec::with_capacity(page.len() + 2);
         for index in 0..page.len() {
-            slots.push(if page.is_leaf() {
+            let slot = if page.is_leaf() {
                 let entry = page.entry(index)?;
                 let content = if entry.is_bucket { Content::Bucket } else { Content::Value };
                 self.arena.add(entry.key, entry.value, content)
             } else {
                 self.arena.add(page.key(index)?, &[], Content::Child(Link::Stored(page.child(index))))
-            });
+            };
+            slots.push(slot);
         }
         Ok(self.add_node(page.is_leaf(), slots))
     }

@@ -1,5 +1,7 @@
-//! Puts and deletes in a draft. A step that can fail comes before any that changes the content, so
-//! an error leaves the transaction as it was.
+//! Puts and deletes in a draft.
+//!
+//! Every step that can fail comes before any step that changes the content, so an error leaves the
+//! transaction as it was.
 
 use super::arena::{Content, Slot};
 use super::draft::{BucketId, Draft, NodeId, OpenBucket};
@@ -8,10 +10,10 @@ use crate::store::Pages;
 use crate::tree::{Link, Node, Root, Walk, compare};
 use crate::{Bucket, Error, Result};
 
-/// A draft node is cut in two beyond this, so that an insert never moves many slots.
+/// A draft node with more slots than this is split in two, so that an insert never moves many slots.
 const SLOTS_MAX: usize = 128;
 
-/// One open bucket of a draft.
+/// Edits one open bucket of a draft.
 pub(crate) struct Editor<'tx> {
     pub pages: &'tx Pages,
     pub draft: &'tx mut Draft,
@@ -28,7 +30,7 @@ impl Editor<'_> {
         &mut self.draft[self.bucket]
     }
 
-    /// Fails if the key has the other kind of content.
+    /// Inserts or replaces an element. Fails if the key names a bucket and `content` is a value, or the reverse.
     pub fn put(&mut self, key: &[u8], value: &[u8], content: Content) -> Result<()> {
         let leaf = match self.leaf_at_finger(key) {
             Some(leaf) => leaf,
@@ -47,11 +49,13 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// Fails if the key has the other kind of content.
+    /// Removes an element, and returns whether it existed. Fails if the key names a bucket and `content` is a
+    /// value, or the reverse.
     pub fn delete(&mut self, key: &[u8], content: Content) -> Result<bool> {
         let leaf = match self.leaf_at_finger(key) {
             Some(leaf) => leaf,
-            // Descending would have the commit rewrite pages for nothing.
+            // Descending copies the path into the draft, so for a missing key the commit would rewrite pages
+            // for nothing.
             None if self.view().visible.find(self.view().root, key)?.is_none() => return Ok(false),
             None => self.descend(key)?,
         };
@@ -61,6 +65,7 @@ impl Editor<'_> {
         Ok(true)
     }
 
+    /// Opens the nested bucket `name` in the draft, if there is one.
     pub fn open_bucket(&mut self, name: &[u8]) -> Result<Option<BucketId>> {
         if let Some(&id) = self.state().nested.get(name) {
             return Ok(Some(id));
@@ -68,7 +73,7 @@ impl Editor<'_> {
         let Some(Bucket { visible, root, sequence, .. }) = self.view().bucket(name)? else { return Ok(None) };
         let root = match root {
             Root::Linked(link) => link,
-            // The leaf that holds it may change, so it is copied out at once.
+            // The leaf that holds an inline bucket may change, so the bucket is copied out of it at once.
             Root::Inline { .. } => {
                 let bytes = visible.root(root)?.page().expect("an inline leaf is a page").bytes.to_vec();
                 let place = self.pages.snapshot.place(BucketHeader::INLINE.first);
@@ -78,7 +83,7 @@ impl Editor<'_> {
         Ok(Some(self.draft.add_bucket(self.bucket, name, root, sequence)))
     }
 
-    /// There is no bucket of that name yet.
+    /// Creates an empty nested bucket. The caller has checked that there is no bucket of that name yet.
     pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketId> {
         self.put(name, &[], Content::Bucket)?;
         let root = Link::Draft(self.draft.add_node(true, Vec::new()));
@@ -87,17 +92,29 @@ impl Editor<'_> {
         Ok(id)
     }
 
+    /// Deletes a nested bucket, and frees the pages of all that is in it. Returns whether it existed.
     pub fn delete_bucket(&mut self, name: &[u8]) -> Result<bool> {
-        let (mut stored, mut open) = (Vec::new(), Vec::new());
-        if let Some(doomed) = self.view().bucket(name)? {
-            Walk::new(doomed.visible).family(doomed, |bucket, at| {
-                open.extend(bucket.open.filter(|_| at.depth == 1));
-                stored.extend(at.link.and(at.node.page()).map(|page| page.header.run()));
+        let mut stored = Vec::new();
+        let mut open = Vec::new();
+        if let Some(deleted) = self.view().bucket(name)? {
+            Walk::new(deleted.visible).family(deleted, |bucket, at| {
+                if at.depth == 1
+                    && let Some(id) = bucket.open
+                {
+                    open.push(id);
+                }
+                // An inline leaf has no page of its own, and a draft node's page was freed when it was copied.
+                if at.link.is_some()
+                    && let Some(page) = at.node.page()
+                {
+                    stored.push(page.header.run());
+                }
             })?;
         }
         let existed = self.delete(name, Content::Bucket)?;
         self.state().nested.remove(name);
         self.draft.freed.append(&mut stored);
+        // The commit must not write the deleted buckets.
         for id in open {
             self.draft[id].is_changed = false;
         }
@@ -107,15 +124,16 @@ impl Editor<'_> {
     /// The leaf that was last edited, if `key` surely belongs in it.
     #[inline]
     fn leaf_at_finger(&self, key: &[u8]) -> Option<NodeId> {
-        let Draft { arena, .. } = &*self.draft;
+        let arena = &self.draft.arena;
         let finger = &self.draft[self.bucket].finger;
-        let slots = &self.draft[finger.leaf?].slots;
+        let leaf = finger.leaf?;
+        let slots = &self.draft[leaf].slots;
         let is_covered = compare(arena.key(slots.first()?), key).is_le()
             && (finger.is_rightmost || compare(key, arena.key(slots.last()?)).is_le());
-        finger.leaf.filter(|_| is_covered)
+        is_covered.then_some(leaf)
     }
 
-    /// Makes the way to the leaf for `key` editable, and puts the finger on it.
+    /// Copies the path to the leaf for `key` into the draft, and puts the finger on that leaf.
     fn descend(&mut self, key: &[u8]) -> Result<NodeId> {
         let mut node = self.draft.own_root(self.pages, self.bucket)?;
         self.state().is_changed = true;
@@ -133,6 +151,7 @@ impl Editor<'_> {
         Ok(node)
     }
 
+    /// Searches a draft leaf like [`Node::search`], but first tries the end, where appended keys go.
     #[inline]
     fn search(&self, leaf: NodeId, key: &[u8]) -> Result<Result<usize, usize>> {
         let slots = &self.draft[leaf].slots;
@@ -142,7 +161,8 @@ impl Editor<'_> {
         }
     }
 
-    /// Inserts into the leaf at the finger, cutting the nodes that become too long.
+    /// Inserts into the leaf at the finger. A node that becomes too long is split, which inserts into its
+    /// parent in turn.
     #[inline]
     fn insert(&mut self, mut node: NodeId, mut index: usize, mut slot: Slot) {
         loop {
@@ -152,17 +172,23 @@ impl Editor<'_> {
             }
             self.state().finger.leaf = None;
             slot = self.cut(node, index);
-            (node, index) = match self.state().finger.path.pop() {
-                Some((parent, taken)) => (parent, taken + 1),
-                None => (self.add_root_above(node), 1),
-            };
+            if let Some((parent, taken)) = self.state().finger.path.pop() {
+                node = parent;
+                index = taken + 1;
+            } else {
+                node = self.add_root_above(node);
+                index = 1;
+            }
         }
     }
 
-    /// Moves the end of a node to a new one, and returns that one's slot for the parent.
+    /// Moves the end of a node to a new node, and returns the slot with which the parent refers to the new
+    /// one. `inserted` is the index of the element that made the node too long.
     fn cut(&mut self, node: NodeId, inserted: usize) -> Slot {
-        let (is_leaf, slots) = (self.draft[node].is_leaf, &mut self.draft[node].slots);
-        // An append is likely to be followed by more, and this way they never move a slot.
+        let is_leaf = self.draft[node].is_leaf;
+        let slots = &mut self.draft[node].slots;
+        // An append is likely to be followed by more. Splitting just before it means that appends never move
+        // an older slot.
         let at = if inserted + 1 == slots.len() { inserted } else { slots.len() / 2 };
         let mut moved = Vec::with_capacity(SLOTS_MAX + 1);
         moved.extend(slots.drain(at..));
@@ -179,7 +205,7 @@ impl Editor<'_> {
         root
     }
 
-    /// Removes from the leaf at the finger, dropping the nodes that become empty.
+    /// Removes from the leaf at the finger. A node that becomes empty is removed from its parent in turn.
     fn remove(&mut self, mut node: NodeId, mut index: usize) {
         loop {
             self.draft[node].slots.remove(index);
@@ -188,10 +214,13 @@ impl Editor<'_> {
                 return;
             }
             self.state().finger.leaf = None;
-            match self.state().finger.path.pop() {
-                Some(parent) => (node, index) = parent,
-                None => return self.draft[node].is_leaf = true,
-            }
+            let Some((parent, taken)) = self.state().finger.path.pop() else {
+                // The bucket is empty now, and an empty root is a leaf.
+                self.draft[node].is_leaf = true;
+                return;
+            };
+            node = parent;
+            index = taken;
         }
     }
 
@@ -201,6 +230,7 @@ impl Editor<'_> {
     }
 }
 
+/// Fails unless the slot holds the same kind of content.
 fn require(slot: &Slot, content: Content) -> Result<()> {
     match slot.content {
         found if found == content => Ok(()),

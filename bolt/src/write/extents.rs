@@ -1,3 +1,6 @@
+//! A set of free pages. Adjacent pages are merged into runs, so that a node with overflow pages can be placed
+//! without a search through single pages.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::page::{PageId, Run};
@@ -20,26 +23,33 @@ impl Extents {
         self.count_by_first.iter().map(|(&first, &count)| Run { first, count })
     }
 
+    /// Adds pages that are not in the set, and merges them with the runs on either side.
     pub fn insert(&mut self, mut run: Run) {
+        assert!(run.first >= PageId::FIRST_DATA, "a meta page is never freed");
+        assert!(run.count > 0, "a run has at least one page");
         let end = PageId(run.ids().end);
         if let Some((&first, &count)) = self.count_by_first.range(..end).next_back() {
             assert!(first.0 + count <= run.first.0, "page {} was freed twice", first.max(run.first).0);
             if first.0 + count == run.first.0 {
-                run = Run { first, count: self.unlink(first) + run.count };
+                self.unlink(first);
+                run = Run { first, count: count + run.count };
             }
         }
-        run.count += self.unlink(end);
+        let following_count = self.unlink(end);
+        run.count += following_count;
         self.link(run);
     }
 
-    /// Single pages are taken lowest first, which keeps a commit's writes together and in order.
-    /// A longer run comes from the shortest that holds it.
+    /// Removes `count` adjacent pages from the set. Single pages are taken lowest first, which keeps a
+    /// commit's writes together and in order. A longer run comes from the shortest run that holds it.
     pub fn take(&mut self, count: u64) -> Option<Run> {
         let first = match count {
             1 => *self.count_by_first.first_key_value()?.0,
             _ => self.long.range((count, PageId(0))..).next()?.1,
         };
-        let rest = Run { first: PageId(first.0 + count), count: self.unlink(first) - count };
+        let available = self.unlink(first);
+        assert!(available >= count, "only free pages are allocated");
+        let rest = Run { first: PageId(first.0 + count), count: available - count };
         if rest.count > 0 {
             self.link(rest);
         }

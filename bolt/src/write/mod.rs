@@ -1,9 +1,9 @@
-//! Changing trees.
+//! Changes trees and commits them.
 //!
-//! A write transaction copies each node it touches into a [`Draft`], and edits it there without
-//! regard to the page size (`edit`). Only the commit gives the tree its stored shape, by bbolt's
-//! rules: it merges nodes that became too small (`rebalance`), cuts all into pages (`spill`), puts
-//! those where no reader looks (`freelist`, `output`), and then writes a meta page (`commit`).
+//! A write transaction copies each node that it touches into its draft, and edits it there without regard to
+//! the page size (`edit`). Only the commit gives the tree its stored shape, by bbolt's rules. It merges the
+//! nodes that became too small (`rebalance`), splits nodes into pages (`spill`), writes those where no reader
+//! can see them (`allocator`, `output`), and then writes a meta page (`commit`).
 
 mod allocator;
 mod arena;

@@ -1,18 +1,23 @@
-//! Places a commit's pages in the file, and writes adjacent ones with one call.
+//! Allocates the pages of one commit and writes them, adjacent pages with one call.
+//!
+//! Pages come from the freelist or from the end of the file, so no page that the previous commit or a reader
+//! can see is written.
 
 use super::allocator::Freelist;
 use crate::Result;
 use crate::page::{PageId, Run};
 use crate::store::Snapshot;
 
-/// Small enough to stay in the processor's cache between encoding and the kernel's copy.
+/// How much is buffered before a write. It is small enough to stay in the processor's cache between encoding
+/// and the kernel's copy.
 const BUFFER_BYTES: usize = 1 << 18;
 
 pub(super) struct Output<'a> {
     pub freelist: &'a mut Freelist,
     pub high_water: PageId,
-    /// What was taken from `freelist` or added at the end of the file.
+    /// The pages that were taken from `freelist` or added at the end of the file.
     pub allocated: Vec<Run>,
+    /// The commit that the new one builds on.
     base: &'a Snapshot,
     buffer: Vec<u8>,
     buffer_offset: u64,
@@ -24,17 +29,32 @@ impl<'a> Output<'a> {
         Output { freelist, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
     }
 
-    /// The run must then be written, so that the file always covers the high-water mark.
+    /// Allocates enough adjacent pages for `bytes`. The caller must then write them, so that the file always
+    /// covers the high-water mark.
     pub fn allocate(&mut self, bytes: usize) -> Run {
         let count = bytes.div_ceil(self.base.page_size()) as u64;
-        let run = self.freelist.take(count).unwrap_or(Run { first: self.high_water, count });
-        self.high_water = self.high_water.max(PageId(run.ids().end));
+        let run = match self.freelist.take(count) {
+            Some(run) => {
+                assert!(
+                    run.ids().end <= self.base.meta.high_water.0,
+                    "free pages lie below the high-water mark"
+                );
+                run
+            }
+            None => {
+                let run = Run { first: self.high_water, count };
+                self.high_water = PageId(run.ids().end);
+                run
+            }
+        };
+        assert!(run.first >= PageId::FIRST_DATA, "a meta page is never allocated");
         self.allocated.push(run);
         run
     }
 
-    /// Fills `run` with what `encode` appends, and zeros.
+    /// Fills `run`, which has just been allocated, with what `encode` appends and then with zeros.
     pub fn write(&mut self, run: Run, encode: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        assert_eq!(self.allocated.last(), Some(&run), "a commit writes only the pages that it has allocated");
         let offset = self.base.meta.offset_of(run.first);
         if offset != self.buffer_offset + self.buffer.len() as u64 || self.buffer.len() >= BUFFER_BYTES {
             self.flush()?;
@@ -49,6 +69,7 @@ impl<'a> Output<'a> {
 
     pub fn flush(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
+            assert!(self.buffer.len().is_multiple_of(self.base.page_size()), "only whole pages are written");
             self.base.file.write_all_at(&self.buffer, self.buffer_offset)?;
             if self.buffer.len() >= BUFFER_BYTES {
                 self.base.file.start_writeback(self.buffer_offset, self.buffer.len() as u64);
@@ -58,7 +79,7 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Gives back the free pages that were taken.
+    /// Gives up the commit, and returns to the freelist the pages that were taken from it.
     pub fn abandon(self) {
         for run in self.allocated {
             if run.first < self.base.meta.high_water {

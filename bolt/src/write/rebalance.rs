@@ -10,7 +10,8 @@ use crate::Result;
 use crate::tree::Link;
 
 impl Editor<'_> {
-    /// Returns the new root.
+    /// Merges the bucket's small nodes, drops root branches that have only one child, and returns the new
+    /// root.
     pub(super) fn rebalance(&mut self) -> Result<NodeId> {
         let mut root = self.draft.own_root(self.pages, self.bucket)?;
         self.rebalance_below(root)?;
@@ -20,7 +21,7 @@ impl Editor<'_> {
         Ok(root)
     }
 
-    /// How many bytes a page is filled to when a node is cut.
+    /// How many bytes a page is filled to when a node is split.
     pub(super) fn fill_bytes(&self) -> usize {
         (self.pages.snapshot.page_size() as f64 * self.draft[self.bucket].fill_percent) as usize
     }
@@ -46,18 +47,27 @@ impl Editor<'_> {
         Ok(())
     }
 
+    /// Undoes the splits that edits have made among the children of `parent`.
     fn join_offcuts(&mut self, parent: NodeId) {
         let mut slots = std::mem::take(&mut self.draft[parent].slots);
-        slots.dedup_by(|right, left| {
-            let Link::Draft(right) = right.child() else { return false };
-            match (left.child(), std::mem::take(&mut self.draft[right].is_offcut)) {
-                (Link::Draft(left), true) => {
+        // The slots that remain are moved to the front, and `kept` counts them.
+        let mut kept = 0;
+        for index in 0..slots.len() {
+            let slot = slots[index];
+            if kept > 0
+                && let Link::Draft(right) = slot.child()
+                && self.draft[right].is_offcut
+            {
+                self.draft[right].is_offcut = false;
+                if let Link::Draft(left) = slots[kept - 1].child() {
                     self.join(left, right);
-                    true
+                    continue;
                 }
-                _ => false,
             }
-        });
+            slots[kept] = slot;
+            kept += 1;
+        }
+        slots.truncate(kept);
         self.draft[parent].slots = slots;
     }
 
@@ -70,12 +80,15 @@ impl Editor<'_> {
         Ok(())
     }
 
+    /// Moves all the elements of `right` to the end of `left`.
     fn join(&mut self, left: NodeId, right: NodeId) {
         let slots = std::mem::take(&mut self.draft[right].slots);
         self.draft[left].slots.extend(slots);
         self.draft[left].has_shrunk |= self.draft[right].has_shrunk;
     }
 
+    /// Whether a node must be merged with a sibling. A node that has lost no element is merged only if it is
+    /// an empty leaf or a branch with one child.
     fn is_too_small(&self, node: NodeId) -> bool {
         let node = &self.draft[node];
         let too_few = if node.is_leaf { 1 } else { 2 };

@@ -1,4 +1,7 @@
-//! Cuts draft nodes into pages at the points where bbolt would, and encodes them.
+//! Splits draft nodes into pages at the points where bbolt would, and encodes them.
+//!
+//! Children are written before their parent, and nested buckets before the bucket that holds them, because a
+//! parent stores the page ids of what is below it.
 
 use super::arena::{Arena, Content, Slot, fits_in, stored_bytes};
 use super::draft::{BucketId, Draft, NodeId};
@@ -9,7 +12,7 @@ use crate::store::Pages;
 use crate::tree::Link;
 use crate::{Error, Result};
 
-/// A cut leaves at least this many elements before it, and one more after it.
+/// A split leaves at least this many elements before it, and at least one more than this after it.
 const PIECE_SLOTS_MIN: usize = 2;
 
 /// Writes every changed bucket, and returns the new header of the root bucket.
@@ -31,7 +34,8 @@ pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut Output) -> Re
 }
 
 impl Editor<'_> {
-    /// Writes the bucket, and leaves in `value` what stands for it in its parent.
+    /// Writes the bucket, and appends to `value` what its parent stores for it: the header, and the leaf too
+    /// if the bucket is inline.
     fn spill(&mut self, output: &mut Output, value: &mut Vec<u8>) -> Result<BucketHeader> {
         let root = self.rebalance()?;
         let is_inline = self.bucket != BucketId::ROOT && self.fits_inline(root);
@@ -44,6 +48,8 @@ impl Editor<'_> {
         Ok(header)
     }
 
+    /// Whether the bucket can be stored in its parent: it is a single leaf of at most a quarter of a page,
+    /// with no nested bucket.
     fn fits_inline(&self, root: NodeId) -> bool {
         let slots = &self.draft[root].slots;
         slots.len() <= ELEMENTS_MAX
@@ -51,6 +57,7 @@ impl Editor<'_> {
             && slots.iter().all(|slot| slot.content == Content::Value)
     }
 
+    /// Writes a tree and returns its root page. If the root splits, new levels are added above it.
     fn write_tree(&mut self, root: NodeId, output: &mut Output) -> Result<PageId> {
         if self.draft[root].slots.is_empty() {
             return self.write_page(&[], true, output);
@@ -80,6 +87,7 @@ impl Editor<'_> {
         self.write_pieces(&children, false, output, parent)
     }
 
+    /// Splits `slots` into pages and writes them. Adds a slot for each page to `parent`.
     fn write_pieces(
         &self,
         mut slots: &[Slot],
@@ -87,7 +95,8 @@ impl Editor<'_> {
         output: &mut Output,
         parent: &mut Vec<Slot>,
     ) -> Result<()> {
-        let (page_size, fill_bytes) = (self.pages.snapshot.page_size(), self.fill_bytes());
+        let page_size = self.pages.snapshot.page_size();
+        let fill_bytes = self.fill_bytes();
         while !slots.is_empty() {
             let (piece, rest) = slots.split_at(first_piece_len(slots, page_size, fill_bytes));
             let page = self.write_page(piece, is_leaf, output)?;
@@ -108,25 +117,43 @@ impl Editor<'_> {
     }
 }
 
+/// How many of `slots` go into the next page.
 fn first_piece_len(slots: &[Slot], page_size: usize, fill_bytes: usize) -> usize {
     if slots.len() <= 2 * PIECE_SLOTS_MIN || (slots.len() <= ELEMENTS_MAX && fits_in(slots, page_size - 1)) {
         return slots.len();
     }
     let len_max = (slots.len() - PIECE_SLOTS_MIN - 1).min(ELEMENTS_MAX);
     let mut bytes = HEADER_BYTES;
-    let fitting = slots[..len_max].iter().take_while(|slot| {
+    let mut fitting = 0;
+    for slot in &slots[..len_max] {
         bytes += slot.stored_bytes();
-        bytes <= fill_bytes
-    });
-    fitting.count().max(PIECE_SLOTS_MIN)
+        if bytes > fill_bytes {
+            break;
+        }
+        fitting += 1;
+    }
+    PIECE_SLOTS_MIN.max(fitting)
 }
 
 fn encode(arena: &Arena, slots: &[Slot], is_leaf: bool, run: Run, out: &mut Vec<u8>) {
+    assert!(slots.len() <= ELEMENTS_MAX, "a node has no more elements than its header can count");
+    assert!(is_leaf || !slots.is_empty(), "a branch has children");
+    // The stored pages were found in order when the file was opened, and edits keep that order.
+    debug_assert!(
+        slots.is_sorted_by(|a, b| arena.key(a) < arena.key(b)),
+        "the keys of a written node ascend"
+    );
+    let start = out.len();
     if is_leaf {
         page::encode_leaf(run, slots.iter().map(|slot| arena.entry(slot)), out);
     } else {
         page::encode_branch(run, slots.iter().map(|slot| (arena.key(slot), stored_child(slot))), out);
     }
+    debug_assert_eq!(
+        out.len() - start,
+        stored_bytes(slots),
+        "a node takes the bytes that were planned for it"
+    );
 }
 
 fn stored_child(slot: &Slot) -> PageId {

@@ -21,7 +21,9 @@ fn handles_and_transactions_cross_threads() {
         let mut tx = db.write().unwrap();
         let mut bucket = tx.bucket(b"b").unwrap().unwrap();
         let next = bucket.get(&[0; 4]).unwrap().unwrap()[0] + 1;
-        (0..200u32).for_each(|number| bucket.put(&number.to_be_bytes(), &[next; 40]).unwrap());
+        for number in 0..200u32 {
+            bucket.put(&number.to_be_bytes(), &[next; 40]).unwrap();
+        }
         tx.commit().unwrap();
     };
     let only_value = || {
@@ -38,7 +40,12 @@ fn handles_and_transactions_cross_threads() {
                 std::thread::yield_now()
             }
         });
-        let writers = [(); 2].map(|()| scope.spawn(|| (0..50).for_each(|_| add_one())));
+        let add_fifty = || {
+            for _ in 0..50 {
+                add_one();
+            }
+        };
+        let writers = [scope.spawn(add_fifty), scope.spawn(add_fifty)];
         let results = writers.map(|writer| writer.join());
         is_done.store(true, Ordering::Relaxed);
         assert!(results.iter().all(|result| result.is_ok()));
@@ -85,7 +92,9 @@ fn bad_arguments_are_refused_and_leave_the_transaction_usable() {
     let mut bucket = tx.create_bucket(b"b").unwrap();
     assert!(matches!(bucket.put(b"", b"v"), Err(Error::KeySize(0))));
     assert!(matches!(bucket.put(&[1; KEY_BYTES_MAX + 1], b"v"), Err(Error::KeySize(_))));
-    (0..20).for_each(|byte| bucket.put(&[byte; KEY_BYTES_MAX], b"").unwrap());
+    for byte in 0..20 {
+        bucket.put(&[byte; KEY_BYTES_MAX], b"").unwrap();
+    }
     assert!(matches!(tx.create_bucket(b"b"), Err(Error::BucketExists)));
     tx.commit().unwrap();
     assert_eq!(Model::of_sound(&db).items.len(), 1);
@@ -171,7 +180,8 @@ fn iterators_and_for_each_agree() {
 #[test]
 fn copies_and_compactions_hold_the_same_data() {
     for_seeds(4, |rng| {
-        let (db, mut model) = (new_db(), Model::default());
+        let db = new_db();
+        let mut model = Model::default();
         for _ in 0..20 {
             let mut tx = db.write().unwrap();
             model.edit(&mut tx, rng);
@@ -196,7 +206,8 @@ fn copies_and_compactions_hold_the_same_data() {
 
 #[test]
 fn a_large_compaction_is_committed_in_parts() {
-    let (db, compacted) = (new_db(), new_db());
+    let db = new_db();
+    let compacted = new_db();
     fill(&db, 0..400, &[7; 50_000]).unwrap();
     db.read().compact_into(&compacted, 1.0).unwrap();
     assert_eq!(compacted.read().id(), 3);
@@ -206,18 +217,23 @@ fn a_large_compaction_is_committed_in_parts() {
 #[test]
 fn a_reader_without_a_lock_outlasts_a_writer_that_appends() {
     let dir = tempfile::tempdir().unwrap();
-    let (path, value) = (dir.path().join("db"), [7; 1000]);
+    let path = dir.path().join("db");
+    let value = [7; 1000];
     let db = Db::open(&path, Options::default().create(true)).unwrap();
     let append = |keys: std::ops::Range<u32>| {
         let mut tx = db.write().unwrap();
         tx.create_bucket_if_missing(b"meta").unwrap().put(b"end", &keys.end.to_be_bytes()).unwrap();
         let mut log = tx.create_bucket_if_missing(b"log").unwrap();
-        keys.for_each(|key| log.put(&key.to_be_bytes(), &value).unwrap());
+        for key in keys {
+            log.put(&key.to_be_bytes(), &value).unwrap();
+        }
         tx.commit().unwrap();
     };
     append(0..5000);
     let reader = Db::open(&path, Options::default().read_only(true).lock(false)).unwrap().read();
-    (5000..5010).for_each(|key| append(key..key + 1));
+    for key in 5000..5010 {
+        append(key..key + 1);
+    }
 
     let end = reader.bucket(b"meta").unwrap().unwrap().get(b"end").unwrap();
     assert_eq!(end, Some(&5000u32.to_be_bytes()[..]));

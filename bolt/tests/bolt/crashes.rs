@@ -12,8 +12,10 @@ use crate::*;
 #[test]
 fn a_power_cut_at_any_change_of_a_commit_leaves_the_old_state_or_the_new() {
     for_seeds(6, |rng| {
-        let (start, options) = (SimDisk::new(), small_pages().store_freelist(rng.bool()));
-        let (db, mut old) = (open_sim(&start, options.clone()).unwrap(), Model::default());
+        let start = SimDisk::new();
+        let options = small_pages().store_freelist(rng.bool());
+        let db = open_sim(&start, options.clone()).unwrap();
+        let mut old = Model::default();
         for _ in 0..6 {
             let mut tx = db.write().unwrap();
             old.edit(&mut tx, rng);
@@ -21,7 +23,8 @@ fn a_power_cut_at_any_change_of_a_commit_leaves_the_old_state_or_the_new() {
         }
         let edits = rng.fork();
         for changes in 0.. {
-            let (disk, mut new) = (start.fork(), old.clone());
+            let disk = start.fork();
+            let mut new = old.clone();
             let mut tx = open_sim(&disk, options.clone()).unwrap().write().unwrap();
             new.edit(&mut tx, &mut edits.clone());
             disk.fail_after(changes, Fault::PowerCut);
@@ -57,7 +60,9 @@ fn a_power_cut_at_any_change_of_creation_is_made_good_by_creating_again() {
 fn a_failed_page_write_can_be_retried_and_a_later_failure_poisons() {
     let start = SimDisk::new();
     let db = open_sim(&start, small_pages()).unwrap();
-    (0..3).for_each(|round| fill(&db, 0..100 + round * 50, b"old").unwrap());
+    for round in 0..3 {
+        fill(&db, 0..100 + round * 50, b"old").unwrap();
+    }
     let old = Model::of_sound(&db);
 
     let mut poisoned = Vec::new();

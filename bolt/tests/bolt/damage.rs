@@ -1,4 +1,5 @@
-//! Bytes that no writer left.
+//! Damaged files: each kind of damage is reported with its location, and none makes the library panic, hang
+//! or write.
 
 use retcd_bolt::{Bucket, Error, Problem, Source};
 use retcd_testkit::{Fixture, for_seeds};
@@ -9,7 +10,7 @@ use crate::*;
 /// A file with a stored freelist and a bucket of three levels.
 struct Sample {
     bytes: Vec<u8>,
-    /// Page offsets.
+    /// This and the following fields are the byte offsets of pages.
     root: usize,
     branch: usize,
     leaf: usize,
@@ -28,6 +29,7 @@ impl Sample {
         Sample { root, branch, leaf: page_at(child_field(branch, 0)), freelist: page_at(48), bytes }
     }
 
+    /// A copy of the file with `patch` written at offset `at`.
     fn with(&self, at: usize, patch: &[u8]) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         bytes[at..][..patch.len()].copy_from_slice(patch);
@@ -35,10 +37,12 @@ impl Sample {
     }
 }
 
+/// The offset of the child's page id in element `index` of the branch at offset `branch`.
 fn child_field(branch: usize, index: usize) -> usize {
     branch + 16 + index * 16 + 8
 }
 
+/// The stored form of the id of the page at this offset.
 fn id(page_offset: usize) -> [u8; 8] {
     ((page_offset / PAGE) as u64).to_ne_bytes()
 }
@@ -150,7 +154,8 @@ fn readers_escape_from_cycles_and_from_shared_children() {
 #[test]
 fn no_mutation_of_a_real_file_panics_hangs_or_is_written_to_unless_sound() {
     let fixture = Fixture::unpack("kubernetes-1.34");
-    let (real, path) = (std::fs::read(fixture.backup()).unwrap(), fixture.backup());
+    let real = std::fs::read(fixture.backup()).unwrap();
+    let path = fixture.backup();
     for_seeds(300, |rng| {
         let mut bytes = real.clone();
         for _ in 0..rng.usize(1..6) {
@@ -176,6 +181,7 @@ fn no_mutation_of_a_real_file_panics_hangs_or_is_written_to_unless_sound() {
             Ok(db) => {
                 assert!(is_sound);
                 let mut tx = db.write().unwrap();
+                // The mutation may have turned the bucket into a value, so this may be refused.
                 _ = tx.delete_bucket(b"key");
                 tx.commit().unwrap();
                 assert_eq!(db.read().check(), []);

@@ -19,9 +19,12 @@ pub enum Item {
 
 impl Model {
     pub fn of(bucket: Bucket) -> Model {
-        let item = |entry: Entry| match entry.is_bucket {
-            true => Item::Bucket(Model::of(bucket.bucket(entry.key).unwrap().unwrap())),
-            false => Item::Value(entry.value.to_vec()),
+        let item = |entry: Entry| {
+            if entry.is_bucket {
+                Item::Bucket(Model::of(bucket.bucket(entry.key).unwrap().unwrap()))
+            } else {
+                Item::Value(entry.value.to_vec())
+            }
         };
         let items = bucket.iter().map(Result::unwrap).map(|entry| (entry.key.to_vec(), item(entry)));
         Model { sequence: bucket.sequence(), items: items.collect() }
@@ -51,16 +54,34 @@ impl Model {
         let count = [1, 5, 40, 400][rng.usize(..4)];
         let start = rng.u32(..KEYS);
         match rng.u8(..14) {
-            0..=2 => (0..count).for_each(|_| self.put(bucket, key(rng.u32(..KEYS)), rng)),
-            3..=4 => (start..start + count).for_each(|number| self.put(bucket, key(number), rng)),
-            5 => (start..start + count).rev().for_each(|number| self.put(bucket, key(number), rng)),
-            6 => (0..count).for_each(|_| self.delete(bucket, &key(rng.u32(..KEYS)))),
+            0..=2 => {
+                for _ in 0..count {
+                    self.put(bucket, key(rng.u32(..KEYS)), rng);
+                }
+            }
+            3..=4 => {
+                for number in start..start + count {
+                    self.put(bucket, key(number), rng);
+                }
+            }
+            5 => {
+                for number in (start..start + count).rev() {
+                    self.put(bucket, key(number), rng);
+                }
+            }
+            6 => {
+                for _ in 0..count {
+                    self.delete(bucket, &key(rng.u32(..KEYS)));
+                }
+            }
             7..=8 => {
                 let kept_one_in = [3, 20, 200, usize::MAX][rng.usize(..4)];
                 let from = if rng.bool() { Vec::new() } else { key(start) };
                 let keys = self.items.range(from..).take(count as usize * 4).map(|(key, _)| key.clone());
                 let keys: Vec<_> = keys.filter(|_| rng.usize(..kept_one_in) != 0).collect();
-                keys.iter().for_each(|key| self.delete(bucket, key));
+                for key in &keys {
+                    self.delete(bucket, key);
+                }
             }
             9 => {
                 self.sequence += 1;
@@ -106,7 +127,7 @@ impl Model {
         }
     }
 
-    /// Creates it if it is missing. `None` if the name is that of a value.
+    /// The nested bucket `name`, which is created if it is missing. `None` if the name is that of a value.
     fn nested(&mut self, name: &[u8]) -> Option<&mut Model> {
         match self.items.entry(name.to_vec()).or_insert(Item::Bucket(Model::default())) {
             Item::Bucket(model) => Some(model),
@@ -114,7 +135,7 @@ impl Model {
         }
     }
 
-    /// Compares a lookup and a short random stroll of a cursor.
+    /// Compares the bucket with the model, by one lookup and a short random walk of a cursor.
     pub fn probe(&self, bucket: Bucket, rng: &mut Rng) {
         let sought = key(rng.u32(..KEYS));
         let value = match self.items.get(&sought) {
@@ -133,24 +154,28 @@ impl Model {
         let forward_percent = [10, 50, 90][rng.usize(..3)];
         for _ in 0..40 {
             assert_eq!(found.unwrap().map(|entry| entry.key), keys.get(at as usize).copied());
-            (found, at) = match rng.u8(..100) < forward_percent {
-                true => (cursor.next(), (at + 1).min(keys.len() as isize)),
-                false => (cursor.prev(), (at - 1).max(-1)),
-            };
+            if rng.u8(..100) < forward_percent {
+                found = cursor.next();
+                at = (at + 1).min(keys.len() as isize);
+            } else {
+                found = cursor.prev();
+                at = (at - 1).max(-1);
+            }
         }
     }
 }
 
 const KEYS: u32 = 3000;
 
-/// In the order of their numbers. The long ones make for narrow branches, and so for tall trees.
+/// The key for a number. Keys sort as their numbers do. The long ones make narrow branches, and so tall
+/// trees.
 fn key(number: u32) -> Vec<u8> {
     let mut key = number.to_be_bytes().to_vec();
     key.resize([4, 9, 17, 90, 4, 300, 17][number as usize % 7], b'k');
     key
 }
 
-/// Among the keys, so that some collide.
+/// A name for a nested bucket. It is one of the keys, so that buckets and values sometimes collide.
 fn bucket_name(rng: &mut Rng) -> Vec<u8> {
     key(rng.u32(..3) * 1000)
 }

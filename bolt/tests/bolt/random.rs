@@ -1,4 +1,4 @@
-//! Seeded histories of commits, rollbacks, readers and restarts, held against the model.
+//! Seeded histories of commits, rollbacks, readers and restarts, compared with the model.
 
 use std::path::Path;
 
@@ -42,7 +42,8 @@ fn live(disk: &dyn Disk, path: &Path, rng: &mut Rng) {
         let db = Db::open_on(disk, path, options).unwrap();
         let mut readers: Vec<(ReadTx, Model)> = Vec::new();
         for _ in 0..15 {
-            let (mut tx, mut edited) = (db.write().unwrap(), model.clone());
+            let mut tx = db.write().unwrap();
+            let mut edited = model.clone();
             edited.edit(&mut tx, rng);
             if rng.u8(..8) == 0 {
                 assert!(Model::of(tx.root()) == edited);
@@ -59,7 +60,9 @@ fn live(disk: &dyn Disk, path: &Path, rng: &mut Rng) {
                 assert_unchanged(readers.swap_remove(rng.usize(..readers.len())));
             }
         }
-        readers.into_iter().for_each(assert_unchanged);
+        for reader in readers {
+            assert_unchanged(reader);
+        }
         assert_size_is_as_counted_afresh(&db, disk);
     }
 }

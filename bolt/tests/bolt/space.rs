@@ -11,7 +11,9 @@ fn rewriting_the_same_keys_stops_growing_the_file() {
     let db = new_db();
     fill(&db, 0..1000, &[0; 50]).unwrap();
     let once = pages(&db);
-    (1..20).for_each(|round| fill(&db, 0..1000, &[round; 50]).unwrap());
+    for round in 1..20 {
+        fill(&db, 0..1000, &[round; 50]).unwrap();
+    }
     assert!(pages(&db) <= once * 2 + 4);
 }
 
@@ -19,8 +21,11 @@ fn rewriting_the_same_keys_stops_growing_the_file() {
 fn a_long_reader_pins_only_the_pages_that_it_can_see() {
     let db = new_db();
     fill(&db, 0..1000, &[0; 50]).unwrap();
-    let (once, reader) = (pages(&db), db.read());
-    (1..20).for_each(|round| fill(&db, 0..1000, &[round; 50]).unwrap());
+    let once = pages(&db);
+    let reader = db.read();
+    for round in 1..20 {
+        fill(&db, 0..1000, &[round; 50]).unwrap();
+    }
     assert!(pages(&db) <= once * 3 + 8);
     assert!(reader.bucket(b"b").unwrap().unwrap().iter().all(|entry| entry.unwrap().value == [0; 50]));
 }
@@ -44,11 +49,13 @@ fn appended_keys_fill_their_leaves_and_take_few_writes() {
     let disk = SimDisk::new();
     let db = open_sim(&disk, Options::default().create(true).store_freelist(false)).unwrap();
     for batch in 0..3u64 {
-        let (mut tx, changes) = (db.write().unwrap(), disk.changes());
+        let mut tx = db.write().unwrap();
+        let changes = disk.changes();
         let mut bucket = tx.create_bucket_if_missing(b"b").unwrap();
         bucket.set_fill_percent(1.0);
-        (batch * 5000..batch * 5000 + 5000)
-            .for_each(|key| bucket.put(&key.to_be_bytes(), &[0; 100]).unwrap());
+        for key in batch * 5000..batch * 5000 + 5000 {
+            bucket.put(&key.to_be_bytes(), &[0; 100]).unwrap();
+        }
         tx.commit().unwrap();
         assert!(disk.changes() - changes <= 10);
     }
