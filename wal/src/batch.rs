@@ -1,18 +1,24 @@
+//! The buffer between an append and its write.
+//!
+//! A batch refuses entries that would leave a gap. The [`Log`] learns of a batch's entries only after their
+//! frames have been written, so it never points at bytes that are not in the file.
+
 use retcd_formats::{raftpb, walpb};
 
 use crate::frame::Encoder;
 use crate::segment::Position;
 use crate::{Error, Log, Result};
 
-/// A larger buffer is given back once it is written.
+/// After a write, the buffer is shrunk to at most this capacity.
 const KEPT_BUFFER_BYTES: usize = 1 << 22;
 
 /// What was appended and not yet flushed.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub frames: Encoder,
-    /// For the log to learn once the frames can be read back.
-    news: Vec<News>,
+    /// The updates to make to the log once the frames have been written and can be read back.
+    updates: Vec<News>,
+    /// The index of the log's last entry once this batch is in it.
     last_index: u64,
 }
 
@@ -23,25 +29,33 @@ enum News {
 }
 
 impl Batch {
+    /// An empty batch that continues `log`.
     pub fn after(log: &Log) -> Batch {
-        Batch { frames: Encoder::continuing(log.end.crc), news: Vec::new(), last_index: log.last_index() }
+        Batch { frames: Encoder::continuing(log.end.crc), updates: Vec::new(), last_index: log.last_index() }
     }
 
-    /// Adds nothing if the entries would leave a gap, which no recovery could get past.
+    /// Encodes entries and then a hard state. Each entry must follow the one before it, or overwrite an entry
+    /// that the log holds. Otherwise nothing is added, because no recovery could get past the gap.
     pub fn add(
         &mut self,
         log: &Log,
         entries: &[raftpb::Entry],
         hard_state: Option<&raftpb::HardState>,
     ) -> Result<()> {
-        self.last_index = entries.iter().try_fold(self.last_index, |last, entry| {
-            let (index, allowed) = (entry.index(), log.first_index()..last + 2);
-            if allowed.contains(&index) { Ok(index) } else { Err(Error::OutOfSequence { index, allowed }) }
-        })?;
+        let mut last_index = self.last_index;
+        for entry in entries {
+            let index = entry.index();
+            let allowed = log.first_index()..last_index + 2;
+            if !allowed.contains(&index) {
+                return Err(Error::OutOfSequence { index, allowed });
+            }
+            last_index = index;
+        }
+        self.last_index = last_index;
         for entry in entries {
             let offset = log.end.offset + self.frames.bytes.len() as u64;
             let position = Position { offset, crc: self.frames.crc, ..log.end };
-            self.news.push(News::Entry { index: entry.index(), term: entry.term(), position });
+            self.updates.push(News::Entry { index: entry.index(), term: entry.term(), position });
             self.frames.entry(entry);
         }
         if let Some(state) = hard_state {
@@ -52,14 +66,15 @@ impl Batch {
 
     pub fn add_snapshot(&mut self, snapshot: &walpb::Snapshot) {
         self.frames.snapshot(snapshot);
-        self.news.push(News::Snapshot { index: snapshot.index(), term: snapshot.term() });
+        self.updates.push(News::Snapshot { index: snapshot.index(), term: snapshot.term() });
         self.last_index = self.last_index.max(snapshot.index());
     }
 
-    /// Empties itself into the log, at whose end its frames have been written.
+    /// Moves the batch's entries and snapshots into the log, and empties the batch. Its frames must have been
+    /// written at the log's end.
     pub fn hand_over(&mut self, log: &mut Log) {
-        for news in self.news.drain(..) {
-            match news {
+        for update in self.updates.drain(..) {
+            match update {
                 News::Entry { index, term, position } => log.push(index, term, position),
                 News::Snapshot { index, term } => log.note_snapshot(index, term),
             }

@@ -1,3 +1,5 @@
+//! The errors of the log. Damage is reported with its segment and offset, and with what to do next.
+
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

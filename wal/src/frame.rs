@@ -1,4 +1,5 @@
-//! A frame: a length word, a protobuf record, then zeros up to a multiple of 8 bytes.
+//! Encodes and decodes frames. A frame is a length word, a protobuf record, and then zeros up to a multiple
+//! of 8 bytes.
 //!
 //! The alignment keeps a length word inside one sector, so that a crash cannot tear it.
 
@@ -10,7 +11,7 @@ use retcd_formats::{FormatError, decode, raftpb, walpb};
 pub(crate) const WORD_BYTES: usize = 8;
 /// The most that a record's fields take before its data.
 pub(crate) const RECORD_HEAD_BYTES_MAX: usize = 14;
-/// Protobuf's own limit.
+/// The longest record, which is protobuf's own limit on a message.
 const RECORD_BYTES_MAX: u64 = i32::MAX as u64;
 
 const TYPE_TAG: u8 = 0x08;
@@ -18,14 +19,15 @@ const CRC_TAG: u8 = 0x10;
 const DATA_TAG: u8 = 0x1a;
 const CRC_VARINT_BYTES_MAX: usize = 5;
 
+/// A record that was read from a segment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frame {
-    /// Of its length word, in its segment.
+    /// The offset of the frame's length word in its segment.
     pub offset: u64,
     pub record: walpb::Record,
 }
 
-/// What a record says.
+/// The decoded data of a record.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Metadata(walpb::Metadata),
@@ -36,6 +38,7 @@ pub enum Content {
     Snapshot(walpb::Snapshot),
 }
 
+/// The values of a record's `type` field, as etcd numbers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Metadata = 1,
@@ -65,7 +68,8 @@ impl Frame {
     }
 }
 
-/// No CRC covers a record's type, so fields that its type does not have are a sign of damage.
+/// Decodes a message, and refuses fields that it does not define. No CRC covers a record's type, so such
+/// fields are a sign that the type is damaged.
 fn decode_exactly<M: Message + Default>(what: &'static str, data: Bytes) -> Result<M, FormatError> {
     let len = data.len();
     let message: M = decode(what, data)?;
@@ -83,7 +87,7 @@ impl Kind {
     }
 }
 
-/// Appends the frame of a record, with whatever CRC that holds.
+/// Appends the frame of a record. The record's CRC is written as it is, not computed.
 pub fn encode_frame(record: &walpb::Record, out: &mut Vec<u8>) {
     frame(out, |out| record.encode_raw(out));
 }
@@ -96,16 +100,19 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
+    /// An empty encoder whose first record continues the running CRC `crc`.
     pub fn continuing(crc: u32) -> Encoder {
         Encoder { bytes: Vec::new(), crc }
     }
 
+    /// Adds the CRC record with which a segment begins.
     pub fn running_crc(&mut self) {
         let record = walpb::Record { r#type: Some(Kind::Crc as i64), crc: Some(self.crc), data: None };
         encode_frame(&record, &mut self.bytes);
     }
 
-    /// As bytes, because etcd wants them the same in every segment.
+    /// Adds the metadata. It is passed already encoded, because etcd requires the same bytes in every
+    /// segment.
     pub fn metadata(&mut self, encoded: &[u8]) {
         self.record(Kind::Metadata, encoded.len(), |out| out.extend_from_slice(encoded));
     }
@@ -114,24 +121,35 @@ impl Encoder {
         self.message(Kind::Entry, entry);
     }
 
-    /// Zeros are written out, as by every etcd.
+    /// Adds a hard state. Fields that are zero are written too, as every release of etcd writes them.
     pub fn hard_state(&mut self, state: &raftpb::HardState) {
-        let (term, vote, commit) = (Some(state.term()), Some(state.vote()), Some(state.commit()));
-        self.message(Kind::HardState, &raftpb::HardState { term, vote, commit });
+        let state = raftpb::HardState {
+            term: Some(state.term()),
+            vote: Some(state.vote()),
+            commit: Some(state.commit()),
+        };
+        self.message(Kind::HardState, &state);
     }
 
-    /// Zeros are written out, as by every etcd.
+    /// Adds a snapshot record. An index or term of zero is written too, as every release of etcd writes it.
     pub fn snapshot(&mut self, snapshot: &walpb::Snapshot) {
-        let (index, term) = (Some(snapshot.index()), Some(snapshot.term()));
-        self.message(Kind::Snapshot, &walpb::Snapshot { index, term, ..snapshot.clone() });
+        let snapshot = walpb::Snapshot {
+            index: Some(snapshot.index()),
+            term: Some(snapshot.term()),
+            ..snapshot.clone()
+        };
+        self.message(Kind::Snapshot, &snapshot);
     }
 
     fn message(&mut self, kind: Kind, message: &impl Message) {
         self.record(kind, message.encoded_len(), |out| message.encode_raw(out));
     }
 
-    /// The CRC comes before the data that it covers, and its length depends on its value. Fifteen
-    /// times in sixteen that is the longest, so the data is encoded in place and seldom moved.
+    /// Adds a record, encoding its data in place.
+    ///
+    /// The CRC comes before the data that it covers, and the length of its varint depends on its value. So
+    /// room is left for the longest varint, and the data is moved back only if the CRC turns out shorter,
+    /// which happens one time in sixteen.
     fn record(&mut self, kind: Kind, data_len: usize, encode_data: impl FnOnce(&mut Vec<u8>)) {
         frame(&mut self.bytes, |out| {
             out.extend_from_slice(&[TYPE_TAG, kind as u8, CRC_TAG]);
@@ -141,6 +159,7 @@ impl Encoder {
             encode_varint(data_len as u64, out);
             let data_start = out.len();
             encode_data(out);
+            assert_eq!(out.len() - data_start, data_len, "a record's data is as long as the record declares");
             self.crc = crc32c::crc32c_append(self.crc, &out[data_start..]);
 
             let mut unused = &mut out[crc_field.clone()];
@@ -151,6 +170,7 @@ impl Encoder {
     }
 }
 
+/// Appends a frame around the record that `encode_record` appends.
 fn frame(out: &mut Vec<u8>, encode_record: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend_from_slice(&[0; WORD_BYTES]);
@@ -160,7 +180,7 @@ fn frame(out: &mut Vec<u8>, encode_record: impl FnOnce(&mut Vec<u8>)) {
     out.resize(start + frame_bytes(len), 0);
 }
 
-/// The top byte repeats how much padding the length calls for.
+/// The length word for a record of `len` bytes. If the record needs padding, the top byte says how much.
 fn length_word(len: u64) -> u64 {
     match len.next_multiple_of(WORD_BYTES as u64) - len {
         0 => len,
@@ -168,18 +188,19 @@ fn length_word(len: u64) -> u64 {
     }
 }
 
-/// `None` if no writer would have made this word.
+/// The record length in a length word, or `None` if no writer would have made this word.
 pub(crate) fn record_len(word: u64) -> Option<usize> {
     let len = word & (u64::MAX >> 8);
     (len <= RECORD_BYTES_MAX && length_word(len) == word).then_some(len as usize)
 }
 
+/// How many bytes a frame takes, with its length word and padding.
 pub(crate) fn frame_bytes(record_len: usize) -> usize {
     WORD_BYTES + record_len.next_multiple_of(WORD_BYTES)
 }
 
-/// The length that a record gives itself in its first fields: a witness for the length word, which
-/// no CRC covers. `None` unless `head` reaches to the start of its data.
+/// The length that a record's first fields imply. It is used to cross-check the length word, which no CRC
+/// covers. Returns `None` unless `head` reaches to the start of the record's data.
 pub(crate) fn declared_len(head: &[u8]) -> Option<usize> {
     let [TYPE_TAG, _, CRC_TAG, rest @ ..] = head else { return None };
     let mut rest = rest;

@@ -4,8 +4,9 @@
 //! states and notes of snapshots. One CRC runs through them all. Nothing is ever changed in place:
 //! an entry replaces those before it that have its index or a higher one.
 //!
-//! A [`Wal`] appends. Recovery is in two steps, so that a directory can be judged, or refused,
-//! without altering it: a [`Scan`] reads everything, and only [`Scan::resume`] writes.
+//! A [`Wal`] appends, and its [`Log`] reads entries back. Recovery takes two steps, so that a directory can
+//! be checked, and refused, without altering it: a [`Scan`] reads everything, and only [`Scan::resume`]
+//! writes. Where a scan refuses a log, [`DamagedLog`] reads what is left of it for the repair tools.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -14,7 +15,8 @@
 //! use retcd_wal::{Options, Scan, Wal};
 //!
 //! let disk = retcd_disk::SimDisk::new();
-//! let (shared, dir) = (Arc::new(disk.clone()), "/wal".as_ref());
+//! let shared = Arc::new(disk.clone());
+//! let dir = "/wal".as_ref();
 //! let entry = |index| raftpb::Entry { index: Some(index), term: Some(1), ..Default::default() };
 //!
 //! let mut wal = Wal::create(shared.clone(), dir, Default::default(), &[], None, Options::default())?;

@@ -1,3 +1,8 @@
+//! Reading entries back from the log.
+//!
+//! Only terms and a sparse index of positions are kept in memory. The entries themselves are read from the
+//! segments when they are asked for, and their CRCs are checked again.
+
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -12,7 +17,7 @@ use crate::{Content, Error, Result, SegmentReader};
 #[derive(Clone, Debug)]
 pub struct Log {
     dir: Dir,
-    /// The entry just before the first.
+    /// The index and term of the entry just before the first.
     base_index: u64,
     base_term: u64,
     positions: Positions,
@@ -21,13 +26,20 @@ pub struct Log {
 }
 
 impl Log {
-    /// `positions` has no hole above `index`.
-    pub(crate) fn new(dir: Dir, (index, term): (u64, u64), mut positions: Positions, end: Position) -> Log {
-        positions.forget_below(index + 1);
-        Log { dir, base_index: index, base_term: term, positions, end }
+    /// The log of the entries after `base_index`. `positions` must have no hole above that index.
+    pub(crate) fn new(
+        dir: Dir,
+        base_index: u64,
+        base_term: u64,
+        mut positions: Positions,
+        end: Position,
+    ) -> Log {
+        debug_assert!(positions.hole_after(base_index).is_none(), "a log's indexes are consecutive");
+        positions.forget_below(base_index + 1);
+        Log { dir, base_index, base_term, positions, end }
     }
 
-    /// One above [`last_index`](Log::last_index) if the log is empty.
+    /// The index of the first entry. In an empty log that is one above [`last_index`](Log::last_index).
     pub fn first_index(&self) -> u64 {
         self.base_index + 1
     }
@@ -36,7 +48,7 @@ impl Log {
         self.positions.last_index().unwrap_or(0).max(self.base_index)
     }
 
-    /// Known also for the index just before the first.
+    /// The term of an entry that the log holds, or of the entry just before its first.
     pub fn term(&self, index: u64) -> Option<u64> {
         if index > self.base_index {
             self.positions.term(index)
@@ -52,12 +64,14 @@ impl Log {
         if range.start < held.start || range.end > held.end {
             return Err(Error::Unavailable { wanted: range, held });
         }
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         let mut open = None;
         let marks = self.positions.marks_from(range.start);
         for (number, mark) in marks.iter().enumerate().take_while(|(_, mark)| mark.index < range.end) {
             let reader = self.reader_at(mark.position, &mut open)?;
             let end = marks.get(number + 1).map_or(range.end, |next| next.index.min(range.end));
+            // The first mark may lie before the range. Entries up to the range are read and dropped.
             for index in mark.index..end {
                 let entry = next_entry(reader, index)?;
                 if index >= range.start {
@@ -78,13 +92,20 @@ impl Log {
     }
 
     pub(crate) fn push(&mut self, index: u64, term: u64, position: Position) {
+        debug_assert!(
+            (self.first_index()..=self.last_index() + 1).contains(&index),
+            "an entry follows the last one, or overwrites one that the log holds"
+        );
         self.positions.push(index, term, position);
     }
 
-    /// A snapshot of this log's own entries changes nothing. One from elsewhere replaces them.
+    /// Takes account of a snapshot record. A snapshot of this log's own entries changes nothing. Any other
+    /// came from the leader, and replaces all the entries.
     pub(crate) fn note_snapshot(&mut self, index: u64, term: u64) {
         if index > self.base_index && self.term(index) != Some(term) {
-            (self.base_index, self.base_term, self.positions) = (index, term, Positions::default());
+            self.base_index = index;
+            self.base_term = term;
+            self.positions = Positions::default();
         }
     }
 
@@ -93,11 +114,13 @@ impl Log {
         let kept = self.positions.marks_from(0).iter().find(|mark| mark.position.segment >= oldest);
         let base_index = kept.map_or(self.last_index(), |mark| mark.index - 1);
         if let Some(term) = self.term(base_index) {
-            (self.base_index, self.base_term) = (base_index, term);
+            self.base_index = base_index;
+            self.base_term = term;
             self.positions.forget_below(base_index + 1);
         }
     }
 
+    /// Positions a reader at `position`. The reader in `open` is reused if it is on the right segment.
     fn reader_at<'a>(
         &self,
         position: Position,
@@ -108,10 +131,12 @@ impl Log {
             _ => SegmentReader::open(&*self.dir.disk, &self.dir.path_of(position.segment))?,
         };
         reader.seek(position.offset, position.crc);
-        Ok(&mut open.insert((position.segment, reader)).1)
+        let (_, reader) = open.insert((position.segment, reader));
+        Ok(reader)
     }
 }
 
+/// Reads on to the next entry, which must have this index.
 fn next_entry(reader: &mut SegmentReader, index: u64) -> Result<raftpb::Entry> {
     for frame in reader.by_ref() {
         match frame?.decode() {

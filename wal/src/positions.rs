@@ -1,4 +1,7 @@
-//! Which entries a log holds, with their terms, and roughly where each is.
+//! The in-memory index of a log: which entries it holds, their terms, and roughly where each is.
+//!
+//! Terms are kept as runs, and positions only for some entries, called marks. So the index stays small
+//! however many entries there are.
 
 use crate::segment::Position;
 
@@ -6,7 +9,7 @@ use crate::segment::Position;
 /// thousand marks.
 const MARK_SPACING_BYTES: u64 = 1 << 16;
 
-/// May have holes, as after a snapshot from the leader.
+/// The index of a log's entries. It may have holes, as it does after a snapshot from the leader.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Positions {
     terms: Vec<TermRun>,
@@ -16,6 +19,7 @@ pub(crate) struct Positions {
     is_mark_due: bool,
 }
 
+/// The entries from `first` to `last`, both included, which all have one term.
 #[derive(Clone, Copy, Debug)]
 struct TermRun {
     first: u64,
@@ -23,6 +27,7 @@ struct TermRun {
     term: u64,
 }
 
+/// An entry whose exact position is kept, so that reading can start at it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mark {
     pub index: u64,
@@ -30,8 +35,9 @@ pub(crate) struct Mark {
 }
 
 impl Positions {
-    /// Notes an entry, which replaces those at and above its index. That is at least 1.
+    /// Adds an entry, which replaces those at and above its index.
     pub fn push(&mut self, index: u64, term: u64, position: Position) {
+        assert!(index > 0, "log indexes begin at 1");
         let is_next = self.last_index() == Some(index - 1);
         if !is_next {
             self.truncate(index);
@@ -40,8 +46,9 @@ impl Positions {
             mark.position.segment == position.segment
                 && position.offset - mark.position.offset < MARK_SPACING_BYTES
         };
-        if std::mem::take(&mut self.is_mark_due) || !is_next || !self.marks.last().is_some_and(is_near) {
+        if self.is_mark_due || !is_next || !self.marks.last().is_some_and(is_near) {
             self.marks.push(Mark { index, position });
+            self.is_mark_due = false;
         }
         match self.terms.last_mut() {
             Some(run) if run.term == term && run.last + 1 == index => run.last = index,
@@ -82,7 +89,8 @@ impl Positions {
         (run.first <= index).then_some(run.term)
     }
 
-    /// The first hole above `index`: the last index before it, and the entry after it.
+    /// Finds the first hole above `index`. Returns the last index before the hole, and the mark of the entry
+    /// after it.
     pub fn hole_after(&self, mut index: u64) -> Option<(u64, Mark)> {
         for run in &self.terms[self.terms.partition_point(|run| run.last <= index)..] {
             if run.first > index + 1 {

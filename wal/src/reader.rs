@@ -1,4 +1,7 @@
-//! Reads one segment frame by frame, and tells a torn write from other damage.
+//! Reads one segment frame by frame, checking the CRC that runs through the frames.
+//!
+//! A bad frame is called torn only if a crash during its write would explain it. Any other bad frame is
+//! damage, and gives an error.
 
 use std::path::Path;
 
@@ -11,7 +14,8 @@ use crate::frame::{Kind, RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, frame_
 use crate::repair::{MENDED_BYTES_MAX, verified, with_one_bit_flipped};
 use crate::{Error, Frame, Result};
 
-/// Records share the buffer that they were read into, so this is also what one can keep alive.
+/// How much is read at once. Records share the buffer that they were read into, so one record can keep this
+/// much memory alive.
 const READ_AHEAD_BYTES: usize = 1 << 17;
 /// The unit that a device writes whole or not at all.
 const SECTOR_BYTES: u64 = 512;
@@ -24,11 +28,12 @@ pub struct SegmentReader {
     buffer: Bytes,
     buffer_offset: u64,
     offset: u64,
-    /// `None` until the segment's first record has given it.
+    /// The running CRC before `offset`. It is `None` until the segment's first record has given it.
     crc: Option<u32>,
     has_failed: bool,
 }
 
+/// What the reader has found at its offset.
 pub(crate) enum Step {
     Frame(Frame),
     /// The end of the file, or a length word of zero.
@@ -40,8 +45,16 @@ pub(crate) enum Step {
 impl SegmentReader {
     pub fn open(disk: &dyn Disk, path: &Path) -> Result<SegmentReader> {
         let file = disk.open(path, Access::Read)?;
-        let (size, buffer) = (file.size()?, Bytes::new());
-        Ok(SegmentReader { file, size, buffer, buffer_offset: 0, offset: 0, crc: None, has_failed: false })
+        let size = file.size()?;
+        Ok(SegmentReader {
+            file,
+            size,
+            buffer: Bytes::new(),
+            buffer_offset: 0,
+            offset: 0,
+            crc: None,
+            has_failed: false,
+        })
     }
 
     /// Where the next frame starts, or where reading stopped.
@@ -49,12 +62,14 @@ impl SegmentReader {
         self.offset
     }
 
-    /// Once reading has stopped, moves on to the next frame whose CRC follows from that of the frame
-    /// before it, and says whether there is one. A start may weigh what it finds there, but never applies it.
+    /// Once reading has stopped, moves on to the next frame whose CRC follows from that of the frame before
+    /// it, and returns whether there is one. Recovery may use the frames found this way as evidence, but
+    /// never applies them.
     pub fn skip_damage(&mut self) -> Result<bool> {
         static BLANK: [u8; SECTOR_BYTES as usize] = [0; _];
         while self.offset < self.size {
-            let (offset, ahead) = (self.offset, self.read(BLANK.len())?);
+            let offset = self.offset;
+            let ahead = self.read(BLANK.len())?;
             if let Some((next, crc)) = self.unverified_frame(&ahead)? {
                 self.seek(next, crc);
                 if let Ok(Step::Frame(_)) = self.step() {
@@ -63,15 +78,17 @@ impl SegmentReader {
                     return Ok(true);
                 }
             }
-            self.offset = offset + if ahead == BLANK[..] { BLANK.len() } else { WORD_BYTES } as u64;
+            let skipped = if ahead == BLANK[..] { BLANK.len() } else { WORD_BYTES };
+            self.offset = offset + skipped as u64;
         }
         Ok(false)
     }
 
-    /// Where a step has failed, the frame that should be there, if the damage is to its length word or
-    /// to one bit. A blank sector is neither, however the CRC comes out.
+    /// After a step has failed, reconstructs the frame that should be there, if the damage is to its length
+    /// word or to a single bit. A torn frame is never taken for a flipped bit, however its CRC comes out.
     pub(crate) fn repair(&mut self, is_torn: bool) -> Result<Option<Frame>> {
-        let (start, crc) = (self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?, self.crc.unwrap_or(0));
+        let start = self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?;
+        let crc = self.crc.unwrap_or(0);
         let Some((word, head)) = start.split_first_chunk() else { return Ok(None) };
         let stated = record_len(u64::from_le_bytes(*word)).filter(|&len| len > 0);
         for len in [declared_len(head), stated].into_iter().flatten() {
@@ -79,9 +96,11 @@ impl SegmentReader {
                 continue;
             }
             let bytes = self.read(WORD_BYTES + len)?.split_off(WORD_BYTES);
-            let may_flip = stated == Some(len) && !is_torn;
-            let flipped = || may_flip.then(|| with_one_bit_flipped(bytes.to_vec(), crc)).flatten();
-            if let Some(record) = verified(&bytes, crc).or_else(flipped) {
+            let mut record = verified(&bytes, crc);
+            if record.is_none() && stated == Some(len) && !is_torn {
+                record = with_one_bit_flipped(bytes.to_vec(), crc);
+            }
+            if let Some(record) = record {
                 let frame = Frame { offset: self.offset, record };
                 self.seek(self.offset + frame_bytes(len) as u64, frame.record.crc());
                 return Ok(Some(frame));
@@ -110,11 +129,13 @@ impl SegmentReader {
         &*self.file
     }
 
-    /// `crc` is the running value before the frame at `offset`.
+    /// Moves to the frame at `offset`. `crc` is the running value before that frame.
     pub(crate) fn seek(&mut self, offset: u64, crc: u32) {
-        (self.offset, self.crc) = (offset, Some(crc));
+        self.offset = offset;
+        self.crc = Some(crc);
     }
 
+    /// Reads the frame at the current offset, and moves past it if it is sound.
     pub(crate) fn step(&mut self) -> Result<Step> {
         let start = self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?;
         let Some((word, head)) = start.split_first_chunk() else {
@@ -125,11 +146,12 @@ impl SegmentReader {
                 Step::Torn("the file ends inside a length".to_owned())
             });
         };
-        let len = match u64::from_le_bytes(*word) {
-            0 => return Ok(Step::End),
-            word => {
-                record_len(word).ok_or_else(|| self.corrupt(format!("{word:#018x} is no frame length")))?
-            }
+        let word = u64::from_le_bytes(*word);
+        if word == 0 {
+            return Ok(Step::End);
+        }
+        let Some(len) = record_len(word) else {
+            return Err(self.corrupt(format!("{word:#018x} is no frame length")));
         };
         let head = &head[..head.len().min(len)];
         if let Some(declared) = declared_len(head).filter(|&declared| declared != len) {
@@ -153,6 +175,7 @@ impl SegmentReader {
         Error::corrupt(self.file.path(), self.offset, what)
     }
 
+    /// Decodes a record and checks its CRC. The error says what is wrong with it.
     fn verify(&self, bytes: Bytes) -> Result<walpb::Record, String> {
         let record =
             walpb::Record::decode(bytes).map_err(|cause| format!("a record is malformed: {cause}"))?;
@@ -173,12 +196,12 @@ impl SegmentReader {
         }
     }
 
-    /// Judges a bad frame by `body`, the bytes after its length word. Frames are only ever written
-    /// over zeros, so zeros are what a lost sector leaves.
+    /// Decides whether a bad frame is torn or damaged, by `body`, the bytes after its length word. Frames are
+    /// only ever written over zeros, so a sector that a crash has lost reads as zeros.
     fn reject(&self, body: &[u8], what: String) -> Result<Step> {
         let start = self.offset + WORD_BYTES as u64;
-        let (first, rest) =
-            body.split_at(body.len().min((start.next_multiple_of(SECTOR_BYTES) - start) as usize));
+        let bytes_to_next_sector = (start.next_multiple_of(SECTOR_BYTES) - start) as usize;
+        let (first, rest) = body.split_at(body.len().min(bytes_to_next_sector));
         let is_blank = |piece: &[u8]| !piece.is_empty() && piece.iter().all(|&byte| byte == 0);
         if is_blank(first) || rest.chunks(SECTOR_BYTES as usize).any(is_blank) {
             return Ok(Step::Torn(format!("a frame has a blank sector, and {what}")));
@@ -194,7 +217,8 @@ impl SegmentReader {
         if self.offset < buffered.start || self.offset + len > buffered.end {
             let mut buffer = vec![0; left.min(len.max(READ_AHEAD_BYTES as u64)) as usize];
             self.file.read_exact_at(&mut buffer, self.offset)?;
-            (self.buffer, self.buffer_offset) = (buffer.into(), self.offset);
+            self.buffer = buffer.into();
+            self.buffer_offset = self.offset;
         }
         let start = (self.offset - self.buffer_offset) as usize;
         Ok(self.buffer.slice(start..start + len as usize))

@@ -1,5 +1,7 @@
-//! Working out what a damaged frame held. A record states its own length, and CRC-32C tells which
-//! single bit was flipped, so those two kinds of damage lose nothing.
+//! Works out what a damaged frame held.
+//!
+//! A record states its own length, and CRC-32C shows which single bit was flipped. So neither a damaged
+//! length word nor one flipped bit loses anything.
 
 use prost::Message;
 use retcd_formats::walpb;
@@ -7,31 +9,40 @@ use retcd_formats::walpb;
 use crate::Frame;
 use crate::frame::{RECORD_HEAD_BYTES_MAX, declared_len};
 
-/// Worse damage passes for one flipped bit once in 2^32 / bits, which is 1 in 256 at this size.
+/// The longest record that is repaired. Worse damage is mistaken for one flipped bit with a chance of the
+/// record's bits in 2^32, which is 1 in 256 at this size.
 pub(crate) const MENDED_BYTES_MAX: usize = 2 << 20;
-/// CRC-32C's, with its bits reversed.
+/// The polynomial of CRC-32C, with its bits reversed.
 const POLYNOMIAL: u32 = 0x82F6_3B78;
 
-/// The record that `bytes` encode, if it follows from `crc` and means something.
+/// The record that `bytes` encode, if its CRC continues from `crc` and its data decodes.
 pub(crate) fn verified(bytes: &[u8], crc: u32) -> Option<walpb::Record> {
     let frame = Frame { offset: 0, record: walpb::Record::decode(bytes).ok()? };
     let follows = frame.record.crc == Some(crc32c::crc32c_append(crc, frame.record.data()));
     (follows && frame.decode().is_ok()).then_some(frame.record)
 }
 
-/// The record that differs from `bytes` in one bit, and follows from `crc`.
+/// The valid record that differs from `bytes` in exactly one bit, if there is one.
 pub(crate) fn with_one_bit_flipped(mut bytes: Vec<u8>, crc: u32) -> Option<walpb::Record> {
-    let (len, in_data) = (bytes.len(), flipped_data_bit(&bytes, crc));
-    (0..len.min(RECORD_HEAD_BYTES_MAX) * 8).chain(in_data).find_map(|bit| {
+    let len = bytes.len();
+    // The CRC does not cover the fields before the data, so each of their bits is tried.
+    let head_bits = 0..len.min(RECORD_HEAD_BYTES_MAX) * 8;
+    let data_bit = flipped_data_bit(&bytes, crc);
+    for bit in head_bits.chain(data_bit) {
         bytes[bit / 8] ^= 1 << (bit % 8);
         let is_framed = declared_len(&bytes).is_none_or(|declared| declared == len);
-        let record = is_framed.then(|| verified(&bytes, crc)).flatten();
+        if is_framed && let Some(record) = verified(&bytes, crc) {
+            return Some(record);
+        }
         bytes[bit / 8] ^= 1 << (bit % 8);
-        record
-    })
+    }
+    None
 }
 
-/// A CRC is linear: the difference that a bit makes depends only on its distance from the end.
+/// Which bit of the record's data, if flipped, would explain its wrong CRC. The result counts from the start
+/// of `bytes`.
+///
+/// A CRC is linear, so the difference that one bit makes depends only on its distance from the end.
 fn flipped_data_bit(bytes: &[u8], crc: u32) -> Option<usize> {
     let record = walpb::Record::decode(bytes).ok()?;
     let difference = record.crc() ^ crc32c::crc32c_append(crc, record.data());

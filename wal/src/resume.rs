@@ -1,4 +1,5 @@
-//! The half of recovery that writes. A crash in it leaves a log that recovers to the same state.
+//! The half of recovery that writes: it drops a torn tail, makes the rest durable and opens the log for
+//! appending. A crash at any point in it leaves a log that recovers to the same state.
 
 use std::ops::Range;
 
@@ -20,7 +21,8 @@ impl Scan {
         if self.segments.iter().any(|segment| segment.lock.is_none()) {
             return Err(Error::NotLocked { dir: self.dir.path });
         }
-        let (file, end) = (self.dir.open(self.end.segment, Access::Write)?, self.end.offset);
+        let file = self.dir.open(self.end.segment, Access::Write)?;
+        let end = self.end.offset;
         if self.torn_tail().is_some() {
             self.keep_broken_copy(&*file)?;
             // New frames must land on zeros, or the next tear would look like damage.
@@ -28,8 +30,8 @@ impl Scan {
             file.sync_data()?;
         }
         file.allocate(options.segment_bytes)?;
-        // After a failed sync Linux goes on showing the lost writes, and later syncs pass them over. One
-        // batch can fill the segment, so all of it is written again before it is trusted.
+        // After a failed sync, Linux goes on showing the lost writes, and later syncs skip them. One batch
+        // can fill the segment, so all of the segment is written again before it is trusted.
         copy(&*file, &*file, 0..end)?;
         file.sync_data()?;
         self.dir.sync()?;
@@ -54,7 +56,8 @@ impl Scan {
     }
 }
 
-/// Skips chunks of zeros, which `to` must already have, so that preallocated space stays unwritten.
+/// Copies `range` to the same offsets in `to`. Chunks of zeros are skipped, so that preallocated space stays
+/// unwritten; `to` must already have zeros there.
 fn copy(from: &dyn File, to: &dyn File, range: Range<u64>) -> Result<()> {
     let zeros = vec![0; COPY_CHUNK_BYTES.min(range.end - range.start) as usize];
     let mut buffer = zeros.clone();

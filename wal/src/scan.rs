@@ -1,4 +1,7 @@
-//! The read-only half of recovery.
+//! The half of recovery that only reads.
+//!
+//! A scan passes over every segment once, and checks the CRCs, the metadata and the numbering of the
+//! segments. It tolerates a torn write at the end of the last segment, and refuses any other damage.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +15,8 @@ use crate::reader::Step;
 use crate::segment::{Dir, Position, Segment, SegmentName, segments};
 use crate::{Content, Error, Frame, Log, Result, SegmentReader, TornTail, tail};
 
-/// Far beyond any real log, and low enough that sums of indexes cannot overflow.
+/// The highest index that is accepted from a file. It is far beyond any real log, and low enough that sums of
+/// indexes cannot overflow.
 pub(crate) const INDEX_MAX: u64 = i64::MAX as u64;
 
 /// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
@@ -21,8 +25,9 @@ pub struct Scan {
     pub(crate) dir: Dir,
     pub(crate) segments: Vec<Segment>,
     pub(crate) encoded_metadata: Option<Bytes>,
-    /// A segment that was cut very short lacks it.
+    /// False if the last segment was cut so short that it lacks its metadata record.
     pub(crate) last_segment_has_metadata: bool,
+    /// The end of the last good frame. While a frame is being applied, it is that frame's start.
     pub(crate) end: Position,
     metadata: walpb::Metadata,
     hard_state: raftpb::HardState,
@@ -33,8 +38,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Takes no lock and needs no right to write. Beside a running server, a write in progress may
-    /// show as a torn tail.
+    /// Scans the log without taking a lock, and without needing the right to write. If a server is running, a
+    /// write in progress may show as a torn tail.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
         Scan::read_with(Dir { disk, path: dir.to_owned() }, |_, name| Ok(Segment { name, lock: None }))
     }
@@ -48,7 +53,7 @@ impl Scan {
         self.metadata
     }
 
-    /// The last one in the log.
+    /// The last hard state in the log.
     pub fn hard_state(&self) -> raftpb::HardState {
         self.hard_state
     }
@@ -66,7 +71,8 @@ impl Scan {
     /// The entries after `snapshot`, less those that were overwritten. Fails unless they follow it
     /// without a gap and reach the commit index.
     pub fn log_after(&self, snapshot: &walpb::Snapshot) -> Result<Log> {
-        let (index, term) = (snapshot.index().min(INDEX_MAX), snapshot.term());
+        let index = snapshot.index().min(INDEX_MAX);
+        let term = snapshot.term();
         let oldest = self.segments[0].name;
         let mut positions = self.positions.clone();
         if oldest.index > index + 1 && positions.term(index + 1).is_none() {
@@ -83,8 +89,9 @@ impl Scan {
             }
             positions.truncate(next.index);
         }
-        let log = Log::new(self.dir.clone(), (index, term), positions, self.end);
-        let (last, commit) = (log.last_index(), self.hard_state.commit());
+        let log = Log::new(self.dir.clone(), index, term, positions, self.end);
+        let last = log.last_index();
+        let commit = self.hard_state.commit();
         if commit > last {
             let what = format!("the log ends with entry {last}, yet says that entry {commit} is committed");
             return Err(self.dir.corrupt(self.end, what));
@@ -92,22 +99,24 @@ impl Scan {
         Ok(log)
     }
 
-    /// A leader's snapshot that contradicts this log voids all entries written before it, also those
-    /// with higher indexes.
+    /// Whether this is a leader's snapshot that contradicts the log, and that was recorded after the entries
+    /// above its index. Such a snapshot voids all entries written before it, also those with higher indexes.
     fn supersedes_later_entries(&self, index: u64, term: u64) -> bool {
-        let is_it = |(record, _): &&(walpb::Snapshot, _)| (record.index(), record.term()) == (index, term);
-        let Some((_, recorded_at)) = self.snapshot_records.iter().find(is_it) else { return false };
+        let found =
+            self.snapshot_records.iter().find(|(record, _)| record.index() == index && record.term() == term);
+        let Some((_, recorded_at)) = found else { return false };
         self.positions.term(index).is_some_and(|own| own != term)
             && self.positions.marks_from(index + 1)[0].position < *recorded_at
     }
 
-    /// The entries after such a snapshot shared a write with the hard state that would have made it
-    /// count, so none of them was acknowledged.
+    /// Whether a snapshot at `index` is recorded but not committed. The entries after such a snapshot shared
+    /// a write with the hard state that would have committed it, so none of them was acknowledged.
     fn is_unfinished_snapshot(&self, index: u64) -> bool {
         index > self.hard_state.commit()
             && self.snapshot_records.iter().any(|(record, _)| record.index() == index)
     }
 
+    /// Scans all segments, after calling `hold` on each to take its lock or not.
     fn read_with(dir: Dir, hold: impl Fn(&Dir, SegmentName) -> Result<Segment>) -> Result<Scan> {
         let names = unbroken_segments(&dir)?;
         let mut scan = Scan {
@@ -141,7 +150,7 @@ impl Scan {
         let tear = loop {
             self.end = Position { segment, offset: reader.offset(), crc: reader.crc().unwrap_or(0) };
             match reader.step()? {
-                Step::Frame(frame) => self.take(frame).map_err(|what| self.dir.corrupt(self.end, what))?,
+                Step::Frame(frame) => self.apply(frame).map_err(|what| self.dir.corrupt(self.end, what))?,
                 Step::End => break None,
                 Step::Torn(what) => break Some(what),
             }
@@ -161,8 +170,8 @@ impl Scan {
         Ok(())
     }
 
-    /// Takes in the frame at `self.end`.
-    fn take(&mut self, frame: Frame) -> Result<(), String> {
+    /// Updates the scan with the frame at `self.end`. The error says why the frame is invalid.
+    fn apply(&mut self, frame: Frame) -> Result<(), String> {
         let commit = self.hard_state.commit();
         match frame.decode().map_err(|cause| cause.to_string())? {
             Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
@@ -180,10 +189,12 @@ impl Scan {
             }
             Content::Metadata(metadata) => {
                 let encoded = frame.record.data();
-                if self.encoded_metadata.get_or_insert_with(|| Bytes::copy_from_slice(encoded)) != encoded {
+                let first = self.encoded_metadata.get_or_insert_with(|| Bytes::copy_from_slice(encoded));
+                if first[..] != *encoded {
                     return Err("the segment names another member or cluster than the first".to_owned());
                 }
-                (self.metadata, self.last_segment_has_metadata) = (metadata, true);
+                self.metadata = metadata;
+                self.last_segment_has_metadata = true;
             }
             Content::Crc(_) => {}
         }
@@ -197,6 +208,7 @@ pub(crate) fn was_abandoned(record: &walpb::Snapshot, commit: u64, next_index: u
     record.index() > commit && next_index <= record.index()
 }
 
+/// The segments of the log, oldest first. Fails if there are none, or if their numbers are not consecutive.
 fn unbroken_segments(dir: &Dir) -> Result<Vec<SegmentName>> {
     let names =
         if dir.disk.stat(&dir.path)?.is_some() { segments(&*dir.disk, &dir.path)? } else { Vec::new() };

@@ -1,4 +1,6 @@
-//! The files of a log, and their names.
+//! The segment files of a log: their names, their locks and their creation.
+//!
+//! A new segment is written under a temporary name and then renamed, so it appears whole or not at all.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -6,9 +8,11 @@ use std::sync::Arc;
 
 use retcd_disk::{Access, Disk, File, Lock};
 
+use crate::frame::WORD_BYTES;
 use crate::{Error, Result};
 
-/// Where a segment is prepared. It is a name that etcd uses for the same purpose, and so tolerates.
+/// The name under which a segment is prepared. etcd uses it for the same purpose, and so tolerates such a
+/// file.
 const DRAFT_NAME: &str = "0.tmp";
 
 /// Whether `dir` holds a `*.wal` file, which is what makes a data dir initialised.
@@ -21,16 +25,17 @@ pub fn segments(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
     Ok(disk.list(dir)?.iter().filter_map(|name| SegmentName::parse(name)).collect())
 }
 
-/// Displays as the file name.
+/// The two numbers that name a segment. It displays as the file name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentName {
-    /// Counts up from 0 without gaps.
+    /// The segment's number, which counts up from 0 without gaps.
     pub sequence: u64,
     /// One above the last index that was in the log when the segment was begun; 0 for the first.
     pub index: u64,
 }
 
 impl SegmentName {
+    /// Accepts only the exact form that is written, so that a parsed name leads back to its file.
     pub fn parse(file_name: &str) -> Option<SegmentName> {
         let (sequence, index) = file_name.strip_suffix(".wal")?.split_once('-')?;
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
@@ -45,12 +50,12 @@ impl fmt::Display for SegmentName {
     }
 }
 
-/// A place in the log. Later ones compare greater.
+/// A position in the log. Later positions compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
     pub segment: SegmentName,
     pub offset: u64,
-    /// The running CRC of everything before it, from which reading can start here.
+    /// The running CRC of everything before this position. Reading can start here only with it.
     pub crc: u32,
 }
 
@@ -85,10 +90,11 @@ impl Dir {
 
     /// Adds a locked segment of `size` bytes that begins with `head`, whole or not at all.
     pub fn add(&self, name: SegmentName, head: &[u8], size: u64) -> Result<Segment> {
-        let draft = self.path.join(DRAFT_NAME);
-        let file = self.disk.open(&draft, Access::Create)?;
+        assert!(head.len().is_multiple_of(WORD_BYTES), "a new segment begins with whole, aligned frames");
+        let temporary = self.path.join(DRAFT_NAME);
+        let file = self.disk.open(&temporary, Access::Create)?;
         file.try_lock(Lock::Record)?;
-        // Asked under the lock, so that of two processes creating a log only one succeeds.
+        // This is checked under the lock, so that of two processes creating a log only one succeeds.
         if name.sequence == 0 && exists(&*self.disk, &self.path)? {
             return Err(Error::Exists { dir: self.path.clone() });
         }
@@ -96,7 +102,7 @@ impl Dir {
         file.allocate(size)?;
         file.write_all_at(head, 0)?;
         file.sync_data()?;
-        self.disk.rename(&draft, &self.path_of(name))?;
+        self.disk.rename(&temporary, &self.path_of(name))?;
         self.sync()?;
         Ok(Segment { name, lock: Some(file) })
     }

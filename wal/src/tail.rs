@@ -1,4 +1,7 @@
-//! What lies after a segment's last good frame. It should be only zeros.
+//! Examines what lies after a segment's last good frame.
+//!
+//! That should be only zeros. Anything else in the last segment is described as a [`TornTail`], from which
+//! the caller decides whether the lost part can have been synced.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -12,9 +15,9 @@ const CHUNK_BYTES: usize = 1 << 16;
 
 /// An incomplete frame in the last segment, and all that follows it.
 ///
-/// A power cut during a write leaves that, and so does a sector that is lost from what had been synced.
-/// The sectors of one write land in any order, and one sync covers many frames, so frames beyond the
-/// tear do not by themselves tell the two apart.
+/// A power cut during a write leaves such a tail, but so does the loss of a sector that had been synced. The
+/// sectors of one write land in any order, and one sync covers many frames, so readable frames beyond the
+/// tear do not by themselves tell the two cases apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TornTail {
     pub segment: PathBuf,
@@ -24,7 +27,7 @@ pub struct TornTail {
     pub later_entries: u64,
     /// The highest commit index in a hard state beyond the tear, or 0.
     pub later_commit: u64,
-    /// The same, among those hard states that an entry follows.
+    /// The highest commit index among those hard states beyond the tear that an entry follows, or 0.
     pub later_commit_before_entry: u64,
     /// The highest term in a hard state beyond the tear, or 0.
     pub later_term: u64,
@@ -48,27 +51,32 @@ impl TornTail {
             tail.read_frames(&mut reader)?;
         }
 
-        // Beside a running member the tear may be a write in progress, which later ones have since followed.
+        // If a member is running, the tear may have been a write in progress. If its frame can be read now,
+        // the later frames were simply written after it, and are no evidence of damage.
         let mut reader = SegmentReader::open(disk, segment)?;
         reader.seek(offset, crc);
         let has_healed = matches!(reader.step(), Ok(Step::Frame(_)));
         Ok(if has_healed { nothing_follows } else { tail })
     }
 
-    /// Takes in frames up to the next piece of damage.
+    /// Counts the frames up to the next piece of damage.
     fn read_frames(&mut self, reader: &mut SegmentReader) -> Result<()> {
         for frame in reader {
-            match frame.map(|frame| frame.decode()) {
-                Ok(Ok(Content::Entry(_))) => {
+            let frame = match frame {
+                Ok(frame) => frame,
+                Err(Error::Corrupt { .. }) => break,
+                Err(unreadable) => return Err(unreadable),
+            };
+            match frame.decode() {
+                Ok(Content::Entry(_)) => {
                     self.later_entries += 1;
                     self.later_commit_before_entry = self.later_commit;
                 }
-                Ok(Ok(Content::HardState(state))) => {
+                Ok(Content::HardState(state)) => {
                     self.later_commit = self.later_commit.max(state.commit());
                     self.later_term = self.later_term.max(state.term());
                 }
-                Ok(_) | Err(Error::Corrupt { .. }) => {}
-                Err(unreadable) => return Err(unreadable),
+                Ok(_) | Err(_) => {}
             }
         }
         Ok(())

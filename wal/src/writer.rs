@@ -1,3 +1,8 @@
+//! Appending to the log, beginning new segments and purging old ones.
+//!
+//! What was appended is durable once [`Wal::sync`] returns. A segment is synced before the next one is begun,
+//! so a crash can tear only the last.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,14 +12,16 @@ use retcd_disk::{Access, Disk, DiskError, File};
 use retcd_formats::{raftpb, walpb};
 
 use crate::batch::Batch;
-use crate::frame::Encoder;
+use crate::frame::{Encoder, WORD_BYTES};
 use crate::positions::Positions;
 use crate::segment::{Dir, Position, Segment, SegmentName};
 use crate::{Error, Log, Result, exists};
 
+/// Zeros are written ahead of batches up to this size. See [`Wal::write_zeros_ahead`].
 const SMALL_BATCH_BYTES: u64 = 8 << 10;
 const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
-/// Linux caches a large write in one large unit, all of whose blocks each later write and sync would visit.
+/// Zeros are written in pieces of this size. Linux would cache one large write in one large unit, all of
+/// whose blocks each later write and sync would visit.
 static ZEROS: [u8; 16 << 10] = [0; _];
 
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +42,9 @@ impl Default for Options {
 #[derive(Debug)]
 pub struct Wal {
     dir: Dir,
-    /// Oldest first. Those that no recovery would need are unlocked.
+    /// The segments, oldest first. Those that no recovery would need are unlocked.
     segments: Vec<Segment>,
-    /// The last of them.
+    /// The last segment, to which frames are written.
     file: Box<dyn File>,
     head: Head,
     log: Log,
@@ -70,7 +77,7 @@ impl Wal {
             return Err(Error::Exists { dir: dir.to_owned() });
         }
         let dir = Dir { disk, path: dir.to_owned() };
-        let mut log = Log::new(dir.clone(), (0, 0), Positions::default(), Position::default());
+        let mut log = Log::new(dir.clone(), 0, 0, Positions::default(), Position::default());
         let head = Head {
             metadata: metadata.encode_to_vec().into(),
             hard_state: hard_state.copied().unwrap_or_default(),
@@ -95,21 +102,33 @@ impl Wal {
     ) -> Result<()> {
         self.require_sound()?;
         self.batch.add(&self.log, entries, hard_state)?;
-        self.head.hard_state = hard_state.copied().unwrap_or(self.head.hard_state);
+        if let Some(state) = hard_state {
+            self.head.hard_state = *state;
+        }
         Ok(())
     }
 
-    /// Buffers the record of a snapshot. Recovery heeds it once a hard state has committed its index.
+    /// Buffers the record of a snapshot. Recovery uses the snapshot only once a hard state has committed its
+    /// index.
     pub fn append_snapshot(&mut self, snapshot: &walpb::Snapshot) -> Result<()> {
         self.require_sound()?;
         self.batch.add_snapshot(snapshot);
         Ok(())
     }
 
-    /// Hands the buffer to the system in one write. That outlives the process, but not a power cut.
+    /// Passes the buffer to the operating system in one write. The data then survives the end of the process,
+    /// but not a power cut.
     pub fn flush(&mut self) -> Result<()> {
         self.or_poison(|wal| {
             if !wal.batch.frames.bytes.is_empty() {
+                assert!(
+                    wal.log.end.offset.is_multiple_of(WORD_BYTES as u64),
+                    "frames begin at aligned offsets"
+                );
+                assert!(
+                    wal.batch.frames.bytes.len().is_multiple_of(WORD_BYTES),
+                    "frames end at aligned offsets"
+                );
                 wal.write_zeros_ahead()?;
                 wal.file.write_all_at(&wal.batch.frames.bytes, wal.log.end.offset)?;
                 wal.batch.hand_over(&mut wal.log);
@@ -135,7 +154,8 @@ impl Wal {
     /// Unlocks the segments that recovery from this snapshot does not need, so that they can be
     /// purged. The snapshot's record and a hard state that commits it must be durable.
     pub fn release_before(&mut self, snapshot_index: u64) {
-        // The same one as etcd keeps. After overwrites the names' indexes need not ascend.
+        // The last segment that begins before the snapshot stays locked, as it does in etcd. After overwrites
+        // the indexes in the names need not ascend.
         let earlier = self.segments.iter().take_while(|segment| segment.name.index < snapshot_index).count();
         for segment in &mut self.segments[..earlier.saturating_sub(1)] {
             segment.lock = None;
@@ -148,6 +168,7 @@ impl Wal {
         let mut removed = Vec::new();
         while keep > 0 && self.segments.len() > keep && self.segments[0].lock.is_none() {
             let oldest = self.segments[0].name;
+            assert_ne!(oldest, self.log.end.segment, "the segment that is being written is never purged");
             match self.dir.lock(oldest) {
                 Ok(_held) => self.dir.disk.remove_file(&self.dir.path_of(oldest))?,
                 Err(Error::Disk(DiskError::Locked { .. })) => break,
@@ -157,13 +178,14 @@ impl Wal {
             self.segments.remove(0);
             self.log.forget_before(self.segments[0].name);
             removed.push(self.dir.path_of(oldest));
-            // One at a time, or a crash could bring back an older segment without a newer.
+            // Each removal is synced before the next. Otherwise a crash could bring back an older segment
+            // without a newer one, and leave a gap.
             self.dir.sync()?;
         }
         Ok(removed)
     }
 
-    /// The log ends in the last of `segments`.
+    /// Opens for appending a log that ends in the last of `segments`.
     pub(crate) fn new(
         dir: Dir,
         segments: Vec<Segment>,
@@ -171,7 +193,13 @@ impl Wal {
         log: Log,
         options: Options,
     ) -> Result<Wal> {
-        let (file, batch) = (dir.open(log.end.segment, Access::Write)?, Batch::after(&log));
+        assert_eq!(
+            segments.last().map(|last| last.name),
+            Some(log.end.segment),
+            "the log ends in its last segment"
+        );
+        let file = dir.open(log.end.segment, Access::Write)?;
+        let batch = Batch::after(&log);
         Ok(Wal { dir, segments, file, head, log, batch, options, written_bytes: 0, is_poisoned: false })
     }
 
@@ -180,9 +208,16 @@ impl Wal {
         self.head.encode(self.log.end.offset == 0, &mut self.batch.frames);
     }
 
-    /// The full segment has outgrown its preallocation, so it already ends with its last frame,
-    /// unless it was begun under a larger setting.
+    /// Closes the last segment, which has just been synced, and begins the next.
     fn cut(&mut self) -> Result<()> {
+        assert!(self.batch.frames.bytes.is_empty(), "all frames are written before their segment is closed");
+        assert_eq!(
+            self.segments.last().map(|last| last.name),
+            Some(self.log.end.segment),
+            "only the newest segment is closed, so the new one gets the next sequence number"
+        );
+        // A full segment has outgrown its preallocation, so it already ends with its last frame, unless it was
+        // begun under a larger setting.
         if self.file.size()? > self.log.end.offset {
             self.file.set_size(self.log.end.offset)?;
             self.file.sync_data()?;
@@ -190,15 +225,20 @@ impl Wal {
         let name =
             SegmentName { sequence: self.log.end.segment.sequence + 1, index: self.log.last_index() + 1 };
         self.head.encode(true, &mut self.batch.frames);
-        self.segments.push(self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?);
+        let segment = self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?;
+        self.segments.push(segment);
         self.file = self.dir.open(name, Access::Write)?;
-        (self.log.end.segment, self.log.end.offset, self.written_bytes) = (name, 0, 0);
+        self.log.end.segment = name;
+        self.log.end.offset = 0;
+        self.written_bytes = 0;
         self.batch.hand_over(&mut self.log);
         Ok(())
     }
 
-    /// The first write to a block that is only reserved also changes the file system's own records, which
-    /// makes its sync twice as slow. Small batches share that cost.
+    /// Before a small batch, fills some of the space after it with zeros.
+    ///
+    /// The first write to a block that is only preallocated also changes the file system's own records, which
+    /// makes its sync twice as slow. Writing ahead lets many small batches share that cost.
     fn write_zeros_ahead(&mut self) -> Result<()> {
         let batch_bytes = self.batch.frames.bytes.len() as u64;
         let end = self.log.end.offset + batch_bytes;
@@ -212,9 +252,14 @@ impl Wal {
         Ok(())
     }
 
+    /// Runs a step that writes. If it fails, all later writing is refused.
     fn or_poison(&mut self, write: impl FnOnce(&mut Wal) -> Result<()>) -> Result<()> {
         self.require_sound()?;
-        write(self).inspect_err(|_| self.is_poisoned = true)
+        let result = write(self);
+        if result.is_err() {
+            self.is_poisoned = true;
+        }
+        result
     }
 
     fn require_sound(&self) -> Result<()> {
@@ -223,6 +268,7 @@ impl Wal {
 }
 
 impl Head {
+    /// Adds the head's records to `frames`. The CRC record is included only at the very start of a segment.
     fn encode(&self, from_start: bool, frames: &mut Encoder) {
         if from_start {
             frames.running_crc();

@@ -1,4 +1,5 @@
-//! One segment as a series of frames and pieces of damage.
+//! Reads one segment as a series of frames and stretches of damage. A bad frame is repaired if that is
+//! possible, and otherwise skipped, up to the next frame that can be verified.
 
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use crate::reader::Step;
 use crate::{Content, Error, Result, SegmentReader, tail};
 
 pub(super) enum Piece {
-    /// `repaired` says what was wrong with it.
+    /// A frame that is sound or was repaired. `repaired` says what was wrong with it.
     Frame {
         offset: u64,
         content: Content,
@@ -45,31 +46,34 @@ impl Pieces {
         self.reader.crc()
     }
 
-    /// That of the last entry read.
+    /// The position of the last entry read among the segment's entries, counting from 1.
     pub fn ordinal(&self) -> u64 {
         self.entries_read
     }
 
     /// Reads on to an entry that an earlier pass has seen.
     pub fn entry(&mut self, ordinal: u64, index: u64) -> Result<raftpb::Entry> {
-        while let Some(piece) = self.next()?.filter(|_| self.entries_read <= ordinal) {
-            match piece {
-                Piece::Frame { content: Content::Entry(entry), .. }
-                    if (self.entries_read, entry.index()) == (ordinal, index) =>
-                {
-                    return Ok(entry);
-                }
-                _ => {}
+        while let Some(piece) = self.next()? {
+            if self.entries_read > ordinal {
+                break;
+            }
+            if let Piece::Frame { content: Content::Entry(entry), .. } = piece
+                && self.entries_read == ordinal
+                && entry.index() == index
+            {
+                return Ok(entry);
             }
         }
         Err(self.reader.corrupt(format!("entry {index} is no longer where it was written")))
     }
 
+    /// The next frame or damage, or `None` at the end of the segment.
     pub fn next(&mut self) -> Result<Option<Piece>> {
         if self.is_over {
             return Ok(None);
         }
-        let (offset, crc) = (self.reader.offset(), self.reader.crc());
+        let offset = self.reader.offset();
+        let crc = self.reader.crc();
         let (what, is_torn) = match self.reader.step() {
             Ok(Step::Frame(frame)) => match frame.decode() {
                 Ok(content) => return Ok(Some(self.frame(offset, content, None))),
@@ -93,7 +97,9 @@ impl Pieces {
     }
 
     fn frame(&mut self, offset: u64, content: Content, repaired: Option<String>) -> Piece {
-        self.entries_read += u64::from(matches!(content, Content::Entry(_)));
+        if matches!(content, Content::Entry(_)) {
+            self.entries_read += 1;
+        }
         Piece::Frame { offset, content, repaired }
     }
 }

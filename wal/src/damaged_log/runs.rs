@@ -1,11 +1,18 @@
-//! Which entries of a log stand, and where each was written.
+//! Which entries of a damaged log have not been overwritten, and where each was written. Consecutive entries
+//! are kept as one run, so the memory taken does not grow with each entry.
 
 use std::ops::Range;
 
-/// A segment's number among those read, and how many entries it holds up to this one.
-pub(super) type Ordinal = (usize, u64);
+/// Where an entry was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Ordinal {
+    /// The segment's position among those that were read.
+    pub segment: usize,
+    /// The entry's position among the entries of that segment, counting from 1.
+    pub ordinal: u64,
+}
 
-/// Ascending by index and by place, perhaps with gaps.
+/// Runs of entries, ascending both by index and by place. There may be gaps between them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Runs(Vec<Run>);
 
@@ -18,11 +25,11 @@ struct Run {
 }
 
 impl Runs {
-    /// It replaces those at and above its index.
+    /// Adds an entry, which replaces those at and above its index.
     pub fn push(&mut self, index: u64, term: u64, place: Ordinal) {
         self.truncate(index);
         match self.0.last_mut() {
-            Some(run) if (run.indexes.end, run.term, run.place_of(index)) == (index, term, place) => {
+            Some(run) if run.indexes.end == index && run.term == term && run.place_of(index) == place => {
                 run.indexes.end += 1;
             }
             _ => self.0.push(Run { indexes: index..index + 1, term, first: place }),
@@ -31,7 +38,9 @@ impl Runs {
 
     /// Drops the entries from `index` on.
     pub fn truncate(&mut self, index: u64) {
-        while self.0.pop_if(|run| run.indexes.start >= index).is_some() {}
+        while self.0.last().is_some_and(|run| run.indexes.start >= index) {
+            self.0.pop();
+        }
         if let Some(run) = self.0.last_mut() {
             run.indexes.end = run.indexes.end.min(index);
         }
@@ -46,15 +55,18 @@ impl Runs {
         run.indexes.contains(&index).then_some(run.term)
     }
 
+    /// The unbroken stretches of entries, ascending.
     pub fn spans(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.chunk_by(|a, b| a.indexes.end == b.indexes.start).map(span)
     }
 
+    /// Each term with its entries, ascending. A term appears more than once if its entries have a gap.
     pub fn terms(&self) -> Vec<(u64, Range<u64>)> {
         let groups = self.0.chunk_by(|a, b| a.indexes.end == b.indexes.start && a.term == b.term);
         groups.map(|runs| (runs[0].term, span(runs))).collect()
     }
 
+    /// The index and place of each entry in `range` that is held.
     pub fn locate(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Ordinal)> {
         self.0.iter().flat_map(move |run| {
             let wanted = run.indexes.start.max(range.start)..run.indexes.end.min(range.end);
@@ -65,7 +77,7 @@ impl Runs {
 
 impl Run {
     fn place_of(&self, index: u64) -> Ordinal {
-        (self.first.0, self.first.1 + (index - self.indexes.start))
+        Ordinal { ordinal: self.first.ordinal + (index - self.indexes.start), ..self.first }
     }
 }
 

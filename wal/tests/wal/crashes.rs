@@ -37,14 +37,16 @@ fn at_every_change(disk: &SimDisk, mut step: impl FnMut(&SimDisk) -> bool) {
         let fork = disk.fork();
         fork.fail_after(changes, Fault::PowerCut);
         if step(&fork) {
-            return assert!(changes > 3);
+            assert!(changes > 3);
+            return;
         }
     }
 }
 
 fn assert_recovers(disk: &SimDisk, synced: u64) {
     let mut wal = reopen(disk, SMALL).unwrap();
-    let (first, last) = (wal.log().first_index(), wal.log().last_index());
+    let first = wal.log().first_index();
+    let last = wal.log().last_index();
     assert!(last >= synced.max(FIRST.end - 1), "entry {synced} was synced, and the log ends at {last}");
     append_committed(&mut wal, last + 1..last + 2);
     drop(wal);
@@ -127,7 +129,8 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
 
 #[test]
 fn a_restart_after_a_failed_sync_writes_even_a_very_large_batch_again() {
-    let (disk, options) = (SimDisk::new(), Options { segment_bytes: 24 << 20 });
+    let disk = SimDisk::new();
+    let options = Options { segment_bytes: 24 << 20 };
     let batch = Vec::from_iter((1..=20).map(|index| entry(index, 1, 1 << 20)));
     let mut wal = create(&disk, options).unwrap();
     wal.append(&batch, None).unwrap();

@@ -1,4 +1,4 @@
-//! Bytes that no writer left.
+//! Damaged logs: a torn tail is dropped, and any other damage is refused with its location.
 
 use retcd_formats::walpb::Record;
 use retcd_testkit::for_seeds;
@@ -62,7 +62,9 @@ fn a_log_cut_at_any_byte_of_its_last_segment_gives_back_a_prefix() {
         // What is left must carry the log by itself.
         append_committed(&mut wal, last + 1..last + 2);
         assert_eq!(all(wal.log()), entries(1..last + 2, 1));
-        paths[..2].iter().for_each(|path| disk.remove_file(path).unwrap());
+        for path in &paths[..2] {
+            disk.remove_file(path).unwrap();
+        }
         assert_eq!(scan(&disk).unwrap().metadata(), METADATA);
     }
     assert_eq!(longest, LAST);
@@ -89,10 +91,12 @@ fn an_only_segment_cut_at_any_byte_gives_back_a_prefix_once_it_names_its_member(
 fn a_flipped_bit_is_found_at_its_frame() {
     let (whole, paths) = sample();
     for_seeds(400, |rng| {
-        let (disk, path) = (whole.fork(), &paths[rng.usize(..3)]);
+        let disk = whole.fork();
+        let path = &paths[rng.usize(..3)];
         let frame = rng.choice(frames(&disk, path)).unwrap();
         let at = frame.offset + rng.u64(..8 + prost::Message::encoded_len(&frame.record) as u64);
-        let (file, mut byte) = (writable(&disk, path), [0]);
+        let file = writable(&disk, path);
+        let mut byte = [0];
         file.read_exact_at(&mut byte, at).unwrap();
         file.write_all_at(&[byte[0] ^ 1 << rng.u8(..8)], at).unwrap();
 
@@ -127,7 +131,8 @@ fn a_blank_sector_is_a_tear_in_the_last_segment_and_damage_in_another() {
     let (disk, paths) = sample();
     let before_blank =
         |path| frames(&disk, path).iter().map(|frame| frame.offset).rfind(|&at| at <= 512).unwrap();
-    let (closed_at, last_at) = (before_blank(&paths[1]), before_blank(&paths[2]));
+    let closed_at = before_blank(&paths[1]);
+    let last_at = before_blank(&paths[2]);
 
     writable(&disk, &paths[2]).write_all_at(&[0; 512], 512).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
@@ -185,7 +190,9 @@ fn a_missing_segment_is_named_by_its_successor() {
         disk.remove_file(&paths[missing]).unwrap();
         assert!(matches!(refusal(&disk), Error::MissingSegment { next } if next == paths[missing + 1]));
     }
-    paths.iter().for_each(|path| whole.remove_file(path).unwrap());
+    for path in &paths {
+        whole.remove_file(path).unwrap();
+    }
     assert!(matches!(refusal(&whole), Error::NoLog { .. }));
 }
 

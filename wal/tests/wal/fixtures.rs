@@ -15,7 +15,9 @@ fn real_logs_are_read_written_again_to_the_same_bytes_and_continued() {
         let (frames, real) = read(&path);
 
         let mut encoded = Vec::new();
-        frames.iter().for_each(|frame| encode_frame(&frame.record, &mut encoded));
+        for frame in &frames {
+            encode_frame(&frame.record, &mut encoded);
+        }
         assert!(encoded == real, "{name}");
         assert!(written_by_us(&frames) == real, "{name}");
         assert_continues(&fixture.wal_dir());

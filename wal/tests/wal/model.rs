@@ -1,4 +1,4 @@
-//! Seeded histories of appends, overwrites, snapshots, purges and restarts, held against a `Vec`.
+//! Seeded histories of appends, overwrites, snapshots, purges and restarts, compared with a `Vec`.
 
 use prost::Message;
 use retcd_testkit::for_seeds;
@@ -7,7 +7,9 @@ use crate::*;
 
 #[test]
 fn the_log_follows_the_model() {
-    for_seeds(12, |rng| _ = live(rng));
+    for_seeds(12, |rng| {
+        live(rng);
+    });
 }
 
 #[test]
@@ -16,11 +18,14 @@ fn the_same_calls_write_the_same_bytes() {
 }
 
 fn live(rng: &mut fastrand::Rng) -> SimDisk {
-    let (disk, options) = (SimDisk::new(), Options { segment_bytes: [512, 20_000, 400_000][rng.usize(..3)] });
+    let disk = SimDisk::new();
+    let options = Options { segment_bytes: [512, 20_000, 400_000][rng.usize(..3)] };
     let mut wal = create(&disk, options).unwrap();
     // Entry i is at i - 1.
     let mut model: Vec<Entry> = Vec::new();
-    let (mut term, mut commit, mut snapshot_index) = (1, 0, 0);
+    let mut term = 1;
+    let mut commit = 0;
+    let mut snapshot_index = 0;
     for _ in 0..80 {
         match rng.u8(..12) {
             0 => {
@@ -50,7 +55,11 @@ fn live(rng: &mut fastrand::Rng) -> SimDisk {
                 model.extend_from_slice(&batch);
                 commit = rng.u64(commit..=model.len() as u64).min(commit + 8);
                 wal.append(&batch, Some(&hard_state(term, commit))).unwrap();
-                if rng.bool() { wal.sync() } else { wal.flush() }.unwrap();
+                if rng.bool() {
+                    wal.sync().unwrap();
+                } else {
+                    wal.flush().unwrap();
+                }
             }
         }
         assert!(wal.log().first_index() <= snapshot_index + 1);
@@ -61,14 +70,16 @@ fn live(rng: &mut fastrand::Rng) -> SimDisk {
 }
 
 fn probe(log: &Log, model: &[Entry], rng: &mut fastrand::Rng) {
-    let (first, last) = (log.first_index(), log.last_index());
+    let first = log.first_index();
+    let last = log.last_index();
     assert_eq!(last, model.len() as u64);
     let index = rng.u64(..last + 2);
     let term = if index == 0 { Some(0) } else { model.get(index as usize - 1).map(Entry::term) };
     assert_eq!(log.term(index), term.filter(|_| index + 1 >= first));
 
     let start = rng.u64(first..=last + 1);
-    let (end, bytes_max) = (rng.u64(start..=last + 1), rng.usize(..30_000));
+    let end = rng.u64(start..=last + 1);
+    let bytes_max = rng.usize(..30_000);
     let mut bytes = 0;
     let expected = model[start as usize - 1..end as usize - 1].iter().take_while(|entry| {
         bytes += entry.encoded_len();

@@ -13,7 +13,8 @@ fn a_new_segment_is_named_and_opened_as_etcd_expects() {
     let contents = |path| -> Vec<_> {
         SegmentReader::open(&disk, path).unwrap().map(|frame| frame.unwrap().decode().unwrap()).collect()
     };
-    let (first, second) = (contents(&paths[0]), contents(&paths[1]));
+    let first = contents(&paths[0]);
+    let second = contents(&paths[1]);
     assert_eq!(first[..3], [Content::Crc(0), Content::Metadata(METADATA), Content::Snapshot(snapshot(0, 0))]);
 
     let Some(Content::HardState(state)) = first.last() else { panic!("{first:?}") };
