@@ -1,4 +1,5 @@
-//! What `etcdctl snapshot save` writes: a copy of the database, then the copy's SHA-256.
+//! Makes and verifies backups, in the form that `etcdctl snapshot save` writes: a copy of the database,
+//! followed by the copy's SHA-256 as a trailer.
 
 use std::path::Path;
 
@@ -9,11 +10,12 @@ use sha2::{Digest, Sha256};
 use crate::{Error, Result};
 
 const TRAILER_BYTES: u64 = 32;
-/// A database is a whole number of these, which is how etcd sees whether a trailer follows it.
+/// A database's size is a multiple of this, which is how etcd sees whether a trailer follows it.
 const SECTOR_BYTES: u64 = 512;
 const HASHED_CHUNK_BYTES: u64 = 1 << 18;
 
-/// What backups are often wrapped in, by their first bytes. A database begins with zeros.
+/// The archive formats that backups are often wrapped in, each with its first bytes. A database begins with
+/// zeros, so it matches none of them.
 const ARCHIVES: [(&str, &[u8]); 5] = [
     ("zip", b"PK\x03\x04"),
     ("gzip", b"\x1f\x8b"),
@@ -22,15 +24,16 @@ const ARCHIVES: [(&str, &[u8]); 5] = [
     ("bzip2", b"BZh"),
 ];
 
-/// A backup of one commit, made piece by piece while the database goes on.
+/// A backup of one commit, produced chunk by chunk while the database goes on being written.
 #[derive(Debug)]
 pub struct Backup {
     tx: ReadTx,
     offset: u64,
-    /// Taken when the trailer is given out.
+    /// The hash of the chunks so far. It is `None` once the trailer has been returned.
     hash: Option<Sha256>,
 }
 
+/// What [`verify_backup`] has found at the end of a sound file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trailer {
     Verified,
@@ -43,17 +46,20 @@ impl Backup {
         Backup { tx, offset: 0, hash: Some(Sha256::new()) }
     }
 
-    /// Without the trailer.
+    /// The size of the copy, without the trailer.
     pub fn total_bytes(&self) -> u64 {
         self.tx.size_bytes()
     }
 
-    /// The next piece of the copy, of up to `bytes_max`; then the trailer, whole; then `None`.
+    /// Returns the next chunk of the copy, of up to `bytes_max` bytes. After the last chunk it returns the
+    /// whole trailer, and after that `None`.
     pub fn next_chunk(&mut self, bytes_max: usize) -> Result<Option<Vec<u8>>> {
         let left = self.total_bytes() - self.offset;
-        let Some(hash) = self.hash.as_mut().filter(|_| left > 0) else {
-            return Ok(self.hash.take().map(|hash| hash.finalize().to_vec()));
-        };
+        if left == 0 {
+            let Some(hash) = self.hash.take() else { return Ok(None) };
+            return Ok(Some(hash.finalize().to_vec()));
+        }
+        let Some(hash) = &mut self.hash else { return Ok(None) };
         let mut chunk = vec![0; left.min(bytes_max.max(1) as u64) as usize];
         self.offset += self.tx.read_copy_at(&mut chunk, self.offset)? as u64;
         hash.update(&chunk);
@@ -68,19 +74,25 @@ pub fn verify_backup(disk: &dyn Disk, path: &Path) -> Result<Trailer> {
     refuse_archive(&*file)?;
     let size = file.size()?;
     let cut = |expected| Err(Error::Cut { path: path.to_owned(), size, expected });
-    // Even a file whose metas are unreadable is best described by its hash, if it has one.
-    let db_bytes = Db::open_on(disk, path, Options::default().read_only(true).lock(false));
-    let db_bytes = db_bytes.map(|db| db.read().size_bytes());
-    match (db_bytes, size % SECTOR_BYTES) {
-        (Ok(db_bytes), _) if size < db_bytes => cut(db_bytes),
-        (db_bytes, TRAILER_BYTES) => {
-            verify_hash(&*file, size - TRAILER_BYTES)?;
-            Ok(db_bytes.map(|_| Trailer::Verified)?)
-        }
-        (Err(error), _) => Err(error.into()),
-        (Ok(_), 0) => Ok(Trailer::Absent),
-        (Ok(_), stray) if stray < TRAILER_BYTES => cut(size - stray + TRAILER_BYTES),
-        (Ok(_), stray) => {
+    let db = Db::open_on(disk, path, Options::default().read_only(true).lock(false));
+    let db_bytes = db.map(|db| db.read().size_bytes());
+    if let Ok(expected) = db_bytes
+        && size < expected
+    {
+        return cut(expected);
+    }
+    let stray = size % SECTOR_BYTES;
+    if stray == TRAILER_BYTES {
+        // This comes before the error from opening: even a file whose metas are unreadable is best described
+        // by its hash, if it has one.
+        verify_hash(&*file, size - TRAILER_BYTES)?;
+    }
+    db_bytes?;
+    match stray {
+        0 => Ok(Trailer::Absent),
+        TRAILER_BYTES => Ok(Trailer::Verified),
+        _ if stray < TRAILER_BYTES => cut(size - stray + TRAILER_BYTES),
+        _ => {
             let what = format!("{stray} bytes follow the last page, and a hash would take {TRAILER_BYTES}");
             Err(Error::Corrupt { path: path.to_owned(), offset: size - stray, what })
         }
@@ -97,7 +109,8 @@ fn refuse_archive(file: &dyn File) -> Result<()> {
 }
 
 fn verify_hash(file: &dyn File, trailer_offset: u64) -> Result<()> {
-    let (mut hash, mut buffer) = (Sha256::new(), vec![0; HASHED_CHUNK_BYTES as usize]);
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; HASHED_CHUNK_BYTES as usize];
     for offset in (0..trailer_offset).step_by(buffer.len()) {
         let chunk = &mut buffer[..HASHED_CHUNK_BYTES.min(trailer_offset - offset) as usize];
         file.read_exact_at(chunk, offset)?;

@@ -1,3 +1,7 @@
+//! The `member/snap` directory: saving, listing, installing and removing the files in it.
+//!
+//! Saving and installing are durable when they return. Removals are not synced.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,19 +41,22 @@ impl SnapDir {
         self.newest_first(SnapName::parse)
     }
 
+    /// Reads a `.snap` file, and checks that its term and index are those in its name.
     pub fn load(&self, name: SnapName) -> Result<raftpb::Snapshot> {
         let path = self.snap_path(name);
         let snapshot = read_snap_file(&*self.disk, &path)?;
-        match SnapName::of(&snapshot) {
-            found if found == name => Ok(snapshot),
-            found => Err(Error::Corrupt { path, offset: 0, what: format!("the content is that of {found}") }),
+        let found = SnapName::of(&snapshot);
+        if found != name {
+            return Err(Error::Corrupt { path, offset: 0, what: format!("the content is that of {found}") });
         }
+        Ok(snapshot)
     }
 
     pub fn save(&self, snapshot: &raftpb::Snapshot) -> Result<()> {
         let mut file = NewFile::create(self.disk.clone(), &self.dir, &SnapName::of(snapshot).to_string())?;
         file.write(&encode_snap(snapshot))?;
-        file.finish().map(drop)
+        file.finish()?;
+        Ok(())
     }
 
     /// Begins the `.snap.db` for the snapshot at `index`. Fails while another is arriving for it.
@@ -63,7 +70,8 @@ impl SnapDir {
         Ok(self.disk.stat(&path)?.map(|_| path))
     }
 
-    /// Makes that file the `db`. Whoever has the old one open keeps it, and its lock with it.
+    /// Renames the `.snap.db` for `index` over the `db`. Whoever has the old `db` open keeps that file, and
+    /// its lock with it.
     pub fn install_db(&self, index: u64) -> Result<()> {
         self.disk.rename(&self.received_db_path(index), &self.db_path())?;
         Ok(self.disk.sync_dir(&self.dir)?)
@@ -90,27 +98,33 @@ impl SnapDir {
         let snaps = self.list()?.into_iter().filter(|name| name.index > last_index);
         self.remove(snaps.map(|name| self.snap_path(name)))?;
         let dbs = self.newest_first(parse_received_db_name)?.into_iter().filter(|&index| index > last_index);
-        self.remove(dbs.map(|index| self.received_db_path(index))).map(drop)
+        self.remove(dbs.map(|index| self.received_db_path(index)))?;
+        Ok(())
     }
 
     /// Removes what interrupted transfers and defragmentations left. None may be running.
     pub fn remove_leftovers(&self) -> Result<()> {
         let mut leftovers = Vec::new();
-        for name in self.names()?.iter().filter(|name| name.starts_with("tmp") || name.starts_with("db.tmp"))
-        {
+        for name in self.names()? {
+            let is_temporary = name.starts_with("tmp") || name.starts_with("db.tmp");
+            if !is_temporary {
+                continue;
+            }
             let path = self.dir.join(name);
             if let Some(Stat::File { .. }) = self.disk.stat(&path)? {
                 leftovers.push(path);
             }
         }
-        self.remove(leftovers.into_iter()).map(drop)
+        self.remove(leftovers.into_iter())?;
+        Ok(())
     }
 
     fn received_db_path(&self, index: u64) -> PathBuf {
         self.dir.join(received_db_name(index))
     }
 
-    /// Fixed-width numbers make the order of the names that of their age.
+    /// The names that `parse` accepts, newest first. Their numbers have a fixed width, so sorting by name
+    /// sorts by age.
     fn newest_first<T>(&self, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
         Ok(self.names()?.iter().rev().filter_map(|name| parse(name)).collect())
     }
@@ -122,8 +136,14 @@ impl SnapDir {
         }
     }
 
-    /// Not synced: a file that a crash brings back is only removed again.
+    /// Removes files and returns their paths. The directory is not synced, because a file that a crash brings
+    /// back is simply removed again.
     fn remove(&self, paths: impl Iterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
-        paths.map(|path| Ok(self.disk.remove_file(&path).map(|()| path)?)).collect()
+        let mut removed = Vec::new();
+        for path in paths {
+            self.disk.remove_file(&path)?;
+            removed.push(path);
+        }
+        Ok(removed)
     }
 }

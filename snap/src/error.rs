@@ -1,3 +1,5 @@
+//! The errors of snapshot files and backups. Each message names the file and says what to do next.
+
 use std::path::PathBuf;
 
 use retcd_disk::DiskError;

@@ -1,3 +1,6 @@
+//! Writes a file under a temporary name, and renames it once it is whole and synced. So a crash or an
+//! abandoned transfer never leaves part of a file under the final name.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -5,7 +8,8 @@ use retcd_disk::{Access, Disk, File, Lock, Stat, parent_dir};
 
 use crate::Result;
 
-/// Syncing as it goes keeps gigabytes from piling up unwritten, to stall the log's syncs later.
+/// A growing file is synced at this interval. Otherwise gigabytes could pile up unwritten, and stall the
+/// log's syncs later.
 const SYNC_INTERVAL_BYTES: u64 = 1 << 25;
 
 /// A database arriving from the leader. Dropping it unfinished removes what has arrived.
@@ -13,17 +17,17 @@ const SYNC_INTERVAL_BYTES: u64 = 1 << 25;
 pub struct IncomingDb(pub(crate) NewFile);
 
 impl IncomingDb {
-    /// After a failure it is fit only to be dropped.
+    /// Appends bytes. After a failure the transfer can only be dropped.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.write(bytes)
     }
 
-    /// Where it is until it is finished.
+    /// The temporary path that the file has until it is finished.
     pub fn path(&self) -> &Path {
         self.0.file.path()
     }
 
-    /// Makes it a durable `.snap.db`, and returns its path.
+    /// Syncs the file, gives it its `.snap.db` name durably, and returns that path.
     pub fn finish(self) -> Result<PathBuf> {
         self.0.finish()
     }
@@ -40,15 +44,16 @@ pub(crate) struct NewFile {
 }
 
 impl NewFile {
-    /// Until then it is called `tmp...`, which etcd too clears away when it starts.
+    /// Begins an empty file that is to become `name`. Its temporary name starts with `tmp`, so etcd too
+    /// removes it when it starts.
     pub fn create(disk: Arc<dyn Disk>, dir: &Path, name: &str) -> Result<NewFile> {
         let path = dir.join(format!("tmp-{name}.part"));
         let file = loop {
             let file = disk.open(&path, Access::Create)?;
             // Two transfers of one snapshot must not mix their bytes.
             file.try_lock(Lock::Exclusive)?;
-            // The other may have finished just before the lock was taken. Then this handle leads to the
-            // file that it has renamed, which must not be emptied.
+            // Another transfer may have finished just before the lock was taken. This handle then leads to
+            // the file that it has renamed, which must not be emptied, so the path is opened again.
             if disk.stat(&path)? == Some(Stat::File { size: file.size()? }) {
                 break file;
             }

@@ -1,8 +1,11 @@
+//! The names of `.snap` and `.snap.db` files, which hold their numbers as 16 hexadecimal digits.
+
 use std::fmt;
 
 use retcd_formats::raftpb;
 
-/// Displays as the name of a `.snap` file. Newer ones compare greater.
+/// The term and index of a snapshot. It displays as the name of the `.snap` file, and newer ones compare
+/// greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SnapName {
     pub term: u64,
@@ -11,8 +14,10 @@ pub struct SnapName {
 
 impl SnapName {
     pub fn of(snapshot: &raftpb::Snapshot) -> SnapName {
-        let (term, index) = snapshot.metadata.as_ref().map_or((0, 0), |at| (at.term(), at.index()));
-        SnapName { term, index }
+        match &snapshot.metadata {
+            Some(metadata) => SnapName { term: metadata.term(), index: metadata.index() },
+            None => SnapName { term: 0, index: 0 },
+        }
     }
 
     pub fn parse(file_name: &str) -> Option<SnapName> {
@@ -35,7 +40,7 @@ pub(crate) fn parse_received_db_name(file_name: &str) -> Option<u64> {
     parse_number(file_name.strip_suffix(".snap.db")?)
 }
 
-/// Only in the form that is written, so that a parsed name leads back to its file.
+/// Accepts only the exact form that is written, so that a parsed name leads back to its file.
 fn parse_number(digits: &str) -> Option<u64> {
     u64::from_str_radix(digits, 16).ok().filter(|number| format!("{number:016x}") == digits)
 }

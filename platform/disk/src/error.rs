@@ -1,3 +1,6 @@
+//! The error of every file operation. It names the action and the path, and gives advice where the cause is
+//! one that an operator can fix.
+
 use std::io;
 use std::path::{Path, PathBuf};
 

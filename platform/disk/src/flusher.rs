@@ -1,3 +1,5 @@
+//! Background syncing of a file that is being filled, so that its final sync is short.
+
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
@@ -6,21 +8,29 @@ use crate::File;
 /// Syncs a growing file on another thread, so that its writer's last sync has little left to do. Starting
 /// the writeback is not enough for that where the device, or a virtual machine's host, has a large cache.
 ///
-/// It promises nothing. It must be given a handle of its own: Linux reports a failed write once to each,
-/// and the writer has to hear of it.
+/// A flusher guarantees no durability, so the writer must still sync. It must be given a handle of its own:
+/// Linux reports a failed write once to each handle, and the writer has to see that error too.
 pub struct Flusher(SyncSender<()>);
 
 impl Flusher {
-    /// It does nothing on a simulated disk, whose order of events must not depend on a thread.
+    /// Starts the thread, which ends when the flusher is dropped or a sync fails. There is no thread on a
+    /// simulated disk, whose order of events must not depend on one.
     pub fn start(file: Box<dyn File>) -> Flusher {
         let (nudge, nudges) = sync_channel(1);
         if file.os_file().is_some() {
-            _ = thread::Builder::new().spawn(move || nudges.iter().try_for_each(|()| file.sync_data()));
+            // Without the thread the writer's own sync only takes longer, so a failure to spawn it is ignored.
+            _ = thread::Builder::new().spawn(move || {
+                while nudges.recv().is_ok() {
+                    if file.sync_data().is_err() {
+                        break;
+                    }
+                }
+            });
         }
         Flusher(nudge)
     }
 
-    /// More has been written. This never waits.
+    /// Tells the thread that more has been written. This never waits.
     pub fn nudge(&self) {
         _ = self.0.try_send(());
     }

@@ -1,3 +1,6 @@
+//! Finds out from `/proc` who holds a lock on a file. Nothing here takes a lock, and a process in another
+//! container or of another user may not be visible.
+
 use std::fmt;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,42 +14,58 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// `/proc/locks` has no process for an OFD lock, so this looks through each process's open files.
+    /// Finds a process that holds a lock on `file`. `/proc/locks` names no process for an OFD lock, so this
+    /// looks through each process's open files.
     pub(crate) fn of(file: &fs::File) -> Option<Holder> {
         let wanted = file.metadata().ok()?;
-        fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
-            let pid = process.file_name().to_str()?.parse().ok()?;
-            holds_lock(&process.path(), &wanted)?.then(|| {
+        for process in fs::read_dir("/proc").ok()?.flatten() {
+            let name = process.file_name();
+            let Some(pid) = name.to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
+            if holds_lock(&process.path(), &wanted) == Some(true) {
                 let program = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
-                Holder { pid, program: program.trim().to_owned() }
-            })
-        })
+                return Some(Holder { pid, program: program.trim().to_owned() });
+            }
+        }
+        None
     }
 }
 
-/// Whether a writer has `flock`ed the file. It takes no lock, which could fail a member that is starting.
+/// Whether some process holds an exclusive `flock` on the file. This does not try the lock, because holding
+/// it even briefly could make a starting member fail.
 pub fn is_locked_for_writing(path: &Path) -> bool {
     let Ok(wanted) = fs::metadata(path) else { return false };
-    // The device in that list is not the one that `stat` gives on btrfs or an overlay, so the holder's files decide.
-    let (locks, inode) =
-        (fs::read_to_string("/proc/locks").unwrap_or_default(), format!(":{}", wanted.ino()));
-    locks.lines().any(|lock| match Vec::from_iter(lock.split_whitespace())[..] {
-        [_, "FLOCK", _, "WRITE", pid, file, ..] if file.ends_with(&inode) => {
-            holds_lock(&Path::new("/proc").join(pid), &wanted).unwrap_or(true)
+    let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
+    // On btrfs or an overlay, the device in `/proc/locks` is not the one that `stat` gives. So only the inode is
+    // compared here, and the holder's open files decide, if they are visible.
+    let inode = format!(":{}", wanted.ino());
+    for lock in locks.lines() {
+        let fields = Vec::from_iter(lock.split_whitespace());
+        if let [_, "FLOCK", _, "WRITE", pid, file, ..] = fields[..]
+            && file.ends_with(&inode)
+            && holds_lock(&Path::new("/proc").join(pid), &wanted).unwrap_or(true)
+        {
+            return true;
         }
-        _ => false,
-    })
+    }
+    false
 }
 
-/// `None` if the process's files cannot be seen from here.
+/// Whether a process, given by its `/proc` directory, holds a lock on the file `wanted`. Returns `None` if
+/// its open files cannot be seen from here.
 fn holds_lock(process: &Path, wanted: &fs::Metadata) -> Option<bool> {
     fs::read_dir(process.join("fd")).ok()?;
-    Some(fs::read_dir(process.join("fdinfo")).ok()?.flatten().any(|descriptor| {
-        // The lock line comes first: stat on another process's dead network mount would hang.
-        fs::read_to_string(descriptor.path()).is_ok_and(|info| info.contains("\nlock:"))
-            && fs::metadata(process.join("fd").join(descriptor.file_name()))
-                .is_ok_and(|open| (open.dev(), open.ino()) == (wanted.dev(), wanted.ino()))
-    }))
+    for descriptor in fs::read_dir(process.join("fdinfo")).ok()?.flatten() {
+        // The lock line is looked for first, because `stat` on a file of a dead network mount would hang.
+        let has_lock = fs::read_to_string(descriptor.path()).is_ok_and(|info| info.contains("\nlock:"));
+        if has_lock
+            && let Ok(open) = fs::metadata(process.join("fd").join(descriptor.file_name()))
+            && open.dev() == wanted.dev()
+            && open.ino() == wanted.ino()
+        {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 impl fmt::Display for Holder {

@@ -43,7 +43,8 @@ pub use unlinked::Unlinked;
 /// A file system. Symbolic links are followed.
 pub trait Disk: Debug + Send + Sync {
     fn open(&self, path: &Path, access: Access) -> Result<Box<dyn File>>;
-    /// `None` if nothing is there. A dangling link is an error: it usually means an unmounted disk.
+    /// What is at `path`, or `None` if nothing is. A dangling link is an error, because it usually means an
+    /// unmounted disk.
     fn stat(&self, path: &Path) -> Result<Option<Stat>>;
     /// The names in a directory, sorted.
     fn list(&self, dir: &Path) -> Result<Vec<String>>;
@@ -93,11 +94,12 @@ pub trait File: Debug + Send + Sync {
     /// A hint that bytes just written will be synced soon, so the device may as well begin.
     fn start_writeback(&self, offset: u64, len: u64) {
         if let (Some(file), Some(len)) = (self.os_file(), std::num::NonZero::new(len)) {
-            // Of dirty pages, this advice starts the writing and drops none.
+            // For dirty pages, this advice starts the writeback and drops nothing from the cache.
             _ = rustix::fs::fadvise(file, offset, Some(len), rustix::fs::Advice::DontNeed);
         }
     }
 
+    /// Fills `buf`, and fails if the file ends first.
     fn read_exact_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         if self.read_at(buf, offset)? < buf.len() {
             let cause = format!("the file ends before byte {}", offset.saturating_add(buf.len() as u64));
@@ -110,7 +112,7 @@ pub trait File: Debug + Send + Sync {
         Ok(())
     }
 
-    /// The whole file, unless it is larger than `bytes_max`.
+    /// Reads the whole file. Fails if it is larger than `bytes_max`.
     fn read_all(&self, bytes_max: u64) -> Result<Vec<u8>> {
         let size = self.size()?;
         if size > bytes_max {
@@ -127,6 +129,7 @@ pub trait File: Debug + Send + Sync {
     }
 }
 
+/// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
@@ -137,7 +140,7 @@ pub enum Access {
     Create,
 }
 
-/// Linux has two families of advisory locks, which ignore each other.
+/// An advisory lock. Linux has two families of them, `flock` and record locks, which ignore each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lock {
     /// `flock(LOCK_SH)`.
@@ -148,6 +151,7 @@ pub enum Lock {
     Record,
 }
 
+/// What a path leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stat {
     Dir,

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::{Access, Disk, File, Lock, Result, Stat};
 
-/// Passes everything on but the syncs. What is written survives the end of the process, and may not
-/// survive a crash of the machine.
+/// Wraps a disk or file, and forwards every call except the syncs. What is written survives the end of the
+/// process, but may not survive a crash of the machine.
 #[derive(Debug)]
 pub struct NoSync<T>(pub T);
 

@@ -1,3 +1,5 @@
+//! The real disk: [`Disk`] and [`File`] on Linux's system calls, with the same kinds of lock as etcd takes.
+
 use std::fs;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -43,13 +45,11 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let mut names = fs::read_dir(dir)
-            .and_then(|entries| {
-                entries
-                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                    .collect::<io::Result<Vec<_>>>()
-            })
-            .map_err(failed("list", dir))?;
+        let mut names = Vec::new();
+        for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
+            let entry = entry.map_err(failed("list", dir))?;
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
         names.sort();
         Ok(names)
     }
@@ -86,7 +86,8 @@ struct OsFile {
     is_locked: AtomicBool,
 }
 
-/// Closing is not enough: a child that another thread is just starting shares the file for a moment.
+/// Unlocks the file explicitly. Closing it is not enough, because a child process that another thread is just
+/// starting shares the open file, and so its locks, for a moment.
 impl Drop for OsFile {
     fn drop(&mut self) {
         if *self.is_locked.get_mut() {
@@ -147,7 +148,9 @@ impl File for OsFile {
             Lock::Exclusive => fs2::FileExt::try_lock_exclusive(&self.file),
             Lock::Record => lock_record(&self.file),
         };
-        self.is_locked.fetch_or(attempt.is_ok(), Ordering::Relaxed);
+        if attempt.is_ok() {
+            self.is_locked.store(true, Ordering::Relaxed);
+        }
         attempt.map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => {
                 DiskError::Locked { path: self.path.clone(), holder: Holder::of(&self.file) }
@@ -167,6 +170,7 @@ fn set_record_lock(file: &fs::File, kind: libc::c_int) -> nix::Result<libc::c_in
     nix::fcntl::fcntl(file, nix::fcntl::FcntlArg::F_OFD_SETLK(&whole_file))
 }
 
+/// Takes the lock that etcd takes on a WAL segment. Fails with `WouldBlock` if it is held.
 fn lock_record(file: &fs::File) -> io::Result<()> {
     match set_record_lock(file, libc::F_WRLCK) {
         Ok(_) => Ok(()),
@@ -177,6 +181,7 @@ fn lock_record(file: &fs::File) -> io::Result<()> {
     }
 }
 
+/// For `map_err`: adds the action and the path to an error.
 fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> DiskError {
     move |cause| DiskError::io(action, path, cause)
 }

@@ -1,5 +1,5 @@
-//! Reading a file from its device, so that the system's cache neither hides damage nor loses what
-//! others have put there.
+//! Reads a file straight from its device. The system's cache then cannot hide damage on the device, and the
+//! reads do not evict what others have cached.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -11,18 +11,21 @@ use rustix::fs::{Advice, fadvise};
 
 use crate::{DiskError, File, Lock, Result};
 
-/// One read from the device. Neighbouring pages are often wanted next.
+/// The size of one read from the device. It is larger than a page, because neighbouring pages are often
+/// wanted next.
 const WINDOW_BYTES: usize = 64 << 10;
 /// Direct reads need a buffer that starts on a block.
 const ALIGNMENT_BYTES: usize = 4096;
 
-/// A read-only handle, for bytes that do not change while it lives.
+/// A read-only handle that bypasses the system's cache. It keeps its last read, so it suits only bytes that
+/// do not change while it lives.
 pub struct Uncached {
     file: fs::File,
     path: PathBuf,
     window: Mutex<Window>,
 }
 
+/// The last read from the device: `len` bytes from `offset` on, at the first aligned address in `buffer`.
 struct Window {
     buffer: Vec<u8>,
     offset: u64,
@@ -40,8 +43,13 @@ impl Uncached {
         let path = original.path().to_owned();
         let file = original.os_file().ok_or(io::ErrorKind::Unsupported.into()).and_then(open_direct);
         let file = file.map_err(|cause| DiskError::io("reopen", &path, cause))?;
-        let (buffer, before_read) = (vec![0; WINDOW_BYTES + ALIGNMENT_BYTES], Box::new(before_read));
-        Ok(Uncached { file, path, window: Mutex::new(Window { buffer, offset: 0, len: 0, before_read }) })
+        let window = Window {
+            buffer: vec![0; WINDOW_BYTES + ALIGNMENT_BYTES],
+            offset: 0,
+            len: 0,
+            before_read: Box::new(before_read),
+        };
+        Ok(Uncached { file, path, window: Mutex::new(window) })
     }
 
     fn refuse<T>(&self, action: &'static str) -> Result<T> {
@@ -52,7 +60,8 @@ impl Uncached {
 fn open_direct(original: &fs::File) -> io::Result<fs::File> {
     let name = format!("/proc/self/fd/{}", original.as_raw_fd());
     fs::OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&name).or_else(|_| {
-        // This file system has no direct reads. Pages that are read once are the first to be dropped.
+        // This file system has no direct reads. The next best is to advise that pages are read only once, so
+        // that they are the first to be evicted.
         let file = fs::File::open(&name)?;
         fadvise(&file, 0, None, Advice::NoReuse)?;
         Ok(file)
@@ -60,13 +69,16 @@ fn open_direct(original: &fs::File) -> io::Result<fs::File> {
 }
 
 impl Window {
-    /// Some bytes from `offset` on; none at the end of the file.
+    /// The bytes from `offset` to the end of the window, which is moved there if need be. They are empty at
+    /// the end of the file.
     fn bytes_at(&mut self, file: &fs::File, offset: u64) -> io::Result<&[u8]> {
         let start = self.buffer.as_ptr().align_offset(ALIGNMENT_BYTES);
         let buffer = &mut self.buffer[start..start + WINDOW_BYTES];
         if !(self.offset..self.offset + self.len as u64).contains(&offset) {
             (self.before_read)()?;
-            (self.offset, self.len) = (offset - offset % WINDOW_BYTES as u64, 0);
+            self.offset = offset - offset % WINDOW_BYTES as u64;
+            // The window stays empty if the read fails.
+            self.len = 0;
             self.len = file.read_at(buffer, self.offset)?;
         }
         Ok(buffer.get((offset - self.offset) as usize..self.len).unwrap_or_default())
@@ -83,7 +95,8 @@ impl File for Uncached {
     }
 
     fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
-        let (mut window, mut filled) = (self.window.lock(), 0);
+        let mut window = self.window.lock();
+        let mut filled = 0;
         while filled < buf.len() {
             let bytes = window.bytes_at(&self.file, offset + filled as u64);
             let bytes = bytes.map_err(|cause| DiskError::io("read", &self.path, cause))?;
@@ -136,7 +149,8 @@ mod tests {
     #[test]
     fn it_reads_any_stretch_of_a_file_that_has_lost_its_name() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, bytes) = (dir.path().join("f"), Vec::from_iter((0..200_001u32).map(|n| (n % 251) as u8)));
+        let path = dir.path().join("f");
+        let bytes = Vec::from_iter((0..200_001u32).map(|n| (n % 251) as u8));
         fs::write(&path, &bytes).unwrap();
         let original = OsDisk.open(&path, Access::Read).unwrap();
         fs::remove_file(&path).unwrap();

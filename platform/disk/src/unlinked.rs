@@ -1,5 +1,7 @@
-//! Freeing a large file at once keeps the file system busy for long, and the log's syncs wait behind it.
-//! So a file that has lost its name is cut down in steps, but only once nobody else can read it.
+//! Frees the space of a removed file gradually.
+//!
+//! Freeing a large file at once keeps the file system busy for a long time, and the log's syncs wait behind
+//! it. So a file that has lost its name is truncated in steps, but only once nobody else can read it.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -15,10 +17,11 @@ const F_SETSIG: libc::c_int = 10;
 pub struct Unlinked(pub Box<dyn File>);
 
 impl Unlinked {
-    /// Frees up to `bytes`, and says whether to come again. The rest is freed when the last handle is closed.
+    /// Frees up to `bytes`, and returns whether the caller should call again later. Whatever is left is freed
+    /// when the last handle is closed.
     ///
-    /// It waits while any process has the file open or mapped. It leaves a file alone that still has a
-    /// name, or of which the system cannot tell who has it open.
+    /// Nothing is freed while any other handle has the file open or mapped, and the result is then true. It
+    /// is false for a file that still has a name, or of which the system cannot tell who has it open.
     pub fn shrink(&self, bytes: u64) -> bool {
         match self.try_shrink(bytes) {
             Ok(left) => left > 0,
@@ -26,6 +29,7 @@ impl Unlinked {
         }
     }
 
+    /// Returns how many bytes are left for later calls to free.
     fn try_shrink(&self, bytes: u64) -> io::Result<u64> {
         let file = self.0.os_file().ok_or(io::ErrorKind::Unsupported)?;
         if file.metadata()?.nlink() > 0 {
@@ -34,7 +38,7 @@ impl Unlinked {
         require_only_handle(file)?;
         let left = file.metadata()?.len().saturating_sub(bytes);
         file.set_len(left)?;
-        // Or the steps would add up in one commit of the file system's journal.
+        // Without this sync, the steps would add up in one commit of the file system's journal.
         file.sync_data()?;
         Ok(left)
     }
@@ -52,7 +56,7 @@ fn require_only_handle(file: &fs::File) -> io::Result<()> {
     control(file, libc::F_SETLEASE, libc::F_UNLCK)
 }
 
-/// Neither `rustix` nor `nix` has the commands for leases.
+/// Calls `fcntl` directly, because neither `rustix` nor `nix` has the commands for leases.
 #[allow(unsafe_code)]
 fn control(file: &fs::File, command: libc::c_int, argument: libc::c_int) -> io::Result<()> {
     // SAFETY: the descriptor stays open while `file` is borrowed. Both commands that are passed here
@@ -69,7 +73,8 @@ mod tests {
     #[test]
     fn only_a_file_with_no_name_and_no_reader_shrinks() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, link) = (dir.path().join("db"), dir.path().join("backup"));
+        let path = dir.path().join("db");
+        let link = dir.path().join("backup");
         fs::write(&path, [7; 25]).unwrap();
         fs::hard_link(&path, &link).unwrap();
         let reader = fs::File::open(&path).unwrap();

@@ -1,3 +1,5 @@
+//! Tests that the simulated disk behaves like the real one, and that it loses what a real one may lose.
+
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -37,7 +39,8 @@ fn files_and_directories_behave_alike() {
 fn lock_families_ignore_each_other() {
     on_both_disks(|disk, root| {
         let open = || disk.open(&root.join("f"), Access::Create).unwrap();
-        let (first, second) = (open(), open());
+        let first = open();
+        let second = open();
         first.try_lock(Lock::Record).unwrap();
         first.try_lock(Lock::Shared).unwrap();
         assert!(matches!(second.try_lock(Lock::Record), Err(DiskError::Locked { .. })));
@@ -89,7 +92,7 @@ fn a_crash_tears_unsynced_sectors_and_forgets_unsynced_renames() {
 }
 
 #[test]
-fn a_failed_sync_is_not_mended_by_a_second() {
+fn a_failed_sync_is_not_repaired_by_a_second() {
     let disk = SimDisk::new();
     let file = disk.open("/f".as_ref(), Access::Create).unwrap();
     disk.sync_dir("/".as_ref()).unwrap();

@@ -1,3 +1,5 @@
+//! Making backups, and verifying whole, cut and damaged ones.
+
 use retcd_bolt::{Db, Options};
 use retcd_disk::{OsDisk, SimDisk};
 use retcd_snap::{Backup, Error, Result, Trailer, verify_backup};
@@ -47,7 +49,8 @@ fn real_backups_verify_and_are_reproduced_exactly() {
 #[test]
 fn a_backup_holds_its_own_commit_whatever_is_written_meanwhile() {
     let db = sample_db();
-    let (mut backup, mut bytes) = (Backup::new(db.read()), Vec::new());
+    let mut backup = Backup::new(db.read());
+    let mut bytes = Vec::new();
     while let Some(chunk) = backup.next_chunk(1000).unwrap() {
         bytes.extend(chunk);
         write(&db, 2);

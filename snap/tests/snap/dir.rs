@@ -1,3 +1,5 @@
+//! The snapshot directory: etcd's own files, damaged files, power cuts and purging.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -42,7 +44,8 @@ fn real_snap_files_encode_again_to_the_same_bytes() {
 
 #[test]
 fn a_cut_flipped_or_misnamed_snap_file_is_refused() {
-    let (disk, name) = (SimDisk::new(), SnapName { term: 2, index: 9 });
+    let disk = SimDisk::new();
+    let name = SnapName { term: 2, index: 9 };
     let whole = encode_snap(&snapshot(2, 9));
     let assert_refused = |bytes: &[u8]| {
         put(&disk, &format!("/{name}"), bytes);
@@ -105,14 +108,16 @@ fn an_abandoned_transfer_leaves_nothing_and_a_second_one_cannot_join_it() {
 }
 
 #[test]
-fn tidying_removes_only_what_is_old_or_left_over() {
+fn purging_removes_only_what_is_old_or_left_over() {
     let disk = SimDisk::new();
     let dir = dir_on(&disk);
     for (term, index) in [(1, 5), (1, 17), (2, 300)] {
         dir.save(&snapshot(term, index)).unwrap();
         receive(&dir, index).unwrap();
     }
-    ["/db", "/db.tmp.1", "/tmp123", "/notes.snap"].iter().for_each(|path| put(&disk, path, b"x"));
+    for path in ["/db", "/db.tmp.1", "/tmp123", "/notes.snap"] {
+        put(&disk, path, b"x");
+    }
 
     assert!(dir.purge(0, 300).unwrap().is_empty() && dir.purge(1, 5).unwrap().is_empty());
     assert_eq!(dir.purge(2, 300).unwrap().len(), 1);

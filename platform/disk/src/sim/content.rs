@@ -1,4 +1,5 @@
-//! One simulated file: what readers see, and what a crash would leave.
+//! The bytes of one simulated file. It keeps what readers see apart from what is durable, with the changes
+//! between the two, of which a crash keeps only some sectors.
 
 use fastrand::Rng;
 
@@ -42,7 +43,8 @@ impl Content {
         self.unsynced.clear();
     }
 
-    /// Each unsynced sector and resize survives with a probability drawn once for the file.
+    /// Simulates a power cut. Each unsynced sector and resize survives with a probability that is drawn once
+    /// for the file. Without `rng`, none survives.
     pub fn crash(&mut self, rng: Option<&mut Rng>) {
         if let Some(rng) = rng {
             let kept_percent = [0, 50, 90, 100][rng.usize(..4)];
@@ -58,15 +60,19 @@ impl Content {
 }
 
 impl Change {
+    /// The file size that this change needs.
     pub fn end(&self) -> u64 {
         match self {
             Change::Write { offset, bytes } => offset + bytes.len() as u64,
             Change::Resize(size) => *size,
         }
     }
+
+    /// Splits a write at sector boundaries, into the parts that a crash keeps or loses whole.
     fn sectors(&self) -> Vec<Change> {
         let Change::Write { offset, bytes } = self else { return vec![self.clone()] };
-        let (mut offset, mut rest) = (*offset, bytes.as_slice());
+        let mut offset = *offset;
+        let mut rest = bytes.as_slice();
         let mut pieces = Vec::new();
         while !rest.is_empty() {
             let room = (SECTOR_BYTES - offset % SECTOR_BYTES) as usize;
@@ -97,7 +103,8 @@ impl Image {
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Write { offset, bytes } => {
-                let (start, end) = (*offset as usize, *offset as usize + bytes.len());
+                let start = *offset as usize;
+                let end = start + bytes.len();
                 if self.head.len() < end {
                     self.head.extend_from_slice(&vec![0; end - self.head.len()]);
                 }

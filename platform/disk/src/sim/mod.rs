@@ -1,4 +1,7 @@
-//! A disk in memory that fails and crashes on demand, the same way for the same seed.
+//! A disk in memory that fails and crashes on demand, in the same way for the same seed.
+//!
+//! It keeps only what was synced for certain. Every write, sync and directory change is counted, so a test
+//! can make each one fail in turn.
 
 mod content;
 mod tree;
@@ -18,6 +21,7 @@ use crate::{Access, Disk, DiskError, File, Lock, Result, Stat};
 #[derive(Clone, Debug)]
 pub struct SimDisk(Arc<Mutex<Machine>>);
 
+/// How a planned failure shows itself. See [`SimDisk::fail_after`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// This change and every later call fail, until the disk has crashed.
@@ -26,17 +30,20 @@ pub enum Fault {
     Error(ErrorKind),
 }
 
+/// The state that all handles to one simulated disk share.
 #[derive(Debug)]
 struct Machine {
     tree: Tree,
-    /// Counts crashes: files opened before one are dead.
+    /// The number of crashes so far. A file that was opened before the latest one fails every call.
     boot: u64,
     powered: bool,
     changes: u64,
+    /// The fault that is planned, and the value of `changes` at which it strikes.
     planned: Option<(u64, Fault)>,
     /// The power is to be cut straight after the next write that this describes.
     fatal_write: Option<FatalWrite>,
     is_full: bool,
+    /// How many files have been opened, which gives each handle its number.
     handles: u64,
     locks: Vec<HeldLock>,
 }
@@ -85,11 +92,12 @@ impl SimDisk {
         self.0.lock().is_full = true;
     }
 
-    /// Makes room again, and calls off a fault that is planned.
+    /// Lets files grow again, and cancels any fault that is planned.
     pub fn heal(&self) {
         let mut machine = self.0.lock();
         machine.fatal_write = None;
-        (machine.is_full, machine.planned) = (false, None);
+        machine.is_full = false;
+        machine.planned = None;
     }
 
     /// Loses power and restarts. The seed picks which unsynced sectors and names survive.
@@ -142,7 +150,8 @@ impl Default for SimDisk {
 }
 
 impl Machine {
-    /// Counts one change, and gives the tree to make it in unless a fault is due.
+    /// Counts one change. Fails if a fault is due, and otherwise returns the tree in which to make the
+    /// change.
     fn change(&mut self) -> io::Result<&mut Tree> {
         let due = self.planned.take_if(|(at, _)| *at == self.changes);
         self.changes += 1;
@@ -175,11 +184,18 @@ impl Disk for SimDisk {
                 }
                 found => found?,
             };
+            // This fails for a directory.
             machine.tree.content(node)?;
             machine.handles += 1;
-            let (boot, handle) = (machine.boot, machine.handles);
-            Ok(Box::new(SimFile { disk: self.clone(), path: path.to_owned(), node, access, boot, handle })
-                as _)
+            let file: Box<dyn File> = Box::new(SimFile {
+                disk: self.clone(),
+                path: path.to_owned(),
+                node,
+                access,
+                boot: machine.boot,
+                handle: machine.handles,
+            });
+            Ok(file)
         })
     }
 
@@ -198,7 +214,8 @@ impl Disk for SimDisk {
 
     fn create_dir(&self, path: &Path) -> Result<()> {
         self.call("create", path, |machine| {
-            machine.change()?.create(path, Node::Dir(Dir::default())).map(drop)
+            machine.change()?.create(path, Node::Dir(Dir::default()))?;
+            Ok(())
         })
     }
 
@@ -208,6 +225,7 @@ impl Disk for SimDisk {
 
     fn remove_file(&self, path: &Path) -> Result<()> {
         self.call("remove", path, |machine| {
+            // This fails unless the path leads to a file.
             machine.tree.content(machine.tree.find(path)?)?;
             machine.change()?.unlink(path)
         })
@@ -215,13 +233,17 @@ impl Disk for SimDisk {
 
     fn remove_dir(&self, path: &Path) -> Result<()> {
         self.call("remove", path, |machine| {
+            // This fails unless the path leads to a directory.
             machine.tree.dir(path)?;
             machine.change()?.unlink(path)
         })
     }
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
-        self.call("sync", dir, |machine| machine.change()?.dir(dir).map(Dir::sync))
+        self.call("sync", dir, |machine| {
+            machine.change()?.dir(dir)?.sync();
+            Ok(())
+        })
     }
 
     fn free_bytes(&self, path: &Path) -> Result<u64> {
@@ -255,7 +277,8 @@ impl SimFile {
             if machine.is_full && change.end() > machine.tree.content(self.node)?.visible.size {
                 return Err(ErrorKind::StorageFull.into());
             }
-            machine.change()?.content(self.node).map(|content| content.change(change))
+            machine.change()?.content(self.node)?.change(change);
+            Ok(())
         })
     }
 }
@@ -277,8 +300,9 @@ impl File for SimFile {
         self.change("write", Change::Write { offset, bytes: bytes.to_vec() })?;
         let mut machine = self.disk.0.lock();
         let is_fatal =
-            |write: &mut FatalWrite| self.path.starts_with(&write.dir) && bytes.len() >= write.bytes_min;
-        if machine.fatal_write.take_if(is_fatal).is_some() {
+            |write: &FatalWrite| self.path.starts_with(&write.dir) && bytes.len() >= write.bytes_min;
+        if machine.fatal_write.as_ref().is_some_and(is_fatal) {
+            machine.fatal_write = None;
             machine.planned = Some((machine.changes, Fault::PowerCut));
         }
         Ok(())
@@ -294,7 +318,10 @@ impl File for SimFile {
 
     fn sync_data(&self) -> Result<()> {
         self.call("sync", |machine| match machine.change() {
-            Ok(tree) => tree.content(self.node).map(Content::sync),
+            Ok(tree) => {
+                tree.content(self.node)?.sync();
+                Ok(())
+            }
             Err(error) => {
                 if machine.powered {
                     machine.tree.content(self.node)?.forget_unsynced();

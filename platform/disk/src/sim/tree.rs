@@ -40,6 +40,7 @@ impl Dir {
         self.settle(self.unsynced.len());
     }
 
+    /// Makes the first `changes_kept` unsynced changes durable, and forgets the rest.
     fn settle(&mut self, changes_kept: usize) {
         self.unsynced.truncate(changes_kept);
         if let Some(names) = self.unsynced.pop() {
@@ -94,14 +95,18 @@ impl Tree {
             return Err(ErrorKind::AlreadyExists.into());
         }
         let id = self.nodes.len();
-        self.dir(crate::parent_dir(path))?.change(|names| _ = names.insert(name_of(path), id));
+        self.dir(crate::parent_dir(path))?.change(|names| {
+            names.insert(name_of(path), id);
+        });
         self.nodes.push(node);
         Ok(id)
     }
 
     pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
         self.require_no_children(self.find(path)?)?;
-        self.dir(crate::parent_dir(path))?.change(|names| _ = names.remove(&name_of(path)));
+        self.dir(crate::parent_dir(path))?.change(|names| {
+            names.remove(&name_of(path));
+        });
         Ok(())
     }
 
@@ -120,11 +125,18 @@ impl Tree {
         Ok(())
     }
 
-    /// Each directory keeps a prefix of its unsynced changes, whatever the others keep.
+    /// Simulates a power cut. Each directory keeps a prefix of its unsynced changes, whatever the others
+    /// keep. Without `rng`, nothing unsynced survives.
     pub fn crash(&mut self, mut rng: Option<&mut Rng>) {
         for node in &mut self.nodes {
             match node {
-                Node::Dir(dir) => dir.settle(rng.as_mut().map_or(0, |rng| rng.usize(..=dir.unsynced.len()))),
+                Node::Dir(dir) => {
+                    let changes_kept = match &mut rng {
+                        Some(rng) => rng.usize(..=dir.unsynced.len()),
+                        None => 0,
+                    };
+                    dir.settle(changes_kept);
+                }
                 Node::File(content) => content.crash(rng.as_deref_mut()),
             }
         }
