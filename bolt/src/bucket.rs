@@ -4,8 +4,7 @@
 use std::fmt;
 
 use crate::page::{BucketHeader, read_at};
-use crate::tree::{DEPTH_MAX, Link, Node, Root, VisibleNodes, Walk};
-use crate::write::BucketId;
+use crate::tree::{BucketId, DEPTH_MAX, Link, Node, Root, VisibleNodes, Walk};
 use crate::{Cursor, Error, Iter, Result};
 
 /// How many subtrees [`Bucket::split_keys`] wants in each range, to even out their sizes.

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::write::{BucketId, Content, Editor};
+use crate::tree::{BucketId, Content};
+use crate::write::Editor;
 use crate::{Bucket, Cursor, Error, Iter, Result};
 
 /// The longest key or bucket name, which is the same as in bbolt.

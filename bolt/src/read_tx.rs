@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use crate::page::PageId;
 use crate::store::{Pages, Snapshot};
-use crate::tree::{Link, Root, VisibleNodes};
-use crate::write::Draft;
+use crate::tree::{Draft, Link, Root, VisibleNodes};
 use crate::{Bucket, BucketRoot, Result, Size};
 
 /// The database as of one commit, for as long as this lives.

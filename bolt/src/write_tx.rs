@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::store::{Pages, Snapshot};
-use crate::write::{BucketId, Draft, Durability, Editor, Writer};
+use crate::tree::{BucketId, Draft};
+use crate::write::{Durability, Editor, Writer};
 use crate::{Bucket, BucketMut, Db, Result};
 
 /// The one transaction that may change the database. Its changes stay in memory until

@@ -4,8 +4,8 @@
 //! reads the snapshot's pages through a [`Pages`] of its own, from the memory map or with `pread`.
 
 mod cache;
+mod copies;
 pub(crate) mod file;
-mod held;
 mod map;
 mod pages;
 
@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use retcd_disk::File;
 
-use self::held::Held;
+use self::copies::Held;
 use self::map::Map;
 pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;

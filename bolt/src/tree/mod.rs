@@ -4,18 +4,21 @@
 //! stored ones. A read transaction has an empty draft, so the same lookups, cursors and walks serve both
 //! kinds of transaction.
 
+mod arena;
+mod draft;
 mod node;
 mod page_set;
 mod walk;
 
 use std::cmp::Ordering;
 
+pub(crate) use self::arena::{Arena, Content, Slot, fits_in, stored_bytes};
+pub(crate) use self::draft::{BucketId, Draft, DraftNode, NodeId, OpenBucket};
 pub(crate) use self::node::Node;
 pub(crate) use self::page_set::PageSet;
 pub(crate) use self::walk::{Visit, Walk};
 use crate::page::{BucketHeader, Page, PageId, Place};
 use crate::store::Pages;
-use crate::write::{Draft, NodeId};
 use crate::{Error, Result};
 
 /// The most levels that a tree may have. A branch has at least two children, so no sound tree comes near this

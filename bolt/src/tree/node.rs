@@ -3,10 +3,9 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Link, compare};
+use super::{Arena, DraftNode, Link, compare};
 use crate::page::Page;
 use crate::store::prefetch;
-use crate::write::{Arena, DraftNode};
 use crate::{Entry, Result};
 
 const PREFETCHED_KEYS_MAX: usize = 32;

@@ -6,12 +6,11 @@
 use std::sync::Arc;
 
 use super::allocator::Freelist;
-use super::arena::Arena;
-use super::draft::Draft;
 use super::output::Output;
 use super::spill::spill;
 use crate::page::{PageId, Run, freelist};
 use crate::store::{Pages, Snapshot};
+use crate::tree::{Arena, Draft};
 use crate::{ReadTx, Result};
 
 /// The state that one write transaction hands to the next.

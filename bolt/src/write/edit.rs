@@ -3,11 +3,9 @@
 //! Every step that can fail comes before any step that changes the content, so an error leaves the
 //! transaction as it was.
 
-use super::arena::{Content, Slot};
-use super::draft::{BucketId, Draft, NodeId, OpenBucket};
 use crate::page::{BucketHeader, Page};
 use crate::store::Pages;
-use crate::tree::{Link, Node, Root, Walk, compare};
+use crate::tree::{BucketId, Content, Draft, Link, Node, NodeId, OpenBucket, Root, Slot, Walk, compare};
 use crate::{Bucket, Error, Result};
 
 /// A draft node with more slots than this is split in two, so that an insert never moves many slots.

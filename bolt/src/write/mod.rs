@@ -6,16 +6,12 @@
 //! can see them (`allocator`, `output`), and then writes a meta page (`commit`).
 
 mod allocator;
-mod arena;
 mod commit;
-mod draft;
 mod edit;
 mod extents;
 mod output;
 mod rebalance;
 mod spill;
 
-pub(crate) use self::arena::{Arena, Content};
 pub(crate) use self::commit::{Durability, Writer};
-pub(crate) use self::draft::{BucketId, Draft, DraftNode, NodeId};
 pub(crate) use self::edit::Editor;

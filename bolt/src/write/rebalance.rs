@@ -3,11 +3,9 @@
 //!
 //! No branch is left with a single child: Go's bbolt panics when it comes to rebalance that child.
 
-use super::arena::fits_in;
-use super::draft::NodeId;
 use super::edit::Editor;
 use crate::Result;
-use crate::tree::Link;
+use crate::tree::{Link, NodeId, fits_in};
 
 impl Editor<'_> {
     /// Merges the bucket's small nodes, drops root branches that have only one child, and returns the new

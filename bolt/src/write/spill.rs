@@ -3,13 +3,11 @@
 //! Children are written before their parent, and nested buckets before the bucket that holds them, because a
 //! parent stores the page ids of what is below it.
 
-use super::arena::{Arena, Content, Slot, fits_in, stored_bytes};
-use super::draft::{BucketId, Draft, NodeId};
 use super::edit::Editor;
 use super::output::Output;
 use crate::page::{self, BucketHeader, ELEMENTS_MAX, HEADER_BYTES, PageId, Run};
 use crate::store::Pages;
-use crate::tree::Link;
+use crate::tree::{Arena, BucketId, Content, Draft, Link, NodeId, Slot, fits_in, stored_bytes};
 use crate::{Error, Result};
 
 /// A split leaves at least this many elements before it, and at least one more than this after it.

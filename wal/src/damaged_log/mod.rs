@@ -4,19 +4,20 @@
 //! `items` turns a segment into frames and damage, `state` works out what those say, and `runs` remembers
 //! where each entry is.
 
-mod pieces;
+mod items;
 mod runs;
+mod state;
 
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_disk::Disk;
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::raftpb;
 
-use self::pieces::{Piece, Pieces};
-use self::runs::{Ordinal, Runs};
-use crate::scan::{INDEX_MAX, was_abandoned};
+use self::items::{Piece, Pieces};
+use self::runs::Ordinal;
+pub use self::state::State;
 use crate::segment::{Dir, SegmentName, segments};
 use crate::{Content, Error, Result, TornTail};
 
@@ -64,26 +65,6 @@ pub enum DamageKind {
     Lost,
     /// The segment before this one is gone.
     MissingSegment,
-}
-
-/// What the readable frames of a log say, and what may have been lost between them.
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    pub metadata: Option<walpb::Metadata>,
-    /// The last hard state that could be read.
-    pub hard_state: raftpb::HardState,
-    /// The snapshot records in log order, committed or not. Those that the log abandoned are left out.
-    pub snapshots: Vec<walpb::Snapshot>,
-    /// Whether a restore began this log, or damage hides how it began. A restore writes a log from index 1
-    /// that does not lead to its db.
-    pub began_as_restore: bool,
-    /// The entries that have not been overwritten.
-    runs: Runs,
-    /// Whether frames were lost since the last hard state.
-    may_lack_hard_state: bool,
-    /// If frames were lost since the last entry, the commit index at the time of that loss.
-    commit_at_loss: Option<u64>,
-    has_hard_state: bool,
 }
 
 impl DamagedLog {
@@ -225,140 +206,5 @@ impl DamagedLog {
         let damage = self.state.lose(&self.dir.path_of(name), 0, what, DamageKind::MissingSegment);
         self.damages.push(damage);
         true
-    }
-}
-
-impl State {
-    /// The index of the last entry or committed snapshot, or 0 for an empty log.
-    pub fn last_index(&self) -> u64 {
-        self.runs.last_index().max(self.newest_snapshot().map_or(0, walpb::Snapshot::index))
-    }
-
-    pub fn term(&self, index: u64) -> Option<u64> {
-        let of_snapshot = || self.committed_snapshots().find(|snapshot| snapshot.index() == index);
-        self.runs.term(index).or_else(|| of_snapshot().map(walpb::Snapshot::term))
-    }
-
-    /// The highest index that can be reached from `applied` without a gap in the entries.
-    pub fn reach_from(&self, applied: u64) -> u64 {
-        self.runs.spans().find(|span| span.contains(&(applied + 1))).map_or(applied, |span| span.end - 1)
-    }
-
-    /// The unbroken stretches of entries, ascending.
-    pub fn spans(&self) -> impl Iterator<Item = Range<u64>> {
-        self.runs.spans()
-    }
-
-    /// Each term with its entries, ascending.
-    pub fn terms(&self) -> Vec<(u64, Range<u64>)> {
-        self.runs.terms()
-    }
-
-    /// The snapshot records at or below the commit index. A higher one is from an installation that a crash
-    /// cut short.
-    pub fn committed_snapshots(&self) -> impl DoubleEndedIterator<Item = &walpb::Snapshot> {
-        self.snapshots.iter().filter(|snapshot| snapshot.index() <= self.hard_state.commit())
-    }
-
-    pub fn newest_snapshot(&self) -> Option<&walpb::Snapshot> {
-        self.committed_snapshots().max_by_key(|snapshot| snapshot.index())
-    }
-
-    /// Whether a later entry may have been lost.
-    pub fn may_lack_last_entry(&self) -> bool {
-        self.commit_at_loss.is_some()
-    }
-
-    /// Whether a later term or vote may have been lost.
-    pub fn may_lack_hard_state(&self) -> bool {
-        self.may_lack_hard_state
-    }
-
-    /// Drops the entries that follow a snapshot which was recorded but never committed. They shared a write
-    /// with the hard state that would have committed it, so none of them was acknowledged.
-    fn drop_unfinished_snapshot(&mut self) {
-        if self.may_lack_hard_state {
-            return;
-        }
-        let Some(last) = self.spans().last() else { return };
-        let is_before_it = |snapshot: &walpb::Snapshot| snapshot.index() + 1 == last.start;
-        if last.start > self.hard_state.commit() + 1 && self.snapshots.iter().any(is_before_it) {
-            self.runs.truncate(last.start);
-        }
-    }
-
-    /// Takes account of the next frame or piece of damage. Returns the damage to report, if there is any.
-    fn take(&mut self, piece: Piece, place: Ordinal, path: &Path) -> Option<Damage> {
-        let after_index = self.runs.last_index();
-        match piece {
-            Piece::Damage { offset, what, is_torn } => {
-                Some(self.lose(path, offset, what, if is_torn { DamageKind::Torn } else { DamageKind::Lost }))
-            }
-            Piece::Frame { offset, content, repaired } => match self.learn(content, place) {
-                Err(what) => Some(self.lose(path, offset, what, DamageKind::Lost)),
-                Ok(()) => repaired.map(|what| Damage {
-                    segment: path.to_owned(),
-                    offset,
-                    what,
-                    kind: DamageKind::Repaired,
-                    after_index,
-                }),
-            },
-        }
-    }
-
-    /// Takes account of one record. The error says why the record is invalid.
-    fn learn(&mut self, content: Content, place: Ordinal) -> Result<(), String> {
-        let commit = self.hard_state.commit();
-        match content {
-            Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
-                // What was lost may have replaced uncommitted entries, unless one leader wrote both sides.
-                let has_new_leader = self.runs.term(self.runs.last_index()) != Some(entry.term());
-                let commit_at_loss = self.commit_at_loss.take();
-                if has_new_leader && let Some(commit) = commit_at_loss {
-                    self.runs.truncate(commit + 1);
-                }
-                self.snapshots.pop_if(|record| was_abandoned(record, commit, entry.index()));
-                self.runs.push(entry.index(), entry.term(), place);
-            }
-            Content::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
-                // A restore's first hard state has both a vote and a commit in term 1. Founders have voted for
-                // nobody yet, and a later member's first state commits nothing.
-                if !self.has_hard_state && state.term() == 1 && state.vote() != 0 && state.commit() > 0 {
-                    self.began_as_restore = true;
-                }
-                self.has_hard_state = true;
-                self.hard_state = state;
-                self.may_lack_hard_state = false;
-            }
-            Content::Snapshot(snapshot) if snapshot.index() <= INDEX_MAX => {
-                // A leader's snapshot voids the uncommitted entries that it does not confirm.
-                if snapshot.index() > commit && self.runs.term(snapshot.index()) != Some(snapshot.term()) {
-                    self.runs.truncate(commit + 1);
-                }
-                self.snapshots.pop_if(|record| was_abandoned(record, commit, snapshot.index()));
-                self.snapshots.push(snapshot);
-            }
-            Content::Metadata(metadata) => {
-                let first = *self.metadata.get_or_insert(metadata);
-                if first != metadata {
-                    return Err("the segment names another member or cluster than the first".to_owned());
-                }
-            }
-            Content::Crc(_) => {}
-            _ => return Err("a record has an impossible index".to_owned()),
-        }
-        Ok(())
-    }
-
-    /// Notes that frames were lost at this point of the log, and returns the damage to report.
-    fn lose(&mut self, segment: &Path, offset: u64, what: String, kind: DamageKind) -> Damage {
-        self.may_lack_hard_state = true;
-        if !self.has_hard_state && self.runs.last_index() > 0 {
-            // The first hard state, which shows how the log began, may be among the lost frames.
-            self.began_as_restore = true;
-        }
-        self.commit_at_loss.get_or_insert(self.hard_state.commit());
-        Damage { segment: segment.to_owned(), offset, what, kind, after_index: self.runs.last_index() }
     }
 }

@@ -1,9 +1,9 @@
 //! The keys and values of a draft, end to end in one buffer. Nodes hold only small slots that point
 //! into it, so a put allocates nothing, and splits and merges move no data.
 
+use super::Link;
 use crate::Entry;
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES};
-use crate::tree::Link;
 
 /// A buffer up to this size is kept for the next transaction, which spares it the page faults.
 const RECYCLED_BYTES_MAX: usize = 1 << 25;
@@ -102,12 +102,12 @@ impl Slot {
 }
 
 /// How many bytes a node of these slots takes, without padding.
-pub(super) fn stored_bytes(slots: &[Slot]) -> usize {
+pub(crate) fn stored_bytes(slots: &[Slot]) -> usize {
     HEADER_BYTES + slots.iter().map(Slot::stored_bytes).sum::<usize>()
 }
 
 /// Whether a node of these slots takes at most `bytes`. It looks at no more slots than would fit.
-pub(super) fn fits_in(slots: &[Slot], bytes: usize) -> bool {
+pub(crate) fn fits_in(slots: &[Slot], bytes: usize) -> bool {
     let mut used_bytes = HEADER_BYTES;
     for slot in slots {
         used_bytes += slot.stored_bytes();

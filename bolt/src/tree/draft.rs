@@ -7,10 +7,9 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use super::arena::{Arena, Content, Slot};
+use super::{Arena, Content, Link, Root, Slot, VisibleNodes};
 use crate::page::{BucketHeader, Page, Run};
 use crate::store::Pages;
-use crate::tree::{Link, Root, VisibleNodes};
 use crate::{Bucket, Result};
 
 const DEFAULT_FILL_PERCENT: f64 = 0.5;
@@ -18,7 +17,7 @@ const DEFAULT_FILL_PERCENT: f64 = 0.5;
 pub(crate) struct Draft {
     pub arena: Arena,
     /// The stored pages that the commit will no longer use.
-    pub(super) freed: Vec<Run>,
+    pub freed: Vec<Run>,
     nodes: Vec<DraftNode>,
     /// The open buckets. Each comes after the bucket that holds it.
     buckets: Vec<OpenBucket>,
@@ -36,9 +35,9 @@ pub(crate) struct DraftNode {
     /// The elements in key order. Only a root leaf is left empty by an edit.
     pub slots: Vec<Slot>,
     /// The node has lost an element, so it may have become too small to keep.
-    pub(super) has_shrunk: bool,
+    pub has_shrunk: bool,
     /// The node was split from its left sibling only to keep edits cheap, and the commit joins the two again.
-    pub(super) is_offcut: bool,
+    pub is_offcut: bool,
 }
 
 /// A bucket that the transaction has entered.
@@ -48,16 +47,16 @@ pub(crate) struct OpenBucket {
     pub is_changed: bool,
     /// The nested buckets that are open too. Their values in this bucket's leaves are stale until the commit.
     pub nested: BTreeMap<Vec<u8>, BucketId>,
-    pub(super) root: Link,
+    pub root: Link,
     /// The bucket that holds this one, and this one's name there. `None` for the root bucket.
-    pub(super) parent: Option<(BucketId, Vec<u8>)>,
-    pub(super) finger: Finger,
+    pub parent: Option<(BucketId, Vec<u8>)>,
+    pub finger: Finger,
 }
 
 /// The path to the leaf that was last edited. An edit of a nearby key starts from there, and needs no
 /// descent.
 #[derive(Default)]
-pub(super) struct Finger {
+pub(crate) struct Finger {
     /// The leaf, or `None` once the tree has changed shape.
     pub leaf: Option<NodeId>,
     /// The branches above it, each with the index of the child that was taken.
@@ -100,34 +99,28 @@ impl Draft {
     }
 
     /// The open buckets, each before the one that holds it.
-    pub(super) fn buckets_innermost_first(&self) -> impl Iterator<Item = BucketId> + use<> {
+    pub fn buckets_innermost_first(&self) -> impl Iterator<Item = BucketId> + use<> {
         (0..self.buckets.len()).rev().map(BucketId)
     }
 
-    pub(super) fn add_bucket(
-        &mut self,
-        parent: BucketId,
-        name: &[u8],
-        root: Link,
-        sequence: u64,
-    ) -> BucketId {
+    pub fn add_bucket(&mut self, parent: BucketId, name: &[u8], root: Link, sequence: u64) -> BucketId {
         let id = BucketId(self.buckets.len());
         self.buckets.push(OpenBucket::new(root, sequence, Some((parent, name.to_vec()))));
         self[parent].nested.insert(name.to_vec(), id);
         id
     }
 
-    pub(super) fn add_node(&mut self, is_leaf: bool, slots: Vec<Slot>) -> NodeId {
+    pub fn add_node(&mut self, is_leaf: bool, slots: Vec<Slot>) -> NodeId {
         self.nodes.push(DraftNode { is_leaf, slots, has_shrunk: false, is_offcut: false });
         NodeId(self.nodes.len() - 1)
     }
 
-    pub(super) fn set_value(&mut self, leaf: NodeId, index: usize, value: &[u8]) {
+    pub fn set_value(&mut self, leaf: NodeId, index: usize, value: &[u8]) {
         self.arena.set_value(&mut self.nodes[leaf.0].slots[index], value);
     }
 
     /// Returns a bucket's root, after copying it into the draft if it is still a stored page.
-    pub(super) fn own_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
+    pub fn own_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
         let root = self.own(pages, self[bucket].root)?;
         self[bucket].root = Link::Draft(root);
         Ok(root)
@@ -135,14 +128,14 @@ impl Draft {
 
     /// Returns a branch's child, after copying it into the draft if it is still a stored page.
     #[inline]
-    pub(super) fn own_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
+    pub fn own_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
         let child = self.own(pages, self[branch].slots[index].child())?;
         self[branch].slots[index].content = Content::Child(Link::Draft(child));
         Ok(child)
     }
 
     /// Adds a node with the elements of `page`. It does not free the page.
-    pub(super) fn copy_page(&mut self, page: &Page) -> Result<NodeId> {
+    pub fn copy_page(&mut self, page: &Page) -> Result<NodeId> {
         // Leave room for an insert or two, so that they do not reallocate.
         let mut slots = Vec::with_capacity(page.len() + 2);
         for index in 0..page.len() {
