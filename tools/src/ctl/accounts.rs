@@ -10,8 +10,8 @@ use retcd_core::ROOT;
 use retcd_formats::prefix_end;
 
 use super::Context;
-use super::args::Keys;
-use super::print::{self, Out, Printer};
+use super::args::KeyArgs;
+use super::print::{self, OutputBuffer, Printer};
 use super::terminal::{ask_password, piped_password};
 use crate::quote::Quoted;
 use crate::{Exit, Result};
@@ -83,20 +83,20 @@ pub(super) enum Role {
     GrantPermission {
         role: String,
         #[arg(ignore_case = true)]
-        access: Access,
+        access: PermissionArg,
         #[command(flatten)]
-        keys: Keys,
+        keys: KeyArgs,
     },
     /// Takes back what was granted for exactly these keys
     RevokePermission {
         role: String,
         #[command(flatten)]
-        keys: Keys,
+        keys: KeyArgs,
     },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Access {
+pub(super) enum PermissionArg {
     Read,
     Write,
     Readwrite,
@@ -184,9 +184,9 @@ impl Role {
             }
             Role::GrantPermission { role, access, keys } => {
                 let access = match access {
-                    Access::Read => Type::Read,
-                    Access::Write => Type::Write,
-                    Access::Readwrite => Type::Readwrite,
+                    PermissionArg::Read => Type::Read,
+                    PermissionArg::Write => Type::Write,
+                    PermissionArg::Readwrite => Type::Readwrite,
                 };
                 let granted = client.role_grant_permission(&role, access, permitted(&keys)?).await?;
                 (granted.header, format!("Role {role} updated").into_bytes())
@@ -204,7 +204,7 @@ impl Role {
             Role::Get { role } => return show_role(&client, printer, &role).await,
             Role::List => {
                 let list = client.role_list().await?;
-                let fields = |out: &mut Out| {
+                let fields = |out: &mut OutputBuffer| {
                     out.header(list.header);
                     let names: String =
                         list.roles.iter().map(|role| format!(" {}", Quoted(role.as_bytes()))).collect();
@@ -262,7 +262,7 @@ fn new_password(name: &str, interactive: bool) -> Result<String> {
 }
 
 /// The range that a permission covers. No key is empty, so an empty start becomes the lowest key, `\0`.
-fn permitted(keys: &Keys) -> Result<client::Keys> {
+fn permitted(keys: &KeyArgs) -> Result<client::Keys> {
     let (start, end) = keys.select()?.into_bounds();
     Ok(client::Keys::between(if start.is_empty() { b"\0" } else { &start[..] }, end))
 }
@@ -291,7 +291,7 @@ async fn show_user(client: &Client, printer: Printer, name: &str, in_detail: boo
 
 async fn show_role(client: &Client, printer: Printer, role: &str) -> Result {
     let answer = client.role_get(role).await?;
-    let simple = |out: &mut Out| {
+    let simple = |out: &mut OutputBuffer| {
         out.line(format_args!("Role {role}"));
         let everything =
             [Permission { perm_type: Type::Readwrite.into(), key: "".into(), range_end: "\0".into() }];
@@ -307,7 +307,7 @@ async fn show_role(client: &Client, printer: Printer, role: &str) -> Result {
             }
         }
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         out.header(answer.header);
         for grant in &answer.perm {
             out.field("PermType", format_args!(" {}", grant.perm_type().as_str_name()));

@@ -10,7 +10,7 @@ use retcd_client as client;
 use crate::{Exit, Result};
 
 #[derive(Args)]
-pub(super) struct Keys {
+pub(super) struct KeyArgs {
     /// A key, or the start and the (excluded) end of a range
     #[arg(value_name = "KEY")]
     bounds: Vec<OsString>,
@@ -22,7 +22,7 @@ pub(super) struct Keys {
     from_key: bool,
 }
 
-impl Keys {
+impl KeyArgs {
     pub fn select(&self) -> Result<client::Keys> {
         select(&self.bounds, self.prefix, self.from_key)
     }

@@ -29,11 +29,11 @@ const MEMORY_METRIC: &str = "process_resident_memory_bytes";
 
 /// Puts a load on the cluster, and judges how it copes. The keys are deleted afterwards
 #[derive(Subcommand)]
-pub(super) enum Check {
+pub(super) enum LoadCheck {
     /// Checks that it keeps up with a steady rate of puts
     Perf {
         #[command(flatten)]
-        trial: Trial,
+        trial: LoadCheckFlags,
         /// Where the keys go
         #[arg(long, default_value = "/etcdctl-check-perf/")]
         prefix: String,
@@ -44,7 +44,7 @@ pub(super) enum Check {
     /// Measures how much memory the first endpoint takes for many keys
     Datascale {
         #[command(flatten)]
-        trial: Trial,
+        trial: LoadCheckFlags,
         /// Where the keys go
         #[arg(long, default_value = "/etcdctl-check-datascale/")]
         prefix: String,
@@ -52,7 +52,7 @@ pub(super) enum Check {
 }
 
 #[derive(Args)]
-pub(super) struct Trial {
+pub(super) struct LoadCheckFlags {
     /// s, m, l or xl: 150, 1,000, 8,000 or 15,000 puts a second; or 10,000, 100,000, 1 or 3 million keys
     #[arg(long, default_value = "s", value_name = "SIZE")]
     load: String,
@@ -64,9 +64,9 @@ pub(super) struct Trial {
     auto_defrag: bool,
 }
 
-impl Check {
+impl LoadCheck {
     pub async fn run(self, context: &Context) -> Result {
-        let (Check::Perf { trial, prefix, .. } | Check::Datascale { trial, prefix }) = &self;
+        let (LoadCheck::Perf { trial, prefix, .. } | LoadCheck::Datascale { trial, prefix }) = &self;
         let size = choose("load", Some(&trial.load), &SIZES)?;
         let client = context.client()?;
         if client.send(Get::new(Keys::prefix(prefix)).count_only()).await?.count > 0 {
@@ -85,8 +85,8 @@ impl Check {
         };
         let checking = async {
             match self {
-                Check::Perf { duration, .. } => perf(load, PUTS_PER_SECOND[size], duration).await,
-                Check::Datascale { .. } => datascale(context, load).await,
+                LoadCheck::Perf { duration, .. } => perf(load, PUTS_PER_SECOND[size], duration).await,
+                LoadCheck::Datascale { .. } => datascale(context, load).await,
             }
         };
         let verdict = tokio::select! {
@@ -94,7 +94,7 @@ impl Check {
             () = catch_interrupt()? => Err(Exit::Interrupted.because("interrupted")),
         };
         trial.clean_up(&client.with_timeout(CLEAN_UP_TIMEOUT), prefix).await?;
-        let Verdict { lines, has_passed } = verdict?;
+        let LoadCheckResult { lines, has_passed } = verdict?;
         for line in &lines {
             print::line(line)?;
         }
@@ -102,7 +102,7 @@ impl Check {
     }
 }
 
-impl Trial {
+impl LoadCheckFlags {
     async fn clean_up(&self, client: &Client, prefix: &str) -> Result {
         let revision = client.delete(Keys::prefix(prefix)).await?.header.unwrap_or_default().revision;
         if self.auto_compact {
@@ -122,12 +122,12 @@ impl Trial {
 }
 
 /// The lines to print, and whether the check has passed.
-struct Verdict {
+struct LoadCheckResult {
     lines: Vec<String>,
     has_passed: bool,
 }
 
-async fn perf(load: Load, rate: u64, duration: Duration) -> Result<Verdict> {
+async fn perf(load: Load, rate: u64, duration: Duration) -> Result<LoadCheckResult> {
     let total = (duration.as_secs_f64() * rate as f64).ceil() as u64;
     let measured =
         put_randomly(&Load { total, rate: Some(rate), time_max: duration, ..load }, 256, 1024).await;
@@ -151,10 +151,10 @@ async fn perf(load: Load, rate: u64, duration: Duration) -> Result<Verdict> {
 
     let has_passed = measured.errors.is_empty() && is_fast && is_prompt && is_steady;
     lines.push((if has_passed { "PASS" } else { "FAIL" }).into());
-    Ok(Verdict { lines, has_passed })
+    Ok(LoadCheckResult { lines, has_passed })
 }
 
-async fn datascale(context: &Context, load: Load) -> Result<Verdict> {
+async fn datascale(context: &Context, load: Load) -> Result<LoadCheckResult> {
     let before = resident_bytes(context).await?;
     print::line(format_args!(
         "Start data scale check for work load [{} key-value pairs, 1024 bytes per key-value, {} concurrent clients].",
@@ -162,11 +162,11 @@ async fn datascale(context: &Context, load: Load) -> Result<Verdict> {
     ))?;
     let measured = put_randomly(&load, 512, 512).await;
     if !measured.errors.is_empty() {
-        return Ok(Verdict { lines: error_lines(&measured), has_passed: false });
+        return Ok(LoadCheckResult { lines: error_lines(&measured), has_passed: false });
     }
     let megabytes = (resident_bytes(context).await? - before) / f64::from(1 << 20);
     let lines = vec![format!("PASS: Approximate system memory used : {megabytes:.2} MB.")];
-    Ok(Verdict { lines, has_passed: true })
+    Ok(LoadCheckResult { lines, has_passed: true })
 }
 
 async fn put_randomly(load: &Load, key_bytes: usize, value_bytes: usize) -> Measurement {

@@ -18,7 +18,7 @@ const REQUEST_BYTES_MAX: usize = 2 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
-pub(super) struct Connector {
+pub(super) struct ConnectionFlags {
     /// Members, as host:port, a URL or unix:PATH
     #[arg(long, global = true, default_value = "127.0.0.1:2379", value_delimiter = ',', value_name = "LIST")]
     pub endpoints: Vec<String>,
@@ -50,12 +50,12 @@ pub(super) struct Connector {
     #[arg(long, global = true, default_value_t = 0, value_parser = parse_integer::<i64>, value_name = "N")]
     max_recv_bytes: i64,
     #[command(flatten)]
-    pub access: Access,
+    pub access: AccessFlags,
 }
 
 /// How to be let in to one cluster. The ids differ from those of commands' own arguments.
 #[derive(Args, Default)]
-pub(super) struct Access {
+pub(super) struct AccessFlags {
     /// Trust the authorities in this file, instead of the system's
     #[arg(long = "cacert", global = true, value_name = "FILE")]
     pub ca_file: Option<String>,
@@ -84,10 +84,10 @@ pub(super) struct Access {
     pub server_name: Option<String>,
 }
 
-impl Connector {
+impl ConnectionFlags {
     /// Looks up the endpoints and asks for a missing password. This is done before any call, so that it
     /// counts against no timeout.
-    pub fn prepare(mut self) -> Result<Connector> {
+    pub fn prepare(mut self) -> Result<ConnectionFlags> {
         self.endpoints = clean_list(&self.endpoints);
         if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
             let found = retcd_dns::look_up(
@@ -104,7 +104,7 @@ impl Connector {
                 self.access.server_name = Some(domain);
             }
         }
-        Ok(Connector { access: self.access.complete("Password: ")?, ..self })
+        Ok(ConnectionFlags { access: self.access.complete("Password: ")?, ..self })
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -120,7 +120,7 @@ impl Connector {
         self.builder_for(&self.endpoints, &self.access)
     }
 
-    pub fn builder_for(&self, endpoints: &[String], access: &Access) -> Builder {
+    pub fn builder_for(&self, endpoints: &[String], access: &AccessFlags) -> Builder {
         let mut builder = Client::builder(endpoints)
             .timeout(self.timeout())
             .dial_timeout(if self.dial_timeout.is_zero() { Duration::MAX } else { self.dial_timeout })
@@ -157,10 +157,10 @@ impl Connector {
     }
 }
 
-impl Access {
+impl AccessFlags {
     /// Checks the TLS flags, treats empty credentials as unset, and splits `NAME:PASSWORD`. If a user has no
     /// password and there is no token, it asks for the password with `prompt`.
-    pub fn complete(mut self, prompt: &str) -> Result<Access> {
+    pub fn complete(mut self, prompt: &str) -> Result<AccessFlags> {
         if [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().any(String::is_empty) {
             return Err(Exit::BadArguments.because("a TLS file's name is empty; is a variable unset?"));
         }

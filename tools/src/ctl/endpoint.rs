@@ -11,7 +11,7 @@ use retcd_client::{self as client, Client, Refusal};
 use retcd_config::parse_integer;
 
 use super::Context;
-use super::print::{Out, Printer, record};
+use super::print::{OutputBuffer, Printer, record};
 use crate::failure::warn;
 use crate::layout::human_bytes;
 use crate::value::{Record, Value};
@@ -40,14 +40,14 @@ const STATUS_HEADINGS: [&str; 16] = [
 #[derive(Args)]
 pub(super) struct Endpoint {
     #[command(subcommand)]
-    question: Question,
+    question: EndpointCommand,
     /// Ask every member of the cluster
     #[arg(long, global = true)]
     cluster: bool,
 }
 
 #[derive(Subcommand)]
-enum Question {
+enum EndpointCommand {
     /// Checks that it reaches a quorum, and that no alarm is raised
     #[command(arg = retcd_config::surplus_operands())]
     Health,
@@ -62,7 +62,7 @@ enum Question {
     },
 }
 
-struct Health {
+struct EndpointHealth {
     endpoint: String,
     took: String,
     /// Why the endpoint is unhealthy. It is empty for a healthy one.
@@ -74,17 +74,17 @@ impl Endpoint {
         let endpoints = context.connector.targets(self.cluster).await?;
         let printer = context.printer;
         let answered = match self.question {
-            Question::Health => {
+            EndpointCommand::Health => {
                 let probes = endpoints.iter().map(|endpoint| probe(context, endpoint));
                 return show_health(printer, &join_all(probes).await);
             }
-            Question::Status => {
+            EndpointCommand::Status => {
                 let answers =
                     ask_each(context, &endpoints, "status", async |member| member.status().await).await;
                 show_status(printer, &answers)?;
                 answers.len()
             }
-            Question::Hashkv { rev } => {
+            EndpointCommand::Hashkv { rev } => {
                 let answers =
                     ask_each(context, &endpoints, "hash", async |member| member.hash_kv(rev).await).await;
                 show_hashes(printer, &answers)?;
@@ -117,7 +117,7 @@ pub(super) async fn ask_each<T>(
     answers
 }
 
-async fn probe(context: &Context, endpoint: &str) -> Health {
+async fn probe(context: &Context, endpoint: &str) -> EndpointHealth {
     let began = Instant::now();
     let mut took = String::new();
     let check = async {
@@ -140,12 +140,12 @@ async fn probe(context: &Context, endpoint: &str) -> Health {
         }
     };
     let error = check.await.err().map_or(String::new(), |failure: Failure| failure.message);
-    Health { endpoint: endpoint.into(), took, error }
+    EndpointHealth { endpoint: endpoint.into(), took, error }
 }
 
-fn show_health(printer: Printer, all: &[Health]) -> Result {
-    let simple = |out: &mut Out| {
-        for Health { endpoint, took, error } in all {
+fn show_health(printer: Printer, all: &[EndpointHealth]) -> Result {
+    let simple = |out: &mut OutputBuffer| {
+        for EndpointHealth { endpoint, took, error } in all {
             if error.is_empty() {
                 out.line(format_args!(
                     "{endpoint} is healthy: successfully committed proposal: took = {took}"
@@ -155,8 +155,8 @@ fn show_health(printer: Printer, all: &[Health]) -> Result {
             }
         }
     };
-    let fields = |out: &mut Out| {
-        for Health { endpoint, took, error } in all {
+    let fields = |out: &mut OutputBuffer| {
+        for EndpointHealth { endpoint, took, error } in all {
             out.text_field("Endpoint", endpoint);
             out.field("Health", error.is_empty());
             out.field("Took", took);
@@ -164,14 +164,14 @@ fn show_health(printer: Printer, all: &[Health]) -> Result {
             out.line("");
         }
     };
-    let json = |Health { endpoint, took, error }: &Health| {
+    let json = |EndpointHealth { endpoint, took, error }: &EndpointHealth| {
         let record = Record::default()
             .with("endpoint", &**endpoint)
             .with("health", error.is_empty())
             .with("took", &**took);
         record.with_some("error", (!error.is_empty()).then_some(&**error))
     };
-    let row = |Health { endpoint, took, error }: &Health| {
+    let row = |EndpointHealth { endpoint, took, error }: &EndpointHealth| {
         vec![endpoint.clone(), error.is_empty().to_string(), took.clone(), error.clone()]
     };
     let show = printer.show().simple(simple).fields(fields).json(|| Vec::from_iter(all.iter().map(json)));
@@ -208,7 +208,7 @@ fn show_status(printer: Printer, all: &[(String, StatusResponse)]) -> Result {
             downgrade.enabled.to_string(),
         ]
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         for (endpoint, status) in all {
             let downgrade = status.downgrade_info.clone().unwrap_or_default();
             out.header(status.header);
@@ -236,7 +236,7 @@ fn show_hashes(printer: Printer, all: &[(String, HashKvResponse)]) -> Result {
     let row = |(endpoint, answer): &(String, HashKvResponse)| {
         vec![endpoint.clone(), answer.hash.to_string(), answer.hash_revision.to_string()]
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         for (endpoint, answer) in all {
             out.header(answer.header);
             out.text_field("Endpoint", endpoint);

@@ -6,7 +6,7 @@ use retcd_client::{Client, Get, Keys, Refusal, Watch};
 use retcd_formats::{authpb, leasepb};
 use retcd_repair::Packing;
 
-use super::roll::Answer;
+use super::member_status::MemberStatus;
 
 /// A db that fills this much of its quota raises the alarm again almost at once.
 pub(super) const FULL_PERCENT: u64 = 95;
@@ -33,7 +33,7 @@ pub(super) struct Forecast {
 
 impl Forecast {
     /// `kept_bytes` is from [`measure`], or `None` if no history is dropped.
-    pub fn of(member: &Answer, kept_bytes: Option<u64>) -> Forecast {
+    pub fn of(member: &MemberStatus, kept_bytes: Option<u64>) -> Forecast {
         let in_use = member.status.db_size_in_use as u64;
         let bytes_after = kept_bytes.map_or(in_use, |kept| kept.min(in_use));
         Forecast { bytes: member.status.db_size as u64, bytes_in_use: in_use, bytes_after }

@@ -12,7 +12,7 @@ use retcd_client::{self as client, Client};
 use retcd_config::parse_integer;
 
 use super::Context;
-use super::args::{self, Keys, bytes, choose};
+use super::args::{self, KeyArgs, bytes, choose};
 use super::print::{self, Format, Printer};
 use crate::failure::warn;
 use crate::quote::Quoted;
@@ -42,7 +42,7 @@ pub(super) struct Put {
 #[derive(Args)]
 pub(super) struct Get {
     #[command(flatten)]
-    keys: Keys,
+    keys: KeyArgs,
     /// l asks the quorum; s asks only the member, which may be behind
     #[arg(long, default_value = "l")]
     consistency: String,
@@ -88,7 +88,7 @@ pub(super) struct Get {
 #[derive(Args)]
 pub(super) struct Del {
     #[command(flatten)]
-    keys: Keys,
+    keys: KeyArgs,
     /// Also print what was deleted
     #[arg(long)]
     prev_kv: bool,

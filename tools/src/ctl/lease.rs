@@ -7,7 +7,7 @@ use retcd_client::{Error, Refusal};
 
 use super::Context;
 use super::args::lease_id;
-use super::print::{self, Format, Out, Printer, header_record, lease};
+use super::print::{self, Format, OutputBuffer, Printer, header_record, lease};
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
 
@@ -103,13 +103,13 @@ impl Lease {
 }
 
 fn show_list(printer: Printer, header: Option<ResponseHeader>, ids: &[i64]) -> Result {
-    let simple = |out: &mut Out| {
+    let simple = |out: &mut OutputBuffer| {
         out.line(format_args!("found {} leases", ids.len()));
         for &id in ids {
             out.line(lease(id));
         }
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         out.header(header);
         for &id in ids {
             out.lease_field("ID", id);
@@ -136,12 +136,12 @@ fn show_renewal(
 fn show_time_to_live(printer: Printer, answer: &LeaseTimeToLiveResponse, with_keys: bool) -> Result {
     let &LeaseTimeToLiveResponse { header, id, ttl, granted_ttl, ref keys } = answer;
     let summary = format!("lease {} granted with TTL({granted_ttl}s), remaining({ttl}s)", lease(id));
-    let simple = |out: &mut Out| match (granted_ttl, ttl) {
+    let simple = |out: &mut OutputBuffer| match (granted_ttl, ttl) {
         (0, -1) => out.line(format_args!("lease {} already expired", lease(id))),
         _ if with_keys => out.raw_line(&[summary.as_bytes(), b", attached keys([", &keys.join(&b' '), b"])"]),
         _ => out.line(&summary),
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         fields(out, header, id, ttl);
         out.field("GrantedTTL", granted_ttl);
         for key in keys {
@@ -163,7 +163,7 @@ fn show_time_to_live(printer: Printer, answer: &LeaseTimeToLiveResponse, with_ke
     printer.show().simple(simple).fields(fields).json(json).protobuf(&header.unwrap_or_default()).end()
 }
 
-fn fields(out: &mut Out, header: Option<ResponseHeader>, id: i64, ttl: i64) {
+fn fields(out: &mut OutputBuffer, header: Option<ResponseHeader>, id: i64, ttl: i64) {
     out.header(header);
     out.lease_field("ID", id);
     out.field("TTL", ttl);

@@ -76,7 +76,7 @@ impl Elect {
     }
 
     async fn observe(&self, context: &Context) -> Result {
-        let client = context.patient_client().await?;
+        let client = context.untimed_client().await?;
         let mut leaders = Election::new(&client, self.name.as_bytes()).observe();
         let mut interrupted = catch_interrupt()?;
         let mut print_next = async || {
@@ -122,7 +122,7 @@ async fn in_session<T>(
     ttl_secs: i64,
     work: impl AsyncFnOnce(&Session) -> Result<T>,
 ) -> Result<T> {
-    let session = Session::new(&context.patient_client().await?, ttl_secs).await?;
+    let session = Session::new(&context.untimed_client().await?, ttl_secs).await?;
     let outcome = work(&session).await;
     let closed = tokio::time::timeout(context.connector.timeout(), session.close()).await;
     if !matches!(closed, Ok(Ok(()))) {

@@ -9,13 +9,17 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use crate::failure::warn;
 
 /// A subscriber that prints retcd's events up to this level.
-struct Log(Level);
+struct StderrSubscriber(Level);
 
 pub(super) fn install(debug: bool) {
-    _ = tracing::subscriber::set_global_default(Log(if debug { Level::DEBUG } else { Level::WARN }));
+    _ = tracing::subscriber::set_global_default(StderrSubscriber(if debug {
+        Level::DEBUG
+    } else {
+        Level::WARN
+    }));
 }
 
-impl Subscriber for Log {
+impl Subscriber for StderrSubscriber {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.is_event() && *metadata.level() <= self.0 && metadata.target().starts_with("retcd")
     }

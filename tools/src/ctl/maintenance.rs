@@ -12,11 +12,11 @@ use retcd_client::pb::downgrade_request::DowngradeAction;
 use super::Context;
 use super::args::member_id;
 use super::endpoint::ask_each;
-use super::print::{self, Out};
+use super::print::{self, OutputBuffer};
 use crate::failure::warn;
 use crate::{Exit, Failure, Result};
 
-const WAY_UP: &str = "if one has finished, restart the members as the higher version to undo it";
+const UNDO_ADVICE: &str = "if one has finished, restart the members as the higher version to undo it";
 
 /// Lists and lifts alarms, which stop writes
 #[derive(Subcommand)]
@@ -75,7 +75,7 @@ impl Alarm {
             }
         }
         let AlarmResponse { header, ref alarms } = answer;
-        let simple = |out: &mut Out| {
+        let simple = |out: &mut OutputBuffer| {
             for raised in alarms {
                 let member = if raised.member_id == 0 {
                     String::new()
@@ -85,7 +85,7 @@ impl Alarm {
                 out.line(format_args!("{member}alarm:{}", raised.alarm().as_str_name()));
             }
         };
-        let fields = |out: &mut Out| {
+        let fields = |out: &mut OutputBuffer| {
             out.header(header);
             for raised in alarms {
                 out.id_field("MemberID", raised.member_id);
@@ -161,12 +161,14 @@ impl Downgrade {
             // etcd answers that it has cancelled a downgrade even if there was none.
             let under_way = client.status().await?.downgrade_info;
             if under_way.is_some_and(|downgrade| !downgrade.enabled) {
-                return Err(Exit::Error.because(format_args!("{}; {WAY_UP}", Refusal::NoDowngradeInProgress)));
+                return Err(
+                    Exit::Error.because(format_args!("{}; {UNDO_ADVICE}", Refusal::NoDowngradeInProgress))
+                );
             }
         }
         let answer = match client.downgrade(action, target).await {
             Err(error) if error.refusal() == Some(Refusal::NoDowngradeInProgress) => {
-                return Err(Exit::Error.because(format_args!("{error}; {WAY_UP}")));
+                return Err(Exit::Error.because(format_args!("{error}; {UNDO_ADVICE}")));
             }
             answer => answer?,
         };

@@ -5,7 +5,7 @@ use retcd_client::pb::{self, MemberAddResponse, MemberListRequest, MemberListRes
 
 use super::Context;
 use super::args::{is_serializable, member_id};
-use super::print::{Out, Printer, Showing};
+use super::print::{OutputBuffer, PendingOutput, Printer};
 use crate::quote::Quoted;
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
@@ -111,7 +111,7 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
             member.is_learner.to_string(),
         ]
     };
-    let fields = |out: &mut Out| {
+    let fields = |out: &mut OutputBuffer| {
         out.header(list.header);
         for member in &list.members {
             out.id_field("ID", member.id);
@@ -131,7 +131,7 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
     show.message("etcdserverpb.MemberListResponse", list).end()
 }
 
-fn describe_addition(out: &mut Out, added: &MemberAddResponse, name: &str, peer_urls: &str) {
+fn describe_addition(out: &mut OutputBuffer, added: &MemberAddResponse, name: &str, peer_urls: &str) {
     let new = added.member.clone().unwrap_or_default();
     let cluster = added.header.unwrap_or_default().cluster_id;
     let role = if new.is_learner { " as learner" } else { "" };
@@ -157,7 +157,7 @@ fn in_hex(
     header: Option<ResponseHeader>,
     added: Option<&pb::Member>,
     members: &[pb::Member],
-) -> Showing {
+) -> PendingOutput {
     if !printer.hex {
         return printer.show();
     }

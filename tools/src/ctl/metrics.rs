@@ -9,7 +9,7 @@ use retcd_tls::Connector;
 use tokio::time::timeout;
 
 use super::Context;
-use super::roll::Answer;
+use super::member_status::MemberStatus;
 
 const METRICS_BYTES_MAX: usize = 16 << 20;
 /// The fewest samples from which a 99th percentile is taken. With fewer, the slowest hundredth is chance.
@@ -46,7 +46,7 @@ pub(super) async fn fetch(context: &Context, endpoint: &str) -> Result<Metrics, 
 }
 
 /// The member's quota. The status has it from etcd 3.6 on, and before that only the metrics do.
-pub(super) fn quota_bytes(member: &Answer, metrics: Option<&Metrics>) -> Option<u64> {
+pub(super) fn quota_bytes(member: &MemberStatus, metrics: Option<&Metrics>) -> Option<u64> {
     let measured = || metrics?.value("etcd_server_quota_backend_bytes").map(|bytes| bytes as i64);
     let quota = Some(member.status.db_size_quota).filter(|quota| *quota != 0).or_else(measured)?;
     u64::try_from(quota).ok().filter(|quota| *quota > 0)

@@ -13,7 +13,7 @@ use retcd_client::pb::{Event, RequestOp, TxnRequest};
 use retcd_client::{Client, Delete, Get, Keys, Put, Watch};
 use retcd_config::parse_integer;
 
-use super::connection::Access;
+use super::connection::AccessFlags;
 use super::{Context, print};
 use crate::{Exit, Result};
 
@@ -76,19 +76,19 @@ impl MakeMirror {
         }
         // Unlike the global flags for files, etcdctl lets these be empty.
         let file = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
-        let access = Access {
+        let access = AccessFlags {
             ca_file: file(&self.dest_cacert),
             cert_file: file(&self.dest_cert),
             key_file: file(&self.dest_key),
             insecure_transport: self.dest_insecure_transport,
             login_name: self.dest_user.clone(),
             login_password: self.dest_password.clone(),
-            ..Access::default()
+            ..AccessFlags::default()
         };
         let endpoints = std::slice::from_ref(&self.destination);
         let destination =
             context.connector.builder_for(endpoints, &access.complete("Destination Password: ")?);
-        let source = context.patient_client().await?;
+        let source = context.untimed_client().await?;
         let destination = destination.connect().await?.with_timeout(None);
         let mirror = Mirror { flags: &self, source, destination, written: Cell::new(0) };
         let report = async {

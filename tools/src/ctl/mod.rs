@@ -8,9 +8,9 @@ mod connection;
 mod forecast;
 mod load;
 mod log;
+mod member_status;
 mod metrics;
 mod print;
-mod roll;
 mod terminal;
 
 mod about;
@@ -39,7 +39,7 @@ use clap::{Parser, Subcommand};
 use retcd_client::Client;
 use tokio::runtime;
 
-use self::connection::Connector;
+use self::connection::ConnectionFlags;
 pub use self::doctor::Remedy;
 use self::print::Printer;
 pub use self::txn::is_txn_line;
@@ -63,7 +63,7 @@ struct Cli {
     #[arg(long, global = true)]
     debug: bool,
     #[command(flatten)]
-    connector: Connector,
+    connector: ConnectionFlags,
 }
 
 #[derive(Subcommand)]
@@ -101,7 +101,7 @@ enum Command {
     MakeMirror(mirror::MakeMirror),
     Import(import::Import),
     #[command(subcommand)]
-    Check(check::Check),
+    Check(check::LoadCheck),
     Bench(bench::Bench),
     #[command(flatten)]
     About(about::About),
@@ -109,7 +109,7 @@ enum Command {
 
 /// What the global flags give each command.
 struct Context {
-    connector: Connector,
+    connector: ConnectionFlags,
     printer: Printer,
 }
 
@@ -120,7 +120,7 @@ impl Context {
     }
 
     /// A client for a command that runs until it is stopped. Connecting can time out, but its calls cannot.
-    async fn patient_client(&self) -> Result<Client> {
+    async fn untimed_client(&self) -> Result<Client> {
         let connected = self.connector.builder().connect().await;
         Ok(connected?.with_timeout(None))
     }

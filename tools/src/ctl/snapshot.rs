@@ -94,7 +94,7 @@ fn claim(part: &Path) -> Result<File> {
 
 /// Streams the snapshot into `file` and syncs it. Returns the member's storage version.
 async fn download(context: &Context, file: &mut File, part: &Path) -> Result<String> {
-    let mut pieces = context.patient_client().await?.snapshot().await?;
+    let mut pieces = context.untimed_client().await?.snapshot().await?;
     let mut version = None;
     let mut received = 0;
     let mut progress = Progress::new("Saving");

@@ -9,14 +9,14 @@ use retcd_client::pb::{AlarmMember, AlarmType, CompactionRequest};
 use retcd_client::{Client, Refusal};
 
 use super::forecast::{self, FULL_PERCENT, Forecast, percent};
+use super::member_status::{self, ListedMember, MemberStatus};
 use super::print::{self, Format};
-use super::roll::{self, Answer, Called};
 use super::{Context, metrics};
 use crate::layout::human_bytes;
 use crate::{Exit, Result};
 
 /// The timeout of a compaction or a defragmentation, unless `--command-timeout` is given.
-const PATIENCE: Duration = Duration::from_secs(1800);
+const RECLAIM_TIMEOUT: Duration = Duration::from_secs(1800);
 /// A defragmented db that fills this share of its quota still has no room. This is a little above
 /// [`FULL_PERCENT`], so that a small error in the forecast does not keep the alarm raised.
 const NO_ROOM_PERCENT: u64 = 98;
@@ -39,7 +39,7 @@ pub(super) enum Space {
 /// A voter that answers.
 struct Voter<'a> {
     name: String,
-    answer: &'a Answer,
+    answer: &'a MemberStatus,
     /// The quota in bytes, or `None` if the member does not report it.
     quota: Option<u64>,
     forecast: Forecast,
@@ -51,9 +51,9 @@ impl Space {
         if context.printer.format != Format::Simple {
             return Err(Exit::Unsupported.because("space reclaim prints only the simple format"));
         }
-        let roll = roll::call(context, context.connector.timeout()).await?;
+        let listed_members = member_status::ask_all(context, context.connector.timeout()).await?;
         let mut obstacles = Vec::new();
-        let mut answering = answering_voters(&roll, &mut obstacles)?;
+        let mut answering = answering_voters(&listed_members, &mut obstacles)?;
         // etcd serves nothing while it defragments, and the leader's pause is felt most, so the leader goes
         // last.
         answering.sort_by_key(|(_, answer)| answer.leads());
@@ -79,7 +79,7 @@ impl Space {
             print::line("A defragmentation gains nearly all of that, so the history is kept")?;
         }
         if compacts && !dry_run {
-            compact(&patient(context, leader)?, revision).await?;
+            compact(&long_timeout_client(context, leader)?, revision).await?;
         }
         if defragments && !dry_run {
             for voter in &voters {
@@ -136,21 +136,21 @@ fn revisions(text: &str) -> Result<i64, &'static str> {
 /// The voters that gave a status. It prints a line for each learner, and adds an obstacle for each member that
 /// does not answer.
 fn answering_voters<'a>(
-    roll: &'a [Called],
+    listed_members: &'a [ListedMember],
     obstacles: &mut Vec<String>,
-) -> Result<Vec<(&'a Called, &'a Answer)>> {
+) -> Result<Vec<(&'a ListedMember, &'a MemberStatus)>> {
     let mut answering = Vec::new();
-    for called in roll {
-        match &called.answer {
-            Ok(answer) if !called.member.is_learner => answering.push((called, answer)),
-            Ok(_) => print::line(format_args!("Skipped {}: a learner takes no such request", called.name()))?,
-            Err(cause) => obstacles.push(format!("{} does not answer ({cause})", called.name())),
+    for listed in listed_members {
+        match &listed.answer {
+            Ok(answer) if !listed.member.is_learner => answering.push((listed, answer)),
+            Ok(_) => print::line(format_args!("Skipped {}: a learner takes no such request", listed.name()))?,
+            Err(cause) => obstacles.push(format!("{} does not answer ({cause})", listed.name())),
         }
     }
     Ok(answering)
 }
 
-async fn space_alarms(context: &Context, member: &Answer) -> Result<Vec<AlarmMember>> {
+async fn space_alarms(context: &Context, member: &MemberStatus) -> Result<Vec<AlarmMember>> {
     let alarms = context.connector.client_at(&member.endpoint)?.alarm_list().await?.alarms;
     Ok(alarms.into_iter().filter(|raised| raised.alarm() == AlarmType::Nospace).collect())
 }
@@ -159,19 +159,20 @@ async fn space_alarms(context: &Context, member: &Answer) -> Result<Vec<AlarmMem
 /// the first member only.
 async fn forecast_for<'a>(
     context: &Context,
-    answering: &[(&Called, &'a Answer)],
+    answering: &[(&ListedMember, &'a MemberStatus)],
     oldest: i64,
     newest: i64,
 ) -> Result<Vec<Voter<'a>>> {
     let mut kept_bytes = None;
     if oldest >= 1 {
-        kept_bytes = forecast::measure(&patient(context, answering[0].1)?, oldest, newest).await?;
+        kept_bytes =
+            forecast::measure(&long_timeout_client(context, answering[0].1)?, oldest, newest).await?;
     }
     let mut voters = Vec::new();
-    for &(called, answer) in answering {
+    for &(listed, answer) in answering {
         let metrics = metrics::fetch(context, &answer.endpoint).await.ok();
         let quota = metrics::quota_bytes(answer, metrics.as_ref());
-        let voter = Voter { name: called.name(), answer, quota, forecast: Forecast::of(answer, kept_bytes) };
+        let voter = Voter { name: listed.name(), answer, quota, forecast: Forecast::of(answer, kept_bytes) };
         let [now, after] = [voter.forecast.bytes, voter.forecast.bytes_after].map(human_bytes);
         print::line(format_args!(
             "The db of {} takes {now}{}, and would take about {after}",
@@ -202,9 +203,11 @@ fn require_room(voters: &[Voter], has_alarm: bool, keep: i64) -> Result {
 }
 
 /// A client of one member, with a timeout that is long enough for a compaction or a defragmentation.
-fn patient(context: &Context, member: &Answer) -> Result<Client> {
+fn long_timeout_client(context: &Context, member: &MemberStatus) -> Result<Client> {
     let connector = &context.connector;
-    Ok(connector.client_at(&member.endpoint)?.with_timeout(connector.command_timeout.unwrap_or(PATIENCE)))
+    Ok(connector
+        .client_at(&member.endpoint)?
+        .with_timeout(connector.command_timeout.unwrap_or(RECLAIM_TIMEOUT)))
 }
 
 async fn compact(leader: &Client, revision: i64) -> Result {
@@ -220,7 +223,7 @@ async fn compact(leader: &Client, revision: i64) -> Result {
 /// Defragments one voter. Returns the reason why it still has no room, if there is one.
 async fn defragment(context: &Context, voter: &Voter<'_>, was_compacted: bool) -> Result<Option<String>> {
     let Voter { name, answer: before, .. } = voter;
-    let member = patient(context, before)?;
+    let member = long_timeout_client(context, before)?;
     if was_compacted && !before.leads() {
         wait_for_compaction(context, before).await;
     }
@@ -240,9 +243,9 @@ async fn defragment(context: &Context, voter: &Voter<'_>, was_compacted: bool) -
 
 /// Waits until the member's bytes in use stop falling. Only the member that was asked to compact reports when
 /// the rows are gone, so this is the only sign from the others.
-async fn wait_for_compaction(context: &Context, member: &Answer) {
+async fn wait_for_compaction(context: &Context, member: &MemberStatus) {
     let mut least = i64::MAX;
-    while let Ok(now) = roll::ask(context, &member.endpoint, context.connector.timeout()).await
+    while let Ok(now) = member_status::ask(context, &member.endpoint, context.connector.timeout()).await
         && now.status.db_size_in_use < least
     {
         least = now.status.db_size_in_use;

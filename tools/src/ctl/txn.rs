@@ -23,7 +23,7 @@ pub(super) struct Txn {
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
-enum Step {
+enum TxnLine {
     Put(kv::Put),
     Get(kv::Get),
     Del(kv::Del),
@@ -76,11 +76,11 @@ fn step(line: &[u8]) -> Result<RequestOp> {
         return Err(invalid("expected put, get or del, and a key"));
     }
     Ok(match flags::parse(&words).map_err(|failure| invalid(&failure.message))? {
-        Step::Put(put) => {
+        TxnLine::Put(put) => {
             client::Put::from(put.request(|| Err(Exit::BadArguments.because("put needs a value")))?).into()
         }
-        Step::Get(get) => client::Get::from(get.request()?).into(),
-        Step::Del(del) => client::Delete::from(del.request()?).into(),
+        TxnLine::Get(get) => client::Get::from(get.request()?).into(),
+        TxnLine::Del(del) => client::Delete::from(del.request()?).into(),
     })
 }
 

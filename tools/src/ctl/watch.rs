@@ -26,15 +26,15 @@ pub(super) const VARIABLES: [&str; 2] = ["ETCDCTL_WATCH_KEY", "ETCDCTL_WATCH_RAN
 #[derive(Args)]
 pub(super) struct Watch {
     /// Read `watch ...` and `progress` lines from standard input
-    #[arg(short, long, conflicts_with = "Target")]
+    #[arg(short, long, conflicts_with = "WatchArgs")]
     interactive: bool,
     #[command(flatten)]
-    target: Target,
+    target: WatchArgs,
 }
 
 #[derive(Parser)]
 #[command(name = "watch")]
-struct Target {
+struct WatchArgs {
     /// A key, or the start and the (excluded) end of a range
     #[arg(value_name = "KEY")]
     bounds: Vec<OsString>,
@@ -62,7 +62,7 @@ struct Subscription {
 }
 
 /// What one line of the interactive mode asks for.
-enum Order {
+enum InteractiveRequest {
     Watch(Subscription),
     Progress,
 }
@@ -74,27 +74,27 @@ impl Watch {
         if !self.interactive {
             let subscription = self.target.subscription()?;
             subscription
-                .follow(&context.patient_client().await?, printer, progress_wanted.subscribe())
+                .follow(&context.untimed_client().await?, printer, progress_wanted.subscribe())
                 .await?;
             return Err(Exit::Interrupted.because("watch is canceled by the server"));
         }
-        let (sender, mut orders) = mpsc::channel(1);
+        let (sender, mut requests) = mpsc::channel(1);
         // Reading standard input blocks, so it has a thread of its own.
         std::thread::spawn(move || {
             loop {
-                let order = next_order();
-                if sender.blocking_send(order).is_err() {
+                let request = next_request();
+                if sender.blocking_send(request).is_err() {
                     break;
                 }
             }
         });
-        let client = context.patient_client().await?;
+        let client = context.untimed_client().await?;
         let mut following = FuturesUnordered::new();
         loop {
             tokio::select! {
-                Some(order) = orders.recv() => match order? {
-                    Order::Watch(asked) => following.push(asked.follow(&client, printer, progress_wanted.subscribe())),
-                    Order::Progress => progress_wanted.send_replace(()),
+                Some(request) = requests.recv() => match request? {
+                    InteractiveRequest::Watch(asked) => following.push(asked.follow(&client, printer, progress_wanted.subscribe())),
+                    InteractiveRequest::Progress => progress_wanted.send_replace(()),
                 },
                 Some(ended) = following.next() => ended?,
             }
@@ -102,7 +102,7 @@ impl Watch {
     }
 }
 
-impl Target {
+impl WatchArgs {
     fn subscription(mut self) -> Result<Subscription> {
         let misuse = |message| Err(Exit::BadArguments.because(message));
         match VARIABLES.map(|name| std::env::var_os(name).filter(|value| !value.is_empty())) {
@@ -166,14 +166,14 @@ fn report_end(error: Error, printer: Printer) -> Result {
 }
 
 /// Reads lines until one is valid, and warns of each that is not.
-fn next_order() -> Result<Order> {
+fn next_request() -> Result<InteractiveRequest> {
     loop {
         let line = typed_line("watch request line")?;
         let words = words(&line).unwrap_or_default();
         let cause = match words.first().and_then(|word| word.to_str()) {
-            Some("progress") => return Ok(Order::Progress),
-            Some("watch") => match flags::parse::<Target>(&words).and_then(Target::subscription) {
-                Ok(subscription) => return Ok(Order::Watch(subscription)),
+            Some("progress") => return Ok(InteractiveRequest::Progress),
+            Some("watch") => match flags::parse::<WatchArgs>(&words).and_then(WatchArgs::subscription) {
+                Ok(subscription) => return Ok(InteractiveRequest::Watch(subscription)),
                 Err(failure) => failure.message,
             },
             _ => "expected watch or progress".into(),

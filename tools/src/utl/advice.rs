@@ -6,7 +6,7 @@ use std::path::Path;
 
 use retcd_repair::{Evidence, Finding, Remedy, Verdict};
 
-use super::input::Input;
+use super::input::InputPath;
 use super::output::shell_word;
 use crate::{Result, template};
 
@@ -29,7 +29,7 @@ impl Advice {
     }
 
     pub fn on_member(
-        input: &Input,
+        input: &InputPath,
         wal_dir: Option<&Path>,
         backup: Option<&Path>,
         evidence: &Evidence,

@@ -10,9 +10,9 @@ use retcd_repair::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
 
 use super::Globals;
 use super::advice::{Advice, owner_of, server_user};
-use super::files::Files;
-use super::input::{Input, Kind};
-use super::output::{Output, harmless};
+use super::files::CountingDisk;
+use super::input::{InputKind, InputPath};
+use super::output::{Output, escape_controls};
 use super::progress::with_progress;
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
@@ -24,7 +24,7 @@ const SHOWN_PER_CODE: usize = 5;
 ///
 /// Exits with 0 if it will, also with warnings; with 1 for damage; and with 2 if it could not look.
 #[derive(Args)]
-pub(super) struct Check {
+pub(super) struct FileCheck {
     /// A data dir, or one db, backup, segment or .snap file
     path: PathBuf,
     /// A backup of this cluster, to replay the log from if that no longer goes back to the start
@@ -40,10 +40,10 @@ pub(super) struct Examination {
     advice: Advice,
 }
 
-impl Check {
+impl FileCheck {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let examination = Input::recognise(&self.path, globals.wal_dir.as_deref())
+        let examination = InputPath::recognise(&self.path, globals.wal_dir.as_deref())
             .and_then(|input| Examination::of(&input, globals, self.backup.as_deref()))
             .map_err(|failure| Failure { exit: Exit::COULD_NOT_LOOK, ..failure })?;
         let printed = if out.is_json() { out.record(examination.record()) } else { examination.print(out) };
@@ -54,21 +54,26 @@ impl Check {
 
 impl Examination {
     /// Examines the input. If a member is running on it, a damaged result is tried again.
-    pub fn of(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
-        input.patiently(|| Examination::once(input, globals, backup), |found| !found.verdict.is_damaged())
+    pub fn of(input: &InputPath, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+        input.retry_while_in_use(
+            || Examination::once(input, globals, backup),
+            |found| !found.verdict.is_damaged(),
+        )
     }
 
-    fn once(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
-        let disk = Files::for_reading();
+    fn once(input: &InputPath, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+        let disk = CountingDisk::for_reading();
         let path = input.path();
         let on_file = match input.kind() {
-            Kind::Member(_) | Kind::Folder => return Examination::of_member(input, globals, backup),
-            Kind::Segment => Verdict::on_segment,
-            Kind::Snap => Verdict::on_snap,
+            InputKind::Member(_) | InputKind::Folder => {
+                return Examination::of_member(input, globals, backup);
+            }
+            InputKind::Segment => Verdict::on_segment,
+            InputKind::Snap => Verdict::on_snap,
             // A file whose start is damaged can be recognised only by its extension.
-            Kind::Unknown if path.extension().is_some_and(|end| end == "wal") => Verdict::on_segment,
-            Kind::Unknown if path.extension().is_some_and(|end| end == "snap") => Verdict::on_snap,
-            Kind::Db | Kind::Unknown => Verdict::on_db,
+            InputKind::Unknown if path.extension().is_some_and(|end| end == "wal") => Verdict::on_segment,
+            InputKind::Unknown if path.extension().is_some_and(|end| end == "snap") => Verdict::on_snap,
+            InputKind::Db | InputKind::Unknown => Verdict::on_db,
         };
         input.refuse_wal_dir()?;
         if backup.is_some() {
@@ -113,7 +118,7 @@ impl Examination {
         lines
     }
 
-    fn of_member(input: &Input, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
+    fn of_member(input: &InputPath, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
         let evidence = input.evidence(backup)?;
         let mut verdict = with_progress("Checking", 4 * input.bytes(), || Verdict::on(&evidence))?;
         verdict.findings.extend(wrong_owners(&input.member()?, globals.wal_dir.as_deref()));
@@ -126,7 +131,7 @@ impl Examination {
         for alike in self.verdict.findings.chunk_by(|a, b| a.code == b.code) {
             for finding in alike.iter().take(SHOWN_PER_CODE) {
                 let Finding { severity, code, what, meaning, .. } = finding;
-                out.line(harmless(format_args!(
+                out.line(escape_controls(format_args!(
                     "{} {code}: {}\n  What:  {what}\n  Means: {meaning}\n  Do:    {}\n",
                     name_of(*severity).to_uppercase(),
                     place_of(finding),

@@ -12,8 +12,8 @@ use retcd_mvcc::{Fault, KeyMap, OfflineStore};
 use sha2::{Digest, Sha256};
 
 use super::Globals;
-use super::input::{Input, resolve};
-use super::keys::{Keys, facts};
+use super::input::{InputPath, resolve};
+use super::keys::{OwnedKeyRange, facts};
 use super::output::Output;
 use super::progress::with_progress;
 use crate::value::{Record, Style, Value};
@@ -39,13 +39,13 @@ type Fingerprint = [u8; 16];
 
 /// What is compared of a key. `fields` holds neither its name nor its value.
 #[derive(PartialEq)]
-struct Summary {
+struct KeySummary {
     fields: KeyValueRef<'static>,
     value: Fingerprint,
 }
 
 /// The keys of one side at one revision. A key that has been deleted maps to `None`.
-type State = KeyMap<Option<Summary>>;
+type KeySummaries = KeyMap<Option<KeySummary>>;
 
 /// How the histories of the two sides relate.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +61,7 @@ enum Histories {
 }
 
 /// Prints the differences, and remembers whether there was one.
-struct Report<'a> {
+struct DiffPrinter<'a> {
     out: &'a mut Output,
     has_differences: bool,
 }
@@ -69,7 +69,7 @@ struct Report<'a> {
 impl Diff {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let mut report = Report { out, has_differences: false };
+        let mut report = DiffPrinter { out, has_differences: false };
         match self.compare(globals, &mut report) {
             // A difference decides the exit code, even if a reader such as `head` has closed the pipe.
             Ok(()) | Err(Failure { exit: Exit::Early, .. }) if report.has_differences => {
@@ -80,8 +80,8 @@ impl Diff {
         }
     }
 
-    fn compare(&self, globals: &Globals, report: &mut Report) -> Result {
-        let read = |path, wal_dir: Option<&Path>| Input::recognise(path, wal_dir)?.read();
+    fn compare(&self, globals: &Globals, report: &mut DiffPrinter) -> Result {
+        let read = |path, wal_dir: Option<&Path>| InputPath::recognise(path, wal_dir)?.read();
         let a = read(&self.a, globals.wal_dir.as_deref())?;
         let b = read(&self.b, self.wal_dir_b.as_deref())?;
         let revisions = [resolve(&a.offline_store, self.rev)?, resolve(&b.offline_store, self.rev)?];
@@ -120,8 +120,8 @@ impl Histories {
     }
 }
 
-impl Report<'_> {
-    fn keys(&mut self, states: &[State; 2]) -> Result {
+impl DiffPrinter<'_> {
+    fn keys(&mut self, states: &[KeySummaries; 2]) -> Result {
         let mut keys = Vec::from_iter(differing_keys(states));
         keys.sort_unstable();
         for key in keys {
@@ -206,18 +206,18 @@ impl Report<'_> {
     }
 }
 
-fn state(offline_store: &OfflineStore, revision: i64) -> Result<State, Fault> {
-    offline_store.describe_keys(Keys::with_prefix(None).range(), revision, |row| Summary {
+fn state(offline_store: &OfflineStore, revision: i64) -> Result<KeySummaries, Fault> {
+    offline_store.describe_keys(OwnedKeyRange::with_prefix(None).range(), revision, |row| KeySummary {
         fields: KeyValueRef { key: &[], value: &[], ..row.fields },
         value: fingerprint(&[row.fields.value]),
     })
 }
 
-fn live<'a>(state: &'a State, key: &[u8]) -> Option<&'a Summary> {
+fn live<'a>(state: &'a KeySummaries, key: &[u8]) -> Option<&'a KeySummary> {
     state.get(key)?.as_ref()
 }
 
-fn differing_keys([a, b]: &[State; 2]) -> impl Iterator<Item = &[u8]> {
+fn differing_keys([a, b]: &[KeySummaries; 2]) -> impl Iterator<Item = &[u8]> {
     let in_a = a.iter().filter(|(key, summary)| summary.as_ref() != live(b, key));
     let only_in_b = b.iter().filter(|(key, summary)| summary.is_some() && a.get(key).is_none());
     in_a.chain(only_in_b).map(|(key, _)| key)

@@ -11,7 +11,7 @@ use clap::Args;
 use retcd_mvcc::Row;
 
 use super::Globals;
-use super::input::Input;
+use super::input::InputPath;
 use super::output::Output;
 use super::progress::with_progress;
 use crate::Result;
@@ -39,7 +39,7 @@ pub(super) struct Du {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Usage {
+struct PrefixUsage {
     keys: u64,
     live_bytes: u64,
     old_rows: u64,
@@ -50,9 +50,9 @@ impl Du {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let offline_store =
-            Input::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.offline_store;
-        let mut groups = BTreeMap::<Vec<u8>, Usage>::new();
-        let mut all = Usage::default();
+            InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.offline_store;
+        let mut groups = BTreeMap::<Vec<u8>, PrefixUsage>::new();
+        let mut all = PrefixUsage::default();
         let db_bytes = offline_store.tables().size_bytes();
         let in_use_bytes = with_progress("Measuring", db_bytes.saturating_mul(3), || {
             let counted = offline_store.sift(offline_store.revision(), |row, is_live| {
@@ -78,7 +78,7 @@ impl Du {
             return out.record_of_kind("db", record.with("bytes", db_bytes));
         }
         out.line("    LIVE   HISTORY       KEYS   OLD ROWS  PREFIX")?;
-        for (prefix, Usage { keys, live_bytes, old_rows, history_bytes }) in groups {
+        for (prefix, PrefixUsage { keys, live_bytes, old_rows, history_bytes }) in groups {
             let live = human_bytes(live_bytes);
             let history = human_bytes(history_bytes);
             out.line(format_args!("{live:>8}  {history:>8}  {keys:>9}  {old_rows:>9}  {}", Quoted(&prefix)))?;
@@ -108,7 +108,7 @@ impl Du {
     }
 }
 
-impl Usage {
+impl PrefixUsage {
     fn add(&mut self, row: &Row<'_>, is_live: bool) {
         let bytes = row_bytes(row);
         // The row without a key only marks a restore's bumped revision.

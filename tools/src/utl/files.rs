@@ -19,7 +19,7 @@ static BYTES_MOVED: AtomicU64 = AtomicU64::new(0);
 
 /// A [`Disk`] that counts bytes, and applies the [`Ownership`], if there is one, to what it creates.
 #[derive(Debug)]
-pub(super) struct Files(Option<Ownership>);
+pub(super) struct CountingDisk(Option<Ownership>);
 
 /// The owner and the modes for new files. Without this, a tool that runs as root would leave files that the
 /// server's user cannot open.
@@ -35,15 +35,15 @@ pub(super) struct Ownership {
 
 /// A file that adds its reads and writes to `BYTES_MOVED`.
 #[derive(Debug)]
-struct Counted(Box<dyn File>);
+struct CountingFile(Box<dyn File>);
 
-impl Files {
+impl CountingDisk {
     pub fn for_reading() -> Arc<dyn Disk> {
-        Arc::new(Files(None))
+        Arc::new(CountingDisk(None))
     }
 
     pub fn for_writing(ownership: Ownership) -> Arc<dyn Disk> {
-        Arc::new(Files(Some(ownership)))
+        Arc::new(CountingDisk(Some(ownership)))
     }
 
     /// The bytes that this process has read and written so far.
@@ -112,13 +112,13 @@ pub(super) fn require_room(path: &Path, bytes: u64) -> crate::Result {
     Ok(())
 }
 
-impl Disk for Files {
+impl Disk for CountingDisk {
     fn open(&self, path: &Path, access: Access) -> Result<Box<dyn File>> {
         let file = OsDisk.open(path, access)?;
         if let (Access::Create, Some(ownership), Some(os_file)) = (access, self.0, file.os_file()) {
             ownership.give(os_file, path)?;
         }
-        Ok(Box::new(Counted(file)))
+        Ok(Box::new(CountingFile(file)))
     }
 
     fn create_dir(&self, path: &Path) -> Result<()> {
@@ -159,7 +159,7 @@ impl Disk for Files {
     }
 }
 
-impl File for Counted {
+impl File for CountingFile {
     fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
         BYTES_MOVED.fetch_add(buf.len() as u64, Ordering::Relaxed);
         self.0.read_at(buf, offset)

@@ -7,7 +7,7 @@ use clap::Args;
 use retcd_config::parse_integer;
 
 use super::Globals;
-use super::input::{Input, resolve};
+use super::input::{InputPath, resolve};
 use super::output::{Figure, Output};
 use super::progress::with_progress;
 use crate::Result;
@@ -24,7 +24,8 @@ pub(super) struct HashKv {
 
 impl HashKv {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
-        let offline_store = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
+        let offline_store =
+            InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
         // etcd hashes no row at all for a negative revision.
         let revision = if self.rev < 0 { self.rev } else { resolve(&offline_store, self.rev)? };
         let passes = if offline_store.compacted() < 0 { 1 } else { 2 };

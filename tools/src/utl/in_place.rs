@@ -9,8 +9,8 @@ use retcd_mvcc::{Committer, Fault};
 use retcd_snap::Trailer;
 
 use super::Globals;
-use super::files::{Files, Ownership};
-use super::input::{Input, no_log, require_etcd_db};
+use super::files::{CountingDisk, Ownership};
+use super::input::{InputPath, no_log, require_etcd_db};
 use super::output::warning;
 use crate::{Exit, Result};
 
@@ -33,7 +33,7 @@ pub(super) struct LockedLog {
 impl InPlace {
     /// Takes the locks, and checks the whole db. A backup is refused, since a change would void its hash.
     pub fn lock(path: &Path, globals: &Globals) -> Result<InPlace> {
-        let input = Input::recognise(path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(path, globals.wal_dir.as_deref())?;
         // If the db is a link, its replacement belongs where the link points.
         let path = input.db()?;
         let path = path.canonicalize().map_err(|cause| DiskError::io("resolve", &path, cause))?;
@@ -44,8 +44,8 @@ impl InPlace {
             )));
         }
 
-        let disk = Files::for_writing(Ownership::of_original(&path)?);
-        let db = patiently(globals.timeout, || Committer::open(disk.clone(), &path))?;
+        let disk = CountingDisk::for_writing(Ownership::of_original(&path)?);
+        let db = wait_for_lock(globals.timeout, || Committer::open(disk.clone(), &path))?;
         require_etcd_db(db.committed())?;
         let mut dir = input.wal_dir();
         if let Some(empty) = dir.take_if(|dir| !retcd_wal::exists(&OsDisk, dir).unwrap_or(true)) {
@@ -58,7 +58,7 @@ impl InPlace {
         if let Some(dir) = &dir {
             for name in retcd_wal::segments(&OsDisk, dir)? {
                 let segment = OsDisk.open(&dir.join(name.to_string()), Access::Write)?;
-                patiently(globals.timeout, || Ok(segment.try_lock(Lock::Record)?))?;
+                wait_for_lock(globals.timeout, || Ok(segment.try_lock(Lock::Record)?))?;
                 segments.push(segment);
             }
         }
@@ -67,7 +67,7 @@ impl InPlace {
 }
 
 /// Repeats `attempt` while another process holds the lock. A timeout of zero waits forever.
-fn patiently<T>(timeout: Duration, attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
+fn wait_for_lock<T>(timeout: Duration, attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
     let start = Instant::now();
     let mut has_warned = false;
     loop {

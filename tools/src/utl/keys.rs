@@ -11,7 +11,7 @@ use retcd_formats::schema::Bucket;
 use retcd_formats::{KeyRange, KeyValueRef, LeaseId, leasepb, prefix_end};
 use retcd_mvcc::{OfflineStore, Row};
 
-use super::input::{Input, resolve};
+use super::input::{InputPath, resolve};
 use super::output::{Output, warning};
 use super::progress::with_progress_beside_output;
 use super::{Globals, kubernetes};
@@ -22,7 +22,7 @@ use crate::{Failure, Result};
 #[derive(Args)]
 pub(super) struct Get {
     #[command(flatten)]
-    selection: Selection,
+    selection: KeySelection,
     /// Read as of this revision, instead of the last
     #[arg(long, default_value_t = 0)]
     rev: i64,
@@ -35,7 +35,7 @@ pub(super) struct Get {
 #[derive(Args)]
 pub(super) struct History {
     #[command(flatten)]
-    selection: Selection,
+    selection: KeySelection,
     /// Begin with this revision
     #[arg(long, default_value_t = 0, value_name = "REV")]
     since: i64,
@@ -58,7 +58,7 @@ pub(super) struct Export {
 }
 
 #[derive(Args)]
-struct Selection {
+struct KeySelection {
     /// A data dir, a db or a backup
     path: PathBuf,
     key: OsString,
@@ -77,7 +77,7 @@ struct Selection {
 }
 
 /// A [`KeyRange`] that owns its bytes.
-pub(super) struct Keys {
+pub(super) struct OwnedKeyRange {
     start: Vec<u8>,
     end: Vec<u8>,
 }
@@ -129,7 +129,8 @@ impl History {
 impl Export {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let offline_store = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
+        let offline_store =
+            InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
         let revision = resolve(&offline_store, self.rev)?;
         let mut ttl_secs = BTreeMap::new();
         for (key, value) in offline_store.table(Bucket::Lease)? {
@@ -151,31 +152,31 @@ impl Export {
     }
 
     /// The ranges of the prefixes, in order and with no key in two of them.
-    fn ranges(&self) -> Vec<Keys> {
+    fn ranges(&self) -> Vec<OwnedKeyRange> {
         let mut prefixes = Vec::from_iter(&self.prefix);
         if prefixes.is_empty() {
-            return vec![Keys::with_prefix(None)];
+            return vec![OwnedKeyRange::with_prefix(None)];
         }
         prefixes.sort();
         prefixes.dedup_by(|longer, kept| longer.as_bytes().starts_with(kept.as_bytes()));
-        prefixes.into_iter().map(|prefix| Keys::with_prefix(Some(prefix))).collect()
+        prefixes.into_iter().map(|prefix| OwnedKeyRange::with_prefix(Some(prefix))).collect()
     }
 }
 
-impl Selection {
-    fn open(&self, globals: &Globals) -> Result<(OfflineStore, Keys)> {
+impl KeySelection {
+    fn open(&self, globals: &Globals) -> Result<(OfflineStore, OwnedKeyRange)> {
         let keys = match &self.end {
-            Some(end) => Keys::new(self.key.as_bytes(), end.as_bytes()),
-            None if self.prefix => Keys::with_prefix(Some(&self.key)),
-            None if self.from_key => Keys::new(self.key.as_bytes(), b"\0"),
+            Some(end) => OwnedKeyRange::new(self.key.as_bytes(), end.as_bytes()),
+            None if self.prefix => OwnedKeyRange::with_prefix(Some(&self.key)),
+            None if self.from_key => OwnedKeyRange::new(self.key.as_bytes(), b"\0"),
             None if self.key.is_empty() => {
                 return Err(
                     crate::Exit::BadArguments.because("no key is empty; add --prefix to take them all")
                 );
             }
-            None => Keys::new(self.key.as_bytes(), b""),
+            None => OwnedKeyRange::new(self.key.as_bytes(), b""),
         };
-        let reading = Input::recognise(&self.path, globals.wal_dir.as_deref())?.read()?;
+        let reading = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?;
         Ok((reading.offline_store, keys))
     }
 
@@ -193,15 +194,15 @@ impl Selection {
     }
 }
 
-impl Keys {
-    pub fn with_prefix(prefix: Option<&OsString>) -> Keys {
+impl OwnedKeyRange {
+    pub fn with_prefix(prefix: Option<&OsString>) -> OwnedKeyRange {
         let prefix = prefix.map_or(&[][..], |prefix| prefix.as_bytes());
-        Keys::new(prefix, &prefix_end(prefix))
+        OwnedKeyRange::new(prefix, &prefix_end(prefix))
     }
 
     /// The range never includes the empty key, whose row only marks a restore's bumped revision.
-    pub fn new(start: &[u8], end: &[u8]) -> Keys {
-        Keys { start: if start.is_empty() { vec![0] } else { start.to_vec() }, end: end.to_vec() }
+    pub fn new(start: &[u8], end: &[u8]) -> OwnedKeyRange {
+        OwnedKeyRange { start: if start.is_empty() { vec![0] } else { start.to_vec() }, end: end.to_vec() }
     }
 
     pub fn range(&self) -> KeyRange<'_> {

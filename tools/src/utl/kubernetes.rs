@@ -13,13 +13,13 @@ const ENCRYPTION_MARK: &[u8] = b"k8s:enc:";
 const DEPTH_MAX: usize = 16;
 
 #[derive(Clone, Copy)]
-enum Field<'a> {
+enum RawField<'a> {
     Number(u64),
     Bytes(&'a [u8]),
 }
 
 /// A protobuf message of unknown type: the occurrences of each field, by its number.
-struct Message<'a>(BTreeMap<u32, Vec<Field<'a>>>);
+struct RawMessage<'a>(BTreeMap<u32, Vec<RawField<'a>>>);
 
 /// Whether the value begins with one of the prefixes that kube-apiserver writes.
 pub(super) fn is_marked(value: &[u8]) -> bool {
@@ -43,7 +43,7 @@ pub(super) fn describe(value: &[u8]) -> Option<Record> {
 
 /// Decodes a `runtime.Unknown` envelope, which has the type in field 1 and the object in field 2.
 fn from_protobuf(envelope: &[u8]) -> Option<Record> {
-    let envelope = Message::parse(envelope)?;
+    let envelope = RawMessage::parse(envelope)?;
     let type_meta = envelope.message(1)?;
     let mut object = envelope.message(2)?;
     let metadata = object.message(1).map(metadata);
@@ -67,7 +67,7 @@ fn from_json(value: &[u8]) -> Option<Record> {
 }
 
 /// `ObjectMeta`, less the fields that are not set.
-fn metadata(message: Message<'_>) -> Record {
+fn metadata(message: RawMessage<'_>) -> Record {
     let texts = |number, label| {
         let labels = message.messages(number).filter_map(|item| item.bytes(label).map(text));
         Value::List(labels.collect())
@@ -75,9 +75,9 @@ fn metadata(message: Message<'_>) -> Record {
     let mut record = Record::default();
     for (&number, fields) in &message.0 {
         let first = match fields[0] {
-            Field::Number(0) | Field::Bytes([]) => continue,
-            Field::Number(_) => None,
-            Field::Bytes(bytes) => Some(text(bytes)),
+            RawField::Number(0) | RawField::Bytes([]) => continue,
+            RawField::Number(_) => None,
+            RawField::Bytes(bytes) => Some(text(bytes)),
         };
         let time = || message.message(number).and_then(|time| time.number(1)).map(timestamp);
         let map = || {
@@ -86,7 +86,7 @@ fn metadata(message: Message<'_>) -> Record {
                 map.with(&String::from_utf8_lossy(key), text(value))
             })
         };
-        let owner = |owner: Message| {
+        let owner = |owner: RawMessage| {
             let record = Record::default().with_some("kind", owner.bytes(1).map(text));
             record.with_some("name", owner.bytes(3).map(text)).into()
         };
@@ -111,66 +111,66 @@ fn metadata(message: Message<'_>) -> Record {
     record
 }
 
-impl<'a> Message<'a> {
-    fn parse(mut bytes: &'a [u8]) -> Option<Message<'a>> {
+impl<'a> RawMessage<'a> {
+    fn parse(mut bytes: &'a [u8]) -> Option<RawMessage<'a>> {
         let mut fields = BTreeMap::<_, Vec<_>>::new();
         while !bytes.is_empty() {
             let (number, wire_type) = decode_key(&mut bytes).ok()?;
             let field = match (wire_type, decode_varint(&mut bytes).ok()?) {
-                (WireType::Varint, value) => Field::Number(value),
-                (WireType::LengthDelimited, len) => Field::Bytes(bytes.split_off(..len.try_into().ok()?)?),
+                (WireType::Varint, value) => RawField::Number(value),
+                (WireType::LengthDelimited, len) => RawField::Bytes(bytes.split_off(..len.try_into().ok()?)?),
                 // The built-in kinds have no floats or fixed-width numbers.
                 _ => return None,
             };
             fields.entry(number).or_default().push(field);
         }
-        Some(Message(fields))
+        Some(RawMessage(fields))
     }
 
     fn number(&self, number: u32) -> Option<u64> {
-        if let Field::Number(value) = self.0.get(&number)?[0] { Some(value) } else { None }
+        if let RawField::Number(value) = self.0.get(&number)?[0] { Some(value) } else { None }
     }
 
     fn bytes(&self, number: u32) -> Option<&'a [u8]> {
-        if let Field::Bytes(bytes) = self.0.get(&number)?[0] { Some(bytes) } else { None }
+        if let RawField::Bytes(bytes) = self.0.get(&number)?[0] { Some(bytes) } else { None }
     }
 
-    fn message(&self, number: u32) -> Option<Message<'a>> {
-        Message::parse(self.bytes(number)?)
+    fn message(&self, number: u32) -> Option<RawMessage<'a>> {
+        RawMessage::parse(self.bytes(number)?)
     }
 
-    fn messages(&self, number: u32) -> impl Iterator<Item = Message<'a>> {
+    fn messages(&self, number: u32) -> impl Iterator<Item = RawMessage<'a>> {
         self.0.get(&number).into_iter().flatten().filter_map(|field| match field {
-            Field::Bytes(bytes) => Message::parse(bytes),
-            Field::Number(_) => None,
+            RawField::Bytes(bytes) => RawMessage::parse(bytes),
+            RawField::Number(_) => None,
         })
     }
 
     fn by_number(&self, depth: usize) -> Record {
-        let set = self.0.iter().filter(|(_, fields)| !matches!(fields[..], [Field::Bytes([])]));
+        let set = self.0.iter().filter(|(_, fields)| !matches!(fields[..], [RawField::Bytes([])]));
         set.fold(Record::default(), |record, (number, fields)| {
             record.with(&number.to_string(), guess_all(fields, depth))
         })
     }
 }
 
-impl Field<'_> {
+impl RawField<'_> {
     /// Shows the field as a number, a message or text. Without a schema, text and messages look alike, but a
     /// message nearly always holds a control character.
     fn guess(self, depth: usize) -> Value {
         let bytes = match self {
-            Field::Number(number) => return (number as i64).into(),
-            Field::Bytes(bytes) => bytes,
+            RawField::Number(number) => return (number as i64).into(),
+            RawField::Bytes(bytes) => bytes,
         };
         let may_be_message = depth < DEPTH_MAX && bytes.iter().any(u8::is_ascii_control);
-        if may_be_message && let Some(message) = Message::parse(bytes) {
+        if may_be_message && let Some(message) = RawMessage::parse(bytes) {
             return message.by_number(depth + 1).into();
         }
         str::from_utf8(bytes).map_or_else(|_| bytes.into(), Value::from)
     }
 }
 
-fn guess_all(fields: &[Field<'_>], depth: usize) -> Value {
+fn guess_all(fields: &[RawField<'_>], depth: usize) -> Value {
     match fields {
         [only] => only.guess(depth),
         _ => Value::List(fields.iter().map(|field| field.guess(depth)).collect()),

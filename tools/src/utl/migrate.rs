@@ -12,7 +12,7 @@ use retcd_mvcc::Edits;
 use retcd_wal::Scan;
 
 use super::Globals;
-use super::files::Files;
+use super::files::CountingDisk;
 use super::in_place::InPlace;
 use super::output::{Output, warning};
 use crate::value::Record;
@@ -113,7 +113,7 @@ fn obstacle(current: Version, target: Version, wal_dir: Option<&Path>) -> Result
 /// The oldest version that can apply the entries after the last snapshot. Only one kind of request has been
 /// added to the log since 3.5, and it names the version that it needs.
 fn version_needed_by_log(dir: &Path) -> Result<Version> {
-    let scan = Scan::read(Files::for_reading(), dir)?;
+    let scan = Scan::read(CountingDisk::for_reading(), dir)?;
     let log = scan.log_after(&scan.snapshots().last().cloned().unwrap_or_default())?;
     let mut needed = OLDEST.version();
     let mut indexes = log.first_index()..log.last_index() + 1;

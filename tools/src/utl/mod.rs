@@ -70,11 +70,11 @@ enum Command {
     /// Prints this program's version, and that of the etcdutl it stands in for
     #[command(arg = retcd_config::surplus_operands())]
     Version,
-    Check(check::Check),
+    Check(check::FileCheck),
     Repair(rewrite::Repair),
     Edit(rewrite::Edit),
-    Clone(rewrite::Isolate),
-    Report(report::Report),
+    Clone(rewrite::CloneCommand),
+    Report(report::HtmlReport),
     Get(keys::Get),
     History(keys::History),
     Export(keys::Export),

@@ -5,7 +5,7 @@ use std::path::Path;
 use retcd_disk::{Disk, DiskError, OsDisk};
 use retcd_repair::NewDir;
 
-use super::files::{Files, Ownership, require_room};
+use super::files::{CountingDisk, Ownership, require_room};
 use crate::{Exit, Result};
 
 /// The start of the name of a salvage's scratch dir. That may have to be on the same mount as the new dir, so
@@ -31,7 +31,7 @@ pub(super) fn begin(
     if let Some(dir) = &wal_dir {
         require_room(dir, log_bytes)?;
     }
-    Ok(NewDir::create(Files::for_writing(ownership), &root, wal_dir.as_deref())?)
+    Ok(NewDir::create(CountingDisk::for_writing(ownership), &root, wal_dir.as_deref())?)
 }
 
 fn require_empty(flag: &str, dir: &Path) -> Result {

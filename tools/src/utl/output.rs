@@ -151,7 +151,7 @@ pub(super) fn shell_word(path: &Path) -> String {
 
 /// Escapes all control characters but newlines. This is for text that includes file names, which may hold
 /// anything.
-pub(super) fn harmless(text: impl Display) -> String {
+pub(super) fn escape_controls(text: impl Display) -> String {
     let escape =
         |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
     text.to_string().chars().map(escape).collect()

@@ -1,11 +1,11 @@
-//! Shows the progress of work on files. It follows the bytes that pass through [`Files`], so the libraries
+//! Shows the progress of work on files. It follows the bytes that pass through [`CountingDisk`], so the libraries
 //! that do the work need not report any.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
-use super::files::Files;
+use super::files::CountingDisk;
 use crate::progress::{Progress, REDRAW};
 
 /// Does `work`, which must print nothing to the terminal, and should move about `expected_bytes`.
@@ -13,13 +13,13 @@ pub(super) fn with_progress<T>(label: &str, expected_bytes: u64, work: impl FnOn
     if !io::stderr().is_terminal() {
         return work();
     }
-    let start = Files::bytes_moved();
+    let start = CountingDisk::bytes_moved();
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut progress = Progress::new(label);
             while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
-                progress.show(Files::bytes_moved() - start, expected_bytes, "");
+                progress.show(CountingDisk::bytes_moved() - start, expected_bytes, "");
             }
         });
         // The sender is dropped when `work` returns, which ends the drawing thread.

@@ -26,7 +26,7 @@ const LEASE_TTL_SECS: i64 = 100;
 #[derive(Args)]
 pub(super) struct Bench {
     #[command(subcommand)]
-    workload: Workload,
+    workload: BenchWorkload,
     /// The number of calls under way at once
     #[arg(long, global = true, default_value_t = 1, value_name = "N", value_parser = up_to(100_000))]
     clients: usize,
@@ -42,15 +42,15 @@ pub(super) struct Bench {
 }
 
 #[derive(Subcommand)]
-enum Workload {
+enum BenchWorkload {
     /// Puts
-    Put(Data),
+    Put(DataFlags),
     /// Reads, with the arguments of `get`
     Range(kv::Get),
     /// Transactions of puts
     TxnPut {
         #[command(flatten)]
-        data: Data,
+        data: DataFlags,
         /// The puts in each
         #[arg(long, default_value_t = 1, value_name = "N", value_parser = up_to(100_000))]
         txn_ops: usize,
@@ -58,7 +58,7 @@ enum Workload {
     /// Transactions that either read a range or put a key
     TxnMixed {
         #[command(flatten)]
-        data: Data,
+        data: DataFlags,
         /// The reads for each write
         #[arg(long, default_value_t = 1.0, value_name = "RATIO")]
         rw_ratio: f64,
@@ -69,7 +69,7 @@ enum Workload {
     /// Software transactions that read some keys and rewrite a share of them
     Stm {
         #[command(flatten)]
-        data: Data,
+        data: DataFlags,
         /// The keys that each reads
         #[arg(long, default_value = "1", value_name = "N")]
         keys_per_txn: NonZeroUsize,
@@ -77,17 +77,17 @@ enum Workload {
         #[arg(long, default_value_t = 50, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
         txn_wr_percent: u8,
         #[arg(long, default_value = "r")]
-        isolation: Level,
+        isolation: IsolationArg,
     },
     /// Renewals, of one lease for each client
     LeaseKeepalive,
     /// The time from sending a put until each watcher has its event
     #[command(alias = "watch-latency")]
-    Watch(watch::Watch),
+    Watch(watch::WatchWorkload),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Level {
+enum IsolationArg {
     /// Read committed
     C,
     /// Repeatable read
@@ -99,7 +99,7 @@ enum Level {
 }
 
 #[derive(Args, Clone)]
-struct Data {
+struct DataFlags {
     /// What every key begins with
     #[arg(long, default_value = "/retcdctl-bench/", value_name = "PREFIX")]
     key_prefix: String,
@@ -134,19 +134,19 @@ impl Bench {
     }
 }
 
-impl Workload {
+impl BenchWorkload {
     async fn measure(self, load: &Load) -> Result<Measurement> {
         Ok(match self {
-            Workload::Put(data) => {
+            BenchWorkload::Put(data) => {
                 let value = data.value();
                 load.run(move |client, number| send(client, Put::new(data.key(data.pick(number)), &value)))
                     .await
             }
-            Workload::Range(get) => {
+            BenchWorkload::Range(get) => {
                 let (range, in_pieces) = get.for_bench()?;
                 load.run(move |client, _| read(client, range.clone().into(), in_pieces)).await
             }
-            Workload::TxnPut { data, txn_ops } => {
+            BenchWorkload::TxnPut { data, txn_ops } => {
                 let value = data.value();
                 data.require_keys(txn_ops)?;
                 load.run(move |client, number| {
@@ -155,7 +155,7 @@ impl Workload {
                 })
                 .await
             }
-            Workload::TxnMixed { data, rw_ratio, limit } => {
+            BenchWorkload::TxnMixed { data, rw_ratio, limit } => {
                 let value = data.value();
                 load.run(move |client, number| {
                     let is_write = fastrand::f64() * (1.0 + rw_ratio) < 1.0;
@@ -168,7 +168,7 @@ impl Workload {
                 })
                 .await
             }
-            Workload::Stm { data, keys_per_txn, txn_wr_percent, isolation } => {
+            BenchWorkload::Stm { data, keys_per_txn, txn_wr_percent, isolation } => {
                 let value = data.value();
                 data.require_keys(keys_per_txn.get())?;
                 load.run(move |client, number| {
@@ -177,7 +177,7 @@ impl Workload {
                 })
                 .await
             }
-            Workload::LeaseKeepalive => {
+            BenchWorkload::LeaseKeepalive => {
                 let grants = (0..load.workers).map(|_| load.connections[0].lease_grant(LEASE_TTL_SECS));
                 let ids: Arc<[i64]> = try_join_all(grants).await?.iter().map(|granted| granted.id).collect();
                 load.run(move |client, number| {
@@ -186,12 +186,12 @@ impl Workload {
                 })
                 .await
             }
-            Workload::Watch(watch) => watch.measure(load).await?,
+            BenchWorkload::Watch(watch) => watch.measure(load).await?,
         })
     }
 }
 
-impl Data {
+impl DataFlags {
     /// The index of the key that call `number` uses.
     fn pick(&self, number: u64) -> u64 {
         if self.sequential_keys { number } else { fastrand::u64(..self.key_space_size.get()) }
@@ -239,16 +239,16 @@ async fn read(client: Client, get: Get, in_pieces: bool) -> client::Result<()> {
 /// Runs one software transaction, which reads all `keys` and writes about `percent` of them.
 async fn rewrite(
     client: Client,
-    level: Level,
+    level: IsolationArg,
     keys: Vec<String>,
     value: Bytes,
     percent: u8,
 ) -> client::Result<()> {
     let isolation = match level {
-        Level::C => Isolation::ReadCommitted,
-        Level::R => Isolation::RepeatableRead,
-        Level::S => Isolation::Serializable,
-        Level::Ss => Isolation::SerializableSnapshot,
+        IsolationArg::C => Isolation::ReadCommitted,
+        IsolationArg::R => Isolation::RepeatableRead,
+        IsolationArg::S => Isolation::Serializable,
+        IsolationArg::Ss => Isolation::SerializableSnapshot,
     };
     let keys = &keys;
     let value = &value;

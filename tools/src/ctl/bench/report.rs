@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::ctl::load::Measurement;
-use crate::ctl::print::{Out, Printer};
+use crate::ctl::print::{OutputBuffer, Printer};
 
 const PERCENTILES: [f64; 8] = [10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.9];
 const BUCKETS: i32 = 10;
@@ -32,7 +32,7 @@ pub(super) fn show(printer: Printer, measured: &Measurement) -> Result {
     printer.show().simple(|out| describe(out, measured)).json(json).end()
 }
 
-fn describe(out: &mut Out, measured: &Measurement) {
+fn describe(out: &mut OutputBuffer, measured: &Measurement) {
     let latency = &measured.latency_micros;
     let millis = |micros: f64| format!("{:10.3} ms", micros / 1000.0);
     let count = latency.len();

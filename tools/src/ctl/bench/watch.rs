@@ -8,25 +8,25 @@ use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use retcd_client::{self as client, Error, Keys, Put};
 
-use super::{Data, send, up_to};
+use super::{DataFlags, send, up_to};
 use crate::Result;
 use crate::ctl::load::{Load, Measurement};
 
 /// How long to wait for an event after the last put. An event that takes longer counts as lost.
-const PATIENCE: Duration = Duration::from_secs(10);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
-pub(super) struct Watch {
+pub(super) struct WatchWorkload {
     #[command(flatten)]
-    data: Data,
+    data: DataFlags,
     /// The number of watchers, each of all the keys
     #[arg(long, default_value_t = 10, value_name = "N", value_parser = up_to(100_000))]
     watchers: usize,
 }
 
-impl Watch {
+impl WatchWorkload {
     pub async fn measure(self, load: &Load) -> Result<Measurement> {
-        let Watch { data, watchers } = self;
+        let WatchWorkload { data, watchers } = self;
         let watch = client::Watch::new(Keys::prefix(&data.key_prefix));
         let opening =
             load.connections.iter().cycle().take(watchers).map(|client| client.watch(watch.clone()));
@@ -56,7 +56,7 @@ impl Watch {
                         measured.record(Ok(began.elapsed().saturating_sub(sent)));
                     }
                 }
-                () = tokio::time::sleep(PATIENCE), if expected.is_some() => {
+                () = tokio::time::sleep(EVENT_TIMEOUT), if expected.is_some() => {
                     measured.record(Err(Error::TimedOut));
                     break;
                 }

@@ -2,20 +2,21 @@
 //! each other, and how far each lags.
 
 use super::Remedy;
-use super::examine::{Cluster, Examined};
-use super::judge::{Level, Notes, names};
+use super::examine::{ExaminedCluster, ExaminedMember};
+use super::findings::{FindingLevel, TopicFindings, names};
 
 const LAG_ENTRIES_MAX: u64 = 10_000;
 
-pub(super) fn quorum(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn quorum(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let size = cluster.voters().count();
     if !cluster.has_quorum() {
-        lost_quorum(cluster, size, notes);
+        lost_quorum(cluster, size, findings);
         return None;
     }
     // A voter that this machine cannot reach still counts as up if another member is connected to it.
-    let is_up =
-        |voter: &Examined| voter.reaches_quorum() || voter.answer().is_none() && cluster.is_running(voter);
+    let is_up = |voter: &ExaminedMember| {
+        voter.reaches_quorum() || voter.answer().is_none() && cluster.is_running(voter)
+    };
     let up = cluster.voters().filter(|voter| is_up(voter)).count();
     let spare = up.saturating_sub(size / 2 + 1);
     let state = format!("{up} of {size} voters have a leader");
@@ -23,49 +24,51 @@ pub(super) fn quorum(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     if spare == 0 && size > 1 {
         let finding = format_args!("{state}: the cluster can take no more failures");
         match missing {
-            Some(voter) => notes.add_on(voter, Level::Warn, finding, way_back(cluster, voter)),
-            None => notes.add(Level::Warn, finding, Remedy::AddVoter),
+            Some(voter) => {
+                findings.add_on(voter, FindingLevel::Warn, finding, remedy_to_rejoin(cluster, voter))
+            }
+            None => findings.add(FindingLevel::Warn, finding, Remedy::AddVoter),
         }
     } else if size.is_multiple_of(2) {
         let finding = format_args!("{size} voters can take no more failures than {} could", size - 1);
-        notes.add(Level::Warn, finding, Remedy::AddVoter);
+        findings.add(FindingLevel::Warn, finding, Remedy::AddVoter);
     }
     Some(format!("{state}: the cluster can take {spare} {}", if spare == 1 { "failure" } else { "failures" }))
 }
 
-fn lost_quorum(cluster: &Cluster, size: usize, notes: &mut Notes) {
+fn lost_quorum(cluster: &ExaminedCluster, size: usize, findings: &mut TopicFindings) {
     let running = cluster.voters().filter(|voter| cluster.is_running(voter)).count();
     let survivors = Vec::from_iter(cluster.members.iter().filter(|member| cluster.is_running(member)));
     if running <= size / 2 {
         let finding = format_args!("it is lost: only {running} of {size} voters can be found running");
         return match survivors[..] {
-            [survivor] => notes.add_on(survivor, Level::Fail, finding, Remedy::FoundOnSurvivor),
-            _ => notes.add(Level::Fail, finding, Remedy::FoundOnBest),
+            [survivor] => findings.add_on(survivor, FindingLevel::Fail, finding, Remedy::FoundOnSurvivor),
+            _ => findings.add(FindingLevel::Fail, finding, Remedy::FoundOnBest),
         };
     }
     let answering = cluster.voters().filter(|voter| voter.answer().is_some());
     if let Some(suspect) = answering.max_by_key(|voter| cluster.cut_off_from(voter).len()) {
         let finding =
             format_args!("{running} of {size} voters are running, but none can read through a quorum");
-        notes.add_on(suspect, Level::Fail, finding, way_back(cluster, suspect));
+        findings.add_on(suspect, FindingLevel::Fail, finding, remedy_to_rejoin(cluster, suspect));
     }
 }
 
 /// The remedy for a member that takes no part in the cluster.
-fn way_back(cluster: &Cluster, member: &Examined) -> Remedy {
+fn remedy_to_rejoin(cluster: &ExaminedCluster, member: &ExaminedMember) -> Remedy {
     match member.answer() {
         Some(answer) if answer.status.leader == 0 => Remedy::Reconnect,
         Some(_) => Remedy::Relieve,
-        None if member.called.member.name.is_empty() => Remedy::StartOrRemove,
+        None if member.listed.member.name.is_empty() => Remedy::StartOrRemove,
         None if cluster.is_running(member) => Remedy::NameEndpoint,
         None => Remedy::Start,
     }
 }
 
-pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn members(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     for member in &cluster.members {
-        let name = member.called.name();
-        let trouble = match (&member.called.answer, &member.read) {
+        let name = member.listed.name();
+        let trouble = match (&member.listed.answer, &member.read) {
             // A member that was started without a quorum serves no client until there is one.
             (Err(_), _) if cluster.is_running(member) && !cluster.has_quorum() => None,
             (Err(cause), _) if cluster.is_running(member) => {
@@ -79,12 +82,12 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             _ => None,
         };
         if let Some(trouble) = trouble {
-            notes.add_on(member, Level::Fail, trouble, way_back(cluster, member));
+            findings.add_on(member, FindingLevel::Fail, trouble, remedy_to_rejoin(cluster, member));
         } else if let Some(Err(cause)) = &member.metrics {
             let finding = format_args!(
                 "{name} gives no /metrics, so its server, links, gates and disk are unknown: {cause}"
             );
-            notes.add(Level::Warn, finding, Remedy::NameMetrics);
+            findings.add(FindingLevel::Warn, finding, Remedy::NameMetrics);
         }
     }
     let count =
@@ -96,34 +99,34 @@ pub(super) fn members(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
 /// Checks that each running member can be called by the others. A member that nobody can call still follows
 /// the leader, by calling the others itself. It fails only later: when it needs a snapshot, when it leads, or
 /// when a second member is in the same state.
-pub(super) fn links(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn links(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let mut working = 0;
     for member in &cluster.members {
         working += cluster.members.iter().filter(|other| other.reaches(member) == Some(true)).count();
         let cut_off = cluster.cut_off_from(member);
         if !cut_off.is_empty() {
-            let name = member.called.name();
-            let urls = member.called.member.peer_ur_ls.join(",");
+            let name = member.listed.name();
+            let urls = member.listed.member.peer_ur_ls.join(",");
             let finding = format_args!("{} cannot reach {name} at {}", names(&cut_off), urls.escape_debug());
-            notes.add_on(member, Level::Fail, finding, Remedy::Reconnect);
+            findings.add_on(member, FindingLevel::Fail, finding, Remedy::Reconnect);
         }
     }
-    let is_unknown = |member: &&Examined| {
+    let is_unknown = |member: &&ExaminedMember| {
         let mut others =
-            cluster.members.iter().filter(|other| other.called.member.id != member.called.member.id);
+            cluster.members.iter().filter(|other| other.listed.member.id != member.listed.member.id);
         member.answer().is_some() && others.any(|other| member.reaches(other).is_none())
     };
     let unknown = Vec::from_iter(cluster.members.iter().filter(is_unknown));
     if !unknown.is_empty() {
-        let level = if notes.requires_hashes { Level::Fail } else { Level::Warn };
+        let level = if findings.requires_hashes { FindingLevel::Fail } else { FindingLevel::Warn };
         let finding =
             format_args!("those from {} are unknown, since only /metrics tells of them", names(&unknown));
-        notes.add(level, finding, Remedy::NameMetrics);
+        findings.add(level, finding, Remedy::NameMetrics);
     }
     (working > 0).then(|| format!("all {working} that the running members report are up"))
 }
 
-pub(super) fn lag(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn lag(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let answers = || cluster.members.iter().filter_map(|member| Some((member, member.answer()?)));
     let newest = answers().map(|(_, answer)| answer.status.raft_index).max()?;
     let mut worst = 0;
@@ -131,8 +134,8 @@ pub(super) fn lag(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         let behind = newest.saturating_sub(answer.status.raft_applied_index);
         worst = worst.max(behind);
         if behind > LAG_ENTRIES_MAX {
-            let finding = format_args!("{} is {behind} entries behind", member.called.name());
-            notes.add_on(member, Level::Warn, finding, Remedy::Relieve);
+            let finding = format_args!("{} is {behind} entries behind", member.listed.name());
+            findings.add_on(member, FindingLevel::Warn, finding, Remedy::Relieve);
         }
     }
     Some(format!("at most {worst} entries"))

@@ -5,50 +5,50 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::Remedy;
-use super::examine::{Cluster, Examined, Hash};
-use super::judge::{Groups, Level, Notes, describe, group};
+use super::examine::{ExaminedCluster, ExaminedMember, HashAnswer};
+use super::findings::{FindingLevel, Groups, TopicFindings, describe, group};
 
-pub(super) fn hashes(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn hashes(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let revision = cluster.hashed_revision;
-    let level = if notes.requires_hashes { Level::Fail } else { Level::Warn };
+    let level = if findings.requires_hashes { FindingLevel::Fail } else { FindingLevel::Warn };
     for member in &cluster.members {
         let (cause, remedy) = match &member.hash {
-            Some(Hash::Denied(cause)) => (cause, Remedy::RunAsRoot),
-            Some(Hash::Failed(cause)) => (cause, Remedy::RunAgain),
+            Some(HashAnswer::Denied(cause)) => (cause, Remedy::RunAsRoot),
+            Some(HashAnswer::Failed(cause)) => (cause, Remedy::RunAgain),
             _ => continue,
         };
-        notes.add(level, format_args!("{} gave none: {cause}", member.called.name()), remedy);
+        findings.add(level, format_args!("{} gave none: {cause}", member.listed.name()), remedy);
     }
     let groups = group(cluster, history_of);
     if compactions(cluster).len() > 1 {
-        notes.add(level, "a compaction came between the members' answers", Remedy::RunAgain);
+        findings.add(level, "a compaction came between the members' answers", Remedy::RunAgain);
     } else if groups.len() > 1 {
         let finding = format_args!("the histories up to revision {revision} differ: {}", describe(&groups));
-        blame(cluster, &groups, finding, notes);
+        blame(cluster, &groups, finding, findings);
     }
     let agreeing = groups.values().next()?.len();
     Some(format!("{agreeing} of them agree, at revision {revision}"))
 }
 
 /// Whether every voter has given the same hash.
-pub(super) fn do_all_agree(cluster: &Cluster) -> bool {
+pub(super) fn do_all_agree(cluster: &ExaminedCluster) -> bool {
     let all_gave_one = cluster.voters().all(|voter| history_of(voter).is_some());
     all_gave_one && compactions(cluster).len() == 1 && group(cluster, history_of).len() == 1
 }
 
 /// A label that is equal for members with the same history, or `None` if the member gave no usable answer.
-fn history_of(member: &Examined) -> Option<String> {
+fn history_of(member: &ExaminedMember) -> Option<String> {
     match member.hash.as_ref()? {
-        Hash::Given { hash, .. } => Some(hash.to_string()),
-        Hash::LacksRevision => Some("no such revision".into()),
-        Hash::Denied(_) | Hash::Failed(_) => None,
+        HashAnswer::Given { hash, .. } => Some(hash.to_string()),
+        HashAnswer::LacksRevision => Some("no such revision".into()),
+        HashAnswer::Denied(_) | HashAnswer::Failed(_) => None,
     }
 }
 
 /// The distinct compaction revisions that came with the hashes. Hashes are comparable only if there is one.
-fn compactions(cluster: &Cluster) -> BTreeSet<i64> {
-    let compaction = |member: &Examined| match member.hash {
-        Some(Hash::Given { compacted, .. }) => Some(compacted),
+fn compactions(cluster: &ExaminedCluster) -> BTreeSet<i64> {
+    let compaction = |member: &ExaminedMember| match member.hash {
+        Some(HashAnswer::Given { compacted, .. }) => Some(compacted),
         _ => None,
     };
     cluster.members.iter().filter_map(compaction).collect()
@@ -56,14 +56,14 @@ fn compactions(cluster: &Cluster) -> BTreeSet<i64> {
 
 /// Compares the members' auth revisions. No hash covers users and roles, but every change to one raises that
 /// revision.
-pub(super) fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn accounts(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let groups = group(cluster, |member| member.steady_auth_revision);
     if groups.len() > 1 {
         let finding = format_args!(
             "the members disagree on users or roles, since their auth revisions differ: {}",
             describe(&groups)
         );
-        blame(cluster, &groups, finding, notes);
+        blame(cluster, &groups, finding, findings);
     }
     let (revision, members) = groups.first_key_value()?;
     Some(format!("{} of them agree, at auth revision {revision}", members.len()))
@@ -71,12 +71,17 @@ pub(super) fn accounts(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
 
 /// Reports that members disagree. A member is named as the wrong one only if a majority of the voters agrees
 /// against it.
-fn blame<K>(cluster: &Cluster, groups: &Groups<K>, finding: impl Display, notes: &mut Notes) {
-    let is_majority = |members: &&Vec<&Examined>| members.len() > cluster.voters().count() / 2;
+fn blame<K>(
+    cluster: &ExaminedCluster,
+    groups: &Groups<K>,
+    finding: impl Display,
+    findings: &mut TopicFindings,
+) {
+    let is_majority = |members: &&Vec<&ExaminedMember>| members.len() > cluster.voters().count() / 2;
     if !groups.values().any(|members| is_majority(&members)) {
-        return notes.add(Level::Fail, finding, Remedy::FindWrongMember);
+        return findings.add(FindingLevel::Fail, finding, Remedy::FindWrongMember);
     }
     for odd in groups.values().filter(|members| !is_majority(members)).flatten() {
-        notes.add_on(odd, Level::Fail, &finding, Remedy::Replace);
+        findings.add_on(odd, FindingLevel::Fail, &finding, Remedy::Replace);
     }
 }

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Result;
 use crate::ctl::Context;
 use crate::ctl::forecast::{self, Forecast, WARNING_PERCENT, gets_below, percent};
+use crate::ctl::member_status::{self, ListedMember, MemberStatus};
 use crate::ctl::metrics::{self, Metrics, quota_bytes};
-use crate::ctl::roll::{self, Answer, Called};
 
 /// The timeout of calls that a running member answers at once, unless `--command-timeout` is given.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,8 +29,8 @@ const LINK_DOWN_TIME: Duration = Duration::from_secs(6);
 const LINK_PAUSE: Duration = Duration::from_millis(300);
 
 /// Everything that was gathered about the cluster.
-pub(super) struct Cluster {
-    pub members: Vec<Examined>,
+pub(super) struct ExaminedCluster {
+    pub members: Vec<ExaminedMember>,
     /// The raised alarms. This is `None` without a quorum, since they are not asked for then.
     pub alarms: Option<Result<Vec<AlarmMember>, String>>,
     /// The revision at which the members were asked for their hashes.
@@ -40,12 +40,12 @@ pub(super) struct Cluster {
 }
 
 /// Everything that was gathered about one member.
-pub(super) struct Examined {
-    pub called: Called,
+pub(super) struct ExaminedMember {
+    pub listed: ListedMember,
     /// A read through the quorum. It is tried only on a voter that answers, and only if it might succeed.
     pub read: Option<Result<(), String>>,
     pub metrics: Option<Result<Metrics, String>>,
-    pub hash: Option<Hash>,
+    pub hash: Option<HashAnswer>,
     /// The member's auth revision. It is set only if no member's changed while they were being asked.
     pub steady_auth_revision: Option<u64>,
     /// Each of the member's TLS URLs that can be reached from here, and the days until its certificate
@@ -54,7 +54,7 @@ pub(super) struct Examined {
 }
 
 /// How a member answered the HashKV call.
-pub(super) enum Hash {
+pub(super) enum HashAnswer {
     Given {
         compacted: i64,
         hash: u32,
@@ -65,12 +65,13 @@ pub(super) enum Hash {
     Failed(String),
 }
 
-pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> Result<Cluster> {
+pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> Result<ExaminedCluster> {
     let began = Instant::now();
-    let roll = roll::call(context, probe_timeout(context)).await?;
-    let read_timeout = read_timeout(context, &roll);
-    let members = join_all(roll.into_iter().map(|called| examine_one(context, called, read_timeout))).await;
-    let mut cluster = Cluster { members, alarms: None, hashed_revision: 0, live_bytes: None };
+    let listed_members = member_status::ask_all(context, probe_timeout(context)).await?;
+    let read_timeout = read_timeout(context, &listed_members);
+    let members =
+        join_all(listed_members.into_iter().map(|listed| examine_one(context, listed, read_timeout))).await;
+    let mut cluster = ExaminedCluster { members, alarms: None, hashed_revision: 0, live_bytes: None };
     cluster.fetch_metrics(context, metrics_endpoints).await;
     let first_look = Instant::now();
     while cluster.has_broken_link() && first_look.elapsed() < LINK_UP_TIME
@@ -104,9 +105,9 @@ fn scan_timeout(context: &Context) -> Duration {
 }
 
 /// How long a read through the quorum is worth waiting for. `None` if it cannot succeed.
-fn read_timeout(context: &Context, roll: &[Called]) -> Option<Duration> {
-    let voters = Vec::from_iter(roll.iter().filter(|called| !called.member.is_learner));
-    let answers = Vec::from_iter(voters.iter().flat_map(|called| &called.answer));
+fn read_timeout(context: &Context, listed_members: &[ListedMember]) -> Option<Duration> {
+    let voters = Vec::from_iter(listed_members.iter().filter(|listed| !listed.member.is_learner));
+    let answers = Vec::from_iter(voters.iter().flat_map(|listed| &listed.answer));
     if answers.len() > voters.len() / 2 {
         // A majority answers, so allow the full timeout: an election may be under way.
         return Some(context.connector.timeout());
@@ -115,21 +116,29 @@ fn read_timeout(context: &Context, roll: &[Called]) -> Option<Duration> {
     answers.iter().any(|answer| answer.status.leader != 0).then(|| probe_timeout(context))
 }
 
-async fn examine_one(context: &Context, called: Called, read_timeout: Option<Duration>) -> Examined {
-    let urls = called.member.client_ur_ls.iter().chain(&called.member.peer_ur_ls);
+async fn examine_one(
+    context: &Context,
+    listed: ListedMember,
+    read_timeout: Option<Duration>,
+) -> ExaminedMember {
+    let urls = listed.member.client_ur_ls.iter().chain(&listed.member.peer_ur_ls);
     let days = urls.map(async |url| Some((url.clone(), days_left(context, url).await?)));
     let read = async {
-        let answer = called.answer.as_ref().ok().filter(|_| !called.member.is_learner)?;
+        let answer = listed.answer.as_ref().ok().filter(|_| !listed.member.is_learner)?;
         Some(read_through_quorum(context, answer, read_timeout?).await)
     };
     let (days, read) = tokio::join!(join_all(days), read);
     let certificates = days.into_iter().flatten().collect();
-    Examined { called, read, metrics: None, hash: None, steady_auth_revision: None, certificates }
+    ExaminedMember { listed, read, metrics: None, hash: None, steady_auth_revision: None, certificates }
 }
 
-async fn read_through_quorum(context: &Context, member: &Answer, patience: Duration) -> Result<(), String> {
+async fn read_through_quorum(
+    context: &Context,
+    member: &MemberStatus,
+    time_limit: Duration,
+) -> Result<(), String> {
     let client = context.connector.client_at(&member.endpoint).map_err(|failure| failure.message)?;
-    match client.with_timeout(patience).send(Get::new("health").count_only()).await {
+    match client.with_timeout(time_limit).send(Get::new("health").count_only()).await {
         // A denied read counts as success, since only a member that has reached its quorum denies one.
         Err(error) if !is_denial(&error) => Err(error.to_string()),
         _ => Ok(()),
@@ -159,10 +168,10 @@ pub(super) async fn days_left(context: &Context, url: &str) -> Option<i32> {
     timeout(probe_timeout(context), look).await.ok()?
 }
 
-async fn ask_hash(context: &Context, member: &Examined, revision: i64) -> Hash {
+async fn ask_hash(context: &Context, member: &ExaminedMember, revision: i64) -> HashAnswer {
     let client = match member.client(context) {
         Ok(client) => client.with_timeout(scan_timeout(context)),
-        Err(failure) => return Hash::Failed(failure.message),
+        Err(failure) => return HashAnswer::Failed(failure.message),
     };
     let hashed = match client.hash_kv(revision).await {
         // No member hashes at the very revision of its compaction, unless asked for its newest.
@@ -173,20 +182,20 @@ async fn ask_hash(context: &Context, member: &Examined, revision: i64) -> Hash {
         hashed => hashed,
     };
     match hashed {
-        Ok(hashed) => Hash::Given { compacted: hashed.compact_revision, hash: hashed.hash },
-        Err(error) if error.refusal() == Some(Refusal::FutureRevision) => Hash::LacksRevision,
-        Err(error) if is_denial(&error) => Hash::Denied(error.to_string()),
-        Err(error) => Hash::Failed(error.to_string()),
+        Ok(hashed) => HashAnswer::Given { compacted: hashed.compact_revision, hash: hashed.hash },
+        Err(error) if error.refusal() == Some(Refusal::FutureRevision) => HashAnswer::LacksRevision,
+        Err(error) if is_denial(&error) => HashAnswer::Denied(error.to_string()),
+        Err(error) => HashAnswer::Failed(error.to_string()),
     }
 }
 
-impl Cluster {
-    pub fn voters(&self) -> impl Iterator<Item = &Examined> {
-        self.members.iter().filter(|member| !member.called.member.is_learner)
+impl ExaminedCluster {
+    pub fn voters(&self) -> impl Iterator<Item = &ExaminedMember> {
+        self.members.iter().filter(|member| !member.listed.member.is_learner)
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.members.iter().any(Examined::reaches_quorum)
+        self.members.iter().any(ExaminedMember::reaches_quorum)
     }
 
     pub fn has_alarm(&self, kind: AlarmType) -> bool {
@@ -194,12 +203,12 @@ impl Cluster {
     }
 
     /// Whether the member answers this machine, or another member reports a connection to it.
-    pub fn is_running(&self, member: &Examined) -> bool {
+    pub fn is_running(&self, member: &ExaminedMember) -> bool {
         member.answer().is_some() || self.members.iter().any(|other| other.reaches(member) == Some(true))
     }
 
     /// The members that cannot call this one, though it is running.
-    pub fn cut_off_from(&self, member: &Examined) -> Vec<&Examined> {
+    pub fn cut_off_from(&self, member: &ExaminedMember) -> Vec<&ExaminedMember> {
         if member.answer().is_none() {
             return Vec::new();
         }
@@ -218,7 +227,7 @@ impl Cluster {
     /// its metrics name. The other members are asked at their client endpoints.
     async fn fetch_metrics(&mut self, context: &Context, endpoints: &[String]) {
         let given = join_all(endpoints.iter().map(|endpoint| metrics::fetch(context, endpoint))).await;
-        let fetch = async |member: &mut Examined| {
+        let fetch = async |member: &mut ExaminedMember| {
             let Some(answer) = member.answer() else { return };
             let own = given.iter().flatten().find(|metrics| metrics.member_id() == Some(answer.id()));
             let metrics = match own {
@@ -235,21 +244,22 @@ impl Cluster {
     /// quorum it is the lowest, which all voters have reached.
     async fn ask_hashes(&mut self, context: &Context) {
         let has_quorum = self.has_quorum();
-        let is_asked = |member: &Examined| {
-            let is_voter = member.answer().is_some() && !member.called.member.is_learner;
+        let is_asked = |member: &ExaminedMember| {
+            let is_voter = member.answer().is_some() && !member.listed.member.is_learner;
             is_voter && (member.reaches_quorum() || !has_quorum)
         };
         let asked = self.members.iter().filter(|member| is_asked(member));
-        let revisions = asked.filter_map(Examined::answer).map(Answer::revision);
+        let revisions = asked.filter_map(ExaminedMember::answer).map(MemberStatus::revision);
         let revision = if has_quorum { revisions.max() } else { revisions.min() }.unwrap_or(0);
-        let ask = async |member: &mut Examined| member.hash = Some(ask_hash(context, member, revision).await);
+        let ask =
+            async |member: &mut ExaminedMember| member.hash = Some(ask_hash(context, member, revision).await);
         join_all(self.members.iter_mut().filter(|member| is_asked(member)).map(ask)).await;
         self.hashed_revision = revision;
     }
 
     /// Asks for the auth revisions twice, and keeps them only if none changed in between.
     async fn ask_auth_revisions(&mut self, context: &Context) {
-        let ask = async |member: &Examined| {
+        let ask = async |member: &ExaminedMember| {
             let client = member.client(context).ok()?;
             if !member.reaches_quorum() {
                 return None;
@@ -266,9 +276,9 @@ impl Cluster {
     }
 }
 
-impl Examined {
-    pub fn answer(&self) -> Option<&Answer> {
-        self.called.answer.as_ref().ok()
+impl ExaminedMember {
+    pub fn answer(&self) -> Option<&MemberStatus> {
+        self.listed.answer.as_ref().ok()
     }
 
     pub fn metrics(&self) -> Option<&Metrics> {
@@ -285,9 +295,9 @@ impl Examined {
 
     /// Whether this member's calls to the other's peer URLs get through. `None` if its metrics are unknown,
     /// or if the other is the member itself.
-    pub fn reaches(&self, other: &Examined) -> Option<bool> {
-        let own_id = self.called.member.id;
-        let other_id = other.called.member.id;
+    pub fn reaches(&self, other: &ExaminedMember) -> Option<bool> {
+        let own_id = self.listed.member.id;
+        let other_id = other.listed.member.id;
         let metrics = self.metrics().filter(|metrics| metrics.member_id() == Some(own_id))?;
         let remote = format!("{other_id:x}");
         let mut peers = metrics.by_label("etcd_network_active_peers", "Remote");
@@ -295,20 +305,20 @@ impl Examined {
     }
 
     fn client(&self, context: &Context) -> Result<Client> {
-        let answer = self.called.answer.as_ref().map_err(|cause| crate::Exit::Error.because(cause))?;
+        let answer = self.listed.answer.as_ref().map_err(|cause| crate::Exit::Error.because(cause))?;
         context.connector.client_at(&answer.endpoint)
     }
 }
 
 /// Whether the member's db is so full that a defragmentation alone would not end the warning.
-pub(super) fn is_crowded(member: &Examined) -> bool {
+pub(super) fn is_crowded(member: &ExaminedMember) -> bool {
     let Some((answer, quota)) = with_quota(member) else { return false };
     let defragmented = Forecast::of(answer, None);
     percent(defragmented.bytes, quota) >= WARNING_PERCENT && !gets_below(defragmented, quota, WARNING_PERCENT)
 }
 
 /// The member's status and its quota in bytes, if both are known.
-pub(super) fn with_quota(member: &Examined) -> Option<(&Answer, u64)> {
+pub(super) fn with_quota(member: &ExaminedMember) -> Option<(&MemberStatus, u64)> {
     let answer = member.answer()?;
     Some((answer, quota_bytes(answer, member.metrics())?))
 }

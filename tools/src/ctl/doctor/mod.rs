@@ -4,7 +4,7 @@
 mod availability;
 mod consistency;
 mod examine;
-mod judge;
+mod findings;
 mod remedy;
 mod space;
 mod unlisted;
@@ -13,12 +13,12 @@ mod upkeep;
 use clap::Args;
 use serde::Serialize;
 
-use self::examine::{Cluster, Examined, examine};
-use self::judge::{Finding, Level, Notes};
+use self::examine::{ExaminedCluster, ExaminedMember, examine};
+use self::findings::{DoctorFinding, FindingLevel, TopicFindings};
 pub use self::remedy::Remedy;
-use self::unlisted::Cause;
+use self::unlisted::UnlistedCause;
 use super::Context;
-use super::print::Out;
+use super::print::OutputBuffer;
 use crate::layout::{self, human_bytes};
 use crate::{Exit, Failure, Result};
 
@@ -42,15 +42,15 @@ pub(super) struct Doctor {
 }
 
 #[derive(Serialize)]
-struct Report {
-    verdict: Level,
-    members: Vec<Line>,
-    findings: Vec<Finding>,
+struct DoctorReport {
+    verdict: FindingLevel,
+    members: Vec<MemberRow>,
+    findings: Vec<DoctorFinding>,
 }
 
 /// One row of the table of members. What a member did not tell is `None`.
 #[derive(Serialize)]
-struct Line {
+struct MemberRow {
     name: String,
     id: String,
     role: &'static str,
@@ -64,42 +64,43 @@ struct Line {
 impl Doctor {
     pub async fn run(self, context: &Context) -> Result {
         let (members, findings) = match examine(context, &self.metrics_endpoints).await {
-            Ok(cluster) => {
-                (cluster.members.iter().map(Line::of).collect(), run_checks(&cluster, self.require_hashes))
-            }
+            Ok(cluster) => (
+                cluster.members.iter().map(MemberRow::of).collect(),
+                run_checks(&cluster, self.require_hashes),
+            ),
             Err(failure) => (Vec::new(), vec![self.explain_unlisted(context, failure).await?]),
         };
-        let verdict = findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ok);
-        let report = Report { verdict, members, findings };
+        let verdict = findings.iter().map(|finding| finding.level).max().unwrap_or(FindingLevel::Ok);
+        let report = DoctorReport { verdict, members, findings };
         context.printer.show().simple(|out| report.write(out)).json(|| &report).end()?;
-        if verdict == Level::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
+        if verdict == FindingLevel::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
     }
 
     /// Works out why the members could not be listed. A lost quorum is a finding, and any other cause an error.
-    async fn explain_unlisted(&self, context: &Context, failure: Failure) -> Result<Finding> {
+    async fn explain_unlisted(&self, context: &Context, failure: Failure) -> Result<DoctorFinding> {
         let give_up = |next_step: &str| {
             Err(Exit::COULD_NOT_LOOK.because(format_args!("{}\n{next_step}", failure.message)))
         };
         let endpoint = match unlisted::cause(context, &self.metrics_endpoints).await {
-            Cause::NoLeader { endpoint } => endpoint,
-            Cause::Login => return give_up(LOGIN_REFUSED),
-            Cause::Answered => return give_up(MEMBER_ANSWERS),
-            Cause::BadSettings => return Err(failure),
-            Cause::Silence => {
+            UnlistedCause::NoLeader { endpoint } => endpoint,
+            UnlistedCause::Login => return give_up(LOGIN_REFUSED),
+            UnlistedCause::Answered => return give_up(MEMBER_ANSWERS),
+            UnlistedCause::BadSettings => return Err(failure),
+            UnlistedCause::Silence => {
                 return give_up(&format!("{NOBODY_ANSWERS} {}", Remedy::FoundOnBest.text(None)));
             }
         };
         let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
-        Ok(Finding::new(Level::Fail, "quorum", finding, Remedy::FoundOnBest, None))
+        Ok(DoctorFinding::new(FindingLevel::Fail, "quorum", finding, Remedy::FoundOnBest, None))
     }
 }
 
 /// The check of one topic. It adds a finding for each thing that is wrong, and returns the summary to show if
 /// it added none.
-type Topic = fn(&Cluster, &mut Notes) -> Option<String>;
+type TopicCheck = fn(&ExaminedCluster, &mut TopicFindings) -> Option<String>;
 
-fn run_checks(cluster: &Cluster, requires_hashes: bool) -> Vec<Finding> {
-    let topics: [(&str, Topic); _] = [
+fn run_checks(cluster: &ExaminedCluster, requires_hashes: bool) -> Vec<DoctorFinding> {
+    let topics: [(&str, TopicCheck); _] = [
         ("quorum", availability::quorum),
         ("members", availability::members),
         ("links", availability::links),
@@ -115,21 +116,21 @@ fn run_checks(cluster: &Cluster, requires_hashes: bool) -> Vec<Finding> {
     ];
     let mut all = Vec::new();
     for (topic, check) in topics {
-        let mut notes = Notes::new(topic, requires_hashes);
-        let summary = check(cluster, &mut notes);
-        all.extend(notes.finish(summary));
+        let mut findings = TopicFindings::new(topic, requires_hashes);
+        let summary = check(cluster, &mut findings);
+        all.extend(findings.finish(summary));
     }
     all
 }
 
-impl Report {
-    fn write(&self, out: &mut Out) {
-        out.line(layout::table(&HEADINGS, &Vec::from_iter(self.members.iter().map(Line::cells))));
-        for Finding { level, topic, finding, remedy, .. } in &self.findings {
+impl DoctorReport {
+    fn write(&self, out: &mut OutputBuffer) {
+        out.line(layout::table(&HEADINGS, &Vec::from_iter(self.members.iter().map(MemberRow::cells))));
+        for DoctorFinding { level, topic, finding, remedy, .. } in &self.findings {
             let level = match level {
-                Level::Ok => "ok",
-                Level::Warn => "warn",
-                Level::Fail => "FAIL",
+                FindingLevel::Ok => "ok",
+                FindingLevel::Warn => "warn",
+                FindingLevel::Fail => "FAIL",
             };
             out.line(format_args!("{level:<5} {topic:<13} {finding}"));
             if let Some(remedy) = remedy {
@@ -137,22 +138,22 @@ impl Report {
             }
         }
         out.line(match self.verdict {
-            Level::Ok => "\nThe cluster is healthy.",
-            Level::Warn => "\nThe cluster works, but heed the warnings.",
-            Level::Fail => "\nThe cluster needs attention now.",
+            FindingLevel::Ok => "\nThe cluster is healthy.",
+            FindingLevel::Warn => "\nThe cluster works, but heed the warnings.",
+            FindingLevel::Fail => "\nThe cluster needs attention now.",
         });
     }
 }
 
-impl Line {
-    fn of(member: &Examined) -> Line {
+impl MemberRow {
+    fn of(member: &ExaminedMember) -> MemberRow {
         let status = member.answer().map(|answer| &answer.status);
-        Line {
-            name: member.called.name(),
-            id: format!("{:x}", member.called.member.id),
+        MemberRow {
+            name: member.listed.name(),
+            id: format!("{:x}", member.listed.member.id),
             role: match member.answer() {
                 None => "down",
-                Some(_) if member.called.member.is_learner => "learner",
+                Some(_) if member.listed.member.is_learner => "learner",
                 Some(answer) if answer.leads() => "leader",
                 Some(_) => "follower",
             },

@@ -4,7 +4,7 @@
 use retcd_client::pb::Member;
 use serde::Serialize;
 
-use crate::ctl::roll::name_of;
+use crate::ctl::member_status::name_of;
 use crate::template;
 
 /// What the operator should do about a finding. In JSON the variant's name is a code for scripts.

@@ -5,24 +5,28 @@ use retcd_client::pb::AlarmType;
 
 use super::Remedy;
 use super::consistency::do_all_agree;
-use super::examine::{Cluster, is_crowded, with_quota};
-use super::judge::{Level, Notes};
+use super::examine::{ExaminedCluster, is_crowded, with_quota};
+use super::findings::{FindingLevel, TopicFindings};
 use crate::ctl::forecast::{FULL_PERCENT, Forecast, WARNING_PERCENT, gets_below, percent};
 use crate::layout::human_bytes;
 
-pub(super) fn alarms(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn alarms(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let alarms = match cluster.alarms.as_ref()? {
         Ok(alarms) => alarms,
         Err(cause) => {
-            notes.add(Level::Fail, format_args!("they cannot be listed: {cause}"), Remedy::RunAgain);
+            findings.add(
+                FindingLevel::Fail,
+                format_args!("they cannot be listed: {cause}"),
+                Remedy::RunAgain,
+            );
             return None;
         }
     };
     for raised in alarms {
-        let member = cluster.members.iter().find(|member| member.called.member.id == raised.member_id);
-        let name = member.map_or("the cluster".into(), |member| member.called.name());
+        let member = cluster.members.iter().find(|member| member.listed.member.id == raised.member_id);
+        let name = member.map_or("the cluster".into(), |member| member.listed.name());
         let remedy = match raised.alarm() {
-            AlarmType::Nospace => way_below(cluster, FULL_PERCENT),
+            AlarmType::Nospace => remedy_to_get_below(cluster, FULL_PERCENT),
             _ if do_all_agree(cluster) => Remedy::Disarm,
             _ => Remedy::DisarmOnceEqual,
         };
@@ -30,8 +34,8 @@ pub(super) fn alarms(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         let lifts_too_much = cluster.has_alarm(AlarmType::Corrupt) && !do_all_agree(cluster);
         let remedy =
             if remedy == Remedy::Disarm && lifts_too_much { Remedy::DisarmOnceEqual } else { remedy };
-        notes.add(
-            Level::Fail,
+        findings.add(
+            FindingLevel::Fail,
             format_args!("{} for {name} stops writes", raised.alarm().as_str_name()),
             remedy,
         );
@@ -39,7 +43,7 @@ pub(super) fn alarms(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     Some("none is raised".into())
 }
 
-pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn space(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let mut fullest = None;
     for member in &cluster.members {
         let Some((answer, quota)) = with_quota(member) else { continue };
@@ -51,7 +55,7 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
         }
         let mut finding = format!(
             "the db of {} takes {} of its {}, with {} in use",
-            member.called.name(),
+            member.listed.name(),
             human_bytes(size),
             human_bytes(quota),
             human_bytes(answer.status.db_size_in_use as u64)
@@ -60,24 +64,29 @@ pub(super) fn space(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
             let live_bytes = Forecast::of(answer, cluster.live_bytes).bytes_after;
             finding += &format!(", about {} of it by live data", human_bytes(live_bytes));
         }
-        let remedy = match way_below(cluster, WARNING_PERCENT) {
+        let remedy = match remedy_to_get_below(cluster, WARNING_PERCENT) {
             // All voters are small enough, so this is a learner, which cannot be told to defragment.
             Remedy::Disarm => Remedy::Replace,
             // Making the cluster take writes again comes first, even if the warning stays.
-            Remedy::MakeRoom => match way_below(cluster, FULL_PERCENT) {
+            Remedy::MakeRoom => match remedy_to_get_below(cluster, FULL_PERCENT) {
                 Remedy::Disarm => Remedy::MakeRoom,
                 first_aid => first_aid,
             },
             remedy => remedy,
         };
-        notes.add_on(member, if filled >= FULL_PERCENT { Level::Fail } else { Level::Warn }, finding, remedy);
+        findings.add_on(
+            member,
+            if filled >= FULL_PERCENT { FindingLevel::Fail } else { FindingLevel::Warn },
+            finding,
+            remedy,
+        );
     }
     fullest.map(|percent| format!("the fullest db is at {percent}% of its quota"))
 }
 
 /// The remedy that brings every voter's db below this share of its quota, or [`Remedy::Disarm`] if they all
 /// are below it already.
-fn way_below(cluster: &Cluster, percent_max: u64) -> Remedy {
+fn remedy_to_get_below(cluster: &ExaminedCluster, percent_max: u64) -> Remedy {
     let mut remedy = Remedy::Disarm;
     for voter in cluster.voters().filter(|voter| voter.answer().is_some()) {
         let Some((answer, quota)) = with_quota(voter) else {

@@ -12,7 +12,7 @@ use crate::ctl::{Context, metrics};
 /// Why an endpoint did not list the members. If the endpoints differ, the variant that is declared last
 /// counts.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cause {
+pub(super) enum UnlistedCause {
     Silence,
     /// No call can be made with these flags.
     BadSettings,
@@ -27,7 +27,7 @@ pub(super) enum Cause {
 
 /// Calls each endpoint and reads its `/metrics`. A login needs a quorum and `/metrics` needs no login, so the
 /// two together tell a lost quorum from a wrong address.
-pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> Cause {
+pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> UnlistedCause {
     let endpoints = &context.connector.endpoints;
     let with_metrics = Vec::from_iter(endpoints.iter().chain(metrics_endpoints));
     let (mut causes, leaders) = tokio::join!(
@@ -35,11 +35,11 @@ pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> Ca
         join_all(with_metrics.iter().map(|endpoint| has_leader(context, endpoint)))
     );
     if leaders.contains(&Some(true)) {
-        causes.push(Cause::Answered);
+        causes.push(UnlistedCause::Answered);
     } else if let Some(at) = leaders.iter().position(Option::is_some) {
-        causes.push(Cause::NoLeader { endpoint: with_metrics[at].clone() });
+        causes.push(UnlistedCause::NoLeader { endpoint: with_metrics[at].clone() });
     }
-    causes.into_iter().max().unwrap_or(Cause::Silence)
+    causes.into_iter().max().unwrap_or(UnlistedCause::Silence)
 }
 
 async fn has_leader(context: &Context, endpoint: &str) -> Option<bool> {
@@ -47,8 +47,8 @@ async fn has_leader(context: &Context, endpoint: &str) -> Option<bool> {
     Some(metrics.ok()?.ok()?.value("etcd_server_has_leader")? > 0.0)
 }
 
-async fn call(context: &Context, endpoint: &str) -> Cause {
-    let Ok(client) = context.connector.client_at(endpoint) else { return Cause::BadSettings };
+async fn call(context: &Context, endpoint: &str) -> UnlistedCause {
+    let Ok(client) = context.connector.client_at(endpoint) else { return UnlistedCause::BadSettings };
     let client = client.with_timeout(probe_timeout(context));
     let listing = async {
         client.status().await?;
@@ -58,12 +58,14 @@ async fn call(context: &Context, endpoint: &str) -> Cause {
     let tls_url = format!("https://{address}");
     let (listed, certificate) = tokio::join!(listing, days_left(context, &tls_url));
     match listed {
-        Err(Error::Invalid(_)) => Cause::BadSettings,
-        Err(error) if is_denial(&error) || error.refusal().is_some_and(blames_login) => Cause::Login,
-        Err(Error::TimedOut) => Cause::Silence,
+        Err(Error::Invalid(_)) => UnlistedCause::BadSettings,
+        Err(error) if is_denial(&error) || error.refusal().is_some_and(blames_login) => UnlistedCause::Login,
+        Err(Error::TimedOut) => UnlistedCause::Silence,
         // A member that shows a certificate is running, and only the TLS settings do not fit.
-        Err(Error::Unreachable(_) | Error::Disconnected(_)) if certificate.is_none() => Cause::Silence,
-        _ => Cause::Answered,
+        Err(Error::Unreachable(_) | Error::Disconnected(_)) if certificate.is_none() => {
+            UnlistedCause::Silence
+        }
+        _ => UnlistedCause::Answered,
     }
 }
 

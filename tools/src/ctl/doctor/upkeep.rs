@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use retcd_formats::Release;
 
 use super::Remedy;
-use super::examine::{Cluster, Examined};
-use super::judge::{Groups, Level, Notes, describe, group};
+use super::examine::{ExaminedCluster, ExaminedMember};
+use super::findings::{FindingLevel, Groups, TopicFindings, describe, group};
 
 const RENEWAL_DAYS: i32 = 30;
 const CHECKPOINT_GATE: &str = "LeaseCheckpoint";
@@ -16,30 +16,35 @@ const DISK_LIMITS: [(&str, &str, f64); 2] = [
     ("etcd_disk_backend_commit_duration_seconds", "commits of the db", 0.256),
 ];
 
-pub(super) fn versions(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn versions(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let minor = |version: &str| version.rsplit_once('.').map(|(minor, _)| minor.escape_debug().to_string());
     let groups = group(cluster, |member| minor(&member.answer()?.status.version));
     if groups.len() > 1 {
-        notes.add(Level::Warn, format_args!("they differ: {}", describe(&groups)), Remedy::AlignVersions);
+        findings.add(
+            FindingLevel::Warn,
+            format_args!("they differ: {}", describe(&groups)),
+            Remedy::AlignVersions,
+        );
     }
-    let exact_version = |member: &Examined| Some(member.answer()?.status.version.escape_debug().to_string());
+    let exact_version =
+        |member: &ExaminedMember| Some(member.answer()?.status.version.escape_debug().to_string());
     for member in &cluster.members {
         let Some(release) = exact_version(member).and_then(|version| version.parse::<Release>().ok()) else {
             continue;
         };
         if let Some(oldest) = release.oldest_tested_if_older() {
-            let name = member.called.name();
+            let name = member.listed.name();
             let finding = format_args!(
                 "{name} runs etcd {release}, which is older than {oldest}, the oldest that retcd is tested beside"
             );
-            notes.add_on(member, Level::Warn, finding, Remedy::UpgradePatch);
+            findings.add_on(member, FindingLevel::Warn, finding, Remedy::UpgradePatch);
         }
     }
     let exact = describe(&group(cluster, exact_version));
     groups.into_keys().next().map(|version| format!("all act as etcd {version}: {exact}"))
 }
 
-pub(super) fn gates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn gates(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let mut by_gate = BTreeMap::<&str, Groups<&str>>::new();
     for (member, metrics) in cluster.members.iter().filter_map(|member| Some((member, member.metrics()?))) {
         for (gate, on) in metrics.by_label("etcd_server_feature_enabled", "name") {
@@ -49,10 +54,12 @@ pub(super) fn gates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     }
     for (gate, groups) in by_gate.iter().filter(|(_, groups)| groups.len() > 1) {
         let (level, danger) = match *gate {
-            CHECKPOINT_GATE => (Level::Fail, ", so a lease that is being renewed may end after an election"),
-            _ => (Level::Warn, ""),
+            CHECKPOINT_GATE => {
+                (FindingLevel::Fail, ", so a lease that is being renewed may end after an election")
+            }
+            _ => (FindingLevel::Warn, ""),
         };
-        notes.add(
+        findings.add(
             level,
             format_args!("{} is {}{danger}", gate.escape_debug(), describe(groups)),
             Remedy::AlignGates,
@@ -60,34 +67,34 @@ pub(super) fn gates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     }
     if let Some(groups) = by_gate.get(CHECKPOINT_GATE).filter(|groups| groups.contains_key("on")) {
         let has_said =
-            |member: &Examined| groups.values().flatten().any(|other| std::ptr::eq(*other, member));
+            |member: &ExaminedMember| groups.values().flatten().any(|other| std::ptr::eq(*other, member));
         for silent in cluster.members.iter().filter(|member| member.metrics().is_some() && !has_said(member))
         {
             let finding = format_args!(
                 "{CHECKPOINT_GATE} is on, but {} does not say whether it has it; without it, a lease that is being \
                  renewed may end",
-                silent.called.name()
+                silent.listed.name()
             );
-            notes.add_on(silent, Level::Warn, finding, Remedy::TurnOffCheckpoints);
+            findings.add_on(silent, FindingLevel::Warn, finding, Remedy::TurnOffCheckpoints);
         }
     }
     (!by_gate.is_empty()).then(|| "the same on all members that report them".into())
 }
 
-pub(super) fn disks(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn disks(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let mut slowest_sync = None::<f64>;
     for (member, metrics) in cluster.members.iter().filter_map(|member| Some((member, member.metrics()?))) {
-        let name = member.called.name();
+        let name = member.listed.name();
         for (histogram, what, limit) in DISK_LIMITS {
             if let Some(p99) = metrics.p99(histogram).filter(|p99| *p99 > limit) {
                 let finding =
                     format_args!("since {name} started, 1% of {what} took over {} ms", p99.min(16.0) * 500.0);
-                notes.add_on(member, Level::Warn, finding, Remedy::MoveToFasterDisk);
+                findings.add_on(member, FindingLevel::Warn, finding, Remedy::MoveToFasterDisk);
             }
         }
         if let Some(problems) = metrics.value("retcd_scrub_problems").filter(|problems| *problems > 0.0) {
             let finding = format_args!("a scrub found {problems} damaged places in the db of {name}");
-            notes.add_on(member, Level::Fail, finding, Remedy::CheckFiles);
+            findings.add_on(member, FindingLevel::Fail, finding, Remedy::CheckFiles);
         }
         let (sync_histogram, ..) = DISK_LIMITS[0];
         if let Some(p99) = metrics.p99(sync_histogram) {
@@ -99,16 +106,18 @@ pub(super) fn disks(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
     }))
 }
 
-pub(super) fn certificates(cluster: &Cluster, notes: &mut Notes) -> Option<String> {
+pub(super) fn certificates(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
     let all = || cluster.members.iter().flat_map(|member| &member.certificates);
     for (url, days) in all() {
         let url = url.escape_debug();
         match days {
-            ..0 => {
-                notes.add(Level::Fail, format_args!("that of {url} has expired"), Remedy::RenewCertificate)
-            }
-            0..RENEWAL_DAYS => notes.add(
-                Level::Warn,
+            ..0 => findings.add(
+                FindingLevel::Fail,
+                format_args!("that of {url} has expired"),
+                Remedy::RenewCertificate,
+            ),
+            0..RENEWAL_DAYS => findings.add(
+                FindingLevel::Warn,
                 format_args!("that of {url} expires in {days} days"),
                 Remedy::RenewCertificate,
             ),

@@ -13,14 +13,14 @@ use crate::ctl::terminal::read_line;
 use crate::{Exit, Failure, Result};
 
 /// A file that can be read twice: once to check it, and once to write it.
-pub(super) struct Input {
+pub(super) struct ExportFile {
     file: File,
     name: String,
     entry_bytes_max: usize,
 }
 
 /// One key to import.
-pub(super) struct Entry {
+pub(super) struct ExportedKey {
     pub line: u64,
     pub key: Vec<u8>,
     pub value: Vec<u8>,
@@ -31,15 +31,15 @@ pub(super) struct Entry {
 
 /// The fields of a line that an import uses. Revisions and versions cannot be set, so they are not read.
 #[derive(Deserialize)]
-struct Line {
+struct ExportLine {
     key: String,
     value: String,
     lease: Option<String>,
     lease_ttl: Option<i64>,
 }
 
-impl Input {
-    pub fn open(path: &Path, entry_bytes_max: usize) -> Result<Input> {
+impl ExportFile {
+    pub fn open(path: &Path, entry_bytes_max: usize) -> Result<ExportFile> {
         let is_stdin = path == "-";
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let spool = |source: &mut dyn Read| {
@@ -51,7 +51,7 @@ impl Input {
             mut pipe => spool(&mut pipe),
         };
         let file = if is_stdin { spool(&mut io::stdin()) } else { open() };
-        Ok(Input { file: file.map_err(|cause| unreadable(&name, cause))?, name, entry_bytes_max })
+        Ok(ExportFile { file: file.map_err(|cause| unreadable(&name, cause))?, name, entry_bytes_max })
     }
 
     /// Validates every line, and returns the number of keys.
@@ -62,8 +62,8 @@ impl Input {
     }
 
     /// Reads the keys from the start of the file, skipping blank lines.
-    pub fn entries(&mut self) -> Result<impl Iterator<Item = Result<Entry>>> {
-        let Input { file, name, entry_bytes_max } = self;
+    pub fn entries(&mut self) -> Result<impl Iterator<Item = Result<ExportedKey>>> {
+        let ExportFile { file, name, entry_bytes_max } = self;
         file.rewind().map_err(|cause| unreadable(name, cause))?;
         let mut reader = BufReader::new(file);
         let line_bytes_max = entry_bytes_max.saturating_mul(2).max(1 << 20);
@@ -79,8 +79,8 @@ impl Input {
     }
 }
 
-fn parse(line: u64, text: &[u8], bytes_max: usize) -> Result<Entry, String> {
-    let fields: Line = serde_json::from_slice(text).map_err(|cause| {
+fn parse(line: u64, text: &[u8], bytes_max: usize) -> Result<ExportedKey, String> {
+    let fields: ExportLine = serde_json::from_slice(text).map_err(|cause| {
         let cause = cause.to_string();
         format!(
             "{}; expected a whole line of `retcdutl export`",
@@ -101,7 +101,7 @@ fn parse(line: u64, text: &[u8], bytes_max: usize) -> Result<Entry, String> {
     if key.len() + value.len() > bytes_max {
         return Err(format!("the key and value have over {bytes_max} bytes; raise --max-request-bytes"));
     }
-    Ok(Entry { line, key, value, lease: lease as i64, lease_ttl_secs: fields.lease_ttl })
+    Ok(ExportedKey { line, key, value, lease: lease as i64, lease_ttl_secs: fields.lease_ttl })
 }
 
 fn unreadable(name: &str, cause: impl Display) -> Failure {

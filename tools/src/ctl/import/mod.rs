@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use self::input::{Entry, Input};
-use self::writer::{ImportCounts, Writer};
+use self::input::{ExportFile, ExportedKey};
+use self::writer::{ImportCounts, ImportWriter};
 use super::Context;
-use super::print::{Format, Out};
+use super::print::{Format, OutputBuffer};
 use crate::progress::Progress;
 use crate::value::Record;
 use crate::{Exit, Result};
@@ -50,9 +50,9 @@ impl Import {
         if !matches!(context.printer.format, Format::Simple | Format::Json) {
             return Err(Exit::Unsupported.because("import prints only simple or json"));
         }
-        let mut input = Input::open(&self.file, context.connector.request_bytes_max())?;
+        let mut input = ExportFile::open(&self.file, context.connector.request_bytes_max())?;
         let total = input.check()?;
-        let mut writer = Writer::new(context.client()?, &self);
+        let mut writer = ImportWriter::new(context.client()?, &self);
         let outcome = write_all(input.entries()?, total, &mut writer).await;
         let counts = writer.counts;
         outcome.map_err(|failure| match counts.total() {
@@ -65,7 +65,7 @@ impl Import {
         context.printer.show().simple(|out| self.summarise(out, counts)).json(|| self.record(counts)).end()
     }
 
-    fn summarise(&self, out: &mut Out, counts: ImportCounts) {
+    fn summarise(&self, out: &mut OutputBuffer, counts: ImportCounts) {
         let verb = if self.dry_run { "Would write" } else { "Wrote" };
         out.line(format_args!("{verb} {} of {} keys.", counts.created + counts.overwritten, counts.total()));
         for (count, meaning) in [
@@ -94,9 +94,9 @@ impl Import {
 
 /// Writes all `total` entries with a progress bar, and stops at the first failure.
 async fn write_all(
-    entries: impl Iterator<Item = Result<Entry>>,
+    entries: impl Iterator<Item = Result<ExportedKey>>,
     total: u64,
-    writer: &mut Writer<'_>,
+    writer: &mut ImportWriter<'_>,
 ) -> Result {
     let mut progress = Progress::new("Importing");
     for entry in entries {

@@ -7,7 +7,7 @@ use retcd_client::pb::response_op::Response;
 use retcd_client::pb::{KeyValue, LeaseGrantRequest};
 use retcd_client::{self as client, Client, Compare, Get, Put, Refusal, Txn};
 
-use super::input::Entry;
+use super::input::ExportedKey;
 use super::{Import, LostLeases};
 use crate::{Failure, Result};
 
@@ -18,10 +18,10 @@ const BATCH_BYTES_MAX: usize = 512 << 10;
 /// How often a batch is retried because a lease expired between checking it and writing the key.
 const LEASE_RETRIES_MAX: usize = 3;
 
-pub(super) struct Writer<'a> {
+pub(super) struct ImportWriter<'a> {
     client: Client,
     flags: &'a Import,
-    pending: Vec<Entry>,
+    pending: Vec<ExportedKey>,
     /// The current batch size. It is halved whenever a batch turns out to exceed the cluster's limits.
     batch_keys_max: usize,
     is_lease_alive: HashMap<i64, bool>,
@@ -43,9 +43,9 @@ impl ImportCounts {
     }
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(client: Client, flags: &'a Import) -> Writer<'a> {
-        Writer {
+impl<'a> ImportWriter<'a> {
+    pub fn new(client: Client, flags: &'a Import) -> ImportWriter<'a> {
+        ImportWriter {
             client,
             flags,
             pending: Vec::new(),
@@ -56,7 +56,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Queues a key. The queue is flushed first if it is full, or if it has this key already.
-    pub async fn push(&mut self, entry: Entry) -> Result {
+    pub async fn push(&mut self, entry: ExportedKey) -> Result {
         let bytes: usize =
             self.pending.iter().chain([&entry]).map(|entry| entry.key.len() + entry.value.len()).sum();
         let is_repeat = self.pending.iter().any(|earlier| earlier.key == entry.key);
@@ -97,7 +97,7 @@ impl<'a> Writer<'a> {
 
     /// Writes one batch in one transaction. It returns the counts with this batch added, and leaves
     /// `self.counts` alone so that a failed batch can be retried.
-    async fn write(&mut self, batch: &[Entry]) -> client::Result<ImportCounts> {
+    async fn write(&mut self, batch: &[ExportedKey]) -> client::Result<ImportCounts> {
         let mut counts = self.counts;
         let mut txn = Txn::new();
         let mut has_writes = false;
@@ -142,7 +142,10 @@ impl<'a> Writer<'a> {
     }
 
     /// What the cluster now has for each key of the batch, in order.
-    async fn read(&self, batch: &[Entry]) -> client::Result<impl Iterator<Item = Option<KeyValue>> + use<>> {
+    async fn read(
+        &self,
+        batch: &[ExportedKey],
+    ) -> client::Result<impl Iterator<Item = Option<KeyValue>> + use<>> {
         let reads = batch.iter().fold(Txn::new(), |txn, entry| txn.then(Get::new(&entry.key)));
         Ok(self.client.send(reads).await?.responses.into_iter().map(|step| match step.response {
             Some(Response::ResponseRange(mut found)) => found.kvs.pop(),
@@ -151,7 +154,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The lease to write the key with, or `None` to leave the key out.
-    async fn lease_for(&mut self, entry: &Entry, may_grant: bool) -> client::Result<Option<i64>> {
+    async fn lease_for(&mut self, entry: &ExportedKey, may_grant: bool) -> client::Result<Option<i64>> {
         let id = entry.lease;
         if id != 0 && !self.is_lease_alive.contains_key(&id) {
             let is_alive = self.client.lease_time_to_live(id, false).await?.ttl >= 0;

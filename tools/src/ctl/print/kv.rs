@@ -3,7 +3,7 @@
 use retcd_client::pb::response_op::Response;
 use retcd_client::pb::*;
 
-use super::{Out, Printer, header_record, record};
+use super::{OutputBuffer, Printer, header_record, record};
 use crate::Result;
 use crate::value::{Record, Value};
 
@@ -36,7 +36,7 @@ impl Printer {
     /// skipped.
     pub fn txn(self, txn: &TxnResponse) -> Result {
         let steps = || txn.responses.iter().flat_map(|step| &step.response);
-        let simple = |out: &mut Out| {
+        let simple = |out: &mut OutputBuffer| {
             out.line(if txn.succeeded { "SUCCESS" } else { "FAILURE" });
             for step in steps() {
                 out.line("");
@@ -48,7 +48,7 @@ impl Printer {
                 }
             }
         };
-        let fields = |out: &mut Out| {
+        let fields = |out: &mut OutputBuffer| {
             out.header(txn.header);
             out.field("Succeeded", txn.succeeded);
             for step in steps() {
@@ -75,13 +75,13 @@ impl Printer {
         if answer.events.is_empty() && !answer.canceled {
             super::line(format_args!("progress notify: {}", answer.header.unwrap_or_default().revision))?;
         }
-        let simple = |out: &mut Out| {
+        let simple = |out: &mut OutputBuffer| {
             for event in &answer.events {
                 out.line(event.r#type().as_str_name());
                 out.pairs(event.prev_kv.iter().chain(&event.kv));
             }
         };
-        let fields = |out: &mut Out| {
+        let fields = |out: &mut OutputBuffer| {
             out.header(answer.header);
             for event in &answer.events {
                 out.field("Type", event.r#type().as_str_name());
@@ -94,7 +94,7 @@ impl Printer {
     }
 }
 
-impl Out {
+impl OutputBuffer {
     fn put(&mut self, put: &PutResponse) {
         self.line("OK");
         self.pairs(&put.prev_kv);

@@ -44,13 +44,13 @@ pub(super) struct Printer {
 /// The output of one response, while it is being built. A command offers a layout for each format that it
 /// supports. Only the first one offered for the chosen format is run, and `end` prints it.
 #[must_use]
-pub(super) struct Showing {
-    out: Out,
+pub(super) struct PendingOutput {
+    out: OutputBuffer,
     offered: Vec<Format>,
 }
 
 /// The buffer that a layout writes to.
-pub(super) struct Out {
+pub(super) struct OutputBuffer {
     printer: Printer,
     bytes: Vec<u8>,
 }
@@ -65,43 +65,43 @@ impl Printer {
         Ok(Printer { format, hex, values_only: false })
     }
 
-    pub fn show(self) -> Showing {
-        Showing { out: Out { printer: self, bytes: Vec::new() }, offered: Vec::new() }
+    pub fn show(self) -> PendingOutput {
+        PendingOutput { out: OutputBuffer { printer: self, bytes: Vec::new() }, offered: Vec::new() }
     }
 }
 
-impl Showing {
-    pub fn simple(self, write: impl FnOnce(&mut Out)) -> Showing {
+impl PendingOutput {
+    pub fn simple(self, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
         self.offer(Format::Simple, write)
     }
 
-    pub fn line(self, line: impl Display) -> Showing {
+    pub fn line(self, line: impl Display) -> PendingOutput {
         self.simple(|out| out.line(line))
     }
 
-    pub fn fields(self, write: impl FnOnce(&mut Out)) -> Showing {
+    pub fn fields(self, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
         self.offer(Format::Fields, write)
     }
 
-    pub fn header_fields(self, header: Option<ResponseHeader>) -> Showing {
+    pub fn header_fields(self, header: Option<ResponseHeader>) -> PendingOutput {
         self.fields(|out| out.header(header))
     }
 
-    pub fn json<T: Serialize>(self, value: impl FnOnce() -> T) -> Showing {
+    pub fn json<T: Serialize>(self, value: impl FnOnce() -> T) -> PendingOutput {
         self.offer(Format::Json, |out| out.line(retcd_formats::go_json::to_string(&value())))
     }
 
-    pub fn protobuf(self, message: &impl Message) -> Showing {
+    pub fn protobuf(self, message: &impl Message) -> PendingOutput {
         self.offer(Format::Protobuf, |out| out.bytes.extend(message.encode_to_vec()))
     }
 
     /// Offers the message as both JSON and protobuf. `name` is the full name of its type.
-    pub fn message(self, name: &'static str, message: &impl Message) -> Showing {
+    pub fn message(self, name: &'static str, message: &impl Message) -> PendingOutput {
         self.json(|| record(name, message)).protobuf(message)
     }
 
     /// Offers the rows as a table, and in the simple format as lines with commas.
-    pub fn rows(self, headings: &[&str], rows: &[Vec<String>]) -> Showing {
+    pub fn rows(self, headings: &[&str], rows: &[Vec<String>]) -> PendingOutput {
         self.simple(|out| out.lines(rows.iter().map(|row| row.join(", "))))
             .offer(Format::Table, |out| out.bytes.extend(layout::table(headings, rows).bytes()))
     }
@@ -122,7 +122,7 @@ impl Showing {
         )))
     }
 
-    fn offer(mut self, format: Format, write: impl FnOnce(&mut Out)) -> Showing {
+    fn offer(mut self, format: Format, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
         if format == self.out.printer.format && !self.offered.contains(&format) {
             write(&mut self.out);
         }
@@ -131,7 +131,7 @@ impl Showing {
     }
 }
 
-impl Out {
+impl OutputBuffer {
     pub fn line(&mut self, line: impl Display) {
         self.raw_line(&[line.to_string().as_bytes()]);
     }

@@ -18,12 +18,12 @@ const NESTING_MAX: usize = 200;
 
 /// A bucket and those nested in it, as `inspect` prints them.
 #[derive(Serialize)]
-struct Outline {
+struct BucketOutline {
     name: String,
     #[serde(rename = "keyN")]
     keys: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    buckets: Vec<Outline>,
+    buckets: Vec<BucketOutline>,
 }
 
 pub(super) fn keys(tx: &ReadTx, path: &[OsString], encoding: Encoding, out: &mut Output) -> Result {
@@ -82,9 +82,9 @@ pub(super) fn stats(tx: &ReadTx, prefix: &OsStr, out: &mut Output) -> Result {
     let depth = all.iter().map(|s| s.nested_depth as u64).max().unwrap_or(0);
 
     // The name in JSON, the label, the count, and what it is a percentage of.
-    type Line = (&'static str, &'static str, u64, Option<u64>);
+    type StatLine = (&'static str, &'static str, u64, Option<u64>);
     #[rustfmt::skip]
-    let sections: [(&str, &[Line]); 4] = [
+    let sections: [(&str, &[StatLine]); 4] = [
         ("Page count statistics", &[
             ("branch_pages", "Number of logical branch pages", branches, None),
             ("branch_overflow_pages", "Number of physical branch overflow pages", branch_overflow, None),
@@ -134,7 +134,7 @@ fn find<'tx>(tx: &'tx ReadTx, path: &[OsString]) -> Result<Bucket<'tx>> {
     })
 }
 
-fn outline(name: &[u8], bucket: Bucket<'_>, nesting: usize) -> Result<Outline> {
+fn outline(name: &[u8], bucket: Bucket<'_>, nesting: usize) -> Result<BucketOutline> {
     if nesting > NESTING_MAX {
         return Err(
             Exit::Error.because(format_args!("buckets are nested over {NESTING_MAX} deep; use `bolt keys`"))
@@ -156,5 +156,5 @@ fn outline(name: &[u8], bucket: Bucket<'_>, nesting: usize) -> Result<Outline> {
             buckets.push(outline(&name, child, nesting + 1)?);
         }
     }
-    Ok(Outline { name: String::from_utf8_lossy(name).into_owned(), keys, buckets })
+    Ok(BucketOutline { name: String::from_utf8_lossy(name).into_owned(), keys, buckets })
 }

@@ -13,7 +13,7 @@ use retcd_bolt::ReadTx;
 
 use self::encoding::{Encoding, KeyEncoding};
 use super::Globals;
-use super::input::Input;
+use super::input::InputPath;
 use super::output::Output;
 use crate::Result;
 use crate::value::Record;
@@ -22,24 +22,24 @@ use crate::value::Record;
 #[derive(Subcommand)]
 pub(super) enum Bolt {
     /// Prints the page size
-    Info(File),
+    Info(DbPathArg),
     /// Checks the structure of the whole file
-    Check(File),
+    Check(DbPathArg),
     /// Lists the top-level buckets
-    Buckets(File),
+    Buckets(DbPathArg),
     /// Prints the tree of buckets, with their numbers of keys
-    Inspect(File),
+    Inspect(DbPathArg),
     /// Sums up the pages and keys of the top-level buckets
     Stats {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         /// Only the buckets whose names begin with this
         prefix: Option<OsString>,
     },
     /// Lists the keys of a bucket
     Keys {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         /// The names that lead to it
         #[arg(required = true)]
         buckets: Vec<OsString>,
@@ -49,7 +49,7 @@ pub(super) enum Bolt {
     /// Prints one value
     Get {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         /// The names that lead to a bucket, then the key
         #[arg(required = true, num_args = 2..)]
         names: Vec<OsString>,
@@ -60,11 +60,11 @@ pub(super) enum Bolt {
         parse_format: KeyEncoding,
     },
     /// Lists every page with its type
-    Pages(File),
+    Pages(DbPathArg),
     /// Prints what pages hold
     Page {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         #[arg(required_unless_present = "all", conflicts_with = "all")]
         ids: Vec<u64>,
         /// Every page that is in use
@@ -76,7 +76,7 @@ pub(super) enum Bolt {
     /// Prints one key and value of a leaf
     PageItem {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         id: u64,
         /// From 0
         item: usize,
@@ -90,14 +90,14 @@ pub(super) enum Bolt {
     /// Prints pages in hex, however damaged they are
     Dump {
         #[command(flatten)]
-        file: File,
+        file: DbPathArg,
         #[arg(required = true)]
         ids: Vec<u64>,
     },
 }
 
 #[derive(Args)]
-pub(super) struct File {
+pub(super) struct DbPathArg {
     /// A bbolt file, or a data dir
     path: PathBuf,
 }
@@ -105,8 +105,8 @@ pub(super) struct File {
 impl Bolt {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let input = |file: &File| Input::recognise(&file.path, globals.wal_dir.as_deref());
-        let open = |file: &File| input(file)?.open_db();
+        let input = |file: &DbPathArg| InputPath::recognise(&file.path, globals.wal_dir.as_deref());
+        let open = |file: &DbPathArg| input(file)?.open_db();
         match self {
             Bolt::Info(file) => info(&open(&file)?, out),
             Bolt::Check(file) => pages::check(&open(&file)?, out),

@@ -15,13 +15,13 @@ const RULE: &str = "===============================================";
 const ROW_BYTES: usize = 16;
 
 /// What a pass over the file finds at one page id.
-enum Found<'a> {
+enum PageState<'a> {
     Free,
-    InUse(Page<'a>),
+    InUse(InspectedPage<'a>),
     Damaged(&'a retcd_bolt::Error),
 }
 
-struct Page<'a> {
+struct InspectedPage<'a> {
     id: u64,
     bytes: u64,
     overflow: u64,
@@ -54,9 +54,9 @@ pub(super) fn list(tx: &ReadTx, out: &mut Output) -> Result {
     }
     for_each_page(tx, |id, found| {
         let (kind, items, overflow) = match found {
-            Found::Free => ("free", None, None),
-            Found::Damaged(_) => ("damaged", None, None),
-            Found::InUse(page) => {
+            PageState::Free => ("free", None, None),
+            PageState::Damaged(_) => ("damaged", None, None),
+            PageState::InUse(page) => {
                 (page.kind(), Some(page.items()), Some(page.overflow).filter(|pages| *pages > 0))
             }
         };
@@ -81,12 +81,12 @@ pub(super) fn show(tx: &ReadTx, ids: &[u64], values: Encoding, out: &mut Output)
 
 pub(super) fn show_all(tx: &ReadTx, values: Encoding, out: &mut Output) -> Result {
     for_each_page(tx, |id, found| match found {
-        Found::Free => Ok(()),
-        Found::InUse(page) => {
+        PageState::Free => Ok(()),
+        PageState::InUse(page) => {
             rule_unless(id == 0, out)?;
             page.print(values, out)
         }
-        Found::Damaged(cause) => {
+        PageState::Damaged(cause) => {
             warning(cause);
             Ok(())
         }
@@ -141,7 +141,7 @@ pub(super) fn dump(path: &Path, page_size: u32, ids: &[u64], out: &mut Output) -
 
 /// Visits every page, and skips the overflow pages of each. It goes on past damage, and returns the first
 /// error at the end.
-fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, Found<'_>) -> Result) -> Result {
+fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, PageState<'_>) -> Result) -> Result {
     let (free, mut failure) = match tx.free_pages() {
         Ok(free) => (free, None),
         Err(cause) => {
@@ -152,19 +152,19 @@ fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, Found<'_>) -> Result) -
     let mut id = 0;
     while id < tx.pages_present() {
         if free.binary_search(&id).is_ok() {
-            visit(id, Found::Free)?;
+            visit(id, PageState::Free)?;
             id += 1;
             continue;
         }
         // The outer result is that of reading the page, and the inner one that of `visit`.
         let visited = with_page(tx, id, |page| {
             let overflow = page.overflow;
-            visit(id, Found::InUse(page)).map(|()| overflow)
+            visit(id, PageState::InUse(page)).map(|()| overflow)
         });
         match visited {
             Ok(overflow) => id += 1 + overflow?,
             Err(cause) => {
-                visit(id, Found::Damaged(&cause))?;
+                visit(id, PageState::Damaged(&cause))?;
                 failure.get_or_insert(cause.into());
                 id += 1;
             }
@@ -176,10 +176,15 @@ fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, Found<'_>) -> Result) -
     }
 }
 
-fn with_page<T>(tx: &ReadTx, id: u64, work: impl FnOnce(Page<'_>) -> T) -> retcd_bolt::Result<T> {
+fn with_page<T>(tx: &ReadTx, id: u64, work: impl FnOnce(InspectedPage<'_>) -> T) -> retcd_bolt::Result<T> {
     let stored = tx.page(id)?;
     let bytes = stored.bytes().len() as u64;
-    Ok(work(Page { id, bytes, overflow: bytes / u64::from(tx.page_size()) - 1, content: stored.content()? }))
+    Ok(work(InspectedPage {
+        id,
+        bytes,
+        overflow: bytes / u64::from(tx.page_size()) - 1,
+        content: stored.content()?,
+    }))
 }
 
 fn require_in_file(tx: &ReadTx, id: u64) -> Result {
@@ -197,7 +202,7 @@ fn rule_unless(is_first: bool, out: &mut Output) -> Result {
     if is_first || out.is_json() { Ok(()) } else { out.line(RULE) }
 }
 
-impl Page<'_> {
+impl InspectedPage<'_> {
     fn kind(&self) -> &'static str {
         match self.content {
             PageContent::Meta { .. } => "meta",
@@ -220,7 +225,7 @@ impl Page<'_> {
         if out.is_json() {
             return out.record(self.record(values));
         }
-        let Page { id, bytes, overflow, .. } = self;
+        let InspectedPage { id, bytes, overflow, .. } = self;
         let kind = self.kind();
         let items = self.items();
         out.line(format_args!("Page ID:    {id}\nPage Type:  {kind}\nTotal Size: {bytes} bytes"))?;

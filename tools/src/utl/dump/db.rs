@@ -11,10 +11,10 @@ use retcd_formats::hash::{RowHasher, is_local_row};
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{FormatError, KeyValueRef, RowKey};
 
-use super::{KeyFilter, Output, file_record};
+use super::{DumpOutput, KeyFilter, file_record};
 use crate::quote::Quoted;
-use crate::utl::input::Input;
-use crate::utl::keys::Keys;
+use crate::utl::input::InputPath;
+use crate::utl::keys::OwnedKeyRange;
 use crate::value::{Record, Style, Value};
 use crate::{Exit, Failure, Result};
 
@@ -52,16 +52,16 @@ pub(in crate::utl) struct DumpDb {
 const KEY_ROW_FLAGS: [&str; 5] = ["key", "prefix", "start_rev", "end_rev", "scan"];
 
 /// Prints those rows of one bucket that the flags select.
-struct Rows<'a> {
+struct RowPrinter<'a> {
     flags: &'a DumpDb,
     path: &'a Path,
     bucket: &'a [u8],
-    keys: Option<Keys>,
+    keys: Option<OwnedKeyRange>,
     printed: u64,
 }
 
 impl DumpDb {
-    pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
+    pub(super) fn run(&self, input: &InputPath, output: &mut DumpOutput) -> Result {
         let path = &input.db()?;
         let tx = input.open_db()?;
         let file = file_record(path).with("transaction", tx.id()).with("page_size", tx.page_size());
@@ -71,7 +71,7 @@ impl DumpDb {
         }
         let key_bucket = Bucket::Key.name().as_bytes();
         if self.scan {
-            return Rows::new(self, path, key_bucket).scan(&tx, output);
+            return RowPrinter::new(self, path, key_bucket).scan(&tx, output);
         }
         let is_narrowed = self.keys.keys().is_some() || self.start_rev.or(self.end_rev).is_some();
         match self.bucket.as_ref().map(|name| name.as_bytes()).or(is_narrowed.then_some(key_bucket)) {
@@ -80,18 +80,18 @@ impl DumpDb {
                 path.display(),
                 Quoted(name)
             ))),
-            Some(name) => Rows::new(self, path, name).walk(&tx, output),
-            None => tx.root().for_each(|entry| Rows::new(self, path, entry.key).walk(&tx, output)),
+            Some(name) => RowPrinter::new(self, path, name).walk(&tx, output),
+            None => tx.root().for_each(|entry| RowPrinter::new(self, path, entry.key).walk(&tx, output)),
         }
     }
 }
 
-impl<'a> Rows<'a> {
-    fn new(flags: &'a DumpDb, path: &'a Path, bucket: &'a [u8]) -> Rows<'a> {
-        Rows { flags, path, bucket, keys: flags.keys.keys(), printed: 0 }
+impl<'a> RowPrinter<'a> {
+    fn new(flags: &'a DumpDb, path: &'a Path, bucket: &'a [u8]) -> RowPrinter<'a> {
+        RowPrinter { flags, path, bucket, keys: flags.keys.keys(), printed: 0 }
     }
 
-    fn walk(mut self, tx: &ReadTx, output: &mut Output) -> Result {
+    fn walk(mut self, tx: &ReadTx, output: &mut DumpOutput) -> Result {
         match tx.bucket(self.bucket) {
             Ok(Some(bucket)) => {
                 let damage = bucket.salvage(|row| self.print(row, Record::default(), output))?;
@@ -111,7 +111,7 @@ impl<'a> Rows<'a> {
 
     /// Looks for rows of the `key` bucket in every page. A page that is not a readable leaf is skipped
     /// silently, since a free page may hold anything.
-    fn scan(mut self, tx: &ReadTx, output: &mut Output) -> Result {
+    fn scan(mut self, tx: &ReadTx, output: &mut DumpOutput) -> Result {
         for id in 0..tx.pages_present() {
             let page = match tx.page(id) {
                 Err(retcd_bolt::Error::Corrupt { .. }) => continue,
@@ -127,7 +127,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    fn print(&mut self, row: Entry, place: Record, output: &mut Output) -> Result {
+    fn print(&mut self, row: Entry, place: Record, output: &mut DumpOutput) -> Result {
         if self.flags.limit == Some(self.printed) || !self.is_wanted(row) {
             return Ok(());
         }
@@ -154,14 +154,15 @@ impl<'a> Rows<'a> {
         let is_in_time = RowKey::parse(row.key).ok().map(|key| key.revision.main).is_none_or(|revision| {
             start_rev.is_none_or(|start| start <= revision) && end_rev.is_none_or(|end| revision < end)
         });
-        let is_among =
-            |keys: &Keys| KeyValueRef::parse(row.value).ok().is_none_or(|row| keys.range().contains(row.key));
+        let is_among = |keys: &OwnedKeyRange| {
+            KeyValueRef::parse(row.value).ok().is_none_or(|row| keys.range().contains(row.key))
+        };
         is_in_time && self.keys.as_ref().is_none_or(is_among)
     }
 }
 
 /// Prints the size of each bucket, and the hash that the Hash call would give.
-fn summarise(tx: &ReadTx, output: &mut Output) -> Result {
+fn summarise(tx: &ReadTx, output: &mut DumpOutput) -> Result {
     let mut hasher = RowHasher::default();
     tx.root().for_each(|Entry { key: name, .. }| {
         let mut rows = 0u64;

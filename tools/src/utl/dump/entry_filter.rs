@@ -16,7 +16,7 @@ use retcd_wal::{Content, Frame};
 
 use super::KeyFilter;
 use crate::Result;
-use crate::utl::keys::Keys;
+use crate::utl::keys::OwnedKeyRange;
 
 #[derive(Args)]
 pub(super) struct EntryFlags {
@@ -58,7 +58,7 @@ enum EntryType {
 pub(super) struct EntryFilter<'a> {
     indexes: Range<u64>,
     types: &'a [EntryType],
-    keys: Option<Keys>,
+    keys: Option<OwnedKeyRange>,
 }
 
 impl EntryFlags {

@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use super::input::Input;
-use super::keys::Keys;
+use super::input::InputPath;
+use super::keys::OwnedKeyRange;
 use super::{Globals, output};
 use crate::value::Record;
 use crate::{Exit, Result};
@@ -43,13 +43,13 @@ struct KeyFilter {
 }
 
 /// Standard output, together with the damage that has been reported on it.
-struct Output<'a> {
+struct DumpOutput<'a> {
     out: &'a mut output::Output,
-    damage: Option<Damage>,
+    damage: Option<DamageCount>,
 }
 
 /// The first damage that was found, and the number of damaged places.
-struct Damage {
+struct DamageCount {
     first: String,
     places: u64,
 }
@@ -57,8 +57,8 @@ struct Damage {
 impl Dump {
     pub fn run(self, globals: &Globals, out: &mut output::Output) -> Result {
         out.require_simple_or_json()?;
-        let input = |path: &Path| Input::recognise(path, globals.wal_dir.as_deref());
-        let mut output = Output { out, damage: None };
+        let input = |path: &Path| InputPath::recognise(path, globals.wal_dir.as_deref());
+        let mut output = DumpOutput { out, damage: None };
         match self {
             Dump::Db(dump) => dump.run(&input(&dump.path)?, &mut output),
             Dump::Wal(dump) => dump.run(&input(&dump.path)?, &mut output),
@@ -66,8 +66,8 @@ impl Dump {
         }?;
         match output.damage {
             None => Ok(()),
-            Some(Damage { first, places: 1 }) => Err(Exit::Error.because(first)),
-            Some(Damage { first, places }) => {
+            Some(DamageCount { first, places: 1 }) => Err(Exit::Error.because(first)),
+            Some(DamageCount { first, places }) => {
                 Err(Exit::Error.because(format_args!("{first} (first of {places})")))
             }
         }
@@ -75,20 +75,20 @@ impl Dump {
 }
 
 impl KeyFilter {
-    fn keys(&self) -> Option<Keys> {
-        let one = self.key.as_ref().map(|key| Keys::new(key.as_bytes(), b""));
-        one.or_else(|| self.prefix.as_ref().map(|prefix| Keys::with_prefix(Some(prefix))))
+    fn keys(&self) -> Option<OwnedKeyRange> {
+        let one = self.key.as_ref().map(|key| OwnedKeyRange::new(key.as_bytes(), b""));
+        one.or_else(|| self.prefix.as_ref().map(|prefix| OwnedKeyRange::with_prefix(Some(prefix))))
     }
 }
 
-impl Output<'_> {
+impl DumpOutput<'_> {
     fn line(&mut self, kind: &str, record: Record) -> Result {
         self.out.record_of_kind(kind, record)
     }
 
     /// Notes something undecodable and goes on. Its bytes are never shown, since they may hold a secret.
     fn damage(&mut self, cause: impl Display) -> Result {
-        let damage = self.damage.get_or_insert_with(|| Damage { first: cause.to_string(), places: 0 });
+        let damage = self.damage.get_or_insert_with(|| DamageCount { first: cause.to_string(), places: 0 });
         damage.places += 1;
         self.line("damage", Record::default().with("cause", cause.to_string()))
     }

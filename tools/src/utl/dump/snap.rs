@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use retcd_disk::OsDisk;
 use serde_json::Value as Json;
 
-use super::{Output, file_record, is_v2_secret};
+use super::{DumpOutput, file_record, is_v2_secret};
 use crate::Result;
 use crate::value::{Record, Style, Value};
 
-pub(super) fn dump(files: &[PathBuf], output: &mut Output) -> Result {
+pub(super) fn dump(files: &[PathBuf], output: &mut DumpOutput) -> Result {
     for path in files {
         dump_file(path, output)?;
     }
     Ok(())
 }
 
-fn dump_file(path: &Path, output: &mut Output) -> Result {
+fn dump_file(path: &Path, output: &mut DumpOutput) -> Result {
     output.line("file", file_record(path))?;
     let snapshot = match retcd_snap::read_snap_file(&OsDisk, path) {
         Ok(snapshot) => snapshot,
@@ -34,7 +34,7 @@ fn dump_file(path: &Path, output: &mut Output) -> Result {
 
 /// Prints the leaves below a node of the v2 store. The recursion is bounded by the JSON parser's limit on
 /// depth.
-fn dump_node(node: &Json, output: &mut Output) -> Result {
+fn dump_node(node: &Json, output: &mut DumpOutput) -> Result {
     if let Some(children) = node["Children"].as_object() {
         for child in children.values() {
             dump_node(child, output)?;

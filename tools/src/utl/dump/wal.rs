@@ -13,11 +13,11 @@ use retcd_formats::raftpb::Entry;
 use retcd_formats::{FormatError, Payload};
 use retcd_wal::{Content, Frame, Scan, SegmentReader};
 
-use super::decoder::Decoder;
+use super::decoder::StreamDecoder;
 use super::entry_filter::EntryFlags;
-use super::{Output, file_record, is_v2_secret};
+use super::{DumpOutput, file_record, is_v2_secret};
 use crate::Result;
-use crate::utl::input::Input;
+use crate::utl::input::InputPath;
 use crate::value::{Record, Style, Value};
 
 /// Every record of the write-ahead log, in file order
@@ -39,15 +39,15 @@ pub(in crate::utl) struct DumpWal {
 }
 
 /// A segment's number among those dumped, and an offset in it.
-type Place = (usize, u64);
+type FramePosition = (usize, u64);
 
 impl DumpWal {
-    pub(super) fn run(&self, input: &Input, output: &mut Output) -> Result {
+    pub(super) fn run(&self, input: &InputPath, output: &mut DumpOutput) -> Result {
         input.warn_if_in_use();
         let segments = input.segments()?;
         let filter = self.entries.filter()?;
         let replaced = if self.hide_replaced { replaced_entries(&segments)? } else { BTreeSet::new() };
-        let mut decoder = self.stream_decoder.as_deref().map(Decoder::start).transpose()?;
+        let mut decoder = self.stream_decoder.as_deref().map(StreamDecoder::start).transpose()?;
         for (number, path) in segments.iter().enumerate() {
             output.line("file", file_record(path))?;
             for_each_frame(path, |frame| match frame {
@@ -74,8 +74,8 @@ impl DumpWal {
         &self,
         path: &Path,
         frame: &Frame,
-        decoder: Option<&mut Decoder>,
-        output: &mut Output,
+        decoder: Option<&mut StreamDecoder>,
+        output: &mut DumpOutput,
     ) -> Result {
         let described = if self.raw { Ok(undecoded(frame)) } else { describe(frame) };
         let (kind, mut record) = match described {
@@ -112,8 +112,8 @@ fn for_each_frame(path: &Path, mut visit: impl FnMut(Result<Frame, String>) -> R
 
 /// The places of the entries that a later leader overwrote. An entry replaces every earlier one that has its
 /// index or a higher one.
-fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<Place>> {
-    let mut standing = Vec::<(u64, Place)>::new();
+fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<FramePosition>> {
+    let mut standing = Vec::<(u64, FramePosition)>::new();
     let mut replaced = BTreeSet::new();
     for (number, path) in segments.iter().enumerate() {
         for_each_frame(path, |frame| {

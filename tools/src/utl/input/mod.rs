@@ -12,14 +12,14 @@ pub(super) use self::reading::{require_etcd_db, resolve};
 use crate::{Exit, Failure, Result};
 
 /// A PATH argument that has been recognised, with the `--wal-dir` that goes with it.
-pub(super) struct Input {
+pub(super) struct InputPath {
     path: PathBuf,
-    kind: Kind,
+    kind: InputKind,
     wal_dir: Option<PathBuf>,
 }
 
 #[derive(PartialEq)]
-pub(super) enum Kind {
+pub(super) enum InputKind {
     /// A data dir or its `member` folder, by the path of the latter.
     Member(PathBuf),
     /// Any other directory, such as `snap` or `wal`.
@@ -31,29 +31,29 @@ pub(super) enum Kind {
     Unknown,
 }
 
-impl Input {
-    pub fn recognise(path: &Path, wal_dir: Option<&Path>) -> Result<Input> {
+impl InputPath {
+    pub fn recognise(path: &Path, wal_dir: Option<&Path>) -> Result<InputPath> {
         let found = fs::metadata(path).map_err(|cause| DiskError::io("open", path, cause))?;
         let kind = if found.is_dir() {
             let is_member = |dir: &PathBuf| ["snap", "wal"].iter().any(|folder| dir.join(folder).is_dir());
             [path.join("member"), path.to_owned()]
                 .into_iter()
                 .find(is_member)
-                .map_or(Kind::Folder, Kind::Member)
+                .map_or(InputKind::Folder, InputKind::Member)
         } else if found.is_file() {
             let mut head = [0; 20];
             OsDisk.open(path, Access::Read)?.read_at(&mut head, 0)?;
-            Kind::of_file(&head)
+            InputKind::of_file(&head)
         } else {
             let path = path.display();
             return Err(
                 Exit::Error.because(format_args!("{path} is a pipe or a device; save its content to a file"))
             );
         };
-        Ok(Input { path: path.to_owned(), kind, wal_dir: wal_dir.map(Path::to_owned) })
+        Ok(InputPath { path: path.to_owned(), kind, wal_dir: wal_dir.map(Path::to_owned) })
     }
 
-    pub fn kind(&self) -> &Kind {
+    pub fn kind(&self) -> &InputKind {
         &self.kind
     }
 
@@ -64,8 +64,8 @@ impl Input {
     /// The `member` folder, which holds `snap`. The path of `snap` or `wal` leads to it too.
     pub fn member(&self) -> Result<PathBuf> {
         match &self.kind {
-            Kind::Member(member) => Ok(member.clone()),
-            Kind::Folder if self.path.ends_with("snap") || self.path.ends_with("wal") => {
+            InputKind::Member(member) => Ok(member.clone()),
+            InputKind::Folder if self.path.ends_with("snap") || self.path.ends_with("wal") => {
                 Ok(parent_dir(&self.path).to_owned())
             }
             other => Err(Exit::Error.because(format_args!(
@@ -84,14 +84,14 @@ impl Input {
     }
 
     pub fn is_member(&self) -> bool {
-        matches!(self.kind, Kind::Member(_))
+        matches!(self.kind, InputKind::Member(_))
     }
 
     pub fn db(&self) -> Result<PathBuf> {
         let dir = match &self.kind {
-            Kind::Member(member) => member.join("snap"),
-            Kind::Folder => self.path.clone(),
-            _ => return self.file_of_kind(Kind::Db),
+            InputKind::Member(member) => member.join("snap"),
+            InputKind::Folder => self.path.clone(),
+            _ => return self.file_of_kind(InputKind::Db),
         };
         let db = dir.join("db");
         if !db.is_file() {
@@ -108,8 +108,8 @@ impl Input {
             return self.wal_dir.clone();
         }
         let snap_dir = match &self.kind {
-            Kind::Member(member) => return Some(member.join("wal")),
-            Kind::Folder => &self.path,
+            InputKind::Member(member) => return Some(member.join("wal")),
+            InputKind::Folder => &self.path,
             _ => parent_dir(&self.path),
         };
         let beside = snap_dir.join("../wal");
@@ -119,11 +119,11 @@ impl Input {
     /// The log's segments, oldest first. It is an error if there are none.
     pub fn segments(&self) -> Result<Vec<PathBuf>> {
         let dir = match &self.kind {
-            Kind::Member(member) => self.wal_dir.clone().unwrap_or_else(|| member.join("wal")),
-            Kind::Folder => self.wal_dir.clone().unwrap_or_else(|| self.path.clone()),
+            InputKind::Member(member) => self.wal_dir.clone().unwrap_or_else(|| member.join("wal")),
+            InputKind::Folder => self.wal_dir.clone().unwrap_or_else(|| self.path.clone()),
             _ => {
                 self.refuse_wal_dir()?;
-                return Ok(vec![self.file_of_kind(Kind::Segment)?]);
+                return Ok(vec![self.file_of_kind(InputKind::Segment)?]);
             }
         };
         let files = files_ending(&dir, ".wal")?;
@@ -136,9 +136,9 @@ impl Input {
     /// The `.snap` files, oldest first. It is an error if there are none.
     pub fn snaps(&self) -> Result<Vec<PathBuf>> {
         let dir = match &self.kind {
-            Kind::Member(member) => member.join("snap"),
-            Kind::Folder => self.path.clone(),
-            _ => return self.file_of_kind(Kind::Snap).map(|path| vec![path]),
+            InputKind::Member(member) => member.join("snap"),
+            InputKind::Folder => self.path.clone(),
+            _ => return self.file_of_kind(InputKind::Snap).map(|path| vec![path]),
         };
         let files = files_ending(&dir, ".snap")?;
         if files.is_empty() {
@@ -154,8 +154,8 @@ impl Input {
         self.db().is_ok_and(|db| retcd_disk::is_locked_for_writing(&db))
     }
 
-    fn file_of_kind(&self, wanted: Kind) -> Result<PathBuf> {
-        if self.kind == wanted || self.kind == Kind::Unknown {
+    fn file_of_kind(&self, wanted: InputKind) -> Result<PathBuf> {
+        if self.kind == wanted || self.kind == InputKind::Unknown {
             return Ok(self.path.clone());
         }
         let path = self.path.display();
@@ -174,27 +174,27 @@ impl Input {
     }
 }
 
-impl Kind {
-    fn of_file(head: &[u8; 20]) -> Kind {
+impl InputKind {
+    fn of_file(head: &[u8; 20]) -> InputKind {
         const BOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_ne_bytes();
         let after_varint = || head[1..].iter().skip_while(|&&byte| byte >= 0x80).nth(1);
         match head {
-            _ if head.ends_with(&BOLT_MAGIC) => Kind::Db,
+            _ if head.ends_with(&BOLT_MAGIC) => InputKind::Db,
             // The length of a short frame, then the record type of a running CRC.
-            [1..=16, 0, 0, 0, 0, 0, 0, _, 0x08, 4, ..] => Kind::Segment,
+            [1..=16, 0, 0, 0, 0, 0, 0, _, 0x08, 4, ..] => InputKind::Segment,
             // A CRC as field 1, then the data as field 2.
-            [0x08, ..] if after_varint() == Some(&0x12) => Kind::Snap,
-            _ => Kind::Unknown,
+            [0x08, ..] if after_varint() == Some(&0x12) => InputKind::Snap,
+            _ => InputKind::Unknown,
         }
     }
 
     fn name(&self) -> &'static str {
         match self {
-            Kind::Member(_) | Kind::Folder => "a directory",
-            Kind::Db => "a db",
-            Kind::Segment => "a WAL segment",
-            Kind::Snap => "a .snap file",
-            Kind::Unknown => "an unknown file",
+            InputKind::Member(_) | InputKind::Folder => "a directory",
+            InputKind::Db => "a db",
+            InputKind::Segment => "a WAL segment",
+            InputKind::Snap => "a .snap file",
+            InputKind::Unknown => "an unknown file",
         }
     }
 }

@@ -12,19 +12,19 @@ use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::{Committed, OfflineStore};
 use retcd_repair::Evidence;
 
-use super::{Input, Kind};
-use crate::utl::files::Files;
+use super::{InputKind, InputPath};
+use crate::utl::files::CountingDisk;
 use crate::utl::output::warning;
 use crate::utl::progress::with_progress;
 use crate::{Exit, Failure, Result};
 
 const LOOKS_MAX: usize = 5;
 
-impl Input {
+impl InputPath {
     /// Opens the db at its last commit, without locking or mapping it.
     pub fn open_db(&self) -> Result<ReadTx> {
         let path = self.db()?;
-        let disk = Files::for_reading();
+        let disk = CountingDisk::for_reading();
         self.warn_if_in_use();
         let db = Db::open_on(&*disk, &path, Options::default().read_only(true).lock(false));
         Ok(db.map_err(|cause| explain_unreadable(&path, cause.into()))?.read())
@@ -39,12 +39,12 @@ impl Input {
     /// What a member would serve from these files. For a data dir that is the db with the log applied, or
     /// with a warning the db alone if the log cannot be used.
     pub fn read(&self) -> Result<Reading> {
-        let Kind::Member(member) = &self.kind else {
+        let InputKind::Member(member) = &self.kind else {
             self.refuse_wal_dir()?;
             return self.read_db();
         };
         self.warn_if_in_use();
-        let dir = DataDir::of_member(Files::for_reading(), member, self.wal_dir.as_deref());
+        let dir = DataDir::of_member(CountingDisk::for_reading(), member, self.wal_dir.as_deref());
         let whole = self.segments().and_then(|_| {
             Ok(with_progress("Reading the log", self.bytes(), || {
                 Reading::of(&dir, &retcd_repair::for_reading(Settings::default()))
@@ -73,14 +73,18 @@ impl Input {
 
     /// All that can be read from the member's files.
     pub fn evidence(&self, backup: Option<&Path>) -> Result<Evidence> {
-        let dir = DataDir::of_member(Files::for_reading(), &self.member()?, self.wal_dir.as_deref());
+        let dir = DataDir::of_member(CountingDisk::for_reading(), &self.member()?, self.wal_dir.as_deref());
         let gather = || Evidence::gather(&dir, backup);
         Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
     }
 
     /// Calls `look`, and while a member is running on the files, repeats it a few times if it fails or its
     /// result is not good. A write in progress can look like damage.
-    pub fn patiently<T>(&self, look: impl Fn() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
+    pub fn retry_while_in_use<T>(
+        &self,
+        look: impl Fn() -> Result<T>,
+        is_good: impl Fn(&T) -> bool,
+    ) -> Result<T> {
         self.warn_if_in_use();
         let mut outcome = look();
         for _ in 1..LOOKS_MAX {
@@ -124,7 +128,7 @@ pub(in crate::utl) fn require_etcd_db(db: &Committed) -> Result {
 }
 
 fn read_db(path: &Path) -> Result<Reading> {
-    let db = Committed::inspect(&*Files::for_reading(), path)
+    let db = Committed::inspect(&*CountingDisk::for_reading(), path)
         .map_err(|cause| explain_unreadable(path, cause.into()))?;
     require_etcd_db(&db)?;
     let cluster = Cluster::load(&db.tables, EtcdVersion::OLDEST)?;

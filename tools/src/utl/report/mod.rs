@@ -14,8 +14,8 @@ use retcd_disk::{Access, Disk, OsDisk};
 
 use super::Globals;
 use super::check::{Examination, name_of, place_of, standing_record};
-use super::input::Input;
-use super::output::{Output, harmless};
+use super::input::InputPath;
+use super::output::{Output, escape_controls};
 use super::progress::with_progress;
 use crate::value::Record;
 use crate::{Exit, Result};
@@ -24,7 +24,7 @@ const FINDINGS_MAX: usize = 200;
 
 /// Writes one HTML page: findings, space by prefix, the most rewritten keys, a page map and the log's timeline
 #[derive(Args)]
-pub(super) struct Report {
+pub(super) struct HtmlReport {
     /// A data dir, a db or a backup
     path: PathBuf,
     /// The file to write. One that exists is replaced only if it is an HTML page
@@ -32,11 +32,11 @@ pub(super) struct Report {
     html: PathBuf,
 }
 
-impl Report {
+impl HtmlReport {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         self.refuse_other_file()?;
-        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?;
         let examination = Examination::of(&input, globals, None)?;
         let sections = with_progress("Drawing", 4 * input.bytes(), || sections(&input, &examination))?;
         let title = Escaped(self.path.display());
@@ -73,12 +73,12 @@ impl Report {
 
 const DOCTYPE: &str = "<!DOCTYPE html>";
 
-fn sections(input: &Input, examination: &Examination) -> Result<String> {
+fn sections(input: &InputPath, examination: &Examination) -> Result<String> {
     let section = |title: &str, body: String| format!("<section><h2>{title}</h2>\n{body}</section>\n");
     let mut html = section("Findings", findings(examination));
     match &examination.verdict.standing {
         Some(standing) => {
-            let usage = space::Usage::of(&standing.offline_store)?;
+            let usage = space::KeyUsage::of(&standing.offline_store)?;
             let moment = format!("<p>At revision {}.</p>\n", standing.offline_store.revision());
             html += &section("Space by prefix", moment + &usage.treemap());
             html += &section("Most rewritten keys", usage.busiest());
@@ -146,7 +146,7 @@ struct Escaped<T>(T);
 
 impl<T: Display> Display for Escaped<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        harmless(&self.0).chars().try_for_each(|c| match c {
+        escape_controls(&self.0).chars().try_for_each(|c| match c {
             '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", c as u32),
             _ => write!(f, "{c}"),
         })

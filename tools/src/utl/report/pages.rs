@@ -9,14 +9,14 @@ use retcd_formats::schema::Bucket;
 use super::legend;
 use crate::Result;
 use crate::layout::human_bytes;
-use crate::utl::files::Files;
+use crate::utl::files::CountingDisk;
 
 const COLUMNS: usize = 100;
 const CELLS_MAX: usize = 30 * COLUMNS;
 const CELL_PIXELS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+enum PageUse {
     Keys,
     OtherBuckets,
     Structure,
@@ -25,40 +25,41 @@ enum Use {
 }
 
 /// Each use of a page, with its CSS class and its label.
-const USES: [(Use, &str, &str); 5] = [
-    (Use::Keys, "live", "keys"),
-    (Use::OtherBuckets, "other", "other buckets"),
-    (Use::Structure, "branch", "metas and branches"),
-    (Use::Unreached, "unused", "free, or cut off by damage"),
-    (Use::Damaged, "damage", "damaged"),
+const USES: [(PageUse, &str, &str); 5] = [
+    (PageUse::Keys, "live", "keys"),
+    (PageUse::OtherBuckets, "other", "other buckets"),
+    (PageUse::Structure, "branch", "metas and branches"),
+    (PageUse::Unreached, "unused", "free, or cut off by damage"),
+    (PageUse::Damaged, "damage", "damaged"),
 ];
 
 pub(super) fn map(db: &Path) -> Result<String> {
-    let wreck = Wreck::open(&*Files::for_reading(), db)?;
+    let wreck = Wreck::open(&*CountingDisk::for_reading(), db)?;
     let commits = wreck.commits();
-    let metas = commits.each_ref().map(|commit| if commit.is_ok() { Use::Structure } else { Use::Damaged });
+    let metas =
+        commits.each_ref().map(|commit| if commit.is_ok() { PageUse::Structure } else { PageUse::Damaged });
     let newest = commits.into_iter().flatten().max_by_key(|(tx, _)| tx.id());
     let (tx, root) = match newest {
         Some((tx, root)) => (tx, Some(root)),
         None => (wreck.rooted_at(0)?, None),
     };
-    let mut uses = vec![Use::Unreached; tx.pages_present().max(2) as usize];
+    let mut uses = vec![PageUse::Unreached; tx.pages_present().max(2) as usize];
     uses[..2].copy_from_slice(&metas);
     if let Some(root) = root {
         walk(&tx, root, &mut uses);
         for problem in tx.check() {
             if let Some(page) = uses.get_mut(problem.page as usize) {
-                *page = Use::Damaged;
+                *page = PageUse::Damaged;
             }
         }
     }
 
     let per_cell = uses.len().div_ceil(CELLS_MAX);
-    let count = |pages: &[Use], kind: Use| pages.iter().filter(|page| **page == kind).count();
+    let count = |pages: &[PageUse], kind: PageUse| pages.iter().filter(|page| **page == kind).count();
     let cells = uses.chunks(per_cell).enumerate().map(|(cell, pages)| {
         // One damaged page must show among any number of others.
-        let weight = |(kind, ..): &&(Use, _, _)| {
-            let factor = if *kind == Use::Damaged { per_cell } else { 1 };
+        let weight = |(kind, ..): &&(PageUse, _, _)| {
+            let factor = if *kind == PageUse::Damaged { per_cell } else { 1 };
             count(pages, *kind) * factor
         };
         let (_, class, what) = USES.iter().max_by_key(weight).expect("there are five");
@@ -82,28 +83,32 @@ let first = cell * per_cell;
 
 /// Records the use of every page that can be reached from `root`. A page is visited only once, so a cycle in
 /// a damaged file does no harm.
-fn walk(tx: &ReadTx, root: u64, uses: &mut [Use]) {
-    let mut waiting = vec![(root, Use::OtherBuckets)];
+fn walk(tx: &ReadTx, root: u64, uses: &mut [PageUse]) {
+    let mut waiting = vec![(root, PageUse::OtherBuckets)];
     while let Some((id, of_leaves)) = waiting.pop() {
-        if uses.get(id as usize) != Some(&Use::Unreached) {
+        if uses.get(id as usize) != Some(&PageUse::Unreached) {
             continue;
         }
         let Ok(page) = tx.page(id) else { continue };
         let kind = match page.content() {
             Ok(PageContent::Branch(children)) => {
                 waiting.extend(children.iter().map(|(_, child)| (*child, of_leaves)));
-                Use::Structure
+                PageUse::Structure
             }
             Ok(PageContent::Leaf(rows)) => {
                 let kind_of = |name| {
-                    if Bucket::named(name) == Some(Bucket::Key) { Use::Keys } else { Use::OtherBuckets }
+                    if Bucket::named(name) == Some(Bucket::Key) {
+                        PageUse::Keys
+                    } else {
+                        PageUse::OtherBuckets
+                    }
                 };
                 waiting.extend(
                     rows.iter().filter_map(|(row, bucket)| Some((bucket.as_ref()?.0, kind_of(row.key)))),
                 );
                 of_leaves
             }
-            _ => Use::Damaged,
+            _ => PageUse::Damaged,
         };
         let page_count = page.bytes().len() / tx.page_size() as usize;
         uses[id as usize..][..page_count].fill(kind);

@@ -20,7 +20,7 @@ const DEPTH_MAX: usize = 5;
 /// The picture's width over its height, as in the style sheet.
 const ASPECT: f64 = 2.0;
 
-pub(super) struct Usage {
+pub(super) struct KeyUsage {
     /// Each key with its counts, sorted by key.
     keys: Vec<(Vec<u8>, SpaceCounts)>,
 }
@@ -43,8 +43,8 @@ struct Area {
     height: f64,
 }
 
-impl Usage {
-    pub fn of(offline_store: &OfflineStore) -> Result<Usage> {
+impl KeyUsage {
+    pub fn of(offline_store: &OfflineStore) -> Result<KeyUsage> {
         let mut keys = KeyMap::<SpaceCounts>::default();
         offline_store.sift(offline_store.revision(), |row, is_live| {
             let mut counts = keys.get(row.fields.key).copied().unwrap_or_default();
@@ -60,7 +60,7 @@ impl Usage {
         let keys = keys.iter().filter(|(key, _)| !key.is_empty());
         let mut keys = Vec::from_iter(keys.map(|(key, counts)| (key.to_vec(), *counts)));
         keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Usage { keys })
+        Ok(KeyUsage { keys })
     }
 
     pub fn treemap(&self) -> String {

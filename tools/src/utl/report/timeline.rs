@@ -18,11 +18,11 @@ const BARS_MAX: u64 = 115;
 const BARS_HEIGHT: f64 = 110.0;
 const LANE_HEIGHT: f64 = 22.0;
 const MARKS_MAX: usize = 500;
-/// The CSS class and the label of each kind of entry. `Picture::bars` refers to them by position.
+/// The CSS class and the label of each kind of entry. `LogTimeline::bars` refers to them by position.
 const KINDS: [(&str, &str); 4] =
     [("live", "puts and deletes"), ("history", "transactions"), ("other", "leases"), ("branch", "all else")];
 
-struct Picture {
+struct LogTimeline {
     indexes: Range<u64>,
     svg: String,
     lanes: usize,
@@ -32,7 +32,7 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     let log = &evidence.log;
     let state = &evidence.log.state;
     let first = state.spans().next().map_or(state.last_index(), |span| span.start);
-    let mut picture = Picture { indexes: first..evidence.horizon() + 1, svg: String::new(), lanes: 0 };
+    let mut picture = LogTimeline { indexes: first..evidence.horizon() + 1, svg: String::new(), lanes: 0 };
     let totals = picture.bars(evidence)?;
 
     let stripes = || ["odd", "even"].into_iter().cycle();
@@ -63,7 +63,7 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
         );
     }
 
-    let Picture { indexes, svg, lanes } = picture;
+    let LogTimeline { indexes, svg, lanes } = picture;
     let bottom = BARS_HEIGHT + LANE_HEIGHT * (lanes + 1) as f64;
     let right = LEFT + WIDTH;
     let last = indexes.end - 1;
@@ -80,7 +80,7 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     ))
 }
 
-impl Picture {
+impl LogTimeline {
     /// Draws the bytes written as bars, stacked by kind of entry. Returns the total of each kind.
     fn bars(&mut self, evidence: &Evidence) -> Result<[u64; KINDS.len()]> {
         let Range { start, end } = self.indexes;

@@ -8,16 +8,16 @@ use retcd_core::Identity;
 use retcd_formats::{Attributes, ClusterId, Member, MemberId};
 use retcd_repair::{Evidence, Route};
 
-use super::{Source, whole_route};
+use super::{RewriteSource, whole_route};
 use crate::utl::Globals;
-use crate::utl::files::Files;
-use crate::utl::input::{Input, Kind};
+use crate::utl::files::CountingDisk;
+use crate::utl::input::{InputKind, InputPath};
 use crate::utl::output::{Output, shell_word};
 use crate::{Exit, Result};
 
 /// Makes a one-member copy on loopback that cannot reach the original cluster or its files
 #[derive(Args)]
-pub(in crate::utl) struct Isolate {
+pub(in crate::utl) struct CloneCommand {
     /// A data dir, which may be in use, or a db or a backup
     path: PathBuf,
     /// The dir to make
@@ -33,10 +33,10 @@ pub(in crate::utl) struct Isolate {
     peer_port: u16,
 }
 
-impl Isolate {
+impl CloneCommand {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?;
         let [client_url, peer_url] =
             [self.client_port, self.peer_port].map(|port| format!("http://127.0.0.1:{port}"));
         let peer_urls = vec![peer_url.clone()];
@@ -47,13 +47,13 @@ impl Isolate {
         let member = Member { id, peer_urls, is_learner: false, attributes };
         let copy = || {
             let (evidence, route) = read(&input)?;
-            let source = Source { input: &input, evidence: &evidence, route: &route };
+            let source = RewriteSource { input: &input, evidence: &evidence, route: &route };
             source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, true, |draft| {
                 draft.isolate(member.clone());
                 Ok(())
             })
         };
-        let written = input.patiently(copy, |_| true)?;
+        let written = input.retry_while_in_use(copy, |_| true)?;
         let flags = format!(
             "--name {name} --data-dir {} --listen-client-urls {client_url} --advertise-client-urls {client_url} \
              --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} --initial-cluster {name}={peer_url}",
@@ -68,14 +68,14 @@ impl Isolate {
     }
 }
 
-fn read(input: &Input) -> Result<(Evidence, Route)> {
-    if let Kind::Member(_) | Kind::Folder = input.kind() {
+fn read(input: &InputPath) -> Result<(Evidence, Route)> {
+    if let InputKind::Member(_) | InputKind::Folder = input.kind() {
         let evidence = input.evidence(None)?;
         let route = whole_route(input, &evidence)?;
         return Ok((evidence, route));
     }
     input.refuse_wal_dir()?;
-    let evidence = Evidence::of_backup(Files::for_reading(), &input.db()?)?;
+    let evidence = Evidence::of_backup(CountingDisk::for_reading(), &input.db()?)?;
     let route =
         Route::exact(&evidence)?.ok_or_else(|| Exit::Error.because("the backup has applied no entry"))?;
     Ok((evidence, route))

@@ -11,9 +11,9 @@ use retcd_core::PASSWORD_BYTES_MAX;
 use retcd_formats::MemberId;
 use retcd_repair::{Draft, Route};
 
-use super::{Source, require_stopped, texts, whole_route};
+use super::{RewriteSource, require_stopped, texts, whole_route};
 use crate::utl::Globals;
-use crate::utl::input::Input;
+use crate::utl::input::InputPath;
 use crate::utl::output::{Output, warning};
 use crate::{Exit, Result};
 
@@ -47,7 +47,7 @@ pub(in crate::utl) struct Edit {
 impl Edit {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?;
         require_stopped(&input)?;
         let evidence = input.evidence(None)?;
         let route = whole_route(&input, &evidence)?;
@@ -56,7 +56,7 @@ impl Edit {
         let moved = self.moved(&route)?;
         let password = if self.reset_root_password { Some(read_password()?) } else { None };
 
-        let source = Source { input: &input, evidence: &evidence, route: &route };
+        let source = RewriteSource { input: &input, evidence: &evidence, route: &route };
         let is_alone = kept.len() == 1;
         let bumps = match self.bump_revision {
             Some(count) => count > 0,

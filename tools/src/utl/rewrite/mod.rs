@@ -13,11 +13,11 @@ use retcd_disk::parent_dir;
 use retcd_formats::EtcdVersion;
 use retcd_repair::{Draft, Evidence, Route};
 
-pub(super) use self::clone::Isolate;
+pub(super) use self::clone::CloneCommand;
 pub(super) use self::edit::Edit;
 pub(super) use self::repair::Repair;
 use super::files::Ownership;
-use super::input::Input;
+use super::input::InputPath;
 use super::new_dir;
 use super::output::shell_word;
 use super::progress::with_progress;
@@ -25,14 +25,14 @@ use crate::value::{Record, Value};
 use crate::{Exit, Result};
 
 /// What a new dir holds.
-struct Written {
+struct NewDirSummary {
     identity: Identity,
     version: EtcdVersion,
     revision: i64,
     term: u64,
 }
 
-impl Written {
+impl NewDirSummary {
     fn record(&self) -> Record {
         let ids = Record::default().with("cluster_id", Value::id(self.identity.cluster.0));
         let record = ids.with("member_id", Value::id(self.identity.member.0)).with("revision", self.revision);
@@ -41,13 +41,13 @@ impl Written {
 }
 
 /// The files that a new dir is made from.
-struct Source<'a> {
-    input: &'a Input,
+struct RewriteSource<'a> {
+    input: &'a InputPath,
     evidence: &'a Evidence,
     route: &'a Route,
 }
 
-impl Source<'_> {
+impl RewriteSource<'_> {
     /// Creates the dir at `root`, has `fill` write its files, and finishes it. `fill` must sync all that it
     /// writes.
     fn write<T>(&self, root: &Path, fill: impl FnOnce(&DataDir) -> Result<T>) -> Result<T> {
@@ -71,12 +71,13 @@ impl Source<'_> {
         identity: Identity,
         whole_log: bool,
         change: impl FnOnce(&mut Draft) -> Result,
-    ) -> Result<Written> {
+    ) -> Result<NewDirSummary> {
         self.write(root, |dir| {
             let mut draft = Draft::new(self.evidence, self.route, identity, dir, whole_log)?;
             change(&mut draft)?;
             let Draft { identity, revision, term, .. } = draft;
-            let written = Written { identity, version: draft.cluster.effective_version(), revision, term };
+            let written =
+                NewDirSummary { identity, version: draft.cluster.effective_version(), revision, term };
             draft.finish()?;
             Ok(written)
         })
@@ -106,7 +107,7 @@ impl Source<'_> {
 }
 
 /// The route to the state of a dir that has lost nothing. It is an error if the dir has lost data or its log.
-fn whole_route(input: &Input, evidence: &Evidence) -> Result<Route> {
+fn whole_route(input: &InputPath, evidence: &Evidence) -> Result<Route> {
     let route = with_progress("Checking", 2 * input.bytes(), || Route::exact(evidence))?;
     route.filter(|route| route.may_rejoin(evidence)).ok_or_else(|| {
         let path = shell_word(input.path());
@@ -115,7 +116,7 @@ fn whole_route(input: &Input, evidence: &Evidence) -> Result<Route> {
 }
 
 /// Fails if a member is running on the input, since a copy would lack its next writes.
-fn require_stopped(input: &Input) -> Result {
+fn require_stopped(input: &InputPath) -> Result {
     let path = input.path().display();
     if input.is_in_use() {
         Err(Exit::Error.because(format_args!("{path} is in use; stop its member first")))

@@ -10,12 +10,12 @@ use retcd_repair::{Evidence, Origin, Route, copy_trimmed};
 use retcd_wal::DamageKind;
 use tempfile::TempDir;
 
-use super::{Source, require_stopped, texts};
+use super::{RewriteSource, require_stopped, texts};
 use crate::utl::Globals;
 use crate::utl::files::{nearest_existing, require_room};
-use crate::utl::input::Input;
+use crate::utl::input::InputPath;
 use crate::utl::new_dir::SCRATCH_PREFIX;
-use crate::utl::output::{Output, harmless, shell_word, warning};
+use crate::utl::output::{Output, escape_controls, shell_word, warning};
 use crate::utl::progress::with_progress;
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
@@ -49,7 +49,7 @@ pub(in crate::utl) struct Repair {
 }
 
 /// What the repair is going to do, in words for the operator.
-struct Plan {
+struct RepairPlan {
     steps: Vec<String>,
     /// A code and a description for each loss.
     losses: Vec<(&'static str, String)>,
@@ -62,7 +62,7 @@ struct Plan {
 impl Repair {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
-        let input = Input::recognise(&self.path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?;
         if self.dry_run {
             input.warn_if_in_use()
         } else {
@@ -83,8 +83,11 @@ impl Repair {
             }
         }
 
-        let outcome =
-            self.carry_out(&Source { input: &input, evidence: &evidence, route: &route }, &plan, globals);
+        let outcome = self.carry_out(
+            &RewriteSource { input: &input, evidence: &evidence, route: &route },
+            &plan,
+            globals,
+        );
         if let Ok(Some((written, remark))) = &outcome {
             record = record.and(written.clone());
             crate::failure::warn(remark);
@@ -93,7 +96,7 @@ impl Repair {
         outcome.and(printed)
     }
 
-    fn plan(&self, evidence: &Evidence, route: &Route) -> Plan {
+    fn plan(&self, evidence: &Evidence, route: &Route) -> RepairPlan {
         let damages = |kind| evidence.log.damages.iter().filter(move |damage| damage.kind == kind);
         let place =
             |damage: &retcd_wal::Damage| format!("byte {} of {}", damage.offset, damage.segment.display());
@@ -108,7 +111,7 @@ impl Repair {
         }
         if route.keeps_files(evidence) {
             steps.push("copy the files, which need no other change".to_owned());
-            return Plan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
+            return RepairPlan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
         }
         steps.extend(
             damages(DamageKind::Repaired)
@@ -136,13 +139,18 @@ impl Repair {
         }
         steps
             .push(format!("write a fresh log and .snap around it, with the members {}", route.member_list()));
-        Plan { steps, losses, keeps_files: false, leaves_cluster }
+        RepairPlan { steps, losses, keeps_files: false, leaves_cluster }
     }
 
     /// Writes the new dir. Returns a record of what was written and a remark on what to do next, or `None`
     /// for a dry run.
-    fn carry_out(&self, source: &Source, plan: &Plan, globals: &Globals) -> Result<Option<(Record, String)>> {
-        let Source { evidence, route, .. } = source;
+    fn carry_out(
+        &self,
+        source: &RewriteSource,
+        plan: &RepairPlan,
+        globals: &Globals,
+    ) -> Result<Option<(Record, String)>> {
+        let RewriteSource { evidence, route, .. } = source;
         let identity = route.identity(evidence, self.name.as_deref())?;
         if plan.leaves_cluster {
             warning(
@@ -186,7 +194,7 @@ impl Repair {
     }
 
     /// Makes the scratch dir for a salvage, which needs room for the db twice over.
-    fn scratch(&self, input: &Input) -> retcd_repair::Result<TempDir> {
+    fn scratch(&self, input: &InputPath) -> retcd_repair::Result<TempDir> {
         let parent = self
             .output_dir
             .as_deref()
@@ -198,15 +206,15 @@ impl Repair {
     }
 }
 
-impl Plan {
+impl RepairPlan {
     fn print(&self, out: &mut Output) -> Result {
         out.line("Route:")?;
         for (number, step) in (1..).zip(&self.steps) {
-            out.line(harmless(format_args!("  {number}. {step}")))?;
+            out.line(escape_controls(format_args!("  {number}. {step}")))?;
         }
         out.line(if self.losses.is_empty() { "Nothing is lost." } else { "Lost:" })?;
         for (_, what) in &self.losses {
-            out.line(harmless(format_args!("  - {what}")))?;
+            out.line(escape_controls(format_args!("  - {what}")))?;
         }
         Ok(())
     }
@@ -251,7 +259,7 @@ fn db_steps(route: &Route) -> Vec<String> {
 }
 
 /// The error message for a plan with losses that the operator has not accepted.
-fn refusal(evidence: &Evidence, route: &Route, plan: &Plan) -> String {
+fn refusal(evidence: &Evidence, route: &Route, plan: &RepairPlan) -> String {
     let elsewhere = if evidence.log.segments.is_empty() {
         "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
     } else {

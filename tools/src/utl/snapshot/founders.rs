@@ -12,7 +12,7 @@ use retcd_formats::{Attributes, ClusterId, Member, MemberId};
 use crate::{Exit, Result};
 
 #[derive(Args)]
-pub(super) struct Founders {
+pub(super) struct InitialClusterFlags {
     /// This member's name in --initial-cluster
     #[arg(long, default_value = "default")]
     pub name: String,
@@ -27,7 +27,7 @@ pub(super) struct Founders {
     initial_advertise_peer_urls: String,
 }
 
-impl Founders {
+impl InitialClusterFlags {
     /// Returns this member's identity, and all the members.
     pub fn resolve(&self) -> Result<(Identity, Vec<Member>)> {
         let refuse = |message: String| Exit::Error.because(message);

@@ -13,7 +13,7 @@ use crate::Result;
 /// Verifies and restores backups
 #[derive(Subcommand)]
 pub(super) enum Snapshot {
-    Status(status::Status),
+    Status(status::SnapshotStatus),
     Restore(restore::Restore),
 }
 

@@ -13,10 +13,10 @@ use retcd_formats::{EtcdVersion, Version, schema};
 use retcd_mvcc::{Committed, Edits, Fault, OfflineStore};
 use retcd_snap::{Trailer, verify_backup};
 
-use super::founders::Founders;
+use super::founders::InitialClusterFlags;
 use crate::failure::warn;
-use crate::utl::files::{Files, Ownership};
-use crate::utl::input::{Input, require_etcd_db};
+use crate::utl::files::{CountingDisk, Ownership};
+use crate::utl::input::{InputPath, require_etcd_db};
 use crate::utl::output::{Output, warning};
 use crate::utl::progress::with_progress;
 use crate::utl::{Globals, any_path, kubernetes, new_dir};
@@ -32,7 +32,7 @@ pub(in crate::utl) struct Restore {
     #[arg(long, value_name = "DIR", value_parser = any_path)]
     data_dir: Option<PathBuf>,
     #[command(flatten)]
-    founders: Founders,
+    founders: InitialClusterFlags,
     /// Go on if the SHA-256 is missing or wrong
     #[arg(long)]
     skip_hash_check: bool,
@@ -64,7 +64,7 @@ impl Restore {
         let root = self.data_dir.clone().filter(|dir| !dir.as_os_str().is_empty());
         let root = root.unwrap_or_else(|| format!("{}.etcd", self.founders.name).into());
 
-        let input = Input::recognise(path, None)?;
+        let input = InputPath::recognise(path, None)?;
         let source = input.db()?;
         let tx = input.open_db()?;
         self.verify(&source, tx.size_bytes())?;
@@ -130,7 +130,7 @@ impl Restore {
     /// Checks the backup's SHA-256. With `--skip-hash-check`, a missing one is accepted and a wrong one is
     /// only a warning.
     fn verify(&self, path: &Path, bytes: u64) -> Result {
-        match with_progress("Verifying", bytes, || verify_backup(&*Files::for_reading(), path)) {
+        match with_progress("Verifying", bytes, || verify_backup(&*CountingDisk::for_reading(), path)) {
             Ok(Trailer::Absent) if !self.skip_hash_check => Err(Exit::Error.because(format_args!(
                 "snapshot missing hash but --skip-hash-check=false; give that flag if {} is from a data dir",
                 path.display()

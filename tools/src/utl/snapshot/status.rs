@@ -15,34 +15,34 @@ use retcd_snap::{Trailer, verify_backup};
 use crate::layout::human_bytes;
 use crate::quote::Quoted;
 use crate::utl::Globals;
-use crate::utl::files::Files;
-use crate::utl::input::Input;
+use crate::utl::files::CountingDisk;
+use crate::utl::input::InputPath;
 use crate::utl::output::{Figure, Output, warning};
 use crate::utl::progress::with_progress;
 use crate::{Exit, Result};
 
 /// Verifies a backup's SHA-256 and structure, and prints its hash, revision, keys, size and version
 #[derive(Args)]
-pub(in crate::utl) struct Status {
+pub(in crate::utl) struct SnapshotStatus {
     /// A backup, a db or a data dir
     path: Option<PathBuf>,
 }
 
 /// What a pass over all the rows of a db adds up to.
 #[derive(Default)]
-struct Contents {
+struct RowTotals {
     hasher: RowHasher,
     revision: i64,
     is_live: KeyMap<bool>,
     version: Option<Version>,
 }
 
-impl Status {
+impl SnapshotStatus {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let path = self
             .path
             .ok_or_else(|| Exit::BadArguments.because("snapshot status requires exactly one argument"))?;
-        let input = Input::recognise(&path, globals.wal_dir.as_deref())?;
+        let input = InputPath::recognise(&path, globals.wal_dir.as_deref())?;
         let path = input.db()?;
         let tx = input.open_db()?;
         let ((trailer, problems), contents) =
@@ -50,8 +50,9 @@ impl Status {
                 thread::scope(|scope| {
                     // Verifying the hash and checking the pages together take about as long as reading the
                     // rows, so they share one thread.
-                    let verified = scope.spawn(|| (verify_backup(&*Files::for_reading(), &path), tx.check()));
-                    let contents = Contents::read(&tx, &path);
+                    let verified =
+                        scope.spawn(|| (verify_backup(&*CountingDisk::for_reading(), &path), tx.check()));
+                    let contents = RowTotals::read(&tx, &path);
                     (verified.join().expect("no panic"), contents)
                 })
             });
@@ -60,7 +61,7 @@ impl Status {
         if let Some(problem) = problems.into_iter().next() {
             return Err(retcd_bolt::Error::Corrupt { path, problem }.into());
         }
-        let Contents { hasher, revision, is_live, version } = contents?;
+        let RowTotals { hasher, revision, is_live, version } = contents?;
         if trailer == Trailer::Absent {
             warning(format_args!(
                 "{} has no SHA-256 at its end, so an altered value would go unnoticed; restoring it takes \
@@ -85,9 +86,9 @@ impl Status {
     }
 }
 
-impl Contents {
-    fn read(tx: &ReadTx, path: &Path) -> Result<Contents> {
-        let mut contents = Contents::default();
+impl RowTotals {
+    fn read(tx: &ReadTx, path: &Path) -> Result<RowTotals> {
+        let mut contents = RowTotals::default();
         tx.root().for_each(|Entry { key: name, .. }| {
             let bucket = tx.bucket(name)?.ok_or_else(|| {
                 let path = path.display();

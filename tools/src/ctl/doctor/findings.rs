@@ -8,19 +8,19 @@ use retcd_client::pb::Member;
 use serde::Serialize;
 
 use super::Remedy;
-use super::examine::{Cluster, Examined};
+use super::examine::{ExaminedCluster, ExaminedMember};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Level {
+pub(super) enum FindingLevel {
     Ok,
     Warn,
     Fail,
 }
 
 #[derive(Serialize)]
-pub(super) struct Finding {
-    pub level: Level,
+pub(super) struct DoctorFinding {
+    pub level: FindingLevel,
     pub topic: &'static str,
     pub finding: String,
     pub remedy: Option<String>,
@@ -28,39 +28,39 @@ pub(super) struct Finding {
 }
 
 /// The findings on one topic.
-pub(super) struct Notes {
+pub(super) struct TopicFindings {
     /// Whether a hash that could not be compared, or a link that is unknown, is a failure.
     pub requires_hashes: bool,
     topic: &'static str,
-    findings: Vec<Finding>,
+    findings: Vec<DoctorFinding>,
 }
 
 /// Members, grouped by a value that they may differ in, such as their version.
-pub(super) type Groups<'a, K> = BTreeMap<K, Vec<&'a Examined>>;
+pub(super) type Groups<'a, K> = BTreeMap<K, Vec<&'a ExaminedMember>>;
 
-impl Finding {
+impl DoctorFinding {
     pub fn new(
-        level: Level,
+        level: FindingLevel,
         topic: &'static str,
         finding: String,
         remedy: Remedy,
         on: Option<&Member>,
-    ) -> Finding {
-        Finding { level, topic, finding, remedy: Some(remedy.text(on)), remedy_code: Some(remedy) }
+    ) -> DoctorFinding {
+        DoctorFinding { level, topic, finding, remedy: Some(remedy.text(on)), remedy_code: Some(remedy) }
     }
 }
 
-impl Notes {
-    pub fn new(topic: &'static str, requires_hashes: bool) -> Notes {
-        Notes { requires_hashes, topic, findings: Vec::new() }
+impl TopicFindings {
+    pub fn new(topic: &'static str, requires_hashes: bool) -> TopicFindings {
+        TopicFindings { requires_hashes, topic, findings: Vec::new() }
     }
 
     /// The findings that were added. If there are none, the summary becomes a finding of level `Ok`.
-    pub fn finish(self, summary: Option<String>) -> Vec<Finding> {
+    pub fn finish(self, summary: Option<String>) -> Vec<DoctorFinding> {
         match summary {
             Some(finding) if self.findings.is_empty() => {
-                vec![Finding {
-                    level: Level::Ok,
+                vec![DoctorFinding {
+                    level: FindingLevel::Ok,
                     topic: self.topic,
                     finding,
                     remedy: None,
@@ -72,19 +72,28 @@ impl Notes {
     }
 
     /// Adds a finding whose remedy names no member.
-    pub fn add(&mut self, level: Level, finding: impl Display, remedy: Remedy) {
-        self.findings.push(Finding::new(level, self.topic, finding.to_string(), remedy, None));
+    pub fn add(&mut self, level: FindingLevel, finding: impl Display, remedy: Remedy) {
+        self.findings.push(DoctorFinding::new(level, self.topic, finding.to_string(), remedy, None));
     }
 
     /// Adds a finding whose remedy is worded for `member`.
-    pub fn add_on(&mut self, member: &Examined, level: Level, finding: impl Display, remedy: Remedy) {
-        let member = Some(&member.called.member);
-        self.findings.push(Finding::new(level, self.topic, finding.to_string(), remedy, member));
+    pub fn add_on(
+        &mut self,
+        member: &ExaminedMember,
+        level: FindingLevel,
+        finding: impl Display,
+        remedy: Remedy,
+    ) {
+        let member = Some(&member.listed.member);
+        self.findings.push(DoctorFinding::new(level, self.topic, finding.to_string(), remedy, member));
     }
 }
 
 /// Groups the members by `key`, and leaves out those for which it is `None`.
-pub(super) fn group<K: Ord>(cluster: &Cluster, key: impl Fn(&Examined) -> Option<K>) -> Groups<'_, K> {
+pub(super) fn group<K: Ord>(
+    cluster: &ExaminedCluster,
+    key: impl Fn(&ExaminedMember) -> Option<K>,
+) -> Groups<'_, K> {
     let mut groups = Groups::new();
     for member in &cluster.members {
         if let Some(key) = key(member) {
@@ -100,6 +109,6 @@ pub(super) fn describe(groups: &Groups<impl Display>) -> String {
     parts.collect::<Vec<_>>().join("; ")
 }
 
-pub(super) fn names(members: &[&Examined]) -> String {
-    Vec::from_iter(members.iter().map(|member| member.called.name())).join(", ")
+pub(super) fn names(members: &[&ExaminedMember]) -> String {
+    Vec::from_iter(members.iter().map(|member| member.listed.name())).join(", ")
 }

@@ -10,30 +10,30 @@ use super::Context;
 use crate::{Exit, Result};
 
 /// A member from the cluster's list.
-pub(super) struct Called {
+pub(super) struct ListedMember {
     pub member: Member,
     /// The member's status, or the reason why it gave none.
-    pub answer: Result<Answer, String>,
+    pub answer: Result<MemberStatus, String>,
 }
 
 /// A member's status, and the endpoint at which it answered.
 #[derive(Clone)]
-pub(super) struct Answer {
+pub(super) struct MemberStatus {
     pub endpoint: String,
     pub status: StatusResponse,
 }
 
 /// Lists the members, sorted by name, with the status of each. A member is asked at the endpoint that was
 /// given for it, or else at the client URLs that it advertises.
-pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Called>> {
+pub(super) async fn ask_all(context: &Context, time_limit: Duration) -> Result<Vec<ListedMember>> {
     let endpoints = &context.connector.endpoints;
-    let given = join_all(endpoints.iter().map(|endpoint| ask(context, endpoint, patience))).await;
+    let given = join_all(endpoints.iter().map(|endpoint| ask(context, endpoint, time_limit))).await;
     // A given endpoint has been asked already, so a silent one is not waited for twice.
     let ask_once = async |url: &str| {
         let without_scheme = url.split_once("://").map_or(url, |(_, address)| address);
         match endpoints.iter().position(|endpoint| endpoint == url || endpoint == without_scheme) {
             Some(at) => given[at].clone(),
-            None => ask(context, url, patience).await,
+            None => ask(context, url, time_limit).await,
         }
     };
     let voters = given.iter().flatten().filter(|answer| !answer.status.is_learner);
@@ -44,7 +44,7 @@ pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Ca
     let lister = context.connector.client_at(&best_informed.endpoint)?;
     let mut members = lister.send(MemberListRequest { linearizable: false }).await?.members;
     members.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
-    let call_one = async |member: Member| {
+    let ask_member = async |member: Member| {
         let own = given.iter().flatten().find(|answer| answer.id() == member.id);
         let mut answer = match own {
             Some(own) => Ok(own.clone()),
@@ -62,15 +62,19 @@ pub(super) async fn call(context: &Context, patience: Duration) -> Result<Vec<Ca
                 outcome => outcome,
             };
         }
-        Called { member, answer }
+        ListedMember { member, answer }
     };
-    Ok(join_all(members.into_iter().map(call_one)).await)
+    Ok(join_all(members.into_iter().map(ask_member)).await)
 }
 
-pub(super) async fn ask(context: &Context, endpoint: &str, patience: Duration) -> Result<Answer, String> {
+pub(super) async fn ask(
+    context: &Context,
+    endpoint: &str,
+    time_limit: Duration,
+) -> Result<MemberStatus, String> {
     let member = context.connector.client_at(endpoint).map_err(|failure| failure.message)?;
-    let status = member.with_timeout(patience).status().await.map_err(|error| error.to_string())?;
-    Ok(Answer { endpoint: endpoint.into(), status })
+    let status = member.with_timeout(time_limit).status().await.map_err(|error| error.to_string())?;
+    Ok(MemberStatus { endpoint: endpoint.into(), status })
 }
 
 /// The member's name, escaped for a terminal, or its id if it has never started.
@@ -81,13 +85,13 @@ pub(super) fn name_of(member: &Member) -> String {
     }
 }
 
-impl Called {
+impl ListedMember {
     pub fn name(&self) -> String {
         name_of(&self.member)
     }
 }
 
-impl Answer {
+impl MemberStatus {
     pub fn id(&self) -> u64 {
         self.status.header.unwrap_or_default().member_id
     }
