@@ -7,22 +7,22 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::handshake;
-use crate::protocol::{EITHER_HTTP, HTTP1, Protocol};
-use crate::reload::{Paths, Store, Trust};
+use crate::protocol::{EITHER_HTTP, HTTP1, TlsProtocol};
+use crate::reload::{Reloader, TlsPaths, Trust};
 use crate::settings::TlsSettings;
 use crate::sni::SniFilter;
 use crate::status::FileStatus;
-use crate::verify::Allowed;
+use crate::verify::AllowedNames;
 use crate::{Error, RemoteKind, Stream, address, require};
 
 #[derive(Clone)]
 pub struct Acceptor {
-    store: Arc<Store>,
-    allowed: Arc<Allowed>,
+    reloader: Arc<Reloader>,
+    allowed: Arc<AllowedNames>,
     checks_address: bool,
 }
 
-pub struct Accepted<S> {
+pub struct AcceptedStream<S> {
     pub stream: Stream<SniFilter<S>>,
     /// `None` without a verified certificate, and empty if that has no common name.
     pub common_name: Option<String>,
@@ -32,24 +32,24 @@ impl Acceptor {
     /// Reads the files, and fails if one is unusable.
     pub fn new(settings: &TlsSettings, remote_kind: RemoteKind) -> Result<Acceptor, Error> {
         let verifies = settings.demands_certificates();
-        let paths = Paths {
+        let paths = TlsPaths {
             identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
             anchors: Trust::new(verifies, settings.trusted_ca_file.as_deref()),
             revocations: settings.crl_file.clone().filter(|_| verifies),
             is_nameless: false,
         };
         require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
-        let protocol = Protocol::new(if remote_kind == RemoteKind::Peers { HTTP1 } else { EITHER_HTTP });
+        let protocol = TlsProtocol::new(if remote_kind == RemoteKind::Peers { HTTP1 } else { EITHER_HTTP });
         Ok(Acceptor {
-            store: Arc::new(Store::load(paths, protocol.limited_by(settings)?)?),
-            allowed: Arc::new(Allowed::of(settings)),
+            reloader: Arc::new(Reloader::load(paths, protocol.limited_by(settings)?)?),
+            allowed: Arc::new(AllowedNames::of(settings)),
             checks_address: remote_kind == RemoteKind::Peers && !settings.skip_client_san_verification,
         })
     }
 
     /// The status of each TLS file, for monitoring.
     pub async fn files(&self) -> Vec<FileStatus> {
-        self.store.files().await
+        self.reloader.files().await
     }
 
     /// Does the handshake with a caller whose address is `from`, which is `None` on a Unix socket. The caller
@@ -58,8 +58,8 @@ impl Acceptor {
         &self,
         io: S,
         from: Option<IpAddr>,
-    ) -> Result<Accepted<S>, Error> {
-        let material = self.store.current().await;
+    ) -> Result<AcceptedStream<S>, Error> {
+        let material = self.reloader.current().await;
         let allowed = Arc::clone(&self.allowed);
         let (stream, verified) = handshake::accept(io, material, allowed).await?;
         if self.checks_address
@@ -68,6 +68,9 @@ impl Acceptor {
         {
             address::check(leaf, from).await?;
         }
-        Ok(Accepted { stream, common_name: verified.map(|leaf| leaf.subject.common.unwrap_or_default()) })
+        Ok(AcceptedStream {
+            stream,
+            common_name: verified.map(|leaf| leaf.subject.common.unwrap_or_default()),
+        })
     }
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use x509_parser::time::ASN1Time;
 
-use crate::certificate::{Certificate, Usage};
+use crate::certificate::{Certificate, KeyPurpose};
 use crate::chain::Anchors;
-use crate::files::{FromFiles, Identity};
-use crate::revocations::Revocations;
+use crate::files::{FromFiles, TlsIdentity};
+use crate::revocations::RevocationLists;
 use crate::settings::TlsSettings;
 use crate::status::first_expiry;
-use crate::verify::{Allowed, check_host};
+use crate::verify::{AllowedNames, check_host};
 use crate::{Error, RemoteKind, Stream};
 
 const DAY_SECS: i64 = 24 * 60 * 60;
@@ -32,9 +32,9 @@ pub struct Audit {
 
 /// Audits each certificate that this side presents. `hosts` are the names that the member advertises.
 pub fn audit(settings: &TlsSettings, remote_kind: RemoteKind, hosts: &[&str]) -> Result<Vec<Audit>, Error> {
-    let mut shown = vec![(Usage::Server, (settings.cert_file.clone(), settings.key_file.clone()))];
+    let mut shown = vec![(KeyPurpose::Server, (settings.cert_file.clone(), settings.key_file.clone()))];
     if remote_kind == RemoteKind::Peers && settings.demands_certificates() {
-        shown.push((Usage::Client, settings.dialing_files()));
+        shown.push((KeyPurpose::Client, settings.dialing_files()));
     }
     let mut audits = Vec::new();
     for (usage, files) in shown {
@@ -47,14 +47,14 @@ pub fn audit(settings: &TlsSettings, remote_kind: RemoteKind, hosts: &[&str]) ->
 
 fn audit_one(
     files: [&Path; 2],
-    usage: Usage,
+    usage: KeyPurpose,
     settings: &TlsSettings,
     remote_kind: RemoteKind,
     hosts: &[&str],
 ) -> Result<Audit, Error> {
-    let Identity { leaf, intermediates, .. } = Identity::load(files)?;
+    let TlsIdentity { leaf, intermediates, .. } = TlsIdentity::load(files)?;
     let days_left = days_until_one_expires(intermediates.iter().chain([&leaf]));
-    let role = if usage == Usage::Server { "server" } else { "client" };
+    let role = if usage == KeyPurpose::Server { "server" } else { "client" };
     let mut audit = Audit {
         file: files[0].to_owned(),
         role,
@@ -72,7 +72,7 @@ fn audit_one(
         }
         return Ok(audit);
     }
-    if usage == Usage::Server {
+    if usage == KeyPurpose::Server {
         audit.doubts.extend(hosts.iter().filter_map(|host| check_host(&leaf, host).err()));
         if let Some(file) = &settings.trusted_ca_file {
             let trusted = Anchors::load([file])?.certificates;
@@ -89,9 +89,9 @@ fn audit_one(
             }
         }
         if let Some(file) = &settings.crl_file {
-            audit.fault = Revocations::load([file])?.check(&leaf).err();
+            audit.fault = RevocationLists::load([file])?.check(&leaf).err();
         }
-        if let Err(doubt) = Allowed::of(settings).check(&leaf) {
+        if let Err(doubt) = AllowedNames::of(settings).check(&leaf) {
             audit.doubts.push(doubt);
         }
     }

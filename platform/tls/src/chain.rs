@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crate::certificate::{Certificate, Usage};
+use crate::certificate::{Certificate, KeyPurpose};
 use crate::{Error, constraints, require};
 
 /// How many signatures one search may check. This bounds the work that an untrusted set of certificates can
@@ -19,10 +19,10 @@ pub struct Anchors {
 }
 
 /// A depth-first search for a path to an anchor.
-struct Search<'a> {
+struct PathSearch<'a> {
     anchors: &'a Anchors,
     intermediates: &'a [Certificate],
-    usage: Usage,
+    usage: KeyPurpose,
     /// The certificates on the current path, from the leaf upwards.
     path: Vec<&'a Certificate>,
     signatures_left: usize,
@@ -34,21 +34,21 @@ impl Anchors {
         &self,
         leaf: &Certificate,
         intermediates: &[Certificate],
-        usage: Usage,
+        usage: KeyPurpose,
     ) -> Result<(), Error> {
         leaf.check(usage)?;
         if self.certificates.iter().any(|anchor| anchor == leaf) {
             return Ok(());
         }
-        Search { anchors: self, intermediates, usage, path: Vec::new(), signatures_left: SIGNATURES_MAX }
-            .above(leaf)
+        PathSearch { anchors: self, intermediates, usage, path: Vec::new(), signatures_left: SIGNATURES_MAX }
+            .find_issuer(leaf)
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a> PathSearch<'a> {
     /// Tries each possible issuer of `child`, anchors first, until one completes a valid path. If none does,
     /// the error is the last that an issuer gave, or else that the authority is unknown.
-    fn above(&mut self, child: &'a Certificate) -> Result<(), Error> {
+    fn find_issuer(&mut self, child: &'a Certificate) -> Result<(), Error> {
         let scheme = child.signature_scheme()?;
         let mut verdict = Err(Error(format!(
             "{child} is signed by an unknown authority, {:?}; add that to {}, or reissue the certificate from one there",
@@ -65,7 +65,7 @@ impl<'a> Search<'a> {
             self.signatures_left -= 1;
             match parent.key() {
                 Ok(key) if key.verify(scheme, &child.signed, &child.signature) => {
-                    verdict = self.through(parent, child, is_anchor);
+                    verdict = self.continue_through(parent, child, is_anchor);
                 }
                 Ok(_) => {}
                 Err(unusable) => verdict = Err(unusable),
@@ -76,14 +76,14 @@ impl<'a> Search<'a> {
     }
 
     /// Completes the path through `parent`, whose signature on `child` has been verified.
-    fn through(
+    fn continue_through(
         &mut self,
         parent: &'a Certificate,
         child: &Certificate,
         is_anchor: bool,
     ) -> Result<(), Error> {
         self.check_link(parent, child, is_anchor)?;
-        if is_anchor { constraints::check(&self.path, parent) } else { self.above(parent) }
+        if is_anchor { constraints::check(&self.path, parent) } else { self.find_issuer(parent) }
     }
 
     /// Checks that `parent` is valid, and is allowed to have issued `child` at this height of the path.
@@ -91,11 +91,11 @@ impl<'a> Search<'a> {
         parent.check(self.usage)?;
         let predates_extensions = is_anchor && !parent.is_version_3;
         require!(
-            (parent.powers.is_ca || predates_extensions) && !parent.powers.forbids_signing_certificates,
+            (parent.as_issuer.is_ca || predates_extensions) && !parent.as_issuer.forbids_signing_certificates,
             "{parent} signed {child} but is no authority; reissue it with CA:TRUE and the key usage keyCertSign"
         );
         require!(
-            parent.powers.path_len_max.is_none_or(|most| self.path.len() - 1 <= most as usize),
+            parent.as_issuer.path_len_max.is_none_or(|most| self.path.len() - 1 <= most as usize),
             "{parent} has more authorities below it than its pathlen allows; reissue it with a larger one"
         );
         Ok(())

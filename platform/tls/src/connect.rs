@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::handshake;
-use crate::protocol::{HTTP1, HTTP2, Protocol};
-use crate::reload::{Paths, Store, Trust};
+use crate::protocol::{HTTP1, HTTP2, TlsProtocol};
+use crate::reload::{Reloader, TlsPaths, Trust};
 use crate::settings::TlsSettings;
 use crate::status::FileStatus;
-use crate::verify::Allowed;
+use crate::verify::AllowedNames;
 use crate::{Error, Stream, require};
 
 /// The TLS options of a client of the API.
@@ -27,21 +27,21 @@ pub struct Dialing {
 
 #[derive(Clone)]
 pub struct Connector {
-    store: Arc<Store>,
-    allowed: Arc<Allowed>,
+    reloader: Arc<Reloader>,
+    allowed: Arc<AllowedNames>,
 }
 
 impl Connector {
     /// A connector for gRPC, which asks for HTTP/2. It reads the files, and fails if one is unusable.
     pub fn new(dialing: &Dialing) -> Result<Connector, Error> {
-        let store = Store::load(dialing.paths()?, Protocol::new(HTTP2))?;
-        Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
+        let reloader = Reloader::load(dialing.paths()?, TlsProtocol::new(HTTP2))?;
+        Ok(Connector { reloader: Arc::new(reloader), allowed: Arc::default() })
     }
 
     /// A connector for the HTTP/1 pages beside the API, such as `/metrics`.
     pub fn for_http1(dialing: &Dialing) -> Result<Connector, Error> {
-        let store = Store::load(dialing.paths()?, Protocol::new(HTTP1))?;
-        Ok(Connector { store: Arc::new(store), allowed: Arc::default() })
+        let reloader = Reloader::load(dialing.paths()?, TlsProtocol::new(HTTP1))?;
+        Ok(Connector { reloader: Arc::new(reloader), allowed: Arc::default() })
     }
 
     /// A connector for requests to other members. With `auto_tls` it verifies nothing, since no authority has
@@ -57,14 +57,14 @@ impl Connector {
         };
         let paths = dialing.paths()?;
         // A member that is dialed sends Raft's messages too, so revoking it must hold in this direction as well.
-        let paths = Paths { revocations: settings.crl_file.clone(), ..paths };
-        let store = Store::load(paths, Protocol::new(HTTP1).limited_by(settings)?)?;
-        Ok(Connector { store: Arc::new(store), allowed: Arc::new(Allowed::of(settings)) })
+        let paths = TlsPaths { revocations: settings.crl_file.clone(), ..paths };
+        let reloader = Reloader::load(paths, TlsProtocol::new(HTTP1).limited_by(settings)?)?;
+        Ok(Connector { reloader: Arc::new(reloader), allowed: Arc::new(AllowedNames::of(settings)) })
     }
 
     /// The status of each TLS file, for monitoring.
     pub async fn files(&self) -> Vec<FileStatus> {
-        self.store.files().await
+        self.reloader.files().await
     }
 
     /// Does the handshake. `host` is the name or address that the server's certificate must be valid for. The
@@ -74,19 +74,19 @@ impl Connector {
         io: S,
         host: &str,
     ) -> Result<Stream<S>, Error> {
-        let material = self.store.current().await;
+        let material = self.reloader.current().await;
         let allowed = Arc::clone(&self.allowed);
         handshake::connect(io, material, allowed, host).await
     }
 }
 
 impl Dialing {
-    fn paths(&self) -> Result<Paths, Error> {
+    fn paths(&self) -> Result<TlsPaths, Error> {
         require!(
             self.cert_file.is_some() == self.key_file.is_some(),
             "a certificate and its key must be given together"
         );
-        Ok(Paths {
+        Ok(TlsPaths {
             identity: self.cert_file.clone().zip(self.key_file.clone()).map(Into::into),
             anchors: Trust::new(!self.skips_verification, self.ca_file.as_deref()),
             revocations: None,

@@ -18,14 +18,14 @@ use crate::{Error, require};
 const FILE_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(PartialEq, Eq)]
-pub struct Contents {
+pub struct FileContents {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
 }
 
 /// A value that is parsed from `N` files.
 pub trait FromFiles<const N: usize>: Sized {
-    fn parse(files: &[Contents; N]) -> Result<Self, Error>;
+    fn parse(files: &[FileContents; N]) -> Result<Self, Error>;
 
     fn load(paths: [&Path; N]) -> Result<Self, Error> {
         Self::parse(&read_all(paths)?)
@@ -33,15 +33,15 @@ pub trait FromFiles<const N: usize>: Sized {
 }
 
 /// The certificates that this end presents, and the private key of the leaf.
-pub struct Identity {
+pub struct TlsIdentity {
     pub leaf: Certificate,
     pub intermediates: Vec<Certificate>,
     pub key: Arc<PrivateKey>,
 }
 
-pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Error> {
-    let mut all = paths.map(|path| Contents { path: path.to_owned(), bytes: Vec::new() });
-    for Contents { path, bytes } in &mut all {
+pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[FileContents; N], Error> {
+    let mut all = paths.map(|path| FileContents { path: path.to_owned(), bytes: Vec::new() });
+    for FileContents { path, bytes } in &mut all {
         let read = File::open(&path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(bytes));
         let path = path.display();
         let len = read
@@ -54,7 +54,7 @@ pub fn read_all<const N: usize>(paths: [&Path; N]) -> Result<[Contents; N], Erro
     Ok(all)
 }
 
-impl Contents {
+impl FileContents {
     /// Fails if a PEM block cannot be read, as in a file that is still being written.
     pub fn require_whole(&self) -> Result<(), Error> {
         match pem_blocks(&self.bytes).into_iter().find_map(Result::err) {
@@ -93,8 +93,8 @@ impl Contents {
     }
 }
 
-impl FromFiles<2> for Identity {
-    fn parse([certificates, key]: &[Contents; 2]) -> Result<Identity, Error> {
+impl FromFiles<2> for TlsIdentity {
+    fn parse([certificates, key]: &[FileContents; 2]) -> Result<TlsIdentity, Error> {
         let cert_file = certificates.path.display();
         let key_file = key.path.display();
         let mut intermediates = certificates.certificates()?;
@@ -113,12 +113,12 @@ impl FromFiles<2> for Identity {
         if let Err(cause) = leaf.check_dates() {
             tracing::warn!(path = %cert_file, error = %cause, "others will refuse this certificate");
         }
-        Ok(Identity { leaf, intermediates, key: Arc::new(key) })
+        Ok(TlsIdentity { leaf, intermediates, key: Arc::new(key) })
     }
 }
 
 impl FromFiles<1> for Anchors {
-    fn parse([bundle]: &[Contents; 1]) -> Result<Anchors, Error> {
+    fn parse([bundle]: &[FileContents; 1]) -> Result<Anchors, Error> {
         Ok(Anchors { file: bundle.path.clone(), certificates: bundle.certificates()? })
     }
 }

@@ -13,20 +13,20 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::certificate::Certificate;
-use crate::material::Material;
-use crate::protocol::Protocol;
+use crate::material::TlsMaterial;
+use crate::protocol::TlsProtocol;
 use crate::sni::{self, SniFilter};
 use crate::tickets::Tickets;
-use crate::verify::{Allowed, ChainVerifier};
+use crate::verify::{AllowedNames, ChainVerifier};
 use crate::{Error, Stream, signing};
 
 /// The server's side. Returns the stream, and the client's verified certificate if one is demanded.
 pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     io: S,
-    material: Arc<Material>,
-    allowed: Arc<Allowed>,
+    material: Arc<TlsMaterial>,
+    allowed: Arc<AllowedNames>,
 ) -> Result<(Stream<SniFilter<S>>, Option<Certificate>), Error> {
-    let Protocol { provider, versions, applications } = &material.protocol;
+    let TlsProtocol { provider, versions, applications } = &material.protocol;
     let identity =
         material.identity.as_ref().ok_or_else(|| Error("there is no certificate to show".into()))?;
     let io = SniFilter::new(io).await.map_err(explain)?;
@@ -55,7 +55,7 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     if let Ok(stream) = &ended
         && stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed)
     {
-        verifier.judge_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
+        verifier.verify_resumed(stream.get_ref().1.peer_certificates().unwrap_or_default())?;
     }
     // The verdict is looked at first, because it says more about a refusal than rustls's error does.
     let verified = verifier.verdict()?;
@@ -65,11 +65,11 @@ pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
 /// The client's side. `host` is what the server's certificate must be valid for.
 pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     io: S,
-    material: Arc<Material>,
-    allowed: Arc<Allowed>,
+    material: Arc<TlsMaterial>,
+    allowed: Arc<AllowedNames>,
     host: &str,
 ) -> Result<Stream<S>, Error> {
-    let Protocol { provider, versions, applications } = &material.protocol;
+    let TlsProtocol { provider, versions, applications } = &material.protocol;
     let verifier = ChainVerifier::new(Arc::clone(&material), allowed, Some(host));
     let config = ClientConfig::builder_with_provider(Arc::clone(provider))
         .with_protocol_versions(versions)?
@@ -126,7 +126,7 @@ impl From<rustls::Error> for Error {
 mod tests {
     use super::*;
     use crate::chain::Anchors;
-    use crate::files::{FromFiles, Identity};
+    use crate::files::{FromFiles, TlsIdentity};
     use crate::protocol::HTTP2;
     use crate::{RemoteKind, SelfSigned, TlsSettings, TlsVersion};
 
@@ -135,17 +135,17 @@ mod tests {
         let identity = || {
             let dir = tempfile::tempdir().unwrap();
             SelfSigned::in_dir(dir.path()).create(&["localhost"], 1, RemoteKind::Clients).unwrap();
-            Identity::load([&dir.path().join("cert.pem"), &dir.path().join("key.pem")]).unwrap()
+            TlsIdentity::load([&dir.path().join("cert.pem"), &dir.path().join("key.pem")]).unwrap()
         };
         let (owner, other) = (identity(), identity());
-        let thief = Identity { leaf: owner.leaf.clone(), ..other };
+        let thief = TlsIdentity { leaf: owner.leaf.clone(), ..other };
         let anchors = Arc::new(Anchors { file: "ca.pem".into(), certificates: vec![owner.leaf.clone()] });
         for (server, is_genuine) in [(Arc::new(owner), true), (Arc::new(thief), false)] {
             for max_version in [TlsVersion::Tls12, TlsVersion::Tls13] {
                 let material = |identity, anchors| {
                     let settings = TlsSettings { max_version, ..TlsSettings::default() };
-                    let protocol = Protocol::new(HTTP2).limited_by(&settings).unwrap();
-                    Arc::new(Material {
+                    let protocol = TlsProtocol::new(HTTP2).limited_by(&settings).unwrap();
+                    Arc::new(TlsMaterial {
                         protocol,
                         identity,
                         anchors,

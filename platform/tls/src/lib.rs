@@ -48,7 +48,7 @@ mod system_anchors;
 mod tickets;
 mod verify;
 
-pub use accept::{Accepted, Acceptor};
+pub use accept::{AcceptedStream, Acceptor};
 pub use audit::{Audit, audit, days_left};
 pub use connect::{Connector, Dialing};
 pub use protocol::is_offered;

@@ -1,4 +1,4 @@
-//! The certificates, authorities and revocation lists that handshakes use. A [`Material`] is never changed:
+//! The certificates, authorities and revocation lists that handshakes use. A [`TlsMaterial`] is never changed:
 //! `reload` makes a new one, with a new ticket key, whenever a file changes.
 
 use std::sync::{Arc, OnceLock};
@@ -7,17 +7,17 @@ use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::ProducesTickets;
 
 use crate::chain::Anchors;
-use crate::files::Identity;
-use crate::protocol::Protocol;
-use crate::revocations::Revocations;
+use crate::files::TlsIdentity;
+use crate::protocol::TlsProtocol;
+use crate::revocations::RevocationLists;
 
 /// Everything that a handshake is configured from, as the files held it at one moment.
-pub struct Material {
-    pub protocol: Protocol,
-    pub identity: Option<Arc<Identity>>,
+pub struct TlsMaterial {
+    pub protocol: TlsProtocol,
+    pub identity: Option<Arc<TlsIdentity>>,
     /// `None` if the other end is not verified.
     pub anchors: Option<Arc<Anchors>>,
-    pub revocations: Option<Arc<Revocations>>,
+    pub revocations: Option<Arc<RevocationLists>>,
     pub ticket_key: TicketKey,
 }
 

@@ -14,7 +14,7 @@ pub const HTTP2: &[&str] = &["h2"];
 pub const EITHER_HTTP: &[&str] = &["h2", "http/1.1"];
 
 #[derive(Clone)]
-pub struct Protocol {
+pub struct TlsProtocol {
     pub provider: Arc<CryptoProvider>,
     pub versions: Vec<&'static SupportedProtocolVersion>,
     /// The application protocols, with the preferred one first.
@@ -27,9 +27,9 @@ pub fn is_offered(suite: &str) -> bool {
     aws_lc_rs::DEFAULT_CIPHER_SUITES.iter().any(|known| iana_name(known) == suite)
 }
 
-impl Protocol {
-    pub fn new(applications: &[&str]) -> Protocol {
-        Protocol {
+impl TlsProtocol {
+    pub fn new(applications: &[&str]) -> TlsProtocol {
+        TlsProtocol {
             provider: Arc::new(aws_lc_rs::default_provider()),
             versions: vec![&TLS13, &TLS12],
             applications: applications.iter().map(|name| name.as_bytes().to_vec()).collect(),
@@ -38,7 +38,7 @@ impl Protocol {
 
     /// Keeps only the versions and suites that the settings allow. As in Go, the suites of TLS 1.3 cannot be
     /// chosen.
-    pub fn limited_by(mut self, settings: &TlsSettings) -> Result<Protocol, Error> {
+    pub fn limited_by(mut self, settings: &TlsSettings) -> Result<TlsProtocol, Error> {
         let chosen = &settings.cipher_suites;
         let suites = &mut Arc::make_mut(&mut self.provider).cipher_suites;
         suites.retain(|suite| {

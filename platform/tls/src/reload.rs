@@ -9,17 +9,17 @@ use tokio::sync::Mutex;
 
 use crate::Error;
 use crate::chain::Anchors;
-use crate::files::{Contents, FromFiles, Identity, read_all};
-use crate::material::{Material, TicketKey};
-use crate::protocol::Protocol;
-use crate::revocations::Revocations;
+use crate::files::{FileContents, FromFiles, TlsIdentity, read_all};
+use crate::material::{TicketKey, TlsMaterial};
+use crate::protocol::TlsProtocol;
+use crate::revocations::RevocationLists;
 use crate::status::{FileStatus, Monitored};
 use crate::system_anchors::SystemAnchors;
 
 /// How long a handshake waits for the files. A disk that hangs must not stop new connections.
 const READ_TIME_MAX: Duration = Duration::from_secs(1);
 
-pub struct Paths {
+pub struct TlsPaths {
     pub identity: Option<[PathBuf; 2]>,
     pub anchors: Trust,
     pub revocations: Option<PathBuf>,
@@ -34,28 +34,28 @@ pub enum Trust {
     File(PathBuf),
 }
 
-/// Watches one side's files, and provides the current [`Material`].
-pub struct Store {
+/// Watches one side's files, and provides the current [`TlsMaterial`].
+pub struct Reloader {
     /// This lock is held for as long as a read takes, so that a disk that hangs blocks only one thread.
-    sources: Arc<Mutex<Sources>>,
-    latest: Arc<RwLock<Arc<Material>>>,
+    sources: Arc<Mutex<TlsFiles>>,
+    latest: Arc<RwLock<Arc<TlsMaterial>>>,
 }
 
 /// Each field is reloaded by itself, so that a damaged revocation list does not hold up a renewal.
-struct Sources {
-    protocol: Protocol,
+struct TlsFiles {
+    protocol: TlsProtocol,
     is_nameless: bool,
-    identity: Option<Source<Identity, 2>>,
-    anchors: Option<Source<Anchors, 1>>,
+    identity: Option<WatchedFiles<TlsIdentity, 2>>,
+    anchors: Option<WatchedFiles<Anchors, 1>>,
     system_anchors: Option<SystemAnchors>,
-    revocations: Option<Source<Revocations, 1>>,
+    revocations: Option<WatchedFiles<RevocationLists, 1>>,
 }
 
 /// A value that is parsed from `N` files, and parsed again when they change.
-struct Source<T, const N: usize> {
+struct WatchedFiles<T, const N: usize> {
     paths: [PathBuf; N],
     /// Contents are compared, not times, which a quick rewrite or a swapped link can leave the same.
-    last_read: Result<[Contents; N], Error>,
+    last_read: Result<[FileContents; N], Error>,
     last_good: Arc<T>,
     /// Whether `last_read` could not be used.
     is_stale: bool,
@@ -73,27 +73,27 @@ impl Trust {
     }
 }
 
-impl Store {
-    pub fn load(paths: Paths, protocol: Protocol) -> Result<Store, Error> {
-        let sources = Sources {
+impl Reloader {
+    pub fn load(paths: TlsPaths, protocol: TlsProtocol) -> Result<Reloader, Error> {
+        let sources = TlsFiles {
             protocol,
             is_nameless: paths.is_nameless,
-            identity: paths.identity.map(Source::load).transpose()?,
+            identity: paths.identity.map(WatchedFiles::load).transpose()?,
             system_anchors: matches!(paths.anchors, Trust::System).then(SystemAnchors::load),
             anchors: match paths.anchors {
-                Trust::File(path) => Some(Source::load([path])?),
+                Trust::File(path) => Some(WatchedFiles::load([path])?),
                 Trust::System | Trust::Unverified => None,
             },
-            revocations: paths.revocations.map(|path| Source::load([path])).transpose()?,
+            revocations: paths.revocations.map(|path| WatchedFiles::load([path])).transpose()?,
         };
-        Ok(Store {
+        Ok(Reloader {
             latest: Arc::new(RwLock::new(sources.material()?)),
             sources: Arc::new(Mutex::new(sources)),
         })
     }
 
     /// The material that the files hold now, or else the last that could be used.
-    pub async fn current(&self) -> Arc<Material> {
+    pub async fn current(&self) -> Arc<TlsMaterial> {
         let refresh = async {
             let mut sources = Arc::clone(&self.sources).lock_owned().await;
             let latest = Arc::clone(&self.latest);
@@ -124,14 +124,14 @@ impl Store {
         let Ok(sources) = tokio::time::timeout(READ_TIME_MAX, self.sources.lock()).await else {
             return Vec::new();
         };
-        let identity = sources.identity.as_ref().map(Source::status);
-        let anchors = sources.anchors.as_ref().map(Source::status);
-        let revocations = sources.revocations.as_ref().map(Source::status);
+        let identity = sources.identity.as_ref().map(WatchedFiles::status);
+        let anchors = sources.anchors.as_ref().map(WatchedFiles::status);
+        let revocations = sources.revocations.as_ref().map(WatchedFiles::status);
         [identity, anchors, revocations].into_iter().flatten().collect()
     }
 }
 
-impl Sources {
+impl TlsFiles {
     /// Reads all the files again, and returns whether any has new contents that can be used.
     fn refresh(&mut self) -> bool {
         let mut has_changed = false;
@@ -150,7 +150,7 @@ impl Sources {
         has_changed
     }
 
-    fn material(&self) -> Result<Arc<Material>, Error> {
+    fn material(&self) -> Result<Arc<TlsMaterial>, Error> {
         if self.is_nameless
             && let Some(identity) = &self.identity
             && let Some(name) = &identity.last_good.leaf.subject.common
@@ -161,7 +161,7 @@ impl Sources {
                 identity.paths[0].display()
             )));
         }
-        Ok(Arc::new(Material {
+        Ok(Arc::new(TlsMaterial {
             protocol: self.protocol.clone(),
             identity: self.identity.as_ref().map(|source| Arc::clone(&source.last_good)),
             anchors: match &self.system_anchors {
@@ -174,14 +174,14 @@ impl Sources {
     }
 }
 
-impl<T: FromFiles<N> + Monitored, const N: usize> Source<T, N> {
+impl<T: FromFiles<N> + Monitored, const N: usize> WatchedFiles<T, N> {
     fn status(&self) -> FileStatus {
         self.last_good.status(&self.paths[0], self.is_stale)
     }
 
     fn load(paths: [PathBuf; N]) -> Result<Self, Error> {
         let contents = read_all(paths.each_ref().map(PathBuf::as_path))?;
-        Ok(Source {
+        Ok(WatchedFiles {
             last_good: Arc::new(T::parse(&contents)?),
             last_read: Ok(contents),
             is_stale: false,
@@ -198,8 +198,8 @@ impl<T: FromFiles<N> + Monitored, const N: usize> Source<T, N> {
         self.last_read = read;
         // At startup a damaged block is skipped. Here that would drop what the file held a moment ago, so all
         // blocks must be whole.
-        let parse_whole = |files: &[Contents; N]| {
-            files.iter().try_for_each(Contents::require_whole)?;
+        let parse_whole = |files: &[FileContents; N]| {
+            files.iter().try_for_each(FileContents::require_whole)?;
             T::parse(files)
         };
         let parsed = self.last_read.as_ref().map_err(Error::clone).and_then(parse_whole);

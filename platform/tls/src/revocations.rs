@@ -9,27 +9,27 @@ use x509_parser::time::ASN1Time;
 
 use crate::certificate::Certificate;
 use crate::encoding::elements;
-use crate::files::{Contents, FromFiles};
+use crate::files::{FileContents, FromFiles};
 use crate::{Error, require};
 
 const LABEL: &str = "X509 CRL";
 
 /// All the lists in one file. As in etcd, a list is trusted because it is in that file: neither its signature
 /// nor its dates are verified.
-pub struct Revocations {
+pub struct RevocationLists {
     file: PathBuf,
-    lists: Lists,
+    lists: RevokedSerials,
 }
 
 /// What one or more lists say together.
 #[derive(Default)]
-struct Lists {
+struct RevokedSerials {
     serials: HashSet<BigUint>,
     /// The earliest time by which an issuer has promised a newer list.
     next_update_unix_secs: Option<i64>,
 }
 
-impl Revocations {
+impl RevocationLists {
     pub fn check(&self, certificate: &Certificate) -> Result<(), Error> {
         require!(
             !self.lists.serials.contains(&certificate.serial),
@@ -49,20 +49,20 @@ impl Revocations {
     }
 }
 
-impl FromFiles<1> for Revocations {
+impl FromFiles<1> for RevocationLists {
     /// A file that can be read only in part is refused, since the rest may be what revokes a certificate.
-    fn parse([file]: &[Contents; 1]) -> Result<Revocations, Error> {
-        let mut lists = Lists::default();
+    fn parse([file]: &[FileContents; 1]) -> Result<RevocationLists, Error> {
+        let mut lists = RevokedSerials::default();
         let is_der = lists.add_all(&file.bytes).is_some();
         if !is_der {
             lists = lists_in_pem(file)?;
         }
-        Ok(Revocations { file: file.path.clone(), lists })
+        Ok(RevocationLists { file: file.path.clone(), lists })
     }
 }
 
 /// Reads a file of PEM blocks. It fails unless every list that begins in the file can be read.
-fn lists_in_pem(file: &Contents) -> Result<Lists, Error> {
+fn lists_in_pem(file: &FileContents) -> Result<RevokedSerials, Error> {
     let path = file.path.display();
     let text = String::from_utf8_lossy(&file.bytes);
     let start = format!("-----BEGIN {LABEL}-----");
@@ -79,7 +79,7 @@ fn lists_in_pem(file: &Contents) -> Result<Lists, Error> {
         blocks.len() == begun,
         "{path} has a revocation list that does not begin at the start of a line; put it on lines of its own"
     );
-    let mut lists = Lists::default();
+    let mut lists = RevokedSerials::default();
     for (block, number) in blocks.iter().zip(1..) {
         let malformed = || file.damaged(format_args!("revocation list {number} is malformed"));
         lists.add_all(block).ok_or_else(malformed)?;
@@ -87,7 +87,7 @@ fn lists_in_pem(file: &Contents) -> Result<Lists, Error> {
     Ok(lists)
 }
 
-impl Lists {
+impl RevokedSerials {
     /// Reads one or more lists in DER, one after the other.
     fn add_all(&mut self, mut der: &[u8]) -> Option<()> {
         loop {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::sign::{CertifiedKey, Signer, SigningKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, SignatureAlgorithm, SignatureScheme};
 
-use crate::files::Identity;
+use crate::files::TlsIdentity;
 use crate::keys::{Hash, KeyKind, PrivateKey, PublicKey, Scheme};
 
 /// The supported schemes, each with its name in TLS, in order of preference.
@@ -27,7 +27,7 @@ struct OwnKey(Arc<PrivateKey>);
 
 /// The key with the scheme that both ends support.
 #[derive(Debug)]
-struct Agreed {
+struct NegotiatedSigner {
     key: Arc<PrivateKey>,
     named: SignatureScheme,
     scheme: Scheme,
@@ -47,7 +47,7 @@ pub fn holds(key: &PublicKey, signed: &DigitallySignedStruct, message: &[u8], is
 
 /// The certificate and key in rustls's form. As in etcd, the certificate is presented whichever authorities
 /// the other end names.
-pub fn shown(identity: &Identity) -> Arc<SingleCertAndKey> {
+pub fn shown(identity: &TlsIdentity) -> Arc<SingleCertAndKey> {
     let chain = [&identity.leaf].into_iter().chain(&identity.intermediates);
     let key = Arc::new(OwnKey(Arc::clone(&identity.key)));
     Arc::new(CertifiedKey::new(chain.map(|link| link.der.clone().into()).collect(), key).into())
@@ -59,7 +59,7 @@ impl SigningKey for OwnKey {
         let (named, scheme) = SCHEMES
             .into_iter()
             .find(|(named, scheme)| scheme.key_kind() == kind && offered.contains(named))?;
-        Some(Box::new(Agreed { key: Arc::clone(&self.0), named, scheme }))
+        Some(Box::new(NegotiatedSigner { key: Arc::clone(&self.0), named, scheme }))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {
@@ -71,7 +71,7 @@ impl SigningKey for OwnKey {
     }
 }
 
-impl Signer for Agreed {
+impl Signer for NegotiatedSigner {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
         let too_small = || format!("the key cannot sign with {:?}; use a larger one", self.named);
         self.key.sign(self.scheme, message).ok_or_else(|| rustls::Error::General(too_small()))

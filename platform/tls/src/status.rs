@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::certificate::Certificate;
 use crate::chain::Anchors;
-use crate::files::Identity;
-use crate::revocations::Revocations;
+use crate::files::TlsIdentity;
+use crate::revocations::RevocationLists;
 
 #[derive(Clone, Debug)]
 pub struct FileStatus {
@@ -41,7 +41,7 @@ pub(crate) trait Monitored {
     }
 }
 
-impl Monitored for Identity {
+impl Monitored for TlsIdentity {
     const KIND: &'static str = "certificate";
 
     fn expiry_unix_secs(&self) -> Option<i64> {
@@ -57,7 +57,7 @@ impl Monitored for Anchors {
     }
 }
 
-impl Monitored for Revocations {
+impl Monitored for RevocationLists {
     const KIND: &'static str = "crl";
 
     fn expiry_unix_secs(&self) -> Option<i64> {

@@ -1,7 +1,7 @@
 //! Session tickets, by which a client resumes without a full handshake.
 //!
 //! A ticket must admit nobody whom a full handshake would refuse. The key that seals it belongs to one
-//! [`Material`], so any change to a certificate, CA or CRL file voids all tickets. Each also ends when a certificate
+//! [`TlsMaterial`], so any change to a certificate, CA or CRL file voids all tickets. Each also ends when a certificate
 //! that it rests on expires. The client then gets a full handshake, in which it can show a renewed certificate.
 
 use std::fmt;
@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use rustls::server::ProducesTickets;
 use x509_parser::time::ASN1Time;
 
-use crate::material::Material;
+use crate::material::TlsMaterial;
 use crate::verify::ChainVerifier;
 
 /// Issues and opens the tickets of one handshake. Each ticket holds its expiry, in seconds since 1970, before
@@ -24,7 +24,7 @@ pub struct Tickets {
 
 impl Tickets {
     /// Returns `None` if no key can be made.
-    pub fn new(material: &Material, verifier: &Arc<ChainVerifier>) -> Option<Arc<Tickets>> {
+    pub fn new(material: &TlsMaterial, verifier: &Arc<ChainVerifier>) -> Option<Arc<Tickets>> {
         let key = material.ticket_key.get()?;
         Some(Arc::new(Tickets { key, verifier: Arc::clone(verifier), offered_end: OnceLock::new() }))
     }

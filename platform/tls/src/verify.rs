@@ -10,11 +10,11 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
 use x509_parser::time::ASN1Time;
 
-use crate::certificate::{Certificate, Usage};
+use crate::certificate::{Certificate, KeyPurpose};
 use crate::chain::Anchors;
-use crate::files::{Contents, FromFiles};
-use crate::material::Material;
-use crate::revocations::Revocations;
+use crate::files::{FileContents, FromFiles};
+use crate::material::TlsMaterial;
+use crate::revocations::RevocationLists;
 use crate::settings::TlsSettings;
 use crate::{Error, require, signing, sni};
 
@@ -26,15 +26,15 @@ const REFUSAL_BYTES_MAX: usize = 4096;
 
 /// The names of which a trusted certificate must also have one. An empty list allows all.
 #[derive(Default)]
-pub struct Allowed {
+pub struct AllowedNames {
     common_names: Vec<String>,
     hostnames: Vec<String>,
 }
 
 /// rustls's verifier for one handshake, on either side. It keeps its verdict for the caller.
 pub struct ChainVerifier {
-    material: Arc<Material>,
-    allowed: Arc<Allowed>,
+    material: Arc<TlsMaterial>,
+    allowed: Arc<AllowedNames>,
     /// The host that was dialed. `None` on the side that accepts.
     server: Option<String>,
     /// The authorities that are named to a client, which chooses by them if it has several certificates.
@@ -43,13 +43,16 @@ pub struct ChainVerifier {
     first_expiry: OnceLock<i64>,
 }
 
-impl Allowed {
-    pub fn of(settings: &TlsSettings) -> Allowed {
-        Allowed { common_names: settings.allowed_cns.clone(), hostnames: settings.allowed_hostnames.clone() }
+impl AllowedNames {
+    pub fn of(settings: &TlsSettings) -> AllowedNames {
+        AllowedNames {
+            common_names: settings.allowed_cns.clone(),
+            hostnames: settings.allowed_hostnames.clone(),
+        }
     }
 
     pub fn check(&self, leaf: &Certificate) -> Result<(), Error> {
-        let Allowed { common_names, hostnames } = self;
+        let AllowedNames { common_names, hostnames } = self;
         require!(
             common_names.is_empty()
                 || common_names.contains(&leaf.subject.common.clone().unwrap_or_default()),
@@ -65,7 +68,11 @@ impl Allowed {
 }
 
 impl ChainVerifier {
-    pub fn new(material: Arc<Material>, allowed: Arc<Allowed>, server: Option<&str>) -> Arc<ChainVerifier> {
+    pub fn new(
+        material: Arc<TlsMaterial>,
+        allowed: Arc<AllowedNames>,
+        server: Option<&str>,
+    ) -> Arc<ChainVerifier> {
         let mut authorities: Vec<DistinguishedName> = Vec::new();
         if server.is_none()
             && let Some(anchors) = &material.anchors
@@ -96,7 +103,7 @@ impl ChainVerifier {
 
     /// Verifies the certificates of a resumed session as if they were presented anew, since rustls does not
     /// ask about them. The caller must then look at [`ChainVerifier::verdict`].
-    pub fn judge_resumed(&self, chain: &[CertificateDer<'_>]) -> Result<(), Error> {
+    pub fn verify_resumed(&self, chain: &[CertificateDer<'_>]) -> Result<(), Error> {
         match chain.split_first() {
             Some((leaf, intermediates)) => {
                 // A refusal is not lost here: it is recorded in the verdict.
@@ -125,7 +132,7 @@ impl ChainVerifier {
 
     /// Verifies the chain, and records the verdict.
     fn admit(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
-        let verdict = self.verdict.get_or_init(|| self.verifier(leaf, intermediates));
+        let verdict = self.verdict.get_or_init(|| self.verify_chain(leaf, intermediates));
         match verdict {
             Ok(_) => Ok(()),
             // This error only chooses the alert, `bad_certificate`. The cause stays in the verdict.
@@ -134,11 +141,11 @@ impl ChainVerifier {
     }
 
     /// Returns the leaf if the chain passes every check. Without anchors, it only needs a usable key.
-    fn verifier(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
+    fn verify_chain(&self, leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Result<Certificate, Error> {
         let leaf = Certificate::parse(leaf)?;
         leaf.key()?;
         let Some(anchors) = &self.material.anchors else { return Ok(leaf) };
-        let usage = if self.server.is_some() { Usage::Server } else { Usage::Client };
+        let usage = if self.server.is_some() { KeyPurpose::Server } else { KeyPurpose::Client };
         check_chain(&leaf, intermediates, usage, anchors, self.material.revocations.as_deref())?;
         match &self.server {
             Some(host) => check_host(&leaf, host)?,
@@ -238,21 +245,21 @@ impl fmt::Debug for ChainVerifier {
 /// The verdict that a listener gives on the certificates that a client shows, leaf first and in DER.
 /// `trusted` and `revoked` are what its CA file and its CRL file hold.
 pub fn verify_client_chain(shown: &[Vec<u8>], trusted: &[u8], revoked: &[u8]) -> Result<(), Error> {
-    let contents = |name: &str, bytes: &[u8]| [Contents { path: name.into(), bytes: bytes.to_vec() }];
+    let contents = |name: &str, bytes: &[u8]| [FileContents { path: name.into(), bytes: bytes.to_vec() }];
     let anchors = Anchors::parse(&contents("the CA file", trusted))?;
-    let revocations = Revocations::parse(&contents("the CRL file", revoked))?;
+    let revocations = RevocationLists::parse(&contents("the CRL file", revoked))?;
     let (leaf, intermediates) =
         shown.split_first().ok_or_else(|| Error("no certificate was shown".into()))?;
-    check_chain(&Certificate::parse(leaf)?, intermediates, Usage::Client, &anchors, Some(&revocations))
+    check_chain(&Certificate::parse(leaf)?, intermediates, KeyPurpose::Client, &anchors, Some(&revocations))
 }
 
 /// Checks that there is a valid path to an anchor, and that no presented certificate is revoked.
 fn check_chain(
     leaf: &Certificate,
     intermediates: &[impl AsRef<[u8]>],
-    usage: Usage,
+    usage: KeyPurpose,
     anchors: &Anchors,
-    revocations: Option<&Revocations>,
+    revocations: Option<&RevocationLists>,
 ) -> Result<(), Error> {
     let intermediates: Vec<_> =
         intermediates.iter().map(|der| Certificate::parse(der.as_ref())).collect::<Result<_, _>>()?;

@@ -11,7 +11,7 @@ use retcd_net::{Body, PREFIX_BYTES};
 use tonic::Code;
 
 use crate::Backend;
-use crate::status::Status;
+use crate::status::GrpcStatus;
 
 /// A larger message is converted on a blocking thread, or it would hold up the other connections of this one.
 const INLINE_BYTES_MAX: usize = 256 << 10;
@@ -21,7 +21,7 @@ const RESERVED_BYTES_MIN: usize = 1 << 20;
 const COPIES: usize = 5;
 const AS_ETCD: SerializeOptions = SerializeOptions::new().use_proto_field_name(true);
 
-pub struct Answers<H> {
+pub struct ResponseReader<H> {
     backend: Arc<H>,
     reservation: Option<Box<dyn Send + Sync>>,
     kind: MessageDescriptor,
@@ -29,14 +29,14 @@ pub struct Answers<H> {
     arrived: BytesMut,
 }
 
-impl<H: Backend> Answers<H> {
+impl<H: Backend> ResponseReader<H> {
     pub fn of(
         response: Response<Body>,
         kind: MessageDescriptor,
         backend: &Arc<H>,
-    ) -> Result<Answers<H>, Status> {
-        Status::check(response.headers())?;
-        Ok(Answers {
+    ) -> Result<ResponseReader<H>, GrpcStatus> {
+        GrpcStatus::check(response.headers())?;
+        Ok(ResponseReader {
             backend: Arc::clone(backend),
             reservation: None,
             kind,
@@ -46,7 +46,7 @@ impl<H: Backend> Answers<H> {
     }
 
     /// The JSON of a unary call's one message.
-    pub async fn only(mut self) -> Result<Vec<u8>, Status> {
+    pub async fn only(mut self) -> Result<Vec<u8>, GrpcStatus> {
         let message = self.message().await?.ok_or_else(|| internal("the call ended without an answer"))?;
         // A large answer is counted as a success only once its status has been read.
         self.message().await?;
@@ -54,19 +54,19 @@ impl<H: Backend> Answers<H> {
     }
 
     /// The next message of a stream, as the line `{"result":...}`.
-    pub async fn next_line(&mut self) -> Result<Option<Vec<u8>>, Status> {
+    pub async fn next_line(&mut self) -> Result<Option<Vec<u8>>, GrpcStatus> {
         let Some(message) = self.message().await? else { return Ok(None) };
         self.json(message, "{\"result\":", "}\n").await.map(Some)
     }
 
-    async fn message(&mut self) -> Result<Option<Bytes>, Status> {
+    async fn message(&mut self) -> Result<Option<Bytes>, GrpcStatus> {
         loop {
             if let Some(&[_, len @ ..]) = self.arrived.first_chunk::<PREFIX_BYTES>() {
                 let len = u32::from_be_bytes(len) as usize;
                 if len >= RESERVED_BYTES_MIN && self.reservation.is_none() {
                     let reserved = self.backend.reserve(len.saturating_mul(COPIES)).await;
                     self.reservation =
-                        Some(reserved.map_err(|cause| Status::new(Code::ResourceExhausted, cause))?);
+                        Some(reserved.map_err(|cause| GrpcStatus::new(Code::ResourceExhausted, cause))?);
                 }
                 if self.arrived.len() >= PREFIX_BYTES + len {
                     self.arrived.advance(PREFIX_BYTES);
@@ -75,7 +75,7 @@ impl<H: Backend> Answers<H> {
             }
             let Some(frame) = self.body.frame().await.transpose().map_err(internal)? else { return Ok(None) };
             if let Some(trailers) = frame.trailers_ref() {
-                Status::check(trailers)?;
+                GrpcStatus::check(trailers)?;
             }
             if let Some(data) = frame.data_ref() {
                 self.arrived.extend_from_slice(data);
@@ -84,7 +84,12 @@ impl<H: Backend> Answers<H> {
     }
 
     /// Converts a message to JSON, with `before` and `after` around it.
-    async fn json(&mut self, message: Bytes, before: &str, after: &'static str) -> Result<Vec<u8>, Status> {
+    async fn json(
+        &mut self,
+        message: Bytes,
+        before: &str,
+        after: &'static str,
+    ) -> Result<Vec<u8>, GrpcStatus> {
         let kind = self.kind.clone();
         let is_small = message.len() <= INLINE_BYTES_MAX;
         let mut json = Vec::from(before);
@@ -102,6 +107,6 @@ impl<H: Backend> Answers<H> {
     }
 }
 
-fn internal(cause: impl ToString) -> Status {
-    Status::new(Code::Internal, cause)
+fn internal(cause: impl ToString) -> GrpcStatus {
+    GrpcStatus::new(Code::Internal, cause)
 }

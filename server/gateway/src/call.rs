@@ -13,12 +13,12 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tonic::Code;
 
-use crate::answers::Answers;
-use crate::requests::Requests;
-use crate::status::Status;
+use crate::answers::ResponseReader;
+use crate::requests::RequestReader;
+use crate::status::GrpcStatus;
 use crate::{Backend, json_response, transcode};
 
-pub struct Call<H> {
+pub struct GatewayCall<H> {
     grpc: Arc<H>,
     method: &'static MethodDescriptor,
     metadata: HeaderMap,
@@ -29,13 +29,13 @@ pub struct Call<H> {
 #[derive(Clone, Copy)]
 struct Deadline(Option<Instant>);
 
-impl<H: Backend> Call<H> {
+impl<H: Backend> GatewayCall<H> {
     pub fn new(
         grpc: Arc<H>,
         method: &'static MethodDescriptor,
         headers: &HeaderMap,
         remote: &Remote,
-    ) -> Result<Call<H>, Status> {
+    ) -> Result<GatewayCall<H>, GrpcStatus> {
         let mut metadata = HeaderMap::new();
         for (name, value) in headers {
             let passed_on = match name.as_str() {
@@ -48,7 +48,7 @@ impl<H: Backend> Call<H> {
         }
         // A browser offers its certificate to any page that asks, so here a certificate is never a login.
         let remote = Remote { common_name: None, ..remote.clone() };
-        Ok(Call { grpc, method, metadata, remote, deadline: Deadline::of(headers)? })
+        Ok(GatewayCall { grpc, method, metadata, remote, deadline: Deadline::of(headers)? })
     }
 
     /// Adds an auth token to the call's metadata, after any that it has already.
@@ -58,13 +58,13 @@ impl<H: Backend> Call<H> {
         }
     }
 
-    pub async fn run(self, requests: Requests) -> Response<Body> {
+    pub async fn run(self, requests: RequestReader) -> Response<Body> {
         let answered = if self.method.is_client_streaming() {
-            self.converse(requests).await
+            self.run_bidirectional(requests).await
         } else if self.method.is_server_streaming() {
-            self.subscribe(requests).await
+            self.run_server_streaming(requests).await
         } else {
-            self.deadline.bound(self.ask(requests)).await
+            self.deadline.bound(self.run_unary(requests)).await
         };
         let mut response = match answered {
             Ok(response) => response,
@@ -76,20 +76,20 @@ impl<H: Backend> Call<H> {
         response
     }
 
-    async fn ask(&self, requests: Requests) -> Result<Response<Body>, Status> {
+    async fn run_unary(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
         let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
         let answers = self.send(request.into()).await?;
         Ok(json_response(StatusCode::OK, answers.only().await?))
     }
 
-    async fn subscribe(&self, requests: Requests) -> Result<Response<Body>, Status> {
+    async fn run_server_streaming(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
         let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
         Ok(self.stream(request.into()).await)
     }
 
     /// Runs a call with a stream of requests. As in etcd, a malformed request ends the requests and not the
     /// responses. But if it is the first, there would never be a response, and so the client gets the error.
-    async fn converse(&self, requests: Requests) -> Result<Response<Body>, Status> {
+    async fn run_bidirectional(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
         let (report, first_is_malformed) = oneshot::channel();
         let frames = stream::unfold(
             (requests, self.method.input(), Some(report)),
@@ -137,21 +137,24 @@ impl<H: Backend> Call<H> {
         )
     }
 
-    async fn send(&self, requests: Body) -> Result<Answers<H>, Status> {
+    async fn send(&self, requests: Body) -> Result<ResponseReader<H>, GrpcStatus> {
         let path = format!("/{}/{}", self.method.parent_service().full_name(), self.method.name());
         let mut request = Request::post(path).body(requests).expect("protobuf names are fit for a path");
         *request.headers_mut() = self.metadata.clone();
-        Answers::of(self.grpc.handle(request, &self.remote).await, self.method.output(), &self.grpc)
+        ResponseReader::of(self.grpc.handle(request, &self.remote).await, self.method.output(), &self.grpc)
     }
 }
 
-async fn next_frame(requests: &mut Requests, kind: &MessageDescriptor) -> Result<Option<Vec<u8>>, Status> {
+async fn next_frame(
+    requests: &mut RequestReader,
+    kind: &MessageDescriptor,
+) -> Result<Option<Vec<u8>>, GrpcStatus> {
     requests.next().await?.map(|json| transcode::frame(kind, &json)).transpose()
 }
 
 impl Deadline {
     /// Reads the `grpc-timeout` header. A timeout of zero means none.
-    fn of(headers: &HeaderMap) -> Result<Deadline, Status> {
+    fn of(headers: &HeaderMap) -> Result<Deadline, GrpcStatus> {
         let Some(header) = headers.get("grpc-timeout") else { return Ok(Deadline(None)) };
         let text = String::from_utf8_lossy(header.as_bytes());
         let units = [
@@ -165,7 +168,7 @@ impl Deadline {
         let parse =
             |(suffix, unit): (char, Duration)| unit.checked_mul(text.strip_suffix(suffix)?.parse().ok()?);
         let time = units.into_iter().find_map(parse);
-        let time = time.ok_or_else(|| Status::invalid(format_args!("invalid grpc-timeout: {text}")))?;
+        let time = time.ok_or_else(|| GrpcStatus::invalid(format_args!("invalid grpc-timeout: {text}")))?;
         if time.is_zero() {
             return Ok(Deadline(None));
         }
@@ -173,9 +176,9 @@ impl Deadline {
     }
 
     /// Runs `work`, and fails if the deadline passes first.
-    async fn bound<T>(self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    async fn bound<T>(self, work: impl Future<Output = Result<T, GrpcStatus>>) -> Result<T, GrpcStatus> {
         let Some(deadline) = self.0 else { return work.await };
-        let exceeded = |_| Status::new(Code::DeadlineExceeded, "context deadline exceeded");
+        let exceeded = |_| GrpcStatus::new(Code::DeadlineExceeded, "context deadline exceeded");
         tokio::time::timeout_at(deadline, work).await.map_err(exceeded)?
     }
 }

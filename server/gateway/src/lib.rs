@@ -40,10 +40,10 @@ use http::{Method, Request, Response, StatusCode};
 use retcd_net::{Body, Handler, Remote};
 use tonic::Code;
 
-use self::call::Call;
-use self::requests::Requests;
+use self::call::GatewayCall;
+use self::requests::RequestReader;
 pub use self::routes::covers;
-use self::status::Status;
+use self::status::GrpcStatus;
 
 /// The gRPC service to which the gateway passes its calls.
 pub trait Backend: Handler {
@@ -65,16 +65,17 @@ impl<H: Backend> Gateway<H> {
         Gateway { grpc, json_bytes_max: message_bytes_max.saturating_mul(2) }
     }
 
-    async fn translate(&self, request: Request<Body>, remote: &Remote) -> Result<Response<Body>, Status> {
-        let method = routes::find(request.uri().path()).ok_or(Status::new(Code::NotFound, "Not Found"))?;
-        let call = Call::new(Arc::clone(&self.grpc), method, request.headers(), remote)?;
+    async fn translate(&self, request: Request<Body>, remote: &Remote) -> Result<Response<Body>, GrpcStatus> {
+        let method =
+            routes::find(request.uri().path()).ok_or(GrpcStatus::new(Code::NotFound, "Not Found"))?;
+        let call = GatewayCall::new(Arc::clone(&self.grpc), method, request.headers(), remote)?;
         if websocket::is_requested(&request) {
             return websocket::accept(request, call, self.json_bytes_max);
         }
         if request.method() != Method::POST {
-            return Err(Status::new(Code::Unimplemented, "Method Not Allowed"));
+            return Err(GrpcStatus::new(Code::Unimplemented, "Method Not Allowed"));
         }
-        Ok(call.run(Requests::new(request.into_body(), self.json_bytes_max).read_to_its_end()).await)
+        Ok(call.run(RequestReader::new(request.into_body(), self.json_bytes_max).read_to_its_end()).await)
     }
 }
 

@@ -8,48 +8,48 @@ use bytes::{Buf, Bytes, BytesMut};
 use retcd_net::{Body, Unfinished};
 use tonic::Code;
 
-use crate::status::Status;
+use crate::status::GrpcStatus;
 
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
-pub struct Requests {
+pub struct RequestReader {
     body: Body,
     bytes_max: usize,
     drains: bool,
     arrived: BytesMut,
     unfinished: Unfinished,
-    scan: Scan,
+    scan: ObjectScan,
 }
 
 /// How far the search for the end of an object has come. No byte is looked at twice.
 #[derive(Default)]
-struct Scan {
+struct ObjectScan {
     at: usize,
     depth: usize,
     in_string: bool,
 }
 
-impl Requests {
+impl RequestReader {
     /// `bytes_max` bounds each object. A stream may hold any number of them.
-    pub fn new(body: Body, bytes_max: usize) -> Requests {
-        Requests {
+    pub fn new(body: Body, bytes_max: usize) -> RequestReader {
+        RequestReader {
             body,
             bytes_max,
             drains: false,
             arrived: BytesMut::new(),
             unfinished: Unfinished::default(),
-            scan: Scan::default(),
+            scan: ObjectScan::default(),
         }
     }
 
-    /// Makes [`Requests::only`] drain the body, because an HTTP/1 client that is still sending when its
+    /// Makes [`RequestReader::only`] drain the body, because an HTTP/1 client that is still sending when its
     /// connection closes never sees the response.
-    pub fn read_to_its_end(self) -> Requests {
-        Requests { drains: true, ..self }
+    pub fn read_to_its_end(self) -> RequestReader {
+        RequestReader { drains: true, ..self }
     }
 
     /// The request of a call that takes just one. An empty body is an empty request.
-    pub async fn only(mut self) -> Result<Bytes, Status> {
+    pub async fn only(mut self) -> Result<Bytes, GrpcStatus> {
         let first = self.next().await;
         if self.drains {
             let drain = async { while let Ok(Some(_)) = self.body.chunk().await {} };
@@ -58,12 +58,12 @@ impl Requests {
         Ok(first?.unwrap_or(Bytes::from_static(b"{}")))
     }
 
-    pub async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, GrpcStatus> {
         loop {
             let object = self.take()?;
             if object.as_ref().map_or(self.arrived.len(), Bytes::len) > self.bytes_max {
                 let cause = format!("the request is larger than {} bytes of JSON", self.bytes_max);
-                return Err(Status::new(Code::ResourceExhausted, cause + "; see --max-request-bytes"));
+                return Err(GrpcStatus::new(Code::ResourceExhausted, cause + "; see --max-request-bytes"));
             }
             if object.is_some() {
                 self.unfinished = Unfinished::default();
@@ -77,19 +77,19 @@ impl Requests {
             match chunk.map_err(broken_off)? {
                 Some(chunk) => self.arrived.extend_from_slice(&chunk),
                 None if self.arrived.is_empty() => return Ok(None),
-                None => return Err(Status::invalid("unexpected EOF")),
+                None => return Err(GrpcStatus::invalid("unexpected EOF")),
             }
         }
     }
 
     /// Takes the first object out of `arrived`, if all of it is there.
-    fn take(&mut self) -> Result<Option<Bytes>, Status> {
-        let Requests { arrived, scan, .. } = self;
+    fn take(&mut self) -> Result<Option<Bytes>, GrpcStatus> {
+        let RequestReader { arrived, scan, .. } = self;
         if scan.at == 0 {
             arrived.advance(arrived.len() - arrived.trim_ascii_start().len());
             if let Some(first) = arrived.first().filter(|first| **first != b'{') {
                 let first = first.escape_ascii();
-                return Err(Status::invalid(format_args!(
+                return Err(GrpcStatus::invalid(format_args!(
                     "a request is a JSON object, and cannot begin with '{first}'"
                 )));
             }
@@ -103,7 +103,7 @@ impl Requests {
                 (b'}', false) if scan.depth > 1 => scan.depth -= 1,
                 (b'}', false) => {
                     let object = arrived.split_to(scan.at).freeze();
-                    *scan = Scan::default();
+                    *scan = ObjectScan::default();
                     return Ok(Some(object));
                 }
                 _ => {}
@@ -113,9 +113,9 @@ impl Requests {
     }
 }
 
-fn broken_off(cause: io::Error) -> Status {
+fn broken_off(cause: io::Error) -> GrpcStatus {
     let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
-    Status::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
+    GrpcStatus::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
 }
 
 #[cfg(test)]
@@ -124,9 +124,9 @@ mod tests {
 
     use super::*;
 
-    fn cut(text: &'static str, chunk_bytes: usize, bytes_max: usize) -> Result<Vec<Bytes>, Status> {
+    fn cut(text: &'static str, chunk_bytes: usize, bytes_max: usize) -> Result<Vec<Bytes>, GrpcStatus> {
         let chunks = text.as_bytes().chunks(chunk_bytes).map(|chunk| Ok(Bytes::from(chunk)));
-        let mut requests = Requests::new(Body::from_chunks(stream::iter(chunks)), bytes_max);
+        let mut requests = RequestReader::new(Body::from_chunks(stream::iter(chunks)), bytes_max);
         std::iter::from_fn(|| requests.next().now_or_never().unwrap().transpose()).collect()
     }
 
@@ -144,6 +144,6 @@ mod tests {
 
     #[test]
     fn a_body_cannot_end_inside_an_object() {
-        assert_eq!(cut(r#"{}{"a":"\"#, 3, 99), Err(Status::invalid("unexpected EOF")));
+        assert_eq!(cut(r#"{}{"a":"\"#, 3, 99), Err(GrpcStatus::invalid("unexpected EOF")));
     }
 }

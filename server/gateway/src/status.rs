@@ -12,27 +12,27 @@ const HTTP_STATUSES: [u16; 17] =
     [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Status {
+pub struct GrpcStatus {
     pub code: Code,
     pub message: String,
 }
 
-impl Status {
-    pub fn new(code: Code, message: impl ToString) -> Status {
-        Status { code, message: message.to_string() }
+impl GrpcStatus {
+    pub fn new(code: Code, message: impl ToString) -> GrpcStatus {
+        GrpcStatus { code, message: message.to_string() }
     }
 
-    pub fn invalid(message: impl ToString) -> Status {
-        Status::new(Code::InvalidArgument, message)
+    pub fn invalid(message: impl ToString) -> GrpcStatus {
+        GrpcStatus::new(Code::InvalidArgument, message)
     }
 
     /// Fails with the status that these headers or trailers report, unless that is OK or absent.
-    pub fn check(headers: &HeaderMap) -> Result<(), Status> {
+    pub fn check(headers: &HeaderMap) -> Result<(), GrpcStatus> {
         match headers.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok()) {
             None | Some(0) => Ok(()),
             Some(code) => {
                 let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
-                Err(Status::new(Code::from_i32(code), percent_decode(message).decode_utf8_lossy()))
+                Err(GrpcStatus::new(Code::from_i32(code), percent_decode(message).decode_utf8_lossy()))
             }
         }
     }

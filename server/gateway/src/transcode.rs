@@ -12,21 +12,21 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::scalars;
-use crate::status::Status;
+use crate::status::GrpcStatus;
 
 /// The limit on nesting, which is as deep as the protobuf decoder will go.
 const DEPTH_MAX: usize = 100;
 const QUOTED_CHARS_MAX: usize = 100;
 
 /// The members of an object in their order, repeated names included.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
+struct JsonMembers<'a>(Vec<(String, &'a RawValue)>);
 
 /// Encodes a JSON object as a gRPC message of this kind, with its prefix.
-pub fn frame(kind: &MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
+pub fn frame(kind: &MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, GrpcStatus> {
     let mut frame = vec![0; PREFIX_BYTES];
-    let members: Members<'_> = serde_json::from_slice(json)
-        .map_err(|cause| Status::invalid(format!("the request is not JSON: {cause}")))?;
-    message(kind, members, 0, &mut frame).map_err(Status::invalid)?;
+    let members: JsonMembers<'_> = serde_json::from_slice(json)
+        .map_err(|cause| GrpcStatus::invalid(format!("the request is not JSON: {cause}")))?;
+    message(kind, members, 0, &mut frame).map_err(GrpcStatus::invalid)?;
     let len = u32::try_from(frame.len() - PREFIX_BYTES).unwrap_or(u32::MAX);
     frame[1..PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
     Ok(frame)
@@ -34,7 +34,7 @@ pub fn frame(kind: &MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
 
 fn message(
     kind: &MessageDescriptor,
-    members: Members<'_>,
+    members: JsonMembers<'_>,
     depth: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), String> {
@@ -134,14 +134,14 @@ fn invalid(field: &FieldDescriptor, json: &RawValue) -> String {
     )
 }
 
-impl<'de> Deserialize<'de> for Members<'de> {
+impl<'de> Deserialize<'de> for JsonMembers<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
+        deserializer.deserialize_map(JsonMembers(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Members<'de>;
+impl<'de> Visitor<'de> for JsonMembers<'de> {
+    type Value = JsonMembers<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")

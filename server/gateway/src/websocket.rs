@@ -25,9 +25,9 @@ use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::Backend;
-use crate::call::Call;
-use crate::requests::Requests;
-use crate::status::Status;
+use crate::call::GatewayCall;
+use crate::requests::RequestReader;
+use crate::status::GrpcStatus;
 
 /// How long the client has to take the last response and to answer the close frame.
 const CLOSE_TIME_MAX: Duration = Duration::from_secs(5);
@@ -44,13 +44,13 @@ pub fn is_requested(request: &Request<Body>) -> bool {
 /// Returns the response that upgrades the connection, and runs the call on a new task once that is done.
 pub fn accept<H: Backend>(
     mut request: Request<Body>,
-    mut call: Call<H>,
+    mut call: GatewayCall<H>,
     bytes_max: usize,
-) -> Result<Response<Body>, Status> {
+) -> Result<Response<Body>, GrpcStatus> {
     let headers = request.headers();
     let key = headers
         .get(SEC_WEBSOCKET_KEY)
-        .ok_or_else(|| Status::invalid("a WebSocket needs a Sec-WebSocket-Key"))?;
+        .ok_or_else(|| GrpcStatus::invalid("a WebSocket needs a Sec-WebSocket-Key"))?;
     let mut response = Response::builder()
         .status(StatusCode::SWITCHING_PROTOCOLS)
         .header(CONNECTION, "Upgrade")
@@ -73,7 +73,7 @@ pub fn accept<H: Backend>(
     Ok(response.body(Body::default()).expect("the headers are well formed"))
 }
 
-async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize) {
+async fn serve<H: Backend>(connection: Upgraded, call: GatewayCall<H>, bytes_max: usize) {
     let limits = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .max_message_size(Some(bytes_max))
@@ -99,7 +99,7 @@ async fn serve<H: Backend>(connection: Upgraded, call: Call<H>, bytes_max: usize
         }
     };
     let write = async {
-        let mut lines = call.run(Requests::new(body, bytes_max)).await.into_body();
+        let mut lines = call.run(RequestReader::new(body, bytes_max)).await.into_body();
         while let Ok(Some(mut line)) = lines.chunk().await {
             line.truncate(line.trim_ascii_end().len());
             let Ok(text) = Utf8Bytes::try_from(line) else { break };

@@ -18,30 +18,30 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::connection_permit::{ConnectionPermit, Strangers};
+use crate::connection_permit::{ConnectionPermit, EvictionQueue};
 use crate::peeked::Peeked;
 use crate::respond;
 use crate::socket::Io;
 
 /// How many refused connections are told the reason at a time. Any others are just closed.
-const FAREWELLS_MAX: usize = 8;
-const FAREWELL_TIME_MAX: Duration = Duration::from_secs(1);
+const EXPLANATIONS_MAX: usize = 8;
+const EXPLANATION_TIME_MAX: Duration = Duration::from_secs(1);
 /// How long a connection has to identify itself before it can be evicted. Without this, callers that redial
 /// at once would close each other's connections, and a probe's, as fast as they could be accepted.
 const GRACE: Duration = Duration::from_millis(20);
 /// How long to wait for an evicted connection to close, before another is chosen as well.
 const CLOSING_TIME_MAX: Duration = Duration::from_millis(50);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A pool of connection permits, which several listeners can share.
 pub struct Admission {
     permits: Arc<Semaphore>,
     connections_max: usize,
     refused: AtomicU64,
-    strangers: Arc<Strangers>,
-    farewells: Arc<Semaphore>,
+    eviction_queue: Arc<EvictionQueue>,
+    explanation_permits: Arc<Semaphore>,
     explanation: String,
-    last_complaint: Mutex<Option<Instant>>,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Admission {
@@ -52,10 +52,10 @@ impl Admission {
             permits: Arc::new(Semaphore::new(connections_max)),
             connections_max,
             refused: AtomicU64::new(0),
-            strangers: Arc::default(),
-            farewells: Arc::new(Semaphore::new(FAREWELLS_MAX)),
+            eviction_queue: Arc::default(),
+            explanation_permits: Arc::new(Semaphore::new(EXPLANATIONS_MAX)),
             explanation: format!("too many connections: all {connections_max} are in use; {remedy}"),
-            last_complaint: Mutex::new(None),
+            last_warning: Mutex::new(None),
         })
     }
 
@@ -75,7 +75,7 @@ impl Admission {
     /// Gives the connection a permit, or hands it back if all belong to connections that have identified themselves.
     pub(crate) async fn admit(&self, io: Io, url: &Url) -> Result<(Io, ConnectionPermit), Io> {
         match self.find_room(url).await {
-            Some(permit) => Ok(self.strangers.admit(io, permit)),
+            Some(permit) => Ok(self.eviction_queue.admit(io, permit)),
             None => Err(io),
         }
     }
@@ -87,14 +87,14 @@ impl Admission {
             if let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() {
                 return Some(permit);
             }
-            let (stranger, last_active) = self.strangers.first_to_go()?;
+            let (evictable, last_active) = self.eviction_queue.next_to_evict()?;
             // Requests made after the new connection arrived do not renew the grace period. Otherwise callers
             // that poll would keep all others waiting.
             let mut patience = GRACE.saturating_sub(last_active.min(arrival).elapsed());
             if patience.is_zero() {
-                stranger.evict();
+                evictable.evict();
                 self.refused.fetch_add(1, Ordering::Relaxed);
-                self.complain(url, format_args!("closed a connection that had not identified itself"));
+                self.warn_throttled(url, format_args!("closed a connection that had not identified itself"));
                 patience = CLOSING_TIME_MAX;
             }
             if let Ok(permit) = timeout(patience, Arc::clone(&self.permits).acquire_owned()).await {
@@ -103,10 +103,10 @@ impl Admission {
         }
     }
 
-    /// Logs a warning, unless one was logged within [`COMPLAINT_INTERVAL`].
-    fn complain(&self, url: &Url, what: std::fmt::Arguments<'_>) {
-        let mut last = self.last_complaint.lock();
-        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+    /// Logs a warning, unless one was logged within [`WARNING_INTERVAL`].
+    fn warn_throttled(&self, url: &Url, what: std::fmt::Arguments<'_>) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
             *last = Some(Instant::now());
             tracing::warn!("listen-url" = url.as_str(), error = self.explanation, "{what}");
         }
@@ -114,15 +114,15 @@ impl Admission {
 
     /// Closes a connection that got no permit. A plain one is told why, but a TLS one is not worth a
     /// handshake.
-    pub(crate) fn turn_away(&self, io: Io, url: &Url, endpoint: &str) {
+    pub(crate) fn refuse(&self, io: Io, url: &Url, endpoint: &str) {
         self.refused.fetch_add(1, Ordering::Relaxed);
-        self.complain(url, format_args!("rejected connection on {endpoint} endpoint"));
+        self.warn_throttled(url, format_args!("rejected connection on {endpoint} endpoint"));
         if !url.is_tls()
-            && let Ok(turn) = Arc::clone(&self.farewells).try_acquire_owned()
+            && let Ok(turn) = Arc::clone(&self.explanation_permits).try_acquire_owned()
         {
-            let farewell = timeout(FAREWELL_TIME_MAX, explain(io, self.explanation.clone()));
+            let explaining = timeout(EXPLANATION_TIME_MAX, explain(io, self.explanation.clone()));
             tokio::spawn(async move {
-                _ = farewell.await;
+                _ = explaining.await;
                 drop(turn);
             });
         }

@@ -53,7 +53,7 @@ impl AuthorityRewriter {
     ) -> Poll<io::Result<()>> {
         loop {
             if self.cleared == 0 {
-                self.cleared = self.look_at_frame().unwrap_or(0);
+                self.cleared = self.inspect_frame().unwrap_or(0);
             }
             if self.cleared > 0 && !self.held.is_empty() {
                 let len = self.cleared.min(self.held.len()).min(buf.remaining());
@@ -74,7 +74,7 @@ impl AuthorityRewriter {
 
     /// Inspects the frame at the start of `held`, and rewrites it if necessary. Returns how many bytes can now
     /// be passed on, or `None` if more of the frame is needed.
-    fn look_at_frame(&mut self) -> Option<usize> {
+    fn inspect_frame(&mut self) -> Option<usize> {
         let (&mut [high, middle, low, kind, flags, ..], rest) =
             self.held.split_first_chunk_mut::<FRAME_HEAD_BYTES>()?;
         let len = u32::from_be_bytes([0, high, middle, low]) as usize;

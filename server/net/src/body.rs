@@ -11,23 +11,23 @@ use http_body::{Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 
-pub struct Body(pub(crate) Kind);
+pub struct Body(pub(crate) BodyKind);
 
-pub(crate) enum Kind {
-    Whole { data: Bytes, trailers: Option<HeaderMap> },
+pub(crate) enum BodyKind {
+    Buffered { data: Bytes, trailers: Option<HeaderMap> },
     Http2(h2::RecvStream),
     Boxed(UnsyncBoxBody<Bytes, io::Error>),
 }
 
 impl Body {
     pub fn with_trailers(data: Bytes, trailers: HeaderMap) -> Body {
-        Body(Kind::Whole { data, trailers: Some(trailers) })
+        Body(BodyKind::Buffered { data, trailers: Some(trailers) })
     }
 
     /// A streamed body. The stream is polled only when the receiver has room, and an error aborts the
     /// message.
     pub fn from_frames(frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static) -> Body {
-        Body(Kind::Boxed(StreamBody::new(frames).boxed_unsync()))
+        Body(BodyKind::Boxed(StreamBody::new(frames).boxed_unsync()))
     }
 
     pub fn from_chunks(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
@@ -64,7 +64,7 @@ macro_rules! from_bytes {
     ($($source:ty),*) => {$(
         impl From<$source> for Body {
             fn from(data: $source) -> Body {
-                Body(Kind::Whole { data: data.into(), trailers: None })
+                Body(BodyKind::Buffered { data: data.into(), trailers: None })
             }
         }
     )*};
@@ -73,7 +73,7 @@ from_bytes!(Bytes, Vec<u8>, String, &'static str);
 
 impl From<hyper::body::Incoming> for Body {
     fn from(body: hyper::body::Incoming) -> Body {
-        Body(Kind::Boxed(body.map_err(io::Error::other).boxed_unsync()))
+        Body(BodyKind::Boxed(body.map_err(io::Error::other).boxed_unsync()))
     }
 }
 
@@ -83,9 +83,11 @@ impl http_body::Body for Body {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         Poll::Ready(match &mut self.get_mut().0 {
-            Kind::Whole { data, trailers } if data.is_empty() => trailers.take().map(Frame::trailers).map(Ok),
-            Kind::Whole { data, .. } => Some(Ok(Frame::data(std::mem::take(data)))),
-            Kind::Http2(stream) => match ready!(stream.poll_data(context)) {
+            BodyKind::Buffered { data, trailers } if data.is_empty() => {
+                trailers.take().map(Frame::trailers).map(Ok)
+            }
+            BodyKind::Buffered { data, .. } => Some(Ok(Frame::data(std::mem::take(data)))),
+            BodyKind::Http2(stream) => match ready!(stream.poll_data(context)) {
                 Some(data) => {
                     let data = data.map_err(io::Error::other)?;
                     stream.flow_control().release_capacity(data.len()).map_err(io::Error::other)?;
@@ -93,23 +95,23 @@ impl http_body::Body for Body {
                 }
                 None => None,
             },
-            Kind::Boxed(body) => ready!(Pin::new(body).poll_frame(context)),
+            BodyKind::Boxed(body) => ready!(Pin::new(body).poll_frame(context)),
         })
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Kind::Whole { data, trailers } => data.is_empty() && trailers.is_none(),
-            Kind::Http2(stream) => stream.is_end_stream(),
-            Kind::Boxed(body) => body.is_end_stream(),
+            BodyKind::Buffered { data, trailers } => data.is_empty() && trailers.is_none(),
+            BodyKind::Http2(stream) => stream.is_end_stream(),
+            BodyKind::Boxed(body) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Whole { data, trailers: None } => SizeHint::with_exact(data.len() as u64),
-            Kind::Whole { .. } | Kind::Http2(_) => SizeHint::default(),
-            Kind::Boxed(body) => body.size_hint(),
+            BodyKind::Buffered { data, trailers: None } => SizeHint::with_exact(data.len() as u64),
+            BodyKind::Buffered { .. } | BodyKind::Http2(_) => SizeHint::default(),
+            BodyKind::Boxed(body) => body.size_hint(),
         }
     }
 }

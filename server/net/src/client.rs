@@ -15,7 +15,7 @@ use retcd_tls::Connector;
 use tokio::time::timeout;
 
 use crate::error::with_causes;
-use crate::proxy::{Protocol, Proxy};
+use crate::proxy::{Proxy, ProxyProtocol};
 use crate::socket::Io;
 use crate::{Body, Proxies, SocketOptions};
 
@@ -32,10 +32,10 @@ pub struct Client {
     tls: Option<Connector>,
     proxies: Arc<Proxies>,
     /// The idle connections, with the most recently used one last.
-    idle: Arc<Mutex<Vec<Idle>>>,
+    idle: Arc<Mutex<Vec<IdleConnection>>>,
 }
 
-struct Idle {
+struct IdleConnection {
     url: Url,
     since: Instant,
     sender: SendRequest<Body>,
@@ -85,7 +85,7 @@ impl Client {
                 if idle.len() == IDLE_CONNECTIONS_MAX {
                     idle.remove(0);
                 }
-                idle.push(Idle { url, since: Instant::now(), sender });
+                idle.push(IdleConnection { url, since: Instant::now(), sender });
             }
         });
     }
@@ -117,7 +117,7 @@ impl Client {
 
     async fn connect_through(&self, proxy: &Proxy, url: &Url) -> io::Result<Io> {
         let mut io = timeout(CONNECT_TIMEOUT, self.options.connect_tcp(&proxy.host, proxy.port)).await??;
-        if proxy.protocol == Protocol::Https {
+        if proxy.protocol == ProxyProtocol::Https {
             // As in etcd, the proxy's certificate is verified like a peer's.
             io = self.secure(io, &proxy.host).await?;
         }

@@ -17,7 +17,7 @@ use crate::peeked::Peeked;
 use crate::socket::Io;
 use crate::{Body, ConnectionPermit, Handler, Remote, ServeOptions, TlsOptions, http2};
 
-pub(crate) struct Accepted {
+pub(crate) struct AcceptedConnection {
     pub io: Io,
     pub address: Option<SocketAddr>,
     pub connection_permit: ConnectionPermit,
@@ -26,7 +26,7 @@ pub(crate) struct Accepted {
 }
 
 pub(crate) async fn serve<H: Handler>(
-    Accepted { io, address, connection_permit, url }: Accepted,
+    AcceptedConnection { io, address, connection_permit, url }: AcceptedConnection,
     tls: Option<TlsOptions>,
     handler: Arc<H>,
     options: ServeOptions,

@@ -19,23 +19,23 @@ use crate::socket::Io;
 /// The handle through which a handler reports that it knows who is calling. The default value is for a
 /// connection that is under no limit.
 #[derive(Clone, Default)]
-pub struct ConnectionPermit(Option<Arc<Occupant>>);
+pub struct ConnectionPermit(Option<Arc<AdmittedConnection>>);
 
 /// The connections that have not identified themselves.
 #[derive(Default)]
-pub(crate) struct Strangers(Mutex<Queue>);
+pub(crate) struct EvictionQueue(Mutex<EvictionOrder>);
 
 #[derive(Default)]
-struct Queue {
+struct EvictionOrder {
     next_id: u64,
-    ranks: BTreeMap<u64, Rank>,
+    ranks: BTreeMap<u64, EvictionRank>,
     /// The connections in the order in which they are evicted.
-    occupants: BTreeMap<Rank, Arc<Occupant>>,
+    connections: BTreeMap<EvictionRank, Arc<AdmittedConnection>>,
 }
 
 /// Connections with no request under way go first, and of those the one that has been idle longest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
+struct EvictionRank {
     is_busy: bool,
     last_active: Instant,
     id: u64,
@@ -43,94 +43,95 @@ struct Rank {
     requests: usize,
 }
 
-pub(crate) struct Occupant {
+pub(crate) struct AdmittedConnection {
     id: u64,
-    strangers: Arc<Strangers>,
+    eviction_queue: Arc<EvictionQueue>,
     /// Whether the connection is in the queue. Requests on identified connections check this, and so never
     /// take the queue's lock.
-    is_stranger: AtomicBool,
+    is_evictable: AtomicBool,
     is_evicted: AtomicBool,
     reader: AtomicWaker,
     writer: AtomicWaker,
 }
 
 /// Counts a request as under way until it is dropped.
-pub(crate) struct Busy<'a>(&'a Occupant);
+pub(crate) struct ActiveRequest<'a>(&'a AdmittedConnection);
 
 /// The socket itself holds the permit, so that it stays with a connection that becomes a WebSocket. Once
 /// it is evicted its reads and writes fail, which ends whatever task is serving it.
 struct AdmittedIo {
     io: Io,
-    occupant: Arc<Occupant>,
+    connection: Arc<AdmittedConnection>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl ConnectionPermit {
     /// Marks the connection as identified, so that it is never evicted.
     pub fn keep(&self) {
-        if let Some(occupant) = self.stranger() {
-            occupant.leave_queue();
+        if let Some(connection) = self.evictable() {
+            connection.leave_queue();
         }
     }
 
-    pub(crate) fn begin_request(&self) -> Option<Busy<'_>> {
-        let occupant = self.stranger()?;
-        occupant.count_requests(1);
-        Some(Busy(occupant))
+    pub(crate) fn begin_request(&self) -> Option<ActiveRequest<'_>> {
+        let connection = self.evictable()?;
+        connection.count_requests(1);
+        Some(ActiveRequest(connection))
     }
 
-    fn stranger(&self) -> Option<&Occupant> {
-        self.0.as_deref().filter(|occupant| occupant.is_stranger.load(Ordering::Relaxed))
+    fn evictable(&self) -> Option<&AdmittedConnection> {
+        self.0.as_deref().filter(|connection| connection.is_evictable.load(Ordering::Relaxed))
     }
 }
 
 impl fmt::Debug for ConnectionPermit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Seat").field("gives_way", &self.stranger().is_some()).finish()
+        f.debug_struct("Seat").field("gives_way", &self.evictable().is_some()).finish()
     }
 }
 
-impl Strangers {
+impl EvictionQueue {
     /// Queues a new connection, and wraps its socket so that it can be evicted.
     pub fn admit(self: &Arc<Self>, io: Io, permit: OwnedSemaphorePermit) -> (Io, ConnectionPermit) {
         let mut queue = self.0.lock();
         let id = queue.next_id;
         queue.next_id += 1;
-        let occupant = Arc::new(Occupant {
+        let connection = Arc::new(AdmittedConnection {
             id,
-            strangers: Arc::clone(self),
-            is_stranger: AtomicBool::new(true),
+            eviction_queue: Arc::clone(self),
+            is_evictable: AtomicBool::new(true),
             is_evicted: AtomicBool::new(false),
             reader: AtomicWaker::new(),
             writer: AtomicWaker::new(),
         });
-        queue.insert(Arc::clone(&occupant), 0);
-        let connection_permit = ConnectionPermit(Some(Arc::clone(&occupant)));
-        (Box::new(AdmittedIo { io, occupant, _permit: permit }), connection_permit)
+        queue.insert(Arc::clone(&connection), 0);
+        let connection_permit = ConnectionPermit(Some(Arc::clone(&connection)));
+        (Box::new(AdmittedIo { io, connection, _permit: permit }), connection_permit)
     }
 
     /// The connection that is next to be evicted, and when it was accepted, or last began or ended a request.
-    pub fn first_to_go(&self) -> Option<(Arc<Occupant>, Instant)> {
+    pub fn next_to_evict(&self) -> Option<(Arc<AdmittedConnection>, Instant)> {
         let queue = self.0.lock();
-        let (rank, occupant) = queue.occupants.first_key_value()?;
-        Some((Arc::clone(occupant), rank.last_active))
+        let (rank, connection) = queue.connections.first_key_value()?;
+        Some((Arc::clone(connection), rank.last_active))
     }
 }
 
-impl Queue {
-    fn insert(&mut self, occupant: Arc<Occupant>, requests: usize) {
-        let rank = Rank { is_busy: requests > 0, last_active: Instant::now(), id: occupant.id, requests };
-        self.ranks.insert(occupant.id, rank);
-        self.occupants.insert(rank, occupant);
+impl EvictionOrder {
+    fn insert(&mut self, connection: Arc<AdmittedConnection>, requests: usize) {
+        let rank =
+            EvictionRank { is_busy: requests > 0, last_active: Instant::now(), id: connection.id, requests };
+        self.ranks.insert(connection.id, rank);
+        self.connections.insert(rank, connection);
     }
 
-    fn remove(&mut self, id: u64) -> Option<(Rank, Arc<Occupant>)> {
+    fn remove(&mut self, id: u64) -> Option<(EvictionRank, Arc<AdmittedConnection>)> {
         let rank = self.ranks.remove(&id)?;
-        self.occupants.remove_entry(&rank)
+        self.connections.remove_entry(&rank)
     }
 }
 
-impl Occupant {
+impl AdmittedConnection {
     /// Closes the connection, unless it has identified itself meanwhile.
     pub fn evict(&self) {
         if self.leave_queue() {
@@ -142,15 +143,15 @@ impl Occupant {
 
     /// Removes the connection from the queue, and returns whether it was there.
     fn leave_queue(&self) -> bool {
-        let was_queued = self.strangers.0.lock().remove(self.id).is_some();
-        self.is_stranger.store(false, Ordering::Relaxed);
+        let was_queued = self.eviction_queue.0.lock().remove(self.id).is_some();
+        self.is_evictable.store(false, Ordering::Relaxed);
         was_queued
     }
 
     fn count_requests(&self, change: isize) {
-        let mut queue = self.strangers.0.lock();
-        if let Some((rank, occupant)) = queue.remove(self.id) {
-            queue.insert(occupant, rank.requests.saturating_add_signed(change));
+        let mut queue = self.eviction_queue.0.lock();
+        if let Some((rank, connection)) = queue.remove(self.id) {
+            queue.insert(connection, rank.requests.saturating_add_signed(change));
         }
     }
 
@@ -167,7 +168,7 @@ impl Occupant {
     }
 }
 
-impl Drop for Busy<'_> {
+impl Drop for ActiveRequest<'_> {
     fn drop(&mut self) {
         self.0.count_requests(-1);
     }
@@ -175,7 +176,7 @@ impl Drop for Busy<'_> {
 
 impl Drop for AdmittedIo {
     fn drop(&mut self) {
-        self.occupant.leave_queue();
+        self.connection.leave_queue();
     }
 }
 
@@ -185,14 +186,14 @@ impl AsyncRead for AdmittedIo {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.occupant.check(&self.occupant.reader, cx)?;
+        self.connection.check(&self.connection.reader, cx)?;
         Pin::new(&mut self.io).poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for AdmittedIo {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.occupant.check(&self.occupant.writer, cx)?;
+        self.connection.check(&self.connection.writer, cx)?;
         Pin::new(&mut self.io).poll_write(cx, buf)
     }
 
@@ -201,7 +202,7 @@ impl AsyncWrite for AdmittedIo {
         cx: &mut Context<'_>,
         bufs: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.occupant.check(&self.occupant.writer, cx)?;
+        self.connection.check(&self.connection.writer, cx)?;
         Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
     }
 

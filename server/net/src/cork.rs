@@ -14,9 +14,9 @@ const GATHERED_BYTES_MAX: usize = 128 << 10;
 
 /// A socket that buffers writes and ignores flushes. One of the [pair](Corked::pair) goes to h2, and whoever
 /// holds the other must call [`Corked::poll_drain`] before waiting.
-pub(crate) struct Corked<T>(Arc<Mutex<Gathered<T>>>);
+pub(crate) struct Corked<T>(Arc<Mutex<CorkState<T>>>);
 
-struct Gathered<T> {
+struct CorkState<T> {
     io: T,
     bytes: Vec<u8>,
     written: usize,
@@ -27,7 +27,7 @@ struct Gathered<T> {
 
 impl<T: AsyncWrite + Unpin> Corked<T> {
     pub fn pair(io: T) -> (Corked<T>, Corked<T>) {
-        let shared = Arc::new(Mutex::new(Gathered {
+        let shared = Arc::new(Mutex::new(CorkState {
             io,
             bytes: Vec::new(),
             written: 0,
@@ -52,7 +52,7 @@ impl<T: AsyncWrite + Unpin> Corked<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> Gathered<T> {
+impl<T: AsyncWrite + Unpin> CorkState<T> {
     fn poll_write_out(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.written < self.bytes.len() {
             let write = Pin::new(&mut self.io).poll_write(context, &self.bytes[self.written..]);

@@ -16,7 +16,7 @@ use http_body::Body as _;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::body::Kind;
+use crate::body::BodyKind;
 use crate::cork::Corked;
 use crate::peeked::Peeked;
 use crate::{Body, Handler, Remote, ServeOptions, keepalive};
@@ -104,7 +104,7 @@ async fn answer<H: Handler>(
 ) -> Result<(), h2::Error> {
     let (mut stream, body) = {
         let _busy = remote.connection_permit.begin_request();
-        let mut handled = pin!(handler.handle(request.map(|body| Body(Kind::Http2(body))), remote));
+        let mut handled = pin!(handler.handle(request.map(|body| Body(BodyKind::Http2(body))), remote));
         let response = poll_fn(|context| match handled.as_mut().poll(context) {
             Poll::Ready(response) => Poll::Ready(Ok(response)),
             Poll::Pending => respond.poll_reset(context).map(|reset| Err(reset_error(reset))),
@@ -118,7 +118,7 @@ async fn answer<H: Handler>(
         (stream, body)
     };
     match body.0 {
-        Kind::Whole { data, trailers } => {
+        BodyKind::Buffered { data, trailers } => {
             stream.send_data(remote.unsent.count(data), trailers.is_none())?;
             if let Some(trailers) = trailers {
                 stream.send_trailers(trailers)?;

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::connection::Accepted;
+use crate::connection::AcceptedConnection;
 use crate::socket::Io;
 use crate::{Admission, ConnectionPermit, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
 
@@ -25,18 +25,18 @@ const IN_MEMORY_BUFFER_BYTES: usize = 256 << 10;
 /// A bound address. Connections wait in the kernel until [`Listener::serve`].
 pub struct Listener {
     url: Url,
-    bound: Bound,
+    bound: BoundSocket,
     options: SocketOptions,
     tls: Option<TlsOptions>,
     admission: Option<Arc<Admission>>,
 }
 
-enum Bound {
+enum BoundSocket {
     Tcp(std::net::TcpListener),
     Unix(std::os::unix::net::UnixListener, SocketFile),
 }
 
-enum Accepting {
+enum AcceptingSocket {
     Tcp(TcpListener),
     Unix { listener: UnixListener, _file: SocketFile },
 }
@@ -64,7 +64,7 @@ impl Listener {
                 let chosen = format!("{}{}", text.trim_end_matches('0'), listener.local_addr()?.port());
                 url = chosen.parse().map_err(io::Error::other)?;
             }
-            Bound::Tcp(listener)
+            BoundSocket::Tcp(listener)
         };
         Ok(Listener { url, bound, options: options.clone(), tls: None, admission: None })
     }
@@ -94,9 +94,9 @@ impl Listener {
             return Err(io::Error::other(format!("{} has no certificate", self.url)));
         }
         let accepting = match self.bound {
-            Bound::Tcp(listener) => Accepting::Tcp(TcpListener::from_std(listener)?),
-            Bound::Unix(listener, _file) => {
-                Accepting::Unix { listener: UnixListener::from_std(listener)?, _file }
+            BoundSocket::Tcp(listener) => AcceptingSocket::Tcp(TcpListener::from_std(listener)?),
+            BoundSocket::Unix(listener, _file) => {
+                AcceptingSocket::Unix { listener: UnixListener::from_std(listener)?, _file }
             }
         };
         let url = Arc::new(self.url.clone());
@@ -119,7 +119,8 @@ impl Listener {
                 };
                 let admitted = admit(io, self.admission.as_deref(), &url, options.endpoint).await;
                 let Some((io, connection_permit)) = admitted else { continue };
-                let accepted = Accepted { io, address, connection_permit, url: Some(Arc::clone(&url)) };
+                let accepted =
+                    AcceptedConnection { io, address, connection_permit, url: Some(Arc::clone(&url)) };
                 shutdown.serve(accepted, self.tls.clone(), &handler, options);
             }
         };
@@ -139,22 +140,22 @@ async fn admit(
     match admission.admit(io, url).await {
         Ok(admitted) => Some(admitted),
         Err(io) => {
-            admission.turn_away(io, url, endpoint);
+            admission.refuse(io, url, endpoint);
             None
         }
     }
 }
 
-impl Accepting {
+impl AcceptingSocket {
     async fn accept(&self, options: &SocketOptions) -> io::Result<(Io, Option<SocketAddr>)> {
         match self {
-            Accepting::Tcp(listener) => {
+            AcceptingSocket::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
                 // This fails only for a connection that is already gone, which reading will show.
                 _ = options.tune(&stream);
                 Ok((Box::new(stream), Some(SocketAddr::new(address.ip().to_canonical(), address.port()))))
             }
-            Accepting::Unix { listener, .. } => Ok((Box::new(listener.accept().await?.0), None)),
+            AcceptingSocket::Unix { listener, .. } => Ok((Box::new(listener.accept().await?.0), None)),
         }
     }
 }
@@ -178,7 +179,7 @@ impl Shutdown {
     pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
         self.serve(
-            Accepted {
+            AcceptedConnection {
                 io: Box::new(far),
                 address: None,
                 connection_permit: ConnectionPermit::default(),
@@ -193,7 +194,7 @@ impl Shutdown {
 
     fn serve<H: Handler>(
         &self,
-        accepted: Accepted,
+        accepted: AcceptedConnection,
         tls: Option<TlsOptions>,
         handler: &Arc<H>,
         options: ServeOptions,
@@ -208,14 +209,14 @@ impl Shutdown {
 
 /// Binds a Unix socket. It replaces the socket file of a server that has died, but not that of a running one,
 /// nor any other file.
-fn bind_unix(path: &Path) -> io::Result<Bound> {
+fn bind_unix(path: &Path) -> io::Result<BoundSocket> {
     let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
     if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
         std::fs::remove_file(path)?;
     }
     let listener = std::os::unix::net::UnixListener::bind(path)?;
     listener.set_nonblocking(true)?;
-    Ok(Bound::Unix(listener, SocketFile(path.to_owned())))
+    Ok(BoundSocket::Unix(listener, SocketFile(path.to_owned())))
 }
 
 impl Drop for SocketFile {

@@ -13,16 +13,16 @@ const COUNTED_BYTES_MIN: usize = 4 << 10;
 
 /// The count for one connection. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Unsent(Arc<Shared>);
+pub struct Unsent(Arc<UnsentCounter>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct UnsentCounter {
     bytes: AtomicUsize,
     drained: Notify,
 }
 
 /// A response's bytes, which are subtracted from the count when they are dropped.
-struct Counted(Bytes, Unsent);
+struct CountedResponse(Bytes, Unsent);
 
 impl Unsent {
     pub fn has_room(&self) -> bool {
@@ -46,19 +46,19 @@ impl Unsent {
             return answer;
         }
         self.0.bytes.fetch_add(answer.len(), Ordering::AcqRel);
-        Bytes::from_owner(Counted(answer, self.clone()))
+        Bytes::from_owner(CountedResponse(answer, self.clone()))
     }
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for CountedResponse {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Counted {
+impl Drop for CountedResponse {
     fn drop(&mut self) {
-        let Counted(answer, Unsent(shared)) = self;
+        let CountedResponse(answer, Unsent(shared)) = self;
         // Waiters are woken only when the count falls below half the limit, and so once for many responses.
         let before = shared.bytes.fetch_sub(answer.len(), Ordering::AcqRel);
         if before >= BYTES_MAX / 2 && before - answer.len() < BYTES_MAX / 2 {

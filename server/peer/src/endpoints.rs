@@ -30,13 +30,13 @@ impl Transport {
             (_, Some(_)) if head.method != Method::GET => respond::only_allows("GET"),
             ("/raft" | snapshot::PATH, _) if head.method != Method::POST => respond::only_allows("POST"),
             (_, Some(_)) | ("/raft" | snapshot::PATH, _) => match (self.admit(&head.headers), stream) {
-                (Err(objection), _) => respond::error(StatusCode::PRECONDITION_FAILED, objection),
+                (Err(refusal_reason), _) => respond::error(StatusCode::PRECONDITION_FAILED, refusal_reason),
                 (Ok(_), Some((kind, caller))) => self.open_stream(kind, caller, &head.headers),
                 (Ok(sender), None) => self.take_post(sender, path == snapshot::PATH, body).await,
             },
             _ => respond::not_found(),
         };
-        self.local.stamp(response.headers_mut());
+        self.local.add_identity_headers(response.headers_mut());
         response
     }
 
@@ -45,15 +45,15 @@ impl Transport {
     fn admit(&self, headers: &HeaderMap) -> Result<MemberId, &'static str> {
         static REFUSALS: Throttle = Throttle::new();
         let sender = text(headers, SERVER_FROM).parse().unwrap_or_default();
-        let Some(objection) = self.local.objection(headers) else {
+        let Some(refusal_reason) = self.local.refusal_reason(headers) else {
             if sender != MemberId::default() && !self.local.host.is_removed(sender) {
-                self.meet(sender, text(headers, PEER_URLS));
+                self.add_remote(sender, text(headers, PEER_URLS));
             }
             return Ok(sender);
         };
-        if REFUSALS.admits() {
+        if REFUSALS.try_acquire() {
             // Scripts take a field `error` with the mismatch to mean that this member is the one that is refused.
-            let message = if objection == WRONG_CLUSTER {
+            let message = if refusal_reason == WRONG_CLUSTER {
                 "request cluster ID mismatch"
             } else {
                 "failed to check version compatibility"
@@ -67,7 +67,7 @@ impl Transport {
                 "{message}"
             );
         }
-        Err(objection)
+        Err(refusal_reason)
     }
 
     fn open_stream(&self, kind: StreamKind, caller: &str, headers: &HeaderMap) -> Response<Body> {
@@ -78,20 +78,20 @@ impl Transport {
         let own = self.local.member;
         // The caller shuts down on a 410, so an id that is merely unknown must not get one.
         if self.local.host.is_removed(caller) {
-            if REMOVED_CALLERS.admits() {
+            if REMOVED_CALLERS.try_acquire() {
                 tracing::warn!("local-member-id" = %own, "remote-peer-id-from" = %caller, "rejected stream from remote peer because it was removed");
             }
             return respond::error(StatusCode::GONE, REMOVED);
         }
         let Some(link) = self.member_link(caller) else {
-            if UNKNOWN_CALLERS.admits() {
+            if UNKNOWN_CALLERS.try_acquire() {
                 tracing::warn!("local-member-id" = %own, "remote-peer-id-from" = %caller, "failed to find remote peer in cluster");
             }
             return respond::error(StatusCode::NOT_FOUND, "error sender not found");
         };
         let wanted = text(headers, RAFT_TO);
         if wanted != own.to_string() {
-            if MISTAKEN_CALLERS.admits() {
+            if MISTAKEN_CALLERS.try_acquire() {
                 tracing::warn!("local-member-id" = %own, "remote-peer-id-header" = wanted, "remote-peer-id-from" = %caller, "ignored streaming request; ID mismatch");
             }
             return respond::error(StatusCode::PRECONDITION_FAILED, "to field mismatch");
@@ -103,7 +103,7 @@ impl Transport {
     async fn take_post(&self, sender: MemberId, has_db: bool, body: Body) -> Response<Body> {
         static REMOVED_SENDERS: Throttle = Throttle::new();
         if self.local.host.is_removed(sender) {
-            if REMOVED_SENDERS.admits() {
+            if REMOVED_SENDERS.try_acquire() {
                 tracing::warn!("removed-member-id" = %sender, "rejected Raft message from removed member");
             }
             return respond::error(StatusCode::FORBIDDEN, REMOVED);

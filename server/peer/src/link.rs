@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::local::{CLUSTER_ID, WRONG_CLUSTER, text};
-use crate::outbound::{Offer, OutboundStream};
+use crate::outbound::{OfferOutcome, OutboundStream};
 use crate::throttle::Throttle;
 use crate::{Local, StreamKind};
 
@@ -29,17 +29,17 @@ const POSTED_BYTES_MAX: usize = 32 << 20;
 const POSTS_AT_ONCE: usize = 4;
 const EXPLANATION_BYTES_MAX: usize = 4096;
 
-pub(crate) struct Link {
+pub(crate) struct PeerLink {
     pub id: MemberId,
     pub local: Arc<Local>,
     /// The peer's URLs. The first is the one to try next.
     urls: Mutex<VecDeque<Url>>,
     outbound_streams: [OutboundStream; 2],
     /// Has a permit for each byte of [`POSTED_BYTES_MAX`].
-    post_room: Arc<Semaphore>,
+    post_memory: Arc<Semaphore>,
     /// Has a permit for each POST that may be under way.
-    post_turns: Semaphore,
-    health: Mutex<Health>,
+    post_slots: Semaphore,
+    health: Mutex<PeerHealth>,
     /// Limits the log lines about a cluster id mismatch. etcd words them differently for a stream and for a
     /// POST, so each has its own throttle.
     stream_mismatches: Throttle,
@@ -50,21 +50,21 @@ pub(crate) struct Link {
 }
 
 #[derive(Default)]
-struct Health {
+struct PeerHealth {
     active_since: Option<Instant>,
     /// A peer that stays down is logged once, and again only if the cause changes.
-    last_complaint: String,
+    last_logged_cause: String,
 }
 
-impl Link {
-    pub fn new(id: MemberId, local: Arc<Local>) -> Link {
-        Link {
+impl PeerLink {
+    pub fn new(id: MemberId, local: Arc<Local>) -> PeerLink {
+        PeerLink {
             id,
             local,
             urls: Mutex::default(),
             outbound_streams: StreamKind::ALL.map(OutboundStream::new),
-            post_room: Arc::new(Semaphore::new(POSTED_BYTES_MAX)),
-            post_turns: Semaphore::new(POSTS_AT_ONCE),
+            post_memory: Arc::new(Semaphore::new(POSTED_BYTES_MAX)),
+            post_slots: Semaphore::new(POSTS_AT_ONCE),
             health: Mutex::default(),
             stream_mismatches: Throttle::new(),
             post_mismatches: Throttle::new(),
@@ -117,16 +117,16 @@ impl Link {
         };
         for &kind in kinds {
             match self.outbound(kind).offer(message) {
-                Offer::Taken { bytes } => {
+                OfferOutcome::Taken { bytes } => {
                     self.bytes_sent.inc_by(bytes as u64);
                     return true;
                 }
-                Offer::Full => return false,
-                Offer::NotConnected => {}
+                OfferOutcome::Full => return false,
+                OfferOutcome::NotConnected => {}
             }
         }
         let charge = message.encoded_len().clamp(POSTED_BYTES_MAX / 64, POSTED_BYTES_MAX);
-        let Ok(room) = Arc::clone(&self.post_room).try_acquire_many_owned(charge as u32) else {
+        let Ok(room) = Arc::clone(&self.post_memory).try_acquire_many_owned(charge as u32) else {
             return false;
         };
         self.spawn(Arc::clone(self).post(message.encode_to_vec(), room));
@@ -144,7 +144,7 @@ impl Link {
             self.close_outbound(kind);
         }
         tracing::info!("remote-peer-id" = %self.id, "stopped remote peer");
-        _ = metrics::ACTIVE.remove_label_values(&self.pair());
+        _ = metrics::ACTIVE.remove_label_values(&self.metric_labels());
     }
 
     /// Sends to one of the peer's URLs, and moves on to the next if that fails. Any answer but a
@@ -174,8 +174,8 @@ impl Link {
     pub fn mark_active(&self) {
         let mut health = self.health.lock();
         if health.active_since.is_none() {
-            *health = Health { active_since: Some(Instant::now()), last_complaint: String::new() };
-            metrics::ACTIVE.with_label_values(&self.pair()).set(1);
+            *health = PeerHealth { active_since: Some(Instant::now()), last_logged_cause: String::new() };
+            metrics::ACTIVE.with_label_values(&self.metric_labels()).set(1);
             tracing::info!("peer-id" = %self.id, "peer became active");
         }
     }
@@ -184,14 +184,15 @@ impl Link {
         let mut health = self.health.lock();
         let cause = cause.to_string();
         if health.active_since.take().is_some() {
-            metrics::ACTIVE.with_label_values(&self.pair()).set(0);
-            metrics::DISCONNECTIONS.with_label_values(&self.pair()).inc();
+            metrics::ACTIVE.with_label_values(&self.metric_labels()).set(0);
+            metrics::DISCONNECTIONS.with_label_values(&self.metric_labels()).inc();
         }
         // With several URLs the causes would alternate, so a change is logged only for a peer that has one.
-        if health.last_complaint.is_empty() || (health.last_complaint != cause && self.urls.lock().len() == 1)
+        if health.last_logged_cause.is_empty()
+            || (health.last_logged_cause != cause && self.urls.lock().len() == 1)
         {
             tracing::warn!("peer-id" = %self.id, error = cause, "peer became inactive (message send to peer failed)");
-            health.last_complaint = cause;
+            health.last_logged_cause = cause;
         }
     }
 
@@ -201,7 +202,7 @@ impl Link {
     }
 
     async fn post(self: Arc<Self>, message: Vec<u8>, _room: OwnedSemaphorePermit) {
-        let _turn = self.post_turns.acquire().await;
+        let _turn = self.post_slots.acquire().await;
         let bytes = message.len();
         let mut request = self.local.request(Method::POST, "/raft", message.into());
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/protobuf"));
@@ -232,7 +233,7 @@ impl Link {
         }
         let (mismatches, by) =
             if is_post { (&self.post_mismatches, "") } else { (&self.stream_mismatches, " by remote peer") };
-        if said.trim_end() == WRONG_CLUSTER && mismatches.admits() {
+        if said.trim_end() == WRONG_CLUSTER && mismatches.try_acquire() {
             // Scripts wait for exactly this `error`.
             tracing::warn!(
                 "remote-peer-id" = %self.id,
@@ -254,7 +255,7 @@ impl Link {
     }
 
     /// The labels of the metrics about this link: the local id and the peer's.
-    fn pair(&self) -> [String; 2] {
+    fn metric_labels(&self) -> [String; 2] {
         [self.local.member.to_string(), self.id.to_string()]
     }
 }

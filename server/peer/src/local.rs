@@ -58,7 +58,7 @@ impl Local {
         *request.method_mut() = method;
         *request.uri_mut() = path.parse().expect("our paths are valid");
         let headers = request.headers_mut();
-        self.stamp(headers);
+        self.add_identity_headers(headers);
         headers.insert(SERVER_FROM, value(self.member));
         headers.insert(MIN_CLUSTER_VERSION, value(OLDEST_PEER));
         if let Ok(urls) = HeaderValue::try_from(self.peer_urls.join(",")) {
@@ -68,14 +68,14 @@ impl Local {
     }
 
     /// Adds the cluster id and the version. Without the version, etcd silently discards a stream.
-    pub(crate) fn stamp(&self, headers: &mut HeaderMap) {
+    pub(crate) fn add_identity_headers(&self, headers: &mut HeaderMap) {
         headers.insert(CLUSTER_ID, value(self.cluster));
         headers.insert(SERVER_VERSION, HeaderValue::from_static(self.host.announced_version().announced()));
         mark_as_retcd(headers);
     }
 
     /// Returns the reason to refuse a peer's request, if its version or its cluster id does not fit.
-    pub(crate) fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
+    pub(crate) fn refusal_reason(&self, headers: &HeaderMap) -> Option<&'static str> {
         let version = |name| text(headers, name).parse::<Version>().ok();
         let is_compatible = version(SERVER_VERSION).is_some_and(|theirs| theirs >= OLDEST_PEER)
             && version(MIN_CLUSTER_VERSION)

@@ -20,17 +20,17 @@ const BUFFERED_BYTES_MAX: usize = 32 << 20;
 pub(crate) struct OutboundStream {
     kind: StreamKind,
     /// The response's body owns the buffer, so it is freed when the connection ends.
-    buffer: Mutex<Weak<Mutex<Buffer>>>,
+    buffer: Mutex<Weak<Mutex<FrameBuffer>>>,
 }
 
 #[derive(Default)]
-struct Buffer {
+struct FrameBuffer {
     frames: Vec<u8>,
     reader: Option<Waker>,
     is_closed: bool,
 }
 
-pub(crate) enum Offer {
+pub(crate) enum OfferOutcome {
     Taken { bytes: usize },
     Full,
     NotConnected,
@@ -42,22 +42,22 @@ impl OutboundStream {
     }
 
     /// Adds the message to the stream, if that is open and has room.
-    pub fn offer(&self, message: &Message) -> Offer {
-        let Some(buffer) = self.buffer.lock().upgrade() else { return Offer::NotConnected };
+    pub fn offer(&self, message: &Message) -> OfferOutcome {
+        let Some(buffer) = self.buffer.lock().upgrade() else { return OfferOutcome::NotConnected };
         let mut buffer = buffer.lock();
         let before = buffer.frames.len();
         if before >= BUFFERED_BYTES_MAX {
-            return Offer::Full;
+            return OfferOutcome::Full;
         }
         self.kind.encode(message, &mut buffer.frames);
         buffer.wake();
-        Offer::Taken { bytes: buffer.frames.len() - before }
+        OfferOutcome::Taken { bytes: buffer.frames.len() - before }
     }
 
     /// Opens a new stream in place of any other, and returns its body.
     pub fn open(&self) -> Body {
         let kind = self.kind;
-        let buffer = Arc::new(Mutex::new(Buffer::default()));
+        let buffer = Arc::new(Mutex::new(FrameBuffer::default()));
         self.replace(Arc::downgrade(&buffer));
         let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -90,7 +90,7 @@ impl OutboundStream {
         self.replace(Weak::new());
     }
 
-    fn replace(&self, new: Weak<Mutex<Buffer>>) {
+    fn replace(&self, new: Weak<Mutex<FrameBuffer>>) {
         if let Some(old) = std::mem::replace(&mut *self.buffer.lock(), new).upgrade() {
             let mut old = old.lock();
             old.is_closed = true;
@@ -99,7 +99,7 @@ impl OutboundStream {
     }
 }
 
-impl Buffer {
+impl FrameBuffer {
     fn wake(&mut self) {
         if let Some(reader) = self.reader.take() {
             reader.wake();

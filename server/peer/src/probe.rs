@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use retcd_net::{Body, respond};
 use serde::{Deserialize, Serialize};
 
-use crate::link::Link;
+use crate::link::PeerLink;
 
 pub(crate) const PATH: &str = "/raft/probing";
 const INTERVAL: Duration = Duration::from_secs(4);
@@ -29,7 +29,7 @@ pub(crate) fn answer() -> Response<Body> {
     respond::ok(respond::JSON, retcd_formats::go_json::to_string(&answer))
 }
 
-pub(crate) async fn probe_forever(link: Arc<Link>) {
+pub(crate) async fn probe_forever(link: Arc<PeerLink>) {
     let round_trips =
         retcd_telemetry::metrics::peers::ROUND_TRIP_SECONDS.with_label_values(&[link.id.to_string()]);
     let mut was_drifting = false;
@@ -54,7 +54,7 @@ pub(crate) async fn probe_forever(link: Arc<Link>) {
     }
 }
 
-async fn probe(link: &Link) -> io::Result<Timestamp> {
+async fn probe(link: &PeerLink) -> io::Result<Timestamp> {
     let response = link.exchange(link.local.request(Method::GET, PATH, Body::default())).await?;
     let answer: Answer = serde_json::from_slice(&response.into_body().collect(4096).await?)?;
     answer.now.parse().map_err(io::Error::other)

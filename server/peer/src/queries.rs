@@ -78,7 +78,7 @@ pub struct Queries {
     timeout: Duration,
 }
 
-struct Answer {
+struct PeerResponse {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
@@ -183,14 +183,14 @@ impl Queries {
         &self,
         urls: &[String],
         request: impl Fn() -> http::Result<Request<Body>>,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<PeerResponse> {
         let mut outcome = Err(io::Error::other("it has no peer URL"));
         for url in urls {
             let exchange = async {
                 let url: Url = url.parse().map_err(io::Error::other)?;
                 let response = self.client.send(&url, request().map_err(io::Error::other)?).await?;
                 let (head, body) = response.into_parts();
-                Ok(Answer {
+                Ok(PeerResponse {
                     status: head.status,
                     headers: head.headers,
                     body: body.collect(ANSWER_BYTES_MAX).await?,
@@ -209,7 +209,7 @@ impl Queries {
     }
 }
 
-impl Answer {
+impl PeerResponse {
     /// Fails with `refusal` if the response has this status and its body contains `phrase`.
     fn refuse_if(&self, status: StatusCode, phrase: &str, refusal: Refusal) -> Result<(), Refusal> {
         let matches = self.status == status && String::from_utf8_lossy(&self.body).contains(phrase);

@@ -11,13 +11,13 @@ use retcd_net::Body;
 use retcd_telemetry::metrics::peers as metrics;
 use tokio::time::{sleep, timeout};
 
-use crate::link::Link;
+use crate::link::PeerLink;
 use crate::local::{RAFT_TO, program_of, value};
 use crate::{Decoder, StreamKind};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) async fn read_forever(link: Arc<Link>, kind: StreamKind) {
+pub(crate) async fn read_forever(link: Arc<PeerLink>, kind: StreamKind) {
     tracing::info!("stream-reader-type" = kind.name(), "remote-peer-id" = %link.id, "started stream reader with remote peer");
     loop {
         let error = match open(&link, kind).await {
@@ -29,7 +29,7 @@ pub(crate) async fn read_forever(link: Arc<Link>, kind: StreamKind) {
     }
 }
 
-async fn open(link: &Link, kind: StreamKind) -> io::Result<Body> {
+async fn open(link: &PeerLink, kind: StreamKind) -> io::Result<Body> {
     let local = &link.local;
     let path = format!("{}{}", kind.path(), local.member);
     let mut request = local.request(Method::GET, &path, Body::default());
@@ -42,7 +42,7 @@ async fn open(link: &Link, kind: StreamKind) -> io::Result<Body> {
 }
 
 /// Reads the stream until it ends, and returns the reason.
-async fn follow(link: &Link, kind: StreamKind, body: Body) -> io::Error {
+async fn follow(link: &PeerLink, kind: StreamKind, body: Body) -> io::Error {
     tracing::info!(
         "stream-reader-type" = kind.name(),
         "local-member-id" = %link.local.member,
@@ -63,11 +63,11 @@ async fn follow(link: &Link, kind: StreamKind, body: Body) -> io::Error {
     error
 }
 
-fn silence(link: &Link) -> io::Error {
+fn silence(link: &PeerLink) -> io::Error {
     io::Error::other(format!("it sent nothing for {:?}", link.local.read_timeout))
 }
 
-async fn read(link: &Link, kind: StreamKind, mut body: Body) -> io::Result<()> {
+async fn read(link: &PeerLink, kind: StreamKind, mut body: Body) -> io::Result<()> {
     let local = &link.local;
     let mut decoder = Decoder::new(kind, link.id, local.member);
     while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(|_| silence(link))?? {

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::decode_message;
-use crate::link::Link;
+use crate::link::PeerLink;
 use crate::{Local, StreamKind};
 
 pub(crate) const PATH: &str = "/raft/snapshot";
@@ -30,7 +30,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOW_SEND: Duration = Duration::from_secs(30);
 
 /// Sends a snapshot with its db, and reports the outcome to the host.
-pub(crate) async fn send(link: Arc<Link>, message: Message, db: ReadTx) {
+pub(crate) async fn send(link: Arc<PeerLink>, message: Message, db: ReadTx) {
     let to = [link.id.to_string()];
     let bytes = db.size_bytes();
     let start = Instant::now();
@@ -66,7 +66,7 @@ pub(crate) fn index_of(message: &Message) -> u64 {
     metadata.map_or(0, |metadata| metadata.index())
 }
 
-async fn post(link: &Link, message: &Message, db: ReadTx) -> io::Result<()> {
+async fn post(link: &PeerLink, message: &Message, db: ReadTx) -> io::Result<()> {
     let mut head = Vec::new();
     StreamKind::General.encode(message, &mut head);
     // The stream of pieces holds the token's guard, and so cancels it when it ends.

@@ -15,7 +15,7 @@ impl Throttle {
     }
 
     /// Whether a line may be logged now. If so, the next must wait.
-    pub fn admits(&self) -> bool {
+    pub fn try_acquire(&self) -> bool {
         let mut last = self.0.lock();
         let is_due = last.is_none_or(|last| last.elapsed() >= INTERVAL);
         if is_due {

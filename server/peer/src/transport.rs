@@ -11,24 +11,24 @@ use retcd_formats::raftpb::Message;
 use retcd_formats::{Member, MemberId};
 use tokio::runtime::Handle;
 
-use crate::link::Link;
+use crate::link::PeerLink;
 use crate::{Local, StreamKind, probe, reader, snapshot};
 
 /// How many links are kept to senders that this member does not know as members.
-const STRANGERS_MAX: usize = 32;
+const REMOTES_MAX: usize = 32;
 
 pub struct Transport {
     pub(crate) local: Arc<Local>,
     runtime: Handle,
-    links: RwLock<Links>,
+    links: RwLock<PeerLinks>,
 }
 
 #[derive(Default)]
-struct Links {
-    members: BTreeMap<MemberId, Arc<Link>>,
+struct PeerLinks {
+    members: BTreeMap<MemberId, Arc<PeerLink>>,
     /// Senders that this member's log has not introduced yet. One may be a leader that joined while this
     /// member was away. They are only answered, and never dialed for streams.
-    strangers: BTreeMap<MemberId, Arc<Link>>,
+    remotes: BTreeMap<MemberId, Arc<PeerLink>>,
 }
 
 impl Transport {
@@ -46,10 +46,10 @@ impl Transport {
             let known = old.remove(&member.id);
             let link = if let Some(link) = &known {
                 Arc::clone(link)
-            } else if let Some(link) = links.strangers.remove(&member.id) {
+            } else if let Some(link) = links.remotes.remove(&member.id) {
                 link
             } else {
-                Arc::new(Link::new(member.id, Arc::clone(&self.local)))
+                Arc::new(PeerLink::new(member.id, Arc::clone(&self.local)))
             };
             let has_moved = link.set_urls(&member.peer_urls);
             if known.is_some() && has_moved {
@@ -104,35 +104,35 @@ impl Transport {
 
     /// Ends every stream and all background work.
     pub fn close(&self) {
-        let Links { members, strangers } = std::mem::take(&mut *self.links.write());
-        for link in members.values().chain(strangers.values()) {
+        let PeerLinks { members, remotes } = std::mem::take(&mut *self.links.write());
+        for link in members.values().chain(remotes.values()) {
             link.close();
         }
     }
 
-    pub(crate) fn member_link(&self, id: MemberId) -> Option<Arc<Link>> {
+    pub(crate) fn member_link(&self, id: MemberId) -> Option<Arc<PeerLink>> {
         self.links.read().members.get(&id).cloned()
     }
 
-    pub(crate) fn link(&self, id: MemberId) -> Option<Arc<Link>> {
+    pub(crate) fn link(&self, id: MemberId) -> Option<Arc<PeerLink>> {
         let links = self.links.read();
-        links.members.get(&id).or_else(|| links.strangers.get(&id)).cloned()
+        links.members.get(&id).or_else(|| links.remotes.get(&id)).cloned()
     }
 
     /// Records the URLs of a sender that is not a known member, so that it can be answered.
-    pub(crate) fn meet(&self, id: MemberId, urls: &str) {
+    pub(crate) fn add_remote(&self, id: MemberId, urls: &str) {
         let mut links = self.links.write();
         if id == self.local.member || links.members.contains_key(&id) {
             return;
         }
-        let needs_room = links.strangers.len() == STRANGERS_MAX && !links.strangers.contains_key(&id);
-        if needs_room && let Some((_, evicted)) = links.strangers.pop_first() {
+        let needs_room = links.remotes.len() == REMOTES_MAX && !links.remotes.contains_key(&id);
+        if needs_room && let Some((_, evicted)) = links.remotes.pop_first() {
             evicted.close();
         }
         let urls: Vec<_> = urls.split(',').map(str::to_owned).collect();
-        let link = links.strangers.entry(id).or_insert_with(|| {
+        let link = links.remotes.entry(id).or_insert_with(|| {
             tracing::info!("remote-peer-id" = %id, "remote-peer-urls" = ?urls, "added new remote peer");
-            Arc::new(Link::new(id, Arc::clone(&self.local)))
+            Arc::new(PeerLink::new(id, Arc::clone(&self.local)))
         });
         link.set_urls(&urls);
     }

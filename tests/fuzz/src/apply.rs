@@ -11,14 +11,14 @@ use retcd_formats::raftpb::EntryType;
 use retcd_formats::{Dialect, EtcdVersion, Member, MemberChange, MemberId, Payload, v2store, wire};
 use retcd_mvcc::Committer;
 
-use crate::Target;
+use crate::FuzzTarget;
 use crate::requests::{Choices, ROLES, Requests, USERS, strings};
 
 const ENTRIES_MAX: u64 = 200;
 
 /// The input is a string of choices, from which a log is made. No entry of it may stop apply, and what it
 /// leaves must load again. It counts as accepted if the log has written a key.
-pub const APPLY: Target = Target {
+pub const APPLY: FuzzTarget = FuzzTarget {
     name: "apply",
     samples: || {
         let sample = |seed: u8| Vec::from_iter((0..60u8).map(|at| at.wrapping_mul(37).wrapping_add(seed)));
@@ -28,7 +28,7 @@ pub const APPLY: Target = Target {
 };
 
 /// The input is the payload of one entry, of which Go may or may not make sense.
-pub const PAYLOAD: Target = Target {
+pub const PAYLOAD: FuzzTarget = FuzzTarget {
     name: "payload",
     samples: || {
         let choices = Vec::from_iter((0..=u8::MAX).rev().cycle().step_by(7).take(400));
@@ -45,7 +45,7 @@ pub const PAYLOAD: Target = Target {
 };
 
 /// The result of applying a log.
-pub struct Applied {
+pub struct AppliedLog {
     pub entries: u64,
     pub revision: i64,
     pub contested: u64,
@@ -53,7 +53,7 @@ pub struct Applied {
 
 /// Makes a log from the choices and applies it. Panics if apply stops, or if what it leaves does not load
 /// again.
-pub fn apply_log(choices: &[u8]) -> Applied {
+pub fn apply_log(choices: &[u8]) -> AppliedLog {
     let mut requests = Requests { choices: Choices(choices), revision: 1, has_top_level_ranges: true };
     let version = requests.choices.among(&EtcdVersion::ALL);
     let settings = Settings { bcrypt_cost: 4, ..Settings::default() };
@@ -78,7 +78,7 @@ pub fn apply_log(choices: &[u8]) -> Applied {
         v2store::parse(v2store::encode(&cluster.roster, &cluster.v2_data).as_bytes()).unwrap();
     assert!(roster.members.keys().eq(cluster.roster.members.keys()));
     assert_eq!(v2_data, cluster.v2_data);
-    Applied { entries: index, revision: offline_store.revision(), contested }
+    AppliedLog { entries: index, revision: offline_store.revision(), contested }
 }
 
 fn writes_a_key(choices: &[u8]) -> bool {

@@ -3,10 +3,10 @@
 use retcd_testkit::tls::{Credential, KeyKind, Signing, Spec, der, oid, pem, sequence};
 use retcd_tls::keys::{Hash, PublicKey, Scheme};
 
-use crate::Target;
+use crate::FuzzTarget;
 
 /// The input is a certificate in DER. It is parsed in full for its key, which then verifies a signature.
-pub const CERTIFICATE: Target = Target {
+pub const CERTIFICATE: FuzzTarget = FuzzTarget {
     name: "certificate",
     samples,
     accepts: |bytes| {

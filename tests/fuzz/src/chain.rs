@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 use retcd_testkit::tls::{Key, KeyKind, Signing, der, oid, pem, sequence, signed};
 use retcd_tls::verify_client_chain;
 
-use crate::Target;
+use crate::FuzzTarget;
 
 /// A root, an intermediate and a leaf, and then a file of revocation lists. Each part follows a byte that
 /// holds its length.
-pub const CHAIN: Target = Target { name: "chain", samples, accepts };
+pub const CHAIN: FuzzTarget = FuzzTarget { name: "chain", samples, accepts };
 
 const LEAF: usize = 2;
 /// The keys of the root, the intermediate and the leaf, and one that nobody trusts.
@@ -21,7 +21,7 @@ static KEYS: LazyLock<[Key; 4]> = LazyLock::new(|| [(); 4].map(|()| Key::generat
 
 /// What one certificate says. Each field is the contents of an element in DER.
 #[derive(Clone, Copy)]
-struct Link<'a> {
+struct CertificateFields<'a> {
     version: &'a [u8],
     serial: &'a [u8],
     subject: &'a [u8],
@@ -35,8 +35,12 @@ fn accepts(mut input: &[u8]) -> bool {
         input = rest;
         part
     };
-    let links =
-        [(); 3].map(|()| Link { version: part(), serial: part(), subject: part(), extensions: part() });
+    let links = [(); 3].map(|()| CertificateFields {
+        version: part(),
+        serial: part(),
+        subject: part(),
+        extensions: part(),
+    });
     let revoked = part();
 
     let [root, middle, leaf] =
@@ -63,7 +67,7 @@ fn accepts(mut input: &[u8]) -> bool {
     true
 }
 
-fn issue(links: &[Link<'_>; 3], height: usize, signer: &Key) -> Vec<u8> {
+fn issue(links: &[CertificateFields<'_>; 3], height: usize, signer: &Key) -> Vec<u8> {
     let (link, issuer) = (links[height], links[height.saturating_sub(1)]);
     let fields = [
         der(0xa0, &der(2, link.version)),

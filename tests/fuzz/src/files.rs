@@ -11,7 +11,7 @@ use retcd_formats::{Member, MemberId, Roster, raftpb, v2store, walpb};
 use retcd_snap::{decode_snap, encode_snap};
 use retcd_wal::{DamagedLog, Scan, SegmentReader, Wal};
 
-use crate::Target;
+use crate::FuzzTarget;
 
 const DB: &str = "/db";
 const SEGMENT: &str = "/0000000000000000-0000000000000000.wal";
@@ -19,23 +19,23 @@ const CRC_RECORD: u8 = 4;
 const PAGE_BYTES: usize = 1024;
 const FREELIST_PAGE: [u8; 2] = 0x10u16.to_ne_bytes();
 
-pub const PAGES: Target = Target {
+pub const PAGES: FuzzTarget = FuzzTarget {
     name: "pages",
     samples: || sample_db().map(|db| vec![with_leaks(db.clone()), db]).expect("a sound disk"),
     accepts: |bytes| use_db(bytes).is_ok(),
 };
-pub const FRAMES: Target = Target {
+pub const FRAMES: FuzzTarget = FuzzTarget {
     name: "frames",
     samples: sample_logs,
     accepts: |bytes| use_log(bytes) | use_log(&chained(bytes)),
 };
-pub const SNAP: Target = Target {
+pub const SNAP: FuzzTarget = FuzzTarget {
     name: "snap",
     samples: || vec![encode_snap(&sample_snapshot()), sample_snapshot().encode_to_vec()],
     accepts: use_snap,
 };
-pub const V2_STORE: Target =
-    Target { name: "v2-store", samples: || vec![sample_store().into()], accepts: use_store };
+pub const V2_STORE: FuzzTarget =
+    FuzzTarget { name: "v2-store", samples: || vec![sample_store().into()], accepts: use_store };
 
 fn disk_with(path: &str, bytes: &[u8]) -> SimDisk {
     let disk = SimDisk::new();

@@ -23,7 +23,7 @@ mod wire;
 
 pub use self::apply::apply_log;
 
-pub struct Target {
+pub struct FuzzTarget {
     pub name: &'static str,
     /// Inputs that are accepted.
     pub samples: fn() -> Vec<Vec<u8>>,
@@ -31,7 +31,7 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 15] = [
+pub const TARGETS: [FuzzTarget; 15] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,

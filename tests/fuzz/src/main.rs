@@ -6,9 +6,9 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use retcd_fuzz::{TARGETS, Target};
+use retcd_fuzz::{FuzzTarget, TARGETS};
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
+static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let [name, corpus] =
         ["RETCD_FUZZ", "RETCD_CORPUS"].map(|name| std::env::var(name).expect("use tests/fuzz/run"));
     let target = TARGETS.into_iter().find(|target| target.name == name).expect("a target of that name");

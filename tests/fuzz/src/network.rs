@@ -2,13 +2,16 @@
 
 use retcd_net::Proxies;
 
-use crate::{Target, samples_of};
+use crate::{FuzzTarget, samples_of};
 
-pub const HELLO: Target =
-    Target { name: "hello", samples: || vec![hello(1000), hello(9)], accepts: retcd_tls::hides_server_name };
+pub const HELLO: FuzzTarget = FuzzTarget {
+    name: "hello",
+    samples: || vec![hello(1000), hello(9)],
+    accepts: retcd_tls::hides_server_name,
+};
 
 /// A text is tried as `grpc-timeout`, and as each of the proxy variables.
-pub const HEADERS: Target = Target {
+pub const HEADERS: FuzzTarget = FuzzTarget {
     name: "headers",
     samples: || samples_of(&["100m", "99999999H"]),
     accepts: |bytes| {

@@ -1,9 +1,9 @@
 //! Targets for text that people type: a member's settings, and the input of `retcdctl txn`.
 
-use crate::{Target, samples_of};
+use crate::{FuzzTarget, samples_of};
 
 /// Lines that are tried as flags, as variables and as a file.
-pub const CONFIG: Target = Target {
+pub const CONFIG: FuzzTarget = FuzzTarget {
     name: "config",
     samples: || {
         samples_of(&[
@@ -17,7 +17,7 @@ pub const CONFIG: Target = Target {
     accepts: use_config,
 };
 
-pub const TXN: Target = Target {
+pub const TXN: FuzzTarget = FuzzTarget {
     name: "txn",
     samples: || {
         samples_of(&[

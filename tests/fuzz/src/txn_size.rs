@@ -5,13 +5,13 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::{Nested, TxnSize};
 
-use crate::Target;
+use crate::FuzzTarget;
 
 const OPS_MAX: usize = 8;
 
 /// A transaction that is refused without decoding must be invalid, and any that decodes must fit the memory
 /// that was reserved for it.
-pub const TXN_SIZE: Target = Target {
+pub const TXN_SIZE: FuzzTarget = FuzzTarget {
     name: "txn-size",
     samples: || {
         let op = |request| RequestOp { request: Some(request) };

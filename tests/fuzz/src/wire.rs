@@ -16,18 +16,18 @@ use retcd_net::{Body, Handler, Remote};
 use retcd_peer::{Decoder, StreamKind};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{Target, samples_of};
+use crate::{FuzzTarget, samples_of};
 
 const KINDS: [StreamKind; 2] = [StreamKind::General, StreamKind::Appends];
 
-pub const PEER: Target = Target {
+pub const PEER: FuzzTarget = FuzzTarget {
     name: "peer",
     samples: sample_streams,
     accepts: |bytes| KINDS.map(|kind| use_stream(kind, bytes)).contains(&true),
 };
 
 /// The input is a path under `/v3/`, a space and a body.
-pub const GATEWAY: Target = Target {
+pub const GATEWAY: FuzzTarget = FuzzTarget {
     name: "gateway",
     samples: || {
         samples_of(&[
@@ -94,11 +94,11 @@ fn use_stream(kind: StreamKind, bytes: &[u8]) -> bool {
 }
 
 /// Reads all requests, and answers with one empty message.
-struct Sink;
+struct DrainingBackend;
 
-impl retcd_gateway::Backend for Sink {}
+impl retcd_gateway::Backend for DrainingBackend {}
 
-impl Handler for Sink {
+impl Handler for DrainingBackend {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
         _ = request.into_body().collect(usize::MAX).await;
         let trailers = [("grpc-status".parse().expect("a name"), 0.into())].into_iter().collect();
@@ -115,7 +115,7 @@ fn use_gateway(bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    let gateway = Gateway::new(Arc::new(Sink), 1 << 16);
+    let gateway = Gateway::new(Arc::new(DrainingBackend), 1 << 16);
     let response = RUNTIME.block_on(gateway.handle(request, &Remote::default()));
     response.status() == 200
 }

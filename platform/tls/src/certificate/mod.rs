@@ -23,7 +23,7 @@ pub struct Certificate {
     pub issuer: Name,
     pub validity: Validity,
     pub names: AlternativeNames,
-    pub powers: Powers,
+    pub as_issuer: IssuerConstraints,
     pub policies: Policies,
     /// The part of `der` that `signature` is over.
     pub signed: Vec<u8>,
@@ -33,7 +33,7 @@ pub struct Certificate {
     /// `None` if the key is of an unsupported kind or size.
     key: Option<PublicKey>,
     /// The extended key usages that it allows, or `None` if it sets no limit.
-    usages: Option<Vec<Usage>>,
+    usages: Option<Vec<KeyPurpose>>,
     /// The id of a critical extension that is not understood, if there is one.
     unknown_critical: Option<String>,
     has_negative_serial: bool,
@@ -41,7 +41,7 @@ pub struct Certificate {
 
 /// The side of a connection that a certificate is used for: `serverAuth` or `clientAuth`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
+pub enum KeyPurpose {
     Server,
     Client,
 }
@@ -65,7 +65,7 @@ pub struct AlternativeNames {
 
 /// What a certificate may do as an authority.
 #[derive(Clone, Default)]
-pub struct Powers {
+pub struct IssuerConstraints {
     pub is_ca: bool,
     /// How many intermediate authorities may stand below this one.
     pub path_len_max: Option<u32>,
@@ -90,7 +90,7 @@ impl Certificate {
     }
 
     /// Checks what must hold for each certificate of a chain, taken by itself.
-    pub fn check(&self, usage: Usage) -> Result<(), Error> {
+    pub fn check(&self, usage: KeyPurpose) -> Result<(), Error> {
         self.check_dates()?;
         // This is not refused in parsing, because some systems' CA bundles hold such a root.
         require!(!self.has_negative_serial, "{self} has a negative serial number; reissue it");
@@ -101,7 +101,7 @@ impl Certificate {
         require!(
             self.usages.as_ref().is_none_or(|usages| usages.contains(&usage)),
             "{self} has an incompatible key usage; reissue it with {} in its extendedKeyUsage",
-            if usage == Usage::Server { "serverAuth" } else { "clientAuth" }
+            if usage == KeyPurpose::Server { "serverAuth" } else { "clientAuth" }
         );
         Ok(())
     }

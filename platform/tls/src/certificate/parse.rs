@@ -13,14 +13,14 @@ use x509_parser::prelude::{
 };
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
-use super::{AlternativeNames, Certificate, Name, Powers, Usage};
+use super::{AlternativeNames, Certificate, IssuerConstraints, KeyPurpose, Name};
 use crate::constraints::{NameConstraints, Policies, is_uri};
 use crate::encoding::{elements, sequence};
 use crate::keys::{Hash, PublicKey, Scheme};
 use crate::{Error, require};
 
 /// The extensions that affect verification. A certificate is refused if one of these is malformed.
-const HEEDED: [Oid<'static>; 8] = [
+const CHECKED_EXTENSIONS: [Oid<'static>; 8] = [
     oids::OID_X509_EXT_BASIC_CONSTRAINTS,
     oids::OID_X509_EXT_KEY_USAGE,
     oids::OID_X509_EXT_EXTENDED_KEY_USAGE,
@@ -57,19 +57,19 @@ impl Certificate {
         let is_whole = |read: usize| (sequence(extension.value)?.len() == read).then_some(());
         match extension.parsed_extension() {
             ParsedExtension::BasicConstraints(basic) => {
-                self.powers.is_ca = basic.ca;
-                self.powers.path_len_max = basic.path_len_constraint;
+                self.as_issuer.is_ca = basic.ca;
+                self.as_issuer.path_len_max = basic.path_len_constraint;
             }
             ParsedExtension::KeyUsage(usage) => {
-                self.powers.forbids_signing_certificates = usage.flags != 0 && !usage.key_cert_sign();
+                self.as_issuer.forbids_signing_certificates = usage.flags != 0 && !usage.key_cert_sign();
             }
             ParsedExtension::ExtendedKeyUsage(listed) => {
                 let mut usages = Vec::new();
                 if listed.server_auth {
-                    usages.push(Usage::Server);
+                    usages.push(KeyPurpose::Server);
                 }
                 if listed.client_auth {
-                    usages.push(Usage::Client);
+                    usages.push(KeyPurpose::Client);
                 }
                 let is_empty = extension.value == [0x30, 0];
                 self.usages = if listed.any || is_empty { None } else { Some(usages) };
@@ -84,7 +84,7 @@ impl Certificate {
             _ if extension.oid == oids::OID_X509_EXT_NAME_CONSTRAINTS => {
                 let constraints = NameConstraints::parse(extension.value)?;
                 is_understood = constraints.is_understood();
-                self.powers.name_constraints = Some(constraints);
+                self.as_issuer.name_constraints = Some(constraints);
             }
             ParsedExtension::CertificatePolicies(policies) => {
                 self.policies.asserted = policies.iter().map(|policy| policy.policy_id.to_owned()).collect();
@@ -104,7 +104,7 @@ impl Certificate {
                 self.policies.no_mapping_after = skips.inhibit_policy_mapping;
             }
             ParsedExtension::InhibitAnyPolicy(skips) => self.policies.no_any_after = Some(skips.skip_certs),
-            _ if HEEDED.contains(&extension.oid) => return None,
+            _ if CHECKED_EXTENSIONS.contains(&extension.oid) => return None,
             _ => is_understood = extension.oid == oids::OID_X509_EXT_CRL_DISTRIBUTION_POINTS,
         }
         if extension.critical && !is_understood {
@@ -164,7 +164,7 @@ fn read(der: &[u8]) -> Result<Certificate, Error> {
         issuer,
         validity: x509.validity.clone(),
         names: AlternativeNames::default(),
-        powers: Powers::default(),
+        as_issuer: IssuerConstraints::default(),
         policies: Policies::default(),
         signed: x509.tbs_certificate.as_ref().to_vec(),
         signature: x509.signature_value.data.to_vec(),

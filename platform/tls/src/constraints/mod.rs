@@ -15,7 +15,7 @@ use crate::{Error, require};
 /// that `anchor` signed.
 pub fn check(path: &[&Certificate], anchor: &Certificate) -> Result<(), Error> {
     for (height, authority) in path.iter().chain([&anchor]).enumerate() {
-        let Some(constraints) = &authority.powers.name_constraints else { continue };
+        let Some(constraints) = &authority.as_issuer.name_constraints else { continue };
         for below in &path[..height] {
             if let Some(name) = constraints.first_breach(&below.names) {
                 return Err(Error(format!(

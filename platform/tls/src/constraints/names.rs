@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use x509_parser::asn1_rs::{Class, Tag};
 use x509_parser::extensions::GeneralName;
 
-use super::syntax::{Mailbox, domain_of, is_domain};
+use super::syntax::{EmailAddress, domain_of, is_domain};
 use crate::certificate::AlternativeNames;
 use crate::encoding::{elements, fields, sequence};
 
@@ -21,7 +21,7 @@ struct Subtrees {
     hosts: Vec<String>,
     /// Each is an address followed by its mask.
     networks: Vec<Vec<u8>>,
-    mailboxes: Vec<Mailbox>,
+    mailboxes: Vec<EmailAddress>,
     mail_hosts: Vec<String>,
     uri_hosts: Vec<String>,
     has_other_kinds: bool,
@@ -69,7 +69,7 @@ impl NameConstraints {
             (host.is_empty() || is_domain(host)) && allows_domain(host, &permitted.hosts, &excluded.hosts)
         };
         let allows_mailbox =
-            |text: &str| Mailbox::parse(text).is_some_and(|mailbox| self.allows_mailbox(&mailbox));
+            |text: &str| EmailAddress::parse(text).is_some_and(|mailbox| self.allows_mailbox(&mailbox));
         let allows_uri = |uri: &str| {
             domain_of(uri).is_some_and(|host| allows_domain(host, &permitted.uri_hosts, &excluded.uri_hosts))
         };
@@ -90,9 +90,9 @@ impl NameConstraints {
         names.addresses.iter().find(|address| !allows_address(**address)).map(IpAddr::to_string)
     }
 
-    fn allows_mailbox(&self, Mailbox { user, host }: &Mailbox) -> bool {
+    fn allows_mailbox(&self, EmailAddress { user, host }: &EmailAddress) -> bool {
         let NameConstraints { permitted, excluded } = self;
-        let is_it = |listed: &Mailbox| listed.user == *user && listed.host.eq_ignore_ascii_case(host);
+        let is_it = |listed: &EmailAddress| listed.user == *user && listed.host.eq_ignore_ascii_case(host);
         let is_permitted = (permitted.mailboxes.is_empty() && permitted.mail_hosts.is_empty())
             || permitted.mailboxes.iter().any(is_it)
             || permitted.mail_hosts.iter().any(|tree| is_within(host, tree));
@@ -116,7 +116,9 @@ impl Subtrees {
             GeneralName::DNSName(domain) => self.hosts.push(subtree(domain)?),
             GeneralName::URI(address) if address.parse::<IpAddr>().is_ok() => return None,
             GeneralName::URI(domain) => self.uri_hosts.push(subtree(domain)?),
-            GeneralName::RFC822Name(text) if text.contains('@') => self.mailboxes.push(Mailbox::parse(text)?),
+            GeneralName::RFC822Name(text) if text.contains('@') => {
+                self.mailboxes.push(EmailAddress::parse(text)?)
+            }
             GeneralName::RFC822Name(domain) => self.mail_hosts.push(subtree(domain)?),
             GeneralName::IPAddress(network) if is_network(network) => self.networks.push(network.into()),
             GeneralName::IPAddress(_) | GeneralName::Invalid(..) => return None,

@@ -5,20 +5,20 @@ use std::net::{IpAddr, Ipv6Addr};
 
 /// A mailbox as in RFC 5321, section 4.1.2.
 #[derive(Clone)]
-pub struct Mailbox {
+pub struct EmailAddress {
     /// The local part, without quotes and escapes.
     pub user: String,
     pub host: String,
 }
 
-impl Mailbox {
-    pub fn parse(text: &str) -> Option<Mailbox> {
+impl EmailAddress {
+    pub fn parse(text: &str) -> Option<EmailAddress> {
         let (user, rest) = match text.strip_prefix('"') {
             Some(quoted) => quoted_user(quoted)?,
             None => plain_user(text)?,
         };
         let host = rest.strip_prefix('@').filter(|host| is_domain(host))?;
-        Some(Mailbox { user, host: host.to_owned() })
+        Some(EmailAddress { user, host: host.to_owned() })
     }
 }
 

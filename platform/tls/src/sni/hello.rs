@@ -23,7 +23,7 @@ const RECORD_BYTES_MAX: usize = 16 << 10;
 const MESSAGE_BYTES_MAX: usize = 64 << 10;
 
 /// What a client's bytes begin with.
-pub enum Scan {
+pub enum HelloScan {
     Incomplete,
     /// A hello whose odd server name is now hidden.
     Hidden {
@@ -38,23 +38,25 @@ pub enum Scan {
 
 /// Classifies the start of a client's bytes. If that is a hello with an odd server name, hides the name in
 /// place.
-pub fn scan(records: &mut [u8]) -> Scan {
+pub fn scan(records: &mut [u8]) -> HelloScan {
     // Where the parts of the message lie. Nearly always it is in one record.
     let mut parts: Vec<Range<usize>> = Vec::new();
     while parts.len() < RECORDS_MAX {
         let start = parts.last().map_or(0, |part| part.end);
-        let Some(&[kind, _, _, high, low]) = records[start..].first_chunk() else { return Scan::Incomplete };
+        let Some(&[kind, _, _, high, low]) = records[start..].first_chunk() else {
+            return HelloScan::Incomplete;
+        };
         let len = usize::from(u16::from_be_bytes([high, low]));
         let is_filler = kind == CHANGE_CIPHER_SPEC_RECORD && parts.is_empty();
         if (kind != HANDSHAKE_RECORD && !is_filler) || len > RECORD_BYTES_MAX {
-            return Scan::Other;
+            return HelloScan::Other;
         }
         let end = start + RECORD_HEADER_BYTES + len;
         if records.len() < end {
-            return Scan::Incomplete;
+            return HelloScan::Incomplete;
         }
         if is_filler {
-            return Scan::Filler { len: end };
+            return HelloScan::Filler { len: end };
         }
         parts.push(end - len..end);
 
@@ -66,19 +68,19 @@ pub fn scan(records: &mut [u8]) -> Scan {
         };
         let message_len = MESSAGE_HEADER_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
         if kind != CLIENT_HELLO || message_len > MESSAGE_BYTES_MAX {
-            return Scan::Other;
+            return HelloScan::Other;
         }
         if parts.iter().map(Range::len).sum::<usize>() >= message_len {
             let is_hidden = hide_odd_name(records, &parts);
-            return if is_hidden { Scan::Hidden { len: end } } else { Scan::Other };
+            return if is_hidden { HelloScan::Hidden { len: end } } else { HelloScan::Other };
         }
     }
-    Scan::Other
+    HelloScan::Other
 }
 
 /// Whether a listener would hide the server name in a client's first bytes. It is public for the fuzzer.
 pub fn hides_server_name(records: &[u8]) -> bool {
-    matches!(scan(&mut records.to_vec()), Scan::Hidden { .. })
+    matches!(scan(&mut records.to_vec()), HelloScan::Hidden { .. })
 }
 
 /// Undoes the hiding in handshake messages that begin with a hello. Any others are returned as they are.

@@ -17,7 +17,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use self::hello::Scan;
+use self::hello::HelloScan;
 pub use self::hello::{as_sent, hides_server_name};
 pub use self::transcript::restoring_suite;
 
@@ -51,13 +51,13 @@ impl<S: AsyncRead + Unpin> SniFilter<S> {
     fn poll_scan(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.is_scanning && self.scanned == 0 {
             match hello::scan(&mut self.buffer) {
-                Scan::Hidden { len } => {
+                HelloScan::Hidden { len } => {
                     self.has_hidden_name = true;
                     self.scanned = len;
                 }
-                Scan::Filler { len } if self.has_hidden_name => self.scanned = len,
-                Scan::Filler { .. } | Scan::Other => self.is_scanning = false,
-                Scan::Incomplete => {
+                HelloScan::Filler { len } if self.has_hidden_name => self.scanned = len,
+                HelloScan::Filler { .. } | HelloScan::Other => self.is_scanning = false,
+                HelloScan::Incomplete => {
                     let mut bytes = [0; READ_BYTES];
                     let mut read = ReadBuf::new(&mut bytes);
                     ready!(Pin::new(&mut self.io).poll_read(context, &mut read))?;

@@ -19,20 +19,20 @@ pub struct Proxies {
 }
 
 pub(crate) struct Proxy {
-    pub protocol: Protocol,
+    pub protocol: ProxyProtocol,
     pub host: String,
     pub port: u16,
-    login: Option<Login>,
+    login: Option<ProxyLogin>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
+pub(crate) enum ProxyProtocol {
     Http,
     Https,
     Socks5,
 }
 
-struct Login {
+struct ProxyLogin {
     user: String,
     password: String,
 }
@@ -77,13 +77,13 @@ impl Proxy {
     fn parse(text: &str) -> Option<Proxy> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
         let (protocol, default_port) = match scheme.to_ascii_lowercase().as_str() {
-            "http" => (Protocol::Http, 80),
-            "https" => (Protocol::Https, 443),
-            "socks5" | "socks5h" => (Protocol::Socks5, 1080),
+            "http" => (ProxyProtocol::Http, 80),
+            "https" => (ProxyProtocol::Https, 443),
+            "socks5" | "socks5h" => (ProxyProtocol::Socks5, 1080),
             _ => return None,
         };
         let (login, place) = match rest.rsplit_once('@') {
-            Some((login, place)) => (Some(Login::parse(login)), place),
+            Some((login, place)) => (Some(ProxyLogin::parse(login)), place),
             None => (None, rest),
         };
         let uri: Uri = format!("http://{place}").parse().ok()?;
@@ -93,12 +93,12 @@ impl Proxy {
 
     /// Whether a request to `url` is handed to the proxy itself. Otherwise it goes through a tunnel.
     pub fn forwards(&self, url: &Url) -> bool {
-        self.protocol != Protocol::Socks5 && !url.is_tls()
+        self.protocol != ProxyProtocol::Socks5 && !url.is_tls()
     }
 
     /// The value of `Proxy-Authorization`.
     pub fn authorization(&self) -> Option<HeaderValue> {
-        let Login { user, password } = self.login.as_ref()?;
+        let ProxyLogin { user, password } = self.login.as_ref()?;
         let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let mut value = HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is printable");
         value.set_sensitive(true);
@@ -106,11 +106,11 @@ impl Proxy {
     }
 }
 
-impl Login {
-    fn parse(text: &str) -> Login {
+impl ProxyLogin {
+    fn parse(text: &str) -> ProxyLogin {
         let (user, password) = text.split_once(':').unwrap_or((text, ""));
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        Login { user: decode(user), password: decode(password) }
+        ProxyLogin { user: decode(user), password: decode(password) }
     }
 }
 

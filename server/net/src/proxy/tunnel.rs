@@ -10,20 +10,20 @@ use hyper_util::rt::TokioIo;
 use retcd_config::Url;
 use tower_service::Service;
 
-use super::{Protocol, Proxy};
+use super::{Proxy, ProxyProtocol};
 use crate::error::with_causes;
 use crate::socket::Io;
 
 /// A connector that yields a connection that is already open. hyper-util would otherwise dial the proxy
 /// itself.
-struct Opened(Option<Io>);
+struct OpenConnection(Option<Io>);
 
 impl Proxy {
     /// Asks this proxy, to which `io` is connected, for a tunnel to the peer `to`.
     pub async fn tunnel(&self, io: Io, to: &Url) -> io::Result<Io> {
         let destination: Uri = format!("https://{}", to.authority()).parse().map_err(io::Error::other)?;
-        let opened = Opened(Some(io));
-        let tunnel = if self.protocol == Protocol::Socks5 {
+        let opened = OpenConnection(Some(io));
+        let tunnel = if self.protocol == ProxyProtocol::Socks5 {
             let mut socks = SocksV5::new(Uri::default(), opened);
             if let Some(login) = &self.login {
                 socks = socks.with_auth(login.user.clone(), login.password.clone());
@@ -40,7 +40,7 @@ impl Proxy {
     }
 }
 
-impl Service<Uri> for Opened {
+impl Service<Uri> for OpenConnection {
     type Response = TokioIo<Io>;
     type Error = io::Error;
     type Future = Ready<io::Result<TokioIo<Io>>>;
