@@ -1,4 +1,5 @@
-//! JSON as Go's `encoding/json` writes it, since the bytes of stored JSON are hashed.
+//! JSON exactly as Go's `encoding/json` writes it. The bytes must match etcd's, because stored JSON is hashed
+//! and members compare their hashes.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -6,11 +7,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::FormatError;
 
 pub fn to_string(value: &impl Serialize) -> String {
-    let json = serde_json::to_string(value).expect("our types have string keys and infallible fields");
-    // These characters can only stand inside strings, where Go escapes them for HTML's sake.
-    ['<', '>', '&', '\u{2028}', '\u{2029}']
-        .into_iter()
-        .fold(json, |json, special| json.replace(special, &format!("\\u{:04x}", u32::from(special))))
+    let mut json = serde_json::to_string(value).expect("our types have string keys and infallible fields");
+    // These characters can occur only inside strings, where Go escapes them to make the JSON safe in HTML.
+    for special in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+        json = json.replace(special, &format!("\\u{:04x}", u32::from(special)));
+    }
+    json
 }
 
 /// The text that Go's JSON makes of a string: each byte that is not UTF-8 becomes one U+FFFD.

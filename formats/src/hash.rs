@@ -1,4 +1,5 @@
-//! etcd's hashes: one CRC-32C over stored bytes, with no lengths or separators.
+//! The hash behind etcd's Hash and HashKV calls. It is one CRC-32C over bucket names, keys and values, with
+//! no lengths or separators between them.
 
 use crate::schema::{self, Bucket};
 
@@ -6,7 +7,7 @@ use crate::schema::{self, Bucket};
 pub struct RowHasher(u32);
 
 impl RowHasher {
-    /// The start of a HashKV.
+    /// A hasher for HashKV, which starts with the name of the `key` bucket.
     pub fn for_key_bucket() -> RowHasher {
         let mut hasher = RowHasher::default();
         hasher.bucket(Bucket::Key.name().as_bytes());
@@ -26,7 +27,7 @@ impl RowHasher {
     }
 }
 
-/// Whether the Hash call leaves this row out, as one that differs between equal members.
+/// Whether the Hash call leaves this row out, because it can differ between members that hold the same data.
 pub fn is_local_row(bucket: &[u8], key: &[u8]) -> bool {
     [schema::CONSISTENT_INDEX, schema::TERM, schema::STORAGE_VERSION]
         .iter()

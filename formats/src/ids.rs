@@ -1,3 +1,6 @@
+//! The ids of members, clusters, leases and proposals. Member and cluster ids are derived as etcd derives
+//! them, so retcd and etcd members that bootstrap together agree on them.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +10,7 @@ use sha1::{Digest, Sha1};
 
 use crate::FormatError;
 
-/// Shown in hex without padding, as in paths, headers and bucket keys; a number in JSON.
+/// A member's id. Paths, headers and bucket keys have it in hex without padding, and JSON has it as a number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u64);
 
@@ -38,6 +41,7 @@ impl LeaseId {
     pub const NONE: LeaseId = LeaseId(0);
 }
 
+/// The first 8 bytes of the SHA-1 digest, as a big-endian number.
 fn short_sha1(bytes: &[u8]) -> u64 {
     Sha1::digest(bytes)[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte))
 }
@@ -62,8 +66,9 @@ impl FromStr for MemberId {
     }
 }
 
-/// Ids for proposals. Every member matches every applied id against its own waiting clients, so the
-/// member id keeps them apart between members, and the start time between runs.
+/// Generates ids for proposals. Every member matches every applied id against its own waiting clients, so ids
+/// must be unique. The member id keeps those of different members apart, and the start time those of
+/// different runs.
 #[derive(Debug)]
 pub struct RequestIds {
     prefix: u64,
@@ -79,6 +84,6 @@ impl RequestIds {
 
     pub fn next(&self) -> u64 {
         let count = self.counter.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        self.prefix | count & ((1 << Self::COUNTER_BITS) - 1)
+        self.prefix | (count & ((1 << Self::COUNTER_BITS) - 1))
     }
 }

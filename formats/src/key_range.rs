@@ -1,3 +1,6 @@
+//! Ranges of keys, as etcd's requests give them. An empty `range_end` means the one key, and a single zero
+//! byte means every key from `key` on.
+
 /// The keys that a request's `key` and `range_end` stand for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyRange<'a> {

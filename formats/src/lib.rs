@@ -56,7 +56,7 @@ generated!(authpb, etcdserverpb, leasepb, logpb, mvccpb, raftpb, snappb, v3elect
 /// The encoded `FileDescriptorSet` of every message and service, for reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// Bytes that are not what their place says they are. The caller knows the place and adds it.
+/// Bytes that do not parse as what was expected. The caller knows where they came from, and adds that.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{what} is malformed: {cause}")]
 pub struct FormatError {

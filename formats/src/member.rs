@@ -39,6 +39,7 @@ pub struct Attributes {
     pub client_urls: Vec<String>,
 }
 
+/// The state of a downgrade, as the `cluster` bucket stores it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Downgrade {
     #[serde(rename = "target-version")]
@@ -46,7 +47,7 @@ pub struct Downgrade {
     pub enabled: bool,
 }
 
-/// Who is in the cluster, who never may be again, and the version they speak.
+/// The cluster's members, the removed ids that may never join again, and the cluster version.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roster {
     /// The records that clients are shown. They only describe the members, and can be wrong about their
@@ -60,7 +61,7 @@ pub struct Roster {
 }
 
 impl Roster {
-    /// Gives each member the role that its record names.
+    /// A roster of these members, each a voter or a learner as its record says.
     pub fn of(members: impl IntoIterator<Item = Member>) -> Roster {
         let mut roster = Roster::default();
         for member in members {
@@ -121,6 +122,7 @@ pub enum MemberChange {
     Remove(MemberId),
 }
 
+/// The JSON in a conf change's `context` field.
 #[derive(Serialize, Deserialize)]
 struct Context {
     #[serde(flatten)]
@@ -163,7 +165,7 @@ impl MemberChange {
         })
     }
 
-    /// `request_id` is 0 for the changes that found a cluster.
+    /// Encodes the change for the log. `request_id` is 0 for the changes that bootstrap a cluster.
     pub fn to_conf_change(&self, request_id: u64, dialect: Dialect) -> raftpb::ConfChange {
         let bare = Member { id: self.id(), ..Member::default() };
         let (kind, member) = match self {

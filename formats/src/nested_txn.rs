@@ -1,5 +1,6 @@
-//! Decoding transactions as deep as etcd takes them. prost gives up at 49 levels, and etcd allows as
-//! many as `--max-txn-ops`, so the levels are walked here and prost gets only their leaves.
+//! Decodes transactions that are nested as deeply as etcd allows. prost stops at 49 levels, while etcd allows
+//! as many as `--max-txn-ops`. So this module walks the levels itself, and gives prost only the fields that
+//! hold no transaction.
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{DecodeContext, WireType, decode_key};
@@ -14,11 +15,21 @@ use crate::logpb::logged_request::Store;
 /// Every walk over a transaction recurses, and up to this depth it fits an ordinary thread's stack.
 pub(crate) const DEPTH_MAX: usize = 512;
 
-/// Decodes like the message inside, but to any depth that is allowed.
+/// The field of a `LoggedRequest` that holds a transaction.
+pub(crate) const LOGGED_TXN_FIELD: u32 = 6;
+/// The fields of a `TxnRequest`.
+pub(crate) const COMPARE_FIELD: u32 = 1;
+pub(crate) const SUCCESS_FIELD: u32 = 2;
+pub(crate) const FAILURE_FIELD: u32 = 3;
+/// The field of a `RequestOp` that holds a nested transaction.
+pub(crate) const NESTED_TXN_FIELD: u32 = 4;
+
+/// A wrapper that decodes like the message inside it, but accepts transactions as deep as retcd allows.
 #[derive(Clone, Debug, Default)]
 pub struct Nested<M>(pub M);
 
-/// The caller must have made sure that its stack is large enough.
+/// Decodes a logged request with no limit on its depth. The caller must make sure that its stack is large
+/// enough.
 pub(crate) fn decode_to_any_depth(encoded: Bytes) -> Result<LoggedRequest, FormatError> {
     merged(LoggedRequest::default(), encoded, usize::MAX)
         .map_err(|cause| FormatError::new("a logged request", cause))
@@ -26,7 +37,8 @@ pub(crate) fn decode_to_any_depth(encoded: Bytes) -> Result<LoggedRequest, Forma
 
 /// A message on the way from a log entry to its innermost operation.
 pub trait Level: Message + Default {
-    /// Merges a field that may hold a transaction, or says that this one is of another kind.
+    /// Merges the field `tag` and returns true, if it is one that may hold a transaction. For any other field
+    /// it returns false without calling `content`.
     fn descend(
         &mut self,
         tag: u32,
@@ -42,11 +54,15 @@ impl Level for LoggedRequest {
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
         levels_left: usize,
     ) -> Result<bool, DecodeError> {
-        if tag == 6 {
-            let txn = if let Some(Store::Txn(txn)) = self.store.take() { txn } else { TxnRequest::default() };
-            self.store = Some(Store::Txn(merged(txn, content()?, levels_left)?));
+        if tag != LOGGED_TXN_FIELD {
+            return Ok(false);
         }
-        Ok(tag == 6)
+        let txn = match self.store.take() {
+            Some(Store::Txn(txn)) => txn,
+            _ => TxnRequest::default(),
+        };
+        self.store = Some(Store::Txn(merged(txn, content()?, levels_left)?));
+        Ok(true)
     }
 }
 
@@ -58,8 +74,8 @@ impl Level for TxnRequest {
         levels_left: usize,
     ) -> Result<bool, DecodeError> {
         let branch = match tag {
-            2 => &mut self.success,
-            3 => &mut self.failure,
+            SUCCESS_FIELD => &mut self.success,
+            FAILURE_FIELD => &mut self.failure,
             _ => return Ok(false),
         };
         branch.push(merged(RequestOp::default(), content()?, levels_left)?);
@@ -74,17 +90,16 @@ impl Level for RequestOp {
         content: impl FnOnce() -> Result<Bytes, DecodeError>,
         levels_left: usize,
     ) -> Result<bool, DecodeError> {
-        // Past the limit prost takes over, and soon refuses.
-        let descends = tag == 4 && levels_left > 0;
-        if descends {
-            let txn = if let Some(Request::RequestTxn(txn)) = self.request.take() {
-                txn
-            } else {
-                TxnRequest::default()
-            };
-            self.request = Some(Request::RequestTxn(merged(txn, content()?, levels_left - 1)?));
+        // Past the limit prost decodes the field, and fails once it reaches its own limit.
+        if tag != NESTED_TXN_FIELD || levels_left == 0 {
+            return Ok(false);
         }
-        Ok(descends)
+        let txn = match self.request.take() {
+            Some(Request::RequestTxn(txn)) => txn,
+            _ => TxnRequest::default(),
+        };
+        self.request = Some(Request::RequestTxn(merged(txn, content()?, levels_left - 1)?));
+        Ok(true)
     }
 }
 
@@ -108,11 +123,8 @@ fn merge_field(
         prost::encoding::bytes::merge(wire_type, &mut content, buf, DecodeContext::default())
             .map(|()| content)
     };
-    if message.descend(tag, content, levels_left)? {
-        Ok(())
-    } else {
-        message.merge_field(tag, wire_type, buf, DecodeContext::default())
-    }
+    let is_merged = message.descend(tag, content, levels_left)?;
+    if is_merged { Ok(()) } else { message.merge_field(tag, wire_type, buf, DecodeContext::default()) }
 }
 
 impl<M: Level> Message for Nested<M> {

@@ -1,4 +1,5 @@
-//! What a log entry carries, and the two ways etcd encodes it.
+//! The payload of a log entry, and the two dialects of protobuf in which etcd encodes it. Decoding accepts
+//! every entry that any supported etcd can log.
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,6 +10,7 @@ use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{Compare, TxnRequest};
 use crate::logpb::logged_request::{Admin, Store};
 use crate::logpb::{self, LoggedRequest, V2Request};
+use crate::nested_txn::{COMPARE_FIELD, FAILURE_FIELD, LOGGED_TXN_FIELD, NESTED_TXN_FIELD, SUCCESS_FIELD};
 use crate::raftpb::{self, EntryType};
 use crate::unknown_fields::KnownFields;
 use crate::{
@@ -17,8 +19,8 @@ use crate::{
 };
 
 const LOGGED_REQUEST: &str = "logpb.LoggedRequest";
-/// Several times what the largest walk over a transaction takes in a debug build. Pages of a stack that
-/// are never reached cost nothing.
+/// The stack for each level of nested messages. It is several times what the largest walk over a transaction
+/// takes in a debug build. Pages of a stack that are never reached cost nothing.
 const STACK_BYTES_PER_MESSAGE: usize = 8 << 10;
 
 /// etcd's protobuf library: gogo up to 3.6, Google's since. Each reads what the other writes.
@@ -41,10 +43,11 @@ impl Dialect {
         raftpb::Entry { r#type: self.field(kind.into()), term: Some(term), index: Some(index), data }
     }
 
-    /// The dialect of whoever made this entry, as far as it shows.
+    /// The dialect of the member that encoded this entry, as far as the entry shows it.
     pub fn of(entry: &raftpb::Entry) -> Dialect {
         let omits_id = || raftpb::ConfChange::decode(entry.data()).is_ok_and(|change| change.id.is_none());
-        let omits_zero = entry.r#type.is_none() || entry.r#type() == EntryType::EntryConfChange && omits_id();
+        let omits_zero =
+            entry.r#type.is_none() || (entry.r#type() == EntryType::EntryConfChange && omits_id());
         if omits_zero { Dialect::Google } else { Dialect::Gogo }
     }
 
@@ -52,10 +55,9 @@ impl Dialect {
         match &request.store {
             Some(Store::Txn(txn)) if self == Dialect::Google && compares_a_range(txn) => {
                 let mut out = Vec::with_capacity(request.encoded_len());
-                wire::put_nested(&mut out, 6, |out| encode_txn_oneof_last(txn, out));
-                out.extend(
-                    LoggedRequest { header: request.header.clone(), ..Default::default() }.encode_to_vec(),
-                );
+                wire::put_nested(&mut out, LOGGED_TXN_FIELD, |out| encode_txn_oneof_last(txn, out));
+                let header_only = LoggedRequest { header: request.header.clone(), ..Default::default() };
+                out.extend(header_only.encode_to_vec());
                 out
             }
             _ => request.encode_to_vec(),
@@ -63,7 +65,8 @@ impl Dialect {
     }
 }
 
-/// `Compare.range_end` is the only field that comes after a oneof.
+/// Whether the transaction, or one nested in it, compares a range. Only then do the dialects encode it
+/// differently, because `Compare.range_end` is the only field that comes after a oneof.
 fn compares_a_range(txn: &TxnRequest) -> bool {
     let mut ops = txn.success.iter().chain(&txn.failure);
     txn.compare.iter().any(|compare| !compare.range_end.is_empty())
@@ -74,13 +77,13 @@ fn encode_txn_oneof_last(txn: &TxnRequest, out: &mut Vec<u8>) {
     for compare in &txn.compare {
         let plain = Compare { target_union: None, ..compare.clone() };
         let oneof = Compare { target_union: compare.target_union.clone(), ..Compare::default() };
-        wire::put_encoded(out, 1, &[plain.encode_to_vec(), oneof.encode_to_vec()].concat());
+        wire::put_encoded(out, COMPARE_FIELD, &[plain.encode_to_vec(), oneof.encode_to_vec()].concat());
     }
-    for (field, ops) in [(2, &txn.success), (3, &txn.failure)] {
+    for (field, ops) in [(SUCCESS_FIELD, &txn.success), (FAILURE_FIELD, &txn.failure)] {
         for op in ops {
             wire::put_nested(out, field, |out| match &op.request {
                 Some(Request::RequestTxn(nested)) => {
-                    wire::put_nested(out, 4, |out| encode_txn_oneof_last(nested, out))
+                    wire::put_nested(out, NESTED_TXN_FIELD, |out| encode_txn_oneof_last(nested, out))
                 }
                 _ => out.extend(op.encode_to_vec()),
             });
@@ -88,9 +91,10 @@ fn encode_txn_oneof_last(txn: &TxnRequest, out: &mut Vec<u8>) {
     }
 }
 
+/// What a log entry asks the state machine to do.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Payload {
-    /// A new leader's first entry, or a membership change that Raft set aside.
+    /// A new leader's first entry, or a membership change that Raft replaced with an empty entry.
     Empty,
     Request(LoggedRequest),
     V2(V2Request),
@@ -101,7 +105,8 @@ pub enum Payload {
 }
 
 impl Payload {
-    /// Other entries are not decoded, so this costs them next to nothing.
+    /// The lease that the entry revokes, if any. Entries of other kinds are not decoded, so this is cheap for
+    /// them.
     pub fn revoked_lease(entry: &raftpb::Entry) -> Option<LeaseId> {
         const LEASE_REVOKE_FIELD: u32 = 9;
         let mut rest = entry.data();
@@ -118,8 +123,8 @@ impl Payload {
         None
     }
 
-    /// Keys and values in the result share the entry's bytes. A transaction that is nested deeper than
-    /// retcd lets its own clients nest one is an error here, and needs [`Payload::visit`].
+    /// Decodes an entry. Keys and values in the result share the entry's bytes. A transaction that is nested
+    /// deeper than retcd allows its own clients is an error here, and needs [`Payload::visit`].
     pub fn decode(entry: &raftpb::Entry) -> Result<Payload, FormatError> {
         let data = entry.data.clone().unwrap_or_default();
         match EntryType::try_from(entry.r#type.unwrap_or(0)) {
@@ -177,6 +182,7 @@ fn decode_request(data: Bytes) -> Result<Payload, FormatError> {
     {
         return Ok(Payload::V2(request));
     }
+    // The request may have unknown fields that Go accepts and prost does not.
     let known = KnownFields::of(LOGGED_REQUEST, &data).ok_or(error)?;
     decode_logged(known.encoded)
 }
@@ -190,7 +196,8 @@ fn decode_logged(data: Bytes) -> Result<Payload, FormatError> {
 }
 
 impl UserAddOptions {
-    /// Reads the options of a logged request or of a stored user. Bytes that are no message say nothing.
+    /// Reads the options of a logged request or of a stored user. Bytes that do not parse give the default
+    /// options.
     pub fn from_logged(encoded: Option<&Bytes>) -> UserAddOptions {
         let known = encoded.and_then(|encoded| KnownFields::of("authpb.UserAddOptions", encoded));
         known.and_then(|known| UserAddOptions::decode(known.encoded).ok()).unwrap_or_default()
@@ -247,7 +254,8 @@ impl V2Request {
         let attributes = match go_json::parse::<Attributes>("a member's attributes", self.value()) {
             Ok(attributes) => Some(attributes.into()),
             Err(error) if path == v2store::attributes_path(member) => return Err(error),
-            // A client has sent this. etcd crashes on it, and here it is a key like any other.
+            // A v2 client has written this path. etcd crashes on it, while retcd treats it as an ordinary
+            // key.
             Err(_) => return Ok(None),
         };
         Ok(Some(Admin::MemberAttributesSet(logpb::SetMemberAttributes { member_id: member.0, attributes })))

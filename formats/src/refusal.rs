@@ -17,7 +17,7 @@ pub enum Code {
 
 macro_rules! refusals {
     ($($name:ident = $code:ident $text:literal,)*) => {
-        /// A request that a healthy member turns down, as opposed to a fault of the member itself.
+        /// A request that a healthy member refuses, as opposed to a fault of the member itself.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
         #[non_exhaustive]
         pub enum Refusal {
@@ -62,7 +62,7 @@ refusals! {
     FutureRevision = OutOfRange "etcdserver: mvcc: required revision is a future revision",
     NoSpace = ResourceExhausted "etcdserver: mvcc: database space exceeded",
     RequestTooLarge = InvalidArgument "etcdserver: request is too large",
-    // etcd declares this and `NotEnoughStarted` with other codes, but sends them so.
+    // etcd declares this error and `NotEnoughStarted` with other codes, but sends them as `Unknown`.
     TooManyRequests = Unknown "etcdserver: too many requests",
 
     LeaseNotFound = NotFound "etcdserver: requested lease not found",

@@ -22,7 +22,7 @@ pub enum Program {
     Etcd(Release),
 }
 
-/// What a release checks when it applies an entry. Each of these was once a fault of etcd.
+/// What a release checks when it applies an entry. Older releases of etcd lack each of these rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ApplyRules {
     /// Operations in a nested transaction need permission.
@@ -83,6 +83,8 @@ impl Release {
         EtcdVersion::of(self.version).is_some_and(|version| version.tested_releases().contains(&self))
     }
 
+    /// Whether this release has a fix, given the first patch release of each minor version that has it. 3.4
+    /// and older versions have none of the fixes, and versions newer than retcd knows have all.
     fn has_fix(self, [in_3_5, in_3_6, in_3_7]: [Option<u32>; 3]) -> bool {
         let first_patch = match EtcdVersion::of(self.version) {
             Some(EtcdVersion::V3_4) => None,

@@ -1,4 +1,6 @@
-//! A row of the `key` bucket: a revision as its key, a `KeyValue` as its value.
+//! A row of the `key` bucket has a revision as its key and a `KeyValue` as its value. The keys sort by
+//! revision. Parsing checks the framing of a value, so that its bytes can be copied into a response as they
+//! are.
 
 use std::ops::Deref;
 
@@ -36,9 +38,11 @@ impl Revision {
 const REVISION_BYTES: usize = 17;
 const SEPARATOR: u8 = b'_';
 const TOMBSTONE: u8 = b't';
-/// No store gets here by counting, and staying below it keeps arithmetic on revisions from overflowing.
+/// A stored revision must be below this. No store reaches it by counting, and the margin keeps arithmetic on
+/// revisions from overflowing.
 const REVISION_MAX: i64 = i64::MAX - (1 << 48);
 
+/// The key of a row: the main revision, `_`, the sub-revision, and `t` if the row is a tombstone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowKey {
     pub revision: Revision,

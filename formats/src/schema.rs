@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FormatError, go_json, raftpb};
 
-/// In the order of their names, which is the order they are stored and hashed in.
+/// etcd's buckets, in the order of their names, which is the order in which they are stored and hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bucket {
     Alarm,
@@ -73,20 +73,21 @@ pub fn parse_u64(value: &[u8]) -> Result<u64, FormatError> {
     Ok(u64::from_be_bytes(bytes))
 }
 
-/// A log index or a term. None gets near the limit by counting, and below it sums cannot overflow.
+/// Parses a log index or a term. No real one gets near the limit, and below the limit sums cannot overflow.
 pub fn parse_index(value: &[u8]) -> Result<u64, FormatError> {
-    match parse_u64(value)? {
-        index if index < 1 << 62 => Ok(index),
-        absurd => Err(FormatError::new("an index or term", format_args!("{absurd} is too large"))),
+    let index = parse_u64(value)?;
+    if index >= 1 << 62 {
+        return Err(FormatError::new("an index or term", format_args!("{index} is too large")));
     }
+    Ok(index)
 }
 
-/// A row whose key or value is text, such as a version or a member id.
+/// Parses a key or a value that is text, such as a version or a member id.
 pub fn parse_text<T: std::str::FromStr<Err = FormatError>>(bytes: &[u8]) -> Result<T, FormatError> {
     String::from_utf8_lossy(bytes).parse()
 }
 
-/// The value of [`CONF_STATE`]. etcd never enters a joint configuration.
+/// The value of [`CONF_STATE`]. It has no outgoing voters, because etcd never enters a joint configuration.
 pub fn conf_state_json(state: &raftpb::ConfState) -> String {
     #[derive(Serialize)]
     struct Json<'a> {

@@ -7,22 +7,19 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 
 use crate::Refusal;
 use crate::etcdserverpb::{Compare, RequestOp};
-use crate::nested_txn::DEPTH_MAX;
+use crate::nested_txn::{COMPARE_FIELD, DEPTH_MAX, FAILURE_FIELD, NESTED_TXN_FIELD, SUCCESS_FIELD};
 
-const COMPARE: u32 = 1;
-const SUCCESS: u32 = 2;
-const FAILURE: u32 = 3;
-/// The fields of an operation. The last of them is a nested transaction.
+/// The fields of a `RequestOp`, one for each kind of operation.
 const OPERATIONS: std::ops::RangeInclusive<u32> = 1..=4;
-/// Below our own levels, prost decodes this many more before it gives up.
+/// How many more levels prost decodes below `DEPTH_MAX` before it fails.
 const PROST_LEVELS: usize = 49;
-/// A `Vec` never has room for fewer.
+/// The smallest capacity that a growing `Vec` allocates.
 const CAPACITY_MIN: usize = 4;
 
 /// What an encoded `TxnRequest` shows without being decoded.
 #[derive(Debug, Default)]
 pub struct TxnSize {
-    /// `usize::MAX` if it is nested too deeply to be decoded.
+    /// The memory of its lists once it is decoded, or `usize::MAX` if it is nested too deeply to be decoded.
     pub decoded_bytes: usize,
     /// Set if it has too many operations, or an empty one. It may have other faults that etcd would name first.
     pub refusal: Option<Refusal>,
@@ -36,10 +33,11 @@ impl TxnSize {
         size
     }
 
-    /// As in etcd, each level of nesting may use what its longest list leaves of `ops_max`.
+    /// Measures one transaction and those nested in it. As in etcd, a nested transaction may have as many
+    /// operations as its parent's longest list leaves of `ops_max`.
     fn add(&mut self, txn: &[u8], ops_max: usize, levels_left: usize) {
         let count = |wanted| message_fields(txn).filter(|(field, _)| *field == wanted).count();
-        let [compares, successes, failures] = [COMPARE, SUCCESS, FAILURE].map(count);
+        let [compares, successes, failures] = [COMPARE_FIELD, SUCCESS_FIELD, FAILURE_FIELD].map(count);
         let longest = compares.max(successes).max(failures);
         if longest > ops_max {
             self.refusal.get_or_insert(Refusal::TooManyOps);
@@ -48,11 +46,12 @@ impl TxnSize {
             + (capacity(successes) + capacity(failures)) * size_of::<RequestOp>();
         self.decoded_bytes = self.decoded_bytes.saturating_add(list_bytes);
 
-        for (_, op) in message_fields(txn).filter(|(field, _)| [SUCCESS, FAILURE].contains(field)) {
+        for (_, op) in message_fields(txn).filter(|(field, _)| [SUCCESS_FIELD, FAILURE_FIELD].contains(field))
+        {
             if !message_fields(op).any(|(field, _)| OPERATIONS.contains(&field)) {
                 self.refusal.get_or_insert(Refusal::KeyNotFound);
             }
-            for (_, nested) in message_fields(op).filter(|(field, _)| field == OPERATIONS.end()) {
+            for (_, nested) in message_fields(op).filter(|(field, _)| *field == NESTED_TXN_FIELD) {
                 if levels_left == 0 {
                     self.refusal.get_or_insert(Refusal::TooManyOps);
                     self.decoded_bytes = usize::MAX;
@@ -64,6 +63,7 @@ impl TxnSize {
     }
 }
 
+/// The capacity of a `Vec` after `len` pushes.
 fn capacity(len: usize) -> usize {
     if len == 0 { 0 } else { len.next_power_of_two().max(CAPACITY_MIN) }
 }

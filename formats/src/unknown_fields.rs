@@ -1,4 +1,4 @@
-//! Passing over what Go's protobuf libraries keep as unknown fields.
+//! Skips the fields that Go's protobuf libraries keep as unknown, so that prost can decode the rest.
 //!
 //! etcd logs a client's request with its unknown fields, byte for byte, and Go is laxer about those than
 //! prost. It takes groups of any depth, groups that end with another number, overlong varints, and (in 3.7)
@@ -51,7 +51,7 @@ impl KnownFields {
         let kind = MESSAGES.get_message_by_name(message).expect("the name of a message");
         let mut bytes = encoded.to_vec();
         let mut deepest = 0;
-        // A list in place of recursion, since the depth is not known yet.
+        // This uses a work list instead of recursion, because the depth is not known yet.
         let mut pending = vec![PendingMessage { kind, span: 0..bytes.len(), depth: 1 }];
         while let Some(PendingMessage { kind, span, depth }) = pending.pop() {
             deepest = deepest.max(depth);
@@ -133,7 +133,8 @@ fn read_varint(bytes: &[u8], start: usize) -> Option<(u64, usize)> {
     None
 }
 
-/// A field takes at least two bytes. An odd length is made up by writing one zero with two bytes.
+/// Overwrites a field with filler fields of the same total length. A field takes at least two bytes, as does
+/// a filler. An odd length is reached by encoding one filler's zero in two bytes.
 fn fill(field: &mut [u8]) {
     let (first, rest) = field.split_at_mut(2 + field.len() % 2);
     match first {

@@ -51,7 +51,8 @@ impl EtcdVersion {
         Self::ALL.into_iter().find(|known| known.version() == version)
     }
 
-    /// Never 3.4: both it and 3.5 crash on the entries that such a downgrade logs.
+    /// The version that a cluster at this one can be downgraded to. It is never 3.4, because both 3.4 and 3.5
+    /// crash on the entries that such a downgrade logs.
     pub fn downgrade_target(self) -> Option<EtcdVersion> {
         Self::ALL.into_iter().rfind(|older| (Self::V3_5..self).contains(older))
     }
@@ -60,7 +61,8 @@ impl EtcdVersion {
         Version { major: 3, minor: self as u32 }
     }
 
-    /// What peers and clients are told. Kubernetes turns features off below certain patch levels.
+    /// The version that peers and clients are told. Its patch level matters, because Kubernetes turns
+    /// features off below certain ones.
     pub fn announced(self) -> &'static str {
         match self {
             Self::V3_4 => "3.4.37",
@@ -94,7 +96,7 @@ impl EtcdVersion {
         self >= Self::V3_5
     }
 
-    /// 3.4 would read a hashed password as the empty one.
+    /// Whether a password is hashed before it is logged. 3.4 would read a hashed password as the empty one.
     pub fn logs_hashed_passwords(self) -> bool {
         self >= Self::V3_5
     }
@@ -109,16 +111,19 @@ impl EtcdVersion {
         self >= Self::V3_5
     }
 
-    /// Before 3.6 a sole voter logs its entries and the hard state that commits them in one write.
+    /// Whether an entry is committed only after it has been synced. Before 3.6 a sole voter logs its entries
+    /// and the hard state that commits them in one write.
     pub fn commits_only_after_sync(self) -> bool {
         self >= Self::V3_6
     }
 
+    /// The value of `storageVersion` in the `meta` bucket, which exists from 3.6 on.
     pub fn storage_version(self) -> Option<Version> {
         (self >= Self::V3_6).then(|| self.version())
     }
 
-    /// Before 3.6 the truth is in the v2 store, and the `members` bucket may be stale.
+    /// Whether the `members` bucket is authoritative. Before 3.6 the v2 store is, and the bucket may be
+    /// stale.
     pub fn trusts_members_bucket(self) -> bool {
         self >= Self::V3_6
     }

@@ -1,4 +1,5 @@
-//! Protobuf fields written one by one, for answers that splice in bytes that are already encoded.
+//! Writes protobuf fields one by one. Responses are built this way so that stored bytes, which are already
+//! encoded, can be copied in without being decoded.
 
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 

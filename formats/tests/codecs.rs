@@ -1,3 +1,5 @@
+//! Tests that the codecs give etcd's exact bytes, read back what they write, and refuse malformed input.
+
 use prost::Message;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::{AuthEnableRequest, Compare, PutRequest, TxnRequest};

@@ -23,13 +23,15 @@ const KEYS_DIR: &str = "/1";
 /// A new key that would expire before the year 2000 is permanent.
 const EXPIRY_MIN: Timestamp = Timestamp::constant(946_684_800, 0);
 
-/// Each name follows a slash, and the root is empty. A directory sorts directly before all that it holds.
+/// A normalized path. Each name follows a slash, and the root is the empty string. A directory sorts directly
+/// before its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Path(String);
 
+/// Everything in the v2 store except the cluster's own records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserData {
-    /// Shared, since the cluster is copied for each of its own changes.
+    /// The keys and directories. They are shared, because the cluster's state is copied each time it changes.
     items: Arc<BTreeMap<Path, Item>>,
     /// Counts every change to the store, the cluster's records included. Clients compare and swap by it.
     pub(super) index: u64,
@@ -50,7 +52,8 @@ impl Default for UserData {
     }
 }
 
-/// Applying requests. One that etcd would refuse changes nothing, and nobody here waits for its error.
+/// Applying requests. A request that etcd would refuse changes nothing. No error is returned for it, because
+/// no client of this member waits for one.
 impl UserData {
     pub fn is_empty(&self) -> bool {
         self.items.len() == 1
@@ -89,7 +92,7 @@ impl UserData {
         self.create(path, request, value);
     }
 
-    /// Makes the missing directories on the way, and replaces a key that is there.
+    /// Creates a key or a directory, and its missing parents. It replaces a key that is already there.
     fn create(&mut self, path: Path, request: &V2Request, value: String) {
         let is_key = |parent| self.items.get(&parent).is_some_and(|item| item.value.is_some());
         if path.is_read_only() || path.parents().any(is_key) {
@@ -125,14 +128,15 @@ impl UserData {
         let is_allowed = if compares || item.value.is_some() {
             item.is_key_as_expected(request)
         } else {
-            request.recursive() || request.dir() && self.paths_within(path).next().is_none()
+            request.recursive() || (request.dir() && self.paths_within(path).next().is_none())
         };
         if is_allowed && !path.is_read_only() {
             self.remove(path);
         }
     }
 
-    /// Each expiry counts as a change, unless its directory has expired before it.
+    /// Removes what has expired by `now`. Each removal counts as a change, except for an item whose directory
+    /// expired before it.
     fn expire(&mut self, now: Timestamp) {
         let mut expired = Vec::new();
         for (path, item) in self.items.iter() {
@@ -170,7 +174,7 @@ impl UserData {
 
 /// The JSON of a snapshot. Clients choose how deep it nests, so neither direction recurses.
 impl UserData {
-    /// `top_level` holds the directories under the root, but for the cluster's.
+    /// `top_level` holds the directories under the root, except the cluster's.
     pub(super) fn parse(top_level: BTreeMap<String, &RawValue>, index: u64) -> Result<UserData, FormatError> {
         let mut data = UserData { index, ..UserData::default() };
         let mut pending: Vec<_> =
@@ -243,6 +247,7 @@ impl Item {
 }
 
 impl Path {
+    /// Normalizes a request's path: drops empty names and `.`, and resolves `..`.
     fn clean(path: &[u8]) -> Path {
         let mut clean = String::new();
         for name in go_json::text(path).split('/') {
@@ -259,7 +264,7 @@ impl Path {
         Path(format!("{}/{name}", self.0))
     }
 
-    /// From the top down, without the root.
+    /// The directories above this path, from the top down, without the root.
     fn parents(&self) -> impl DoubleEndedIterator<Item = Path> {
         let ends = self.0.match_indices('/').map(|(end, _)| end).filter(|end| *end > 0);
         ends.map(|end| Path(self.0[..end].to_owned()))

@@ -24,13 +24,15 @@ pub(crate) fn attributes_path(member: MemberId) -> String {
     format!("/0/members/{member}/attributes")
 }
 
-/// etcd looks for this pattern anywhere in a path, so it also finds it among clients' keys.
+/// The member whose attributes this path names. etcd looks for the pattern anywhere in a path, so it also
+/// matches some keys of clients.
 pub(crate) fn member_of_attributes_path(path: &str) -> Option<MemberId> {
     let (dir, name) = path.rsplit_once('/')?;
     let (_, id) = dir.rsplit_once("/0/members/")?;
     id.parse().ok().filter(|_| name.starts_with("attributes"))
 }
 
+/// Reads the v2 store of a snapshot.
 pub fn parse(json: &[u8]) -> Result<(Roster, UserData), FormatError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -69,6 +71,7 @@ fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
     Ok(roster)
 }
 
+/// Builds the v2 store for a snapshot.
 pub fn encode(roster: &Roster, user_data: &UserData) -> String {
     #[derive(Serialize)]
     struct RaftAttributes<'a> {
@@ -91,7 +94,7 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
     if let Some(version) = roster.version {
         writes.push(("set", VERSION_PATH.to_owned(), version.to_string()));
     }
-    // These writes pass for the store's latest, so that its index ends where it has on other members.
+    // These writes are numbered as the store's latest, so that its index ends where it does on other members.
     let index = user_data.index.saturating_sub(writes.len() as u64);
     let mut writer = Writer { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index };
     for (action, path, value) in writes {
@@ -100,6 +103,7 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
     writer.finish(user_data)
 }
 
+/// A key or a directory, as the JSON has it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Node<Child> {
@@ -113,7 +117,7 @@ struct Node<Child> {
     expire_time: String,
     #[serde(default)]
     value: String,
-    /// `None` makes it a leaf.
+    /// `None` for a key.
     children: Option<BTreeMap<String, Child>>,
 }
 
@@ -146,6 +150,7 @@ impl Tree {
 /// Replays the writes that would build the `/0` subtree, since the JSON also holds their history.
 struct Writer {
     cluster: Tree,
+    /// The action and the JSON of each write's event.
     events: Vec<(&'static str, String)>,
     index: u64,
 }
@@ -160,7 +165,8 @@ impl Writer {
             node = &mut node.children.get_or_insert_default().entry(name.to_owned()).or_insert(child).0;
         }
         let quoted = go_json::to_string(&value);
-        (node.value, node.children) = (value, None);
+        node.value = value;
+        node.children = None;
         let node =
             format!(r#"{{"key":"{path}","value":{quoted},"modifiedIndex":{index},"createdIndex":{index}}}"#);
         self.events.push((action, format!(r#"{{"action":"{action}","node":{node}}}"#)));
@@ -178,7 +184,9 @@ impl Writer {
         let recent = &self.events[self.events.len().saturating_sub(EVENTS_CAPACITY - 1)..];
         let mut ring: Vec<&str> = recent.iter().map(|(_, event)| event.as_str()).collect();
         ring.resize(EVENTS_CAPACITY, "null");
-        let (ring, size, last) = (ring.join(","), recent.len(), self.index);
+        let ring = ring.join(",");
+        let size = recent.len();
+        let last = self.index;
         let first = last - (size as u64).saturating_sub(1).min(last);
         [
             format!(r#"{{"Root":{root},"WatcherHub":{{"EventHistory":{{"Queue":{{"Events":[{ring}],"#),
