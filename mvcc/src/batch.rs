@@ -1,4 +1,5 @@
-//! What the writer hands to the committer.
+//! A batch is the unit of changes that the store hands to the committer. It holds the new rows of the `key`
+//! bucket, the edits to the other buckets, and the position in the log that they lead up to.
 
 use std::sync::Arc;
 
@@ -7,11 +8,14 @@ use retcd_formats::schema::{Bucket, Slot};
 use crate::compaction::Compaction;
 use crate::overlay::Rows;
 
-/// Everything that some log entries changed. It is committed whole, so the db is always at an entry's end.
+/// Everything that some consecutive log entries changed. A batch is committed atomically, so the db never
+/// holds a part of an entry.
 pub struct Batch {
     pub(crate) rows: Arc<Rows>,
     pub(crate) edits: Edits,
+    /// The physical compactions that may start once this batch is committed.
     pub(crate) compactions: Vec<Compaction>,
+    /// The store's revision at the end of the batch.
     pub(crate) revision: i64,
     pub(crate) applied: Applied,
 }
@@ -31,11 +35,12 @@ impl Batch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
     pub index: u64,
-    /// `None` where the db must not store it.
+    /// `None` if the db must not store the term, as for etcd 3.4.
     pub term: Option<u64>,
 }
 
-/// Changes to buckets other than `key`, in order. Their owners keep them in memory and never read them back.
+/// Changes to buckets other than `key`, in order. The code that owns such a bucket keeps its contents in
+/// memory and never reads these changes back, so they need no overlay.
 #[derive(Debug, Default)]
 pub struct Edits(pub(crate) Vec<Edit>);
 
@@ -43,6 +48,7 @@ pub struct Edits(pub(crate) Vec<Edit>);
 pub(crate) struct Edit {
     pub bucket: Bucket,
     pub key: Vec<u8>,
+    /// `None` deletes the key.
     pub value: Option<Vec<u8>>,
 }
 

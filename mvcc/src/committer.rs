@@ -1,4 +1,6 @@
-//! The only writer of the B+tree.
+//! The committer is the only writer of the db. It commits staged batches together with the index of their
+//! last log entry, so that the log can be replayed from that index after a crash. It also deletes compacted
+//! rows and defragments the db, both in bounded steps.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -14,30 +16,30 @@ use crate::defragment::{PackedCopy, Piece};
 use crate::view::Row;
 use crate::{Applied, Batch, Edits, Fault, KvHash, Result, Tables};
 
-/// The db as of one commit, and how far that reaches.
+/// The db as of one commit, with the log entry and the revision that the commit includes.
 pub struct Committed {
     pub tables: Tables,
     pub applied: Applied,
     /// Every row up to this revision is in `tables`, or has been compacted.
     pub revision: i64,
-    /// The last compaction whose rows are all gone, or -1.
+    /// The revision of the last finished compaction, whose rows have all been deleted, or -1.
     pub swept: i64,
-    /// Hashes made during the last compactions since the start, oldest first.
+    /// The hashes computed by the most recent compactions since the db was opened, oldest first.
     pub compaction_hashes: Vec<KvHash>,
 }
 
-/// A compaction that a commit has just finished.
+/// A physical compaction that a commit has just finished.
 #[derive(Clone, Copy, Debug)]
 pub struct Swept {
     pub revision: i64,
     pub rows_deleted: u64,
 }
 
-/// How a defragmentation stands after a piece.
+/// The state of a defragmentation after one more piece has been copied.
 pub enum Defragmentation {
     UnderWay,
     Done,
-    /// The copy is gone, and the old db is whole and in use.
+    /// The copy has been discarded. The old db is intact and still in use.
     Failed(Fault),
 }
 
@@ -46,14 +48,17 @@ pub struct Committer {
     db: Db,
     path: PathBuf,
     committed: Arc<Committed>,
+    /// The batches that the next commit will write, oldest first.
     staged: Vec<Batch>,
     /// Compactions whose batch is committed, oldest first.
     waiting: VecDeque<Compaction>,
+    /// The physical compaction that is under way.
     sweep: Option<Sweep>,
+    /// The copy that a defragmentation is building.
     copy: Option<PackedCopy>,
 }
 
-/// etcd's fill for the `key` bucket, and for everything in a defragmentation.
+/// How full etcd fills the pages of the `key` bucket, and those of every bucket in a defragmentation.
 pub const FILL_PERCENT: f64 = 0.9;
 const COMPACTION_HASHES_MAX: usize = 10;
 
@@ -64,7 +69,7 @@ impl Committer {
         Committer::new(disk, db, path)
     }
 
-    /// Makes an empty db, which appears under its name only once it is whole.
+    /// Creates an empty db, which appears under its name only once it is complete.
     pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
         let db = create_beside(&*disk, path)?;
         let mut tx = db.write()?;
@@ -77,21 +82,43 @@ impl Committer {
 
     fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, Fault> {
         let committed = Arc::new(Committed::read(Tables::new(&db, path)?)?);
-        let (staged, waiting) = Default::default();
-        Ok(Committer { disk, db, path: path.to_owned(), committed, staged, waiting, sweep: None, copy: None })
+        Ok(Committer {
+            disk,
+            db,
+            path: path.to_owned(),
+            committed,
+            staged: Vec::new(),
+            waiting: VecDeque::new(),
+            sweep: None,
+            copy: None,
+        })
     }
 
     pub fn committed(&self) -> &Arc<Committed> {
         &self.committed
     }
 
-    /// A transaction of its own on the last commit, for a backup.
+    /// Opens a separate read transaction on the last commit, such as a backup needs.
     pub fn read(&self) -> Result<Tables, Fault> {
         Tables::new(&self.db, &self.path)
     }
 
+    /// Queues a batch for the next commit. Batches must come in order, from a store that was loaded from this
+    /// db.
     pub fn stage(&mut self, batch: Batch) {
+        let (applied, revision) = self.staged_through();
+        assert!(batch.applied.index >= applied.index, "the applied index never falls between batches");
+        assert!(batch.revision >= revision, "the revision never falls between batches");
+        assert!(batch.rows.starts_after(revision), "a batch never rewrites the rows of an earlier revision");
         self.staged.push(batch);
+    }
+
+    /// The log entry and the revision that the db will include after the next commit.
+    fn staged_through(&self) -> (Applied, i64) {
+        match self.staged.last() {
+            Some(last) => (last.applied, last.revision),
+            None => (self.committed.applied, self.committed.revision),
+        }
     }
 
     pub fn has_staged(&self) -> bool {
@@ -105,8 +132,9 @@ impl Committer {
             || self.staged.iter().any(|batch| !batch.compactions.is_empty())
     }
 
-    /// Makes the staged batches durable, and in the same commit takes a compaction up to
-    /// `sweep_rows_max` rows further. After an error the committer must not be used.
+    /// Makes the staged batches durable. In the same commit, the physical compaction examines up to
+    /// `sweep_rows_max` more rows, and is returned if that finishes it. After an error the committer must not
+    /// be used.
     pub fn commit(&mut self, sweep_rows_max: usize) -> Result<Option<Swept>, Fault> {
         let before = Arc::clone(&self.committed);
         let mut tx = self.db.write()?;
@@ -115,35 +143,46 @@ impl Committer {
         write_batches(&mut tx, &self.staged)?;
         tx.commit()?;
 
-        let (applied, revision) = self
-            .staged
-            .last()
-            .map_or((before.applied, before.revision), |last| (last.applied, last.revision));
-        self.waiting.extend(self.staged.drain(..).flat_map(|batch| batch.compactions));
+        let (applied, revision) = self.staged_through();
+        for batch in self.staged.drain(..) {
+            self.waiting.extend(batch.compactions);
+        }
         let mut compaction_hashes = before.compaction_hashes.clone();
-        compaction_hashes.extend(finished.as_ref().and_then(Sweep::hash));
-        compaction_hashes.drain(..compaction_hashes.len().saturating_sub(COMPACTION_HASHES_MAX));
+        if let Some(hash) = finished.as_ref().and_then(Sweep::hash) {
+            compaction_hashes.push(hash);
+        }
+        let excess = compaction_hashes.len().saturating_sub(COMPACTION_HASHES_MAX);
+        compaction_hashes.drain(..excess);
         let swept = finished.as_ref().map_or(before.swept, Sweep::revision);
         self.committed =
             Arc::new(Committed { tables: self.read()?, applied, revision, swept, compaction_hashes });
         Ok(finished.map(|sweep| Swept { revision: sweep.revision(), rows_deleted: sweep.rows_deleted }))
     }
 
-    /// Commits changes that come from no log entry, and closes the db: no store could go on from it.
+    /// Commits changes that come from no log entry. It closes the db, because a store that was loaded before
+    /// would not know of them.
     pub fn amend(self, edits: &Edits) -> Result<(), Fault> {
         let mut tx = self.db.write()?;
         write_edits(&mut tx, edits)?;
         Ok(tx.commit()?)
     }
 
-    /// Rewrites the db without its free pages, in one go. After the inner error the old db is in use.
+    /// Rewrites the db without its free pages, in one call. After the inner error the old db is still in use.
+    /// After the outer error nothing more may be committed, as with [`Committer::defragment_piece`].
     pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
-        let mut flusher = None;
+        let mut flusher: Option<Flusher> = None;
         loop {
             match self.extend_copy(Piece::Offline)? {
                 Defragmentation::UnderWay => {
-                    let start = || self.disk.open(&beside(&self.path), Access::Read).ok().map(Flusher::start);
-                    flusher = flusher.or_else(start).inspect(Flusher::nudge);
+                    // The flusher only saves time, so the copy goes on without one if the file does not open.
+                    if flusher.is_none()
+                        && let Ok(file) = self.disk.open(&beside(&self.path), Access::Read)
+                    {
+                        flusher = Some(Flusher::start(file));
+                    }
+                    if let Some(flusher) = &flusher {
+                        flusher.nudge();
+                    }
                 }
                 Defragmentation::Done => return Ok(Ok(())),
                 Defragmentation::Failed(fault) => return Ok(Err(fault)),
@@ -163,9 +202,9 @@ impl Committer {
         self.db = match self.copy_and_rename(piece) {
             Ok(Some(copy)) => copy,
             Ok(None) => return Ok(Defragmentation::UnderWay),
-            Err(harmless) => {
+            Err(fault) => {
                 self.abandon_defragmentation();
-                return Ok(Defragmentation::Failed(harmless));
+                return Ok(Defragmentation::Failed(fault));
             }
         };
         self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
@@ -176,10 +215,11 @@ impl Committer {
 
     pub fn abandon_defragmentation(&mut self) {
         self.copy = None;
-        // If it stays, the next start or the next defragmentation removes it.
+        // If the file cannot be removed now, the next start or the next defragmentation removes it.
         _ = self.disk.remove_file(&beside(&self.path));
     }
 
+    /// Copies one more piece. If that completes the copy, gives it the db's name and returns it.
     fn copy_and_rename(&mut self, piece: Piece) -> Result<Option<Db>, Fault> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
@@ -192,19 +232,27 @@ impl Committer {
         Ok(self.copy.take().map(|copy| copy.db))
     }
 
+    /// Continues the physical compaction, or starts the next one, and returns it if it has finished.
     fn sweep_step(&mut self, tx: &mut WriteTx, rows_max: usize) -> Result<Option<Sweep>, Fault> {
         let tables = &self.committed.tables;
-        if self.sweep.is_none() {
-            self.sweep =
-                self.waiting.pop_front().map(|compaction| Sweep::new(compaction, tables)).transpose()?;
+        if self.sweep.is_none()
+            && let Some(next) = self.waiting.pop_front()
+        {
+            assert!(next.revision <= self.committed.revision, "a compaction never passes the db's revision");
+            assert!(next.revision >= self.committed.swept, "the finished compaction's revision never falls");
+            self.sweep = Some(Sweep::new(next, tables)?);
         }
         let Some(sweep) = &mut self.sweep else { return Ok(None) };
         let mut keys = bucket(tx, Bucket::Key)?;
-        let delete = |key: RowKey| {
-            self.copy.iter_mut().for_each(|copy| copy.swept.push(key));
-            Ok(keys.delete(&key.encode()).map(drop)?)
+        let delete = |key: RowKey| -> Result<(), Fault> {
+            if let Some(copy) = &mut self.copy {
+                copy.compacted_rows.push(key);
+            }
+            keys.delete(&key.encode())?;
+            Ok(())
         };
-        if !sweep.step(tables, rows_max, delete)? {
+        let is_finished = sweep.step(tables, rows_max, delete)?;
+        if !is_finished {
             return Ok(None);
         }
         set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(sweep.revision()).encode())?;
@@ -213,7 +261,7 @@ impl Committer {
 }
 
 impl Committed {
-    /// Reads a db with no lock and no map, so that it can be damaged, or in use.
+    /// Reads a db without locking or mapping it, so the file may be damaged or in use by a member.
     pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, Fault> {
         let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
         Committed::of(Db::open_on(disk, path, options)?.read(), path)
@@ -232,19 +280,21 @@ impl Committed {
         let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
         let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_index)? };
         let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
-        let revision = last_row_revision(&tables)?
-            .unwrap_or(1)
-            .max(swept)
-            .max(compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?);
+        let last_row = last_row_revision(&tables)?.unwrap_or(1);
+        let scheduled = compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?;
+        // A compaction may have deleted the newest rows, and the revision must not fall because of that.
+        let revision = last_row.max(swept).max(scheduled);
         Ok(Committed { tables, applied, revision, swept, compaction_hashes: Vec::new() })
     }
 }
 
 fn last_row_revision(tables: &Tables) -> Result<Option<i64>, Fault> {
-    let last = tables.keys().map(|keys| keys.cursor().last()).transpose()?.flatten();
-    last.map(|entry| Ok(Row::stored(tables, entry)?.main())).transpose()
+    let Some(keys) = tables.keys() else { return Ok(None) };
+    let Some(last) = keys.cursor().last()? else { return Ok(None) };
+    Ok(Some(Row::stored(tables, last)?.main()))
 }
 
+/// Reads the revision of the scheduled or the finished compaction. It is -1 if there has been none.
 pub(crate) fn compaction_revision(tables: &Tables, slot: Slot) -> Result<i64, Fault> {
     Ok(tables.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
 }
@@ -256,28 +306,35 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
     for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(Revision::default())) {
         keys.put(&key.encode(), value)?;
     }
-    batches.iter().try_for_each(|batch| write_edits(tx, &batch.edits))?;
+    for batch in batches {
+        write_edits(tx, &batch.edits)?;
+    }
     set(tx, schema::CONSISTENT_INDEX, &last.applied.index.to_be_bytes())?;
-    last.applied.term.map_or(Ok(()), |term| set(tx, schema::TERM, &term.to_be_bytes()))
+    if let Some(term) = last.applied.term {
+        set(tx, schema::TERM, &term.to_be_bytes())?;
+    }
+    Ok(())
 }
 
 fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), Fault> {
     for edit in &edits.0 {
         let mut bucket = bucket(tx, edit.bucket)?;
-        match &edit.value {
-            Some(value) => bucket.put(&edit.key, value)?,
-            None => drop(bucket.delete(&edit.key)?),
+        if let Some(value) = &edit.value {
+            bucket.put(&edit.key, value)?;
+        } else {
+            bucket.delete(&edit.key)?;
         }
     }
     Ok(())
 }
 
-/// Where a db is built before it takes the name `path`. etcd and retcd both clear this name away at start.
+/// Where a db is built before it is renamed to `path`. etcd and retcd both remove this file at start.
 fn beside(path: &Path) -> PathBuf {
     path.with_file_name("db.tmp.0")
 }
 
-/// It is locked from the first, so the name `path` never leads to an unlocked file.
+/// Creates an empty db under the temporary name. It is locked from the start, so after the rename `path`
+/// never names an unlocked file.
 fn create_beside(disk: &dyn Disk, path: &Path) -> Result<Db, Fault> {
     let temporary = beside(path);
     if disk.stat(&temporary)?.is_some() {
@@ -291,9 +348,13 @@ fn options() -> Options {
 }
 
 fn create_buckets(tx: &mut WriteTx) -> Result<(), Fault> {
-    Bucket::ALL.into_iter().try_for_each(|name| bucket(tx, name).map(drop))
+    for name in Bucket::ALL {
+        bucket(tx, name)?;
+    }
+    Ok(())
 }
 
+/// Opens a bucket for writing, and creates it if it is missing.
 pub(crate) fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
     Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
 }

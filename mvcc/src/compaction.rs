@@ -1,4 +1,5 @@
-//! Removing compacted rows from the db, a bounded number per commit.
+//! Physical compaction: deleting compacted rows from the db, a bounded number per commit. The same pass over
+//! the rows computes the hash of the history up to the compaction's revision.
 
 use retcd_formats::{KeyRange, Revision, RowKey};
 
@@ -7,20 +8,26 @@ use crate::index::Index;
 use crate::view::{Row, stored_rows};
 use crate::{Fault, KvHash, Result, Tables};
 
+/// What the committer needs to know in order to delete the rows of one compaction.
 pub(crate) struct Compaction {
     pub revision: i64,
-    /// The compaction before it; `None` if that was cut short by a restart, so no hash can be made.
+    /// The revision of the compaction before this one. `None` if this one is resumed after a restart: some of
+    /// its rows may be gone already, so no hash can be computed.
     pub previous: Option<i64>,
+    /// Whether tombstones at exactly `revision` are kept. etcd 3.4 deletes them.
     pub keeps_tombstone: bool,
-    /// As it was before being pruned for this compaction.
+    /// The index as it was before it was pruned for this compaction.
     pub index: Index,
 }
 
-/// A compaction under way. Its place is not stored: after a crash it starts over, on fewer rows.
+/// A physical compaction under way. Its position is not stored: after a crash it starts over, on the rows
+/// that are left.
 pub(crate) struct Sweep {
     compaction: Compaction,
+    /// The first row that has not been examined.
     next: Revision,
     hasher: Option<KvHasher>,
+    /// Whether the compaction keeps any row at all. The hash depends on that: see [`KvHasher::add`].
     anything_survives: bool,
     pub rows_deleted: u64,
 }
@@ -29,13 +36,12 @@ impl Sweep {
     /// `tables` must hold every row up to the compaction's revision.
     pub fn new(compaction: Compaction, tables: &Tables) -> Result<Sweep, Fault> {
         let revision = compaction.revision;
-        // With no key alive, only a tombstone at the very revision can survive.
-        let anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0
-            || compaction.keeps_tombstone
-                && stored_rows(tables, Revision::first_of(revision))
-                    .next()
-                    .transpose()?
-                    .is_some_and(|row| row.main() == revision);
+        let mut anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0;
+        if !anything_survives && compaction.keeps_tombstone {
+            // With no live key, only a tombstone at exactly the compaction's revision can survive.
+            let first = stored_rows(tables, Revision::first_of(revision)).next().transpose()?;
+            anything_survives = first.is_some_and(|row| row.main() == revision);
+        }
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
         let previous = compaction.previous.filter(|_| revision != 0);
         let hasher = previous.map(|previous| KvHasher::new(revision, previous));
@@ -46,7 +52,7 @@ impl Sweep {
         self.compaction.revision
     }
 
-    /// Looks at up to `rows_max` more rows, and says whether that was all.
+    /// Examines up to `rows_max` more rows and deletes the compacted ones. Returns true once it has finished.
     pub fn step(
         &mut self,
         tables: &Tables,
@@ -64,7 +70,7 @@ impl Sweep {
             }
             let survives = self.survives(&row);
             if let Some(hasher) = &mut self.hasher {
-                // The sweep before this one has finished, so it keeps each row that is still here.
+                // The previous compaction has finished, so every row that is still here is one that it kept.
                 hasher.add(&row, || survives || !self.anything_survives);
             }
             if !survives {
@@ -79,9 +85,11 @@ impl Sweep {
         self.hasher.as_ref().map(KvHasher::finish)
     }
 
+    /// Whether the row is its key's newest at the compaction's revision, and is not a tombstone to delete.
     fn survives(&self, row: &Row<'_>) -> bool {
         let Compaction { revision, keeps_tombstone, ref index, .. } = self.compaction;
-        index.record(row.fields.key, revision).is_some_and(|record| record.revision == row.key.revision)
-            && (!row.key.tombstone || keeps_tombstone && row.main() == revision)
+        let newest = index.record(row.fields.key, revision);
+        let is_newest = newest.is_some_and(|record| record.revision == row.key.revision);
+        is_newest && (!row.key.tombstone || (keeps_tombstone && row.main() == revision))
     }
 }

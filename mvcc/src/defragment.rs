@@ -1,22 +1,24 @@
-//! A packed copy of the db, made a piece at a time between commits.
+//! Defragmentation builds a packed copy of the db, a piece at a time between commits.
 //!
 //! Each piece is read from the newest commit, so no page is pinned meanwhile. That works because the
 //! `key` bucket only grows at its end, and loses rows only to compaction, which tells the copy of
 //! them. The other buckets are small, and go with the last piece.
 
-use retcd_bolt::{Db, Error, WriteTx};
+use retcd_bolt::{Db, Error};
 use retcd_formats::RowKey;
 use retcd_formats::schema::Bucket;
 
 use crate::committer::{FILL_PERCENT, bucket};
 use crate::{Fault, Result, Tables};
 
-/// How much to copy in one go.
+/// How much to copy in one step, and whether to sync it.
 #[derive(Clone, Copy)]
 pub(crate) enum Piece {
-    /// It is synced, so that unwritten data never piles up in the way of the log's syncs.
+    /// For a running member. Each piece is synced, so that unwritten data never piles up and delays the WAL's
+    /// syncs.
     Live { bytes: usize },
-    /// The disk works while the next is made. Only the end of the copy is synced.
+    /// For a db that is not being served. Only the finished copy is synced, so the disk writes one piece
+    /// while the next is being built.
     Offline,
 }
 
@@ -26,40 +28,47 @@ pub(crate) struct PackedCopy {
     pub db: Db,
     /// Every row below this has been copied.
     next_key: Vec<u8>,
-    /// Rows that have left the original since the last piece.
-    pub swept: Vec<RowKey>,
+    /// The rows that a compaction has deleted from the original since the last piece.
+    pub compacted_rows: Vec<RowKey>,
 }
 
 impl PackedCopy {
     pub fn new(db: Db) -> PackedCopy {
-        PackedCopy { db, next_key: Vec::new(), swept: Vec::new() }
+        PackedCopy { db, next_key: Vec::new(), compacted_rows: Vec::new() }
     }
 
-    /// Copies a piece more, and says whether the copy now equals `original`, and is durable.
+    /// Copies one more piece. Returns true once the copy equals `original` and is durable.
     pub fn extend(&mut self, original: &Tables, piece: Piece) -> Result<bool, Fault> {
-        if let Some(rows) = original.keys()
-            && !self.extend_rows(&rows, piece)?
-        {
-            return Ok(false);
+        if let Some(rows) = original.keys() {
+            let has_all_rows = self.extend_rows(&rows, piece)?;
+            if !has_all_rows {
+                return Ok(false);
+            }
         }
         let is_small = |name: &[u8]| name != Bucket::Key.name().as_bytes();
         original.tx().compact_some_into(&self.db, FILL_PERCENT, is_small)?;
         Ok(true)
     }
 
+    /// Copies one more piece of the `key` bucket. Returns true if it has reached the bucket's end.
     fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: Piece) -> Result<bool, Fault> {
-        let (bytes_max, commit): (_, fn(WriteTx) -> _) = match piece {
-            Piece::Live { bytes } => (bytes, WriteTx::commit),
-            Piece::Offline => (OFFLINE_PIECE_BYTES, WriteTx::commit_unsynced),
+        let bytes_max = match piece {
+            Piece::Live { bytes } => bytes,
+            Piece::Offline => OFFLINE_PIECE_BYTES,
         };
         let mut tx = self.db.write()?;
         let mut copied = bucket(&mut tx, Bucket::Key)?;
         copied.set_fill_percent(FILL_PERCENT);
-        self.swept.drain(..).try_for_each(|key| copied.delete(&key.encode()).map(drop))?;
-        let (mut bytes, mut stopped_at) = (0, None);
+        for key in self.compacted_rows.drain(..) {
+            copied.delete(&key.encode())?;
+        }
+        let mut bytes = 0;
+        let mut stopped_at = None;
         for entry in rows.iter_from(&self.next_key) {
-            let entry =
-                entry.and_then(|entry| if entry.is_bucket { Err(Error::IsBucket) } else { Ok(entry) })?;
+            let entry = entry?;
+            if entry.is_bucket {
+                return Err(Error::IsBucket.into());
+            }
             if bytes >= bytes_max {
                 stopped_at = Some(entry.key.to_vec());
                 break;
@@ -67,7 +76,12 @@ impl PackedCopy {
             copied.put(entry.key, entry.value)?;
             bytes += entry.key.len() + entry.value.len();
         }
-        commit(tx)?;
-        Ok(stopped_at.map(|key| self.next_key = key).is_none())
+        match piece {
+            Piece::Live { .. } => tx.commit()?,
+            Piece::Offline => tx.commit_unsynced()?,
+        }
+        let Some(next_key) = stopped_at else { return Ok(true) };
+        self.next_key = next_key;
+        Ok(false)
     }
 }

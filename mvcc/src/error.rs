@@ -1,3 +1,6 @@
+//! The store's errors. They separate a request that every member refuses alike from a fault of this member's
+//! db or disk, because apply goes on after the first and must stop at the second.
+
 use std::path::PathBuf;
 
 use retcd_formats::{FormatError, Refusal, Revision};
@@ -6,10 +9,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Every member refuses this request alike: tell the client and go on.
+    /// Every member refuses this request alike. The client is told, and the member goes on.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// This member cannot do what the others can: it must stop.
+    /// This member cannot do what the others can, so it must stop.
     #[error(transparent)]
     Fault(Box<Fault>),
 }
@@ -22,6 +25,7 @@ impl<T: Into<Fault>> From<T> for Error {
 
 const NEXT_STEP: &str = "restore this member from a backup, or remove it and add it again";
 
+/// A failure of this member's disk, or damage in its db.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error(transparent)]

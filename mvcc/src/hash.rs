@@ -1,4 +1,5 @@
-//! HashKV: a hash of the history that members can compare whatever their pages look like.
+//! HashKV: a hash of the rows of the `key` bucket up to a revision. Members compare it to detect corruption.
+//! It depends neither on the layout of their pages nor on how far a physical compaction has got.
 
 use retcd_formats::hash::RowHasher;
 use retcd_formats::{KeyRange, Revision};
@@ -6,7 +7,7 @@ use retcd_formats::{KeyRange, Revision};
 use crate::view::Row;
 use crate::{Result, View};
 
-/// Two of these are comparable only if both revisions are equal.
+/// Two hashes are comparable only if they have the same `revision` and the same `compact_revision`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvHash {
     pub hash: u32,
@@ -22,6 +23,7 @@ impl View {
         }
         let revision = if revision < 0 { revision } else { self.resolve(revision)? };
         let mut hasher = KvHasher::new(revision, self.compacted);
+        // See `KvHasher::add` for why the last compaction decides if no key is live at `revision`.
         let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
         for row in self.rows(Revision::default()) {
             let row = row?;
@@ -47,13 +49,18 @@ impl KvHasher {
         KvHasher { hasher: RowHasher::for_key_bucket(), revision, compact_revision }
     }
 
-    /// `survives` says whether a compaction at the hashed revision would keep the row. Compacted rows
-    /// count only then, so the hash does not depend on how far their removal has got. If it would keep
-    /// no row at all, etcd counts all that it still stores. To agree with an etcd that has finished
-    /// removing, `survives` must then say whether the last compaction keeps the row.
+    /// Hashes the next row, if it counts.
+    ///
+    /// `survives` says whether a compaction at the hashed revision would keep the row. A compacted row counts
+    /// only if it survives, so the hash does not depend on how far the physical compaction has got.
+    ///
+    /// If such a compaction would keep no row at all, etcd counts every row that it still stores. To agree
+    /// with an etcd whose physical compaction has finished, `survives` must then say whether the last
+    /// compaction keeps the row.
     pub fn add(&mut self, row: &Row<'_>, survives: impl FnOnce() -> bool) {
         let hidden = row.main() <= self.compact_revision && !survives();
-        // 3.4 drops such a tombstone and later versions keep it.
+        // etcd 3.4 deletes a tombstone at the compaction's revision and later versions keep it, so it never
+        // counts.
         let disputed = row.key.tombstone && row.main() == self.compact_revision;
         if !hidden && !disputed {
             self.hasher.row(&row.key.encode(), row.encoded);

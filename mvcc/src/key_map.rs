@@ -1,19 +1,20 @@
-//! A map from keys that costs no allocation for each, for one pass over millions of rows.
+//! A hash map from byte keys that stores all keys in one buffer. It needs no allocation per key, which
+//! matters in a pass over millions of rows.
 
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-/// Remembers the order in which keys first came, and never forgets one.
+/// Iterates in the order in which keys were first inserted. Keys cannot be removed.
 pub struct KeyMap<V> {
     keys: Vec<u8>,
-    /// Where each key ends, and its value.
+    /// For each key, the position in `keys` where it ends, and its value.
     entries: Vec<(usize, V)>,
     slots: HashTable<Slot>,
     hasher: DefaultHashBuilder,
 }
 
-/// It holds the hash, so that growing the table touches no key.
+/// A position in `entries` with its key's hash, so that growing the table reads no key.
 struct Slot {
     hash: u32,
     entry: u32,
@@ -42,8 +43,8 @@ impl<V> KeyMap<V> {
     }
 
     fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        let is_it = |slot: &Slot| slot.hash == hash && self.key(slot.entry as usize) == key;
-        self.slots.find(widen(hash), is_it).map(|slot| slot.entry as usize)
+        let has_key = |slot: &Slot| slot.hash == hash && self.key(slot.entry as usize) == key;
+        self.slots.find(widen(hash), has_key).map(|slot| slot.entry as usize)
     }
 
     fn key(&self, entry: usize) -> &[u8] {
@@ -58,7 +59,7 @@ impl<V> Default for KeyMap<V> {
     }
 }
 
-/// The table uses both ends of a hash.
+/// Repeats the hash in both halves, because the table uses both the highest and the lowest bits.
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }

@@ -1,6 +1,7 @@
-//! Leases: the keys of each, which all members agree on, and deadlines, which only the leader keeps.
+//! The lessor: the table of leases. All members agree on the leases and on the keys of each. Only the leader
+//! keeps deadlines, so only it renews leases and finds expired ones.
 //!
-//! Times are durations since any fixed moment, given by the caller.
+//! The caller gives all times, as durations since any fixed instant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,39 +10,41 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use retcd_formats::{LeaseId, leasepb};
 
-/// How long after asking for a revocation the leader asks again.
+/// How long the leader waits for a revocation to be applied before it proposes it again.
 const REVOKE_RETRY: Duration = Duration::from_secs(3);
 
-/// The lease table, shared between the writer and whoever answers renewals.
+/// The lease table, shared between the store's writer and the tasks that answer renewals.
 #[derive(Clone, Debug, Default)]
 pub struct Leases(Arc<Mutex<Table>>);
 
 #[derive(Debug, Default)]
 struct Table {
     leases: BTreeMap<LeaseId, Lease>,
-    /// When each lease next needs a look. `None` unless this member leads.
+    /// The leases, ordered by when each is next reported as expired. `None` unless this member is the leader.
     agenda: Option<BTreeSet<(Duration, LeaseId)>>,
 }
 
 #[derive(Debug)]
 struct Lease {
     ttl_secs: i64,
-    /// What a checkpoint says is left, or 0.
+    /// The remaining TTL according to the last checkpoint, or 0 if there is none.
     remaining_secs: i64,
     keys: BTreeSet<Arc<[u8]>>,
     deadline: Duration,
-    /// Its place in the agenda: the deadline, or a retry after it.
+    /// Its time in the expiry queue: the deadline, or after that the next retry of its revocation.
     due: Duration,
 }
 
+/// The result of [`Leases::renew`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Renewal {
     Renewed {
         ttl_secs: i64,
     },
-    /// A stored checkpoint would shorten the lease at the next election. Clear it and ask again.
+    /// The lease has a checkpoint, which would shorten it at the next election. The caller must clear the
+    /// checkpoint and renew again.
     Checkpointed,
-    /// Its revocation is on the way. Ask again once that is applied.
+    /// The lease has expired and is about to be revoked. The caller should ask again once that is applied.
     Expired,
     NotFound,
     NotLeader,
@@ -80,7 +83,7 @@ impl Leases {
         })
     }
 
-    /// In key order. Empty for an unknown lease.
+    /// The keys attached to a lease, in order. An unknown lease has none.
     pub fn keys(&self, id: LeaseId) -> Vec<Arc<[u8]>> {
         self.0.lock().leases.get(&id).map_or_else(Vec::new, |lease| lease.keys.iter().cloned().collect())
     }
@@ -97,44 +100,51 @@ impl Leases {
         leases.into_iter().map(|(_, id)| id).collect()
     }
 
-    /// Up to `count_max` leases to revoke. Each is reported again later if it is still there.
+    /// Returns up to `count_max` leases to revoke. Each is reported again later if it has not been revoked by
+    /// then.
     pub fn expired(&self, now: Duration, count_max: usize) -> Vec<LeaseId> {
         let Table { leases, agenda: Some(agenda) } = &mut *self.0.lock() else { return Vec::new() };
         let due: Vec<_> =
             agenda.iter().take_while(|(due, _)| *due <= now).take(count_max).map(|(_, id)| *id).collect();
         for id in &due {
-            leases.get_mut(id).expect("the agenda lists only known leases").schedule(
-                *id,
-                now + REVOKE_RETRY,
-                agenda,
-            );
+            let lease = leases.get_mut(id).expect("the expiry queue lists only known leases");
+            lease.schedule(*id, now + REVOKE_RETRY, agenda);
         }
         due
     }
 
-    /// Takes over expiry. Nobody could renew during the election, so every lease starts again at `start`.
+    /// Makes this member responsible for expiry. No client could renew during the election, so every lease's
+    /// TTL starts again at `start`.
     pub fn lead(&self, start: Duration) {
         let Table { leases, agenda } = &mut *self.0.lock();
         let agenda = agenda.insert(BTreeSet::new());
-        leases.iter_mut().for_each(|(id, lease)| lease.restart(*id, start, agenda));
+        for (id, lease) in leases {
+            lease.restart(*id, start, agenda);
+        }
     }
 
+    /// Stops tracking expiry, because this member may no longer be the leader.
     pub fn follow(&self) {
         self.0.lock().agenda = None;
     }
 
     pub(crate) fn insert(&self, stored: leasepb::Lease, now: Duration) {
-        let (id, Table { leases, agenda }) = (LeaseId(stored.id), &mut *self.0.lock());
-        let (keys, deadline, due) = Default::default();
-        let mut lease =
-            Lease { ttl_secs: stored.ttl, remaining_secs: stored.remaining_ttl, keys, deadline, due };
+        let id = LeaseId(stored.id);
+        let Table { leases, agenda } = &mut *self.0.lock();
+        let mut lease = Lease {
+            ttl_secs: stored.ttl,
+            remaining_secs: stored.remaining_ttl,
+            keys: BTreeSet::new(),
+            deadline: Duration::ZERO,
+            due: Duration::ZERO,
+        };
         if let Some(agenda) = agenda {
             lease.restart(id, now, agenda);
         }
         leases.insert(id, lease);
     }
 
-    /// Returns its keys.
+    /// Removes a lease and returns the keys that were attached to it.
     pub(crate) fn remove(&self, id: LeaseId) -> Option<BTreeSet<Arc<[u8]>>> {
         let mut table = self.0.lock();
         let lease = table.leases.remove(&id)?;
@@ -144,7 +154,7 @@ impl Leases {
         Some(lease.keys)
     }
 
-    /// Returns the lease's new row.
+    /// Sets a lease's remaining TTL, and returns the new value for its row in the db.
     pub(crate) fn checkpoint(&self, id: LeaseId, remaining_secs: i64) -> Option<leasepb::Lease> {
         let mut table = self.0.lock();
         let lease = table.leases.get_mut(&id)?;
@@ -152,9 +162,12 @@ impl Leases {
         Some(leasepb::Lease { id: id.0, ttl: lease.ttl_secs, remaining_ttl: remaining_secs })
     }
 
-    /// False for an unknown lease.
+    /// Attaches a key to a lease. Returns false if the lease is unknown.
     pub(crate) fn attach(&self, id: LeaseId, key: Arc<[u8]>) -> bool {
-        self.0.lock().leases.get_mut(&id).map(|lease| lease.keys.insert(key)).is_some()
+        let mut table = self.0.lock();
+        let Some(lease) = table.leases.get_mut(&id) else { return false };
+        lease.keys.insert(key);
+        true
     }
 
     pub(crate) fn detach(&self, id: LeaseId, key: &[u8]) {
@@ -165,6 +178,7 @@ impl Leases {
 }
 
 impl Lease {
+    /// Sets the deadline from `now`, with the checkpointed TTL if there is one and otherwise the full TTL.
     fn restart(&mut self, id: LeaseId, now: Duration, agenda: &mut BTreeSet<(Duration, LeaseId)>) {
         let secs = if self.remaining_secs > 0 { self.remaining_secs } else { self.ttl_secs };
         self.deadline = now.saturating_add(Duration::from_secs(secs.max(0) as u64));

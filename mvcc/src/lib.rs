@@ -1,8 +1,17 @@
 //! etcd's multi-version key-value store, on a bolt file. Internal to retcd.
 //!
-//! One [`Store`] applies changes in memory. Sealing them gives a [`Batch`], which the [`Committer`]
-//! writes to the db in its own time, and an immutable [`View`], which any number of threads read
-//! without a lock. Nothing here waits, spawns a lasting thread or reads a clock.
+//! One [`Store`] applies changes in memory: it updates the revision index and keeps the new rows in an
+//! overlay. Sealing the changes gives a [`Batch`], which the [`Committer`] writes to the db later, and an
+//! immutable [`View`], which any number of threads read without a lock. After a commit the store is rebased
+//! onto it, which drops the committed rows from the overlay. [`Watches`] sends each new view's rows to
+//! watchers, and [`OfflineStore`] reads a db for the offline tools. Nothing here waits, spawns a lasting
+//! thread or reads a clock.
+//!
+//! A compaction has two phases, as in etcd. [`Store::compact`] hides the old revisions at once. The physical
+//! compaction then removes them from the index and from the db, a bounded number at a time.
+//!
+//! Damaged bytes in the db give a [`Fault`]. Assertions check only what retcd's own code guarantees,
+//! whatever the db holds.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -18,7 +27,7 @@
 //! store.put(&put, None)?;
 //! committer.stage(store.seal(Applied { index: 1, term: Some(1) }));
 //!
-//! // Readable at once, long before it is committed.
+//! // The put is readable at once, long before it is committed.
 //! let mut answer = Vec::new();
 //! store.view().range(&RangeRequest { key: put.key, ..Default::default() }, HeaderFields::default(), &mut answer)?;
 //! assert_eq!(RangeResponse::decode(&*answer)?.kvs[0].value, "red");

@@ -1,4 +1,5 @@
-//! Rebuilding the index from the `key` bucket at start.
+//! Rebuilds the revision index from the `key` bucket at start. The bucket is in revision order and the index
+//! in key order, so parts of the bucket are sorted in parallel and then merged.
 
 use std::ops::Range;
 
@@ -31,11 +32,13 @@ pub(crate) fn load_index(
         .iter()
         .map(Part::rows)
         .kmerge_by(|(a_key, a), (b_key, b)| (a_key, a.record.revision) < (b_key, b.record.revision));
-    let (mut builder, mut records) = (IndexBuilder::default(), Vec::new());
+    let mut builder = IndexBuilder::default();
+    let mut records = Vec::new();
     let mut sorted = sorted.peekable();
     while let Some((key, row)) = sorted.next() {
         records.push(row.record);
-        if sorted.peek().is_none_or(|(next, _)| *next != key) {
+        let is_newest_of_key = sorted.peek().is_none_or(|(next, _)| *next != key);
+        if is_newest_of_key {
             builder.push(key, &records);
             records.clear();
             if row.lease != LeaseId::NONE && !row.record.tombstone {
@@ -46,7 +49,8 @@ pub(crate) fn load_index(
     Ok(builder.finish())
 }
 
-/// Rows sorted by key, then revision. Keys are copied together so that sorting does not roam the db.
+/// The rows of one part of the bucket, sorted by key and then by revision. The keys are copied into one
+/// buffer, so that sorting does not read pages all over the db.
 #[derive(Default)]
 struct Part {
     keys: Vec<u8>,
@@ -54,6 +58,7 @@ struct Part {
 }
 
 struct PartRow {
+    /// Where the key is in the part's buffer.
     key: Range<usize>,
     record: Record,
     lease: LeaseId,
@@ -84,14 +89,15 @@ impl Part {
 
     #[inline]
     fn push(&mut self, Row { key, fields, .. }: &Row<'_>) {
-        let record = match key.tombstone {
-            true => Record::tombstone(key.revision),
-            false => Record {
+        let record = if key.tombstone {
+            Record::tombstone(key.revision)
+        } else {
+            Record {
                 revision: key.revision,
                 create_revision: fields.create_revision,
                 version: fields.version,
                 tombstone: false,
-            },
+            }
         };
         let key_start = self.keys.len();
         self.keys.extend_from_slice(fields.key);

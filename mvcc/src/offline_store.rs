@@ -1,4 +1,5 @@
-//! The store as the offline tools read it: in passes over its rows, with no index to build first.
+//! The store as the offline tools read it. Each query is answered by passes over the rows, so no index has to
+//! be built first, and nothing is written.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use crate::hash::KvHasher;
 use crate::view::resolve;
 use crate::{Batch, Committed, Fault, KeyMap, KvHash, Result, Row, Tables};
 
-/// Without a map, a transaction keeps each page that a lookup reads. So it is renewed this often.
+/// On a db that is not mapped, a transaction keeps every page that a lookup has read. To bound that memory,
+/// the transaction is replaced after this many lookups.
 const LOOKUPS_PER_TX: usize = 128;
 
-/// A db, and perhaps what the log adds to it. Memory grows with the keys, never with the values.
+/// A db, and optionally the changes that the log adds to it. Its memory grows with the keys, never with the
+/// values.
 pub struct OfflineStore {
     base: Arc<Committed>,
     later: Option<Batch>,
@@ -27,8 +30,9 @@ impl OfflineStore {
         let slot = schema::SCHEDULED_COMPACTION;
         let mut compacted = compaction_revision(&base.tables, slot)?.max(base.swept);
         for edit in later.iter().flat_map(|batch| &batch.edits.0) {
-            if let Some(value) =
-                edit.value.as_ref().filter(|_| edit.bucket == slot.bucket && edit.key == slot.key)
+            if edit.bucket == slot.bucket
+                && edit.key == slot.key
+                && let Some(value) = &edit.value
             {
                 compacted = RowKey::parse(value).expect("the store has just encoded it").revision.main;
             }
@@ -36,7 +40,7 @@ impl OfflineStore {
         Ok(OfflineStore { base, later, compacted })
     }
 
-    /// The db alone.
+    /// The db by itself, without the changes from the log.
     pub fn tables(&self) -> &Tables {
         &self.base.tables
     }
@@ -74,8 +78,10 @@ impl OfflineStore {
         E: From<Fault> + From<retcd_bolt::Error>,
     {
         self.tables().for_each_row(&mut visit)?;
-        self.later_rows(Revision::default())
-            .try_for_each(|(key, encoded)| visit(&Row::parse(self.tables(), key, encoded)?))
+        for (key, encoded) in self.later_rows(Revision::default()) {
+            visit(&Row::parse(self.tables(), key, encoded)?)?;
+        }
+        Ok(())
     }
 
     /// Visits the keys that existed at `revision`, in their order.
@@ -89,13 +95,17 @@ impl OfflineStore {
         let mut live: Vec<_> =
             newest.iter().filter_map(|(key, revision)| Some((key, (*revision)?))).collect();
         live.sort_unstable();
-        live.chunks(LOOKUPS_PER_TX).try_for_each(|chunk| {
+        for chunk in live.chunks(LOOKUPS_PER_TX) {
             let tables = self.tables().clone();
-            chunk.iter().try_for_each(|(_, revision)| visit(&self.row(&tables, *revision)?))
-        })
+            for (_, revision) in chunk {
+                visit(&self.row(&tables, *revision)?)?;
+            }
+        }
+        Ok(())
     }
 
-    /// What `describe` makes of each key's row at `revision`; `None` for a key that was deleted by then.
+    /// Maps each key to the result of `describe` for its row at `revision`, or to `None` if the key was
+    /// deleted by then.
     pub fn describe_keys<V>(
         &self,
         range: KeyRange<'_>,
@@ -112,18 +122,20 @@ impl OfflineStore {
         Ok(keys)
     }
 
-    /// Visits every row, and says whether it holds its key's value at `revision`.
+    /// Visits every row, with a flag that says whether the row holds its key's value at `revision`.
     pub fn sift(&self, revision: i64, visit: impl FnMut(&Row<'_>, bool)) -> Result<(), Fault> {
         self.sift_by(&self.live_rows(revision)?, visit)
     }
 
     /// What HashKV answers on a member that has just started.
     pub fn hash_kv(&self, revision: i64) -> Result<KvHash, Fault> {
-        // Only a compacted row is ever asked whether it is live.
+        // The hasher asks only of compacted rows whether they are live. If no key is live at `revision`, the
+        // last compaction decides: see `KvHasher::add`.
         let mut live = Vec::new();
-        for kept_at in [revision, self.compacted] {
-            if live.is_empty() && self.compacted >= 0 {
-                live = self.live_rows(kept_at)?;
+        if self.compacted >= 0 {
+            live = self.live_rows(revision)?;
+            if live.is_empty() {
+                live = self.live_rows(self.compacted)?;
             }
         }
         let mut hasher = KvHasher::new(revision, self.compacted);
@@ -135,7 +147,7 @@ impl OfflineStore {
         Ok(hasher.finish())
     }
 
-    /// Ascending.
+    /// The revisions of the rows that hold the keys' values at `revision`, in ascending order.
     fn live_rows(&self, revision: i64) -> Result<Vec<Revision>, Fault> {
         let keys = self.describe_keys(KeyRange::ALL, revision, |row| row.key.revision)?;
         let mut live: Vec<_> = keys.iter().filter_map(|(_, revision)| *revision).collect();
@@ -146,19 +158,18 @@ impl OfflineStore {
     fn sift_by(&self, live: &[Revision], mut visit: impl FnMut(&Row<'_>, bool)) -> Result<(), Fault> {
         let mut live = live.iter().peekable();
         self.for_each_row(|row| {
-            visit(row, live.next_if_eq(&&row.key.revision).is_some());
+            let is_live = live.next_if_eq(&&row.key.revision).is_some();
+            visit(row, is_live);
             Ok(())
         })
     }
 
     fn row<'a>(&'a self, tables: &'a Tables, revision: Revision) -> Result<Row<'a>, Fault> {
-        let encoded = match revision.main <= self.base.revision {
-            true => tables.keys().map(|keys| keys.get(&revision.encode())).transpose()?.flatten(),
-            false => self
-                .later_rows(revision)
-                .next()
-                .filter(|(key, _)| key.revision == revision)
-                .map(|(_, encoded)| encoded),
+        let encoded = if revision.main <= self.base.revision {
+            tables.encoded_row(revision)?
+        } else {
+            let first = self.later_rows(revision).next();
+            first.filter(|(key, _)| key.revision == revision).map(|(_, encoded)| encoded)
         };
         let encoded =
             encoded.ok_or_else(|| Fault::MissingRow { path: tables.path().to_owned(), revision })?;

@@ -1,4 +1,4 @@
-//! Revisions that slow readers still need.
+//! Pins mark the revisions that slow readers still need.
 //!
 //! A reader of a large answer takes a fresh view for each piece, so that it keeps no page of the db in
 //! use, and its pin holds physical compaction back for a while. When the compaction can wait no longer, or
@@ -11,19 +11,22 @@ use parking_lot::Mutex;
 
 use crate::View;
 
+/// The pinned revisions of one store, shared between its writer and its readers.
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// By revision. Exactly those below `floor` have a last view.
+    /// The readers of each pinned revision. Exactly those below `floor` have a last view.
     readers: BTreeMap<i64, Readers>,
+    /// Physical compaction may remove the revisions below this one.
     floor: i64,
 }
 
 #[derive(Default)]
 struct Readers {
     count: usize,
+    /// The view that these readers must use, because newer ones may lack their revision.
     last_view: Option<Arc<View>>,
 }
 
@@ -34,7 +37,8 @@ pub struct Pin {
 }
 
 impl Pins {
-    /// `view` must be able to read `revision`. It is kept only if a compaction has already overtaken it.
+    /// Pins `revision`, which `view` must be able to read. The view is kept only if a physical compaction has
+    /// already passed that revision.
     pub fn pin(&self, view: &Arc<View>, revision: i64) -> Pin {
         let mut state = self.0.lock();
         let is_overtaken = revision < state.floor;
@@ -46,7 +50,8 @@ impl Pins {
         Pin { pins: self.clone(), revision }
     }
 
-    /// For apply, which pins only revisions that it has not compacted.
+    /// Pins a revision that is known not to be compacted, so no view is needed. Apply uses it for its
+    /// answers.
     pub(crate) fn pin_uncompacted(&self, revision: i64) -> Pin {
         let mut state = self.0.lock();
         assert!(revision >= state.floor, "a write's answer reads no compacted revision");
@@ -59,8 +64,9 @@ impl Pins {
         self.raise_floor(i64::MAX, last_view, true);
     }
 
-    /// Allows what is below `floor` to be removed, unless a reader needs it and the compaction can
-    /// still wait. `view` is the last one from which nothing of it has been removed.
+    /// Allows the revisions below `floor` to be removed, and returns true. If a reader still needs one of
+    /// them, it returns false instead, unless the compaction `is_overdue`. Such readers are then given
+    /// `view`, which must be the last one from which none of those revisions has been removed.
     pub(crate) fn raise_floor(&self, floor: i64, view: &View, is_overdue: bool) -> bool {
         let mut state = self.0.lock();
         let mut last_view = None;

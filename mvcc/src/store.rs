@@ -1,4 +1,6 @@
-//! The store's one writer.
+//! The store's single writer. It applies puts, deletes, lease changes and compactions in memory, and never
+//! waits for a commit. A transaction that changes any key takes the next revision, and its rows take
+//! consecutive sub-revisions.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -12,18 +14,21 @@ use crate::committer::compaction_revision;
 use crate::compaction::Compaction;
 use crate::index::{Moment, Record};
 use crate::load::load_index;
+use crate::overlay::{Overlay, Rows};
 use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
 
 const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
-/// How long a compaction waits for readers of large answers, before it leaves them a view and goes on.
+/// How long a physical compaction waits for readers of large answers. After that it gives them a view that
+/// still has their revision, and goes on.
 const READER_GRACE: Duration = Duration::from_secs(30);
 /// Keeps one step of index pruning to about a millisecond.
 const PRUNE_LEAVES_MAX: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
-    /// Shorter leases are raised to this: they could expire during one election.
+    /// A shorter TTL is raised to this one, because such a lease could expire during one election.
     pub lease_ttl_secs_min: i64,
+    /// How many threads scan the db to build the index.
     pub load_threads: usize,
 }
 
@@ -44,36 +49,42 @@ pub struct Store {
     pub(crate) view: View,
     /// The revision of the last finished transaction.
     settled: i64,
-    /// Rows in the transaction under way.
+    /// How many rows the transaction under way has written.
     changes: i64,
     edits: Edits,
     leases: Leases,
+    /// The lease of each key that has one.
     lease_of: HashMap<Arc<[u8]>, LeaseId>,
     lease_ttl_secs_min: i64,
     pins: Pins,
+    /// Compactions whose physical phase has not started, oldest first.
     delayed: VecDeque<DelayedCompaction>,
+    /// Physical compactions that go to the committer with the next batch.
     started: Vec<Compaction>,
     pub counters: StoreCounters,
 }
 
+/// A compaction that already hides its revisions, but may have to wait for readers before it removes them.
 struct DelayedCompaction {
     revision: i64,
+    /// The revision of the compaction before this one, or `None` if this one is resumed after a restart.
     previous: Option<i64>,
+    /// When it began to wait for readers.
     since: Option<Duration>,
 }
 
 impl Store {
+    /// Builds the index and the leases from the db, and resumes a physical compaction that has not finished.
     pub fn load(base: Arc<Committed>, options: StoreOptions) -> Result<Store, Fault> {
-        let (leases, mut lease_of) = (Leases::default(), HashMap::new());
-        for lease in base
+        let leases = Leases::default();
+        let stored_leases = base
             .tables
-            .rows(Bucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?
-        {
-            leases.insert(
-                leasepb::Lease { ttl: lease.ttl.max(options.lease_ttl_secs_min), ..lease },
-                Duration::ZERO,
-            );
+            .rows(Bucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?;
+        for lease in stored_leases {
+            let ttl = lease.ttl.max(options.lease_ttl_secs_min);
+            leases.insert(leasepb::Lease { ttl, ..lease }, Duration::ZERO);
         }
+        let mut lease_of = HashMap::new();
         let index = load_index(&base.tables, options.load_threads, |key, lease| {
             let key: Arc<[u8]> = key.into();
             if leases.attach(lease, Arc::clone(&key)) {
@@ -81,14 +92,21 @@ impl Store {
             }
         })?;
         let compacted = compaction_revision(&base.tables, schema::SCHEDULED_COMPACTION)?.max(base.swept);
-        let unfinished = (compacted > base.swept).then_some(DelayedCompaction {
-            revision: compacted,
-            previous: None,
-            since: None,
-        });
-        let (revision, overlay, open) = (base.revision, Default::default(), Default::default());
+        let mut delayed = VecDeque::new();
+        if compacted > base.swept {
+            delayed.push_back(DelayedCompaction { revision: compacted, previous: None, since: None });
+        }
+        let revision = base.revision;
         Ok(Store {
-            view: View { index, floor: compacted, base, overlay, open, revision, compacted },
+            view: View {
+                index,
+                base,
+                overlay: Overlay::default(),
+                open: Rows::default(),
+                revision,
+                compacted,
+                floor: compacted,
+            },
             settled: revision,
             changes: 0,
             edits: Edits::default(),
@@ -96,7 +114,7 @@ impl Store {
             lease_of,
             lease_ttl_secs_min: options.lease_ttl_secs_min,
             pins: Pins::default(),
-            delayed: unfinished.into_iter().collect(),
+            delayed,
             started: Vec::new(),
             counters: StoreCounters::default(),
         })
@@ -115,28 +133,39 @@ impl Store {
         &self.pins
     }
 
-    /// For the owners of the other buckets.
+    /// The current batch's changes to buckets other than `key`. The code that owns such a bucket adds its
+    /// own.
     pub fn edits(&mut self) -> &mut Edits {
         &mut self.edits
     }
 
-    /// Ends the batch.
+    /// Ends the batch: moves its rows to the overlay, and returns all its changes for the committer.
     pub fn seal(&mut self, applied: Applied) -> Batch {
         let rows = Arc::new(std::mem::take(&mut self.view.open));
         if !rows.is_empty() {
             self.view.overlay.push(Arc::clone(&rows));
         }
-        let (edits, compactions) = (std::mem::take(&mut self.edits), std::mem::take(&mut self.started));
+        let edits = std::mem::take(&mut self.edits);
+        let compactions = std::mem::take(&mut self.started);
         Batch { rows, edits, compactions, revision: self.view.revision, applied }
     }
 
-    /// Moves on to a newer commit, and lets go of the rows that it holds.
+    /// Reads from a newer commit from now on, and drops from the overlay the rows that this commit holds.
     pub fn rebase(&mut self, base: Arc<Committed>) {
+        assert!(
+            base.revision >= self.view.base.revision,
+            "a rebase never goes back to a db that lacks dropped rows"
+        );
+        assert!(
+            base.revision <= self.view.revision,
+            "the db holds only revisions that this store has applied"
+        );
         self.view.overlay.drop_before(Revision::first_of(base.revision + 1));
         self.view.base = base;
     }
 
-    /// Hides the history before `revision` at once. [`Store::advance_compaction`] and the committer then remove it.
+    /// Hides the history before `revision` at once. [`Store::advance_compaction`] and the committer then
+    /// remove it.
     pub fn compact(&mut self, revision: i64) -> Result<(), Refusal> {
         if revision <= self.view.compacted {
             return Err(Refusal::Compacted);
@@ -159,20 +188,30 @@ impl Store {
         !self.delayed.is_empty() || self.view.index.is_prunable(self.view.floor)
     }
 
-    /// Does a bounded piece of compaction work, and says whether it did any. Call it between batches,
-    /// once watchers have had their events: those may need the previous values that this removes.
+    /// Prunes a bounded part of the index, or else starts the next physical compaction. Returns whether it
+    /// did either.
+    ///
+    /// Call it between batches, after watchers have been sent their events, because those events may need the
+    /// previous values that this removes.
     pub fn advance_compaction(&mut self, now: Duration, version: EtcdVersion) -> bool {
         if self.view.index.is_prunable(self.view.floor) {
             self.view.index.prune(self.view.floor, PRUNE_LEAVES_MAX);
             return true;
         }
-        self.delayed.iter_mut().for_each(|delayed| _ = delayed.since.get_or_insert(now));
-        let may_start = |next: &mut DelayedCompaction| {
-            self.pins.raise_floor(next.revision, &self.view, next.since <= now.checked_sub(READER_GRACE))
-        };
-        let Some(DelayedCompaction { revision, previous, .. }) = self.delayed.pop_front_if(may_start) else {
+        for delayed in &mut self.delayed {
+            delayed.since.get_or_insert(now);
+        }
+        let Some(&DelayedCompaction { revision, previous, since }) = self.delayed.front() else {
             return false;
         };
+        assert!(revision >= self.view.floor, "the compacted revision never falls");
+        assert!(revision <= self.view.compacted, "only revisions that are already hidden are removed");
+        let is_overdue = since <= now.checked_sub(READER_GRACE);
+        let may_start = self.pins.raise_floor(revision, &self.view, is_overdue);
+        if !may_start {
+            return false;
+        }
+        self.delayed.pop_front();
         let keeps_tombstone = version.keeps_tombstone_at_compaction();
         self.started.push(Compaction { revision, previous, keeps_tombstone, index: self.view.index.clone() });
         self.view.floor = revision;
@@ -208,11 +247,12 @@ impl Store {
         Ok(())
     }
 
-    /// A clearing is always stored: the row may hold a remainder from a time when they were.
+    /// Records how long a lease has left, and writes that to the db if `stored` is set. Clearing a
+    /// checkpoint, with 0, is always written, because the row may hold one from a time when checkpoints were
+    /// stored.
     pub fn checkpoint(&mut self, id: LeaseId, remaining_secs: i64, stored: bool) {
-        if let Some(lease) =
-            self.leases.checkpoint(id, remaining_secs).filter(|_| stored || remaining_secs == 0)
-        {
+        let Some(lease) = self.leases.checkpoint(id, remaining_secs) else { return };
+        if stored || remaining_secs == 0 {
             self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         }
     }
@@ -229,8 +269,8 @@ impl Store {
         };
         self.view.index.append(key, |previous| {
             if let Some(previous) = previous.filter(|previous| !previous.tombstone) {
-                (fields.create_revision, fields.version) =
-                    (previous.create_revision, previous.version.wrapping_add(1));
+                fields.create_revision = previous.create_revision;
+                fields.version = previous.version.wrapping_add(1);
             }
             Record {
                 revision,
@@ -245,22 +285,25 @@ impl Store {
         self.counters.put_bytes += (key.len() + value.len()) as u64;
     }
 
-    /// The key must exist.
+    /// Deletes a key, which must exist.
     pub(crate) fn write_tombstone(&mut self, key: &[u8]) {
         let revision = self.next_change();
-        self.view.index.append(key, |_| Record::tombstone(revision));
-        self.view
-            .open
-            .push(RowKey { revision, tombstone: true }, &KeyValueRef { key, ..KeyValueRef::default() });
+        self.view.index.append(key, |previous| {
+            assert!(previous.is_some(), "only a key that is in the index is deleted");
+            Record::tombstone(revision)
+        });
+        let fields = KeyValueRef { key, ..KeyValueRef::default() };
+        self.view.open.push(RowKey { revision, tombstone: true }, &fields);
         self.set_lease(key, LeaseId::NONE);
         self.counters.deletes += 1;
     }
 
     pub(crate) fn end_txn(&mut self) {
-        (self.settled, self.changes) = (self.view.revision, 0);
+        self.settled = self.view.revision;
+        self.changes = 0;
     }
 
-    /// How far the transaction under way has got.
+    /// The point just after the latest change of the transaction under way.
     pub(crate) fn moment(&self) -> Moment {
         Moment::new(self.settled, self.changes)
     }
@@ -270,6 +313,7 @@ impl Store {
         self.settled + 1
     }
 
+    /// Allocates the revision of the transaction's next row.
     fn next_change(&mut self) -> Revision {
         self.view.revision = self.txn_revision();
         self.changes += 1;

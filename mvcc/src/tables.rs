@@ -1,11 +1,12 @@
-//! Reading etcd's buckets out of one bolt transaction.
+//! Reads etcd's buckets through one bolt read transaction. A row that does not parse is reported with its
+//! bucket and its position in the file.
 
 use std::path::{Path, PathBuf};
 
 use retcd_bolt::{BucketRoot, Db, ReadTx};
-use retcd_formats::FormatError;
 use retcd_formats::hash::{self, RowHasher};
 use retcd_formats::schema::{Bucket, Slot};
+use retcd_formats::{FormatError, Revision};
 
 use crate::{Fault, Result, Row};
 
@@ -18,7 +19,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// `path` names the db in messages: after a defragmentation it is not the one `db` was opened by.
+    /// `path` names the db in error messages. After a defragmentation it differs from the path that `db` was
+    /// opened with.
     pub fn new(db: &Db, path: &Path) -> Result<Tables, Fault> {
         Tables::of(db.read(), path)
     }
@@ -52,9 +54,13 @@ impl Tables {
         Ok(self.bucket(bucket)?.is_some())
     }
 
-    /// Whether it has buckets that etcd does not make.
+    /// Whether the db has buckets that etcd does not create.
     pub fn has_foreign_buckets(&self) -> Result<bool, Fault> {
-        self.tx.root().iter().try_fold(false, |found, entry| Ok(found || Bucket::named(entry?.key).is_none()))
+        let mut found = false;
+        for entry in self.tx.root().iter() {
+            found = found || Bucket::named(entry?.key).is_none();
+        }
+        Ok(found)
     }
 
     pub fn get<T>(
@@ -63,11 +69,9 @@ impl Tables {
         parse: impl FnOnce(&[u8]) -> Result<T, FormatError>,
     ) -> Result<Option<T>, Fault> {
         let Some(bucket) = self.bucket(slot.bucket)? else { return Ok(None) };
-        bucket
-            .get(slot.key)?
-            .map(parse)
-            .transpose()
-            .map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))
+        let Some(value) = bucket.get(slot.key)? else { return Ok(None) };
+        let parsed = parse(value).map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))?;
+        Ok(Some(parsed))
     }
 
     /// Every row of a bucket, in order.
@@ -85,7 +89,7 @@ impl Tables {
             .collect()
     }
 
-    /// What the Hash call answers: a hash of every bucket, whoever made it.
+    /// The answer to the Hash RPC: a hash of every bucket, including those that etcd does not create.
     pub fn hash(&self) -> Result<u32, Fault> {
         let mut hasher = RowHasher::default();
         for name in self.tx.root().iter() {
@@ -106,19 +110,28 @@ impl Tables {
     where
         E: From<Fault> + From<retcd_bolt::Error>,
     {
-        self.keys().map_or(Ok(()), |keys| keys.for_each(|entry| visit(&Row::stored(self, entry)?)))
+        let Some(keys) = self.keys() else { return Ok(()) };
+        keys.for_each(|entry| visit(&Row::stored(self, entry)?))
+    }
+
+    /// The value of the `key` bucket's row at `revision`. A tombstone has another key, and is not found.
+    #[inline]
+    pub(crate) fn encoded_row(&self, revision: Revision) -> Result<Option<&[u8]>, Fault> {
+        let Some(keys) = self.keys() else { return Ok(None) };
+        Ok(keys.get(&revision.encode())?)
     }
 
     pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {
         self.keys.map(|root| self.tx.bucket_at(root))
     }
 
+    /// The error for a row that does not parse.
     pub fn bad_row(&self, bucket: Bucket, key: &[u8], cause: FormatError) -> Fault {
         let offset = self.locate(bucket, key).unwrap_or(0);
         Fault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
     }
 
-    /// Where in the file a row is, for a message.
+    /// The byte offset of a row in the file, for an error message.
     pub fn locate(&self, bucket: Bucket, key: &[u8]) -> Option<u64> {
         self.bucket(bucket).ok()??.locate(key).ok()?
     }

@@ -1,4 +1,5 @@
-//! Which prefixes take the db's space.
+//! Measures which key prefixes take the db's space. The number and the length of the prefixes are bounded, so
+//! its memory does not grow with the db.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,16 +11,17 @@ use crate::{Fault, Result, View};
 const PREFIX_BYTES_MAX: usize = 64;
 const PREFIXES_MAX: usize = 10_000;
 
-/// Bytes of rows, history included, by the first two folders of their keys. It can be added up over
-/// several views, so that none is held for long.
+/// The bytes of all rows, history included, by the first two folders of their keys. It can be added up over
+/// several views, so that no view is held for long.
 #[derive(Default)]
 pub struct Usage {
     bytes_by_prefix: BTreeMap<Vec<u8>, u64>,
+    /// The first row that has not been counted.
     next: Revision,
 }
 
 impl Usage {
-    /// Takes in up to `rows_max` more rows, and says whether that was all.
+    /// Counts up to `rows_max` more rows. Returns true once it has counted the last one.
     pub fn add_rows(&mut self, view: &View, rows_max: usize) -> Result<bool, Fault> {
         for (seen, row) in view.rows(self.next).enumerate() {
             let row = row?;
@@ -27,21 +29,21 @@ impl Usage {
                 self.next = row.key.revision;
                 return Ok(false);
             }
-            let (prefix, bytes) = (prefix_of(row.fields.key), row.encoded.len() as u64);
+            let prefix = prefix_of(row.fields.key);
+            let bytes = row.encoded.len() as u64;
             if let Some(total) = self.bytes_by_prefix.get_mut(prefix) {
                 *total += bytes;
             } else {
                 let has_room = self.bytes_by_prefix.len() < PREFIXES_MAX;
-                *self
-                    .bytes_by_prefix
-                    .entry(if has_room { prefix.to_vec() } else { Vec::new() })
-                    .or_default() += bytes;
+                let counted_as = if has_room { prefix.to_vec() } else { Vec::new() };
+                *self.bytes_by_prefix.entry(counted_as).or_default() += bytes;
             }
         }
         Ok(true)
     }
 
-    /// The largest first. The empty prefix stands for keys in no folder, and in folders past counting.
+    /// The `count` largest prefixes with their bytes, largest first. The empty prefix stands for keys in no
+    /// folder, and for the folders that were found after the limit on prefixes had been reached.
     pub fn largest(self, count: usize) -> Vec<(Vec<u8>, u64)> {
         let mut prefixes = Vec::from_iter(self.bytes_by_prefix);
         prefixes.sort_by_key(|(_, bytes)| Reverse(*bytes));

@@ -1,4 +1,5 @@
-//! The store at one moment, and its rows wherever they are.
+//! A view is the store at one revision: the index, the db as of one commit, and the overlay of newer rows.
+//! The index says which row a read needs, and the view finds it in the db or in the overlay.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -10,18 +11,20 @@ use crate::index::{Index, Moment, Record};
 use crate::overlay::{Overlay, Rows};
 use crate::{Committed, Fault, Result, Tables};
 
-/// An immutable state of the store. Holding one keeps db pages from being reused: keep it briefly.
+/// An immutable state of the store. It should be held only briefly, since it keeps pages of the db from being
+/// reused.
 #[derive(Clone)]
 pub struct View {
     pub(crate) index: Index,
-    /// Rows up to its revision are read from here, later ones from the overlay.
+    /// The last commit. Rows up to its revision are read from the db, and later ones from the overlay.
     pub(crate) base: Arc<Committed>,
     pub(crate) overlay: Overlay,
     /// The batch being applied. Empty in every view but the writer's own.
     pub(crate) open: Rows,
     pub(crate) revision: i64,
     pub(crate) compacted: i64,
-    /// Revisions from here on are still whole. It trails `compacted` while slow readers finish.
+    /// The oldest revision from which physical compaction has removed nothing. It trails `compacted` while
+    /// slow readers finish.
     pub(crate) floor: i64,
 }
 
@@ -62,10 +65,12 @@ impl View {
         self.index.get(key, main).map(|record| self.row(record)).transpose()
     }
 
+    /// Reads the row that an index record refers to. The record must not be a tombstone.
     pub(crate) fn row(&self, record: Record) -> Result<Row<'_>, Fault> {
-        let (revision, tables) = (record.revision, &self.base.tables);
+        let revision = record.revision;
+        let tables = &self.base.tables;
         let encoded = if revision.main <= self.base.revision {
-            tables.keys().map(|keys| keys.get(&revision.encode())).transpose()?.flatten()
+            tables.encoded_row(revision)?
         } else {
             self.recent_rows(revision)
                 .next()
@@ -100,16 +105,20 @@ impl View {
     ) -> Result<(), Fault> {
         let stopped = self.index.scan(range, moment, |key, record| match visit(key, record) {
             Ok(true) => ControlFlow::Continue(()),
-            result => ControlFlow::Break(result.map(drop)),
+            Ok(false) => ControlFlow::Break(Ok(())),
+            Err(fault) => ControlFlow::Break(Err(fault)),
         });
         stopped.break_value().unwrap_or(Ok(()))
     }
 
+    /// The rows at or after `revision` that are in memory: those of the overlay, then those of the open
+    /// batch.
     fn recent_rows(&self, revision: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
         self.overlay.from(revision).chain(self.open.from(revision))
     }
 }
 
+/// The revision that a request for `wanted` reads. Zero and negative numbers stand for the current one.
 pub(crate) fn resolve(wanted: i64, compacted: i64, current: i64) -> Result<i64, Refusal> {
     match wanted {
         ..=0 => Ok(current),
@@ -119,6 +128,7 @@ pub(crate) fn resolve(wanted: i64, compacted: i64, current: i64) -> Result<i64, 
     }
 }
 
+/// The db's rows at or after `from`, in order.
 pub(crate) fn stored_rows(tables: &Tables, from: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
     let start = from.encode();
     tables
@@ -140,6 +150,7 @@ impl<'a> Row<'a> {
         Ok(Row { key, encoded, fields })
     }
 
+    /// The revision of the transaction that wrote this row.
     pub fn main(&self) -> i64 {
         self.key.revision.main
     }

@@ -1,3 +1,6 @@
+//! Builds the index in one pass over sorted keys, as at start. Nodes are filled to five sixths, so that the
+//! first writes do not split them all.
+
 use super::Index;
 use super::history::Record;
 use super::leaf::LeafDraft;
@@ -10,11 +13,12 @@ pub(crate) struct IndexBuilder {
     draft: LeafDraft,
     /// Finished leaves, each after the separator that precedes it.
     leaves: Vec<(Vec<u8>, Subtree)>,
+    /// The last key of the last finished leaf.
     last_key: Option<Vec<u8>>,
 }
 
 impl IndexBuilder {
-    /// `records` is oldest first.
+    /// Adds the next key with its records, oldest first.
     pub fn push(&mut self, key: &[u8], records: &[Record]) {
         self.draft.push(key, records);
         if self.draft.is_full() {
@@ -40,8 +44,11 @@ impl IndexBuilder {
     }
 }
 
+/// Makes a branch of these children, and returns it after the separator that precedes it.
 fn branch_over(children: &[(Vec<u8>, Subtree)]) -> (Vec<u8>, Subtree) {
     let mut branch = Branch::default();
-    children.iter().for_each(|(separator, child)| branch.push(separator, child.clone()));
+    for (separator, child) in children {
+        branch.push(separator, child.clone());
+    }
     (children[0].0.clone(), Subtree::new(Node::Branch(branch)))
 }

@@ -1,4 +1,5 @@
-//! The revisions of one key: the recent ones as a few bytes in its leaf, older ones in an archive.
+//! The revisions of one key. The recent ones are encoded in a few bytes inside the key's leaf. Older ones
+//! move to an archive that copies of the leaf share, so a key with a long history stays cheap to update.
 
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ impl Record {
         Record { revision, tombstone: true, ..Record::default() }
     }
 
+    /// Writes varints: the main revision, then the sub-revision with the tombstone flag as its lowest bit.
+    /// Unless it is a tombstone, the distance back to `create_revision` and the version follow.
     pub(super) fn encode(&self, out: &mut impl bytes::BufMut) {
         encode_varint(self.revision.main as u64, out);
         encode_varint((self.revision.sub as u64) << 1 | u64::from(self.tombstone), out);
@@ -34,7 +37,8 @@ impl Record {
 
     fn decode(bytes: &mut &[u8]) -> Record {
         let mut next = || decode_varint(bytes).expect("the index reads only what it wrote");
-        let (main, flagged_sub) = (next() as i64, next());
+        let main = next() as i64;
+        let flagged_sub = next();
         let revision = Revision { main, sub: (flagged_sub >> 1) as i64 };
         if flagged_sub & 1 == 1 {
             return Record::tombstone(revision);
@@ -44,15 +48,17 @@ impl Record {
     }
 }
 
-/// Encoded records, newest first. Never empty.
+/// All records of one key.
 #[derive(Clone, Copy)]
 pub(super) struct History<'a> {
+    /// The newest records, encoded, newest first. There is always at least one.
     pub recent: &'a [u8],
     pub archive: Option<&'a Archive>,
 }
 
 impl<'a> History<'a> {
-    /// Beyond this a history moves to the archive, so that a busy key does not make its leaf slow to copy.
+    /// Recent records beyond this size move to the archive, so that a busy key does not make its leaf slow to
+    /// copy.
     pub const RECENT_BYTES_MAX: usize = 128;
 
     pub fn newest(mut self) -> Record {
@@ -66,7 +72,8 @@ impl<'a> History<'a> {
             .or_else(|| self.archive?.at(moment))
     }
 
-    /// A count asks this of whole leaves in which few keys have changed, so it decodes little.
+    /// Whether the key existed at `moment`. A count calls this for whole leaves in which few keys have
+    /// changed, so it usually decodes only the newest record's revision and its tombstone flag.
     #[inline]
     pub fn is_live_at(self, moment: Moment) -> bool {
         let mut rest = self.recent;
@@ -85,59 +92,78 @@ impl<'a> History<'a> {
         self.recent_records().chain(runs.flat_map(|run| run.iter().rev().copied()))
     }
 
-    /// A revision since which the key has stayed live, or deleted. It may be later than need be, as the
-    /// archive is not read. `create_revision` is no proof, since a salvaged db can lack the row that it names.
+    /// A revision since which the key has been neither created nor deleted. It may be later than the true
+    /// one, because the archive is not read. `create_revision` cannot be used instead, since a salvaged db
+    /// can lack the row that it names.
     pub fn settled_at(self) -> i64 {
         let mut records = self.recent_records();
         let newest = records.next().expect("a history is never empty");
-        records
-            .take_while(|record| record.tombstone == newest.tombstone)
-            .last()
-            .unwrap_or(newest)
-            .revision
-            .main
+        let oldest_alike = records.take_while(|record| record.tombstone == newest.tombstone).last();
+        oldest_alike.unwrap_or(newest).revision.main
     }
 
     /// The lowest revision at which a compaction would drop one of these records.
     pub fn prunable_at(self) -> i64 {
-        let (oldest, second) = match self.archive.map(|archive| &*archive.runs[0]) {
-            Some([oldest, second, ..]) => (*oldest, Some(*second)),
-            _ => self
-                .newest_first()
-                .skip(1)
-                .fold((self.newest(), None), |(newer, _), record| (record, Some(newer))),
-        };
-        let tombstone_expires = if oldest.tombstone { oldest.revision.main + 1 } else { i64::MAX };
-        second.map_or(i64::MAX, |second| second.revision.main).min(tombstone_expires)
+        let (oldest, second) = self.two_oldest();
+        let superseded_at = second.map_or(i64::MAX, |second| second.revision.main);
+        let tombstone_expires_at = if oldest.tombstone { oldest.revision.main + 1 } else { i64::MAX };
+        superseded_at.min(tombstone_expires_at)
     }
 
-    /// What a compaction at `main` keeps, oldest first: all above it, and the key's state at it.
+    /// The oldest record, and the one after it if there is one.
+    fn two_oldest(self) -> (Record, Option<Record>) {
+        if let Some(archive) = self.archive
+            && let [oldest, second, ..] = &*archive.runs[0]
+        {
+            return (*oldest, Some(*second));
+        }
+        let mut oldest = self.newest();
+        let mut second = None;
+        for record in self.newest_first().skip(1) {
+            second = Some(oldest);
+            oldest = record;
+        }
+        (oldest, second)
+    }
+
+    /// The records that a compaction at `main` keeps, oldest first: all above `main`, and the newest at
+    /// `main` unless that is a tombstone of an earlier revision.
     pub fn kept_at(self, main: i64) -> Vec<Record> {
         let mut kept: Vec<_> = self.newest_first().take_while(|record| record.revision.main > main).collect();
-        kept.extend(self.at(main.into()).filter(|record| !record.tombstone || record.revision.main == main));
+        if let Some(record) = self.at(main.into())
+            && (!record.tombstone || record.revision.main == main)
+        {
+            kept.push(record);
+        }
         kept.reverse();
         kept
     }
 }
 
-/// Encodes records given oldest first, and returns the archive of those that do not fit.
+/// Appends the newest of `records`, which are given oldest first. Returns an archive of those that do not
+/// fit, if there are any.
 pub(super) fn encode_history(records: &[Record], out: &mut Vec<u8>) -> Option<Arc<Archive>> {
-    let (start, mut older) = (out.len(), records);
+    let start = out.len();
+    let mut older = records;
     while out.len() - start < History::RECENT_BYTES_MAX {
-        older.split_off_last()?.encode(out);
+        let newest = older.split_off_last()?;
+        newest.encode(out);
     }
-    (!older.is_empty())
-        .then(|| Arc::new(Archive { runs: older.chunks(Archive::RUN_MAX).map(Arc::from).collect() }))
+    if older.is_empty() {
+        return None;
+    }
+    Some(Arc::new(Archive { runs: older.chunks(Archive::RUN_MAX).map(Arc::from).collect() }))
 }
 
-/// Sorted runs, oldest first, shared between copies. Runs of like size merge, so there are few.
+/// A key's older records in sorted runs, oldest first. Copies of an archive share the runs. Runs of similar
+/// size are merged, so there are few of them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Archive {
     runs: Vec<Arc<[Record]>>,
 }
 
 impl Archive {
-    /// Bounds the copying that one put can cause.
+    /// The most records in one run. It bounds the copying that one put can cause.
     const RUN_MAX: usize = 4096;
 
     pub fn append(&mut self, mut run: Vec<Record>) {
@@ -150,7 +176,9 @@ impl Archive {
     }
 
     fn at(&self, moment: Moment) -> Option<Record> {
-        let run = self.runs[..self.runs.partition_point(|run| moment.includes(run[0].revision))].last()?;
-        run[..run.partition_point(|record| moment.includes(record.revision))].last().copied()
+        let runs_begun = self.runs.partition_point(|run| moment.includes(run[0].revision));
+        let run = self.runs[..runs_begun].last()?;
+        let visible = run.partition_point(|record| moment.includes(record.revision));
+        run[..visible].last().copied()
     }
 }

@@ -1,3 +1,6 @@
+//! A leaf of the index holds sorted keys with their histories. Its size is bounded, because a write copies
+//! the whole leaf if a view shares it.
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +11,7 @@ use super::packed::{Packed, separator};
 /// Keys with their histories.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leaf {
+    /// Each key's payload is its recent records.
     pub keys: Packed,
     /// One per key, or empty while no key has an archive, which is usual.
     archives: Vec<Option<Arc<Archive>>>,
@@ -21,7 +25,8 @@ impl Leaf {
         History { recent: self.keys.payload(at), archive: self.archives.get(at).and_then(Option::as_deref) }
     }
 
-    /// Adds a key's newest record, made from the one before it. Returns that one.
+    /// Adds a key's newest record, which `make` derives from the previous one. Returns the previous record
+    /// and the new one.
     pub fn append(
         &mut self,
         key: &[u8],
@@ -49,6 +54,8 @@ impl Leaf {
         (previous, record)
     }
 
+    /// Copies a key's recent records to its archive if they have grown too long. Returns how many bytes the
+    /// caller must then remove from the key's payload.
     fn archive_if_long(&mut self, at: usize) -> usize {
         let bytes = self.keys.payload(at).len();
         if bytes < History::RECENT_BYTES_MAX {
@@ -62,9 +69,10 @@ impl Leaf {
     }
 
     pub fn is_overfull(&self) -> bool {
-        self.keys.len() > Self::KEYS_MAX || self.keys.size_bytes() > Self::BYTES_MAX && self.keys.len() > 1
+        self.keys.len() > Self::KEYS_MAX || (self.keys.size_bytes() > Self::BYTES_MAX && self.keys.len() > 1)
     }
 
+    /// Splits off the upper half of the keys, and returns it with the separator between the halves.
     pub fn split(&mut self) -> (Vec<u8>, Leaf) {
         let middle = self.keys.len() / 2;
         let boundary = separator(&self.keys.key(middle - 1), &self.keys.key(middle));
@@ -79,6 +87,7 @@ impl Leaf {
         Leaf { keys: self.keys.slice(cells), archives: archives.unwrap_or_default().to_vec() }
     }
 
+    /// A copy without the records that a compaction at `main` drops.
     pub fn pruned(&self, main: i64) -> Leaf {
         let mut draft = LeafDraft::default();
         for at in 0..self.keys.len() {
@@ -99,21 +108,27 @@ impl Leaf {
         }
         let mut draft = LeafDraft::default();
         for leaf in [self, right] {
-            (0..leaf.keys.len()).for_each(|at| draft.copy(leaf, at));
+            for at in 0..leaf.keys.len() {
+                draft.copy(leaf, at);
+            }
         }
-        Some(draft.finish()).filter(|merged| !merged.is_overfull())
+        let merged = draft.finish();
+        if merged.is_overfull() { None } else { Some(merged) }
     }
 
     pub fn summary(&self) -> Summary {
-        (0..self.keys.len()).map(|at| self.history(at)).fold(Summary::EMPTY, |summary, history| {
+        let mut summary = Summary::EMPTY;
+        for at in 0..self.keys.len() {
+            let history = self.history(at);
             let newest = history.newest();
-            summary.plus(Summary {
+            summary = summary.plus(Summary {
                 live: i64::from(!newest.tombstone),
                 settled_at: history.settled_at(),
                 newest: newest.revision.main,
                 prunable_at: history.prunable_at(),
-            })
-        })
+            });
+        }
+        summary
     }
 }
 
@@ -127,7 +142,7 @@ pub(super) struct LeafDraft {
 }
 
 impl LeafDraft {
-    /// Adds a key with its records, oldest first; with none, nothing.
+    /// Adds a key with its records, oldest first. A key without records is left out.
     pub fn push(&mut self, key: &[u8], records: &[Record]) {
         if !records.is_empty() {
             self.add(&[], key, |out| encode_history(records, out));
@@ -145,13 +160,14 @@ impl LeafDraft {
         &mut self,
         prefix: &[u8],
         suffix: &[u8],
-        history: impl FnOnce(&mut Vec<u8>) -> Option<Arc<Archive>>,
+        write_history: impl FnOnce(&mut Vec<u8>) -> Option<Arc<Archive>>,
     ) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(prefix);
         self.bytes.extend_from_slice(suffix);
         let key_end = self.bytes.len();
-        self.archives.push(history(&mut self.bytes));
+        let archive = write_history(&mut self.bytes);
+        self.archives.push(archive);
         self.cells.push((start..key_end, key_end..self.bytes.len()));
     }
 
@@ -159,7 +175,7 @@ impl LeafDraft {
         self.cells.len() >= Leaf::KEYS_MAX * 5 / 6 || self.bytes.len() >= Leaf::BYTES_MAX
     }
 
-    /// Leaves the draft empty, for the next leaf.
+    /// Returns the leaf, and empties the builder for the next one.
     pub fn finish(&mut self) -> Leaf {
         let cells =
             self.cells.iter().map(|(key, history)| (&self.bytes[key.clone()], &self.bytes[history.clone()]));

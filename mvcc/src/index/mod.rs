@@ -1,7 +1,9 @@
-//! The revision index: which revisions each key has. A copy-on-write B-tree, so a clone is a snapshot.
+//! The revision index lists the revisions of each key. It is a copy-on-write B-tree, so a clone is a snapshot
+//! that later writes do not change.
 //!
-//! Each subtree knows its live keys, and when one last came or went. A count is therefore logarithmic at
-//! the current revision, and at an older one descends only where keys have been created or deleted since.
+//! Each subtree knows how many live keys it has, and when one was last created or deleted. A count is
+//! therefore logarithmic at the current revision, and at an older one descends only where keys have been
+//! created or deleted since.
 
 mod build;
 mod history;
@@ -48,9 +50,9 @@ impl Index {
     }
 
     pub fn count(&self, range: KeyRange<'_>, moment: impl Into<Moment>) -> i64 {
-        match bounds(range) {
-            Ok(bounds) => self.root.count(bounds, moment.into()),
-            Err(key) => self.get(key, moment).is_some().into(),
+        match Lookup::of(range) {
+            Lookup::Range(bounds) => self.root.count(bounds, moment.into()),
+            Lookup::Key(key) => self.get(key, moment).is_some().into(),
         }
     }
 
@@ -67,11 +69,16 @@ impl Index {
             }
             ControlFlow::Continue(())
         };
-        let flow = match bounds(range) {
-            Ok(bounds) => self.root.visit_changed(bounds, main, &mut collect),
-            Err(key) => self.history(key).map_or(ControlFlow::Continue(()), collect),
+        let flow = match Lookup::of(range) {
+            Lookup::Range(bounds) => self.root.visit_changed(bounds, main, &mut collect),
+            Lookup::Key(key) => match self.history(key) {
+                Some(history) => collect(history),
+                None => ControlFlow::Continue(()),
+            },
         };
-        flow.continue_value()?;
+        if flow.is_break() {
+            return None;
+        }
         revisions.sort_unstable();
         Some(revisions)
     }
@@ -83,9 +90,12 @@ impl Index {
         moment: impl Into<Moment>,
         mut visit: impl FnMut(&[u8], Record) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        match bounds(range) {
-            Ok(bounds) => self.root.scan(bounds, moment.into(), &mut Vec::new(), &mut visit),
-            Err(key) => self.get(key, moment).map_or(ControlFlow::Continue(()), |record| visit(key, record)),
+        match Lookup::of(range) {
+            Lookup::Range(bounds) => self.root.scan(bounds, moment.into(), &mut Vec::new(), &mut visit),
+            Lookup::Key(key) => match self.get(key, moment) {
+                Some(record) => visit(key, record),
+                None => ControlFlow::Continue(()),
+            },
         }
     }
 
@@ -101,6 +111,7 @@ impl Index {
         }
     }
 
+    /// Whether the index has any record that a compaction at `main` would drop.
     pub fn is_prunable(&self, main: i64) -> bool {
         self.root.summary.prunable_at <= main
     }
@@ -108,6 +119,7 @@ impl Index {
     /// Drops records that a compaction at `main` hides, rewriting at most `leaves_max` leaves.
     pub fn prune(&mut self, main: i64, mut leaves_max: usize) {
         self.root.prune(main, &mut leaves_max);
+        // A root that is left with one child, or with none, is replaced.
         while let Node::Branch(branch) = &*self.root.node {
             match &branch.children[..] {
                 [] => *self = Index::default(),
@@ -128,11 +140,18 @@ impl Index {
     }
 }
 
-/// A single key needs no bounds, only a lookup.
-fn bounds(range: KeyRange<'_>) -> Result<Bounds<'_>, &[u8]> {
-    match range {
-        KeyRange::One(key) => Err(key),
-        KeyRange::Between(low, high) => Ok(Bounds { low: Some(low), high: Some(high) }),
-        KeyRange::From(low) => Ok(Bounds { low: Some(low), high: None }),
+/// How a range is found in the tree. A single key needs no bounds, only one descent.
+enum Lookup<'a> {
+    Key(&'a [u8]),
+    Range(Bounds<'a>),
+}
+
+impl<'a> Lookup<'a> {
+    fn of(range: KeyRange<'a>) -> Lookup<'a> {
+        match range {
+            KeyRange::One(key) => Lookup::Key(key),
+            KeyRange::Between(low, high) => Lookup::Range(Bounds { low: Some(low), high: Some(high) }),
+            KeyRange::From(low) => Lookup::Range(Bounds { low: Some(low), high: None }),
+        }
     }
 }

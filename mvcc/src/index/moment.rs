@@ -1,13 +1,14 @@
-//! A point in the store's history at which the index can be read.
+//! A point in the store's history at which the index can be read. It is finer than a revision, because a
+//! range inside a transaction must see that transaction's earlier changes and not its later ones.
 
 use retcd_formats::Revision;
 
 /// The end of a revision, or a point between two changes of a transaction.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Moment {
-    /// The last revision that has happened in full.
+    /// The last revision whose changes are all visible.
     whole_revision: i64,
-    /// How many changes of the next one have happened too.
+    /// How many changes of the next revision are visible too.
     further_changes: i64,
 }
 
@@ -20,15 +21,15 @@ impl Moment {
         self.whole_revision
     }
 
-    /// The revision that a response which is made at this moment has in its header.
+    /// The revision in the header of a response that is made at this point.
     pub fn revision(self) -> i64 {
         self.whole_revision + i64::from(self.further_changes > 0)
     }
 
-    /// Whether the change has happened by now.
+    /// Whether the change is visible at this point.
     pub fn includes(self, change: Revision) -> bool {
         change.main <= self.whole_revision
-            || change.main - 1 == self.whole_revision && change.sub < self.further_changes
+            || (change.main - 1 == self.whole_revision && change.sub < self.further_changes)
     }
 }
 

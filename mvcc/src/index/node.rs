@@ -1,4 +1,5 @@
-//! The tree's nodes, and the two ways they change: by one more record, and by compaction.
+//! The nodes of the index, and the two ways in which they change: a write appends a record, and a compaction
+//! prunes old ones. A node that a view shares is never changed in place, and all leaves are equally deep.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use super::history::Record;
 use super::leaf::Leaf;
 use super::packed::Packed;
 
-/// A node with what its parent knows of it without looking.
+/// A node with its summary, which the parent can read without following the pointer.
 #[derive(Clone, Debug)]
 pub(super) struct Subtree {
     pub node: Arc<Node>,
@@ -26,9 +27,10 @@ pub(super) struct Branch {
     pub children: Vec<Subtree>,
 }
 
+/// What a query needs to know of a subtree in order to skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Summary {
-    /// Keys whose newest record is not a tombstone.
+    /// The number of keys whose newest record is not a tombstone.
     pub live: i64,
     /// No key has been created or deleted after this revision, so from there on a count need not descend.
     pub settled_at: i64,
@@ -82,6 +84,7 @@ impl Subtree {
         change
     }
 
+    /// Splits off the upper half of an overfull node, and returns it with the separator between the halves.
     pub fn split_if_overfull(&mut self) -> Option<(Vec<u8>, Subtree)> {
         let overfull = match &*self.node {
             Node::Leaf(leaf) => leaf.is_overfull(),
@@ -109,7 +112,7 @@ impl Subtree {
         if self.summary.prunable_at > main || *leaves_left == 0 {
             return;
         }
-        *self = Subtree::new(match &*self.node {
+        let pruned = match &*self.node {
             Node::Leaf(leaf) => {
                 *leaves_left -= 1;
                 Node::Leaf(leaf.pruned(main))
@@ -124,7 +127,8 @@ impl Subtree {
                 }
                 Node::Branch(pruned)
             }
-        });
+        };
+        *self = Subtree::new(pruned);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -158,11 +162,15 @@ impl Branch {
     /// Copying a branch touches each child's reference count, so wider is not faster.
     pub const CHILDREN_MAX: usize = 24;
 
+    /// The position of the child that holds `key`, or would hold it.
     pub fn child_for(&self, key: &[u8]) -> usize {
-        self.separators.search(key).map_or_else(|at| at, |at| at + 1)
+        match self.separators.search(key) {
+            Ok(at) => at + 1,
+            Err(at) => at,
+        }
     }
 
-    /// `separator` is ignored for the first child.
+    /// Appends a child. `separator` divides it from the child before, and is ignored for the first child.
     pub fn push(&mut self, separator: &[u8], child: Subtree) {
         if !self.children.is_empty() {
             self.separators.push(separator, &[]);
@@ -170,29 +178,31 @@ impl Branch {
         self.children.push(child);
     }
 
+    /// Like [`Branch::push`], but drops an empty child, and merges a small one into the child before it.
     fn push_merging(&mut self, separator: &[u8], child: Subtree) {
         if child.is_empty() {
             return;
         }
-        match self
-            .children
-            .last_mut()
-            .and_then(|last| Some((last.node.merged(separator, &child.node)?, last)))
+        if let Some(last) = self.children.last_mut()
+            && let Some(merged) = last.node.merged(separator, &child.node)
         {
-            Some((merged, last)) => *last = Subtree::new(merged),
-            None => self.push(separator, child),
+            *last = Subtree::new(merged);
+            return;
         }
+        self.push(separator, child);
     }
 
+    /// Both branches as one, if that leaves room to grow.
     fn merged(&self, separator: &[u8], right: &Branch) -> Option<Branch> {
-        (self.children.len() + right.children.len() <= Self::CHILDREN_MAX * 3 / 4).then(|| {
-            let mut merged = self.clone();
-            merged.push(separator, right.children[0].clone());
-            for (at, child) in right.children[1..].iter().enumerate() {
-                merged.push(&right.separators.key(at), child.clone());
-            }
-            merged
-        })
+        if self.children.len() + right.children.len() > Self::CHILDREN_MAX * 3 / 4 {
+            return None;
+        }
+        let mut merged = self.clone();
+        merged.push(separator, right.children[0].clone());
+        for (at, child) in right.children[1..].iter().enumerate() {
+            merged.push(&right.separators.key(at), child.clone());
+        }
+        Some(merged)
     }
 
     fn split(&mut self) -> (Vec<u8>, Branch) {

@@ -1,4 +1,5 @@
-//! A node's sorted keys, each with a payload, in one buffer that stores their shared prefix once.
+//! A node's sorted keys, each with a payload, in one buffer that stores their shared prefix once. Copying a
+//! node therefore takes two allocations for its keys, however many it has.
 
 use std::cmp::Ordering;
 
@@ -10,6 +11,7 @@ pub(super) struct Packed {
     prefix_len: u32,
 }
 
+/// Where one key's suffix and its payload end in the buffer. The suffix starts where the cell before it ends.
 #[derive(Clone, Copy, Debug)]
 struct Cell {
     suffix_end: u32,
@@ -76,6 +78,7 @@ impl Packed {
         self.search(key).unwrap_or_else(|at| at)
     }
 
+    /// Inserts a key at position `at`, which must keep the keys sorted.
     pub fn insert(&mut self, at: usize, key: &[u8], payload: &[u8]) {
         if self.cells.is_empty() {
             self.bytes = key.to_vec();
@@ -116,20 +119,27 @@ impl Packed {
         let (Some((first, _)), Some((last, _))) = (cells.clone().next(), cells.clone().last()) else {
             return Packed::default();
         };
+        debug_assert!(cells.clone().is_sorted_by(|a, b| a.0 < b.0), "a node's keys ascend");
         let prefix_len = shared_len(first, last);
         let size: usize = cells.clone().map(|(key, payload)| key.len() - prefix_len + payload.len()).sum();
         let mut packed = Packed::with_prefix(&first[..prefix_len], cells.len(), size);
-        cells.for_each(|(key, payload)| packed.append(&[], &key[prefix_len..], payload));
+        for (key, payload) in cells {
+            packed.append(&[], &key[prefix_len..], payload);
+        }
         packed
     }
 
+    /// A copy of some cells under a prefix of `prefix_len` bytes, which they must all share.
     fn repack(&self, cells: std::ops::Range<usize>, prefix_len: usize) -> Packed {
+        // With a shorter prefix each suffix regains some bytes, and with a longer one it loses some.
         let regained = self.prefix().get(prefix_len..).unwrap_or_default();
         let lost = prefix_len.saturating_sub(self.prefix_len as usize);
         let size = self.start(cells.end) - self.start(cells.start) + cells.len() * regained.len()
             - cells.len() * lost;
         let mut packed = Packed::with_prefix(&self.key(cells.start)[..prefix_len], cells.len(), size);
-        cells.for_each(|at| packed.append(regained, &self.suffix(at)[lost..], self.payload(at)));
+        for at in cells {
+            packed.append(regained, &self.suffix(at)[lost..], self.payload(at));
+        }
         packed
     }
 
@@ -149,7 +159,8 @@ impl Packed {
 
     /// Makes `old`, a part of cell `at`, `new_len` bytes long, and returns those bytes to be filled.
     fn resize_cell(&mut self, at: usize, old: std::ops::Range<usize>, new_len: usize) -> &mut [u8] {
-        let (total, new_end) = (self.bytes.len(), old.start + new_len);
+        let total = self.bytes.len();
+        let new_end = old.start + new_len;
         let new_total = total - old.len() + new_len;
         if new_total > self.bytes.capacity() {
             // Doubling would leave the average node a third empty.
@@ -159,6 +170,7 @@ impl Packed {
         self.bytes.copy_within(old.end..total, new_end);
         self.bytes.truncate(new_total);
 
+        // The cell may have shrunk, and wrapping arithmetic then moves the offsets down.
         let shift = offset(new_total).wrapping_sub(offset(total));
         self.cells[at].end = self.cells[at].end.wrapping_add(shift);
         for cell in &mut self.cells[at + 1..] {

@@ -1,4 +1,5 @@
-//! Reading a range of the tree.
+//! Counts and scans a range of keys in the index. Each query uses the subtrees' summaries to skip the
+//! subtrees that it need not look into.
 
 use std::ops::{ControlFlow, Range};
 
@@ -7,7 +8,8 @@ use super::leaf::Leaf;
 use super::moment::Moment;
 use super::node::{Branch, Node, Subtree};
 
-/// From `low`, inclusive, to `high`, exclusive. A side that cannot cut the subtree at hand is `None`.
+/// The keys from `low`, inclusive, to `high`, exclusive. A bound is `None` if it excludes no key of the
+/// subtree that is being visited.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds<'a> {
     pub low: Option<&'a [u8]>,
@@ -19,19 +21,21 @@ impl<'a> Bounds<'a> {
         self.low.is_none() && self.high.is_none()
     }
 
+    /// The positions of the leaf's keys that are within the bounds.
     fn cells(self, leaf: &Leaf) -> Range<usize> {
-        self.low.map_or(0, |low| leaf.keys.rank(low))
-            ..self.high.map_or(leaf.keys.len(), |high| leaf.keys.rank(high))
+        let start = self.low.map_or(0, |low| leaf.keys.rank(low));
+        let end = self.high.map_or(leaf.keys.len(), |high| leaf.keys.rank(high));
+        start..end
     }
 
+    /// The children that may have keys within the bounds, each with the bounds that still apply to it.
     fn children(self, branch: &'a Branch) -> impl Iterator<Item = (&'a Subtree, Bounds<'a>)> {
         let first = self.low.map_or(0, |low| branch.child_for(low));
         let last = self.high.map_or(branch.separators.len(), |high| branch.separators.rank(high));
         (first..last + 1).map(move |at| {
-            (
-                &branch.children[at],
-                Bounds { low: self.low.filter(|_| at == first), high: self.high.filter(|_| at == last) },
-            )
+            let low = if at == first { self.low } else { None };
+            let high = if at == last { self.high } else { None };
+            (&branch.children[at], Bounds { low, high })
         })
     }
 }
@@ -69,7 +73,8 @@ impl Subtree {
         }
     }
 
-    /// `key` is scratch space in which keys are put together.
+    /// Visits, in order, the keys that existed at `moment`. `key` is a buffer in which each key is assembled
+    /// from its prefix and suffix.
     pub fn scan<B>(
         &self,
         bounds: Bounds<'_>,

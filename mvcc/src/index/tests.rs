@@ -1,3 +1,5 @@
+//! Checks the index against a model that keeps every record of every key in a plain map.
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -24,7 +26,9 @@ fn random_key(rng: &mut Rng, keys: u32) -> Vec<u8> {
 }
 
 fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>, rng: &mut Rng, keys: u32) {
-    let (a, b, main) = (random_key(rng, keys), random_key(rng, keys), rng.i64(revisions));
+    let a = random_key(rng, keys);
+    let b = random_key(rng, keys);
+    let main = rng.i64(revisions);
     for range in [KeyRange::One(&a), KeyRange::Between(&a, &b), KeyRange::From(&b), KeyRange::ALL] {
         let mut seen = Vec::new();
         let _ = index.scan::<()>(range, main, |key, record| {
@@ -56,10 +60,13 @@ fn audit(subtree: &Subtree) -> usize {
 fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
     retcd_testkit::for_seeds(6, |rng| {
         let keys = [10, 300, 4000][rng.usize(..3)];
-        let (mut index, mut model, mut compacted) = (Index::default(), Model::default(), 1);
+        let mut index = Index::default();
+        let mut model = Model::default();
+        let mut compacted = 1;
         let mut snapshot = (index.clone(), model.clone(), 1..=1);
         for main in 2..12_000 {
-            let (key, revision) = (random_key(rng, keys), Revision { main, sub: rng.i64(..200).max(0) });
+            let key = random_key(rng, keys);
+            let revision = Revision { main, sub: rng.i64(..200).max(0) };
             let before = index.get(&key, main);
             let deletes_percent = if main / 3000 % 2 == 0 { 10 } else { 95 };
             let record = match before {
@@ -73,7 +80,9 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
                 0 => compacted = rng.i64(compacted..=main),
                 1 => {
                     let mut builder = IndexBuilder::default();
-                    model.0.iter().for_each(|(key, records)| builder.push(key, records));
+                    for (key, records) in &model.0 {
+                        builder.push(key, records);
+                    }
                     index = builder.finish();
                 }
                 2..100 => index.prune(compacted, 3),

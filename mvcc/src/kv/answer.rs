@@ -1,8 +1,8 @@
 //! The answer to a write.
 //!
-//! Apply does only what changes state. It notes the shape of the answer, and for each range or previous
-//! value the moment at which to read it. The member that was asked reads those afterwards, from views, so
-//! that a large answer neither holds up other writes nor costs the other members anything.
+//! Apply does only what changes state. It records the outline of the answer, and for each range or previous
+//! value the point in history at which to read it. The member that was asked does those reads afterwards,
+//! from views, so that a large answer neither delays other writes nor costs the other members anything.
 
 use std::sync::Arc;
 
@@ -13,10 +13,11 @@ use super::{HeaderFields, RangeCursor, Weight};
 use crate::index::Moment;
 use crate::{Fault, Pin, Pins, Result, View};
 
-/// Enough for a header and for a transaction of one operation.
+/// Initial capacities, which are enough for a header and a transaction of one operation.
 const FRAME_BYTES_USUAL: usize = 64;
 const PARTS_USUAL: usize = 8;
 
+/// What apply returns for a write: its response, or an outline if the response has key-values to read.
 pub enum WriteAnswer {
     /// An encoded response.
     Complete(Vec<u8>),
@@ -35,17 +36,19 @@ pub struct Outline {
 pub struct DeferredRead {
     request: RangeRequest,
     moment: Moment,
-    /// The field that previous values go in. Without one, this is the body of a `RangeResponse`.
+    /// For previous values, the number of the field that they go in. `None` for the body of a
+    /// `RangeResponse`.
     previous_field: Option<u32>,
 }
 
-/// All of a response but its reads.
+/// An encoded response with gaps where the results of its reads belong.
 pub struct Frame {
     pub bytes: Vec<u8>,
     /// For each read, the position in `bytes` where it belongs.
     pub gaps: Vec<usize>,
 }
 
+/// One element of a response, in the order of its encoding.
 #[derive(Clone, Copy)]
 enum Part {
     Header {
@@ -56,18 +59,22 @@ enum Part {
         field: u32,
         value: i64,
     },
-    /// A nested message begins. While lengths are worked out, `len` first holds where it does.
+    /// The start of a nested message. While [`frame`] computes lengths, `len` first holds the position at
+    /// which the message starts.
     Begin {
         field: u32,
         len: usize,
     },
+    /// The end of the nested message whose `Begin` is the part at position `begin`.
     End {
         begin: usize,
     },
+    /// The place of the next deferred read.
     Read,
 }
 
-/// Notes an answer as its write is applied. If nobody here waits for one, it notes nothing.
+/// Records an answer while its write is applied. It records nothing if `header_fields` is `None`, which means
+/// that no client of this member waits for the answer.
 pub(crate) struct Outliner {
     header_fields: Option<HeaderFields>,
     parts: Vec<Part>,
@@ -94,7 +101,7 @@ impl Outliner {
         self.push(Part::Int { field, value });
     }
 
-    /// A message field with what `content` notes.
+    /// Records a message field, whose content is whatever `content` records.
     pub fn nested<T>(&mut self, field: u32, content: impl FnOnce(&mut Outliner) -> T) -> T {
         let begin = self.parts.len();
         self.push(Part::Begin { field, len: 0 });
@@ -103,16 +110,17 @@ impl Outliner {
         result
     }
 
-    /// The keys, and the totals after them, that the request finds at `moment`.
+    /// Records a read of the keys that `request` finds at `moment`, followed by the range's totals.
     pub fn range(&mut self, request: &RangeRequest, moment: Moment) {
         self.read(|| DeferredRead { request: request.clone(), moment, previous_field: None });
     }
 
-    /// The keys that `request` finds at `moment`, each as a `field`.
+    /// Records a read of the keys that `request` finds at `moment`, each to be encoded as the field `field`.
     pub fn previous(&mut self, field: u32, request: RangeRequest, moment: Moment) {
         self.read(|| DeferredRead { request, moment, previous_field: Some(field) });
     }
 
+    /// Ends the answer with `revision` in its header. If it has reads, their oldest revision is pinned.
     pub fn finish(mut self, revision: i64, pins: &Pins) -> WriteAnswer {
         let Some(header_fields) = self.header_fields else { return WriteAnswer::default() };
         self.parts[0] = Part::Header { header_fields, revision };
@@ -163,7 +171,7 @@ impl From<Vec<u8>> for WriteAnswer {
 }
 
 impl Outline {
-    /// `read_lens` has the size of each read.
+    /// Encodes everything but the reads. `read_lens` gives the encoded length of each read.
     pub fn frame(&mut self, read_lens: &[usize]) -> Frame {
         frame(&mut self.parts, read_lens)
     }
@@ -179,7 +187,8 @@ impl Outline {
         }
         let Frame { bytes, gaps } = self.frame(&read_lens);
         let mut out = Vec::with_capacity(bytes.len() + contents.len());
-        let (mut framed, mut contents) = (0, &contents[..]);
+        let mut framed = 0;
+        let mut contents = &contents[..];
         for (gap, len) in gaps.into_iter().zip(read_lens) {
             out.extend_from_slice(&bytes[framed..gap]);
             out.extend_from_slice(&contents[..len]);
@@ -192,7 +201,7 @@ impl Outline {
 }
 
 impl DeferredRead {
-    /// The read in pieces, unless it has to be sorted or filtered as a whole.
+    /// A cursor that does the read in pieces, or `None` if it must be sorted or filtered as a whole.
     pub fn cursor(&self, view: &View) -> Option<RangeCursor> {
         if !RangeCursor::serves(&self.request) && !self.request.count_only {
             return None;
@@ -211,7 +220,7 @@ impl DeferredRead {
         }
     }
 
-    /// How many keys it would go through. It is quick.
+    /// How many keys the read would visit. This is only a count in the index, so it is fast.
     pub fn keys_visited(&self, view: &View) -> i64 {
         view.keys_visited_at(&self.request, self.moment)
     }
@@ -221,8 +230,24 @@ impl DeferredRead {
     }
 }
 
-/// A message begins with its length, so a first pass works those out.
+/// Encodes the parts, and leaves a gap for each read.
 fn frame(parts: &mut [Part], read_lens: &[usize]) -> Frame {
+    set_message_lengths(parts, read_lens);
+    let mut frame = Frame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
+    for part in parts {
+        match *part {
+            Part::Header { header_fields, revision } => header_fields.put_header(revision, &mut frame.bytes),
+            Part::Int { field, value } => wire::put_int(&mut frame.bytes, field, value),
+            Part::Begin { field, len } => wire::put_prefix(&mut frame.bytes, field, len),
+            Part::End { .. } => {}
+            Part::Read => frame.gaps.push(frame.bytes.len()),
+        }
+    }
+    frame
+}
+
+/// A nested message is preceded by its length, so the lengths must be known before anything is encoded.
+fn set_message_lengths(parts: &mut [Part], read_lens: &[usize]) {
     let mut position = 0;
     let mut lens = read_lens.iter();
     for at in 0..parts.len() {
@@ -241,16 +266,4 @@ fn frame(parts: &mut [Part], read_lens: &[usize]) -> Frame {
             Part::Read => position += lens.next().expect("a length for each read"),
         }
     }
-
-    let mut frame = Frame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
-    for part in parts {
-        match *part {
-            Part::Header { header_fields, revision } => header_fields.put_header(revision, &mut frame.bytes),
-            Part::Int { field, value } => wire::put_int(&mut frame.bytes, field, value),
-            Part::Begin { field, len } => wire::put_prefix(&mut frame.bytes, field, len),
-            Part::End { .. } => {}
-            Part::Read => frame.gaps.push(frame.bytes.len()),
-        }
-    }
-    frame
 }

@@ -43,7 +43,7 @@ impl HeaderFields {
         header.encode_raw(out);
     }
 
-    /// What [`HeaderFields::put_header`] appends.
+    /// The number of bytes that [`HeaderFields::put_header`] appends.
     fn header_len(self, revision: i64) -> usize {
         wire::encoded_len(1, self.header(revision).encoded_len())
     }

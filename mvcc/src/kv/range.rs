@@ -1,3 +1,7 @@
+//! The Range request. A range in key order is read through a [`RangeCursor`], which can stop and resume on a
+//! newer view. A range with a sort or a filter is collected as a whole. Both append the encoded response to a
+//! buffer.
+
 use std::cmp::Ordering;
 
 use bytes::Bytes;
@@ -9,6 +13,7 @@ use super::HeaderFields;
 use crate::index::{Moment, Record};
 use crate::{Fault, Result, View};
 
+/// The field numbers of a `RangeResponse`.
 const KVS: u32 = 2;
 const MORE: u32 = 3;
 const COUNT: u32 = 4;
@@ -27,7 +32,9 @@ impl View {
         if !RangeCursor::serves(request) && !request.count_only {
             return Ok(self.sorted_range(request, revision.into(), out)?);
         }
-        if let (KeyRange::One(key), false) = (range, request.count_only) {
+        if !request.count_only
+            && let KeyRange::One(key) = range
+        {
             if let Some(record) = self.index.get(key, revision) {
                 self.put_key_value(KVS, key, record, request.keys_only, out)?;
                 wire::put_int(out, COUNT, 1);
@@ -37,7 +44,7 @@ impl View {
         RangeCursor::at(self, request, revision.into()).fill_to_end(self, out)
     }
 
-    /// Appends what follows the header.
+    /// Appends the fields after the header, for a range that has a sort or a filter.
     pub(super) fn sorted_range(
         &self,
         request: &RangeRequest,
@@ -46,21 +53,23 @@ impl View {
     ) -> Result<(), Fault> {
         let range = KeyRange::new(&request.key, &request.range_end);
         let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        // Given a sort target but no order and no filter, etcd cuts by key first and sorts what is left.
+        // Given a sort target but no order and no filter, etcd applies the limit in key order first, and
+        // sorts what is left.
         let in_key_order =
             request.sort_target() == SortTarget::Key && request.sort_order() != SortOrder::Descend;
-        let cut_first = in_key_order || request.sort_order() == SortOrder::None && !has_filters(request);
+        let limit_first = in_key_order || (request.sort_order() == SortOrder::None && !has_filters(request));
         let mut found = Vec::new();
         self.scan(range, moment, |_, record| {
             if passes_filters(request, record) {
                 let by_value = request.sort_target() == SortTarget::Value;
-                found.push((record, if by_value { self.row(record)?.fields.value } else { &[] }));
+                let value = if by_value { self.row(record)?.fields.value } else { &[] };
+                found.push(SortEntry { record, value });
             }
-            Ok(!cut_first || found.len() <= limit)
+            Ok(!limit_first || found.len() <= limit)
         })?;
         sort(request, &mut found);
 
-        for (record, _) in found.iter().take(limit) {
+        for SortEntry { record, .. } in found.iter().take(limit) {
             let row = self.row(*record)?;
             match (request.keys_only, request.sort_target()) {
                 (true, SortTarget::Value) => {
@@ -99,7 +108,7 @@ pub struct RangeCursor {
     range_end: Bytes,
     keys_only: bool,
     moment: Moment,
-    /// Set if these are the previous values of a write, which go in that field and have no totals.
+    /// For the previous values of a write, the number of the field that they go in. They have no totals.
     previous_field: Option<u32>,
     keys_left: i64,
     count: i64,
@@ -107,24 +116,26 @@ pub struct RangeCursor {
 }
 
 impl RangeCursor {
-    /// Whether the request has no sort and no filter.
+    /// Whether a cursor can answer the request, which it can if there is no sort and no filter.
     pub fn serves(request: &RangeRequest) -> bool {
         request.sort_target() == SortTarget::Key
             && request.sort_order() != SortOrder::Descend
             && !has_filters(request)
     }
 
-    /// Takes no notice of sorts and filters.
+    /// Starts at the request's revision and first key. Sorts and filters are ignored.
     pub fn start(view: &View, request: &RangeRequest) -> Result<RangeCursor, Refusal> {
         Ok(RangeCursor::at(view, request, view.resolve(request.revision)?.into()))
     }
 
     pub(super) fn at(view: &View, request: &RangeRequest, moment: Moment) -> RangeCursor {
         let count = view.index.count(KeyRange::new(&request.key, &request.range_end), moment);
-        let keys_left = match request.limit {
-            _ if request.count_only => 0,
-            ..=0 => count,
-            limit => count.min(limit),
+        let keys_left = if request.count_only {
+            0
+        } else if request.limit > 0 {
+            count.min(request.limit)
+        } else {
+            count
         };
         RangeCursor {
             next_key: request.key.clone(),
@@ -147,7 +158,7 @@ impl RangeCursor {
         self.moment.whole_revision()
     }
 
-    /// Keys in the whole range.
+    /// The number of keys in the whole range, whatever the limit.
     pub fn count(&self) -> i64 {
         self.count
     }
@@ -164,8 +175,8 @@ impl RangeCursor {
             let before = out.len();
             view.put_key_value(field, key, record, keys_only, out)?;
             Ok(out.len() - before)
-        })
-        .map(drop)
+        })?;
+        Ok(())
     }
 
     /// Like [`RangeCursor::fill`], but only returns how many bytes that would append.
@@ -193,6 +204,8 @@ impl RangeCursor {
         Ok(())
     }
 
+    /// Passes keys to `take`, which returns the bytes of each, until they add up to `bytes_max` or more.
+    /// Returns their sum.
     fn advance(
         &mut self,
         view: &View,
@@ -205,7 +218,8 @@ impl RangeCursor {
         if self.revision() < view.floor {
             return Err(Refusal::Compacted.into());
         }
-        let (mut bytes, mut stopped_at) = (0, None);
+        let mut bytes = 0;
+        let mut stopped_at = None;
         view.scan(KeyRange::new(&self.next_key, &self.range_end), self.moment, |key, record| {
             if bytes >= bytes_max {
                 stopped_at = Some(Bytes::copy_from_slice(key));
@@ -223,19 +237,17 @@ impl RangeCursor {
     }
 }
 
-/// All that the index knows. As in etcd 3.7, that leaves out the lease.
+/// A key-value with only the fields that the index knows. As in etcd 3.7, that leaves out the lease.
 fn key_only(key: &[u8], record: Record) -> KeyValueRef<'_> {
     let Record { revision, create_revision, version, .. } = record;
     KeyValueRef { key, create_revision, mod_revision: revision.main, version, ..KeyValueRef::default() }
 }
 
 pub(super) fn has_filters(request: &RangeRequest) -> bool {
-    [
-        request.min_mod_revision,
-        request.max_mod_revision,
-        request.min_create_revision,
-        request.max_create_revision,
-    ] != [0; 4]
+    request.min_mod_revision != 0
+        || request.max_mod_revision != 0
+        || request.min_create_revision != 0
+        || request.max_create_revision != 0
 }
 
 pub(super) fn passes_filters(request: &RangeRequest, record: Record) -> bool {
@@ -244,17 +256,27 @@ pub(super) fn passes_filters(request: &RangeRequest, record: Record) -> bool {
         && within(record.create_revision, request.min_create_revision, request.max_create_revision)
 }
 
-/// `found` is in key order, and ties stay so.
-fn sort(request: &RangeRequest, found: &mut [(Record, &[u8])]) {
-    type Found<'a> = (Record, &'a [u8]);
+/// A key that is to be sorted.
+pub(super) struct SortEntry<'a> {
+    record: Record,
+    /// Empty unless the sort is by value.
+    value: &'a [u8],
+}
+
+/// Sorts entries that are given in key order. Entries that compare equal stay in that order.
+fn sort(request: &RangeRequest, found: &mut [SortEntry<'_>]) {
     let descending = request.sort_order() == SortOrder::Descend;
-    let ascending: fn(&Found, &Found) -> Ordering = match request.sort_target() {
-        SortTarget::Key if descending => return found.reverse(),
-        SortTarget::Key => return,
-        SortTarget::Version => |a, b| a.0.version.cmp(&b.0.version),
-        SortTarget::Create => |a, b| a.0.create_revision.cmp(&b.0.create_revision),
-        SortTarget::Mod => |a, b| a.0.revision.main.cmp(&b.0.revision.main),
-        SortTarget::Value => |a, b| a.1.cmp(b.1),
+    let ascending: fn(&SortEntry<'_>, &SortEntry<'_>) -> Ordering = match request.sort_target() {
+        SortTarget::Key => {
+            if descending {
+                found.reverse();
+            }
+            return;
+        }
+        SortTarget::Version => |a, b| a.record.version.cmp(&b.record.version),
+        SortTarget::Create => |a, b| a.record.create_revision.cmp(&b.record.create_revision),
+        SortTarget::Mod => |a, b| a.record.revision.main.cmp(&b.record.revision.main),
+        SortTarget::Value => |a, b| a.value.cmp(b.value),
     };
     found.sort_by(|a, b| if descending { ascending(b, a) } else { ascending(a, b) });
 }

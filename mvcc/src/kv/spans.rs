@@ -1,10 +1,11 @@
-//! A set of keys that grows by whole ranges, and answers for one key in logarithmic time.
+//! A set of keys that grows by whole ranges, and finds a key in logarithmic time. Validation uses it for the
+//! keys that a transaction deletes.
 
 use std::collections::BTreeMap;
 
 use retcd_formats::KeyRange;
 
-/// Disjoint spans by their start.
+/// Maps the start of each range to its end. The ranges do not overlap.
 #[derive(Default)]
 pub(super) struct Spans<'a>(BTreeMap<&'a [u8], End<'a>>);
 
@@ -29,17 +30,22 @@ impl<'a> Spans<'a> {
         if other.0.len() > self.0.len() {
             std::mem::swap(self, &mut other);
         }
-        other.0.into_iter().for_each(|(start, end)| self.insert(start, end));
+        for (start, end) in other.0 {
+            self.insert(start, end);
+        }
     }
 
     pub fn contains(&self, key: &'a [u8]) -> bool {
         self.start_around(key).is_some()
     }
 
+    /// The start of the range that contains `key`, if there is one.
     fn start_around(&self, key: &'a [u8]) -> Option<&'a [u8]> {
-        self.0.range(..=key).next_back().filter(|(_, end)| end.passes(key)).map(|(start, _)| *start)
+        let (start, end) = self.0.range(..=key).next_back()?;
+        end.passes(key).then_some(*start)
     }
 
+    /// Adds a range, and merges it with all that it overlaps.
     fn insert(&mut self, start: &'a [u8], mut end: End<'a>) {
         let start = self.start_around(start).unwrap_or(start);
         while let Some((&overlapped, &its_end)) =
@@ -53,10 +59,12 @@ impl<'a> Spans<'a> {
 }
 
 impl<'a> End<'a> {
+    /// Whether a range with this end reaches as far as `key`.
     fn passes(&self, key: &[u8]) -> bool {
         self.order() >= End::At(key).order()
     }
 
+    /// A sort key for ends: whether it is unbounded, then its key, then whether that key is included.
     fn order(&self) -> (bool, &'a [u8], bool) {
         match *self {
             End::Before(key) => (false, key, false),
@@ -76,11 +84,15 @@ fn it_holds_the_keys_of_all_its_ranges_and_no_others() {
                 [b"", &b"\0"[..], keys[rng.usize(..8)], keys[rng.usize(..8)]][rng.usize(..4)],
             )
         };
-        let (ranges, mut halves) = ([(); 4].map(|()| range()), [Spans::default(), Spans::default()]);
-        ranges.iter().enumerate().for_each(|(n, range)| halves[n % 2].add(*range));
+        let ranges = [(); 4].map(|()| range());
+        let mut halves = [Spans::default(), Spans::default()];
+        for (n, range) in ranges.iter().enumerate() {
+            halves[n % 2].add(*range);
+        }
         let [mut spans, other] = halves;
         spans.add_all(other);
-        keys.iter()
-            .for_each(|key| assert_eq!(spans.contains(key), ranges.iter().any(|range| range.contains(key))));
+        for key in keys {
+            assert_eq!(spans.contains(key), ranges.iter().any(|range| range.contains(key)));
+        }
     });
 }

@@ -1,4 +1,5 @@
-//! Transactions, in two steps: a plan that can be refused, then an execution that cannot.
+//! Transactions run in two steps. The plan evaluates the comparisons and checks the chosen operations, and
+//! may be refused. The execution cannot be refused, so a transaction is never applied in part.
 
 use std::cmp::Ordering;
 
@@ -11,9 +12,10 @@ use super::answer::Outliner;
 use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
+/// The field numbers of a `TxnResponse`.
 const SUCCEEDED: u32 = 2;
 const RESPONSES: u32 = 3;
-/// The fields of a `ResponseOp`.
+/// The field numbers of a `ResponseOp`.
 const RANGE: u32 = 1;
 const PUT: u32 = 2;
 const DELETE_RANGE: u32 = 3;
@@ -27,7 +29,7 @@ pub struct TxnPlan<'a> {
     nested: Vec<TxnPlan<'a>>,
 }
 
-/// Whether a transaction can be answered from a view. One that nests another never is.
+/// Whether a transaction can be answered from a view. One that has a nested transaction never can.
 pub fn is_read_only(request: &TxnRequest) -> bool {
     all_ranges(request, |_| true)
 }
@@ -36,12 +38,12 @@ pub fn is_serializable(request: &TxnRequest) -> bool {
     all_ranges(request, |range| range.serializable)
 }
 
-/// Whether one of its own ranges names a revision, which may be compacted or yet to come.
+/// Whether a top-level range of the transaction names a revision, which may be compacted or in the future.
 pub fn reads_history(request: &TxnRequest) -> bool {
     ranges_of(request).any(|range| range.revision != 0)
 }
 
-/// Those of both branches, but not those of nested transactions.
+/// The ranges in both branches of a transaction, but not those in nested transactions.
 pub fn ranges_of(request: &TxnRequest) -> impl Iterator<Item = &RangeRequest> {
     request.success.iter().chain(&request.failure).filter_map(|op| match &op.request {
         Some(Request::RequestRange(range)) => Some(range),
@@ -59,37 +61,48 @@ impl<'a> TxnPlan<'a> {
     pub fn new(view: &View, request: &'a TxnRequest) -> Result<TxnPlan<'a>, Fault> {
         let mut succeeded = true;
         for compare in &request.compare {
-            succeeded = succeeded && holds(view, compare)?;
+            if !holds(view, compare)? {
+                succeeded = false;
+                break;
+            }
         }
         let ops = if succeeded { &request.success } else { &request.failure };
-        let nested = ops.iter().filter_map(|op| match &op.request {
-            Some(Request::RequestTxn(nested)) => Some(TxnPlan::new(view, nested)),
-            _ => None,
-        });
-        Ok(TxnPlan { succeeded, ops, nested: nested.collect::<Result<_, _>>()? })
+        let mut nested = Vec::new();
+        for op in ops {
+            if let Some(Request::RequestTxn(txn)) = &op.request {
+                nested.push(TxnPlan::new(view, txn)?);
+            }
+        }
+        Ok(TxnPlan { succeeded, ops, nested })
     }
 
-    /// Refuses the plan if one of its operations would fail. `with_ranges` is about the outermost ranges only.
+    /// Refuses the plan if one of its operations would fail. Top-level ranges are checked only if
+    /// `with_ranges` is set. Ranges in nested transactions always are.
     pub fn check(&self, view: &View, leases: &Leases, with_ranges: bool) -> Result<(), Refusal> {
         let mut nested = self.nested.iter();
-        self.ops.iter().try_for_each(|op| match &op.request {
-            Some(Request::RequestRange(range)) if with_ranges => check_revision(view, range.revision),
-            Some(Request::RequestPut(put)) => view.check_put(put, leases),
-            Some(Request::RequestTxn(_)) => {
-                nested.next().map_or(Ok(()), |plan| plan.check(view, leases, true))
+        for op in self.ops {
+            match &op.request {
+                Some(Request::RequestRange(range)) if with_ranges => check_revision(view, range.revision)?,
+                Some(Request::RequestPut(put)) => view.check_put(put, leases)?,
+                Some(Request::RequestTxn(_)) => {
+                    let plan = nested.next().expect("a plan for each nested transaction");
+                    plan.check(view, leases, true)?;
+                }
+                _ => {}
             }
-            _ => Ok(()),
-        })
+        }
+        Ok(())
     }
 }
 
-/// Unlike a plain Range, one in a transaction takes a negative revision for an old one.
+/// Checks the revision of a range in a transaction. Unlike a plain Range, it treats a negative revision as an
+/// old one.
 fn check_revision(view: &View, revision: i64) -> Result<(), Refusal> {
     if revision != 0 && revision < view.compacted {
-        Err(Refusal::Compacted)
-    } else {
-        view.resolve(revision).map(drop)
+        return Err(Refusal::Compacted);
     }
+    view.resolve(revision)?;
+    Ok(())
 }
 
 impl View {
@@ -111,8 +124,8 @@ impl View {
 }
 
 impl Store {
-    /// Executes a plan that has passed its check, and answers with a `TxnResponse`. To be answered, it must
-    /// have passed with its ranges.
+    /// Executes a plan that has passed [`TxnPlan::check`], and answers with a `TxnResponse`. If
+    /// `header_fields` is given, that check must have included the ranges.
     pub fn txn(&mut self, plan: &TxnPlan<'_>, header_fields: Option<HeaderFields>) -> Result<WriteAnswer> {
         self.counters.txns += 1;
         let mut answer = Outliner::new(header_fields);
@@ -128,7 +141,8 @@ impl Store {
                 Request::RequestRange(range) => answer.nested(RANGE, |answer| {
                     let now = self.moment();
                     answer.inner_header(now.revision());
-                    answer.range(range, if range.revision > 0 { range.revision.into() } else { now });
+                    let moment = if range.revision > 0 { range.revision.into() } else { now };
+                    answer.range(range, moment);
                     Ok(())
                 }),
                 Request::RequestPut(put) => answer.nested(PUT, |answer| {
@@ -140,7 +154,8 @@ impl Store {
                 }
                 Request::RequestTxn(_) => answer.nested(TXN, |answer| {
                     answer.inner_header(0);
-                    self.execute(nested.next().expect("a plan for each nested transaction"), answer)
+                    let plan = nested.next().expect("a plan for each nested transaction");
+                    self.execute(plan, answer)
                 }),
             })?;
         }
@@ -148,10 +163,11 @@ impl Store {
     }
 }
 
-/// A comparison must hold for every key in its range. With none there, it is made with zeros.
+/// Whether a comparison holds for every key in its range. If the range is empty, a comparison of values
+/// fails, and any other is made against zero.
 fn holds(view: &View, compare: &Compare) -> Result<bool, Fault> {
     let target = CompareTarget::try_from(compare.target).ok();
-    let mut verdict = None;
+    let mut last_result = None;
     view.scan(KeyRange::new(&compare.key, &compare.range_end), view.revision, |_, record| {
         let fields = match target {
             Some(CompareTarget::Value | CompareTarget::Lease) => view.row(record)?.fields,
@@ -162,11 +178,14 @@ fn holds(view: &View, compare: &Compare) -> Result<bool, Fault> {
                 ..KeyValueRef::default()
             },
         };
-        Ok(*verdict.insert(holds_for(compare, &fields)))
+        let holds_for_key = holds_for(compare, &fields);
+        last_result = Some(holds_for_key);
+        Ok(holds_for_key)
     })?;
-    Ok(verdict.unwrap_or_else(|| {
-        target != Some(CompareTarget::Value) && holds_for(compare, &KeyValueRef::default())
-    }))
+    Ok(match last_result {
+        Some(result) => result,
+        None => target != Some(CompareTarget::Value) && holds_for(compare, &KeyValueRef::default()),
+    })
 }
 
 /// An operand of the wrong kind counts as zero, and unknown enum values decide as they do in etcd.

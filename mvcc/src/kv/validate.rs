@@ -1,4 +1,5 @@
-//! Checks that need no state. They run before a request is proposed, never when it is applied.
+//! The checks of KV requests that need no state. They run before a request is proposed, never when it is
+//! applied.
 
 use std::collections::BTreeSet;
 
@@ -38,20 +39,29 @@ pub fn delete_range(request: &DeleteRangeRequest) -> Result<(), Refusal> {
 
 pub fn txn(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
     txn_shape(request, ops_max)?;
-    // A lone plain operation cannot clash with itself, and is all that most transactions hold.
-    let may_clash = |ops: &&Vec<RequestOp>| ops.len() > 1 || nested(ops).next().is_some();
-    [&request.success, &request.failure]
-        .into_iter()
-        .filter(may_clash)
-        .try_for_each(|ops| Writes::of(ops).and_then(|_| keeps_nothing_deleted(ops)).map(drop))
+    for ops in [&request.success, &request.failure] {
+        // Most branches hold a single plain operation, which cannot conflict with itself.
+        let may_conflict = ops.len() > 1 || nested(ops).next().is_some();
+        if may_conflict {
+            Writes::of(ops)?;
+            keeps_nothing_deleted(ops)?;
+        }
+    }
+    Ok(())
 }
 
-/// etcd lets a put through that keeps the value or lease of a key which the same transaction has just
-/// deleted, and then every member crashes on applying it. No such entry may get into the log.
-///
-/// Returns the keys of which something may be kept, and those that may be deleted.
-fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<(Vec<&[u8]>, Spans<'_>), Refusal> {
-    let (mut kept, mut deleted) = (Vec::new(), Spans::default());
+/// The keys that a list of operations may keep or delete, whichever nested branches run.
+struct KeptAndDeleted<'a> {
+    /// The keys of puts with `ignore_value` or `ignore_lease`.
+    kept: Vec<&'a [u8]>,
+    deleted: Spans<'a>,
+}
+
+/// Refuses a put that keeps the value or the lease of a key which the same transaction has just deleted.
+/// etcd accepts such a put, and then every member crashes on applying it, so it must never get into the log.
+fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<KeptAndDeleted<'_>, Refusal> {
+    let mut kept = Vec::new();
+    let mut deleted = Spans::default();
     for op in ops {
         match &op.request {
             Some(Request::RequestDeleteRange(delete)) => {
@@ -62,40 +72,45 @@ fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<(Vec<&[u8]>, Spans<'_>), R
                 kept.push(&put.key[..]);
             }
             Some(Request::RequestTxn(nested)) => {
-                let (success, failure) =
-                    (keeps_nothing_deleted(&nested.success)?, keeps_nothing_deleted(&nested.failure)?);
-                require(
-                    !success.0.iter().chain(&failure.0).any(|key| deleted.contains(key)),
-                    Refusal::DuplicateKey,
-                )?;
-                kept.extend(success.0.into_iter().chain(failure.0));
-                deleted.add_all(success.1);
-                deleted.add_all(failure.1);
+                let success = keeps_nothing_deleted(&nested.success)?;
+                let failure = keeps_nothing_deleted(&nested.failure)?;
+                for key in success.kept.into_iter().chain(failure.kept) {
+                    require(!deleted.contains(key), Refusal::DuplicateKey)?;
+                    kept.push(key);
+                }
+                deleted.add_all(success.deleted);
+                deleted.add_all(failure.deleted);
             }
             _ => {}
         }
     }
-    Ok((kept, deleted))
+    Ok(KeptAndDeleted { kept, deleted })
 }
 
-/// Each level of nesting may use what its longest list leaves of `ops_max`.
+/// Checks the number of operations, and each operation by itself. A nested transaction may have as many
+/// operations as its parent's longest list leaves of `ops_max`.
 fn txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
     let longest = request.compare.len().max(request.success.len()).max(request.failure.len());
     let ops_left = ops_max.checked_sub(longest).ok_or(Refusal::TooManyOps)?;
-    request.compare.iter().try_for_each(|compare| key(&compare.key))?;
-    request.success.iter().chain(&request.failure).try_for_each(|op| match &op.request {
-        Some(Request::RequestRange(request)) => range(request),
-        Some(Request::RequestPut(request)) => put(request),
-        Some(Request::RequestDeleteRange(request)) => delete_range(request),
-        Some(Request::RequestTxn(request)) => txn_shape(request, ops_left),
-        None => Err(Refusal::KeyNotFound),
-    })
+    for compare in &request.compare {
+        key(&compare.key)?;
+    }
+    for op in request.success.iter().chain(&request.failure) {
+        match &op.request {
+            Some(Request::RequestRange(request)) => range(request)?,
+            Some(Request::RequestPut(request)) => put(request)?,
+            Some(Request::RequestDeleteRange(request)) => delete_range(request)?,
+            Some(Request::RequestTxn(request)) => txn_shape(request, ops_left)?,
+            None => return Err(Refusal::KeyNotFound),
+        }
+    }
+    Ok(())
 }
 
 /// What a list of operations may write. A key may not be put twice, or both put and deleted.
 ///
-/// etcd misses two clashes, and so must we: a delete to the end of the keyspace, and a delete in a
-/// nested transaction that follows the one with the put.
+/// etcd misses two such conflicts, so retcd must accept them too: a delete to the end of the keyspace, and a
+/// delete in a nested transaction that follows the one with the put.
 #[derive(Default)]
 struct Writes<'a> {
     puts: BTreeSet<&'a [u8]>,
@@ -115,8 +130,11 @@ impl<'a> Writes<'a> {
         }
         for txn in nested(ops) {
             // Only one branch runs, so the two may write the same keys.
-            let (success, failure) = (Writes::of(&txn.success)?, Writes::of(&txn.failure)?);
-            success.puts.union(&failure.puts).try_for_each(|key| writes.put(key))?;
+            let success = Writes::of(&txn.success)?;
+            let failure = Writes::of(&txn.failure)?;
+            for &key in success.puts.union(&failure.puts) {
+                writes.put(key)?;
+            }
             writes.deletes.add_all(success.deletes);
             writes.deletes.add_all(failure.deletes);
         }
@@ -129,7 +147,8 @@ impl<'a> Writes<'a> {
     }
 
     fn put(&mut self, key: &'a [u8]) -> Result<(), Refusal> {
-        require(self.puts.insert(key) && !self.deletes.contains(key), Refusal::DuplicateKey)
+        let is_first_put = self.puts.insert(key);
+        require(is_first_put && !self.deletes.contains(key), Refusal::DuplicateKey)
     }
 }
 

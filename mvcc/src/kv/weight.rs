@@ -1,31 +1,33 @@
-//! How much memory a read needs, if its answer is made whole.
+//! Estimates how much memory a read needs if its answer is built as a whole. The estimate is an upper bound,
+//! so the server can check it against its memory budget before it reads.
 
 use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::RangeRequest;
 
 use super::RangeCursor;
-use super::range::passes_filters;
-use crate::index::{Moment, Record};
+use super::range::{SortEntry, passes_filters};
+use crate::index::Moment;
 use crate::{Fault, Result, View};
 
-/// Field numbers and lengths around a row, or a header and the totals around all.
+/// The field number and the length before each row.
 const ROW_FRAME_BYTES: usize = 8;
+/// The header and the totals of a response.
 const ANSWER_FRAME_BYTES: usize = 128;
-/// What `keys_only` gives besides the key.
+/// The fields that `keys_only` returns besides the key.
 const REVISIONS_BYTES: usize = 40;
-/// An item of the list that is sorted, with room for the list to double and for the sort's scratch.
-const SORTED_KEY_BYTES: usize = size_of::<(Record, &[u8])>() * 5 / 2;
+/// One entry of the list that is sorted, with room for the list to double and for the sort's scratch space.
+const SORTED_KEY_BYTES: usize = size_of::<SortEntry<'_>>() * 5 / 2;
 
-/// Upper bounds, for one view.
+/// Upper bounds on the memory of a read. They hold only for the view that they were computed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     pub answer_bytes: usize,
-    /// Needed only until the answer is made.
+    /// Memory that is needed only while the answer is being built.
     pub scratch_bytes: usize,
 }
 
 impl Weight {
-    /// For two reads that are made one after the other.
+    /// The memory for two reads that are done one after the other.
     pub fn and(self, other: Weight) -> Weight {
         Weight {
             answer_bytes: self.answer_bytes + other.answer_bytes,
@@ -35,12 +37,12 @@ impl Weight {
 }
 
 impl View {
-    /// How many keys these ranges would go through. It is quick.
+    /// How many keys these ranges would visit. This is only a count in the index, so it is fast.
     pub fn keys_visited<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> i64 {
         self.answerable(ranges).map(|(request, moment)| self.keys_visited_at(request, moment)).sum()
     }
 
-    /// It goes through the keys as the reads would, but copies nothing.
+    /// Estimates the memory of these ranges. It visits the keys as the reads would, but copies nothing.
     pub fn weigh<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> Result<Weight, Fault> {
         let mut weight = Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 };
         for (request, moment) in self.answerable(ranges) {
@@ -60,7 +62,9 @@ impl View {
         if request.count_only {
             return Ok(Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 });
         }
-        let (mut keys, mut total, mut largest) = (0, 0, 0);
+        let mut keys = 0;
+        let mut total = 0;
+        let mut largest = 0;
         self.scan(KeyRange::new(&request.key, &request.range_end), moment, |key, record| {
             if !passes_filters(request, record) {
                 return Ok(true);
@@ -79,7 +83,7 @@ impl View {
         })
     }
 
-    /// Those that will not be refused, each with the moment that it reads.
+    /// The ranges whose revision can be read, each with the point at which it reads.
     fn answerable<'a>(
         &self,
         ranges: impl Iterator<Item = &'a RangeRequest>,
@@ -88,6 +92,7 @@ impl View {
     }
 }
 
+/// The most keys that a range visits. The limit counts only if there is no sort and no filter.
 fn visits_max(request: &RangeRequest) -> i64 {
     if RangeCursor::serves(request) && request.limit > 0 { request.limit } else { i64::MAX }
 }

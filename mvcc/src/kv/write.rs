@@ -1,4 +1,5 @@
-//! Puts and deletes. Each takes the header fields for its answer, or `None` if nobody here waits for one.
+//! The Put and DeleteRange requests, alone and inside a transaction. Each takes the header fields for its
+//! answer, or `None` if no client of this member waits for one.
 
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest};
 use retcd_formats::{KeyRange, LeaseId, Refusal};
@@ -7,6 +8,7 @@ use super::answer::Outliner;
 use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
+/// The field numbers of a `PutResponse` and of a `DeleteRangeResponse`.
 const PUT_PREV_KV: u32 = 2;
 const DELETED: u32 = 2;
 const DELETE_PREV_KVS: u32 = 3;
@@ -31,12 +33,13 @@ impl Store {
         Ok(self.end_with(answer))
     }
 
+    /// Ends the transaction and finishes its answer.
     pub(super) fn end_with(&mut self, answer: Outliner) -> WriteAnswer {
         self.end_txn();
         answer.finish(self.view.revision, self.pins())
     }
 
-    /// Notes what follows the header of its response.
+    /// Applies a put, and records the fields of its response that follow the header.
     pub(super) fn put_in_txn(&mut self, request: &PutRequest, answer: &mut Outliner) -> Result<(), Fault> {
         if request.prev_kv {
             let key = RangeRequest { key: request.key.clone(), ..RangeRequest::default() };
@@ -56,7 +59,8 @@ impl Store {
         Ok(())
     }
 
-    /// The revision in an inner header depends on whether anything is deleted, so this notes that header too.
+    /// Applies a delete and records its response. With `needs_header` it also records the inner header, whose
+    /// revision depends on whether anything was deleted.
     pub(super) fn delete_in_txn(
         &mut self,
         request: &DeleteRangeRequest,
@@ -78,17 +82,16 @@ impl Store {
         answer.int(DELETED, deleted.len() as i64);
         if request.prev_kv && !deleted.is_empty() {
             let DeleteRangeRequest { key, range_end, .. } = request.clone();
-            answer.previous(
-                DELETE_PREV_KVS,
-                RangeRequest { key, range_end, ..RangeRequest::default() },
-                before,
-            );
+            let range = RangeRequest { key, range_end, ..RangeRequest::default() };
+            answer.previous(DELETE_PREV_KVS, range, before);
         }
         Ok(())
     }
 }
 
 impl View {
+    /// Refuses a put whose lease does not exist, or that keeps the value or the lease of a key that does not
+    /// exist.
     pub(super) fn check_put(&self, request: &PutRequest, leases: &Leases) -> Result<(), Refusal> {
         if request.lease != 0 && !leases.contains(LeaseId(request.lease)) {
             return Err(Refusal::LeaseNotFound);

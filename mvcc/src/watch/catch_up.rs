@@ -18,16 +18,17 @@ use super::WatchReply;
 use super::delivery::Delivery;
 use super::events::{Encoder, Run, RunBuilder, Selection};
 use super::hub::{Hub, Position};
+use super::passes::PassMerge;
 use super::pool::EventPool;
 use crate::view::Row;
 use crate::{Fault, Result, View};
 
-/// These bound one step, so that other tasks get their turn.
+/// These limits bound the work of one turn, so that other tasks get to run.
 const STEP_ROWS_MAX: usize = 1024;
 const STEP_BYTES_MAX: usize = 256 << 10;
 const WATCHERS_IN_A_TURN: usize = 32;
 
-/// Some whole revisions' events for one watcher.
+/// The events of some whole revisions, looked up in the index for one watcher.
 struct Found {
     runs: Vec<Arc<Run>>,
     /// The first revision that was not read.
@@ -35,7 +36,8 @@ struct Found {
     rows_read: u64,
 }
 
-/// Does a bounded piece of work for the stream's watchers, or less if that gives `bytes_wanted` of replies.
+/// Does a bounded amount of catching up for the stream's watchers. It stops early once the stream has
+/// `bytes_wanted` of replies.
 pub(super) fn take_turn(
     hub: &mut MutexGuard<'_, Hub>,
     stream: usize,
@@ -44,14 +46,16 @@ pub(super) fn take_turn(
     for _ in 0..WATCHERS_IN_A_TURN {
         let Some(slot) = next_behind(hub, stream) else { break };
         let position = hub.watchers[slot].position;
-        // It is queued again before the lock is released, for another stream may then cancel it.
+        // The watcher is queued again before the lock is released, because another stream may then cancel it.
         hub.queue_if_behind(slot);
         match position {
             Position::Current => {}
             Position::Behind(from) => look_up_or_join(hub, slot, from)?,
             Position::InPass(pass) => {
                 let own = hub.passes.get(pass).next;
-                if let Some(lowest) = hub.passes.lowest_revision().filter(|&lowest| lowest < own) {
+                if let Some(lowest) = hub.passes.lowest_revision()
+                    && lowest < own
+                {
                     step_pass(hub, stream, lowest)?;
                 }
                 return step_pass(hub, stream, own);
@@ -64,6 +68,7 @@ pub(super) fn take_turn(
     Ok(())
 }
 
+/// Takes from the stream's queue the next watcher that is still behind, and returns its slot.
 fn next_behind(hub: &mut Hub, stream: usize) -> Option<usize> {
     let stream = &mut hub.streams[stream];
     while let Some(id) = stream.behind.pop_front() {
@@ -114,7 +119,7 @@ fn look_up_or_join(hub: &mut MutexGuard<'_, Hub>, slot: usize, from: i64) -> Res
     Ok(())
 }
 
-/// `None` if the range has changed too often since `from`.
+/// Finds a range's events from the revision `from` on in the index. Returns `None` if there are too many.
 fn look_up(
     view: &View,
     pool: &Arc<EventPool>,
@@ -137,7 +142,8 @@ fn look_up(
             rows_read += 1;
             let row = match view.row_at(revision)? {
                 Some(row) => row,
-                // The compaction has removed it, and the horizon has shown that this watcher can do without.
+                // The compaction has removed this row, and the horizon has shown that the watcher does not
+                // need it.
                 None if revision.main == view.compacted => continue,
                 None => return Err(Fault::MissingRow { path: view.base.tables.path().to_owned(), revision }),
             };
@@ -151,7 +157,14 @@ fn look_up(
     Ok(Some(Found { runs: events.finish(Some(next - 1), pool), next, rows_read }))
 }
 
+/// Sends a watcher that is behind the events that were looked up for it, and moves it past them.
 fn send_found(hub: &mut Hub, slot: usize, found: Found) {
+    if let Some(first) = found.runs.first() {
+        assert!(
+            matches!(hub.watchers[slot].position, Position::Behind(from) if from <= first.first_revision),
+            "a watcher is never sent a revision twice"
+        );
+    }
     hub.history_rows_read += found.rows_read;
     hub.send_events(slot, &found.runs);
     let is_current = found.next > hub.view.revision;
@@ -173,7 +186,8 @@ fn step_pass(hub: &mut MutexGuard<'_, Hub>, stream: usize, from: i64) -> Result<
     let view = Arc::clone(&hub.view);
     let until = hub.passes.revision_after(from);
     let read = || read_rows(&view, from, until);
-    // At the compaction's revision, only the watchers that were just checked may get this view's rows.
+    // At the compaction's revision the lock is kept, so that no watcher joins the pass meanwhile. Only those
+    // that were just checked may get this view's rows.
     let (rows, end) = if from == view.compacted { read() } else { MutexGuard::unlocked(hub, read) }?;
     let next = deliver_rows(hub, &view, from, &rows, end)?;
     if is_last_stretch(hub, &view, next) && hub.passes.at(next).is_some() {
@@ -205,7 +219,8 @@ fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>
     Ok((rows, until))
 }
 
-/// Gives the rows from `from` to `end` to the pass at `from`, and returns how far that has got.
+/// Delivers the rows from `from` up to `end` to the pass at `from`. Returns the first revision that the pass
+/// has not been sent.
 fn deliver_rows(hub: &mut Hub, view: &View, from: i64, rows: &[Row<'_>], end: i64) -> Result<i64, Fault> {
     hub.history_rows_read += rows.len() as u64;
     // Another thread may have taken this step meanwhile.
@@ -221,7 +236,7 @@ fn deliver_rows(hub: &mut Hub, view: &View, from: i64, rows: &[Row<'_>], end: i6
     }
     if next > hub.view.revision {
         move_all(hub, pass, Position::Current);
-    } else if let Some((smaller, larger)) = hub.passes.move_to(pass, next) {
+    } else if let Some(PassMerge { smaller, larger }) = hub.passes.move_to(pass, next) {
         move_all(hub, smaller, Position::InPass(larger));
     }
     Ok(next)
@@ -238,7 +253,7 @@ fn is_last_stretch(hub: &Hub, view: &View, next: i64) -> bool {
     next > view.revision && next <= hub.view.revision && next > hub.view.compacted
 }
 
-/// Ends the watch if it would miss an event by resuming at `from`, and says whether it has.
+/// Cancels the watch if it could miss an event by resuming at `from`. Returns whether it did.
 fn cancel_if_compacted(hub: &mut Hub, slot: usize, from: i64) -> Result<bool, Fault> {
     let watcher = &hub.watchers[slot];
     let range = hub.groups[watcher.group].span.range();

@@ -1,5 +1,5 @@
-//! Matching a stretch of rows against many watchers at once. New batches and passes over history both
-//! come through here, and cost their rows plus their events.
+//! Matches a stretch of rows against many watchers at once. New batches and passes over history are both
+//! delivered this way, at a cost of their rows plus their events.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,11 +12,12 @@ use super::pool::Event;
 use crate::view::Row;
 use crate::{Fault, Result};
 
-/// What one stretch of whole revisions has for the watchers at one position.
+/// The events of some consecutive whole revisions, for the current watchers or for those of one pass.
 #[derive(Default)]
 pub(super) struct Delivery {
     pub recipients: Vec<Recipients>,
-    /// Watchers that cannot take their events now, each with the revision at which it must resume.
+    /// The slots of the watchers that cannot take their events now, each with the revision at which it must
+    /// resume.
     pub left_behind: Vec<(usize, i64)>,
     /// The first revision that was left out because the delivery was full.
     pub stopped_at: Option<i64>,
@@ -52,11 +53,14 @@ impl Delivery {
             }
             revision = row.main();
             intervals.holding(row.fields.key, &mut |group| groups.push(group));
-            // The row's event without and with the previous value, once somebody has wanted it.
+            // The row's event without and with the previous value. Each is encoded when it is first wanted.
             let mut events: [Option<Arc<Event>>; 2] = [None, None];
             for group in groups.drain(..) {
-                let admit = || delivery.admit(hub, pass, group, revision);
-                let admitted = recipients_of_group.entry(group).or_insert_with(admit).clone();
+                // A group's watchers are admitted at the first row in their range.
+                let admitted = recipients_of_group
+                    .entry(group)
+                    .or_insert_with(|| delivery.admit(hub, pass, group, revision))
+                    .clone();
                 for recipients in &mut delivery.recipients[admitted] {
                     let selection = recipients.selection;
                     if !selection.wants(&row) {
@@ -78,7 +82,8 @@ impl Delivery {
         Ok(delivery)
     }
 
-    /// Sorts the watchers of a group, whose first event is at `revision`, and returns their recipients.
+    /// Divides the watchers of a group, whose first event is at `revision`, by the events that they want.
+    /// Returns the positions of their entries in `recipients`.
     fn admit(&mut self, hub: &Hub, pass: Option<usize>, group: usize, revision: i64) -> Range<usize> {
         let first = self.recipients.len();
         match pass {
@@ -98,7 +103,8 @@ impl Delivery {
         first..self.recipients.len()
     }
 
-    /// The recipients from `first` on are those of the watcher's group.
+    /// Adds a watcher to the recipients of its group, which start at position `first`. It is left behind
+    /// instead if it starts after `revision` or its stream is full, and skipped if it starts in the future.
     fn admit_watcher(&mut self, hub: &Hub, slot: usize, revision: i64, first: usize) {
         let watcher = &hub.watchers[slot];
         let start_revision = watcher.options.start_revision;

@@ -1,4 +1,5 @@
-//! Encoding rows as events, and cutting a watcher's events into responses.
+//! Encodes rows as watch events, and divides a watcher's events into runs, one for each response. A run
+//! always holds whole revisions.
 
 use std::sync::Arc;
 
@@ -8,7 +9,12 @@ use super::pool::{Charge, Event, EventId, EventPool};
 use crate::view::Row;
 use crate::{Fault, Result, View};
 
+/// The field number of `events` in a `WatchResponse`.
 const EVENTS_FIELD: u32 = 11;
+/// The field numbers of one event.
+const TYPE: u32 = 1;
+const KV: u32 = 2;
+const PREV_KV: u32 = 3;
 /// Revisions share a response up to this size. A response that has begun cannot be taken back from a
 /// client that stops reading, so it is small.
 const RUN_BYTES_MAX: usize = 32 << 10;
@@ -21,10 +27,10 @@ pub(super) struct Selection {
     pub prev_kv: bool,
 }
 
-/// The events of one response, which are whole revisions. Watchers that want the same share it.
+/// The events of one response, which are whole revisions. Watchers that want the same events share it.
 pub(super) struct Run {
     pub first_revision: i64,
-    /// For the response's header. No event up to this revision is still to come.
+    /// The revision in the response's header. No event up to this revision is still to come.
     pub revision: i64,
     pub events: Vec<Arc<Event>>,
     pub bytes: usize,
@@ -55,6 +61,7 @@ impl Selection {
 }
 
 impl Encoder<'_> {
+    /// The row's event, shared with any reply that already holds it.
     pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<Event>, Fault> {
         let key_existed = row.key.tombstone || row.fields.create_revision != row.main();
         let with_previous = prev_kv && key_existed && row.main() > self.oldest;
@@ -75,14 +82,16 @@ impl RunBuilder {
         self.events.push(event);
         if self.bytes > RUN_BYTES_MAX && self.whole_events > 0 {
             let last_revision = self.events.split_off(self.whole_events);
-            let run = Run::new(std::mem::replace(&mut self.events, last_revision), pool);
+            let earlier_revisions = std::mem::replace(&mut self.events, last_revision);
+            let run = Run::new(earlier_revisions, pool);
             self.bytes -= run.bytes;
             self.whole_events = 0;
             self.runs.push(Arc::new(run));
         }
     }
 
-    /// `read_through` is the revision for the last run's header, if that is not to be its last event's.
+    /// Returns the runs. `read_through`, if given, is the revision in the last run's header. Otherwise that
+    /// header has the revision of the last event.
     pub fn finish(mut self, read_through: Option<i64>, pool: &Arc<EventPool>) -> Vec<Arc<Run>> {
         if !self.events.is_empty() {
             let mut run = Run::new(self.events, pool);
@@ -110,19 +119,21 @@ fn encode(row: &Row<'_>, previous: Option<Row<'_>>) -> Vec<u8> {
     let deleted = row.key.tombstone;
     let deletion = KeyValueRef { mod_revision: row.main(), ..row.fields };
     let kv_len = if deleted { deletion.encoded_len() } else { row.encoded.len() };
-    let previous_len = previous.map_or(0, |previous| wire::encoded_len(3, previous.encoded.len()));
-    let len = wire::int_len(1, deleted.into()) + wire::encoded_len(2, kv_len) + previous_len;
+    let previous_len = previous.map_or(0, |previous| wire::encoded_len(PREV_KV, previous.encoded.len()));
+    let len = wire::int_len(TYPE, deleted.into()) + wire::encoded_len(KV, kv_len) + previous_len;
 
     let mut out = Vec::with_capacity(wire::encoded_len(EVENTS_FIELD, len));
     wire::put_prefix(&mut out, EVENTS_FIELD, len);
-    wire::put_int(&mut out, 1, deleted.into());
+    let start = out.len();
+    wire::put_int(&mut out, TYPE, deleted.into());
     if deleted {
-        deletion.encode_as_field(&mut out, 2);
+        deletion.encode_as_field(&mut out, KV);
     } else {
-        wire::put_encoded(&mut out, 2, row.encoded);
+        wire::put_encoded(&mut out, KV, row.encoded);
     }
     if let Some(previous) = previous {
-        wire::put_encoded(&mut out, 3, previous.encoded);
+        wire::put_encoded(&mut out, PREV_KV, previous.encoded);
     }
+    assert_eq!(out.len() - start, len, "an event is as long as its prefix says");
     out
 }

@@ -1,4 +1,4 @@
-//! Whether a watch may start at exactly the revision of the last compaction.
+//! Decides whether a watch may start at exactly the revision of the last compaction.
 //!
 //! etcd 3.4 and the early patches of 3.5 remove that revision's tombstones, and so does retcd acting as
 //! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no
@@ -9,24 +9,26 @@ use retcd_formats::{KeyRange, Revision};
 use super::events::Selection;
 use crate::{Fault, Result, View};
 
-/// What is known of the tombstones of the compaction's revision.
+/// What is known about the tombstones at exactly the revision of the last compaction.
 #[derive(Clone, Copy)]
 pub(super) enum Horizon {
+    /// That revision deleted no key.
     NoTombstones,
-    /// Rows are removed in order, so all tombstones are there for as long as this one is.
+    /// The first of them. Rows are removed in order, so all of them are there for as long as this one is.
     FirstTombstone(Revision),
+    /// Some may have been removed.
     Unknown,
 }
 
 impl Horizon {
     /// For a compaction that has just been applied, and has removed no row yet.
     pub fn before_sweep(view: &View) -> Horizon {
-        // Damage is reported to whoever reads these rows. It need not stop apply.
+        // A damaged row is reported to whoever reads it later. It need not stop apply.
         Horizon::read(view).unwrap_or(Horizon::Unknown)
     }
 
-    /// For a db that another process has compacted. A tombstone shows that it kept them. With none,
-    /// a transaction that only put looks the same as one that also deleted.
+    /// For a db that another process has compacted. A tombstone shows that the compaction kept them. If there
+    /// is none, a transaction that only put keys looks the same as one that also deleted some.
     pub fn of_loaded(view: &View) -> Horizon {
         match Horizon::before_sweep(view) {
             // The first revision is the empty store.
@@ -35,7 +37,7 @@ impl Horizon {
         }
     }
 
-    /// The first revision that can be watched, if a watch that resumes at `from` would miss an event.
+    /// If a watch that resumes at `from` could miss an event, returns the first revision that it can watch.
     pub fn overtakes(
         self,
         view: &View,
@@ -70,7 +72,7 @@ impl Horizon {
                 break;
             }
             if row.key.revision != expected {
-                // A sweep that was cut short has removed a row before this one.
+                // A physical compaction has removed a row before this one, which may have been a tombstone.
                 return Ok(Horizon::Unknown);
             }
             if row.key.tombstone {

@@ -1,4 +1,8 @@
-//! All watchers and streams of a member, and the sending of events to them.
+//! The hub holds all watchers and streams of a member, behind one lock. It tracks each watcher's position,
+//! queues replies for the streams, and keeps the memory of those replies within its limit.
+//!
+//! A slot is a position in one of the hub's slabs. A watch id is the client's name for a watcher, and is
+//! unique only within its stream.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -29,6 +33,7 @@ pub(super) struct Hub {
     pub streams: Slab<Stream>,
     pub watchers: Slab<Watcher>,
     pub groups: Slab<Group>,
+    /// Finds the groups whose range contains a key.
     pub intervals: Intervals,
     pub passes: Passes,
     pub pool: Arc<EventPool>,
@@ -37,7 +42,7 @@ pub(super) struct Hub {
     memory_bytes_kept: usize,
     /// Counts deliveries, and so orders the streams by how long they have been waiting.
     deliveries: u64,
-    /// Of the groups' keys.
+    /// The total length of the keys of all groups' ranges.
     span_bytes: usize,
     watchers_behind: usize,
     events_sent: u64,
@@ -45,9 +50,10 @@ pub(super) struct Hub {
 }
 
 pub(super) struct Stream {
-    /// By watch id.
+    /// The slot of each of the stream's watchers, by watch id.
     pub watchers: BTreeMap<i64, usize>,
-    /// The ids of watchers to catch up, in turn. It may still name some that are canceled or current.
+    /// The watch ids that wait for a turn at catching up. It may still list some that are canceled or
+    /// current.
     pub behind: VecDeque<i64>,
     pub outbox: Outbox,
     /// The delivery since which the client has had replies waiting, and has taken none.
@@ -63,7 +69,7 @@ pub(super) struct Watcher {
     pub options: WatchOptions,
     /// Changed only by [`Hub::set_position`].
     pub position: Position,
-    /// Whether its stream's `behind` names it.
+    /// Whether its stream's `behind` queue lists it.
     pub is_queued: bool,
     /// Whether it has missed too many events to look them up in the index.
     pub needs_pass: bool,
@@ -73,10 +79,11 @@ pub(super) struct Watcher {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Position {
+    /// The watcher has been sent everything up to the hub's revision.
     Current,
-    /// With the first revision that the watcher has not been sent.
+    /// The watcher is behind. This is the first revision that it has not been sent.
     Behind(i64),
-    /// Behind, and taking part in the pass with this id.
+    /// The watcher is behind, and takes part in the pass with this id.
     InPass(usize),
 }
 
@@ -130,12 +137,10 @@ impl Hub {
     }
 
     pub fn add(&mut self, stream: usize, id: i64, span: Span, options: WatchOptions) {
-        let group = self.intervals.get(&span).unwrap_or_else(|| {
-            let group = self.groups.insert(Group { span: span.clone(), members: Vec::with_capacity(1) });
-            self.span_bytes += span.size_bytes();
-            self.intervals.insert(span, group);
-            group
-        });
+        let group = match self.intervals.get(&span) {
+            Some(group) => group,
+            None => self.add_group(span),
+        };
         let members = &mut self.groups[group].members;
         let watcher = Watcher {
             stream,
@@ -156,6 +161,13 @@ impl Hub {
         }
     }
 
+    fn add_group(&mut self, span: Span) -> usize {
+        let group = self.groups.insert(Group { span: span.clone(), members: Vec::with_capacity(1) });
+        self.span_bytes += span.size_bytes();
+        self.intervals.insert(span, group);
+        group
+    }
+
     pub fn remove(&mut self, slot: usize) {
         self.set_position(slot, Position::Current);
         let Watcher { stream, id, group, place_in_group, .. } = self.watchers.remove(slot);
@@ -171,10 +183,12 @@ impl Hub {
         }
     }
 
+    /// Moves a watcher, and updates the passes, the count of watchers that are behind and its stream's queue.
     pub fn set_position(&mut self, slot: usize, position: Position) {
         let watcher = &mut self.watchers[slot];
         let span = &self.groups[watcher.group].span;
-        match std::mem::replace(&mut watcher.position, position) {
+        let old_position = std::mem::replace(&mut watcher.position, position);
+        match old_position {
             Position::Current => self.watchers_behind += 1,
             Position::Behind(_) => {}
             Position::InPass(pass) => self.passes.leave(pass, slot, watcher.group, span),
@@ -204,6 +218,11 @@ impl Hub {
     /// Sends the events between the hub's view and `view`.
     pub fn advance(&mut self, view: Arc<View>) -> Result<(), Fault> {
         let before = std::mem::replace(&mut self.view, Arc::clone(&view));
+        assert!(
+            view.revision >= before.revision,
+            "the revision never falls, or watchers would be sent one twice"
+        );
+        assert!(view.compacted >= before.compacted, "the compacted revision never falls");
         if view.compacted != before.compacted {
             self.horizon = Horizon::before_sweep(&view);
         }
@@ -219,6 +238,8 @@ impl Hub {
         Ok(())
     }
 
+    /// Switches to a view from a snapshot. Current watchers fall behind, at the first revision that they
+    /// lack.
     pub fn jump(&mut self, view: Arc<View>) {
         let first = self.view.revision + 1;
         self.horizon = Horizon::of_loaded(&view);
@@ -233,7 +254,8 @@ impl Hub {
         }
     }
 
-    /// `read_through` is the revision for the header of each watcher's last reply, if not its last event's.
+    /// Queues a delivery's events for their watchers. `read_through`, if given, is the revision in the header
+    /// of each watcher's last reply. Otherwise that header has the revision of the reply's last event.
     pub fn deliver(&mut self, delivery: Delivery, read_through: Option<i64>) {
         for recipients in delivery.recipients {
             let runs = recipients.events.finish(read_through, &self.pool);
@@ -277,8 +299,9 @@ impl Hub {
         stream.outbox.take(bytes_max, fragment_bytes)
     }
 
-    /// Enforces the limit on memory. Every watcher's position must be up to date, since it may be set back.
-    /// `reader` is the stream whose turn it is. It keeps its replies, or it might never get any further.
+    /// Enforces the limit on memory. Every watcher's position must be up to date, because this may set it
+    /// back. `reader` is the stream that is catching up. It keeps its replies, or it might never make
+    /// progress.
     pub fn end_delivery(&mut self, reader: Option<usize>) {
         let used_bytes = self.pool.used_bytes();
         self.memory_bytes_kept = self.memory_bytes_kept.min(used_bytes);
@@ -304,8 +327,9 @@ impl Hub {
         }
     }
 
-    /// Empties the outboxes whose clients have taken nothing for longest, until only `bytes_wanted` are
-    /// in use. A client that has had no chance to take its events keeps them.
+    /// Drops the queued events of the streams whose clients have taken nothing for longest, until only
+    /// `bytes_wanted` are in use. Their watchers fall behind. A client that has had no chance to take its
+    /// events keeps them.
     fn take_back_events(&mut self, bytes_wanted: usize, reader: Option<usize>) {
         let mut stalled = Vec::new();
         for (number, stream) in &self.streams {

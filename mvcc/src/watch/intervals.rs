@@ -1,4 +1,6 @@
-//! Which watched ranges hold a key: a hash map for single keys, and an interval treap for the rest.
+//! Finds the watched ranges that contain a key. Single keys are in a hash map. Other ranges are in an
+//! interval treap: a search tree that is balanced by random priorities, in which each node knows how far its
+//! subtree's ranges reach.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -23,13 +25,14 @@ impl Span {
         KeyRange::new(&self.key, self.range_end.as_deref().unwrap_or_default())
     }
 
+    /// A sort key for the end of a range: whether it is unbounded, then its end key.
     fn reach(&self) -> (bool, &[u8]) {
         let end = self.range_end.as_deref().unwrap_or_default();
         (end == b"\0", end)
     }
 }
 
-/// Maps each distinct span to a number.
+/// Maps each distinct range to a number, which is the slot of its group of watchers.
 #[derive(Default)]
 pub(super) struct Intervals {
     points: HashMap<Arc<[u8]>, usize>,
@@ -46,6 +49,7 @@ struct Node {
     priority: u64,
     /// The span in this subtree that ends last.
     furthest: Span,
+    /// The subtrees of the lower and of the higher ranges.
     children: [Link; 2],
 }
 
@@ -61,7 +65,7 @@ impl Intervals {
         Some(node.value)
     }
 
-    /// The span must be new.
+    /// Adds a range, which must not be there yet.
     pub fn insert(&mut self, span: Span, value: usize) {
         if span.range_end.is_none() {
             self.points.insert(span.key, value);
@@ -87,14 +91,20 @@ impl Intervals {
         self.ranges = join(below, above);
     }
 
+    /// Visits the number of each range that contains `key`.
     pub fn holding(&self, key: &[u8], visit: &mut impl FnMut(usize)) {
-        self.points.get(key).copied().map(&mut *visit);
+        if let Some(&value) = self.points.get(key) {
+            visit(value);
+        }
         stab(&self.ranges, key, visit);
     }
 }
 
 fn stab(link: &Link, key: &[u8], visit: &mut impl FnMut(usize)) {
-    let Some(node) = link.as_ref().filter(|node| !node.furthest.range().ends_before(key)) else { return };
+    let Some(node) = link else { return };
+    if node.furthest.range().ends_before(key) {
+        return;
+    }
     stab(&node.children[0], key, visit);
     if *node.span.key <= *key {
         if node.span.range().contains(key) {
@@ -104,19 +114,21 @@ fn stab(link: &Link, key: &[u8], visit: &mut impl FnMut(usize)) {
     }
 }
 
-/// The spans below and above `span`, which is itself dropped.
+/// Splits a treap into the ranges below `span` and those above it. `span` itself is dropped.
 fn split_around(link: Link, span: &Span) -> [Link; 2] {
     let Some(mut node) = link else { return [None, None] };
     let side = match span.cmp(&node.span) {
         Ordering::Equal => return node.children,
         ordering => usize::from(ordering.is_gt()),
     };
+    // The node stays on the side opposite to `span`, and keeps the half of its child that is on that side.
     let mut halves = split_around(node.children[side].take(), span);
     node.children[side] = halves[1 - side].take();
     halves[1 - side] = refreshed(node);
     halves
 }
 
+/// Joins two treaps. Every range in `below` must sort before every range in `above`.
 fn join(below: Link, above: Link) -> Link {
     match (below, above) {
         (Some(mut below), Some(above)) if below.priority > above.priority => {
@@ -131,6 +143,7 @@ fn join(below: Link, above: Link) -> Link {
     }
 }
 
+/// Recomputes `furthest` for a node whose children have changed.
 fn refreshed(mut node: Box<Node>) -> Link {
     let children = node.children.iter().flatten().map(|child| &child.furthest);
     node.furthest = children.fold(&node.span, |a, b| std::cmp::max_by_key(a, b, |span| span.reach())).clone();

@@ -1,5 +1,6 @@
-//! Watches. A watcher is either current, and is sent each batch's events as the batch is published, or
-//! behind, and is then only a revision number until its stream has room and reads the history.
+//! Watches. A watcher is either current or behind, which etcd calls synced and unsynced. A current watcher is
+//! sent each batch's events as the batch is published. One that is behind is only a revision number, until
+//! its stream has room and reads the history. Either way it gets each revision's events once, in order.
 //!
 //! Catching up never costs watchers times rows. A watcher that has missed few events looks them up in the
 //! revision index, and the others share passes over the history (`catch_up.rs`). An event is in memory
@@ -27,6 +28,7 @@ pub use self::reply::WatchReply;
 pub use self::stream::WatchStream;
 use crate::{Fault, Result, View};
 
+/// A handle on all the watches of a member, shared between apply and the clients' streams.
 #[derive(Clone)]
 pub struct Watches(Arc<Mutex<Hub>>);
 
@@ -53,7 +55,8 @@ impl Watches {
         self.0.lock().memory_bytes_max = bytes;
     }
 
-    /// Watchers that allow it get replies of `fragment_bytes` or more in fragments.
+    /// Opens one client's stream. Watchers that allow it get replies of `fragment_bytes` or more in
+    /// fragments.
     pub fn open_stream(&self, fragment_bytes: usize) -> WatchStream {
         WatchStream::new(self.clone(), fragment_bytes)
     }
@@ -66,15 +69,15 @@ impl Watches {
         hub.advance(view)
     }
 
-    /// Like [`Watches::advance`], for a view that comes from a snapshot. What lies between may be long or
-    /// compacted, so the watchers fall behind and read it as history.
+    /// Like [`Watches::advance`], for a view that comes from a snapshot. The revisions in between may be
+    /// many, or compacted, so the watchers fall behind and read them as history.
     pub fn jump(&self, view: Arc<View>, publish: impl FnOnce()) {
         let mut hub = self.0.lock();
         publish();
         hub.jump(view);
     }
 
-    /// The number of watchers, with long keys counting as further ones.
+    /// The number of watchers, where long keys count as further watchers for the memory that they take.
     pub fn weight(&self) -> usize {
         self.0.lock().weight()
     }

@@ -1,4 +1,5 @@
-//! The replies that wait for one stream's client.
+//! The queue of replies that wait for one stream's client. Queued events can be taken back to free memory,
+//! and are then read again from the history.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -7,14 +8,14 @@ use super::pool::Charge;
 
 /// A stream that has this much unsent gets no more events until it has room again.
 const BYTES_MAX: usize = 1 << 20;
-/// The room that a drained outbox keeps, whatever a burst has needed.
+/// An empty outbox shrinks to this capacity, however much a burst has needed.
 const IDLE_REPLIES: usize = 16;
 
 pub(super) struct Outbox {
     replies: VecDeque<WatchReply>,
     /// What the replies will take on the wire. In memory, their events are shared.
     bytes: usize,
-    /// For the queue itself. Events and runs have charges of their own.
+    /// The memory of the queue itself. Events and runs are charged separately.
     charge: Charge,
 }
 
@@ -69,7 +70,7 @@ impl Outbox {
     /// Drops all events. Returns, by watch id, the revision from which each watch must be sent them again.
     pub fn take_back_events(&mut self) -> BTreeMap<i64, i64> {
         let mut resume_at = BTreeMap::new();
-        // What precedes a cancellation is for a watch that has ended, though its id may be in use again.
+        // Replies before a cancellation belong to a watch that has ended, though its id may be in use again.
         let mut ended = BTreeSet::new();
         for reply in self.replies.iter().rev() {
             if reply.canceled {
@@ -80,7 +81,7 @@ impl Outbox {
                 resume_at.insert(reply.watch_id, run.first_revision);
             }
         }
-        // A progress notice says that all earlier events were sent, so it goes with them.
+        // A progress notice says that all earlier events were sent, so it is dropped if any of them is.
         let mut has_dropped_events = false;
         self.replies.retain(|reply| {
             has_dropped_events |= reply.run.is_some();
@@ -93,7 +94,7 @@ impl Outbox {
     }
 
     fn update_charge(&mut self) {
-        // The room of an idle outbox is part of what any stream costs.
+        // The capacity of an idle outbox is not charged, since it is part of what any stream costs.
         let slots = self.replies.capacity().saturating_sub(IDLE_REPLIES);
         self.charge.set(slots * size_of::<WatchReply>());
     }

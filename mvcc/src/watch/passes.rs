@@ -1,4 +1,5 @@
-//! The passes over history that are under way, and which watchers take part in each.
+//! The passes over history that are under way, and the watchers that take part in each. A pass reads each row
+//! once for all of its watchers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,12 @@ pub(super) struct Pass {
     /// The slots of its watchers, by group.
     pub members: BTreeMap<usize, BTreeSet<usize>>,
     pub watcher_count: usize,
+}
+
+/// Two passes that have met. The watchers of the smaller one must join the larger.
+pub(super) struct PassMerge {
+    pub smaller: usize,
+    pub larger: usize,
 }
 
 impl Passes {
@@ -77,17 +84,16 @@ impl Passes {
         }
     }
 
-    /// Moves a pass on to `next`. If another is already there, the watchers of the smaller one must join
-    /// the larger, and those two are returned in that order.
-    pub fn move_to(&mut self, id: usize, next: i64) -> Option<(usize, usize)> {
+    /// Moves a pass on to `next`. If another pass is already there, the caller must merge the two.
+    pub fn move_to(&mut self, id: usize, next: i64) -> Option<PassMerge> {
         self.by_revision.remove(&self.passes[id].next);
         self.passes[id].next = next;
         let other = self.by_revision.insert(next, id)?;
         if self.passes[other].watcher_count <= self.passes[id].watcher_count {
-            return Some((other, id));
+            return Some(PassMerge { smaller: other, larger: id });
         }
         self.by_revision.insert(next, other);
-        Some((id, other))
+        Some(PassMerge { smaller: id, larger: other })
     }
 }
 

@@ -1,4 +1,5 @@
-//! The events that are in memory, each of them once, and the count of what watch replies take.
+//! The pool keeps each encoded event in memory once, however many replies hold it. It also counts the memory
+//! that all watch replies take.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -76,7 +77,7 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         let mut events = self.charge.pool.events.lock();
-        // Another thread may have made the same event again, and the entry is then that one's.
+        // Another thread may have encoded the same event again, and the entry then belongs to that copy.
         if events.get(&self.id).is_some_and(|entry| entry.strong_count() == 0) {
             events.remove(&self.id);
         }

@@ -1,4 +1,5 @@
-//! One response on a watch stream.
+//! One response on a watch stream. It refers to its events instead of copying them, so the connection can
+//! write them out in pieces.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub struct WatchReply {
 }
 
 impl WatchReply {
-    /// The id of replies that concern the whole stream, or a watch that never came to be.
+    /// The watch id of replies that concern the whole stream, or a watch that was refused.
     pub(super) const NO_WATCH: i64 = -1;
     /// The most that the fields other than the events take in a reply that has events.
     const HEAD_BYTES_MAX: usize = 64;
@@ -62,7 +63,7 @@ impl WatchReply {
         wire::put_int(out, 7, self.fragment.into());
     }
 
-    /// The bytes that the event with this number has in the message, or `None` after the last.
+    /// The encoding of the event at position `number`, or `None` after the last event.
     pub fn encoded_event(&self, number: usize) -> Option<&[u8]> {
         self.events().get(number).map(|event| &*event.encoded)
     }
@@ -72,7 +73,7 @@ impl WatchReply {
         self.events_bytes
     }
 
-    /// About the length of the message.
+    /// The approximate length of the encoded message.
     pub fn size_bytes(&self) -> usize {
         Self::HEAD_BYTES_MAX + self.cancel_reason.len() + self.events_bytes
     }

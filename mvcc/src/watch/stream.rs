@@ -1,5 +1,7 @@
-//! One client's stream of watches: its requests and its replies.
+//! One client's watch stream. It creates and cancels watches, answers progress requests, and hands out the
+//! queued replies in order. Progress is reported only for watchers that have been sent every earlier event.
 
+use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
 use retcd_formats::etcdserverpb::WatchCreateRequest;
@@ -12,7 +14,7 @@ use super::intervals::Span;
 use super::{WatchReply, Watches, catch_up};
 use crate::{Fault, Result};
 
-/// Dropping it cancels its watches.
+/// The server's side of one Watch call. Dropping it cancels its watches.
 pub struct WatchStream {
     watches: Watches,
     slot: usize,
@@ -26,7 +28,8 @@ impl WatchStream {
         WatchStream { watches, slot, next_id: 0, fragment_bytes }
     }
 
-    /// `permit` may turn the request down, with the reason to give.
+    /// Creates a watch and queues the reply. `permit` may refuse the watch's range, with the reason that the
+    /// client is given.
     pub fn create(
         &mut self,
         request: &WatchCreateRequest,
@@ -37,26 +40,13 @@ impl WatchStream {
             key: key.into(),
             range_end: (!request.range_end.is_empty()).then(|| request.range_end[..].into()),
         };
-        let checked = match span.range() {
-            _ if request.start_revision < 0 => Err(Refusal::Compacted.to_string()),
-            KeyRange::Between(start, end) if start >= end => {
-                permit(span.range()).and(Err("mvcc: watcher range is empty".to_owned()))
-            }
-            range => permit(range),
-        };
+        let checked = check_request(request, span.range(), permit);
         let mut hub = self.watches.0.lock();
         let taken = &hub.streams[self.slot].watchers;
-        let id = checked.and_then(|()| match request.watch_id {
-            0 => {
-                let id = (self.next_id..).find(|id| !taken.contains_key(id)).unwrap_or_default();
-                self.next_id = id + 1;
-                Ok(id)
-            }
-            id if taken.contains_key(&id) => {
-                Err("mvcc: duplicate watch ID provided on the WatchStream".to_owned())
-            }
-            id => Ok(id),
-        });
+        let id = match checked {
+            Ok(()) => choose_watch_id(request.watch_id, taken, &mut self.next_id),
+            Err(reason) => Err(reason),
+        };
         let created = WatchReply { revision: hub.view.revision, created: true, ..WatchReply::default() };
         let reply = match id {
             Ok(watch_id) => {
@@ -110,9 +100,9 @@ impl WatchStream {
         }
     }
 
-    /// Takes waiting replies, about `bytes_max` of them. With fewer waiting, it first reads history for the
-    /// watches that are behind, so a busy watch cannot starve them. If that is due and not allowed, it gives
-    /// no replies.
+    /// Takes about `bytes_max` of the queued replies. If fewer are queued, it first reads history for the
+    /// watches that are behind, so that a busy watch cannot starve them. If it would have to do so and
+    /// `may_read_history` is false, it returns an empty list.
     pub fn poll_replies(
         &mut self,
         context: &mut Context<'_>,
@@ -152,6 +142,36 @@ impl Drop for WatchStream {
     }
 }
 
+/// Returns the reason to give the client if the watch is refused.
+fn check_request(
+    request: &WatchCreateRequest,
+    range: KeyRange<'_>,
+    permit: impl FnOnce(KeyRange<'_>) -> Result<(), String>,
+) -> Result<(), String> {
+    if request.start_revision < 0 {
+        return Err(Refusal::Compacted.to_string());
+    }
+    permit(range)?;
+    if matches!(range, KeyRange::Between(start, end) if start >= end) {
+        return Err("mvcc: watcher range is empty".to_owned());
+    }
+    Ok(())
+}
+
+/// Returns the id that the client asked for, or the next free one if it asked for 0.
+fn choose_watch_id(wanted: i64, taken: &BTreeMap<i64, usize>, next_id: &mut i64) -> Result<i64, String> {
+    if wanted == 0 {
+        let id = (*next_id..).find(|id| !taken.contains_key(id)).unwrap_or_default();
+        *next_id = id + 1;
+        return Ok(id);
+    }
+    if taken.contains_key(&wanted) {
+        return Err("mvcc: duplicate watch ID provided on the WatchStream".to_owned());
+    }
+    Ok(wanted)
+}
+
+/// Whether the watcher has started, and has been sent everything up to the hub's `revision`.
 fn is_current(watcher: &Watcher, revision: i64) -> bool {
     watcher.position == Position::Current && watcher.options.start_revision <= revision
 }

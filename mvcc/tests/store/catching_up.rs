@@ -1,4 +1,4 @@
-//! What many watchers cost when they are behind, or when their clients do not read.
+//! Tests of what many watchers cost when they are behind, or when their clients do not read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -63,8 +63,11 @@ impl History {
     /// Gives the clients turns until all have had every event.
     fn serve(&self, clients: &mut [Client]) {
         for round in 0.. {
-            let busy = clients.iter_mut().map(|client| client.read(self)).filter(|&has_more| has_more);
-            if busy.count() == 0 {
+            let mut has_more = false;
+            for client in clients.iter_mut() {
+                has_more |= client.read(self);
+            }
+            if !has_more {
                 break;
             }
             assert!(round < 10_000, "the clients get no further");
@@ -107,7 +110,9 @@ impl Client {
         } else if response.created {
             self.watches.insert(response.watch_id, self.asked.remove(0));
         } else if response.watch_id == -1 {
-            self.watches.values_mut().for_each(|watched| watched.hear(history, &[], through));
+            for watched in self.watches.values_mut() {
+                watched.hear(history, &[], through);
+            }
         } else {
             let revisions = response.events.iter().map(|event| event.kv.as_ref().unwrap().mod_revision);
             let watched = self.watches.get_mut(&response.watch_id).unwrap();
@@ -157,8 +162,12 @@ fn watchers_of_few_events_read_only_those_even_if_they_come_one_by_one() {
 fn a_paused_stream_of_many_watches_catches_up_at_the_cost_of_its_events() {
     let mut history = History::new();
     let mut client = history.client();
-    (0..1000).for_each(|number| client.watch(number as i64 + 1, number..number + 1, 2));
-    (0..50).for_each(|batch| history.write((0..100).map(|n| (batch * 100 + n) % 1000), 1000));
+    for number in 0..1000 {
+        client.watch(number as i64 + 1, number..number + 1, 2);
+    }
+    for batch in 0..50 {
+        history.write((0..100).map(|n| (batch * 100 + n) % 1000), 1000);
+    }
     assert_eq!(history.rig.watches.stats().watchers_behind, 1000);
     history.serve(&mut [client]);
     assert!(history.rows_read() <= 5000, "{} rows", history.rows_read());
@@ -236,7 +245,9 @@ fn a_revision_that_is_larger_than_the_limit_is_delivered() {
     history.rig.watches.limit_memory(1000);
     let mut client = history.client();
     client.watch(1, 0..1, 2);
-    (0..5).for_each(|_| history.write([0], 100_000));
+    for _ in 0..5 {
+        history.write([0], 100_000);
+    }
     let events: usize = drain(&mut client.stream).iter().map(|response| response.events.len()).sum();
     assert_eq!(events, 5);
 }

@@ -1,3 +1,5 @@
+//! Tests of lease expiry, renewal and checkpoints.
+
 use std::time::Duration;
 
 use retcd_formats::{LeaseId, Refusal};
@@ -41,7 +43,7 @@ fn a_checkpoint_survives_a_crash_and_must_be_cleared_before_a_renewal() {
     leases.lead(at(0));
     assert_eq!(leases.status(ID, at(5)).unwrap().remaining_secs, Some(15));
     assert_eq!(leases.renew(ID, at(5)), Renewal::Checkpointed);
-    // Also by a member that no longer stores checkpoints.
+    // The checkpoint is cleared in the db even by a member that no longer stores checkpoints.
     rig.store.checkpoint(ID, 0, false);
     assert_eq!(leases.renew(ID, at(5)), Renewal::Renewed { ttl_secs: 300 });
     rig.settle();

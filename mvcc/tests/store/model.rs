@@ -1,4 +1,4 @@
-//! The store against the plainest thing that could answer the same: a list of every change.
+//! Checks the store against the simplest model that gives the same answers: a list of every change.
 
 use std::collections::BTreeMap;
 
@@ -42,10 +42,9 @@ impl Model {
                 let prev_kv = self.at(KeyRange::One(&put.key), revision).pop();
                 let (create_revision, version) =
                     prev_kv.as_ref().map_or((revision, 1), |kv| (kv.create_revision, kv.version + 1));
-                let (key, value) = (put.key.clone(), put.value.clone());
                 let kv = KeyValue {
-                    key,
-                    value,
+                    key: put.key.clone(),
+                    value: put.value.clone(),
                     create_revision,
                     mod_revision: revision,
                     version,
@@ -90,10 +89,16 @@ impl Model {
             _ => kvs.sort_by_key(rank),
         }
         let more = request.limit > 0 && kvs.len() as i64 > request.limit;
-        kvs.truncate(if more { request.limit as usize } else { usize::MAX });
-        for kv in kvs.iter_mut().filter(|_| request.keys_only) {
-            kv.value.clear();
-            kv.lease *= i64::from(request.sort_target() == SortTarget::Value);
+        if more {
+            kvs.truncate(request.limit as usize);
+        }
+        if request.keys_only {
+            for kv in &mut kvs {
+                kv.value.clear();
+                if request.sort_target() != SortTarget::Value {
+                    kv.lease = 0;
+                }
+            }
         }
         Ok(RangeResponse { header: Some(HeaderFields::default().header(self.revision())), kvs, more, count })
     }
@@ -108,7 +113,8 @@ fn span(rng: &mut Rng) -> (Bytes, Bytes) {
 }
 
 fn random_range(rng: &mut Rng, revision: i64) -> RangeRequest {
-    let ((key, range_end), sorted) = (span(rng), rng.u8(..3) == 0);
+    let (key, range_end) = span(rng);
+    let sorted = rng.u8(..3) == 0;
     RangeRequest {
         key,
         range_end,
@@ -136,7 +142,8 @@ fn random_txn(rng: &mut Rng, rig: &mut Rig, model: &mut Model) {
             }),
         });
     }
-    let (compared, version) = (key(rng), rng.i64(0..3));
+    let compared = key(rng);
+    let version = rng.i64(0..3);
     let holds = model.at(KeyRange::One(&compared), i64::MAX).pop().map_or(0, |kv| kv.version) < version;
     let compare = Compare {
         result: CompareResult::Less.into(),
@@ -155,9 +162,10 @@ fn random_txn(rng: &mut Rng, rig: &mut Rig, model: &mut Model) {
         return;
     }
     let revision = model.revision() + 1;
-    (if holds { &inner.success } else { &inner.failure })
-        .iter()
-        .for_each(|op| model.write(op.request.as_ref().unwrap(), revision));
+    let branch = if holds { &inner.success } else { &inner.failure };
+    for op in branch {
+        model.write(op.request.as_ref().unwrap(), revision);
+    }
     let plan = TxnPlan::new(rig.store.view(), &outer).unwrap();
     let answer = rig.store.txn(&plan, Some(HeaderFields::default())).unwrap();
     let answer = answer.encode(&std::sync::Arc::new(rig.store.view().clone())).unwrap();
@@ -181,8 +189,9 @@ struct Observer {
 
 impl Observer {
     fn start(rng: &mut Rng, rig: &Rig, model: &Model) -> Observer {
-        let ((key, range_end), start_revision) =
-            (span(rng), rng.i64(1..model.revision() + 9) * rng.i64(0..2));
+        let (key, range_end) = span(rng);
+        // Half of the watches start at 0, which stands for the next revision.
+        let start_revision = rng.i64(1..model.revision() + 9) * rng.i64(0..2);
         let range_end = if range_end != "\0" && range_end <= key { Bytes::new() } else { range_end };
         let filters = vec![rng.i32(0..6)];
         let request = WatchCreateRequest {
@@ -202,7 +211,7 @@ impl Observer {
         }
     }
 
-    /// False once the watch has been canceled by a compaction.
+    /// Compares the events so far with the model's. Returns false once a compaction has canceled the watch.
     fn check(&mut self, model: &Model) -> bool {
         let replies = drain(&mut self.stream);
         let range = KeyRange::new(&self.request.key, &self.request.range_end);
@@ -235,8 +244,11 @@ impl Observer {
 #[test]
 fn ranges_watches_and_hashes_agree_with_a_model() {
     retcd_testkit::for_seeds(12, |rng| {
-        let (mut rig, mut model) = (Rig::new(), Model::default());
-        let (mut durable, mut sealed, mut observers) = (model.clone(), model.clone(), Vec::new());
+        let mut rig = Rig::new();
+        let mut model = Model::default();
+        let mut durable = model.clone();
+        let mut sealed = model.clone();
+        let mut observers: Vec<Observer> = Vec::new();
         let mut old = (rig.seal(), model.clone());
         for _ in 0..1500 {
             match rng.u8(..100) {
@@ -258,7 +270,8 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                 56..72 => {
                     let (view, model) =
                         if rng.bool() { (rig.store.view(), &model) } else { (&*old.0, &old.1) };
-                    let (request, mut answer) = (random_range(rng, model.revision()), Vec::new());
+                    let request = random_range(rng, model.revision());
+                    let mut answer = Vec::new();
                     let result = view.range(&request, HeaderFields::default(), &mut answer).map_err(refusal);
                     assert_eq!(
                         result.map(|()| RangeResponse::decode(&*answer).unwrap()),
@@ -285,13 +298,17 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                 }
                 _ => {
                     rig = rig.crash(rng.u64(..));
-                    (model, sealed) = (durable.clone(), durable.clone());
-                    (old, observers) = ((rig.seal(), model.clone()), Vec::new());
+                    model = durable.clone();
+                    sealed = durable.clone();
+                    old = (rig.seal(), model.clone());
+                    observers = Vec::new();
                 }
             }
         }
         rig.settle();
-        observers.iter_mut().for_each(|observer| _ = observer.check(&model));
+        for observer in &mut observers {
+            observer.check(&model);
+        }
         let kept = model.history.iter().filter(|event| kv(event).mod_revision >= model.compacted).count()
             + model
                 .at(KeyRange::ALL, model.compacted)
@@ -305,7 +322,9 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
 #[test]
 fn a_pinned_listing_outlives_any_compaction() {
     let mut rig = Rig::new();
-    (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "old"));
+    for key in 0..30 {
+        rig.put(&format!("k{key:02}"), "old");
+    }
     let request = RangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
     let mut cursor = RangeCursor::start(&rig.seal(), &request).unwrap();
     let size = cursor.clone().skip(rig.store.view(), usize::MAX).unwrap();
@@ -313,7 +332,9 @@ fn a_pinned_listing_outlives_any_compaction() {
     let pin = rig.store.pins().pin(&first_view, cursor.revision());
     let unread = cursor.clone();
 
-    (0..30).for_each(|key| rig.put(&format!("k{key:02}"), "new"));
+    for key in 0..30 {
+        rig.put(&format!("k{key:02}"), "new");
+    }
     rig.store.compact(61).unwrap();
     let mut answer = Vec::new();
     while !cursor.is_done() {
@@ -349,7 +370,9 @@ fn a_pinned_listing_outlives_its_store() {
     rig.store.pins().retire(rig.store.view());
 
     let mut from_snapshot = Rig::new();
-    (0..3).for_each(|_| from_snapshot.put("k", "new"));
+    for _ in 0..3 {
+        from_snapshot.put("k", "new");
+    }
     from_snapshot.store.compact(4).unwrap();
     from_snapshot.settle();
     let mut answer = Vec::new();

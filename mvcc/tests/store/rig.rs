@@ -38,6 +38,7 @@ impl Rig {
         }
     }
 
+    /// Cuts the power, and starts again from what the disk has kept.
     pub fn crash(self, seed: u64) -> Rig {
         self.disk.crash(seed);
         Rig::on(Committer::open(Arc::new(self.disk.clone()), "/db".as_ref()).unwrap(), self.disk)
@@ -49,6 +50,7 @@ impl Rig {
         self.store.put(&put, None).unwrap();
     }
 
+    /// Ends the batch as apply does: stages it, sends its events, and takes one step of compaction.
     pub fn seal(&mut self) -> Arc<View> {
         self.committer.stage(self.store.seal(Applied::default()));
         let view = Arc::new(self.store.view().clone());
@@ -84,7 +86,7 @@ pub fn refusal(error: Error) -> Refusal {
     }
 }
 
-/// Everything that a stream has to say, history included.
+/// Every response that a stream can give now, history included.
 pub fn drain(stream: &mut WatchStream) -> Vec<WatchResponse> {
     std::iter::from_fn(|| poll_once(stream)).flatten().collect()
 }
@@ -94,7 +96,8 @@ pub fn poll_once(stream: &mut WatchStream) -> Option<Vec<WatchResponse>> {
     let woken = Arc::new(Woken::default());
     let waker = Waker::from(Arc::clone(&woken));
     let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(&waker), 1 << 16, true) else {
-        return woken.0.load(Ordering::Relaxed).then(Vec::new);
+        let has_more_work = woken.0.load(Ordering::Relaxed);
+        return if has_more_work { Some(Vec::new()) } else { None };
     };
     let decode = |reply: &WatchReply| {
         let mut encoded = Vec::new();

@@ -1,3 +1,5 @@
+//! Tests of physical compaction, hashes and defragmentation, also across crashes and disk errors.
+
 use std::io::ErrorKind;
 
 use retcd_disk::{Disk, Fault};
@@ -7,9 +9,13 @@ use retcd_mvcc::{Defragmentation, OfflineStore};
 
 use crate::rig::Rig;
 
+/// A store in which ten keys have been overwritten many times, and whose compaction has not removed a row
+/// yet.
 fn churned() -> Rig {
     let mut rig = Rig::new();
-    (0..400).for_each(|round| rig.put(&format!("k{}", round % 10), &"v".repeat(500)));
+    for round in 0..400 {
+        rig.put(&format!("k{}", round % 10), &"v".repeat(500));
+    }
     rig.store.compact(400).unwrap();
     rig
 }
@@ -17,8 +23,12 @@ fn churned() -> Rig {
 #[test]
 fn a_compaction_resumes_after_a_crash() {
     let mut rig = churned();
-    (0..2).for_each(|_| drop(rig.seal()));
-    (0..3).for_each(|_| rig.commit(50));
+    for _ in 0..2 {
+        rig.seal();
+    }
+    for _ in 0..3 {
+        rig.commit(50);
+    }
     let hash = rig.store.view().hash_kv(0).unwrap();
     let mut rig = rig.crash(1);
     assert_eq!((rig.stored_rows(), rig.store.view().compacted()), (300, 400));
@@ -32,8 +42,12 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
     let delete = DeleteRangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
     rig.store.delete_range(&delete, None).unwrap();
     let early = rig.store.view().hash_kv(0).unwrap();
-    (0..2).for_each(|_| drop(rig.seal()));
-    (0..3).for_each(|_| rig.commit(50));
+    for _ in 0..2 {
+        rig.seal();
+    }
+    for _ in 0..3 {
+        rig.commit(50);
+    }
     let midway = rig.store.view().hash_kv(0).unwrap();
     let offline = OfflineStore::new(rig.committer.committed().clone(), None).unwrap().hash_kv(402).unwrap();
     rig.settle();
@@ -78,8 +92,8 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
         for step in 0.. {
             let mut rig = churned();
             rig.settle();
-            let (size, hash) =
-                (rig.committer.committed().tables.size_bytes(), rig.store.view().hash_kv(0).unwrap());
+            let size = rig.committer.committed().tables.size_bytes();
+            let hash = rig.store.view().hash_kv(0).unwrap();
             rig.disk.fail_after(step, fault);
             let outcome = rig.committer.defragment();
             if let (Ok(Err(_)), Fault::Error(_)) = (&outcome, fault) {
@@ -97,14 +111,18 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
 }
 
 #[test]
-fn a_copy_made_between_commits_and_sweeps_equals_the_db() {
+fn a_copy_made_between_commits_and_compactions_equals_the_db() {
     let mut pieces = 0;
     retcd_testkit::for_seeds(20, |rng| {
         let mut rig = churned();
         for _ in 0..300 {
             match rng.u8(..10) {
                 0..4 => rig.put(&format!("k{}", rng.u8(..40)), &"v".repeat(rng.usize(..900))),
-                4 => _ = rig.store.compact(rig.store.view().revision() - rng.i64(0..20)),
+                4 => {
+                    let revision = rig.store.view().revision() - rng.i64(0..20);
+                    // It is refused if that revision is already compacted.
+                    _ = rig.store.compact(revision);
+                }
                 5 | 6 => {
                     rig.seal();
                     rig.commit(rng.usize(..40));

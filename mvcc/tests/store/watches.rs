@@ -1,3 +1,5 @@
+//! Tests of what one watch stream is sent: events, progress, fragments, and cancellations at a compaction.
+
 use std::sync::Arc;
 
 use retcd_formats::EtcdVersion;
@@ -50,10 +52,14 @@ fn a_watch_on_the_future_is_told_nothing_before_it() {
     rig.seal();
     stream.request_progress();
     stream.tick_progress();
-    (0..2).for_each(|_| rig.put("k", "v"));
+    for _ in 0..2 {
+        rig.put("k", "v");
+    }
     rig.seal();
     assert_eq!(outline(drain(&mut stream)), [(4, 1)]);
-    (0..2).for_each(|_| stream.tick_progress());
+    for _ in 0..2 {
+        stream.tick_progress();
+    }
     assert_eq!(outline(drain(&mut stream)), [(4, 0)], "only an interval without events gives progress");
 }
 
@@ -179,7 +185,9 @@ fn a_compaction_revision_of_puts_can_be_watched_by_the_member_that_applied_it() 
 #[test]
 fn one_revision_is_split_only_for_those_who_ask() {
     let mut rig = Rig::new();
-    (0..5).for_each(|key| rig.put(&format!("k{key}"), &"v".repeat(400)));
+    for key in 0..5 {
+        rig.put(&format!("k{key}"), &"v".repeat(400));
+    }
     rig.seal();
     let mut streams = [false, true]
         .map(|fragment| watch(&rig, WatchCreateRequest { fragment, prev_kv: true, ..Default::default() }));
@@ -197,7 +205,9 @@ fn bad_watches_are_created_and_canceled_at_once() {
     let good = WatchCreateRequest { key: "k".into(), watch_id: 5, ..Default::default() };
     let negative = WatchCreateRequest { start_revision: -1, ..good.clone() };
     let inverted = WatchCreateRequest { range_end: "a".into(), ..good.clone() };
-    [&good, &good, &negative, &inverted].into_iter().for_each(|request| stream.create(request, |_| Ok(())));
+    for request in [&good, &good, &negative, &inverted] {
+        stream.create(request, |_| Ok(()));
+    }
     let replies: Vec<_> =
         drain(&mut stream).into_iter().map(|r| (r.watch_id, r.canceled, r.cancel_reason)).collect();
     let refused = |reason: &str| (-1, true, reason.to_owned());
