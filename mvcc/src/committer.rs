@@ -6,27 +6,15 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::{BucketMut, Db, Options, ReadTx, WriteTx};
+use retcd_bolt::{Db, Options, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{Compaction, Sweep};
 use crate::defragment::{PackedCopy, Piece};
-use crate::view::Row;
-use crate::{Applied, Batch, Edits, Fault, KvHash, Result, Tables};
-
-/// The db as of one commit, with the log entry and the revision that the commit includes.
-pub struct Committed {
-    pub tables: Tables,
-    pub applied: Applied,
-    /// Every row up to this revision is in `tables`, or has been compacted.
-    pub revision: i64,
-    /// The revision of the last finished compaction, whose rows have all been deleted, or -1.
-    pub swept: i64,
-    /// The hashes computed by the most recent compactions since the db was opened, oldest first.
-    pub compaction_hashes: Vec<KvHash>,
-}
+use crate::tables::{FILL_PERCENT, bucket};
+use crate::{Applied, Batch, Committed, Edits, Fault, Result, Tables};
 
 /// A physical compaction that a commit has just finished.
 #[derive(Clone, Copy, Debug)]
@@ -58,8 +46,6 @@ pub struct Committer {
     copy: Option<PackedCopy>,
 }
 
-/// How full etcd fills the pages of the `key` bucket, and those of every bucket in a defragmentation.
-pub const FILL_PERCENT: f64 = 0.9;
 const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {
@@ -260,45 +246,6 @@ impl Committer {
     }
 }
 
-impl Committed {
-    /// Reads a db without locking or mapping it, so the file may be damaged or in use by a member.
-    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, Fault> {
-        let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
-        Committed::of(Db::open_on(disk, path, options)?.read(), path)
-    }
-
-    pub fn of(tx: ReadTx, path: &Path) -> Result<Committed, Fault> {
-        Committed::read(Tables::of(tx, path)?)
-    }
-
-    /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
-    pub fn last_row_revision(&self) -> Result<Option<i64>, Fault> {
-        last_row_revision(&self.tables)
-    }
-
-    fn read(tables: Tables) -> Result<Committed, Fault> {
-        let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
-        let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_index)? };
-        let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
-        let last_row = last_row_revision(&tables)?.unwrap_or(1);
-        let scheduled = compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?;
-        // A compaction may have deleted the newest rows, and the revision must not fall because of that.
-        let revision = last_row.max(swept).max(scheduled);
-        Ok(Committed { tables, applied, revision, swept, compaction_hashes: Vec::new() })
-    }
-}
-
-fn last_row_revision(tables: &Tables) -> Result<Option<i64>, Fault> {
-    let Some(keys) = tables.keys() else { return Ok(None) };
-    let Some(last) = keys.cursor().last()? else { return Ok(None) };
-    Ok(Some(Row::stored(tables, last)?.main()))
-}
-
-/// Reads the revision of the scheduled or the finished compaction. It is -1 if there has been none.
-pub(crate) fn compaction_revision(tables: &Tables, slot: Slot) -> Result<i64, Fault> {
-    Ok(tables.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
-}
-
 fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
     let Some(last) = batches.last() else { return Ok(()) };
     let mut keys = bucket(tx, Bucket::Key)?;
@@ -352,11 +299,6 @@ fn create_buckets(tx: &mut WriteTx) -> Result<(), Fault> {
         bucket(tx, name)?;
     }
     Ok(())
-}
-
-/// Opens a bucket for writing, and creates it if it is missing.
-pub(crate) fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
-    Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
 }
 
 fn set(tx: &mut WriteTx, slot: Slot, value: &[u8]) -> Result<(), Fault> {

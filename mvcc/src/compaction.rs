@@ -5,7 +5,7 @@ use retcd_formats::{KeyRange, Revision, RowKey};
 
 use crate::hash::KvHasher;
 use crate::index::Index;
-use crate::view::{Row, stored_rows};
+use crate::row::{Row, stored_rows};
 use crate::{Fault, KvHash, Result, Tables};
 
 /// What the committer needs to know in order to delete the rows of one compaction.

@@ -2,10 +2,8 @@
 //! It depends neither on the layout of their pages nor on how far a physical compaction has got.
 
 use retcd_formats::hash::RowHasher;
-use retcd_formats::{KeyRange, Revision};
 
-use crate::view::Row;
-use crate::{Result, View};
+use crate::row::Row;
 
 /// Two hashes are comparable only if they have the same `revision` and the same `compact_revision`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,29 +11,6 @@ pub struct KvHash {
     pub hash: u32,
     pub revision: i64,
     pub compact_revision: i64,
-}
-
-impl View {
-    /// The hash of the history up to `revision`, where 0 is the current one.
-    pub fn hash_kv(&self, revision: i64) -> Result<KvHash> {
-        if let Some(known) = self.base.compaction_hashes.iter().find(|known| known.revision == revision) {
-            return Ok(*known);
-        }
-        let revision = if revision < 0 { revision } else { self.resolve(revision)? };
-        let mut hasher = KvHasher::new(revision, self.compacted);
-        // See `KvHasher::add` for why the last compaction decides if no key is live at `revision`.
-        let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
-        for row in self.rows(Revision::default()) {
-            let row = row?;
-            if row.main() > revision {
-                break;
-            }
-            hasher.add(&row, || {
-                self.index.get(row.fields.key, kept_at).is_some_and(|r| r.revision == row.key.revision)
-            });
-        }
-        Ok(hasher.finish())
-    }
 }
 
 pub(crate) struct KvHasher {

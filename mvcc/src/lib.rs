@@ -38,6 +38,7 @@
 //! ```
 
 mod batch;
+mod committed;
 mod committer;
 mod compaction;
 mod defragment;
@@ -51,6 +52,7 @@ mod load;
 mod offline_store;
 mod overlay;
 mod pins;
+mod row;
 mod store;
 mod tables;
 mod usage;
@@ -58,7 +60,8 @@ mod view;
 mod watch;
 
 pub use batch::{Applied, Batch, Edits};
-pub use committer::{Committed, Committer, Defragmentation, FILL_PERCENT, Swept};
+pub use committed::Committed;
+pub use committer::{Committer, Defragmentation, Swept};
 pub use error::{Error, Fault, Result};
 pub use hash::KvHash;
 pub use key_map::KeyMap;
@@ -69,8 +72,9 @@ pub use kv::{
 pub use lease::{LeaseStatus, Leases, Renewal};
 pub use offline_store::OfflineStore;
 pub use pins::{Pin, Pins};
+pub use row::Row;
 pub use store::{Store, StoreCounters, StoreOptions};
-pub use tables::Tables;
+pub use tables::{FILL_PERCENT, Tables};
 pub use usage::Usage;
-pub use view::{Row, View};
+pub use view::View;
 pub use watch::{WatchReply, WatchStats, WatchStream, Watches};

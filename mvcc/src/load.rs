@@ -7,7 +7,7 @@ use itertools::Itertools;
 use retcd_formats::LeaseId;
 
 use crate::index::{Index, IndexBuilder, Record};
-use crate::view::Row;
+use crate::row::Row;
 use crate::{Fault, Result, Tables};
 
 /// Scans and sorts parts of the bucket on up to `threads` threads, and merges them into an index.

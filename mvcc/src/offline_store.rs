@@ -7,7 +7,7 @@ use std::sync::Arc;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
 
-use crate::committer::compaction_revision;
+use crate::committed::compaction_revision;
 use crate::hash::KvHasher;
 use crate::view::resolve;
 use crate::{Batch, Committed, Fault, KeyMap, KvHash, Result, Row, Tables};

@@ -10,7 +10,7 @@ use prost::Message;
 use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, leasepb};
 
-use crate::committer::compaction_revision;
+use crate::committed::compaction_revision;
 use crate::compaction::Compaction;
 use crate::index::{Moment, Record};
 use crate::load::load_index;

@@ -3,12 +3,15 @@
 
 use std::path::{Path, PathBuf};
 
-use retcd_bolt::{BucketRoot, Db, ReadTx};
+use retcd_bolt::{BucketMut, BucketRoot, Db, ReadTx, WriteTx};
 use retcd_formats::hash::{self, RowHasher};
 use retcd_formats::schema::{Bucket, Slot};
 use retcd_formats::{FormatError, Revision};
 
-use crate::{Fault, Result, Row};
+use crate::{Fault, Result};
+
+/// How full etcd fills the pages of the `key` bucket, and those of every bucket in a defragmentation.
+pub const FILL_PERCENT: f64 = 0.9;
 
 /// The db as of one commit. A missing bucket reads as an empty one.
 #[derive(Clone)]
@@ -105,15 +108,6 @@ impl Tables {
         Ok(hasher.finish())
     }
 
-    /// Visits the `key` bucket in order, keeping no page in memory.
-    pub(crate) fn for_each_row<E>(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), E>) -> Result<(), E>
-    where
-        E: From<Fault> + From<retcd_bolt::Error>,
-    {
-        let Some(keys) = self.keys() else { return Ok(()) };
-        keys.for_each(|entry| visit(&Row::stored(self, entry)?))
-    }
-
     /// The value of the `key` bucket's row at `revision`. A tombstone has another key, and is not found.
     #[inline]
     pub(crate) fn encoded_row(&self, revision: Revision) -> Result<Option<&[u8]>, Fault> {
@@ -139,4 +133,9 @@ impl Tables {
     fn bucket(&self, bucket: Bucket) -> Result<Option<retcd_bolt::Bucket<'_>>, Fault> {
         Ok(self.tx.bucket(bucket.name().as_bytes())?)
     }
+}
+
+/// Opens a bucket for writing, and creates it if it is missing.
+pub(crate) fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
+    Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
 }

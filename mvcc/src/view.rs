@@ -4,12 +4,13 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use retcd_formats::schema::Bucket;
-use retcd_formats::{KeyRange, KeyValueRef, Refusal, Revision, RowKey};
+use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
 
+use crate::hash::KvHasher;
 use crate::index::{Index, Moment, Record};
 use crate::overlay::{Overlay, Rows};
-use crate::{Committed, Fault, Result, Tables};
+use crate::row::{Row, stored_rows};
+use crate::{Committed, Fault, KvHash, Result};
 
 /// An immutable state of the store. It should be held only briefly, since it keeps pages of the db from being
 /// reused.
@@ -26,14 +27,6 @@ pub struct View {
     /// The oldest revision from which physical compaction has removed nothing. It trails `compacted` while
     /// slow readers finish.
     pub(crate) floor: i64,
-}
-
-/// A row of the `key` bucket whose framing has been checked, so `encoded` can be sent as it is.
-#[derive(Clone, Copy)]
-pub struct Row<'a> {
-    pub key: RowKey,
-    pub encoded: &'a [u8],
-    pub fields: KeyValueRef<'a>,
 }
 
 impl View {
@@ -53,6 +46,27 @@ impl View {
     /// The last commit of the db, which this view may be ahead of.
     pub fn committed(&self) -> &Committed {
         &self.base
+    }
+
+    /// The hash of the history up to `revision`, where 0 is the current one.
+    pub fn hash_kv(&self, revision: i64) -> Result<KvHash> {
+        if let Some(known) = self.base.compaction_hashes.iter().find(|known| known.revision == revision) {
+            return Ok(*known);
+        }
+        let revision = if revision < 0 { revision } else { self.resolve(revision)? };
+        let mut hasher = KvHasher::new(revision, self.compacted);
+        // See `KvHasher::add` for why the last compaction decides if no key is live at `revision`.
+        let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
+        for row in self.rows(Revision::default()) {
+            let row = row?;
+            if row.main() > revision {
+                break;
+            }
+            hasher.add(&row, || {
+                self.index.get(row.fields.key, kept_at).is_some_and(|r| r.revision == row.key.revision)
+            });
+        }
+        Ok(hasher.finish())
     }
 
     /// The revision that a request for `wanted` reads.
@@ -125,33 +139,5 @@ pub(crate) fn resolve(wanted: i64, compacted: i64, current: i64) -> Result<i64, 
         _ if wanted > current => Err(Refusal::FutureRevision),
         _ if wanted < compacted => Err(Refusal::Compacted),
         _ => Ok(wanted),
-    }
-}
-
-/// The db's rows at or after `from`, in order.
-pub(crate) fn stored_rows(tables: &Tables, from: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
-    let start = from.encode();
-    tables
-        .keys()
-        .into_iter()
-        .flat_map(move |keys| keys.iter_from(&start))
-        .map(|entry| Row::stored(tables, entry?))
-}
-
-impl<'a> Row<'a> {
-    pub(crate) fn stored(tables: &Tables, entry: retcd_bolt::Entry<'a>) -> Result<Row<'a>, Fault> {
-        let key = RowKey::parse(entry.key).map_err(|cause| tables.bad_row(Bucket::Key, entry.key, cause))?;
-        Row::parse(tables, key, entry.value)
-    }
-
-    pub(crate) fn parse(tables: &Tables, key: RowKey, encoded: &'a [u8]) -> Result<Row<'a>, Fault> {
-        let fields =
-            KeyValueRef::parse(encoded).map_err(|cause| tables.bad_row(Bucket::Key, &key.encode(), cause))?;
-        Ok(Row { key, encoded, fields })
-    }
-
-    /// The revision of the transaction that wrote this row.
-    pub fn main(&self) -> i64 {
-        self.key.revision.main
     }
 }

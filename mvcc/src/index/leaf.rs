@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::history::{Archive, History, Record, encode_history};
-use super::node::Summary;
 use super::packed::{Packed, separator};
+use super::summary::Summary;
 
 /// Keys with their histories.
 #[derive(Clone, Debug, Default)]

@@ -12,6 +12,7 @@ mod moment;
 mod node;
 mod packed;
 mod query;
+mod summary;
 #[cfg(test)]
 mod tests;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::history::Record;
 use super::leaf::Leaf;
 use super::packed::Packed;
+use super::summary::Summary;
 
 /// A node with its summary, which the parent can read without following the pointer.
 #[derive(Clone, Debug)]
@@ -25,32 +26,6 @@ pub(super) enum Node {
 pub(super) struct Branch {
     pub separators: Packed,
     pub children: Vec<Subtree>,
-}
-
-/// What a query needs to know of a subtree in order to skip it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Summary {
-    /// The number of keys whose newest record is not a tombstone.
-    pub live: i64,
-    /// No key has been created or deleted after this revision, so from there on a count need not descend.
-    pub settled_at: i64,
-    /// The newest revision of any record.
-    pub newest: i64,
-    /// The lowest revision at which a compaction would drop a record.
-    pub prunable_at: i64,
-}
-
-impl Summary {
-    pub const EMPTY: Summary = Summary { live: 0, settled_at: 0, newest: 0, prunable_at: i64::MAX };
-
-    pub fn plus(self, other: Summary) -> Summary {
-        Summary {
-            live: self.live + other.live,
-            settled_at: self.settled_at.max(other.settled_at),
-            newest: self.newest.max(other.newest),
-            prunable_at: self.prunable_at.min(other.prunable_at),
-        }
-    }
 }
 
 impl Subtree {

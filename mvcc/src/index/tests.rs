@@ -49,7 +49,7 @@ fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>,
 fn audit(subtree: &Subtree) -> usize {
     // `settled_at` is only a bound, which `check` holds against the model.
     let fresh = Subtree::new((*subtree.node).clone()).summary;
-    assert_eq!(subtree.summary, node::Summary { settled_at: subtree.summary.settled_at, ..fresh });
+    assert_eq!(subtree.summary, summary::Summary { settled_at: subtree.summary.settled_at, ..fresh });
     match &*subtree.node {
         Node::Leaf(leaf) => (0..leaf.keys.len()).map(|at| leaf.history(at).newest_first().count()).sum(),
         Node::Branch(branch) => branch.children.iter().map(audit).sum(),

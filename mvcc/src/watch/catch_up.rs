@@ -20,7 +20,7 @@ use super::events::{Encoder, Run, RunBuilder, Selection};
 use super::hub::{Hub, Position};
 use super::passes::PassMerge;
 use super::pool::EventPool;
-use crate::view::Row;
+use crate::row::Row;
 use crate::{Fault, Result, View};
 
 /// These limits bound the work of one turn, so that other tasks get to run.

@@ -5,12 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use retcd_formats::Revision;
 
 use super::events::{Encoder, RunBuilder, Selection};
+use super::horizon::Horizon;
 use super::hub::{Hub, Position};
 use super::pool::Event;
-use crate::view::Row;
-use crate::{Fault, Result};
+use crate::row::Row;
+use crate::{Fault, Result, View};
+
+/// A batch is sent in deliveries of about this much memory, and the limit is enforced after each.
+const DELIVERY_BYTES_MAX: usize = 2 << 20;
 
 /// The events of some consecutive whole revisions, for the current watchers or for those of one pass.
 #[derive(Default)]
@@ -28,6 +33,45 @@ pub(super) struct Recipients {
     selection: Selection,
     pub slots: Vec<usize>,
     pub events: RunBuilder,
+}
+
+impl Hub {
+    /// Sends the events between the hub's view and `view`.
+    pub fn advance(&mut self, view: Arc<View>) -> Result<(), Fault> {
+        let before = std::mem::replace(&mut self.view, Arc::clone(&view));
+        assert!(
+            view.revision >= before.revision,
+            "the revision never falls, or watchers would be sent one twice"
+        );
+        assert!(view.compacted >= before.compacted, "the compacted revision never falls");
+        if view.compacted != before.compacted {
+            self.horizon = Horizon::before_sweep(&view);
+        }
+        let mut next = before.revision + 1;
+        while next <= view.revision && !self.watchers.is_empty() {
+            let encoder = Encoder { view: &view, pool: &self.pool, oldest: view.floor };
+            let rows = view.rows(Revision::first_of(next));
+            let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
+            next = delivery.stopped_at.unwrap_or(view.revision + 1);
+            self.deliver(delivery, None);
+            self.end_delivery(None);
+        }
+        Ok(())
+    }
+
+    /// Queues a delivery's events for their watchers. `read_through`, if given, is the revision in the header
+    /// of each watcher's last reply. Otherwise that header has the revision of the reply's last event.
+    pub fn deliver(&mut self, delivery: Delivery, read_through: Option<i64>) {
+        for recipients in delivery.recipients {
+            let runs = recipients.events.finish(read_through, &self.pool);
+            for slot in recipients.slots {
+                self.send_events(slot, &runs);
+            }
+        }
+        for (slot, revision) in delivery.left_behind {
+            self.set_position(slot, Position::Behind(revision));
+        }
+    }
 }
 
 impl Delivery {

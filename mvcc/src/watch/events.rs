@@ -6,7 +6,7 @@ use std::sync::Arc;
 use retcd_formats::{KeyValueRef, wire};
 
 use super::pool::{Charge, Event, EventId, EventPool};
-use crate::view::Row;
+use crate::row::Row;
 use crate::{Fault, Result, View};
 
 /// The field number of `events` in a `WatchResponse`.
