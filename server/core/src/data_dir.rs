@@ -1,3 +1,6 @@
+//! The paths of a member's files, in etcd's layout: `member/snap` holds the db and the snapshots, and
+//! `member/wal` holds the log.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,12 +17,12 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    /// `wal` replaces `member/wal`.
+    /// `root` is the `--data-dir`. If `wal` is given, the log is there instead of in `member/wal`.
     pub fn new(disk: Arc<dyn Disk>, root: &Path, wal: Option<&Path>) -> DataDir {
         DataDir { root: root.to_owned(), ..DataDir::of_member(disk, &root.join("member"), wal) }
     }
 
-    /// From the folder that holds `snap`, which need not be called `member`.
+    /// Like [`DataDir::new`], but from the folder that holds `snap`, which need not be called `member`.
     pub fn of_member(disk: Arc<dyn Disk>, member: &Path, wal: Option<&Path>) -> DataDir {
         DataDir {
             disk,

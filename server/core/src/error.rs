@@ -1,3 +1,6 @@
+//! The errors that stop a member or keep it from starting. Their messages name the cause and the operator's
+//! next step.
+
 use std::path::PathBuf;
 
 use retcd_formats::{EtcdVersion, FormatError, MemberId, Version};

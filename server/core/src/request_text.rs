@@ -1,4 +1,5 @@
-//! A request as the log shows it, in the form that etcd uses: its keys and names, and never a value or a password.
+//! Describes a request for the log, in the form that etcd uses. The text has its keys and names, and never a
+//! value or a password.
 //!
 //! Every call is described before anyone knows whether it will be slow, so this is kept cheap: the text is bounded,
 //! and a plain key is copied in one piece.
@@ -35,7 +36,7 @@ pub fn of_write(write: Write<'_>) -> String {
     })
 }
 
-/// `None` for an entry that holds no request.
+/// Describes the request in a log entry. Returns `None` for an entry that holds no request.
 pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
     let described = Payload::visit(entry, |payload| {
         let Payload::Request(request) = payload else { return None };
@@ -45,7 +46,8 @@ pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
     described.ok()?
 }
 
-/// A key or a name for a field of its own. Bytes that are not UTF-8 become `\xNN`; the log escapes the rest.
+/// Formats a key or a name as a log field of its own. Bytes that are not UTF-8 become `\xNN`; the log escapes
+/// the rest.
 pub fn of_name(name: &[u8]) -> String {
     let mut text = String::new();
     for chunk in name[..name.len().min(NAME_BYTES_MAX)].utf8_chunks() {
@@ -164,7 +166,8 @@ impl Text {
         }
     }
 
-    /// What it is compared with is left out, since that may be a value.
+    /// Describes a comparison. If the key's value is compared, the value that it is compared with is left
+    /// out.
     fn compare(&mut self, compare: &Compare) {
         self.word("target", compare.target().as_str_name());
         self.quoted("key", &compare.key);
@@ -195,7 +198,7 @@ impl Text {
         self.0.push('>');
     }
 
-    /// Like the other kinds of field, it is left out if it has its default.
+    /// Adds a field of bytes in quotes. Like a number or a flag, it is left out if it has its default value.
     fn quoted(&mut self, field: &str, bytes: &[u8]) {
         if bytes.is_empty() {
             return;
@@ -217,7 +220,7 @@ impl Text {
         }
     }
 
-    /// In hexadecimal, as etcdctl shows and takes it.
+    /// Adds a lease id in hexadecimal, as etcdctl shows and takes it.
     fn lease(&mut self, id: i64) {
         if id != 0 {
             self.begin("lease");

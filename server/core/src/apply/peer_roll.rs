@@ -1,7 +1,8 @@
-//! Learning what the peers run, soon enough to follow them on a contested entry.
+//! Learns which program each peer runs, soon enough to follow the peers on a contested entry.
 //!
-//! Each peer says so whenever it connects, so a running member always knows. One that has just started
-//! knows nothing, and its apply waits at the first contested entry until the peers have had their chance.
+//! Each peer names its program whenever it connects, so a running member always knows. A member that has just
+//! started knows nothing, and its apply stage waits at the first contested entry until the peers have had
+//! time to connect.
 
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use crate::PeerPrograms;
 pub(crate) struct PeerRoll {
     own: MemberId,
     programs: PeerPrograms,
-    /// How long the other peers get once a quorum is there.
+    /// How long the remaining peers have to connect once a quorum has.
     grace: Duration,
     grace_ends: Option<Duration>,
+    /// Whether the wait for peers is over.
     is_closed: bool,
 }
 
@@ -31,12 +33,13 @@ impl PeerRoll {
         &self.programs
     }
 
-    /// `None` while peers that have not been heard from may still connect.
+    /// The programs to decide by, or `None` while peers that have not been heard from may still connect.
     pub fn settled(&self) -> Option<&PeerPrograms> {
         self.is_closed.then_some(&self.programs)
     }
 
-    /// For apply when it waits. Says whether the wait is over, which it then is for good.
+    /// Returns whether the wait for peers is over. Apply calls this while it waits, and never waits again
+    /// once it is over.
     pub fn try_settle(&mut self, roster: &Roster, has_leader: bool, now: Duration) -> bool {
         let is_known = |id: &&MemberId| **id == self.own || self.programs.get(**id).is_some();
         let all_are_known = roster.members.keys().all(|id| is_known(&id));

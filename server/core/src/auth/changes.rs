@@ -1,4 +1,4 @@
-//! Applying changes to users and roles. Each is checked in full before it alters anything. Whether the
+//! Applies changes to users and roles. Each change is checked in full before it alters anything. Whether the
 //! caller may make it has been decided before it gets here.
 
 use bytes::Bytes;
@@ -16,13 +16,15 @@ use super::{Auth, Hasher, ROOT, has_no_password};
 /// The longest key of a db row.
 const NAME_BYTES_MAX: usize = 32_768;
 
+/// Which simple tokens a change makes invalid.
 pub(crate) enum TokenEffect<'a> {
     None,
     RevokeUser(&'a [u8]),
     RevokeAll,
 }
 
-/// A longer name would stop every etcd member that tried to store it, so it must not even be proposed.
+/// Refuses a name that is too long for a db key. It would stop every etcd member that tried to store it, so
+/// it must not even be proposed.
 pub fn check_name(name: &[u8]) -> Result<(), Refusal> {
     require(name.len() <= NAME_BYTES_MAX, Refusal::InvalidAuthManagement)
 }
@@ -47,7 +49,8 @@ pub(crate) fn is_empty_grant(permission: &Permission) -> bool {
 }
 
 impl Auth {
-    /// For a request that [`changes_accounts`].
+    /// Applies a request that [`changes_accounts`]. The auth revision rises, unless the request enables auth,
+    /// disables it when it is off already, or grants a role that the user has.
     pub(crate) fn apply<'a>(
         &mut self,
         request: &'a Admin,
@@ -57,16 +60,17 @@ impl Auth {
     ) -> Result<TokenEffect<'a>, Refusal> {
         let mut effect = TokenEffect::None;
         match request {
-            Admin::AuthEnable(_) => return self.enable(edits).map(|()| effect),
+            Admin::AuthEnable(_) => {
+                self.enable(edits)?;
+                return Ok(TokenEffect::None);
+            }
             Admin::AuthDisable(_) if self.enabled => {
                 self.set_enabled(false, edits);
                 effect = TokenEffect::RevokeAll;
             }
             Admin::UserAdd(add) => self.add_user(add, hasher, version, edits)?,
             Admin::UserDelete(delete) => {
-                require(!self.enabled || delete.name != ROOT, Refusal::InvalidAuthManagement)?;
-                self.users.remove(&delete.name).ok_or(Refusal::UserNotFound)?;
-                edits.delete(Bucket::AuthUsers, &*delete.name);
+                self.delete_user(&delete.name, edits)?;
                 effect = TokenEffect::RevokeUser(&delete.name);
             }
             Admin::UserChangePassword(change) => {
@@ -82,6 +86,7 @@ impl Auth {
             Admin::UserGrantRole(grant) => {
                 let place = self.roles_of(&grant.user)?.binary_search(&grant.role);
                 require(grant.role == ROOT || self.roles.contains_key(&grant.role), Refusal::RoleNotFound)?;
+                // If the search found the role, the user has it already.
                 let Err(at) = place else { return Ok(effect) };
                 self.edit_user(&grant.user, edits, |user| {
                     user.roles.insert(at, detached(&grant.role));
@@ -89,12 +94,11 @@ impl Auth {
                 })?;
             }
             Admin::UserRevokeRole(revoke) => {
-                require(
-                    !self.enabled || revoke.name != ROOT || revoke.role != ROOT,
-                    Refusal::InvalidAuthManagement,
-                )?;
+                let demotes_root = revoke.name == ROOT && revoke.role == ROOT;
+                require(!self.enabled || !demotes_root, Refusal::InvalidAuthManagement)?;
                 self.edit_user(&revoke.name, edits, |user| {
-                    require(remove(&mut user.roles, |role| *role == revoke.role), Refusal::RoleNotGranted)
+                    let removed = remove(&mut user.roles, |role| *role == revoke.role);
+                    require(removed, Refusal::RoleNotGranted)
                 })?;
             }
             Admin::RoleAdd(add) => self.add_role(&add.name, edits)?,
@@ -159,6 +163,13 @@ impl Auth {
         Ok(())
     }
 
+    fn delete_user(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
+        require(!self.enabled || name != ROOT.as_bytes(), Refusal::InvalidAuthManagement)?;
+        self.users.remove(name).ok_or(Refusal::UserNotFound)?;
+        edits.delete(Bucket::AuthUsers, name);
+        Ok(())
+    }
+
     fn add_role(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
         require(!name.is_empty(), Refusal::RoleEmpty)?;
         check_name(name)?;
@@ -188,7 +199,9 @@ impl Auth {
         edit: impl FnOnce(&mut User) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let user = self.users.get_mut(name).ok_or(Refusal::UserNotFound)?;
-        edit(user).map(|()| edits.put(Bucket::AuthUsers, name, user.encode_to_vec()))
+        edit(user)?;
+        edits.put(Bucket::AuthUsers, name, user.encode_to_vec());
+        Ok(())
     }
 
     fn edit_role(
@@ -198,11 +211,14 @@ impl Auth {
         edit: impl FnOnce(&mut Vec<Permission>) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let role = self.roles.get_mut(name).ok_or(Refusal::RoleNotFound)?;
-        edit(&mut role.key_permission).map(|()| edits.put(Bucket::AuthRoles, name, role.encode_to_vec()))
+        edit(&mut role.key_permission)?;
+        edits.put(Bucket::AuthRoles, name, role.encode_to_vec());
+        Ok(())
     }
 }
 
-/// etcd looks for a permission to replace only at the first with that key, and otherwise adds one.
+/// Adds a permission, or changes the type of one for the same range. Like etcd, it looks only at the first
+/// permission with the same key for one to change.
 fn add_permission(permissions: &mut Vec<Permission>, new: &Permission) -> Agreement {
     match permissions.iter_mut().find(|held| held.key == new.key) {
         Some(first) if first.range_end == new.range_end => {
@@ -216,12 +232,13 @@ fn add_permission(permissions: &mut Vec<Permission>, new: &Permission) -> Agreem
     }
 }
 
-/// A request shares the buffer of its whole batch of entries, which a stored account must not keep alive.
+/// Copies bytes out of a request. A request shares the buffer of its whole batch of entries, which a stored
+/// account must not keep alive.
 fn detached(bytes: &[u8]) -> Bytes {
     Bytes::copy_from_slice(bytes)
 }
 
-/// Says whether there was anything to remove.
+/// Removes the unwanted items, and returns whether there were any.
 fn remove<T>(list: &mut Vec<T>, unwanted: impl Fn(&T) -> bool) -> bool {
     let len_before = list.len();
     list.retain(|item| !unwanted(item));

@@ -29,7 +29,8 @@ struct Part {
     had_swaps: bool,
 }
 
-/// `list` must be sorted by `key`.
+/// Inserts `new` into `list`, which must be sorted by `key`, and leaves equal keys in the order that Go's
+/// sort gives them.
 pub(super) fn insert<T>(list: &mut Vec<T>, new: T, key: impl Fn(&T) -> &[u8]) -> Agreement {
     if !PARTITIONED_LENGTHS.contains(&(list.len() + 1)) {
         let place = list.partition_point(|held| key(held) <= key(&new));
@@ -80,7 +81,8 @@ impl Part {
         let (smaller, had_swaps) = move_to_front(&mut list[start + 1..end], |item| key(item) < &pivot[..]);
         let middle = start + smaller;
         list.swap(start, middle);
-        let (mut shorter, mut longer) = (middle + 1..end, start..middle);
+        let mut shorter = middle + 1..end;
+        let mut longer = start..middle;
         if longer.len() <= shorter.len() {
             std::mem::swap(&mut shorter, &mut longer);
         }

@@ -1,4 +1,6 @@
 //! The keys that one user may read and write, through all their roles.
+//!
+//! The permissions are sorted into spans, so that checking a key or a range takes one binary search.
 
 use bytes::Bytes;
 use retcd_formats::authpb::{Permission, permission};
@@ -23,9 +25,9 @@ impl Grants {
 
 #[derive(Clone, Debug)]
 pub(super) struct KeySet {
-    /// Sorted by their start.
+    /// The permissions that cover at least one key, sorted by their start.
     spans: Vec<Span>,
-    /// In the order of the user's roles, and with those that cover no key.
+    /// All permissions, in the order of the user's roles, including those that cover no key.
     granted: Vec<Interval>,
 }
 
@@ -46,6 +48,7 @@ struct Span {
     reach: End<Bytes>,
 }
 
+/// A position among the keys: just before a key, or after all keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum End<Key> {
     Before(Key),
@@ -87,14 +90,18 @@ impl KeySet {
             spans[at].end = spans[at].end.clone().max(spans[at - 1].end.clone());
         }
         for at in (0..spans.len()).rev() {
-            let next =
-                spans.get(at + 1).filter(|next| End::Before(&next.start[..]) <= spans[at].end.as_slice());
-            spans[at].reach = next.map_or(&spans[at].end, |next| &next.reach).clone();
+            let end = &spans[at].end;
+            let reach = match spans.get(at + 1) {
+                Some(next) if End::Before(&next.start[..]) <= end.as_slice() => next.reach.clone(),
+                _ => end.clone(),
+            };
+            spans[at].reach = reach;
         }
         KeySet { spans, granted }
     }
 
-    /// `version` matters only for a range that ends before it starts.
+    /// Whether every key of the range is in the set. `version` matters only for a range that ends before it
+    /// starts.
     pub fn covers(&self, range: KeyRange<'_>, version: EtcdVersion) -> bool {
         let not_after_start = &self.spans[..self.spans.partition_point(|span| span.start <= range.start())];
         let around_start =
@@ -111,8 +118,9 @@ impl KeySet {
         }
     }
 
-    /// Such a range holds no keys, but its verdict decides whether a transaction's writes happen. etcd
-    /// looks for a grant around `start`, and never looks beneath one that lies between the two ends.
+    /// Whether etcd permits a range that ends before it starts. Such a range holds no keys, but the answer
+    /// decides whether a transaction's writes happen. etcd searches its interval tree for a grant around
+    /// `start`, and never looks beneath a grant that lies between the two ends.
     fn finds_backwards(&self, start: &[u8], end: &[u8], version: EtcdVersion) -> bool {
         let parents = if version.orders_grants_by_end() {
             super::shape::parents(&self.granted)
@@ -124,9 +132,11 @@ impl KeySet {
         let is_between = |at: usize| {
             self.granted[at].start.as_slice() >= End::Before(end) && starts_in_time(at) && !passes_start(at)
         };
-        (0..self.granted.len())
-            .filter(|&at| starts_in_time(at) && passes_start(at))
-            .any(|at| !std::iter::successors(parents[at], |&above| parents[above]).any(is_between))
+        let is_hidden = |at: usize| {
+            let mut ancestors = std::iter::successors(parents[at], |&above| parents[above]);
+            ancestors.any(is_between)
+        };
+        (0..self.granted.len()).any(|at| starts_in_time(at) && passes_start(at) && !is_hidden(at))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Users, roles and permissions. A write is judged when it is applied, from the name in its entry,
+//! Users, roles and permissions. A write is authorised when it is applied, by the user name in its entry,
 //! so every member must hold the same accounts at the same auth revision.
 //!
 //! Names are bytes. etcd before 3.7 logs and stores names that are not UTF-8.
@@ -30,25 +30,28 @@ pub use self::tokens::SimpleTokens;
 /// The name of both the user and the role that may do anything.
 pub const ROOT: &str = "root";
 
+/// The replicated accounts: etcd's auth store, without its tokens.
 #[derive(Clone, Debug, Default)]
 pub struct Auth {
     enabled: bool,
     revision: u64,
     users: BTreeMap<Bytes, User>,
     roles: BTreeMap<Bytes, Role>,
-    /// Derived from the two above, by user.
+    /// What each user may do. It is derived from `users` and `roles` after every change.
     grants: BTreeMap<Bytes, Grants>,
 }
 
-/// Who asks. The default is nobody.
+/// The user on whose behalf a request is made. The default is a caller without a login.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller<'a> {
     pub name: &'a [u8],
-    /// The auth revision at which they were identified.
+    /// The auth revision at which the caller was identified.
     pub auth_revision: u64,
 }
 
 impl Auth {
+    /// Reads the accounts from a db. If the db has no auth revision yet, this adds the edit that sets it to
+    /// 1.
     pub(crate) fn load(tables: &Tables, edits: &mut Edits) -> Result<Auth, Fault> {
         let name = Bytes::copy_from_slice;
         let users = tables.rows(Bucket::AuthUsers, |key, value| Ok((name(key), decode("a user", value)?)))?;
@@ -99,18 +102,23 @@ impl Auth {
 
     /// The hash that a login must match.
     pub fn password_hash(&self, user: &[u8]) -> Result<Bytes, Refusal> {
+        if !self.enabled {
+            return Err(Refusal::AuthNotEnabled);
+        }
         match self.users.get(user) {
-            _ if !self.enabled => Err(Refusal::AuthNotEnabled),
             None => Err(Refusal::AuthFailed),
             Some(user) if has_no_password(user) => Err(Refusal::NoPasswordUser),
             Some(user) => Ok(user.password.clone()),
         }
     }
 
+    /// Checks that the user can log in with a password. The password itself is not looked at here.
     pub(crate) fn permit_login(&self, user: &[u8]) -> Result<(), Refusal> {
-        self.password_hash(user)
-            .map(drop)
-            .map_err(|refusal| if self.enabled { Refusal::AuthFailed } else { refusal })
+        match self.password_hash(user) {
+            Ok(_) => Ok(()),
+            Err(_) if self.enabled => Err(Refusal::AuthFailed),
+            Err(refusal) => Err(refusal),
+        }
     }
 
     fn advance_revision(&mut self, edits: &mut Edits) {

@@ -5,7 +5,7 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 use retcd_formats::{EtcdVersion, Refusal};
 
-/// bcrypt reads no further, and etcd refuses longer ones.
+/// The longest password. bcrypt reads no further, and etcd refuses longer ones.
 pub const PASSWORD_BYTES_MAX: usize = 72;
 
 /// Go's standard base64 needs the padding, but does not mind stray bits in the last digit.
@@ -14,7 +14,7 @@ const GO_BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
 
-/// A bcrypt hash as Go writes it. Slow on purpose. `cost` must lie in 4..=31.
+/// Returns a bcrypt hash as Go writes it. This is slow on purpose. `cost` must lie in 4..=31.
 pub fn hash_password(password: impl AsRef<[u8]>, cost: u32, salt: [u8; 16]) -> String {
     let hash = bcrypt::hash_with_salt(password, cost, salt).expect("the cost was checked with the settings");
     hash.format_for_version(bcrypt::Version::TwoA)
@@ -35,6 +35,8 @@ impl Hasher {
         Hasher { cost, salts: fastrand::Rng::with_seed(seed) }
     }
 
+    /// The hash to store for a logged request, which has either a password in `clear` or a hash in base64 in
+    /// `hashed`.
     pub(super) fn stored_form(
         &mut self,
         clear: &[u8],

@@ -1,4 +1,4 @@
-//! Who may do what. With auth off, anyone may do anything.
+//! The permission checks for each kind of request. While auth is disabled, every check passes.
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
@@ -12,12 +12,13 @@ use super::{Auth, Caller};
 /// must be as lax as the etcd members beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PermissionChecks {
-    /// Those of a transaction's own ranges. The ranges of a nested one are checked if anything in it is.
+    /// Whether a transaction's own ranges are checked. The ranges of a nested one are checked if anything in
+    /// it is.
     pub(crate) top_level_ranges: bool,
     nested_txns: bool,
-    /// The lease and `prev_kv` of a put in a transaction.
+    /// Whether the lease and `prev_kv` of a put in a transaction are checked.
     txn_put_details: bool,
-    /// Whose verdict counts on a range that ends before it starts.
+    /// The version of etcd to follow on a range that ends before it starts.
     version: EtcdVersion,
 }
 
@@ -40,9 +41,13 @@ impl PermissionChecks {
 
 impl Auth {
     pub fn permit_admin(&self, caller: Caller<'_>) -> Result<(), Refusal> {
+        if !self.enabled {
+            return Ok(());
+        }
+        if caller.name.is_empty() {
+            return Err(Refusal::UserEmpty);
+        }
         match self.grants.get(caller.name) {
-            _ if !self.enabled => Ok(()),
-            _ if caller.name.is_empty() => Err(Refusal::UserEmpty),
             None => Err(Refusal::UserNotFound),
             Some(grants) if grants.is_root => Ok(()),
             Some(_) => Err(Refusal::PermissionDenied),
@@ -91,20 +96,29 @@ impl Auth {
         for compare in &txn.compare {
             self.permit_reading(caller, KeyRange::new(&compare.key, &compare.range_end), version)?;
         }
-        txn.success.iter().chain(&txn.failure).try_for_each(|op| match &op.request {
-            Some(Request::RequestRange(range)) if checks.top_level_ranges => {
-                self.permit_reading(caller, KeyRange::new(&range.key, &range.range_end), version)
+        for op in txn.success.iter().chain(&txn.failure) {
+            match &op.request {
+                Some(Request::RequestRange(range)) if checks.top_level_ranges => {
+                    self.permit_reading(caller, KeyRange::new(&range.key, &range.range_end), version)?;
+                }
+                Some(Request::RequestPut(put)) if checks.txn_put_details => {
+                    self.permit_put(caller, put, leases)?
+                }
+                Some(Request::RequestPut(put)) => {
+                    self.permit_writing(caller, KeyRange::One(&put.key), version)?
+                }
+                Some(Request::RequestDeleteRange(delete)) => self.permit_delete(caller, delete, checks)?,
+                Some(Request::RequestTxn(nested)) if checks.nested_txns => {
+                    let nested_checks = PermissionChecks { top_level_ranges: true, ..checks };
+                    self.permit_txn(caller, nested, leases, nested_checks)?;
+                }
+                _ => {}
             }
-            Some(Request::RequestPut(put)) if checks.txn_put_details => self.permit_put(caller, put, leases),
-            Some(Request::RequestPut(put)) => self.permit_writing(caller, KeyRange::One(&put.key), version),
-            Some(Request::RequestDeleteRange(delete)) => self.permit_delete(caller, delete, checks),
-            Some(Request::RequestTxn(nested)) if checks.nested_txns => {
-                self.permit_txn(caller, nested, leases, PermissionChecks { top_level_ranges: true, ..checks })
-            }
-            _ => Ok(()),
-        })
+        }
+        Ok(())
     }
 
+    /// Checks that the caller may write every key that is attached to the lease.
     pub fn permit_lease_writes(
         &self,
         caller: Caller<'_>,
@@ -114,6 +128,7 @@ impl Auth {
         self.permit_lease(caller, lease, leases, |grants| &grants.write)
     }
 
+    /// Checks that the caller may read every key that is attached to the lease.
     pub fn permit_lease_reads(
         &self,
         caller: Caller<'_>,

@@ -1,5 +1,7 @@
-//! The shape of a red-black tree. etcd keeps a user's grants in one, and its verdict on a range that
-//! ends before it starts depends on which grant lies above which. Members must agree even on that.
+//! Works out the shape of a red-black tree. etcd keeps a user's grants in one, and whether it permits a range
+//! that ends before it starts depends on which grant lies above which. Members must agree even on that.
+//!
+//! A node is named by the index of its item. A side is 0 for the left child, and 1 for the right.
 
 #[derive(Clone, Default)]
 struct Node {
@@ -12,10 +14,12 @@ struct Node {
 pub(super) fn parents<T: Ord>(items: &[T]) -> Vec<Option<usize>> {
     let mut tree = Tree { nodes: vec![Node::default(); items.len()], root: None };
     for (new, item) in items.iter().enumerate() {
-        let (mut place, mut next) = (None, tree.root);
+        let mut place = None;
+        let mut next = tree.root;
         while let Some(at) = next {
             let side = usize::from(*item >= items[at]);
-            (place, next) = (Some((at, side)), tree.nodes[at].children[side]);
+            place = Some((at, side));
+            next = tree.nodes[at].children[side];
         }
         tree.attach(Some(new), place);
         tree.rebalance(new);
@@ -29,52 +33,61 @@ struct Tree {
 }
 
 impl Tree {
+    /// Restores the rule that no red node has a red parent, after `red` has been attached.
     fn rebalance(&mut self, mut red: usize) {
-        while let Some((parent, side)) =
-            self.place_of(red).filter(|(parent, _)| !self.nodes[*parent].is_black)
+        while let Some((parent, side)) = self.place_of(red)
+            && !self.nodes[parent].is_black
         {
             let (grandparent, parent_side) = self.place_of(parent).expect("the root is black");
             self.nodes[grandparent].is_black = false;
-            match self.nodes[grandparent].children[1 - parent_side]
-                .filter(|uncle| !self.nodes[*uncle].is_black)
+            let uncle = self.nodes[grandparent].children[1 - parent_side];
+            if let Some(uncle) = uncle
+                && !self.nodes[uncle].is_black
             {
-                Some(uncle) => {
-                    (self.nodes[parent].is_black, self.nodes[uncle].is_black) = (true, true);
-                    red = grandparent;
-                }
-                None => {
-                    let middle = if side == parent_side { parent } else { self.lift(red) };
-                    self.lift(middle);
-                    self.nodes[middle].is_black = true;
-                    break;
-                }
+                self.nodes[parent].is_black = true;
+                self.nodes[uncle].is_black = true;
+                red = grandparent;
+            } else {
+                let middle = if side == parent_side {
+                    parent
+                } else {
+                    self.lift(red);
+                    red
+                };
+                self.lift(middle);
+                self.nodes[middle].is_black = true;
+                break;
             }
         }
-        self.root.into_iter().for_each(|root| self.nodes[root].is_black = true);
+        if let Some(root) = self.root {
+            self.nodes[root].is_black = true;
+        }
     }
 
     /// Rotates a node above its parent.
-    fn lift(&mut self, node: usize) -> usize {
+    fn lift(&mut self, node: usize) {
         let (parent, side) = self.place_of(node).expect("only children are lifted");
         self.attach(Some(node), self.place_of(parent));
         self.attach(self.nodes[node].children[1 - side], Some((parent, side)));
         self.attach(Some(parent), Some((node, 1 - side)));
-        node
     }
 
-    /// Its parent, and which child it is.
+    /// A node's parent, and the side on which the node hangs. `None` for the root.
     fn place_of(&self, node: usize) -> Option<(usize, usize)> {
-        self.nodes[node]
-            .parent
-            .map(|parent| (parent, usize::from(self.nodes[parent].children[1] == Some(node))))
+        let parent = self.nodes[node].parent?;
+        let side = usize::from(self.nodes[parent].children[1] == Some(node));
+        Some((parent, side))
     }
 
+    /// Hangs `node` below a parent on one side, or makes it the root if `place` is `None`.
     fn attach(&mut self, node: Option<usize>, place: Option<(usize, usize)>) {
         match place {
             Some((parent, side)) => self.nodes[parent].children[side] = node,
             None => self.root = node,
         }
-        node.into_iter().for_each(|node| self.nodes[node].parent = place.map(|(parent, _)| parent));
+        if let Some(node) = node {
+            self.nodes[node].parent = place.map(|(parent, _)| parent);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Simple tokens. Every member learns each from the log, keeps it in memory only, and expires it alone.
+//! etcd's simple tokens. Every member learns each token from the log, and keeps it in memory only. A token
+//! expires on each member separately, once it has not been used there for the TTL.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub struct SimpleTokens {
 #[derive(Default)]
 struct Table {
     tokens: HashMap<String, Token>,
+    /// When an insertion next removes the expired tokens.
     next_sweep: Duration,
 }
 
@@ -30,7 +32,7 @@ impl SimpleTokens {
         SimpleTokens { table: Arc::default(), ttl }
     }
 
-    /// Whose token it is. Using it extends its life.
+    /// Returns the user of a token that has not expired, and extends its life.
     pub fn user(&self, token: &str, now: Duration) -> Option<Arc<[u8]>> {
         let table = self.table.read();
         let token = table.tokens.get(token).filter(|token| self.is_alive(token, now))?;
@@ -44,11 +46,11 @@ impl SimpleTokens {
             table.tokens.retain(|_, token| self.is_alive(token, now));
             table.next_sweep = now.saturating_add(self.ttl / 4);
         }
-        table
-            .tokens
-            .insert(token.to_owned(), Token { user: user.into(), last_used_secs: now.as_secs().into() });
+        let entry = Token { user: user.into(), last_used_secs: now.as_secs().into() };
+        table.tokens.insert(token.to_owned(), entry);
     }
 
+    /// Removes the tokens of every user for whose name `of_user` is true.
     pub(crate) fn revoke(&self, of_user: impl Fn(&[u8]) -> bool) {
         self.table.write().tokens.retain(|_, token| !of_user(&token.user));
     }

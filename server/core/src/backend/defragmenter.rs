@@ -1,5 +1,5 @@
-//! Defragmenting a db that is in use: a piece in each step of the backend stage, between its commits.
-//! Writes are answered from the log and read from the overlay, so none waits for a piece or the swap.
+//! Defragments a db that is in use. Each step of the backend stage copies one piece, between its commits.
+//! Writes are answered from the log and read from the overlay, so none waits for a piece or for the swap.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +10,10 @@ use retcd_mvcc::{Committed, Committer, Defragmentation};
 use super::STAGED_BYTES_MAX;
 use crate::{ApplyInput, FatalError, Outbox, Request, Settings};
 
-/// By then the views of the old file are gone.
+/// How long the old db is kept after the swap. By then the views of it are gone.
 const RETIREMENT: Duration = Duration::from_secs(1);
-/// After that the old file is freed at 80 MiB a second, as soon as nobody else has it open.
+/// The old file is then freed by this much after each [`RELEASE_PAUSE`], which is 80 MiB a second, as soon as
+/// nobody else has it open.
 const RELEASE_BYTES: u64 = 4 << 20;
 const RELEASE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -23,12 +24,14 @@ pub(crate) struct Defragmenter {
     piece_bytes: usize,
     /// What the copy must leave free, so that it never is the reason why the log or a commit fails.
     spare_disk_bytes: u64,
+    /// The requests to answer at the end. A defragmentation is under way while there are any.
     waiting: Vec<Reply>,
+    /// How much has been committed since the last piece.
     committed_bytes: usize,
     retired: Option<Retired>,
 }
 
-/// The db that was swapped out. Unmapping and freeing it fall to the backend, not to its last reader.
+/// The db that was swapped out. The backend unmaps and frees it, so that its last reader does not have to.
 struct Retired {
     due: Duration,
     db: Option<Arc<Committed>>,
@@ -36,9 +39,10 @@ struct Retired {
 }
 
 impl Retired {
-    /// Whether there is more to free.
+    /// Frees a part of the file, and returns whether there is more to free.
     fn release(&mut self, now: Duration) -> bool {
-        (self.db, self.due) = (None, now + RELEASE_PAUSE);
+        self.db = None;
+        self.due = now + RELEASE_PAUSE;
         self.file.as_ref().is_some_and(|file| file.shrink(RELEASE_BYTES))
     }
 }
@@ -65,6 +69,7 @@ impl Defragmenter {
         }
     }
 
+    /// Discards the unfinished copy. The requests stay, so the next step begins a new one.
     pub fn drop_copy(&self, committer: &mut Committer) {
         if !self.waiting.is_empty() {
             committer.abandon_defragmentation();
@@ -85,11 +90,19 @@ impl Defragmenter {
         now: Duration,
         out: &mut Outbox,
     ) -> Result<(), FatalError> {
-        self.retired.take_if(|retired| retired.due <= now && !retired.release(now));
+        if let Some(retired) = &mut self.retired
+            && retired.due <= now
+        {
+            let has_more = retired.release(now);
+            if !has_more {
+                self.retired = None;
+            }
+        }
         if self.waiting.is_empty() {
             return Ok(());
         }
-        // It gains on the writers, however fast they are.
+        // A piece grows by twice what was committed since the last, so the copy catches up however fast the
+        // writers are.
         let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
         let old = Arc::clone(committer.committed());
         let file = self.disk.open(old.tables.path(), Access::Write).ok().map(Unlinked);
@@ -110,7 +123,8 @@ impl Defragmenter {
         };
         for reply in self.waiting.drain(..) {
             let outcome = outcome.clone();
-            // Behind the new db, so that the client's next look at the size shows it.
+            // The reply passes through apply behind the new db, so that the client's next look at the size
+            // shows it.
             out.apply.push(ApplyInput::Request(Request::Flush(Box::new(|_, _| reply(outcome)))));
         }
         Ok(())

@@ -1,6 +1,7 @@
-//! Between etcd's Raft messages and those of raft-rs, field by field.
+//! Converts between etcd's Raft messages and those of raft-rs, field by field.
 //!
 //! The two disagree on some field and enum numbers, so no raft-rs value is ever parsed or serialised.
+//! Functions named `_in` convert to the types of raft-rs, and those named `_out` to etcd's.
 
 use raft::eraftpb;
 use retcd_formats::raftpb::{self, EntryType, MessageType};
@@ -37,10 +38,13 @@ pub(super) fn conf_state_in(state: raftpb::ConfState) -> eraftpb::ConfState {
 
 pub(super) fn snapshot_out(snapshot: &eraftpb::Snapshot) -> raftpb::Snapshot {
     let metadata = snapshot.get_metadata();
-    let (voters, learners) =
-        (metadata.get_conf_state().voters.clone(), metadata.get_conf_state().learners.clone());
-    let conf_state =
-        Some(raftpb::ConfState { voters, learners, auto_leave: Some(false), ..Default::default() });
+    let members = metadata.get_conf_state();
+    let conf_state = Some(raftpb::ConfState {
+        voters: members.voters.clone(),
+        learners: members.learners.clone(),
+        auto_leave: Some(false),
+        ..Default::default()
+    });
     let metadata =
         raftpb::SnapshotMetadata { conf_state, index: Some(metadata.index), term: Some(metadata.term) };
     raftpb::Snapshot { data: Some(snapshot.data.clone()), metadata: Some(metadata) }
@@ -48,13 +52,15 @@ pub(super) fn snapshot_out(snapshot: &eraftpb::Snapshot) -> raftpb::Snapshot {
 
 fn snapshot_in(snapshot: raftpb::Snapshot) -> eraftpb::Snapshot {
     let mut converted = eraftpb::Snapshot { data: snapshot.data.unwrap_or_default(), ..Default::default() };
-    let (from, to) = (snapshot.metadata.unwrap_or_default(), converted.mut_metadata());
-    (to.index, to.term) = (from.index(), from.term());
+    let from = snapshot.metadata.unwrap_or_default();
+    let to = converted.mut_metadata();
+    to.index = from.index();
+    to.term = from.term();
     to.set_conf_state(conf_state_in(from.conf_state.unwrap_or_default()));
     converted
 }
 
-/// `None` for a change that does not concern Raft.
+/// Returns `None` for an update of peer URLs, which does not concern Raft.
 pub(super) fn conf_change(change: &MemberChange) -> Option<eraftpb::ConfChange> {
     let change_type = match change {
         MemberChange::Add(Member { is_learner: true, .. }) => eraftpb::ConfChangeType::AddLearnerNode,
@@ -86,7 +92,7 @@ const KINDS: [(MessageType, eraftpb::MessageType); 14] = {
     ]
 };
 
-/// `None` for a kind that no peer may send.
+/// Returns `None` for a kind of message that no peer may send, and for a `MsgSnap` without a snapshot.
 pub(super) fn message_in(mut message: raftpb::Message) -> Option<eraftpb::Message> {
     let &(kind, msg_type) = KINDS.iter().find(|(kind, _)| message.r#type == Some(*kind as i32))?;
     let mut converted = eraftpb::Message {

@@ -1,4 +1,8 @@
-//! The log as raft-rs sees it: recent entries in memory, the terms of all, and older entries on demand.
+//! The log as raft-rs sees it. Recent entries and the terms of all entries are in memory, and older entries
+//! are read back from the WAL on demand.
+//!
+//! Indexes are consecutive, the applied index never falls, and an entry stays in memory at least until it has
+//! been applied.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -9,35 +13,35 @@ use raft::{GetEntriesContext, RaftState, StorageError};
 
 pub(super) struct Log {
     initial: RaftState,
-    /// The index at which each term begins. The first item is the entry just before the log.
+    /// The first index of each term, as `(index, term)`. The first item is the entry just before the log.
     terms: VecDeque<(u64, u64)>,
-    /// Ends at `last`, and holds every entry that is not yet applied.
+    /// The entries in memory. They end at `last`, and include every entry that is not yet applied.
     recent: VecDeque<Entry>,
     last: u64,
     recent_bytes: usize,
     applied: u64,
     unapplied_bytes: usize,
-    /// Ranges to read from the WAL, by their start; `None` once that is under way.
+    /// The ranges to read from the WAL, as a map from start to end. The end is `None` once the read is under
+    /// way.
     wanted: RefCell<BTreeMap<u64, Option<u64>>>,
-    /// What came back, held only while it is being sent.
+    /// The entries that were read from the WAL. They are held only while they are being sent.
     pub fetched: Vec<Entry>,
 }
 
 impl Log {
-    /// `terms` is as in the field, and `unapplied` follows `applied`.
+    /// `terms` has the first index of each term, as `(index, term)`. `unapplied` must begin right after
+    /// `applied`.
     pub fn new(initial: RaftState, terms: Vec<(u64, u64)>, applied: u64, unapplied: Vec<Entry>) -> Log {
-        let (recent, wanted, fetched) = Default::default();
-        let terms = terms.into();
         let mut log = Log {
             initial,
-            terms,
-            recent,
+            terms: terms.into(),
+            recent: VecDeque::new(),
             last: applied,
             recent_bytes: 0,
             applied,
             unapplied_bytes: 0,
-            wanted,
-            fetched,
+            wanted: RefCell::default(),
+            fetched: Vec::new(),
         };
         log.append(&unapplied);
         log
@@ -51,15 +55,20 @@ impl Log {
         self.unapplied_bytes
     }
 
-    /// Replaces the entries at and after the first of these.
+    /// Appends the entries, in place of any that the log has at or after the first one's index.
     pub fn append(&mut self, entries: &[Entry]) {
         let Some(first) = entries.first() else { return };
+        assert!(first.index > self.applied, "an applied entry is never replaced");
+        assert!(first.index <= self.last + 1, "an append leaves no gap in the log");
         while let Some(replaced) = self.recent.pop_back_if(|entry| entry.index >= first.index) {
             self.recent_bytes -= size(&replaced);
             self.unapplied_bytes -= size(&replaced);
         }
-        self.terms.truncate(self.terms.partition_point(|&(start, _)| start < first.index));
+        let kept_terms = self.terms.partition_point(|&(start, _)| start < first.index);
+        self.terms.truncate(kept_terms);
+        self.last = first.index - 1;
         for entry in entries {
+            assert_eq!(entry.index, self.last + 1, "the indexes of the log are consecutive");
             if self.terms.back().is_none_or(|&(_, term)| term != entry.term) {
                 self.terms.push_back((entry.index, entry.term));
             }
@@ -71,40 +80,63 @@ impl Log {
     }
 
     pub fn set_applied(&mut self, index: u64) {
-        if index > self.applied {
-            self.unapplied_bytes -= self.recent_range(self.applied + 1..index + 1).map(size).sum::<usize>();
-            self.applied = index;
-        }
+        assert!(index >= self.applied, "the applied index never falls");
+        assert!(index <= self.last, "only entries in the log are applied");
+        let newly_applied_bytes: usize = self.recent_range(self.applied + 1..index + 1).map(size).sum();
+        self.unapplied_bytes -= newly_applied_bytes;
+        self.applied = index;
+        debug_assert_eq!(
+            self.applied == self.last,
+            self.unapplied_bytes == 0,
+            "only unapplied entries count as unapplied bytes"
+        );
     }
 
-    /// Drops applied entries from memory: those before `needed`, and others while there are too many.
+    /// Drops applied entries from memory: all before `needed`, and then more while the entries in memory
+    /// exceed `bytes_max`.
     pub fn evict(&mut self, needed: u64, bytes_max: usize) {
-        while let Some(entry) = self.recent.pop_front_if(|entry| {
-            entry.index <= self.applied && (entry.index < needed || self.recent_bytes > bytes_max)
-        }) {
-            self.recent_bytes -= size(&entry);
+        while let Some(oldest) = self.recent.front() {
+            let is_applied = oldest.index <= self.applied;
+            let is_worth_keeping = oldest.index >= needed && self.recent_bytes <= bytes_max;
+            if !is_applied || is_worth_keeping {
+                break;
+            }
+            self.recent_bytes -= size(oldest);
+            self.recent.pop_front();
         }
+        assert!(self.first_recent() <= self.applied + 1, "no unapplied entry is evicted");
     }
 
-    /// Forgets the applied entries up to `index`. Whoever needs them gets a snapshot.
+    /// Forgets the applied entries up to `index`. A follower that needs them gets a snapshot instead.
     pub fn compact(&mut self, index: u64) {
         let index = index.min(self.applied);
         if index > self.terms[0].0 {
-            self.terms.drain(..self.terms.partition_point(|&(start, _)| start <= index) - 1);
+            let term_position = self.terms.partition_point(|&(start, _)| start <= index) - 1;
+            self.terms.drain(..term_position);
             self.terms[0].0 = index;
             self.evict(index + 1, usize::MAX);
         }
     }
 
+    /// Replaces the whole log by a leader's snapshot that ends at this index and term.
     pub fn restart_at(&mut self, index: u64, term: u64) {
+        assert!(index >= self.applied, "a snapshot never lowers the applied index");
         *self = Log::new(RaftState::default(), vec![(index, term)], index, Vec::new());
     }
 
-    /// The reads that raft-rs has asked for since the last call.
+    /// Returns the ranges that raft-rs has asked for since the last call, and marks their reads as under way.
     pub fn take_wanted(&mut self) -> Vec<Range<u64>> {
-        self.wanted.get_mut().iter_mut().filter_map(|(&start, end)| Some(start..end.take()?)).collect()
+        let mut ranges = Vec::new();
+        for (&start, end) in self.wanted.get_mut().iter_mut() {
+            if let Some(end) = end.take() {
+                ranges.push(start..end);
+            }
+        }
+        ranges
     }
 
+    /// Takes the entries that were read from the WAL. They are dropped if a snapshot has replaced the log
+    /// since they were asked for.
     pub fn finish_fetch(&mut self, first: u64, entries: Vec<Entry>) {
         if self.wanted.get_mut().remove(&first).is_some() {
             self.fetched = entries;
@@ -116,8 +148,8 @@ impl Log {
     }
 
     fn recent_range(&self, range: Range<u64>) -> impl Iterator<Item = &Entry> {
-        self.recent
-            .range((range.start - self.first_recent()) as usize..(range.end - self.first_recent()) as usize)
+        let first = self.first_recent();
+        self.recent.range((range.start - first) as usize..(range.end - first) as usize)
     }
 }
 
@@ -137,12 +169,18 @@ impl raft::Storage for Log {
             return Err(StorageError::Compacted.into());
         }
         if low >= self.first_recent() {
-            let (bytes_max, mut bytes) = (bytes_max.into().unwrap_or(u64::MAX), 0);
-            let fitting = self.recent_range(low..high).take_while(|entry| {
+            let bytes_max = bytes_max.into().unwrap_or(u64::MAX);
+            let mut bytes = 0;
+            let mut entries = Vec::new();
+            for entry in self.recent_range(low..high) {
                 bytes += size(entry) as u64;
-                entry.index == low || bytes <= bytes_max
-            });
-            return Ok(fitting.cloned().collect());
+                // The first entry is returned even if it alone exceeds the limit.
+                if bytes > bytes_max && !entries.is_empty() {
+                    break;
+                }
+                entries.push(entry.clone());
+            }
+            return Ok(entries);
         }
         if self.fetched.first().is_some_and(|first| first.index == low) {
             return Ok(self.fetched.iter().take_while(|entry| entry.index < high).cloned().collect());
@@ -168,15 +206,17 @@ impl raft::Storage for Log {
         Ok(self.last)
     }
 
-    /// Only a promise: the apply stage sends the real one, which may be newer.
+    /// Returns a placeholder without data. The apply stage sends the real snapshot, which may be newer.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         let mut snapshot = Snapshot::default();
-        (snapshot.mut_metadata().index, snapshot.mut_metadata().term) =
-            (self.applied, self.term(self.applied)?);
+        let metadata = snapshot.mut_metadata();
+        metadata.index = self.applied;
+        metadata.term = self.term(self.applied)?;
         Ok(snapshot)
     }
 }
 
+/// The memory that an entry takes.
 fn size(entry: &Entry) -> usize {
     size_of::<Entry>() + entry.data.len() + entry.context.len()
 }

@@ -1,7 +1,8 @@
-//! Elections and changes of configuration in the log, in the words of etcd's Raft.
+//! Logs elections and changes of configuration in the words of etcd's Raft.
 //!
-//! raft-rs words them otherwise, and with ids in decimal. So each step is judged from outside, by what it has
-//! changed and what it has sent. A step that changes no role and concerns no vote costs a few comparisons.
+//! raft-rs words them differently, and gives ids in decimal. So each step is observed from outside, by what
+//! it has changed and what it has sent. A step that changes no role and concerns no vote costs a few
+//! comparisons.
 
 use raft::StateRole;
 use raft::eraftpb::{Message, MessageType};
@@ -19,7 +20,7 @@ pub(super) enum Cause {
     Own,
 }
 
-/// The head of a peer's message.
+/// The fields of a peer's message that the log lines need.
 #[derive(Clone, Copy)]
 pub(super) struct Received {
     kind: raftpb::MessageType,
@@ -30,17 +31,24 @@ pub(super) struct Received {
     is_rejection: bool,
 }
 
-/// Raft before a step.
+/// The state of Raft before a step.
 struct Before {
     role: StateRole,
     term: u64,
     leader: u64,
     vote: u64,
     transferee: Option<u64>,
+    /// How many outgoing messages were queued.
     messages: usize,
-    /// The votes for and against, while this member campaigns.
-    counters: Option<(usize, usize)>,
+    /// The votes received so far. They are zero unless this member campaigns.
+    votes: VoteCount,
     snapshot_index: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct VoteCount {
+    granted: usize,
+    rejected: usize,
 }
 
 impl Cause {
@@ -61,6 +69,12 @@ impl RaftNode {
     pub(super) fn logging<T>(&mut self, cause: Cause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
         let raft = &self.node.raft;
         let is_campaigning = matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate);
+        let votes = if is_campaigning {
+            let (granted, rejected, _) = raft.prs().tally_votes();
+            VoteCount { granted, rejected }
+        } else {
+            VoteCount::default()
+        };
         let before = Before {
             role: raft.state,
             term: raft.term,
@@ -68,9 +82,7 @@ impl RaftNode {
             vote: raft.vote,
             transferee: raft.lead_transferee,
             messages: raft.msgs.len(),
-            counters: is_campaigning
-                .then(|| raft.prs().tally_votes())
-                .map(|(granted, rejected, _)| (granted, rejected)),
+            votes,
             snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().index),
         };
         let result = step(self);
@@ -101,21 +113,22 @@ impl RaftNode {
         );
     }
 
-    /// Here etcd shows ids in decimal.
+    /// Logs the voters and learners. In this line etcd shows their ids in decimal.
     pub(super) fn log_configuration(&self) {
         let list = |mut ids: Vec<u64>| {
             ids.sort_unstable();
             Vec::from_iter(ids.iter().map(u64::to_string)).join(" ")
         };
         let (own, state) = (self.shared.identity.member, self.node.raft.prs().conf().to_conf_state());
-        let learners = match state.learners.is_empty() {
-            true => String::new(),
-            false => format!(" learners=({})", list(state.learners)),
+        let learners = if state.learners.is_empty() {
+            String::new()
+        } else {
+            format!(" learners=({})", list(state.learners))
         };
         info!("{own} switched to configuration voters=({}){learners}", list(state.voters));
     }
 
-    /// `request` is what Raft drops for that reason.
+    /// If there is no leader, logs that Raft drops a `request` for that reason.
     pub(super) fn log_if_leaderless(&self, request: &str) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         if raft.leader_id == raft::INVALID_ID {
@@ -176,7 +189,7 @@ impl RaftNode {
 
     fn log_tally(&self, answer: Received, before: &Before) {
         let (own, from, name) = (self.shared.identity.member, answer.from, answer.kind.as_str_name());
-        let (mut granted, mut rejected) = before.counters.unwrap_or_default();
+        let VoteCount { mut granted, mut rejected } = before.votes;
         if answer.is_rejection {
             rejected += 1;
             info!("remote-peer-id" = %from, "{own} received {name} rejection from {from} at term {}", before.term);
@@ -201,9 +214,10 @@ impl RaftNode {
 
     fn log_role(&self, cause: Cause, before: &Before) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
-        if let Some(heir) = raft.lead_transferee.filter(|heir| Some(*heir) != before.transferee).map(MemberId)
+        if raft.lead_transferee != before.transferee
+            && let Some(transferee) = raft.lead_transferee.map(MemberId)
         {
-            info!("transferee-member-id" = %heir, "{own} [term {}] starts to transfer leadership to {heir}", raft.term);
+            info!("transferee-member-id" = %transferee, "{own} [term {}] starts to transfer leadership to {transferee}", raft.term);
         }
         if matches!(cause, Cause::Tick) {
             if self.sent_since(before).iter().any(is_vote_request) {
@@ -278,6 +292,7 @@ impl RaftNode {
         }
     }
 
+    /// The messages that the step has queued.
     fn sent_since(&self, before: &Before) -> &[Message] {
         self.node.raft.msgs.get(before.messages..).unwrap_or_default()
     }

@@ -1,4 +1,5 @@
-//! Passes what raft-rs logs on to `tracing`.
+//! Passes what raft-rs logs through `slog` on to `tracing`. Its debug and trace lines are dropped, since they
+//! would put keys and values into the log.
 
 use std::fmt::{self, Write};
 
@@ -24,18 +25,20 @@ impl slog::Drain for Bridge {
             slog::Level::Critical | slog::Level::Error => {
                 tracing::error!(target: "raft", details = details(), "{}", record.msg())
             }
-            // `log_lines` tells this one.
+            // The `log_lines` module logs a leader's stepping down, in the words of etcd.
             slog::Level::Warning if record.msg().to_string().starts_with("stepped down") => {}
             slog::Level::Warning => tracing::warn!(target: "raft", details = details(), "{}", record.msg()),
-            // `log_lines` tells the same in the words of etcd.
+            // The `log_lines` module logs the same events in the words of etcd, so these are only for
+            // debugging.
             slog::Level::Info => tracing::debug!(target: "raft", details = details(), "{}", record.msg()),
-            // These print whole messages, with the keys and values in them.
+            // Lines at these levels print whole messages, with the keys and values in them.
             slog::Level::Debug | slog::Level::Trace => {}
         }
         Ok(())
     }
 }
 
+/// The key-value pairs of a record, as `key: value, key: value`.
 struct Details(String);
 
 impl slog::Serializer for Details {

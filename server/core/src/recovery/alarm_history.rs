@@ -1,4 +1,4 @@
-//! Finding in the log how the raised alarms came about.
+//! Finds in the log how the raised alarms came about.
 //!
 //! An etcd 3.5 member acts on the last change of alarms that it has seen, not on the alarms in its db. To
 //! follow such peers, a member that restarts under an alarm has to know that change too.
@@ -11,12 +11,13 @@ use retcd_wal::Scan;
 use super::cluster_entries::for_each_chunk;
 use crate::Alarms;
 
-/// The db's alarms with their history. `None` if there are none, or the log cannot be read.
+/// Returns the db's alarms with their history, or `None` if there are no alarms or the log cannot be read.
 pub(super) fn recall(scan: &Scan, db: &Committed) -> Option<Alarms> {
     let mut stored = Alarms::load(&db.tables).ok().filter(|stored| !stored.is_empty())?;
     let mut starts = scan.snapshots().to_vec();
     starts.push(walpb::Snapshot::default());
     starts.sort_by_key(|record| record.index());
+    // The log is read from the oldest snapshot that it still leads on from.
     let log = starts.iter().find_map(|record| scan.log_after(record).ok())?;
 
     let mut alarms = Alarms::default();

@@ -1,4 +1,6 @@
-//! Making the files of a new member.
+//! Creates the files of a new member, and tells a dir that needs them from one that holds a member.
+//!
+//! A dir that holds only a part of a member is refused, so that lost files never lead to an empty member.
 
 use prost::Message;
 use retcd_formats::raftpb::{ConfState, Entry, EntryType, HardState, Snapshot, SnapshotMetadata};
@@ -10,10 +12,11 @@ use retcd_wal::Wal;
 use super::first_start;
 use crate::{DataDir, FatalError, Identity, Settings, Unusable};
 
-/// Whether the dir holds a member. One that holds a part of one is an error: it must never start empty.
-/// The blank db of a failed first start is no such part.
+/// Whether the dir holds a member. It is an error if the dir holds only a part of one, since that must never
+/// start empty. The blank db of a failed first start does not count as such a part.
 pub fn is_initialised(dir: &DataDir) -> Result<bool, FatalError> {
-    let (disk, snaps) = (&**dir.disk(), dir.snaps());
+    let disk = &**dir.disk();
+    let snaps = dir.snaps();
     if retcd_wal::exists(disk, dir.wal())? {
         return Ok(true);
     }
@@ -49,8 +52,9 @@ pub fn is_initialised(dir: &DataDir) -> Result<bool, FatalError> {
     Ok(false)
 }
 
-/// Writes the log of a new member, from which recovery then builds the rest. `founders` is empty for
-/// one that joins a running cluster. Each founder writes these entries itself, so they must be etcd's.
+/// Writes the log of a new member, from which recovery then builds the rest. `founders` is empty for a member
+/// that joins a running cluster. Each founder writes the founding entries itself, so they must be the same as
+/// etcd's.
 pub fn bootstrap(
     dir: &DataDir,
     identity: Identity,
@@ -63,7 +67,8 @@ pub fn bootstrap(
         entries.last().map(|last| HardState { term: Some(1), vote: Some(0), commit: last.index });
     dir.disk().create_dir_all(dir.snaps().path())?;
     first_start::remove_blank_db(dir)?;
-    create_log(dir, identity, &entries, hard_state, settings).map(drop)
+    create_log(dir, identity, &entries, hard_state, settings)?;
+    Ok(())
 }
 
 /// Makes a founder of a new cluster out of a dir that holds only a db, as a restore does. The log
@@ -78,7 +83,8 @@ pub fn bootstrap_on_db(
 ) -> Result<(), FatalError> {
     let roster = Roster::of(founders.iter().cloned());
     let entries = founding_entries(founders, version);
-    let (snaps, index) = (dir.snaps(), entries.len() as u64);
+    let snaps = dir.snaps();
+    let index = entries.len() as u64;
 
     let committer = Committer::open(dir.disk().clone(), &snaps.db_path())?;
     for bucket in [Bucket::Members, Bucket::MembersRemoved] {
@@ -112,6 +118,7 @@ pub fn bootstrap_on_db(
     Ok(wal.sync()?)
 }
 
+/// One entry of term 1 for each founder, which adds it. They are in the order of their ids.
 fn founding_entries(founders: &[Member], version: EtcdVersion) -> Vec<Entry> {
     let mut founders = founders.to_vec();
     founders.sort_by_key(|member| member.id);
@@ -131,6 +138,6 @@ pub(super) fn create_log(
     settings: &Settings,
 ) -> Result<Wal, FatalError> {
     let metadata = walpb::Metadata { node_id: Some(identity.member.0), cluster_id: Some(identity.cluster.0) };
-    let (disk, options) = (dir.disk().clone(), settings.wal_options());
-    Ok(Wal::create(disk, dir.wal(), metadata, entries, hard_state.as_ref(), options)?)
+    let options = settings.wal_options();
+    Ok(Wal::create(dir.disk().clone(), dir.wal(), metadata, entries, hard_state.as_ref(), options)?)
 }

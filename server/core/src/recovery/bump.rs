@@ -1,4 +1,4 @@
-//! Raising the revision after writes may have been lost.
+//! Raises the revision after writes may have been lost.
 //!
 //! Clients such as kube-apiserver keep a cache, and trust that a revision never stands for two states. So
 //! the revision is taken above all that they can have seen, and all history below it is marked compacted,
@@ -25,13 +25,14 @@ pub struct Bump {
 }
 
 impl Bump {
-    /// `None` unless `count` leads from `revision` to a higher one that can be stored.
+    /// The bump from `revision` by `count`. Returns `None` unless that leads to a higher revision that can be
+    /// stored.
     pub fn by(count: u64, revision: i64) -> Option<Bump> {
         let bump = Bump { revision: revision.checked_add_unsigned(count)? };
         (count > 0 && RowKey::parse(&bump.row()).is_ok()).then_some(bump)
     }
 
-    /// How far to raise `revision` unasked.
+    /// How far to raise `revision` if the operator gives no count.
     ///
     /// The result is a revision that stands for the time. So it also lies above those that an earlier
     /// recovery from the same files has handed out, which no fixed count would.
@@ -56,8 +57,9 @@ impl Bump {
         self.revision >= CLOCK_REVISION_MIN
     }
 
-    /// An id that only members share which had `cluster`, and made this bump at the same `place` in
-    /// their log. Members refuse all that comes with another id, so those that differ cannot join up.
+    /// Derives a cluster id from the old one, this bump, and the `place` in the log at which it was made.
+    /// Members refuse all messages with another cluster id, so members that were bumped differently cannot
+    /// form a cluster.
     pub fn mix_into(self, cluster: ClusterId, place: &[u64]) -> ClusterId {
         let parts = [cluster.0, self.revision.unsigned_abs()].into_iter().chain(place.iter().copied());
         ClusterId::derive(parts.map(MemberId))

@@ -1,4 +1,7 @@
-//! One pass over the log after the snapshot, for what the db cannot be trusted to know.
+//! Works out the cluster's members and version from the log.
+//!
+//! Up to 3.5, etcd does not keep the db's membership rows up to date. So one pass over the log after the
+//! snapshot collects the entries that concern the cluster, and they are replayed on what the snapshot says.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -16,11 +19,13 @@ use super::plan::load_cluster;
 use crate::apply::machine::MemberRules;
 use crate::{Cluster, FatalError};
 
+/// How much of the log is read into memory at a time.
 pub(super) const CHUNK_BYTES: usize = 4 << 20;
 
 /// The entries that concern the cluster itself, or the v2 store.
 #[derive(Default)]
 pub struct ClusterEntries {
+    /// The events in log order, each with the index of its entry.
     events: Vec<(u64, Event)>,
     /// The oldest etcd that could have written all the entries.
     oldest_writer: Option<EtcdVersion>,
@@ -35,7 +40,7 @@ enum Event {
 }
 
 impl ClusterEntries {
-    /// Also proves that every entry can be applied, before anything is touched.
+    /// Reads the whole log. That also proves that every entry can be decoded, before any file is changed.
     pub(super) fn of(log: &Log) -> Result<ClusterEntries, FatalError> {
         let mut cluster_entries = ClusterEntries::default();
         for_each_chunk(log, log.first_index()..log.last_index() + 1, |entries| {
@@ -44,6 +49,7 @@ impl ClusterEntries {
         Ok(cluster_entries)
     }
 
+    /// Records the next entry, if it concerns the cluster. It fails if the entry cannot be decoded.
     pub fn add(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
         let index = entry.index();
         let event = Payload::visit(entry, |payload| self.event_of(payload));
@@ -66,10 +72,14 @@ impl ClusterEntries {
         learners_max: usize,
     ) -> Result<Cluster, FatalError> {
         let applied = db.map_or(0, |db| db.applied.index);
-        let stored = db.map_or_else(|| Ok(Cluster::empty()), |db| load_cluster(&db.tables, applied))?;
-        let assumed =
-            db.map(oldest_writer_of).transpose()?.max(self.oldest_writer).unwrap_or(EtcdVersion::OLDEST);
-        // A restore leaves the old cluster's row in place, so it only ever settles a doubt.
+        let stored = match db {
+            Some(db) => load_cluster(&db.tables, applied)?,
+            None => Cluster::empty(),
+        };
+        let db_writer = db.map(oldest_writer_of).transpose()?;
+        let assumed = db_writer.max(self.oldest_writer).unwrap_or(EtcdVersion::OLDEST);
+        // A restore leaves the old cluster's conf state in the db, so that row is only used to choose between
+        // possible outcomes.
         let stored_conf_state =
             db.and_then(|db| db.tables.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten());
         let since_snapshot = snapshot_index + 1..applied + 1;
@@ -106,7 +116,7 @@ impl ClusterEntries {
         Ok(by_own_rules)
     }
 
-    /// Applies the events of these entries.
+    /// Applies to `cluster` the events of the entries at `indexes`, by retcd's own rules.
     pub fn replay(
         &self,
         cluster: &mut Cluster,
@@ -124,8 +134,10 @@ impl ClusterEntries {
     ) -> Result<(), FatalError> {
         for (index, event) in self.within(indexes) {
             match event {
-                // A refused change leaves the cluster as it was.
-                Event::Change(change) => _ = cluster.change(change, rules),
+                Event::Change(change) => {
+                    // A refused change leaves the cluster as it was.
+                    let _ = cluster.change(change, rules);
+                }
                 Event::Request(request) => cluster.apply(*index, request)?,
                 Event::V2Write(request) => cluster.v2_data.apply(request),
             }
@@ -164,6 +176,7 @@ impl ClusterEntries {
         }
     }
 
+    /// Also raises `oldest_writer` for a request that etcd logs only since 3.5.
     fn event_of(&mut self, payload: &Payload) -> Result<Option<Event>, FormatError> {
         Ok(match payload {
             Payload::Empty => None,
@@ -187,6 +200,7 @@ impl ClusterEntries {
     }
 }
 
+/// Visits the entries at `indexes` in order, about [`CHUNK_BYTES`] at a time.
 pub(super) fn for_each_chunk(
     log: &Log,
     mut indexes: Range<u64>,
@@ -210,6 +224,7 @@ fn has_roles_of(replayed: &Roster, stored: &Roster, stored_conf_state: &Option<r
     has_conf_state && replayed.learners.iter().all(|id| flag(replayed, id) == flag(stored, id))
 }
 
+/// The oldest etcd that could have written the db. Only 3.5 and later store a term.
 fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, FatalError> {
     let stated =
         db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);

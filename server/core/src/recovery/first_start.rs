@@ -1,6 +1,8 @@
-//! What a first start leaves when it fails or is killed. etcd makes its db first, then a log with no entry,
-//! and only then writes the founders and a hard state into that log. retcd writes the whole of that log at
-//! once, and then makes its db. Damage can look much the same, so whatever else is found is refused.
+//! Tells what a failed or killed first start leaves from a dir that has lost data.
+//!
+//! etcd makes its db first, then a log with no entry, and only then writes the founders and a hard state into
+//! that log. retcd writes the whole of that log at once, and then makes its db. Damage can look much the
+//! same, so any state that neither can leave is refused.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +33,8 @@ impl Plan {
     /// Removes the log of a first start that was cut short, so that the member can be founded again.
     pub fn discard_unbegun_log(self) -> Result<(), FatalError> {
         assert!(self.findings.is_unbegun, "this log may hold promises to other members");
-        let (disk, wal) = (self.dir.disk(), self.dir.wal());
+        let disk = self.dir.disk();
+        let wal = self.dir.wal();
         for segment in retcd_wal::segments(&**disk, wal)? {
             disk.remove_file(&wal.join(segment.to_string()))?;
         }
@@ -50,7 +53,7 @@ pub(super) fn has_empty_db(dir: &DataDir) -> Result<bool, FatalError> {
     Ok(dir.disk().stat(&dir.snaps().db_path())? == Some(Stat::File { size: 0 }))
 }
 
-/// The dir's db, if it has one, without a lock.
+/// Opens the dir's db, if it has one, without taking its lock.
 pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, FatalError> {
     if !has_db(dir)? {
         return Ok(None);
@@ -120,8 +123,9 @@ pub(super) fn file_ending_in(
     Ok(found.map(|name| folder.join(name)))
 }
 
-/// A db that has applied entries shows whether the log has lost its end. A dir without such a db may start
-/// only if a first start can have left it, or if its log shows no damage at all.
+/// Refuses a dir whose log may have lost its end unnoticed. A db that has applied entries would show such a
+/// loss. A dir without such a db may start only if a first start can have left it, or if its log shows no
+/// damage at all.
 pub(super) fn require_no_later_life(
     dir: &DataDir,
     identity: Identity,
@@ -152,7 +156,7 @@ pub(super) fn require_no_later_life(
     }
 }
 
-/// What shows that the log once went further than it does.
+/// Describes a sign that the log once went further than it does, if there is one.
 fn sign_in_log(
     dir: &DataDir,
     scan: &Scan,
@@ -190,8 +194,8 @@ fn sign_in_log(
     Ok(None)
 }
 
-/// What shows that a log without a db is not whole. Only retcd has a log before it has a db, and it writes
-/// that log at once.
+/// Describes a sign that a log without a db is incomplete, if there is one. Only retcd has a log before it
+/// has a db, and it writes that log at once.
 fn sign_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
     let term = scan.hard_state().term();
     if let Some(tail) = scan.torn_tail() {

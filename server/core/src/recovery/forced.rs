@@ -1,4 +1,7 @@
-//! `--force-new-cluster`: making a member the only one in its cluster.
+//! `--force-new-cluster`, which makes a member the only one in its cluster.
+//!
+//! A sole voter loses nothing, and only logs the removal of its learners. Any other member may lack
+//! acknowledged writes, so it also raises the revision, which makes clients start over.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -15,18 +18,19 @@ use crate::{Cluster, DataDir, FatalError, Settings, Unusable};
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
 
+/// What `--force-new-cluster` needs besides the data dir.
 #[derive(Clone, Debug)]
 pub struct ForceAlone {
-    /// For a member that is not in the cluster either.
+    /// The member's peer URLs, which are used only if the cluster has no record of it.
     pub peer_urls: Vec<String>,
-    /// The revision is raised by it.
+    /// The time from which the raised revision is derived.
     pub now: SystemTime,
 }
 
 /// A member whose db has applied all that is known to be committed.
 pub(super) struct Survivor<'a> {
     pub id: MemberId,
-    /// As of the db's last entry.
+    /// The cluster as of the db's last entry.
     pub cluster: Cluster,
     pub committer: &'a Committer,
     pub wal: &'a mut Wal,
@@ -54,7 +58,8 @@ impl ForceAlone {
             let data = MemberChange::Remove(*learner).to_conf_change(0, dialect).encode_to_vec();
             entries.push(dialect.entry(EntryType::EntryConfChange, hard_state.term(), index, data.into()));
         }
-        // A sole voter's commit index vouches for a sync, so it gets a write of its own.
+        // A sole voter's commit index is taken as proof that its entries were synced, so it gets a write of
+        // its own.
         wal.append(&entries, None)?;
         wal.sync()?;
         hard_state.commit = Some(wal.log().last_index());
@@ -74,7 +79,8 @@ impl ForceAlone {
         settings: &Settings,
     ) -> Result<(), FatalError> {
         let Survivor { id, cluster, committer, wal, hard_state } = survivor;
-        let (index, term) = (wal.log().last_index() + 1, hard_state.term().max(1));
+        let index = wal.log().last_index() + 1;
+        let term = hard_state.term().max(1);
         let mut copy = copy_as_received(committer, dir, index)?;
 
         // Entries that this member does not know to be committed may have been acknowledged by others.
@@ -100,18 +106,22 @@ impl ForceAlone {
         }
         copy.amend(&edits)?;
 
-        let (index, term, conf_state) = (Some(index), Some(term), cluster.roster.conf_state());
+        let conf_state = cluster.roster.conf_state();
         dir.snaps().save(&Snapshot {
             data: Some(cluster.v2_store().into()),
-            metadata: Some(SnapshotMetadata { conf_state: Some(conf_state.clone()), index, term }),
+            metadata: Some(SnapshotMetadata {
+                conf_state: Some(conf_state.clone()),
+                index: Some(index),
+                term: Some(term),
+            }),
         })?;
         wal.append_snapshot(&walpb::Snapshot {
-            index,
-            term,
+            index: Some(index),
+            term: Some(term),
             conf_state: stores_raft_state.then_some(conf_state),
         })?;
         wal.sync()?;
-        wal.append(&[], Some(&HardState { commit: index, term, ..hard_state }))?;
+        wal.append(&[], Some(&HardState { commit: Some(index), term: Some(term), ..hard_state }))?;
         wal.sync()?;
         tracing::warn!(
             "old-revision" = revision,
@@ -122,7 +132,8 @@ impl ForceAlone {
         Ok(())
     }
 
-    /// Goes by Raft's roles as well as by the records, since the two can differ.
+    /// Removes every other member, and makes this one a voter. It goes by Raft's roles as well as by the
+    /// records, since the two can differ.
     fn leave_alone(&self, roster: &mut Roster, id: MemberId) {
         let mut others: BTreeSet<MemberId> = roster.members.keys().copied().collect();
         others.extend(&roster.voters);
@@ -135,6 +146,10 @@ impl ForceAlone {
             roster.add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() });
         }
         roster.promote(id);
+        assert!(
+            roster.voters.iter().eq([&id]) && roster.learners.is_empty(),
+            "a forced member is the only one in its cluster"
+        );
     }
 }
 

@@ -1,4 +1,7 @@
-//! Reading a data dir and deciding how to start on it. Nothing here writes.
+//! Reads a data dir and decides how to start on it.
+//!
+//! The db, the log and the snapshots are checked against each other here. Nothing is written, so a dir that
+//! is refused is left untouched.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +20,7 @@ use crate::{Cluster, DataDir, FatalError, Identity, Settings, Unusable};
 /// What a data dir holds, and what starting on it would take.
 pub struct Findings {
     pub identity: Identity,
-    /// As it will be once the whole log is applied, uncommitted entries too.
+    /// The cluster as it will be once the whole log is applied, including uncommitted entries.
     pub final_cluster: Cluster,
     pub torn_tail: Option<TornTail>,
     /// Whether the db's membership rows will be rewritten from the snapshot and the log.
@@ -25,22 +28,25 @@ pub struct Findings {
     /// Whether a first start was cut short before the member took any part in its cluster.
     pub is_unbegun: bool,
     pub db: DbSource,
-    /// As of the db's last entry.
+    /// The cluster as of the db's last entry.
     pub(super) cluster: Cluster,
+    /// The snapshot to start from. Its index is 0 if there is none.
     pub(super) snapshot: walpb::Snapshot,
+    /// The entries after that snapshot.
     pub(super) log: Log,
 }
 
+/// Which db a start uses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DbSource {
     InPlace,
     /// A crash came between receiving a snapshot and installing its db.
     Received(PathBuf),
-    /// There is none, but the log reaches back to the cluster's first entry, and shows no damage.
+    /// There is no db, but the log reaches back to the cluster's first entry, and shows no damage.
     Rebuilt,
 }
 
-/// Findings, with the locks that keep them true.
+/// The [`Findings`] on a dir, together with the locks that keep them true.
 pub struct Plan {
     pub findings: Findings,
     pub(super) dir: DataDir,
@@ -53,26 +59,23 @@ impl Plan {
     pub fn new(dir: &DataDir, settings: &Settings) -> Result<Plan, FatalError> {
         let db = dir.snaps().db_path();
         let committer =
-            first_start::has_db(dir)?.then(|| Committer::open(dir.disk().clone(), &db)).transpose()?;
+            if first_start::has_db(dir)? { Some(Committer::open(dir.disk().clone(), &db)?) } else { None };
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
-        let findings = Findings::for_start(
-            dir,
-            committer.as_ref().map(|committer| &**committer.committed()),
-            &scan,
-            settings,
-        )?;
+        let in_place = committer.as_ref().map(|committer| &**committer.committed());
+        let findings = Findings::for_start(dir, in_place, &scan, settings)?;
         Ok(Plan { findings, dir: dir.clone(), scan, committer })
     }
 }
 
 impl Findings {
-    /// Takes no lock. Beside a running server the files may be caught mid-write.
+    /// Reads a dir without taking a lock. Beside a running server the files may be caught mid-write.
     pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, FatalError> {
         let committed = first_start::inspect_db(dir)?;
         Findings::for_start(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
     }
 
-    /// A start asks more of a dir than a reading does, which shows whatever is left.
+    /// Like [`Findings::new`], but also refuses a dir that may have lost data. A start must do that, whereas
+    /// a tool that only reads shows whatever is left.
     fn for_start(
         dir: &DataDir,
         in_place: Option<&Committed>,
@@ -99,15 +102,17 @@ impl Findings {
         scan: &Scan,
         settings: &Settings,
     ) -> Result<Findings, FatalError> {
-        let newest =
-            scan.snapshots().iter().max_by_key(|record| record.index()).map_or(0, |record| record.index());
+        let newest = scan.snapshots().iter().map(|record| record.index()).max().unwrap_or(0);
         let (source, received) = choose_db(dir, in_place, newest)?;
         let db = received.as_ref().or(in_place);
         let applied = db.map_or(0, |db| db.applied.index);
-        let stored = db.map_or_else(|| Ok(Cluster::empty()), |db| load_cluster(&db.tables, applied))?;
+        let stored = match db {
+            Some(db) => load_cluster(&db.tables, applied)?,
+            None => Cluster::empty(),
+        };
 
-        let (snapshot, v2) =
-            choose_snapshot(dir, scan, stored.version().is_some_and(EtcdVersion::trusts_members_bucket))?;
+        let is_snap_file_optional = stored.version().is_some_and(EtcdVersion::trusts_members_bucket);
+        let (snapshot, v2) = choose_snapshot(dir, scan, is_snap_file_optional)?;
         let log = scan.log_after(&snapshot)?;
         if log.last_index() < applied {
             let (segment, offset) = log.end_position();
@@ -136,8 +141,13 @@ impl Findings {
                 final_cluster: &final_cluster,
             };
             if let Some(proof) = before.proof_of_sync(tail) {
-                let (segment, offset) = (tail.segment.clone(), tail.offset);
-                return Err(Unusable::HoleInLog { segment, offset, last: log.last_index(), proof }.into());
+                let hole = Unusable::HoleInLog {
+                    segment: tail.segment.clone(),
+                    offset: tail.offset,
+                    last: log.last_index(),
+                    proof,
+                };
+                return Err(hole.into());
             }
         }
         Ok(Findings {
@@ -154,11 +164,12 @@ impl Findings {
     }
 }
 
-/// Whether a snapshot from the leader could be installed with the db that came with it. Once Raft has
-/// taken the snapshot there is no way back, so this comes first.
+/// Checks that a snapshot from the leader can be installed with the db that came with it. This must be done
+/// before Raft is given the snapshot, since that cannot be undone.
 pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), FatalError> {
     let metadata = snapshot.metadata.clone().unwrap_or_default();
-    let (index, db) = (metadata.index(), Committed::inspect(disk, path)?);
+    let index = metadata.index();
+    let db = Committed::inspect(disk, path)?;
     let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
     if db.applied.index < index {
         return Err(
@@ -171,39 +182,51 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
             Unusable::DbAheadOfSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
         );
     }
-    load_cluster(&db.tables, db.applied.index)?.corrected_by(Some(v2), metadata.conf_state.as_ref()).map(drop)
+    let stored = load_cluster(&db.tables, db.applied.index)?;
+    stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
+    Ok(())
 }
 
-/// The db must have applied the newest snapshot: the entries before that may be gone, or, after a
-/// restore, never have been in this log.
+/// Chooses the db to start on, and also returns it if it is a received one. It must have applied the newest
+/// snapshot, which is at `index`: the entries before that may be gone, or, after a restore, never have been
+/// in this log.
 fn choose_db(
     dir: &DataDir,
     in_place: Option<&Committed>,
     index: u64,
 ) -> Result<(DbSource, Option<Committed>), FatalError> {
-    let (snaps, applied) = (dir.snaps(), in_place.map(|db| db.applied.index));
-    let (db, applied) = match (applied, snaps.received_db(index)?) {
-        (Some(applied), _) if applied >= index => return Ok((DbSource::InPlace, None)),
-        (_, Some(path)) => match Committed::inspect(&**dir.disk(), &path)? {
-            received if received.applied.index >= index => {
-                return Ok((DbSource::Received(path), Some(received)));
-            }
-            received => (path, received.applied.index),
-        },
-        (None, None) if index == 0 => return Ok((DbSource::Rebuilt, None)),
-        (None, None) => return Err(Unusable::NoDb { db: snaps.db_path(), index }.into()),
-        (Some(applied), None) => (snaps.db_path(), applied),
-    };
-    Err(Unusable::DbBehindSnapshot { db, applied, index }.into())
+    let snaps = dir.snaps();
+    let received_path = snaps.received_db(index)?;
+    if in_place.is_some_and(|db| db.applied.index >= index) {
+        return Ok((DbSource::InPlace, None));
+    }
+    if let Some(path) = received_path {
+        let received = Committed::inspect(&**dir.disk(), &path)?;
+        let applied = received.applied.index;
+        if applied < index {
+            return Err(Unusable::DbBehindSnapshot { db: path, applied, index }.into());
+        }
+        return Ok((DbSource::Received(path), Some(received)));
+    }
+    match in_place {
+        Some(db) => {
+            Err(Unusable::DbBehindSnapshot { db: snaps.db_path(), applied: db.applied.index, index }.into())
+        }
+        None if index == 0 => Ok((DbSource::Rebuilt, None)),
+        None => Err(Unusable::NoDb { db: snaps.db_path(), index }.into()),
+    }
 }
 
-/// The newest snapshot that the log confirms. Where membership lives in the `.snap`, that must exist too.
+/// Chooses the newest snapshot that the log confirms, and returns it with its v2 store. Unless
+/// `file_is_optional`, the members are known only from the `.snap` file, so a snapshot without one is passed
+/// over.
 fn choose_snapshot(
     dir: &DataDir,
     scan: &Scan,
     file_is_optional: bool,
 ) -> Result<(walpb::Snapshot, Option<V2Store>), FatalError> {
-    let (snaps, mut records) = (dir.snaps(), scan.snapshots().to_vec());
+    let snaps = dir.snaps();
+    let mut records = scan.snapshots().to_vec();
     let files = snaps.list()?;
     records.sort_by_key(|record| std::cmp::Reverse(record.index()));
     for record in records.into_iter().filter(|record| record.index() > 0) {
@@ -222,6 +245,7 @@ fn choose_snapshot(
     Ok((walpb::Snapshot::default(), None))
 }
 
+/// Reads the cluster from a db, after checking that the db is etcd's, and of a known storage version.
 pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, FatalError> {
     // A db that has applied nothing may have been caught before etcd made its buckets.
     if !tables.has(Bucket::Key)? && (applied > 0 || tables.has_foreign_buckets()?) {
@@ -229,6 +253,8 @@ pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, Fat
             Unusable::MissingBucket { db: tables.path().to_owned(), bucket: Bucket::Key.name() }.into()
         );
     }
-    tables.get(schema::STORAGE_VERSION, schema::parse_text)?.map(Cluster::require_known).transpose()?;
+    if let Some(version) = tables.get(schema::STORAGE_VERSION, schema::parse_text)? {
+        Cluster::require_known(version)?;
+    }
     Ok(Cluster::load(tables, EtcdVersion::OLDEST)?)
 }

@@ -1,4 +1,5 @@
-//! What a member would serve, worked out in memory without a lock or a write.
+//! Works out what a member would serve, for tools that only read. The log is applied in memory, so no lock is
+//! taken and nothing is written.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use crate::{Cluster, DataDir, DbSource, FatalError, Findings, Replay, Settings};
 pub struct Reading {
     pub offline_store: OfflineStore,
     pub cluster: Cluster,
-    /// The entries at the end of the log that were left out, as only a quorum can tell their fate.
+    /// How many entries at the end of the log were left out, because only a quorum can tell whether they are
+    /// committed.
     pub undecided_entries: u64,
 }
 
@@ -33,9 +35,10 @@ impl Reading {
         // A sole voter commits its whole log as soon as it starts.
         let is_alone = |cluster: &Cluster| cluster.roster.conf_state().voters == [identity.member.0];
         let applied = base.applied.index;
-        let last = match is_alone(&cluster) && is_alone(&final_cluster) {
-            true => log.last_index(),
-            false => scan.hard_state().commit().max(applied),
+        let last = if is_alone(&cluster) && is_alone(&final_cluster) {
+            log.last_index()
+        } else {
+            scan.hard_state().commit().max(applied)
         };
         let undecided_entries = log.last_index().saturating_sub(last);
         if last <= applied {

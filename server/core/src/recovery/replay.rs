@@ -1,4 +1,5 @@
-//! Applying log entries to a db outside a running member.
+//! Applies log entries to a db outside a running member. It uses the same state machine as the apply stage,
+//! but answers no requests and knows no peers.
 
 use std::sync::Arc;
 
@@ -16,9 +17,10 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// `cluster` is the truth as of the db's last entry.
+    /// `cluster` must be the cluster as of the db's last entry. The db's own rows may be stale.
     pub fn new(base: Arc<Committed>, cluster: Cluster, settings: &Settings) -> Result<Replay, FatalError> {
-        let (term, tokens) = (base.applied.term.unwrap_or(0), SimpleTokens::new(settings.token_ttl));
+        let term = base.applied.term.unwrap_or(0);
+        let tokens = SimpleTokens::new(settings.token_ttl);
         let machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;
         Ok(Replay { base, machine })
     }
@@ -32,15 +34,17 @@ impl Replay {
     pub fn check_tables(tables: &Tables) -> Result<(), FatalError> {
         Cluster::load(tables, retcd_formats::EtcdVersion::OLDEST)?;
         Auth::load(tables, &mut Edits::default())?;
-        Ok(Alarms::load(tables).map(drop)?)
+        Alarms::load(tables)?;
+        Ok(())
     }
 
-    /// `entry` must be the next. A contested one is decided as in a cluster of only retcd members, which
-    /// need not be how it went: see [`Replay::contested`].
+    /// Applies `entry`, which must be the next. A contested entry is decided as in a cluster of only retcd
+    /// members, which need not be how it went: see [`Replay::contested`].
     pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
         let circumstances =
             Circumstances { peers: Some(&PeerPrograms::default()), ..Circumstances::default() };
-        self.machine.apply(entry, circumstances).map(drop)
+        self.machine.apply(entry, circumstances)?;
+        Ok(())
     }
 
     /// The entries so far whose outcome depends on which release of etcd applies them.
@@ -55,6 +59,7 @@ impl Replay {
         Ok(())
     }
 
+    /// Returns the resulting store, including what has not been committed, and the resulting cluster.
     pub fn finish(mut self) -> Result<(OfflineStore, Cluster), FatalError> {
         let offline_store = OfflineStore::new(self.base, Some(self.machine.seal()))?;
         Ok((offline_store, Arc::unwrap_or_clone(self.machine.cluster)))

@@ -1,4 +1,5 @@
-//! A fresh log for a db that has a history.
+//! Writes a fresh log for a db that has already applied entries, as a repair needs. The log begins with a
+//! snapshot at the db's last entry.
 
 use retcd_formats::raftpb::{Entry, HardState, Snapshot, SnapshotMetadata};
 use retcd_formats::{schema, walpb};
@@ -10,18 +11,18 @@ use crate::{Cluster, DataDir, FatalError, Identity, Settings};
 /// What a member knows besides its db.
 pub struct Resumed {
     pub identity: Identity,
-    /// As of the db's last entry.
+    /// The cluster as of the db's last entry.
     pub cluster: Cluster,
     /// The term of that entry.
     pub entry_term: u64,
     pub hard_state: HardState,
-    /// Those after it.
+    /// The entries after the db's last.
     pub entries: Vec<Entry>,
 }
 
 impl Resumed {
-    /// Leaves a dir that holds only the db as a follower's is once it has installed a snapshot. `edits`
-    /// are made to the db too.
+    /// Writes the snapshot and the log into a dir that holds only the db. The dir then looks like that of a
+    /// follower which has installed a snapshot. `edits` are made to the db too.
     pub fn write_around(
         self,
         committer: Committer,
@@ -30,10 +31,11 @@ impl Resumed {
         settings: &Settings,
     ) -> Result<(), FatalError> {
         let Resumed { identity, cluster, entry_term, hard_state, entries } = self;
-        let (db, stores_raft_state) =
-            (committer.committed(), cluster.effective_version().stores_raft_state());
-        let (index, term, conf_state) =
-            (Some(db.applied.index), Some(entry_term), cluster.roster.conf_state());
+        let db = committer.committed();
+        let stores_raft_state = cluster.effective_version().stores_raft_state();
+        let index = Some(db.applied.index);
+        let term = Some(entry_term);
+        let conf_state = cluster.roster.conf_state();
         cluster.save_over(&Cluster::load(&db.tables, cluster.assumed)?, &mut edits);
         if stores_raft_state {
             edits.set(schema::TERM, entry_term.to_be_bytes());

@@ -1,4 +1,4 @@
-//! Telling a write that a power cut interrupted from a hole in what had been synced.
+//! Tells a write that a power cut interrupted from a hole in what had been synced.
 //!
 //! Both leave a blank sector, perhaps with whole frames after it. The first may be dropped, and must be,
 //! or a power cut would keep the member from starting. The second holds acknowledged writes. Only
@@ -6,7 +6,7 @@
 //!
 //! - a db or a snapshot that has applied an entry beyond the tear, which the callers look for;
 //! - a later segment, which the log's reader looks for;
-//! - a sole voter's later commit index or terms, which are weighed here. Any other member learns both
+//! - a sole voter's later commit index or terms, which are checked here. Any other member learns both
 //!   from its peers, however far its own disk lags.
 
 use std::fmt;
@@ -37,6 +37,7 @@ pub enum ProofOfSync {
 }
 
 impl BeforeTear<'_> {
+    /// Returns the proof that the torn part had been synced, or `None` if a power cut may explain it.
     pub fn proof_of_sync(&self, tail: &TornTail) -> Option<ProofOfSync> {
         if !self.is_sole_voter() {
             return None;

@@ -1,8 +1,9 @@
-//! Whether a write may be applied at all. In etcd's order: alarms, then permissions, then the request.
+//! Decides whether a write may be applied. The checks run in etcd's order: first alarms, then permissions,
+//! and then the request itself.
 //!
-//! etcd's releases differ in which of these checks they make, so each is given as a [`Checks`]. One that
-//! makes fewer never refuses what another admits. A write that passes [`Checks::all`] is therefore applied
-//! alike by every member, and retcd proposes no other.
+//! etcd's releases differ in which checks they make, and [`Checks`] names those of one member. A member that
+//! makes fewer never refuses what another admits. So every member applies alike a write that passes
+//! [`Checks::all`], and retcd proposes no other.
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmType, PutRequest, RequestOp, TxnRequest};
@@ -25,10 +26,13 @@ pub enum Write<'a> {
 /// The checks that one member makes on one entry.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Checks {
+    /// Whether a CORRUPT alarm is in force.
     stops_for_corruption: bool,
+    /// Whether a NOSPACE alarm is in force.
     stops_for_space: bool,
+    /// Whether a NOSPACE alarm also refuses a transaction whose only puts are in nested transactions.
     counts_nested_puts: bool,
-    /// `None` if permissions are not looked at.
+    /// How thoroughly permissions are checked, or `None` if they are not checked at all.
     permissions: Option<PermissionChecks>,
     /// Whether a top-level range at a compacted or future revision fails a transaction.
     range_revisions: bool,
@@ -43,6 +47,7 @@ pub(crate) struct Admission<'a> {
 }
 
 impl Checks {
+    /// Every check that any release makes.
     pub fn all(version: EtcdVersion, alarms: &Alarms) -> Checks {
         Checks {
             stops_for_corruption: alarms.has(AlarmType::Corrupt),
@@ -54,7 +59,8 @@ impl Checks {
         }
     }
 
-    /// No member of this version makes fewer: those of its first release, if it has never restarted.
+    /// The fewest checks that a member of this version can make. They are those of its first release, in a
+    /// member that has never restarted.
     pub fn fewest(version: EtcdVersion, alarms: &Alarms) -> Checks {
         let rules = version.release(0).apply_rules();
         let mut checks = Checks::of(rules, version, false, alarms, alarms.last_change());
@@ -66,7 +72,8 @@ impl Checks {
         checks
     }
 
-    /// `seen` is the last change of alarms that the member has applied since it started, if any.
+    /// The checks of a member that follows `rules`. `seen` is the last change of alarms that the member has
+    /// applied since it started, if any.
     pub fn of(
         rules: ApplyRules,
         version: EtcdVersion,
@@ -81,7 +88,11 @@ impl Checks {
             refuses_empty_grants: rules.refuses_empty_grants,
             ..Checks::all(version, alarms)
         };
-        let Some(change) = seen.filter(|_| !rules.combines_alarms) else { return checks };
+        if rules.combines_alarms {
+            return checks;
+        }
+        // The other releases act on the last change of alarms that they have seen, not on all raised alarms.
+        let Some(change) = seen else { return checks };
         checks.stops_for_corruption = change == AlarmChange::Raised(AlarmType::Corrupt);
         checks.stops_for_space = change == AlarmChange::Raised(AlarmType::Nospace);
         if change != AlarmChange::Cleared && !rules.keeps_auth_under_alarm {
@@ -124,7 +135,7 @@ impl Admission<'_> {
             Store::LeaseRevoke(revoke) => {
                 self.auth.permit_lease_writes(caller, LeaseId(revoke.id), self.leases)
             }
-            // For these, only the member that is asked looks at who asks.
+            // For the other requests, permissions are checked only by the member that the client asks.
             _ => Ok(()),
         }
     }

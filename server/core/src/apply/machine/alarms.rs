@@ -1,4 +1,7 @@
-//! The raised alarms, and the order in which they came, on which etcd 3.5 acts.
+//! The raised alarms, and the last change to them.
+//!
+//! etcd 3.5 acts on the last change of alarms that a member has applied since it started. To predict what
+//! such a peer does, this also records which members have started since that change.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +14,7 @@ use retcd_mvcc::{Edits, Fault, Tables};
 
 #[derive(Clone, Debug, Default)]
 pub struct Alarms {
-    /// By kind and member. An alarm for any member binds them all.
+    /// The alarms, as `(kind, member id)`. An alarm that is raised for one member applies to all.
     raised: BTreeSet<(i32, u64)>,
     last_change: Option<AlarmChange>,
     /// The db does not store the last change. Until one has been applied or found in the log, it is a guess.
@@ -43,8 +46,8 @@ impl Alarms {
         Ok(alarms)
     }
 
-    /// Takes the history that has led to `other`, if it has led to these alarms. Otherwise they are older
-    /// than that history, and only the starts in it tell anything.
+    /// Adopts the history of `other`, which was replayed from the log, if it has led to the same alarms.
+    /// Otherwise these alarms are older than that history, and only the starts of members in it are of use.
     pub(crate) fn learn_from(&mut self, other: &Alarms) {
         if self.raised == other.raised {
             self.clone_from(other);
@@ -61,7 +64,7 @@ impl Alarms {
         self.raised.iter().any(|&(raised, _)| raised == kind as i32)
     }
 
-    /// `kind` 0 lists all.
+    /// Lists the alarms of one kind, or all alarms if `kind` is 0.
     pub fn list(&self, kind: i32) -> Vec<AlarmMember> {
         let matching = self.raised.iter().filter(|(raised, _)| kind == 0 || *raised == kind);
         matching.map(|&(alarm, member_id)| AlarmMember { member_id, alarm }).collect()
@@ -80,12 +83,13 @@ impl Alarms {
         self.last_change.filter(|_| !self.started_since.contains(&member))
     }
 
-    /// Every member logs its attributes at each start, and at no other time.
+    /// Records that a member has started. The log shows that, because every member logs its attributes at
+    /// each start, and at no other time.
     pub(crate) fn note_start(&mut self, member: MemberId) {
         self.started_since.insert(member);
     }
 
-    /// Returns the alarms to answer with.
+    /// Applies an alarm request, and returns the alarms for its response.
     pub(crate) fn apply(&mut self, request: &AlarmRequest, edits: &mut Edits) -> Vec<AlarmMember> {
         let id = (request.alarm, request.member_id);
         let alarm = AlarmMember { member_id: request.member_id, alarm: request.alarm };

@@ -1,4 +1,7 @@
-//! The replicated facts about the cluster itself: members, version, downgrade.
+//! The replicated facts about the cluster itself: its members, its version, and any downgrade under way.
+//!
+//! A change of members is checked in full before it alters anything, so a refused one leaves the cluster as
+//! it was.
 
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::raftpb::ConfState;
@@ -12,7 +15,7 @@ use retcd_mvcc::{Edits, Fault, Tables};
 
 use crate::FatalError;
 
-/// What a leader sets when it cannot reach every member of a new cluster.
+/// The cluster version that a leader sets when it cannot reach every member of a new cluster.
 pub const UNDECIDED_VERSION: Version = Version { major: 3, minor: 0 };
 
 #[derive(Clone, Debug)]
@@ -20,24 +23,25 @@ pub struct Cluster {
     pub roster: Roster,
     pub downgrade: Option<Downgrade>,
     pub v2_data: UserData,
-    /// What decides how to log and apply until the cluster has a version.
+    /// The version that decides how entries are logged and applied until the cluster has a version.
     pub assumed: EtcdVersion,
 }
 
-/// Where members can differ on a change of members.
+/// The rules on which members can differ when they apply a change of members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MemberRules {
     pub learners_max: usize,
+    /// Whether an update of a learner's peer URLs leaves `is_learner` set in its record.
     pub keeps_learner_flag: bool,
 }
 
 impl MemberRules {
-    /// retcd's own, whichever version it acts as.
+    /// retcd's own rules, which are the same whichever version it acts as.
     pub fn own(learners_max: usize) -> MemberRules {
         MemberRules { learners_max, keeps_learner_flag: true }
     }
 
-    /// Those of an etcd that has the same `--max-learners`, if it has that flag.
+    /// The rules of an etcd that has the same `--max-learners`, if it has that flag.
     pub fn of_etcd(rules: ApplyRules, learners_max: usize) -> MemberRules {
         let learners_max = if rules.has_learner_limit_setting { learners_max } else { 1 };
         MemberRules { learners_max, keeps_learner_flag: rules.keeps_learner_flag }
@@ -45,7 +49,8 @@ impl MemberRules {
 }
 
 impl Cluster {
-    /// The members' roles are taken from their records, until [`Cluster::corrected_by`] gives Raft's.
+    /// Reads the cluster from a db. The members' roles are taken from their records, until
+    /// [`Cluster::corrected_by`] gives Raft's.
     pub fn load(tables: &Tables, assumed: EtcdVersion) -> Result<Cluster, Fault> {
         let members = tables.rows(Bucket::Members, |_, json| go_json::parse::<Member>("a member", json))?;
         let removed = tables.rows(Bucket::MembersRemoved, |id, _| schema::parse_text(id))?;
@@ -69,8 +74,9 @@ impl Cluster {
 
     /// Corrects what a db holds by a snapshot's v2 store and conf state.
     ///
-    /// Up to 3.5 the db's rows are not kept up, and the result is the cluster as of the snapshot, or
-    /// of the empty log if there is none. Later they are, and only the roles are those of the snapshot.
+    /// Up to 3.5, etcd does not keep the db's rows up to date. The result is then the cluster as of the
+    /// snapshot, or of the empty log if there is none. Later versions do, and only the roles are taken
+    /// from the snapshot.
     pub(crate) fn corrected_by(
         mut self,
         v2: Option<(Roster, UserData)>,
@@ -84,8 +90,14 @@ impl Cluster {
         }
         if let Some(conf_state) = conf_state {
             self.roster.set_conf_state(conf_state);
+            assert!(
+                self.roster.voters.is_disjoint(&self.roster.learners),
+                "no member is both voter and learner"
+            );
         }
-        self.roster.version.map(Cluster::require_known).transpose()?;
+        if let Some(version) = self.roster.version {
+            Cluster::require_known(version)?;
+        }
         Ok(self)
     }
 
@@ -116,16 +128,19 @@ impl Cluster {
         v2store::encode(&self.roster, &self.v2_data)
     }
 
-    /// etcd 3.4 starts on the files of 3.0 to 3.3, and its leader then raises the version. So does retcd.
+    /// Fails for a cluster version that retcd cannot act as. Those from 3.0 to 3.3 pass: etcd 3.4 starts on
+    /// their files, and its leader then raises the version. So does retcd.
     pub fn require_known(version: Version) -> Result<(), FatalError> {
         let known = (UNDECIDED_VERSION..=EtcdVersion::NEWEST.version()).contains(&version);
         if known { Ok(()) } else { Err(FatalError::UnknownVersion(version)) }
     }
 
-    /// Every member reaches the same verdict, provided they share `learners_max`. As in etcd, it goes by
-    /// the members' records, even where Raft has them in another role.
+    /// Checks whether a change of members is allowed. Every member gets the same result, provided they share
+    /// `learners_max`. As in etcd, the check goes by the members' records, even where Raft has them in
+    /// another role.
     pub fn check(&self, change: &MemberChange, learners_max: usize) -> Result<(), Refusal> {
-        let (id, members) = (change.id(), &self.roster.members);
+        let id = change.id();
+        let members = &self.roster.members;
         let is_taken =
             |url: &String| members.values().any(|other| other.id != id && other.peer_urls.contains(url));
         let learners = || members.values().filter(|member| member.is_learner).count();
@@ -160,6 +175,7 @@ impl Cluster {
     /// Makes the change if it passes its check.
     pub(crate) fn change(&mut self, change: &MemberChange, rules: MemberRules) -> Result<(), Refusal> {
         self.check(change, rules.learners_max)?;
+        let had_consistent_roles = self.has_consistent_roles();
         match change {
             MemberChange::Add(member) => self.roster.add(member.clone()),
             MemberChange::Promote(id) => self.roster.promote(*id),
@@ -171,9 +187,20 @@ impl Cluster {
             }
             MemberChange::Remove(id) => self.roster.remove(*id),
         }
+        assert!(
+            self.has_consistent_roles() || !had_consistent_roles,
+            "a change of members keeps voters and learners disjoint, and each with a record"
+        );
         // A removal deletes one record of the v2 store, and creates another.
         self.v2_data.count_cluster_writes(if matches!(change, MemberChange::Remove(_)) { 2 } else { 1 });
         Ok(())
+    }
+
+    /// Whether voters and learners are disjoint, and each has a record. A cluster that was read from stale or
+    /// damaged files may lack this.
+    fn has_consistent_roles(&self) -> bool {
+        let Roster { members, voters, learners, .. } = &self.roster;
+        voters.is_disjoint(learners) && voters.union(learners).all(|id| members.contains_key(id))
     }
 
     /// Applies the requests that concern the cluster, and ignores all others.
@@ -186,8 +213,8 @@ impl Cluster {
                 self.v2_data.count_cluster_writes(1);
             }
             Admin::MemberAttributesSet(set) => {
-                if let (Some(member), Some(new)) =
-                    (self.roster.members.get_mut(&MemberId(set.member_id)), &set.attributes)
+                if let Some(member) = self.roster.members.get_mut(&MemberId(set.member_id))
+                    && let Some(new) = &set.attributes
                 {
                     member.attributes = Attributes::from(new);
                     self.v2_data.count_cluster_writes(1);
@@ -210,22 +237,25 @@ impl Cluster {
         )
     }
 
-    /// Brings a db that holds `stored` up to date.
+    /// Adds the edits that bring a db which holds `stored` up to date with this cluster.
     pub(crate) fn save_over(&self, stored: &Cluster, edits: &mut Edits) {
-        let (new, old) = (&self.roster, &stored.roster);
+        let new = &self.roster;
+        let old = &stored.roster;
         for id in old.members.keys().filter(|id| !new.members.contains_key(id)) {
             edits.delete(Bucket::Members, id.to_string());
         }
         for (id, member) in new.members.iter().filter(|(id, member)| old.members.get(id) != Some(member)) {
             edits.put(Bucket::Members, id.to_string(), go_json::to_string(member));
         }
-        old.removed
-            .difference(&new.removed)
-            .for_each(|id| edits.delete(Bucket::MembersRemoved, id.to_string()));
-        new.removed
-            .difference(&old.removed)
-            .for_each(|id| edits.put(Bucket::MembersRemoved, id.to_string(), schema::REMOVED));
-        if let Some(downgrade) = self.downgrade.as_ref().filter(|_| self.downgrade != stored.downgrade) {
+        for id in old.removed.difference(&new.removed) {
+            edits.delete(Bucket::MembersRemoved, id.to_string());
+        }
+        for id in new.removed.difference(&old.removed) {
+            edits.put(Bucket::MembersRemoved, id.to_string(), schema::REMOVED);
+        }
+        if self.downgrade != stored.downgrade
+            && let Some(downgrade) = &self.downgrade
+        {
             edits.set(schema::DOWNGRADE, go_json::to_string(downgrade));
         }
         if let Some(version) = new.version {
@@ -234,10 +264,11 @@ impl Cluster {
         if self.effective_version().stores_raft_state() {
             edits.set(schema::CONF_STATE, schema::conf_state_json(&new.conf_state()));
         }
-        match self.version().map(EtcdVersion::storage_version) {
-            Some(Some(version)) => edits.set(schema::STORAGE_VERSION, version.to_string()),
-            Some(None) => edits.clear(schema::STORAGE_VERSION),
-            None => {}
+        if let Some(version) = self.version() {
+            match version.storage_version() {
+                Some(storage_version) => edits.set(schema::STORAGE_VERSION, storage_version.to_string()),
+                None => edits.clear(schema::STORAGE_VERSION),
+            }
         }
     }
 }

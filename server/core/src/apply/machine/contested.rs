@@ -1,4 +1,4 @@
-//! Entries that etcd's releases do not all apply alike.
+//! Contested entries, which are those that etcd's releases do not all apply alike.
 //!
 //! retcd proposes none, but an etcd member may, and the state may change between a check and its entry.
 //! Such an entry is given the outcome that the etcd members of this cluster give it, as far as their exact
@@ -19,7 +19,7 @@ pub struct PeerPrograms(BTreeMap<MemberId, Program>);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contested {
     pub count: u64,
-    /// 0 if there has been none.
+    /// The index of the last one, or 0 if there has been none.
     pub last_index: u64,
     /// Whether one concerned accounts or leases. No hash that a peer gives covers those, so a difference
     /// shows only once it has changed the outcome of a write.
@@ -66,7 +66,8 @@ impl PeerPrograms {
         is_proposer: impl Fn(MemberId) -> bool,
         question: impl Fn(MemberId, Release) -> Result<bool, E>,
     ) -> Result<Option<bool>, E> {
-        let (mut yes, mut no) = (0, 0);
+        let mut yes = 0;
+        let mut no = 0;
         let mut proposer_says_yes = false;
         for (member, release) in self.etcd_members(roster) {
             if question(member, release)? {
@@ -76,8 +77,10 @@ impl PeerPrograms {
                 no += 1;
             }
         }
-        let verdict = yes > no || yes == no && proposer_says_yes;
-        Ok((yes + no > 0).then_some(verdict))
+        if yes + no == 0 {
+            return Ok(None);
+        }
+        Ok(Some(yes > no || (yes == no && proposer_says_yes)))
     }
 }
 

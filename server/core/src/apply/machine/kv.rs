@@ -1,4 +1,4 @@
-//! Applying requests for keys, leases and alarms, once they have been admitted.
+//! Applies the requests for keys, leases and alarms, once they have been admitted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,8 @@ use retcd_mvcc::{HeaderFields, Result, TxnPlan, WriteAnswer};
 use super::Machine;
 
 impl Machine {
-    /// `answer` is `None` when nobody here waits for one.
+    /// `answer` has the header fields for the response. It is `None` if no client of this member waits for
+    /// one.
     pub(super) fn apply_to_store(
         &mut self,
         request: &StoreRequest,

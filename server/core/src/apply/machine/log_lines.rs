@@ -1,4 +1,4 @@
-//! What the log says about writes: each change to accounts, and each refusal.
+//! Logs each change to accounts, and each refused write. No line holds a value or a password.
 
 use retcd_formats::Refusal;
 use retcd_formats::logpb::logged_request::Admin;
@@ -7,13 +7,14 @@ use tracing::info;
 use crate::request_text::{of_name, of_write};
 use crate::{Auth, Caller, Write};
 
-/// For a write that was refused, whether in apply or before it was proposed.
+/// Logs a write that was refused, whether in apply or before it was proposed.
 pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
-    // Clients that compact side by side meet this all the time, and etcd does not log it either.
+    // Clients that compact concurrently get this error all the time, and etcd does not log it either.
     if refusal == Refusal::Compacted {
         return;
     }
-    // Each statement has its own budget in the log, so callers without a login cannot crowd out those with one.
+    // Each logging statement has its own rate limit. With two of them, callers without a login cannot crowd
+    // out those with one.
     if caller.name.is_empty() {
         tracing::warn!(request = of_write(write), error = %refusal, "failed to apply request");
     } else {
@@ -21,7 +22,7 @@ pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
     }
 }
 
-/// For a request that has been applied. `auth` is the state after it.
+/// Logs a change to accounts that has been applied. `auth` is the state after it.
 pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &Auth) {
     let by = name_of(caller);
     let roles = |user: &[u8]| {

@@ -1,4 +1,8 @@
 //! The replicated state machine. Every member that applies the same entries ends with the same rows.
+//!
+//! A write first passes admission, which checks alarms and permissions, and is then executed on the store,
+//! the accounts or the cluster. A refused request is an outcome like any other. An error is a fault of this
+//! member, and stops it.
 
 mod admission;
 mod alarms;
@@ -39,24 +43,25 @@ pub(crate) struct Machine {
     tokens: SimpleTokens,
     hasher: Hasher,
     settings: Settings,
+    /// The index of the last applied entry.
     pub index: u64,
+    /// The term of that entry.
     term: u64,
 }
 
-/// What came of one entry.
+/// The result of applying one entry.
 pub(crate) enum Outcome {
+    /// The entry holds no request, like the first entry of each leader.
     Empty,
+    /// A request has been executed or refused.
     Answer {
         id: u64,
         /// etcd's name for the kind of request, unless it is a v2 request or a change of members.
         operation: Option<&'static str>,
         result: Result<WriteAnswer, Refusal>,
     },
-    Changed {
-        id: u64,
-        answer: Vec<u8>,
-        change: MemberChange,
-    },
+    /// A change of members has been accepted, and Raft must be told.
+    Changed { id: u64, answer: Vec<u8>, change: MemberChange },
     /// The entry is contested, and has not been applied. It must be given again once the peers are known.
     AwaitsPeers,
 }
@@ -64,28 +69,29 @@ pub(crate) enum Outcome {
 /// What an entry's outcome and answer depend on, besides the state.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Circumstances<'a> {
-    /// This member's, if it answers its own requests.
+    /// The fields of this member's response headers. `None` in a replay, which answers no requests.
     pub header_fields: Option<HeaderFields>,
-    /// `None` while it is too early to say what they run.
+    /// What the peers run, or `None` while that is not yet known.
     pub peers: Option<&'a PeerPrograms>,
     pub now: Duration,
 }
 
 impl Circumstances<'_> {
-    /// `None` when nobody here waits for an answer to that request.
+    /// The header fields for the answer to a request, or `None` if no client of this member waits for it.
     pub fn header_fields_for(self, request_id: u64) -> Option<HeaderFields> {
         self.header_fields
             .filter(|header_fields| is_proposed_by(request_id, MemberId(header_fields.member_id)))
     }
 }
 
-/// The low bits of the proposer's id lead each request id.
+/// Whether `member` proposed the request. A request id begins with the low 16 bits of its proposer's id.
 fn is_proposed_by(request_id: u64, member: MemberId) -> bool {
     member.0 as u16 == (request_id >> 48) as u16
 }
 
 impl Machine {
-    /// `cluster` is the truth as of the db's last entry, which has `term`; the db's own rows may be stale.
+    /// Loads the state from a db. `cluster` is the cluster as of the db's last entry, and `term` is that
+    /// entry's term. The db's own membership rows may be stale, and are corrected from `cluster`.
     pub fn load(
         base: Arc<Committed>,
         cluster: Cluster,
@@ -95,7 +101,8 @@ impl Machine {
         seed: u64,
     ) -> Result<Machine, FatalError> {
         let mut store = Store::load(Arc::clone(&base), settings.store_options())?;
-        cluster.save_over(&Cluster::load(&base.tables, cluster.assumed)?, store.edits());
+        let stored_cluster = Cluster::load(&base.tables, cluster.assumed)?;
+        cluster.save_over(&stored_cluster, store.edits());
         Ok(Machine {
             auth: Arc::new(Auth::load(&base.tables, store.edits())?),
             alarms: Arc::new(Alarms::load(&base.tables)?),
@@ -110,7 +117,8 @@ impl Machine {
         })
     }
 
-    /// Every entry that etcd can log has an outcome. An error means damage, or an entry of a newer etcd.
+    /// Applies the next entry. Every entry that etcd can log has an outcome, so an error means damage, or an
+    /// entry of a newer etcd.
     pub fn apply(
         &mut self,
         entry: &raftpb::Entry,
@@ -118,6 +126,7 @@ impl Machine {
     ) -> Result<Outcome, FatalError> {
         let index = entry.index();
         assert_eq!(index, self.index + 1, "entries are applied in order, each once");
+        let revision_before = self.revision();
         let applied = Payload::visit(entry, |payload| match payload {
             Payload::Empty => Ok(Outcome::Empty),
             Payload::Request(request) => self.apply_request(index, request, circumstances),
@@ -127,20 +136,23 @@ impl Machine {
             }
         });
         let outcome = applied.map_err(|cause| FatalError::BadEntry { index, cause })??;
-        if !matches!(outcome, Outcome::AwaitsPeers) {
+        debug_assert!(self.revision() >= revision_before, "the revision of the store never falls");
+        if matches!(outcome, Outcome::AwaitsPeers) {
+            assert!(circumstances.peers.is_none(), "an entry waits only while the peers are unknown");
+        } else {
             self.index = index;
             self.term = entry.term();
         }
         Ok(outcome)
     }
 
-    /// Ends the batch of changes to commit.
+    /// Ends the current batch of changes, and returns it for the backend to commit.
     pub fn seal(&mut self) -> Batch {
         let term = self.cluster.effective_version().stores_raft_state().then_some(self.term);
         self.store.seal(Applied { index: self.index, term })
     }
 
-    /// Valid just after [`Machine::seal`].
+    /// The state to publish to readers. It is valid only just after [`Machine::seal`].
     pub fn state(&self) -> State {
         State {
             applied: self.index,
@@ -196,15 +208,15 @@ impl Machine {
             Ruling::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
             Ruling::Refused(refusal) => Err(refusal),
             Ruling::Admitted => self.execute(index, write, circumstances.header_fields_for(id), now)?,
-            // The caller may not see what it read, and must not be told that it failed.
+            // The caller failed a check, so it may not see what the write read. But the write has been
+            // applied, so the caller must not be told that it failed. A timeout says neither.
             Ruling::AdmittedUnchecked => self.execute(index, write, None, now)?.and(Err(Refusal::Timeout)),
         };
-        // Only a running member has header fields. A replay has nothing new to tell.
+        // Only a running member has header fields. A replay logs nothing, since its entries are not new.
         if circumstances.header_fields.is_some() {
+            let has_changed_accounts = accounts_before != (self.auth.revision(), self.auth.is_enabled());
             match (write, &result) {
-                (Write::Admin(request), _)
-                    if accounts_before != (self.auth.revision(), self.auth.is_enabled()) =>
-                {
+                (Write::Admin(request), _) if has_changed_accounts => {
                     log_lines::log_account_change(request, caller, &self.auth)
                 }
                 // Apply gives a timeout only for a write that it has admitted unchecked.
@@ -215,7 +227,8 @@ impl Machine {
         Ok(Outcome::Answer { id, operation: Some(operation::name_of(write)), result })
     }
 
-    /// `header_fields` is `None` when nobody here waits for an answer.
+    /// Executes an admitted write. `header_fields` is `None` if no client of this member waits for the
+    /// answer.
     fn execute(
         &mut self,
         index: u64,
@@ -225,9 +238,10 @@ impl Machine {
     ) -> Result<Result<WriteAnswer, Refusal>, FatalError> {
         match write {
             Write::Store(request) => split_off_fault(self.apply_to_store(request, header_fields, now)),
-            Write::Admin(request) => Ok(self
-                .apply_to_auth(index, request, header_fields.unwrap_or_default(), now)
-                .map(WriteAnswer::from)),
+            Write::Admin(request) => {
+                let answer = self.apply_to_auth(index, request, header_fields.unwrap_or_default(), now);
+                Ok(answer.map(WriteAnswer::from))
+            }
         }
     }
 
@@ -251,7 +265,13 @@ impl Machine {
             }
         } else if changes_accounts(request) {
             let auth = Arc::make_mut(&mut self.auth);
-            match auth.apply(request, &mut self.hasher, version, self.store.edits())? {
+            let revision_before = auth.revision();
+            let effect = auth.apply(request, &mut self.hasher, version, self.store.edits());
+            // The subtraction wraps, because a damaged db can hold any revision.
+            let step = auth.revision().wrapping_sub(revision_before);
+            assert!(step <= 1, "the auth revision never falls, and rises by at most one for each entry");
+            assert!(effect.is_ok() || step == 0, "a refused request leaves the auth revision as it was");
+            match effect? {
                 TokenEffect::None => {}
                 TokenEffect::RevokeUser(name) => self.tokens.revoke(|user| user == name),
                 TokenEffect::RevokeAll => self.tokens.revoke(|_| true),
@@ -298,6 +318,7 @@ impl Machine {
         Outcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
     }
 
+    /// Runs `update` on the cluster, and stages the rows that it has changed.
     fn update_cluster<T>(&mut self, update: impl FnOnce(&mut Cluster) -> T) -> T {
         let before = Arc::clone(&self.cluster);
         let result = update(Arc::make_mut(&mut self.cluster));
@@ -310,7 +331,8 @@ impl Machine {
     }
 }
 
-/// A refusal is an entry's outcome, which every member reaches alike. A fault stops this member.
+/// Separates the store's two kinds of error. A refusal, the inner error, is an entry's outcome, which every
+/// member reaches alike. A fault, the outer error, stops this member.
 fn split_off_fault<T>(result: retcd_mvcc::Result<T>) -> Result<Result<T, Refusal>, FatalError> {
     match result {
         Ok(value) => Ok(Ok(value)),

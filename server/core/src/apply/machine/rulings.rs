@@ -1,4 +1,7 @@
-//! Deciding which way an entry goes, and noticing when that is [contested](super::contested).
+//! Decides whether a write is admitted, and by which rules a change of members is applied.
+//!
+//! For most entries all releases of etcd agree. If they do not, the entry is [contested](super::contested),
+//! and it is decided as most of the cluster's etcd members decide it.
 
 use std::convert::Infallible;
 
@@ -9,11 +12,13 @@ use super::contested::own_release;
 use super::{Admission, Checks, Machine, MemberRules, PeerPrograms, Write, is_proposed_by, split_off_fault};
 use crate::{Caller, FatalError};
 
+/// What is done with a write.
 pub(super) enum Ruling {
     Admitted,
     Refused(Refusal),
-    /// It fails a check that the other members do not make, so it must be applied all the same.
+    /// The write fails a check that the other members do not make, so it must be applied all the same.
     AdmittedUnchecked,
+    /// The write is contested, and it is not yet known what the peers run.
     AwaitsPeers,
 }
 
@@ -32,6 +37,7 @@ impl Machine {
         let check = |checks| split_off_fault(admission.check(write, caller, checks));
         let Err(refusal) = check(Checks::all(version, alarms))? else { return Ok(Ruling::Admitted) };
 
+        // If even the laxest release refuses the write, all do. Otherwise it is contested.
         if check(Checks::fewest(version, alarms))?.is_err() {
             return Ok(Ruling::Refused(refusal));
         }
@@ -45,7 +51,8 @@ impl Machine {
         })?;
         let is_admitted = match etcd_admits {
             Some(admits) => admits,
-            // Every retcd member takes the part of one that has just started and did not propose the entry.
+            // With no etcd member to follow, every retcd member decides like one that has just started and
+            // did not propose the entry, so that all agree.
             None => {
                 check(Checks::of(own_release(version).apply_rules(), version, false, alarms, None))?.is_ok()
             }
@@ -59,7 +66,8 @@ impl Machine {
         Ok(if is_admitted { Ruling::AdmittedUnchecked } else { Ruling::Refused(refusal) })
     }
 
-    /// `None` if the change is contested, and the peers are not known yet.
+    /// The rules by which to apply a change of members. Returns `None` if the change is contested, and the
+    /// peers are not known yet.
     pub(super) fn rules_for_change(
         &mut self,
         index: u64,
@@ -75,7 +83,8 @@ impl Machine {
             return Some(own);
         }
         let is_proposer = |member| is_proposed_by(request_id, member);
-        let Ok(etcd_differs) = peers?.majority(&self.cluster.roster, is_proposer, |_, release| {
+        let peers = peers?;
+        let Ok(etcd_differs) = peers.majority(&self.cluster.roster, is_proposer, |_, release| {
             let theirs = MemberRules::of_etcd(release.apply_rules(), learners_max);
             Ok::<_, Infallible>(self.cluster.differs_on(change, own, theirs))
         });
@@ -84,6 +93,7 @@ impl Machine {
     }
 
     fn note_contested(&mut self, index: u64) {
+        assert!(index > self.contested.last_index, "a contested entry is decided once");
         self.contested.count += 1;
         self.contested.last_index = index;
     }
