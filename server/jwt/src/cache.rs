@@ -1,10 +1,11 @@
-//! Tokens whose signatures have been checked.
+//! A cache of the tokens whose signatures have been checked, so that each is checked only once. Its size is
+//! bounded, and expired tokens are evicted first.
 
 use std::collections::HashMap;
 
 use crate::Claims;
 
-/// About 8,000 tokens signed with RSA-2048.
+/// The total length of the cached tokens. It allows about 8,000 tokens that are signed with RSA-2048.
 const TOKEN_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Default)]
@@ -20,18 +21,25 @@ impl Cache {
 
     pub fn insert(&mut self, token: &str, claims: Claims, now_unix_secs: u64) {
         if self.token_bytes + token.len() > TOKEN_BYTES_MAX {
-            // Down to half, so that sweeps are rare. Of the live tokens, chance decides which stay.
-            self.token_bytes = 0;
-            self.claims.retain(|token, claims| {
-                let stays =
-                    now_unix_secs < claims.valid_unix_secs.end && self.token_bytes < TOKEN_BYTES_MAX / 2;
-                self.token_bytes += if stays { token.len() } else { 0 };
-                stays
-            });
+            self.evict(now_unix_secs);
         }
         if self.claims.insert(token.into(), claims).is_none() {
             self.token_bytes += token.len();
         }
+    }
+
+    /// Drops the expired tokens, and others until the cache is half full, so that evictions are rare. The
+    /// map's arbitrary order decides which live tokens stay.
+    fn evict(&mut self, now_unix_secs: u64) {
+        let mut kept_bytes = 0;
+        self.claims.retain(|token, claims| {
+            let stays = now_unix_secs < claims.valid_unix_secs.end && kept_bytes < TOKEN_BYTES_MAX / 2;
+            if stays {
+                kept_bytes += token.len();
+            }
+            stays
+        });
+        self.token_bytes = kept_bytes;
     }
 }
 

@@ -1,4 +1,5 @@
-//! The keys that `--auth-token` names.
+//! Loads the keys that `--auth-token` names, and signs and verifies with them. A key that does not fit the
+//! signing method is refused when it is loaded.
 
 use std::path::Path;
 
@@ -16,18 +17,20 @@ pub enum Keys {
 
 impl Keys {
     pub fn load(settings: &JwtSettings) -> Result<Keys, String> {
-        let needs =
-            |what: &str| format!("--auth-token with sign-method={} needs {what}", settings.sign_method);
-        let (public_file, private_file) = (settings.public_key.as_deref(), settings.private_key.as_deref());
-        let scheme = match Method::named(&settings.sign_method)? {
-            Method::Pair(scheme) => scheme,
-            Method::Secret(algorithm) => {
-                let secret =
-                    |bytes: &[u8]| (!bytes.is_empty()).then(|| hmac::Key::new(algorithm, bytes).into());
-                return read(private_file.ok_or_else(|| needs("priv-key"))?, "secret", secret)
-                    .map(Keys::Secret);
-            }
-        };
+        match Method::named(&settings.sign_method)? {
+            Method::Secret(algorithm) => Keys::load_secret(settings, algorithm),
+            Method::Pair(scheme) => Keys::load_pair(settings, scheme),
+        }
+    }
+
+    fn load_secret(settings: &JwtSettings, algorithm: hmac::Algorithm) -> Result<Keys, String> {
+        let file = settings.private_key.as_deref().ok_or_else(|| needs(settings, "priv-key"))?;
+        let parse = |bytes: &[u8]| (!bytes.is_empty()).then(|| hmac::Key::new(algorithm, bytes));
+        let secret = read(file, "secret", parse)?;
+        Ok(Keys::Secret(Box::new(secret)))
+    }
+
+    fn load_pair(settings: &JwtSettings, scheme: Scheme) -> Result<Keys, String> {
         let wanted = match scheme.key_kind() {
             KeyKind::Rsa => "an RSA key of 1024 to 8192 bits",
             KeyKind::Ecdsa(hash) => {
@@ -35,33 +38,25 @@ impl Keys {
             }
             KeyKind::Ed25519 => "an Ed25519 key",
         };
-        let private = private_file
-            .map(|file| {
-                read(
-                    file,
-                    &format!("unencrypted private key in PEM form that is {wanted}"),
-                    PrivateKey::from_pem,
-                )
-            })
-            .transpose()?;
-        let given = public_file
-            .map(|file| {
-                read(
-                    file,
-                    &format!("public key or certificate in PEM form with {wanted}"),
-                    PublicKey::from_pem,
-                )
-            })
-            .transpose()?;
+        let mut private = None;
+        if let Some(file) = settings.private_key.as_deref() {
+            let what = format!("unencrypted private key in PEM form that is {wanted}");
+            private = Some(read(file, &what, PrivateKey::from_pem)?);
+        }
+        let mut given = None;
+        if let Some(file) = settings.public_key.as_deref() {
+            let what = format!("public key or certificate in PEM form with {wanted}");
+            given = Some(read(file, &what, PublicKey::from_pem)?);
+        }
         let derived = private.as_ref().map(PrivateKey::public);
-        let public = given.or(derived.cloned()).ok_or_else(|| needs("priv-key or pub-key"))?;
+        let public = given.or(derived.cloned()).ok_or_else(|| needs(settings, "priv-key or pub-key"))?;
         if derived.is_some_and(|derived| *derived != public) {
             return Err(
                 "the pub-key and priv-key of --auth-token do not match; priv-key alone is enough".into()
             );
         }
         if public.kind() != scheme.key_kind() {
-            return Err(needs(&format!("{wanted}; change one of the two")));
+            return Err(needs(settings, &format!("{wanted}; change one of the two")));
         }
         Ok(Keys::Pair(scheme, public, private))
     }
@@ -84,6 +79,12 @@ impl Keys {
     }
 }
 
+/// The error for a signing method that lacks `what`.
+fn needs(settings: &JwtSettings, what: &str) -> String {
+    format!("--auth-token with sign-method={} needs {what}", settings.sign_method)
+}
+
+/// Reads and parses a key file. `what` names the expected content, for the error.
 fn read<T>(file: &Path, what: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<T, String> {
     let path = file.display();
     let bytes = std::fs::read(file).map_err(|cause| {

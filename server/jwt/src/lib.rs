@@ -1,4 +1,7 @@
-//! JSON web tokens with etcd's claims, so that members of either kind accept each other's. Internal to retcd.
+//! JSON web tokens with etcd's claims, so that etcd and retcd accept each other's tokens. Internal to retcd.
+//!
+//! [`Jwt`] signs and verifies with the method and keys that `--auth-token` names. It caches the claims of
+//! verified tokens, and checks at every use whether a token has expired.
 //!
 //! ```
 //! use std::time::{Duration, SystemTime};
@@ -34,6 +37,7 @@ use serde_json::{Value, json};
 use self::cache::Cache;
 use self::keys::Keys;
 
+/// Issues and verifies tokens.
 pub struct Jwt {
     method: String,
     keys: Keys,
@@ -41,10 +45,12 @@ pub struct Jwt {
     verified: RwLock<Cache>,
 }
 
+/// The user to whom a token was issued.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub name: Arc<str>,
-    /// When the token was issued. Any later change to users or roles outdates it.
+    /// The auth revision at which the token was issued. Any later change to users or roles outdates the
+    /// token.
     pub auth_revision: u64,
 }
 
@@ -65,7 +71,7 @@ impl Jwt {
         })
     }
 
-    /// With RSA this takes a millisecond or more.
+    /// Signs a token for a user. With RSA this takes a millisecond or more.
     pub fn issue(&self, name: &str, auth_revision: u64, now: SystemTime) -> Result<String, String> {
         let header = json!({"alg": self.method, "typ": "JWT"});
         let claims = json!({"exp": unix_secs(now + self.ttl), "revision": auth_revision, "username": name});
@@ -74,26 +80,35 @@ impl Jwt {
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
-    /// Only a token's first use costs a check of its signature.
+    /// Returns the user of a token that is valid at `now`. Only a token's first use costs a check of its
+    /// signature.
     pub fn holder(&self, token: &str, now: SystemTime) -> Option<Holder> {
-        let known = self.verified.read().get(token).cloned();
-        let claims = known.or_else(|| {
-            self.verify(token)
-                .inspect(|claims| self.verified.write().insert(token, claims.clone(), unix_secs(now)))
-        })?;
+        let cached = self.verified.read().get(token).cloned();
+        let claims = match cached {
+            Some(claims) => claims,
+            None => {
+                let claims = self.verify(token)?;
+                self.verified.write().insert(token, claims.clone(), unix_secs(now));
+                claims
+            }
+        };
         claims.valid_unix_secs.contains(&unix_secs(now)).then_some(claims.holder)
     }
 
     fn verify(&self, token: &str) -> Option<Claims> {
         let (signed, signature) = token.rsplit_once('.')?;
-        // The method is ours to choose. Nothing in the token is read before its signature holds.
+        // The signature is checked by the configured method, never by the one that the token names. Nothing
+        // in the token is parsed before its signature has been verified.
         if !self.keys.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?) {
             return None;
         }
         let parse = |part| serde_json::from_slice::<Value>(&BASE64.decode(part).ok()?).ok();
         let (header, claims) = signed.split_once('.')?;
-        let claims =
-            parse(claims).filter(|_| parse(header).is_some_and(|header| header["alg"] == *self.method))?;
+        let header = parse(header)?;
+        if header["alg"] != *self.method {
+            return None;
+        }
+        let claims = parse(claims)?;
         let number = |value: &Value| value.as_u64().or_else(|| Some(value.as_f64()? as u64));
         let time = |name, unbounded| claims.get(name).map_or(Some(unbounded), number);
         Some(Claims {

@@ -1,4 +1,4 @@
-//! The signatures of RFC 7518 and RFC 8037.
+//! The signing methods of RFC 7518 and RFC 8037, by the names that `sign-method` takes.
 
 use aws_lc_rs::hmac;
 use retcd_tls::keys::{Hash, Scheme};
