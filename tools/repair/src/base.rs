@@ -1,4 +1,7 @@
-//! A db that the log could be applied to.
+//! Opens and checks a *base*, which is a db that the log could be applied to.
+//!
+//! The checks here look only at the db itself: its pages, its buckets, and whether its rows fit each other.
+//! The `verify` module compares it with the log.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,18 +15,19 @@ use retcd_mvcc::{Committed, OfflineStore};
 use crate::verify::audit;
 use crate::{Finding, Result};
 
-/// One that is sound in itself.
+/// A db that has passed the checks of this module.
 #[derive(Clone)]
 pub(crate) struct Base {
     pub origin: Origin,
     pub db: Arc<Committed>,
 }
 
+/// Where a base comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// The db's last commit.
     Db,
-    /// The commit before it.
+    /// The db's commit before the last, which the other meta page leads to.
     OlderMeta,
     /// The tree below this page, which no meta page leads to.
     RootPage(u64),
@@ -32,10 +36,11 @@ pub enum Origin {
     Backup(PathBuf),
     /// No db at all: the log goes back to the cluster's first entry.
     Nothing,
+    /// A db that was pieced together from the pages of a damaged one.
     Salvage,
 }
 
-/// A base, or why it is none.
+/// A base, or the findings that rule the db out as one.
 pub(crate) type Judged = Result<Base, Vec<Finding>>;
 
 impl Base {
@@ -50,6 +55,7 @@ impl Base {
         }
     }
 
+    /// Checks the tree that `tx` reads. The outer error means that the disk could not be read.
     pub fn judge(origin: Origin, tx: ReadTx, path: &Path) -> Result<Judged> {
         let problems = tx.check();
         if !problems.is_empty() {
@@ -76,7 +82,10 @@ impl Base {
         let mut flaws = Vec::from_iter(audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding));
         // A db that has applied nothing may have been caught before etcd made its buckets.
         let is_begun = base.applied() > 0 || base.db.revision > 1 || tables.has_foreign_buckets()?;
-        for bucket in Bucket::ALL.into_iter().filter(|_| is_begun) {
+        if !is_begun {
+            return Ok((base, flaws));
+        }
+        for bucket in Bucket::ALL {
             if !tables.has(bucket)? {
                 let what = format!("it lacks the bucket {}", bucket.name());
                 flaws.push(Finding::damage(

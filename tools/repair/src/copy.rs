@@ -1,4 +1,5 @@
-//! Copies that rewrite nothing.
+//! Copies a member's files byte for byte, for the cases in which nothing has to be rewritten. Each copy is
+//! synced.
 
 use std::path::Path;
 
@@ -12,11 +13,14 @@ const CHUNK_BYTES: u64 = 1 << 20;
 
 /// Copies a member's files as they are, but for a torn write at the end of its log.
 pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
-    let (old, disk, snaps) = (&evidence.dir, new.disk(), new.snaps());
+    let old = &evidence.dir;
+    let disk = new.disk();
+    let snaps = new.snaps();
     let copy = |from: &Path, to: &Path, bytes| {
         copy_file(&*old.disk().open(from, Access::Read)?, disk.open(to, Access::Create)?, bytes)
     };
-    [snaps.path(), new.wal()].into_iter().try_for_each(|dir| disk.create_dir_all(dir))?;
+    disk.create_dir_all(snaps.path())?;
+    disk.create_dir_all(new.wal())?;
     let db_bytes = evidence.sound_db().map(|base| base.db.tables.size_bytes());
     copy(&old.snaps().db_path(), &snaps.db_path(), db_bytes)?.sync_data()?;
     for (name, _) in evidence.sound_snaps() {
@@ -30,10 +34,13 @@ pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
         }
         file.sync_data()?;
     }
-    Ok([snaps.path(), new.wal()].into_iter().try_for_each(|dir| disk.sync_dir(dir))?)
+    disk.sync_dir(snaps.path())?;
+    disk.sync_dir(new.wal())?;
+    Ok(())
 }
 
-/// Damage is looked for in the source, so that the message names a file that will still exist.
+/// Copies the db that `tx` reads into a new dir. The source is checked, not the copy, so that an error names
+/// a file that will still exist.
 pub fn copy_db(tx: &ReadTx, source: &Path, new: &DataDir) -> Result<()> {
     if let Some(problem) = tx.check().into_iter().next() {
         return Err(retcd_bolt::Error::Corrupt { path: source.to_owned(), problem }.into());
@@ -47,8 +54,13 @@ pub fn copy_db(tx: &ReadTx, source: &Path, new: &DataDir) -> Result<()> {
     Ok(copy.sync_data()?)
 }
 
+/// Copies the first `bytes` of a file, or all of it, and returns the unsynced copy.
 fn copy_file(from: &dyn File, to: Box<dyn File>, bytes: Option<u64>) -> Result<Box<dyn File>> {
-    let (bytes, mut chunk) = (bytes.map_or_else(|| from.size(), Ok)?, vec![0; CHUNK_BYTES as usize]);
+    let bytes = match bytes {
+        Some(bytes) => bytes,
+        None => from.size()?,
+    };
+    let mut chunk = vec![0; CHUNK_BYTES as usize];
     for offset in (0..bytes).step_by(chunk.len()) {
         let chunk = &mut chunk[..CHUNK_BYTES.min(bytes - offset) as usize];
         from.read_exact_at(chunk, offset)?;

@@ -1,4 +1,7 @@
-//! Writing a new data dir.
+//! Writes a new data dir from a route.
+//!
+//! [`Draft::new`] copies the base and applies the log to the copy. The other methods collect changes, such as
+//! a raised revision or fewer members. [`Draft::finish`] makes them, and writes the new log.
 
 use std::ops::Range;
 use std::time::SystemTime;
@@ -34,8 +37,9 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// `dir` must be empty. A member that will be alone must take the `whole_log`: others may have
-    /// acknowledged entries that it does not know to be committed.
+    /// Copies the route's base into `dir`, which must be empty, and applies the log. With `whole_log` it also
+    /// applies the entries that are not known to be committed. A member that will be alone needs that, since
+    /// others may have acknowledged them.
     pub fn new(
         evidence: &'a Evidence,
         route: &Route,
@@ -43,25 +47,12 @@ impl<'a> Draft<'a> {
         dir: &'a DataDir,
         whole_log: bool,
     ) -> Result<Draft<'a>> {
-        let (disk, path, base) = (dir.disk(), dir.snaps().db_path(), &route.base);
-        disk.create_dir_all(dir.snaps().path())?;
-        let copy = Db::open_on(&**disk, &path, Options::default().create(true).store_freelist(false))?;
-        base.db.tables.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
-        // Beside a running member, the pages may have been reused since they were judged.
-        if base.origin == Origin::Db
-            && let Err(flaws) = Base::judge(Origin::Db, copy.read(), &path)?
-        {
-            return Err(Error::Impossible(format!(
-                "the db changed as it was read ({}); try again",
-                flaws[0].what
-            )));
-        }
-        drop(copy);
-
-        let mut committer = Committer::open(disk.clone(), &path)?;
+        let base = &route.base;
+        let mut committer = copy_base(base, dir)?;
         let cluster = membership::as_of(evidence, &base.db)?;
         let mut replay = Replay::new(committer.committed().clone(), cluster, &evidence.settings())?;
-        let (last, mut bytes) = (if whole_log { route.reach } else { route.decided }, 0);
+        let last = if whole_log { route.reach } else { route.decided };
+        let mut bytes = 0;
         evidence.for_each_entry(base.applied() + 1..last + 1, |entry| {
             replay.apply(entry)?;
             bytes += entry.encoded_len();
@@ -76,13 +67,21 @@ impl<'a> Draft<'a> {
 
         let known = evidence.term().max(base.db.applied.term.unwrap_or(0)).max(1);
         let term = known.saturating_add(if evidence.remembers_promises() { 0 } else { TERM_MARGIN });
-        let (revision, edits, undecided) =
-            (offline_store.revision(), Edits::default(), last + 1..route.reach + 1);
-        Ok(Draft { identity, cluster, revision, term, evidence, dir, committer, edits, undecided })
+        Ok(Draft {
+            identity,
+            cluster,
+            revision: offline_store.revision(),
+            term,
+            evidence,
+            dir,
+            committer,
+            edits: Edits::default(),
+            undecided: last + 1..route.reach + 1,
+        })
     }
 
-    /// Raises the revision and compacts there, so that no client takes the new history for the old.
-    /// Without a `count` it goes by the clock. Returns the count, and 0 leaves all as it is.
+    /// Raises the revision and compacts there, so that no client takes the new history for the old. Without a
+    /// `count` it goes by the clock, and a count of 0 changes nothing. Returns the count that was used.
     pub fn bump_revision(&mut self, count: Option<u64>) -> Result<u64> {
         let revision = self.revision;
         let count = count.unwrap_or_else(|| Bump::count_at(SystemTime::now(), revision));
@@ -102,19 +101,20 @@ impl<'a> Draft<'a> {
         Ok(count)
     }
 
-    /// Members refuse all that comes with another cluster id.
+    /// Gives the member a random cluster id, so that the members of its old cluster refuse its messages.
     pub fn leave_cluster(&mut self) {
         self.identity.cluster = ClusterId(fastrand::u64(1..));
     }
 
-    /// Makes it the only member of a new cluster.
+    /// Makes `member` the only member of a new cluster.
     pub fn isolate(&mut self, member: Member) {
         self.leave_cluster();
         self.identity.member = member.id;
         self.cluster.roster = Roster { version: self.cluster.roster.version, ..Roster::of([member]) };
     }
 
-    /// The others count as removed, so that they are turned away if they come back.
+    /// Removes all members but these. The others are recorded as removed, so that they are refused if they
+    /// come back.
     pub fn keep_members(&mut self, kept: &[MemberId]) {
         let roster = &mut self.cluster.roster;
         let known = roster.members.keys().chain(&roster.voters).chain(&roster.learners);
@@ -127,10 +127,12 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Returns how many there were.
+    /// Clears all alarms, and returns how many there were.
     pub fn clear_alarms(&mut self) -> Result<usize> {
         let alarms = self.committer.committed().tables.rows(Bucket::Alarm, |alarm, _| Ok(alarm.to_vec()))?;
-        alarms.iter().for_each(|alarm| self.edits.delete(Bucket::Alarm, alarm.clone()));
+        for alarm in &alarms {
+            self.edits.delete(Bucket::Alarm, alarm.clone());
+        }
         Ok(alarms.len())
     }
 
@@ -145,7 +147,8 @@ impl<'a> Draft<'a> {
         let password = hash_password(password, self.evidence.settings().bcrypt_cost, salt).into();
         let root = authpb::User { password, options: Some(Default::default()), ..root };
         self.edits.put(Bucket::AuthUsers, ROOT, root.encode_to_vec());
-        // That voids signed tokens. But members must agree on the counter at every entry.
+        // Raising the auth revision makes signed tokens invalid. But members must agree on it at every entry,
+        // so only a sole member raises it.
         if self.cluster.roster.members.len() == 1 {
             let revision = tables.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0);
             self.edits.set(schema::AUTH_REVISION, revision.wrapping_add(1).to_be_bytes());
@@ -153,9 +156,11 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Makes the collected changes to the db, and writes the snapshot and the log.
     pub fn finish(self) -> Result<()> {
         let Draft { identity, cluster, term, evidence, dir, committer, edits, undecided, .. } = self;
-        let (log, applied) = (&evidence.log.state, committer.committed().applied);
+        let log = &evidence.log.state;
+        let applied = committer.committed().applied;
         if applied.index == 0 || cluster.member(identity.member).is_none() {
             let member = identity.member;
             return Err(Error::Impossible(format!(
@@ -174,4 +179,24 @@ impl<'a> Draft<'a> {
         let resumed = Resumed { identity, cluster, entry_term, hard_state, entries };
         Ok(resumed.write_around(committer, edits, dir, &evidence.settings())?)
     }
+}
+
+/// Writes a compacted copy of the base as the db of `dir`, and opens it.
+fn copy_base(base: &Base, dir: &DataDir) -> Result<Committer> {
+    let disk = dir.disk();
+    let path = dir.snaps().db_path();
+    disk.create_dir_all(dir.snaps().path())?;
+    let copy = Db::open_on(&**disk, &path, Options::default().create(true).store_freelist(false))?;
+    base.db.tables.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
+    // Beside a running member, the pages may have been reused since they were checked.
+    if base.origin == Origin::Db
+        && let Err(flaws) = Base::judge(Origin::Db, copy.read(), &path)?
+    {
+        return Err(Error::Impossible(format!(
+            "the db changed as it was read ({}); try again",
+            flaws[0].what
+        )));
+    }
+    drop(copy);
+    Ok(Committer::open(disk.clone(), &path)?)
 }

@@ -1,4 +1,4 @@
-//! What log entries ask for.
+//! Helpers that say what a log entry asks for, without applying it.
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
@@ -13,6 +13,8 @@ fn writes_v2_keys(payload: &Payload) -> bool {
     matches!(payload, Payload::V2(request) if request.is_write() && matches!(request.to_admin(), Ok(None)))
 }
 
+/// Whether the entry sets a password without giving its hash, so that each member hashes it with its own
+/// salt.
 pub(crate) fn has_clear_password(payload: &Payload) -> bool {
     match payload {
         Payload::Request(LoggedRequest { admin: Some(Admin::UserAdd(add)), .. }) => {
@@ -25,25 +27,9 @@ pub(crate) fn has_clear_password(payload: &Payload) -> bool {
     }
 }
 
-/// Whether it changes who may do what.
+/// Whether the request changes users, roles or whether auth is enabled.
 pub(crate) fn changes_accounts(request: &LoggedRequest) -> bool {
-    use Admin::*;
-    matches!(
-        request.admin,
-        Some(
-            AuthEnable(_)
-                | AuthDisable(_)
-                | UserAdd(_)
-                | UserDelete(_)
-                | UserChangePassword(_)
-                | UserGrantRole(_)
-                | UserRevokeRole(_)
-                | RoleAdd(_)
-                | RoleDelete(_)
-                | RoleGrantPermission(_)
-                | RoleRevokePermission(_)
-        )
-    )
+    request.admin.as_ref().is_some_and(retcd_core::changes_accounts)
 }
 
 /// The operations of both branches at every depth, in the order in which they would run.
@@ -51,7 +37,8 @@ pub(crate) fn operations(txn: &TxnRequest) -> Vec<&Request> {
     fn last_first(txn: &TxnRequest) -> impl Iterator<Item = &Request> {
         txn.success.iter().chain(&txn.failure).rev().filter_map(|op| op.request.as_ref())
     }
-    let (mut waiting, mut found) = (Vec::from_iter(last_first(txn)), Vec::new());
+    let mut waiting = Vec::from_iter(last_first(txn));
+    let mut found = Vec::new();
     while let Some(request) = waiting.pop() {
         match request {
             Request::RequestTxn(nested) => waiting.extend(last_first(nested)),
@@ -61,16 +48,20 @@ pub(crate) fn operations(txn: &TxnRequest) -> Vec<&Request> {
     found
 }
 
-/// In a few words, without values or passwords. `None` if it changes nothing that a client can see.
+/// Describes an entry in a few words, without values or passwords. Returns `None` if it changes nothing that
+/// a client can see.
 pub(crate) fn describe(entry: &Entry) -> Option<String> {
     Payload::visit(entry, describe_payload).unwrap_or_else(|cause| Some(cause.to_string()))
 }
 
 fn describe_payload(payload: &Payload) -> Option<String> {
     let put = |put: &PutRequest| format!("put {}", quoted(&put.key));
-    let delete = |DeleteRangeRequest { key, range_end, .. }: &DeleteRangeRequest| match range_end.is_empty() {
-        true => format!("delete {}", quoted(key)),
-        false => format!("delete from {} to {}", quoted(key), quoted(range_end)),
+    let delete = |DeleteRangeRequest { key, range_end, .. }: &DeleteRangeRequest| {
+        if range_end.is_empty() {
+            format!("delete {}", quoted(key))
+        } else {
+            format!("delete from {} to {}", quoted(key), quoted(range_end))
+        }
     };
     let request = match payload {
         Payload::Request(request) => request,

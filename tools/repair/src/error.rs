@@ -1,3 +1,6 @@
+//! The errors that end a check or a repair. Damage that can be described is not an error, but a
+//! [`Finding`](crate::Finding).
+
 use retcd_core::FatalError;
 use retcd_mvcc::Fault;
 
@@ -28,7 +31,7 @@ impl Error {
     }
 }
 
-macro_rules! halts {
+macro_rules! impl_from_via_fatal_error {
     ($($error:ty),*) => {$(
         impl From<$error> for Error {
             fn from(cause: $error) -> Error {
@@ -37,7 +40,7 @@ macro_rules! halts {
         }
     )*};
 }
-halts!(Fault, retcd_disk::DiskError, retcd_snap::Error, retcd_wal::Error);
+impl_from_via_fatal_error!(Fault, retcd_disk::DiskError, retcd_snap::Error, retcd_wal::Error);
 
 impl From<retcd_bolt::Error> for Error {
     fn from(cause: retcd_bolt::Error) -> Error {

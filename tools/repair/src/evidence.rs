@@ -1,4 +1,7 @@
-//! All that can be read from a data dir, before anything is concluded from it.
+//! Reads all that can be read from a data dir, however damaged it is: the log, the `.snap` files, the db, and
+//! a backup if one is given.
+//!
+//! It takes no lock and writes nothing. Checks and repairs both draw their conclusions from the result.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,7 @@ use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
 use retcd_formats::v2store::{self, UserData};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
 use retcd_snap::{SnapName, verify_backup};
-use retcd_wal::{DamageKind, DamagedLog, Options};
+use retcd_wal::{DamageKind, DamagedLog, Options, TornTail};
 
 use crate::base::{Base, Judged};
 use crate::entries::has_clear_password;
@@ -19,13 +22,14 @@ use crate::roots::{Root, drop_belied, roots};
 use crate::verify::LoggedPuts;
 use crate::{Error, Finding, Origin, Result, membership};
 
+/// The readable contents of a data dir.
 pub struct Evidence {
     pub(crate) dir: DataDir,
     pub log: DamagedLog,
     pub(crate) requests: Requests,
-    /// Newest first.
+    /// The `.snap` files, newest first. A damaged one is given as its finding.
     pub(crate) snaps: Vec<(SnapName, Result<SnapFile, Finding>)>,
-    /// `None` if there is no such file, or it is empty.
+    /// The db file, or `None` if it is missing or empty.
     pub(crate) db: Option<DbFile>,
     pub(crate) backup: Option<Base>,
 }
@@ -34,12 +38,15 @@ pub struct Evidence {
 #[derive(Default)]
 pub(crate) struct Requests {
     pub cluster_entries: ClusterEntries,
+    /// The index of the last v2 request, or 0.
     pub last_v2: u64,
-    /// Any but the two that concern the cluster. The health check of etcd 3.4 makes them.
+    /// The index of the last v2 request other than the two kinds that concern the cluster, or 0. The health
+    /// check of etcd 3.4 makes such requests.
     pub last_v2_of_client: u64,
-    /// etcd 3.4 logs them, and each member chooses its own salt.
+    /// Whether any entry has a password in clear. etcd 3.4 logs those, and each member hashes them with its
+    /// own salt.
     pub has_clear_passwords: bool,
-    /// The first that is intact, yet cannot be applied.
+    /// The error for the first entry that is intact, yet cannot be applied.
     pub first_unknown: Option<FatalError>,
 }
 
@@ -50,25 +57,27 @@ pub(crate) struct SnapFile {
 }
 
 pub(crate) struct DbFile {
+    /// The file as raw pages, which can be read without a sound meta page.
     pub wreck: Wreck,
-    /// Judged in itself only.
+    /// The last commit, checked by itself and not yet against the log.
     pub last_commit: Judged,
-    /// Empty if the last commit is sound and both meta pages are.
+    /// The trees that may serve as a base. Empty if the last commit and both meta pages are sound.
     pub roots: Vec<Root>,
 }
 
 impl Evidence {
-    /// It takes no lock. `backup` must be of the same cluster.
+    /// Reads the dir, without taking a lock. `backup` must be of the same cluster.
     pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
-        let (disk, path) = (dir.disk(), dir.snaps().db_path());
+        let disk = dir.disk();
+        let path = dir.snaps().db_path();
         // Beside a running member, a db that is opened first is never ahead of the log.
-        let db = disk
-            .stat(&path)?
-            .filter(|found| *found != Stat::File { size: 0 })
-            .map(|_| DbFile::read(dir, &path))
-            .transpose()?;
-        let snaps = dir.snaps().list()?.into_iter().map(|name| Ok((name, SnapFile::read(dir, name)?)));
-        let (snaps, log) = (snaps.collect::<Result<_>>()?, DamagedLog::read(disk.clone(), dir.wal())?);
+        let has_db = disk.stat(&path)?.is_some_and(|found| found != Stat::File { size: 0 });
+        let db = if has_db { Some(DbFile::read(dir, &path)?) } else { None };
+        let mut snaps = Vec::new();
+        for name in dir.snaps().list()? {
+            snaps.push((name, SnapFile::read(dir, name)?));
+        }
+        let log = DamagedLog::read(disk.clone(), dir.wal())?;
         let requests = Requests::of(&log)?;
         let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
         if evidence.has_synced_tear() {
@@ -78,11 +87,13 @@ impl Evidence {
         if let Some(db) = &mut evidence.db {
             drop_belied(&mut db.roots, evidence.log.state.last_index());
         }
-        evidence.backup = backup.map(|path| evidence.admit_backup(&**disk, path)).transpose()?;
+        if let Some(path) = backup {
+            evidence.backup = Some(evidence.admit_backup(&**disk, path)?);
+        }
         Ok(evidence)
     }
 
-    /// A member of which only a backup, or a db, is left.
+    /// Reads a member of which only a backup, or a db, is left.
     pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<Evidence> {
         let nowhere = DataDir::new(Arc::new(SimDisk::new()), "/".as_ref(), None);
         let mut evidence = Evidence::gather(&nowhere, None)?;
@@ -90,15 +101,16 @@ impl Evidence {
         Ok(evidence)
     }
 
-    /// `None` if the log does not say.
+    /// The ids of the member and its cluster, or `None` if the log does not have them.
     pub fn identity(&self) -> Option<Identity> {
         let metadata = self.log.state.metadata?;
         Some(Identity { cluster: ClusterId(metadata.cluster_id()), member: MemberId(metadata.node_id()) })
     }
 
-    /// The highest that any file knows of.
+    /// The highest term that any file knows of.
     pub fn term(&self) -> u64 {
-        let (state, stored) = (&self.log.state, self.sound_db().and_then(|base| base.db.applied.term));
+        let state = &self.log.state;
+        let stored = self.sound_db().and_then(|base| base.db.applied.term);
         let of_entries = state.terms().into_iter().map(|(term, _)| term);
         let of_snaps = self.sound_snaps().map(|(name, _)| name.term);
         of_entries.chain(of_snaps).chain(stored).fold(state.hard_state.term(), u64::max)
@@ -129,23 +141,22 @@ impl Evidence {
         self.committed().max(self.log.state.last_index())
     }
 
-    /// Whether it may have had entries beyond the horizon.
+    /// Whether the member may have had entries beyond [`Evidence::horizon`].
     pub fn lacks_end_of_log(&self) -> bool {
-        let (state, Some(last)) = (&self.log.state, self.log.segments.last()) else { return true };
+        let state = &self.log.state;
+        let Some(last) = self.log.segments.last() else { return true };
+        let is_torn = self.log.damages.iter().any(|damage| damage.kind == DamageKind::Torn);
+        let full_bytes = Options::default().segment_bytes;
         // A full segment is followed by another at once, and a crash does not shorten a preallocated one.
-        let (is_torn, full_bytes) = (
-            self.log.damages.iter().any(|damage| damage.kind == DamageKind::Torn),
-            Options::default().segment_bytes,
-        );
-        let looks_cut = last.used_bytes >= full_bytes || is_torn && last.file_bytes < full_bytes;
-        // Then a db of that time would be ahead of the log.
+        let looks_cut = last.used_bytes >= full_bytes || (is_torn && last.file_bytes < full_bytes);
+        // If the log had been cut, a db from after the last snapshot would be ahead of it.
         let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
         let db_would_tell =
             roots.chain(self.applied()).any(|applied| applied >= self.snapshot_index().max(1));
         state.may_lack_last_entry() || self.committed() > state.last_index() || looks_cut && !db_would_tell
     }
 
-    /// Whether it has surely forgotten no promise that it made to other members.
+    /// Whether the files surely still hold every vote and entry that the member has promised to others.
     pub(crate) fn remembers_promises(&self) -> bool {
         !self.log.state.may_lack_hard_state() && !self.lacks_end_of_log() && self.identity().is_some()
     }
@@ -154,7 +165,7 @@ impl Evidence {
         self.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn) && self.remembers_promises()
     }
 
-    /// That of the newest snapshot that the log confirms, or 0.
+    /// The index of the newest snapshot that the log confirms, or 0.
     pub(crate) fn snapshot_index(&self) -> u64 {
         self.log.state.newest_snapshot().map_or(0, |record| record.index())
     }
@@ -189,7 +200,8 @@ impl Evidence {
         Ok(replay)
     }
 
-    /// `--max-learners` is stored nowhere, but was at least what the snapshots show.
+    /// The settings for replaying this log. `--max-learners` is stored nowhere, but was at least the number
+    /// of learners that the snapshots and the db show.
     pub(crate) fn settings(&self) -> Settings {
         let states = self.log.state.snapshots.iter().filter_map(|record| record.conf_state.as_ref());
         let stored =
@@ -199,8 +211,8 @@ impl Evidence {
         Settings { learners_max, ..Settings::default() }
     }
 
-    /// Whether the log's torn tail is a hole in what had been synced. Of a dir whose other files are sound,
-    /// this says what a start says.
+    /// Whether the log's torn tail is a hole in what had been synced. If the dir's other files are sound, a
+    /// start comes to the same answer.
     fn has_synced_tear(&self) -> bool {
         let Some(tail) = &self.log.torn_tail else { return false };
         let last_index = self.log.state.last_index();
@@ -211,26 +223,31 @@ impl Evidence {
         if self.applied().is_some_and(|applied| applied > last_index) {
             return true;
         }
-        let weigh = || {
-            let base = self.sound_db()?;
-            let applied_cluster = &membership::as_of(self, &base.db).ok()?;
-            let final_cluster =
-                &membership::later(self, applied_cluster.clone(), base.applied(), last_index).ok()?;
-            let before = BeforeTear {
-                member: self.identity()?.member,
-                last_index,
-                term,
-                applied_cluster,
-                final_cluster,
-            };
-            Some(before.proof_of_sync(tail).is_some())
-        };
-        // Without a db there is no telling how far it had got, so no later commit or term is dropped.
-        weigh().unwrap_or(tail.later_commit > last_index || tail.later_term > term)
+        // Without a db there is no telling how far the member had got, so no later commit or term is dropped.
+        self.has_proof_of_sync(tail).unwrap_or(tail.later_commit > last_index || tail.later_term > term)
     }
 
-    /// A db names no cluster, and a restore keeps the ids but counts entries and terms afresh. So its
-    /// members, the term of its last entry and its last rows must all fit.
+    /// Applies the server's own test to a torn tail. Returns `None` if the files do not give the member's id
+    /// and its cluster, which that test needs.
+    fn has_proof_of_sync(&self, tail: &TornTail) -> Option<bool> {
+        let base = self.sound_db()?;
+        let last_index = self.log.state.last_index();
+        let applied_cluster = membership::as_of(self, &base.db).ok()?;
+        let final_cluster =
+            membership::later(self, applied_cluster.clone(), base.applied(), last_index).ok()?;
+        let before = BeforeTear {
+            member: self.identity()?.member,
+            last_index,
+            term: self.log.state.hard_state.term(),
+            applied_cluster: &applied_cluster,
+            final_cluster: &final_cluster,
+        };
+        Some(before.proof_of_sync(tail).is_some())
+    }
+
+    /// Opens a backup, and checks that it is of this member's history. A db names no cluster, and a restore
+    /// keeps the ids but counts entries and terms afresh. So the backup's members, the term of its last entry
+    /// and its last rows must all fit.
     fn admit_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
         let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
         verify_backup(disk, path)?;
@@ -241,8 +258,10 @@ impl Evidence {
             self.sound_snaps().flat_map(|(_, file)| file.roster.members.keys().chain(&file.roster.removed));
         let ours = Vec::from_iter(ours.copied().chain(self.identity().map(|identity| identity.member)));
         let terms = base.db.applied.term.zip(self.log.state.term(base.applied()));
-        if !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id))
-            || terms.is_some_and(|(stored, logged)| stored != logged)
+        let has_other_members = !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id));
+        let has_other_term = terms.is_some_and(|(stored, logged)| stored != logged);
+        if has_other_members
+            || has_other_term
             || LoggedPuts::around(self, &base.db)?.examine(self, &base.offline_store()?)?.is_stranger
         {
             return Err(refuse(
@@ -283,7 +302,8 @@ impl SnapFile {
         SnapFile::of(dir.snaps().load(name), &path)
     }
 
-    /// The outer error is the disk's.
+    /// Parses a `.snap` file that has been read. The inner error is damage, and the outer one is an error of
+    /// the disk.
     pub fn of(read: retcd_snap::Result<Snapshot>, path: &Path) -> Result<Result<SnapFile, Finding>> {
         let parsed = match read {
             Ok(snapshot) => match v2store::parse(snapshot.data()) {
@@ -302,14 +322,16 @@ impl SnapFile {
 impl DbFile {
     fn read(dir: &DataDir, path: &Path) -> Result<DbFile> {
         let disk = &**dir.disk();
-        let (last_commit, wreck) = (Base::open(Origin::Db, disk, path)?, Wreck::open(disk, path)?);
+        let last_commit = Base::open(Origin::Db, disk, path)?;
+        let wreck = Wreck::open(disk, path)?;
         let is_whole = last_commit.is_ok() && wreck.commits().iter().all(Result::is_ok);
         let roots = if is_whole { Vec::new() } else { roots(&wreck, path)? };
         Ok(DbFile { wreck, last_commit, roots })
     }
 }
 
-/// etcd 3.4 logs passwords, which apply must hash. If the result is never stored, the cheapest hash will do.
+/// Adapts settings for a replay whose result is never stored. etcd 3.4 logs passwords, which apply must hash,
+/// and then the cheapest hash will do.
 pub fn for_reading(settings: Settings) -> Settings {
     Settings { bcrypt_cost: 4, ..settings }
 }

@@ -1,3 +1,6 @@
+//! The findings that a check reports. Each names a file, what is wrong with it, what that means for the
+//! member, and a remedy.
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +18,9 @@ pub struct Finding {
     pub code: &'static str,
     pub path: PathBuf,
     pub offset: Option<u64>,
+    /// What was found.
     pub what: String,
+    /// What follows from it for the member.
     pub meaning: String,
     pub remedy: Remedy,
 }
@@ -29,14 +34,13 @@ pub enum Severity {
 
 impl Finding {
     pub fn damage(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
-        let (path, what, meaning) = (path.to_owned(), what.to_string(), meaning.to_string());
         Finding {
             severity: Severity::Damage,
             code,
-            path,
+            path: path.to_owned(),
             offset: None,
-            what,
-            meaning,
+            what: what.to_string(),
+            meaning: meaning.to_string(),
             remedy: Remedy::Repair,
         }
     }
@@ -64,7 +68,8 @@ impl Finding {
         Finding::damage(code, path, format_args!("page {page}: {what}"), meaning).at(offset)
     }
 
-    /// Why a db or a `.snap` at `path` could not be read. It fails if the disk is to blame.
+    /// Turns the error from reading a db or a `.snap` at `path` into a finding. An error of the disk is
+    /// passed on instead.
     pub(crate) fn of_error(path: &Path, error: impl Into<Error>) -> Result<Finding> {
         let refused = "etcd will not start on it";
         Ok(match error.into() {

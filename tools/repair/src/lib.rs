@@ -1,9 +1,12 @@
 //! Explains and repairs etcd data dirs. Internal to retcd.
 //!
-//! A member's state is a *base*, which is any db that once was right, plus the log entries after it.
-//! So all repairs are one: find the base from which the log leads furthest, apply those entries, and
-//! write a fresh log around the result. Only if no base reaches far enough is one salvaged from the
+//! A member's state is a *base*, which is any db that once was correct, plus the log entries after it.
+//! So every repair works the same way: find the base from which the log leads furthest, apply those entries,
+//! and write a fresh log around the result. Only if no base reaches far enough is one salvaged from the
 //! pages of a damaged db.
+//!
+//! [`Evidence`] is all that can be read from the files. A [`Verdict`] says what is wrong with them. A
+//! [`Route`] is the chosen base, with what a repair from it loses, and a [`Draft`] writes the new dir.
 //!
 //! ```text
 //! files -> Evidence -> Verdict
@@ -62,7 +65,7 @@ pub use remedy::Remedy;
 pub use route::Route;
 pub use verdict::{Standing, Verdict};
 
-/// Any bytes, in quotes and harmless to a terminal.
+/// Puts bytes in quotes, escaped so that they are harmless to a terminal.
 fn quoted(bytes: &[u8]) -> String {
     format!("\"{}\"", bytes.escape_ascii())
 }

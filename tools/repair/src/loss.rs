@@ -1,4 +1,4 @@
-//! What a repair cannot keep.
+//! Describes what a repair cannot keep. The losses are shown to the operator, and decide between routes.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -20,15 +20,18 @@ impl Loss {
         Loss { code, what: what.to_string(), writes }
     }
 
-    /// The entries after `reach`. Those that can be read are left out too, since what a transaction
-    /// does depends on all that came before it.
+    /// The losses from dropping the entries after `reach`. Those that can be read are left out too, since
+    /// what a transaction does depends on all that came before it.
     pub(crate) fn of_entries_after(evidence: &Evidence, reach: u64) -> Result<Vec<Loss>> {
-        let (mut losses, mut next, end) = (Vec::new(), reach + 1, evidence.horizon() + 1);
+        let mut losses = Vec::new();
+        let mut next = reach + 1;
+        let end = evidence.horizon() + 1;
         evidence.log.for_each_entry(next..end, |entry| {
             losses.extend(Loss::of_gap(next..entry.index()));
             next = entry.index() + 1;
-            let loss = |what| Loss::new("entry-left-out", 1, format_args!("entry {}: {what}", entry.index()));
-            losses.extend(describe(&entry).map(loss));
+            if let Some(what) = describe(&entry) {
+                losses.push(Loss::new("entry-left-out", 1, format_args!("entry {}: {what}", entry.index())));
+            }
             Ok::<(), crate::Error>(())
         })?;
         losses.extend(Loss::of_gap(next..end));

@@ -1,4 +1,7 @@
-//! Who the members were, from whichever of the db, the `.snap` files and the log still says so.
+//! Works out who the members were, from whichever of the db, the `.snap` files and the log still says so.
+//!
+//! A snapshot and the log after it are preferred, because etcd up to 3.5 leaves stale membership rows in the
+//! db.
 
 use retcd_core::Cluster;
 use retcd_formats::{EtcdVersion, Member, MemberId, Roster, schema};
@@ -8,7 +11,8 @@ use crate::{Evidence, Result};
 
 /// The cluster as of a db's last entry.
 pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
-    let (log, applied) = (&evidence.log.state, db.applied.index);
+    let log = &evidence.log.state;
+    let applied = db.applied.index;
     let snap = evidence.sound_snaps().find(|(name, _)| name.index <= applied);
     let (from, roster, conf_state) = match snap {
         Some((name, file)) if log.reach_from(name.index) >= applied => {
@@ -25,7 +29,7 @@ pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
             (snap.map_or(0, |(name, _)| name.index), roster, Some(conf_state))
         }
     };
-    // The v2 writes that follow are applied to these.
+    // The v2 writes in the log after the snapshot are applied to its v2 keys.
     let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
     let cluster_entries = &evidence.requests.cluster_entries;
@@ -71,11 +75,13 @@ pub(crate) fn later(evidence: &Evidence, mut cluster: Cluster, applied: u64, las
     Ok(cluster)
 }
 
+/// The members as the db's own rows have them, which may be stale.
 pub(crate) fn stored(db: &Committed) -> Result<Roster> {
     Ok(Cluster::load(&db.tables, EtcdVersion::OLDEST)?.roster)
 }
 
-/// What a db's rows get wrong that matters. Members publish their names and client URLs at each start.
+/// Describes where a db's membership rows differ from the truth. Names and client URLs do not count, since
+/// members publish those at each start.
 pub(crate) fn mistakes(stored: &Roster, truth: &Roster) -> Vec<String> {
     let role = |member: &Member| if member.is_learner { "a learner" } else { "a voter" };
     let wrong = truth.members.values().filter_map(|member| match stored.members.get(&member.id) {
@@ -97,7 +103,7 @@ pub(crate) fn is_sole_voter(cluster: &Cluster, member: MemberId) -> bool {
     cluster.roster.conf_state().voters == [member.0]
 }
 
-/// etcd 3.5 never stores a change of peer URLs in the db.
+/// Takes the peer URLs from a snapshot, since etcd 3.5 never stores a change of them in the db.
 fn with_urls_of(snapshot: &Roster, mut stored: Roster) -> Roster {
     for member in stored.members.values_mut() {
         if let Some(known) = snapshot.members.get(&member.id) {

@@ -1,4 +1,5 @@
-//! A data dir that appears whole or not at all.
+//! Creates a data dir that appears whole or not at all. Its files are written under another name, and one
+//! rename makes them the `member` folder.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,20 +9,20 @@ use retcd_disk::{Disk, parent_dir};
 
 use crate::Result;
 
-/// Dropping it unfinished removes all that it made.
+/// A data dir that is being written. Dropping it unfinished removes all that it has made.
 pub struct NewDir {
     root: PathBuf,
     dir: DataDir,
-    /// Outermost first.
+    /// The dirs that were created, outermost first.
     made_dirs: Vec<PathBuf>,
-    /// Those that were empty, so that all in them is ours.
+    /// The dirs that were empty at first, so that all in them may be removed.
     filled_dirs: Vec<PathBuf>,
 }
 
 impl NewDir {
     /// What `member` is called until it is whole. No server looks there.
     pub const UNFINISHED: &str = "member.unfinished";
-    /// The one thing in a fresh mount point.
+    /// The only entry in a freshly made file system. It is never removed.
     pub const LOST_AND_FOUND: &str = "lost+found";
 
     /// `root` and `wal_dir` must be absolute, and missing or empty.
@@ -33,7 +34,7 @@ impl NewDir {
         let dir = DataDir::of_member(disk, &unfinished, wal_dir.as_deref());
         let mut new = NewDir { root: root.to_owned(), dir, made_dirs: Vec::new(), filled_dirs: Vec::new() };
         new.make_dirs(root)?;
-        // This fails for the second of two that race, before it could remove the work of the first.
+        // If two processes race, this fails for the second, before it could remove the work of the first.
         new.dir.disk().create_dir(&unfinished)?;
         new.made_dirs.push(unfinished.clone());
         new.filled_dirs.push(unfinished);
@@ -48,9 +49,10 @@ impl NewDir {
         &self.dir
     }
 
-    /// The files must be synced already.
+    /// Renames the unfinished folder to `member`. The files must be synced already.
     pub fn finish(mut self) -> Result<()> {
-        let (disk, member) = (self.dir.disk(), self.root.join("member"));
+        let disk = self.dir.disk();
+        let member = self.root.join("member");
         disk.rename(&self.root.join(NewDir::UNFINISHED), &member)?;
         self.filled_dirs.push(member.clone());
         self.made_dirs.push(member);
@@ -73,19 +75,23 @@ impl NewDir {
 
 impl Drop for NewDir {
     fn drop(&mut self) {
-        // An error is on its way to the user already, and says more than another would.
+        // Errors are ignored here. The one that caused the drop is on its way to the user, and says more.
         let disk = &**self.dir.disk();
-        self.filled_dirs.iter().for_each(|dir| empty(disk, dir));
-        self.made_dirs.iter().rev().for_each(|dir| _ = disk.remove_dir(dir));
+        for dir in &self.filled_dirs {
+            remove_contents(disk, dir);
+        }
+        for dir in self.made_dirs.iter().rev() {
+            let _ = disk.remove_dir(dir);
+        }
     }
 }
 
-fn empty(disk: &dyn Disk, dir: &Path) {
+fn remove_contents(disk: &dyn Disk, dir: &Path) {
     for name in disk.list(dir).into_iter().flatten().filter(|name| name != NewDir::LOST_AND_FOUND) {
         let path = dir.join(name);
-        // A link goes as a file, and so is never followed.
+        // A symbolic link is removed as a file, and so is never followed.
         if disk.remove_file(&path).is_err() {
-            empty(disk, &path);
+            remove_contents(disk, &path);
             _ = disk.remove_dir(&path);
         }
     }

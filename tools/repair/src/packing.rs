@@ -1,4 +1,5 @@
-//! How large a db will be once it has been defragmented, worked out from the rows that it keeps.
+//! Estimates how large a db will be once it has been defragmented, from the lengths of the rows that it
+//! keeps.
 
 const PAGE_BYTES: u64 = 4096;
 const PAGE_HEADER_BYTES: u64 = 16;
@@ -6,7 +7,7 @@ const LEAF_FILL_BYTES: u64 = (PAGE_BYTES as f64 * retcd_mvcc::FILL_PERCENT) as u
 const LEAF_ROWS_MIN: u64 = 2;
 /// What a page spends on each row, beside its key and its value.
 const ELEMENT_BYTES: u64 = 16;
-/// The key of a row of the key bucket.
+/// The length of a key in the key bucket, which is an encoded revision.
 const REVISION_BYTES: usize = 17;
 /// A bucket that is no larger than this has no page of its own.
 const INLINE_BYTES_MAX: u64 = PAGE_BYTES / 4;

@@ -1,5 +1,5 @@
-//! All that `check` and the report can advise. The interop suite `advice` must carry out each of these,
-//! and does not compile without a scenario for a new one.
+//! The remedies that `check` and the report can advise. The interop suite `advice` must carry out each of
+//! them, and does not compile without a scenario for a new one.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
@@ -28,11 +28,13 @@ impl Remedy {
         self.describe().0
     }
 
-    /// The words in braces are for the caller to fill in, and those in capitals for the operator.
+    /// The advice as text. The words in braces are for the caller to fill in, and those in capitals for the
+    /// operator.
     pub fn template(self) -> &'static str {
         self.describe().1
     }
 
+    /// The code and the template.
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Remedy::Nothing => ("nothing", "nothing"),

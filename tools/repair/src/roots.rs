@@ -1,4 +1,5 @@
-//! The trees in a db file besides that of its last commit.
+//! Finds the trees in a damaged db file that may serve as a base: those of its two meta pages, and the newest
+//! that a scan of all pages finds.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -17,27 +18,31 @@ pub(crate) struct Root {
     pub applied: u64,
 }
 
-/// Most trustworthy first. Trees older than these are left alone: their pages may have been reused for
-/// newer rows in a way that no check can tell.
+/// Returns the file's trees, the most trustworthy first. Older trees are left alone: their pages may have
+/// been reused for newer rows in a way that no check can tell.
 pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<Root>> {
     let mut commits = Vec::from_iter(wreck.commits().into_iter().flatten());
     commits.sort_by_key(|(tx, _)| Reverse(tx.id()));
     let lacks_a_meta = commits.len() < 2;
-    let mut roots = Vec::new();
+    let mut roots: Vec<Root> = Vec::new();
     for ((_, page), origin) in commits.into_iter().zip([Origin::Db, Origin::OlderMeta]) {
         // Read this way, a damaged freelist does not count against the tree.
         roots.extend(Root::at(wreck, page, origin, path)?);
     }
     if lacks_a_meta || roots.is_empty() {
         let newest = newest_by_scan(wreck, path)?;
-        let newest = newest.filter(|found| roots.iter().all(|known| known.applied < found.applied));
-        roots.extend(newest);
+        if let Some(found) = newest
+            && roots.iter().all(|known| known.applied < found.applied)
+        {
+            roots.push(found);
+        }
     }
     Ok(roots)
 }
 
-/// The older commit cannot have applied more than the last. If it says so, and the log does not reach that
-/// far either, its index has been altered, and would make a whole log look cut.
+/// Drops the older commit if its index is implausible. It cannot have applied more than the last commit. If
+/// it says so, and the log does not reach that far either, its index has been altered, and would make a whole
+/// log look cut.
 pub(crate) fn drop_belied(roots: &mut Vec<Root>, last_logged: u64) {
     let Some(last_commit) = roots.iter().find(|root| root.origin == Origin::Db) else { return };
     let credible = last_commit.applied.max(last_logged);
@@ -53,10 +58,12 @@ impl Root {
     }
 }
 
-/// A root page begins with the first bucket's name. The commits of a compaction apply no entry, so
-/// among equals the one that has got furthest with that is the newest.
+/// Scans all pages for the newest root page, which is recognised by beginning with the first bucket's name.
+/// The commits of a compaction apply no entry, so among roots with the same index the one whose compaction
+/// has got furthest is the newest.
 fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<Root>> {
-    let (file, first_name) = (wreck.rooted_at(0)?, Bucket::ALL[0].name().as_bytes());
+    let file = wreck.rooted_at(0)?;
+    let first_name = Bucket::ALL[0].name().as_bytes();
     let mut newest: Option<(_, Root)> = None;
     for id in 0..file.pages_present() {
         let Ok(page) = file.page(id) else { continue };
@@ -65,11 +72,13 @@ fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<Root>> {
             Ok(PageContent::Branch(children)) => children[0].0 == first_name,
             _ => false,
         };
-        let root = if is_root { Root::at(wreck, id, Origin::RootPage(id), path)? } else { None };
-        let Some(root) = root else { continue };
-        let swept =
+        if !is_root {
+            continue;
+        }
+        let Some(root) = Root::at(wreck, id, Origin::RootPage(id), path)? else { continue };
+        let compacted =
             Tables::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
-        let age = (root.applied, swept.ok().flatten());
+        let age = (root.applied, compacted.ok().flatten());
         if newest.as_ref().is_none_or(|(best, _)| age > *best) {
             newest = Some((age, root));
         }

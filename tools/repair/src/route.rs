@@ -1,4 +1,7 @@
-//! Choosing how to get a member's state back.
+//! Chooses how to get a member's state back.
+//!
+//! An exact route leads from a sound base to a state that the member really had. A salvage is tried only if
+//! that route falls short, and is chosen only if it loses fewer writes.
 
 use std::path::PathBuf;
 
@@ -6,7 +9,7 @@ use retcd_core::{Cluster, Identity};
 use retcd_formats::{ClusterId, MemberId};
 
 use crate::base::Base;
-use crate::salvage::salvage;
+use crate::salvage::{Salvaged, salvage};
 use crate::verify::confirm;
 use crate::{Error, Evidence, Loss, Origin, Result, membership};
 
@@ -15,7 +18,7 @@ pub struct Route {
     pub(crate) base: Base,
     /// The last entry that is kept.
     pub reach: u64,
-    /// Once that is applied.
+    /// The cluster once that entry is applied.
     pub cluster: Cluster,
     pub losses: Vec<Loss>,
     /// Where a salvage found rows that the tree had lost.
@@ -29,17 +32,18 @@ pub struct Route {
 }
 
 impl Route {
-    /// The best that leads to a state which the member really had, though perhaps not to its last.
+    /// The best route to a state that the member really had, though perhaps not to its last. Returns `None`
+    /// if there is no usable base.
     pub fn exact(evidence: &Evidence) -> Result<Option<Route>> {
         let mut search = Search { evidence, best: None, confirmed_since: None };
         search.run()?;
         let Search { best, confirmed_since, .. } = search;
-        best.map(|(base, reach)| Ok(Route { confirmed_since, ..Route::new(evidence, base, reach)? }))
-            .transpose()
+        let Some((base, reach)) = best else { return Ok(None) };
+        Ok(Some(Route { confirmed_since, ..Route::new(evidence, base, reach)? }))
     }
 
-    /// Also tries a salvage, for which it writes to the dir that `scratch` gives. The route needs those
-    /// files for as long as it is used.
+    /// The route that loses the fewest writes, whether exact or by a salvage. A salvage writes to the dir
+    /// that `scratch` gives, and the route needs those files for as long as it is used.
     pub fn least_lossy(evidence: &Evidence, scratch: impl FnOnce() -> Result<PathBuf>) -> Result<Route> {
         let exact = Route::exact(evidence)?;
         let is_best = |route: &Route| route.reach >= evidence.horizon() || route.base.origin == Origin::Db;
@@ -48,14 +52,10 @@ impl Route {
             (_, Some(file)) => salvage(evidence, file, &scratch()?)?,
             (_, None) => None,
         };
-        let salvaged = salvaged.map(|salvaged| {
-            let mut route = Route::new(evidence, salvaged.base, salvaged.reach)?;
-            route.losses.splice(..0, salvaged.losses);
-            Ok::<_, Error>(Route { recoveries: salvaged.recoveries, ..route })
-        });
+        let salvaged = salvaged.map(|salvaged| Route::of_salvage(evidence, salvaged)).transpose()?;
         let writes_lost =
             |route: &Route| route.losses.iter().fold(0, |sum, loss| loss.writes.saturating_add(sum));
-        exact.into_iter().chain(salvaged.transpose()?).min_by_key(writes_lost).ok_or_else(|| {
+        exact.into_iter().chain(salvaged).min_by_key(writes_lost).ok_or_else(|| {
             Error::Impossible(
                 "no db can be read, and the log does not go back to the cluster's first entry; give --backup, or \
                  replace this member"
@@ -90,7 +90,8 @@ impl Route {
 
     /// Whether the files need nothing but a torn write cut off, if that.
     pub fn keeps_files(&self, evidence: &Evidence) -> bool {
-        let (newest, log) = (evidence.snapshot_index(), &evidence.log.state);
+        let newest = evidence.snapshot_index();
+        let log = &evidence.log.state;
         let has_snap = newest == 0 || evidence.sound_snaps().any(|(name, _)| name.index == newest);
         let is_in_place = self.base.origin == Origin::Db && evidence.db.iter().all(|db| db.roots.is_empty());
         is_in_place
@@ -102,7 +103,8 @@ impl Route {
             && evidence.has_at_most_torn_tail()
     }
 
-    /// Who the member is. If the log no longer says, `name` does, unless there is only one.
+    /// The ids of the member and its cluster. If the log no longer has them, `name` must say which member it
+    /// is, unless the cluster has only one.
     pub fn identity(&self, evidence: &Evidence, name: Option<&str>) -> Result<Identity> {
         let members = &self.cluster.roster.members;
         let named = name.map(|name| self.member_named(name)).transpose()?;
@@ -122,7 +124,7 @@ impl Route {
         }
     }
 
-    /// By its name, or its id in hex.
+    /// Finds a member by its name, or by its id in hex.
     pub fn member_named(&self, name: &str) -> Result<MemberId> {
         let mut members = self.cluster.roster.members.values();
         let found = members.find(|member| member.attributes.name == name || member.id.to_string() == name);
@@ -137,8 +139,16 @@ impl Route {
             .join(", ")
     }
 
+    fn of_salvage(evidence: &Evidence, salvaged: Salvaged) -> Result<Route> {
+        let mut route = Route::new(evidence, salvaged.base, salvaged.reach)?;
+        route.losses.splice(..0, salvaged.losses);
+        route.recoveries = salvaged.recoveries;
+        Ok(route)
+    }
+
     fn new(evidence: &Evidence, base: Base, reach: u64) -> Result<Route> {
-        let (applied, first) = (base.applied(), membership::as_of(evidence, &base.db)?);
+        let applied = base.applied();
+        let first = membership::as_of(evidence, &base.db)?;
         let cluster = membership::later(evidence, first.clone(), applied, reach)?;
         let committed = evidence.committed().clamp(applied, reach);
         // A sole voter commits its whole log as soon as it starts.
@@ -154,21 +164,32 @@ impl Route {
             stale_members.clear();
         }
         let losses = Loss::of_entries_after(evidence, reach)?;
-        let (recoveries, confirmed_since) = Default::default();
-        Ok(Route { base, reach, cluster, losses, recoveries, stale_members, decided, confirmed_since })
+        Ok(Route {
+            base,
+            reach,
+            cluster,
+            losses,
+            recoveries: Vec::new(),
+            stale_members,
+            decided,
+            confirmed_since: None,
+        })
     }
 }
 
-/// Tries bases from the likeliest on, and skips the work of judging one that could not do better.
+/// The search for the best base. It tries the likeliest first, and skips the work of checking one that could
+/// not do better.
 struct Search<'a> {
     evidence: &'a Evidence,
+    /// The best base so far, and the last entry that the log leads to from it.
     best: Option<(Base, u64)>,
     confirmed_since: Option<i64>,
 }
 
 impl Search<'_> {
     fn run(&mut self) -> Result<()> {
-        let (evidence, path) = (self.evidence, self.evidence.dir.snaps().db_path());
+        let evidence = self.evidence;
+        let path = evidence.dir.snaps().db_path();
         if let Some(base) = evidence.sound_db() {
             self.try_unconfirmed(base.clone())?;
         }
@@ -193,6 +214,7 @@ impl Search<'_> {
         Ok(())
     }
 
+    /// Takes a base if it is better than the best so far, and the log does not contradict its rows.
     fn try_unconfirmed(&mut self, base: Base) -> Result<()> {
         // After a restore, a db that has applied nothing is not the one that the log began on.
         let is_blank = base.applied() == 0 && self.evidence.log.state.began_as_restore;
@@ -209,10 +231,12 @@ impl Search<'_> {
     fn take(&mut self, base: Base) {
         if self.would_gain(base.applied()) {
             let reach = self.evidence.log.state.reach_from(base.applied());
-            (self.best, self.confirmed_since) = (Some((base, reach)), None);
+            self.best = Some((base, reach));
+            self.confirmed_since = None;
         }
     }
 
+    /// Whether the log leads further from a base that ends at `applied` than from the best so far.
     fn would_gain(&self, applied: u64) -> bool {
         self.best.as_ref().is_none_or(|(_, reach)| self.evidence.log.state.reach_from(applied) > *reach)
     }

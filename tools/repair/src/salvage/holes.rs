@@ -1,4 +1,8 @@
-//! Filling holes from a backup and from stray pages, and saying what stays lost.
+//! Fills the holes in a salvaged `key` bucket from a backup and from stray pages, and reports what stays
+//! lost.
+//!
+//! A stray page is a leaf that the tree no longer reaches. A hole counts as recovered only if its revisions
+//! are proven to be complete, or if the backup covers it.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -14,7 +18,7 @@ use super::tree::Tree;
 use crate::verify::follows;
 use crate::{Error, Evidence, Loss, Result, quoted};
 
-/// Above every revision.
+/// A bound above every revision.
 pub(super) const END: Revision = Revision::first_of(i64::MAX);
 
 /// Revisions whose rows may be missing.
@@ -29,14 +33,18 @@ impl Hole {
         Hole { rows, begins_with_row: false }
     }
 
+    /// The hole of a lost page. Its parent names the page's first row, so there was a row at the start,
+    /// unless the hole begins before all revisions.
     pub fn of_page(rows: Range<Revision>) -> Hole {
         Hole { begins_with_row: rows.start != Revision::default(), rows }
     }
 
+    /// Whether the hole runs to the end of the bucket.
     pub fn is_open(&self) -> bool {
         self.rows.end == END
     }
 
+    /// The position of the hole that contains `revision`. `holes` must be ascending.
     pub fn containing(holes: &[Hole], revision: Revision) -> Option<usize> {
         let number = holes.partition_point(|hole| hole.rows.end <= revision);
         holes.get(number).is_some_and(|hole| hole.rows.contains(&revision)).then_some(number)
@@ -46,13 +54,15 @@ impl Hole {
 impl fmt::Display for Hole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Range { start, end } = self.rows;
-        match self.is_open() {
-            true => write!(f, "revision {} and later", start.main.max(1)),
-            false => write!(f, "revisions {} to {}", start.main.max(1), end.main - i64::from(end.sub == 0)),
+        if self.is_open() {
+            write!(f, "revision {} and later", start.main.max(1))
+        } else {
+            write!(f, "revisions {} to {}", start.main.max(1), end.main - i64::from(end.sub == 0))
         }
     }
 }
 
+/// Copies into `scratch` the rows that can be found for `holes`, and reports each hole as recovered or lost.
 pub(super) fn fill(
     evidence: &Evidence,
     tree: &Tree,
@@ -63,9 +73,11 @@ pub(super) fn fill(
     if holes.is_empty() {
         return Ok(());
     }
-    let (compacted, mut doubtful) = (scratch.offline_store()?.compacted(), HashSet::new());
+    let compacted = scratch.offline_store()?.compacted();
+    // The rows from below the compaction that may have been removed on purpose.
+    let mut doubtful = HashSet::new();
     let backup = evidence.backup.as_ref().map(|backup| backup.offline_store()).transpose()?;
-    // Such a backup knows which rows the compaction kept.
+    // A backup that spans the compaction and the revision shows which rows the compaction kept.
     let backup_decides = |revision: Revision| {
         backup.as_ref().is_some_and(|backup| {
             backup.compacted() <= compacted && backup.revision() >= compacted.max(revision.main)
@@ -92,7 +104,7 @@ pub(super) fn fill(
     }
 
     let offline_store = scratch.offline_store()?;
-    for (hole, (has_no_gap, rows)) in holes.iter().zip(inspect(&offline_store, holes)?) {
+    for (hole, HoleContents { has_no_gap, rows, .. }) in holes.iter().zip(inspect(&offline_store, holes)?) {
         let is_proven = has_no_gap && hole.rows.start.main.max(1) > compacted;
         if !hole.is_open() && (is_proven || backup_decides(hole.rows.end)) {
             let source =
@@ -102,16 +114,14 @@ pub(super) fn fill(
             let span = hole.rows.end.main.min(offline_store.revision() + 1) - hole.rows.start.main;
             let what = format!("rows of {hole} may be in no file ({rows} were found elsewhere)");
             let what = format_args!("{what}: their keys are missing, or have an older value");
-            outcome.losses.push(Loss::new(
-                "rows-missing",
-                span.max(0).unsigned_abs().saturating_sub(rows).max(1),
-                what,
-            ));
+            let writes = span.max(0).unsigned_abs().saturating_sub(rows).max(1);
+            outcome.losses.push(Loss::new("rows-missing", writes, what));
         }
     }
     Ok(offline_store.sift(offline_store.revision(), |row, is_live| {
         if is_live && doubtful.contains(&row.key.revision) {
-            let (key, revision) = (quoted(row.fields.key), row.main());
+            let key = quoted(row.fields.key);
+            let revision = row.main();
             let what =
                 format_args!("{key} is taken from revision {revision}, and may have changed or gone since");
             outcome.losses.push(Loss::new("key-doubtful", 0, what));
@@ -119,24 +129,35 @@ pub(super) fn fill(
     })?)
 }
 
-/// For each hole, whether its revisions now follow each other to its end, and how many rows it has.
-fn inspect(offline_store: &OfflineStore, holes: &[Hole]) -> Result<Vec<(bool, u64)>> {
-    let (mut lasts, mut found) = (vec![None; holes.len()], vec![(true, 0); holes.len()]);
+/// The rows that have been found for a hole.
+#[derive(Clone, Copy)]
+struct HoleContents {
+    /// Whether their revisions follow each other from the start of the hole to its end.
+    has_no_gap: bool,
+    rows: u64,
+    last: Option<Revision>,
+}
+
+/// Returns what the store now has in each of the holes.
+fn inspect(offline_store: &OfflineStore, holes: &[Hole]) -> Result<Vec<HoleContents>> {
+    let mut found = vec![HoleContents { has_no_gap: true, rows: 0, last: None }; holes.len()];
     offline_store.for_each_row(|row| {
         let revision = row.key.revision;
         if let Some(number) = Hole::containing(holes, revision) {
-            let (hole, (has_no_gap, rows)) = (&holes[number], &mut found[number]);
-            *has_no_gap &= match lasts[number].replace(revision) {
+            let hole = &holes[number];
+            let contents = &mut found[number];
+            contents.has_no_gap &= match contents.last {
                 Some(previous) => follows(previous, revision, -1),
                 None if hole.begins_with_row => revision == hole.rows.start,
                 None => revision == hole.rows.start || follows(hole.rows.start, revision, -1),
             };
-            *rows += 1;
+            contents.rows += 1;
+            contents.last = Some(revision);
         }
         Ok::<(), Error>(())
     })?;
-    for ((hole, last), (has_no_gap, _)) in holes.iter().zip(lasts).zip(&mut found) {
-        *has_no_gap &= last.is_some_and(|last| follows(last, hole.rows.end, -1));
+    for (hole, contents) in holes.iter().zip(&mut found) {
+        contents.has_no_gap &= contents.last.is_some_and(|last| follows(last, hole.rows.end, -1));
     }
     Ok(found)
 }

@@ -1,4 +1,4 @@
-//! Building a base out of a damaged db.
+//! Builds a base out of a damaged db.
 //!
 //! A row never changes once it is written, so any copy of it is right, wherever it lies. The readable
 //! leaves give most rows. The holes between them are filled from the log, from a backup, and from pages
@@ -40,12 +40,13 @@ struct Outcome {
     recoveries: Vec<String>,
 }
 
-/// `None` if the file holds nothing of use.
+/// Builds a base from a damaged db, as a file in `dir`. Returns `None` if the db holds nothing of use.
 pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
     let mut roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
     drop_belied(&mut roots, evidence.log.state.last_index());
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
-    let (mut scratch, mut outcome) = (Scratch::create(evidence, &dir.join("salvaged"))?, Outcome::default());
+    let mut scratch = Scratch::create(evidence, &dir.join("salvaged"))?;
+    let mut outcome = Outcome::default();
     let applied = root.map_or(evidence.horizon().max(1), |root| root.applied);
     tables::copy(evidence, root, &roots, applied, &mut scratch, &mut outcome)?;
     let mut tree = Tree::new(file.wreck.rooted_at(0)?);
@@ -53,10 +54,13 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
 
     let logged_puts = LoggedPuts::around(evidence, &*scratch.committed()?)?;
     for correction in logged_puts.examine(evidence, &scratch.offline_store()?)?.corrections {
-        let (key, revision) = (quoted(&correction.key), correction.row.revision.main);
+        let key = quoted(&correction.key);
+        let revision = correction.row.revision.main;
         outcome.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
         scratch.put(Bucket::Key, &correction.row.encode(), &correction.encoded)?;
     }
+    // If no page is lost, rows that contradict each other are treated like holes, but only the log may
+    // replace them.
     let mut suspects = Vec::new();
     if holes.is_empty() {
         suspects.extend(audit(&scratch.offline_store()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
@@ -87,19 +91,24 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
             outcome.losses.push(Loss::new("entries-doubtful", 0, what));
         }
     }
-    let (base, Outcome { losses, recoveries }) =
-        (Base { origin: Origin::Salvage, db: scratch.committed()? }, outcome);
-    Ok(Some(Salvaged { base, reach, losses, recoveries }))
+    let base = Base { origin: Origin::Salvage, db: scratch.committed()? };
+    Ok(Some(Salvaged { base, reach, losses: outcome.losses, recoveries: outcome.recoveries }))
 }
 
-/// etcd counts a key's versions by its rows, so a history with gaps would miscount them.
+/// Compacts the db at its last revision. etcd counts a key's versions by its rows, so a history with gaps
+/// would miscount them.
 fn drop_history(scratch: &mut Scratch) -> Result<()> {
-    let (offline_store, mut dead) = (scratch.offline_store()?, Vec::new());
-    offline_store
-        .sift(offline_store.revision(), |row, is_live| dead.extend((!is_live).then_some(row.key)))?;
-    dead.into_iter().try_for_each(|row| scratch.delete(Bucket::Key, &row.encode()))?;
+    let offline_store = scratch.offline_store()?;
+    let mut dead = Vec::new();
+    offline_store.sift(offline_store.revision(), |row, is_live| {
+        if !is_live {
+            dead.push(row.key);
+        }
+    })?;
+    for row in dead {
+        scratch.delete(Bucket::Key, &row.encode())?;
+    }
     let revision = Revision::first_of(offline_store.revision()).encode();
-    [schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]
-        .into_iter()
-        .try_for_each(|slot| scratch.set(slot, &revision))
+    scratch.set(schema::SCHEDULED_COMPACTION, &revision)?;
+    scratch.set(schema::FINISHED_COMPACTION, &revision)
 }

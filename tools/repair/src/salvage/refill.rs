@@ -1,8 +1,9 @@
-//! Making lost rows again from a log that does not go back to any base.
+//! Recreates lost rows from a log that does not go back to any base.
 //!
-//! The db's own history gives the keys as they were just before a hole, and a witness gives the entry
-//! that they were at. The leases and accounts of that moment can only be guessed. So the replay counts
-//! only if it makes, byte for byte, every readable row after that moment too.
+//! The db's own history gives the keys as they were just before a hole. Matching a row with its logged put
+//! gives the entry that they were at, and the log is replayed from there. The leases and accounts of that
+//! moment can only be guessed. So the replay counts only if it also recreates, byte for byte, every readable
+//! row after that moment.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,14 +22,14 @@ use crate::entries::changes_accounts;
 use crate::verify::LoggedPuts;
 use crate::{Error, Evidence, Result, membership};
 
-/// The db just after one entry.
+/// A point in the db's history: an entry, and the revision just after it.
 #[derive(Clone, Copy)]
 struct Moment {
     index: u64,
     revision: i64,
 }
 
-/// Removes the holes that it fills.
+/// Fills the holes above the last compaction, either all of them or none, and removes those from `holes`.
 pub(super) fn from_log(
     evidence: &Evidence,
     logged_puts: &LoggedPuts,
@@ -37,15 +38,20 @@ pub(super) fn from_log(
     dir: &Path,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let (db, offline_store) = (scratch.committed()?, scratch.offline_store()?);
+    let db = scratch.committed()?;
+    let offline_store = scratch.offline_store()?;
     let first = holes.partition_point(|hole| hole.rows.start.main <= offline_store.compacted());
-    let Some(hole) = holes.get(first).filter(|_| evidence.requests.first_unknown.is_none()) else {
+    let Some(hole) = holes.get(first) else { return Ok(()) };
+    if evidence.requests.first_unknown.is_some() {
         return Ok(());
-    };
+    }
+    // The replay starts from the last row before the hole whose entry is known.
     let mut moment = None;
     offline_store.for_each_row(|row| {
-        if (offline_store.compacted()..hole.rows.start.main).contains(&row.main()) {
-            moment = logged_puts.index_of(row).map(|index| Moment { index, revision: row.main() }).or(moment);
+        if (offline_store.compacted()..hole.rows.start.main).contains(&row.main())
+            && let Some(index) = logged_puts.index_of(row)
+        {
+            moment = Some(Moment { index, revision: row.main() });
         }
         Ok::<(), Error>(())
     })?;
@@ -64,11 +70,17 @@ pub(super) fn from_log(
     evidence.dir.disk().remove_file(&path)?;
 
     let Some(made) = made else { return Ok(()) };
-    made.into_iter().try_for_each(|(row, encoded)| scratch.put(Bucket::Key, &row.encode(), &encoded))?;
-    outcome.recoveries.extend(holes.drain(first..).map(|hole| format!("the rows of {hole}, from the log")));
+    for (row, encoded) in made {
+        scratch.put(Bucket::Key, &row.encode(), &encoded)?;
+    }
+    for hole in holes.drain(first..) {
+        outcome.recoveries.push(format!("the rows of {hole}, from the log"));
+    }
     Ok(())
 }
 
+/// Writes into `into` the db as it probably was at `moment`. `applied` is the last entry of the db as it is
+/// now.
 fn rewind(
     evidence: &Evidence,
     offline_store: &OfflineStore,
@@ -76,13 +88,20 @@ fn rewind(
     applied: u64,
     into: &mut Scratch,
 ) -> Result<()> {
-    let (mut existed, mut kept) = (BTreeMap::new(), Vec::from(Bucket::ALL));
+    // Whether each lease existed at that moment, going by the first later entry that grants or revokes it.
+    let mut existed = BTreeMap::new();
+    let mut kept = Vec::from(Bucket::ALL);
     evidence.for_each_entry(moment.index + 1..applied + 1, |entry| {
         let Ok(Payload::Request(request)) = Payload::decode(entry) else { return Ok(()) };
         match &request.store {
-            Some(Store::LeaseGrant(grant)) => _ = existed.entry(grant.id).or_insert(false),
-            Some(Store::LeaseRevoke(revoke)) => _ = existed.entry(revoke.id).or_insert(true),
-            // What changed since is left out, so that it refuses nothing.
+            Some(Store::LeaseGrant(grant)) => {
+                existed.entry(grant.id).or_insert(false);
+            }
+            Some(Store::LeaseRevoke(revoke)) => {
+                existed.entry(revoke.id).or_insert(true);
+            }
+            // Alarms and auth are left out if they have changed since, so that they refuse no write in the
+            // replay.
             Some(Store::Alarm(_)) => kept.retain(|bucket| *bucket != Bucket::Alarm),
             _ if changes_accounts(&request) => kept.retain(|bucket| *bucket != Bucket::Auth),
             _ => {}
@@ -90,15 +109,18 @@ fn rewind(
         Ok(())
     })?;
     for bucket in kept.into_iter().filter(|bucket| *bucket != Bucket::Key) {
-        offline_store.table(bucket)?.iter().try_for_each(|(key, value)| into.put(bucket, key, value))?;
+        for (key, value) in &offline_store.table(bucket)? {
+            into.put(bucket, key, value)?;
+        }
     }
     for (id, did_exist) in existed {
-        let (key, lease) = (id.to_be_bytes(), leasepb::Lease { id, ..Default::default() });
+        let key = id.to_be_bytes();
         if did_exist {
-            into.put(Bucket::Lease, &key, &lease.encode_to_vec())
+            let lease = leasepb::Lease { id, ..Default::default() };
+            into.put(Bucket::Lease, &key, &lease.encode_to_vec())?;
         } else {
-            into.delete(Bucket::Lease, &key)
-        }?;
+            into.delete(Bucket::Lease, &key)?;
+        }
     }
     into.set(schema::CONSISTENT_INDEX, &moment.index.to_be_bytes())?;
     offline_store.for_each_row(|row| {
@@ -112,22 +134,27 @@ fn rewind(
 
 type Rows = BTreeMap<RowKey, Vec<u8>>;
 
-/// `None` unless the two agree outside the holes.
+/// Returns the replayed rows that lie in the holes, or `None` unless the two stores agree outside the holes.
 fn rows_for_holes(
     stored: &OfflineStore,
     replayed: &OfflineStore,
     moment: Moment,
     holes: &[Hole],
 ) -> Result<Option<Rows>> {
-    let (is_later, mut made) = (|row: &Row| row.main() > moment.revision, Rows::new());
+    let is_later = |row: &Row| row.main() > moment.revision;
+    let mut made = Rows::new();
     replayed.for_each_row(|row| {
-        made.extend(is_later(row).then(|| (row.key, row.encoded.to_vec())));
+        if is_later(row) {
+            made.insert(row.key, row.encoded.to_vec());
+        }
         Ok::<(), Error>(())
     })?;
-    let (is_in_hole, mut agree) = (|row: &RowKey| Hole::containing(holes, row.revision).is_some(), true);
+    let is_in_hole = |row: &RowKey| Hole::containing(holes, row.revision).is_some();
+    let mut agree = true;
     stored.for_each_row(|row| {
         if is_later(row) && !is_in_hole(&row.key) {
-            agree &= made.remove(&row.key).is_some_and(|encoded| encoded == row.encoded);
+            let replayed_row = made.remove(&row.key);
+            agree &= replayed_row.is_some_and(|encoded| encoded == row.encoded);
         }
         Ok::<(), Error>(())
     })?;

@@ -1,3 +1,6 @@
+//! The temporary db that a salvage writes its rows to. It commits in batches, so that a large db takes little
+//! memory.
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,13 +25,15 @@ impl Scratch {
         let db =
             Db::open_on(&**evidence.dir.disk(), path, Options::default().create(true).store_freelist(false))?;
         let mut scratch = Scratch { db, tx: None, batch_bytes: 0 };
-        Bucket::ALL.into_iter().try_for_each(|bucket| scratch.bucket(bucket).map(drop))?;
+        for bucket in Bucket::ALL {
+            scratch.bucket(bucket)?;
+        }
         Ok(scratch)
     }
 
     pub fn put(&mut self, bucket: Bucket, key: &[u8], value: &[u8]) -> Result<()> {
         self.bucket(bucket)?.put(key, value)?;
-        self.count(key.len() + value.len())
+        self.commit_if_full(key.len() + value.len())
     }
 
     pub fn set(&mut self, slot: Slot, value: &[u8]) -> Result<()> {
@@ -37,10 +42,10 @@ impl Scratch {
 
     pub fn delete(&mut self, bucket: Bucket, key: &[u8]) -> Result<()> {
         self.bucket(bucket)?.delete(key)?;
-        self.count(key.len())
+        self.commit_if_full(key.len())
     }
 
-    /// All that was written so far.
+    /// Commits, and returns all that has been written so far.
     pub fn committed(&mut self) -> Result<Arc<Committed>> {
         self.commit()?;
         Ok(Arc::new(Committed::of(self.db.read(), self.db.path())?))
@@ -50,18 +55,25 @@ impl Scratch {
         Ok(OfflineStore::new(self.committed()?, None)?)
     }
 
+    /// Opens a bucket for writing. It begins a transaction and creates the bucket if need be.
     fn bucket(&mut self, bucket: Bucket) -> Result<BucketMut<'_>> {
-        let tx = self.tx.take().map_or_else(|| self.db.write(), Ok)?;
+        let tx = match self.tx.take() {
+            Some(tx) => tx,
+            None => self.db.write()?,
+        };
         Ok(self.tx.insert(tx).create_bucket_if_missing(bucket.name().as_bytes())?)
     }
 
-    fn count(&mut self, bytes: usize) -> Result<()> {
-        self.batch_bytes += bytes;
+    fn commit_if_full(&mut self, added_bytes: usize) -> Result<()> {
+        self.batch_bytes += added_bytes;
         if self.batch_bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
     }
 
     fn commit(&mut self) -> Result<()> {
         self.batch_bytes = 0;
-        Ok(self.tx.take().map_or(Ok(()), WriteTx::commit)?)
+        if let Some(tx) = self.tx.take() {
+            tx.commit()?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Salvaging the buckets other than `key`.
+//! Salvages the buckets other than `key`. Only rows that can be decoded are kept, and each bucket that is
+//! incomplete is reported as a loss.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,12 +16,13 @@ use super::scratch::Scratch;
 use crate::roots::Root;
 use crate::{Evidence, Loss, Result};
 
-/// For a lease whose own is lost: long enough for its owner to come back and renew it.
+/// The TTL of a lease whose row is lost. It is long enough for its owner to come back and renew it.
 const RESTORED_TTL_SECS: i64 = 600;
 
 type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 
-/// A bucket that is damaged under `root` is made up from the other trees and the backup, which are older.
+/// Copies the buckets under `root`. One that is damaged there is completed from the other trees or the
+/// backup, which are older.
 pub(super) fn copy(
     evidence: &Evidence,
     root: Option<&Root>,
@@ -36,20 +38,27 @@ pub(super) fn copy(
         if !is_whole {
             let stand_in = older.iter().map(|tx| read(tx, bucket)).find(|(_, is_whole)| *is_whole);
             let fate = if stand_in.is_some() { "taken from an older state" } else { "missing" };
+            // Rows that were read from the damaged bucket replace the older ones.
             rows = stand_in.into_iter().flat_map(|(older, _)| older).chain(rows).collect();
             let what = format_args!("bucket {} is damaged, and some of its rows are {fate}", bucket.name());
             outcome.losses.push(Loss::new("bucket-damaged", 1, what));
         }
-        rows.iter().try_for_each(|(key, value)| scratch.put(bucket, key, value))?;
+        for (key, value) in &rows {
+            scratch.put(bucket, key, value)?;
+        }
     }
     scratch.set(schema::CONSISTENT_INDEX, &applied.to_be_bytes())
 }
 
-/// A key whose lease is gone would never expire.
+/// Grants again each lost lease that a key refers to, since that key would otherwise never expire.
 pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Result<()> {
-    let (offline_store, mut used) = (scratch.offline_store()?, BTreeSet::new());
-    offline_store
-        .sift(offline_store.revision(), |row, is_live| used.extend(is_live.then_some(row.fields.lease)))?;
+    let offline_store = scratch.offline_store()?;
+    let mut used = BTreeSet::new();
+    offline_store.sift(offline_store.revision(), |row, is_live| {
+        if is_live {
+            used.insert(row.fields.lease);
+        }
+    })?;
     let leases = offline_store.table(Bucket::Lease)?;
     for LeaseId(id) in used.into_iter().filter(|id| *id != LeaseId::NONE) {
         if !leases.contains_key(&id.to_be_bytes()[..]) {
@@ -63,14 +72,16 @@ pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Re
     Ok(())
 }
 
-/// The sound rows, and whether those are all.
+/// Returns the sound rows of a bucket, and whether they are all of its rows.
 fn read(tx: &ReadTx, bucket: Bucket) -> (Rows, bool) {
-    let (mut rows, mut are_sound) = (Rows::new(), true);
+    let mut rows = Rows::new();
+    let mut are_sound = true;
     let Ok(Some(stored)) = tx.bucket(bucket.name().as_bytes()) else { return (rows, false) };
     let damage = stored.salvage(|row| {
-        match is_sound(bucket, row) {
-            true => drop(rows.insert(row.key.to_vec(), row.value.to_vec())),
-            false => are_sound = false,
+        if is_sound(bucket, row) {
+            rows.insert(row.key.to_vec(), row.value.to_vec());
+        } else {
+            are_sound = false;
         }
         Ok::<(), retcd_bolt::Error>(())
     });
@@ -78,7 +89,8 @@ fn read(tx: &ReadTx, bucket: Bucket) -> (Rows, bool) {
 }
 
 fn is_sound(bucket: Bucket, Entry { key, value, is_bucket, .. }: Entry) -> bool {
-    let is = |slots: &[schema::Slot]| slots.iter().any(|slot| (slot.bucket, slot.key) == (bucket, key));
+    let is_one_of =
+        |slots: &[schema::Slot]| slots.iter().any(|slot| (slot.bucket, slot.key) == (bucket, key));
     let is_value_sound = match bucket {
         Bucket::Alarm => decode::<AlarmMember>("an alarm", key).is_ok(),
         Bucket::AuthRoles => decode::<authpb::Role>("a role", value).is_ok(),
@@ -86,13 +98,15 @@ fn is_sound(bucket: Bucket, Entry { key, value, is_bucket, .. }: Entry) -> bool 
         Bucket::Lease => decode::<leasepb::Lease>("a lease", value).is_ok(),
         Bucket::Members => go_json::parse::<Member>("a member", value).is_ok(),
         Bucket::MembersRemoved => schema::parse_text::<MemberId>(key).is_ok(),
-        _ if is(&[schema::CONSISTENT_INDEX, schema::TERM]) => schema::parse_index(value).is_ok(),
-        _ if is(&[schema::AUTH_REVISION]) => schema::parse_u64(value).is_ok(),
-        _ if is(&[schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]) => RowKey::parse(value).is_ok(),
-        _ if is(&[schema::CLUSTER_VERSION, schema::STORAGE_VERSION]) => {
+        _ if is_one_of(&[schema::CONSISTENT_INDEX, schema::TERM]) => schema::parse_index(value).is_ok(),
+        _ if is_one_of(&[schema::AUTH_REVISION]) => schema::parse_u64(value).is_ok(),
+        _ if is_one_of(&[schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]) => {
+            RowKey::parse(value).is_ok()
+        }
+        _ if is_one_of(&[schema::CLUSTER_VERSION, schema::STORAGE_VERSION]) => {
             schema::parse_text::<Version>(value).is_ok()
         }
-        _ if is(&[schema::DOWNGRADE]) => go_json::parse::<Downgrade>("the downgrade", value).is_ok(),
+        _ if is_one_of(&[schema::DOWNGRADE]) => go_json::parse::<Downgrade>("the downgrade", value).is_ok(),
         _ => true,
     };
     is_value_sound && !is_bucket && key.len() <= retcd_bolt::KEY_BYTES_MAX

@@ -1,4 +1,7 @@
-//! Walking a damaged `key` bucket, and knowing which revisions each lost page stood for.
+//! Walks a damaged `key` bucket, and copies its sound rows.
+//!
+//! A branch page gives the first revision below each of its children. So the walk knows which revisions each
+//! lost page stood for, and records them as a hole.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -17,6 +20,7 @@ const DEPTH_MAX: usize = 32;
 
 pub(super) struct Tree {
     file: ReadTx,
+    /// The pages that the walk has accepted as part of the tree.
     reached: HashSet<u64>,
     holes: Vec<Hole>,
     /// Subtrees whose parent refers to the wrong page, so that the right one may lie unreached.
@@ -28,9 +32,10 @@ impl Tree {
         Tree { file, reached: HashSet::new(), holes: Vec::new(), misdirected: Vec::new() }
     }
 
-    /// Returns the holes, ascending.
+    /// Copies the sound rows under `root` to `scratch`, and returns the holes in ascending order.
     pub fn copy_keys(&mut self, root: Option<&Root>, scratch: &mut Scratch) -> Result<Vec<Hole>> {
-        let (name, all) = (Bucket::Key.name().as_bytes(), Revision::default()..END);
+        let name = Bucket::Key.name().as_bytes();
+        let all = Revision::default()..END;
         match root.map(|root| (root, self.bucket_root(root.page, name, 0))) {
             Some((root, Some(0))) => {
                 let inline = root.tx.bucket(name).ok().flatten();
@@ -52,7 +57,9 @@ impl Tree {
         for page in self.unreached().filter_map(|id| self.file.page(id).ok()) {
             let Ok(PageContent::Leaf(rows)) = page.content() else { continue };
             for (row, _) in rows {
-                sound_key(row).map_or(Ok(()), |key| visit(key, row.value))?;
+                if let Some(key) = sound_key(row) {
+                    visit(key, row.value)?;
+                }
             }
         }
         Ok(())
@@ -66,15 +73,18 @@ impl Tree {
     fn bucket_root(&self, page: u64, name: &[u8], depth: usize) -> Option<u64> {
         match self.file.page(page).ok()?.content().ok()? {
             PageContent::Leaf(rows) => {
-                rows.into_iter().find(|(row, _)| row.key == name)?.1.map(|(root, _)| root)
+                let (_, header) = rows.into_iter().find(|(row, _)| row.key == name)?;
+                header.map(|(root, _)| root)
             }
             PageContent::Branch(children) if depth < DEPTH_MAX => {
-                self.bucket_root(children.iter().rfind(|(first, _)| *first <= name)?.1, name, depth + 1)
+                let (_, child) = children.iter().rfind(|(first, _)| *first <= name)?;
+                self.bucket_root(*child, name, depth + 1)
             }
             _ => None,
         }
     }
 
+    /// Copies the subtree below page `id`, whose rows should lie within `bounds`.
     fn descend(
         &mut self,
         id: u64,
@@ -83,13 +93,12 @@ impl Tree {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let file = self.file.clone();
-        let is_wild =
+        let is_bad_link =
             self.reached.contains(&id) || !(2..file.pages_present()).contains(&id) || depth == DEPTH_MAX;
-        let page = file.page(id).ok().filter(|_| !is_wild);
-        // A value that runs over several pages may hold what looks like a page.
-        let pages = id..id.saturating_add(
-            page.as_ref().map_or(0, |page| page.bytes().len() as u64) / u64::from(file.page_size()),
-        );
+        let page = file.page(id).ok().filter(|_| !is_bad_link);
+        // The overflow pages count as reached too, since a value in them may hold what looks like a page.
+        let page_bytes = page.as_ref().map_or(0, |page| page.bytes().len() as u64);
+        let pages = id..id.saturating_add(page_bytes / u64::from(file.page_size()));
         let within = |key: &[u8]| revision_of(key).filter(|revision| bounds.contains(revision));
         match page.as_ref().and_then(|page| page.content().ok()) {
             Some(PageContent::Leaf(rows)) if rows.iter().any(|(row, _)| within(row.key).is_some()) => {
@@ -109,35 +118,45 @@ impl Tree {
                 }
             }
             Some(_) => self.misdirected.push(bounds),
-            None if is_wild => self.misdirected.push(bounds),
+            None if is_bad_link => self.misdirected.push(bounds),
             None => self.holes.push(Hole::of_page(bounds)),
         }
         Ok(())
     }
 
+    /// Copies the rows that are sound, ascending and within `bounds`. Each run of other rows leaves a hole.
     fn copy_leaf(&mut self, rows: Vec<Entry>, bounds: &Range<Revision>, scratch: &mut Scratch) -> Result<()> {
-        let (mut next, mut has_skipped) = (bounds.start, false);
+        let mut next = bounds.start;
+        let mut has_skipped = false;
         for row in rows {
             match sound_key(row).filter(|key| (next..bounds.end).contains(&key.revision)) {
                 Some(key) => {
-                    self.holes
-                        .extend(std::mem::take(&mut has_skipped).then(|| Hole::over(next..key.revision)));
+                    if has_skipped {
+                        self.holes.push(Hole::over(next..key.revision));
+                        has_skipped = false;
+                    }
                     scratch.put(Bucket::Key, row.key, row.value)?;
                     next = key.revision.successor();
                 }
                 None => has_skipped = true,
             }
         }
-        self.holes.extend(has_skipped.then(|| Hole::over(next..bounds.end)));
+        if has_skipped {
+            self.holes.push(Hole::over(next..bounds.end));
+        }
         Ok(())
     }
 
-    /// A parent holds each child's first key. If just one unreached page begins with it, that is the child.
+    /// Looks for the misdirected subtrees among the unreached pages. A parent holds each child's first key,
+    /// so if just one unreached page begins with that key, it is the child.
     fn relink(&mut self, scratch: &mut Scratch) -> Result<()> {
         let lost = std::mem::take(&mut self.misdirected);
+        if lost.is_empty() {
+            return Ok(());
+        }
         let mut candidates: HashMap<_, Vec<_>> =
             lost.iter().map(|bounds| (bounds.start, Vec::new())).collect();
-        for id in self.unreached().take_while(|_| !lost.is_empty()) {
+        for id in self.unreached() {
             let Ok(page) = self.file.page(id) else { continue };
             let (first, is_branch) = match page.content() {
                 Ok(PageContent::Leaf(rows)) => {
@@ -152,6 +171,7 @@ impl Tree {
         }
         for bounds in lost {
             let pages = &candidates[&bounds.start];
+            // A branch begins with the same key as its first leaf, so branches are preferred.
             let has_branch = pages.iter().any(|(is_branch, _)| *is_branch);
             match Vec::from_iter(pages.iter().filter(|(is_branch, _)| *is_branch == has_branch))[..] {
                 // The last page has older copies that look complete, but are not.

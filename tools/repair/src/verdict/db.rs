@@ -1,4 +1,5 @@
-//! Findings on the db: in itself, against the snapshots, and on the members that it names.
+//! The findings on the db: whether it is sound, whether it fits the snapshots, and whether its members are
+//! right.
 
 use std::collections::BTreeSet;
 
@@ -16,13 +17,15 @@ pub(super) const ALARM: &str = "alarm";
 /// With more live data than this, dropping the history would buy next to no room.
 const LIVE_PERCENT_MAX: u64 = 90;
 
+/// `is_refused` says whether retcd refuses to start on the dir.
 pub(super) fn findings(
     evidence: &Evidence,
     route: Option<&Route>,
     starts: &Starts,
     is_refused: bool,
 ) -> Result<Vec<Finding>> {
-    let (path, snapshot) = (&evidence.dir.snaps().db_path(), evidence.snapshot_index());
+    let path = &evidence.dir.snaps().db_path();
+    let snapshot = evidence.snapshot_index();
     let mut findings = route.map(|route| on_members(evidence, route)).unwrap_or_default();
     let is_replaced = starts.installs_received_db();
     if is_replaced {
@@ -66,9 +69,11 @@ pub(super) fn findings(
     Ok(findings)
 }
 
-/// What a sound db holds that will trouble its member.
+/// Warns of raised alarms, and of keys whose lease does not exist, in a db that is sound.
 pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
-    let (offline_store, path, mut findings) = (base.offline_store()?, base.db.tables.path(), Vec::new());
+    let offline_store = base.offline_store()?;
+    let path = base.db.tables.path();
+    let mut findings = Vec::new();
     for alarm in base.db.tables.rows(Bucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))? {
         let what = format!("member {:x} has raised {}", alarm.member_id, alarm.alarm().as_str_name());
         let finding = Finding::warning(ALARM, path, what, "every member refuses writes");
@@ -77,7 +82,8 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
             _ => finding.remedy(Remedy::AskDoctor),
         });
     }
-    let (leases, mut orphans) = (offline_store.table(Bucket::Lease)?, BTreeSet::new());
+    let leases = offline_store.table(Bucket::Lease)?;
+    let mut orphans = BTreeSet::new();
     offline_store.sift(offline_store.revision(), |row, is_live| {
         let lease = row.fields.lease;
         if is_live && lease != LeaseId::NONE && !leases.contains_key(&lease.0.to_be_bytes()[..]) {
@@ -92,7 +98,8 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// No file has the quota. The db had reached it when the alarm was raised, so its size stands in.
+/// Chooses the remedy for a NOSPACE alarm, by how much of the db is live data. No file has the quota. The db
+/// had reached it when the alarm was raised, so the db's size stands in for it.
 fn on_full_db(offline_store: &OfflineStore, alarm: Finding) -> Result<Finding> {
     let mut live = Packing::default();
     offline_store.sift(offline_store.revision(), |row, is_live| {
@@ -111,17 +118,20 @@ fn on_full_db(offline_store: &OfflineStore, alarm: Finding) -> Result<Finding> {
 }
 
 fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
-    let (path, roster) = (&evidence.dir.snaps().db_path(), &route.cluster.roster);
-    let stale = route.stale_members.iter().filter(|_| *route.origin() == Origin::Db);
-    let mut findings = Vec::from_iter(stale.map(|what| {
+    let path = &evidence.dir.snaps().db_path();
+    let roster = &route.cluster.roster;
+    let mut findings = Vec::new();
+    if *route.origin() == Origin::Db {
         let meaning = "etcd 3.7 trusts these rows, and may elect a second leader";
-        match route.cluster.effective_version().trusts_members_bucket() {
-            true => Finding::damage("members-stale", path, what, meaning),
-            false => {
+        for what in &route.stale_members {
+            let finding = if route.cluster.effective_version().trusts_members_bucket() {
+                Finding::damage("members-stale", path, what, meaning)
+            } else {
                 Finding::warning("members-stale", path, what, meaning).remedy(Remedy::RepairBeforeUpgrade)
-            }
+            };
+            findings.push(finding);
         }
-    }));
+    }
     if let Some(identity) = evidence.identity().filter(|identity| roster.removed.contains(&identity.member)) {
         let what = format!("member {} has been removed from its cluster", identity.member);
         let finding =

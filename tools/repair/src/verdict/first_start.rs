@@ -1,11 +1,13 @@
-//! The verdict on what a failed or killed first start has left. It is the server's own code that decides.
+//! Recognises what a failed or killed first start has left. The server's own code decides that, so a check
+//! and a start always agree.
 
 use retcd_core::{DataDir, Findings};
 use retcd_formats::EtcdVersion;
 
 use crate::{Finding, Remedy, Verdict};
 
-/// `None` unless the dir is in such a state. `start` is what a start finds in a dir that has a log.
+/// Returns `None` unless the dir is in such a state. `start` is what a start finds, if the dir has a log that
+/// it accepts.
 pub(super) fn verdict(dir: &DataDir, start: Option<&Findings>) -> Option<Verdict> {
     let (what, meaning, etcd_refusal) = match start {
         None if matches!(retcd_core::is_initialised(dir), Ok(false)) => (

@@ -1,4 +1,5 @@
-//! Findings on the log.
+//! The findings on the log: damaged frames, missing segments, a lost end, and entries that retcd cannot
+//! apply.
 
 use retcd_core::FatalError;
 use retcd_wal::{Damage, DamageKind};
@@ -6,17 +7,20 @@ use retcd_wal::{Damage, DamageKind};
 use crate::{Evidence, Finding, Remedy};
 
 pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
-    let (log, dir) = (&evidence.log, evidence.dir.wal());
+    let log = &evidence.log;
+    let dir = evidence.dir.wal();
     let Some(last_segment) = log.segments.last() else {
         let meaning = "it may only be elsewhere. Started like this, etcd makes a new log and never serves";
         return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(Remedy::FindLog)];
     };
     let mut findings = Vec::from_iter(log.damages.iter().map(of_damage));
-    let (last, committed) = (log.state.last_index(), evidence.committed());
+    let last = log.state.last_index();
+    let committed = evidence.committed();
     if committed > last || evidence.lacks_end_of_log() && !log.state.may_lack_last_entry() {
-        let what = match committed > last {
-            true => format!("the log ends with entry {last}, but the member had committed entry {committed}"),
-            false => format!("the log looks cut after entry {last}, and there is no db to say otherwise"),
+        let what = if committed > last {
+            format!("the log ends with entry {last}, but the member had committed entry {committed}")
+        } else {
+            format!("the log looks cut after entry {last}, and there is no db to say otherwise")
         };
         let meaning =
             "the log was cut, or its last segment is missing; what came after the db's last commit is lost";
@@ -29,7 +33,9 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         let meaning = "a segment was removed, or is another member's; etcd will not start";
         findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
     }
-    findings.extend(evidence.requests.first_unknown.as_ref().map(|fatal| unknown(evidence, fatal)));
+    if let Some(fatal) = &evidence.requests.first_unknown {
+        findings.push(unknown(evidence, fatal));
+    }
     findings
 }
 
@@ -59,6 +65,7 @@ pub(super) fn of_damage(Damage { segment, offset, what, kind, after_index }: &Da
     finding.at(*offset)
 }
 
+/// The finding for an entry or a cluster version that retcd does not know.
 pub(super) fn unknown(evidence: &Evidence, fatal: &FatalError) -> Finding {
     let meaning = "retcd cannot apply it, and does not start";
     Finding::damage("unknown-content", evidence.dir.root(), fatal, meaning).remedy(Remedy::UseOtherEtcd)

@@ -1,4 +1,7 @@
-//! What is wrong with a data dir, and whether it will start.
+//! Says what is wrong with a data dir, and which versions of etcd will start on it.
+//!
+//! The files are checked in more depth than at a start, but never less strictly: a dir that retcd refuses to
+//! start on is always reported as damaged.
 
 mod db;
 mod first_start;
@@ -20,15 +23,16 @@ use crate::base::Base;
 use crate::evidence::SnapFile;
 use crate::{Error, Evidence, Finding, Origin, Result, Route, Severity, membership};
 
+/// The result of checking a data dir, or one of its files.
 #[derive(Default)]
 pub struct Verdict {
-    /// Damage first.
+    /// The findings, with damage before warnings.
     pub findings: Vec<Finding>,
-    /// For each version, why it would not start.
+    /// For each version of etcd, why it would not start, or `None` if it would.
     pub refusals: Vec<(EtcdVersion, Option<String>)>,
     /// The db's rows from this revision on were compared with the log.
     pub confirmed_since: Option<i64>,
-    /// `None` if the files lead to no state that the member ever had.
+    /// The member's progress, or `None` if the files lead to no state that it ever had.
     pub standing: Option<Standing>,
 }
 
@@ -43,14 +47,13 @@ pub struct Standing {
     pub committed: u64,
     /// Set if damage keeps the log from leading further, or may hide later entries. A salvage may do better.
     pub intact_through: Option<u64>,
-    /// With the committed entries applied, as far as they are intact.
+    /// The store with the committed entries applied, as far as they are intact.
     pub offline_store: OfflineStore,
     pub hash: KvHash,
 }
 
 impl Verdict {
     pub fn on(evidence: &Evidence) -> Result<Verdict> {
-        // The files are judged in more depth than a start judges them, but never more kindly.
         let start = Findings::inspect(&evidence.dir, &evidence.settings());
         if let Some(verdict) = first_start::verdict(&evidence.dir, start.as_ref().ok()) {
             return Ok(verdict);
@@ -84,30 +87,49 @@ impl Verdict {
         }
         verdict.findings.extend(snaps::findings(evidence, &starts)?);
         verdict.refusals = EtcdVersion::ALL.map(|version| (version, starts.refusal(version))).into();
-        if let Some(why) = starts.refusal(starts.own_version()).filter(|_| !verdict.is_damaged()) {
-            let what = format_args!("etcd {} will not start: {why}", starts.own_version());
-            let finding =
-                Finding::damage("will-not-start", evidence.dir.root(), what, "the files do not fit together");
-            verdict.findings.push(finding);
+        verdict.explain_refusals(evidence, &starts, start_refusal)?;
+        if can_replay && let Some(route) = &route {
+            verdict.standing = Some(Standing::after(evidence, route)?);
         }
-        if let Some(refusal) = start_refusal.filter(|_| !verdict.is_damaged()) {
-            if refusal.is_of_disk() {
-                return Err(refusal);
-            }
-            verdict.findings.push(match refusal {
-                Error::FatalError(unknown @ FatalError::UnknownVersion(_)) => {
-                    log::unknown(evidence, &unknown)
-                }
-                other => Finding::damage("will-not-start", evidence.dir.root(), other, "retcd refuses it"),
-            });
-        }
-        verdict.standing =
-            route.filter(|_| can_replay).map(|route| Standing::after(evidence, &route)).transpose()?;
         verdict.findings.sort_by_key(|finding| finding.severity);
         Ok(verdict)
     }
 
-    /// On a db or a backup by itself.
+    /// Adds a finding if etcd or retcd would not start, and no damage has been found that explains it.
+    fn explain_refusals(
+        &mut self,
+        evidence: &Evidence,
+        starts: &Starts,
+        start_refusal: Option<Error>,
+    ) -> Result<()> {
+        if self.is_damaged() {
+            return Ok(());
+        }
+        let root = evidence.dir.root();
+        let version = starts.own_version();
+        if let Some(why) = starts.refusal(version) {
+            let what = format_args!("etcd {version} will not start: {why}");
+            self.findings.push(Finding::damage(
+                "will-not-start",
+                root,
+                what,
+                "the files do not fit together",
+            ));
+            return Ok(());
+        }
+        let finding = match start_refusal {
+            None => return Ok(()),
+            Some(refusal) if refusal.is_of_disk() => return Err(refusal),
+            Some(Error::FatalError(unknown @ FatalError::UnknownVersion(_))) => {
+                log::unknown(evidence, &unknown)
+            }
+            Some(other) => Finding::damage("will-not-start", root, other, "retcd refuses it"),
+        };
+        self.findings.push(finding);
+        Ok(())
+    }
+
+    /// Checks a db or a backup by itself.
     pub fn on_db(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
         let mut verdict = Verdict::default();
         match verify_backup(disk, path) {
@@ -146,9 +168,11 @@ impl Verdict {
 
 impl Standing {
     fn after(evidence: &Evidence, route: &Route) -> Result<Standing> {
-        let offline_store = match route.decided > route.applied() {
-            true => evidence.replay(&route.base, route.decided)?.finish()?.0,
-            false => route.base.offline_store()?,
+        let offline_store = if route.decided > route.applied() {
+            let (replayed, _) = evidence.replay(&route.base, route.decided)?.finish()?;
+            replayed
+        } else {
+            route.base.offline_store()?
         };
         let last_index = evidence.horizon().max(route.reach);
         Ok(Standing {
@@ -165,7 +189,8 @@ impl Standing {
     }
 
     fn of_db(base: &Base) -> Result<Standing> {
-        let (offline_store, term) = (base.offline_store()?, base.db.applied.term.unwrap_or(0));
+        let offline_store = base.offline_store()?;
+        let term = base.db.applied.term.unwrap_or(0);
         Ok(Standing {
             identity: None,
             members: membership::stored(&base.db)?.members.len(),

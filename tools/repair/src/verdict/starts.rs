@@ -1,4 +1,4 @@
-//! Which versions of etcd would start on a dir.
+//! Predicts which versions of etcd would start on a dir, and why the others would not.
 
 use retcd_formats::{EtcdVersion, Version, schema};
 use retcd_wal::DamageKind;
@@ -38,6 +38,7 @@ impl<'a> Starts<'a> {
         })
     }
 
+    /// The version that the files name, or the newest if retcd does not know theirs.
     pub fn own_version(&self) -> EtcdVersion {
         self.version.unwrap_or(EtcdVersion::NEWEST)
     }
@@ -51,8 +52,11 @@ impl<'a> Starts<'a> {
         self.leads_on_from(self.newest_file)
     }
 
+    /// Why this version of etcd would not start, or `None` if it would.
     pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
-        let (evidence, requests) = (self.evidence, &self.evidence.requests);
+        let evidence = self.evidence;
+        let requests = &evidence.requests;
+        // etcd 3.7 starts from the newest snapshot record, and older versions from the newest `.snap` file.
         let from = if version == EtcdVersion::V3_7 { evidence.snapshot_index() } else { self.newest_file };
         let is_log_sound = evidence.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
             && !evidence.lacks_end_of_log()
@@ -78,13 +82,16 @@ impl<'a> Starts<'a> {
         Some(why.to_owned())
     }
 
-    /// 3.6 mends lost promotions, and nothing else.
+    /// Whether this version would take wrong members from the db. etcd 3.6 corrects promotions that the db
+    /// lacks, and nothing else.
     fn has_wrong_members(&self, version: EtcdVersion) -> bool {
         let Some(route) = self.route.filter(|route| *route.origin() == Origin::Db) else { return false };
         let truth = membership::as_of(self.evidence, &route.base.db).map(|cluster| cluster.roster);
         let (Ok(mut stored), Ok(truth)) = (membership::stored(&route.base.db), truth) else { return false };
-        for member in stored.members.values_mut().filter(|_| version == EtcdVersion::V3_6) {
-            member.is_learner &= truth.members.get(&member.id).is_none_or(|member| member.is_learner);
+        if version == EtcdVersion::V3_6 {
+            for member in stored.members.values_mut() {
+                member.is_learner &= truth.members.get(&member.id).is_none_or(|member| member.is_learner);
+            }
         }
         version.trusts_members_bucket() && !membership::mistakes(&stored, &truth).is_empty()
     }

@@ -1,4 +1,4 @@
-//! What the rows of the `key` bucket say of each other.
+//! Checks the rows of the `key` bucket against each other, without the log.
 
 use std::ops::Range;
 
@@ -8,25 +8,30 @@ use retcd_mvcc::{KeyMap, OfflineStore, Row};
 
 use crate::{Error, Finding, Result, quoted};
 
-/// One damaged page can make many later rows look wrong.
+/// The most flaws to report. One damaged page can make many later rows look wrong.
 const FLAWS_MAX: usize = 1000;
 
+/// A finding, with the revisions whose rows are missing or wrong.
 pub(crate) struct Flaw {
     pub rows: Range<Revision>,
     pub finding: Finding,
 }
 
-/// Above the last compaction no revision may be missing, and each row must continue its key's history.
+/// Checks that no revision is missing above the last compaction, and that each row there continues its key's
+/// history. It fails if a lease cannot be decoded.
 pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<Flaw>> {
-    let (tables, compacted) = (offline_store.tables(), offline_store.compacted());
+    let tables = offline_store.tables();
+    let compacted = offline_store.compacted();
     tables.rows(Bucket::Lease, |_, value| {
         retcd_formats::decode::<leasepb::Lease>("a lease", value).map(drop)
     })?;
-    let (mut flaws, mut previous) = (Vec::new(), Revision::default());
+    let mut flaws = Vec::new();
+    let mut previous = Revision::default();
     // The create revision and version of each key that exists.
     let mut keys = KeyMap::<Option<(i64, i64)>>::default();
     offline_store.for_each_row(|row| {
-        let (revision, fields) = (row.key.revision, &row.fields);
+        let revision = row.key.revision;
+        let fields = &row.fields;
         let mut note = |rows, code, what: String, meaning| {
             if flaws.len() < FLAWS_MAX {
                 let offset = tables.locate(Bucket::Key, &row.key.encode());
@@ -69,21 +74,30 @@ pub(crate) fn follows(previous: Revision, next: Revision, compacted: i64) -> boo
         || next == Revision::first_of(previous.main.max(compacted).max(1) + 1)
 }
 
+/// Describes how a row contradicts its key's history, if it does. `before` is the key's create revision and
+/// version before the row, if the key existed.
 fn contradiction(row: &Row<'_>, before: Option<(i64, i64)>, compacted: i64) -> Option<String> {
-    let (main, fields) = (row.main(), &row.fields);
-    let stored = (fields.create_revision, fields.version);
-    let expected = before.map_or((main, 1), |(created, version)| (created, version.wrapping_add(1)));
-    match row.key.tombstone {
-        true => (before.is_none() && main > compacted).then(|| "deletes a key that did not exist".to_owned()),
-        // A restore marks its bumped revision with an empty row.
-        false if row.encoded.is_empty() && main <= compacted => None,
-        false if fields.mod_revision != main => {
-            Some(format!("says it is of revision {}", fields.mod_revision))
-        }
-        false if main > compacted && stored != expected => Some(format!(
-            "is version {} since revision {}, and should be version {} since {}",
-            stored.1, stored.0, expected.1, expected.0
-        )),
-        false => None,
+    let main = row.main();
+    let fields = &row.fields;
+    if row.key.tombstone {
+        return (before.is_none() && main > compacted).then(|| "deletes a key that did not exist".to_owned());
     }
+    // A restore marks its bumped revision with an empty row.
+    if row.encoded.is_empty() && main <= compacted {
+        return None;
+    }
+    if fields.mod_revision != main {
+        return Some(format!("says it is of revision {}", fields.mod_revision));
+    }
+    let (created, version) = match before {
+        Some((created, version)) => (created, version.wrapping_add(1)),
+        None => (main, 1),
+    };
+    if main > compacted && (fields.create_revision != created || fields.version != version) {
+        return Some(format!(
+            "is version {} since revision {}, and should be version {version} since {created}",
+            fields.version, fields.create_revision
+        ));
+    }
+    None
 }

@@ -1,4 +1,4 @@
-//! The puts in a log that does not go back to any base, as witnesses of a db's rows.
+//! Checks a db's rows against the puts in a log that does not go back to any base, and so cannot be replayed.
 //!
 //! No file says which revision an entry made. But rows are a subsequence of the logged puts, so the
 //! two can be lined up from their ends. A row that matches no put is either older than the log or
@@ -23,18 +23,19 @@ use retcd_mvcc::{Committed, OfflineStore, Row};
 use crate::entries::operations;
 use crate::{Error, Evidence, Result};
 
-/// A write that is sent twice fails once, so one anchor can still mislead.
+/// How many anchors must precede a row before it is known to be in the log. A write that is sent twice fails
+/// once, so one anchor can still mislead.
 const ANCHORS_MIN: usize = 3;
 
 pub(crate) struct LoggedPuts {
     hasher: RandomState,
-    /// In log order, through the db's last entry.
+    /// The puts in log order, through the db's last entry.
     puts: Vec<Put>,
-    /// Positions in `puts`, by print and then ascending.
+    /// The positions in `puts`, sorted by fingerprint and then ascending.
     sorted: Vec<usize>,
-    /// Those of the entries after the db's last.
+    /// The puts of the entries after the db's last.
     later: HashSet<Print>,
-    /// Keys that were put with `ignore_value` or `ignore_lease`, whose rows are like no put.
+    /// The hashes of keys that were put with `ignore_value` or `ignore_lease`, whose rows match no put.
     vague_keys: HashSet<u64>,
 }
 
@@ -44,6 +45,7 @@ struct Put {
     is_anchor: bool,
 }
 
+/// What a put and its row have in common: hashes of the key and the value, the lease, and their total length.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Print {
     key: u64,
@@ -52,13 +54,15 @@ struct Print {
     bytes: usize,
 }
 
+/// The result of comparing a db's rows with the logged puts.
 #[derive(Default)]
 pub(crate) struct Testimony {
+    /// The rows after this revision are known to be in the log, and have been compared.
     pub since_revision: Option<i64>,
     pub corrections: Vec<Correction>,
-    /// The last row was put after the entry that the db claims as its last.
+    /// Whether the last row was put after the entry that the db claims as its last.
     pub is_ahead: bool,
-    /// The log has made rows up to that entry, and the db has none of them.
+    /// Whether the log has made rows up to that entry, and the db has none of them.
     pub is_stranger: bool,
 }
 
@@ -70,12 +74,17 @@ pub(crate) struct Correction {
 }
 
 impl LoggedPuts {
-    /// From the unbroken entries on both sides of the db's last.
+    /// Collects the puts of the consecutive entries on both sides of the db's last entry.
     pub fn around(evidence: &Evidence, db: &Committed) -> Result<LoggedPuts> {
-        let (puts, sorted, later, vague_keys) = Default::default();
-        let mut logged_puts = LoggedPuts { hasher: RandomState::new(), puts, sorted, later, vague_keys };
-        let (applied, has_alarm) =
-            (db.applied.index, !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty());
+        let mut logged_puts = LoggedPuts {
+            hasher: RandomState::new(),
+            puts: Vec::new(),
+            sorted: Vec::new(),
+            later: HashSet::new(),
+            vague_keys: HashSet::new(),
+        };
+        let applied = db.applied.index;
+        let has_alarm = !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty();
         let has_auth = db.tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false);
         let span = evidence.log.state.spans().find(|span| span.contains(&applied)).unwrap_or_default();
         // Before this position, alarms and auth were not as the db has them.
@@ -102,7 +111,9 @@ impl LoggedPuts {
             }
             Ok(())
         })?;
-        logged_puts.puts[..settled].iter_mut().for_each(|put| put.is_anchor = false);
+        for put in &mut logged_puts.puts[..settled] {
+            put.is_anchor = false;
+        }
         let mut sorted = Vec::from_iter(0..logged_puts.puts.len());
         sorted.sort_by_key(|&position| logged_puts.puts[position].print);
         Ok(LoggedPuts { sorted, ..logged_puts })
@@ -116,11 +127,17 @@ impl LoggedPuts {
         }
     }
 
+    /// Lines the db's last rows up with the puts, and finds the rows that have been altered.
     pub fn examine(&self, evidence: &Evidence, offline_store: &OfflineStore) -> Result<Testimony> {
+        // Only the newest rows can be in the log, so at most one more is kept than there are puts.
         let mut rows = VecDeque::new();
         offline_store.for_each_row(|row| {
-            rows.extend(self.print_of(row).map(|print| (row.key, print)));
-            rows.drain(..rows.len().saturating_sub(self.puts.len() + 1));
+            if let Some(print) = self.print_of(row) {
+                rows.push_back((row.key, print));
+            }
+            if rows.len() > self.puts.len() + 1 {
+                rows.pop_front();
+            }
             Ok::<(), Error>(())
         })?;
         let is_ahead =
@@ -130,9 +147,12 @@ impl LoggedPuts {
         let mut testimony =
             Testimony { is_ahead: rows.back().is_some_and(is_ahead), is_stranger, ..Testimony::default() };
 
-        // Unmatched rows wait for an older match, which bounds their place, and then for anchors.
-        let (mut unmatched, mut suspects) = (Vec::new(), BTreeMap::new());
-        let (mut end, mut anchors) = (self.puts.len(), Vec::new());
+        // The rows are matched from the newest back. An unmatched row becomes a suspect once an older row
+        // matches, which bounds where its put can be. It stays one only if enough anchors are older than it.
+        let mut unmatched = Vec::new();
+        let mut suspects = BTreeMap::new();
+        let mut anchors = Vec::new();
+        let mut end = self.puts.len();
         for &(row, print) in rows.iter().rev() {
             let positions = self.positions_of(print);
             let Some(&position) = positions[..positions.partition_point(|&at| at < end)].last() else {
@@ -144,7 +164,9 @@ impl LoggedPuts {
                 suspects.insert(row, Vec::from_iter(alike.map(|put| put.index)));
             }
             end = position;
-            anchors.extend(self.puts[position].is_anchor.then_some(row));
+            if self.puts[position].is_anchor {
+                anchors.push(row);
+            }
         }
         let since = anchors.into_iter().nth_back(ANCHORS_MIN - 1);
         suspects.retain(|row, indexes| since.is_some_and(|since| since < *row) && !indexes.is_empty());
@@ -155,14 +177,18 @@ impl LoggedPuts {
         Ok(testimony)
     }
 
+    /// The positions in `puts` that have this fingerprint, ascending.
     fn positions_of(&self, print: Print) -> &[usize] {
         let from = &self.sorted[self.sorted.partition_point(|&at| self.puts[at].print < print)..];
         &from[..from.partition_point(|&at| self.puts[at].print == print)]
     }
 
     fn print_of(&self, Row { key, fields, .. }: &Row<'_>) -> Option<Print> {
-        let print = (!key.tombstone).then(|| self.print(fields.key, fields.value, fields.lease));
-        print.filter(|print| !self.vague_keys.contains(&print.key))
+        if key.tombstone {
+            return None;
+        }
+        let print = self.print(fields.key, fields.value, fields.lease);
+        if self.vague_keys.contains(&print.key) { None } else { Some(print) }
     }
 
     fn print(&self, key: &[u8], value: &[u8], lease: LeaseId) -> Print {
@@ -172,7 +198,8 @@ impl LoggedPuts {
 }
 
 impl Print {
-    /// Damage in place keeps the length, and seldom hits both the key and the value.
+    /// Whether one could be a damaged copy of the other. Damage in place keeps the length, and seldom hits
+    /// both the key and the value.
     fn resembles(self, other: Print) -> bool {
         self.bytes == other.bytes && (self.key == other.key || self.value == other.value)
     }
@@ -185,9 +212,9 @@ fn corrections(
     suspects: &BTreeMap<RowKey, Vec<u64>>,
 ) -> Result<Vec<Correction>> {
     let mut puts = BTreeMap::from_iter(suspects.values().flatten().map(|index| (*index, Vec::new())));
-    let indexes =
-        puts.keys().next().copied().unwrap_or(0)..puts.keys().next_back().map_or(0, |last| last + 1);
-    evidence.for_each_entry(indexes, |entry| {
+    let start = puts.keys().next().copied().unwrap_or(0);
+    let end = puts.keys().next_back().map_or(0, |last| last + 1);
+    evidence.for_each_entry(start..end, |entry| {
         if let Some(wanted) = puts.get_mut(&entry.index()) {
             *wanted = Logged::of(entry).map(|logged| logged.puts).unwrap_or_default();
         }
@@ -196,7 +223,8 @@ fn corrections(
     let mut found = Vec::new();
     offline_store.for_each_row(|Row { key: row, fields, .. }| {
         let distance = |put: &&PutRequest| {
-            let (ours, theirs) = (fields.key.iter().chain(fields.value), put.key.iter().chain(&put.value));
+            let ours = fields.key.iter().chain(fields.value);
+            let theirs = put.key.iter().chain(&put.value);
             ours.zip(theirs).filter(|(a, b)| a != b).count()
         };
         let candidates = suspects.get(row).into_iter().flatten().flat_map(|index| &puts[index]);
@@ -213,9 +241,9 @@ fn corrections(
     Ok(found)
 }
 
-/// What a witness needs of a logged request.
+/// What the comparison needs to know of a logged request.
 struct Logged {
-    /// Each with whether it would succeed unless it is refused.
+    /// Its puts, each with whether it is sure to succeed unless an alarm or auth refuses it.
     puts: Vec<(PutRequest, bool)>,
     changes_alarms_or_auth: bool,
     is_by_root: bool,
@@ -252,8 +280,8 @@ fn puts_of(request: Option<&Store>) -> Vec<(PutRequest, bool)> {
     }
 }
 
-/// Whether it is a lone put on no condition, or on that its key is as it was read. Clients read again
-/// before they retry that, but repeat a "create if absent" for ever.
+/// Whether the transaction is a single put, either without a condition or on condition that its key is as it
+/// was read. Clients read again before they retry that, whereas they repeat a "create if absent" for ever.
 fn is_tried_once(txn: &TxnRequest, put: &PutRequest) -> bool {
     let is_on_own_revision = |compare: &Compare| {
         compare.key == put.key && matches!(compare.target_union, Some(TargetUnion::ModRevision(1..)))

@@ -1,4 +1,8 @@
-//! Finding rows that are well formed but wrong. Pages have no checksum, so this is the only way.
+//! Finds rows that are well formed but wrong.
+//!
+//! Pages have no checksum, so such rows show only by contradicting other rows (`audit`) or the log. If the
+//! log reaches back to a base, it is replayed and the results are compared (`replayed`). Otherwise the rows
+//! are matched with the logged puts (`logged_puts`).
 
 mod audit;
 mod logged_puts;
@@ -9,19 +13,24 @@ pub(crate) use self::logged_puts::LoggedPuts;
 use crate::base::Base;
 use crate::{Evidence, Finding, Origin, Result};
 
-/// A replay keeps the rows of all its entries in memory.
+/// The largest log that is replayed. A replay keeps the rows of all its entries in memory.
 const REPLAYED_LOG_BYTES_MAX: u64 = 640 << 20;
 
-/// How far the log bears out a db.
+/// How far the log confirms a db.
 pub(crate) struct Confirmation {
-    /// The rows from this revision on were compared. Each put in the log has a CRC.
+    /// The rows from this revision on were compared with the log, in which each put has a CRC.
     pub since_revision: Option<i64>,
     pub disagreements: Vec<Finding>,
 }
 
 pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> {
-    let (log, applied, path) = (&evidence.log.state, base.applied(), base.db.tables.path());
-    if let Some((stored, logged)) = base.db.applied.term.zip(log.term(applied)).filter(|(a, b)| a != b) {
+    let log = &evidence.log.state;
+    let applied = base.applied();
+    let path = base.db.tables.path();
+    if let Some(stored) = base.db.applied.term
+        && let Some(logged) = log.term(applied)
+        && stored != logged
+    {
         let what =
             format!("it has applied entry {applied} of term {stored}, which in the log is of term {logged}");
         let finding = Finding::damage("db-foreign", path, what, "the db and the log are not of one history");
@@ -29,7 +38,7 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
     }
     let log_bytes: u64 = evidence.log.segments.iter().map(|segment| segment.used_bytes).sum();
     if log_bytes <= REPLAYED_LOG_BYTES_MAX && evidence.requests.first_unknown.is_none() {
-        let empty = (!log.began_as_restore).then(Base::empty).transpose()?;
+        let empty = if log.began_as_restore { None } else { Some(Base::empty()?) };
         let leads_here =
             |from: &&Base| from.applied() <= applied && log.reach_from(from.applied()) >= applied;
         if let Some(from) = empty.iter().chain(&evidence.backup).find(leads_here) {

@@ -1,4 +1,5 @@
-//! A db beside what the log makes of an earlier one.
+//! Compares a db with the result of replaying the log on an earlier db. What may differ between sound
+//! members, such as the progress of a compaction or a password's salt, is ignored.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -15,29 +16,37 @@ use crate::base::Base;
 use crate::{Evidence, Finding, Result, quoted};
 
 const DIFFERENCES_MAX: usize = 100;
-/// A lease lasts at least one and a half election timeouts, and those are at most 50 s.
+/// The highest value of the minimum TTL. A lease lasts at least one and a half election timeouts, and those
+/// are at most 50 s.
 const LEAST_TTL_SECS_MAX: i64 = 75;
 const MEANING: &str = "etcd would start, and serve other data than was written";
 
-/// `replay` must have reached the last entry of `base`.
+/// Returns the differences between `base` and `replay`, which must have reached the last entry of `base`.
 pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Result<Vec<Finding>> {
-    let ((replayed, cluster), stored) = (replay.finish()?, base.offline_store()?);
+    let (replayed, cluster) = replay.finish()?;
+    let stored = base.offline_store()?;
     let differs = |what| Finding::damage("db-differs", stored.tables().path(), what, MEANING);
 
     let mut findings = compare_rows(&stored, &replayed)?;
     if stored.revision() != replayed.revision() {
-        let (stored, replayed) = (stored.revision(), replayed.revision());
-        findings
-            .insert(0, differs(format!("it is at revision {stored}, and a replay of the log at {replayed}")));
+        let what = format!(
+            "it is at revision {}, and a replay of the log at {}",
+            stored.revision(),
+            replayed.revision()
+        );
+        findings.insert(0, differs(what));
     }
-    // etcd 3.4 commits these without the index of their entries.
-    let tables = [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth];
-    for bucket in tables.into_iter().filter(|_| cluster.effective_version().stores_raft_state()) {
-        let (ours, theirs) =
-            (comparable(evidence, &stored, bucket)?, comparable(evidence, &replayed, bucket)?);
+    // etcd 3.4 commits the other buckets without the index of their entries, so they cannot be compared.
+    if !cluster.effective_version().stores_raft_state() {
+        return Ok(findings);
+    }
+    for bucket in [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth] {
+        let ours = comparable(evidence, &stored, bucket)?;
+        let theirs = comparable(evidence, &replayed, bucket)?;
         if let Some(name) = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
         {
-            let (name, bucket) = (quoted(name), bucket.name());
+            let name = quoted(name);
+            let bucket = bucket.name();
             findings.push(differs(format!(
                 "row {name} of bucket {bucket} is not as a replay of the log leaves it"
             )));
@@ -53,34 +62,46 @@ pub(super) fn altered(offline_store: &OfflineStore, row: RowKey, key: &[u8]) -> 
     Finding::damage("db-altered", offline_store.tables().path(), what, MEANING).at(offset)
 }
 
-/// Only rows that can still be read count: how far a compaction has got with the others is free.
+/// A row that the replay has made, and that the db should have too.
+struct ExpectedRow {
+    key: RowKey,
+    hash: u64,
+    was_seen: bool,
+}
+
+/// Compares the rows that can still be read. The others may or may not be there, depending on how far a
+/// compaction has got.
 fn compare_rows(stored: &OfflineStore, replayed: &OfflineStore) -> Result<Vec<Finding>> {
-    let (hasher, compacted, mut expected) = (RandomState::new(), replayed.compacted(), Vec::new());
+    let hasher = RandomState::new();
+    let compacted = replayed.compacted();
+    let mut expected: Vec<ExpectedRow> = Vec::new();
     replayed.sift(compacted, |row, is_live| {
         if is_live || row.main() > compacted {
-            expected.push((row.key, hasher.hash_one(row.encoded), false));
+            expected.push(ExpectedRow { key: row.key, hash: hasher.hash_one(row.encoded), was_seen: false });
         }
     })?;
     let mut findings = Vec::new();
     stored.sift(compacted, |row, is_live| {
-        let found = expected.binary_search_by_key(&row.key, |(key, ..)| *key).ok();
-        let is_right = found.map_or(!is_live && row.main() <= compacted, |found| {
-            expected[found].2 = true;
-            expected[found].1 == hasher.hash_one(row.encoded)
-        });
+        let is_right = match expected.binary_search_by_key(&row.key, |expected| expected.key) {
+            Ok(found) => {
+                expected[found].was_seen = true;
+                expected[found].hash == hasher.hash_one(row.encoded)
+            }
+            Err(_) => !is_live && row.main() <= compacted,
+        };
         if !is_right && findings.len() < DIFFERENCES_MAX {
             findings.push(altered(stored, row.key, row.fields.key));
         }
     })?;
-    let missing = expected.iter().filter(|(.., was_seen)| !was_seen).take(DIFFERENCES_MAX);
-    findings.extend(missing.map(|(key, ..)| {
+    let missing = expected.iter().filter(|row| !row.was_seen).take(DIFFERENCES_MAX);
+    findings.extend(missing.map(|ExpectedRow { key, .. }| {
         let what = format!("it lacks a row that the log wrote at revision {}", key.revision.main);
         Finding::damage("db-rows-missing", stored.tables().path(), what, MEANING)
     }));
     Ok(findings)
 }
 
-/// Without what depends on a member's settings or on chance.
+/// The rows of a bucket, without what depends on a member's settings or on chance.
 fn comparable(
     evidence: &Evidence,
     offline_store: &OfflineStore,
