@@ -51,6 +51,7 @@ pub use connection_permit::ConnectionPermit;
 pub use greeting::TlsOptions;
 pub use handler::{Handler, Remote, ServeOptions};
 pub use listener::{Listener, Shutdown};
+pub use peeked::with_rewritten_authority;
 pub use proxy::Proxies;
 pub use socket::SocketOptions;
 pub use unfinished::Unfinished;

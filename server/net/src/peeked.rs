@@ -26,6 +26,14 @@ struct Rewound {
     rest: Io,
 }
 
+/// The connection as a listener reads it, with a bad HTTP/2 `:authority` overwritten. It is public for the
+/// fuzzer.
+pub async fn with_rewritten_authority(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> io::Result<impl AsyncRead + Unpin> {
+    Peeked::new(Box::new(io)).await
+}
+
 impl Peeked {
     pub fn start(&self) -> &[u8] {
         &self.io.start

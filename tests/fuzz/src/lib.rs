@@ -13,6 +13,7 @@
 pub mod requests;
 
 mod apply;
+mod authority;
 mod certificate;
 mod chain;
 mod files;
@@ -31,7 +32,7 @@ pub struct FuzzTarget {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [FuzzTarget; 15] = [
+pub const TARGETS: [FuzzTarget; 16] = [
     files::PAGES,
     files::FRAMES,
     files::SNAP,
@@ -40,6 +41,7 @@ pub const TARGETS: [FuzzTarget; 15] = [
     wire::GATEWAY,
     network::HELLO,
     network::HEADERS,
+    authority::AUTHORITY,
     certificate::CERTIFICATE,
     chain::CHAIN,
     text::CONFIG,
