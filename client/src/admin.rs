@@ -1,4 +1,5 @@
-//! Membership, maintenance and accounts. [`Client::send`] takes the same requests with all their options.
+//! The calls for membership, maintenance and auth. Each is a shorthand for [`Client::send`], which takes the
+//! same requests with all their options.
 
 use crate::client::owned;
 use crate::pb::alarm_request::AlarmAction;
@@ -13,7 +14,7 @@ impl Client {
         self.send(MemberListRequest { linearizable: true }).await
     }
 
-    /// Announces a member, which can then be started. A learner does not vote until it is promoted.
+    /// Adds a member, which can then be started. A learner does not vote until it is promoted.
     pub async fn member_add(
         &self,
         peer_urls: impl IntoIterator<Item = impl AsRef<str>>,
@@ -22,12 +23,12 @@ impl Client {
         self.send(MemberAddRequest { peer_ur_ls: owned(peer_urls), is_learner }).await
     }
 
-    /// Removes a member for good.
+    /// Removes a member permanently.
     pub async fn member_remove(&self, id: u64) -> Result<MemberRemoveResponse> {
         self.send(MemberRemoveRequest { id }).await
     }
 
-    /// Changes where the others reach a member.
+    /// Changes a member's peer URLs.
     pub async fn member_update(
         &self,
         id: u64,
@@ -36,7 +37,7 @@ impl Client {
         self.send(MemberUpdateRequest { id, peer_ur_ls: owned(peer_urls) }).await
     }
 
-    /// Gives a vote to a learner that has caught up.
+    /// Makes a learner that has caught up a voting member.
     pub async fn member_promote(&self, id: u64) -> Result<MemberPromoteResponse> {
         self.send(MemberPromoteRequest { id }).await
     }
@@ -44,7 +45,7 @@ impl Client {
 
 /// Maintenance. Where a call is about the member that answers, choose that with [`Client::at`].
 impl Client {
-    /// The member's version, sizes and place in the log.
+    /// The member's version, db sizes and Raft indexes.
     pub async fn status(&self) -> Result<StatusResponse> {
         self.send(StatusRequest {}).await
     }
@@ -64,7 +65,7 @@ impl Client {
         self.read_stream("/etcdserverpb.Maintenance/Snapshot", SnapshotRequest {}).await
     }
 
-    /// Has the member, which must be the leader, hand over to another.
+    /// Transfers leadership to another member. The member that is asked must be the leader.
     pub async fn move_leader(&self, target_id: u64) -> Result<MoveLeaderResponse> {
         self.send(MoveLeaderRequest { target_id }).await
     }
@@ -74,7 +75,7 @@ impl Client {
         self.send(AlarmRequest::default()).await
     }
 
-    /// Lifts one of the alarms that were listed.
+    /// Disarms one of the alarms from [`Client::alarm_list`].
     pub async fn alarm_disarm(&self, AlarmMember { member_id, alarm }: AlarmMember) -> Result<AlarmResponse> {
         self.send(AlarmRequest { action: AlarmAction::Deactivate.into(), member_id, alarm }).await
     }
@@ -102,10 +103,11 @@ impl Client {
         self.send(AuthStatusRequest {}).await
     }
 
-    /// Makes a user. One without a password logs in by certificate.
+    /// Creates a user. A user without a password logs in by certificate.
     pub async fn user_add(&self, name: &str, password: Option<&str>) -> Result<AuthUserAddResponse> {
         let options = Some(UserAddOptions { no_password: password.is_none() });
-        let (name, password) = (name.into(), password.unwrap_or_default().into());
+        let name = name.into();
+        let password = password.unwrap_or_default().into();
         self.send(AuthUserAddRequest { name, password, options, ..Default::default() }).await
     }
 
@@ -124,13 +126,14 @@ impl Client {
         self.send(AuthUserDeleteRequest { name: name.into() }).await
     }
 
-    /// Sets a user's password, which voids the user's tokens.
+    /// Sets a user's password, which invalidates the user's tokens.
     pub async fn user_change_password(
         &self,
         name: &str,
         password: &str,
     ) -> Result<AuthUserChangePasswordResponse> {
-        let (name, password) = (name.into(), password.into());
+        let name = name.into();
+        let password = password.into();
         self.send(AuthUserChangePasswordRequest { name, password, ..Default::default() }).await
     }
 
@@ -144,7 +147,7 @@ impl Client {
         self.send(AuthUserRevokeRoleRequest { name: user.into(), role: role.into() }).await
     }
 
-    /// Makes a role that may do nothing yet.
+    /// Creates a role without permissions.
     pub async fn role_add(&self, role: &str) -> Result<AuthRoleAddResponse> {
         self.send(AuthRoleAddRequest { name: role.into() }).await
     }
@@ -176,7 +179,7 @@ impl Client {
         self.send(AuthRoleGrantPermissionRequest { name: role.into(), perm }).await
     }
 
-    /// Takes back what was granted for exactly these keys.
+    /// Revokes the permission that was granted for exactly these keys.
     pub async fn role_revoke_permission(
         &self,
         role: &str,

@@ -1,3 +1,5 @@
+//! The stream type of every call that has more than one response.
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -6,7 +8,7 @@ use futures_util::stream::{BoxStream, Stream, StreamExt};
 
 use crate::Result;
 
-/// Answers that come one after another. It ends after an error, and dropping it ends the call.
+/// A stream of responses. It ends after an error, and dropping it cancels the call.
 #[must_use = "nothing happens unless it is read"]
 pub struct Answers<T>(BoxStream<'static, Result<T>>);
 

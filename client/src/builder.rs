@@ -1,3 +1,5 @@
+//! The settings of a client: its endpoints, TLS, credentials, timeouts and size limits.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +11,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::client::CallLimits;
 use crate::retry::Repeat;
-use crate::transport::{Credentials, Dialer, Io, Transport};
+use crate::transport::{Credentials, Dialer, Io, KeepAlive, Transport};
 use crate::{Client, Result};
 
-/// Servers drop a client that pings more often than they allow, and gRPC's clients keep to this.
+/// Servers disconnect a client that pings more often than they allow. gRPC's own clients have this same
+/// minimum.
 const PING_INTERVAL_MIN: Duration = Duration::from_secs(10);
 
 /// The settings of a [`Client`].
@@ -37,7 +40,7 @@ pub struct Builder {
     limits: CallLimits,
 }
 
-/// Whom to trust, and which certificate to show. The files are read again for each connection.
+/// The authorities to trust, and the certificate to present. The files are read again for each connection.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Tls {
@@ -50,7 +53,7 @@ impl Builder {
         let dialer = Dialer {
             tls: None,
             timeout: Duration::from_secs(5),
-            ping: Some((PING_INTERVAL_MIN, Duration::from_secs(5))),
+            ping: Some(KeepAlive { interval: PING_INTERVAL_MIN, timeout: Duration::from_secs(5) }),
             custom: None,
         };
         let limits = CallLimits {
@@ -71,7 +74,7 @@ impl Builder {
         Builder { credentials: Credentials::Token(token.into()), ..self }
     }
 
-    /// Also turns TLS on for endpoints that have no scheme.
+    /// Sets the TLS settings, and turns TLS on for endpoints that have no scheme.
     pub fn tls(mut self, tls: Tls) -> Builder {
         self.dialer.tls = Some(tls);
         self
@@ -89,10 +92,14 @@ impl Builder {
         self
     }
 
-    /// While a call is open, pings a member that has been silent for `interval` (at least 10 s, the
-    /// default), and leaves it after `timeout` (5 s). A zero interval never pings.
+    /// While a call is open, pings a member that has been silent for `interval` (at least 10 s, the default),
+    /// and closes the connection if no reply comes within `timeout` (5 s). A zero interval turns pings off.
     pub fn ping(mut self, interval: Duration, timeout: Duration) -> Builder {
-        self.dialer.ping = (!interval.is_zero()).then(|| (interval.max(PING_INTERVAL_MIN), timeout));
+        self.dialer.ping = if interval.is_zero() {
+            None
+        } else {
+            Some(KeepAlive { interval: interval.max(PING_INTERVAL_MIN), timeout })
+        };
         self
     }
 
@@ -122,13 +129,15 @@ impl Builder {
     /// Waits until one member has been reached, and has accepted the login.
     pub async fn connect(self) -> Result<Client> {
         let client = self.connect_lazily()?;
+        // An attempt starts only once there is a connection and a login, so an empty one waits for both.
         client.retrying(Repeat::Freely, || async { Ok(()) }).await?;
         Ok(client)
     }
 
     /// Checks the settings and connects in the background. Panics outside a tokio runtime.
     pub fn connect_lazily(self) -> Result<Client> {
-        Ok(Client::new(Transport::new(&self.endpoints, self.dialer, self.credentials)?, self.limits))
+        let transport = Transport::new(&self.endpoints, self.dialer, self.credentials)?;
+        Ok(Client::new(transport, self.limits))
     }
 }
 
@@ -139,7 +148,7 @@ impl fmt::Debug for Builder {
 }
 
 impl Tls {
-    /// Trusts the system's authorities, and shows no certificate.
+    /// Trusts the system's authorities, and presents no certificate.
     pub fn new() -> Tls {
         Tls::default()
     }
@@ -150,14 +159,15 @@ impl Tls {
         self
     }
 
-    /// Shows this certificate. With `--client-cert-auth`, its common name is the user.
+    /// Presents this certificate. With `--client-cert-auth`, its common name is the user.
     pub fn identity_files(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Tls {
-        (self.files.cert_file, self.files.key_file) = (Some(certificate.into()), Some(key.into()));
+        self.files.cert_file = Some(certificate.into());
+        self.files.key_file = Some(key.into());
         self
     }
 
-    /// Refuses to show a certificate that has a common name, also once the files are renewed. This is for
-    /// a program that calls on behalf of others, who would all be taken for that user.
+    /// Refuses to present a certificate that has a common name, even after the files are replaced. This is
+    /// for a program that calls on behalf of others, who would all be treated as that user.
     pub fn nameless(mut self) -> Tls {
         self.files.is_nameless = true;
         self

@@ -1,3 +1,6 @@
+//! The [`Client`] handle, and the paths that all its calls take: `send_as` for a call with one response, and
+//! `open` for a stream. The methods for particular calls are in `kv`, `lease`, `watch` and `admin`.
+
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -49,7 +52,8 @@ impl Client {
         self.send_as(message.repeat(), message).await
     }
 
-    /// A view in which every key, in requests and answers, is below `prefix`. Permissions are not keys.
+    /// A client that adds `prefix` to every key in its requests, and removes it from those in responses. The
+    /// key ranges of role permissions are not prefixed.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -70,7 +74,8 @@ impl Client {
         Client { limits: CallLimits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
     }
 
-    /// The same connections under another's [token](Builder::token), for a program that acts for its callers.
+    /// A client that uses the same connections with another [token](Builder::token), for a program that acts
+    /// for its callers.
     pub fn with_token(&self, token: impl Into<String>) -> Result<Client> {
         Ok(Client { transport: self.transport.with_token(token.into())?, ..self.clone() })
     }
@@ -102,17 +107,20 @@ impl Client {
         self.transport.clone()
     }
 
-    /// For a caller that knows better than the message whether it may be repeated.
+    /// Sends a message with the given retry policy, for a caller that knows better than the message whether
+    /// it may be repeated.
     pub(crate) async fn send_as<M: Rpc>(&self, repeat: Repeat, mut message: M) -> Result<M::Answer> {
         message.add_prefix(&self.namespace);
-        let (len, max) = (message.encoded_len(), self.limits.request_bytes_max);
+        let len = message.encoded_len();
+        let max = self.limits.request_bytes_max;
         if len > max {
             return Err(Error::Invalid(format!(
                 "the request has {len} bytes, and the client's limit is {max}; send less, or raise it and the server's"
             )));
         }
         let attempt = || {
-            let (mut grpc, request) = (self.grpc(), tonic::Request::new(message.clone()));
+            let mut grpc = self.grpc();
+            let request = tonic::Request::new(message.clone());
             async move {
                 Ok(grpc.unary(request, PathAndQuery::from_static(M::PATH), ProstCodec::default()).await?)
             }
@@ -122,7 +130,8 @@ impl Client {
         Ok(answer)
     }
 
-    /// One attempt to begin a stream. It counts as begun with its first answer, which a refusal replaces.
+    /// Makes one attempt to open a stream, and returns its first response and the rest. It waits for the
+    /// first response, because a member that refuses the call sends its error in place of that.
     pub(crate) async fn open<M, A>(
         &self,
         path: &'static str,
@@ -140,10 +149,11 @@ impl Client {
         let opened =
             self.grpc().streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
         let mut answers = Answers::new(opened?.into_inner().map_err(Error::from));
-        Ok((answers.message().await?.ok_or_else(ended_early)?, answers))
+        let first = answers.message().await?.ok_or_else(ended_early)?;
+        Ok((first, answers))
     }
 
-    /// A read with many answers. Only its beginning is retried.
+    /// Sends a read that has many responses. It is retried only until the first one arrives.
     pub(crate) async fn read_stream<M, A>(&self, path: &'static str, request: M) -> Result<Answers<A>>
     where
         M: Message + Clone + 'static,

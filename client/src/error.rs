@@ -1,3 +1,6 @@
+//! The client's error type, and its conversions from and to a gRPC status. An error tells whether a failed
+//! write may still have been applied.
+
 use std::error::Error as _;
 
 use retcd_formats::Refusal;
@@ -55,7 +58,7 @@ impl Error {
         }
     }
 
-    /// Whether a write that failed so may have been applied, or may yet be.
+    /// Whether a write that failed with this error may have been applied, or may yet be.
     pub fn is_indefinite(&self) -> bool {
         match self {
             Error::TimedOut | Error::Disconnected(_) | Error::Rpc(_) => true,
@@ -65,7 +68,7 @@ impl Error {
         }
     }
 
-    /// Whether another member, or a later moment, might answer.
+    /// Whether the call might succeed at another member, or later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Error::Unreachable(_) | Error::TimedOut | Error::Disconnected(_) => true,
@@ -76,6 +79,7 @@ impl Error {
         }
     }
 
+    /// Whether the call was refused because of its auth token, so that a new login may help.
     pub(crate) fn blames_token(&self) -> bool {
         self.refusal().is_some_and(Refusal::blames_token)
     }
@@ -83,7 +87,8 @@ impl Error {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Error {
-        // A status that came over the wire has no source.
+        // A status that came over the wire has no source. One with a source was made in this process, either
+        // from an `Error` of the transport or from a broken connection.
         match (status.source(), Refusal::from_text(status.message())) {
             (Some(source), _) => match source.downcast_ref::<Error>() {
                 Some(own) => own.clone(),

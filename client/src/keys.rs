@@ -1,7 +1,10 @@
+//! Ranges of keys, in etcd's form of a `key` and a `range_end`.
+
 use bytes::Bytes;
 use retcd_formats::prefix_end;
 
-/// As a start it is the least key, and as an end it is none.
+/// The single zero byte. As a start it is the lowest key, and as an end it means that there is no upper
+/// bound.
 pub(crate) const OPEN: Bytes = Bytes::from_static(b"\0");
 
 /// One key or a range of keys. A string or bytes convert to that one key.

@@ -1,4 +1,5 @@
-//! Reading, writing and deleting keys.
+//! The calls that read, write and delete keys, and the builders for their requests. A builder can also be a
+//! step of a transaction.
 
 use futures_util::TryStreamExt;
 
@@ -102,12 +103,12 @@ impl Get {
 }
 
 impl Put {
-    /// Sets the key, and takes it off any lease.
+    /// Sets the key, and detaches it from any lease.
     pub fn new(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Put {
         Put(PutRequest { key: copy(key), value: copy(value), ..Default::default() })
     }
 
-    /// Has the key deleted when this lease ends.
+    /// Attaches the key to this lease, so that it is deleted when the lease ends.
     pub fn lease(self, lease: i64) -> Put {
         Put(PutRequest { lease, ..self.0 })
     }

@@ -1,4 +1,5 @@
-//! Leases, and keeping them alive.
+//! The calls for leases, and the loop that keeps a lease alive. The client counts a lease's time from when it
+//! sent the request, so it never believes in a lease for longer than the cluster does.
 
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use crate::pb::*;
 use crate::retry::Backoff;
 use crate::{Answers, Client, Error, Refusal, Result};
 
-/// Ten years. Times stay far from overflow whatever a member says.
+/// Ten years. A TTL from a member is capped at this, so that adding it to an `Instant` cannot overflow.
 const TTL_SECS_MAX: i64 = 10 * 365 * 24 * 3600;
 
-/// When a lease was last known to be full. It is dated by the request, so it errs on the early side.
+/// The last successful grant or renewal of a lease. Its time is that of the request, not of the response, so
+/// the expiry computed from it is never too late.
 #[derive(Clone, Copy)]
 pub(crate) struct Renewal {
     requested_at: Instant,
@@ -20,7 +22,7 @@ pub(crate) struct Renewal {
 }
 
 impl Client {
-    /// Makes a lease. The member may grant more time than was asked for.
+    /// Grants a lease. The member may grant more time than was asked for.
     pub async fn lease_grant(&self, ttl_secs: i64) -> Result<LeaseGrantResponse> {
         self.send(LeaseGrantRequest { ttl: ttl_secs, id: 0 }).await
     }
@@ -30,13 +32,13 @@ impl Client {
         self.send(LeaseRevokeRequest { id }).await
     }
 
-    /// Gives a lease its whole time again.
+    /// Renews a lease once, which resets its time to live.
     pub async fn lease_renew(&self, id: i64) -> Result<LeaseKeepAliveResponse> {
         let answer = self.send(LeaseKeepAliveRequest { id }).await?;
         if answer.ttl > 0 { Ok(answer) } else { Err(Refusal::LeaseNotFound.into()) }
     }
 
-    /// What remains of a lease, which is -1 if it is gone.
+    /// The lease's remaining time to live, which is -1 if it no longer exists.
     pub async fn lease_time_to_live(&self, id: i64, with_keys: bool) -> Result<LeaseTimeToLiveResponse> {
         self.send(LeaseTimeToLiveRequest { id, keys: with_keys }).await
     }
@@ -52,6 +54,7 @@ impl Client {
         self.keep_alive_after(id, None)
     }
 
+    /// Like [`Client::lease_keep_alive`], but with `last` the first renewal waits until it is due.
     pub(crate) fn keep_alive_after(&self, id: i64, last: Option<Renewal>) -> Answers<LeaseKeepAliveResponse> {
         Answers::new(stream::try_unfold((self.clone(), last), move |(client, last)| async move {
             let renewed = match last {
@@ -66,10 +69,12 @@ impl Client {
         }))
     }
 
+    /// Waits for a third of the TTL, and then tries to renew the lease until it would have expired.
     async fn renew_when_due(&self, id: i64, last: Renewal) -> Result<(LeaseKeepAliveResponse, Renewal)> {
         sleep_until(last.requested_at + last.ttl / 3).await;
-        // A member that hangs must leave time to ask another.
-        let (client, mut backoff) = (self.with_timeout(last.ttl / 4), Backoff::new());
+        // Each attempt gets a quarter of the TTL, so that a member which hangs leaves time to ask another.
+        let client = self.with_timeout(last.ttl / 4);
+        let mut backoff = Backoff::new();
         let attempts = async {
             loop {
                 match client.renew_now(id).await {
@@ -85,7 +90,8 @@ impl Client {
 
     async fn renew_now(&self, id: i64) -> Result<(LeaseKeepAliveResponse, Renewal)> {
         let requested_at = Instant::now();
-        self.lease_renew(id).await.map(|answer| (answer, Renewal::new(requested_at, answer.ttl)))
+        let answer = self.lease_renew(id).await?;
+        Ok((answer, Renewal::new(requested_at, answer.ttl)))
     }
 }
 

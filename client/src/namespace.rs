@@ -1,4 +1,5 @@
-//! Puts a prefix on the keys of requests, and takes it off those of answers.
+//! Confines a client to the keys below a prefix. The prefix is added to the keys of requests and removed from
+//! those of responses, including those in nested transactions.
 
 use bytes::{Buf, Bytes};
 use retcd_formats::prefix_end;
@@ -17,7 +18,7 @@ impl Namespace {
     }
 
     pub fn add_prefix(&self, key: &mut Bytes, range_end: &mut Bytes) {
-        // The empty key stays so, to be refused as it is without a namespace.
+        // An empty key is left empty, so that the member refuses it as it would without a namespace.
         if self.0.is_empty() || (key.is_empty() && range_end.is_empty()) {
             return;
         }
@@ -42,7 +43,9 @@ impl Namespace {
     }
 
     pub fn prefix_txn(&self, txn: &mut TxnRequest) {
-        txn.compare.iter_mut().for_each(|compare| self.add_prefix(&mut compare.key, &mut compare.range_end));
+        for compare in &mut txn.compare {
+            self.add_prefix(&mut compare.key, &mut compare.range_end);
+        }
         for request in txn.success.iter_mut().chain(&mut txn.failure).flat_map(|op| &mut op.request) {
             match request {
                 Request::RequestRange(range) => self.prefix_range(range),
@@ -54,7 +57,9 @@ impl Namespace {
     }
 
     pub fn strip_prefix<'a>(&self, pairs: impl IntoIterator<Item = &'a mut KeyValue>) {
-        pairs.into_iter().for_each(|pair| _ = self.strip(&mut pair.key));
+        for pair in pairs {
+            self.strip(&mut pair.key);
+        }
     }
 
     pub fn strip_range(&self, range: &mut RangeResponse) {
@@ -80,12 +85,17 @@ impl Namespace {
         }
     }
 
-    /// A lease may also hold keys of other namespaces.
+    /// A lease may also hold keys of other namespaces. Those are left out.
     pub fn strip_lease(&self, lease: &mut LeaseTimeToLiveResponse) {
-        lease.keys.retain_mut(|key| self.strip(key));
+        lease.keys.retain(|key| key.starts_with(&self.0));
+        for key in &mut lease.keys {
+            self.strip(key);
+        }
     }
 
-    fn strip(&self, key: &mut Bytes) -> bool {
-        key.starts_with(&self.0).then(|| key.advance(self.0.len())).is_some()
+    fn strip(&self, key: &mut Bytes) {
+        if key.starts_with(&self.0) {
+            key.advance(self.0.len());
+        }
     }
 }

@@ -21,10 +21,11 @@ use std::collections::BTreeMap;
 
 use futures_util::stream;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 use tonic::transport::channel::Change;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::pb::{KeyValue, event::EventType};
+use crate::pb::{Event, KeyValue, event::EventType};
 use crate::retry::Backoff;
 use crate::{Answers, Client, Delete, Keys, Put, Refusal, Result, Txn, Watch, Watcher};
 
@@ -33,7 +34,7 @@ const CHANGES_QUEUED_MAX: usize = 1024;
 /// The instances of one service, each under the key `SERVICE/NAME`.
 #[derive(Clone, Debug)]
 pub struct Registry {
-    /// In the service's namespace.
+    /// A client whose namespace is `SERVICE/`.
     client: Client,
 }
 
@@ -53,24 +54,24 @@ pub struct Instance {
 pub type Instances = BTreeMap<String, Instance>;
 
 impl Instance {
-    /// One without metadata.
+    /// An instance without metadata.
     pub fn new(address: impl Into<String>) -> Instance {
         Instance { address: address.into(), metadata: serde_json::Value::Null }
     }
 }
 
 impl Registry {
-    /// The Go client resolves the same service as `etcd:///SERVICE`.
+    /// The registry of one service. The Go client resolves the same service as `etcd:///SERVICE`.
     pub fn new(client: &Client, service: &str) -> Registry {
         Registry { client: client.namespace(format!("{service}/")) }
     }
 
-    /// Lists an instance, until the lease ends if one is given.
+    /// Registers an instance. If a lease is given, the instance is removed when that ends.
     pub async fn add(&self, name: &str, instance: &Instance, lease: Option<i64>) -> Result<()> {
         self.update([(name, Some(instance))], lease).await
     }
 
-    /// Takes an instance off the list.
+    /// Removes an instance.
     pub async fn remove(&self, name: &str) -> Result<()> {
         self.update([(name, None)], None).await
     }
@@ -81,17 +82,20 @@ impl Registry {
         changes: impl IntoIterator<Item = (&'a str, Option<&'a Instance>)>,
         lease: Option<i64>,
     ) -> Result<()> {
-        let txn = changes.into_iter().fold(Txn::new(), |txn, (name, instance)| match instance {
-            Some(Instance { address, metadata }) => {
-                let record = serde_json::json!({"Op": 0, "Addr": address, "Metadata": metadata});
-                txn.then(Put::new(name, record.to_string()).lease(lease.unwrap_or(0)))
-            }
-            None => txn.then(Delete::new(name)),
-        });
+        let mut txn = Txn::new();
+        for (name, instance) in changes {
+            txn = match instance {
+                Some(Instance { address, metadata }) => {
+                    let record = serde_json::json!({"Op": 0, "Addr": address, "Metadata": metadata});
+                    txn.then(Put::new(name, record.to_string()).lease(lease.unwrap_or(0)))
+                }
+                None => txn.then(Delete::new(name)),
+            };
+        }
         self.client.send(txn).await.map(drop)
     }
 
-    /// The instances now. Keys whose value is not an instance are passed over.
+    /// The instances now. Keys whose value is not an instance are skipped.
     pub async fn list(&self) -> Result<Instances> {
         Ok(self.client.get(Keys::all()).await?.kvs.iter().filter_map(parse).collect())
     }
@@ -104,12 +108,7 @@ impl Registry {
                 None => registry.follow().await?,
                 Some((mut instances, mut watcher)) => match watcher.message().await {
                     Ok(answer) => {
-                        for event in &answer.events {
-                            let Some(pair) = &event.kv else { continue };
-                            instances.remove(&*String::from_utf8_lossy(&pair.key));
-                            instances
-                                .extend((event.r#type() == EventType::Put).then(|| parse(pair)).flatten());
-                        }
+                        apply_events(&mut instances, &answer.events);
                         (instances, watcher)
                     }
                     Err(error) if error.refusal() == Some(Refusal::Compacted) => registry.follow().await?,
@@ -120,52 +119,86 @@ impl Registry {
         }))
     }
 
-    /// A tonic channel that balances over the instances as they come and go. `locate` says how to
-    /// connect to one, or passes it over. While the registry cannot be read, the last list is used.
+    /// A tonic channel that balances over the instances as they come and go. `locate` says how to connect to
+    /// one, or returns `None` to skip it. While the registry cannot be read, the last list is used.
     pub fn channel(&self, locate: impl Fn(&Instance) -> Option<Endpoint> + Send + Sync + 'static) -> Channel {
         let (channel, changes) = Channel::balance_channel(CHANGES_QUEUED_MAX);
         let registry = self.clone();
         tokio::spawn(async move {
-            let resolve =
-                async {
-                    let (mut known, mut backoff, mut lists) =
-                        (Instances::new(), Backoff::new(), registry.watch());
-                    loop {
-                        match lists.message().await {
-                            Ok(Some(listed)) => {
-                                let gone = known.iter().filter(|(name, old)| listed.get(*name) != Some(old));
-                                let mut batch: Vec<_> =
-                                    gone.map(|(name, _)| Change::Remove(name.clone())).collect();
-                                let come = listed.iter().filter(|(name, new)| known.get(*name) != Some(new));
-                                batch.extend(come.filter_map(|(name, new)| {
-                                    Some(Change::Insert(name.clone(), locate(new)?))
-                                }));
-                                for change in batch {
-                                    _ = changes.send(change).await;
-                                }
-                                known = listed;
-                            }
-                            ended => {
-                                tracing::warn!(error = ?ended.err(), "cannot follow a service's instances");
-                                backoff.pause().await;
-                                lists = registry.watch();
-                            }
-                        }
-                    }
-                };
             tokio::select! {
                 () = changes.closed() => {}
-                () = resolve => {}
+                () = registry.send_changes(&locate, &changes) => {}
             }
         });
         channel
     }
 
+    /// Tells a channel's balancer of every change to the instances. It never returns.
+    async fn send_changes(
+        &self,
+        locate: &impl Fn(&Instance) -> Option<Endpoint>,
+        changes: &mpsc::Sender<Change<String, Endpoint>>,
+    ) {
+        let mut known = Instances::new();
+        let mut backoff = Backoff::new();
+        let mut lists = self.watch();
+        loop {
+            match lists.message().await {
+                Ok(Some(listed)) => {
+                    for change in changes_between(&known, &listed, locate) {
+                        _ = changes.send(change).await;
+                    }
+                    known = listed;
+                }
+                ended => {
+                    tracing::warn!(error = ?ended.err(), "cannot follow a service's instances");
+                    backoff.pause().await;
+                    lists = self.watch();
+                }
+            }
+        }
+    }
+
+    /// Lists the instances, and watches for changes from that revision on.
     async fn follow(&self) -> Result<(Instances, Watcher)> {
         let found = self.client.get(Keys::all()).await?;
         let watch = Watch::new(Keys::all()).start_revision(found.header.unwrap_or_default().revision + 1);
         Ok((found.kvs.iter().filter_map(parse).collect(), self.client.watch(watch).await?))
     }
+}
+
+fn apply_events(instances: &mut Instances, events: &[Event]) {
+    for event in events {
+        let Some(pair) = &event.kv else { continue };
+        instances.remove(&*String::from_utf8_lossy(&pair.key));
+        if event.r#type() == EventType::Put
+            && let Some((name, instance)) = parse(pair)
+        {
+            instances.insert(name, instance);
+        }
+    }
+}
+
+/// The changes that turn `known` into `listed`. An instance that has changed is removed and inserted again.
+fn changes_between(
+    known: &Instances,
+    listed: &Instances,
+    locate: &impl Fn(&Instance) -> Option<Endpoint>,
+) -> Vec<Change<String, Endpoint>> {
+    let mut changes = Vec::new();
+    for (name, old) in known {
+        if listed.get(name) != Some(old) {
+            changes.push(Change::Remove(name.clone()));
+        }
+    }
+    for (name, new) in listed {
+        if known.get(name) != Some(new)
+            && let Some(endpoint) = locate(new)
+        {
+            changes.push(Change::Insert(name.clone(), endpoint));
+        }
+    }
+    changes
 }
 
 fn parse(pair: &KeyValue) -> Option<(String, Instance)> {

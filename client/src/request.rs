@@ -1,4 +1,5 @@
-//! Every call that has one answer: its path, and whether it may be repeated.
+//! The table of all calls that have one response. For each it gives the gRPC path, whether the call may be
+//! sent again after an uncertain failure, and how a namespace applies to its keys.
 
 use prost::Message;
 
@@ -17,6 +18,7 @@ pub trait Request {
     fn into_message(self) -> Self::Message;
 }
 
+/// A request message, with what the client needs to know to send it.
 pub trait Rpc: Message + Clone + 'static {
     type Answer: Message + Default + 'static;
     const PATH: &'static str;
@@ -26,6 +28,8 @@ pub trait Rpc: Message + Clone + 'static {
     fn strip_prefix(_: &mut Self::Answer, _: &Namespace) {}
 }
 
+/// Implements [`Request`] and [`Rpc`] for each row: the path, the two messages, a function that says whether
+/// a request is safe to repeat, and the methods of [`Namespace`] for its request and its response.
 macro_rules! calls {
     ($($path:literal $request:ident -> $answer:ident, $is_repeatable:expr $(, add_prefix $add_prefix:ident)? $(, strip_prefix $strip_prefix:ident)?;)*) => {$(
         impl Request for $request {
@@ -62,10 +66,10 @@ calls! {
     "KV/Txn" TxnRequest -> TxnResponse, only_reads, add_prefix prefix_txn, strip_prefix strip_txn;
     "KV/Compact" CompactionRequest -> CompactionResponse, never;
 
-    // A second lease with an id of the server's choice is never used, and expires.
+    // If the server chooses the id, a repeated grant at worst leaves an unused lease, which expires.
     "Lease/LeaseGrant" LeaseGrantRequest -> LeaseGrantResponse, |grant| grant.id == 0;
     "Lease/LeaseRevoke" LeaseRevokeRequest -> LeaseRevokeResponse, never;
-    // A stream, here of one message each way.
+    // This is a streaming call, used here with one message each way.
     "Lease/LeaseKeepAlive" LeaseKeepAliveRequest -> LeaseKeepAliveResponse, always;
     "Lease/LeaseTimeToLive" LeaseTimeToLiveRequest -> LeaseTimeToLiveResponse, always, strip_prefix strip_lease;
     "Lease/LeaseLeases" LeaseLeasesRequest -> LeaseLeasesResponse, always;
@@ -119,7 +123,7 @@ fn only_reads(txn: &TxnRequest) -> bool {
     })
 }
 
-/// Makes a builder, which wraps its message, a [`Request`] and a step of a transaction.
+/// Lets a builder that wraps a message be used as a [`Request`] and as a step of a transaction.
 macro_rules! operation {
     ($builder:ident, $message:ident -> $answer:ident, $step:ident) => {
         impl $crate::Request for $builder {

@@ -1,4 +1,5 @@
-//! Transactions.
+//! Builders for transactions and their conditions. A [`Txn`] is sent with
+//! [`Client::send`](crate::Client::send).
 
 use crate::Keys;
 use crate::keys::copy;
@@ -122,7 +123,8 @@ impl<T> Comparison<T> {
     }
 
     fn is(self, result: CompareResult, other: T) -> Compare {
-        let ((key, range_end), target_union) = (self.keys.into_bounds(), Some((self.operand)(other)));
+        let (key, range_end) = self.keys.into_bounds();
+        let target_union = Some((self.operand)(other));
         Compare(pb::Compare {
             result: result.into(),
             target: self.target.into(),

@@ -1,4 +1,5 @@
-//! Watches that outlast connections and members.
+//! Watches that survive the loss of a connection or a member. A watch remembers the first revision that it
+//! has not delivered, and resumes from there, so no event is lost or repeated.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -30,7 +31,8 @@ pub struct Watcher {
     progress_wanted: Arc<Notify>,
 }
 
-/// A watch has a stream to itself, so that HTTP/2's flow control is its only buffer.
+/// The state from which a watch resumes. Each watch has its own gRPC stream, so that HTTP/2's flow control is
+/// its only buffer.
 struct Subscription {
     client: Client,
     /// Its start revision is the first that has not been delivered.
@@ -109,25 +111,29 @@ impl Stream for Watcher {
 }
 
 impl Subscription {
+    /// Opens a stream, with retries. A watch without a start revision gets one here, so that it can resume.
     async fn open(&mut self) -> Result<Answers<WatchResponse>> {
         let (revision, stream) = self.client.retrying(Repeat::Freely, || self.create()).await?;
         if self.request.start_revision == 0 {
-            self.delivered(revision);
+            self.mark_delivered(revision);
         }
         Ok(stream)
     }
 
+    /// Makes one attempt to create the watch. Returns the revision at which it was created, and its
+    /// responses.
     async fn create(&self) -> Result<(i64, Answers<WatchResponse>)> {
         let progress = stream::unfold(Arc::clone(&self.progress_wanted), |wanted| async {
             wanted.notified().await;
             Some((RequestUnion::ProgressRequest(WatchProgressRequest {}), wanted))
         });
-        // The requests end with the answers, or the stream would stay open at the member.
+        // The request stream must end when the responses are dropped, or the call would stay open at the
+        // member. So the response stream owns `reading`, and dropping that completes `abandoned`.
         let (reading, abandoned) = tokio::sync::oneshot::channel::<()>();
         let requests = stream::iter([RequestUnion::CreateRequest(self.request.clone())])
             .chain(progress.take_until(abandoned))
             .map(|request| WatchRequest { request_union: Some(request) });
-        // A member without a leader would look like a quiet one.
+        // The call requires a leader, because a member without one would look as if no key changed.
         let (created, rest) = self.client.open("/etcdserverpb.Watch/Watch", requests.boxed(), true).await?;
         let created = unless_canceled(created)?;
         let rest = rest.inspect(move |_| {
@@ -136,6 +142,7 @@ impl Subscription {
         Ok((created.header.unwrap_or_default().revision, Answers::new(rest)))
     }
 
+    /// Returns the next response. After a transient error it reopens the stream, however long that takes.
     async fn next(&mut self, stream: &mut Answers<WatchResponse>) -> Result<WatchResponse> {
         let mut backoff = Backoff::new();
         let mut answer = loop {
@@ -147,25 +154,28 @@ impl Subscription {
                 Err(error) => return Err(error),
             }
             backoff.pause().await;
+            // The old stream is closed before the wait for a new one.
             *stream = Answers::new(stream::empty());
             self.client = self.client.with_timeout(None);
             *stream = self.open().await?;
         };
         let newest = answer.events.last().and_then(|event| event.kv.as_ref());
-        self.delivered(newest.map_or(answer.header.unwrap_or_default().revision, |pair| pair.mod_revision));
+        self.mark_delivered(
+            newest.map_or(answer.header.unwrap_or_default().revision, |pair| pair.mod_revision),
+        );
         let pairs = answer.events.iter_mut().flat_map(|event| event.kv.iter_mut().chain(&mut event.prev_kv));
         self.client.namespace.strip_prefix(pairs);
         Ok(answer)
     }
 
-    fn delivered(&mut self, revision: i64) {
+    fn mark_delivered(&mut self, revision: i64) {
         self.request.start_revision = self.request.start_revision.max(revision.saturating_add(1));
     }
 }
 
 fn unless_canceled(answer: WatchResponse) -> Result<WatchResponse> {
-    match answer.canceled || answer.compact_revision != 0 {
-        true => Err(Error::WatchCanceled(Box::new(answer))),
-        false => Ok(answer),
+    if answer.canceled || answer.compact_revision != 0 {
+        return Err(Error::WatchCanceled(Box::new(answer)));
     }
+    Ok(answer)
 }

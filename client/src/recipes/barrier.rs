@@ -1,3 +1,6 @@
+//! Barriers. A [`Barrier`] blocks its waiters while one key exists. A [`DoubleBarrier`] has a key for each
+//! party, and the last party to enter writes a `ready` key that releases the others.
+
 use bytes::Bytes;
 
 use super::{Guard, Session, oldest_first, wait_for_change, wait_until_none};
@@ -6,7 +9,7 @@ use crate::pb::RangeRequest;
 use crate::pb::watch_create_request::FilterType;
 use crate::{Client, Compare, Delete, Error, Get, Keys, Put, Result, Txn, Watch};
 
-/// A gate at which any number wait until it is released.
+/// A barrier at which any number of clients wait until it is released.
 #[derive(Clone, Debug)]
 pub struct Barrier {
     client: Client,
@@ -31,23 +34,23 @@ pub struct Entered {
 }
 
 impl Barrier {
-    /// It is closed while the key `name` exists.
+    /// The barrier is held while the key `name` exists.
     pub fn new(client: &Client, name: impl AsRef<[u8]>) -> Barrier {
         Barrier { client: client.clone(), key: copy(name) }
     }
 
-    /// Closes it. Returns false if it was closed already.
+    /// Holds the barrier. Returns false if it was held already.
     pub async fn hold(&self) -> Result<bool> {
         let create = Txn::new().when(Compare::absent(&self.key)).then(Put::new(&self.key, ""));
         Ok(self.client.send(create).await?.succeeded)
     }
 
-    /// Opens it.
+    /// Releases the barrier.
     pub async fn release(&self) -> Result<()> {
         self.client.delete(&self.key).await.map(drop)
     }
 
-    /// Waits until it is open, or has been since the call.
+    /// Waits until the barrier is not held, or has been released since this call began.
     pub async fn wait(&self) -> Result<()> {
         let Some(held) = self.client.get(&self.key).await?.kvs.pop() else { return Ok(()) };
         let this_hold = RangeRequest { max_create_revision: held.create_revision, ..Get::new(&self.key).0 };
@@ -58,7 +61,8 @@ impl Barrier {
 impl DoubleBarrier {
     /// All parties must give the same number.
     pub fn new(session: &Session, name: impl AsRef<[u8]>, parties: usize) -> DoubleBarrier {
-        let [waiters, ready] = ["/waiters", "/ready"].map(|tail| join(name.as_ref(), tail));
+        let waiters = join(name.as_ref(), "/waiters");
+        let ready = join(name.as_ref(), "/ready");
         DoubleBarrier { session: session.clone(), waiters, ready, parties }
     }
 
@@ -97,12 +101,13 @@ impl Entered {
     /// Waits until all parties have left.
     pub async fn leave(self) -> Result<()> {
         let Entered { barrier: DoubleBarrier { session, waiters, ready, .. }, place } = self;
-        let (client, everyone) = (session.client(), Keys::prefix(&waiters));
+        let client = session.client();
+        let everyone = Keys::prefix(&waiters);
         let mut inside = client.send(oldest_first(everyone.clone()).keys_only()).await?.kvs;
         let youngest = inside.pop().map_or(0, |pair| pair.create_revision);
         let this_round =
             Get(RangeRequest { max_create_revision: youngest, ..oldest_first(everyone.clone()).0 });
-        // Go's parties wait for the oldest, so that one goes last.
+        // Parties that use the Go client wait for the oldest key, so its owner must leave last.
         if inside.first().is_some_and(|oldest| oldest.key == place.key()) {
             let others = RangeRequest { min_create_revision: place.revision() + 1, ..this_round.0.clone() };
             session.while_alive(wait_until_none(client, Get(others))).await?;

@@ -1,4 +1,6 @@
-//! A key under a session's lease that marks a place in a line.
+//! The key that stands for one holder or waiter of a lock, an election or a barrier. It is attached to a
+//! session's lease, so it disappears if its owner dies. Waiters are served in the order of their keys' create
+//! revisions.
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use crate::{Client, Compare, Delete, Error, Get, Keys, Put, Request, Result, Txn
 #[must_use = "dropping it releases the lock"]
 pub struct Guard {
     reservation: Arc<KeyReservation>,
-    /// Zero while it is not known whether the key was made.
+    /// The create revision of the key, or zero while it is not known whether the key was created.
     revision: i64,
     is_released: bool,
     runtime: Handle,
@@ -59,12 +61,12 @@ impl Guard {
         self.session().client()
     }
 
-    /// The session's key in the line `prefix`.
+    /// The session's key below `prefix`, which is named for its lease.
     pub(super) fn lease_key(session: &Session, prefix: &[u8]) -> Bytes {
         join(prefix, format!("{:x}", session.lease()))
     }
 
-    /// Joins a line under a key that is named for the time.
+    /// Creates a key below `prefix` that is named for the time. If that name is taken, tries a later one.
     pub(super) async fn join_timed(session: &Session, prefix: &[u8]) -> Result<Guard> {
         loop {
             match Guard::join(session.reserve(&timed_key(prefix)).await?, Bytes::new()).await {
@@ -74,7 +76,7 @@ impl Guard {
         }
     }
 
-    /// Makes the key. Fails with [`Error::ClaimLost`] if another session has it.
+    /// Creates the key. Fails with [`Error::ClaimLost`] if another session has it.
     pub(super) async fn join(reservation: KeyReservation, value: Bytes) -> Result<Guard> {
         let mut guard = Guard {
             reservation: Arc::new(reservation),
@@ -82,14 +84,16 @@ impl Guard {
             is_released: false,
             runtime: Handle::current(),
         };
-        // In a task, so that if the caller gives up, the key is removed after it was made and not before.
+        // This runs in a task that owns the guard. If the caller gives up, the guard is then dropped, and the
+        // key deleted, after the key was created and not before.
         let joining = tokio::spawn(async move {
-            let (key, lease) = (guard.key(), guard.session().lease());
+            let key = guard.key();
+            let lease = guard.session().lease();
             let create = Txn::new().when(Compare::absent(key)).then(Put::new(key, value).lease(lease));
             let sent = guard.client().send_as(Repeat::Freely, create.otherwise(Get::new(key)).into_message());
             let mut answer = guard.session().while_alive(sent).await?;
             guard.revision = match answer.responses.pop().and_then(|step| step.response) {
-                // An earlier attempt got through.
+                // The key exists. If it has this lease, an earlier attempt of this call created it.
                 Some(Response::ResponseRange(found)) => {
                     found.kvs.iter().find(|pair| pair.lease == lease).ok_or(Error::ClaimLost)?.create_revision
                 }
@@ -106,18 +110,21 @@ impl Guard {
         Get(RangeRequest { max_create_revision: self.revision - 1, ..youngest_first })
     }
 
+    /// Waits until every older key below `prefix` is gone.
     pub(super) async fn wait_behind(self, prefix: &[u8]) -> Result<Guard> {
         self.session().while_alive(wait_until_none(self.client(), self.keys_ahead(prefix))).await?;
         self.confirmed().await
     }
 
+    /// Checks that the key still exists, since it may have been deleted during a wait.
     pub(super) async fn confirmed(self) -> Result<Guard> {
-        let is_held =
-            self.client().send(Txn::new().when(self.is_held()).then(Get::new(self.key()))).await?.succeeded;
+        let check = Txn::new().when(self.is_held()).then(Get::new(self.key()));
+        let is_held = self.client().send(check).await?.succeeded;
         if is_held { Ok(self) } else { Err(Error::ClaimLost) }
     }
 
-    /// Conditional, so that an attempt that arrives late cannot remove a later claim.
+    /// The transaction that deletes the key. It is conditional, so that an attempt which arrives late cannot
+    /// delete a later key of the same name.
     fn removal(&self) -> Txn {
         let is_ours = match self.revision {
             0 => Compare::lease(self.key()).equals(self.session().lease()),
@@ -132,8 +139,9 @@ impl Drop for Guard {
         if self.is_released {
             return;
         }
-        let (reservation, client, removal) =
-            (Arc::clone(&self.reservation), self.client().with_timeout(None), self.removal());
+        let reservation = Arc::clone(&self.reservation);
+        let client = self.client().with_timeout(None);
+        let removal = self.removal();
         self.runtime.spawn(async move {
             let removed =
                 reservation.session.while_alive(client.send_as(Repeat::Freely, removal.into_message())).await;

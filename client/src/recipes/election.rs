@@ -1,3 +1,6 @@
+//! Leader election. Each candidate has a key below the election's name, and the one with the oldest key is
+//! the leader. The value of that key is what the leader publishes.
+
 use bytes::Bytes;
 use futures_util::stream;
 
@@ -6,7 +9,8 @@ use crate::keys::{copy, join};
 use crate::pb::{KeyValue, RangeRequest, RangeResponse};
 use crate::{Answers, Client, Error, Get, Keys, Put, Result, Txn, Watch};
 
-/// Candidates lead one at a time, in the order in which they stood. The leader publishes a value.
+/// An election. Candidates lead one at a time, in the order in which they campaigned. The leader publishes a
+/// value.
 ///
 /// ```
 /// use retcd_client::recipes::{Election, Session};
@@ -26,7 +30,7 @@ pub struct Election {
     prefix: Bytes,
 }
 
-/// A term of office. Dropping it resigns in the background.
+/// Proof of being the leader. Dropping it resigns in the background.
 #[derive(Debug)]
 #[must_use = "dropping it resigns"]
 pub struct Leadership(Guard);
@@ -37,14 +41,16 @@ impl Election {
         Election { client: client.clone(), prefix: join(name.as_ref(), "/") }
     }
 
-    /// Stands, and waits to lead. Dropping the future withdraws. The session must be of this election's client.
+    /// Becomes a candidate, and waits to lead. Dropping the future withdraws. The session must have been made
+    /// with this election's client.
     pub async fn campaign(&self, session: &Session, value: impl AsRef<[u8]>) -> Result<Leadership> {
         let value = copy(value);
         let reservation = session.reserve(&Guard::lease_key(session, &self.prefix)).await?;
-        Guard::join(reservation, value).await?.wait_behind(&self.prefix).await.map(Leadership)
+        let guard = Guard::join(reservation, value).await?;
+        guard.wait_behind(&self.prefix).await.map(Leadership)
     }
 
-    /// The leader's key and value, if anyone stands.
+    /// The leader's key and value, or `None` if there is no candidate.
     pub async fn leader(&self) -> Result<Option<KeyValue>> {
         Ok(self.first().await?.kvs.pop())
     }
@@ -86,7 +92,10 @@ impl Leadership {
     pub async fn lost(&self) -> Error {
         let own = Get(RangeRequest { max_create_revision: self.0.revision(), ..Get::new(self.0.key()).0 });
         let client = self.0.client().with_timeout(None);
-        self.0.session().while_alive(wait_until_none(&client, own)).await.err().unwrap_or(Error::ClaimLost)
+        match self.0.session().while_alive(wait_until_none(&client, own)).await {
+            Ok(()) => Error::ClaimLost,
+            Err(error) => error,
+        }
     }
 
     /// Lets the next candidate lead.

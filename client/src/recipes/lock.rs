@@ -1,3 +1,6 @@
+//! Distributed locks. Each contender creates a key below the lock's name, and waits until the older keys that
+//! conflict with it are gone.
+
 use bytes::Bytes;
 
 use super::{Guard, Session};
@@ -39,7 +42,7 @@ impl Mutex {
         Mutex { session: session.clone(), prefix: join(name.as_ref(), "/") }
     }
 
-    /// Waits for the lock. Dropping the future leaves the line.
+    /// Waits for the lock. Dropping the future gives up the place in the queue.
     pub async fn lock(&self) -> Result<Guard> {
         let reservation = self.session.reserve(&Guard::lease_key(&self.session, &self.prefix)).await?;
         Guard::join(reservation, Bytes::new()).await?.wait_behind(&self.prefix).await
@@ -52,10 +55,12 @@ impl Mutex {
             return Ok(None);
         };
         let guard = Guard::join(reservation, Bytes::new()).await?;
-        match guard.client().send(guard.keys_ahead(&self.prefix).limit(1)).await?.kvs.is_empty() {
-            true => guard.confirmed().await.map(Some),
-            false => guard.unlock().await.map(|()| None),
+        let ahead = guard.client().send(guard.keys_ahead(&self.prefix).limit(1)).await?;
+        if ahead.kvs.is_empty() {
+            return guard.confirmed().await.map(Some);
         }
+        guard.unlock().await?;
+        Ok(None)
     }
 }
 

@@ -38,7 +38,8 @@ use crate::pb::watch_create_request::FilterType;
 use crate::pb::{KeyValue, ResponseHeader};
 use crate::{Client, Get, Keys, Refusal, Result, Watch};
 
-/// Waits for a change after the revision of `seen`. It may return early, so callers look again.
+/// Waits for a change after the revision of `seen`. It also returns if that revision was compacted, so
+/// callers must read again.
 async fn wait_for_change(client: &Client, watch: Watch, seen: Option<ResponseHeader>) -> Result<()> {
     let mut watcher = client.watch(watch.start_revision(seen.unwrap_or_default().revision + 1)).await?;
     match watcher.message().await {
@@ -60,7 +61,7 @@ fn oldest_first(keys: Keys) -> Get {
     Get::new(keys).sort(SortTarget::Create, SortOrder::Ascend)
 }
 
-/// `PREFIX/TIME`, and never the same twice in this process.
+/// A key `PREFIX/TIME`, with the time in nanoseconds. This process never makes the same one twice.
 fn timed_key(prefix: &[u8]) -> Bytes {
     static LAST: AtomicU64 = AtomicU64::new(0);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;

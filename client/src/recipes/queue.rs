@@ -1,3 +1,6 @@
+//! Distributed queues. Each item is a key. A consumer takes one by deleting it in a transaction, so no two
+//! consumers get the same item.
+
 use bytes::Bytes;
 
 use super::{oldest_first, timed_key, wait_for_change};
@@ -64,18 +67,20 @@ impl PriorityQueue {
     /// Adds an item after the others of its priority.
     pub async fn push(&self, item: impl AsRef<[u8]>, priority: u16) -> Result<()> {
         let level = join(&self.prefix, format!("{priority:05}"));
-        // Every producer writes this key, which shows whether another came between its read and its write.
+        // Every producer of this priority writes this key. Its revision shows whether another producer added
+        // an item between the read and the write below.
         let conflict_key = join(b"__", &level);
         let last =
             Get::new(Keys::prefix(&level)).sort(SortTarget::Key, SortOrder::Descend).limit(1).keys_only();
         loop {
             let found = self.client.send(last.clone()).await?;
-            let sequence = found.kvs.first().map_or(Ok(0), |pair| sequence_after(&pair.key))?;
+            let sequence = match found.kvs.first() {
+                Some(pair) => sequence_after(&pair.key)?,
+                None => 0,
+            };
+            let read_revision = found.header.unwrap_or_default().revision;
             let append = Txn::new()
-                .when(
-                    Compare::mod_revision(&conflict_key)
-                        .less_than(found.header.unwrap_or_default().revision + 1),
-                )
+                .when(Compare::mod_revision(&conflict_key).less_than(read_revision + 1))
                 .then(Put::new(&conflict_key, ""))
                 .then(Put::new(join(&level, format!("/{sequence:016}")), &item));
             if self.client.send(append).await?.succeeded {
@@ -90,6 +95,7 @@ impl PriorityQueue {
     }
 }
 
+/// Deletes the first item in the order of `in_order`, and returns its value. Waits while there is none.
 async fn take_first(client: &Client, items: Keys, in_order: fn(Keys) -> Get) -> Result<Bytes> {
     loop {
         let mut found = client.send(in_order(items.clone()).limit(1)).await?;

@@ -1,3 +1,6 @@
+//! Sessions, whose leases tie locks, candidacies and barrier keys to the life of a process. A session ends
+//! when it is closed or dropped, or when its lease cannot be renewed in time.
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -26,8 +29,8 @@ struct SessionState {
     freed: Notify,
 }
 
-/// The sole use of a key within a session. A lock's key names only the lease, so without this two tasks
-/// of one session would both take it for theirs.
+/// The exclusive use of a key within a session. A lock's key is named only for the lease, so without this,
+/// two tasks of one session would both believe that they hold the lock.
 #[derive(Debug)]
 pub(super) struct KeyReservation {
     pub session: Session,
@@ -80,6 +83,7 @@ impl Session {
         }
     }
 
+    /// Runs `work`, but fails with [`Error::LeaseExpired`] as soon as the session ends.
     pub(super) async fn while_alive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match self.0.ended.run_until_cancelled(work).await {
             None | Some(Err(Error::Refused(Refusal::LeaseNotFound))) => Err(Error::LeaseExpired),
@@ -89,9 +93,10 @@ impl Session {
 
     pub(super) fn try_reserve(&self, key: &Bytes) -> Option<KeyReservation> {
         let is_free = self.0.reserved.lock().insert(key.clone());
-        is_free.then(|| KeyReservation { session: self.clone(), key: key.clone() })
+        if is_free { Some(KeyReservation { session: self.clone(), key: key.clone() }) } else { None }
     }
 
+    /// Waits until no other task of this session uses the key.
     pub(super) async fn reserve(&self, key: &Bytes) -> Result<KeyReservation> {
         self.while_alive(async {
             loop {

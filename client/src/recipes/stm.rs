@@ -1,4 +1,6 @@
-//! Software transactional memory.
+//! Software transactional memory. A closure's reads are recorded and its writes are buffered. They are then
+//! committed in one transaction, whose conditions fail if something conflicts, and in that case the closure
+//! runs again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use crate::keys::copy;
 use crate::pb::KeyValue;
 use crate::{Client, Compare, Delete, Error, Get, Put, Result, Txn};
 
-/// What a transaction is shielded from.
+/// The isolation level of a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Isolation {
@@ -35,7 +37,7 @@ pub struct Stm {
 
 #[derive(Debug, Default)]
 struct ReadWriteSets {
-    /// Of the first read; 0 before that.
+    /// The revision of the first read, or 0 before there has been one.
     revision: i64,
     reads: BTreeMap<Bytes, Option<KeyValue>>,
     writes: BTreeMap<Bytes, Option<Bytes>>,
@@ -97,7 +99,8 @@ impl Stm {
         if revision == 0 {
             accesses.revision = found.header.unwrap_or_default().revision;
         }
-        Ok(accesses.reads.entry(key).or_insert(found.kvs.pop()).as_ref().map(|pair| pair.value.clone()))
+        let read = accesses.reads.entry(key).or_insert(found.kvs.pop());
+        Ok(read.as_ref().map(|pair| pair.value.clone()))
     }
 
     /// Sets the key at the commit.
@@ -114,9 +117,11 @@ impl Stm {
 impl ReadWriteSets {
     fn into_txn(self, isolation: Isolation) -> Txn {
         let mut txn = Txn::new();
-        for (key, read) in self.reads.iter().filter(|_| isolation != Isolation::ReadCommitted) {
-            txn = txn
-                .when(Compare::mod_revision(key).equals(read.as_ref().map_or(0, |pair| pair.mod_revision)));
+        if isolation != Isolation::ReadCommitted {
+            for (key, read) in &self.reads {
+                let mod_revision = read.as_ref().map_or(0, |pair| pair.mod_revision);
+                txn = txn.when(Compare::mod_revision(key).equals(mod_revision));
+            }
         }
         let guards_writes = isolation == Isolation::SerializableSnapshot && self.revision != 0;
         for (key, written) in self.writes {

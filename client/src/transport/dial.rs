@@ -1,4 +1,5 @@
-//! Making one HTTP/2 connection.
+//! Opens one HTTP/2 connection to a member, over TCP, a Unix socket or a custom dialer, with TLS if the
+//! endpoint asks for it. A connection counts as open only once the member has answered a request on it.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use super::endpoint::ParsedEndpoint;
 use crate::error::root_cause;
 use crate::{Error, Result, Tls};
 
-/// What a stream that nobody reads may hold. It takes two thousand of them to stall a connection.
+/// The most that is buffered for a stream which nobody reads. It takes two thousand such streams to fill the
+/// window of the connection.
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
@@ -28,13 +30,20 @@ pub type Io = Box<dyn Duplex>;
 type DialFn = dyn Fn(&str) -> BoxFuture<'static, io::Result<Io>> + Send + Sync;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// The settings for opening connections.
 #[derive(Clone)]
 pub struct Dialer {
     pub tls: Option<Tls>,
     pub timeout: Duration,
-    /// The interval and the timeout.
-    pub ping: Option<(Duration, Duration)>,
+    pub ping: Option<KeepAlive>,
     pub custom: Option<Arc<DialFn>>,
+}
+
+/// A member that has been silent for `interval` is pinged, and must reply within `timeout`.
+#[derive(Clone, Copy)]
+pub struct KeepAlive {
+    pub interval: Duration,
+    pub timeout: Duration,
 }
 
 /// How to reach one member.
@@ -52,13 +61,16 @@ pub struct Http2Connection {
 impl Route {
     pub fn new(endpoint: &str, dialer: &Dialer) -> Result<Route> {
         let endpoint = ParsedEndpoint::parse(endpoint, dialer.tls.is_some())?;
-        let connector =
-            endpoint.is_tls.then(|| Connector::new(&dialer.tls.clone().unwrap_or_default().files));
-        let connector = connector.transpose().map_err(|cause| Error::Invalid(cause.to_string()))?;
+        let connector = if endpoint.is_tls {
+            let files = dialer.tls.clone().unwrap_or_default().files;
+            Some(Connector::new(&files).map_err(|cause| Error::Invalid(cause.to_string()))?)
+        } else {
+            None
+        };
         Ok(Route { endpoint, dialer: dialer.clone(), connector })
     }
 
-    /// The error says what stood in the way.
+    /// Makes one attempt to connect. The error names the endpoint and the cause.
     pub async fn connect(&self) -> Result<Http2Connection, String> {
         let cause = match tokio::time::timeout(self.dialer.timeout, self.handshake()).await {
             Ok(Ok(connection)) => return Ok(connection),
@@ -84,10 +96,11 @@ impl Route {
         let mut http2 = http2::Builder::new(TokioExecutor::new());
         http2.timer(TokioTimer::new()).initial_stream_window_size(STREAM_WINDOW_BYTES);
         http2.initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        if let Some((interval, timeout)) = self.dialer.ping {
+        if let Some(KeepAlive { interval, timeout }) = self.dialer.ping {
             http2.keep_alive_interval(interval).keep_alive_timeout(timeout);
         }
-        // In TLS 1.3 a refused certificate shows only now, and perhaps as a mere reset.
+        // With TLS 1.3, a refused client certificate is noticed only after the TLS handshake, and may look
+        // like a plain reset.
         let explain = |cause: hyper::Error| {
             let hint = if self.endpoint.is_tls { "want a client certificate" } else { "want TLS" };
             format!("{}; the member may be stopping, or {hint}", root_cause(&cause))
@@ -95,7 +108,8 @@ impl Route {
         let (mut sender, driver) = http2.handshake(TokioIo::new(io)).await.map_err(explain)?;
         let closed = tokio::spawn(driver);
 
-        // A port accepts connections before its member serves them, and after it has hung. Any answer will do.
+        // A port accepts connections before its member serves them, and after the member has hung. So a
+        // health check is sent, and any response shows that the member is up.
         let probe = Request::post("/grpc.health.v1.Health/Check").header("content-type", "application/grpc");
         let empty_message = String::from("\0\0\0\0\0");
         let mut probe = probe.header("te", "trailers").body(Body::new(empty_message))?;

@@ -1,4 +1,5 @@
-//! The ways to say where a member is.
+//! Parses an endpoint in the forms that etcd's Go client accepts: `host:port`, an HTTP or HTTPS URL, or the
+//! path of a Unix socket.
 
 use std::path::PathBuf;
 
@@ -8,7 +9,7 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct ParsedEndpoint {
-    /// As it was given.
+    /// The endpoint as it was given.
     pub text: String,
     pub socket_file: Option<PathBuf>,
     pub authority: Authority,
@@ -16,7 +17,7 @@ pub struct ParsedEndpoint {
 }
 
 impl ParsedEndpoint {
-    /// With `prefers_tls`, only `http://` is plain.
+    /// With `prefers_tls`, every form but `http://` uses TLS.
     pub fn parse(text: &str, prefers_tls: bool) -> Result<ParsedEndpoint> {
         let malformed =
             || Error::Invalid(format!("the endpoint {text:?} is not host:port, a URL or unix:PATH"));
@@ -29,7 +30,7 @@ impl ParsedEndpoint {
         let trimmed = text.trim();
         if let Some((scheme @ ("unix" | "unixs"), path)) = trimmed.split_once(':') {
             let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
-            // By etcd's custom the file is named like the host and port that it stands for.
+            // By etcd's convention, a socket file is named like the host and port that it stands for.
             let name = path.file_name().ok_or_else(malformed)?.to_string_lossy();
             let authority = name.parse().unwrap_or(Authority::from_static("localhost"));
             return Ok(endpoint(Some(path), authority, prefers_tls || scheme == "unixs"));
@@ -51,13 +52,13 @@ impl ParsedEndpoint {
         let authority: Authority = format!("{host_if_none}{}", host_and_port.trim_end_matches('/'))
             .parse()
             .map_err(|_| malformed())?;
-        match authority.port().is_some() && !host_and_port.contains('@') {
-            true => Ok(endpoint(None, authority, is_tls)),
-            false => Err(malformed()),
+        if authority.port().is_none() || host_and_port.contains('@') {
+            return Err(malformed());
         }
+        Ok(endpoint(None, authority, is_tls))
     }
 
-    /// Without the brackets of an IPv6 address.
+    /// The host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
     }

@@ -1,4 +1,5 @@
-//! The token, and getting a new one.
+//! Keeps the client's auth token, and logs in when there is none or it was refused. Concurrent calls share
+//! one login.
 
 use std::sync::Arc;
 
@@ -22,9 +23,10 @@ pub enum Credentials {
 
 pub struct Login {
     password: Option<AuthenticateRequest>,
-    /// `None` when a login is due.
+    /// `None` when the next call must log in first.
     current: Mutex<Option<Arc<LoginToken>>>,
-    /// A login costs the member a bcrypt, so callers share one.
+    /// Held during a login. Each login costs the member a bcrypt hash, so concurrent callers wait for the
+    /// same one.
     logging_in: tokio::sync::Mutex<()>,
 }
 
@@ -43,7 +45,7 @@ impl Login {
         Ok(Login { password, current: current.into(), logging_in: Default::default() })
     }
 
-    /// Starts from this token, and is independent from then on.
+    /// A copy that starts with the current token, and renews it independently.
     pub fn fork(&self) -> Login {
         let current = self.current.lock().clone().into();
         Login { password: self.password.clone(), current, logging_in: Default::default() }
@@ -59,29 +61,37 @@ impl Login {
             && self.current.lock().as_ref().is_some_and(|login_token| login_token.token.is_some())
     }
 
+    /// Returns the current token, after logging in if there is none.
     pub async fn login_token(&self, pool: &Pool) -> Result<Arc<LoginToken>> {
         let current = || self.current.lock().clone();
         if let Some(login_token) = current() {
             return Ok(login_token);
         }
-        let _alone = self.logging_in.lock().await;
+        let _logging_in = self.logging_in.lock().await;
         if let Some(login_token) = current() {
             return Ok(login_token);
         }
         let request = tonic::Request::new(self.password.clone().unwrap_or_default());
-        let (path, codec) = (PathAndQuery::from_static(AuthenticateRequest::PATH), ProstCodec::default());
+        let path = PathAndQuery::from_static(AuthenticateRequest::PATH);
+        let codec = ProstCodec::default();
         let answer = Grpc::new(pool.clone()).unary::<_, AuthenticateResponse, _>(request, path, codec).await;
-        let login_token = LoginToken::new(match answer.map_err(Error::from) {
+        let token = match answer.map_err(Error::from) {
             Ok(answer) => Some(answer.into_inner().token),
             Err(Error::Refused(Refusal::AuthNotEnabled)) => None,
             Err(error) => return Err(error),
-        })?;
-        Ok(Arc::clone(self.current.lock().insert(login_token)))
+        };
+        let login_token = LoginToken::new(token)?;
+        *self.current.lock() = Some(Arc::clone(&login_token));
+        Ok(login_token)
     }
 
-    /// Makes a login due, unless there has been one since the `refused` ticket.
+    /// Makes the next call log in again, unless the `refused` token has been replaced already.
     pub fn discard(&self, refused: &Arc<LoginToken>) {
-        self.current.lock().take_if(|login_token| self.has_password() && Arc::ptr_eq(login_token, refused));
+        let mut current = self.current.lock();
+        let is_current = current.as_ref().is_some_and(|token| Arc::ptr_eq(token, refused));
+        if self.has_password() && is_current {
+            *current = None;
+        }
     }
 }
 
@@ -89,7 +99,9 @@ impl LoginToken {
     fn new(token: Option<String>) -> Result<Arc<LoginToken>> {
         let token = token.map(HeaderValue::try_from).transpose();
         let mut token = token.map_err(|_| Error::Invalid("the token is not printable text".into()))?;
-        token.iter_mut().for_each(|token| token.set_sensitive(true));
+        if let Some(token) = &mut token {
+            token.set_sensitive(true);
+        }
         Ok(Arc::new(LoginToken { token }))
     }
 }

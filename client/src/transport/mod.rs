@@ -1,5 +1,6 @@
-//! From an HTTP request to some member that is up: `endpoint` and `dial` make a connection, `pool` keeps
-//! one to each member, and `login` keeps a token.
+//! Delivers an HTTP request to some member that is up, with the client's auth token. `endpoint` parses an
+//! address, `dial` makes a connection to it, `pool` keeps a connection to each member, and `login` keeps the
+//! token.
 
 mod dial;
 mod endpoint;
@@ -17,9 +18,9 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
-pub(crate) use self::dial::{Dialer, Io};
-pub(crate) use self::login::Credentials;
-use self::login::{Login, LoginToken};
+pub(crate) use self::dial::{Dialer, Io, KeepAlive};
+use self::login::Login;
+pub(crate) use self::login::{Credentials, LoginToken};
 use self::pool::Pool;
 use crate::{Error, Result};
 
@@ -63,7 +64,7 @@ impl Transport {
         self.login.discard(refused);
     }
 
-    /// Waits until a request could leave at once.
+    /// Waits until there is a connection and a login, so that a request can be sent at once.
     pub(crate) async fn prepare(&self) -> Result<Arc<LoginToken>> {
         self.pool.wait_for_any().await;
         self.login.login_token(&self.pool).await
@@ -78,9 +79,8 @@ impl Transport {
             request.headers_mut().insert("token", token.clone());
         }
         let response = self.pool.send(request).await?;
-        if Status::from_header_map(response.headers())
-            .is_some_and(|status| Error::from(status).blames_token())
-        {
+        let status = Status::from_header_map(response.headers());
+        if status.is_some_and(|status| Error::from(status).blames_token()) {
             self.discard(&login_token);
         }
         Ok(response)

@@ -1,4 +1,5 @@
-//! A connection to each endpoint, taken in turns.
+//! Keeps one connection to each endpoint, and sends requests round robin over those that are up. A task for
+//! each endpoint reconnects with backoff. A request moves to another connection only if it was never sent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -28,7 +29,9 @@ struct PoolState {
     dialer: Dialer,
     runtime: Handle,
     slots: Mutex<Vec<Arc<EndpointSlot>>>,
+    /// The counter of the round robin.
     turn: AtomicUsize,
+    /// Wakes waiting requests when a connection opens or the endpoints change.
     connected: Arc<Notify>,
 }
 
@@ -49,33 +52,41 @@ impl Pool {
     }
 
     fn on(runtime: Handle, endpoints: &[String], dialer: Dialer) -> Result<Pool> {
-        let (slots, connected) = Default::default();
-        let turn = fastrand::usize(..).into();
-        let pool = Pool(Arc::new(PoolState { dialer, runtime, slots, turn, connected }));
-        pool.set_endpoints(endpoints).map(|()| pool)
+        let pool = Pool(Arc::new(PoolState {
+            dialer,
+            runtime,
+            slots: Mutex::new(Vec::new()),
+            turn: AtomicUsize::new(fastrand::usize(..)),
+            connected: Arc::default(),
+        }));
+        pool.set_endpoints(endpoints)?;
+        Ok(pool)
     }
 
     pub fn endpoints(&self) -> Vec<String> {
         self.0.slots.lock().iter().map(|slot| slot.route.endpoint.text.clone()).collect()
     }
 
-    /// Connections to endpoints that stay are kept.
+    /// Replaces the endpoints. The connections to those that remain are kept.
     pub fn set_endpoints(&self, endpoints: &[String]) -> Result<()> {
         if endpoints.is_empty() {
             return Err(Error::Invalid("no endpoint was given".into()));
         }
         let old = self.0.slots.lock().clone();
-        let slot = |text: &String| match old.iter().find(|slot| slot.route.endpoint.text == *text) {
-            Some(kept) => Ok(Arc::clone(kept)),
-            None => Route::new(text, &self.0.dialer).map(|route| self.spawn_reconnect_task(route)),
-        };
-        let new = endpoints.iter().map(slot).collect::<Result<_>>()?;
+        let mut new = Vec::new();
+        for text in endpoints {
+            let slot = match old.iter().find(|slot| slot.route.endpoint.text == *text) {
+                Some(kept) => Arc::clone(kept),
+                None => self.spawn_reconnect_task(Route::new(text, &self.0.dialer)?),
+            };
+            new.push(slot);
+        }
         *self.0.slots.lock() = new;
         self.0.connected.notify_waiters();
         Ok(())
     }
 
-    /// Why no member is up, if none is.
+    /// Why each endpoint is down, or `None` if any is up.
     pub fn why_unreachable(&self) -> Option<String> {
         let slots = self.0.slots.lock();
         let causes: Option<Vec<_>> =
@@ -109,6 +120,8 @@ impl Pool {
         Some((Arc::clone(route), sender))
     }
 
+    /// Waits until `find` returns something, calling it again whenever a connection opens or the endpoints
+    /// change.
     async fn wait_for<T>(&self, find: impl Fn(&[Arc<EndpointSlot>]) -> Option<T>) -> T {
         loop {
             let connected = self.0.connected.notified();
@@ -119,32 +132,34 @@ impl Pool {
         }
     }
 
-    /// Starts the task that connects, and connects again, for as long as the slot exists.
+    /// Makes a slot, with a task that connects and reconnects for as long as the slot exists.
     fn spawn_reconnect_task(&self, route: Route) -> Arc<EndpointSlot> {
         let unanswered = format!("cannot reach {}: no answer yet", route.endpoint.text);
-        let (route, state) = (Arc::new(route), Arc::new(Mutex::new(Err(unanswered))));
-        let (dialed, reported, connected) =
-            (Arc::clone(&route), Arc::clone(&state), Arc::clone(&self.0.connected));
-        let keeper = self.0.runtime.spawn(async move {
+        let route = Arc::new(route);
+        let state = Arc::new(Mutex::new(Err(unanswered)));
+        let task_route = Arc::clone(&route);
+        let task_state = Arc::clone(&state);
+        let connected = Arc::clone(&self.0.connected);
+        let task = self.0.runtime.spawn(async move {
             let mut backoff = Backoff::new();
             loop {
-                let failure = match dialed.connect().await {
+                let failure = match task_route.connect().await {
                     Ok(Http2Connection { sender, closed }) => {
-                        tracing::debug!(endpoint = dialed.endpoint.text, "connected");
-                        *reported.lock() = Ok(sender);
+                        tracing::debug!(endpoint = task_route.endpoint.text, "connected");
+                        *task_state.lock() = Ok(sender);
                         connected.notify_waiters();
                         _ = closed.await;
                         backoff = Backoff::new();
-                        format!("lost the connection to {}", dialed.endpoint.text)
+                        format!("lost the connection to {}", task_route.endpoint.text)
                     }
                     Err(failure) => failure,
                 };
                 tracing::debug!("{failure}");
-                *reported.lock() = Err(failure);
+                *task_state.lock() = Err(failure);
                 backoff.pause().await;
             }
         });
-        Arc::new(EndpointSlot { route, state, _reconnect_task: AbortOnDropHandle::new(keeper) })
+        Arc::new(EndpointSlot { route, state, _reconnect_task: AbortOnDropHandle::new(task) })
     }
 }
 
@@ -154,7 +169,8 @@ impl EndpointSlot {
     }
 }
 
-/// For the login, which must not wait for a token.
+/// The pool is a service of its own for the login call, which must not wait for a token as calls through
+/// `Transport` do.
 impl Service<Request<Body>> for Pool {
     type Response = Response<Body>;
     type Error = Status;
