@@ -1,4 +1,5 @@
-//! Settings that are taken, but will not do what their giver may expect.
+//! Warnings about settings that are accepted, but have no effect or not the one that a user may expect.
+//! Nothing in this module fails a start.
 
 use crate::{AutoCompaction, Config, Gate};
 
@@ -6,17 +7,20 @@ const SUGGESTED_QUOTA_BYTES_MAX: u64 = 8 << 30;
 
 impl Config {
     pub(crate) fn advise(&self, warnings: &mut Vec<String>) {
-        let idle_flags = self.given_flags().filter_map(|flag| Some((flag, self.why_ineffective(flag)?)));
-        warnings.extend(idle_flags.map(|(flag, why)| format!("--{flag} has no effect: {why}")));
+        for flag in self.given_flags() {
+            if let Some(why) = self.why_ineffective(flag) {
+                warnings.push(format!("--{flag} has no effect: {why}"));
+            }
+        }
         let ineffective_gates = [
             (Gate::TxnModeWriteWithSharedBuffer, "transactions never copy a read buffer"),
             (Gate::PriorityRequest, "the expiry of leases is always admitted"),
         ];
-        let ineffective_gates =
-            ineffective_gates.into_iter().filter(|(gate, _)| self.feature_gates.given(*gate));
-        warnings.extend(
-            ineffective_gates.map(|(gate, why)| format!("the gate {} has no effect: {why}", gate.name())),
-        );
+        for (gate, why) in ineffective_gates {
+            if self.feature_gates.given(gate) {
+                warnings.push(format!("the gate {} has no effect: {why}", gate.name()));
+            }
+        }
 
         if let Some(error) = &self.initial_cluster_error {
             warnings.push(format!("{error}; only a member that has its data can start with it"));
@@ -39,10 +43,11 @@ impl Config {
         }
         self.advise_on_tls(warnings);
         self.advise_on_tokens(warnings);
-        // Its faults are for validation to report.
+        // Only the warnings are wanted here. Validation reports any error.
         _ = self.read_rotation(warnings);
     }
 
+    /// Why a flag that was given has no effect, or `None` if it has one.
     fn why_ineffective(&self, flag: &str) -> Option<&'static str> {
         Some(match flag {
             "backend-bbolt-freelist-type" => "retcd has one kind of freelist",

@@ -1,15 +1,19 @@
-//! The command line, in the syntax of Go's `flag` package.
+//! Reads the command line in the syntax of Go's `flag` package. A flag has one dash or two, and its value
+//! follows an `=` or is the next argument. A switch takes a value only after an `=`.
 
 use crate::Error;
 use crate::names::{self, GivenValue, KnownFlag, ValueSource};
 
-/// `None` if help was asked for.
+/// Returns the flags in order, or `None` if help was asked for.
 pub(crate) fn read(args: &[String]) -> Result<Option<Vec<GivenValue>>, Error> {
     let mut entries = Vec::<GivenValue>::new();
     let mut args = args.iter();
     while let Some(arg) = args.next() {
         if arg == "--" {
-            return args.next().map_or(Ok(Some(entries)), |word| Err(stray(word, None)));
+            if let Some(word) = args.next() {
+                return Err(stray(word, None));
+            }
+            break;
         }
         let flag = arg.strip_prefix("--").or(arg.strip_prefix('-')).filter(|flag| !flag.is_empty());
         let flag = flag.ok_or_else(|| stray(arg, entries.last()))?;
@@ -18,10 +22,13 @@ pub(crate) fn read(args: &[String]) -> Result<Option<Vec<GivenValue>>, Error> {
             return Ok(None);
         }
         let target = KnownFlag::named(name).ok_or_else(|| unknown(name))?;
-        let text = attached
-            .or(target.is_switch().then_some("true"))
-            .or_else(|| args.next().map(String::as_str))
-            .ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?;
+        let text = match attached {
+            Some(text) => text,
+            None if target.is_switch() => "true",
+            None => {
+                args.next().ok_or_else(|| Error::Usage(format!("flag needs an argument: -{name}")))?.as_str()
+            }
+        };
         entries.push(GivenValue {
             target,
             text: text.into(),
@@ -39,6 +46,7 @@ fn unknown(name: &str) -> Error {
     Error::Usage(format!("flag provided but not defined: -{name}{hint}"))
 }
 
+/// The error for an argument that is neither a flag nor the value of one.
 fn stray(word: &str, previous: Option<&GivenValue>) -> Error {
     let hint = match previous {
         Some(entry) if entry.target.is_switch() => {

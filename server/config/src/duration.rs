@@ -1,4 +1,5 @@
-//! Go's way of writing a length of time.
+//! Parses durations in the syntax of Go's `time.ParseDuration`, including its limit of `i64::MAX`
+//! nanoseconds.
 
 use std::time::Duration;
 
@@ -41,6 +42,7 @@ fn unit_nanos(unit: &str) -> Option<u128> {
     })
 }
 
+/// Multiplies a decimal number by a unit, without the rounding errors of floating point.
 fn scale(number: &str, unit_nanos: u128) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let fraction = &fraction[..fraction.len().min(18)];

@@ -1,4 +1,5 @@
-//! `ETCD_*` and `RETCD_*` variables.
+//! Reads the `ETCD_*` and `RETCD_*` environment variables. An unknown variable causes a warning, never an
+//! error.
 
 use crate::names::{self, GivenValue, KnownFlag, ValueSource};
 

@@ -1,4 +1,5 @@
-//! The configuration file.
+//! Reads the YAML configuration file, and turns each key into the name of a flag and the text that the flag
+//! would have. An unknown key causes a warning. Nested keys are written here with dots between their levels.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -16,7 +17,7 @@ const IDENTIFYING_KEYS: [&str; 4] = ["name", "data-dir", "wal-dir", "initial-clu
 #[derive(Default)]
 pub(crate) struct FileValues {
     pub entries: Vec<GivenValue>,
-    /// Keys at the top that etcd reads only when nested, each with that proper place.
+    /// Top-level keys that etcd reads only when they are nested, each with the nested key that it should be.
     pub misplaced: Vec<(GivenValue, &'static str)>,
     pub client_allowed_cns: Vec<String>,
 }
@@ -55,7 +56,7 @@ impl FileReader<'_> {
             // Go matches keys without regard to case.
             let key = format!("{prefix}{}", name.to_ascii_lowercase());
             match node {
-                // A dot is how this reader joins levels, and means nothing to etcd.
+                // This reader joins levels with dots, but to etcd a key with a dot in it is unknown.
                 _ if name.contains('.') => self.warn_of_unknown(&key),
                 _ if !keys::is_section(&key) => self.value(&key, node)?,
                 YamlNode::Map(pairs) => self.map(&format!("{key}."), pairs)?,
@@ -66,6 +67,7 @@ impl FileReader<'_> {
         Ok(())
     }
 
+    /// Records the value of one key that is not a section.
     fn value(&mut self, key: &str, node: &YamlNode) -> Result<(), String> {
         if key == CLIENT_ALLOWED_CN {
             self.contents.client_allowed_cns = match node {
@@ -116,12 +118,19 @@ impl FileReader<'_> {
     }
 }
 
-/// The items of a list as etcd has them: `"Acme, Inc"` is one name, and an empty name matches no other.
+/// The distinct items of a list, unsplit and untrimmed as in etcd: `"Acme, Inc"` is one name, and an empty
+/// name matches no other.
 fn whole_items(node: &YamlNode) -> Vec<String> {
     let YamlNode::List(items) = node else { return Vec::new() };
     let mut seen = BTreeSet::new();
-    let texts = items.iter().map(|item| if let YamlNode::Scalar(text) = item { text.as_str() } else { "" });
-    texts.filter(|text| seen.insert(*text)).map(String::from).collect()
+    let mut texts = Vec::new();
+    for item in items {
+        let text = if let YamlNode::Scalar(text) = item { text.as_str() } else { "" };
+        if seen.insert(text) {
+            texts.push(text.to_owned());
+        }
+    }
+    texts
 }
 
 /// The node as it would be written after a flag.
@@ -154,6 +163,7 @@ fn flatten(key: &str, node: &YamlNode) -> Result<String, String> {
     }
 }
 
+/// Whether the key may hold a list.
 fn takes_many(key: &str) -> bool {
     match KnownFlag::named(keys::flag_of(key)) {
         Some(KnownFlag::Current(setting)) => {

@@ -1,4 +1,4 @@
-//! Feature gates.
+//! etcd's feature gates, with their stages and defaults, and the parser for `--feature-gates`.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -65,7 +65,7 @@ gates! {
     TxnModeWriteWithSharedBuffer: Beta, "No effect: transactions never copy a read buffer.";
 }
 
-/// What `--feature-gates` said. A gate's own entry outranks `AllAlpha` and `AllBeta`.
+/// The values given in `--feature-gates`. A gate's own entry takes precedence over `AllAlpha` and `AllBeta`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gates {
     named: BTreeMap<Gate, bool>,
@@ -96,7 +96,8 @@ impl FromStr for Gates {
         for entry in kind::items(text) {
             let (name, on) =
                 entry.split_once('=').ok_or_else(|| format!("write {entry}=true or {entry}=false"))?;
-            let (name, on) = (name.trim(), kind::go_bool(on.trim())?);
+            let name = name.trim();
+            let on = kind::go_bool(on.trim())?;
             match (name, Gate::ALL.into_iter().find(|gate| gate.name() == name)) {
                 (_, Some(gate)) => gates.named.insert(gate, on),
                 ("AllAlpha", _) => gates.stages.insert(Stage::Alpha, on),
@@ -112,6 +113,7 @@ impl FromStr for Gates {
 }
 
 impl Config {
+    /// Whether the gate is on, by its own entry, by that of its stage, or by default.
     pub fn gate(&self, gate: Gate) -> bool {
         let Gates { named, stages } = &self.feature_gates;
         named.get(&gate).or(stages.get(&gate.stage())).copied().unwrap_or(gate.stage() == Stage::Beta)

@@ -1,4 +1,6 @@
-//! Go's syntax for the command lines that clap reads.
+//! Makes the command lines that clap reads (the tools and the server's subcommands) accept what etcd's Go
+//! programs accept: values for switches, flags before the subcommand, shortened command names and Go's
+//! integer literals.
 
 use std::ffi::OsString;
 
@@ -7,7 +9,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 const SURPLUS: &str = "surplus";
 
-/// A switch may be written `--name=false`, and a flag's value may begin with a dash.
+/// Changes a command and its subcommands so that a switch may be written `--name=false`, and the value of a
+/// flag may begin with a dash.
 pub fn in_go_syntax(command: Command) -> Command {
     command.mut_subcommands(in_go_syntax).mut_args(|arg| match arg.get_action() {
         ArgAction::SetTrue if arg.get_default_values().is_empty() => {
@@ -29,8 +32,8 @@ fn switch(arg: Arg) -> Arg {
         .hide_possible_values(true)
 }
 
-/// For a command that takes no operand, and can do no harm by ignoring one as etcd's does. Scripts pass
-/// an unset variable in quotes, or a value after a switch.
+/// A hidden argument that collects surplus operands, for a command that takes none and can safely ignore them
+/// as etcd's does. Scripts produce them by quoting an unset variable, or by putting a value after a switch.
 pub fn surplus_operands() -> Arg {
     Arg::new(SURPLUS).hide(true).action(ArgAction::Append).value_parser(value_parser!(OsString))
 }
@@ -90,7 +93,7 @@ fn is_switch(path: &[&Command], word: &str) -> bool {
     matches!(word, "-h" | "--help") || flags.any(|flag| flag.is_require_equals_set() && is_named(flag))
 }
 
-/// A command may be shortened to any beginning that no other has.
+/// Finds a subcommand by its name, or by any prefix that no other subcommand has.
 fn subcommand<'a>(parent: &'a Command, word: &str) -> Option<&'a Command> {
     let candidates = Vec::from_iter(parent.get_subcommands().filter(|it| it.get_name().starts_with(word)));
     match candidates[..] {

@@ -1,4 +1,5 @@
-//! The keys of the configuration file that are not named like their flags.
+//! The keys of the configuration file whose names differ from those of their flags. Every other key is the
+//! name of its flag.
 
 /// The keys that etcd nests, each with its flag.
 pub(crate) const NESTED: &[(&str, &str)] = &[

@@ -1,4 +1,5 @@
-//! The kinds of value that a setting can take, and how each is written.
+//! The kinds of value that a setting can have. Each kind has a parser and a placeholder for `--help`, and
+//! each row of the table names one.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,8 +9,8 @@ use retcd_formats::EtcdVersion;
 
 use crate::{ClusterState, Gates, Url, parse_duration, parse_integer};
 
-/// Flags and variables follow Go to the letter, so that etcd takes whatever retcd took.
-/// A file may also spell a value in any way that has only one meaning.
+/// Which spellings of a value are accepted. Flags and variables follow Go exactly, so that etcd accepts
+/// whatever retcd accepted. A file may also use any spelling that has only one meaning.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Syntax {
     Go,
@@ -49,7 +50,7 @@ pub(crate) const DIR: ValueKind<PathBuf> = ValueKind::new("PATH", |text, _| Ok(t
 pub(crate) const PATH: ValueKind<Option<PathBuf>> =
     ValueKind::new("PATH", |text, _| Ok((!text.is_empty()).then(|| text.into())));
 pub(crate) const COUNT: ValueKind<u64> = ValueKind::new("N", count);
-/// A count for which etcd also takes a negative number, to no good purpose. That is read as zero.
+/// A count for which etcd also accepts a negative number, although that has no use. It is read as zero.
 pub(crate) const SIGNED_COUNT: ValueKind<u64> =
     ValueKind::new("N", |text, syntax| Ok(signed(text, syntax)?.max(0) as u64));
 /// A negative number lifts the limit.
@@ -114,14 +115,19 @@ fn signed(text: &str, syntax: Syntax) -> Result<i64, String> {
 }
 
 fn whole_number(text: &str, syntax: Syntax) -> Option<i128> {
+    if let Ok(number) = parse_integer::<i128>(text) {
+        return Some(number);
+    }
+    if syntax != Syntax::Yaml {
+        return None;
+    }
     // Templating tools print large numbers as 8.589934592e+09.
-    let exact_float = || {
-        let number: f64 = text.parse().ok().filter(|_| syntax == Syntax::Yaml)?;
-        (number.fract() == 0.0 && number.abs() < 9e15).then_some(number as i128)
-    };
-    parse_integer(text).ok().or_else(exact_float)
+    let number: f64 = text.parse().ok()?;
+    let is_exact = number.fract() == 0.0 && number.abs() < 9e15;
+    is_exact.then_some(number as i128)
 }
 
+/// Parses a time that is given as a number of units. In a file it may also have a unit of its own, as in `5s`.
 fn counted_time(text: &str, syntax: Syntax, unit_millis: u64) -> Result<Duration, String> {
     match count(text, syntax) {
         // The bound is Go's, and keeps any sum of a clock and this time from overflowing.
@@ -135,7 +141,13 @@ fn counted_time(text: &str, syntax: Syntax, unit_millis: u64) -> Result<Duration
 
 fn unique_items(text: &str) -> Vec<String> {
     let mut seen = std::collections::BTreeSet::new();
-    items(text).filter(|item| seen.insert(*item)).map(String::from).collect()
+    let mut unique = Vec::new();
+    for item in items(text) {
+        if seen.insert(item) {
+            unique.push(item.to_owned());
+        }
+    }
+    unique
 }
 
 fn urls<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<Url>, String> {

@@ -1,8 +1,9 @@
 //! etcd's server flags, `ETCD_*` variables, YAML keys and feature gates. Internal to retcd.
 //!
-//! One table (`table.rs`) defines [`Config`], `--help` and the reference page. Each source (`args`,
-//! `env`, `file`) only turns its input into named texts; the table gives them meaning, `resolve`
-//! fills in what follows from other settings, and [`Config::validate`] judges the whole.
+//! One table (`table.rs`) defines [`Config`], `--help` and the reference page. Each source (`args`, `env`,
+//! `file`) only turns its input into texts with the names of flags. `load` parses those texts as the table
+//! says, `resolve` fills in the settings that follow from others, and [`Config::validate`] checks that they
+//! can be used together.
 //!
 //! ```
 //! use retcd_config::{Command, parse};
@@ -57,10 +58,11 @@ pub use url::Url;
 #[derive(Clone, Debug)]
 pub struct Parsed {
     pub command: Command,
-    /// For the log, once there is one.
+    /// Warnings to be logged once the log is open.
     pub warnings: Vec<String>,
 }
 
+/// What the arguments ask the program to do.
 #[derive(Clone, Debug)]
 pub enum Command {
     Serve(Box<Config>),

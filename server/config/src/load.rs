@@ -1,8 +1,9 @@
-//! Chooses among the sources, and applies their values to the table's defaults.
+//! Decides which of the flags, the variables and the file apply, and sets their values over the table's
+//! defaults.
 //!
-//! What starts some etcd from 3.4 on must start retcd. So a setting that etcd has dropped keeps the
-//! meaning that it had, but only a flag of that kind can fail the start: newer etcd passes over the
-//! variable and the key.
+//! Any settings that start some etcd from 3.4 on must start retcd. So a setting that etcd has dropped keeps
+//! the meaning that it had. A bad value for it fails the start only if it is a flag, because newer etcd
+//! ignores the variable and the key.
 
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     let Some(flags) = args::read(args)? else {
         return Ok(Parsed { command: Command::Help, warnings });
     };
-    // The command line must be well formed even if a file then makes it void.
+    // The command line must be well formed even if a file then causes it to be ignored.
     let mut from_flags = Config::unresolved();
     for flag in &flags {
         apply(&mut from_flags, flag, &mut Vec::new()).map_err(|cause| Error::Usage(invalid(flag, &cause)))?;
@@ -43,19 +44,22 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     }
     let config = sources.config(&mut warnings)?;
     warnings.dedup();
-    let command = if config.preflight { Command::Preflight } else { Command::Serve };
-    Ok(Parsed { command: command(Box::new(config)), warnings })
+    let config = Box::new(config);
+    let command = if config.preflight { Command::Preflight(config) } else { Command::Serve(config) };
+    Ok(Parsed { command, warnings })
 }
 
-/// All that is in force of the flags, the variables and the file.
+/// The flags, variables and keys of the file that apply.
 struct ConfigSources {
     path: Option<PathBuf>,
     file: file::FileValues,
-    /// The variables and flags, which outrank the file.
+    /// The variables and flags, which take precedence over the file.
     entries: Vec<GivenValue>,
 }
 
 impl ConfigSources {
+    /// Builds the settings from all values. If that fails, tries again without those that the newest etcd
+    /// ignores.
     fn config(&self, warnings: &mut Vec<String>) -> Result<Config, Error> {
         let all = Vec::from_iter(self.file.entries.iter().chain(&self.entries));
         let error = match self.config_from(all.clone()) {
@@ -65,7 +69,7 @@ impl ConfigSources {
             }
             Err(error) => error,
         };
-        // The old settings may not go together, which the newest etcd would never notice.
+        // The old settings may conflict, which would not stop the newest etcd, since it ignores them.
         let (old, current): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|entry| entry.is_ignored_by_newest_etcd());
         let Ok((config, more_warnings)) = self.config_from(current) else { return Err(error) };
@@ -81,7 +85,7 @@ impl ConfigSources {
     fn config_from(&self, mut entries: Vec<&GivenValue>) -> Result<(Config, Vec<String>), Error> {
         let mut config = Config::unresolved();
         let mut warnings = Vec::new();
-        // Old names go first, so that a current name outranks them.
+        // Old names are applied first, so that a current name overrides them.
         entries.sort_by_key(|entry| !entry.target.is_retired());
         for entry in entries {
             match apply(&mut config, entry, &mut warnings) {
@@ -103,9 +107,9 @@ impl ConfigSources {
         Ok((config, warnings))
     }
 
-    /// etcd ignores a key that is not nested as it should be, so a leftover one must change nothing.
-    /// But where a TLS port has no certificate without those keys, etcd could not start on the file,
-    /// and they can only be meant.
+    /// etcd ignores a key that is not nested as it should be, so a leftover one must change nothing. The
+    /// exception is a TLS port that has no certificate without those keys. etcd could not start with such a
+    /// file, so the keys must be intended, and are applied.
     fn apply_misplaced_keys(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<(), Error> {
         let clients_lack_certificate =
             config.client_side_urls().any(Url::is_tls) && config.cert_file.is_none() && !config.auto_tls;
@@ -133,17 +137,21 @@ impl ConfigSources {
     }
 }
 
+/// Sets one value. An old name is translated to its replacement, with a warning.
 fn apply(config: &mut Config, entry: &GivenValue, warnings: &mut Vec<String>) -> Result<(), String> {
     let GivenValue { text, place, .. } = entry;
     let syntax = entry.syntax();
     match entry.target {
+        // Only a first start needs this flag, so an error in it is kept for `check_initial_cluster`.
         KnownFlag::Current(setting) if setting.name() == "initial-cluster" => {
             let outcome = set(config, "initial-cluster", text, syntax);
             config.initial_cluster_error = outcome.err().map(|cause| invalid(entry, &cause));
         }
         KnownFlag::Current(setting) => {
             set(config, &setting.name(), text, syntax)?;
-            if let Some(list) = setting.list_in(config).filter(|_| !entry.items.is_empty()) {
+            if !entry.items.is_empty()
+                && let Some(list) = setting.list_in(config)
+            {
                 list.clone_from(&entry.items);
             }
         }
@@ -182,7 +190,8 @@ fn apply(config: &mut Config, entry: &GivenValue, warnings: &mut Vec<String>) ->
     Ok(())
 }
 
-/// The last value wins, except that gates add up.
+/// Parses and stores the value of a flag. It replaces any earlier value, except that feature gates
+/// accumulate.
 fn set(config: &mut Config, flag: &str, text: &str, syntax: Syntax) -> Result<(), String> {
     let Some(KnownFlag::Current(setting)) = KnownFlag::named(flag) else {
         unreachable!("{flag} is missing from the table");
@@ -199,7 +208,8 @@ fn invalid(entry: &GivenValue, cause: &str) -> String {
     format!("invalid value {:?} for {}: {cause}", entry.text, entry.place)
 }
 
-/// The flag asks for something other than a member, so starting one would be wrong.
+/// Refuses `--proxy` unless it is off. It asks for something other than a member, so starting one would be
+/// wrong.
 fn refuse_v2_proxy(entries: &[GivenValue]) -> Result<(), Error> {
     let is_proxy_flag = |entry: &&GivenValue| {
         entry.source == ValueSource::Flag
@@ -216,6 +226,7 @@ fn refuse_v2_proxy(entries: &[GivenValue]) -> Result<(), Error> {
     }
 }
 
+/// Refuses a setting that is given both as a flag and as a variable.
 fn refuse_shadowing(entries: &[GivenValue]) -> Result<(), Error> {
     for flag in entries.iter().filter(|entry| entry.source == ValueSource::Flag) {
         let variable = flag.target.variable();

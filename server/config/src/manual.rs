@@ -1,4 +1,5 @@
-//! `--help` and the reference page, both made from the table.
+//! Generates `--help` and the reference page `docs/configuration.md` from the table of settings, so that
+//! neither can differ from what the program accepts.
 
 use crate::keys::{CLIENT_ALLOWED_CN, GO_FIELDS, NESTED};
 use crate::retired::{self, RetiredFlag};

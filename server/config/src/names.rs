@@ -1,9 +1,11 @@
-//! What a name refers to, and what a misspelt one may have meant.
+//! Looks up flags by name, whether current or retired, and suggests the nearest name for a misspelt one. It
+//! also defines [`GivenValue`], the form in which every source hands over its values.
 
 use crate::kind::Syntax;
 use crate::retired::{self, RetiredFlag};
 use crate::table::{SETTINGS, Setting};
 
+/// A flag that retcd recognises: a row of the table, or a name that etcd has dropped or renamed.
 #[derive(Clone, Copy)]
 pub(crate) enum KnownFlag {
     Current(&'static Setting),
@@ -18,7 +20,7 @@ pub(crate) struct GivenValue {
     /// The items of a list in a file. Unlike those in `text`, they may be empty or hold commas.
     pub items: Vec<String>,
     pub source: ValueSource,
-    /// Where to find it: `--name`, `ETCD_NAME` or `name in etcd.yaml`.
+    /// Where the user wrote it, for messages: `--name`, `ETCD_NAME` or `name in etcd.yaml`.
     pub place: String,
 }
 
@@ -34,7 +36,7 @@ impl GivenValue {
         if self.source == ValueSource::Key { Syntax::Yaml } else { Syntax::Go }
     }
 
-    /// etcd exits on a flag that it no longer knows, but passes over such a variable or key.
+    /// etcd exits on a flag that it no longer knows, but ignores such a variable or key.
     pub fn is_ignored_by_newest_etcd(&self) -> bool {
         match (self.source, self.target.name().as_str()) {
             (ValueSource::Flag, _) => false,
@@ -61,11 +63,13 @@ impl KnownFlag {
         }
     }
 
+    /// The name of the flag's environment variable.
     pub fn variable(self) -> String {
         let prefix = if self.is_own() { "RETCD" } else { "ETCD" };
         format!("{prefix}_{}", self.name().replace('-', "_").to_ascii_uppercase())
     }
 
+    /// Whether only retcd has this flag.
     pub fn is_own(self) -> bool {
         matches!(self, KnownFlag::Current(setting) if setting.is_own())
     }
@@ -98,7 +102,8 @@ pub(crate) fn current() -> impl Iterator<Item = KnownFlag> {
     SETTINGS.iter().map(KnownFlag::Current)
 }
 
-/// The end of a message about an unknown name: its nearest neighbour, or nothing if none is near.
+/// A suffix for the message about an unknown name. It suggests the most similar known name, and is empty if
+/// none is similar.
 pub(crate) fn did_you_mean(unknown: &str, known: impl IntoIterator<Item = String>) -> String {
     let letters = |name: &str| -> String {
         name.chars().filter(char::is_ascii_alphanumeric).take(100).collect::<String>().to_ascii_lowercase()

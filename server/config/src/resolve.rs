@@ -1,4 +1,5 @@
-//! Settings that follow from others, and values that etcd corrects instead of refusing.
+//! Fills in the settings that follow from others, such as the data dir and the initial cluster. It also
+//! corrects, with a warning, the values that etcd corrects instead of refusing.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -27,9 +28,12 @@ impl Config {
         self.retention().ok().flatten()
     }
 
-    /// Fails if `--initial-cluster` could not be read. As in etcd, only a first start minds that.
+    /// Fails if `--initial-cluster` could not be parsed. As in etcd, that matters only at a first start.
     pub fn check_initial_cluster(&self) -> Result<(), Error> {
-        self.initial_cluster_error.clone().map_or(Ok(()), |cause| Err(Error::Invalid(cause)))
+        match &self.initial_cluster_error {
+            Some(cause) => Err(Error::Invalid(cause.clone())),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn retention(&self) -> Result<Option<AutoCompaction>, String> {
@@ -70,6 +74,7 @@ impl Config {
         self.advise(warnings);
     }
 
+    /// Turns off retcd's own background work and limits, except those that were set explicitly.
     fn restore_etcd_defaults(&mut self) {
         self.auto_defrag &= self.given("auto-defrag");
         self.compare_hashes &= self.given("compare-hashes");
@@ -77,18 +82,19 @@ impl Config {
         if !self.given("scrub-interval") {
             self.scrub_interval = Duration::ZERO;
         }
-        for (flag, limit, none) in [
+        for (flag, limit, unlimited) in [
             ("memory-budget-bytes", &mut self.memory_budget_bytes, u64::MAX),
             ("max-concurrent-streams", &mut self.max_concurrent_streams, u32::MAX.into()),
             ("max-connections", &mut self.max_connections, 0),
             ("max-watches", &mut self.max_watches, 0),
         ] {
             if !self.given.contains(flag) {
-                *limit = none;
+                *limit = unlimited;
             }
         }
     }
 
+    /// Derives the advertised URLs and the initial cluster where they still have their defaults.
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
         let default = Config::unresolved();
         let from_file = self.config_file.is_some();
@@ -105,8 +111,12 @@ impl Config {
             ),
             (&mut self.advertise_client_urls, &default.advertise_client_urls, &self.listen_client_urls),
         ] {
-            let wildcard = listened.first().filter(|url| url.host() == "0.0.0.0" && advertised == default);
-            if let Some(url) = wildcard.and_then(|url| on_address(own_address()?, url.port())) {
+            if let Some(listened) = listened.first()
+                && listened.host() == "0.0.0.0"
+                && advertised == default
+                && let Some(address) = own_address()
+                && let Some(url) = on_address(address, listened.port())
+            {
                 *advertised = vec![url];
             }
         }
@@ -132,6 +142,7 @@ impl Config {
         unset.into_iter().filter(|unset| !unset).count()
     }
 
+    /// Replaces values that are out of range or outdated.
     fn correct(&mut self, warnings: &mut Vec<String>) {
         for (flag, time, least) in [
             ("raft-read-timeout", &mut self.raft_read_timeout, RAFT_TIMEOUT_MIN),

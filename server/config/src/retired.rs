@@ -1,4 +1,5 @@
-//! Flags that etcd has dropped or renamed, and what becomes of each.
+//! The flags that etcd has dropped or renamed, and how retcd treats each. They are still accepted, so that
+//! the settings of an older etcd start retcd.
 
 use crate::Gate;
 
@@ -27,6 +28,7 @@ pub(crate) fn all() -> impl Iterator<Item = (&'static str, RetiredFlag)> {
     promoted.chain(OTHERS.iter().copied()).chain(values).chain(switches)
 }
 
+/// These have the same name today, without `experimental-`.
 const PROMOTED: &[&str] = &[
     "experimental-backend-bbolt-freelist-type",
     "experimental-bootstrap-defrag-threshold-megabytes",

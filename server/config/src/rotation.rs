@@ -1,4 +1,5 @@
-//! Which outputs of the log are files, and what `--log-rotation-config-json` says of them.
+//! Parses `--log-rotation-config-json`, and tells which items of `--log-outputs` are files. The rotation
+//! itself is in the telemetry crate.
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,15 +15,18 @@ pub struct LogRotation {
     pub file_bytes_max: u64,
     pub age_max: Option<Duration>,
     pub backups_max: Option<usize>,
-    /// For the time in a backup's name.
+    /// Whether the time in a backup's name is local time instead of UTC.
     pub uses_local_time: bool,
     pub compresses: bool,
 }
 
 impl Config {
-    /// `None` if it is off.
+    /// The rules for rotating the log, or `None` if rotation is off.
     pub fn log_rotation(&self) -> Result<Option<LogRotation>, String> {
-        self.enable_log_rotation.then(|| self.read_rotation(&mut Vec::new())).transpose()
+        if !self.enable_log_rotation {
+            return Ok(None);
+        }
+        self.read_rotation(&mut Vec::new()).map(Some)
     }
 
     pub(crate) fn log_file_count(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The settings in force, for the log.
+//! Lists the settings that differ from their defaults, for the log. Secret values are hidden.
 
 use crate::table::SETTINGS;
 use crate::{Config, is_secret};

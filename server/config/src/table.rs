@@ -1,4 +1,5 @@
-//! Every setting, once: its field, kind, default and explanation.
+//! The table of all settings. Each row gives a field of [`Config`], its kind of value, its default and its
+//! help text. A flag's name is that of its field, with dashes for underscores.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use crate::{ClusterState, Gates, Url};
 /// The section of the settings that etcd does not have.
 const OWN: &str = "Only in retcd";
 
+/// One row of the table.
 pub(crate) struct Setting {
     field: &'static str,
     pub section: &'static str,
@@ -30,7 +32,7 @@ impl Setting {
         self.field.replace('_', "-")
     }
 
-    /// Its field, if that is a list of texts.
+    /// The setting's field in `config`, if that is a list of strings.
     pub fn list_in<'a>(&self, config: &'a mut Config) -> Option<&'a mut Vec<String>> {
         (self.field_mut)(config).downcast_mut()
     }
@@ -281,10 +283,11 @@ impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Config");
         for setting in SETTINGS {
-            match is_secret(&setting.field.replace('_', "-")) {
-                true => fields.field(setting.field, &format_args!("<hidden>")),
-                false => fields.field(setting.field, (setting.value)(self)),
-            };
+            if is_secret(&setting.name()) {
+                fields.field(setting.field, &format_args!("<hidden>"));
+            } else {
+                fields.field(setting.field, (setting.value)(self));
+            }
         }
         fields.finish()
     }

@@ -1,4 +1,5 @@
-//! The TLS flags, gathered for one side: clients or peers.
+//! Gathers the TLS flags into the settings of one side, clients or peers. It also refuses combinations that
+//! cannot work, and warns about those that protect less than they seem to.
 
 use retcd_tls::{TlsSettings, TlsVersion, is_offered};
 
@@ -77,46 +78,11 @@ impl Config {
         self.listen_client_urls.iter().chain(&self.listen_client_http_urls).chain(&self.listen_metrics_urls)
     }
 
-    /// Flags that promise a protection which the others do not give.
+    /// Warns about flags that promise a protection which the other flags do not give.
     pub(crate) fn advise_on_tls(&self, warnings: &mut Vec<String>) {
-        let clients = (
-            "",
-            self.client_tls(),
-            self.auto_tls,
-            self.listen_client_urls.iter().chain(&self.listen_client_http_urls).collect(),
-        );
-        let peers = ("peer-", self.peer_tls(), self.peer_auto_tls, Vec::from_iter(&self.listen_peer_urls));
-        for (side, tls, asks_for_auto_tls, urls) in [clients, peers] {
-            let narrows =
-                tls.crl_file.is_some() || !tls.allowed_cns.is_empty() || !tls.allowed_hostnames.is_empty();
-            let mut advise = |applies, text: std::fmt::Arguments<'_>| {
-                warnings.extend(bool::then(applies, || text.to_string()))
-            };
-            advise(
-                asks_for_auto_tls && !tls.auto_tls,
-                format_args!("--{side}auto-tls has no effect: --{side}cert-file is given"),
-            );
-            advise(
-                tls.auto_tls && (tls.demands_certificates() || narrows),
-                format_args!(
-                    "as in etcd, --{side}auto-tls voids that side's CA, CRL, allowed names and --{side}client-cert-auth: anyone may connect"
-                ),
-            );
-            advise(
-                !tls.auto_tls && narrows && !tls.demands_certificates(),
-                format_args!("a CRL or allowed names keep nobody out without --{side}trusted-ca-file"),
-            );
-            advise(
-                !tls.auto_tls && tls.client_cert_auth && tls.trusted_ca_file.is_none(),
-                format_args!(
-                    "--{side}client-cert-auth without --{side}trusted-ca-file trusts every public authority"
-                ),
-            );
-            let is_configured = tls.cert_file.is_some() || tls.auto_tls || tls.demands_certificates();
-            for url in urls.into_iter().filter(|url| !url.is_tls()) {
-                advise(is_configured, format_args!("{url} is plain, so the TLS flags do not protect it"));
-            }
-        }
+        let client_urls = self.listen_client_urls.iter().chain(&self.listen_client_http_urls);
+        advise_on_side("", &self.client_tls(), self.auto_tls, client_urls, warnings);
+        advise_on_side("peer-", &self.peer_tls(), self.peer_auto_tls, self.listen_peer_urls.iter(), warnings);
         let unused = self.cipher_suites.iter().filter(|name| !is_offered(&iana_name(name)));
         warnings.extend(unused.map(|name| {
             format!("the cipher suite {name} has no effect: only those with ECDHE, and GCM or ChaCha20, are offered")
@@ -167,6 +133,40 @@ impl Config {
             );
         }
         Ok(())
+    }
+}
+
+/// Adds the warnings for clients or for peers. `side` is the prefix of that side's flags.
+fn advise_on_side<'a>(
+    side: &str,
+    tls: &TlsSettings,
+    asks_for_auto_tls: bool,
+    urls: impl Iterator<Item = &'a Url>,
+    warnings: &mut Vec<String>,
+) {
+    let restricts_certificates =
+        tls.crl_file.is_some() || !tls.allowed_cns.is_empty() || !tls.allowed_hostnames.is_empty();
+    if asks_for_auto_tls && !tls.auto_tls {
+        warnings.push(format!("--{side}auto-tls has no effect: --{side}cert-file is given"));
+    }
+    if tls.auto_tls && (tls.demands_certificates() || restricts_certificates) {
+        warnings.push(format!(
+            "as in etcd, --{side}auto-tls voids that side's CA, CRL, allowed names and --{side}client-cert-auth: anyone may connect"
+        ));
+    }
+    if !tls.auto_tls && restricts_certificates && !tls.demands_certificates() {
+        warnings.push(format!("a CRL or allowed names keep nobody out without --{side}trusted-ca-file"));
+    }
+    if !tls.auto_tls && tls.client_cert_auth && tls.trusted_ca_file.is_none() {
+        warnings.push(format!(
+            "--{side}client-cert-auth without --{side}trusted-ca-file trusts every public authority"
+        ));
+    }
+    let is_configured = tls.cert_file.is_some() || tls.auto_tls || tls.demands_certificates();
+    if is_configured {
+        for url in urls.filter(|url| !url.is_tls()) {
+            warnings.push(format!("{url} is plain, so the TLS flags do not protect it"));
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! What `--auth-token` says.
+//! Parses `--auth-token`, which is a kind of token followed by options, as in
+//! `jwt,sign-method=RS256,ttl=10m`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -58,15 +59,14 @@ impl Config {
     }
 
     fn token_options(&self) -> Result<(&str, BTreeMap<&str, &str>), String> {
-        let (mut parts, mut options) = (self.auth_token.split(','), BTreeMap::new());
+        let mut parts = self.auth_token.split(',');
+        let mut options = BTreeMap::new();
         let kind = parts.next().unwrap_or_default();
         for part in parts {
             let (name, value) =
                 part.split_once('=').ok_or("each option of --auth-token is written ,NAME=VALUE")?;
-            require!(
-                options.insert(name, value).is_none(),
-                "--auth-token has the option {name:?} twice; keep one"
-            );
+            let earlier = options.insert(name, value);
+            require!(earlier.is_none(), "--auth-token has the option {name:?} twice; keep one");
         }
         Ok((kind, options))
     }

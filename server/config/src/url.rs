@@ -1,4 +1,5 @@
-//! The URLs that a member listens on and advertises.
+//! The URLs that a member listens on and advertises. They are parsed and printed as Go does it, so that retcd
+//! and etcd derive the same member ids from them.
 
 use std::ffi::OsString;
 use std::fmt::{self, Write};
@@ -120,7 +121,11 @@ fn split_host_port(authority: &str) -> Option<(&str, u16)> {
     if port.is_empty() {
         return Some((host, 0));
     }
-    Some((host, port.parse().ok().filter(|_| !port.starts_with('+'))?))
+    // Rust's parser would accept a leading plus sign.
+    if port.starts_with('+') {
+        return None;
+    }
+    Some((host, port.parse().ok()?))
 }
 
 fn escape(path: &str) -> String {
@@ -140,7 +145,10 @@ fn unescape(text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::from(pieces.next()?);
     for piece in pieces {
         let (code, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(code, 16).ok().filter(|_| !code.starts_with('+'))?);
+        if code.starts_with('+') {
+            return None;
+        }
+        bytes.push(u8::from_str_radix(code, 16).ok()?);
         bytes.extend(rest.bytes());
     }
     Some(bytes)

@@ -1,6 +1,7 @@
-//! Combinations of settings that no member can run with.
+//! Refuses combinations of settings that no member can run with.
 //!
-//! Whether `--initial-cluster` matches this member is not judged here: it counts only at the first start.
+//! Whether `--initial-cluster` matches this member is not checked here, because it matters only at the first
+//! start.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -21,11 +22,13 @@ macro_rules! require {
 pub(crate) use require;
 
 impl Config {
-    /// [`crate::parse`] has done this already. Call it after changing fields.
+    /// Checks the settings. [`crate::parse`] has done this already, so call it only after changing fields.
     pub fn validate(&self) -> Result<(), Error> {
-        let checks =
-            [Self::check_urls, Self::check_bootstrap, Self::check_limits, Self::check_tls, Self::check_logs];
-        checks.into_iter().try_for_each(|check| check(self)).map_err(Error::Invalid)
+        self.check_urls().map_err(Error::Invalid)?;
+        self.check_bootstrap().map_err(Error::Invalid)?;
+        self.check_limits().map_err(Error::Invalid)?;
+        self.check_tls().map_err(Error::Invalid)?;
+        self.check_logs().map_err(Error::Invalid)
     }
 
     fn check_urls(&self) -> Result<(), String> {
@@ -66,10 +69,9 @@ impl Config {
     }
 
     fn check_bootstrap(&self) -> Result<(), String> {
+        let has_initial_cluster = !self.initial_cluster.is_empty() || self.initial_cluster_error.is_some();
         require!(
-            self.discovery_methods()
-                + usize::from(!self.initial_cluster.is_empty() || self.initial_cluster_error.is_some())
-                <= 1,
+            self.discovery_methods() + usize::from(has_initial_cluster) <= 1,
             "multiple discovery or bootstrap flags are set; keep one of --initial-cluster, \
              --discovery-endpoints, --discovery-srv and --discovery"
         );
@@ -86,7 +88,8 @@ impl Config {
     }
 
     fn check_limits(&self) -> Result<(), String> {
-        let (heartbeat, election) = (self.heartbeat_interval.as_millis(), self.election_timeout.as_millis());
+        let heartbeat = self.heartbeat_interval.as_millis();
+        let election = self.election_timeout.as_millis();
         require!(heartbeat > 0, "--heartbeat-interval must be at least 1 ms");
         require!(
             election >= 5 * heartbeat,
@@ -131,7 +134,8 @@ impl Config {
             "--log-outputs cannot list default beside others; name stderr or systemd/journal in its place"
         );
         if self.enable_log_rotation {
-            // etcd lets it pass beside several streams, or the journal, where there is nothing to rotate.
+            // etcd accepts the flag with several streams or with the journal, although there is nothing to
+            // rotate.
             let is_one_stream = matches!(&self.log_outputs[..], [only] if only != "systemd/journal");
             let file_count = self.log_file_count();
             require!(

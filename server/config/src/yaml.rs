@@ -1,4 +1,5 @@
-//! YAML as a tree of texts. A scalar stays as typed, since only its setting knows what `1.10` means.
+//! Parses YAML into a tree of strings. A scalar keeps the text that was typed, since only its setting knows
+//! whether `1.10` is a number.
 //!
 //! The library gives a scalar's text only to a caller that asks for text, and cannot say beforehand
 //! whether a scalar comes next. So the document is read twice: for its shape, and then for its texts.
@@ -12,7 +13,8 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
-/// Aliases can multiply a small file many times over.
+/// The limit on a document's size once its aliases are expanded, which can multiply a small file many times
+/// over.
 const EXPANDED_BYTES_MAX: usize = 8 << 20;
 
 pub(crate) enum YamlNode {
@@ -34,7 +36,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<YamlNode, String> {
     shape.deserialize(first_document()?).map_err(|cause| cause.to_string())
 }
 
-/// The library's message does not name what pasting from a web page leaves behind, and an editor hides it.
+/// Adds a hint to a syntax error. Text pasted from a web page can contain characters that an editor hides and
+/// the library's message does not name.
 fn explain(cause: &yaml_serde::Error, text: &str) -> String {
     for (line, number) in text.lines().zip(1..) {
         let fault = match line.trim_start_matches(' ') {
@@ -49,6 +52,7 @@ fn explain(cause: &yaml_serde::Error, text: &str) -> String {
     cause.to_string()
 }
 
+/// The structure of a node, without its texts.
 enum YamlShape {
     Null,
     Scalar,
@@ -57,7 +61,7 @@ enum YamlShape {
     Map(Vec<YamlShape>),
 }
 
-/// The first reading.
+/// The first pass, which finds the shape and enforces the size limit.
 #[derive(Clone, Copy)]
 struct ShapeReader<'a> {
     expanded_bytes: &'a Cell<usize>,
@@ -143,7 +147,7 @@ impl<'de> Visitor<'de> for ShapeReader<'_> {
     }
 }
 
-/// The second reading.
+/// The second pass, which uses the shape to ask for each scalar as text.
 impl<'de> DeserializeSeed<'de> for YamlShape {
     type Value = YamlNode;
 
@@ -190,7 +194,7 @@ impl<'de> Visitor<'de> for ChildShapes {
     }
 }
 
-/// Of several merged maps, the first one counts most.
+/// Applies the merge key `<<`. If it lists several maps, the earlier ones take precedence.
 fn merge(pairs: &mut BTreeMap<String, YamlNode>, merged: YamlNode) -> Result<(), &'static str> {
     match merged {
         YamlNode::Map(merged) => pairs.extend(merged),
