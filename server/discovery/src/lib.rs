@@ -1,7 +1,8 @@
 //! How the founders of a cluster find each other at their first start. Internal to retcd.
 //!
-//! DNS simply lists them. At a discovery service each registers under a token, and the first N to do so
-//! are the cluster. That protocol is the same over etcd's v2 and v3 APIs. [`Service`] is a v2 one.
+//! With DNS discovery (`srv`), SRV records list the members. With a discovery service, each member registers
+//! under a token, and the first N to do so form the cluster. That protocol (`rendezvous`) is the same over
+//! etcd's v2 and v3 APIs, which `v2` and `v3` speak. [`Service`] is the server side of the v2 protocol.
 //!
 //! ```no_run
 //! # async fn example(config: &retcd_config::Config) -> Result<(), retcd_discovery::Error> {
@@ -21,18 +22,19 @@ use retcd_config::{Config, Url};
 
 pub use self::service::Service;
 
-/// What `--initial-cluster` and `--initial-cluster-token` would have said.
+/// The result of discovery, which takes the place of `--initial-cluster` and `--initial-cluster-token`.
 pub struct Founders {
     pub members: Vec<(String, Vec<Url>)>,
     pub token: String,
 }
 
-/// The text names the cause and the next step.
+/// Why discovery failed. The text names the cause and the next step.
 #[derive(Debug, thiserror::Error)]
 #[error("discovery failed: {0}")]
 pub struct Error(String);
 
-/// By whichever method the settings name. At a service this registers, and waits for the others.
+/// Finds the first members by the method that the settings name. With a discovery service, this registers the
+/// member and waits for the others.
 pub async fn find(config: &Config) -> Result<Founders, Error> {
     if !config.discovery_srv.is_empty() {
         srv::find(config).await
@@ -43,5 +45,5 @@ pub async fn find(config: &Config) -> Result<Founders, Error> {
     }
 }
 
-/// Where the keys of all tokens are, in either version.
+/// The prefix of the keys of all tokens, in both the v2 and the v3 API.
 const REGISTRY: &str = "/_etcd/registry";

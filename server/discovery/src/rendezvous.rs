@@ -1,4 +1,6 @@
-//! The protocol of a discovery service, whichever API it has.
+//! The protocol of a discovery service, for both of its APIs. A token states the cluster's size N, and the
+//! first N members that register under it form the cluster. A member checks the registrations before it adds
+//! its own, so that a wrong setting does not use up a place.
 
 use std::time::Duration;
 
@@ -13,32 +15,36 @@ const REQUEST_TIMEOUTS_MAX: u32 = 3;
 const PAUSE_FIRST: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 
-/// One token at a service.
+/// The operations on one token at a discovery service.
 pub(crate) trait TokenRegistry {
-    /// For messages, so without any secret.
+    /// Describes the service for error messages, and so leaves out any secret.
     fn location(&self) -> String;
+    /// The text of the token's size key, or `None` if the key does not exist.
     async fn size(&self) -> Result<Option<String>, RegistryError>;
-    /// In the order of registration, with the index that the list is as of.
+    /// The registrations, oldest first, and the service's index at which they were read.
     async fn list(&self) -> Result<(Vec<Registration>, u64), RegistryError>;
-    /// Does nothing if the id is there already.
+    /// Adds a registration, unless its id is registered already.
     async fn register(&self, own: &Registration) -> Result<(), RegistryError>;
-    /// May return early.
+    /// Waits for a change after this index. It may return early, so the caller lists again.
     async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError>;
 }
 
 #[derive(PartialEq)]
 pub(crate) struct Registration {
-    /// In hex.
+    /// The member id, in hex.
     pub id: String,
-    /// `name=url,name=url`
+    /// The member's name and peer URLs, as `name=url,name=url`.
     pub value: String,
 }
 
 pub(crate) enum RegistryError {
+    /// The service could not be reached, or failed. Another attempt may succeed.
     Transient(String),
+    /// The settings or the token are wrong, so another attempt would fail too.
     Permanent(String),
 }
 
+/// Registers this member and waits until the cluster is complete.
 pub(crate) async fn meet(
     registry: &impl TokenRegistry,
     token: &str,
@@ -49,12 +55,10 @@ pub(crate) async fn meet(
     let value = Vec::from_iter(urls.iter().map(|url| format!("{}={url}", config.name))).join(",");
     let own = Registration { id: MemberId::derive(&urls, token).to_string(), value };
 
-    let deadline = Instant::now()
-        + config
-            .discovery_request_timeout
-            .saturating_mul(REQUEST_TIMEOUTS_MAX)
-            .min(Duration::from_secs(3600));
-    let (mut is_registered, mut pause) = (false, PAUSE_FIRST);
+    let time_max = config.discovery_request_timeout.saturating_mul(REQUEST_TIMEOUTS_MAX);
+    let deadline = Instant::now() + time_max.min(Duration::from_secs(3600));
+    let mut is_registered = false;
+    let mut pause = PAUSE_FIRST;
     loop {
         match step(registry, &own, &config.name, &mut is_registered).await {
             Ok(Some(members)) => return Ok(Founders { members, token: token.to_owned() }),
@@ -62,7 +66,7 @@ pub(crate) async fn meet(
             Err(RegistryError::Permanent(cause)) => {
                 return Err(Error(format!("at {}, {cause}", registry.location())));
             }
-            // Once it has registered, the others count on it.
+            // Once this member has registered, the others depend on it, so it retries without a deadline.
             Err(RegistryError::Transient(cause)) if is_registered || Instant::now() + pause < deadline => {
                 tracing::warn!(
                     service = registry.location(),
@@ -74,7 +78,7 @@ pub(crate) async fn meet(
             Err(RegistryError::Transient(cause)) => {
                 let location = registry.location();
                 return Err(Error(format!(
-                    "cannot reach the discovery service at {place}: {cause}; check its address, and that it runs"
+                    "cannot reach the discovery service at {location}: {cause}; check its address, and that it runs"
                 )));
             }
         }
@@ -84,32 +88,25 @@ pub(crate) async fn meet(
 
 type MemberUrls = Vec<(String, Vec<Url>)>;
 
-/// Looks, and then registers or waits. It looks first so that a mistake does not use up a place.
+/// Reads the registrations, and then registers this member or waits for a change. Returns the members once
+/// the cluster is complete.
 async fn step(
     registry: &impl TokenRegistry,
     own: &Registration,
     name: &str,
     is_registered: &mut bool,
 ) -> Result<Option<MemberUrls>, RegistryError> {
-    let size = registry.size().await?.ok_or_else(|| {
-        RegistryError::Permanent(
-            "size key not found: the token is unknown or has expired; make one, with the cluster's size"
-                .into(),
-        )
-    })?;
-    let size = size.trim().parse().ok().filter(|size| *size > 0).ok_or_else(|| {
-        RegistryError::Permanent(format!(
-            "size key is bad: {size:?} is no number of members; make a new token"
-        ))
-    })?;
+    let size = cluster_size(registry).await?;
     let (mut founders, index) = registry.list().await?;
     founders.truncate(size);
     let members = founders.iter().map(Registration::member).collect::<Result<MemberUrls, _>>()?;
 
     let position = founders.iter().position(|founder| founder.id == own.id);
     *is_registered |= position.is_some();
-    let names =
-        Vec::from_iter(members.iter().map(|(name, _)| &**name).chain(position.is_none().then_some(name)));
+    let mut names: Vec<&str> = members.iter().map(|(name, _)| name.as_str()).collect();
+    if position.is_none() {
+        names.push(name);
+    }
     let duplicate = (1..names.len()).find(|&at| names[..at].contains(&names[at])).map(|at| names[at]);
     let refusal = match (position, duplicate) {
         (None, _) if founders.len() == size => {
@@ -125,7 +122,10 @@ async fn step(
         (Some(_), Some(name)) => {
             format!("found duplicate name {name:?}; give each its own --name, and use a new token")
         }
-        (None, None) => return registry.register(own).await.map(|()| None),
+        (None, None) => {
+            registry.register(own).await?;
+            return Ok(None);
+        }
         (Some(_), None) if founders.len() == size => return Ok(Some(members)),
         (Some(_), None) => {
             tracing::info!(
@@ -133,13 +133,30 @@ async fn step(
                 "needed-peers" = size,
                 "waiting for peers from discovery service"
             );
-            return registry.wait_for_change(index).await.map(|()| None);
+            registry.wait_for_change(index).await?;
+            return Ok(None);
         }
     };
     Err(RegistryError::Permanent(refusal))
 }
 
+async fn cluster_size(registry: &impl TokenRegistry) -> Result<usize, RegistryError> {
+    let Some(size) = registry.size().await? else {
+        return Err(RegistryError::Permanent(
+            "size key not found: the token is unknown or has expired; make one, with the cluster's size"
+                .into(),
+        ));
+    };
+    match size.trim().parse::<usize>() {
+        Ok(count) if count > 0 => Ok(count),
+        _ => Err(RegistryError::Permanent(format!(
+            "size key is bad: {size:?} is no number of members; make a new token"
+        ))),
+    }
+}
+
 impl Registration {
+    /// Parses the value, which must name exactly one member.
     fn member(&self) -> Result<(String, Vec<Url>), RegistryError> {
         match parse_members(&self.value.replace('&', ",")).map(<[_; 1]>::try_from) {
             Ok(Ok([member])) => Ok(member),

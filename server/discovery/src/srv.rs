@@ -1,4 +1,6 @@
-//! Founders from DNS SRV records.
+//! Finds the first members of a cluster in DNS SRV records. A zone can have two kinds of record, for TLS and
+//! for plain peer URLs, and may list one member under both. This module groups the records into members, and
+//! finds the local member among them.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -15,7 +17,8 @@ struct ResolvedUrl {
 }
 
 pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
-    let (domain, name) = (config.discovery_srv.clone(), config.discovery_srv_name.clone());
+    let domain = config.discovery_srv.clone();
+    let name = config.discovery_srv_name.clone();
     let lookup = tokio::task::spawn_blocking(move || retcd_dns::look_up(Service::Peers, &domain, &name));
     let targets = lookup.await.expect("a lookup does not panic").map_err(Error)?;
 
@@ -42,7 +45,8 @@ pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
     Ok(Founders { members, token: config.initial_cluster_token.clone() })
 }
 
-/// Every founder must arrive at the same members with the same URLs, since the cluster's id is their hash.
+/// Groups the records into members. Every founder must arrive at the same members with the same URLs, since
+/// the cluster's id is their hash.
 fn group_into_members(
     records: &[ResolvedUrl],
     advertised: &[ResolvedUrl],
@@ -69,7 +73,7 @@ fn group_into_members(
         if record.addresses.is_empty() {
             tracing::warn!(url = %record.url, "an SRV target has no address yet; it counts as a member all the same");
         }
-        // Where this member has a URL of each kind, so have the others.
+        // If this member has a URL of each kind, so do the others. Their two records then form one member.
         let partner = others.iter_mut().find(|member| match member[..] {
             [only] => uses_scheme(&only.url) && only.is_other_kind(record) && only.is_same_host(record),
             _ => false,
@@ -89,7 +93,8 @@ fn group_into_members(
     Ok(members)
 }
 
-/// One host with a record of each kind is no such zone: those may be two members.
+/// Whether every host has exactly one record of each kind. A zone with a single such host does not count,
+/// because its two records may be two members.
 fn lists_each_host_under_both_kinds(records: &[ResolvedUrl]) -> bool {
     let has_one_twin = |record: &ResolvedUrl| {
         let on_host: Vec<_> = records.iter().filter(|other| other.is_same_host(record)).collect();
@@ -98,6 +103,7 @@ fn lists_each_host_under_both_kinds(records: &[ResolvedUrl]) -> bool {
     records.len() > 2 && records.iter().all(has_one_twin)
 }
 
+/// The error for when no record matches a URL that this member advertises.
 fn explain_absence(records: &[ResolvedUrl], advertised: &[ResolvedUrl], own_name: &str) -> Error {
     for own in advertised {
         if let Some(record) = records.iter().find(|record| record.is_same_port(own)) {
@@ -114,7 +120,8 @@ fn explain_absence(records: &[ResolvedUrl], advertised: &[ResolvedUrl], own_name
     ))
 }
 
-/// Anyone can get a public certificate for a host of their own, and DNS answers can be forged.
+/// Refuses TLS targets outside the domain, unless peers have their own CA or use auto TLS. DNS answers can be
+/// forged, and anyone can get a public certificate for a host of their own.
 fn refuse_targets_outside_domain(targets: &[Target], config: &Config) -> Result<(), Error> {
     let (tls, domain) = (config.peer_tls(), &config.discovery_srv);
     if tls.trusted_ca_file.is_some() || tls.auto_tls {

@@ -1,4 +1,5 @@
-//! A token in any etcd cluster.
+//! The client side of v3 discovery. Any etcd cluster can be the service: a token is a key prefix there, with
+//! one key for the cluster's size and one for each registered member.
 
 use retcd_client::{Client, Compare, Keys, Put, Tls, Txn, Watch};
 use retcd_config::Config;
@@ -7,7 +8,7 @@ use crate::rendezvous::{self, Registration, RegistryError};
 use crate::{Error, REGISTRY};
 
 pub(crate) struct V3Registry {
-    /// In the token's namespace.
+    /// A client whose namespace is the token's key prefix.
     client: Client,
     token: String,
 }
@@ -24,7 +25,8 @@ impl V3Registry {
         if let Some(tls) = tls(config)? {
             builder = builder.tls(tls);
         }
-        let (user, password) = (&*config.discovery_user, &*config.discovery_password);
+        let user = config.discovery_user.as_str();
+        let password = config.discovery_password.as_str();
         let login = if password.is_empty() { user.split_once(':') } else { Some((user, password)) };
         match login {
             Some((name, password)) if !name.is_empty() => builder = builder.user(name, password),
@@ -59,51 +61,50 @@ impl rendezvous::TokenRegistry for V3Registry {
 
     async fn register(&self, Registration { id, value }: &Registration) -> Result<(), RegistryError> {
         let key = format!("{MEMBERS_PREFIX}{id}");
-        Ok(self
-            .client
-            .send(Txn::new().when(Compare::absent(&*key)).then(Put::new(&key, value)))
-            .await
-            .map(drop)?)
+        let create = Txn::new().when(Compare::absent(&*key)).then(Put::new(&key, value));
+        self.client.send(create).await?;
+        Ok(())
     }
 
     async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError> {
         let watch = Watch::new(Keys::all()).start_revision(after_index as i64 + 1);
-        // Whatever ends the watch, the next look finds out.
-        self.client
-            .watch(watch)
-            .await?
-            .message()
-            .await
-            .map(drop)
-            .map_err(|cause| RegistryError::Transient(cause.to_string()))
+        let mut watcher = self.client.watch(watch).await?;
+        // Any error of the watch counts as transient. If its cause lasts, the next read reports it.
+        watcher.message().await.map_err(|cause| RegistryError::Transient(cause.to_string()))?;
+        Ok(())
     }
 }
 
 impl From<retcd_client::Error> for RegistryError {
     fn from(cause: retcd_client::Error) -> RegistryError {
-        match cause.is_indefinite() || matches!(cause, retcd_client::Error::Unreachable(_)) {
-            true => RegistryError::Transient(cause.to_string()),
-            false => RegistryError::Permanent(format!(
+        if cause.is_indefinite() || matches!(cause, retcd_client::Error::Unreachable(_)) {
+            RegistryError::Transient(cause.to_string())
+        } else {
+            RegistryError::Permanent(format!(
                 "{cause}; check --discovery-user and its rights below {REGISTRY}/"
-            )),
+            ))
         }
     }
 }
 
+/// The TLS settings for the service, or `None` if no flag asks for TLS.
 fn tls(config: &Config) -> Result<Option<Tls>, Error> {
-    let (skips, mut tls) = (config.discovery_insecure_skip_tls_verify, Tls::new());
-    match (&config.discovery_cert, &config.discovery_key) {
-        (Some(certificate), Some(key)) => tls = tls.identity_files(certificate, key),
-        (None, None)
-            if config.discovery_cacert.is_none() && config.discovery_insecure_transport && !skips =>
-        {
-            return Ok(None);
-        }
-        (None, None) => {}
+    let skips_verification = config.discovery_insecure_skip_tls_verify;
+    let is_plain =
+        config.discovery_cacert.is_none() && config.discovery_insecure_transport && !skips_verification;
+    let mut tls = match (&config.discovery_cert, &config.discovery_key) {
+        (Some(certificate), Some(key)) => Tls::new().identity_files(certificate, key),
+        (None, None) if is_plain => return Ok(None),
+        (None, None) => Tls::new(),
         _ => return Err(Error("--discovery-cert and --discovery-key go together".into())),
+    };
+    if let Some(ca_file) = &config.discovery_cacert {
+        tls = tls.ca_file(ca_file);
     }
-    let tls = config.discovery_cacert.iter().fold(tls, Tls::ca_file);
-    Ok(Some(if skips { tls.insecure_skip_verification() } else { tls }))
+    if skips_verification {
+        tls = tls.insecure_skip_verification();
+    }
+    Ok(Some(tls))
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

@@ -1,6 +1,9 @@
-//! A fixed address for a cluster whose members move.
+//! The TCP gateway, which gives clients one fixed address for a cluster whose members move. Each connection
+//! is forwarded unread to a member that is chosen by SRV priority and weight. If a member cannot be reached,
+//! the next one is tried.
 
 use std::io::{self, Error};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +20,7 @@ use crate::srv::SrvFlags;
 use crate::values::{UnlessEmpty, unless_empty, without_path};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
-/// Out of file descriptors, accepting again at once would only spin.
+/// The pause after a failed `accept`. If the process is out of file descriptors, retrying at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 /// Passes each TCP connection on to a live member. It never ends TLS
@@ -39,36 +42,31 @@ pub struct Gateway {
     trusted_ca_file: UnlessEmpty<PathBuf>,
 }
 
+/// A member that connections can be forwarded to.
 struct Upstream {
     target: Target,
-    /// For the smooth weighted round robin: it grows by the weight at each turn, and falls when chosen.
+    /// The state of the smooth weighted round robin. It grows by the weight at each turn, and falls when this
+    /// member is chosen.
     credit: i64,
+    /// After a failed dial, other members are preferred until this time.
     avoided_until: Option<Instant>,
 }
 
 impl Gateway {
-    /// Calls `on_ready` once it listens.
+    /// Serves until the future is dropped. Calls `on_ready` once the port is open.
     pub async fn run(self, on_ready: impl FnOnce()) -> io::Result<()> {
         let targets = match self.srv.targets().await? {
             Some(targets) => self.verified(targets).await?,
             None => self.listed_targets()?,
         };
-        let address = self
-            .listen_addr
-            .strip_prefix(':')
-            .map_or(self.listen_addr.clone(), |port| format!("0.0.0.0:{port}"));
-        let listener = TcpListener::bind(&address).await;
-        let listener =
-            listener.map_err(|cause| Error::other(format!("cannot listen on {address}: {cause}")))?;
-        let own = listener.local_addr()?;
-        for Target { host, port, .. } in targets.iter().filter(|target| target.port == own.port()) {
-            let mut addresses = tokio::net::lookup_host((&**host, *port)).await.into_iter().flatten();
-            if addresses.any(|other| other == own || own.ip().is_unspecified() && other.ip().is_loopback()) {
-                return Err(Error::other(format!(
-                    "the endpoint {host}:{port} is this gateway itself; remove it"
-                )));
-            }
-        }
+        let address = match self.listen_addr.strip_prefix(':') {
+            Some(port) => format!("0.0.0.0:{port}"),
+            None => self.listen_addr.clone(),
+        };
+        let listener = TcpListener::bind(&address)
+            .await
+            .map_err(|cause| Error::other(format!("cannot listen on {address}: {cause}")))?;
+        refuse_own_address(&targets, listener.local_addr()?).await?;
         tracing::info!(address, endpoints = ?Vec::from_iter(targets.iter().map(Target::url)), "ready to proxy client requests");
         on_ready();
 
@@ -77,7 +75,7 @@ impl Gateway {
         loop {
             match listener.accept().await {
                 Ok((client, _)) => {
-                    drop(tokio::spawn(forward(client, Arc::clone(&members), self.retry_delay)))
+                    tokio::spawn(forward(client, Arc::clone(&members), self.retry_delay));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection; raise the limit on open files if that is the cause");
@@ -100,35 +98,48 @@ impl Gateway {
         endpoints.iter().map(|endpoint| parse(endpoint)).collect()
     }
 
-    /// Those whose certificate is for the domain, as DNS answers can be forged.
+    /// Keeps the targets whose certificate is valid for the SRV domain, because DNS answers can be forged.
     async fn verified(&self, targets: Vec<Target>) -> io::Result<Vec<Target>> {
         let Some(domain) = self.srv.discovery_srv.as_deref().filter(|_| !self.srv.insecure_discovery) else {
             return Ok(targets);
         };
-        let (tls, mut verified) = (
-            Connector::new(&Dialing { ca_file: self.trusted_ca_file.clone(), ..Dialing::default() })?,
-            Vec::new(),
-        );
+        let dialing = Dialing { ca_file: self.trusted_ca_file.clone(), ..Dialing::default() };
+        let tls = Connector::new(&dialing)?;
+        let mut verified = Vec::new();
         for target in targets {
-            let greet = async {
+            let handshake = async {
                 io::Result::Ok(tls.connect(dial(&target).await?, domain.trim_end_matches('.')).await?)
             };
-            match timeout(2 * DIAL_TIMEOUT, greet).await.unwrap_or_else(|late| Err(late.into())) {
+            match timeout(2 * DIAL_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok(_) => verified.push(target),
                 Err(error) => {
                     tracing::warn!(url = target.url(), %error, "ignoring an endpoint that cannot be vetted")
                 }
             }
         }
-        let none = || {
-            Error::other(format!(
+        if verified.is_empty() {
+            return Err(Error::other(format!(
                 "no member shows a trusted certificate for {domain}; check --trusted-ca-file"
-            ))
-        };
-        Some(verified).filter(|verified| !verified.is_empty()).ok_or_else(none)
+            )));
+        }
+        Ok(verified)
     }
 }
 
+/// Fails if a target is the gateway's own address, since the gateway would forward connections to itself.
+async fn refuse_own_address(targets: &[Target], own: SocketAddr) -> io::Result<()> {
+    for Target { host, port, .. } in targets.iter().filter(|target| target.port == own.port()) {
+        let mut addresses = tokio::net::lookup_host((&**host, *port)).await.into_iter().flatten();
+        if addresses.any(|other| other == own || own.ip().is_unspecified() && other.ip().is_loopback()) {
+            return Err(Error::other(format!(
+                "the endpoint {host}:{port} is this gateway itself; remove it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Connects a client to a member and copies bytes both ways. Each member is tried at most once.
 async fn forward(
     mut client: TcpStream,
     members: Arc<Mutex<Vec<Upstream>>>,
@@ -139,10 +150,11 @@ async fn forward(
         let Some((number, target)) = choose(&mut members.lock(), &tried) else { return Ok(()) };
         let dialed = dial(&target).await;
         members.lock()[number].avoided_until =
-            dialed.as_ref().err().and_then(|_| Instant::now().checked_add(retry_delay));
+            if dialed.is_err() { Instant::now().checked_add(retry_delay) } else { None };
         match dialed {
             Ok(mut member) => {
-                [&client, &member].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
+                client.set_nodelay(true)?;
+                member.set_nodelay(true)?;
                 return tokio::io::copy_bidirectional(&mut client, &mut member).await.map(drop);
             }
             Err(error) => tracing::warn!(url = target.url(), %error, "deactivated endpoint"),
@@ -151,7 +163,8 @@ async fn forward(
     }
 }
 
-/// Among the members of the best priority, by weight. One that failed lately is tried only if no other is left.
+/// Chooses by weight among the untried members of the best priority, and returns the choice with its
+/// position. A member that failed recently is chosen only if no other is left.
 fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, Target)> {
     let now = Instant::now();
     let rank =
@@ -163,7 +176,8 @@ fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, Target)> 
     let mut total = 0;
     for (_, member) in &mut candidates {
         let weight = i64::from(member.target.weight.max(1));
-        (member.credit, total) = (member.credit + weight, total + weight);
+        member.credit += weight;
+        total += weight;
     }
     let (number, member) = candidates.into_iter().rev().max_by_key(|(_, member)| member.credit)?;
     member.credit -= total;

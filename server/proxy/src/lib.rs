@@ -1,8 +1,9 @@
-//! Two ways to stand between clients and a cluster. Internal to retcd.
+//! The TCP gateway and the gRPC proxy, which stand between clients and a cluster. Internal to retcd.
 //!
-//! The [`Gateway`] passes TCP connections on unread. The [`GrpcProxy`] is itself a client of the cluster,
-//! so it can share watches and lease renewals among its own clients, cache reads and add a namespace.
-//! Neither keeps any state on disk. Each is the flags of its subcommand, and runs until it is dropped.
+//! The [`Gateway`] forwards TCP connections without reading them. The [`GrpcProxy`] is itself a client of the
+//! cluster, so it can share watches and lease renewals among its own clients, cache reads and add a
+//! namespace. Neither keeps any state on disk. Each type holds the flags of its subcommand, and its `run`
+//! future serves until it is dropped.
 //!
 //! ```no_run
 //! #[derive(clap::Parser)]

@@ -1,3 +1,6 @@
+//! The flags with which the gateway and the gRPC proxy find a cluster's client endpoints in DNS SRV records.
+//! Records without TLS are used only under `--insecure-discovery`.
+
 use std::io;
 
 use clap::Args;
@@ -18,7 +21,7 @@ pub(crate) struct SrvFlags {
 }
 
 impl SrvFlags {
-    /// `None` if `--endpoints` is to be used.
+    /// Looks up the endpoints. Returns `None` if no domain is given, in which case `--endpoints` applies.
     pub async fn targets(&self) -> io::Result<Option<Vec<Target>>> {
         let Some(domain) = self.discovery_srv.clone().filter(|domain| !domain.is_empty()) else {
             return Ok(None);

@@ -1,4 +1,5 @@
-//! The v2 discovery service's HTTP routes.
+//! The v2 discovery service. This module maps HTTP requests to the operations of `tokens`, which keeps the
+//! tokens in a v3 cluster, and encodes the results and errors as etcd's v2 keys API does.
 
 mod tokens;
 
@@ -16,7 +17,7 @@ use crate::v2::wire::{self, V2Error, V2Response};
 
 const FORM_BYTES_MAX: usize = 16 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(30);
-/// An empty answer then makes the client ask again.
+/// The longest wait for a change. After it, an empty response makes the client ask again.
 const WAIT_MAX: Duration = Duration::from_secs(300);
 const DEFAULT_SIZE: &str = "3";
 
@@ -27,7 +28,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// Without `public_url`, new tokens are given out under the host that was asked.
+    /// Without `public_url`, the URL of a new token uses the host that the request was sent to.
     pub fn new(store: Client, token_life: Duration, public_url: Option<String>) -> Service {
         Service { tokens: TokenStore::new(store, token_life), public_url }
     }
@@ -48,7 +49,8 @@ impl Service {
         let full = path.strip_prefix("/v2/keys").and_then(|rest| rest.strip_prefix(REGISTRY));
         let key = match (full.unwrap_or(path), method) {
             ("/health", &Method::GET) if full.is_none() => {
-                return self.tokens.ping().await.map(|()| respond::ok(respond::TEXT, "OK\n"));
+                self.tokens.ping().await?;
+                return Ok(respond::ok(respond::TEXT, "OK\n"));
             }
             ("/new", &Method::GET | &Method::PUT | &Method::POST) if full.is_none() => {
                 let token = self.tokens.issue(field("size").unwrap_or(DEFAULT_SIZE)).await?;
@@ -62,9 +64,8 @@ impl Service {
                     .map(str::parse)
                     .transpose()
                     .map_err(|_| V2Error::invalid("waitIndex is no number"))?;
-                match tokio::time::timeout(WAIT_MAX, self.tokens.wait(&key, from.filter(|from| *from > 0)))
-                    .await
-                {
+                let change = self.tokens.wait(&key, from.filter(|from| *from > 0));
+                match tokio::time::timeout(WAIT_MAX, change).await {
                     Ok(change) => (StatusCode::OK, change?),
                     Err(_) => return Ok(respond::ok(respond::JSON, "")),
                 }
@@ -92,9 +93,8 @@ impl Handler for Service {
         let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
         let host = host.or(head.uri.authority().map(|authority| authority.as_str())).unwrap_or("localhost");
         let asked = format!("{}://{host}", if remote.is_tls { "https" } else { "http" });
-        let routed = self
-            .route(&head.method, head.uri.path(), &fields, self.public_url.as_ref().unwrap_or(&asked))
-            .await;
+        let base = self.public_url.as_ref().unwrap_or(&asked);
+        let routed = self.route(&head.method, head.uri.path(), &fields, base).await;
         routed.unwrap_or_else(|refusal| {
             let status = match refusal.error_code {
                 wire::KEY_NOT_FOUND => StatusCode::NOT_FOUND,

@@ -1,4 +1,5 @@
-//! Tokens in a v3 store, laid out as for v3 discovery. A v2 index is a revision there.
+//! Keeps the tokens of the v2 discovery service in a v3 cluster, under the same keys as v3 discovery. A
+//! revision of that cluster serves as the v2 index. A token is deleted a fixed time after it was issued.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,17 +11,19 @@ use crate::REGISTRY;
 use crate::v2::wire::{INTERNAL, INVALID_FIELD, KEY_EXISTS, KEY_NOT_FOUND, V2Error, V2Node, V2Response};
 use crate::v3::{MEMBERS_PREFIX, SIZE_KEY, text};
 
-/// Below it, each token's time of issue and name. A lease would start over at each restart of the store.
+/// Each token has a key `TIME/TOKEN` below this prefix, which records when it was issued. A lease cannot be
+/// used for expiry, since its time starts over at each restart of the store.
 const ISSUED_PREFIX: &str = "/_etcd/issued/";
 const NAME_BYTES_MAX: usize = 128;
 const SIZE_MAX: i64 = 99;
-/// Latecomers register too, and learn only then that they are.
+/// This is above the largest size, because surplus members register too, and learn only then that the cluster
+/// is full.
 const REGISTRATIONS_MAX: i64 = 10 * SIZE_MAX;
 const EXPIRY_PAUSE_MAX: Duration = Duration::from_secs(60);
 const EXPIRY_BATCH_MAX: i64 = 1000;
 
 pub(super) type V2Result<T> = Result<T, V2Error>;
-/// With the store's index.
+/// A response, with the store's index for the `X-Etcd-Index` header.
 type IndexedResponse = (V2Response, u64);
 
 pub(super) struct TokenStore {
@@ -28,6 +31,7 @@ pub(super) struct TokenStore {
     life: Duration,
 }
 
+/// What a request's path refers to: a token, or one key of it.
 pub(super) struct TokenKey {
     token: String,
     part: TokenPart,
@@ -45,20 +49,22 @@ impl TokenStore {
     }
 
     pub async fn ping(&self) -> V2Result<()> {
-        Ok(self.store.get(ISSUED_PREFIX).await.map(drop)?)
+        self.store.get(ISSUED_PREFIX).await?;
+        Ok(())
     }
 
     pub async fn issue(&self, size: &str) -> V2Result<String> {
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|cause| V2Error::new(INTERNAL, "No random bytes", cause))?;
         let key = TokenKey { token: hex::encode(random), part: TokenPart::Size };
-        self.create(&key, size).await.map(|_| key.token)
+        self.create(&key, size).await?;
+        Ok(key.token)
     }
 
     pub async fn get(&self, key: &TokenKey) -> V2Result<IndexedResponse> {
         let found = self.store.get(Keys::prefix(key.stored(&TokenPart::Whole))).await?;
-        let (index, find) =
-            (index_of(found.header), |part| found.kvs.iter().find(|pair| pair.key == key.stored(part)));
+        let index = index_of(found.header);
+        let find = |part| found.kvs.iter().find(|pair| pair.key == key.stored(part));
         let node = match &key.part {
             TokenPart::Whole => find(&TokenPart::Size).map(|size| {
                 // As in v2, names that begin with an underscore are hidden.
@@ -72,7 +78,8 @@ impl TokenStore {
         Ok((V2Response { action: "get".into(), node }, index))
     }
 
-    /// No key is ever replaced: founders that have read it would disagree.
+    /// Creates a key. No key is ever replaced, because members that read the old and the new value would
+    /// disagree.
     pub async fn create(&self, key: &TokenKey, value: &str) -> V2Result<IndexedResponse> {
         let stored = key.stored(&key.part);
         let txn = Txn::new().when(Compare::absent(&*stored)).then(Put::new(&stored, value));
@@ -85,12 +92,8 @@ impl TokenStore {
                 txn.then(Put::new(format!("{}/{}", issued_key(SystemTime::now()), key.token), ""))
             }
             TokenPart::Member(_) => {
-                match self
-                    .store
-                    .send(Get::new(Keys::prefix(key.stored(&TokenPart::Whole))).count_only())
-                    .await?
-                    .count
-                {
+                let count_keys = Get::new(Keys::prefix(key.stored(&TokenPart::Whole))).count_only();
+                match self.store.send(count_keys).await?.count {
                     0 => return Err(key.not_found()),
                     REGISTRATIONS_MAX.. => return Err(V2Error::invalid("the token has too many members")),
                     _ => txn.when(Compare::version(key.stored(&TokenPart::Size)).greater_than(0)),
@@ -112,21 +115,22 @@ impl TokenStore {
         Ok((V2Response { action: "create".into(), node }, index))
     }
 
-    /// Takes back a member that registered by mistake.
+    /// Removes a member that registered by mistake.
     pub async fn delete(&self, key: &TokenKey) -> V2Result<IndexedResponse> {
         let TokenPart::Member(_) = key.part else {
             return Err(V2Error::invalid("only a member can be deleted"));
         };
         let deleted = self.store.delete(key.stored(&key.part)).await?;
+        if deleted.deleted <= 0 {
+            return Err(key.not_found());
+        }
         let index = index_of(deleted.header);
         let node = V2Node { key: key.path(), modified_index: index, ..V2Node::default() };
-        (deleted.deleted > 0)
-            .then(|| (V2Response { action: "delete".into(), node }, index))
-            .ok_or_else(|| key.not_found())
+        Ok((V2Response { action: "delete".into(), node }, index))
     }
 
-    /// The first change at or after the index `from`. Past ones are told from the keys, so that no
-    /// compaction can hide them.
+    /// Waits for the first change at or after the index `from`. Past changes are derived from the current
+    /// keys, so that compaction cannot hide them.
     pub async fn wait(&self, key: &TokenKey, from: Option<u64>) -> V2Result<IndexedResponse> {
         let keys = match &key.part {
             TokenPart::Whole => Keys::prefix(key.stored(&TokenPart::Member(String::new()))),
@@ -143,9 +147,9 @@ impl TokenStore {
         let mut changes = self.store.watch(Watch::new(keys).start_revision(start)).await?;
         loop {
             let Some(event) = changes.message().await?.events.into_iter().next() else { continue };
-            let (action, node) = (event.r#type(), node(&event.kv.unwrap_or_default()));
-            let (action, index) =
-                (if action == EventType::Put { "create" } else { "delete" }, node.modified_index);
+            let action = if event.r#type() == EventType::Put { "create" } else { "delete" };
+            let node = node(&event.kv.unwrap_or_default());
+            let index = node.modified_index;
             return Ok((V2Response { action: action.into(), node }, index));
         }
     }
@@ -162,10 +166,8 @@ impl TokenStore {
     async fn delete_expired(&self) -> retcd_client::Result<()> {
         let oldest = SystemTime::now().checked_sub(self.life).unwrap_or(SystemTime::UNIX_EPOCH);
         loop {
-            let expired = self
-                .store
-                .send(Get::new(Keys::between(ISSUED_PREFIX, issued_key(oldest))).limit(EXPIRY_BATCH_MAX))
-                .await?;
+            let batch = Get::new(Keys::between(ISSUED_PREFIX, issued_key(oldest))).limit(EXPIRY_BATCH_MAX);
+            let expired = self.store.send(batch).await?;
             for issued in &expired.kvs {
                 let token = text(&issued.key).rsplit('/').next().unwrap_or_default().to_owned();
                 let keys = Keys::prefix(TokenKey { token, part: TokenPart::Whole }.stored(&TokenPart::Whole));
@@ -179,7 +181,7 @@ impl TokenStore {
 }
 
 impl TokenKey {
-    /// `/TOKEN`, `/TOKEN/_config/size` or `/TOKEN/MEMBER`
+    /// Parses `/TOKEN`, `/TOKEN/_config/size` or `/TOKEN/MEMBER`.
     pub fn parse(path: &str) -> V2Result<TokenKey> {
         let is_name = |name: &str| {
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -195,6 +197,7 @@ impl TokenKey {
         key.ok_or_else(|| V2Error::new(KEY_NOT_FOUND, "Key not found", "get a token from /new?size=3"))
     }
 
+    /// The v3 key for a part of this token. For the whole token it is the prefix of its keys.
     fn stored(&self, part: &TokenPart) -> String {
         match part {
             TokenPart::Whole => format!("{REGISTRY}/{}/", self.token),
@@ -229,17 +232,16 @@ impl From<retcd_client::Error> for V2Error {
 }
 
 fn node(pair: &KeyValue) -> V2Node {
-    let (modified_index, created_index) = (pair.mod_revision as u64, pair.create_revision as u64);
     V2Node {
         key: v2_path(&text(&pair.key)),
         value: Some(text(&pair.value)),
-        modified_index,
-        created_index,
+        modified_index: pair.mod_revision as u64,
+        created_index: pair.create_revision as u64,
         ..V2Node::default()
     }
 }
 
-/// There the members lie directly below their token.
+/// Converts a v3 key to its v2 path, in which members lie directly below their token.
 fn v2_path(stored: &str) -> String {
     let (above, name) = stored.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     let above = above.strip_suffix("/members").filter(|token| token.len() > REGISTRY.len()).unwrap_or(above);

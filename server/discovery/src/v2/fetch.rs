@@ -1,4 +1,5 @@
-//! One HTTP request to any URL, perhaps through a proxy.
+//! A minimal HTTP/1 client for v2 discovery. It opens a connection for each request, directly or through an
+//! HTTP proxy, and bounds both the number of redirects and the size of the response.
 
 use std::io::{self, Error};
 
@@ -16,7 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 const REDIRECTS_MAX: usize = 10;
 const ANSWER_BYTES_MAX: usize = 8 << 20;
 
-/// The public service redirects each request to its cluster.
+/// Sends a form and reads the whole response. It follows redirects, because the public service redirects each
+/// request to its cluster.
 pub(super) async fn fetch(
     method: Method,
     mut url: String,
@@ -44,7 +46,8 @@ async fn send(
     form: String,
     proxy: Option<&Uri>,
 ) -> io::Result<Response<Incoming>> {
-    let (host, path) = (host_and_port(uri), uri.path_and_query().map_or("/", |path| path.as_str()));
+    let host = host_and_port(uri);
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
     let request = Request::builder().method(method).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
     let request = with_login(request.header(HOST, &host).uri(path), AUTHORIZATION, uri);
     let next_hop = proxy.unwrap_or(uri);
@@ -52,12 +55,8 @@ async fn send(
     match (uri.scheme_str() == Some("https"), proxy) {
         (false, None) => exchange(socket, request, form).await,
         (false, Some(proxy)) => {
-            exchange(
-                socket,
-                with_login(request.uri(format!("http://{host}{path}")), PROXY_AUTHORIZATION, proxy),
-                form,
-            )
-            .await
+            let request = with_login(request.uri(format!("http://{host}{path}")), PROXY_AUTHORIZATION, proxy);
+            exchange(socket, request, form).await
         }
         (true, None) => exchange(secure(socket, uri).await?, request, form).await,
         (true, Some(proxy)) => {
@@ -87,12 +86,11 @@ async fn secure<S: AsyncRead + AsyncWrite + Unpin>(io: S, uri: &Uri) -> io::Resu
     Ok(Connector::new(&Dialing::default())?.connect(io, bare_host(uri)).await?)
 }
 
-/// `host:port`
 fn host_and_port(uri: &Uri) -> String {
     format!("{}:{}", uri.host().unwrap_or_default(), port(uri))
 }
 
-/// Without the brackets of an IPv6 address.
+/// The host, without the brackets of an IPv6 address.
 fn bare_host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
@@ -101,6 +99,7 @@ fn port(uri: &Uri) -> u16 {
     uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
 }
 
+/// Adds the URI's `user:password`, if it has one, as basic authentication in `header`.
 fn with_login(request: Builder, header: HeaderName, uri: &Uri) -> Builder {
     match uri.authority().and_then(|authority| authority.as_str().rsplit_once('@')) {
         Some((login, _)) => request.header(header, format!("Basic {}", BASE64_STANDARD.encode(login))),

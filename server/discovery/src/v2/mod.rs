@@ -1,4 +1,5 @@
-//! A token at a service with etcd's v2 keys API.
+//! The client side of v2 discovery. The token is a URL at a service that speaks etcd's v2 keys API, such as
+//! discovery.etcd.io.
 
 mod fetch;
 pub(crate) mod wire;
@@ -13,7 +14,7 @@ use self::wire::{KEY_EXISTS, KEY_NOT_FOUND, V2Error, V2Response};
 use crate::Error;
 use crate::rendezvous::{self, Registration, RegistryError};
 
-/// A connection that has died in silence is noticed after this.
+/// The longest wait for a change, so that a connection which died silently is noticed.
 const WAIT_MAX: Duration = Duration::from_secs(60);
 
 pub(crate) struct V2Registry {
@@ -24,27 +25,18 @@ pub(crate) struct V2Registry {
 
 impl V2Registry {
     pub fn new(config: &Config) -> Result<V2Registry, Error> {
-        let parse = |flag: &str, text: &str, schemes: &[&str]| {
-            let is_usable = |uri: &Uri| {
-                uri.scheme_str().is_some_and(|scheme| schemes.contains(&scheme)) && uri.query().is_none()
-            };
-            let wrong =
-                || Error(format!("--{flag} must be a URL that begins with {}://", schemes.join(":// or ")));
-            text.parse().ok().filter(is_usable).ok_or_else(wrong)
+        parse_url("discovery", &config.discovery, &["http", "https"])?;
+        let proxy = match config.discovery_proxy.as_str() {
+            "" => None,
+            url if url.contains("://") => Some(parse_url("discovery-proxy", url, &["http"])?),
+            address => Some(parse_url("discovery-proxy", &format!("http://{address}"), &["http"])?),
         };
-        parse("discovery", &config.discovery, &["http", "https"])?;
-        let proxy = Some(&config.discovery_proxy).filter(|proxy| !proxy.is_empty()).map(|proxy| {
-            parse(
-                "discovery-proxy",
-                &if proxy.contains("://") { proxy.clone() } else { format!("http://{proxy}") },
-                &["http"],
-            )
-        });
         let url = config.discovery.trim_end_matches('/').to_owned();
-        Ok(V2Registry { url, proxy: proxy.transpose()?, timeout: config.discovery_request_timeout })
+        Ok(V2Registry { url, proxy, timeout: config.discovery_request_timeout })
     }
 
-    /// `None` for the refusal with the code `expected`. With it comes the service's index.
+    /// Sends a request, and returns the response with the service's index. The response is `None` if the
+    /// service answers with the error code `expected`.
     async fn ask(
         &self,
         method: Method,
@@ -58,7 +50,8 @@ impl V2Registry {
         let response = exchange.map_err(|cause| RegistryError::Transient(cause.to_string()))?;
         let index =
             response.headers().get(wire::INDEX_HEADER).and_then(|index| index.to_str().ok()?.parse().ok());
-        let (status, body) = (response.status(), response.body());
+        let status = response.status();
+        let body = response.body();
         match (serde_json::from_slice(body), serde_json::from_slice::<V2Error>(body)) {
             _ if status.is_server_error() => Err(RegistryError::Transient(format!("it answers {status}"))),
             (Ok(answer), _) if status.is_success() => Ok((Some(answer), index.unwrap_or(0))),
@@ -74,8 +67,19 @@ impl V2Registry {
     }
 }
 
+/// Parses the value of `--flag`, which must have one of these schemes and no query.
+fn parse_url(flag: &str, text: &str, schemes: &[&str]) -> Result<Uri, Error> {
+    if let Ok(uri) = text.parse::<Uri>()
+        && uri.scheme_str().is_some_and(|scheme| schemes.contains(&scheme))
+        && uri.query().is_none()
+    {
+        return Ok(uri);
+    }
+    Err(Error(format!("--{flag} must be a URL that begins with {}://", schemes.join(":// or "))))
+}
+
 impl rendezvous::TokenRegistry for V2Registry {
-    /// Without the login and the path, since whoever knows the path can join the cluster.
+    /// Leaves out the login and the path, since whoever knows the path can join the cluster.
     fn location(&self) -> String {
         let (scheme, rest) = self.url.split_once("://").expect("it was checked");
         let authority = rest.split('/').next().unwrap_or_default();
@@ -105,9 +109,8 @@ impl rendezvous::TokenRegistry for V2Registry {
     async fn wait_for_change(&self, after_index: u64) -> Result<(), RegistryError> {
         let url =
             format!("{}?recursive=true&wait=true&waitIndex={}", self.url, after_index.saturating_add(1));
-        match tokio::time::timeout(WAIT_MAX, fetch(Method::GET, url, String::new(), self.proxy.as_ref()))
-            .await
-        {
+        let change = fetch(Method::GET, url, String::new(), self.proxy.as_ref());
+        match tokio::time::timeout(WAIT_MAX, change).await {
             Ok(Err(cause)) => Err(RegistryError::Transient(cause.to_string())),
             _ => Ok(()),
         }

@@ -1,4 +1,5 @@
-//! The JSON of the v2 keys API, as far as discovery uses it.
+//! The JSON messages and error codes of etcd's v2 keys API, as far as discovery uses them. The client and the
+//! service share them.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,7 @@ pub struct V2Response {
     pub node: V2Node,
 }
 
+/// A key, or a directory with its children in `nodes`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct V2Node {

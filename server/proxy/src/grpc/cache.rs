@@ -1,4 +1,6 @@
-//! Answers to reads, for later serializable ones.
+//! A cache of range responses, from which later serializable reads are answered. A write through this proxy
+//! invalidates the entries that it affects. Entries also expire, and the cache is bounded in entries and in
+//! bytes.
 
 use std::time::Duration;
 
@@ -11,17 +13,18 @@ use tokio::time::Instant;
 
 const ENTRIES_MAX: usize = 2048;
 const BYTES_MAX: usize = 64 << 20;
-/// Writes that bypass the proxy, and leases that run out, are seen after this at the latest.
+/// How long an entry is used. Writes that bypass the proxy, and expired leases, are seen after this at the
+/// latest.
 const AGE_MAX: Duration = Duration::from_secs(10);
 
 pub(super) struct RangeCache {
     entries: LruCache<CacheKey, CacheEntry>,
     bytes: usize,
-    /// Counts changes, so that a read which crossed with one is not kept.
+    /// Counts invalidations, so that the response to a read that overlapped with a write is not cached.
     epoch: u64,
 }
 
-/// What a user may read is for the cluster to say, so users share nothing.
+/// The key includes the token, because only the cluster can decide what a user may read.
 #[derive(PartialEq, Eq, Hash, Clone)]
 pub(super) struct CacheKey {
     pub token: Option<String>,
@@ -50,19 +53,20 @@ impl RangeCache {
             .map(|entry| entry.answer.clone())
     }
 
-    /// `epoch` is from before the question was asked.
+    /// Caches a response. `epoch` is the value from before the request was sent. If it has changed since, or
+    /// the response is too large, the entry for this key is removed instead.
     pub fn insert(&mut self, key: CacheKey, answer: &RangeResponse, epoch: u64) {
         let bytes = answer.encoded_len() + key.request.encoded_len();
-        let replaced = match epoch == self.epoch && bytes <= BYTES_MAX / 8 {
-            true => {
-                self.bytes += bytes;
-                self.entries.put(key, CacheEntry { answer: answer.clone(), bytes, since: Instant::now() })
-            }
-            false => self.entries.pop(&key),
+        let replaced = if epoch == self.epoch && bytes <= BYTES_MAX / 8 {
+            self.bytes += bytes;
+            self.entries.put(key, CacheEntry { answer: answer.clone(), bytes, since: Instant::now() })
+        } else {
+            self.entries.pop(&key)
         };
         self.bytes -= replaced.map_or(0, |old| old.bytes);
         while self.entries.len() > ENTRIES_MAX || self.bytes > BYTES_MAX {
-            self.bytes -= self.entries.pop_lru().expect("it is not empty").1.bytes;
+            let (_, evicted) = self.entries.pop_lru().expect("it is not empty");
+            self.bytes -= evicted.bytes;
         }
         CACHE_KEYS.set(self.entries.len() as i64);
     }
@@ -74,8 +78,11 @@ impl RangeCache {
             request.revision <= 0 && changed.iter().any(|keys| keys.overlaps(asked))
         };
         let stale = Vec::from_iter(self.entries.iter().map(|(key, _)| key).filter(is_touched).cloned());
-        self.bytes -=
-            stale.iter().filter_map(|key| self.entries.pop(key)).map(|entry| entry.bytes).sum::<usize>();
+        for key in &stale {
+            if let Some(entry) = self.entries.pop(key) {
+                self.bytes -= entry.bytes;
+            }
+        }
         self.epoch += 1;
         CACHE_KEYS.set(self.entries.len() as i64);
     }

@@ -1,4 +1,5 @@
-//! The four shapes of a gRPC call, on tonic's framing.
+//! Reads requests and writes responses with tonic's framing, for the four ways in which the proxy serves a
+//! call: unary, server streaming, bidirectional streaming, and forwarding the bytes to a member.
 
 use std::io;
 
@@ -16,6 +17,7 @@ use tonic::codegen::Service;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
+/// A client's call whose messages have not been read yet.
 pub(super) struct IncomingCall {
     request: Request<Body>,
     request_bytes_max: usize,
@@ -23,7 +25,7 @@ pub(super) struct IncomingCall {
 
 pub(super) type ResponseStream<A> = BoxStream<'static, Result<A, Status>>;
 
-/// Ends a call at the client's deadline, and words its status as a member does.
+/// Runs a call until the client's deadline, and encodes its status message as a member does.
 pub(super) async fn serve<F>(request: Request<Body>, call: impl FnOnce(Request<Body>) -> F) -> Response<Body>
 where
     F: Future<Output = Result<Response<Body>, Status>>,
@@ -43,7 +45,8 @@ where
     response
 }
 
-/// A body that is passed on may stand inside a message at the deadline, so its stream is reset, as Go's server does.
+/// Makes a body fail at the deadline. A forwarded body may then be in the middle of a message, so its stream
+/// is reset, as Go's server does.
 fn with_deadline(deadline: Instant, body: Body) -> Body {
     if body.is_end_stream() {
         return body;
@@ -72,7 +75,9 @@ impl IncomingCall {
         A: Message + Default + 'static,
         F: Future<Output = retcd_client::Result<A>>,
     {
-        Ok(respond(stream::iter([Ok(answer(self.only_request().await?).await?)])))
+        let request = self.only_request().await?;
+        let response = answer(request).await?;
+        Ok(respond(stream::iter([Ok(response)])))
     }
 
     pub async fn server_streaming<M, A, F>(
@@ -84,10 +89,12 @@ impl IncomingCall {
         A: Message + Default + 'static,
         F: Future<Output = retcd_client::Result<ResponseStream<A>>>,
     {
-        Ok(respond(answer(self.only_request().await?).await?))
+        let request = self.only_request().await?;
+        let responses = answer(request).await?;
+        Ok(respond(responses))
     }
 
-    /// It also ends with the status that `interruption` gives.
+    /// Serves a bidirectional stream. If `interruption` completes first, the stream ends with its status.
     pub async fn bidi_streaming<M, A>(
         self,
         answer: impl FnOnce(Streaming<M>) -> ResponseStream<A>,
@@ -97,12 +104,14 @@ impl IncomingCall {
         M: Message + Default + 'static,
         A: Message + Default + 'static,
     {
+        // `select` goes on until both streams end. So a `None` item marks the last answer, and `scan` stops there.
         let answers = answer(self.requests()).map(Some).chain(stream::iter([None]));
         let interruption = stream::once(interruption).map(|status| Some(Err(status)));
         let both = stream::select(answers, interruption).scan((), |(), answer| std::future::ready(answer));
         Ok(respond(both))
     }
 
+    /// Forwards the call to a member without decoding its messages.
     pub async fn forward(self, client: &Client) -> Result<Response<Body>, Status> {
         let (mut head, body) = self.request.into_parts();
         head.uri = head.uri.path().parse().map_err(|_| Status::unimplemented("unknown method"))?;
@@ -142,7 +151,7 @@ fn respond<A: Message + Default + 'static>(
     response
 }
 
-/// A stream that breaks ends with a status that clients retry on.
+/// Converts a gRPC body. If the body breaks, it ends with the status `Unavailable`, on which clients retry.
 fn streamed(body: impl http_body::Body<Data = bytes::Bytes, Error = Status> + Send + 'static) -> Body {
     let with_status = BodyStream::new(body).or_else(|broken| async move {
         let mut trailers = http::HeaderMap::new();

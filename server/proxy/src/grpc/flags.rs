@@ -1,4 +1,5 @@
-//! The flags of `grpc-proxy start`, and the client and listeners that they describe.
+//! The flags of `grpc-proxy start`. This module checks them, and builds the client and the listeners that
+//! they describe. The doc comments of the flags are the text of `--help`.
 
 use std::ffi::OsString;
 use std::io::{self, Error};
@@ -142,8 +143,9 @@ struct ToClients {
 }
 
 impl GrpcProxy {
+    /// Warns about flags that have no effect, and refuses combinations that cannot work.
     pub(super) fn check(&self) -> io::Result<()> {
-        let idle = [
+        let ineffective = [
             ("permit-without-stream", self.to_members.permit_without_stream),
             ("grpc-keepalive-min-time", self.to_clients.grpc_keepalive_min_time.is_some()),
             (
@@ -151,9 +153,11 @@ impl GrpcProxy {
                 self.to_clients.client_crl_file.is_some() && self.to_clients.trusted_ca_file.is_none(),
             ),
         ];
-        idle.iter()
-            .filter(|(_, is_given)| *is_given)
-            .for_each(|(flag, _)| tracing::warn!("--{flag} has no effect; see --help"));
+        for (flag, is_given) in ineffective {
+            if is_given {
+                tracing::warn!("--{flag} has no effect; see --help");
+            }
+        }
         if self.experimental_leasing_prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()) {
             return Err(Error::other("retcd has no leasing; remove --experimental-leasing-prefix"));
         }
@@ -183,20 +187,20 @@ impl GrpcProxy {
 
     /// The files with which to reach the members over TLS, if any is given.
     pub(super) fn dialing(&self) -> Option<Dialing> {
-        let ToMembers { cert, key, cacert, insecure_skip_tls_verify: skips_verification, .. } =
-            &self.to_members;
-        let is_given = cert.is_some() || cacert.is_some() || *skips_verification;
-        let (ca_file, cert_file, key_file) = (cacert.clone(), cert.clone(), key.clone());
-        is_given.then_some(Dialing {
-            ca_file,
-            cert_file,
-            key_file,
-            skips_verification: *skips_verification,
+        let ToMembers { cert, key, cacert, insecure_skip_tls_verify, .. } = &self.to_members;
+        if cert.is_none() && cacert.is_none() && !*insecure_skip_tls_verify {
+            return None;
+        }
+        Some(Dialing {
+            ca_file: cacert.clone(),
+            cert_file: cert.clone(),
+            key_file: key.clone(),
+            skips_verification: *insecure_skip_tls_verify,
             is_nameless: true,
         })
     }
 
-    /// A call may take as long as its caller waits.
+    /// Builds the client for the cluster. It has no timeout: a call may take as long as its caller waits.
     pub(super) async fn client(&self) -> io::Result<Client> {
         let found = self
             .srv
@@ -211,19 +215,12 @@ impl GrpcProxy {
         let domain =
             self.srv.discovery_srv.as_ref().filter(|_| found.is_some() && !self.srv.insecure_discovery);
         if let Some(files) = self.dialing().or(domain.map(|_| Dialing::default())) {
-            let mut tls = domain
-                .into_iter()
-                .fold(files.ca_file.into_iter().fold(Tls::new(), Tls::ca_file), Tls::server_name);
-            if let Some((certificate, key)) = files.cert_file.zip(files.key_file) {
-                tls = tls.identity_files(certificate, key).nameless();
-            }
-            builder =
-                builder.tls(if files.skips_verification { tls.insecure_skip_verification() } else { tls });
+            builder = builder.tls(client_tls(files, domain));
         }
         builder.connect_lazily().map_err(Error::other)
     }
 
-    /// The main one, and that for metrics.
+    /// Binds the main listener, and the one for `--metrics-addr` if that is given.
     pub(super) fn listeners(&self) -> io::Result<(Listener, Option<Listener>)> {
         let place = self.listen_addr.strip_prefix("http://").unwrap_or(&self.listen_addr);
         let is_tls = self.to_clients.cert_file.is_some() || self.to_clients.auto_tls;
@@ -252,6 +249,24 @@ impl GrpcProxy {
         };
         ServeOptions { streams_max, ping, ..ServeOptions::default() }
     }
+}
+
+/// The TLS settings towards the members. With an SRV `domain`, their certificates must be valid for it.
+fn client_tls(files: Dialing, domain: Option<&String>) -> Tls {
+    let mut tls = Tls::new();
+    if let Some(ca_file) = files.ca_file {
+        tls = tls.ca_file(ca_file);
+    }
+    if let Some(domain) = domain {
+        tls = tls.server_name(domain);
+    }
+    if let Some((certificate, key)) = files.cert_file.zip(files.key_file) {
+        tls = tls.identity_files(certificate, key).nameless();
+    }
+    if files.skips_verification {
+        tls = tls.insecure_skip_verification();
+    }
+    tls
 }
 
 impl ToClients {

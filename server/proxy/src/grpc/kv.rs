@@ -1,4 +1,6 @@
-//! Reads and writes, around the cache.
+//! The KV service of the proxy. Reads fill the cache and writes invalidate it. Under
+//! `--experimental-serializable-ordering`, a read is repeated until its revision is at least as high as that
+//! of every earlier response.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -16,17 +18,19 @@ use super::ProxyCaller;
 use super::cache::{CacheKey, RangeCache};
 use super::calls::ResponseStream;
 
-/// Each goes to the next member.
+/// How often a read is tried for each endpoint when its revision is too low. Each attempt goes to the next
+/// member.
 const ORDERED_ATTEMPTS_PER_ENDPOINT: usize = 5;
 const ORDERED_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct KvProxy {
     cache: Mutex<RangeCache>,
-    /// The highest revision in any answer, if no later one may be lower.
+    /// The highest revision in any response so far. `None` if responses need not be ordered.
     newest: Option<AtomicI64>,
 }
 
-/// Runs when dropped, so also if the caller gives up on a write that then takes effect.
+/// Runs a closure when dropped. The cache is thus invalidated even if the caller abandons a write that then
+/// takes effect.
 struct OnDrop<F: FnMut()>(F);
 
 impl KvProxy {
@@ -41,11 +45,16 @@ impl KvProxy {
         };
         let (cached, epoch) = {
             let mut cache = self.cache.lock();
-            (request.serializable.then(|| cache.get(&key)).flatten(), cache.epoch())
+            let cached = if request.serializable { cache.get(&key) } else { None };
+            (cached, cache.epoch())
         };
-        if let Some(answer) = cached.filter(|answer| self.is_in_order(answer.header, self.min_revision())) {
-            CACHE_HITS.inc();
-            return Ok(answer);
+        if let Some(answer) = cached {
+            let min_revision = self.min_revision();
+            self.record_revision(answer.header);
+            if revision_of(answer.header) >= min_revision {
+                CACHE_HITS.inc();
+                return Ok(answer);
+            }
         }
         CACHE_MISSES.inc_by(request.serializable.into());
         let answer =
@@ -56,7 +65,9 @@ impl KvProxy {
 
     pub async fn put(&self, caller: &ProxyCaller, request: PutRequest) -> Result<PutResponse> {
         let _invalidate = OnDrop(|| self.cache.lock().invalidate(&[KeyRange::new(&request.key, b"")]));
-        caller.client.send(request.clone()).await.inspect(|answer| _ = self.is_in_order(answer.header, 0))
+        let answer = caller.client.send(request.clone()).await?;
+        self.record_revision(answer.header);
+        Ok(answer)
     }
 
     pub async fn delete(
@@ -66,34 +77,42 @@ impl KvProxy {
     ) -> Result<DeleteRangeResponse> {
         let _invalidate =
             OnDrop(|| self.cache.lock().invalidate(&[KeyRange::new(&request.key, &request.range_end)]));
-        caller.client.send(request.clone()).await.inspect(|answer| _ = self.is_in_order(answer.header, 0))
+        let answer = caller.client.send(request.clone()).await?;
+        self.record_revision(answer.header);
+        Ok(answer)
     }
 
     pub async fn txn(&self, caller: &ProxyCaller, request: TxnRequest) -> Result<TxnResponse> {
-        let (changed, send) = (written_by(&request), || caller.client.send(request.clone()));
+        let changed = written_by(&request);
+        let send = || caller.client.send(request.clone());
         if changed.is_empty() {
             return self.in_order(caller, send, |answer| answer.header).await;
         }
         let _invalidate = OnDrop(|| self.cache.lock().invalidate(&changed));
-        send().await.inspect(|answer| _ = self.is_in_order(answer.header, 0))
+        let answer = send().await?;
+        self.record_revision(answer.header);
+        Ok(answer)
     }
 
+    /// Runs a call that may change any cached response, and clears the cache afterwards.
     pub async fn clearing_cache<T>(&self, change: impl Future<Output = T>) -> T {
         let _invalidate = OnDrop(|| self.cache.lock().clear());
         change.await
     }
 
-    /// Asks until some member is far enough.
+    /// Repeats a read until a member answers with a revision that is at least [`Self::min_revision`].
     async fn in_order<A, F: Future<Output = Result<A>>>(
         &self,
         caller: &ProxyCaller,
         read: impl Fn() -> F,
         header: impl Fn(&A) -> Option<ResponseHeader>,
     ) -> Result<A> {
-        let (min_revision, mut attempts) = (self.min_revision(), 0);
+        let min_revision = self.min_revision();
+        let mut attempts = 0;
         loop {
             let answer = read().await?;
-            if self.is_in_order(header(&answer), min_revision) {
+            self.record_revision(header(&answer));
+            if revision_of(header(&answer)) >= min_revision {
                 return Ok(answer);
             }
             attempts += 1;
@@ -105,15 +124,15 @@ impl KvProxy {
         }
     }
 
+    /// The lowest revision that a read which starts now may be answered with.
     fn min_revision(&self) -> i64 {
         self.newest.as_ref().map_or(0, |newest| newest.load(Ordering::Relaxed))
     }
 
-    /// Also notes its revision.
-    fn is_in_order(&self, header: Option<ResponseHeader>, min_revision: i64) -> bool {
-        let revision = header.unwrap_or_default().revision;
-        self.newest.iter().for_each(|newest| _ = newest.fetch_max(revision, Ordering::Relaxed));
-        revision >= min_revision
+    fn record_revision(&self, header: Option<ResponseHeader>) {
+        if let Some(newest) = &self.newest {
+            newest.fetch_max(revision_of(header), Ordering::Relaxed);
+        }
     }
 }
 
@@ -131,6 +150,11 @@ pub(super) async fn range_stream(
     Ok(pieces.map_ok(|piece| RangeStreamResponse { range_response: Some(piece) }).err_into().boxed())
 }
 
+fn revision_of(header: Option<ResponseHeader>) -> i64 {
+    header.unwrap_or_default().revision
+}
+
+/// The keys that either branch of a transaction writes.
 fn written_by(txn: &TxnRequest) -> Vec<KeyRange<'_>> {
     let operations =
         txn.success.iter().chain(&txn.failure).filter_map(|operation| operation.request.as_ref());

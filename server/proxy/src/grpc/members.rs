@@ -1,4 +1,6 @@
-//! The member list that clients of a proxy get: proxies, so that those who follow it stay with them.
+//! The member list that a proxy gives to its clients. It names proxies instead of members, so that a client
+//! which takes its endpoints from the list keeps using proxies. With `--resolver-prefix`, each proxy
+//! registers itself in the cluster and lists all that have done so.
 
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct ProxyMembers {
     client: Client,
     own: Instance,
-    /// With the registration's time to live.
+    /// The registry of proxies, and the time to live of this registration in seconds.
     registry: Option<(Registry, i64)>,
 }
 
@@ -42,12 +44,14 @@ impl ProxyMembers {
         Ok(MemberListResponse { header: Some(Default::default()), members })
     }
 
-    /// Returns at once if it is not to register.
+    /// Registers this proxy, and does so again whenever its lease expires. Returns at once if there is no
+    /// registry.
     pub async fn stay_registered(&self) {
         while let Some((registry, ttl_secs)) = &self.registry {
             let register = async {
                 let session = Session::new(&self.client, *ttl_secs).await?;
-                registry.add(&self.own.address, &self.own, Some(session.lease())).await.map(|()| session)
+                registry.add(&self.own.address, &self.own, Some(session.lease())).await?;
+                Result::<Session>::Ok(session)
             };
             match register.await {
                 Ok(session) => {

@@ -1,4 +1,6 @@
-//! The gRPC proxy. Calls that it has nothing to add to pass through as bytes.
+//! The gRPC proxy. This module starts it and routes each call: `kv` caches reads, `watch` and `renewals`
+//! share streams to the cluster among clients, `members` answers for the member list, and `web` serves health
+//! and metrics. All other calls are forwarded to a member as bytes.
 
 mod cache;
 mod calls;
@@ -34,7 +36,7 @@ use self::web::HttpRoutes;
 pub type Debugging = fn(Uri) -> BoxFuture<'static, Response<Body>>;
 
 struct ProxyRoutes {
-    /// In the namespace.
+    /// The client for the cluster, which adds the prefix of `--namespace` to all keys.
     client: Client,
     kv: KvProxy,
     feeds: Feeds,
@@ -46,7 +48,8 @@ struct ProxyRoutes {
     logs_calls: bool,
 }
 
-/// The proxy's client as one of its own callers: with their token, and their wish for a leader.
+/// One caller of the proxy: a client that presents the caller's token, and whether the caller requires a
+/// leader.
 #[derive(Clone)]
 struct ProxyCaller {
     client: Client,
@@ -55,7 +58,7 @@ struct ProxyCaller {
 }
 
 impl GrpcProxy {
-    /// Calls `on_ready` once it listens.
+    /// Serves until the future is dropped. Calls `on_ready` once the ports are open.
     pub async fn run(self, debugging: Debugging, on_ready: impl FnOnce()) -> io::Result<()> {
         self.check()?;
         let (main, metrics) = self.listeners()?;
@@ -77,7 +80,9 @@ impl GrpcProxy {
         let shutdown = Shutdown::default();
         let _closes_ports = shutdown.when_dropped();
         main.serve(Arc::new(routes), self.serve_options(), &shutdown)?;
-        metrics.map(|listener| listener.serve(web, self.serve_options(), &shutdown)).transpose()?;
+        if let Some(metrics) = metrics {
+            metrics.serve(web, self.serve_options(), &shutdown)?;
+        }
         on_ready();
         tokio::join!(members.stay_registered(), sync_endpoints(&client, self.endpoints_auto_sync_interval));
         std::future::pending().await
@@ -98,11 +103,13 @@ impl Handler for ProxyRoutes {
 
 impl ProxyRoutes {
     async fn call(&self, request: Request<Body>) -> Result<Response<Body>, Status> {
-        let (caller, uri) = (self.caller(&request)?, request.uri().clone());
-        let (caller, call) = (&caller, IncomingCall::new(request, self.request_bytes_max));
+        let caller = &self.caller(&request)?;
+        let uri = request.uri().clone();
+        let call = IncomingCall::new(request, self.request_bytes_max);
         let leaderless = self.leader.lost(caller.needs_leader)?;
         let packages = ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."];
-        match packages.iter().find_map(|package| uri.path().strip_prefix(package)).unwrap_or_default() {
+        let method = packages.iter().find_map(|package| uri.path().strip_prefix(package)).unwrap_or_default();
+        match method {
             "KV/Range" => call.unary(|range| self.kv.range(caller, range)).await,
             "KV/Put" => call.unary(|put| self.kv.put(caller, put)).await,
             "KV/DeleteRange" => call.unary(|delete| self.kv.delete(caller, delete)).await,
@@ -131,11 +138,7 @@ impl ProxyRoutes {
             | "Election/Proclaim" | "Election/Resign" => {
                 self.kv.clearing_cache(call.forward(&self.client)).await
             }
-            auth if auth.starts_with("Auth/")
-                && !["Get", "List", "Status", "Authenticate"].iter().any(|read| auth.ends_with(read)) =>
-            {
-                self.kv.clearing_cache(call.forward(&self.client)).await
-            }
+            _ if changes_auth(method) => self.kv.clearing_cache(call.forward(&self.client)).await,
             _ => call.forward(&self.client).await,
         }
     }
@@ -145,12 +148,21 @@ impl ProxyRoutes {
             request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
         };
         let token = header("token").or_else(|| header("authorization"));
-        let client =
-            token.as_ref().map_or_else(|| Ok(self.client.clone()), |token| self.client.with_token(token))?;
+        let client = match &token {
+            Some(token) => self.client.with_token(token)?,
+            None => self.client.clone(),
+        };
         Ok(ProxyCaller { client, token, needs_leader: header("hasleader").as_deref() == Some("true") })
     }
 }
 
+/// Whether the method may change what a user is allowed to read.
+fn changes_auth(method: &str) -> bool {
+    let reads = ["Get", "List", "Status", "Authenticate"];
+    method.starts_with("Auth/") && !reads.iter().any(|read| method.ends_with(read))
+}
+
+/// Takes the endpoints from the member list at each interval. Returns at once if the interval is zero.
 async fn sync_endpoints(client: &Client, interval: Duration) {
     while !interval.is_zero() {
         tokio::time::sleep(interval).await;

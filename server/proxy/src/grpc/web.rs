@@ -1,4 +1,5 @@
-//! Health and metrics: the cluster's, and below `/proxy` the proxy's own.
+//! The proxy's HTTP routes. `/metrics` relays the metrics of a member, and `/proxy/metrics` has the proxy's
+//! own. `/health` and `/proxy/health` both report whether a read reaches a quorum.
 
 use std::io;
 use std::time::Duration;
@@ -18,7 +19,7 @@ const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct HttpRoutes {
     client: Client,
     http: retcd_net::Client,
-    /// For endpoints that have none.
+    /// The URL scheme for endpoints that were given without one.
     scheme: &'static str,
     debugging: Option<Debugging>,
 }
@@ -51,7 +52,7 @@ impl HttpRoutes {
         response
     }
 
-    /// Those of the first member that answers.
+    /// Relays the metrics of the first member that answers.
     async fn metrics(&self) -> Response<Body> {
         let mut cause = String::new();
         for endpoint in self.client.endpoints() {

@@ -1,5 +1,5 @@
-//! One client's watch. It listens to the shared feed where that has all it needs, and has a watch of its
-//! own while it is behind. Either way it holds a revision, not a queue.
+//! One watch of one client. It listens to the shared feed when that has every event it needs, and has its own
+//! watch at the cluster while it is behind the feed. Either way it holds only a revision, not a queue.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use tokio::sync::Notify;
 use super::feeds::{FeedKey, FeedListener, Feeds, last_event_revision};
 use crate::grpc::ProxyCaller;
 
-/// Only a notice tells a watch of quiet keys that it has caught up.
+/// How long a watch that is behind stays silent before it requests progress. If its keys do not change, only
+/// a progress notification shows that it has caught up with the feed.
 const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct ClientWatch {
@@ -43,7 +44,7 @@ pub(super) struct WatchUpdate {
 }
 
 impl ClientWatch {
-    /// With the header of the moment at which it began.
+    /// Starts a watch. Also returns the header for the response that confirms its creation.
     pub async fn start(
         feeds: &Feeds,
         caller: &ProxyCaller,
@@ -52,50 +53,51 @@ impl ClientWatch {
         if request.key.is_empty() {
             request.key = vec![0].into();
         }
-        let (client, key, range_end) =
-            (caller.client.clone(), request.key.clone(), request.range_end.clone());
+        let client = caller.client.clone();
+        let key = request.key.clone();
+        let range_end = request.range_end.clone();
         let feed_key =
             FeedKey { token: caller.token.clone(), key: key.clone(), range_end: range_end.clone() };
-        // This also has the cluster check the caller's rights, which a feed did only when it began.
+        // This read gives the current revision. It also makes the cluster check the caller's permissions,
+        // which were checked for a feed only when it began.
         let count = RangeRequest { key, range_end, count_only: true, ..Default::default() };
         let header = client.send(count).await?.header.unwrap_or_default();
 
-        let mut delivered = if request.start_revision == 0 {
-            header.revision
-        } else {
-            request.start_revision.saturating_sub(1)
-        };
+        let starts_now = request.start_revision == 0;
+        let mut delivered =
+            if starts_now { header.revision } else { request.start_revision.saturating_sub(1) };
         let listener = if delivered < 0 {
             None
         } else {
-            feeds
-                .listen(
-                    &feed_key,
-                    &client,
-                    ResponseHeader { revision: delivered.min(header.revision), ..header },
-                )
-                .await
+            let after = ResponseHeader { revision: delivered.min(header.revision), ..header };
+            feeds.listen(&feed_key, &client, after).await
         };
-        if let Some(listener) = listener.as_ref().filter(|_| request.start_revision == 0) {
+        // A watch without a start revision may begin wherever the feed is.
+        if starts_now && let Some(listener) = &listener {
             delivered = delivered.max(listener.after);
         }
-        let header = ResponseHeader {
-            revision: if request.start_revision == 0 { delivered } else { header.revision },
-            ..header
-        };
+        let header = if starts_now { ResponseHeader { revision: delivered, ..header } } else { header };
         let source = match listener.filter(|listener| listener.after <= delivered) {
             Some(listener) => EventSource::Shared(listener),
             None => EventSource::Own(feed_key.watch(&client, delivered + 1).await?),
         };
-        let (feeds, progress_wanted) = (feeds.clone(), Arc::default());
-        Ok((ClientWatch { feeds, client, feed_key, request, delivered, source, progress_wanted }, header))
+        let watch = ClientWatch {
+            feeds: feeds.clone(),
+            client,
+            feed_key,
+            request,
+            delivered,
+            source,
+            progress_wanted: Arc::default(),
+        };
+        Ok((watch, header))
     }
 
-    /// An error is the last item.
+    /// Turns the watch into a stream of updates, which ends after the first error.
     pub fn into_updates(self) -> impl Stream<Item = Result<WatchUpdate>> {
         stream::try_unfold(self, |mut client_watch| async {
             let answer = client_watch.next_answer().await?;
-            let update = client_watch.take(&answer);
+            let update = client_watch.advance(&answer);
             client_watch.try_to_share(update.header).await;
             Ok(Some((update, client_watch)))
         })
@@ -120,8 +122,10 @@ impl ClientWatch {
         }
     }
 
-    fn take(&mut self, answer: &WatchResponse) -> WatchUpdate {
-        let (header, request) = (answer.header.unwrap_or_default(), &self.request);
+    /// Selects the new events that the client asked for, and moves `delivered` past the response.
+    fn advance(&mut self, answer: &WatchResponse) -> WatchUpdate {
+        let header = answer.header.unwrap_or_default();
+        let request = &self.request;
         let is_wanted = |event: &&Event| {
             let filter =
                 if event.r#type() == EventType::Put { FilterType::Noput } else { FilterType::Nodelete };
@@ -133,12 +137,14 @@ impl ClientWatch {
             ..event.clone()
         };
         let events = answer.events.iter().filter(is_wanted).map(as_asked).collect();
-        // A notice from before the start would make the client resume there.
+        // A progress notification from before the watch's start is withheld, since the client would resume
+        // from it.
         let is_notice = answer.events.is_empty() && header.revision >= self.delivered;
         self.delivered = self.delivered.max(last_event_revision(answer).unwrap_or(header.revision));
         WatchUpdate { header, events, is_notice, delivered: self.delivered }
     }
 
+    /// Switches from an own watch to the shared feed, if no event would be missed.
     async fn try_to_share(&mut self, header: ResponseHeader) {
         let after = ResponseHeader { revision: self.delivered, ..header };
         if let EventSource::Own(_) = self.source

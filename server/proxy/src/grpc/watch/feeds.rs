@@ -1,4 +1,5 @@
-//! One watch at the cluster for each range of keys and token, whoever listens.
+//! Shared watches. A feed is one watch at the cluster for a range of keys and a token. It broadcasts each
+//! response to all clients that watch that range, and ends when its last listener is dropped.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -14,15 +15,16 @@ use tokio::sync::{Notify, broadcast, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
-/// A listener that falls further behind goes on with a watch of its own.
+/// How many responses a listener may fall behind. One that is slower continues with a watch of its own.
 const BACKLOG_MAX: usize = 256;
-/// A member gives no notice to a watch that starts after its revision, as a feed of an idle cluster does.
+/// How long to wait for a progress notification before the feed reports its own position. A member sends none
+/// to a watch that starts after the member's revision, as the feed of an idle cluster does.
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub(in crate::grpc) struct Feeds(Arc<Mutex<HashMap<FeedKey, Weak<Feed>>>>);
 
-/// What a user may watch is for the cluster to say, so users share nothing.
+/// Identifies a feed. It includes the token, because only the cluster can decide what a user may watch.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct FeedKey {
     pub token: Option<String>,
@@ -30,7 +32,7 @@ pub(super) struct FeedKey {
     pub range_end: Bytes,
 }
 
-/// It lives as long as its listeners.
+/// One shared watch. Its listeners own it, so it lives as long as they do.
 struct Feed {
     feed_key: FeedKey,
     all: Feeds,
@@ -50,12 +52,12 @@ struct FeedState {
 pub(super) struct FeedListener {
     feed: Arc<Feed>,
     answers: broadcast::Receiver<Arc<WatchResponse>>,
-    /// It gets every event after this revision.
+    /// The listener gets every event after this revision.
     pub after: i64,
 }
 
 impl FeedKey {
-    /// With all that any listener could ask for.
+    /// Opens a watch at the cluster with every option that a listener could ask for.
     pub async fn watch(&self, client: &Client, start_revision: i64) -> Result<Watcher> {
         let keys = Keys::between(&self.key, &self.range_end);
         client.watch(Watch::new(keys).start_revision(start_revision).prev_kv().progress_notify()).await
@@ -63,8 +65,9 @@ impl FeedKey {
 }
 
 impl Feeds {
-    /// Listens to the topic's feed, which begins after the revision of `after` if there is none yet.
-    /// `None` if the cluster has refused the feed; a watch of one's own will say why.
+    /// Listens to the feed for this key. If there is none yet, starts one that begins after the revision of
+    /// `after`. Returns `None` if the cluster refused the feed; the caller learns why by opening its own
+    /// watch.
     pub(super) async fn listen(
         &self,
         feed_key: &FeedKey,
@@ -76,7 +79,7 @@ impl Feeds {
             .and_then(FeedListener::of)
             .unwrap_or_else(|| self.add(feed_key, client, after));
         let is_open = listener.feed.is_open.clone().wait_for(|is_open| *is_open).await.is_ok();
-        is_open.then_some(listener)
+        if is_open { Some(listener) } else { None }
     }
 
     fn find(&self, feed_key: &FeedKey) -> Option<Arc<Feed>> {
@@ -84,7 +87,8 @@ impl Feeds {
     }
 
     fn add(&self, feed_key: &FeedKey, client: &Client, after: ResponseHeader) -> FeedListener {
-        // Another may have got there first. Feeds are dropped outside the lock, which that takes.
+        // Another task may have added the feed since `find`. Dropping a feed takes this lock, so `other` is
+        // declared before the guard, and is dropped after it.
         let other;
         let mut feeds = self.0.lock();
         other = feeds.get(feed_key).and_then(Weak::upgrade);
@@ -95,8 +99,10 @@ impl Feeds {
         let answers = listeners.subscribe();
         let state =
             Arc::new(Mutex::new(FeedState { sent_through: after.revision, listeners: Some(listeners) }));
-        let (progress_wanted, (opened, is_open)) = (Arc::<Notify>::default(), watch::channel(false));
-        // It opens the watch on its own task. A listener that did might never be polled again.
+        let progress_wanted = Arc::<Notify>::default();
+        let (opened, is_open) = watch::channel(false);
+        // The watch is opened on a task of its own, because a listener that opened it might never be polled
+        // again.
         let task = FeedTask {
             state: Arc::clone(&state),
             progress_wanted: Arc::clone(&progress_wanted),
@@ -117,17 +123,19 @@ impl Feeds {
 }
 
 impl FeedListener {
+    /// Subscribes to a feed. Returns `None` if its watch has ended.
     fn of(feed: Arc<Feed>) -> Option<FeedListener> {
         let (answers, after) = {
             let state = feed.state.lock();
             let listeners = state.listeners.as_ref()?;
-            WATCHERS_COALESCED.add((listeners.receiver_count() > 0).into());
+            let is_shared = listeners.receiver_count() > 0;
+            WATCHERS_COALESCED.add(is_shared.into());
             (listeners.subscribe(), state.sent_through)
         };
         Some(FeedListener { feed, answers, after })
     }
 
-    /// `None` if it has fallen behind, or the feed has ended.
+    /// Returns the next response, or `None` if this listener has fallen behind or the feed has ended.
     pub async fn next(&mut self) -> Option<Arc<WatchResponse>> {
         self.answers.recv().await.ok()
     }
@@ -140,8 +148,8 @@ impl FeedListener {
 impl Drop for FeedListener {
     fn drop(&mut self) {
         let state = self.feed.state.lock();
-        WATCHERS_COALESCED
-            .sub(state.listeners.as_ref().is_some_and(|listeners| listeners.receiver_count() > 1).into());
+        let was_shared = state.extra_listeners() > 0;
+        WATCHERS_COALESCED.sub(was_shared.into());
     }
 }
 
@@ -155,7 +163,7 @@ impl Drop for Feed {
     }
 }
 
-/// What fills a feed.
+/// The task that reads a feed's watch and broadcasts its responses.
 struct FeedTask {
     state: Arc<Mutex<FeedState>>,
     progress_wanted: Arc<Notify>,
@@ -164,7 +172,7 @@ struct FeedTask {
 }
 
 impl FeedTask {
-    /// The watcher itself moves on to another member when one fails.
+    /// Runs until the watch ends with an error. If a member fails, the watcher itself resumes at another.
     async fn run(mut self, feed_key: FeedKey, client: Client, opened: watch::Sender<bool>) {
         if let Ok(mut watcher) = feed_key.watch(&client, self.position.revision + 1).await {
             opened.send_replace(true);
@@ -172,7 +180,8 @@ impl FeedTask {
                 self.send(answer);
             }
         }
-        // Each listener then finds out for itself what the end means for it.
+        // Closing the channel makes each listener open a watch of its own, which tells it what the error
+        // means for it.
         let mut state = self.state.lock();
         WATCHERS_COALESCED.sub(state.extra_listeners() as i64);
         state.listeners = None;
@@ -195,7 +204,8 @@ impl FeedTask {
     }
 
     fn send(&mut self, answer: WatchResponse) {
-        let (header, newest_event) = (answer.header.unwrap_or_default(), last_event_revision(&answer));
+        let header = answer.header.unwrap_or_default();
+        let newest_event = last_event_revision(&answer);
         let revision = self.position.revision.max(newest_event.unwrap_or(header.revision));
         self.position = ResponseHeader { revision, ..header };
         let mut state = self.state.lock();
@@ -208,7 +218,7 @@ impl FeedTask {
 }
 
 impl FeedState {
-    /// The listeners beyond the first.
+    /// The number of listeners beyond the first, which the metrics count as coalesced.
     fn extra_listeners(&self) -> usize {
         self.listeners.as_ref().map_or(0, |listeners| listeners.receiver_count().saturating_sub(1))
     }
