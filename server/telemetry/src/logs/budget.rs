@@ -1,5 +1,5 @@
-//! A bound on how much each logging statement may write, so that no client or peer can fill a disk, or bury the
-//! lines of other statements, by repeating a request.
+//! Limits how much each logging statement may write, with one token bucket of bytes for each. No client or
+//! peer can then fill a disk, or bury the lines of other statements, by repeating a request.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -16,14 +16,16 @@ pub struct RateLimiter(Mutex<HashMap<Identifier, StatementBudget>>);
 
 struct StatementBudget {
     statement: &'static Metadata<'static>,
-    /// It is negative after a line that was larger than what was left.
+    /// The bytes that the statement may still write. This is negative after a line that was larger than what
+    /// was left.
     bytes: f64,
     updated: Instant,
     suppressed: u64,
 }
 
 impl RateLimiter {
-    /// If the statement may write a line, returns how many it has been denied since its last.
+    /// Returns `None` if the line must be suppressed. Otherwise returns the number of lines that were
+    /// suppressed since the statement last wrote one.
     pub fn admit(&self, statement: &'static Metadata<'static>, now: Instant) -> Option<u64> {
         let mut budgets = self.0.lock();
         let budget = budgets.entry(statement.callsite()).or_insert(StatementBudget {
@@ -42,14 +44,22 @@ impl RateLimiter {
         Some(std::mem::take(&mut budget.suppressed))
     }
 
-    /// The statements that have been denied lines since their last, and how many. The counts start anew.
+    /// Returns each statement that has had lines suppressed since it last wrote one, with their number, and
+    /// resets those counts.
     pub fn take_suppressed(&self) -> Vec<(&'static Metadata<'static>, u64)> {
         let mut budgets = self.0.lock();
-        let denied = budgets.values_mut().filter(|budget| budget.suppressed > 0);
-        denied.map(|budget| (budget.statement, std::mem::take(&mut budget.suppressed))).collect()
+        let mut suppressed = Vec::new();
+        for budget in budgets.values_mut() {
+            if budget.suppressed > 0 {
+                suppressed.push((budget.statement, budget.suppressed));
+                budget.suppressed = 0;
+            }
+        }
+        suppressed
     }
 
-    /// A line is paid for afterwards, so that one which is suppressed is not even formatted.
+    /// Deducts a line that was written. This is separate from `admit`, so that a suppressed line is never
+    /// formatted.
     pub fn charge(&self, statement: &Identifier, bytes: usize) {
         if let Some(budget) = self.0.lock().get_mut(statement) {
             budget.bytes -= bytes as f64;

@@ -1,4 +1,5 @@
-//! From an event to a line.
+//! Formats a `tracing` event as one line, in the JSON or the console format of etcd's log. Long fields are
+//! truncated, and a field that holds a member's id is followed by one with its name.
 
 use std::fmt::{self, Write};
 
@@ -8,7 +9,7 @@ use tracing::{Event, Metadata};
 
 use super::member_names;
 
-/// A longer field is cut, since some quote what a stranger has sent.
+/// A longer field is truncated, because some fields quote untrusted input.
 const TEXT_BYTES_MAX: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,19 +28,20 @@ pub enum LogFormat {
     Console,
 }
 
+/// The level, message and fields of one event, before they are formatted as a line.
 pub struct LogRecord<'a> {
     level: Level,
-    /// A file and a line.
+    /// The source file and line number of the logging statement.
     pub caller: (&'a str, u32),
     message: String,
-    /// In JSON, each after a comma.
+    /// The fields as JSON members, each with a leading comma.
     fields: String,
 }
 
 #[derive(Clone)]
 pub struct LogLine {
     pub level: Level,
-    /// With its newline.
+    /// The text, including its final newline.
     pub text: String,
 }
 
@@ -52,8 +54,10 @@ impl Level {
     }
 
     pub fn of(metadata: &Metadata<'_>) -> Level {
+        if metadata.target() == super::FATAL {
+            return Level::Fatal;
+        }
         match *metadata.level() {
-            _ if metadata.target() == super::FATAL => Level::Fatal,
             tracing::Level::ERROR => Level::Error,
             tracing::Level::WARN => Level::Warn,
             tracing::Level::INFO => Level::Info,
@@ -83,10 +87,13 @@ impl LogRecord<'_> {
 
     pub fn line(&self, format: LogFormat) -> LogLine {
         let LogRecord { level, caller: (file, line), message, fields } = self;
-        let (name, now, caller) = (level.name(), jiff::Timestamp::now(), format!("{}:{line}", short(file)));
+        let name = level.name();
+        let now = jiff::Timestamp::now();
+        let caller = format!("{}:{line}", short_path(file));
         let text = match (format, fields.strip_prefix(',')) {
             (LogFormat::Json, _) => {
-                let [caller, message] = [&caller, message].map(|text| Value::from(text.as_str()));
+                let caller = Value::from(caller.as_str());
+                let message = Value::from(message.as_str());
                 format!(
                     "{{\"level\":\"{name}\",\"ts\":\"{now:.6}\",\"caller\":{caller},\"msg\":{message}{fields}}}\n"
                 )
@@ -102,13 +109,16 @@ impl LogRecord<'_> {
     pub fn add(&mut self, name: &str, value: impl Into<Value>) {
         match (name, value.into()) {
             ("message", Value::String(message)) => self.message = message,
-            (name, value) => _ = write!(self.fields, ",{}:{value}", Value::from(name)),
+            (name, value) => {
+                // Writing to a `String` cannot fail.
+                _ = write!(self.fields, ",{}:{value}", Value::from(name));
+            }
         }
     }
 }
 
-/// The file with the folder that tells it from others of its name.
-fn short(file: &str) -> String {
+/// Shortens a source path to the file and its nearest folder other than `src`.
+fn short_path(file: &str) -> String {
     let mut parts = file.rsplit('/').filter(|part| *part != "src");
     let name = parts.next().unwrap_or_default();
     parts.next().map_or(name.to_owned(), |folder| format!("{folder}/{name}"))

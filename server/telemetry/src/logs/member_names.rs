@@ -1,4 +1,5 @@
-//! Members' names. Most code knows a member only by its id, so the name is added as a line is written.
+//! The names of members, by id. Most code knows a member only by its id, so the log adds the name as it
+//! formats a line.
 
 use std::collections::BTreeMap;
 

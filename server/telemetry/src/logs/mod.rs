@@ -1,7 +1,7 @@
-//! The process's log: `tracing` events as lines in the shape of etcd's.
+//! The process's log, a `tracing` subscriber that writes lines in etcd's formats.
 //!
-//! Whoever logs only queues a line. Each output has a thread of its own, and one that stalls loses
-//! lines, and later says how many; it never holds up Raft.
+//! The thread that logs only formats a line and queues it. Each output has a thread of its own. An output
+//! that stalls loses lines, and later reports how many; it never holds up Raft.
 //!
 //! ```
 //! let dir = tempfile::tempdir()?;
@@ -50,38 +50,40 @@ pub struct Log {
 }
 
 impl Log {
-    /// The error names the output that cannot be opened.
+    /// Opens every output of `--log-outputs`. The error names the one that cannot be opened.
     pub fn open(config: &Config) -> Result<Log, String> {
         let format = if config.log_format == "console" { LogFormat::Console } else { LogFormat::Json };
         let rotation = config.log_rotation()?;
-        let open = |name: &String| {
-            LogOutput::open(name, rotation.as_ref())
-                .and_then(|output| LogQueue::start(output, format))
-                .map_err(|cause| {
-                    format!(
-                        "cannot log to {name}: {cause}; make its folder writable, or change --log-outputs"
-                    )
-                })
-        };
-        let queues = config.log_outputs.iter().map(open).collect::<Result<_, _>>()?;
+        let mut queues = Vec::new();
+        for name in &config.log_outputs {
+            let explain = |cause: std::io::Error| {
+                format!("cannot log to {name}: {cause}; make its folder writable, or change --log-outputs")
+            };
+            let output = LogOutput::open(name, rotation.as_ref()).map_err(explain)?;
+            queues.push(LogQueue::start(output, format).map_err(explain)?);
+        }
         Ok(Log { min_level: Level::named(&config.log_level), format, queues, rate_limiter: Arc::default() })
     }
 
-    /// Makes it the log of every thread, and of panics.
+    /// Makes this the log of every thread, and logs panics to it.
     pub fn install(&self) {
         _ = tracing::subscriber::set_global_default(self.clone());
-        let (log, print_backtrace) = (self.clone(), std::panic::take_hook());
+        let log = self.clone();
+        let print_backtrace = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             let cause = panic.payload_as_str().unwrap_or("no cause given");
             let mut entry = LogRecord::new(Level::Panic, format!("retcd has a bug: {cause}"));
-            entry.caller = panic.location().map_or(entry.caller, |place| (place.file(), place.line()));
+            if let Some(location) = panic.location() {
+                entry.caller = (location.file(), location.line());
+            }
             log.write(&entry);
             log.flush();
             print_backtrace(panic);
         }));
     }
 
-    /// Says how many lines each statement has lost since its last, which otherwise only its next line would tell.
+    /// Logs how many lines of each statement the rate limit has suppressed. Otherwise only the statement's
+    /// next line would report that.
     pub fn report_suppressed(&self) {
         for (statement, count) in self.rate_limiter.take_suppressed() {
             let mut entry =
@@ -92,23 +94,28 @@ impl Log {
         }
     }
 
-    /// Waits until all is written, but not for long.
+    /// Waits until all queued lines are written, for at most two seconds.
     pub fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIME_MAX;
-        self.queues.iter().for_each(|queue| queue.flush(deadline));
+        for queue in &self.queues {
+            queue.flush(deadline);
+        }
     }
 
-    /// Returns the line's size in bytes.
+    /// Queues a line for every output, and returns its size in bytes.
     fn write(&self, entry: &LogRecord<'_>) -> usize {
         let line = entry.line(self.format);
-        self.queues.iter().for_each(|queue| queue.push(line.clone()));
+        for queue in &self.queues {
+            queue.push(line.clone());
+        }
         line.text.len()
     }
 }
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        // Below warnings, libraries describe what passes through them, tokens included.
+        // Other libraries are logged only from `warn` up. At lower levels they log the data that they handle,
+        // including tokens.
         let is_ours = metadata.target().starts_with("retcd") || metadata.target() == "raft";
         // hickory repeats its remarks on the hosts file at every lookup, and a failed lookup is logged by its caller.
         if metadata.target().starts_with("hickory") {
@@ -123,7 +130,7 @@ impl Subscriber for Log {
     }
 
     fn event(&self, event: &Event<'_>) {
-        // Whoever asks for the debug level wants every line.
+        // The rate limit does not apply at the debug level, where every line is wanted.
         if self.min_level == Level::Debug {
             self.write(&LogRecord::of(event));
             return;
@@ -133,7 +140,8 @@ impl Subscriber for Log {
         if suppressed > 0 {
             entry.add("suppressed-lines", suppressed);
         }
-        self.rate_limiter.charge(&event.metadata().callsite(), self.write(&entry));
+        let bytes = self.write(&entry);
+        self.rate_limiter.charge(&event.metadata().callsite(), bytes);
     }
 
     // No span is enabled, so the rest is never called.

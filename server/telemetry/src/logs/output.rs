@@ -1,4 +1,5 @@
-//! The places that lines go to.
+//! The destinations that `--log-outputs` can name: stdout, stderr, a file with or without rotation, and
+//! systemd's journal.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
@@ -38,11 +39,11 @@ impl LogOutput {
         match self {
             LogOutput::Stream(stream) => stream.write_all(bytes),
             LogOutput::Rotating(file) => file.write(bytes),
-            // Without a journal, the line is still better somewhere.
-            LogOutput::Journal(socket, path) => socket
-                .send_to(journal_entry(line).as_bytes(), path)
-                .map(drop)
-                .or_else(|_| io::stderr().write_all(bytes)),
+            LogOutput::Journal(socket, path) => match socket.send_to(journal_entry(line).as_bytes(), path) {
+                Ok(_) => Ok(()),
+                // If the journal cannot be reached, the line goes to stderr so that it is not lost.
+                Err(_) => io::stderr().write_all(bytes),
+            },
         }
     }
 }

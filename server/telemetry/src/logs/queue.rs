@@ -1,4 +1,6 @@
-//! The lines that wait for one output, and the thread that writes them.
+//! The bounded queue of lines for one output, and the thread that writes them. Adding a line never waits for
+//! the output. When the queue is full, lines are dropped and counted, and the count is logged once the output
+//! works again.
 
 use std::io;
 use std::sync::Arc;
@@ -20,13 +22,13 @@ pub struct LogQueue {
 #[derive(Default)]
 struct PendingLines {
     lines: Vec<LogLine>,
-    /// Of those, and of the ones being written.
+    /// The size of `lines`, plus that of the lines which are being written.
     bytes: usize,
     dropped: u64,
 }
 
 impl LogQueue {
-    /// The thread lasts as long as the process.
+    /// Starts the output's thread, which lasts as long as the process.
     pub fn start(output: LogOutput, format: LogFormat) -> io::Result<Arc<LogQueue>> {
         let queue = Arc::new(LogQueue::default());
         let served = Arc::clone(&queue);
@@ -36,7 +38,7 @@ impl LogQueue {
 
     pub fn push(&self, line: LogLine) {
         let mut state = self.state.lock();
-        // Last words come only once, and matter most.
+        // A panic or a fatal error is never dropped: it comes only once, and explains why the process ends.
         if state.bytes >= WAITING_BYTES_MAX && line.level < Level::Panic {
             state.dropped += 1;
             return;
@@ -51,23 +53,25 @@ impl LogQueue {
     }
 
     fn serve(&self, mut output: LogOutput, format: LogFormat) {
-        let mut lost = 0;
+        let mut lost: u64 = 0;
         loop {
             let mut state = self.state.lock();
             self.changed.wait_while(&mut state, |state| state.lines.is_empty());
             let lines = std::mem::take(&mut state.lines);
             drop(state);
 
-            lost += lines.iter().filter(|line| output.write(line).is_err()).count() as u64;
+            for line in &lines {
+                if output.write(line).is_err() {
+                    lost += 1;
+                }
+            }
             lost += std::mem::take(&mut self.state.lock().dropped);
-            let notice = || {
-                LogRecord::new(
-                    Level::Warn,
-                    format!("lost {lost} log lines while this output was slow or failing"),
-                )
-            };
-            if lost > 0 && output.write(&notice().line(format)).is_ok() {
-                lost = 0;
+            if lost > 0 {
+                let message = format!("lost {lost} log lines while this output was slow or failing");
+                let notice = LogRecord::new(Level::Warn, message).line(format);
+                if output.write(&notice).is_ok() {
+                    lost = 0;
+                }
             }
             self.state.lock().bytes -= lines.iter().map(|line| line.text.len()).sum::<usize>();
             self.changed.notify_all();

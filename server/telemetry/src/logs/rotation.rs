@@ -1,4 +1,5 @@
-//! A log file that is set aside when full. Backups are named as etcd names them, so either prunes the other's.
+//! A log file that is renamed to a backup when it is full. A line is never split between files. Backups are
+//! named as etcd names them, so each program prunes the backups of the other.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -24,7 +25,9 @@ pub struct RotatingFile {
 impl RotatingFile {
     pub fn open(path: &Path, rules: &LogRotation) -> io::Result<RotatingFile> {
         let path = std::path::absolute(path)?;
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(dir) = path.parent() {
+            fs::create_dir_all(dir)?;
+        }
         let file = append_to(&path, OWNER_ONLY)?;
         let opened = RotatingFile { bytes: file.metadata()?.len(), path, rules: rules.clone(), file };
         _ = opened.prune_and_compress_backups();
@@ -34,7 +37,7 @@ impl RotatingFile {
     pub fn write(&mut self, line: &[u8]) -> io::Result<()> {
         if self.bytes > 0 && self.bytes + line.len() as u64 > self.rules.file_bytes_max {
             self.rotate()?;
-            // What this leaves undone, the next rotation tries again.
+            // A failure is ignored, since the next rotation tries again.
             _ = self.prune_and_compress_backups();
         }
         self.bytes += line.len() as u64;
@@ -42,6 +45,19 @@ impl RotatingFile {
     }
 
     fn rotate(&mut self) -> io::Result<()> {
+        let backup = self.unused_backup_path().ok_or(io::ErrorKind::AlreadyExists)?;
+        match fs::rename(&self.path, backup) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
+            // If someone has removed the file, there is nothing to back up.
+            _ => {}
+        }
+        self.file = append_to(&self.path, self.mode()?)?;
+        self.bytes = 0;
+        Ok(())
+    }
+
+    /// The backup's name for the current time, or for the first later millisecond whose name is free.
+    fn unused_backup_path(&self) -> Option<PathBuf> {
         let (stem, extension) = self.name_parts();
         let times = std::iter::successors(Some(self.now()), |time| {
             time.checked_add(SignedDuration::from_millis(1)).ok()
@@ -49,17 +65,10 @@ impl RotatingFile {
         let mut names = times.map(|time| {
             self.path.with_file_name(format!("{stem}{}{extension}", time.strftime(TIME_IN_NAME)))
         });
-        let backup = names
-            .find(|name| !name.exists() && !compressed(name).exists())
-            .ok_or(io::ErrorKind::AlreadyExists)?;
-        match fs::rename(&self.path, backup) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-            _ => self.file = append_to(&self.path, self.mode()?)?,
-        }
-        self.bytes = 0;
-        Ok(())
+        names.find(|name| !name.exists() && !compressed(name).exists())
     }
 
+    /// Removes the backups that are too old or too many, and compresses the others if the rules ask for it.
     fn prune_and_compress_backups(&self) -> io::Result<()> {
         let now = self.now();
         for (newer, (time, path)) in self.backups()?.into_iter().rev().enumerate() {
@@ -80,9 +89,11 @@ impl RotatingFile {
         Ok(())
     }
 
-    /// The oldest first. A compressed file whose original remains was cut short, and is removed.
+    /// Lists the backups, oldest first. A compressed file whose original still exists is incomplete, and is
+    /// removed.
     fn backups(&self) -> io::Result<Vec<(DateTime, PathBuf)>> {
-        let ((stem, extension), mut backups) = (self.name_parts(), Vec::new());
+        let (stem, extension) = self.name_parts();
+        let mut backups = Vec::new();
         let time_in = |name: &str| {
             let time =
                 name.strip_suffix(".gz").unwrap_or(name).strip_prefix(&stem)?.strip_suffix(&extension)?;
@@ -90,13 +101,24 @@ impl RotatingFile {
         };
         for entry in fs::read_dir(self.path.parent().unwrap_or(&self.path))? {
             let entry = entry?;
-            backups.extend(entry.file_name().to_str().and_then(time_in).map(|time| (time, entry.path())));
+            if let Some(time) = entry.file_name().to_str().and_then(time_in) {
+                backups.push((time, entry.path()));
+            }
         }
         backups.sort();
-        backups.dedup_by(|(time, unfinished), (same_time, _)| {
-            time == same_time && fs::remove_file(unfinished).is_ok()
-        });
-        Ok(backups)
+        let mut kept: Vec<(DateTime, PathBuf)> = Vec::new();
+        for (time, path) in backups {
+            // A compressed file sorts directly after its original.
+            let is_incomplete = kept.last().is_some_and(|(previous, _)| *previous == time);
+            if is_incomplete {
+                let removal = fs::remove_file(&path);
+                if removal.is_ok() {
+                    continue;
+                }
+            }
+            kept.push((time, path));
+        }
+        Ok(kept)
     }
 
     /// What comes before and after the time in a backup's name.
@@ -107,8 +129,8 @@ impl RotatingFile {
     }
 
     fn now(&self) -> DateTime {
-        if self.rules.uses_local_time { TimeZone::system() } else { TimeZone::UTC }
-            .to_datetime(Timestamp::now())
+        let zone = if self.rules.uses_local_time { TimeZone::system() } else { TimeZone::UTC };
+        zone.to_datetime(Timestamp::now())
     }
 
     fn mode(&self) -> io::Result<u32> {

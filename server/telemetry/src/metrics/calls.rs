@@ -1,4 +1,5 @@
-//! What clients ask for.
+//! Metrics of the calls that clients make: their number, outcome and duration, and the results of health
+//! checks.
 
 super::define_metrics! {
     STARTED: IntCounterVec "grpc_server_started_total" ["grpc_type", "grpc_service", "grpc_method"]

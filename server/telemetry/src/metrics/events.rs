@@ -1,4 +1,5 @@
-//! What happens inside a member.
+//! Metrics of events inside a member, such as elections, applied entries and writes to disk. Each is updated
+//! where the event happens.
 
 super::define_metrics! {
     LEADER_CHANGES: IntCounter "etcd_server_leader_changes_seen_total" "New leaders seen.";

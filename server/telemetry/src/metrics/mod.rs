@@ -1,7 +1,7 @@
 //! Prometheus metrics under etcd's names, so that its dashboards and alerts work.
 //!
-//! They belong to the process, as in etcd. The code that sees an event counts it; [`state`] is filled
-//! in when someone scrapes.
+//! The metrics are global to the process, as in etcd. The code that sees an event counts it. Those in
+//! [`state`] are set at each scrape.
 //!
 //! ```
 //! retcd_telemetry::metrics::events::LEADER_CHANGES.inc();
@@ -45,6 +45,7 @@ pub fn render() -> String {
     render_registered()
 }
 
+/// The gRPC proxy's metrics, in the text format.
 pub fn render_for_proxy() -> String {
     proxy::register();
     render_registered()
@@ -61,7 +62,9 @@ fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> 
     metric
 }
 
-/// One line a metric: its kind, name, labels if any, first bucket and bucket count if any, and help.
+/// Defines a static for each metric, and a `register` function for all of them. Each line gives the metric's
+/// kind, name, labels if any, first bucket and number of buckets if it is a histogram, and help text. Each
+/// bucket is twice the one before.
 macro_rules! define_metrics {
     ($($item:ident: $kind:ident $name:literal $([$($label:literal),*])? $(($first:literal, $count:literal))? $help:literal;)*) => {
         $(

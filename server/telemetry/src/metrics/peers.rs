@@ -1,4 +1,4 @@
-//! Traffic between members. Labels are member ids in hex.
+//! Metrics of the traffic between members. A label that names a member holds its id in hex.
 
 super::define_metrics! {
     BYTES_SENT: IntCounterVec "etcd_network_peer_sent_bytes_total" ["To"] "Bytes sent to a peer.";

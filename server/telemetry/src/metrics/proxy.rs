@@ -1,4 +1,4 @@
-//! The gRPC proxy's own.
+//! The gRPC proxy's own metrics, which it serves at `/proxy/metrics`.
 
 super::define_metrics! {
     WATCHERS_COALESCED: IntGauge "etcd_grpc_proxy_watchers_coalescing_total" "Watches that share another's watch at the cluster.";

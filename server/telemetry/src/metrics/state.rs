@@ -1,4 +1,4 @@
-//! How a member stands. These are set just before they are rendered.
+//! Metrics of a member's current state. They are set just before they are rendered.
 
 super::define_metrics! {
     BUILD: IntGaugeVec "retcd_build_info" ["version"] "Always 1: this is retcd, of this version.";

@@ -1,4 +1,4 @@
-//! Where the time goes: OpenTelemetry spans of calls, and CPU profiles.
+//! Two ways to see where a member spends its time: OpenTelemetry spans of gRPC calls, and CPU profiles.
 //!
 //! ```
 //! # tokio::runtime::Runtime::new()?.block_on(async {

@@ -1,4 +1,5 @@
-//! A CPU profile in pprof's format, with its symbols, so that reading it needs no copy of the program.
+//! Takes a CPU profile and encodes it in pprof's protobuf format. The profile includes its symbols, so
+//! reading it needs no copy of the program.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -28,11 +29,13 @@ mod field {
     pub const PERIOD: u32 = 12;
 }
 
+/// Encodes pprof's `Profile` message. Each string and each location is written once, and is referred to by
+/// number.
 #[derive(Default)]
 struct ProfileEncoder {
     encoded: Vec<u8>,
     strings: HashMap<String, u64>,
-    /// By the function's name and file, and the line.
+    /// The id of each location, by the string indexes of its function's name and file, and its line.
     locations: HashMap<[u64; 3], u64>,
 }
 
@@ -44,27 +47,34 @@ pub async fn cpu_profile(duration: Duration) -> io::Result<Vec<u8>> {
     tokio::time::sleep(duration).await;
     spawn_blocking(move || {
         let raw = sampler.report().build_unresolved().map_err(io::Error::other)?;
-        // Finding the names takes a while, and is no part of the profile.
+        // Sampling stops here, because resolving the symbols takes a while and must not be part of the
+        // profile.
         drop(sampler);
         let data = raw.data.into_iter().map(|(frames, count)| (frames.into(), count)).collect();
         let mut compressed = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        compressed.write_all(&ProfileEncoder::of(&Report { data, timing: raw.timing }))?;
+        compressed.write_all(&ProfileEncoder::encode(&Report { data, timing: raw.timing }))?;
         compressed.finish()
     })
     .await?
 }
 
 impl ProfileEncoder {
-    fn of(report: &Report) -> Vec<u8> {
+    fn encode(report: &Report) -> Vec<u8> {
         let mut profile = ProfileEncoder::default();
-        let [_, samples, count, cpu, nanoseconds, thread, program] =
-            ["", "samples", "count", "cpu", "nanoseconds", "thread", "retcd"]
-                .map(|text| profile.string(text));
+        // The format requires the first string to be empty.
+        profile.string("");
+        let samples = profile.string("samples");
+        let count = profile.string("count");
+        let cpu = profile.string("cpu");
+        let nanoseconds = profile.string("nanoseconds");
+        let thread = profile.string("thread");
+        let program = profile.string("retcd");
         profile.add(field::SAMPLE_TYPE, numbers(&[(1, samples), (2, count)]));
         for field in [field::SAMPLE_TYPE, field::PERIOD_TYPE] {
             profile.add(field, numbers(&[(1, cpu), (2, nanoseconds)]));
         }
-        // Its id and file, and that it comes with functions, file names, lines and inlined frames.
+        // The only mapping: its id, its file, and flags which say that functions, file names, lines and
+        // inlined frames are included.
         profile.add(field::MAPPING, numbers(&[(1, 1), (5, program), (7, 1), (8, 1), (9, 1), (10, 1)]));
         for (stack, hits) in &report.data {
             let mut sample = Vec::new();
@@ -84,11 +94,13 @@ impl ProfileEncoder {
         profile.encoded
     }
 
+    /// Returns the id of a symbol's location, and writes the location and its function if they are new.
     fn location(&mut self, symbol: &Symbol) -> u64 {
-        let place @ [name, file, line] =
-            [self.string(&symbol.name()), self.string(&symbol.filename()), symbol.lineno().into()];
+        let name = self.string(&symbol.name());
+        let file = self.string(&symbol.filename());
+        let line = u64::from(symbol.lineno());
         let next = self.locations.len() as u64 + 1;
-        let id = *self.locations.entry(place).or_insert(next);
+        let id = *self.locations.entry([name, file, line]).or_insert(next);
         if id == next {
             self.add(field::FUNCTION, numbers(&[(1, id), (2, name), (4, file)]));
             let mut location = numbers(&[(1, id), (2, 1)]);
@@ -98,6 +110,7 @@ impl ProfileEncoder {
         id
     }
 
+    /// Returns the index of a text in the string table, and appends the text if it is new.
     fn string(&mut self, text: &str) -> u64 {
         let next = self.strings.len() as u64;
         *self.strings.entry(text.to_owned()).or_insert_with_key(|text| {
@@ -111,9 +124,11 @@ impl ProfileEncoder {
     }
 }
 
-/// A message of integer fields.
+/// Encodes a message of integer fields, each given as its field number and its value.
 fn numbers(fields: &[(u32, u64)]) -> Vec<u8> {
     let mut message = Vec::new();
-    fields.iter().for_each(|(field, value)| uint64::encode(*field, value, &mut message));
+    for (field, value) in fields {
+        uint64::encode(*field, value, &mut message);
+    }
     message
 }

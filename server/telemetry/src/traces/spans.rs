@@ -1,4 +1,5 @@
-//! A span for each sampled call, sent to a collector over OTLP.
+//! Makes an OpenTelemetry span for each sampled gRPC call, and sends it to a collector over OTLP. A caller's
+//! own trace context decides whether its call is sampled. Other calls are sampled at the configured rate.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -17,21 +18,23 @@ const STOP_TIME_MAX: Duration = Duration::from_secs(2);
 /// The gRPC codes that OpenTelemetry counts as the server's fault.
 const SERVER_FAULTS: [i32; 6] = [2, 4, 12, 13, 14, 15];
 
-/// Spans wait in a bounded queue for a thread of their own, so a slow collector only loses some.
+/// The source of spans. Finished spans wait in a bounded queue for a thread of their own, so a slow collector
+/// only causes some to be lost.
 #[derive(Clone)]
 pub struct Tracer {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
+    /// Whether a call without a trace context can be sampled.
     samples_unasked: bool,
 }
 
-/// It ends when it is dropped.
+/// The span of one call. It ends when it is dropped.
 pub struct CallSpan(Box<Span>);
 
 struct HeaderExtractor<'a>(&'a HeaderMap);
 
 impl Tracer {
-    /// Connects later, on the current runtime.
+    /// Does not wait for the collector. The connection is made later, on the current runtime.
     pub fn new(config: &Config) -> Result<Tracer, String> {
         let address = &config.distributed_tracing_address;
         let exporter =
@@ -52,7 +55,8 @@ impl Tracer {
         Ok(Tracer { tracer: provider.tracer("retcd"), provider, samples_unasked: share > 0.0 })
     }
 
-    /// `None` unless the call is sampled. If it comes with a W3C trace context, that decides.
+    /// Begins a span, or returns `None` if the call is not sampled. If it has a W3C trace context, that
+    /// decides.
     pub fn begin(
         &self,
         service: &'static str,
@@ -66,7 +70,10 @@ impl Tracer {
         let parent =
             TraceContextPropagator::new().extract_with_context(&Context::new(), &HeaderExtractor(headers));
         let span = self.tracer.span_builder(format!("{service}/{method}")).with_kind(SpanKind::Server);
-        let mut span = Some(span.start_with_context(&self.tracer, &parent)).filter(Span::is_recording)?;
+        let mut span = span.start_with_context(&self.tracer, &parent);
+        if !span.is_recording() {
+            return None;
+        }
         span.set_attributes(
             [("rpc.system", "grpc"), ("rpc.service", service), ("rpc.method", method)]
                 .map(|(key, value)| KeyValue::new(key, value)),
@@ -75,7 +82,7 @@ impl Tracer {
         Some(CallSpan(Box::new(span)))
     }
 
-    /// Sends the spans that are left, but does not wait long.
+    /// Sends the remaining spans, waiting for at most two seconds.
     pub async fn stop(self) {
         _ = tokio::task::spawn_blocking(move || self.provider.shutdown_with_timeout(STOP_TIME_MAX)).await;
     }
