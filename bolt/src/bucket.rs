@@ -4,7 +4,7 @@
 use std::fmt;
 
 use crate::page::{BucketHeader, read_at};
-use crate::tree::{BucketId, DEPTH_MAX, Link, Node, Root, VisibleNodes, Walk};
+use crate::tree::{BucketId, DEPTH_MAX, Node, NodeLink, TreeRoot, VisibleNodes, Walk};
 use crate::{Cursor, Error, Iter, Result};
 
 /// How many subtrees [`Bucket::split_keys`] wants in each range, to even out their sizes.
@@ -14,7 +14,7 @@ const SUBTREES_PER_PART: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Bucket<'tx> {
     pub(crate) visible: VisibleNodes<'tx>,
-    pub(crate) root: Root,
+    pub(crate) root: TreeRoot,
     pub(crate) sequence: u64,
     /// Set if a write transaction has this bucket open. The buckets nested in it may then be newer than its
     /// leaves say.
@@ -36,7 +36,7 @@ pub struct Entry<'tx> {
 /// [`ReadTx::bucket_at`](crate::ReadTx::bucket_at).
 #[derive(Clone, Copy, Debug)]
 pub struct BucketRoot {
-    pub(crate) root: Root,
+    pub(crate) root: TreeRoot,
     pub(crate) sequence: u64,
     /// The serial number of the snapshot that the token belongs to, or `None` if it came from a write
     /// transaction.
@@ -142,11 +142,11 @@ impl<'tx> Bucket<'tx> {
     pub fn locate(&self, key: &[u8]) -> Result<Option<u64>> {
         let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let key = found.leaf.key(found.index)?;
-        let is_inline_in_draft = matches!(self.root, Root::Inline { host: Link::Draft(_), .. });
+        let is_inline_in_draft = matches!(self.root, TreeRoot::Inline { host: NodeLink::Draft(_), .. });
         if is_inline_in_draft {
             return Ok(None);
         }
-        Ok(found.leaf.page().map(|page| page.place_of(key).offset))
+        Ok(found.leaf.page().map(|page| page.location_of(key).offset))
     }
 
     /// A token with which this bucket can be entered again later in the same transaction.
@@ -156,19 +156,19 @@ impl<'tx> Bucket<'tx> {
     }
 
     /// The bucket that element `index` of `leaf`, one of this bucket's leaves, stands for.
-    pub(crate) fn nested(&self, leaf: &Node, link: Option<Link>, index: usize) -> Result<Bucket<'tx>> {
+    pub(crate) fn nested(&self, leaf: &Node, link: Option<NodeLink>, index: usize) -> Result<Bucket<'tx>> {
         let VisibleNodes { pages, draft } = self.visible;
         let Entry { key: name, value, .. } = leaf.entry(index)?;
         if let Some(id) = self.open.and_then(|parent| draft[parent].nested.get(name)) {
             return Ok(draft.view(pages, *id));
         }
-        let corrupt = |what| self.visible.place_of(leaf, value).corrupt(what);
+        let corrupt = |what| self.visible.location_of(leaf, value).corrupt(what);
         let host = link.ok_or_else(|| corrupt("an inline bucket holds another bucket"))?;
         let header: BucketHeader =
             read_at(value, 0).ok_or_else(|| corrupt("a bucket's header is cut off"))?;
         let root = match header.root {
-            id if id == BucketHeader::INLINE.first => Root::Inline { host, index },
-            id if pages.holds(id) => Root::Linked(Link::Stored(id)),
+            id if id == BucketHeader::INLINE.first => TreeRoot::Inline { host, index },
+            id if pages.holds(id) => TreeRoot::Linked(NodeLink::Stored(id)),
             _ => return Err(corrupt("a bucket's root is not among the file's data pages")),
         };
         Ok(Bucket { visible: self.visible, root, sequence: header.sequence, open: None })

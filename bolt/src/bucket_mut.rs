@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::tree::{BucketId, Content};
+use crate::tree::{BucketId, SlotContent};
 use crate::write::Editor;
 use crate::{Bucket, Cursor, Error, Iter, Result};
 
@@ -24,12 +24,12 @@ impl<'tx> BucketMut<'tx> {
         if value.len() > VALUE_BYTES_MAX {
             return Err(Error::ValueSize(value.len()));
         }
-        self.0.put(key, value, Content::Value)
+        self.0.put(key, value, SlotContent::Value)
     }
 
     /// Deletes a value, and says whether it existed. Fails if the key names a bucket.
     pub fn delete(&mut self, key: &[u8]) -> Result<bool> {
-        self.0.delete(key, Content::Value)
+        self.0.delete(key, SlotContent::Value)
     }
 
     /// The value of `key`, or `None` if the key is missing or names a bucket.

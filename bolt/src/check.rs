@@ -5,7 +5,7 @@
 
 use retcd_disk::{DiskError, File};
 
-use crate::page::{PageId, Run, freelist};
+use crate::page::{PageId, PageRun, freelist};
 use crate::store::Snapshot;
 use crate::tree::{PageSet, Walk};
 use crate::{Error, Problem, ReadTx, Result, Source};
@@ -17,13 +17,13 @@ pub(crate) struct PageUsage {
     /// The pages that are neither reachable nor on the stored freelist. They are wasted, but harmless.
     leaked: Vec<PageId>,
     /// Where the freelist is stored, if it is.
-    pub freelist: Option<Run>,
+    pub freelist: Option<PageRun>,
 }
 
 /// A freelist that was read from the file.
 struct StoredFreelist {
     /// The pages that the list itself takes.
-    run: Run,
+    run: PageRun,
     listed: PageSet,
 }
 
@@ -40,7 +40,7 @@ impl ReadTx {
         match page_usage {
             // Damage hides the pages below it, which would all look leaked.
             Ok(page_usage) if errors.is_empty() => {
-                let leak = |&id| snapshot.place(id).corrupt("the page is neither reachable nor free");
+                let leak = |&id| snapshot.location(id).corrupt("the page is neither reachable nor free");
                 errors.extend(page_usage.leaked.iter().map(leak));
             }
             Ok(_) => {}
@@ -48,7 +48,7 @@ impl ReadTx {
         }
         let problem = |error| match error {
             Error::Corrupt { problem, .. } => problem,
-            other => snapshot.place(PageId(0)).problem(format_args!("the check was cut short: {other}")),
+            other => snapshot.location(PageId(0)).problem(format_args!("the check was cut short: {other}")),
         };
         errors.into_iter().map(problem).collect()
     }
@@ -71,7 +71,7 @@ impl ReadTx {
 
     fn read_page_usage<'tx>(&'tx self, walk: &mut Walk<'tx>) -> Result<PageUsage> {
         walk.tolerate(self.require_whole_file())?;
-        walk.family(self.root(), |_, _| {})?;
+        walk.bucket_and_nested(self.root(), |_, _| {})?;
         let stored = match self.pages.snapshot.meta.freelist() {
             Some(id) => {
                 let stored = self.stored_freelist(id, walk);
@@ -102,14 +102,14 @@ impl ReadTx {
             return Ok(());
         }
         let what = format!("the file is cut short: it should hold {} bytes", snapshot.meta.size_bytes());
-        Err(snapshot.place(snapshot.end).corrupt(what))
+        Err(snapshot.location(snapshot.end).corrupt(what))
     }
 
     /// Reads the freelist at page `id`, and checks it against the pages that `walk` has reached.
     fn stored_freelist(&self, id: PageId, walk: &mut Walk) -> Result<StoredFreelist> {
-        let place = self.pages.snapshot.place(id);
-        let bytes = self.pages.transient(id)?;
-        let (run, ids) = freelist::decode(&bytes, place)?;
+        let location = self.pages.snapshot.location(id);
+        let bytes = self.pages.read_uncached(id)?;
+        let (run, ids) = freelist::decode(&bytes, location)?;
         walk.claim(run)?;
         let mut listed = PageSet::below(self.pages.snapshot.end);
         for id in ids {
@@ -123,7 +123,7 @@ impl ReadTx {
                 listed.insert(id);
                 continue;
             };
-            return Err(place.corrupt(format_args!("the freelist holds page {}, which {flaw}", id.0)));
+            return Err(location.corrupt(format_args!("the freelist holds page {}, which {flaw}", id.0)));
         }
         Ok(StoredFreelist { run, listed })
     }

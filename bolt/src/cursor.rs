@@ -6,7 +6,7 @@
 use std::iter::FusedIterator;
 
 use crate::page::PageId;
-use crate::tree::{DEPTH_MAX, Link, Node, Root, VisibleNodes};
+use crate::tree::{DEPTH_MAX, Node, NodeLink, TreeRoot, VisibleNodes};
 use crate::{Entry, Error, Result};
 
 /// How many leaves ahead of its position a scan prefetches.
@@ -19,9 +19,9 @@ const PREFETCH_DISTANCE: isize = 2;
 #[derive(Clone)]
 pub struct Cursor<'tx> {
     visible: VisibleNodes<'tx>,
-    root: Root,
+    root: TreeRoot,
     /// The branches above `leaf`, each with the index of the child that was taken.
-    path: [(Link, usize); DEPTH_MAX],
+    path: [(NodeLink, usize); DEPTH_MAX],
     /// How much of `path` is in use.
     depth: usize,
     leaf: Option<Node<'tx>>,
@@ -29,12 +29,12 @@ pub struct Cursor<'tx> {
     index: isize,
     /// Steps forward less steps backward, from leaf to leaf, since the last jump. Branches that share a child
     /// can make a small file look endless. That is noticed when this exceeds the number of nodes.
-    drift: i64,
+    net_leaf_steps: i64,
 }
 
 /// Which element a descent looks for.
 #[derive(Clone, Copy)]
-enum Target<'a> {
+enum SeekTarget<'a> {
     First,
     Last,
     Key(&'a [u8]),
@@ -48,37 +48,37 @@ enum Direction {
 
 impl Direction {
     /// The end at which a cursor that moves in this direction enters a subtree.
-    fn near_end(self) -> Target<'static> {
+    fn near_end(self) -> SeekTarget<'static> {
         match self {
-            Direction::Forward => Target::First,
-            Direction::Backward => Target::Last,
+            Direction::Forward => SeekTarget::First,
+            Direction::Backward => SeekTarget::Last,
         }
     }
 }
 
 impl<'tx> Cursor<'tx> {
-    pub(crate) fn new(visible: VisibleNodes<'tx>, root: Root) -> Cursor<'tx> {
-        let path = [(Link::Stored(PageId(0)), 0); DEPTH_MAX];
-        Cursor { visible, root, path, depth: 0, leaf: None, index: 0, drift: 0 }
+    pub(crate) fn new(visible: VisibleNodes<'tx>, root: TreeRoot) -> Cursor<'tx> {
+        let path = [(NodeLink::Stored(PageId(0)), 0); DEPTH_MAX];
+        Cursor { visible, root, path, depth: 0, leaf: None, index: 0, net_leaf_steps: 0 }
     }
 
     /// Moves to the lowest key. `None` if the bucket is empty.
     pub fn first(&mut self) -> Result<Option<Entry<'tx>>> {
-        self.jump(Target::First)?;
+        self.jump(SeekTarget::First)?;
         self.settle(Direction::Forward)?;
         self.entry()
     }
 
     /// Moves to the highest key. `None` if the bucket is empty.
     pub fn last(&mut self) -> Result<Option<Entry<'tx>>> {
-        self.jump(Target::Last)?;
+        self.jump(SeekTarget::Last)?;
         self.settle(Direction::Backward)?;
         self.entry()
     }
 
     /// Moves to the first entry at or after `key`.
     pub fn seek(&mut self, key: &[u8]) -> Result<Option<Entry<'tx>>> {
-        self.jump(Target::Key(key))?;
+        self.jump(SeekTarget::Key(key))?;
         self.settle(Direction::Forward)?;
         self.entry()
     }
@@ -142,11 +142,11 @@ impl<'tx> Cursor<'tx> {
             if index >= branch.len() {
                 continue;
             }
-            self.drift += direction as i64;
+            self.net_leaf_steps += direction as i64;
             let nodes_max = self.visible.pages.snapshot.end.0 + self.visible.draft.node_count();
-            if self.drift.unsigned_abs() > nodes_max {
-                let place = self.visible.place(&branch);
-                return Err(place.corrupt("the bucket's branches reach some leaves twice"));
+            if self.net_leaf_steps.unsigned_abs() > nodes_max {
+                let location = self.visible.location(&branch);
+                return Err(location.corrupt("the bucket's branches reach some leaves twice"));
             }
             self.path[level] = (link, index);
             self.depth = level + 1;
@@ -154,7 +154,7 @@ impl<'tx> Cursor<'tx> {
             if let Some(page) = branch.page().filter(|page| ahead < page.len()) {
                 self.visible.pages.prefetch(page.child(ahead));
             }
-            self.descend(Root::Linked(branch.child(index)), direction.near_end())?;
+            self.descend(TreeRoot::Linked(branch.child(index)), direction.near_end())?;
             if let Some(leaf) = &self.leaf {
                 leaf.prefetch_keys();
             }
@@ -164,38 +164,38 @@ impl<'tx> Cursor<'tx> {
     }
 
     /// Starts again from the root, and descends to `target`.
-    fn jump(&mut self, target: Target) -> Result<()> {
+    fn jump(&mut self, target: SeekTarget) -> Result<()> {
         self.depth = 0;
-        self.drift = 0;
+        self.net_leaf_steps = 0;
         self.descend(self.root, target)
     }
 
     /// Descends from `from` to a leaf, extending the path. A failure leaves the cursor outside the bucket.
-    fn descend(&mut self, mut from: Root, target: Target) -> Result<()> {
+    fn descend(&mut self, mut from: TreeRoot, target: SeekTarget) -> Result<()> {
         self.leaf = None;
         loop {
             let node = self.visible.root(from)?;
             if node.is_leaf() {
                 self.index = match target {
-                    Target::First => 0,
-                    Target::Last => node.len() as isize - 1,
-                    Target::Key(key) => node.search(key)?.unwrap_or_else(|above| above) as isize,
+                    SeekTarget::First => 0,
+                    SeekTarget::Last => node.len() as isize - 1,
+                    SeekTarget::Key(key) => node.search(key)?.unwrap_or_else(|above| above) as isize,
                 };
                 self.leaf = Some(node);
                 return Ok(());
             }
             let link = from.link().expect("an inline root is a leaf");
             let index = match target {
-                Target::First => 0,
-                Target::Last => node.len() - 1,
-                Target::Key(key) => node.child_for(key)?,
+                SeekTarget::First => 0,
+                SeekTarget::Last => node.len() - 1,
+                SeekTarget::Key(key) => node.child_for(key)?,
             };
             if self.depth >= DEPTH_MAX {
                 return Err(self.visible.too_deep(&node));
             }
             self.path[self.depth] = (link, index);
             self.depth += 1;
-            from = Root::Linked(node.child(index));
+            from = TreeRoot::Linked(node.child(index));
         }
     }
 }
@@ -211,7 +211,7 @@ pub struct Iter<'tx> {
 
 impl<'tx> Iter<'tx> {
     pub(crate) fn new(mut cursor: Cursor<'tx>, from: &[u8]) -> Iter<'tx> {
-        let failed_start = cursor.jump(Target::Key(from)).err();
+        let failed_start = cursor.jump(SeekTarget::Key(from)).err();
         cursor.index -= 1;
         Iter { cursor, is_done: failed_start.is_some(), failed_start }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use retcd_disk::{Access, Disk, File};
 
-use crate::page::{Header, Meta, PageId, Place, read_at};
+use crate::page::{FileLocation, Header, Meta, PageId, read_at};
 use crate::store::{Snapshot, file};
 use crate::{ReadTx, Result, Source};
 
@@ -40,9 +40,9 @@ impl Wreck {
     pub fn commits(&self) -> [Result<(ReadTx, u64)>; 2] {
         [0, 1].map(|page| {
             let offset = page * u64::from(self.page_size);
-            let place = Place { path: self.file.path(), page: PageId(page), offset };
+            let location = FileLocation { path: self.file.path(), page: PageId(page), offset };
             let meta = file::meta_at(&*self.file, offset)?
-                .map_err(|flaw| place.corrupt(format_args!("the meta page {flaw}")))?;
+                .map_err(|flaw| location.corrupt(format_args!("the meta page {flaw}")))?;
             Ok((self.read(meta)?, meta.root.root.0))
         })
     }

@@ -1,7 +1,7 @@
 //! Opening a database and starting transactions on it.
 //!
-//! Readers share the snapshot of the newest commit. There is only one [`Writer`], which a write transaction
-//! takes when it begins and puts back when it ends, so write transactions never overlap.
+//! Readers share the snapshot of the newest commit. There is only one [`WriterState`], which a write
+//! transaction takes when it begins and puts back when it ends, so write transactions never overlap.
 
 use std::fmt;
 use std::path::Path;
@@ -11,15 +11,15 @@ use parking_lot::{Condvar, Mutex};
 use retcd_disk::{Access, Disk, File, Lock, OsDisk, parent_dir};
 
 use crate::store::{Snapshot, file};
-use crate::write::Writer;
+use crate::write::WriterState;
 use crate::{Error, Options, ReadTx, Result, Source, WriteTx};
 
 /// An open database. Clones are handles to the same one, and the file is closed and unlocked once
 /// the last handle and the last transaction are gone.
 #[derive(Clone)]
-pub struct Db(Arc<Shared>);
+pub struct Db(Arc<DbInner>);
 
-struct Shared {
+struct DbInner {
     file: Arc<dyn File>,
     /// The newest commit. The mutex is held only to copy or replace the pointer, so a reader never waits for
     /// a commit.
@@ -30,7 +30,7 @@ struct Shared {
 
 /// Holds the writer between write transactions, or says why there is none to take.
 enum WriterSlot {
-    Vacant(Box<Writer>),
+    Vacant(Box<WriterState>),
     Taken,
     ReadOnly,
     Poisoned,
@@ -73,13 +73,13 @@ impl Db {
         let source = if options.lock { options.source } else { Source::Pread };
         let snapshot = Arc::new(Snapshot::open(file.clone(), source)?);
         if may_change_under_us {
-            snapshot.hold_busy_pages();
+            snapshot.copy_busy_pages();
         }
         let writer_slot = match access {
             Access::Read => WriterSlot::ReadOnly,
-            _ => WriterSlot::Vacant(Box::new(Writer::new(&snapshot, options.store_freelist)?)),
+            _ => WriterSlot::Vacant(Box::new(WriterState::new(&snapshot, options.store_freelist)?)),
         };
-        Ok(Db(Arc::new(Shared {
+        Ok(Db(Arc::new(DbInner {
             file,
             newest: Mutex::new(snapshot),
             writer_slot: Mutex::new(writer_slot),
@@ -131,7 +131,7 @@ impl Db {
 
     /// Puts the writer back for the next write transaction. `None` poisons the database, so that all later
     /// write transactions are refused.
-    pub(crate) fn vacate(&self, writer: Option<Box<Writer>>) {
+    pub(crate) fn return_writer(&self, writer: Option<Box<WriterState>>) {
         *self.0.writer_slot.lock() = writer.map_or(WriterSlot::Poisoned, WriterSlot::Vacant);
         self.0.writer_slot_freed.notify_all();
     }

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use crate::page::{BucketHeader, Header, Meta, Page, PageId, Place, freelist, read_at};
+use crate::page::{BucketHeader, FileLocation, Header, Meta, Page, PageId, freelist, read_at};
 use crate::{Entry, ReadTx, Result};
 
 /// A page with its overflow, as it is in the file. Nothing says that a tree refers to it.
 pub struct StoredPage<'tx> {
     bytes: Cow<'tx, [u8]>,
-    place: Place<'tx>,
+    location: FileLocation<'tx>,
 }
 
 /// The four kinds of page that the format has.
@@ -41,13 +41,13 @@ impl ReadTx {
     pub fn page(&self, id: u64) -> Result<StoredPage<'_>> {
         let snapshot = &self.pages.snapshot;
         let id = PageId(id);
-        let place = snapshot.place(id);
+        let location = snapshot.location(id);
         if id >= PageId::FIRST_DATA {
-            return Ok(StoredPage { bytes: self.pages.transient(id)?, place });
+            return Ok(StoredPage { bytes: self.pages.read_uncached(id)?, location });
         }
         let mut bytes = vec![0; snapshot.page_size()];
-        snapshot.file.read_exact_at(&mut bytes, place.offset)?;
-        Ok(StoredPage { bytes: bytes.into(), place })
+        snapshot.file.read_exact_at(&mut bytes, location.offset)?;
+        Ok(StoredPage { bytes: bytes.into(), location })
     }
 
     /// How many pages there are below the high-water mark. Fewer, if the file is cut short.
@@ -69,10 +69,10 @@ impl StoredPage<'_> {
 
     /// Decodes the page. Fails if it is damaged.
     pub fn content(&self) -> Result<PageContent<'_>> {
-        let StoredPage { bytes, place } = self;
-        if place.page < PageId::FIRST_DATA {
+        let StoredPage { bytes, location } = self;
+        if location.page < PageId::FIRST_DATA {
             let meta =
-                Meta::decode(bytes).map_err(|flaw| place.corrupt(format_args!("the meta page {flaw}")))?;
+                Meta::decode(bytes).map_err(|flaw| location.corrupt(format_args!("the meta page {flaw}")))?;
             return Ok(PageContent::Meta {
                 version: meta.version,
                 page_size: meta.page_size,
@@ -85,10 +85,10 @@ impl StoredPage<'_> {
             });
         }
         if read_at::<Header>(bytes, 0).is_some_and(|header| header.kind == Header::FREELIST) {
-            let (_, ids) = freelist::decode(bytes, *place)?;
+            let (_, ids) = freelist::decode(bytes, *location)?;
             return Ok(PageContent::Freelist(ids.map(|id| id.0).collect()));
         }
-        let page = Page::parse(bytes, *place)?;
+        let page = Page::parse(bytes, *location)?;
         if !page.is_leaf() {
             let mut children = Vec::new();
             for index in 0..page.len() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::page::PageId;
 use crate::store::{Pages, Snapshot};
-use crate::tree::{Draft, Link, Root, VisibleNodes};
+use crate::tree::{Draft, NodeLink, TreeRoot, VisibleNodes};
 use crate::{Bucket, BucketRoot, Result, Size};
 
 /// The database as of one commit, for as long as this lives.
@@ -30,7 +30,7 @@ impl ReadTx {
     /// The bucket whose entries are the top-level buckets.
     pub fn root(&self) -> Bucket<'_> {
         let header = self.pages.snapshot.meta.root;
-        let root = Root::Linked(Link::Stored(header.root));
+        let root = TreeRoot::Linked(NodeLink::Stored(header.root));
         Bucket { visible: self.visible(), root, sequence: header.sequence, open: None }
     }
 

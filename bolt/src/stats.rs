@@ -41,7 +41,7 @@ impl Bucket<'_> {
     /// Walks the whole bucket, with the buckets nested in it, and counts what it finds.
     pub fn stats(&self) -> Result<Stats> {
         let mut stats = Stats::default();
-        stats.nested_depth = Walk::new(self.visible).family(*self, |_, at| stats.count(at))?;
+        stats.nested_depth = Walk::new(self.visible).bucket_and_nested(*self, |_, at| stats.count(at))?;
         Ok(stats)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::store::{Pages, Snapshot};
 use crate::tree::{BucketId, Draft};
-use crate::write::{Durability, Editor, Writer};
+use crate::write::{Durability, Editor, WriterState};
 use crate::{Bucket, BucketMut, Db, Result};
 
 /// The one transaction that may change the database. Its changes stay in memory until
@@ -16,11 +16,11 @@ pub struct WriteTx {
     pages: Pages,
     draft: Draft,
     /// `None` once a commit has failed in a way that rules out another.
-    writer: Option<Box<Writer>>,
+    writer: Option<Box<WriterState>>,
 }
 
 impl WriteTx {
-    pub(crate) fn new(db: Db, snapshot: Arc<Snapshot>, mut writer: Box<Writer>) -> WriteTx {
+    pub(crate) fn new(db: Db, snapshot: Arc<Snapshot>, mut writer: Box<WriterState>) -> WriteTx {
         let draft = Draft::new(snapshot.meta.root, std::mem::take(&mut writer.spare_arena));
         WriteTx { db, pages: Pages::new(snapshot), draft, writer: Some(writer) }
     }
@@ -77,7 +77,7 @@ impl WriteTx {
                 return Err(error);
             }
         };
-        let snapshot = writer.seal(&self.pages.snapshot, written, durability)?;
+        let snapshot = writer.write_meta(&self.pages.snapshot, written, durability)?;
         self.db.publish(snapshot);
         self.writer = Some(writer);
         Ok(())
@@ -98,7 +98,7 @@ impl Drop for WriteTx {
         if let Some(writer) = &mut self.writer {
             writer.spare_arena = std::mem::take(&mut self.draft.arena).recycled();
         }
-        self.db.vacate(self.writer.take());
+        self.db.return_writer(self.writer.take());
     }
 }
 

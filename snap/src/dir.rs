@@ -87,7 +87,8 @@ impl SnapDir {
         self.remove(old.map(|name| self.snap_path(name)))
     }
 
-    /// Removes the `.snap.db` files that a db at `index` has overtaken. Any other may be about to be installed.
+    /// Removes the `.snap.db` files that a db at `index` has overtaken. Any other may be about to be
+    /// installed.
     pub fn remove_received_before(&self, index: u64) -> Result<Vec<PathBuf>> {
         let overtaken = self.newest_first(parse_received_db_name)?.into_iter().filter(|&older| older < index);
         self.remove(overtaken.map(|index| self.received_db_path(index)))

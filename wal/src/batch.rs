@@ -5,8 +5,8 @@
 
 use retcd_formats::{raftpb, walpb};
 
-use crate::frame::Encoder;
-use crate::segment::Position;
+use crate::frame::FrameEncoder;
+use crate::segment::LogPosition;
 use crate::{Error, Log, Result};
 
 /// After a write, the buffer is shrunk to at most this capacity.
@@ -14,24 +14,28 @@ const KEPT_BUFFER_BYTES: usize = 1 << 22;
 
 /// What was appended and not yet flushed.
 #[derive(Debug)]
-pub(crate) struct Batch {
-    pub frames: Encoder,
+pub(crate) struct AppendBatch {
+    pub frames: FrameEncoder,
     /// The updates to make to the log once the frames have been written and can be read back.
-    updates: Vec<News>,
+    updates: Vec<LogUpdate>,
     /// The index of the log's last entry once this batch is in it.
     last_index: u64,
 }
 
 #[derive(Debug)]
-enum News {
-    Entry { index: u64, term: u64, position: Position },
+enum LogUpdate {
+    Entry { index: u64, term: u64, position: LogPosition },
     Snapshot { index: u64, term: u64 },
 }
 
-impl Batch {
+impl AppendBatch {
     /// An empty batch that continues `log`.
-    pub fn after(log: &Log) -> Batch {
-        Batch { frames: Encoder::continuing(log.end.crc), updates: Vec::new(), last_index: log.last_index() }
+    pub fn after(log: &Log) -> AppendBatch {
+        AppendBatch {
+            frames: FrameEncoder::continuing(log.end.crc),
+            updates: Vec::new(),
+            last_index: log.last_index(),
+        }
     }
 
     /// Encodes entries and then a hard state. Each entry must follow the one before it, or overwrite an entry
@@ -54,8 +58,8 @@ impl Batch {
         self.last_index = last_index;
         for entry in entries {
             let offset = log.end.offset + self.frames.bytes.len() as u64;
-            let position = Position { offset, crc: self.frames.crc, ..log.end };
-            self.updates.push(News::Entry { index: entry.index(), term: entry.term(), position });
+            let position = LogPosition { offset, crc: self.frames.crc, ..log.end };
+            self.updates.push(LogUpdate::Entry { index: entry.index(), term: entry.term(), position });
             self.frames.entry(entry);
         }
         if let Some(state) = hard_state {
@@ -66,17 +70,17 @@ impl Batch {
 
     pub fn add_snapshot(&mut self, snapshot: &walpb::Snapshot) {
         self.frames.snapshot(snapshot);
-        self.updates.push(News::Snapshot { index: snapshot.index(), term: snapshot.term() });
+        self.updates.push(LogUpdate::Snapshot { index: snapshot.index(), term: snapshot.term() });
         self.last_index = self.last_index.max(snapshot.index());
     }
 
     /// Moves the batch's entries and snapshots into the log, and empties the batch. Its frames must have been
     /// written at the log's end.
-    pub fn hand_over(&mut self, log: &mut Log) {
+    pub fn drain_into(&mut self, log: &mut Log) {
         for update in self.updates.drain(..) {
             match update {
-                News::Entry { index, term, position } => log.push(index, term, position),
-                News::Snapshot { index, term } => log.note_snapshot(index, term),
+                LogUpdate::Entry { index, term, position } => log.push(index, term, position),
+                LogUpdate::Snapshot { index, term } => log.note_snapshot(index, term),
             }
         }
         log.end.offset += self.frames.bytes.len() as u64;

@@ -40,7 +40,7 @@ pub enum Content {
 
 /// The values of a record's `type` field, as etcd numbers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum RecordType {
     Metadata = 1,
     Entry = 2,
     HardState = 3,
@@ -51,13 +51,13 @@ pub(crate) enum Kind {
 impl Frame {
     pub fn decode(&self) -> Result<Content, FormatError> {
         let data = self.record.data.clone().unwrap_or_default();
-        Ok(match Kind::of(self.record.r#type()) {
-            Some(Kind::Metadata) => Content::Metadata(decode_exactly("the metadata", data)?),
-            Some(Kind::Entry) => Content::Entry(decode_exactly("an entry", data)?),
-            Some(Kind::HardState) => Content::HardState(decode_exactly("a hard state", data)?),
-            Some(Kind::Crc) if data.is_empty() => Content::Crc(self.record.crc()),
-            Some(Kind::Crc) => return Err(FormatError::new("a CRC record", "it has data")),
-            Some(Kind::Snapshot) => Content::Snapshot(decode_exactly("a snapshot record", data)?),
+        Ok(match RecordType::of(self.record.r#type()) {
+            Some(RecordType::Metadata) => Content::Metadata(decode_exactly("the metadata", data)?),
+            Some(RecordType::Entry) => Content::Entry(decode_exactly("an entry", data)?),
+            Some(RecordType::HardState) => Content::HardState(decode_exactly("a hard state", data)?),
+            Some(RecordType::Crc) if data.is_empty() => Content::Crc(self.record.crc()),
+            Some(RecordType::Crc) => return Err(FormatError::new("a CRC record", "it has data")),
+            Some(RecordType::Snapshot) => Content::Snapshot(decode_exactly("a snapshot record", data)?),
             None => {
                 return Err(FormatError::new(
                     "a record",
@@ -80,9 +80,15 @@ fn decode_exactly<M: Message + Default>(what: &'static str, data: Bytes) -> Resu
     }
 }
 
-impl Kind {
-    pub fn of(number: i64) -> Option<Kind> {
-        let all = [Kind::Metadata, Kind::Entry, Kind::HardState, Kind::Crc, Kind::Snapshot];
+impl RecordType {
+    pub fn of(number: i64) -> Option<RecordType> {
+        let all = [
+            RecordType::Metadata,
+            RecordType::Entry,
+            RecordType::HardState,
+            RecordType::Crc,
+            RecordType::Snapshot,
+        ];
         all.into_iter().find(|&kind| kind as i64 == number)
     }
 }
@@ -94,31 +100,31 @@ pub fn encode_frame(record: &walpb::Record, out: &mut Vec<u8>) {
 
 /// Frames that are waiting to be written, and the CRC that runs through them.
 #[derive(Debug, Default)]
-pub(crate) struct Encoder {
+pub(crate) struct FrameEncoder {
     pub bytes: Vec<u8>,
     pub crc: u32,
 }
 
-impl Encoder {
+impl FrameEncoder {
     /// An empty encoder whose first record continues the running CRC `crc`.
-    pub fn continuing(crc: u32) -> Encoder {
-        Encoder { bytes: Vec::new(), crc }
+    pub fn continuing(crc: u32) -> FrameEncoder {
+        FrameEncoder { bytes: Vec::new(), crc }
     }
 
     /// Adds the CRC record with which a segment begins.
     pub fn running_crc(&mut self) {
-        let record = walpb::Record { r#type: Some(Kind::Crc as i64), crc: Some(self.crc), data: None };
+        let record = walpb::Record { r#type: Some(RecordType::Crc as i64), crc: Some(self.crc), data: None };
         encode_frame(&record, &mut self.bytes);
     }
 
     /// Adds the metadata. It is passed already encoded, because etcd requires the same bytes in every
     /// segment.
     pub fn metadata(&mut self, encoded: &[u8]) {
-        self.record(Kind::Metadata, encoded.len(), |out| out.extend_from_slice(encoded));
+        self.record(RecordType::Metadata, encoded.len(), |out| out.extend_from_slice(encoded));
     }
 
     pub fn entry(&mut self, entry: &raftpb::Entry) {
-        self.message(Kind::Entry, entry);
+        self.message(RecordType::Entry, entry);
     }
 
     /// Adds a hard state. Fields that are zero are written too, as every release of etcd writes them.
@@ -128,7 +134,7 @@ impl Encoder {
             vote: Some(state.vote()),
             commit: Some(state.commit()),
         };
-        self.message(Kind::HardState, &state);
+        self.message(RecordType::HardState, &state);
     }
 
     /// Adds a snapshot record. An index or term of zero is written too, as every release of etcd writes it.
@@ -138,10 +144,10 @@ impl Encoder {
             term: Some(snapshot.term()),
             ..snapshot.clone()
         };
-        self.message(Kind::Snapshot, &snapshot);
+        self.message(RecordType::Snapshot, &snapshot);
     }
 
-    fn message(&mut self, kind: Kind, message: &impl Message) {
+    fn message(&mut self, kind: RecordType, message: &impl Message) {
         self.record(kind, message.encoded_len(), |out| message.encode_raw(out));
     }
 
@@ -150,7 +156,7 @@ impl Encoder {
     /// The CRC comes before the data that it covers, and the length of its varint depends on its value. So
     /// room is left for the longest varint, and the data is moved back only if the CRC turns out shorter,
     /// which happens one time in sixteen.
-    fn record(&mut self, kind: Kind, data_len: usize, encode_data: impl FnOnce(&mut Vec<u8>)) {
+    fn record(&mut self, kind: RecordType, data_len: usize, encode_data: impl FnOnce(&mut Vec<u8>)) {
         frame(&mut self.bytes, |out| {
             out.extend_from_slice(&[TYPE_TAG, kind as u8, CRC_TAG]);
             let crc_field = out.len()..out.len() + CRC_VARINT_BYTES_MAX;

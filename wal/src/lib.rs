@@ -46,7 +46,7 @@ mod segment;
 mod tail;
 mod writer;
 
-pub use damaged_log::{Damage, DamageKind, DamagedLog, SegmentFacts, State};
+pub use damaged_log::{Damage, DamageKind, DamagedLog, RecoveredState, SegmentSummary};
 pub use error::{Error, Result};
 pub use frame::{Content, Frame, encode_frame};
 pub use log::Log;

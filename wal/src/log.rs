@@ -9,30 +9,30 @@ use std::path::PathBuf;
 use prost::Message;
 use retcd_formats::raftpb;
 
-use crate::positions::Positions;
-use crate::segment::{Dir, Position, SegmentName};
+use crate::positions::EntryPositions;
+use crate::segment::{LogDir, LogPosition, SegmentName};
 use crate::{Content, Error, Result, SegmentReader};
 
 /// An unbroken series of entries, which stay on disk until they are asked for.
 #[derive(Clone, Debug)]
 pub struct Log {
-    dir: Dir,
+    dir: LogDir,
     /// The index and term of the entry just before the first.
     base_index: u64,
     base_term: u64,
-    positions: Positions,
+    positions: EntryPositions,
     /// Where the next frame goes.
-    pub(crate) end: Position,
+    pub(crate) end: LogPosition,
 }
 
 impl Log {
     /// The log of the entries after `base_index`. `positions` must have no hole above that index.
     pub(crate) fn new(
-        dir: Dir,
+        dir: LogDir,
         base_index: u64,
         base_term: u64,
-        mut positions: Positions,
-        end: Position,
+        mut positions: EntryPositions,
+        end: LogPosition,
     ) -> Log {
         debug_assert!(positions.hole_after(base_index).is_none(), "a log's indexes are consecutive");
         positions.forget_below(base_index + 1);
@@ -91,7 +91,7 @@ impl Log {
         (self.dir.path_of(self.end.segment), self.end.offset)
     }
 
-    pub(crate) fn push(&mut self, index: u64, term: u64, position: Position) {
+    pub(crate) fn push(&mut self, index: u64, term: u64, position: LogPosition) {
         debug_assert!(
             (self.first_index()..=self.last_index() + 1).contains(&index),
             "an entry follows the last one, or overwrites one that the log holds"
@@ -105,7 +105,7 @@ impl Log {
         if index > self.base_index && self.term(index) != Some(term) {
             self.base_index = index;
             self.base_term = term;
-            self.positions = Positions::default();
+            self.positions = EntryPositions::default();
         }
     }
 
@@ -123,7 +123,7 @@ impl Log {
     /// Positions a reader at `position`. The reader in `open` is reused if it is on the right segment.
     fn reader_at<'a>(
         &self,
-        position: Position,
+        position: LogPosition,
         open: &'a mut Option<(SegmentName, SegmentReader)>,
     ) -> Result<&'a mut SegmentReader> {
         let mut reader = match open.take() {

@@ -3,7 +3,7 @@
 //! Terms are kept as runs, and positions only for some entries, called marks. So the index stays small
 //! however many entries there are.
 
-use crate::segment::Position;
+use crate::segment::LogPosition;
 
 /// How far a read may have to start before the entry that it wants. A full segment takes a
 /// thousand marks.
@@ -11,7 +11,7 @@ const MARK_SPACING_BYTES: u64 = 1 << 16;
 
 /// The index of a log's entries. It may have holes, as it does after a snapshot from the leader.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Positions {
+pub(crate) struct EntryPositions {
     terms: Vec<TermRun>,
     /// From each mark up to the next, the entries follow each other in one segment with none of them
     /// overwritten, though other records may lie between them.
@@ -31,12 +31,12 @@ struct TermRun {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mark {
     pub index: u64,
-    pub position: Position,
+    pub position: LogPosition,
 }
 
-impl Positions {
+impl EntryPositions {
     /// Adds an entry, which replaces those at and above its index.
-    pub fn push(&mut self, index: u64, term: u64, position: Position) {
+    pub fn push(&mut self, index: u64, term: u64, position: LogPosition) {
         assert!(index > 0, "log indexes begin at 1");
         let is_next = self.last_index() == Some(index - 1);
         if !is_next {

@@ -10,8 +10,8 @@ use prost::Message;
 use retcd_disk::{Access, Disk, File};
 use retcd_formats::walpb;
 
-use crate::frame::{Kind, RECORD_HEAD_BYTES_MAX, WORD_BYTES, declared_len, frame_bytes, record_len};
-use crate::repair::{MENDED_BYTES_MAX, verified, with_one_bit_flipped};
+use crate::frame::{RECORD_HEAD_BYTES_MAX, RecordType, WORD_BYTES, declared_len, frame_bytes, record_len};
+use crate::repair::{REPAIRED_BYTES_MAX, verified, with_one_bit_flipped};
 use crate::{Error, Frame, Result};
 
 /// How much is read at once. Records share the buffer that they were read into, so one record can keep this
@@ -34,7 +34,7 @@ pub struct SegmentReader {
 }
 
 /// What the reader has found at its offset.
-pub(crate) enum Step {
+pub(crate) enum ReadStep {
     Frame(Frame),
     /// The end of the file, or a length word of zero.
     End,
@@ -72,7 +72,7 @@ impl SegmentReader {
             let ahead = self.read(BLANK.len())?;
             if let Some((next, crc)) = self.unverified_frame(&ahead)? {
                 self.seek(next, crc);
-                if let Ok(Step::Frame(_)) = self.step() {
+                if let Ok(ReadStep::Frame(_)) = self.step() {
                     self.seek(next, crc);
                     self.has_failed = false;
                     return Ok(true);
@@ -92,7 +92,7 @@ impl SegmentReader {
         let Some((word, head)) = start.split_first_chunk() else { return Ok(None) };
         let stated = record_len(u64::from_le_bytes(*word)).filter(|&len| len > 0);
         for len in [declared_len(head), stated].into_iter().flatten() {
-            if len > MENDED_BYTES_MAX || frame_bytes(len) as u64 > self.size - self.offset {
+            if len > REPAIRED_BYTES_MAX || frame_bytes(len) as u64 > self.size - self.offset {
                 continue;
             }
             let bytes = self.read(WORD_BYTES + len)?.split_off(WORD_BYTES);
@@ -136,19 +136,19 @@ impl SegmentReader {
     }
 
     /// Reads the frame at the current offset, and moves past it if it is sound.
-    pub(crate) fn step(&mut self) -> Result<Step> {
+    pub(crate) fn step(&mut self) -> Result<ReadStep> {
         let start = self.read(WORD_BYTES + RECORD_HEAD_BYTES_MAX)?;
         let Some((word, head)) = start.split_first_chunk() else {
             let is_end = start.iter().all(|&byte| byte == 0);
             return Ok(if is_end {
-                Step::End
+                ReadStep::End
             } else {
-                Step::Torn("the file ends inside a length".to_owned())
+                ReadStep::Torn("the file ends inside a length".to_owned())
             });
         };
         let word = u64::from_le_bytes(*word);
         if word == 0 {
-            return Ok(Step::End);
+            return Ok(ReadStep::End);
         }
         let Some(len) = record_len(word) else {
             return Err(self.corrupt(format!("{word:#018x} is no frame length")));
@@ -158,14 +158,14 @@ impl SegmentReader {
             return self.reject(head, format!("a frame of {len} bytes holds a record of {declared}"));
         }
         if frame_bytes(len) as u64 > self.size - self.offset {
-            return Ok(Step::Torn(format!("a frame of {len} bytes runs past the end of the file")));
+            return Ok(ReadStep::Torn(format!("a frame of {len} bytes runs past the end of the file")));
         }
         let padded = self.read(frame_bytes(len))?.split_off(WORD_BYTES);
         match self.verify(padded.slice(..len)) {
             Ok(record) => {
                 let frame = Frame { offset: self.offset, record };
                 self.seek(self.offset + frame_bytes(len) as u64, frame.record.crc());
-                Ok(Step::Frame(frame))
+                Ok(ReadStep::Frame(frame))
             }
             Err(what) => self.reject(&padded, what),
         }
@@ -179,7 +179,7 @@ impl SegmentReader {
     fn verify(&self, bytes: Bytes) -> Result<walpb::Record, String> {
         let record =
             walpb::Record::decode(bytes).map_err(|cause| format!("a record is malformed: {cause}"))?;
-        let is_crc = record.r#type() == Kind::Crc as i64;
+        let is_crc = record.r#type() == RecordType::Crc as i64;
         if self.offset == 0 && !is_crc {
             return Err("the segment does not begin with a CRC record".to_owned());
         }
@@ -198,13 +198,13 @@ impl SegmentReader {
 
     /// Decides whether a bad frame is torn or damaged, by `body`, the bytes after its length word. Frames are
     /// only ever written over zeros, so a sector that a crash has lost reads as zeros.
-    fn reject(&self, body: &[u8], what: String) -> Result<Step> {
+    fn reject(&self, body: &[u8], what: String) -> Result<ReadStep> {
         let start = self.offset + WORD_BYTES as u64;
         let bytes_to_next_sector = (start.next_multiple_of(SECTOR_BYTES) - start) as usize;
         let (first, rest) = body.split_at(body.len().min(bytes_to_next_sector));
         let is_blank = |piece: &[u8]| !piece.is_empty() && piece.iter().all(|&byte| byte == 0);
         if is_blank(first) || rest.chunks(SECTOR_BYTES as usize).any(is_blank) {
-            return Ok(Step::Torn(format!("a frame has a blank sector, and {what}")));
+            return Ok(ReadStep::Torn(format!("a frame has a blank sector, and {what}")));
         }
         Err(self.corrupt(what))
     }
@@ -233,9 +233,9 @@ impl Iterator for SegmentReader {
             return None;
         }
         let error = match self.step() {
-            Ok(Step::Frame(frame)) => return Some(Ok(frame)),
-            Ok(Step::End) => return None,
-            Ok(Step::Torn(what)) => self.corrupt(what),
+            Ok(ReadStep::Frame(frame)) => return Some(Ok(frame)),
+            Ok(ReadStep::End) => return None,
+            Ok(ReadStep::Torn(what)) => self.corrupt(what),
             Err(error) => error,
         };
         self.has_failed = true;

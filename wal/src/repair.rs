@@ -11,7 +11,7 @@ use crate::frame::{RECORD_HEAD_BYTES_MAX, declared_len};
 
 /// The longest record that is repaired. Worse damage is mistaken for one flipped bit with a chance of the
 /// record's bits in 2^32, which is 1 in 256 at this size.
-pub(crate) const MENDED_BYTES_MAX: usize = 2 << 20;
+pub(crate) const REPAIRED_BYTES_MAX: usize = 2 << 20;
 /// The polynomial of CRC-32C, with its bits reversed.
 const POLYNOMIAL: u32 = 0x82F6_3B78;
 
@@ -57,11 +57,11 @@ mod tests {
     use retcd_formats::raftpb::Entry;
 
     use super::*;
-    use crate::frame::{Encoder, WORD_BYTES, record_len};
+    use crate::frame::{FrameEncoder, WORD_BYTES, record_len};
 
     #[test]
     fn any_one_bit_is_found_and_two_are_not_taken_for_one() {
-        let mut frames = Encoder::continuing(7);
+        let mut frames = FrameEncoder::continuing(7);
         frames.entry(&Entry {
             index: Some(9),
             term: Some(2),

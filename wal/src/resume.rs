@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use retcd_disk::{Access, File};
 
-use crate::writer::Head;
+use crate::writer::SegmentHead;
 use crate::{Error, Log, Options, Result, Scan, Wal};
 
 const COPY_CHUNK_BYTES: u64 = 1 << 20;
@@ -36,8 +36,10 @@ impl Scan {
         file.sync_data()?;
         self.dir.sync()?;
 
-        let head =
-            Head { hard_state: self.hard_state(), metadata: self.encoded_metadata.unwrap_or_default() };
+        let head = SegmentHead {
+            hard_state: self.hard_state(),
+            metadata: self.encoded_metadata.unwrap_or_default(),
+        };
         let mut wal = Wal::new(self.dir, self.segments, head, log, options)?;
         if !self.last_segment_has_metadata {
             wal.complete_head();

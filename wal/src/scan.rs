@@ -10,9 +10,9 @@ use bytes::Bytes;
 use retcd_disk::Disk;
 use retcd_formats::{raftpb, walpb};
 
-use crate::positions::Positions;
-use crate::reader::Step;
-use crate::segment::{Dir, Position, Segment, SegmentName, segments};
+use crate::positions::EntryPositions;
+use crate::reader::ReadStep;
+use crate::segment::{LogDir, LogPosition, Segment, SegmentName, segments};
 use crate::{Content, Error, Frame, Log, Result, SegmentReader, TornTail, tail};
 
 /// The highest index that is accepted from a file. It is far beyond any real log, and low enough that sums of
@@ -22,17 +22,17 @@ pub(crate) const INDEX_MAX: u64 = i64::MAX as u64;
 /// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
 #[derive(Debug)]
 pub struct Scan {
-    pub(crate) dir: Dir,
+    pub(crate) dir: LogDir,
     pub(crate) segments: Vec<Segment>,
     pub(crate) encoded_metadata: Option<Bytes>,
     /// False if the last segment was cut so short that it lacks its metadata record.
     pub(crate) last_segment_has_metadata: bool,
     /// The end of the last good frame. While a frame is being applied, it is that frame's start.
-    pub(crate) end: Position,
+    pub(crate) end: LogPosition,
     metadata: walpb::Metadata,
     hard_state: raftpb::HardState,
-    positions: Positions,
-    snapshot_records: Vec<(walpb::Snapshot, Position)>,
+    positions: EntryPositions,
+    snapshot_records: Vec<(walpb::Snapshot, LogPosition)>,
     committed_snapshots: Vec<walpb::Snapshot>,
     torn_tail: Option<TornTail>,
 }
@@ -41,12 +41,12 @@ impl Scan {
     /// Scans the log without taking a lock, and without needing the right to write. If a server is running, a
     /// write in progress may show as a torn tail.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
-        Scan::read_with(Dir { disk, path: dir.to_owned() }, |_, name| Ok(Segment { name, lock: None }))
+        Scan::read_with(LogDir { disk, path: dir.to_owned() }, |_, name| Ok(Segment { name, lock: None }))
     }
 
     /// First locks every segment as etcd does, and keeps the locks for [`Scan::resume`].
     pub fn read_locked(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
-        Scan::read_with(Dir { disk, path: dir.to_owned() }, Dir::lock)
+        Scan::read_with(LogDir { disk, path: dir.to_owned() }, LogDir::lock)
     }
 
     pub fn metadata(&self) -> walpb::Metadata {
@@ -117,17 +117,17 @@ impl Scan {
     }
 
     /// Scans all segments, after calling `hold` on each to take its lock or not.
-    fn read_with(dir: Dir, hold: impl Fn(&Dir, SegmentName) -> Result<Segment>) -> Result<Scan> {
+    fn read_with(dir: LogDir, hold: impl Fn(&LogDir, SegmentName) -> Result<Segment>) -> Result<Scan> {
         let names = unbroken_segments(&dir)?;
         let mut scan = Scan {
             segments: names.iter().map(|&name| hold(&dir, name)).collect::<Result<_>>()?,
             dir,
             encoded_metadata: None,
             last_segment_has_metadata: false,
-            end: Position::default(),
+            end: LogPosition::default(),
             metadata: walpb::Metadata::default(),
             hard_state: raftpb::HardState::default(),
-            positions: Positions::default(),
+            positions: EntryPositions::default(),
             snapshot_records: Vec::new(),
             committed_snapshots: Vec::new(),
             torn_tail: None,
@@ -148,11 +148,13 @@ impl Scan {
         }
         self.last_segment_has_metadata = false;
         let tear = loop {
-            self.end = Position { segment, offset: reader.offset(), crc: reader.crc().unwrap_or(0) };
+            self.end = LogPosition { segment, offset: reader.offset(), crc: reader.crc().unwrap_or(0) };
             match reader.step()? {
-                Step::Frame(frame) => self.apply(frame).map_err(|what| self.dir.corrupt(self.end, what))?,
-                Step::End => break None,
-                Step::Torn(what) => break Some(what),
+                ReadStep::Frame(frame) => {
+                    self.apply(frame).map_err(|what| self.dir.corrupt(self.end, what))?
+                }
+                ReadStep::End => break None,
+                ReadStep::Torn(what) => break Some(what),
             }
         };
         if !tail::is_blank(reader.file(), reader.offset())? {
@@ -202,14 +204,14 @@ impl Scan {
     }
 }
 
-/// Whether a crash cut the snapshot's installation short, and the log then went on at `next_index` without it.
-/// Such a record must not count once the commit index has passed it.
+/// Whether a crash cut the snapshot's installation short, and the log then went on at `next_index` without
+/// it. Such a record must not count once the commit index has passed it.
 pub(crate) fn was_abandoned(record: &walpb::Snapshot, commit: u64, next_index: u64) -> bool {
     record.index() > commit && next_index <= record.index()
 }
 
 /// The segments of the log, oldest first. Fails if there are none, or if their numbers are not consecutive.
-fn unbroken_segments(dir: &Dir) -> Result<Vec<SegmentName>> {
+fn unbroken_segments(dir: &LogDir) -> Result<Vec<SegmentName>> {
     let names =
         if dir.disk.stat(&dir.path)?.is_some() { segments(&*dir.disk, &dir.path)? } else { Vec::new() };
     if names.is_empty() {

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// The name under which a segment is prepared. etcd uses it for the same purpose, and so tolerates such a
 /// file.
-const DRAFT_NAME: &str = "0.tmp";
+const TEMPORARY_NAME: &str = "0.tmp";
 
 /// Whether `dir` holds a `*.wal` file, which is what makes a data dir initialised.
 pub fn exists(disk: &dyn Disk, dir: &Path) -> Result<bool> {
@@ -52,7 +52,7 @@ impl fmt::Display for SegmentName {
 
 /// A position in the log. Later positions compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
+pub(crate) struct LogPosition {
     pub segment: SegmentName,
     pub offset: u64,
     /// The running CRC of everything before this position. Reading can start here only with it.
@@ -61,7 +61,7 @@ pub(crate) struct Position {
 
 /// The log's directory.
 #[derive(Clone, Debug)]
-pub(crate) struct Dir {
+pub(crate) struct LogDir {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
 }
@@ -73,7 +73,7 @@ pub(crate) struct Segment {
     pub lock: Option<Box<dyn File>>,
 }
 
-impl Dir {
+impl LogDir {
     pub fn path_of(&self, segment: SegmentName) -> PathBuf {
         self.path.join(segment.to_string())
     }
@@ -91,7 +91,7 @@ impl Dir {
     /// Adds a locked segment of `size` bytes that begins with `head`, whole or not at all.
     pub fn add(&self, name: SegmentName, head: &[u8], size: u64) -> Result<Segment> {
         assert!(head.len().is_multiple_of(WORD_BYTES), "a new segment begins with whole, aligned frames");
-        let temporary = self.path.join(DRAFT_NAME);
+        let temporary = self.path.join(TEMPORARY_NAME);
         let file = self.disk.open(&temporary, Access::Create)?;
         file.try_lock(Lock::Record)?;
         // This is checked under the lock, so that of two processes creating a log only one succeeds.
@@ -111,7 +111,7 @@ impl Dir {
         Ok(self.disk.sync_dir(&self.path)?)
     }
 
-    pub fn corrupt(&self, at: Position, what: impl fmt::Display) -> Error {
+    pub fn corrupt(&self, at: LogPosition, what: impl fmt::Display) -> Error {
         Error::corrupt(&self.path_of(at.segment), at.offset, what)
     }
 }

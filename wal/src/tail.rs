@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use retcd_disk::{Disk, File};
 
-use crate::reader::Step;
+use crate::reader::ReadStep;
 use crate::{Content, Error, Result, SegmentReader};
 
 const CHUNK_BYTES: usize = 1 << 16;
@@ -55,7 +55,7 @@ impl TornTail {
         // the later frames were simply written after it, and are no evidence of damage.
         let mut reader = SegmentReader::open(disk, segment)?;
         reader.seek(offset, crc);
-        let has_healed = matches!(reader.step(), Ok(Step::Frame(_)));
+        let has_healed = matches!(reader.step(), Ok(ReadStep::Frame(_)));
         Ok(if has_healed { nothing_follows } else { tail })
     }
 

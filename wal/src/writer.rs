@@ -11,10 +11,10 @@ use prost::Message;
 use retcd_disk::{Access, Disk, DiskError, File};
 use retcd_formats::{raftpb, walpb};
 
-use crate::batch::Batch;
-use crate::frame::{Encoder, WORD_BYTES};
-use crate::positions::Positions;
-use crate::segment::{Dir, Position, Segment, SegmentName};
+use crate::batch::AppendBatch;
+use crate::frame::{FrameEncoder, WORD_BYTES};
+use crate::positions::EntryPositions;
+use crate::segment::{LogDir, LogPosition, Segment, SegmentName};
 use crate::{Error, Log, Result, exists};
 
 /// Zeros are written ahead of batches up to this size. See [`Wal::write_zeros_ahead`].
@@ -41,14 +41,14 @@ impl Default for Options {
 /// Once a write or sync has failed, nothing is known of the file, and all further writing fails.
 #[derive(Debug)]
 pub struct Wal {
-    dir: Dir,
+    dir: LogDir,
     /// The segments, oldest first. Those that no recovery would need are unlocked.
     segments: Vec<Segment>,
     /// The last segment, to which frames are written.
     file: Box<dyn File>,
-    head: Head,
+    head: SegmentHead,
     log: Log,
-    batch: Batch,
+    batch: AppendBatch,
     options: Options,
     /// How far the last segment is known to have been written, with frames or zeros.
     written_bytes: u64,
@@ -57,7 +57,7 @@ pub struct Wal {
 
 /// What each segment repeats at its start, so that those before it can be purged.
 #[derive(Debug)]
-pub(crate) struct Head {
+pub(crate) struct SegmentHead {
     pub metadata: Bytes,
     pub hard_state: raftpb::HardState,
 }
@@ -76,13 +76,13 @@ impl Wal {
         if exists(&*disk, dir)? {
             return Err(Error::Exists { dir: dir.to_owned() });
         }
-        let dir = Dir { disk, path: dir.to_owned() };
-        let mut log = Log::new(dir.clone(), 0, 0, Positions::default(), Position::default());
-        let head = Head {
+        let dir = LogDir { disk, path: dir.to_owned() };
+        let mut log = Log::new(dir.clone(), 0, 0, EntryPositions::default(), LogPosition::default());
+        let head = SegmentHead {
             metadata: metadata.encode_to_vec().into(),
             hard_state: hard_state.copied().unwrap_or_default(),
         };
-        let mut batch = Batch::after(&log);
+        let mut batch = AppendBatch::after(&log);
         batch.frames.running_crc();
         batch.frames.metadata(&head.metadata);
         batch.frames.snapshot(&walpb::Snapshot::default());
@@ -90,7 +90,7 @@ impl Wal {
 
         dir.disk.create_dir_all(&dir.path)?;
         let segment = dir.add(log.end.segment, &batch.frames.bytes, options.segment_bytes)?;
-        batch.hand_over(&mut log);
+        batch.drain_into(&mut log);
         Wal::new(dir, vec![segment], head, log, options)
     }
 
@@ -131,7 +131,7 @@ impl Wal {
                 );
                 wal.write_zeros_ahead()?;
                 wal.file.write_all_at(&wal.batch.frames.bytes, wal.log.end.offset)?;
-                wal.batch.hand_over(&mut wal.log);
+                wal.batch.drain_into(&mut wal.log);
             }
             Ok(())
         })
@@ -187,9 +187,9 @@ impl Wal {
 
     /// Opens for appending a log that ends in the last of `segments`.
     pub(crate) fn new(
-        dir: Dir,
+        dir: LogDir,
         segments: Vec<Segment>,
-        head: Head,
+        head: SegmentHead,
         log: Log,
         options: Options,
     ) -> Result<Wal> {
@@ -199,7 +199,7 @@ impl Wal {
             "the log ends in its last segment"
         );
         let file = dir.open(log.end.segment, Access::Write)?;
-        let batch = Batch::after(&log);
+        let batch = AppendBatch::after(&log);
         Ok(Wal { dir, segments, file, head, log, batch, options, written_bytes: 0, is_poisoned: false })
     }
 
@@ -216,8 +216,8 @@ impl Wal {
             Some(self.log.end.segment),
             "only the newest segment is closed, so the new one gets the next sequence number"
         );
-        // A full segment has outgrown its preallocation, so it already ends with its last frame, unless it was
-        // begun under a larger setting.
+        // A full segment has outgrown its preallocation, so it already ends with its last frame, unless it
+        // was begun under a larger setting.
         if self.file.size()? > self.log.end.offset {
             self.file.set_size(self.log.end.offset)?;
             self.file.sync_data()?;
@@ -231,7 +231,7 @@ impl Wal {
         self.log.end.segment = name;
         self.log.end.offset = 0;
         self.written_bytes = 0;
-        self.batch.hand_over(&mut self.log);
+        self.batch.drain_into(&mut self.log);
         Ok(())
     }
 
@@ -267,9 +267,9 @@ impl Wal {
     }
 }
 
-impl Head {
+impl SegmentHead {
     /// Adds the head's records to `frames`. The CRC record is included only at the very start of a segment.
-    fn encode(&self, from_start: bool, frames: &mut Encoder) {
+    fn encode(&self, from_start: bool, frames: &mut FrameEncoder) {
         if from_start {
             frames.running_crc();
         }

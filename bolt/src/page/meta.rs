@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BucketHeader, HEADER_BYTES, Header, PageId, Run, append, read_at};
+use super::{BucketHeader, HEADER_BYTES, Header, PageId, PageRun, append, read_at};
 
 const MAGIC: u32 = 0xED0C_DAED;
 const VERSION: u32 = 2;
@@ -69,7 +69,7 @@ impl Meta {
     pub fn encode(&self, page: PageId, out: &mut Vec<u8>) {
         assert!(page < PageId::FIRST_DATA, "a meta is written only to page 0 or 1");
         let end = out.len() + self.page_size as usize;
-        append(out, Header::new(Run { first: page, count: 1 }, Header::META, 0));
+        append(out, Header::new(PageRun { first: page, count: 1 }, Header::META, 0));
         append(out, *self);
         append(out, self.checksum());
         out.resize(end, 0);

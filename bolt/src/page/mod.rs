@@ -32,12 +32,12 @@ impl PageId {
 
 /// `count` adjacent pages, such as a node with its overflow pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
+pub(crate) struct PageRun {
     pub first: PageId,
     pub count: u64,
 }
 
-impl Run {
+impl PageRun {
     pub fn ids(self) -> Range<u64> {
         self.first.0..self.first.0 + self.count
     }
@@ -59,14 +59,14 @@ impl Header {
     const META: u16 = 0x04;
     pub const FREELIST: u16 = 0x10;
 
-    fn new(run: Run, kind: u16, count: usize) -> Header {
+    fn new(run: PageRun, kind: u16, count: usize) -> Header {
         let count = count.try_into().expect("nodes are split before their count overflows");
         Header { id: run.first, kind, count, overflow: (run.count - 1) as u32 }
     }
 
     /// The page together with its overflow pages.
-    pub fn run(&self) -> Run {
-        Run { first: self.id, count: u64::from(self.overflow) + 1 }
+    pub fn run(&self) -> PageRun {
+        PageRun { first: self.id, count: u64::from(self.overflow) + 1 }
     }
 }
 
@@ -82,21 +82,21 @@ impl BucketHeader {
     pub const BYTES: usize = size_of::<BucketHeader>();
     /// A root of page 0 marks an inline bucket. Its only leaf follows this header, encoded as a page that
     /// claims to be this run.
-    pub const INLINE: Run = Run { first: PageId(0), count: 1 };
+    pub const INLINE: PageRun = PageRun { first: PageId(0), count: 1 };
 }
 
 /// Where some bytes came from, for error messages.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct FileLocation<'a> {
     pub path: &'a Path,
     pub page: PageId,
     pub offset: u64,
 }
 
-impl Place<'_> {
+impl FileLocation<'_> {
     /// The location `bytes` further on in the same page.
     pub fn after(self, bytes: usize) -> Self {
-        Place { offset: self.offset + bytes as u64, ..self }
+        FileLocation { offset: self.offset + bytes as u64, ..self }
     }
 
     #[cold]

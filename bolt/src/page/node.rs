@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{HEADER_BYTES, Header, PageId, Place, Run, append, read_at};
+use super::{FileLocation, HEADER_BYTES, Header, PageId, PageRun, append, read_at};
 use crate::{Entry, Error, Result};
 
 pub(crate) const ELEMENT_BYTES: usize = 16;
@@ -37,17 +37,17 @@ struct LeafElement {
 pub(crate) struct Page<'a> {
     pub bytes: &'a [u8],
     pub header: Header,
-    pub place: Place<'a>,
+    pub location: FileLocation<'a>,
 }
 
 impl<'a> Page<'a> {
     /// Checks that the page is a branch or leaf, and that its table of elements is in bounds.
     #[inline(always)]
-    pub fn parse(bytes: &'a [u8], place: Place<'a>) -> Result<Page<'a>> {
+    pub fn parse(bytes: &'a [u8], location: FileLocation<'a>) -> Result<Page<'a>> {
         let Some(header) = read_at::<Header>(bytes, 0) else {
-            return Err(place.corrupt("a page header is cut off"));
+            return Err(location.corrupt("a page header is cut off"));
         };
-        let page = Page { bytes, header, place };
+        let page = Page { bytes, header, location };
         let holds_elements = page.is_leaf() || (header.kind == Header::BRANCH && header.count > 0);
         if holds_elements && element_at(page.len()) <= bytes.len() {
             Ok(page)
@@ -114,13 +114,13 @@ impl<'a> Page<'a> {
         }
     }
 
-    pub fn place_of_element(&self, index: usize) -> Place<'a> {
-        self.place.after(element_at(index))
+    pub fn location_of_element(&self, index: usize) -> FileLocation<'a> {
+        self.location.after(element_at(index))
     }
 
     /// Where `data` is in the file. It must be a key or value of this page.
-    pub fn place_of(&self, data: &[u8]) -> Place<'a> {
-        self.place.after(data.as_ptr().addr() - self.bytes.as_ptr().addr())
+    pub fn location_of(&self, data: &[u8]) -> FileLocation<'a> {
+        self.location.after(data.as_ptr().addr() - self.bytes.as_ptr().addr())
     }
 
     #[inline(always)]
@@ -141,7 +141,7 @@ impl<'a> Page<'a> {
     #[cold]
     fn bad_header(self) -> Error {
         let Header { kind, count, .. } = self.header;
-        self.place.corrupt(match kind {
+        self.location.corrupt(match kind {
             Header::BRANCH if count == 0 => "a branch has no children".to_owned(),
             Header::BRANCH | Header::LEAF => format!("{count} elements are claimed, which do not fit"),
             _ => format!("a branch or leaf is expected, and the page's type is {kind:#x}"),
@@ -150,17 +150,17 @@ impl<'a> Page<'a> {
 
     #[cold]
     fn bad_element(self, index: usize) -> Error {
-        self.place_of_element(index).corrupt(format_args!("element {index} points outside its page"))
+        self.location_of_element(index).corrupt(format_args!("element {index} points outside its page"))
     }
 }
 
 /// Appends a leaf, without padding. It must take less than 4 GiB.
 pub(crate) fn encode_leaf<'a>(
-    run: Run,
+    run: PageRun,
     entries: impl ExactSizeIterator<Item = Entry<'a>>,
     out: &mut Vec<u8>,
 ) {
-    let mut table = Table::begin(Header::new(run, Header::LEAF, entries.len()), out);
+    let mut table = ElementTable::begin(Header::new(run, Header::LEAF, entries.len()), out);
     for Entry { key, value, is_bucket } in entries {
         table.push(LeafElement {
             flags: if is_bucket { IS_BUCKET } else { 0 },
@@ -175,11 +175,11 @@ pub(crate) fn encode_leaf<'a>(
 
 /// Appends a branch, without padding.
 pub(crate) fn encode_branch<'a>(
-    run: Run,
+    run: PageRun,
     children: impl ExactSizeIterator<Item = (&'a [u8], PageId)>,
     out: &mut Vec<u8>,
 ) {
-    let mut table = Table::begin(Header::new(run, Header::BRANCH, children.len()), out);
+    let mut table = ElementTable::begin(Header::new(run, Header::BRANCH, children.len()), out);
     for (key, child) in children {
         table.push(BranchElement { distance: table.distance(), key_len: key.len() as u32, child });
         table.out.extend_from_slice(key);
@@ -187,18 +187,18 @@ pub(crate) fn encode_branch<'a>(
 }
 
 /// A table of elements being filled in, while their data is appended after it.
-struct Table<'a> {
+struct ElementTable<'a> {
     out: &'a mut Vec<u8>,
     /// Where in `out` the next element goes.
     next: usize,
 }
 
-impl<'a> Table<'a> {
-    fn begin(header: Header, out: &'a mut Vec<u8>) -> Table<'a> {
+impl<'a> ElementTable<'a> {
+    fn begin(header: Header, out: &'a mut Vec<u8>) -> ElementTable<'a> {
         append(out, header);
         let next = out.len();
         out.resize(next + usize::from(header.count) * ELEMENT_BYTES, 0);
-        Table { out, next }
+        ElementTable { out, next }
     }
 
     /// The distance from the next element to the data that is appended next.

@@ -21,13 +21,13 @@ fn every_reachable_page_and_both_metas_encode_again_to_the_same_bytes() {
                 assert_eq!(encoded, page);
             }
             let mut buckets = 0;
-            let walked = Walk::new(tx.visible()).family(tx.root(), |_, at| {
+            let walked = Walk::new(tx.visible()).bucket_and_nested(tx.root(), |_, at| {
                 let page = at.node.page().unwrap();
                 let mut encoded = encode(page);
                 if at.link.is_some() {
                     encoded.resize(encoded.len().next_multiple_of(tx.page_size() as usize), 0);
                 }
-                assert!(encoded == page.bytes, "{path:?} at byte {}", page.place.offset);
+                assert!(encoded == page.bytes, "{path:?} at byte {}", page.location.offset);
                 buckets += usize::from(at.depth == 1);
             });
             assert_eq!(walked.map(|_| buckets).unwrap(), 11);

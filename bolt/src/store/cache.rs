@@ -8,13 +8,13 @@ use crate::page::PageId;
 
 const GROUP_PAGES: usize = 256;
 
-type Table<T> = OnceLock<Box<[T]>>;
+type LazyTable<T> = OnceLock<Box<[T]>>;
 
 /// A two-level table by page id that is only ever added to. It allocates nothing until it is used.
 #[derive(Default)]
-pub(super) struct Cache(Table<Table<OnceLock<Vec<u8>>>>);
+pub(super) struct PageCache(LazyTable<LazyTable<OnceLock<Vec<u8>>>>);
 
-impl Cache {
+impl PageCache {
     /// Returns the cached page, calling `read` if there is none yet. `id` must be below `end`, and `end` must
     /// be the same in every call.
     pub fn get_or_read(

@@ -13,16 +13,16 @@ const BYTES_MAX: usize = 128 << 20;
 const LEAF_BYTES_PER_BUCKET: usize = 4 << 20;
 
 #[derive(Default)]
-pub(crate) struct Held {
+pub(crate) struct PageCopies {
     pages: HashMap<u64, Vec<u8>>,
     bytes: usize,
 }
 
-impl Held {
+impl PageCopies {
     /// Copies pages from every bucket. A damaged page is skipped here, and reported when a transaction reads
     /// it.
-    pub fn copy_from(source: &Pages) -> Held {
-        let mut copies = Held::default();
+    pub fn copy_from(source: &Pages) -> PageCopies {
+        let mut copies = PageCopies::default();
         let mut roots = VecDeque::from([source.snapshot.meta.root.root]);
         while let Some(root) = roots.pop_front() {
             copies.copy_bucket(source, root, &mut roots);
@@ -65,9 +65,9 @@ impl Held {
         if self.bytes >= BYTES_MAX || self.pages.contains_key(&id.0) || !source.holds(id) {
             return None;
         }
-        let bytes = source.transient(id).ok()?.into_owned();
+        let bytes = source.read_uncached(id).ok()?.into_owned();
         self.bytes += bytes.len();
         let copy = self.pages.entry(id.0).or_insert(bytes);
-        Page::parse(copy, source.snapshot.place(id)).ok()
+        Page::parse(copy, source.snapshot.location(id)).ok()
     }
 }

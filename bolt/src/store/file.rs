@@ -3,7 +3,7 @@
 
 use retcd_disk::File;
 
-use crate::page::{Meta, PageId, Place, Run, encode_leaf, freelist};
+use crate::page::{FileLocation, Meta, PageId, PageRun, encode_leaf, freelist};
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_PAGE_SIZE: u32 = 4096;
@@ -24,7 +24,7 @@ pub(crate) fn newest_meta(file: &dyn File) -> Result<Meta> {
             return Ok(second);
         }
     }
-    let start = Place { path: file.path(), page: PageId(0), offset: 0 };
+    let start = FileLocation { path: file.path(), page: PageId(0), offset: 0 };
     Err(match file.size()? {
         0 => start.corrupt("the file is empty"),
         _ => start.corrupt(format_args!("the first meta page {flaw}, and there is no valid second one")),
@@ -73,9 +73,9 @@ fn initial_image(page_size: u32) -> Vec<u8> {
     let mut image = Vec::new();
     meta.encode(PageId(0), &mut image);
     meta.with_txid(1).encode(PageId(1), &mut image);
-    freelist::encode(Run { first: PageId(2), count: 1 }, &[], &mut image);
+    freelist::encode(PageRun { first: PageId(2), count: 1 }, &[], &mut image);
     image.resize(meta.offset_of(meta.root.root) as usize, 0);
-    encode_leaf(Run { first: meta.root.root, count: 1 }, std::iter::empty(), &mut image);
+    encode_leaf(PageRun { first: meta.root.root, count: 1 }, std::iter::empty(), &mut image);
     image.resize(meta.size_bytes() as usize, 0);
     image
 }

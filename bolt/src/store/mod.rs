@@ -15,11 +15,11 @@ use std::sync::{Arc, OnceLock};
 
 use retcd_disk::File;
 
-use self::copies::Held;
+use self::copies::PageCopies;
 use self::map::Map;
 pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;
-use crate::page::{Meta, PageId, Place};
+use crate::page::{FileLocation, Meta, PageId};
 use crate::{Result, Source};
 
 /// One commit. Its pages are not reused while anyone but the writer holds it.
@@ -37,7 +37,7 @@ pub(crate) struct Snapshot {
     /// The file's path, kept here to spare every page access a virtual call.
     path: Arc<Path>,
     map: Option<Arc<Map>>,
-    held: OnceLock<Held>,
+    copies: OnceLock<PageCopies>,
 }
 
 impl Snapshot {
@@ -59,9 +59,9 @@ impl Snapshot {
     }
 
     /// Copies the pages that commits replace most often, for a reader that has not locked the file.
-    pub fn hold_busy_pages(self: &Arc<Self>) {
-        let held = Held::copy_from(&Pages::new(Arc::clone(self)));
-        self.held.get_or_init(|| held);
+    pub fn copy_busy_pages(self: &Arc<Self>) {
+        let copies = PageCopies::copy_from(&Pages::new(Arc::clone(self)));
+        self.copies.get_or_init(|| copies);
     }
 
     /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
@@ -85,7 +85,7 @@ impl Snapshot {
             serial: next_serial(),
             path,
             map,
-            held: OnceLock::new(),
+            copies: OnceLock::new(),
         }
     }
 
@@ -95,8 +95,8 @@ impl Snapshot {
     }
 
     #[inline]
-    pub fn place(&self, page: PageId) -> Place<'_> {
-        Place { path: &self.path, page, offset: self.meta.offset_of(page) }
+    pub fn location(&self, page: PageId) -> FileLocation<'_> {
+        FileLocation { path: &self.path, page, offset: self.meta.offset_of(page) }
     }
 }
 

@@ -7,19 +7,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Snapshot;
-use super::cache::Cache;
+use super::cache::PageCache;
 use super::map::Map;
 use crate::page::{HEADER_BYTES, Header, Page, PageId};
 use crate::{Error, Result};
 
 pub(crate) struct Pages {
     pub snapshot: Arc<Snapshot>,
-    cache: Cache,
+    cache: PageCache,
 }
 
 impl Pages {
     pub fn new(snapshot: Arc<Snapshot>) -> Pages {
-        Pages { snapshot, cache: Cache::default() }
+        Pages { snapshot, cache: PageCache::default() }
     }
 
     /// Reads a branch or leaf, which stays in memory until the transaction ends.
@@ -30,12 +30,12 @@ impl Pages {
             Some(map) => self.mapped(map, id)?,
             None => self.cache.get_or_read(id, self.snapshot.end, || self.read(id))?,
         };
-        Page::parse(bytes, self.snapshot.place(id))
+        Page::parse(bytes, self.snapshot.location(id))
     }
 
     /// Reads a page with its overflow. The transaction keeps no copy, so a walk of the whole file takes
     /// bounded memory.
-    pub fn transient(&self, id: PageId) -> Result<Cow<'_, [u8]>> {
+    pub fn read_uncached(&self, id: PageId) -> Result<Cow<'_, [u8]>> {
         self.require_in_file(id)?;
         match &self.snapshot.map {
             Some(map) => self.mapped(map, id).map(Cow::Borrowed),
@@ -66,8 +66,8 @@ impl Pages {
     }
 
     fn read(&self, id: PageId) -> Result<Vec<u8>> {
-        let Snapshot { file, meta, held, .. } = &*self.snapshot;
-        if let Some(bytes) = held.get().and_then(|held| held.get(id)) {
+        let Snapshot { file, meta, copies, .. } = &*self.snapshot;
+        if let Some(bytes) = copies.get().and_then(|copies| copies.get(id)) {
             return Ok(bytes.to_vec());
         }
         let offset = meta.offset_of(id);
@@ -97,14 +97,14 @@ impl Pages {
         if self.holds(id) {
             return Ok(());
         }
-        let place = self.snapshot.place(id);
-        Err(place.corrupt("the tree refers to this page, which is not among the file's data pages"))
+        let location = self.snapshot.location(id);
+        Err(location.corrupt("the tree refers to this page, which is not among the file's data pages"))
     }
 
     #[cold]
     fn bad_header(&self, id: PageId, bytes: &[u8]) -> Error {
         let header: Header = bytemuck::pod_read_unaligned(bytes);
-        self.snapshot.place(id).corrupt(if bytes == [0; HEADER_BYTES] {
+        self.snapshot.location(id).corrupt(if bytes == [0; HEADER_BYTES] {
             "a page in use begins with zeros".to_owned()
         } else if header.id != id {
             format!("the page calls itself page {}", header.id.0)

@@ -1,7 +1,7 @@
 //! The keys and values of a draft, end to end in one buffer. Nodes hold only small slots that point
 //! into it, so a put allocates nothing, and splits and merges move no data.
 
-use super::Link;
+use super::NodeLink;
 use crate::Entry;
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES};
 
@@ -13,20 +13,20 @@ pub(crate) struct Arena(Vec<u8>);
 
 /// An element of a draft node.
 #[derive(Clone, Copy)]
-pub(crate) struct Slot {
+pub(crate) struct DraftSlot {
     /// Where the key starts. The value follows it.
     start: usize,
     key_len: u32,
     value_len: u32,
-    pub content: Content,
+    pub content: SlotContent,
 }
 
 /// What an element holds: a value or a nested bucket in a leaf, or a child in a branch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Content {
+pub(crate) enum SlotContent {
     Value,
     Bucket,
-    Child(Link),
+    Child(NodeLink),
 }
 
 impl Arena {
@@ -46,16 +46,16 @@ impl Arena {
     }
 
     #[inline]
-    pub fn add(&mut self, key: &[u8], value: &[u8], content: Content) -> Slot {
+    pub fn add(&mut self, key: &[u8], value: &[u8], content: SlotContent) -> DraftSlot {
         let start = self.0.len();
         self.0.extend_from_slice(key);
         self.0.extend_from_slice(value);
-        Slot { start, key_len: key.len() as u32, value_len: value.len() as u32, content }
+        DraftSlot { start, key_len: key.len() as u32, value_len: value.len() as u32, content }
     }
 
     /// Replaces a slot's value. That is done in place if the new value fits, so that rewriting one key many
     /// times takes no more memory.
-    pub fn set_value(&mut self, slot: &mut Slot, value: &[u8]) {
+    pub fn set_value(&mut self, slot: &mut DraftSlot, value: &[u8]) {
         let key_end = slot.start + slot.key_len as usize;
         if value.len() <= slot.value_len as usize {
             self.0[key_end..][..value.len()].copy_from_slice(value);
@@ -69,28 +69,28 @@ impl Arena {
     }
 
     #[inline]
-    pub fn key(&self, slot: &Slot) -> &[u8] {
+    pub fn key(&self, slot: &DraftSlot) -> &[u8] {
         &self.0[slot.start..][..slot.key_len as usize]
     }
 
     #[inline]
-    pub fn entry(&self, slot: &Slot) -> Entry<'_> {
+    pub fn entry(&self, slot: &DraftSlot) -> Entry<'_> {
         let (key, rest) = self.0[slot.start..].split_at(slot.key_len as usize);
-        Entry { key, value: &rest[..slot.value_len as usize], is_bucket: slot.content == Content::Bucket }
+        Entry { key, value: &rest[..slot.value_len as usize], is_bucket: slot.content == SlotContent::Bucket }
     }
 }
 
-impl Slot {
+impl DraftSlot {
     /// Makes the slot with which a branch refers to `child`. `self` is the child's first element, and gives
     /// the key.
-    pub fn leading_to(&self, child: Link) -> Slot {
-        Slot { value_len: 0, content: Content::Child(child), ..*self }
+    pub fn leading_to(&self, child: NodeLink) -> DraftSlot {
+        DraftSlot { value_len: 0, content: SlotContent::Child(child), ..*self }
     }
 
     #[inline]
-    pub fn child(&self) -> Link {
+    pub fn child(&self) -> NodeLink {
         match self.content {
-            Content::Child(link) => link,
+            SlotContent::Child(link) => link,
             _ => unreachable!("the slots of a branch are children"),
         }
     }
@@ -102,12 +102,12 @@ impl Slot {
 }
 
 /// How many bytes a node of these slots takes, without padding.
-pub(crate) fn stored_bytes(slots: &[Slot]) -> usize {
-    HEADER_BYTES + slots.iter().map(Slot::stored_bytes).sum::<usize>()
+pub(crate) fn stored_bytes(slots: &[DraftSlot]) -> usize {
+    HEADER_BYTES + slots.iter().map(DraftSlot::stored_bytes).sum::<usize>()
 }
 
 /// Whether a node of these slots takes at most `bytes`. It looks at no more slots than would fit.
-pub(crate) fn fits_in(slots: &[Slot], bytes: usize) -> bool {
+pub(crate) fn fits_in(slots: &[DraftSlot], bytes: usize) -> bool {
     let mut used_bytes = HEADER_BYTES;
     for slot in slots {
         used_bytes += slot.stored_bytes();

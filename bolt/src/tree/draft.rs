@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use super::{Arena, Content, Link, Root, Slot, VisibleNodes};
-use crate::page::{BucketHeader, Page, Run};
+use super::{Arena, DraftSlot, NodeLink, SlotContent, TreeRoot, VisibleNodes};
+use crate::page::{BucketHeader, Page, PageRun};
 use crate::store::Pages;
 use crate::{Bucket, Result};
 
@@ -17,7 +17,7 @@ const DEFAULT_FILL_PERCENT: f64 = 0.5;
 pub(crate) struct Draft {
     pub arena: Arena,
     /// The stored pages that the commit will no longer use.
-    pub freed: Vec<Run>,
+    pub freed: Vec<PageRun>,
     nodes: Vec<DraftNode>,
     /// The open buckets. Each comes after the bucket that holds it.
     buckets: Vec<OpenBucket>,
@@ -33,11 +33,11 @@ pub(crate) struct BucketId(usize);
 pub(crate) struct DraftNode {
     pub is_leaf: bool,
     /// The elements in key order. Only a root leaf is left empty by an edit.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<DraftSlot>,
     /// The node has lost an element, so it may have become too small to keep.
     pub has_shrunk: bool,
     /// The node was split from its left sibling only to keep edits cheap, and the commit joins the two again.
-    pub is_offcut: bool,
+    pub is_split_off: bool,
 }
 
 /// A bucket that the transaction has entered.
@@ -47,7 +47,7 @@ pub(crate) struct OpenBucket {
     pub is_changed: bool,
     /// The nested buckets that are open too. Their values in this bucket's leaves are stale until the commit.
     pub nested: BTreeMap<Vec<u8>, BucketId>,
-    pub root: Link,
+    pub root: NodeLink,
     /// The bucket that holds this one, and this one's name there. `None` for the root bucket.
     pub parent: Option<(BucketId, Vec<u8>)>,
     pub finger: Finger,
@@ -67,7 +67,7 @@ pub(crate) struct Finger {
 
 impl Draft {
     pub fn new(root: BucketHeader, arena: Arena) -> Draft {
-        let buckets = vec![OpenBucket::new(Link::Stored(root.root), root.sequence, None)];
+        let buckets = vec![OpenBucket::new(NodeLink::Stored(root.root), root.sequence, None)];
         Draft { arena, freed: Vec::new(), nodes: Vec::new(), buckets }
     }
 
@@ -92,7 +92,7 @@ impl Draft {
         let OpenBucket { root, sequence, .. } = self[id];
         Bucket {
             visible: VisibleNodes { pages, draft: self },
-            root: Root::Linked(root),
+            root: TreeRoot::Linked(root),
             sequence,
             open: Some(id),
         }
@@ -103,15 +103,15 @@ impl Draft {
         (0..self.buckets.len()).rev().map(BucketId)
     }
 
-    pub fn add_bucket(&mut self, parent: BucketId, name: &[u8], root: Link, sequence: u64) -> BucketId {
+    pub fn add_bucket(&mut self, parent: BucketId, name: &[u8], root: NodeLink, sequence: u64) -> BucketId {
         let id = BucketId(self.buckets.len());
         self.buckets.push(OpenBucket::new(root, sequence, Some((parent, name.to_vec()))));
         self[parent].nested.insert(name.to_vec(), id);
         id
     }
 
-    pub fn add_node(&mut self, is_leaf: bool, slots: Vec<Slot>) -> NodeId {
-        self.nodes.push(DraftNode { is_leaf, slots, has_shrunk: false, is_offcut: false });
+    pub fn add_node(&mut self, is_leaf: bool, slots: Vec<DraftSlot>) -> NodeId {
+        self.nodes.push(DraftNode { is_leaf, slots, has_shrunk: false, is_split_off: false });
         NodeId(self.nodes.len() - 1)
     }
 
@@ -120,17 +120,17 @@ impl Draft {
     }
 
     /// Returns a bucket's root, after copying it into the draft if it is still a stored page.
-    pub fn own_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
-        let root = self.own(pages, self[bucket].root)?;
-        self[bucket].root = Link::Draft(root);
+    pub fn editable_root(&mut self, pages: &Pages, bucket: BucketId) -> Result<NodeId> {
+        let root = self.make_editable(pages, self[bucket].root)?;
+        self[bucket].root = NodeLink::Draft(root);
         Ok(root)
     }
 
     /// Returns a branch's child, after copying it into the draft if it is still a stored page.
     #[inline]
-    pub fn own_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
-        let child = self.own(pages, self[branch].slots[index].child())?;
-        self[branch].slots[index].content = Content::Child(Link::Draft(child));
+    pub fn editable_child(&mut self, pages: &Pages, branch: NodeId, index: usize) -> Result<NodeId> {
+        let child = self.make_editable(pages, self[branch].slots[index].child())?;
+        self[branch].slots[index].content = SlotContent::Child(NodeLink::Draft(child));
         Ok(child)
     }
 
@@ -141,10 +141,10 @@ impl Draft {
         for index in 0..page.len() {
             let slot = if page.is_leaf() {
                 let entry = page.entry(index)?;
-                let content = if entry.is_bucket { Content::Bucket } else { Content::Value };
+                let content = if entry.is_bucket { SlotContent::Bucket } else { SlotContent::Value };
                 self.arena.add(entry.key, entry.value, content)
             } else {
-                self.arena.add(page.key(index)?, &[], Content::Child(Link::Stored(page.child(index))))
+                self.arena.add(page.key(index)?, &[], SlotContent::Child(NodeLink::Stored(page.child(index))))
             };
             slots.push(slot);
         }
@@ -152,13 +152,13 @@ impl Draft {
     }
 
     #[inline]
-    fn own(&mut self, pages: &Pages, link: Link) -> Result<NodeId> {
+    fn make_editable(&mut self, pages: &Pages, link: NodeLink) -> Result<NodeId> {
         let id = match link {
-            Link::Draft(node) => return Ok(node),
-            Link::Stored(id) => id,
+            NodeLink::Draft(node) => return Ok(node),
+            NodeLink::Stored(id) => id,
         };
-        let bytes = pages.transient(id)?;
-        let page = Page::parse(&bytes, pages.snapshot.place(id))?;
+        let bytes = pages.read_uncached(id)?;
+        let page = Page::parse(&bytes, pages.snapshot.location(id))?;
         let node = self.copy_page(&page)?;
         self.freed.push(page.header.run());
         Ok(node)
@@ -170,7 +170,7 @@ impl BucketId {
 }
 
 impl OpenBucket {
-    fn new(root: Link, sequence: u64, parent: Option<(BucketId, Vec<u8>)>) -> OpenBucket {
+    fn new(root: NodeLink, sequence: u64, parent: Option<(BucketId, Vec<u8>)>) -> OpenBucket {
         OpenBucket {
             sequence,
             fill_percent: DEFAULT_FILL_PERCENT,

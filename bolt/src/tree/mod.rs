@@ -12,12 +12,12 @@ mod walk;
 
 use std::cmp::Ordering;
 
-pub(crate) use self::arena::{Arena, Content, Slot, fits_in, stored_bytes};
+pub(crate) use self::arena::{Arena, DraftSlot, SlotContent, fits_in, stored_bytes};
 pub(crate) use self::draft::{BucketId, Draft, DraftNode, NodeId, OpenBucket};
 pub(crate) use self::node::Node;
 pub(crate) use self::page_set::PageSet;
 pub(crate) use self::walk::{Visit, Walk};
-use crate::page::{BucketHeader, Page, PageId, Place};
+use crate::page::{BucketHeader, FileLocation, Page, PageId};
 use crate::store::Pages;
 use crate::{Error, Result};
 
@@ -27,18 +27,18 @@ pub(crate) const DEPTH_MAX: usize = 32;
 
 /// Refers to a node: a page in the file, or a changed node in the draft.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Link {
+pub(crate) enum NodeLink {
     Stored(PageId),
     Draft(NodeId),
 }
 
 /// Where a bucket's tree, or a subtree of it, begins.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Root {
-    Linked(Link),
+pub(crate) enum TreeRoot {
+    Linked(NodeLink),
     /// A small bucket's only leaf, kept in the value of an element of the leaf `host`.
     Inline {
-        host: Link,
+        host: NodeLink,
         index: usize,
     },
 }
@@ -51,52 +51,52 @@ pub(crate) struct VisibleNodes<'tx> {
 }
 
 /// Where a lookup has found its key: element `index` of `leaf`.
-pub(crate) struct Found<'tx> {
+pub(crate) struct LeafPosition<'tx> {
     pub leaf: Node<'tx>,
     /// `None` for an inline leaf.
-    pub link: Option<Link>,
+    pub link: Option<NodeLink>,
     pub index: usize,
 }
 
 impl<'tx> VisibleNodes<'tx> {
     #[inline(always)]
-    pub fn node(self, link: Link) -> Result<Node<'tx>> {
+    pub fn node(self, link: NodeLink) -> Result<Node<'tx>> {
         match link {
-            Link::Stored(id) => self.pages.node(id).map(Node::Stored),
-            Link::Draft(id) => Ok(Node::Draft(&self.draft[id], &self.draft.arena)),
+            NodeLink::Stored(id) => self.pages.node(id).map(Node::Stored),
+            NodeLink::Draft(id) => Ok(Node::Draft(&self.draft[id], &self.draft.arena)),
         }
     }
 
     #[inline(always)]
-    pub fn root(self, root: Root) -> Result<Node<'tx>> {
+    pub fn root(self, root: TreeRoot) -> Result<Node<'tx>> {
         match root {
-            Root::Linked(link) => self.node(link),
-            Root::Inline { host, index } => self.inline_leaf(&self.node(host)?, index),
+            TreeRoot::Linked(link) => self.node(link),
+            TreeRoot::Inline { host, index } => self.inline_leaf(&self.node(host)?, index),
         }
     }
 
     /// Calls `with` on the root node. Unlike with [`VisibleNodes::root`], a page that had to be read from the
     /// file is not kept afterwards.
-    pub fn with_root<T>(self, root: Root, with: impl FnOnce(Node) -> T) -> Result<T> {
-        let (Root::Linked(link) | Root::Inline { host: link, .. }) = root;
-        let Link::Stored(id) = link else { return self.root(root).map(with) };
-        let bytes = self.pages.transient(id)?;
-        let node = Node::Stored(Page::parse(&bytes, self.pages.snapshot.place(id))?);
+    pub fn with_root<T>(self, root: TreeRoot, with: impl FnOnce(Node) -> T) -> Result<T> {
+        let (TreeRoot::Linked(link) | TreeRoot::Inline { host: link, .. }) = root;
+        let NodeLink::Stored(id) = link else { return self.root(root).map(with) };
+        let bytes = self.pages.read_uncached(id)?;
+        let node = Node::Stored(Page::parse(&bytes, self.pages.snapshot.location(id))?);
         match root {
-            Root::Linked(_) => Ok(with(node)),
-            Root::Inline { index, .. } => self.inline_leaf(&node, index).map(with),
+            TreeRoot::Linked(_) => Ok(with(node)),
+            TreeRoot::Inline { index, .. } => self.inline_leaf(&node, index).map(with),
         }
     }
 
     /// Looks up `key` in the tree below `root`.
     #[inline(always)]
-    pub fn find(self, root: Root, key: &[u8]) -> Result<Option<Found<'tx>>> {
+    pub fn find(self, root: TreeRoot, key: &[u8]) -> Result<Option<LeafPosition<'tx>>> {
         let mut node = self.root(root)?;
         let mut link = root.link();
         for _ in 0..DEPTH_MAX {
             if node.is_leaf() {
                 let Ok(index) = node.search(key)? else { return Ok(None) };
-                return Ok(Some(Found { leaf: node, link, index }));
+                return Ok(Some(LeafPosition { leaf: node, link, index }));
             }
             let child = node.child(node.child_for(key)?);
             node = self.node(child)?;
@@ -106,25 +106,25 @@ impl<'tx> VisibleNodes<'tx> {
     }
 
     /// Where `data`, a key or value of `node`, is stored.
-    pub fn place_of<'a>(self, node: &Node<'a>, data: &[u8]) -> Place<'a>
+    pub fn location_of<'a>(self, node: &Node<'a>, data: &[u8]) -> FileLocation<'a>
     where
         'tx: 'a,
     {
-        node.page().map_or_else(|| self.place(node), |page| page.place_of(data))
+        node.page().map_or_else(|| self.location(node), |page| page.location_of(data))
     }
 
     /// Where `node` is stored. A draft node is not in the file yet, and is reported as page 0. It is made of
     /// checked pages, so no error should need its location.
-    pub fn place<'a>(self, node: &Node<'a>) -> Place<'a>
+    pub fn location<'a>(self, node: &Node<'a>) -> FileLocation<'a>
     where
         'tx: 'a,
     {
-        node.page().map_or_else(|| self.pages.snapshot.place(PageId(0)), |page| page.place)
+        node.page().map_or_else(|| self.pages.snapshot.location(PageId(0)), |page| page.location)
     }
 
     #[cold]
     pub fn too_deep(self, node: &Node) -> Error {
-        self.place(node)
+        self.location(node)
             .corrupt(format_args!("the tree is over {DEPTH_MAX} levels deep, so its pages form a cycle"))
     }
 
@@ -135,25 +135,25 @@ impl<'tx> VisibleNodes<'tx> {
     {
         // Without a lock, the page may have been rewritten since the element was found in it.
         if !host.is_leaf() || index >= host.len() {
-            return Err(self.place(host).corrupt("the page changed while it was being read"));
+            return Err(self.location(host).corrupt("the page changed while it was being read"));
         }
         let value = host.entry(index)?.value;
-        let place = self.place_of(host, value).after(BucketHeader::BYTES);
-        let page = Page::parse(value.get(BucketHeader::BYTES..).unwrap_or_default(), place)?;
+        let location = self.location_of(host, value).after(BucketHeader::BYTES);
+        let page = Page::parse(value.get(BucketHeader::BYTES..).unwrap_or_default(), location)?;
         if page.is_leaf() {
             Ok(Node::Stored(page))
         } else {
-            Err(place.corrupt("an inline bucket is a branch"))
+            Err(location.corrupt("an inline bucket is a branch"))
         }
     }
 }
 
-impl Root {
+impl TreeRoot {
     #[inline]
-    pub fn link(self) -> Option<Link> {
+    pub fn link(self) -> Option<NodeLink> {
         match self {
-            Root::Linked(link) => Some(link),
-            Root::Inline { .. } => None,
+            TreeRoot::Linked(link) => Some(link),
+            TreeRoot::Inline { .. } => None,
         }
     }
 }

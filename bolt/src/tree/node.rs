@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Arena, DraftNode, Link, compare};
+use super::{Arena, DraftNode, NodeLink, compare};
 use crate::page::Page;
 use crate::store::prefetch;
 use crate::{Entry, Result};
@@ -51,9 +51,9 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn child(&self, index: usize) -> Link {
+    pub fn child(&self, index: usize) -> NodeLink {
         match self {
-            Node::Stored(page) => Link::Stored(page.child(index)),
+            Node::Stored(page) => NodeLink::Stored(page.child(index)),
             Node::Draft(node, _) => node.slots[index].child(),
         }
     }

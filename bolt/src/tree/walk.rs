@@ -3,8 +3,8 @@
 //! A walk keeps one page for each level and one bit for each page of the file. It enters no page twice, so it
 //! ends whatever the file holds.
 
-use super::{DEPTH_MAX, Link, Node, PageSet, Root, VisibleNodes, compare};
-use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, Run};
+use super::{DEPTH_MAX, Node, NodeLink, PageSet, TreeRoot, VisibleNodes, compare};
+use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, PageRun};
 use crate::{Bucket, Error, Result};
 
 pub(crate) struct Walk<'tx> {
@@ -19,14 +19,14 @@ pub(crate) struct Walk<'tx> {
 pub(crate) struct Visit<'a> {
     pub node: Node<'a>,
     /// `None` for an inline leaf.
-    pub link: Option<Link>,
+    pub link: Option<NodeLink>,
     /// The node's level in its bucket, which is 1 for the root.
     pub depth: usize,
 }
 
 /// The keys that a node's ancestors allow it: from `low` on, and below `high`.
 #[derive(Clone, Copy, Default)]
-struct Bounds<'a> {
+struct KeyBounds<'a> {
     low: Option<&'a [u8]>,
     high: Option<&'a [u8]>,
 }
@@ -45,7 +45,7 @@ impl<'tx> Walk<'tx> {
 
     /// Visits the nodes of `bucket` and of all the buckets nested in it, however deeply. Returns the largest
     /// number of levels on any path down through the nested trees.
-    pub fn family(
+    pub fn bucket_and_nested(
         &mut self,
         bucket: Bucket<'tx>,
         mut visit: impl FnMut(&Bucket<'tx>, &Visit),
@@ -81,17 +81,17 @@ impl<'tx> Walk<'tx> {
     /// Visits the nodes of one bucket, parents first.
     pub fn bucket<E: From<Error>>(
         &mut self,
-        root: Root,
+        root: TreeRoot,
         mut visit: impl FnMut(&Visit) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.descend(root, 1, Bounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
+        self.descend(root, 1, KeyBounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
     }
 
     /// Marks pages as reached. Fails if one of them was reached before.
-    pub fn claim(&mut self, run: Run) -> Result<()> {
+    pub fn claim(&mut self, run: PageRun) -> Result<()> {
         for id in run.ids().map(PageId) {
             if !self.reached.insert(id) {
-                return Err(self.visible.pages.snapshot.place(id).corrupt("the page is reached twice"));
+                return Err(self.visible.pages.snapshot.location(id).corrupt("the page is reached twice"));
             }
         }
         Ok(())
@@ -111,15 +111,15 @@ impl<'tx> Walk<'tx> {
 
     fn descend<E: From<Error>>(
         &mut self,
-        root: Root,
+        root: TreeRoot,
         depth: usize,
-        bounds: Bounds,
+        bounds: KeyBounds,
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
         let entered = self.visible.with_root(root, |node| {
             let at = Visit { node, link: root.link(), depth };
-            let admitted = self.admit(&at, bounds, &mut descent.leaf_depth);
-            if self.tolerate(admitted)?.is_none() {
+            let checked = self.check_node(&at, bounds, &mut descent.leaf_depth);
+            if self.tolerate(checked)?.is_none() {
                 return Ok(());
             }
             (descent.visit)(&at)?;
@@ -132,7 +132,7 @@ impl<'tx> Walk<'tx> {
     fn descend_children<E: From<Error>>(
         &mut self,
         Visit { node, depth, .. }: &Visit,
-        bounds: Bounds,
+        bounds: KeyBounds,
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
         for index in 0..node.len() {
@@ -142,14 +142,14 @@ impl<'tx> Walk<'tx> {
             let high = if index + 1 < node.len() { Some(node.key(index + 1)?) } else { bounds.high };
             let child = node.child(index);
             if self.tolerate(self.check_reference(node, index))?.is_some() {
-                self.descend(Root::Linked(child), depth + 1, Bounds { low, high }, descent)?;
+                self.descend(TreeRoot::Linked(child), depth + 1, KeyBounds { low, high }, descent)?;
             }
         }
         Ok(())
     }
 
     /// Checks a stored node before it is visited, and marks its pages as reached.
-    fn admit(&mut self, at: &Visit, bounds: Bounds, leaf_depth: &mut Option<usize>) -> Result<()> {
+    fn check_node(&mut self, at: &Visit, bounds: KeyBounds, leaf_depth: &mut Option<usize>) -> Result<()> {
         let Some(page) = at.node.page() else { return Ok(()) };
         if at.link.is_some() {
             self.claim(page.header.run())?;
@@ -160,7 +160,7 @@ impl<'tx> Walk<'tx> {
         if page.is_leaf() {
             let expected_depth = *leaf_depth.get_or_insert(at.depth);
             if at.depth != expected_depth {
-                return Err(page.place.corrupt("the leaf is not as deep as the others of its bucket"));
+                return Err(page.location.corrupt("the leaf is not as deep as the others of its bucket"));
             }
         }
         check_elements(page, bounds)
@@ -174,7 +174,7 @@ impl<'tx> Walk<'tx> {
                 let id = page.child(index).0;
                 let what =
                     format!("element {index} refers to page {id}, which is not among the file's data pages");
-                Err(page.place_of_element(index).corrupt(what))
+                Err(page.location_of_element(index).corrupt(what))
             }
             _ => Ok(()),
         }
@@ -182,7 +182,7 @@ impl<'tx> Walk<'tx> {
 }
 
 /// Checks that the keys are not empty, ascend and lie within `bounds`, and that the elements fit the page.
-fn check_elements(page: &Page, bounds: Bounds) -> Result<()> {
+fn check_elements(page: &Page, bounds: KeyBounds) -> Result<()> {
     let mut previous: Option<&[u8]> = None;
     let mut used_bytes = HEADER_BYTES;
     for index in 0..page.len() {
@@ -202,7 +202,7 @@ fn check_elements(page: &Page, bounds: Bounds) -> Result<()> {
             previous = Some(key);
             continue;
         };
-        return Err(page.place_of_element(index).corrupt(format_args!("element {index} {flaw}")));
+        return Err(page.location_of_element(index).corrupt(format_args!("element {index} {flaw}")));
     }
     Ok(())
 }

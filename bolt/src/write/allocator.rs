@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::extents::Extents;
-use crate::page::{PageId, Run};
+use crate::page::{PageId, PageRun};
 use crate::store::Snapshot;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub(super) struct Freelist {
     /// The pages that no commit with a reader can see, and that may therefore be written.
     free: Extents,
     /// Past commits that may have readers, oldest first.
-    retired: Vec<Retired>,
+    retired: Vec<RetiredCommit>,
     /// How many pages are in the `pinned` lists of `retired`.
     pinned_pages: u64,
     /// The id of the commit that wrote each node, by the node's first page. A node is left out once it is so
@@ -27,7 +27,7 @@ pub(super) struct Freelist {
 }
 
 /// A commit that is no longer the newest.
-struct Retired {
+struct RetiredCommit {
     snapshot: Arc<Snapshot>,
     /// The freed runs that this commit's readers may see, and no reader of a newer commit can.
     pinned: Vec<PinnedRun>,
@@ -35,7 +35,7 @@ struct Retired {
 
 /// Pages that were freed, but cannot be reused yet.
 struct PinnedRun {
-    run: Run,
+    run: PageRun,
     /// The id of the commit that wrote them, or 0 if that is older than every reader.
     birth: u64,
 }
@@ -46,18 +46,18 @@ impl Freelist {
         debug_assert!(free.is_sorted_by(|a, b| a < b), "the free pages ascend");
         let mut freelist = Freelist::default();
         for ids in free.chunk_by(|a, b| a.0 + 1 == b.0) {
-            freelist.free.insert(Run { first: ids[0], count: ids.len() as u64 });
+            freelist.free.insert(PageRun { first: ids[0], count: ids.len() as u64 });
         }
         freelist
     }
 
     /// Takes `count` adjacent free pages, if there are that many in one run.
-    pub fn take(&mut self, count: u64) -> Option<Run> {
+    pub fn take(&mut self, count: u64) -> Option<PageRun> {
         self.free.take(count)
     }
 
     /// Returns pages that a failed commit had taken.
-    pub fn give_back(&mut self, run: Run) {
+    pub fn give_back(&mut self, run: PageRun) {
         self.free.insert(run);
     }
 
@@ -67,14 +67,14 @@ impl Freelist {
     }
 
     /// The pages that the newest commit does not use, in no particular order.
-    pub fn unused_runs(&self) -> impl Iterator<Item = Run> {
+    pub fn unused_runs(&self) -> impl Iterator<Item = PageRun> {
         let pinned = self.retired.iter().flat_map(|retired| &retired.pinned);
         self.free.runs().chain(pinned.map(|pinned| pinned.run))
     }
 
     /// Records the commit that follows `previous`. The pages that it freed stay pinned until `reclaim` finds
     /// that no reader can see them.
-    pub fn advance(&mut self, previous: Arc<Snapshot>, allocated: &[Run], freed: &[Run]) {
+    pub fn advance(&mut self, previous: Arc<Snapshot>, allocated: &[PageRun], freed: &[PageRun]) {
         assert!(
             self.retired.last().is_none_or(|newest| newest.snapshot.meta.txid < previous.meta.txid),
             "commits are retired in the order of their transaction ids"
@@ -88,7 +88,7 @@ impl Freelist {
         for run in allocated {
             self.births.insert(run.first, previous.meta.txid + 1);
         }
-        self.retired.push(Retired { snapshot: previous, pinned });
+        self.retired.push(RetiredCommit { snapshot: previous, pinned });
     }
 
     /// Frees the pages whose readers are gone.

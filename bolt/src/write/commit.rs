@@ -6,30 +6,30 @@
 use std::sync::Arc;
 
 use super::allocator::Freelist;
-use super::output::Output;
+use super::output::PageWriter;
 use super::spill::spill;
-use crate::page::{PageId, Run, freelist};
+use crate::page::{PageId, PageRun, freelist};
 use crate::store::{Pages, Snapshot};
 use crate::tree::{Arena, Draft};
 use crate::{ReadTx, Result};
 
 /// The state that one write transaction hands to the next.
-pub(crate) struct Writer {
+pub(crate) struct WriterState {
     pub spare_arena: Arena,
     freelist: Freelist,
     stores_freelist: bool,
     /// The pages in which the newest commit stored its freelist, if it did.
-    stored_freelist: Option<Run>,
+    stored_freelist: Option<PageRun>,
     /// Whether the metas that the file had when it was opened have been written again and synced.
     is_base_durable: bool,
 }
 
 /// A commit whose pages are in the file, but not its meta.
-pub(crate) struct Written {
+pub(crate) struct UnfinishedCommit {
     snapshot: Snapshot,
-    allocated: Vec<Run>,
-    freed: Vec<Run>,
-    stored_freelist: Option<Run>,
+    allocated: Vec<PageRun>,
+    freed: Vec<PageRun>,
+    stored_freelist: Option<PageRun>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,15 +38,15 @@ pub(crate) enum Durability {
     Unsynced,
 }
 
-impl Writer {
+impl WriterState {
     /// Checks the whole file, and learns its free pages from that.
-    pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<Writer> {
+    pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<WriterState> {
         let page_usage = ReadTx::new(snapshot.clone()).page_usage()?;
         // A writer that was killed may have left writes that are visible but not yet durable.
         snapshot.file.sync_data()?;
         let freelist = Freelist::new(&page_usage.free);
         snapshot.unused_pages.get_or_init(|| freelist.unused_pages());
-        Ok(Writer {
+        Ok(WriterState {
             spare_arena: Arena::new(),
             freelist,
             stores_freelist,
@@ -57,11 +57,11 @@ impl Writer {
 
     /// Writes the draft's pages. A failure here does no harm: no meta refers to those pages, and the freelist
     /// gets them back.
-    pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<Written> {
-        self.secure_base(&pages.snapshot)?;
+    pub fn write_pages(&mut self, pages: &Pages, draft: &mut Draft) -> Result<UnfinishedCommit> {
+        self.make_base_durable(&pages.snapshot)?;
         self.freelist.reclaim();
         draft.freed.extend(self.stored_freelist);
-        let mut output = Output::new(&pages.snapshot, &mut self.freelist);
+        let mut output = PageWriter::new(&pages.snapshot, &mut self.freelist);
         match write_draft(pages, draft, self.stores_freelist, &mut output) {
             Ok((snapshot, stored_freelist)) => {
                 let freed = std::mem::take(&mut draft.freed);
@@ -69,7 +69,7 @@ impl Writer {
                     are_disjoint(&output.allocated, &freed),
                     "a commit allocates or frees no page twice, and allocates none that its predecessor uses"
                 );
-                Ok(Written { snapshot, allocated: output.allocated, freed, stored_freelist })
+                Ok(UnfinishedCommit { snapshot, allocated: output.allocated, freed, stored_freelist })
             }
             Err(error) => {
                 output.abandon();
@@ -83,7 +83,7 @@ impl Writer {
     /// If the previous writer's last sync failed, Linux still shows its meta and treats it as written,
     /// although it may not be on the device. Reusing the pages which that commit freed would then destroy the
     /// older commit, which a power cut falls back to.
-    fn secure_base(&mut self, Snapshot { file, meta, .. }: &Snapshot) -> Result<()> {
+    fn make_base_durable(&mut self, Snapshot { file, meta, .. }: &Snapshot) -> Result<()> {
         if !self.is_base_durable {
             let mut metas = vec![0; meta.offset_of(PageId::FIRST_DATA) as usize];
             file.read_exact_at(&mut metas, 0)?;
@@ -96,13 +96,13 @@ impl Writer {
 
     /// Completes the commit by writing its meta between two syncs. After a failure the writer must not be
     /// used again.
-    pub fn seal(
+    pub fn write_meta(
         &mut self,
         previous: &Arc<Snapshot>,
-        written: Written,
+        written: UnfinishedCommit,
         durability: Durability,
     ) -> Result<Snapshot> {
-        let Written { snapshot, allocated, freed, stored_freelist } = written;
+        let UnfinishedCommit { snapshot, allocated, freed, stored_freelist } = written;
         let Snapshot { file, meta, .. } = &snapshot;
         assert_eq!(meta.txid, previous.meta.txid + 1, "transaction ids rise by one");
         assert!(meta.high_water >= previous.meta.high_water, "the high-water mark never falls");
@@ -130,8 +130,8 @@ fn write_draft(
     pages: &Pages,
     draft: &mut Draft,
     stores_freelist: bool,
-    output: &mut Output,
-) -> Result<(Snapshot, Option<Run>)> {
+    output: &mut PageWriter,
+) -> Result<(Snapshot, Option<PageRun>)> {
     let mut meta = pages.snapshot.meta;
     meta.txid += 1;
     meta.root = spill(pages, draft, output)?;
@@ -144,19 +144,19 @@ fn write_draft(
 
 /// Writes the stored freelist. It lists the pinned pages too, because a process that opens the file later has
 /// none of our readers.
-fn write_freelist(freed: &[Run], output: &mut Output) -> Result<Run> {
+fn write_freelist(freed: &[PageRun], output: &mut PageWriter) -> Result<PageRun> {
     // The list's own pages may come out of the freelist, so this count can be too high.
     let count_max = output.freelist.unused_pages() + freed.iter().map(|run| run.count).sum::<u64>();
     let run = output.allocate(freelist::encoded_bytes(count_max as usize));
     let unused = output.freelist.unused_runs().chain(freed.iter().copied());
-    let mut ids: Vec<_> = unused.flat_map(Run::ids).map(PageId).collect();
+    let mut ids: Vec<_> = unused.flat_map(PageRun::ids).map(PageId).collect();
     ids.sort();
     output.write(run, |out| freelist::encode(run, &ids, out))?;
     Ok(run)
 }
 
 /// Whether no page occurs twice among all the runs.
-fn are_disjoint(allocated: &[Run], freed: &[Run]) -> bool {
+fn are_disjoint(allocated: &[PageRun], freed: &[PageRun]) -> bool {
     let mut runs = [allocated, freed].concat();
     runs.sort_by_key(|run| run.first);
     runs.windows(2).all(|pair| pair[0].ids().end <= pair[1].first.0)

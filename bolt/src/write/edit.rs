@@ -5,7 +5,9 @@
 
 use crate::page::{BucketHeader, Page};
 use crate::store::Pages;
-use crate::tree::{BucketId, Content, Draft, Link, Node, NodeId, OpenBucket, Root, Slot, Walk, compare};
+use crate::tree::{
+    BucketId, Draft, DraftSlot, Node, NodeId, NodeLink, OpenBucket, SlotContent, TreeRoot, Walk, compare,
+};
 use crate::{Bucket, Error, Result};
 
 /// A draft node with more slots than this is split in two, so that an insert never moves many slots.
@@ -28,8 +30,9 @@ impl Editor<'_> {
         &mut self.draft[self.bucket]
     }
 
-    /// Inserts or replaces an element. Fails if the key names a bucket and `content` is a value, or the reverse.
-    pub fn put(&mut self, key: &[u8], value: &[u8], content: Content) -> Result<()> {
+    /// Inserts or replaces an element. Fails if the key names a bucket and `content` is a value, or the
+    /// reverse.
+    pub fn put(&mut self, key: &[u8], value: &[u8], content: SlotContent) -> Result<()> {
         let leaf = match self.leaf_at_finger(key) {
             Some(leaf) => leaf,
             None => self.descend(key)?,
@@ -49,7 +52,7 @@ impl Editor<'_> {
 
     /// Removes an element, and returns whether it existed. Fails if the key names a bucket and `content` is a
     /// value, or the reverse.
-    pub fn delete(&mut self, key: &[u8], content: Content) -> Result<bool> {
+    pub fn delete(&mut self, key: &[u8], content: SlotContent) -> Result<bool> {
         let leaf = match self.leaf_at_finger(key) {
             Some(leaf) => leaf,
             // Descending copies the path into the draft, so for a missing key the commit would rewrite pages
@@ -70,12 +73,12 @@ impl Editor<'_> {
         }
         let Some(Bucket { visible, root, sequence, .. }) = self.view().bucket(name)? else { return Ok(None) };
         let root = match root {
-            Root::Linked(link) => link,
+            TreeRoot::Linked(link) => link,
             // The leaf that holds an inline bucket may change, so the bucket is copied out of it at once.
-            Root::Inline { .. } => {
+            TreeRoot::Inline { .. } => {
                 let bytes = visible.root(root)?.page().expect("an inline leaf is a page").bytes.to_vec();
-                let place = self.pages.snapshot.place(BucketHeader::INLINE.first);
-                Link::Draft(self.draft.copy_page(&Page::parse(&bytes, place)?)?)
+                let location = self.pages.snapshot.location(BucketHeader::INLINE.first);
+                NodeLink::Draft(self.draft.copy_page(&Page::parse(&bytes, location)?)?)
             }
         };
         Ok(Some(self.draft.add_bucket(self.bucket, name, root, sequence)))
@@ -83,8 +86,8 @@ impl Editor<'_> {
 
     /// Creates an empty nested bucket. The caller has checked that there is no bucket of that name yet.
     pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketId> {
-        self.put(name, &[], Content::Bucket)?;
-        let root = Link::Draft(self.draft.add_node(true, Vec::new()));
+        self.put(name, &[], SlotContent::Bucket)?;
+        let root = NodeLink::Draft(self.draft.add_node(true, Vec::new()));
         let id = self.draft.add_bucket(self.bucket, name, root, 0);
         self.draft[id].is_changed = true;
         Ok(id)
@@ -95,13 +98,14 @@ impl Editor<'_> {
         let mut stored = Vec::new();
         let mut open = Vec::new();
         if let Some(deleted) = self.view().bucket(name)? {
-            Walk::new(deleted.visible).family(deleted, |bucket, at| {
+            Walk::new(deleted.visible).bucket_and_nested(deleted, |bucket, at| {
                 if at.depth == 1
                     && let Some(id) = bucket.open
                 {
                     open.push(id);
                 }
-                // An inline leaf has no page of its own, and a draft node's page was freed when it was copied.
+                // An inline leaf has no page of its own, and a draft node's page was freed when it was
+                // copied.
                 if at.link.is_some()
                     && let Some(page) = at.node.page()
                 {
@@ -109,7 +113,7 @@ impl Editor<'_> {
                 }
             })?;
         }
-        let existed = self.delete(name, Content::Bucket)?;
+        let existed = self.delete(name, SlotContent::Bucket)?;
         self.state().nested.remove(name);
         self.draft.freed.append(&mut stored);
         // The commit must not write the deleted buckets.
@@ -133,7 +137,7 @@ impl Editor<'_> {
 
     /// Copies the path to the leaf for `key` into the draft, and puts the finger on that leaf.
     fn descend(&mut self, key: &[u8]) -> Result<NodeId> {
-        let mut node = self.draft.own_root(self.pages, self.bucket)?;
+        let mut node = self.draft.editable_root(self.pages, self.bucket)?;
         self.state().is_changed = true;
         let mut finger = std::mem::take(&mut self.state().finger);
         finger.path.clear();
@@ -142,7 +146,7 @@ impl Editor<'_> {
             let index = self.node(node).child_for(key)?;
             finger.is_rightmost &= index + 1 == self.draft[node].slots.len();
             finger.path.push((node, index));
-            node = self.draft.own_child(self.pages, node, index)?;
+            node = self.draft.editable_child(self.pages, node, index)?;
         }
         finger.leaf = Some(node);
         self.state().finger = finger;
@@ -162,14 +166,14 @@ impl Editor<'_> {
     /// Inserts into the leaf at the finger. A node that becomes too long is split, which inserts into its
     /// parent in turn.
     #[inline]
-    fn insert(&mut self, mut node: NodeId, mut index: usize, mut slot: Slot) {
+    fn insert(&mut self, mut node: NodeId, mut index: usize, mut slot: DraftSlot) {
         loop {
             self.draft[node].slots.insert(index, slot);
             if self.draft[node].slots.len() <= SLOTS_MAX {
                 return;
             }
             self.state().finger.leaf = None;
-            slot = self.cut(node, index);
+            slot = self.split(node, index);
             if let Some((parent, taken)) = self.state().finger.path.pop() {
                 node = parent;
                 index = taken + 1;
@@ -182,7 +186,7 @@ impl Editor<'_> {
 
     /// Moves the end of a node to a new node, and returns the slot with which the parent refers to the new
     /// one. `inserted` is the index of the element that made the node too long.
-    fn cut(&mut self, node: NodeId, inserted: usize) -> Slot {
+    fn split(&mut self, node: NodeId, inserted: usize) -> DraftSlot {
         let is_leaf = self.draft[node].is_leaf;
         let slots = &mut self.draft[node].slots;
         // An append is likely to be followed by more. Splitting just before it means that appends never move
@@ -191,15 +195,15 @@ impl Editor<'_> {
         let mut moved = Vec::with_capacity(SLOTS_MAX + 1);
         moved.extend(slots.drain(at..));
         let first = moved[0];
-        let offcut = self.draft.add_node(is_leaf, moved);
-        self.draft[offcut].is_offcut = true;
-        first.leading_to(Link::Draft(offcut))
+        let split_off = self.draft.add_node(is_leaf, moved);
+        self.draft[split_off].is_split_off = true;
+        first.leading_to(NodeLink::Draft(split_off))
     }
 
     fn add_root_above(&mut self, node: NodeId) -> NodeId {
-        let slot = self.draft[node].slots[0].leading_to(Link::Draft(node));
+        let slot = self.draft[node].slots[0].leading_to(NodeLink::Draft(node));
         let root = self.draft.add_node(false, vec![slot]);
-        self.state().root = Link::Draft(root);
+        self.state().root = NodeLink::Draft(root);
         root
     }
 
@@ -229,10 +233,10 @@ impl Editor<'_> {
 }
 
 /// Fails unless the slot holds the same kind of content.
-fn require(slot: &Slot, content: Content) -> Result<()> {
+fn require(slot: &DraftSlot, content: SlotContent) -> Result<()> {
     match slot.content {
         found if found == content => Ok(()),
-        Content::Bucket => Err(Error::IsBucket),
+        SlotContent::Bucket => Err(Error::IsBucket),
         _ => Err(Error::NotBucket),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::page::{PageId, Run};
+use crate::page::{PageId, PageRun};
 
 /// A set of pages as its maximal runs, indexed so that taking any number is logarithmic.
 #[derive(Default)]
@@ -19,12 +19,12 @@ impl Extents {
         self.pages
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = Run> {
-        self.count_by_first.iter().map(|(&first, &count)| Run { first, count })
+    pub fn runs(&self) -> impl Iterator<Item = PageRun> {
+        self.count_by_first.iter().map(|(&first, &count)| PageRun { first, count })
     }
 
     /// Adds pages that are not in the set, and merges them with the runs on either side.
-    pub fn insert(&mut self, mut run: Run) {
+    pub fn insert(&mut self, mut run: PageRun) {
         assert!(run.first >= PageId::FIRST_DATA, "a meta page is never freed");
         assert!(run.count > 0, "a run has at least one page");
         let end = PageId(run.ids().end);
@@ -32,7 +32,7 @@ impl Extents {
             assert!(first.0 + count <= run.first.0, "page {} was freed twice", first.max(run.first).0);
             if first.0 + count == run.first.0 {
                 self.unlink(first);
-                run = Run { first, count: count + run.count };
+                run = PageRun { first, count: count + run.count };
             }
         }
         let following_count = self.unlink(end);
@@ -42,21 +42,21 @@ impl Extents {
 
     /// Removes `count` adjacent pages from the set. Single pages are taken lowest first, which keeps a
     /// commit's writes together and in order. A longer run comes from the shortest run that holds it.
-    pub fn take(&mut self, count: u64) -> Option<Run> {
+    pub fn take(&mut self, count: u64) -> Option<PageRun> {
         let first = match count {
             1 => *self.count_by_first.first_key_value()?.0,
             _ => self.long.range((count, PageId(0))..).next()?.1,
         };
         let available = self.unlink(first);
         assert!(available >= count, "only free pages are allocated");
-        let rest = Run { first: PageId(first.0 + count), count: available - count };
+        let rest = PageRun { first: PageId(first.0 + count), count: available - count };
         if rest.count > 0 {
             self.link(rest);
         }
-        Some(Run { first, count })
+        Some(PageRun { first, count })
     }
 
-    fn link(&mut self, Run { first, count }: Run) {
+    fn link(&mut self, PageRun { first, count }: PageRun) {
         self.count_by_first.insert(first, count);
         if count > 1 {
             self.long.insert((count, first));

@@ -13,5 +13,5 @@ mod output;
 mod rebalance;
 mod spill;
 
-pub(crate) use self::commit::{Durability, Writer};
+pub(crate) use self::commit::{Durability, WriterState};
 pub(crate) use self::edit::Editor;

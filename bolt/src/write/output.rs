@@ -5,33 +5,33 @@
 
 use super::allocator::Freelist;
 use crate::Result;
-use crate::page::{PageId, Run};
+use crate::page::{PageId, PageRun};
 use crate::store::Snapshot;
 
 /// How much is buffered before a write. It is small enough to stay in the processor's cache between encoding
 /// and the kernel's copy.
 const BUFFER_BYTES: usize = 1 << 18;
 
-pub(super) struct Output<'a> {
+pub(super) struct PageWriter<'a> {
     pub freelist: &'a mut Freelist,
     pub high_water: PageId,
     /// The pages that were taken from `freelist` or added at the end of the file.
-    pub allocated: Vec<Run>,
+    pub allocated: Vec<PageRun>,
     /// The commit that the new one builds on.
     base: &'a Snapshot,
     buffer: Vec<u8>,
     buffer_offset: u64,
 }
 
-impl<'a> Output<'a> {
-    pub fn new(base: &'a Snapshot, freelist: &'a mut Freelist) -> Output<'a> {
+impl<'a> PageWriter<'a> {
+    pub fn new(base: &'a Snapshot, freelist: &'a mut Freelist) -> PageWriter<'a> {
         let high_water = base.meta.high_water;
-        Output { freelist, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
+        PageWriter { freelist, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
     }
 
     /// Allocates enough adjacent pages for `bytes`. The caller must then write them, so that the file always
     /// covers the high-water mark.
-    pub fn allocate(&mut self, bytes: usize) -> Run {
+    pub fn allocate(&mut self, bytes: usize) -> PageRun {
         let count = bytes.div_ceil(self.base.page_size()) as u64;
         let run = match self.freelist.take(count) {
             Some(run) => {
@@ -42,7 +42,7 @@ impl<'a> Output<'a> {
                 run
             }
             None => {
-                let run = Run { first: self.high_water, count };
+                let run = PageRun { first: self.high_water, count };
                 self.high_water = PageId(run.ids().end);
                 run
             }
@@ -53,7 +53,7 @@ impl<'a> Output<'a> {
     }
 
     /// Fills `run`, which has just been allocated, with what `encode` appends and then with zeros.
-    pub fn write(&mut self, run: Run, encode: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    pub fn write(&mut self, run: PageRun, encode: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         assert_eq!(self.allocated.last(), Some(&run), "a commit writes only the pages that it has allocated");
         let offset = self.base.meta.offset_of(run.first);
         if offset != self.buffer_offset + self.buffer.len() as u64 || self.buffer.len() >= BUFFER_BYTES {

@@ -5,16 +5,16 @@
 
 use super::edit::Editor;
 use crate::Result;
-use crate::tree::{Link, NodeId, fits_in};
+use crate::tree::{NodeId, NodeLink, fits_in};
 
 impl Editor<'_> {
     /// Merges the bucket's small nodes, drops root branches that have only one child, and returns the new
     /// root.
     pub(super) fn rebalance(&mut self) -> Result<NodeId> {
-        let mut root = self.draft.own_root(self.pages, self.bucket)?;
+        let mut root = self.draft.editable_root(self.pages, self.bucket)?;
         self.rebalance_below(root)?;
         while !self.draft[root].is_leaf && self.draft[root].slots.len() == 1 {
-            root = self.draft.own_child(self.pages, root, 0)?;
+            root = self.draft.editable_child(self.pages, root, 0)?;
         }
         Ok(root)
     }
@@ -28,10 +28,10 @@ impl Editor<'_> {
         if self.draft[parent].is_leaf {
             return Ok(());
         }
-        self.join_offcuts(parent);
+        self.join_split_nodes(parent);
         let mut index = 0;
         while let Some(slot) = self.draft[parent].slots.get(index) {
-            if let Link::Draft(child) = slot.child() {
+            if let NodeLink::Draft(child) = slot.child() {
                 self.rebalance_below(child)?;
                 if self.draft[parent].slots.len() > 1 && self.is_too_small(child) {
                     // The merged node is looked at again: an only child in it now has siblings.
@@ -46,18 +46,18 @@ impl Editor<'_> {
     }
 
     /// Undoes the splits that edits have made among the children of `parent`.
-    fn join_offcuts(&mut self, parent: NodeId) {
+    fn join_split_nodes(&mut self, parent: NodeId) {
         let mut slots = std::mem::take(&mut self.draft[parent].slots);
         // The slots that remain are moved to the front, and `kept` counts them.
         let mut kept = 0;
         for index in 0..slots.len() {
             let slot = slots[index];
             if kept > 0
-                && let Link::Draft(right) = slot.child()
-                && self.draft[right].is_offcut
+                && let NodeLink::Draft(right) = slot.child()
+                && self.draft[right].is_split_off
             {
-                self.draft[right].is_offcut = false;
-                if let Link::Draft(left) = slots[kept - 1].child() {
+                self.draft[right].is_split_off = false;
+                if let NodeLink::Draft(left) = slots[kept - 1].child() {
                     self.join(left, right);
                     continue;
                 }
@@ -70,8 +70,8 @@ impl Editor<'_> {
     }
 
     fn merge_with_next(&mut self, parent: NodeId, index: usize) -> Result<()> {
-        let left = self.draft.own_child(self.pages, parent, index)?;
-        let right = self.draft.own_child(self.pages, parent, index + 1)?;
+        let left = self.draft.editable_child(self.pages, parent, index)?;
+        let right = self.draft.editable_child(self.pages, parent, index + 1)?;
         self.join(left, right);
         self.draft[parent].slots.remove(index + 1);
         self.draft[parent].has_shrunk = true;
@@ -123,7 +123,7 @@ mod tests {
                 tx.commit().unwrap();
 
                 let tx = db.read();
-                let walked = Walk::new(tx.visible()).family(tx.root(), |_, at| {
+                let walked = Walk::new(tx.visible()).bucket_and_nested(tx.root(), |_, at| {
                     let len_min = if at.node.is_leaf() { usize::from(at.depth > 1) } else { 2 };
                     assert!(at.node.len() >= len_min);
                 });

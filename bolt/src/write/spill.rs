@@ -4,17 +4,17 @@
 //! parent stores the page ids of what is below it.
 
 use super::edit::Editor;
-use super::output::Output;
-use crate::page::{self, BucketHeader, ELEMENTS_MAX, HEADER_BYTES, PageId, Run};
+use super::output::PageWriter;
+use crate::page::{self, BucketHeader, ELEMENTS_MAX, HEADER_BYTES, PageId, PageRun};
 use crate::store::Pages;
-use crate::tree::{Arena, BucketId, Content, Draft, Link, NodeId, Slot, fits_in, stored_bytes};
+use crate::tree::{Arena, BucketId, Draft, DraftSlot, NodeId, NodeLink, SlotContent, fits_in, stored_bytes};
 use crate::{Error, Result};
 
 /// A split leaves at least this many elements before it, and at least one more than this after it.
 const PIECE_SLOTS_MIN: usize = 2;
 
 /// Writes every changed bucket, and returns the new header of the root bucket.
-pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut Output) -> Result<BucketHeader> {
+pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut PageWriter) -> Result<BucketHeader> {
     let mut root = pages.snapshot.meta.root;
     let mut value = Vec::new();
     for bucket in draft.buckets_innermost_first() {
@@ -24,7 +24,9 @@ pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut Output) -> Re
         value.clear();
         let header = Editor { pages, draft, bucket }.spill(output, &mut value)?;
         match draft[bucket].parent.take() {
-            Some((bucket, name)) => Editor { pages, draft, bucket }.put(&name, &value, Content::Bucket)?,
+            Some((bucket, name)) => {
+                Editor { pages, draft, bucket }.put(&name, &value, SlotContent::Bucket)?
+            }
             None => root = header,
         }
     }
@@ -34,7 +36,7 @@ pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut Output) -> Re
 impl Editor<'_> {
     /// Writes the bucket, and appends to `value` what its parent stores for it: the header, and the leaf too
     /// if the bucket is inline.
-    fn spill(&mut self, output: &mut Output, value: &mut Vec<u8>) -> Result<BucketHeader> {
+    fn spill(&mut self, output: &mut PageWriter, value: &mut Vec<u8>) -> Result<BucketHeader> {
         let root = self.rebalance()?;
         let is_inline = self.bucket != BucketId::ROOT && self.fits_inline(root);
         let page = if is_inline { BucketHeader::INLINE.first } else { self.write_tree(root, output)? };
@@ -52,11 +54,11 @@ impl Editor<'_> {
         let slots = &self.draft[root].slots;
         slots.len() <= ELEMENTS_MAX
             && fits_in(slots, self.pages.snapshot.page_size() / 4)
-            && slots.iter().all(|slot| slot.content == Content::Value)
+            && slots.iter().all(|slot| slot.content == SlotContent::Value)
     }
 
     /// Writes a tree and returns its root page. If the root splits, new levels are added above it.
-    fn write_tree(&mut self, root: NodeId, output: &mut Output) -> Result<PageId> {
+    fn write_tree(&mut self, root: NodeId, output: &mut PageWriter) -> Result<PageId> {
         if self.draft[root].slots.is_empty() {
             return self.write_page(&[], true, output);
         }
@@ -70,7 +72,12 @@ impl Editor<'_> {
     }
 
     /// Writes a node after its children, and adds a slot to `parent` for each page that it became.
-    fn write_node(&mut self, node: NodeId, output: &mut Output, parent: &mut Vec<Slot>) -> Result<()> {
+    fn write_node(
+        &mut self,
+        node: NodeId,
+        output: &mut PageWriter,
+        parent: &mut Vec<DraftSlot>,
+    ) -> Result<()> {
         let slots = std::mem::take(&mut self.draft[node].slots);
         if self.draft[node].is_leaf {
             return self.write_pieces(&slots, true, output, parent);
@@ -78,8 +85,8 @@ impl Editor<'_> {
         let mut children = Vec::with_capacity(slots.len());
         for slot in slots {
             match slot.child() {
-                Link::Stored(_) => children.push(slot),
-                Link::Draft(child) => self.write_node(child, output, &mut children)?,
+                NodeLink::Stored(_) => children.push(slot),
+                NodeLink::Draft(child) => self.write_node(child, output, &mut children)?,
             }
         }
         self.write_pieces(&children, false, output, parent)
@@ -88,23 +95,23 @@ impl Editor<'_> {
     /// Splits `slots` into pages and writes them. Adds a slot for each page to `parent`.
     fn write_pieces(
         &self,
-        mut slots: &[Slot],
+        mut slots: &[DraftSlot],
         is_leaf: bool,
-        output: &mut Output,
-        parent: &mut Vec<Slot>,
+        output: &mut PageWriter,
+        parent: &mut Vec<DraftSlot>,
     ) -> Result<()> {
         let page_size = self.pages.snapshot.page_size();
         let fill_bytes = self.fill_bytes();
         while !slots.is_empty() {
             let (piece, rest) = slots.split_at(first_piece_len(slots, page_size, fill_bytes));
             let page = self.write_page(piece, is_leaf, output)?;
-            parent.push(piece[0].leading_to(Link::Stored(page)));
+            parent.push(piece[0].leading_to(NodeLink::Stored(page)));
             slots = rest;
         }
         Ok(())
     }
 
-    fn write_page(&self, slots: &[Slot], is_leaf: bool, output: &mut Output) -> Result<PageId> {
+    fn write_page(&self, slots: &[DraftSlot], is_leaf: bool, output: &mut PageWriter) -> Result<PageId> {
         let bytes = stored_bytes(slots);
         if u32::try_from(bytes).is_err() {
             return Err(Error::LeafSize(bytes));
@@ -116,7 +123,7 @@ impl Editor<'_> {
 }
 
 /// How many of `slots` go into the next page.
-fn first_piece_len(slots: &[Slot], page_size: usize, fill_bytes: usize) -> usize {
+fn first_piece_len(slots: &[DraftSlot], page_size: usize, fill_bytes: usize) -> usize {
     if slots.len() <= 2 * PIECE_SLOTS_MIN || (slots.len() <= ELEMENTS_MAX && fits_in(slots, page_size - 1)) {
         return slots.len();
     }
@@ -133,7 +140,7 @@ fn first_piece_len(slots: &[Slot], page_size: usize, fill_bytes: usize) -> usize
     PIECE_SLOTS_MIN.max(fitting)
 }
 
-fn encode(arena: &Arena, slots: &[Slot], is_leaf: bool, run: Run, out: &mut Vec<u8>) {
+fn encode(arena: &Arena, slots: &[DraftSlot], is_leaf: bool, run: PageRun, out: &mut Vec<u8>) {
     assert!(slots.len() <= ELEMENTS_MAX, "a node has no more elements than its header can count");
     assert!(is_leaf || !slots.is_empty(), "a branch has children");
     // The stored pages were found in order when the file was opened, and edits keep that order.
@@ -154,9 +161,9 @@ fn encode(arena: &Arena, slots: &[Slot], is_leaf: bool, run: Run, out: &mut Vec<
     );
 }
 
-fn stored_child(slot: &Slot) -> PageId {
+fn stored_child(slot: &DraftSlot) -> PageId {
     match slot.child() {
-        Link::Stored(page) => page,
-        Link::Draft(_) => unreachable!("children are written before their parent"),
+        NodeLink::Stored(page) => page,
+        NodeLink::Draft(_) => unreachable!("children are written before their parent"),
     }
 }

@@ -14,27 +14,27 @@ use crate::model::Model;
 fn a_mapped_file_follows_the_model() {
     for_seeds(4, |rng| {
         let dir = tempfile::tempdir().unwrap();
-        live(&OsDisk, &dir.path().join("db"), rng);
+        run_history(&OsDisk, &dir.path().join("db"), rng);
     });
 }
 
 #[test]
 fn a_simulated_file_follows_the_model() {
-    for_seeds(16, |rng| live(&SimDisk::new(), DB.as_ref(), rng));
+    for_seeds(16, |rng| run_history(&SimDisk::new(), DB.as_ref(), rng));
 }
 
 #[test]
 fn the_same_calls_write_the_same_bytes() {
     for_seeds(1, |rng| {
         let [first, second] = [SimDisk::new(), SimDisk::new()].map(|disk| {
-            live(&disk, DB.as_ref(), &mut rng.clone());
+            run_history(&disk, DB.as_ref(), &mut rng.clone());
             disk.contents()
         });
         assert!(first == second);
     });
 }
 
-fn live(disk: &dyn Disk, path: &Path, rng: &mut Rng) {
+fn run_history(disk: &dyn Disk, path: &Path, rng: &mut Rng) {
     let page_size = [1024, 1024, 4096, 16384][rng.usize(..4)];
     let mut model = Model::default();
     for _ in 0..3 {
@@ -73,6 +73,6 @@ fn assert_unchanged((reader, model): (ReadTx, Model)) {
 }
 
 fn assert_size_is_as_counted_afresh(db: &Db, disk: &dyn Disk) {
-    let onlooker = Db::open_on(disk, db.path(), Options::default().read_only(true).lock(false)).unwrap();
-    assert_eq!(db.size(), onlooker.size());
+    let reader = Db::open_on(disk, db.path(), Options::default().read_only(true).lock(false)).unwrap();
+    assert_eq!(db.size(), reader.size());
 }

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::Holder;
+use crate::LockHolder;
 
 pub type Result<T> = std::result::Result<T, DiskError>;
 
@@ -14,7 +14,7 @@ pub enum DiskError {
     #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is locked by {}; stop that process first", path.display(), describe(holder))]
-    Locked { path: PathBuf, holder: Option<Holder> },
+    Locked { path: PathBuf, holder: Option<LockHolder> },
 }
 
 impl DiskError {
@@ -39,7 +39,7 @@ fn advice(cause: &io::Error) -> &'static str {
     }
 }
 
-fn describe(holder: &Option<Holder>) -> String {
+fn describe(holder: &Option<LockHolder>) -> String {
     match holder {
         Some(holder) => holder.to_string(),
         None => "a process that is not visible from here (another container or user?)".to_owned(),

@@ -18,7 +18,8 @@ impl Flusher {
     pub fn start(file: Box<dyn File>) -> Flusher {
         let (nudge, nudges) = sync_channel(1);
         if file.os_file().is_some() {
-            // Without the thread the writer's own sync only takes longer, so a failure to spawn it is ignored.
+            // Without the thread the writer's own sync only takes longer, so a failure to spawn it is
+            // ignored.
             _ = thread::Builder::new().spawn(move || {
                 while nudges.recv().is_ok() {
                     if file.sync_data().is_err() {

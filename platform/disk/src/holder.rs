@@ -8,22 +8,22 @@ use std::path::Path;
 
 /// The process that holds a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
+pub struct LockHolder {
     pub pid: u32,
     pub program: String,
 }
 
-impl Holder {
+impl LockHolder {
     /// Finds a process that holds a lock on `file`. `/proc/locks` names no process for an OFD lock, so this
     /// looks through each process's open files.
-    pub(crate) fn of(file: &fs::File) -> Option<Holder> {
+    pub(crate) fn of(file: &fs::File) -> Option<LockHolder> {
         let wanted = file.metadata().ok()?;
         for process in fs::read_dir("/proc").ok()?.flatten() {
             let name = process.file_name();
             let Some(pid) = name.to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
             if holds_lock(&process.path(), &wanted) == Some(true) {
                 let program = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
-                return Some(Holder { pid, program: program.trim().to_owned() });
+                return Some(LockHolder { pid, program: program.trim().to_owned() });
             }
         }
         None
@@ -35,8 +35,8 @@ impl Holder {
 pub fn is_locked_for_writing(path: &Path) -> bool {
     let Ok(wanted) = fs::metadata(path) else { return false };
     let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
-    // On btrfs or an overlay, the device in `/proc/locks` is not the one that `stat` gives. So only the inode is
-    // compared here, and the holder's open files decide, if they are visible.
+    // On btrfs or an overlay, the device in `/proc/locks` is not the one that `stat` gives. So only the inode
+    // is compared here, and the holder's open files decide, if they are visible.
     let inode = format!(":{}", wanted.ino());
     for lock in locks.lines() {
         let fields = Vec::from_iter(lock.split_whitespace());
@@ -68,7 +68,7 @@ fn holds_lock(process: &Path, wanted: &fs::Metadata) -> Option<bool> {
     Some(false)
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for LockHolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (pid {})", self.program, self.pid)
     }

@@ -33,7 +33,7 @@ use std::path::Path;
 
 pub use error::{DiskError, Result};
 pub use flusher::Flusher;
-pub use holder::{Holder, is_locked_for_writing};
+pub use holder::{LockHolder, is_locked_for_writing};
 pub use no_sync::NoSync;
 pub use os::OsDisk;
 pub use sim::{Fault, SimDisk};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::Errno;
 
-use crate::{Access, Disk, DiskError, File, Holder, Lock, Result, Stat};
+use crate::{Access, Disk, DiskError, File, Lock, LockHolder, Result, Stat};
 
 /// The operating system's file system.
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,7 +153,7 @@ impl File for OsFile {
         }
         attempt.map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => {
-                DiskError::Locked { path: self.path.clone(), holder: Holder::of(&self.file) }
+                DiskError::Locked { path: self.path.clone(), holder: LockHolder::of(&self.file) }
             }
             _ => DiskError::io("lock", &self.path, error),
         })

@@ -22,11 +22,11 @@ const ALIGNMENT_BYTES: usize = 4096;
 pub struct Uncached {
     file: fs::File,
     path: PathBuf,
-    window: Mutex<Window>,
+    window: Mutex<ReadWindow>,
 }
 
 /// The last read from the device: `len` bytes from `offset` on, at the first aligned address in `buffer`.
-struct Window {
+struct ReadWindow {
     buffer: Vec<u8>,
     offset: u64,
     len: usize,
@@ -43,7 +43,7 @@ impl Uncached {
         let path = original.path().to_owned();
         let file = original.os_file().ok_or(io::ErrorKind::Unsupported.into()).and_then(open_direct);
         let file = file.map_err(|cause| DiskError::io("reopen", &path, cause))?;
-        let window = Window {
+        let window = ReadWindow {
             buffer: vec![0; WINDOW_BYTES + ALIGNMENT_BYTES],
             offset: 0,
             len: 0,
@@ -68,7 +68,7 @@ fn open_direct(original: &fs::File) -> io::Result<fs::File> {
     })
 }
 
-impl Window {
+impl ReadWindow {
     /// The bytes from `offset` to the end of the window, which is moved there if need be. They are empty at
     /// the end of the file.
     fn bytes_at(&mut self, file: &fs::File, offset: u64) -> io::Result<&[u8]> {

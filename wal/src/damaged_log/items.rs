@@ -6,10 +6,10 @@ use std::path::Path;
 use retcd_disk::Disk;
 use retcd_formats::raftpb;
 
-use crate::reader::Step;
+use crate::reader::ReadStep;
 use crate::{Content, Error, Result, SegmentReader, tail};
 
-pub(super) enum Piece {
+pub(super) enum SegmentItem {
     /// A frame that is sound or was repaired. `repaired` says what was wrong with it.
     Frame {
         offset: u64,
@@ -23,15 +23,15 @@ pub(super) enum Piece {
     },
 }
 
-pub(super) struct Pieces {
+pub(super) struct SegmentItems {
     reader: SegmentReader,
     entries_read: u64,
     is_over: bool,
 }
 
-impl Pieces {
-    pub fn open(disk: &dyn Disk, path: &Path) -> Result<Pieces> {
-        Ok(Pieces { reader: SegmentReader::open(disk, path)?, entries_read: 0, is_over: false })
+impl SegmentItems {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<SegmentItems> {
+        Ok(SegmentItems { reader: SegmentReader::open(disk, path)?, entries_read: 0, is_over: false })
     }
 
     pub fn file_bytes(&self) -> Result<u64> {
@@ -53,11 +53,11 @@ impl Pieces {
 
     /// Reads on to an entry that an earlier pass has seen.
     pub fn entry(&mut self, ordinal: u64, index: u64) -> Result<raftpb::Entry> {
-        while let Some(piece) = self.next()? {
+        while let Some(item) = self.next()? {
             if self.entries_read > ordinal {
                 break;
             }
-            if let Piece::Frame { content: Content::Entry(entry), .. } = piece
+            if let SegmentItem::Frame { content: Content::Entry(entry), .. } = item
                 && self.entries_read == ordinal
                 && entry.index() == index
             {
@@ -68,23 +68,23 @@ impl Pieces {
     }
 
     /// The next frame or damage, or `None` at the end of the segment.
-    pub fn next(&mut self) -> Result<Option<Piece>> {
+    pub fn next(&mut self) -> Result<Option<SegmentItem>> {
         if self.is_over {
             return Ok(None);
         }
         let offset = self.reader.offset();
         let crc = self.reader.crc();
         let (what, is_torn) = match self.reader.step() {
-            Ok(Step::Frame(frame)) => match frame.decode() {
+            Ok(ReadStep::Frame(frame)) => match frame.decode() {
                 Ok(content) => return Ok(Some(self.frame(offset, content, None))),
                 Err(cause) => (cause.to_string(), false),
             },
-            Ok(Step::End) if !tail::is_blank(self.reader.file(), offset)? => {
+            Ok(ReadStep::End) if !tail::is_blank(self.reader.file(), offset)? => {
                 ("there are zeros where a frame should be".to_owned(), true)
             }
-            Ok(Step::End) if offset == 0 => ("the segment is blank".to_owned(), true),
-            Ok(Step::End) => return Ok(None),
-            Ok(Step::Torn(what)) => (what, true),
+            Ok(ReadStep::End) if offset == 0 => ("the segment is blank".to_owned(), true),
+            Ok(ReadStep::End) => return Ok(None),
+            Ok(ReadStep::Torn(what)) => (what, true),
             Err(Error::Corrupt { what, .. }) => (what, false),
             Err(unreadable) => return Err(unreadable),
         };
@@ -93,13 +93,13 @@ impl Pieces {
             return Ok(Some(self.frame(offset, content, Some(what))));
         }
         self.is_over = !self.reader.skip_damage()?;
-        Ok(Some(Piece::Damage { offset, what, is_torn }))
+        Ok(Some(SegmentItem::Damage { offset, what, is_torn }))
     }
 
-    fn frame(&mut self, offset: u64, content: Content, repaired: Option<String>) -> Piece {
+    fn frame(&mut self, offset: u64, content: Content, repaired: Option<String>) -> SegmentItem {
         if matches!(content, Content::Entry(_)) {
             self.entries_read += 1;
         }
-        Piece::Frame { offset, content, repaired }
+        SegmentItem::Frame { offset, content, repaired }
     }
 }

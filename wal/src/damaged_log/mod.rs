@@ -15,27 +15,27 @@ use std::sync::Arc;
 use retcd_disk::Disk;
 use retcd_formats::raftpb;
 
-use self::items::{Piece, Pieces};
-use self::runs::Ordinal;
-pub use self::state::State;
-use crate::segment::{Dir, SegmentName, segments};
+use self::items::{SegmentItem, SegmentItems};
+use self::runs::EntryPlace;
+pub use self::state::RecoveredState;
+use crate::segment::{LogDir, SegmentName, segments};
 use crate::{Content, Error, Result, TornTail};
 
 /// Where a [`Scan`](crate::Scan) refuses a log, this steps over the damage and notes it. Entries stay
 /// on disk until they are asked for.
 #[derive(Debug)]
 pub struct DamagedLog {
-    dir: Dir,
-    pub segments: Vec<SegmentFacts>,
+    dir: LogDir,
+    pub segments: Vec<SegmentSummary>,
     pub damages: Vec<Damage>,
-    pub state: State,
+    pub state: RecoveredState,
     /// Set if the log was taken to end at a tear, as a start would take it.
     pub torn_tail: Option<TornTail>,
 }
 
 /// What was found in one segment.
 #[derive(Clone, Debug)]
-pub struct SegmentFacts {
+pub struct SegmentSummary {
     pub name: SegmentName,
     pub file_bytes: u64,
     /// The bytes up to the end of the segment's last good frame.
@@ -71,7 +71,7 @@ impl DamagedLog {
     /// Reads the log in `dir`. A directory that is missing, or holds no segment, gives an empty log.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<DamagedLog> {
         let names = if disk.stat(dir)?.is_some() { segments(&*disk, dir)? } else { Vec::new() };
-        DamagedLog::of(Dir { disk, path: dir.to_owned() }, &names, true)
+        DamagedLog::of(LogDir { disk, path: dir.to_owned() }, &names, true)
     }
 
     /// Reads the log again, for a caller who knows that its torn tail had been synced. The tear then
@@ -83,12 +83,12 @@ impl DamagedLog {
 
     /// The damage in one segment, which is read by itself and may have any name.
     pub fn damage_in_segment(disk: &dyn Disk, path: &Path) -> Result<Vec<Damage>> {
-        let mut pieces = Pieces::open(disk, path)?;
-        let mut state = State::default();
+        let mut items = SegmentItems::open(disk, path)?;
+        let mut state = RecoveredState::default();
         let mut damages = Vec::new();
-        while let Some(piece) = pieces.next()? {
-            let place = Ordinal { segment: 0, ordinal: pieces.ordinal() };
-            if let Some(damage) = state.take(piece, place, path) {
+        while let Some(item) = items.next()? {
+            let place = EntryPlace { segment: 0, ordinal: items.ordinal() };
+            if let Some(damage) = state.apply(item, place, path) {
                 damages.push(damage);
             }
         }
@@ -105,24 +105,24 @@ impl DamagedLog {
         range: Range<u64>,
         mut visit: impl FnMut(raftpb::Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut open: Option<(usize, Pieces)> = None;
-        for (index, Ordinal { segment, ordinal }) in self.state.runs.locate(range) {
+        let mut open: Option<(usize, SegmentItems)> = None;
+        for (index, EntryPlace { segment, ordinal }) in self.state.runs.locate(range) {
             let path = self.dir.path_of(self.segments[segment].name);
-            let pieces = match &mut open {
-                Some((number, pieces)) if *number == segment => pieces,
-                _ => &mut open.insert((segment, Pieces::open(&*self.dir.disk, &path)?)).1,
+            let items = match &mut open {
+                Some((number, items)) if *number == segment => items,
+                _ => &mut open.insert((segment, SegmentItems::open(&*self.dir.disk, &path)?)).1,
             };
-            visit(pieces.entry(ordinal, index)?)?;
+            visit(items.entry(ordinal, index)?)?;
         }
         Ok(())
     }
 
-    fn of(dir: Dir, names: &[SegmentName], may_be_torn: bool) -> Result<DamagedLog> {
+    fn of(dir: LogDir, names: &[SegmentName], may_be_torn: bool) -> Result<DamagedLog> {
         let mut damaged_log = DamagedLog {
             dir,
             segments: Vec::new(),
             damages: Vec::new(),
-            state: State::default(),
+            state: RecoveredState::default(),
             torn_tail: None,
         };
         let mut crc = None;
@@ -140,36 +140,36 @@ impl DamagedLog {
     fn read_segment(
         &mut self,
         name: SegmentName,
-        crc: Option<u32>,
+        mut crc: Option<u32>,
         may_be_torn: bool,
     ) -> Result<Option<u32>> {
         let path = self.dir.path_of(name);
         let number = self.segments.len();
-        let mut pieces = Pieces::open(&*self.dir.disk, &path)?;
-        let mut facts = SegmentFacts { name, file_bytes: pieces.file_bytes()?, used_bytes: 0, entries: None };
-        let mut crc = crc;
+        let mut items = SegmentItems::open(&*self.dir.disk, &path)?;
+        let mut summary =
+            SegmentSummary { name, file_bytes: items.file_bytes()?, used_bytes: 0, entries: None };
         if crc.is_some() {
             let follows_gap = self.note_missing_segment(name);
             if follows_gap {
                 crc = None;
             }
         }
-        while let Some(mut piece) = pieces.next()? {
-            match &mut piece {
-                Piece::Frame { content: Content::Crc(seed), offset: 0, .. }
+        while let Some(mut item) = items.next()? {
+            match &mut item {
+                SegmentItem::Frame { content: Content::Crc(seed), offset: 0, .. }
                     if crc.is_some_and(|crc| crc != *seed) =>
                 {
                     let what = "the segment does not continue from where the one before it ends";
-                    let damage = self.state.lose(&path, 0, what.into(), DamageKind::Lost);
+                    let damage = self.state.note_loss(&path, 0, what.into(), DamageKind::Lost);
                     self.damages.push(damage);
                 }
-                Piece::Frame { content: Content::Entry(entry), .. } => {
+                SegmentItem::Frame { content: Content::Entry(entry), .. } => {
                     let index = entry.index();
-                    let known = facts.entries.take().unwrap_or(index..=index);
-                    facts.entries = Some(index.min(*known.start())..=index.max(*known.end()));
+                    let known = summary.entries.take().unwrap_or(index..=index);
+                    summary.entries = Some(index.min(*known.start())..=index.max(*known.end()));
                 }
-                Piece::Damage { is_torn, .. } if !may_be_torn => *is_torn = false,
-                Piece::Damage { is_torn: true, offset, what } => {
+                SegmentItem::Damage { is_torn, .. } if !may_be_torn => *is_torn = false,
+                SegmentItem::Damage { is_torn: true, offset, what } => {
                     self.torn_tail = Some(TornTail::read(&*self.dir.disk, &path, *offset, crc.unwrap_or(0))?);
                     self.damages.push(Damage {
                         segment: path,
@@ -182,16 +182,16 @@ impl DamagedLog {
                 }
                 _ => {}
             }
-            crc = if matches!(piece, Piece::Frame { .. }) { pieces.crc() } else { None };
+            crc = if matches!(item, SegmentItem::Frame { .. }) { items.crc() } else { None };
             if crc.is_some() {
-                facts.used_bytes = pieces.offset();
+                summary.used_bytes = items.offset();
             }
-            let place = Ordinal { segment: number, ordinal: pieces.ordinal() };
-            if let Some(damage) = self.state.take(piece, place, &path) {
+            let place = EntryPlace { segment: number, ordinal: items.ordinal() };
+            if let Some(damage) = self.state.apply(item, place, &path) {
                 self.damages.push(damage);
             }
         }
-        self.segments.push(facts);
+        self.segments.push(summary);
         Ok(crc)
     }
 
@@ -203,7 +203,7 @@ impl DamagedLog {
             return false;
         }
         let what = format!("the segment that should come between {previous} and this one is missing");
-        let damage = self.state.lose(&self.dir.path_of(name), 0, what, DamageKind::MissingSegment);
+        let damage = self.state.note_loss(&self.dir.path_of(name), 0, what, DamageKind::MissingSegment);
         self.damages.push(damage);
         true
     }

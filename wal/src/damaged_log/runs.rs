@@ -5,7 +5,7 @@ use std::ops::Range;
 
 /// Where an entry was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ordinal {
+pub(super) struct EntryPlace {
     /// The segment's position among those that were read.
     pub segment: usize,
     /// The entry's position among the entries of that segment, counting from 1.
@@ -14,25 +14,25 @@ pub(super) struct Ordinal {
 
 /// Runs of entries, ascending both by index and by place. There may be gaps between them.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Runs(Vec<Run>);
+pub(super) struct EntryRuns(Vec<EntryRun>);
 
 /// Entries of one term that follow each other in one segment.
 #[derive(Clone, Debug)]
-struct Run {
+struct EntryRun {
     indexes: Range<u64>,
     term: u64,
-    first: Ordinal,
+    first: EntryPlace,
 }
 
-impl Runs {
+impl EntryRuns {
     /// Adds an entry, which replaces those at and above its index.
-    pub fn push(&mut self, index: u64, term: u64, place: Ordinal) {
+    pub fn push(&mut self, index: u64, term: u64, place: EntryPlace) {
         self.truncate(index);
         match self.0.last_mut() {
             Some(run) if run.indexes.end == index && run.term == term && run.place_of(index) == place => {
                 run.indexes.end += 1;
             }
-            _ => self.0.push(Run { indexes: index..index + 1, term, first: place }),
+            _ => self.0.push(EntryRun { indexes: index..index + 1, term, first: place }),
         }
     }
 
@@ -67,7 +67,7 @@ impl Runs {
     }
 
     /// The index and place of each entry in `range` that is held.
-    pub fn locate(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Ordinal)> {
+    pub fn locate(&self, range: Range<u64>) -> impl Iterator<Item = (u64, EntryPlace)> {
         self.0.iter().flat_map(move |run| {
             let wanted = run.indexes.start.max(range.start)..run.indexes.end.min(range.end);
             wanted.map(|index| (index, run.place_of(index)))
@@ -75,12 +75,12 @@ impl Runs {
     }
 }
 
-impl Run {
-    fn place_of(&self, index: u64) -> Ordinal {
-        Ordinal { ordinal: self.first.ordinal + (index - self.indexes.start), ..self.first }
+impl EntryRun {
+    fn place_of(&self, index: u64) -> EntryPlace {
+        EntryPlace { ordinal: self.first.ordinal + (index - self.indexes.start), ..self.first }
     }
 }
 
-fn span(runs: &[Run]) -> Range<u64> {
+fn span(runs: &[EntryRun]) -> Range<u64> {
     runs[0].indexes.start..runs[runs.len() - 1].indexes.end
 }

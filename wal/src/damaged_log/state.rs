@@ -8,15 +8,15 @@ use std::path::Path;
 
 use retcd_formats::{raftpb, walpb};
 
-use super::items::Piece;
-use super::runs::{Ordinal, Runs};
+use super::items::SegmentItem;
+use super::runs::{EntryPlace, EntryRuns};
 use super::{Damage, DamageKind};
 use crate::scan::{INDEX_MAX, was_abandoned};
 use crate::{Content, Result};
 
 /// What the readable frames of a log say, and what may have been lost between them.
 #[derive(Clone, Debug, Default)]
-pub struct State {
+pub struct RecoveredState {
     pub metadata: Option<walpb::Metadata>,
     /// The last hard state that could be read.
     pub hard_state: raftpb::HardState,
@@ -26,7 +26,7 @@ pub struct State {
     /// that does not lead to its db.
     pub began_as_restore: bool,
     /// The entries that have not been overwritten.
-    pub(super) runs: Runs,
+    pub(super) runs: EntryRuns,
     /// Whether frames were lost since the last hard state.
     may_lack_hard_state: bool,
     /// If frames were lost since the last entry, the commit index at the time of that loss.
@@ -34,7 +34,7 @@ pub struct State {
     has_hard_state: bool,
 }
 
-impl State {
+impl RecoveredState {
     /// The index of the last entry or committed snapshot, or 0 for an empty log.
     pub fn last_index(&self) -> u64 {
         self.runs.last_index().max(self.newest_snapshot().map_or(0, walpb::Snapshot::index))
@@ -94,14 +94,15 @@ impl State {
     }
 
     /// Takes account of the next frame or piece of damage. Returns the damage to report, if there is any.
-    pub(super) fn take(&mut self, piece: Piece, place: Ordinal, path: &Path) -> Option<Damage> {
+    pub(super) fn apply(&mut self, item: SegmentItem, place: EntryPlace, path: &Path) -> Option<Damage> {
         let after_index = self.runs.last_index();
-        match piece {
-            Piece::Damage { offset, what, is_torn } => {
-                Some(self.lose(path, offset, what, if is_torn { DamageKind::Torn } else { DamageKind::Lost }))
+        match item {
+            SegmentItem::Damage { offset, what, is_torn } => {
+                let kind = if is_torn { DamageKind::Torn } else { DamageKind::Lost };
+                Some(self.note_loss(path, offset, what, kind))
             }
-            Piece::Frame { offset, content, repaired } => match self.learn(content, place) {
-                Err(what) => Some(self.lose(path, offset, what, DamageKind::Lost)),
+            SegmentItem::Frame { offset, content, repaired } => match self.apply_record(content, place) {
+                Err(what) => Some(self.note_loss(path, offset, what, DamageKind::Lost)),
                 Ok(()) => repaired.map(|what| Damage {
                     segment: path.to_owned(),
                     offset,
@@ -114,7 +115,7 @@ impl State {
     }
 
     /// Takes account of one record. The error says why the record is invalid.
-    fn learn(&mut self, content: Content, place: Ordinal) -> Result<(), String> {
+    fn apply_record(&mut self, content: Content, place: EntryPlace) -> Result<(), String> {
         let commit = self.hard_state.commit();
         match content {
             Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
@@ -128,8 +129,8 @@ impl State {
                 self.runs.push(entry.index(), entry.term(), place);
             }
             Content::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
-                // A restore's first hard state has both a vote and a commit in term 1. Founders have voted for
-                // nobody yet, and a later member's first state commits nothing.
+                // A restore's first hard state has both a vote and a commit in term 1. Founders have voted
+                // for nobody yet, and a later member's first state commits nothing.
                 if !self.has_hard_state && state.term() == 1 && state.vote() != 0 && state.commit() > 0 {
                     self.began_as_restore = true;
                 }
@@ -158,7 +159,13 @@ impl State {
     }
 
     /// Notes that frames were lost at this point of the log, and returns the damage to report.
-    pub(super) fn lose(&mut self, segment: &Path, offset: u64, what: String, kind: DamageKind) -> Damage {
+    pub(super) fn note_loss(
+        &mut self,
+        segment: &Path,
+        offset: u64,
+        what: String,
+        kind: DamageKind,
+    ) -> Damage {
         self.may_lack_hard_state = true;
         if !self.has_hard_state && self.runs.last_index() > 0 {
             // The first hard state, which shows how the log began, may be among the lost frames.

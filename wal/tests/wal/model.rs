@@ -8,16 +8,16 @@ use crate::*;
 #[test]
 fn the_log_follows_the_model() {
     for_seeds(12, |rng| {
-        live(rng);
+        run_history(rng);
     });
 }
 
 #[test]
 fn the_same_calls_write_the_same_bytes() {
-    for_seeds(1, |rng| assert!(live(&mut rng.clone()).contents() == live(rng).contents()));
+    for_seeds(1, |rng| assert!(run_history(&mut rng.clone()).contents() == run_history(rng).contents()));
 }
 
-fn live(rng: &mut fastrand::Rng) -> SimDisk {
+fn run_history(rng: &mut fastrand::Rng) -> SimDisk {
     let disk = SimDisk::new();
     let options = Options { segment_bytes: [512, 20_000, 400_000][rng.usize(..3)] };
     let mut wal = create(&disk, options).unwrap();

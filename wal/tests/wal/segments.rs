@@ -49,10 +49,10 @@ fn only_released_segments_are_purged() {
     assert!(wal.purge(0).unwrap().is_empty());
     assert_eq!(wal.purge(5).unwrap(), paths[..1]);
 
-    let onlooker = writable(&disk, &paths[2]);
-    onlooker.try_lock(Lock::Record).unwrap();
+    let other_process = writable(&disk, &paths[2]);
+    other_process.try_lock(Lock::Record).unwrap();
     assert_eq!(wal.purge(1).unwrap(), paths[1..2]);
-    drop(onlooker);
+    drop(other_process);
     assert_eq!(wal.purge(1).unwrap(), paths[2..4]);
     assert_eq!(all(wal.log()), entries(fifth_from..80, 1));
     assert_eq!(wal.log().term(fifth_from - 1), Some(1));

@@ -7,27 +7,27 @@ use fastrand::Rng;
 const SECTOR_BYTES: u64 = 512;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Content {
-    pub visible: Image,
-    durable: Image,
-    unsynced: Vec<Change>,
+pub(super) struct FileContent {
+    pub visible: FileImage,
+    durable: FileImage,
+    unsynced: Vec<FileChange>,
 }
 
 /// A file's bytes, with its tail of zeros left implicit so that preallocation is free.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Image {
+pub(super) struct FileImage {
     head: Vec<u8>,
     pub size: u64,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Change {
+pub(super) enum FileChange {
     Write { offset: u64, bytes: Vec<u8> },
     Resize(u64),
 }
 
-impl Content {
-    pub fn change(&mut self, change: Change) {
+impl FileContent {
+    pub fn change(&mut self, change: FileChange) {
         self.visible.apply(&change);
         self.unsynced.push(change);
     }
@@ -48,7 +48,7 @@ impl Content {
     pub fn crash(&mut self, rng: Option<&mut Rng>) {
         if let Some(rng) = rng {
             let kept_percent = [0, 50, 90, 100][rng.usize(..4)];
-            for piece in self.unsynced.iter().flat_map(Change::sectors) {
+            for piece in self.unsynced.iter().flat_map(FileChange::sectors) {
                 if rng.u8(..100) < kept_percent {
                     self.durable.apply(&piece);
                 }
@@ -59,25 +59,25 @@ impl Content {
     }
 }
 
-impl Change {
+impl FileChange {
     /// The file size that this change needs.
     pub fn end(&self) -> u64 {
         match self {
-            Change::Write { offset, bytes } => offset + bytes.len() as u64,
-            Change::Resize(size) => *size,
+            FileChange::Write { offset, bytes } => offset + bytes.len() as u64,
+            FileChange::Resize(size) => *size,
         }
     }
 
     /// Splits a write at sector boundaries, into the parts that a crash keeps or loses whole.
-    fn sectors(&self) -> Vec<Change> {
-        let Change::Write { offset, bytes } = self else { return vec![self.clone()] };
+    fn sectors(&self) -> Vec<FileChange> {
+        let FileChange::Write { offset, bytes } = self else { return vec![self.clone()] };
         let mut offset = *offset;
         let mut rest = bytes.as_slice();
         let mut pieces = Vec::new();
         while !rest.is_empty() {
             let room = (SECTOR_BYTES - offset % SECTOR_BYTES) as usize;
             let (piece, after) = rest.split_at(room.min(rest.len()));
-            pieces.push(Change::Write { offset, bytes: piece.to_vec() });
+            pieces.push(FileChange::Write { offset, bytes: piece.to_vec() });
             offset += piece.len() as u64;
             rest = after;
         }
@@ -85,7 +85,7 @@ impl Change {
     }
 }
 
-impl Image {
+impl FileImage {
     pub fn read_at(&self, buf: &mut [u8], offset: u64) -> usize {
         let count = self.size.saturating_sub(offset).min(buf.len() as u64) as usize;
         let stored = self.head.get(offset as usize..).unwrap_or_default();
@@ -100,9 +100,9 @@ impl Image {
         &self.head[..self.head.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
     }
 
-    fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &FileChange) {
         match change {
-            Change::Write { offset, bytes } => {
+            FileChange::Write { offset, bytes } => {
                 let start = *offset as usize;
                 let end = start + bytes.len();
                 if self.head.len() < end {
@@ -111,7 +111,7 @@ impl Image {
                 self.head[start..end].copy_from_slice(bytes);
                 self.size = self.size.max(end as u64);
             }
-            Change::Resize(size) => {
+            FileChange::Resize(size) => {
                 self.head.truncate(*size as usize);
                 self.size = *size;
             }

@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::content::{Change, Content};
-use self::tree::{Dir, Node, NodeId, Tree};
+use self::content::{FileChange, FileContent};
+use self::tree::{DirTree, Inode, InodeId, SimDir};
 use crate::{Access, Disk, DiskError, File, Lock, Result, Stat};
 
 /// A simulated disk. Clones are handles to the same disk.
 #[derive(Clone, Debug)]
-pub struct SimDisk(Arc<Mutex<Machine>>);
+pub struct SimDisk(Arc<Mutex<SimMachine>>);
 
 /// How a planned failure shows itself. See [`SimDisk::fail_after`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +32,8 @@ pub enum Fault {
 
 /// The state that all handles to one simulated disk share.
 #[derive(Debug)]
-struct Machine {
-    tree: Tree,
+struct SimMachine {
+    tree: DirTree,
     /// The number of crashes so far. A file that was opened before the latest one fails every call.
     boot: u64,
     powered: bool,
@@ -56,14 +56,14 @@ struct FatalWrite {
 
 #[derive(Debug)]
 struct HeldLock {
-    node: NodeId,
+    node: InodeId,
     handle: u64,
     lock: Lock,
 }
 
 impl SimDisk {
     pub fn new() -> SimDisk {
-        SimDisk::holding(Tree::new())
+        SimDisk::holding(DirTree::new())
     }
 
     /// A second disk in the same state, unsynced changes included.
@@ -116,8 +116,8 @@ impl SimDisk {
         files.map(|(path, file)| (path, (file.visible.size, file.visible.trimmed().to_vec()))).collect()
     }
 
-    fn holding(tree: Tree) -> SimDisk {
-        let machine = Machine {
+    fn holding(tree: DirTree) -> SimDisk {
+        let machine = SimMachine {
             tree,
             boot: 0,
             powered: true,
@@ -135,7 +135,7 @@ impl SimDisk {
         &self,
         action: &'static str,
         path: &Path,
-        call: impl FnOnce(&mut Machine) -> io::Result<T>,
+        call: impl FnOnce(&mut SimMachine) -> io::Result<T>,
     ) -> Result<T> {
         let mut machine = self.0.lock();
         let result = if machine.powered { call(&mut machine) } else { Err(power_is_off()) };
@@ -149,10 +149,10 @@ impl Default for SimDisk {
     }
 }
 
-impl Machine {
+impl SimMachine {
     /// Counts one change. Fails if a fault is due, and otherwise returns the tree in which to make the
     /// change.
-    fn change(&mut self) -> io::Result<&mut Tree> {
+    fn change(&mut self) -> io::Result<&mut DirTree> {
         let due = self.planned.take_if(|(at, _)| *at == self.changes);
         self.changes += 1;
         match due {
@@ -180,7 +180,7 @@ impl Disk for SimDisk {
         self.call("open", path, |machine| {
             let node = match machine.tree.find(path) {
                 Err(_) if access == Access::Create => {
-                    machine.change()?.create(path, Node::File(Content::default()))?
+                    machine.change()?.create(path, Inode::File(FileContent::default()))?
                 }
                 found => found?,
             };
@@ -202,8 +202,8 @@ impl Disk for SimDisk {
     fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         self.call("look at", path, |machine| {
             Ok(machine.tree.find(path).ok().map(|id| match machine.tree.node(id) {
-                Node::Dir(_) => Stat::Dir,
-                Node::File(content) => Stat::File { size: content.visible.size },
+                Inode::Dir(_) => Stat::Dir,
+                Inode::File(content) => Stat::File { size: content.visible.size },
             }))
         })
     }
@@ -214,7 +214,7 @@ impl Disk for SimDisk {
 
     fn create_dir(&self, path: &Path) -> Result<()> {
         self.call("create", path, |machine| {
-            machine.change()?.create(path, Node::Dir(Dir::default()))?;
+            machine.change()?.create(path, Inode::Dir(SimDir::default()))?;
             Ok(())
         })
     }
@@ -255,21 +255,25 @@ impl Disk for SimDisk {
 struct SimFile {
     disk: SimDisk,
     path: PathBuf,
-    node: NodeId,
+    node: InodeId,
     access: Access,
     boot: u64,
     handle: u64,
 }
 
 impl SimFile {
-    fn call<T>(&self, action: &'static str, call: impl FnOnce(&mut Machine) -> io::Result<T>) -> Result<T> {
-        let call = |machine: &mut Machine| {
+    fn call<T>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(&mut SimMachine) -> io::Result<T>,
+    ) -> Result<T> {
+        let call = |machine: &mut SimMachine| {
             if machine.boot == self.boot { call(machine) } else { Err(power_is_off()) }
         };
         self.disk.call(action, &self.path, call)
     }
 
-    fn change(&self, action: &'static str, change: Change) -> Result<()> {
+    fn change(&self, action: &'static str, change: FileChange) -> Result<()> {
         self.call(action, |machine| {
             if self.access == Access::Read {
                 return Err(ErrorKind::PermissionDenied.into());
@@ -297,7 +301,7 @@ impl File for SimFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.change("write", Change::Write { offset, bytes: bytes.to_vec() })?;
+        self.change("write", FileChange::Write { offset, bytes: bytes.to_vec() })?;
         let mut machine = self.disk.0.lock();
         let is_fatal =
             |write: &FatalWrite| self.path.starts_with(&write.dir) && bytes.len() >= write.bytes_min;
@@ -309,11 +313,11 @@ impl File for SimFile {
     }
 
     fn set_size(&self, size: u64) -> Result<()> {
-        self.change("resize", Change::Resize(size))
+        self.change("resize", FileChange::Resize(size))
     }
 
     fn allocate(&self, size: u64) -> Result<()> {
-        self.change("reserve space for", Change::Resize(size.max(self.size()?)))
+        self.change("reserve space for", FileChange::Resize(size.max(self.size()?)))
     }
 
     fn sync_data(&self) -> Result<()> {

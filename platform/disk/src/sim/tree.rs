@@ -6,32 +6,32 @@ use std::path::{Component, Path, PathBuf};
 
 use fastrand::Rng;
 
-use super::content::Content;
+use super::content::FileContent;
 
-pub(super) type NodeId = usize;
-type Names = BTreeMap<String, NodeId>;
+pub(super) type InodeId = usize;
+type Names = BTreeMap<String, InodeId>;
 
-const ROOT: NodeId = 0;
+const ROOT: InodeId = 0;
 
 #[derive(Clone, Debug)]
-pub(super) struct Tree {
-    nodes: Vec<Node>,
+pub(super) struct DirTree {
+    nodes: Vec<Inode>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Node {
-    Dir(Dir),
-    File(Content),
+pub(super) enum Inode {
+    Dir(SimDir),
+    File(FileContent),
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Dir {
+pub(super) struct SimDir {
     /// The listing after each unsynced change; the durable one is not among them.
     unsynced: Vec<Names>,
     durable: Names,
 }
 
-impl Dir {
+impl SimDir {
     pub fn names(&self) -> &Names {
         self.unsynced.last().unwrap_or(&self.durable)
     }
@@ -56,41 +56,41 @@ impl Dir {
     }
 }
 
-impl Tree {
-    pub fn new() -> Tree {
-        Tree { nodes: vec![Node::Dir(Dir::default())] }
+impl DirTree {
+    pub fn new() -> DirTree {
+        DirTree { nodes: vec![Inode::Dir(SimDir::default())] }
     }
 
-    pub fn find(&self, path: &Path) -> io::Result<NodeId> {
+    pub fn find(&self, path: &Path) -> io::Result<InodeId> {
         let mut id = ROOT;
         for component in path.components() {
             let Component::Normal(name) = component else { continue };
-            let Node::Dir(dir) = &self.nodes[id] else { return Err(ErrorKind::NotADirectory.into()) };
+            let Inode::Dir(dir) = &self.nodes[id] else { return Err(ErrorKind::NotADirectory.into()) };
             id = *dir.names().get(&*name.to_string_lossy()).ok_or(ErrorKind::NotFound)?;
         }
         Ok(id)
     }
 
-    pub fn node(&self, id: NodeId) -> &Node {
+    pub fn node(&self, id: InodeId) -> &Inode {
         &self.nodes[id]
     }
 
-    pub fn dir(&mut self, path: &Path) -> io::Result<&mut Dir> {
+    pub fn dir(&mut self, path: &Path) -> io::Result<&mut SimDir> {
         let id = self.find(path)?;
         match &mut self.nodes[id] {
-            Node::Dir(dir) => Ok(dir),
-            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+            Inode::Dir(dir) => Ok(dir),
+            Inode::File(_) => Err(ErrorKind::NotADirectory.into()),
         }
     }
 
-    pub fn content(&mut self, id: NodeId) -> io::Result<&mut Content> {
+    pub fn content(&mut self, id: InodeId) -> io::Result<&mut FileContent> {
         match &mut self.nodes[id] {
-            Node::File(content) => Ok(content),
-            Node::Dir(_) => Err(ErrorKind::IsADirectory.into()),
+            Inode::File(content) => Ok(content),
+            Inode::Dir(_) => Err(ErrorKind::IsADirectory.into()),
         }
     }
 
-    pub fn create(&mut self, path: &Path, node: Node) -> io::Result<NodeId> {
+    pub fn create(&mut self, path: &Path, node: Inode) -> io::Result<InodeId> {
         if self.find(path).is_ok() {
             return Err(ErrorKind::AlreadyExists.into());
         }
@@ -130,34 +130,36 @@ impl Tree {
     pub fn crash(&mut self, mut rng: Option<&mut Rng>) {
         for node in &mut self.nodes {
             match node {
-                Node::Dir(dir) => {
+                Inode::Dir(dir) => {
                     let changes_kept = match &mut rng {
                         Some(rng) => rng.usize(..=dir.unsynced.len()),
                         None => 0,
                     };
                     dir.settle(changes_kept);
                 }
-                Node::File(content) => content.crash(rng.as_deref_mut()),
+                Inode::File(content) => content.crash(rng.as_deref_mut()),
             }
         }
     }
 
     /// Every file that has a name.
-    pub fn files(&self) -> Vec<(PathBuf, &Content)> {
+    pub fn files(&self) -> Vec<(PathBuf, &FileContent)> {
         let mut files = Vec::new();
         let mut pending = vec![(PathBuf::from("/"), ROOT)];
         while let Some((path, id)) = pending.pop() {
             match &self.nodes[id] {
-                Node::Dir(dir) => pending.extend(dir.names().iter().map(|(name, &id)| (path.join(name), id))),
-                Node::File(content) => files.push((path, content)),
+                Inode::Dir(dir) => {
+                    pending.extend(dir.names().iter().map(|(name, &id)| (path.join(name), id)))
+                }
+                Inode::File(content) => files.push((path, content)),
             }
         }
         files
     }
 
-    fn require_no_children(&self, id: NodeId) -> io::Result<()> {
+    fn require_no_children(&self, id: InodeId) -> io::Result<()> {
         match &self.nodes[id] {
-            Node::Dir(dir) if !dir.names().is_empty() => Err(ErrorKind::DirectoryNotEmpty.into()),
+            Inode::Dir(dir) if !dir.names().is_empty() => Err(ErrorKind::DirectoryNotEmpty.into()),
             _ => Ok(()),
         }
     }
