@@ -16,7 +16,7 @@ use tokio::io::DuplexStream;
 use crate::Member;
 pub use crate::error::Error;
 
-/// These act on the whole process, which is the host program's to set up.
+/// Flags that act on the whole process. They are refused, because the host program sets that up.
 const PROCESS_FLAGS: [&str; 7] = [
     "enable-log-rotation",
     "log-format",
@@ -56,7 +56,7 @@ pub struct Server {
     member: Member,
     client_urls: Vec<String>,
     dial: Arc<dyn Fn() -> Option<DuplexStream> + Send + Sync>,
-    /// Last, so that it is removed after the member has been told to stop.
+    /// This field is last, so that the dir is removed only after the member has been told to stop.
     temporary_dir: Option<TempDir>,
 }
 
@@ -66,12 +66,13 @@ impl Config {
         Config { flags: Vec::new() }.set("data-dir", data_dir.as_ref().display())
     }
 
-    /// For a member that stays alone, on loopback ports that the system chooses.
+    /// Settings for a single-member cluster, on loopback ports that the system chooses.
     pub fn loopback(data_dir: impl AsRef<Path>) -> Config {
         const ANY_PORT: &str = "http://127.0.0.1:0";
-        ["listen-client-urls", "advertise-client-urls", "listen-peer-urls"]
-            .into_iter()
-            .fold(Config::new(data_dir), |config, flag| config.set(flag, ANY_PORT))
+        Config::new(data_dir)
+            .set("listen-client-urls", ANY_PORT)
+            .set("advertise-client-urls", ANY_PORT)
+            .set("listen-peer-urls", ANY_PORT)
     }
 
     /// Sets the flag `--name`. The last value wins. Mistakes are reported by [`Server::start`].
@@ -92,7 +93,9 @@ impl Config {
                 "{flag} is for the retcd program; an embedded member logs to your tracing subscriber, and locks no memory"
             )));
         }
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in &warnings {
+            tracing::warn!("{warning}");
+        }
         Ok(*config)
     }
 }
@@ -100,12 +103,14 @@ impl Config {
 impl Starting {
     /// Waits, for however long, until the member has caught up with a quorum of its cluster.
     pub async fn ready(mut self) -> Result<Server, Error> {
-        self.0.member.ready().await.map(|()| self.0)
+        self.0.member.ready().await?;
+        Ok(self.0)
     }
 }
 
 impl Server {
-    /// Recovers the data dir and binds the ports. Start all founders of a cluster before awaiting any.
+    /// Recovers the data dir and binds the ports. Start all the initial members of a cluster before waiting
+    /// for any of them to be ready.
     pub async fn start(config: Config) -> Result<Starting, Error> {
         let mut member = Member::start(config.resolve()?).await?;
         let client_urls = member.settle_client_urls().iter().map(ToString::to_string).collect();
@@ -129,7 +134,7 @@ impl Server {
         self.client_builder().connect_lazily().expect("the default settings are valid")
     }
 
-    /// The same, with settings yet to be chosen.
+    /// A builder for a client like [`Server::client`], for choosing its settings.
     pub fn client_builder(&self) -> Builder {
         let dial = Arc::clone(&self.dial);
         Client::builder(["http://embedded:0"]).dial_with(move |_| {
@@ -137,7 +142,7 @@ impl Server {
         })
     }
 
-    /// Where it serves other processes, with the ports that were chosen.
+    /// The URLs on which the member serves other processes, with the ports that the system chose.
     pub fn client_urls(&self) -> &[String] {
         &self.client_urls
     }
@@ -147,7 +152,7 @@ impl Server {
         self.member.failure().await
     }
 
-    /// Hands over the lead, lets calls finish, and closes the data dir.
+    /// Transfers the leadership if this member has it, lets calls finish, and closes the data dir.
     pub async fn stop(self) -> Result<(), Error> {
         self.member.stop().await
     }

@@ -1,3 +1,6 @@
+//! The error with which a member fails to start or stops running. Its causes are private, so that they can
+//! change without breaking programs that embed a member.
+
 use std::io;
 
 use retcd_config::Url;
@@ -13,7 +16,7 @@ pub(crate) enum Cause {
     FatalError(#[from] retcd_core::FatalError),
     #[error("cannot listen on {url}: {cause}; stop whatever uses that address, or change --{flag}")]
     Listen { url: Url, flag: &'static str, cause: io::Error },
-    /// The text names the cause and the next step.
+    /// The start was refused. The text names the cause and the next step.
     #[error("{0}")]
     Refused(String),
     #[error("the system refused a thread or a socket: {0}")]

@@ -1,3 +1,5 @@
+//! The `retcd` program. It sets up the allocator and leaves the rest to the `cli` module.
+
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
@@ -8,13 +10,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const PURGE_INTERVAL: Duration = Duration::from_millis(250);
 
 fn main() -> ExitCode {
-    // Without it the member only holds more memory.
+    // If this thread cannot start, the member only holds more memory than it needs.
     _ = thread::Builder::new().name("allocator".into()).spawn(return_unused_memory);
     retcd_server::cli::main()
 }
 
-/// mimalloc gives back what has lain unused for a second, but looks only when more is freed. So a quiet
-/// member would keep for good what its start, or a burst of work, has needed.
+/// mimalloc returns memory to the system once it has been unused for a second, but only checks when more is
+/// freed. Without this loop, an idle member would keep all that its start or a burst of work had needed.
 #[expect(unsafe_code)]
 fn return_unused_memory() {
     loop {

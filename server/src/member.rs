@@ -1,4 +1,7 @@
-//! The life of a member: its start, its wait for the cluster, and its stop, each in the order that matters.
+//! Starts and stops a member, and fixes the order of the steps.
+//!
+//! [`Member::start`] recovers the data dir and serves peers and metrics. [`Member::ready`] waits until the
+//! member has caught up, and only then serves clients. [`Member::stop`] shuts down cleanly.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +25,9 @@ use crate::listeners::{self, Listeners, Ports, Tls};
 use crate::runtime::{self, ExitReason, Node, Running};
 use crate::{Error, background};
 
-/// For calls under way at a stop. A client whose call is cut off asks another member.
+/// How long calls under way may take to finish at a stop. A client whose call is cut off asks another member.
 const CALL_GRACE: Duration = Duration::from_secs(2);
-/// For the last messages to the peers.
+/// How long the last messages to the peers may take at a stop.
 const PEER_GRACE: Duration = Duration::from_millis(200);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
 
@@ -33,15 +36,17 @@ pub struct Member {
     node: Node,
     running: Running,
     leases: Leases,
-    duties: JoinSet<()>,
-    /// Until the member is ready.
-    unopened: Option<ClientSide>,
+    background_tasks: JoinSet<()>,
+    /// What is needed to begin serving clients. It is `None` once the member is ready.
+    pending_clients: Option<ClientSide>,
     grpc: Arc<Grpc>,
     stopping: CancellationToken,
     clients: Shutdown,
     peers: Shutdown,
     tracer: Option<Tracer>,
+    /// Whether the stages have already stopped by themselves, so that there is nothing to stop cleanly.
     has_ended: bool,
+    /// Closes the listeners and ttransferee connections if the member is dropped.
     _closes_ports: [[DropGuard; 2]; 2],
 }
 
@@ -57,17 +62,19 @@ impl Member {
     /// Recovers the data dir, and begins to answer peers and monitoring.
     pub async fn start(mut config: Config) -> Result<Member, Error> {
         bootstrap::log_settings(&config);
-        let (mut tls, tokens) = (Tls::load(&config)?, Tokens::load(&config)?);
-        let tracer = config
-            .enable_distributed_tracing
-            .then(|| Tracer::new(&config))
-            .transpose()
-            .map_err(Error::refused)?;
-        // In this order, a second server on a live dir hears who holds it, not that a port is taken.
+        let mut tls = Tls::load(&config)?;
+        let tokens = Tokens::load(&config)?;
+        let tracer = if config.enable_distributed_tracing {
+            Some(Tracer::new(&config).map_err(Error::refused)?)
+        } else {
+            None
+        };
+        // The data dir is locked before the ports are bound, so that a second server on a live dir is told
+        // who holds the dir, and not that a port is taken.
         let opened = Opened::new(&config).await?;
         let is_restart = !opened.is_empty();
         let listeners = Listeners::bind(&config)?;
-        // After all that could fail here, since a place at a discovery service cannot be given back.
+        // Discovery comes after the steps above, which can fail, since a registration cannot be withdrawn.
         if opened.is_empty() && config.needs_discovery() {
             bootstrap::discover(&mut config).await?;
             tls = Tls::load(&config)?;
@@ -76,12 +83,15 @@ impl Member {
         let recovered = opened.recover(&config, &first_queries).await?;
         bootstrap::log_recovered(&recovered, &config, is_restart);
         let tls = tls.complete(&config)?;
-        let (listeners, peer_client) = (listeners.secured(&tls), listeners::peer_client(&config, &tls));
+        let listeners = listeners.secured(&tls);
+        let peer_client = listeners::peer_client(&config, &tls);
         let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
         let (node, running) = runtime::launch(recovered, &config, peer_client)?;
-        announce(&node);
+        log_acting_version(&node);
 
-        let (stopping, clients, peers) = (CancellationToken::new(), Shutdown::default(), Shutdown::default());
+        let stopping = CancellationToken::new();
+        let clients = Shutdown::default();
+        let peers = Shutdown::default();
         let closes_ports = [&clients, &peers].map(Shutdown::when_dropped);
         let api = Api::new(&node, &queries, &config, tokens, stopping.clone());
         let peer_routes = PeerRoutes {
@@ -91,14 +101,15 @@ impl Member {
             query_runtime: Handle::current(),
         };
         {
-            let _beside_raft = running.raft_runtime.enter();
+            // Peer connections are served on Raft's thread.
+            let _on_raft_runtime = running.raft_runtime.enter();
             listeners.peers.serve(Arc::new(peer_routes), &peers)?;
         }
         let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.connection_limits, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
         let leases = api.leases.clone();
-        let duties = background::start(&node, &queries, &leases, &config);
+        let background_tasks = background::start(&node, &queries, &leases, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -112,7 +123,7 @@ impl Member {
             tracer: tracer.clone(),
         });
         let web = Arc::new(WebRoutes::new(&monitoring, &grpc, &config));
-        let unopened = Some(ClientSide {
+        let pending_clients = Some(ClientSide {
             config,
             queries,
             ports: listeners.clients,
@@ -123,8 +134,8 @@ impl Member {
             node,
             running,
             leases,
-            duties,
-            unopened,
+            background_tasks,
+            pending_clients,
             grpc,
             stopping,
             clients,
@@ -135,35 +146,40 @@ impl Member {
         })
     }
 
-    /// Before [`Member::ready`]: the URLs that clients will be served on. Where port 0 is advertised,
-    /// these take its place.
+    /// Returns the URLs that clients will be served on. If port 0 is advertised, these URLs are advertised
+    /// instead. It must be called before [`Member::ready`].
     pub fn settle_client_urls(&mut self) -> Vec<Url> {
-        let Some(ClientSide { config, ports, .. }) = &mut self.unopened else { return Vec::new() };
+        let Some(ClientSide { config, ports, .. }) = &mut self.pending_clients else { return Vec::new() };
         if config.advertise_client_urls.iter().any(|url| !url.is_unix() && url.port() == 0) {
             config.advertise_client_urls = ports.urls();
         }
         ports.urls()
     }
 
-    /// Makes connections within this process. It does not keep the member's files open.
+    /// Returns a function that connects to the gRPC service within this process. It holds only a weak
+    /// reference, so it does not keep the member's files open.
     pub fn in_memory_dialer(&self) -> impl Fn() -> Option<DuplexStream> + Clone + Send + Sync + use<> {
-        let (grpc, clients, runtime) = (Arc::downgrade(&self.grpc), self.clients.clone(), Handle::current());
+        let grpc = Arc::downgrade(&self.grpc);
+        let clients = self.clients.clone();
+        let runtime = Handle::current();
         move || {
-            let _beside_the_listeners = runtime.enter();
+            let _on_client_runtime = runtime.enter();
             Some(clients.connect_in_memory(&grpc.upgrade()?))
         }
     }
 
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
     pub async fn ready(&mut self) -> Result<(), Error> {
-        let Some(ClientSide { config, queries, .. }) = &self.unopened else { return Ok(()) };
-        let (node, config, queries) = (self.node.clone(), config.clone(), queries.clone());
+        let Some(ClientSide { config, queries, .. }) = &self.pending_clients else { return Ok(()) };
+        let node = self.node.clone();
+        let config = config.clone();
+        let queries = queries.clone();
         let catch_up = async {
             if config.gate(Gate::InitialCorruptCheck) && node.state().view.revision() > 1 {
                 Hashes { node: node.clone(), queries }.check_at_start().await.map_err(Error::refused)?;
             }
             if bootstrap::publish(&node, &config).await.is_err() {
-                // The member is ending, and the other branch will say why.
+                // The member is stopping, and the other branch of the `select!` will return the reason.
                 std::future::pending::<()>().await;
             }
             Ok::<_, Error>(())
@@ -172,7 +188,8 @@ impl Member {
             caught_up = catch_up => caught_up?,
             error = self.failure() => return Err(error),
         }
-        if let Some(ClientSide { ports, http_ports, web, .. }) = self.unopened.take() {
+        if let Some(ClientSide { ports, http_ports, web, .. }) = self.pending_clients.take() {
+            // The gRPC ports also serve HTTP, unless `--listen-client-http-urls` gives that its own ports.
             let shared_web = http_ports.urls().is_empty().then(|| Arc::clone(&web));
             ports.serve(
                 Arc::new(ClientRoutes { grpc: Some(Arc::clone(&self.grpc)), web: shared_web }),
@@ -201,10 +218,11 @@ impl Member {
         }
     }
 
-    /// Hands over the lead, lets calls finish, and leaves the data dir as any fitting etcd can open it.
+    /// Transfers the leadership, lets calls finish, and leaves the data dir so that a compatible etcd can
+    /// open it.
     pub async fn stop(mut self) -> Result<(), Error> {
         tracing::info!("local-member-id" = %self.node.id(), "closing etcd server");
-        self.duties.shutdown().await;
+        self.background_tasks.shutdown().await;
         if !self.has_ended {
             hand_over(&self.node, &self.leases).await;
         }
@@ -223,23 +241,27 @@ impl Member {
     }
 }
 
-fn announce(node: &Node) {
-    let (state, identity) = (node.state(), node.shared.identity);
-    let (acting, readable_by) = (node.announced_version(), state.cluster.effective_version());
+fn log_acting_version(node: &Node) {
+    let state = node.state();
+    let identity = node.shared.identity;
+    let acting = node.announced_version();
+    let readable_by = state.cluster.effective_version();
+    let rollback = if acting == readable_by {
+        format!("etcd {acting} can take this data dir back")
+    } else {
+        format!("etcd {readable_by} can take this data dir back until every member has moved on")
+    };
     tracing::info!(
         "local-member-id" = %identity.member,
         "cluster-id" = %identity.cluster,
         revision = state.view.revision(),
         "applied-index" = state.applied,
-        "acting as etcd {acting}; {}",
-        match acting == readable_by {
-            true => format!("etcd {acting} can take this data dir back"),
-            false => format!("etcd {readable_by} can take this data dir back until every member has moved on"),
-        }
+        "acting as etcd {acting}; {rollback}"
     );
 }
 
-/// Spares the others an election timeout. The peer that has most of the log takes over soonest.
+/// Transfers the leadership before a stop, which spares the others an election timeout. It picks the
+/// connected voter that has most of the log, since that one can take over soonest.
 async fn hand_over(node: &Node, leases: &Leases) {
     _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
     let Ok(progress) = node.progress().await else {
@@ -256,14 +278,14 @@ async fn hand_over(node: &Node, leases: &Leases) {
         .peers()
         .into_iter()
         .filter(|peer| voters.contains(&peer.id) && node.transport.active_since(peer.id).is_some());
-    let Some(heir) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else {
+    let Some(transferee) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else {
         tracing::warn!(error = "no other voter is connected", "leadership transfer failed");
         return;
     };
     let transferred =
-        tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(heir.id)).await;
+        tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(transferee.id)).await;
     if !matches!(transferred, Ok(Ok(()))) {
         let error = "it did not take over in time; the others will hold an election";
-        tracing::warn!("transferee-member-id" = %heir.id, error, "leadership transfer failed");
+        tracing::warn!("transferee-member-id" = %transferee.id, error, "leadership transfer failed");
     }
 }

@@ -1,4 +1,5 @@
-//! Finding out who is calling. What they may do is for [`retcd_core::Auth`] to say.
+//! Authentication: identifies the caller by its token or client certificate. [`retcd_core::Auth`] then
+//! decides what that user may do.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,23 +13,26 @@ use retcd_net::ConnectionPermit;
 use super::Tokens;
 use crate::runtime::{Node, note_call};
 
-/// What a call came with. A stream keeps them, and is identified anew for each request.
+/// The credentials that a call came with. A stream keeps them, and is identified anew for each request.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub token: Option<HeaderValue>,
-    /// It is empty for a verified certificate without one. As in etcd, that is a login with no permissions.
+    /// The common name of a verified client certificate. It is empty if the certificate has none, which, as
+    /// in etcd, is a login with no permissions.
     pub common_name: Option<Arc<str>>,
-    /// That of the connection, which keeps it once a call has shown who is calling.
+    /// The connection's permit. Once a call has identified its caller, the connection is no longer closed to
+    /// make room for another.
     pub connection_permit: ConnectionPermit,
 }
 
-/// The default is nobody.
+/// An identified caller, with the auth revision at which it was identified. The default is anonymous.
 #[derive(Default)]
 pub struct User {
     name: Option<Arc<[u8]>>,
     auth_revision: u64,
 }
 
+/// Identifies callers for all services.
 #[derive(Clone)]
 pub struct Access {
     node: Node,
@@ -47,6 +51,7 @@ impl Access {
         Access { node: node.clone(), tokens, trusts_common_names: config.client_cert_auth }
     }
 
+    /// Identifies the caller. One without credentials is anonymous, which is not an error here.
     pub async fn identify(&self, credentials: &Credentials) -> Result<User, Refusal> {
         let user = self.user_of(credentials).await;
         if matches!(user, Err(Refusal::InvalidAuthToken)) {
@@ -56,15 +61,16 @@ impl Access {
         if user.name.is_some() {
             note_call(|notes| notes.user.clone_from(&user.name));
         }
-        // With auth off, a caller need not say any more than what it wants.
+        // With auth off, any call is enough for the connection to keep its permit.
         if user.name.is_some() || !self.node.state().auth.is_enabled() {
             credentials.connection_permit.keep();
         }
         Ok(user)
     }
 
-    /// For a read of keys. A token of a later auth revision than this member's was issued for accounts that
-    /// the member does not know: it is behind, or has been restored from before them.
+    /// Identifies the caller of a read of keys. A token with a later auth revision than this member's is
+    /// refused. It was issued for accounts that the member does not know, because the member is behind or was
+    /// restored from an older backup.
     pub async fn identify_reader(&self, credentials: &Credentials) -> Result<User, Refusal> {
         let user = self.identify(credentials).await?;
         if user.auth_revision > self.node.state().auth.revision() {
@@ -73,20 +79,24 @@ impl Access {
         Ok(user)
     }
 
-    /// A token outranks a certificate, and with auth off it is not looked at.
+    /// A token takes precedence over a certificate. With auth off, the token is ignored.
     async fn user_of(&self, credentials: &Credentials) -> Result<User, Refusal> {
-        let name = match (&credentials.token, &credentials.common_name) {
-            (Some(token), _) if self.node.state().auth.is_enabled() => {
-                let token = token.to_str().map_err(|_| Refusal::InvalidAuthToken)?;
-                return self.holder(token.strip_prefix("Bearer ").unwrap_or(token)).await;
-            }
-            (_, Some(name)) if self.trusts_common_names => Arc::clone(name).into(),
-            _ => return Ok(User::default()),
-        };
-        Ok(self.as_of_now(name))
+        if let Some(token) = &credentials.token
+            && self.node.state().auth.is_enabled()
+        {
+            let token = token.to_str().map_err(|_| Refusal::InvalidAuthToken)?;
+            return self.token_user(token.strip_prefix("Bearer ").unwrap_or(token)).await;
+        }
+        if let Some(name) = &credentials.common_name
+            && self.trusts_common_names
+        {
+            let name: Arc<[u8]> = Arc::clone(name).into();
+            return Ok(User { name: Some(name), auth_revision: self.node.state().auth.revision() });
+        }
+        Ok(User::default())
     }
 
-    /// With auth on, anybody but nobody.
+    /// Identifies the caller, and refuses an anonymous one if auth is on.
     pub async fn require_user(&self, credentials: &Credentials) -> Result<User, Refusal> {
         let user = self.identify(credentials).await?;
         if user.name.is_none() && self.node.state().auth.is_enabled() {
@@ -96,15 +106,17 @@ impl Access {
         }
     }
 
+    /// Identifies the caller, who must have the root role if auth is on.
     pub async fn require_root(&self, credentials: &Credentials) -> Result<User, Refusal> {
         let user = self.identify(credentials).await?;
-        self.node.state().auth.permit_admin(user.caller()).map(|()| user)
+        self.node.state().auth.permit_admin(user.caller())?;
+        Ok(user)
     }
 
-    async fn holder(&self, token: &str) -> Result<User, Refusal> {
+    async fn token_user(&self, token: &str) -> Result<User, Refusal> {
         match &self.tokens {
             Tokens::None => Err(Refusal::InvalidAuthToken),
-            Tokens::Simple => self.simple_holder(token).await,
+            Tokens::Simple => self.simple_token_user(token).await,
             Tokens::Signed(jwt) => {
                 let holder = jwt.holder(token, SystemTime::now()).ok_or(Refusal::InvalidAuthToken)?;
                 let name = Some(holder.name).filter(|name| !name.is_empty()).map(Into::into);
@@ -113,25 +125,23 @@ impl Access {
         }
     }
 
-    async fn simple_holder(&self, token: &str) -> Result<User, Refusal> {
+    async fn simple_token_user(&self, token: &str) -> Result<User, Refusal> {
         let applied = self.node.state().applied;
         let look_up = || {
-            // In this order, a token that is revoked meanwhile has an old revision, and gives no access.
+            // The revision is read first. A token that is revoked in between then has an old revision, and
+            // gives no access.
             let auth_revision = self.node.state().auth.revision();
             let name = self.node.shared.tokens.user(token, self.node.now())?;
             Some(User { name: Some(name), auth_revision })
         };
         let mut user = look_up();
-        // It ends in the index of the entry before its own. Another member may have applied that sooner.
+        // A simple token ends in the index of the log entry before its login. If this member has not applied
+        // that login, the token may still be valid, so the member catches up and looks again.
         let index = || token.rsplit_once('.')?.1.parse::<u64>().ok();
         if user.is_none() && index().is_some_and(|index| index >= applied) {
             Box::pin(self.node.linearize()).await?;
             user = look_up();
         }
         user.ok_or(Refusal::InvalidAuthToken)
-    }
-
-    fn as_of_now(&self, name: Arc<[u8]>) -> User {
-        User { name: Some(name), auth_revision: self.node.state().auth.revision() }
     }
 }

@@ -1,5 +1,5 @@
-//! The Auth service. Changes are judged in apply. Passwords are hashed and checked here, on threads of
-//! their own, so that they reach neither the log nor anyone else's request.
+//! The Auth service. Apply decides whether a change is allowed. Passwords are hashed and checked here, on the
+//! blocking pool, so that they stay out of the log and bcrypt delays no other request.
 //!
 //! Requests are read as the log's messages, whose names are bytes: an account that etcd has stored under a
 //! name that is not UTF-8 must keep working.
@@ -35,12 +35,25 @@ pub struct Accounts {
     bcrypt: BlockingPool,
 }
 
+/// What a read of users or roles is answered from.
+struct AuthRead {
+    header: Option<ResponseHeader>,
+    auth: Arc<Auth>,
+    /// The caller.
+    user: User,
+}
+
 impl Accounts {
     pub fn new(node: &Node, access: &Access, config: &Config) -> Accounts {
-        let (bcrypt_cost, bcrypt) = (config.bcrypt_cost as u32, BlockingPool::new(config));
-        Accounts { node: node.clone(), access: access.clone(), bcrypt_cost, bcrypt }
+        Accounts {
+            node: node.clone(),
+            access: access.clone(),
+            bcrypt_cost: config.bcrypt_cost as u32,
+            bcrypt: BlockingPool::new(config),
+        }
     }
 
+    /// Proposes a change of users or roles in the caller's name. Apply checks the caller's permissions.
     pub async fn change(&self, who: &Credentials, request: Admin) -> Result<Reply> {
         let user = self.access.identify(who).await?;
         writes::propose_small(&self.node, Change::Admin(request), user.caller()).await.map(Reply::encoded)
@@ -48,21 +61,22 @@ impl Accounts {
 
     pub async fn add_user(&self, who: &Credentials, mut request: UserAdd) -> Result<Reply> {
         retcd_core::check_name(&request.name)?;
-        // Only what this member has understood goes into the log.
+        // The options are decoded and encoded again, so that only what this member understands goes into the
+        // log.
         let options = request.options.take().map(crate::grpc::decode::<UserAddOptions>).transpose()?;
         request.options = options.map(|options| options.encode_to_vec().into());
         if options.is_some_and(|options| options.no_password) {
             request.password.clear();
             request.hashed_password.clear();
         } else {
-            self.hash(who, &mut request.password, &mut request.hashed_password).await?;
+            self.hash_password(who, &mut request.password, &mut request.hashed_password).await?;
         }
         self.change(who, Admin::UserAdd(request)).await
     }
 
     pub async fn change_password(&self, who: &Credentials, mut request: PasswordChange) -> Result<Reply> {
         if !request.password.is_empty() {
-            self.hash(who, &mut request.password, &mut request.hashed_password).await?;
+            self.hash_password(who, &mut request.password, &mut request.hashed_password).await?;
         } else if !self.node.state().cluster.effective_version().logs_hashed_passwords()
             && !request.hashed_password.is_empty()
         {
@@ -94,7 +108,8 @@ impl Accounts {
 
     pub async fn log_in(&self, request: Login) -> Result<Reply> {
         retcd_core::check_name(&request.name).map_err(|_| Refusal::AuthFailed)?;
-        // Any stranger can wait here, and must not hold the whole message. bcrypt reads no further anyway.
+        // Anyone can make a login wait here, so it keeps copies of its two fields instead of the whole
+        // message. The password is cut to the length that bcrypt reads.
         let name = Bytes::copy_from_slice(&request.name);
         let password =
             Bytes::copy_from_slice(&request.password[..request.password.len().min(PASSWORD_BYTES_MAX)]);
@@ -106,12 +121,16 @@ impl Accounts {
         outcome
     }
 
+    /// Verifies the password and logs the login. It starts again if the password changes in between.
     async fn check_login(&self, name: &Bytes, password: Bytes) -> Result<Reply> {
         self.node.linearize().await?;
         loop {
             let hash = self.node.state().auth.password_hash(name)?;
-            let (checked, password) = (hash.clone(), password.clone());
-            if !self.bcrypt.run(move || retcd_core::verify_password(&password, &checked)).await? {
+            let checked = hash.clone();
+            let password = password.clone();
+            let is_correct =
+                self.bcrypt.run(move || retcd_core::verify_password(&password, &checked)).await?;
+            if !is_correct {
                 tracing::info!("user-name" = request_text::of_name(name), "invalid password");
                 return Err(Refusal::AuthFailed.into());
             }
@@ -132,7 +151,7 @@ impl Accounts {
     }
 
     pub async fn status(&self, who: &Credentials) -> Result<Reply> {
-        let (header, auth, _) = self.read(who).await?;
+        let AuthRead { header, auth, .. } = self.read(who).await?;
         Ok(Reply::of(&AuthStatusResponse {
             header,
             enabled: auth.is_enabled(),
@@ -141,7 +160,7 @@ impl Accounts {
     }
 
     pub async fn user(&self, who: &Credentials, request: Named) -> Result<Reply> {
-        let (header, auth, user) = self.read(who).await?;
+        let AuthRead { header, auth, user } = self.read(who).await?;
         if user.caller().name != request.name {
             auth.permit_admin(user.caller())?;
         }
@@ -149,13 +168,13 @@ impl Accounts {
     }
 
     pub async fn users(&self, who: &Credentials) -> Result<Reply> {
-        let (header, auth, user) = self.read(who).await?;
+        let AuthRead { header, auth, user } = self.read(who).await?;
         auth.permit_admin(user.caller())?;
         Ok(list_of_names(header, &auth.user_names()))
     }
 
     pub async fn role(&self, who: &Credentials, request: NamedRole) -> Result<Reply> {
-        let (header, auth, user) = self.read(who).await?;
+        let AuthRead { header, auth, user } = self.read(who).await?;
         if !auth.roles_of(user.caller().name).is_ok_and(|roles| roles.contains(&request.role)) {
             auth.permit_admin(user.caller())?;
         }
@@ -163,42 +182,41 @@ impl Accounts {
     }
 
     pub async fn roles(&self, who: &Credentials) -> Result<Reply> {
-        let (header, auth, user) = self.read(who).await?;
+        let AuthRead { header, auth, user } = self.read(who).await?;
         auth.permit_admin(user.caller())?;
         Ok(list_of_names(header, &auth.role_names()))
     }
 
-    /// A simple token is in the answer already.
+    /// Adds a signed token to the answer of a login. A simple token is in the answer already.
     async fn with_token(&self, answer: Vec<u8>, name: &[u8], auth_revision: u64) -> Result<Reply> {
         let Tokens::Signed(jwt) = self.access.tokens.clone() else { return Ok(Reply::encoded(answer)) };
-        // JSON would turn such a name into that of another user.
+        // A token is JSON, in which a name that is not UTF-8 would turn into that of another user.
         let name = String::from_utf8(name.to_vec()).map_err(|_| {
             let cause = "etcdserver: a signed token cannot hold a name that is not UTF-8; use simple tokens";
             Failure::new(Code::FailedPrecondition, cause)
         })?;
         let token = self.bcrypt.run(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
         let token = token.map_err(|cause| Failure::new(Code::Unknown, cause))?;
-        // Encoded messages merge by following each other.
+        // Concatenating two encoded protobuf messages merges their fields.
         Ok(Reply::encoded([answer, AuthenticateResponse { header: None, token }.encode_to_vec()].concat()))
     }
 
-    /// etcd logs these reads. A linearizable read gives the same answer, and 3.4 lacks one of the entries.
-    async fn read(&self, who: &Credentials) -> Result<(Option<ResponseHeader>, Arc<Auth>, User)> {
+    /// Begins a linearizable read of users or roles. etcd sends these reads through the log instead. This
+    /// gives the same answer, and also works beside etcd 3.4, which lacks one of those log entries.
+    async fn read(&self, who: &Credentials) -> Result<AuthRead> {
         self.node.linearize().await?;
         let user = self.access.identify(who).await?;
         let state = self.node.state();
-        Ok((
-            Some(self.node.shared.header_fields().header(state.view.revision())),
-            Arc::clone(&state.auth),
-            user,
-        ))
+        let header = Some(self.node.shared.header_fields().header(state.view.revision()));
+        Ok(AuthRead { header, auth: Arc::clone(&state.auth), user })
     }
 
-    async fn hash(&self, who: &Credentials, password: &mut Bytes, hashed: &mut Bytes) -> Result<()> {
+    /// Replaces `password` with its bcrypt hash in `hashed`, unless the cluster's version needs it in clear.
+    async fn hash_password(&self, who: &Credentials, password: &mut Bytes, hashed: &mut Bytes) -> Result<()> {
         if password.len() > PASSWORD_BYTES_MAX {
             return Err(Failure::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes"));
         }
-        // Apply has the last word, but a stranger should not get to spend this member's time.
+        // Apply checks the permission again. This check keeps an unauthorised caller from making bcrypt run.
         self.node.linearize().await?;
         self.access.require_root(who).await?;
         if !self.node.state().cluster.effective_version().logs_hashed_passwords() {
@@ -208,14 +226,17 @@ impl Accounts {
             hashed.clear();
             return Ok(());
         }
-        let (password, cost, salt) = (std::mem::take(password), self.bcrypt_cost, random_bytes()?);
+        let password = std::mem::take(password);
+        let cost = self.bcrypt_cost;
+        let salt = random_bytes()?;
         let hash = self.bcrypt.run(move || retcd_core::hash_password(&password, cost, salt)).await?;
         *hashed = BASE64_STANDARD.encode(hash).into();
         Ok(())
     }
 }
 
-/// The responses of UserGet, UserList and RoleList all have this form.
+/// Encodes a header and a list of names, which is the form of the responses to UserGet, UserList and
+/// RoleList.
 fn list_of_names(header: Option<ResponseHeader>, names: &[Bytes]) -> Reply {
     let mut response = Vec::new();
     wire::put_encoded(&mut response, 1, &header.unwrap_or_default().encode_to_vec());

@@ -1,4 +1,4 @@
-//! Streaming a backup: the db as of one commit, then its SHA-256.
+//! Streams a backup for the Snapshot call: the db as of one commit, followed by its SHA-256.
 
 use std::time::Instant;
 
@@ -8,12 +8,12 @@ use retcd_snap::Backup;
 
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 
-/// As in etcd, so that the message fits every client's limit.
+/// The size of each message's data. It is the same as in etcd, so that a message fits every client's limit.
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNKS_AT_ONCE: usize = 32;
 
 struct Sending {
-    /// Away on a blocking thread while chunks are read, and gone after the last.
+    /// `None` while a blocking thread reads from it, and after the last chunk.
     backup: Option<Backup>,
     bytes_left: u64,
     storage_version: String,
@@ -42,18 +42,23 @@ impl Source for Sending {
         };
         let read = tokio::task::spawn_blocking(move || {
             let chunks = std::iter::from_fn(|| backup.next_chunk(CHUNK_BYTES).transpose());
-            (chunks.take(CHUNKS_AT_ONCE).collect::<Result<Vec<_>, _>>(), backup)
+            let chunks = chunks.take(CHUNKS_AT_ONCE).collect::<Result<Vec<_>, _>>();
+            (chunks, backup)
         });
         let (chunks, backup) = read.await?;
         let chunks = chunks.map_err(|error| Failure::new(Code::DataLoss, error))?;
         if chunks.len() < CHUNKS_AT_ONCE {
             tracing::info!("sending database sha256 checksum to client");
+            // The db's pages need not stay pinned while the last chunks are sent.
+            drop(backup);
+        } else {
+            self.backup = Some(backup);
         }
-        self.backup = (chunks.len() == CHUNKS_AT_ONCE).then_some(backup);
         let mut frames = Frames::with_capacity(chunks.len() * (CHUNK_BYTES + 64));
         for chunk in chunks {
             self.bytes_left = self.bytes_left.saturating_sub(chunk.len() as u64);
             frames.push(|out| {
+                // These are the fields `remaining_bytes`, `blob` and `version` of a `SnapshotResponse`.
                 wire::put_int(out, 2, self.bytes_left as i64);
                 wire::put_bytes(out, 3, &chunk);
                 wire::put_bytes(out, 4, self.storage_version.as_bytes());

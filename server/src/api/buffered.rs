@@ -1,5 +1,6 @@
-//! Reads whose answer must be made whole before any of it is sent: sorted or filtered ranges, and
-//! transactions. A large one is weighed first, and waits for its share of the memory budget.
+//! Reads whose answer must be buffered in full before any of it is sent: sorted or filtered ranges, and
+//! read-only transactions. A large one is measured first, waits for a memory permit, and runs on the blocking
+//! pool.
 
 use std::sync::Arc;
 
@@ -15,18 +16,19 @@ use crate::grpc::{Frames, Reply, Result, Source};
 use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::Node;
 
-/// More would hold up the other calls on the thread.
+/// The most keys that a read may visit on the caller's thread. More would hold up the other calls there.
 pub const INLINE_KEYS_MAX: i64 = 2048;
+/// The largest answer that is encoded on the caller's thread, for the same reason.
 pub const INLINE_BYTES_MAX: usize = 2 << 20;
 
 pub enum Read {
     Range(RangeRequest),
-    /// As the only chunk of a RangeStream.
+    /// A range that is answered as the only chunk of a RangeStream.
     Chunk(RangeRequest),
     Txn(TxnRequest),
 }
 
-/// An encoded response.
+/// An encoded response. A large one holds the permit for its memory.
 pub struct BufferedResponse {
     bytes: Vec<u8>,
     permit: Option<MemoryPermit>,
@@ -43,12 +45,13 @@ impl BufferedReads {
         BufferedReads { node: node.clone(), blocking_pool: BlockingPool::new(config) }
     }
 
-    /// No view is held across a wait, so each step looks at a newer one.
+    /// Checks the caller's permissions and encodes the answer. No view is held across a wait, so each step
+    /// loads the current one, and the permissions are checked again on the view that is read.
     pub async fn answer(&self, read: Read, user: User) -> Result<BufferedResponse> {
         let header_fields = self.node.shared.header_fields();
         {
             let state = self.node.state();
-            read.permit(&state, &user)?;
+            read.check_permissions(&state, &user)?;
             if state.view.keys_visited(read.ranges()) <= INLINE_KEYS_MAX {
                 let Weight { answer_bytes, .. } = state.view.weigh(read.ranges())?;
                 if answer_bytes <= INLINE_BYTES_MAX {
@@ -56,18 +59,19 @@ impl BufferedReads {
                 }
             }
         }
-        let (read, node) = (Arc::new(read), self.node.clone());
+        let read = Arc::new(read);
+        let node = self.node.clone();
         let weighed = Arc::clone(&read);
         let Weight { answer_bytes, scratch_bytes } =
             self.blocking_pool.run(move || node.state().view.weigh(weighed.ranges())).await??;
-        // The store may grow a little meanwhile.
+        // Leave a margin, since the store may grow before the answer is encoded.
         let answer_bytes = answer_bytes + answer_bytes / 32;
-        let permit =
-            acquire_memory(&self.node, answer_bytes + scratch_bytes, "for a plain range in key order");
-        let (mut permit, node) = (permit.await?, self.node.clone());
+        let needed = answer_bytes + scratch_bytes;
+        let mut permit = acquire_memory(&self.node, needed, "for a plain range in key order").await?;
+        let node = self.node.clone();
         let answered = self.blocking_pool.run(move || {
             let state = node.state();
-            read.permit(&state, &user)?;
+            read.check_permissions(&state, &user)?;
             let mut bytes = read.answer(&state, header_fields, answer_bytes)?;
             bytes.shrink_to(bytes.len() * 2);
             permit.shrink_to(bytes.capacity());
@@ -86,7 +90,7 @@ impl Read {
         range.into_iter().chain(txn.into_iter().flat_map(retcd_mvcc::ranges_of))
     }
 
-    fn permit(&self, state: &State, user: &User) -> Result<(), Refusal> {
+    fn check_permissions(&self, state: &State, user: &User) -> Result<(), Refusal> {
         match self {
             Read::Range(range) | Read::Chunk(range) => {
                 state.auth.permit_read(user.caller(), KeyRange::new(&range.key, &range.range_end))
@@ -97,12 +101,8 @@ impl Read {
         }
     }
 
-    fn answer(
-        &self,
-        State { view, .. }: &State,
-        header_fields: HeaderFields,
-        capacity: usize,
-    ) -> Result<Vec<u8>> {
+    fn answer(&self, state: &State, header_fields: HeaderFields, capacity: usize) -> Result<Vec<u8>> {
+        let view = &state.view;
         let mut out = Vec::with_capacity(capacity);
         match self {
             Read::Range(range) => view.range(range, header_fields, &mut out),
@@ -125,16 +125,19 @@ impl BufferedResponse {
     }
 
     pub fn into_reply(self) -> Reply {
-        match self.permit.is_some() {
-            true => Sending { response: self, sent_bytes: None }.into_bulk_reply(),
-            false => Reply::encoded(self.bytes),
+        if self.permit.is_some() {
+            Sending { response: self, sent_bytes: None }.into_bulk_reply()
+        } else {
+            Reply::encoded(self.bytes)
         }
     }
 }
 
-/// It leaves in copied pieces, so that it can be taken back from a client that stops reading.
+/// Sends a large response as copies of its pieces. The connection never owns the buffer, so it can be freed
+/// if the client stops reading.
 struct Sending {
     response: BufferedResponse,
+    /// `None` until the message's prefix has been sent.
     sent_bytes: Option<usize>,
 }
 
@@ -147,8 +150,10 @@ impl Source for Sending {
             head.promise(self.response.bytes.len());
             return Ok(Some(head));
         };
-        let piece = self.response.bytes[*sent_bytes..].chunks(PIECE_BYTES).next();
-        *sent_bytes += piece.map_or(0, <[u8]>::len);
-        Ok(piece.map(|piece| Frames::continuation(piece.to_vec())))
+        let Some(piece) = self.response.bytes[*sent_bytes..].chunks(PIECE_BYTES).next() else {
+            return Ok(None);
+        };
+        *sent_bytes += piece.len();
+        Ok(Some(Frames::continuation(piece.to_vec())))
     }
 }

@@ -20,47 +20,54 @@ struct HealthResponse {
     status: i32,
 }
 
-/// Counts the reasons not to serve.
+/// The health service. It counts the outages in progress, and reports SERVING while there is none.
 #[derive(Clone, Default)]
-pub struct Health(watch::Sender<usize>);
+pub struct Health {
+    outages: watch::Sender<usize>,
+}
 
-/// Lasts until it is dropped.
-pub struct Outage(Health);
+/// Makes the health service report NOT_SERVING until it is dropped.
+pub struct Outage {
+    health: Health,
+}
 
+/// The stream of a health watch: the current status, and then each change of it.
 struct Changes {
     /// `None` for a service that has no status.
     outages: Option<watch::Receiver<usize>>,
+    /// The status that was sent last.
     sent: Option<i32>,
 }
 
 impl Health {
     pub fn begin_outage(&self) -> Outage {
-        self.0.send_modify(|outages| *outages += 1);
+        self.outages.send_modify(|outages| *outages += 1);
         self.log_status();
-        Outage(self.clone())
+        Outage { health: self.clone() }
     }
 
     pub fn log_status(&self) {
-        let status = if *self.0.borrow() == 0 { "SERVING" } else { "NOT_SERVING" };
+        let status = if *self.outages.borrow() == 0 { "SERVING" } else { "NOT_SERVING" };
         tracing::info!(service = "", status, "grpc service status changed");
     }
 
     pub fn check(&self, request: HealthRequest) -> Result<Reply> {
         match request.service.as_str() {
-            "" => Ok(Reply::of(&HealthResponse { status: status(*self.0.borrow()) })),
+            "" => Ok(Reply::of(&HealthResponse { status: status(*self.outages.borrow()) })),
             _ => Err(Failure::new(Code::NotFound, "unknown service")),
         }
     }
 
     pub fn watch(&self, request: HealthRequest) -> Reply {
-        Changes { outages: request.service.is_empty().then(|| self.0.subscribe()), sent: None }.into_reply()
+        Changes { outages: request.service.is_empty().then(|| self.outages.subscribe()), sent: None }
+            .into_reply()
     }
 }
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        self.0.0.send_modify(|outages| *outages -= 1);
-        self.0.log_status();
+        self.health.outages.send_modify(|outages| *outages -= 1);
+        self.health.log_status();
     }
 }
 
@@ -68,7 +75,8 @@ impl Source for Changes {
     async fn next(&mut self) -> Result<Option<Frames>> {
         self.sent = match &mut self.outages {
             Some(outages) => {
-                outages.wait_for(|&now| Some(status(now)) != self.sent).await.ok().map(|now| status(*now))
+                let changed = outages.wait_for(|&count| Some(status(count)) != self.sent).await;
+                changed.ok().map(|count| status(*count))
             }
             None if self.sent.is_none() => Some(SERVICE_UNKNOWN),
             None => std::future::pending().await,

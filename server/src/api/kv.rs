@@ -26,12 +26,13 @@ use crate::runtime::{Change, Node, note_call};
 
 /// A transaction of up to this size is decoded without being measured first.
 const SMALL_TXN_BYTES: usize = 1024;
-/// A decoded transaction of up to this size needs no memory of the budget, like the rest of its call.
+/// A transaction that decodes to at most this size takes no memory permit, like the rest of its call.
 const SMALL_DECODED_TXN_BYTES: usize = 64 << 10;
 /// An invalid transaction is still decoded up to this size, so that it gets the very error that etcd gives.
 const INVALID_TXN_BYTES_MAX: usize = 1 << 20;
 
-/// The series for failures and for successes. Looking one up for each read would cost more than timing it.
+/// The series for failed and for successful reads. Looking one up for each read would cost more than timing
+/// it.
 static RANGE_SECONDS: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
     ["false", "true"]
         .map(|success| retcd_telemetry::metrics::calls::RANGE_SECONDS.with_label_values(&[success]))
@@ -79,6 +80,7 @@ impl Kv {
             range::note_keys_in(answer.bytes());
             return Ok(answer.into_reply());
         }
+        // The block releases the state before the wait.
         let unfinished = {
             let state = self.node.state();
             state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
@@ -97,7 +99,8 @@ impl Kv {
         }
         let user = self.begin_read(who, request.serializable).await?;
         if !RangeCursor::serves(&request) {
-            // A sort target without an order passes for key order, and yet sorts.
+            // A request with a sort target but no sort order is accepted as streamable, and yet must be
+            // sorted.
             return Ok(self.buffered_reads.answer(Read::Chunk(request), user).await?.into_reply());
         }
         let state = self.node.state();
@@ -108,7 +111,9 @@ impl Kv {
     pub async fn put(&self, who: &Credentials, request: PutRequest, unsent: &Unsent) -> Result<Reply> {
         let valid = validate::put(&request);
         let request = Store::Put(request);
-        self.quota.check(&request).await.and(valid)?;
+        // A quota error takes precedence over a validation error.
+        self.quota.check(&request).await?;
+        valid?;
         self.write(who, request, unsent).await
     }
 
@@ -122,6 +127,8 @@ impl Kv {
         self.write(who, Store::DeleteRange(request), unsent).await
     }
 
+    /// Runs a client's transaction. Decoding can take far more memory than the message, so that is reserved
+    /// first.
     pub async fn encoded_txn(&self, who: &Credentials, encoded: Bytes, unsent: &Unsent) -> Result<Reply> {
         let _permit = self.reserve_for_decoding(&encoded)?;
         let Nested(request) = grpc::decode(encoded)?;
@@ -135,10 +142,13 @@ impl Kv {
             note_read(|| request_text::of_txn(&request));
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
             self.wait_for_client(unsent).await?;
-            return Ok(Box::pin(self.buffered_reads.answer(Read::Txn(request), user)).await?.into_reply());
+            let answer = Box::pin(self.buffered_reads.answer(Read::Txn(request), user)).await?;
+            return Ok(answer.into_reply());
         }
         let request = Store::Txn(request);
-        self.quota.check(&request).await.and(valid)?;
+        // A quota error takes precedence over a validation error.
+        self.quota.check(&request).await?;
+        valid?;
         self.write(who, request, unsent).await
     }
 
@@ -160,6 +170,7 @@ impl Kv {
         self.write_answers.reply(answer, unsent).await
     }
 
+    /// Reserves the memory that a transaction will take once decoded. A small one needs no permit.
     fn reserve_for_decoding(&self, encoded_txn: &[u8]) -> Result<Option<MemoryPermit>> {
         if encoded_txn.len() <= SMALL_TXN_BYTES {
             return Ok(None);
@@ -174,7 +185,7 @@ impl Kv {
             return Ok(None);
         }
         let pool = &self.node.budget.proposals;
-        // The other half is left for its entry, and for other writers.
+        // The other half of the pool is left for the transaction's log entry, and for other writers.
         let allowed = pool.bytes() / 2;
         if needed > allowed {
             let cause = format!(
@@ -186,6 +197,7 @@ impl Kv {
         Ok(Some(pool.try_acquire(needed).ok_or_else(|| pool.refusal())?))
     }
 
+    /// Catches up with the cluster unless the read is serializable, and then identifies the caller.
     async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<User, Refusal> {
         if !serializable {
             self.node.linearize().await?;
@@ -194,7 +206,8 @@ impl Kv {
         self.access.identify_reader(who).await
     }
 
-    /// No further answer is made for a client that is far behind in taking its others.
+    /// Waits while the connection has too many unsent bytes, so that answers do not pile up for a slow
+    /// client.
     async fn wait_for_client(&self, unsent: &Unsent) -> Result<(), Refusal> {
         if unsent.has_room() {
             return Ok(());
@@ -205,7 +218,7 @@ impl Kv {
     }
 }
 
-/// A read that is only one step of another call, such as Proclaim, is not noted.
+/// Describes a read for the log of slow calls, unless it is only a later step of a call such as Proclaim.
 fn note_read(describe: impl FnOnce() -> String) {
     note_call(|notes| {
         if notes.request.is_none() {

@@ -1,4 +1,5 @@
-//! The Maintenance service.
+//! The Maintenance service: alarms, status, defragmentation, hashes, backups, leadership transfer and
+//! downgrades. The background jobs hash and defragment through this module too.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,7 +10,7 @@ use retcd_core::Cluster;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
-    AlarmMember, AlarmRequest, AlarmResponse, AlarmType, DefragmentResponse, DowngradeInfo, DowngradeRequest,
+    AlarmRequest, AlarmResponse, AlarmType, DefragmentResponse, DowngradeInfo, DowngradeRequest,
     DowngradeResponse, HashKvRequest, HashKvResponse, HashResponse, MoveLeaderRequest, MoveLeaderResponse,
     ResponseHeader, StatusResponse,
 };
@@ -31,19 +32,22 @@ pub struct Maintenance {
     access: Access,
     leases: Leases,
     queries: Queries,
-    /// Set if a defragmentation is to fail the health check.
+    /// Set if the health service is to report NOT_SERVING during a defragmentation.
     health: Option<Health>,
     quota_bytes: u64,
 }
 
-/// The hash at `revision`, and the store's own revision.
+/// Returns the hash of the keys at `revision`, where 0 means the newest, and the store's current revision.
 pub async fn hash_kv(node: &Node, revision: i64) -> Result<(KvHash, i64)> {
-    let (view, _timer) = (Arc::clone(&node.state().view), metrics::HASH_KV_SECONDS.start_timer());
+    let view = Arc::clone(&node.state().view);
+    let _timer = metrics::HASH_KV_SECONDS.start_timer();
     spawn_blocking(move || Ok((view.hash_kv(revision)?, view.revision()))).await?
 }
 
+/// Defragments the db, with etcd's log lines and metrics.
 pub async fn defragment(node: &Node) -> Result<()> {
-    let (size, start) = (|| node.state().view.committed().tables.size_bytes(), Instant::now());
+    let size = || node.state().view.committed().tables.size_bytes();
+    let start = Instant::now();
     let before = size();
     tracing::info!("starting defragment");
     let in_use = || node.state().view.committed().tables.in_use_bytes();
@@ -111,12 +115,17 @@ impl Maintenance {
 
     pub async fn status(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_user(who).await?;
-        let (state, shared) = (self.node.state(), &self.node.shared);
-        let (tables, leader) = (&state.view.committed().tables, shared.leader());
-        let no_leader = leader.is_none().then(|| Refusal::NoLeader.to_string());
-        let describe = |alarm: AlarmMember| {
-            format!("memberID:{} alarm:{}", alarm.member_id, alarm.alarm().as_str_name())
-        };
+        let state = self.node.state();
+        let shared = &self.node.shared;
+        let tables = &state.view.committed().tables;
+        let leader = shared.leader();
+        let mut errors = Vec::new();
+        if leader.is_none() {
+            errors.push(Refusal::NoLeader.to_string());
+        }
+        for alarm in state.alarms.list(0) {
+            errors.push(format!("memberID:{} alarm:{}", alarm.member_id, alarm.alarm().as_str_name()));
+        }
         let downgrade = state.cluster.downgrade.clone().unwrap_or_default();
         let storage_version = state.cluster.version().and_then(EtcdVersion::storage_version);
         Ok(Reply::of(&StatusResponse {
@@ -129,7 +138,7 @@ impl Maintenance {
             raft_index: shared.commit(),
             raft_term: shared.term(),
             raft_applied_index: state.applied,
-            errors: no_leader.into_iter().chain(state.alarms.list(0).into_iter().map(describe)).collect(),
+            errors,
             is_learner: self.node.is_learner(),
             storage_version: storage_version.map(|version| version.to_string()).unwrap_or_default(),
             downgrade_info: Some(DowngradeInfo {
@@ -141,10 +150,12 @@ impl Maintenance {
 
     pub async fn defragment(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_root(who).await?;
-        let (node, health) = (self.node.clone(), self.health.clone());
-        // The work goes on if the client gives up, so its bookkeeping must too.
+        let node = self.node.clone();
+        let health = self.health.clone();
+        // The defragmentation goes on if the client cancels the call, so its metrics and the health status
+        // are kept on a task of their own.
         let defragmented = tokio::spawn(async move {
-            // Whoever has just compacted expects that space back.
+            // A client that has just compacted expects that space back, so the compaction must finish first.
             node.wait_for_sweep(node.state().view.compacted()).await?;
             let _outage = health.as_ref().map(Health::begin_outage);
             defragment(&node).await
@@ -155,7 +166,8 @@ impl Maintenance {
 
     pub async fn hash(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_root(who).await?;
-        let ((tables, revision), _timer) = (self.node.flush().await?, metrics::HASH_SECONDS.start_timer());
+        let (tables, revision) = self.node.flush().await?;
+        let _timer = metrics::HASH_SECONDS.start_timer();
         let hash = spawn_blocking(move || tables.hash()).await??;
         Ok(Reply::of(&HashResponse { header: Some(self.node.shared.header_fields().header(revision)), hash }))
     }
@@ -170,7 +182,8 @@ impl Maintenance {
 
     pub async fn backup(&self, who: &Credentials) -> Result<Reply> {
         self.access.require_root(who).await?;
-        backup::send(self.node.flush().await?.0)
+        let (tables, _revision) = self.node.flush().await?;
+        backup::send(tables)
     }
 
     pub async fn move_leader(&self, who: &Credentials, request: MoveLeaderRequest) -> Result<Reply> {
@@ -190,26 +203,32 @@ impl Maintenance {
     pub async fn downgrade(&self, who: &Credentials, request: DowngradeRequest) -> Result<Reply> {
         self.access.require_root(who).await?;
         let action = DowngradeAction::try_from(request.action).map_err(|_| Refusal::UnknownMethod)?;
-        let target = (action != DowngradeAction::Cancel).then(|| request.version.parse::<Version>());
-        let target = target.transpose().map_err(|_| Refusal::WrongDowngradeVersionFormat)?;
+        let target = if action == DowngradeAction::Cancel {
+            None
+        } else {
+            Some(request.version.parse::<Version>().map_err(|_| Refusal::WrongDowngradeVersionFormat)?)
+        };
         self.node.linearize().await?;
         let cluster = Arc::clone(&self.node.state().cluster);
-        let (current, is_under_way) = (
-            cluster.version().ok_or(Refusal::ClusterVersionUnavailable)?,
-            cluster.downgrade_target().is_some(),
-        );
-        let change = match target {
-            Some(target) if Some(target) != current.downgrade_target().map(EtcdVersion::version) => {
+        let current = cluster.version().ok_or(Refusal::ClusterVersionUnavailable)?;
+        let is_under_way = cluster.downgrade_target().is_some();
+        let change = if let Some(target) = target {
+            if Some(target) != current.downgrade_target().map(EtcdVersion::version) {
                 return Err(Refusal::InvalidDowngradeTarget.into());
             }
-            Some(_) if is_under_way => return Err(Refusal::DowngradeInProgress.into()),
-            Some(target) => (action == DowngradeAction::Enable)
-                .then(|| SetDowngrade { enabled: true, version: target.to_string() }),
-            // etcd reports a success here, though the cluster stays at the lower version.
-            None if !is_under_way || self.has_everyone_downgraded(&cluster).await => {
+            if is_under_way {
+                return Err(Refusal::DowngradeInProgress.into());
+            }
+            // The Validate action only makes the checks above.
+            (action == DowngradeAction::Enable)
+                .then(|| SetDowngrade { enabled: true, version: target.to_string() })
+        } else {
+            // Once all members have downgraded, it is too late to cancel. etcd reports a success then, though
+            // the cluster stays at the lower version.
+            if !is_under_way || self.has_everyone_downgraded(&cluster).await {
                 return Err(Refusal::NoDowngradeInProgress.into());
             }
-            None => Some(SetDowngrade::default()),
+            Some(SetDowngrade::default())
         };
         if let Some(change) = change {
             self.node.propose_as_root(Change::Admin(Admin::DowngradeSet(change))).await?;
@@ -217,8 +236,8 @@ impl Maintenance {
         Ok(Reply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
     }
 
-    /// Members that are not pinned to a version follow a downgrade at once. If all have, it is over,
-    /// although the leader may need some seconds more to log that.
+    /// Whether every member announces the downgrade's target version. Members that are not pinned to a
+    /// version follow a downgrade at once, so it can be over some seconds before the leader logs its end.
     async fn has_everyone_downgraded(&self, cluster: &Cluster) -> bool {
         let target = cluster.downgrade_target();
         if Some(self.node.announced_version().version()) != target {

@@ -1,4 +1,6 @@
-//! The Cluster service. Apply decides whether a change is valid; here it is asked whether it is wise.
+//! The Cluster service. Apply decides whether a change of members is valid. Before one is proposed, this
+//! module checks that the cluster would keep a working quorum, and that the peers' releases of etcd can apply
+//! it.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,6 +22,7 @@ use crate::runtime::Node;
 
 /// How long a peer must have been connected to count towards a quorum.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
+/// The part of the leader's log that a learner must have before it can be promoted.
 const LEARNER_PROGRESS_MIN: f64 = 0.9;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -28,17 +31,16 @@ pub struct Members {
     access: Access,
     queries: Queries,
     is_strict: bool,
-    /// Raft silently drops a change that is proposed while another is under way.
+    /// Serialises changes, because Raft silently drops one that is proposed while another is under way.
     one_at_a_time: Mutex<()>,
 }
 
 impl Members {
     pub(super) fn new(node: &Node, access: &Access, queries: &Queries, config: &Config) -> Members {
-        let (node, access, queries) = (node.clone(), access.clone(), queries.clone());
         Members {
-            node,
-            access,
-            queries,
+            node: node.clone(),
+            access: access.clone(),
+            queries: queries.clone(),
             is_strict: config.strict_reconfig_check,
             one_at_a_time: Mutex::new(()),
         }
@@ -79,7 +81,7 @@ impl Members {
     }
 
     pub(super) async fn update(&self, who: &Credentials, request: MemberUpdateRequest) -> Result<Reply> {
-        // etcd logs any text here, and its members then crash on it.
+        // etcd logs these URLs without checking them, and its members then crash on an invalid one.
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
         let id = MemberId(request.id);
@@ -100,9 +102,10 @@ impl Members {
         let promote = async {
             loop {
                 let leader = self.node.wait_for_leader().await?;
-                let outcome = match leader.id == self.node.id() {
-                    true => self.promote_here(who, learner).await.map_err(QueryError::Refused),
-                    false => self.queries.promote(&leader.peer_urls, learner, who.token.as_ref()).await,
+                let outcome = if leader.id == self.node.id() {
+                    self.promote_here(who, learner).await.map_err(QueryError::Refused)
+                } else {
+                    self.queries.promote(&leader.peer_urls, learner, who.token.as_ref()).await
                 };
                 match outcome {
                     Ok(members) => return Ok(self.reply_with(&members)),
@@ -115,12 +118,12 @@ impl Members {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         };
-        Ok(tokio::time::timeout(self.node.request_timeout(), promote)
-            .await
-            .unwrap_or(Err(Refusal::Timeout))?)
+        let outcome = tokio::time::timeout(self.node.request_timeout(), promote).await;
+        Ok(outcome.unwrap_or(Err(Refusal::Timeout))?)
     }
 
-    /// Only the leader knows how far a learner has got. Returns the members afterwards.
+    /// Promotes a learner, and returns the members afterwards. It fails unless this member is the leader,
+    /// because only the leader knows how much of the log a learner has.
     pub async fn promote_here(&self, who: &Credentials, learner: MemberId) -> Result<Vec<Member>, Refusal> {
         self.access.require_root(who).await?;
         self.node.linearize().await?;
@@ -133,15 +136,30 @@ impl Members {
             }
             self.change(MemberChange::Promote(learner)).await
         };
-        promoted.await.inspect_err(|refusal| {
-            metrics::PROMOTION_FAILURES.with_label_values(&[refusal.to_string()]).inc()
-        })?;
+        if let Err(refusal) = promoted.await {
+            metrics::PROMOTION_FAILURES.with_label_values(&[refusal.to_string()]).inc();
+            return Err(refusal);
+        }
         metrics::PROMOTIONS.inc();
         Ok(self.node.state().cluster.roster.members.values().cloned().collect())
     }
 
+    /// Checks and proposes a change. Returns the encoded `MemberListResponse` from apply.
     async fn change(&self, change: MemberChange) -> Result<Vec<u8>, Refusal> {
-        let _turn = self.one_at_a_time.lock().await;
+        let _guard = self.one_at_a_time.lock().await;
+        if let Err(refusal) = self.check_quorum(&change) {
+            log_rejection(&change, refusal);
+            return Err(refusal);
+        }
+        let answer = self.node.change_members(&change).await;
+        log_outcome(&change, &answer);
+        match answer? {
+            WriteAnswer::Complete(members) => Ok(members),
+            WriteAnswer::Outline(_) => unreachable!("a change of members reads no keys"),
+        }
+    }
+
+    fn check_quorum(&self, change: &MemberChange) -> Result<(), Refusal> {
         let voters = {
             let roster = &self.node.state().cluster.roster;
             let record = |id: &MemberId| {
@@ -149,36 +167,40 @@ impl Members {
             };
             roster.voters.iter().map(record).collect()
         };
-        let is_active = |id| self.node.transport.active_since(id);
-        let is_steady =
-            |id| id == self.node.id() || is_active(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER);
-        let is_down = |id| id != self.node.id() && is_active(id).is_none();
-        let caution = Caution { voters, is_strict: self.is_strict, is_steady, is_down };
-        caution.check(&change).inspect_err(|refusal| log_rejection(&change, *refusal))?;
-        let answer = self.node.change_members(&change).await;
-        let kind = match &change {
-            MemberChange::Add(member) if member.is_learner => "ConfChangeAddLearnerNode",
-            MemberChange::Add(_) | MemberChange::Promote(_) => "ConfChangeAddNode",
-            MemberChange::Update { .. } => "ConfChangeUpdateNode",
-            MemberChange::Remove(_) => "ConfChangeRemoveNode",
+        let active_since = |id| self.node.transport.active_since(id);
+        let is_steady = |id| {
+            id == self.node.id() || active_since(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER)
         };
-        match &answer {
-            Ok(_) => {
-                tracing::info!("raft-conf-change" = kind, "raft-conf-change-node-id" = %change.id(), "applied a configuration change through raft")
-            }
-            Err(error) => {
-                tracing::warn!("raft-conf-change" = kind, "raft-conf-change-node-id" = %change.id(), %error, "a change of members failed")
-            }
-        }
-        match answer? {
-            WriteAnswer::Complete(members) => Ok(members),
-            WriteAnswer::Outline(_) => unreachable!("a change of members reads no keys"),
-        }
+        let is_down = |id| id != self.node.id() && active_since(id).is_none();
+        let quorum = Caution { voters, is_strict: self.is_strict, is_steady, is_down };
+        quorum.check(change)
     }
 
     fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Reply {
         let members = members.into_iter().map(Into::into).collect();
         Reply::of(&MemberListResponse { header: Some(self.node.shared.header_fields().header(0)), members })
+    }
+}
+
+fn log_outcome(change: &MemberChange, answer: &Result<WriteAnswer, Refusal>) {
+    let kind = match change {
+        MemberChange::Add(member) if member.is_learner => "ConfChangeAddLearnerNode",
+        MemberChange::Add(_) | MemberChange::Promote(_) => "ConfChangeAddNode",
+        MemberChange::Update { .. } => "ConfChangeUpdateNode",
+        MemberChange::Remove(_) => "ConfChangeRemoveNode",
+    };
+    match answer {
+        Ok(_) => tracing::info!(
+            "raft-conf-change" = kind,
+            "raft-conf-change-node-id" = %change.id(),
+            "applied a configuration change through raft"
+        ),
+        Err(error) => tracing::warn!(
+            "raft-conf-change" = kind,
+            "raft-conf-change-node-id" = %change.id(),
+            %error,
+            "a change of members failed"
+        ),
     }
 }
 
@@ -206,52 +228,72 @@ fn log_rejection(change: &MemberChange, error: Refusal) {
     tracing::warn!("requested-member-id" = %change.id(), %error, "{message}");
 }
 
+/// Parses and sorts a member's peer URLs. There must be at least one, and all must be valid.
 fn normalised(urls: &[String]) -> Result<Vec<String>, Refusal> {
-    let mut urls = urls.iter().map(|url| url.parse()).collect::<Result<Vec<Url>, _>>().unwrap_or_default();
+    let parsed = urls.iter().map(|url| url.parse()).collect::<Result<Vec<Url>, _>>();
+    let mut urls = parsed.map_err(|_| Refusal::BadMemberUrls)?;
+    if urls.is_empty() {
+        return Err(Refusal::BadMemberUrls);
+    }
     urls.sort();
-    if urls.is_empty() { Err(Refusal::BadMemberUrls) } else { Ok(urls.iter().map(Url::to_string).collect()) }
+    Ok(urls.iter().map(Url::to_string).collect())
 }
 
-/// Whether the cluster would still have a working quorum after a change.
+/// Decides whether the cluster would still have a working quorum after a change.
 struct Caution<Steady, Down> {
     voters: Vec<Member>,
+    /// The value of `--strict-reconfig-check`.
     is_strict: bool,
+    /// Whether a voter is this member, or has been connected for [`STEADY_AFTER`].
     is_steady: Steady,
+    /// Whether a voter is a peer that is not connected.
     is_down: Down,
 }
 
 impl<Steady: Fn(MemberId) -> bool, Down: Fn(MemberId) -> bool> Caution<Steady, Down> {
     fn check(&self, change: &MemberChange) -> Result<(), Refusal> {
-        let (id, size) = (change.id(), self.voters.len());
+        let id = change.id();
+        let size = self.voters.len();
         let others = || self.voters.iter().filter(move |voter| voter.id != id);
+        // Raft uses id 0 to mean no member, and an entry that named it could not be applied.
+        if id == MemberId::default() {
+            return Err(Refusal::MemberNotFound);
+        }
+        if matches!(change, MemberChange::Remove(_)) && others().count() == 0 {
+            return Err(Refusal::NotEnoughStarted);
+        }
+        if !self.is_strict {
+            return Ok(());
+        }
+
+        // A member has a name once it has started for the first time.
         let started = others().filter(|voter| !voter.attributes.name.is_empty()).count();
         let steady = self.voters.iter().filter(|voter| (self.is_steady)(voter.id)).count();
-        let require = |count: usize, of: usize, refusal| if count > of / 2 { Ok(()) } else { Err(refusal) };
         match change {
-            // Raft keeps this id for nobody, and an entry that named it could not be applied.
-            _ if id == MemberId::default() => Err(Refusal::MemberNotFound),
-            MemberChange::Remove(_) if others().count() == 0 => Err(Refusal::NotEnoughStarted),
-            _ if !self.is_strict => Ok(()),
             // There is no other way to get from one member to two.
             MemberChange::Add(_) if size == 1 => Ok(()),
             MemberChange::Add(new) => {
                 if !new.is_learner {
-                    require(started, size + 1, Refusal::NotEnoughStarted)?;
+                    require_majority(started, size + 1, Refusal::NotEnoughStarted)?;
                 }
-                require(steady, size + 1, Refusal::Unhealthy)
+                require_majority(steady, size + 1, Refusal::Unhealthy)
             }
-            MemberChange::Promote(_) => require(started + 1, size + 1, Refusal::NotEnoughStarted),
+            MemberChange::Promote(_) => require_majority(started + 1, size + 1, Refusal::NotEnoughStarted),
             MemberChange::Remove(_) if others().count() < size => {
-                require(started, size - 1, Refusal::NotEnoughStarted)?;
+                require_majority(started, size - 1, Refusal::NotEnoughStarted)?;
                 if (self.is_down)(id) {
-                    Ok(())
-                } else {
-                    require(steady.saturating_sub(1), size - 1, Refusal::Unhealthy)
+                    return Ok(());
                 }
+                require_majority(steady.saturating_sub(1), size - 1, Refusal::Unhealthy)
             }
+            // These leave the set of voters as it is.
             MemberChange::Remove(_) | MemberChange::Update { .. } => Ok(()),
         }
     }
+}
+
+fn require_majority(count: usize, voters: usize, refusal: Refusal) -> Result<(), Refusal> {
+    if count > voters / 2 { Ok(()) } else { Err(refusal) }
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! etcd's services. Each owns what it needs; this file only routes a call to its service.
+//! etcd's gRPC services, one to a module. This file makes the checks that are common to all calls, routes
+//! each call to its service, and ends streams when the member stops or loses its leader.
 
 mod access;
 mod accounts;
@@ -58,20 +59,24 @@ pub struct Api {
     stopping: CancellationToken,
 }
 
+/// What is known about a call from its headers and its connection.
 pub struct Call {
     pub method: GrpcMethod,
     pub credentials: Credentials,
+    /// Whether the client wants the call to fail when this member has no leader.
     pub requires_leader: bool,
+    /// Counts the response bytes that the connection has yet to send.
     pub unsent: Unsent,
 }
 
-/// The largest message that is read at all. Between the request limit and this, the refusal is etcd's own.
+/// The size of the largest message that is read at all. One between `--max-request-bytes` and this size is
+/// read, so that it can be refused with etcd's own error.
 pub fn message_bytes_max(config: &Config) -> usize {
     config.max_request_bytes.saturating_add(retcd_net::OVERSIZE_BYTES_READ as u64) as usize
 }
 
 impl Api {
-    /// `stopping` ends the calls that would otherwise go on for ever.
+    /// Cancelling `stopping` ends the calls that have no time limit: streams, locks and campaigns.
     pub fn new(
         node: &Node,
         queries: &Queries,
@@ -80,7 +85,8 @@ impl Api {
         stopping: CancellationToken,
     ) -> Api {
         let (access, quota) = (Access::new(node, tokens, config), Quota::new(node, config));
-        let (kv, health) = (Kv::new(node, &access, &quota, config), Health::default());
+        let kv = Kv::new(node, &access, &quota, config);
+        let health = Health::default();
         health.log_status();
         let leases = Leases::new(node, &access, &quota, queries, config);
         Api {
@@ -97,10 +103,12 @@ impl Api {
         }
     }
 
+    /// Reserves memory for a buffered response. `alternative` is the advice to give if it can never fit.
     pub async fn acquire_for_read(&self, bytes: usize, alternative: &str) -> Result<MemoryPermit> {
         range::acquire_memory(&self.node, bytes, alternative).await
     }
 
+    /// Runs one call. The three most frequent methods are dispatched here, and the others in `route`.
     pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
         let Call { method, credentials, requires_leader, unsent } = &call;
         let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
@@ -114,22 +122,24 @@ impl Api {
             GrpcMethod::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
             GrpcMethod::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
             GrpcMethod::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
-            // Boxed, or every call would be as large as the largest of these.
+            // The other methods are boxed, or every call's future would be as large as the largest of theirs.
             _ => Box::pin(self.call_other(&call, requests)).await,
         }
     }
 
     async fn call_other(&self, call: &Call, requests: Requests) -> Result<Reply> {
         let routed = self.route(call, requests);
-        let reply = match call.method.waits_for_other_client() {
-            true => self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??,
-            false => routed.await?,
+        let reply = if call.method.waits_for_other_client() {
+            self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??
+        } else {
+            routed.await?
         };
         if matches!(reply, Reply::Buffered(_)) {
             return Ok(reply);
         }
-        let (stopping, node) = (self.stopping.child_token(), call.requires_leader.then(|| self.node.clone()));
-        Ok(reply.until(interruption(stopping, node).map(Into::into)))
+        let stopping = self.stopping.child_token();
+        let leader_required = call.requires_leader.then(|| self.node.clone());
+        Ok(reply.until(interruption(stopping, leader_required).map(Into::into)))
     }
 
     async fn route(&self, call: &Call, requests: Requests) -> Result<Reply> {
@@ -201,8 +211,9 @@ impl Api {
     }
 }
 
-/// What ends a stream early: the member stops, or, if the client asked for that, stays without a
-/// leader. A member that is cut off would otherwise look like a cluster in which nothing happens.
+/// Resolves when a stream must end early: when the member stops or, if the client requires a leader, when the
+/// member has had none for three election timeouts. A partitioned member would otherwise look like a cluster
+/// in which nothing happens.
 async fn interruption(stopping: CancellationToken, leader_required: Option<Node>) -> Refusal {
     let leaderless = async {
         let Some(node) = leader_required else { return std::future::pending().await };

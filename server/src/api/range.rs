@@ -15,32 +15,39 @@ use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::limits::MemoryPermit;
 use crate::runtime::{Node, note_call};
 
+/// The initial capacity of an answer's buffer.
 const SMALL_ANSWER_BYTES: usize = 512;
-/// An answer up to this size is made in one go, which spares it the pass that measures it.
+/// An answer up to this size is encoded at once, without the extra pass that measures its length.
 const FIRST_PIECE_BYTES: usize = 512 << 10;
-/// As much as is measured or copied before other clients have their turn.
+/// How much is measured or copied before yielding to other clients.
 pub const PIECE_BYTES: usize = 128 << 10;
-/// The first piece, whose buffer has doubled, or a later one beside what HTTP/2 has yet to send.
+/// The memory that a streamed answer reserves. It covers the first piece, whose buffer may have doubled, or a
+/// later piece together with what HTTP/2 has yet to send.
 pub const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
 
+/// The answer to a range, as far as it can be made without waiting.
 pub enum Answer {
     Ready(Reply),
+    /// A large answer, which must still be measured. The caller releases the state before awaiting it.
     Later(BoxFuture<'static, Result<Reply>>),
 }
 
-/// Whether the answer needs no sorting.
+/// Whether the answer needs no sorting or filtering, so that [`answer`] can serve it.
 pub fn is_plain(request: &RangeRequest) -> bool {
     request.range_end.is_empty() || request.count_only || RangeCursor::serves(request)
 }
 
-/// For a request that [`is_plain`].
+/// Answers a request that [`is_plain`]. The caller has checked its permissions.
 pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answer> {
-    let (view, header_fields, mut first) =
-        (&state.view, node.shared.header_fields(), Frames::with_capacity(SMALL_ANSWER_BYTES));
+    let view = &state.view;
+    let header_fields = node.shared.header_fields();
+    let mut first = Frames::with_capacity(SMALL_ANSWER_BYTES);
     if request.range_end.is_empty() || request.count_only {
         first.push(|out| {
             let start = out.len();
-            view.range(request, header_fields, out).inspect(|()| note_keys_in(&out[start..]))
+            view.range(request, header_fields, out)?;
+            note_keys_in(&out[start..]);
+            Result::<_>::Ok(())
         })?;
         return Ok(Answer::Ready(Reply::Buffered(first)));
     }
@@ -60,10 +67,12 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
         return Ok(Answer::Ready(Reply::Buffered(first)));
     }
     let pin = state.pins.pin(view, cursor.revision());
-    let (node, permit) = (node.clone(), node.budget.reads.try_acquire(STREAMING_BYTES));
+    let node = node.clone();
+    let permit = node.budget.reads.try_acquire(STREAMING_BYTES);
     if permit.is_none() {
-        // Those who wait hold no memory.
-        (first, cursor) = (Frames::default(), unread);
+        // A call that waits for memory must hold none, so the first piece is dropped and read again later.
+        first = Frames::default();
+        cursor = unread;
         first.push(|out| header_fields.put_header(view.revision(), out));
     }
     let measured = async move {
@@ -84,21 +93,24 @@ pub fn note_keys_in(mut response: &[u8]) {
         let (field, wire_type) = decode_key(&mut response).expect("this member has encoded it");
         skip_field(wire_type, field, &mut response, DecodeContext::default())
             .expect("this member has encoded it");
-        count += i64::from(field == KVS_FIELD);
+        if field == KVS_FIELD {
+            count += 1;
+        }
     }
     note_call(|notes| notes.response_count = Some(count));
 }
 
-/// RangeStream's answer, in which each chunk is a message.
+/// Answers a RangeStream call, in which each chunk is a message of its own.
 pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
     let cursor = RangeCursor::start(&state.view, request)?;
     let pin = state.pins.pin(&state.view, cursor.revision());
     let header_revision = state.view.revision();
-    Ok(Chunks { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None }
-        .into_bulk_reply())
+    let chunks = Chunks { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None };
+    Ok(chunks.into_bulk_reply())
 }
 
-/// For an answer that is made whole. `alternative` is what the client could do instead.
+/// Waits for the memory that a buffered answer needs, and fails at once if the pool is smaller than that.
+/// `alternative` tells the client what it could do instead.
 pub async fn acquire_memory(node: &Node, needed: usize, alternative: &str) -> Result<MemoryPermit> {
     let allowed = node.budget.reads.bytes();
     if needed > allowed {
@@ -116,9 +128,10 @@ async fn wait_for_permit(node: &Node, bytes: usize) -> Result<MemoryPermit, Refu
     timeout(node.request_timeout(), pool.acquire(bytes)).await.map_err(|_| pool.refusal())
 }
 
-/// One message in several pieces.
+/// A large `RangeResponse`, sent as one message in several pieces.
 struct Pieces {
     node: Node,
+    /// The first piece, until it has been sent.
     first: Option<Frames>,
     cursor: RangeCursor,
     pin: Pin,
@@ -126,24 +139,31 @@ struct Pieces {
 }
 
 impl Pieces {
-    /// A message begins with its length.
+    /// Measures the rest of the answer and then starts the stream, since a gRPC message begins with its
+    /// length.
     async fn measure(mut self) -> Result<Reply> {
-        let (mut rest, mut totals) = (self.cursor.clone(), Vec::new());
+        let mut rest = self.cursor.clone();
+        let mut totals = Vec::new();
         rest.put_totals(&mut totals);
         let mut bytes = totals.len();
         while !rest.is_done() {
             tokio::task::yield_now().await;
             bytes += rest.skip(&self.pin.view(&self.node.state().view), PIECE_BYTES)?;
         }
-        self.first.iter_mut().for_each(|first| first.promise(bytes));
+        if let Some(first) = &mut self.first {
+            first.promise(bytes);
+        }
         Ok(self.into_bulk_reply())
     }
 }
 
 impl Source for Pieces {
     async fn next(&mut self) -> Result<Option<Frames>> {
-        if self.first.is_some() || self.cursor.is_done() {
-            return Ok(self.first.take());
+        if let Some(first) = self.first.take() {
+            return Ok(Some(first));
+        }
+        if self.cursor.is_done() {
+            return Ok(None);
         }
         let mut piece = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
         self.cursor.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, &mut piece)?;
@@ -154,8 +174,10 @@ impl Source for Pieces {
     }
 }
 
+/// The answer to a RangeStream call. Only the last chunk has the header and the totals.
 struct Chunks {
     node: Node,
+    /// `None` once the last chunk has been sent.
     cursor: Option<RangeCursor>,
     header_revision: i64,
     pin: Pin,
@@ -179,7 +201,9 @@ impl Source for Chunks {
                 Result::<_>::Ok(())
             })
         })?;
-        self.cursor.take_if(|cursor| cursor.is_done());
+        if cursor.is_done() {
+            self.cursor = None;
+        }
         Ok(Some(frames))
     }
 }

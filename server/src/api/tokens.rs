@@ -1,4 +1,4 @@
-//! The kind of token that a login earns.
+//! The kind of auth token that a login returns, as chosen by `--auth-token`.
 
 use std::sync::Arc;
 
@@ -9,15 +9,16 @@ use crate::Error;
 
 #[derive(Clone)]
 pub enum Tokens {
-    /// Only a certificate can say who is calling.
+    /// No tokens are issued, so only a client certificate can identify a caller.
     None,
-    /// Random, and known to every member from the log.
+    /// Random tokens, which every member learns from the log.
     Simple,
+    /// JSON Web Tokens, which any member with the key can verify.
     Signed(Arc<Jwt>),
 }
 
 impl Tokens {
-    /// Reads the keys, if there are any.
+    /// Reads the setting, and the key files if the tokens are signed.
     pub fn load(config: &Config) -> Result<Tokens, Error> {
         Ok(match config.token_kind().map_err(Error::refused)? {
             TokenKind::None => Tokens::None,

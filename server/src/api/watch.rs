@@ -1,4 +1,5 @@
-//! The Watch service: one client stream in, one [`WatchStream`] out.
+//! The Watch service. Each gRPC stream has one [`WatchStream`] in the store. This module passes the client's
+//! requests to it, and copies its replies to the connection in pieces of bounded size.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -17,8 +18,8 @@ use super::{Access, Credentials};
 use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
 use crate::runtime::Node;
 
-/// How much is copied out at once for one stream. It is all that a client which stops reading has for
-/// itself, since the rest of a larger reply stays shared with other streams.
+/// How much is copied out at once for one stream. A client that stops reading holds only this much memory of
+/// its own, since the rest of a larger reply stays shared with other streams.
 const PIECE_BYTES: usize = 32 << 10;
 
 pub struct Watches {
@@ -26,14 +27,16 @@ pub struct Watches {
     access: Access,
     fragment_bytes: usize,
     progress_interval: Duration,
+    /// The limit of `--max-watches`. A watch with long keys counts as several.
     weight_max: Option<NonZero<u64>>,
 }
 
+/// One client's call of Watch.
 struct Stream {
     node: Node,
     access: Access,
     who: Credentials,
-    /// `None` once the client has sent all. Its watches go on.
+    /// `None` once the client has closed its side of the stream. Its watches go on.
     requests: Option<Requests>,
     watches: WatchStream,
     outgoing: Outgoing,
@@ -49,6 +52,7 @@ struct Outgoing {
     cursor: Option<EventCursor>,
 }
 
+/// A position in a reply: the index of an event, and a byte offset in that event.
 #[derive(Default)]
 struct EventCursor {
     event: usize,
@@ -68,23 +72,22 @@ impl Watches {
     }
 
     pub fn open(&self, who: &Credentials, requests: Requests) -> Reply {
-        // Streams that were opened together must not tick together.
+        // Jitter keeps streams that were opened together from all sending progress at the same time.
         let interval = self.progress_interval.mul_f64(1.0 + fastrand::f64() / 10.0);
         let mut progress_ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         progress_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let watches = self.node.shared.watches.open_stream(self.fragment_bytes);
-        let (node, access, who) = (self.node.clone(), self.access.clone(), who.clone());
-        Stream {
-            node,
-            access,
-            who,
+        let stream = Stream {
+            node: self.node.clone(),
+            access: self.access.clone(),
+            who: who.clone(),
             requests: Some(requests),
             watches,
             outgoing: Outgoing::default(),
             progress_ticks,
             weight_max: self.weight_max,
-        }
-        .into_reply()
+        };
+        stream.into_reply()
     }
 }
 
@@ -97,7 +100,8 @@ impl Source for Stream {
                     None => std::future::pending().await,
                 }
             };
-            // Unbiased, so that neither a flood of requests nor one of events starves the other.
+            // The selection is unbiased, so that neither a flood of requests nor one of events starves the
+            // other.
             tokio::select! {
                 replies = next_replies(&mut self.watches) => self.outgoing.replies = replies?.into(),
                 request = request => match request? {
@@ -111,7 +115,8 @@ impl Source for Stream {
     }
 }
 
-/// Every other task has a turn before each step through history.
+/// Waits for the next replies. Reading history for a watch that is behind is slow, so this yields to the
+/// other tasks before each step of it.
 async fn next_replies(watches: &mut WatchStream) -> Result<Vec<WatchReply>> {
     let mut may_read_history = false;
     loop {
@@ -133,9 +138,10 @@ impl Stream {
             Some(RequestUnion::CreateRequest(create)) => {
                 let user = self.access.identify(&self.who).await;
                 let permit = |range: KeyRange<'_>| self.node.state().auth.permit_read(user?.caller(), range);
-                let room = self.check_room();
+                let within_limit = self.check_watch_limit();
                 self.watches.create(&create, |range| {
-                    permit(range).map_err(|refusal| Failure::from(refusal).go_text()).and(room)
+                    permit(range).map_err(|refusal| Failure::from(refusal).go_text())?;
+                    within_limit
                 });
             }
             Some(RequestUnion::CancelRequest(cancel)) => self.watches.cancel(cancel.watch_id),
@@ -144,7 +150,7 @@ impl Stream {
         }
     }
 
-    fn check_room(&self) -> Result<(), String> {
+    fn check_watch_limit(&self) -> Result<(), String> {
         match self.weight_max {
             Some(max) if self.node.shared.watches.weight() as u64 >= max.get() => Err(format!(
                 "etcdserver: too many watches: this member takes {max}; cancel some, or raise --max-watches"
@@ -155,6 +161,7 @@ impl Stream {
 }
 
 impl Outgoing {
+    /// Copies about [`PIECE_BYTES`] of the waiting replies, going on from where the last piece ended.
     fn next_piece(&mut self, header_fields: HeaderFields) -> Frames {
         let waiting_bytes: usize = self.replies.iter().map(WatchReply::size_bytes).sum();
         // A reply's head is never split, and so may reach a little beyond the piece.
@@ -166,7 +173,8 @@ impl Outgoing {
                 frames.begin(reply.events_bytes(), |out| reply.encode_head(header_fields, out));
                 EventCursor::default()
             });
-            if cursor.copy_events(reply, &mut frames) {
+            let is_complete = cursor.copy_events(reply, &mut frames);
+            if is_complete {
                 self.replies.pop_front();
                 self.cursor = None;
             }

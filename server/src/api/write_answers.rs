@@ -1,9 +1,9 @@
-//! Reading the ranges and previous values in the answer to a write, once the write has been applied.
+//! Reads the ranges and previous values for the answer to a write, once the write has been applied.
 //!
-//! A small answer is made whole. A large one leaves in pieces, like a large Range, so its size is not
-//! bounded by memory. Only a sorted or filtered range must be made whole first, under the memory budget.
+//! A small answer is encoded at once. A large one is sent in pieces, like a large Range, so its size is not
+//! bounded by memory. Only a sorted or filtered range must be buffered first, under the memory budget.
 //!
-//! The write has happened, so no failure here may look like a refusal of it.
+//! The write has already happened, so no failure here may look like a refusal of it.
 
 use std::collections::VecDeque;
 
@@ -20,7 +20,7 @@ use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::Node;
 
-/// The most that a client takes.
+/// The size of the largest message that a gRPC client accepts.
 const MESSAGE_BYTES_MAX: usize = i32::MAX as usize;
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct WriteAnswers {
     blocking_pool: BlockingPool,
 }
 
-/// A stretch of a large answer.
+/// A part of a large answer: either bytes that are ready, or a range that is read as it is sent.
 enum Segment {
     Encoded(Bytes),
     Unread(RangeCursor),
@@ -57,6 +57,7 @@ impl WriteAnswers {
         }
     }
 
+    /// Fills the gaps of the outline that apply has left, and sends the result.
     async fn complete(&self, mut outline: Box<Outline>, unsent: &Unsent) -> Result<Reply> {
         if !unsent.has_room() {
             timeout(self.node.request_timeout(), unsent.room()).await.map_err(|_| Refusal::Timeout)?;
@@ -89,10 +90,17 @@ impl WriteAnswers {
         let mut head = Frames::default();
         head.begin(frame.bytes.len() + total_bytes, |_| ());
         let segments = interleave(frame, contents);
-        Ok(Sending { node: self.node.clone(), head: Some(head), segments, pin: outline.pin, _permit: permit }
-            .into_bulk_reply())
+        let sending = Sending {
+            node: self.node.clone(),
+            head: Some(head),
+            segments,
+            pin: outline.pin,
+            _permit: permit,
+        };
+        Ok(sending.into_bulk_reply())
     }
 
+    /// Encodes the whole answer, unless that would hold up the other calls on this thread.
     fn encode_if_small(&self, outline: &mut Outline) -> Result<Option<Vec<u8>>> {
         let view = outline.pin.view(&self.node.state().view);
         if outline.reads.iter().map(|read| read.keys_visited(&view)).sum::<i64>() > INLINE_KEYS_MAX {
@@ -121,6 +129,7 @@ impl WriteAnswers {
         Ok(timeout(self.node.request_timeout(), reads.acquire(needed)).await.map_err(|_| Refusal::Timeout)?)
     }
 
+    /// Returns the encoded length of a segment, yielding to other clients between pieces.
     async fn measure(&self, content: &Segment, pin: &Pin) -> Result<usize> {
         let mut cursor = match content {
             Segment::Encoded(bytes) => return Ok(bytes.len()),
@@ -137,6 +146,7 @@ impl WriteAnswers {
     }
 }
 
+/// Adds up the memory for the reads that must be buffered because no cursor can serve them.
 fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Weight)> {
     let view = outline.pin.view(&node.state().view);
     let mut weight = Weight::default();
@@ -146,7 +156,7 @@ fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline
     Ok((outline, weight))
 }
 
-/// Gives one segment for each read. Only the sorted ones are read here.
+/// Returns one segment for each read. Only those that must be buffered are read here.
 fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<Segment>)> {
     let view = outline.pin.view(&node.state().view);
     let mut contents = Vec::new();
@@ -162,6 +172,7 @@ fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<
     Ok((outline, contents))
 }
 
+/// Puts each read's segment into its gap in the frame, which gives the whole message in order.
 fn interleave(frame: Frame, contents: Vec<Segment>) -> VecDeque<Segment> {
     let bytes = Bytes::from(frame.bytes);
     let mut segments = VecDeque::new();

@@ -1,4 +1,5 @@
-//! Automatic compaction. Every member keeps track, and the leader proposes.
+//! Automatic compaction, by age or by number of revisions. Every member tracks the schedule, so that a new
+//! leader can carry on with it, but only the leader proposes compactions.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -20,9 +21,12 @@ pub async fn run(node: Node, policy: AutoCompaction) {
         AutoCompaction::Revision(_) => "revision",
     };
     loop {
-        let (revision, compacted) = (node.state().view.revision(), node.state().view.compacted());
+        let revision = node.state().view.revision();
+        let compacted = node.state().view.compacted();
         let due = schedule.observe(node.now(), revision).filter(|due| *due > compacted.max(0));
-        if let (Some(revision), Some(term)) = (due, node.leading_term()) {
+        if let Some(revision) = due
+            && let Some(term) = node.leading_term()
+        {
             tracing::info!(revision, "starting auto {mode} compaction");
             let request = Store::Compaction(CompactionRequest { revision, physical: false });
             match node.propose_as_leader(Change::Store(request), term).await {
@@ -41,7 +45,8 @@ pub async fn run(node: Node, policy: AutoCompaction) {
 
 struct Schedule {
     policy: AutoCompaction,
-    /// Times and their revisions, from the last one that is old enough to compact at.
+    /// Samples of the time and the revision then, oldest first. Of those old enough to compact at, only the
+    /// newest is kept.
     samples: VecDeque<(Duration, i64)>,
     last_compaction: Duration,
 }
@@ -51,14 +56,17 @@ impl Schedule {
         Schedule { policy, samples: VecDeque::new(), last_compaction: now }
     }
 
-    /// The revision to compact at, if it is time.
+    /// Records the current revision, and returns the revision to compact at if a compaction is due.
     fn observe(&mut self, now: Duration, revision: i64) -> Option<i64> {
         let due = match self.policy {
             AutoCompaction::Revision(kept) => revision - kept,
             AutoCompaction::Periodic(retention) => {
                 self.samples.push_back((now, revision));
                 let old_enough = self.samples.partition_point(|(time, _)| now - *time >= retention);
-                self.samples.drain(..old_enough.checked_sub(1)?);
+                if old_enough == 0 {
+                    return None;
+                }
+                self.samples.drain(..old_enough - 1);
                 self.samples[0].1
             }
         };
@@ -69,6 +77,7 @@ impl Schedule {
         self.last_compaction = now;
     }
 
+    /// The least time between two compactions.
     fn period(&self) -> Duration {
         match self.policy {
             AutoCompaction::Revision(_) => REVISION_MODE_INTERVAL,
@@ -76,6 +85,7 @@ impl Schedule {
         }
     }
 
+    /// The time between two samples, which is also the pause before a failed compaction is tried again.
     fn pause(&self) -> Duration {
         self.period() / SAMPLES_PER_PERIOD
     }

@@ -1,5 +1,6 @@
-//! Comparing the members' histories by their hashes. A CORRUPT alarm stops all writes in the cluster,
-//! so only hashes of the same revision and compaction are compared; the rest count as not checked.
+//! etcd's corruption checks, which compare the members' histories by their hashes: at the start,
+//! periodically, and after compactions. A CORRUPT alarm stops all writes in the cluster, so only hashes of
+//! the same revision and compaction are compared. Any other peer counts as not checked.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,26 +27,30 @@ pub struct Hashes {
 /// What is done about a mismatch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Response {
-    /// In the log and in a metric.
+    /// Report it in the log and in a metric.
     Report,
+    /// Report it, and also raise the CORRUPT alarm.
     Alarm,
 }
 
-/// The members that could be compared, this one included.
+/// The result of comparing one hash with the peers'.
 struct Comparison {
+    /// The members that could be compared, this one included, grouped by their hash.
     by_hash: BTreeMap<u32, Vec<MemberId>>,
+    /// The size of the cluster.
     members: usize,
 }
 
 impl Hashes {
-    /// For a member that is about to serve. The error says with whom it differs.
+    /// Checks a member that is about to serve clients. The error names the peers from which it differs.
     pub async fn check_at_start(&self) -> Result<(), String> {
         let (own, _) = hash_kv(&self.node, 0).await.map_err(|failure| failure.to_string())?;
         let mut comparison = self.compare(own).await;
         let agreeing = comparison.by_hash.remove(&own.hash).unwrap_or_default().len();
         let differing: Vec<_> = comparison.by_hash.values().flatten().map(MemberId::to_string).collect();
         if differing.is_empty() {
-            let (checked, peers) = (agreeing - 1, comparison.members - 1);
+            let checked = agreeing - 1;
+            let peers = comparison.members - 1;
             tracing::info!(
                 "initial corruption check found no difference, in {checked} of {peers} peers that could be compared"
             );
@@ -69,7 +74,8 @@ impl Hashes {
         }
     }
 
-    /// Compaction reads the history anyway, so these hashes cost nothing.
+    /// Compares the hashes of recent compactions, newest first, until one gives a verdict. Compaction reads
+    /// the history anyway, so these hashes cost nothing.
     pub async fn check_compactions(self, interval: Duration, response: Response) {
         let mut checked_revision = 0;
         loop {
@@ -79,18 +85,24 @@ impl Hashes {
             }
             let hashes = self.node.state().view.committed().compaction_hashes.clone();
             for own in hashes.into_iter().rev() {
-                if own.revision <= checked_revision || self.check(own, response).await {
-                    checked_revision = checked_revision.max(own.revision);
+                if own.revision <= checked_revision {
+                    break;
+                }
+                let has_verdict = self.check(own, response).await;
+                if has_verdict {
+                    checked_revision = own.revision;
                     break;
                 }
             }
         }
     }
 
-    /// Says whether there was a verdict.
+    /// Compares one hash and responds to a mismatch. Returns whether there was a verdict, which means that a
+    /// mismatch was found and dealt with, or that every member agreed.
     async fn check(&self, own: KvHash, response: Response) -> bool {
         let comparison = self.compare(own).await;
-        let (suspects, checked) = (comparison.suspects(), comparison.by_hash.values().flatten().count());
+        let suspects = comparison.suspects();
+        let checked = comparison.by_hash.values().flatten().count();
         let has_verdict = !suspects.is_empty() || checked == comparison.members;
         if has_verdict {
             retcd_telemetry::metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
@@ -120,8 +132,10 @@ impl Hashes {
     }
 
     async fn compare(&self, own: KvHash) -> Comparison {
-        let (peers, cluster) = (self.node.peers(), self.node.shared.identity.cluster);
-        // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
+        let peers = self.node.peers();
+        let cluster = self.node.shared.identity.cluster;
+        // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
+        // So in that case it is asked for its newest revision instead.
         let asked = if own.revision == own.compact_revision { 0 } else { own.revision };
         let answers =
             join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, asked))).await;
@@ -147,14 +161,17 @@ impl Hashes {
 }
 
 impl Comparison {
-    /// Those who differ from a majority. If there is none, id 0 stands for the whole cluster.
+    /// The members whose hash differs from the majority's. If no hash has a majority, id 0 stands for the
+    /// whole cluster.
     fn suspects(&self) -> Vec<MemberId> {
-        let is_majority = |group: &&Vec<MemberId>| group.len() > self.members / 2;
-        match self.by_hash.values().find(is_majority) {
-            _ if self.by_hash.len() == 1 => Vec::new(),
-            Some(_) => self.by_hash.values().filter(|group| !is_majority(group)).flatten().copied().collect(),
-            None => vec![MemberId::default()],
+        if self.by_hash.len() == 1 {
+            return Vec::new();
         }
+        let is_majority = |group: &Vec<MemberId>| group.len() > self.members / 2;
+        if !self.by_hash.values().any(is_majority) {
+            return vec![MemberId::default()];
+        }
+        self.by_hash.values().filter(|group| !is_majority(group)).flatten().copied().collect()
     }
 }
 

@@ -1,4 +1,5 @@
-//! Giving free pages back unasked.
+//! Automatic defragmentation. It runs when free pages push the file near the quota, or when most of a large
+//! file has been free for a while. Members take turns, unless a file has already reached the quota.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,21 +11,32 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::api::{Quota, defragment};
 use crate::runtime::Node;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const LARGE_FILE_BYTES: u64 = 64 << 20;
-/// Beyond the copy, for what is written meanwhile.
+/// The disk space that is needed beyond the copy itself, for what is written meanwhile.
 const SPARE_DISK_BYTES: u64 = 256 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(300);
-/// The members take turns by the clock, since etcd's protocol has no way to agree on more.
+/// The length of a member's turn when the file is near the quota. Members take turns by the wall clock, since
+/// etcd's protocol gives them no way to agree on an order.
 const URGENT_TURN: Duration = Duration::from_secs(4);
+/// The length of a member's turn otherwise.
 const TURN: Duration = Duration::from_secs(60);
 
 pub struct Defragmentation {
     node: Node,
     quota: Quota,
     delay: Duration,
-    /// Pages that each compaction frees, and the next minutes' writes use again, are no waste.
+    /// Since when most of the db has been free. That must last for `delay`, because pages that a compaction
+    /// frees and the next minutes' writes reuse are not wasted.
     mostly_free_since: Option<Instant>,
+}
+
+/// The figures by which a defragmentation's gain is measured.
+struct DbFigures {
+    revision: i64,
+    /// The revision up to which compaction has removed rows from the db.
+    swept: i64,
+    size_bytes: u64,
 }
 
 impl Defragmentation {
@@ -35,10 +47,12 @@ impl Defragmentation {
 
     pub async fn run(mut self) {
         loop {
-            sleep(LOOK_INTERVAL).await;
+            sleep(CHECK_INTERVAL).await;
             let db = self.node.state().view.committed().tables.clone();
             let Some(reason) = self.reason(&db) else { continue };
-            let (path, size, in_use) = (db.path().to_owned(), db.size_bytes(), db.in_use_bytes());
+            let path = db.path().to_owned();
+            let size = db.size_bytes();
+            let in_use = db.in_use_bytes();
             drop(db);
             let needed = in_use + SPARE_DISK_BYTES;
             let free = tokio::task::spawn_blocking(move || OsDisk.free_bytes(&path)).await;
@@ -66,38 +80,46 @@ impl Defragmentation {
         let measure = || {
             let state = self.node.state();
             let db = state.view.committed();
-            (db.revision, db.swept, db.tables.size_bytes())
+            DbFigures { revision: db.revision, swept: db.swept, size_bytes: db.tables.size_bytes() }
         };
-        let (revision_before, swept, size_before) = measure();
+        let before = measure();
         if defragment(&self.node).await.is_err() {
             return self.put_off(sleep(RETRY_PAUSE)).await;
         }
-        // A copy has a few free leaves of its own, which large values under a small quota can make a crowd.
-        let (revision, _, size) = measure();
-        if revision == revision_before && size >= size_before {
+        // A fresh copy has a few free leaves of its own. With large values and a small quota, those alone can
+        // call for another defragmentation, which would gain nothing before the next compaction.
+        let after = measure();
+        if after.revision == before.revision && after.size_bytes >= before.size_bytes {
             tracing::warn!(
-                "db-size-bytes" = size,
+                "db-size-bytes" = after.size_bytes,
                 "defragmenting gained nothing; compact, or raise --quota-backend-bytes"
             );
-            self.put_off(timeout(RETRY_PAUSE, self.node.wait_for_sweep(swept + 1))).await;
+            self.put_off(timeout(RETRY_PAUSE, self.node.wait_for_sweep(before.swept + 1))).await;
         }
     }
 
-    /// Meanwhile the quota holds to the byte, or writes would fill the disk instead of raising the alarm.
+    /// Postpones defragmentation until `until` resolves. Meanwhile writes may not exceed the quota at all, or
+    /// they would fill the disk instead of raising the alarm.
     async fn put_off(&self, until: impl Future) {
         self.node.cannot_defragment.send_replace(true);
         until.await;
         self.node.cannot_defragment.send_replace(false);
     }
 
-    /// Why to begin now, if at all.
+    /// Returns the reason to defragment now, or `None` if there is none or it is not this member's turn.
     fn reason(&mut self, db: &Tables) -> Option<&'static str> {
         let is_mostly_free = db.size_bytes() >= LARGE_FILE_BYTES && db.in_use_bytes() < db.size_bytes() / 2;
-        self.mostly_free_since = is_mostly_free.then(|| self.mostly_free_since.unwrap_or_else(Instant::now));
-        let (reason, turn) = match self.mostly_free_since {
-            _ if self.quota.is_crowded_by_free_pages(db) => ("free pages near the quota", URGENT_TURN),
-            Some(since) if since.elapsed() >= self.delay => ("most of the db is free", TURN),
-            _ => return None,
+        if !is_mostly_free {
+            self.mostly_free_since = None;
+        } else if self.mostly_free_since.is_none() {
+            self.mostly_free_since = Some(Instant::now());
+        }
+        let (reason, turn) = if self.quota.is_crowded_by_free_pages(db) {
+            ("free pages near the quota", URGENT_TURN)
+        } else if self.mostly_free_since.is_some_and(|since| since.elapsed() >= self.delay) {
+            ("most of the db is free", TURN)
+        } else {
+            return None;
         };
         let peers = self.node.peers();
         let rank = peers.iter().filter(|peer| peer.id < self.node.id()).count();
@@ -106,7 +128,8 @@ impl Defragmentation {
     }
 }
 
-/// Only in the first half of its turn, which leaves it at least the second to finish alone.
+/// Whether the member with this rank by id may begin now. It may only in the first half of its turn, which
+/// leaves it at least the second half to finish alone.
 fn may_begin(rank: usize, members: usize, now: Duration, turn: Duration) -> bool {
     let half_turns = now.as_millis() * 2 / turn.as_millis();
     members == 1 || half_turns % (2 * members as u128) == 2 * rank as u128

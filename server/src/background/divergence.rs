@@ -1,8 +1,8 @@
-//! Comparing this member with its peers whenever a difference cannot be ruled out.
+//! Compares this member's data with that of its peers whenever a difference cannot be ruled out.
 //!
-//! That is after a contested entry, whose outcome was only inferred from the peers' versions, and for as
-//! long as a peer runs a release that retcd has not been tested with. A difference is reported, and nothing
-//! else is done about it.
+//! That is after a contested entry (one that releases of etcd apply differently, so that its outcome was only
+//! inferred from the peers' versions), and for as long as a peer runs a release that retcd has not been
+//! tested with. A difference is reported, and nothing else is done about it.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ use crate::runtime::Node;
 
 /// The least time between two comparisons. Any client of an etcd member can cause contested entries.
 const PAUSE_MIN: Duration = Duration::from_secs(5);
-/// A comparison reads the whole history on every member, so it gets only this part of the time.
+/// A comparison reads the whole history on every member, so the pause after it is this many times as long.
 const PAUSE_PER_WORK: u32 = 20;
 /// How often to compare while there is a doubt that no single comparison settles.
 const DOUBT_INTERVAL: Duration = Duration::from_secs(300);
@@ -29,48 +29,49 @@ pub struct Divergence {
     pub queries: Queries,
 }
 
-/// What the comparisons so far have come to.
+/// The results of the comparisons so far.
 #[derive(Default)]
 struct Standing {
     /// The peers that have not been compared since there was reason to.
-    owed: BTreeSet<MemberId>,
+    pending: BTreeSet<MemberId>,
+    /// The peers that differed when they were last compared.
     differing: BTreeSet<MemberId>,
 }
 
 enum Verdict {
     Same,
     Differs(String),
-    /// It did not answer, or has compacted meanwhile.
+    /// The peer did not answer, or a compaction or a write made the hashes incomparable.
     Unknown(String),
 }
 
 impl Divergence {
-    /// Contested entries are counted and logged even if `compares` is off.
+    /// Runs until the member stops. Contested entries are counted and logged even if `compares` is off.
     pub async fn watch(self, compares: bool) {
         let mut seen = Contested::default();
         let mut standing = Standing::default();
         let mut last_reason = Instant::now();
         loop {
-            let news = self.node.wait_until(|state| state.contested != seen);
-            if timeout(PAUSE_MIN, news).await.is_ok_and(|waited| waited.is_err()) {
+            let new_entries = self.node.wait_until(|state| state.contested != seen);
+            if let Ok(Err(_stopped)) = timeout(PAUSE_MIN, new_entries).await {
                 return;
             }
             let contested = self.node.state().contested;
-            let has_news = contested != seen;
-            if has_news {
+            let has_new_entries = contested != seen;
+            if has_new_entries {
                 report_contested(contested, seen);
                 seen = contested;
             }
             let peers = self.node.peers();
             let is_doubt_due = last_reason.elapsed() >= DOUBT_INTERVAL && self.has_lasting_doubt(seen);
-            if compares && (has_news || is_doubt_due) {
+            if compares && (has_new_entries || is_doubt_due) {
                 last_reason = Instant::now();
-                standing.owed.extend(peers.iter().map(|peer| peer.id));
+                standing.pending.extend(peers.iter().map(|peer| peer.id));
             }
 
             let start = Instant::now();
             let is_due = |peer: &&Member| {
-                standing.owed.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
+                standing.pending.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
             };
             let due = Vec::from_iter(peers.iter().filter(is_due));
             if !due.is_empty() {
@@ -78,12 +79,14 @@ impl Divergence {
             }
             standing.differing.retain(|id| peers.iter().any(|peer| peer.id == *id));
             metrics::DIVERGED_PEERS.set(standing.differing.len() as i64);
-            if has_news || !due.is_empty() {
+            if has_new_entries || !due.is_empty() {
                 sleep(PAUSE_MIN.max(start.elapsed() * PAUSE_PER_WORK)).await;
             }
         }
     }
 
+    /// Whether a difference could still appear later: a contested entry has touched accounts or leases, which
+    /// no hash covers, or a peer runs an untested release.
     fn has_lasting_doubt(&self, contested: Contested) -> bool {
         let programs = self.node.shared.peer_programs();
         let state = self.node.state();
@@ -100,12 +103,12 @@ impl Divergence {
         for (peer, verdict) in peers.iter().zip(verdicts) {
             match verdict.unwrap_or_else(|error| Verdict::Unknown(error.to_string())) {
                 Verdict::Same => {
-                    standing.owed.remove(&peer.id);
+                    standing.pending.remove(&peer.id);
                     standing.differing.remove(&peer.id);
                     tracing::info!("remote-peer-id" = %peer.id, revision, "this member agrees with a peer");
                 }
                 Verdict::Differs(difference) => {
-                    standing.owed.remove(&peer.id);
+                    standing.pending.remove(&peer.id);
                     standing.differing.insert(peer.id);
                     tracing::error!(
                         "remote-peer-id" = %peer.id,
@@ -120,17 +123,19 @@ impl Divergence {
         }
     }
 
-    /// `own` is this member's hash at `revision`, which was its newest.
+    /// Compares this member with one peer. `own` is this member's hash at `revision`, which was its newest.
     async fn compare_with(
         &self,
         peer: &Member,
         own: retcd_mvcc::KvHash,
         revision: i64,
     ) -> Result<Verdict, QueryError> {
-        // A peer answers this question after a linearizable read. From then on it has applied at least as
-        // much as this member had, so a lower revision is a difference and not a delay.
+        // The answer is not needed, but a peer gives it only after a linearizable read. From then on the peer
+        // has applied at least as much as this member had, so a lower revision is a difference and not a
+        // delay.
         self.queries.is_downgrading(&peer.peer_urls).await?;
-        // Asked for the revision of a compaction, a peer gives the hash that it made before that one.
+        // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
+        // So in that case it is asked for its newest revision instead.
         let asked = if revision == own.compact_revision { 0 } else { revision };
         let theirs =
             match self.queries.hash_kv(&peer.peer_urls, self.node.shared.identity.cluster, asked).await {

@@ -1,5 +1,6 @@
-//! Checking the db's structure as the device holds it, slowly. It only reports: damage that no request
-//! has met yet is better replaced at a time of the operator's choosing.
+//! The scrub: a slow, periodic check of the db's structure, read from the device and not from the page cache.
+//! It only reports what it finds, because a member with damage that no request has met yet is better replaced
+//! at a time of the operator's choosing.
 
 use std::io;
 use std::sync::Arc;
@@ -14,17 +15,20 @@ use tokio_util::sync::CancellationToken;
 use crate::api::Quota;
 use crate::runtime::Node;
 
-/// So at most 250 reads, and 16 MB, a second.
+/// The pause before each read. It limits a scrub to 250 reads, or 16 MB, a second.
 const READ_PAUSE: Duration = Duration::from_millis(4);
-/// A scrub that was given up is tried again after this part of the interval.
+/// An abandoned scrub is tried again after the interval divided by this.
 const RETRY_DIVISOR: u32 = 24;
 const PROBLEMS_LOGGED: usize = 10;
 
 pub async fn run(node: Node, quota: Quota, interval: Duration) {
-    // Members that start together scrub apart, and one that restarts daily still has its turn.
+    // The first delay is random, so that members which start together scrub at different times, and one that
+    // restarts daily still gets to scrub.
     sleep(interval.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
     loop {
-        let (node, quota, stopping) = (node.clone(), quota.clone(), CancellationToken::new());
+        let node = node.clone();
+        let quota = quota.clone();
+        let stopping = CancellationToken::new();
         let _stops_with_this_task = stopping.clone().drop_guard();
         let outcome = tokio::task::spawn_blocking(move || scrub(node, quota, stopping)).await;
         let gave_up = matches!(outcome, Ok(Outcome::GaveUp));
@@ -34,32 +38,37 @@ pub async fn run(node: Node, quota: Quota, interval: Duration) {
 
 enum Outcome {
     Ended,
+    /// The scrub stopped early, because it kept space from being reused or the member is stopping.
     GaveUp,
 }
 
 fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> Outcome {
-    let (db, start) = (node.state().view.committed().tables.clone(), Instant::now());
-    let (size, has_given_up) = (db.size_bytes(), Arc::new(AtomicBool::new(false)));
+    let db = node.state().view.committed().tables.clone();
+    let start = Instant::now();
+    let size = db.size_bytes();
+    let has_given_up = Arc::new(AtomicBool::new(false));
     let gives_up = Arc::clone(&has_given_up);
-    // The pages being checked cannot be reused, so the file grows under writes. That may take half the
-    // room that is left below the quota.
+    // The pages being checked cannot be reused, so the file grows under writes. The scrub lets that growth
+    // take half of the room that is left below the quota.
     let size_max = size + quota.bytes.saturating_sub(size) / 2;
     let before_read = move || {
         std::thread::sleep(READ_PAUSE);
-        let now = node.state().view.committed().tables.size_bytes();
-        // A smaller file has replaced this one, which cannot be freed while it is being read.
-        let is_in_the_way = now < size || now > size_max;
+        let size_now = node.state().view.committed().tables.size_bytes();
+        // If the db has shrunk, a new file has replaced this one, which cannot be freed while it is being
+        // read.
+        let is_in_the_way = size_now < size || size_now > size_max;
         if is_in_the_way || stopping.is_cancelled() {
             gives_up.store(true, Ordering::Relaxed);
             return Err(io::ErrorKind::Interrupted.into());
         }
         Ok(())
     };
-    let problems = match db.tx().check_through(|file| Ok(Box::new(Uncached::reopen(file, before_read)?))) {
-        _ if has_given_up.load(Ordering::Relaxed) => {
-            tracing::info!("gave up a scrub, which would have kept space from being reused");
-            return Outcome::GaveUp;
-        }
+    let checked = db.tx().check_through(|file| Ok(Box::new(Uncached::reopen(file, before_read)?)));
+    if has_given_up.load(Ordering::Relaxed) {
+        tracing::info!("gave up a scrub, which would have kept space from being reused");
+        return Outcome::GaveUp;
+    }
+    let problems = match checked {
         Err(error) => {
             tracing::warn!(%error, "cannot scrub the db");
             return Outcome::Ended;

@@ -1,4 +1,4 @@
-//! Warnings that the data nears the quota, with what takes the room.
+//! Warns in the log when the data nears the quota, and names the key prefixes that take the most room.
 
 use std::time::Duration;
 
@@ -8,25 +8,26 @@ use tokio::time::{Instant, sleep};
 use crate::api::Quota;
 use crate::runtime::Node;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const LEVELS_PERCENT: [u64; 4] = [70, 80, 90, 95];
-/// Until then only a higher level is reported.
+/// How long after a warning the same level is reported again. A higher level is reported at once.
 const REMINDER: Duration = Duration::from_secs(1800);
+/// How many rows are read under one view, so that none is held for long.
 const ROWS_PER_VIEW: usize = 10_000;
 const PREFIXES_NAMED: usize = 5;
 
 pub async fn warn_near_quota(node: Node, quota: Quota) {
-    let mut last: Option<(u64, Instant)> = None;
+    let mut last_warning: Option<(u64, Instant)> = None;
     loop {
-        sleep(LOOK_INTERVAL).await;
+        sleep(CHECK_INTERVAL).await;
         let in_use = node.state().view.committed().tables.in_use_bytes();
         let Some(level) = LEVELS_PERCENT.into_iter().rfind(|&level| in_use >= quota.percent(level)) else {
             continue;
         };
-        if last.is_some_and(|(reported, time)| level <= reported && time.elapsed() < REMINDER) {
+        if last_warning.is_some_and(|(reported, time)| level <= reported && time.elapsed() < REMINDER) {
             continue;
         }
-        last = Some((level, Instant::now()));
+        last_warning = Some((level, Instant::now()));
         let Some(largest) = largest_prefixes(&node).await else { return };
         tracing::warn!(
             "db-size-in-use-bytes" = in_use,
@@ -38,9 +39,10 @@ pub async fn warn_near_quota(node: Node, quota: Quota) {
     }
 }
 
-/// `None` if the member is stopping.
+/// Lists the largest key prefixes with their sizes. Returns `None` if the member is stopping.
 async fn largest_prefixes(node: &Node) -> Option<Result<String, Fault>> {
-    let (mut usage, mut is_done) = (Usage::default(), false);
+    let mut usage = Usage::default();
+    let mut is_done = false;
     while !is_done {
         let node = node.clone();
         let added = move || usage.add_rows(&node.state().view, ROWS_PER_VIEW).map(|is_done| (usage, is_done));
@@ -49,9 +51,13 @@ async fn largest_prefixes(node: &Node) -> Option<Result<String, Fault>> {
             Err(fault) => return Some(Err(fault)),
         }
     }
-    let describe = |(prefix, bytes): (Vec<u8>, u64)| match prefix.is_empty() {
-        true => format!("other keys: {bytes} bytes"),
-        false => format!("{}: {bytes} bytes", prefix.escape_ascii()),
-    };
-    Some(Ok(usage.largest(PREFIXES_NAMED).into_iter().map(describe).collect::<Vec<_>>().join(", ")))
+    let mut descriptions = Vec::new();
+    for (prefix, bytes) in usage.largest(PREFIXES_NAMED) {
+        if prefix.is_empty() {
+            descriptions.push(format!("other keys: {bytes} bytes"));
+        } else {
+            descriptions.push(format!("{}: {bytes} bytes", prefix.escape_ascii()));
+        }
+    }
+    Some(Ok(descriptions.join(", ")))
 }

@@ -1,4 +1,5 @@
-//! The leader keeps the cluster's version at that of its oldest member, and sees downgrades through.
+//! Manages the cluster's version. The leader keeps it at the version of the oldest member, lowers it for a
+//! downgrade, and logs the end of a downgrade once every member has followed.
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub struct Versions {
 }
 
 impl Versions {
+    /// Updates the cluster's version while this member leads, periodically and after each change of leader.
     pub async fn decide(self) {
         let mut leader = self.node.leader_changes();
         loop {
@@ -28,25 +30,7 @@ impl Versions {
             if let Some(term) = self.node.leading_term()
                 && self.node.linearize().await.is_ok()
             {
-                let (cluster, own) =
-                    (self.node.state().cluster.clone(), self.node.announced_version().version());
-                let oldest = self.of_peers().await.map(|peers| peers.into_iter().fold(own, Version::min));
-                if let Some(next) = next_version(&cluster, oldest) {
-                    match cluster.roster.version {
-                        None => {
-                            tracing::info!("cluster-version" = %next, "setting up initial cluster version using v3 API")
-                        }
-                        Some(from) => {
-                            tracing::info!(%from, to = %next, "updating cluster version using v3 API")
-                        }
-                    }
-                    if self
-                        .propose(Admin::ClusterVersionSet(SetVersion { version: next.to_string() }), term)
-                        .await
-                    {
-                        tracing::info!("cluster-version" = %next, "cluster version is updated");
-                    }
-                }
+                self.update_cluster_version(term).await;
             }
             if let Ok(Err(_stopped)) = tokio::time::timeout(INTERVAL, leader.changed()).await {
                 return;
@@ -54,12 +38,34 @@ impl Versions {
         }
     }
 
+    async fn update_cluster_version(&self, term: u64) {
+        let cluster = self.node.state().cluster.clone();
+        let own = self.node.announced_version().version();
+        let oldest = self.peer_versions().await.map(|peers| peers.into_iter().fold(own, Version::min));
+        let Some(next) = next_version(&cluster, oldest) else { return };
+        match cluster.roster.version {
+            None => {
+                tracing::info!("cluster-version" = %next, "setting up initial cluster version using v3 API")
+            }
+            Some(from) => tracing::info!(%from, to = %next, "updating cluster version using v3 API"),
+        }
+        let request = Admin::ClusterVersionSet(SetVersion { version: next.to_string() });
+        let is_applied = self.propose(request, term).await;
+        if is_applied {
+            tracing::info!("cluster-version" = %next, "cluster version is updated");
+        }
+    }
+
+    /// While this member leads, ends a downgrade once every member announces the target version.
     pub async fn end_downgrades(self, interval: Duration) {
         loop {
             let term = next_turn_as_leader(&self.node, interval).await;
             let Some(target) = self.node.state().cluster.downgrade_target() else { continue };
             let is_done = self.node.announced_version().version() == target
-                && self.of_peers().await.is_some_and(|peers| peers.iter().all(|version| *version == target));
+                && self
+                    .peer_versions()
+                    .await
+                    .is_some_and(|peers| peers.iter().all(|version| *version == target));
             if is_done {
                 tracing::info!("cluster-version" = %target, "the cluster has been downgraded");
                 self.propose(Admin::DowngradeSet(SetDowngrade::default()), term).await;
@@ -67,16 +73,21 @@ impl Versions {
         }
     }
 
-    /// Says so whenever this member comes to be older than one of its peers.
+    /// Warns, once for each newer version, when this member acts as an older etcd than one of its peers.
     pub async fn warn_if_holding_back(self) {
         let mut warned_of = None;
         loop {
             let own = self.node.announced_version();
-            let newest =
-                self.of_peers().await.and_then(|peers| peers.into_iter().max()).and_then(EtcdVersion::of);
+            let newest = self
+                .peer_versions()
+                .await
+                .and_then(|peers| peers.into_iter().max())
+                .and_then(EtcdVersion::of);
             let is_downgrading = self.node.state().cluster.downgrade_target().is_some();
-            if let Some(newer) =
-                newest.filter(|newest| *newest > own && warned_of != Some(*newest) && !is_downgrading)
+            if let Some(newer) = newest
+                && newer > own
+                && warned_of != Some(newer)
+                && !is_downgrading
             {
                 warned_of = Some(newer);
                 tracing::warn!(
@@ -84,13 +95,13 @@ impl Versions {
                      restart with --etcd-version={newer}, after which etcd {own} cannot take this data dir back"
                 );
             }
-            tokio::time::sleep(if self.node.shared.leader().is_some() { 15 * INTERVAL } else { INTERVAL })
-                .await;
+            let pause = if self.node.shared.leader().is_some() { 15 * INTERVAL } else { INTERVAL };
+            tokio::time::sleep(pause).await;
         }
     }
 
-    /// `None` unless every peer answers.
-    async fn of_peers(&self) -> Option<Vec<Version>> {
+    /// Asks the peers for their versions. Returns `None` unless every peer answers.
+    async fn peer_versions(&self) -> Option<Vec<Version>> {
         let peers = self.node.peers();
         let answers = join_all(peers.iter().map(|peer| self.queries.versions(&peer.peer_urls))).await;
         for (peer, answer) in peers.iter().zip(&answers) {
@@ -101,7 +112,8 @@ impl Versions {
         answers.into_iter().map(|answer| answer.ok()?.etcdserver.parse().ok()).collect()
     }
 
-    /// Says whether it was applied. If not, a later round tries again.
+    /// Proposes a request as the leader of `term`, and returns whether it was applied. If not, a later round
+    /// tries again.
     async fn propose(&self, request: Admin, term: u64) -> bool {
         let outcome = self.node.propose_as_leader(Change::Admin(request), term).await;
         if let Err(error) = &outcome {
@@ -111,7 +123,8 @@ impl Versions {
     }
 }
 
-/// `oldest` is the version of the oldest member, if all have answered.
+/// The version that the leader should set for the cluster, if any. `oldest` is the version of the oldest
+/// member, or `None` unless all have answered.
 fn next_version(cluster: &Cluster, oldest: Option<Version>) -> Option<Version> {
     // No member could go on with a version that it does not know.
     let known = |version: &Version| EtcdVersion::of(*version).is_some();

@@ -1,4 +1,6 @@
-//! The first start: working out who this member is, and in which cluster.
+//! The first start: works out this member's id, its cluster and the version to act as, from
+//! `--initial-cluster` and from what the peers say. Nothing here changes a file, so `--preflight` uses it
+//! too.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,9 +15,11 @@ use tokio::time::timeout;
 use super::urls;
 use crate::Error;
 
-/// Founders that start together are all listening, and none is answering yet.
-const FOUNDER_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for a peer that may be starting too. It is short, because initial members that start
+/// together all accept connections, and none of them answers yet.
+const PEER_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The cluster that a new member creates or joins, and its place in it.
 pub struct Origin {
     pub identity: Identity,
     pub members: Vec<Member>,
@@ -24,7 +28,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Asks the peers, and changes nothing.
+    /// Finds the origin of a member with an empty data dir, by asking its peers.
     pub async fn find(config: &Config, queries: &Queries) -> Result<Origin, Error> {
         let (own, members) = listed_members(config).await?;
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
@@ -34,9 +38,9 @@ impl Origin {
         }
     }
 
-    /// For a member whose first start left a log with nothing in it. etcd would wait for a leader to call,
-    /// which a sole founder does for ever. `None` if waiting is right: the member may have been joining,
-    /// whatever its flags say now, and must then not found a cluster of its own.
+    /// Finds the origin of a member whose first start left an empty log. etcd would wait to hear from a
+    /// leader, which the only member of a cluster never does. Returns `None` if waiting is right: the member
+    /// may have been joining, whatever its flags say now, and must then not create a cluster of its own.
     pub async fn find_again(logged: Identity, config: &Config, queries: &Queries) -> Option<Origin> {
         let is_joining = config.initial_cluster_state == ClusterState::Existing;
         if is_joining || config.needs_discovery() || config.force_new_cluster {
@@ -52,6 +56,8 @@ impl Origin {
         Origin::bootstrap(own, members, &peers, config, queries).await.ok()
     }
 
+    /// The origin in a new cluster. It is refused if a peer knows that this member has already served
+    /// clients.
     async fn bootstrap(
         own: Member,
         members: Vec<Member>,
@@ -61,7 +67,7 @@ impl Origin {
     ) -> Result<Origin, Error> {
         let ask = |peer: &Member| {
             let urls = peer.peer_urls.clone();
-            async move { timeout(FOUNDER_PATIENCE, queries.members(&urls)).await.ok()?.ok() }
+            async move { timeout(PEER_TIMEOUT, queries.members(&urls)).await.ok()?.ok() }
         };
         let (rosters, oldest) = tokio::join!(join_all(peers.iter().map(ask)), oldest_peer(peers, queries));
         let has_served = |known: &Member| known.id == own.id && !known.attributes.client_urls.is_empty();
@@ -81,6 +87,7 @@ impl Origin {
         Ok(Origin { identity, members, version, is_new_cluster: true })
     }
 
+    /// The origin in a running cluster, to which this member must already have been added.
     async fn join(
         own: Member,
         listed: Vec<Member>,
@@ -89,14 +96,16 @@ impl Origin {
         queries: &Queries,
     ) -> Result<Origin, Error> {
         let answers = join_all(peers.iter().map(|peer| queries.members(&peer.peer_urls))).await;
-        let (mut cause, mut joined) = ("--initial-cluster names no other member".to_owned(), None);
-        // One peer may not have applied the addition yet, while another has.
+        let mut cause = "--initial-cluster names no other member".to_owned();
+        let mut joined = None;
+        // Every answer is tried, because one peer may not have applied the addition yet while another has.
         for answer in answers {
             match answer {
                 Ok((cluster, members)) => match own_entry(&own, &listed, &members).await {
                     Ok(own) => joined = Some((Identity { cluster, member: own }, members)),
                     Err(mismatch) => cause = mismatch,
                 },
+                // A mismatch from `own_entry` says more than an unreachable peer, so it is not overwritten.
                 Err(error) if joined.is_none() && !cause.starts_with("error validating") => {
                     cause = format!("cannot fetch cluster info from peer urls: {error}");
                 }
@@ -119,16 +128,17 @@ pub async fn oldest_peer<'a>(
     queries: &Queries,
 ) -> Option<EtcdVersion> {
     let asked: Vec<_> =
-        peers.into_iter().map(|peer| timeout(FOUNDER_PATIENCE, queries.versions(&peer.peer_urls))).collect();
+        peers.into_iter().map(|peer| timeout(PEER_TIMEOUT, queries.versions(&peer.peer_urls))).collect();
     let answers = join_all(asked).await.into_iter().flatten().flatten();
     answers.filter_map(|versions| EtcdVersion::of(versions.etcdserver.parse().ok()?)).min()
 }
 
-/// This member, and all of `--initial-cluster`, with the ids that they have if they are founders.
+/// Returns this member and all members of `--initial-cluster`, with the ids that they would have in a new
+/// cluster.
 async fn listed_members(config: &Config) -> Result<(Member, Vec<Member>), Error> {
     let member = |(name, peer_urls): &(String, Vec<_>)| {
-        let (peer_urls, attributes) =
-            (urls::texts(peer_urls), Attributes { name: name.clone(), client_urls: Vec::new() });
+        let peer_urls = urls::texts(peer_urls);
+        let attributes = Attributes { name: name.clone(), client_urls: Vec::new() };
         Member {
             id: MemberId::derive(&peer_urls, &config.initial_cluster_token),
             peer_urls,
@@ -139,10 +149,13 @@ async fn listed_members(config: &Config) -> Result<(Member, Vec<Member>), Error>
     config.check_initial_cluster().map_err(Error::refused)?;
     let members: Vec<_> = config.initial_cluster.iter().map(member).collect();
     let mut seen = BTreeSet::new();
-    if let Some(url) = members.iter().flat_map(|member| &member.peer_urls).find(|url| !seen.insert(*url)) {
-        return Err(Error::refused(format_args!(
-            "--initial-cluster has duplicate url {url}; give each member its own"
-        )));
+    for url in members.iter().flat_map(|member| &member.peer_urls) {
+        let is_new = seen.insert(url);
+        if !is_new {
+            return Err(Error::refused(format_args!(
+                "--initial-cluster has duplicate url {url}; give each member its own"
+            )));
+        }
     }
     let own = members.iter().find(|member| member.attributes.name == config.name).cloned().ok_or_else(|| {
         Error::refused(format_args!(
@@ -175,30 +188,37 @@ async fn own_entry(own: &Member, listed: &[Member], actual: &[Member]) -> Result
     }
     let mut own_id = None;
     for member in listed {
-        let mut found =
-            actual.iter().find(|known| urls::are_spelt_alike(&known.peer_urls, &member.peer_urls));
-        for known in actual {
-            if found.is_none() && urls::are_same(&known.peer_urls, &member.peer_urls).await {
-                found = Some(known);
-            }
+        let Some(found) = member_at(actual, &member.peer_urls).await else {
+            return Err(mismatch(&format!("no member is at {}", member.peer_urls.join(","))));
+        };
+        if own_id.is_none() && member.id == own.id {
+            own_id = Some(found.id);
         }
-        let found =
-            found.ok_or_else(|| mismatch(&format!("no member is at {}", member.peer_urls.join(","))))?;
-        own_id = own_id.or((member.id == own.id).then_some(found.id));
     }
     own_id.ok_or_else(|| mismatch("this member is not among them"))
 }
 
+/// Finds the member with these peer URLs. The texts are compared first, since resolving names can be slow.
+async fn member_at<'a>(members: &'a [Member], peer_urls: &[String]) -> Option<&'a Member> {
+    if let Some(member) = members.iter().find(|member| urls::are_spelt_alike(&member.peer_urls, peer_urls)) {
+        return Some(member);
+    }
+    for member in members {
+        if urls::are_same(&member.peer_urls, peer_urls).await {
+            return Some(member);
+        }
+    }
+    None
+}
+
+/// The version to act as when joining: the cluster's, if it has decided on one.
 async fn version_to_join(
     peers: &[Member],
     pinned: Option<EtcdVersion>,
     queries: &Queries,
 ) -> Result<EtcdVersion, Error> {
-    let answers: Vec<_> = join_all(peers.iter().map(|peer| queries.versions(&peer.peer_urls)))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
+    let answers = join_all(peers.iter().map(|peer| queries.versions(&peer.peer_urls))).await;
+    let answers: Vec<_> = answers.into_iter().flatten().collect();
     let decided = answers.iter().filter_map(|versions| versions.etcdcluster.parse::<Version>().ok()).max();
     let Some(decided) = decided.filter(|version| *version != UNDECIDED_VERSION) else {
         return Ok(pinned.or(oldest_peer(peers, queries).await).unwrap_or(EtcdVersion::NEWEST));

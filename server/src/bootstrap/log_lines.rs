@@ -1,4 +1,5 @@
-//! What the log says at a start: the settings in force, and what was found in the data dir.
+//! The log lines of a start: the settings in force, and what was recovered from the data dir. Most have
+//! etcd's own wording.
 
 use retcd_config::{ClusterState, Config, Gate, TlsSettings, TokenKind, Url};
 use retcd_formats::EtcdVersion;
@@ -53,7 +54,7 @@ pub fn log_settings(config: &Config) {
         "listen-metrics-urls" = ?texts(&config.listen_metrics_urls),
         cors = ?config.cors,
         "host-whitelist" = ?config.host_whitelist,
-        // The founders count only at the first start.
+        // The initial cluster is used only at the first start.
         "initial-cluster" = if is_initialized { String::new() } else { founders.join(",") },
         "initial-cluster-state" = if config.initial_cluster_state == ClusterState::New { "new" } else { "existing" },
         "initial-cluster-token" = if is_initialized { "" } else { &config.initial_cluster_token },
@@ -81,7 +82,8 @@ pub fn log_settings(config: &Config) {
 
 pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     let shared = &recovered.stages.shared;
-    let (state, own) = (shared.state(), shared.identity);
+    let state = shared.state();
+    let own = shared.identity;
     let members = &state.cluster.roster.members;
     for member in recovered.expected_members.iter().chain(members.values()) {
         retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
@@ -141,11 +143,11 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
 fn log_listeners(config: &Config) {
     info!("listen-peer-urls" = ?texts(&config.listen_peer_urls), "configuring peer listeners");
     if config.listen_peer_urls.iter().any(Url::is_tls) {
-        info!("tls-info" = describe(&config.peer_tls()), "cipher-suites" = ?config.cipher_suites, "starting with peer TLS");
+        info!("tls-info" = describe_tls(&config.peer_tls()), "cipher-suites" = ?config.cipher_suites, "starting with peer TLS");
     }
     info!("listen-client-urls" = ?texts(&config.listen_client_urls), "configuring client listeners");
     if config.client_side_urls().any(Url::is_tls) {
-        info!("tls-info" = describe(&config.client_tls()), "cipher-suites" = ?config.cipher_suites, "starting with client TLS");
+        info!("tls-info" = describe_tls(&config.client_tls()), "cipher-suites" = ?config.cipher_suites, "starting with client TLS");
     }
 }
 
@@ -160,7 +162,7 @@ fn log_quota(config: &Config) {
     }
 }
 
-fn describe(tls: &TlsSettings) -> String {
+fn describe_tls(tls: &TlsSettings) -> String {
     let files = [
         &tls.cert_file,
         &tls.key_file,

@@ -1,4 +1,5 @@
-//! From settings to recovered stages. Whatever can refuse a start does so before a file is changed.
+//! Takes a member from its settings to recovered stages: it opens the data dir, creates it on a first start,
+//! and replays the log. Every check that can refuse a start is made before any file is changed.
 
 mod founding;
 mod log_lines;
@@ -22,22 +23,24 @@ pub use self::log_lines::{log_recovered, log_settings};
 pub use self::publish::publish;
 use crate::Error;
 
-/// Said of a member whose first start was cut short, and which is not founded again.
+/// The warning for a member whose first start was cut short, and which cannot safely bootstrap again.
 pub const AWAITS_LEADER: &str = "the log has nothing in it yet, so this member serves only once the leader of \
     its cluster has called it; if there is no such cluster, move the `member` folder aside and start again";
 
-/// A data dir, locked if it holds a member.
+/// A data dir that has been read and checked, but not changed. It is locked if it holds a member.
 pub struct Opened {
     dir: DataDir,
     settings: Settings,
+    /// `None` if the dir holds no member.
     plan: Option<Plan>,
 }
 
+/// All that the runtime needs to launch a member.
 pub struct Recovered {
     pub stages: Stages,
     pub settings: Settings,
     pub snaps: SnapDir,
-    /// The cluster that a new member is joining. Its own log does not know them yet.
+    /// The members of the cluster that a new member is joining. Its own log does not list them yet.
     pub expected_members: Vec<Member>,
 }
 
@@ -47,6 +50,7 @@ pub fn data_dir(config: &Config) -> DataDir {
     DataDir::new(disk, &config.data_dir, config.wal_dir.as_deref())
 }
 
+/// Translates the flags into the core's settings.
 pub fn settings(config: &Config) -> Settings {
     let defaults = Settings::default();
     Settings {
@@ -78,7 +82,7 @@ pub fn settings(config: &Config) -> Settings {
     }
 }
 
-/// Why a member with these findings may not start under these settings, if it may not.
+/// Refuses a start if what was found in the data dir conflicts with the settings.
 pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error> {
     let cluster = &findings.final_cluster;
     if cluster.roster.removed.contains(&findings.identity.member) {
@@ -101,23 +105,28 @@ pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error>
     }
 }
 
-/// Fills in the founders, as if they had been given.
+/// Finds the initial members by discovery, and sets them in `config` as if they had been given as flags.
 pub async fn discover(config: &mut Config) -> Result<(), Error> {
     let Founders { members, token } = retcd_discovery::find(config).await.map_err(Error::refused)?;
     tracing::info!(?members, "found all needed peers by discovery");
-    (config.initial_cluster, config.initial_cluster_token) = (members, token);
+    config.initial_cluster = members;
+    config.initial_cluster_token = token;
     Ok(())
 }
 
 impl Opened {
     pub async fn new(config: &Config) -> Result<Opened, Error> {
-        let (dir, settings) = (data_dir(config), settings(config));
+        let dir = data_dir(config);
+        let settings = settings(config);
         let opened = blocking(move || {
-            let plan = retcd_core::is_initialised(&dir)?.then(|| Plan::new(&dir, &settings)).transpose()?;
+            let plan =
+                if retcd_core::is_initialised(&dir)? { Some(Plan::new(&dir, &settings)?) } else { None };
             Ok(Opened { dir, settings, plan })
         });
         let opened = opened.await?;
-        opened.plan.iter().try_for_each(|plan| check_findings(&plan.findings, config))?;
+        if let Some(plan) = &opened.plan {
+            check_findings(&plan.findings, config)?;
+        }
         Ok(opened)
     }
 
@@ -125,17 +134,22 @@ impl Opened {
         self.plan.is_none()
     }
 
+    /// Creates the member if the dir has none, then repairs and replays its files.
     pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
         let Opened { dir, settings, mut plan } = self;
         let mut origin = None;
-        if let Some(unbegun) = plan.as_ref().map(|plan| &plan.findings).filter(|found| found.is_unbegun) {
-            origin = Origin::find_again(unbegun.identity, config, queries).await;
+        if let Some(findings) = plan.as_ref().map(|plan| &plan.findings)
+            && findings.is_unbegun
+        {
+            origin = Origin::find_again(findings.identity, config, queries).await;
         }
-        if let Some(unbegun) = plan.take_if(|_| origin.is_some()) {
+        if origin.is_some()
+            && let Some(unbegun) = plan.take()
+        {
             tracing::info!("the first start was cut short before it had logged anything; beginning again");
             blocking(move || unbegun.discard_unbegun_log()).await?;
         }
-        // As in etcd, the flag means nothing to a new member, for which it may only have been left set.
+        // As in etcd, a new member ignores `--force-new-cluster`, which may only have been left set.
         let force_alone = (config.force_new_cluster && plan.is_some()).then(|| ForceAlone {
             peer_urls: urls::texts(&config.initial_advertise_peer_urls),
             now: SystemTime::now(),
@@ -155,7 +169,8 @@ impl Opened {
                 };
                 let (founders, expected) =
                     if is_new_cluster { (members, Vec::new()) } else { (Vec::new(), members) };
-                let (dir, settings) = (dir.clone(), settings.clone());
+                let dir = dir.clone();
+                let settings = settings.clone();
                 let founded = blocking(move || {
                     retcd_core::bootstrap(&dir, identity, &founders, version, &settings)?;
                     Plan::new(&dir, &settings)
@@ -163,7 +178,7 @@ impl Opened {
                 (founded.await?, Some(version), expected)
             }
         };
-        report(&plan.findings, &dir);
+        log_findings(&plan.findings, &dir);
         let defragment_megabytes =
             Some(config.bootstrap_defrag_threshold_megabytes).filter(|threshold| *threshold > 0);
         let start = Start {
@@ -173,31 +188,27 @@ impl Opened {
             defragment_free_bytes: defragment_megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),
         };
         blocking(move || {
-            Ok(Recovered {
-                stages: plan.execute(&settings, &start)?,
-                settings,
-                snaps: dir.snaps(),
-                expected_members,
-            })
+            let stages = plan.execute(&settings, &start)?;
+            Ok(Recovered { stages, settings, snaps: dir.snaps(), expected_members })
         })
         .await
     }
 }
 
-/// How to act until the cluster has a version. `None` leaves it to the files.
+/// The version of etcd to act as until the cluster has decided on one. With `None`, the files decide.
 pub async fn assumed_version(findings: &Findings, config: &Config, queries: &Queries) -> Option<EtcdVersion> {
     let cluster = &findings.final_cluster;
-    if cluster.version().is_some() || config.etcd_version.is_some() || config.force_new_cluster {
-        return config.etcd_version.filter(|_| cluster.version().is_none());
+    if cluster.version().is_some() {
+        return None;
     }
-    oldest_peer(
-        cluster.roster.members.values().filter(|member| member.id != findings.identity.member),
-        queries,
-    )
-    .await
+    if config.etcd_version.is_some() || config.force_new_cluster {
+        return config.etcd_version;
+    }
+    let peers = cluster.roster.members.values().filter(|member| member.id != findings.identity.member);
+    oldest_peer(peers, queries).await
 }
 
-fn report(findings: &Findings, dir: &DataDir) {
+fn log_findings(findings: &Findings, dir: &DataDir) {
     if let Some(torn) = &findings.torn_tail {
         tracing::warn!(
             path = %torn.segment.display(),

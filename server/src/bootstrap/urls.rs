@@ -1,4 +1,4 @@
-//! Comparing lists of URLs as etcd does: a host name equals the address that it stands for.
+//! Compares lists of URLs as etcd does: a host name equals the addresses that it resolves to.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use retcd_config::Url;
 const RESOLVE_ATTEMPTS: u32 = 30;
 const RESOLVE_PAUSE: Duration = Duration::from_secs(1);
 
+/// The URLs as sorted strings.
 pub fn texts(urls: &[Url]) -> Vec<String> {
     let mut texts: Vec<_> = urls.iter().map(Url::to_string).collect();
     texts.sort();
@@ -19,33 +20,46 @@ pub fn are_spelt_alike(left: &[String], right: &[String]) -> bool {
     BTreeSet::from_iter(left) == BTreeSet::from_iter(right)
 }
 
+/// Whether two lists name the same endpoints. Names are resolved only if the texts differ.
 pub async fn are_same(left: &[String], right: &[String]) -> bool {
     if are_spelt_alike(left, right) {
         return true;
     }
     let parsed = |texts: &[String]| texts.iter().filter_map(|text| text.parse().ok()).collect::<Vec<Url>>();
-    let (left, right) = (parsed(left), parsed(right));
+    let left = parsed(left);
+    let right = parsed(right);
     left.len() == right.len()
         && !left.is_empty()
         && covers(&left, &right).await
         && covers(&right, &left).await
 }
 
+/// Whether each URL of `some` has an equivalent in `all`.
 async fn covers(all: &[Url], some: &[Url]) -> bool {
     for url in some {
-        let mut is_matched = false;
-        for other in all.iter().filter(|other| (other.scheme(), other.port()) == (url.scheme(), url.port())) {
-            is_matched = is_matched
-                || url == other
-                || !url.is_unix() && !resolve(url).await.is_disjoint(&resolve(other).await);
-        }
-        if !is_matched {
+        if !has_equivalent(all, url).await {
             return false;
         }
     }
     true
 }
 
+async fn has_equivalent(all: &[Url], url: &Url) -> bool {
+    for other in all {
+        if other.scheme() != url.scheme() || other.port() != url.port() {
+            continue;
+        }
+        if url == other {
+            return true;
+        }
+        if !url.is_unix() && !resolve(url).await.is_disjoint(&resolve(other).await) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Looks up a URL's host, with retries. The result is empty if every attempt fails.
 async fn resolve(url: &Url) -> BTreeSet<std::net::SocketAddr> {
     for _ in 0..RESOLVE_ATTEMPTS {
         match tokio::net::lookup_host((url.host(), url.port())).await {

@@ -1,4 +1,5 @@
-//! `retcd discovery-service`.
+//! `retcd discovery-service`, which serves etcd's v2 discovery protocol. It keeps its tokens in an embedded
+//! member, or in the cluster that `--endpoints` names.
 
 use std::io::{self, Error};
 use std::path::PathBuf;
@@ -78,14 +79,15 @@ impl DiscoveryService {
 
         let (mut member, store) = if self.endpoints.is_empty() {
             let config = Config::loopback(&self.data_dir).set("auto-compaction-retention", "1h");
-            let member = async { Server::start(config).await?.ready().await }.await.map_err(Error::other)?;
+            let starting = Server::start(config).await.map_err(Error::other)?;
+            let member = starting.ready().await.map_err(Error::other)?;
             let store = member.client();
             (Some(member), store)
         } else {
             (None, self.given_store()?)
         };
-        let (service, shutdown) =
-            (Arc::new(Service::new(store, self.token_ttl, self.advertise_url)), Shutdown::default());
+        let service = Arc::new(Service::new(store, self.token_ttl, self.advertise_url));
+        let shutdown = Shutdown::default();
         tracing::info!(url = %listener.url(), "serving discovery");
         listener.with_tls(acceptor.map(TlsOptions::only)).serve(
             Arc::clone(&service),
@@ -99,13 +101,18 @@ impl DiscoveryService {
         }
     }
 
+    /// A client for the cluster that `--endpoints` names.
     fn given_store(&self) -> io::Result<Client> {
         let mut builder = Client::builder(&self.endpoints);
         if self.cacert.is_some() || self.cert.is_some() {
-            let tls = self.cacert.iter().fold(Tls::new(), Tls::ca_file);
-            builder = builder.tls(
-                self.cert.iter().zip(&self.key).fold(tls, |tls, (cert, key)| tls.identity_files(cert, key)),
-            );
+            let mut tls = Tls::new();
+            if let Some(cacert) = &self.cacert {
+                tls = tls.ca_file(cacert);
+            }
+            if let (Some(cert), Some(key)) = (&self.cert, &self.key) {
+                tls = tls.identity_files(cert, key);
+            }
+            builder = builder.tls(tls);
         }
         if let Some(user) = &self.user {
             let (name, password) =

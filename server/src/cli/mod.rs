@@ -1,4 +1,5 @@
-//! The `retcd` process: its arguments, log, signals and exit status.
+//! The `retcd` process. This module parses the arguments, opens the log, runs a member or a subcommand until
+//! a signal or a failure ends it, and chooses the exit status.
 
 mod discovery_service;
 mod preflight;
@@ -20,44 +21,49 @@ use self::subcommands::Other;
 use crate::{Error, Member};
 
 const SUPPRESSED_LINES_INTERVAL: Duration = Duration::from_secs(10);
-/// Replacing such bytes would name another data dir, on which an empty member would start.
-const RENAME: &str = "if it names a file, rename that or link to it";
+/// The advice for a setting that is not UTF-8. Such a setting is refused, because replacing its invalid bytes
+/// could name another data dir, on which an empty member would start.
+const NOT_UTF8_ADVICE: &str = "if it names a file, rename that or link to it";
 
 pub fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
     match Other::parse(&arguments) {
-        Some(Ok(other)) => return run_other(other),
+        Some(Ok(subcommand)) => return run_subcommand(subcommand),
         Some(Err(help)) if !help.use_stderr() => return print(&help.to_string()),
-        Some(Err(error)) => return complain(error, 1),
+        Some(Err(error)) => return print_error(error, 1),
         None => {}
     }
     let arguments = match arguments.into_iter().map(OsString::into_string).collect::<Result<Vec<_>, _>>() {
         Ok(arguments) => arguments,
         Err(argument) => {
-            return complain(format_args!("the argument {argument:?} is not UTF-8; {RENAME}"), 2);
+            return print_error(format_args!("the argument {argument:?} is not UTF-8; {NOT_UTF8_ADVICE}"), 2);
         }
     };
     let variables = match variables() {
         Ok(variables) => variables,
-        Err(name) => return complain(format_args!("the value of {name} is not UTF-8; {RENAME}"), 1),
+        Err(name) => {
+            return print_error(format_args!("the value of {name} is not UTF-8; {NOT_UTF8_ADVICE}"), 1);
+        }
     };
     let Parsed { command, warnings } = match retcd_config::parse(&arguments, &variables) {
         Ok(parsed) => parsed,
-        Err(error) => return complain(&error, error.exit_code()),
+        Err(error) => return print_error(&error, error.exit_code()),
     };
     match command {
         Command::Help => print(&retcd_config::help()),
         Command::Version => print(&version(&variables)),
         Command::Preflight(config) => preflight::run(&config, &warnings),
         Command::Serve(config) => run_logged(&config.clone(), async || {
-            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            for warning in &warnings {
+                tracing::warn!("{warning}");
+            }
             crate::http::debug::show_command_line();
             run_member(*config).await
         }),
     }
 }
 
-/// The variables that may hold settings, or the name of one that is not text.
+/// Returns the environment variables that may hold settings. The error is the name of one that is not UTF-8.
 fn variables() -> Result<Vec<(String, String)>, String> {
     let mut variables = Vec::new();
     for (name, value) in std::env::vars_os() {
@@ -70,23 +76,24 @@ fn variables() -> Result<Vec<(String, String)>, String> {
     Ok(variables)
 }
 
-fn run_other(other: Other) -> ExitCode {
+fn run_subcommand(subcommand: Other) -> ExitCode {
     let mut config = Config::default();
-    config.log_level = if other.is_verbose() { "debug" } else { "info" }.to_owned();
+    config.log_level = if subcommand.is_verbose() { "debug" } else { "info" }.to_owned();
     run_logged(&config, async || {
         let mut signals = Signals::new()?;
         tokio::select! {
-            Err(failure) = other.run() => Err(Error::refused(failure)),
+            Err(failure) = subcommand.run() => Err(Error::refused(failure)),
             signal = signals.next() => Ok(signal),
         }
     })
 }
 
-/// `run` returns the signal that stopped it.
+/// Sets up the log and the runtime, runs `run`, and turns its result into the exit status. On success `run`
+/// returns the signal that stopped it.
 fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) -> ExitCode {
     let log = match Log::open(config) {
         Ok(log) => log,
-        Err(cause) => return complain(cause, 1),
+        Err(cause) => return print_error(cause, 1),
     };
     log.install();
     system::raise_open_files_limit();
@@ -110,7 +117,7 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
     log.flush();
     match ended {
         Ok(signal) => signals::exit_by(signal),
-        // A service manager must not start it again.
+        // A removed member exits with success, so that a service manager does not start it again.
         Err(error) if error.is_removal() => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
     }
@@ -123,6 +130,7 @@ async fn report_suppressed_lines(log: Log) {
     }
 }
 
+/// Runs a member until it fails or a signal arrives, and then stops it. Returns the signal.
 async fn run_member(config: Config) -> Result<i32, Error> {
     let mut signals = Signals::new()?;
     let mut member = tokio::select! {
@@ -134,21 +142,25 @@ async fn run_member(config: Config) -> Result<i32, Error> {
         system::report_ready();
         Err(member.failure().await)
     };
-    let ended = tokio::select! {
+    let ended: Result<i32, Error> = tokio::select! {
         failed = serve => failed,
         signal = signals.next() => Ok(signal),
     };
     if ended.is_ok() {
         tracing::info!("received signal; shutting down");
     }
-    // Whoever signals twice will not wait, and the log makes that safe.
-    tokio::select! {
-        stopped = member.stop() => ended.and_then(|signal| stopped.map(|()| signal)).inspect(|_| tracing::info!("closed etcd server")),
-        signal = signals.next() => Ok(signal),
-    }
+    // A second signal ends the process without waiting for the stop. The WAL makes that safe.
+    let stopped = tokio::select! {
+        stopped = member.stop() => stopped,
+        signal = signals.next() => return Ok(signal),
+    };
+    let signal = ended?;
+    stopped?;
+    tracing::info!("closed etcd server");
+    Ok(signal)
 }
 
-/// Scripts read the first line as etcd's.
+/// The text of `--version`. Its first line is in etcd's form, because scripts read it.
 fn version(variables: &[(String, String)]) -> String {
     let given =
         |wanted| variables.iter().find(|(name, _)| name == wanted).and_then(|(_, text)| text.parse().ok());
@@ -163,13 +175,13 @@ fn version(variables: &[(String, String)]) -> String {
 }
 
 fn print(text: &str) -> ExitCode {
-    // A reader that has closed the pipe has what it wanted.
+    // A write error is ignored, since a reader that has closed the pipe has what it wanted.
     _ = std::io::stdout().write_all(text.as_bytes());
     ExitCode::SUCCESS
 }
 
-/// For what goes wrong before there is a log.
-fn complain(cause: impl std::fmt::Display, exit_code: u8) -> ExitCode {
+/// Reports an error on stderr, for use before the log is open.
+fn print_error(cause: impl std::fmt::Display, exit_code: u8) -> ExitCode {
     _ = writeln!(std::io::stderr(), "{cause}");
     exit_code.into()
 }

@@ -1,4 +1,5 @@
-//! The signals that stop the process, and those that must not.
+//! Signal handling. SIGTERM and SIGINT stop the process. The signals that a Go program survives are ignored,
+//! as they are by etcd.
 
 use std::io;
 use std::process::ExitCode;
@@ -16,10 +17,11 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// From here on, the harmless signals are logged and otherwise ignored.
+    /// Installs the handlers. From then on, the harmless signals are logged and otherwise ignored.
     pub fn new() -> io::Result<Signals> {
         for number in HARMLESS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {
-            tokio::spawn(ignore(signal(SignalKind::from_raw(number))?, number));
+            let harmless = signal(SignalKind::from_raw(number))?;
+            tokio::spawn(ignore(harmless, number));
         }
         Ok(Signals {
             terminate: signal(SignalKind::terminate())?,
@@ -27,6 +29,7 @@ impl Signals {
         })
     }
 
+    /// Waits for a signal that asks the process to stop, and returns its number.
     pub async fn next(&mut self) -> i32 {
         tokio::select! {
             _ = self.terminate.recv() => SignalKind::terminate().as_raw_value(),
@@ -35,15 +38,16 @@ impl Signals {
     }
 }
 
-/// Only the first is logged: past a limit on file sizes, writing that line would raise the signal again.
+/// Logs only the first arrival of a signal. Past a limit on file sizes, writing the line raises SIGXFSZ
+/// again.
 async fn ignore(mut signal: Signal, number: i32) {
     signal.recv().await;
     let name = signal_hook::low_level::signal_name(number).map_or_else(|| number.to_string(), String::from);
     tracing::info!(signal = name, "received a signal that means nothing to retcd; ignoring it from now on");
 }
 
-/// Dies of the signal, which systemd takes for a clean stop; an exit status of 143 it would not.
-/// The first process of a container cannot, and exits with 0.
+/// Ends the process by raising the signal again. systemd takes that for a clean stop, unlike an exit status
+/// of 143. The first process of a container cannot be killed that way, and exits with 0.
 pub fn exit_by(signal: i32) -> ExitCode {
     if std::process::id() != 1 {
         _ = signal_hook::low_level::emulate_default_handler(signal);

@@ -1,4 +1,5 @@
-//! What the program can be besides a member.
+//! The subcommands that run something other than a member: the TCP gateway, the gRPC proxy and the discovery
+//! service.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -31,7 +32,8 @@ pub enum Start<T: Args> {
 }
 
 impl Other {
-    /// `None` if the arguments, which lack the program's name, are a member's.
+    /// Parses the arguments after the program's name. Returns `None` if they do not begin with a subcommand,
+    /// and so are a member's flags.
     pub fn parse(arguments: &[OsString]) -> Option<Result<Other, clap::Error>> {
         let command =
             in_go_syntax(Other::command()).no_binary_name(true).bin_name("retcd").args_override_self(true);
@@ -49,7 +51,7 @@ impl Other {
         matches!(self, Other::GrpcProxy(Start::Start(proxy)) if proxy.debug)
     }
 
-    /// Returns only with a failure. Dropping it loses nothing.
+    /// Serves until it fails. The future may be dropped at any time without losing anything.
     pub async fn run(self) -> io::Result<()> {
         match self {
             Other::Gateway(Start::Start(gateway)) => gateway.run(report_ready).await,

@@ -1,10 +1,12 @@
-//! What the process asks of the operating system, and owes its service manager.
+//! The process's dealings with the operating system: its limit on open files, locking its memory, and telling
+//! systemd that it is ready.
 
 use retcd_config::Config;
 use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Go programs do this too, so unit files written for etcd may count on it.
+/// Raises the soft limit on open files to the hard one. Go programs do this too, so unit files written for
+/// etcd may count on it.
 pub fn raise_open_files_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -31,7 +33,7 @@ pub fn lock_memory(config: &Config) -> Result<(), String> {
         })
 }
 
-/// For units of `Type=notify`.
+/// Tells systemd that the process is ready, for units of `Type=notify`.
 pub fn report_ready() {
     tracing::info!("notifying init daemon");
     match sd_notify::notify(&[sd_notify::NotifyState::Ready]) {

@@ -1,4 +1,4 @@
-//! Why a call failed, and how that goes on the wire.
+//! The error of a gRPC call, and its encoding as a status in the response's trailers.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use retcd_formats::Refusal;
@@ -9,6 +9,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    /// One of etcd's own errors, which clients recognise by its text.
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("{1}")]
@@ -31,7 +32,7 @@ impl Failure {
         }
     }
 
-    /// As Go prints a status, which is what etcd gives as the reason for a refused watch.
+    /// Formats the status as Go prints it. etcd gives this text as the reason for a refused watch.
     pub fn go_text(&self) -> String {
         format!("rpc error: code = {} desc = {self}", go_name(self.code()))
     }
@@ -44,7 +45,8 @@ impl Failure {
     }
 }
 
-/// A read has met damage. Other keys may be sound, so the member goes on.
+/// A read has found damage in the db. Other keys may be intact, so only this call fails and the member goes
+/// on.
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Failure {
         tracing::error!(error = %fault, "failed to read the db");
@@ -75,6 +77,7 @@ pub(super) fn success_trailers() -> HeaderMap {
     trailers
 }
 
+/// The name that Go's gRPC library gives a status code, as used in etcd's metrics and logs.
 pub(super) fn go_name(code: Code) -> String {
     match code {
         Code::Ok => "OK".to_owned(),

@@ -1,4 +1,7 @@
-//! Outgoing messages. Answers are built as bytes, straight from stored values, so nothing here encodes.
+//! The body of a gRPC response: messages with their length prefixes, either buffered or streamed.
+//!
+//! Answers are mostly built as bytes, straight from stored values. A large message can be sent in several
+//! pieces, as long as its length is known when it begins.
 
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -12,31 +15,33 @@ use tokio::time::timeout;
 use super::{Code, Failure, Result};
 
 /// How long a client may leave a large answer unread.
-const PATIENCE: Duration = Duration::from_secs(60);
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A stretch of a response's body.
+/// A piece of a response's body. It may hold several messages, and may begin or end inside one.
 #[derive(Default)]
 pub struct Frames {
     pub(super) bytes: Vec<u8>,
-    /// How many messages begin in it.
+    /// How many messages begin in this piece.
     pub(super) messages: u64,
-    /// How much of the last of those is still to follow.
+    /// How many bytes of the last of those messages follow in later pieces.
     promised_bytes: usize,
 }
 
-/// Follows a response's body, to tell whether it stands inside a message.
+/// Tracks whether the pieces that have been sent so far end inside a message.
 #[derive(Default)]
 pub(super) struct MessageBoundary {
     missing_bytes: usize,
 }
 
+/// The successful response of a call.
 pub enum Reply {
     Buffered(Frames),
     Stream(BoxStream<'static, Result<Frames>>),
 }
 
-/// What makes a streamed response. It is asked for more only when the client has room.
+/// Produces a streamed response piece by piece. It is asked for more only when the client has room.
 pub trait Source: Send + Sized + 'static {
+    /// Returns the next piece, or `None` at the end of the response.
     fn next(&mut self) -> impl Future<Output = Result<Option<Frames>>> + Send;
 
     fn into_reply(self) -> Reply {
@@ -44,24 +49,26 @@ pub trait Source: Send + Sized + 'static {
         Reply::Stream(try_unfold(self, step).boxed())
     }
 
-    /// For a long answer that holds memory or pages. It is made on a task of its own, which lets every
-    /// other client go between two pieces, and drops it if its own client stops reading.
+    /// Streams a long answer that holds memory or db pages. It is produced on a task of its own, which yields to
+    /// other clients between pieces, and drops the source if its own client stops reading.
     fn into_bulk_reply(mut self) -> Reply {
-        let (asker, mut asked) = mpsc::channel::<oneshot::Sender<_>>(1);
+        // The stream asks the task for each piece, by sending it the channel on which to return that piece.
+        let (demand_sender, mut demands) = mpsc::channel::<oneshot::Sender<_>>(1);
         tokio::spawn(async move {
-            while let Ok(Some(reply)) = timeout(PATIENCE, asked.recv()).await {
+            while let Ok(Some(reply)) = timeout(UNREAD_TIMEOUT, demands.recv()).await {
                 tokio::task::yield_now().await;
                 _ = reply.send(self.next().await);
             }
         });
-        let step = |asker: mpsc::Sender<_>| async {
+        let step = |demand_sender: mpsc::Sender<_>| async {
             let (reply, next) = oneshot::channel::<Result<Option<Frames>>>();
-            _ = asker.send(reply).await;
-            let cause = format!("etcdserver: the client read nothing of this answer for {PATIENCE:?}");
+            // If the task has timed out, `reply` is dropped and the wait below fails.
+            _ = demand_sender.send(reply).await;
+            let cause = format!("etcdserver: the client read nothing of this answer for {UNREAD_TIMEOUT:?}");
             let frames = next.await.map_err(|_| Failure::new(Code::DeadlineExceeded, cause))??;
-            Ok(frames.map(|frames| (frames, asker)))
+            Ok(frames.map(|frames| (frames, demand_sender)))
         };
-        Reply::Stream(try_unfold(asker, step).boxed())
+        Reply::Stream(try_unfold(demand_sender, step).boxed())
     }
 }
 
@@ -101,12 +108,14 @@ impl Frames {
         self.promised_bytes = self.promised_bytes.saturating_sub(bytes.len());
     }
 
-    /// Declares that its one message goes on for `bytes` more, which follow as [`Frames::continuation`].
+    /// Declares that the only message in this piece goes on for `bytes` more, which follow as
+    /// [`Frames::continuation`].
     pub fn promise(&mut self, bytes: usize) {
         self.set_len(0, self.bytes.len() - PREFIX_BYTES + bytes);
         self.promised_bytes = bytes;
     }
 
+    /// A piece that continues a message which began in an earlier one.
     pub fn continuation(bytes: Vec<u8>) -> Frames {
         Frames { bytes, messages: 0, promised_bytes: 0 }
     }
@@ -115,7 +124,8 @@ impl Frames {
         self.bytes.len()
     }
 
-    /// Clients refuse a message of 2 GiB or more by its length alone, so that stands for all longer ones.
+    /// Writes the length into the prefix at `start`. A length that does not fit is capped, which is safe
+    /// because clients refuse a message of 2 GiB or more by its length alone.
     fn set_len(&mut self, start: usize, len: usize) {
         let len = u32::try_from(len).unwrap_or(u32::MAX);
         self.bytes[start + 1..start + PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
@@ -123,6 +133,7 @@ impl Frames {
 }
 
 impl MessageBoundary {
+    /// Accounts for the next piece of the body.
     pub fn pass(&mut self, frames: &Frames) {
         if frames.messages > 0 {
             self.missing_bytes = frames.promised_bytes;
@@ -141,7 +152,7 @@ impl Reply {
         Reply::Buffered(Frames::of(message))
     }
 
-    /// The one message of a reply, for a caller in this process.
+    /// Collects the only message of a reply, without its prefix, for a caller in this process.
     pub async fn into_message(self) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         match self {
@@ -156,6 +167,7 @@ impl Reply {
         Ok(body)
     }
 
+    /// A reply of one message that is already encoded.
     pub fn encoded(mut message: Vec<u8>) -> Reply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);

@@ -1,4 +1,5 @@
-//! From an HTTP request to a call of the API, and from its reply to a response.
+//! Turns an HTTP request into a call of the API, and its reply into an HTTP response. The headers, the
+//! client's deadline and the metrics are handled here, in the same way for every method.
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -26,7 +27,7 @@ pub struct Grpc {
     pub tracer: Option<Tracer>,
 }
 
-/// The headers that mean something here.
+/// The request headers that the server uses.
 #[derive(Default)]
 struct Metadata<'a> {
     token: Option<&'a HeaderValue>,
@@ -47,16 +48,16 @@ struct Begun {
 
 impl Handler for Grpc {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
-        // Outside the future, so that a waiting call does not hold its headers.
+        // The headers are read outside the future, so that a waiting call does not keep them in memory.
         let begun = self.begin(request, remote);
         async move {
             let Begun { call, requests, mut measurement, deadline } = match begun {
                 Ok(begun) => begun,
-                Err(failure) => return refused(&failure),
+                Err(failure) => return failure_response(&failure),
             };
             let reply = {
                 let called = pin!(self.api.call(call, requests));
-                let called = pin!(within(deadline, called));
+                let called = pin!(with_deadline(deadline, called));
                 self.api.node.follow(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
@@ -65,10 +66,10 @@ impl Handler for Grpc {
                     measurement.code = Code::Ok;
                     Body::with_trailers(frames.bytes.into(), success_trailers())
                 }
-                Ok(Reply::Stream(stream)) => streamed(stream, measurement),
+                Ok(Reply::Stream(stream)) => streamed_body(stream, measurement),
                 Err(failure) => {
                     measurement.code = failure.code();
-                    return refused(&failure);
+                    return failure_response(&failure);
                 }
             };
             response(HeaderMap::with_capacity(1), body)
@@ -86,10 +87,13 @@ impl retcd_gateway::Backend for Grpc {
 impl Grpc {
     fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<Begun> {
         let (head, body) = request.into_parts();
-        let unknown =
-            || Failure::new(Code::Unimplemented, format_args!("unknown method {}", head.uri.path()));
-        let (method, metadata) =
-            (GrpcMethod::from_path(head.uri.path()).ok_or_else(unknown)?, Metadata::of(&head.headers));
+        let Some(method) = GrpcMethod::from_path(head.uri.path()) else {
+            return Err(Failure::new(
+                Code::Unimplemented,
+                format_args!("unknown method {}", head.uri.path()),
+            ));
+        };
+        let metadata = Metadata::of(&head.headers);
         if !matches!(metadata.encoding, b"" | b"identity" | b"gzip") {
             let cause = format!(
                 "grpc: Decompressor is not installed for grpc-encoding \"{}\"",
@@ -127,7 +131,7 @@ impl Grpc {
 
 /// Ends a call, or the stream that it answers with, at the client's deadline. That is the same as if the client had
 /// cancelled it: a write that has been proposed may still take effect.
-async fn within(
+async fn with_deadline(
     deadline: Option<Instant>,
     called: Pin<&mut impl Future<Output = Result<Reply>>>,
 ) -> Result<Reply> {
@@ -149,8 +153,8 @@ impl<'a> Metadata<'a> {
         let mut metadata = Metadata::default();
         for (name, value) in headers {
             match name.as_str() {
-                "token" => _ = metadata.token.get_or_insert(value),
-                "authorization" => _ = metadata.authorization.get_or_insert(value),
+                "token" if metadata.token.is_none() => metadata.token = Some(value),
+                "authorization" if metadata.authorization.is_none() => metadata.authorization = Some(value),
                 "hasleader" => metadata.requires_leader = value == "true",
                 "client-api-version" => metadata.client_version = value.as_bytes(),
                 "grpc-encoding" => metadata.encoding = value.as_bytes(),
@@ -162,7 +166,8 @@ impl<'a> Metadata<'a> {
     }
 }
 
-fn streamed(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement) -> Body {
+/// Sends each piece of a stream, and then its status. The measurement ends with the stream.
+fn streamed_body(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement) -> Body {
     let start = Some((stream, measurement, MessageBoundary::default()));
     Body::from_frames(futures_util::stream::unfold(start, |state| async {
         let (mut stream, mut measurement, mut boundary) = state?;
@@ -184,7 +189,7 @@ fn streamed(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement
     }))
 }
 
-/// A reset cannot carry the cause to the client, so it is logged.
+/// The error that resets a stream. A reset cannot carry the cause to the client, so the cause is logged.
 fn break_off(failure: Failure) -> io::Error {
     tracing::warn!(error = %failure, "broke off an answer that was partly sent");
     let kind =
@@ -192,7 +197,7 @@ fn break_off(failure: Failure) -> io::Error {
     io::Error::new(kind, failure)
 }
 
-fn refused(failure: &Failure) -> Response<Body> {
+fn failure_response(failure: &Failure) -> Response<Body> {
     response(failure.trailers(), Body::default())
 }
 
@@ -226,7 +231,7 @@ mod tests {
         let Reply::Stream(stream) = reply else { panic!("a stream") };
         let never = std::time::Duration::MAX;
         let options = MeterOptions { times_handling: false, slow_call: never, slow_read: never };
-        let mut body = streamed(stream, Measurement::start(GrpcMethod::Range, b"", None, options));
+        let mut body = streamed_body(stream, Measurement::start(GrpcMethod::Range, b"", None, options));
         let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
         let mut outline = Vec::new();
         while let std::task::Poll::Ready(Some(frame)) = http_body::Body::poll_frame(pin!(&mut body), context)

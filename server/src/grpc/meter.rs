@@ -1,4 +1,5 @@
-//! Counting and timing calls. The series of each method are looked up once, not at each call.
+//! Counts and times gRPC calls, and logs the slow ones. The metric series of each method are looked up once,
+//! not at each call.
 
 use std::net::SocketAddr;
 use std::sync::{LazyLock, OnceLock};
@@ -14,32 +15,37 @@ use super::failure::go_name;
 use super::slow_calls::SlowCall;
 use crate::runtime::CallNotes;
 
-/// Any other version counts as the first, or a client could add series without end.
+/// The client API versions that get their own series. Any other counts as "unknown", or a client could add
+/// series without limit.
 const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8"];
 
 const CODES: usize = Code::Unauthenticated as usize + 1;
 
+/// The metric series of one method.
 pub(super) struct Meter {
+    /// The streaming kind, the service and the method's name.
     labels: [&'static str; 3],
     started: IntCounter,
-    /// By status code. Each is there from the start, or a rate would miss its first failure.
+    /// Indexed by status code. Each series exists from the start, or a rate would miss its first failure.
     handled: [IntCounter; CODES],
     received: IntCounter,
     sent: IntCounter,
     by_client_version: [OnceLock<IntCounter>; CLIENT_VERSIONS.len()],
-    /// For failures, then for successes.
+    /// The series for failed calls, then that for successful ones.
     request_seconds: [OnceLock<Histogram>; 2],
     handling_seconds: OnceLock<Histogram>,
 }
 
 #[derive(Clone, Copy)]
 pub struct MeterOptions {
+    /// Whether to keep a histogram of every method's duration, as `--metrics=extensive` asks.
     pub times_handling: bool,
     pub slow_call: Duration,
     pub slow_read: Duration,
 }
 
-/// One call under way. If it is dropped before its end, the client has cancelled it.
+/// The measurement of one call, which is recorded when it is dropped. `code` starts as `Cancelled`, since a
+/// call that is dropped before its end was cancelled by the client.
 pub(super) struct Measurement {
     method: GrpcMethod,
     options: MeterOptions,
@@ -61,18 +67,18 @@ impl Meter {
     fn new(method: GrpcMethod) -> Meter {
         let service = method.service();
         let name = method.name();
-        let shape = match method.streaming_kind() {
+        let kind = match method.streaming_kind() {
             StreamingKind::Unary => "unary",
             StreamingKind::ServerStream => "server_stream",
             StreamingKind::BidiStream => "bidi_stream",
         };
-        let labels = [shape, service, name];
+        let labels = [kind, service, name];
         Meter {
             labels,
             started: metrics::STARTED.with_label_values(&labels),
             handled: std::array::from_fn(|code| {
                 metrics::HANDLED.with_label_values(&[
-                    shape,
+                    kind,
                     service,
                     name,
                     &go_name(Code::from_i32(code as i32)),
@@ -107,19 +113,19 @@ impl Measurement {
             .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
             .inc();
         meter.started.inc();
-        let (start, notes) = (Instant::now(), CallNotes::default());
         Measurement {
             method,
             options,
             remote,
-            start,
+            start: Instant::now(),
             code: Code::Cancelled,
             span: None,
-            notes,
+            notes: CallNotes::default(),
             response_bytes: 0,
         }
     }
 
+    /// The time from which this call counts as slow.
     pub fn slow_after(&self) -> Option<Instant> {
         self.start.checked_add(self.options.slow_call)
     }
@@ -133,8 +139,9 @@ impl Measurement {
 
 impl Drop for Measurement {
     fn drop(&mut self) {
-        let (meter, took, succeeded) = (Meter::of(self.method), self.start.elapsed(), self.code == Code::Ok);
-        let [_, _, name] = meter.labels;
+        let meter = Meter::of(self.method);
+        let took = self.start.elapsed();
+        let succeeded = self.code == Code::Ok;
         if let Some(span) = self.span.take() {
             span.end(self.code.into());
         }
@@ -143,9 +150,11 @@ impl Drop for Measurement {
             let series = || metrics::HANDLING_SECONDS.with_label_values(&meter.labels);
             meter.handling_seconds.get_or_init(series).observe(took.as_secs_f64());
         }
+        // The duration of a stream, or of a wait for another client, says nothing about this member's speed.
         if !self.method.is_unary() || self.method.waits_for_other_client() {
             return;
         }
+        let name = self.method.name();
         let series = || metrics::REQUEST_SECONDS.with_label_values(&[name, &succeeded.to_string()]);
         meter.request_seconds[usize::from(succeeded)].get_or_init(series).observe(took.as_secs_f64());
         let call = SlowCall {

@@ -1,4 +1,5 @@
-//! Incoming messages.
+//! Reads the request messages of a call from its HTTP body. A message is refused as soon as its prefix shows
+//! it to be too large, and the same limit holds after decompression.
 
 use std::io::{self, Read};
 
@@ -11,10 +12,12 @@ use tonic::Code;
 use super::meter::Meter;
 use super::{Failure, Result};
 
+/// The messages that a client sends in one call.
 pub struct Requests {
     body: Body,
-    /// What has arrived and is not yet taken: in `chunk`, or in `joined` if a message spans several.
+    /// Bytes that have arrived and are not yet taken, as long as they lie in one chunk of the body.
     chunk: Bytes,
+    /// Holds those bytes instead of `chunk` while a message spans several chunks.
     joined: BytesMut,
     unfinished: Unfinished,
     bytes_max: usize,
@@ -23,16 +26,22 @@ pub struct Requests {
 
 impl Requests {
     pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> Requests {
-        let (chunk, joined, unfinished) = Default::default();
-        Requests { body, chunk, joined, unfinished, bytes_max, meter }
+        Requests {
+            body,
+            chunk: Bytes::new(),
+            joined: BytesMut::new(),
+            unfinished: Unfinished::default(),
+            bytes_max,
+            meter,
+        }
     }
 
-    /// The request of a call that takes one.
+    /// Reads and decodes the request of a call that takes exactly one.
     pub async fn only<M: Message + Default>(self) -> Result<M> {
         decode(self.only_encoded().await?)
     }
 
-    /// The same, for a caller that must look at it before it is decoded.
+    /// Like [`Requests::only`], for a caller that must inspect the message before it is decoded.
     pub async fn only_encoded(mut self) -> Result<Bytes> {
         let Some(message) = self.next_encoded().await? else {
             return Err(Failure::new(Code::Internal, "grpc: the call has no request message"));
@@ -41,12 +50,12 @@ impl Requests {
         Ok(message)
     }
 
-    /// `None` once the client has sent all. Dropping the future loses nothing.
+    /// Waits for the next message, or returns `None` once the client has sent all. This is cancel-safe.
     pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>> {
         self.next_encoded().await?.map(decode).transpose()
     }
 
-    /// The next message, if it has already arrived whole.
+    /// Returns the next message if it has already arrived in full, without waiting.
     pub fn take<M: Message + Default>(&mut self) -> Result<Option<M>> {
         self.take_encoded()?.map(decode).transpose()
     }
@@ -57,7 +66,7 @@ impl Requests {
                 return Ok(Some(message));
             }
             let chunk = self.unfinished.next_chunk(&mut self.body, self.joined.len(), self.bytes_max).await;
-            match chunk.map_err(broken_off)? {
+            match chunk.map_err(body_failure)? {
                 Some(chunk) if self.chunk.is_empty() && self.joined.is_empty() => self.chunk = chunk,
                 Some(chunk) => {
                     self.joined.extend_from_slice(&std::mem::take(&mut self.chunk));
@@ -72,7 +81,8 @@ impl Requests {
     fn take_encoded(&mut self) -> Result<Option<Bytes>> {
         let arrived = if self.joined.is_empty() { &self.chunk[..] } else { &self.joined[..] };
         let Some(&[compressed, len @ ..]) = arrived.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
-        let len = self.check_len(u32::from_be_bytes(len) as usize, "received message")?;
+        let len = u32::from_be_bytes(len) as usize;
+        self.check_len(len, "received message")?;
         if arrived.len() < PREFIX_BYTES + len {
             return Ok(None);
         }
@@ -83,16 +93,17 @@ impl Requests {
         self.unfinished = Unfinished::default();
         let message = self.chunk.split_to(len);
         if self.chunk.is_empty() {
-            // Or an idle stream would keep the buffer of its last message.
+            // Release the buffer, or an idle stream would keep that of its last message.
             self.chunk = Bytes::new();
         }
         self.meter.received(len);
         if compressed == 0 { Ok(Some(message)) } else { self.decompress(&message).map(Some) }
     }
 
-    /// gzip is the only encoding that a call may name.
+    /// Decompresses with gzip, which is the only compression that the handler accepts.
     fn decompress(&self, compressed: &[u8]) -> Result<Bytes> {
-        let (mut message, decoder) = (Vec::new(), flate2::bufread::GzDecoder::new(compressed));
+        let mut message = Vec::new();
+        let decoder = flate2::bufread::GzDecoder::new(compressed);
         decoder.take(self.bytes_max as u64 + 1).read_to_end(&mut message).map_err(|error| {
             Failure::new(
                 Code::Internal,
@@ -103,9 +114,12 @@ impl Requests {
         Ok(message.into())
     }
 
-    fn check_len(&self, len: usize, what: &str) -> Result<usize> {
-        let cause = || format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
-        if len <= self.bytes_max { Ok(len) } else { Err(Failure::new(Code::ResourceExhausted, cause())) }
+    fn check_len(&self, len: usize, what: &str) -> Result<()> {
+        if len > self.bytes_max {
+            let cause = format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
+            return Err(Failure::new(Code::ResourceExhausted, cause));
+        }
+        Ok(())
     }
 }
 
@@ -115,7 +129,8 @@ pub fn decode<M: Message + Default>(message: Bytes) -> Result<M> {
     })
 }
 
-fn broken_off(cause: io::Error) -> Failure {
+/// The status for a body that could not be read: either this member refused it, or the client went away.
+fn body_failure(cause: io::Error) -> Failure {
     let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
     Failure::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
 }

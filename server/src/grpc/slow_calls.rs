@@ -1,4 +1,4 @@
-//! The lines about a call that was slow: who asked for what, how large it was, and where the time went.
+//! The log lines about a slow call: who asked for what, how large it was, and where the time went.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -21,6 +21,7 @@ pub(super) struct SlowCall<'a> {
 }
 
 impl SlowCall<'_> {
+    /// Logs the line that etcd calls "request stats", with the time divided by what the call waited for.
     pub fn log_stats(&self) {
         let SlowCall { took, notes, .. } = *self;
         let service = self.method.service();

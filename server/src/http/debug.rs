@@ -1,4 +1,4 @@
-//! `/debug/vars`.
+//! `/debug/vars`, which shows the command line, the limit on open files and Raft's status as JSON.
 
 use std::sync::OnceLock;
 
@@ -9,9 +9,11 @@ use serde_json::json;
 use crate::limits::open_files_max;
 use crate::runtime::Node;
 
-/// An embedded member has none: its host's may hold secrets that we cannot tell.
+/// The command line with its secrets hidden. It stays unset for an embedded member, because the host
+/// program's arguments may hold secrets that retcd cannot recognise.
 static COMMAND_LINE: OnceLock<Vec<String>> = OnceLock::new();
 
+/// Logs the command line, and makes `/debug/vars` show it.
 pub fn show_command_line() {
     let args = COMMAND_LINE.get_or_init(|| {
         without_passwords(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()))
@@ -36,20 +38,26 @@ pub fn vars(node: &Node) -> Response<Body> {
     respond::ok("application/json; charset=utf-8", format!("{vars}\n"))
 }
 
-/// This page is open to every client.
+/// Hides the values of secret flags, since `/debug/vars` is open to every client.
 fn without_passwords(arguments: impl Iterator<Item = String>) -> Vec<String> {
     let is_secret =
         |flag: &str| flag.starts_with('-') && retcd_config::is_secret(flag.trim_start_matches('-'));
     let mut follows_secret_flag = false;
-    let mask = |argument: String| match (
-        std::mem::replace(&mut follows_secret_flag, is_secret(&argument)),
-        argument.split_once('='),
-    ) {
-        (true, _) => "<hidden>".to_owned(),
-        (false, Some((flag, _))) if is_secret(flag) => format!("{flag}=<hidden>"),
-        (false, _) => argument,
-    };
-    arguments.map(mask).collect()
+    let mut shown = Vec::new();
+    for argument in arguments {
+        let is_secret_flag = is_secret(&argument);
+        if follows_secret_flag {
+            shown.push("<hidden>".to_owned());
+        } else if let Some((flag, _)) = argument.split_once('=')
+            && is_secret(flag)
+        {
+            shown.push(format!("{flag}=<hidden>"));
+        } else {
+            shown.push(argument);
+        }
+        follows_secret_flag = is_secret_flag;
+    }
+    shown
 }
 
 #[test]

@@ -1,6 +1,5 @@
-//! `/health`, and the finer `/livez` and `/readyz`.
-
-use std::fmt::Write;
+//! The health endpoints: `/health`, which gives one verdict, and `/livez` and `/readyz`, which run named
+//! checks. A single check can be asked for by its path, as in `/readyz/linearizable_read`.
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -28,7 +27,10 @@ const READY: &[(&str, Check)] = &[
 
 pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
     let path = request.uri.path().strip_prefix('/').unwrap_or_default();
-    let (kind, only) = path.split_once('/').map_or((path, None), |(kind, check)| (kind, Some(check)));
+    let (kind, only) = match path.split_once('/') {
+        Some((kind, check)) => (kind, Some(check)),
+        None => (path, None),
+    };
     let checks = match (kind, only) {
         ("health", None) => &[],
         ("livez", _) => LIVE,
@@ -44,23 +46,32 @@ pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
     let query: Vec<_> = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).collect();
     let has = |key: &str, value: &str| query.iter().any(|pair| pair.0 == key && pair.1 == value);
     if kind == "health" {
-        return overall(trouble(node, has("serializable", "true"), |alarm| has("exclude", alarm)).await);
+        let problem = find_problem(node, has("serializable", "true"), |alarm| has("exclude", alarm)).await;
+        return health_response(problem);
     }
 
-    let (mut report, mut is_healthy) = (String::new(), true);
-    for &(name, check) in
-        checks.iter().filter(|(name, _)| only.map_or(!has("exclude", name), |only| only == *name))
-    {
+    let mut report = String::new();
+    let mut is_healthy = true;
+    for &(name, check) in checks {
+        let is_wanted = match only {
+            Some(only) => only == name,
+            None => !has("exclude", name),
+        };
+        if !is_wanted {
+            continue;
+        }
         let outcome = run(node, check).await;
         metrics::HEALTH_CHECK.with_label_values(&[kind, name]).set(outcome.is_ok().into());
         metrics::HEALTH_CHECKS
             .with_label_values(&[kind, name, if outcome.is_ok() { "success" } else { "error" }])
             .inc();
-        is_healthy &= outcome.is_ok();
-        _ = match outcome {
-            Ok(()) => writeln!(report, "[+]{name} ok"),
-            Err(cause) => writeln!(report, "[-]{name} failed: {cause}"),
-        };
+        match outcome {
+            Ok(()) => report += &format!("[+]{name} ok\n"),
+            Err(cause) => {
+                is_healthy = false;
+                report += &format!("[-]{name} failed: {cause}\n");
+            }
+        }
     }
     if !is_healthy {
         tracing::warn!(path = request.uri.path(), reason = report, "Health check error");
@@ -70,8 +81,8 @@ pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
     respond::ok(respond::TEXT, if is_verbose { report + "ok\n" } else { "ok\n".to_owned() })
 }
 
-fn overall(trouble: Option<String>) -> Response<Body> {
-    let Some(reason) = trouble else {
+fn health_response(problem: Option<String>) -> Response<Body> {
+    let Some(reason) = problem else {
         metrics::HEALTH_SUCCESSES.inc();
         return respond::ok(respond::TEXT, r#"{"health":"true","reason":""}"#);
     };
@@ -81,7 +92,8 @@ fn overall(trouble: Option<String>) -> Response<Body> {
     respond::error(StatusCode::SERVICE_UNAVAILABLE, output)
 }
 
-async fn trouble(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> bool) -> Option<String> {
+/// Returns the reason for `/health` to fail, if there is one.
+async fn find_problem(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> bool) -> Option<String> {
     let alarms = node.state().alarms.list(0);
     if let Some(alarm) =
         alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))

@@ -1,4 +1,5 @@
-//! `/metrics`. Whatever can be read off the member's state is read when it is asked for.
+//! `/metrics`. The series that mirror the member's state are set at each scrape, so keeping them current
+//! costs requests nothing.
 
 use http::Response;
 use parking_lot::Mutex;
@@ -16,7 +17,7 @@ pub struct Scraper {
     node: Node,
     connection_limits: ConnectionLimits,
     tls: Tls,
-    /// Two scrapes at once would each add what a counter lacks.
+    /// Serialises scrapes, because two at once would both add the same difference to a counter.
     one_at_a_time: Mutex<()>,
 }
 
@@ -35,7 +36,7 @@ impl Scraper {
 
     pub async fn scrape(&self) -> Response<Body> {
         let tls_files = self.tls.files().await;
-        let _turn = self.one_at_a_time.lock();
+        let _guard = self.one_at_a_time.lock();
         self.read_cluster();
         self.read_alarms();
         self.read_followers();
@@ -52,7 +53,8 @@ impl Scraper {
     }
 
     fn read_cluster(&self) {
-        let (node, state) = (&self.node, self.node.state());
+        let node = &self.node;
+        let state = node.state();
         metrics::HAS_LEADER.set(node.shared.leader().is_some().into());
         metrics::IS_LEADER.set(node.shared.is_leader().into());
         metrics::IS_LEARNER.set(node.is_learner().into());
@@ -61,9 +63,10 @@ impl Scraper {
         metrics::INSTALLING.set(node.shared.is_installing().into());
         metrics::AUTH_REVISION.set(state.auth.revision() as i64);
 
-        [&metrics::SERVER_VERSION, &metrics::CLUSTER_VERSION, &metrics::KNOWN_PEERS]
-            .iter()
-            .for_each(|old| old.reset());
+        // These carry their values in labels, so the series of earlier values must go.
+        metrics::SERVER_VERSION.reset();
+        metrics::CLUSTER_VERSION.reset();
+        metrics::KNOWN_PEERS.reset();
         metrics::SERVER_VERSION.with_label_values(&[node.announced_version().announced()]).set(1);
         if let Some(version) = state.cluster.version() {
             metrics::CLUSTER_VERSION.with_label_values(&[version.to_string()]).set(1);
@@ -100,24 +103,26 @@ impl Scraper {
         for (port, admission) in [("client", clients), ("peer", peers), ("metrics", monitoring)] {
             metrics::CONNECTIONS.with_label_values(&[port]).set(admission.connections() as i64);
             metrics::CONNECTIONS_MAX.with_label_values(&[port]).set(admission.connections_max() as i64);
-            raise(&metrics::CONNECTIONS_REFUSED.with_label_values(&[port]), admission.refused());
+            raise_to(&metrics::CONNECTIONS_REFUSED.with_label_values(&[port]), admission.refused());
         }
     }
 
     fn read_store(&self) {
-        let (state, watches) = (self.node.state(), self.node.shared.watches.stats());
-        let (view, counters) = (&state.view, state.counters);
+        let state = self.node.state();
+        let watches = self.node.shared.watches.stats();
+        let view = &state.view;
+        let counters = state.counters;
         metrics::DB_BYTES.set(view.committed().tables.size_bytes() as i64);
         metrics::DB_BYTES_IN_USE.set(view.committed().tables.in_use_bytes() as i64);
         metrics::KEYS.set(view.key_count());
         metrics::REVISION.set(view.revision());
         metrics::COMPACT_REVISION.set(view.compacted());
         metrics::PUT_BYTES.set(counters.put_bytes as i64);
-        raise(&metrics::PUTS, counters.puts);
-        raise(&metrics::DELETES, counters.deletes);
-        raise(&metrics::TXNS, counters.txns);
-        raise(&metrics::LEASES_GRANTED, counters.grants);
-        raise(&metrics::LEASES_REVOKED, counters.revocations);
+        raise_to(&metrics::PUTS, counters.puts);
+        raise_to(&metrics::DELETES, counters.deletes);
+        raise_to(&metrics::TXNS, counters.txns);
+        raise_to(&metrics::LEASES_GRANTED, counters.grants);
+        raise_to(&metrics::LEASES_REVOKED, counters.revocations);
 
         metrics::WATCH_STREAMS.set(watches.streams as i64);
         metrics::WATCHERS.set(watches.watchers as i64);
@@ -125,7 +130,7 @@ impl Scraper {
         metrics::WATCH_REPLIES_PENDING.set(watches.replies_pending as i64);
         metrics::BUDGET_BYTES.with_label_values(&["watches"]).set(self.node.budget.watch_bytes as i64);
         metrics::BUDGET_BYTES_IN_USE.with_label_values(&["watches"]).set(watches.memory_bytes as i64);
-        raise(&metrics::WATCH_EVENTS, watches.events_sent);
+        raise_to(&metrics::WATCH_EVENTS, watches.events_sent);
     }
 }
 
@@ -143,6 +148,7 @@ fn read_tls(files: &[FileStatus]) {
     }
 }
 
-fn raise(counter: &IntCounter, total: u64) {
+/// Brings a counter up to a total that is kept elsewhere. A Prometheus counter cannot be set.
+fn raise_to(counter: &IntCounter, total: u64) {
     counter.inc_by(total.saturating_sub(counter.get()));
 }

@@ -1,4 +1,5 @@
-//! What each kind of listener serves.
+//! The HTTP routes of the client, peer and metrics ports. A client port passes gRPC requests to `grpc`, and
+//! serves the JSON gateway, the health checks, the metrics and the debug pages beside them.
 
 pub mod debug;
 mod health;
@@ -9,6 +10,7 @@ pub mod profile;
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
 use retcd_config::Config;
 use retcd_formats::go_json;
@@ -23,13 +25,13 @@ use crate::grpc::Grpc;
 use crate::listeners::{ConnectionLimits, Tls};
 use crate::runtime::Node;
 
-/// A client port. It lacks one of the two if `--listen-client-http-urls` has split them.
+/// The routes of a client port. It serves only one of the two if `--listen-client-http-urls` has split them.
 pub struct ClientRoutes {
     pub grpc: Option<Arc<Grpc>>,
     pub web: Option<Arc<WebRoutes>>,
 }
 
-/// Everything on a client port but gRPC.
+/// The routes of a client port other than gRPC.
 pub struct WebRoutes {
     monitoring: Arc<MonitoringRoutes>,
     origins: Origins,
@@ -38,7 +40,7 @@ pub struct WebRoutes {
     serves_profiles: bool,
 }
 
-/// All that a metrics port serves. None of it asks who is calling.
+/// The metrics and health checks, which are all that a metrics port serves. They need no authentication.
 pub struct MonitoringRoutes {
     node: Node,
     scraper: Scraper,
@@ -46,15 +48,17 @@ pub struct MonitoringRoutes {
 
 impl Handler for ClientRoutes {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
-        use futures_util::future::Either;
-        match self.grpc.as_ref().filter(|_| retcd_net::is_grpc(&request)) {
-            Some(grpc) => Either::Left(grpc.handle(request, remote)),
-            None => Either::Right(Box::pin(async {
+        if let Some(grpc) = &self.grpc
+            && retcd_net::is_grpc(&request)
+        {
+            Either::Left(grpc.handle(request, remote))
+        } else {
+            Either::Right(Box::pin(async {
                 match &self.web {
                     Some(web) => web.handle(request, remote).await,
                     None => respond::not_found(),
                 }
-            })),
+            }))
         }
     }
 }
@@ -76,7 +80,8 @@ impl WebRoutes {
         if let Some(refusal) = self.origins.refuse_host(&request, remote) {
             return refusal;
         }
-        let (node, allowances) = (&self.monitoring.node, self.origins.allowances(&request));
+        let node = &self.monitoring.node;
+        let cors_headers = self.origins.cors_headers(&request);
         let mut response = match request.uri().path() {
             _ if request.method() == Method::OPTIONS => Response::default(),
             "/version" => versions(node, &request),
@@ -87,7 +92,7 @@ impl WebRoutes {
             path if retcd_gateway::covers(path) => self.through_gateway(request, remote).await,
             _ => self.monitoring.handle(request, remote).await,
         };
-        response.headers_mut().extend(allowances);
+        response.headers_mut().extend(cors_headers);
         response
     }
 
@@ -123,11 +128,13 @@ impl Handler for MonitoringRoutes {
     }
 }
 
+/// Answers `/version`, on a client or a peer port.
 fn versions(node: &Node, request: &Request<Body>) -> Response<Body> {
     if request.method() != Method::GET {
         return respond::only_allows("GET");
     }
-    let (announced, cluster) = (node.announced_version(), node.state().cluster.clone());
+    let announced = node.announced_version();
+    let cluster = node.state().cluster.clone();
     let stored = cluster.version().and_then(|version| version.storage_version());
     let versions = Versions {
         etcdserver: announced.announced().to_owned(),

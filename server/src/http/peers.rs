@@ -1,4 +1,5 @@
-//! The peer port: Raft's own paths, and the answers to [`retcd_peer::Queries`].
+//! The routes of the peer port. Raft's own paths go to the transport, and the rest are the queries that other
+//! members make through [`retcd_peer::Queries`].
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::api::{Credentials, Leases, Members, hash_kv};
 use crate::grpc::Failure;
 use crate::runtime::Node;
 
-const QUESTION_BYTES_MAX: usize = 64 << 10;
+const QUERY_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct PeerRoutes {
@@ -32,10 +33,8 @@ pub struct PeerRoutes {
     pub query_runtime: Handle,
 }
 
-/// A status, and a text that etcd's members may match on.
+/// The HTTP status and the text with which a query fails. etcd's members may match on the text.
 struct Objection(StatusCode, String);
-
-type Answer = Result<Response<Body>, Objection>;
 
 impl Handler for PeerRoutes {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
@@ -54,15 +53,18 @@ impl Handler for PeerRoutes {
             Err(_elapsed) => Err(Refusal::Timeout.into()),
         };
         let mut response = answer.unwrap_or_else(|Objection(status, cause)| respond::error(status, cause));
-        response.headers_mut().extend(HeaderValue::try_from(self.cluster_id()).map(|id| (CLUSTER_ID, id)));
+        if let Ok(id) = HeaderValue::try_from(self.cluster_id()) {
+            response.headers_mut().insert(CLUSTER_ID, id);
+        }
         retcd_peer::mark_as_retcd(response.headers_mut());
         response
     }
 }
 
 impl PeerRoutes {
-    async fn answer(&self, request: Request<Body>) -> Answer {
-        let (path, node) = (request.uri().path(), &self.node);
+    async fn answer(&self, request: Request<Body>) -> Result<Response<Body>, Objection> {
+        let path = request.uri().path();
+        let node = &self.node;
         let learner = path.strip_prefix(queries::PROMOTE);
         let method = match path {
             queries::MEMBERS | queries::VERSION | queries::DOWNGRADE | queries::HASH_KV => "GET",
@@ -70,8 +72,10 @@ impl PeerRoutes {
             _ if learner.is_some() => "POST",
             _ => return Ok(respond::not_found()),
         };
+        if request.method() != method {
+            return Ok(respond::only_allows(method));
+        }
         match path {
-            _ if request.method() != method => Ok(respond::only_allows(method)),
             queries::MEMBERS => Ok(json(&node.state().cluster.roster.members.values().collect::<Vec<_>>())),
             queries::VERSION => Ok(super::versions(node, &request)),
             queries::DOWNGRADE => {
@@ -81,11 +85,8 @@ impl PeerRoutes {
             queries::HASH_KV => self.hash(request).await,
             queries::RENEW => {
                 let LeaseKeepAliveRequest { id } = protobuf(request).await?;
-                let renewed = LeaseKeepAliveResponse {
-                    header: None,
-                    id,
-                    ttl: self.leases.renew_here(LeaseId(id)).await?,
-                };
+                let ttl = self.leases.renew_here(LeaseId(id)).await?;
+                let renewed = LeaseKeepAliveResponse { header: None, id, ttl };
                 Ok(respond::ok(queries::PROTOBUF, renewed.encode_to_vec()))
             }
             queries::TIME_TO_LIVE => {
@@ -104,7 +105,7 @@ impl PeerRoutes {
         }
     }
 
-    async fn hash(&self, request: Request<Body>) -> Answer {
+    async fn hash(&self, request: Request<Body>) -> Result<Response<Body>, Objection> {
         if request.headers().get(CLUSTER_ID).is_some_and(|id| *id != self.cluster_id()) {
             return Err(Objection(StatusCode::PRECONDITION_FAILED, WRONG_CLUSTER.to_owned()));
         }
@@ -114,9 +115,12 @@ impl PeerRoutes {
             Failure::Refused(refusal) => refusal.into(),
             failure => Objection(StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
         })?;
-        let (header, compact_revision, hash_revision) =
-            (AtRevision { revision }, hash.compact_revision, hash.revision);
-        Ok(json(&PeerHash { header, hash: hash.hash, compact_revision, hash_revision }))
+        Ok(json(&PeerHash {
+            header: AtRevision { revision },
+            hash: hash.hash,
+            compact_revision: hash.compact_revision,
+            hash_revision: hash.revision,
+        }))
     }
 
     fn cluster_id(&self) -> String {
@@ -148,7 +152,7 @@ async fn protobuf<M: Message + Default>(request: Request<Body>) -> Result<M, Obj
 }
 
 async fn body(request: Request<Body>) -> Result<bytes::Bytes, Objection> {
-    request.into_body().collect(QUESTION_BYTES_MAX).await.map_err(|error| match error.kind() {
+    request.into_body().collect(QUERY_BYTES_MAX).await.map_err(|error| match error.kind() {
         std::io::ErrorKind::FileTooLarge => Objection(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
         _ => bad_request(error),
     })

@@ -1,4 +1,4 @@
-//! `/debug/pprof/`.
+//! `/debug/pprof/`, which serves CPU profiles in the format that `go tool pprof` reads.
 
 use std::time::Duration;
 
@@ -26,7 +26,11 @@ pub async fn handle(uri: Uri) -> Response<Body> {
 
 async fn cpu(query: &str) -> Response<Body> {
     let given = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "seconds");
-    let Ok(seconds @ 1..=SECONDS_MAX) = given.map_or(Ok(SECONDS_DEFAULT), |(_, text)| text.parse()) else {
+    let seconds = match given {
+        Some((_, text)) => text.parse::<u64>(),
+        None => Ok(SECONDS_DEFAULT),
+    };
+    let Ok(seconds @ 1..=SECONDS_MAX) = seconds else {
         return respond::error(
             StatusCode::BAD_REQUEST,
             format_args!("seconds must be from 1 to {SECONDS_MAX}"),

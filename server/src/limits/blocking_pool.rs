@@ -1,4 +1,4 @@
-//! Work that takes milliseconds or more, kept off the threads that serve clients.
+//! Runs work that takes milliseconds or more on blocking threads, away from those that serve clients.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use retcd_config::Config;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, spawn_blocking};
 
-/// One kind of such work. It gets half of the cores at most, so a flood of it leaves room for the rest.
+/// Runs one kind of blocking work on at most half of the cores, so a flood of it leaves room for the rest.
 #[derive(Clone)]
 pub struct BlockingPool(Arc<Semaphore>);
 
@@ -19,7 +19,12 @@ impl BlockingPool {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, JoinError> {
-        let turn = Arc::clone(&self.0).acquire_owned().await;
-        spawn_blocking(move || (work(), turn).0).await
+        let permit = Arc::clone(&self.0).acquire_owned().await;
+        // The permit moves into the task, because the work goes on even if the caller is cancelled.
+        let task = spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        });
+        task.await
     }
 }

@@ -1,4 +1,4 @@
-//! What the machine, or the cgroup, allows.
+//! Finds how many cores, open files and bytes of memory the machine, or the process's cgroup, allows.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,8 @@ use std::path::Path;
 use retcd_config::Config;
 use rustix::process::{Resource, getrlimit};
 
-/// The standard library heeds the CPU mask and the cgroup's quota.
+/// The number of worker threads: `--threads`, or else the number of usable cores. The standard library takes
+/// the CPU mask and the cgroup's quota into account.
 pub fn threads(config: &Config) -> usize {
     match config.threads {
         0 => std::thread::available_parallelism().map_or(1, usize::from),
@@ -18,6 +19,7 @@ pub fn open_files_max() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)
 }
 
+/// The installed memory, or the cgroup's limit if that is lower.
 pub fn memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
     let installed = system.totalram as u64 * u64::from(system.mem_unit);
@@ -25,23 +27,35 @@ pub fn memory_bytes() -> u64 {
     cgroup_memory_bytes(&groups, "/sys/fs/cgroup".as_ref()).map_or(installed, |limit| limit.min(installed))
 }
 
-/// The lowest limit on the way up from this process's group. In a container only the top may be visible.
+/// The lowest memory limit of this process's cgroups. `groups` is the text of `/proc/self/cgroup`.
 fn cgroup_memory_bytes(groups: &str, mount: &Path) -> Option<u64> {
-    let limit_of = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (tree, files) = match controllers {
-            "" => (mount.to_owned(), &["memory.max", "memory.high"][..]),
-            _ if controllers.split(',').any(|name| name == "memory") => {
-                (mount.join("memory"), &["memory.limit_in_bytes"][..])
-            }
-            _ => return None,
-        };
-        let levels = Path::new(group.trim_start_matches('/')).ancestors().map(|level| tree.join(level));
-        let limits =
-            levels.flat_map(|level| files.iter().map(move |file| fs::read_to_string(level.join(file))));
-        limits.flatten().filter_map(|text| text.trim().parse().ok()).min()
+    groups.lines().filter_map(|line| group_memory_bytes(line, mount)).min()
+}
+
+/// The lowest limit of one group and its ancestors, for a line of the form `id:controllers:path`. Missing files
+/// are skipped, since in a container only the top of the hierarchy may be visible.
+fn group_memory_bytes(line: &str, mount: &Path) -> Option<u64> {
+    let (_id, rest) = line.split_once(':')?;
+    let (controllers, group) = rest.split_once(':')?;
+    // cgroup v2 names no controllers, and v1 has a hierarchy for each.
+    let (tree, files) = if controllers.is_empty() {
+        (mount.to_owned(), &["memory.max", "memory.high"][..])
+    } else if controllers.split(',').any(|name| name == "memory") {
+        (mount.join("memory"), &["memory.limit_in_bytes"][..])
+    } else {
+        return None;
     };
-    groups.lines().filter_map(limit_of).min()
+    let mut limits: Vec<u64> = Vec::new();
+    for level in Path::new(group.trim_start_matches('/')).ancestors() {
+        for file in files {
+            if let Ok(text) = fs::read_to_string(tree.join(level).join(file))
+                && let Ok(limit) = text.trim().parse::<u64>()
+            {
+                limits.push(limit);
+            }
+        }
+    }
+    limits.into_iter().min()
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Sharing out the process's file descriptors. No kind of caller can take those of another, or of the files.
+//! Divides the process's file descriptors between client, peer and metrics connections. No kind of caller can
+//! use up those of another kind, or those needed for the member's files.
 
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use retcd_net::Admission;
 
 use crate::limits::open_files_max;
 
-/// Clients leave a quarter of the descriptors, but no more than this.
-const SPARED_MAX: u64 = 16 << 10;
+/// A quarter of the descriptors, but no more than this, is reserved for all that is not a client connection.
+const RESERVED_MAX: u64 = 16 << 10;
 const REMEDY: &str = "close some, or raise the limit on open files";
 
 #[derive(Clone)]
@@ -21,18 +22,18 @@ pub struct ConnectionLimits {
 impl ConnectionLimits {
     pub fn new(config: &Config) -> ConnectionLimits {
         let descriptors = open_files_max();
-        let spared = (descriptors / 4).min(SPARED_MAX);
-        let connection_limits =
-            |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
+        let reserved = (descriptors / 4).min(RESERVED_MAX);
+        let client_descriptors = descriptors - reserved;
+        let limit = |count: u64, remedy| Admission::new(count.try_into().unwrap_or(usize::MAX), remedy);
+        let clients = if (1..client_descriptors).contains(&config.max_connections) {
+            limit(config.max_connections, "close some, or raise --max-connections")
+        } else {
+            limit(client_descriptors, REMEDY)
+        };
         ConnectionLimits {
-            clients: match config.max_connections {
-                given @ 1.. if given < descriptors - spared => {
-                    connection_limits(given, "close some, or raise --max-connections")
-                }
-                _ => connection_limits(descriptors - spared, REMEDY),
-            },
-            peers: connection_limits(spared / 2, REMEDY),
-            metrics: connection_limits(spared / 16, REMEDY),
+            clients,
+            peers: limit(reserved / 2, REMEDY),
+            metrics: limit(reserved / 16, REMEDY),
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The member's ports, bound before anything is written so that a taken one changes nothing.
+//! Binds and serves the member's ports. They are bound before anything is written, so a port that is taken
+//! leaves the data dir unchanged. TLS is added afterwards, since self-signed certificates are kept in the
+//! data dir.
 
 mod connection_limits;
 mod tls;
@@ -30,7 +32,7 @@ pub struct Listeners {
 pub struct Ports {
     purpose: &'static str,
     listeners: Vec<Listener>,
-    /// Plain URLs whose address is also listed with TLS, and is bound for that.
+    /// Plain URLs whose address is also listed with TLS. The TLS listener on that address accepts both.
     shared: Vec<Url>,
     options: ServeOptions,
 }
@@ -50,26 +52,8 @@ impl Listeners {
             ..ServeOptions::default()
         };
         let connection_limits = ConnectionLimits::new(config);
-        let bind = |urls: &[Url],
-                    flag,
-                    purpose,
-                    sockets: &SocketOptions,
-                    options,
-                    connection_limits: &Arc<Admission>| {
-            let bind_one = |url: &Url| {
-                let bound =
-                    Listener::bind(url, sockets).map(|listener| listener.with_admission(connection_limits));
-                bound.map_err(|cause| Cause::Listen { url: url.clone(), flag, cause })
-            };
-            let is_shared = |url: &Url| {
-                !url.is_tls() && urls.iter().any(|other| other.is_tls() && is_same_place(url, other))
-            };
-            let (shared, own): (Vec<_>, Vec<_>) = urls.iter().cloned().partition(is_shared);
-            let listeners = own.iter().map(bind_one).collect::<Result<_, _>>()?;
-            Ok::<_, Cause>(Ports { purpose, listeners, shared, options })
-        };
         Ok(Listeners {
-            peers: bind(
+            peers: Ports::bind(
                 &config.listen_peer_urls,
                 "listen-peer-urls",
                 "peer traffic",
@@ -77,7 +61,7 @@ impl Listeners {
                 for_peers,
                 &connection_limits.peers,
             )?,
-            clients: bind(
+            clients: Ports::bind(
                 &config.listen_client_urls,
                 "listen-client-urls",
                 "client traffic",
@@ -85,7 +69,7 @@ impl Listeners {
                 for_clients,
                 &connection_limits.clients,
             )?,
-            client_http: bind(
+            client_http: Ports::bind(
                 &config.listen_client_http_urls,
                 "listen-client-http-urls",
                 "client traffic",
@@ -93,7 +77,7 @@ impl Listeners {
                 for_clients,
                 &connection_limits.clients,
             )?,
-            metrics: bind(
+            metrics: Ports::bind(
                 &config.listen_metrics_urls,
                 "listen-metrics-urls",
                 "metrics",
@@ -105,7 +89,8 @@ impl Listeners {
         })
     }
 
-    /// Handshakes will run on the current runtime, wherever the connections are then served.
+    /// Adds TLS to the listeners. Handshakes will run on the current runtime, wherever the connections are
+    /// then served.
     pub fn secured(self, tls: &Tls) -> Listeners {
         Listeners {
             peers: self.peers.secured(&tls.peers),
@@ -118,9 +103,35 @@ impl Listeners {
 }
 
 impl Ports {
+    /// Binds the URLs of `flag`. `purpose` is what the log says that they serve.
+    fn bind(
+        urls: &[Url],
+        flag: &'static str,
+        purpose: &'static str,
+        sockets: &SocketOptions,
+        options: ServeOptions,
+        admission: &Arc<Admission>,
+    ) -> Result<Ports, Error> {
+        let mut listeners = Vec::new();
+        let mut shared = Vec::new();
+        for url in urls {
+            if !url.is_tls() && urls.iter().any(|other| other.is_tls() && is_same_address(url, other)) {
+                shared.push(url.clone());
+                continue;
+            }
+            let listener = Listener::bind(url, sockets).map_err(|cause| Cause::Listen {
+                url: url.clone(),
+                flag,
+                cause,
+            })?;
+            listeners.push(listener.with_admission(admission));
+        }
+        Ok(Ports { purpose, listeners, shared, options })
+    }
+
     fn secured(self, acceptor: &Option<Acceptor>) -> Ports {
         let secure = |listener: Listener| {
-            let admits_plain = self.shared.iter().any(|url| is_same_place(url, listener.url()));
+            let admits_plain = self.shared.iter().any(|url| is_same_address(url, listener.url()));
             listener.with_tls(
                 acceptor.clone().map(|acceptor| TlsOptions { admits_plain, ..TlsOptions::only(acceptor) }),
             )
@@ -132,26 +143,27 @@ impl Ports {
         self.listeners.iter().map(|listener| listener.url().clone()).collect()
     }
 
-    /// On the current runtime.
+    /// Begins to serve the listeners on the current runtime.
     pub fn serve<H: Handler>(self, handler: Arc<H>, shutdown: &Shutdown) -> io::Result<()> {
-        self.listeners.into_iter().try_for_each(|listener| {
+        for listener in self.listeners {
             let manner = match (self.options.endpoint, listener.url().is_tls()) {
                 ("client", true) => " securely",
                 ("client", false) => " insecurely; this is strongly discouraged!",
                 _ => "",
             };
             tracing::info!(address = %listener.url(), "serving {}{manner}", self.purpose);
-            listener.serve(Arc::clone(&handler), self.options, shutdown)
-        })
+            listener.serve(Arc::clone(&handler), self.options, shutdown)?;
+        }
+        Ok(())
     }
 }
 
-/// For requests to other members.
+/// The HTTP client for requests to other members.
 pub fn peer_client(config: &Config, tls: &Tls) -> Client {
     Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone()).with_proxies(Proxies::from_environment())
 }
 
-fn is_same_place(a: &Url, b: &Url) -> bool {
+fn is_same_address(a: &Url, b: &Url) -> bool {
     match (a.is_unix(), b.is_unix()) {
         (true, true) => a.unix_path() == b.unix_path(),
         (false, false) => a.port() != 0 && a.authority() == b.authority(),

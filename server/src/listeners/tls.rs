@@ -1,11 +1,13 @@
-//! TLS for each side, from the flags or from the self-signed files in the data dir.
+//! Sets up TLS towards clients and peers, from the files that the flags name or from self-signed certificates
+//! in the data dir.
 
 use retcd_config::{Config, TlsSettings, Url};
 use retcd_tls::{Acceptor, Connector, FileStatus, RemoteKind, SelfSigned};
 
 use crate::Error;
 
-/// Each is `None` if it is not needed, or its self-signed certificate is yet to be made.
+/// The member's TLS contexts. Each is `None` if it is not needed, or if its self-signed certificate is yet to
+/// be made.
 #[derive(Clone)]
 pub struct Tls {
     pub clients: Option<Acceptor>,
@@ -13,7 +15,7 @@ pub struct Tls {
     pub to_peers: Option<Connector>,
 }
 
-/// Clients or peers.
+/// The TLS settings and the URLs for one kind of remote: clients or peers.
 pub struct Side<'a> {
     pub remote_kind: RemoteKind,
     pub settings: TlsSettings,
@@ -23,7 +25,7 @@ pub struct Side<'a> {
 }
 
 impl Tls {
-    /// Writes nothing.
+    /// Loads the TLS files that exist. It writes nothing, so [`Tls::complete`] makes those that are missing.
     pub fn load(config: &Config) -> Result<Tls, Error> {
         let [clients, peers] = Side::both(config);
         let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);
@@ -34,7 +36,7 @@ impl Tls {
         let dials = cert_file.is_some() || trusted_ca_file.is_some() || *auto_tls || lists_tls_url;
         let to_peers = match dials.then(|| Connector::to_peers(&peers.settings)).transpose() {
             Ok(connector) => connector,
-            // Templates give placeholder files to a cluster that has no TLS.
+            // Deployment templates give placeholder files to a cluster that has no TLS.
             Err(error) if !has_tls_url => {
                 tracing::warn!(%error, "the peer TLS files cannot be used, so only plain peer URLs can be reached");
                 None
@@ -44,7 +46,7 @@ impl Tls {
         Ok(Tls { clients: clients.acceptor()?, peers: peers.acceptor()?, to_peers })
     }
 
-    /// A file that serves several purposes is listed for each.
+    /// The status of each TLS file, for the metrics. A file that serves several purposes is listed for each.
     pub async fn files(&self) -> Vec<FileStatus> {
         let mut files = Vec::new();
         for acceptor in self.clients.iter().chain(&self.peers) {
@@ -58,26 +60,30 @@ impl Tls {
 
     /// Makes the self-signed certificates that are missing. The data dir must be this member's by now.
     pub fn complete(self, config: &Config) -> Result<Tls, Error> {
-        let mut is_stale = false;
+        let mut has_new_files = false;
         for side in Side::both(config) {
             if let Some(files) = side.self_signed.filter(|files| !files.exists()) {
                 let hosts: Vec<_> = side.listened.iter().map(|url| url.host()).collect();
                 files
                     .create(&hosts, side.settings.self_signed_validity_years, side.remote_kind)
                     .map_err(Error::refused)?;
-                is_stale = true;
+                has_new_files = true;
             }
         }
-        if is_stale { Tls::load(config) } else { Ok(self) }
+        if has_new_files { Tls::load(config) } else { Ok(self) }
     }
 }
 
 impl<'a> Side<'a> {
+    /// Returns the client side, then the peer side.
     pub fn both(config: &'a Config) -> [Side<'a>; 2] {
         let side = |remote_kind, dir, settings: TlsSettings, listened, advertised| {
             let self_signed =
                 settings.auto_tls.then(|| SelfSigned::in_dir(&config.data_dir.join("fixtures").join(dir)));
-            let settings = self_signed.iter().fold(settings, |settings, files| files.replacing(settings));
+            let settings = match &self_signed {
+                Some(files) => files.replacing(settings),
+                None => settings,
+            };
             Side { remote_kind, settings, listened, advertised, self_signed }
         };
         let for_peers = config.listen_peer_urls.iter().collect();
@@ -104,10 +110,10 @@ impl<'a> Side<'a> {
     }
 
     fn acceptor(&self) -> Result<Option<Acceptor>, Error> {
-        let is_possible = self.listens_with_tls() && self.settings.cert_file.is_some();
-        is_possible
-            .then(|| Acceptor::new(&self.settings, self.remote_kind))
-            .transpose()
-            .map_err(Error::refused)
+        if !self.listens_with_tls() || self.settings.cert_file.is_none() {
+            return Ok(None);
+        }
+        let acceptor = Acceptor::new(&self.settings, self.remote_kind).map_err(Error::refused)?;
+        Ok(Some(acceptor))
     }
 }

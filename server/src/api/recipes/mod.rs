@@ -1,5 +1,6 @@
-//! The Lock and Election services, built on the KV service with the caller's own rights. Both are a
-//! [`Queue`], laid out as the Go client lays it out, so the two can contend with each other.
+//! The Lock and Election services, built on the KV service with the caller's own permissions. Both use a
+//! [`Queue`] whose keys are laid out as the Go client lays them out, so callers of these services and users
+//! of that client can contend with each other.
 
 mod queue;
 
@@ -21,7 +22,7 @@ use super::{Credentials, Kv, Leases};
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::runtime::Node;
 
-/// The lease of a caller who names none.
+/// The TTL of the lease that is granted to a caller who names none.
 const DEFAULT_TTL_SECS: i64 = 60;
 
 pub struct Recipes {
@@ -37,20 +38,23 @@ impl Recipes {
 
     pub async fn lock(&self, who: &Credentials, request: LockRequest) -> Result<Reply> {
         let queue = self.queue(who, &request.name);
-        let (place, _) = queue.enter(self.lease(who, request.lease).await?, None).await?;
+        let lease = self.lease(who, request.lease).await?;
+        let (place, _) = queue.enter(lease, None).await?;
         let header = queue.wait_for_turn(&place).await?.ok_or(Refusal::SessionExpired)?;
         Ok(Reply::of(&LockResponse { header: Some(header), key: place.key }))
     }
 
     pub async fn unlock(&self, who: &Credentials, request: UnlockRequest) -> Result<Reply> {
         let delete = DeleteRangeRequest { key: request.key, ..Default::default() };
-        let reply = self.kv.delete_range(who, delete, &Default::default()).await.map_err(uncoded)?;
+        let reply =
+            self.kv.delete_range(who, delete, &Default::default()).await.map_err(with_unknown_code)?;
         Ok(Reply::of(&decoded::<UnlockResponse>(reply.into_message().await?)))
     }
 
     pub async fn campaign(&self, who: &Credentials, request: CampaignRequest) -> Result<Reply> {
         let queue = self.queue(who, &request.name);
-        let (place, header) = queue.enter(self.lease(who, request.lease).await?, Some(request.value)).await?;
+        let lease = self.lease(who, request.lease).await?;
+        let (place, header) = queue.enter(lease, Some(request.value)).await?;
         queue.wait_for_turn(&place).await?.ok_or(Refusal::NotElected)?;
         let leader = LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease };
         Ok(Reply::of(&CampaignResponse { header, leader: Some(leader) }))
@@ -58,25 +62,23 @@ impl Recipes {
 
     pub async fn proclaim(&self, who: &Credentials, request: ProclaimRequest) -> Result<Reply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
-        let place =
-            Place { lease: self.lease(who, leader.lease).await?, key: leader.key, created: leader.rev };
-        Ok(Reply::of(&ProclaimResponse {
-            header: self.queue(who, &leader.name).set_value(&place, request.value).await?,
-        }))
+        let lease = self.lease(who, leader.lease).await?;
+        let place = Place { lease, key: leader.key, created: leader.rev };
+        let header = self.queue(who, &leader.name).set_value(&place, request.value).await?;
+        Ok(Reply::of(&ProclaimResponse { header }))
     }
 
     pub async fn resign(&self, who: &Credentials, request: ResignRequest) -> Result<Reply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
         let place = Place { lease: leader.lease, key: leader.key, created: leader.rev };
-        Ok(Reply::of(&ResignResponse { header: self.queue(who, &leader.name).leave(&place).await? }))
+        let header = self.queue(who, &leader.name).leave(&place).await?;
+        Ok(Reply::of(&ResignResponse { header }))
     }
 
     pub async fn leader(&self, who: &Credentials, request: LeaderRequest) -> Result<Reply> {
         let (header, first) = self.queue(who, &request.name).first().await?;
-        Ok(Reply::of(&LeaderResponse {
-            header: Some(header),
-            kv: Some(first.ok_or(Refusal::NobodyElected)?),
-        }))
+        let leader = first.ok_or(Refusal::NobodyElected)?;
+        Ok(Reply::of(&LeaderResponse { header: Some(header), kv: Some(leader) }))
     }
 
     pub fn observe(&self, who: &Credentials, request: LeaderRequest) -> Reply {
@@ -92,23 +94,21 @@ impl Recipes {
         }
     }
 
+    /// Returns the lease that the request names, or grants a new one if it names none.
     async fn lease(&self, who: &Credentials, named: i64) -> Result<i64> {
         if named != 0 {
             return Ok(named);
         }
-        let granted = self
-            .leases
-            .grant(who, LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 })
-            .await
-            .map_err(uncoded)?;
+        let request = LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 };
+        let granted = self.leases.grant(who, request).await.map_err(with_unknown_code)?;
         Ok(decoded::<LeaseGrantResponse>(granted).id)
     }
 }
 
-/// Sends each leader, and each new value of a leader.
+/// The stream of an Observe call. It sends each new leader, and each new value that a leader proclaims.
 struct Observer {
     queue: Queue,
-    /// What happens to the present leader's key.
+    /// The watch on the current leader's key, or `None` while the leader has yet to be found.
     leader: Option<Events>,
     unsent: VecDeque<LeaderResponse>,
 }
@@ -118,12 +118,18 @@ impl Source for Observer {
         while self.unsent.is_empty() {
             match &mut self.leader {
                 Some(events) => {
-                    let news = events.next().await?;
-                    let puts = news.events.iter().take_while(|event| event.r#type() == EventType::Put);
-                    self.unsent.extend(
-                        puts.map(|event| LeaderResponse { header: news.header, kv: event.kv.clone() }),
-                    );
-                    self.leader.take_if(|_| news.canceled || self.unsent.len() < news.events.len());
+                    let response = events.next().await?;
+                    let mut is_watch_over = response.canceled;
+                    for event in response.events {
+                        if event.r#type() != EventType::Put {
+                            is_watch_over = true;
+                            break;
+                        }
+                        self.unsent.push_back(LeaderResponse { header: response.header, kv: event.kv });
+                    }
+                    if is_watch_over {
+                        self.leader = None;
+                    }
                 }
                 None => self.find_leader().await?,
             }
@@ -133,19 +139,13 @@ impl Source for Observer {
 }
 
 impl Observer {
+    /// Queues a response for the current leader, waiting for one if need be, and starts to watch its key.
     async fn find_leader(&mut self) -> Result<()> {
         let (mut header, mut first) = self.queue.first().await?;
         if first.is_none() {
-            // From the event, not from another read: this leader may already have resigned.
-            first = self
-                .queue
-                .arrivals_after(header.revision)
-                .next()
-                .await?
-                .events
-                .into_iter()
-                .next()
-                .and_then(|e| e.kv);
+            // The key is taken from the event, not from another read, since this leader may already have resigned.
+            let arrivals = self.queue.arrivals_after(header.revision).next().await?;
+            first = arrivals.events.into_iter().next().and_then(|event| event.kv);
             header.revision = first.as_ref().map_or(0, |first| first.mod_revision);
         }
         if let Some(first) = first {
@@ -156,8 +156,9 @@ impl Observer {
     }
 }
 
-/// etcd serves these calls through a client of its own, which keeps an error's text but not its code.
-fn uncoded(failure: Failure) -> Failure {
+/// Replaces a failure's code with `Unknown`. etcd serves these calls through a client of its own, which keeps
+/// an error's text but not its code.
+fn with_unknown_code(failure: Failure) -> Failure {
     Failure::new(Code::Unknown, failure)
 }
 

@@ -1,4 +1,6 @@
-//! Keys named `<name>/<lease in hex>`, in the order of their creation. The first has its turn.
+//! The queue behind a lock or an election. Each contender owns a key named `<name>/<lease in hex>`. The
+//! oldest key holds the lock or leads, and each other contender waits for the deletion of the key just ahead
+//! of its own.
 
 use std::future::poll_fn;
 
@@ -17,7 +19,7 @@ use retcd_formats::mvccpb::event::EventType;
 use retcd_formats::{Refusal, prefix_end};
 use retcd_mvcc::WatchStream;
 
-use super::{decoded, uncoded};
+use super::{decoded, with_unknown_code};
 use crate::api::{Credentials, Kv};
 use crate::grpc::Result;
 use crate::runtime::Node;
@@ -30,55 +32,61 @@ pub struct Queue {
     pub prefix: Bytes,
 }
 
+/// A contender's key in the queue.
 #[derive(Clone)]
 pub struct Place {
     pub key: Bytes,
-    /// Tells it from an earlier or later key of the same name.
+    /// The key's create revision, which distinguishes it from an earlier or later key of the same name.
     pub created: i64,
     pub lease: i64,
 }
 
-/// One watch inside the server. Whoever opens it has just read the same keys, so may see them.
+/// A watch inside the server. It checks no permissions, because its opener has just read the same keys.
 pub struct Events {
     node: Node,
     stream: WatchStream,
 }
 
-/// Gives up a place if its waiter goes away, or everyone behind it would wait for its lease to end.
-struct Waiting<'a>(Option<(&'a Queue, &'a Place)>);
+/// Deletes a contender's key if its call is cancelled or fails while it waits. Otherwise everyone behind it
+/// would wait for its lease to expire.
+struct Waiting<'a> {
+    queue: &'a Queue,
+    place: &'a Place,
+    is_waiting: bool,
+}
 
 impl Queue {
-    /// A lease that already has a place keeps it, and takes `value` if there is one.
+    /// Creates the key for `lease`. If that key exists, it keeps its position and takes `value`, if one is
+    /// given.
     pub async fn enter(&self, lease: i64, value: Option<Bytes>) -> Result<(Place, Option<ResponseHeader>)> {
         let name = format!("{}{:x}", if lease < 0 { "-" } else { "" }, lease.unsigned_abs());
         let mut place = Place { key: [&self.prefix, name.as_bytes()].concat().into(), created: 0, lease };
         let put = place.put(value.clone().unwrap_or_default());
         let entered = self.txn(Some(&place), [put], [place.get()]).await?;
-        let held = found(&entered);
+        let held = first_key_read(&entered);
         place.created = held.map_or(entered.header.unwrap_or_default().revision, |held| held.create_revision);
-        if let Some(value) = value.filter(|value| held.is_some_and(|held| held.value != value)) {
+        if let Some(value) = value
+            && held.is_some_and(|held| held.value != value)
+        {
             self.set_value(&place, value).await?;
         }
         Ok((place, entered.header))
     }
 
-    /// `None` if the place was lost meanwhile.
+    /// Waits until no older key is left. Returns `None` if the contender's own key was deleted meanwhile.
     pub async fn wait_for_turn(&self, place: &Place) -> Result<Option<ResponseHeader>> {
-        let mut waiting = Waiting(Some((self, place)));
+        let mut waiting = Waiting { queue: self, place, is_waiting: true };
         let just_ahead =
             RangeRequest { max_create_revision: place.created - 1, ..self.by_age(SortOrder::Descend) };
         loop {
             let seen = self.txn(Some(place), [Request::RequestRange(just_ahead.clone())], []).await?;
             let header = seen.header.unwrap_or_default();
-            let Some(ahead) = found(&seen) else {
-                waiting.0 = None;
+            let Some(ahead) = first_key_read(&seen) else {
+                waiting.finish();
                 return Ok(seen.succeeded.then_some(header));
             };
             let mut events = self.changes_after(&ahead.key, header.revision);
-            let is_gone = |news: WatchResponse| {
-                news.canceled || news.events.iter().any(|e| e.r#type() == EventType::Delete)
-            };
-            while !is_gone(events.next().await?) {}
+            events.wait_for_deletion().await?;
         }
     }
 
@@ -92,9 +100,10 @@ impl Queue {
         Ok(self.txn(Some(place), [Request::RequestDeleteRange(delete)], []).await?.header)
     }
 
+    /// Reads the oldest key, which holds the lock or leads.
     pub async fn first(&self) -> Result<(ResponseHeader, Option<KeyValue>)> {
         let seen = self.txn(None, [Request::RequestRange(self.by_age(SortOrder::Ascend))], []).await?;
-        Ok((seen.header.unwrap_or_default(), found(&seen).cloned()))
+        Ok((seen.header.unwrap_or_default(), first_key_read(&seen).cloned()))
     }
 
     pub fn changes_after(&self, key: &Bytes, revision: i64) -> Events {
@@ -105,6 +114,7 @@ impl Queue {
         })
     }
 
+    /// Watches for keys that are put into the queue after `revision`.
     pub fn arrivals_after(&self, revision: i64) -> Events {
         let RangeRequest { key, range_end, .. } = self.by_age(SortOrder::Ascend);
         let filters = vec![FilterType::Nodelete.into()];
@@ -123,7 +133,7 @@ impl Queue {
         Events { node: self.node.clone(), stream }
     }
 
-    /// The oldest or the youngest key.
+    /// A request for the oldest key if the order is ascending, or else for the youngest.
     fn by_age(&self, order: SortOrder) -> RangeRequest {
         RangeRequest {
             key: self.prefix.clone(),
@@ -135,7 +145,8 @@ impl Queue {
         }
     }
 
-    /// Succeeds if the place is as it was. One with no revision yet must not exist.
+    /// Runs `success` if the key of `place` still has its create revision, and otherwise `failure`. A create
+    /// revision of 0 requires that the key does not exist.
     async fn txn(
         &self,
         place: Option<&Place>,
@@ -154,7 +165,7 @@ impl Queue {
             success: success.into_iter().map(op).collect(),
             failure: failure.into_iter().map(op).collect(),
         };
-        let reply = self.kv.txn(&self.who, txn, &Default::default()).await.map_err(uncoded)?;
+        let reply = self.kv.txn(&self.who, txn, &Default::default()).await.map_err(with_unknown_code)?;
         Ok(decoded(reply.into_message().await?))
     }
 }
@@ -175,33 +186,53 @@ impl Place {
 }
 
 impl Events {
-    /// Has events, or says that a compaction has overtaken the watch.
+    /// Waits for a response that has events, or that says that a compaction has cancelled the watch.
     pub async fn next(&mut self) -> Result<WatchResponse> {
         loop {
             // Asking for one byte gives one reply.
             for reply in poll_fn(|context| self.stream.poll_replies(context, 1, true)).await? {
                 let mut encoded = Vec::new();
                 reply.encode(self.node.shared.header_fields(), &mut encoded);
-                let news: WatchResponse = decoded(encoded);
-                if news.canceled || !news.events.is_empty() {
-                    return Ok(news);
+                let response: WatchResponse = decoded(encoded);
+                if response.canceled || !response.events.is_empty() {
+                    return Ok(response);
                 }
+            }
+        }
+    }
+
+    /// Waits until the watched key is deleted or the watch is cancelled.
+    async fn wait_for_deletion(&mut self) -> Result<()> {
+        loop {
+            let response = self.next().await?;
+            if response.canceled || response.events.iter().any(|event| event.r#type() == EventType::Delete) {
+                return Ok(());
             }
         }
     }
 }
 
+impl Waiting<'_> {
+    /// Ends the wait, and leaves the key as it is.
+    fn finish(&mut self) {
+        self.is_waiting = false;
+    }
+}
+
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if let (Some((queue, place)), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) {
-            let (queue, place) = (queue.clone(), place.clone());
+        if self.is_waiting
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let queue = self.queue.clone();
+            let place = self.place.clone();
             runtime.spawn(async move { queue.leave(&place).await });
         }
     }
 }
 
 /// The first key that a transaction has read.
-fn found(response: &TxnResponse) -> Option<&KeyValue> {
+fn first_key_read(response: &TxnResponse) -> Option<&KeyValue> {
     match &response.responses.first()?.response {
         Some(Response::ResponseRange(range)) => range.kvs.first(),
         _ => None,

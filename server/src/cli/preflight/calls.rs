@@ -7,10 +7,10 @@ use retcd_formats::{EtcdVersion, Release};
 use super::Report;
 
 const TOPIC: &str = "clients";
-/// No release of that version has the check.
+/// The value in `since` for a version of which no release has the check.
 const NEVER: u32 = u32::MAX;
 
-/// A check that etcd has gained.
+/// A check on some calls that etcd has gained in a patch release.
 struct Check {
     calls: &'static str,
     need: Need,
@@ -18,12 +18,13 @@ struct Check {
     since: [u32; 4],
 }
 
+/// What a check requires of a call.
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     Login,
     Root,
     Permission,
-    /// It holds with auth off, too.
+    /// Unlike the others, this applies with auth off too.
     ValidRequest,
 }
 
@@ -54,7 +55,8 @@ const CHECKS: [Check; 15] = [
     },
 ];
 
-/// `running` is the release that answers as this member. Without one, only the cluster's version is known.
+/// Warns of the calls that the old etcd allows and retcd refuses. `running` is the release that answers as
+/// this member. Without one, only the cluster's version is known.
 pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, report: &mut Report) {
     let version = running.and_then(|release| EtcdVersion::of(release.version)).unwrap_or(cluster);
     let column =

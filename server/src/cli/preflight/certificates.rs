@@ -1,4 +1,4 @@
-//! Whether the TLS files load, and others will accept them.
+//! Checks that the TLS files load, and that clients and peers will accept the certificates.
 
 use retcd_config::{Config, Url};
 use retcd_tls::{Audit, RemoteKind};
@@ -8,7 +8,7 @@ use crate::listeners::{Side, Tls};
 
 const RENEWAL_DAYS: i32 = 30;
 
-/// `None` if the files do not load.
+/// Returns the loaded TLS contexts, or `None` if the files do not load.
 pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
     let tls = report.expect("tls", Tls::load(config))?;
     for side in Side::both(config) {
@@ -23,7 +23,9 @@ pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
         let hosts: Vec<_> =
             side.advertised.iter().filter(|url| url.is_tls() && !url.is_unix()).map(Url::host).collect();
         let audits = report.expect(topic, retcd_tls::audit(&side.settings, side.remote_kind, &hosts));
-        audits.into_iter().flatten().for_each(|audit| describe(audit, topic, report));
+        for audit in audits.into_iter().flatten() {
+            describe(audit, topic, report);
+        }
     }
     Some(tls)
 }
@@ -38,5 +40,7 @@ fn describe(Audit { file, role, days_left, fault, doubts }: Audit, topic: &str, 
         None => report
             .pass(topic, format_args!("{file}: matches its key, and is valid for {days_left} more days")),
     }
-    doubts.iter().for_each(|doubt| report.warn(topic, format_args!("{file}: {doubt}")));
+    for doubt in &doubts {
+        report.warn(topic, format_args!("{file}: {doubt}"));
+    }
 }

@@ -1,4 +1,5 @@
-//! What the data dir holds, and what the other members say.
+//! Checks the data dir, the version that retcd would act as, and the other members. It follows the same steps
+//! as a real start, but only reads.
 
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ const READ_ATTEMPTS: usize = 5;
 const READ_PAUSE: Duration = Duration::from_millis(200);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Without `tls`, the peers cannot be asked.
+/// Returns `None` if a failure, which is in the report, has kept the later checks from running. Without
+/// `tls`, the peers cannot be asked.
 pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Option<()> {
     let findings = report.expect(DATA, inspect(config).await)?;
     match &findings {
@@ -59,11 +61,16 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
         return Some(());
     }
 
-    let findings = findings?;
+    check_restart(&findings?, config, &queries, report).await;
+    Some(())
+}
+
+/// Checks the version, the peers and the clients' calls for a member that already has data.
+async fn check_restart(findings: &Findings, config: &Config, queries: &Queries, report: &mut Report) {
     let cluster = &findings.final_cluster;
-    let assumed = bootstrap::assumed_version(&findings, config, &queries).await;
-    let rules = cluster.version().or(assumed).unwrap_or(cluster.effective_version());
-    check_version(rules, config, report);
+    let assumed = bootstrap::assumed_version(findings, config, queries).await;
+    let effective = cluster.version().or(assumed).unwrap_or(cluster.effective_version());
+    check_version(effective, config, report);
     let is_older = |version| UNDECIDED_VERSION < version && version < EtcdVersion::OLDEST.version();
     if let Some(older) = cluster.roster.version.filter(|version| is_older(*version)) {
         report.warn(
@@ -74,25 +81,33 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
         );
     }
     let members = Vec::from_iter(cluster.roster.members.values().cloned());
-    let running = peers::check(findings.identity, &members, config, &queries, report).await;
+    let running = peers::check(findings.identity, &members, config, queries, report).await;
     if !findings.is_unbegun && running.as_ref().is_none_or(|versions| versions.retcd.is_none()) {
         let release = running.and_then(|versions| versions.etcdserver.parse().ok());
-        calls::check(release, rules, has_auth(config), report);
+        calls::check(release, effective, has_auth(config), report);
     }
-    Some(())
 }
 
-fn check_version(rules: EtcdVersion, config: &Config, report: &mut Report) {
-    match config.etcd_version.unwrap_or(rules) {
-        acting if acting == rules => report.pass(VERSION, format_args!("retcd would act as etcd {acting}, which can take the data dir back")),
-        acting => report.warn(
+fn check_version(effective: EtcdVersion, config: &Config, report: &mut Report) {
+    let acting = config.etcd_version.unwrap_or(effective);
+    if acting == effective {
+        report.pass(
             VERSION,
-            format_args!("retcd would act as etcd {acting}; etcd {rules} can take the data dir back only until every member has moved on"),
-        ),
+            format_args!("retcd would act as etcd {acting}, which can take the data dir back"),
+        );
+    } else {
+        report.warn(
+            VERSION,
+            format_args!(
+                "retcd would act as etcd {acting}; etcd {effective} can take the data dir back only until every \
+                 member has moved on"
+            ),
+        );
     }
 }
 
-/// `None` if there is no member. Files that are being written can disagree for a moment.
+/// Reads the data dir, and returns `None` if it holds no member. The files of a running member can disagree
+/// for a moment, so an error or a torn tail is retried.
 async fn inspect(config: &Config) -> Result<Option<Findings>, FatalError> {
     let (dir, settings) = (bootstrap::data_dir(config), bootstrap::settings(config));
     let read = || retcd_core::is_initialised(&dir)?.then(|| Findings::inspect(&dir, &settings)).transpose();
@@ -121,15 +136,17 @@ fn describe(findings: &Findings, config: &Config, report: &mut Report) {
     if findings.torn_tail.is_some() {
         report.warn(DATA, "the log ends in an incomplete write, which a start would trim");
     }
-    match findings.final_cluster.v2_data.is_empty() {
-        true => report.pass(DATA, "nothing is stored through the v2 API"),
-        false => report.warn(DATA, "it has keys of the v2 API, which retcd keeps but does not serve; make sure that no client needs them"),
+    if findings.final_cluster.v2_data.is_empty() {
+        report.pass(DATA, "nothing is stored through the v2 API");
+    } else {
+        report.warn(DATA, "it has keys of the v2 API, which retcd keeps but does not serve; make sure that no client needs them");
     }
 }
 
-/// A db that is read beside a running member may be caught mid-write. Auth then counts as on.
+/// Whether auth is enabled. A db that is read beside a running member may be caught in the middle of a write.
+/// If every attempt fails, auth counts as on.
 fn has_auth(config: &Config) -> bool {
-    // The passwords that etcd 3.4 logs are hashed on the way, and the hashes are not kept.
+    // Reading hashes the passwords that etcd 3.4 logs. Those hashes are not kept, so the lowest cost will do.
     let settings = Settings { bcrypt_cost: 4, ..bootstrap::settings(config) };
     let read = || {
         let reading = Reading::of(&bootstrap::data_dir(config), &settings).ok()?;

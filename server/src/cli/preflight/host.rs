@@ -1,4 +1,5 @@
-//! Owners, permissions, free space and addresses.
+//! Checks the machine: the owners and permissions of the files, the free space, and the addresses to listen
+//! on.
 
 use std::io;
 use std::net::{IpAddr, UdpSocket};
@@ -15,7 +16,8 @@ const FILES: &str = "files";
 const DISK: &str = "disk";
 
 pub fn check(config: &Config, report: &mut Report) {
-    let (dir, segment_bytes) = (bootstrap::data_dir(config), bootstrap::settings(config).wal_segment_bytes);
+    let dir = bootstrap::data_dir(config);
+    let segment_bytes = bootstrap::settings(config).wal_segment_bytes;
     let snaps = dir.snaps();
     let folders = [dir.root(), snaps.path(), dir.wal()];
     let mut used: Vec<PathBuf> = folders.iter().flat_map(|folder| nearest_existing(folder)).collect();
@@ -24,19 +26,7 @@ pub fn check(config: &Config, report: &mut Report) {
     }
     used.retain(|path| !path.ends_with("lost+found"));
     check_access(&used, dir.root(), report);
-    for file in config.log_outputs.iter().filter_map(|output| retcd_config::file_of(output)) {
-        // Only rotation makes the folder.
-        let place = nearest_existing(file)
-            .filter(|found| config.enable_log_rotation || is_at_or_just_above(found, file));
-        if let Err(cause) =
-            place.ok_or(io::ErrorKind::NotFound.into()).and_then(|place| may_use(&place, Access::WRITE_OK))
-        {
-            report.fail(
-                FILES,
-                format_args!("cannot log to {}: {cause}; make its folder writable", file.display()),
-            );
-        }
-    }
+    check_log_files(config, report);
 
     // The log keeps one segment ready beside the one it fills. A defragmentation copies the db.
     let db_bytes = snaps.db_path().metadata().map_or(0, |db| db.len());
@@ -45,10 +35,28 @@ pub fn check(config: &Config, report: &mut Report) {
     check_addresses(config, report);
 }
 
+fn check_log_files(config: &Config, report: &mut Report) {
+    for file in config.log_outputs.iter().filter_map(|output| retcd_config::file_of(output)) {
+        // A missing folder is created only if log rotation is on.
+        let writable = match nearest_existing(file) {
+            Some(place) if config.enable_log_rotation || is_at_or_just_above(&place, file) => {
+                may_use(&place, Access::WRITE_OK)
+            }
+            _ => Err(io::ErrorKind::NotFound.into()),
+        };
+        if let Err(cause) = writable {
+            report.fail(
+                FILES,
+                format_args!("cannot log to {}: {cause}; make its folder writable", file.display()),
+            );
+        }
+    }
+}
+
 fn check_access(used: &[PathBuf], root: &Path, report: &mut Report) {
     let user = rustix::process::geteuid().as_raw();
     let denial = |path: &PathBuf| {
-        // A running server removes files too.
+        // A missing file is no fault, since a running server may have removed it.
         let cause = may_use(path, Access::READ_OK | Access::WRITE_OK)
             .err()
             .filter(|cause| cause.kind() != io::ErrorKind::NotFound)?;
@@ -84,7 +92,7 @@ fn check_space(
     folder: &Path,
     bytes_needed: u64,
     report: &mut Report,
-    object: fn(&mut Report, &str, String),
+    report_shortage: fn(&mut Report, &str, String),
     purpose: &str,
 ) {
     let Some(stats) = nearest_existing(folder).and_then(|place| statvfs(place).ok()) else {
@@ -97,14 +105,21 @@ fn check_space(
         folder.display(),
         bytes_needed >> 20
     );
-    if bytes_free < bytes_needed { object(report, DISK, finding) } else { report.pass(DISK, finding) }
+    if bytes_free < bytes_needed {
+        report_shortage(report, DISK, finding)
+    } else {
+        report.pass(DISK, finding)
+    }
 }
 
-/// The ports themselves are held by the server that is running.
+/// Checks that each listen address belongs to this machine. The ports are not tried, because the running
+/// server holds them.
 fn check_addresses(config: &Config, report: &mut Report) {
     for url in config.client_side_urls().chain(&config.listen_peer_urls).filter(|url| !url.is_unix()) {
-        let address = url.host().parse::<IpAddr>().ok().filter(|address| !address.is_unspecified());
-        if let Some(Err(cause)) = address.map(|address| UdpSocket::bind((address, 0))) {
+        if let Ok(address) = url.host().parse::<IpAddr>()
+            && !address.is_unspecified()
+            && let Err(cause) = UdpSocket::bind((address, 0))
+        {
             report.fail(
                 "host",
                 format_args!("cannot listen on {url}: {cause}; give an address of this machine"),
@@ -113,7 +128,7 @@ fn check_addresses(config: &Config, report: &mut Report) {
     }
 }
 
-/// The path itself, or the folder in which it would be made.
+/// The path itself if it exists, or else its nearest ancestor that does.
 fn nearest_existing(path: &Path) -> Option<PathBuf> {
     std::path::absolute(path)
         .ok()?

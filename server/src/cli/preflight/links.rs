@@ -14,24 +14,25 @@ use tokio::time::timeout;
 use super::Report;
 
 const TOPIC: &str = "links";
-const PATIENCE: Duration = Duration::from_secs(2);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What can be seen of the server that is to be replaced.
 #[derive(Clone, Copy)]
 pub struct Presence {
-    /// At a peer URL that the cluster has for it.
+    /// Whether it answers at a peer URL that the cluster has for it.
     pub answers: bool,
-    /// At one of `--listen-peer-urls`.
+    /// Whether it accepts connections at one of `--listen-peer-urls`.
     pub listens: bool,
 }
 
 impl Presence {
     pub async fn find(config: &Config, answers: bool) -> Presence {
-        let mut listens = false;
         for url in &config.listen_peer_urls {
-            listens = listens || accepts_connections(url).await;
+            if accepts_connections(url).await {
+                return Presence { answers, listens: true };
+            }
         }
-        Presence { answers, listens }
+        Presence { answers, listens: false }
     }
 
     pub fn is_running(self) -> bool {
@@ -40,7 +41,8 @@ impl Presence {
 }
 
 pub async fn check(own: &Member, is_alone: bool, presence: Presence, config: &Config, report: &mut Report) {
-    let (mut is_listened_on, mut is_of_this_machine) = (false, false);
+    let mut is_listened_on = false;
+    let mut is_of_this_machine = false;
     for url in own.peer_urls.iter().filter_map(|text| text.parse::<Url>().ok()) {
         let addresses = resolve(&url).await;
         is_of_this_machine |= url.is_unix() || addresses.iter().any(is_local);
@@ -78,7 +80,7 @@ pub async fn check(own: &Member, is_alone: bool, presence: Presence, config: &Co
     }
 }
 
-/// Whether a listener on `listened` gets the calls to `url`, which stands for `addresses`.
+/// Whether a listener on `listened` receives the connections to `url`, which resolves to `addresses`.
 async fn covers(listened: &Url, url: &Url, addresses: &[SocketAddr]) -> bool {
     if listened.scheme() != url.scheme() {
         return false;
@@ -106,14 +108,14 @@ async fn accepts_connections(url: &Url) -> bool {
             _ => {}
         }
     }
-    matches!(timeout(PATIENCE, TcpStream::connect(&addresses[..])).await, Ok(Ok(_)))
+    matches!(timeout(NETWORK_TIMEOUT, TcpStream::connect(&addresses[..])).await, Ok(Ok(_)))
 }
 
 async fn resolve(url: &Url) -> Vec<SocketAddr> {
     if url.is_unix() {
         return Vec::new();
     }
-    match timeout(PATIENCE, tokio::net::lookup_host((url.host(), url.port()))).await {
+    match timeout(NETWORK_TIMEOUT, tokio::net::lookup_host((url.host(), url.port()))).await {
         Ok(Ok(addresses)) => addresses.collect(),
         _ => Vec::new(),
     }

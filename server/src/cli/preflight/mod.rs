@@ -35,7 +35,9 @@ pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
 fn check_settings(config: &Config, warnings: &[String], report: &mut Report) {
     const TOPIC: &str = "settings";
     report.pass(TOPIC, format_args!("valid, for the member {:?}", config.name));
-    warnings.iter().for_each(|warning| report.warn(TOPIC, warning));
+    for warning in warnings {
+        report.warn(TOPIC, warning);
+    }
     report.expect(TOPIC, Tokens::load(config));
     if let Err(warning) = super::system::lock_memory(config) {
         report.warn(TOPIC, warning);

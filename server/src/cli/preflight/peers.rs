@@ -1,4 +1,5 @@
-//! What the members say when they are asked at their peer URLs.
+//! Asks each member at its peer URLs, and checks that it is up, belongs to this cluster, and runs a version
+//! that retcd can work beside.
 
 use futures_util::future::join_all;
 use retcd_config::Config;
@@ -31,7 +32,8 @@ pub async fn check(
     let answers = join_all(others.iter().map(|member| ask(member, queries))).await;
     let is_of_cluster = |answer: &Answer| answer.cluster == identity.cluster;
 
-    // The others know better than a stopped member's files where they will call it.
+    // The peers' record of this member is preferred. It says where they will call, and a stopped member's
+    // files may be out of date.
     let mut listed =
         answers.iter().flatten().filter(|answer| is_of_cluster(answer)).flat_map(|answer| &answer.members);
     let own = listed.find(|member| member.id == identity.member).or(own);

@@ -1,4 +1,4 @@
-//! The findings, one a line.
+//! The output of `--preflight`: one line for each finding, and then the verdict.
 
 use std::fmt::{self, Display, Write};
 
@@ -14,7 +14,7 @@ impl Report {
         self.add("ok", topic, finding);
     }
 
-    /// It does not stand in the way of a start.
+    /// Adds a finding that does not prevent a start.
     pub fn warn(&mut self, topic: &str, finding: impl Display) {
         self.warnings += 1;
         self.add("warn", topic, finding);
@@ -25,9 +25,15 @@ impl Report {
         self.add("FAIL", topic, finding);
     }
 
-    /// Reports an error as a failure.
+    /// Returns the value of `outcome`, or else reports its error as a failure.
     pub fn expect<T>(&mut self, topic: &str, outcome: Result<T, impl Display>) -> Option<T> {
-        outcome.map_err(|cause| self.fail(topic, cause)).ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(cause) => {
+                self.fail(topic, cause);
+                None
+            }
+        }
     }
 
     pub fn has_passed(&self) -> bool {
