@@ -1,8 +1,8 @@
 //! Describes a request for the log, in the form that etcd uses. The text has its keys and names, and never a
 //! value or a password.
 //!
-//! Every call is described before anyone knows whether it will be slow, so this is kept cheap: the text is bounded,
-//! and a plain key is copied in one piece.
+//! Every call is described before anyone knows whether it will be slow, so this is kept cheap: the text is
+//! bounded, and a plain key is copied in one piece.
 
 use std::fmt::Write as _;
 
@@ -19,18 +19,18 @@ const NAME_BYTES_MAX: usize = 256;
 /// No further operation of a transaction is shown once the text is this long. That also bounds the recursion.
 const TEXT_BYTES_MAX: usize = 1024;
 
-struct Text(String);
+struct RequestText(String);
 
 pub fn of_range(range: &RangeRequest) -> String {
-    Text::build(|text| text.range(range))
+    RequestText::build(|text| text.range(range))
 }
 
 pub fn of_txn(txn: &TxnRequest) -> String {
-    Text::build(|text| text.txn(txn))
+    RequestText::build(|text| text.txn(txn))
 }
 
 pub fn of_write(write: Write<'_>) -> String {
-    Text::build(|text| match write {
+    RequestText::build(|text| match write {
         Write::Store(request) => text.store(request),
         Write::Admin(request) => text.admin(request),
     })
@@ -60,9 +60,9 @@ pub fn of_name(name: &[u8]) -> String {
     text
 }
 
-impl Text {
-    fn build(describe: impl FnOnce(&mut Text)) -> String {
-        let mut text = Text(String::with_capacity(128));
+impl RequestText {
+    fn build(describe: impl FnOnce(&mut RequestText)) -> String {
+        let mut text = RequestText(String::with_capacity(128));
         describe(&mut text);
         text.0
     }
@@ -152,7 +152,7 @@ impl Text {
     }
 
     fn txn(&mut self, txn: &TxnRequest) {
-        self.list("compare", &txn.compare, Text::compare);
+        self.list("compare", &txn.compare, RequestText::compare);
         for (branch, operations) in [("success", &txn.success), ("failure", &txn.failure)] {
             self.list(branch, operations, |text, operation| match &operation.request {
                 Some(Request::RequestRange(range)) => text.nested("request_range", |text| text.range(range)),
@@ -181,7 +181,7 @@ impl Text {
         }
     }
 
-    fn list<T>(&mut self, field: &str, items: &[T], describe: impl Fn(&mut Text, &T)) {
+    fn list<T>(&mut self, field: &str, items: &[T], describe: impl Fn(&mut RequestText, &T)) {
         for (shown, item) in items.iter().enumerate() {
             if self.0.len() >= TEXT_BYTES_MAX {
                 self.begin(field);
@@ -192,7 +192,7 @@ impl Text {
         }
     }
 
-    fn nested(&mut self, field: &str, describe: impl FnOnce(&mut Text)) {
+    fn nested(&mut self, field: &str, describe: impl FnOnce(&mut RequestText)) {
         self.word(field, "<");
         describe(self);
         self.0.push('>');

@@ -9,12 +9,12 @@ use crate::Claims;
 const TOKEN_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Default)]
-pub struct Cache {
+pub struct TokenCache {
     claims: HashMap<Box<str>, Claims>,
     token_bytes: usize,
 }
 
-impl Cache {
+impl TokenCache {
     pub fn get(&self, token: &str) -> Option<&Claims> {
         self.claims.get(token)
     }
@@ -52,7 +52,7 @@ mod tests {
     fn it_stays_bounded_and_drops_expired_tokens_first() {
         let until =
             |end| Claims { holder: Holder { name: "a".into(), auth_revision: 1 }, valid_unix_secs: 0..end };
-        let (mut cache, token) = (Cache::default(), |n| format!("{n:01000}"));
+        let (mut cache, token) = (TokenCache::default(), |n| format!("{n:01000}"));
         cache.insert("live", until(9), 5);
         (0..10_000).for_each(|n| cache.insert(&token(n), until(5), 5));
         assert!(cache.get("live").is_some() && cache.get(&token(0)).is_none());

@@ -7,30 +7,30 @@ use aws_lc_rs::hmac;
 use retcd_config::JwtSettings;
 use retcd_tls::keys::{KeyKind, PrivateKey, PublicKey, Scheme};
 
-use crate::method::Method;
+use crate::method::SigningMethod;
 
-pub enum Keys {
+pub enum SigningKeys {
     Secret(Box<hmac::Key>),
     /// Without the private key, tokens are accepted and none are issued.
     Pair(Scheme, PublicKey, Option<PrivateKey>),
 }
 
-impl Keys {
-    pub fn load(settings: &JwtSettings) -> Result<Keys, String> {
-        match Method::named(&settings.sign_method)? {
-            Method::Secret(algorithm) => Keys::load_secret(settings, algorithm),
-            Method::Pair(scheme) => Keys::load_pair(settings, scheme),
+impl SigningKeys {
+    pub fn load(settings: &JwtSettings) -> Result<SigningKeys, String> {
+        match SigningMethod::named(&settings.sign_method)? {
+            SigningMethod::Secret(algorithm) => SigningKeys::load_secret(settings, algorithm),
+            SigningMethod::Pair(scheme) => SigningKeys::load_pair(settings, scheme),
         }
     }
 
-    fn load_secret(settings: &JwtSettings, algorithm: hmac::Algorithm) -> Result<Keys, String> {
+    fn load_secret(settings: &JwtSettings, algorithm: hmac::Algorithm) -> Result<SigningKeys, String> {
         let file = settings.private_key.as_deref().ok_or_else(|| needs(settings, "priv-key"))?;
         let parse = |bytes: &[u8]| (!bytes.is_empty()).then(|| hmac::Key::new(algorithm, bytes));
         let secret = read(file, "secret", parse)?;
-        Ok(Keys::Secret(Box::new(secret)))
+        Ok(SigningKeys::Secret(Box::new(secret)))
     }
 
-    fn load_pair(settings: &JwtSettings, scheme: Scheme) -> Result<Keys, String> {
+    fn load_pair(settings: &JwtSettings, scheme: Scheme) -> Result<SigningKeys, String> {
         let wanted = match scheme.key_kind() {
             KeyKind::Rsa => "an RSA key of 1024 to 8192 bits",
             KeyKind::Ecdsa(hash) => {
@@ -58,14 +58,14 @@ impl Keys {
         if public.kind() != scheme.key_kind() {
             return Err(needs(settings, &format!("{wanted}; change one of the two")));
         }
-        Ok(Keys::Pair(scheme, public, private))
+        Ok(SigningKeys::Pair(scheme, public, private))
     }
 
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, &'static str> {
         match self {
-            Keys::Secret(secret) => Ok(hmac::sign(secret, message).as_ref().to_vec()),
-            Keys::Pair(_, _, None) => Err("auth: token signing attempted with verify-only key"),
-            Keys::Pair(scheme, _, Some(private)) => private
+            SigningKeys::Secret(secret) => Ok(hmac::sign(secret, message).as_ref().to_vec()),
+            SigningKeys::Pair(_, _, None) => Err("auth: token signing attempted with verify-only key"),
+            SigningKeys::Pair(scheme, _, Some(private)) => private
                 .sign(*scheme, message)
                 .ok_or("cannot sign a token: the key is too small for its sign-method; use a larger one"),
         }
@@ -73,8 +73,8 @@ impl Keys {
 
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         match self {
-            Keys::Secret(secret) => hmac::verify(secret, message, signature).is_ok(),
-            Keys::Pair(scheme, public, _) => public.verify(*scheme, message, signature),
+            SigningKeys::Secret(secret) => hmac::verify(secret, message, signature).is_ok(),
+            SigningKeys::Pair(scheme, public, _) => public.verify(*scheme, message, signature),
         }
     }
 }

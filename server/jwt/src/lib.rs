@@ -34,15 +34,15 @@ use parking_lot::RwLock;
 use retcd_config::JwtSettings;
 use serde_json::{Value, json};
 
-use self::cache::Cache;
-use self::keys::Keys;
+use self::cache::TokenCache;
+use self::keys::SigningKeys;
 
 /// Issues and verifies tokens.
 pub struct Jwt {
     method: String,
-    keys: Keys,
+    keys: SigningKeys,
     ttl: Duration,
-    verified: RwLock<Cache>,
+    verified: RwLock<TokenCache>,
 }
 
 /// The user to whom a token was issued.
@@ -64,7 +64,7 @@ impl Jwt {
     /// Reads the keys. The error names the cause and the next step.
     pub fn new(settings: &JwtSettings) -> Result<Jwt, String> {
         Ok(Jwt {
-            keys: Keys::load(settings)?,
+            keys: SigningKeys::load(settings)?,
             method: settings.sign_method.clone(),
             ttl: settings.ttl,
             verified: RwLock::default(),

@@ -4,31 +4,33 @@ use aws_lc_rs::hmac;
 use retcd_tls::keys::{Hash, Scheme};
 
 #[derive(Clone, Copy)]
-pub enum Method {
+pub enum SigningMethod {
     Secret(hmac::Algorithm),
     Pair(Scheme),
 }
 
-impl Method {
-    pub fn named(name: &str) -> Result<Method, String> {
+impl SigningMethod {
+    pub fn named(name: &str) -> Result<SigningMethod, String> {
         let unknown = || {
             format!(
                 "unknown sign-method {name:?} in --auth-token; use EdDSA, or one of RS, PS, ES and HS with 256, 384 or 512"
             )
         };
         let (family, hash) = match name.split_at_checked(2) {
-            Some(("Ed", "DSA")) => return Ok(Method::Pair(Scheme::Ed25519)),
+            Some(("Ed", "DSA")) => return Ok(SigningMethod::Pair(Scheme::Ed25519)),
             Some((family, "256")) => (family, Hash::Sha256),
             Some((family, "384")) => (family, Hash::Sha384),
             Some((family, "512")) => (family, Hash::Sha512),
             _ => return Err(unknown()),
         };
         Ok(match family {
-            "HS" => Method::Secret(hash.pick([hmac::HMAC_SHA256, hmac::HMAC_SHA384, hmac::HMAC_SHA512])),
-            "RS" => Method::Pair(Scheme::Rsa(hash)),
+            "HS" => {
+                SigningMethod::Secret(hash.pick([hmac::HMAC_SHA256, hmac::HMAC_SHA384, hmac::HMAC_SHA512]))
+            }
+            "RS" => SigningMethod::Pair(Scheme::Rsa(hash)),
             // etcd 3.4 signs with the longest salt that fits.
-            "PS" => Method::Pair(Scheme::RsaPssAnySalt(hash)),
-            "ES" => Method::Pair(Scheme::EcdsaFixed(hash)),
+            "PS" => SigningMethod::Pair(Scheme::RsaPssAnySalt(hash)),
+            "ES" => SigningMethod::Pair(Scheme::EcdsaFixed(hash)),
             _ => return Err(unknown()),
         })
     }

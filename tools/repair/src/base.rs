@@ -41,22 +41,22 @@ pub enum Origin {
 }
 
 /// A base, or the findings that rule the db out as one.
-pub(crate) type Judged = Result<Base, Vec<Finding>>;
+pub(crate) type CheckedBase = Result<Base, Vec<Finding>>;
 
 impl Base {
     pub fn empty() -> Result<Base> {
         Ok(Base { origin: Origin::Nothing, db: Replay::empty_db()? })
     }
 
-    pub fn open(origin: Origin, disk: &dyn Disk, path: &Path) -> Result<Judged> {
+    pub fn open(origin: Origin, disk: &dyn Disk, path: &Path) -> Result<CheckedBase> {
         match Db::open_on(disk, path, Options::default().read_only(true).lock(false)) {
-            Ok(db) => Base::judge(origin, db.read(), path),
+            Ok(db) => Base::check(origin, db.read(), path),
             Err(error) => Ok(Err(vec![Finding::of_error(path, error)?])),
         }
     }
 
     /// Checks the tree that `tx` reads. The outer error means that the disk could not be read.
-    pub fn judge(origin: Origin, tx: ReadTx, path: &Path) -> Result<Judged> {
+    pub fn check(origin: Origin, tx: ReadTx, path: &Path) -> Result<CheckedBase> {
         let problems = tx.check();
         if !problems.is_empty() {
             return Ok(Err(problems.into_iter().map(|problem| Finding::of_page(path, problem)).collect()));

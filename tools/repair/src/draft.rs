@@ -190,7 +190,7 @@ fn copy_base(base: &Base, dir: &DataDir) -> Result<Committer> {
     base.db.tables.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
     // Beside a running member, the pages may have been reused since they were checked.
     if base.origin == Origin::Db
-        && let Err(flaws) = Base::judge(Origin::Db, copy.read(), &path)?
+        && let Err(flaws) = Base::check(Origin::Db, copy.read(), &path)?
     {
         return Err(Error::Impossible(format!(
             "the db changed as it was read ({}); try again",

@@ -16,9 +16,9 @@ use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
 use retcd_snap::{SnapName, verify_backup};
 use retcd_wal::{DamageKind, DamagedLog, Options, TornTail};
 
-use crate::base::{Base, Judged};
+use crate::base::{Base, CheckedBase};
 use crate::entries::has_clear_password;
-use crate::roots::{Root, drop_belied, roots};
+use crate::roots::{DbRoot, drop_implausible, roots};
 use crate::verify::LoggedPuts;
 use crate::{Error, Finding, Origin, Result, membership};
 
@@ -26,7 +26,7 @@ use crate::{Error, Finding, Origin, Result, membership};
 pub struct Evidence {
     pub(crate) dir: DataDir,
     pub log: DamagedLog,
-    pub(crate) requests: Requests,
+    pub(crate) log_summary: LogSummary,
     /// The `.snap` files, newest first. A damaged one is given as its finding.
     pub(crate) snaps: Vec<(SnapName, Result<SnapFile, Finding>)>,
     /// The db file, or `None` if it is missing or empty.
@@ -36,7 +36,7 @@ pub struct Evidence {
 
 /// What one pass over the readable entries found.
 #[derive(Default)]
-pub(crate) struct Requests {
+pub(crate) struct LogSummary {
     pub cluster_entries: ClusterEntries,
     /// The index of the last v2 request, or 0.
     pub last_v2: u64,
@@ -60,9 +60,9 @@ pub(crate) struct DbFile {
     /// The file as raw pages, which can be read without a sound meta page.
     pub wreck: Wreck,
     /// The last commit, checked by itself and not yet against the log.
-    pub last_commit: Judged,
+    pub last_commit: CheckedBase,
     /// The trees that may serve as a base. Empty if the last commit and both meta pages are sound.
-    pub roots: Vec<Root>,
+    pub roots: Vec<DbRoot>,
 }
 
 impl Evidence {
@@ -78,17 +78,17 @@ impl Evidence {
             snaps.push((name, SnapFile::read(dir, name)?));
         }
         let log = DamagedLog::read(disk.clone(), dir.wal())?;
-        let requests = Requests::of(&log)?;
-        let mut evidence = Evidence { dir: dir.clone(), log, requests, snaps, db, backup: None };
+        let log_summary = LogSummary::of(&log)?;
+        let mut evidence = Evidence { dir: dir.clone(), log, log_summary, snaps, db, backup: None };
         if evidence.has_synced_tear() {
             evidence.log = evidence.log.read_past_tear()?;
-            evidence.requests = Requests::of(&evidence.log)?;
+            evidence.log_summary = LogSummary::of(&evidence.log)?;
         }
         if let Some(db) = &mut evidence.db {
-            drop_belied(&mut db.roots, evidence.log.state.last_index());
+            drop_implausible(&mut db.roots, evidence.log.state.last_index());
         }
         if let Some(path) = backup {
-            evidence.backup = Some(evidence.admit_backup(&**disk, path)?);
+            evidence.backup = Some(evidence.open_backup(&**disk, path)?);
         }
         Ok(evidence)
     }
@@ -97,7 +97,7 @@ impl Evidence {
     pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<Evidence> {
         let nowhere = DataDir::new(Arc::new(SimDisk::new()), "/".as_ref(), None);
         let mut evidence = Evidence::gather(&nowhere, None)?;
-        evidence.backup = Some(evidence.admit_backup(&*disk, path)?);
+        evidence.backup = Some(evidence.open_backup(&*disk, path)?);
         Ok(evidence)
     }
 
@@ -248,7 +248,7 @@ impl Evidence {
     /// Opens a backup, and checks that it is of this member's history. A db names no cluster, and a restore
     /// keeps the ids but counts entries and terms afresh. So the backup's members, the term of its last entry
     /// and its last rows must all fit.
-    fn admit_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
+    fn open_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
         let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
         verify_backup(disk, path)?;
         let base = Base::open(Origin::Backup(path.to_owned()), disk, path)?
@@ -262,7 +262,7 @@ impl Evidence {
         let has_other_term = terms.is_some_and(|(stored, logged)| stored != logged);
         if has_other_members
             || has_other_term
-            || LoggedPuts::around(self, &base.db)?.examine(self, &base.offline_store()?)?.is_stranger
+            || LoggedPuts::around(self, &base.db)?.examine(self, &base.offline_store()?)?.is_foreign
         {
             return Err(refuse(
                 "it is of another cluster, or from before a restore; `snapshot restore` takes it",
@@ -275,9 +275,9 @@ impl Evidence {
     }
 }
 
-impl Requests {
-    fn of(log: &DamagedLog) -> Result<Requests> {
-        let mut found = Requests::default();
+impl LogSummary {
+    fn of(log: &DamagedLog) -> Result<LogSummary> {
+        let mut found = LogSummary::default();
         log.for_each_entry(0..u64::MAX, |entry| {
             let payload = Payload::decode(&entry);
             found.has_clear_passwords |= payload.as_ref().is_ok_and(has_clear_password);

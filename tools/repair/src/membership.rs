@@ -32,7 +32,7 @@ pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
     // The v2 writes in the log after the snapshot are applied to its v2 keys.
     let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
-    let cluster_entries = &evidence.requests.cluster_entries;
+    let cluster_entries = &evidence.log_summary.cluster_entries;
     let learners_max = evidence.settings().learners_max;
     Ok(cluster_entries.cluster_at(
         Some(db),
@@ -67,7 +67,7 @@ fn with_roles_known(evidence: &Evidence, db: &Committed, mut roster: Roster) -> 
 
 /// The cluster after the entries through `last`, from that as of `applied`.
 pub(crate) fn later(evidence: &Evidence, mut cluster: Cluster, applied: u64, last: u64) -> Result<Cluster> {
-    evidence.requests.cluster_entries.replay(
+    evidence.log_summary.cluster_entries.replay(
         &mut cluster,
         applied + 1..last + 1,
         evidence.settings().learners_max,

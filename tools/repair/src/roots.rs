@@ -11,7 +11,7 @@ use retcd_mvcc::Tables;
 use crate::{Origin, Result};
 
 /// A tree whose `meta` bucket can be read. The rest of it may be damaged.
-pub(crate) struct Root {
+pub(crate) struct DbRoot {
     pub origin: Origin,
     pub page: u64,
     pub tx: ReadTx,
@@ -20,14 +20,14 @@ pub(crate) struct Root {
 
 /// Returns the file's trees, the most trustworthy first. Older trees are left alone: their pages may have
 /// been reused for newer rows in a way that no check can tell.
-pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<Root>> {
+pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<DbRoot>> {
     let mut commits = Vec::from_iter(wreck.commits().into_iter().flatten());
     commits.sort_by_key(|(tx, _)| Reverse(tx.id()));
     let lacks_a_meta = commits.len() < 2;
-    let mut roots: Vec<Root> = Vec::new();
+    let mut roots: Vec<DbRoot> = Vec::new();
     for ((_, page), origin) in commits.into_iter().zip([Origin::Db, Origin::OlderMeta]) {
         // Read this way, a damaged freelist does not count against the tree.
-        roots.extend(Root::at(wreck, page, origin, path)?);
+        roots.extend(DbRoot::at(wreck, page, origin, path)?);
     }
     if lacks_a_meta || roots.is_empty() {
         let newest = newest_by_scan(wreck, path)?;
@@ -43,28 +43,28 @@ pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<Root>> {
 /// Drops the older commit if its index is implausible. It cannot have applied more than the last commit. If
 /// it says so, and the log does not reach that far either, its index has been altered, and would make a whole
 /// log look cut.
-pub(crate) fn drop_belied(roots: &mut Vec<Root>, last_logged: u64) {
+pub(crate) fn drop_implausible(roots: &mut Vec<DbRoot>, last_logged: u64) {
     let Some(last_commit) = roots.iter().find(|root| root.origin == Origin::Db) else { return };
     let credible = last_commit.applied.max(last_logged);
     roots.retain(|root| root.origin != Origin::OlderMeta || root.applied <= credible);
 }
 
-impl Root {
-    fn at(wreck: &Wreck, page: u64, origin: Origin, path: &Path) -> Result<Option<Root>> {
+impl DbRoot {
+    fn at(wreck: &Wreck, page: u64, origin: Origin, path: &Path) -> Result<Option<DbRoot>> {
         let tx = wreck.rooted_at(page)?;
         let applied = Tables::of(tx.clone(), path)
             .and_then(|tables| tables.get(schema::CONSISTENT_INDEX, schema::parse_index));
-        Ok(applied.ok().flatten().map(|applied| Root { origin, page, tx, applied }))
+        Ok(applied.ok().flatten().map(|applied| DbRoot { origin, page, tx, applied }))
     }
 }
 
 /// Scans all pages for the newest root page, which is recognised by beginning with the first bucket's name.
 /// The commits of a compaction apply no entry, so among roots with the same index the one whose compaction
 /// has got furthest is the newest.
-fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<Root>> {
+fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<DbRoot>> {
     let file = wreck.rooted_at(0)?;
     let first_name = Bucket::ALL[0].name().as_bytes();
-    let mut newest: Option<(_, Root)> = None;
+    let mut newest: Option<(_, DbRoot)> = None;
     for id in 0..file.pages_present() {
         let Ok(page) = file.page(id) else { continue };
         let is_root = match page.content() {
@@ -75,7 +75,7 @@ fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<Root>> {
         if !is_root {
             continue;
         }
-        let Some(root) = Root::at(wreck, id, Origin::RootPage(id), path)? else { continue };
+        let Some(root) = DbRoot::at(wreck, id, Origin::RootPage(id), path)? else { continue };
         let compacted =
             Tables::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
         let age = (root.applied, compacted.ok().flatten());

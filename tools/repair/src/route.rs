@@ -35,9 +35,9 @@ impl Route {
     /// The best route to a state that the member really had, though perhaps not to its last. Returns `None`
     /// if there is no usable base.
     pub fn exact(evidence: &Evidence) -> Result<Option<Route>> {
-        let mut search = Search { evidence, best: None, confirmed_since: None };
+        let mut search = BaseSearch { evidence, best: None, confirmed_since: None };
         search.run()?;
-        let Search { best, confirmed_since, .. } = search;
+        let BaseSearch { best, confirmed_since, .. } = search;
         let Some((base, reach)) = best else { return Ok(None) };
         Ok(Some(Route { confirmed_since, ..Route::new(evidence, base, reach)? }))
     }
@@ -179,14 +179,14 @@ impl Route {
 
 /// The search for the best base. It tries the likeliest first, and skips the work of checking one that could
 /// not do better.
-struct Search<'a> {
+struct BaseSearch<'a> {
     evidence: &'a Evidence,
     /// The best base so far, and the last entry that the log leads to from it.
     best: Option<(Base, u64)>,
     confirmed_since: Option<i64>,
 }
 
-impl Search<'_> {
+impl BaseSearch<'_> {
     fn run(&mut self) -> Result<()> {
         let evidence = self.evidence;
         let path = evidence.dir.snaps().db_path();
@@ -195,7 +195,7 @@ impl Search<'_> {
         }
         for root in evidence.db.iter().flat_map(|db| &db.roots) {
             if self.would_gain(root.applied)
-                && let Ok(base) = Base::judge(root.origin.clone(), root.tx.clone(), &path)?
+                && let Ok(base) = Base::check(root.origin.clone(), root.tx.clone(), &path)?
             {
                 self.try_unconfirmed(base)?;
             }

@@ -10,8 +10,8 @@ use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{EtcdVersion, KeyRange, Refusal};
 use retcd_mvcc::Edits;
 
-use super::grant_order::{self, Agreement};
-use super::{Auth, Hasher, ROOT, has_no_password};
+use super::grant_order::{self, OrderAgreement};
+use super::{Auth, PasswordHasher, ROOT, has_no_password};
 
 /// The longest key of a db row.
 const NAME_BYTES_MAX: usize = 32_768;
@@ -42,7 +42,8 @@ pub fn changes_accounts(request: &Admin) -> bool {
     }
 }
 
-/// Whether etcd takes the permission to cover no key. Old releases store such a one, and newer ones refuse it.
+/// Whether etcd takes the permission to cover no key. Old releases store such a permission, and newer ones
+/// refuse it.
 pub(crate) fn is_empty_grant(permission: &Permission) -> bool {
     let range = KeyRange::new(&permission.key, &permission.range_end);
     permission.key.is_empty() || matches!(range, KeyRange::Between(start, end) if start >= end)
@@ -54,7 +55,7 @@ impl Auth {
     pub(crate) fn apply<'a>(
         &mut self,
         request: &'a Admin,
-        hasher: &mut Hasher,
+        hasher: &mut PasswordHasher,
         version: EtcdVersion,
         edits: &mut Edits,
     ) -> Result<TokenEffect<'a>, Refusal> {
@@ -125,7 +126,7 @@ impl Auth {
     /// Whether etcd built with Go before 1.24 might store the role's permissions in another order.
     pub fn depends_on_go_version(&self, grant: &PermissionGrant) -> bool {
         let (Some(role), Some(new)) = (self.roles.get(&grant.name), &grant.perm) else { return false };
-        add_permission(&mut role.key_permission.clone(), new) == Agreement::SinceGo124
+        add_permission(&mut role.key_permission.clone(), new) == OrderAgreement::SinceGo124
     }
 
     fn enable(&mut self, edits: &mut Edits) -> Result<(), Refusal> {
@@ -146,7 +147,7 @@ impl Auth {
     fn add_user(
         &mut self,
         add: &UserAdd,
-        hasher: &mut Hasher,
+        hasher: &mut PasswordHasher,
         version: EtcdVersion,
         edits: &mut Edits,
     ) -> Result<(), Refusal> {
@@ -219,11 +220,11 @@ impl Auth {
 
 /// Adds a permission, or changes the type of one for the same range. Like etcd, it looks only at the first
 /// permission with the same key for one to change.
-fn add_permission(permissions: &mut Vec<Permission>, new: &Permission) -> Agreement {
+fn add_permission(permissions: &mut Vec<Permission>, new: &Permission) -> OrderAgreement {
     match permissions.iter_mut().find(|held| held.key == new.key) {
         Some(first) if first.range_end == new.range_end => {
             first.perm_type = new.perm_type;
-            Agreement::AllBuilds
+            OrderAgreement::AllBuilds
         }
         _ => {
             let new = Permission { key: detached(&new.key), range_end: detached(&new.range_end), ..*new };

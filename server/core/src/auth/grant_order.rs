@@ -15,7 +15,7 @@ const PARTITIONED_LENGTHS: Range<usize> = 13..50;
 
 /// Whether every build of etcd gives the order that [`insert`] gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Agreement {
+pub(super) enum OrderAgreement {
     AllBuilds,
     /// The sort shuffled some items, as it does when many keys are equal. Go 1.24 changed the generator
     /// that picks them, and retcd follows the newer one.
@@ -23,7 +23,7 @@ pub(super) enum Agreement {
 }
 
 /// A part of the list that is yet to be sorted, with what is known of the partition that made it.
-struct Part {
+struct UnsortedPart {
     span: Range<usize>,
     was_lopsided: bool,
     had_swaps: bool,
@@ -31,15 +31,15 @@ struct Part {
 
 /// Inserts `new` into `list`, which must be sorted by `key`, and leaves equal keys in the order that Go's
 /// sort gives them.
-pub(super) fn insert<T>(list: &mut Vec<T>, new: T, key: impl Fn(&T) -> &[u8]) -> Agreement {
+pub(super) fn insert<T>(list: &mut Vec<T>, new: T, key: impl Fn(&T) -> &[u8]) -> OrderAgreement {
     if !PARTITIONED_LENGTHS.contains(&(list.len() + 1)) {
         let place = list.partition_point(|held| key(held) <= key(&new));
         list.insert(place, new);
-        return Agreement::AllBuilds;
+        return OrderAgreement::AllBuilds;
     }
     list.push(new);
-    let mut agreement = Agreement::AllBuilds;
-    let mut parts = vec![Part::fresh(0..list.len())];
+    let mut agreement = OrderAgreement::AllBuilds;
+    let mut parts = vec![UnsortedPart::fresh(0..list.len())];
     // Go turns to a heap sort after as many lopsided partitions in a row as the length has bits. A search
     // of eight million lists of this shape found none that gets so far.
     while let Some(part) = parts.pop() {
@@ -47,7 +47,7 @@ pub(super) fn insert<T>(list: &mut Vec<T>, new: T, key: impl Fn(&T) -> &[u8]) ->
         if items.len() < PARTITIONED_LENGTHS.start {
             items.sort_by(|a, b| key(a).cmp(key(b)));
         } else if part.was_lopsided {
-            agreement = Agreement::SinceGo124;
+            agreement = OrderAgreement::SinceGo124;
             shuffle_middle(items);
             parts.extend(part.divide(list, &key));
         } else if part.had_swaps || !items.is_sorted_by_key(&key) {
@@ -57,13 +57,13 @@ pub(super) fn insert<T>(list: &mut Vec<T>, new: T, key: impl Fn(&T) -> &[u8]) ->
     agreement
 }
 
-impl Part {
-    fn fresh(span: Range<usize>) -> Part {
-        Part { span, was_lopsided: false, had_swaps: false }
+impl UnsortedPart {
+    fn fresh(span: Range<usize>) -> UnsortedPart {
+        UnsortedPart { span, was_lopsided: false, had_swaps: false }
     }
 
     /// Partitions this part around the median of its quartiles, and returns what is left to sort.
-    fn divide<T>(self, list: &mut [T], key: &impl Fn(&T) -> &[u8]) -> Vec<Part> {
+    fn divide<T>(self, list: &mut [T], key: &impl Fn(&T) -> &[u8]) -> Vec<UnsortedPart> {
         let Range { start, end } = self.span;
         let mut quartiles = [1, 2, 3].map(|quarter| start + (end - start) / 4 * quarter);
         quartiles.sort_by_key(|&at| key(&list[at]));
@@ -75,7 +75,7 @@ impl Part {
         let repeats_last_pivot = start > 0 && key(&list[start - 1]) == pivot;
         if repeats_last_pivot {
             let (equal, _) = move_to_front(&mut list[start + 1..end], |item| key(item) == pivot);
-            return vec![Part { span: start + 1 + equal..end, ..self }];
+            return vec![UnsortedPart { span: start + 1 + equal..end, ..self }];
         }
 
         let (smaller, had_swaps) = move_to_front(&mut list[start + 1..end], |item| key(item) < &pivot[..]);
@@ -88,7 +88,7 @@ impl Part {
         }
         // The pivot counts as part of the upper side.
         let was_lopsided = smaller.min(end - middle) < (end - start) / 8;
-        vec![Part::fresh(shorter), Part { span: longer, was_lopsided, had_swaps }]
+        vec![UnsortedPart::fresh(shorter), UnsortedPart { span: longer, was_lopsided, had_swaps }]
     }
 }
 
@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     /// `runs` gives the keys of the sorted list, each with its count. Returns the old place of each item.
-    fn order_after(runs: &[(u8, usize)], new: u8) -> (Vec<usize>, Agreement) {
+    fn order_after(runs: &[(u8, usize)], new: u8) -> (Vec<usize>, OrderAgreement) {
         let keys = runs.iter().flat_map(|&(key, count)| std::iter::repeat_n([key], count));
         let mut list: Vec<_> = keys.zip(0..).collect();
         let new = ([new], list.len());
@@ -139,7 +139,7 @@ mod tests {
     fn two_grants_on_each_of_eight_keys_change_places_as_in_go() {
         let pairs = Vec::from_iter((0..8).map(|key| (key, 2)));
         let expected = vec![16, 1, 0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-        assert_eq!(order_after(&pairs, 0), (expected, Agreement::AllBuilds));
+        assert_eq!(order_after(&pairs, 0), (expected, OrderAgreement::AllBuilds));
     }
 
     #[test]
@@ -148,14 +148,17 @@ mod tests {
             0, 1, 2, 48, 24, 19, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 28, 18, 27, 20, 21, 22, 23, 4, 25,
             5, 26, 17, 29, 30, 3, 31, 33, 34, 35, 36, 37, 38, 32, 41, 40, 42, 43, 44, 45, 46, 47, 39,
         ];
-        assert_eq!(order_after(&[(2, 3), (4, 28), (6, 8), (8, 9)], 3), (expected, Agreement::SinceGo124));
+        assert_eq!(
+            order_after(&[(2, 3), (4, 28), (6, 8), (8, 9)], 3),
+            (expected, OrderAgreement::SinceGo124)
+        );
     }
 
     #[test]
     fn short_and_long_lists_keep_their_order() {
         for count in [11, 49] {
             let expected = Vec::from_iter(std::iter::once(count).chain(0..count));
-            assert_eq!(order_after(&[(1, count)], 0), (expected, Agreement::AllBuilds));
+            assert_eq!(order_after(&[(1, count)], 0), (expected, OrderAgreement::AllBuilds));
         }
     }
 }

@@ -26,63 +26,67 @@ impl Grants {
 #[derive(Clone, Debug)]
 pub(super) struct KeySet {
     /// The permissions that cover at least one key, sorted by their start.
-    spans: Vec<Span>,
+    spans: Vec<GrantSpan>,
     /// All permissions, in the order of the user's roles, including those that cover no key.
-    granted: Vec<Interval>,
+    granted: Vec<GrantInterval>,
 }
 
 /// A grant as etcd's interval tree holds it. There an empty key stands for "after all keys", also as a
 /// start. So a grant from the empty key, which etcd 3.4 stores, covers nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Interval {
-    start: End<Bytes>,
-    end: End<Bytes>,
+struct GrantInterval {
+    start: KeyPosition<Bytes>,
+    end: KeyPosition<Bytes>,
 }
 
 #[derive(Clone, Debug)]
-struct Span {
+struct GrantSpan {
     start: Bytes,
     /// The furthest end of this span and all before it.
-    end: End<Bytes>,
+    end: KeyPosition<Bytes>,
     /// How far the spans reach from here without a gap.
-    reach: End<Bytes>,
+    reach: KeyPosition<Bytes>,
 }
 
 /// A position among the keys: just before a key, or after all keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum End<Key> {
+enum KeyPosition<Key> {
     Before(Key),
-    Never,
+    AfterAll,
 }
 
-impl End<Bytes> {
-    fn as_slice(&self) -> End<&[u8]> {
+impl KeyPosition<Bytes> {
+    fn as_slice(&self) -> KeyPosition<&[u8]> {
         match self {
-            End::Before(key) => End::Before(key),
-            End::Never => End::Never,
+            KeyPosition::Before(key) => KeyPosition::Before(key),
+            KeyPosition::AfterAll => KeyPosition::AfterAll,
         }
     }
 }
 
-impl Interval {
-    fn of(permission: &Permission) -> Interval {
-        let start = if permission.key.is_empty() { End::Never } else { End::Before(permission.key.clone()) };
-        let end = match KeyRange::new(&permission.key, &permission.range_end) {
-            KeyRange::One(key) => End::Before([key, b"\0"].concat().into()),
-            KeyRange::Between(..) => End::Before(permission.range_end.clone()),
-            KeyRange::From(_) => End::Never,
+impl GrantInterval {
+    fn of(permission: &Permission) -> GrantInterval {
+        let start = if permission.key.is_empty() {
+            KeyPosition::AfterAll
+        } else {
+            KeyPosition::Before(permission.key.clone())
         };
-        Interval { start, end }
+        let end = match KeyRange::new(&permission.key, &permission.range_end) {
+            KeyRange::One(key) => KeyPosition::Before([key, b"\0"].concat().into()),
+            KeyRange::Between(..) => KeyPosition::Before(permission.range_end.clone()),
+            KeyRange::From(_) => KeyPosition::AfterAll,
+        };
+        GrantInterval { start, end }
     }
 }
 
 impl KeySet {
     fn new<'a>(permissions: impl Iterator<Item = &'a Permission>) -> KeySet {
-        let granted: Vec<_> = permissions.map(Interval::of).collect();
+        let granted: Vec<_> = permissions.map(GrantInterval::of).collect();
         let mut spans = Vec::new();
-        for Interval { start, end } in granted.iter().filter(|interval| interval.start < interval.end) {
-            if let End::Before(start) = start {
-                spans.push(Span { start: start.clone(), end: end.clone(), reach: end.clone() });
+        for GrantInterval { start, end } in granted.iter().filter(|interval| interval.start < interval.end) {
+            if let KeyPosition::Before(start) = start {
+                spans.push(GrantSpan { start: start.clone(), end: end.clone(), reach: end.clone() });
             }
         }
         spans.sort_by(|a, b| a.start.cmp(&b.start));
@@ -92,7 +96,7 @@ impl KeySet {
         for at in (0..spans.len()).rev() {
             let end = &spans[at].end;
             let reach = match spans.get(at + 1) {
-                Some(next) if End::Before(&next.start[..]) <= end.as_slice() => next.reach.clone(),
+                Some(next) if KeyPosition::Before(&next.start[..]) <= end.as_slice() => next.reach.clone(),
                 _ => end.clone(),
             };
             spans[at].reach = reach;
@@ -105,15 +109,15 @@ impl KeySet {
     pub fn covers(&self, range: KeyRange<'_>, version: EtcdVersion) -> bool {
         let not_after_start = &self.spans[..self.spans.partition_point(|span| span.start <= range.start())];
         let around_start =
-            not_after_start.last().filter(|span| span.end.as_slice() > End::Before(range.start()));
+            not_after_start.last().filter(|span| span.end.as_slice() > KeyPosition::Before(range.start()));
         match range {
             KeyRange::One(_) => around_start.is_some(),
-            KeyRange::From(_) => around_start.is_some_and(|span| span.reach == End::Never),
+            KeyRange::From(_) => around_start.is_some_and(|span| span.reach == KeyPosition::AfterAll),
             KeyRange::Between(start, end) if start >= end => {
-                around_start.is_some() && self.finds_backwards(start, end, version)
+                around_start.is_some() && self.covers_reversed_range(start, end, version)
             }
             KeyRange::Between(_, end) => {
-                around_start.is_some_and(|span| span.reach.as_slice() >= End::Before(end))
+                around_start.is_some_and(|span| span.reach.as_slice() >= KeyPosition::Before(end))
             }
         }
     }
@@ -121,16 +125,18 @@ impl KeySet {
     /// Whether etcd permits a range that ends before it starts. Such a range holds no keys, but the answer
     /// decides whether a transaction's writes happen. etcd searches its interval tree for a grant around
     /// `start`, and never looks beneath a grant that lies between the two ends.
-    fn finds_backwards(&self, start: &[u8], end: &[u8], version: EtcdVersion) -> bool {
+    fn covers_reversed_range(&self, start: &[u8], end: &[u8], version: EtcdVersion) -> bool {
         let parents = if version.orders_grants_by_end() {
             super::shape::parents(&self.granted)
         } else {
             super::shape::parents(&Vec::from_iter(self.granted.iter().map(|interval| &interval.start)))
         };
-        let starts_in_time = |at: usize| self.granted[at].start.as_slice() <= End::Before(start);
-        let passes_start = |at: usize| self.granted[at].end.as_slice() > End::Before(start);
+        let starts_in_time = |at: usize| self.granted[at].start.as_slice() <= KeyPosition::Before(start);
+        let passes_start = |at: usize| self.granted[at].end.as_slice() > KeyPosition::Before(start);
         let is_between = |at: usize| {
-            self.granted[at].start.as_slice() >= End::Before(end) && starts_in_time(at) && !passes_start(at)
+            self.granted[at].start.as_slice() >= KeyPosition::Before(end)
+                && starts_in_time(at)
+                && !passes_start(at)
         };
         let is_hidden = |at: usize| {
             let mut ancestors = std::iter::successors(parents[at], |&above| parents[above]);

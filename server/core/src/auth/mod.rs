@@ -22,7 +22,7 @@ use retcd_mvcc::{Edits, Fault, Tables};
 pub(crate) use self::changes::{TokenEffect, is_empty_grant};
 pub use self::changes::{changes_accounts, check_name};
 use self::grants::Grants;
-pub(crate) use self::password::Hasher;
+pub(crate) use self::password::PasswordHasher;
 pub use self::password::{PASSWORD_BYTES_MAX, hash_password, verify_password};
 pub use self::permit::PermissionChecks;
 pub use self::tokens::SimpleTokens;

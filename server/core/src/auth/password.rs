@@ -25,14 +25,14 @@ pub fn verify_password(password: impl AsRef<[u8]>, hash: &[u8]) -> bool {
 }
 
 /// Hashes the passwords that etcd 3.4 logs in clear. Later versions hash before they propose.
-pub(crate) struct Hasher {
+pub(crate) struct PasswordHasher {
     cost: u32,
     salts: fastrand::Rng,
 }
 
-impl Hasher {
-    pub fn new(cost: u32, seed: u64) -> Hasher {
-        Hasher { cost, salts: fastrand::Rng::with_seed(seed) }
+impl PasswordHasher {
+    pub fn new(cost: u32, seed: u64) -> PasswordHasher {
+        PasswordHasher { cost, salts: fastrand::Rng::with_seed(seed) }
     }
 
     /// The hash to store for a logged request, which has either a password in `clear` or a hash in base64 in
@@ -54,8 +54,9 @@ impl Hasher {
 
 #[test]
 fn a_logged_hash_is_decoded_as_go_decodes_it() {
-    let stored =
-        |hashed: &str| Hasher::new(4, 0).stored_form(b"", hashed.as_bytes(), EtcdVersion::NEWEST).ok();
+    let stored = |hashed: &str| {
+        PasswordHasher::new(4, 0).stored_form(b"", hashed.as_bytes(), EtcdVersion::NEWEST).ok()
+    };
     for hashed in ["YWJjZA==", "YWJj\nZA==\n", "\r\nYWJjZA=\r\n=", "YWJjZB=="] {
         assert_eq!(stored(hashed), Some("abcd".into()), "{hashed:?}");
     }

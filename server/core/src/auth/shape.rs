@@ -4,7 +4,7 @@
 //! A node is named by the index of its item. A side is 0 for the left child, and 1 for the right.
 
 #[derive(Clone, Default)]
-struct Node {
+struct RedBlackNode {
     parent: Option<usize>,
     children: [Option<usize>; 2],
     is_black: bool,
@@ -12,7 +12,7 @@ struct Node {
 
 /// The parent of each item once they have been inserted in order, equal ones going right.
 pub(super) fn parents<T: Ord>(items: &[T]) -> Vec<Option<usize>> {
-    let mut tree = Tree { nodes: vec![Node::default(); items.len()], root: None };
+    let mut tree = RedBlackTree { nodes: vec![RedBlackNode::default(); items.len()], root: None };
     for (new, item) in items.iter().enumerate() {
         let mut place = None;
         let mut next = tree.root;
@@ -27,12 +27,12 @@ pub(super) fn parents<T: Ord>(items: &[T]) -> Vec<Option<usize>> {
     tree.nodes.into_iter().map(|node| node.parent).collect()
 }
 
-struct Tree {
-    nodes: Vec<Node>,
+struct RedBlackTree {
+    nodes: Vec<RedBlackNode>,
     root: Option<usize>,
 }
 
-impl Tree {
+impl RedBlackTree {
     /// Restores the rule that no red node has a red parent, after `red` has been attached.
     fn rebalance(&mut self, mut red: usize) {
         while let Some((parent, side)) = self.place_of(red)

@@ -10,18 +10,18 @@ use parking_lot::RwLock;
 
 #[derive(Clone)]
 pub struct SimpleTokens {
-    table: Arc<RwLock<Table>>,
+    table: Arc<RwLock<TokenTable>>,
     ttl: Duration,
 }
 
 #[derive(Default)]
-struct Table {
-    tokens: HashMap<String, Token>,
+struct TokenTable {
+    tokens: HashMap<String, SimpleToken>,
     /// When an insertion next removes the expired tokens.
-    next_sweep: Duration,
+    next_cleanup: Duration,
 }
 
-struct Token {
+struct SimpleToken {
     user: Arc<[u8]>,
     /// Atomic, so that using a token takes only the read lock.
     last_used_secs: AtomicU64,
@@ -42,11 +42,11 @@ impl SimpleTokens {
 
     pub(crate) fn insert(&self, token: &str, user: &[u8], now: Duration) {
         let mut table = self.table.write();
-        if now >= table.next_sweep {
+        if now >= table.next_cleanup {
             table.tokens.retain(|_, token| self.is_alive(token, now));
-            table.next_sweep = now.saturating_add(self.ttl / 4);
+            table.next_cleanup = now.saturating_add(self.ttl / 4);
         }
-        let entry = Token { user: user.into(), last_used_secs: now.as_secs().into() };
+        let entry = SimpleToken { user: user.into(), last_used_secs: now.as_secs().into() };
         table.tokens.insert(token.to_owned(), entry);
     }
 
@@ -55,7 +55,7 @@ impl SimpleTokens {
         self.table.write().tokens.retain(|_, token| !of_user(&token.user));
     }
 
-    fn is_alive(&self, token: &Token, now: Duration) -> bool {
+    fn is_alive(&self, token: &SimpleToken, now: Duration) -> bool {
         now.as_secs().saturating_sub(token.last_used_secs.load(Ordering::Relaxed)) <= self.ttl.as_secs()
     }
 }

@@ -11,13 +11,13 @@ use super::STAGED_BYTES_MAX;
 use crate::{ApplyInput, FatalError, Outbox, Request, Settings};
 
 /// How long the old db is kept after the swap. By then the views of it are gone.
-const RETIREMENT: Duration = Duration::from_secs(1);
+const RELEASE_DELAY: Duration = Duration::from_secs(1);
 /// The old file is then freed by this much after each [`RELEASE_PAUSE`], which is 80 MiB a second, as soon as
 /// nobody else has it open.
 const RELEASE_BYTES: u64 = 4 << 20;
 const RELEASE_PAUSE: Duration = Duration::from_millis(50);
 
-type Reply = Box<dyn FnOnce(Result<(), String>) + Send>;
+type DefragmentReply = Box<dyn FnOnce(Result<(), String>) + Send>;
 
 pub(crate) struct Defragmenter {
     disk: Arc<dyn Disk>,
@@ -25,20 +25,20 @@ pub(crate) struct Defragmenter {
     /// What the copy must leave free, so that it never is the reason why the log or a commit fails.
     spare_disk_bytes: u64,
     /// The requests to answer at the end. A defragmentation is under way while there are any.
-    waiting: Vec<Reply>,
+    waiting: Vec<DefragmentReply>,
     /// How much has been committed since the last piece.
     committed_bytes: usize,
-    retired: Option<Retired>,
+    retired: Option<RetiredDb>,
 }
 
 /// The db that was swapped out. The backend unmaps and frees it, so that its last reader does not have to.
-struct Retired {
+struct RetiredDb {
     due: Duration,
     db: Option<Arc<Committed>>,
     file: Option<Unlinked>,
 }
 
-impl Retired {
+impl RetiredDb {
     /// Frees a part of the file, and returns whether there is more to free.
     fn release(&mut self, now: Duration) -> bool {
         self.db = None;
@@ -59,7 +59,7 @@ impl Defragmenter {
         }
     }
 
-    pub fn request(&mut self, reply: Reply) {
+    pub fn request(&mut self, reply: DefragmentReply) {
         self.waiting.push(reply);
     }
 
@@ -115,7 +115,7 @@ impl Defragmenter {
                 Defragmentation::UnderWay => return Ok(()),
                 Defragmentation::Failed(fault) => Err(fault.to_string()),
                 Defragmentation::Done => {
-                    self.retired = Some(Retired { due: now + RETIREMENT, db: Some(old), file });
+                    self.retired = Some(RetiredDb { due: now + RELEASE_DELAY, db: Some(old), file });
                     out.apply.push(ApplyInput::Committed { base: committer.committed().clone(), bytes: 0 });
                     Ok(())
                 }

@@ -23,7 +23,7 @@ impl RaftNode {
         let from = MemberId(message.from());
         let kind = message.r#type();
         let converted =
-            self.screen(&message).and_then(|()| convert::message_in(message).ok_or("no peer may send it"));
+            self.validate(&message).and_then(|()| convert::message_in(message).ok_or("no peer may send it"));
         let message = match converted {
             Ok(message) => message,
             Err(reason) => {
@@ -64,7 +64,7 @@ impl RaftNode {
     }
 
     /// Checks that Raft can safely be given the message. The error says why not.
-    fn screen(&self, message: &raftpb::Message) -> Result<(), &'static str> {
+    fn validate(&self, message: &raftpb::Message) -> Result<(), &'static str> {
         use raftpb::MessageType::*;
         let raft = &self.node.raft;
         require(message.to() == raft.id && message.from() != 0, "it is not from a member to this one")?;

@@ -15,14 +15,14 @@ use super::RaftNode;
 #[derive(Clone, Copy)]
 pub(super) enum Cause {
     Tick,
-    Received(Received),
+    Received(MessageHead),
     /// This member has decided to campaign, to hand over or to leave.
     Own,
 }
 
 /// The fields of a peer's message that the log lines need.
 #[derive(Clone, Copy)]
-pub(super) struct Received {
+pub(super) struct MessageHead {
     kind: raftpb::MessageType,
     from: MemberId,
     term: u64,
@@ -32,7 +32,7 @@ pub(super) struct Received {
 }
 
 /// The state of Raft before a step.
-struct Before {
+struct BeforeStep {
     role: StateRole,
     term: u64,
     leader: u64,
@@ -53,7 +53,7 @@ struct VoteCount {
 
 impl Cause {
     pub fn of(message: &raftpb::Message) -> Cause {
-        Cause::Received(Received {
+        Cause::Received(MessageHead {
             kind: message.r#type(),
             from: MemberId(message.from()),
             term: message.term(),
@@ -75,7 +75,7 @@ impl RaftNode {
         } else {
             VoteCount::default()
         };
-        let before = Before {
+        let before = BeforeStep {
             role: raft.state,
             term: raft.term,
             leader: raft.leader_id,
@@ -136,10 +136,10 @@ impl RaftNode {
         }
     }
 
-    fn log_received(&self, received: Received, before: &Before) {
+    fn log_received(&self, received: MessageHead, before: &BeforeStep) {
         use raftpb::MessageType::*;
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
-        let Received { kind, from, term, .. } = received;
+        let MessageHead { kind, from, term, .. } = received;
         let name = kind.as_str_name();
         let is_granted_pre_vote = kind == MsgPreVoteResp && !received.is_rejection;
         if term > before.term && raft.term >= term && !is_granted_pre_vote {
@@ -147,11 +147,13 @@ impl RaftNode {
         }
         match (kind, before.role) {
             (MsgVote | MsgPreVote, _) => self.log_vote(received, before),
-            (MsgVoteResp, StateRole::Candidate) if term == before.term => self.log_tally(received, before),
+            (MsgVoteResp, StateRole::Candidate) if term == before.term => {
+                self.log_vote_response(received, before)
+            }
             (MsgPreVoteResp, StateRole::PreCandidate)
                 if term == before.term + u64::from(is_granted_pre_vote) =>
             {
-                self.log_tally(received, before)
+                self.log_vote_response(received, before)
             }
             (MsgTimeoutNow, StateRole::Follower) if raft.state != StateRole::Follower => {
                 info!("remote-peer-id" = %from, "{own} [term {}] received MsgTimeoutNow from {from} and starts an election to get leadership.", before.term)
@@ -161,9 +163,9 @@ impl RaftNode {
         }
     }
 
-    fn log_vote(&self, request: Received, before: &Before) {
+    fn log_vote(&self, request: MessageHead, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
-        let Received { kind, from, log_term, index, .. } = request;
+        let MessageHead { kind, from, log_term, index, .. } = request;
         let (name, term) = (kind.as_str_name(), raft.term);
         let vote = MemberId(if term == before.term { before.vote } else { 0 });
         let voter = format!(
@@ -187,7 +189,7 @@ impl RaftNode {
         }
     }
 
-    fn log_tally(&self, answer: Received, before: &Before) {
+    fn log_vote_response(&self, answer: MessageHead, before: &BeforeStep) {
         let (own, from, name) = (self.shared.identity.member, answer.from, answer.kind.as_str_name());
         let VoteCount { mut granted, mut rejected } = before.votes;
         if answer.is_rejection {
@@ -200,7 +202,7 @@ impl RaftNode {
         info!("{own} has received {granted} {name} votes and {rejected} vote rejections");
     }
 
-    fn log_restore(&self, before: &Before) {
+    fn log_restore(&self, before: &BeforeStep) {
         let Some(snapshot) = self.node.snap().map(|snapshot| snapshot.get_metadata()) else { return };
         if Some(snapshot.index) != before.snapshot_index {
             let (own, commit) = (self.shared.identity.member, self.node.raft.raft_log.committed);
@@ -212,7 +214,7 @@ impl RaftNode {
         }
     }
 
-    fn log_role(&self, cause: Cause, before: &Before) {
+    fn log_role(&self, cause: Cause, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         if raft.lead_transferee != before.transferee
             && let Some(transferee) = raft.lead_transferee.map(MemberId)
@@ -237,7 +239,7 @@ impl RaftNode {
         }
     }
 
-    fn log_sent(&self, cause: Cause, before: &Before) {
+    fn log_sent(&self, cause: Cause, before: &BeforeStep) {
         let (term, own) = (self.node.raft.term, self.shared.identity.member);
         for message in self.sent_since(before) {
             let to = MemberId(message.to);
@@ -247,7 +249,7 @@ impl RaftNode {
                 info!("remote-peer-id" = %to, "{own} [logterm: {}, index: {}] sent {name} request to {to} at term {term}", message.log_term, message.index);
             } else if message.msg_type == MessageType::MsgTimeoutNow {
                 match cause {
-                    Cause::Received(Received { kind: raftpb::MessageType::MsgAppResp, .. }) => {
+                    Cause::Received(MessageHead { kind: raftpb::MessageType::MsgAppResp, .. }) => {
                         info!("remote-peer-id" = %to, "{own} sent MsgTimeoutNow to {to} after received MsgAppResp")
                     }
                     _ => {
@@ -258,7 +260,7 @@ impl RaftNode {
         }
     }
 
-    fn log_leader(&self, cause: Cause, before: &Before) {
+    fn log_leader(&self, cause: Cause, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let (old, new, term) = (MemberId(before.leader), MemberId(raft.leader_id), raft.term);
         if old == new {
@@ -273,10 +275,10 @@ impl RaftNode {
             Cause::Tick => "the leader has sent nothing for an election timeout",
             Cause::Own => "this member has been removed, or is the only voter left",
             Cause::Received(_) if before.transferee.is_some() => "this member has handed over the lead",
-            Cause::Received(Received { kind: raftpb::MessageType::MsgTimeoutNow, .. }) => {
+            Cause::Received(MessageHead { kind: raftpb::MessageType::MsgTimeoutNow, .. }) => {
                 "the leader is handing over to this member"
             }
-            Cause::Received(Received { kind: raftpb::MessageType::MsgVote, .. }) => {
+            Cause::Received(MessageHead { kind: raftpb::MessageType::MsgVote, .. }) => {
                 "a peer has begun an election"
             }
             Cause::Received(_) => "a peer is at a later term",
@@ -293,7 +295,7 @@ impl RaftNode {
     }
 
     /// The messages that the step has queued.
-    fn sent_since(&self, before: &Before) -> &[Message] {
+    fn sent_since(&self, before: &BeforeStep) -> &[Message] {
         self.node.raft.msgs.get(before.messages..).unwrap_or_default()
     }
 }

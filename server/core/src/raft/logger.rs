@@ -6,18 +6,18 @@ use std::fmt::{self, Write};
 use slog::KV;
 
 pub(super) fn logger() -> slog::Logger {
-    slog::Logger::root(Bridge, slog::o!())
+    slog::Logger::root(TracingDrain, slog::o!())
 }
 
-struct Bridge;
+struct TracingDrain;
 
-impl slog::Drain for Bridge {
+impl slog::Drain for TracingDrain {
     type Ok = ();
     type Err = slog::Never;
 
     fn log(&self, record: &slog::Record<'_>, _: &slog::OwnedKVList) -> Result<(), slog::Never> {
         let details = || {
-            let mut details = Details(String::new());
+            let mut details = KeyValueText(String::new());
             let _ = record.kv().serialize(record, &mut details);
             details.0
         };
@@ -39,9 +39,9 @@ impl slog::Drain for Bridge {
 }
 
 /// The key-value pairs of a record, as `key: value, key: value`.
-struct Details(String);
+struct KeyValueText(String);
 
-impl slog::Serializer for Details {
+impl slog::Serializer for KeyValueText {
     fn emit_arguments(&mut self, key: slog::Key, value: &fmt::Arguments<'_>) -> slog::Result {
         let gap = if self.0.is_empty() { "" } else { ", " };
         Ok(write!(self.0, "{gap}{key}: {value}")?)

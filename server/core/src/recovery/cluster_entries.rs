@@ -26,14 +26,14 @@ pub(super) const CHUNK_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct ClusterEntries {
     /// The events in log order, each with the index of its entry.
-    events: Vec<(u64, Event)>,
+    events: Vec<(u64, ClusterEvent)>,
     /// The oldest etcd that could have written all the entries.
     oldest_writer: Option<EtcdVersion>,
 }
 
 pub(super) type V2Store = (Roster, UserData);
 
-enum Event {
+enum ClusterEvent {
     Change(MemberChange),
     Request(Admin),
     V2Write(Box<V2Request>),
@@ -134,12 +134,12 @@ impl ClusterEntries {
     ) -> Result<(), FatalError> {
         for (index, event) in self.within(indexes) {
             match event {
-                Event::Change(change) => {
+                ClusterEvent::Change(change) => {
                     // A refused change leaves the cluster as it was.
                     let _ = cluster.change(change, rules);
                 }
-                Event::Request(request) => cluster.apply(*index, request)?,
-                Event::V2Write(request) => cluster.v2_data.apply(request),
+                ClusterEvent::Request(request) => cluster.apply(*index, request)?,
+                ClusterEvent::V2Write(request) => cluster.v2_data.apply(request),
             }
         }
         Ok(())
@@ -152,7 +152,7 @@ impl ClusterEntries {
         // The learners whose flag may have been cleared by an update.
         let mut doubtful: BTreeSet<MemberId> = roster.learners.clone();
         for (_, event) in self.within(indexes) {
-            let Event::Change(change) = event else { continue };
+            let ClusterEvent::Change(change) = event else { continue };
             let id = change.id();
             let is_flagged = roster.members.get(&id).is_some_and(|member| member.is_learner);
             let is_still_learner = stored_learners.contains(&id.0);
@@ -177,25 +177,25 @@ impl ClusterEntries {
     }
 
     /// Also raises `oldest_writer` for a request that etcd logs only since 3.5.
-    fn event_of(&mut self, payload: &Payload) -> Result<Option<Event>, FormatError> {
+    fn event_of(&mut self, payload: &Payload) -> Result<Option<ClusterEvent>, FormatError> {
         Ok(match payload {
             Payload::Empty => None,
-            Payload::MemberChange { change, .. } => Some(Event::Change(change.clone())),
+            Payload::MemberChange { change, .. } => Some(ClusterEvent::Change(change.clone())),
             Payload::V2(request) => match request.to_admin()? {
-                Some(request) => Some(Event::Request(request)),
-                None => request.is_write().then(|| Event::V2Write(Box::new(request.clone()))),
+                Some(request) => Some(ClusterEvent::Request(request)),
+                None => request.is_write().then(|| ClusterEvent::V2Write(Box::new(request.clone()))),
             },
             Payload::Request(request) => {
                 let request = request.admin.as_ref().filter(|request| Cluster::is_concerned_by(request));
                 if request.is_some() {
                     self.oldest_writer = self.oldest_writer.max(Some(EtcdVersion::V3_5));
                 }
-                request.cloned().map(Event::Request)
+                request.cloned().map(ClusterEvent::Request)
             }
         })
     }
 
-    fn within(&self, indexes: Range<u64>) -> impl Iterator<Item = &(u64, Event)> {
+    fn within(&self, indexes: Range<u64>) -> impl Iterator<Item = &(u64, ClusterEvent)> {
         self.events.iter().filter(move |(index, _)| indexes.contains(index))
     }
 }

@@ -126,7 +126,7 @@ pub(super) fn file_ending_in(
 /// Refuses a dir whose log may have lost its end unnoticed. A db that has applied entries would show such a
 /// loss. A dir without such a db may start only if a first start can have left it, or if its log shows no
 /// damage at all.
-pub(super) fn require_no_later_life(
+pub(super) fn require_no_lost_data(
     dir: &DataDir,
     identity: Identity,
     db: Option<&Committed>,

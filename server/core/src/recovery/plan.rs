@@ -84,7 +84,7 @@ impl Findings {
     ) -> Result<Findings, FatalError> {
         let findings = Findings::new(dir, in_place, scan, settings)?;
         if !matches!(findings.db, DbSource::Received(_)) {
-            first_start::require_no_later_life(
+            first_start::require_no_lost_data(
                 dir,
                 findings.identity,
                 in_place,

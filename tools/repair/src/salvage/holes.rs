@@ -12,9 +12,9 @@ use retcd_formats::schema::Bucket;
 use retcd_formats::{Revision, RowKey};
 use retcd_mvcc::OfflineStore;
 
-use super::Outcome;
-use super::scratch::Scratch;
-use super::tree::Tree;
+use super::SalvageReport;
+use super::scratch::ScratchDb;
+use super::tree::KeyTreeWalk;
 use crate::verify::follows;
 use crate::{Error, Evidence, Loss, Result, quoted};
 
@@ -65,10 +65,10 @@ impl fmt::Display for Hole {
 /// Copies into `scratch` the rows that can be found for `holes`, and reports each hole as recovered or lost.
 pub(super) fn fill(
     evidence: &Evidence,
-    tree: &Tree,
+    tree: &KeyTreeWalk,
     holes: &[Hole],
-    scratch: &mut Scratch,
-    outcome: &mut Outcome,
+    scratch: &mut ScratchDb,
+    report: &mut SalvageReport,
 ) -> Result<()> {
     if holes.is_empty() {
         return Ok(());
@@ -109,13 +109,13 @@ pub(super) fn fill(
         if !hole.is_open() && (is_proven || backup_decides(hole.rows.end)) {
             let source =
                 if backup_decides(hole.rows.start) { "the backup" } else { "pages that the tree has lost" };
-            outcome.recoveries.push(format!("the rows of {hole}, from {source}"));
+            report.recoveries.push(format!("the rows of {hole}, from {source}"));
         } else {
             let span = hole.rows.end.main.min(offline_store.revision() + 1) - hole.rows.start.main;
             let what = format!("rows of {hole} may be in no file ({rows} were found elsewhere)");
             let what = format_args!("{what}: their keys are missing, or have an older value");
             let writes = span.max(0).unsigned_abs().saturating_sub(rows).max(1);
-            outcome.losses.push(Loss::new("rows-missing", writes, what));
+            report.losses.push(Loss::new("rows-missing", writes, what));
         }
     }
     Ok(offline_store.sift(offline_store.revision(), |row, is_live| {
@@ -124,7 +124,7 @@ pub(super) fn fill(
             let revision = row.main();
             let what =
                 format_args!("{key} is taken from revision {revision}, and may have changed or gone since");
-            outcome.losses.push(Loss::new("key-doubtful", 0, what));
+            report.losses.push(Loss::new("key-doubtful", 0, what));
         }
     })?)
 }

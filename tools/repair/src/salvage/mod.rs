@@ -18,11 +18,11 @@ use retcd_formats::Revision;
 use retcd_formats::schema::{self, Bucket};
 
 use self::holes::Hole;
-use self::scratch::Scratch;
-use self::tree::Tree;
+use self::scratch::ScratchDb;
+use self::tree::KeyTreeWalk;
 use crate::base::Base;
 use crate::evidence::DbFile;
-use crate::roots::{drop_belied, roots};
+use crate::roots::{drop_implausible, roots};
 use crate::verify::{LoggedPuts, audit, confirm};
 use crate::{Evidence, Loss, Origin, Result, quoted};
 
@@ -35,7 +35,7 @@ pub(crate) struct Salvaged {
 
 /// What the steps of a salvage report.
 #[derive(Default)]
-struct Outcome {
+struct SalvageReport {
     losses: Vec<Loss>,
     recoveries: Vec<String>,
 }
@@ -43,20 +43,20 @@ struct Outcome {
 /// Builds a base from a damaged db, as a file in `dir`. Returns `None` if the db holds nothing of use.
 pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
     let mut roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
-    drop_belied(&mut roots, evidence.log.state.last_index());
+    drop_implausible(&mut roots, evidence.log.state.last_index());
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
-    let mut scratch = Scratch::create(evidence, &dir.join("salvaged"))?;
-    let mut outcome = Outcome::default();
+    let mut scratch = ScratchDb::create(evidence, &dir.join("salvaged"))?;
+    let mut report = SalvageReport::default();
     let applied = root.map_or(evidence.horizon().max(1), |root| root.applied);
-    tables::copy(evidence, root, &roots, applied, &mut scratch, &mut outcome)?;
-    let mut tree = Tree::new(file.wreck.rooted_at(0)?);
+    tables::copy(evidence, root, &roots, applied, &mut scratch, &mut report)?;
+    let mut tree = KeyTreeWalk::new(file.wreck.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
     let logged_puts = LoggedPuts::around(evidence, &*scratch.committed()?)?;
     for correction in logged_puts.examine(evidence, &scratch.offline_store()?)?.corrections {
         let key = quoted(&correction.key);
         let revision = correction.row.revision.main;
-        outcome.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
+        report.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
         scratch.put(Bucket::Key, &correction.row.encode(), &correction.encoded)?;
     }
     // If no page is lost, rows that contradict each other are treated like holes, but only the log may
@@ -66,38 +66,38 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
         suspects.extend(audit(&scratch.offline_store()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
     }
     for holes in [&mut holes, &mut suspects] {
-        refill::from_log(evidence, &logged_puts, holes, &mut scratch, dir, &mut outcome)?;
+        refill::from_log(evidence, &logged_puts, holes, &mut scratch, dir, &mut report)?;
     }
-    holes::fill(evidence, &tree, &holes, &mut scratch, &mut outcome)?;
+    holes::fill(evidence, &tree, &holes, &mut scratch, &mut report)?;
     if root.is_none() && scratch.committed()?.last_row_revision()?.is_none() {
         return Ok(None);
     }
-    if outcome.losses.is_empty() {
+    if report.losses.is_empty() {
         let base = Base { origin: Origin::Db, db: scratch.committed()? };
         let flaws = audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding);
         let flaws = flaws.chain(confirm(evidence, &base)?.disagreements);
-        outcome.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
+        report.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
     }
 
     // Without its last rows, the db's revision is unknown, and later entries would mean other things.
     let is_end_known = !holes.iter().any(Hole::is_open);
     let reach = if is_end_known { evidence.log.state.reach_from(applied) } else { applied };
-    if !outcome.losses.is_empty() {
+    if !report.losses.is_empty() {
         drop_history(&mut scratch)?;
-        tables::restore_leases(&mut scratch, &mut outcome)?;
+        tables::restore_leases(&mut scratch, &mut report)?;
         if reach > applied {
             let what = format!("entries {} to {reach} are applied to what is left", applied + 1);
             let what = format_args!("{what}, so a transaction on a lost key may turn out otherwise");
-            outcome.losses.push(Loss::new("entries-doubtful", 0, what));
+            report.losses.push(Loss::new("entries-doubtful", 0, what));
         }
     }
     let base = Base { origin: Origin::Salvage, db: scratch.committed()? };
-    Ok(Some(Salvaged { base, reach, losses: outcome.losses, recoveries: outcome.recoveries }))
+    Ok(Some(Salvaged { base, reach, losses: report.losses, recoveries: report.recoveries }))
 }
 
 /// Compacts the db at its last revision. etcd counts a key's versions by its rows, so a history with gaps
 /// would miscount them.
-fn drop_history(scratch: &mut Scratch) -> Result<()> {
+fn drop_history(scratch: &mut ScratchDb) -> Result<()> {
     let offline_store = scratch.offline_store()?;
     let mut dead = Vec::new();
     offline_store.sift(offline_store.revision(), |row, is_live| {

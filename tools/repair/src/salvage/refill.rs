@@ -15,16 +15,16 @@ use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{Payload, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
-use super::Outcome;
+use super::SalvageReport;
 use super::holes::Hole;
-use super::scratch::Scratch;
+use super::scratch::ScratchDb;
 use crate::entries::changes_accounts;
 use crate::verify::LoggedPuts;
 use crate::{Error, Evidence, Result, membership};
 
 /// A point in the db's history: an entry, and the revision just after it.
 #[derive(Clone, Copy)]
-struct Moment {
+struct HistoryPoint {
     index: u64,
     revision: i64,
 }
@@ -34,15 +34,15 @@ pub(super) fn from_log(
     evidence: &Evidence,
     logged_puts: &LoggedPuts,
     holes: &mut Vec<Hole>,
-    scratch: &mut Scratch,
+    scratch: &mut ScratchDb,
     dir: &Path,
-    outcome: &mut Outcome,
+    report: &mut SalvageReport,
 ) -> Result<()> {
     let db = scratch.committed()?;
     let offline_store = scratch.offline_store()?;
     let first = holes.partition_point(|hole| hole.rows.start.main <= offline_store.compacted());
     let Some(hole) = holes.get(first) else { return Ok(()) };
-    if evidence.requests.first_unknown.is_some() {
+    if evidence.log_summary.first_unknown.is_some() {
         return Ok(());
     }
     // The replay starts from the last row before the hole whose entry is known.
@@ -51,14 +51,14 @@ pub(super) fn from_log(
         if (offline_store.compacted()..hole.rows.start.main).contains(&row.main())
             && let Some(index) = logged_puts.index_of(row)
         {
-            moment = Some(Moment { index, revision: row.main() });
+            moment = Some(HistoryPoint { index, revision: row.main() });
         }
         Ok::<(), Error>(())
     })?;
     let Some(moment) = moment else { return Ok(()) };
 
     let path = dir.join("rewound");
-    let mut rewound = Scratch::create(evidence, &path)?;
+    let mut rewound = ScratchDb::create(evidence, &path)?;
     rewind(evidence, &offline_store, moment, db.applied.index, &mut rewound)?;
     let mut replay = Replay::new(
         rewound.committed()?,
@@ -74,7 +74,7 @@ pub(super) fn from_log(
         scratch.put(Bucket::Key, &row.encode(), &encoded)?;
     }
     for hole in holes.drain(first..) {
-        outcome.recoveries.push(format!("the rows of {hole}, from the log"));
+        report.recoveries.push(format!("the rows of {hole}, from the log"));
     }
     Ok(())
 }
@@ -84,9 +84,9 @@ pub(super) fn from_log(
 fn rewind(
     evidence: &Evidence,
     offline_store: &OfflineStore,
-    moment: Moment,
+    moment: HistoryPoint,
     applied: u64,
-    into: &mut Scratch,
+    into: &mut ScratchDb,
 ) -> Result<()> {
     // Whether each lease existed at that moment, going by the first later entry that grants or revokes it.
     let mut existed = BTreeMap::new();
@@ -132,17 +132,17 @@ fn rewind(
     })
 }
 
-type Rows = BTreeMap<RowKey, Vec<u8>>;
+type KeyRows = BTreeMap<RowKey, Vec<u8>>;
 
 /// Returns the replayed rows that lie in the holes, or `None` unless the two stores agree outside the holes.
 fn rows_for_holes(
     stored: &OfflineStore,
     replayed: &OfflineStore,
-    moment: Moment,
+    moment: HistoryPoint,
     holes: &[Hole],
-) -> Result<Option<Rows>> {
+) -> Result<Option<KeyRows>> {
     let is_later = |row: &Row| row.main() > moment.revision;
-    let mut made = Rows::new();
+    let mut made = KeyRows::new();
     replayed.for_each_row(|row| {
         if is_later(row) {
             made.insert(row.key, row.encoded.to_vec());

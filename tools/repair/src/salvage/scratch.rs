@@ -14,17 +14,17 @@ use crate::{Evidence, Result};
 const BATCH_BYTES: usize = 16 << 20;
 
 /// A db that is being pieced together.
-pub(super) struct Scratch {
+pub(super) struct ScratchDb {
     db: Db,
     tx: Option<WriteTx>,
     batch_bytes: usize,
 }
 
-impl Scratch {
-    pub fn create(evidence: &Evidence, path: &Path) -> Result<Scratch> {
+impl ScratchDb {
+    pub fn create(evidence: &Evidence, path: &Path) -> Result<ScratchDb> {
         let db =
             Db::open_on(&**evidence.dir.disk(), path, Options::default().create(true).store_freelist(false))?;
-        let mut scratch = Scratch { db, tx: None, batch_bytes: 0 };
+        let mut scratch = ScratchDb { db, tx: None, batch_bytes: 0 };
         for bucket in Bucket::ALL {
             scratch.bucket(bucket)?;
         }

@@ -11,37 +11,37 @@ use retcd_formats::{
     Downgrade, LeaseId, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
 };
 
-use super::Outcome;
-use super::scratch::Scratch;
-use crate::roots::Root;
+use super::SalvageReport;
+use super::scratch::ScratchDb;
+use crate::roots::DbRoot;
 use crate::{Evidence, Loss, Result};
 
 /// The TTL of a lease whose row is lost. It is long enough for its owner to come back and renew it.
 const RESTORED_TTL_SECS: i64 = 600;
 
-type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
+type BucketRows = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Copies the buckets under `root`. One that is damaged there is completed from the other trees or the
 /// backup, which are older.
 pub(super) fn copy(
     evidence: &Evidence,
-    root: Option<&Root>,
-    others: &[Root],
+    root: Option<&DbRoot>,
+    others: &[DbRoot],
     applied: u64,
-    scratch: &mut Scratch,
-    outcome: &mut Outcome,
+    scratch: &mut ScratchDb,
+    report: &mut SalvageReport,
 ) -> Result<()> {
     let backup = evidence.backup.iter().map(|backup| backup.db.tables.clone().into_tx());
     let older = Vec::from_iter(others.iter().map(|other| other.tx.clone()).chain(backup));
     for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
-        let (mut rows, is_whole) = root.map_or((Rows::new(), false), |root| read(&root.tx, bucket));
+        let (mut rows, is_whole) = root.map_or((BucketRows::new(), false), |root| read(&root.tx, bucket));
         if !is_whole {
             let stand_in = older.iter().map(|tx| read(tx, bucket)).find(|(_, is_whole)| *is_whole);
             let fate = if stand_in.is_some() { "taken from an older state" } else { "missing" };
             // Rows that were read from the damaged bucket replace the older ones.
             rows = stand_in.into_iter().flat_map(|(older, _)| older).chain(rows).collect();
             let what = format_args!("bucket {} is damaged, and some of its rows are {fate}", bucket.name());
-            outcome.losses.push(Loss::new("bucket-damaged", 1, what));
+            report.losses.push(Loss::new("bucket-damaged", 1, what));
         }
         for (key, value) in &rows {
             scratch.put(bucket, key, value)?;
@@ -51,7 +51,7 @@ pub(super) fn copy(
 }
 
 /// Grants again each lost lease that a key refers to, since that key would otherwise never expire.
-pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Result<()> {
+pub(super) fn restore_leases(scratch: &mut ScratchDb, report: &mut SalvageReport) -> Result<()> {
     let offline_store = scratch.offline_store()?;
     let mut used = BTreeSet::new();
     offline_store.sift(offline_store.revision(), |row, is_live| {
@@ -66,15 +66,15 @@ pub(super) fn restore_leases(scratch: &mut Scratch, outcome: &mut Outcome) -> Re
             scratch.put(Bucket::Lease, &id.to_be_bytes(), &lease.encode_to_vec())?;
             let what =
                 format_args!("lease {id:x} is granted again for {RESTORED_TTL_SECS} s, as keys refer to it");
-            outcome.losses.push(Loss::new("lease-doubtful", 0, what));
+            report.losses.push(Loss::new("lease-doubtful", 0, what));
         }
     }
     Ok(())
 }
 
 /// Returns the sound rows of a bucket, and whether they are all of its rows.
-fn read(tx: &ReadTx, bucket: Bucket) -> (Rows, bool) {
-    let mut rows = Rows::new();
+fn read(tx: &ReadTx, bucket: Bucket) -> (BucketRows, bool) {
+    let mut rows = BucketRows::new();
     let mut are_sound = true;
     let Ok(Some(stored)) = tx.bucket(bucket.name().as_bytes()) else { return (rows, false) };
     let damage = stored.salvage(|row| {

@@ -11,14 +11,14 @@ use retcd_formats::schema::Bucket;
 use retcd_formats::{KeyValueRef, Revision, RowKey};
 
 use super::holes::{END, Hole};
-use super::scratch::Scratch;
+use super::scratch::ScratchDb;
 use crate::Result;
-use crate::roots::Root;
+use crate::roots::DbRoot;
 
 /// Far more levels than a tree of any size has.
 const DEPTH_MAX: usize = 32;
 
-pub(super) struct Tree {
+pub(super) struct KeyTreeWalk {
     file: ReadTx,
     /// The pages that the walk has accepted as part of the tree.
     reached: HashSet<u64>,
@@ -27,13 +27,13 @@ pub(super) struct Tree {
     misdirected: Vec<Range<Revision>>,
 }
 
-impl Tree {
-    pub fn new(file: ReadTx) -> Tree {
-        Tree { file, reached: HashSet::new(), holes: Vec::new(), misdirected: Vec::new() }
+impl KeyTreeWalk {
+    pub fn new(file: ReadTx) -> KeyTreeWalk {
+        KeyTreeWalk { file, reached: HashSet::new(), holes: Vec::new(), misdirected: Vec::new() }
     }
 
     /// Copies the sound rows under `root` to `scratch`, and returns the holes in ascending order.
-    pub fn copy_keys(&mut self, root: Option<&Root>, scratch: &mut Scratch) -> Result<Vec<Hole>> {
+    pub fn copy_keys(&mut self, root: Option<&DbRoot>, scratch: &mut ScratchDb) -> Result<Vec<Hole>> {
         let name = Bucket::Key.name().as_bytes();
         let all = Revision::default()..END;
         match root.map(|root| (root, self.bucket_root(root.page, name, 0))) {
@@ -90,7 +90,7 @@ impl Tree {
         id: u64,
         bounds: Range<Revision>,
         depth: usize,
-        scratch: &mut Scratch,
+        scratch: &mut ScratchDb,
     ) -> Result<()> {
         let file = self.file.clone();
         let is_bad_link =
@@ -125,7 +125,12 @@ impl Tree {
     }
 
     /// Copies the rows that are sound, ascending and within `bounds`. Each run of other rows leaves a hole.
-    fn copy_leaf(&mut self, rows: Vec<Entry>, bounds: &Range<Revision>, scratch: &mut Scratch) -> Result<()> {
+    fn copy_leaf(
+        &mut self,
+        rows: Vec<Entry>,
+        bounds: &Range<Revision>,
+        scratch: &mut ScratchDb,
+    ) -> Result<()> {
         let mut next = bounds.start;
         let mut has_skipped = false;
         for row in rows {
@@ -149,7 +154,7 @@ impl Tree {
 
     /// Looks for the misdirected subtrees among the unreached pages. A parent holds each child's first key,
     /// so if just one unreached page begins with that key, it is the child.
-    fn relink(&mut self, scratch: &mut Scratch) -> Result<()> {
+    fn relink(&mut self, scratch: &mut ScratchDb) -> Result<()> {
         let lost = std::mem::take(&mut self.misdirected);
         if lost.is_empty() {
             return Ok(());

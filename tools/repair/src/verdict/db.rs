@@ -8,7 +8,7 @@ use retcd_formats::schema::Bucket;
 use retcd_formats::{LeaseId, decode};
 use retcd_mvcc::OfflineStore;
 
-use super::starts::Starts;
+use super::starts::StartForecast;
 use crate::base::Base;
 use crate::{Evidence, Finding, Origin, Packing, Remedy, Result, Route};
 
@@ -21,7 +21,7 @@ const LIVE_PERCENT_MAX: u64 = 90;
 pub(super) fn findings(
     evidence: &Evidence,
     route: Option<&Route>,
-    starts: &Starts,
+    starts: &StartForecast,
     is_refused: bool,
 ) -> Result<Vec<Finding>> {
     let path = &evidence.dir.snaps().db_path();

@@ -33,7 +33,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         let meaning = "a segment was removed, or is another member's; etcd will not start";
         findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
     }
-    if let Some(fatal) = &evidence.requests.first_unknown {
+    if let Some(fatal) = &evidence.log_summary.first_unknown {
         findings.push(unknown(evidence, fatal));
     }
     findings

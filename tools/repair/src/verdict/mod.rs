@@ -18,7 +18,7 @@ use retcd_mvcc::{KvHash, OfflineStore};
 use retcd_snap::{read_snap_file, verify_backup};
 use retcd_wal::DamagedLog;
 
-use self::starts::Starts;
+use self::starts::StartForecast;
 use crate::base::Base;
 use crate::evidence::SnapFile;
 use crate::{Error, Evidence, Finding, Origin, Result, Route, Severity, membership};
@@ -70,8 +70,8 @@ impl Verdict {
             }
             other => other?,
         };
-        let starts = Starts::new(evidence, route.as_ref())?;
-        let can_replay = verdict.findings.is_empty() && evidence.requests.first_unknown.is_none();
+        let starts = StartForecast::new(evidence, route.as_ref())?;
+        let can_replay = verdict.findings.is_empty() && evidence.log_summary.first_unknown.is_none();
         verdict.findings.extend(log::findings(evidence));
         verdict.findings.extend(db::findings(evidence, route.as_ref(), &starts, start_refusal.is_some())?);
         match (&route, evidence.sound_db()) {
@@ -99,7 +99,7 @@ impl Verdict {
     fn explain_refusals(
         &mut self,
         evidence: &Evidence,
-        starts: &Starts,
+        starts: &StartForecast,
         start_refusal: Option<Error>,
     ) -> Result<()> {
         if self.is_damaged() {

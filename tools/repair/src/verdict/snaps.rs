@@ -3,10 +3,10 @@
 use retcd_formats::EtcdVersion;
 use retcd_snap::SnapName;
 
-use super::starts::Starts;
+use super::starts::StartForecast;
 use crate::{Evidence, Finding, Remedy, Result};
 
-pub(super) fn findings(evidence: &Evidence, starts: &Starts) -> Result<Vec<Finding>> {
+pub(super) fn findings(evidence: &Evidence, starts: &StartForecast) -> Result<Vec<Finding>> {
     let snaps = evidence.dir.snaps();
     let mut findings = Vec::new();
     let newest = evidence.log.state.newest_snapshot().filter(|record| record.index() > 0);

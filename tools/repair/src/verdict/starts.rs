@@ -5,7 +5,7 @@ use retcd_wal::DamageKind;
 
 use crate::{Evidence, Origin, Result, Route, membership};
 
-pub(super) struct Starts<'a> {
+pub(super) struct StartForecast<'a> {
     evidence: &'a Evidence,
     route: Option<&'a Route>,
     /// The index of the newest snapshot that has a sound `.snap` file.
@@ -15,8 +15,8 @@ pub(super) struct Starts<'a> {
     version: Option<EtcdVersion>,
 }
 
-impl<'a> Starts<'a> {
-    pub fn new(evidence: &'a Evidence, route: Option<&'a Route>) -> Result<Starts<'a>> {
+impl<'a> StartForecast<'a> {
+    pub fn new(evidence: &'a Evidence, route: Option<&'a Route>) -> Result<StartForecast<'a>> {
         let has_file =
             |index, term| evidence.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term));
         let records = evidence.log.state.committed_snapshots();
@@ -29,7 +29,7 @@ impl<'a> Starts<'a> {
             );
             named.extend(membership::stored(&base.db)?.version);
         }
-        Ok(Starts {
+        Ok(StartForecast {
             evidence,
             route,
             newest_file: with_file.map(|record| record.index()).max().unwrap_or(0),
@@ -55,7 +55,7 @@ impl<'a> Starts<'a> {
     /// Why this version of etcd would not start, or `None` if it would.
     pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
         let evidence = self.evidence;
-        let requests = &evidence.requests;
+        let log_summary = &evidence.log_summary;
         // etcd 3.7 starts from the newest snapshot record, and older versions from the newest `.snap` file.
         let from = if version == EtcdVersion::V3_7 { evidence.snapshot_index() } else { self.newest_file };
         let is_log_sound = evidence.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
@@ -65,15 +65,15 @@ impl<'a> Starts<'a> {
         let why = match self.version {
             None => "the cluster's version is not one of these",
             Some(own) if version < own => return Some(format!("the cluster's version is {own}")),
-            _ if !is_log_sound || requests.first_unknown.is_some() => "the log is damaged",
+            _ if !is_log_sound || log_summary.first_unknown.is_some() => "the log is damaged",
             _ if evidence.db.as_ref().is_some_and(|file| file.last_commit.is_err()) => "the db is damaged",
             _ if !self.leads_on_from(from) => "it needs the newest .snap file",
             _ if self.applied() < from && !self.installs_received_db() => "the db is behind the snapshot",
             _ if version == EtcdVersion::V3_6 && has_v2_keys => "there are v2 keys",
-            _ if version >= EtcdVersion::V3_6 && requests.last_v2_of_client > from => {
+            _ if version >= EtcdVersion::V3_6 && log_summary.last_v2_of_client > from => {
                 "a v2 entry follows the last snapshot"
             }
-            _ if version == EtcdVersion::V3_7 && requests.last_v2 > from => {
+            _ if version == EtcdVersion::V3_7 && log_summary.last_v2 > from => {
                 "a v2 entry follows the last snapshot, and that stops the releases before 3.7.4"
             }
             _ if self.has_wrong_members(version) => "it would take the wrong members from the db",

@@ -12,14 +12,14 @@ use crate::{Error, Finding, Result, quoted};
 const FLAWS_MAX: usize = 1000;
 
 /// A finding, with the revisions whose rows are missing or wrong.
-pub(crate) struct Flaw {
+pub(crate) struct RowFlaw {
     pub rows: Range<Revision>,
     pub finding: Finding,
 }
 
 /// Checks that no revision is missing above the last compaction, and that each row there continues its key's
 /// history. It fails if a lease cannot be decoded.
-pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<Flaw>> {
+pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
     let tables = offline_store.tables();
     let compacted = offline_store.compacted();
     tables.rows(Bucket::Lease, |_, value| {
@@ -35,7 +35,7 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<Flaw>> {
         let mut note = |rows, code, what: String, meaning| {
             if flaws.len() < FLAWS_MAX {
                 let offset = tables.locate(Bucket::Key, &row.key.encode());
-                flaws.push(Flaw {
+                flaws.push(RowFlaw {
                     rows,
                     finding: Finding::damage(code, tables.path(), what, meaning).at(offset),
                 });

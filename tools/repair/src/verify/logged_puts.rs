@@ -34,20 +34,20 @@ pub(crate) struct LoggedPuts {
     /// The positions in `puts`, sorted by fingerprint and then ascending.
     sorted: Vec<usize>,
     /// The puts of the entries after the db's last.
-    later: HashSet<Print>,
+    later: HashSet<PutFingerprint>,
     /// The hashes of keys that were put with `ignore_value` or `ignore_lease`, whose rows match no put.
-    vague_keys: HashSet<u64>,
+    unmatchable_keys: HashSet<u64>,
 }
 
 struct Put {
-    print: Print,
+    fingerprint: PutFingerprint,
     index: u64,
     is_anchor: bool,
 }
 
 /// What a put and its row have in common: hashes of the key and the value, the lease, and their total length.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Print {
+struct PutFingerprint {
     key: u64,
     value: u64,
     lease: LeaseId,
@@ -56,14 +56,14 @@ struct Print {
 
 /// The result of comparing a db's rows with the logged puts.
 #[derive(Default)]
-pub(crate) struct Testimony {
+pub(crate) struct PutComparison {
     /// The rows after this revision are known to be in the log, and have been compared.
     pub since_revision: Option<i64>,
     pub corrections: Vec<Correction>,
     /// Whether the last row was put after the entry that the db claims as its last.
     pub is_ahead: bool,
     /// Whether the log has made rows up to that entry, and the db has none of them.
-    pub is_stranger: bool,
+    pub is_foreign: bool,
 }
 
 /// What an altered row should hold.
@@ -81,7 +81,7 @@ impl LoggedPuts {
             puts: Vec::new(),
             sorted: Vec::new(),
             later: HashSet::new(),
-            vague_keys: HashSet::new(),
+            unmatchable_keys: HashSet::new(),
         };
         let applied = db.applied.index;
         let has_alarm = !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty();
@@ -90,20 +90,20 @@ impl LoggedPuts {
         // Before this position, alarms and auth were not as the db has them.
         let mut settled = 0;
         evidence.for_each_entry(span, |entry| {
-            let Some(logged) = Logged::of(entry) else { return Ok(()) };
+            let Some(logged) = LoggedWrite::of(entry) else { return Ok(()) };
             if entry.index() <= applied && logged.changes_alarms_or_auth {
                 settled = logged_puts.puts.len();
             }
             let is_allowed = !has_alarm && (!has_auth || logged.is_by_root);
             for (put, is_sure) in logged.puts {
-                let print = logged_puts.print(&put.key, &put.value, LeaseId(put.lease));
+                let fingerprint = logged_puts.fingerprint(&put.key, &put.value, LeaseId(put.lease));
                 if entry.index() > applied {
-                    logged_puts.later.insert(print);
+                    logged_puts.later.insert(fingerprint);
                 } else if put.ignore_value || put.ignore_lease {
-                    logged_puts.vague_keys.insert(print.key);
+                    logged_puts.unmatchable_keys.insert(fingerprint.key);
                 } else {
                     logged_puts.puts.push(Put {
-                        print,
+                        fingerprint,
                         index: entry.index(),
                         is_anchor: is_sure && is_allowed,
                     });
@@ -115,37 +115,41 @@ impl LoggedPuts {
             put.is_anchor = false;
         }
         let mut sorted = Vec::from_iter(0..logged_puts.puts.len());
-        sorted.sort_by_key(|&position| logged_puts.puts[position].print);
+        sorted.sort_by_key(|&position| logged_puts.puts[position].fingerprint);
         Ok(LoggedPuts { sorted, ..logged_puts })
     }
 
     /// The entry that wrote a row, if only one could have.
     pub fn index_of(&self, row: &Row<'_>) -> Option<u64> {
-        match *self.positions_of(self.print_of(row)?) {
+        match *self.positions_of(self.fingerprint_of(row)?) {
             [only] => Some(self.puts[only].index),
             _ => None,
         }
     }
 
     /// Lines the db's last rows up with the puts, and finds the rows that have been altered.
-    pub fn examine(&self, evidence: &Evidence, offline_store: &OfflineStore) -> Result<Testimony> {
+    pub fn examine(&self, evidence: &Evidence, offline_store: &OfflineStore) -> Result<PutComparison> {
         // Only the newest rows can be in the log, so at most one more is kept than there are puts.
         let mut rows = VecDeque::new();
         offline_store.for_each_row(|row| {
-            if let Some(print) = self.print_of(row) {
-                rows.push_back((row.key, print));
+            if let Some(fingerprint) = self.fingerprint_of(row) {
+                rows.push_back((row.key, fingerprint));
             }
             if rows.len() > self.puts.len() + 1 {
                 rows.pop_front();
             }
             Ok::<(), Error>(())
         })?;
-        let is_ahead =
-            |(_, last): &(_, Print)| self.positions_of(*last).is_empty() && self.later.contains(last);
-        let is_stranger = self.puts.iter().any(|put| put.is_anchor)
-            && rows.iter().all(|(_, print)| self.positions_of(*print).is_empty());
-        let mut testimony =
-            Testimony { is_ahead: rows.back().is_some_and(is_ahead), is_stranger, ..Testimony::default() };
+        let is_ahead = |(_, last): &(_, PutFingerprint)| {
+            self.positions_of(*last).is_empty() && self.later.contains(last)
+        };
+        let is_foreign = self.puts.iter().any(|put| put.is_anchor)
+            && rows.iter().all(|(_, fingerprint)| self.positions_of(*fingerprint).is_empty());
+        let mut comparison = PutComparison {
+            is_ahead: rows.back().is_some_and(is_ahead),
+            is_foreign,
+            ..PutComparison::default()
+        };
 
         // The rows are matched from the newest back. An unmatched row becomes a suspect once an older row
         // matches, which bounds where its put can be. It stays one only if enough anchors are older than it.
@@ -153,14 +157,15 @@ impl LoggedPuts {
         let mut suspects = BTreeMap::new();
         let mut anchors = Vec::new();
         let mut end = self.puts.len();
-        for &(row, print) in rows.iter().rev() {
-            let positions = self.positions_of(print);
+        for &(row, fingerprint) in rows.iter().rev() {
+            let positions = self.positions_of(fingerprint);
             let Some(&position) = positions[..positions.partition_point(|&at| at < end)].last() else {
-                unmatched.push((row, print));
+                unmatched.push((row, fingerprint));
                 continue;
             };
-            for (row, print) in unmatched.drain(..) {
-                let alike = self.puts[position + 1..end].iter().filter(|put| put.print.resembles(print));
+            for (row, fingerprint) in unmatched.drain(..) {
+                let alike =
+                    self.puts[position + 1..end].iter().filter(|put| put.fingerprint.resembles(fingerprint));
                 suspects.insert(row, Vec::from_iter(alike.map(|put| put.index)));
             }
             end = position;
@@ -170,37 +175,37 @@ impl LoggedPuts {
         }
         let since = anchors.into_iter().nth_back(ANCHORS_MIN - 1);
         suspects.retain(|row, indexes| since.is_some_and(|since| since < *row) && !indexes.is_empty());
-        testimony.since_revision = since.map(|row| row.revision.main);
+        comparison.since_revision = since.map(|row| row.revision.main);
         if !suspects.is_empty() {
-            testimony.corrections = corrections(evidence, offline_store, &suspects)?;
+            comparison.corrections = corrections(evidence, offline_store, &suspects)?;
         }
-        Ok(testimony)
+        Ok(comparison)
     }
 
     /// The positions in `puts` that have this fingerprint, ascending.
-    fn positions_of(&self, print: Print) -> &[usize] {
-        let from = &self.sorted[self.sorted.partition_point(|&at| self.puts[at].print < print)..];
-        &from[..from.partition_point(|&at| self.puts[at].print == print)]
+    fn positions_of(&self, fingerprint: PutFingerprint) -> &[usize] {
+        let from = &self.sorted[self.sorted.partition_point(|&at| self.puts[at].fingerprint < fingerprint)..];
+        &from[..from.partition_point(|&at| self.puts[at].fingerprint == fingerprint)]
     }
 
-    fn print_of(&self, Row { key, fields, .. }: &Row<'_>) -> Option<Print> {
+    fn fingerprint_of(&self, Row { key, fields, .. }: &Row<'_>) -> Option<PutFingerprint> {
         if key.tombstone {
             return None;
         }
-        let print = self.print(fields.key, fields.value, fields.lease);
-        if self.vague_keys.contains(&print.key) { None } else { Some(print) }
+        let fingerprint = self.fingerprint(fields.key, fields.value, fields.lease);
+        if self.unmatchable_keys.contains(&fingerprint.key) { None } else { Some(fingerprint) }
     }
 
-    fn print(&self, key: &[u8], value: &[u8], lease: LeaseId) -> Print {
+    fn fingerprint(&self, key: &[u8], value: &[u8], lease: LeaseId) -> PutFingerprint {
         let bytes = key.len() + value.len();
-        Print { key: self.hasher.hash_one(key), value: self.hasher.hash_one(value), lease, bytes }
+        PutFingerprint { key: self.hasher.hash_one(key), value: self.hasher.hash_one(value), lease, bytes }
     }
 }
 
-impl Print {
+impl PutFingerprint {
     /// Whether one could be a damaged copy of the other. Damage in place keeps the length, and seldom hits
     /// both the key and the value.
-    fn resembles(self, other: Print) -> bool {
+    fn resembles(self, other: PutFingerprint) -> bool {
         self.bytes == other.bytes && (self.key == other.key || self.value == other.value)
     }
 }
@@ -216,7 +221,7 @@ fn corrections(
     let end = puts.keys().next_back().map_or(0, |last| last + 1);
     evidence.for_each_entry(start..end, |entry| {
         if let Some(wanted) = puts.get_mut(&entry.index()) {
-            *wanted = Logged::of(entry).map(|logged| logged.puts).unwrap_or_default();
+            *wanted = LoggedWrite::of(entry).map(|logged| logged.puts).unwrap_or_default();
         }
         Ok(())
     })?;
@@ -242,21 +247,21 @@ fn corrections(
 }
 
 /// What the comparison needs to know of a logged request.
-struct Logged {
+struct LoggedWrite {
     /// Its puts, each with whether it is sure to succeed unless an alarm or auth refuses it.
     puts: Vec<(PutRequest, bool)>,
     changes_alarms_or_auth: bool,
     is_by_root: bool,
 }
 
-impl Logged {
-    fn of(entry: &Entry) -> Option<Logged> {
+impl LoggedWrite {
+    fn of(entry: &Entry) -> Option<LoggedWrite> {
         let read = |payload: &Payload| {
             let Payload::Request(request) = payload else { return None };
             let changes_alarms =
                 matches!(&request.store, Some(Store::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
             let changes_auth = matches!(request.admin, Some(Admin::AuthEnable(_) | Admin::AuthDisable(_)));
-            Some(Logged {
+            Some(LoggedWrite {
                 puts: puts_of(request.store.as_ref()),
                 changes_alarms_or_auth: changes_alarms || changes_auth,
                 is_by_root: request.header.as_ref().is_some_and(|header| header.username == ROOT),

@@ -37,7 +37,7 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
         return Ok(Confirmation { since_revision: None, disagreements: vec![finding] });
     }
     let log_bytes: u64 = evidence.log.segments.iter().map(|segment| segment.used_bytes).sum();
-    if log_bytes <= REPLAYED_LOG_BYTES_MAX && evidence.requests.first_unknown.is_none() {
+    if log_bytes <= REPLAYED_LOG_BYTES_MAX && evidence.log_summary.first_unknown.is_none() {
         let empty = if log.began_as_restore { None } else { Some(Base::empty()?) };
         let leads_here =
             |from: &&Base| from.applied() <= applied && log.reach_from(from.applied()) >= applied;
@@ -45,20 +45,21 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
             let replay = evidence.replay(from, applied)?;
             let is_contested = replay.contested().count > 0;
             let disagreements = replayed::compare(evidence, replay, base)?;
-            // The log does not say which way a contested entry went, so after one a difference proves nothing.
+            // The log does not say which way a contested entry went, so after one a difference proves
+            // nothing.
             if disagreements.is_empty() || !is_contested {
                 return Ok(Confirmation { since_revision: Some(1), disagreements });
             }
         }
     }
     let offline_store = base.offline_store()?;
-    let testimony = LoggedPuts::around(evidence, &base.db)?.examine(evidence, &offline_store)?;
-    let corrections = testimony.corrections.iter();
+    let comparison = LoggedPuts::around(evidence, &base.db)?.examine(evidence, &offline_store)?;
+    let corrections = comparison.corrections.iter();
     let mut disagreements =
         Vec::from_iter(corrections.map(|fix| replayed::altered(&offline_store, fix.row, &fix.key)));
-    if testimony.is_ahead && base.origin != Origin::Db {
+    if comparison.is_ahead && base.origin != Origin::Db {
         let what = format!("it holds rows from after entry {applied}, which it claims as its last");
         disagreements.push(Finding::damage("db-differs", path, what, "a later commit has reused its pages"));
     }
-    Ok(Confirmation { since_revision: testimony.since_revision, disagreements })
+    Ok(Confirmation { since_revision: comparison.since_revision, disagreements })
 }

@@ -118,7 +118,7 @@ fn comparable(
             Bucket::AuthUsers => {
                 let User { password, roles, .. } = decode("a user", &**value).unwrap_or_default();
                 let password =
-                    if evidence.requests.has_clear_passwords { Default::default() } else { password };
+                    if evidence.log_summary.has_clear_passwords { Default::default() } else { password };
                 *value = User { password, roles, ..User::default() }.encode_to_vec();
             }
             _ => {}

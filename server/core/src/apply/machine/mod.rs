@@ -30,8 +30,8 @@ pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
 pub use self::contested::{Contested, PeerPrograms};
 pub use self::log_lines::log_refusal;
-use self::rulings::Ruling;
-use crate::auth::{Hasher, TokenEffect, changes_accounts};
+use self::rulings::WriteDecision;
+use crate::auth::{PasswordHasher, TokenEffect, changes_accounts};
 use crate::{Auth, Caller, FatalError, Settings, SimpleTokens, State};
 
 pub(crate) struct Machine {
@@ -41,7 +41,7 @@ pub(crate) struct Machine {
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
     tokens: SimpleTokens,
-    hasher: Hasher,
+    hasher: PasswordHasher,
     settings: Settings,
     /// The index of the last applied entry.
     pub index: u64,
@@ -110,7 +110,7 @@ impl Machine {
             cluster: Arc::new(cluster),
             store,
             tokens,
-            hasher: Hasher::new(settings.bcrypt_cost, seed),
+            hasher: PasswordHasher::new(settings.bcrypt_cost, seed),
             settings: settings.clone(),
             index: base.applied.index,
             term,
@@ -204,13 +204,17 @@ impl Machine {
         };
         let Circumstances { peers, now, .. } = circumstances;
         let accounts_before = (self.auth.revision(), self.auth.is_enabled());
-        let result = match self.rule_on_write(index, id, write, caller, peers)? {
-            Ruling::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
-            Ruling::Refused(refusal) => Err(refusal),
-            Ruling::Admitted => self.execute(index, write, circumstances.header_fields_for(id), now)?,
+        let result = match self.decide_write(index, id, write, caller, peers)? {
+            WriteDecision::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
+            WriteDecision::Refused(refusal) => Err(refusal),
+            WriteDecision::Admitted => {
+                self.execute(index, write, circumstances.header_fields_for(id), now)?
+            }
             // The caller failed a check, so it may not see what the write read. But the write has been
             // applied, so the caller must not be told that it failed. A timeout says neither.
-            Ruling::AdmittedUnchecked => self.execute(index, write, None, now)?.and(Err(Refusal::Timeout)),
+            WriteDecision::AdmittedUnchecked => {
+                self.execute(index, write, None, now)?.and(Err(Refusal::Timeout))
+            }
         };
         // Only a running member has header fields. A replay logs nothing, since its entries are not new.
         if circumstances.header_fields.is_some() {

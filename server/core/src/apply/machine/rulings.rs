@@ -13,7 +13,7 @@ use super::{Admission, Checks, Machine, MemberRules, PeerPrograms, Write, is_pro
 use crate::{Caller, FatalError};
 
 /// What is done with a write.
-pub(super) enum Ruling {
+pub(super) enum WriteDecision {
     Admitted,
     Refused(Refusal),
     /// The write fails a check that the other members do not make, so it must be applied all the same.
@@ -23,26 +23,28 @@ pub(super) enum Ruling {
 }
 
 impl Machine {
-    pub(super) fn rule_on_write(
+    pub(super) fn decide_write(
         &mut self,
         index: u64,
         request_id: u64,
         write: Write<'_>,
         caller: Caller<'_>,
         peers: Option<&PeerPrograms>,
-    ) -> Result<Ruling, FatalError> {
+    ) -> Result<WriteDecision, FatalError> {
         let version = self.cluster.effective_version();
         let alarms = &*self.alarms;
         let admission = Admission { auth: &self.auth, view: self.store.view(), leases: self.store.leases() };
         let check = |checks| split_off_fault(admission.check(write, caller, checks));
-        let Err(refusal) = check(Checks::all(version, alarms))? else { return Ok(Ruling::Admitted) };
+        let Err(refusal) = check(Checks::all(version, alarms))? else {
+            return Ok(WriteDecision::Admitted);
+        };
 
         // If even the laxest release refuses the write, all do. Otherwise it is contested.
         if check(Checks::fewest(version, alarms))?.is_err() {
-            return Ok(Ruling::Refused(refusal));
+            return Ok(WriteDecision::Refused(refusal));
         }
 
-        let Some(peers) = peers else { return Ok(Ruling::AwaitsPeers) };
+        let Some(peers) = peers else { return Ok(WriteDecision::AwaitsPeers) };
         let is_proposer = |member| is_proposed_by(request_id, member);
         let etcd_admits = peers.majority(&self.cluster.roster, is_proposer, |member, release| {
             let seen = alarms.change_seen_by(member);
@@ -63,7 +65,7 @@ impl Machine {
         );
         self.note_contested(index);
         self.contested.reached_beyond_keys |= !concerns_only_keys;
-        Ok(if is_admitted { Ruling::AdmittedUnchecked } else { Ruling::Refused(refusal) })
+        Ok(if is_admitted { WriteDecision::AdmittedUnchecked } else { WriteDecision::Refused(refusal) })
     }
 
     /// The rules by which to apply a change of members. Returns `None` if the change is contested, and the
