@@ -103,7 +103,8 @@ impl Roster {
         }
     }
 
-    /// Takes the roles from Raft. That also corrects the records of promotions which etcd 3.5 failed to store.
+    /// Takes the roles from Raft. That also corrects the records of promotions which etcd 3.5 failed to
+    /// store.
     pub fn set_conf_state(&mut self, state: &raftpb::ConfState) {
         self.learners = state.learners.iter().copied().map(MemberId).collect();
         self.voters.clear();

@@ -36,7 +36,7 @@ pub(crate) fn decode_to_any_depth(encoded: Bytes) -> Result<LoggedRequest, Forma
 }
 
 /// A message on the way from a log entry to its innermost operation.
-pub trait Level: Message + Default {
+pub trait TxnLevel: Message + Default {
     /// Merges the field `tag` and returns true, if it is one that may hold a transaction. For any other field
     /// it returns false without calling `content`.
     fn descend(
@@ -47,7 +47,7 @@ pub trait Level: Message + Default {
     ) -> Result<bool, DecodeError>;
 }
 
-impl Level for LoggedRequest {
+impl TxnLevel for LoggedRequest {
     fn descend(
         &mut self,
         tag: u32,
@@ -66,7 +66,7 @@ impl Level for LoggedRequest {
     }
 }
 
-impl Level for TxnRequest {
+impl TxnLevel for TxnRequest {
     fn descend(
         &mut self,
         tag: u32,
@@ -83,7 +83,7 @@ impl Level for TxnRequest {
     }
 }
 
-impl Level for RequestOp {
+impl TxnLevel for RequestOp {
     fn descend(
         &mut self,
         tag: u32,
@@ -103,7 +103,7 @@ impl Level for RequestOp {
     }
 }
 
-fn merged<M: Level>(mut message: M, mut bytes: Bytes, levels_left: usize) -> Result<M, DecodeError> {
+fn merged<M: TxnLevel>(mut message: M, mut bytes: Bytes, levels_left: usize) -> Result<M, DecodeError> {
     while bytes.has_remaining() {
         let (tag, wire_type) = decode_key(&mut bytes)?;
         merge_field(&mut message, tag, wire_type, &mut bytes, levels_left)?;
@@ -112,7 +112,7 @@ fn merged<M: Level>(mut message: M, mut bytes: Bytes, levels_left: usize) -> Res
 }
 
 fn merge_field(
-    message: &mut impl Level,
+    message: &mut impl TxnLevel,
     tag: u32,
     wire_type: WireType,
     buf: &mut impl Buf,
@@ -127,7 +127,7 @@ fn merge_field(
     if is_merged { Ok(()) } else { message.merge_field(tag, wire_type, buf, DecodeContext::default()) }
 }
 
-impl<M: Level> Message for Nested<M> {
+impl<M: TxnLevel> Message for Nested<M> {
     fn merge_field(
         &mut self,
         tag: u32,

@@ -21,7 +21,8 @@ const CAPACITY_MIN: usize = 4;
 pub struct TxnSize {
     /// The memory of its lists once it is decoded, or `usize::MAX` if it is nested too deeply to be decoded.
     pub decoded_bytes: usize,
-    /// Set if it has too many operations, or an empty one. It may have other faults that etcd would name first.
+    /// Set if it has too many operations, or an empty one. It may have other faults that etcd would name
+    /// first.
     pub refusal: Option<Refusal>,
 }
 

@@ -39,7 +39,7 @@ struct PendingMessage {
 }
 
 /// One key and its value. The start and the end of a group are each one of these.
-struct Token {
+struct WireToken {
     number: u64,
     wire_type: u64,
     value: Range<usize>,
@@ -75,7 +75,7 @@ impl KnownFields {
 
 /// The field's type, if the message has a field with that number and wire type. No logged message has
 /// fixed-size or packed fields.
-fn known_kind(message: &MessageDescriptor, field: &Token) -> Option<Kind> {
+fn known_kind(message: &MessageDescriptor, field: &WireToken) -> Option<Kind> {
     let kind = message.get_field(u32::try_from(field.number).ok()?)?.kind();
     let expected = match kind {
         Kind::Message(_) | Kind::Bytes | Kind::String => DELIMITED,
@@ -85,7 +85,7 @@ fn known_kind(message: &MessageDescriptor, field: &Token) -> Option<Kind> {
 }
 
 /// Like [`read_token`], but a group is one field, whose value ends where the group does.
-fn read_field(bytes: &[u8], start: usize) -> Option<Token> {
+fn read_field(bytes: &[u8], start: usize) -> Option<WireToken> {
     let mut field = read_token(bytes, start)?;
     let mut open_groups = match field.wire_type {
         GROUP_START => 1usize,
@@ -104,7 +104,7 @@ fn read_field(bytes: &[u8], start: usize) -> Option<Token> {
     Some(field)
 }
 
-fn read_token(bytes: &[u8], start: usize) -> Option<Token> {
+fn read_token(bytes: &[u8], start: usize) -> Option<WireToken> {
     let (key, after_key) = read_varint(bytes, start)?;
     let wire_type = key & 7;
     let value = match wire_type {
@@ -118,7 +118,7 @@ fn read_token(bytes: &[u8], start: usize) -> Option<Token> {
         }
         _ => return None,
     };
-    (value.end <= bytes.len()).then_some(Token { number: key >> 3, wire_type, value })
+    (value.end <= bytes.len()).then_some(WireToken { number: key >> 3, wire_type, value })
 }
 
 /// Returns the value and the position after it. Bits beyond the 64th are dropped, as gogo drops them.

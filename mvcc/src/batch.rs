@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use retcd_formats::schema::{Bucket, Slot};
 
-use crate::compaction::Compaction;
-use crate::overlay::Rows;
+use crate::compaction::CompactionJob;
+use crate::overlay::BatchRows;
 
 /// Everything that some consecutive log entries changed. A batch is committed atomically, so the db never
 /// holds a part of an entry.
 pub struct Batch {
-    pub(crate) rows: Arc<Rows>,
+    pub(crate) rows: Arc<BatchRows>,
     pub(crate) edits: Edits,
     /// The physical compactions that may start once this batch is committed.
-    pub(crate) compactions: Vec<Compaction>,
+    pub(crate) compactions: Vec<CompactionJob>,
     /// The store's revision at the end of the batch.
     pub(crate) revision: i64,
     pub(crate) applied: Applied,

@@ -1,5 +1,6 @@
-//! What one commit of the db holds: its tables, the last log entry and the last revision that it includes, and
-//! its last finished compaction. The committer produces these, and a store or an offline tool reads from one.
+//! What one commit of the db holds: its tables, the last log entry and the last revision that it includes,
+//! and its last finished compaction. The committer produces these, and a store or an offline tool reads from
+//! one.
 
 use std::path::Path;
 

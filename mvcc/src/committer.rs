@@ -11,8 +11,8 @@ use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
-use crate::compaction::{Compaction, Sweep};
-use crate::defragment::{PackedCopy, Piece};
+use crate::compaction::{CompactionJob, PhysicalCompaction};
+use crate::defragment::{CopyPiece, PackedCopy};
 use crate::tables::{FILL_PERCENT, bucket};
 use crate::{Applied, Batch, Committed, Edits, Fault, Result, Tables};
 
@@ -39,9 +39,9 @@ pub struct Committer {
     /// The batches that the next commit will write, oldest first.
     staged: Vec<Batch>,
     /// Compactions whose batch is committed, oldest first.
-    waiting: VecDeque<Compaction>,
+    waiting: VecDeque<CompactionJob>,
     /// The physical compaction that is under way.
-    sweep: Option<Sweep>,
+    compaction: Option<PhysicalCompaction>,
     /// The copy that a defragmentation is building.
     copy: Option<PackedCopy>,
 }
@@ -57,11 +57,11 @@ impl Committer {
 
     /// Creates an empty db, which appears under its name only once it is complete.
     pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
-        let db = create_beside(&*disk, path)?;
+        let db = create_temporary(&*disk, path)?;
         let mut tx = db.write()?;
         create_buckets(&mut tx)?;
         tx.commit()?;
-        disk.rename(&beside(path), path)?;
+        disk.rename(&temporary_path(path), path)?;
         disk.sync_dir(retcd_disk::parent_dir(path))?;
         Committer::new(disk, db, path)
     }
@@ -75,7 +75,7 @@ impl Committer {
             committed,
             staged: Vec::new(),
             waiting: VecDeque::new(),
-            sweep: None,
+            compaction: None,
             copy: None,
         })
     }
@@ -113,19 +113,20 @@ impl Committer {
 
     /// Whether further commits would remove compacted rows.
     pub fn is_compacting(&self) -> bool {
-        self.sweep.is_some()
+        self.compaction.is_some()
             || !self.waiting.is_empty()
             || self.staged.iter().any(|batch| !batch.compactions.is_empty())
     }
 
     /// Makes the staged batches durable. In the same commit, the physical compaction examines up to
-    /// `sweep_rows_max` more rows, and is returned if that finishes it. After an error the committer must not
-    /// be used.
-    pub fn commit(&mut self, sweep_rows_max: usize) -> Result<Option<Swept>, Fault> {
+    /// `compaction_rows_max` more rows, and is returned if that finishes it. After an error the committer
+    /// must not be used.
+    pub fn commit(&mut self, compaction_rows_max: usize) -> Result<Option<Swept>, Fault> {
         let before = Arc::clone(&self.committed);
         let mut tx = self.db.write()?;
         create_buckets(&mut tx)?;
-        let finished = if sweep_rows_max > 0 { self.sweep_step(&mut tx, sweep_rows_max)? } else { None };
+        let finished =
+            if compaction_rows_max > 0 { self.compaction_step(&mut tx, compaction_rows_max)? } else { None };
         write_batches(&mut tx, &self.staged)?;
         tx.commit()?;
 
@@ -134,15 +135,18 @@ impl Committer {
             self.waiting.extend(batch.compactions);
         }
         let mut compaction_hashes = before.compaction_hashes.clone();
-        if let Some(hash) = finished.as_ref().and_then(Sweep::hash) {
+        if let Some(hash) = finished.as_ref().and_then(PhysicalCompaction::hash) {
             compaction_hashes.push(hash);
         }
         let excess = compaction_hashes.len().saturating_sub(COMPACTION_HASHES_MAX);
         compaction_hashes.drain(..excess);
-        let swept = finished.as_ref().map_or(before.swept, Sweep::revision);
+        let swept = finished.as_ref().map_or(before.swept, PhysicalCompaction::revision);
         self.committed =
             Arc::new(Committed { tables: self.read()?, applied, revision, swept, compaction_hashes });
-        Ok(finished.map(|sweep| Swept { revision: sweep.revision(), rows_deleted: sweep.rows_deleted }))
+        Ok(finished.map(|compaction| Swept {
+            revision: compaction.revision(),
+            rows_deleted: compaction.rows_deleted,
+        }))
     }
 
     /// Commits changes that come from no log entry. It closes the db, because a store that was loaded before
@@ -158,11 +162,11 @@ impl Committer {
     pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
         let mut flusher: Option<Flusher> = None;
         loop {
-            match self.extend_copy(Piece::Offline)? {
+            match self.extend_copy(CopyPiece::Offline)? {
                 Defragmentation::UnderWay => {
                     // The flusher only saves time, so the copy goes on without one if the file does not open.
                     if flusher.is_none()
-                        && let Ok(file) = self.disk.open(&beside(&self.path), Access::Read)
+                        && let Ok(file) = self.disk.open(&temporary_path(&self.path), Access::Read)
                     {
                         flusher = Some(Flusher::start(file));
                     }
@@ -181,10 +185,10 @@ impl Committer {
     ///
     /// After an error it is not known which file a crash would leave, so nothing more may be committed.
     pub fn defragment_piece(&mut self, bytes_max: usize) -> Result<Defragmentation, Fault> {
-        self.extend_copy(Piece::Live { bytes: bytes_max })
+        self.extend_copy(CopyPiece::Live { bytes: bytes_max })
     }
 
-    fn extend_copy(&mut self, piece: Piece) -> Result<Defragmentation, Fault> {
+    fn extend_copy(&mut self, piece: CopyPiece) -> Result<Defragmentation, Fault> {
         self.db = match self.copy_and_rename(piece) {
             Ok(Some(copy)) => copy,
             Ok(None) => return Ok(Defragmentation::UnderWay),
@@ -202,33 +206,37 @@ impl Committer {
     pub fn abandon_defragmentation(&mut self) {
         self.copy = None;
         // If the file cannot be removed now, the next start or the next defragmentation removes it.
-        _ = self.disk.remove_file(&beside(&self.path));
+        _ = self.disk.remove_file(&temporary_path(&self.path));
     }
 
     /// Copies one more piece. If that completes the copy, gives it the db's name and returns it.
-    fn copy_and_rename(&mut self, piece: Piece) -> Result<Option<Db>, Fault> {
+    fn copy_and_rename(&mut self, piece: CopyPiece) -> Result<Option<Db>, Fault> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
-            none => none.insert(PackedCopy::new(create_beside(&*self.disk, &self.path)?)),
+            none => none.insert(PackedCopy::new(create_temporary(&*self.disk, &self.path)?)),
         };
         if !copy.extend(&self.committed.tables, piece)? {
             return Ok(None);
         }
-        self.disk.rename(&beside(&self.path), &self.path)?;
+        self.disk.rename(&temporary_path(&self.path), &self.path)?;
         Ok(self.copy.take().map(|copy| copy.db))
     }
 
     /// Continues the physical compaction, or starts the next one, and returns it if it has finished.
-    fn sweep_step(&mut self, tx: &mut WriteTx, rows_max: usize) -> Result<Option<Sweep>, Fault> {
+    fn compaction_step(
+        &mut self,
+        tx: &mut WriteTx,
+        rows_max: usize,
+    ) -> Result<Option<PhysicalCompaction>, Fault> {
         let tables = &self.committed.tables;
-        if self.sweep.is_none()
+        if self.compaction.is_none()
             && let Some(next) = self.waiting.pop_front()
         {
             assert!(next.revision <= self.committed.revision, "a compaction never passes the db's revision");
             assert!(next.revision >= self.committed.swept, "the finished compaction's revision never falls");
-            self.sweep = Some(Sweep::new(next, tables)?);
+            self.compaction = Some(PhysicalCompaction::new(next, tables)?);
         }
-        let Some(sweep) = &mut self.sweep else { return Ok(None) };
+        let Some(compaction) = &mut self.compaction else { return Ok(None) };
         let mut keys = bucket(tx, Bucket::Key)?;
         let delete = |key: RowKey| -> Result<(), Fault> {
             if let Some(copy) = &mut self.copy {
@@ -237,12 +245,12 @@ impl Committer {
             keys.delete(&key.encode())?;
             Ok(())
         };
-        let is_finished = sweep.step(tables, rows_max, delete)?;
+        let is_finished = compaction.step(tables, rows_max, delete)?;
         if !is_finished {
             return Ok(None);
         }
-        set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(sweep.revision()).encode())?;
-        Ok(self.sweep.take())
+        set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(compaction.revision()).encode())?;
+        Ok(self.compaction.take())
     }
 }
 
@@ -276,14 +284,14 @@ fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), Fault> {
 }
 
 /// Where a db is built before it is renamed to `path`. etcd and retcd both remove this file at start.
-fn beside(path: &Path) -> PathBuf {
+fn temporary_path(path: &Path) -> PathBuf {
     path.with_file_name("db.tmp.0")
 }
 
 /// Creates an empty db under the temporary name. It is locked from the start, so after the rename `path`
 /// never names an unlocked file.
-fn create_beside(disk: &dyn Disk, path: &Path) -> Result<Db, Fault> {
-    let temporary = beside(path);
+fn create_temporary(disk: &dyn Disk, path: &Path) -> Result<Db, Fault> {
+    let temporary = temporary_path(path);
     if disk.stat(&temporary)?.is_some() {
         disk.remove_file(&temporary)?;
     }

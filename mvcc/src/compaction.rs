@@ -9,7 +9,7 @@ use crate::row::{Row, stored_rows};
 use crate::{Fault, KvHash, Result, Tables};
 
 /// What the committer needs to know in order to delete the rows of one compaction.
-pub(crate) struct Compaction {
+pub(crate) struct CompactionJob {
     pub revision: i64,
     /// The revision of the compaction before this one. `None` if this one is resumed after a restart: some of
     /// its rows may be gone already, so no hash can be computed.
@@ -22,8 +22,8 @@ pub(crate) struct Compaction {
 
 /// A physical compaction under way. Its position is not stored: after a crash it starts over, on the rows
 /// that are left.
-pub(crate) struct Sweep {
-    compaction: Compaction,
+pub(crate) struct PhysicalCompaction {
+    compaction: CompactionJob,
     /// The first row that has not been examined.
     next: Revision,
     hasher: Option<KvHasher>,
@@ -32,9 +32,9 @@ pub(crate) struct Sweep {
     pub rows_deleted: u64,
 }
 
-impl Sweep {
+impl PhysicalCompaction {
     /// `tables` must hold every row up to the compaction's revision.
-    pub fn new(compaction: Compaction, tables: &Tables) -> Result<Sweep, Fault> {
+    pub fn new(compaction: CompactionJob, tables: &Tables) -> Result<PhysicalCompaction, Fault> {
         let revision = compaction.revision;
         let mut anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0;
         if !anything_survives && compaction.keeps_tombstone {
@@ -45,7 +45,13 @@ impl Sweep {
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
         let previous = compaction.previous.filter(|_| revision != 0);
         let hasher = previous.map(|previous| KvHasher::new(revision, previous));
-        Ok(Sweep { compaction, next: Revision::default(), hasher, anything_survives, rows_deleted: 0 })
+        Ok(PhysicalCompaction {
+            compaction,
+            next: Revision::default(),
+            hasher,
+            anything_survives,
+            rows_deleted: 0,
+        })
     }
 
     pub fn revision(&self) -> i64 {
@@ -87,7 +93,7 @@ impl Sweep {
 
     /// Whether the row is its key's newest at the compaction's revision, and is not a tombstone to delete.
     fn survives(&self, row: &Row<'_>) -> bool {
-        let Compaction { revision, keeps_tombstone, ref index, .. } = self.compaction;
+        let CompactionJob { revision, keeps_tombstone, ref index, .. } = self.compaction;
         let newest = index.record(row.fields.key, revision);
         let is_newest = newest.is_some_and(|record| record.revision == row.key.revision);
         is_newest && (!row.key.tombstone || (keeps_tombstone && row.main() == revision))

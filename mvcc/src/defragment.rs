@@ -13,7 +13,7 @@ use crate::{Fault, Result, Tables};
 
 /// How much to copy in one step, and whether to sync it.
 #[derive(Clone, Copy)]
-pub(crate) enum Piece {
+pub(crate) enum CopyPiece {
     /// For a running member. Each piece is synced, so that unwritten data never piles up and delays the WAL's
     /// syncs.
     Live { bytes: usize },
@@ -38,7 +38,7 @@ impl PackedCopy {
     }
 
     /// Copies one more piece. Returns true once the copy equals `original` and is durable.
-    pub fn extend(&mut self, original: &Tables, piece: Piece) -> Result<bool, Fault> {
+    pub fn extend(&mut self, original: &Tables, piece: CopyPiece) -> Result<bool, Fault> {
         if let Some(rows) = original.keys() {
             let has_all_rows = self.extend_rows(&rows, piece)?;
             if !has_all_rows {
@@ -51,10 +51,10 @@ impl PackedCopy {
     }
 
     /// Copies one more piece of the `key` bucket. Returns true if it has reached the bucket's end.
-    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: Piece) -> Result<bool, Fault> {
+    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: CopyPiece) -> Result<bool, Fault> {
         let bytes_max = match piece {
-            Piece::Live { bytes } => bytes,
-            Piece::Offline => OFFLINE_PIECE_BYTES,
+            CopyPiece::Live { bytes } => bytes,
+            CopyPiece::Offline => OFFLINE_PIECE_BYTES,
         };
         let mut tx = self.db.write()?;
         let mut copied = bucket(&mut tx, Bucket::Key)?;
@@ -77,8 +77,8 @@ impl PackedCopy {
             bytes += entry.key.len() + entry.value.len();
         }
         match piece {
-            Piece::Live { .. } => tx.commit()?,
-            Piece::Offline => tx.commit_unsynced()?,
+            CopyPiece::Live { .. } => tx.commit()?,
+            CopyPiece::Offline => tx.commit_unsynced()?,
         }
         let Some(next_key) = stopped_at else { return Ok(true) };
         self.next_key = next_key;

@@ -10,12 +10,12 @@ pub struct KeyMap<V> {
     keys: Vec<u8>,
     /// For each key, the position in `keys` where it ends, and its value.
     entries: Vec<(usize, V)>,
-    slots: HashTable<Slot>,
+    slots: HashTable<HashedEntry>,
     hasher: DefaultHashBuilder,
 }
 
 /// A position in `entries` with its key's hash, so that growing the table reads no key.
-struct Slot {
+struct HashedEntry {
     hash: u32,
     entry: u32,
 }
@@ -29,7 +29,7 @@ impl<V> KeyMap<V> {
                 let entry = self.entries.len().try_into().expect("memory ends before 2^32 keys");
                 self.keys.extend_from_slice(key);
                 self.entries.push((self.keys.len(), value));
-                self.slots.insert_unique(widen(hash), Slot { hash, entry }, |slot| widen(slot.hash));
+                self.slots.insert_unique(widen(hash), HashedEntry { hash, entry }, |slot| widen(slot.hash));
             }
         }
     }
@@ -43,7 +43,7 @@ impl<V> KeyMap<V> {
     }
 
     fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        let has_key = |slot: &Slot| slot.hash == hash && self.key(slot.entry as usize) == key;
+        let has_key = |slot: &HashedEntry| slot.hash == hash && self.key(slot.entry as usize) == key;
         self.slots.find(widen(hash), has_key).map(|slot| slot.entry as usize)
     }
 

@@ -15,13 +15,13 @@ const REVOKE_RETRY: Duration = Duration::from_secs(3);
 
 /// The lease table, shared between the store's writer and the tasks that answer renewals.
 #[derive(Clone, Debug, Default)]
-pub struct Leases(Arc<Mutex<Table>>);
+pub struct Leases(Arc<Mutex<LeaseTable>>);
 
 #[derive(Debug, Default)]
-struct Table {
+struct LeaseTable {
     leases: BTreeMap<LeaseId, Lease>,
     /// The leases, ordered by when each is next reported as expired. `None` unless this member is the leader.
-    agenda: Option<BTreeSet<(Duration, LeaseId)>>,
+    expiry_queue: Option<BTreeSet<(Duration, LeaseId)>>,
 }
 
 #[derive(Debug)]
@@ -59,14 +59,14 @@ pub struct LeaseStatus {
 
 impl Leases {
     pub fn renew(&self, id: LeaseId, now: Duration) -> Renewal {
-        let Table { leases, agenda } = &mut *self.0.lock();
-        let Some(agenda) = agenda else { return Renewal::NotLeader };
+        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
+        let Some(expiry_queue) = expiry_queue else { return Renewal::NotLeader };
         match leases.get_mut(&id) {
             None => Renewal::NotFound,
             Some(lease) if lease.deadline <= now => Renewal::Expired,
             Some(lease) if lease.remaining_secs > 0 => Renewal::Checkpointed,
             Some(lease) => {
-                lease.restart(id, now, agenda);
+                lease.restart(id, now, expiry_queue);
                 Renewal::Renewed { ttl_secs: lease.ttl_secs }
             }
         }
@@ -79,7 +79,7 @@ impl Leases {
             - now.saturating_sub(lease.deadline).as_secs() as i64;
         Some(LeaseStatus {
             ttl_secs: lease.ttl_secs,
-            remaining_secs: table.agenda.is_some().then_some(remaining),
+            remaining_secs: table.expiry_queue.is_some().then_some(remaining),
         })
     }
 
@@ -103,12 +103,18 @@ impl Leases {
     /// Returns up to `count_max` leases to revoke. Each is reported again later if it has not been revoked by
     /// then.
     pub fn expired(&self, now: Duration, count_max: usize) -> Vec<LeaseId> {
-        let Table { leases, agenda: Some(agenda) } = &mut *self.0.lock() else { return Vec::new() };
-        let due: Vec<_> =
-            agenda.iter().take_while(|(due, _)| *due <= now).take(count_max).map(|(_, id)| *id).collect();
+        let LeaseTable { leases, expiry_queue: Some(expiry_queue) } = &mut *self.0.lock() else {
+            return Vec::new();
+        };
+        let due: Vec<_> = expiry_queue
+            .iter()
+            .take_while(|(due, _)| *due <= now)
+            .take(count_max)
+            .map(|(_, id)| *id)
+            .collect();
         for id in &due {
             let lease = leases.get_mut(id).expect("the expiry queue lists only known leases");
-            lease.schedule(*id, now + REVOKE_RETRY, agenda);
+            lease.schedule(*id, now + REVOKE_RETRY, expiry_queue);
         }
         due
     }
@@ -116,21 +122,21 @@ impl Leases {
     /// Makes this member responsible for expiry. No client could renew during the election, so every lease's
     /// TTL starts again at `start`.
     pub fn lead(&self, start: Duration) {
-        let Table { leases, agenda } = &mut *self.0.lock();
-        let agenda = agenda.insert(BTreeSet::new());
+        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
+        let expiry_queue = expiry_queue.insert(BTreeSet::new());
         for (id, lease) in leases {
-            lease.restart(*id, start, agenda);
+            lease.restart(*id, start, expiry_queue);
         }
     }
 
     /// Stops tracking expiry, because this member may no longer be the leader.
     pub fn follow(&self) {
-        self.0.lock().agenda = None;
+        self.0.lock().expiry_queue = None;
     }
 
     pub(crate) fn insert(&self, stored: leasepb::Lease, now: Duration) {
         let id = LeaseId(stored.id);
-        let Table { leases, agenda } = &mut *self.0.lock();
+        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
         let mut lease = Lease {
             ttl_secs: stored.ttl,
             remaining_secs: stored.remaining_ttl,
@@ -138,8 +144,8 @@ impl Leases {
             deadline: Duration::ZERO,
             due: Duration::ZERO,
         };
-        if let Some(agenda) = agenda {
-            lease.restart(id, now, agenda);
+        if let Some(expiry_queue) = expiry_queue {
+            lease.restart(id, now, expiry_queue);
         }
         leases.insert(id, lease);
     }
@@ -148,8 +154,8 @@ impl Leases {
     pub(crate) fn remove(&self, id: LeaseId) -> Option<BTreeSet<Arc<[u8]>>> {
         let mut table = self.0.lock();
         let lease = table.leases.remove(&id)?;
-        if let Some(agenda) = &mut table.agenda {
-            agenda.remove(&(lease.due, id));
+        if let Some(expiry_queue) = &mut table.expiry_queue {
+            expiry_queue.remove(&(lease.due, id));
         }
         Some(lease.keys)
     }
@@ -179,15 +185,15 @@ impl Leases {
 
 impl Lease {
     /// Sets the deadline from `now`, with the checkpointed TTL if there is one and otherwise the full TTL.
-    fn restart(&mut self, id: LeaseId, now: Duration, agenda: &mut BTreeSet<(Duration, LeaseId)>) {
+    fn restart(&mut self, id: LeaseId, now: Duration, expiry_queue: &mut BTreeSet<(Duration, LeaseId)>) {
         let secs = if self.remaining_secs > 0 { self.remaining_secs } else { self.ttl_secs };
         self.deadline = now.saturating_add(Duration::from_secs(secs.max(0) as u64));
-        self.schedule(id, self.deadline, agenda);
+        self.schedule(id, self.deadline, expiry_queue);
     }
 
-    fn schedule(&mut self, id: LeaseId, due: Duration, agenda: &mut BTreeSet<(Duration, LeaseId)>) {
-        agenda.remove(&(self.due, id));
+    fn schedule(&mut self, id: LeaseId, due: Duration, expiry_queue: &mut BTreeSet<(Duration, LeaseId)>) {
+        expiry_queue.remove(&(self.due, id));
         self.due = due;
-        agenda.insert((due, id));
+        expiry_queue.insert((due, id));
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use retcd_formats::LeaseId;
 
-use crate::index::{Index, IndexBuilder, Record};
+use crate::index::{Index, IndexBuilder, IndexRecord};
 use crate::row::Row;
 use crate::{Fault, Result, Tables};
 
@@ -20,17 +20,17 @@ pub(crate) fn load_index(
     let cuts = tables.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
     let starts = [&b""[..]].into_iter().chain(cuts.iter().copied());
     let ends = cuts.iter().copied().map(Some).chain([None]);
-    let parts: Vec<Part> = std::thread::scope(|scope| {
+    let parts: Vec<SortedPart> = std::thread::scope(|scope| {
         let scans: Vec<_> = starts
             .zip(ends)
-            .map(|(start, end)| scope.spawn(move || Part::scan(tables, start, end)))
+            .map(|(start, end)| scope.spawn(move || SortedPart::scan(tables, start, end)))
             .collect();
         scans.into_iter().map(|scan| scan.join().expect("a scan does not panic")).try_collect()
     })?;
 
     let sorted = parts
         .iter()
-        .map(Part::rows)
+        .map(SortedPart::rows)
         .kmerge_by(|(a_key, a), (b_key, b)| (a_key, a.record.revision) < (b_key, b.record.revision));
     let mut builder = IndexBuilder::default();
     let mut records = Vec::new();
@@ -52,21 +52,21 @@ pub(crate) fn load_index(
 /// The rows of one part of the bucket, sorted by key and then by revision. The keys are copied into one
 /// buffer, so that sorting does not read pages all over the db.
 #[derive(Default)]
-struct Part {
+struct SortedPart {
     keys: Vec<u8>,
-    rows: Vec<PartRow>,
+    rows: Vec<LoadedRow>,
 }
 
-struct PartRow {
+struct LoadedRow {
     /// Where the key is in the part's buffer.
     key: Range<usize>,
-    record: Record,
+    record: IndexRecord,
     lease: LeaseId,
 }
 
-impl Part {
-    fn scan(tables: &Tables, start: &[u8], end: Option<&[u8]>) -> Result<Part, Fault> {
-        let mut part = Part::default();
+impl SortedPart {
+    fn scan(tables: &Tables, start: &[u8], end: Option<&[u8]>) -> Result<SortedPart, Fault> {
+        let mut part = SortedPart::default();
         if start.is_empty() && end.is_none() {
             // A db that is being inspected has no map, and a cursor would keep a copy of every page.
             tables.for_each_row(|row| {
@@ -82,7 +82,7 @@ impl Part {
                 part.push(&Row::stored(tables, entry)?);
             }
         }
-        let Part { keys, rows } = &mut part;
+        let SortedPart { keys, rows } = &mut part;
         rows.sort_unstable_by_key(|row| (&keys[row.key.clone()], row.record.revision));
         Ok(part)
     }
@@ -90,9 +90,9 @@ impl Part {
     #[inline]
     fn push(&mut self, Row { key, fields, .. }: &Row<'_>) {
         let record = if key.tombstone {
-            Record::tombstone(key.revision)
+            IndexRecord::tombstone(key.revision)
         } else {
-            Record {
+            IndexRecord {
                 revision: key.revision,
                 create_revision: fields.create_revision,
                 version: fields.version,
@@ -101,10 +101,10 @@ impl Part {
         };
         let key_start = self.keys.len();
         self.keys.extend_from_slice(fields.key);
-        self.rows.push(PartRow { key: key_start..self.keys.len(), record, lease: fields.lease });
+        self.rows.push(LoadedRow { key: key_start..self.keys.len(), record, lease: fields.lease });
     }
 
-    fn rows(&self) -> impl Iterator<Item = (&[u8], &PartRow)> {
+    fn rows(&self) -> impl Iterator<Item = (&[u8], &LoadedRow)> {
         self.rows.iter().map(|row| (&self.keys[row.key.clone()], row))
     }
 }

@@ -7,13 +7,13 @@ use retcd_formats::{KeyValueRef, Revision, RowKey};
 
 /// The rows of one applied batch, in revision order, encoded as they will be stored.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Rows {
+pub(crate) struct BatchRows {
     values: Vec<u8>,
     /// Each row's key, and where its value ends.
     keys: Vec<(RowKey, usize)>,
 }
 
-impl Rows {
+impl BatchRows {
     pub fn push(&mut self, key: RowKey, value: &KeyValueRef<'_>) {
         assert!(self.ends_before(key.revision), "each row has a higher revision than the one before it");
         value.encode(&mut self.values);
@@ -56,21 +56,21 @@ impl Rows {
 /// groups. That keeps a clone cheap when a single client makes thousands of small batches between commits.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Overlay {
-    groups: Vec<Arc<[Arc<Rows>; GROUP_LEN]>>,
+    groups: Vec<Arc<[Arc<BatchRows>; GROUP_LEN]>>,
     /// The newest batches, which do not fill a group yet.
-    tail: Vec<Arc<Rows>>,
+    tail: Vec<Arc<BatchRows>>,
 }
 
 const GROUP_LEN: usize = 16;
 
 impl Overlay {
-    pub fn push(&mut self, rows: Arc<Rows>) {
+    pub fn push(&mut self, rows: Arc<BatchRows>) {
         let (first, _) = rows.keys.first().expect("an empty batch never enters the overlay");
         let newest = self.tail.last().or_else(|| self.groups.last().map(|group| &group[GROUP_LEN - 1]));
         assert!(newest.is_none_or(|newest| newest.ends_before(first.revision)), "the overlay's rows ascend");
         self.tail.push(rows);
         if self.tail.len() == GROUP_LEN {
-            let group: [Arc<Rows>; GROUP_LEN] =
+            let group: [Arc<BatchRows>; GROUP_LEN] =
                 std::mem::take(&mut self.tail).try_into().expect("the tail is as long as a group");
             self.groups.push(Arc::new(group));
         }

@@ -13,18 +13,18 @@ use crate::View;
 
 /// The pinned revisions of one store, shared between its writer and its readers.
 #[derive(Clone, Default)]
-pub struct Pins(Arc<Mutex<State>>);
+pub struct Pins(Arc<Mutex<PinTable>>);
 
 #[derive(Default)]
-struct State {
+struct PinTable {
     /// The readers of each pinned revision. Exactly those below `floor` have a last view.
-    readers: BTreeMap<i64, Readers>,
+    readers: BTreeMap<i64, PinnedRevision>,
     /// Physical compaction may remove the revisions below this one.
     floor: i64,
 }
 
 #[derive(Default)]
-struct Readers {
+struct PinnedRevision {
     count: usize,
     /// The view that these readers must use, because newer ones may lack their revision.
     last_view: Option<Arc<View>>,

@@ -11,10 +11,10 @@ use retcd_formats::schema::{self, Bucket};
 use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, leasepb};
 
 use crate::committed::compaction_revision;
-use crate::compaction::Compaction;
-use crate::index::{Moment, Record};
+use crate::compaction::CompactionJob;
+use crate::index::{IndexRecord, ReadPoint};
 use crate::load::load_index;
-use crate::overlay::{Overlay, Rows};
+use crate::overlay::{BatchRows, Overlay};
 use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
 
 const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
@@ -48,7 +48,7 @@ pub struct Store {
     /// The writer's own view, which includes the batch being applied.
     pub(crate) view: View,
     /// The revision of the last finished transaction.
-    settled: i64,
+    last_txn_revision: i64,
     /// How many rows the transaction under way has written.
     changes: i64,
     edits: Edits,
@@ -60,7 +60,7 @@ pub struct Store {
     /// Compactions whose physical phase has not started, oldest first.
     delayed: VecDeque<DelayedCompaction>,
     /// Physical compactions that go to the committer with the next batch.
-    started: Vec<Compaction>,
+    started: Vec<CompactionJob>,
     pub counters: StoreCounters,
 }
 
@@ -102,12 +102,12 @@ impl Store {
                 index,
                 base,
                 overlay: Overlay::default(),
-                open: Rows::default(),
+                open: BatchRows::default(),
                 revision,
                 compacted,
                 floor: compacted,
             },
-            settled: revision,
+            last_txn_revision: revision,
             changes: 0,
             edits: Edits::default(),
             leases,
@@ -213,7 +213,12 @@ impl Store {
         }
         self.delayed.pop_front();
         let keeps_tombstone = version.keeps_tombstone_at_compaction();
-        self.started.push(Compaction { revision, previous, keeps_tombstone, index: self.view.index.clone() });
+        self.started.push(CompactionJob {
+            revision,
+            previous,
+            keeps_tombstone,
+            index: self.view.index.clone(),
+        });
         self.view.floor = revision;
         true
     }
@@ -272,7 +277,7 @@ impl Store {
                 fields.create_revision = previous.create_revision;
                 fields.version = previous.version.wrapping_add(1);
             }
-            Record {
+            IndexRecord {
                 revision,
                 create_revision: fields.create_revision,
                 version: fields.version,
@@ -290,7 +295,7 @@ impl Store {
         let revision = self.next_change();
         self.view.index.append(key, |previous| {
             assert!(previous.is_some(), "only a key that is in the index is deleted");
-            Record::tombstone(revision)
+            IndexRecord::tombstone(revision)
         });
         let fields = KeyValueRef { key, ..KeyValueRef::default() };
         self.view.open.push(RowKey { revision, tombstone: true }, &fields);
@@ -299,18 +304,18 @@ impl Store {
     }
 
     pub(crate) fn end_txn(&mut self) {
-        self.settled = self.view.revision;
+        self.last_txn_revision = self.view.revision;
         self.changes = 0;
     }
 
     /// The point just after the latest change of the transaction under way.
-    pub(crate) fn moment(&self) -> Moment {
-        Moment::new(self.settled, self.changes)
+    pub(crate) fn read_point(&self) -> ReadPoint {
+        ReadPoint::new(self.last_txn_revision, self.changes)
     }
 
     /// The revision that the transaction under way has, if it changes anything.
     pub(crate) fn txn_revision(&self) -> i64 {
-        self.settled + 1
+        self.last_txn_revision + 1
     }
 
     /// Allocates the revision of the transaction's next row.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
 
 use crate::hash::KvHasher;
-use crate::index::{Index, Moment, Record};
-use crate::overlay::{Overlay, Rows};
+use crate::index::{Index, IndexRecord, ReadPoint};
+use crate::overlay::{BatchRows, Overlay};
 use crate::row::{Row, stored_rows};
 use crate::{Committed, Fault, KvHash, Result};
 
@@ -21,7 +21,7 @@ pub struct View {
     pub(crate) base: Arc<Committed>,
     pub(crate) overlay: Overlay,
     /// The batch being applied. Empty in every view but the writer's own.
-    pub(crate) open: Rows,
+    pub(crate) open: BatchRows,
     pub(crate) revision: i64,
     pub(crate) compacted: i64,
     /// The oldest revision from which physical compaction has removed nothing. It trails `compacted` while
@@ -80,7 +80,7 @@ impl View {
     }
 
     /// Reads the row that an index record refers to. The record must not be a tombstone.
-    pub(crate) fn row(&self, record: Record) -> Result<Row<'_>, Fault> {
+    pub(crate) fn row(&self, record: IndexRecord) -> Result<Row<'_>, Fault> {
         let revision = record.revision;
         let tables = &self.base.tables;
         let encoded = if revision.main <= self.base.revision {
@@ -110,14 +110,14 @@ impl View {
         stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(tables, key, encoded)))
     }
 
-    /// Visits the keys that existed at `moment`, until `visit` returns false.
+    /// Visits the keys that existed at `point`, until `visit` returns false.
     pub(crate) fn scan(
         &self,
         range: KeyRange<'_>,
-        moment: impl Into<Moment>,
-        mut visit: impl FnMut(&[u8], Record) -> Result<bool, Fault>,
+        point: impl Into<ReadPoint>,
+        mut visit: impl FnMut(&[u8], IndexRecord) -> Result<bool, Fault>,
     ) -> Result<(), Fault> {
-        let stopped = self.index.scan(range, moment, |key, record| match visit(key, record) {
+        let stopped = self.index.scan(range, point, |key, record| match visit(key, record) {
             Ok(true) => ControlFlow::Continue(()),
             Ok(false) => ControlFlow::Break(Ok(())),
             Err(fault) => ControlFlow::Break(Err(fault)),

@@ -26,19 +26,19 @@ const EXPIRY_MIN: Timestamp = Timestamp::constant(946_684_800, 0);
 /// A normalized path. Each name follows a slash, and the root is the empty string. A directory sorts directly
 /// before its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Path(String);
+struct V2Path(String);
 
 /// Everything in the v2 store except the cluster's own records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserData {
     /// The keys and directories. They are shared, because the cluster's state is copied each time it changes.
-    items: Arc<BTreeMap<Path, Item>>,
+    items: Arc<BTreeMap<V2Path, V2Item>>,
     /// Counts every change to the store, the cluster's records included. Clients compare and swap by it.
     pub(super) index: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Item {
+struct V2Item {
     /// `None` for a directory.
     value: Option<String>,
     created_index: u64,
@@ -48,7 +48,7 @@ struct Item {
 
 impl Default for UserData {
     fn default() -> UserData {
-        UserData { items: Arc::new([(Path(KEYS_DIR.to_owned()), Item::default())].into()), index: 0 }
+        UserData { items: Arc::new([(V2Path(KEYS_DIR.to_owned()), V2Item::default())].into()), index: 0 }
     }
 }
 
@@ -65,7 +65,7 @@ impl UserData {
     }
 
     pub fn apply(&mut self, request: &V2Request) {
-        let path = Path::clean(request.path());
+        let path = V2Path::clean(request.path());
         let compares = request.prev_index() > 0 || !request.prev_value().is_empty();
         match (request.method(), request.prev_exist) {
             ("POST", _) => {
@@ -82,10 +82,10 @@ impl UserData {
         }
     }
 
-    fn set(&mut self, path: Path, request: &V2Request) {
+    fn set(&mut self, path: V2Path, request: &V2Request) {
         let value = match self.items.get(&path) {
-            Some(Item { value: None, .. }) => return,
-            Some(Item { value: Some(kept), .. }) if request.refresh() => kept.clone(),
+            Some(V2Item { value: None, .. }) => return,
+            Some(V2Item { value: Some(kept), .. }) if request.refresh() => kept.clone(),
             None if request.refresh() => return,
             _ => go_json::text(request.value()),
         };
@@ -93,23 +93,23 @@ impl UserData {
     }
 
     /// Creates a key or a directory, and its missing parents. It replaces a key that is already there.
-    fn create(&mut self, path: Path, request: &V2Request, value: String) {
+    fn create(&mut self, path: V2Path, request: &V2Request, value: String) {
         let is_key = |parent| self.items.get(&parent).is_some_and(|item| item.value.is_some());
         if path.is_read_only() || path.parents().any(is_key) {
             return;
         }
         self.index = self.next_index();
-        let dir = Item { value: None, created_index: self.index, modified_index: self.index, expiry: None };
+        let dir = V2Item { value: None, created_index: self.index, modified_index: self.index, expiry: None };
         let items = Arc::make_mut(&mut self.items);
         for parent in path.parents() {
             items.entry(parent).or_insert_with(|| dir.clone());
         }
         let value = (!request.dir()).then_some(value);
         let expiry = expiry_of(request).filter(|expiry| *expiry >= EXPIRY_MIN);
-        items.insert(path, Item { value, expiry, ..dir });
+        items.insert(path, V2Item { value, expiry, ..dir });
     }
 
-    fn update(&mut self, path: &Path, request: &V2Request) {
+    fn update(&mut self, path: &V2Path, request: &V2Request) {
         let index = self.next_index();
         let items = Arc::make_mut(&mut self.items);
         let Some(item) = items.get_mut(path).filter(|item| item.is_key_as_expected(request)) else {
@@ -123,7 +123,7 @@ impl UserData {
         self.index = index;
     }
 
-    fn delete(&mut self, path: &Path, request: &V2Request, compares: bool) {
+    fn delete(&mut self, path: &V2Path, request: &V2Request, compares: bool) {
         let Some(item) = self.items.get(path) else { return };
         let is_allowed = if compares || item.value.is_some() {
             item.is_key_as_expected(request)
@@ -152,8 +152,8 @@ impl UserData {
         }
     }
 
-    fn remove(&mut self, path: &Path) {
-        let contents: Vec<Path> = self.paths_within(path).cloned().collect();
+    fn remove(&mut self, path: &V2Path) {
+        let contents: Vec<V2Path> = self.paths_within(path).cloned().collect();
         let items = Arc::make_mut(&mut self.items);
         for inner in &contents {
             items.remove(inner);
@@ -162,8 +162,8 @@ impl UserData {
         self.index = self.next_index();
     }
 
-    fn paths_within<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let after = self.items.range::<Path, _>((Bound::Excluded(dir), Bound::Unbounded));
+    fn paths_within<'a>(&'a self, dir: &'a V2Path) -> impl Iterator<Item = &'a V2Path> {
+        let after = self.items.range::<V2Path, _>((Bound::Excluded(dir), Bound::Unbounded));
         after.map(|(path, _)| path).take_while(move |path| path.is_within(dir))
     }
 
@@ -178,7 +178,7 @@ impl UserData {
     pub(super) fn parse(top_level: BTreeMap<String, &RawValue>, index: u64) -> Result<UserData, FormatError> {
         let mut data = UserData { index, ..UserData::default() };
         let mut pending: Vec<_> =
-            top_level.into_iter().map(|(name, json)| (Path(format!("/{name}")), json)).collect();
+            top_level.into_iter().map(|(name, json)| (V2Path(format!("/{name}")), json)).collect();
         while let Some((path, json)) = pending.pop() {
             let parent = path.parents().next_back();
             if parent.is_some_and(|parent| data.items.get(&parent).is_none_or(|item| item.value.is_some())) {
@@ -193,7 +193,7 @@ impl UserData {
                 "" | NEVER => None,
                 time => Some(time.parse().map_err(|cause| FormatError::new(WHAT, cause))?),
             };
-            let item = Item {
+            let item = V2Item {
                 value: node.children.is_none().then_some(node.value),
                 created_index: node.created_index,
                 modified_index: node.modified_index,
@@ -222,7 +222,7 @@ impl UserData {
             let path = go_json::to_string(&path.0);
             let expiry = item.expiry.map_or(NEVER.to_owned(), |expiry| expiry.to_string());
             let value = go_json::to_string(&item.value.as_deref().unwrap_or_default());
-            let Item { created_index, modified_index, .. } = item;
+            let V2Item { created_index, modified_index, .. } = item;
             _ = write!(out, r#"{name}:{{"Path":{path},"CreatedIndex":{created_index},"#);
             _ = write!(out, r#""ModifiedIndex":{modified_index},"ExpireTime":"{expiry}","Value":{value},"#);
             if item.value.is_some() {
@@ -236,7 +236,7 @@ impl UserData {
     }
 }
 
-impl Item {
+impl V2Item {
     /// Whether it is a key, and has the value and index that the request names, if it names any.
     fn is_key_as_expected(&self, request: &V2Request) -> bool {
         let Some(value) = &self.value else { return false };
@@ -246,9 +246,9 @@ impl Item {
     }
 }
 
-impl Path {
+impl V2Path {
     /// Normalizes a request's path: drops empty names and `.`, and resolves `..`.
-    fn clean(path: &[u8]) -> Path {
+    fn clean(path: &[u8]) -> V2Path {
         let mut clean = String::new();
         for name in go_json::text(path).split('/') {
             match name {
@@ -257,36 +257,36 @@ impl Path {
                 name => clean.extend(["/", name]),
             }
         }
-        Path(clean)
+        V2Path(clean)
     }
 
-    fn join(&self, name: &str) -> Path {
-        Path(format!("{}/{name}", self.0))
+    fn join(&self, name: &str) -> V2Path {
+        V2Path(format!("{}/{name}", self.0))
     }
 
     /// The directories above this path, from the top down, without the root.
-    fn parents(&self) -> impl DoubleEndedIterator<Item = Path> {
+    fn parents(&self) -> impl DoubleEndedIterator<Item = V2Path> {
         let ends = self.0.match_indices('/').map(|(end, _)| end).filter(|end| *end > 0);
-        ends.map(|end| Path(self.0[..end].to_owned()))
+        ends.map(|end| V2Path(self.0[..end].to_owned()))
     }
 
-    fn is_within(&self, dir: &Path) -> bool {
+    fn is_within(&self, dir: &V2Path) -> bool {
         self.0.strip_prefix(&dir.0).is_some_and(|rest| rest.starts_with('/'))
     }
 
     fn is_read_only(&self) -> bool {
-        ["", KEYS_DIR, CLUSTER_DIR].contains(&&*self.0) || self.is_within(&Path(CLUSTER_DIR.to_owned()))
+        ["", KEYS_DIR, CLUSTER_DIR].contains(&&*self.0) || self.is_within(&V2Path(CLUSTER_DIR.to_owned()))
     }
 }
 
-impl Ord for Path {
-    fn cmp(&self, other: &Path) -> Ordering {
+impl Ord for V2Path {
+    fn cmp(&self, other: &V2Path) -> Ordering {
         self.0.split('/').cmp(other.0.split('/'))
     }
 }
 
-impl PartialOrd for Path {
-    fn partial_cmp(&self, other: &Path) -> Option<Ordering> {
+impl PartialOrd for V2Path {
+    fn partial_cmp(&self, other: &V2Path) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }

@@ -96,7 +96,7 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
     }
     // These writes are numbered as the store's latest, so that its index ends where it does on other members.
     let index = user_data.index.saturating_sub(writes.len() as u64);
-    let mut writer = Writer { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index };
+    let mut writer = V2StoreWriter { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index };
     for (action, path, value) in writes {
         writer.write(action, path, value);
     }
@@ -148,14 +148,14 @@ impl Tree {
 }
 
 /// Replays the writes that would build the `/0` subtree, since the JSON also holds their history.
-struct Writer {
+struct V2StoreWriter {
     cluster: Tree,
     /// The action and the JSON of each write's event.
     events: Vec<(&'static str, String)>,
     index: u64,
 }
 
-impl Writer {
+impl V2StoreWriter {
     fn write(&mut self, action: &'static str, path: String, value: String) {
         self.index = self.index.saturating_add(1);
         let index = self.index;

@@ -2,15 +2,15 @@
 //! first writes do not split them all.
 
 use super::Index;
-use super::history::Record;
-use super::leaf::LeafDraft;
-use super::node::{Branch, Node, Subtree};
+use super::history::IndexRecord;
+use super::leaf::LeafBuilder;
+use super::node::{Branch, IndexNode, Subtree};
 use super::packed::separator;
 
 /// Builds an index bottom-up from keys given in order.
 #[derive(Default)]
 pub(crate) struct IndexBuilder {
-    draft: LeafDraft,
+    leaf_builder: LeafBuilder,
     /// Finished leaves, each after the separator that precedes it.
     leaves: Vec<(Vec<u8>, Subtree)>,
     /// The last key of the last finished leaf.
@@ -19,9 +19,9 @@ pub(crate) struct IndexBuilder {
 
 impl IndexBuilder {
     /// Adds the next key with its records, oldest first.
-    pub fn push(&mut self, key: &[u8], records: &[Record]) {
-        self.draft.push(key, records);
-        if self.draft.is_full() {
+    pub fn push(&mut self, key: &[u8], records: &[IndexRecord]) {
+        self.leaf_builder.push(key, records);
+        if self.leaf_builder.is_full() {
             self.finish_leaf();
         }
     }
@@ -36,11 +36,11 @@ impl IndexBuilder {
     }
 
     fn finish_leaf(&mut self) {
-        let leaf = self.draft.finish();
+        let leaf = self.leaf_builder.finish();
         let Some(last) = leaf.keys.len().checked_sub(1) else { return };
         let before = self.last_key.replace(leaf.keys.key(last));
         let boundary = before.map(|before| separator(&before, &leaf.keys.key(0)));
-        self.leaves.push((boundary.unwrap_or_default(), Subtree::new(Node::Leaf(leaf))));
+        self.leaves.push((boundary.unwrap_or_default(), Subtree::new(IndexNode::Leaf(leaf))));
     }
 }
 
@@ -50,5 +50,5 @@ fn branch_over(children: &[(Vec<u8>, Subtree)]) -> (Vec<u8>, Subtree) {
     for (separator, child) in children {
         branch.push(separator, child.clone());
     }
-    (children[0].0.clone(), Subtree::new(Node::Branch(branch)))
+    (children[0].0.clone(), Subtree::new(IndexNode::Branch(branch)))
 }

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use prost::encoding::{decode_varint, encode_varint};
 use retcd_formats::Revision;
 
-use super::moment::Moment;
+use super::read_point::ReadPoint;
 
 /// What the index knows of one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Record {
+pub(crate) struct IndexRecord {
     pub revision: Revision,
     pub create_revision: i64,
     pub version: i64,
     pub tombstone: bool,
 }
 
-impl Record {
+impl IndexRecord {
     pub(super) const ENCODED_BYTES_MAX: usize = 40;
 
-    pub fn tombstone(revision: Revision) -> Record {
-        Record { revision, tombstone: true, ..Record::default() }
+    pub fn tombstone(revision: Revision) -> IndexRecord {
+        IndexRecord { revision, tombstone: true, ..IndexRecord::default() }
     }
 
     /// Writes varints: the main revision, then the sub-revision with the tombstone flag as its lowest bit.
@@ -35,59 +35,59 @@ impl Record {
         }
     }
 
-    fn decode(bytes: &mut &[u8]) -> Record {
+    fn decode(bytes: &mut &[u8]) -> IndexRecord {
         let mut next = || decode_varint(bytes).expect("the index reads only what it wrote");
         let main = next() as i64;
         let flagged_sub = next();
         let revision = Revision { main, sub: (flagged_sub >> 1) as i64 };
         if flagged_sub & 1 == 1 {
-            return Record::tombstone(revision);
+            return IndexRecord::tombstone(revision);
         }
         let create_revision = main.wrapping_sub(next() as i64);
-        Record { revision, create_revision, version: next() as i64, tombstone: false }
+        IndexRecord { revision, create_revision, version: next() as i64, tombstone: false }
     }
 }
 
 /// All records of one key.
 #[derive(Clone, Copy)]
-pub(super) struct History<'a> {
+pub(super) struct KeyHistory<'a> {
     /// The newest records, encoded, newest first. There is always at least one.
     pub recent: &'a [u8],
     pub archive: Option<&'a Archive>,
 }
 
-impl<'a> History<'a> {
+impl<'a> KeyHistory<'a> {
     /// Recent records beyond this size move to the archive, so that a busy key does not make its leaf slow to
     /// copy.
     pub const RECENT_BYTES_MAX: usize = 128;
 
-    pub fn newest(mut self) -> Record {
-        Record::decode(&mut self.recent)
+    pub fn newest(mut self) -> IndexRecord {
+        IndexRecord::decode(&mut self.recent)
     }
 
-    /// The newest record at `moment`.
-    pub fn at(self, moment: Moment) -> Option<Record> {
+    /// The newest record at `point`.
+    pub fn at(self, point: ReadPoint) -> Option<IndexRecord> {
         self.recent_records()
-            .find(|record| moment.includes(record.revision))
-            .or_else(|| self.archive?.at(moment))
+            .find(|record| point.includes(record.revision))
+            .or_else(|| self.archive?.at(point))
     }
 
-    /// Whether the key existed at `moment`. A count calls this for whole leaves in which few keys have
+    /// Whether the key existed at `point`. A count calls this for whole leaves in which few keys have
     /// changed, so it usually decodes only the newest record's revision and its tombstone flag.
     #[inline]
-    pub fn is_live_at(self, moment: Moment) -> bool {
+    pub fn is_live_at(self, point: ReadPoint) -> bool {
         let mut rest = self.recent;
         match decode_varint(&mut rest) {
-            Ok(newest) if newest as i64 <= moment.whole_revision() => rest[0] & 1 == 0,
-            _ => self.at(moment).is_some_and(|record| !record.tombstone),
+            Ok(newest) if newest as i64 <= point.whole_revision() => rest[0] & 1 == 0,
+            _ => self.at(point).is_some_and(|record| !record.tombstone),
         }
     }
 
-    pub fn recent_records(mut self) -> impl Iterator<Item = Record> + 'a {
-        std::iter::from_fn(move || (!self.recent.is_empty()).then(|| Record::decode(&mut self.recent)))
+    pub fn recent_records(mut self) -> impl Iterator<Item = IndexRecord> + 'a {
+        std::iter::from_fn(move || (!self.recent.is_empty()).then(|| IndexRecord::decode(&mut self.recent)))
     }
 
-    pub fn newest_first(self) -> impl Iterator<Item = Record> + 'a {
+    pub fn newest_first(self) -> impl Iterator<Item = IndexRecord> + 'a {
         let runs = self.archive.into_iter().flat_map(|archive| archive.runs.iter().rev());
         self.recent_records().chain(runs.flat_map(|run| run.iter().rev().copied()))
     }
@@ -95,7 +95,7 @@ impl<'a> History<'a> {
     /// A revision since which the key has been neither created nor deleted. It may be later than the true
     /// one, because the archive is not read. `create_revision` cannot be used instead, since a salvaged db
     /// can lack the row that it names.
-    pub fn settled_at(self) -> i64 {
+    pub fn liveness_changed_at(self) -> i64 {
         let mut records = self.recent_records();
         let newest = records.next().expect("a history is never empty");
         let oldest_alike = records.take_while(|record| record.tombstone == newest.tombstone).last();
@@ -111,7 +111,7 @@ impl<'a> History<'a> {
     }
 
     /// The oldest record, and the one after it if there is one.
-    fn two_oldest(self) -> (Record, Option<Record>) {
+    fn two_oldest(self) -> (IndexRecord, Option<IndexRecord>) {
         if let Some(archive) = self.archive
             && let [oldest, second, ..] = &*archive.runs[0]
         {
@@ -128,7 +128,7 @@ impl<'a> History<'a> {
 
     /// The records that a compaction at `main` keeps, oldest first: all above `main`, and the newest at
     /// `main` unless that is a tombstone of an earlier revision.
-    pub fn kept_at(self, main: i64) -> Vec<Record> {
+    pub fn kept_at(self, main: i64) -> Vec<IndexRecord> {
         let mut kept: Vec<_> = self.newest_first().take_while(|record| record.revision.main > main).collect();
         if let Some(record) = self.at(main.into())
             && (!record.tombstone || record.revision.main == main)
@@ -142,10 +142,10 @@ impl<'a> History<'a> {
 
 /// Appends the newest of `records`, which are given oldest first. Returns an archive of those that do not
 /// fit, if there are any.
-pub(super) fn encode_history(records: &[Record], out: &mut Vec<u8>) -> Option<Arc<Archive>> {
+pub(super) fn encode_history(records: &[IndexRecord], out: &mut Vec<u8>) -> Option<Arc<Archive>> {
     let start = out.len();
     let mut older = records;
-    while out.len() - start < History::RECENT_BYTES_MAX {
+    while out.len() - start < KeyHistory::RECENT_BYTES_MAX {
         let newest = older.split_off_last()?;
         newest.encode(out);
     }
@@ -159,14 +159,14 @@ pub(super) fn encode_history(records: &[Record], out: &mut Vec<u8>) -> Option<Ar
 /// size are merged, so there are few of them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Archive {
-    runs: Vec<Arc<[Record]>>,
+    runs: Vec<Arc<[IndexRecord]>>,
 }
 
 impl Archive {
     /// The most records in one run. It bounds the copying that one put can cause.
     const RUN_MAX: usize = 4096;
 
-    pub fn append(&mut self, mut run: Vec<Record>) {
+    pub fn append(&mut self, mut run: Vec<IndexRecord>) {
         while let Some(last) =
             self.runs.pop_if(|last| last.len() <= run.len() && last.len() < Self::RUN_MAX / 2)
         {
@@ -175,10 +175,10 @@ impl Archive {
         self.runs.push(run.into());
     }
 
-    fn at(&self, moment: Moment) -> Option<Record> {
-        let runs_begun = self.runs.partition_point(|run| moment.includes(run[0].revision));
+    fn at(&self, point: ReadPoint) -> Option<IndexRecord> {
+        let runs_begun = self.runs.partition_point(|run| point.includes(run[0].revision));
         let run = self.runs[..runs_begun].last()?;
-        let visible = run.partition_point(|record| moment.includes(record.revision));
+        let visible = run.partition_point(|record| point.includes(record.revision));
         run[..visible].last().copied()
     }
 }

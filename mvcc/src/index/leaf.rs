@@ -4,15 +4,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::history::{Archive, History, Record, encode_history};
-use super::packed::{Packed, separator};
-use super::summary::Summary;
+use super::history::{Archive, IndexRecord, KeyHistory, encode_history};
+use super::packed::{PackedKeys, separator};
+use super::summary::SubtreeSummary;
 
 /// Keys with their histories.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leaf {
     /// Each key's payload is its recent records.
-    pub keys: Packed,
+    pub keys: PackedKeys,
     /// One per key, or empty while no key has an archive, which is usual.
     archives: Vec<Option<Arc<Archive>>>,
 }
@@ -21,8 +21,11 @@ impl Leaf {
     pub const KEYS_MAX: usize = 48;
     const BYTES_MAX: usize = 4096;
 
-    pub fn history(&self, at: usize) -> History<'_> {
-        History { recent: self.keys.payload(at), archive: self.archives.get(at).and_then(Option::as_deref) }
+    pub fn history(&self, at: usize) -> KeyHistory<'_> {
+        KeyHistory {
+            recent: self.keys.payload(at),
+            archive: self.archives.get(at).and_then(Option::as_deref),
+        }
     }
 
     /// Adds a key's newest record, which `make` derives from the previous one. Returns the previous record
@@ -30,15 +33,15 @@ impl Leaf {
     pub fn append(
         &mut self,
         key: &[u8],
-        make: impl FnOnce(Option<Record>) -> Record,
-    ) -> (Option<Record>, Record) {
+        make: impl FnOnce(Option<IndexRecord>) -> IndexRecord,
+    ) -> (Option<IndexRecord>, IndexRecord) {
         let found = self.keys.search(key);
         let previous = found.ok().map(|at| self.history(at).newest());
         let record = make(previous);
-        let mut buffer = [0; Record::ENCODED_BYTES_MAX];
+        let mut buffer = [0; IndexRecord::ENCODED_BYTES_MAX];
         let mut unused = &mut buffer[..];
         record.encode(&mut unused);
-        let len = Record::ENCODED_BYTES_MAX - unused.len();
+        let len = IndexRecord::ENCODED_BYTES_MAX - unused.len();
         match found {
             Ok(at) => {
                 let archived_bytes = self.archive_if_long(at);
@@ -58,7 +61,7 @@ impl Leaf {
     /// caller must then remove from the key's payload.
     fn archive_if_long(&mut self, at: usize) -> usize {
         let bytes = self.keys.payload(at).len();
-        if bytes < History::RECENT_BYTES_MAX {
+        if bytes < KeyHistory::RECENT_BYTES_MAX {
             return 0;
         }
         let mut run: Vec<_> = self.history(at).recent_records().collect();
@@ -89,16 +92,16 @@ impl Leaf {
 
     /// A copy without the records that a compaction at `main` drops.
     pub fn pruned(&self, main: i64) -> Leaf {
-        let mut draft = LeafDraft::default();
+        let mut leaf_builder = LeafBuilder::default();
         for at in 0..self.keys.len() {
             let history = self.history(at);
             if history.prunable_at() > main {
-                draft.copy(self, at);
+                leaf_builder.copy(self, at);
             } else {
-                draft.push(&self.keys.key(at), &history.kept_at(main));
+                leaf_builder.push(&self.keys.key(at), &history.kept_at(main));
             }
         }
-        draft.finish()
+        leaf_builder.finish()
     }
 
     /// Both leaves as one, if that leaves room to grow.
@@ -106,24 +109,24 @@ impl Leaf {
         if self.keys.len() + right.keys.len() > Self::KEYS_MAX * 3 / 4 {
             return None;
         }
-        let mut draft = LeafDraft::default();
+        let mut leaf_builder = LeafBuilder::default();
         for leaf in [self, right] {
             for at in 0..leaf.keys.len() {
-                draft.copy(leaf, at);
+                leaf_builder.copy(leaf, at);
             }
         }
-        let merged = draft.finish();
+        let merged = leaf_builder.finish();
         if merged.is_overfull() { None } else { Some(merged) }
     }
 
-    pub fn summary(&self) -> Summary {
-        let mut summary = Summary::EMPTY;
+    pub fn summary(&self) -> SubtreeSummary {
+        let mut summary = SubtreeSummary::EMPTY;
         for at in 0..self.keys.len() {
             let history = self.history(at);
             let newest = history.newest();
-            summary = summary.plus(Summary {
+            summary = summary.plus(SubtreeSummary {
                 live: i64::from(!newest.tombstone),
-                settled_at: history.settled_at(),
+                liveness_changed_at: history.liveness_changed_at(),
                 newest: newest.revision.main,
                 prunable_at: history.prunable_at(),
             });
@@ -134,16 +137,16 @@ impl Leaf {
 
 /// Collects sorted keys for a leaf.
 #[derive(Default)]
-pub(super) struct LeafDraft {
+pub(super) struct LeafBuilder {
     bytes: Vec<u8>,
     /// Where each key and its history lie in `bytes`.
     cells: Vec<(Range<usize>, Range<usize>)>,
     archives: Vec<Option<Arc<Archive>>>,
 }
 
-impl LeafDraft {
+impl LeafBuilder {
     /// Adds a key with its records, oldest first. A key without records is left out.
-    pub fn push(&mut self, key: &[u8], records: &[Record]) {
+    pub fn push(&mut self, key: &[u8], records: &[IndexRecord]) {
         if !records.is_empty() {
             self.add(&[], key, |out| encode_history(records, out));
         }
@@ -181,7 +184,7 @@ impl LeafDraft {
             self.cells.iter().map(|(key, history)| (&self.bytes[key.clone()], &self.bytes[history.clone()]));
         let archives =
             if self.archives.iter().any(Option::is_some) { self.archives.clone() } else { Vec::new() };
-        let leaf = Leaf { keys: Packed::from_sorted(cells), archives };
+        let leaf = Leaf { keys: PackedKeys::from_sorted(cells), archives };
         self.bytes.clear();
         self.cells.clear();
         self.archives.clear();

@@ -8,10 +8,10 @@
 mod build;
 mod history;
 mod leaf;
-mod moment;
 mod node;
 mod packed;
 mod query;
+mod read_point;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -21,12 +21,12 @@ use std::ops::ControlFlow;
 use retcd_formats::{KeyRange, Revision};
 
 pub(crate) use self::build::IndexBuilder;
-use self::history::History;
-pub(crate) use self::history::Record;
+pub(crate) use self::history::IndexRecord;
+use self::history::KeyHistory;
 use self::leaf::Leaf;
-pub(crate) use self::moment::Moment;
-use self::node::{Branch, Node, Subtree};
-use self::query::Bounds;
+use self::node::{Branch, IndexNode, Subtree};
+use self::query::KeyBounds;
+pub(crate) use self::read_point::ReadPoint;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Index {
@@ -35,25 +35,25 @@ pub(crate) struct Index {
 
 impl Default for Index {
     fn default() -> Index {
-        Index { root: Subtree::new(Node::Leaf(Leaf::default())) }
+        Index { root: Subtree::new(IndexNode::Leaf(Leaf::default())) }
     }
 }
 
 impl Index {
-    /// The key's newest record at `moment`, which may be a tombstone.
-    pub fn record(&self, key: &[u8], moment: impl Into<Moment>) -> Option<Record> {
-        self.history(key)?.at(moment.into())
+    /// The key's newest record at `point`, which may be a tombstone.
+    pub fn record(&self, key: &[u8], point: impl Into<ReadPoint>) -> Option<IndexRecord> {
+        self.history(key)?.at(point.into())
     }
 
-    /// The key as it was at `moment`, if it existed.
-    pub fn get(&self, key: &[u8], moment: impl Into<Moment>) -> Option<Record> {
-        query::live(self.record(key, moment))
+    /// The key as it was at `point`, if it existed.
+    pub fn get(&self, key: &[u8], point: impl Into<ReadPoint>) -> Option<IndexRecord> {
+        query::live(self.record(key, point))
     }
 
-    pub fn count(&self, range: KeyRange<'_>, moment: impl Into<Moment>) -> i64 {
-        match Lookup::of(range) {
-            Lookup::Range(bounds) => self.root.count(bounds, moment.into()),
-            Lookup::Key(key) => self.get(key, moment).is_some().into(),
+    pub fn count(&self, range: KeyRange<'_>, point: impl Into<ReadPoint>) -> i64 {
+        match RangeLookup::of(range) {
+            RangeLookup::Range(bounds) => self.root.count(bounds, point.into()),
+            RangeLookup::Key(key) => self.get(key, point).is_some().into(),
         }
     }
 
@@ -61,7 +61,7 @@ impl Index {
     /// than `count_max`, and then no more than that many have been visited.
     pub fn changes_since(&self, range: KeyRange<'_>, main: i64, count_max: usize) -> Option<Vec<Revision>> {
         let mut revisions = Vec::new();
-        let mut collect = |history: History<'_>| {
+        let mut collect = |history: KeyHistory<'_>| {
             for record in history.newest_first().take_while(|record| record.revision.main >= main) {
                 if revisions.len() == count_max {
                     return ControlFlow::Break(());
@@ -70,9 +70,9 @@ impl Index {
             }
             ControlFlow::Continue(())
         };
-        let flow = match Lookup::of(range) {
-            Lookup::Range(bounds) => self.root.visit_changed(bounds, main, &mut collect),
-            Lookup::Key(key) => match self.history(key) {
+        let flow = match RangeLookup::of(range) {
+            RangeLookup::Range(bounds) => self.root.visit_changed(bounds, main, &mut collect),
+            RangeLookup::Key(key) => match self.history(key) {
                 Some(history) => collect(history),
                 None => ControlFlow::Continue(()),
             },
@@ -84,16 +84,16 @@ impl Index {
         Some(revisions)
     }
 
-    /// Visits, in order, the keys that existed at `moment`.
+    /// Visits, in order, the keys that existed at `point`.
     pub fn scan<B>(
         &self,
         range: KeyRange<'_>,
-        moment: impl Into<Moment>,
-        mut visit: impl FnMut(&[u8], Record) -> ControlFlow<B>,
+        point: impl Into<ReadPoint>,
+        mut visit: impl FnMut(&[u8], IndexRecord) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        match Lookup::of(range) {
-            Lookup::Range(bounds) => self.root.scan(bounds, moment.into(), &mut Vec::new(), &mut visit),
-            Lookup::Key(key) => match self.get(key, moment) {
+        match RangeLookup::of(range) {
+            RangeLookup::Range(bounds) => self.root.scan(bounds, point.into(), &mut Vec::new(), &mut visit),
+            RangeLookup::Key(key) => match self.get(key, point) {
                 Some(record) => visit(key, record),
                 None => ControlFlow::Continue(()),
             },
@@ -102,13 +102,13 @@ impl Index {
 
     /// Adds the key's newest record, which `make` derives from the one before it. A key's first
     /// record is never a tombstone.
-    pub fn append(&mut self, key: &[u8], make: impl FnOnce(Option<Record>) -> Record) {
+    pub fn append(&mut self, key: &[u8], make: impl FnOnce(Option<IndexRecord>) -> IndexRecord) {
         self.root.append(key, make);
         if let Some((separator, right)) = self.root.split_if_overfull() {
             let mut root = Branch::default();
             root.push(&[], self.root.clone());
             root.push(&separator, right);
-            self.root = Subtree::new(Node::Branch(root));
+            self.root = Subtree::new(IndexNode::Branch(root));
         }
     }
 
@@ -121,7 +121,7 @@ impl Index {
     pub fn prune(&mut self, main: i64, mut leaves_max: usize) {
         self.root.prune(main, &mut leaves_max);
         // A root that is left with one child, or with none, is replaced.
-        while let Node::Branch(branch) = &*self.root.node {
+        while let IndexNode::Branch(branch) = &*self.root.node {
             match &branch.children[..] {
                 [] => *self = Index::default(),
                 [only] => self.root = only.clone(),
@@ -130,29 +130,31 @@ impl Index {
         }
     }
 
-    fn history(&self, key: &[u8]) -> Option<History<'_>> {
+    fn history(&self, key: &[u8]) -> Option<KeyHistory<'_>> {
         let mut node = &*self.root.node;
         loop {
             match node {
-                Node::Branch(branch) => node = &branch.children[branch.child_for(key)].node,
-                Node::Leaf(leaf) => return leaf.keys.search(key).ok().map(|at| leaf.history(at)),
+                IndexNode::Branch(branch) => node = &branch.children[branch.child_for(key)].node,
+                IndexNode::Leaf(leaf) => return leaf.keys.search(key).ok().map(|at| leaf.history(at)),
             }
         }
     }
 }
 
 /// How a range is found in the tree. A single key needs no bounds, only one descent.
-enum Lookup<'a> {
+enum RangeLookup<'a> {
     Key(&'a [u8]),
-    Range(Bounds<'a>),
+    Range(KeyBounds<'a>),
 }
 
-impl<'a> Lookup<'a> {
-    fn of(range: KeyRange<'a>) -> Lookup<'a> {
+impl<'a> RangeLookup<'a> {
+    fn of(range: KeyRange<'a>) -> RangeLookup<'a> {
         match range {
-            KeyRange::One(key) => Lookup::Key(key),
-            KeyRange::Between(low, high) => Lookup::Range(Bounds { low: Some(low), high: Some(high) }),
-            KeyRange::From(low) => Lookup::Range(Bounds { low: Some(low), high: None }),
+            KeyRange::One(key) => RangeLookup::Key(key),
+            KeyRange::Between(low, high) => {
+                RangeLookup::Range(KeyBounds { low: Some(low), high: Some(high) })
+            }
+            KeyRange::From(low) => RangeLookup::Range(KeyBounds { low: Some(low), high: None }),
         }
     }
 }

@@ -3,20 +3,20 @@
 
 use std::sync::Arc;
 
-use super::history::Record;
+use super::history::IndexRecord;
 use super::leaf::Leaf;
-use super::packed::Packed;
-use super::summary::Summary;
+use super::packed::PackedKeys;
+use super::summary::SubtreeSummary;
 
 /// A node with its summary, which the parent can read without following the pointer.
 #[derive(Clone, Debug)]
 pub(super) struct Subtree {
-    pub node: Arc<Node>,
-    pub summary: Summary,
+    pub node: Arc<IndexNode>,
+    pub summary: SubtreeSummary,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Node {
+pub(super) enum IndexNode {
     Leaf(Leaf),
     Branch(Branch),
 }
@@ -24,28 +24,37 @@ pub(super) enum Node {
 /// Child `i` holds the keys from separator `i - 1` up to separator `i`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Branch {
-    pub separators: Packed,
+    pub separators: PackedKeys,
     pub children: Vec<Subtree>,
 }
 
 impl Subtree {
-    pub fn new(node: Node) -> Subtree {
+    pub fn new(node: IndexNode) -> Subtree {
         Subtree { summary: node.summary(), node: Arc::new(node) }
     }
 
     /// Adds a record and returns the change to the summary. A node is copied only if a view shares it,
     /// so at most once between two views. This node may be left overfull, for its parent to split.
-    pub fn append(&mut self, key: &[u8], make: impl FnOnce(Option<Record>) -> Record) -> Summary {
+    pub fn append(
+        &mut self,
+        key: &[u8],
+        make: impl FnOnce(Option<IndexRecord>) -> IndexRecord,
+    ) -> SubtreeSummary {
         let change = match Arc::make_mut(&mut self.node) {
-            Node::Leaf(leaf) => {
+            IndexNode::Leaf(leaf) => {
                 let (previous, record) = leaf.append(key, make);
                 let was_live = previous.is_some_and(|previous| !previous.tombstone);
                 let main = record.revision.main;
                 let prunable_at = if previous.is_some() { main } else { i64::MAX };
                 let live = i64::from(!record.tombstone) - i64::from(was_live);
-                Summary { live, settled_at: if live == 0 { 0 } else { main }, newest: main, prunable_at }
+                SubtreeSummary {
+                    live,
+                    liveness_changed_at: if live == 0 { 0 } else { main },
+                    newest: main,
+                    prunable_at,
+                }
             }
-            Node::Branch(branch) => {
+            IndexNode::Branch(branch) => {
                 let at = branch.child_for(key);
                 let change = branch.children[at].append(key, make);
                 if let Some((separator, right)) = branch.children[at].split_if_overfull() {
@@ -62,20 +71,20 @@ impl Subtree {
     /// Splits off the upper half of an overfull node, and returns it with the separator between the halves.
     pub fn split_if_overfull(&mut self) -> Option<(Vec<u8>, Subtree)> {
         let overfull = match &*self.node {
-            Node::Leaf(leaf) => leaf.is_overfull(),
-            Node::Branch(branch) => branch.children.len() > Branch::CHILDREN_MAX,
+            IndexNode::Leaf(leaf) => leaf.is_overfull(),
+            IndexNode::Branch(branch) => branch.children.len() > Branch::CHILDREN_MAX,
         };
         if !overfull {
             return None;
         }
         let (separator, right) = match Arc::make_mut(&mut self.node) {
-            Node::Leaf(leaf) => {
+            IndexNode::Leaf(leaf) => {
                 let (separator, right) = leaf.split();
-                (separator, Node::Leaf(right))
+                (separator, IndexNode::Leaf(right))
             }
-            Node::Branch(branch) => {
+            IndexNode::Branch(branch) => {
                 let (separator, right) = branch.split();
-                (separator, Node::Branch(right))
+                (separator, IndexNode::Branch(right))
             }
         };
         self.summary = self.node.summary();
@@ -88,11 +97,11 @@ impl Subtree {
             return;
         }
         let pruned = match &*self.node {
-            Node::Leaf(leaf) => {
+            IndexNode::Leaf(leaf) => {
                 *leaves_left -= 1;
-                Node::Leaf(leaf.pruned(main))
+                IndexNode::Leaf(leaf.pruned(main))
             }
-            Node::Branch(branch) => {
+            IndexNode::Branch(branch) => {
                 let mut pruned = Branch::default();
                 for (at, child) in branch.children.iter().enumerate() {
                     let mut child = child.clone();
@@ -100,7 +109,7 @@ impl Subtree {
                     let separator = at.checked_sub(1).map(|before| branch.separators.key(before));
                     pruned.push_merging(&separator.unwrap_or_default(), child);
                 }
-                Node::Branch(pruned)
+                IndexNode::Branch(pruned)
             }
         };
         *self = Subtree::new(pruned);
@@ -108,26 +117,30 @@ impl Subtree {
 
     pub fn is_empty(&self) -> bool {
         match &*self.node {
-            Node::Leaf(leaf) => leaf.keys.len() == 0,
-            Node::Branch(branch) => branch.children.is_empty(),
+            IndexNode::Leaf(leaf) => leaf.keys.len() == 0,
+            IndexNode::Branch(branch) => branch.children.is_empty(),
         }
     }
 }
 
-impl Node {
-    fn summary(&self) -> Summary {
+impl IndexNode {
+    fn summary(&self) -> SubtreeSummary {
         match self {
-            Node::Leaf(leaf) => leaf.summary(),
-            Node::Branch(branch) => {
-                branch.children.iter().map(|child| child.summary).fold(Summary::EMPTY, Summary::plus)
-            }
+            IndexNode::Leaf(leaf) => leaf.summary(),
+            IndexNode::Branch(branch) => branch
+                .children
+                .iter()
+                .map(|child| child.summary)
+                .fold(SubtreeSummary::EMPTY, SubtreeSummary::plus),
         }
     }
 
-    fn merged(&self, separator: &[u8], right: &Node) -> Option<Node> {
+    fn merged(&self, separator: &[u8], right: &IndexNode) -> Option<IndexNode> {
         match (self, right) {
-            (Node::Leaf(left), Node::Leaf(right)) => left.merged(right).map(Node::Leaf),
-            (Node::Branch(left), Node::Branch(right)) => left.merged(separator, right).map(Node::Branch),
+            (IndexNode::Leaf(left), IndexNode::Leaf(right)) => left.merged(right).map(IndexNode::Leaf),
+            (IndexNode::Branch(left), IndexNode::Branch(right)) => {
+                left.merged(separator, right).map(IndexNode::Branch)
+            }
             _ => unreachable!("all leaves are equally deep"),
         }
     }

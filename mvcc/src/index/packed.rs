@@ -4,16 +4,16 @@
 use std::cmp::Ordering;
 
 #[derive(Debug, Default)]
-pub(super) struct Packed {
+pub(super) struct PackedKeys {
     /// The prefix, then each key's suffix followed by its payload.
     bytes: Vec<u8>,
-    cells: Vec<Cell>,
+    cells: Vec<PackedCell>,
     prefix_len: u32,
 }
 
 /// Where one key's suffix and its payload end in the buffer. The suffix starts where the cell before it ends.
 #[derive(Clone, Copy, Debug)]
-struct Cell {
+struct PackedCell {
     suffix_end: u32,
     end: u32,
 }
@@ -21,17 +21,17 @@ struct Cell {
 /// A node is copied in order to be changed, so the copy has room for the change.
 const HEADROOM_BYTES: usize = 64;
 
-impl Clone for Packed {
-    fn clone(&self) -> Packed {
+impl Clone for PackedKeys {
+    fn clone(&self) -> PackedKeys {
         let mut bytes = Vec::with_capacity(self.bytes.len() + HEADROOM_BYTES);
         bytes.extend_from_slice(&self.bytes);
         let mut cells = Vec::with_capacity(self.cells.len() + 1);
         cells.extend_from_slice(&self.cells);
-        Packed { bytes, cells, prefix_len: self.prefix_len }
+        PackedKeys { bytes, cells, prefix_len: self.prefix_len }
     }
 }
 
-impl Packed {
+impl PackedKeys {
     pub fn len(&self) -> usize {
         self.cells.len()
     }
@@ -89,7 +89,7 @@ impl Packed {
         let suffix = &key[self.prefix_len as usize..];
         let start = self.start(at);
         self.cells.reserve_exact(1);
-        self.cells.insert(at, Cell { suffix_end: offset(start + suffix.len()), end: offset(start) });
+        self.cells.insert(at, PackedCell { suffix_end: offset(start + suffix.len()), end: offset(start) });
         let room = self.resize_cell(at, start..start, suffix.len() + payload.len());
         room[..suffix.len()].copy_from_slice(suffix);
         room[suffix.len()..].copy_from_slice(payload);
@@ -106,23 +106,23 @@ impl Packed {
     }
 
     /// A copy of some cells, under the longest prefix they share.
-    pub fn slice(&self, cells: std::ops::Range<usize>) -> Packed {
+    pub fn slice(&self, cells: std::ops::Range<usize>) -> PackedKeys {
         if cells.is_empty() {
-            return Packed::default();
+            return PackedKeys::default();
         }
         let shared = shared_len(self.suffix(cells.start), self.suffix(cells.end - 1));
         self.repack(cells, self.prefix_len as usize + shared)
     }
 
     /// Packs sorted keys in one go.
-    pub fn from_sorted<'a>(cells: impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Packed {
+    pub fn from_sorted<'a>(cells: impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone) -> PackedKeys {
         let (Some((first, _)), Some((last, _))) = (cells.clone().next(), cells.clone().last()) else {
-            return Packed::default();
+            return PackedKeys::default();
         };
         debug_assert!(cells.clone().is_sorted_by(|a, b| a.0 < b.0), "a node's keys ascend");
         let prefix_len = shared_len(first, last);
         let size: usize = cells.clone().map(|(key, payload)| key.len() - prefix_len + payload.len()).sum();
-        let mut packed = Packed::with_prefix(&first[..prefix_len], cells.len(), size);
+        let mut packed = PackedKeys::with_prefix(&first[..prefix_len], cells.len(), size);
         for (key, payload) in cells {
             packed.append(&[], &key[prefix_len..], payload);
         }
@@ -130,23 +130,23 @@ impl Packed {
     }
 
     /// A copy of some cells under a prefix of `prefix_len` bytes, which they must all share.
-    fn repack(&self, cells: std::ops::Range<usize>, prefix_len: usize) -> Packed {
+    fn repack(&self, cells: std::ops::Range<usize>, prefix_len: usize) -> PackedKeys {
         // With a shorter prefix each suffix regains some bytes, and with a longer one it loses some.
         let regained = self.prefix().get(prefix_len..).unwrap_or_default();
         let lost = prefix_len.saturating_sub(self.prefix_len as usize);
         let size = self.start(cells.end) - self.start(cells.start) + cells.len() * regained.len()
             - cells.len() * lost;
-        let mut packed = Packed::with_prefix(&self.key(cells.start)[..prefix_len], cells.len(), size);
+        let mut packed = PackedKeys::with_prefix(&self.key(cells.start)[..prefix_len], cells.len(), size);
         for at in cells {
             packed.append(regained, &self.suffix(at)[lost..], self.payload(at));
         }
         packed
     }
 
-    fn with_prefix(prefix: &[u8], cells: usize, cell_bytes: usize) -> Packed {
+    fn with_prefix(prefix: &[u8], cells: usize, cell_bytes: usize) -> PackedKeys {
         let mut bytes = Vec::with_capacity(prefix.len() + cell_bytes);
         bytes.extend_from_slice(prefix);
-        Packed { bytes, cells: Vec::with_capacity(cells), prefix_len: offset(prefix.len()) }
+        PackedKeys { bytes, cells: Vec::with_capacity(cells), prefix_len: offset(prefix.len()) }
     }
 
     fn append(&mut self, suffix_head: &[u8], suffix_tail: &[u8], payload: &[u8]) {
@@ -154,7 +154,7 @@ impl Packed {
         self.bytes.extend_from_slice(suffix_tail);
         let suffix_end = offset(self.bytes.len());
         self.bytes.extend_from_slice(payload);
-        self.cells.push(Cell { suffix_end, end: offset(self.bytes.len()) });
+        self.cells.push(PackedCell { suffix_end, end: offset(self.bytes.len()) });
     }
 
     /// Makes `old`, a part of cell `at`, `new_len` bytes long, and returns those bytes to be filled.
@@ -174,8 +174,10 @@ impl Packed {
         let shift = offset(new_total).wrapping_sub(offset(total));
         self.cells[at].end = self.cells[at].end.wrapping_add(shift);
         for cell in &mut self.cells[at + 1..] {
-            *cell =
-                Cell { suffix_end: cell.suffix_end.wrapping_add(shift), end: cell.end.wrapping_add(shift) };
+            *cell = PackedCell {
+                suffix_end: cell.suffix_end.wrapping_add(shift),
+                end: cell.end.wrapping_add(shift),
+            };
         }
         &mut self.bytes[old.start..new_end]
     }

@@ -3,20 +3,20 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::history::{History, Record};
+use super::history::{IndexRecord, KeyHistory};
 use super::leaf::Leaf;
-use super::moment::Moment;
-use super::node::{Branch, Node, Subtree};
+use super::node::{Branch, IndexNode, Subtree};
+use super::read_point::ReadPoint;
 
 /// The keys from `low`, inclusive, to `high`, exclusive. A bound is `None` if it excludes no key of the
 /// subtree that is being visited.
 #[derive(Clone, Copy)]
-pub(super) struct Bounds<'a> {
+pub(super) struct KeyBounds<'a> {
     pub low: Option<&'a [u8]>,
     pub high: Option<&'a [u8]>,
 }
 
-impl<'a> Bounds<'a> {
+impl<'a> KeyBounds<'a> {
     fn cover_all(self) -> bool {
         self.low.is_none() && self.high.is_none()
     }
@@ -29,28 +29,28 @@ impl<'a> Bounds<'a> {
     }
 
     /// The children that may have keys within the bounds, each with the bounds that still apply to it.
-    fn children(self, branch: &'a Branch) -> impl Iterator<Item = (&'a Subtree, Bounds<'a>)> {
+    fn children(self, branch: &'a Branch) -> impl Iterator<Item = (&'a Subtree, KeyBounds<'a>)> {
         let first = self.low.map_or(0, |low| branch.child_for(low));
         let last = self.high.map_or(branch.separators.len(), |high| branch.separators.rank(high));
         (first..last + 1).map(move |at| {
             let low = if at == first { self.low } else { None };
             let high = if at == last { self.high } else { None };
-            (&branch.children[at], Bounds { low, high })
+            (&branch.children[at], KeyBounds { low, high })
         })
     }
 }
 
 impl Subtree {
-    pub fn count(&self, bounds: Bounds<'_>, moment: Moment) -> i64 {
-        if bounds.cover_all() && self.summary.settled_at <= moment.whole_revision() {
+    pub fn count(&self, bounds: KeyBounds<'_>, point: ReadPoint) -> i64 {
+        if bounds.cover_all() && self.summary.liveness_changed_at <= point.whole_revision() {
             return self.summary.live;
         }
         match &*self.node {
-            Node::Leaf(leaf) => {
-                bounds.cells(leaf).filter(|&at| leaf.history(at).is_live_at(moment)).count() as i64
+            IndexNode::Leaf(leaf) => {
+                bounds.cells(leaf).filter(|&at| leaf.history(at).is_live_at(point)).count() as i64
             }
-            Node::Branch(branch) => {
-                bounds.children(branch).map(|(child, bounds)| child.count(bounds, moment)).sum()
+            IndexNode::Branch(branch) => {
+                bounds.children(branch).map(|(child, bounds)| child.count(bounds, point)).sum()
             }
         }
     }
@@ -58,39 +58,39 @@ impl Subtree {
     /// Visits the histories in the leaves that have a record at or above `main`.
     pub fn visit_changed(
         &self,
-        bounds: Bounds<'_>,
+        bounds: KeyBounds<'_>,
         main: i64,
-        visit: &mut impl FnMut(History<'_>) -> ControlFlow<()>,
+        visit: &mut impl FnMut(KeyHistory<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         if self.summary.newest < main {
             return ControlFlow::Continue(());
         }
         match &*self.node {
-            Node::Leaf(leaf) => bounds.cells(leaf).try_for_each(|at| visit(leaf.history(at))),
-            Node::Branch(branch) => bounds
+            IndexNode::Leaf(leaf) => bounds.cells(leaf).try_for_each(|at| visit(leaf.history(at))),
+            IndexNode::Branch(branch) => bounds
                 .children(branch)
                 .try_for_each(|(child, bounds)| child.visit_changed(bounds, main, visit)),
         }
     }
 
-    /// Visits, in order, the keys that existed at `moment`. `key` is a buffer in which each key is assembled
+    /// Visits, in order, the keys that existed at `point`. `key` is a buffer in which each key is assembled
     /// from its prefix and suffix.
     pub fn scan<B>(
         &self,
-        bounds: Bounds<'_>,
-        moment: Moment,
+        bounds: KeyBounds<'_>,
+        point: ReadPoint,
         key: &mut Vec<u8>,
-        visit: &mut impl FnMut(&[u8], Record) -> ControlFlow<B>,
+        visit: &mut impl FnMut(&[u8], IndexRecord) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        if self.summary.live == 0 && self.summary.settled_at <= moment.whole_revision() {
+        if self.summary.live == 0 && self.summary.liveness_changed_at <= point.whole_revision() {
             return ControlFlow::Continue(());
         }
         match &*self.node {
-            Node::Leaf(leaf) => {
+            IndexNode::Leaf(leaf) => {
                 key.clear();
                 key.extend_from_slice(leaf.keys.prefix());
                 bounds.cells(leaf).try_for_each(|at| {
-                    let Some(record) = live(leaf.history(at).at(moment)) else {
+                    let Some(record) = live(leaf.history(at).at(point)) else {
                         return ControlFlow::Continue(());
                     };
                     key.truncate(leaf.keys.prefix().len());
@@ -98,13 +98,13 @@ impl Subtree {
                     visit(key, record)
                 })
             }
-            Node::Branch(branch) => {
-                bounds.children(branch).try_for_each(|(child, bounds)| child.scan(bounds, moment, key, visit))
+            IndexNode::Branch(branch) => {
+                bounds.children(branch).try_for_each(|(child, bounds)| child.scan(bounds, point, key, visit))
             }
         }
     }
 }
 
-pub(super) fn live(record: Option<Record>) -> Option<Record> {
+pub(super) fn live(record: Option<IndexRecord>) -> Option<IndexRecord> {
     record.filter(|record| !record.tombstone)
 }

@@ -3,24 +3,25 @@
 
 /// What a query needs to know of a subtree in order to skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Summary {
+pub(super) struct SubtreeSummary {
     /// The number of keys whose newest record is not a tombstone.
     pub live: i64,
     /// No key has been created or deleted after this revision, so from there on a count need not descend.
-    pub settled_at: i64,
+    pub liveness_changed_at: i64,
     /// The newest revision of any record.
     pub newest: i64,
     /// The lowest revision at which a compaction would drop a record.
     pub prunable_at: i64,
 }
 
-impl Summary {
-    pub const EMPTY: Summary = Summary { live: 0, settled_at: 0, newest: 0, prunable_at: i64::MAX };
+impl SubtreeSummary {
+    pub const EMPTY: SubtreeSummary =
+        SubtreeSummary { live: 0, liveness_changed_at: 0, newest: 0, prunable_at: i64::MAX };
 
-    pub fn plus(self, other: Summary) -> Summary {
-        Summary {
+    pub fn plus(self, other: SubtreeSummary) -> SubtreeSummary {
+        SubtreeSummary {
             live: self.live + other.live,
-            settled_at: self.settled_at.max(other.settled_at),
+            liveness_changed_at: self.liveness_changed_at.max(other.liveness_changed_at),
             newest: self.newest.max(other.newest),
             prunable_at: self.prunable_at.min(other.prunable_at),
         }

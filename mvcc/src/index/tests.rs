@@ -8,12 +8,12 @@ use retcd_formats::Revision;
 use super::*;
 
 #[derive(Clone, Default)]
-struct Model(BTreeMap<Vec<u8>, Vec<Record>>);
+struct IndexModel(BTreeMap<Vec<u8>, Vec<IndexRecord>>);
 
-impl Model {
-    fn live(&self, range: KeyRange<'_>, main: i64) -> Vec<(Vec<u8>, Record)> {
+impl IndexModel {
+    fn live(&self, range: KeyRange<'_>, main: i64) -> Vec<(Vec<u8>, IndexRecord)> {
         let state =
-            |records: &[Record]| query::live(records.iter().rfind(|r| r.revision.main <= main).copied());
+            |records: &[IndexRecord]| query::live(records.iter().rfind(|r| r.revision.main <= main).copied());
         let in_range = self.0.iter().filter(|(key, _)| range.contains(key));
         in_range.filter_map(|(key, records)| Some((key.clone(), state(records)?))).collect()
     }
@@ -25,7 +25,13 @@ fn random_key(rng: &mut Rng, keys: u32) -> Vec<u8> {
     [format!("/{}/{number}", number % 5).as_bytes(), &vec![0xff; padding]].concat()
 }
 
-fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>, rng: &mut Rng, keys: u32) {
+fn check(
+    index: &Index,
+    model: &IndexModel,
+    revisions: std::ops::RangeInclusive<i64>,
+    rng: &mut Rng,
+    keys: u32,
+) {
     let a = random_key(rng, keys);
     let b = random_key(rng, keys);
     let main = rng.i64(revisions);
@@ -47,12 +53,15 @@ fn check(index: &Index, model: &Model, revisions: std::ops::RangeInclusive<i64>,
 
 /// Returns the number of records, having checked every summary against its node.
 fn audit(subtree: &Subtree) -> usize {
-    // `settled_at` is only a bound, which `check` holds against the model.
+    // `liveness_changed_at` is only a bound, which `check` holds against the model.
     let fresh = Subtree::new((*subtree.node).clone()).summary;
-    assert_eq!(subtree.summary, summary::Summary { settled_at: subtree.summary.settled_at, ..fresh });
+    assert_eq!(
+        subtree.summary,
+        summary::SubtreeSummary { liveness_changed_at: subtree.summary.liveness_changed_at, ..fresh }
+    );
     match &*subtree.node {
-        Node::Leaf(leaf) => (0..leaf.keys.len()).map(|at| leaf.history(at).newest_first().count()).sum(),
-        Node::Branch(branch) => branch.children.iter().map(audit).sum(),
+        IndexNode::Leaf(leaf) => (0..leaf.keys.len()).map(|at| leaf.history(at).newest_first().count()).sum(),
+        IndexNode::Branch(branch) => branch.children.iter().map(audit).sum(),
     }
 }
 
@@ -61,7 +70,7 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
     retcd_testkit::for_seeds(6, |rng| {
         let keys = [10, 300, 4000][rng.usize(..3)];
         let mut index = Index::default();
-        let mut model = Model::default();
+        let mut model = IndexModel::default();
         let mut compacted = 1;
         let mut snapshot = (index.clone(), model.clone(), 1..=1);
         for main in 2..12_000 {
@@ -70,9 +79,9 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
             let before = index.get(&key, main);
             let deletes_percent = if main / 3000 % 2 == 0 { 10 } else { 95 };
             let record = match before {
-                Some(_) if rng.u8(..100) < deletes_percent => Record::tombstone(revision),
-                Some(before) => Record { revision, version: before.version + 1, ..before },
-                None => Record { revision, create_revision: main, version: 1, tombstone: false },
+                Some(_) if rng.u8(..100) < deletes_percent => IndexRecord::tombstone(revision),
+                Some(before) => IndexRecord { revision, version: before.version + 1, ..before },
+                None => IndexRecord { revision, create_revision: main, version: 1, tombstone: false },
             };
             index.append(&key, |_| record);
             model.0.entry(key).or_default().push(record);
@@ -103,14 +112,17 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
 
 #[test]
 fn only_creating_and_deleting_make_an_older_count_descend() {
-    let record =
-        |main, tombstone| Record { revision: Revision::first_of(main), tombstone, ..Record::default() };
+    let record = |main, tombstone| IndexRecord {
+        revision: Revision::first_of(main),
+        tombstone,
+        ..IndexRecord::default()
+    };
     let mut index = Index::default();
-    for (main, tombstone, settled_at) in
+    for (main, tombstone, liveness_changed_at) in
         [(2, false, 2), (3, false, 2), (4, true, 4), (5, false, 5), (6, false, 5)]
     {
         index.append(b"key", |_| record(main, tombstone));
-        assert_eq!(index.root.summary.settled_at, settled_at);
-        assert_eq!(Subtree::new((*index.root.node).clone()).summary.settled_at, settled_at);
+        assert_eq!(index.root.summary.liveness_changed_at, liveness_changed_at);
+        assert_eq!(Subtree::new((*index.root.node).clone()).summary.liveness_changed_at, liveness_changed_at);
     }
 }

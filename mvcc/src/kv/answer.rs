@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::wire;
 
 use super::{HeaderFields, RangeCursor, Weight};
-use crate::index::Moment;
+use crate::index::ReadPoint;
 use crate::{Fault, Pin, Pins, Result, View};
 
 /// Initial capacities, which are enough for a header and a transaction of one operation.
@@ -26,7 +26,7 @@ pub enum WriteAnswer {
 
 /// A response whose key-values have yet to be read.
 pub struct Outline {
-    parts: Vec<Part>,
+    parts: Vec<AnswerPart>,
     pub reads: Vec<DeferredRead>,
     /// Keeps the revisions of the reads from being compacted away.
     pub pin: Pin,
@@ -35,7 +35,7 @@ pub struct Outline {
 /// A range of a transaction, or the previous values of a put or a delete.
 pub struct DeferredRead {
     request: RangeRequest,
-    moment: Moment,
+    point: ReadPoint,
     /// For previous values, the number of the field that they go in. `None` for the body of a
     /// `RangeResponse`.
     previous_field: Option<u32>,
@@ -50,7 +50,7 @@ pub struct Frame {
 
 /// One element of a response, in the order of its encoding.
 #[derive(Clone, Copy)]
-enum Part {
+enum AnswerPart {
     Header {
         header_fields: HeaderFields,
         revision: i64,
@@ -75,56 +75,56 @@ enum Part {
 
 /// Records an answer while its write is applied. It records nothing if `header_fields` is `None`, which means
 /// that no client of this member waits for the answer.
-pub(crate) struct Outliner {
+pub(crate) struct OutlineBuilder {
     header_fields: Option<HeaderFields>,
-    parts: Vec<Part>,
+    parts: Vec<AnswerPart>,
     reads: Vec<DeferredRead>,
 }
 
-impl Outliner {
+impl OutlineBuilder {
     /// The answer begins with its header, whose revision is known only at the end.
-    pub fn new(header_fields: Option<HeaderFields>) -> Outliner {
+    pub fn new(header_fields: Option<HeaderFields>) -> OutlineBuilder {
         let mut parts = Vec::new();
         if let Some(header_fields) = header_fields {
             parts.reserve(PARTS_USUAL);
-            parts.push(Part::Header { header_fields, revision: 0 });
+            parts.push(AnswerPart::Header { header_fields, revision: 0 });
         }
-        Outliner { header_fields, parts, reads: Vec::new() }
+        OutlineBuilder { header_fields, parts, reads: Vec::new() }
     }
 
     /// The header of a response inside a transaction, which has only a revision.
     pub fn inner_header(&mut self, revision: i64) {
-        self.push(Part::Header { header_fields: HeaderFields::default(), revision });
+        self.push(AnswerPart::Header { header_fields: HeaderFields::default(), revision });
     }
 
     pub fn int(&mut self, field: u32, value: i64) {
-        self.push(Part::Int { field, value });
+        self.push(AnswerPart::Int { field, value });
     }
 
     /// Records a message field, whose content is whatever `content` records.
-    pub fn nested<T>(&mut self, field: u32, content: impl FnOnce(&mut Outliner) -> T) -> T {
+    pub fn nested<T>(&mut self, field: u32, content: impl FnOnce(&mut OutlineBuilder) -> T) -> T {
         let begin = self.parts.len();
-        self.push(Part::Begin { field, len: 0 });
+        self.push(AnswerPart::Begin { field, len: 0 });
         let result = content(self);
-        self.push(Part::End { begin });
+        self.push(AnswerPart::End { begin });
         result
     }
 
-    /// Records a read of the keys that `request` finds at `moment`, followed by the range's totals.
-    pub fn range(&mut self, request: &RangeRequest, moment: Moment) {
-        self.read(|| DeferredRead { request: request.clone(), moment, previous_field: None });
+    /// Records a read of the keys that `request` finds at `point`, followed by the range's totals.
+    pub fn range(&mut self, request: &RangeRequest, point: ReadPoint) {
+        self.read(|| DeferredRead { request: request.clone(), point, previous_field: None });
     }
 
-    /// Records a read of the keys that `request` finds at `moment`, each to be encoded as the field `field`.
-    pub fn previous(&mut self, field: u32, request: RangeRequest, moment: Moment) {
-        self.read(|| DeferredRead { request, moment, previous_field: Some(field) });
+    /// Records a read of the keys that `request` finds at `point`, each to be encoded as the field `field`.
+    pub fn previous(&mut self, field: u32, request: RangeRequest, point: ReadPoint) {
+        self.read(|| DeferredRead { request, point, previous_field: Some(field) });
     }
 
     /// Ends the answer with `revision` in its header. If it has reads, their oldest revision is pinned.
     pub fn finish(mut self, revision: i64, pins: &Pins) -> WriteAnswer {
         let Some(header_fields) = self.header_fields else { return WriteAnswer::default() };
-        self.parts[0] = Part::Header { header_fields, revision };
-        let Some(oldest) = self.reads.iter().map(|read| read.moment.whole_revision()).min() else {
+        self.parts[0] = AnswerPart::Header { header_fields, revision };
+        let Some(oldest) = self.reads.iter().map(|read| read.point.whole_revision()).min() else {
             return frame(&mut self.parts, &[]).bytes.into();
         };
         let outline = Outline { parts: self.parts, reads: self.reads, pin: pins.pin_uncompacted(oldest) };
@@ -133,12 +133,12 @@ impl Outliner {
 
     fn read(&mut self, read: impl FnOnce() -> DeferredRead) {
         if self.header_fields.is_some() {
-            self.parts.push(Part::Read);
+            self.parts.push(AnswerPart::Read);
             self.reads.push(read());
         }
     }
 
-    fn push(&mut self, part: Part) {
+    fn push(&mut self, part: AnswerPart) {
         if self.header_fields.is_some() {
             self.parts.push(part);
         }
@@ -206,7 +206,7 @@ impl DeferredRead {
         if !RangeCursor::serves(&self.request) && !self.request.count_only {
             return None;
         }
-        let cursor = RangeCursor::at(view, &self.request, self.moment);
+        let cursor = RangeCursor::at(view, &self.request, self.point);
         Some(match self.previous_field {
             Some(field) => cursor.of_previous_values(field),
             None => cursor,
@@ -216,54 +216,56 @@ impl DeferredRead {
     pub fn encode(&self, view: &View, out: &mut Vec<u8>) -> Result<()> {
         match self.cursor(view) {
             Some(cursor) => cursor.fill_to_end(view, out),
-            None => Ok(view.sorted_range(&self.request, self.moment, out)?),
+            None => Ok(view.sorted_range(&self.request, self.point, out)?),
         }
     }
 
     /// How many keys the read would visit. This is only a count in the index, so it is fast.
     pub fn keys_visited(&self, view: &View) -> i64 {
-        view.keys_visited_at(&self.request, self.moment)
+        view.keys_visited_at(&self.request, self.point)
     }
 
     pub fn weigh(&self, view: &View) -> Result<Weight, Fault> {
-        view.weigh_at(&self.request, self.moment)
+        view.weigh_at(&self.request, self.point)
     }
 }
 
 /// Encodes the parts, and leaves a gap for each read.
-fn frame(parts: &mut [Part], read_lens: &[usize]) -> Frame {
+fn frame(parts: &mut [AnswerPart], read_lens: &[usize]) -> Frame {
     set_message_lengths(parts, read_lens);
     let mut frame = Frame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
     for part in parts {
         match *part {
-            Part::Header { header_fields, revision } => header_fields.put_header(revision, &mut frame.bytes),
-            Part::Int { field, value } => wire::put_int(&mut frame.bytes, field, value),
-            Part::Begin { field, len } => wire::put_prefix(&mut frame.bytes, field, len),
-            Part::End { .. } => {}
-            Part::Read => frame.gaps.push(frame.bytes.len()),
+            AnswerPart::Header { header_fields, revision } => {
+                header_fields.put_header(revision, &mut frame.bytes)
+            }
+            AnswerPart::Int { field, value } => wire::put_int(&mut frame.bytes, field, value),
+            AnswerPart::Begin { field, len } => wire::put_prefix(&mut frame.bytes, field, len),
+            AnswerPart::End { .. } => {}
+            AnswerPart::Read => frame.gaps.push(frame.bytes.len()),
         }
     }
     frame
 }
 
 /// A nested message is preceded by its length, so the lengths must be known before anything is encoded.
-fn set_message_lengths(parts: &mut [Part], read_lens: &[usize]) {
+fn set_message_lengths(parts: &mut [AnswerPart], read_lens: &[usize]) {
     let mut position = 0;
     let mut lens = read_lens.iter();
     for at in 0..parts.len() {
         match parts[at] {
-            Part::Header { header_fields, revision } => position += header_fields.header_len(revision),
-            Part::Int { field, value } => position += wire::int_len(field, value),
-            Part::Begin { field, .. } => parts[at] = Part::Begin { field, len: position },
-            Part::End { begin } => {
-                let Part::Begin { field, len: start } = parts[begin] else {
+            AnswerPart::Header { header_fields, revision } => position += header_fields.header_len(revision),
+            AnswerPart::Int { field, value } => position += wire::int_len(field, value),
+            AnswerPart::Begin { field, .. } => parts[at] = AnswerPart::Begin { field, len: position },
+            AnswerPart::End { begin } => {
+                let AnswerPart::Begin { field, len: start } = parts[begin] else {
                     unreachable!("an end names its beginning")
                 };
                 let len = position - start;
-                parts[begin] = Part::Begin { field, len };
+                parts[begin] = AnswerPart::Begin { field, len };
                 position = start + wire::encoded_len(field, len);
             }
-            Part::Read => position += lens.next().expect("a length for each read"),
+            AnswerPart::Read => position += lens.next().expect("a length for each read"),
         }
     }
 }

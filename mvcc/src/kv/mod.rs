@@ -3,7 +3,7 @@
 
 mod answer;
 mod range;
-mod spans;
+mod range_set;
 mod txn;
 pub mod validate;
 mod weight;

@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
 use super::HeaderFields;
-use crate::index::{Moment, Record};
+use crate::index::{IndexRecord, ReadPoint};
 use crate::{Fault, Result, View};
 
 /// The field numbers of a `RangeResponse`.
@@ -48,7 +48,7 @@ impl View {
     pub(super) fn sorted_range(
         &self,
         request: &RangeRequest,
-        moment: Moment,
+        point: ReadPoint,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let range = KeyRange::new(&request.key, &request.range_end);
@@ -59,7 +59,7 @@ impl View {
             request.sort_target() == SortTarget::Key && request.sort_order() != SortOrder::Descend;
         let limit_first = in_key_order || (request.sort_order() == SortOrder::None && !has_filters(request));
         let mut found = Vec::new();
-        self.scan(range, moment, |_, record| {
+        self.scan(range, point, |_, record| {
             if passes_filters(request, record) {
                 let by_value = request.sort_target() == SortTarget::Value;
                 let value = if by_value { self.row(record)?.fields.value } else { &[] };
@@ -80,7 +80,7 @@ impl View {
             }
         }
         wire::put_int(out, MORE, (found.len() > limit).into());
-        wire::put_int(out, COUNT, self.index.count(range, moment));
+        wire::put_int(out, COUNT, self.index.count(range, point));
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl View {
         &self,
         field: u32,
         key: &[u8],
-        record: Record,
+        record: IndexRecord,
         keys_only: bool,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
@@ -107,7 +107,7 @@ pub struct RangeCursor {
     next_key: Bytes,
     range_end: Bytes,
     keys_only: bool,
-    moment: Moment,
+    point: ReadPoint,
     /// For the previous values of a write, the number of the field that they go in. They have no totals.
     previous_field: Option<u32>,
     keys_left: i64,
@@ -128,8 +128,8 @@ impl RangeCursor {
         Ok(RangeCursor::at(view, request, view.resolve(request.revision)?.into()))
     }
 
-    pub(super) fn at(view: &View, request: &RangeRequest, moment: Moment) -> RangeCursor {
-        let count = view.index.count(KeyRange::new(&request.key, &request.range_end), moment);
+    pub(super) fn at(view: &View, request: &RangeRequest, point: ReadPoint) -> RangeCursor {
+        let count = view.index.count(KeyRange::new(&request.key, &request.range_end), point);
         let keys_left = if request.count_only {
             0
         } else if request.limit > 0 {
@@ -141,7 +141,7 @@ impl RangeCursor {
             next_key: request.key.clone(),
             range_end: request.range_end.clone(),
             keys_only: request.keys_only,
-            moment,
+            point,
             previous_field: None,
             keys_left,
             count,
@@ -155,7 +155,7 @@ impl RangeCursor {
 
     /// The revision that must not be compacted away while it is read.
     pub fn revision(&self) -> i64 {
-        self.moment.whole_revision()
+        self.point.whole_revision()
     }
 
     /// The number of keys in the whole range, whatever the limit.
@@ -210,7 +210,7 @@ impl RangeCursor {
         &mut self,
         view: &View,
         bytes_max: usize,
-        mut take: impl FnMut(&[u8], Record) -> Result<usize, Fault>,
+        mut take: impl FnMut(&[u8], IndexRecord) -> Result<usize, Fault>,
     ) -> Result<usize> {
         if self.is_done() {
             return Ok(0);
@@ -220,7 +220,7 @@ impl RangeCursor {
         }
         let mut bytes = 0;
         let mut stopped_at = None;
-        view.scan(KeyRange::new(&self.next_key, &self.range_end), self.moment, |key, record| {
+        view.scan(KeyRange::new(&self.next_key, &self.range_end), self.point, |key, record| {
             if bytes >= bytes_max {
                 stopped_at = Some(Bytes::copy_from_slice(key));
                 return Ok(false);
@@ -238,8 +238,8 @@ impl RangeCursor {
 }
 
 /// A key-value with only the fields that the index knows. As in etcd 3.7, that leaves out the lease.
-fn key_only(key: &[u8], record: Record) -> KeyValueRef<'_> {
-    let Record { revision, create_revision, version, .. } = record;
+fn key_only(key: &[u8], record: IndexRecord) -> KeyValueRef<'_> {
+    let IndexRecord { revision, create_revision, version, .. } = record;
     KeyValueRef { key, create_revision, mod_revision: revision.main, version, ..KeyValueRef::default() }
 }
 
@@ -250,7 +250,7 @@ pub(super) fn has_filters(request: &RangeRequest) -> bool {
         || request.max_create_revision != 0
 }
 
-pub(super) fn passes_filters(request: &RangeRequest, record: Record) -> bool {
+pub(super) fn passes_filters(request: &RangeRequest, record: IndexRecord) -> bool {
     let within = |value, min, max| (min == 0 || value >= min) && (max == 0 || value <= max);
     within(record.revision.main, request.min_mod_revision, request.max_mod_revision)
         && within(record.create_revision, request.min_create_revision, request.max_create_revision)
@@ -258,7 +258,7 @@ pub(super) fn passes_filters(request: &RangeRequest, record: Record) -> bool {
 
 /// A key that is to be sorted.
 pub(super) struct SortEntry<'a> {
-    record: Record,
+    record: IndexRecord,
     /// Empty unless the sort is by value.
     value: &'a [u8],
 }

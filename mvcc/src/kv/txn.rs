@@ -8,7 +8,7 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
-use super::answer::Outliner;
+use super::answer::OutlineBuilder;
 use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
@@ -128,21 +128,21 @@ impl Store {
     /// `header_fields` is given, that check must have included the ranges.
     pub fn txn(&mut self, plan: &TxnPlan<'_>, header_fields: Option<HeaderFields>) -> Result<WriteAnswer> {
         self.counters.txns += 1;
-        let mut answer = Outliner::new(header_fields);
+        let mut answer = OutlineBuilder::new(header_fields);
         self.execute(plan, &mut answer)?;
         Ok(self.end_with(answer))
     }
 
-    fn execute(&mut self, plan: &TxnPlan<'_>, answer: &mut Outliner) -> Result<(), Fault> {
+    fn execute(&mut self, plan: &TxnPlan<'_>, answer: &mut OutlineBuilder) -> Result<(), Fault> {
         answer.int(SUCCEEDED, plan.succeeded.into());
         let mut nested = plan.nested.iter();
         for request in plan.ops.iter().filter_map(|op| op.request.as_ref()) {
             answer.nested(RESPONSES, |answer| match request {
                 Request::RequestRange(range) => answer.nested(RANGE, |answer| {
-                    let now = self.moment();
+                    let now = self.read_point();
                     answer.inner_header(now.revision());
-                    let moment = if range.revision > 0 { range.revision.into() } else { now };
-                    answer.range(range, moment);
+                    let point = if range.revision > 0 { range.revision.into() } else { now };
+                    answer.range(range, point);
                     Ok(())
                 }),
                 Request::RequestPut(put) => answer.nested(PUT, |answer| {

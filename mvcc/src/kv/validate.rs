@@ -8,7 +8,7 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest};
 use retcd_formats::{KeyRange, Refusal};
 
-use super::spans::Spans;
+use super::range_set::KeyRangeSet;
 
 pub fn range(request: &RangeRequest) -> Result<(), Refusal> {
     key(&request.key)?;
@@ -38,13 +38,13 @@ pub fn delete_range(request: &DeleteRangeRequest) -> Result<(), Refusal> {
 }
 
 pub fn txn(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
-    txn_shape(request, ops_max)?;
+    check_txn_shape(request, ops_max)?;
     for ops in [&request.success, &request.failure] {
         // Most branches hold a single plain operation, which cannot conflict with itself.
         let may_conflict = ops.len() > 1 || nested(ops).next().is_some();
         if may_conflict {
-            Writes::of(ops)?;
-            keeps_nothing_deleted(ops)?;
+            TxnWrites::of(ops)?;
+            check_kept_keys(ops)?;
         }
     }
     Ok(())
@@ -54,14 +54,14 @@ pub fn txn(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
 struct KeptAndDeleted<'a> {
     /// The keys of puts with `ignore_value` or `ignore_lease`.
     kept: Vec<&'a [u8]>,
-    deleted: Spans<'a>,
+    deleted: KeyRangeSet<'a>,
 }
 
 /// Refuses a put that keeps the value or the lease of a key which the same transaction has just deleted.
 /// etcd accepts such a put, and then every member crashes on applying it, so it must never get into the log.
-fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<KeptAndDeleted<'_>, Refusal> {
+fn check_kept_keys(ops: &[RequestOp]) -> Result<KeptAndDeleted<'_>, Refusal> {
     let mut kept = Vec::new();
-    let mut deleted = Spans::default();
+    let mut deleted = KeyRangeSet::default();
     for op in ops {
         match &op.request {
             Some(Request::RequestDeleteRange(delete)) => {
@@ -72,8 +72,8 @@ fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<KeptAndDeleted<'_>, Refusa
                 kept.push(&put.key[..]);
             }
             Some(Request::RequestTxn(nested)) => {
-                let success = keeps_nothing_deleted(&nested.success)?;
-                let failure = keeps_nothing_deleted(&nested.failure)?;
+                let success = check_kept_keys(&nested.success)?;
+                let failure = check_kept_keys(&nested.failure)?;
                 for key in success.kept.into_iter().chain(failure.kept) {
                     require(!deleted.contains(key), Refusal::DuplicateKey)?;
                     kept.push(key);
@@ -89,7 +89,7 @@ fn keeps_nothing_deleted(ops: &[RequestOp]) -> Result<KeptAndDeleted<'_>, Refusa
 
 /// Checks the number of operations, and each operation by itself. A nested transaction may have as many
 /// operations as its parent's longest list leaves of `ops_max`.
-fn txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
+fn check_txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
     let longest = request.compare.len().max(request.success.len()).max(request.failure.len());
     let ops_left = ops_max.checked_sub(longest).ok_or(Refusal::TooManyOps)?;
     for compare in &request.compare {
@@ -100,7 +100,7 @@ fn txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
             Some(Request::RequestRange(request)) => range(request)?,
             Some(Request::RequestPut(request)) => put(request)?,
             Some(Request::RequestDeleteRange(request)) => delete_range(request)?,
-            Some(Request::RequestTxn(request)) => txn_shape(request, ops_left)?,
+            Some(Request::RequestTxn(request)) => check_txn_shape(request, ops_left)?,
             None => return Err(Refusal::KeyNotFound),
         }
     }
@@ -112,14 +112,14 @@ fn txn_shape(request: &TxnRequest, ops_max: usize) -> Result<(), Refusal> {
 /// etcd misses two such conflicts, so retcd must accept them too: a delete to the end of the keyspace, and a
 /// delete in a nested transaction that follows the one with the put.
 #[derive(Default)]
-struct Writes<'a> {
+struct TxnWrites<'a> {
     puts: BTreeSet<&'a [u8]>,
-    deletes: Spans<'a>,
+    deletes: KeyRangeSet<'a>,
 }
 
-impl<'a> Writes<'a> {
-    fn of(ops: &'a [RequestOp]) -> Result<Writes<'a>, Refusal> {
-        let mut writes = Writes::default();
+impl<'a> TxnWrites<'a> {
+    fn of(ops: &'a [RequestOp]) -> Result<TxnWrites<'a>, Refusal> {
+        let mut writes = TxnWrites::default();
         for op in ops {
             if let Some(Request::RequestDeleteRange(delete)) = &op.request {
                 let range = KeyRange::new(&delete.key, &delete.range_end);
@@ -130,8 +130,8 @@ impl<'a> Writes<'a> {
         }
         for txn in nested(ops) {
             // Only one branch runs, so the two may write the same keys.
-            let success = Writes::of(&txn.success)?;
-            let failure = Writes::of(&txn.failure)?;
+            let success = TxnWrites::of(&txn.success)?;
+            let failure = TxnWrites::of(&txn.failure)?;
             for &key in success.puts.union(&failure.puts) {
                 writes.put(key)?;
             }

@@ -6,7 +6,7 @@ use retcd_formats::etcdserverpb::RangeRequest;
 
 use super::RangeCursor;
 use super::range::{SortEntry, passes_filters};
-use crate::index::Moment;
+use crate::index::ReadPoint;
 use crate::{Fault, Result, View};
 
 /// The field number and the length before each row.
@@ -39,33 +39,33 @@ impl Weight {
 impl View {
     /// How many keys these ranges would visit. This is only a count in the index, so it is fast.
     pub fn keys_visited<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> i64 {
-        self.answerable(ranges).map(|(request, moment)| self.keys_visited_at(request, moment)).sum()
+        self.answerable(ranges).map(|(request, point)| self.keys_visited_at(request, point)).sum()
     }
 
     /// Estimates the memory of these ranges. It visits the keys as the reads would, but copies nothing.
     pub fn weigh<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> Result<Weight, Fault> {
         let mut weight = Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 };
-        for (request, moment) in self.answerable(ranges) {
-            weight = weight.and(self.weigh_at(request, moment)?);
+        for (request, point) in self.answerable(ranges) {
+            weight = weight.and(self.weigh_at(request, point)?);
         }
         Ok(weight)
     }
 
-    pub(super) fn keys_visited_at(&self, request: &RangeRequest, moment: Moment) -> i64 {
+    pub(super) fn keys_visited_at(&self, request: &RangeRequest, point: ReadPoint) -> i64 {
         if request.count_only {
             return 0;
         }
-        self.index.count(KeyRange::new(&request.key, &request.range_end), moment).min(visits_max(request))
+        self.index.count(KeyRange::new(&request.key, &request.range_end), point).min(visits_max(request))
     }
 
-    pub(super) fn weigh_at(&self, request: &RangeRequest, moment: Moment) -> Result<Weight, Fault> {
+    pub(super) fn weigh_at(&self, request: &RangeRequest, point: ReadPoint) -> Result<Weight, Fault> {
         if request.count_only {
             return Ok(Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 });
         }
         let mut keys = 0;
         let mut total = 0;
         let mut largest = 0;
-        self.scan(KeyRange::new(&request.key, &request.range_end), moment, |key, record| {
+        self.scan(KeyRange::new(&request.key, &request.range_end), point, |key, record| {
             if !passes_filters(request, record) {
                 return Ok(true);
             }
@@ -87,7 +87,7 @@ impl View {
     fn answerable<'a>(
         &self,
         ranges: impl Iterator<Item = &'a RangeRequest>,
-    ) -> impl Iterator<Item = (&'a RangeRequest, Moment)> {
+    ) -> impl Iterator<Item = (&'a RangeRequest, ReadPoint)> {
         ranges.filter_map(|request| Some((request, self.resolve(request.revision).ok()?.into())))
     }
 }

@@ -4,7 +4,7 @@
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest};
 use retcd_formats::{KeyRange, LeaseId, Refusal};
 
-use super::answer::Outliner;
+use super::answer::OutlineBuilder;
 use super::{HeaderFields, WriteAnswer};
 use crate::{Fault, Leases, Result, Store, View};
 
@@ -17,7 +17,7 @@ impl Store {
     /// Answers with a `PutResponse`.
     pub fn put(&mut self, request: &PutRequest, header_fields: Option<HeaderFields>) -> Result<WriteAnswer> {
         self.view.check_put(request, self.leases())?;
-        let mut answer = Outliner::new(header_fields);
+        let mut answer = OutlineBuilder::new(header_fields);
         self.put_in_txn(request, &mut answer)?;
         Ok(self.end_with(answer))
     }
@@ -28,22 +28,26 @@ impl Store {
         request: &DeleteRangeRequest,
         header_fields: Option<HeaderFields>,
     ) -> Result<WriteAnswer> {
-        let mut answer = Outliner::new(header_fields);
+        let mut answer = OutlineBuilder::new(header_fields);
         self.delete_in_txn(request, &mut answer, false)?;
         Ok(self.end_with(answer))
     }
 
     /// Ends the transaction and finishes its answer.
-    pub(super) fn end_with(&mut self, answer: Outliner) -> WriteAnswer {
+    pub(super) fn end_with(&mut self, answer: OutlineBuilder) -> WriteAnswer {
         self.end_txn();
         answer.finish(self.view.revision, self.pins())
     }
 
     /// Applies a put, and records the fields of its response that follow the header.
-    pub(super) fn put_in_txn(&mut self, request: &PutRequest, answer: &mut Outliner) -> Result<(), Fault> {
+    pub(super) fn put_in_txn(
+        &mut self,
+        request: &PutRequest,
+        answer: &mut OutlineBuilder,
+    ) -> Result<(), Fault> {
         if request.prev_kv {
             let key = RangeRequest { key: request.key.clone(), ..RangeRequest::default() };
-            answer.previous(PUT_PREV_KV, key, self.moment());
+            answer.previous(PUT_PREV_KV, key, self.read_point());
         }
         let mut kept_value = None;
         let mut lease = LeaseId(request.lease);
@@ -64,10 +68,10 @@ impl Store {
     pub(super) fn delete_in_txn(
         &mut self,
         request: &DeleteRangeRequest,
-        answer: &mut Outliner,
+        answer: &mut OutlineBuilder,
         needs_header: bool,
     ) -> Result<(), Fault> {
-        let before = self.moment();
+        let before = self.read_point();
         let mut deleted = Vec::new();
         self.view.scan(KeyRange::new(&request.key, &request.range_end), self.view.revision, |key, _| {
             deleted.push(key.to_vec());

@@ -16,8 +16,8 @@ use retcd_formats::{KeyRange, Revision};
 
 use super::WatchReply;
 use super::delivery::Delivery;
-use super::events::{Encoder, Run, RunBuilder, Selection};
-use super::hub::{Hub, Position};
+use super::events::{EventEncoder, EventRun, EventSelection, RunBuilder};
+use super::hub::{WatchHub, WatcherPosition};
 use super::passes::PassMerge;
 use super::pool::EventPool;
 use crate::row::Row;
@@ -29,8 +29,8 @@ const STEP_BYTES_MAX: usize = 256 << 10;
 const WATCHERS_IN_A_TURN: usize = 32;
 
 /// The events of some whole revisions, looked up in the index for one watcher.
-struct Found {
-    runs: Vec<Arc<Run>>,
+struct MissedEvents {
+    runs: Vec<Arc<EventRun>>,
     /// The first revision that was not read.
     next: i64,
     rows_read: u64,
@@ -39,7 +39,7 @@ struct Found {
 /// Does a bounded amount of catching up for the stream's watchers. It stops early once the stream has
 /// `bytes_wanted` of replies.
 pub(super) fn take_turn(
-    hub: &mut MutexGuard<'_, Hub>,
+    hub: &mut MutexGuard<'_, WatchHub>,
     stream: usize,
     bytes_wanted: usize,
 ) -> Result<(), Fault> {
@@ -49,9 +49,9 @@ pub(super) fn take_turn(
         // The watcher is queued again before the lock is released, because another stream may then cancel it.
         hub.queue_if_behind(slot);
         match position {
-            Position::Current => {}
-            Position::Behind(from) => look_up_or_join(hub, slot, from)?,
-            Position::InPass(pass) => {
+            WatcherPosition::Current => {}
+            WatcherPosition::Behind(from) => look_up_or_join(hub, slot, from)?,
+            WatcherPosition::InPass(pass) => {
                 let own = hub.passes.get(pass).next;
                 if let Some(lowest) = hub.passes.lowest_revision()
                     && lowest < own
@@ -69,13 +69,13 @@ pub(super) fn take_turn(
 }
 
 /// Takes from the stream's queue the next watcher that is still behind, and returns its slot.
-fn next_behind(hub: &mut Hub, stream: usize) -> Option<usize> {
+fn next_behind(hub: &mut WatchHub, stream: usize) -> Option<usize> {
     let stream = &mut hub.streams[stream];
     while let Some(id) = stream.behind.pop_front() {
         let Some(&slot) = stream.watchers.get(&id) else { continue };
         let watcher = &mut hub.watchers[slot];
         let was_queued = std::mem::take(&mut watcher.is_queued);
-        if was_queued && watcher.position != Position::Current {
+        if was_queued && watcher.position != WatcherPosition::Current {
             return Some(slot);
         }
     }
@@ -83,14 +83,14 @@ fn next_behind(hub: &mut Hub, stream: usize) -> Option<usize> {
 }
 
 /// Sends the watcher events that the index finds for it, or has it join a pass if there are too many.
-fn look_up_or_join(hub: &mut MutexGuard<'_, Hub>, slot: usize, from: i64) -> Result<(), Fault> {
+fn look_up_or_join(hub: &mut MutexGuard<'_, WatchHub>, slot: usize, from: i64) -> Result<(), Fault> {
     if cancel_if_compacted(hub, slot, from)? {
         return Ok(());
     }
     let watcher = &hub.watchers[slot];
     if watcher.needs_pass {
         let pass = hub.passes.open_at(from);
-        hub.set_position(slot, Position::InPass(pass));
+        hub.set_position(slot, WatcherPosition::InPass(pass));
         return Ok(());
     }
     let selection = watcher.options.selection;
@@ -99,7 +99,7 @@ fn look_up_or_join(hub: &mut MutexGuard<'_, Hub>, slot: usize, from: i64) -> Res
     let pool = Arc::clone(&hub.pool);
     // Only its own stream removes a watcher that is in no pass, so `slot` stays valid meanwhile.
     let found = MutexGuard::unlocked(hub, || look_up(&view, &pool, span.range(), selection, from))?;
-    if hub.watchers[slot].position != Position::Behind(from) {
+    if hub.watchers[slot].position != WatcherPosition::Behind(from) {
         // Its earlier events were taken back, and must be sent first.
         return Ok(());
     }
@@ -124,11 +124,11 @@ fn look_up(
     view: &View,
     pool: &Arc<EventPool>,
     range: KeyRange<'_>,
-    selection: Selection,
+    selection: EventSelection,
     from: i64,
-) -> Result<Option<Found>, Fault> {
+) -> Result<Option<MissedEvents>, Fault> {
     let Some(revisions) = view.index.changes_since(range, from, STEP_ROWS_MAX) else { return Ok(None) };
-    let encoder = Encoder { view, pool, oldest: view.compacted };
+    let encoder = EventEncoder { view, pool, oldest: view.compacted };
     let mut events = RunBuilder::default();
     let mut next = view.revision + 1;
     let mut rows_read = 0;
@@ -154,25 +154,29 @@ fn look_up(
             }
         }
     }
-    Ok(Some(Found { runs: events.finish(Some(next - 1), pool), next, rows_read }))
+    Ok(Some(MissedEvents { runs: events.finish(Some(next - 1), pool), next, rows_read }))
 }
 
 /// Sends a watcher that is behind the events that were looked up for it, and moves it past them.
-fn send_found(hub: &mut Hub, slot: usize, found: Found) {
+fn send_found(hub: &mut WatchHub, slot: usize, found: MissedEvents) {
     if let Some(first) = found.runs.first() {
+        let position = hub.watchers[slot].position;
         assert!(
-            matches!(hub.watchers[slot].position, Position::Behind(from) if from <= first.first_revision),
+            matches!(position, WatcherPosition::Behind(from) if from <= first.first_revision),
             "a watcher is never sent a revision twice"
         );
     }
     hub.history_rows_read += found.rows_read;
     hub.send_events(slot, &found.runs);
     let is_current = found.next > hub.view.revision;
-    hub.set_position(slot, if is_current { Position::Current } else { Position::Behind(found.next) });
+    hub.set_position(
+        slot,
+        if is_current { WatcherPosition::Current } else { WatcherPosition::Behind(found.next) },
+    );
 }
 
 /// Takes the pass that is at `from` one step further, if there still is one.
-fn step_pass(hub: &mut MutexGuard<'_, Hub>, stream: usize, from: i64) -> Result<(), Fault> {
+fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Result<(), Fault> {
     if from <= hub.view.compacted
         && let Some(pass) = hub.passes.at(from)
     {
@@ -221,11 +225,17 @@ fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>
 
 /// Delivers the rows from `from` up to `end` to the pass at `from`. Returns the first revision that the pass
 /// has not been sent.
-fn deliver_rows(hub: &mut Hub, view: &View, from: i64, rows: &[Row<'_>], end: i64) -> Result<i64, Fault> {
+fn deliver_rows(
+    hub: &mut WatchHub,
+    view: &View,
+    from: i64,
+    rows: &[Row<'_>],
+    end: i64,
+) -> Result<i64, Fault> {
     hub.history_rows_read += rows.len() as u64;
     // Another thread may have taken this step meanwhile.
     let Some(pass) = hub.passes.at(from) else { return Ok(from) };
-    let encoder = Encoder { view, pool: &hub.pool, oldest: view.compacted };
+    let encoder = EventEncoder { view, pool: &hub.pool, oldest: view.compacted };
     let delivery =
         Delivery::collect(hub, Some(pass), &encoder, rows.iter().copied().map(Ok), STEP_BYTES_MAX)?;
     let next = delivery.stopped_at.unwrap_or(end);
@@ -235,26 +245,26 @@ fn deliver_rows(hub: &mut Hub, view: &View, from: i64, rows: &[Row<'_>], end: i6
         return Ok(next);
     }
     if next > hub.view.revision {
-        move_all(hub, pass, Position::Current);
+        move_all(hub, pass, WatcherPosition::Current);
     } else if let Some(PassMerge { smaller, larger }) = hub.passes.move_to(pass, next) {
-        move_all(hub, smaller, Position::InPass(larger));
+        move_all(hub, smaller, WatcherPosition::InPass(larger));
     }
     Ok(next)
 }
 
-fn move_all(hub: &mut Hub, pass: usize, position: Position) {
+fn move_all(hub: &mut WatchHub, pass: usize, position: WatcherPosition) {
     for slot in hub.passes.get(pass).slots() {
         hub.set_position(slot, position);
     }
 }
 
 /// Whether all of `view` has been read, and only what was written meanwhile is left.
-fn is_last_stretch(hub: &Hub, view: &View, next: i64) -> bool {
+fn is_last_stretch(hub: &WatchHub, view: &View, next: i64) -> bool {
     next > view.revision && next <= hub.view.revision && next > hub.view.compacted
 }
 
 /// Cancels the watch if it could miss an event by resuming at `from`. Returns whether it did.
-fn cancel_if_compacted(hub: &mut Hub, slot: usize, from: i64) -> Result<bool, Fault> {
+fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: i64) -> Result<bool, Fault> {
     let watcher = &hub.watchers[slot];
     let range = hub.groups[watcher.group].span.range();
     let Some(compact_revision) = hub.horizon.overtakes(&hub.view, from, range, watcher.options.selection)?

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use retcd_formats::Revision;
 
-use super::events::{Encoder, RunBuilder, Selection};
-use super::horizon::Horizon;
-use super::hub::{Hub, Position};
-use super::pool::Event;
+use super::events::{EventEncoder, EventSelection, RunBuilder};
+use super::horizon::CompactionHorizon;
+use super::hub::{WatchHub, WatcherPosition};
+use super::pool::EncodedEvent;
 use crate::row::Row;
 use crate::{Fault, Result, View};
 
@@ -30,12 +30,12 @@ pub(super) struct Delivery {
 
 /// The watchers of one range that want the same events.
 pub(super) struct Recipients {
-    selection: Selection,
+    selection: EventSelection,
     pub slots: Vec<usize>,
     pub events: RunBuilder,
 }
 
-impl Hub {
+impl WatchHub {
     /// Sends the events between the hub's view and `view`.
     pub fn advance(&mut self, view: Arc<View>) -> Result<(), Fault> {
         let before = std::mem::replace(&mut self.view, Arc::clone(&view));
@@ -45,11 +45,11 @@ impl Hub {
         );
         assert!(view.compacted >= before.compacted, "the compacted revision never falls");
         if view.compacted != before.compacted {
-            self.horizon = Horizon::before_sweep(&view);
+            self.horizon = CompactionHorizon::of_new_compaction(&view);
         }
         let mut next = before.revision + 1;
         while next <= view.revision && !self.watchers.is_empty() {
-            let encoder = Encoder { view: &view, pool: &self.pool, oldest: view.floor };
+            let encoder = EventEncoder { view: &view, pool: &self.pool, oldest: view.floor };
             let rows = view.rows(Revision::first_of(next));
             let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
             next = delivery.stopped_at.unwrap_or(view.revision + 1);
@@ -69,7 +69,7 @@ impl Hub {
             }
         }
         for (slot, revision) in delivery.left_behind {
-            self.set_position(slot, Position::Behind(revision));
+            self.set_position(slot, WatcherPosition::Behind(revision));
         }
     }
 }
@@ -77,9 +77,9 @@ impl Hub {
 impl Delivery {
     /// Collects for the current watchers, or for those of a pass, until it holds `bytes_max` of memory.
     pub fn collect<'a>(
-        hub: &Hub,
+        hub: &WatchHub,
         pass: Option<usize>,
-        encoder: &Encoder<'_>,
+        encoder: &EventEncoder<'_>,
         rows: impl Iterator<Item = Result<Row<'a>, Fault>>,
         bytes_max: usize,
     ) -> Result<Delivery, Fault> {
@@ -98,7 +98,7 @@ impl Delivery {
             revision = row.main();
             intervals.holding(row.fields.key, &mut |group| groups.push(group));
             // The row's event without and with the previous value. Each is encoded when it is first wanted.
-            let mut events: [Option<Arc<Event>>; 2] = [None, None];
+            let mut events: [Option<Arc<EncodedEvent>>; 2] = [None, None];
             for group in groups.drain(..) {
                 // A group's watchers are admitted at the first row in their range.
                 let admitted = recipients_of_group
@@ -119,7 +119,7 @@ impl Delivery {
                         }
                     };
                     recipients.events.push(Arc::clone(event), encoder.pool);
-                    bytes += size_of::<Arc<Event>>();
+                    bytes += size_of::<Arc<EncodedEvent>>();
                 }
             }
         }
@@ -128,7 +128,7 @@ impl Delivery {
 
     /// Divides the watchers of a group, whose first event is at `revision`, by the events that they want.
     /// Returns the positions of their entries in `recipients`.
-    fn admit(&mut self, hub: &Hub, pass: Option<usize>, group: usize, revision: i64) -> Range<usize> {
+    fn admit(&mut self, hub: &WatchHub, pass: Option<usize>, group: usize, revision: i64) -> Range<usize> {
         let first = self.recipients.len();
         match pass {
             Some(pass) => {
@@ -138,7 +138,7 @@ impl Delivery {
             }
             None => {
                 for &slot in &hub.groups[group].members {
-                    if hub.watchers[slot].position == Position::Current {
+                    if hub.watchers[slot].position == WatcherPosition::Current {
                         self.admit_watcher(hub, slot, revision, first);
                     }
                 }
@@ -149,7 +149,7 @@ impl Delivery {
 
     /// Adds a watcher to the recipients of its group, which start at position `first`. It is left behind
     /// instead if it starts after `revision` or its stream is full, and skipped if it starts in the future.
-    fn admit_watcher(&mut self, hub: &Hub, slot: usize, revision: i64, first: usize) {
+    fn admit_watcher(&mut self, hub: &WatchHub, slot: usize, revision: i64, first: usize) {
         let watcher = &hub.watchers[slot];
         let start_revision = watcher.options.start_revision;
         let selection = watcher.options.selection;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retcd_formats::{KeyValueRef, wire};
 
-use super::pool::{Charge, Event, EventId, EventPool};
+use super::pool::{EncodedEvent, EventId, EventPool, MemoryCharge};
 use crate::row::Row;
 use crate::{Fault, Result, View};
 
@@ -21,23 +21,23 @@ const RUN_BYTES_MAX: usize = 32 << 10;
 
 /// What a watcher wants of the events in its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Selection {
+pub(super) struct EventSelection {
     pub puts: bool,
     pub deletes: bool,
     pub prev_kv: bool,
 }
 
 /// The events of one response, which are whole revisions. Watchers that want the same events share it.
-pub(super) struct Run {
+pub(super) struct EventRun {
     pub first_revision: i64,
     /// The revision in the response's header. No event up to this revision is still to come.
     pub revision: i64,
-    pub events: Vec<Arc<Event>>,
+    pub events: Vec<Arc<EncodedEvent>>,
     pub bytes: usize,
-    _charge: Charge,
+    _charge: MemoryCharge,
 }
 
-pub(super) struct Encoder<'a> {
+pub(super) struct EventEncoder<'a> {
     pub view: &'a View,
     pub pool: &'a Arc<EventPool>,
     /// The oldest revision at which a previous value may be looked up.
@@ -47,22 +47,22 @@ pub(super) struct Encoder<'a> {
 /// Takes events in revision order, and makes runs of them.
 #[derive(Default)]
 pub(super) struct RunBuilder {
-    runs: Vec<Arc<Run>>,
-    events: Vec<Arc<Event>>,
+    runs: Vec<Arc<EventRun>>,
+    events: Vec<Arc<EncodedEvent>>,
     bytes: usize,
     /// How many of `events` belong to revisions before the last one.
     whole_events: usize,
 }
 
-impl Selection {
+impl EventSelection {
     pub fn wants(self, row: &Row<'_>) -> bool {
         if row.key.tombstone { self.deletes } else { self.puts }
     }
 }
 
-impl Encoder<'_> {
+impl EventEncoder<'_> {
     /// The row's event, shared with any reply that already holds it.
-    pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<Event>, Fault> {
+    pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<EncodedEvent>, Fault> {
         let key_existed = row.key.tombstone || row.fields.create_revision != row.main();
         let with_previous = prev_kv && key_existed && row.main() > self.oldest;
         let id = EventId { revision: row.key.revision, with_previous };
@@ -74,7 +74,7 @@ impl Encoder<'_> {
 }
 
 impl RunBuilder {
-    pub fn push(&mut self, event: Arc<Event>, pool: &Arc<EventPool>) {
+    pub fn push(&mut self, event: Arc<EncodedEvent>, pool: &Arc<EventPool>) {
         if self.events.last().is_some_and(|last| last.revision() != event.revision()) {
             self.whole_events = self.events.len();
         }
@@ -83,7 +83,7 @@ impl RunBuilder {
         if self.bytes > RUN_BYTES_MAX && self.whole_events > 0 {
             let last_revision = self.events.split_off(self.whole_events);
             let earlier_revisions = std::mem::replace(&mut self.events, last_revision);
-            let run = Run::new(earlier_revisions, pool);
+            let run = EventRun::new(earlier_revisions, pool);
             self.bytes -= run.bytes;
             self.whole_events = 0;
             self.runs.push(Arc::new(run));
@@ -92,9 +92,9 @@ impl RunBuilder {
 
     /// Returns the runs. `read_through`, if given, is the revision in the last run's header. Otherwise that
     /// header has the revision of the last event.
-    pub fn finish(mut self, read_through: Option<i64>, pool: &Arc<EventPool>) -> Vec<Arc<Run>> {
+    pub fn finish(mut self, read_through: Option<i64>, pool: &Arc<EventPool>) -> Vec<Arc<EventRun>> {
         if !self.events.is_empty() {
-            let mut run = Run::new(self.events, pool);
+            let mut run = EventRun::new(self.events, pool);
             run.revision = read_through.unwrap_or(run.revision);
             self.runs.push(Arc::new(run));
         }
@@ -102,14 +102,14 @@ impl RunBuilder {
     }
 }
 
-impl Run {
+impl EventRun {
     /// There must be at least one event.
-    fn new(events: Vec<Arc<Event>>, pool: &Arc<EventPool>) -> Run {
-        Run {
+    fn new(events: Vec<Arc<EncodedEvent>>, pool: &Arc<EventPool>) -> EventRun {
+        EventRun {
             first_revision: events[0].revision(),
             revision: events[events.len() - 1].revision(),
             bytes: events.iter().map(|event| event.encoded.len()).sum(),
-            _charge: pool.charge(size_of::<Run>() + events.capacity() * size_of::<Arc<Event>>()),
+            _charge: pool.charge(size_of::<EventRun>() + events.capacity() * size_of::<Arc<EncodedEvent>>()),
             events,
         }
     }

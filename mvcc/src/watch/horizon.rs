@@ -6,12 +6,12 @@
 
 use retcd_formats::{KeyRange, Revision};
 
-use super::events::Selection;
+use super::events::EventSelection;
 use crate::{Fault, Result, View};
 
 /// What is known about the tombstones at exactly the revision of the last compaction.
 #[derive(Clone, Copy)]
-pub(super) enum Horizon {
+pub(super) enum CompactionHorizon {
     /// That revision deleted no key.
     NoTombstones,
     /// The first of them. Rows are removed in order, so all of them are there for as long as this one is.
@@ -20,19 +20,19 @@ pub(super) enum Horizon {
     Unknown,
 }
 
-impl Horizon {
+impl CompactionHorizon {
     /// For a compaction that has just been applied, and has removed no row yet.
-    pub fn before_sweep(view: &View) -> Horizon {
+    pub fn of_new_compaction(view: &View) -> CompactionHorizon {
         // A damaged row is reported to whoever reads it later. It need not stop apply.
-        Horizon::read(view).unwrap_or(Horizon::Unknown)
+        CompactionHorizon::read(view).unwrap_or(CompactionHorizon::Unknown)
     }
 
     /// For a db that another process has compacted. A tombstone shows that the compaction kept them. If there
     /// is none, a transaction that only put keys looks the same as one that also deleted some.
-    pub fn of_loaded(view: &View) -> Horizon {
-        match Horizon::before_sweep(view) {
+    pub fn of_loaded(view: &View) -> CompactionHorizon {
+        match CompactionHorizon::of_new_compaction(view) {
             // The first revision is the empty store.
-            Horizon::NoTombstones if view.compacted > 1 => Horizon::Unknown,
+            CompactionHorizon::NoTombstones if view.compacted > 1 => CompactionHorizon::Unknown,
             horizon => horizon,
         }
     }
@@ -43,7 +43,7 @@ impl Horizon {
         view: &View,
         from: i64,
         range: KeyRange<'_>,
-        selection: Selection,
+        selection: EventSelection,
     ) -> Result<Option<i64>, Fault> {
         if from != view.compacted {
             return Ok((from < view.compacted).then_some(view.compacted));
@@ -58,13 +58,13 @@ impl Horizon {
 
     fn has_all_tombstones(self, view: &View) -> Result<bool, Fault> {
         Ok(match self {
-            Horizon::NoTombstones => true,
-            Horizon::FirstTombstone(revision) => view.row_at(revision)?.is_some(),
-            Horizon::Unknown => false,
+            CompactionHorizon::NoTombstones => true,
+            CompactionHorizon::FirstTombstone(revision) => view.row_at(revision)?.is_some(),
+            CompactionHorizon::Unknown => false,
         })
     }
 
-    fn read(view: &View) -> Result<Horizon, Fault> {
+    fn read(view: &View) -> Result<CompactionHorizon, Fault> {
         let mut expected = Revision::first_of(view.compacted.max(0));
         for row in view.rows(expected) {
             let row = row?;
@@ -73,13 +73,13 @@ impl Horizon {
             }
             if row.key.revision != expected {
                 // A physical compaction has removed a row before this one, which may have been a tombstone.
-                return Ok(Horizon::Unknown);
+                return Ok(CompactionHorizon::Unknown);
             }
             if row.key.tombstone {
-                return Ok(Horizon::FirstTombstone(expected));
+                return Ok(CompactionHorizon::FirstTombstone(expected));
             }
             expected.sub += 1;
         }
-        Ok(Horizon::NoTombstones)
+        Ok(CompactionHorizon::NoTombstones)
     }
 }

@@ -10,10 +10,10 @@ use std::task::Waker;
 
 use slab::Slab;
 
-use super::events::{Run, Selection};
-use super::horizon::Horizon;
-use super::intervals::{Intervals, Span};
-use super::outbox::Outbox;
+use super::events::{EventRun, EventSelection};
+use super::horizon::CompactionHorizon;
+use super::intervals::{Intervals, WatchedRange};
+use super::outbox::StreamOutbox;
 use super::passes::Passes;
 use super::pool::EventPool;
 use super::{WatchReply, WatchStats};
@@ -22,13 +22,13 @@ use crate::View;
 /// Keys of this length take about as much memory as a watcher does.
 const SPAN_BYTES_PER_WATCHER: usize = 256;
 
-pub(super) struct Hub {
+pub(super) struct WatchHub {
     /// Every current watcher has been sent everything up to this view's revision.
     pub view: Arc<View>,
-    pub horizon: Horizon,
-    pub streams: Slab<Stream>,
+    pub horizon: CompactionHorizon,
+    pub streams: Slab<WatchStreamState>,
     pub watchers: Slab<Watcher>,
-    pub groups: Slab<Group>,
+    pub groups: Slab<WatcherGroup>,
     /// Finds the groups whose range contains a key.
     pub intervals: Intervals,
     pub passes: Passes,
@@ -45,13 +45,13 @@ pub(super) struct Hub {
     pub history_rows_read: u64,
 }
 
-pub(super) struct Stream {
+pub(super) struct WatchStreamState {
     /// The slot of each of the stream's watchers, by watch id.
     pub watchers: BTreeMap<i64, usize>,
     /// The watch ids that wait for a turn at catching up. It may still list some that are canceled or
     /// current.
     pub behind: VecDeque<i64>,
-    pub outbox: Outbox,
+    pub outbox: StreamOutbox,
     /// The delivery since which the client has had replies waiting, and has taken none.
     waiting_since: u64,
     pub waker: Option<Waker>,
@@ -62,9 +62,9 @@ pub(super) struct Watcher {
     pub id: i64,
     pub group: usize,
     place_in_group: usize,
-    pub options: WatchOptions,
-    /// Changed only by [`Hub::set_position`].
-    pub position: Position,
+    pub options: WatcherOptions,
+    /// Changed only by [`WatchHub::set_position`].
+    pub position: WatcherPosition,
     /// Whether its stream's `behind` queue lists it.
     pub is_queued: bool,
     /// Whether it has missed too many events to look them up in the index.
@@ -74,7 +74,7 @@ pub(super) struct Watcher {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Position {
+pub(super) enum WatcherPosition {
     /// The watcher has been sent everything up to the hub's revision.
     Current,
     /// The watcher is behind. This is the first revision that it has not been sent.
@@ -84,23 +84,23 @@ pub(super) enum Position {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct WatchOptions {
+pub(super) struct WatcherOptions {
     pub start_revision: i64,
-    pub selection: Selection,
+    pub selection: EventSelection,
     pub fragment: bool,
     pub progress_notify: bool,
 }
 
 /// The watchers of one range.
-pub(super) struct Group {
-    pub span: Span,
+pub(super) struct WatcherGroup {
+    pub span: WatchedRange,
     pub members: Vec<usize>,
 }
 
-impl Hub {
-    pub fn new(view: Arc<View>) -> Hub {
-        Hub {
-            horizon: Horizon::of_loaded(&view),
+impl WatchHub {
+    pub fn new(view: Arc<View>) -> WatchHub {
+        WatchHub {
+            horizon: CompactionHorizon::of_loaded(&view),
             view,
             streams: Slab::new(),
             watchers: Slab::new(),
@@ -123,16 +123,16 @@ impl Hub {
     }
 
     pub fn add_stream(&mut self) -> usize {
-        self.streams.insert(Stream {
+        self.streams.insert(WatchStreamState {
             watchers: BTreeMap::new(),
             behind: VecDeque::new(),
-            outbox: Outbox::new(self.pool.charge(0)),
+            outbox: StreamOutbox::new(self.pool.charge(0)),
             waiting_since: 0,
             waker: None,
         })
     }
 
-    pub fn add(&mut self, stream: usize, id: i64, span: Span, options: WatchOptions) {
+    pub fn add(&mut self, stream: usize, id: i64, span: WatchedRange, options: WatcherOptions) {
         let group = match self.intervals.get(&span) {
             Some(group) => group,
             None => self.add_group(span),
@@ -144,7 +144,7 @@ impl Hub {
             group,
             place_in_group: members.len(),
             options,
-            position: Position::Current,
+            position: WatcherPosition::Current,
             is_queued: false,
             needs_pass: false,
             idle: true,
@@ -153,19 +153,19 @@ impl Hub {
         members.push(slot);
         self.streams[stream].watchers.insert(id, slot);
         if (1..=self.view.revision).contains(&options.start_revision) {
-            self.set_position(slot, Position::Behind(options.start_revision));
+            self.set_position(slot, WatcherPosition::Behind(options.start_revision));
         }
     }
 
-    fn add_group(&mut self, span: Span) -> usize {
-        let group = self.groups.insert(Group { span: span.clone(), members: Vec::with_capacity(1) });
+    fn add_group(&mut self, span: WatchedRange) -> usize {
+        let group = self.groups.insert(WatcherGroup { span: span.clone(), members: Vec::with_capacity(1) });
         self.span_bytes += span.size_bytes();
         self.intervals.insert(span, group);
         group
     }
 
     pub fn remove(&mut self, slot: usize) {
-        self.set_position(slot, Position::Current);
+        self.set_position(slot, WatcherPosition::Current);
         let Watcher { stream, id, group, place_in_group, .. } = self.watchers.remove(slot);
         self.streams[stream].watchers.remove(&id);
         let members = &mut self.groups[group].members;
@@ -180,22 +180,22 @@ impl Hub {
     }
 
     /// Moves a watcher, and updates the passes, the count of watchers that are behind and its stream's queue.
-    pub fn set_position(&mut self, slot: usize, position: Position) {
+    pub fn set_position(&mut self, slot: usize, position: WatcherPosition) {
         let watcher = &mut self.watchers[slot];
         let span = &self.groups[watcher.group].span;
         let old_position = std::mem::replace(&mut watcher.position, position);
         match old_position {
-            Position::Current => self.watchers_behind += 1,
-            Position::Behind(_) => {}
-            Position::InPass(pass) => self.passes.leave(pass, slot, watcher.group, span),
+            WatcherPosition::Current => self.watchers_behind += 1,
+            WatcherPosition::Behind(_) => {}
+            WatcherPosition::InPass(pass) => self.passes.leave(pass, slot, watcher.group, span),
         }
         match position {
-            Position::Current => {
+            WatcherPosition::Current => {
                 self.watchers_behind -= 1;
                 watcher.needs_pass = false;
             }
-            Position::Behind(_) => {}
-            Position::InPass(pass) => self.passes.join(pass, slot, watcher.group, span),
+            WatcherPosition::Behind(_) => {}
+            WatcherPosition::InPass(pass) => self.passes.join(pass, slot, watcher.group, span),
         }
         self.queue_if_behind(slot);
     }
@@ -203,7 +203,7 @@ impl Hub {
     /// Gives the watcher a turn at catching up, after the others of its stream.
     pub fn queue_if_behind(&mut self, slot: usize) {
         let watcher = &mut self.watchers[slot];
-        if watcher.position != Position::Current && !watcher.is_queued {
+        if watcher.position != WatcherPosition::Current && !watcher.is_queued {
             watcher.is_queued = true;
             let stream = &mut self.streams[watcher.stream];
             stream.behind.push_back(watcher.id);
@@ -215,19 +215,19 @@ impl Hub {
     /// lack.
     pub fn jump(&mut self, view: Arc<View>) {
         let first = self.view.revision + 1;
-        self.horizon = Horizon::of_loaded(&view);
+        self.horizon = CompactionHorizon::of_loaded(&view);
         self.view = view;
         let slots: Vec<usize> = self.watchers.iter().map(|(slot, _)| slot).collect();
         for slot in slots {
             let watcher = &self.watchers[slot];
             let from = first.max(watcher.options.start_revision);
-            if watcher.position == Position::Current && from <= self.view.revision {
-                self.set_position(slot, Position::Behind(from));
+            if watcher.position == WatcherPosition::Current && from <= self.view.revision {
+                self.set_position(slot, WatcherPosition::Behind(from));
             }
         }
     }
 
-    pub fn send_events(&mut self, slot: usize, runs: &[Arc<Run>]) {
+    pub fn send_events(&mut self, slot: usize, runs: &[Arc<EventRun>]) {
         for run in runs {
             let watcher = &mut self.watchers[slot];
             watcher.idle = false;
@@ -303,13 +303,13 @@ impl Hub {
             }
             for (id, revision) in self.streams[stream].outbox.take_back_events() {
                 let slot = self.streams[stream].watchers[&id];
-                self.set_position(slot, Position::Behind(revision));
+                self.set_position(slot, WatcherPosition::Behind(revision));
             }
         }
     }
 }
 
-impl Stream {
+impl WatchStreamState {
     fn wake(&mut self) {
         if let Some(waker) = self.waker.take() {
             waker.wake();

@@ -11,12 +11,12 @@ use retcd_formats::KeyRange;
 
 /// An owned [`KeyRange`], in the form that requests give it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Span {
+pub(super) struct WatchedRange {
     pub key: Arc<[u8]>,
     pub range_end: Option<Arc<[u8]>>,
 }
 
-impl Span {
+impl WatchedRange {
     pub fn size_bytes(&self) -> usize {
         self.key.len() + self.range_end.as_ref().map_or(0, |end| end.len())
     }
@@ -36,25 +36,25 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Intervals {
     points: HashMap<Arc<[u8]>, usize>,
-    ranges: Link,
+    ranges: Treap,
     /// Decides only the treap's shape, never the order of its results.
     priorities: RandomState,
 }
 
-type Link = Option<Box<Node>>;
+type Treap = Option<Box<TreapNode>>;
 
-struct Node {
-    span: Span,
+struct TreapNode {
+    span: WatchedRange,
     value: usize,
     priority: u64,
     /// The span in this subtree that ends last.
-    furthest: Span,
+    furthest: WatchedRange,
     /// The subtrees of the lower and of the higher ranges.
-    children: [Link; 2],
+    children: [Treap; 2],
 }
 
 impl Intervals {
-    pub fn get(&self, span: &Span) -> Option<usize> {
+    pub fn get(&self, span: &WatchedRange) -> Option<usize> {
         if span.range_end.is_none() {
             return self.points.get(&span.key).copied();
         }
@@ -66,13 +66,13 @@ impl Intervals {
     }
 
     /// Adds a range, which must not be there yet.
-    pub fn insert(&mut self, span: Span, value: usize) {
+    pub fn insert(&mut self, span: WatchedRange, value: usize) {
         if span.range_end.is_none() {
             self.points.insert(span.key, value);
             return;
         }
         let [below, above] = split_around(self.ranges.take(), &span);
-        let node = Node {
+        let node = TreapNode {
             priority: self.priorities.hash_one(&span),
             furthest: span.clone(),
             span,
@@ -82,7 +82,7 @@ impl Intervals {
         self.ranges = join(join(below, Some(Box::new(node))), above);
     }
 
-    pub fn remove(&mut self, span: &Span) {
+    pub fn remove(&mut self, span: &WatchedRange) {
         if span.range_end.is_none() {
             self.points.remove(&span.key);
             return;
@@ -96,27 +96,27 @@ impl Intervals {
         if let Some(&value) = self.points.get(key) {
             visit(value);
         }
-        stab(&self.ranges, key, visit);
+        visit_containing(&self.ranges, key, visit);
     }
 }
 
-fn stab(link: &Link, key: &[u8], visit: &mut impl FnMut(usize)) {
-    let Some(node) = link else { return };
+fn visit_containing(treap: &Treap, key: &[u8], visit: &mut impl FnMut(usize)) {
+    let Some(node) = treap else { return };
     if node.furthest.range().ends_before(key) {
         return;
     }
-    stab(&node.children[0], key, visit);
+    visit_containing(&node.children[0], key, visit);
     if *node.span.key <= *key {
         if node.span.range().contains(key) {
             visit(node.value);
         }
-        stab(&node.children[1], key, visit);
+        visit_containing(&node.children[1], key, visit);
     }
 }
 
 /// Splits a treap into the ranges below `span` and those above it. `span` itself is dropped.
-fn split_around(link: Link, span: &Span) -> [Link; 2] {
-    let Some(mut node) = link else { return [None, None] };
+fn split_around(treap: Treap, span: &WatchedRange) -> [Treap; 2] {
+    let Some(mut node) = treap else { return [None, None] };
     let side = match span.cmp(&node.span) {
         Ordering::Equal => return node.children,
         ordering => usize::from(ordering.is_gt()),
@@ -129,7 +129,7 @@ fn split_around(link: Link, span: &Span) -> [Link; 2] {
 }
 
 /// Joins two treaps. Every range in `below` must sort before every range in `above`.
-fn join(below: Link, above: Link) -> Link {
+fn join(below: Treap, above: Treap) -> Treap {
     match (below, above) {
         (Some(mut below), Some(above)) if below.priority > above.priority => {
             below.children[1] = join(below.children[1].take(), Some(above));
@@ -144,7 +144,7 @@ fn join(below: Link, above: Link) -> Link {
 }
 
 /// Recomputes `furthest` for a node whose children have changed.
-fn refreshed(mut node: Box<Node>) -> Link {
+fn refreshed(mut node: Box<TreapNode>) -> Treap {
     let children = node.children.iter().flatten().map(|child| &child.furthest);
     node.furthest = children.fold(&node.span, |a, b| std::cmp::max_by_key(a, b, |span| span.reach())).clone();
     Some(node)

@@ -23,14 +23,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::hub::Hub;
+use self::hub::WatchHub;
 pub use self::reply::WatchReply;
 pub use self::stream::WatchStream;
 use crate::{Fault, Result, View};
 
 /// A handle on all the watches of a member, shared between apply and the clients' streams.
 #[derive(Clone)]
-pub struct Watches(Arc<Mutex<Hub>>);
+pub struct Watches(Arc<Mutex<WatchHub>>);
 
 #[derive(Clone, Copy, Debug)]
 pub struct WatchStats {
@@ -47,7 +47,7 @@ pub struct WatchStats {
 
 impl Watches {
     pub fn new(view: Arc<View>) -> Watches {
-        Watches(Arc::new(Mutex::new(Hub::new(view))))
+        Watches(Arc::new(Mutex::new(WatchHub::new(view))))
     }
 
     /// Limits the memory of queued replies. There is no limit until this is called.

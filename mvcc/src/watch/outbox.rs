@@ -4,24 +4,24 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::WatchReply;
-use super::pool::Charge;
+use super::pool::MemoryCharge;
 
 /// A stream that has this much unsent gets no more events until it has room again.
 const BYTES_MAX: usize = 1 << 20;
 /// An empty outbox shrinks to this capacity, however much a burst has needed.
 const IDLE_REPLIES: usize = 16;
 
-pub(super) struct Outbox {
+pub(super) struct StreamOutbox {
     replies: VecDeque<WatchReply>,
     /// What the replies will take on the wire. In memory, their events are shared.
     bytes: usize,
     /// The memory of the queue itself. Events and runs are charged separately.
-    charge: Charge,
+    charge: MemoryCharge,
 }
 
-impl Outbox {
-    pub fn new(charge: Charge) -> Outbox {
-        Outbox { replies: VecDeque::new(), bytes: 0, charge }
+impl StreamOutbox {
+    pub fn new(charge: MemoryCharge) -> StreamOutbox {
+        StreamOutbox { replies: VecDeque::new(), bytes: 0, charge }
     }
 
     pub fn len(&self) -> usize {

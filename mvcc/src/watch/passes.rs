@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
 
-use super::intervals::{Intervals, Span};
+use super::intervals::{Intervals, WatchedRange};
 
 /// No two passes are at one revision: one that reaches another is merged with it.
 #[derive(Default)]
 pub(super) struct Passes {
-    passes: Slab<Pass>,
+    passes: Slab<HistoryPass>,
     by_revision: BTreeMap<i64, usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Pass {
+pub(super) struct HistoryPass {
     /// The first revision that its watchers have not been sent.
     pub next: i64,
     /// Only its own watchers' ranges, so that other watchers add nothing to the cost of a row.
@@ -32,7 +32,7 @@ pub(super) struct PassMerge {
 }
 
 impl Passes {
-    pub fn get(&self, id: usize) -> &Pass {
+    pub fn get(&self, id: usize) -> &HistoryPass {
         &self.passes[id]
     }
 
@@ -52,11 +52,11 @@ impl Passes {
 
     /// Returns the pass at `revision`, which is started if there is none. A watcher must then join it.
     pub fn open_at(&mut self, revision: i64) -> usize {
-        let start = || self.passes.insert(Pass { next: revision, ..Pass::default() });
+        let start = || self.passes.insert(HistoryPass { next: revision, ..HistoryPass::default() });
         *self.by_revision.entry(revision).or_insert_with(start)
     }
 
-    pub fn join(&mut self, id: usize, slot: usize, group: usize, span: &Span) {
+    pub fn join(&mut self, id: usize, slot: usize, group: usize, span: &WatchedRange) {
         let pass = &mut self.passes[id];
         let members = pass.members.entry(group).or_default();
         if members.is_empty() {
@@ -67,7 +67,7 @@ impl Passes {
     }
 
     /// A pass ends when its last watcher leaves.
-    pub fn leave(&mut self, id: usize, slot: usize, group: usize, span: &Span) {
+    pub fn leave(&mut self, id: usize, slot: usize, group: usize, span: &WatchedRange) {
         let pass = &mut self.passes[id];
         let members = pass.members.get_mut(&group).expect("a watcher's group is in its pass");
         members.remove(&slot);
@@ -97,7 +97,7 @@ impl Passes {
     }
 }
 
-impl Pass {
+impl HistoryPass {
     pub fn slots(&self) -> Vec<usize> {
         self.members.values().flatten().copied().collect()
     }

@@ -17,7 +17,7 @@ const IDLE_CAPACITY: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct EventPool {
-    events: Mutex<HashMap<EventId, Weak<Event>>>,
+    events: Mutex<HashMap<EventId, Weak<EncodedEvent>>>,
     used_bytes: AtomicUsize,
 }
 
@@ -28,14 +28,14 @@ pub(super) struct EventId {
 }
 
 /// One element of a `WatchResponse`'s `events`, with its field tag and length.
-pub(super) struct Event {
+pub(super) struct EncodedEvent {
     pub encoded: Box<[u8]>,
     id: EventId,
-    charge: Charge,
+    charge: MemoryCharge,
 }
 
 /// Memory that counts as used until this is dropped.
-pub(super) struct Charge {
+pub(super) struct MemoryCharge {
     pool: Arc<EventPool>,
     bytes: usize,
 }
@@ -45,9 +45,9 @@ impl EventPool {
         self.used_bytes.load(Ordering::Relaxed)
     }
 
-    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> MemoryCharge {
         self.used_bytes.fetch_add(bytes, Ordering::Relaxed);
-        Charge { pool: Arc::clone(self), bytes }
+        MemoryCharge { pool: Arc::clone(self), bytes }
     }
 
     /// Returns the event that some reply already holds, or else makes it with `encode`.
@@ -55,26 +55,26 @@ impl EventPool {
         self: &Arc<Self>,
         id: EventId,
         encode: impl FnOnce() -> Result<Vec<u8>, Fault>,
-    ) -> Result<Arc<Event>, Fault> {
+    ) -> Result<Arc<EncodedEvent>, Fault> {
         let known = self.events.lock().get(&id).and_then(Weak::upgrade);
         if let Some(event) = known {
             return Ok(event);
         }
         let encoded = encode()?.into_boxed_slice();
         let charge = self.charge(encoded.len() + EVENT_OVERHEAD_BYTES);
-        let event = Arc::new(Event { encoded, id, charge });
+        let event = Arc::new(EncodedEvent { encoded, id, charge });
         self.events.lock().insert(id, Arc::downgrade(&event));
         Ok(event)
     }
 }
 
-impl Event {
+impl EncodedEvent {
     pub fn revision(&self) -> i64 {
         self.id.revision.main
     }
 }
 
-impl Drop for Event {
+impl Drop for EncodedEvent {
     fn drop(&mut self) {
         let mut events = self.charge.pool.events.lock();
         // Another thread may have encoded the same event again, and the entry then belongs to that copy.
@@ -87,7 +87,7 @@ impl Drop for Event {
     }
 }
 
-impl Charge {
+impl MemoryCharge {
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
             self.pool.used_bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -97,7 +97,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for MemoryCharge {
     fn drop(&mut self) {
         self.pool.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }

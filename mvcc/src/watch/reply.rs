@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use retcd_formats::wire;
 
-use super::events::Run;
-use super::pool::Event;
+use super::events::EventRun;
+use super::pool::EncodedEvent;
 use crate::HeaderFields;
 
 /// A `WatchResponse` whose events are already encoded, and are shared with other replies.
@@ -19,7 +19,7 @@ pub struct WatchReply {
     pub(super) canceled: bool,
     pub(super) compact_revision: i64,
     pub(super) cancel_reason: Box<str>,
-    pub(super) run: Option<Arc<Run>>,
+    pub(super) run: Option<Arc<EventRun>>,
     /// Which of the run's events this reply has. Only a fragment has fewer than all.
     pub(super) part: Range<usize>,
     pub(super) events_bytes: usize,
@@ -33,7 +33,7 @@ impl WatchReply {
     /// The most that the fields other than the events take in a reply that has events.
     const HEAD_BYTES_MAX: usize = 64;
 
-    pub(super) fn of_events(watch_id: i64, run: &Arc<Run>, may_fragment: bool) -> WatchReply {
+    pub(super) fn of_events(watch_id: i64, run: &Arc<EventRun>, may_fragment: bool) -> WatchReply {
         WatchReply {
             revision: run.revision,
             watch_id,
@@ -101,7 +101,7 @@ impl WatchReply {
         None
     }
 
-    fn events(&self) -> &[Arc<Event>] {
+    fn events(&self) -> &[Arc<EncodedEvent>] {
         self.run.as_ref().map_or(&[], |run| &run.events[self.part.clone()])
     }
 }

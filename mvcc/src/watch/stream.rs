@@ -8,9 +8,9 @@ use retcd_formats::etcdserverpb::WatchCreateRequest;
 use retcd_formats::etcdserverpb::watch_create_request::FilterType;
 use retcd_formats::{KeyRange, Refusal};
 
-use super::events::Selection;
-use super::hub::{Position, WatchOptions, Watcher};
-use super::intervals::Span;
+use super::events::EventSelection;
+use super::hub::{Watcher, WatcherOptions, WatcherPosition};
+use super::intervals::WatchedRange;
 use super::{WatchReply, Watches, catch_up};
 use crate::{Fault, Result};
 
@@ -36,7 +36,7 @@ impl WatchStream {
         permit: impl FnOnce(KeyRange<'_>) -> Result<(), String>,
     ) {
         let key = if request.key.is_empty() { &b"\0"[..] } else { &request.key };
-        let span = Span {
+        let span = WatchedRange {
             key: key.into(),
             range_end: (!request.range_end.is_empty()).then(|| request.range_end[..].into()),
         };
@@ -173,14 +173,14 @@ fn choose_watch_id(wanted: i64, taken: &BTreeMap<i64, usize>, next_id: &mut i64)
 
 /// Whether the watcher has started, and has been sent everything up to the hub's `revision`.
 fn is_current(watcher: &Watcher, revision: i64) -> bool {
-    watcher.position == Position::Current && watcher.options.start_revision <= revision
+    watcher.position == WatcherPosition::Current && watcher.options.start_revision <= revision
 }
 
-fn options_of(request: &WatchCreateRequest) -> WatchOptions {
+fn options_of(request: &WatchCreateRequest) -> WatcherOptions {
     let wants = |filter: FilterType| !request.filters.contains(&filter.into());
-    WatchOptions {
+    WatcherOptions {
         start_revision: request.start_revision,
-        selection: Selection {
+        selection: EventSelection {
             puts: wants(FilterType::Noput),
             deletes: wants(FilterType::Nodelete),
             prev_kv: request.prev_kv,

@@ -9,14 +9,14 @@ use retcd_mvcc::WatchStream;
 use crate::rig::{Rig, drain, poll_once};
 
 /// A store whose every revision puts one numbered key.
-struct History {
+struct NumberedStore {
     rig: Rig,
     /// The key of each revision, from revision 2 on.
     keys: Vec<usize>,
 }
 
 /// A stream, and what each of its watches has been sent.
-struct Client {
+struct WatchClient {
     stream: WatchStream,
     watches: BTreeMap<i64, Watched>,
     /// The watches that the server has yet to confirm, in order.
@@ -33,9 +33,9 @@ fn key(number: usize) -> String {
     format!("k{number:06}")
 }
 
-impl History {
-    fn new() -> History {
-        History { rig: Rig::new(), keys: Vec::new() }
+impl NumberedStore {
+    fn new() -> NumberedStore {
+        NumberedStore { rig: Rig::new(), keys: Vec::new() }
     }
 
     fn write(&mut self, keys: impl IntoIterator<Item = usize>, value_bytes: usize) {
@@ -51,9 +51,9 @@ impl History {
         self.keys.len() as i64 + 1
     }
 
-    fn client(&self) -> Client {
+    fn client(&self) -> WatchClient {
         let stream = self.rig.watches.open_stream(usize::MAX);
-        Client { stream, watches: BTreeMap::new(), asked: Vec::new() }
+        WatchClient { stream, watches: BTreeMap::new(), asked: Vec::new() }
     }
 
     fn rows_read(&self) -> usize {
@@ -61,7 +61,7 @@ impl History {
     }
 
     /// Gives the clients turns until all have had every event.
-    fn serve(&self, clients: &mut [Client]) {
+    fn serve(&self, clients: &mut [WatchClient]) {
         for round in 0.. {
             let mut has_more = false;
             for client in clients.iter_mut() {
@@ -73,13 +73,13 @@ impl History {
             assert!(round < 10_000, "the clients get no further");
         }
         for watched in clients.iter_mut().flat_map(|client| client.watches.values_mut()) {
-            watched.hear(self, &[], self.revision());
+            watched.expect_events(self, &[], self.revision());
         }
         assert!(clients.iter().all(|client| client.asked.is_empty() && !client.watches.is_empty()));
     }
 }
 
-impl Client {
+impl WatchClient {
     fn watch(&mut self, watch_id: i64, keys: Range<usize>, start_revision: i64) {
         let range_end = if keys.len() == 1 { String::new() } else { key(keys.end) };
         let request = WatchCreateRequest {
@@ -94,7 +94,7 @@ impl Client {
     }
 
     /// Takes one turn, and says whether there may be more to read.
-    fn read(&mut self, history: &History) -> bool {
+    fn read(&mut self, history: &NumberedStore) -> bool {
         let Some(responses) = poll_once(&mut self.stream) else { return false };
         for response in responses {
             self.take(history, &response);
@@ -102,7 +102,7 @@ impl Client {
         true
     }
 
-    fn take(&mut self, history: &History, response: &WatchResponse) {
+    fn take(&mut self, history: &NumberedStore, response: &WatchResponse) {
         let through = response.header.unwrap().revision;
         if response.canceled {
             assert_eq!(response.compact_revision, 0);
@@ -111,19 +111,19 @@ impl Client {
             self.watches.insert(response.watch_id, self.asked.remove(0));
         } else if response.watch_id == -1 {
             for watched in self.watches.values_mut() {
-                watched.hear(history, &[], through);
+                watched.expect_events(history, &[], through);
             }
         } else {
             let revisions = response.events.iter().map(|event| event.kv.as_ref().unwrap().mod_revision);
             let watched = self.watches.get_mut(&response.watch_id).unwrap();
-            watched.hear(history, &Vec::from_iter(revisions), through);
+            watched.expect_events(history, &Vec::from_iter(revisions), through);
         }
     }
 }
 
 impl Watched {
     /// Checks that these are exactly its events up to `through`.
-    fn hear(&mut self, history: &History, revisions: &[i64], through: i64) {
+    fn expect_events(&mut self, history: &NumberedStore, revisions: &[i64], through: i64) {
         let is_watched = |revision: &i64| self.keys.contains(&history.keys[*revision as usize - 2]);
         assert_eq!(revisions, Vec::from_iter((self.next..=through).filter(is_watched)));
         self.next = self.next.max(through + 1);
@@ -132,7 +132,7 @@ impl Watched {
 
 #[test]
 fn a_busy_watch_does_not_starve_one_on_its_stream_that_is_behind() {
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     history.write([1; 10], 1);
     let mut client = history.client();
     client.watch(1, 0..1, history.revision() + 1);
@@ -146,7 +146,7 @@ fn a_busy_watch_does_not_starve_one_on_its_stream_that_is_behind() {
 
 #[test]
 fn watchers_of_few_events_read_only_those_even_if_they_come_one_by_one() {
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     history.write(0..10_000, 1);
     history.rig.settle();
     for number in 0..200 {
@@ -160,7 +160,7 @@ fn watchers_of_few_events_read_only_those_even_if_they_come_one_by_one() {
 
 #[test]
 fn a_paused_stream_of_many_watches_catches_up_at_the_cost_of_its_events() {
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     let mut client = history.client();
     for number in 0..1000 {
         client.watch(number as i64 + 1, number..number + 1, 2);
@@ -177,7 +177,7 @@ fn a_paused_stream_of_many_watches_catches_up_at_the_cost_of_its_events() {
 fn watchers_of_many_events_share_their_passes_on_one_stream_or_many() {
     const WATCHERS: usize = 30;
     const ROWS: usize = WATCHERS * 1600;
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     history.write((0..ROWS).map(|row| row % WATCHERS), 1);
     history.rig.settle();
     for streams in [1, WATCHERS] {
@@ -198,7 +198,7 @@ fn watchers_of_many_events_share_their_passes_on_one_stream_or_many() {
 #[test]
 fn stalled_streams_keep_to_the_limit_and_miss_nothing_while_a_healthy_one_stays_current() {
     const LIMIT: usize = 1 << 20;
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     history.rig.watches.limit_memory(LIMIT);
     let mut clients = Vec::from_iter((0..21).map(|_| history.client()));
     let (healthy, stalled) = clients.split_first_mut().unwrap();
@@ -219,7 +219,7 @@ fn stalled_streams_keep_to_the_limit_and_miss_nothing_while_a_healthy_one_stays_
 
 #[test]
 fn an_event_is_in_memory_once_for_all_who_wait_for_it() {
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     let mut clients = Vec::from_iter((0..100).map(|_| history.client()));
     let (early, late) = clients.split_at_mut(50);
     for (number, client) in early.iter_mut().enumerate() {
@@ -241,7 +241,7 @@ fn an_event_is_in_memory_once_for_all_who_wait_for_it() {
 
 #[test]
 fn a_revision_that_is_larger_than_the_limit_is_delivered() {
-    let mut history = History::new();
+    let mut history = NumberedStore::new();
     history.rig.watches.limit_memory(1000);
     let mut client = history.client();
     client.watch(1, 0..1, 2);
@@ -255,7 +255,7 @@ fn a_revision_that_is_larger_than_the_limit_is_delivered() {
 #[test]
 fn random_clients_get_each_event_once_and_no_early_progress_under_a_small_limit() {
     retcd_testkit::for_seeds(8, |rng| {
-        let mut history = History::new();
+        let mut history = NumberedStore::new();
         history.rig.watches.limit_memory(rng.usize(1000..300_000));
         let mut clients = Vec::from_iter((0..4).map(|_| history.client()));
         for client in &mut clients {

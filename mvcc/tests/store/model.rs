@@ -53,15 +53,15 @@ impl Model {
                 self.history.push(Event { r#type: 0, kv: Some(kv), prev_kv });
             }
             Request::RequestDeleteRange(delete) => {
-                let doomed = self.at(KeyRange::new(&delete.key, &delete.range_end), revision);
-                self.delete(doomed, revision);
+                let deleted = self.at(KeyRange::new(&delete.key, &delete.range_end), revision);
+                self.delete(deleted, revision);
             }
             _ => unreachable!(),
         }
     }
 
-    fn delete(&mut self, doomed: Vec<KeyValue>, mod_revision: i64) {
-        for old in doomed {
+    fn delete(&mut self, deleted: Vec<KeyValue>, mod_revision: i64) {
+        for old in deleted {
             let kv = KeyValue { key: old.key.clone(), mod_revision, ..KeyValue::default() };
             self.history.push(Event { r#type: 1, kv: Some(kv), prev_kv: Some(old) });
         }
@@ -180,15 +180,15 @@ fn puts_after_deleting_to_the_end(ops: &[RequestOp]) -> bool {
             .any(|op| matches!(&op.request, Some(Request::RequestDeleteRange(d)) if d.range_end == "\0"))
 }
 
-struct Observer {
+struct CheckedWatch {
     stream: retcd_mvcc::WatchStream,
     request: WatchCreateRequest,
     /// The first revision not yet seen.
     next: i64,
 }
 
-impl Observer {
-    fn start(rng: &mut Rng, rig: &Rig, model: &Model) -> Observer {
+impl CheckedWatch {
+    fn start(rng: &mut Rng, rig: &Rig, model: &Model) -> CheckedWatch {
         let (key, range_end) = span(rng);
         // Half of the watches start at 0, which stands for the next revision.
         let start_revision = rng.i64(1..model.revision() + 9) * rng.i64(0..2);
@@ -204,7 +204,7 @@ impl Observer {
         };
         let mut stream = rig.watches.open_stream(usize::MAX);
         stream.create(&request, |_| Ok(()));
-        Observer {
+        CheckedWatch {
             stream,
             request,
             next: if start_revision == 0 { model.revision() + 1 } else { start_revision },
@@ -248,7 +248,7 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
         let mut model = Model::default();
         let mut durable = model.clone();
         let mut sealed = model.clone();
-        let mut observers: Vec<Observer> = Vec::new();
+        let mut watches: Vec<CheckedWatch> = Vec::new();
         let mut old = (rig.seal(), model.clone());
         for _ in 0..1500 {
             match rng.u8(..100) {
@@ -256,9 +256,9 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                 50..53 => drop(rig.store.grant(LeaseId(rng.i64(1..5)), 10, Default::default())),
                 53..55 => {
                     let id = rng.i64(1..5);
-                    let doomed =
+                    let deleted =
                         model.at(KeyRange::ALL, i64::MAX).into_iter().filter(|kv| kv.lease == id).collect();
-                    model.delete(doomed, model.revision() + 1);
+                    model.delete(deleted, model.revision() + 1);
                     let _ = rig.store.revoke(LeaseId(id));
                 }
                 55 => {
@@ -284,8 +284,8 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     sealed = model.clone();
                     match rng.u8(..8) {
                         0 => old = (view, model.clone()),
-                        1 if observers.len() < 12 => observers.push(Observer::start(rng, &rig, &model)),
-                        2 => observers.retain_mut(|observer| rng.u8(..4) > 0 || observer.check(&model)),
+                        1 if watches.len() < 12 => watches.push(CheckedWatch::start(rng, &rig, &model)),
+                        2 => watches.retain_mut(|watch| rng.u8(..4) > 0 || watch.check(&model)),
                         _ => {}
                     }
                 }
@@ -301,13 +301,13 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     model = durable.clone();
                     sealed = durable.clone();
                     old = (rig.seal(), model.clone());
-                    observers = Vec::new();
+                    watches = Vec::new();
                 }
             }
         }
         rig.settle();
-        for observer in &mut observers {
-            observer.check(&model);
+        for watch in &mut watches {
+            watch.check(&model);
         }
         let kept = model.history.iter().filter(|event| kv(event).mod_revision >= model.compacted).count()
             + model

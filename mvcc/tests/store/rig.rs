@@ -59,8 +59,8 @@ impl Rig {
         view
     }
 
-    pub fn commit(&mut self, sweep_rows_max: usize) {
-        self.committer.commit(sweep_rows_max).unwrap();
+    pub fn commit(&mut self, compaction_rows_max: usize) {
+        self.committer.commit(compaction_rows_max).unwrap();
         self.store.rebase(self.committer.committed().clone());
     }
 

@@ -19,7 +19,7 @@ fn watch(rig: &Rig, request: WatchCreateRequest) -> WatchStream {
 }
 
 /// Each response as its revision and its number of events.
-fn outline(responses: Vec<WatchResponse>) -> Vec<(i64, usize)> {
+fn revisions_and_counts(responses: Vec<WatchResponse>) -> Vec<(i64, usize)> {
     responses.iter().filter(|r| !r.created).map(|r| (r.header.unwrap().revision, r.events.len())).collect()
 }
 
@@ -35,12 +35,12 @@ fn progress_never_overtakes_an_event() {
     rig.seal();
     let mut stream = watch(&rig, WatchCreateRequest { start_revision: 2, ..Default::default() });
     stream.request_progress();
-    assert_eq!(outline(drain(&mut stream)), [(2, 1)], "silent while behind");
+    assert_eq!(revisions_and_counts(drain(&mut stream)), [(2, 1)], "silent while behind");
     rig.put("k", "v");
     rig.put("other", "v");
     rig.seal();
     stream.request_progress();
-    assert_eq!(outline(drain(&mut stream)), [(3, 1), (4, 0)]);
+    assert_eq!(revisions_and_counts(drain(&mut stream)), [(3, 1), (4, 0)]);
 }
 
 #[test]
@@ -56,11 +56,15 @@ fn a_watch_on_the_future_is_told_nothing_before_it() {
         rig.put("k", "v");
     }
     rig.seal();
-    assert_eq!(outline(drain(&mut stream)), [(4, 1)]);
+    assert_eq!(revisions_and_counts(drain(&mut stream)), [(4, 1)]);
     for _ in 0..2 {
         stream.tick_progress();
     }
-    assert_eq!(outline(drain(&mut stream)), [(4, 0)], "only an interval without events gives progress");
+    assert_eq!(
+        revisions_and_counts(drain(&mut stream)),
+        [(4, 0)],
+        "only an interval without events gives progress"
+    );
 }
 
 #[test]
@@ -88,7 +92,10 @@ fn a_delete_at_the_compaction_revision_is_still_delivered() {
     rig.settle();
     let rig = rig.crash(0);
     assert_eq!(
-        outline(drain(&mut watch(&rig, WatchCreateRequest { start_revision: 3, ..Default::default() }))),
+        revisions_and_counts(drain(&mut watch(
+            &rig,
+            WatchCreateRequest { start_revision: 3, ..Default::default() }
+        ))),
         [(3, 1)]
     );
     let too_old = drain(&mut watch(&rig, WatchCreateRequest { start_revision: 2, ..Default::default() }));
@@ -232,6 +239,6 @@ fn one_watch_that_is_behind_silences_progress_for_its_stream() {
         .create(&WatchCreateRequest { key: "k".into(), start_revision: 2, ..Default::default() }, |_| Ok(()));
     for expected in [(2, 1), (2, 0)] {
         stream.request_progress();
-        assert_eq!(outline(drain(&mut stream)), [expected]);
+        assert_eq!(revisions_and_counts(drain(&mut stream)), [expected]);
     }
 }

@@ -5,16 +5,16 @@ use retcd_formats::Revision;
 
 /// The end of a revision, or a point between two changes of a transaction.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Moment {
+pub(crate) struct ReadPoint {
     /// The last revision whose changes are all visible.
     whole_revision: i64,
     /// How many changes of the next revision are visible too.
     further_changes: i64,
 }
 
-impl Moment {
-    pub fn new(whole_revision: i64, further_changes: i64) -> Moment {
-        Moment { whole_revision, further_changes }
+impl ReadPoint {
+    pub fn new(whole_revision: i64, further_changes: i64) -> ReadPoint {
+        ReadPoint { whole_revision, further_changes }
     }
 
     pub fn whole_revision(self) -> i64 {
@@ -33,8 +33,8 @@ impl Moment {
     }
 }
 
-impl From<i64> for Moment {
-    fn from(revision: i64) -> Moment {
-        Moment::new(revision, 0)
+impl From<i64> for ReadPoint {
+    fn from(revision: i64) -> ReadPoint {
+        ReadPoint::new(revision, 0)
     }
 }
