@@ -13,7 +13,7 @@ use retcd_config::{Command, Parsed};
 use tempfile::TempDir;
 use tokio::io::DuplexStream;
 
-use crate::Member;
+use crate::LocalMember;
 pub use crate::error::Error;
 
 /// Flags that act on the whole process. They are refused, because the host program sets that up.
@@ -53,7 +53,7 @@ pub struct Starting(Server);
 /// A member that serves clients. Dropping it without [`Server::stop`] is as safe as a crash.
 #[must_use = "dropping it stops the member"]
 pub struct Server {
-    member: Member,
+    member: LocalMember,
     client_urls: Vec<String>,
     dial: Arc<dyn Fn() -> Option<DuplexStream> + Send + Sync>,
     /// This field is last, so that the dir is removed only after the member has been told to stop.
@@ -112,7 +112,7 @@ impl Server {
     /// Recovers the data dir and binds the ports. Start all the initial members of a cluster before waiting
     /// for any of them to be ready.
     pub async fn start(config: Config) -> Result<Starting, Error> {
-        let mut member = Member::start(config.resolve()?).await?;
+        let mut member = LocalMember::start(config.resolve()?).await?;
         let client_urls = member.settle_client_urls().iter().map(ToString::to_string).collect();
         let dial = Arc::new(member.in_memory_dialer());
         Ok(Starting(Server { member, client_urls, dial, temporary_dir: None }))

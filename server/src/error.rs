@@ -8,10 +8,10 @@ use retcd_config::Url;
 /// Why a member did not start, or did not go on.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Box<Cause>);
+pub struct Error(Box<ErrorCause>);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Cause {
+pub(crate) enum ErrorCause {
     #[error(transparent)]
     FatalError(#[from] retcd_core::FatalError),
     #[error("cannot listen on {url}: {cause}; stop whatever uses that address, or change --{flag}")]
@@ -25,12 +25,12 @@ pub(crate) enum Cause {
 
 impl Error {
     pub(crate) fn refused(explanation: impl ToString) -> Error {
-        Cause::Refused(explanation.to_string()).into()
+        ErrorCause::Refused(explanation.to_string()).into()
     }
 
     /// Whether the member ended because it is no longer part of its cluster.
     pub fn is_removal(&self) -> bool {
-        matches!(*self.0, Cause::FatalError(retcd_core::FatalError::Removed))
+        matches!(*self.0, ErrorCause::FatalError(retcd_core::FatalError::Removed))
     }
 }
 
@@ -43,4 +43,4 @@ macro_rules! from_causes {
         }
     )*};
 }
-from_causes!(Cause, retcd_core::FatalError, io::Error);
+from_causes!(ErrorCause, retcd_core::FatalError, io::Error);

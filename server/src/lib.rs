@@ -34,4 +34,4 @@ mod member;
 mod runtime;
 
 use error::Error;
-use member::Member;
+use member::LocalMember;

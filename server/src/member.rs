@@ -1,7 +1,7 @@
 //! Starts and stops a member, and fixes the order of the steps.
 //!
-//! [`Member::start`] recovers the data dir and serves peers and metrics. [`Member::ready`] waits until the
-//! member has caught up, and only then serves clients. [`Member::stop`] shuts down cleanly.
+//! [`LocalMember::start`] recovers the data dir and serves peers and metrics. [`LocalMember::ready`] waits until the
+//! member has caught up, and only then serves clients. [`LocalMember::stop`] shuts down cleanly.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,10 +18,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::{self, Api, Leases, Tokens};
 use crate::background::corruption::Hashes;
-use crate::bootstrap::{self, Opened};
+use crate::bootstrap::{self, OpenedDataDir};
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
-use crate::listeners::{self, Listeners, Ports, Tls};
+use crate::listeners::{self, ListenerGroup, Listeners, MemberTls};
 use crate::runtime::{self, ExitReason, Node, Running};
 use crate::{Error, background};
 
@@ -31,14 +31,14 @@ const CALL_GRACE: Duration = Duration::from_secs(2);
 const PEER_GRACE: Duration = Duration::from_millis(200);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
 
-/// A running member. Dropping it without [`Member::stop`] is as safe as a crash.
-pub struct Member {
+/// A running member. Dropping it without [`LocalMember::stop`] is as safe as a crash.
+pub struct LocalMember {
     node: Node,
     running: Running,
     leases: Leases,
     background_tasks: JoinSet<()>,
     /// What is needed to begin serving clients. It is `None` once the member is ready.
-    pending_clients: Option<ClientSide>,
+    pending_clients: Option<PendingClients>,
     grpc: Arc<Grpc>,
     stopping: CancellationToken,
     clients: Shutdown,
@@ -50,19 +50,19 @@ pub struct Member {
     _closes_ports: [[DropGuard; 2]; 2],
 }
 
-struct ClientSide {
+struct PendingClients {
     config: Config,
     queries: Queries,
-    ports: Ports,
-    http_ports: Ports,
+    ports: ListenerGroup,
+    http_ports: ListenerGroup,
     web: Arc<WebRoutes>,
 }
 
-impl Member {
+impl LocalMember {
     /// Recovers the data dir, and begins to answer peers and monitoring.
-    pub async fn start(mut config: Config) -> Result<Member, Error> {
+    pub async fn start(mut config: Config) -> Result<LocalMember, Error> {
         bootstrap::log_settings(&config);
-        let mut tls = Tls::load(&config)?;
+        let mut tls = MemberTls::load(&config)?;
         let tokens = Tokens::load(&config)?;
         let tracer = if config.enable_distributed_tracing {
             Some(Tracer::new(&config).map_err(Error::refused)?)
@@ -71,13 +71,13 @@ impl Member {
         };
         // The data dir is locked before the ports are bound, so that a second server on a live dir is told
         // who holds the dir, and not that a port is taken.
-        let opened = Opened::new(&config).await?;
+        let opened = OpenedDataDir::new(&config).await?;
         let is_restart = !opened.is_empty();
         let listeners = Listeners::bind(&config)?;
         // Discovery comes after the steps above, which can fail, since a registration cannot be withdrawn.
         if opened.is_empty() && config.needs_discovery() {
             bootstrap::discover(&mut config).await?;
-            tls = Tls::load(&config)?;
+            tls = MemberTls::load(&config)?;
         }
         let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
         let recovered = opened.recover(&config, &first_queries).await?;
@@ -123,14 +123,14 @@ impl Member {
             tracer: tracer.clone(),
         });
         let web = Arc::new(WebRoutes::new(&monitoring, &grpc, &config));
-        let pending_clients = Some(ClientSide {
+        let pending_clients = Some(PendingClients {
             config,
             queries,
             ports: listeners.clients,
             http_ports: listeners.client_http,
             web,
         });
-        Ok(Member {
+        Ok(LocalMember {
             node,
             running,
             leases,
@@ -147,9 +147,9 @@ impl Member {
     }
 
     /// Returns the URLs that clients will be served on. If port 0 is advertised, these URLs are advertised
-    /// instead. It must be called before [`Member::ready`].
+    /// instead. It must be called before [`LocalMember::ready`].
     pub fn settle_client_urls(&mut self) -> Vec<Url> {
-        let Some(ClientSide { config, ports, .. }) = &mut self.pending_clients else { return Vec::new() };
+        let Some(PendingClients { config, ports, .. }) = &mut self.pending_clients else { return Vec::new() };
         if config.advertise_client_urls.iter().any(|url| !url.is_unix() && url.port() == 0) {
             config.advertise_client_urls = ports.urls();
         }
@@ -170,7 +170,7 @@ impl Member {
 
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
     pub async fn ready(&mut self) -> Result<(), Error> {
-        let Some(ClientSide { config, queries, .. }) = &self.pending_clients else { return Ok(()) };
+        let Some(PendingClients { config, queries, .. }) = &self.pending_clients else { return Ok(()) };
         let node = self.node.clone();
         let config = config.clone();
         let queries = queries.clone();
@@ -188,7 +188,7 @@ impl Member {
             caught_up = catch_up => caught_up?,
             error = self.failure() => return Err(error),
         }
-        if let Some(ClientSide { ports, http_ports, web, .. }) = self.pending_clients.take() {
+        if let Some(PendingClients { ports, http_ports, web, .. }) = self.pending_clients.take() {
             // The gRPC ports also serve HTTP, unless `--listen-client-http-urls` gives that its own ports.
             let shared_web = http_ports.urls().is_empty().then(|| Arc::clone(&web));
             ports.serve(

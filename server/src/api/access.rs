@@ -27,7 +27,7 @@ pub struct Credentials {
 
 /// An identified caller, with the auth revision at which it was identified. The default is anonymous.
 #[derive(Default)]
-pub struct User {
+pub struct CallingUser {
     name: Option<Arc<[u8]>>,
     auth_revision: u64,
 }
@@ -40,7 +40,7 @@ pub struct Access {
     trusts_common_names: bool,
 }
 
-impl User {
+impl CallingUser {
     pub fn caller(&self) -> Caller<'_> {
         Caller { name: self.name.as_deref().unwrap_or_default(), auth_revision: self.auth_revision }
     }
@@ -52,7 +52,7 @@ impl Access {
     }
 
     /// Identifies the caller. One without credentials is anonymous, which is not an error here.
-    pub async fn identify(&self, credentials: &Credentials) -> Result<User, Refusal> {
+    pub async fn identify(&self, credentials: &Credentials) -> Result<CallingUser, Refusal> {
         let user = self.user_of(credentials).await;
         if matches!(user, Err(Refusal::InvalidAuthToken)) {
             tracing::warn!("invalid auth token");
@@ -71,7 +71,7 @@ impl Access {
     /// Identifies the caller of a read of keys. A token with a later auth revision than this member's is
     /// refused. It was issued for accounts that the member does not know, because the member is behind or was
     /// restored from an older backup.
-    pub async fn identify_reader(&self, credentials: &Credentials) -> Result<User, Refusal> {
+    pub async fn identify_reader(&self, credentials: &Credentials) -> Result<CallingUser, Refusal> {
         let user = self.identify(credentials).await?;
         if user.auth_revision > self.node.state().auth.revision() {
             return Err(Refusal::AuthOldRevision);
@@ -80,7 +80,7 @@ impl Access {
     }
 
     /// A token takes precedence over a certificate. With auth off, the token is ignored.
-    async fn user_of(&self, credentials: &Credentials) -> Result<User, Refusal> {
+    async fn user_of(&self, credentials: &Credentials) -> Result<CallingUser, Refusal> {
         if let Some(token) = &credentials.token
             && self.node.state().auth.is_enabled()
         {
@@ -91,13 +91,13 @@ impl Access {
             && self.trusts_common_names
         {
             let name: Arc<[u8]> = Arc::clone(name).into();
-            return Ok(User { name: Some(name), auth_revision: self.node.state().auth.revision() });
+            return Ok(CallingUser { name: Some(name), auth_revision: self.node.state().auth.revision() });
         }
-        Ok(User::default())
+        Ok(CallingUser::default())
     }
 
     /// Identifies the caller, and refuses an anonymous one if auth is on.
-    pub async fn require_user(&self, credentials: &Credentials) -> Result<User, Refusal> {
+    pub async fn require_user(&self, credentials: &Credentials) -> Result<CallingUser, Refusal> {
         let user = self.identify(credentials).await?;
         if user.name.is_none() && self.node.state().auth.is_enabled() {
             Err(Refusal::UserEmpty)
@@ -107,32 +107,32 @@ impl Access {
     }
 
     /// Identifies the caller, who must have the root role if auth is on.
-    pub async fn require_root(&self, credentials: &Credentials) -> Result<User, Refusal> {
+    pub async fn require_root(&self, credentials: &Credentials) -> Result<CallingUser, Refusal> {
         let user = self.identify(credentials).await?;
         self.node.state().auth.permit_admin(user.caller())?;
         Ok(user)
     }
 
-    async fn token_user(&self, token: &str) -> Result<User, Refusal> {
+    async fn token_user(&self, token: &str) -> Result<CallingUser, Refusal> {
         match &self.tokens {
             Tokens::None => Err(Refusal::InvalidAuthToken),
             Tokens::Simple => self.simple_token_user(token).await,
             Tokens::Signed(jwt) => {
                 let holder = jwt.holder(token, SystemTime::now()).ok_or(Refusal::InvalidAuthToken)?;
                 let name = Some(holder.name).filter(|name| !name.is_empty()).map(Into::into);
-                Ok(User { name, auth_revision: holder.auth_revision })
+                Ok(CallingUser { name, auth_revision: holder.auth_revision })
             }
         }
     }
 
-    async fn simple_token_user(&self, token: &str) -> Result<User, Refusal> {
+    async fn simple_token_user(&self, token: &str) -> Result<CallingUser, Refusal> {
         let applied = self.node.state().applied;
         let look_up = || {
             // The revision is read first. A token that is revoked in between then has an old revision, and
             // gives no access.
             let auth_revision = self.node.state().auth.revision();
             let name = self.node.shared.tokens.user(token, self.node.now())?;
-            Some(User { name: Some(name), auth_revision })
+            Some(CallingUser { name: Some(name), auth_revision })
         };
         let mut user = look_up();
         // A simple token ends in the index of the log entry before its login. If this member has not applied

@@ -20,7 +20,7 @@ use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{Login, Named, NamedRole, PasswordChange, PermissionGrant, UserAdd};
 use retcd_formats::{Refusal, Release, wire};
 
-use super::access::User;
+use super::access::CallingUser;
 use super::{Access, Credentials, Tokens, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::limits::BlockingPool;
@@ -28,7 +28,7 @@ use crate::runtime::{Change, Node};
 
 const TOKEN_LETTERS: usize = 16;
 
-pub struct Accounts {
+pub struct AuthService {
     node: Node,
     access: Access,
     bcrypt_cost: u32,
@@ -40,12 +40,12 @@ struct AuthRead {
     header: Option<ResponseHeader>,
     auth: Arc<Auth>,
     /// The caller.
-    user: User,
+    user: CallingUser,
 }
 
-impl Accounts {
-    pub fn new(node: &Node, access: &Access, config: &Config) -> Accounts {
-        Accounts {
+impl AuthService {
+    pub fn new(node: &Node, access: &Access, config: &Config) -> AuthService {
+        AuthService {
             node: node.clone(),
             access: access.clone(),
             bcrypt_cost: config.bcrypt_cost as u32,

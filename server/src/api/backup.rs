@@ -12,7 +12,7 @@ use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNKS_AT_ONCE: usize = 32;
 
-struct Sending {
+struct BackupSender {
     /// `None` while a blocking thread reads from it, and after the last chunk.
     backup: Option<Backup>,
     bytes_left: u64,
@@ -30,10 +30,11 @@ pub fn send(db: Tables) -> Result<Reply> {
         "storage-version" = storage_version,
         "sending database snapshot to client"
     );
-    Ok(Sending { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }.into_bulk_reply())
+    Ok(BackupSender { backup: Some(backup), bytes_left, storage_version, start: Instant::now() }
+        .into_bulk_reply())
 }
 
-impl Source for Sending {
+impl Source for BackupSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(mut backup) = self.backup.take() else {
             retcd_telemetry::metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());

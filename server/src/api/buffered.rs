@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
 use retcd_formats::{KeyRange, Refusal, wire};
 use retcd_mvcc::{HeaderFields, Weight};
 
-use super::access::User;
+use super::access::CallingUser;
 use super::range::{PIECE_BYTES, acquire_memory};
 use crate::grpc::{Frames, Reply, Result, Source};
 use crate::limits::{BlockingPool, MemoryPermit};
@@ -21,7 +21,7 @@ pub const INLINE_KEYS_MAX: i64 = 2048;
 /// The largest answer that is encoded on the caller's thread, for the same reason.
 pub const INLINE_BYTES_MAX: usize = 2 << 20;
 
-pub enum Read {
+pub enum ReadRequest {
     Range(RangeRequest),
     /// A range that is answered as the only chunk of a RangeStream.
     Chunk(RangeRequest),
@@ -47,7 +47,7 @@ impl BufferedReads {
 
     /// Checks the caller's permissions and encodes the answer. No view is held across a wait, so each step
     /// loads the current one, and the permissions are checked again on the view that is read.
-    pub async fn answer(&self, read: Read, user: User) -> Result<BufferedResponse> {
+    pub async fn answer(&self, read: ReadRequest, user: CallingUser) -> Result<BufferedResponse> {
         let header_fields = self.node.shared.header_fields();
         {
             let state = self.node.state();
@@ -81,21 +81,21 @@ impl BufferedReads {
     }
 }
 
-impl Read {
+impl ReadRequest {
     fn ranges(&self) -> impl Iterator<Item = &RangeRequest> {
         let (range, txn) = match self {
-            Read::Range(range) | Read::Chunk(range) => (Some(range), None),
-            Read::Txn(txn) => (None, Some(txn)),
+            ReadRequest::Range(range) | ReadRequest::Chunk(range) => (Some(range), None),
+            ReadRequest::Txn(txn) => (None, Some(txn)),
         };
         range.into_iter().chain(txn.into_iter().flat_map(retcd_mvcc::ranges_of))
     }
 
-    fn check_permissions(&self, state: &State, user: &User) -> Result<(), Refusal> {
+    fn check_permissions(&self, state: &State, user: &CallingUser) -> Result<(), Refusal> {
         match self {
-            Read::Range(range) | Read::Chunk(range) => {
+            ReadRequest::Range(range) | ReadRequest::Chunk(range) => {
                 state.auth.permit_read(user.caller(), KeyRange::new(&range.key, &range.range_end))
             }
-            Read::Txn(txn) => {
+            ReadRequest::Txn(txn) => {
                 state.auth.permit_txn(user.caller(), txn, &state.leases, PermissionChecks::NEWEST)
             }
         }
@@ -105,9 +105,11 @@ impl Read {
         let view = &state.view;
         let mut out = Vec::with_capacity(capacity);
         match self {
-            Read::Range(range) => view.range(range, header_fields, &mut out),
-            Read::Chunk(range) => wire::put_nested(&mut out, 1, |out| view.range(range, header_fields, out)),
-            Read::Txn(txn) => view.txn(txn, header_fields, &mut out),
+            ReadRequest::Range(range) => view.range(range, header_fields, &mut out),
+            ReadRequest::Chunk(range) => {
+                wire::put_nested(&mut out, 1, |out| view.range(range, header_fields, out))
+            }
+            ReadRequest::Txn(txn) => view.txn(txn, header_fields, &mut out),
         }?;
         Ok(out)
     }
@@ -126,7 +128,7 @@ impl BufferedResponse {
 
     pub fn into_reply(self) -> Reply {
         if self.permit.is_some() {
-            Sending { response: self, sent_bytes: None }.into_bulk_reply()
+            BufferedSender { response: self, sent_bytes: None }.into_bulk_reply()
         } else {
             Reply::encoded(self.bytes)
         }
@@ -135,13 +137,13 @@ impl BufferedResponse {
 
 /// Sends a large response as copies of its pieces. The connection never owns the buffer, so it can be freed
 /// if the client stops reading.
-struct Sending {
+struct BufferedSender {
     response: BufferedResponse,
     /// `None` until the message's prefix has been sent.
     sent_bytes: Option<usize>,
 }
 
-impl Source for Sending {
+impl Source for BufferedSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(sent_bytes) = &mut self.sent_bytes else {
             self.sent_bytes = Some(0);

@@ -32,7 +32,7 @@ pub struct Outage {
 }
 
 /// The stream of a health watch: the current status, and then each change of it.
-struct Changes {
+struct HealthChanges {
     /// `None` for a service that has no status.
     outages: Option<watch::Receiver<usize>>,
     /// The status that was sent last.
@@ -59,7 +59,7 @@ impl Health {
     }
 
     pub fn watch(&self, request: HealthRequest) -> Reply {
-        Changes { outages: request.service.is_empty().then(|| self.outages.subscribe()), sent: None }
+        HealthChanges { outages: request.service.is_empty().then(|| self.outages.subscribe()), sent: None }
             .into_reply()
     }
 }
@@ -71,7 +71,7 @@ impl Drop for Outage {
     }
 }
 
-impl Source for Changes {
+impl Source for HealthChanges {
     async fn next(&mut self) -> Result<Option<Frames>> {
         self.sent = match &mut self.outages {
             Some(outages) => {

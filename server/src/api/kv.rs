@@ -16,8 +16,8 @@ use retcd_net::Unsent;
 use retcd_telemetry::metrics::Histogram;
 use tokio::time::timeout;
 
-use super::access::User;
-use super::buffered::{BufferedReads, Read};
+use super::access::CallingUser;
+use super::buffered::{BufferedReads, ReadRequest};
 use super::write_answers::WriteAnswers;
 use super::{Access, Credentials, Quota, range, writes};
 use crate::grpc::{self, Code, Failure, Reply, Result};
@@ -74,9 +74,9 @@ impl Kv {
         reply
     }
 
-    async fn read_range(&self, request: RangeRequest, user: User) -> Result<Reply> {
+    async fn read_range(&self, request: RangeRequest, user: CallingUser) -> Result<Reply> {
         if !range::is_plain(&request) {
-            let answer = Box::pin(self.buffered_reads.answer(Read::Range(request), user)).await?;
+            let answer = Box::pin(self.buffered_reads.answer(ReadRequest::Range(request), user)).await?;
             range::note_keys_in(answer.bytes());
             return Ok(answer.into_reply());
         }
@@ -85,8 +85,8 @@ impl Kv {
             let state = self.node.state();
             state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
             match range::answer(&self.node, &state, &request)? {
-                range::Answer::Ready(reply) => return Ok(reply),
-                range::Answer::Later(unfinished) => unfinished,
+                range::RangeAnswer::Ready(reply) => return Ok(reply),
+                range::RangeAnswer::Later(unfinished) => unfinished,
             }
         };
         unfinished.await
@@ -101,7 +101,7 @@ impl Kv {
         if !RangeCursor::serves(&request) {
             // A request with a sort target but no sort order is accepted as streamable, and yet must be
             // sorted.
-            return Ok(self.buffered_reads.answer(Read::Chunk(request), user).await?.into_reply());
+            return Ok(self.buffered_reads.answer(ReadRequest::Chunk(request), user).await?.into_reply());
         }
         let state = self.node.state();
         state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
@@ -142,7 +142,7 @@ impl Kv {
             note_read(|| request_text::of_txn(&request));
             let user = self.begin_read(who, retcd_mvcc::is_serializable(&request)).await?;
             self.wait_for_client(unsent).await?;
-            let answer = Box::pin(self.buffered_reads.answer(Read::Txn(request), user)).await?;
+            let answer = Box::pin(self.buffered_reads.answer(ReadRequest::Txn(request), user)).await?;
             return Ok(answer.into_reply());
         }
         let request = Store::Txn(request);
@@ -198,7 +198,7 @@ impl Kv {
     }
 
     /// Catches up with the cluster unless the read is serializable, and then identifies the caller.
-    async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<User, Refusal> {
+    async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<CallingUser, Refusal> {
         if !serializable {
             self.node.linearize().await?;
         }

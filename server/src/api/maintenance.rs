@@ -27,7 +27,7 @@ use super::{Access, Credentials, Health, Leases, backup, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::runtime::{Change, Node};
 
-pub struct Maintenance {
+pub struct MaintenanceService {
     node: Node,
     access: Access,
     leases: Leases,
@@ -76,7 +76,7 @@ pub async fn defragment(node: &Node) -> Result<()> {
     Ok(())
 }
 
-impl Maintenance {
+impl MaintenanceService {
     pub fn new(
         node: &Node,
         access: &Access,
@@ -84,9 +84,9 @@ impl Maintenance {
         leases: &Leases,
         queries: &Queries,
         config: &Config,
-    ) -> Maintenance {
+    ) -> MaintenanceService {
         let health = config.gate(Gate::StopGRPCServiceOnDefrag).then(|| health.clone());
-        Maintenance {
+        MaintenanceService {
             node: node.clone(),
             access: access.clone(),
             leases: leases.clone(),

@@ -172,7 +172,7 @@ impl Members {
             id == self.node.id() || active_since(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER)
         };
         let is_down = |id| id != self.node.id() && active_since(id).is_none();
-        let quorum = Caution { voters, is_strict: self.is_strict, is_steady, is_down };
+        let quorum = QuorumCheck { voters, is_strict: self.is_strict, is_steady, is_down };
         quorum.check(change)
     }
 
@@ -240,7 +240,7 @@ fn normalised(urls: &[String]) -> Result<Vec<String>, Refusal> {
 }
 
 /// Decides whether the cluster would still have a working quorum after a change.
-struct Caution<Steady, Down> {
+struct QuorumCheck<Steady, Down> {
     voters: Vec<Member>,
     /// The value of `--strict-reconfig-check`.
     is_strict: bool,
@@ -250,7 +250,7 @@ struct Caution<Steady, Down> {
     is_down: Down,
 }
 
-impl<Steady: Fn(MemberId) -> bool, Down: Fn(MemberId) -> bool> Caution<Steady, Down> {
+impl<Steady: Fn(MemberId) -> bool, Down: Fn(MemberId) -> bool> QuorumCheck<Steady, Down> {
     fn check(&self, change: &MemberChange) -> Result<(), Refusal> {
         let id = change.id();
         let size = self.voters.len();
@@ -314,7 +314,7 @@ mod tests {
             }
         };
         let (is_steady, is_down) = (|id| letter(id) == b'u', |id| letter(id) != b'u');
-        Caution {
+        QuorumCheck {
             voters: (1..=voters.len() as u64).map(voter).collect(),
             is_strict: true,
             is_steady,

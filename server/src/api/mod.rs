@@ -31,28 +31,28 @@ use tokio_util::sync::CancellationToken;
 
 use self::access::Access;
 pub use self::access::Credentials;
-use self::accounts::Accounts;
+use self::accounts::AuthService;
 use self::health::Health;
 use self::kv::Kv;
 pub use self::leases::Leases;
-use self::maintenance::Maintenance;
+use self::maintenance::MaintenanceService;
 pub use self::maintenance::{defragment, hash_kv};
 pub use self::members::Members;
 pub use self::quota::Quota;
 use self::recipes::Recipes;
 pub use self::tokens::Tokens;
-use self::watch::Watches;
+use self::watch::WatchService;
 use crate::grpc::{Reply, Requests, Result};
 use crate::limits::MemoryPermit;
 use crate::runtime::Node;
 
 pub struct Api {
     kv: Kv,
-    watches: Watches,
+    watches: WatchService,
     pub leases: Leases,
     pub members: Arc<Members>,
-    maintenance: Maintenance,
-    accounts: Accounts,
+    maintenance: MaintenanceService,
+    accounts: AuthService,
     recipes: Recipes,
     health: Health,
     pub node: Node,
@@ -60,7 +60,7 @@ pub struct Api {
 }
 
 /// What is known about a call from its headers and its connection.
-pub struct Call {
+pub struct CallContext {
     pub method: GrpcMethod,
     pub credentials: Credentials,
     /// Whether the client wants the call to fail when this member has no leader.
@@ -90,10 +90,10 @@ impl Api {
         health.log_status();
         let leases = Leases::new(node, &access, &quota, queries, config);
         Api {
-            watches: Watches::new(node, &access, config),
+            watches: WatchService::new(node, &access, config),
             members: Arc::new(Members::new(node, &access, queries, config)),
-            maintenance: Maintenance::new(node, &access, &health, &leases, queries, config),
-            accounts: Accounts::new(node, &access, config),
+            maintenance: MaintenanceService::new(node, &access, &health, &leases, queries, config),
+            accounts: AuthService::new(node, &access, config),
             recipes: Recipes::new(node, &kv, &leases),
             node: node.clone(),
             kv,
@@ -109,8 +109,8 @@ impl Api {
     }
 
     /// Runs one call. The three most frequent methods are dispatched here, and the others in `route`.
-    pub async fn call(&self, call: Call, requests: Requests) -> Result<Reply> {
-        let Call { method, credentials, requires_leader, unsent } = &call;
+    pub async fn call(&self, call: CallContext, requests: Requests) -> Result<Reply> {
+        let CallContext { method, credentials, requires_leader, unsent } = &call;
         let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
         if !learner_serves && self.node.is_learner() {
             return Err(Refusal::NotForLearner.into());
@@ -127,7 +127,7 @@ impl Api {
         }
     }
 
-    async fn call_other(&self, call: &Call, requests: Requests) -> Result<Reply> {
+    async fn call_other(&self, call: &CallContext, requests: Requests) -> Result<Reply> {
         let routed = self.route(call, requests);
         let reply = if call.method.waits_for_other_client() {
             self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??
@@ -142,8 +142,8 @@ impl Api {
         Ok(reply.until(interruption(stopping, leader_required).map(Into::into)))
     }
 
-    async fn route(&self, call: &Call, requests: Requests) -> Result<Reply> {
-        let Call { method, credentials: who, unsent, .. } = call;
+    async fn route(&self, call: &CallContext, requests: Requests) -> Result<Reply> {
+        let CallContext { method, credentials: who, unsent, .. } = call;
         let Api { kv, watches, leases, members, maintenance, accounts, recipes, health, .. } = self;
         match method {
             GrpcMethod::Range | GrpcMethod::Put | GrpcMethod::Txn => unreachable!("these have a shorter way"),

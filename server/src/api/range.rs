@@ -26,7 +26,7 @@ pub const PIECE_BYTES: usize = 128 << 10;
 pub const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
 
 /// The answer to a range, as far as it can be made without waiting.
-pub enum Answer {
+pub enum RangeAnswer {
     Ready(Reply),
     /// A large answer, which must still be measured. The caller releases the state before awaiting it.
     Later(BoxFuture<'static, Result<Reply>>),
@@ -38,7 +38,7 @@ pub fn is_plain(request: &RangeRequest) -> bool {
 }
 
 /// Answers a request that [`is_plain`]. The caller has checked its permissions.
-pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answer> {
+pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<RangeAnswer> {
     let view = &state.view;
     let header_fields = node.shared.header_fields();
     let mut first = Frames::with_capacity(SMALL_ANSWER_BYTES);
@@ -49,7 +49,7 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
             note_keys_in(&out[start..]);
             Result::<_>::Ok(())
         })?;
-        return Ok(Answer::Ready(Reply::Buffered(first)));
+        return Ok(RangeAnswer::Ready(Reply::Buffered(first)));
     }
     let unread = RangeCursor::start(view, request)?;
     let limit = if request.limit > 0 { request.limit } else { i64::MAX };
@@ -64,7 +64,7 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
         Result::<_>::Ok(())
     })?;
     if cursor.is_done() {
-        return Ok(Answer::Ready(Reply::Buffered(first)));
+        return Ok(RangeAnswer::Ready(Reply::Buffered(first)));
     }
     let pin = state.pins.pin(view, cursor.revision());
     let node = node.clone();
@@ -80,9 +80,9 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Answ
             Some(permit) => permit,
             None => wait_for_permit(&node, STREAMING_BYTES).await?,
         };
-        Pieces { node, first: Some(first), cursor, pin, _permit }.measure().await
+        LargeRangeSender { node, first: Some(first), cursor, pin, _permit }.measure().await
     };
-    Ok(Answer::Later(measured.boxed()))
+    Ok(RangeAnswer::Later(measured.boxed()))
 }
 
 /// Notes how many keys an encoded `RangeResponse` holds, in case the call turns out slow.
@@ -105,7 +105,8 @@ pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<R
     let cursor = RangeCursor::start(&state.view, request)?;
     let pin = state.pins.pin(&state.view, cursor.revision());
     let header_revision = state.view.revision();
-    let chunks = Chunks { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None };
+    let chunks =
+        RangeChunkSender { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None };
     Ok(chunks.into_bulk_reply())
 }
 
@@ -129,7 +130,7 @@ async fn wait_for_permit(node: &Node, bytes: usize) -> Result<MemoryPermit, Refu
 }
 
 /// A large `RangeResponse`, sent as one message in several pieces.
-struct Pieces {
+struct LargeRangeSender {
     node: Node,
     /// The first piece, until it has been sent.
     first: Option<Frames>,
@@ -138,7 +139,7 @@ struct Pieces {
     _permit: MemoryPermit,
 }
 
-impl Pieces {
+impl LargeRangeSender {
     /// Measures the rest of the answer and then starts the stream, since a gRPC message begins with its
     /// length.
     async fn measure(mut self) -> Result<Reply> {
@@ -157,7 +158,7 @@ impl Pieces {
     }
 }
 
-impl Source for Pieces {
+impl Source for LargeRangeSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         if let Some(first) = self.first.take() {
             return Ok(Some(first));
@@ -175,7 +176,7 @@ impl Source for Pieces {
 }
 
 /// The answer to a RangeStream call. Only the last chunk has the header and the totals.
-struct Chunks {
+struct RangeChunkSender {
     node: Node,
     /// `None` once the last chunk has been sent.
     cursor: Option<RangeCursor>,
@@ -184,7 +185,7 @@ struct Chunks {
     permit: Option<MemoryPermit>,
 }
 
-impl Source for Chunks {
+impl Source for RangeChunkSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(cursor) = &mut self.cursor else { return Ok(None) };
         if self.permit.is_none() {

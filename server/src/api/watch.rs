@@ -22,7 +22,7 @@ use crate::runtime::Node;
 /// its own, since the rest of a larger reply stays shared with other streams.
 const PIECE_BYTES: usize = 32 << 10;
 
-pub struct Watches {
+pub struct WatchService {
     node: Node,
     access: Access,
     fragment_bytes: usize,
@@ -32,21 +32,21 @@ pub struct Watches {
 }
 
 /// One client's call of Watch.
-struct Stream {
+struct WatchCall {
     node: Node,
     access: Access,
     who: Credentials,
     /// `None` once the client has closed its side of the stream. Its watches go on.
     requests: Option<Requests>,
     watches: WatchStream,
-    outgoing: Outgoing,
+    outgoing: OutgoingReplies,
     progress_ticks: Interval,
     weight_max: Option<NonZero<u64>>,
 }
 
 /// Replies that have left the stream's outbox, and are copied to the connection piece by piece.
 #[derive(Default)]
-struct Outgoing {
+struct OutgoingReplies {
     replies: VecDeque<WatchReply>,
     /// How far the first reply has been copied, if it has been begun.
     cursor: Option<EventCursor>,
@@ -59,10 +59,10 @@ struct EventCursor {
     offset: usize,
 }
 
-impl Watches {
-    pub fn new(node: &Node, access: &Access, config: &Config) -> Watches {
+impl WatchService {
+    pub fn new(node: &Node, access: &Access, config: &Config) -> WatchService {
         node.shared.watches.limit_memory(node.budget.watch_bytes);
-        Watches {
+        WatchService {
             node: node.clone(),
             access: access.clone(),
             fragment_bytes: super::message_bytes_max(config),
@@ -77,13 +77,13 @@ impl Watches {
         let mut progress_ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         progress_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let watches = self.node.shared.watches.open_stream(self.fragment_bytes);
-        let stream = Stream {
+        let stream = WatchCall {
             node: self.node.clone(),
             access: self.access.clone(),
             who: who.clone(),
             requests: Some(requests),
             watches,
-            outgoing: Outgoing::default(),
+            outgoing: OutgoingReplies::default(),
             progress_ticks,
             weight_max: self.weight_max,
         };
@@ -91,7 +91,7 @@ impl Watches {
     }
 }
 
-impl Source for Stream {
+impl Source for WatchCall {
     async fn next(&mut self) -> Result<Option<Frames>> {
         while self.outgoing.replies.is_empty() {
             let request = async {
@@ -132,7 +132,7 @@ async fn next_replies(watches: &mut WatchStream) -> Result<Vec<WatchReply>> {
     }
 }
 
-impl Stream {
+impl WatchCall {
     async fn handle(&mut self, request: WatchRequest) {
         match request.request_union {
             Some(RequestUnion::CreateRequest(create)) => {
@@ -160,7 +160,7 @@ impl Stream {
     }
 }
 
-impl Outgoing {
+impl OutgoingReplies {
     /// Copies about [`PIECE_BYTES`] of the waiting replies, going on from where the last piece ended.
     fn next_piece(&mut self, header_fields: HeaderFields) -> Frames {
         let waiting_bytes: usize = self.replies.iter().map(WatchReply::size_bytes).sum();

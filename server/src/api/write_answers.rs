@@ -30,17 +30,17 @@ pub struct WriteAnswers {
 }
 
 /// A part of a large answer: either bytes that are ready, or a range that is read as it is sent.
-enum Segment {
+enum AnswerSegment {
     Encoded(Bytes),
     Unread(RangeCursor),
 }
 
 /// A large answer, as one message in several pieces.
-struct Sending {
+struct WriteAnswerSender {
     node: Node,
     /// The start of the message, until it has been sent.
     head: Option<Frames>,
-    segments: VecDeque<Segment>,
+    segments: VecDeque<AnswerSegment>,
     pin: Pin,
     _permit: MemoryPermit,
 }
@@ -90,7 +90,7 @@ impl WriteAnswers {
         let mut head = Frames::default();
         head.begin(frame.bytes.len() + total_bytes, |_| ());
         let segments = interleave(frame, contents);
-        let sending = Sending {
+        let sending = WriteAnswerSender {
             node: self.node.clone(),
             head: Some(head),
             segments,
@@ -130,10 +130,10 @@ impl WriteAnswers {
     }
 
     /// Returns the encoded length of a segment, yielding to other clients between pieces.
-    async fn measure(&self, content: &Segment, pin: &Pin) -> Result<usize> {
+    async fn measure(&self, content: &AnswerSegment, pin: &Pin) -> Result<usize> {
         let mut cursor = match content {
-            Segment::Encoded(bytes) => return Ok(bytes.len()),
-            Segment::Unread(cursor) => cursor.clone(),
+            AnswerSegment::Encoded(bytes) => return Ok(bytes.len()),
+            AnswerSegment::Unread(cursor) => cursor.clone(),
         };
         let mut totals = Vec::new();
         cursor.put_totals(&mut totals);
@@ -157,36 +157,36 @@ fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline
 }
 
 /// Returns one segment for each read. Only those that must be buffered are read here.
-fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<Segment>)> {
+fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<AnswerSegment>)> {
     let view = outline.pin.view(&node.state().view);
     let mut contents = Vec::new();
     for read in &outline.reads {
         if let Some(cursor) = read.cursor(&view) {
-            contents.push(Segment::Unread(cursor));
+            contents.push(AnswerSegment::Unread(cursor));
         } else {
             let mut encoded = Vec::with_capacity(read.weigh(&view)?.answer_bytes);
             read.encode(&view, &mut encoded)?;
-            contents.push(Segment::Encoded(encoded.into()));
+            contents.push(AnswerSegment::Encoded(encoded.into()));
         }
     }
     Ok((outline, contents))
 }
 
 /// Puts each read's segment into its gap in the frame, which gives the whole message in order.
-fn interleave(frame: Frame, contents: Vec<Segment>) -> VecDeque<Segment> {
+fn interleave(frame: Frame, contents: Vec<AnswerSegment>) -> VecDeque<AnswerSegment> {
     let bytes = Bytes::from(frame.bytes);
     let mut segments = VecDeque::new();
     let mut start = 0;
     for (gap, content) in frame.gaps.into_iter().zip(contents) {
-        segments.push_back(Segment::Encoded(bytes.slice(start..gap)));
+        segments.push_back(AnswerSegment::Encoded(bytes.slice(start..gap)));
         segments.push_back(content);
         start = gap;
     }
-    segments.push_back(Segment::Encoded(bytes.slice(start..)));
+    segments.push_back(AnswerSegment::Encoded(bytes.slice(start..)));
     segments
 }
 
-impl Source for Sending {
+impl Source for WriteAnswerSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         if self.head.is_some() {
             return Ok(self.head.take());
@@ -196,11 +196,11 @@ impl Source for Sending {
             let room = PIECE_BYTES - piece.len();
             let is_done = match self.segments.front_mut() {
                 None => break,
-                Some(Segment::Encoded(bytes)) => {
+                Some(AnswerSegment::Encoded(bytes)) => {
                     piece.extend_from_slice(&bytes.split_to(room.min(bytes.len())));
                     bytes.is_empty()
                 }
-                Some(Segment::Unread(cursor)) => {
+                Some(AnswerSegment::Unread(cursor)) => {
                     cursor.fill(&self.pin.view(&self.node.state().view), room, &mut piece)?;
                     if cursor.is_done() {
                         cursor.put_totals(&mut piece);

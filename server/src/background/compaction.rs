@@ -15,7 +15,7 @@ const PERIOD_MAX: Duration = Duration::from_secs(3600);
 const SAMPLES_PER_PERIOD: u32 = 10;
 
 pub async fn run(node: Node, policy: AutoCompaction) {
-    let mut schedule = Schedule::new(policy, node.now());
+    let mut schedule = CompactionSchedule::new(policy, node.now());
     let mode = match policy {
         AutoCompaction::Periodic(_) => "periodic",
         AutoCompaction::Revision(_) => "revision",
@@ -43,7 +43,7 @@ pub async fn run(node: Node, policy: AutoCompaction) {
     }
 }
 
-struct Schedule {
+struct CompactionSchedule {
     policy: AutoCompaction,
     /// Samples of the time and the revision then, oldest first. Of those old enough to compact at, only the
     /// newest is kept.
@@ -51,9 +51,9 @@ struct Schedule {
     last_compaction: Duration,
 }
 
-impl Schedule {
-    fn new(policy: AutoCompaction, now: Duration) -> Schedule {
-        Schedule { policy, samples: VecDeque::new(), last_compaction: now }
+impl CompactionSchedule {
+    fn new(policy: AutoCompaction, now: Duration) -> CompactionSchedule {
+        CompactionSchedule { policy, samples: VecDeque::new(), last_compaction: now }
     }
 
     /// Records the current revision, and returns the revision to compact at if a compaction is due.
@@ -98,7 +98,7 @@ mod tests {
     /// The minute and revision of each compaction in four hours, with one revision a minute.
     fn compactions(policy: AutoCompaction) -> Vec<(u64, i64)> {
         let (mut schedule, mut now, mut seen) =
-            (Schedule::new(policy, Duration::ZERO), Duration::ZERO, Vec::new());
+            (CompactionSchedule::new(policy, Duration::ZERO), Duration::ZERO, Vec::new());
         while now <= Duration::from_secs(4 * 3600) {
             let minute = now.as_secs() / 60;
             if let Some(revision) = schedule.observe(now, 1000 + minute as i64) {

@@ -34,7 +34,7 @@ pub enum Response {
 }
 
 /// The result of comparing one hash with the peers'.
-struct Comparison {
+struct HashComparison {
     /// The members that could be compared, this one included, grouped by their hash.
     by_hash: BTreeMap<u32, Vec<MemberId>>,
     /// The size of the cluster.
@@ -131,7 +131,7 @@ impl Hashes {
         has_verdict
     }
 
-    async fn compare(&self, own: KvHash) -> Comparison {
+    async fn compare(&self, own: KvHash) -> HashComparison {
         let peers = self.node.peers();
         let cluster = self.node.shared.identity.cluster;
         // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
@@ -156,11 +156,11 @@ impl Hashes {
             };
             tracing::warn!("remote-peer-id" = %peer.id, revision = own.revision, reason, "cannot compare hashes with a peer");
         }
-        Comparison { by_hash, members: peers.len() + 1 }
+        HashComparison { by_hash, members: peers.len() + 1 }
     }
 }
 
-impl Comparison {
+impl HashComparison {
     /// The members whose hash differs from the majority's. If no hash has a majority, id 0 stands for the
     /// whole cluster.
     fn suspects(&self) -> Vec<MemberId> {
@@ -175,7 +175,7 @@ impl Comparison {
     }
 }
 
-impl fmt::Display for Comparison {
+impl fmt::Display for HashComparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let each =
             self.by_hash.iter().flat_map(|(hash, ids)| ids.iter().map(move |id| format!("{id}={hash}")));

@@ -31,14 +31,14 @@ pub struct Divergence {
 
 /// The results of the comparisons so far.
 #[derive(Default)]
-struct Standing {
+struct PeerComparisons {
     /// The peers that have not been compared since there was reason to.
     pending: BTreeSet<MemberId>,
     /// The peers that differed when they were last compared.
     differing: BTreeSet<MemberId>,
 }
 
-enum Verdict {
+enum PeerVerdict {
     Same,
     Differs(String),
     /// The peer did not answer, or a compaction or a write made the hashes incomparable.
@@ -49,7 +49,7 @@ impl Divergence {
     /// Runs until the member stops. Contested entries are counted and logged even if `compares` is off.
     pub async fn watch(self, compares: bool) {
         let mut seen = Contested::default();
-        let mut standing = Standing::default();
+        let mut comparisons = PeerComparisons::default();
         let mut last_reason = Instant::now();
         loop {
             let new_entries = self.node.wait_until(|state| state.contested != seen);
@@ -66,19 +66,19 @@ impl Divergence {
             let is_doubt_due = last_reason.elapsed() >= DOUBT_INTERVAL && self.has_lasting_doubt(seen);
             if compares && (has_new_entries || is_doubt_due) {
                 last_reason = Instant::now();
-                standing.pending.extend(peers.iter().map(|peer| peer.id));
+                comparisons.pending.extend(peers.iter().map(|peer| peer.id));
             }
 
             let start = Instant::now();
             let is_due = |peer: &&Member| {
-                standing.pending.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
+                comparisons.pending.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
             };
             let due = Vec::from_iter(peers.iter().filter(is_due));
             if !due.is_empty() {
-                self.compare(&due, &mut standing).await;
+                self.compare(&due, &mut comparisons).await;
             }
-            standing.differing.retain(|id| peers.iter().any(|peer| peer.id == *id));
-            metrics::DIVERGED_PEERS.set(standing.differing.len() as i64);
+            comparisons.differing.retain(|id| peers.iter().any(|peer| peer.id == *id));
+            metrics::DIVERGED_PEERS.set(comparisons.differing.len() as i64);
             if has_new_entries || !due.is_empty() {
                 sleep(PAUSE_MIN.max(start.elapsed() * PAUSE_PER_WORK)).await;
             }
@@ -94,29 +94,29 @@ impl Divergence {
         contested.reached_beyond_keys || releases.any(|release| !release.is_tested())
     }
 
-    async fn compare(&self, peers: &[&Member], standing: &mut Standing) {
+    async fn compare(&self, peers: &[&Member], comparisons: &mut PeerComparisons) {
         if self.node.linearize().await.is_err() {
             return;
         }
         let Ok((own, revision)) = hash_kv(&self.node, 0).await else { return };
         let verdicts = join_all(peers.iter().map(|peer| self.compare_with(peer, own, revision))).await;
         for (peer, verdict) in peers.iter().zip(verdicts) {
-            match verdict.unwrap_or_else(|error| Verdict::Unknown(error.to_string())) {
-                Verdict::Same => {
-                    standing.pending.remove(&peer.id);
-                    standing.differing.remove(&peer.id);
+            match verdict.unwrap_or_else(|error| PeerVerdict::Unknown(error.to_string())) {
+                PeerVerdict::Same => {
+                    comparisons.pending.remove(&peer.id);
+                    comparisons.differing.remove(&peer.id);
                     tracing::info!("remote-peer-id" = %peer.id, revision, "this member agrees with a peer");
                 }
-                Verdict::Differs(difference) => {
-                    standing.pending.remove(&peer.id);
-                    standing.differing.insert(peer.id);
+                PeerVerdict::Differs(difference) => {
+                    comparisons.pending.remove(&peer.id);
+                    comparisons.differing.insert(peer.id);
                     tracing::error!(
                         "remote-peer-id" = %peer.id,
                         difference,
                         "this member has diverged from a peer; run `retcdctl doctor`, and replace the member that differs"
                     );
                 }
-                Verdict::Unknown(reason) => {
+                PeerVerdict::Unknown(reason) => {
                     tracing::warn!("remote-peer-id" = %peer.id, reason, "cannot compare hashes with a peer");
                 }
             }
@@ -129,7 +129,7 @@ impl Divergence {
         peer: &Member,
         own: retcd_mvcc::KvHash,
         revision: i64,
-    ) -> Result<Verdict, QueryError> {
+    ) -> Result<PeerVerdict, QueryError> {
         // The answer is not needed, but a peer gives it only after a linearizable read. From then on the peer
         // has applied at least as much as this member had, so a lower revision is a difference and not a
         // delay.
@@ -140,7 +140,7 @@ impl Divergence {
         let theirs =
             match self.queries.hash_kv(&peer.peer_urls, self.node.shared.identity.cluster, asked).await {
                 Err(QueryError::Refused(Refusal::FutureRevision)) => {
-                    return Ok(Verdict::Differs(format!("it has not reached revision {revision}")));
+                    return Ok(PeerVerdict::Differs(format!("it has not reached revision {revision}")));
                 }
                 answer => answer?,
             };
@@ -148,25 +148,27 @@ impl Divergence {
         self.node.linearize().await?;
         let their_revision = theirs.header.revision;
         if their_revision < revision || their_revision > self.node.state().view.revision() {
-            return Ok(Verdict::Differs(format!(
+            return Ok(PeerVerdict::Differs(format!(
                 "it is at revision {their_revision}, and this member is not"
             )));
         }
         let has_compacted_since = self.node.state().view.compacted() != own.compact_revision;
         if theirs.compact_revision != own.compact_revision && !has_compacted_since {
             let compacted = theirs.compact_revision;
-            return Ok(Verdict::Differs(format!("it is compacted at {compacted}, and this member is not")));
+            return Ok(PeerVerdict::Differs(format!(
+                "it is compacted at {compacted}, and this member is not"
+            )));
         }
         if theirs.compact_revision != own.compact_revision || asked == 0 && their_revision != revision {
-            return Ok(Verdict::Unknown("a compaction or a write came between the hashes".to_owned()));
+            return Ok(PeerVerdict::Unknown("a compaction or a write came between the hashes".to_owned()));
         }
         if theirs.hash != own.hash {
-            return Ok(Verdict::Differs(format!(
+            return Ok(PeerVerdict::Differs(format!(
                 "its hash at revision {revision} is {}, not {}",
                 theirs.hash, own.hash
             )));
         }
-        Ok(Verdict::Same)
+        Ok(PeerVerdict::Same)
     }
 }
 

@@ -31,18 +31,18 @@ pub async fn run(node: Node, quota: Quota, interval: Duration) {
         let stopping = CancellationToken::new();
         let _stops_with_this_task = stopping.clone().drop_guard();
         let outcome = tokio::task::spawn_blocking(move || scrub(node, quota, stopping)).await;
-        let gave_up = matches!(outcome, Ok(Outcome::GaveUp));
+        let gave_up = matches!(outcome, Ok(ScrubOutcome::GaveUp));
         sleep(if gave_up { interval / RETRY_DIVISOR } else { interval }).await;
     }
 }
 
-enum Outcome {
+enum ScrubOutcome {
     Ended,
     /// The scrub stopped early, because it kept space from being reused or the member is stopping.
     GaveUp,
 }
 
-fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> Outcome {
+fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> ScrubOutcome {
     let db = node.state().view.committed().tables.clone();
     let start = Instant::now();
     let size = db.size_bytes();
@@ -66,12 +66,12 @@ fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> Outcome {
     let checked = db.tx().check_through(|file| Ok(Box::new(Uncached::reopen(file, before_read)?)));
     if has_given_up.load(Ordering::Relaxed) {
         tracing::info!("gave up a scrub, which would have kept space from being reused");
-        return Outcome::GaveUp;
+        return ScrubOutcome::GaveUp;
     }
     let problems = match checked {
         Err(error) => {
             tracing::warn!(%error, "cannot scrub the db");
-            return Outcome::Ended;
+            return ScrubOutcome::Ended;
         }
         Ok(problems) => problems,
     };
@@ -85,5 +85,5 @@ fn scrub(node: Node, quota: Quota, stopping: CancellationToken) -> Outcome {
     metrics::SCRUB_PROBLEMS.set(problems.len() as i64);
     metrics::LAST_SCRUB.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
     tracing::info!(problems = problems.len(), "size-bytes" = size, took = ?start.elapsed(), "finished scrub");
-    Outcome::Ended
+    ScrubOutcome::Ended
 }

@@ -20,28 +20,28 @@ use crate::Error;
 const PEER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The cluster that a new member creates or joins, and its place in it.
-pub struct Origin {
+pub struct MemberOrigin {
     pub identity: Identity,
     pub members: Vec<Member>,
     pub version: EtcdVersion,
     pub is_new_cluster: bool,
 }
 
-impl Origin {
+impl MemberOrigin {
     /// Finds the origin of a member with an empty data dir, by asking its peers.
-    pub async fn find(config: &Config, queries: &Queries) -> Result<Origin, Error> {
+    pub async fn find(config: &Config, queries: &Queries) -> Result<MemberOrigin, Error> {
         let (own, members) = listed_members(config).await?;
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
         match config.initial_cluster_state {
-            ClusterState::New => Origin::bootstrap(own, members, &peers, config, queries).await,
-            ClusterState::Existing => Origin::join(own, members, &peers, config, queries).await,
+            ClusterState::New => MemberOrigin::bootstrap(own, members, &peers, config, queries).await,
+            ClusterState::Existing => MemberOrigin::join(own, members, &peers, config, queries).await,
         }
     }
 
     /// Finds the origin of a member whose first start left an empty log. etcd would wait to hear from a
     /// leader, which the only member of a cluster never does. Returns `None` if waiting is right: the member
     /// may have been joining, whatever its flags say now, and must then not create a cluster of its own.
-    pub async fn find_again(logged: Identity, config: &Config, queries: &Queries) -> Option<Origin> {
+    pub async fn find_again(logged: Identity, config: &Config, queries: &Queries) -> Option<MemberOrigin> {
         let is_joining = config.initial_cluster_state == ClusterState::Existing;
         if is_joining || config.needs_discovery() || config.force_new_cluster {
             return None;
@@ -53,7 +53,7 @@ impl Origin {
             return None;
         }
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
-        Origin::bootstrap(own, members, &peers, config, queries).await.ok()
+        MemberOrigin::bootstrap(own, members, &peers, config, queries).await.ok()
     }
 
     /// The origin in a new cluster. It is refused if a peer knows that this member has already served
@@ -64,7 +64,7 @@ impl Origin {
         peers: &[Member],
         config: &Config,
         queries: &Queries,
-    ) -> Result<Origin, Error> {
+    ) -> Result<MemberOrigin, Error> {
         let ask = |peer: &Member| {
             let urls = peer.peer_urls.clone();
             async move { timeout(PEER_TIMEOUT, queries.members(&urls)).await.ok()?.ok() }
@@ -84,7 +84,7 @@ impl Origin {
             Identity { cluster: ClusterId::derive(members.iter().map(|member| member.id)), member: own.id };
         let version =
             config.etcd_version.or(oldest).or(config.new_cluster_version).unwrap_or(EtcdVersion::NEWEST);
-        Ok(Origin { identity, members, version, is_new_cluster: true })
+        Ok(MemberOrigin { identity, members, version, is_new_cluster: true })
     }
 
     /// The origin in a running cluster, to which this member must already have been added.
@@ -94,7 +94,7 @@ impl Origin {
         peers: &[Member],
         config: &Config,
         queries: &Queries,
-    ) -> Result<Origin, Error> {
+    ) -> Result<MemberOrigin, Error> {
         let answers = join_all(peers.iter().map(|peer| queries.members(&peer.peer_urls))).await;
         let mut cause = "--initial-cluster names no other member".to_owned();
         let mut joined = None;
@@ -118,7 +118,7 @@ impl Origin {
             ))
         })?;
         let version = version_to_join(peers, config.etcd_version, queries).await?;
-        Ok(Origin { identity, members, version, is_new_cluster: false })
+        Ok(MemberOrigin { identity, members, version, is_new_cluster: false })
     }
 }
 

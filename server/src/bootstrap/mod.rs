@@ -18,7 +18,7 @@ use retcd_formats::{EtcdVersion, Member};
 use retcd_peer::Queries;
 use retcd_snap::SnapDir;
 
-pub use self::founding::{Origin, oldest_peer};
+pub use self::founding::{MemberOrigin, oldest_peer};
 pub use self::log_lines::{log_recovered, log_settings};
 pub use self::publish::publish;
 use crate::Error;
@@ -28,7 +28,7 @@ pub const AWAITS_LEADER: &str = "the log has nothing in it yet, so this member s
     its cluster has called it; if there is no such cluster, move the `member` folder aside and start again";
 
 /// A data dir that has been read and checked, but not changed. It is locked if it holds a member.
-pub struct Opened {
+pub struct OpenedDataDir {
     dir: DataDir,
     settings: Settings,
     /// `None` if the dir holds no member.
@@ -114,14 +114,14 @@ pub async fn discover(config: &mut Config) -> Result<(), Error> {
     Ok(())
 }
 
-impl Opened {
-    pub async fn new(config: &Config) -> Result<Opened, Error> {
+impl OpenedDataDir {
+    pub async fn new(config: &Config) -> Result<OpenedDataDir, Error> {
         let dir = data_dir(config);
         let settings = settings(config);
         let opened = blocking(move || {
             let plan =
                 if retcd_core::is_initialised(&dir)? { Some(Plan::new(&dir, &settings)?) } else { None };
-            Ok(Opened { dir, settings, plan })
+            Ok(OpenedDataDir { dir, settings, plan })
         });
         let opened = opened.await?;
         if let Some(plan) = &opened.plan {
@@ -136,12 +136,12 @@ impl Opened {
 
     /// Creates the member if the dir has none, then repairs and replays its files.
     pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
-        let Opened { dir, settings, mut plan } = self;
+        let OpenedDataDir { dir, settings, mut plan } = self;
         let mut origin = None;
         if let Some(findings) = plan.as_ref().map(|plan| &plan.findings)
             && findings.is_unbegun
         {
-            origin = Origin::find_again(findings.identity, config, queries).await;
+            origin = MemberOrigin::find_again(findings.identity, config, queries).await;
         }
         if origin.is_some()
             && let Some(unbegun) = plan.take()
@@ -163,9 +163,9 @@ impl Opened {
                 (plan, assumed, Vec::new())
             }
             None => {
-                let Origin { identity, members, version, is_new_cluster } = match origin {
+                let MemberOrigin { identity, members, version, is_new_cluster } = match origin {
                     Some(origin) => origin,
-                    None => Origin::find(config, queries).await?,
+                    None => MemberOrigin::find(config, queries).await?,
                 };
                 let (founders, expected) =
                     if is_new_cluster { (members, Vec::new()) } else { (Vec::new(), members) };

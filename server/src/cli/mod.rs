@@ -17,8 +17,8 @@ use retcd_formats::EtcdVersion;
 use retcd_telemetry::logs::{FATAL, Log};
 
 use self::signals::Signals;
-use self::subcommands::Other;
-use crate::{Error, Member};
+use self::subcommands::NonMemberCommand;
+use crate::{Error, LocalMember};
 
 const SUPPRESSED_LINES_INTERVAL: Duration = Duration::from_secs(10);
 /// The advice for a setting that is not UTF-8. Such a setting is refused, because replacing its invalid bytes
@@ -27,7 +27,7 @@ const NOT_UTF8_ADVICE: &str = "if it names a file, rename that or link to it";
 
 pub fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
-    match Other::parse(&arguments) {
+    match NonMemberCommand::parse(&arguments) {
         Some(Ok(subcommand)) => return run_subcommand(subcommand),
         Some(Err(help)) if !help.use_stderr() => return print(&help.to_string()),
         Some(Err(error)) => return print_error(error, 1),
@@ -76,7 +76,7 @@ fn variables() -> Result<Vec<(String, String)>, String> {
     Ok(variables)
 }
 
-fn run_subcommand(subcommand: Other) -> ExitCode {
+fn run_subcommand(subcommand: NonMemberCommand) -> ExitCode {
     let mut config = Config::default();
     config.log_level = if subcommand.is_verbose() { "debug" } else { "info" }.to_owned();
     run_logged(&config, async || {
@@ -134,7 +134,7 @@ async fn report_suppressed_lines(log: Log) {
 async fn run_member(config: Config) -> Result<i32, Error> {
     let mut signals = Signals::new()?;
     let mut member = tokio::select! {
-        started = Member::start(config) => started?,
+        started = LocalMember::start(config) => started?,
         signal = signals.next() => return Ok(signal),
     };
     let serve = async {

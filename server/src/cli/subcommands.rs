@@ -14,51 +14,53 @@ use super::system::report_ready;
 
 #[derive(Parser)]
 #[command(name = "retcd")]
-pub enum Other {
+pub enum NonMemberCommand {
     /// A TCP gateway to a cluster
     #[command(subcommand)]
-    Gateway(Start<Gateway>),
+    Gateway(StartCommand<Gateway>),
     /// A gRPC proxy for a cluster
     #[command(subcommand)]
-    GrpcProxy(Start<GrpcProxy>),
+    GrpcProxy(StartCommand<GrpcProxy>),
     DiscoveryService(Box<DiscoveryService>),
 }
 
 #[derive(Subcommand)]
-pub enum Start<T: Args> {
+pub enum StartCommand<T: Args> {
     /// Runs it
     #[command(arg = retcd_config::surplus_operands())]
     Start(Box<T>),
 }
 
-impl Other {
+impl NonMemberCommand {
     /// Parses the arguments after the program's name. Returns `None` if they do not begin with a subcommand,
     /// and so are a member's flags.
-    pub fn parse(arguments: &[OsString]) -> Option<Result<Other, clap::Error>> {
-        let command =
-            in_go_syntax(Other::command()).no_binary_name(true).bin_name("retcd").args_override_self(true);
+    pub fn parse(arguments: &[OsString]) -> Option<Result<NonMemberCommand, clap::Error>> {
+        let command = in_go_syntax(NonMemberCommand::command())
+            .no_binary_name(true)
+            .bin_name("retcd")
+            .args_override_self(true);
         command.find_subcommand(arguments.first()?)?;
         let (_, arguments) = commands_first(&command, arguments);
         Some(command.try_get_matches_from(arguments).and_then(|matches| {
             for warning in surplus_warnings(&matches) {
                 _ = writeln!(io::stderr(), "{warning}");
             }
-            Other::from_arg_matches(&matches)
+            NonMemberCommand::from_arg_matches(&matches)
         }))
     }
 
     pub fn is_verbose(&self) -> bool {
-        matches!(self, Other::GrpcProxy(Start::Start(proxy)) if proxy.debug)
+        matches!(self, NonMemberCommand::GrpcProxy(StartCommand::Start(proxy)) if proxy.debug)
     }
 
     /// Serves until it fails. The future may be dropped at any time without losing anything.
     pub async fn run(self) -> io::Result<()> {
         match self {
-            Other::Gateway(Start::Start(gateway)) => gateway.run(report_ready).await,
-            Other::GrpcProxy(Start::Start(proxy)) => {
+            NonMemberCommand::Gateway(StartCommand::Start(gateway)) => gateway.run(report_ready).await,
+            NonMemberCommand::GrpcProxy(StartCommand::Start(proxy)) => {
                 proxy.run(|uri| crate::http::profile::handle(uri).boxed(), report_ready).await
             }
-            Other::DiscoveryService(service) => service.run().await,
+            NonMemberCommand::DiscoveryService(service) => service.run().await,
         }
     }
 }

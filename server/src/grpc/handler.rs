@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::failure::success_trailers;
 use super::frames::MessageBoundary;
-use super::meter::{Measurement, Meter};
+use super::meter::{CallMeasurement, Meter};
 use super::{Code, Failure, Frames, MeterOptions, Reply, Requests, Result};
-use crate::api::{Api, Call, Credentials};
+use crate::api::{Api, CallContext, Credentials};
 
 pub struct Grpc {
     pub api: Api,
@@ -39,10 +39,10 @@ struct Metadata<'a> {
 }
 
 /// A call whose headers have been read.
-struct Begun {
-    call: Call,
+struct AcceptedCall {
+    call: CallContext,
     requests: Requests,
-    measurement: Measurement,
+    measurement: CallMeasurement,
     deadline: Option<Instant>,
 }
 
@@ -51,7 +51,7 @@ impl Handler for Grpc {
         // The headers are read outside the future, so that a waiting call does not keep them in memory.
         let begun = self.begin(request, remote);
         async move {
-            let Begun { call, requests, mut measurement, deadline } = match begun {
+            let AcceptedCall { call, requests, mut measurement, deadline } = match begun {
                 Ok(begun) => begun,
                 Err(failure) => return failure_response(&failure),
             };
@@ -85,7 +85,7 @@ impl retcd_gateway::Backend for Grpc {
 }
 
 impl Grpc {
-    fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<Begun> {
+    fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<AcceptedCall> {
         let (head, body) = request.into_parts();
         let Some(method) = GrpcMethod::from_path(head.uri.path()) else {
             return Err(Failure::new(
@@ -114,18 +114,19 @@ impl Grpc {
             common_name: remote.common_name.clone(),
             connection_permit: remote.connection_permit.clone(),
         };
-        let mut measurement = Measurement::start(method, metadata.client_version, remote.address, self.meter);
+        let mut measurement =
+            CallMeasurement::start(method, metadata.client_version, remote.address, self.meter);
         if let Some(tracer) = &self.tracer {
             measurement.span = tracer.begin(method.service(), method.name(), &head.headers, remote.address);
         }
-        let call = Call {
+        let call = CallContext {
             method,
             credentials,
             requires_leader: metadata.requires_leader,
             unsent: remote.unsent.clone(),
         };
         let requests = Requests::new(body, self.message_bytes_max, Meter::of(method));
-        Ok(Begun { call, requests, measurement, deadline })
+        Ok(AcceptedCall { call, requests, measurement, deadline })
     }
 }
 
@@ -167,7 +168,7 @@ impl<'a> Metadata<'a> {
 }
 
 /// Sends each piece of a stream, and then its status. The measurement ends with the stream.
-fn streamed_body(stream: BoxStream<'static, Result<Frames>>, measurement: Measurement) -> Body {
+fn streamed_body(stream: BoxStream<'static, Result<Frames>>, measurement: CallMeasurement) -> Body {
     let start = Some((stream, measurement, MessageBoundary::default()));
     Body::from_frames(futures_util::stream::unfold(start, |state| async {
         let (mut stream, mut measurement, mut boundary) = state?;
@@ -231,7 +232,7 @@ mod tests {
         let Reply::Stream(stream) = reply else { panic!("a stream") };
         let never = std::time::Duration::MAX;
         let options = MeterOptions { times_handling: false, slow_call: never, slow_read: never };
-        let mut body = streamed_body(stream, Measurement::start(GrpcMethod::Range, b"", None, options));
+        let mut body = streamed_body(stream, CallMeasurement::start(GrpcMethod::Range, b"", None, options));
         let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
         let mut outline = Vec::new();
         while let std::task::Poll::Ready(Some(frame)) = http_body::Body::poll_frame(pin!(&mut body), context)

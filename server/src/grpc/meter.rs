@@ -46,7 +46,7 @@ pub struct MeterOptions {
 
 /// The measurement of one call, which is recorded when it is dropped. `code` starts as `Cancelled`, since a
 /// call that is dropped before its end was cancelled by the client.
-pub(super) struct Measurement {
+pub(super) struct CallMeasurement {
     method: GrpcMethod,
     options: MeterOptions,
     remote: Option<SocketAddr>,
@@ -98,13 +98,13 @@ impl Meter {
     }
 }
 
-impl Measurement {
+impl CallMeasurement {
     pub fn start(
         method: GrpcMethod,
         client_version: &[u8],
         remote: Option<SocketAddr>,
         options: MeterOptions,
-    ) -> Measurement {
+    ) -> CallMeasurement {
         let meter = Meter::of(method);
         let version =
             CLIENT_VERSIONS.iter().position(|known| known.as_bytes() == client_version).unwrap_or(0);
@@ -113,7 +113,7 @@ impl Measurement {
             .get_or_init(|| metrics::BY_CLIENT_VERSION.with_label_values(&labels))
             .inc();
         meter.started.inc();
-        Measurement {
+        CallMeasurement {
             method,
             options,
             remote,
@@ -137,7 +137,7 @@ impl Measurement {
     }
 }
 
-impl Drop for Measurement {
+impl Drop for CallMeasurement {
     fn drop(&mut self) {
         let meter = Meter::of(self.method);
         let took = self.start.elapsed();

@@ -10,19 +10,19 @@ use retcd_telemetry::metrics::calls as metrics;
 use crate::runtime::Node;
 
 #[derive(Clone, Copy)]
-enum Check {
+enum HealthCheck {
     DataCorruption,
     SerializableRead,
     LinearizableRead,
     NonLearner,
 }
 
-const LIVE: &[(&str, Check)] = &[("serializable_read", Check::SerializableRead)];
-const READY: &[(&str, Check)] = &[
-    ("data_corruption", Check::DataCorruption),
-    ("serializable_read", Check::SerializableRead),
-    ("linearizable_read", Check::LinearizableRead),
-    ("non_learner", Check::NonLearner),
+const LIVE: &[(&str, HealthCheck)] = &[("serializable_read", HealthCheck::SerializableRead)];
+const READY: &[(&str, HealthCheck)] = &[
+    ("data_corruption", HealthCheck::DataCorruption),
+    ("serializable_read", HealthCheck::SerializableRead),
+    ("linearizable_read", HealthCheck::LinearizableRead),
+    ("non_learner", HealthCheck::NonLearner),
 ];
 
 pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
@@ -105,21 +105,21 @@ async fn find_problem(node: &Node, serializable: bool, is_excluded: impl Fn(&str
         tracing::warn!("serving /health false; no leader");
         return Some("RAFT NO LEADER".to_owned());
     }
-    let read = if serializable { Check::SerializableRead } else { Check::LinearizableRead };
+    let read = if serializable { HealthCheck::SerializableRead } else { HealthCheck::LinearizableRead };
     let error = run(node, read).await.err()?;
     tracing::warn!(error, "serving /health false; Range fails");
     Some(format!("RANGE ERROR:{error}"))
 }
 
-async fn run(node: &Node, check: Check) -> Result<(), String> {
+async fn run(node: &Node, check: HealthCheck) -> Result<(), String> {
     match check {
-        Check::DataCorruption if node.state().alarms.has(AlarmType::Corrupt) => {
+        HealthCheck::DataCorruption if node.state().alarms.has(AlarmType::Corrupt) => {
             Err("alarm activated: CORRUPT".into())
         }
-        Check::NonLearner if node.is_learner() => Err("not supported for learner".into()),
-        Check::DataCorruption | Check::NonLearner => Ok(()),
-        Check::SerializableRead => read_first_key(node),
-        Check::LinearizableRead => {
+        HealthCheck::NonLearner if node.is_learner() => Err("not supported for learner".into()),
+        HealthCheck::DataCorruption | HealthCheck::NonLearner => Ok(()),
+        HealthCheck::SerializableRead => read_first_key(node),
+        HealthCheck::LinearizableRead => {
             node.linearize().await.map_err(|refusal| refusal.to_string())?;
             read_first_key(node)
         }

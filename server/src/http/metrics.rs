@@ -10,19 +10,19 @@ use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
-use crate::listeners::{ConnectionLimits, Tls};
+use crate::listeners::{ConnectionLimits, MemberTls};
 use crate::runtime::Node;
 
 pub struct Scraper {
     node: Node,
     connection_limits: ConnectionLimits,
-    tls: Tls,
+    tls: MemberTls,
     /// Serialises scrapes, because two at once would both add the same difference to a counter.
     one_at_a_time: Mutex<()>,
 }
 
 impl Scraper {
-    pub fn new(node: &Node, config: &Config, connection_limits: ConnectionLimits, tls: Tls) -> Scraper {
+    pub fn new(node: &Node, config: &Config, connection_limits: ConnectionLimits, tls: MemberTls) -> Scraper {
         metrics::BUILD.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         metrics::SERVER_ID.with_label_values(&[node.id().to_string()]).set(1);
         metrics::QUOTA_BYTES.set(config.quota_backend_bytes as i64);

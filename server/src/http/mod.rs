@@ -22,7 +22,7 @@ use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
 use crate::grpc::Grpc;
-use crate::listeners::{ConnectionLimits, Tls};
+use crate::listeners::{ConnectionLimits, MemberTls};
 use crate::runtime::Node;
 
 /// The routes of a client port. It serves only one of the two if `--listen-client-http-urls` has split them.
@@ -113,7 +113,7 @@ impl MonitoringRoutes {
         node: &Node,
         config: &Config,
         connection_limits: ConnectionLimits,
-        tls: Tls,
+        tls: MemberTls,
     ) -> MonitoringRoutes {
         MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config, connection_limits, tls) }
     }

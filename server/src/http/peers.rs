@@ -34,7 +34,7 @@ pub struct PeerRoutes {
 }
 
 /// The HTTP status and the text with which a query fails. etcd's members may match on the text.
-struct Objection(StatusCode, String);
+struct QueryFailure(StatusCode, String);
 
 impl Handler for PeerRoutes {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
@@ -52,7 +52,7 @@ impl Handler for PeerRoutes {
             Ok(Err(_cancelled)) => Err(Refusal::Stopped.into()),
             Err(_elapsed) => Err(Refusal::Timeout.into()),
         };
-        let mut response = answer.unwrap_or_else(|Objection(status, cause)| respond::error(status, cause));
+        let mut response = answer.unwrap_or_else(|QueryFailure(status, cause)| respond::error(status, cause));
         if let Ok(id) = HeaderValue::try_from(self.cluster_id()) {
             response.headers_mut().insert(CLUSTER_ID, id);
         }
@@ -62,7 +62,7 @@ impl Handler for PeerRoutes {
 }
 
 impl PeerRoutes {
-    async fn answer(&self, request: Request<Body>) -> Result<Response<Body>, Objection> {
+    async fn answer(&self, request: Request<Body>) -> Result<Response<Body>, QueryFailure> {
         let path = request.uri().path();
         let node = &self.node;
         let learner = path.strip_prefix(queries::PROMOTE);
@@ -105,15 +105,15 @@ impl PeerRoutes {
         }
     }
 
-    async fn hash(&self, request: Request<Body>) -> Result<Response<Body>, Objection> {
+    async fn hash(&self, request: Request<Body>) -> Result<Response<Body>, QueryFailure> {
         if request.headers().get(CLUSTER_ID).is_some_and(|id| *id != self.cluster_id()) {
-            return Err(Objection(StatusCode::PRECONDITION_FAILED, WRONG_CLUSTER.to_owned()));
+            return Err(QueryFailure(StatusCode::PRECONDITION_FAILED, WRONG_CLUSTER.to_owned()));
         }
         let AtRevision { revision } =
             go_json::parse("the request", &body(request).await?).map_err(bad_request)?;
         let (hash, revision) = hash_kv(&self.node, revision).await.map_err(|failure| match failure {
             Failure::Refused(refusal) => refusal.into(),
-            failure => Objection(StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
+            failure => QueryFailure(StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
         })?;
         Ok(json(&PeerHash {
             header: AtRevision { revision },
@@ -128,8 +128,8 @@ impl PeerRoutes {
     }
 }
 
-impl From<Refusal> for Objection {
-    fn from(refusal: Refusal) -> Objection {
+impl From<Refusal> for QueryFailure {
+    fn from(refusal: Refusal) -> QueryFailure {
         let (status, cause) = match refusal {
             Refusal::LeaseNotFound => (StatusCode::NOT_FOUND, Some("lease not found")),
             Refusal::MemberNotFound => (StatusCode::NOT_FOUND, Some("membership: ID not found")),
@@ -139,7 +139,7 @@ impl From<Refusal> for Objection {
             Refusal::Compacted | Refusal::FutureRevision => (StatusCode::BAD_REQUEST, None),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, None),
         };
-        Objection(status, cause.map_or_else(|| refusal.to_string(), str::to_owned))
+        QueryFailure(status, cause.map_or_else(|| refusal.to_string(), str::to_owned))
     }
 }
 
@@ -147,17 +147,17 @@ fn json(value: &impl Serialize) -> Response<Body> {
     respond::ok(respond::JSON, go_json::to_string(value) + "\n")
 }
 
-async fn protobuf<M: Message + Default>(request: Request<Body>) -> Result<M, Objection> {
+async fn protobuf<M: Message + Default>(request: Request<Body>) -> Result<M, QueryFailure> {
     retcd_formats::decode("the request", body(request).await?).map_err(bad_request)
 }
 
-async fn body(request: Request<Body>) -> Result<bytes::Bytes, Objection> {
+async fn body(request: Request<Body>) -> Result<bytes::Bytes, QueryFailure> {
     request.into_body().collect(QUERY_BYTES_MAX).await.map_err(|error| match error.kind() {
-        std::io::ErrorKind::FileTooLarge => Objection(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
+        std::io::ErrorKind::FileTooLarge => QueryFailure(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
         _ => bad_request(error),
     })
 }
 
-fn bad_request(cause: impl ToString) -> Objection {
-    Objection(StatusCode::BAD_REQUEST, cause.to_string())
+fn bad_request(cause: impl ToString) -> QueryFailure {
+    QueryFailure(StatusCode::BAD_REQUEST, cause.to_string())
 }

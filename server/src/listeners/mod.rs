@@ -16,20 +16,20 @@ use retcd_net::{
 use retcd_tls::Acceptor;
 
 pub use self::connection_limits::ConnectionLimits;
-pub use self::tls::{Side, Tls};
+pub use self::tls::{MemberTls, TlsSide};
 use crate::Error;
-use crate::error::Cause;
+use crate::error::ErrorCause;
 
 pub struct Listeners {
-    pub peers: Ports,
-    pub clients: Ports,
-    pub client_http: Ports,
-    pub metrics: Ports,
+    pub peers: ListenerGroup,
+    pub clients: ListenerGroup,
+    pub client_http: ListenerGroup,
+    pub metrics: ListenerGroup,
     pub connection_limits: ConnectionLimits,
 }
 
 /// The listeners of one flag.
-pub struct Ports {
+pub struct ListenerGroup {
     purpose: &'static str,
     listeners: Vec<Listener>,
     /// Plain URLs whose address is also listed with TLS. The TLS listener on that address accepts both.
@@ -53,7 +53,7 @@ impl Listeners {
         };
         let connection_limits = ConnectionLimits::new(config);
         Ok(Listeners {
-            peers: Ports::bind(
+            peers: ListenerGroup::bind(
                 &config.listen_peer_urls,
                 "listen-peer-urls",
                 "peer traffic",
@@ -61,7 +61,7 @@ impl Listeners {
                 for_peers,
                 &connection_limits.peers,
             )?,
-            clients: Ports::bind(
+            clients: ListenerGroup::bind(
                 &config.listen_client_urls,
                 "listen-client-urls",
                 "client traffic",
@@ -69,7 +69,7 @@ impl Listeners {
                 for_clients,
                 &connection_limits.clients,
             )?,
-            client_http: Ports::bind(
+            client_http: ListenerGroup::bind(
                 &config.listen_client_http_urls,
                 "listen-client-http-urls",
                 "client traffic",
@@ -77,7 +77,7 @@ impl Listeners {
                 for_clients,
                 &connection_limits.clients,
             )?,
-            metrics: Ports::bind(
+            metrics: ListenerGroup::bind(
                 &config.listen_metrics_urls,
                 "listen-metrics-urls",
                 "metrics",
@@ -91,7 +91,7 @@ impl Listeners {
 
     /// Adds TLS to the listeners. Handshakes will run on the current runtime, wherever the connections are
     /// then served.
-    pub fn secured(self, tls: &Tls) -> Listeners {
+    pub fn secured(self, tls: &MemberTls) -> Listeners {
         Listeners {
             peers: self.peers.secured(&tls.peers),
             clients: self.clients.secured(&tls.clients),
@@ -102,7 +102,7 @@ impl Listeners {
     }
 }
 
-impl Ports {
+impl ListenerGroup {
     /// Binds the URLs of `flag`. `purpose` is what the log says that they serve.
     fn bind(
         urls: &[Url],
@@ -111,7 +111,7 @@ impl Ports {
         sockets: &SocketOptions,
         options: ServeOptions,
         admission: &Arc<Admission>,
-    ) -> Result<Ports, Error> {
+    ) -> Result<ListenerGroup, Error> {
         let mut listeners = Vec::new();
         let mut shared = Vec::new();
         for url in urls {
@@ -119,24 +119,24 @@ impl Ports {
                 shared.push(url.clone());
                 continue;
             }
-            let listener = Listener::bind(url, sockets).map_err(|cause| Cause::Listen {
+            let listener = Listener::bind(url, sockets).map_err(|cause| ErrorCause::Listen {
                 url: url.clone(),
                 flag,
                 cause,
             })?;
             listeners.push(listener.with_admission(admission));
         }
-        Ok(Ports { purpose, listeners, shared, options })
+        Ok(ListenerGroup { purpose, listeners, shared, options })
     }
 
-    fn secured(self, acceptor: &Option<Acceptor>) -> Ports {
+    fn secured(self, acceptor: &Option<Acceptor>) -> ListenerGroup {
         let secure = |listener: Listener| {
             let admits_plain = self.shared.iter().any(|url| is_same_address(url, listener.url()));
             listener.with_tls(
                 acceptor.clone().map(|acceptor| TlsOptions { admits_plain, ..TlsOptions::only(acceptor) }),
             )
         };
-        Ports { listeners: self.listeners.into_iter().map(secure).collect(), ..self }
+        ListenerGroup { listeners: self.listeners.into_iter().map(secure).collect(), ..self }
     }
 
     pub fn urls(&self) -> Vec<Url> {
@@ -159,7 +159,7 @@ impl Ports {
 }
 
 /// The HTTP client for requests to other members.
-pub fn peer_client(config: &Config, tls: &Tls) -> Client {
+pub fn peer_client(config: &Config, tls: &MemberTls) -> Client {
     Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone()).with_proxies(Proxies::from_environment())
 }
 

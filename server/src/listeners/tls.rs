@@ -9,14 +9,14 @@ use crate::Error;
 /// The member's TLS contexts. Each is `None` if it is not needed, or if its self-signed certificate is yet to
 /// be made.
 #[derive(Clone)]
-pub struct Tls {
+pub struct MemberTls {
     pub clients: Option<Acceptor>,
     pub peers: Option<Acceptor>,
     pub to_peers: Option<Connector>,
 }
 
 /// The TLS settings and the URLs for one kind of remote: clients or peers.
-pub struct Side<'a> {
+pub struct TlsSide<'a> {
     pub remote_kind: RemoteKind,
     pub settings: TlsSettings,
     pub listened: Vec<&'a Url>,
@@ -24,10 +24,10 @@ pub struct Side<'a> {
     self_signed: Option<SelfSigned>,
 }
 
-impl Tls {
-    /// Loads the TLS files that exist. It writes nothing, so [`Tls::complete`] makes those that are missing.
-    pub fn load(config: &Config) -> Result<Tls, Error> {
-        let [clients, peers] = Side::both(config);
+impl MemberTls {
+    /// Loads the TLS files that exist. It writes nothing, so [`MemberTls::complete`] makes those that are missing.
+    pub fn load(config: &Config) -> Result<MemberTls, Error> {
+        let [clients, peers] = TlsSide::both(config);
         let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);
         let TlsSettings { cert_file, trusted_ca_file, auto_tls, .. } = &peers.settings;
         let lists_tls_url = listed.any(Url::is_tls);
@@ -43,7 +43,7 @@ impl Tls {
             }
             Err(error) => return Err(Error::refused(error)),
         };
-        Ok(Tls { clients: clients.acceptor()?, peers: peers.acceptor()?, to_peers })
+        Ok(MemberTls { clients: clients.acceptor()?, peers: peers.acceptor()?, to_peers })
     }
 
     /// The status of each TLS file, for the metrics. A file that serves several purposes is listed for each.
@@ -59,9 +59,9 @@ impl Tls {
     }
 
     /// Makes the self-signed certificates that are missing. The data dir must be this member's by now.
-    pub fn complete(self, config: &Config) -> Result<Tls, Error> {
+    pub fn complete(self, config: &Config) -> Result<MemberTls, Error> {
         let mut has_new_files = false;
-        for side in Side::both(config) {
+        for side in TlsSide::both(config) {
             if let Some(files) = side.self_signed.filter(|files| !files.exists()) {
                 let hosts: Vec<_> = side.listened.iter().map(|url| url.host()).collect();
                 files
@@ -70,13 +70,13 @@ impl Tls {
                 has_new_files = true;
             }
         }
-        if has_new_files { Tls::load(config) } else { Ok(self) }
+        if has_new_files { MemberTls::load(config) } else { Ok(self) }
     }
 }
 
-impl<'a> Side<'a> {
+impl<'a> TlsSide<'a> {
     /// Returns the client side, then the peer side.
-    pub fn both(config: &'a Config) -> [Side<'a>; 2] {
+    pub fn both(config: &'a Config) -> [TlsSide<'a>; 2] {
         let side = |remote_kind, dir, settings: TlsSettings, listened, advertised| {
             let self_signed =
                 settings.auto_tls.then(|| SelfSigned::in_dir(&config.data_dir.join("fixtures").join(dir)));
@@ -84,7 +84,7 @@ impl<'a> Side<'a> {
                 Some(files) => files.replacing(settings),
                 None => settings,
             };
-            Side { remote_kind, settings, listened, advertised, self_signed }
+            TlsSide { remote_kind, settings, listened, advertised, self_signed }
         };
         let for_peers = config.listen_peer_urls.iter().collect();
         [

@@ -1,5 +1,5 @@
 //! The Lock and Election services, built on the KV service with the caller's own permissions. Both use a
-//! [`Queue`] whose keys are laid out as the Go client lays them out, so callers of these services and users
+//! [`ContenderQueue`] whose keys are laid out as the Go client lays them out, so callers of these services and users
 //! of that client can contend with each other.
 
 mod queue;
@@ -17,7 +17,7 @@ use retcd_formats::v3electionpb::{
 };
 use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockResponse};
 
-use self::queue::{Events, Place, Queue};
+use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
 use super::{Credentials, Kv, Leases};
 use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
 use crate::runtime::Node;
@@ -63,14 +63,14 @@ impl Recipes {
     pub async fn proclaim(&self, who: &Credentials, request: ProclaimRequest) -> Result<Reply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
         let lease = self.lease(who, leader.lease).await?;
-        let place = Place { lease, key: leader.key, created: leader.rev };
+        let place = QueuePlace { lease, key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).set_value(&place, request.value).await?;
         Ok(Reply::of(&ProclaimResponse { header }))
     }
 
     pub async fn resign(&self, who: &Credentials, request: ResignRequest) -> Result<Reply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
-        let place = Place { lease: leader.lease, key: leader.key, created: leader.rev };
+        let place = QueuePlace { lease: leader.lease, key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).leave(&place).await?;
         Ok(Reply::of(&ResignResponse { header }))
     }
@@ -82,11 +82,12 @@ impl Recipes {
     }
 
     pub fn observe(&self, who: &Credentials, request: LeaderRequest) -> Reply {
-        Observer { queue: self.queue(who, &request.name), leader: None, unsent: VecDeque::new() }.into_reply()
+        LeaderObserver { queue: self.queue(who, &request.name), leader: None, unsent: VecDeque::new() }
+            .into_reply()
     }
 
-    fn queue(&self, who: &Credentials, name: &[u8]) -> Queue {
-        Queue {
+    fn queue(&self, who: &Credentials, name: &[u8]) -> ContenderQueue {
+        ContenderQueue {
             node: self.node.clone(),
             kv: self.kv.clone(),
             who: who.clone(),
@@ -106,14 +107,14 @@ impl Recipes {
 }
 
 /// The stream of an Observe call. It sends each new leader, and each new value that a leader proclaims.
-struct Observer {
-    queue: Queue,
+struct LeaderObserver {
+    queue: ContenderQueue,
     /// The watch on the current leader's key, or `None` while the leader has yet to be found.
-    leader: Option<Events>,
+    leader: Option<InternalWatch>,
     unsent: VecDeque<LeaderResponse>,
 }
 
-impl Source for Observer {
+impl Source for LeaderObserver {
     async fn next(&mut self) -> Result<Option<Frames>> {
         while self.unsent.is_empty() {
             match &mut self.leader {
@@ -138,7 +139,7 @@ impl Source for Observer {
     }
 }
 
-impl Observer {
+impl LeaderObserver {
     /// Queues a response for the current leader, waiting for one if need be, and starts to watch its key.
     async fn find_leader(&mut self) -> Result<()> {
         let (mut header, mut first) = self.queue.first().await?;

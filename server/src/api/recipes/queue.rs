@@ -25,7 +25,7 @@ use crate::grpc::Result;
 use crate::runtime::Node;
 
 #[derive(Clone)]
-pub struct Queue {
+pub struct ContenderQueue {
     pub node: Node,
     pub kv: Kv,
     pub who: Credentials,
@@ -34,7 +34,7 @@ pub struct Queue {
 
 /// A contender's key in the queue.
 #[derive(Clone)]
-pub struct Place {
+pub struct QueuePlace {
     pub key: Bytes,
     /// The key's create revision, which distinguishes it from an earlier or later key of the same name.
     pub created: i64,
@@ -42,25 +42,30 @@ pub struct Place {
 }
 
 /// A watch inside the server. It checks no permissions, because its opener has just read the same keys.
-pub struct Events {
+pub struct InternalWatch {
     node: Node,
     stream: WatchStream,
 }
 
 /// Deletes a contender's key if its call is cancelled or fails while it waits. Otherwise everyone behind it
 /// would wait for its lease to expire.
-struct Waiting<'a> {
-    queue: &'a Queue,
-    place: &'a Place,
+struct WaitGuard<'a> {
+    queue: &'a ContenderQueue,
+    place: &'a QueuePlace,
     is_waiting: bool,
 }
 
-impl Queue {
+impl ContenderQueue {
     /// Creates the key for `lease`. If that key exists, it keeps its position and takes `value`, if one is
     /// given.
-    pub async fn enter(&self, lease: i64, value: Option<Bytes>) -> Result<(Place, Option<ResponseHeader>)> {
+    pub async fn enter(
+        &self,
+        lease: i64,
+        value: Option<Bytes>,
+    ) -> Result<(QueuePlace, Option<ResponseHeader>)> {
         let name = format!("{}{:x}", if lease < 0 { "-" } else { "" }, lease.unsigned_abs());
-        let mut place = Place { key: [&self.prefix, name.as_bytes()].concat().into(), created: 0, lease };
+        let mut place =
+            QueuePlace { key: [&self.prefix, name.as_bytes()].concat().into(), created: 0, lease };
         let put = place.put(value.clone().unwrap_or_default());
         let entered = self.txn(Some(&place), [put], [place.get()]).await?;
         let held = first_key_read(&entered);
@@ -74,8 +79,8 @@ impl Queue {
     }
 
     /// Waits until no older key is left. Returns `None` if the contender's own key was deleted meanwhile.
-    pub async fn wait_for_turn(&self, place: &Place) -> Result<Option<ResponseHeader>> {
-        let mut waiting = Waiting { queue: self, place, is_waiting: true };
+    pub async fn wait_for_turn(&self, place: &QueuePlace) -> Result<Option<ResponseHeader>> {
+        let mut waiting = WaitGuard { queue: self, place, is_waiting: true };
         let just_ahead =
             RangeRequest { max_create_revision: place.created - 1, ..self.by_age(SortOrder::Descend) };
         loop {
@@ -90,12 +95,12 @@ impl Queue {
         }
     }
 
-    pub async fn set_value(&self, place: &Place, value: Bytes) -> Result<Option<ResponseHeader>> {
+    pub async fn set_value(&self, place: &QueuePlace, value: Bytes) -> Result<Option<ResponseHeader>> {
         let set = self.txn(Some(place), [place.put(value)], []).await?;
         if set.succeeded { Ok(set.header) } else { Err(Refusal::NotElected.into()) }
     }
 
-    pub async fn leave(&self, place: &Place) -> Result<Option<ResponseHeader>> {
+    pub async fn leave(&self, place: &QueuePlace) -> Result<Option<ResponseHeader>> {
         let delete = DeleteRangeRequest { key: place.key.clone(), ..Default::default() };
         Ok(self.txn(Some(place), [Request::RequestDeleteRange(delete)], []).await?.header)
     }
@@ -106,7 +111,7 @@ impl Queue {
         Ok((seen.header.unwrap_or_default(), first_key_read(&seen).cloned()))
     }
 
-    pub fn changes_after(&self, key: &Bytes, revision: i64) -> Events {
+    pub fn changes_after(&self, key: &Bytes, revision: i64) -> InternalWatch {
         self.watch(WatchCreateRequest {
             key: key.clone(),
             start_revision: revision + 1,
@@ -115,7 +120,7 @@ impl Queue {
     }
 
     /// Watches for keys that are put into the queue after `revision`.
-    pub fn arrivals_after(&self, revision: i64) -> Events {
+    pub fn arrivals_after(&self, revision: i64) -> InternalWatch {
         let RangeRequest { key, range_end, .. } = self.by_age(SortOrder::Ascend);
         let filters = vec![FilterType::Nodelete.into()];
         self.watch(WatchCreateRequest {
@@ -127,10 +132,10 @@ impl Queue {
         })
     }
 
-    fn watch(&self, request: WatchCreateRequest) -> Events {
+    fn watch(&self, request: WatchCreateRequest) -> InternalWatch {
         let mut stream = self.node.shared.watches.open_stream(usize::MAX);
         stream.create(&request, |_| Ok(()));
-        Events { node: self.node.clone(), stream }
+        InternalWatch { node: self.node.clone(), stream }
     }
 
     /// A request for the oldest key if the order is ascending, or else for the youngest.
@@ -149,11 +154,11 @@ impl Queue {
     /// revision of 0 requires that the key does not exist.
     async fn txn(
         &self,
-        place: Option<&Place>,
+        place: Option<&QueuePlace>,
         success: impl IntoIterator<Item = Request>,
         failure: impl IntoIterator<Item = Request>,
     ) -> Result<TxnResponse> {
-        let unchanged = |place: &Place| Compare {
+        let unchanged = |place: &QueuePlace| Compare {
             key: place.key.clone(),
             target: CompareTarget::Create.into(),
             target_union: Some(TargetUnion::CreateRevision(place.created)),
@@ -170,7 +175,7 @@ impl Queue {
     }
 }
 
-impl Place {
+impl QueuePlace {
     fn put(&self, value: Bytes) -> Request {
         Request::RequestPut(PutRequest {
             key: self.key.clone(),
@@ -185,7 +190,7 @@ impl Place {
     }
 }
 
-impl Events {
+impl InternalWatch {
     /// Waits for a response that has events, or that says that a compaction has cancelled the watch.
     pub async fn next(&mut self) -> Result<WatchResponse> {
         loop {
@@ -212,14 +217,14 @@ impl Events {
     }
 }
 
-impl Waiting<'_> {
+impl WaitGuard<'_> {
     /// Ends the wait, and leaves the key as it is.
     fn finish(&mut self) {
         self.is_waiting = false;
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
         if self.is_waiting
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

@@ -4,23 +4,23 @@
 
 use retcd_formats::{EtcdVersion, Release};
 
-use super::Report;
+use super::PreflightReport;
 
 const TOPIC: &str = "clients";
 /// The value in `since` for a version of which no release has the check.
 const NEVER: u32 = u32::MAX;
 
 /// A check on some calls that etcd has gained in a patch release.
-struct Check {
+struct CallCheck {
     calls: &'static str,
-    need: Need,
+    need: Requires,
     /// The first patch release that has it, of 3.4, 3.5, 3.6 and 3.7.
     since: [u32; 4],
 }
 
 /// What a check requires of a call.
 #[derive(Clone, Copy, PartialEq)]
-enum Need {
+enum Requires {
     Login,
     Root,
     Permission,
@@ -28,36 +28,48 @@ enum Need {
     ValidRequest,
 }
 
-const CHECKS: [Check; 15] = [
-    Check { calls: "MemberList", need: Need::Login, since: [42, 28, 9, 0] },
-    Check {
+const CHECKS: [CallCheck; 15] = [
+    CallCheck { calls: "MemberList", need: Requires::Login, since: [42, 28, 9, 0] },
+    CallCheck {
         calls: "LeaseGrant, LeaseRevoke, LeaseKeepAlive, LeaseTimeToLive, LeaseLeases",
-        need: Need::Login,
+        need: Requires::Login,
         since: [42, 28, 9, 0],
     },
-    Check { calls: "Alarm (to list alarms)", need: Need::Login, since: [42, 28, 9, 0] },
-    Check { calls: "Status", need: Need::Login, since: [42, 28, 0, 0] },
-    Check { calls: "Compact", need: Need::Root, since: [42, 28, 9, 0] },
-    Check { calls: "Alarm (to raise or disarm one)", need: Need::Root, since: [42, 28, 9, 0] },
-    Check { calls: "MoveLeader", need: Need::Root, since: [42, 28, 0, 0] },
+    CallCheck { calls: "Alarm (to list alarms)", need: Requires::Login, since: [42, 28, 9, 0] },
+    CallCheck { calls: "Status", need: Requires::Login, since: [42, 28, 0, 0] },
+    CallCheck { calls: "Compact", need: Requires::Root, since: [42, 28, 9, 0] },
+    CallCheck { calls: "Alarm (to raise or disarm one)", need: Requires::Root, since: [42, 28, 9, 0] },
+    CallCheck { calls: "MoveLeader", need: Requires::Root, since: [42, 28, 0, 0] },
     // etcd 3.4 lacks this call.
-    Check { calls: "Downgrade", need: Need::Root, since: [0, 28, 0, 0] },
-    Check { calls: "LeaseTimeToLive (with the lease's keys)", need: Need::Permission, since: [26, 9, 0, 0] },
-    Check { calls: "LeaseKeepAlive, LeaseLeases", need: Need::Permission, since: [42, 28, 9, 0] },
-    Check { calls: "Txn (in a nested one)", need: Need::Permission, since: [42, 28, 9, 0] },
-    Check { calls: "Txn (a put's prev_kv or lease)", need: Need::Permission, since: [44, 30, 11, 0] },
-    Check { calls: "Watch (from a key to the end)", need: Need::Permission, since: [NEVER, 33, 14, 1] },
-    Check { calls: "Watch (from a negative revision)", need: Need::ValidRequest, since: [38, 24, 6, 0] },
-    Check {
+    CallCheck { calls: "Downgrade", need: Requires::Root, since: [0, 28, 0, 0] },
+    CallCheck {
+        calls: "LeaseTimeToLive (with the lease's keys)",
+        need: Requires::Permission,
+        since: [26, 9, 0, 0],
+    },
+    CallCheck { calls: "LeaseKeepAlive, LeaseLeases", need: Requires::Permission, since: [42, 28, 9, 0] },
+    CallCheck { calls: "Txn (in a nested one)", need: Requires::Permission, since: [42, 28, 9, 0] },
+    CallCheck { calls: "Txn (a put's prev_kv or lease)", need: Requires::Permission, since: [44, 30, 11, 0] },
+    CallCheck {
+        calls: "Watch (from a key to the end)",
+        need: Requires::Permission,
+        since: [NEVER, 33, 14, 1],
+    },
+    CallCheck {
+        calls: "Watch (from a negative revision)",
+        need: Requires::ValidRequest,
+        since: [38, 24, 6, 0],
+    },
+    CallCheck {
         calls: "RoleGrantPermission (of an empty range)",
-        need: Need::ValidRequest,
+        need: Requires::ValidRequest,
         since: [25, 8, 0, 0],
     },
 ];
 
 /// Warns of the calls that the old etcd allows and retcd refuses. `running` is the release that answers as
 /// this member. Without one, only the cluster's version is known.
-pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, report: &mut Report) {
+pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, report: &mut PreflightReport) {
     let version = running.and_then(|release| EtcdVersion::of(release.version)).unwrap_or(cluster);
     let column =
         EtcdVersion::ALL.iter().position(|known| *known == version).expect("all versions are listed");
@@ -70,12 +82,12 @@ pub fn check(running: Option<Release>, cluster: EtcdVersion, has_auth: bool, rep
     };
     let mut has_lost_calls = false;
     for (need, condition) in [
-        (Need::Login, " without a login"),
-        (Need::Root, " without the role root"),
-        (Need::Permission, " without permission for the keys"),
-        (Need::ValidRequest, ""),
+        (Requires::Login, " without a login"),
+        (Requires::Root, " without the role root"),
+        (Requires::Permission, " without permission for the keys"),
+        (Requires::ValidRequest, ""),
     ] {
-        if !has_auth && need != Need::ValidRequest {
+        if !has_auth && need != Requires::ValidRequest {
             continue;
         }
         let lost = CHECKS.iter().filter(|check| check.need == need && patch < check.since[column]);

@@ -3,15 +3,15 @@
 use retcd_config::{Config, Url};
 use retcd_tls::{Audit, RemoteKind};
 
-use super::Report;
-use crate::listeners::{Side, Tls};
+use super::PreflightReport;
+use crate::listeners::{MemberTls, TlsSide};
 
 const RENEWAL_DAYS: i32 = 30;
 
 /// Returns the loaded TLS contexts, or `None` if the files do not load.
-pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
-    let tls = report.expect("tls", Tls::load(config))?;
-    for side in Side::both(config) {
+pub fn check(config: &Config, report: &mut PreflightReport) -> Option<MemberTls> {
+    let tls = report.expect("tls", MemberTls::load(config))?;
+    for side in TlsSide::both(config) {
         let topic = if side.remote_kind == RemoteKind::Peers { "peer tls" } else { "client tls" };
         if !side.listens_with_tls() {
             report.pass(topic, "not in use");
@@ -30,7 +30,11 @@ pub fn check(config: &Config, report: &mut Report) -> Option<Tls> {
     Some(tls)
 }
 
-fn describe(Audit { file, role, days_left, fault, doubts }: Audit, topic: &str, report: &mut Report) {
+fn describe(
+    Audit { file, role, days_left, fault, doubts }: Audit,
+    topic: &str,
+    report: &mut PreflightReport,
+) {
     let file = format_args!("{}, as a {role}", file.display());
     match fault {
         Some(fault) => report.fail(topic, format_args!("{file}: {fault}")),

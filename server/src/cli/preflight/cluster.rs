@@ -10,9 +10,9 @@ use retcd_formats::schema::{self, Bucket};
 use retcd_peer::Queries;
 
 use super::peers::{self, PEERS};
-use super::{Report, calls};
-use crate::bootstrap::{self, Origin};
-use crate::listeners::{self, Tls};
+use super::{PreflightReport, calls};
+use crate::bootstrap::{self, MemberOrigin};
+use crate::listeners::{self, MemberTls};
 
 const DATA: &str = "data";
 const VERSION: &str = "version";
@@ -23,7 +23,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns `None` if a failure, which is in the report, has kept the later checks from running. Without
 /// `tls`, the peers cannot be asked.
-pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Option<()> {
+pub async fn check(config: &Config, tls: Option<MemberTls>, report: &mut PreflightReport) -> Option<()> {
     let findings = report.expect(DATA, inspect(config).await)?;
     match &findings {
         Some(findings) => describe(findings, config, report),
@@ -44,9 +44,9 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
     let queries = Queries::new(listeners::peer_client(config, &tls?), QUERY_TIMEOUT);
     let mut origin = None;
     match &findings {
-        None => origin = Some(report.expect(PEERS, Origin::find(config, &queries).await)?),
+        None => origin = Some(report.expect(PEERS, MemberOrigin::find(config, &queries).await)?),
         Some(findings) if findings.is_unbegun => {
-            origin = Origin::find_again(findings.identity, config, &queries).await;
+            origin = MemberOrigin::find_again(findings.identity, config, &queries).await;
             if origin.is_some() {
                 report.warn(DATA, "the log has nothing in it yet, so this would be a first start");
             } else if !config.force_new_cluster {
@@ -66,7 +66,12 @@ pub async fn check(config: &Config, tls: Option<Tls>, report: &mut Report) -> Op
 }
 
 /// Checks the version, the peers and the clients' calls for a member that already has data.
-async fn check_restart(findings: &Findings, config: &Config, queries: &Queries, report: &mut Report) {
+async fn check_restart(
+    findings: &Findings,
+    config: &Config,
+    queries: &Queries,
+    report: &mut PreflightReport,
+) {
     let cluster = &findings.final_cluster;
     let assumed = bootstrap::assumed_version(findings, config, queries).await;
     let effective = cluster.version().or(assumed).unwrap_or(cluster.effective_version());
@@ -88,7 +93,7 @@ async fn check_restart(findings: &Findings, config: &Config, queries: &Queries, 
     }
 }
 
-fn check_version(effective: EtcdVersion, config: &Config, report: &mut Report) {
+fn check_version(effective: EtcdVersion, config: &Config, report: &mut PreflightReport) {
     let acting = config.etcd_version.unwrap_or(effective);
     if acting == effective {
         report.pass(
@@ -122,7 +127,7 @@ async fn inspect(config: &Config) -> Result<Option<Findings>, FatalError> {
     read()
 }
 
-fn describe(findings: &Findings, config: &Config, report: &mut Report) {
+fn describe(findings: &Findings, config: &Config, report: &mut PreflightReport) {
     let identity = findings.identity;
     if report.expect(DATA, bootstrap::check_findings(findings, config)).is_some() {
         report.pass(

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use retcd_config::Config;
 use rustix::fs::{Access, AtFlags, CWD, accessat, statvfs};
 
-use super::Report;
+use super::PreflightReport;
 use crate::bootstrap;
 
 const FILES: &str = "files";
 const DISK: &str = "disk";
 
-pub fn check(config: &Config, report: &mut Report) {
+pub fn check(config: &Config, report: &mut PreflightReport) {
     let dir = bootstrap::data_dir(config);
     let segment_bytes = bootstrap::settings(config).wal_segment_bytes;
     let snaps = dir.snaps();
@@ -30,12 +30,18 @@ pub fn check(config: &Config, report: &mut Report) {
 
     // The log keeps one segment ready beside the one it fills. A defragmentation copies the db.
     let db_bytes = snaps.db_path().metadata().map_or(0, |db| db.len());
-    check_space(dir.wal(), 2 * segment_bytes, report, Report::fail, "the log needs");
-    check_space(snaps.path(), db_bytes + 2 * segment_bytes, report, Report::warn, "a defragmentation needs");
+    check_space(dir.wal(), 2 * segment_bytes, report, PreflightReport::fail, "the log needs");
+    check_space(
+        snaps.path(),
+        db_bytes + 2 * segment_bytes,
+        report,
+        PreflightReport::warn,
+        "a defragmentation needs",
+    );
     check_addresses(config, report);
 }
 
-fn check_log_files(config: &Config, report: &mut Report) {
+fn check_log_files(config: &Config, report: &mut PreflightReport) {
     for file in config.log_outputs.iter().filter_map(|output| retcd_config::file_of(output)) {
         // A missing folder is created only if log rotation is on.
         let writable = match nearest_existing(file) {
@@ -53,7 +59,7 @@ fn check_log_files(config: &Config, report: &mut Report) {
     }
 }
 
-fn check_access(used: &[PathBuf], root: &Path, report: &mut Report) {
+fn check_access(used: &[PathBuf], root: &Path, report: &mut PreflightReport) {
     let user = rustix::process::geteuid().as_raw();
     let denial = |path: &PathBuf| {
         // A missing file is no fault, since a running server may have removed it.
@@ -91,8 +97,8 @@ fn check_access(used: &[PathBuf], root: &Path, report: &mut Report) {
 fn check_space(
     folder: &Path,
     bytes_needed: u64,
-    report: &mut Report,
-    report_shortage: fn(&mut Report, &str, String),
+    report: &mut PreflightReport,
+    report_shortage: fn(&mut PreflightReport, &str, String),
     purpose: &str,
 ) {
     let Some(stats) = nearest_existing(folder).and_then(|place| statvfs(place).ok()) else {
@@ -114,7 +120,7 @@ fn check_space(
 
 /// Checks that each listen address belongs to this machine. The ports are not tried, because the running
 /// server holds them.
-fn check_addresses(config: &Config, report: &mut Report) {
+fn check_addresses(config: &Config, report: &mut PreflightReport) {
     for url in config.client_side_urls().chain(&config.listen_peer_urls).filter(|url| !url.is_unix()) {
         if let Ok(address) = url.host().parse::<IpAddr>()
             && !address.is_unspecified()

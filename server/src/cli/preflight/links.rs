@@ -11,7 +11,7 @@ use retcd_formats::Member;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
-use super::Report;
+use super::PreflightReport;
 
 const TOPIC: &str = "links";
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,7 +40,13 @@ impl Presence {
     }
 }
 
-pub async fn check(own: &Member, is_alone: bool, presence: Presence, config: &Config, report: &mut Report) {
+pub async fn check(
+    own: &Member,
+    is_alone: bool,
+    presence: Presence,
+    config: &Config,
+    report: &mut PreflightReport,
+) {
     let mut is_listened_on = false;
     let mut is_of_this_machine = false;
     for url in own.peer_urls.iter().filter_map(|text| text.parse::<Url>().ok()) {

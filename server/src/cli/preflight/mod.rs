@@ -13,11 +13,11 @@ use std::process::ExitCode;
 
 use retcd_config::Config;
 
-use self::report::Report;
+use self::report::PreflightReport;
 use crate::api::Tokens;
 
 pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
-    let mut report = Report::default();
+    let mut report = PreflightReport::default();
     check_settings(config, warnings, &mut report);
     let tls = certificates::check(config, &mut report);
     host::check(config, &mut report);
@@ -32,7 +32,7 @@ pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
     if report.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn check_settings(config: &Config, warnings: &[String], report: &mut Report) {
+fn check_settings(config: &Config, warnings: &[String], report: &mut PreflightReport) {
     const TOPIC: &str = "settings";
     report.pass(TOPIC, format_args!("valid, for the member {:?}", config.name));
     for warning in warnings {

@@ -8,12 +8,12 @@ use retcd_formats::{ClusterId, EtcdVersion, Member, Release};
 use retcd_peer::queries::Versions;
 use retcd_peer::{Queries, QueryError};
 
-use super::Report;
+use super::PreflightReport;
 use super::links::{self, Presence};
 
 pub const PEERS: &str = "peers";
 
-struct Answer {
+struct PeerAnswer {
     versions: Versions,
     cluster: ClusterId,
     members: Vec<Member>,
@@ -25,12 +25,12 @@ pub async fn check(
     members: &[Member],
     config: &Config,
     queries: &Queries,
-    report: &mut Report,
+    report: &mut PreflightReport,
 ) -> Option<Versions> {
     let own = members.iter().find(|member| member.id == identity.member);
     let others = Vec::from_iter(members.iter().filter(|member| member.id != identity.member));
     let answers = join_all(others.iter().map(|member| ask(member, queries))).await;
-    let is_of_cluster = |answer: &Answer| answer.cluster == identity.cluster;
+    let is_of_cluster = |answer: &PeerAnswer| answer.cluster == identity.cluster;
 
     // The peers' record of this member is preferred. It says where they will call, and a stopped member's
     // files may be out of date.
@@ -74,13 +74,13 @@ pub async fn check(
     own_answer.map(|answer| answer.versions)
 }
 
-async fn ask(member: &Member, queries: &Queries) -> Result<Answer, QueryError> {
+async fn ask(member: &Member, queries: &Queries) -> Result<PeerAnswer, QueryError> {
     let versions = queries.versions(&member.peer_urls).await?;
     let (cluster, members) = queries.members(&member.peer_urls).await?;
-    Ok(Answer { versions, cluster, members })
+    Ok(PeerAnswer { versions, cluster, members })
 }
 
-fn check_version(peer: &str, versions: &Versions, report: &mut Report) {
+fn check_version(peer: &str, versions: &Versions, report: &mut PreflightReport) {
     let version = versions.etcdserver.escape_debug();
     let oldest_tested = versions.etcdserver.parse().ok().and_then(Release::oldest_tested_if_older);
     if versions.etcdserver.parse().ok().and_then(EtcdVersion::of).is_none() {

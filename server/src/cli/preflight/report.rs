@@ -3,13 +3,13 @@
 use std::fmt::{self, Display, Write};
 
 #[derive(Default)]
-pub struct Report {
+pub struct PreflightReport {
     lines: String,
     warnings: usize,
     failures: usize,
 }
 
-impl Report {
+impl PreflightReport {
     pub fn pass(&mut self, topic: &str, finding: impl Display) {
         self.add("ok", topic, finding);
     }
@@ -45,9 +45,9 @@ impl Report {
     }
 }
 
-impl Display for Report {
+impl Display for PreflightReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { lines, warnings, failures } = self;
+        let PreflightReport { lines, warnings, failures } = self;
         let verdict = if self.has_passed() { "passed" } else { "failed" };
         writeln!(
             f,
