@@ -1,7 +1,7 @@
 //! Starts and stops a member, and fixes the order of the steps.
 //!
-//! [`LocalMember::start`] recovers the data dir and serves peers and metrics. [`LocalMember::ready`] waits until the
-//! member has caught up, and only then serves clients. [`LocalMember::stop`] shuts down cleanly.
+//! [`LocalMember::start`] recovers the data dir and serves peers and metrics. [`LocalMember::ready`] waits
+//! until the member has caught up, and only then serves clients. [`LocalMember::stop`] shuts down cleanly.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! Answering a range in key order, whatever its size. A large one is copied out in pieces, each under a fresh,
-//! short view at one revision, so that a slow client holds neither memory nor pages of the db. Its pin
+//! Answers a range in key order, whatever its size. A large one is copied out in pieces, each under a fresh,
+//! short-lived view at one revision, so that a slow client holds neither memory nor pages of the db. A pin
 //! keeps that revision readable to the end, whatever is compacted meanwhile.
 
 use futures_util::FutureExt;

@@ -130,8 +130,8 @@ impl Grpc {
     }
 }
 
-/// Ends a call, or the stream that it answers with, at the client's deadline. That is the same as if the client had
-/// cancelled it: a write that has been proposed may still take effect.
+/// Ends a call, or the stream that it answers with, at the client's deadline. That is the same as if the
+/// client had cancelled it: a write that has been proposed may still take effect.
 async fn with_deadline(
     deadline: Option<Instant>,
     called: Pin<&mut impl Future<Output = Result<Reply>>>,

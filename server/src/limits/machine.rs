@@ -32,8 +32,8 @@ fn cgroup_memory_bytes(groups: &str, mount: &Path) -> Option<u64> {
     groups.lines().filter_map(|line| group_memory_bytes(line, mount)).min()
 }
 
-/// The lowest limit of one group and its ancestors, for a line of the form `id:controllers:path`. Missing files
-/// are skipped, since in a container only the top of the hierarchy may be visible.
+/// The lowest limit of one group and its ancestors, for a line of the form `id:controllers:path`. Missing
+/// files are skipped, since in a container only the top of the hierarchy may be visible.
 fn group_memory_bytes(line: &str, mount: &Path) -> Option<u64> {
     let (_id, rest) = line.split_once(':')?;
     let (controllers, group) = rest.split_once(':')?;

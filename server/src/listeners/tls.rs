@@ -25,7 +25,8 @@ pub struct TlsSide<'a> {
 }
 
 impl MemberTls {
-    /// Loads the TLS files that exist. It writes nothing, so [`MemberTls::complete`] makes those that are missing.
+    /// Loads the TLS files that exist, and writes nothing. [`MemberTls::complete`] makes the missing
+    /// self-signed ones.
     pub fn load(config: &Config) -> Result<MemberTls, Error> {
         let [clients, peers] = TlsSide::both(config);
         let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);

@@ -1,6 +1,6 @@
 //! The Lock and Election services, built on the KV service with the caller's own permissions. Both use a
-//! [`ContenderQueue`] whose keys are laid out as the Go client lays them out, so callers of these services and users
-//! of that client can contend with each other.
+//! [`ContenderQueue`] whose keys are laid out as the Go client lays them out, so callers of these services
+//! and users of that client can contend with each other.
 
 mod queue;
 
