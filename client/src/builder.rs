@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::client::CallLimits;
 use crate::retry::Repeat;
-use crate::transport::{Credentials, Dialer, Io, KeepAlive, Transport};
+use crate::transport::{Dialer, Io, LoginCredentials, PingSettings, Transport};
 use crate::{Client, Result};
 
 /// Servers disconnect a client that pings more often than they allow. gRPC's own clients have this same
@@ -36,7 +36,7 @@ const PING_INTERVAL_MIN: Duration = Duration::from_secs(10);
 pub struct Builder {
     endpoints: Vec<String>,
     dialer: Dialer,
-    credentials: Credentials,
+    credentials: LoginCredentials,
     limits: CallLimits,
 }
 
@@ -53,7 +53,7 @@ impl Builder {
         let dialer = Dialer {
             tls: None,
             timeout: Duration::from_secs(5),
-            ping: Some(KeepAlive { interval: PING_INTERVAL_MIN, timeout: Duration::from_secs(5) }),
+            ping: Some(PingSettings { interval: PING_INTERVAL_MIN, timeout: Duration::from_secs(5) }),
             custom: None,
         };
         let limits = CallLimits {
@@ -61,17 +61,20 @@ impl Builder {
             request_bytes_max: 2 << 20,
             answer_bytes_max: i32::MAX as usize,
         };
-        Builder { endpoints, dialer, credentials: Credentials::None, limits }
+        Builder { endpoints, dialer, credentials: LoginCredentials::None, limits }
     }
 
     /// Logs in as this user, and again whenever the token expires. It is no error if auth is off.
     pub fn user(self, name: impl Into<String>, password: impl Into<String>) -> Builder {
-        Builder { credentials: Credentials::User { name: name.into(), password: password.into() }, ..self }
+        Builder {
+            credentials: LoginCredentials::User { name: name.into(), password: password.into() },
+            ..self
+        }
     }
 
     /// Presents a token that was signed elsewhere, instead of logging in.
     pub fn token(self, token: impl Into<String>) -> Builder {
-        Builder { credentials: Credentials::Token(token.into()), ..self }
+        Builder { credentials: LoginCredentials::Token(token.into()), ..self }
     }
 
     /// Sets the TLS settings, and turns TLS on for endpoints that have no scheme.
@@ -98,7 +101,7 @@ impl Builder {
         self.dialer.ping = if interval.is_zero() {
             None
         } else {
-            Some(KeepAlive { interval: interval.max(PING_INTERVAL_MIN), timeout })
+            Some(PingSettings { interval: interval.max(PING_INTERVAL_MIN), timeout })
         };
         self
     }

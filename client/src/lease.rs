@@ -16,7 +16,7 @@ const TTL_SECS_MAX: i64 = 10 * 365 * 24 * 3600;
 /// The last successful grant or renewal of a lease. Its time is that of the request, not of the response, so
 /// the expiry computed from it is never too late.
 #[derive(Clone, Copy)]
-pub(crate) struct Renewal {
+pub(crate) struct LastRenewal {
     requested_at: Instant,
     ttl: Duration,
 }
@@ -55,7 +55,11 @@ impl Client {
     }
 
     /// Like [`Client::lease_keep_alive`], but with `last` the first renewal waits until it is due.
-    pub(crate) fn keep_alive_after(&self, id: i64, last: Option<Renewal>) -> Answers<LeaseKeepAliveResponse> {
+    pub(crate) fn keep_alive_after(
+        &self,
+        id: i64,
+        last: Option<LastRenewal>,
+    ) -> Answers<LeaseKeepAliveResponse> {
         Answers::new(stream::try_unfold((self.clone(), last), move |(client, last)| async move {
             let renewed = match last {
                 Some(last) => client.renew_when_due(id, last).await,
@@ -70,7 +74,11 @@ impl Client {
     }
 
     /// Waits for a third of the TTL, and then tries to renew the lease until it would have expired.
-    async fn renew_when_due(&self, id: i64, last: Renewal) -> Result<(LeaseKeepAliveResponse, Renewal)> {
+    async fn renew_when_due(
+        &self,
+        id: i64,
+        last: LastRenewal,
+    ) -> Result<(LeaseKeepAliveResponse, LastRenewal)> {
         sleep_until(last.requested_at + last.ttl / 3).await;
         // Each attempt gets a quarter of the TTL, so that a member which hangs leaves time to ask another.
         let client = self.with_timeout(last.ttl / 4);
@@ -88,15 +96,15 @@ impl Client {
             .unwrap_or(Err(Error::LeaseExpired))
     }
 
-    async fn renew_now(&self, id: i64) -> Result<(LeaseKeepAliveResponse, Renewal)> {
+    async fn renew_now(&self, id: i64) -> Result<(LeaseKeepAliveResponse, LastRenewal)> {
         let requested_at = Instant::now();
         let answer = self.lease_renew(id).await?;
-        Ok((answer, Renewal::new(requested_at, answer.ttl)))
+        Ok((answer, LastRenewal::new(requested_at, answer.ttl)))
     }
 }
 
-impl Renewal {
-    pub fn new(requested_at: Instant, ttl_secs: i64) -> Renewal {
-        Renewal { requested_at, ttl: Duration::from_secs(ttl_secs.clamp(1, TTL_SECS_MAX) as u64) }
+impl LastRenewal {
+    pub fn new(requested_at: Instant, ttl_secs: i64) -> LastRenewal {
+        LastRenewal { requested_at, ttl: Duration::from_secs(ttl_secs.clamp(1, TTL_SECS_MAX) as u64) }
     }
 }

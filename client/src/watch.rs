@@ -33,7 +33,7 @@ pub struct Watcher {
 
 /// The state from which a watch resumes. Each watch has its own gRPC stream, so that HTTP/2's flow control is
 /// its only buffer.
-struct Subscription {
+struct ResumableWatch {
     client: Client,
     /// Its start revision is the first that has not been delivered.
     request: WatchCreateRequest,
@@ -45,12 +45,12 @@ impl Client {
     pub async fn watch(&self, Watch(mut request): Watch) -> Result<Watcher> {
         self.namespace.add_prefix(&mut request.key, &mut request.range_end);
         let progress_wanted = Arc::new(Notify::new());
-        let mut subscription =
-            Subscription { client: self.clone(), request, progress_wanted: Arc::clone(&progress_wanted) };
-        let stream = subscription.open().await?;
-        let answers = stream::try_unfold((subscription, stream), |(mut subscription, mut stream)| async {
-            let answer = subscription.next(&mut stream).await?;
-            Ok(Some((answer, (subscription, stream))))
+        let mut resumable =
+            ResumableWatch { client: self.clone(), request, progress_wanted: Arc::clone(&progress_wanted) };
+        let stream = resumable.open().await?;
+        let answers = stream::try_unfold((resumable, stream), |(mut resumable, mut stream)| async {
+            let answer = resumable.next(&mut stream).await?;
+            Ok(Some((answer, (resumable, stream))))
         });
         Ok(Watcher { answers: Answers::new(answers), progress_wanted })
     }
@@ -110,7 +110,7 @@ impl Stream for Watcher {
     }
 }
 
-impl Subscription {
+impl ResumableWatch {
     /// Opens a stream, with retries. A watch without a start revision gets one here, so that it can resume.
     async fn open(&mut self) -> Result<Answers<WatchResponse>> {
         let (revision, stream) = self.client.retrying(Repeat::Freely, || self.create()).await?;

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::lease::Renewal;
+use crate::lease::LastRenewal;
 use crate::{Client, Error, Refusal, Result};
 
 /// A lease that is kept alive in the background. What is held under it ends if this process does.
@@ -42,7 +42,7 @@ impl Session {
     pub async fn new(client: &Client, ttl_secs: i64) -> Result<Session> {
         let asked = Instant::now();
         let granted = client.lease_grant(ttl_secs).await?;
-        let mut renewals = client.keep_alive_after(granted.id, Some(Renewal::new(asked, granted.ttl)));
+        let mut renewals = client.keep_alive_after(granted.id, Some(LastRenewal::new(asked, granted.ttl)));
         let ended = CancellationToken::new();
         let ends_with_renewals = ended.clone().drop_guard();
         tokio::spawn(ended.clone().run_until_cancelled_owned(async move {

@@ -35,19 +35,19 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Dialer {
     pub tls: Option<Tls>,
     pub timeout: Duration,
-    pub ping: Option<KeepAlive>,
+    pub ping: Option<PingSettings>,
     pub custom: Option<Arc<DialFn>>,
 }
 
 /// A member that has been silent for `interval` is pinged, and must reply within `timeout`.
 #[derive(Clone, Copy)]
-pub struct KeepAlive {
+pub struct PingSettings {
     pub interval: Duration,
     pub timeout: Duration,
 }
 
 /// How to reach one member.
-pub struct Route {
+pub struct MemberRoute {
     pub endpoint: ParsedEndpoint,
     dialer: Dialer,
     connector: Option<Connector>,
@@ -58,8 +58,8 @@ pub struct Http2Connection {
     pub closed: JoinHandle<hyper::Result<()>>,
 }
 
-impl Route {
-    pub fn new(endpoint: &str, dialer: &Dialer) -> Result<Route> {
+impl MemberRoute {
+    pub fn new(endpoint: &str, dialer: &Dialer) -> Result<MemberRoute> {
         let endpoint = ParsedEndpoint::parse(endpoint, dialer.tls.is_some())?;
         let connector = if endpoint.is_tls {
             let files = dialer.tls.clone().unwrap_or_default().files;
@@ -67,7 +67,7 @@ impl Route {
         } else {
             None
         };
-        Ok(Route { endpoint, dialer: dialer.clone(), connector })
+        Ok(MemberRoute { endpoint, dialer: dialer.clone(), connector })
     }
 
     /// Makes one attempt to connect. The error names the endpoint and the cause.
@@ -96,7 +96,7 @@ impl Route {
         let mut http2 = http2::Builder::new(TokioExecutor::new());
         http2.timer(TokioTimer::new()).initial_stream_window_size(STREAM_WINDOW_BYTES);
         http2.initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        if let Some(KeepAlive { interval, timeout }) = self.dialer.ping {
+        if let Some(PingSettings { interval, timeout }) = self.dialer.ping {
             http2.keep_alive_interval(interval).keep_alive_timeout(timeout);
         }
         // With TLS 1.3, a refused client certificate is noticed only after the TLS handshake, and may look

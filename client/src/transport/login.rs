@@ -15,7 +15,7 @@ use crate::request::Rpc;
 use crate::{Error, Refusal, Result};
 
 #[derive(Clone)]
-pub enum Credentials {
+pub enum LoginCredentials {
     None,
     User { name: String, password: String },
     Token(String),
@@ -36,11 +36,11 @@ pub struct LoginToken {
 }
 
 impl Login {
-    pub fn new(credentials: Credentials) -> Result<Login> {
+    pub fn new(credentials: LoginCredentials) -> Result<Login> {
         let (password, current) = match credentials {
-            Credentials::None => (None, Some(LoginToken::new(None)?)),
-            Credentials::Token(token) => (None, Some(LoginToken::new(Some(token))?)),
-            Credentials::User { name, password } => (Some(AuthenticateRequest { name, password }), None),
+            LoginCredentials::None => (None, Some(LoginToken::new(None)?)),
+            LoginCredentials::Token(token) => (None, Some(LoginToken::new(Some(token))?)),
+            LoginCredentials::User { name, password } => (Some(AuthenticateRequest { name, password }), None),
         };
         Ok(Login { password, current: current.into(), logging_in: Default::default() })
     }

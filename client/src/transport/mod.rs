@@ -18,9 +18,9 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
-pub(crate) use self::dial::{Dialer, Io, KeepAlive};
+pub(crate) use self::dial::{Dialer, Io, PingSettings};
 use self::login::Login;
-pub(crate) use self::login::{Credentials, LoginToken};
+pub(crate) use self::login::{LoginCredentials, LoginToken};
 use self::pool::Pool;
 use crate::{Error, Result};
 
@@ -36,7 +36,11 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub(crate) fn new(endpoints: &[String], dialer: Dialer, credentials: Credentials) -> Result<Transport> {
+    pub(crate) fn new(
+        endpoints: &[String],
+        dialer: Dialer,
+        credentials: LoginCredentials,
+    ) -> Result<Transport> {
         Ok(Transport { login: Arc::new(Login::new(credentials)?), pool: Pool::new(endpoints, dialer)? })
     }
 
@@ -45,7 +49,10 @@ impl Transport {
     }
 
     pub(crate) fn with_token(&self, token: String) -> Result<Transport> {
-        Ok(Transport { pool: self.pool.clone(), login: Arc::new(Login::new(Credentials::Token(token))?) })
+        Ok(Transport {
+            pool: self.pool.clone(),
+            login: Arc::new(Login::new(LoginCredentials::Token(token))?),
+        })
     }
 
     pub(crate) fn pool(&self) -> &Pool {

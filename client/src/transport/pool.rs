@@ -17,7 +17,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
-use super::dial::{Dialer, Http2Connection, Route};
+use super::dial::{Dialer, Http2Connection, MemberRoute};
 use crate::error::root_cause;
 use crate::retry::Backoff;
 use crate::{Error, Result};
@@ -36,7 +36,7 @@ struct PoolState {
 }
 
 struct EndpointSlot {
-    route: Arc<Route>,
+    route: Arc<MemberRoute>,
     /// The connection, or why there is none.
     state: Arc<Mutex<Result<SendRequest<Body>, String>>>,
     _reconnect_task: AbortOnDropHandle<()>,
@@ -77,7 +77,7 @@ impl Pool {
         for text in endpoints {
             let slot = match old.iter().find(|slot| slot.route.endpoint.text == *text) {
                 Some(kept) => Arc::clone(kept),
-                None => self.spawn_reconnect_task(Route::new(text, &self.0.dialer)?),
+                None => self.spawn_reconnect_task(MemberRoute::new(text, &self.0.dialer)?),
             };
             new.push(slot);
         }
@@ -113,7 +113,7 @@ impl Pool {
         }
     }
 
-    fn next_in_turn(&self, slots: &[Arc<EndpointSlot>]) -> Option<(Arc<Route>, SendRequest<Body>)> {
+    fn next_in_turn(&self, slots: &[Arc<EndpointSlot>]) -> Option<(Arc<MemberRoute>, SendRequest<Body>)> {
         let mut up: Vec<_> = slots.iter().filter_map(|slot| Some((&slot.route, slot.sender()?))).collect();
         let turn = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(up.len())?;
         let (route, sender) = up.swap_remove(turn);
@@ -133,7 +133,7 @@ impl Pool {
     }
 
     /// Makes a slot, with a task that connects and reconnects for as long as the slot exists.
-    fn spawn_reconnect_task(&self, route: Route) -> Arc<EndpointSlot> {
+    fn spawn_reconnect_task(&self, route: MemberRoute) -> Arc<EndpointSlot> {
         let unanswered = format!("cannot reach {}: no answer yet", route.endpoint.text);
         let route = Arc::new(route);
         let state = Arc::new(Mutex::new(Err(unanswered)));

@@ -7,22 +7,22 @@ use crate::{Config, kind, names};
 
 /// Alpha gates are off by default, beta gates on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum GateStage {
     Alpha,
     Beta,
 }
 
-impl Stage {
+impl GateStage {
     /// As etcd's metrics spell it.
     pub fn name(self) -> &'static str {
         match self {
-            Stage::Alpha => "ALPHA",
-            Stage::Beta => "BETA",
+            GateStage::Alpha => "ALPHA",
+            GateStage::Beta => "BETA",
         }
     }
 }
 
-impl std::fmt::Display for Stage {
+impl std::fmt::Display for GateStage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(self.name())
     }
@@ -42,8 +42,8 @@ macro_rules! gates {
                 match self { $(Gate::$gate => stringify!($gate),)* }
             }
 
-            pub fn stage(self) -> Stage {
-                match self { $(Gate::$gate => Stage::$stage,)* }
+            pub fn stage(self) -> GateStage {
+                match self { $(Gate::$gate => GateStage::$stage,)* }
             }
 
             pub(crate) fn help(self) -> &'static str {
@@ -69,7 +69,7 @@ gates! {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gates {
     named: BTreeMap<Gate, bool>,
-    stages: BTreeMap<Stage, bool>,
+    stages: BTreeMap<GateStage, bool>,
 }
 
 impl Gates {
@@ -100,8 +100,8 @@ impl FromStr for Gates {
             let on = kind::go_bool(on.trim())?;
             match (name, Gate::ALL.into_iter().find(|gate| gate.name() == name)) {
                 (_, Some(gate)) => gates.named.insert(gate, on),
-                ("AllAlpha", _) => gates.stages.insert(Stage::Alpha, on),
-                ("AllBeta", _) => gates.stages.insert(Stage::Beta, on),
+                ("AllAlpha", _) => gates.stages.insert(GateStage::Alpha, on),
+                ("AllBeta", _) => gates.stages.insert(GateStage::Beta, on),
                 _ => {
                     let hint = names::did_you_mean(name, Gate::ALL.map(|gate| gate.name().to_owned()));
                     return Err(format!("unrecognized feature gate: {name}{hint}"));
@@ -116,6 +116,6 @@ impl Config {
     /// Whether the gate is on, by its own entry, by that of its stage, or by default.
     pub fn gate(&self, gate: Gate) -> bool {
         let Gates { named, stages } = &self.feature_gates;
-        named.get(&gate).or(stages.get(&gate.stage())).copied().unwrap_or(gate.stage() == Stage::Beta)
+        named.get(&gate).or(stages.get(&gate.stage())).copied().unwrap_or(gate.stage() == GateStage::Beta)
     }
 }

@@ -41,7 +41,7 @@ mod validate;
 mod yaml;
 
 pub use duration::parse_duration;
-pub use gates::{Gate, Gates, Stage};
+pub use gates::{Gate, GateStage, Gates};
 pub use go_syntax::{
     clean_list, commands_first, in_go_syntax, parse_integer, surplus_operands, surplus_warnings,
 };

@@ -4,7 +4,7 @@
 use crate::keys::{CLIENT_ALLOWED_CN, GO_FIELDS, NESTED};
 use crate::retired::{self, RetiredFlag};
 use crate::table::{SETTINGS, Setting};
-use crate::{Gate, Stage};
+use crate::{Gate, GateStage};
 
 const WIDTH: usize = 100;
 
@@ -71,8 +71,8 @@ fn usage(setting: &Setting) -> String {
 
 fn default_of(gate: Gate) -> &'static str {
     match gate.stage() {
-        Stage::Alpha => "alpha, off",
-        Stage::Beta => "beta, on",
+        GateStage::Alpha => "alpha, off",
+        GateStage::Beta => "beta, on",
     }
 }
 

@@ -23,4 +23,4 @@ mod srv;
 mod values;
 
 pub use gateway::Gateway;
-pub use grpc::{Debugging, GrpcProxy};
+pub use grpc::{GrpcProxy, PprofHandler};

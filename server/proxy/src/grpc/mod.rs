@@ -33,7 +33,7 @@ use self::watch::Feeds;
 use self::web::HttpRoutes;
 
 /// Answers the requests below `/debug/pprof`.
-pub type Debugging = fn(Uri) -> BoxFuture<'static, Response<Body>>;
+pub type PprofHandler = fn(Uri) -> BoxFuture<'static, Response<Body>>;
 
 struct ProxyRoutes {
     /// The client for the cluster, which adds the prefix of `--namespace` to all keys.
@@ -59,12 +59,12 @@ struct ProxyCaller {
 
 impl GrpcProxy {
     /// Serves until the future is dropped. Calls `on_ready` once the ports are open.
-    pub async fn run(self, debugging: Debugging, on_ready: impl FnOnce()) -> io::Result<()> {
+    pub async fn run(self, pprof: PprofHandler, on_ready: impl FnOnce()) -> io::Result<()> {
         self.check()?;
         let (main, metrics) = self.listeners()?;
         let client = self.client().await?.namespace(&self.namespace);
         let members = Arc::new(ProxyMembers::new(&client, &self));
-        let web = Arc::new(HttpRoutes::new(&client, self.dialing(), self.enable_pprof.then_some(debugging))?);
+        let web = Arc::new(HttpRoutes::new(&client, self.dialing(), self.enable_pprof.then_some(pprof))?);
         let routes = ProxyRoutes {
             kv: KvProxy::new(self.experimental_serializable_ordering),
             feeds: Feeds::default(),

@@ -11,7 +11,7 @@ use retcd_net::{Body, Handler, Remote, SocketOptions, respond};
 use retcd_tls::{Connector, Dialing};
 use serde_json::json;
 
-use super::Debugging;
+use super::PprofHandler;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,19 +21,19 @@ pub(super) struct HttpRoutes {
     http: retcd_net::Client,
     /// The URL scheme for endpoints that were given without one.
     scheme: &'static str,
-    debugging: Option<Debugging>,
+    pprof: Option<PprofHandler>,
 }
 
 impl HttpRoutes {
     pub fn new(
         client: &Client,
         dialing: Option<Dialing>,
-        debugging: Option<Debugging>,
+        pprof: Option<PprofHandler>,
     ) -> io::Result<HttpRoutes> {
         let scheme = if dialing.is_some() { "https" } else { "http" };
         let http = retcd_net::Client::new(SocketOptions::default())
             .with_tls(Some(Connector::for_http1(&dialing.unwrap_or_default())?));
-        Ok(HttpRoutes { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, debugging })
+        Ok(HttpRoutes { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, pprof })
     }
 
     /// Whether a read reaches a quorum. The proxy has no user, so a refusal for that is as good as an answer.
@@ -81,7 +81,7 @@ impl HttpRoutes {
 
 impl Handler for HttpRoutes {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
-        match (request.uri().path(), self.debugging) {
+        match (request.uri().path(), self.pprof) {
             ("/health" | "/proxy/health", _) if request.method() != Method::GET => {
                 respond::only_allows("GET")
             }
@@ -91,9 +91,7 @@ impl Handler for HttpRoutes {
                 retcd_telemetry::metrics::CONTENT_TYPE,
                 retcd_telemetry::metrics::render_for_proxy(),
             ),
-            (path, Some(debugging)) if path.starts_with("/debug/pprof") => {
-                debugging(request.uri().clone()).await
-            }
+            (path, Some(pprof)) if path.starts_with("/debug/pprof") => pprof(request.uri().clone()).await,
             _ => respond::not_found(),
         }
     }

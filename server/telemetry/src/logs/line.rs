@@ -13,7 +13,7 @@ use super::member_names;
 const TEXT_BYTES_MAX: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+pub enum LogLevel {
     Debug,
     Info,
     Warn,
@@ -30,7 +30,7 @@ pub enum LogFormat {
 
 /// The level, message and fields of one event, before they are formatted as a line.
 pub struct LogRecord<'a> {
-    level: Level,
+    level: LogLevel,
     /// The source file and line number of the logging statement.
     pub caller: (&'a str, u32),
     message: String,
@@ -40,28 +40,28 @@ pub struct LogRecord<'a> {
 
 #[derive(Clone)]
 pub struct LogLine {
-    pub level: Level,
+    pub level: LogLevel,
     /// The text, including its final newline.
     pub text: String,
 }
 
-impl Level {
-    const ALL: [Level; 6] =
-        [Level::Debug, Level::Info, Level::Warn, Level::Error, Level::Panic, Level::Fatal];
+impl LogLevel {
+    const ALL: [LogLevel; 6] =
+        [LogLevel::Debug, LogLevel::Info, LogLevel::Warn, LogLevel::Error, LogLevel::Panic, LogLevel::Fatal];
 
-    pub fn named(name: &str) -> Level {
-        Level::ALL.into_iter().find(|level| level.name() == name).unwrap_or(Level::Info)
+    pub fn named(name: &str) -> LogLevel {
+        LogLevel::ALL.into_iter().find(|level| level.name() == name).unwrap_or(LogLevel::Info)
     }
 
-    pub fn of(metadata: &Metadata<'_>) -> Level {
+    pub fn of(metadata: &Metadata<'_>) -> LogLevel {
         if metadata.target() == super::FATAL {
-            return Level::Fatal;
+            return LogLevel::Fatal;
         }
         match *metadata.level() {
-            tracing::Level::ERROR => Level::Error,
-            tracing::Level::WARN => Level::Warn,
-            tracing::Level::INFO => Level::Info,
-            _ => Level::Debug,
+            tracing::Level::ERROR => LogLevel::Error,
+            tracing::Level::WARN => LogLevel::Warn,
+            tracing::Level::INFO => LogLevel::Info,
+            _ => LogLevel::Debug,
         }
     }
 
@@ -72,7 +72,7 @@ impl Level {
 
 impl LogRecord<'_> {
     #[track_caller]
-    pub fn new(level: Level, message: String) -> Self {
+    pub fn new(level: LogLevel, message: String) -> Self {
         let place = std::panic::Location::caller();
         LogRecord { level, caller: (place.file(), place.line()), message, fields: String::new() }
     }
@@ -80,7 +80,7 @@ impl LogRecord<'_> {
     pub fn of(event: &Event<'_>) -> Self {
         let metadata = event.metadata();
         let caller = (metadata.file().unwrap_or_default(), metadata.line().unwrap_or_default());
-        let mut entry = LogRecord { caller, ..LogRecord::new(Level::of(metadata), String::new()) };
+        let mut entry = LogRecord { caller, ..LogRecord::new(LogLevel::of(metadata), String::new()) };
         event.record(&mut entry);
         entry
     }

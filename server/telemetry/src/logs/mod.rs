@@ -31,7 +31,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 use self::budget::RateLimiter;
-use self::line::{Level, LogFormat, LogRecord};
+use self::line::{LogFormat, LogLevel, LogRecord};
 pub use self::member_names::name_member;
 use self::output::LogOutput;
 use self::queue::LogQueue;
@@ -43,7 +43,7 @@ const FLUSH_TIME_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Log {
-    min_level: Level,
+    min_level: LogLevel,
     format: LogFormat,
     queues: Vec<Arc<LogQueue>>,
     rate_limiter: Arc<RateLimiter>,
@@ -62,7 +62,12 @@ impl Log {
             let output = LogOutput::open(name, rotation.as_ref()).map_err(explain)?;
             queues.push(LogQueue::start(output, format).map_err(explain)?);
         }
-        Ok(Log { min_level: Level::named(&config.log_level), format, queues, rate_limiter: Arc::default() })
+        Ok(Log {
+            min_level: LogLevel::named(&config.log_level),
+            format,
+            queues,
+            rate_limiter: Arc::default(),
+        })
     }
 
     /// Makes this the log of every thread, and logs panics to it.
@@ -72,7 +77,7 @@ impl Log {
         let print_backtrace = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             let cause = panic.payload_as_str().unwrap_or("no cause given");
-            let mut entry = LogRecord::new(Level::Panic, format!("retcd has a bug: {cause}"));
+            let mut entry = LogRecord::new(LogLevel::Panic, format!("retcd has a bug: {cause}"));
             if let Some(location) = panic.location() {
                 entry.caller = (location.file(), location.line());
             }
@@ -87,7 +92,7 @@ impl Log {
     pub fn report_suppressed(&self) {
         for (statement, count) in self.rate_limiter.take_suppressed() {
             let mut entry =
-                LogRecord::new(Level::Warn, "left out lines of a kind that came too fast".to_owned());
+                LogRecord::new(LogLevel::Warn, "left out lines of a kind that came too fast".to_owned());
             entry.caller = statement.file().zip(statement.line()).unwrap_or(entry.caller);
             entry.add("suppressed-lines", count);
             self.write(&entry);
@@ -121,17 +126,19 @@ impl Subscriber for Log {
         if metadata.target().starts_with("hickory") {
             return false;
         }
-        let min_level = if is_ours { self.min_level } else { self.min_level.max(Level::Warn) };
-        metadata.is_event() && *metadata.level() != tracing::Level::TRACE && Level::of(metadata) >= min_level
+        let min_level = if is_ours { self.min_level } else { self.min_level.max(LogLevel::Warn) };
+        metadata.is_event()
+            && *metadata.level() != tracing::Level::TRACE
+            && LogLevel::of(metadata) >= min_level
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(if self.min_level == Level::Debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
+        Some(if self.min_level == LogLevel::Debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
     }
 
     fn event(&self, event: &Event<'_>) {
         // The rate limit does not apply at the debug level, where every line is wanted.
-        if self.min_level == Level::Debug {
+        if self.min_level == LogLevel::Debug {
             self.write(&LogRecord::of(event));
             return;
         }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use retcd_config::{LogRotation, file_of};
 
-use super::line::{Level, LogLine};
+use super::line::{LogLevel, LogLine};
 use super::rotation::RotatingFile;
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
@@ -50,11 +50,11 @@ impl LogOutput {
 
 fn journal_entry(line: &LogLine) -> String {
     let priority = match line.level {
-        Level::Debug => 7,
-        Level::Info => 6,
-        Level::Warn => 4,
-        Level::Error => 3,
-        Level::Panic | Level::Fatal => 2,
+        LogLevel::Debug => 7,
+        LogLevel::Info => 6,
+        LogLevel::Warn => 4,
+        LogLevel::Error => 3,
+        LogLevel::Panic | LogLevel::Fatal => 2,
     };
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let program = program.file_name().unwrap_or_default().display();
@@ -70,7 +70,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("journal");
         let journal = UnixDatagram::bind(&path).unwrap();
-        let line = LogLine { level: Level::Warn, text: "{}\n".into() };
+        let line = LogLine { level: LogLevel::Warn, text: "{}\n".into() };
         LogOutput::Journal(UnixDatagram::unbound().unwrap(), path).write(&line).unwrap();
         let mut entry = [0; 200];
         let len = journal.recv(&mut entry).unwrap();

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::line::{Level, LogFormat, LogLine, LogRecord};
+use super::line::{LogFormat, LogLevel, LogLine, LogRecord};
 use super::output::LogOutput;
 
 const WAITING_BYTES_MAX: usize = 4 << 20;
@@ -39,7 +39,7 @@ impl LogQueue {
     pub fn push(&self, line: LogLine) {
         let mut state = self.state.lock();
         // A panic or a fatal error is never dropped: it comes only once, and explains why the process ends.
-        if state.bytes >= WAITING_BYTES_MAX && line.level < Level::Panic {
+        if state.bytes >= WAITING_BYTES_MAX && line.level < LogLevel::Panic {
             state.dropped += 1;
             return;
         }
@@ -68,7 +68,7 @@ impl LogQueue {
             lost += std::mem::take(&mut self.state.lock().dropped);
             if lost > 0 {
                 let message = format!("lost {lost} log lines while this output was slow or failing");
-                let notice = LogRecord::new(Level::Warn, message).line(format);
+                let notice = LogRecord::new(LogLevel::Warn, message).line(format);
                 if output.write(&notice).is_ok() {
                     lost = 0;
                 }
@@ -90,8 +90,8 @@ mod tests {
         let (reader, writer) = io::pipe().unwrap();
         let queue = LogQueue::start(LogOutput::Stream(Box::new(writer)), LogFormat::Console).unwrap();
         let sent = 2 * WAITING_BYTES_MAX / 1000;
-        (0..sent).for_each(|_| queue.push(LogLine { level: Level::Info, text: "x".repeat(999) + "\n" }));
-        queue.push(LogLine { level: Level::Fatal, text: "the end\n".into() });
+        (0..sent).for_each(|_| queue.push(LogLine { level: LogLevel::Info, text: "x".repeat(999) + "\n" }));
+        queue.push(LogLine { level: LogLevel::Fatal, text: "the end\n".into() });
 
         let (mut arrived, mut lost, mut lines) = (0, 0, BufReader::new(reader).lines());
         while arrived + lost <= sent {
