@@ -1,18 +1,16 @@
 //! The settings of a client: its endpoints, TLS, credentials, timeouts and size limits.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::{FutureExt, TryFutureExt};
-use retcd_tls::Dialing;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::client::CallLimits;
 use crate::retry::Repeat;
 use crate::transport::{Dialer, Io, LoginCredentials, PingSettings, Transport};
-use crate::{Client, Result};
+use crate::{Client, Result, Tls};
 
 /// Servers disconnect a client that pings more often than they allow. gRPC's own clients have this same
 /// minimum.
@@ -38,14 +36,6 @@ pub struct Builder {
     dialer: Dialer,
     credentials: LoginCredentials,
     limits: CallLimits,
-}
-
-/// The authorities to trust, and the certificate to present. The files are read again for each connection.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Tls {
-    pub(crate) files: Dialing,
-    pub(crate) server_name: Option<String>,
 }
 
 impl Builder {
@@ -147,43 +137,5 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder").field("endpoints", &self.endpoints).finish_non_exhaustive()
-    }
-}
-
-impl Tls {
-    /// Trusts the system's authorities, and presents no certificate.
-    pub fn new() -> Tls {
-        Tls::default()
-    }
-
-    /// Trusts only the authorities in this PEM file.
-    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Tls {
-        self.files.ca_file = Some(path.into());
-        self
-    }
-
-    /// Presents this certificate. With `--client-cert-auth`, its common name is the user.
-    pub fn identity_files(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Tls {
-        self.files.cert_file = Some(certificate.into());
-        self.files.key_file = Some(key.into());
-        self
-    }
-
-    /// Refuses to present a certificate that has a common name, even after the files are replaced. This is
-    /// for a program that calls on behalf of others, who would all be treated as that user.
-    pub fn nameless(mut self) -> Tls {
-        self.files.is_nameless = true;
-        self
-    }
-
-    /// The name that members' certificates must have, in place of each endpoint's host.
-    pub fn server_name(self, name: impl Into<String>) -> Tls {
-        Tls { server_name: Some(name.into()), ..self }
-    }
-
-    /// Accepts any certificate, so that anyone on the way can read and alter the traffic.
-    pub fn insecure_skip_verification(mut self) -> Tls {
-        self.files.skips_verification = true;
-        self
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::stream;
 use tokio::time::{Instant, sleep_until};
 
+use crate::backoff::Backoff;
 use crate::pb::*;
-use crate::retry::Backoff;
 use crate::{Answers, Client, Error, Refusal, Result};
 
 /// Ten years. A TTL from a member is capped at this, so that adding it to an `Instant` cannot overflow.

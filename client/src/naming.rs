@@ -25,8 +25,8 @@ use tokio::sync::mpsc;
 use tonic::transport::channel::Change;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::backoff::Backoff;
 use crate::pb::{Event, KeyValue, event::EventType};
-use crate::retry::Backoff;
 use crate::{Answers, Client, Delete, Keys, Put, Refusal, Result, Txn, Watch, Watcher};
 
 const CHANGES_QUEUED_MAX: usize = 1024;

@@ -3,13 +3,11 @@
 //! learner or because of its token.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use crate::backoff::Backoff;
 use crate::transport::LoginToken;
 use crate::{Client, Error, Refusal, Result};
 
-const PAUSE_FIRST: Duration = Duration::from_millis(10);
-const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// The most new logins for one call. A fresh token is refused only if users or roles have changed again.
 const LOGINS_MAX: usize = 3;
 /// The most attempts at a call that is refused because users or roles changed between its arrival and its
@@ -23,20 +21,6 @@ pub enum Repeat {
     Freely,
     /// It is sent again only if it is certain that it was not applied.
     IfNotApplied,
-}
-
-/// Exponential backoff. The pauses are jittered, so that clients do not all retry at once.
-pub(crate) struct Backoff(Duration);
-
-impl Backoff {
-    pub fn new() -> Backoff {
-        Backoff(PAUSE_FIRST)
-    }
-
-    pub async fn pause(&mut self) {
-        tokio::time::sleep(self.0.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
-        self.0 = PAUSE_MAX.min(self.0 * 2);
-    }
 }
 
 /// How often one call has been refused for each reason that has a limit on retries.

@@ -8,11 +8,12 @@ use std::task::{Context, Poll};
 use futures_util::stream::{self, Stream, StreamExt};
 use tokio::sync::Notify;
 
+use crate::backoff::Backoff;
 use crate::client::ended_early;
 use crate::pb::watch_create_request::FilterType;
 use crate::pb::watch_request::RequestUnion;
 use crate::pb::{WatchCreateRequest, WatchProgressRequest, WatchRequest, WatchResponse};
-use crate::retry::{Backoff, Repeat};
+use crate::retry::Repeat;
 use crate::{Answers, Client, Error, Keys, Result};
 
 /// What to watch, for [`Client::watch`].

@@ -18,8 +18,8 @@ use tonic::body::Body;
 use tonic::codegen::Service;
 
 use super::dial::{Dialer, Http2Connection, MemberRoute};
+use crate::backoff::Backoff;
 use crate::error::root_cause;
-use crate::retry::Backoff;
 use crate::{Error, Result};
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 
 use crate::Error;
 use crate::names::{self, GivenValue, KnownFlag, ValueSource};
+use crate::text::did_you_mean;
 
 /// Returns the flags in order, or `None` if help was asked for.
 pub(crate) fn read(args: &[String]) -> Result<Option<Vec<GivenValue>>, Error> {
@@ -41,7 +42,7 @@ pub(crate) fn read(args: &[String]) -> Result<Option<Vec<GivenValue>>, Error> {
 }
 
 fn unknown(name: &str) -> Error {
-    let hint = names::did_you_mean(name, names::current().map(|target| format!("--{}", target.name())));
+    let hint = did_you_mean(name, names::current().map(|target| format!("--{}", target.name())));
     let hint = if hint.is_empty() { "; --help lists the flags" } else { &hint };
     Error::Usage(format!("flag provided but not defined: -{name}{hint}"))
 }

@@ -2,6 +2,7 @@
 //! error.
 
 use crate::names::{self, GivenValue, KnownFlag, ValueSource};
+use crate::text::did_you_mean;
 
 /// An empty variable counts as unset.
 pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<GivenValue> {
@@ -28,7 +29,7 @@ pub(crate) fn read(env: &[(String, String)], warnings: &mut Vec<String>) -> Vec<
             }
             // The value is left out: it may be someone's password.
             None => {
-                let hint = names::did_you_mean(variable, names::current().map(KnownFlag::variable));
+                let hint = did_you_mean(variable, names::current().map(KnownFlag::variable));
                 warnings.push(format!("unrecognized environment variable {variable}{hint}"));
             }
         }

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
+use crate::Error;
 use crate::keys::{self, CLIENT_ALLOWED_CN, NESTED};
 use crate::names::{self, GivenValue, KnownFlag, ValueSource};
+use crate::text::{did_you_mean, items};
 use crate::yaml::{self, YamlNode};
-use crate::{Error, kind};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 /// These say where a member's data is, and which ids it gets.
@@ -72,7 +73,7 @@ impl FileReader<'_> {
         if key == CLIENT_ALLOWED_CN {
             self.contents.client_allowed_cns = match node {
                 YamlNode::List(_) => whole_items(node),
-                _ => kind::items(&flatten(key, node)?).map(String::from).collect(),
+                _ => items(&flatten(key, node)?).map(String::from).collect(),
             };
             return Ok(());
         }
@@ -113,7 +114,7 @@ impl FileReader<'_> {
 
     fn warn_of_unknown(&mut self, key: &str) {
         let nested = NESTED.iter().map(|(nested, _)| nested.to_string());
-        let hint = names::did_you_mean(key, nested.chain(names::current().map(KnownFlag::name)));
+        let hint = did_you_mean(key, nested.chain(names::current().map(KnownFlag::name)));
         self.warnings.push(format!("unknown key {key} in {} is ignored{hint}", self.path.display()));
     }
 }
@@ -155,7 +156,7 @@ fn flatten(key: &str, node: &YamlNode) -> Result<String, String> {
         YamlNode::Map(pairs) if matches!(key, "feature-gates" | "initial-cluster") => {
             let mut parts = Vec::new();
             for (name, value) in pairs {
-                parts.extend(kind::items(&flatten(key, value)?).map(|item| format!("{name}={item}")));
+                parts.extend(items(&flatten(key, value)?).map(|item| format!("{name}={item}")));
             }
             Ok(parts.join(","))
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::{Config, kind, names};
+use crate::text::{did_you_mean, go_bool, items};
 
 /// Alpha gates are off by default, beta gates on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +82,12 @@ impl Gates {
         self.named.contains_key(&gate)
     }
 
+    /// Whether the gate is on, by its own entry, by that of its stage, or by default.
+    pub(crate) fn is_on(&self, gate: Gate) -> bool {
+        let given = self.named.get(&gate).or(self.stages.get(&gate.stage()));
+        given.copied().unwrap_or(gate.stage() == GateStage::Beta)
+    }
+
     pub(crate) fn extend(&mut self, later: Gates) {
         self.named.extend(later.named);
         self.stages.extend(later.stages);
@@ -93,29 +99,21 @@ impl FromStr for Gates {
 
     fn from_str(text: &str) -> Result<Gates, String> {
         let mut gates = Gates::default();
-        for entry in kind::items(text) {
+        for entry in items(text) {
             let (name, on) =
                 entry.split_once('=').ok_or_else(|| format!("write {entry}=true or {entry}=false"))?;
             let name = name.trim();
-            let on = kind::go_bool(on.trim())?;
+            let on = go_bool(on.trim())?;
             match (name, Gate::ALL.into_iter().find(|gate| gate.name() == name)) {
                 (_, Some(gate)) => gates.named.insert(gate, on),
                 ("AllAlpha", _) => gates.stages.insert(GateStage::Alpha, on),
                 ("AllBeta", _) => gates.stages.insert(GateStage::Beta, on),
                 _ => {
-                    let hint = names::did_you_mean(name, Gate::ALL.map(|gate| gate.name().to_owned()));
+                    let hint = did_you_mean(name, Gate::ALL.map(|gate| gate.name().to_owned()));
                     return Err(format!("unrecognized feature gate: {name}{hint}"));
                 }
             };
         }
         Ok(gates)
-    }
-}
-
-impl Config {
-    /// Whether the gate is on, by its own entry, by that of its stage, or by default.
-    pub fn gate(&self, gate: Gate) -> bool {
-        let Gates { named, stages } = &self.feature_gates;
-        named.get(&gate).or(stages.get(&gate.stage())).copied().unwrap_or(gate.stage() == GateStage::Beta)
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use retcd_formats::EtcdVersion;
 
+use crate::text::{go_bool, items};
 use crate::{ClusterState, Gates, Url, parse_duration, parse_integer};
 
 /// Which spellings of a value are accepted. Flags and variables follow Go exactly, so that etcd accepts
@@ -83,18 +84,6 @@ pub(crate) const VERSION: ValueKind<Option<EtcdVersion>> = ValueKind::new("X.Y",
         version => Ok(version),
     }
 });
-
-pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-pub(crate) fn go_bool(text: &str) -> Result<bool, String> {
-    match text {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
-        _ => Err("expected true or false".into()),
-    }
-}
 
 pub(crate) fn boolean(text: &str, syntax: Syntax) -> Result<bool, String> {
     match (syntax, text.to_ascii_lowercase().as_str()) {

@@ -34,6 +34,7 @@ mod retired;
 mod rotation;
 mod summary;
 mod table;
+mod text;
 mod tls;
 mod tokens;
 mod url;

@@ -1,5 +1,5 @@
-//! Looks up flags by name, whether current or retired, and suggests the nearest name for a misspelt one. It
-//! also defines [`GivenValue`], the form in which every source hands over its values.
+//! Looks up flags by name, whether current or retired. It also defines [`GivenValue`], the form in which
+//! every source hands over its values.
 
 use crate::kind::Syntax;
 use crate::retired::{self, RetiredFlag};
@@ -100,19 +100,4 @@ impl KnownFlag {
 
 pub(crate) fn current() -> impl Iterator<Item = KnownFlag> {
     SETTINGS.iter().map(KnownFlag::Current)
-}
-
-/// A suffix for the message about an unknown name. It suggests the most similar known name, and is empty if
-/// none is similar.
-pub(crate) fn did_you_mean(unknown: &str, known: impl IntoIterator<Item = String>) -> String {
-    let letters = |name: &str| -> String {
-        name.chars().filter(char::is_ascii_alphanumeric).take(100).collect::<String>().to_ascii_lowercase()
-    };
-    let unknown = letters(unknown);
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&unknown, &letters(name));
-    let nearest = known.into_iter().map(|name| (likeness(&name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((likeness, name)) if likeness > 0.6 => format!("; did you mean {name}?"),
-        _ => String::new(),
-    }
 }

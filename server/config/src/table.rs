@@ -10,7 +10,7 @@ use std::time::Duration;
 use retcd_formats::EtcdVersion;
 
 use crate::kind::*;
-use crate::{ClusterState, Gates, Url};
+use crate::{ClusterState, Gate, Gates, Url};
 
 /// The section of the settings that etcd does not have.
 const OWN: &str = "Only in retcd";
@@ -267,6 +267,11 @@ impl Config {
     pub fn given(&self, flag: &str) -> bool {
         debug_assert!(SETTINGS.iter().any(|setting| setting.name() == flag), "no flag is named {flag}");
         self.given.contains(flag)
+    }
+
+    /// Whether the feature gate is on.
+    pub fn gate(&self, gate: Gate) -> bool {
+        self.feature_gates.is_on(gate)
     }
 
     pub fn given_flags(&self) -> impl Iterator<Item = &str> {

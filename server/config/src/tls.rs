@@ -3,8 +3,9 @@
 
 use retcd_tls::{TlsSettings, TlsVersion, is_offered};
 
+use crate::text::did_you_mean;
 use crate::validate::require;
-use crate::{Config, Url, names};
+use crate::{Config, Url};
 
 /// The suites that Go knows. Whether one is still offered is for the TLS library to say.
 const CIPHER_SUITES: &[&str] = &[
@@ -106,7 +107,7 @@ impl Config {
             "cipher suites cannot be configured when only TLS1.3 is enabled; remove --cipher-suites"
         );
         for name in &client.cipher_suites {
-            let hint = || names::did_you_mean(name, CIPHER_SUITES.iter().map(|known| known.to_string()));
+            let hint = || did_you_mean(name, CIPHER_SUITES.iter().map(|known| known.to_string()));
             require!(
                 CIPHER_SUITES.contains(&name.as_str()),
                 "unexpected TLS cipher suite {name:?}{}",
