@@ -123,7 +123,8 @@ fn explain_absence(records: &[ResolvedUrl], advertised: &[ResolvedUrl], own_name
 /// Refuses TLS targets outside the domain, unless peers have their own CA or use auto TLS. DNS answers can be
 /// forged, and anyone can get a public certificate for a host of their own.
 fn refuse_targets_outside_domain(targets: &[Target], config: &Config) -> Result<(), Error> {
-    let (tls, domain) = (config.peer_tls(), &config.discovery_srv);
+    let tls = config.peer_tls();
+    let domain = &config.discovery_srv;
     if tls.trusted_ca_file.is_some() || tls.auto_tls {
         return Ok(());
     }
