@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::api::{self, Api, Leases, Tokens};
+use crate::api::{self, Api, Tokens};
 use crate::background::corruption::Hashes;
 use crate::bootstrap::{self, OpenedDataDir};
 use crate::grpc::{Grpc, MeterOptions};
@@ -35,7 +35,6 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
 pub struct LocalMember {
     node: Node,
     running: Running,
-    leases: Leases,
     background_tasks: JoinSet<()>,
     /// What is needed to begin serving clients. It is `None` once the member is ready.
     pending_clients: Option<PendingClients>,
@@ -108,8 +107,7 @@ impl LocalMember {
         let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.connection_limits, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
-        let leases = api.leases.clone();
-        let background_tasks = background::start(&node, &queries, &leases, &config);
+        let background_tasks = background::start(&node, &queries, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -133,7 +131,6 @@ impl LocalMember {
         Ok(LocalMember {
             node,
             running,
-            leases,
             background_tasks,
             pending_clients,
             grpc,
@@ -224,7 +221,7 @@ impl LocalMember {
         tracing::info!("local-member-id" = %self.node.id(), "closing etcd server");
         self.background_tasks.shutdown().await;
         if !self.has_ended {
-            hand_over(&self.node, &self.leases).await;
+            hand_over(&self.node).await;
         }
         self.stopping.cancel();
         self.clients.run(CALL_GRACE).await;
@@ -262,8 +259,8 @@ fn log_acting_version(node: &Node) {
 
 /// Transfers the leadership before a stop, which spares the others an election timeout. It picks the
 /// connected voter that has most of the log, since that one can take over soonest.
-async fn hand_over(node: &Node, leases: &Leases) {
-    _ = tokio::time::timeout(node.election_timeout, leases.checkpoint_before_handing_over()).await;
+async fn hand_over(node: &Node) {
+    _ = tokio::time::timeout(node.election_timeout, node.requester.checkpoint_before_handing_over()).await;
     let Ok(progress) = node.progress().await else {
         let leader = node.shared.leader().unwrap_or_default();
         tracing::info!("current-leader-member-id" = %leader, "skipped leadership transfer; local server is not leader");

@@ -1,71 +1,61 @@
-//! A driver that runs all stages of a member on the caller's thread, in the order the caller picks.
+//! A driver that runs a member's workers on the caller's thread, one whole step at a time, in the order that the
+//! caller picks. Tests use it to put a member into an exact state.
 
-use std::mem::take;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-use crate::{FatalError, Outbox, SharedState, Stage, Stages};
+use retcd_formats::raftpb;
+
+use crate::{Action, FatalError, Notice, Scheduler, SharedState, StageName, Stages, Worker};
 
 pub struct Inline {
-    stages: Stages,
-    /// Every stage's inputs, and what the member has for the outside. The caller fills and drains it.
-    pub queues: Outbox,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StageName {
-    Raft,
-    WalWriter,
-    Apply,
-    Backend,
-}
-
-impl StageName {
-    pub const ALL: [StageName; 4] =
-        [StageName::Raft, StageName::WalWriter, StageName::Apply, StageName::Backend];
+    pub scheduler: Arc<Scheduler>,
+    /// In the order of [`StageName::ALL`].
+    workers: [Worker; 5],
+    /// What the member has sent to its peers. The caller drains it.
+    pub messages: Vec<raftpb::Message>,
+    /// What the member has told the program around it. The caller drains it.
+    pub notices: Vec<Notice>,
 }
 
 impl Inline {
     pub fn new(stages: Stages) -> Inline {
-        Inline { stages, queues: Outbox::default() }
+        let scheduler = Scheduler::new(stages);
+        let workers = StageName::ALL.map(|home| Worker::new(&scheduler, home));
+        Inline { scheduler, workers, messages: Vec::new(), notices: Vec::new() }
     }
 
     pub fn shared(&self) -> &Arc<SharedState> {
-        &self.stages.shared
+        self.scheduler.shared()
     }
 
     /// Steps one stage if it has inputs or is due, and says whether it did.
     pub fn step(&mut self, stage: StageName, now: Duration) -> Result<bool, FatalError> {
-        let Inline { stages, queues } = self;
-        match stage {
-            StageName::Raft => step_if_needed(&mut stages.raft, take(&mut queues.raft), now, queues),
-            StageName::WalWriter => {
-                step_if_needed(&mut stages.wal_writer, take(&mut queues.wal_writer), now, queues)
+        let worker = &mut self.workers[stage as usize];
+        loop {
+            match worker.advance(now, Waker::noop())? {
+                Action::Stepped(report) => {
+                    self.messages.extend(report.messages);
+                    self.notices.extend(report.notices);
+                }
+                Action::Continued => {}
+                Action::EndedRound { .. } => return Ok(true),
+                Action::Slept { .. } | Action::Closed => return Ok(false),
             }
-            StageName::Apply => step_if_needed(&mut stages.apply, take(&mut queues.apply), now, queues),
-            StageName::Backend => step_if_needed(&mut stages.backend, take(&mut queues.backend), now, queues),
+            worker.shorten_round();
         }
     }
 
-    /// Steps until nothing more can happen without input or time.
+    /// Steps the stages until nothing more can happen without an input or more time.
     pub fn settle(&mut self, now: Duration) -> Result<(), FatalError> {
-        while StageName::ALL
-            .into_iter()
-            .try_fold(false, |busy, stage| Ok::<_, FatalError>(self.step(stage, now)? || busy))?
-        {}
+        let mut has_stepped = true;
+        while has_stepped {
+            has_stepped = false;
+            for stage in StageName::ALL {
+                has_stepped |= self.step(stage, now)?;
+            }
+        }
         Ok(())
     }
-}
-
-fn step_if_needed<S: Stage>(
-    stage: &mut S,
-    inputs: Vec<S::Input>,
-    now: Duration,
-    out: &mut Outbox,
-) -> Result<bool, FatalError> {
-    let needed = !inputs.is_empty() || stage.deadline().is_some_and(|deadline| deadline <= now);
-    if needed {
-        stage.step(inputs, now, out)?;
-    }
-    Ok(needed)
 }

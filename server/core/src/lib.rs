@@ -1,14 +1,17 @@
 //! A member of an etcd cluster, without sockets, threads or a clock. Internal to retcd.
 //!
-//! Recovery turns a data dir into four [`Stage`]s. Each owns its state, takes inputs and a time, and
-//! returns effects; only the WAL writer and the backend touch files, through the disk trait.
+//! Recovery turns a data dir into five stages. Each owns its state, takes inputs and a time, and returns
+//! effects. Only the WAL writer and the backend write files, and they do so through the disk trait. Every
+//! decision that safety rests on is taken in this crate, so the simulation runs all of them.
 //!
 //! ```text
-//! proposals -> RaftNode -> WalWriter (one sync per batch) -> RaftNode -> Applier -> answers, events
-//!                  \-> peers                                               \-> Backend -> db
+//! Requester -> requests -> raft -> wal_writer -> raft -> apply -> requests -> answer
+//!                           \-> peers                     |-> watchers
+//!                                                         \-> backend -> db
 //! ```
 //!
-//! The server gives each stage a thread. [`Inline`] runs all four on one, so that a seed replays exactly:
+//! The [`Scheduler`] carries effects from stage to stage, and a driver runs its [`Worker`]s. The server gives each
+//! worker a thread or a task. [`Inline`] runs them all on the caller's thread:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -32,36 +35,52 @@ mod backend;
 mod data_dir;
 mod error;
 mod inline;
+mod precheck;
+mod proposal;
+mod quota;
 mod raft;
 mod recovery;
 pub mod request_text;
+mod requester;
+mod requests;
 mod revocations;
+mod scheduler;
 mod settings;
 mod shared;
 mod stage;
 mod timeline;
 mod wal_writer;
 
+use self::apply::Applier;
+pub use self::apply::ApplyInput;
 pub use self::apply::machine::{
     Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, log_refusal, space_needed,
 };
-pub use self::apply::{Applier, ApplyInput};
 pub use self::auth::{
     Auth, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts, check_name,
     hash_password, verify_password,
 };
-pub use self::backend::{Backend, BackendInput, Request};
+pub use self::backend::Request;
+use self::backend::{Backend, BackendInput};
 pub use self::data_dir::DataDir;
 pub use self::error::{FatalError, Unusable};
-pub use self::inline::{Inline, StageName};
-pub use self::raft::{Progress, Proposal, RaftInput, RaftNode};
+pub use self::inline::Inline;
+pub use self::proposal::{Change, Proposal};
+pub use self::quota::Quota;
+use self::raft::RaftNode;
+pub use self::raft::{Progress, RaftInput};
 pub use self::recovery::{
     BeforeTear, Bump, ClusterEntries, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay,
     Resumed, Stages, Start, bootstrap, bootstrap_on_db, check_received, is_initialised,
 };
-pub use self::revocations::Revocations;
+pub use self::requester::Requester;
+use self::requests::RequestsStage;
+pub use self::requests::WriteOutcome;
+use self::revocations::Revocations;
+pub use self::scheduler::{Action, Scheduler, StepReport, Worker};
 pub use self::settings::Settings;
 pub use self::shared::{Identity, SharedState, State};
-pub use self::stage::{Notice, Outbox, Stage, Work};
+pub use self::stage::{Counter, Notice, StageName, Work};
+use self::stage::{Outbox, Stage};
 pub use self::timeline::{EntryTimeline, Passage};
-pub use self::wal_writer::{WalWriter, WalWriterInput};
+use self::wal_writer::{WalWriter, WalWriterInput};

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use retcd_formats::{LeaseId, Payload, raftpb};
 
 #[derive(Default)]
-pub struct Revocations(Mutex<Known>);
+pub(crate) struct Revocations(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {

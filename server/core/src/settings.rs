@@ -1,4 +1,8 @@
+//! The settings of a member's stages.
+
 use std::time::Duration;
+
+use crate::Quota;
 
 /// What the stages of a member can be told. Where etcd has the setting, the default is etcd's.
 #[derive(Clone, Debug)]
@@ -31,6 +35,13 @@ pub struct Settings {
     pub defragment_piece_bytes: usize,
     pub load_threads: usize,
 
+    pub quota: Quota,
+    /// Whether a renewal waits only for revocations of its lease, and not for all of apply to catch up.
+    pub renews_ahead_of_apply: bool,
+    /// How often the leader checkpoints the leases that have been idle for that long. It is `None` unless the
+    /// operator has asked for checkpoints, since an etcd member without them applies one but never clears it.
+    pub lease_checkpoint_interval: Option<Duration>,
+    /// Whether checkpoints are written to the db in a cluster older than 3.6.
     pub stores_lease_checkpoints: bool,
     pub bcrypt_cost: u32,
     pub token_ttl: Duration,
@@ -57,6 +68,9 @@ impl Default for Settings {
             sweep_pause: Duration::from_millis(10),
             defragment_piece_bytes: 2 << 20,
             load_threads: 1,
+            quota: Quota { bytes: 2 << 30, defragments_itself: false },
+            renews_ahead_of_apply: true,
+            lease_checkpoint_interval: None,
             stores_lease_checkpoints: false,
             bcrypt_cost: 10,
             token_ttl: Duration::from_secs(300),
@@ -67,6 +81,11 @@ impl Default for Settings {
 impl Settings {
     pub fn election_timeout(&self) -> Duration {
         self.tick * self.election_ticks as u32
+    }
+
+    /// How long a call waits for the cluster. It is long enough for a slow disk and two elections.
+    pub fn request_timeout(&self) -> Duration {
+        Duration::from_secs(5) + 2 * self.election_timeout()
     }
 
     pub(crate) fn store_options(&self) -> retcd_mvcc::StoreOptions {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Release, RequestIds};
 use retcd_mvcc::{HeaderFields, Leases, Pins, StoreCounters, View, Watches};
 
 use crate::apply::machine::{Admission, Checks};
@@ -21,7 +21,9 @@ pub struct Identity {
 
 /// The state machine after one log entry.
 pub struct State {
+    /// The index and the term of that entry.
     pub applied: u64,
+    pub applied_term: u64,
     pub view: Arc<View>,
     pub auth: Arc<Auth>,
     pub cluster: Arc<Cluster>,
@@ -46,11 +48,14 @@ pub struct SharedState {
     pub watches: Watches,
     pub tokens: SimpleTokens,
     pub timeline: EntryTimeline,
-    pub revocations: Revocations,
+    pub request_ids: RequestIds,
+    pub(crate) revocations: Revocations,
     state: ArcSwap<State>,
     peer_programs: ArcSwap<PeerPrograms>,
     follower_lags: ArcSwap<BTreeMap<MemberId, u64>>,
     is_installing: AtomicBool,
+    has_put_off_defragmenting: AtomicBool,
+    pending_proposals: AtomicUsize,
     term: AtomicU64,
     leader: AtomicU64,
     commit: AtomicU64,
@@ -59,23 +64,30 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub(crate) fn new(identity: Identity, state: State, tokens: SimpleTokens) -> SharedState {
-        let (term, leader, commit, sole_commit) = Default::default();
+    pub(crate) fn new(
+        identity: Identity,
+        state: State,
+        tokens: SimpleTokens,
+        unix_millis: u64,
+    ) -> SharedState {
         let watches = Watches::new(Arc::clone(&state.view));
         SharedState {
             identity,
             watches,
             tokens,
             timeline: EntryTimeline::default(),
+            request_ids: RequestIds::new(identity.member, unix_millis),
             revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
             peer_programs: ArcSwap::default(),
             follower_lags: ArcSwap::default(),
             is_installing: AtomicBool::new(false),
-            term,
-            leader,
-            commit,
-            sole_commit,
+            has_put_off_defragmenting: AtomicBool::new(false),
+            pending_proposals: AtomicUsize::new(0),
+            term: AtomicU64::new(0),
+            leader: AtomicU64::new(0),
+            commit: AtomicU64::new(0),
+            sole_commit: AtomicU64::new(0),
         }
     }
 
@@ -86,6 +98,25 @@ impl SharedState {
 
     pub fn peer_programs(&self) -> Arc<PeerPrograms> {
         self.peer_programs.load_full()
+    }
+
+    /// Whether another member runs a release of etcd that passes the test, or that cannot be ruled out.
+    pub fn peer_might_run(&self, test: impl Fn(Release) -> bool) -> bool {
+        self.peer_programs().might_run(&self.state().cluster, self.identity.member, test)
+    }
+
+    /// How many of this member's proposals have no outcome yet.
+    pub fn pending_proposals(&self) -> usize {
+        self.pending_proposals.load(Ordering::Relaxed)
+    }
+
+    /// Whether the member has put off defragmenting itself, because that failed, gained nothing or lacks disk.
+    pub fn has_put_off_defragmenting(&self) -> bool {
+        self.has_put_off_defragmenting.load(Ordering::Relaxed)
+    }
+
+    pub fn set_put_off_defragmenting(&self, has_put_off: bool) {
+        self.has_put_off_defragmenting.store(has_put_off, Ordering::Relaxed);
     }
 
     /// How many committed entries each other member lacked at the last tick. It is empty unless this one leads.
@@ -118,6 +149,13 @@ impl SharedState {
         self.leader() == Some(self.identity.member)
     }
 
+    /// The term in which this member leads, if it does.
+    pub fn leading_term(&self) -> Option<u64> {
+        // The term is read on both sides of the leader, so that the two belong together.
+        let term = self.term();
+        (self.is_leader() && self.term() == term).then_some(term)
+    }
+
     pub fn commit(&self) -> u64 {
         self.commit.load(Ordering::Acquire)
     }
@@ -142,6 +180,10 @@ impl SharedState {
 
     pub(crate) fn post_follower_lags(&self, lags: BTreeMap<MemberId, u64>) {
         self.follower_lags.store(Arc::new(lags));
+    }
+
+    pub(crate) fn post_pending_proposals(&self, count: usize) {
+        self.pending_proposals.store(count, Ordering::Relaxed);
     }
 
     pub(crate) fn post_installing(&self, is_installing: bool) {

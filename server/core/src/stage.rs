@@ -1,59 +1,66 @@
-//! What the four stages of a member have in common, and what passes between them.
+//! What the five stages of a member have in common, and what passes between them.
 
 use std::time::Duration;
 
-use retcd_formats::{MemberId, Refusal, raftpb};
-use retcd_mvcc::{Swept, Tables, WriteAnswer};
+use retcd_formats::{MemberId, raftpb};
+use retcd_mvcc::{Swept, Tables};
 
+use crate::requests::RequestsInput;
 use crate::{ApplyInput, BackendInput, FatalError, RaftInput, WalWriterInput};
 
-/// A part of a member that owns its state and talks to the others only through its [`Outbox`].
-/// The driver gives it inputs in the order they were sent, and times since any fixed moment.
-pub trait Stage: Send {
+/// A part of a member that owns its state, and talks to the other stages only through an [`Outbox`].
+///
+/// It is given each sender's inputs in the order they were sent. Times are durations since any fixed moment.
+pub(crate) trait Stage: Send {
     type Input: Send;
 
-    /// Takes whatever has arrived, which is nothing if it is called for its deadline.
+    /// Takes all inputs that have arrived. There are none if the stage is stepped for its deadline.
     fn step(&mut self, inputs: Vec<Self::Input>, now: Duration, out: &mut Outbox) -> Result<(), FatalError>;
 
-    /// When it must next be stepped, inputs or not.
+    /// When the stage must next be stepped, even if it has no inputs.
     fn deadline(&self) -> Option<Duration>;
 }
 
-/// The effects of a step. The driver delivers them in the order of these fields, so that Raft hears of
-/// a membership change before the client that asked for it can ask for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StageName {
+    Requests,
+    Raft,
+    WalWriter,
+    Apply,
+    Backend,
+}
+
+impl StageName {
+    pub const ALL: [StageName; 5] =
+        [StageName::Requests, StageName::Raft, StageName::WalWriter, StageName::Apply, StageName::Backend];
+}
+
+/// The effects of a step: inputs for other stages, messages for peers and notices for the driver.
 #[derive(Default)]
-pub struct Outbox {
-    pub peers: Vec<raftpb::Message>,
-    pub wal_writer: Vec<WalWriterInput>,
+pub(crate) struct Outbox {
+    pub requests: Vec<RequestsInput>,
     pub raft: Vec<RaftInput>,
+    pub wal_writer: Vec<WalWriterInput>,
     pub apply: Vec<ApplyInput>,
     pub backend: Vec<BackendInput>,
+    pub peers: Vec<raftpb::Message>,
     pub notices: Vec<Notice>,
 }
 
 /// What a member tells the program around it.
 pub enum Notice {
-    /// The outcome of a proposal that may be this member's.
-    Answer {
-        id: u64,
-        /// Of its entry, if it got one.
-        index: Option<u64>,
-        result: Result<WriteAnswer, Refusal>,
-    },
-    /// A read that began before this id was sent is linearizable once `index` is applied.
-    ReadIndex {
-        id: u64,
-        index: u64,
-    },
     /// A new state is in [`SharedState`](crate::SharedState).
     Published,
     LeaderChanged(Option<MemberId>),
-    /// A snapshot for a peer. The outcome must be reported with [`RaftInput::SnapshotSent`].
+    /// A snapshot for a peer. The driver must report the outcome with [`RaftInput::SnapshotSent`].
     SendSnapshot {
         message: Box<raftpb::Message>,
         db: Tables,
     },
+    /// These entries have been applied in this step.
+    Applied(Vec<raftpb::Entry>),
     Did(Work),
+    Count(Counter),
     /// A clean stop is complete.
     Stopped,
 }
@@ -73,4 +80,13 @@ pub enum Work {
     Commit,
     Compaction(Swept),
     Snapshot,
+}
+
+/// A metric that is to go up by one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    ProposalsFailed,
+    ReadIndexesFailed,
+    ReadIndexesSlow,
+    LeasesExpired,
 }

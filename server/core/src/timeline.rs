@@ -14,6 +14,8 @@ pub struct EntryTimeline {
     pub(crate) appended: Marks,
     pub(crate) synced: Marks,
     pub(crate) committed: Marks,
+    /// When each ReadIndex round was confirmed. Its start, in microseconds, takes the place of an index.
+    read_rounds: Marks,
 }
 
 /// The times of one entry, as far as it has come.
@@ -34,6 +36,15 @@ impl EntryTimeline {
         let [appended, synced, committed] =
             [&self.appended, &self.synced, &self.committed].map(|marks| marks.time_of(index));
         Passage { appended, synced, committed }
+    }
+
+    /// When the first ReadIndex round that started after `asked` was confirmed, if one has been.
+    pub fn confirmation_of_read(&self, asked: Duration) -> Option<Duration> {
+        self.read_rounds.time_of(asked.as_micros() as u64)
+    }
+
+    pub(crate) fn note_read_round(&self, started: Duration, confirmed: Duration) {
+        self.read_rounds.pass(started.as_micros() as u64, confirmed);
     }
 
     /// For a proposal that was never answered, the first entry appended since stands in.

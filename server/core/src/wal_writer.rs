@@ -11,7 +11,7 @@ use retcd_wal::Wal;
 use crate::raft::MESSAGE_BYTES_MAX;
 use crate::{FatalError, Notice, Outbox, RaftInput, Settings, Stage, Work};
 
-pub enum WalWriterInput {
+pub(crate) enum WalWriterInput {
     Write(Write),
     /// Record a snapshot whose db and `.snap` are durable, then drop what it makes unnecessary.
     Snapshot {
@@ -24,7 +24,7 @@ pub enum WalWriterInput {
 }
 
 /// One of Raft's numbered demands to persist something.
-pub struct Write {
+pub(crate) struct Write {
     pub(crate) number: u64,
     /// From the leader. Its db has already arrived.
     pub(crate) snapshot: Option<Box<(raftpb::Snapshot, walpb::Snapshot)>>,
@@ -32,7 +32,7 @@ pub struct Write {
     pub(crate) hard_state: Option<raftpb::HardState>,
 }
 
-pub struct WalWriter {
+pub(crate) struct WalWriter {
     wal: Wal,
     snaps: SnapDir,
     settings: Settings,

@@ -11,7 +11,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use prost::Message;
 use retcd_config::Config;
-use retcd_core::{Auth, Caller, PASSWORD_BYTES_MAX, request_text};
+use retcd_core::{Auth, Caller, Change, PASSWORD_BYTES_MAX, request_text};
 use retcd_formats::authpb::UserAddOptions;
 use retcd_formats::etcdserverpb::{
     AuthRoleGetResponse, AuthStatusResponse, AuthenticateResponse, ResponseHeader,
@@ -24,7 +24,7 @@ use super::access::CallingUser;
 use super::{Access, Credentials, Tokens, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
 use crate::limits::BlockingPool;
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 const TOKEN_LETTERS: usize = 16;
 
@@ -94,7 +94,7 @@ impl AuthService {
     }
 
     pub async fn grant_permission(&self, who: &Credentials, request: PermissionGrant) -> Result<Reply> {
-        if self.node.peer_might_run(Release::has_old_go_sort) {
+        if self.node.shared.peer_might_run(Release::has_old_go_sort) {
             self.node.linearize().await?;
             self.access.require_root(who).await?;
             if self.node.state().auth.depends_on_go_version(&request) {

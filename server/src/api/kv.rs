@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use retcd_config::Config;
-use retcd_core::request_text;
+use retcd_core::{Change, request_text};
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
@@ -19,10 +19,10 @@ use tokio::time::timeout;
 use super::access::CallingUser;
 use super::buffered::{BufferedReads, ReadRequest};
 use super::write_answers::WriteAnswers;
-use super::{Access, Credentials, Quota, range, writes};
+use super::{Access, Credentials, range, writes};
 use crate::grpc::{self, Code, Failure, Reply, Result};
 use crate::limits::MemoryPermit;
-use crate::runtime::{Change, Node, note_call};
+use crate::runtime::{Node, note_call};
 
 /// A transaction of up to this size is decoded without being measured first.
 const SMALL_TXN_BYTES: usize = 1024;
@@ -42,18 +42,16 @@ static RANGE_SECONDS: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
 pub struct Kv {
     node: Node,
     access: Access,
-    quota: Quota,
     buffered_reads: BufferedReads,
     write_answers: WriteAnswers,
     txn_ops_max: usize,
 }
 
 impl Kv {
-    pub fn new(node: &Node, access: &Access, quota: &Quota, config: &Config) -> Kv {
+    pub fn new(node: &Node, access: &Access, config: &Config) -> Kv {
         Kv {
             node: node.clone(),
             access: access.clone(),
-            quota: quota.clone(),
             buffered_reads: BufferedReads::new(node, config),
             write_answers: WriteAnswers::new(node, config),
             txn_ops_max: config.max_txn_ops as usize,
@@ -112,7 +110,7 @@ impl Kv {
         let valid = validate::put(&request);
         let request = Store::Put(request);
         // A quota error takes precedence over a validation error.
-        self.quota.check(&request).await?;
+        self.node.requester.check_quota(&request).await?;
         valid?;
         self.write(who, request, unsent).await
     }
@@ -147,7 +145,7 @@ impl Kv {
         }
         let request = Store::Txn(request);
         // A quota error takes precedence over a validation error.
-        self.quota.check(&request).await?;
+        self.node.requester.check_quota(&request).await?;
         valid?;
         self.write(who, request, unsent).await
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use retcd_config::{Config, Gate};
-use retcd_core::Cluster;
+use retcd_core::{Change, Cluster};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
@@ -23,14 +23,13 @@ use retcd_telemetry::metrics::events as metrics;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Access, Credentials, Health, Leases, backup, writes};
+use super::{Access, Credentials, Health, backup, writes};
 use crate::grpc::{Code, Failure, Reply, Result};
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 pub struct MaintenanceService {
     node: Node,
     access: Access,
-    leases: Leases,
     queries: Queries,
     /// Set if the health service is to report NOT_SERVING during a defragmentation.
     health: Option<Health>,
@@ -81,7 +80,6 @@ impl MaintenanceService {
         node: &Node,
         access: &Access,
         health: &Health,
-        leases: &Leases,
         queries: &Queries,
         config: &Config,
     ) -> MaintenanceService {
@@ -89,7 +87,6 @@ impl MaintenanceService {
         MaintenanceService {
             node: node.clone(),
             access: access.clone(),
-            leases: leases.clone(),
             queries: queries.clone(),
             health,
             quota_bytes: config.quota_backend_bytes,
@@ -195,7 +192,7 @@ impl MaintenanceService {
         if !self.node.state().cluster.roster.voters.contains(&target) {
             return Err(Refusal::BadLeaderTransferee.into());
         }
-        self.leases.checkpoint_before_handing_over().await;
+        self.node.requester.checkpoint_before_handing_over().await;
         self.node.transfer_leadership(target).await?;
         Ok(Reply::of(&MoveLeaderResponse::default()))
     }

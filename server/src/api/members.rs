@@ -58,7 +58,7 @@ impl Members {
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
         if request.is_learner
-            && self.node.peer_might_run(|etcd| !etcd.apply_rules().has_learner_limit_setting)
+            && self.node.shared.peer_might_run(|etcd| !etcd.apply_rules().has_learner_limit_setting)
         {
             // Such a member would refuse a second learner, whatever --max-learners is here.
             self.node.linearize().await?;
@@ -85,7 +85,7 @@ impl Members {
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
         let id = MemberId(request.id);
-        if self.node.peer_might_run(|etcd| !etcd.apply_rules().keeps_learner_flag) {
+        if self.node.shared.peer_might_run(|etcd| !etcd.apply_rules().keeps_learner_flag) {
             self.node.linearize().await?;
             if self.node.state().cluster.member(id).is_some_and(|member| member.is_learner) {
                 let cause = "etcdserver: a member may run etcd before 3.5.31 or 3.6.12, where an updated learner \

@@ -10,7 +10,6 @@ mod kv;
 mod leases;
 mod maintenance;
 mod members;
-mod quota;
 mod range;
 mod recipes;
 mod tokens;
@@ -38,7 +37,6 @@ pub use self::leases::Leases;
 use self::maintenance::MaintenanceService;
 pub use self::maintenance::{defragment, hash_kv};
 pub use self::members::Members;
-pub use self::quota::Quota;
 use self::recipes::Recipes;
 pub use self::tokens::Tokens;
 use self::watch::WatchService;
@@ -84,15 +82,15 @@ impl Api {
         tokens: Tokens,
         stopping: CancellationToken,
     ) -> Api {
-        let (access, quota) = (Access::new(node, tokens, config), Quota::new(node, config));
-        let kv = Kv::new(node, &access, &quota, config);
+        let access = Access::new(node, tokens, config);
+        let kv = Kv::new(node, &access, config);
         let health = Health::default();
         health.log_status();
-        let leases = Leases::new(node, &access, &quota, queries, config);
+        let leases = Leases::new(node, &access, queries);
         Api {
             watches: WatchService::new(node, &access, config),
             members: Arc::new(Members::new(node, &access, queries, config)),
-            maintenance: MaintenanceService::new(node, &access, &health, &leases, queries, config),
+            maintenance: MaintenanceService::new(node, &access, &health, queries, config),
             accounts: AuthService::new(node, &access, config),
             recipes: Recipes::new(node, &kv, &leases),
             node: node.clone(),

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use retcd_config::AutoCompaction;
+use retcd_core::Change;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 const REVISION_MODE_INTERVAL: Duration = Duration::from_secs(300);
 const PERIOD_MAX: Duration = Duration::from_secs(3600);
@@ -25,7 +26,7 @@ pub async fn run(node: Node, policy: AutoCompaction) {
         let compacted = node.state().view.compacted();
         let due = schedule.observe(node.now(), revision).filter(|due| *due > compacted.max(0));
         if let Some(revision) = due
-            && let Some(term) = node.leading_term()
+            && let Some(term) = node.shared.leading_term()
         {
             tracing::info!(revision, "starting auto {mode} compaction");
             let request = Store::Compaction(CompactionRequest { revision, physical: false });

@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use retcd_core::Change;
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
@@ -16,7 +17,7 @@ use retcd_peer::Queries;
 
 use super::next_turn_as_leader;
 use crate::api::hash_kv;
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 #[derive(Clone)]
 pub struct Hashes {

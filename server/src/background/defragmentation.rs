@@ -8,7 +8,7 @@ use retcd_disk::{Disk, OsDisk};
 use retcd_mvcc::Tables;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Quota, defragment};
+use crate::api::defragment;
 use crate::runtime::Node;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,7 +24,6 @@ const TURN: Duration = Duration::from_secs(60);
 
 pub struct Defragmentation {
     node: Node,
-    quota: Quota,
     delay: Duration,
     /// Since when most of the db has been free. That must last for `delay`, because pages that a compaction
     /// frees and the next minutes' writes reuse are not wasted.
@@ -41,8 +40,7 @@ struct DbFigures {
 
 impl Defragmentation {
     pub fn new(node: &Node, config: &Config) -> Defragmentation {
-        let (quota, delay) = (Quota::new(node, config), config.auto_defrag_delay);
-        Defragmentation { node: node.clone(), quota, delay, mostly_free_since: None }
+        Defragmentation { node: node.clone(), delay: config.auto_defrag_delay, mostly_free_since: None }
     }
 
     pub async fn run(mut self) {
@@ -101,9 +99,9 @@ impl Defragmentation {
     /// Postpones defragmentation until `until` resolves. Meanwhile writes may not exceed the quota at all, or
     /// they would fill the disk instead of raising the alarm.
     async fn put_off(&self, until: impl Future) {
-        self.node.cannot_defragment.send_replace(true);
+        self.node.shared.set_put_off_defragmenting(true);
         until.await;
-        self.node.cannot_defragment.send_replace(false);
+        self.node.shared.set_put_off_defragmenting(false);
     }
 
     /// Returns the reason to defragment now, or `None` if there is none or it is not this member's turn.
@@ -114,7 +112,7 @@ impl Defragmentation {
         } else if self.mostly_free_since.is_none() {
             self.mostly_free_since = Some(Instant::now());
         }
-        let (reason, turn) = if self.quota.is_crowded_by_free_pages(db) {
+        let (reason, turn) = if self.node.quota.is_crowded_by_free_pages(db) {
             ("free pages near the quota", URGENT_TURN)
         } else if self.mostly_free_since.is_some_and(|since| since.elapsed() >= self.delay) {
             ("most of the db is free", TURN)
@@ -124,7 +122,8 @@ impl Defragmentation {
         let peers = self.node.peers();
         let rank = peers.iter().filter(|peer| peer.id < self.node.id()).count();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        (db.size_bytes() >= self.quota.bytes || may_begin(rank, peers.len() + 1, now, turn)).then_some(reason)
+        (db.size_bytes() >= self.node.quota.bytes || may_begin(rank, peers.len() + 1, now, turn))
+            .then_some(reason)
     }
 }
 

@@ -52,7 +52,7 @@ impl Divergence {
         let mut comparisons = PeerComparisons::default();
         let mut last_reason = Instant::now();
         loop {
-            let new_entries = self.node.wait_until(|state| state.contested != seen);
+            let new_entries = self.node.wait_for_contested(seen);
             if let Ok(Err(_stopped)) = timeout(PAUSE_MIN, new_entries).await {
                 return;
             }

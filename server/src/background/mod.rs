@@ -4,7 +4,6 @@ mod compaction;
 pub mod corruption;
 mod defragmentation;
 mod divergence;
-mod leases;
 mod scrub;
 mod space;
 mod versions;
@@ -19,49 +18,44 @@ use self::corruption::{Hashes, Response};
 use self::defragmentation::Defragmentation;
 use self::divergence::Divergence;
 use self::versions::Versions;
-use crate::api::{Leases, Quota};
 use crate::runtime::Node;
 
-/// Dropping the set ends them.
-pub fn start(node: &Node, queries: &Queries, leases: &Leases, config: &Config) -> JoinSet<()> {
-    let mut duties = JoinSet::new();
+/// Starts the jobs that the settings ask for. Dropping the set ends them.
+pub fn start(node: &Node, queries: &Queries, config: &Config) -> JoinSet<()> {
+    let mut jobs = JoinSet::new();
     let versions = Versions { node: node.clone(), queries: queries.clone() };
     let hashes = Hashes { node: node.clone(), queries: queries.clone() };
-    duties.spawn(leases::expire(node.clone()));
-    duties.spawn(space::warn_near_quota(node.clone(), Quota::new(node, config)));
-    duties.spawn(versions.clone().decide());
-    duties.spawn(versions.clone().warn_if_holding_back());
+    jobs.spawn(space::warn_near_quota(node.clone()));
+    jobs.spawn(versions.clone().decide());
+    jobs.spawn(versions.clone().warn_if_holding_back());
     if !config.downgrade_check_time.is_zero() {
-        duties.spawn(versions.end_downgrades(config.downgrade_check_time));
-    }
-    if config.gate(Gate::LeaseCheckpoint) {
-        duties.spawn(leases::checkpoint(node.clone(), leases.clone()));
+        jobs.spawn(versions.end_downgrades(config.downgrade_check_time));
     }
     if let Some(policy) = config.auto_compaction() {
-        duties.spawn(compaction::run(node.clone(), policy));
+        jobs.spawn(compaction::run(node.clone(), policy));
     }
     if !config.corrupt_check_time.is_zero() {
-        duties.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
+        jobs.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
     }
     if config.gate(Gate::CompactHashCheck) || config.compare_hashes {
         let response = if config.gate(Gate::CompactHashCheck) { Response::Alarm } else { Response::Report };
-        duties.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
+        jobs.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
     }
-    duties.spawn(Divergence { node: node.clone(), queries: queries.clone() }.watch(config.compare_hashes));
+    jobs.spawn(Divergence { node: node.clone(), queries: queries.clone() }.watch(config.compare_hashes));
     if config.auto_defrag {
-        duties.spawn(Defragmentation::new(node, config).run());
+        jobs.spawn(Defragmentation::new(node, config).run());
     }
     if !config.scrub_interval.is_zero() {
-        duties.spawn(scrub::run(node.clone(), Quota::new(node, config), config.scrub_interval));
+        jobs.spawn(scrub::run(node.clone(), config.scrub_interval));
     }
-    duties
+    jobs
 }
 
 /// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.
 async fn next_turn_as_leader(node: &Node, interval: Duration) -> u64 {
     loop {
         tokio::time::sleep(interval).await;
-        if let Some(term) = node.leading_term() {
+        if let Some(term) = node.shared.leading_term() {
             return term;
         }
     }

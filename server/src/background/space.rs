@@ -5,7 +5,6 @@ use std::time::Duration;
 use retcd_mvcc::{Fault, Usage};
 use tokio::time::{Instant, sleep};
 
-use crate::api::Quota;
 use crate::runtime::Node;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -16,7 +15,8 @@ const REMINDER: Duration = Duration::from_secs(1800);
 const ROWS_PER_VIEW: usize = 10_000;
 const PREFIXES_NAMED: usize = 5;
 
-pub async fn warn_near_quota(node: Node, quota: Quota) {
+pub async fn warn_near_quota(node: Node) {
+    let quota = node.quota;
     let mut last_warning: Option<(u64, Instant)> = None;
     loop {
         sleep(CHECK_INTERVAL).await;

@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retcd_core::{Cluster, UNDECIDED_VERSION};
+use retcd_core::{Change, Cluster, UNDECIDED_VERSION};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{SetDowngrade, SetVersion};
 use retcd_formats::{EtcdVersion, Version};
 use retcd_peer::Queries;
 
 use super::next_turn_as_leader;
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 const INTERVAL: Duration = Duration::from_secs(4);
 
@@ -27,7 +27,7 @@ impl Versions {
         let mut leader = self.node.leader_changes();
         loop {
             // A new leader may not yet have applied the last decision.
-            if let Some(term) = self.node.leading_term()
+            if let Some(term) = self.node.shared.leading_term()
                 && self.node.linearize().await.is_ok()
             {
                 self.update_cluster_version(term).await;

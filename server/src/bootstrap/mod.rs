@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use retcd_config::{ClusterState, Config, Gate};
-use retcd_core::{DataDir, DbSource, FatalError, Findings, ForceAlone, Plan, Settings, Stages, Start};
+use retcd_core::{DataDir, DbSource, FatalError, Findings, ForceAlone, Plan, Quota, Settings, Stages, Start};
 use retcd_discovery::Founders;
 use retcd_disk::{Disk, NoSync, OsDisk};
 use retcd_formats::{EtcdVersion, Member};
@@ -22,6 +22,10 @@ pub use self::founding::{MemberOrigin, oldest_peer};
 pub use self::log_lines::{log_recovered, log_settings};
 pub use self::publish::publish;
 use crate::Error;
+
+/// A lease that has been idle for one interval is checkpointed at the end of the next, so a crash of the leader
+/// lengthens its life by two intervals at most.
+const LEASE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(140);
 
 /// The warning for a member whose first start was cut short, and which cannot safely bootstrap again.
 pub const AWAITS_LEADER: &str = "the log has nothing in it yet, so this member serves only once the leader of \
@@ -75,6 +79,9 @@ pub fn settings(config: &Config) -> Settings {
         sweep_rows_max: config.compaction_batch_limit as usize,
         sweep_pause: config.compaction_sleep_interval,
         load_threads: crate::limits::threads(config),
+        quota: Quota { bytes: config.quota_backend_bytes, defragments_itself: config.auto_defrag },
+        renews_ahead_of_apply: config.gate(Gate::FastLeaseKeepAlive),
+        lease_checkpoint_interval: config.gate(Gate::LeaseCheckpoint).then_some(LEASE_CHECKPOINT_INTERVAL),
         stores_lease_checkpoints: config.gate(Gate::LeaseCheckpointPersist),
         bcrypt_cost: config.bcrypt_cost as u32,
         token_ttl: config.auth_token_ttl,
@@ -183,6 +190,7 @@ impl OpenedDataDir {
             Some(config.bootstrap_defrag_threshold_megabytes).filter(|threshold| *threshold > 0);
         let start = Start {
             seed: getrandom::u64().map_err(std::io::Error::from)?,
+            unix_millis: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
             assumed_version,
             force_alone,
             defragment_free_bytes: defragment_megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),

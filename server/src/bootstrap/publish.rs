@@ -1,11 +1,12 @@
 //! The last step of a start.
 
 use retcd_config::Config;
+use retcd_core::Change;
 use retcd_formats::logpb::SetMemberAttributes;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{Attributes, Refusal};
 
-use crate::runtime::{Change, Node};
+use crate::runtime::Node;
 
 /// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
 pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {

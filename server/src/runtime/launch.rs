@@ -1,30 +1,30 @@
-//! Starting the stages of a recovered member, and stopping them.
+//! Starting the workers of a recovered member, and stopping them.
 
 use std::io;
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Instant, SystemTime};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
-use parking_lot::Mutex;
-use retcd_core::{RaftInput, Stages};
-use retcd_formats::{Member, RequestIds};
+use retcd_config::Config;
+use retcd_core::{RaftInput, Requester, Scheduler, StageName};
+use retcd_formats::Member;
 use retcd_peer::{Local, Transport};
 use retcd_snap::SnapDir;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::dispatch::Dispatcher;
-use super::drive::{BorrowableStages, StageDriver};
-use super::mailbox::Mailboxes;
+use super::announcer::Announcer;
+use super::driver::Driver;
 use super::peer_host::PeerHost;
-use super::{ExitReason, Node, Shared};
+use super::step_metrics::StepMetrics;
+use super::{ExitReason, Node, NodeParts};
 use crate::bootstrap::Recovered;
 use crate::limits::Budget;
 
 /// The threads of a running member. Dropping it stops them as a crash would.
 pub struct Running {
-    mailboxes: Arc<Mailboxes>,
+    scheduler: Arc<Scheduler>,
     transport: Arc<Transport>,
     exit_reasons: mpsc::UnboundedReceiver<ExitReason>,
     threads: Vec<JoinHandle<()>>,
@@ -33,89 +33,67 @@ pub struct Running {
     raft_runtime_ends: CancellationToken,
 }
 
-/// The dispatcher runs on the current runtime.
+/// The requests stage runs on the current runtime, among the clients' tasks. So a whole batch of calls or of
+/// answers costs one wake-up across threads.
 pub fn launch(
     recovered: Recovered,
-    config: &retcd_config::Config,
+    config: &Config,
     client: retcd_net::Client,
 ) -> io::Result<(Node, Running)> {
     let Recovered { stages, settings, snaps, expected_members } = recovered;
-    let Stages { shared, raft, wal_writer, apply, backend } = stages;
+    let scheduler = Scheduler::new(stages);
+    let shared = Arc::clone(scheduler.shared());
     let raft_runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (mailboxes, (exit_reasons, ended)) = (Arc::new(Mailboxes::default()), mpsc::unbounded_channel());
+    let (exit_sender, exit_receiver) = mpsc::unbounded_channel();
+
     let host = PeerHost {
-        shared: Arc::clone(&shared),
-        mailboxes: Arc::clone(&mailboxes),
+        scheduler: Arc::clone(&scheduler),
         pinned_version: config.etcd_version,
-        exit_reasons: exit_reasons.clone(),
+        exit_reasons: exit_sender.clone(),
     };
     let local = describe(host, config, client, snaps, &expected_members);
     let transport = Arc::new(Transport::new(local, raft_runtime.handle().clone()));
-    let (raft, apply) = (Arc::new(Mutex::new(raft)), Arc::new(Mutex::new(apply)));
-    let borrowable = BorrowableStages {
-        raft: Arc::downgrade(&raft),
-        apply: Arc::downgrade(&apply),
-        are_open: false.into(),
-    };
-    let driver = StageDriver {
-        mailboxes,
+    let announcer = Arc::new(Announcer::new(&shared, &transport, expected_members));
+    announcer.announce_state();
+
+    let epoch = Instant::now();
+    let node = Node(Arc::new(NodeParts {
         shared,
-        transport,
-        exit_reasons,
-        epoch: Instant::now(),
-        expected_apply_time: config.warning_apply_duration,
-        borrowable: Arc::new(borrowable),
-    };
+        transport: Arc::clone(&transport),
+        requester: Requester::new(&scheduler, &settings),
+        budget: Budget::new(config),
+        quota: settings.quota,
+        election_timeout: settings.election_timeout(),
+        request_timeout: settings.request_timeout(),
+        scheduler: Arc::clone(&scheduler),
+        epoch,
+        published: announcer.published.subscribe(),
+        contested: announcer.contested.subscribe(),
+        leader: announcer.leader.subscribe(),
+        request_bytes_max: config.max_request_bytes as usize,
+        pinned_version: config.etcd_version,
+    }));
     let mut running = Running {
-        mailboxes: Arc::clone(&driver.mailboxes),
-        transport: Arc::clone(&driver.transport),
-        exit_reasons: ended,
+        scheduler: Arc::clone(&scheduler),
+        transport: Arc::clone(&transport),
+        exit_reasons: exit_receiver,
         threads: Vec::new(),
         raft_runtime: raft_runtime.handle().clone(),
         raft_runtime_ends: CancellationToken::new(),
     };
 
-    running.threads.push(driver.spawn_thread("wal-writer", Arc::new(Mutex::new(wal_writer)))?);
-    running.threads.push(driver.spawn_thread("backend", Arc::new(Mutex::new(backend)))?);
-    running.threads.push(driver.spawn_thread("apply", apply)?);
-    raft_runtime.spawn(driver.clone().run_raft(raft, settings.tick));
+    let metrics =
+        StepMetrics { expected_apply_time: config.warning_apply_duration, heartbeat_interval: settings.tick };
+    let driver = Driver { scheduler, transport, announcer, metrics, exit_reasons: exit_sender, epoch };
+    running.threads.push(driver.spawn_thread("wal-writer", StageName::WalWriter)?);
+    running.threads.push(driver.spawn_thread("backend", StageName::Backend)?);
+    running.threads.push(driver.spawn_thread("apply", StageName::Apply)?);
+    raft_runtime.spawn(driver.task(StageName::Raft));
     let ends = running.raft_runtime_ends.clone().cancelled_owned();
     running
         .threads
-        .push(std::thread::Builder::new().name("raft".into()).spawn(move || raft_runtime.block_on(ends))?);
-
-    let (published, leader) = (watch::Sender::new(()), watch::Sender::new(None));
-    let unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let StageDriver { mailboxes, shared, transport, epoch, .. } = driver.clone();
-    let node = Node(Arc::new(Shared {
-        ids: RequestIds::new(shared.identity.member, unix_millis),
-        budget: Budget::new(config),
-        cannot_defragment: watch::Sender::new(false),
-        shared,
-        transport,
-        mailboxes,
-        epoch,
-        published: published.subscribe(),
-        leader: leader.subscribe(),
-        election_timeout: settings.election_timeout(),
-        request_bytes_max: config.max_request_bytes as usize,
-        pinned_version: config.etcd_version,
-    }));
-    let (proposals, reads, cluster, alarms) = Default::default();
-    tokio::spawn(
-        Dispatcher {
-            node: node.clone(),
-            proposals,
-            reads,
-            published,
-            leader,
-            driver,
-            cluster,
-            alarms,
-            expected: expected_members,
-        }
-        .run(),
-    );
+        .push(thread::Builder::new().name("raft".into()).spawn(move || raft_runtime.block_on(ends))?);
+    tokio::spawn(driver.task(StageName::Requests));
     Ok((node, running))
 }
 
@@ -127,7 +105,7 @@ impl Running {
 
     /// Finishes what is on its way to disk, and takes a snapshot.
     pub async fn stop_cleanly(&mut self) -> Result<(), retcd_core::FatalError> {
-        self.mailboxes.raft.post([RaftInput::Stop]);
+        self.scheduler.post_to_raft(RaftInput::Stop);
         loop {
             match self.exit_reason().await {
                 ExitReason::Stopped => return Ok(()),
@@ -141,26 +119,33 @@ impl Running {
     pub async fn join(mut self) {
         let threads = std::mem::take(&mut self.threads);
         drop(self);
-        _ = tokio::task::spawn_blocking(|| threads.into_iter().for_each(|thread| _ = thread.join())).await;
+        let join_all = || {
+            for thread in threads {
+                _ = thread.join();
+            }
+        };
+        _ = tokio::task::spawn_blocking(join_all).await;
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.mailboxes.close();
+        self.scheduler.close();
         self.transport.close();
         self.raft_runtime_ends.cancel();
     }
 }
 
+/// What the transport tells the peers about this member.
 fn describe(
     host: PeerHost,
-    config: &retcd_config::Config,
+    config: &Config,
     client: retcd_net::Client,
     snaps: SnapDir,
     expected_members: &[Member],
 ) -> Local {
-    let (identity, state) = (host.shared.identity, host.shared.state());
+    let identity = host.scheduler.shared().identity;
+    let state = host.scheduler.shared().state();
     let own = expected_members
         .iter()
         .chain(state.cluster.member(identity.member))

@@ -1,13 +1,14 @@
-//! The drivers of a member's stages, and the handle through which everything else uses them.
+//! The drivers of a member's stages, and the handle through which the rest of the server uses them.
+//!
+//! The handle adds to the core's [`Requester`] only what belongs to a server: memory permits, the notes for slow
+//! calls, and waits on tokio's timers.
 
-mod dispatch;
-mod drive;
+mod announcer;
+mod driver;
 mod launch;
 mod log_lines;
-mod mailbox;
 mod peer_host;
-mod proposals;
-mod reads;
+mod step_metrics;
 mod trace;
 
 use std::ops::Deref;
@@ -15,46 +16,41 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
-use prost::Message;
 use retcd_core::{
-    ApplyInput, Caller, FatalError, Progress, Proposal, ROOT, RaftInput, Request, SharedState, State, Write,
+    ApplyInput, Caller, Change, Contested, FatalError, Progress, Proposal, Quota, RaftInput, Request,
+    Requester, Scheduler, SharedState, State, Write, WriteOutcome,
 };
-use retcd_formats::logpb::logged_request::{Admin, Store};
-use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
-use retcd_formats::raftpb::EntryType;
-use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Release, RequestIds};
+use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal};
 use retcd_mvcc::{Tables, WriteAnswer};
 use retcd_peer::Transport;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use self::dispatch::Event;
 pub use self::launch::{Running, launch};
 pub use self::log_lines::log_added_member;
-use self::mailbox::Mailboxes;
-use self::proposals::Submission;
-use self::trace::Waiting;
 pub use self::trace::{CallNotes, Waits, note_call, note_request};
-use crate::limits::{Budget, MemoryPermit};
+use crate::limits::Budget;
 
-/// A proposal is held as a request, as an entry and as a row, beside the state of its call.
+/// A proposal is in memory as a request, as an entry and as a row, beside the state of its call.
 const PROPOSAL_COPIES: usize = 3;
 const CALL_BYTES: usize = 1024;
 
+/// The handle to this process's running member. It is cheap to clone.
 #[derive(Clone)]
-pub struct Node(Arc<Shared>);
+pub struct Node(Arc<NodeParts>);
 
-pub struct Shared {
+pub struct NodeParts {
     pub shared: Arc<SharedState>,
     pub transport: Arc<Transport>,
-    pub ids: RequestIds,
+    pub requester: Requester,
     pub budget: Budget,
-    /// Set while the member has put off defragmenting itself: it failed, gained nothing or lacks disk.
-    pub cannot_defragment: watch::Sender<bool>,
+    pub quota: Quota,
     pub election_timeout: Duration,
-    mailboxes: Arc<Mailboxes>,
+    request_timeout: Duration,
+    scheduler: Arc<Scheduler>,
     epoch: Instant,
     published: watch::Receiver<()>,
+    contested: watch::Receiver<Contested>,
     leader: watch::Receiver<Option<MemberId>>,
     request_bytes_max: usize,
     pinned_version: Option<EtcdVersion>,
@@ -62,32 +58,17 @@ pub struct Shared {
 
 /// Why a member no longer runs.
 pub enum ExitReason {
-    /// As it was asked to, or because it has applied its own removal.
+    /// It was asked to stop, or has applied its own removal.
     Stopped,
-    /// So a peer says.
+    /// A peer says that it has been removed from the cluster.
     Removed,
     Fatal(FatalError),
 }
 
-/// A request for the log, of either kind.
-pub enum Change {
-    Store(Store),
-    Admin(Admin),
-}
-
-impl Change {
-    pub fn as_write(&self) -> Write<'_> {
-        match self {
-            Change::Store(request) => Write::Store(request),
-            Change::Admin(request) => Write::Admin(request),
-        }
-    }
-}
-
 impl Deref for Node {
-    type Target = Shared;
+    type Target = NodeParts;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &NodeParts {
         &self.0
     }
 }
@@ -98,19 +79,18 @@ impl Node {
         self.shared.identity.member
     }
 
-    /// Never hold it across a wait.
+    /// The newest published state. It must not be held across a wait, since it keeps the db's old pages in use.
     pub fn state(&self) -> impl Deref<Target = Arc<State>> + use<> {
         self.shared.state()
     }
 
-    /// The stages' clock.
+    /// The time on the stages' clock.
     pub fn now(&self) -> Duration {
         self.epoch.elapsed()
     }
 
-    /// Long enough for a slow disk and two elections.
     pub fn request_timeout(&self) -> Duration {
-        Duration::from_secs(5) + 2 * self.election_timeout
+        self.request_timeout
     }
 
     pub fn announced_version(&self) -> EtcdVersion {
@@ -132,138 +112,70 @@ impl Node {
             .collect()
     }
 
-    /// Whether another member runs a release of etcd that passes the test, or that cannot be ruled out.
-    pub fn peer_might_run(&self, test: impl Fn(Release) -> bool) -> bool {
-        self.shared.peer_programs().might_run(&self.state().cluster, self.id(), test)
-    }
-
-    /// The term in which this member leads, if it does.
-    pub fn leading_term(&self) -> Option<u64> {
-        let term = self.shared.term();
-        (self.shared.is_leader() && self.shared.term() == term).then_some(term)
-    }
-
     pub fn leader_changes(&self) -> watch::Receiver<Option<MemberId>> {
         self.leader.clone()
     }
 }
 
-/// Changes. Each is submitted at the call, in call order.
+/// Changes. Each ends within the request timeout.
 impl Node {
-    pub fn propose(&self, change: Change, caller: Caller<'_>) -> impl Future<Output = Answer> + use<> {
-        let proposal = self.entry(change, caller);
-        let (bytes, pool) = (proposal.data.len(), &self.budget.proposals);
-        let admitted = match bytes <= self.request_bytes_max {
-            true => pool.try_acquire(PROPOSAL_COPIES * bytes + CALL_BYTES).ok_or_else(|| pool.refusal()),
-            false => Err(Refusal::RequestTooLarge),
-        };
-        self.submit(admitted.map(|permit| (proposal, Some(permit))), None)
+    /// Refuses a client's write unless every member would apply it alike.
+    pub async fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
+        self.trace_read(self.requester.admit(write, caller)).await
     }
 
-    /// For the member's own background work.
-    pub fn propose_as_root(&self, change: Change) -> impl Future<Output = Answer> + use<> {
-        self.submit(Ok((self.entry(change, self.root()), None)), None)
-    }
-
-    /// For decisions that only the leader of `term` may take.
-    pub fn propose_as_leader(&self, change: Change, term: u64) -> impl Future<Output = Answer> + use<> {
-        // Under CORRUPT, etcd 3.5 members may differ on whether they apply an expiry or a compaction.
-        let proposal = match self.state().admit(change.as_write(), self.root()) {
-            Err(retcd_mvcc::Error::Refused(Refusal::Corrupt)) => Err(Refusal::Corrupt),
-            _ => Ok((self.entry(change, self.root()), None)),
-        };
-        self.submit(proposal, Some(term))
-    }
-
-    /// The response is a `MemberListResponse`.
-    pub fn change_members(&self, change: &MemberChange) -> impl Future<Output = Answer> + use<> {
-        let id = self.ids.next();
-        let data = change
-            .to_conf_change(id, self.state().cluster.effective_version().dialect())
-            .encode_to_vec()
-            .into();
-        self.submit(Ok((Proposal { id, kind: EntryType::EntryConfChange, data }, None)), None)
-    }
-
-    fn root(&self) -> Caller<'static> {
-        let auth = &self.state().auth;
-        if auth.is_enabled() {
-            Caller { name: ROOT.as_bytes(), auth_revision: auth.revision() }
-        } else {
-            Caller::default()
+    /// Proposes a client's write that has been admitted, under a memory permit.
+    pub async fn propose(&self, change: Change, caller: Caller<'_>) -> Result<WriteAnswer, Refusal> {
+        let proposal = Proposal::new(&self.shared, change, caller);
+        let bytes = proposal.data.len();
+        if bytes > self.request_bytes_max {
+            return Err(Refusal::RequestTooLarge);
         }
-    }
-
-    fn entry(&self, change: Change, caller: Caller<'_>) -> Proposal {
-        let (id, rules) = (self.ids.next(), self.state().cluster.effective_version());
-        let header = Some(RequestHeader {
-            id,
-            username: caller.name.to_vec().into(),
-            auth_revision: caller.auth_revision,
-        });
-        let encode =
-            |store, admin| rules.dialect().encode_request(&LoggedRequest { id: 0, store, header, admin });
-        let data = match change {
-            Change::Store(request) => encode(Some(request), None),
-            Change::Admin(request) => match V2Request::from_admin(id, &request) {
-                Some(v2) if !rules.logs_cluster_requests() => v2.encode_to_vec(),
-                _ => encode(None, Some(request)),
-            },
+        let pool = &self.budget.proposals;
+        let Some(_permit) = pool.try_acquire(PROPOSAL_COPIES * bytes + CALL_BYTES) else {
+            return Err(pool.refusal());
         };
-        Proposal { id, kind: EntryType::EntryNormal, data: data.into() }
+        self.trace_write(self.requester.propose(proposal)).await
     }
 
-    fn submit(
-        &self,
-        proposal: Result<(Proposal, Option<MemoryPermit>), Refusal>,
-        leading_term: Option<u64>,
-    ) -> impl Future<Output = Answer> + use<> {
-        let (reply, answer) = oneshot::channel();
-        match proposal {
-            Ok((proposal, _permit)) => {
-                trace::note_proposal(self.now());
-                self.mailboxes.dispatcher.post([Event::Propose(Submission {
-                    proposal,
-                    leading_term,
-                    reply,
-                    _permit,
-                })])
-            }
-            Err(refusal) => _ = reply.send((None, Err(refusal))),
-        }
-        async {
-            let (index, answer) = answer.await.unwrap_or((None, Err(Refusal::Stopped)));
-            trace::note_entry(index);
-            answer
-        }
+    /// Proposes a change that the member makes unasked.
+    pub async fn propose_as_root(&self, change: Change) -> Result<WriteAnswer, Refusal> {
+        self.trace_write(self.requester.propose(Proposal::of_root(&self.shared, change))).await
+    }
+
+    /// Proposes a decision that only the leader of `term` may take.
+    pub async fn propose_as_leader(&self, change: Change, term: u64) -> Result<WriteAnswer, Refusal> {
+        self.trace_write(self.requester.propose_as_leader(change, term)).await
+    }
+
+    /// The answer is a `MemberListResponse`.
+    pub async fn change_members(&self, change: &MemberChange) -> Result<WriteAnswer, Refusal> {
+        self.trace_write(self.requester.propose(Proposal::of_member_change(&self.shared, change))).await
+    }
+
+    async fn trace_write(&self, outcome: impl Future<Output = WriteOutcome>) -> Result<WriteAnswer, Refusal> {
+        trace::note_proposal(self.now());
+        let outcome = outcome.await;
+        trace::note_entry(outcome.index);
+        outcome.result
     }
 }
 
-type Answer = Result<WriteAnswer, Refusal>;
-
 /// Waiting. Nothing here takes longer than the request timeout, unless it says so.
 impl Node {
-    /// Afterwards the state holds every write that was answered, by any member, before the call.
+    /// Waits until the state holds every write that any member had answered before the call.
     pub async fn linearize(&self) -> Result<(), Refusal> {
-        let index = self.read_index().await?;
-        if self.state().applied >= index {
-            return Ok(());
-        }
-        let (applied, _waiting) = (self.wait_until(|state| state.applied >= index), Waiting::for_apply());
-        Box::pin(timeout(self.request_timeout(), applied)).await.unwrap_or(Err(Refusal::Timeout))
+        self.trace_read(self.requester.linearize()).await
     }
 
-    /// The commit index, from a leader whom a quorum has confirmed since the call.
-    pub async fn read_index(&self) -> Result<u64, Refusal> {
-        if let Some(index) = self.shared.local_read_index() {
-            return Ok(index);
-        }
-        let ((reply, answer), _waiting) = (oneshot::channel(), Waiting::for_network());
-        self.mailboxes.dispatcher.post([Event::Read(reply)]);
-        answer.await.unwrap_or(Err(Refusal::Stopped))
+    /// Waits, without a time limit, until the member has applied a contested entry that `seen` does not count.
+    pub async fn wait_for_contested(&self, seen: Contested) -> Result<(), Refusal> {
+        let mut contested = self.contested.clone();
+        contested.wait_for(|contested| *contested != seen).await.map_err(|_| Refusal::Stopped)?;
+        Ok(())
     }
 
-    /// Has no time limit.
+    /// Waits, without a time limit, until the published state passes the test.
     pub async fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<(), Refusal> {
         self.published
             .clone()
@@ -273,7 +185,7 @@ impl Node {
             .map_err(|_| Refusal::Stopped)
     }
 
-    /// Until the rows that a compaction at `revision` removes have left the db.
+    /// Waits, without a time limit, until the rows that a compaction at `revision` removes have left the db.
     pub async fn wait_for_sweep(&self, revision: i64) -> Result<(), Refusal> {
         self.wait_until(|state| state.view.committed().swept >= revision).await
     }
@@ -286,13 +198,14 @@ impl Node {
     }
 
     pub async fn transfer_leadership(&self, to: MemberId) -> Result<(), Refusal> {
-        let (own, start) = (self.id(), Instant::now());
+        let own = self.id();
+        let start = Instant::now();
         tracing::info!("local-member-id" = %own, "transferee-member-id" = %to, "leadership transfer starting");
         let mut changes = self.leader_changes();
         let transfer = async {
             loop {
                 // Raft gives a transfer up after an election timeout.
-                self.mailboxes.raft.post([RaftInput::TransferLeadership(to)]);
+                self.scheduler.post_to_raft(RaftInput::TransferLeadership(to));
                 if let Ok(led) =
                     timeout(self.election_timeout, changes.wait_for(|leader| *leader == Some(to))).await
                 {
@@ -305,26 +218,26 @@ impl Node {
         Ok(())
     }
 
-    /// Only a leader knows.
+    /// How much of the log each member has. Any member but the leader refuses with `NotLeader`.
     pub async fn progress(&self) -> Result<Progress, Refusal> {
         let (reply, answer) = oneshot::channel();
-        self.mailboxes.raft.post([RaftInput::Progress(Box::new(|progress| _ = reply.send(progress)))]);
+        self.scheduler.post_to_raft(RaftInput::Progress(Box::new(|progress| _ = reply.send(progress))));
         answer.await.map_err(|_| Refusal::Stopped)?.ok_or(Refusal::NotLeader)
     }
 
-    /// The db with every answered write in it, and its revision. Has no time limit.
+    /// Gives the db with every answered write in it, and its revision. It has no time limit.
     pub async fn flush(&self) -> Result<(Tables, i64), Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = Request::Flush(Box::new(|tables, revision| _ = reply.send((tables, revision))));
-        self.mailboxes.apply.post([ApplyInput::Request(request)]);
+        self.scheduler.post_to_apply(ApplyInput::Request(request));
         answer.await.map_err(|_| Refusal::Stopped)
     }
 
-    /// Has no time limit.
+    /// Defragments the db, without a time limit. The inner error says why the db has been left as it was.
     pub async fn defragment(&self) -> Result<Result<(), String>, Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = Request::Defragment(Box::new(|outcome| _ = reply.send(outcome)));
-        self.mailboxes.apply.post([ApplyInput::Request(request)]);
+        self.scheduler.post_to_apply(ApplyInput::Request(request));
         answer.await.map_err(|_| Refusal::Stopped)
     }
 }

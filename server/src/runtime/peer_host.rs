@@ -1,46 +1,46 @@
-//! What the peer transport may do with its member.
+//! What the peer transport may ask of its member and tell it. Nothing here blocks, except the check of a snapshot.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_core::{ApplyInput, RaftInput, SharedState};
+use retcd_core::{ApplyInput, RaftInput, Scheduler};
 use retcd_formats::raftpb::{Message, Snapshot};
 use retcd_formats::{EtcdVersion, MemberId, Program};
 use tokio::sync::mpsc;
 
 use super::ExitReason;
-use super::mailbox::Mailboxes;
 
 pub(super) struct PeerHost {
-    pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<Mailboxes>,
+    pub scheduler: Arc<Scheduler>,
     pub pinned_version: Option<EtcdVersion>,
     pub exit_reasons: mpsc::UnboundedSender<ExitReason>,
 }
 
 impl retcd_peer::Host for PeerHost {
     fn announced_version(&self) -> EtcdVersion {
-        self.shared.announced_version(self.pinned_version)
+        self.scheduler.shared().announced_version(self.pinned_version)
     }
 
     fn is_removed(&self, member: MemberId) -> bool {
-        self.shared.state().cluster.roster.removed.contains(&member)
+        self.scheduler.shared().state().cluster.roster.removed.contains(&member)
     }
 
     fn receive(&self, messages: Vec<Message>) {
-        self.mailboxes.raft.post((!messages.is_empty()).then_some(RaftInput::Messages(messages)));
+        if !messages.is_empty() {
+            self.scheduler.post_to_raft(RaftInput::Messages(messages));
+        }
     }
 
     fn report_program(&self, member: MemberId, program: Program) {
-        self.mailboxes.apply.post([ApplyInput::PeerProgram(member, program)]);
+        self.scheduler.post_to_apply(ApplyInput::PeerProgram(member, program));
     }
 
     fn report_unreachable(&self, member: MemberId) {
-        self.mailboxes.raft.post([RaftInput::Unreachable(member)]);
+        self.scheduler.post_to_raft(RaftInput::Unreachable(member));
     }
 
     fn report_snapshot(&self, to: MemberId, arrived: bool) {
-        self.mailboxes.raft.post([RaftInput::SnapshotSent { to, arrived }]);
+        self.scheduler.post_to_raft(RaftInput::SnapshotSent { to, arrived });
     }
 
     fn report_own_removal(&self) {

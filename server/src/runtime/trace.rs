@@ -2,6 +2,7 @@
 //! slow are they laid beside the log's timeline.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,13 +19,15 @@ tokio::task_local! {
 struct RequestTrace {
     proposed: Option<Duration>,
     index: Option<u64>,
+    /// When the longest of the call's waits for a linearizable state began and ended.
+    longest_read: Option<Range<Duration>>,
     notes: CallNotes,
 }
 
 /// What the log says about a call if it turns out slow.
 #[derive(Default)]
 pub struct CallNotes {
-    /// While the call runs, only those that were timed as they passed.
+    /// These are worked out only for a call that has turned out slow.
     pub waits: Waits,
     pub request: Option<String>,
     pub request_bytes: usize,
@@ -44,10 +47,13 @@ pub struct Waits {
     pub apply: Duration,
 }
 
-/// Adds the time for which it lives to one of the waits.
-pub(super) struct Waiting(Instant, fn(&mut Waits) -> &mut Duration);
+/// A wait for a linearizable state. It is noted as it is dropped, so that a cancelled call has it too.
+struct ReadWait<'a> {
+    node: &'a Node,
+    began: Duration,
+}
 
-/// It looks back as it is dropped, since the slowest calls end by being cancelled.
+/// Works out a call's waits when it is dropped, since the slowest calls end by being cancelled.
 struct Review<'a> {
     node: &'a Node,
     slow_after: Option<Instant>,
@@ -67,6 +73,12 @@ impl Node {
             call.await
         })
     }
+
+    /// Runs a future that may wait for a linearizable state.
+    pub(super) async fn trace_read<F: Future>(&self, read: F) -> F::Output {
+        let _wait = ReadWait { node: self, began: self.now() };
+        read.await
+    }
 }
 
 /// Outside a client's call, `change` is not run.
@@ -80,7 +92,10 @@ pub fn note_request(describe: impl FnOnce() -> String) {
 }
 
 pub(super) fn note_proposal(now: Duration) {
-    note(|trace| (trace.proposed, trace.index) = (Some(now), None));
+    note(|trace| {
+        trace.proposed = Some(now);
+        trace.index = None;
+    });
 }
 
 pub(super) fn note_entry(index: Option<u64>) {
@@ -92,31 +107,38 @@ fn note(change: impl FnOnce(&mut RequestTrace)) {
     _ = REQUEST_TRACE.try_with(|trace| change(&mut trace.borrow_mut()));
 }
 
-impl Waiting {
-    pub fn for_network() -> Waiting {
-        Waiting(Instant::now(), |waits| &mut waits.network)
-    }
-
-    pub fn for_apply() -> Waiting {
-        Waiting(Instant::now(), |waits| &mut waits.apply)
-    }
-}
-
-impl Drop for Waiting {
+impl Drop for ReadWait<'_> {
     fn drop(&mut self) {
-        note(|trace| *self.1(&mut trace.notes.waits) += self.0.elapsed());
+        let read = self.began..self.node.now();
+        let length = |read: &Range<Duration>| read.end - read.start;
+        note(|trace| {
+            if trace.longest_read.as_ref().is_none_or(|longest| length(longest) < length(&read)) {
+                trace.longest_read = Some(read);
+            }
+        });
     }
 }
 
 impl Drop for Review<'_> {
     fn drop(&mut self) {
-        let RequestTrace { proposed, index, notes } =
+        let RequestTrace { proposed, index, longest_read, notes } =
             REQUEST_TRACE.try_with(RefCell::take).unwrap_or_default();
         *self.notes = notes;
         if self.slow_after.is_none_or(|time| Instant::now() <= time) {
             return;
         }
         let shared = &self.node.shared;
+        if let Some(read) = longest_read {
+            let is_sole_voter = shared.local_read_index().is_some();
+            let confirmed = if is_sole_voter {
+                Some(read.start)
+            } else {
+                shared.timeline.confirmation_of_read(read.start)
+            };
+            let confirmed = confirmed.unwrap_or(read.end).clamp(read.start, read.end);
+            self.notes.waits.network += confirmed - read.start;
+            self.notes.waits.apply += read.end - confirmed;
+        }
         if let Some(proposed) = proposed {
             let passage = match index {
                 Some(index) => shared.timeline.of_entry(index),

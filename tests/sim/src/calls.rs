@@ -1,119 +1,189 @@
-//! The requests that clients make.
+//! Clients' calls while they are under way. Each is a future of the core's `Requester`, as in the server, and
+//! whatever it ends with goes before the history.
 
-use bytes::Bytes;
-use fastrand::Rng;
-use prost::Message;
-use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
-use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::etcdserverpb::response_op::Response;
-use retcd_formats::etcdserverpb::*;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use retcd_core::{Change, FatalError, Proposal, Requester, SharedState, State, WriteOutcome};
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::mvccpb::KeyValue;
-use retcd_mvcc::{HeaderFields, View};
+use retcd_formats::{LeaseId, Refusal};
 
-use crate::model::{Answer, Keys, Model};
+use crate::history::{CallStart, History, as_fatal};
+use crate::model::{KeySpan, SimCaller};
+use crate::process::Process;
+use crate::wake_flag::WakeFlag;
+use crate::workload;
 
-const KEYS: u8 = 40;
-pub const LEASE_TTL_SECS: i64 = 3;
-
-pub fn all_keys() -> Keys {
-    key(0)..key(KEYS)
+pub struct PendingCall {
+    start: CallStart,
+    future: Pin<Box<dyn Future<Output = CallEnd>>>,
+    wake_flag: WakeFlag,
 }
 
-pub fn some_keys(rng: &mut Rng) -> Keys {
-    let first = rng.u8(..KEYS);
-    key(first)..key(rng.u8(first + 1..=KEYS))
+enum CallEnd {
+    /// The member has refused a write because its own db is full.
+    OverQuota {
+        db_bytes: u64,
+    },
+    /// The member has refused a write without proposing it, or has failed to find out whether it should.
+    NotAdmitted {
+        change: Change,
+        caller: SimCaller,
+        error: retcd_mvcc::Error,
+    },
+    Proposed {
+        id: u64,
+        change: Change,
+        outcome: WriteOutcome,
+    },
+    Read {
+        keys: KeySpan,
+        state: Result<Arc<State>, Refusal>,
+    },
+    Renewal {
+        lease: i64,
+        ttl_secs: Result<i64, Refusal>,
+    },
+    TimeToLive {
+        lease: i64,
+        granted_secs: Result<i64, Refusal>,
+    },
+    /// The history has nothing to check of it.
+    Unchecked,
 }
 
-/// It aims at what `model` holds, which may have changed by the time that it is applied.
-pub fn write(rng: &mut Rng, model: &Model) -> Store {
-    match rng.u8(..50) {
-        0 => Store::Compaction(CompactionRequest {
-            revision: model.revision - rng.i64(-1..30),
-            physical: false,
-        }),
-        1 | 2 => Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..), ttl: LEASE_TTL_SECS }),
-        3 if rng.u8(..4) == 0 => Store::LeaseRevoke(LeaseRevokeRequest { id: some_lease(rng, model) }),
-        _ => {
-            let compare = (0..rng.u8(..3)).map(|_| is_unchanged(rng.u8(..KEYS), model)).collect();
-            Store::Txn(TxnRequest {
-                compare,
-                success: operations(rng, model),
-                failure: operations(rng, model),
-            })
+impl Process {
+    pub fn write(&mut self, change: Change, caller: SimCaller, history: &History) {
+        let future = write(self.requester.clone(), Arc::clone(self.shared()), change, caller);
+        self.begin(future, history);
+    }
+
+    pub fn read(&mut self, keys: KeySpan, history: &History) {
+        let requester = self.requester.clone();
+        let shared = Arc::clone(self.shared());
+        let future = async move {
+            let linearized = requester.linearize().await;
+            CallEnd::Read { keys, state: linearized.map(|()| Arc::clone(&shared.state())) }
+        };
+        self.begin(future, history);
+    }
+
+    pub fn renew(&mut self, lease: i64, now: Duration, history: &History) {
+        let requester = self.requester.clone();
+        let clock = self.clock(now);
+        let future =
+            async move { CallEnd::Renewal { lease, ttl_secs: requester.renew(LeaseId(lease), clock).await } };
+        self.begin(future, history);
+    }
+
+    pub fn ask_time_to_live(&mut self, lease: i64, history: &History) {
+        let requester = self.requester.clone();
+        let future = async move {
+            let response = requester.time_to_live(LeaseId(lease), true).await;
+            CallEnd::TimeToLive { lease, granted_secs: response.map(|response| response.granted_ttl) }
+        };
+        self.begin(future, history);
+    }
+
+    /// Keeps a call of the operator's going until it ends.
+    pub fn run_unchecked<T>(&mut self, future: impl Future<Output = T> + 'static, history: &History) {
+        let future = async move {
+            future.await;
+            CallEnd::Unchecked
+        };
+        self.begin(future, history);
+    }
+
+    /// Polls the calls that have been woken, and shows the history those that have ended.
+    pub fn poll_calls(&mut self, history: &mut History) -> Result<(), FatalError> {
+        for mut call in std::mem::take(&mut self.calls) {
+            if !call.wake_flag.take() {
+                self.calls.push(call);
+                continue;
+            }
+            match call.future.as_mut().poll(&mut Context::from_waker(&call.wake_flag.waker)) {
+                Poll::Ready(end) => check(end, call.start, self.shared(), history)?,
+                Poll::Pending => self.calls.push(call),
+            }
         }
+        Ok(())
+    }
+
+    fn begin(&mut self, future: impl Future<Output = CallEnd> + 'static, history: &History) {
+        self.calls.push(PendingCall {
+            start: history.begin_call(),
+            future: Box::pin(future),
+            wake_flag: WakeFlag::new(),
+        });
     }
 }
 
-pub fn some_lease(rng: &mut Rng, model: &Model) -> i64 {
-    rng.choice(&model.leases).copied().unwrap_or(1)
-}
-
-/// Any response begins with a header, and only a transaction's is looked at further.
-pub fn decode_answer(is_txn: bool, response: &[u8]) -> Answer {
-    if !is_txn {
-        let header = CompactionResponse::decode(response).expect("a response").header;
-        return Answer { revision: header.expect("a header").revision, ..Answer::default() };
-    }
-    let TxnResponse { header, succeeded, responses } = TxnResponse::decode(response).expect("a response");
-    let mut answer = Answer { revision: header.expect("a header").revision, succeeded, ..Answer::default() };
-    for response in responses.into_iter().flat_map(|op| op.response) {
-        match response {
-            Response::ResponseRange(range) => answer.ranges.push(range.kvs),
-            Response::ResponseDeleteRange(delete) => answer.deleted.push(delete.deleted),
-            Response::ResponsePut(_) | Response::ResponseTxn(_) => {}
+async fn write(requester: Requester, shared: Arc<SharedState>, change: Change, caller: SimCaller) -> CallEnd {
+    if let Change::Store(request) = &change {
+        let db_bytes = shared.state().view.committed().tables.size_bytes();
+        if requester.check_quota(request).await.is_err() {
+            return CallEnd::OverQuota { db_bytes };
         }
     }
-    answer
+    if let Err(error) = requester.admit(change.as_write(), caller.as_caller()).await {
+        return CallEnd::NotAdmitted { change, caller, error };
+    }
+    let proposal = Proposal::new(&shared, change.clone(), caller.as_caller());
+    let id = proposal.id;
+    CallEnd::Proposed { id, change, outcome: requester.propose(proposal).await }
 }
 
-pub fn read(view: &View, keys: &Keys, revision: i64) -> retcd_mvcc::Result<Vec<KeyValue>> {
-    let mut response = Vec::new();
-    view.range(&RangeRequest { revision, ..range(keys.clone()) }, HeaderFields::default(), &mut response)?;
-    let RangeResponse { kvs, count, .. } = RangeResponse::decode(&*response).expect("a response");
-    assert_eq!(count as usize, kvs.len());
-    Ok(kvs)
-}
-
-fn key(number: u8) -> Bytes {
-    format!("/key/{number:02}").into()
-}
-
-fn range(keys: Keys) -> RangeRequest {
-    RangeRequest { key: keys.start, range_end: keys.end, ..Default::default() }
-}
-
-fn is_unchanged(number: u8, model: &Model) -> Compare {
-    let modified =
-        model.range(&(key(number)..key(number + 1)), i64::MAX).pop().map_or(0, |kv| kv.mod_revision);
-    let target_union = Some(TargetUnion::ModRevision(modified));
-    Compare { key: key(number), target: CompareTarget::Mod.into(), target_union, ..Default::default() }
-}
-
-/// A transaction may write a key only once, so each operation has a stretch of its own.
-fn operations(rng: &mut Rng, model: &Model) -> Vec<RequestOp> {
-    let mut stretches = Vec::from_iter((0..KEYS).step_by(4));
-    rng.shuffle(&mut stretches);
-    stretches.truncate(rng.usize(1..4));
-    let operation = |first: u8| match rng.u8(..10) {
-        0 => Request::RequestDeleteRange(DeleteRangeRequest {
-            key: key(first),
-            range_end: key(first + rng.u8(1..=4)),
-            prev_kv: false,
-        }),
-        1 | 2 => Request::RequestRange(range(some_keys(rng))),
-        _ => {
-            // Some take several pages.
-            let bytes = if rng.u8(..30) == 0 { rng.usize(..10_000) } else { rng.usize(..300) };
-            let value = rng.u64(..).to_be_bytes().repeat(1 + bytes / 8).into();
-            let lease = if rng.u8(..8) == 0 { some_lease(rng, model) } else { 0 };
-            Request::RequestPut(PutRequest {
-                key: key(first + rng.u8(..4)),
-                value,
-                lease,
-                ..Default::default()
-            })
+fn check(
+    end: CallEnd,
+    start: CallStart,
+    shared: &SharedState,
+    history: &mut History,
+) -> Result<(), FatalError> {
+    match end {
+        CallEnd::OverQuota { db_bytes } => history.refused_over_quota(db_bytes),
+        CallEnd::NotAdmitted { error: retcd_mvcc::Error::Refused(Refusal::Timeout), .. } => {
+            history.coverage.note("read timed out")
         }
-    };
-    stretches.into_iter().map(operation).map(|request| RequestOp { request: Some(request) }).collect()
+        CallEnd::NotAdmitted { error: retcd_mvcc::Error::Refused(refusal), change, caller } => {
+            history.refused_unproposed(start, &change, &caller, refusal)
+        }
+        CallEnd::NotAdmitted { error, .. } => return Err(as_fatal(error)),
+        CallEnd::Proposed { id, outcome: WriteOutcome { index: None, result }, .. } => {
+            history.ended_without_entry(id, result.err().expect("a write without an entry has no answer"))
+        }
+        CallEnd::Proposed { id, change, outcome: WriteOutcome { index: Some(index), result } } => {
+            let answer = match result {
+                Ok(answer) => {
+                    let response = answer.encode(&shared.state().view).map_err(as_fatal)?;
+                    Ok(workload::decode_response(&change, &response))
+                }
+                Err(refusal) => Err(refusal),
+            };
+            history.answered(start, id, index, &answer);
+            if let Change::Store(Store::LeaseGrant(grant)) = change
+                && answer.is_ok()
+            {
+                history.lease_promised(start, grant.id);
+            }
+        }
+        CallEnd::Read { keys, state: Ok(state) } => {
+            history.read_linearizably(start, &state, &keys).map_err(as_fatal)?
+        }
+        CallEnd::Read { state: Err(refusal), .. } => {
+            assert_eq!(refusal, Refusal::Timeout, "a read can only time out");
+            history.coverage.note("read timed out");
+        }
+        CallEnd::Renewal { lease, ttl_secs } => {
+            history.lease_answered(start, lease, ttl_secs);
+            if ttl_secs.is_ok() {
+                history.lease_promised(start, lease);
+                history.coverage.note("lease renewed");
+            }
+        }
+        CallEnd::TimeToLive { lease, granted_secs } => history.lease_answered(start, lease, granted_secs),
+        CallEnd::Unchecked => {}
+    }
+    Ok(())
 }

@@ -1,13 +1,18 @@
+//! Counts of what has happened in a run. They show that a run which passes has tested something.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// How often each thing happened, which shows that a run has tested something.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage(BTreeMap<&'static str, u64>);
 
 impl Coverage {
     pub(crate) fn note(&mut self, what: &'static str) {
-        *self.0.entry(what).or_default() += 1;
+        self.add(what, 1);
+    }
+
+    pub(crate) fn add(&mut self, what: &'static str, count: u64) {
+        *self.0.entry(what).or_default() += count;
     }
 
     pub fn count(&self, what: &str) -> u64 {
@@ -15,12 +20,17 @@ impl Coverage {
     }
 
     pub fn merge(&mut self, other: &Coverage) {
-        other.0.iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+        for (what, count) in &other.0 {
+            self.add(what, *count);
+        }
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>10}  {what}"))
+        for (what, count) in &self.0 {
+            writeln!(f, "{count:>10}  {what}")?;
+        }
+        Ok(())
     }
 }

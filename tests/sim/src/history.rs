@@ -1,146 +1,294 @@
-//! The one true log, and the judge of all that clients see.
+//! The one true log, and the checks of all that clients see against it. A check that fails is a panic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use retcd_core::State;
+use retcd_core::{Change, FatalError, State, changes_accounts};
+use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::Entry;
-use retcd_formats::{Payload, Refusal};
+use retcd_formats::{EtcdVersion, Payload, Refusal};
 
-use crate::calls::{self, LEASE_TTL_SECS};
 use crate::coverage::Coverage;
-use crate::model::{Answer, Keys, Model};
+use crate::model::{Guards, KeySpan, Model, ModelAnswer, SimCaller};
+use crate::workload::{self, LEASE_TTL_SECS, WRITE_BYTES_MAX};
 
 pub struct History {
     pub model: Model,
     pub coverage: Coverage,
-    /// The highest index that any client has seen the effect of. What begins now must come after it.
-    pub seen: u64,
     /// No member's clock has gone further than this one.
     pub fastest_clock: Duration,
-    log: Vec<Logged>,
-    /// By request id.
-    applied: BTreeMap<u64, (u64, Result<Answer, Refusal>)>,
-    turned_away: BTreeSet<u64>,
-    pub expiry_requests: BTreeSet<u64>,
+    /// The leases that a client has asked to revoke. The revocation of any other is an expiry.
+    pub revoked_by_clients: BTreeSet<i64>,
+    quota_bytes: u64,
+    /// The highest index whose effect any client has seen. A call that begins now must be ordered after it.
+    seen: u64,
+    /// The entry at each index. There is a blank one at index 0.
+    log: Vec<CommittedEntry>,
+    /// The index and the expected answer of each request in the log, by its id.
+    applied: BTreeMap<u64, (u64, Result<ModelAnswer, Refusal>)>,
+    /// The ids of the requests whose clients were told that they are in no log.
+    refused: BTreeSet<u64>,
     leases: BTreeMap<i64, LeaseLife>,
 }
 
-struct Logged {
+/// When a call began.
+#[derive(Clone, Copy)]
+pub struct CallStart {
+    time: Duration,
+    seen: u64,
+}
+
+struct CommittedEntry {
     term: u64,
     data: Bytes,
     revision_after: i64,
+    guards_after: Rc<Guards>,
 }
 
 #[derive(Default)]
 struct LeaseLife {
+    granted_at_index: Option<u64>,
+    ended_at_index: Option<u64>,
     promised_until: Duration,
     expired_at: Option<Duration>,
-    ended_at_index: Option<u64>,
 }
 
+/// The log.
 impl History {
-    pub fn new() -> History {
-        let (coverage, seen, fastest_clock, log, applied, turned_away, expiry_requests, leases) =
-            Default::default();
+    pub fn new(version: EtcdVersion, quota_bytes: u64) -> History {
+        let model = Model::new(version);
+        let blank = CommittedEntry {
+            term: 0,
+            data: Bytes::new(),
+            revision_after: 1,
+            guards_after: Rc::clone(&model.guards),
+        };
         History {
-            model: Model::new(),
-            coverage,
-            seen,
-            fastest_clock,
-            log,
-            applied,
-            turned_away,
-            expiry_requests,
-            leases,
+            model,
+            coverage: Coverage::default(),
+            fastest_clock: Duration::ZERO,
+            revoked_by_clients: BTreeSet::new(),
+            quota_bytes,
+            seen: 0,
+            log: vec![blank],
+            applied: BTreeMap::new(),
+            refused: BTreeSet::new(),
+            leases: BTreeMap::new(),
         }
     }
 
     pub fn last_index(&self) -> u64 {
-        self.log.len() as u64
+        self.log.len() as u64 - 1
     }
 
-    pub fn term_at(&self, index: u64) -> Option<u64> {
-        Some(self.log.get(index.checked_sub(1)? as usize)?.term)
-    }
-
-    /// Some member takes this entry for committed. No other may ever differ, so no answered write is lost.
+    /// Some member has applied this entry. No member may ever apply another at its index, so no answered write is lost.
     pub fn commit(&mut self, entry: &Entry) {
-        let (index, term, data) = (entry.index(), entry.term(), entry.data.clone().unwrap_or_default());
-        if let Some(known) = self.log.get(index as usize - 1) {
-            assert!((known.term, &known.data) == (term, &data), "entry {index} was committed in two forms");
+        let index = entry.index();
+        let term = entry.term();
+        let data = entry.data.clone().unwrap_or_default();
+        if let Some(known) = self.log.get(index as usize) {
+            assert!(known.term == term && known.data == data, "entry {index} was committed in two forms");
             return;
         }
         assert_eq!(index, self.last_index() + 1, "an entry was skipped");
-        if let Payload::Request(request) = Payload::decode(entry).expect("a sound entry")
-            && let Some(store) = &request.store
-        {
-            self.apply(request.header.expect("a header").id, index, store);
+        if let Payload::Request(request) = Payload::decode(entry).expect("a sound entry") {
+            self.apply(index, &request);
         }
-        self.log.push(Logged { term, data, revision_after: self.model.revision });
+        let guards_after = Rc::clone(&self.model.guards);
+        self.log.push(CommittedEntry { term, data, revision_after: self.model.revision, guards_after });
     }
 
-    fn apply(&mut self, id: u64, index: u64, request: &Store) {
-        assert!(!self.turned_away.contains(&id), "entry {index} is of a request that was refused");
-        let outcome = self.model.apply(request);
-        if let (Store::LeaseRevoke(revoke), Ok(_)) = (request, &outcome) {
-            let life = self.leases.entry(revoke.id).or_default();
-            life.ended_at_index = Some(index);
-            if self.expiry_requests.contains(&id) {
-                life.expired_at = Some(self.fastest_clock);
-                life.check();
-                self.coverage.note("lease expired");
+    fn apply(&mut self, index: u64, request: &LoggedRequest) {
+        let change = match (&request.store, &request.admin) {
+            (Some(store), _) => Change::Store(store.clone()),
+            (None, Some(admin)) if changes_accounts(admin) => Change::Admin(admin.clone()),
+            // The model knows nothing of members and versions.
+            (None, _) => return,
+        };
+        let header = request.header.as_ref().expect("a header");
+        assert!(!self.refused.contains(&header.id), "entry {index} is of a request that was refused");
+        let caller = SimCaller { name: header.username.clone(), auth_revision: header.auth_revision };
+        let answer = self.model.apply(&change, &caller);
+        match (&change, &answer) {
+            (Change::Store(Store::LeaseGrant(grant)), Ok(_)) => {
+                self.leases.entry(grant.id).or_default().granted_at_index = Some(index)
             }
+            (Change::Store(Store::LeaseRevoke(revoke)), Ok(_)) => self.end_lease(revoke.id, index),
+            (Change::Store(Store::LeaseCheckpoint(_)), Ok(_)) => self.coverage.note("lease checkpointed"),
+            (Change::Admin(_), Ok(_)) => self.coverage.note("accounts changed"),
+            (_, Err(Refusal::Timeout)) => self.coverage.note("forbidden write applied as etcd does"),
+            (_, Err(Refusal::PermissionDenied | Refusal::AuthOldRevision)) => {
+                self.coverage.note("refused in apply: auth")
+            }
+            (_, Err(Refusal::NoSpace | Refusal::Corrupt)) => self.coverage.note("refused in apply: alarm"),
+            _ => {}
         }
-        assert!(self.applied.insert(id, (index, outcome)).is_none(), "entry {index} repeats a request");
+        let earlier = self.applied.insert(header.id, (index, answer));
+        assert!(earlier.is_none(), "entry {index} repeats a request");
     }
 
-    /// `seen_before` is what [`History::seen`] was when the request was made.
-    pub fn answered(&mut self, id: u64, seen_before: u64, answer: &Result<Answer, Refusal>) {
-        let (index, expected) = self.applied.get(&id).expect("an answer comes from the log");
-        assert!(*index > seen_before, "entry {index} is ordered before {seen_before}, which had been seen");
+    fn end_lease(&mut self, lease: i64, index: u64) {
+        let life = self.leases.entry(lease).or_default();
+        life.ended_at_index = Some(index);
+        if !self.revoked_by_clients.contains(&lease) {
+            life.expired_at = Some(self.fastest_clock);
+            life.check_expiry();
+            self.coverage.note("lease expired");
+        }
+    }
+}
+
+/// What clients see.
+impl History {
+    pub fn begin_call(&self) -> CallStart {
+        CallStart { time: self.fastest_clock, seen: self.seen }
+    }
+
+    pub fn answered(&mut self, start: CallStart, id: u64, index: u64, answer: &Result<ModelAnswer, Refusal>) {
+        let (logged_at, expected) = self.applied.get(&id).expect("an answer comes from the log");
+        assert_eq!(index, *logged_at, "the index of a write");
+        assert!(index > start.seen, "entry {index} is ordered before {}, which had been seen", start.seen);
         assert_eq!(answer, expected, "the answer to entry {index}");
-        self.seen = self.seen.max(*index);
+        self.seen = self.seen.max(index);
         self.coverage.note("write answered");
     }
 
-    pub fn turned_away(&mut self, id: u64) {
+    /// Only a write that has timed out may be in the log, now or later.
+    pub fn ended_without_entry(&mut self, id: u64, refusal: Refusal) {
+        if matches!(refusal, Refusal::Timeout | Refusal::TimeoutAfterElection) {
+            return self.coverage.note("write timed out");
+        }
         assert!(!self.applied.contains_key(&id), "a request was refused, and yet applied");
-        self.turned_away.insert(id);
-        self.coverage.note("write turned away");
+        self.refused.insert(id);
+        self.coverage.note("write refused by Raft");
     }
 
-    /// A grant or a renewal that was asked for at `asked` has been answered.
-    pub fn lease_promised(&mut self, id: i64, asked: Duration, seen_before: u64) {
-        let life = self.leases.entry(id).or_default();
+    /// The refusal must have been right at some moment during the call.
+    pub fn refused_unproposed(
+        &mut self,
+        start: CallStart,
+        change: &Change,
+        caller: &SimCaller,
+        refusal: Refusal,
+    ) {
+        let mut during_call = self.log[start.seen as usize..].iter();
+        let was_right = during_call.any(|entry| entry.guards_after.could_refuse(change, caller, refusal));
         assert!(
-            life.ended_at_index.is_none_or(|ended| ended > seen_before),
-            "lease {id} was renewed after its end"
+            was_right,
+            "a write is refused with `{refusal}`, which has not held since entry {}",
+            start.seen
         );
-        life.promised_until = life.promised_until.max(asked + Duration::from_secs(LEASE_TTL_SECS as u64));
-        life.check();
+        let is_alarm = matches!(refusal, Refusal::NoSpace | Refusal::Corrupt);
+        self.coverage.note(if is_alarm {
+            "refused before the log: alarm"
+        } else {
+            "refused before the log: auth"
+        });
     }
 
-    /// Any state that a member shows, however old, must be one that the log has passed through.
-    /// `revision` 0 is the state's own.
-    pub fn check_read(&self, state: &State, keys: &Keys, revision: i64) -> retcd_mvcc::Result<()> {
-        let own = state.applied.checked_sub(1).map_or(1, |last| self.log[last as usize].revision_after);
-        assert_eq!(state.view.revision(), own, "the revision after entry {}", state.applied);
-        let (found, revision) =
-            (calls::read(&state.view, keys, revision)?, if revision == 0 { own } else { revision });
-        assert!(found == self.model.range(keys, revision), "{keys:?} differ at revision {revision} of {own}");
+    pub fn refused_over_quota(&mut self, db_bytes: u64) {
+        assert!(db_bytes + WRITE_BYTES_MAX >= self.quota_bytes, "a db of {db_bytes} bytes is taken for full");
+        self.coverage.note("refused before the log: quota");
+    }
+
+    pub fn read_linearizably(
+        &mut self,
+        start: CallStart,
+        state: &State,
+        keys: &KeySpan,
+    ) -> retcd_mvcc::Result<()> {
+        assert!(
+            state.applied >= start.seen,
+            "a read at {} is stale: {} had been seen",
+            state.applied,
+            start.seen
+        );
+        self.check_read(state, keys, 0)?;
+        self.seen = self.seen.max(state.applied);
+        self.coverage.note("linearizable read");
+        Ok(())
+    }
+
+    /// A renewal or a TimeToLive call has ended. A lease is said to live, or not to, only if that was so at some
+    /// moment during the call.
+    pub fn lease_answered(&mut self, start: CallStart, lease: i64, ttl_secs: Result<i64, Refusal>) {
+        let life = self.leases.entry(lease).or_default();
+        let had_begun = life.granted_at_index.is_some_and(|index| index <= start.seen);
+        let had_ended = life.ended_at_index.is_some_and(|index| index <= start.seen);
+        match ttl_secs {
+            Ok(ttl_secs) => {
+                assert_eq!(ttl_secs, LEASE_TTL_SECS);
+                assert!(
+                    life.granted_at_index.is_some() && !had_ended,
+                    "lease {lease} is said to live after its end"
+                );
+            }
+            Err(Refusal::LeaseNotFound) => {
+                assert!(
+                    !had_begun || life.ended_at_index.is_some(),
+                    "lease {lease} is denied while it lives"
+                );
+                self.coverage.note("lease not found");
+            }
+            Err(Refusal::NotLeader | Refusal::Timeout | Refusal::TimeoutAfterElection | Refusal::Stopped) => {
+            }
+            Err(other) => panic!("a call about lease {lease} is refused with `{other}`"),
+        }
+    }
+
+    /// A grant or a renewal has been answered, so the lease must live for its TTL from the start of that call.
+    pub fn lease_promised(&mut self, start: CallStart, lease: i64) {
+        let life = self.leases.entry(lease).or_default();
+        life.promised_until =
+            life.promised_until.max(start.time + Duration::from_secs(LEASE_TTL_SECS as u64));
+        life.check_expiry();
+    }
+
+    /// Any state that a member shows, however old, must be one that the log has passed through. A `revision` of 0
+    /// is the state's own.
+    pub fn check_read(&self, state: &State, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<()> {
+        let applied = state.applied;
+        let CommittedEntry { revision_after, guards_after, .. } = &self.log[applied as usize];
+        assert_eq!(state.view.revision(), *revision_after, "the revision after entry {applied}");
+        assert_eq!(
+            state.auth.revision(),
+            guards_after.auth_revision,
+            "the auth revision after entry {applied}"
+        );
+        assert_eq!(state.auth.is_enabled(), guards_after.is_auth_enabled, "auth after entry {applied}");
+        let alarms: BTreeSet<_> =
+            state.alarms.list(0).iter().map(|alarm| (alarm.alarm(), alarm.member_id)).collect();
+        assert_eq!(alarms, guards_after.alarms, "the alarms after entry {applied}");
+
+        let found = workload::read(&state.view, keys, revision)?;
+        let revision = if revision == 0 { *revision_after } else { revision };
+        assert!(
+            found == self.model.range(keys, revision),
+            "{keys:?} differ at revision {revision} of {revision_after}"
+        );
         Ok(())
     }
 }
 
 impl LeaseLife {
-    fn check(&self) {
-        let LeaseLife { promised_until, expired_at, .. } = self;
-        assert!(
-            expired_at.is_none_or(|at| at >= *promised_until),
-            "a lease expired at {expired_at:?}, before {promised_until:?}"
-        );
+    fn check_expiry(&self) {
+        if let Some(expired_at) = self.expired_at {
+            let promised_until = self.promised_until;
+            assert!(
+                expired_at >= promised_until,
+                "a lease expired at {expired_at:?}, before {promised_until:?}"
+            );
+        }
+    }
+}
+
+/// A failure of the disk ends the member. No read that the simulation makes may be refused.
+pub fn as_fatal(error: retcd_mvcc::Error) -> FatalError {
+    match error {
+        retcd_mvcc::Error::Fault(fault) => (*fault).into(),
+        retcd_mvcc::Error::Refused(refusal) => panic!("a read was refused: {refusal}"),
     }
 }

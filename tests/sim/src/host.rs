@@ -1,44 +1,34 @@
-//! One machine: a disk, a clock, and perhaps a running member.
+//! One machine: a disk, and perhaps a running member.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{
-    ApplyInput, DataDir, FatalError, Identity, Inline, Notice, Plan, RaftInput, Settings, SharedState,
-    StageName, Start, Work,
-};
+use retcd_core::{ApplyInput, DataDir, FatalError, Identity, Plan, RaftInput, Settings, SharedState, Start};
 use retcd_disk::SimDisk;
-use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
-use retcd_mvcc::{Fault, WatchStream};
+use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Program};
 use retcd_wal::Scan;
 
-use crate::calls;
-use crate::front::Front;
-use crate::history::History;
+use crate::history::{History, as_fatal};
 use crate::network::Packet;
+use crate::process::Process;
+use crate::workload;
 
 pub struct Host {
     pub id: u64,
     pub disk: SimDisk,
-    /// Empty for one that joins.
+    /// The members with which it founds the cluster. There are none if it joins one.
     founders: Vec<Member>,
     pub process: Option<Process>,
     pub down_until: Duration,
+    /// How many changes its disk had seen when its first snapshot arrived.
+    pub first_snapshot_change: Option<u64>,
 }
 
-/// All that a crash takes.
-pub struct Process {
-    pub member: Inline,
-    pub front: Front,
-    /// By the watcher's number.
-    pub streams: BTreeMap<usize, WatchStream>,
-    started: Duration,
-    pub clock_lead: Duration,
-    /// For each stage.
-    pub stalled_until: [Duration; 4],
-    pub has_stopped: bool,
+/// What all members of one run are started with.
+pub struct ClusterSetup {
+    pub settings: Settings,
+    pub version: EtcdVersion,
 }
 
 pub fn member(id: u64) -> Member {
@@ -47,40 +37,62 @@ pub fn member(id: u64) -> Member {
 
 impl Host {
     pub fn new(id: u64, founders: Vec<Member>) -> Host {
-        Host { id, disk: SimDisk::new(), founders, process: None, down_until: Duration::ZERO }
+        Host {
+            id,
+            disk: SimDisk::new(),
+            founders,
+            process: None,
+            down_until: Duration::ZERO,
+            first_snapshot_change: None,
+        }
     }
 
     pub fn start(
         &mut self,
-        (settings, version): &(Settings, EtcdVersion),
+        setup: &ClusterSetup,
         now: Duration,
         rng: &mut Rng,
         history: &mut History,
     ) -> Result<(), FatalError> {
+        let ClusterSetup { settings, version } = setup;
         let dir = self.dir();
         if !retcd_core::is_initialised(&dir)? {
             let identity = Identity { cluster: ClusterId(7), member: MemberId(self.id) };
             retcd_core::bootstrap(&dir, identity, &self.founders, *version, settings)?;
         }
-        let start = Start { seed: rng.u64(..), assumed_version: Some(*version), ..Start::default() };
         let plan = Plan::new(&dir, settings)?;
         if plan.findings.torn_tail.is_some() {
             history.coverage.note("torn tail repaired");
         }
-        let member = Inline::new(plan.execute(settings, &start)?);
-        let state = Arc::clone(&member.shared().state());
+        let start = Start {
+            seed: rng.u64(..),
+            unix_millis: now.as_millis() as u64,
+            assumed_version: Some(*version),
+            ..Start::default()
+        };
+        let stages = plan.execute(settings, &start)?;
+        let state = Arc::clone(&stages.shared.state());
         learn_from_log(&dir, state.applied, history)?;
-        history.check_read(&state, &calls::all_keys(), 0).map_err(as_fatal)?;
-        let front = Front::new(Arc::clone(member.shared()), now);
-        let (streams, clock_lead, stalled_until, has_stopped) = Default::default();
-        self.process =
-            Some(Process { member, front, streams, started: now, clock_lead, stalled_until, has_stopped });
+        history.check_read(&state, &workload::all_keys(), 0).map_err(as_fatal)?;
+        self.process = Some(Process::new(stages, settings, now));
         Ok(())
     }
 
-    /// As the transport does, it stores and checks a snapshot's db before Raft hears of it.
+    /// Takes a packet as the transport does: a peer first says what it runs, and a snapshot's db is stored and
+    /// checked before Raft hears of it.
     pub fn receive(&mut self, Packet { message, db }: Packet) -> Result<(), FatalError> {
-        if let Some((snapshot, db)) = message.snapshot.as_ref().zip(db) {
+        if let Some(process) = &mut self.process {
+            let is_new_peer = process.connected_peers.insert(message.from());
+            if is_new_peer {
+                process
+                    .scheduler
+                    .post_to_apply(ApplyInput::PeerProgram(MemberId(message.from()), Program::Retcd));
+            }
+        }
+        if let Some(snapshot) = &message.snapshot
+            && let Some(db) = db
+        {
+            self.first_snapshot_change.get_or_insert(self.disk.changes());
             let index = snapshot.metadata.as_ref().expect("metadata").index();
             let mut file = self.dir().snaps().receive_db(index)?;
             file.write(&db)?;
@@ -91,14 +103,15 @@ impl Host {
         Ok(())
     }
 
-    pub fn tell(&mut self, input: RaftInput) {
-        if let Some(process) = &mut self.process {
-            process.member.queues.raft.push(input);
+    /// Gives Raft an input, if the member is running.
+    pub fn tell(&self, input: RaftInput) {
+        if let Some(process) = &self.process {
+            process.scheduler.post_to_raft(input);
         }
     }
 
     pub fn shared(&self) -> Option<&Arc<SharedState>> {
-        Some(self.process.as_ref()?.member.shared())
+        Some(self.process.as_ref()?.shared())
     }
 
     pub fn dir(&self) -> DataDir {
@@ -106,78 +119,16 @@ impl Host {
     }
 }
 
-impl Process {
-    pub fn clock(&self, now: Duration) -> Duration {
-        now - self.started + self.clock_lead
-    }
-
-    pub fn is_paused(&self, now: Duration) -> bool {
-        self.stalled_until.iter().all(|until| now < *until)
-    }
-
-    /// Steps one stage, and gives what that sends.
-    pub fn step(
-        &mut self,
-        stage: usize,
-        now: Duration,
-        history: &mut History,
-    ) -> Result<Vec<Packet>, FatalError> {
-        let known = self.member.queues.apply.len();
-        if now < self.stalled_until[stage] || !self.member.step(StageName::ALL[stage], self.clock(now))? {
-            return Ok(Vec::new());
-        }
-        let queues = &mut self.member.queues;
-        for input in queues.apply.iter().skip(known) {
-            match input {
-                ApplyInput::Entries(entries) => entries.iter().for_each(|entry| history.commit(entry)),
-                ApplyInput::Installed { .. } => history.coverage.note("snapshot installed"),
-                ApplyInput::Leading(Some(_)) => history.coverage.note("leader elected"),
-                _ => {}
-            }
-        }
-        let mut packets = Vec::from_iter(queues.peers.drain(..).map(|message| Packet { message, db: None }));
-        for notice in queues.notices.drain(..) {
-            match notice {
-                Notice::Answer { id, index, result } => {
-                    let result = match result {
-                        Ok(answer) => Ok(self.front.encode(answer)?),
-                        Err(refusal) => Err(refusal),
-                    };
-                    self.front.take_answer(id, index.is_some(), result, history)
-                }
-                Notice::ReadIndex { id, index } => self.front.confirm(id, index),
-                Notice::SendSnapshot { message, db } => {
-                    let mut bytes = vec![0; db.size_bytes() as usize];
-                    db.tx().read_copy_at(&mut bytes, 0).map_err(Fault::from)?;
-                    packets.push(Packet { message: *message, db: Some(bytes) });
-                }
-                Notice::Did(Work::Compaction(_)) => history.coverage.note("compaction finished"),
-                Notice::Stopped => self.has_stopped = true,
-                Notice::Did(_) | Notice::Published | Notice::LeaderChanged(_) => {}
-            }
-        }
-        Ok(packets)
-    }
-}
-
-/// No read that is made here may be refused.
-pub fn as_fatal(error: retcd_mvcc::Error) -> FatalError {
-    match error {
-        retcd_mvcc::Error::Fault(fault) => (*fault).into(),
-        retcd_mvcc::Error::Refused(refusal) => panic!("a read was refused: {refusal}"),
-    }
-}
-
-/// Recovery applies entries that no running member may have got to.
+/// Shows the history the entries that recovery has applied, since no running member may have got to them.
 fn learn_from_log(dir: &DataDir, applied: u64, history: &mut History) -> Result<(), FatalError> {
-    if applied > history.last_index() {
-        let scan = Scan::read(dir.disk().clone(), dir.wal())?;
-        let log = scan.log_after(
-            &scan.snapshots().iter().max_by_key(|record| record.index).cloned().unwrap_or_default(),
-        )?;
-        log.entries(log.first_index()..applied + 1, usize::MAX)?
-            .iter()
-            .for_each(|entry| history.commit(entry));
+    if applied <= history.last_index() {
+        return Ok(());
+    }
+    let scan = Scan::read(dir.disk().clone(), dir.wal())?;
+    let snapshot = scan.snapshots().iter().max_by_key(|record| record.index).cloned().unwrap_or_default();
+    let log = scan.log_after(&snapshot)?;
+    for entry in log.entries(log.first_index()..applied + 1, usize::MAX)? {
+        history.commit(&entry);
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
+//! Runs the simulation for longer than `cargo test` does, or replays one seed.
+
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use retcd_sim::{Coverage, Sweep};
+use retcd_sim::{Coverage, CrashPoints};
 
 /// Simulates clusters, one for each seed, and prints what happened to them.
 #[derive(Parser)]
-struct Options {
+struct SimOptions {
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -14,32 +16,39 @@ struct Options {
     minutes: u64,
     /// Instead, cut the power at each change that a member makes to its disk in one short life
     #[arg(long, conflicts_with_all = ["seed", "minutes"])]
-    sweep: bool,
+    crash_points: bool,
 }
 
 fn main() {
-    match Options::parse() {
-        Options { sweep: true, .. } => Sweep::ALL.into_iter().for_each(cut_everywhere),
-        Options { seed, minutes, .. } => simulate(seed, minutes),
+    let options = SimOptions::parse();
+    if options.crash_points {
+        for points in CrashPoints::ALL {
+            cut_at_each(points);
+        }
+    } else {
+        simulate(options.seed, Duration::from_secs(60 * options.minutes));
     }
 }
 
-fn cut_everywhere(sweep: Sweep) {
-    let (changes, _) = sweep.cluster_entries();
+fn cut_at_each(points: CrashPoints) {
+    let changes = points.run_uncut().changes;
     for change in 0..changes {
-        std::panic::set_hook(Box::new(move |panic| eprintln!("{sweep:?} fails at change {change}: {panic}")));
-        sweep.cut_at(change);
+        std::panic::set_hook(Box::new(move |panic| {
+            eprintln!("{points:?} fails at change {change}: {panic}")
+        }));
+        points.cut_at(change);
     }
-    println!("{sweep:?} recovers from a cut at each of {changes} changes");
+    println!("{points:?} recovers from a cut at each of {changes} changes");
 }
 
-fn simulate(first: u64, minutes: u64) {
-    let (start, mut coverage) = (Instant::now(), Coverage::default());
+fn simulate(first: u64, duration: Duration) {
+    let start = Instant::now();
+    let mut coverage = Coverage::default();
     for seed in first.. {
         // A panic aborts a release build, so nothing afterwards could name the seed.
         std::panic::set_hook(Box::new(move |panic| eprintln!("--seed {seed} fails: {panic}")));
         coverage.merge(&retcd_sim::run(seed).coverage);
-        if start.elapsed() >= Duration::from_secs(60 * minutes) {
+        if start.elapsed() >= duration {
             println!("{coverage}\nseeds {first} to {seed} pass");
             break;
         }

@@ -17,10 +17,10 @@ pub struct Packet {
 
 #[derive(Default)]
 pub struct Network {
-    /// By their time of arrival, and then in the order they were sent.
+    /// The packets by their time of arrival, and then in the order they were sent.
     under_way: BTreeMap<(Duration, u64), Packet>,
     sent: u64,
-    /// From and to.
+    /// The links that are cut, each as its sender and its receiver.
     pub cuts: BTreeSet<(u64, u64)>,
     /// The chance of each mishap, for each message.
     pub mishaps_per_mille: u16,

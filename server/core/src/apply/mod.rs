@@ -15,8 +15,10 @@ use retcd_mvcc::Committed;
 
 use self::machine::{Circumstances, Machine, Outcome};
 use self::peer_roll::PeerRoll;
+use crate::requests::RequestsInput;
 use crate::{
-    BackendInput, Cluster, FatalError, Notice, Outbox, RaftInput, Request, Settings, SharedState, Stage, Work,
+    BackendInput, Cluster, FatalError, Notice, Outbox, RaftInput, Request, Settings, SharedState, Stage,
+    Work, WriteOutcome,
 };
 
 /// Apply pauses while the committer has this much to write.
@@ -51,7 +53,7 @@ pub enum ApplyInput {
     },
 }
 
-pub struct Applier {
+pub(crate) struct Applier {
     machine: Machine,
     shared: Arc<SharedState>,
     settings: Settings,
@@ -78,7 +80,7 @@ enum Wait {
 
 /// What the others learn of a batch, besides the new state.
 struct AppliedBatch {
-    answers: Vec<Notice>,
+    answers: Vec<RequestsInput>,
     changes: Vec<MemberChange>,
     lowered_version: bool,
 }
@@ -260,27 +262,33 @@ impl Applier {
                 }
             };
             if circumstances.header_fields_for(id).is_some() {
-                batch.answers.push(Notice::Answer { id, index: entry.index, result });
+                batch.answers.push(RequestsInput::Outcome {
+                    id,
+                    outcome: WriteOutcome { index: entry.index, result },
+                });
             }
         }
         batch.lowered_version = self.machine.cluster.version() < version_before;
         self.stage_batch(out);
+        let unapplied = entries.split_off(first_unapplied.unwrap_or(entries.len()));
+        out.notices.push(Notice::Applied(entries));
 
         if self.machine.contested != contested_before {
+            // Apply waits for peers only before its first contested entry, so never together with a commit.
+            assert!(unapplied.is_empty(), "no entry awaits the peers once a contested one has been applied");
             out.backend.push(BackendInput::Commit);
             self.wait = Some(Wait::Commit(batch));
             return Ok(());
         }
-        // Apply waits for peers only before its first contested entry, so never together with a commit.
-        if let Some(position) = first_unapplied {
-            self.backlog.push_front(ApplyInput::Entries(entries.split_off(position)));
+        if !unapplied.is_empty() {
+            self.backlog.push_front(ApplyInput::Entries(unapplied));
             self.wait = Some(Wait::Peers { next_look: now });
         }
         self.expose(batch, now, out)
     }
 
     fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
-        out.notices.append(&mut batch.answers);
+        out.requests.append(&mut batch.answers);
         self.publish(out)?;
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
 
@@ -306,7 +314,7 @@ impl Applier {
     fn publish(&self, out: &mut Outbox) -> Result<(), FatalError> {
         let state = self.machine.state();
         self.shared.watches.advance(Arc::clone(&state.view), || self.shared.publish(state))?;
-        out.notices.push(Notice::Published);
+        announce_state(out);
         Ok(())
     }
 
@@ -368,7 +376,7 @@ impl Applier {
         self.stage_batch(out);
         let state = self.machine.state();
         self.shared.watches.jump(Arc::clone(&state.view), || self.shared.publish(state));
-        out.notices.push(Notice::Published);
+        announce_state(out);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
         tracing::info!(
             "current-applied-index" = self.machine.index,
@@ -378,6 +386,11 @@ impl Applier {
         );
         Ok(())
     }
+}
+
+fn announce_state(out: &mut Outbox) {
+    out.requests.push(RequestsInput::Published);
+    out.notices.push(Notice::Published);
 }
 
 fn count_applied(operation: &'static str, succeeded: bool, out: &mut Outbox) {

@@ -14,7 +14,7 @@ use crate::{ApplyInput, DataDir, FatalError, Notice, Outbox, RaftInput, Settings
 /// A commit is due at this many bytes, well before apply would have to pause.
 pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
 
-pub enum BackendInput {
+pub(crate) enum BackendInput {
     Batch(Batch),
     /// Commit the batches so far at once.
     Commit,
@@ -33,7 +33,7 @@ pub enum Request {
     Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
 }
 
-pub struct Backend {
+pub(crate) struct Backend {
     committer: Committer,
     dir: DataDir,
     settings: Settings,

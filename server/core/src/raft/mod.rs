@@ -13,15 +13,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use raft::{RawNode, StateRole, eraftpb};
-use retcd_formats::raftpb::{self, EntryType};
-use retcd_formats::{Dialect, MemberChange, MemberId, Refusal};
+use retcd_formats::{Dialect, MemberChange, MemberId, Refusal, raftpb};
 
 use self::log::Log;
 use self::log_lines::Cause;
 use self::ready::Unsynced;
-use crate::{ApplyInput, FatalError, Notice, Outbox, Settings, SharedState, Stage, WalWriterInput};
+use crate::requests::RequestsInput;
+use crate::{
+    ApplyInput, FatalError, Outbox, Proposal, Settings, SharedState, Stage, WalWriterInput, WriteOutcome,
+};
 
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 const INFLIGHT_MESSAGES_MAX: usize = 512;
@@ -49,7 +50,7 @@ pub enum RaftInput {
     TransferLeadership(MemberId),
     /// Gives `None` unless this member leads.
     Progress(Box<dyn FnOnce(Option<Progress>) + Send>),
-    /// Begins a clean stop, which ends in [`Notice::Stopped`].
+    /// Begins a clean stop, which ends in [`Notice::Stopped`](crate::Notice::Stopped).
     Stop,
 
     Persisted(u64),
@@ -71,14 +72,6 @@ pub enum RaftInput {
 /// The last entry that each member is known to have.
 pub type Progress = BTreeMap<MemberId, u64>;
 
-#[derive(Clone)]
-pub struct Proposal {
-    /// The request id inside `data`, under which a refusal is reported.
-    pub id: u64,
-    pub kind: EntryType,
-    pub data: Bytes,
-}
-
 /// The log and the votes that a member restarts with.
 pub(crate) struct Restart {
     pub hard_state: raftpb::HardState,
@@ -89,7 +82,7 @@ pub(crate) struct Restart {
     pub unapplied: Vec<raftpb::Entry>,
 }
 
-pub struct RaftNode {
+pub(crate) struct RaftNode {
     node: RawNode<Log>,
     shared: Arc<SharedState>,
     settings: Settings,
@@ -214,14 +207,11 @@ impl RaftNode {
         match input {
             RaftInput::Propose(proposals) => self.propose(proposals, UNAPPLIED_BYTES_MAX, out),
             RaftInput::ProposeAsLeader { term, proposal } => {
-                match self.node.raft.state == StateRole::Leader && self.node.raft.term == term {
-                    // These are small, and expiring leases may be what relieves the load.
-                    true => self.propose(vec![proposal], usize::MAX, out),
-                    false => out.notices.push(Notice::Answer {
-                        id: proposal.id,
-                        index: None,
-                        result: Err(Refusal::NotLeader),
-                    }),
+                if self.node.raft.state == StateRole::Leader && self.node.raft.term == term {
+                    // These have no bound, since they are small and expiring leases may be what relieves the load.
+                    self.propose(vec![proposal], usize::MAX, out);
+                } else {
+                    refuse(proposal.id, Refusal::NotLeader, out);
                 }
             }
             RaftInput::ReadIndex(id) if running => self.read_index(id),
@@ -307,11 +297,9 @@ impl RaftNode {
             } else {
                 continue;
             };
-            out.notices.extend(ids.into_iter().map(|id| Notice::Answer {
-                id,
-                index: None,
-                result: Err(refusal),
-            }));
+            for id in ids {
+                refuse(id, refusal, out);
+            }
         }
     }
 
@@ -401,4 +389,9 @@ impl RaftNode {
         }
         raft.mut_store().fetched = Vec::new();
     }
+}
+
+/// Tells the requests stage that a proposal is in no log.
+fn refuse(id: u64, refusal: Refusal, out: &mut Outbox) {
+    out.requests.push(RequestsInput::Outcome { id, outcome: WriteOutcome::unlogged(refusal) });
 }

@@ -7,6 +7,7 @@ use raft::eraftpb::{self, MessageType};
 use retcd_formats::{MemberId, raftpb, walpb};
 
 use super::{RaftNode, convert, inbound};
+use crate::requests::RequestsInput;
 use crate::wal_writer::Write;
 use crate::{ApplyInput, Notice, Outbox, WalWriterInput};
 
@@ -27,8 +28,10 @@ impl RaftNode {
             self.post_status();
             let rules = self.shared.state().cluster.effective_version();
             for read in ready.take_read_states() {
-                let id = read.request_ctx.last_chunk().map(|id| u64::from_be_bytes(*id));
-                out.notices.extend(id.map(|id| Notice::ReadIndex { id, index: read.index }));
+                if let Some(id) = read.request_ctx.last_chunk() {
+                    out.requests
+                        .push(RequestsInput::ReadIndex { id: u64::from_be_bytes(*id), index: read.index });
+                }
             }
             let committed: Vec<_> = ready
                 .take_committed_entries()
@@ -137,6 +140,9 @@ impl RaftNode {
         }
         if (leader, leading_term) != self.announced {
             out.notices.push(Notice::LeaderChanged((leader != 0).then_some(MemberId(leader))));
+            if leader != 0 {
+                out.requests.push(RequestsInput::LeaderElected);
+            }
         }
         self.announced = (leader, leading_term);
     }

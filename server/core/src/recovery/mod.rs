@@ -32,17 +32,18 @@ pub use self::torn_tail::{BeforeTear, ProofOfSync};
 use crate::apply::machine::{Circumstances, Machine, Outcome};
 use crate::raft::Restart;
 use crate::{
-    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, Settings, SharedState, SimpleTokens,
-    WalWriter,
+    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, RequestsStage, Settings, SharedState,
+    SimpleTokens, WalWriter,
 };
 
-/// The parts of a member, for a driver to run.
+/// The parts of a member, ready for a [`Scheduler`](crate::Scheduler).
 pub struct Stages {
     pub shared: Arc<SharedState>,
-    pub raft: RaftNode,
-    pub wal_writer: WalWriter,
-    pub apply: Applier,
-    pub backend: Backend,
+    pub(crate) requests: RequestsStage,
+    pub(crate) raft: RaftNode,
+    pub(crate) wal_writer: WalWriter,
+    pub(crate) apply: Applier,
+    pub(crate) backend: Backend,
 }
 
 /// Choices for one start.
@@ -50,6 +51,8 @@ pub struct Stages {
 pub struct Start {
     /// The source of all that is random in the member.
     pub seed: u64,
+    /// The time of day. Request ids count up from it, so that they differ from those of earlier starts.
+    pub unix_millis: u64,
     /// How to act until the cluster has a version, in place of the oldest that the files fit.
     pub assumed_version: Option<EtcdVersion>,
     /// Remove every other member.
@@ -136,8 +139,9 @@ impl Plan {
             applied,
             unapplied,
         };
-        let shared = Arc::new(SharedState::new(identity, machine.state(), tokens));
+        let shared = Arc::new(SharedState::new(identity, machine.state(), tokens, start.unix_millis));
         Ok(Stages {
+            requests: RequestsStage::new(Arc::clone(&shared), settings),
             raft: RaftNode::new(restart, Arc::clone(&shared), settings, seeds.u64(..))?,
             wal_writer: WalWriter::new(wal, snaps, settings),
             apply: Applier::new(machine, Arc::clone(&shared), settings, snapshot.index(), seeds.u64(..)),

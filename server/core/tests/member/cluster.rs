@@ -104,19 +104,22 @@ impl Cluster {
 
     fn run_stage(&mut self, n: usize) -> Result<(), (usize, FatalError)> {
         let rig = self.hosts[n].rig.as_mut().unwrap();
-        rig.member.step(StageName::ALL[self.rng.usize(..4)], rig.now).map_err(|fatal| (n, fatal))?;
-        self.network.extend(rig.member.queues.peers.drain(..).map(|message| Packet { message, db: None }));
-        for notice in rig.member.queues.notices.drain(..) {
-            match notice {
-                Notice::Answer { id, result: Ok(_), .. } => self.answered.extend(self.waiting.remove(&id)),
-                Notice::SendSnapshot { message, db } => {
-                    let (db, mut bytes) = (db.into_tx(), Vec::new());
-                    bytes.resize(db.size_bytes() as usize, 0);
-                    db.read_copy_at(&mut bytes, 0)
-                        .map_err(|error| (n, retcd_mvcc::Fault::from(error).into()))?;
-                    self.network.push(Packet { message: *message, db: Some(bytes) });
-                }
-                _ => {}
+        rig.member
+            .step(StageName::ALL[self.rng.usize(..StageName::ALL.len())], rig.now)
+            .map_err(|fatal| (n, fatal))?;
+        self.network.extend(rig.member.messages.drain(..).map(|message| Packet { message, db: None }));
+        for notice in rig.member.notices.drain(..) {
+            if let Notice::SendSnapshot { message, db } = notice {
+                let mut bytes = vec![0; db.size_bytes() as usize];
+                db.tx()
+                    .read_copy_at(&mut bytes, 0)
+                    .map_err(|error| (n, retcd_mvcc::Fault::from(error).into()))?;
+                self.network.push(Packet { message: *message, db: Some(bytes) });
+            }
+        }
+        for (id, result) in rig.take_answers() {
+            if result.is_ok() {
+                self.answered.extend(self.waiting.remove(&id));
             }
         }
         Ok(())
@@ -136,7 +139,7 @@ impl Cluster {
             } else {
                 RaftInput::Unreachable(to)
             };
-            sender.member.queues.raft.push(report);
+            sender.member.scheduler.post_to_raft(report);
         }
         let Host { disk, rig: Some(rig) } = &mut self.hosts[to] else { return Ok(()) };
         if let Some(db) = db.filter(|_| arrives) {
@@ -151,7 +154,9 @@ impl Cluster {
                 self.network.push(Packet { message: message.clone(), db: Some(db) });
             }
         }
-        rig.member.queues.raft.extend(arrives.then_some(RaftInput::Messages(vec![message])));
+        if arrives {
+            rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![message]));
+        }
         Ok(())
     }
 
@@ -225,14 +230,14 @@ fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
             entries,
             ..Default::default()
         };
-        rig.member.queues.raft.push(RaftInput::Messages(vec![message]));
+        rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![message]));
         rig.member.step(StageName::Raft, rig.now).unwrap();
-        // Each append that is taken asks for a write.
-        std::mem::take(&mut rig.member.queues.wal_writer).len()
+        // Each append that is taken asks for one more write.
+        rig.member.scheduler.queued_inputs(StageName::WalWriter)
     };
     assert_eq!(append(2, (3, 1), vec![vec![0; 1 << 20].into(); 300]), 1);
-    assert_eq!(append(2, (303, 2), vec![Default::default()]), 1);
-    assert_eq!(append(3, (3, 1), vec![Default::default()]), 1);
+    assert_eq!(append(2, (303, 2), vec![Default::default()]), 2);
+    assert_eq!(append(3, (3, 1), vec![Default::default()]), 3);
 }
 
 #[test]
@@ -255,12 +260,12 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
             entries: vec![Dialect::Google.entry(EntryType::EntryNormal, 2, index, Default::default())],
             ..message(MessageType::MsgApp, 2)
         };
-        source.member.queues.raft.push(RaftInput::Messages(vec![append]));
+        source.member.scheduler.post_to_raft(RaftInput::Messages(vec![append]));
         source.member.settle(source.now).unwrap();
         let empty = Box::new(message(MessageType::MsgSnap, 1));
-        source.member.queues.apply.push(retcd_core::ApplyInput::SendSnapshot(empty));
+        source.member.scheduler.post_to_apply(retcd_core::ApplyInput::SendSnapshot(empty));
         source.member.settle(source.now).unwrap();
-        let sent = source.member.queues.notices.drain(..).find_map(|notice| match notice {
+        let sent = source.member.notices.drain(..).find_map(|notice| match notice {
             Notice::SendSnapshot { message, db } => Some((*message, db.into_tx())),
             _ => None,
         });
@@ -270,7 +275,7 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
         let mut file = dir.snaps().receive_db(index).unwrap();
         file.write(&bytes).unwrap();
         file.finish().unwrap();
-        rig.member.queues.raft.push(RaftInput::Messages(vec![snapshot]));
+        rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![snapshot]));
         for stage in [StageName::Raft, StageName::WalWriter, StageName::Raft] {
             rig.member.step(stage, rig.now).unwrap();
         }
@@ -295,7 +300,7 @@ fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
     };
     let entries = vec![Dialect::Google.entry(EntryType::EntryNormal, 5, 3, Default::default())];
     let append = Message { index: Some(2), log_term: Some(2), entries, ..message(MessageType::MsgApp) };
-    rig.member.queues.raft.push(RaftInput::Messages(vec![append, message(MessageType::MsgTimeoutNow)]));
+    rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![append, message(MessageType::MsgTimeoutNow)]));
     rig.member.settle(rig.now).unwrap();
     let shared = rig.member.shared();
     assert_eq!((shared.is_leader(), shared.term(), shared.state().applied), (true, 6, 4));

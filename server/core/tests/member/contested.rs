@@ -29,7 +29,7 @@ fn under_an_alarm(disk: &SimDisk) -> Rig {
 fn change_members(rig: &mut Rig, change: MemberChange) {
     let data = change.to_conf_change(0, Dialect::Gogo).encode_to_vec().into();
     let proposal = Proposal { id: 0, kind: EntryType::EntryConfChange, data };
-    rig.member.queues.raft.push(RaftInput::Propose(vec![proposal]));
+    rig.member.scheduler.post_to_raft(RaftInput::Propose(vec![proposal]));
     rig.member.settle(rig.now).unwrap();
 }
 
@@ -42,7 +42,7 @@ fn nested_put() -> Store {
 }
 
 fn hear_of(rig: &mut Rig, program: Program) {
-    rig.member.queues.apply.push(ApplyInput::PeerProgram(PEER, program));
+    rig.member.scheduler.post_to_apply(ApplyInput::PeerProgram(PEER, program));
 }
 
 fn etcd(patch: u32) -> Program {

@@ -54,10 +54,10 @@ fn run(
                 rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
             }
             13 if rng.u8(..4) == 0 => {
-                rig.member.queues.apply.push(ApplyInput::Request(Request::Defragment(Box::new(drop))))
+                rig.member.scheduler.post_to_apply(ApplyInput::Request(Request::Defragment(Box::new(drop))))
             }
             13..16 => rig.now += Duration::from_millis(rng.u64(..80)),
-            _ => _ = rig.member.step(StageName::ALL[rng.usize(..4)], rig.now)?,
+            _ => _ = rig.member.step(StageName::ALL[rng.usize(..StageName::ALL.len())], rig.now)?,
         }
         let written = rig.take_answers().into_iter().filter(|(_, result)| result.is_ok());
         answered.extend(written.filter_map(|(id, _)| waiting.remove(&id)));
@@ -124,7 +124,7 @@ fn a_defragmentation_that_fills_the_disk_leaves_the_old_db_serving() {
 
     let (reply, outcome) = std::sync::mpsc::channel();
     let request = Request::Defragment(Box::new(move |result| reply.send(result).unwrap()));
-    rig.member.queues.apply.push(ApplyInput::Request(request));
+    rig.member.scheduler.post_to_apply(ApplyInput::Request(request));
     disk.fail_after(2, Fault::Error(std::io::ErrorKind::StorageFull));
     rig.member.settle(rig.now).unwrap();
     assert!(outcome.try_recv().unwrap().is_err());

@@ -112,7 +112,7 @@ fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
         ..Default::default()
     };
     let proposal = Proposal { id: 1, kind: EntryType::EntryNormal, data: write.encode_to_vec().into() };
-    rig.member.queues.raft.push(RaftInput::Propose(vec![proposal]));
+    rig.member.scheduler.post_to_raft(RaftInput::Propose(vec![proposal]));
     for stage in [StageName::Raft, StageName::WalWriter] {
         assert!(rig.member.step(stage, rig.now).unwrap());
     }

@@ -1,24 +1,31 @@
 //! One member on the test's own thread and clock.
 
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use prost::Message;
-use retcd_core::{DataDir, FatalError, Identity, Inline, Notice, Plan, Proposal, RaftInput, Settings, Start};
+use retcd_core::{
+    Change, DataDir, FatalError, Identity, Inline, Notice, Plan, Proposal, RaftInput, Requester, Settings,
+    StageName, Start, WriteOutcome,
+};
 use retcd_disk::{Disk, OsDisk};
 use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
+use retcd_formats::logpb::SetVersion;
 use retcd_formats::logpb::logged_request::{Admin, Store};
-use retcd_formats::logpb::{LoggedRequest, RequestHeader, SetVersion};
-use retcd_formats::raftpb::EntryType;
-use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Refusal, RequestIds};
+use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Refusal};
 use retcd_mvcc::{HeaderFields, WriteAnswer};
 
 pub struct Rig {
     pub member: Inline,
     pub now: Duration,
-    ids: RequestIds,
+    requester: Requester,
+    pending: Vec<(u64, PendingWrite)>,
 }
+
+type PendingWrite = Pin<Box<dyn Future<Output = WriteOutcome>>>;
 
 pub fn real_dir(root: &Path) -> DataDir {
     DataDir::new(Arc::new(OsDisk), root, None)
@@ -60,28 +67,35 @@ impl Rig {
             let founders: Vec<_> = (1..=size).map(founder).collect();
             retcd_core::bootstrap(dir, identity, &founders, EtcdVersion::NEWEST, settings)?;
         }
-        let member =
-            Inline::new(Plan::new(dir, settings)?.execute(settings, &Start { seed, ..Start::default() })?);
-        let ids = RequestIds::new(member.shared().identity.member, seed);
-        let mut rig = Rig { member, now: Duration::ZERO, ids };
+        let start = Start { seed, unix_millis: seed, ..Start::default() };
+        let member = Inline::new(Plan::new(dir, settings)?.execute(settings, &start)?);
+        let requester = Requester::new(&member.scheduler, settings);
+        let mut rig = Rig { member, now: Duration::ZERO, requester, pending: Vec::new() };
         rig.member.settle(rig.now)?;
         Ok(rig)
     }
 
     pub fn propose_version(&mut self, version: EtcdVersion) {
         let set = Admin::ClusterVersionSet(SetVersion { version: version.version().to_string() });
-        self.submit(LoggedRequest { admin: Some(set), ..Default::default() });
+        self.submit(Change::Admin(set));
     }
 
-    /// Returns the request's id. Nothing happens until the member is stepped.
+    /// Hands the request to Raft, and returns its id. Nothing more happens until the member is stepped.
     pub fn propose(&mut self, request: Store) -> u64 {
-        self.submit(LoggedRequest { store: Some(request), ..Default::default() })
+        self.submit(Change::Store(request))
     }
 
+    /// The outcomes that have arrived since the last call, each with its request's id.
     pub fn take_answers(&mut self) -> Vec<(u64, Result<WriteAnswer, Refusal>)> {
-        let answer =
-            |notice| if let Notice::Answer { id, result, .. } = notice { Some((id, result)) } else { None };
-        self.member.queues.notices.drain(..).filter_map(answer).collect()
+        self.step_requests();
+        let mut answers = Vec::new();
+        for (id, mut outcome) in std::mem::take(&mut self.pending) {
+            match outcome.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => answers.push((id, outcome.result)),
+                Poll::Pending => self.pending.push((id, outcome)),
+            }
+        }
+        answers
     }
 
     pub fn everything(&self) -> RangeResponse {
@@ -92,17 +106,20 @@ impl Rig {
     }
 
     pub fn stop(mut self) {
-        self.member.queues.raft.push(RaftInput::Stop);
+        self.member.scheduler.post_to_raft(RaftInput::Stop);
         self.member.settle(self.now).unwrap();
-        assert!(self.member.queues.notices.iter().any(|notice| matches!(notice, Notice::Stopped)));
+        assert!(self.member.notices.iter().any(|notice| matches!(notice, Notice::Stopped)));
     }
 
-    fn submit(&mut self, request: LoggedRequest) -> u64 {
-        let id = self.ids.next();
-        let data = LoggedRequest { header: Some(RequestHeader { id, ..Default::default() }), ..request }
-            .encode_to_vec();
-        let proposal = Proposal { id, kind: EntryType::EntryNormal, data: data.into() };
-        self.member.queues.raft.push(RaftInput::Propose(vec![proposal]));
+    fn submit(&mut self, change: Change) -> u64 {
+        let proposal = Proposal::of_root(self.member.shared(), change);
+        let id = proposal.id;
+        self.pending.push((id, Box::pin(self.requester.propose(proposal))));
+        self.step_requests();
         id
+    }
+
+    fn step_requests(&mut self) {
+        while self.member.step(StageName::Requests, self.now).expect("this stage cannot fail") {}
     }
 }

@@ -249,7 +249,10 @@ fn v2_path(stored: &str) -> String {
 }
 
 fn issued_key(time: SystemTime) -> String {
-    format!("{ISSUED_PREFIX}{:016}", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis())
+    format!(
+        "{ISSUED_PREFIX}{:016}",
+        time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+    )
 }
 
 fn index_of(header: Option<ResponseHeader>) -> u64 {

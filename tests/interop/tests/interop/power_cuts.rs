@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use retcd_interop::Client;
-use retcd_sim::Sweep;
+use retcd_sim::CrashPoints;
 use retcd_testkit::{Member, for_seeds, peer};
 
 #[test]
 fn etcd_serves_all_that_was_committed_before_the_cut() {
-    let sweep = Sweep::ALL[0];
-    let (changes, _) = sweep.cluster_entries();
+    let points = CrashPoints::ALL[0];
+    let changes = points.run_uncut().changes;
     for_seeds(20, |rng| {
-        let (image, mut member) = (sweep.cut_at(rng.u64(..changes)), Member::new());
+        let (image, mut member) = (points.cut_at(rng.u64(..changes)), Member::new());
         for (path, (size, bytes)) in image.disk.contents() {
             let path = member.data_dir().join(path.strip_prefix("/data").unwrap());
             fs::create_dir_all(path.parent().unwrap()).unwrap();

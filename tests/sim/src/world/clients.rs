@@ -1,70 +1,116 @@
-//! Clients, each call at any member.
+//! The clients. Each call goes to any member, and a client may give up on it at any time.
 
 use std::sync::Arc;
 
-use retcd_core::FatalError;
+use fastrand::Rng;
+use retcd_core::{Change, FatalError, ROOT, SharedState};
+use retcd_formats::logpb::logged_request::Store;
 
 use super::World;
-use crate::calls;
-use crate::front::Question;
-use crate::host::as_fatal;
+use crate::history::as_fatal;
+use crate::model::{SimCaller, USER};
+use crate::workload;
 
 impl World {
     pub fn make_a_call(&mut self) {
-        let (id, held_until) = (self.some_id(), self.now + self.a_while());
+        let id = self.some_id();
+        let held_until = self.now + self.a_while();
         let World { hosts, rng, history, now, .. } = self;
-        let running = hosts.get_mut(&id).and_then(|host| host.process.as_mut());
-        let Some(process) = running.filter(|process| !process.is_paused(*now)) else { return };
-        let (front, shared) = (&mut process.front, process.member.shared());
-        let input = match (rng.u8(..20), front.leading_term()) {
-            (0..5, _) => front.ask(Question::Read(calls::some_keys(rng)), history),
-            (5..10, Some(term)) => {
-                // One that this member holds, though it may have been revoked since.
-                let lease = rng.choice(shared.state().leases.ids()).map_or(1, |id| id.0);
-                front.ask(Question::Renewal { lease, term }, history)
-            }
-            (10, _) => {
-                front.held.push((held_until, Arc::clone(&shared.state())));
-                None
-            }
-            _ => Some(front.write(calls::write(rng, &history.model), history)),
+        let Some(process) = hosts.get_mut(&id).and_then(|host| host.process.as_mut()) else { return };
+        if process.is_paused(*now) {
+            return;
+        }
+        let shared = Arc::clone(process.shared());
+        // Mostly it is a lease that this member holds, though it may have been revoked since. The others may have
+        // been granted without this member's knowing yet.
+        let lease = match rng.choice(shared.state().leases.ids()) {
+            Some(lease) if rng.u8(..4) > 0 => lease.0,
+            _ => workload::some_lease(rng, &history.model),
         };
-        process.member.queues.raft.extend(input);
+        match rng.u8(..40) {
+            0..10 => process.read(workload::some_keys(rng), history),
+            10..19 if shared.is_leader() => process.renew(lease, *now, history),
+            19 => process.ask_time_to_live(lease, history),
+            20 | 21 => process.held_states.push((held_until, Arc::clone(&shared.state()))),
+            22 if !process.calls.is_empty() => {
+                process.calls.remove(rng.usize(..process.calls.len()));
+                history.coverage.note("call given up");
+            }
+            _ => {
+                let request = workload::write(rng, &history.model);
+                if let Store::LeaseRevoke(revoke) = &request {
+                    history.revoked_by_clients.insert(revoke.id);
+                }
+                process.write(Change::Store(request), some_caller(&shared, rng), history);
+            }
+        }
     }
 
-    pub(super) fn serve_clients(&mut self, id: u64) -> Result<(), FatalError> {
-        let World { hosts, rng, history, now, watchers, .. } = self;
-        let number = rng.usize(..watchers.len());
-        let is_unattached = hosts
-            .values()
-            .flat_map(|host| &host.process)
-            .all(|process| !process.streams.contains_key(&number));
-        let running = hosts.get_mut(&id).and_then(|host| host.process.as_mut());
-        let Some(process) = running.filter(|process| !process.is_paused(*now)) else { return Ok(()) };
-        let clock = process.clock(*now);
-        process.front.answer_questions(clock, history).map_err(as_fatal)?;
-        if rng.u8(..100) == 0 {
-            process.member.queues.raft.extend(process.front.expire_leases(clock, history));
+    pub fn write_as_root(&mut self, through: u64, change: Change) {
+        if let Some(process) = self.hosts.get_mut(&through).and_then(|host| host.process.as_mut()) {
+            let caller = caller_named(ROOT, process.shared());
+            process.write(change, caller, &self.history);
         }
-        for (_, state) in process.front.held.extract_if(.., |(until, _)| until <= now) {
+    }
+
+    /// Lets the tasks of one member's clients run.
+    pub(super) fn serve_clients(&mut self, id: u64) -> Result<(), FatalError> {
+        let World { hosts, rng, history, now, .. } = self;
+        let Some(process) = hosts.get_mut(&id).and_then(|host| host.process.as_mut()) else { return Ok(()) };
+        if process.is_paused(*now) {
+            return Ok(());
+        }
+        process.poll_calls(history)?;
+        for (_, state) in process.held_states.extract_if(.., |(until, _)| until <= now) {
             let revision = rng.i64(state.view.compacted().max(1)..=state.view.revision());
-            history.check_read(&state, &calls::all_keys(), revision).map_err(as_fatal)?;
+            history.check_read(&state, &workload::all_keys(), revision).map_err(as_fatal)?;
             history.coverage.note("old read");
         }
+        self.serve_a_watcher(id)
+    }
 
+    fn serve_a_watcher(&mut self, id: u64) -> Result<(), FatalError> {
+        let World { hosts, rng, history, watchers, .. } = self;
+        let number = rng.usize(..watchers.len());
         let watcher = &mut watchers[number];
-        match (process.streams.get_mut(&number), rng.u16(..1000)) {
-            (None, ..5) if is_unattached => {
-                _ = process.streams.insert(number, watcher.resume_at(process.member.shared()))
+        let is_attached = hosts
+            .values()
+            .flat_map(|host| &host.process)
+            .any(|process| process.streams.contains_key(&number));
+        let process = hosts.get_mut(&id).and_then(|host| host.process.as_mut()).expect("a running member");
+        let dice = rng.u16(..1000);
+        let Some(stream) = process.streams.get_mut(&number) else {
+            if !is_attached && dice < 5 {
+                let stream = watcher.resume_at(process.shared());
+                process.streams.insert(number, stream);
             }
-            (Some(_), 0) => _ = process.streams.remove(&number),
-            (Some(stream), 1..20) => stream.request_progress(),
-            (Some(stream), 20..200) => {
-                let goes_on = watcher.read(stream, history)?;
-                process.streams.retain(|other, _| goes_on || *other != number);
+            return Ok(());
+        };
+        let goes_on = match dice {
+            0 => false,
+            1..20 => {
+                stream.request_progress();
+                true
             }
-            _ => {}
+            20..200 => watcher.read(stream, history)?,
+            _ => true,
+        };
+        if !goes_on {
+            process.streams.remove(&number);
         }
         Ok(())
     }
+}
+
+fn some_caller(shared: &SharedState, rng: &mut Rng) -> SimCaller {
+    match rng.u8(..20) {
+        0 => SimCaller::default(),
+        1..10 => caller_named(ROOT, shared),
+        _ => caller_named(USER, shared),
+    }
+}
+
+/// A caller with a certificate or a simple token has the auth revision of the member that it calls.
+fn caller_named(name: &'static str, shared: &SharedState) -> SimCaller {
+    SimCaller { name: name.into(), auth_revision: shared.state().auth.revision() }
 }

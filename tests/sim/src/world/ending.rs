@@ -1,4 +1,5 @@
-//! Once the faults have stopped, the cluster must get on, and all must agree.
+//! The end of a run. Once the faults have stopped, the cluster must get on, every call must end, and all members
+//! must agree, also after a last power cut of them all.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -7,52 +8,81 @@ use std::time::Duration;
 use retcd_core::State;
 
 use super::World;
-use crate::calls;
 use crate::host::Host;
+use crate::{operator, workload};
 
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
 
 impl World {
     pub fn settle(&mut self) {
         let answered = self.history.coverage.count("write answered");
-        self.advance_until("writes are answered", |world| {
-            if world.rng.u8(..50) == 0 {
-                world.make_a_call();
-            }
+        self.advance_until("writes are answered", World::call_now_and_then, |world| {
             world.history.coverage.count("write answered") > answered + 20
         });
-        self.advance_until("all members and watchers have caught up", |world| {
-            world.history.model.leases.is_empty()
-                && world.watchers.iter().all(|watcher| watcher.next > world.history.model.revision)
-                && world.have_all_applied()
-        });
+        self.advance_until(
+            "all calls, leases, members and watchers are done",
+            World::disarm_now_and_then,
+            |world| {
+                world.hosts.values().flat_map(|host| &host.process).all(|process| process.calls.is_empty())
+                    && world.history.model.leases.is_empty()
+                    && world.watchers.iter().all(|watcher| watcher.next > world.history.model.revision)
+                    && world.have_all_applied()
+            },
+        );
         self.check_agreement();
-        // What has been answered must be on the devices by now.
+
+        // Whatever has been answered must be on the devices by now.
         for id in self.ids() {
             self.end_process(id);
             self.hosts[&id].disk.crash_losing_everything_unsynced();
         }
         let last_index = self.history.last_index();
-        self.advance_until("all are back", |world| {
-            world.history.last_index() > last_index && world.have_all_applied()
-        });
+        self.advance_until(
+            "all are back",
+            |_| {},
+            |world| {
+                world.history.last_index() > last_index
+                    && world.history.model.leases.is_empty()
+                    && world.have_all_applied()
+            },
+        );
         self.check_agreement();
     }
 
+    /// A hash of every byte on every disk.
     pub(super) fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.hosts.values().for_each(|host| host.disk.contents().hash(&mut hasher));
+        for host in self.hosts.values() {
+            host.disk.contents().hash(&mut hasher);
+        }
         hasher.finish()
     }
 
-    fn advance_until(&mut self, what: &str, mut holds: impl FnMut(&mut World) -> bool) {
+    fn advance_until(&mut self, what: &str, meanwhile: impl Fn(&mut World), holds: impl Fn(&World) -> bool) {
         let deadline = self.now + RECOVERY_MAX;
         while !holds(self) {
             assert!(self.now < deadline, "gave up waiting until {what}: {}", self.describe());
+            meanwhile(self);
             self.advance();
         }
     }
 
+    fn call_now_and_then(&mut self) {
+        if self.rng.u8(..50) == 0 {
+            self.make_a_call();
+        }
+        self.disarm_now_and_then();
+    }
+
+    /// No lease can expire under a CORRUPT alarm.
+    fn disarm_now_and_then(&mut self) {
+        if self.rng.u8(..250) == 0 {
+            let through = self.some_id();
+            operator::disarm_an_alarm(self, through);
+        }
+    }
+
+    /// The state of each member, or `None` for one that is down.
     fn states(&self) -> impl Iterator<Item = Option<Arc<State>>> {
         self.hosts.values().map(|host| Some(Arc::clone(&host.shared()?.state())))
     }
@@ -62,34 +92,37 @@ impl World {
     }
 
     fn check_agreement(&self) {
-        let facts = |state: Option<Arc<State>>| {
+        let mut facts = Vec::new();
+        for state in self.states() {
             let state = state.expect("a running member");
-            self.history.check_read(&state, &calls::all_keys(), 0).expect("a sound disk");
-            assert_eq!((state.leases.ids().len(), state.view.compacted()), (0, self.history.model.compacted));
+            self.history.check_read(&state, &workload::all_keys(), 0).expect("a sound disk");
+            assert_eq!(state.leases.ids(), []);
+            assert_eq!(state.view.compacted(), self.history.model.compacted);
             let hash = state.view.hash_kv(0).expect("a sound disk").hash;
-            (hash, state.cluster.roster.conf_state(), state.cluster.version())
-        };
-        let all = Vec::from_iter(self.states().map(facts));
-        assert!(all.iter().all(|facts| *facts == all[0]), "the members differ: {all:?}");
+            facts.push((hash, state.cluster.roster.conf_state(), state.cluster.version()));
+        }
+        assert!(facts.iter().all(|of_one| *of_one == facts[0]), "the members differ: {facts:?}");
     }
 
     fn describe(&self) -> String {
-        let describe = |host: &Host| match host.shared() {
-            None => format!("\n{} is down", host.id),
-            Some(shared) => {
-                let (term, leader, commit, state) =
-                    (shared.term(), shared.leader(), shared.commit(), shared.state());
-                let (applied, members) = (state.applied, state.cluster.roster.conf_state());
-                format!(
-                    "\n{}: term {term}, leader {leader:?}, commit {commit}, applied {applied}, {members:?}",
-                    host.id
-                )
-            }
-        };
-        format!(
-            "the log ends at {}{}",
-            self.history.last_index(),
-            self.hosts.values().map(describe).collect::<String>()
-        )
+        let hosts: String = self.hosts.values().map(describe_host).collect();
+        format!("the log ends at {}{hosts}", self.history.last_index())
     }
+}
+
+fn describe_host(host: &Host) -> String {
+    let Some(process) = &host.process else { return format!("\n{} is down", host.id) };
+    let shared = process.shared();
+    let state = shared.state();
+    format!(
+        "\n{}: term {}, leader {:?}, commit {}, applied {}, {} calls, {} leases, {:?}",
+        host.id,
+        shared.term(),
+        shared.leader(),
+        shared.commit(),
+        state.applied,
+        process.calls.len(),
+        state.leases.ids().len(),
+        state.cluster.roster.conf_state()
+    )
 }

@@ -1,44 +1,59 @@
-mod sweep;
+//! A few seeds of the simulation. `retcd-sim --minutes` runs more.
+
+mod crash_points;
 
 use retcd_sim::{Coverage, run};
 use retcd_testkit::for_seeds;
 
-#[test]
-fn clusters_keep_every_promise_through_every_kind_of_fault() {
-    let (mut coverage, mut seeds) = (Coverage::default(), 0);
-    for_seeds(24, |rng| {
-        coverage.merge(&run(rng.get_seed()).coverage);
-        seeds += 1;
-    });
-    println!("{coverage}");
-    let faults = coverage.to_string().matches("fault: ").count();
-    let sights = [
-        "halted: lost power",
-        "halted: disk full",
-        "halted: failed sync",
-        "halted: failed write",
-        "torn tail repaired",
-        "snapshot installed",
-        "defragmented",
-        "member removed",
-        "lease renewed",
-        "lease expired",
-        "watch compacted",
-        "watch progress",
-    ];
-    assert!(seeds == 1 || faults == 17 && sights.iter().all(|sight| coverage.count(sight) > 0));
-}
+const KINDS_OF_FAULT: usize = 17;
+
+/// The seeds must bring each of these about, or their passing would say little.
+const EVENTS: &[&str] = &[
+    "halted: lost power",
+    "halted: disk full",
+    "halted: failed sync",
+    "halted: failed write",
+    "torn tail repaired",
+    "snapshot installed",
+    "defragmented",
+    "member removed",
+    "stage stepped away from home",
+    "call given up",
+    "write timed out",
+    "read timed out",
+    "lease renewed",
+    "lease expired",
+    "lease checkpointed",
+    "watch compacted",
+    "watch progress",
+    "acting as 3.4",
+    "refused before the log: auth",
+    "refused before the log: alarm",
+    "refused before the log: quota",
+    "refused in apply: auth",
+    "refused in apply: alarm",
+];
 
 #[test]
-fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
-    assert!(run(103_881).coverage.count("halted: lost power") > 0);
+fn clusters_keep_every_promise_through_every_kind_of_fault() {
+    let mut coverage = Coverage::default();
+    for_seeds(24, |rng| coverage.merge(&run(rng.get_seed()).coverage));
+    println!("{coverage}");
+    assert!(coverage.count("write answered") > 0);
+    // One replayed seed cannot cover everything.
+    if std::env::var_os("RETCD_SEED").is_none() {
+        assert_eq!(coverage.to_string().matches("fault: ").count(), KINDS_OF_FAULT);
+        for event in EVENTS {
+            assert!(coverage.count(event) > 0, "no seed has had this: {event}");
+        }
+    }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for_seeds(2, |rng| {
-        let outcome = run(rng.get_seed());
-        assert_eq!(outcome, run(rng.get_seed()));
-        assert_ne!(outcome.fingerprint, run(rng.get_seed() + 1).fingerprint);
+        let summary = run(rng.get_seed());
+        assert_eq!(summary, run(rng.get_seed()));
+        assert_ne!(summary.fingerprint, run(rng.get_seed() + 1).fingerprint);
     });
 }

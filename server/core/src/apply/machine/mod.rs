@@ -156,6 +156,7 @@ impl Machine {
     pub fn state(&self) -> State {
         State {
             applied: self.index,
+            applied_term: self.term,
             view: Arc::new(self.store.view().clone()),
             auth: Arc::clone(&self.auth),
             cluster: Arc::clone(&self.cluster),

@@ -8,13 +8,13 @@ use retcd_disk::{Disk, Fault, SimDisk};
 use retcd_formats::{EtcdVersion, Member};
 use retcd_mvcc::{Committed, Edits};
 use retcd_repair::{Draft, Evidence, NewDir, Result, Route, Verdict};
-use retcd_sim::Sweep;
+use retcd_sim::CrashPoints;
 use retcd_testkit::for_seeds;
 
 #[test]
-fn the_life_that_is_swept_has_every_kind_of_write() {
-    for sweep in Sweep::ALL {
-        let (_, image) = sweep.cluster_entries();
+fn the_life_that_is_cut_has_every_kind_of_write() {
+    for points in CrashPoints::ALL {
+        let image = points.run_uncut();
         let names = |dir| image.disk.list(Path::new(dir)).unwrap();
         assert!(
             !names("/data/member/wal")[0].starts_with("0000000000000000"),
@@ -22,24 +22,34 @@ fn the_life_that_is_swept_has_every_kind_of_write() {
         );
         assert!(names("/data/member/snap").iter().any(|name| name.ends_with(".snap")));
         assert!(
-            image.coverage.count("compaction finished") >= sweep.members
+            image.coverage.count("compaction finished") >= points.members
                 && image.coverage.count("defragmented") == 1
         );
-        assert!(sweep.members == 1 || image.coverage.count("snapshot installed") > 0);
+        assert!(points.members == 1 || image.coverage.count("snapshot installed") > 0);
     }
 }
 
 #[test]
 fn a_member_recovers_from_a_cut_anywhere() {
-    let changes = Sweep::ALL.map(|sweep| sweep.cluster_entries().0);
+    let changes = CrashPoints::ALL.map(|points| points.run_uncut().changes);
     for_seeds(6, |rng| {
-        Sweep::ALL.into_iter().zip(changes).for_each(|(sweep, changes)| _ = sweep.cut_at(rng.u64(..changes)))
+        for (points, changes) in CrashPoints::ALL.into_iter().zip(changes) {
+            points.cut_at(rng.u64(..changes));
+        }
     });
+}
+
+/// The transport only refuses a snapshot that it cannot store, but a power cut there must still end the member.
+#[test]
+fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
+    let points = CrashPoints { members: 3, victim: 3 };
+    let change = points.run_uncut().first_snapshot_change.expect("the victim is sent a snapshot");
+    assert_eq!(points.cut_at(change).coverage.count("lost power while receiving a snapshot"), 1);
 }
 
 #[test]
 fn a_restored_dir_is_whole_or_absent() {
-    sweep_tool(|old, new| {
+    cut_tool_everywhere(|old, new| {
         let (path, identity) = (old.snaps().db_path(), Evidence::gather(old, None)?.identity().unwrap());
         retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.tables.tx(), &path, new)?;
         let founder =
@@ -57,7 +67,7 @@ fn a_restored_dir_is_whole_or_absent() {
 
 #[test]
 fn a_rewritten_dir_is_whole_or_absent() {
-    sweep_tool(|old, new| {
+    cut_tool_everywhere(|old, new| {
         let evidence = Evidence::gather(old, None)?;
         Draft::new(&evidence, &Route::exact(&evidence)?.unwrap(), evidence.identity().unwrap(), new, true)?
             .finish()
@@ -66,11 +76,11 @@ fn a_rewritten_dir_is_whole_or_absent() {
 
 #[test]
 fn a_trimmed_copy_is_whole_or_absent() {
-    sweep_tool(|old, new| retcd_repair::copy_trimmed(&Evidence::gather(old, None)?, new));
+    cut_tool_everywhere(|old, new| retcd_repair::copy_trimmed(&Evidence::gather(old, None)?, new));
 }
 
-fn sweep_tool(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
-    let (_, image) = Sweep::ALL[0].cluster_entries();
+fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
+    let image = CrashPoints::ALL[0].run_uncut();
     let old = DataDir::new(Arc::new(image.disk), "/data".as_ref(), None);
     let write = |disk: &SimDisk| {
         let new = NewDir::create(Arc::new(disk.clone()), "/new".as_ref(), None)?;

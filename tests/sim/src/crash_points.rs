@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{ApplyInput, Request, Settings};
+use retcd_core::{Change, Settings};
 use retcd_disk::{Fault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::mvccpb::KeyValue;
 
-use crate::operator::set_version;
+use crate::host::ClusterSetup;
 use crate::world::World;
-use crate::{Coverage, calls};
+use crate::{Coverage, operator, workload};
 
 const LIFE: Duration = Duration::from_secs(7);
 /// The last member is cut off for this time, and so needs a snapshot.
@@ -20,42 +20,47 @@ const ABSENCE_MILLIS: [u128; 2] = [3000, 4500];
 const COMPACTION_MILLIS: u128 = 5500;
 const DEFRAGMENTATION_MILLIS: u128 = 6000;
 
+/// The crash points of one member, the victim, in a cluster of the given size.
 #[derive(Clone, Copy, Debug)]
-pub struct Sweep {
+pub struct CrashPoints {
     pub members: u64,
     pub victim: u64,
 }
 
 /// What a power cut has left.
-pub struct Image {
+pub struct CrashImage {
     /// The data dir is `/data`.
     pub disk: SimDisk,
-    /// The last that was committed, with all keys at it.
+    /// How many changes the victim has made to its disk.
+    pub changes: u64,
+    /// The number of the change with which it began to store the first snapshot that it was sent.
+    pub first_snapshot_change: Option<u64>,
+    /// The last revision that was committed, and all keys at it.
     pub revision: i64,
     pub keys: Vec<KeyValue>,
     pub version: EtcdVersion,
     pub coverage: Coverage,
 }
 
-impl Sweep {
-    pub const ALL: [Sweep; 4] = [
-        Sweep { members: 1, victim: 1 },
-        Sweep { members: 3, victim: 1 },
-        Sweep { members: 3, victim: 2 },
-        Sweep { members: 3, victim: 3 },
+impl CrashPoints {
+    pub const ALL: [CrashPoints; 4] = [
+        CrashPoints { members: 1, victim: 1 },
+        CrashPoints { members: 3, victim: 1 },
+        CrashPoints { members: 3, victim: 2 },
+        CrashPoints { members: 3, victim: 3 },
     ];
 
-    /// How many changes the victim makes to its disk, and what the life shows if nothing is cut.
-    pub fn cluster_entries(self) -> (u64, Image) {
+    /// Lives the whole life without a cut.
+    pub fn run_uncut(self) -> CrashImage {
         let mut world = self.world();
         while world.now < LIFE {
             self.live(&mut world);
         }
-        (world.hosts[&self.victim].disk.changes(), self.image(&world))
+        self.image(&world)
     }
 
     /// Cuts the power at this change. The cluster must then recover and keep every promise.
-    pub fn cut_at(self, change: u64) -> Image {
+    pub fn cut_at(self, change: u64) -> CrashImage {
         let mut world = self.world();
         world.hosts[&self.victim].disk.fail_after(change, Fault::PowerCut);
         while world.history.coverage.count("halted: lost power") == 0 {
@@ -69,8 +74,7 @@ impl Sweep {
     }
 
     fn world(self) -> World {
-        let mut world = World::new(self.members, Rng::with_seed(self.members));
-        world.setup.0 = Settings {
+        let settings = Settings {
             wal_segment_bytes: 8 << 10,
             wal_files_max: 2,
             snap_files_max: 1,
@@ -82,27 +86,25 @@ impl Sweep {
             defragment_piece_bytes: 4 << 10,
             ..Settings::default()
         };
-        world
+        let version = if self.members == 1 { EtcdVersion::NEWEST } else { EtcdVersion::V3_5 };
+        World::new(self.members, ClusterSetup { settings, version }, Rng::with_seed(self.members))
     }
 
     fn live(self, world: &mut World) {
-        let (millis, last) = (world.now.as_millis(), self.members);
+        let millis = world.now.as_millis();
+        let last = self.members;
         if millis == ABSENCE_MILLIS[0] {
             world.network.cuts.extend((1..last).flat_map(|other| [(other, last), (last, other)]));
         } else if millis == ABSENCE_MILLIS[1] {
             world.network.cuts.clear();
-        } else if let Some(process) = &mut world.hosts.get_mut(&self.victim).expect("a member").process {
-            let queues = &mut process.member.queues;
-            if millis == COMPACTION_MILLIS {
-                let request =
-                    CompactionRequest { revision: world.history.model.revision - 1, physical: false };
-                queues.raft.push(process.front.write(Store::Compaction(request), &world.history));
-            } else if millis == DEFRAGMENTATION_MILLIS {
-                queues.apply.push(ApplyInput::Request(Request::Defragment(world.defragmentations.counter())));
-            }
+        } else if millis == COMPACTION_MILLIS {
+            let request = CompactionRequest { revision: world.history.model.revision - 1, physical: false };
+            world.write_as_root(self.victim, Change::Store(Store::Compaction(request)));
+        } else if millis == DEFRAGMENTATION_MILLIS {
+            operator::defragment(world, self.victim);
         }
         if millis.is_multiple_of(500) {
-            set_version(world, 1);
+            operator::set_version(world, 1);
         }
         if millis.is_multiple_of(25) {
             world.make_a_call();
@@ -110,13 +112,16 @@ impl Sweep {
         world.advance();
     }
 
-    fn image(self, world: &World) -> Image {
-        let (model, disk) = (&world.history.model, world.hosts[&self.victim].disk.fork());
-        Image {
-            disk,
+    fn image(self, world: &World) -> CrashImage {
+        let model = &world.history.model;
+        let disk = &world.hosts[&self.victim].disk;
+        CrashImage {
+            disk: disk.fork(),
+            changes: disk.changes(),
+            first_snapshot_change: world.hosts[&self.victim].first_snapshot_change,
             revision: model.revision,
-            keys: model.range(&calls::all_keys(), model.revision),
-            version: world.setup.1,
+            keys: model.range(&workload::all_keys(), model.revision),
+            version: world.setup.version,
             coverage: world.coverage(),
         }
     }

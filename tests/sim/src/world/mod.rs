@@ -1,4 +1,7 @@
 //! Time, and the order in which everything happens.
+//!
+//! Time advances a millisecond at a time. In each, the packets that are due arrive, each member runs a few of its
+//! threads, and its clients' tasks run. One generator makes every choice, so a seed replays exactly.
 
 mod clients;
 mod ending;
@@ -7,49 +10,67 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{FatalError, RaftInput, Settings};
+use retcd_core::{FatalError, Quota, RaftInput, Settings};
 use retcd_formats::{EtcdVersion, MemberId};
 
 use crate::coverage::Coverage;
 use crate::history::History;
-use crate::host::{self, Host};
+use crate::host::{self, ClusterSetup, Host};
 use crate::nemesis::{self, Nemesis};
 use crate::network::{Network, Packet};
 use crate::operator::{Defragmentations, Operator};
-use crate::watchers::Watcher;
+use crate::watchers::SimWatcher;
 
 const INSTANT: Duration = Duration::from_millis(1);
-const STORM: Duration = Duration::from_secs(30);
+const FAULTS_END: Duration = Duration::from_secs(30);
+const THREADS_RUN_PER_INSTANT: usize = 3;
 const WATCHERS: usize = 4;
 
+/// Parts of the texts of the errors that the simulated disk gives.
+const LOST_POWER: &str = "lost power";
+const NO_SPACE: &str = "no storage space";
+const OTHER_ERROR: &str = "other error";
+
 #[derive(Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct RunSummary {
     pub coverage: Coverage,
-    /// Of every byte on every disk.
+    /// A hash of every byte on every disk.
     pub fingerprint: u64,
 }
 
 pub(crate) struct World {
     pub rng: Rng,
     pub now: Duration,
-    pub setup: (Settings, EtcdVersion),
+    pub setup: ClusterSetup,
     pub hosts: BTreeMap<u64, Host>,
     pub network: Network,
     pub history: History,
     pub defragmentations: Defragmentations,
-    watchers: Vec<Watcher>,
+    /// The chance that a thread is preempted after each of its actions.
+    preemptions_percent: u8,
+    watchers: Vec<SimWatcher>,
+    /// The removed members whose machines are gone.
     removed: BTreeSet<u64>,
 }
 
+/// Simulates one cluster from its founding, through 30 s of faults, until all its members agree.
+///
 /// # Panics
 ///
 /// If a promise is broken.
-pub fn run(seed: u64) -> Outcome {
+pub fn run(seed: u64) -> RunSummary {
     let mut rng = Rng::with_seed(seed);
-    let (size, nemesis) = ([1, 3, 3, 5][rng.usize(..4)], Nemesis::new(&mut rng));
-    let (mut operator, calls_per_mille) = (Operator::new(size), rng.u16(30..300));
-    let mut world = World::new(size, rng);
-    while world.now < STORM {
+    let size = [1, 3, 3, 5][rng.usize(..4)];
+    let nemesis = Nemesis::new(&mut rng);
+    let mut operator = Operator::new(size, &mut rng);
+    let calls_per_mille = rng.u16(30..300);
+    let version = EtcdVersion::ALL[rng.usize(..EtcdVersion::ALL.len())];
+    let setup = ClusterSetup { settings: settings(&mut rng), version };
+    let mut world = World::new(size, setup, rng);
+    if version == EtcdVersion::V3_4 {
+        world.history.coverage.note("acting as 3.4");
+    }
+    while world.now < FAULTS_END {
         nemesis.act(&mut world);
         operator.act(&mut world);
         if world.rng.u16(..1000) < calls_per_mille {
@@ -59,11 +80,13 @@ pub fn run(seed: u64) -> Outcome {
     }
     nemesis::heal(&mut world);
     world.settle();
-    Outcome { fingerprint: world.fingerprint(), coverage: world.coverage() }
+    RunSummary { fingerprint: world.fingerprint(), coverage: world.coverage() }
 }
 
-/// Small enough that a short life cuts segments, takes snapshots and purges.
+/// The limits are small enough that a short life cuts segments, takes snapshots, purges, and may fill its quota.
 fn settings(rng: &mut Rng) -> Settings {
+    let quota_bytes = if rng.u8(..4) == 0 { rng.u64(100..1000) << 10 } else { 2 << 30 };
+    let logs_checkpoints = rng.bool();
     Settings {
         wal_segment_bytes: rng.u64(16..200) << 10,
         wal_files_max: rng.usize(1..4),
@@ -75,30 +98,34 @@ fn settings(rng: &mut Rng) -> Settings {
         sweep_rows_max: rng.usize(5..200),
         defragment_piece_bytes: rng.usize(1..40) << 10,
         pre_vote: rng.u8(..4) > 0,
+        quota: Quota { bytes: quota_bytes, defragments_itself: false },
+        renews_ahead_of_apply: rng.u8(..4) > 0,
+        lease_checkpoint_interval: logs_checkpoints.then_some(Duration::from_secs(1)),
+        stores_lease_checkpoints: rng.bool(),
         ..Settings::default()
     }
 }
 
 impl World {
-    pub fn new(size: u64, mut rng: Rng) -> World {
-        let founders = Vec::from_iter((1..=size).map(host::member));
+    pub fn new(size: u64, setup: ClusterSetup, mut rng: Rng) -> World {
+        let founders: Vec<_> = (1..=size).map(host::member).collect();
         World {
-            // 3.4's compaction loses the events of deletions at its revision, and so does ours as 3.4.
-            setup: (settings(&mut rng), EtcdVersion::ALL[rng.usize(1..4)]),
-            hosts: (1..=size).map(|id| (id, Host::new(id, founders.clone()))).collect(),
-            watchers: (0..WATCHERS).map(|_| Watcher::new(&mut rng)).collect(),
             now: Duration::ZERO,
+            hosts: (1..=size).map(|id| (id, Host::new(id, founders.clone()))).collect(),
             network: Network::default(),
-            history: History::new(),
+            history: History::new(setup.version, setup.settings.quota.bytes),
             defragmentations: Defragmentations::default(),
+            preemptions_percent: [0, 10, 40][rng.usize(..3)],
+            watchers: (0..WATCHERS).map(|_| SimWatcher::new(&mut rng)).collect(),
             removed: BTreeSet::new(),
+            setup,
             rng,
         }
     }
 
     pub fn coverage(&self) -> Coverage {
         let mut coverage = self.history.coverage.clone();
-        (0..self.defragmentations.count()).for_each(|_| coverage.note("defragmented"));
+        coverage.add("defragmented", self.defragmentations.count());
         coverage
     }
 
@@ -114,13 +141,13 @@ impl World {
         self.hosts.get_mut(&id).expect("a member")
     }
 
-    /// One that thinks it leads.
+    /// The member that thinks it leads, in the highest term if several do.
     pub fn leader(&self) -> Option<u64> {
         let leaders = self.hosts.values().filter_map(Host::shared).filter(|shared| shared.is_leader());
         Some(leaders.max_by_key(|shared| shared.term())?.identity.member.0)
     }
 
-    /// Mostly short, and sometimes longer than an election.
+    /// A random duration. It is mostly short, and sometimes longer than an election.
     pub fn a_while(&mut self) -> Duration {
         let millis_max = [50, 1000, 5000][self.rng.usize(..3)];
         Duration::from_millis(self.rng.u64(1..millis_max))
@@ -129,7 +156,8 @@ impl World {
     pub fn end_process(&mut self, id: u64) {
         let down_until = self.now + self.a_while();
         let host = self.host(id);
-        (host.process, host.down_until) = (None, down_until);
+        host.process = None;
+        host.down_until = down_until;
     }
 
     pub fn cut_power(&mut self, id: u64) {
@@ -155,13 +183,13 @@ impl World {
     }
 
     fn run_host(&mut self, id: u64) -> Result<(), FatalError> {
-        let World { hosts, rng, now, history, network, setup, .. } = self;
+        let World { hosts, rng, now, history, network, setup, preemptions_percent, .. } = self;
         let host = hosts.get_mut(&id).expect("a member");
         let Some(process) = &mut host.process else {
             return if *now < host.down_until { Ok(()) } else { host.start(setup, *now, rng, history) };
         };
-        for _ in 0..2 {
-            for packet in process.step(rng.usize(..4), *now, history)? {
+        for _ in 0..THREADS_RUN_PER_INSTANT {
+            for packet in process.run_a_thread(*now, *preemptions_percent, rng, history)? {
                 network.send(packet, *now, rng, &mut history.coverage);
             }
         }
@@ -173,28 +201,35 @@ impl World {
     }
 
     fn deliver(&mut self, packet: Packet, gets_through: bool) {
-        let (from, to, is_snapshot) = (packet.message.from(), packet.message.to(), packet.db.is_some());
-        let receiver = self.hosts.get(&to).and_then(Host::shared).filter(|_| gets_through);
-        let mut arrived =
-            receiver.is_some_and(|shared| !shared.state().cluster.roster.removed.contains(&MemberId(from)));
-        if arrived {
-            let outcome = self.host(to).receive(packet);
-            arrived = outcome.is_ok();
-            // A snapshot that cannot be stored is only refused, but no process outlives its power.
-            if outcome
-                .as_ref()
-                .is_err_and(|fatal| !was_planned(fatal) || fatal.to_string().contains(LOST_POWER))
-            {
-                self.survive(to, outcome);
-            }
+        let from = packet.message.from();
+        let to = packet.message.to();
+        let is_snapshot = packet.db.is_some();
+        let arrived = gets_through && self.hand_to_receiver(packet);
+        let Some(sender) = self.hosts.get(&from) else { return };
+        if is_snapshot {
+            sender.tell(RaftInput::SnapshotSent { to: MemberId(to), arrived });
+        } else if !arrived && self.rng.bool() {
+            sender.tell(RaftInput::Unreachable(MemberId(to)));
         }
-        if let Some(sender) = self.hosts.get_mut(&from) {
-            match MemberId(to) {
-                to if is_snapshot => sender.tell(RaftInput::SnapshotSent { to, arrived }),
-                to if !arrived && self.rng.bool() => sender.tell(RaftInput::Unreachable(to)),
-                _ => {}
-            }
+    }
+
+    /// Says whether the receiver has taken the packet. It takes none from a member that it knows to be removed.
+    fn hand_to_receiver(&mut self, packet: Packet) -> bool {
+        let to = packet.message.to();
+        let Some(receiver) = self.hosts.get(&to).and_then(Host::shared) else { return false };
+        if receiver.state().cluster.roster.removed.contains(&MemberId(packet.message.from())) {
+            return false;
         }
+        let Err(fatal) = self.host(to).receive(packet) else { return true };
+        // A snapshot that cannot be stored is only refused, but no process outlives a power cut.
+        let has_lost_power = fatal.to_string().contains(LOST_POWER);
+        if has_lost_power {
+            self.history.coverage.note("lost power while receiving a snapshot");
+        }
+        if has_lost_power || !was_planned(&fatal) {
+            self.survive(to, Err(fatal));
+        }
+        false
     }
 
     /// A member may halt only for what was done to its disk.
@@ -216,20 +251,21 @@ impl World {
         }
     }
 
-    /// Starts whoever has been added. Those removed run on for a while, as real ones do until they hear of it.
+    /// Gives each added member a machine. A removed one runs on for a while, as a real one does until it hears of it.
     fn follow_membership(&mut self) {
-        let states =
-            Vec::from_iter(self.hosts.values().filter_map(Host::shared).map(|shared| shared.state()));
+        let states: Vec<_> =
+            self.hosts.values().filter_map(Host::shared).map(|shared| shared.state()).collect();
         for roster in states.iter().map(|state| &state.cluster.roster) {
-            for id in roster.members.keys().map(|id| id.0).filter(|id| !self.removed.contains(id)) {
-                self.hosts.entry(id).or_insert_with(|| {
+            for &MemberId(id) in roster.members.keys() {
+                if !self.hosts.contains_key(&id) && !self.removed.contains(&id) {
+                    self.hosts.insert(id, Host::new(id, Vec::new()));
                     self.history.coverage.note("member added");
-                    Host::new(id, Vec::new())
-                });
+                }
             }
-            for id in roster.removed.iter().map(|id| id.0) {
+            for &MemberId(id) in &roster.removed {
                 let is_running = self.hosts.get(&id).is_some_and(|host| host.process.is_some());
-                if (!is_running || self.rng.u8(..50) == 0) && self.removed.insert(id) {
+                if !self.removed.contains(&id) && (!is_running || self.rng.u8(..50) == 0) {
+                    self.removed.insert(id);
                     self.hosts.remove(&id);
                     self.history.coverage.note("member removed");
                 }
@@ -238,10 +274,8 @@ impl World {
     }
 }
 
-const LOST_POWER: &str = "lost power";
-const NO_SPACE: &str = "no storage space";
-
+/// Whether the nemesis has caused this error.
 fn was_planned(fatal: &FatalError) -> bool {
     let text = fatal.to_string();
-    [LOST_POWER, NO_SPACE, "other error"].iter().any(|cause| text.contains(cause))
+    [LOST_POWER, NO_SPACE, OTHER_ERROR].iter().any(|cause| text.contains(cause))
 }

@@ -1,0 +1,186 @@
+//! Renewals and TimeToLive calls, which only the leader can answer.
+//!
+//! A leader that has been replaced without knowing it must not vouch for a lease, so each call waits for a
+//! ReadIndex round. A leader whose apply is behind must neither deny a lease that has just been granted nor renew
+//! one that has been revoked, so each call then waits until apply is far enough to know.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_channel::oneshot;
+use retcd_formats::etcdserverpb::{LeaseTimeToLiveResponse, ResponseHeader};
+use retcd_formats::{LeaseId, Refusal};
+use retcd_mvcc::Renewal;
+
+use super::checkpoints::{self, Checkpoints};
+use super::proposals::{Proposals, take_outcome};
+use super::reads::Reads;
+use super::{Responder, WriteOutcome};
+use crate::{Settings, SharedState, State};
+
+pub(crate) enum LeaseQuestion {
+    /// The answer is the lease's TTL in seconds.
+    Renew(Responder<i64>),
+    TimeToLive {
+        with_keys: bool,
+        responder: Responder<LeaseTimeToLiveResponse>,
+    },
+}
+
+pub(super) struct LeaseCalls {
+    shared: Arc<SharedState>,
+    timeout: Duration,
+    renews_ahead_of_apply: bool,
+    /// The calls that wait for their read index, oldest first. Rounds end in that order.
+    unconfirmed: VecDeque<(LeaseCall, oneshot::Receiver<Result<u64, Refusal>>)>,
+    /// The confirmed calls that wait for apply.
+    waiting: Vec<LeaseCall>,
+}
+
+struct LeaseCall {
+    lease: LeaseId,
+    question: LeaseQuestion,
+    /// The term in which this member led when the call arrived. It is answered in that term or not at all.
+    term: u64,
+    deadline: Duration,
+    /// How far apply must be. It is known once the call is confirmed.
+    needed_index: u64,
+    /// The proposal that clears the lease's checkpoint, while one is under way.
+    clearing: Option<oneshot::Receiver<WriteOutcome>>,
+}
+
+impl LeaseCalls {
+    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> LeaseCalls {
+        LeaseCalls {
+            shared,
+            timeout: settings.request_timeout(),
+            renews_ahead_of_apply: settings.renews_ahead_of_apply,
+            unconfirmed: VecDeque::new(),
+            waiting: Vec::new(),
+        }
+    }
+
+    pub fn submit(&mut self, lease: LeaseId, question: LeaseQuestion, now: Duration, reads: &mut Reads) {
+        let Some(term) = self.shared.leading_term() else { return question.refuse(Refusal::NotLeader) };
+        let deadline = now + self.timeout;
+        let call = LeaseCall { lease, question, term, deadline, needed_index: 0, clearing: None };
+        self.unconfirmed.push_back((call, reads.request_index(now)));
+    }
+
+    /// Goes on with the calls whose ReadIndex round has ended.
+    pub fn answer_confirmed(&mut self, now: Duration, checkpoints: &Checkpoints, proposals: &mut Proposals) {
+        while let Some((_, read_index)) = self.unconfirmed.front_mut() {
+            let Some(read_index) = read_index.try_recv().expect("every read is answered") else { return };
+            let (mut call, _) = self.unconfirmed.pop_front().expect("it was just looked at");
+            match read_index {
+                Ok(read_index) => {
+                    call.needed_index = match call.question {
+                        LeaseQuestion::Renew(_) if self.renews_ahead_of_apply => {
+                            index_needed_to_renew(&self.shared, call.lease, read_index)
+                        }
+                        _ => read_index,
+                    };
+                    self.answer_or_wait(call, now, checkpoints, proposals);
+                }
+                Err(refusal) => call.question.refuse(refusal),
+            }
+        }
+    }
+
+    pub fn retry_waiting(&mut self, now: Duration, checkpoints: &Checkpoints, proposals: &mut Proposals) {
+        for call in std::mem::take(&mut self.waiting) {
+            self.answer_or_wait(call, now, checkpoints, proposals);
+        }
+    }
+
+    fn answer_or_wait(
+        &mut self,
+        mut call: LeaseCall,
+        now: Duration,
+        checkpoints: &Checkpoints,
+        proposals: &mut Proposals,
+    ) {
+        let state = self.shared.state();
+        if self.shared.leading_term() != Some(call.term) {
+            return call.question.refuse(Refusal::NotLeader);
+        }
+        if call.deadline <= now {
+            return call.question.refuse(Refusal::Timeout);
+        }
+        if state.applied < call.needed_index {
+            return self.waiting.push(call);
+        }
+        if let Some(clearing) = &mut call.clearing {
+            match take_outcome(clearing) {
+                None => return self.waiting.push(call),
+                Some(Err(refusal)) => return call.question.refuse(refusal),
+                Some(Ok(_)) => call.clearing = None,
+            }
+        }
+
+        let responder = match call.question {
+            LeaseQuestion::Renew(responder) => responder,
+            LeaseQuestion::TimeToLive { with_keys, responder } => {
+                _ = responder.send(time_to_live(&state, call.lease, with_keys, now));
+                return;
+            }
+        };
+        let answer = match state.leases.renew(call.lease, now) {
+            // A checkpoint that was logged after an answered renewal would cut the lease short at the next
+            // election. The renewal is made again once the checkpoint has its outcome.
+            Renewal::Renewed { .. } if checkpoints.is_under_way(call.lease) => None,
+            Renewal::Renewed { ttl_secs } => Some(Ok(ttl_secs)),
+            Renewal::Checkpointed => {
+                call.clearing =
+                    Some(proposals.submit_as_leader(checkpoints::clear(call.lease), call.term, now));
+                None
+            }
+            // The client may be told that the lease is gone only once its revocation has been applied.
+            Renewal::Expired => None,
+            Renewal::NotFound => Some(Err(Refusal::LeaseNotFound)),
+            Renewal::NotLeader => Some(Err(Refusal::NotLeader)),
+        };
+        match answer {
+            Some(answer) => _ = responder.send(answer),
+            None => self.waiting.push(LeaseCall { question: LeaseQuestion::Renew(responder), ..call }),
+        }
+    }
+}
+
+impl LeaseQuestion {
+    fn refuse(self, refusal: Refusal) {
+        match self {
+            LeaseQuestion::Renew(responder) => _ = responder.send(Err(refusal)),
+            LeaseQuestion::TimeToLive { responder, .. } => _ = responder.send(Err(refusal)),
+        }
+    }
+}
+
+/// How far apply must be for a renewal that does not wait for all of `read_index`. A lease that apply already
+/// knows can only have been changed by a revocation, so other entries need not be waited for.
+pub(crate) fn index_needed_to_renew(shared: &SharedState, lease: LeaseId, read_index: u64) -> u64 {
+    if shared.state().leases.contains(lease) {
+        read_index.min(shared.revocations.settled_at(lease))
+    } else {
+        read_index
+    }
+}
+
+fn time_to_live(
+    state: &State,
+    lease: LeaseId,
+    with_keys: bool,
+    now: Duration,
+) -> Result<LeaseTimeToLiveResponse, Refusal> {
+    let status = state.leases.status(lease, now).ok_or(Refusal::LeaseNotFound)?;
+    let keys = if with_keys { state.leases.keys(lease) } else { Vec::new() };
+    Ok(LeaseTimeToLiveResponse {
+        header: Some(ResponseHeader::default()),
+        id: lease.0,
+        ttl: status.remaining_secs.ok_or(Refusal::NotLeader)?,
+        granted_ttl: status.ttl_secs,
+        keys: keys.into_iter().map(Bytes::from_owner).collect(),
+    })
+}

@@ -1,0 +1,164 @@
+//! The requests stage: every client call that must wait for the cluster, from its arrival to its answer.
+//!
+//! It holds the decisions on which linearizability and leases rest. A write is proposed again only if it is
+//! certainly in no log. A read is answered only after a leader has been confirmed since the read arrived. A
+//! lease is renewed, checkpointed or expired only by the leader of one term. No call waits for ever.
+//!
+//! Callers reach the stage through a [`Requester`](crate::Requester).
+
+mod checkpoints;
+mod expiry;
+mod lease_calls;
+mod proposals;
+mod reads;
+mod room;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use retcd_formats::{LeaseId, Refusal};
+
+use self::checkpoints::Checkpoints;
+use self::expiry::Expiry;
+use self::lease_calls::LeaseCalls;
+pub(crate) use self::lease_calls::{LeaseQuestion, index_needed_to_renew};
+use self::proposals::Proposals;
+pub use self::proposals::WriteOutcome;
+use self::reads::Reads;
+use self::room::RoomWaiters;
+use crate::{FatalError, Outbox, Proposal, Settings, SharedState, Stage};
+
+/// How often the stage looks for calls that have timed out and for leases that have expired.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Where the answer to a call goes. A caller that has given up has dropped the other end.
+pub(crate) type Responder<T> = oneshot::Sender<Result<T, Refusal>>;
+
+pub(crate) enum RequestsInput {
+    /// A write for the log. With `leading_term`, only the leader of that term may log it.
+    Write { proposal: Proposal, leading_term: Option<u64>, responder: oneshot::Sender<WriteOutcome> },
+    /// A linearizable read. A sole voter knows its read index without a ReadIndex round.
+    Read { known_index: Option<u64>, responder: Responder<()> },
+    /// A question that only the leader can answer, because it alone keeps the deadlines of leases.
+    Lease(LeaseId, LeaseQuestion),
+    /// A request to log what is left of each lease that has not been renewed for `idle`.
+    Checkpoint { idle: Duration, responder: oneshot::Sender<()> },
+    /// A write that would exceed the quota, and waits for the defragmentation that will make room.
+    AwaitRoom { needed_bytes: u64, responder: oneshot::Sender<bool> },
+
+    /// From Raft or apply: the outcome of a proposal that may be this member's.
+    Outcome { id: u64, outcome: WriteOutcome },
+    /// From Raft: a read that began before `id` was sent is linearizable once `index` is applied.
+    ReadIndex { id: u64, index: u64 },
+    /// From Raft: this member has learned of a new leader.
+    LeaderElected,
+    /// From apply: a new state has been published.
+    Published,
+}
+
+pub(crate) struct RequestsStage {
+    shared: Arc<SharedState>,
+    proposals: Proposals,
+    reads: Reads,
+    lease_calls: LeaseCalls,
+    expiry: Expiry,
+    checkpoints: Checkpoints,
+    room_waiters: RoomWaiters,
+    next_tick: Duration,
+    /// Whether unsent calls are being held for one more step, so that others can join their batch.
+    is_gathering: bool,
+}
+
+impl Stage for RequestsStage {
+    type Input = RequestsInput;
+
+    fn step(
+        &mut self,
+        inputs: Vec<RequestsInput>,
+        now: Duration,
+        out: &mut Outbox,
+    ) -> Result<(), FatalError> {
+        let is_tick = self.next_tick <= now;
+        // Calls that wait for the state are looked at again only when it may have changed.
+        let mut has_news = is_tick;
+        for input in inputs {
+            has_news |= matches!(input, RequestsInput::Published | RequestsInput::Outcome { .. });
+            self.handle(input, now, out);
+        }
+        if is_tick {
+            self.next_tick = now + TICK;
+            self.proposals.tick(now, out);
+            self.reads.tick(now, out);
+        }
+        if has_news {
+            self.reads.answer_applied();
+            self.room_waiters.answer(now);
+            self.checkpoints.advance(now, &mut self.proposals);
+            self.expiry.advance(is_tick, now, &mut self.proposals, out);
+            self.lease_calls.retry_waiting(now, &self.checkpoints, &mut self.proposals);
+        }
+        self.lease_calls.answer_confirmed(now, &self.checkpoints, &mut self.proposals);
+        self.send_or_gather(now, out);
+        self.shared.post_pending_proposals(self.proposals.pending());
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        if self.is_gathering { Some(Duration::ZERO) } else { Some(self.next_tick) }
+    }
+}
+
+impl RequestsStage {
+    pub(crate) fn new(shared: Arc<SharedState>, settings: &Settings) -> RequestsStage {
+        RequestsStage {
+            proposals: Proposals::new(Arc::clone(&shared), settings),
+            reads: Reads::new(Arc::clone(&shared), settings),
+            lease_calls: LeaseCalls::new(Arc::clone(&shared), settings),
+            expiry: Expiry::new(Arc::clone(&shared)),
+            checkpoints: Checkpoints::new(Arc::clone(&shared), settings),
+            room_waiters: RoomWaiters::new(Arc::clone(&shared), settings),
+            next_tick: Duration::ZERO,
+            is_gathering: false,
+            shared,
+        }
+    }
+
+    fn handle(&mut self, input: RequestsInput, now: Duration, out: &mut Outbox) {
+        match input {
+            RequestsInput::Write { proposal, leading_term, responder } => {
+                self.proposals.submit(proposal, leading_term, responder, now)
+            }
+            RequestsInput::Read { known_index, responder } => self.reads.submit(known_index, responder, now),
+            RequestsInput::Lease(lease, question) => {
+                self.lease_calls.submit(lease, question, now, &mut self.reads)
+            }
+            RequestsInput::Checkpoint { idle, responder } => {
+                self.checkpoints.request(idle, Some(responder));
+                self.checkpoints.advance(now, &mut self.proposals);
+            }
+            RequestsInput::AwaitRoom { needed_bytes, responder } => {
+                self.room_waiters.submit(needed_bytes, responder, now)
+            }
+            RequestsInput::Outcome { id, outcome } => self.proposals.finish(id, outcome, out),
+            RequestsInput::ReadIndex { id, index } => self.reads.confirm(id, index, now),
+            RequestsInput::LeaderElected => {
+                self.proposals.leader_elected();
+                self.reads.leader_elected();
+            }
+            RequestsInput::Published => {}
+        }
+    }
+
+    /// Hands the unsent proposals and the next ReadIndex round to Raft. Unless a lone write is all there is,
+    /// they are first held for one step, in which every other connection that is ready adds its calls.
+    fn send_or_gather(&mut self, now: Duration, out: &mut Outbox) {
+        let has_unsent = self.proposals.has_unsent() || self.reads.has_unsent();
+        let is_lone_write = self.proposals.pending() == 1 && !self.reads.has_unsent();
+        self.is_gathering = has_unsent && !is_lone_write && !self.is_gathering;
+        if has_unsent && !self.is_gathering {
+            self.proposals.send(out);
+            self.reads.send(now, out);
+        }
+    }
+}

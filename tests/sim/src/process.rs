@@ -1,0 +1,178 @@
+//! A running member: everything that a crash takes with it.
+//!
+//! Each of the core's workers runs on a simulated thread. The seed picks which thread runs next, and where it is
+//! preempted, so threads can stop between any two actions while the others go on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use retcd_core::{
+    Action, FatalError, Notice, Requester, Scheduler, Settings, SharedState, StageName, Stages, State,
+    StepReport, Work, Worker,
+};
+use retcd_mvcc::{Fault, WatchStream};
+
+use crate::calls::PendingCall;
+use crate::history::History;
+use crate::network::Packet;
+use crate::wake_flag::WakeFlag;
+
+pub const THREADS: usize = StageName::ALL.len();
+
+pub struct Process {
+    pub scheduler: Arc<Scheduler>,
+    pub requester: Requester,
+    /// In the order of [`StageName::ALL`].
+    threads: [SimThread; THREADS],
+    pub calls: Vec<PendingCall>,
+    /// The states that slow readers keep, each with the time until which it is kept.
+    pub held_states: Vec<(Duration, Arc<State>)>,
+    /// By the watcher's number.
+    pub streams: BTreeMap<usize, WatchStream>,
+    /// The peers that have connected to this process.
+    pub connected_peers: BTreeSet<u64>,
+    started: Duration,
+    /// How far jumps have put the member's clock ahead.
+    pub clock_lead: Duration,
+    pub has_stopped: bool,
+}
+
+struct SimThread {
+    worker: Worker,
+    wake_flag: WakeFlag,
+    sleep: Option<ThreadSleep>,
+    stalled_until: Duration,
+}
+
+struct ThreadSleep {
+    /// The time on the member's clock at which the thread wakes by itself.
+    until: Option<Duration>,
+}
+
+impl Process {
+    pub fn new(stages: Stages, settings: &Settings, now: Duration) -> Process {
+        let scheduler = Scheduler::new(stages);
+        let new_thread = |home| SimThread {
+            worker: Worker::new(&scheduler, home),
+            wake_flag: WakeFlag::new(),
+            sleep: None,
+            stalled_until: Duration::ZERO,
+        };
+        Process {
+            requester: Requester::new(&scheduler, settings),
+            threads: StageName::ALL.map(new_thread),
+            calls: Vec::new(),
+            held_states: Vec::new(),
+            streams: BTreeMap::new(),
+            connected_peers: BTreeSet::new(),
+            started: now,
+            clock_lead: Duration::ZERO,
+            has_stopped: false,
+            scheduler,
+        }
+    }
+
+    pub fn shared(&self) -> &Arc<SharedState> {
+        self.scheduler.shared()
+    }
+
+    /// The time on the member's own clock.
+    pub fn clock(&self, now: Duration) -> Duration {
+        now - self.started + self.clock_lead
+    }
+
+    pub fn stall(&mut self, threads: Range<usize>, until: Duration) {
+        for thread in &mut self.threads[threads] {
+            thread.stalled_until = until;
+        }
+    }
+
+    /// Whether the whole process stands still, its clients' tasks included.
+    pub fn is_paused(&self, now: Duration) -> bool {
+        self.threads.iter().all(|thread| now < thread.stalled_until)
+    }
+
+    /// Runs one thread to the end of its round, unless it is preempted first, and gives what it has sent.
+    /// `preemptions_percent` is the chance of that after each action.
+    pub fn run_a_thread(
+        &mut self,
+        now: Duration,
+        preemptions_percent: u8,
+        rng: &mut Rng,
+        history: &mut History,
+    ) -> Result<Vec<Packet>, FatalError> {
+        let clock = self.clock(now);
+        let number = rng.usize(..THREADS);
+        let thread = &mut self.threads[number];
+        let mut packets = Vec::new();
+        if now < thread.stalled_until {
+            return Ok(packets);
+        }
+        thread.wake_if_due(clock);
+        while thread.sleep.is_none() {
+            let was_installing = self.scheduler.shared().is_installing();
+            match thread.worker.advance(clock, &thread.wake_flag.waker)? {
+                Action::Stepped(report) => {
+                    if report.stage != StageName::ALL[number] {
+                        history.coverage.note("stage stepped away from home");
+                    }
+                    if was_installing && !self.scheduler.shared().is_installing() {
+                        history.coverage.note("snapshot installed");
+                    }
+                    self.has_stopped |= carry_out(report, &mut packets, history)?;
+                }
+                Action::Continued => {}
+                Action::EndedRound { .. } => break,
+                Action::Slept { until } => thread.sleep = Some(ThreadSleep { until }),
+                Action::Closed => unreachable!("only the end of the process closes its scheduler"),
+            }
+            if rng.u8(..100) < preemptions_percent {
+                break;
+            }
+        }
+        Ok(packets)
+    }
+}
+
+impl SimThread {
+    fn wake_if_due(&mut self, clock: Duration) {
+        let Some(sleep) = &self.sleep else { return };
+        if self.wake_flag.take() || sleep.until.is_some_and(|until| until <= clock) {
+            self.sleep = None;
+        }
+    }
+}
+
+/// Turns a step's messages into packets and shows the history its entries. Says whether the member has stopped.
+fn carry_out(
+    report: StepReport<'_>,
+    packets: &mut Vec<Packet>,
+    history: &mut History,
+) -> Result<bool, FatalError> {
+    for message in report.messages {
+        packets.push(Packet { message, db: None });
+    }
+    let mut has_stopped = false;
+    for notice in report.notices {
+        match notice {
+            Notice::Applied(entries) => {
+                for entry in &entries {
+                    history.commit(entry);
+                }
+            }
+            Notice::SendSnapshot { message, db } => {
+                let mut bytes = vec![0; db.size_bytes() as usize];
+                db.tx().read_copy_at(&mut bytes, 0).map_err(Fault::from)?;
+                packets.push(Packet { message: *message, db: Some(bytes) });
+            }
+            Notice::LeaderChanged(Some(_)) => history.coverage.note("new leader seen"),
+            Notice::Did(Work::Compaction(_)) => history.coverage.note("compaction finished"),
+            Notice::Stopped => has_stopped = true,
+            Notice::LeaderChanged(None) | Notice::Did(_) | Notice::Count(_) | Notice::Published => {}
+        }
+    }
+    Ok(has_stopped)
+}

@@ -1,0 +1,119 @@
+//! The requests that clients make, and the decoding of their responses.
+
+use bytes::Bytes;
+use fastrand::Rng;
+use prost::Message;
+use retcd_core::Change;
+use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
+use retcd_formats::etcdserverpb::request_op::Request;
+use retcd_formats::etcdserverpb::response_op::Response;
+use retcd_formats::etcdserverpb::*;
+use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::mvccpb::KeyValue;
+use retcd_mvcc::{HeaderFields, View};
+
+use crate::model::{KEYS, KeySpan, Model, ModelAnswer, key};
+
+pub const LEASE_TTL_SECS: i64 = 3;
+/// No write is charged more than this against the quota.
+pub const WRITE_BYTES_MAX: u64 = 32 << 10;
+/// Each operation of a transaction keeps to its own stretch of this many keys, since no key may be written twice.
+const STRETCH_KEYS: u8 = 4;
+
+pub fn all_keys() -> KeySpan {
+    key(0)..key(KEYS)
+}
+
+pub fn some_keys(rng: &mut Rng) -> KeySpan {
+    let first = rng.u8(..KEYS);
+    key(first)..key(rng.u8(first + 1..=KEYS))
+}
+
+/// A write that aims at what `model` holds now. That may have changed by the time the write is applied.
+pub fn write(rng: &mut Rng, model: &Model) -> Store {
+    match rng.u8(..50) {
+        0 => Store::Compaction(CompactionRequest {
+            revision: model.revision - rng.i64(-1..30),
+            physical: false,
+        }),
+        1 | 2 => Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..), ttl: LEASE_TTL_SECS }),
+        3 if rng.u8(..4) == 0 => Store::LeaseRevoke(LeaseRevokeRequest { id: some_lease(rng, model) }),
+        _ => {
+            let compare = (0..rng.u8(..3)).map(|_| is_unchanged(rng.u8(..KEYS), model)).collect();
+            Store::Txn(TxnRequest {
+                compare,
+                success: operations(rng, model),
+                failure: operations(rng, model),
+            })
+        }
+    }
+}
+
+pub fn some_lease(rng: &mut Rng, model: &Model) -> i64 {
+    rng.choice(&model.leases).copied().unwrap_or(1)
+}
+
+/// Every response begins with a header. Only a transaction's is looked at further.
+pub fn decode_response(change: &Change, response: &[u8]) -> ModelAnswer {
+    if !matches!(change, Change::Store(Store::Txn(_))) {
+        let header = CompactionResponse::decode(response).expect("a response").header;
+        return ModelAnswer { revision: header.expect("a header").revision, ..ModelAnswer::default() };
+    }
+    let TxnResponse { header, succeeded, responses } = TxnResponse::decode(response).expect("a response");
+    let mut answer =
+        ModelAnswer { revision: header.expect("a header").revision, succeeded, ..ModelAnswer::default() };
+    for response in responses.into_iter().flat_map(|op| op.response) {
+        match response {
+            Response::ResponseRange(range) => answer.ranges.push(range.kvs),
+            Response::ResponseDeleteRange(delete) => answer.deleted.push(delete.deleted),
+            Response::ResponsePut(_) | Response::ResponseTxn(_) => {}
+        }
+    }
+    answer
+}
+
+pub fn read(view: &View, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<Vec<KeyValue>> {
+    let mut response = Vec::new();
+    view.range(&RangeRequest { revision, ..range(keys.clone()) }, HeaderFields::default(), &mut response)?;
+    let RangeResponse { kvs, count, .. } = RangeResponse::decode(&*response).expect("a response");
+    assert_eq!(count as usize, kvs.len());
+    Ok(kvs)
+}
+
+fn range(keys: KeySpan) -> RangeRequest {
+    RangeRequest { key: keys.start, range_end: keys.end, ..Default::default() }
+}
+
+fn is_unchanged(number: u8, model: &Model) -> Compare {
+    let modified = model.current(&key(number)).map_or(0, |kv| kv.mod_revision);
+    let target_union = Some(TargetUnion::ModRevision(modified));
+    Compare { key: key(number), target: CompareTarget::Mod.into(), target_union, ..Default::default() }
+}
+
+fn operations(rng: &mut Rng, model: &Model) -> Vec<RequestOp> {
+    let mut stretches: Vec<_> = (0..KEYS).step_by(STRETCH_KEYS.into()).collect();
+    rng.shuffle(&mut stretches);
+    stretches.truncate(rng.usize(1..4));
+    stretches.into_iter().map(|first| RequestOp { request: Some(operation(first, rng, model)) }).collect()
+}
+
+fn operation(first: u8, rng: &mut Rng, model: &Model) -> Request {
+    match rng.u8(..10) {
+        0 => {
+            let range_end = key(first + rng.u8(1..=STRETCH_KEYS));
+            Request::RequestDeleteRange(DeleteRangeRequest { key: key(first), range_end, prev_kv: false })
+        }
+        1 | 2 => Request::RequestRange(range(some_keys(rng))),
+        _ => {
+            let lease = if rng.u8(..8) == 0 { some_lease(rng, model) } else { 0 };
+            let key = key(first + rng.u8(..STRETCH_KEYS));
+            Request::RequestPut(PutRequest { key, value: value(rng), lease, ..Default::default() })
+        }
+    }
+}
+
+fn value(rng: &mut Rng) -> Bytes {
+    // A few values take several pages.
+    let bytes = if rng.u8(..30) == 0 { rng.usize(..10_000) } else { rng.usize(..300) };
+    rng.u64(..).to_be_bytes().repeat(1 + bytes / 8).into()
+}
