@@ -12,8 +12,8 @@ use retcd_formats::schema::{self, Bucket, Slot};
 use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{CompactionJob, PhysicalCompaction};
+use crate::db_reader::{FILL_PERCENT, bucket};
 use crate::defragment::{CopyPiece, PackedCopy};
-use crate::tables::{FILL_PERCENT, bucket};
 use crate::{Applied, Batch, Committed, Edits, Fault, Result, Tables};
 
 /// A physical compaction that a commit has just finished.

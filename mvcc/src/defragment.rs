@@ -8,7 +8,7 @@ use retcd_bolt::{Db, Error};
 use retcd_formats::RowKey;
 use retcd_formats::schema::Bucket;
 
-use crate::tables::{FILL_PERCENT, bucket};
+use crate::db_reader::{FILL_PERCENT, bucket};
 use crate::{Fault, Result, Tables};
 
 /// How much to copy in one step, and whether to sync it.

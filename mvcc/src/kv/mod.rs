@@ -2,11 +2,11 @@
 //! a stored value is copied once, from its page to the answer. A write gives a [`WriteAnswer`].
 
 mod answer;
+mod memory_estimate;
 mod range;
 mod range_set;
 mod txn;
 pub mod validate;
-mod weight;
 mod write;
 
 use prost::Message;
@@ -14,9 +14,9 @@ use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
 pub use self::answer::{DeferredRead, Frame, Outline, WriteAnswer};
+pub use self::memory_estimate::Weight;
 pub use self::range::RangeCursor;
 pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_history};
-pub use self::weight::Weight;
 
 /// What a response header says besides the revision. The default is for responses inside a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -36,33 +36,33 @@
 
 mod base;
 mod copy;
+mod dir_contents;
 mod draft;
 mod entries;
 mod error;
-mod evidence;
 mod finding;
 mod loss;
 mod membership;
 mod new_dir;
-mod packing;
 mod remedy;
 mod roots;
 mod route;
 mod salvage;
+mod size_estimate;
 mod verdict;
 mod verify;
 
 pub use base::Origin;
 pub use copy::{copy_db, copy_trimmed};
+pub use dir_contents::{Evidence, for_reading};
 pub use draft::Draft;
 pub use error::{Error, Result};
-pub use evidence::{Evidence, for_reading};
 pub use finding::{Finding, Severity};
 pub use loss::Loss;
 pub use new_dir::NewDir;
-pub use packing::Packing;
 pub use remedy::Remedy;
 pub use route::Route;
+pub use size_estimate::Packing;
 pub use verdict::{Standing, Verdict};
 
 /// Puts bytes in quotes, escaped so that they are harmless to a terminal.

@@ -4,7 +4,7 @@
 //! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
 pub(crate) mod machine;
-mod peer_roll;
+mod peer_programs;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use retcd_formats::{MemberChange, MemberId, Program, raftpb, v2store};
 use retcd_mvcc::Committed;
 
 use self::machine::{Circumstances, Machine, Outcome};
-use self::peer_roll::PeerRoll;
+use self::peer_programs::PeerRoll;
 use crate::requests::RequestsInput;
 use crate::{
     BackendInput, Cluster, FatalError, Notice, Outbox, RaftInput, Request, Settings, SharedState, Stage,

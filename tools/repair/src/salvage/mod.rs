@@ -21,7 +21,7 @@ use self::holes::Hole;
 use self::scratch::ScratchDb;
 use self::tree::KeyTreeWalk;
 use crate::base::Base;
-use crate::evidence::DbFile;
+use crate::dir_contents::DbFile;
 use crate::roots::{drop_implausible, roots};
 use crate::verify::{LoggedPuts, audit, confirm};
 use crate::{Evidence, Loss, Origin, Result, quoted};

@@ -20,7 +20,7 @@ use retcd_wal::DamagedLog;
 
 use self::starts::StartForecast;
 use crate::base::Base;
-use crate::evidence::SnapFile;
+use crate::dir_contents::SnapFile;
 use crate::{Error, Evidence, Finding, Origin, Result, Route, Severity, membership};
 
 /// The result of checking a data dir, or one of its files.

@@ -8,10 +8,10 @@ mod admission;
 mod alarms;
 mod cluster;
 mod contested;
+mod decisions;
 mod kv;
 mod log_lines;
 mod operation;
-mod rulings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +29,8 @@ pub use self::alarms::Alarms;
 pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
 pub use self::contested::{Contested, PeerPrograms};
+use self::decisions::WriteDecision;
 pub use self::log_lines::log_refusal;
-use self::rulings::WriteDecision;
 use crate::auth::{PasswordHasher, TokenEffect, changes_accounts};
 use crate::{Auth, Caller, FatalError, Settings, SimpleTokens, State};
 
