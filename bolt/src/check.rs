@@ -6,7 +6,7 @@
 use retcd_disk::{DiskError, File};
 
 use crate::page::{PageId, PageRun, freelist};
-use crate::store::Snapshot;
+use crate::store::CommitSnapshot;
 use crate::tree::{PageSet, Walk};
 use crate::{Error, Problem, ReadTx, Result, Source};
 
@@ -59,8 +59,8 @@ impl ReadTx {
         &self,
         reopen: impl FnOnce(&dyn File) -> Result<Box<dyn File>, DiskError>,
     ) -> Result<Vec<Problem>> {
-        let Snapshot { file, meta, .. } = &*self.pages.snapshot;
-        let copy = Snapshot::at(reopen(&**file)?.into(), *meta, Source::Pread)?;
+        let CommitSnapshot { file, meta, .. } = &*self.pages.snapshot;
+        let copy = CommitSnapshot::at(reopen(&**file)?.into(), *meta, Source::Pread)?;
         Ok(ReadTx::new(copy.into()).check())
     }
 

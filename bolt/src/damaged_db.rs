@@ -7,7 +7,7 @@ use std::sync::Arc;
 use retcd_disk::{Access, Disk, File};
 
 use crate::page::{FileLocation, Header, Meta, PageId, read_at};
-use crate::store::{Snapshot, file};
+use crate::store::{CommitSnapshot, file};
 use crate::{ReadTx, Result, Source};
 
 /// How many pages are looked at to tell the page size of a file that has lost both metas.
@@ -19,21 +19,21 @@ const PAGES_SAMPLED: u64 = 256;
 /// A commit overwrites none of the pages of the one before, so older trees linger until their pages
 /// are reused. Nothing says whether that has happened: [`check`](ReadTx::check) each one.
 #[derive(Debug)]
-pub struct Wreck {
+pub struct DamagedDb {
     file: Arc<dyn File>,
     page_size: u32,
 }
 
-impl Wreck {
+impl DamagedDb {
     /// Opens the file, and fails only if it cannot be read. If neither meta is valid, the page size is
     /// guessed.
-    pub fn open(disk: &dyn Disk, path: &Path) -> Result<Wreck> {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<DamagedDb> {
         let file: Arc<dyn File> = disk.open(path, Access::Read)?.into();
         let page_size = match file::newest_meta(&*file) {
             Ok(meta) => meta.page_size,
             Err(_) => likeliest_page_size(&*file)?,
         };
-        Ok(Wreck { file, page_size })
+        Ok(DamagedDb { file, page_size })
     }
 
     /// The commit that each of the two meta pages describes, with its root page.
@@ -58,7 +58,7 @@ impl Wreck {
     }
 
     fn read(&self, meta: Meta) -> Result<ReadTx> {
-        Ok(ReadTx::new(Arc::new(Snapshot::at(Arc::clone(&self.file), meta, Source::Pread)?)))
+        Ok(ReadTx::new(Arc::new(CommitSnapshot::at(Arc::clone(&self.file), meta, Source::Pread)?)))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use retcd_disk::{Access, Disk, File, Lock, OsDisk, parent_dir};
 
-use crate::store::{Snapshot, file};
+use crate::store::{CommitSnapshot, file};
 use crate::write::WriterState;
 use crate::{Error, Options, ReadTx, Result, Source, WriteTx};
 
@@ -23,7 +23,7 @@ struct DbInner {
     file: Arc<dyn File>,
     /// The newest commit. The mutex is held only to copy or replace the pointer, so a reader never waits for
     /// a commit.
-    newest: Mutex<Arc<Snapshot>>,
+    newest: Mutex<Arc<CommitSnapshot>>,
     writer_slot: Mutex<WriterSlot>,
     writer_slot_freed: Condvar,
 }
@@ -71,7 +71,7 @@ impl Db {
         }
         let may_change_under_us = options.read_only && !options.lock;
         let source = if options.lock { options.source } else { Source::Pread };
-        let snapshot = Arc::new(Snapshot::open(file.clone(), source)?);
+        let snapshot = Arc::new(CommitSnapshot::open(file.clone(), source)?);
         if may_change_under_us {
             snapshot.copy_busy_pages();
         }
@@ -124,7 +124,7 @@ impl Db {
     }
 
     /// Makes a commit visible to the read transactions that begin from now on.
-    pub(crate) fn publish(&self, snapshot: Snapshot) {
+    pub(crate) fn publish(&self, snapshot: CommitSnapshot) {
         let snapshot = Arc::new(snapshot);
         *self.0.newest.lock() = snapshot;
     }
@@ -136,7 +136,7 @@ impl Db {
         self.0.writer_slot_freed.notify_all();
     }
 
-    fn newest(&self) -> Arc<Snapshot> {
+    fn newest(&self) -> Arc<CommitSnapshot> {
         self.0.newest.lock().clone()
     }
 }

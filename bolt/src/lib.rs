@@ -60,7 +60,7 @@ mod write_tx;
 pub use bucket::{Bucket, BucketRoot, Entry};
 pub use bucket_mut::{BucketMut, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 pub use cursor::{Cursor, Iter};
-pub use damaged_db::Wreck;
+pub use damaged_db::DamagedDb;
 pub use db::{Db, Size};
 pub use error::{Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::page::PageId;
-use crate::store::{Pages, Snapshot};
+use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{Draft, NodeLink, TreeRoot, VisibleNodes};
 use crate::{Bucket, BucketRoot, Result, Size};
 
@@ -18,7 +18,7 @@ pub struct ReadTx {
 }
 
 impl ReadTx {
-    pub(crate) fn new(snapshot: Arc<Snapshot>) -> ReadTx {
+    pub(crate) fn new(snapshot: Arc<CommitSnapshot>) -> ReadTx {
         ReadTx { pages: Pages::new(snapshot) }
     }
 
@@ -75,7 +75,7 @@ impl ReadTx {
     /// Free pages are copied as they are at that moment, so they may differ between two reads.
     pub fn read_copy_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
         self.require_whole_file()?;
-        let Snapshot { file, meta, .. } = &*self.pages.snapshot;
+        let CommitSnapshot { file, meta, .. } = &*self.pages.snapshot;
         let len = meta.size_bytes().saturating_sub(offset).min(buf.len() as u64) as usize;
         let buf = &mut buf[..len];
         if len > 0 {

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::store::{Pages, Snapshot};
+use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{BucketId, Draft};
 use crate::write::{Durability, Editor, WriterState};
 use crate::{Bucket, BucketMut, Db, Result};
@@ -20,7 +20,7 @@ pub struct WriteTx {
 }
 
 impl WriteTx {
-    pub(crate) fn new(db: Db, snapshot: Arc<Snapshot>, mut writer: Box<WriterState>) -> WriteTx {
+    pub(crate) fn new(db: Db, snapshot: Arc<CommitSnapshot>, mut writer: Box<WriterState>) -> WriteTx {
         let draft = Draft::new(snapshot.meta.root, std::mem::take(&mut writer.spare_arena));
         WriteTx { db, pages: Pages::new(snapshot), draft, writer: Some(writer) }
     }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::client::CallLimits;
 use crate::retry::Repeat;
-use crate::transport::{Dialer, Io, LoginCredentials, PingSettings, Transport};
+use crate::transport::{ClientIo, Dialer, LoginCredentials, PingSettings, Transport};
 use crate::{Client, Result, Tls};
 
 /// Servers disconnect a client that pings more often than they allow. gRPC's own clients have this same
@@ -115,7 +115,7 @@ impl Builder {
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
         self.dialer.custom =
-            Some(Arc::new(move |endpoint| dial(endpoint).map_ok(|io| Box::new(io) as Io).boxed()));
+            Some(Arc::new(move |endpoint| dial(endpoint).map_ok(|io| Box::new(io) as ClientIo).boxed()));
         self
     }
 

@@ -72,7 +72,7 @@ impl Error {
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Error::Unreachable(_) | Error::TimedOut | Error::Disconnected(_) => true,
-            Error::Refused(refusal) => refusal.code() == retcd_formats::Code::Unavailable,
+            Error::Refused(refusal) => refusal.code() == retcd_formats::GrpcCode::Unavailable,
             // A stopping member cancels its streams.
             Error::Rpc(status) => matches!(status.code(), Code::Unavailable | Code::Cancelled),
             _ => false,

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use retcd_tls::Dialing;
+use retcd_tls::DialOptions;
 
 /// The authorities to trust, and the certificate to present. The files are read again for each connection.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Tls {
-    pub(crate) files: Dialing,
+    pub(crate) files: DialOptions,
     pub(crate) server_name: Option<String>,
 }
 

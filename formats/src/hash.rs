@@ -1,7 +1,7 @@
 //! The hash behind etcd's Hash and HashKV calls. It is one CRC-32C over bucket names, keys and values, with
 //! no lengths or separators between them.
 
-use crate::schema::{self, Bucket};
+use crate::schema::{self, EtcdBucket};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RowHasher(u32);
@@ -10,7 +10,7 @@ impl RowHasher {
     /// A hasher for HashKV, which starts with the name of the `key` bucket.
     pub fn for_key_bucket() -> RowHasher {
         let mut hasher = RowHasher::default();
-        hasher.bucket(Bucket::Key.name().as_bytes());
+        hasher.bucket(EtcdBucket::Key.name().as_bytes());
         hasher
     }
 

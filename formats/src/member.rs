@@ -41,7 +41,8 @@ pub struct Attributes {
 
 /// The state of a downgrade, as the `cluster` bucket stores it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Downgrade {
+#[serde(expecting = "struct Downgrade")]
+pub struct DowngradeState {
     #[serde(rename = "target-version")]
     pub target_version: String,
     pub enabled: bool,
@@ -49,7 +50,7 @@ pub struct Downgrade {
 
 /// The cluster's members, the removed ids that may never join again, and the cluster version.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Roster {
+pub struct Membership {
     /// The records that clients are shown. They only describe the members, and can be wrong about their
     /// roles: some releases of etcd clear a learner's flag when its URLs change, or keep a removed member.
     pub members: BTreeMap<MemberId, Member>,
@@ -60,14 +61,14 @@ pub struct Roster {
     pub version: Option<Version>,
 }
 
-impl Roster {
-    /// A roster of these members, each a voter or a learner as its record says.
-    pub fn of(members: impl IntoIterator<Item = Member>) -> Roster {
-        let mut roster = Roster::default();
+impl Membership {
+    /// A membership of these members, each a voter or a learner as its record says.
+    pub fn of(members: impl IntoIterator<Item = Member>) -> Membership {
+        let mut membership = Membership::default();
         for member in members {
-            roster.add(member);
+            membership.add(member);
         }
-        roster
+        membership
     }
 
     pub fn add(&mut self, member: Member) {
@@ -125,7 +126,8 @@ pub enum MemberChange {
 
 /// The JSON in a conf change's `context` field.
 #[derive(Serialize, Deserialize)]
-struct Context {
+#[serde(expecting = "struct Context")]
+struct ConfChangeContext {
     #[serde(flatten)]
     member: Member,
     #[serde(rename = "isPromote", default, skip_serializing_if = "is_false")]
@@ -150,7 +152,7 @@ impl MemberChange {
         if kind == ConfChangeType::RemoveNode {
             return Ok(MemberChange::Remove(id));
         }
-        let Context { member, is_promote } = go_json::parse(WHAT, change.context())?;
+        let ConfChangeContext { member, is_promote } = go_json::parse(WHAT, change.context())?;
         // etcd logs an update of member 0 if a client asks for one, and refuses it only in apply.
         let names_nobody = id.0 == 0 && kind != ConfChangeType::UpdateNode;
         if member.id != id || names_nobody {
@@ -185,7 +187,8 @@ impl MemberChange {
             id: dialect.field(request_id),
             r#type: Some(kind.into()),
             node_id: Some(self.id().0),
-            context: member.map(|member| go_json::to_string(&Context { member, is_promote }).into()),
+            context: member
+                .map(|member| go_json::to_string(&ConfChangeContext { member, is_promote }).into()),
         }
     }
 }

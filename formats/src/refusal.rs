@@ -2,7 +2,7 @@
 
 /// The gRPC status codes that etcd's own errors use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
+pub enum GrpcCode {
     Unknown = 2,
     InvalidArgument = 3,
     NotFound = 5,
@@ -33,9 +33,9 @@ macro_rules! refusals {
                 }
             }
 
-            pub fn code(self) -> Code {
+            pub fn code(self) -> GrpcCode {
                 match self {
-                    $(Refusal::$name => Code::$code,)*
+                    $(Refusal::$name => GrpcCode::$code,)*
                 }
             }
         }

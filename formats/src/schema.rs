@@ -6,7 +6,7 @@ use crate::{FormatError, go_json, raftpb};
 
 /// etcd's buckets, in the order of their names, which is the order in which they are stored and hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bucket {
+pub enum EtcdBucket {
     Alarm,
     Auth,
     AuthRoles,
@@ -19,49 +19,49 @@ pub enum Bucket {
     Meta,
 }
 
-impl Bucket {
-    pub const ALL: [Bucket; 10] = {
-        use Bucket::*;
+impl EtcdBucket {
+    pub const ALL: [EtcdBucket; 10] = {
+        use EtcdBucket::*;
         [Alarm, Auth, AuthRoles, AuthUsers, Cluster, Key, Lease, Members, MembersRemoved, Meta]
     };
 
     pub const fn name(self) -> &'static str {
         match self {
-            Bucket::Alarm => "alarm",
-            Bucket::Auth => "auth",
-            Bucket::AuthRoles => "authRoles",
-            Bucket::AuthUsers => "authUsers",
-            Bucket::Cluster => "cluster",
-            Bucket::Key => "key",
-            Bucket::Lease => "lease",
-            Bucket::Members => "members",
-            Bucket::MembersRemoved => "members_removed",
-            Bucket::Meta => "meta",
+            EtcdBucket::Alarm => "alarm",
+            EtcdBucket::Auth => "auth",
+            EtcdBucket::AuthRoles => "authRoles",
+            EtcdBucket::AuthUsers => "authUsers",
+            EtcdBucket::Cluster => "cluster",
+            EtcdBucket::Key => "key",
+            EtcdBucket::Lease => "lease",
+            EtcdBucket::Members => "members",
+            EtcdBucket::MembersRemoved => "members_removed",
+            EtcdBucket::Meta => "meta",
         }
     }
 
-    pub fn named(name: &[u8]) -> Option<Bucket> {
-        Bucket::ALL.into_iter().find(|bucket| bucket.name().as_bytes() == name)
+    pub fn named(name: &[u8]) -> Option<EtcdBucket> {
+        EtcdBucket::ALL.into_iter().find(|bucket| bucket.name().as_bytes() == name)
     }
 }
 
 /// A row with a fixed key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slot {
-    pub bucket: Bucket,
+pub struct FixedKey {
+    pub bucket: EtcdBucket,
     pub key: &'static [u8],
 }
 
-pub const CONSISTENT_INDEX: Slot = Slot { bucket: Bucket::Meta, key: b"consistent_index" };
-pub const TERM: Slot = Slot { bucket: Bucket::Meta, key: b"term" };
-pub const CONF_STATE: Slot = Slot { bucket: Bucket::Meta, key: b"confState" };
-pub const SCHEDULED_COMPACTION: Slot = Slot { bucket: Bucket::Meta, key: b"scheduledCompactRev" };
-pub const FINISHED_COMPACTION: Slot = Slot { bucket: Bucket::Meta, key: b"finishedCompactRev" };
-pub const STORAGE_VERSION: Slot = Slot { bucket: Bucket::Meta, key: b"storageVersion" };
-pub const AUTH_ENABLED: Slot = Slot { bucket: Bucket::Auth, key: b"authEnabled" };
-pub const AUTH_REVISION: Slot = Slot { bucket: Bucket::Auth, key: b"authRevision" };
-pub const CLUSTER_VERSION: Slot = Slot { bucket: Bucket::Cluster, key: b"clusterVersion" };
-pub const DOWNGRADE: Slot = Slot { bucket: Bucket::Cluster, key: b"downgrade" };
+pub const CONSISTENT_INDEX: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"consistent_index" };
+pub const TERM: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"term" };
+pub const CONF_STATE: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"confState" };
+pub const SCHEDULED_COMPACTION: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"scheduledCompactRev" };
+pub const FINISHED_COMPACTION: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"finishedCompactRev" };
+pub const STORAGE_VERSION: FixedKey = FixedKey { bucket: EtcdBucket::Meta, key: b"storageVersion" };
+pub const AUTH_ENABLED: FixedKey = FixedKey { bucket: EtcdBucket::Auth, key: b"authEnabled" };
+pub const AUTH_REVISION: FixedKey = FixedKey { bucket: EtcdBucket::Auth, key: b"authRevision" };
+pub const CLUSTER_VERSION: FixedKey = FixedKey { bucket: EtcdBucket::Cluster, key: b"clusterVersion" };
+pub const DOWNGRADE: FixedKey = FixedKey { bucket: EtcdBucket::Cluster, key: b"downgrade" };
 
 /// The value of every row in `members_removed`.
 pub const REMOVED: &[u8] = b"removed";
@@ -90,14 +90,14 @@ pub fn parse_text<T: std::str::FromStr<Err = FormatError>>(bytes: &[u8]) -> Resu
 /// The value of [`CONF_STATE`]. It has no outgoing voters, because etcd never enters a joint configuration.
 pub fn conf_state_json(state: &raftpb::ConfState) -> String {
     #[derive(Serialize)]
-    struct Json<'a> {
+    struct WrittenConfState<'a> {
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         voters: &'a [u64],
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         learners: &'a [u64],
         auto_leave: bool,
     }
-    go_json::to_string(&Json {
+    go_json::to_string(&WrittenConfState {
         voters: &state.voters,
         learners: &state.learners,
         auto_leave: state.auto_leave(),
@@ -107,11 +107,11 @@ pub fn conf_state_json(state: &raftpb::ConfState) -> String {
 /// The inverse of [`conf_state_json`].
 pub fn parse_conf_state(json: &[u8]) -> Result<raftpb::ConfState, FormatError> {
     #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Json {
+    #[serde(default, expecting = "struct Json")]
+    struct ParsedConfState {
         voters: Vec<u64>,
         learners: Vec<u64>,
     }
-    let Json { voters, learners } = go_json::parse("the conf state", json)?;
+    let ParsedConfState { voters, learners } = go_json::parse("the conf state", json)?;
     Ok(raftpb::ConfState { voters, learners, ..Default::default() })
 }

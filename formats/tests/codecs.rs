@@ -88,20 +88,22 @@ fn a_bare_v2_request_is_recognised() {
 }
 
 #[test]
-fn the_v2_store_keeps_the_roster_and_carries_user_keys() {
+fn the_v2_store_keeps_the_membership_and_carries_user_keys() {
     let learner = Member { is_learner: true, ..member(2) };
-    let roster = Roster {
+    let membership = Membership {
         removed: (3..1500).map(MemberId).collect(),
         version: Some(EtcdVersion::V3_5.version()),
-        ..Roster::of([member(1), learner])
+        ..Membership::of([member(1), learner])
     };
     let keys = r#"{"Path":"/1","Children":{"k":{"Path":"/1/k","Value":"v","Children":null}}}"#;
     let old = format!(r#"{{"Root":{{"Path":"/","Children":{{"1":{keys}}}}},"CurrentIndex":4000}}"#);
     let (_, user_data) = v2store::parse(old.as_bytes()).unwrap();
-    let json = v2store::encode(&roster, &user_data);
+    let json = v2store::encode(&membership, &user_data);
     assert!(json.contains(r#""k":{"Path":"/1/k","#) && json.contains(r#""CurrentIndex":4000"#));
-    assert_eq!(v2store::parse(json.as_bytes()).unwrap(), (roster.clone(), user_data));
-    assert!(v2store::parse(v2store::encode(&roster, &Default::default()).as_bytes()).unwrap().1.is_empty());
+    assert_eq!(v2store::parse(json.as_bytes()).unwrap(), (membership.clone(), user_data));
+    assert!(
+        v2store::parse(v2store::encode(&membership, &Default::default()).as_bytes()).unwrap().1.is_empty()
+    );
     assert!(v2store::parse(b"{}").is_err());
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_formats::schema::{Bucket, Slot};
+use retcd_formats::schema::{EtcdBucket, FixedKey};
 
 use crate::compaction::CompactionJob;
 use crate::overlay::BatchRows;
@@ -46,26 +46,26 @@ pub struct Edits(pub(crate) Vec<Edit>);
 
 #[derive(Debug)]
 pub(crate) struct Edit {
-    pub bucket: Bucket,
+    pub bucket: EtcdBucket,
     pub key: Vec<u8>,
     /// `None` deletes the key.
     pub value: Option<Vec<u8>>,
 }
 
 impl Edits {
-    pub fn put(&mut self, bucket: Bucket, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+    pub fn put(&mut self, bucket: EtcdBucket, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
         self.0.push(Edit { bucket, key: key.into(), value: Some(value.into()) });
     }
 
-    pub fn delete(&mut self, bucket: Bucket, key: impl Into<Vec<u8>>) {
+    pub fn delete(&mut self, bucket: EtcdBucket, key: impl Into<Vec<u8>>) {
         self.0.push(Edit { bucket, key: key.into(), value: None });
     }
 
-    pub fn set(&mut self, slot: Slot, value: impl Into<Vec<u8>>) {
+    pub fn set(&mut self, slot: FixedKey, value: impl Into<Vec<u8>>) {
         self.put(slot.bucket, slot.key, value);
     }
 
-    pub fn clear(&mut self, slot: Slot) {
+    pub fn clear(&mut self, slot: FixedKey) {
         self.delete(slot.bucket, slot.key);
     }
 }

@@ -1,4 +1,4 @@
-//! What one commit of the db holds: its tables, the last log entry and the last revision that it includes,
+//! What one commit of the db holds: its buckets, the last log entry and the last revision that it includes,
 //! and its last finished compaction. The committer produces these, and a store or an offline tool reads from
 //! one.
 
@@ -7,57 +7,57 @@ use std::path::Path;
 use retcd_bolt::{Db, Options, ReadTx};
 use retcd_disk::Disk;
 use retcd_formats::RowKey;
-use retcd_formats::schema::{self, Slot};
+use retcd_formats::schema::{self, FixedKey};
 
-use crate::{Applied, Fault, KvHash, Result, Row, Tables};
+use crate::{Applied, DbReader, KvHash, Result, Row, StoreFault};
 
 /// The db as of one commit, with the log entry and the revision that the commit includes.
 pub struct Committed {
-    pub tables: Tables,
+    pub reader: DbReader,
     pub applied: Applied,
-    /// Every row up to this revision is in `tables`, or has been compacted.
+    /// Every row up to this revision is in `reader`, or has been compacted.
     pub revision: i64,
     /// The revision of the last finished compaction, whose rows have all been deleted, or -1.
-    pub swept: i64,
+    pub finished_compaction: i64,
     /// The hashes computed by the most recent compactions since the db was opened, oldest first.
     pub compaction_hashes: Vec<KvHash>,
 }
 
 impl Committed {
     /// Reads a db without locking or mapping it, so the file may be damaged or in use by a member.
-    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, Fault> {
+    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, StoreFault> {
         let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
         Committed::of(Db::open_on(disk, path, options)?.read(), path)
     }
 
-    pub fn of(tx: ReadTx, path: &Path) -> Result<Committed, Fault> {
-        Committed::read(Tables::of(tx, path)?)
+    pub fn of(tx: ReadTx, path: &Path) -> Result<Committed, StoreFault> {
+        Committed::read(DbReader::of(tx, path)?)
     }
 
     /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
-    pub fn last_row_revision(&self) -> Result<Option<i64>, Fault> {
-        last_row_revision(&self.tables)
+    pub fn last_row_revision(&self) -> Result<Option<i64>, StoreFault> {
+        last_row_revision(&self.reader)
     }
 
-    pub(crate) fn read(tables: Tables) -> Result<Committed, Fault> {
-        let index = tables.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
-        let applied = Applied { index, term: tables.get(schema::TERM, schema::parse_index)? };
-        let swept = compaction_revision(&tables, schema::FINISHED_COMPACTION)?;
-        let last_row = last_row_revision(&tables)?.unwrap_or(1);
-        let scheduled = compaction_revision(&tables, schema::SCHEDULED_COMPACTION)?;
+    pub(crate) fn read(reader: DbReader) -> Result<Committed, StoreFault> {
+        let index = reader.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
+        let applied = Applied { index, term: reader.get(schema::TERM, schema::parse_index)? };
+        let finished_compaction = compaction_revision(&reader, schema::FINISHED_COMPACTION)?;
+        let last_row = last_row_revision(&reader)?.unwrap_or(1);
+        let scheduled = compaction_revision(&reader, schema::SCHEDULED_COMPACTION)?;
         // A compaction may have deleted the newest rows, and the revision must not fall because of that.
-        let revision = last_row.max(swept).max(scheduled);
-        Ok(Committed { tables, applied, revision, swept, compaction_hashes: Vec::new() })
+        let revision = last_row.max(finished_compaction).max(scheduled);
+        Ok(Committed { reader, applied, revision, finished_compaction, compaction_hashes: Vec::new() })
     }
 }
 
-fn last_row_revision(tables: &Tables) -> Result<Option<i64>, Fault> {
-    let Some(keys) = tables.keys() else { return Ok(None) };
+fn last_row_revision(reader: &DbReader) -> Result<Option<i64>, StoreFault> {
+    let Some(keys) = reader.keys() else { return Ok(None) };
     let Some(last) = keys.cursor().last()? else { return Ok(None) };
-    Ok(Some(Row::stored(tables, last)?.main()))
+    Ok(Some(Row::stored(reader, last)?.main()))
 }
 
 /// Reads the revision of the scheduled or the finished compaction. It is -1 if there has been none.
-pub(crate) fn compaction_revision(tables: &Tables, slot: Slot) -> Result<i64, Fault> {
-    Ok(tables.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
+pub(crate) fn compaction_revision(reader: &DbReader, slot: FixedKey) -> Result<i64, StoreFault> {
+    Ok(reader.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
 }

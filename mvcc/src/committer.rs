@@ -8,27 +8,27 @@ use std::sync::Arc;
 
 use retcd_bolt::{Db, Options, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
-use retcd_formats::schema::{self, Bucket, Slot};
+use retcd_formats::schema::{self, EtcdBucket, FixedKey};
 use retcd_formats::{Revision, RowKey};
 
 use crate::compaction::{CompactionJob, PhysicalCompaction};
 use crate::db_reader::{FILL_PERCENT, bucket};
 use crate::defragment::{CopyPiece, PackedCopy};
-use crate::{Applied, Batch, Committed, Edits, Fault, Result, Tables};
+use crate::{Applied, Batch, Committed, DbReader, Edits, Result, StoreFault};
 
 /// A physical compaction that a commit has just finished.
 #[derive(Clone, Copy, Debug)]
-pub struct Swept {
+pub struct FinishedCompaction {
     pub revision: i64,
     pub rows_deleted: u64,
 }
 
 /// The state of a defragmentation after one more piece has been copied.
-pub enum Defragmentation {
+pub enum DefragmentationProgress {
     UnderWay,
     Done,
     /// The copy has been discarded. The old db is intact and still in use.
-    Failed(Fault),
+    Failed(StoreFault),
 }
 
 pub struct Committer {
@@ -50,13 +50,13 @@ const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {
     /// Locks and checks an existing db, and alters nothing.
-    pub fn open(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
+    pub fn open(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, StoreFault> {
         let db = Db::open_on(&*disk, path, options())?;
         Committer::new(disk, db, path)
     }
 
     /// Creates an empty db, which appears under its name only once it is complete.
-    pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, Fault> {
+    pub fn create(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, StoreFault> {
         let db = create_temporary(&*disk, path)?;
         let mut tx = db.write()?;
         create_buckets(&mut tx)?;
@@ -66,8 +66,8 @@ impl Committer {
         Committer::new(disk, db, path)
     }
 
-    fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, Fault> {
-        let committed = Arc::new(Committed::read(Tables::new(&db, path)?)?);
+    fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, StoreFault> {
+        let committed = Arc::new(Committed::read(DbReader::new(&db, path)?)?);
         Ok(Committer {
             disk,
             db,
@@ -85,8 +85,8 @@ impl Committer {
     }
 
     /// Opens a separate read transaction on the last commit, such as a backup needs.
-    pub fn read(&self) -> Result<Tables, Fault> {
-        Tables::new(&self.db, &self.path)
+    pub fn read(&self) -> Result<DbReader, StoreFault> {
+        DbReader::new(&self.db, &self.path)
     }
 
     /// Queues a batch for the next commit. Batches must come in order, from a store that was loaded from this
@@ -121,7 +121,7 @@ impl Committer {
     /// Makes the staged batches durable. In the same commit, the physical compaction examines up to
     /// `compaction_rows_max` more rows, and is returned if that finishes it. After an error the committer
     /// must not be used.
-    pub fn commit(&mut self, compaction_rows_max: usize) -> Result<Option<Swept>, Fault> {
+    pub fn commit(&mut self, compaction_rows_max: usize) -> Result<Option<FinishedCompaction>, StoreFault> {
         let before = Arc::clone(&self.committed);
         let mut tx = self.db.write()?;
         create_buckets(&mut tx)?;
@@ -140,10 +140,16 @@ impl Committer {
         }
         let excess = compaction_hashes.len().saturating_sub(COMPACTION_HASHES_MAX);
         compaction_hashes.drain(..excess);
-        let swept = finished.as_ref().map_or(before.swept, PhysicalCompaction::revision);
-        self.committed =
-            Arc::new(Committed { tables: self.read()?, applied, revision, swept, compaction_hashes });
-        Ok(finished.map(|compaction| Swept {
+        let finished_compaction =
+            finished.as_ref().map_or(before.finished_compaction, PhysicalCompaction::revision);
+        self.committed = Arc::new(Committed {
+            reader: self.read()?,
+            applied,
+            revision,
+            finished_compaction,
+            compaction_hashes,
+        });
+        Ok(finished.map(|compaction| FinishedCompaction {
             revision: compaction.revision(),
             rows_deleted: compaction.rows_deleted,
         }))
@@ -151,7 +157,7 @@ impl Committer {
 
     /// Commits changes that come from no log entry. It closes the db, because a store that was loaded before
     /// would not know of them.
-    pub fn amend(self, edits: &Edits) -> Result<(), Fault> {
+    pub fn amend(self, edits: &Edits) -> Result<(), StoreFault> {
         let mut tx = self.db.write()?;
         write_edits(&mut tx, edits)?;
         Ok(tx.commit()?)
@@ -159,11 +165,11 @@ impl Committer {
 
     /// Rewrites the db without its free pages, in one call. After the inner error the old db is still in use.
     /// After the outer error nothing more may be committed, as with [`Committer::defragment_piece`].
-    pub fn defragment(&mut self) -> Result<Result<(), Fault>, Fault> {
+    pub fn defragment(&mut self) -> Result<Result<(), StoreFault>, StoreFault> {
         let mut flusher: Option<Flusher> = None;
         loop {
             match self.extend_copy(CopyPiece::Offline)? {
-                Defragmentation::UnderWay => {
+                DefragmentationProgress::UnderWay => {
                     // The flusher only saves time, so the copy goes on without one if the file does not open.
                     if flusher.is_none()
                         && let Ok(file) = self.disk.open(&temporary_path(&self.path), Access::Read)
@@ -174,8 +180,8 @@ impl Committer {
                         flusher.nudge();
                     }
                 }
-                Defragmentation::Done => return Ok(Ok(())),
-                Defragmentation::Failed(fault) => return Ok(Err(fault)),
+                DefragmentationProgress::Done => return Ok(Ok(())),
+                DefragmentationProgress::Failed(fault) => return Ok(Err(fault)),
             }
         }
     }
@@ -184,23 +190,23 @@ impl Committer {
     /// the calls, and views of the old file stay valid.
     ///
     /// After an error it is not known which file a crash would leave, so nothing more may be committed.
-    pub fn defragment_piece(&mut self, bytes_max: usize) -> Result<Defragmentation, Fault> {
+    pub fn defragment_piece(&mut self, bytes_max: usize) -> Result<DefragmentationProgress, StoreFault> {
         self.extend_copy(CopyPiece::Live { bytes: bytes_max })
     }
 
-    fn extend_copy(&mut self, piece: CopyPiece) -> Result<Defragmentation, Fault> {
+    fn extend_copy(&mut self, piece: CopyPiece) -> Result<DefragmentationProgress, StoreFault> {
         self.db = match self.copy_and_rename(piece) {
             Ok(Some(copy)) => copy,
-            Ok(None) => return Ok(Defragmentation::UnderWay),
+            Ok(None) => return Ok(DefragmentationProgress::UnderWay),
             Err(fault) => {
                 self.abandon_defragmentation();
-                return Ok(Defragmentation::Failed(fault));
+                return Ok(DefragmentationProgress::Failed(fault));
             }
         };
         self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
         let compaction_hashes = self.committed.compaction_hashes.clone();
-        self.committed = Arc::new(Committed { tables: self.read()?, compaction_hashes, ..*self.committed });
-        Ok(Defragmentation::Done)
+        self.committed = Arc::new(Committed { reader: self.read()?, compaction_hashes, ..*self.committed });
+        Ok(DefragmentationProgress::Done)
     }
 
     pub fn abandon_defragmentation(&mut self) {
@@ -210,12 +216,12 @@ impl Committer {
     }
 
     /// Copies one more piece. If that completes the copy, gives it the db's name and returns it.
-    fn copy_and_rename(&mut self, piece: CopyPiece) -> Result<Option<Db>, Fault> {
+    fn copy_and_rename(&mut self, piece: CopyPiece) -> Result<Option<Db>, StoreFault> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
             none => none.insert(PackedCopy::new(create_temporary(&*self.disk, &self.path)?)),
         };
-        if !copy.extend(&self.committed.tables, piece)? {
+        if !copy.extend(&self.committed.reader, piece)? {
             return Ok(None);
         }
         self.disk.rename(&temporary_path(&self.path), &self.path)?;
@@ -227,25 +233,28 @@ impl Committer {
         &mut self,
         tx: &mut WriteTx,
         rows_max: usize,
-    ) -> Result<Option<PhysicalCompaction>, Fault> {
-        let tables = &self.committed.tables;
+    ) -> Result<Option<PhysicalCompaction>, StoreFault> {
+        let reader = &self.committed.reader;
         if self.compaction.is_none()
             && let Some(next) = self.waiting.pop_front()
         {
             assert!(next.revision <= self.committed.revision, "a compaction never passes the db's revision");
-            assert!(next.revision >= self.committed.swept, "the finished compaction's revision never falls");
-            self.compaction = Some(PhysicalCompaction::new(next, tables)?);
+            assert!(
+                next.revision >= self.committed.finished_compaction,
+                "the finished compaction's revision never falls"
+            );
+            self.compaction = Some(PhysicalCompaction::new(next, reader)?);
         }
         let Some(compaction) = &mut self.compaction else { return Ok(None) };
-        let mut keys = bucket(tx, Bucket::Key)?;
-        let delete = |key: RowKey| -> Result<(), Fault> {
+        let mut keys = bucket(tx, EtcdBucket::Key)?;
+        let delete = |key: RowKey| -> Result<(), StoreFault> {
             if let Some(copy) = &mut self.copy {
                 copy.compacted_rows.push(key);
             }
             keys.delete(&key.encode())?;
             Ok(())
         };
-        let is_finished = compaction.step(tables, rows_max, delete)?;
+        let is_finished = compaction.step(reader, rows_max, delete)?;
         if !is_finished {
             return Ok(None);
         }
@@ -254,9 +263,9 @@ impl Committer {
     }
 }
 
-fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
+fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), StoreFault> {
     let Some(last) = batches.last() else { return Ok(()) };
-    let mut keys = bucket(tx, Bucket::Key)?;
+    let mut keys = bucket(tx, EtcdBucket::Key)?;
     keys.set_fill_percent(FILL_PERCENT);
     for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(Revision::default())) {
         keys.put(&key.encode(), value)?;
@@ -271,7 +280,7 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), Fault> {
     Ok(())
 }
 
-fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), Fault> {
+fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), StoreFault> {
     for edit in &edits.0 {
         let mut bucket = bucket(tx, edit.bucket)?;
         if let Some(value) = &edit.value {
@@ -290,7 +299,7 @@ fn temporary_path(path: &Path) -> PathBuf {
 
 /// Creates an empty db under the temporary name. It is locked from the start, so after the rename `path`
 /// never names an unlocked file.
-fn create_temporary(disk: &dyn Disk, path: &Path) -> Result<Db, Fault> {
+fn create_temporary(disk: &dyn Disk, path: &Path) -> Result<Db, StoreFault> {
     let temporary = temporary_path(path);
     if disk.stat(&temporary)?.is_some() {
         disk.remove_file(&temporary)?;
@@ -302,13 +311,13 @@ fn options() -> Options {
     Options::default().store_freelist(false)
 }
 
-fn create_buckets(tx: &mut WriteTx) -> Result<(), Fault> {
-    for name in Bucket::ALL {
+fn create_buckets(tx: &mut WriteTx) -> Result<(), StoreFault> {
+    for name in EtcdBucket::ALL {
         bucket(tx, name)?;
     }
     Ok(())
 }
 
-fn set(tx: &mut WriteTx, slot: Slot, value: &[u8]) -> Result<(), Fault> {
+fn set(tx: &mut WriteTx, slot: FixedKey, value: &[u8]) -> Result<(), StoreFault> {
     Ok(bucket(tx, slot.bucket)?.put(slot.key, value)?)
 }

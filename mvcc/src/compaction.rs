@@ -6,7 +6,7 @@ use retcd_formats::{KeyRange, Revision, RowKey};
 use crate::hash::KvHasher;
 use crate::index::Index;
 use crate::row::{Row, stored_rows};
-use crate::{Fault, KvHash, Result, Tables};
+use crate::{DbReader, KvHash, Result, StoreFault};
 
 /// What the committer needs to know in order to delete the rows of one compaction.
 pub(crate) struct CompactionJob {
@@ -33,13 +33,13 @@ pub(crate) struct PhysicalCompaction {
 }
 
 impl PhysicalCompaction {
-    /// `tables` must hold every row up to the compaction's revision.
-    pub fn new(compaction: CompactionJob, tables: &Tables) -> Result<PhysicalCompaction, Fault> {
+    /// `reader` must hold every row up to the compaction's revision.
+    pub fn new(compaction: CompactionJob, reader: &DbReader) -> Result<PhysicalCompaction, StoreFault> {
         let revision = compaction.revision;
         let mut anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0;
         if !anything_survives && compaction.keeps_tombstone {
             // With no live key, only a tombstone at exactly the compaction's revision can survive.
-            let first = stored_rows(tables, Revision::first_of(revision)).next().transpose()?;
+            let first = stored_rows(reader, Revision::first_of(revision)).next().transpose()?;
             anything_survives = first.is_some_and(|row| row.main() == revision);
         }
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
@@ -61,11 +61,11 @@ impl PhysicalCompaction {
     /// Examines up to `rows_max` more rows and deletes the compacted ones. Returns true once it has finished.
     pub fn step(
         &mut self,
-        tables: &Tables,
+        reader: &DbReader,
         rows_max: usize,
-        mut delete: impl FnMut(RowKey) -> Result<(), Fault>,
-    ) -> Result<bool, Fault> {
-        for (seen, row) in stored_rows(tables, self.next).enumerate() {
+        mut delete: impl FnMut(RowKey) -> Result<(), StoreFault>,
+    ) -> Result<bool, StoreFault> {
+        for (seen, row) in stored_rows(reader, self.next).enumerate() {
             let row = row?;
             if row.main() > self.compaction.revision {
                 break;

@@ -5,32 +5,32 @@ use std::path::{Path, PathBuf};
 
 use retcd_bolt::{BucketMut, BucketRoot, Db, ReadTx, WriteTx};
 use retcd_formats::hash::{self, RowHasher};
-use retcd_formats::schema::{Bucket, Slot};
+use retcd_formats::schema::{EtcdBucket, FixedKey};
 use retcd_formats::{FormatError, Revision};
 
-use crate::{Fault, Result};
+use crate::{Result, StoreFault};
 
 /// How full etcd fills the pages of the `key` bucket, and those of every bucket in a defragmentation.
 pub const FILL_PERCENT: f64 = 0.9;
 
 /// The db as of one commit. A missing bucket reads as an empty one.
 #[derive(Clone)]
-pub struct Tables {
+pub struct DbReader {
     tx: ReadTx,
     path: PathBuf,
     keys: Option<BucketRoot>,
 }
 
-impl Tables {
+impl DbReader {
     /// `path` names the db in error messages. After a defragmentation it differs from the path that `db` was
     /// opened with.
-    pub fn new(db: &Db, path: &Path) -> Result<Tables, Fault> {
-        Tables::of(db.read(), path)
+    pub fn new(db: &Db, path: &Path) -> Result<DbReader, StoreFault> {
+        DbReader::of(db.read(), path)
     }
 
-    pub fn of(tx: ReadTx, path: &Path) -> Result<Tables, Fault> {
-        let keys = tx.bucket(Bucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
-        Ok(Tables { tx, path: path.to_owned(), keys })
+    pub fn of(tx: ReadTx, path: &Path) -> Result<DbReader, StoreFault> {
+        let keys = tx.bucket(EtcdBucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
+        Ok(DbReader { tx, path: path.to_owned(), keys })
     }
 
     pub fn path(&self) -> &Path {
@@ -53,24 +53,24 @@ impl Tables {
         self.tx
     }
 
-    pub fn has(&self, bucket: Bucket) -> Result<bool, Fault> {
+    pub fn has(&self, bucket: EtcdBucket) -> Result<bool, StoreFault> {
         Ok(self.bucket(bucket)?.is_some())
     }
 
     /// Whether the db has buckets that etcd does not create.
-    pub fn has_foreign_buckets(&self) -> Result<bool, Fault> {
+    pub fn has_foreign_buckets(&self) -> Result<bool, StoreFault> {
         let mut found = false;
         for entry in self.tx.root().iter() {
-            found = found || Bucket::named(entry?.key).is_none();
+            found = found || EtcdBucket::named(entry?.key).is_none();
         }
         Ok(found)
     }
 
     pub fn get<T>(
         &self,
-        slot: Slot,
+        slot: FixedKey,
         parse: impl FnOnce(&[u8]) -> Result<T, FormatError>,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, StoreFault> {
         let Some(bucket) = self.bucket(slot.bucket)? else { return Ok(None) };
         let Some(value) = bucket.get(slot.key)? else { return Ok(None) };
         let parsed = parse(value).map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))?;
@@ -80,9 +80,9 @@ impl Tables {
     /// Every row of a bucket, in order.
     pub fn rows<T>(
         &self,
-        bucket: Bucket,
+        bucket: EtcdBucket,
         mut parse: impl FnMut(&[u8], &[u8]) -> Result<T, FormatError>,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, StoreFault> {
         let entries = self.bucket(bucket)?.into_iter().flat_map(|bucket| bucket.iter());
         entries
             .map(|entry| {
@@ -93,7 +93,7 @@ impl Tables {
     }
 
     /// The answer to the Hash RPC: a hash of every bucket, including those that etcd does not create.
-    pub fn hash(&self) -> Result<u32, Fault> {
+    pub fn hash(&self) -> Result<u32, StoreFault> {
         let mut hasher = RowHasher::default();
         for name in self.tx.root().iter() {
             let name = name?.key;
@@ -110,7 +110,7 @@ impl Tables {
 
     /// The value of the `key` bucket's row at `revision`. A tombstone has another key, and is not found.
     #[inline]
-    pub(crate) fn encoded_row(&self, revision: Revision) -> Result<Option<&[u8]>, Fault> {
+    pub(crate) fn encoded_row(&self, revision: Revision) -> Result<Option<&[u8]>, StoreFault> {
         let Some(keys) = self.keys() else { return Ok(None) };
         Ok(keys.get(&revision.encode())?)
     }
@@ -120,22 +120,22 @@ impl Tables {
     }
 
     /// The error for a row that does not parse.
-    pub fn bad_row(&self, bucket: Bucket, key: &[u8], cause: FormatError) -> Fault {
+    pub fn bad_row(&self, bucket: EtcdBucket, key: &[u8], cause: FormatError) -> StoreFault {
         let offset = self.locate(bucket, key).unwrap_or(0);
-        Fault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
+        StoreFault::BadRow { path: self.path.clone(), offset, bucket: bucket.name(), cause }
     }
 
     /// The byte offset of a row in the file, for an error message.
-    pub fn locate(&self, bucket: Bucket, key: &[u8]) -> Option<u64> {
+    pub fn locate(&self, bucket: EtcdBucket, key: &[u8]) -> Option<u64> {
         self.bucket(bucket).ok()??.locate(key).ok()?
     }
 
-    fn bucket(&self, bucket: Bucket) -> Result<Option<retcd_bolt::Bucket<'_>>, Fault> {
+    fn bucket(&self, bucket: EtcdBucket) -> Result<Option<retcd_bolt::Bucket<'_>>, StoreFault> {
         Ok(self.tx.bucket(bucket.name().as_bytes())?)
     }
 }
 
 /// Opens a bucket for writing, and creates it if it is missing.
-pub(crate) fn bucket(tx: &mut WriteTx, bucket: Bucket) -> Result<BucketMut<'_>, Fault> {
+pub(crate) fn bucket(tx: &mut WriteTx, bucket: EtcdBucket) -> Result<BucketMut<'_>, StoreFault> {
     Ok(tx.create_bucket_if_missing(bucket.name().as_bytes())?)
 }

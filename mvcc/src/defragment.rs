@@ -6,10 +6,10 @@
 
 use retcd_bolt::{Db, Error};
 use retcd_formats::RowKey;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 
 use crate::db_reader::{FILL_PERCENT, bucket};
-use crate::{Fault, Result, Tables};
+use crate::{DbReader, Result, StoreFault};
 
 /// How much to copy in one step, and whether to sync it.
 #[derive(Clone, Copy)]
@@ -38,26 +38,26 @@ impl PackedCopy {
     }
 
     /// Copies one more piece. Returns true once the copy equals `original` and is durable.
-    pub fn extend(&mut self, original: &Tables, piece: CopyPiece) -> Result<bool, Fault> {
+    pub fn extend(&mut self, original: &DbReader, piece: CopyPiece) -> Result<bool, StoreFault> {
         if let Some(rows) = original.keys() {
             let has_all_rows = self.extend_rows(&rows, piece)?;
             if !has_all_rows {
                 return Ok(false);
             }
         }
-        let is_small = |name: &[u8]| name != Bucket::Key.name().as_bytes();
+        let is_small = |name: &[u8]| name != EtcdBucket::Key.name().as_bytes();
         original.tx().compact_some_into(&self.db, FILL_PERCENT, is_small)?;
         Ok(true)
     }
 
     /// Copies one more piece of the `key` bucket. Returns true if it has reached the bucket's end.
-    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: CopyPiece) -> Result<bool, Fault> {
+    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: CopyPiece) -> Result<bool, StoreFault> {
         let bytes_max = match piece {
             CopyPiece::Live { bytes } => bytes,
             CopyPiece::Offline => OFFLINE_PIECE_BYTES,
         };
         let mut tx = self.db.write()?;
-        let mut copied = bucket(&mut tx, Bucket::Key)?;
+        let mut copied = bucket(&mut tx, EtcdBucket::Key)?;
         copied.set_fill_percent(FILL_PERCENT);
         for key in self.compacted_rows.drain(..) {
             copied.delete(&key.encode())?;

@@ -14,10 +14,10 @@ pub enum Error {
     Refused(#[from] Refusal),
     /// This member cannot do what the others can, so it must stop.
     #[error(transparent)]
-    Fault(Box<Fault>),
+    Fault(Box<StoreFault>),
 }
 
-impl<T: Into<Fault>> From<T> for Error {
+impl<T: Into<StoreFault>> From<T> for Error {
     fn from(fault: T) -> Error {
         Error::Fault(Box::new(fault.into()))
     }
@@ -27,7 +27,7 @@ const NEXT_STEP: &str = "restore this member from a backup, or remove it and add
 
 /// A failure of this member's disk, or damage in its db.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum StoreFault {
     #[error(transparent)]
     Db(#[from] retcd_bolt::Error),
     #[error(transparent)]

@@ -15,17 +15,17 @@ const REVOKE_RETRY: Duration = Duration::from_secs(3);
 
 /// The lease table, shared between the store's writer and the tasks that answer renewals.
 #[derive(Clone, Debug, Default)]
-pub struct Leases(Arc<Mutex<LeaseTable>>);
+pub struct Lessor(Arc<Mutex<LeaseTable>>);
 
 #[derive(Debug, Default)]
 struct LeaseTable {
-    leases: BTreeMap<LeaseId, Lease>,
+    leases: BTreeMap<LeaseId, LeaseEntry>,
     /// The leases, ordered by when each is next reported as expired. `None` unless this member is the leader.
     expiry_queue: Option<BTreeSet<(Duration, LeaseId)>>,
 }
 
 #[derive(Debug)]
-struct Lease {
+struct LeaseEntry {
     ttl_secs: i64,
     /// The remaining TTL according to the last checkpoint, or 0 if there is none.
     remaining_secs: i64,
@@ -35,9 +35,9 @@ struct Lease {
     due: Duration,
 }
 
-/// The result of [`Leases::renew`].
+/// The result of [`Lessor::renew`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Renewal {
+pub enum RenewalOutcome {
     Renewed {
         ttl_secs: i64,
     },
@@ -57,17 +57,17 @@ pub struct LeaseStatus {
     pub remaining_secs: Option<i64>,
 }
 
-impl Leases {
-    pub fn renew(&self, id: LeaseId, now: Duration) -> Renewal {
+impl Lessor {
+    pub fn renew(&self, id: LeaseId, now: Duration) -> RenewalOutcome {
         let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
-        let Some(expiry_queue) = expiry_queue else { return Renewal::NotLeader };
+        let Some(expiry_queue) = expiry_queue else { return RenewalOutcome::NotLeader };
         match leases.get_mut(&id) {
-            None => Renewal::NotFound,
-            Some(lease) if lease.deadline <= now => Renewal::Expired,
-            Some(lease) if lease.remaining_secs > 0 => Renewal::Checkpointed,
+            None => RenewalOutcome::NotFound,
+            Some(lease) if lease.deadline <= now => RenewalOutcome::Expired,
+            Some(lease) if lease.remaining_secs > 0 => RenewalOutcome::Checkpointed,
             Some(lease) => {
                 lease.restart(id, now, expiry_queue);
-                Renewal::Renewed { ttl_secs: lease.ttl_secs }
+                RenewalOutcome::Renewed { ttl_secs: lease.ttl_secs }
             }
         }
     }
@@ -121,7 +121,7 @@ impl Leases {
 
     /// Makes this member responsible for expiry. No client could renew during the election, so every lease's
     /// TTL starts again at `start`.
-    pub fn lead(&self, start: Duration) {
+    pub fn promote(&self, start: Duration) {
         let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
         let expiry_queue = expiry_queue.insert(BTreeSet::new());
         for (id, lease) in leases {
@@ -130,14 +130,14 @@ impl Leases {
     }
 
     /// Stops tracking expiry, because this member may no longer be the leader.
-    pub fn follow(&self) {
+    pub fn demote(&self) {
         self.0.lock().expiry_queue = None;
     }
 
     pub(crate) fn insert(&self, stored: leasepb::Lease, now: Duration) {
         let id = LeaseId(stored.id);
         let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
-        let mut lease = Lease {
+        let mut lease = LeaseEntry {
             ttl_secs: stored.ttl,
             remaining_secs: stored.remaining_ttl,
             keys: BTreeSet::new(),
@@ -183,7 +183,7 @@ impl Leases {
     }
 }
 
-impl Lease {
+impl LeaseEntry {
     /// Sets the deadline from `now`, with the checkpointed TTL if there is one and otherwise the full TTL.
     fn restart(&mut self, id: LeaseId, now: Duration, expiry_queue: &mut BTreeSet<(Duration, LeaseId)>) {
         let secs = if self.remaining_secs > 0 { self.remaining_secs } else { self.ttl_secs };

@@ -10,7 +10,7 @@
 //! A compaction has two phases, as in etcd. [`Store::compact`] hides the old revisions at once. The physical
 //! compaction then removes them from the index and from the db, a bounded number at a time.
 //!
-//! Damaged bytes in the db give a [`Fault`]. Assertions check only what retcd's own code guarantees,
+//! Damaged bytes in the db give a [`StoreFault`]. Assertions check only what retcd's own code guarantees,
 //! whatever the db holds.
 //!
 //! ```
@@ -61,20 +61,20 @@ mod watch;
 
 pub use batch::{Applied, Batch, Edits};
 pub use committed::Committed;
-pub use committer::{Committer, Defragmentation, Swept};
-pub use db_reader::{FILL_PERCENT, Tables};
-pub use error::{Error, Fault, Result};
+pub use committer::{Committer, DefragmentationProgress, FinishedCompaction};
+pub use db_reader::{DbReader, FILL_PERCENT};
+pub use error::{Error, Result, StoreFault};
 pub use hash::KvHash;
 pub use key_map::KeyMap;
 pub use kv::{
-    DeferredRead, Frame, HeaderFields, Outline, RangeCursor, TxnPlan, Weight, WriteAnswer, is_read_only,
-    is_serializable, ranges_of, reads_history, validate,
+    AnswerFrame, DeferredRead, HeaderFields, MemoryEstimate, Outline, RangeCursor, TxnPlan, WriteAnswer,
+    is_read_only, is_serializable, ranges_of, reads_history, validate,
 };
-pub use lease::{LeaseStatus, Leases, Renewal};
+pub use lease::{LeaseStatus, Lessor, RenewalOutcome};
 pub use offline_store::OfflineStore;
 pub use pins::{Pin, Pins};
 pub use row::Row;
 pub use store::{Store, StoreCounters, StoreOptions};
-pub use usage::Usage;
+pub use usage::PrefixUsage;
 pub use view::View;
 pub use watch::{WatchReply, WatchStats, WatchStream, Watches};

@@ -8,22 +8,22 @@ use retcd_formats::LeaseId;
 
 use crate::index::{Index, IndexBuilder, IndexRecord};
 use crate::row::Row;
-use crate::{Fault, Result, Tables};
+use crate::{DbReader, Result, StoreFault};
 
 /// Scans and sorts parts of the bucket on up to `threads` threads, and merges them into an index.
 /// `attach` is told of each live key that has a lease.
 pub(crate) fn load_index(
-    tables: &Tables,
+    reader: &DbReader,
     threads: usize,
     mut attach: impl FnMut(&[u8], LeaseId),
-) -> Result<Index, Fault> {
-    let cuts = tables.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
+) -> Result<Index, StoreFault> {
+    let cuts = reader.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
     let starts = [&b""[..]].into_iter().chain(cuts.iter().copied());
     let ends = cuts.iter().copied().map(Some).chain([None]);
     let parts: Vec<SortedPart> = std::thread::scope(|scope| {
         let scans: Vec<_> = starts
             .zip(ends)
-            .map(|(start, end)| scope.spawn(move || SortedPart::scan(tables, start, end)))
+            .map(|(start, end)| scope.spawn(move || SortedPart::scan(reader, start, end)))
             .collect();
         scans.into_iter().map(|scan| scan.join().expect("a scan does not panic")).try_collect()
     })?;
@@ -65,21 +65,21 @@ struct LoadedRow {
 }
 
 impl SortedPart {
-    fn scan(tables: &Tables, start: &[u8], end: Option<&[u8]>) -> Result<SortedPart, Fault> {
+    fn scan(reader: &DbReader, start: &[u8], end: Option<&[u8]>) -> Result<SortedPart, StoreFault> {
         let mut part = SortedPart::default();
         if start.is_empty() && end.is_none() {
             // A db that is being inspected has no map, and a cursor would keep a copy of every page.
-            tables.for_each_row(|row| {
+            reader.for_each_row(|row| {
                 part.push(row);
-                Ok::<(), Fault>(())
+                Ok::<(), StoreFault>(())
             })?;
         } else {
-            for entry in tables.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
+            for entry in reader.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
                 let entry = entry?;
                 if end.is_some_and(|end| entry.key >= end) {
                     break;
                 }
-                part.push(&Row::stored(tables, entry)?);
+                part.push(&Row::stored(reader, entry)?);
             }
         }
         let SortedPart { keys, rows } = &mut part;

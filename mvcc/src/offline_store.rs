@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
 
 use crate::committed::compaction_revision;
 use crate::hash::KvHasher;
 use crate::view::resolve;
-use crate::{Batch, Committed, Fault, KeyMap, KvHash, Result, Row, Tables};
+use crate::{Batch, Committed, DbReader, KeyMap, KvHash, Result, Row, StoreFault};
 
 /// On a db that is not mapped, a transaction keeps every page that a lookup has read. To bound that memory,
 /// the transaction is replaced after this many lookups.
@@ -26,9 +26,9 @@ pub struct OfflineStore {
 
 impl OfflineStore {
     /// `later` is what a store that was loaded from `base` has applied since.
-    pub fn new(base: Arc<Committed>, later: Option<Batch>) -> Result<OfflineStore, Fault> {
+    pub fn new(base: Arc<Committed>, later: Option<Batch>) -> Result<OfflineStore, StoreFault> {
         let slot = schema::SCHEDULED_COMPACTION;
-        let mut compacted = compaction_revision(&base.tables, slot)?.max(base.swept);
+        let mut compacted = compaction_revision(&base.reader, slot)?.max(base.finished_compaction);
         for edit in later.iter().flat_map(|batch| &batch.edits.0) {
             if edit.bucket == slot.bucket
                 && edit.key == slot.key
@@ -41,8 +41,8 @@ impl OfflineStore {
     }
 
     /// The db by itself, without the changes from the log.
-    pub fn tables(&self) -> &Tables {
-        &self.base.tables
+    pub fn reader(&self) -> &DbReader {
+        &self.base.reader
     }
 
     pub fn revision(&self) -> i64 {
@@ -60,8 +60,8 @@ impl OfflineStore {
     }
 
     /// The rows of a bucket other than `key`.
-    pub fn table(&self, bucket: Bucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Fault> {
-        let stored = self.tables().rows(bucket, |key, value| Ok((key.to_vec(), value.to_vec())))?;
+    pub fn table(&self, bucket: EtcdBucket) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, StoreFault> {
+        let stored = self.reader().rows(bucket, |key, value| Ok((key.to_vec(), value.to_vec())))?;
         let mut rows = BTreeMap::from_iter(stored);
         for edit in self.later.iter().flat_map(|batch| &batch.edits.0).filter(|edit| edit.bucket == bucket) {
             match &edit.value {
@@ -75,17 +75,17 @@ impl OfflineStore {
     /// Visits every row, oldest first, also those that a compaction has yet to remove.
     pub fn for_each_row<E>(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), E>) -> Result<(), E>
     where
-        E: From<Fault> + From<retcd_bolt::Error>,
+        E: From<StoreFault> + From<retcd_bolt::Error>,
     {
-        self.tables().for_each_row(&mut visit)?;
+        self.reader().for_each_row(&mut visit)?;
         for (key, encoded) in self.later_rows(Revision::default()) {
-            visit(&Row::parse(self.tables(), key, encoded)?)?;
+            visit(&Row::parse(self.reader(), key, encoded)?)?;
         }
         Ok(())
     }
 
     /// Visits the keys that existed at `revision`, in their order.
-    pub fn for_each_key<E: From<Fault>>(
+    pub fn for_each_key<E: From<StoreFault>>(
         &self,
         range: KeyRange<'_>,
         revision: i64,
@@ -96,9 +96,9 @@ impl OfflineStore {
             newest.iter().filter_map(|(key, revision)| Some((key, (*revision)?))).collect();
         live.sort_unstable();
         for chunk in live.chunks(LOOKUPS_PER_TX) {
-            let tables = self.tables().clone();
+            let reader = self.reader().clone();
             for (_, revision) in chunk {
-                visit(&self.row(&tables, *revision)?)?;
+                visit(&self.row(&reader, *revision)?)?;
             }
         }
         Ok(())
@@ -111,24 +111,28 @@ impl OfflineStore {
         range: KeyRange<'_>,
         revision: i64,
         describe: impl Fn(&Row<'_>) -> V,
-    ) -> Result<KeyMap<Option<V>>, Fault> {
+    ) -> Result<KeyMap<Option<V>>, StoreFault> {
         let mut keys = KeyMap::default();
         self.for_each_row(|row| {
             if row.main() <= revision && range.contains(row.fields.key) {
                 keys.insert(row.fields.key, (!row.key.tombstone).then(|| describe(row)));
             }
-            Ok::<(), Fault>(())
+            Ok::<(), StoreFault>(())
         })?;
         Ok(keys)
     }
 
     /// Visits every row, with a flag that says whether the row holds its key's value at `revision`.
-    pub fn sift(&self, revision: i64, visit: impl FnMut(&Row<'_>, bool)) -> Result<(), Fault> {
-        self.sift_by(&self.live_rows(revision)?, visit)
+    pub fn for_each_row_with_liveness(
+        &self,
+        revision: i64,
+        visit: impl FnMut(&Row<'_>, bool),
+    ) -> Result<(), StoreFault> {
+        self.for_each_row_marking(&self.live_rows(revision)?, visit)
     }
 
     /// What HashKV answers on a member that has just started.
-    pub fn hash_kv(&self, revision: i64) -> Result<KvHash, Fault> {
+    pub fn hash_kv(&self, revision: i64) -> Result<KvHash, StoreFault> {
         // The hasher asks only of compacted rows whether they are live. If no key is live at `revision`, the
         // last compaction decides: see `KvHasher::add`.
         let mut live = Vec::new();
@@ -139,7 +143,7 @@ impl OfflineStore {
             }
         }
         let mut hasher = KvHasher::new(revision, self.compacted);
-        self.sift_by(&live, |row, is_live| {
+        self.for_each_row_marking(&live, |row, is_live| {
             if row.main() <= revision {
                 hasher.add(row, || is_live);
             }
@@ -148,14 +152,18 @@ impl OfflineStore {
     }
 
     /// The revisions of the rows that hold the keys' values at `revision`, in ascending order.
-    fn live_rows(&self, revision: i64) -> Result<Vec<Revision>, Fault> {
+    fn live_rows(&self, revision: i64) -> Result<Vec<Revision>, StoreFault> {
         let keys = self.describe_keys(KeyRange::ALL, revision, |row| row.key.revision)?;
         let mut live: Vec<_> = keys.iter().filter_map(|(_, revision)| *revision).collect();
         live.sort_unstable();
         Ok(live)
     }
 
-    fn sift_by(&self, live: &[Revision], mut visit: impl FnMut(&Row<'_>, bool)) -> Result<(), Fault> {
+    fn for_each_row_marking(
+        &self,
+        live: &[Revision],
+        mut visit: impl FnMut(&Row<'_>, bool),
+    ) -> Result<(), StoreFault> {
         let mut live = live.iter().peekable();
         self.for_each_row(|row| {
             let is_live = live.next_if_eq(&&row.key.revision).is_some();
@@ -164,16 +172,16 @@ impl OfflineStore {
         })
     }
 
-    fn row<'a>(&'a self, tables: &'a Tables, revision: Revision) -> Result<Row<'a>, Fault> {
+    fn row<'a>(&'a self, reader: &'a DbReader, revision: Revision) -> Result<Row<'a>, StoreFault> {
         let encoded = if revision.main <= self.base.revision {
-            tables.encoded_row(revision)?
+            reader.encoded_row(revision)?
         } else {
             let first = self.later_rows(revision).next();
             first.filter(|(key, _)| key.revision == revision).map(|(_, encoded)| encoded)
         };
         let encoded =
-            encoded.ok_or_else(|| Fault::MissingRow { path: tables.path().to_owned(), revision })?;
-        Row::parse(tables, RowKey { revision, tombstone: false }, encoded)
+            encoded.ok_or_else(|| StoreFault::MissingRow { path: reader.path().to_owned(), revision })?;
+        Row::parse(reader, RowKey { revision, tombstone: false }, encoded)
     }
 
     fn later_rows(&self, from: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {

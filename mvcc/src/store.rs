@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, leasepb};
 
 use crate::committed::compaction_revision;
@@ -15,7 +15,7 @@ use crate::compaction::CompactionJob;
 use crate::index::{IndexRecord, ReadPoint};
 use crate::load::load_index;
 use crate::overlay::{BatchRows, Overlay};
-use crate::{Applied, Batch, Committed, Edits, Fault, Leases, Pins, Result, View};
+use crate::{Applied, Batch, Committed, Edits, Lessor, Pins, Result, StoreFault, View};
 
 const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
 /// How long a physical compaction waits for readers of large answers. After that it gives them a view that
@@ -52,7 +52,7 @@ pub struct Store {
     /// How many rows the transaction under way has written.
     changes: i64,
     edits: Edits,
-    leases: Leases,
+    leases: Lessor,
     /// The lease of each key that has one.
     lease_of: HashMap<Arc<[u8]>, LeaseId>,
     lease_ttl_secs_min: i64,
@@ -75,25 +75,26 @@ struct DelayedCompaction {
 
 impl Store {
     /// Builds the index and the leases from the db, and resumes a physical compaction that has not finished.
-    pub fn load(base: Arc<Committed>, options: StoreOptions) -> Result<Store, Fault> {
-        let leases = Leases::default();
+    pub fn load(base: Arc<Committed>, options: StoreOptions) -> Result<Store, StoreFault> {
+        let leases = Lessor::default();
         let stored_leases = base
-            .tables
-            .rows(Bucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?;
+            .reader
+            .rows(EtcdBucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?;
         for lease in stored_leases {
             let ttl = lease.ttl.max(options.lease_ttl_secs_min);
             leases.insert(leasepb::Lease { ttl, ..lease }, Duration::ZERO);
         }
         let mut lease_of = HashMap::new();
-        let index = load_index(&base.tables, options.load_threads, |key, lease| {
+        let index = load_index(&base.reader, options.load_threads, |key, lease| {
             let key: Arc<[u8]> = key.into();
             if leases.attach(lease, Arc::clone(&key)) {
                 lease_of.insert(key, lease);
             }
         })?;
-        let compacted = compaction_revision(&base.tables, schema::SCHEDULED_COMPACTION)?.max(base.swept);
+        let compacted =
+            compaction_revision(&base.reader, schema::SCHEDULED_COMPACTION)?.max(base.finished_compaction);
         let mut delayed = VecDeque::new();
-        if compacted > base.swept {
+        if compacted > base.finished_compaction {
             delayed.push_back(DelayedCompaction { revision: compacted, previous: None, since: None });
         }
         let revision = base.revision;
@@ -125,7 +126,7 @@ impl Store {
         &self.view
     }
 
-    pub fn leases(&self) -> &Leases {
+    pub fn leases(&self) -> &Lessor {
         &self.leases
     }
 
@@ -235,7 +236,7 @@ impl Store {
             return Err(Refusal::LeaseExists);
         }
         let lease = leasepb::Lease { id: id.0, ttl: ttl_secs.max(self.lease_ttl_secs_min), remaining_ttl: 0 };
-        self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
+        self.edits.put(EtcdBucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         self.leases.insert(lease, now);
         self.counters.grants += 1;
         Ok(lease.ttl)
@@ -246,7 +247,7 @@ impl Store {
         for key in self.leases.remove(id).ok_or(Refusal::LeaseNotFound)? {
             self.write_tombstone(&key);
         }
-        self.edits.delete(Bucket::Lease, id.0.to_be_bytes());
+        self.edits.delete(EtcdBucket::Lease, id.0.to_be_bytes());
         self.counters.revocations += 1;
         self.end_txn();
         Ok(())
@@ -258,7 +259,7 @@ impl Store {
     pub fn checkpoint(&mut self, id: LeaseId, remaining_secs: i64, stored: bool) {
         let Some(lease) = self.leases.checkpoint(id, remaining_secs) else { return };
         if stored || remaining_secs == 0 {
-            self.edits.put(Bucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
+            self.edits.put(EtcdBucket::Lease, id.0.to_be_bytes(), lease.encode_to_vec());
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use retcd_formats::Revision;
 
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 const PREFIX_BYTES_MAX: usize = 64;
 const PREFIXES_MAX: usize = 10_000;
@@ -14,15 +14,15 @@ const PREFIXES_MAX: usize = 10_000;
 /// The bytes of all rows, history included, by the first two folders of their keys. It can be added up over
 /// several views, so that no view is held for long.
 #[derive(Default)]
-pub struct Usage {
+pub struct PrefixUsage {
     bytes_by_prefix: BTreeMap<Vec<u8>, u64>,
     /// The first row that has not been counted.
     next: Revision,
 }
 
-impl Usage {
+impl PrefixUsage {
     /// Counts up to `rows_max` more rows. Returns true once it has counted the last one.
-    pub fn add_rows(&mut self, view: &View, rows_max: usize) -> Result<bool, Fault> {
+    pub fn add_rows(&mut self, view: &View, rows_max: usize) -> Result<bool, StoreFault> {
         for (seen, row) in view.rows(self.next).enumerate() {
             let row = row?;
             if seen == rows_max {

@@ -10,7 +10,7 @@ use crate::hash::KvHasher;
 use crate::index::{Index, IndexRecord, ReadPoint};
 use crate::overlay::{BatchRows, Overlay};
 use crate::row::{Row, stored_rows};
-use crate::{Committed, Fault, KvHash, Result};
+use crate::{Committed, KvHash, Result, StoreFault};
 
 /// An immutable state of the store. It should be held only briefly, since it keeps pages of the db from being
 /// reused.
@@ -75,16 +75,16 @@ impl View {
     }
 
     /// The key as it was at `main`, if it existed.
-    pub(crate) fn get(&self, key: &[u8], main: i64) -> Result<Option<Row<'_>>, Fault> {
+    pub(crate) fn get(&self, key: &[u8], main: i64) -> Result<Option<Row<'_>>, StoreFault> {
         self.index.get(key, main).map(|record| self.row(record)).transpose()
     }
 
     /// Reads the row that an index record refers to. The record must not be a tombstone.
-    pub(crate) fn row(&self, record: IndexRecord) -> Result<Row<'_>, Fault> {
+    pub(crate) fn row(&self, record: IndexRecord) -> Result<Row<'_>, StoreFault> {
         let revision = record.revision;
-        let tables = &self.base.tables;
+        let reader = &self.base.reader;
         let encoded = if revision.main <= self.base.revision {
-            tables.encoded_row(revision)?
+            reader.encoded_row(revision)?
         } else {
             self.recent_rows(revision)
                 .next()
@@ -92,22 +92,22 @@ impl View {
                 .map(|(_, value)| value)
         };
         let encoded =
-            encoded.ok_or_else(|| Fault::MissingRow { path: tables.path().to_owned(), revision })?;
-        Row::parse(tables, RowKey { revision, tombstone: false }, encoded)
+            encoded.ok_or_else(|| StoreFault::MissingRow { path: reader.path().to_owned(), revision })?;
+        Row::parse(reader, RowKey { revision, tombstone: false }, encoded)
     }
 
     /// The row at exactly `revision`, which may be a tombstone.
-    pub(crate) fn row_at(&self, revision: Revision) -> Result<Option<Row<'_>>, Fault> {
+    pub(crate) fn row_at(&self, revision: Revision) -> Result<Option<Row<'_>>, StoreFault> {
         let first = self.rows(revision).next().transpose()?;
         Ok(first.filter(|row| row.key.revision == revision))
     }
 
     /// Every row at or after `revision`, in order.
-    pub(crate) fn rows(&self, revision: Revision) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
-        let tables = &self.base.tables;
-        let stored = (revision.main <= self.base.revision).then(|| stored_rows(tables, revision));
+    pub(crate) fn rows(&self, revision: Revision) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
+        let reader = &self.base.reader;
+        let stored = (revision.main <= self.base.revision).then(|| stored_rows(reader, revision));
         let recent = self.recent_rows(revision.max(Revision::first_of(self.base.revision + 1)));
-        stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(tables, key, encoded)))
+        stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(reader, key, encoded)))
     }
 
     /// Visits the keys that existed at `point`, until `visit` returns false.
@@ -115,8 +115,8 @@ impl View {
         &self,
         range: KeyRange<'_>,
         point: impl Into<ReadPoint>,
-        mut visit: impl FnMut(&[u8], IndexRecord) -> Result<bool, Fault>,
-    ) -> Result<(), Fault> {
+        mut visit: impl FnMut(&[u8], IndexRecord) -> Result<bool, StoreFault>,
+    ) -> Result<(), StoreFault> {
         let stopped = self.index.scan(range, point, |key, record| match visit(key, record) {
             Ok(true) => ControlFlow::Continue(()),
             Ok(false) => ControlFlow::Break(Ok(())),

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use retcd_client::{Builder, Client};
-use retcd_config::{Command, Parsed};
+use retcd_config::{ParsedArgs, ProgramAction};
 use tempfile::TempDir;
 use tokio::io::DuplexStream;
 
@@ -81,9 +81,10 @@ impl Config {
         self
     }
 
-    fn resolve(&self) -> Result<retcd_config::Config, Error> {
-        let Parsed { command, warnings } = retcd_config::parse(&self.flags, &[]).map_err(Error::refused)?;
-        let Command::Serve(config) = command else {
+    fn resolve(&self) -> Result<retcd_config::MemberConfig, Error> {
+        let ParsedArgs { command, warnings } =
+            retcd_config::parse(&self.flags, &[]).map_err(Error::refused)?;
+        let ProgramAction::Serve(config) = command else {
             return Err(Error::refused(
                 "help, version and preflight are commands of the retcd program; remove them",
             ));

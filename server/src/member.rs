@@ -6,23 +6,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_config::{Config, Gate, Url};
+use retcd_config::{Gate, MemberConfig, Url};
 use retcd_core::FatalError;
 use retcd_net::Shutdown;
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 use retcd_telemetry::traces::Tracer;
 use tokio::io::DuplexStream;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::api::{self, Api, Tokens};
-use crate::background::corruption::Hashes;
+use crate::api::{self, Api, TokenProvider};
+use crate::background::corruption::CorruptionChecker;
 use crate::bootstrap::{self, OpenedDataDir};
 use crate::grpc::{Grpc, MeterOptions};
 use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, ListenerGroup, Listeners, MemberTls};
-use crate::runtime::{self, ExitReason, Node, Running};
+use crate::runtime::{self, ExitReason, MemberHandle, RunningStages};
 use crate::{Error, background};
 
 /// How long calls under way may take to finish at a stop. A client whose call is cut off asks another member.
@@ -33,8 +33,8 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// A running member. Dropping it without [`LocalMember::stop`] is as safe as a crash.
 pub struct LocalMember {
-    node: Node,
-    running: Running,
+    handle: MemberHandle,
+    running: RunningStages,
     background_tasks: JoinSet<()>,
     /// What is needed to begin serving clients. It is `None` once the member is ready.
     pending_clients: Option<PendingClients>,
@@ -50,8 +50,8 @@ pub struct LocalMember {
 }
 
 struct PendingClients {
-    config: Config,
-    queries: Queries,
+    config: MemberConfig,
+    queries: PeerClient,
     ports: ListenerGroup,
     http_ports: ListenerGroup,
     web: Arc<WebRoutes>,
@@ -59,10 +59,10 @@ struct PendingClients {
 
 impl LocalMember {
     /// Recovers the data dir, and begins to answer peers and monitoring.
-    pub async fn start(mut config: Config) -> Result<LocalMember, Error> {
+    pub async fn start(mut config: MemberConfig) -> Result<LocalMember, Error> {
         bootstrap::log_settings(&config);
         let mut tls = MemberTls::load(&config)?;
-        let tokens = Tokens::load(&config)?;
+        let tokens = TokenProvider::load(&config)?;
         let tracer = if config.enable_distributed_tracing {
             Some(Tracer::new(&config).map_err(Error::refused)?)
         } else {
@@ -78,23 +78,23 @@ impl LocalMember {
             bootstrap::discover(&mut config).await?;
             tls = MemberTls::load(&config)?;
         }
-        let first_queries = Queries::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
+        let first_queries = PeerClient::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
         let recovered = opened.recover(&config, &first_queries).await?;
         bootstrap::log_recovered(&recovered, &config, is_restart);
         let tls = tls.complete(&config)?;
         let listeners = listeners.secured(&tls);
         let peer_client = listeners::peer_client(&config, &tls);
-        let queries = Queries::new(peer_client.clone(), QUERY_TIMEOUT);
-        let (node, running) = runtime::launch(recovered, &config, peer_client)?;
-        log_acting_version(&node);
+        let queries = PeerClient::new(peer_client.clone(), QUERY_TIMEOUT);
+        let (handle, running) = runtime::launch(recovered, &config, peer_client)?;
+        log_acting_version(&handle);
 
         let stopping = CancellationToken::new();
         let clients = Shutdown::default();
         let peers = Shutdown::default();
         let closes_ports = [&clients, &peers].map(Shutdown::when_dropped);
-        let api = Api::new(&node, &queries, &config, tokens, stopping.clone());
+        let api = Api::new(&handle, &queries, &config, tokens, stopping.clone());
         let peer_routes = PeerRoutes {
-            node: node.clone(),
+            handle: handle.clone(),
             leases: api.leases.clone(),
             members: Arc::clone(&api.members),
             query_runtime: Handle::current(),
@@ -104,10 +104,10 @@ impl LocalMember {
             let _on_raft_runtime = running.raft_runtime.enter();
             listeners.peers.serve(Arc::new(peer_routes), &peers)?;
         }
-        let monitoring = Arc::new(MonitoringRoutes::new(&node, &config, listeners.connection_limits, tls));
+        let monitoring = Arc::new(MonitoringRoutes::new(&handle, &config, listeners.connection_limits, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
-        tracing::info!("local-member-id" = %node.id(), "now serving peer/client/metrics");
-        let background_tasks = background::start(&node, &queries, &config);
+        tracing::info!("local-member-id" = %handle.id(), "now serving peer/client/metrics");
+        let background_tasks = background::start(&handle, &queries, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -129,7 +129,7 @@ impl LocalMember {
             web,
         });
         Ok(LocalMember {
-            node,
+            handle,
             running,
             background_tasks,
             pending_clients,
@@ -168,14 +168,17 @@ impl LocalMember {
     /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
     pub async fn ready(&mut self) -> Result<(), Error> {
         let Some(PendingClients { config, queries, .. }) = &self.pending_clients else { return Ok(()) };
-        let node = self.node.clone();
+        let handle = self.handle.clone();
         let config = config.clone();
         let queries = queries.clone();
         let catch_up = async {
-            if config.gate(Gate::InitialCorruptCheck) && node.state().view.revision() > 1 {
-                Hashes { node: node.clone(), queries }.check_at_start().await.map_err(Error::refused)?;
+            if config.gate(Gate::InitialCorruptCheck) && handle.state().view.revision() > 1 {
+                CorruptionChecker { handle: handle.clone(), queries }
+                    .check_at_start()
+                    .await
+                    .map_err(Error::refused)?;
             }
-            if bootstrap::publish(&node, &config).await.is_err() {
+            if bootstrap::publish(&handle, &config).await.is_err() {
                 // The member is stopping, and the other branch of the `select!` will return the reason.
                 std::future::pending::<()>().await;
             }
@@ -218,15 +221,15 @@ impl LocalMember {
     /// Transfers the leadership, lets calls finish, and leaves the data dir so that a compatible etcd can
     /// open it.
     pub async fn stop(mut self) -> Result<(), Error> {
-        tracing::info!("local-member-id" = %self.node.id(), "closing etcd server");
+        tracing::info!("local-member-id" = %self.handle.id(), "closing etcd server");
         self.background_tasks.shutdown().await;
         if !self.has_ended {
-            hand_over(&self.node).await;
+            hand_over(&self.handle).await;
         }
         self.stopping.cancel();
         self.clients.run(CALL_GRACE).await;
         let stopped = if self.has_ended { Ok(()) } else { self.running.stop_cleanly().await };
-        self.node.transport.close();
+        self.handle.transport.close();
         tracing::info!("stopping serving peer traffic");
         self.peers.run(PEER_GRACE).await;
         tracing::info!("stopped serving peer traffic");
@@ -238,10 +241,10 @@ impl LocalMember {
     }
 }
 
-fn log_acting_version(node: &Node) {
-    let state = node.state();
-    let identity = node.shared.identity;
-    let acting = node.announced_version();
+fn log_acting_version(handle: &MemberHandle) {
+    let state = handle.state();
+    let identity = handle.shared.identity;
+    let acting = handle.announced_version();
     let readable_by = state.cluster.effective_version();
     let rollback = if acting == readable_by {
         format!("etcd {acting} can take this data dir back")
@@ -259,28 +262,29 @@ fn log_acting_version(node: &Node) {
 
 /// Transfers the leadership before a stop, which spares the others an election timeout. It picks the
 /// connected voter that has most of the log, since that one can take over soonest.
-async fn hand_over(node: &Node) {
-    _ = tokio::time::timeout(node.election_timeout, node.requester.checkpoint_before_handing_over()).await;
-    let Ok(progress) = node.progress().await else {
-        let leader = node.shared.leader().unwrap_or_default();
+async fn hand_over(handle: &MemberHandle) {
+    _ = tokio::time::timeout(handle.election_timeout, handle.requester.checkpoint_before_handing_over())
+        .await;
+    let Ok(progress) = handle.progress().await else {
+        let leader = handle.shared.leader().unwrap_or_default();
         tracing::info!("current-leader-member-id" = %leader, "skipped leadership transfer; local server is not leader");
         return;
     };
-    let voters = node.state().cluster.roster.voters.clone();
+    let voters = handle.state().cluster.membership.voters.clone();
     if voters.len() <= 1 {
         tracing::info!("skipped leadership transfer for single voting member cluster");
         return;
     }
-    let candidates = node
+    let candidates = handle
         .peers()
         .into_iter()
-        .filter(|peer| voters.contains(&peer.id) && node.transport.active_since(peer.id).is_some());
+        .filter(|peer| voters.contains(&peer.id) && handle.transport.active_since(peer.id).is_some());
     let Some(transferee) = candidates.max_by_key(|peer| progress.get(&peer.id).copied()) else {
         tracing::warn!(error = "no other voter is connected", "leadership transfer failed");
         return;
     };
     let transferred =
-        tokio::time::timeout(2 * node.election_timeout, node.transfer_leadership(transferee.id)).await;
+        tokio::time::timeout(2 * handle.election_timeout, handle.transfer_leadership(transferee.id)).await;
     if !matches!(transferred, Ok(Ok(()))) {
         let error = "it did not take over in time; the others will hold an election";
         tracing::warn!("transferee-member-id" = %transferee.id, error, "leadership transfer failed");

@@ -60,7 +60,7 @@ plain_errors!(
     retcd_bolt::Error,
     retcd_core::FatalError,
     retcd_disk::DiskError,
-    retcd_mvcc::Fault,
+    retcd_mvcc::StoreFault,
     retcd_repair::Error,
     retcd_snap::Error,
     retcd_wal::Error

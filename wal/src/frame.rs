@@ -29,7 +29,7 @@ pub struct Frame {
 
 /// The decoded data of a record.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Content {
+pub enum RecordContent {
     Metadata(walpb::Metadata),
     Entry(raftpb::Entry),
     HardState(raftpb::HardState),
@@ -49,15 +49,15 @@ pub(crate) enum RecordType {
 }
 
 impl Frame {
-    pub fn decode(&self) -> Result<Content, FormatError> {
+    pub fn decode(&self) -> Result<RecordContent, FormatError> {
         let data = self.record.data.clone().unwrap_or_default();
         Ok(match RecordType::of(self.record.r#type()) {
-            Some(RecordType::Metadata) => Content::Metadata(decode_exactly("the metadata", data)?),
-            Some(RecordType::Entry) => Content::Entry(decode_exactly("an entry", data)?),
-            Some(RecordType::HardState) => Content::HardState(decode_exactly("a hard state", data)?),
-            Some(RecordType::Crc) if data.is_empty() => Content::Crc(self.record.crc()),
+            Some(RecordType::Metadata) => RecordContent::Metadata(decode_exactly("the metadata", data)?),
+            Some(RecordType::Entry) => RecordContent::Entry(decode_exactly("an entry", data)?),
+            Some(RecordType::HardState) => RecordContent::HardState(decode_exactly("a hard state", data)?),
+            Some(RecordType::Crc) if data.is_empty() => RecordContent::Crc(self.record.crc()),
             Some(RecordType::Crc) => return Err(FormatError::new("a CRC record", "it has data")),
-            Some(RecordType::Snapshot) => Content::Snapshot(decode_exactly("a snapshot record", data)?),
+            Some(RecordType::Snapshot) => RecordContent::Snapshot(decode_exactly("a snapshot record", data)?),
             None => {
                 return Err(FormatError::new(
                     "a record",

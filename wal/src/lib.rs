@@ -12,14 +12,14 @@
 //! use std::sync::Arc;
 //!
 //! use retcd_formats::{raftpb, walpb};
-//! use retcd_wal::{Options, Scan, Wal};
+//! use retcd_wal::{Scan, Wal, WalOptions};
 //!
 //! let disk = retcd_disk::SimDisk::new();
 //! let shared = Arc::new(disk.clone());
 //! let dir = "/wal".as_ref();
 //! let entry = |index| raftpb::Entry { index: Some(index), term: Some(1), ..Default::default() };
 //!
-//! let mut wal = Wal::create(shared.clone(), dir, Default::default(), &[], None, Options::default())?;
+//! let mut wal = Wal::create(shared.clone(), dir, Default::default(), &[], None, WalOptions::default())?;
 //! wal.append(&[entry(1), entry(2)], None)?;
 //! wal.sync()?;
 //! wal.append(&[entry(3)], None)?;
@@ -28,7 +28,7 @@
 //! let scan = Scan::read_locked(shared, dir)?;
 //! let log = scan.log_after(&walpb::Snapshot::default())?;
 //! assert_eq!(log.entries(1..3, usize::MAX)?, [entry(1), entry(2)]);
-//! assert_eq!(scan.resume(log, Options::default())?.log().last_index(), 2);
+//! assert_eq!(scan.resume(log, WalOptions::default())?.log().last_index(), 2);
 //! # Ok::<(), retcd_wal::Error>(())
 //! ```
 
@@ -48,10 +48,10 @@ mod writer;
 
 pub use damaged_log::{Damage, DamageKind, DamagedLog, RecoveredState, SegmentSummary};
 pub use error::{Error, Result};
-pub use frame::{Content, Frame, encode_frame};
+pub use frame::{Frame, RecordContent, encode_frame};
 pub use log::Log;
 pub use reader::SegmentReader;
 pub use scan::Scan;
 pub use segment::{SegmentName, exists, segments};
 pub use tail::TornTail;
-pub use writer::{Options, Wal};
+pub use writer::{Wal, WalOptions};

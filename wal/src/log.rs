@@ -11,7 +11,7 @@ use retcd_formats::raftpb;
 
 use crate::positions::EntryPositions;
 use crate::segment::{LogDir, LogPosition, SegmentName};
-use crate::{Content, Error, Result, SegmentReader};
+use crate::{Error, RecordContent, Result, SegmentReader};
 
 /// An unbroken series of entries, which stay on disk until they are asked for.
 #[derive(Clone, Debug)]
@@ -140,8 +140,8 @@ impl Log {
 fn next_entry(reader: &mut SegmentReader, index: u64) -> Result<raftpb::Entry> {
     for frame in reader.by_ref() {
         match frame?.decode() {
-            Ok(Content::Entry(entry)) if entry.index() == index => return Ok(entry),
-            Ok(Content::Entry(_)) | Err(_) => break,
+            Ok(RecordContent::Entry(entry)) if entry.index() == index => return Ok(entry),
+            Ok(RecordContent::Entry(_)) | Err(_) => break,
             Ok(_) => {}
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use retcd_disk::{Access, File};
 
 use crate::writer::SegmentHead;
-use crate::{Error, Log, Options, Result, Scan, Wal};
+use crate::{Error, Log, Result, Scan, Wal, WalOptions};
 
 const COPY_CHUNK_BYTES: u64 = 1 << 20;
 
@@ -16,7 +16,7 @@ impl Scan {
     ///
     /// All that the scan saw is durable when this returns: a killed writer's last frames may not
     /// have been, and the caller is about to act on them.
-    pub fn resume(self, log: Log, options: Options) -> Result<Wal> {
+    pub fn resume(self, log: Log, options: WalOptions) -> Result<Wal> {
         assert_eq!(log.end, self.end, "the log is from another scan");
         if self.segments.iter().any(|segment| segment.lock.is_none()) {
             return Err(Error::NotLocked { dir: self.dir.path });

@@ -13,7 +13,7 @@ use retcd_formats::{raftpb, walpb};
 use crate::positions::EntryPositions;
 use crate::reader::ReadStep;
 use crate::segment::{LogDir, LogPosition, Segment, SegmentName, segments};
-use crate::{Content, Error, Frame, Log, Result, SegmentReader, TornTail, tail};
+use crate::{Error, Frame, Log, RecordContent, Result, SegmentReader, TornTail, tail};
 
 /// The highest index that is accepted from a file. It is far beyond any real log, and low enough that sums of
 /// indexes cannot overflow.
@@ -176,20 +176,20 @@ impl Scan {
     fn apply(&mut self, frame: Frame) -> Result<(), String> {
         let commit = self.hard_state.commit();
         match frame.decode().map_err(|cause| cause.to_string())? {
-            Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
+            RecordContent::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
                 self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, entry.index()));
                 self.positions.push(entry.index(), entry.term(), self.end);
             }
-            Content::Entry(entry) => {
+            RecordContent::Entry(entry) => {
                 return Err(format!("an entry has the impossible index {}", entry.index()));
             }
-            Content::HardState(state) => self.hard_state = state,
-            Content::Snapshot(snapshot) => {
+            RecordContent::HardState(state) => self.hard_state = state,
+            RecordContent::Snapshot(snapshot) => {
                 self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, snapshot.index()));
                 self.positions.mark_next();
                 self.snapshot_records.push((snapshot, self.end));
             }
-            Content::Metadata(metadata) => {
+            RecordContent::Metadata(metadata) => {
                 let encoded = frame.record.data();
                 let first = self.encoded_metadata.get_or_insert_with(|| Bytes::copy_from_slice(encoded));
                 if first[..] != *encoded {
@@ -198,7 +198,7 @@ impl Scan {
                 self.metadata = metadata;
                 self.last_segment_has_metadata = true;
             }
-            Content::Crc(_) => {}
+            RecordContent::Crc(_) => {}
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use retcd_disk::{Disk, File};
 
 use crate::reader::ReadStep;
-use crate::{Content, Error, Result, SegmentReader};
+use crate::{Error, RecordContent, Result, SegmentReader};
 
 const CHUNK_BYTES: usize = 1 << 16;
 
@@ -68,11 +68,11 @@ impl TornTail {
                 Err(unreadable) => return Err(unreadable),
             };
             match frame.decode() {
-                Ok(Content::Entry(_)) => {
+                Ok(RecordContent::Entry(_)) => {
                     self.later_entries += 1;
                     self.later_commit_before_entry = self.later_commit;
                 }
-                Ok(Content::HardState(state)) => {
+                Ok(RecordContent::HardState(state)) => {
                     self.later_commit = self.later_commit.max(state.commit());
                     self.later_term = self.later_term.max(state.term());
                 }

@@ -25,14 +25,14 @@ const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
 static ZEROS: [u8; 16 << 10] = [0; _];
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub struct WalOptions {
     /// How much is preallocated for a segment. The sync that takes it past this begins the next.
     pub segment_bytes: u64,
 }
 
-impl Default for Options {
-    fn default() -> Options {
-        Options { segment_bytes: 64_000_000 }
+impl Default for WalOptions {
+    fn default() -> WalOptions {
+        WalOptions { segment_bytes: 64_000_000 }
     }
 }
 
@@ -49,7 +49,7 @@ pub struct Wal {
     head: SegmentHead,
     log: Log,
     batch: AppendBatch,
-    options: Options,
+    options: WalOptions,
     /// How far the last segment is known to have been written, with frames or zeros.
     written_bytes: u64,
     is_poisoned: bool,
@@ -71,7 +71,7 @@ impl Wal {
         metadata: walpb::Metadata,
         entries: &[raftpb::Entry],
         hard_state: Option<&raftpb::HardState>,
-        options: Options,
+        options: WalOptions,
     ) -> Result<Wal> {
         if exists(&*disk, dir)? {
             return Err(Error::Exists { dir: dir.to_owned() });
@@ -191,7 +191,7 @@ impl Wal {
         segments: Vec<Segment>,
         head: SegmentHead,
         log: Log,
-        options: Options,
+        options: WalOptions,
     ) -> Result<Wal> {
         assert_eq!(
             segments.last().map(|last| last.name),

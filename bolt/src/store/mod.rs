@@ -1,7 +1,8 @@
 //! Finds the pages of one commit in the file.
 //!
-//! A [`Snapshot`] stands for a commit, and is shared by all the transactions that see it. Each transaction
-//! reads the snapshot's pages through a [`Pages`] of its own, from the memory map or with `pread`.
+//! A [`CommitSnapshot`] stands for a commit, and is shared by all the transactions that see it. Each
+//! transaction reads the snapshot's pages through a [`Pages`] of its own, from the memory map or with
+//! `pread`.
 
 mod cache;
 mod copies;
@@ -23,7 +24,7 @@ use crate::page::{FileLocation, Meta, PageId};
 use crate::{Result, Source};
 
 /// One commit. Its pages are not reused while anyone but the writer holds it.
-pub(crate) struct Snapshot {
+pub(crate) struct CommitSnapshot {
     pub file: Arc<dyn File>,
     pub meta: Meta,
     /// The first page that cannot be read: the high-water mark, or the end of a file that was cut short of
@@ -40,22 +41,22 @@ pub(crate) struct Snapshot {
     copies: OnceLock<PageCopies>,
 }
 
-impl Snapshot {
+impl CommitSnapshot {
     /// The newest commit in the file.
-    pub fn open(file: Arc<dyn File>, source: Source) -> Result<Snapshot> {
+    pub fn open(file: Arc<dyn File>, source: Source) -> Result<CommitSnapshot> {
         let meta = file::newest_meta(&*file)?;
-        Snapshot::at(file, meta, source)
+        CommitSnapshot::at(file, meta, source)
     }
 
     /// The commit that `meta` describes.
-    pub fn at(file: Arc<dyn File>, meta: Meta, source: Source) -> Result<Snapshot> {
+    pub fn at(file: Arc<dyn File>, meta: Meta, source: Source) -> Result<CommitSnapshot> {
         let end = meta.high_water.min(PageId(file.size()? / u64::from(meta.page_size)));
         let map = match source {
             Source::Map => Map::covering(&*file, meta.offset_of(end))?.map(Arc::new),
             Source::Pread => None,
         };
         let path = file.path().into();
-        Ok(Snapshot::new(file, path, meta, end, map))
+        Ok(CommitSnapshot::new(file, path, meta, end, map))
     }
 
     /// Copies the pages that commits replace most often, for a reader that has not locked the file.
@@ -66,18 +67,24 @@ impl Snapshot {
 
     /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
     /// readers of earlier commits keep theirs.
-    pub fn successor(&self, meta: Meta) -> Result<Snapshot> {
+    pub fn successor(&self, meta: Meta) -> Result<CommitSnapshot> {
         let map = match &self.map {
             Some(map) if !map.covers(meta.size_bytes()) => {
                 Map::covering(&*self.file, meta.size_bytes())?.map(Arc::new)
             }
             map => map.clone(),
         };
-        Ok(Snapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map))
+        Ok(CommitSnapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map))
     }
 
-    fn new(file: Arc<dyn File>, path: Arc<Path>, meta: Meta, end: PageId, map: Option<Arc<Map>>) -> Snapshot {
-        Snapshot {
+    fn new(
+        file: Arc<dyn File>,
+        path: Arc<Path>,
+        meta: Meta,
+        end: PageId,
+        map: Option<Arc<Map>>,
+    ) -> CommitSnapshot {
+        CommitSnapshot {
             file,
             meta,
             end,

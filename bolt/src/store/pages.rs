@@ -6,19 +6,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::Snapshot;
+use super::CommitSnapshot;
 use super::cache::PageCache;
 use super::map::Map;
 use crate::page::{HEADER_BYTES, Header, Page, PageId};
 use crate::{Error, Result};
 
 pub(crate) struct Pages {
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Arc<CommitSnapshot>,
     cache: PageCache,
 }
 
 impl Pages {
-    pub fn new(snapshot: Arc<Snapshot>) -> Pages {
+    pub fn new(snapshot: Arc<CommitSnapshot>) -> Pages {
         Pages { snapshot, cache: PageCache::default() }
     }
 
@@ -66,7 +66,7 @@ impl Pages {
     }
 
     fn read(&self, id: PageId) -> Result<Vec<u8>> {
-        let Snapshot { file, meta, copies, .. } = &*self.snapshot;
+        let CommitSnapshot { file, meta, copies, .. } = &*self.snapshot;
         if let Some(bytes) = copies.get().and_then(|copies| copies.get(id)) {
             return Ok(bytes.to_vec());
         }

@@ -26,7 +26,7 @@ pub(crate) struct Visit<'a> {
 
 /// The keys that a node's ancestors allow it: from `low` on, and below `high`.
 #[derive(Clone, Copy, Default)]
-struct KeyBounds<'a> {
+struct NodeKeyBounds<'a> {
     low: Option<&'a [u8]>,
     high: Option<&'a [u8]>,
 }
@@ -84,7 +84,7 @@ impl<'tx> Walk<'tx> {
         root: TreeRoot,
         mut visit: impl FnMut(&Visit) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.descend(root, 1, KeyBounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
+        self.descend(root, 1, NodeKeyBounds::default(), &mut Descent { visit: &mut visit, leaf_depth: None })
     }
 
     /// Marks pages as reached. Fails if one of them was reached before.
@@ -113,7 +113,7 @@ impl<'tx> Walk<'tx> {
         &mut self,
         root: TreeRoot,
         depth: usize,
-        bounds: KeyBounds,
+        bounds: NodeKeyBounds,
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
         let entered = self.visible.with_root(root, |node| {
@@ -132,7 +132,7 @@ impl<'tx> Walk<'tx> {
     fn descend_children<E: From<Error>>(
         &mut self,
         Visit { node, depth, .. }: &Visit,
-        bounds: KeyBounds,
+        bounds: NodeKeyBounds,
         descent: &mut Descent<E>,
     ) -> Result<(), E> {
         for index in 0..node.len() {
@@ -142,14 +142,19 @@ impl<'tx> Walk<'tx> {
             let high = if index + 1 < node.len() { Some(node.key(index + 1)?) } else { bounds.high };
             let child = node.child(index);
             if self.tolerate(self.check_reference(node, index))?.is_some() {
-                self.descend(TreeRoot::Linked(child), depth + 1, KeyBounds { low, high }, descent)?;
+                self.descend(TreeRoot::Linked(child), depth + 1, NodeKeyBounds { low, high }, descent)?;
             }
         }
         Ok(())
     }
 
     /// Checks a stored node before it is visited, and marks its pages as reached.
-    fn check_node(&mut self, at: &Visit, bounds: KeyBounds, leaf_depth: &mut Option<usize>) -> Result<()> {
+    fn check_node(
+        &mut self,
+        at: &Visit,
+        bounds: NodeKeyBounds,
+        leaf_depth: &mut Option<usize>,
+    ) -> Result<()> {
         let Some(page) = at.node.page() else { return Ok(()) };
         if at.link.is_some() {
             self.claim(page.header.run())?;
@@ -182,7 +187,7 @@ impl<'tx> Walk<'tx> {
 }
 
 /// Checks that the keys are not empty, ascend and lie within `bounds`, and that the elements fit the page.
-fn check_elements(page: &Page, bounds: KeyBounds) -> Result<()> {
+fn check_elements(page: &Page, bounds: NodeKeyBounds) -> Result<()> {
     let mut previous: Option<&[u8]> = None;
     let mut used_bytes = HEADER_BYTES;
     for index in 0..page.len() {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::extents::Extents;
 use crate::page::{PageId, PageRun};
-use crate::store::Snapshot;
+use crate::store::CommitSnapshot;
 
 #[derive(Default)]
 pub(super) struct Freelist {
@@ -28,7 +28,7 @@ pub(super) struct Freelist {
 
 /// A commit that is no longer the newest.
 struct RetiredCommit {
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<CommitSnapshot>,
     /// The freed runs that this commit's readers may see, and no reader of a newer commit can.
     pinned: Vec<PinnedRun>,
 }
@@ -74,7 +74,7 @@ impl Freelist {
 
     /// Records the commit that follows `previous`. The pages that it freed stay pinned until `reclaim` finds
     /// that no reader can see them.
-    pub fn advance(&mut self, previous: Arc<Snapshot>, allocated: &[PageRun], freed: &[PageRun]) {
+    pub fn advance(&mut self, previous: Arc<CommitSnapshot>, allocated: &[PageRun], freed: &[PageRun]) {
         assert!(
             self.retired.last().is_none_or(|newest| newest.snapshot.meta.txid < previous.meta.txid),
             "commits are retired in the order of their transaction ids"

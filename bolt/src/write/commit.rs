@@ -9,7 +9,7 @@ use super::allocator::Freelist;
 use super::output::PageWriter;
 use super::spill::spill;
 use crate::page::{PageId, PageRun, freelist};
-use crate::store::{Pages, Snapshot};
+use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{Arena, Draft};
 use crate::{ReadTx, Result};
 
@@ -26,7 +26,7 @@ pub(crate) struct WriterState {
 
 /// A commit whose pages are in the file, but not its meta.
 pub(crate) struct UnfinishedCommit {
-    snapshot: Snapshot,
+    snapshot: CommitSnapshot,
     allocated: Vec<PageRun>,
     freed: Vec<PageRun>,
     stored_freelist: Option<PageRun>,
@@ -40,7 +40,7 @@ pub(crate) enum Durability {
 
 impl WriterState {
     /// Checks the whole file, and learns its free pages from that.
-    pub fn new(snapshot: &Arc<Snapshot>, stores_freelist: bool) -> Result<WriterState> {
+    pub fn new(snapshot: &Arc<CommitSnapshot>, stores_freelist: bool) -> Result<WriterState> {
         let page_usage = ReadTx::new(snapshot.clone()).page_usage()?;
         // A writer that was killed may have left writes that are visible but not yet durable.
         snapshot.file.sync_data()?;
@@ -83,7 +83,7 @@ impl WriterState {
     /// If the previous writer's last sync failed, Linux still shows its meta and treats it as written,
     /// although it may not be on the device. Reusing the pages which that commit freed would then destroy the
     /// older commit, which a power cut falls back to.
-    fn make_base_durable(&mut self, Snapshot { file, meta, .. }: &Snapshot) -> Result<()> {
+    fn make_base_durable(&mut self, CommitSnapshot { file, meta, .. }: &CommitSnapshot) -> Result<()> {
         if !self.is_base_durable {
             let mut metas = vec![0; meta.offset_of(PageId::FIRST_DATA) as usize];
             file.read_exact_at(&mut metas, 0)?;
@@ -98,12 +98,12 @@ impl WriterState {
     /// used again.
     pub fn write_meta(
         &mut self,
-        previous: &Arc<Snapshot>,
+        previous: &Arc<CommitSnapshot>,
         written: UnfinishedCommit,
         durability: Durability,
-    ) -> Result<Snapshot> {
+    ) -> Result<CommitSnapshot> {
         let UnfinishedCommit { snapshot, allocated, freed, stored_freelist } = written;
-        let Snapshot { file, meta, .. } = &snapshot;
+        let CommitSnapshot { file, meta, .. } = &snapshot;
         assert_eq!(meta.txid, previous.meta.txid + 1, "transaction ids rise by one");
         assert!(meta.high_water >= previous.meta.high_water, "the high-water mark never falls");
         assert!(
@@ -131,7 +131,7 @@ fn write_draft(
     draft: &mut Draft,
     stores_freelist: bool,
     output: &mut PageWriter,
-) -> Result<(Snapshot, Option<PageRun>)> {
+) -> Result<(CommitSnapshot, Option<PageRun>)> {
     let mut meta = pages.snapshot.meta;
     meta.txid += 1;
     meta.root = spill(pages, draft, output)?;

@@ -6,7 +6,7 @@
 use super::allocator::Freelist;
 use crate::Result;
 use crate::page::{PageId, PageRun};
-use crate::store::Snapshot;
+use crate::store::CommitSnapshot;
 
 /// How much is buffered before a write. It is small enough to stay in the processor's cache between encoding
 /// and the kernel's copy.
@@ -18,13 +18,13 @@ pub(super) struct PageWriter<'a> {
     /// The pages that were taken from `freelist` or added at the end of the file.
     pub allocated: Vec<PageRun>,
     /// The commit that the new one builds on.
-    base: &'a Snapshot,
+    base: &'a CommitSnapshot,
     buffer: Vec<u8>,
     buffer_offset: u64,
 }
 
 impl<'a> PageWriter<'a> {
-    pub fn new(base: &'a Snapshot, freelist: &'a mut Freelist) -> PageWriter<'a> {
+    pub fn new(base: &'a CommitSnapshot, freelist: &'a mut Freelist) -> PageWriter<'a> {
         let high_water = base.meta.high_water;
         PageWriter { freelist, high_water, allocated: Vec::new(), base, buffer: Vec::new(), buffer_offset: 0 }
     }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use retcd_bolt::Error;
-use retcd_disk::Fault;
+use retcd_disk::DiskFault;
 use retcd_testkit::for_seeds;
 
 use crate::model::Model;
@@ -27,7 +27,7 @@ fn a_power_cut_at_any_change_of_a_commit_leaves_the_old_state_or_the_new() {
             let mut new = old.clone();
             let mut tx = open_sim(&disk, options.clone()).unwrap().write().unwrap();
             new.edit(&mut tx, &mut edits.clone());
-            disk.fail_after(changes, Fault::PowerCut);
+            disk.fail_after(changes, DiskFault::PowerCut);
             let is_committed = tx.commit().is_ok();
             disk.crash(rng.u64(..));
             let found = Model::of_sound(&open_sim(&disk, Options::default()).unwrap());
@@ -44,7 +44,7 @@ fn a_power_cut_at_any_change_of_creation_is_made_good_by_creating_again() {
     for_seeds(30, |rng| {
         for changes in 0.. {
             let disk = SimDisk::new();
-            disk.fail_after(changes, Fault::PowerCut);
+            disk.fail_after(changes, DiskFault::PowerCut);
             let is_created = open_sim(&disk, small_pages()).is_ok();
             disk.crash(rng.u64(..));
             let db = open_sim(&disk, small_pages().create(!is_created)).unwrap();
@@ -69,7 +69,7 @@ fn a_failed_page_write_can_be_retried_and_a_later_failure_poisons() {
     for changes in 0.. {
         let disk = start.fork();
         let db = open_sim(&disk, small_pages()).unwrap();
-        disk.fail_after(changes, Fault::Error(ErrorKind::StorageFull));
+        disk.fail_after(changes, DiskFault::Error(ErrorKind::StorageFull));
         if fill(&db, 50..900, b"new").is_ok() {
             break;
         }
@@ -109,12 +109,12 @@ fn a_meta_whose_sync_has_failed_is_written_again_before_it_is_built_on() {
     for changes in 0.. {
         let disk = start.fork();
         let db = open_sim(&disk, small_pages()).unwrap();
-        disk.fail_after(last_sync, Fault::Error(ErrorKind::Other));
+        disk.fail_after(last_sync, DiskFault::Error(ErrorKind::Other));
         fill(&db, 0..100, b"new").unwrap_err();
         drop(db);
         let db = open_sim(&disk, small_pages()).unwrap();
         let shown = Model::of_sound(&db);
-        disk.fail_after(changes, Fault::PowerCut);
+        disk.fail_after(changes, DiskFault::PowerCut);
         if fill(&db, 0..100, b"end").is_ok() {
             break;
         }

@@ -18,8 +18,8 @@ use crate::{Client, Compare, Delete, Error, Get, Keys, Put, Result, Txn, Watch};
 /// # let member = retcd_server::embed::Server::temporary().await?;
 /// # let client = member.client();
 /// let jobs = retcd_client::recipes::Queue::new(&client, "jobs");
-/// jobs.push("sweep").await?;
-/// assert_eq!(jobs.pop().await?, "sweep");
+/// jobs.push("backup").await?;
+/// assert_eq!(jobs.pop().await?, "backup");
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]

@@ -24,10 +24,10 @@ use crate::{Error, Result, Tls};
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
-pub type Io = Box<dyn Duplex>;
-type DialFn = dyn Fn(&str) -> BoxFuture<'static, io::Result<Io>> + Send + Sync;
+pub trait ClientDuplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> ClientDuplex for S {}
+pub type ClientIo = Box<dyn ClientDuplex>;
+type DialFn = dyn Fn(&str) -> BoxFuture<'static, io::Result<ClientIo>> + Send + Sync;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The settings for opening connections.
@@ -118,7 +118,7 @@ impl MemberRoute {
         Ok(Http2Connection { sender, closed })
     }
 
-    async fn open(&self) -> io::Result<Io> {
+    async fn open(&self) -> io::Result<ClientIo> {
         match (&self.dialer.custom, &self.endpoint.socket_file) {
             (Some(dial), _) => dial(&self.endpoint.text).await,
             (None, Some(path)) => Ok(Box::new(UnixStream::connect(path).await?)),

@@ -18,7 +18,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
-pub(crate) use self::dial::{Dialer, Io, PingSettings};
+pub(crate) use self::dial::{ClientIo, Dialer, PingSettings};
 use self::login::Login;
 pub(crate) use self::login::{LoginCredentials, LoginToken};
 use self::pool::Pool;

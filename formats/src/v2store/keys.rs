@@ -12,11 +12,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use super::{NEVER, Node, WHAT};
+use super::{NEVER, V2StoreNode, WHAT};
 use crate::logpb::V2Request;
 use crate::{FormatError, go_json};
 
-/// The top-level directory of the cluster's own records, which are kept in a [`crate::Roster`].
+/// The top-level directory of the cluster's own records, which are kept in a [`crate::Membership`].
 const CLUSTER_DIR: &str = "/0";
 /// The top-level directory of clients' keys. It always exists, and cannot be changed itself.
 const KEYS_DIR: &str = "/1";
@@ -30,7 +30,7 @@ struct V2Path(String);
 
 /// Everything in the v2 store except the cluster's own records.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UserData {
+pub struct V2UserData {
     /// The keys and directories. They are shared, because the cluster's state is copied each time it changes.
     items: Arc<BTreeMap<V2Path, V2Item>>,
     /// Counts every change to the store, the cluster's records included. Clients compare and swap by it.
@@ -46,15 +46,15 @@ struct V2Item {
     expiry: Option<Timestamp>,
 }
 
-impl Default for UserData {
-    fn default() -> UserData {
-        UserData { items: Arc::new([(V2Path(KEYS_DIR.to_owned()), V2Item::default())].into()), index: 0 }
+impl Default for V2UserData {
+    fn default() -> V2UserData {
+        V2UserData { items: Arc::new([(V2Path(KEYS_DIR.to_owned()), V2Item::default())].into()), index: 0 }
     }
 }
 
 /// Applying requests. A request that etcd would refuse changes nothing. No error is returned for it, because
 /// no client of this member waits for one.
-impl UserData {
+impl V2UserData {
     pub fn is_empty(&self) -> bool {
         self.items.len() == 1
     }
@@ -173,10 +173,13 @@ impl UserData {
 }
 
 /// The JSON of a snapshot. Clients choose how deep it nests, so neither direction recurses.
-impl UserData {
+impl V2UserData {
     /// `top_level` holds the directories under the root, except the cluster's.
-    pub(super) fn parse(top_level: BTreeMap<String, &RawValue>, index: u64) -> Result<UserData, FormatError> {
-        let mut data = UserData { index, ..UserData::default() };
+    pub(super) fn parse(
+        top_level: BTreeMap<String, &RawValue>,
+        index: u64,
+    ) -> Result<V2UserData, FormatError> {
+        let mut data = V2UserData { index, ..V2UserData::default() };
         let mut pending: Vec<_> =
             top_level.into_iter().map(|(name, json)| (V2Path(format!("/{name}")), json)).collect();
         while let Some((path, json)) = pending.pop() {
@@ -187,7 +190,7 @@ impl UserData {
             if path.0 != KEYS_DIR && data.items.contains_key(&path) {
                 return Err(FormatError::new(WHAT, format_args!("{:?} is there twice", path.0)));
             }
-            let node: Node<&RawValue> =
+            let node: V2StoreNode<&RawValue> =
                 serde_json::from_str(json.get()).map_err(|cause| FormatError::new(WHAT, cause))?;
             let expiry = match node.expire_time.as_str() {
                 "" | NEVER => None,

@@ -1,7 +1,7 @@
 //! The v2 store: the JSON in a Raft snapshot, where etcd 3.4 and 3.5 keep their membership.
 //!
-//! It is rebuilt from the roster for each snapshot, with the bytes etcd 3.6 and 3.7 would give it.
-//! Whatever else a snapshot held is its [`UserData`].
+//! It is rebuilt from the membership for each snapshot, with the bytes etcd 3.6 and 3.7 would give it.
+//! Whatever else a snapshot held is its [`V2UserData`].
 
 mod keys;
 
@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use self::keys::UserData;
+pub use self::keys::V2UserData;
 use crate::go_json::{self, empty_as_null, is_false};
-use crate::{FormatError, Member, MemberId, Roster};
+use crate::{FormatError, Member, MemberId, Membership};
 
 pub(crate) const VERSION_PATH: &str = "/0/version";
 const WHAT: &str = "the v2 store";
@@ -33,26 +33,26 @@ pub(crate) fn member_of_attributes_path(path: &str) -> Option<MemberId> {
 }
 
 /// Reads the v2 store of a snapshot.
-pub fn parse(json: &[u8]) -> Result<(Roster, UserData), FormatError> {
+pub fn parse(json: &[u8]) -> Result<(Membership, V2UserData), FormatError> {
     #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Store<'a> {
+    #[serde(rename_all = "PascalCase", expecting = "struct Store")]
+    struct V2StoreJson<'a> {
         #[serde(borrow)]
-        root: Node<&'a RawValue>,
+        root: V2StoreNode<&'a RawValue>,
         #[serde(default)]
         current_index: u64,
     }
-    let store: Store = serde_json::from_slice(json).map_err(|cause| FormatError::new(WHAT, cause))?;
+    let store: V2StoreJson = serde_json::from_slice(json).map_err(|cause| FormatError::new(WHAT, cause))?;
     let mut top_level = store.root.children.unwrap_or_default();
-    let roster = match top_level.remove("0") {
-        Some(cluster) => parse_roster(&go_json::parse(WHAT, cluster.get().as_bytes())?)?,
-        None => Roster::default(),
+    let membership = match top_level.remove("0") {
+        Some(cluster) => parse_membership(&go_json::parse(WHAT, cluster.get().as_bytes())?)?,
+        None => Membership::default(),
     };
-    Ok((roster, UserData::parse(top_level, store.current_index)?))
+    Ok((membership, V2UserData::parse(top_level, store.current_index)?))
 }
 
-fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
-    let mut roster = Roster::default();
+fn parse_membership(cluster: &Tree) -> Result<Membership, FormatError> {
+    let mut membership = Membership::default();
     for (id, node) in cluster.child("members").into_iter().flat_map(Tree::children) {
         let id = id.parse()?;
         let raft = node
@@ -62,17 +62,17 @@ fn parse_roster(cluster: &Tree) -> Result<Roster, FormatError> {
         if let Some(attributes) = node.child("attributes") {
             member.attributes = go_json::parse(WHAT, attributes.0.value.as_bytes())?;
         }
-        roster.add(member);
+        membership.add(member);
     }
     for (id, _) in cluster.child("removed_members").into_iter().flat_map(Tree::children) {
-        roster.removed.insert(id.parse()?);
+        membership.removed.insert(id.parse()?);
     }
-    roster.version = cluster.child("version").map(|node| node.0.value.parse()).transpose()?;
-    Ok(roster)
+    membership.version = cluster.child("version").map(|node| node.0.value.parse()).transpose()?;
+    Ok(membership)
 }
 
 /// Builds the v2 store for a snapshot.
-pub fn encode(roster: &Roster, user_data: &UserData) -> String {
+pub fn encode(membership: &Membership, user_data: &V2UserData) -> String {
     #[derive(Serialize)]
     struct RaftAttributes<'a> {
         #[serde(rename = "peerURLs", serialize_with = "empty_as_null")]
@@ -81,22 +81,22 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
         is_learner: bool,
     }
     let mut writes = Vec::new();
-    for (id, member) in &roster.members {
+    for (id, member) in &membership.members {
         let raft = RaftAttributes { peer_urls: &member.peer_urls, is_learner: member.is_learner };
         writes.push(("create", format!("/0/members/{id}/raftAttributes"), go_json::to_string(&raft)));
         if !member.attributes.client_urls.is_empty() {
             writes.push(("set", attributes_path(*id), go_json::to_string(&member.attributes)));
         }
     }
-    for id in &roster.removed {
+    for id in &membership.removed {
         writes.push(("create", format!("/0/removed_members/{id}"), String::new()));
     }
-    if let Some(version) = roster.version {
+    if let Some(version) = membership.version {
         writes.push(("set", VERSION_PATH.to_owned(), version.to_string()));
     }
     // These writes are numbered as the store's latest, so that its index ends where it does on other members.
     let index = user_data.index.saturating_sub(writes.len() as u64);
-    let mut writer = V2StoreWriter { cluster: Tree(Node::dir("/0", 0)), events: Vec::new(), index };
+    let mut writer = V2StoreWriter { cluster: Tree(V2StoreNode::dir("/0", 0)), events: Vec::new(), index };
     for (action, path, value) in writes {
         writer.write(action, path, value);
     }
@@ -105,8 +105,8 @@ pub fn encode(roster: &Roster, user_data: &UserData) -> String {
 
 /// A key or a directory, as the JSON has it.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Node<Child> {
+#[serde(rename_all = "PascalCase", expecting = "struct Node")]
+struct V2StoreNode<Child> {
     #[serde(default)]
     path: String,
     #[serde(default)]
@@ -121,9 +121,9 @@ struct Node<Child> {
     children: Option<BTreeMap<String, Child>>,
 }
 
-impl<Child> Node<Child> {
-    fn dir(path: &str, index: u64) -> Node<Child> {
-        Node {
+impl<Child> V2StoreNode<Child> {
+    fn dir(path: &str, index: u64) -> V2StoreNode<Child> {
+        V2StoreNode {
             path: path.to_owned(),
             created_index: index,
             modified_index: index,
@@ -135,7 +135,7 @@ impl<Child> Node<Child> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Tree(Node<Tree>);
+struct Tree(V2StoreNode<Tree>);
 
 impl Tree {
     fn child(&self, name: &str) -> Option<&Tree> {
@@ -161,7 +161,7 @@ impl V2StoreWriter {
         let index = self.index;
         let mut node = &mut self.cluster.0;
         for name in path.split('/').skip(2) {
-            let child = Tree(Node::dir(&format!("{}/{name}", node.path), index));
+            let child = Tree(V2StoreNode::dir(&format!("{}/{name}", node.path), index));
             node = &mut node.children.get_or_insert_default().entry(name.to_owned()).or_insert(child).0;
         }
         let quoted = go_json::to_string(&value);
@@ -172,7 +172,7 @@ impl V2StoreWriter {
         self.events.push((action, format!(r#"{{"action":"{action}","node":{node}}}"#)));
     }
 
-    fn finish(self, user_data: &UserData) -> String {
+    fn finish(self, user_data: &V2UserData) -> String {
         let mut top_level = format!(r#""0":{}"#, go_json::to_string(&self.cluster));
         user_data.write_json(&mut top_level);
         let root = format!(

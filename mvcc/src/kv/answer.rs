@@ -9,9 +9,9 @@ use std::sync::Arc;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::wire;
 
-use super::{HeaderFields, RangeCursor, Weight};
+use super::{HeaderFields, MemoryEstimate, RangeCursor};
 use crate::index::ReadPoint;
-use crate::{Fault, Pin, Pins, Result, View};
+use crate::{Pin, Pins, Result, StoreFault, View};
 
 /// Initial capacities, which are enough for a header and a transaction of one operation.
 const FRAME_BYTES_USUAL: usize = 64;
@@ -42,7 +42,7 @@ pub struct DeferredRead {
 }
 
 /// An encoded response with gaps where the results of its reads belong.
-pub struct Frame {
+pub struct AnswerFrame {
     pub bytes: Vec<u8>,
     /// For each read, the position in `bytes` where it belongs.
     pub gaps: Vec<usize>,
@@ -172,7 +172,7 @@ impl From<Vec<u8>> for WriteAnswer {
 
 impl Outline {
     /// Encodes everything but the reads. `read_lens` gives the encoded length of each read.
-    pub fn frame(&mut self, read_lens: &[usize]) -> Frame {
+    pub fn frame(&mut self, read_lens: &[usize]) -> AnswerFrame {
         frame(&mut self.parts, read_lens)
     }
 
@@ -185,7 +185,7 @@ impl Outline {
             read.encode(view, &mut contents)?;
             read_lens.push(contents.len() - start);
         }
-        let Frame { bytes, gaps } = self.frame(&read_lens);
+        let AnswerFrame { bytes, gaps } = self.frame(&read_lens);
         let mut out = Vec::with_capacity(bytes.len() + contents.len());
         let mut framed = 0;
         let mut contents = &contents[..];
@@ -225,15 +225,15 @@ impl DeferredRead {
         view.keys_visited_at(&self.request, self.point)
     }
 
-    pub fn weigh(&self, view: &View) -> Result<Weight, Fault> {
-        view.weigh_at(&self.request, self.point)
+    pub fn estimate_memory(&self, view: &View) -> Result<MemoryEstimate, StoreFault> {
+        view.estimate_memory_at(&self.request, self.point)
     }
 }
 
 /// Encodes the parts, and leaves a gap for each read.
-fn frame(parts: &mut [AnswerPart], read_lens: &[usize]) -> Frame {
+fn frame(parts: &mut [AnswerPart], read_lens: &[usize]) -> AnswerFrame {
     set_message_lengths(parts, read_lens);
-    let mut frame = Frame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
+    let mut frame = AnswerFrame { bytes: Vec::with_capacity(FRAME_BYTES_USUAL), gaps: Vec::new() };
     for part in parts {
         match *part {
             AnswerPart::Header { header_fields, revision } => {

@@ -7,7 +7,7 @@ use retcd_formats::etcdserverpb::RangeRequest;
 use super::RangeCursor;
 use super::range::{SortEntry, passes_filters};
 use crate::index::ReadPoint;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// The field number and the length before each row.
 const ROW_FRAME_BYTES: usize = 8;
@@ -20,16 +20,16 @@ const SORTED_KEY_BYTES: usize = size_of::<SortEntry<'_>>() * 5 / 2;
 
 /// Upper bounds on the memory of a read. They hold only for the view that they were computed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Weight {
+pub struct MemoryEstimate {
     pub answer_bytes: usize,
     /// Memory that is needed only while the answer is being built.
     pub scratch_bytes: usize,
 }
 
-impl Weight {
+impl MemoryEstimate {
     /// The memory for two reads that are done one after the other.
-    pub fn and(self, other: Weight) -> Weight {
-        Weight {
+    pub fn and(self, other: MemoryEstimate) -> MemoryEstimate {
+        MemoryEstimate {
             answer_bytes: self.answer_bytes + other.answer_bytes,
             scratch_bytes: self.scratch_bytes.max(other.scratch_bytes),
         }
@@ -43,12 +43,15 @@ impl View {
     }
 
     /// Estimates the memory of these ranges. It visits the keys as the reads would, but copies nothing.
-    pub fn weigh<'a>(&self, ranges: impl Iterator<Item = &'a RangeRequest>) -> Result<Weight, Fault> {
-        let mut weight = Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 };
+    pub fn estimate_memory<'a>(
+        &self,
+        ranges: impl Iterator<Item = &'a RangeRequest>,
+    ) -> Result<MemoryEstimate, StoreFault> {
+        let mut estimate = MemoryEstimate { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 };
         for (request, point) in self.answerable(ranges) {
-            weight = weight.and(self.weigh_at(request, point)?);
+            estimate = estimate.and(self.estimate_memory_at(request, point)?);
         }
-        Ok(weight)
+        Ok(estimate)
     }
 
     pub(super) fn keys_visited_at(&self, request: &RangeRequest, point: ReadPoint) -> i64 {
@@ -58,9 +61,13 @@ impl View {
         self.index.count(KeyRange::new(&request.key, &request.range_end), point).min(visits_max(request))
     }
 
-    pub(super) fn weigh_at(&self, request: &RangeRequest, point: ReadPoint) -> Result<Weight, Fault> {
+    pub(super) fn estimate_memory_at(
+        &self,
+        request: &RangeRequest,
+        point: ReadPoint,
+    ) -> Result<MemoryEstimate, StoreFault> {
         if request.count_only {
-            return Ok(Weight { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 });
+            return Ok(MemoryEstimate { answer_bytes: ANSWER_FRAME_BYTES, scratch_bytes: 0 });
         }
         let mut keys = 0;
         let mut total = 0;
@@ -77,7 +84,7 @@ impl View {
             Ok((keys as i64) < visits_max(request))
         })?;
         let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        Ok(Weight {
+        Ok(MemoryEstimate {
             answer_bytes: ANSWER_FRAME_BYTES + total.min(limit.saturating_mul(largest)),
             scratch_bytes: if RangeCursor::serves(request) { 0 } else { keys * SORTED_KEY_BYTES },
         })

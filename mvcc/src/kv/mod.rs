@@ -13,8 +13,8 @@ use prost::Message;
 use retcd_formats::etcdserverpb::ResponseHeader;
 use retcd_formats::wire;
 
-pub use self::answer::{DeferredRead, Frame, Outline, WriteAnswer};
-pub use self::memory_estimate::Weight;
+pub use self::answer::{AnswerFrame, DeferredRead, Outline, WriteAnswer};
+pub use self::memory_estimate::MemoryEstimate;
 pub use self::range::RangeCursor;
 pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_history};
 

@@ -11,7 +11,7 @@ use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
 use super::HeaderFields;
 use crate::index::{IndexRecord, ReadPoint};
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// The field numbers of a `RangeResponse`.
 const KVS: u32 = 2;
@@ -50,7 +50,7 @@ impl View {
         request: &RangeRequest,
         point: ReadPoint,
         out: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreFault> {
         let range = KeyRange::new(&request.key, &request.range_end);
         let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         // Given a sort target but no order and no filter, etcd applies the limit in key order first, and
@@ -91,7 +91,7 @@ impl View {
         record: IndexRecord,
         keys_only: bool,
         out: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreFault> {
         if keys_only {
             key_only(key, record).encode_as_field(out, field);
         } else {
@@ -210,7 +210,7 @@ impl RangeCursor {
         &mut self,
         view: &View,
         bytes_max: usize,
-        mut take: impl FnMut(&[u8], IndexRecord) -> Result<usize, Fault>,
+        mut take: impl FnMut(&[u8], IndexRecord) -> Result<usize, StoreFault>,
     ) -> Result<usize> {
         if self.is_done() {
             return Ok(0);

@@ -10,7 +10,7 @@ use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
 
 use super::answer::OutlineBuilder;
 use super::{HeaderFields, WriteAnswer};
-use crate::{Fault, Leases, Result, Store, View};
+use crate::{Lessor, Result, Store, StoreFault, View};
 
 /// The field numbers of a `TxnResponse`.
 const SUCCEEDED: u32 = 2;
@@ -58,7 +58,7 @@ fn all_ranges(request: &TxnRequest, test: impl Fn(&RangeRequest) -> bool) -> boo
 
 impl<'a> TxnPlan<'a> {
     /// Evaluates every comparison on the way, nested ones too, before anything is written.
-    pub fn new(view: &View, request: &'a TxnRequest) -> Result<TxnPlan<'a>, Fault> {
+    pub fn new(view: &View, request: &'a TxnRequest) -> Result<TxnPlan<'a>, StoreFault> {
         let mut succeeded = true;
         for compare in &request.compare {
             if !holds(view, compare)? {
@@ -78,7 +78,7 @@ impl<'a> TxnPlan<'a> {
 
     /// Refuses the plan if one of its operations would fail. Top-level ranges are checked only if
     /// `with_ranges` is set. Ranges in nested transactions always are.
-    pub fn check(&self, view: &View, leases: &Leases, with_ranges: bool) -> Result<(), Refusal> {
+    pub fn check(&self, view: &View, leases: &Lessor, with_ranges: bool) -> Result<(), Refusal> {
         let mut nested = self.nested.iter();
         for op in self.ops {
             match &op.request {
@@ -133,7 +133,7 @@ impl Store {
         Ok(self.end_with(answer))
     }
 
-    fn execute(&mut self, plan: &TxnPlan<'_>, answer: &mut OutlineBuilder) -> Result<(), Fault> {
+    fn execute(&mut self, plan: &TxnPlan<'_>, answer: &mut OutlineBuilder) -> Result<(), StoreFault> {
         answer.int(SUCCEEDED, plan.succeeded.into());
         let mut nested = plan.nested.iter();
         for request in plan.ops.iter().filter_map(|op| op.request.as_ref()) {
@@ -165,7 +165,7 @@ impl Store {
 
 /// Whether a comparison holds for every key in its range. If the range is empty, a comparison of values
 /// fails, and any other is made against zero.
-fn holds(view: &View, compare: &Compare) -> Result<bool, Fault> {
+fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
     let target = CompareTarget::try_from(compare.target).ok();
     let mut last_result = None;
     view.scan(KeyRange::new(&compare.key, &compare.range_end), view.revision, |_, record| {

@@ -6,7 +6,7 @@ use retcd_formats::{KeyRange, LeaseId, Refusal};
 
 use super::answer::OutlineBuilder;
 use super::{HeaderFields, WriteAnswer};
-use crate::{Fault, Leases, Result, Store, View};
+use crate::{Lessor, Result, Store, StoreFault, View};
 
 /// The field numbers of a `PutResponse` and of a `DeleteRangeResponse`.
 const PUT_PREV_KV: u32 = 2;
@@ -44,7 +44,7 @@ impl Store {
         &mut self,
         request: &PutRequest,
         answer: &mut OutlineBuilder,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreFault> {
         if request.prev_kv {
             let key = RangeRequest { key: request.key.clone(), ..RangeRequest::default() };
             answer.previous(PUT_PREV_KV, key, self.read_point());
@@ -70,7 +70,7 @@ impl Store {
         request: &DeleteRangeRequest,
         answer: &mut OutlineBuilder,
         needs_header: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreFault> {
         let before = self.read_point();
         let mut deleted = Vec::new();
         self.view.scan(KeyRange::new(&request.key, &request.range_end), self.view.revision, |key, _| {
@@ -96,7 +96,7 @@ impl Store {
 impl View {
     /// Refuses a put whose lease does not exist, or that keeps the value or the lease of a key that does not
     /// exist.
-    pub(super) fn check_put(&self, request: &PutRequest, leases: &Leases) -> Result<(), Refusal> {
+    pub(super) fn check_put(&self, request: &PutRequest, leases: &Lessor) -> Result<(), Refusal> {
         if request.lease != 0 && !leases.contains(LeaseId(request.lease)) {
             return Err(Refusal::LeaseNotFound);
         }

@@ -21,7 +21,7 @@ use super::hub::{WatchHub, WatcherPosition};
 use super::passes::PassMerge;
 use super::pool::EventPool;
 use crate::row::Row;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// These limits bound the work of one turn, so that other tasks get to run.
 const STEP_ROWS_MAX: usize = 1024;
@@ -42,7 +42,7 @@ pub(super) fn take_turn(
     hub: &mut MutexGuard<'_, WatchHub>,
     stream: usize,
     bytes_wanted: usize,
-) -> Result<(), Fault> {
+) -> Result<(), StoreFault> {
     for _ in 0..WATCHERS_IN_A_TURN {
         let Some(slot) = next_behind(hub, stream) else { break };
         let position = hub.watchers[slot].position;
@@ -83,7 +83,7 @@ fn next_behind(hub: &mut WatchHub, stream: usize) -> Option<usize> {
 }
 
 /// Sends the watcher events that the index finds for it, or has it join a pass if there are too many.
-fn look_up_or_join(hub: &mut MutexGuard<'_, WatchHub>, slot: usize, from: i64) -> Result<(), Fault> {
+fn look_up_or_join(hub: &mut MutexGuard<'_, WatchHub>, slot: usize, from: i64) -> Result<(), StoreFault> {
     if cancel_if_compacted(hub, slot, from)? {
         return Ok(());
     }
@@ -126,7 +126,7 @@ fn look_up(
     range: KeyRange<'_>,
     selection: EventSelection,
     from: i64,
-) -> Result<Option<MissedEvents>, Fault> {
+) -> Result<Option<MissedEvents>, StoreFault> {
     let Some(revisions) = view.index.changes_since(range, from, STEP_ROWS_MAX) else { return Ok(None) };
     let encoder = EventEncoder { view, pool, oldest: view.compacted };
     let mut events = RunBuilder::default();
@@ -145,7 +145,12 @@ fn look_up(
                 // The compaction has removed this row, and the horizon has shown that the watcher does not
                 // need it.
                 None if revision.main == view.compacted => continue,
-                None => return Err(Fault::MissingRow { path: view.base.tables.path().to_owned(), revision }),
+                None => {
+                    return Err(StoreFault::MissingRow {
+                        path: view.base.reader.path().to_owned(),
+                        revision,
+                    });
+                }
             };
             if selection.wants(&row) {
                 let event = encoder.event(&row, selection.prev_kv)?;
@@ -176,7 +181,7 @@ fn send_found(hub: &mut WatchHub, slot: usize, found: MissedEvents) {
 }
 
 /// Takes the pass that is at `from` one step further, if there still is one.
-fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Result<(), Fault> {
+fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Result<(), StoreFault> {
     if from <= hub.view.compacted
         && let Some(pass) = hub.passes.at(from)
     {
@@ -204,7 +209,7 @@ fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Re
 }
 
 /// Reads whole revisions from `from` on and before `until`. Also returns the first revision not read.
-fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>, i64), Fault> {
+fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>, i64), StoreFault> {
     let until = until.unwrap_or(i64::MAX).min(view.revision + 1);
     let mut rows: Vec<Row<'_>> = Vec::new();
     let mut bytes = 0;
@@ -231,7 +236,7 @@ fn deliver_rows(
     from: i64,
     rows: &[Row<'_>],
     end: i64,
-) -> Result<i64, Fault> {
+) -> Result<i64, StoreFault> {
     hub.history_rows_read += rows.len() as u64;
     // Another thread may have taken this step meanwhile.
     let Some(pass) = hub.passes.at(from) else { return Ok(from) };
@@ -264,7 +269,7 @@ fn is_last_stretch(hub: &WatchHub, view: &View, next: i64) -> bool {
 }
 
 /// Cancels the watch if it could miss an event by resuming at `from`. Returns whether it did.
-fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: i64) -> Result<bool, Fault> {
+fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: i64) -> Result<bool, StoreFault> {
     let watcher = &hub.watchers[slot];
     let range = hub.groups[watcher.group].span.range();
     let Some(compact_revision) = hub.horizon.overtakes(&hub.view, from, range, watcher.options.selection)?

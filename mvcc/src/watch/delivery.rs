@@ -12,7 +12,7 @@ use super::horizon::CompactionHorizon;
 use super::hub::{WatchHub, WatcherPosition};
 use super::pool::EncodedEvent;
 use crate::row::Row;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// A batch is sent in deliveries of about this much memory, and the limit is enforced after each.
 const DELIVERY_BYTES_MAX: usize = 2 << 20;
@@ -37,7 +37,7 @@ pub(super) struct Recipients {
 
 impl WatchHub {
     /// Sends the events between the hub's view and `view`.
-    pub fn advance(&mut self, view: Arc<View>) -> Result<(), Fault> {
+    pub fn advance(&mut self, view: Arc<View>) -> Result<(), StoreFault> {
         let before = std::mem::replace(&mut self.view, Arc::clone(&view));
         assert!(
             view.revision >= before.revision,
@@ -80,9 +80,9 @@ impl Delivery {
         hub: &WatchHub,
         pass: Option<usize>,
         encoder: &EventEncoder<'_>,
-        rows: impl Iterator<Item = Result<Row<'a>, Fault>>,
+        rows: impl Iterator<Item = Result<Row<'a>, StoreFault>>,
         bytes_max: usize,
-    ) -> Result<Delivery, Fault> {
+    ) -> Result<Delivery, StoreFault> {
         let intervals = pass.map_or(&hub.intervals, |pass| &hub.passes.get(pass).intervals);
         let mut delivery = Delivery::default();
         let mut recipients_of_group: HashMap<usize, Range<usize>> = HashMap::new();

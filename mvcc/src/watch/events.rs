@@ -7,7 +7,7 @@ use retcd_formats::{KeyValueRef, wire};
 
 use super::pool::{EncodedEvent, EventId, EventPool, MemoryCharge};
 use crate::row::Row;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// The field number of `events` in a `WatchResponse`.
 const EVENTS_FIELD: u32 = 11;
@@ -62,7 +62,7 @@ impl EventSelection {
 
 impl EventEncoder<'_> {
     /// The row's event, shared with any reply that already holds it.
-    pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<EncodedEvent>, Fault> {
+    pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<EncodedEvent>, StoreFault> {
         let key_existed = row.key.tombstone || row.fields.create_revision != row.main();
         let with_previous = prev_kv && key_existed && row.main() > self.oldest;
         let id = EventId { revision: row.key.revision, with_previous };

@@ -7,7 +7,7 @@
 use retcd_formats::{KeyRange, Revision};
 
 use super::events::EventSelection;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// What is known about the tombstones at exactly the revision of the last compaction.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl CompactionHorizon {
         from: i64,
         range: KeyRange<'_>,
         selection: EventSelection,
-    ) -> Result<Option<i64>, Fault> {
+    ) -> Result<Option<i64>, StoreFault> {
         if from != view.compacted {
             return Ok((from < view.compacted).then_some(view.compacted));
         }
@@ -56,7 +56,7 @@ impl CompactionHorizon {
         Ok(Some(from + 1))
     }
 
-    fn has_all_tombstones(self, view: &View) -> Result<bool, Fault> {
+    fn has_all_tombstones(self, view: &View) -> Result<bool, StoreFault> {
         Ok(match self {
             CompactionHorizon::NoTombstones => true,
             CompactionHorizon::FirstTombstone(revision) => view.row_at(revision)?.is_some(),
@@ -64,7 +64,7 @@ impl CompactionHorizon {
         })
     }
 
-    fn read(view: &View) -> Result<CompactionHorizon, Fault> {
+    fn read(view: &View) -> Result<CompactionHorizon, StoreFault> {
         let mut expected = Revision::first_of(view.compacted.max(0));
         for row in view.rows(expected) {
             let row = row?;

@@ -27,7 +27,7 @@ pub(super) struct WatchHub {
     pub view: Arc<View>,
     pub horizon: CompactionHorizon,
     pub streams: Slab<WatchStreamState>,
-    pub watchers: Slab<Watcher>,
+    pub watchers: Slab<HubWatcher>,
     pub groups: Slab<WatcherGroup>,
     /// Finds the groups whose range contains a key.
     pub intervals: Intervals,
@@ -57,7 +57,7 @@ pub(super) struct WatchStreamState {
     pub waker: Option<Waker>,
 }
 
-pub(super) struct Watcher {
+pub(super) struct HubWatcher {
     pub stream: usize,
     pub id: i64,
     pub group: usize,
@@ -138,7 +138,7 @@ impl WatchHub {
             None => self.add_group(span),
         };
         let members = &mut self.groups[group].members;
-        let watcher = Watcher {
+        let watcher = HubWatcher {
             stream,
             id,
             group,
@@ -166,7 +166,7 @@ impl WatchHub {
 
     pub fn remove(&mut self, slot: usize) {
         self.set_position(slot, WatcherPosition::Current);
-        let Watcher { stream, id, group, place_in_group, .. } = self.watchers.remove(slot);
+        let HubWatcher { stream, id, group, place_in_group, .. } = self.watchers.remove(slot);
         self.streams[stream].watchers.remove(&id);
         let members = &mut self.groups[group].members;
         members.swap_remove(place_in_group);

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use self::hub::WatchHub;
 pub use self::reply::WatchReply;
 pub use self::stream::WatchStream;
-use crate::{Fault, Result, View};
+use crate::{Result, StoreFault, View};
 
 /// A handle on all the watches of a member, shared between apply and the clients' streams.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ impl Watches {
 
     /// Runs `publish`, which makes `view` readable, and sends the events that lead up to it. No watch
     /// is created in between, so a new one never starts before a revision that its client has read.
-    pub fn advance(&self, view: Arc<View>, publish: impl FnOnce()) -> Result<(), Fault> {
+    pub fn advance(&self, view: Arc<View>, publish: impl FnOnce()) -> Result<(), StoreFault> {
         let mut hub = self.0.lock();
         publish();
         hub.advance(view)

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use retcd_formats::Revision;
 
-use crate::{Fault, Result};
+use crate::{Result, StoreFault};
 
 /// What an event takes besides its bytes: its own fields, and its entry in a table that is partly empty.
 const EVENT_OVERHEAD_BYTES: usize = 160;
@@ -54,8 +54,8 @@ impl EventPool {
     pub fn share(
         self: &Arc<Self>,
         id: EventId,
-        encode: impl FnOnce() -> Result<Vec<u8>, Fault>,
-    ) -> Result<Arc<EncodedEvent>, Fault> {
+        encode: impl FnOnce() -> Result<Vec<u8>, StoreFault>,
+    ) -> Result<Arc<EncodedEvent>, StoreFault> {
         let known = self.events.lock().get(&id).and_then(Weak::upgrade);
         if let Some(event) = known {
             return Ok(event);

@@ -9,10 +9,10 @@ use retcd_formats::etcdserverpb::watch_create_request::FilterType;
 use retcd_formats::{KeyRange, Refusal};
 
 use super::events::EventSelection;
-use super::hub::{Watcher, WatcherOptions, WatcherPosition};
+use super::hub::{HubWatcher, WatcherOptions, WatcherPosition};
 use super::intervals::WatchedRange;
 use super::{WatchReply, Watches, catch_up};
-use crate::{Fault, Result};
+use crate::{Result, StoreFault};
 
 /// The server's side of one Watch call. Dropping it cancels its watches.
 pub struct WatchStream {
@@ -108,7 +108,7 @@ impl WatchStream {
         context: &mut Context<'_>,
         bytes_max: usize,
         may_read_history: bool,
-    ) -> Poll<Result<Vec<WatchReply>, Fault>> {
+    ) -> Poll<Result<Vec<WatchReply>, StoreFault>> {
         let mut hub = self.watches.0.lock();
         let stream = &hub.streams[self.slot];
         if stream.outbox.bytes() < bytes_max && !stream.behind.is_empty() {
@@ -172,7 +172,7 @@ fn choose_watch_id(wanted: i64, taken: &BTreeMap<i64, usize>, next_id: &mut i64)
 }
 
 /// Whether the watcher has started, and has been sent everything up to the hub's `revision`.
-fn is_current(watcher: &Watcher, revision: i64) -> bool {
+fn is_current(watcher: &HubWatcher, revision: i64) -> bool {
     watcher.position == WatcherPosition::Current && watcher.options.start_revision <= revision
 }
 

@@ -293,7 +293,7 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     let hash = rig.store.view().hash_kv(0).unwrap();
                     rig.commit(rng.usize(..60));
                     durable = sealed.clone();
-                    let is_cached = rig.store.view().committed().swept == model.revision();
+                    let is_cached = rig.store.view().committed().finished_compaction == model.revision();
                     assert!(is_cached || hash == rig.store.view().hash_kv(0).unwrap());
                 }
                 _ => {

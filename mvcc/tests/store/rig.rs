@@ -8,7 +8,7 @@ use std::time::Duration;
 use prost::Message;
 use retcd_disk::SimDisk;
 use retcd_formats::etcdserverpb::{PutRequest, WatchResponse};
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::*;
 
@@ -75,7 +75,7 @@ impl Rig {
     }
 
     pub fn stored_rows(&self) -> usize {
-        self.committer.read().unwrap().rows(Bucket::Key, |_, _| Ok(())).unwrap().len()
+        self.committer.read().unwrap().rows(EtcdBucket::Key, |_, _| Ok(())).unwrap().len()
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::io::ErrorKind;
 
-use retcd_disk::{Disk, Fault};
+use retcd_disk::{Disk, DiskFault};
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
 use retcd_formats::hash::RowHasher;
-use retcd_mvcc::{Defragmentation, OfflineStore};
+use retcd_mvcc::{DefragmentationProgress, OfflineStore};
 
 use crate::rig::Rig;
 
@@ -56,7 +56,7 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
     let offline_store = OfflineStore::new(rig.committer.committed().clone(), None).unwrap();
     let visited = offline_store.for_each_row(|row| {
         all_that_is_left.row(&row.key.encode(), row.encoded);
-        Ok::<(), retcd_mvcc::Fault>(())
+        Ok::<(), retcd_mvcc::StoreFault>(())
     });
     visited.unwrap();
     let hashes = [early, midway, offline, rig.store.view().hash_kv(0).unwrap()];
@@ -88,22 +88,22 @@ fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
 
 #[test]
 fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
-    for fault in [Fault::Error(ErrorKind::StorageFull), Fault::PowerCut] {
+    for fault in [DiskFault::Error(ErrorKind::StorageFull), DiskFault::PowerCut] {
         for step in 0.. {
             let mut rig = churned();
             rig.settle();
-            let size = rig.committer.committed().tables.size_bytes();
+            let size = rig.committer.committed().reader.size_bytes();
             let hash = rig.store.view().hash_kv(0).unwrap();
             rig.disk.fail_after(step, fault);
             let outcome = rig.committer.defragment();
-            if let (Ok(Err(_)), Fault::Error(_)) = (&outcome, fault) {
+            if let (Ok(Err(_)), DiskFault::Error(_)) = (&outcome, fault) {
                 assert_eq!(rig.disk.list("/".as_ref()).unwrap(), ["db"]);
                 rig.commit(0);
             }
             let rig = rig.crash(step);
             assert_eq!(rig.store.view().hash_kv(0).unwrap(), hash);
             if let Ok(Ok(())) = outcome {
-                assert!(step > 3 && rig.committer.committed().tables.size_bytes() < size / 4);
+                assert!(step > 3 && rig.committer.committed().reader.size_bytes() < size / 4);
                 break;
             }
         }
@@ -128,13 +128,13 @@ fn a_copy_made_between_commits_and_compactions_equals_the_db() {
                     rig.commit(rng.usize(..40));
                 }
                 _ => {
-                    let before = rig.committer.committed().tables.hash().unwrap();
+                    let before = rig.committer.committed().reader.hash().unwrap();
                     match rig.committer.defragment_piece(rng.usize(1..20_000)).unwrap() {
-                        Defragmentation::UnderWay => pieces += 1,
-                        Defragmentation::Done => {
-                            assert_eq!(rig.committer.committed().tables.hash().unwrap(), before)
+                        DefragmentationProgress::UnderWay => pieces += 1,
+                        DefragmentationProgress::Done => {
+                            assert_eq!(rig.committer.committed().reader.hash().unwrap(), before)
                         }
-                        Defragmentation::Failed(fault) => panic!("{fault}"),
+                        DefragmentationProgress::Failed(fault) => panic!("{fault}"),
                     }
                 }
             }

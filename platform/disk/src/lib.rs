@@ -36,7 +36,7 @@ pub use flusher::Flusher;
 pub use holder::{LockHolder, is_locked_for_writing};
 pub use no_sync::NoSync;
 pub use os::OsDisk;
-pub use sim::{Fault, SimDisk};
+pub use sim::{DiskFault, SimDisk};
 pub use uncached::Uncached;
 pub use unlinked::Unlinked;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use retcd_disk::{Access, Disk, DiskError, Fault, Lock, OsDisk, SimDisk, Stat};
+use retcd_disk::{Access, Disk, DiskError, DiskFault, Lock, OsDisk, SimDisk, Stat};
 
 fn on_both_disks(test: impl Fn(&dyn Disk, &Path)) {
     test(&OsDisk, tempfile::tempdir().unwrap().path());
@@ -97,7 +97,7 @@ fn a_failed_sync_is_not_repaired_by_a_second() {
     let file = disk.open("/f".as_ref(), Access::Create).unwrap();
     disk.sync_dir("/".as_ref()).unwrap();
     file.write_all_at(b"x", 0).unwrap();
-    disk.fail_after(0, Fault::Error(ErrorKind::Other));
+    disk.fail_after(0, DiskFault::Error(ErrorKind::Other));
     file.sync_data().unwrap_err();
     file.sync_data().unwrap();
     disk.crash(1);

@@ -5,7 +5,7 @@
 //! that the system's resolver has for it.
 //!
 //! ```no_run
-//! for target in retcd_dns::look_up(retcd_dns::Service::Clients, "example.com", "")? {
+//! for target in retcd_dns::look_up(retcd_dns::SrvService::Clients, "example.com", "")? {
 //!     println!("{}", target.url());
 //! }
 //! # Ok::<(), String>(())
@@ -18,4 +18,4 @@ mod srv;
 
 pub use dial::{connect, connect_with};
 pub use reverse::names_of;
-pub use srv::{Service, Target, look_up};
+pub use srv::{SrvRecord, SrvService, look_up};

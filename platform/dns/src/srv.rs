@@ -6,14 +6,14 @@ use crate::resolver::{Resolver, host_name};
 
 /// Which of the members' URLs to look up.
 #[derive(Clone, Copy)]
-pub enum Service {
+pub enum SrvService {
     Clients,
     Peers,
 }
 
 /// One SRV record.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct SrvRecord {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
@@ -24,14 +24,14 @@ pub struct Target {
 
 /// Returns the records for TLS and then the plain ones, each by priority. Finding none is an error. `cluster`
 /// is the suffix of the service's name, or empty. It blocks, and must not be called from async code.
-pub fn look_up(service: Service, domain: &str, cluster: &str) -> Result<Vec<Target>, String> {
+pub fn look_up(service: SrvService, domain: &str, cluster: &str) -> Result<Vec<SrvRecord>, String> {
     let resolver = Resolver::of_system()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| format!("cannot ask the DNS: {cause}"))?;
     runtime.block_on(find(&resolver, service, domain, cluster))
 }
 
-impl Target {
+impl SrvRecord {
     pub fn url(&self) -> String {
         format!("http{}://{}:{}", if self.is_tls { "s" } else { "" }, self.host, self.port)
     }
@@ -47,13 +47,13 @@ impl Target {
 /// servers report a failure for any name that they do not have.
 async fn find(
     resolver: &Resolver,
-    service: Service,
+    service: SrvService,
     domain: &str,
     cluster: &str,
-) -> Result<Vec<Target>, String> {
+) -> Result<Vec<SrvRecord>, String> {
     let side = match service {
-        Service::Clients => "client",
-        Service::Peers => "server",
+        SrvService::Clients => "client",
+        SrvService::Peers => "server",
     };
     let suffix = if cluster.is_empty() { String::new() } else { format!("-{cluster}") };
     let secure_name = format!("_etcd-{side}-ssl{suffix}._tcp.{domain}");
@@ -81,7 +81,7 @@ async fn find(
     Ok(targets)
 }
 
-async fn targets_of(resolver: &Resolver, name: &str, is_tls: bool) -> Result<Vec<Target>, String> {
+async fn targets_of(resolver: &Resolver, name: &str, is_tls: bool) -> Result<Vec<SrvRecord>, String> {
     let mut targets = Vec::new();
     for record in resolver.search(name, RecordType::SRV).await? {
         let RData::SRV(record) = record else { continue };
@@ -90,9 +90,9 @@ async fn targets_of(resolver: &Resolver, name: &str, is_tls: bool) -> Result<Vec
         let is_host_name =
             !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         let is_repeated =
-            targets.iter().any(|known: &Target| known.host == host && known.port == record.port);
+            targets.iter().any(|known: &SrvRecord| known.host == host && known.port == record.port);
         if is_host_name && !is_repeated {
-            targets.push(Target {
+            targets.push(SrvRecord {
                 host,
                 port: record.port,
                 is_tls,
@@ -115,8 +115,8 @@ mod tests {
     const PLAIN: &str = "_etcd-client._tcp.etcd.test";
 
     async fn urls(resolver: Resolver, domain: &str) -> Result<Vec<String>, String> {
-        let targets = find(&resolver, Service::Clients, domain, "").await?;
-        Ok(targets.iter().map(Target::url).collect())
+        let targets = find(&resolver, SrvService::Clients, domain, "").await?;
+        Ok(targets.iter().map(SrvRecord::url).collect())
     }
 
     #[tokio::test]
@@ -124,11 +124,11 @@ mod tests {
         let many = (2..40).map(|port| ("_etcd-client-blue._tcp.etcd.test", "a.test", port));
         let dns = Dns::serve(many.chain([("_etcd-client-ssl-blue._tcp.etcd.test", "B.test", 1)]));
         let resolver = Resolver::asking(&[dns.address()], "search test");
-        let found = find(&resolver, Service::Clients, "etcd", "blue").await.unwrap();
+        let found = find(&resolver, SrvService::Clients, "etcd", "blue").await.unwrap();
         assert_eq!(found.len(), 39);
         assert_eq!([found[0].url(), found[1].url()], ["https://B.test:1", "http://a.test:2"]);
         assert!(found[0].is_within("TEST.") && !found[0].is_within("est"));
-        let refusal = find(&resolver, Service::Peers, "etcd", "").await.unwrap_err();
+        let refusal = find(&resolver, SrvService::Peers, "etcd", "").await.unwrap_err();
         assert!(refusal.contains("no SRV record _etcd-server-ssl._tcp.etcd or"), "{refusal}");
     }
 

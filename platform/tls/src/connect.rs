@@ -15,7 +15,7 @@ use crate::{Error, Stream, require};
 
 /// The TLS options of a client of the API.
 #[derive(Clone, Debug, Default)]
-pub struct Dialing {
+pub struct DialOptions {
     /// The authorities to trust. Without this file, the system's are trusted.
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
@@ -33,13 +33,13 @@ pub struct Connector {
 
 impl Connector {
     /// A connector for gRPC, which asks for HTTP/2. It reads the files, and fails if one is unusable.
-    pub fn new(dialing: &Dialing) -> Result<Connector, Error> {
+    pub fn new(dialing: &DialOptions) -> Result<Connector, Error> {
         let reloader = Reloader::load(dialing.paths()?, TlsProtocol::new(HTTP2))?;
         Ok(Connector { reloader: Arc::new(reloader), allowed: Arc::default() })
     }
 
     /// A connector for the HTTP/1 pages beside the API, such as `/metrics`.
-    pub fn for_http1(dialing: &Dialing) -> Result<Connector, Error> {
+    pub fn for_http1(dialing: &DialOptions) -> Result<Connector, Error> {
         let reloader = Reloader::load(dialing.paths()?, TlsProtocol::new(HTTP1))?;
         Ok(Connector { reloader: Arc::new(reloader), allowed: Arc::default() })
     }
@@ -48,7 +48,7 @@ impl Connector {
     /// signed their certificates.
     pub fn to_peers(settings: &TlsSettings) -> Result<Connector, Error> {
         let (cert_file, key_file) = settings.dialing_files();
-        let dialing = Dialing {
+        let dialing = DialOptions {
             ca_file: settings.trusted_ca_file.clone(),
             cert_file,
             key_file,
@@ -80,7 +80,7 @@ impl Connector {
     }
 }
 
-impl Dialing {
+impl DialOptions {
     fn paths(&self) -> Result<TlsPaths, Error> {
         require!(
             self.cert_file.is_some() == self.key_file.is_some(),

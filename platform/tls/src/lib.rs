@@ -8,14 +8,14 @@
 //! resumed (`tickets`). So a renewal or a revocation holds from the next connection on.
 //!
 //! ```
-//! use retcd_tls::{Acceptor, RemoteKind, Connector, Dialing, SelfSigned};
+//! use retcd_tls::{Acceptor, Connector, DialOptions, RemoteKind, SelfSigned};
 //!
 //! let dir = tempfile::tempdir()?;
 //! let own = SelfSigned::in_dir(dir.path());
 //! own.create(&["localhost"], 1, RemoteKind::Clients)?;
 //! let settings = own.replacing(Default::default());
 //! let acceptor = Acceptor::new(&settings, RemoteKind::Clients)?;
-//! let connector = Connector::new(&Dialing { ca_file: settings.cert_file, ..Dialing::default() })?;
+//! let connector = Connector::new(&DialOptions { ca_file: settings.cert_file, ..DialOptions::default() })?;
 //! # tokio::runtime::Runtime::new()?.block_on(async {
 //! let (near, far) = tokio::io::duplex(4096);
 //! let (accepted, dialed) = tokio::join!(acceptor.accept(far, None), connector.connect(near, "localhost"));
@@ -50,7 +50,7 @@ mod verify;
 
 pub use accept::{AcceptedStream, Acceptor};
 pub use audit::{Audit, audit, days_left};
-pub use connect::{Connector, Dialing};
+pub use connect::{Connector, DialOptions};
 pub use protocol::is_offered;
 pub use self_signed::SelfSigned;
 pub use settings::{TlsSettings, TlsVersion};

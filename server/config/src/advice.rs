@@ -1,11 +1,11 @@
 //! Warnings about settings that are accepted, but have no effect or not the one that a user may expect.
 //! Nothing in this module fails a start.
 
-use crate::{AutoCompaction, Config, Gate};
+use crate::{AutoCompaction, Gate, MemberConfig};
 
 const SUGGESTED_QUOTA_BYTES_MAX: u64 = 8 << 30;
 
-impl Config {
+impl MemberConfig {
     pub(crate) fn advise(&self, warnings: &mut Vec<String>) {
         for flag in self.given_flags() {
             if let Some(why) = self.why_ineffective(flag) {

@@ -1,16 +1,16 @@
 //! etcd's server flags, `ETCD_*` variables, YAML keys and feature gates. Internal to retcd.
 //!
-//! One table (`table.rs`) defines [`Config`], `--help` and the reference page. Each source (`args`, `env`,
-//! `file`) only turns its input into texts with the names of flags. `load` parses those texts as the table
-//! says, `resolve` fills in the settings that follow from others, and [`Config::validate`] checks that they
-//! can be used together.
+//! One table (`table.rs`) defines [`MemberConfig`], `--help` and the reference page. Each source (`args`,
+//! `env`, `file`) only turns its input into texts with the names of flags. `load` parses those texts as the
+//! table says, `resolve` fills in the settings that follow from others, and [`MemberConfig::validate`] checks
+//! that they can be used together.
 //!
 //! ```
-//! use retcd_config::{Command, parse};
+//! use retcd_config::{ProgramAction, parse};
 //!
 //! let args = ["--name", "a", "-snapshot-count=500"].map(String::from);
 //! let env = [("ETCD_MAX_WALS".to_owned(), "9".to_owned())];
-//! let Command::Serve(config) = parse(&args, &env)?.command else { panic!() };
+//! let ProgramAction::Serve(config) = parse(&args, &env)?.command else { panic!() };
 //! assert_eq!((config.snapshot_count, config.max_wals), (500, 9));
 //! assert_eq!(config.data_dir.to_str(), Some("a.etcd"));
 //! # Ok::<(), retcd_config::Error>(())
@@ -52,22 +52,22 @@ pub use manual::{help, reference_page};
 pub use resolve::MEMORY_BUDGET_BYTES_MIN;
 pub use retcd_tls::{TlsSettings, TlsVersion};
 pub use rotation::{LogRotation, file_of};
-pub use table::{Config, is_secret};
+pub use table::{MemberConfig, is_secret};
 pub use tokens::{JwtSettings, TokenKind};
 pub use url::Url;
 
 #[derive(Clone, Debug)]
-pub struct Parsed {
-    pub command: Command,
+pub struct ParsedArgs {
+    pub command: ProgramAction,
     /// Warnings to be logged once the log is open.
     pub warnings: Vec<String>,
 }
 
 /// What the arguments ask the program to do.
 #[derive(Clone, Debug)]
-pub enum Command {
-    Serve(Box<Config>),
-    Preflight(Box<Config>),
+pub enum ProgramAction {
+    Serve(Box<MemberConfig>),
+    Preflight(Box<MemberConfig>),
     Help,
     Version,
 }

@@ -10,21 +10,21 @@ use std::path::PathBuf;
 use crate::kind::{self, Syntax};
 use crate::names::{GivenValue, KnownFlag, ValueSource};
 use crate::retired::RetiredFlag;
-use crate::{Command, Config, Error, Parsed, Url, args, env, file};
+use crate::{Error, MemberConfig, ParsedArgs, ProgramAction, Url, args, env, file};
 
 /// Reads the arguments after the program's name, the environment, and the file that they may name.
-pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error> {
+pub fn parse(args: &[String], env: &[(String, String)]) -> Result<ParsedArgs, Error> {
     let mut warnings = Vec::new();
     let Some(flags) = args::read(args)? else {
-        return Ok(Parsed { command: Command::Help, warnings });
+        return Ok(ParsedArgs { command: ProgramAction::Help, warnings });
     };
     // The command line must be well formed even if a file then causes it to be ignored.
-    let mut from_flags = Config::unresolved();
+    let mut from_flags = MemberConfig::unresolved();
     for flag in &flags {
         apply(&mut from_flags, flag, &mut Vec::new()).map_err(|cause| Error::Usage(invalid(flag, &cause)))?;
     }
     if from_flags.version {
-        return Ok(Parsed { command: Command::Version, warnings });
+        return Ok(ParsedArgs { command: ProgramAction::Version, warnings });
     }
 
     let variables = env::read(env, &mut warnings);
@@ -45,8 +45,9 @@ pub fn parse(args: &[String], env: &[(String, String)]) -> Result<Parsed, Error>
     let config = sources.config(&mut warnings)?;
     warnings.dedup();
     let config = Box::new(config);
-    let command = if config.preflight { Command::Preflight(config) } else { Command::Serve(config) };
-    Ok(Parsed { command, warnings })
+    let command =
+        if config.preflight { ProgramAction::Preflight(config) } else { ProgramAction::Serve(config) };
+    Ok(ParsedArgs { command, warnings })
 }
 
 /// The flags, variables and keys of the file that apply.
@@ -60,7 +61,7 @@ struct ConfigSources {
 impl ConfigSources {
     /// Builds the settings from all values. If that fails, tries again without those that the newest etcd
     /// ignores.
-    fn config(&self, warnings: &mut Vec<String>) -> Result<Config, Error> {
+    fn config(&self, warnings: &mut Vec<String>) -> Result<MemberConfig, Error> {
         let all = Vec::from_iter(self.file.entries.iter().chain(&self.entries));
         let error = match self.config_from(all.clone()) {
             Ok((config, more_warnings)) => {
@@ -82,8 +83,8 @@ impl ConfigSources {
         Ok(config)
     }
 
-    fn config_from(&self, mut entries: Vec<&GivenValue>) -> Result<(Config, Vec<String>), Error> {
-        let mut config = Config::unresolved();
+    fn config_from(&self, mut entries: Vec<&GivenValue>) -> Result<(MemberConfig, Vec<String>), Error> {
+        let mut config = MemberConfig::unresolved();
         let mut warnings = Vec::new();
         // Old names are applied first, so that a current name overrides them.
         entries.sort_by_key(|entry| !entry.target.is_retired());
@@ -110,7 +111,11 @@ impl ConfigSources {
     /// etcd ignores a key that is not nested as it should be, so a leftover one must change nothing. The
     /// exception is a TLS port that has no certificate without those keys. etcd could not start with such a
     /// file, so the keys must be intended, and are applied.
-    fn apply_misplaced_keys(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<(), Error> {
+    fn apply_misplaced_keys(
+        &self,
+        config: &mut MemberConfig,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Error> {
         let clients_lack_certificate =
             config.client_side_urls().any(Url::is_tls) && config.cert_file.is_none() && !config.auto_tls;
         let peers_lack_certificate = config.listen_peer_urls.iter().any(Url::is_tls)
@@ -138,7 +143,7 @@ impl ConfigSources {
 }
 
 /// Sets one value. An old name is translated to its replacement, with a warning.
-fn apply(config: &mut Config, entry: &GivenValue, warnings: &mut Vec<String>) -> Result<(), String> {
+fn apply(config: &mut MemberConfig, entry: &GivenValue, warnings: &mut Vec<String>) -> Result<(), String> {
     let GivenValue { text, place, .. } = entry;
     let syntax = entry.syntax();
     match entry.target {
@@ -192,7 +197,7 @@ fn apply(config: &mut Config, entry: &GivenValue, warnings: &mut Vec<String>) ->
 
 /// Parses and stores the value of a flag. It replaces any earlier value, except that feature gates
 /// accumulate.
-fn set(config: &mut Config, flag: &str, text: &str, syntax: Syntax) -> Result<(), String> {
+fn set(config: &mut MemberConfig, flag: &str, text: &str, syntax: Syntax) -> Result<(), String> {
     let Some(KnownFlag::Current(setting)) = KnownFlag::named(flag) else {
         unreachable!("{flag} is missing from the table");
     };

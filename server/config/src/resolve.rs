@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{AutoCompaction, Config, Error, Url, parse_duration};
+use crate::{AutoCompaction, Error, MemberConfig, Url, parse_duration};
 
 pub const MEMORY_BUDGET_BYTES_MIN: u64 = 16 << 20;
 /// The longest time that Go can count, about 292 years.
@@ -13,16 +13,16 @@ const THREADS_MAX: u64 = 1024;
 const RAFT_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
 
-impl Default for Config {
+impl Default for MemberConfig {
     /// What `etcd` runs with when given nothing.
-    fn default() -> Config {
-        let mut config = Config::unresolved();
+    fn default() -> MemberConfig {
+        let mut config = MemberConfig::unresolved();
         config.resolve(&mut Vec::new(), || None);
         config
     }
 }
 
-impl Config {
+impl MemberConfig {
     /// `None` if history is kept until a client compacts it.
     pub fn auto_compaction(&self) -> Option<AutoCompaction> {
         self.retention().ok().flatten()
@@ -96,7 +96,7 @@ impl Config {
 
     /// Derives the advertised URLs and the initial cluster where they still have their defaults.
     fn resolve_cluster(&mut self, own_address: fn() -> Option<IpAddr>) {
-        let default = Config::unresolved();
+        let default = MemberConfig::unresolved();
         let from_file = self.config_file.is_some();
         // etcd 3.5 does not ask this of a member that uses v2 discovery, since it might become a proxy.
         let must_advertise = !from_file && self.given("listen-client-urls") && self.discovery.is_empty();
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_wildcard_listener_advertises_the_machines_address() {
-        let mut config = Config::unresolved();
+        let mut config = MemberConfig::unresolved();
         config.name = "a".into();
         config.listen_peer_urls = vec!["http://0.0.0.0:7001".parse().unwrap()];
         config.resolve(&mut Vec::new(), || Some([192, 0, 2, 7].into()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::Config;
+use crate::MemberConfig;
 
 const MEBIBYTES_DEFAULT: u64 = 100;
 
@@ -20,7 +20,7 @@ pub struct LogRotation {
     pub compresses: bool,
 }
 
-impl Config {
+impl MemberConfig {
     /// The rules for rotating the log, or `None` if rotation is off.
     pub fn log_rotation(&self) -> Result<Option<LogRotation>, String> {
         if !self.enable_log_rotation {

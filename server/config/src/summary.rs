@@ -1,12 +1,12 @@
 //! Lists the settings that differ from their defaults, for the log. Secret values are hidden.
 
 use crate::table::SETTINGS;
-use crate::{Config, is_secret};
+use crate::{MemberConfig, is_secret};
 
-impl Config {
+impl MemberConfig {
     /// Each setting that differs from its default, as `name=value`, from whichever source it came.
     pub fn non_default_settings(&self) -> Vec<String> {
-        let defaults = Config::default();
+        let defaults = MemberConfig::default();
         let mut settings = Vec::new();
         for setting in SETTINGS {
             let value = format!("{:?}", (setting.value)(self));

@@ -1,5 +1,5 @@
-//! The table of all settings. Each row gives a field of [`Config`], its kind of value, its default and its
-//! help text. A flag's name is that of its field, with dashes for underscores.
+//! The table of all settings. Each row gives a field of [`MemberConfig`], its kind of value, its default and
+//! its help text. A flag's name is that of its field, with dashes for underscores.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -22,9 +22,9 @@ pub(crate) struct Setting {
     pub placeholder: &'static str,
     pub default: &'static str,
     pub help: &'static str,
-    pub assign: fn(&mut Config, &str, Syntax) -> Result<(), String>,
-    pub value: fn(&Config) -> &dyn fmt::Debug,
-    field_mut: fn(&mut Config) -> &mut dyn Any,
+    pub assign: fn(&mut MemberConfig, &str, Syntax) -> Result<(), String>,
+    pub value: fn(&MemberConfig) -> &dyn fmt::Debug,
+    field_mut: fn(&mut MemberConfig) -> &mut dyn Any,
 }
 
 impl Setting {
@@ -33,7 +33,7 @@ impl Setting {
     }
 
     /// The setting's field in `config`, if that is a list of strings.
-    pub fn list_in<'a>(&self, config: &'a mut Config) -> Option<&'a mut Vec<String>> {
+    pub fn list_in<'a>(&self, config: &'a mut MemberConfig) -> Option<&'a mut Vec<String>> {
         (self.field_mut)(config).downcast_mut()
     }
 
@@ -46,7 +46,7 @@ macro_rules! settings {
     ($([$section:expr] $($field:ident: $type:ty = $kind:expr, $default:literal, $help:literal;)*)*) => {
         /// A member's settings, one field for each flag, with every default filled in.
         #[derive(Clone, PartialEq)]
-        pub struct Config {
+        pub struct MemberConfig {
             $($(#[doc = $help] pub $field: $type,)*)*
             pub(crate) given: BTreeSet<String>,
             /// Has a key in the file, but no flag.
@@ -55,9 +55,9 @@ macro_rules! settings {
             pub(crate) initial_cluster_error: Option<String>,
         }
 
-        impl Config {
-            fn zeroed() -> Config {
-                Config { $($($field: Default::default(),)*)* given: BTreeSet::new(), client_allowed_cns: Vec::new(), initial_cluster_error: None }
+        impl MemberConfig {
+            fn zeroed() -> MemberConfig {
+                MemberConfig { $($($field: Default::default(),)*)* given: BTreeSet::new(), client_allowed_cns: Vec::new(), initial_cluster_error: None }
             }
         }
 
@@ -253,10 +253,10 @@ fn store<T: Default + PartialEq>(
     Ok(())
 }
 
-impl Config {
+impl MemberConfig {
     /// The table's defaults, before any setting follows from another.
-    pub(crate) fn unresolved() -> Config {
-        let mut config = Config::zeroed();
+    pub(crate) fn unresolved() -> MemberConfig {
+        let mut config = MemberConfig::zeroed();
         for setting in SETTINGS {
             (setting.assign)(&mut config, setting.default, Syntax::Go).expect("defaults are well formed");
         }
@@ -284,9 +284,9 @@ pub fn is_secret(flag: &str) -> bool {
     matches!(flag, "discovery" | "discovery-proxy" | "discovery-user" | "discovery-password")
 }
 
-impl fmt::Debug for Config {
+impl fmt::Debug for MemberConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Config");
+        let mut fields = f.debug_struct("MemberConfig");
         for setting in SETTINGS {
             if is_secret(&setting.name()) {
                 fields.field(setting.field, &format_args!("<hidden>"));

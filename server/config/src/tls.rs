@@ -5,7 +5,7 @@ use retcd_tls::{TlsSettings, TlsVersion, is_offered};
 
 use crate::text::did_you_mean;
 use crate::validate::require;
-use crate::{Config, Url};
+use crate::{MemberConfig, Url};
 
 /// The suites that Go knows. Whether one is still offered is for the TLS library to say.
 const CIPHER_SUITES: &[&str] = &[
@@ -36,7 +36,7 @@ const CIPHER_SUITES: &[&str] = &[
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
 
-impl Config {
+impl MemberConfig {
     pub fn client_tls(&self) -> TlsSettings {
         TlsSettings {
             cert_file: self.cert_file.clone(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::validate::require;
-use crate::{Config, parse_duration};
+use crate::{MemberConfig, parse_duration};
 
 const JWT_OPTIONS: [&str; 4] = ["sign-method", "pub-key", "priv-key", "ttl"];
 const JWT_TTL: Duration = Duration::from_secs(300);
@@ -27,7 +27,7 @@ pub struct JwtSettings {
     pub ttl: Duration,
 }
 
-impl Config {
+impl MemberConfig {
     pub fn token_kind(&self) -> Result<TokenKind, String> {
         let (kind, options) = self.token_options()?;
         let option = |name| options.get(name).copied().filter(|value| !value.is_empty());

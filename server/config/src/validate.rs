@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{Config, Error, Gate};
+use crate::{Error, Gate, MemberConfig};
 
 const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(50);
 
@@ -21,7 +21,7 @@ macro_rules! require {
 }
 pub(crate) use require;
 
-impl Config {
+impl MemberConfig {
     /// Checks the settings. [`crate::parse`] has done this already, so call it only after changing fields.
     pub fn validate(&self) -> Result<(), Error> {
         self.check_urls().map_err(Error::Invalid)?;

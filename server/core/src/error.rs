@@ -11,7 +11,7 @@ use crate::ProofOfSync;
 #[derive(Debug, thiserror::Error)]
 pub enum FatalError {
     #[error(transparent)]
-    Store(#[from] retcd_mvcc::Fault),
+    Store(#[from] retcd_mvcc::StoreFault),
     #[error(transparent)]
     Wal(#[from] retcd_wal::Error),
     #[error(transparent)]

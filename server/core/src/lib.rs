@@ -15,15 +15,17 @@
 //!
 //! ```
 //! use std::sync::Arc;
-//! use retcd_core::{DataDir, Identity, Inline, Plan, Settings, Start};
+//! use retcd_core::{DataDir, Identity, Inline, RecoveryPlan, StageSettings, StartOptions};
 //! use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
 //!
 //! let dir = DataDir::new(Arc::new(retcd_disk::SimDisk::new()), "/data".as_ref(), None);
-//! let (identity, settings) = (Identity { cluster: ClusterId(1), member: MemberId(1) }, Settings::default());
+//! let identity = Identity { cluster: ClusterId(1), member: MemberId(1) };
+//! let settings = StageSettings::default();
 //! let founder = Member { id: identity.member, ..Member::default() };
 //! retcd_core::bootstrap(&dir, identity, &[founder], EtcdVersion::NEWEST, &settings)?;
 //!
-//! let mut member = Inline::new(Plan::new(&dir, &settings)?.execute(&settings, &Start::default())?);
+//! let plan = RecoveryPlan::new(&dir, &settings)?;
+//! let mut member = Inline::new(plan.execute(&settings, &StartOptions::default())?);
 //! member.settle(Default::default())?;
 //! assert!(member.shared().is_leader());
 //! # Ok::<(), retcd_core::FatalError>(())
@@ -54,33 +56,34 @@ mod wal_writer;
 use self::apply::Applier;
 pub use self::apply::ApplyInput;
 pub use self::apply::machine::{
-    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, Write, log_refusal, space_needed,
+    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, WriteRequest, log_refusal, space_needed,
 };
 pub use self::auth::{
-    Auth, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts, check_name,
-    hash_password, verify_password,
+    AuthStore, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts,
+    check_name, hash_password, verify_password,
 };
-pub use self::backend::Request;
+pub use self::backend::BackendRequest;
 use self::backend::{Backend, BackendInput};
 pub use self::data_dir::DataDir;
 pub use self::error::{FatalError, Unusable};
 pub use self::inline::Inline;
-pub use self::proposal::{Change, Proposal};
+pub use self::proposal::{LoggedChange, Proposal};
 pub use self::quota::Quota;
 use self::raft::RaftNode;
-pub use self::raft::{Progress, RaftInput};
+pub use self::raft::{MatchedIndexes, RaftInput};
 pub use self::recovery::{
-    BeforeTear, Bump, ClusterEntries, DbSource, Findings, ForceAlone, Plan, ProofOfSync, Reading, Replay,
-    Resumed, Stages, Start, bootstrap, bootstrap_on_db, check_received, is_initialised,
+    BeforeTornTail, Bump, ClusterEntries, DbSource, ForceAlone, MemberContents, ProofOfSync, RecoveryPlan,
+    Replay, ResumedMember, Stages, StartFindings, StartOptions, bootstrap, bootstrap_on_db, check_received,
+    is_initialised,
 };
 pub use self::requester::Requester;
 use self::requests::RequestsStage;
 pub use self::requests::WriteOutcome;
 use self::revocations::Revocations;
 pub use self::scheduler::{Action, Scheduler, StepReport, Worker};
-pub use self::settings::Settings;
-pub use self::shared::{Identity, SharedState, State};
+pub use self::settings::StageSettings;
+pub use self::shared::{AppliedState, Identity, SharedState};
 pub use self::stage::{Counter, Notice, StageName, Work};
 use self::stage::{Outbox, Stage};
-pub use self::timeline::{EntryTimeline, Passage};
+pub use self::timeline::{EntryTimeline, EntryTimes};
 use self::wal_writer::{WalWriter, WalWriterInput};

@@ -8,23 +8,27 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{EtcdVersion, Release};
 
-use crate::{Caller, SharedState, State, Write};
+use crate::{AppliedState, Caller, SharedState, WriteRequest};
 
 /// Whether some member's apply might let the write through unchecked.
 pub(crate) fn needs_fresh_state(
     shared: &SharedState,
-    state: &State,
-    write: Write<'_>,
+    state: &AppliedState,
+    write: WriteRequest<'_>,
     caller: Caller<'_>,
 ) -> bool {
     let version = state.cluster.effective_version();
     let has_lax_member = || version == EtcdVersion::V3_4 || shared.peer_might_run(lacks_a_check);
     match write {
-        Write::Store(Store::Txn(txn)) if retcd_mvcc::reads_history(txn) && version < EtcdVersion::V3_7 => {
+        WriteRequest::Store(Store::Txn(txn))
+            if retcd_mvcc::reads_history(txn) && version < EtcdVersion::V3_7 =>
+        {
             true
         }
-        Write::Store(Store::Txn(txn)) if nests(txn) => has_lax_member(),
-        Write::Store(Store::Txn(txn)) if puts_on_a_lease(txn) && state.auth.permit_admin(caller).is_err() => {
+        WriteRequest::Store(Store::Txn(txn)) if nests(txn) => has_lax_member(),
+        WriteRequest::Store(Store::Txn(txn))
+            if puts_on_a_lease(txn) && state.auth.permit_admin(caller).is_err() =>
+        {
             has_lax_member()
         }
         _ => state.auth.is_enabled() && !state.alarms.is_empty() && has_lax_member(),

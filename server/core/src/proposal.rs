@@ -11,11 +11,11 @@ use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{MemberChange, Refusal};
 
-use crate::{Caller, ROOT, SharedState, Write};
+use crate::{Caller, ROOT, SharedState, WriteRequest};
 
-/// A request for the log, of either kind. [`Write`] is its borrowed form.
+/// A request for the log, of either kind. [`WriteRequest`] is its borrowed form.
 #[derive(Clone)]
-pub enum Change {
+pub enum LoggedChange {
     Store(Store),
     Admin(Admin),
 }
@@ -29,17 +29,17 @@ pub struct Proposal {
     pub data: Bytes,
 }
 
-impl Change {
-    pub fn as_write(&self) -> Write<'_> {
+impl LoggedChange {
+    pub fn as_write(&self) -> WriteRequest<'_> {
         match self {
-            Change::Store(request) => Write::Store(request),
-            Change::Admin(request) => Write::Admin(request),
+            LoggedChange::Store(request) => WriteRequest::Store(request),
+            LoggedChange::Admin(request) => WriteRequest::Admin(request),
         }
     }
 }
 
 impl Proposal {
-    pub fn new(shared: &SharedState, change: Change, caller: Caller<'_>) -> Proposal {
+    pub fn new(shared: &SharedState, change: LoggedChange, caller: Caller<'_>) -> Proposal {
         let id = shared.request_ids.next();
         let version = shared.state().cluster.effective_version();
         let username = caller.name.to_vec().into();
@@ -47,9 +47,9 @@ impl Proposal {
         let encode =
             |store, admin| version.dialect().encode_request(&LoggedRequest { id: 0, store, header, admin });
         let data = match change {
-            Change::Store(request) => encode(Some(request), None),
+            LoggedChange::Store(request) => encode(Some(request), None),
             // etcd 3.4 logs the requests that concern the cluster as writes to its v2 store.
-            Change::Admin(request) => match V2Request::from_admin(id, &request) {
+            LoggedChange::Admin(request) => match V2Request::from_admin(id, &request) {
                 Some(v2) if !version.logs_cluster_requests() => v2.encode_to_vec(),
                 _ => encode(None, Some(request)),
             },
@@ -58,13 +58,13 @@ impl Proposal {
     }
 
     /// A change that the member makes unasked.
-    pub fn of_root(shared: &SharedState, change: Change) -> Proposal {
+    pub fn of_root(shared: &SharedState, change: LoggedChange) -> Proposal {
         Proposal::new(shared, change, root(shared))
     }
 
     /// A change that a leader makes unasked. None is made under a CORRUPT alarm, since etcd 3.5 members may then
     /// differ on whether they apply it.
-    pub(crate) fn of_leader(shared: &SharedState, change: Change) -> Result<Proposal, Refusal> {
+    pub(crate) fn of_leader(shared: &SharedState, change: LoggedChange) -> Result<Proposal, Refusal> {
         match shared.state().admit(change.as_write(), root(shared)) {
             Err(retcd_mvcc::Error::Refused(Refusal::Corrupt)) => Err(Refusal::Corrupt),
             _ => Ok(Proposal::of_root(shared, change)),

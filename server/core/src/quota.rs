@@ -4,7 +4,7 @@
 //! That member raises the NOSPACE alarm, and in apply only the alarm counts.
 
 use retcd_formats::etcdserverpb::AlarmType;
-use retcd_mvcc::Tables;
+use retcd_mvcc::DbReader;
 
 use crate::SharedState;
 
@@ -31,7 +31,7 @@ pub(crate) enum Room {
 
 impl Quota {
     /// Whether the file nears the quota, and a defragmentation would take it well away from there.
-    pub fn is_crowded_by_free_pages(&self, db: &Tables) -> bool {
+    pub fn is_crowded_by_free_pages(&self, db: &DbReader) -> bool {
         let free = db.size_bytes() - db.in_use_bytes();
         db.size_bytes() >= self.percent(85) && free >= self.percent(10).max(GAIN_BYTES_MIN)
     }
@@ -43,7 +43,7 @@ impl Quota {
 
     pub(crate) fn room_for(&self, needed_bytes: u64, shared: &SharedState) -> Room {
         let state = shared.state();
-        let db = &state.view.committed().tables;
+        let db = &state.view.committed().reader;
         let size_after = db.size_bytes() + needed_bytes;
         if size_after < self.bytes {
             return Room::Available;

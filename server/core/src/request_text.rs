@@ -12,7 +12,7 @@ use retcd_formats::etcdserverpb::{Compare, DeleteRangeRequest, PutRequest, Range
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{Payload, raftpb};
 
-use crate::Write;
+use crate::WriteRequest;
 
 /// A longer key or name is cut here, and followed by `...`.
 const NAME_BYTES_MAX: usize = 256;
@@ -29,10 +29,10 @@ pub fn of_txn(txn: &TxnRequest) -> String {
     RequestText::build(|text| text.txn(txn))
 }
 
-pub fn of_write(write: Write<'_>) -> String {
+pub fn of_write(write: WriteRequest<'_>) -> String {
     RequestText::build(|text| match write {
-        Write::Store(request) => text.store(request),
-        Write::Admin(request) => text.admin(request),
+        WriteRequest::Store(request) => text.store(request),
+        WriteRequest::Admin(request) => text.admin(request),
     })
 }
 
@@ -40,7 +40,11 @@ pub fn of_write(write: Write<'_>) -> String {
 pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
     let described = Payload::visit(entry, |payload| {
         let Payload::Request(request) = payload else { return None };
-        let write = request.store.as_ref().map(Write::Store).or(request.admin.as_ref().map(Write::Admin));
+        let write = request
+            .store
+            .as_ref()
+            .map(WriteRequest::Store)
+            .or(request.admin.as_ref().map(WriteRequest::Admin));
         write.map(of_write)
     });
     described.ok()?
@@ -276,7 +280,7 @@ mod tests {
             r#"compare:<target:VALUE key:"a"> success:<request_put:<key:"\"\n\xff" value_size:6 lease:1f>>"#
         );
         let add = UserAdd { name: "app".into(), password: "secret".into(), ..Default::default() };
-        assert_eq!(of_write(Write::Admin(&Admin::UserAdd(add))), r#"auth_user_add:<name:"app">"#);
+        assert_eq!(of_write(WriteRequest::Admin(&Admin::UserAdd(add))), r#"auth_user_add:<name:"app">"#);
         assert_eq!(of_name(b"caf\xc3\xa9\xff"), "caf\u{e9}\\xff");
     }
 

@@ -11,14 +11,14 @@ use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, LeaseTimeToLiveResponse};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{LeaseId, Refusal};
-use retcd_mvcc::Renewal;
+use retcd_mvcc::RenewalOutcome;
 
 use crate::precheck::needs_fresh_state;
 use crate::quota::Room;
 use crate::requests::{LeaseQuestion, RequestsInput, Responder, index_needed_to_renew};
 use crate::{
-    Caller, Change, Proposal, Scheduler, Settings, SharedState, Write, WriteOutcome, log_refusal,
-    space_needed,
+    Caller, LoggedChange, Proposal, Scheduler, SharedState, StageSettings, WriteOutcome, WriteRequest,
+    log_refusal, space_needed,
 };
 
 /// Before a leader hands over, it checkpoints the leases that have not been renewed for this long.
@@ -28,12 +28,12 @@ const HAND_OVER_IDLE: Duration = Duration::from_secs(2);
 pub struct Requester {
     shared: Arc<SharedState>,
     scheduler: Arc<Scheduler>,
-    settings: Arc<Settings>,
+    settings: Arc<StageSettings>,
 }
 
 /// Writes. A client's write passes `check_quota`, `admit` and `propose`, in that order.
 impl Requester {
-    pub fn new(scheduler: &Arc<Scheduler>, settings: &Settings) -> Requester {
+    pub fn new(scheduler: &Arc<Scheduler>, settings: &StageSettings) -> Requester {
         Requester {
             shared: Arc::clone(scheduler.shared()),
             scheduler: Arc::clone(scheduler),
@@ -66,7 +66,7 @@ impl Requester {
 
     /// Refuses a write unless every release of etcd would apply it. The releases differ in what they check when
     /// they apply an entry, so a write that only some of them refuse must never reach the log.
-    pub async fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
+    pub async fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
         let is_admitted = {
             let state = self.shared.state();
             !needs_fresh_state(&self.shared, &state, write, caller) && state.admit(write, caller).is_ok()
@@ -89,7 +89,11 @@ impl Requester {
     }
 
     /// Proposes a decision that only the leader of `term` may take. It is never forwarded to a later leader.
-    pub fn propose_as_leader(&self, change: Change, term: u64) -> impl Future<Output = WriteOutcome> + use<> {
+    pub fn propose_as_leader(
+        &self,
+        change: LoggedChange,
+        term: u64,
+    ) -> impl Future<Output = WriteOutcome> + use<> {
         self.submit(Proposal::of_leader(&self.shared, change), Some(term))
     }
 
@@ -115,14 +119,14 @@ impl Requester {
             return;
         }
         tracing::warn!(
-            "db-size-bytes" = self.shared.state().view.committed().tables.size_bytes(),
+            "db-size-bytes" = self.shared.state().view.committed().reader.size_bytes(),
             "quota-size-bytes" = self.settings.quota.bytes,
             advice = "run `retcdctl doctor`, which tells whether space can be reclaimed, or raise --quota-backend-bytes",
             "message exceeded backend quota; raising alarm"
         );
         let request = AlarmRequest { action: AlarmAction::Activate.into(), member_id, alarm };
         // If this fails, the next write tries again.
-        self.propose(Proposal::of_root(&self.shared, Change::Store(Store::Alarm(request)))).await;
+        self.propose(Proposal::of_root(&self.shared, LoggedChange::Store(Store::Alarm(request)))).await;
     }
 }
 
@@ -141,7 +145,7 @@ impl Requester {
     /// the time of the call on the stages' clock.
     pub async fn renew(&self, lease: LeaseId, now: Duration) -> Result<i64, Refusal> {
         if self.can_renew_at_once(lease)
-            && let Renewal::Renewed { ttl_secs } = self.shared.state().leases.renew(lease, now)
+            && let RenewalOutcome::Renewed { ttl_secs } = self.shared.state().leases.renew(lease, now)
         {
             return Ok(ttl_secs);
         }

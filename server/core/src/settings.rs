@@ -6,7 +6,7 @@ use crate::Quota;
 
 /// What the stages of a member can be told. Where etcd has the setting, the default is etcd's.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct StageSettings {
     /// The time between Raft ticks, and between heartbeats.
     pub tick: Duration,
     pub election_ticks: usize,
@@ -30,8 +30,8 @@ pub struct Settings {
 
     pub commit_interval: Duration,
     pub commit_rows_max: usize,
-    pub sweep_rows_max: usize,
-    pub sweep_pause: Duration,
+    pub compaction_rows_max: usize,
+    pub compaction_pause: Duration,
     pub defragment_piece_bytes: usize,
     pub load_threads: usize,
 
@@ -47,9 +47,9 @@ pub struct Settings {
     pub token_ttl: Duration,
 }
 
-impl Default for Settings {
-    fn default() -> Settings {
-        Settings {
+impl Default for StageSettings {
+    fn default() -> StageSettings {
+        StageSettings {
             tick: Duration::from_millis(100),
             election_ticks: 10,
             hurries_first_election: true,
@@ -61,11 +61,11 @@ impl Default for Settings {
             catch_up_entries: 5000,
             snap_files_max: 5,
             wal_files_max: 5,
-            wal_segment_bytes: retcd_wal::Options::default().segment_bytes,
+            wal_segment_bytes: retcd_wal::WalOptions::default().segment_bytes,
             commit_interval: Duration::from_millis(100),
             commit_rows_max: 10_000,
-            sweep_rows_max: 1000,
-            sweep_pause: Duration::from_millis(10),
+            compaction_rows_max: 1000,
+            compaction_pause: Duration::from_millis(10),
             defragment_piece_bytes: 2 << 20,
             load_threads: 1,
             quota: Quota { bytes: 2 << 30, defragments_itself: false },
@@ -78,7 +78,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl StageSettings {
     pub fn election_timeout(&self) -> Duration {
         self.tick * self.election_ticks as u32
     }
@@ -94,7 +94,7 @@ impl Settings {
         retcd_mvcc::StoreOptions { lease_ttl_secs_min, load_threads: self.load_threads }
     }
 
-    pub(crate) fn wal_options(&self) -> retcd_wal::Options {
-        retcd_wal::Options { segment_bytes: self.wal_segment_bytes }
+    pub(crate) fn wal_options(&self) -> retcd_wal::WalOptions {
+        retcd_wal::WalOptions { segment_bytes: self.wal_segment_bytes }
     }
 }

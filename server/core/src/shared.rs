@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, Release, RequestIds};
-use retcd_mvcc::{HeaderFields, Leases, Pins, StoreCounters, View, Watches};
+use retcd_mvcc::{HeaderFields, Lessor, Pins, StoreCounters, View, Watches};
 
-use crate::apply::machine::{Admission, Checks};
+use crate::apply::machine::{AdmissionChecks, WriteAdmission};
 use crate::{
-    Alarms, Auth, Caller, Cluster, Contested, EntryTimeline, PeerPrograms, Revocations, SimpleTokens, Write,
+    Alarms, AuthStore, Caller, Cluster, Contested, EntryTimeline, PeerPrograms, Revocations, SimpleTokens,
+    WriteRequest,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,26 +21,26 @@ pub struct Identity {
 }
 
 /// The state machine after one log entry.
-pub struct State {
+pub struct AppliedState {
     /// The index and the term of that entry.
     pub applied: u64,
     pub applied_term: u64,
     pub view: Arc<View>,
-    pub auth: Arc<Auth>,
+    pub auth: Arc<AuthStore>,
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
     pub counters: StoreCounters,
     /// These two are live, not snapshots.
-    pub leases: Leases,
+    pub leases: Lessor,
     pub pins: Pins,
 }
 
-impl State {
+impl AppliedState {
     /// Refuses a write unless every release of etcd would admit it in this state.
-    pub fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
-        let admission = Admission { auth: &self.auth, view: &self.view, leases: &self.leases };
-        admission.check(write, caller, Checks::all(self.cluster.effective_version(), &self.alarms))
+    pub fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
+        let admission = WriteAdmission { auth: &self.auth, view: &self.view, leases: &self.leases };
+        admission.check(write, caller, AdmissionChecks::all(self.cluster.effective_version(), &self.alarms))
     }
 }
 
@@ -50,7 +51,7 @@ pub struct SharedState {
     pub timeline: EntryTimeline,
     pub request_ids: RequestIds,
     pub(crate) revocations: Revocations,
-    state: ArcSwap<State>,
+    state: ArcSwap<AppliedState>,
     peer_programs: ArcSwap<PeerPrograms>,
     follower_lags: ArcSwap<BTreeMap<MemberId, u64>>,
     is_installing: AtomicBool,
@@ -66,7 +67,7 @@ pub struct SharedState {
 impl SharedState {
     pub(crate) fn new(
         identity: Identity,
-        state: State,
+        state: AppliedState,
         tokens: SimpleTokens,
         unix_millis: u64,
     ) -> SharedState {
@@ -92,7 +93,7 @@ impl SharedState {
     }
 
     /// Never hold it across a wait.
-    pub fn state(&self) -> Guard<Arc<State>> {
+    pub fn state(&self) -> Guard<Arc<AppliedState>> {
         self.state.load()
     }
 
@@ -170,7 +171,7 @@ impl SharedState {
         Some(self.sole_commit.load(Ordering::Acquire)).filter(|&index| index != 0)
     }
 
-    pub(crate) fn publish(&self, state: State) {
+    pub(crate) fn publish(&self, state: AppliedState) {
         self.state.store(Arc::new(state));
     }
 

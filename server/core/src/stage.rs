@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use retcd_formats::{MemberId, raftpb};
-use retcd_mvcc::{Swept, Tables};
+use retcd_mvcc::{DbReader, FinishedCompaction};
 
 use crate::requests::RequestsInput;
 use crate::{ApplyInput, BackendInput, FatalError, RaftInput, WalWriterInput};
@@ -55,7 +55,7 @@ pub enum Notice {
     /// A snapshot for a peer. The driver must report the outcome with [`RaftInput::SnapshotSent`].
     SendSnapshot {
         message: Box<raftpb::Message>,
-        db: Tables,
+        db: DbReader,
     },
     /// These entries have been applied in this step.
     Applied(Vec<raftpb::Entry>),
@@ -78,7 +78,7 @@ pub enum Work {
         count: u32,
     },
     Commit,
-    Compaction(Swept),
+    Compaction(FinishedCompaction),
     Snapshot,
 }
 

@@ -20,7 +20,7 @@ pub struct EntryTimeline {
 
 /// The times of one entry, as far as it has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Passage {
+pub struct EntryTimes {
     pub appended: Option<Duration>,
     pub synced: Option<Duration>,
     /// By a quorum and by this member, so that it went to apply.
@@ -32,10 +32,10 @@ pub struct Passage {
 pub(crate) struct Marks(Mutex<VecDeque<(u64, Duration)>>);
 
 impl EntryTimeline {
-    pub fn of_entry(&self, index: u64) -> Passage {
+    pub fn of_entry(&self, index: u64) -> EntryTimes {
         let [appended, synced, committed] =
             [&self.appended, &self.synced, &self.committed].map(|marks| marks.time_of(index));
-        Passage { appended, synced, committed }
+        EntryTimes { appended, synced, committed }
     }
 
     /// When the first ReadIndex round that started after `asked` was confirmed, if one has been.
@@ -48,11 +48,11 @@ impl EntryTimeline {
     }
 
     /// For a proposal that was never answered, the first entry appended since stands in.
-    pub fn of_first_entry_since(&self, time: Duration) -> Passage {
+    pub fn of_first_entry_since(&self, time: Duration) -> EntryTimes {
         let marks = self.appended.0.lock();
         let first = marks.get(marks.partition_point(|mark| mark.1 + GRAIN < time)).map(|mark| mark.0);
         drop(marks);
-        first.map_or_else(Passage::default, |index| self.of_entry(index))
+        first.map_or_else(EntryTimes::default, |index| self.of_entry(index))
     }
 }
 

@@ -9,10 +9,10 @@ use retcd_snap::SnapDir;
 use retcd_wal::Wal;
 
 use crate::raft::MESSAGE_BYTES_MAX;
-use crate::{FatalError, Notice, Outbox, RaftInput, Settings, Stage, Work};
+use crate::{FatalError, Notice, Outbox, RaftInput, Stage, StageSettings, Work};
 
 pub(crate) enum WalWriterInput {
-    Write(Write),
+    Write(WalWrite),
     /// Record a snapshot whose db and `.snap` are durable, then drop what it makes unnecessary.
     Snapshot {
         record: walpb::Snapshot,
@@ -24,7 +24,7 @@ pub(crate) enum WalWriterInput {
 }
 
 /// One of Raft's numbered demands to persist something.
-pub(crate) struct Write {
+pub(crate) struct WalWrite {
     pub(crate) number: u64,
     /// From the leader. Its db has already arrived.
     pub(crate) snapshot: Option<Box<(raftpb::Snapshot, walpb::Snapshot)>>,
@@ -35,7 +35,7 @@ pub(crate) struct Write {
 pub(crate) struct WalWriter {
     wal: Wal,
     snaps: SnapDir,
-    settings: Settings,
+    settings: StageSettings,
 }
 
 impl Stage for WalWriter {
@@ -96,7 +96,7 @@ impl Stage for WalWriter {
 }
 
 impl WalWriter {
-    pub(crate) fn new(wal: Wal, snaps: SnapDir, settings: &Settings) -> WalWriter {
+    pub(crate) fn new(wal: Wal, snaps: SnapDir, settings: &StageSettings) -> WalWriter {
         WalWriter { wal, snaps, settings: settings.clone() }
     }
 

@@ -2,10 +2,11 @@
 //!
 //! With DNS discovery (`srv`), SRV records list the members. With a discovery service, each member registers
 //! under a token, and the first N to do so form the cluster. That protocol (`rendezvous`) is the same over
-//! etcd's v2 and v3 APIs, which `v2` and `v3` speak. [`Service`] is the server side of the v2 protocol.
+//! etcd's v2 and v3 APIs, which `v2` and `v3` speak. [`V2DiscoveryService`] is the server side of the v2
+//! protocol.
 //!
 //! ```no_run
-//! # async fn example(config: &retcd_config::Config) -> Result<(), retcd_discovery::Error> {
+//! # async fn example(config: &retcd_config::MemberConfig) -> Result<(), retcd_discovery::Error> {
 //! for (name, peer_urls) in retcd_discovery::find(config).await?.members {
 //!     println!("{name} is at {peer_urls:?}");
 //! }
@@ -18,9 +19,9 @@ mod srv;
 mod v2;
 mod v3;
 
-use retcd_config::{Config, Url};
+use retcd_config::{MemberConfig, Url};
 
-pub use self::service::Service;
+pub use self::service::V2DiscoveryService;
 
 /// The result of discovery, which takes the place of `--initial-cluster` and `--initial-cluster-token`.
 pub struct Founders {
@@ -35,7 +36,7 @@ pub struct Error(String);
 
 /// Finds the first members by the method that the settings name. With a discovery service, this registers the
 /// member and waits for the others.
-pub async fn find(config: &Config) -> Result<Founders, Error> {
+pub async fn find(config: &MemberConfig) -> Result<Founders, Error> {
     if !config.discovery_srv.is_empty() {
         srv::find(config).await
     } else if !config.discovery_endpoints.is_empty() {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use retcd_config::{Config, Url, parse_members};
+use retcd_config::{MemberConfig, Url, parse_members};
 use retcd_formats::MemberId;
 use tokio::time::{Instant, sleep};
 
@@ -48,7 +48,7 @@ pub(crate) enum RegistryError {
 pub(crate) async fn meet(
     registry: &impl TokenRegistry,
     token: &str,
-    config: &Config,
+    config: &MemberConfig,
 ) -> Result<Founders, Error> {
     let mut urls = Vec::from_iter(config.initial_advertise_peer_urls.iter().map(Url::to_string));
     urls.sort();

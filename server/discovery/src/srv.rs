@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use retcd_config::{Config, Url};
-use retcd_dns::{Service, Target};
+use retcd_config::{MemberConfig, Url};
+use retcd_dns::{SrvRecord, SrvService};
 
 use crate::{Error, Founders};
 
@@ -16,10 +16,10 @@ struct ResolvedUrl {
     addresses: BTreeSet<IpAddr>,
 }
 
-pub(crate) async fn find(config: &Config) -> Result<Founders, Error> {
+pub(crate) async fn find(config: &MemberConfig) -> Result<Founders, Error> {
     let domain = config.discovery_srv.clone();
     let name = config.discovery_srv_name.clone();
-    let lookup = tokio::task::spawn_blocking(move || retcd_dns::look_up(Service::Peers, &domain, &name));
+    let lookup = tokio::task::spawn_blocking(move || retcd_dns::look_up(SrvService::Peers, &domain, &name));
     let targets = lookup.await.expect("a lookup does not panic").map_err(Error)?;
 
     let mut records = Vec::new();
@@ -122,7 +122,7 @@ fn explain_absence(records: &[ResolvedUrl], advertised: &[ResolvedUrl], own_name
 
 /// Refuses TLS targets outside the domain, unless peers have their own CA or use auto TLS. DNS answers can be
 /// forged, and anyone can get a public certificate for a host of their own.
-fn refuse_targets_outside_domain(targets: &[Target], config: &Config) -> Result<(), Error> {
+fn refuse_targets_outside_domain(targets: &[SrvRecord], config: &MemberConfig) -> Result<(), Error> {
     let tls = config.peer_tls();
     let domain = &config.discovery_srv;
     if tls.trusted_ca_file.is_some() || tls.auto_tls {

@@ -2,7 +2,7 @@
 //! one key for the cluster's size and one for each registered member.
 
 use retcd_client::{Client, Compare, Keys, Put, Tls, Txn, Watch};
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 
 use crate::rendezvous::{self, Registration, RegistryError};
 use crate::{Error, REGISTRY};
@@ -17,7 +17,7 @@ pub(crate) const SIZE_KEY: &str = "_config/size";
 pub(crate) const MEMBERS_PREFIX: &str = "members/";
 
 impl V3Registry {
-    pub fn new(config: &Config) -> Result<V3Registry, Error> {
+    pub fn new(config: &MemberConfig) -> Result<V3Registry, Error> {
         let mut builder = Client::builder(&config.discovery_endpoints)
             .timeout(config.discovery_request_timeout)
             .dial_timeout(config.discovery_dial_timeout)
@@ -88,7 +88,7 @@ impl From<retcd_client::Error> for RegistryError {
 }
 
 /// The TLS settings for the service, or `None` if no flag asks for TLS.
-fn tls(config: &Config) -> Result<Option<Tls>, Error> {
+fn tls(config: &MemberConfig) -> Result<Option<Tls>, Error> {
     let skips_verification = config.discovery_insecure_skip_tls_verify;
     let is_plain =
         config.discovery_cacert.is_none() && config.discovery_insecure_transport && !skips_verification;

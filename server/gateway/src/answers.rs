@@ -10,7 +10,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
 use retcd_net::{Body, PREFIX_BYTES};
 use tonic::Code;
 
-use crate::Backend;
+use crate::GatewayBackend;
 use crate::status::GrpcStatus;
 
 /// A larger message is converted on a blocking thread, or it would hold up the other connections of this one.
@@ -29,7 +29,7 @@ pub struct ResponseReader<H> {
     arrived: BytesMut,
 }
 
-impl<H: Backend> ResponseReader<H> {
+impl<H: GatewayBackend> ResponseReader<H> {
     pub fn of(
         response: Response<Body>,
         kind: MessageDescriptor,

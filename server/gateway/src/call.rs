@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use crate::answers::ResponseReader;
-use crate::requests::RequestReader;
+use crate::requests::JsonRequestReader;
 use crate::status::GrpcStatus;
-use crate::{Backend, json_response, transcode};
+use crate::{GatewayBackend, json_response, transcode};
 
 pub struct GatewayCall<H> {
     grpc: Arc<H>,
@@ -29,7 +29,7 @@ pub struct GatewayCall<H> {
 #[derive(Clone, Copy)]
 struct Deadline(Option<Instant>);
 
-impl<H: Backend> GatewayCall<H> {
+impl<H: GatewayBackend> GatewayCall<H> {
     pub fn new(
         grpc: Arc<H>,
         method: &'static MethodDescriptor,
@@ -58,7 +58,7 @@ impl<H: Backend> GatewayCall<H> {
         }
     }
 
-    pub async fn run(self, requests: RequestReader) -> Response<Body> {
+    pub async fn run(self, requests: JsonRequestReader) -> Response<Body> {
         let answered = if self.method.is_client_streaming() {
             self.run_bidirectional(requests).await
         } else if self.method.is_server_streaming() {
@@ -76,20 +76,20 @@ impl<H: Backend> GatewayCall<H> {
         response
     }
 
-    async fn run_unary(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
+    async fn run_unary(&self, requests: JsonRequestReader) -> Result<Response<Body>, GrpcStatus> {
         let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
         let answers = self.send(request.into()).await?;
         Ok(json_response(StatusCode::OK, answers.only().await?))
     }
 
-    async fn run_server_streaming(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
+    async fn run_server_streaming(&self, requests: JsonRequestReader) -> Result<Response<Body>, GrpcStatus> {
         let request = transcode::frame(&self.method.input(), &requests.only().await?)?;
         Ok(self.stream(request.into()).await)
     }
 
     /// Runs a call with a stream of requests. As in etcd, a malformed request ends the requests and not the
     /// responses. But if it is the first, there would never be a response, and so the client gets the error.
-    async fn run_bidirectional(&self, requests: RequestReader) -> Result<Response<Body>, GrpcStatus> {
+    async fn run_bidirectional(&self, requests: JsonRequestReader) -> Result<Response<Body>, GrpcStatus> {
         let (report, first_is_malformed) = oneshot::channel();
         let frames = stream::unfold(
             (requests, self.method.input(), Some(report)),
@@ -146,7 +146,7 @@ impl<H: Backend> GatewayCall<H> {
 }
 
 async fn next_frame(
-    requests: &mut RequestReader,
+    requests: &mut JsonRequestReader,
     kind: &MessageDescriptor,
 ) -> Result<Option<Vec<u8>>, GrpcStatus> {
     requests.next().await?.map(|json| transcode::frame(kind, &json)).transpose()

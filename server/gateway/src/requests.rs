@@ -5,19 +5,19 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use retcd_net::{Body, Unfinished};
+use retcd_net::{Body, PartialRequestQuota};
 use tonic::Code;
 
 use crate::status::GrpcStatus;
 
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
-pub struct RequestReader {
+pub struct JsonRequestReader {
     body: Body,
     bytes_max: usize,
     drains: bool,
     arrived: BytesMut,
-    unfinished: Unfinished,
+    unfinished: PartialRequestQuota,
     scan: ObjectScan,
 }
 
@@ -29,23 +29,23 @@ struct ObjectScan {
     in_string: bool,
 }
 
-impl RequestReader {
+impl JsonRequestReader {
     /// `bytes_max` bounds each object. A stream may hold any number of them.
-    pub fn new(body: Body, bytes_max: usize) -> RequestReader {
-        RequestReader {
+    pub fn new(body: Body, bytes_max: usize) -> JsonRequestReader {
+        JsonRequestReader {
             body,
             bytes_max,
             drains: false,
             arrived: BytesMut::new(),
-            unfinished: Unfinished::default(),
+            unfinished: PartialRequestQuota::default(),
             scan: ObjectScan::default(),
         }
     }
 
-    /// Makes [`RequestReader::only`] drain the body, because an HTTP/1 client that is still sending when its
-    /// connection closes never sees the response.
-    pub fn read_to_its_end(self) -> RequestReader {
-        RequestReader { drains: true, ..self }
+    /// Makes [`JsonRequestReader::only`] drain the body, because an HTTP/1 client that is still sending when
+    /// its connection closes never sees the response.
+    pub fn read_to_its_end(self) -> JsonRequestReader {
+        JsonRequestReader { drains: true, ..self }
     }
 
     /// The request of a call that takes just one. An empty body is an empty request.
@@ -66,7 +66,7 @@ impl RequestReader {
                 return Err(GrpcStatus::new(Code::ResourceExhausted, cause + "; see --max-request-bytes"));
             }
             if object.is_some() {
-                self.unfinished = Unfinished::default();
+                self.unfinished = PartialRequestQuota::default();
                 return Ok(object);
             }
             if self.arrived.is_empty() {
@@ -84,7 +84,7 @@ impl RequestReader {
 
     /// Takes the first object out of `arrived`, if all of it is there.
     fn take(&mut self) -> Result<Option<Bytes>, GrpcStatus> {
-        let RequestReader { arrived, scan, .. } = self;
+        let JsonRequestReader { arrived, scan, .. } = self;
         if scan.at == 0 {
             arrived.advance(arrived.len() - arrived.trim_ascii_start().len());
             if let Some(first) = arrived.first().filter(|first| **first != b'{') {
@@ -126,7 +126,7 @@ mod tests {
 
     fn cut(text: &'static str, chunk_bytes: usize, bytes_max: usize) -> Result<Vec<Bytes>, GrpcStatus> {
         let chunks = text.as_bytes().chunks(chunk_bytes).map(|chunk| Ok(Bytes::from(chunk)));
-        let mut requests = RequestReader::new(Body::from_chunks(stream::iter(chunks)), bytes_max);
+        let mut requests = JsonRequestReader::new(Body::from_chunks(stream::iter(chunks)), bytes_max);
         std::iter::from_fn(|| requests.next().now_or_never().unwrap().transpose()).collect()
     }
 

@@ -15,7 +15,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use retcd_net::{Body, Unfinished};
+use retcd_net::{Body, PartialRequestQuota};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use tokio_tungstenite::WebSocketStream;
@@ -24,9 +24,9 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::Backend;
+use crate::GatewayBackend;
 use crate::call::GatewayCall;
-use crate::requests::RequestReader;
+use crate::requests::JsonRequestReader;
 use crate::status::GrpcStatus;
 
 /// How long the client has to take the last response and to answer the close frame.
@@ -42,7 +42,7 @@ pub fn is_requested(request: &Request<Body>) -> bool {
 }
 
 /// Returns the response that upgrades the connection, and runs the call on a new task once that is done.
-pub fn accept<H: Backend>(
+pub fn accept<H: GatewayBackend>(
     mut request: Request<Body>,
     mut call: GatewayCall<H>,
     bytes_max: usize,
@@ -73,7 +73,7 @@ pub fn accept<H: Backend>(
     Ok(response.body(Body::default()).expect("the headers are well formed"))
 }
 
-async fn serve<H: Backend>(connection: Upgraded, call: GatewayCall<H>, bytes_max: usize) {
+async fn serve<H: GatewayBackend>(connection: Upgraded, call: GatewayCall<H>, bytes_max: usize) {
     let limits = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .max_message_size(Some(bytes_max))
@@ -99,7 +99,7 @@ async fn serve<H: Backend>(connection: Upgraded, call: GatewayCall<H>, bytes_max
         }
     };
     let write = async {
-        let mut lines = call.run(RequestReader::new(body, bytes_max)).await.into_body();
+        let mut lines = call.run(JsonRequestReader::new(body, bytes_max)).await.into_body();
         while let Ok(Some(mut line)) = lines.chunk().await {
             line.truncate(line.trim_ascii_end().len());
             let Ok(text) = Utf8Bytes::try_from(line) else { break };
@@ -126,7 +126,7 @@ fn counted(
     bytes_max: usize,
 ) -> impl AsyncRead + Unpin {
     let body = Body::from_chunks(ReaderStream::with_capacity(reader, READ_BUFFER_BYTES));
-    let start = (body, Unfinished::default(), held_bytes);
+    let start = (body, PartialRequestQuota::default(), held_bytes);
     let chunks = stream::try_unfold(start, move |(mut body, mut unfinished, held_bytes)| async move {
         let chunk = unfinished.next_chunk(&mut body, held_bytes.load(Relaxed), bytes_max).await?;
         held_bytes.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed);

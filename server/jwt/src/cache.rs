@@ -46,12 +46,14 @@ impl TokenCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Holder;
+    use crate::TokenHolder;
 
     #[test]
     fn it_stays_bounded_and_drops_expired_tokens_first() {
-        let until =
-            |end| Claims { holder: Holder { name: "a".into(), auth_revision: 1 }, valid_unix_secs: 0..end };
+        let until = |end| Claims {
+            holder: TokenHolder { name: "a".into(), auth_revision: 1 },
+            valid_unix_secs: 0..end,
+        };
         let (mut cache, token) = (TokenCache::default(), |n| format!("{n:01000}"));
         cache.insert("live", until(9), 5);
         (0..10_000).for_each(|n| cache.insert(&token(n), until(5), 5));

@@ -47,7 +47,7 @@ pub struct Jwt {
 
 /// The user to whom a token was issued.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
+pub struct TokenHolder {
     pub name: Arc<str>,
     /// The auth revision at which the token was issued. Any later change to users or roles outdates the
     /// token.
@@ -56,7 +56,7 @@ pub struct Holder {
 
 #[derive(Clone)]
 struct Claims {
-    holder: Holder,
+    holder: TokenHolder,
     valid_unix_secs: Range<u64>,
 }
 
@@ -82,7 +82,7 @@ impl Jwt {
 
     /// Returns the user of a token that is valid at `now`. Only a token's first use costs a check of its
     /// signature.
-    pub fn holder(&self, token: &str, now: SystemTime) -> Option<Holder> {
+    pub fn holder(&self, token: &str, now: SystemTime) -> Option<TokenHolder> {
         let cached = self.verified.read().get(token).cloned();
         let claims = match cached {
             Some(claims) => claims,
@@ -112,7 +112,7 @@ impl Jwt {
         let number = |value: &Value| value.as_u64().or_else(|| Some(value.as_f64()? as u64));
         let time = |name, unbounded| claims.get(name).map_or(Some(unbounded), number);
         Some(Claims {
-            holder: Holder {
+            holder: TokenHolder {
                 name: claims["username"].as_str()?.into(),
                 auth_revision: number(&claims["revision"])?,
             },

@@ -27,7 +27,7 @@ const IDLE_TIME_MAX: Duration = Duration::from_millis(4500);
 const IDLE_CONNECTIONS_MAX: usize = 64;
 
 #[derive(Clone)]
-pub struct Client {
+pub struct HttpClient {
     options: SocketOptions,
     tls: Option<Connector>,
     proxies: Arc<Proxies>,
@@ -41,17 +41,17 @@ struct IdleConnection {
     sender: SendRequest<Body>,
 }
 
-impl Client {
-    pub fn new(options: SocketOptions) -> Client {
-        Client { options, tls: None, proxies: Arc::default(), idle: Arc::default() }
+impl HttpClient {
+    pub fn new(options: SocketOptions) -> HttpClient {
+        HttpClient { options, tls: None, proxies: Arc::default(), idle: Arc::default() }
     }
 
-    pub fn with_tls(self, tls: Option<Connector>) -> Client {
-        Client { tls, ..self }
+    pub fn with_tls(self, tls: Option<Connector>) -> HttpClient {
+        HttpClient { tls, ..self }
     }
 
-    pub fn with_proxies(self, proxies: Proxies) -> Client {
-        Client { proxies: Arc::new(proxies), ..self }
+    pub fn with_proxies(self, proxies: Proxies) -> HttpClient {
+        HttpClient { proxies: Arc::new(proxies), ..self }
     }
 
     /// Sends a request whose URI is only a path. It is never retried, and the caller must apply a timeout.

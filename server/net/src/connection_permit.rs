@@ -86,7 +86,7 @@ impl ConnectionPermit {
 
 impl fmt::Debug for ConnectionPermit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Seat").field("gives_way", &self.evictable().is_some()).finish()
+        f.debug_struct("ConnectionPermit").field("gives_way", &self.evictable().is_some()).finish()
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{Request, Response};
 
-use crate::{Body, ConnectionPermit, Unsent};
+use crate::{Body, ConnectionPermit, UnsentBytes};
 
 /// Answers the requests that arrive at a listener.
 pub trait Handler: Send + Sync + 'static {
@@ -23,7 +23,7 @@ pub struct Remote {
     pub is_tls: bool,
     /// `None` without a verified certificate, and empty if that has no common name.
     pub common_name: Option<Arc<str>>,
-    pub unsent: Unsent,
+    pub unsent: UnsentBytes,
     pub connection_permit: ConnectionPermit,
 }
 

@@ -1,10 +1,10 @@
 //! Sockets and HTTP, for clients and peers alike. It knows nothing of etcd's API. Internal to retcd.
 //!
 //! A [`Listener`] serves HTTP/1 and HTTP/2 on one port, and gives every request to a [`Handler`].
-//! A [`Client`] makes the HTTP/1 requests that members send each other.
+//! An [`HttpClient`] makes the HTTP/1 requests that members send each other.
 //!
 //! ```
-//! use retcd_net::{Body, Client, Handler, Listener, Remote, ServeOptions, Shutdown, SocketOptions};
+//! use retcd_net::{Body, Handler, HttpClient, Listener, Remote, ServeOptions, Shutdown, SocketOptions};
 //!
 //! struct Hello;
 //! impl Handler for Hello {
@@ -17,7 +17,7 @@
 //! let url = listener.url().clone();
 //! listener.serve(Hello.into(), ServeOptions::default(), &Shutdown::default())?;
 //!
-//! let response = Client::new(SocketOptions::default()).send(&url, http::Request::default()).await?;
+//! let response = HttpClient::new(SocketOptions::default()).send(&url, http::Request::default()).await?;
 //! assert_eq!(response.into_body().collect(100).await?, "hello");
 //! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -46,7 +46,7 @@ mod unsent;
 
 pub use admission::Admission;
 pub use body::Body;
-pub use client::Client;
+pub use client::HttpClient;
 pub use connection_permit::ConnectionPermit;
 pub use greeting::TlsOptions;
 pub use handler::{Handler, Remote, ServeOptions};
@@ -54,8 +54,8 @@ pub use listener::{Listener, Shutdown};
 pub use peeked::with_rewritten_authority;
 pub use proxy::Proxies;
 pub use socket::SocketOptions;
-pub use unfinished::Unfinished;
-pub use unsent::Unsent;
+pub use unfinished::PartialRequestQuota;
+pub use unsent::UnsentBytes;
 
 /// The size of the prefix of each gRPC message: a byte that says whether it is compressed, and its length.
 pub const PREFIX_BYTES: usize = 5;

@@ -21,12 +21,12 @@ static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// One request's share of the total. Dropping it releases that share.
 #[derive(Default)]
-pub struct Unfinished {
+pub struct PartialRequestQuota {
     bytes: usize,
     deadline: Option<Instant>,
 }
 
-impl Unfinished {
+impl PartialRequestQuota {
     /// Like [`Body::chunk`], for a reader that already holds `bytes` of a request. The total may reach at
     /// least four requests of `bytes_max`. Past that, or on a timeout, the error is
     /// [`io::ErrorKind::QuotaExceeded`].
@@ -65,7 +65,7 @@ impl Unfinished {
     }
 }
 
-impl Drop for Unfinished {
+impl Drop for PartialRequestQuota {
     fn drop(&mut self) {
         self.count(0);
     }

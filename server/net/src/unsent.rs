@@ -13,7 +13,7 @@ const COUNTED_BYTES_MIN: usize = 4 << 10;
 
 /// The count for one connection. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Unsent(Arc<UnsentCounter>);
+pub struct UnsentBytes(Arc<UnsentCounter>);
 
 #[derive(Debug, Default)]
 struct UnsentCounter {
@@ -22,14 +22,14 @@ struct UnsentCounter {
 }
 
 /// A response's bytes, which are subtracted from the count when they are dropped.
-struct CountedResponse(Bytes, Unsent);
+struct CountedResponse(Bytes, UnsentBytes);
 
-impl Unsent {
+impl UnsentBytes {
     pub fn has_room(&self) -> bool {
         self.0.bytes.load(Ordering::Acquire) < BYTES_MAX
     }
 
-    /// Waits until [`Unsent::has_room`] holds.
+    /// Waits until [`UnsentBytes::has_room`] holds.
     pub async fn room(&self) {
         loop {
             let drained = self.0.drained.notified();
@@ -58,7 +58,7 @@ impl AsRef<[u8]> for CountedResponse {
 
 impl Drop for CountedResponse {
     fn drop(&mut self) {
-        let CountedResponse(answer, Unsent(shared)) = self;
+        let CountedResponse(answer, UnsentBytes(shared)) = self;
         // Waiters are woken only when the count falls below half the limit, and so once for many responses.
         let before = shared.bytes.fetch_sub(answer.len(), Ordering::AcqRel);
         if before >= BYTES_MAX / 2 && before - answer.len() < BYTES_MAX / 2 {

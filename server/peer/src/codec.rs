@@ -76,7 +76,7 @@ impl StreamKind {
 }
 
 /// Reads one stream, from its first byte.
-pub struct Decoder {
+pub struct StreamDecoder {
     kind: StreamKind,
     buffer: BytesMut,
     /// The fields that the short form of an append leaves out.
@@ -91,15 +91,15 @@ struct ShortAppendProgress {
     bytes_read: usize,
 }
 
-impl Decoder {
-    pub fn new(kind: StreamKind, from: MemberId, to: MemberId) -> Decoder {
+impl StreamDecoder {
+    pub fn new(kind: StreamKind, from: MemberId, to: MemberId) -> StreamDecoder {
         let next_append = Message {
             r#type: Some(MessageType::MsgApp.into()),
             from: Some(from.0),
             to: Some(to.0),
             ..Message::default()
         };
-        Decoder { kind, buffer: BytesMut::new(), next_append, short_form: None }
+        StreamDecoder { kind, buffer: BytesMut::new(), next_append, short_form: None }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -231,8 +231,8 @@ mod tests {
         }
     }
 
-    fn decoder(kind: StreamKind) -> Decoder {
-        Decoder::new(kind, MemberId(1), MemberId(2))
+    fn decoder(kind: StreamKind) -> StreamDecoder {
+        StreamDecoder::new(kind, MemberId(1), MemberId(2))
     }
 
     fn encode_short(message: &Message, out: &mut Vec<u8>) {

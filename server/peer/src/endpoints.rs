@@ -15,11 +15,11 @@ use crate::codec::{MESSAGE_BYTES_MAX, decode_message};
 use crate::local::{CLUSTER_ID, PEER_URLS, RAFT_TO, SERVER_FROM, text};
 use crate::reader::without_snapshot;
 use crate::throttle::Throttle;
-use crate::{StreamKind, Transport, WRONG_CLUSTER, probe, snapshot};
+use crate::{PeerTransport, StreamKind, WRONG_CLUSTER, probe, snapshot};
 
 const REMOVED: &str = "the member has been permanently removed from the cluster";
 
-impl Transport {
+impl PeerTransport {
     pub async fn handle(&self, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let path = head.uri.path();

@@ -5,16 +5,17 @@
 //! message is sent in a POST. Every queue is bounded, and what does not fit is dropped, because Raft sends it
 //! again.
 //!
-//! [`Transport`] carries Raft messages and snapshots, and [`Queries`] asks peers everything else.
+//! [`PeerTransport`] carries Raft messages and snapshots, and [`PeerClient`] asks peers everything else.
 //!
 //! ```
-//! use retcd_peer::{Decoder, StreamKind};
+//! use retcd_formats::MemberId;
+//! use retcd_peer::{StreamDecoder, StreamKind};
 //!
 //! let message = retcd_formats::raftpb::Message { to: Some(2), from: Some(1), ..Default::default() };
 //! let mut sent = Vec::new();
 //! StreamKind::General.encode(&message, &mut sent);
 //!
-//! let mut decoder = Decoder::new(StreamKind::General, retcd_formats::MemberId(1), retcd_formats::MemberId(2));
+//! let mut decoder = StreamDecoder::new(StreamKind::General, MemberId(1), MemberId(2));
 //! decoder.feed(&sent);
 //! assert_eq!(decoder.next_message()?, Some(message));
 //! # Ok::<(), retcd_formats::FormatError>(())
@@ -32,7 +33,7 @@ mod snapshot;
 mod throttle;
 mod transport;
 
-pub use codec::{Decoder, StreamKind};
-pub use local::{CLUSTER_ID, Host, Local, WRONG_CLUSTER, mark_as_retcd};
-pub use queries::{Queries, QueryError};
-pub use transport::Transport;
+pub use codec::{StreamDecoder, StreamKind};
+pub use local::{CLUSTER_ID, LocalPeer, TransportHost, WRONG_CLUSTER, mark_as_retcd};
+pub use queries::{PeerClient, QueryError};
+pub use transport::PeerTransport;

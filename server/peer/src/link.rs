@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::local::{CLUSTER_ID, WRONG_CLUSTER, text};
 use crate::outbound::{OfferOutcome, OutboundStream};
 use crate::throttle::Throttle;
-use crate::{Local, StreamKind};
+use crate::{LocalPeer, StreamKind};
 
 /// A bound on the memory of messages that wait for a POST or are in one. Each counts for at least 1/64 of it.
 const POSTED_BYTES_MAX: usize = 32 << 20;
@@ -31,7 +31,7 @@ const EXPLANATION_BYTES_MAX: usize = 4096;
 
 pub(crate) struct PeerLink {
     pub id: MemberId,
-    pub local: Arc<Local>,
+    pub local: Arc<LocalPeer>,
     /// The peer's URLs. The first is the one to try next.
     urls: Mutex<VecDeque<Url>>,
     outbound_streams: [OutboundStream; 2],
@@ -57,7 +57,7 @@ struct PeerHealth {
 }
 
 impl PeerLink {
-    pub fn new(id: MemberId, local: Arc<Local>) -> PeerLink {
+    pub fn new(id: MemberId, local: Arc<LocalPeer>) -> PeerLink {
         PeerLink {
             id,
             local,

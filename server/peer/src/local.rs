@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use retcd_formats::raftpb::{Message, Snapshot};
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, Program, Version};
-use retcd_net::{Body, Client};
+use retcd_net::{Body, HttpClient};
 use retcd_snap::SnapDir;
 
 pub const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
@@ -23,8 +23,8 @@ const OLDEST_PEER: Version = Version { major: 3, minor: 0 };
 pub const WRONG_CLUSTER: &str = "cluster ID mismatch";
 const WRONG_VERSION: &str = "incompatible version";
 
-/// The member that a transport works for. Only [`Host::check_snapshot`] may block.
-pub trait Host: Send + Sync + 'static {
+/// The member that a transport works for. Only [`TransportHost::check_snapshot`] may block.
+pub trait TransportHost: Send + Sync + 'static {
     fn announced_version(&self) -> EtcdVersion;
     fn is_removed(&self, member: MemberId) -> bool;
     fn receive(&self, messages: Vec<Message>);
@@ -40,18 +40,18 @@ pub trait Host: Send + Sync + 'static {
 }
 
 /// The local member's identity, and what all its links share.
-pub struct Local {
+pub struct LocalPeer {
     pub cluster: ClusterId,
     pub member: MemberId,
     pub peer_urls: Vec<String>,
-    pub host: Box<dyn Host>,
-    pub client: Client,
+    pub host: Box<dyn TransportHost>,
+    pub client: HttpClient,
     pub snaps: SnapDir,
     /// A peer that sends nothing for this long is taken for gone.
     pub read_timeout: Duration,
 }
 
-impl Local {
+impl LocalPeer {
     /// A request to a peer, with the headers that identify this member.
     pub(crate) fn request(&self, method: Method, path: &str, body: Body) -> Request<Body> {
         let mut request = Request::new(body);

@@ -14,7 +14,7 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
 use retcd_formats::{ClusterId, LeaseId, Member, MemberId, Refusal, go_json};
-use retcd_net::{Body, Client};
+use retcd_net::{Body, HttpClient};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -73,8 +73,8 @@ pub struct PeerHash {
 
 /// The client for these requests. Each method tries a peer's URLs in turn.
 #[derive(Clone)]
-pub struct Queries {
-    client: Client,
+pub struct PeerClient {
+    client: HttpClient,
     timeout: Duration,
 }
 
@@ -84,10 +84,10 @@ struct PeerResponse {
     body: Bytes,
 }
 
-impl Queries {
+impl PeerClient {
     /// `timeout` applies to each URL separately.
-    pub fn new(client: Client, timeout: Duration) -> Queries {
-        Queries { client, timeout }
+    pub fn new(client: HttpClient, timeout: Duration) -> PeerClient {
+        PeerClient { client, timeout }
     }
 
     pub async fn members(&self, urls: &[String]) -> Result<(ClusterId, Vec<Member>), QueryError> {

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::link::PeerLink;
 use crate::local::{RAFT_TO, program_of, value};
-use crate::{Decoder, StreamKind};
+use crate::{StreamDecoder, StreamKind};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -69,7 +69,7 @@ fn silence(link: &PeerLink) -> io::Error {
 
 async fn read(link: &PeerLink, kind: StreamKind, mut body: Body) -> io::Result<()> {
     let local = &link.local;
-    let mut decoder = Decoder::new(kind, link.id, local.member);
+    let mut decoder = StreamDecoder::new(kind, link.id, local.member);
     while let Some(chunk) = timeout(local.read_timeout, body.chunk()).await.map_err(|_| silence(link))?? {
         link.mark_active();
         link.bytes_received.inc_by(chunk.len() as u64);
@@ -86,7 +86,7 @@ async fn read(link: &PeerLink, kind: StreamKind, mut body: Body) -> io::Result<(
 }
 
 /// Takes all the messages that have arrived whole.
-fn take_messages(decoder: &mut Decoder) -> io::Result<Vec<Message>> {
+fn take_messages(decoder: &mut StreamDecoder) -> io::Result<Vec<Message>> {
     let mut messages = Vec::new();
     while let Some(message) = decoder.next_message().map_err(io::Error::other)? {
         messages.push(without_snapshot(message)?);

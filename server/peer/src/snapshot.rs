@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::codec::decode_message;
 use crate::link::PeerLink;
-use crate::{Local, StreamKind};
+use crate::{LocalPeer, StreamKind};
 
 pub(crate) const PATH: &str = "/raft/snapshot";
 const PIECE_BYTES: usize = 1 << 20;
@@ -97,7 +97,7 @@ async fn post(link: &PeerLink, message: &Message, db: ReadTx) -> io::Result<()> 
 }
 
 /// Receives a snapshot. Returns its message once the db is durable under the name that an install looks for.
-pub(crate) async fn receive(local: &Arc<Local>, mut body: Body) -> io::Result<Message> {
+pub(crate) async fn receive(local: &Arc<LocalPeer>, mut body: Body) -> io::Result<Message> {
     let mut buffer = BytesMut::new();
     // Reads until the buffer holds `len` bytes. Returns false if the body ends first.
     let mut fill = async |buffer: &mut BytesMut, len: usize| {

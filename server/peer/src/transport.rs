@@ -1,4 +1,4 @@
-//! The [`Transport`], which keeps a link to each peer in step with the cluster's members, and routes each
+//! The [`PeerTransport`], which keeps a link to each peer in step with the cluster's members, and routes each
 //! outgoing message to the link of its recipient.
 
 use std::collections::BTreeMap;
@@ -12,13 +12,13 @@ use retcd_formats::{Member, MemberId};
 use tokio::runtime::Handle;
 
 use crate::link::PeerLink;
-use crate::{Local, StreamKind, probe, reader, snapshot};
+use crate::{LocalPeer, StreamKind, probe, reader, snapshot};
 
 /// How many links are kept to senders that this member does not know as members.
 const REMOTES_MAX: usize = 32;
 
-pub struct Transport {
-    pub(crate) local: Arc<Local>,
+pub struct PeerTransport {
+    pub(crate) local: Arc<LocalPeer>,
     runtime: Handle,
     links: RwLock<PeerLinks>,
 }
@@ -31,10 +31,10 @@ struct PeerLinks {
     remotes: BTreeMap<MemberId, Arc<PeerLink>>,
 }
 
-impl Transport {
+impl PeerTransport {
     /// All the transport's background work runs on `runtime`.
-    pub fn new(local: Local, runtime: Handle) -> Transport {
-        Transport { local: Arc::new(local), runtime, links: RwLock::default() }
+    pub fn new(local: LocalPeer, runtime: Handle) -> PeerTransport {
+        PeerTransport { local: Arc::new(local), runtime, links: RwLock::default() }
     }
 
     /// Connects to all these members but this one, and closes the links to former members.

@@ -11,8 +11,8 @@ use std::time::Duration;
 use clap::Args;
 use parking_lot::Mutex;
 use retcd_config::{Url, clean_list, parse_duration};
-use retcd_dns::Target;
-use retcd_tls::{Connector, Dialing};
+use retcd_dns::SrvRecord;
+use retcd_tls::{Connector, DialOptions};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
@@ -44,7 +44,7 @@ pub struct Gateway {
 
 /// A member that connections can be forwarded to.
 struct Upstream {
-    target: Target,
+    target: SrvRecord,
     /// The state of the smooth weighted round robin. It grows by the weight at each turn, and falls when this
     /// member is chosen.
     credit: i64,
@@ -67,7 +67,7 @@ impl Gateway {
             .await
             .map_err(|cause| Error::other(format!("cannot listen on {address}: {cause}")))?;
         refuse_own_address(&targets, listener.local_addr()?).await?;
-        tracing::info!(address, endpoints = ?Vec::from_iter(targets.iter().map(Target::url)), "ready to proxy client requests");
+        tracing::info!(address, endpoints = ?Vec::from_iter(targets.iter().map(SrvRecord::url)), "ready to proxy client requests");
         on_ready();
 
         let members = targets.into_iter().map(|target| Upstream { target, credit: 0, avoided_until: None });
@@ -85,7 +85,7 @@ impl Gateway {
         }
     }
 
-    fn listed_targets(&self) -> io::Result<Vec<Target>> {
+    fn listed_targets(&self) -> io::Result<Vec<SrvRecord>> {
         if self.trusted_ca_file.is_some() {
             tracing::warn!(
                 "--trusted-ca-file has no effect without --discovery-srv: the gateway never ends TLS"
@@ -99,11 +99,11 @@ impl Gateway {
     }
 
     /// Keeps the targets whose certificate is valid for the SRV domain, because DNS answers can be forged.
-    async fn verified(&self, targets: Vec<Target>) -> io::Result<Vec<Target>> {
+    async fn verified(&self, targets: Vec<SrvRecord>) -> io::Result<Vec<SrvRecord>> {
         let Some(domain) = self.srv.discovery_srv.as_deref().filter(|_| !self.srv.insecure_discovery) else {
             return Ok(targets);
         };
-        let dialing = Dialing { ca_file: self.trusted_ca_file.clone(), ..Dialing::default() };
+        let dialing = DialOptions { ca_file: self.trusted_ca_file.clone(), ..DialOptions::default() };
         let tls = Connector::new(&dialing)?;
         let mut verified = Vec::new();
         for target in targets {
@@ -127,8 +127,8 @@ impl Gateway {
 }
 
 /// Fails if a target is the gateway's own address, since the gateway would forward connections to itself.
-async fn refuse_own_address(targets: &[Target], own: SocketAddr) -> io::Result<()> {
-    for Target { host, port, .. } in targets.iter().filter(|target| target.port == own.port()) {
+async fn refuse_own_address(targets: &[SrvRecord], own: SocketAddr) -> io::Result<()> {
+    for SrvRecord { host, port, .. } in targets.iter().filter(|target| target.port == own.port()) {
         let mut addresses = tokio::net::lookup_host((&**host, *port)).await.into_iter().flatten();
         if addresses.any(|other| other == own || own.ip().is_unspecified() && other.ip().is_loopback()) {
             return Err(Error::other(format!(
@@ -165,7 +165,7 @@ async fn forward(
 
 /// Chooses by weight among the untried members of the best priority, and returns the choice with its
 /// position. A member that failed recently is chosen only if no other is left.
-fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, Target)> {
+fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, SrvRecord)> {
     let now = Instant::now();
     let rank =
         |member: &Upstream| (member.avoided_until.is_some_and(|until| now < until), member.target.priority);
@@ -184,17 +184,17 @@ fn choose(members: &mut [Upstream], tried: &[usize]) -> Option<(usize, Target)> 
     Some((number, member.target.clone()))
 }
 
-async fn dial(target: &Target) -> io::Result<TcpStream> {
+async fn dial(target: &SrvRecord) -> io::Result<TcpStream> {
     timeout(DIAL_TIMEOUT, retcd_dns::connect(&target.host, target.port)).await?
 }
 
-fn parse(endpoint: &str) -> io::Result<Target> {
+fn parse(endpoint: &str) -> io::Result<SrvRecord> {
     let place = without_path(endpoint);
     let url = if place.contains("://") { place.parse() } else { format!("http://{place}").parse() };
     let url: Url = url.ok().filter(|url: &Url| !url.is_unix() && url.port() != 0).ok_or_else(|| {
         Error::other(format!("the endpoint {endpoint:?} is not like HOST:PORT; the port is required"))
     })?;
-    Ok(Target { host: url.host().into(), port: url.port(), is_tls: url.is_tls(), priority: 0, weight: 0 })
+    Ok(SrvRecord { host: url.host().into(), port: url.port(), is_tls: url.is_tls(), priority: 0, weight: 0 })
 }
 
 #[cfg(test)]
@@ -204,7 +204,7 @@ mod tests {
     #[test]
     fn turns_go_by_priority_then_weight_and_pass_over_the_dead() {
         let member = |(priority, weight)| Upstream {
-            target: Target { priority, weight, ..parse("a:1").unwrap() },
+            target: SrvRecord { priority, weight, ..parse("a:1").unwrap() },
             credit: 0,
             avoided_until: None,
         };

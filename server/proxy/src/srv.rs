@@ -4,7 +4,7 @@
 use std::io;
 
 use clap::Args;
-use retcd_dns::{Service, Target};
+use retcd_dns::{SrvRecord, SrvService};
 
 /// Finding a cluster in DNS.
 #[derive(Args)]
@@ -22,13 +22,13 @@ pub(crate) struct SrvFlags {
 
 impl SrvFlags {
     /// Looks up the endpoints. Returns `None` if no domain is given, in which case `--endpoints` applies.
-    pub async fn targets(&self) -> io::Result<Option<Vec<Target>>> {
+    pub async fn targets(&self) -> io::Result<Option<Vec<SrvRecord>>> {
         let Some(domain) = self.discovery_srv.clone().filter(|domain| !domain.is_empty()) else {
             return Ok(None);
         };
         let name = self.discovery_srv_name.clone();
         let lookup =
-            tokio::task::spawn_blocking(move || retcd_dns::look_up(Service::Clients, &domain, &name));
+            tokio::task::spawn_blocking(move || retcd_dns::look_up(SrvService::Clients, &domain, &name));
         let mut targets = lookup.await?.map_err(io::Error::other)?;
         for plain in targets.extract_if(.., |target| !target.is_tls && !self.insecure_discovery) {
             tracing::warn!(url = plain.url(), "ignoring discovered insecure endpoint");

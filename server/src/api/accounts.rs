@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use base64::prelude::*;
 use bytes::Bytes;
 use prost::Message;
-use retcd_config::Config;
-use retcd_core::{Auth, Caller, Change, PASSWORD_BYTES_MAX, request_text};
+use retcd_config::MemberConfig;
+use retcd_core::{AuthStore, Caller, LoggedChange, PASSWORD_BYTES_MAX, request_text};
 use retcd_formats::authpb::UserAddOptions;
 use retcd_formats::etcdserverpb::{
     AuthRoleGetResponse, AuthStatusResponse, AuthenticateResponse, ResponseHeader,
@@ -21,16 +21,16 @@ use retcd_formats::logpb::{Login, Named, NamedRole, PasswordChange, PermissionGr
 use retcd_formats::{Refusal, Release, wire};
 
 use super::access::CallingUser;
-use super::{Access, Credentials, Tokens, writes};
-use crate::grpc::{Code, Failure, Reply, Result};
+use super::{Authenticator, CallCredentials, TokenProvider, writes};
+use crate::grpc::{CallError, Code, GrpcReply, Result};
 use crate::limits::BlockingPool;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 const TOKEN_LETTERS: usize = 16;
 
 pub struct AuthService {
-    node: Node,
-    access: Access,
+    handle: MemberHandle,
+    access: Authenticator,
     bcrypt_cost: u32,
     bcrypt: BlockingPool,
 }
@@ -38,15 +38,15 @@ pub struct AuthService {
 /// What a read of users or roles is answered from.
 struct AuthRead {
     header: Option<ResponseHeader>,
-    auth: Arc<Auth>,
+    auth: Arc<AuthStore>,
     /// The caller.
     user: CallingUser,
 }
 
 impl AuthService {
-    pub fn new(node: &Node, access: &Access, config: &Config) -> AuthService {
+    pub fn new(handle: &MemberHandle, access: &Authenticator, config: &MemberConfig) -> AuthService {
         AuthService {
-            node: node.clone(),
+            handle: handle.clone(),
             access: access.clone(),
             bcrypt_cost: config.bcrypt_cost as u32,
             bcrypt: BlockingPool::new(config),
@@ -54,12 +54,14 @@ impl AuthService {
     }
 
     /// Proposes a change of users or roles in the caller's name. Apply checks the caller's permissions.
-    pub async fn change(&self, who: &Credentials, request: Admin) -> Result<Reply> {
+    pub async fn change(&self, who: &CallCredentials, request: Admin) -> Result<GrpcReply> {
         let user = self.access.identify(who).await?;
-        writes::propose_small(&self.node, Change::Admin(request), user.caller()).await.map(Reply::encoded)
+        writes::propose_small(&self.handle, LoggedChange::Admin(request), user.caller())
+            .await
+            .map(GrpcReply::encoded)
     }
 
-    pub async fn add_user(&self, who: &Credentials, mut request: UserAdd) -> Result<Reply> {
+    pub async fn add_user(&self, who: &CallCredentials, mut request: UserAdd) -> Result<GrpcReply> {
         retcd_core::check_name(&request.name)?;
         // The options are decoded and encoded again, so that only what this member understands goes into the
         // log.
@@ -74,13 +76,17 @@ impl AuthService {
         self.change(who, Admin::UserAdd(request)).await
     }
 
-    pub async fn change_password(&self, who: &Credentials, mut request: PasswordChange) -> Result<Reply> {
+    pub async fn change_password(
+        &self,
+        who: &CallCredentials,
+        mut request: PasswordChange,
+    ) -> Result<GrpcReply> {
         if !request.password.is_empty() {
             self.hash_password(who, &mut request.password, &mut request.hashed_password).await?;
-        } else if !self.node.state().cluster.effective_version().logs_hashed_passwords()
+        } else if !self.handle.state().cluster.effective_version().logs_hashed_passwords()
             && !request.hashed_password.is_empty()
         {
-            return Err(Failure::new(
+            return Err(CallError::new(
                 Code::FailedPrecondition,
                 "etcd 3.4 cannot take a hashed password; send the password itself",
             ));
@@ -88,25 +94,29 @@ impl AuthService {
         self.change(who, Admin::UserChangePassword(request)).await
     }
 
-    pub async fn add_role(&self, who: &Credentials, request: Named) -> Result<Reply> {
+    pub async fn add_role(&self, who: &CallCredentials, request: Named) -> Result<GrpcReply> {
         retcd_core::check_name(&request.name)?;
         self.change(who, Admin::RoleAdd(request)).await
     }
 
-    pub async fn grant_permission(&self, who: &Credentials, request: PermissionGrant) -> Result<Reply> {
-        if self.node.shared.peer_might_run(Release::has_old_go_sort) {
-            self.node.linearize().await?;
+    pub async fn grant_permission(
+        &self,
+        who: &CallCredentials,
+        request: PermissionGrant,
+    ) -> Result<GrpcReply> {
+        if self.handle.shared.peer_might_run(Release::has_old_go_sort) {
+            self.handle.linearize().await?;
             self.access.require_root(who).await?;
-            if self.node.state().auth.depends_on_go_version(&request) {
+            if self.handle.state().auth.depends_on_go_version(&request) {
                 let cause = "etcdserver: this role has so many permissions with one key that etcd before 3.5.23 or \
                              3.6.5 might order them differently from this member; give this one to another role";
-                return Err(Failure::new(Code::FailedPrecondition, cause));
+                return Err(CallError::new(Code::FailedPrecondition, cause));
             }
         }
         self.change(who, Admin::RoleGrantPermission(request)).await
     }
 
-    pub async fn log_in(&self, request: Login) -> Result<Reply> {
+    pub async fn log_in(&self, request: Login) -> Result<GrpcReply> {
         retcd_core::check_name(&request.name).map_err(|_| Refusal::AuthFailed)?;
         // Anyone can make a login wait here, so it keeps copies of its two fields instead of the whole
         // message. The password is cut to the length that bcrypt reads.
@@ -115,17 +125,17 @@ impl AuthService {
             Bytes::copy_from_slice(&request.password[..request.password.len().min(PASSWORD_BYTES_MAX)]);
         drop(request);
         let outcome = self.check_login(&name, password).await;
-        if let Err(error @ Failure::Refused(Refusal::AuthFailed | Refusal::NoPasswordUser)) = &outcome {
+        if let Err(error @ CallError::Refused(Refusal::AuthFailed | Refusal::NoPasswordUser)) = &outcome {
             tracing::warn!(user = request_text::of_name(&name), %error, "invalid authentication was requested");
         }
         outcome
     }
 
     /// Verifies the password and logs the login. It starts again if the password changes in between.
-    async fn check_login(&self, name: &Bytes, password: Bytes) -> Result<Reply> {
-        self.node.linearize().await?;
+    async fn check_login(&self, name: &Bytes, password: Bytes) -> Result<GrpcReply> {
+        self.handle.linearize().await?;
         loop {
-            let hash = self.node.state().auth.password_hash(name)?;
+            let hash = self.handle.state().auth.password_hash(name)?;
             let checked = hash.clone();
             let password = password.clone();
             let is_correct =
@@ -135,31 +145,32 @@ impl AuthService {
                 return Err(Refusal::AuthFailed.into());
             }
             let simple_token = match self.access.tokens {
-                Tokens::None => return Err(Refusal::AuthFailed.into()),
-                Tokens::Simple => random_letters()?,
-                Tokens::Signed(_) => String::new(),
+                TokenProvider::None => return Err(Refusal::AuthFailed.into()),
+                TokenProvider::Simple => random_letters()?,
+                TokenProvider::Signed(_) => String::new(),
             };
             let login =
                 Admin::Authenticate(Login { name: name.clone(), password: Bytes::new(), simple_token });
-            let answer = writes::propose_small(&self.node, Change::Admin(login), Caller::default()).await?;
+            let answer =
+                writes::propose_small(&self.handle, LoggedChange::Admin(login), Caller::default()).await?;
             // If the password has changed meanwhile, nobody may get a token for the old one.
-            let auth = Arc::clone(&self.node.state().auth);
+            let auth = Arc::clone(&self.handle.state().auth);
             if auth.password_hash(name)? == hash {
                 return self.with_token(answer, name, auth.revision()).await;
             }
         }
     }
 
-    pub async fn status(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn status(&self, who: &CallCredentials) -> Result<GrpcReply> {
         let AuthRead { header, auth, .. } = self.read(who).await?;
-        Ok(Reply::of(&AuthStatusResponse {
+        Ok(GrpcReply::of(&AuthStatusResponse {
             header,
             enabled: auth.is_enabled(),
             auth_revision: auth.revision(),
         }))
     }
 
-    pub async fn user(&self, who: &Credentials, request: Named) -> Result<Reply> {
+    pub async fn user(&self, who: &CallCredentials, request: Named) -> Result<GrpcReply> {
         let AuthRead { header, auth, user } = self.read(who).await?;
         if user.caller().name != request.name {
             auth.permit_admin(user.caller())?;
@@ -167,59 +178,68 @@ impl AuthService {
         Ok(list_of_names(header, auth.roles_of(&request.name)?))
     }
 
-    pub async fn users(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn users(&self, who: &CallCredentials) -> Result<GrpcReply> {
         let AuthRead { header, auth, user } = self.read(who).await?;
         auth.permit_admin(user.caller())?;
         Ok(list_of_names(header, &auth.user_names()))
     }
 
-    pub async fn role(&self, who: &Credentials, request: NamedRole) -> Result<Reply> {
+    pub async fn role(&self, who: &CallCredentials, request: NamedRole) -> Result<GrpcReply> {
         let AuthRead { header, auth, user } = self.read(who).await?;
         if !auth.roles_of(user.caller().name).is_ok_and(|roles| roles.contains(&request.role)) {
             auth.permit_admin(user.caller())?;
         }
-        Ok(Reply::of(&AuthRoleGetResponse { header, perm: auth.permissions_of(&request.role)? }))
+        Ok(GrpcReply::of(&AuthRoleGetResponse { header, perm: auth.permissions_of(&request.role)? }))
     }
 
-    pub async fn roles(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn roles(&self, who: &CallCredentials) -> Result<GrpcReply> {
         let AuthRead { header, auth, user } = self.read(who).await?;
         auth.permit_admin(user.caller())?;
         Ok(list_of_names(header, &auth.role_names()))
     }
 
     /// Adds a signed token to the answer of a login. A simple token is in the answer already.
-    async fn with_token(&self, answer: Vec<u8>, name: &[u8], auth_revision: u64) -> Result<Reply> {
-        let Tokens::Signed(jwt) = self.access.tokens.clone() else { return Ok(Reply::encoded(answer)) };
+    async fn with_token(&self, answer: Vec<u8>, name: &[u8], auth_revision: u64) -> Result<GrpcReply> {
+        let TokenProvider::Signed(jwt) = self.access.tokens.clone() else {
+            return Ok(GrpcReply::encoded(answer));
+        };
         // A token is JSON, in which a name that is not UTF-8 would turn into that of another user.
         let name = String::from_utf8(name.to_vec()).map_err(|_| {
             let cause = "etcdserver: a signed token cannot hold a name that is not UTF-8; use simple tokens";
-            Failure::new(Code::FailedPrecondition, cause)
+            CallError::new(Code::FailedPrecondition, cause)
         })?;
         let token = self.bcrypt.run(move || jwt.issue(&name, auth_revision, SystemTime::now())).await?;
-        let token = token.map_err(|cause| Failure::new(Code::Unknown, cause))?;
+        let token = token.map_err(|cause| CallError::new(Code::Unknown, cause))?;
         // Concatenating two encoded protobuf messages merges their fields.
-        Ok(Reply::encoded([answer, AuthenticateResponse { header: None, token }.encode_to_vec()].concat()))
+        Ok(GrpcReply::encoded(
+            [answer, AuthenticateResponse { header: None, token }.encode_to_vec()].concat(),
+        ))
     }
 
     /// Begins a linearizable read of users or roles. etcd sends these reads through the log instead. This
     /// gives the same answer, and also works beside etcd 3.4, which lacks one of those log entries.
-    async fn read(&self, who: &Credentials) -> Result<AuthRead> {
-        self.node.linearize().await?;
+    async fn read(&self, who: &CallCredentials) -> Result<AuthRead> {
+        self.handle.linearize().await?;
         let user = self.access.identify(who).await?;
-        let state = self.node.state();
-        let header = Some(self.node.shared.header_fields().header(state.view.revision()));
+        let state = self.handle.state();
+        let header = Some(self.handle.shared.header_fields().header(state.view.revision()));
         Ok(AuthRead { header, auth: Arc::clone(&state.auth), user })
     }
 
     /// Replaces `password` with its bcrypt hash in `hashed`, unless the cluster's version needs it in clear.
-    async fn hash_password(&self, who: &Credentials, password: &mut Bytes, hashed: &mut Bytes) -> Result<()> {
+    async fn hash_password(
+        &self,
+        who: &CallCredentials,
+        password: &mut Bytes,
+        hashed: &mut Bytes,
+    ) -> Result<()> {
         if password.len() > PASSWORD_BYTES_MAX {
-            return Err(Failure::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes"));
+            return Err(CallError::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes"));
         }
         // Apply checks the permission again. This check keeps an unauthorised caller from making bcrypt run.
-        self.node.linearize().await?;
+        self.handle.linearize().await?;
         self.access.require_root(who).await?;
-        if !self.node.state().cluster.effective_version().logs_hashed_passwords() {
+        if !self.handle.state().cluster.effective_version().logs_hashed_passwords() {
             tracing::warn!(
                 "a password goes into the log in clear, as etcd 3.4 needs; --etcd-version=3.5 ends that"
             );
@@ -237,13 +257,13 @@ impl AuthService {
 
 /// Encodes a header and a list of names, which is the form of the responses to UserGet, UserList and
 /// RoleList.
-fn list_of_names(header: Option<ResponseHeader>, names: &[Bytes]) -> Reply {
+fn list_of_names(header: Option<ResponseHeader>, names: &[Bytes]) -> GrpcReply {
     let mut response = Vec::new();
     wire::put_encoded(&mut response, 1, &header.unwrap_or_default().encode_to_vec());
     for name in names {
         wire::put_encoded(&mut response, 2, name);
     }
-    Reply::encoded(response)
+    GrpcReply::encoded(response)
 }
 
 fn random_letters() -> Result<String> {
@@ -258,6 +278,6 @@ fn random_letters() -> Result<String> {
 fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Failure::new(Code::Internal, format_args!("no randomness: {error}")))?;
+        .map_err(|error| CallError::new(Code::Internal, format_args!("no randomness: {error}")))?;
     Ok(bytes)
 }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use retcd_formats::{Version, schema, wire};
-use retcd_mvcc::Tables;
+use retcd_mvcc::DbReader;
 use retcd_snap::Backup;
 
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
 
 /// The size of each message's data. It is the same as in etcd, so that a message fits every client's limit.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -20,7 +20,7 @@ struct BackupSender {
     start: Instant,
 }
 
-pub fn send(db: Tables) -> Result<Reply> {
+pub fn send(db: DbReader) -> Result<GrpcReply> {
     let storage_version = db.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?;
     let storage_version = storage_version.map(|version| version.to_string()).unwrap_or_default();
     let backup = Backup::new(db.into_tx());
@@ -34,7 +34,7 @@ pub fn send(db: Tables) -> Result<Reply> {
         .into_bulk_reply())
 }
 
-impl Source for BackupSender {
+impl ReplySource for BackupSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(mut backup) = self.backup.take() else {
             retcd_telemetry::metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());
@@ -47,7 +47,7 @@ impl Source for BackupSender {
             (chunks, backup)
         });
         let (chunks, backup) = read.await?;
-        let chunks = chunks.map_err(|error| Failure::new(Code::DataLoss, error))?;
+        let chunks = chunks.map_err(|error| CallError::new(Code::DataLoss, error))?;
         if chunks.len() < CHUNKS_AT_ONCE {
             tracing::info!("sending database sha256 checksum to client");
             // The db's pages need not stay pinned while the last chunks are sent.

@@ -4,17 +4,17 @@
 
 use std::sync::Arc;
 
-use retcd_config::Config;
-use retcd_core::{PermissionChecks, State};
+use retcd_config::MemberConfig;
+use retcd_core::{AppliedState, PermissionChecks};
 use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
 use retcd_formats::{KeyRange, Refusal, wire};
-use retcd_mvcc::{HeaderFields, Weight};
+use retcd_mvcc::{HeaderFields, MemoryEstimate};
 
 use super::access::CallingUser;
 use super::range::{PIECE_BYTES, acquire_memory};
-use crate::grpc::{Frames, Reply, Result, Source};
+use crate::grpc::{Frames, GrpcReply, ReplySource, Result};
 use crate::limits::{BlockingPool, MemoryPermit};
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The most keys that a read may visit on the caller's thread. More would hold up the other calls there.
 pub const INLINE_KEYS_MAX: i64 = 2048;
@@ -36,41 +36,41 @@ pub struct BufferedResponse {
 
 #[derive(Clone)]
 pub struct BufferedReads {
-    node: Node,
+    handle: MemberHandle,
     blocking_pool: BlockingPool,
 }
 
 impl BufferedReads {
-    pub fn new(node: &Node, config: &Config) -> BufferedReads {
-        BufferedReads { node: node.clone(), blocking_pool: BlockingPool::new(config) }
+    pub fn new(handle: &MemberHandle, config: &MemberConfig) -> BufferedReads {
+        BufferedReads { handle: handle.clone(), blocking_pool: BlockingPool::new(config) }
     }
 
     /// Checks the caller's permissions and encodes the answer. No view is held across a wait, so each step
     /// loads the current one, and the permissions are checked again on the view that is read.
     pub async fn answer(&self, read: ReadRequest, user: CallingUser) -> Result<BufferedResponse> {
-        let header_fields = self.node.shared.header_fields();
+        let header_fields = self.handle.shared.header_fields();
         {
-            let state = self.node.state();
+            let state = self.handle.state();
             read.check_permissions(&state, &user)?;
             if state.view.keys_visited(read.ranges()) <= INLINE_KEYS_MAX {
-                let Weight { answer_bytes, .. } = state.view.weigh(read.ranges())?;
+                let MemoryEstimate { answer_bytes, .. } = state.view.estimate_memory(read.ranges())?;
                 if answer_bytes <= INLINE_BYTES_MAX {
                     return read.answer(&state, header_fields, answer_bytes).map(BufferedResponse::from);
                 }
             }
         }
         let read = Arc::new(read);
-        let node = self.node.clone();
-        let weighed = Arc::clone(&read);
-        let Weight { answer_bytes, scratch_bytes } =
-            self.blocking_pool.run(move || node.state().view.weigh(weighed.ranges())).await??;
+        let handle = self.handle.clone();
+        let estimated = Arc::clone(&read);
+        let MemoryEstimate { answer_bytes, scratch_bytes } =
+            self.blocking_pool.run(move || handle.state().view.estimate_memory(estimated.ranges())).await??;
         // Leave a margin, since the store may grow before the answer is encoded.
         let answer_bytes = answer_bytes + answer_bytes / 32;
         let needed = answer_bytes + scratch_bytes;
-        let mut permit = acquire_memory(&self.node, needed, "for a plain range in key order").await?;
-        let node = self.node.clone();
+        let mut permit = acquire_memory(&self.handle, needed, "for a plain range in key order").await?;
+        let handle = self.handle.clone();
         let answered = self.blocking_pool.run(move || {
-            let state = node.state();
+            let state = handle.state();
             read.check_permissions(&state, &user)?;
             let mut bytes = read.answer(&state, header_fields, answer_bytes)?;
             bytes.shrink_to(bytes.len() * 2);
@@ -90,7 +90,7 @@ impl ReadRequest {
         range.into_iter().chain(txn.into_iter().flat_map(retcd_mvcc::ranges_of))
     }
 
-    fn check_permissions(&self, state: &State, user: &CallingUser) -> Result<(), Refusal> {
+    fn check_permissions(&self, state: &AppliedState, user: &CallingUser) -> Result<(), Refusal> {
         match self {
             ReadRequest::Range(range) | ReadRequest::Chunk(range) => {
                 state.auth.permit_read(user.caller(), KeyRange::new(&range.key, &range.range_end))
@@ -101,7 +101,7 @@ impl ReadRequest {
         }
     }
 
-    fn answer(&self, state: &State, header_fields: HeaderFields, capacity: usize) -> Result<Vec<u8>> {
+    fn answer(&self, state: &AppliedState, header_fields: HeaderFields, capacity: usize) -> Result<Vec<u8>> {
         let view = &state.view;
         let mut out = Vec::with_capacity(capacity);
         match self {
@@ -126,11 +126,11 @@ impl BufferedResponse {
         &self.bytes
     }
 
-    pub fn into_reply(self) -> Reply {
+    pub fn into_reply(self) -> GrpcReply {
         if self.permit.is_some() {
             BufferedSender { response: self, sent_bytes: None }.into_bulk_reply()
         } else {
-            Reply::encoded(self.bytes)
+            GrpcReply::encoded(self.bytes)
         }
     }
 }
@@ -143,7 +143,7 @@ struct BufferedSender {
     sent_bytes: Option<usize>,
 }
 
-impl Source for BufferedSender {
+impl ReplySource for BufferedSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(sent_bytes) = &mut self.sent_bytes else {
             self.sent_bytes = Some(0);

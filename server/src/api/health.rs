@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
 
 const SERVING: i32 = 1;
 const NOT_SERVING: i32 = 2;
@@ -22,13 +22,13 @@ struct HealthResponse {
 
 /// The health service. It counts the outages in progress, and reports SERVING while there is none.
 #[derive(Clone, Default)]
-pub struct Health {
+pub struct HealthService {
     outages: watch::Sender<usize>,
 }
 
 /// Makes the health service report NOT_SERVING until it is dropped.
 pub struct Outage {
-    health: Health,
+    health: HealthService,
 }
 
 /// The stream of a health watch: the current status, and then each change of it.
@@ -39,7 +39,7 @@ struct HealthChanges {
     sent: Option<i32>,
 }
 
-impl Health {
+impl HealthService {
     pub fn begin_outage(&self) -> Outage {
         self.outages.send_modify(|outages| *outages += 1);
         self.log_status();
@@ -51,14 +51,14 @@ impl Health {
         tracing::info!(service = "", status, "grpc service status changed");
     }
 
-    pub fn check(&self, request: HealthRequest) -> Result<Reply> {
+    pub fn check(&self, request: HealthRequest) -> Result<GrpcReply> {
         match request.service.as_str() {
-            "" => Ok(Reply::of(&HealthResponse { status: status(*self.outages.borrow()) })),
-            _ => Err(Failure::new(Code::NotFound, "unknown service")),
+            "" => Ok(GrpcReply::of(&HealthResponse { status: status(*self.outages.borrow()) })),
+            _ => Err(CallError::new(Code::NotFound, "unknown service")),
         }
     }
 
-    pub fn watch(&self, request: HealthRequest) -> Reply {
+    pub fn watch(&self, request: HealthRequest) -> GrpcReply {
         HealthChanges { outages: request.service.is_empty().then(|| self.outages.subscribe()), sent: None }
             .into_reply()
     }
@@ -71,7 +71,7 @@ impl Drop for Outage {
     }
 }
 
-impl Source for HealthChanges {
+impl ReplySource for HealthChanges {
     async fn next(&mut self) -> Result<Option<Frames>> {
         self.sent = match &mut self.outages {
             Some(outages) => {

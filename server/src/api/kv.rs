@@ -4,25 +4,25 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use bytes::Bytes;
-use retcd_config::Config;
-use retcd_core::{Change, request_text};
+use retcd_config::MemberConfig;
+use retcd_core::{LoggedChange, request_text};
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
 use retcd_mvcc::{RangeCursor, validate};
-use retcd_net::Unsent;
+use retcd_net::UnsentBytes;
 use retcd_telemetry::metrics::Histogram;
 use tokio::time::timeout;
 
 use super::access::CallingUser;
 use super::buffered::{BufferedReads, ReadRequest};
 use super::write_answers::WriteAnswers;
-use super::{Access, Credentials, range, writes};
-use crate::grpc::{self, Code, Failure, Reply, Result};
+use super::{Authenticator, CallCredentials, range, writes};
+use crate::grpc::{self, CallError, Code, GrpcReply, Result};
 use crate::limits::MemoryPermit;
-use crate::runtime::{Node, note_call};
+use crate::runtime::{MemberHandle, note_call};
 
 /// A transaction of up to this size is decoded without being measured first.
 const SMALL_TXN_BYTES: usize = 1024;
@@ -39,27 +39,32 @@ static RANGE_SECONDS: LazyLock<[Histogram; 2]> = LazyLock::new(|| {
 });
 
 #[derive(Clone)]
-pub struct Kv {
-    node: Node,
-    access: Access,
+pub struct KvService {
+    handle: MemberHandle,
+    access: Authenticator,
     buffered_reads: BufferedReads,
     write_answers: WriteAnswers,
     txn_ops_max: usize,
 }
 
-impl Kv {
-    pub fn new(node: &Node, access: &Access, config: &Config) -> Kv {
-        Kv {
-            node: node.clone(),
+impl KvService {
+    pub fn new(handle: &MemberHandle, access: &Authenticator, config: &MemberConfig) -> KvService {
+        KvService {
+            handle: handle.clone(),
             access: access.clone(),
-            buffered_reads: BufferedReads::new(node, config),
-            write_answers: WriteAnswers::new(node, config),
+            buffered_reads: BufferedReads::new(handle, config),
+            write_answers: WriteAnswers::new(handle, config),
             txn_ops_max: config.max_txn_ops as usize,
         }
     }
 
-    pub async fn range(&self, who: &Credentials, request: RangeRequest, unsent: &Unsent) -> Result<Reply> {
-        if !request.serializable && self.node.is_learner() {
+    pub async fn range(
+        &self,
+        who: &CallCredentials,
+        request: RangeRequest,
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
+        if !request.serializable && self.handle.is_learner() {
             return Err(Refusal::NotForLearner.into());
         }
         validate::range(&request)?;
@@ -72,7 +77,7 @@ impl Kv {
         reply
     }
 
-    async fn read_range(&self, request: RangeRequest, user: CallingUser) -> Result<Reply> {
+    async fn read_range(&self, request: RangeRequest, user: CallingUser) -> Result<GrpcReply> {
         if !range::is_plain(&request) {
             let answer = Box::pin(self.buffered_reads.answer(ReadRequest::Range(request), user)).await?;
             range::note_keys_in(answer.bytes());
@@ -80,9 +85,9 @@ impl Kv {
         }
         // The block releases the state before the wait.
         let unfinished = {
-            let state = self.node.state();
+            let state = self.handle.state();
             state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
-            match range::answer(&self.node, &state, &request)? {
+            match range::answer(&self.handle, &state, &request)? {
                 range::RangeAnswer::Ready(reply) => return Ok(reply),
                 range::RangeAnswer::Later(unfinished) => unfinished,
             }
@@ -90,10 +95,10 @@ impl Kv {
         unfinished.await
     }
 
-    pub async fn range_stream(&self, who: &Credentials, request: RangeRequest) -> Result<Reply> {
+    pub async fn range_stream(&self, who: &CallCredentials, request: RangeRequest) -> Result<GrpcReply> {
         validate::range(&request)?;
         if let Some(reason) = validate::unstreamable(&request) {
-            return Err(Failure::new(Code::Unimplemented, reason));
+            return Err(CallError::new(Code::Unimplemented, reason));
         }
         let user = self.begin_read(who, request.serializable).await?;
         if !RangeCursor::serves(&request) {
@@ -101,39 +106,54 @@ impl Kv {
             // sorted.
             return Ok(self.buffered_reads.answer(ReadRequest::Chunk(request), user).await?.into_reply());
         }
-        let state = self.node.state();
+        let state = self.handle.state();
         state.auth.permit_read(user.caller(), KeyRange::new(&request.key, &request.range_end))?;
-        range::in_chunks(&self.node, &state, &request)
+        range::in_chunks(&self.handle, &state, &request)
     }
 
-    pub async fn put(&self, who: &Credentials, request: PutRequest, unsent: &Unsent) -> Result<Reply> {
+    pub async fn put(
+        &self,
+        who: &CallCredentials,
+        request: PutRequest,
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
         let valid = validate::put(&request);
         let request = Store::Put(request);
         // A quota error takes precedence over a validation error.
-        self.node.requester.check_quota(&request).await?;
+        self.handle.requester.check_quota(&request).await?;
         valid?;
         self.write(who, request, unsent).await
     }
 
     pub async fn delete_range(
         &self,
-        who: &Credentials,
+        who: &CallCredentials,
         request: DeleteRangeRequest,
-        unsent: &Unsent,
-    ) -> Result<Reply> {
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
         validate::delete_range(&request)?;
         self.write(who, Store::DeleteRange(request), unsent).await
     }
 
     /// Runs a client's transaction. Decoding can take far more memory than the message, so that is reserved
     /// first.
-    pub async fn encoded_txn(&self, who: &Credentials, encoded: Bytes, unsent: &Unsent) -> Result<Reply> {
+    pub async fn encoded_txn(
+        &self,
+        who: &CallCredentials,
+        encoded: Bytes,
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
         let _permit = self.reserve_for_decoding(&encoded)?;
         let Nested(request) = grpc::decode(encoded)?;
         self.txn(who, request, unsent).await
     }
 
-    pub async fn txn(&self, who: &Credentials, request: TxnRequest, unsent: &Unsent) -> Result<Reply> {
+    pub async fn txn(
+        &self,
+        who: &CallCredentials,
+        request: TxnRequest,
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
         let valid = validate::txn(&request, self.txn_ops_max);
         if retcd_mvcc::is_read_only(&request) {
             valid?;
@@ -145,26 +165,26 @@ impl Kv {
         }
         let request = Store::Txn(request);
         // A quota error takes precedence over a validation error.
-        self.node.requester.check_quota(&request).await?;
+        self.handle.requester.check_quota(&request).await?;
         valid?;
         self.write(who, request, unsent).await
     }
 
-    pub async fn compact(&self, who: &Credentials, request: CompactionRequest) -> Result<Reply> {
+    pub async fn compact(&self, who: &CallCredentials, request: CompactionRequest) -> Result<GrpcReply> {
         let user = self.access.require_root(who).await?;
-        let compaction = Change::Store(Store::Compaction(request));
-        let answer = writes::propose_small(&self.node, compaction, user.caller()).await?;
+        let compaction = LoggedChange::Store(Store::Compaction(request));
+        let answer = writes::propose_small(&self.handle, compaction, user.caller()).await?;
         if !request.physical {
-            return Ok(Reply::encoded(answer));
+            return Ok(GrpcReply::encoded(answer));
         }
-        self.node.wait_for_sweep(request.revision).await?;
-        let header = Some(self.node.shared.header_fields().header(self.node.state().view.revision()));
-        Ok(Reply::of(&CompactionResponse { header }))
+        self.handle.wait_for_physical_compaction(request.revision).await?;
+        let header = Some(self.handle.shared.header_fields().header(self.handle.state().view.revision()));
+        Ok(GrpcReply::of(&CompactionResponse { header }))
     }
 
-    async fn write(&self, who: &Credentials, request: Store, unsent: &Unsent) -> Result<Reply> {
+    async fn write(&self, who: &CallCredentials, request: Store, unsent: &UnsentBytes) -> Result<GrpcReply> {
         let user = self.access.identify(who).await?;
-        let answer = writes::propose(&self.node, Change::Store(request), user.caller()).await?;
+        let answer = writes::propose(&self.handle, LoggedChange::Store(request), user.caller()).await?;
         self.write_answers.reply(answer, unsent).await
     }
 
@@ -182,7 +202,7 @@ impl Kv {
         if needed <= SMALL_DECODED_TXN_BYTES {
             return Ok(None);
         }
-        let pool = &self.node.budget.proposals;
+        let pool = &self.handle.budget.proposals;
         // The other half of the pool is left for the transaction's log entry, and for other writers.
         let allowed = pool.bytes() / 2;
         if needed > allowed {
@@ -190,15 +210,15 @@ impl Kv {
                 "etcdserver: the operations of this transaction need {needed} bytes of memory, and one may use \
                  {allowed}; send fewer in one, or raise --memory-budget-bytes"
             );
-            return Err(Failure::new(Code::ResourceExhausted, cause));
+            return Err(CallError::new(Code::ResourceExhausted, cause));
         }
         Ok(Some(pool.try_acquire(needed).ok_or_else(|| pool.refusal())?))
     }
 
     /// Catches up with the cluster unless the read is serializable, and then identifies the caller.
-    async fn begin_read(&self, who: &Credentials, serializable: bool) -> Result<CallingUser, Refusal> {
+    async fn begin_read(&self, who: &CallCredentials, serializable: bool) -> Result<CallingUser, Refusal> {
         if !serializable {
-            self.node.linearize().await?;
+            self.handle.linearize().await?;
         }
         retcd_telemetry::metrics::calls::RANGES.inc();
         self.access.identify_reader(who).await
@@ -206,11 +226,11 @@ impl Kv {
 
     /// Waits while the connection has too many unsent bytes, so that answers do not pile up for a slow
     /// client.
-    async fn wait_for_client(&self, unsent: &Unsent) -> Result<(), Refusal> {
+    async fn wait_for_client(&self, unsent: &UnsentBytes) -> Result<(), Refusal> {
         if unsent.has_room() {
             return Ok(());
         }
-        Box::pin(timeout(self.node.request_timeout(), unsent.room()))
+        Box::pin(timeout(self.handle.request_timeout(), unsent.room()))
             .await
             .map_err(|_| Refusal::TooManyRequests)
     }

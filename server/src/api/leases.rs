@@ -5,64 +5,73 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retcd_core::Change;
+use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::{
     LeaseGrantRequest, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseLeasesResponse,
     LeaseRevokeRequest, LeaseStatus, LeaseTimeToLiveRequest, LeaseTimeToLiveResponse, ResponseHeader,
 };
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, LeaseId, Refusal};
-use retcd_peer::{Queries, QueryError};
+use retcd_peer::{PeerClient, QueryError};
 use tokio::time::{sleep, timeout};
 
-use super::{Access, Credentials};
-use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
-use crate::runtime::Node;
+use super::{Authenticator, CallCredentials};
+use crate::grpc::{CallError, Frames, GrpcReply, ReplySource, RequestReader, Result};
+use crate::runtime::MemberHandle;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How many renewals on one stream may share a round trip to the peers.
 const RENEWALS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
-pub struct Leases {
-    node: Node,
-    access: Access,
-    queries: Queries,
+pub struct LeaseService {
+    handle: MemberHandle,
+    access: Authenticator,
+    queries: PeerClient,
 }
 
-impl Leases {
-    pub(super) fn new(node: &Node, access: &Access, queries: &Queries) -> Leases {
-        Leases { node: node.clone(), access: access.clone(), queries: queries.clone() }
+impl LeaseService {
+    pub(super) fn new(handle: &MemberHandle, access: &Authenticator, queries: &PeerClient) -> LeaseService {
+        LeaseService { handle: handle.clone(), access: access.clone(), queries: queries.clone() }
     }
 
-    pub(super) async fn grant(&self, who: &Credentials, mut request: LeaseGrantRequest) -> Result<Vec<u8>> {
+    pub(super) async fn grant(
+        &self,
+        who: &CallCredentials,
+        mut request: LeaseGrantRequest,
+    ) -> Result<Vec<u8>> {
         while request.id == 0 {
-            request.id = self.node.shared.request_ids.next() as i64 & i64::MAX;
+            request.id = self.handle.shared.request_ids.next() as i64 & i64::MAX;
         }
         let ttl_secs = request.ttl;
         let request = Store::LeaseGrant(request);
-        self.node.requester.check_quota(&request).await?;
+        self.handle.requester.check_quota(&request).await?;
         let user = self.access.require_user(who).await?;
-        let answer = super::writes::propose_small(&self.node, Change::Store(request), user.caller()).await?;
+        let answer =
+            super::writes::propose_small(&self.handle, LoggedChange::Store(request), user.caller()).await?;
         retcd_telemetry::metrics::events::LEASE_TTL_SECONDS.observe(ttl_secs as f64);
         Ok(answer)
     }
 
-    pub(super) async fn revoke(&self, who: &Credentials, request: LeaseRevokeRequest) -> Result<Reply> {
+    pub(super) async fn revoke(
+        &self,
+        who: &CallCredentials,
+        request: LeaseRevokeRequest,
+    ) -> Result<GrpcReply> {
         let user = self.access.require_user(who).await?;
-        let revoke = Change::Store(Store::LeaseRevoke(request));
-        super::writes::propose_small(&self.node, revoke, user.caller()).await.map(Reply::encoded)
+        let revoke = LoggedChange::Store(Store::LeaseRevoke(request));
+        super::writes::propose_small(&self.handle, revoke, user.caller()).await.map(GrpcReply::encoded)
     }
 
-    pub(super) fn keep_alive(&self, who: &Credentials, requests: Requests) -> Reply {
+    pub(super) fn keep_alive(&self, who: &CallCredentials, requests: RequestReader) -> GrpcReply {
         KeepAlive { leases: self.clone(), who: who.clone(), requests, failure: None }.into_reply()
     }
 
     pub(super) async fn time_to_live(
         &self,
-        who: &Credentials,
+        who: &CallCredentials,
         request: LeaseTimeToLiveRequest,
-    ) -> Result<Reply> {
+    ) -> Result<GrpcReply> {
         let user = self.access.require_user(who).await?;
         let forwarded =
             |leader: Vec<String>| async move { self.queries.time_to_live(&leader, request).await };
@@ -73,32 +82,32 @@ impl Leases {
             answer => answer?,
         };
         // Permissions are checked on the leader's list of keys, since this member's may be behind.
-        let auth = Arc::clone(&self.node.state().auth);
+        let auth = Arc::clone(&self.handle.state().auth);
         if auth.permit_admin(user.caller()).is_err() {
             for key in &answer.keys {
                 auth.permit_read(user.caller(), KeyRange::One(key))?;
             }
         }
-        Ok(Reply::of(&LeaseTimeToLiveResponse { header: self.header(), ..answer }))
+        Ok(GrpcReply::of(&LeaseTimeToLiveResponse { header: self.header(), ..answer }))
     }
 
-    pub(super) async fn list(&self, who: &Credentials) -> Result<Reply> {
+    pub(super) async fn list(&self, who: &CallCredentials) -> Result<GrpcReply> {
         let user = self.access.require_user(who).await?;
-        let state = self.node.state();
+        let state = self.handle.state();
         let ids = state.leases.ids();
         for id in &ids {
             state.auth.permit_lease_reads(user.caller(), *id, &state.leases)?;
         }
         let leases = ids.into_iter().map(|id| LeaseStatus { id: id.0 }).collect();
-        Ok(Reply::of(&LeaseLeasesResponse { header: self.header(), leases }))
+        Ok(GrpcReply::of(&LeaseLeasesResponse { header: self.header(), leases }))
     }
 
-    async fn renew(&self, who: &Credentials, id: LeaseId) -> Result<LeaseKeepAliveResponse, Refusal> {
+    async fn renew(&self, who: &CallCredentials, id: LeaseId) -> Result<LeaseKeepAliveResponse, Refusal> {
         // The header is taken before the renewal, so that the lease was certainly alive at its revision.
         let header = self.header();
         let user = self.access.require_user(who).await?;
         {
-            let state = self.node.state();
+            let state = self.handle.state();
             state.auth.permit_lease_writes(user.caller(), id, &state.leases)?;
         }
         let forwarded = |leader: Vec<String>| async move { self.queries.renew(&leader, id).await };
@@ -121,11 +130,11 @@ impl Leases {
     {
         let ask = async {
             loop {
-                let mut changes = self.node.leader_changes();
+                let mut changes = self.handle.leader_changes();
                 changes.mark_unchanged();
-                let leader = self.node.wait_for_leader().await?;
+                let leader = self.handle.wait_for_leader().await?;
                 let asked = async {
-                    if leader.id == self.node.id() {
+                    if leader.id == self.handle.id() {
                         here().await.map_err(QueryError::Refused)
                     } else {
                         there(leader.peer_urls).await
@@ -145,19 +154,19 @@ impl Leases {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        timeout(self.node.request_timeout(), ask).await.unwrap_or(Err(Refusal::Timeout))
+        timeout(self.handle.request_timeout(), ask).await.unwrap_or(Err(Refusal::Timeout))
     }
 
     fn header(&self) -> Option<ResponseHeader> {
-        Some(self.node.shared.header_fields().header(self.node.state().view.revision()))
+        Some(self.handle.shared.header_fields().header(self.handle.state().view.revision()))
     }
 }
 
 /// The leader's part, which peers also ask for. Any other member refuses with `NotLeader`.
-impl Leases {
+impl LeaseService {
     /// Returns the lease's TTL in seconds.
     pub async fn renew_here(&self, id: LeaseId) -> Result<i64, Refusal> {
-        let ttl_secs = self.node.requester.renew(id, self.node.now()).await?;
+        let ttl_secs = self.handle.requester.renew(id, self.handle.now()).await?;
         retcd_telemetry::metrics::events::LEASES_RENEWED.inc();
         Ok(ttl_secs)
     }
@@ -166,19 +175,19 @@ impl Leases {
         &self,
         request: LeaseTimeToLiveRequest,
     ) -> Result<LeaseTimeToLiveResponse, Refusal> {
-        self.node.requester.time_to_live(LeaseId(request.id), request.keys).await
+        self.handle.requester.time_to_live(LeaseId(request.id), request.keys).await
     }
 }
 
 struct KeepAlive {
-    leases: Leases,
-    who: Credentials,
-    requests: Requests,
+    leases: LeaseService,
+    who: CallCredentials,
+    requests: RequestReader,
     /// The failure that ends the stream once the answers before it have been sent.
-    failure: Option<Failure>,
+    failure: Option<CallError>,
 }
 
-impl Source for KeepAlive {
+impl ReplySource for KeepAlive {
     async fn next(&mut self) -> Result<Option<Frames>> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use retcd_config::{Config, Gate};
-use retcd_core::{Change, Cluster};
+use retcd_config::{Gate, MemberConfig};
+use retcd_core::{Cluster, LoggedChange};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
@@ -18,49 +18,49 @@ use retcd_formats::logpb::SetDowngrade;
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{EtcdVersion, MemberId, Refusal, Version};
 use retcd_mvcc::KvHash;
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 use retcd_telemetry::metrics::events as metrics;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Access, Credentials, Health, backup, writes};
-use crate::grpc::{Code, Failure, Reply, Result};
-use crate::runtime::Node;
+use super::{Authenticator, CallCredentials, HealthService, backup, writes};
+use crate::grpc::{CallError, Code, GrpcReply, Result};
+use crate::runtime::MemberHandle;
 
 pub struct MaintenanceService {
-    node: Node,
-    access: Access,
-    queries: Queries,
+    handle: MemberHandle,
+    access: Authenticator,
+    queries: PeerClient,
     /// Set if the health service is to report NOT_SERVING during a defragmentation.
-    health: Option<Health>,
+    health: Option<HealthService>,
     quota_bytes: u64,
 }
 
 /// Returns the hash of the keys at `revision`, where 0 means the newest, and the store's current revision.
-pub async fn hash_kv(node: &Node, revision: i64) -> Result<(KvHash, i64)> {
-    let view = Arc::clone(&node.state().view);
+pub async fn hash_kv(handle: &MemberHandle, revision: i64) -> Result<(KvHash, i64)> {
+    let view = Arc::clone(&handle.state().view);
     let _timer = metrics::HASH_KV_SECONDS.start_timer();
     spawn_blocking(move || Ok((view.hash_kv(revision)?, view.revision()))).await?
 }
 
 /// Defragments the db, with etcd's log lines and metrics.
-pub async fn defragment(node: &Node) -> Result<()> {
-    let size = || node.state().view.committed().tables.size_bytes();
+pub async fn defragment(handle: &MemberHandle) -> Result<()> {
+    let size = || handle.state().view.committed().reader.size_bytes();
     let start = Instant::now();
     let before = size();
     tracing::info!("starting defragment");
-    let in_use = || node.state().view.committed().tables.in_use_bytes();
+    let in_use = || handle.state().view.committed().reader.in_use_bytes();
     tracing::info!(
         "current-db-size-bytes" = before,
         "current-db-size-in-use-bytes" = in_use(),
         "defragmenting"
     );
     metrics::DEFRAGMENTING.inc();
-    let outcome = node.defragment().await;
+    let outcome = handle.defragment().await;
     metrics::DEFRAGMENTING.dec();
     if let Err(error) = outcome? {
         tracing::warn!(error, effect = "the db is as it was", "failed to defragment");
-        return Err(Failure::new(Code::Unknown, error));
+        return Err(CallError::new(Code::Unknown, error));
     }
     let took = start.elapsed();
     metrics::DEFRAGMENT_SECONDS.observe(took.as_secs_f64());
@@ -77,15 +77,15 @@ pub async fn defragment(node: &Node) -> Result<()> {
 
 impl MaintenanceService {
     pub fn new(
-        node: &Node,
-        access: &Access,
-        health: &Health,
-        queries: &Queries,
-        config: &Config,
+        handle: &MemberHandle,
+        access: &Authenticator,
+        health: &HealthService,
+        queries: &PeerClient,
+        config: &MemberConfig,
     ) -> MaintenanceService {
         let health = config.gate(Gate::StopGRPCServiceOnDefrag).then(|| health.clone());
         MaintenanceService {
-            node: node.clone(),
+            handle: handle.clone(),
             access: access.clone(),
             queries: queries.clone(),
             health,
@@ -93,28 +93,28 @@ impl MaintenanceService {
         }
     }
 
-    pub async fn alarm(&self, who: &Credentials, request: AlarmRequest) -> Result<Reply> {
+    pub async fn alarm(&self, who: &CallCredentials, request: AlarmRequest) -> Result<GrpcReply> {
         if request.action == AlarmAction::Get as i32 {
             self.access.require_user(who).await?;
-            self.node.linearize().await?;
-            let alarms = self.node.state().alarms.list(request.alarm);
-            return Ok(Reply::of(&AlarmResponse { header: self.header(), alarms }));
+            self.handle.linearize().await?;
+            let alarms = self.handle.state().alarms.list(request.alarm);
+            return Ok(GrpcReply::of(&AlarmResponse { header: self.header(), alarms }));
         }
         let user = self.access.require_root(who).await?;
         // etcd's members crash on applying an action or an alarm that they do not know.
         AlarmAction::try_from(request.action).and(AlarmType::try_from(request.alarm)).map_err(|error| {
-            Failure::new(Code::InvalidArgument, format_args!("etcdserver: alarm request has an {error}"))
+            CallError::new(Code::InvalidArgument, format_args!("etcdserver: alarm request has an {error}"))
         })?;
-        writes::propose_small(&self.node, Change::Store(Store::Alarm(request)), user.caller())
+        writes::propose_small(&self.handle, LoggedChange::Store(Store::Alarm(request)), user.caller())
             .await
-            .map(Reply::encoded)
+            .map(GrpcReply::encoded)
     }
 
-    pub async fn status(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn status(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_user(who).await?;
-        let state = self.node.state();
-        let shared = &self.node.shared;
-        let tables = &state.view.committed().tables;
+        let state = self.handle.state();
+        let shared = &self.handle.shared;
+        let reader = &state.view.committed().reader;
         let leader = shared.leader();
         let mut errors = Vec::new();
         if leader.is_none() {
@@ -125,18 +125,18 @@ impl MaintenanceService {
         }
         let downgrade = state.cluster.downgrade.clone().unwrap_or_default();
         let storage_version = state.cluster.version().and_then(EtcdVersion::storage_version);
-        Ok(Reply::of(&StatusResponse {
+        Ok(GrpcReply::of(&StatusResponse {
             header: self.header(),
-            version: self.node.announced_version().announced().to_owned(),
-            db_size: tables.size_bytes() as i64,
-            db_size_in_use: tables.in_use_bytes() as i64,
+            version: self.handle.announced_version().announced().to_owned(),
+            db_size: reader.size_bytes() as i64,
+            db_size_in_use: reader.in_use_bytes() as i64,
             db_size_quota: self.quota_bytes as i64,
             leader: leader.unwrap_or_default().0,
             raft_index: shared.commit(),
             raft_term: shared.term(),
             raft_applied_index: state.applied,
             errors,
-            is_learner: self.node.is_learner(),
+            is_learner: self.handle.is_learner(),
             storage_version: storage_version.map(|version| version.to_string()).unwrap_or_default(),
             downgrade_info: Some(DowngradeInfo {
                 enabled: downgrade.enabled,
@@ -145,59 +145,62 @@ impl MaintenanceService {
         }))
     }
 
-    pub async fn defragment(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn defragment(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        let node = self.node.clone();
+        let handle = self.handle.clone();
         let health = self.health.clone();
         // The defragmentation goes on if the client cancels the call, so its metrics and the health status
         // are kept on a task of their own.
         let defragmented = tokio::spawn(async move {
             // A client that has just compacted expects that space back, so the compaction must finish first.
-            node.wait_for_sweep(node.state().view.compacted()).await?;
-            let _outage = health.as_ref().map(Health::begin_outage);
-            defragment(&node).await
+            handle.wait_for_physical_compaction(handle.state().view.compacted()).await?;
+            let _outage = health.as_ref().map(HealthService::begin_outage);
+            defragment(&handle).await
         });
         defragmented.await??;
-        Ok(Reply::of(&DefragmentResponse::default()))
+        Ok(GrpcReply::of(&DefragmentResponse::default()))
     }
 
-    pub async fn hash(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn hash(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        let (tables, revision) = self.node.flush().await?;
+        let (reader, revision) = self.handle.flush().await?;
         let _timer = metrics::HASH_SECONDS.start_timer();
-        let hash = spawn_blocking(move || tables.hash()).await??;
-        Ok(Reply::of(&HashResponse { header: Some(self.node.shared.header_fields().header(revision)), hash }))
+        let hash = spawn_blocking(move || reader.hash()).await??;
+        Ok(GrpcReply::of(&HashResponse {
+            header: Some(self.handle.shared.header_fields().header(revision)),
+            hash,
+        }))
     }
 
-    pub async fn hash_kv(&self, who: &Credentials, request: HashKvRequest) -> Result<Reply> {
+    pub async fn hash_kv(&self, who: &CallCredentials, request: HashKvRequest) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
         let (KvHash { hash, revision, compact_revision }, current) =
-            hash_kv(&self.node, request.revision).await?;
-        let header = Some(self.node.shared.header_fields().header(current));
-        Ok(Reply::of(&HashKvResponse { header, hash, compact_revision, hash_revision: revision }))
+            hash_kv(&self.handle, request.revision).await?;
+        let header = Some(self.handle.shared.header_fields().header(current));
+        Ok(GrpcReply::of(&HashKvResponse { header, hash, compact_revision, hash_revision: revision }))
     }
 
-    pub async fn backup(&self, who: &Credentials) -> Result<Reply> {
+    pub async fn backup(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        let (tables, _revision) = self.node.flush().await?;
-        backup::send(tables)
+        let (reader, _revision) = self.handle.flush().await?;
+        backup::send(reader)
     }
 
-    pub async fn move_leader(&self, who: &Credentials, request: MoveLeaderRequest) -> Result<Reply> {
+    pub async fn move_leader(&self, who: &CallCredentials, request: MoveLeaderRequest) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
         let target = MemberId(request.target_id);
-        if !self.node.shared.is_leader() {
+        if !self.handle.shared.is_leader() {
             return Err(Refusal::NotLeader.into());
         }
-        if !self.node.state().cluster.roster.voters.contains(&target) {
+        if !self.handle.state().cluster.membership.voters.contains(&target) {
             return Err(Refusal::BadLeaderTransferee.into());
         }
-        self.node.requester.checkpoint_before_handing_over().await;
-        self.node.transfer_leadership(target).await?;
-        Ok(Reply::of(&MoveLeaderResponse::default()))
+        self.handle.requester.checkpoint_before_handing_over().await;
+        self.handle.transfer_leadership(target).await?;
+        Ok(GrpcReply::of(&MoveLeaderResponse::default()))
     }
 
-    pub async fn downgrade(&self, who: &Credentials, request: DowngradeRequest) -> Result<Reply> {
+    pub async fn downgrade(&self, who: &CallCredentials, request: DowngradeRequest) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
         let action = DowngradeAction::try_from(request.action).map_err(|_| Refusal::UnknownMethod)?;
         let target = if action == DowngradeAction::Cancel {
@@ -205,8 +208,8 @@ impl MaintenanceService {
         } else {
             Some(request.version.parse::<Version>().map_err(|_| Refusal::WrongDowngradeVersionFormat)?)
         };
-        self.node.linearize().await?;
-        let cluster = Arc::clone(&self.node.state().cluster);
+        self.handle.linearize().await?;
+        let cluster = Arc::clone(&self.handle.state().cluster);
         let current = cluster.version().ok_or(Refusal::ClusterVersionUnavailable)?;
         let is_under_way = cluster.downgrade_target().is_some();
         let change = if let Some(target) = target {
@@ -228,25 +231,25 @@ impl MaintenanceService {
             Some(SetDowngrade::default())
         };
         if let Some(change) = change {
-            self.node.propose_as_root(Change::Admin(Admin::DowngradeSet(change))).await?;
+            self.handle.propose_as_root(LoggedChange::Admin(Admin::DowngradeSet(change))).await?;
         }
-        Ok(Reply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
+        Ok(GrpcReply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
     }
 
     /// Whether every member announces the downgrade's target version. Members that are not pinned to a
     /// version follow a downgrade at once, so it can be over some seconds before the leader logs its end.
     async fn has_everyone_downgraded(&self, cluster: &Cluster) -> bool {
         let target = cluster.downgrade_target();
-        if Some(self.node.announced_version().version()) != target {
+        if Some(self.handle.announced_version().version()) != target {
             return false;
         }
-        let peers = self.node.peers();
-        let ask = |urls| timeout(self.node.election_timeout, self.queries.versions(urls));
+        let peers = self.handle.peers();
+        let ask = |urls| timeout(self.handle.election_timeout, self.queries.versions(urls));
         let answers = join_all(peers.iter().map(|peer| ask(&peer.peer_urls))).await;
         answers.into_iter().all(|answer| matches!(answer, Ok(Ok(it)) if it.etcdserver.parse().ok() == target))
     }
 
     fn header(&self) -> Option<ResponseHeader> {
-        Some(self.node.shared.header_fields().header(self.node.state().view.revision()))
+        Some(self.handle.shared.header_fields().header(self.handle.state().view.revision()))
     }
 }

@@ -5,20 +5,20 @@
 use std::time::{Duration, SystemTime};
 
 use prost::Message;
-use retcd_config::{Config, Url};
+use retcd_config::{MemberConfig, Url};
 use retcd_formats::etcdserverpb::{
     self, MemberAddRequest, MemberAddResponse, MemberListRequest, MemberListResponse, MemberPromoteRequest,
     MemberRemoveRequest, MemberUpdateRequest,
 };
 use retcd_formats::{Member, MemberChange, MemberId, Refusal};
 use retcd_mvcc::WriteAnswer;
-use retcd_peer::{Queries, QueryError};
+use retcd_peer::{PeerClient, QueryError};
 use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::Mutex;
 
-use super::{Access, Credentials};
-use crate::grpc::{Code, Failure, Reply, Result};
-use crate::runtime::Node;
+use super::{Authenticator, CallCredentials};
+use crate::grpc::{CallError, Code, GrpcReply, Result};
+use crate::runtime::MemberHandle;
 
 /// How long a peer must have been connected to count towards a quorum.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
@@ -26,19 +26,24 @@ const STEADY_AFTER: Duration = Duration::from_secs(5);
 const LEARNER_PROGRESS_MIN: f64 = 0.9;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Members {
-    node: Node,
-    access: Access,
-    queries: Queries,
+pub struct ClusterService {
+    handle: MemberHandle,
+    access: Authenticator,
+    queries: PeerClient,
     is_strict: bool,
     /// Serialises changes, because Raft silently drops one that is proposed while another is under way.
     one_at_a_time: Mutex<()>,
 }
 
-impl Members {
-    pub(super) fn new(node: &Node, access: &Access, queries: &Queries, config: &Config) -> Members {
-        Members {
-            node: node.clone(),
+impl ClusterService {
+    pub(super) fn new(
+        handle: &MemberHandle,
+        access: &Authenticator,
+        queries: &PeerClient,
+        config: &MemberConfig,
+    ) -> ClusterService {
+        ClusterService {
+            handle: handle.clone(),
             access: access.clone(),
             queries: queries.clone(),
             is_strict: config.strict_reconfig_check,
@@ -46,23 +51,23 @@ impl Members {
         }
     }
 
-    pub(super) async fn list(&self, who: &Credentials, request: MemberListRequest) -> Result<Reply> {
+    pub(super) async fn list(&self, who: &CallCredentials, request: MemberListRequest) -> Result<GrpcReply> {
         if request.linearizable {
-            self.node.linearize().await?;
+            self.handle.linearize().await?;
         }
         self.access.require_user(who).await?;
-        Ok(self.reply_with(self.node.state().cluster.roster.members.values()))
+        Ok(self.reply_with(self.handle.state().cluster.membership.members.values()))
     }
 
-    pub(super) async fn add(&self, who: &Credentials, request: MemberAddRequest) -> Result<Reply> {
+    pub(super) async fn add(&self, who: &CallCredentials, request: MemberAddRequest) -> Result<GrpcReply> {
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
         if request.is_learner
-            && self.node.shared.peer_might_run(|etcd| !etcd.apply_rules().has_learner_limit_setting)
+            && self.handle.shared.peer_might_run(|etcd| !etcd.apply_rules().has_learner_limit_setting)
         {
             // Such a member would refuse a second learner, whatever --max-learners is here.
-            self.node.linearize().await?;
-            if self.node.state().cluster.roster.members.values().any(|member| member.is_learner) {
+            self.handle.linearize().await?;
+            if self.handle.state().cluster.membership.members.values().any(|member| member.is_learner) {
                 return Err(Refusal::TooManyLearners.into());
             }
         }
@@ -72,37 +77,49 @@ impl Members {
         let added = Some(etcdserverpb::Member::from(&member));
         let answer = self.change(MemberChange::Add(member)).await?;
         let MemberListResponse { header, members } = Message::decode(&*answer).expect("apply encoded it");
-        Ok(Reply::of(&MemberAddResponse { header, member: added, members }))
+        Ok(GrpcReply::of(&MemberAddResponse { header, member: added, members }))
     }
 
-    pub(super) async fn remove(&self, who: &Credentials, request: MemberRemoveRequest) -> Result<Reply> {
+    pub(super) async fn remove(
+        &self,
+        who: &CallCredentials,
+        request: MemberRemoveRequest,
+    ) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        Ok(Reply::encoded(self.change(MemberChange::Remove(MemberId(request.id))).await?))
+        Ok(GrpcReply::encoded(self.change(MemberChange::Remove(MemberId(request.id))).await?))
     }
 
-    pub(super) async fn update(&self, who: &Credentials, request: MemberUpdateRequest) -> Result<Reply> {
+    pub(super) async fn update(
+        &self,
+        who: &CallCredentials,
+        request: MemberUpdateRequest,
+    ) -> Result<GrpcReply> {
         // etcd logs these URLs without checking them, and its members then crash on an invalid one.
         let peer_urls = normalised(&request.peer_ur_ls)?;
         self.access.require_root(who).await?;
         let id = MemberId(request.id);
-        if self.node.shared.peer_might_run(|etcd| !etcd.apply_rules().keeps_learner_flag) {
-            self.node.linearize().await?;
-            if self.node.state().cluster.member(id).is_some_and(|member| member.is_learner) {
+        if self.handle.shared.peer_might_run(|etcd| !etcd.apply_rules().keeps_learner_flag) {
+            self.handle.linearize().await?;
+            if self.handle.state().cluster.member(id).is_some_and(|member| member.is_learner) {
                 let cause = "etcdserver: a member may run etcd before 3.5.31 or 3.6.12, where an updated learner \
                              can never be promoted; remove the learner, and add it again with its new URLs";
-                return Err(Failure::new(Code::FailedPrecondition, cause));
+                return Err(CallError::new(Code::FailedPrecondition, cause));
             }
         }
-        Ok(Reply::encoded(self.change(MemberChange::Update { id, peer_urls }).await?))
+        Ok(GrpcReply::encoded(self.change(MemberChange::Update { id, peer_urls }).await?))
     }
 
-    pub(super) async fn promote(&self, who: &Credentials, request: MemberPromoteRequest) -> Result<Reply> {
+    pub(super) async fn promote(
+        &self,
+        who: &CallCredentials,
+        request: MemberPromoteRequest,
+    ) -> Result<GrpcReply> {
         let learner = MemberId(request.id);
         self.access.require_root(who).await?;
         let promote = async {
             loop {
-                let leader = self.node.wait_for_leader().await?;
-                let outcome = if leader.id == self.node.id() {
+                let leader = self.handle.wait_for_leader().await?;
+                let outcome = if leader.id == self.handle.id() {
                     self.promote_here(who, learner).await.map_err(QueryError::Refused)
                 } else {
                     self.queries.promote(&leader.peer_urls, learner, who.token.as_ref()).await
@@ -118,19 +135,23 @@ impl Members {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         };
-        let outcome = tokio::time::timeout(self.node.request_timeout(), promote).await;
+        let outcome = tokio::time::timeout(self.handle.request_timeout(), promote).await;
         Ok(outcome.unwrap_or(Err(Refusal::Timeout))?)
     }
 
     /// Promotes a learner, and returns the members afterwards. It fails unless this member is the leader,
     /// because only the leader knows how much of the log a learner has.
-    pub async fn promote_here(&self, who: &Credentials, learner: MemberId) -> Result<Vec<Member>, Refusal> {
+    pub async fn promote_here(
+        &self,
+        who: &CallCredentials,
+        learner: MemberId,
+    ) -> Result<Vec<Member>, Refusal> {
         self.access.require_root(who).await?;
-        self.node.linearize().await?;
-        let progress = self.node.progress().await?;
+        self.handle.linearize().await?;
+        let progress = self.handle.progress().await?;
         let promoted = async {
             let matched = |id| progress.get(&id).map(|&index| index as f64).ok_or(Refusal::MemberNotFound);
-            if matched(learner)? < matched(self.node.id())? * LEARNER_PROGRESS_MIN {
+            if matched(learner)? < matched(self.handle.id())? * LEARNER_PROGRESS_MIN {
                 tracing::warn!("requested-member-id" = %learner, "rejecting promote learner: learner is not ready");
                 return Err(Refusal::LearnerNotReady);
             }
@@ -141,7 +162,7 @@ impl Members {
             return Err(refusal);
         }
         metrics::PROMOTIONS.inc();
-        Ok(self.node.state().cluster.roster.members.values().cloned().collect())
+        Ok(self.handle.state().cluster.membership.members.values().cloned().collect())
     }
 
     /// Checks and proposes a change. Returns the encoded `MemberListResponse` from apply.
@@ -151,7 +172,7 @@ impl Members {
             log_rejection(&change, refusal);
             return Err(refusal);
         }
-        let answer = self.node.change_members(&change).await;
+        let answer = self.handle.change_members(&change).await;
         log_outcome(&change, &answer);
         match answer? {
             WriteAnswer::Complete(members) => Ok(members),
@@ -161,24 +182,27 @@ impl Members {
 
     fn check_quorum(&self, change: &MemberChange) -> Result<(), Refusal> {
         let voters = {
-            let roster = &self.node.state().cluster.roster;
+            let membership = &self.handle.state().cluster.membership;
             let record = |id: &MemberId| {
-                roster.members.get(id).cloned().unwrap_or(Member { id: *id, ..Member::default() })
+                membership.members.get(id).cloned().unwrap_or(Member { id: *id, ..Member::default() })
             };
-            roster.voters.iter().map(record).collect()
+            membership.voters.iter().map(record).collect()
         };
-        let active_since = |id| self.node.transport.active_since(id);
+        let active_since = |id| self.handle.transport.active_since(id);
         let is_steady = |id| {
-            id == self.node.id() || active_since(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER)
+            id == self.handle.id() || active_since(id).is_some_and(|since| since.elapsed() >= STEADY_AFTER)
         };
-        let is_down = |id| id != self.node.id() && active_since(id).is_none();
+        let is_down = |id| id != self.handle.id() && active_since(id).is_none();
         let quorum = QuorumCheck { voters, is_strict: self.is_strict, is_steady, is_down };
         quorum.check(change)
     }
 
-    fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Reply {
+    fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> GrpcReply {
         let members = members.into_iter().map(Into::into).collect();
-        Reply::of(&MemberListResponse { header: Some(self.node.shared.header_fields().header(0)), members })
+        GrpcReply::of(&MemberListResponse {
+            header: Some(self.handle.shared.header_fields().header(0)),
+            members,
+        })
     }
 }
 

@@ -20,80 +20,80 @@ mod writes;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{GrpcMethod, Refusal};
-use retcd_net::Unsent;
-use retcd_peer::Queries;
+use retcd_net::UnsentBytes;
+use retcd_peer::PeerClient;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::access::Access;
-pub use self::access::Credentials;
+use self::access::Authenticator;
+pub use self::access::CallCredentials;
 use self::accounts::AuthService;
-use self::health::Health;
-use self::kv::Kv;
-pub use self::leases::Leases;
+use self::health::HealthService;
+use self::kv::KvService;
+pub use self::leases::LeaseService;
 use self::maintenance::MaintenanceService;
 pub use self::maintenance::{defragment, hash_kv};
-pub use self::members::Members;
+pub use self::members::ClusterService;
 use self::recipes::Recipes;
-pub use self::tokens::Tokens;
+pub use self::tokens::TokenProvider;
 use self::watch::WatchService;
-use crate::grpc::{Reply, Requests, Result};
+use crate::grpc::{GrpcReply, RequestReader, Result};
 use crate::limits::MemoryPermit;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 pub struct Api {
-    kv: Kv,
+    kv: KvService,
     watches: WatchService,
-    pub leases: Leases,
-    pub members: Arc<Members>,
+    pub leases: LeaseService,
+    pub members: Arc<ClusterService>,
     maintenance: MaintenanceService,
     accounts: AuthService,
     recipes: Recipes,
-    health: Health,
-    pub node: Node,
+    health: HealthService,
+    pub handle: MemberHandle,
     stopping: CancellationToken,
 }
 
 /// What is known about a call from its headers and its connection.
 pub struct CallContext {
     pub method: GrpcMethod,
-    pub credentials: Credentials,
+    pub credentials: CallCredentials,
     /// Whether the client wants the call to fail when this member has no leader.
     pub requires_leader: bool,
     /// Counts the response bytes that the connection has yet to send.
-    pub unsent: Unsent,
+    pub unsent: UnsentBytes,
 }
 
 /// The size of the largest message that is read at all. One between `--max-request-bytes` and this size is
 /// read, so that it can be refused with etcd's own error.
-pub fn message_bytes_max(config: &Config) -> usize {
+pub fn message_bytes_max(config: &MemberConfig) -> usize {
     config.max_request_bytes.saturating_add(retcd_net::OVERSIZE_BYTES_READ as u64) as usize
 }
 
 impl Api {
     /// Cancelling `stopping` ends the calls that have no time limit: streams, locks and campaigns.
     pub fn new(
-        node: &Node,
-        queries: &Queries,
-        config: &Config,
-        tokens: Tokens,
+        handle: &MemberHandle,
+        queries: &PeerClient,
+        config: &MemberConfig,
+        tokens: TokenProvider,
         stopping: CancellationToken,
     ) -> Api {
-        let access = Access::new(node, tokens, config);
-        let kv = Kv::new(node, &access, config);
-        let health = Health::default();
+        let access = Authenticator::new(handle, tokens, config);
+        let kv = KvService::new(handle, &access, config);
+        let health = HealthService::default();
         health.log_status();
-        let leases = Leases::new(node, &access, queries);
+        let leases = LeaseService::new(handle, &access, queries);
         Api {
-            watches: WatchService::new(node, &access, config),
-            members: Arc::new(Members::new(node, &access, queries, config)),
-            maintenance: MaintenanceService::new(node, &access, &health, queries, config),
-            accounts: AuthService::new(node, &access, config),
-            recipes: Recipes::new(node, &kv, &leases),
-            node: node.clone(),
+            watches: WatchService::new(handle, &access, config),
+            members: Arc::new(ClusterService::new(handle, &access, queries, config)),
+            maintenance: MaintenanceService::new(handle, &access, &health, queries, config),
+            accounts: AuthService::new(handle, &access, config),
+            recipes: Recipes::new(handle, &kv, &leases),
+            handle: handle.clone(),
             kv,
             leases,
             health,
@@ -103,17 +103,17 @@ impl Api {
 
     /// Reserves memory for a buffered response. `alternative` is the advice to give if it can never fit.
     pub async fn acquire_for_read(&self, bytes: usize, alternative: &str) -> Result<MemoryPermit> {
-        range::acquire_memory(&self.node, bytes, alternative).await
+        range::acquire_memory(&self.handle, bytes, alternative).await
     }
 
     /// Runs one call. The three most frequent methods are dispatched here, and the others in `route`.
-    pub async fn call(&self, call: CallContext, requests: Requests) -> Result<Reply> {
+    pub async fn call(&self, call: CallContext, requests: RequestReader) -> Result<GrpcReply> {
         let CallContext { method, credentials, requires_leader, unsent } = &call;
         let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
-        if !learner_serves && self.node.is_learner() {
+        if !learner_serves && self.handle.is_learner() {
             return Err(Refusal::NotForLearner.into());
         }
-        if *requires_leader && self.node.shared.leader().is_none() {
+        if *requires_leader && self.handle.shared.leader().is_none() {
             return Err(Refusal::NoLeader.into());
         }
         match method {
@@ -125,22 +125,22 @@ impl Api {
         }
     }
 
-    async fn call_other(&self, call: &CallContext, requests: Requests) -> Result<Reply> {
+    async fn call_other(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
         let routed = self.route(call, requests);
         let reply = if call.method.waits_for_other_client() {
             self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??
         } else {
             routed.await?
         };
-        if matches!(reply, Reply::Buffered(_)) {
+        if matches!(reply, GrpcReply::Buffered(_)) {
             return Ok(reply);
         }
         let stopping = self.stopping.child_token();
-        let leader_required = call.requires_leader.then(|| self.node.clone());
+        let leader_required = call.requires_leader.then(|| self.handle.clone());
         Ok(reply.until(interruption(stopping, leader_required).map(Into::into)))
     }
 
-    async fn route(&self, call: &CallContext, requests: Requests) -> Result<Reply> {
+    async fn route(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
         let CallContext { method, credentials: who, unsent, .. } = call;
         let Api { kv, watches, leases, members, maintenance, accounts, recipes, health, .. } = self;
         match method {
@@ -150,7 +150,7 @@ impl Api {
             GrpcMethod::Compact => kv.compact(who, requests.only().await?).await,
             GrpcMethod::Watch => Ok(watches.open(who, requests)),
 
-            GrpcMethod::LeaseGrant => leases.grant(who, requests.only().await?).await.map(Reply::encoded),
+            GrpcMethod::LeaseGrant => leases.grant(who, requests.only().await?).await.map(GrpcReply::encoded),
             GrpcMethod::LeaseRevoke => leases.revoke(who, requests.only().await?).await,
             GrpcMethod::LeaseKeepAlive => Ok(leases.keep_alive(who, requests)),
             GrpcMethod::LeaseTimeToLive => leases.time_to_live(who, requests.only().await?).await,
@@ -212,12 +212,12 @@ impl Api {
 /// Resolves when a stream must end early: when the member stops or, if the client requires a leader, when the
 /// member has had none for three election timeouts. A partitioned member would otherwise look like a cluster
 /// in which nothing happens.
-async fn interruption(stopping: CancellationToken, leader_required: Option<Node>) -> Refusal {
+async fn interruption(stopping: CancellationToken, leader_required: Option<MemberHandle>) -> Refusal {
     let leaderless = async {
-        let Some(node) = leader_required else { return std::future::pending().await };
-        let mut leader = node.leader_changes();
+        let Some(handle) = leader_required else { return std::future::pending().await };
+        let mut leader = handle.leader_changes();
         while leader.wait_for(Option::is_none).await.is_ok() {
-            if timeout(3 * node.election_timeout, leader.wait_for(Option::is_some)).await.is_err() {
+            if timeout(3 * handle.election_timeout, leader.wait_for(Option::is_some)).await.is_err() {
                 return Refusal::NoLeader;
             }
         }

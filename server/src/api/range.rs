@@ -5,15 +5,15 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
-use retcd_core::State;
+use retcd_core::AppliedState;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::{Refusal, wire};
 use retcd_mvcc::{Pin, RangeCursor};
 use tokio::time::timeout;
 
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
 use crate::limits::MemoryPermit;
-use crate::runtime::{Node, note_call};
+use crate::runtime::{MemberHandle, note_call};
 
 /// The initial capacity of an answer's buffer.
 const SMALL_ANSWER_BYTES: usize = 512;
@@ -27,9 +27,9 @@ pub const STREAMING_BYTES: usize = 2 * FIRST_PIECE_BYTES;
 
 /// The answer to a range, as far as it can be made without waiting.
 pub enum RangeAnswer {
-    Ready(Reply),
+    Ready(GrpcReply),
     /// A large answer, which must still be measured. The caller releases the state before awaiting it.
-    Later(BoxFuture<'static, Result<Reply>>),
+    Later(BoxFuture<'static, Result<GrpcReply>>),
 }
 
 /// Whether the answer needs no sorting or filtering, so that [`answer`] can serve it.
@@ -38,9 +38,9 @@ pub fn is_plain(request: &RangeRequest) -> bool {
 }
 
 /// Answers a request that [`is_plain`]. The caller has checked its permissions.
-pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<RangeAnswer> {
+pub fn answer(handle: &MemberHandle, state: &AppliedState, request: &RangeRequest) -> Result<RangeAnswer> {
     let view = &state.view;
-    let header_fields = node.shared.header_fields();
+    let header_fields = handle.shared.header_fields();
     let mut first = Frames::with_capacity(SMALL_ANSWER_BYTES);
     if request.range_end.is_empty() || request.count_only {
         first.push(|out| {
@@ -49,7 +49,7 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Rang
             note_keys_in(&out[start..]);
             Result::<_>::Ok(())
         })?;
-        return Ok(RangeAnswer::Ready(Reply::Buffered(first)));
+        return Ok(RangeAnswer::Ready(GrpcReply::Buffered(first)));
     }
     let unread = RangeCursor::start(view, request)?;
     let limit = if request.limit > 0 { request.limit } else { i64::MAX };
@@ -64,11 +64,11 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Rang
         Result::<_>::Ok(())
     })?;
     if cursor.is_done() {
-        return Ok(RangeAnswer::Ready(Reply::Buffered(first)));
+        return Ok(RangeAnswer::Ready(GrpcReply::Buffered(first)));
     }
     let pin = state.pins.pin(view, cursor.revision());
-    let node = node.clone();
-    let permit = node.budget.reads.try_acquire(STREAMING_BYTES);
+    let handle = handle.clone();
+    let permit = handle.budget.reads.try_acquire(STREAMING_BYTES);
     if permit.is_none() {
         // A call that waits for memory must hold none, so the first piece is dropped and read again later.
         first = Frames::default();
@@ -78,9 +78,9 @@ pub fn answer(node: &Node, state: &State, request: &RangeRequest) -> Result<Rang
     let measured = async move {
         let _permit = match permit {
             Some(permit) => permit,
-            None => wait_for_permit(&node, STREAMING_BYTES).await?,
+            None => wait_for_permit(&handle, STREAMING_BYTES).await?,
         };
-        LargeRangeSender { node, first: Some(first), cursor, pin, _permit }.measure().await
+        LargeRangeSender { handle, first: Some(first), cursor, pin, _permit }.measure().await
     };
     Ok(RangeAnswer::Later(measured.boxed()))
 }
@@ -101,37 +101,37 @@ pub fn note_keys_in(mut response: &[u8]) {
 }
 
 /// Answers a RangeStream call, in which each chunk is a message of its own.
-pub fn in_chunks(node: &Node, state: &State, request: &RangeRequest) -> Result<Reply> {
+pub fn in_chunks(handle: &MemberHandle, state: &AppliedState, request: &RangeRequest) -> Result<GrpcReply> {
     let cursor = RangeCursor::start(&state.view, request)?;
     let pin = state.pins.pin(&state.view, cursor.revision());
     let header_revision = state.view.revision();
     let chunks =
-        RangeChunkSender { node: node.clone(), cursor: Some(cursor), header_revision, pin, permit: None };
+        RangeChunkSender { handle: handle.clone(), cursor: Some(cursor), header_revision, pin, permit: None };
     Ok(chunks.into_bulk_reply())
 }
 
 /// Waits for the memory that a buffered answer needs, and fails at once if the pool is smaller than that.
 /// `alternative` tells the client what it could do instead.
-pub async fn acquire_memory(node: &Node, needed: usize, alternative: &str) -> Result<MemoryPermit> {
-    let allowed = node.budget.reads.bytes();
+pub async fn acquire_memory(handle: &MemberHandle, needed: usize, alternative: &str) -> Result<MemoryPermit> {
+    let allowed = handle.budget.reads.bytes();
     if needed > allowed {
         let cause = format!(
             "etcdserver: this read needs {needed} bytes of memory, and reads may use {allowed}; ask for fewer keys, \
              or {alternative}, or raise --memory-budget-bytes"
         );
-        return Err(Failure::new(Code::ResourceExhausted, cause));
+        return Err(CallError::new(Code::ResourceExhausted, cause));
     }
-    Ok(wait_for_permit(node, needed).await?)
+    Ok(wait_for_permit(handle, needed).await?)
 }
 
-async fn wait_for_permit(node: &Node, bytes: usize) -> Result<MemoryPermit, Refusal> {
-    let pool = &node.budget.reads;
-    timeout(node.request_timeout(), pool.acquire(bytes)).await.map_err(|_| pool.refusal())
+async fn wait_for_permit(handle: &MemberHandle, bytes: usize) -> Result<MemoryPermit, Refusal> {
+    let pool = &handle.budget.reads;
+    timeout(handle.request_timeout(), pool.acquire(bytes)).await.map_err(|_| pool.refusal())
 }
 
 /// A large `RangeResponse`, sent as one message in several pieces.
 struct LargeRangeSender {
-    node: Node,
+    handle: MemberHandle,
     /// The first piece, until it has been sent.
     first: Option<Frames>,
     cursor: RangeCursor,
@@ -142,14 +142,14 @@ struct LargeRangeSender {
 impl LargeRangeSender {
     /// Measures the rest of the answer and then starts the stream, since a gRPC message begins with its
     /// length.
-    async fn measure(mut self) -> Result<Reply> {
+    async fn measure(mut self) -> Result<GrpcReply> {
         let mut rest = self.cursor.clone();
         let mut totals = Vec::new();
         rest.put_totals(&mut totals);
         let mut bytes = totals.len();
         while !rest.is_done() {
             tokio::task::yield_now().await;
-            bytes += rest.skip(&self.pin.view(&self.node.state().view), PIECE_BYTES)?;
+            bytes += rest.skip(&self.pin.view(&self.handle.state().view), PIECE_BYTES)?;
         }
         if let Some(first) = &mut self.first {
             first.promise(bytes);
@@ -158,7 +158,7 @@ impl LargeRangeSender {
     }
 }
 
-impl Source for LargeRangeSender {
+impl ReplySource for LargeRangeSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         if let Some(first) = self.first.take() {
             return Ok(Some(first));
@@ -167,7 +167,7 @@ impl Source for LargeRangeSender {
             return Ok(None);
         }
         let mut piece = Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8);
-        self.cursor.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, &mut piece)?;
+        self.cursor.fill(&self.pin.view(&self.handle.state().view), PIECE_BYTES, &mut piece)?;
         if self.cursor.is_done() {
             self.cursor.put_totals(&mut piece);
         }
@@ -177,7 +177,7 @@ impl Source for LargeRangeSender {
 
 /// The answer to a RangeStream call. Only the last chunk has the header and the totals.
 struct RangeChunkSender {
-    node: Node,
+    handle: MemberHandle,
     /// `None` once the last chunk has been sent.
     cursor: Option<RangeCursor>,
     header_revision: i64,
@@ -185,18 +185,18 @@ struct RangeChunkSender {
     permit: Option<MemoryPermit>,
 }
 
-impl Source for RangeChunkSender {
+impl ReplySource for RangeChunkSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         let Some(cursor) = &mut self.cursor else { return Ok(None) };
         if self.permit.is_none() {
-            self.permit = Some(wait_for_permit(&self.node, STREAMING_BYTES).await?);
+            self.permit = Some(wait_for_permit(&self.handle, STREAMING_BYTES).await?);
         }
         let mut frames = Frames::default();
         frames.push(|out| {
             wire::put_nested(out, 1, |out| {
-                cursor.fill(&self.pin.view(&self.node.state().view), PIECE_BYTES, out)?;
+                cursor.fill(&self.pin.view(&self.handle.state().view), PIECE_BYTES, out)?;
                 if cursor.is_done() {
-                    self.node.shared.header_fields().put_header(self.header_revision, out);
+                    self.handle.shared.header_fields().put_header(self.header_revision, out);
                     cursor.put_totals(out);
                 }
                 Result::<_>::Ok(())

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use retcd_config::{Config, TokenKind};
+use retcd_config::{MemberConfig, TokenKind};
 use retcd_jwt::Jwt;
 
 use crate::Error;
 
 #[derive(Clone)]
-pub enum Tokens {
+pub enum TokenProvider {
     /// No tokens are issued, so only a client certificate can identify a caller.
     None,
     /// Random tokens, which every member learns from the log.
@@ -17,14 +17,14 @@ pub enum Tokens {
     Signed(Arc<Jwt>),
 }
 
-impl Tokens {
+impl TokenProvider {
     /// Reads the setting, and the key files if the tokens are signed.
-    pub fn load(config: &Config) -> Result<Tokens, Error> {
+    pub fn load(config: &MemberConfig) -> Result<TokenProvider, Error> {
         Ok(match config.token_kind().map_err(Error::refused)? {
-            TokenKind::None => Tokens::None,
-            TokenKind::Simple => Tokens::Simple,
+            TokenKind::None => TokenProvider::None,
+            TokenKind::Simple => TokenProvider::Simple,
             TokenKind::Jwt(settings) => {
-                Tokens::Signed(Arc::new(Jwt::new(&settings).map_err(Error::refused)?))
+                TokenProvider::Signed(Arc::new(Jwt::new(&settings).map_err(Error::refused)?))
             }
         })
     }

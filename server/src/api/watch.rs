@@ -7,24 +7,24 @@ use std::num::NonZero;
 use std::task::Context;
 use std::time::Duration;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::WatchRequest;
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_mvcc::{HeaderFields, WatchReply, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use super::{Access, Credentials};
-use crate::grpc::{Failure, Frames, Reply, Requests, Result, Source};
-use crate::runtime::Node;
+use super::{Authenticator, CallCredentials};
+use crate::grpc::{CallError, Frames, GrpcReply, ReplySource, RequestReader, Result};
+use crate::runtime::MemberHandle;
 
 /// How much is copied out at once for one stream. A client that stops reading holds only this much memory of
 /// its own, since the rest of a larger reply stays shared with other streams.
 const PIECE_BYTES: usize = 32 << 10;
 
 pub struct WatchService {
-    node: Node,
-    access: Access,
+    handle: MemberHandle,
+    access: Authenticator,
     fragment_bytes: usize,
     progress_interval: Duration,
     /// The limit of `--max-watches`. A watch with long keys counts as several.
@@ -33,11 +33,11 @@ pub struct WatchService {
 
 /// One client's call of Watch.
 struct WatchCall {
-    node: Node,
-    access: Access,
-    who: Credentials,
+    handle: MemberHandle,
+    access: Authenticator,
+    who: CallCredentials,
     /// `None` once the client has closed its side of the stream. Its watches go on.
-    requests: Option<Requests>,
+    requests: Option<RequestReader>,
     watches: WatchStream,
     outgoing: OutgoingReplies,
     progress_ticks: Interval,
@@ -60,10 +60,10 @@ struct EventCursor {
 }
 
 impl WatchService {
-    pub fn new(node: &Node, access: &Access, config: &Config) -> WatchService {
-        node.shared.watches.limit_memory(node.budget.watch_bytes);
+    pub fn new(handle: &MemberHandle, access: &Authenticator, config: &MemberConfig) -> WatchService {
+        handle.shared.watches.limit_memory(handle.budget.watch_bytes);
         WatchService {
-            node: node.clone(),
+            handle: handle.clone(),
             access: access.clone(),
             fragment_bytes: super::message_bytes_max(config),
             progress_interval: config.watch_progress_notify_interval,
@@ -71,14 +71,14 @@ impl WatchService {
         }
     }
 
-    pub fn open(&self, who: &Credentials, requests: Requests) -> Reply {
+    pub fn open(&self, who: &CallCredentials, requests: RequestReader) -> GrpcReply {
         // Jitter keeps streams that were opened together from all sending progress at the same time.
         let interval = self.progress_interval.mul_f64(1.0 + fastrand::f64() / 10.0);
         let mut progress_ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         progress_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let watches = self.node.shared.watches.open_stream(self.fragment_bytes);
+        let watches = self.handle.shared.watches.open_stream(self.fragment_bytes);
         let stream = WatchCall {
-            node: self.node.clone(),
+            handle: self.handle.clone(),
             access: self.access.clone(),
             who: who.clone(),
             requests: Some(requests),
@@ -91,7 +91,7 @@ impl WatchService {
     }
 }
 
-impl Source for WatchCall {
+impl ReplySource for WatchCall {
     async fn next(&mut self) -> Result<Option<Frames>> {
         while self.outgoing.replies.is_empty() {
             let request = async {
@@ -111,7 +111,7 @@ impl Source for WatchCall {
                 _ = self.progress_ticks.tick() => self.watches.tick_progress(),
             }
         }
-        Ok(Some(self.outgoing.next_piece(self.node.shared.header_fields())))
+        Ok(Some(self.outgoing.next_piece(self.handle.shared.header_fields())))
     }
 }
 
@@ -137,10 +137,11 @@ impl WatchCall {
         match request.request_union {
             Some(RequestUnion::CreateRequest(create)) => {
                 let user = self.access.identify(&self.who).await;
-                let permit = |range: KeyRange<'_>| self.node.state().auth.permit_read(user?.caller(), range);
+                let permit =
+                    |range: KeyRange<'_>| self.handle.state().auth.permit_read(user?.caller(), range);
                 let within_limit = self.check_watch_limit();
                 self.watches.create(&create, |range| {
-                    permit(range).map_err(|refusal| Failure::from(refusal).go_text())?;
+                    permit(range).map_err(|refusal| CallError::from(refusal).go_text())?;
                     within_limit
                 });
             }
@@ -152,7 +153,7 @@ impl WatchCall {
 
     fn check_watch_limit(&self) -> Result<(), String> {
         match self.weight_max {
-            Some(max) if self.node.shared.watches.weight() as u64 >= max.get() => Err(format!(
+            Some(max) if self.handle.shared.watches.weight() as u64 >= max.get() => Err(format!(
                 "etcdserver: too many watches: this member takes {max}; cancel some, or raise --max-watches"
             )),
             _ => Ok(()),

@@ -8,24 +8,24 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_formats::Refusal;
-use retcd_mvcc::{Frame, Outline, Pin, RangeCursor, Weight, WriteAnswer};
-use retcd_net::Unsent;
+use retcd_mvcc::{AnswerFrame, MemoryEstimate, Outline, Pin, RangeCursor, WriteAnswer};
+use retcd_net::UnsentBytes;
 use tokio::time::timeout;
 
 use super::buffered::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
 use super::range::{PIECE_BYTES, STREAMING_BYTES};
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
+use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
 use crate::limits::{BlockingPool, MemoryPermit};
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The size of the largest message that a gRPC client accepts.
 const MESSAGE_BYTES_MAX: usize = i32::MAX as usize;
 
 #[derive(Clone)]
 pub struct WriteAnswers {
-    node: Node,
+    handle: MemberHandle,
     blocking_pool: BlockingPool,
 }
 
@@ -37,7 +37,7 @@ enum AnswerSegment {
 
 /// A large answer, as one message in several pieces.
 struct WriteAnswerSender {
-    node: Node,
+    handle: MemberHandle,
     /// The start of the message, until it has been sent.
     head: Option<Frames>,
     segments: VecDeque<AnswerSegment>,
@@ -46,33 +46,34 @@ struct WriteAnswerSender {
 }
 
 impl WriteAnswers {
-    pub fn new(node: &Node, config: &Config) -> WriteAnswers {
-        WriteAnswers { node: node.clone(), blocking_pool: BlockingPool::new(config) }
+    pub fn new(handle: &MemberHandle, config: &MemberConfig) -> WriteAnswers {
+        WriteAnswers { handle: handle.clone(), blocking_pool: BlockingPool::new(config) }
     }
 
-    pub async fn reply(&self, answer: WriteAnswer, unsent: &Unsent) -> Result<Reply> {
+    pub async fn reply(&self, answer: WriteAnswer, unsent: &UnsentBytes) -> Result<GrpcReply> {
         match answer {
-            WriteAnswer::Complete(encoded) => Ok(Reply::encoded(encoded)),
+            WriteAnswer::Complete(encoded) => Ok(GrpcReply::encoded(encoded)),
             WriteAnswer::Outline(outline) => Box::pin(self.complete(outline, unsent)).await,
         }
     }
 
     /// Fills the gaps of the outline that apply has left, and sends the result.
-    async fn complete(&self, mut outline: Box<Outline>, unsent: &Unsent) -> Result<Reply> {
+    async fn complete(&self, mut outline: Box<Outline>, unsent: &UnsentBytes) -> Result<GrpcReply> {
         if !unsent.has_room() {
-            timeout(self.node.request_timeout(), unsent.room()).await.map_err(|_| Refusal::Timeout)?;
+            timeout(self.handle.request_timeout(), unsent.room()).await.map_err(|_| Refusal::Timeout)?;
         }
         if let Some(encoded) = self.encode_if_small(&mut outline)? {
-            return Ok(Reply::encoded(encoded));
+            return Ok(GrpcReply::encoded(encoded));
         }
 
-        let node = self.node.clone();
-        let (outline, weight) = self.blocking_pool.run(move || weigh_sorted_reads(&node, outline)).await??;
+        let handle = self.handle.clone();
+        let (outline, estimate) =
+            self.blocking_pool.run(move || estimate_sorted_reads(&handle, outline)).await??;
         let mut permit =
-            self.wait_for_memory(STREAMING_BYTES + weight.answer_bytes + weight.scratch_bytes).await?;
-        let node = self.node.clone();
-        let (mut outline, contents) = self.blocking_pool.run(move || start_reads(&node, outline)).await??;
-        permit.shrink_to(STREAMING_BYTES + weight.answer_bytes);
+            self.wait_for_memory(STREAMING_BYTES + estimate.answer_bytes + estimate.scratch_bytes).await?;
+        let handle = self.handle.clone();
+        let (mut outline, contents) = self.blocking_pool.run(move || start_reads(&handle, outline)).await??;
+        permit.shrink_to(STREAMING_BYTES + estimate.answer_bytes);
 
         let mut lens = Vec::new();
         let mut total_bytes = 0;
@@ -83,7 +84,7 @@ impl WriteAnswers {
             if total_bytes > MESSAGE_BYTES_MAX {
                 let cause =
                     "etcdserver: the write was applied, but its answer is larger than a message can be";
-                return Err(Failure::new(Code::Unknown, cause));
+                return Err(CallError::new(Code::Unknown, cause));
             }
         }
         let frame = outline.frame(&lens);
@@ -91,7 +92,7 @@ impl WriteAnswers {
         head.begin(frame.bytes.len() + total_bytes, |_| ());
         let segments = interleave(frame, contents);
         let sending = WriteAnswerSender {
-            node: self.node.clone(),
+            handle: self.handle.clone(),
             head: Some(head),
             segments,
             pin: outline.pin,
@@ -102,13 +103,13 @@ impl WriteAnswers {
 
     /// Encodes the whole answer, unless that would hold up the other calls on this thread.
     fn encode_if_small(&self, outline: &mut Outline) -> Result<Option<Vec<u8>>> {
-        let view = outline.pin.view(&self.node.state().view);
+        let view = outline.pin.view(&self.handle.state().view);
         if outline.reads.iter().map(|read| read.keys_visited(&view)).sum::<i64>() > INLINE_KEYS_MAX {
             return Ok(None);
         }
         let mut answer_bytes = 0;
         for read in &outline.reads {
-            answer_bytes += read.weigh(&view)?.answer_bytes;
+            answer_bytes += read.estimate_memory(&view)?.answer_bytes;
         }
         if answer_bytes > INLINE_BYTES_MAX {
             return Ok(None);
@@ -117,16 +118,18 @@ impl WriteAnswers {
     }
 
     async fn wait_for_memory(&self, needed: usize) -> Result<MemoryPermit> {
-        let reads = &self.node.budget.reads;
+        let reads = &self.handle.budget.reads;
         if needed > reads.bytes() {
             let cause = format!(
                 "etcdserver: the transaction was applied, but sorting its ranges needs {needed} bytes of memory, and \
                  reads may use {}; ask for fewer keys, or for plain ranges in key order, or raise --memory-budget-bytes",
                 reads.bytes()
             );
-            return Err(Failure::new(Code::Unknown, cause));
+            return Err(CallError::new(Code::Unknown, cause));
         }
-        Ok(timeout(self.node.request_timeout(), reads.acquire(needed)).await.map_err(|_| Refusal::Timeout)?)
+        Ok(timeout(self.handle.request_timeout(), reads.acquire(needed))
+            .await
+            .map_err(|_| Refusal::Timeout)?)
     }
 
     /// Returns the encoded length of a segment, yielding to other clients between pieces.
@@ -140,31 +143,34 @@ impl WriteAnswers {
         let mut len = totals.len();
         while !cursor.is_done() {
             tokio::task::yield_now().await;
-            len += cursor.skip(&pin.view(&self.node.state().view), PIECE_BYTES)?;
+            len += cursor.skip(&pin.view(&self.handle.state().view), PIECE_BYTES)?;
         }
         Ok(len)
     }
 }
 
 /// Adds up the memory for the reads that must be buffered because no cursor can serve them.
-fn weigh_sorted_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Weight)> {
-    let view = outline.pin.view(&node.state().view);
-    let mut weight = Weight::default();
+fn estimate_sorted_reads(
+    handle: &MemberHandle,
+    outline: Box<Outline>,
+) -> Result<(Box<Outline>, MemoryEstimate)> {
+    let view = outline.pin.view(&handle.state().view);
+    let mut estimate = MemoryEstimate::default();
     for read in outline.reads.iter().filter(|read| read.cursor(&view).is_none()) {
-        weight = weight.and(read.weigh(&view)?);
+        estimate = estimate.and(read.estimate_memory(&view)?);
     }
-    Ok((outline, weight))
+    Ok((outline, estimate))
 }
 
 /// Returns one segment for each read. Only those that must be buffered are read here.
-fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<AnswerSegment>)> {
-    let view = outline.pin.view(&node.state().view);
+fn start_reads(handle: &MemberHandle, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<AnswerSegment>)> {
+    let view = outline.pin.view(&handle.state().view);
     let mut contents = Vec::new();
     for read in &outline.reads {
         if let Some(cursor) = read.cursor(&view) {
             contents.push(AnswerSegment::Unread(cursor));
         } else {
-            let mut encoded = Vec::with_capacity(read.weigh(&view)?.answer_bytes);
+            let mut encoded = Vec::with_capacity(read.estimate_memory(&view)?.answer_bytes);
             read.encode(&view, &mut encoded)?;
             contents.push(AnswerSegment::Encoded(encoded.into()));
         }
@@ -173,7 +179,7 @@ fn start_reads(node: &Node, outline: Box<Outline>) -> Result<(Box<Outline>, Vec<
 }
 
 /// Puts each read's segment into its gap in the frame, which gives the whole message in order.
-fn interleave(frame: Frame, contents: Vec<AnswerSegment>) -> VecDeque<AnswerSegment> {
+fn interleave(frame: AnswerFrame, contents: Vec<AnswerSegment>) -> VecDeque<AnswerSegment> {
     let bytes = Bytes::from(frame.bytes);
     let mut segments = VecDeque::new();
     let mut start = 0;
@@ -186,7 +192,7 @@ fn interleave(frame: Frame, contents: Vec<AnswerSegment>) -> VecDeque<AnswerSegm
     segments
 }
 
-impl Source for WriteAnswerSender {
+impl ReplySource for WriteAnswerSender {
     async fn next(&mut self) -> Result<Option<Frames>> {
         if self.head.is_some() {
             return Ok(self.head.take());
@@ -201,7 +207,7 @@ impl Source for WriteAnswerSender {
                     bytes.is_empty()
                 }
                 Some(AnswerSegment::Unread(cursor)) => {
-                    cursor.fill(&self.pin.view(&self.node.state().view), room, &mut piece)?;
+                    cursor.fill(&self.pin.view(&self.handle.state().view), room, &mut piece)?;
                     if cursor.is_done() {
                         cursor.put_totals(&mut piece);
                     }

@@ -3,50 +3,54 @@
 //! etcd's releases differ in what they check when they apply an entry. A write that some of them would
 //! refuse and others apply is therefore refused here, before it reaches the log.
 
-use retcd_core::{Caller, Change, Write, request_text};
+use retcd_core::{Caller, LoggedChange, WriteRequest, request_text};
 use retcd_formats::Release;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_mvcc::WriteAnswer;
 
-use crate::grpc::{Code, Failure, Result};
-use crate::runtime::{Node, note_request};
+use crate::grpc::{CallError, Code, Result};
+use crate::runtime::{MemberHandle, note_request};
 
-pub async fn propose(node: &Node, change: Change, caller: Caller<'_>) -> Result<WriteAnswer> {
+pub async fn propose(handle: &MemberHandle, change: LoggedChange, caller: Caller<'_>) -> Result<WriteAnswer> {
     let write = change.as_write();
     note_request(|| request_text::of_write(write));
-    node.admit(write, caller).await?;
-    check_encoding(node, write, caller)?;
-    Ok(node.propose(change, caller).await?)
+    handle.admit(write, caller).await?;
+    check_encoding(handle, write, caller)?;
+    Ok(handle.propose(change, caller).await?)
 }
 
 /// Proposes a write whose response holds no key-values, and returns that response encoded.
-pub async fn propose_small(node: &Node, change: Change, caller: Caller<'_>) -> Result<Vec<u8>> {
-    Ok(propose(node, change, caller).await?.encode(&node.state().view)?)
+pub async fn propose_small(
+    handle: &MemberHandle,
+    change: LoggedChange,
+    caller: Caller<'_>,
+) -> Result<Vec<u8>> {
+    Ok(propose(handle, change, caller).await?.encode(&handle.state().view)?)
 }
 
 /// etcd 3.7 stops at a logged name that is not UTF-8, and cannot start again.
-fn check_encoding(node: &Node, write: Write<'_>, caller: Caller<'_>) -> Result<()> {
+fn check_encoding(handle: &MemberHandle, write: WriteRequest<'_>, caller: Caller<'_>) -> Result<()> {
     let strings: [&[u8]; 2] = match write {
-        Write::Admin(Admin::UserAdd(add)) => [&add.name, &add.password],
-        Write::Admin(Admin::UserChangePassword(change)) => [&change.name, &change.hashed_password],
-        Write::Admin(Admin::UserDelete(named) | Admin::RoleAdd(named)) => [&named.name, b""],
-        Write::Admin(Admin::UserGrantRole(grant)) => [&grant.user, &grant.role],
-        Write::Admin(Admin::UserRevokeRole(revoke)) => [&revoke.name, &revoke.role],
-        Write::Admin(Admin::RoleDelete(named)) => [&named.role, b""],
-        Write::Admin(Admin::RoleGrantPermission(grant)) => [&grant.name, b""],
-        Write::Admin(Admin::RoleRevokePermission(revoke)) => [&revoke.role, b""],
-        Write::Admin(Admin::Authenticate(login)) => [&login.name, b""],
+        WriteRequest::Admin(Admin::UserAdd(add)) => [&add.name, &add.password],
+        WriteRequest::Admin(Admin::UserChangePassword(change)) => [&change.name, &change.hashed_password],
+        WriteRequest::Admin(Admin::UserDelete(named) | Admin::RoleAdd(named)) => [&named.name, b""],
+        WriteRequest::Admin(Admin::UserGrantRole(grant)) => [&grant.user, &grant.role],
+        WriteRequest::Admin(Admin::UserRevokeRole(revoke)) => [&revoke.name, &revoke.role],
+        WriteRequest::Admin(Admin::RoleDelete(named)) => [&named.role, b""],
+        WriteRequest::Admin(Admin::RoleGrantPermission(grant)) => [&grant.name, b""],
+        WriteRequest::Admin(Admin::RoleRevokePermission(revoke)) => [&revoke.role, b""],
+        WriteRequest::Admin(Admin::Authenticate(login)) => [&login.name, b""],
         _ => [b"", b""],
     };
     if strings.into_iter().chain([caller.name]).all(|string| str::from_utf8(string).is_ok()) {
         return Ok(());
     }
-    if node.state().cluster.effective_version().release(0).needs_utf8()
-        || node.shared.peer_might_run(Release::needs_utf8)
+    if handle.state().cluster.effective_version().release(0).needs_utf8()
+        || handle.shared.peer_might_run(Release::needs_utf8)
     {
         let cause = "etcdserver: a name in this request is not UTF-8, and etcd 3.7 crashes on that; \
                      it is taken only while every member is up and older than 3.7, so use an account with another name";
-        return Err(Failure::new(Code::InvalidArgument, cause));
+        return Err(CallError::new(Code::InvalidArgument, cause));
     }
     Ok(())
 }

@@ -5,34 +5,34 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use retcd_config::AutoCompaction;
-use retcd_core::Change;
+use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 const REVISION_MODE_INTERVAL: Duration = Duration::from_secs(300);
 const PERIOD_MAX: Duration = Duration::from_secs(3600);
 const SAMPLES_PER_PERIOD: u32 = 10;
 
-pub async fn run(node: Node, policy: AutoCompaction) {
-    let mut schedule = CompactionSchedule::new(policy, node.now());
+pub async fn run(handle: MemberHandle, policy: AutoCompaction) {
+    let mut schedule = CompactionSchedule::new(policy, handle.now());
     let mode = match policy {
         AutoCompaction::Periodic(_) => "periodic",
         AutoCompaction::Revision(_) => "revision",
     };
     loop {
-        let revision = node.state().view.revision();
-        let compacted = node.state().view.compacted();
-        let due = schedule.observe(node.now(), revision).filter(|due| *due > compacted.max(0));
+        let revision = handle.state().view.revision();
+        let compacted = handle.state().view.compacted();
+        let due = schedule.observe(handle.now(), revision).filter(|due| *due > compacted.max(0));
         if let Some(revision) = due
-            && let Some(term) = node.shared.leading_term()
+            && let Some(term) = handle.shared.leading_term()
         {
             tracing::info!(revision, "starting auto {mode} compaction");
             let request = Store::Compaction(CompactionRequest { revision, physical: false });
-            match node.propose_as_leader(Change::Store(request), term).await {
+            match handle.propose_as_leader(LoggedChange::Store(request), term).await {
                 Ok(_) => {
-                    schedule.compacted(node.now());
+                    schedule.compacted(handle.now());
                     tracing::info!(revision, "completed auto {mode} compaction");
                 }
                 Err(error) => {

@@ -7,27 +7,27 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retcd_core::Change;
+use retcd_core::LoggedChange;
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_mvcc::KvHash;
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 
 use super::next_turn_as_leader;
 use crate::api::hash_kv;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 #[derive(Clone)]
-pub struct Hashes {
-    pub node: Node,
-    pub queries: Queries,
+pub struct CorruptionChecker {
+    pub handle: MemberHandle,
+    pub queries: PeerClient,
 }
 
 /// What is done about a mismatch.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Response {
+pub enum MismatchAction {
     /// Report it in the log and in a metric.
     Report,
     /// Report it, and also raise the CORRUPT alarm.
@@ -42,10 +42,10 @@ struct HashComparison {
     members: usize,
 }
 
-impl Hashes {
+impl CorruptionChecker {
     /// Checks a member that is about to serve clients. The error names the peers from which it differs.
     pub async fn check_at_start(&self) -> Result<(), String> {
-        let (own, _) = hash_kv(&self.node, 0).await.map_err(|failure| failure.to_string())?;
+        let (own, _) = hash_kv(&self.handle, 0).await.map_err(|failure| failure.to_string())?;
         let mut comparison = self.compare(own).await;
         let agreeing = comparison.by_hash.remove(&own.hash).unwrap_or_default().len();
         let differing: Vec<_> = comparison.by_hash.values().flatten().map(MemberId::to_string).collect();
@@ -60,7 +60,7 @@ impl Hashes {
         Err(format!(
             "{} found data inconsistency with peers: at revision {} its hash differs from that of {}. Compare all \
              members with `etcdctl endpoint hashkv --cluster --rev={1}`, and replace the odd one out",
-            self.node.id(),
+            self.handle.id(),
             own.revision,
             differing.join(", ")
         ))
@@ -68,23 +68,23 @@ impl Hashes {
 
     pub async fn check_periodically(self, interval: Duration) {
         loop {
-            next_turn_as_leader(&self.node, interval).await;
-            if let Ok((own, _)) = hash_kv(&self.node, 0).await {
-                self.check(own, Response::Alarm).await;
+            next_turn_as_leader(&self.handle, interval).await;
+            if let Ok((own, _)) = hash_kv(&self.handle, 0).await {
+                self.check(own, MismatchAction::Alarm).await;
             }
         }
     }
 
     /// Compares the hashes of recent compactions, newest first, until one gives a verdict. Compaction reads
     /// the history anyway, so these hashes cost nothing.
-    pub async fn check_compactions(self, interval: Duration, response: Response) {
+    pub async fn check_compactions(self, interval: Duration, response: MismatchAction) {
         let mut checked_revision = 0;
         loop {
-            next_turn_as_leader(&self.node, interval).await;
-            if self.node.peers().is_empty() {
+            next_turn_as_leader(&self.handle, interval).await;
+            if self.handle.peers().is_empty() {
                 continue;
             }
-            let hashes = self.node.state().view.committed().compaction_hashes.clone();
+            let hashes = self.handle.state().view.committed().compaction_hashes.clone();
             for own in hashes.into_iter().rev() {
                 if own.revision <= checked_revision {
                     break;
@@ -100,7 +100,7 @@ impl Hashes {
 
     /// Compares one hash and responds to a mismatch. Returns whether there was a verdict, which means that a
     /// mismatch was found and dealt with, or that every member agreed.
-    async fn check(&self, own: KvHash, response: Response) -> bool {
+    async fn check(&self, own: KvHash, response: MismatchAction) -> bool {
         let comparison = self.compare(own).await;
         let suspects = comparison.suspects();
         let checked = comparison.by_hash.values().flatten().count();
@@ -109,7 +109,7 @@ impl Hashes {
             retcd_telemetry::metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
         }
         for suspect in &suspects {
-            if response == Response::Report {
+            if response == MismatchAction::Report {
                 tracing::error!(member = %suspect, revision = own.revision, hashes = %comparison, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
                 continue;
             }
@@ -119,7 +119,8 @@ impl Hashes {
                 member_id: suspect.0,
                 alarm: AlarmType::Corrupt.into(),
             };
-            if let Err(error) = self.node.propose_as_root(Change::Store(Store::Alarm(request))).await {
+            if let Err(error) = self.handle.propose_as_root(LoggedChange::Store(Store::Alarm(request))).await
+            {
                 tracing::warn!(%error, "failed to raise the CORRUPT alarm");
                 return false;
             }
@@ -133,14 +134,14 @@ impl Hashes {
     }
 
     async fn compare(&self, own: KvHash) -> HashComparison {
-        let peers = self.node.peers();
-        let cluster = self.node.shared.identity.cluster;
+        let peers = self.handle.peers();
+        let cluster = self.handle.shared.identity.cluster;
         // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
         // So in that case it is asked for its newest revision instead.
         let asked = if own.revision == own.compact_revision { 0 } else { own.revision };
         let answers =
             join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, asked))).await;
-        let mut by_hash = BTreeMap::from([(own.hash, vec![self.node.id()])]);
+        let mut by_hash = BTreeMap::from([(own.hash, vec![self.handle.id()])]);
         for (peer, answer) in peers.iter().zip(answers) {
             let reason = match answer {
                 Ok(theirs) if asked == 0 && theirs.header.revision != own.revision => {

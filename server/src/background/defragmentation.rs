@@ -3,13 +3,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_disk::{Disk, OsDisk};
-use retcd_mvcc::Tables;
+use retcd_mvcc::DbReader;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::defragment;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const LARGE_FILE_BYTES: u64 = 64 << 20;
@@ -22,8 +22,8 @@ const URGENT_TURN: Duration = Duration::from_secs(4);
 /// The length of a member's turn otherwise.
 const TURN: Duration = Duration::from_secs(60);
 
-pub struct Defragmentation {
-    node: Node,
+pub struct AutoDefragmenter {
+    handle: MemberHandle,
     delay: Duration,
     /// Since when most of the db has been free. That must last for `delay`, because pages that a compaction
     /// frees and the next minutes' writes reuse are not wasted.
@@ -34,19 +34,19 @@ pub struct Defragmentation {
 struct DbFigures {
     revision: i64,
     /// The revision up to which compaction has removed rows from the db.
-    swept: i64,
+    finished_compaction: i64,
     size_bytes: u64,
 }
 
-impl Defragmentation {
-    pub fn new(node: &Node, config: &Config) -> Defragmentation {
-        Defragmentation { node: node.clone(), delay: config.auto_defrag_delay, mostly_free_since: None }
+impl AutoDefragmenter {
+    pub fn new(handle: &MemberHandle, config: &MemberConfig) -> AutoDefragmenter {
+        AutoDefragmenter { handle: handle.clone(), delay: config.auto_defrag_delay, mostly_free_since: None }
     }
 
     pub async fn run(mut self) {
         loop {
             sleep(CHECK_INTERVAL).await;
-            let db = self.node.state().view.committed().tables.clone();
+            let db = self.handle.state().view.committed().reader.clone();
             let Some(reason) = self.reason(&db) else { continue };
             let path = db.path().to_owned();
             let size = db.size_bytes();
@@ -76,12 +76,16 @@ impl Defragmentation {
 
     async fn defragment(&self) {
         let measure = || {
-            let state = self.node.state();
+            let state = self.handle.state();
             let db = state.view.committed();
-            DbFigures { revision: db.revision, swept: db.swept, size_bytes: db.tables.size_bytes() }
+            DbFigures {
+                revision: db.revision,
+                finished_compaction: db.finished_compaction,
+                size_bytes: db.reader.size_bytes(),
+            }
         };
         let before = measure();
-        if defragment(&self.node).await.is_err() {
+        if defragment(&self.handle).await.is_err() {
             return self.put_off(sleep(RETRY_PAUSE)).await;
         }
         // A fresh copy has a few free leaves of its own. With large values and a small quota, those alone can
@@ -92,37 +96,41 @@ impl Defragmentation {
                 "db-size-bytes" = after.size_bytes,
                 "defragmenting gained nothing; compact, or raise --quota-backend-bytes"
             );
-            self.put_off(timeout(RETRY_PAUSE, self.node.wait_for_sweep(before.swept + 1))).await;
+            self.put_off(timeout(
+                RETRY_PAUSE,
+                self.handle.wait_for_physical_compaction(before.finished_compaction + 1),
+            ))
+            .await;
         }
     }
 
     /// Postpones defragmentation until `until` resolves. Meanwhile writes may not exceed the quota at all, or
     /// they would fill the disk instead of raising the alarm.
     async fn put_off(&self, until: impl Future) {
-        self.node.shared.set_put_off_defragmenting(true);
+        self.handle.shared.set_put_off_defragmenting(true);
         until.await;
-        self.node.shared.set_put_off_defragmenting(false);
+        self.handle.shared.set_put_off_defragmenting(false);
     }
 
     /// Returns the reason to defragment now, or `None` if there is none or it is not this member's turn.
-    fn reason(&mut self, db: &Tables) -> Option<&'static str> {
+    fn reason(&mut self, db: &DbReader) -> Option<&'static str> {
         let is_mostly_free = db.size_bytes() >= LARGE_FILE_BYTES && db.in_use_bytes() < db.size_bytes() / 2;
         if !is_mostly_free {
             self.mostly_free_since = None;
         } else if self.mostly_free_since.is_none() {
             self.mostly_free_since = Some(Instant::now());
         }
-        let (reason, turn) = if self.node.quota.is_crowded_by_free_pages(db) {
+        let (reason, turn) = if self.handle.quota.is_crowded_by_free_pages(db) {
             ("free pages near the quota", URGENT_TURN)
         } else if self.mostly_free_since.is_some_and(|since| since.elapsed() >= self.delay) {
             ("most of the db is free", TURN)
         } else {
             return None;
         };
-        let peers = self.node.peers();
-        let rank = peers.iter().filter(|peer| peer.id < self.node.id()).count();
+        let peers = self.handle.peers();
+        let rank = peers.iter().filter(|peer| peer.id < self.handle.id()).count();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        (db.size_bytes() >= self.node.quota.bytes || may_begin(rank, peers.len() + 1, now, turn))
+        (db.size_bytes() >= self.handle.quota.bytes || may_begin(rank, peers.len() + 1, now, turn))
             .then_some(reason)
     }
 }

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use retcd_core::Contested;
 use retcd_formats::{Member, MemberId, Refusal};
-use retcd_peer::{Queries, QueryError};
+use retcd_peer::{PeerClient, QueryError};
 use retcd_telemetry::metrics::events as metrics;
 use tokio::time::{sleep, timeout};
 
 use crate::api::hash_kv;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The least time between two comparisons. Any client of an etcd member can cause contested entries.
 const PAUSE_MIN: Duration = Duration::from_secs(5);
@@ -24,9 +24,9 @@ const PAUSE_PER_WORK: u32 = 20;
 /// How often to compare while there is a doubt that no single comparison settles.
 const DOUBT_INTERVAL: Duration = Duration::from_secs(300);
 
-pub struct Divergence {
-    pub node: Node,
-    pub queries: Queries,
+pub struct DivergenceMonitor {
+    pub handle: MemberHandle,
+    pub queries: PeerClient,
 }
 
 /// The results of the comparisons so far.
@@ -45,24 +45,24 @@ enum PeerVerdict {
     Unknown(String),
 }
 
-impl Divergence {
+impl DivergenceMonitor {
     /// Runs until the member stops. Contested entries are counted and logged even if `compares` is off.
     pub async fn watch(self, compares: bool) {
         let mut seen = Contested::default();
         let mut comparisons = PeerComparisons::default();
         let mut last_reason = Instant::now();
         loop {
-            let new_entries = self.node.wait_for_contested(seen);
+            let new_entries = self.handle.wait_for_contested(seen);
             if let Ok(Err(_stopped)) = timeout(PAUSE_MIN, new_entries).await {
                 return;
             }
-            let contested = self.node.state().contested;
+            let contested = self.handle.state().contested;
             let has_new_entries = contested != seen;
             if has_new_entries {
                 report_contested(contested, seen);
                 seen = contested;
             }
-            let peers = self.node.peers();
+            let peers = self.handle.peers();
             let is_doubt_due = last_reason.elapsed() >= DOUBT_INTERVAL && self.has_lasting_doubt(seen);
             if compares && (has_new_entries || is_doubt_due) {
                 last_reason = Instant::now();
@@ -71,7 +71,8 @@ impl Divergence {
 
             let start = Instant::now();
             let is_due = |peer: &&Member| {
-                comparisons.pending.contains(&peer.id) && self.node.transport.active_since(peer.id).is_some()
+                comparisons.pending.contains(&peer.id)
+                    && self.handle.transport.active_since(peer.id).is_some()
             };
             let due = Vec::from_iter(peers.iter().filter(is_due));
             if !due.is_empty() {
@@ -88,17 +89,17 @@ impl Divergence {
     /// Whether a difference could still appear later: a contested entry has touched accounts or leases, which
     /// no hash covers, or a peer runs an untested release.
     fn has_lasting_doubt(&self, contested: Contested) -> bool {
-        let programs = self.node.shared.peer_programs();
-        let state = self.node.state();
-        let mut releases = programs.etcd_members(&state.cluster.roster).map(|(_, release)| release);
+        let programs = self.handle.shared.peer_programs();
+        let state = self.handle.state();
+        let mut releases = programs.etcd_members(&state.cluster.membership).map(|(_, release)| release);
         contested.reached_beyond_keys || releases.any(|release| !release.is_tested())
     }
 
     async fn compare(&self, peers: &[&Member], comparisons: &mut PeerComparisons) {
-        if self.node.linearize().await.is_err() {
+        if self.handle.linearize().await.is_err() {
             return;
         }
-        let Ok((own, revision)) = hash_kv(&self.node, 0).await else { return };
+        let Ok((own, revision)) = hash_kv(&self.handle, 0).await else { return };
         let verdicts = join_all(peers.iter().map(|peer| self.compare_with(peer, own, revision))).await;
         for (peer, verdict) in peers.iter().zip(verdicts) {
             match verdict.unwrap_or_else(|error| PeerVerdict::Unknown(error.to_string())) {
@@ -138,21 +139,21 @@ impl Divergence {
         // So in that case it is asked for its newest revision instead.
         let asked = if revision == own.compact_revision { 0 } else { revision };
         let theirs =
-            match self.queries.hash_kv(&peer.peer_urls, self.node.shared.identity.cluster, asked).await {
+            match self.queries.hash_kv(&peer.peer_urls, self.handle.shared.identity.cluster, asked).await {
                 Err(QueryError::Refused(Refusal::FutureRevision)) => {
                     return Ok(PeerVerdict::Differs(format!("it has not reached revision {revision}")));
                 }
                 answer => answer?,
             };
         // Likewise, after this read this member has applied at least as much as the peer had.
-        self.node.linearize().await?;
+        self.handle.linearize().await?;
         let their_revision = theirs.header.revision;
-        if their_revision < revision || their_revision > self.node.state().view.revision() {
+        if their_revision < revision || their_revision > self.handle.state().view.revision() {
             return Ok(PeerVerdict::Differs(format!(
                 "it is at revision {their_revision}, and this member is not"
             )));
         }
-        let has_compacted_since = self.node.state().view.compacted() != own.compact_revision;
+        let has_compacted_since = self.handle.state().view.compacted() != own.compact_revision;
         if theirs.compact_revision != own.compact_revision && !has_compacted_since {
             let compacted = theirs.compact_revision;
             return Ok(PeerVerdict::Differs(format!(

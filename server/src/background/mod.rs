@@ -10,52 +10,55 @@ mod versions;
 
 use std::time::Duration;
 
-use retcd_config::{Config, Gate};
-use retcd_peer::Queries;
+use retcd_config::{Gate, MemberConfig};
+use retcd_peer::PeerClient;
 use tokio::task::JoinSet;
 
-use self::corruption::{Hashes, Response};
-use self::defragmentation::Defragmentation;
-use self::divergence::Divergence;
-use self::versions::Versions;
-use crate::runtime::Node;
+use self::corruption::{CorruptionChecker, MismatchAction};
+use self::defragmentation::AutoDefragmenter;
+use self::divergence::DivergenceMonitor;
+use self::versions::VersionMonitor;
+use crate::runtime::MemberHandle;
 
 /// Starts the jobs that the settings ask for. Dropping the set ends them.
-pub fn start(node: &Node, queries: &Queries, config: &Config) -> JoinSet<()> {
+pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig) -> JoinSet<()> {
     let mut jobs = JoinSet::new();
-    let versions = Versions { node: node.clone(), queries: queries.clone() };
-    let hashes = Hashes { node: node.clone(), queries: queries.clone() };
-    jobs.spawn(space::warn_near_quota(node.clone()));
+    let versions = VersionMonitor { handle: handle.clone(), queries: queries.clone() };
+    let hashes = CorruptionChecker { handle: handle.clone(), queries: queries.clone() };
+    jobs.spawn(space::warn_near_quota(handle.clone()));
     jobs.spawn(versions.clone().decide());
     jobs.spawn(versions.clone().warn_if_holding_back());
     if !config.downgrade_check_time.is_zero() {
         jobs.spawn(versions.end_downgrades(config.downgrade_check_time));
     }
     if let Some(policy) = config.auto_compaction() {
-        jobs.spawn(compaction::run(node.clone(), policy));
+        jobs.spawn(compaction::run(handle.clone(), policy));
     }
     if !config.corrupt_check_time.is_zero() {
         jobs.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
     }
     if config.gate(Gate::CompactHashCheck) || config.compare_hashes {
-        let response = if config.gate(Gate::CompactHashCheck) { Response::Alarm } else { Response::Report };
+        let response =
+            if config.gate(Gate::CompactHashCheck) { MismatchAction::Alarm } else { MismatchAction::Report };
         jobs.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
     }
-    jobs.spawn(Divergence { node: node.clone(), queries: queries.clone() }.watch(config.compare_hashes));
+    jobs.spawn(
+        DivergenceMonitor { handle: handle.clone(), queries: queries.clone() }.watch(config.compare_hashes),
+    );
     if config.auto_defrag {
-        jobs.spawn(Defragmentation::new(node, config).run());
+        jobs.spawn(AutoDefragmenter::new(handle, config).run());
     }
     if !config.scrub_interval.is_zero() {
-        jobs.spawn(scrub::run(node.clone(), config.scrub_interval));
+        jobs.spawn(scrub::run(handle.clone(), config.scrub_interval));
     }
     jobs
 }
 
 /// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.
-async fn next_turn_as_leader(node: &Node, interval: Duration) -> u64 {
+async fn next_turn_as_leader(handle: &MemberHandle, interval: Duration) -> u64 {
     loop {
         tokio::time::sleep(interval).await;
-        if let Some(term) = node.shared.leading_term() {
+        if let Some(term) = handle.shared.leading_term() {
             return term;
         }
     }

@@ -12,7 +12,7 @@ use retcd_telemetry::metrics::events as metrics;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The pause before each read. It limits a scrub to 250 reads, or 16 MB, a second.
 const READ_PAUSE: Duration = Duration::from_millis(4);
@@ -20,15 +20,15 @@ const READ_PAUSE: Duration = Duration::from_millis(4);
 const RETRY_DIVISOR: u32 = 24;
 const PROBLEMS_LOGGED: usize = 10;
 
-pub async fn run(node: Node, interval: Duration) {
+pub async fn run(handle: MemberHandle, interval: Duration) {
     // The first delay is random, so that members which start together scrub at different times, and one that
     // restarts daily still gets to scrub.
     sleep(interval.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
     loop {
-        let node = node.clone();
+        let handle = handle.clone();
         let stopping = CancellationToken::new();
         let _stops_with_this_task = stopping.clone().drop_guard();
-        let outcome = tokio::task::spawn_blocking(move || scrub(node, stopping)).await;
+        let outcome = tokio::task::spawn_blocking(move || scrub(handle, stopping)).await;
         let gave_up = matches!(outcome, Ok(ScrubOutcome::GaveUp));
         sleep(if gave_up { interval / RETRY_DIVISOR } else { interval }).await;
     }
@@ -40,18 +40,18 @@ enum ScrubOutcome {
     GaveUp,
 }
 
-fn scrub(node: Node, stopping: CancellationToken) -> ScrubOutcome {
-    let db = node.state().view.committed().tables.clone();
+fn scrub(handle: MemberHandle, stopping: CancellationToken) -> ScrubOutcome {
+    let db = handle.state().view.committed().reader.clone();
     let start = Instant::now();
     let size = db.size_bytes();
     let has_given_up = Arc::new(AtomicBool::new(false));
     let gives_up = Arc::clone(&has_given_up);
     // The pages being checked cannot be reused, so the file grows under writes. The scrub lets that growth
     // take half of the room that is left below the quota.
-    let size_max = size + node.quota.bytes.saturating_sub(size) / 2;
+    let size_max = size + handle.quota.bytes.saturating_sub(size) / 2;
     let before_read = move || {
         std::thread::sleep(READ_PAUSE);
-        let size_now = node.state().view.committed().tables.size_bytes();
+        let size_now = handle.state().view.committed().reader.size_bytes();
         // If the db has shrunk, a new file has replaced this one, which cannot be freed while it is being
         // read.
         let is_in_the_way = size_now < size || size_now > size_max;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use retcd_mvcc::{Fault, Usage};
+use retcd_mvcc::{PrefixUsage, StoreFault};
 use tokio::time::{Instant, sleep};
 
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const LEVELS_PERCENT: [u64; 4] = [70, 80, 90, 95];
@@ -15,12 +15,12 @@ const REMINDER: Duration = Duration::from_secs(1800);
 const ROWS_PER_VIEW: usize = 10_000;
 const PREFIXES_NAMED: usize = 5;
 
-pub async fn warn_near_quota(node: Node) {
-    let quota = node.quota;
+pub async fn warn_near_quota(handle: MemberHandle) {
+    let quota = handle.quota;
     let mut last_warning: Option<(u64, Instant)> = None;
     loop {
         sleep(CHECK_INTERVAL).await;
-        let in_use = node.state().view.committed().tables.in_use_bytes();
+        let in_use = handle.state().view.committed().reader.in_use_bytes();
         let Some(level) = LEVELS_PERCENT.into_iter().rfind(|&level| in_use >= quota.percent(level)) else {
             continue;
         };
@@ -28,7 +28,7 @@ pub async fn warn_near_quota(node: Node) {
             continue;
         }
         last_warning = Some((level, Instant::now()));
-        let Some(largest) = largest_prefixes(&node).await else { return };
+        let Some(largest) = largest_prefixes(&handle).await else { return };
         tracing::warn!(
             "db-size-in-use-bytes" = in_use,
             "quota-size-bytes" = quota.bytes,
@@ -40,12 +40,13 @@ pub async fn warn_near_quota(node: Node) {
 }
 
 /// Lists the largest key prefixes with their sizes. Returns `None` if the member is stopping.
-async fn largest_prefixes(node: &Node) -> Option<Result<String, Fault>> {
-    let mut usage = Usage::default();
+async fn largest_prefixes(handle: &MemberHandle) -> Option<Result<String, StoreFault>> {
+    let mut usage = PrefixUsage::default();
     let mut is_done = false;
     while !is_done {
-        let node = node.clone();
-        let added = move || usage.add_rows(&node.state().view, ROWS_PER_VIEW).map(|is_done| (usage, is_done));
+        let handle = handle.clone();
+        let added =
+            move || usage.add_rows(&handle.state().view, ROWS_PER_VIEW).map(|is_done| (usage, is_done));
         match tokio::task::spawn_blocking(added).await.ok()? {
             Ok(next) => (usage, is_done) = next,
             Err(fault) => return Some(Err(fault)),

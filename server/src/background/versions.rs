@@ -4,31 +4,31 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retcd_core::{Change, Cluster, UNDECIDED_VERSION};
+use retcd_core::{Cluster, LoggedChange, UNDECIDED_VERSION};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{SetDowngrade, SetVersion};
 use retcd_formats::{EtcdVersion, Version};
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 
 use super::next_turn_as_leader;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 const INTERVAL: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
-pub struct Versions {
-    pub node: Node,
-    pub queries: Queries,
+pub struct VersionMonitor {
+    pub handle: MemberHandle,
+    pub queries: PeerClient,
 }
 
-impl Versions {
+impl VersionMonitor {
     /// Updates the cluster's version while this member leads, periodically and after each change of leader.
     pub async fn decide(self) {
-        let mut leader = self.node.leader_changes();
+        let mut leader = self.handle.leader_changes();
         loop {
             // A new leader may not yet have applied the last decision.
-            if let Some(term) = self.node.shared.leading_term()
-                && self.node.linearize().await.is_ok()
+            if let Some(term) = self.handle.shared.leading_term()
+                && self.handle.linearize().await.is_ok()
             {
                 self.update_cluster_version(term).await;
             }
@@ -39,11 +39,11 @@ impl Versions {
     }
 
     async fn update_cluster_version(&self, term: u64) {
-        let cluster = self.node.state().cluster.clone();
-        let own = self.node.announced_version().version();
+        let cluster = self.handle.state().cluster.clone();
+        let own = self.handle.announced_version().version();
         let oldest = self.peer_versions().await.map(|peers| peers.into_iter().fold(own, Version::min));
         let Some(next) = next_version(&cluster, oldest) else { return };
-        match cluster.roster.version {
+        match cluster.membership.version {
             None => {
                 tracing::info!("cluster-version" = %next, "setting up initial cluster version using v3 API")
             }
@@ -59,9 +59,9 @@ impl Versions {
     /// While this member leads, ends a downgrade once every member announces the target version.
     pub async fn end_downgrades(self, interval: Duration) {
         loop {
-            let term = next_turn_as_leader(&self.node, interval).await;
-            let Some(target) = self.node.state().cluster.downgrade_target() else { continue };
-            let is_done = self.node.announced_version().version() == target
+            let term = next_turn_as_leader(&self.handle, interval).await;
+            let Some(target) = self.handle.state().cluster.downgrade_target() else { continue };
+            let is_done = self.handle.announced_version().version() == target
                 && self
                     .peer_versions()
                     .await
@@ -77,13 +77,13 @@ impl Versions {
     pub async fn warn_if_holding_back(self) {
         let mut warned_of = None;
         loop {
-            let own = self.node.announced_version();
+            let own = self.handle.announced_version();
             let newest = self
                 .peer_versions()
                 .await
                 .and_then(|peers| peers.into_iter().max())
                 .and_then(EtcdVersion::of);
-            let is_downgrading = self.node.state().cluster.downgrade_target().is_some();
+            let is_downgrading = self.handle.state().cluster.downgrade_target().is_some();
             if let Some(newer) = newest
                 && newer > own
                 && warned_of != Some(newer)
@@ -95,14 +95,14 @@ impl Versions {
                      restart with --etcd-version={newer}, after which etcd {own} cannot take this data dir back"
                 );
             }
-            let pause = if self.node.shared.leader().is_some() { 15 * INTERVAL } else { INTERVAL };
+            let pause = if self.handle.shared.leader().is_some() { 15 * INTERVAL } else { INTERVAL };
             tokio::time::sleep(pause).await;
         }
     }
 
     /// Asks the peers for their versions. Returns `None` unless every peer answers.
     async fn peer_versions(&self) -> Option<Vec<Version>> {
-        let peers = self.node.peers();
+        let peers = self.handle.peers();
         let answers = join_all(peers.iter().map(|peer| self.queries.versions(&peer.peer_urls))).await;
         for (peer, answer) in peers.iter().zip(&answers) {
             if let Err(error) = answer {
@@ -115,7 +115,7 @@ impl Versions {
     /// Proposes a request as the leader of `term`, and returns whether it was applied. If not, a later round
     /// tries again.
     async fn propose(&self, request: Admin, term: u64) -> bool {
-        let outcome = self.node.propose_as_leader(Change::Admin(request), term).await;
+        let outcome = self.handle.propose_as_leader(LoggedChange::Admin(request), term).await;
         if let Err(error) = &outcome {
             tracing::warn!(%error, "failed to update cluster version");
         }
@@ -128,7 +128,7 @@ impl Versions {
 fn next_version(cluster: &Cluster, oldest: Option<Version>) -> Option<Version> {
     // No member could go on with a version that it does not know.
     let known = |version: &Version| EtcdVersion::of(*version).is_some();
-    match (cluster.roster.version, cluster.downgrade_target()) {
+    match (cluster.membership.version, cluster.downgrade_target()) {
         (None, _) => Some(oldest.filter(known).unwrap_or(UNDECIDED_VERSION)),
         (Some(_), Some(target)) => {
             let allowed = cluster.version().and_then(EtcdVersion::downgrade_target).map(EtcdVersion::version);

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retcd_config::{ClusterState, Config};
+use retcd_config::{ClusterState, MemberConfig};
 use retcd_core::{Identity, UNDECIDED_VERSION};
 use retcd_formats::{Attributes, ClusterId, EtcdVersion, Member, MemberId, Version};
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 use tokio::time::timeout;
 
 use super::urls;
@@ -29,7 +29,7 @@ pub struct MemberOrigin {
 
 impl MemberOrigin {
     /// Finds the origin of a member with an empty data dir, by asking its peers.
-    pub async fn find(config: &Config, queries: &Queries) -> Result<MemberOrigin, Error> {
+    pub async fn find(config: &MemberConfig, queries: &PeerClient) -> Result<MemberOrigin, Error> {
         let (own, members) = listed_members(config).await?;
         let peers: Vec<_> = members.iter().filter(|member| member.id != own.id).cloned().collect();
         match config.initial_cluster_state {
@@ -41,7 +41,11 @@ impl MemberOrigin {
     /// Finds the origin of a member whose first start left an empty log. etcd would wait to hear from a
     /// leader, which the only member of a cluster never does. Returns `None` if waiting is right: the member
     /// may have been joining, whatever its flags say now, and must then not create a cluster of its own.
-    pub async fn find_again(logged: Identity, config: &Config, queries: &Queries) -> Option<MemberOrigin> {
+    pub async fn find_again(
+        logged: Identity,
+        config: &MemberConfig,
+        queries: &PeerClient,
+    ) -> Option<MemberOrigin> {
         let is_joining = config.initial_cluster_state == ClusterState::Existing;
         if is_joining || config.needs_discovery() || config.force_new_cluster {
             return None;
@@ -62,16 +66,17 @@ impl MemberOrigin {
         own: Member,
         members: Vec<Member>,
         peers: &[Member],
-        config: &Config,
-        queries: &Queries,
+        config: &MemberConfig,
+        queries: &PeerClient,
     ) -> Result<MemberOrigin, Error> {
         let ask = |peer: &Member| {
             let urls = peer.peer_urls.clone();
             async move { timeout(PEER_TIMEOUT, queries.members(&urls)).await.ok()?.ok() }
         };
-        let (rosters, oldest) = tokio::join!(join_all(peers.iter().map(ask)), oldest_peer(peers, queries));
+        let (memberships, oldest) =
+            tokio::join!(join_all(peers.iter().map(ask)), oldest_peer(peers, queries));
         let has_served = |known: &Member| known.id == own.id && !known.attributes.client_urls.is_empty();
-        if rosters.iter().flatten().any(|(_, roster)| roster.iter().any(has_served)) {
+        if memberships.iter().flatten().any(|(_, membership)| membership.iter().any(has_served)) {
             return Err(Error::refused(format_args!(
                 "member {0} has already been bootstrapped, and its data is not in {1}. If it is elsewhere, give that \
                  --data-dir. If it is lost, run `etcdctl member remove {0}` and `etcdctl member add`, and start \
@@ -92,8 +97,8 @@ impl MemberOrigin {
         own: Member,
         listed: Vec<Member>,
         peers: &[Member],
-        config: &Config,
-        queries: &Queries,
+        config: &MemberConfig,
+        queries: &PeerClient,
     ) -> Result<MemberOrigin, Error> {
         let answers = join_all(peers.iter().map(|peer| queries.members(&peer.peer_urls))).await;
         let mut cause = "--initial-cluster names no other member".to_owned();
@@ -125,7 +130,7 @@ impl MemberOrigin {
 /// The oldest version among those peers that answer at once.
 pub async fn oldest_peer<'a>(
     peers: impl IntoIterator<Item = &'a Member>,
-    queries: &Queries,
+    queries: &PeerClient,
 ) -> Option<EtcdVersion> {
     let asked: Vec<_> =
         peers.into_iter().map(|peer| timeout(PEER_TIMEOUT, queries.versions(&peer.peer_urls))).collect();
@@ -135,7 +140,7 @@ pub async fn oldest_peer<'a>(
 
 /// Returns this member and all members of `--initial-cluster`, with the ids that they would have in a new
 /// cluster.
-async fn listed_members(config: &Config) -> Result<(Member, Vec<Member>), Error> {
+async fn listed_members(config: &MemberConfig) -> Result<(Member, Vec<Member>), Error> {
     let member = |(name, peer_urls): &(String, Vec<_>)| {
         let peer_urls = urls::texts(peer_urls);
         let attributes = Attributes { name: name.clone(), client_urls: Vec::new() };
@@ -215,7 +220,7 @@ async fn member_at<'a>(members: &'a [Member], peer_urls: &[String]) -> Option<&'
 async fn version_to_join(
     peers: &[Member],
     pinned: Option<EtcdVersion>,
-    queries: &Queries,
+    queries: &PeerClient,
 ) -> Result<EtcdVersion, Error> {
     let answers = join_all(peers.iter().map(|peer| queries.versions(&peer.peer_urls))).await;
     let answers: Vec<_> = answers.into_iter().flatten().collect();

@@ -1,7 +1,7 @@
 //! The log lines of a start: the settings in force, and what was recovered from the data dir. Most have
 //! etcd's own wording.
 
-use retcd_config::{ClusterState, Config, Gate, TlsSettings, TokenKind, Url};
+use retcd_config::{ClusterState, Gate, MemberConfig, TlsSettings, TokenKind, Url};
 use retcd_formats::EtcdVersion;
 use tracing::{info, warn};
 
@@ -9,7 +9,7 @@ use super::urls::texts;
 use super::{Recovered, data_dir};
 use crate::limits;
 
-pub fn log_settings(config: &Config) {
+pub fn log_settings(config: &MemberConfig) {
     // A data dir that cannot be read is reported when it is opened.
     let is_initialized = retcd_core::is_initialised(&data_dir(config)).unwrap_or(true);
     let root = config.data_dir.display();
@@ -80,23 +80,23 @@ pub fn log_settings(config: &Config) {
     }
 }
 
-pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
+pub fn log_recovered(recovered: &Recovered, config: &MemberConfig, is_restart: bool) {
     let shared = &recovered.stages.shared;
     let state = shared.state();
     let own = shared.identity;
-    let members = &state.cluster.roster.members;
+    let members = &state.cluster.membership.members;
     for member in recovered.expected_members.iter().chain(members.values()) {
         retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
     }
     retcd_telemetry::logs::name_member(own.member, &config.name);
 
-    let tables = &state.view.committed().tables;
+    let reader = &state.view.committed().reader;
     info!(path = %data_dir(config).snaps().db_path().display(), "opened backend db");
     info!(index = state.applied, "restore consistentIndex");
     if is_restart {
         info!(
-            "backend-size-bytes" = tables.size_bytes(),
-            "backend-size-in-use-bytes" = tables.in_use_bytes(),
+            "backend-size-bytes" = reader.size_bytes(),
+            "backend-size-in-use-bytes" = reader.in_use_bytes(),
             "recovered v3 backend"
         );
     }
@@ -140,7 +140,7 @@ pub fn log_recovered(recovered: &Recovered, config: &Config, is_restart: bool) {
     );
 }
 
-fn log_listeners(config: &Config) {
+fn log_listeners(config: &MemberConfig) {
     info!("listen-peer-urls" = ?texts(&config.listen_peer_urls), "configuring peer listeners");
     if config.listen_peer_urls.iter().any(Url::is_tls) {
         info!("tls-info" = describe_tls(&config.peer_tls()), "cipher-suites" = ?config.cipher_suites, "starting with peer TLS");
@@ -151,11 +151,11 @@ fn log_listeners(config: &Config) {
     }
 }
 
-fn log_quota(config: &Config) {
+fn log_quota(config: &MemberConfig) {
     let bytes = config.quota_backend_bytes;
     if bytes == u64::MAX {
         info!("disabled backend quota");
-    } else if bytes == Config::default().quota_backend_bytes {
+    } else if bytes == MemberConfig::default().quota_backend_bytes {
         info!("quota-size-bytes" = bytes, "enabled backend quota with default value");
     } else {
         info!("quota-size-bytes" = bytes, "enabled backend quota");

@@ -10,12 +10,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use retcd_config::{ClusterState, Config, Gate};
-use retcd_core::{DataDir, DbSource, FatalError, Findings, ForceAlone, Plan, Quota, Settings, Stages, Start};
+use retcd_config::{ClusterState, Gate, MemberConfig};
+use retcd_core::{
+    DataDir, DbSource, FatalError, ForceAlone, Quota, RecoveryPlan, StageSettings, Stages, StartFindings,
+    StartOptions,
+};
 use retcd_discovery::Founders;
 use retcd_disk::{Disk, NoSync, OsDisk};
 use retcd_formats::{EtcdVersion, Member};
-use retcd_peer::Queries;
+use retcd_peer::PeerClient;
 use retcd_snap::SnapDir;
 
 pub use self::founding::{MemberOrigin, oldest_peer};
@@ -34,30 +37,30 @@ pub const AWAITS_LEADER: &str = "the log has nothing in it yet, so this member s
 /// A data dir that has been read and checked, but not changed. It is locked if it holds a member.
 pub struct OpenedDataDir {
     dir: DataDir,
-    settings: Settings,
+    settings: StageSettings,
     /// `None` if the dir holds no member.
-    plan: Option<Plan>,
+    plan: Option<RecoveryPlan>,
 }
 
 /// All that the runtime needs to launch a member.
 pub struct Recovered {
     pub stages: Stages,
-    pub settings: Settings,
+    pub settings: StageSettings,
     pub snaps: SnapDir,
     /// The members of the cluster that a new member is joining. Its own log does not list them yet.
     pub expected_members: Vec<Member>,
 }
 
-pub fn data_dir(config: &Config) -> DataDir {
+pub fn data_dir(config: &MemberConfig) -> DataDir {
     let disk: Arc<dyn Disk> =
         if config.unsafe_no_fsync { Arc::new(NoSync(OsDisk)) } else { Arc::new(OsDisk) };
     DataDir::new(disk, &config.data_dir, config.wal_dir.as_deref())
 }
 
 /// Translates the flags into the core's settings.
-pub fn settings(config: &Config) -> Settings {
-    let defaults = Settings::default();
-    Settings {
+pub fn settings(config: &MemberConfig) -> StageSettings {
+    let defaults = StageSettings::default();
+    StageSettings {
         tick: config.heartbeat_interval,
         election_ticks: (config.election_timeout.as_millis() / config.heartbeat_interval.as_millis())
             as usize,
@@ -76,8 +79,8 @@ pub fn settings(config: &Config) -> Settings {
         wal_files_max: config.max_wals as usize,
         commit_interval: config.backend_batch_interval,
         commit_rows_max: config.backend_batch_limit as usize,
-        sweep_rows_max: config.compaction_batch_limit as usize,
-        sweep_pause: config.compaction_sleep_interval,
+        compaction_rows_max: config.compaction_batch_limit as usize,
+        compaction_pause: config.compaction_sleep_interval,
         load_threads: crate::limits::threads(config),
         quota: Quota { bytes: config.quota_backend_bytes, defragments_itself: config.auto_defrag },
         renews_ahead_of_apply: config.gate(Gate::FastLeaseKeepAlive),
@@ -90,13 +93,13 @@ pub fn settings(config: &Config) -> Settings {
 }
 
 /// Refuses a start if what was found in the data dir conflicts with the settings.
-pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error> {
+pub fn check_findings(findings: &StartFindings, config: &MemberConfig) -> Result<(), Error> {
     let cluster = &findings.final_cluster;
-    if cluster.roster.removed.contains(&findings.identity.member) {
+    if cluster.membership.removed.contains(&findings.identity.member) {
         return Err(FatalError::Removed.into());
     }
-    let is_lone_and_unbegun = findings.is_unbegun && findings.identity.is_sole_founder();
-    if is_lone_and_unbegun && config.initial_cluster_state == ClusterState::Existing {
+    let is_unused_sole_founder = findings.has_never_participated && findings.identity.is_sole_founder();
+    if is_unused_sole_founder && config.initial_cluster_state == ClusterState::Existing {
         return Err(Error::refused(
             "the log has nothing in it, and --initial-cluster-state=existing founds no cluster. If this member has \
              never served, start it with --initial-cluster-state=new. If it has, its data is lost: replace it, or \
@@ -113,7 +116,7 @@ pub fn check_findings(findings: &Findings, config: &Config) -> Result<(), Error>
 }
 
 /// Finds the initial members by discovery, and sets them in `config` as if they had been given as flags.
-pub async fn discover(config: &mut Config) -> Result<(), Error> {
+pub async fn discover(config: &mut MemberConfig) -> Result<(), Error> {
     let Founders { members, token } = retcd_discovery::find(config).await.map_err(Error::refused)?;
     tracing::info!(?members, "found all needed peers by discovery");
     config.initial_cluster = members;
@@ -122,12 +125,15 @@ pub async fn discover(config: &mut Config) -> Result<(), Error> {
 }
 
 impl OpenedDataDir {
-    pub async fn new(config: &Config) -> Result<OpenedDataDir, Error> {
+    pub async fn new(config: &MemberConfig) -> Result<OpenedDataDir, Error> {
         let dir = data_dir(config);
         let settings = settings(config);
         let opened = blocking(move || {
-            let plan =
-                if retcd_core::is_initialised(&dir)? { Some(Plan::new(&dir, &settings)?) } else { None };
+            let plan = if retcd_core::is_initialised(&dir)? {
+                Some(RecoveryPlan::new(&dir, &settings)?)
+            } else {
+                None
+            };
             Ok(OpenedDataDir { dir, settings, plan })
         });
         let opened = opened.await?;
@@ -142,19 +148,19 @@ impl OpenedDataDir {
     }
 
     /// Creates the member if the dir has none, then repairs and replays its files.
-    pub async fn recover(self, config: &Config, queries: &Queries) -> Result<Recovered, Error> {
+    pub async fn recover(self, config: &MemberConfig, queries: &PeerClient) -> Result<Recovered, Error> {
         let OpenedDataDir { dir, settings, mut plan } = self;
         let mut origin = None;
         if let Some(findings) = plan.as_ref().map(|plan| &plan.findings)
-            && findings.is_unbegun
+            && findings.has_never_participated
         {
             origin = MemberOrigin::find_again(findings.identity, config, queries).await;
         }
         if origin.is_some()
-            && let Some(unbegun) = plan.take()
+            && let Some(unused) = plan.take()
         {
             tracing::info!("the first start was cut short before it had logged anything; beginning again");
-            blocking(move || unbegun.discard_unbegun_log()).await?;
+            blocking(move || unused.discard_unused_log()).await?;
         }
         // As in etcd, a new member ignores `--force-new-cluster`, which may only have been left set.
         let force_alone = (config.force_new_cluster && plan.is_some()).then(|| ForceAlone {
@@ -163,7 +169,7 @@ impl OpenedDataDir {
         });
         let (plan, assumed_version, expected_members) = match plan {
             Some(plan) => {
-                if plan.findings.is_unbegun && !config.force_new_cluster {
+                if plan.findings.has_never_participated && !config.force_new_cluster {
                     tracing::warn!("{AWAITS_LEADER}");
                 }
                 let assumed = assumed_version(&plan.findings, config, queries).await;
@@ -180,7 +186,7 @@ impl OpenedDataDir {
                 let settings = settings.clone();
                 let founded = blocking(move || {
                     retcd_core::bootstrap(&dir, identity, &founders, version, &settings)?;
-                    Plan::new(&dir, &settings)
+                    RecoveryPlan::new(&dir, &settings)
                 });
                 (founded.await?, Some(version), expected)
             }
@@ -188,7 +194,7 @@ impl OpenedDataDir {
         log_findings(&plan.findings, &dir);
         let defragment_megabytes =
             Some(config.bootstrap_defrag_threshold_megabytes).filter(|threshold| *threshold > 0);
-        let start = Start {
+        let start = StartOptions {
             seed: getrandom::u64().map_err(std::io::Error::from)?,
             unix_millis: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
             assumed_version,
@@ -204,7 +210,11 @@ impl OpenedDataDir {
 }
 
 /// The version of etcd to act as until the cluster has decided on one. With `None`, the files decide.
-pub async fn assumed_version(findings: &Findings, config: &Config, queries: &Queries) -> Option<EtcdVersion> {
+pub async fn assumed_version(
+    findings: &StartFindings,
+    config: &MemberConfig,
+    queries: &PeerClient,
+) -> Option<EtcdVersion> {
     let cluster = &findings.final_cluster;
     if cluster.version().is_some() {
         return None;
@@ -212,11 +222,11 @@ pub async fn assumed_version(findings: &Findings, config: &Config, queries: &Que
     if config.etcd_version.is_some() || config.force_new_cluster {
         return config.etcd_version;
     }
-    let peers = cluster.roster.members.values().filter(|member| member.id != findings.identity.member);
+    let peers = cluster.membership.members.values().filter(|member| member.id != findings.identity.member);
     oldest_peer(peers, queries).await
 }
 
-fn log_findings(findings: &Findings, dir: &DataDir) {
+fn log_findings(findings: &StartFindings, dir: &DataDir) {
     if let Some(torn) = &findings.torn_tail {
         tracing::warn!(
             path = %torn.segment.display(),
@@ -229,7 +239,7 @@ fn log_findings(findings: &Findings, dir: &DataDir) {
     if let DbSource::Received(path) = &findings.db {
         tracing::info!(path = %path.display(), "installing the snapshot that arrived before the last stop");
     }
-    if matches!(findings.db, DbSource::Rebuilt) && !findings.is_unbegun {
+    if matches!(findings.db, DbSource::Rebuilt) && !findings.has_never_participated {
         tracing::warn!(
             "the db is missing or empty, and is made again from the log; check that the latest writes are there"
         );

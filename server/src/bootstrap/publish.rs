@@ -1,50 +1,50 @@
 //! The last step of a start.
 
-use retcd_config::Config;
-use retcd_core::Change;
+use retcd_config::MemberConfig;
+use retcd_core::LoggedChange;
 use retcd_formats::logpb::SetMemberAttributes;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::{Attributes, Refusal};
 
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
-pub async fn publish(node: &Node, config: &Config) -> Result<(), Refusal> {
+pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(), Refusal> {
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
     let attributes = Some(Attributes { name: config.name.clone(), client_urls: client_urls.clone() }.into());
-    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: node.id().0, attributes });
-    let is_published = |state: &retcd_core::State| state.cluster.member(node.id()).is_some();
+    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: handle.id().0, attributes });
+    let is_published = |state: &retcd_core::AppliedState| state.cluster.member(handle.id()).is_some();
     loop {
         // A leader that falls takes forwarded proposals with it, so there is no waiting out the timeout.
         match tokio::time::timeout(
-            2 * node.election_timeout,
-            node.propose_as_root(Change::Admin(request.clone())),
+            2 * handle.election_timeout,
+            handle.propose_as_root(LoggedChange::Admin(request.clone())),
         )
         .await
         {
-            Ok(Ok(_)) if is_published(&node.state()) => break,
+            Ok(Ok(_)) if is_published(&handle.state()) => break,
             Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
-            _ if node.shared.leader().is_none() => {
+            _ if handle.shared.leader().is_none() => {
                 tracing::warn!(
-                    "local-member-id" = %node.id(),
+                    "local-member-id" = %handle.id(),
                     error = "no leader yet; a majority of the members must be running",
                     "failed to publish local member to cluster through raft"
                 );
-                _ = node.wait_for_leader().await;
+                _ = handle.wait_for_leader().await;
             }
             // It is catching up. More entries would only lengthen the way.
-            _ => _ = node.linearize().await,
+            _ => _ = handle.linearize().await,
         }
     }
     tracing::info!(
-        "local-member-id" = %node.id(),
+        "local-member-id" = %handle.id(),
         "local-member-attributes" = format!("{{Name:{} ClientURLs:[{}]}}", config.name, client_urls.join(" ")),
-        "cluster-id" = %node.shared.identity.cluster,
+        "cluster-id" = %handle.shared.identity.cluster,
         "published local member to cluster through raft"
     );
-    if node.peers().is_empty() {
-        node.wait_until(|state| state.cluster.roster.version.is_some()).await?;
+    if handle.peers().is_empty() {
+        handle.wait_until(|state| state.cluster.membership.version.is_some()).await?;
     }
     Ok(())
 }

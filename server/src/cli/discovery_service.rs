@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Args;
 use retcd_client::{Client, Tls};
 use retcd_config::{TlsSettings, Url, parse_duration};
-use retcd_discovery::Service;
+use retcd_discovery::V2DiscoveryService;
 use retcd_net::{Listener, ServeOptions, Shutdown, SocketOptions, TlsOptions};
 use retcd_tls::{Acceptor, RemoteKind};
 
@@ -86,7 +86,7 @@ impl DiscoveryService {
         } else {
             (None, self.given_store()?)
         };
-        let service = Arc::new(Service::new(store, self.token_ttl, self.advertise_url));
+        let service = Arc::new(V2DiscoveryService::new(store, self.token_ttl, self.advertise_url));
         let shutdown = Shutdown::default();
         tracing::info!(url = %listener.url(), "serving discovery");
         listener.with_tls(acceptor.map(TlsOptions::only)).serve(

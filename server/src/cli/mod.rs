@@ -12,9 +12,9 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use retcd_config::{Command, Config, Parsed};
+use retcd_config::{MemberConfig, ParsedArgs, ProgramAction};
 use retcd_formats::EtcdVersion;
-use retcd_telemetry::logs::{FATAL, Log};
+use retcd_telemetry::logs::{FATAL, ProcessLog};
 
 use self::signals::Signals;
 use self::subcommands::NonMemberCommand;
@@ -45,15 +45,15 @@ pub fn main() -> ExitCode {
             return print_error(format_args!("the value of {name} is not UTF-8; {NOT_UTF8_ADVICE}"), 1);
         }
     };
-    let Parsed { command, warnings } = match retcd_config::parse(&arguments, &variables) {
+    let ParsedArgs { command, warnings } = match retcd_config::parse(&arguments, &variables) {
         Ok(parsed) => parsed,
         Err(error) => return print_error(&error, error.exit_code()),
     };
     match command {
-        Command::Help => print(&retcd_config::help()),
-        Command::Version => print(&version(&variables)),
-        Command::Preflight(config) => preflight::run(&config, &warnings),
-        Command::Serve(config) => run_logged(&config.clone(), async || {
+        ProgramAction::Help => print(&retcd_config::help()),
+        ProgramAction::Version => print(&version(&variables)),
+        ProgramAction::Preflight(config) => preflight::run(&config, &warnings),
+        ProgramAction::Serve(config) => run_logged(&config.clone(), async || {
             for warning in &warnings {
                 tracing::warn!("{warning}");
             }
@@ -77,7 +77,7 @@ fn variables() -> Result<Vec<(String, String)>, String> {
 }
 
 fn run_subcommand(subcommand: NonMemberCommand) -> ExitCode {
-    let mut config = Config::default();
+    let mut config = MemberConfig::default();
     config.log_level = if subcommand.is_verbose() { "debug" } else { "info" }.to_owned();
     run_logged(&config, async || {
         let mut signals = Signals::new()?;
@@ -90,8 +90,8 @@ fn run_subcommand(subcommand: NonMemberCommand) -> ExitCode {
 
 /// Sets up the log and the runtime, runs `run`, and turns its result into the exit status. On success `run`
 /// returns the signal that stopped it.
-fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) -> ExitCode {
-    let log = match Log::open(config) {
+fn run_logged(config: &MemberConfig, run: impl AsyncFnOnce() -> Result<i32, Error>) -> ExitCode {
+    let log = match ProcessLog::open(config) {
         Ok(log) => log,
         Err(cause) => return print_error(cause, 1),
     };
@@ -123,7 +123,7 @@ fn run_logged(config: &Config, run: impl AsyncFnOnce() -> Result<i32, Error>) ->
     }
 }
 
-async fn report_suppressed_lines(log: Log) {
+async fn report_suppressed_lines(log: ProcessLog) {
     loop {
         tokio::time::sleep(SUPPRESSED_LINES_INTERVAL).await;
         log.report_suppressed();
@@ -131,7 +131,7 @@ async fn report_suppressed_lines(log: Log) {
 }
 
 /// Runs a member until it fails or a signal arrives, and then stops it. Returns the signal.
-async fn run_member(config: Config) -> Result<i32, Error> {
+async fn run_member(config: MemberConfig) -> Result<i32, Error> {
     let mut signals = Signals::new()?;
     let mut member = tokio::select! {
         started = LocalMember::start(config) => started?,

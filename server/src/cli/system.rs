@@ -1,7 +1,7 @@
 //! The process's dealings with the operating system: its limit on open files, locking its memory, and telling
 //! systemd that it is ready.
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -17,7 +17,7 @@ pub fn raise_open_files_limit() {
 /// Under a limit, some later allocation would fail and end the process, so then nothing is locked.
 /// Whether the limit binds this process depends on its capabilities and its user namespace. The
 /// kernel is asked by lowering the limit to zero, with which only an exempt process may still lock.
-pub fn lock_memory(config: &Config) -> Result<(), String> {
+pub fn lock_memory(config: &MemberConfig) -> Result<(), String> {
     if !config.memory_mlock {
         return Ok(());
     }

@@ -2,13 +2,13 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use retcd_formats::Refusal;
-use retcd_mvcc::Fault;
+use retcd_mvcc::StoreFault;
 use tonic::Code;
 
-pub type Result<T, E = Failure> = std::result::Result<T, E>;
+pub type Result<T, E = CallError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     /// One of etcd's own errors, which clients recognise by its text.
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -16,19 +16,19 @@ pub enum Failure {
     Other(Code, String),
 }
 
-impl Failure {
-    pub fn new(code: Code, cause: impl ToString) -> Failure {
-        Failure::Other(code, cause.to_string())
+impl CallError {
+    pub fn new(code: Code, cause: impl ToString) -> CallError {
+        CallError::Other(code, cause.to_string())
     }
 
-    pub(super) fn deadline_exceeded() -> Failure {
-        Failure::new(Code::DeadlineExceeded, retcd_net::grpc::DEADLINE_EXCEEDED)
+    pub(super) fn deadline_exceeded() -> CallError {
+        CallError::new(Code::DeadlineExceeded, retcd_net::grpc::DEADLINE_EXCEEDED)
     }
 
     pub fn code(&self) -> Code {
         match self {
-            Failure::Refused(refusal) => (refusal.code() as i32).into(),
-            Failure::Other(code, _) => *code,
+            CallError::Refused(refusal) => (refusal.code() as i32).into(),
+            CallError::Other(code, _) => *code,
         }
     }
 
@@ -47,15 +47,15 @@ impl Failure {
 
 /// A read has found damage in the db. Other keys may be intact, so only this call fails and the member goes
 /// on.
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Failure {
+impl From<StoreFault> for CallError {
+    fn from(fault: StoreFault) -> CallError {
         tracing::error!(error = %fault, "failed to read the db");
-        Failure::new(Code::DataLoss, fault)
+        CallError::new(Code::DataLoss, fault)
     }
 }
 
-impl From<retcd_mvcc::Error> for Failure {
-    fn from(error: retcd_mvcc::Error) -> Failure {
+impl From<retcd_mvcc::Error> for CallError {
+    fn from(error: retcd_mvcc::Error) -> CallError {
         match error {
             retcd_mvcc::Error::Refused(refusal) => refusal.into(),
             retcd_mvcc::Error::Fault(fault) => (*fault).into(),
@@ -64,8 +64,8 @@ impl From<retcd_mvcc::Error> for Failure {
 }
 
 /// Blocking work is cancelled only when the runtime shuts down.
-impl From<tokio::task::JoinError> for Failure {
-    fn from(_: tokio::task::JoinError) -> Failure {
+impl From<tokio::task::JoinError> for CallError {
+    fn from(_: tokio::task::JoinError) -> CallError {
         Refusal::Stopped.into()
     }
 }

@@ -12,7 +12,7 @@ use retcd_net::PREFIX_BYTES;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::{Code, Failure, Result};
+use super::{CallError, Code, Result};
 
 /// How long a client may leave a large answer unread.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,24 +34,24 @@ pub(super) struct MessageBoundary {
 }
 
 /// The successful response of a call.
-pub enum Reply {
+pub enum GrpcReply {
     Buffered(Frames),
     Stream(BoxStream<'static, Result<Frames>>),
 }
 
 /// Produces a streamed response piece by piece. It is asked for more only when the client has room.
-pub trait Source: Send + Sized + 'static {
+pub trait ReplySource: Send + Sized + 'static {
     /// Returns the next piece, or `None` at the end of the response.
     fn next(&mut self) -> impl Future<Output = Result<Option<Frames>>> + Send;
 
-    fn into_reply(self) -> Reply {
+    fn into_reply(self) -> GrpcReply {
         let step = |mut source: Self| async { Ok(source.next().await?.map(|frames| (frames, source))) };
-        Reply::Stream(try_unfold(self, step).boxed())
+        GrpcReply::Stream(try_unfold(self, step).boxed())
     }
 
     /// Streams a long answer that holds memory or db pages. It is produced on a task of its own, which yields to
     /// other clients between pieces, and drops the source if its own client stops reading.
-    fn into_bulk_reply(mut self) -> Reply {
+    fn into_bulk_reply(mut self) -> GrpcReply {
         // The stream asks the task for each piece, by sending it the channel on which to return that piece.
         let (demand_sender, mut demands) = mpsc::channel::<oneshot::Sender<_>>(1);
         tokio::spawn(async move {
@@ -65,10 +65,10 @@ pub trait Source: Send + Sized + 'static {
             // If the task has timed out, `reply` is dropped and the wait below fails.
             _ = demand_sender.send(reply).await;
             let cause = format!("etcdserver: the client read nothing of this answer for {UNREAD_TIMEOUT:?}");
-            let frames = next.await.map_err(|_| Failure::new(Code::DeadlineExceeded, cause))??;
+            let frames = next.await.map_err(|_| CallError::new(Code::DeadlineExceeded, cause))??;
             Ok(frames.map(|frames| (frames, demand_sender)))
         };
-        Reply::Stream(try_unfold(demand_sender, step).boxed())
+        GrpcReply::Stream(try_unfold(demand_sender, step).boxed())
     }
 }
 
@@ -147,17 +147,17 @@ impl MessageBoundary {
     }
 }
 
-impl Reply {
-    pub fn of(message: &impl prost::Message) -> Reply {
-        Reply::Buffered(Frames::of(message))
+impl GrpcReply {
+    pub fn of(message: &impl prost::Message) -> GrpcReply {
+        GrpcReply::Buffered(Frames::of(message))
     }
 
     /// Collects the only message of a reply, without its prefix, for a caller in this process.
     pub async fn into_message(self) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         match self {
-            Reply::Buffered(frames) => body = frames.bytes,
-            Reply::Stream(mut stream) => {
+            GrpcReply::Buffered(frames) => body = frames.bytes,
+            GrpcReply::Stream(mut stream) => {
                 while let Some(frames) = stream.next().await {
                     body.extend(frames?.bytes);
                 }
@@ -168,17 +168,17 @@ impl Reply {
     }
 
     /// A reply of one message that is already encoded.
-    pub fn encoded(mut message: Vec<u8>) -> Reply {
+    pub fn encoded(mut message: Vec<u8>) -> GrpcReply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);
         let mut frames = Frames { bytes: message, messages: 1, promised_bytes: 0 };
         frames.set_len(0, len);
-        Reply::Buffered(frames)
+        GrpcReply::Buffered(frames)
     }
 
     /// Ends a stream with the failure that `interruption` gives, but only between two messages.
-    pub fn until(self, interruption: impl Future<Output = Failure> + Send + 'static) -> Reply {
-        let Reply::Stream(mut stream) = self else { return self };
+    pub fn until(self, interruption: impl Future<Output = CallError> + Send + 'static) -> GrpcReply {
+        let GrpcReply::Stream(mut stream) = self else { return self };
         let mut interruption = interruption.boxed().fuse();
         let mut boundary = MessageBoundary::default();
         let interruptible = poll_fn(move |context| {
@@ -193,6 +193,6 @@ impl Reply {
             }
             Poll::Ready(next)
         });
-        Reply::Stream(interruptible.boxed())
+        GrpcReply::Stream(interruptible.boxed())
     }
 }

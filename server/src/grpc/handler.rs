@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::failure::success_trailers;
 use super::frames::MessageBoundary;
 use super::meter::{CallMeasurement, Meter};
-use super::{Code, Failure, Frames, MeterOptions, Reply, Requests, Result};
-use crate::api::{Api, CallContext, Credentials};
+use super::{CallError, Code, Frames, GrpcReply, MeterOptions, RequestReader, Result};
+use crate::api::{Api, CallContext, CallCredentials};
 
 pub struct Grpc {
     pub api: Api,
@@ -41,7 +41,7 @@ struct Metadata<'a> {
 /// A call whose headers have been read.
 struct AcceptedCall {
     call: CallContext,
-    requests: Requests,
+    requests: RequestReader,
     measurement: CallMeasurement,
     deadline: Option<Instant>,
 }
@@ -58,15 +58,15 @@ impl Handler for Grpc {
             let reply = {
                 let called = pin!(self.api.call(call, requests));
                 let called = pin!(with_deadline(deadline, called));
-                self.api.node.follow(called, measurement.slow_after(), &mut measurement.notes).await
+                self.api.handle.follow(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
-                Ok(Reply::Buffered(frames)) => {
+                Ok(GrpcReply::Buffered(frames)) => {
                     measurement.sent(&frames);
                     measurement.code = Code::Ok;
                     Body::with_trailers(frames.bytes.into(), success_trailers())
                 }
-                Ok(Reply::Stream(stream)) => streamed_body(stream, measurement),
+                Ok(GrpcReply::Stream(stream)) => streamed_body(stream, measurement),
                 Err(failure) => {
                     measurement.code = failure.code();
                     return failure_response(&failure);
@@ -77,7 +77,7 @@ impl Handler for Grpc {
     }
 }
 
-impl retcd_gateway::Backend for Grpc {
+impl retcd_gateway::GatewayBackend for Grpc {
     async fn reserve(&self, bytes: usize) -> Result<Box<dyn Send + Sync>, String> {
         let permit = self.api.acquire_for_read(bytes, "use gRPC").await;
         Ok(Box::new(permit.map_err(|failure| failure.to_string())?))
@@ -88,7 +88,7 @@ impl Grpc {
     fn begin(&self, request: Request<Body>, remote: &Remote) -> Result<AcceptedCall> {
         let (head, body) = request.into_parts();
         let Some(method) = GrpcMethod::from_path(head.uri.path()) else {
-            return Err(Failure::new(
+            return Err(CallError::new(
                 Code::Unimplemented,
                 format_args!("unknown method {}", head.uri.path()),
             ));
@@ -99,17 +99,17 @@ impl Grpc {
                 "grpc: Decompressor is not installed for grpc-encoding \"{}\"",
                 metadata.encoding.escape_ascii()
             );
-            return Err(Failure::new(Code::Unimplemented, cause));
+            return Err(CallError::new(Code::Unimplemented, cause));
         }
         str::from_utf8(metadata.client_version).map_err(|_| Refusal::InvalidClientApiVersion)?;
         let deadline = match metadata.timeout {
             Some(timeout) => {
-                retcd_net::grpc::deadline(timeout).map_err(|cause| Failure::new(Code::Internal, cause))?
+                retcd_net::grpc::deadline(timeout).map_err(|cause| CallError::new(Code::Internal, cause))?
             }
             None => None,
         };
         let token = metadata.token.or(metadata.authorization).cloned();
-        let credentials = Credentials {
+        let credentials = CallCredentials {
             token,
             common_name: remote.common_name.clone(),
             connection_permit: remote.connection_permit.clone(),
@@ -125,7 +125,7 @@ impl Grpc {
             requires_leader: metadata.requires_leader,
             unsent: remote.unsent.clone(),
         };
-        let requests = Requests::new(body, self.message_bytes_max, Meter::of(method));
+        let requests = RequestReader::new(body, self.message_bytes_max, Meter::of(method));
         Ok(AcceptedCall { call, requests, measurement, deadline })
     }
 }
@@ -134,18 +134,18 @@ impl Grpc {
 /// client had cancelled it: a write that has been proposed may still take effect.
 async fn with_deadline(
     deadline: Option<Instant>,
-    called: Pin<&mut impl Future<Output = Result<Reply>>>,
-) -> Result<Reply> {
+    called: Pin<&mut impl Future<Output = Result<GrpcReply>>>,
+) -> Result<GrpcReply> {
     let Some(deadline) = deadline else { return called.await };
     if deadline <= Instant::now() {
-        return Err(Failure::deadline_exceeded());
+        return Err(CallError::deadline_exceeded());
     }
     match timeout_at(deadline, called).await {
-        Ok(Ok(reply @ Reply::Stream(_))) => {
-            Ok(reply.until(sleep_until(deadline).map(|()| Failure::deadline_exceeded())))
+        Ok(Ok(reply @ GrpcReply::Stream(_))) => {
+            Ok(reply.until(sleep_until(deadline).map(|()| CallError::deadline_exceeded())))
         }
         Ok(outcome) => outcome,
-        Err(_) => Err(Failure::deadline_exceeded()),
+        Err(_) => Err(CallError::deadline_exceeded()),
     }
 }
 
@@ -191,14 +191,14 @@ fn streamed_body(stream: BoxStream<'static, Result<Frames>>, measurement: CallMe
 }
 
 /// The error that resets a stream. A reset cannot carry the cause to the client, so the cause is logged.
-fn break_off(failure: Failure) -> io::Error {
+fn break_off(failure: CallError) -> io::Error {
     tracing::warn!(error = %failure, "broke off an answer that was partly sent");
     let kind =
         if failure.code() == Code::DeadlineExceeded { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
     io::Error::new(kind, failure)
 }
 
-fn failure_response(failure: &Failure) -> Response<Body> {
+fn failure_response(failure: &CallError) -> Response<Body> {
     response(failure.trailers(), Body::default())
 }
 
@@ -228,8 +228,8 @@ mod tests {
     }
 
     /// Each frame as its length or its status, or the kind of error that resets the stream.
-    fn outline(reply: Reply) -> Vec<String> {
-        let Reply::Stream(stream) = reply else { panic!("a stream") };
+    fn outline(reply: GrpcReply) -> Vec<String> {
+        let GrpcReply::Stream(stream) = reply else { panic!("a stream") };
         let never = std::time::Duration::MAX;
         let options = MeterOptions { times_handling: false, slow_call: never, slow_read: never };
         let mut body = streamed_body(stream, CallMeasurement::start(GrpcMethod::Range, b"", None, options));
@@ -248,11 +248,11 @@ mod tests {
 
     #[test]
     fn a_failure_resets_the_stream_inside_a_message_and_has_trailers_after_it() {
-        let timeout = || Err(Failure::new(Code::DeadlineExceeded, "unread"));
+        let timeout = || Err(CallError::new(Code::DeadlineExceeded, "unread"));
         let cut = stream::iter([first_half(), timeout()]);
-        assert_eq!(outline(Reply::Stream(cut.boxed())), ["9 bytes", "reset: timed out"]);
+        assert_eq!(outline(GrpcReply::Stream(cut.boxed())), ["9 bytes", "reset: timed out"]);
         let whole = stream::iter([first_half(), second_half(), timeout()]);
-        assert_eq!(outline(Reply::Stream(whole.boxed())), ["9 bytes", "4 bytes", "status 4"]);
+        assert_eq!(outline(GrpcReply::Stream(whole.boxed())), ["9 bytes", "4 bytes", "status 4"]);
     }
 
     #[test]
@@ -261,7 +261,7 @@ mod tests {
         let mut interrupt = Some(interrupt);
         let frames = stream::iter([first_half(), second_half(), first_half()]);
         let interrupted_after_first = frames.inspect(move |_| drop(interrupt.take()));
-        let reply = Reply::Stream(interrupted_after_first.boxed());
+        let reply = GrpcReply::Stream(interrupted_after_first.boxed());
         let reply = reply.until(interruption.map(|_| Refusal::NoLeader.into()));
         assert_eq!(outline(reply), ["9 bytes", "4 bytes", "status 14"]);
     }

@@ -12,8 +12,8 @@ mod slow_calls;
 
 pub use tonic::Code;
 
-pub use self::failure::{Failure, Result};
-pub use self::frames::{Frames, Reply, Source};
+pub use self::failure::{CallError, Result};
+pub use self::frames::{Frames, GrpcReply, ReplySource};
 pub use self::handler::Grpc;
 pub use self::meter::MeterOptions;
-pub use self::requests::{Requests, decode};
+pub use self::requests::{RequestReader, decode};

@@ -6,31 +6,31 @@ use std::io::{self, Read};
 use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
 use retcd_net::PREFIX_BYTES;
-use retcd_net::{Body, Unfinished};
+use retcd_net::{Body, PartialRequestQuota};
 use tonic::Code;
 
 use super::meter::Meter;
-use super::{Failure, Result};
+use super::{CallError, Result};
 
 /// The messages that a client sends in one call.
-pub struct Requests {
+pub struct RequestReader {
     body: Body,
     /// Bytes that have arrived and are not yet taken, as long as they lie in one chunk of the body.
     chunk: Bytes,
     /// Holds those bytes instead of `chunk` while a message spans several chunks.
     joined: BytesMut,
-    unfinished: Unfinished,
+    unfinished: PartialRequestQuota,
     bytes_max: usize,
     meter: &'static Meter,
 }
 
-impl Requests {
-    pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> Requests {
-        Requests {
+impl RequestReader {
+    pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> RequestReader {
+        RequestReader {
             body,
             chunk: Bytes::new(),
             joined: BytesMut::new(),
-            unfinished: Unfinished::default(),
+            unfinished: PartialRequestQuota::default(),
             bytes_max,
             meter,
         }
@@ -41,10 +41,10 @@ impl Requests {
         decode(self.only_encoded().await?)
     }
 
-    /// Like [`Requests::only`], for a caller that must inspect the message before it is decoded.
+    /// Like [`RequestReader::only`], for a caller that must inspect the message before it is decoded.
     pub async fn only_encoded(mut self) -> Result<Bytes> {
         let Some(message) = self.next_encoded().await? else {
-            return Err(Failure::new(Code::Internal, "grpc: the call has no request message"));
+            return Err(CallError::new(Code::Internal, "grpc: the call has no request message"));
         };
         crate::runtime::note_call(|notes| notes.request_bytes = message.len());
         Ok(message)
@@ -73,7 +73,9 @@ impl Requests {
                     self.joined.extend_from_slice(&chunk);
                 }
                 None if self.chunk.is_empty() && self.joined.is_empty() => return Ok(None),
-                None => return Err(Failure::new(Code::Internal, "grpc: the request ends inside a message")),
+                None => {
+                    return Err(CallError::new(Code::Internal, "grpc: the request ends inside a message"));
+                }
             }
         }
     }
@@ -90,7 +92,7 @@ impl Requests {
             self.chunk = std::mem::take(&mut self.joined).freeze();
         }
         self.chunk.advance(PREFIX_BYTES);
-        self.unfinished = Unfinished::default();
+        self.unfinished = PartialRequestQuota::default();
         let message = self.chunk.split_to(len);
         if self.chunk.is_empty() {
             // Release the buffer, or an idle stream would keep that of its last message.
@@ -105,7 +107,7 @@ impl Requests {
         let mut message = Vec::new();
         let decoder = flate2::bufread::GzDecoder::new(compressed);
         decoder.take(self.bytes_max as u64 + 1).read_to_end(&mut message).map_err(|error| {
-            Failure::new(
+            CallError::new(
                 Code::Internal,
                 format_args!("grpc: failed to decompress the received message: {error}"),
             )
@@ -117,7 +119,7 @@ impl Requests {
     fn check_len(&self, len: usize, what: &str) -> Result<()> {
         if len > self.bytes_max {
             let cause = format!("grpc: {what} larger than max ({len} vs. {})", self.bytes_max);
-            return Err(Failure::new(Code::ResourceExhausted, cause));
+            return Err(CallError::new(Code::ResourceExhausted, cause));
         }
         Ok(())
     }
@@ -125,12 +127,12 @@ impl Requests {
 
 pub fn decode<M: Message + Default>(message: Bytes) -> Result<M> {
     M::decode(message).map_err(|error| {
-        Failure::new(Code::Internal, format_args!("grpc: error unmarshalling request: {error}"))
+        CallError::new(Code::Internal, format_args!("grpc: error unmarshalling request: {error}"))
     })
 }
 
 /// The status for a body that could not be read: either this member refused it, or the client went away.
-fn body_failure(cause: io::Error) -> Failure {
+fn body_failure(cause: io::Error) -> CallError {
     let is_refusal = cause.kind() == io::ErrorKind::QuotaExceeded;
-    Failure::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
+    CallError::new(if is_refusal { Code::ResourceExhausted } else { Code::Cancelled }, cause)
 }

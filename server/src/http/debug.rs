@@ -7,7 +7,7 @@ use retcd_net::{Body, respond};
 use serde_json::json;
 
 use crate::limits::open_files_max;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The command line with its secrets hidden. It stays unset for an embedded member, because the host
 /// program's arguments may hold secrets that retcd cannot recognise.
@@ -21,18 +21,18 @@ pub fn show_command_line() {
     tracing::info!(?args, "Running: ");
 }
 
-pub fn vars(node: &Node) -> Response<Body> {
-    let shared = &node.shared;
+pub fn vars(handle: &MemberHandle) -> Response<Body> {
+    let shared = &handle.shared;
     let vars = json!({
         "cmdline": COMMAND_LINE.get().map_or(&[][..], Vec::as_slice),
         "file_descriptor_limit": open_files_max(),
         "raft.status": {
-            "id": node.id().to_string(),
+            "id": handle.id().to_string(),
             "term": shared.term(),
             "commit": shared.commit(),
             "lead": shared.leader().unwrap_or_default().to_string(),
             "raftState": if shared.is_leader() { "StateLeader" } else { "StateFollower" },
-            "applied": node.state().applied,
+            "applied": handle.state().applied,
         },
     });
     respond::ok("application/json; charset=utf-8", format!("{vars}\n"))

@@ -7,7 +7,7 @@ use retcd_formats::etcdserverpb::{AlarmType, RangeRequest};
 use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::calls as metrics;
 
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 #[derive(Clone, Copy)]
 enum HealthCheck {
@@ -25,7 +25,7 @@ const READY: &[(&str, HealthCheck)] = &[
     ("non_learner", HealthCheck::NonLearner),
 ];
 
-pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
+pub async fn handle(member: &MemberHandle, request: &Parts) -> Response<Body> {
     let path = request.uri.path().strip_prefix('/').unwrap_or_default();
     let (kind, only) = match path.split_once('/') {
         Some((kind, check)) => (kind, Some(check)),
@@ -46,7 +46,7 @@ pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
     let query: Vec<_> = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).collect();
     let has = |key: &str, value: &str| query.iter().any(|pair| pair.0 == key && pair.1 == value);
     if kind == "health" {
-        let problem = find_problem(node, has("serializable", "true"), |alarm| has("exclude", alarm)).await;
+        let problem = find_problem(member, has("serializable", "true"), |alarm| has("exclude", alarm)).await;
         return health_response(problem);
     }
 
@@ -60,7 +60,7 @@ pub async fn handle(node: &Node, request: &Parts) -> Response<Body> {
         if !is_wanted {
             continue;
         }
-        let outcome = run(node, check).await;
+        let outcome = run(member, check).await;
         metrics::HEALTH_CHECK.with_label_values(&[kind, name]).set(outcome.is_ok().into());
         metrics::HEALTH_CHECKS
             .with_label_values(&[kind, name, if outcome.is_ok() { "success" } else { "error" }])
@@ -93,43 +93,48 @@ fn health_response(problem: Option<String>) -> Response<Body> {
 }
 
 /// Returns the reason for `/health` to fail, if there is one.
-async fn find_problem(node: &Node, serializable: bool, is_excluded: impl Fn(&str) -> bool) -> Option<String> {
-    let alarms = node.state().alarms.list(0);
+async fn find_problem(
+    member: &MemberHandle,
+    serializable: bool,
+    is_excluded: impl Fn(&str) -> bool,
+) -> Option<String> {
+    let alarms = member.state().alarms.list(0);
     if let Some(alarm) =
         alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))
     {
         tracing::warn!(alarm, "serving /health false due to an alarm");
         return Some(format!("ALARM {alarm}"));
     }
-    if !serializable && node.shared.leader().is_none() {
+    if !serializable && member.shared.leader().is_none() {
         tracing::warn!("serving /health false; no leader");
         return Some("RAFT NO LEADER".to_owned());
     }
     let read = if serializable { HealthCheck::SerializableRead } else { HealthCheck::LinearizableRead };
-    let error = run(node, read).await.err()?;
+    let error = run(member, read).await.err()?;
     tracing::warn!(error, "serving /health false; Range fails");
     Some(format!("RANGE ERROR:{error}"))
 }
 
-async fn run(node: &Node, check: HealthCheck) -> Result<(), String> {
+async fn run(member: &MemberHandle, check: HealthCheck) -> Result<(), String> {
     match check {
-        HealthCheck::DataCorruption if node.state().alarms.has(AlarmType::Corrupt) => {
+        HealthCheck::DataCorruption if member.state().alarms.has(AlarmType::Corrupt) => {
             Err("alarm activated: CORRUPT".into())
         }
-        HealthCheck::NonLearner if node.is_learner() => Err("not supported for learner".into()),
+        HealthCheck::NonLearner if member.is_learner() => Err("not supported for learner".into()),
         HealthCheck::DataCorruption | HealthCheck::NonLearner => Ok(()),
-        HealthCheck::SerializableRead => read_first_key(node),
+        HealthCheck::SerializableRead => read_first_key(member),
         HealthCheck::LinearizableRead => {
-            node.linearize().await.map_err(|refusal| refusal.to_string())?;
-            read_first_key(node)
+            member.linearize().await.map_err(|refusal| refusal.to_string())?;
+            read_first_key(member)
         }
     }
 }
 
-fn read_first_key(node: &Node) -> Result<(), String> {
+fn read_first_key(member: &MemberHandle) -> Result<(), String> {
     let first = RangeRequest { key: "\0".into(), range_end: "\0".into(), limit: 1, ..Default::default() };
-    node.state()
+    member
+        .state()
         .view
-        .range(&first, node.shared.header_fields(), &mut Vec::new())
+        .range(&first, member.shared.header_fields(), &mut Vec::new())
         .map_err(|error| error.to_string())
 }

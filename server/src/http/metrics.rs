@@ -3,7 +3,7 @@
 
 use http::Response;
 use parking_lot::Mutex;
-use retcd_config::{Config, Gate};
+use retcd_config::{Gate, MemberConfig};
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::AlarmType;
 use retcd_net::{Body, respond};
@@ -11,10 +11,10 @@ use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
 use crate::listeners::{ConnectionLimits, MemberTls};
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 pub struct Scraper {
-    node: Node,
+    handle: MemberHandle,
     connection_limits: ConnectionLimits,
     tls: MemberTls,
     /// Serialises scrapes, because two at once would both add the same difference to a counter.
@@ -22,16 +22,21 @@ pub struct Scraper {
 }
 
 impl Scraper {
-    pub fn new(node: &Node, config: &Config, connection_limits: ConnectionLimits, tls: MemberTls) -> Scraper {
+    pub fn new(
+        handle: &MemberHandle,
+        config: &MemberConfig,
+        connection_limits: ConnectionLimits,
+        tls: MemberTls,
+    ) -> Scraper {
         metrics::BUILD.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        metrics::SERVER_ID.with_label_values(&[node.id().to_string()]).set(1);
+        metrics::SERVER_ID.with_label_values(&[handle.id().to_string()]).set(1);
         metrics::QUOTA_BYTES.set(config.quota_backend_bytes as i64);
         for gate in Gate::ALL {
             metrics::FEATURES
                 .with_label_values(&[gate.name(), gate.stage().name()])
                 .set(config.gate(gate).into());
         }
-        Scraper { node: node.clone(), connection_limits, tls, one_at_a_time: Mutex::new(()) }
+        Scraper { handle: handle.clone(), connection_limits, tls, one_at_a_time: Mutex::new(()) }
     }
 
     pub async fn scrape(&self) -> Response<Body> {
@@ -43,7 +48,7 @@ impl Scraper {
         self.read_store();
         self.read_connections();
         read_tls(&tls_files);
-        for pool in self.node.budget.pools() {
+        for pool in self.handle.budget.pools() {
             metrics::BUDGET_BYTES.with_label_values(&[pool.name]).set(pool.bytes() as i64);
             metrics::BUDGET_BYTES_IN_USE.with_label_values(&[pool.name]).set(pool.bytes_in_use() as i64);
         }
@@ -53,31 +58,31 @@ impl Scraper {
     }
 
     fn read_cluster(&self) {
-        let node = &self.node;
-        let state = node.state();
-        metrics::HAS_LEADER.set(node.shared.leader().is_some().into());
-        metrics::IS_LEADER.set(node.shared.is_leader().into());
-        metrics::IS_LEARNER.set(node.is_learner().into());
-        metrics::COMMITTED.set(node.shared.commit() as i64);
+        let handle = &self.handle;
+        let state = handle.state();
+        metrics::HAS_LEADER.set(handle.shared.leader().is_some().into());
+        metrics::IS_LEADER.set(handle.shared.is_leader().into());
+        metrics::IS_LEARNER.set(handle.is_learner().into());
+        metrics::COMMITTED.set(handle.shared.commit() as i64);
         metrics::APPLIED.set(state.applied as i64);
-        metrics::INSTALLING.set(node.shared.is_installing().into());
+        metrics::INSTALLING.set(handle.shared.is_installing().into());
         metrics::AUTH_REVISION.set(state.auth.revision() as i64);
 
         // These carry their values in labels, so the series of earlier values must go.
         metrics::SERVER_VERSION.reset();
         metrics::CLUSTER_VERSION.reset();
         metrics::KNOWN_PEERS.reset();
-        metrics::SERVER_VERSION.with_label_values(&[node.announced_version().announced()]).set(1);
+        metrics::SERVER_VERSION.with_label_values(&[handle.announced_version().announced()]).set(1);
         if let Some(version) = state.cluster.version() {
             metrics::CLUSTER_VERSION.with_label_values(&[version.to_string()]).set(1);
         }
-        for member in state.cluster.roster.members.keys() {
-            metrics::KNOWN_PEERS.with_label_values(&[node.id().to_string(), member.to_string()]).set(1);
+        for member in state.cluster.membership.members.keys() {
+            metrics::KNOWN_PEERS.with_label_values(&[handle.id().to_string(), member.to_string()]).set(1);
         }
     }
 
     fn read_alarms(&self) {
-        let alarms = &self.node.state().alarms;
+        let alarms = &self.handle.state().alarms;
         metrics::ALARMS.reset();
         for kind in [AlarmType::Nospace, AlarmType::Corrupt] {
             metrics::IS_ALARM_RAISED.with_label_values(&[kind.as_str_name()]).set(alarms.has(kind).into());
@@ -90,9 +95,9 @@ impl Scraper {
     }
 
     fn read_followers(&self) {
-        let members = &self.node.state().cluster.roster.members;
+        let members = &self.handle.state().cluster.membership.members;
         metrics::FOLLOWER_LAG.reset();
-        for (id, lag) in self.node.shared.follower_lags().iter() {
+        for (id, lag) in self.handle.shared.follower_lags().iter() {
             let name = members.get(id).map(|member| member.attributes.name.to_string()).unwrap_or_default();
             metrics::FOLLOWER_LAG.with_label_values(&[id.to_string(), name]).set(*lag as i64);
         }
@@ -108,12 +113,12 @@ impl Scraper {
     }
 
     fn read_store(&self) {
-        let state = self.node.state();
-        let watches = self.node.shared.watches.stats();
+        let state = self.handle.state();
+        let watches = self.handle.shared.watches.stats();
         let view = &state.view;
         let counters = state.counters;
-        metrics::DB_BYTES.set(view.committed().tables.size_bytes() as i64);
-        metrics::DB_BYTES_IN_USE.set(view.committed().tables.in_use_bytes() as i64);
+        metrics::DB_BYTES.set(view.committed().reader.size_bytes() as i64);
+        metrics::DB_BYTES_IN_USE.set(view.committed().reader.in_use_bytes() as i64);
         metrics::KEYS.set(view.key_count());
         metrics::REVISION.set(view.revision());
         metrics::COMPACT_REVISION.set(view.compacted());
@@ -128,7 +133,7 @@ impl Scraper {
         metrics::WATCHERS.set(watches.watchers as i64);
         metrics::WATCHERS_BEHIND.set(watches.watchers_behind as i64);
         metrics::WATCH_REPLIES_PENDING.set(watches.replies_pending as i64);
-        metrics::BUDGET_BYTES.with_label_values(&["watches"]).set(self.node.budget.watch_bytes as i64);
+        metrics::BUDGET_BYTES.with_label_values(&["watches"]).set(self.handle.budget.watch_bytes as i64);
         metrics::BUDGET_BYTES_IN_USE.with_label_values(&["watches"]).set(watches.memory_bytes as i64);
         raise_to(&metrics::WATCH_EVENTS, watches.events_sent);
     }

@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_formats::go_json;
-use retcd_gateway::Gateway;
+use retcd_gateway::JsonGateway;
 use retcd_net::{Body, Handler, Remote, respond};
 use retcd_peer::queries::Versions;
 
@@ -23,7 +23,7 @@ use self::origins::Origins;
 pub use self::peers::PeerRoutes;
 use crate::grpc::Grpc;
 use crate::listeners::{ConnectionLimits, MemberTls};
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 /// The routes of a client port. It serves only one of the two if `--listen-client-http-urls` has split them.
 pub struct ClientRoutes {
@@ -35,14 +35,14 @@ pub struct ClientRoutes {
 pub struct WebRoutes {
     monitoring: Arc<MonitoringRoutes>,
     origins: Origins,
-    gateway: Option<Gateway<Grpc>>,
+    gateway: Option<JsonGateway<Grpc>>,
     trusts_common_names: bool,
     serves_profiles: bool,
 }
 
 /// The metrics and health checks, which are all that a metrics port serves. They need no authentication.
 pub struct MonitoringRoutes {
-    node: Node,
+    handle: MemberHandle,
     scraper: Scraper,
 }
 
@@ -64,13 +64,13 @@ impl Handler for ClientRoutes {
 }
 
 impl WebRoutes {
-    pub fn new(monitoring: &Arc<MonitoringRoutes>, grpc: &Arc<Grpc>, config: &Config) -> WebRoutes {
+    pub fn new(monitoring: &Arc<MonitoringRoutes>, grpc: &Arc<Grpc>, config: &MemberConfig) -> WebRoutes {
         WebRoutes {
             monitoring: Arc::clone(monitoring),
             origins: Origins::new(config),
             gateway: config
                 .enable_grpc_gateway
-                .then(|| Gateway::new(Arc::clone(grpc), grpc.message_bytes_max)),
+                .then(|| JsonGateway::new(Arc::clone(grpc), grpc.message_bytes_max)),
             trusts_common_names: config.client_cert_auth,
             serves_profiles: config.enable_pprof || config.log_level == "debug",
         }
@@ -80,12 +80,12 @@ impl WebRoutes {
         if let Some(refusal) = self.origins.refuse_host(&request, remote) {
             return refusal;
         }
-        let node = &self.monitoring.node;
+        let handle = &self.monitoring.handle;
         let cors_headers = self.origins.cors_headers(&request);
         let mut response = match request.uri().path() {
             _ if request.method() == Method::OPTIONS => Response::default(),
-            "/version" => versions(node, &request),
-            "/debug/vars" => debug::vars(node),
+            "/version" => versions(handle, &request),
+            "/debug/vars" => debug::vars(handle),
             path if self.serves_profiles && path.starts_with(profile::PREFIX) => {
                 profile::handle(request.into_parts().0.uri).await
             }
@@ -100,7 +100,7 @@ impl WebRoutes {
         let Some(gateway) = &self.gateway else { return respond::not_found() };
         let expects_login =
             self.trusts_common_names && remote.common_name.as_ref().is_some_and(|name| !name.is_empty());
-        if expects_login && self.monitoring.node.state().auth.is_enabled() {
+        if expects_login && self.monitoring.handle.state().auth.is_enabled() {
             let cause = "CommonName of client sending a request against gateway will be ignored and not used as expected";
             return respond::error(StatusCode::BAD_REQUEST, cause);
         }
@@ -110,12 +110,15 @@ impl WebRoutes {
 
 impl MonitoringRoutes {
     pub fn new(
-        node: &Node,
-        config: &Config,
+        handle: &MemberHandle,
+        config: &MemberConfig,
         connection_limits: ConnectionLimits,
         tls: MemberTls,
     ) -> MonitoringRoutes {
-        MonitoringRoutes { node: node.clone(), scraper: Scraper::new(node, config, connection_limits, tls) }
+        MonitoringRoutes {
+            handle: handle.clone(),
+            scraper: Scraper::new(handle, config, connection_limits, tls),
+        }
     }
 }
 
@@ -123,22 +126,25 @@ impl Handler for MonitoringRoutes {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
         match request.uri().path() {
             "/metrics" => self.scraper.scrape().await,
-            _ => health::handle(&self.node, &request.into_parts().0).await,
+            _ => health::handle(&self.handle, &request.into_parts().0).await,
         }
     }
 }
 
 /// Answers `/version`, on a client or a peer port.
-fn versions(node: &Node, request: &Request<Body>) -> Response<Body> {
+fn versions(handle: &MemberHandle, request: &Request<Body>) -> Response<Body> {
     if request.method() != Method::GET {
         return respond::only_allows("GET");
     }
-    let announced = node.announced_version();
-    let cluster = node.state().cluster.clone();
+    let announced = handle.announced_version();
+    let cluster = handle.state().cluster.clone();
     let stored = cluster.version().and_then(|version| version.storage_version());
     let versions = Versions {
         etcdserver: announced.announced().to_owned(),
-        etcdcluster: cluster.roster.version.map_or("not_decided".to_owned(), |version| version.to_string()),
+        etcdcluster: cluster
+            .membership
+            .version
+            .map_or("not_decided".to_owned(), |version| version.to_string()),
         storage: announced
             .storage_version()
             .map(|_| stored.map_or("unknown".to_owned(), |version| version.to_string())),

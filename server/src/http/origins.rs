@@ -5,7 +5,7 @@ use http::header::{
 };
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_net::{Body, Remote, respond};
 
 /// The allowed origins and host names. Each list is `None` if it allows all.
@@ -15,7 +15,7 @@ pub struct Origins {
 }
 
 impl Origins {
-    pub fn new(config: &Config) -> Origins {
+    pub fn new(config: &MemberConfig) -> Origins {
         let limited = |list: &Vec<String>| {
             (!list.is_empty() && !list.iter().any(|item| item == "*")).then(|| list.clone())
         };

@@ -1,5 +1,5 @@
 //! The routes of the peer port. Raft's own paths go to the transport, and the rest are the queries that other
-//! members make through [`retcd_peer::Queries`].
+//! members make through [`retcd_peer::PeerClient`].
 
 use std::sync::Arc;
 
@@ -17,17 +17,17 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::{Credentials, Leases, Members, hash_kv};
-use crate::grpc::Failure;
-use crate::runtime::Node;
+use crate::api::{CallCredentials, ClusterService, LeaseService, hash_kv};
+use crate::grpc::CallError;
+use crate::runtime::MemberHandle;
 
 const QUERY_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct PeerRoutes {
-    pub node: Node,
-    pub leases: Leases,
-    pub members: Arc<Members>,
+    pub handle: MemberHandle,
+    pub leases: LeaseService,
+    pub members: Arc<ClusterService>,
     /// Where queries are answered. The port itself is served on Raft's thread, whose heartbeats must not
     /// wait while, say, all the keys of a lease are listed.
     pub query_runtime: Handle,
@@ -42,12 +42,12 @@ impl Handler for PeerRoutes {
             if request.headers().get(CLUSTER_ID).is_some_and(|id| *id == self.cluster_id()) {
                 remote.connection_permit.keep();
             }
-            return self.node.transport.handle(request).await;
+            return self.handle.transport.handle(request).await;
         }
         let routes = self.clone();
         let task =
             AbortOnDropHandle::new(self.query_runtime.spawn(async move { routes.answer(request).await }));
-        let answer = match timeout(self.node.request_timeout(), task).await {
+        let answer = match timeout(self.handle.request_timeout(), task).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(_cancelled)) => Err(Refusal::Stopped.into()),
             Err(_elapsed) => Err(Refusal::Timeout.into()),
@@ -64,7 +64,7 @@ impl Handler for PeerRoutes {
 impl PeerRoutes {
     async fn answer(&self, request: Request<Body>) -> Result<Response<Body>, QueryFailure> {
         let path = request.uri().path();
-        let node = &self.node;
+        let handle = &self.handle;
         let learner = path.strip_prefix(queries::PROMOTE);
         let method = match path {
             queries::MEMBERS | queries::VERSION | queries::DOWNGRADE | queries::HASH_KV => "GET",
@@ -76,11 +76,13 @@ impl PeerRoutes {
             return Ok(respond::only_allows(method));
         }
         match path {
-            queries::MEMBERS => Ok(json(&node.state().cluster.roster.members.values().collect::<Vec<_>>())),
-            queries::VERSION => Ok(super::versions(node, &request)),
+            queries::MEMBERS => {
+                Ok(json(&handle.state().cluster.membership.members.values().collect::<Vec<_>>()))
+            }
+            queries::VERSION => Ok(super::versions(handle, &request)),
             queries::DOWNGRADE => {
-                node.linearize().await?;
-                Ok(respond::ok("text/plain", node.state().cluster.downgrade_target().is_some().to_string()))
+                handle.linearize().await?;
+                Ok(respond::ok("text/plain", handle.state().cluster.downgrade_target().is_some().to_string()))
             }
             queries::HASH_KV => self.hash(request).await,
             queries::RENEW => {
@@ -96,9 +98,9 @@ impl PeerRoutes {
             }
             _ => {
                 let learner = learner.and_then(|id| id.parse().ok()).ok_or(Refusal::MemberNotFound)?;
-                let who = Credentials {
+                let who = CallCredentials {
                     token: request.headers().get(AUTHORIZATION).cloned(),
-                    ..Credentials::default()
+                    ..CallCredentials::default()
                 };
                 Ok(json(&self.members.promote_here(&who, MemberId(learner)).await?))
             }
@@ -111,8 +113,8 @@ impl PeerRoutes {
         }
         let AtRevision { revision } =
             go_json::parse("the request", &body(request).await?).map_err(bad_request)?;
-        let (hash, revision) = hash_kv(&self.node, revision).await.map_err(|failure| match failure {
-            Failure::Refused(refusal) => refusal.into(),
+        let (hash, revision) = hash_kv(&self.handle, revision).await.map_err(|failure| match failure {
+            CallError::Refused(refusal) => refusal.into(),
             failure => QueryFailure(StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
         })?;
         Ok(json(&PeerHash {
@@ -124,7 +126,7 @@ impl PeerRoutes {
     }
 
     fn cluster_id(&self) -> String {
-        self.node.shared.identity.cluster.to_string()
+        self.handle.shared.identity.cluster.to_string()
     }
 }
 

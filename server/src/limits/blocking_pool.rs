@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, spawn_blocking};
 
@@ -11,7 +11,7 @@ use tokio::task::{JoinError, spawn_blocking};
 pub struct BlockingPool(Arc<Semaphore>);
 
 impl BlockingPool {
-    pub fn new(config: &Config) -> BlockingPool {
+    pub fn new(config: &MemberConfig) -> BlockingPool {
         BlockingPool(Arc::new(Semaphore::new(super::threads(config).div_ceil(2))))
     }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_config::{Config, MEMORY_BUDGET_BYTES_MIN};
+use retcd_config::{MEMORY_BUDGET_BYTES_MIN, MemberConfig};
 use retcd_formats::Refusal;
 use retcd_telemetry::metrics::events::BUDGET_REFUSALS;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -29,7 +29,7 @@ pub struct MemoryPool {
 pub struct MemoryPermit(OwnedSemaphorePermit);
 
 impl Budget {
-    pub fn new(config: &Config) -> Budget {
+    pub fn new(config: &MemberConfig) -> Budget {
         let bytes = match config.memory_budget_bytes {
             0 => (super::machine::memory_bytes() / 4).max(MEMORY_BUDGET_BYTES_MIN),
             given => given,

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use rustix::process::{Resource, getrlimit};
 
 /// The number of worker threads: `--threads`, or else the number of usable cores. The standard library takes
 /// the CPU mask and the cgroup's quota into account.
-pub fn threads(config: &Config) -> usize {
+pub fn threads(config: &MemberConfig) -> usize {
     match config.threads {
         0 => std::thread::available_parallelism().map_or(1, usize::from),
         given => given as usize,

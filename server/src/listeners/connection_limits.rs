@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_net::Admission;
 
 use crate::limits::open_files_max;
@@ -20,7 +20,7 @@ pub struct ConnectionLimits {
 }
 
 impl ConnectionLimits {
-    pub fn new(config: &Config) -> ConnectionLimits {
+    pub fn new(config: &MemberConfig) -> ConnectionLimits {
         let descriptors = open_files_max();
         let reserved = (descriptors / 4).min(RESERVED_MAX);
         let client_descriptors = descriptors - reserved;

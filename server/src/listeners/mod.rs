@@ -9,9 +9,9 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use retcd_config::{Config, Gate, Url};
+use retcd_config::{Gate, MemberConfig, Url};
 use retcd_net::{
-    Admission, Client, Handler, Listener, Proxies, ServeOptions, Shutdown, SocketOptions, TlsOptions,
+    Admission, Handler, HttpClient, Listener, Proxies, ServeOptions, Shutdown, SocketOptions, TlsOptions,
 };
 use retcd_tls::Acceptor;
 
@@ -38,7 +38,7 @@ pub struct ListenerGroup {
 }
 
 impl Listeners {
-    pub fn bind(config: &Config) -> Result<Listeners, Error> {
+    pub fn bind(config: &MemberConfig) -> Result<Listeners, Error> {
         let sockets = SocketOptions { reuse_port: config.socket_reuse_port, ..SocketOptions::default() };
         let pings = !config.grpc_keepalive_interval.is_zero() && !config.grpc_keepalive_timeout.is_zero();
         let for_clients = ServeOptions {
@@ -159,8 +159,10 @@ impl ListenerGroup {
 }
 
 /// The HTTP client for requests to other members.
-pub fn peer_client(config: &Config, tls: &MemberTls) -> Client {
-    Client::new(peer_sockets(config)).with_tls(tls.to_peers.clone()).with_proxies(Proxies::from_environment())
+pub fn peer_client(config: &MemberConfig, tls: &MemberTls) -> HttpClient {
+    HttpClient::new(peer_sockets(config))
+        .with_tls(tls.to_peers.clone())
+        .with_proxies(Proxies::from_environment())
 }
 
 fn is_same_address(a: &Url, b: &Url) -> bool {
@@ -171,7 +173,7 @@ fn is_same_address(a: &Url, b: &Url) -> bool {
     }
 }
 
-fn peer_sockets(config: &Config) -> SocketOptions {
+fn peer_sockets(config: &MemberConfig) -> SocketOptions {
     let mut advertised =
         config.initial_advertise_peer_urls.iter().filter_map(|url| url.host().parse::<IpAddr>().ok());
     let routable = advertised.find(|address| !address.is_loopback() && !address.is_unspecified());

@@ -1,7 +1,7 @@
 //! Sets up TLS towards clients and peers, from the files that the flags name or from self-signed certificates
 //! in the data dir.
 
-use retcd_config::{Config, TlsSettings, Url};
+use retcd_config::{MemberConfig, TlsSettings, Url};
 use retcd_tls::{Acceptor, Connector, FileStatus, RemoteKind, SelfSigned};
 
 use crate::Error;
@@ -27,7 +27,7 @@ pub struct TlsSide<'a> {
 impl MemberTls {
     /// Loads the TLS files that exist, and writes nothing. [`MemberTls::complete`] makes the missing
     /// self-signed ones.
-    pub fn load(config: &Config) -> Result<MemberTls, Error> {
+    pub fn load(config: &MemberConfig) -> Result<MemberTls, Error> {
         let [clients, peers] = TlsSide::both(config);
         let mut listed = config.initial_cluster.iter().flat_map(|(_, urls)| urls);
         let TlsSettings { cert_file, trusted_ca_file, auto_tls, .. } = &peers.settings;
@@ -60,7 +60,7 @@ impl MemberTls {
     }
 
     /// Makes the self-signed certificates that are missing. The data dir must be this member's by now.
-    pub fn complete(self, config: &Config) -> Result<MemberTls, Error> {
+    pub fn complete(self, config: &MemberConfig) -> Result<MemberTls, Error> {
         let mut has_new_files = false;
         for side in TlsSide::both(config) {
             if let Some(files) = side.self_signed.filter(|files| !files.exists()) {
@@ -77,7 +77,7 @@ impl MemberTls {
 
 impl<'a> TlsSide<'a> {
     /// Returns the client side, then the peer side.
-    pub fn both(config: &'a Config) -> [TlsSide<'a>; 2] {
+    pub fn both(config: &'a MemberConfig) -> [TlsSide<'a>; 2] {
         let side = |remote_kind, dir, settings: TlsSettings, listened, advertised| {
             let self_signed =
                 settings.auto_tls.then(|| SelfSigned::in_dir(&config.data_dir.join("fixtures").join(dir)));

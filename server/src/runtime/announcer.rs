@@ -6,14 +6,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use retcd_core::{Alarms, Cluster, Contested, SharedState};
 use retcd_formats::{Member, MemberId};
-use retcd_peer::Transport;
+use retcd_peer::PeerTransport;
 use tokio::sync::watch;
 
 use super::log_lines;
 
 pub(super) struct Announcer {
     shared: Arc<SharedState>,
-    transport: Arc<Transport>,
+    transport: Arc<PeerTransport>,
     pub published: watch::Sender<()>,
     /// A task always waits for this. It has its own channel so that not every write wakes that task.
     pub contested: watch::Sender<Contested>,
@@ -31,7 +31,7 @@ struct Announced {
 impl Announcer {
     pub fn new(
         shared: &Arc<SharedState>,
-        transport: &Arc<Transport>,
+        transport: &Arc<PeerTransport>,
         expected_members: Vec<Member>,
     ) -> Announcer {
         Announcer {
@@ -65,15 +65,15 @@ impl Announcer {
     }
 
     fn announce_cluster(&self, cluster: &Arc<Cluster>, announced: &mut Announced) {
-        let roster = &cluster.roster;
+        let membership = &cluster.membership;
         let is_unknown = |member: &Member| {
-            !roster.members.contains_key(&member.id) && !roster.removed.contains(&member.id)
+            !membership.members.contains_key(&member.id) && !membership.removed.contains(&member.id)
         };
         announced.expected_members.retain(is_unknown);
-        for member in roster.members.values() {
+        for member in membership.members.values() {
             retcd_telemetry::logs::name_member(member.id, &member.attributes.name);
         }
-        self.transport.set_members(roster.members.values().chain(&announced.expected_members));
+        self.transport.set_members(membership.members.values().chain(&announced.expected_members));
         if let Some(before) = announced.cluster.replace(Arc::clone(cluster)) {
             log_lines::log_member_changes(self.shared.identity, &before, cluster);
             log_lines::log_version_change(self.shared.identity, &before, cluster);

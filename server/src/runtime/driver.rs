@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use retcd_core::{Action, Notice, Scheduler, StageName, StepReport, Worker};
-use retcd_peer::Transport;
+use retcd_peer::PeerTransport;
 use tokio::sync::mpsc;
 use tokio::time::Sleep;
 
@@ -25,7 +25,7 @@ const BACKEND_NAP: Duration = Duration::from_millis(5);
 #[derive(Clone)]
 pub(super) struct Driver {
     pub scheduler: Arc<Scheduler>,
-    pub transport: Arc<Transport>,
+    pub transport: Arc<PeerTransport>,
     pub announcer: Arc<Announcer>,
     pub metrics: StepMetrics,
     pub exit_reasons: mpsc::UnboundedSender<ExitReason>,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_core::{RaftInput, Requester, Scheduler, StageName};
 use retcd_formats::Member;
-use retcd_peer::{Local, Transport};
+use retcd_peer::{LocalPeer, PeerTransport};
 use retcd_snap::SnapDir;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -18,14 +18,14 @@ use super::announcer::Announcer;
 use super::driver::Driver;
 use super::peer_host::PeerHost;
 use super::step_metrics::StepMetrics;
-use super::{ExitReason, Node, NodeParts};
+use super::{ExitReason, HandleParts, MemberHandle};
 use crate::bootstrap::Recovered;
 use crate::limits::Budget;
 
 /// The threads of a running member. Dropping it stops them as a crash would.
-pub struct Running {
+pub struct RunningStages {
     scheduler: Arc<Scheduler>,
-    transport: Arc<Transport>,
+    transport: Arc<PeerTransport>,
     exit_reasons: mpsc::UnboundedReceiver<ExitReason>,
     threads: Vec<JoinHandle<()>>,
     /// Raft and the peers have a thread to themselves, so that no client can delay a heartbeat.
@@ -37,9 +37,9 @@ pub struct Running {
 /// answers costs one wake-up across threads.
 pub fn launch(
     recovered: Recovered,
-    config: &Config,
-    client: retcd_net::Client,
-) -> io::Result<(Node, Running)> {
+    config: &MemberConfig,
+    client: retcd_net::HttpClient,
+) -> io::Result<(MemberHandle, RunningStages)> {
     let Recovered { stages, settings, snaps, expected_members } = recovered;
     let scheduler = Scheduler::new(stages);
     let shared = Arc::clone(scheduler.shared());
@@ -52,12 +52,12 @@ pub fn launch(
         exit_reasons: exit_sender.clone(),
     };
     let local = describe(host, config, client, snaps, &expected_members);
-    let transport = Arc::new(Transport::new(local, raft_runtime.handle().clone()));
+    let transport = Arc::new(PeerTransport::new(local, raft_runtime.handle().clone()));
     let announcer = Arc::new(Announcer::new(&shared, &transport, expected_members));
     announcer.announce_state();
 
     let epoch = Instant::now();
-    let node = Node(Arc::new(NodeParts {
+    let handle = MemberHandle(Arc::new(HandleParts {
         shared,
         transport: Arc::clone(&transport),
         requester: Requester::new(&scheduler, &settings),
@@ -73,7 +73,7 @@ pub fn launch(
         request_bytes_max: config.max_request_bytes as usize,
         pinned_version: config.etcd_version,
     }));
-    let mut running = Running {
+    let mut running = RunningStages {
         scheduler: Arc::clone(&scheduler),
         transport: Arc::clone(&transport),
         exit_reasons: exit_receiver,
@@ -94,10 +94,10 @@ pub fn launch(
         .threads
         .push(thread::Builder::new().name("raft".into()).spawn(move || raft_runtime.block_on(ends))?);
     tokio::spawn(driver.task(StageName::Requests));
-    Ok((node, running))
+    Ok((handle, running))
 }
 
-impl Running {
+impl RunningStages {
     /// Waits for the member to end by itself.
     pub async fn exit_reason(&mut self) -> ExitReason {
         self.exit_reasons.recv().await.unwrap_or(ExitReason::Stopped)
@@ -128,7 +128,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningStages {
     fn drop(&mut self) {
         self.scheduler.close();
         self.transport.close();
@@ -139,11 +139,11 @@ impl Drop for Running {
 /// What the transport tells the peers about this member.
 fn describe(
     host: PeerHost,
-    config: &Config,
-    client: retcd_net::Client,
+    config: &MemberConfig,
+    client: retcd_net::HttpClient,
     snaps: SnapDir,
     expected_members: &[Member],
-) -> Local {
+) -> LocalPeer {
     let identity = host.scheduler.shared().identity;
     let state = host.scheduler.shared().state();
     let own = expected_members
@@ -151,7 +151,7 @@ fn describe(
         .chain(state.cluster.member(identity.member))
         .find(|m| m.id == identity.member);
     let configured = || config.initial_advertise_peer_urls.iter().map(ToString::to_string).collect();
-    Local {
+    LocalPeer {
         cluster: identity.cluster,
         member: identity.member,
         peer_urls: own.map_or_else(configured, |own| own.peer_urls.clone()),

@@ -17,12 +17,12 @@ pub fn log_added_member(own: Identity, member: &Member) {
 }
 
 pub(super) fn log_member_changes(own: Identity, before: &Cluster, after: &Cluster) {
-    for (id, member) in &after.roster.members {
+    for (id, member) in &after.membership.members {
         let Some(old) = before.member(*id) else {
             log_added_member(own, member);
             continue;
         };
-        if before.roster.learners.contains(id) && after.roster.voters.contains(id) {
+        if before.membership.learners.contains(id) && after.membership.voters.contains(id) {
             info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "promoted-member-id" = %id, "promote member");
         }
         if old.peer_urls != member.peer_urls {
@@ -35,7 +35,7 @@ pub(super) fn log_member_changes(own: Identity, before: &Cluster, after: &Cluste
                 "updated member"
             );
         }
-        if old.is_learner && !member.is_learner && after.roster.learners.contains(id) {
+        if old.is_learner && !member.is_learner && after.membership.learners.contains(id) {
             warn!(
                 "member-id" = %id,
                 "this release of etcd clears a learner's flag when it is updated; the member is still a learner, and \
@@ -43,7 +43,7 @@ pub(super) fn log_member_changes(own: Identity, before: &Cluster, after: &Cluste
             );
         }
     }
-    for (id, member) in before.roster.members.iter().filter(|(id, _)| after.member(**id).is_none()) {
+    for (id, member) in before.membership.members.iter().filter(|(id, _)| after.member(**id).is_none()) {
         info!(
             "cluster-id" = %own.cluster,
             "local-member-id" = %own.member,

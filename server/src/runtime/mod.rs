@@ -17,16 +17,16 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use retcd_core::{
-    ApplyInput, Caller, Change, Contested, FatalError, Progress, Proposal, Quota, RaftInput, Request,
-    Requester, Scheduler, SharedState, State, Write, WriteOutcome,
+    AppliedState, ApplyInput, BackendRequest, Caller, Contested, FatalError, LoggedChange, MatchedIndexes,
+    Proposal, Quota, RaftInput, Requester, Scheduler, SharedState, WriteOutcome, WriteRequest,
 };
 use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal};
-use retcd_mvcc::{Tables, WriteAnswer};
-use retcd_peer::Transport;
+use retcd_mvcc::{DbReader, WriteAnswer};
+use retcd_peer::PeerTransport;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-pub use self::launch::{Running, launch};
+pub use self::launch::{RunningStages, launch};
 pub use self::log_lines::log_added_member;
 pub use self::trace::{CallNotes, Waits, note_call, note_request};
 use crate::limits::Budget;
@@ -37,11 +37,11 @@ const CALL_BYTES: usize = 1024;
 
 /// The handle to this process's running member. It is cheap to clone.
 #[derive(Clone)]
-pub struct Node(Arc<NodeParts>);
+pub struct MemberHandle(Arc<HandleParts>);
 
-pub struct NodeParts {
+pub struct HandleParts {
     pub shared: Arc<SharedState>,
-    pub transport: Arc<Transport>,
+    pub transport: Arc<PeerTransport>,
     pub requester: Requester,
     pub budget: Budget,
     pub quota: Quota,
@@ -65,22 +65,22 @@ pub enum ExitReason {
     Fatal(FatalError),
 }
 
-impl Deref for Node {
-    type Target = NodeParts;
+impl Deref for MemberHandle {
+    type Target = HandleParts;
 
-    fn deref(&self) -> &NodeParts {
+    fn deref(&self) -> &HandleParts {
         &self.0
     }
 }
 
 /// What needs no waiting.
-impl Node {
+impl MemberHandle {
     pub fn id(&self) -> MemberId {
         self.shared.identity.member
     }
 
     /// The newest published state. It must not be held across a wait, since it keeps the db's old pages in use.
-    pub fn state(&self) -> impl Deref<Target = Arc<State>> + use<> {
+    pub fn state(&self) -> impl Deref<Target = Arc<AppliedState>> + use<> {
         self.shared.state()
     }
 
@@ -104,7 +104,7 @@ impl Node {
     pub fn peers(&self) -> Vec<Member> {
         self.state()
             .cluster
-            .roster
+            .membership
             .members
             .values()
             .filter(|member| member.id != self.id())
@@ -118,14 +118,14 @@ impl Node {
 }
 
 /// Changes. Each ends within the request timeout.
-impl Node {
+impl MemberHandle {
     /// Refuses a client's write unless every member would apply it alike.
-    pub async fn admit(&self, write: Write<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
+    pub async fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
         self.trace_read(self.requester.admit(write, caller)).await
     }
 
     /// Proposes a client's write that has been admitted, under a memory permit.
-    pub async fn propose(&self, change: Change, caller: Caller<'_>) -> Result<WriteAnswer, Refusal> {
+    pub async fn propose(&self, change: LoggedChange, caller: Caller<'_>) -> Result<WriteAnswer, Refusal> {
         let proposal = Proposal::new(&self.shared, change, caller);
         let bytes = proposal.data.len();
         if bytes > self.request_bytes_max {
@@ -139,12 +139,12 @@ impl Node {
     }
 
     /// Proposes a change that the member makes unasked.
-    pub async fn propose_as_root(&self, change: Change) -> Result<WriteAnswer, Refusal> {
+    pub async fn propose_as_root(&self, change: LoggedChange) -> Result<WriteAnswer, Refusal> {
         self.trace_write(self.requester.propose(Proposal::of_root(&self.shared, change))).await
     }
 
     /// Proposes a decision that only the leader of `term` may take.
-    pub async fn propose_as_leader(&self, change: Change, term: u64) -> Result<WriteAnswer, Refusal> {
+    pub async fn propose_as_leader(&self, change: LoggedChange, term: u64) -> Result<WriteAnswer, Refusal> {
         self.trace_write(self.requester.propose_as_leader(change, term)).await
     }
 
@@ -162,7 +162,7 @@ impl Node {
 }
 
 /// Waiting. Nothing here takes longer than the request timeout, unless it says so.
-impl Node {
+impl MemberHandle {
     /// Waits until the state holds every write that any member had answered before the call.
     pub async fn linearize(&self) -> Result<(), Refusal> {
         self.trace_read(self.requester.linearize()).await
@@ -176,7 +176,7 @@ impl Node {
     }
 
     /// Waits, without a time limit, until the published state passes the test.
-    pub async fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<(), Refusal> {
+    pub async fn wait_until(&self, holds: impl Fn(&AppliedState) -> bool) -> Result<(), Refusal> {
         self.published
             .clone()
             .wait_for(|()| holds(&self.state()))
@@ -186,8 +186,8 @@ impl Node {
     }
 
     /// Waits, without a time limit, until the rows that a compaction at `revision` removes have left the db.
-    pub async fn wait_for_sweep(&self, revision: i64) -> Result<(), Refusal> {
-        self.wait_until(|state| state.view.committed().swept >= revision).await
+    pub async fn wait_for_physical_compaction(&self, revision: i64) -> Result<(), Refusal> {
+        self.wait_until(|state| state.view.committed().finished_compaction >= revision).await
     }
 
     pub async fn wait_for_leader(&self) -> Result<Member, Refusal> {
@@ -219,16 +219,16 @@ impl Node {
     }
 
     /// How much of the log each member has. Any member but the leader refuses with `NotLeader`.
-    pub async fn progress(&self) -> Result<Progress, Refusal> {
+    pub async fn progress(&self) -> Result<MatchedIndexes, Refusal> {
         let (reply, answer) = oneshot::channel();
         self.scheduler.post_to_raft(RaftInput::Progress(Box::new(|progress| _ = reply.send(progress))));
         answer.await.map_err(|_| Refusal::Stopped)?.ok_or(Refusal::NotLeader)
     }
 
     /// Gives the db with every answered write in it, and its revision. It has no time limit.
-    pub async fn flush(&self) -> Result<(Tables, i64), Refusal> {
+    pub async fn flush(&self) -> Result<(DbReader, i64), Refusal> {
         let (reply, answer) = oneshot::channel();
-        let request = Request::Flush(Box::new(|tables, revision| _ = reply.send((tables, revision))));
+        let request = BackendRequest::Flush(Box::new(|reader, revision| _ = reply.send((reader, revision))));
         self.scheduler.post_to_apply(ApplyInput::Request(request));
         answer.await.map_err(|_| Refusal::Stopped)
     }
@@ -236,7 +236,7 @@ impl Node {
     /// Defragments the db, without a time limit. The inner error says why the db has been left as it was.
     pub async fn defragment(&self) -> Result<Result<(), String>, Refusal> {
         let (reply, answer) = oneshot::channel();
-        let request = Request::Defragment(Box::new(|outcome| _ = reply.send(outcome)));
+        let request = BackendRequest::Defragment(Box::new(|outcome| _ = reply.send(outcome)));
         self.scheduler.post_to_apply(ApplyInput::Request(request));
         answer.await.map_err(|_| Refusal::Stopped)
     }

@@ -16,13 +16,13 @@ pub(super) struct PeerHost {
     pub exit_reasons: mpsc::UnboundedSender<ExitReason>,
 }
 
-impl retcd_peer::Host for PeerHost {
+impl retcd_peer::TransportHost for PeerHost {
     fn announced_version(&self) -> EtcdVersion {
         self.scheduler.shared().announced_version(self.pinned_version)
     }
 
     fn is_removed(&self, member: MemberId) -> bool {
-        self.scheduler.shared().state().cluster.roster.removed.contains(&member)
+        self.scheduler.shared().state().cluster.membership.removed.contains(&member)
     }
 
     fn receive(&self, messages: Vec<Message>) {

@@ -97,13 +97,13 @@ fn record_work(work: Work, took: Duration) {
             metrics::SNAPSHOT_SECONDS.observe(took.as_secs_f64());
             metrics::SNAPSHOT_SYNC_SECONDS.observe(took.as_secs_f64());
         }
-        Work::Compaction(swept) => {
-            metrics::COMPACTED_ROWS.inc_by(swept.rows_deleted);
+        Work::Compaction(finished) => {
+            metrics::COMPACTED_ROWS.inc_by(finished.rows_deleted);
             metrics::LAST_COMPACTION
                 .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
             tracing::info!(
-                "compact-revision" = swept.revision,
-                "number-of-keys-compacted" = swept.rows_deleted,
+                "compact-revision" = finished.revision,
+                "number-of-keys-compacted" = finished.rows_deleted,
                 "finished scheduled compaction"
             );
         }

@@ -7,9 +7,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use retcd_core::Passage;
+use retcd_core::EntryTimes;
 
-use super::Node;
+use super::MemberHandle;
 
 tokio::task_local! {
     static REQUEST_TRACE: RefCell<RequestTrace>;
@@ -49,18 +49,18 @@ pub struct Waits {
 
 /// A wait for a linearizable state. It is noted as it is dropped, so that a cancelled call has it too.
 struct ReadWait<'a> {
-    node: &'a Node,
+    handle: &'a MemberHandle,
     began: Duration,
 }
 
 /// Works out a call's waits when it is dropped, since the slowest calls end by being cancelled.
 struct Review<'a> {
-    node: &'a Node,
+    handle: &'a MemberHandle,
     slow_after: Option<Instant>,
     notes: &'a mut CallNotes,
 }
 
-impl Node {
+impl MemberHandle {
     /// Runs a call, and fills in its notes however it ends. Their waits are complete if that is after `slow_after`.
     pub fn follow<'a, F: Future>(
         &'a self,
@@ -69,14 +69,14 @@ impl Node {
         notes: &'a mut CallNotes,
     ) -> impl Future<Output = F::Output> {
         REQUEST_TRACE.scope(RefCell::default(), async move {
-            let _review = Review { node: self, slow_after, notes };
+            let _review = Review { handle: self, slow_after, notes };
             call.await
         })
     }
 
     /// Runs a future that may wait for a linearizable state.
     pub(super) async fn trace_read<F: Future>(&self, read: F) -> F::Output {
-        let _wait = ReadWait { node: self, began: self.now() };
+        let _wait = ReadWait { handle: self, began: self.now() };
         read.await
     }
 }
@@ -109,7 +109,7 @@ fn note(change: impl FnOnce(&mut RequestTrace)) {
 
 impl Drop for ReadWait<'_> {
     fn drop(&mut self) {
-        let read = self.began..self.node.now();
+        let read = self.began..self.handle.now();
         let length = |read: &Range<Duration>| read.end - read.start;
         note(|trace| {
             if trace.longest_read.as_ref().is_none_or(|longest| length(longest) < length(&read)) {
@@ -127,7 +127,7 @@ impl Drop for Review<'_> {
         if self.slow_after.is_none_or(|time| Instant::now() <= time) {
             return;
         }
-        let shared = &self.node.shared;
+        let shared = &self.handle.shared;
         if let Some(read) = longest_read {
             let is_sole_voter = shared.local_read_index().is_some();
             let confirmed = if is_sole_voter {
@@ -140,27 +140,27 @@ impl Drop for Review<'_> {
             self.notes.waits.apply += read.end - confirmed;
         }
         if let Some(proposed) = proposed {
-            let passage = match index {
+            let times = match index {
                 Some(index) => shared.timeline.of_entry(index),
                 None => shared.timeline.of_first_entry_since(proposed),
             };
             let is_forwarded = shared.leader().is_some() && !shared.is_leader();
-            self.notes.waits.add_proposal(proposed, passage, self.node.now(), is_forwarded);
+            self.notes.waits.add_proposal(proposed, times, self.handle.now(), is_forwarded);
         }
     }
 }
 
 impl Waits {
     /// A step that the entry has not passed has taken all the time that is left.
-    fn add_proposal(&mut self, proposed: Duration, passage: Passage, now: Duration, is_forwarded: bool) {
+    fn add_proposal(&mut self, proposed: Duration, times: EntryTimes, now: Duration, is_forwarded: bool) {
         let mut reached = proposed;
         let mut until = |time: Option<Duration>| {
             let time = time.unwrap_or(now).max(reached);
             time - std::mem::replace(&mut reached, time)
         };
-        let to_the_log = until(passage.appended);
-        self.disk += until(passage.synced);
-        self.network += until(passage.committed) + if is_forwarded { to_the_log } else { Duration::ZERO };
+        let to_the_log = until(times.appended);
+        self.disk += until(times.synced);
+        self.network += until(times.committed) + if is_forwarded { to_the_log } else { Duration::ZERO };
         self.apply += until(None);
     }
 }
@@ -171,7 +171,7 @@ fn each_stretch_of_a_proposal_is_counted_once() {
     let split = |[appended, synced, committed]: [Option<u64>; 3], is_forwarded| {
         let [appended, synced, committed] = [appended, synced, committed].map(|time| time.map(secs));
         let mut waits = Waits::default();
-        waits.add_proposal(secs(10), Passage { appended, synced, committed }, secs(25), is_forwarded);
+        waits.add_proposal(secs(10), EntryTimes { appended, synced, committed }, secs(25), is_forwarded);
         [waits.disk, waits.network, waits.apply].map(|wait| wait.as_secs())
     };
     assert_eq!(split([Some(11), Some(13), Some(17)], false), [2, 4, 8]);

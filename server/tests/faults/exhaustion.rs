@@ -124,7 +124,7 @@ fn connections_that_have_not_identified_themselves_give_way_on_every_port() {
     let flags = [&format!("--listen-metrics-urls={}", metrics.url()), "--raft-read-timeout=10m"];
     let (member, client) = confined("-n 256", &flags);
     let (mut watch, _) = Watch::open(&client, watch("small", "", 0));
-    // There are 4, 32 and 192 seats.
+    // There are 4, 32 and 192 connection permits.
     for (address, size, path) in [
         (metrics.address(), 20, "/livez"),
         (member.peer_address(), 60, "/members"),
@@ -155,7 +155,7 @@ fn connections_that_poll_without_a_pause_give_way_too() {
         }
     };
     std::thread::scope(|scope| {
-        // There are 4 seats.
+        // There are 4 connection permits.
         for connection in idle_crowd(metrics.address(), 4, b"") {
             scope.spawn(|| poll(connection));
         }

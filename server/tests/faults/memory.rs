@@ -21,8 +21,8 @@ fn drawn(server: &Server, share: &str) -> f64 {
 }
 
 fn wait_until_repaid(server: &Server) {
-    let is_repaid = || ["reads", "watches", "proposals"].iter().all(|share| drawn(server, share) == 0.0);
-    wait_until("all loans are paid back", || is_repaid().then_some(()));
+    let is_released = || ["reads", "watches", "proposals"].iter().all(|share| drawn(server, share) == 0.0);
+    wait_until("all memory permits are released", || is_released().then_some(()));
 }
 
 fn newest_first(limit: i64) -> RangeRequest {

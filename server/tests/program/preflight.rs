@@ -59,7 +59,7 @@ fn a_first_start_is_checked_without_making_the_dir() {
 }
 
 #[test]
-fn it_judges_the_certificates_of_a_running_member() {
+fn it_checks_the_certificates_of_a_running_member() {
     let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
     ca.equip(&mut member);
     start(&mut member, &[]);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use retcd_disk::{Disk, DiskError, Fault, OsDisk, SimDisk};
+use retcd_disk::{Disk, DiskError, DiskFault, OsDisk, SimDisk};
 use retcd_formats::raftpb::{Snapshot, SnapshotMetadata};
 use retcd_snap::{Error, Result, SnapDir, SnapName, encode_snap};
 use retcd_testkit::{FIXTURES, Fixture, for_seeds};
@@ -70,7 +70,7 @@ fn a_power_cut_at_any_change_leaves_each_file_whole_or_absent() {
         for changes in 0.. {
             let disk = start.fork();
             let dir = dir_on(&disk);
-            disk.fail_after(changes, Fault::PowerCut);
+            disk.fail_after(changes, DiskFault::PowerCut);
             let received = receive(&dir, 9).is_ok();
             let saved = dir.save(&snapshot(2, 9)).is_ok();
             let installed = dir.install_db(9).is_ok();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prost::Message;
-use retcd_core::{Cluster, ROOT, Replay, Settings};
+use retcd_core::{Cluster, ROOT, Replay, StageSettings};
 use retcd_disk::SimDisk;
 use retcd_formats::etcdserverpb::AlarmRequest;
 use retcd_formats::logpb::{RequestHeader, V2Request};
@@ -12,7 +12,7 @@ use retcd_formats::{Dialect, EtcdVersion, Member, MemberChange, MemberId, Payloa
 use retcd_mvcc::Committer;
 
 use crate::FuzzTarget;
-use crate::requests::{Choices, ROLES, Requests, USERS, strings};
+use crate::requests::{Choices, ROLES, RequestGenerator, USERS, strings};
 
 const ENTRIES_MAX: u64 = 200;
 
@@ -32,7 +32,8 @@ pub const PAYLOAD: FuzzTarget = FuzzTarget {
     name: "payload",
     samples: || {
         let choices = Vec::from_iter((0..=u8::MAX).rev().cycle().step_by(7).take(400));
-        let mut requests = Requests { choices: Choices(&choices), revision: 9, has_top_level_ranges: true };
+        let mut requests =
+            RequestGenerator { choices: Choices(&choices), revision: 9, has_top_level_ranges: true };
         (0..20)
             .map(|_| requests.any())
             .map(|request| strings(&[(request.log_field, &request.encoded)]))
@@ -54,11 +55,12 @@ pub struct AppliedLog {
 /// Makes a log from the choices and applies it. Panics if apply stops, or if what it leaves does not load
 /// again.
 pub fn apply_log(choices: &[u8]) -> AppliedLog {
-    let mut requests = Requests { choices: Choices(choices), revision: 1, has_top_level_ranges: true };
+    let mut requests =
+        RequestGenerator { choices: Choices(choices), revision: 1, has_top_level_ranges: true };
     let version = requests.choices.among(&EtcdVersion::ALL);
-    let settings = Settings { bcrypt_cost: 4, ..Settings::default() };
+    let settings = StageSettings { bcrypt_cost: 4, ..StageSettings::default() };
     let mut committer = Committer::create(Arc::new(SimDisk::new()), "/db".as_ref()).unwrap();
-    let cluster = Cluster::load(&committer.committed().tables, version).unwrap();
+    let cluster = Cluster::load(&committer.committed().reader, version).unwrap();
     let mut replay = Replay::new(committer.committed().clone(), cluster, &settings).unwrap();
 
     let mut index = 0;
@@ -74,9 +76,9 @@ pub fn apply_log(choices: &[u8]) -> AppliedLog {
 
     // A member must be able to start on the db, and to take the snapshot.
     Replay::new(committer.committed().clone(), cluster.clone(), &settings).unwrap();
-    let (roster, v2_data) =
-        v2store::parse(v2store::encode(&cluster.roster, &cluster.v2_data).as_bytes()).unwrap();
-    assert!(roster.members.keys().eq(cluster.roster.members.keys()));
+    let (membership, v2_data) =
+        v2store::parse(v2store::encode(&cluster.membership, &cluster.v2_data).as_bytes()).unwrap();
+    assert!(membership.members.keys().eq(cluster.membership.members.keys()));
     assert_eq!(v2_data, cluster.v2_data);
     AppliedLog { entries: index, revision: offline_store.revision(), contested }
 }
@@ -85,7 +87,7 @@ fn writes_a_key(choices: &[u8]) -> bool {
     apply_log(choices).revision > 1
 }
 
-fn any_entry(requests: &mut Requests<'_>) -> (EntryType, Vec<u8>) {
+fn any_entry(requests: &mut RequestGenerator<'_>) -> (EntryType, Vec<u8>) {
     let choices = &mut requests.choices;
     let (field, request) = match choices.below(20) {
         0 => return (EntryType::EntryConfChange, member_change(choices)),

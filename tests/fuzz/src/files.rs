@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use retcd_bolt::{Bucket, Db, Options, Wreck};
+use retcd_bolt::{Bucket, DamagedDb, Db, Options};
 use retcd_disk::{Access, Disk, SimDisk};
-use retcd_formats::{Member, MemberId, Roster, raftpb, v2store, walpb};
+use retcd_formats::{Member, MemberId, Membership, raftpb, v2store, walpb};
 use retcd_snap::{decode_snap, encode_snap};
 use retcd_wal::{DamagedLog, Scan, SegmentReader, Wal};
 
@@ -70,7 +70,7 @@ fn with_leaks(mut db: Vec<u8>) -> Vec<u8> {
 
 fn use_db(bytes: &[u8]) -> retcd_bolt::Result<()> {
     let disk = disk_with(DB, bytes);
-    for (tx, _) in Wreck::open(&disk, DB.as_ref())?.commits().into_iter().flatten() {
+    for (tx, _) in DamagedDb::open(&disk, DB.as_ref())?.commits().into_iter().flatten() {
         // Errors are expected here. Only a panic is a failure.
         _ = tx.check();
         _ = tx.free_pages();
@@ -116,7 +116,7 @@ fn read(bucket: &Bucket, depth: usize) -> retcd_bolt::Result<()> {
 /// A segment, and the same in the form that [`chained`] takes.
 fn sample_logs() -> Vec<Vec<u8>> {
     let disk = SimDisk::new();
-    let options = retcd_wal::Options { segment_bytes: 1024 };
+    let options = retcd_wal::WalOptions { segment_bytes: 1024 };
     let entry =
         |index| raftpb::Entry { index: Some(index), term: Some(2), data: Some("data".into()), r#type: None };
     let state = raftpb::HardState { term: Some(2), vote: Some(1), commit: Some(2) };
@@ -166,7 +166,7 @@ fn use_log(bytes: &[u8]) -> bool {
         let scan = Scan::read_locked(disk.clone(), dir)?;
         let log = scan.log_after(&scan.snapshots().last().cloned().unwrap_or_default())?;
         let entries = log.entries(log.first_index()..log.last_index() + 1, usize::MAX)?;
-        scan.resume(log, retcd_wal::Options { segment_bytes: 1 << 20 })?.sync().map(|()| entries)
+        scan.resume(log, retcd_wal::WalOptions { segment_bytes: 1 << 20 })?.sync().map(|()| entries)
     };
     let Ok(entries) = resume() else { return false };
     assert_eq!(resume().expect("what was resumed opens again"), entries);
@@ -180,13 +180,17 @@ fn sample_store() -> String {
         is_learner: true,
         ..Member::default()
     };
-    v2store::encode(&Roster { removed: [MemberId(2)].into(), ..Roster::of([member]) }, &Default::default())
+    v2store::encode(
+        &Membership { removed: [MemberId(2)].into(), ..Membership::of([member]) },
+        &Default::default(),
+    )
 }
 
 fn use_store(bytes: &[u8]) -> bool {
-    let Ok((roster, user_data)) = v2store::parse(bytes) else { return false };
-    let (again, _) = v2store::parse(v2store::encode(&roster, &user_data).as_bytes()).expect("our own store");
-    assert_eq!(again, roster);
+    let Ok((membership, user_data)) = v2store::parse(bytes) else { return false };
+    let (again, _) =
+        v2store::parse(v2store::encode(&membership, &user_data).as_bytes()).expect("our own store");
+    assert_eq!(again, membership);
     true
 }
 

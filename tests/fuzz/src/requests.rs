@@ -47,7 +47,7 @@ const UNKNOWN_FIELDS: [&[u8]; 6] = [
 /// option.
 pub struct Choices<'a>(pub &'a [u8]);
 
-pub struct Request {
+pub struct GeneratedRequest {
     /// The gRPC method, such as `KV/Put`.
     pub method: &'static str,
     /// Its field in a logged request.
@@ -55,7 +55,7 @@ pub struct Request {
     pub encoded: Vec<u8>,
 }
 
-pub struct Requests<'a> {
+pub struct RequestGenerator<'a> {
     pub choices: Choices<'a>,
     /// An estimate of the store's revision, for compactions and old ranges.
     pub revision: i64,
@@ -78,13 +78,13 @@ impl Choices<'_> {
     }
 }
 
-impl Requests<'_> {
-    pub fn any(&mut self) -> Request {
+impl RequestGenerator<'_> {
+    pub fn any(&mut self) -> GeneratedRequest {
         match self.choices.below(40) {
             0..6 => self.request("KV/Put", 4, |requests| requests.put(true)),
-            6..10 => self.request("KV/DeleteRange", 5, Requests::delete),
+            6..10 => self.request("KV/DeleteRange", 5, RequestGenerator::delete),
             10..22 => self.request("KV/Txn", 6, |requests| requests.txn(0)),
-            22 => self.request("KV/Txn", 6, Requests::deep_txn),
+            22 => self.request("KV/Txn", 6, RequestGenerator::deep_txn),
             23 => self.request("KV/Compact", 7, |requests| {
                 CompactionRequest { revision: requests.old_revision(), physical: false }.encode_to_vec()
             }),
@@ -101,7 +101,7 @@ impl Requests<'_> {
     }
 
     /// A grant on one of the paths, or now and then one that covers nothing.
-    pub fn grant(&mut self, role: &[u8]) -> Request {
+    pub fn grant(&mut self, role: &[u8]) -> GeneratedRequest {
         self.request("Auth/RoleGrantPermission", 1203, |requests| {
             let (key, range_end) = requests.granted_range();
             let mut permission = Vec::new();
@@ -111,7 +111,7 @@ impl Requests<'_> {
         })
     }
 
-    fn alarm(&mut self) -> Request {
+    fn alarm(&mut self) -> GeneratedRequest {
         self.request("Maintenance/Alarm", 10, |requests| {
             let action = requests.choices.among(&[1, 2, 2, 2, 0]);
             let alarm = requests.choices.among(&[1, 1, 2, 0]);
@@ -120,7 +120,7 @@ impl Requests<'_> {
         })
     }
 
-    fn account_request(&mut self) -> Request {
+    fn account_request(&mut self) -> GeneratedRequest {
         let user = self.choices.among(&USERS);
         let role = self.choices.among(&ROLES);
         match self.choices.below(32) {
@@ -275,9 +275,9 @@ impl Requests<'_> {
         method: &'static str,
         log_field: u32,
         encode: impl FnOnce(&mut Self) -> Vec<u8>,
-    ) -> Request {
+    ) -> GeneratedRequest {
         let encoded = encode(self);
-        Request { method, log_field, encoded: self.with_unknown_fields(encoded) }
+        GeneratedRequest { method, log_field, encoded: self.with_unknown_fields(encoded) }
     }
 
     fn with_unknown_fields(&mut self, mut message: Vec<u8>) -> Vec<u8> {

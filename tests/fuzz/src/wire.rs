@@ -11,9 +11,9 @@ use retcd_formats::etcdserverpb::{PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{MemberChange, MemberId, Payload, raftpb};
-use retcd_gateway::Gateway;
+use retcd_gateway::JsonGateway;
 use retcd_net::{Body, Handler, Remote};
-use retcd_peer::{Decoder, StreamKind};
+use retcd_peer::{StreamDecoder, StreamKind};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{FuzzTarget, samples_of};
@@ -74,7 +74,7 @@ fn sample_streams() -> Vec<Vec<u8>> {
 /// payload.
 fn use_stream(kind: StreamKind, bytes: &[u8]) -> bool {
     let messages = |piece_bytes| {
-        let mut decoder = Decoder::new(kind, MemberId(1), MemberId(2));
+        let mut decoder = StreamDecoder::new(kind, MemberId(1), MemberId(2));
         let mut messages = Vec::new();
         for piece in bytes.chunks(piece_bytes) {
             decoder.feed(piece);
@@ -96,7 +96,7 @@ fn use_stream(kind: StreamKind, bytes: &[u8]) -> bool {
 /// Reads all requests, and answers with one empty message.
 struct DrainingBackend;
 
-impl retcd_gateway::Backend for DrainingBackend {}
+impl retcd_gateway::GatewayBackend for DrainingBackend {}
 
 impl Handler for DrainingBackend {
     async fn handle(&self, request: Request<Body>, _: &Remote) -> Response<Body> {
@@ -115,7 +115,7 @@ fn use_gateway(bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    let gateway = Gateway::new(Arc::new(DrainingBackend), 1 << 16);
+    let gateway = JsonGateway::new(Arc::new(DrainingBackend), 1 << 16);
     let response = RUNTIME.block_on(gateway.handle(request, &Remote::default()));
     response.status() == 200
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use retcd_core::{Change, FatalError, Proposal, Requester, SharedState, State, WriteOutcome};
+use retcd_core::{AppliedState, FatalError, LoggedChange, Proposal, Requester, SharedState, WriteOutcome};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{LeaseId, Refusal};
 
-use crate::history::{CallStart, History, as_fatal};
+use crate::history::{CallStart, SimHistory, as_fatal};
 use crate::model::{KeySpan, SimCaller};
-use crate::process::Process;
+use crate::process::SimProcess;
 use crate::wake_flag::WakeFlag;
 use crate::workload;
 
@@ -29,18 +29,18 @@ enum CallEnd {
     },
     /// The member has refused a write without proposing it, or has failed to find out whether it should.
     NotAdmitted {
-        change: Change,
+        change: LoggedChange,
         caller: SimCaller,
         error: retcd_mvcc::Error,
     },
     Proposed {
         id: u64,
-        change: Change,
+        change: LoggedChange,
         outcome: WriteOutcome,
     },
     Read {
         keys: KeySpan,
-        state: Result<Arc<State>, Refusal>,
+        state: Result<Arc<AppliedState>, Refusal>,
     },
     Renewal {
         lease: i64,
@@ -54,13 +54,13 @@ enum CallEnd {
     Unchecked,
 }
 
-impl Process {
-    pub fn write(&mut self, change: Change, caller: SimCaller, history: &History) {
+impl SimProcess {
+    pub fn write(&mut self, change: LoggedChange, caller: SimCaller, history: &SimHistory) {
         let future = write(self.requester.clone(), Arc::clone(self.shared()), change, caller);
         self.begin(future, history);
     }
 
-    pub fn read(&mut self, keys: KeySpan, history: &History) {
+    pub fn read(&mut self, keys: KeySpan, history: &SimHistory) {
         let requester = self.requester.clone();
         let shared = Arc::clone(self.shared());
         let future = async move {
@@ -70,7 +70,7 @@ impl Process {
         self.begin(future, history);
     }
 
-    pub fn renew(&mut self, lease: i64, now: Duration, history: &History) {
+    pub fn renew(&mut self, lease: i64, now: Duration, history: &SimHistory) {
         let requester = self.requester.clone();
         let clock = self.clock(now);
         let future =
@@ -78,7 +78,7 @@ impl Process {
         self.begin(future, history);
     }
 
-    pub fn ask_time_to_live(&mut self, lease: i64, history: &History) {
+    pub fn ask_time_to_live(&mut self, lease: i64, history: &SimHistory) {
         let requester = self.requester.clone();
         let future = async move {
             let response = requester.time_to_live(LeaseId(lease), true).await;
@@ -88,7 +88,7 @@ impl Process {
     }
 
     /// Keeps a call of the operator's going until it ends.
-    pub fn run_unchecked<T>(&mut self, future: impl Future<Output = T> + 'static, history: &History) {
+    pub fn run_unchecked<T>(&mut self, future: impl Future<Output = T> + 'static, history: &SimHistory) {
         let future = async move {
             future.await;
             CallEnd::Unchecked
@@ -97,7 +97,7 @@ impl Process {
     }
 
     /// Polls the calls that have been woken, and shows the history those that have ended.
-    pub fn poll_calls(&mut self, history: &mut History) -> Result<(), FatalError> {
+    pub fn poll_calls(&mut self, history: &mut SimHistory) -> Result<(), FatalError> {
         for mut call in std::mem::take(&mut self.calls) {
             if !call.wake_flag.take() {
                 self.calls.push(call);
@@ -111,7 +111,7 @@ impl Process {
         Ok(())
     }
 
-    fn begin(&mut self, future: impl Future<Output = CallEnd> + 'static, history: &History) {
+    fn begin(&mut self, future: impl Future<Output = CallEnd> + 'static, history: &SimHistory) {
         self.calls.push(PendingCall {
             start: history.begin_call(),
             future: Box::pin(future),
@@ -120,9 +120,14 @@ impl Process {
     }
 }
 
-async fn write(requester: Requester, shared: Arc<SharedState>, change: Change, caller: SimCaller) -> CallEnd {
-    if let Change::Store(request) = &change {
-        let db_bytes = shared.state().view.committed().tables.size_bytes();
+async fn write(
+    requester: Requester,
+    shared: Arc<SharedState>,
+    change: LoggedChange,
+    caller: SimCaller,
+) -> CallEnd {
+    if let LoggedChange::Store(request) = &change {
+        let db_bytes = shared.state().view.committed().reader.size_bytes();
         if requester.check_quota(request).await.is_err() {
             return CallEnd::OverQuota { db_bytes };
         }
@@ -139,7 +144,7 @@ fn check(
     end: CallEnd,
     start: CallStart,
     shared: &SharedState,
-    history: &mut History,
+    history: &mut SimHistory,
 ) -> Result<(), FatalError> {
     match end {
         CallEnd::OverQuota { db_bytes } => history.refused_over_quota(db_bytes),
@@ -162,7 +167,7 @@ fn check(
                 Err(refusal) => Err(refusal),
             };
             history.answered(start, id, index, &answer);
-            if let Change::Store(Store::LeaseGrant(grant)) = change
+            if let LoggedChange::Store(Store::LeaseGrant(grant)) = change
                 && answer.is_ok()
             {
                 history.lease_promised(start, grant.id);

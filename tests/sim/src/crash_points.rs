@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{Change, Settings};
-use retcd_disk::{Fault, SimDisk};
+use retcd_core::{LoggedChange, StageSettings};
+use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
@@ -62,7 +62,7 @@ impl CrashPoints {
     /// Cuts the power at this change. The cluster must then recover and keep every promise.
     pub fn cut_at(self, change: u64) -> CrashImage {
         let mut world = self.world();
-        world.hosts[&self.victim].disk.fail_after(change, Fault::PowerCut);
+        world.hosts[&self.victim].disk.fail_after(change, DiskFault::PowerCut);
         while world.history.coverage.count("halted: lost power") == 0 {
             assert!(world.now < 2 * LIFE, "{self:?} never gets to change {change}");
             self.live(&mut world);
@@ -74,7 +74,7 @@ impl CrashPoints {
     }
 
     fn world(self) -> World {
-        let settings = Settings {
+        let settings = StageSettings {
             wal_segment_bytes: 8 << 10,
             wal_files_max: 2,
             snap_files_max: 1,
@@ -82,9 +82,9 @@ impl CrashPoints {
             snapshot_gap: Duration::ZERO,
             catch_up_entries: 2,
             commit_interval: Duration::from_millis(300),
-            sweep_rows_max: 20,
+            compaction_rows_max: 20,
             defragment_piece_bytes: 4 << 10,
-            ..Settings::default()
+            ..StageSettings::default()
         };
         let version = if self.members == 1 { EtcdVersion::NEWEST } else { EtcdVersion::V3_5 };
         World::new(self.members, ClusterSetup { settings, version }, Rng::with_seed(self.members))
@@ -99,7 +99,7 @@ impl CrashPoints {
             world.network.cuts.clear();
         } else if millis == COMPACTION_MILLIS {
             let request = CompactionRequest { revision: world.history.model.revision - 1, physical: false };
-            world.write_as_root(self.victim, Change::Store(Store::Compaction(request)));
+            world.write_as_root(self.victim, LoggedChange::Store(Store::Compaction(request)));
         } else if millis == DEFRAGMENTATION_MILLIS {
             operator::defragment(world, self.victim);
         }

@@ -5,18 +5,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use retcd_core::{Change, FatalError, State, changes_accounts};
+use retcd_core::{AppliedState, FatalError, LoggedChange, changes_accounts};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::Entry;
 use retcd_formats::{EtcdVersion, Payload, Refusal};
 
 use crate::coverage::Coverage;
-use crate::model::{Guards, KeySpan, Model, ModelAnswer, SimCaller};
+use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel};
 use crate::workload::{self, LEASE_TTL_SECS, WRITE_BYTES_MAX};
 
-pub struct History {
-    pub model: Model,
+pub struct SimHistory {
+    pub model: SimModel,
     pub coverage: Coverage,
     /// No member's clock has gone further than this one.
     pub fastest_clock: Duration,
@@ -57,16 +57,16 @@ struct LeaseLife {
 }
 
 /// The log.
-impl History {
-    pub fn new(version: EtcdVersion, quota_bytes: u64) -> History {
-        let model = Model::new(version);
+impl SimHistory {
+    pub fn new(version: EtcdVersion, quota_bytes: u64) -> SimHistory {
+        let model = SimModel::new(version);
         let blank = CommittedEntry {
             term: 0,
             data: Bytes::new(),
             revision_after: 1,
             guards_after: Rc::clone(&model.guards),
         };
-        History {
+        SimHistory {
             model,
             coverage: Coverage::default(),
             fastest_clock: Duration::ZERO,
@@ -103,8 +103,8 @@ impl History {
 
     fn apply(&mut self, index: u64, request: &LoggedRequest) {
         let change = match (&request.store, &request.admin) {
-            (Some(store), _) => Change::Store(store.clone()),
-            (None, Some(admin)) if changes_accounts(admin) => Change::Admin(admin.clone()),
+            (Some(store), _) => LoggedChange::Store(store.clone()),
+            (None, Some(admin)) if changes_accounts(admin) => LoggedChange::Admin(admin.clone()),
             // The model knows nothing of members and versions.
             (None, _) => return,
         };
@@ -113,12 +113,14 @@ impl History {
         let caller = SimCaller { name: header.username.clone(), auth_revision: header.auth_revision };
         let answer = self.model.apply(&change, &caller);
         match (&change, &answer) {
-            (Change::Store(Store::LeaseGrant(grant)), Ok(_)) => {
+            (LoggedChange::Store(Store::LeaseGrant(grant)), Ok(_)) => {
                 self.leases.entry(grant.id).or_default().granted_at_index = Some(index)
             }
-            (Change::Store(Store::LeaseRevoke(revoke)), Ok(_)) => self.end_lease(revoke.id, index),
-            (Change::Store(Store::LeaseCheckpoint(_)), Ok(_)) => self.coverage.note("lease checkpointed"),
-            (Change::Admin(_), Ok(_)) => self.coverage.note("accounts changed"),
+            (LoggedChange::Store(Store::LeaseRevoke(revoke)), Ok(_)) => self.end_lease(revoke.id, index),
+            (LoggedChange::Store(Store::LeaseCheckpoint(_)), Ok(_)) => {
+                self.coverage.note("lease checkpointed")
+            }
+            (LoggedChange::Admin(_), Ok(_)) => self.coverage.note("accounts changed"),
             (_, Err(Refusal::Timeout)) => self.coverage.note("forbidden write applied as etcd does"),
             (_, Err(Refusal::PermissionDenied | Refusal::AuthOldRevision)) => {
                 self.coverage.note("refused in apply: auth")
@@ -142,7 +144,7 @@ impl History {
 }
 
 /// What clients see.
-impl History {
+impl SimHistory {
     pub fn begin_call(&self) -> CallStart {
         CallStart { time: self.fastest_clock, seen: self.seen }
     }
@@ -170,7 +172,7 @@ impl History {
     pub fn refused_unproposed(
         &mut self,
         start: CallStart,
-        change: &Change,
+        change: &LoggedChange,
         caller: &SimCaller,
         refusal: Refusal,
     ) {
@@ -197,7 +199,7 @@ impl History {
     pub fn read_linearizably(
         &mut self,
         start: CallStart,
-        state: &State,
+        state: &AppliedState,
         keys: &KeySpan,
     ) -> retcd_mvcc::Result<()> {
         assert!(
@@ -249,7 +251,7 @@ impl History {
 
     /// Any state that a member shows, however old, must be one that the log has passed through. A `revision` of 0
     /// is the state's own.
-    pub fn check_read(&self, state: &State, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<()> {
+    pub fn check_read(&self, state: &AppliedState, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<()> {
         let applied = state.applied;
         let CommittedEntry { revision_after, guards_after, .. } = &self.log[applied as usize];
         assert_eq!(state.view.revision(), *revision_after, "the revision after entry {applied}");

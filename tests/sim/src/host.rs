@@ -4,22 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{ApplyInput, DataDir, FatalError, Identity, Plan, RaftInput, Settings, SharedState, Start};
+use retcd_core::{
+    ApplyInput, DataDir, FatalError, Identity, RaftInput, RecoveryPlan, SharedState, StageSettings,
+    StartOptions,
+};
 use retcd_disk::SimDisk;
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Program};
 use retcd_wal::Scan;
 
-use crate::history::{History, as_fatal};
-use crate::network::Packet;
-use crate::process::Process;
+use crate::history::{SimHistory, as_fatal};
+use crate::network::SimPacket;
+use crate::process::SimProcess;
 use crate::workload;
 
-pub struct Host {
+pub struct SimHost {
     pub id: u64,
     pub disk: SimDisk,
     /// The members with which it founds the cluster. There are none if it joins one.
     founders: Vec<Member>,
-    pub process: Option<Process>,
+    pub process: Option<SimProcess>,
     pub down_until: Duration,
     /// How many changes its disk had seen when its first snapshot arrived.
     pub first_snapshot_change: Option<u64>,
@@ -27,7 +30,7 @@ pub struct Host {
 
 /// What all members of one run are started with.
 pub struct ClusterSetup {
-    pub settings: Settings,
+    pub settings: StageSettings,
     pub version: EtcdVersion,
 }
 
@@ -35,9 +38,9 @@ pub fn member(id: u64) -> Member {
     Member { id: MemberId(id), peer_urls: vec![format!("http://member:{id}")], ..Member::default() }
 }
 
-impl Host {
-    pub fn new(id: u64, founders: Vec<Member>) -> Host {
-        Host {
+impl SimHost {
+    pub fn new(id: u64, founders: Vec<Member>) -> SimHost {
+        SimHost {
             id,
             disk: SimDisk::new(),
             founders,
@@ -52,7 +55,7 @@ impl Host {
         setup: &ClusterSetup,
         now: Duration,
         rng: &mut Rng,
-        history: &mut History,
+        history: &mut SimHistory,
     ) -> Result<(), FatalError> {
         let ClusterSetup { settings, version } = setup;
         let dir = self.dir();
@@ -60,27 +63,27 @@ impl Host {
             let identity = Identity { cluster: ClusterId(7), member: MemberId(self.id) };
             retcd_core::bootstrap(&dir, identity, &self.founders, *version, settings)?;
         }
-        let plan = Plan::new(&dir, settings)?;
+        let plan = RecoveryPlan::new(&dir, settings)?;
         if plan.findings.torn_tail.is_some() {
             history.coverage.note("torn tail repaired");
         }
-        let start = Start {
+        let start = StartOptions {
             seed: rng.u64(..),
             unix_millis: now.as_millis() as u64,
             assumed_version: Some(*version),
-            ..Start::default()
+            ..StartOptions::default()
         };
         let stages = plan.execute(settings, &start)?;
         let state = Arc::clone(&stages.shared.state());
         learn_from_log(&dir, state.applied, history)?;
         history.check_read(&state, &workload::all_keys(), 0).map_err(as_fatal)?;
-        self.process = Some(Process::new(stages, settings, now));
+        self.process = Some(SimProcess::new(stages, settings, now));
         Ok(())
     }
 
     /// Takes a packet as the transport does: a peer first says what it runs, and a snapshot's db is stored and
     /// checked before Raft hears of it.
-    pub fn receive(&mut self, Packet { message, db }: Packet) -> Result<(), FatalError> {
+    pub fn receive(&mut self, SimPacket { message, db }: SimPacket) -> Result<(), FatalError> {
         if let Some(process) = &mut self.process {
             let is_new_peer = process.connected_peers.insert(message.from());
             if is_new_peer {
@@ -120,7 +123,7 @@ impl Host {
 }
 
 /// Shows the history the entries that recovery has applied, since no running member may have got to them.
-fn learn_from_log(dir: &DataDir, applied: u64, history: &mut History) -> Result<(), FatalError> {
+fn learn_from_log(dir: &DataDir, applied: u64, history: &mut SimHistory) -> Result<(), FatalError> {
     if applied <= history.last_index() {
         return Ok(());
     }

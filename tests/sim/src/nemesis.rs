@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use retcd_core::RaftInput;
-use retcd_disk::Fault;
+use retcd_disk::DiskFault;
 
 use crate::process::THREADS;
 use crate::world::World;
@@ -16,9 +16,9 @@ type Strike = fn(&mut World, u64);
 const STRIKES: [(&str, Strike); 14] = [
     ("fault: power cut", |world, id| world.cut_power(id)),
     ("fault: power cut everywhere", cut_power_everywhere),
-    ("fault: power cut at a write", |world, id| fail_soon(world, id, Fault::PowerCut)),
+    ("fault: power cut at a write", |world, id| fail_soon(world, id, DiskFault::PowerCut)),
     ("fault: power cut amid a long append", cut_power_amid_long_append),
-    ("fault: write or sync fails", |world, id| fail_soon(world, id, Fault::Error(ErrorKind::Other))),
+    ("fault: write or sync fails", |world, id| fail_soon(world, id, DiskFault::Error(ErrorKind::Other))),
     ("fault: disk full", |world, id| world.hosts[&id].disk.fill()),
     ("fault: kill", |world, id| world.end_process(id)),
     ("fault: clean stop", |world, id| world.host(id).tell(RaftInput::Stop)),
@@ -101,7 +101,7 @@ fn cut_power_amid_long_append(world: &mut World, id: u64) {
 }
 
 /// Makes one of the victim's next writes or syncs fail. If the victim is down, that hits its recovery.
-fn fail_soon(world: &mut World, id: u64, fault: Fault) {
+fn fail_soon(world: &mut World, id: u64, fault: DiskFault) {
     let changes = world.rng.u64(..60);
     world.hosts[&id].disk.fail_after(changes, fault);
 }

@@ -9,7 +9,7 @@ use retcd_formats::raftpb::{Message, MessageType};
 use crate::coverage::Coverage;
 
 #[derive(Clone)]
-pub struct Packet {
+pub struct SimPacket {
     pub message: Message,
     /// The db that goes with a snapshot.
     pub db: Option<Vec<u8>>,
@@ -18,7 +18,7 @@ pub struct Packet {
 #[derive(Default)]
 pub struct Network {
     /// The packets by their time of arrival, and then in the order they were sent.
-    under_way: BTreeMap<(Duration, u64), Packet>,
+    under_way: BTreeMap<(Duration, u64), SimPacket>,
     sent: u64,
     /// The links that are cut, each as its sender and its receiver.
     pub cuts: BTreeSet<(u64, u64)>,
@@ -27,7 +27,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn send(&mut self, packet: Packet, now: Duration, rng: &mut Rng, coverage: &mut Coverage) {
+    pub fn send(&mut self, packet: SimPacket, now: Duration, rng: &mut Rng, coverage: &mut Coverage) {
         // Raft would log a repeated proposal twice. No transport repeats one, in etcd or here.
         if packet.message.r#type() != MessageType::MsgProp && self.has_mishap(rng) {
             coverage.note("fault: message repeated");
@@ -42,7 +42,12 @@ impl Network {
     }
 
     /// The next packet that is due, and whether it gets through.
-    pub fn take(&mut self, now: Duration, rng: &mut Rng, coverage: &mut Coverage) -> Option<(Packet, bool)> {
+    pub fn take(
+        &mut self,
+        now: Duration,
+        rng: &mut Rng,
+        coverage: &mut Coverage,
+    ) -> Option<(SimPacket, bool)> {
         let packet = self.under_way.first_entry().filter(|first| first.key().0 <= now)?.remove();
         let is_lost = self.has_mishap(rng);
         if is_lost {
@@ -52,7 +57,7 @@ impl Network {
         Some((packet, !is_lost && !is_cut))
     }
 
-    fn enqueue(&mut self, packet: Packet, arrival: Duration) {
+    fn enqueue(&mut self, packet: SimPacket, arrival: Duration) {
         self.sent += 1;
         self.under_way.insert((arrival, self.sent), packet);
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
 use prost::Message;
-use retcd_core::{ApplyInput, Change, Proposal, ROOT, RaftInput, Request, SharedState};
+use retcd_core::{ApplyInput, BackendRequest, LoggedChange, Proposal, ROOT, RaftInput, SharedState};
 use retcd_formats::authpb::permission::Type as PermissionType;
 use retcd_formats::authpb::{Permission, UserAddOptions};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
@@ -15,7 +15,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{Named, PermissionGrant, PermissionRevocation, RoleGrant, SetVersion, UserAdd};
 use retcd_formats::{Member, MemberChange, MemberId};
 
-use crate::host::{self, Host};
+use crate::host::{self, SimHost};
 use crate::model::{Guards, QUARTER_KEYS, ROLE, USER, key};
 use crate::world::World;
 
@@ -40,9 +40,9 @@ impl Defragmentations {
         self.0.load(Ordering::Relaxed)
     }
 
-    fn request(&self) -> Request {
+    fn request(&self) -> BackendRequest {
         let succeeded = Arc::clone(&self.0);
-        Request::Defragment(Box::new(move |outcome| {
+        BackendRequest::Defragment(Box::new(move |outcome| {
             if outcome.is_ok() {
                 succeeded.fetch_add(1, Ordering::Relaxed);
             }
@@ -71,7 +71,7 @@ impl Operator {
             5..15 => set_version(world, through),
             15..35 if self.uses_auth => {
                 let request = account_change(&world.history.model.guards, &mut world.rng);
-                world.write_as_root(through, Change::Admin(request));
+                world.write_as_root(through, LoggedChange::Admin(request));
             }
             35 if self.raises_alarms => {
                 let kind = if world.rng.bool() { AlarmType::Nospace } else { AlarmType::Corrupt };
@@ -94,21 +94,22 @@ impl Operator {
         shared: &SharedState,
         other: MemberId,
     ) -> Option<MemberChange> {
-        let roster = &shared.state().cluster.roster;
+        let membership = &shared.state().cluster.membership;
         let is_up_to_date = |id: MemberId| {
-            let applied = world.hosts.get(&id.0).and_then(Host::shared).map(|shared| shared.state().applied);
+            let applied =
+                world.hosts.get(&id.0).and_then(SimHost::shared).map(|shared| shared.state().applied);
             applied.is_some_and(|applied| applied + 20 > shared.commit())
         };
-        let voters_ever =
-            roster.members.values().filter(|member| !member.is_learner).count() + roster.removed.len();
-        let is_voter = roster.members.get(&other).is_some_and(|member| !member.is_learner);
-        match roster.members.values().find(|member| member.is_learner) {
+        let voters_ever = membership.members.values().filter(|member| !member.is_learner).count()
+            + membership.removed.len();
+        let is_voter = membership.members.get(&other).is_some_and(|member| !member.is_learner);
+        match membership.members.values().find(|member| member.is_learner) {
             Some(learner) if is_up_to_date(learner.id) => Some(MemberChange::Promote(learner.id)),
             _ if is_voter && voters_ever > self.removals_asked + VOTERS_MIN => {
                 self.removals_asked += 1;
                 Some(MemberChange::Remove(other))
             }
-            None if roster.members.len() < MEMBERS_MAX => {
+            None if membership.members.len() < MEMBERS_MAX => {
                 let learner = Member { is_learner: true, ..host::member(self.next_id) };
                 self.next_id += 1;
                 Some(MemberChange::Add(learner))
@@ -130,7 +131,7 @@ pub fn set_version(world: &mut World, through: u64) {
     if shared.state().cluster.version().is_none() {
         let request =
             Admin::ClusterVersionSet(SetVersion { version: world.setup.version.version().to_string() });
-        let proposal = Proposal::of_root(shared, Change::Admin(request));
+        let proposal = Proposal::of_root(shared, LoggedChange::Admin(request));
         propose(world, through, proposal);
     }
 }
@@ -158,8 +159,8 @@ fn move_leader(world: &mut World, through: u64, to: u64) {
     process.run_unchecked(hand_over, &world.history);
 }
 
-fn alarm_change(action: AlarmAction, kind: AlarmType, member_id: u64) -> Change {
-    Change::Store(Store::Alarm(AlarmRequest { action: action.into(), member_id, alarm: kind.into() }))
+fn alarm_change(action: AlarmAction, kind: AlarmType, member_id: u64) -> LoggedChange {
+    LoggedChange::Store(Store::Alarm(AlarmRequest { action: action.into(), member_id, alarm: kind.into() }))
 }
 
 /// Adds whichever account is missing. With all in place, it changes a permission or switches auth.

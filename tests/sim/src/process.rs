@@ -10,26 +10,26 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use retcd_core::{
-    Action, FatalError, Notice, Requester, Scheduler, Settings, SharedState, StageName, Stages, State,
-    StepReport, Work, Worker,
+    Action, AppliedState, FatalError, Notice, Requester, Scheduler, SharedState, StageName, StageSettings,
+    Stages, StepReport, Work, Worker,
 };
-use retcd_mvcc::{Fault, WatchStream};
+use retcd_mvcc::{StoreFault, WatchStream};
 
 use crate::calls::PendingCall;
-use crate::history::History;
-use crate::network::Packet;
+use crate::history::SimHistory;
+use crate::network::SimPacket;
 use crate::wake_flag::WakeFlag;
 
 pub const THREADS: usize = StageName::ALL.len();
 
-pub struct Process {
+pub struct SimProcess {
     pub scheduler: Arc<Scheduler>,
     pub requester: Requester,
     /// In the order of [`StageName::ALL`].
     threads: [SimThread; THREADS],
     pub calls: Vec<PendingCall>,
     /// The states that slow readers keep, each with the time until which it is kept.
-    pub held_states: Vec<(Duration, Arc<State>)>,
+    pub held_states: Vec<(Duration, Arc<AppliedState>)>,
     /// By the watcher's number.
     pub streams: BTreeMap<usize, WatchStream>,
     /// The peers that have connected to this process.
@@ -52,8 +52,8 @@ struct ThreadSleep {
     until: Option<Duration>,
 }
 
-impl Process {
-    pub fn new(stages: Stages, settings: &Settings, now: Duration) -> Process {
+impl SimProcess {
+    pub fn new(stages: Stages, settings: &StageSettings, now: Duration) -> SimProcess {
         let scheduler = Scheduler::new(stages);
         let new_thread = |home| SimThread {
             worker: Worker::new(&scheduler, home),
@@ -61,7 +61,7 @@ impl Process {
             sleep: None,
             stalled_until: Duration::ZERO,
         };
-        Process {
+        SimProcess {
             requester: Requester::new(&scheduler, settings),
             threads: StageName::ALL.map(new_thread),
             calls: Vec::new(),
@@ -102,8 +102,8 @@ impl Process {
         now: Duration,
         preemptions_percent: u8,
         rng: &mut Rng,
-        history: &mut History,
-    ) -> Result<Vec<Packet>, FatalError> {
+        history: &mut SimHistory,
+    ) -> Result<Vec<SimPacket>, FatalError> {
         let clock = self.clock(now);
         let number = rng.usize(..THREADS);
         let thread = &mut self.threads[number];
@@ -149,11 +149,11 @@ impl SimThread {
 /// Turns a step's messages into packets and shows the history its entries. Says whether the member has stopped.
 fn carry_out(
     report: StepReport<'_>,
-    packets: &mut Vec<Packet>,
-    history: &mut History,
+    packets: &mut Vec<SimPacket>,
+    history: &mut SimHistory,
 ) -> Result<bool, FatalError> {
     for message in report.messages {
-        packets.push(Packet { message, db: None });
+        packets.push(SimPacket { message, db: None });
     }
     let mut has_stopped = false;
     for notice in report.notices {
@@ -165,8 +165,8 @@ fn carry_out(
             }
             Notice::SendSnapshot { message, db } => {
                 let mut bytes = vec![0; db.size_bytes() as usize];
-                db.tx().read_copy_at(&mut bytes, 0).map_err(Fault::from)?;
-                packets.push(Packet { message: *message, db: Some(bytes) });
+                db.tx().read_copy_at(&mut bytes, 0).map_err(StoreFault::from)?;
+                packets.push(SimPacket { message: *message, db: Some(bytes) });
             }
             Notice::LeaderChanged(Some(_)) => history.coverage.note("new leader seen"),
             Notice::Did(Work::Compaction(_)) => history.coverage.note("compaction finished"),

@@ -7,9 +7,9 @@ use prost::Message;
 use retcd_core::SharedState;
 use retcd_formats::etcdserverpb::{WatchCreateRequest, WatchResponse};
 use retcd_formats::mvccpb::event::EventType;
-use retcd_mvcc::{Fault, HeaderFields, WatchStream};
+use retcd_mvcc::{HeaderFields, StoreFault, WatchStream};
 
-use crate::history::History;
+use crate::history::SimHistory;
 use crate::model::KeySpan;
 use crate::workload;
 
@@ -36,7 +36,7 @@ impl SimWatcher {
     }
 
     /// Checks the replies that are ready, and says whether the watch goes on.
-    pub fn read(&mut self, stream: &mut WatchStream, history: &mut History) -> Result<bool, Fault> {
+    pub fn read(&mut self, stream: &mut WatchStream, history: &mut SimHistory) -> Result<bool, StoreFault> {
         let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(Waker::noop()), 4096, true)
         else {
             return Ok(true);
@@ -56,7 +56,7 @@ impl SimWatcher {
         Ok(true)
     }
 
-    fn take_cancellation(&mut self, compact_revision: i64, history: &mut History) {
+    fn take_cancellation(&mut self, compact_revision: i64, history: &mut SimHistory) {
         // After a restart or a snapshot, a compaction's own revision may count as compacted too.
         let compacted = history.model.compacted;
         let is_justified = self.next <= compacted
@@ -67,7 +67,7 @@ impl SimWatcher {
     }
 
     /// A response without events is a progress notice, which says that there were none up to its revision.
-    fn take_events(&mut self, WatchResponse { header, events, .. }: WatchResponse, history: &mut History) {
+    fn take_events(&mut self, WatchResponse { header, events, .. }: WatchResponse, history: &mut SimHistory) {
         let mut changes = Vec::new();
         for event in events {
             let is_deletion = event.r#type() == EventType::Delete;

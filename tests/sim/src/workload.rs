@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use fastrand::Rng;
 use prost::Message;
-use retcd_core::Change;
+use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::response_op::Response;
@@ -12,7 +12,7 @@ use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::mvccpb::KeyValue;
 use retcd_mvcc::{HeaderFields, View};
 
-use crate::model::{KEYS, KeySpan, Model, ModelAnswer, key};
+use crate::model::{KEYS, KeySpan, ModelAnswer, SimModel, key};
 
 pub const LEASE_TTL_SECS: i64 = 3;
 /// No write is charged more than this against the quota.
@@ -30,7 +30,7 @@ pub fn some_keys(rng: &mut Rng) -> KeySpan {
 }
 
 /// A write that aims at what `model` holds now. That may have changed by the time the write is applied.
-pub fn write(rng: &mut Rng, model: &Model) -> Store {
+pub fn write(rng: &mut Rng, model: &SimModel) -> Store {
     match rng.u8(..50) {
         0 => Store::Compaction(CompactionRequest {
             revision: model.revision - rng.i64(-1..30),
@@ -49,13 +49,13 @@ pub fn write(rng: &mut Rng, model: &Model) -> Store {
     }
 }
 
-pub fn some_lease(rng: &mut Rng, model: &Model) -> i64 {
+pub fn some_lease(rng: &mut Rng, model: &SimModel) -> i64 {
     rng.choice(&model.leases).copied().unwrap_or(1)
 }
 
 /// Every response begins with a header. Only a transaction's is looked at further.
-pub fn decode_response(change: &Change, response: &[u8]) -> ModelAnswer {
-    if !matches!(change, Change::Store(Store::Txn(_))) {
+pub fn decode_response(change: &LoggedChange, response: &[u8]) -> ModelAnswer {
+    if !matches!(change, LoggedChange::Store(Store::Txn(_))) {
         let header = CompactionResponse::decode(response).expect("a response").header;
         return ModelAnswer { revision: header.expect("a header").revision, ..ModelAnswer::default() };
     }
@@ -84,20 +84,20 @@ fn range(keys: KeySpan) -> RangeRequest {
     RangeRequest { key: keys.start, range_end: keys.end, ..Default::default() }
 }
 
-fn is_unchanged(number: u8, model: &Model) -> Compare {
+fn is_unchanged(number: u8, model: &SimModel) -> Compare {
     let modified = model.current(&key(number)).map_or(0, |kv| kv.mod_revision);
     let target_union = Some(TargetUnion::ModRevision(modified));
     Compare { key: key(number), target: CompareTarget::Mod.into(), target_union, ..Default::default() }
 }
 
-fn operations(rng: &mut Rng, model: &Model) -> Vec<RequestOp> {
+fn operations(rng: &mut Rng, model: &SimModel) -> Vec<RequestOp> {
     let mut stretches: Vec<_> = (0..KEYS).step_by(STRETCH_KEYS.into()).collect();
     rng.shuffle(&mut stretches);
     stretches.truncate(rng.usize(1..4));
     stretches.into_iter().map(|first| RequestOp { request: Some(operation(first, rng, model)) }).collect()
 }
 
-fn operation(first: u8, rng: &mut Rng, model: &Model) -> Request {
+fn operation(first: u8, rng: &mut Rng, model: &SimModel) -> Request {
     match rng.u8(..10) {
         0 => {
             let range_end = key(first + rng.u8(1..=STRETCH_KEYS));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use retcd_bolt::{Db, Options, ReadTx};
 use retcd_core::Replay;
 use retcd_disk::Disk;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_mvcc::{Committed, OfflineStore};
 
 use crate::verify::audit;
@@ -18,13 +18,13 @@ use crate::{Finding, Result};
 /// A db that has passed the checks of this module.
 #[derive(Clone)]
 pub(crate) struct Base {
-    pub origin: Origin,
+    pub origin: BaseOrigin,
     pub db: Arc<Committed>,
 }
 
 /// Where a base comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum BaseOrigin {
     /// The db's last commit.
     Db,
     /// The db's commit before the last, which the other meta page leads to.
@@ -45,10 +45,10 @@ pub(crate) type CheckedBase = Result<Base, Vec<Finding>>;
 
 impl Base {
     pub fn empty() -> Result<Base> {
-        Ok(Base { origin: Origin::Nothing, db: Replay::empty_db()? })
+        Ok(Base { origin: BaseOrigin::Nothing, db: Replay::empty_db()? })
     }
 
-    pub fn open(origin: Origin, disk: &dyn Disk, path: &Path) -> Result<CheckedBase> {
+    pub fn open(origin: BaseOrigin, disk: &dyn Disk, path: &Path) -> Result<CheckedBase> {
         match Db::open_on(disk, path, Options::default().read_only(true).lock(false)) {
             Ok(db) => Base::check(origin, db.read(), path),
             Err(error) => Ok(Err(vec![Finding::of_error(path, error)?])),
@@ -56,7 +56,7 @@ impl Base {
     }
 
     /// Checks the tree that `tx` reads. The outer error means that the disk could not be read.
-    pub fn check(origin: Origin, tx: ReadTx, path: &Path) -> Result<CheckedBase> {
+    pub fn check(origin: BaseOrigin, tx: ReadTx, path: &Path) -> Result<CheckedBase> {
         let problems = tx.check();
         if !problems.is_empty() {
             return Ok(Err(problems.into_iter().map(|problem| Finding::of_page(path, problem)).collect()));
@@ -75,18 +75,18 @@ impl Base {
         Ok(OfflineStore::new(Arc::clone(&self.db), None)?)
     }
 
-    fn read(origin: Origin, tx: ReadTx, path: &Path) -> Result<(Base, Vec<Finding>)> {
+    fn read(origin: BaseOrigin, tx: ReadTx, path: &Path) -> Result<(Base, Vec<Finding>)> {
         let base = Base { origin, db: Arc::new(Committed::of(tx, path)?) };
-        let tables = &base.db.tables;
-        Replay::check_tables(tables)?;
+        let reader = &base.db.reader;
+        Replay::check_tables(reader)?;
         let mut flaws = Vec::from_iter(audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding));
         // A db that has applied nothing may have been caught before etcd made its buckets.
-        let is_begun = base.applied() > 0 || base.db.revision > 1 || tables.has_foreign_buckets()?;
+        let is_begun = base.applied() > 0 || base.db.revision > 1 || reader.has_foreign_buckets()?;
         if !is_begun {
             return Ok((base, flaws));
         }
-        for bucket in Bucket::ALL {
-            if !tables.has(bucket)? {
+        for bucket in EtcdBucket::ALL {
+            if !reader.has(bucket)? {
                 let what = format!("it lacks the bucket {}", bucket.name());
                 flaws.push(Finding::damage(
                     "db-bucket",

@@ -7,13 +7,13 @@ use retcd_bolt::ReadTx;
 use retcd_core::DataDir;
 use retcd_disk::{Access, File};
 
-use crate::{Evidence, Result};
+use crate::{DirContents, Result};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
 /// Copies a member's files as they are, but for a torn write at the end of its log.
-pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
-    let old = &evidence.dir;
+pub fn copy_trimmed(dir_contents: &DirContents, new: &DataDir) -> Result<()> {
+    let old = &dir_contents.dir;
     let disk = new.disk();
     let snaps = new.snaps();
     let copy = |from: &Path, to: &Path, bytes| {
@@ -21,16 +21,16 @@ pub fn copy_trimmed(evidence: &Evidence, new: &DataDir) -> Result<()> {
     };
     disk.create_dir_all(snaps.path())?;
     disk.create_dir_all(new.wal())?;
-    let db_bytes = evidence.sound_db().map(|base| base.db.tables.size_bytes());
+    let db_bytes = dir_contents.sound_db().map(|base| base.db.reader.size_bytes());
     copy(&old.snaps().db_path(), &snaps.db_path(), db_bytes)?.sync_data()?;
-    for (name, _) in evidence.sound_snaps() {
+    for (name, _) in dir_contents.sound_snaps() {
         copy(&old.snaps().snap_path(name), &snaps.snap_path(name), None)?.sync_data()?;
     }
-    for (number, segment) in evidence.log.segments.iter().enumerate() {
+    for (number, segment) in dir_contents.log.segments.iter().enumerate() {
         let to = new.wal().join(segment.name.to_string());
-        let file = copy(&evidence.log.path_of(segment.name), &to, Some(segment.used_bytes))?;
-        if number + 1 == evidence.log.segments.len() {
-            file.allocate(segment.used_bytes.max(retcd_wal::Options::default().segment_bytes))?;
+        let file = copy(&dir_contents.log.path_of(segment.name), &to, Some(segment.used_bytes))?;
+        if number + 1 == dir_contents.log.segments.len() {
+            file.allocate(segment.used_bytes.max(retcd_wal::WalOptions::default().segment_bytes))?;
         }
         file.sync_data()?;
     }

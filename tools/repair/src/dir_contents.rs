@@ -7,23 +7,25 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::Wreck;
-use retcd_core::{BeforeTear, Cluster, ClusterEntries, DataDir, FatalError, Identity, Replay, Settings};
+use retcd_bolt::DamagedDb;
+use retcd_core::{
+    BeforeTornTail, Cluster, ClusterEntries, DataDir, FatalError, Identity, Replay, StageSettings,
+};
 use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
-use retcd_formats::v2store::{self, UserData};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Payload, Roster};
+use retcd_formats::v2store::{self, V2UserData};
+use retcd_formats::{ClusterId, EtcdVersion, MemberId, Membership, Payload};
 use retcd_snap::{SnapName, verify_backup};
-use retcd_wal::{DamageKind, DamagedLog, Options, TornTail};
+use retcd_wal::{DamageKind, DamagedLog, TornTail, WalOptions};
 
 use crate::base::{Base, CheckedBase};
 use crate::entries::has_clear_password;
 use crate::roots::{DbRoot, drop_implausible, roots};
 use crate::verify::LoggedPuts;
-use crate::{Error, Finding, Origin, Result, membership};
+use crate::{BaseOrigin, Error, Finding, Result, membership};
 
 /// The readable contents of a data dir.
-pub struct Evidence {
+pub struct DirContents {
     pub(crate) dir: DataDir,
     pub log: DamagedLog,
     pub(crate) log_summary: LogSummary,
@@ -51,23 +53,23 @@ pub(crate) struct LogSummary {
 }
 
 pub(crate) struct SnapFile {
-    pub roster: Roster,
-    pub v2_data: UserData,
+    pub membership: Membership,
+    pub v2_data: V2UserData,
     pub conf_state: Option<ConfState>,
 }
 
 pub(crate) struct DbFile {
     /// The file as raw pages, which can be read without a sound meta page.
-    pub wreck: Wreck,
+    pub damaged_db: DamagedDb,
     /// The last commit, checked by itself and not yet against the log.
     pub last_commit: CheckedBase,
     /// The trees that may serve as a base. Empty if the last commit and both meta pages are sound.
     pub roots: Vec<DbRoot>,
 }
 
-impl Evidence {
+impl DirContents {
     /// Reads the dir, without taking a lock. `backup` must be of the same cluster.
-    pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<Evidence> {
+    pub fn gather(dir: &DataDir, backup: Option<&Path>) -> Result<DirContents> {
         let disk = dir.disk();
         let path = dir.snaps().db_path();
         // Beside a running member, a db that is opened first is never ahead of the log.
@@ -79,26 +81,26 @@ impl Evidence {
         }
         let log = DamagedLog::read(disk.clone(), dir.wal())?;
         let log_summary = LogSummary::of(&log)?;
-        let mut evidence = Evidence { dir: dir.clone(), log, log_summary, snaps, db, backup: None };
-        if evidence.has_synced_tear() {
-            evidence.log = evidence.log.read_past_tear()?;
-            evidence.log_summary = LogSummary::of(&evidence.log)?;
+        let mut dir_contents = DirContents { dir: dir.clone(), log, log_summary, snaps, db, backup: None };
+        if dir_contents.has_synced_tear() {
+            dir_contents.log = dir_contents.log.read_past_tear()?;
+            dir_contents.log_summary = LogSummary::of(&dir_contents.log)?;
         }
-        if let Some(db) = &mut evidence.db {
-            drop_implausible(&mut db.roots, evidence.log.state.last_index());
+        if let Some(db) = &mut dir_contents.db {
+            drop_implausible(&mut db.roots, dir_contents.log.state.last_index());
         }
         if let Some(path) = backup {
-            evidence.backup = Some(evidence.open_backup(&**disk, path)?);
+            dir_contents.backup = Some(dir_contents.open_backup(&**disk, path)?);
         }
-        Ok(evidence)
+        Ok(dir_contents)
     }
 
     /// Reads a member of which only a backup, or a db, is left.
-    pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<Evidence> {
+    pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<DirContents> {
         let nowhere = DataDir::new(Arc::new(SimDisk::new()), "/".as_ref(), None);
-        let mut evidence = Evidence::gather(&nowhere, None)?;
-        evidence.backup = Some(evidence.open_backup(&*disk, path)?);
-        Ok(evidence)
+        let mut dir_contents = DirContents::gather(&nowhere, None)?;
+        dir_contents.backup = Some(dir_contents.open_backup(&*disk, path)?);
+        Ok(dir_contents)
     }
 
     /// The ids of the member and its cluster, or `None` if the log does not have them.
@@ -137,16 +139,16 @@ impl Evidence {
     }
 
     /// The highest index that this member is known to have had.
-    pub fn horizon(&self) -> u64 {
+    pub fn highest_known_index(&self) -> u64 {
         self.committed().max(self.log.state.last_index())
     }
 
-    /// Whether the member may have had entries beyond [`Evidence::horizon`].
+    /// Whether the member may have had entries beyond [`DirContents::highest_known_index`].
     pub fn lacks_end_of_log(&self) -> bool {
         let state = &self.log.state;
         let Some(last) = self.log.segments.last() else { return true };
         let is_torn = self.log.damages.iter().any(|damage| damage.kind == DamageKind::Torn);
-        let full_bytes = Options::default().segment_bytes;
+        let full_bytes = WalOptions::default().segment_bytes;
         // A full segment is followed by another at once, and a crash does not shorten a preallocated one.
         let looks_cut = last.used_bytes >= full_bytes || (is_torn && last.file_bytes < full_bytes);
         // If the log had been cut, a db from after the last snapshot would be ahead of it.
@@ -181,7 +183,7 @@ impl Evidence {
     /// The db that came with the newest snapshot, if that is still to be installed.
     pub(crate) fn received_db(&self) -> Result<Option<Base>> {
         let Some(path) = self.dir.snaps().received_db(self.snapshot_index())? else { return Ok(None) };
-        Ok(Base::open(Origin::Received(PathBuf::clone(&path)), &**self.dir.disk(), &path)?.ok())
+        Ok(Base::open(BaseOrigin::Received(PathBuf::clone(&path)), &**self.dir.disk(), &path)?.ok())
     }
 
     pub(crate) fn for_each_entry(
@@ -202,13 +204,13 @@ impl Evidence {
 
     /// The settings for replaying this log. `--max-learners` is stored nowhere, but was at least the number
     /// of learners that the snapshots and the db show.
-    pub(crate) fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> StageSettings {
         let states = self.log.state.snapshots.iter().filter_map(|record| record.conf_state.as_ref());
         let stored =
-            self.sound_db().and_then(|base| Cluster::load(&base.db.tables, EtcdVersion::OLDEST).ok());
-        let stored = stored.map(|cluster| cluster.roster.conf_state().learners.len());
+            self.sound_db().and_then(|base| Cluster::load(&base.db.reader, EtcdVersion::OLDEST).ok());
+        let stored = stored.map(|cluster| cluster.membership.conf_state().learners.len());
         let learners_max = states.map(|state| state.learners.len()).chain(stored).fold(1, usize::max);
-        Settings { learners_max, ..Settings::default() }
+        StageSettings { learners_max, ..StageSettings::default() }
     }
 
     /// Whether the log's torn tail is a hole in what had been synced. If the dir's other files are sound, a
@@ -235,7 +237,7 @@ impl Evidence {
         let applied_cluster = membership::as_of(self, &base.db).ok()?;
         let final_cluster =
             membership::later(self, applied_cluster.clone(), base.applied(), last_index).ok()?;
-        let before = BeforeTear {
+        let before = BeforeTornTail {
             member: self.identity()?.member,
             last_index,
             term: self.log.state.hard_state.term(),
@@ -251,11 +253,12 @@ impl Evidence {
     fn open_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
         let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
         verify_backup(disk, path)?;
-        let base = Base::open(Origin::Backup(path.to_owned()), disk, path)?
+        let base = Base::open(BaseOrigin::Backup(path.to_owned()), disk, path)?
             .map_err(|flaws| refuse(&format!("{}; give another backup", flaws[0].what)))?;
         let theirs = membership::stored(&base.db)?;
-        let ours =
-            self.sound_snaps().flat_map(|(_, file)| file.roster.members.keys().chain(&file.roster.removed));
+        let ours = self
+            .sound_snaps()
+            .flat_map(|(_, file)| file.membership.members.keys().chain(&file.membership.removed));
         let ours = Vec::from_iter(ours.copied().chain(self.identity().map(|identity| identity.member)));
         let terms = base.db.applied.term.zip(self.log.state.term(base.applied()));
         let has_other_members = !ours.is_empty() && !ours.iter().any(|id| theirs.members.contains_key(id));
@@ -268,7 +271,7 @@ impl Evidence {
                 "it is of another cluster, or from before a restore; `snapshot restore` takes it",
             ));
         }
-        if self.remembers_promises() && base.applied() > self.horizon() {
+        if self.remembers_promises() && base.applied() > self.highest_known_index() {
             return Err(refuse("it is newer than all in this dir; `snapshot restore` takes it"));
         }
         Ok(base)
@@ -307,9 +310,9 @@ impl SnapFile {
     pub fn of(read: retcd_snap::Result<Snapshot>, path: &Path) -> Result<Result<SnapFile, Finding>> {
         let parsed = match read {
             Ok(snapshot) => match v2store::parse(snapshot.data()) {
-                Ok((roster, v2_data)) => {
+                Ok((membership, v2_data)) => {
                     let conf_state = snapshot.metadata.and_then(|metadata| metadata.conf_state);
-                    return Ok(Ok(SnapFile { roster, v2_data, conf_state }));
+                    return Ok(Ok(SnapFile { membership, v2_data, conf_state }));
                 }
                 Err(cause) => Finding::damage("", path, cause, "etcd will not start on it"),
             },
@@ -322,16 +325,16 @@ impl SnapFile {
 impl DbFile {
     fn read(dir: &DataDir, path: &Path) -> Result<DbFile> {
         let disk = &**dir.disk();
-        let last_commit = Base::open(Origin::Db, disk, path)?;
-        let wreck = Wreck::open(disk, path)?;
-        let is_whole = last_commit.is_ok() && wreck.commits().iter().all(Result::is_ok);
-        let roots = if is_whole { Vec::new() } else { roots(&wreck, path)? };
-        Ok(DbFile { wreck, last_commit, roots })
+        let last_commit = Base::open(BaseOrigin::Db, disk, path)?;
+        let damaged_db = DamagedDb::open(disk, path)?;
+        let is_whole = last_commit.is_ok() && damaged_db.commits().iter().all(Result::is_ok);
+        let roots = if is_whole { Vec::new() } else { roots(&damaged_db, path)? };
+        Ok(DbFile { damaged_db, last_commit, roots })
     }
 }
 
 /// Adapts settings for a replay whose result is never stored. etcd 3.4 logs passwords, which apply must hash,
 /// and then the cheapest hash will do.
-pub fn for_reading(settings: Settings) -> Settings {
-    Settings { bcrypt_cost: 4, ..settings }
+pub fn for_reading(settings: StageSettings) -> StageSettings {
+    StageSettings { bcrypt_cost: 4, ..settings }
 }

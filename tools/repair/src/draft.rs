@@ -1,21 +1,21 @@
 //! Writes a new data dir from a route.
 //!
-//! [`Draft::new`] copies the base and applies the log to the copy. The other methods collect changes, such as
-//! a raised revision or fewer members. [`Draft::finish`] makes them, and writes the new log.
+//! [`DirDraft::new`] copies the base and applies the log to the copy. The other methods collect changes, such
+//! as a raised revision or fewer members. [`DirDraft::finish`] makes them, and writes the new log.
 
 use std::ops::Range;
 use std::time::SystemTime;
 
 use prost::Message;
 use retcd_bolt::{Db, Options};
-use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, Resumed, hash_password};
+use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, ResumedMember, hash_password};
 use retcd_formats::raftpb::HardState;
-use retcd_formats::schema::{self, Bucket};
-use retcd_formats::{ClusterId, Member, MemberId, Roster, authpb, decode};
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_formats::{ClusterId, Member, MemberId, Membership, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
 use crate::base::Base;
-use crate::{Error, Evidence, Origin, Result, Route, membership};
+use crate::{BaseOrigin, DirContents, Error, RepairRoute, Result, membership};
 
 /// How much of the log is applied between commits, which bounds the memory taken.
 const BATCH_BYTES: usize = 16 << 20;
@@ -23,12 +23,12 @@ const BATCH_BYTES: usize = 16 << 20;
 const TERM_MARGIN: u64 = 1000;
 
 /// A db with the log applied, and changes that wait to be made as its new log is written.
-pub struct Draft<'a> {
+pub struct DirDraft<'a> {
     pub identity: Identity,
     pub cluster: Cluster,
     pub revision: i64,
     pub term: u64,
-    evidence: &'a Evidence,
+    dir_contents: &'a DirContents,
     dir: &'a DataDir,
     committer: Committer,
     edits: Edits,
@@ -36,24 +36,24 @@ pub struct Draft<'a> {
     undecided: Range<u64>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> DirDraft<'a> {
     /// Copies the route's base into `dir`, which must be empty, and applies the log. With `whole_log` it also
     /// applies the entries that are not known to be committed. A member that will be alone needs that, since
     /// others may have acknowledged them.
     pub fn new(
-        evidence: &'a Evidence,
-        route: &Route,
+        dir_contents: &'a DirContents,
+        route: &RepairRoute,
         identity: Identity,
         dir: &'a DataDir,
         whole_log: bool,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<DirDraft<'a>> {
         let base = &route.base;
         let mut committer = copy_base(base, dir)?;
-        let cluster = membership::as_of(evidence, &base.db)?;
-        let mut replay = Replay::new(committer.committed().clone(), cluster, &evidence.settings())?;
+        let cluster = membership::as_of(dir_contents, &base.db)?;
+        let mut replay = Replay::new(committer.committed().clone(), cluster, &dir_contents.settings())?;
         let last = if whole_log { route.reach } else { route.decided };
         let mut bytes = 0;
-        evidence.for_each_entry(base.applied() + 1..last + 1, |entry| {
+        dir_contents.for_each_entry(base.applied() + 1..last + 1, |entry| {
             replay.apply(entry)?;
             bytes += entry.encoded_len();
             if bytes >= BATCH_BYTES {
@@ -65,14 +65,14 @@ impl<'a> Draft<'a> {
         replay.commit(&mut committer)?;
         let (offline_store, cluster) = replay.finish()?;
 
-        let known = evidence.term().max(base.db.applied.term.unwrap_or(0)).max(1);
-        let term = known.saturating_add(if evidence.remembers_promises() { 0 } else { TERM_MARGIN });
-        Ok(Draft {
+        let known = dir_contents.term().max(base.db.applied.term.unwrap_or(0)).max(1);
+        let term = known.saturating_add(if dir_contents.remembers_promises() { 0 } else { TERM_MARGIN });
+        Ok(DirDraft {
             identity,
             cluster,
             revision: offline_store.revision(),
             term,
-            evidence,
+            dir_contents,
             dir,
             committer,
             edits: Edits::default(),
@@ -93,9 +93,9 @@ impl<'a> Draft<'a> {
         bump.add_to(&mut self.edits);
         self.revision = bump.revision();
         // Members that raise it by different counts, or at different entries, would hold different data.
-        if self.cluster.roster.members.len() > 1 {
+        if self.cluster.membership.members.len() > 1 {
             let index = self.committer.committed().applied.index;
-            let term = self.evidence.log.state.term(index).unwrap_or(0);
+            let term = self.dir_contents.log.state.term(index).unwrap_or(0);
             self.identity.cluster = bump.mix_into(self.identity.cluster, &[index, term]);
         }
         Ok(count)
@@ -110,47 +110,49 @@ impl<'a> Draft<'a> {
     pub fn isolate(&mut self, member: Member) {
         self.leave_cluster();
         self.identity.member = member.id;
-        self.cluster.roster = Roster { version: self.cluster.roster.version, ..Roster::of([member]) };
+        self.cluster.membership =
+            Membership { version: self.cluster.membership.version, ..Membership::of([member]) };
     }
 
     /// Removes all members but these. The others are recorded as removed, so that they are refused if they
     /// come back.
     pub fn keep_members(&mut self, kept: &[MemberId]) {
-        let roster = &mut self.cluster.roster;
-        let known = roster.members.keys().chain(&roster.voters).chain(&roster.learners);
+        let membership = &mut self.cluster.membership;
+        let known = membership.members.keys().chain(&membership.voters).chain(&membership.learners);
         let others = Vec::from_iter(known.copied().filter(|id| !kept.contains(id)));
         for id in others {
-            roster.remove(id);
+            membership.remove(id);
         }
-        if roster.voters.is_empty() && roster.members.contains_key(&self.identity.member) {
-            roster.promote(self.identity.member);
+        if membership.voters.is_empty() && membership.members.contains_key(&self.identity.member) {
+            membership.promote(self.identity.member);
         }
     }
 
     /// Clears all alarms, and returns how many there were.
     pub fn clear_alarms(&mut self) -> Result<usize> {
-        let alarms = self.committer.committed().tables.rows(Bucket::Alarm, |alarm, _| Ok(alarm.to_vec()))?;
+        let alarms =
+            self.committer.committed().reader.rows(EtcdBucket::Alarm, |alarm, _| Ok(alarm.to_vec()))?;
         for alarm in &alarms {
-            self.edits.delete(Bucket::Alarm, alarm.clone());
+            self.edits.delete(EtcdBucket::Alarm, alarm.clone());
         }
         Ok(alarms.len())
     }
 
     pub fn set_root_password(&mut self, password: &str, salt: [u8; 16]) -> Result<()> {
-        let tables = &self.committer.committed().tables;
-        let users = tables.rows(Bucket::AuthUsers, |_, user| decode::<authpb::User>("a user", user))?;
+        let reader = &self.committer.committed().reader;
+        let users = reader.rows(EtcdBucket::AuthUsers, |_, user| decode::<authpb::User>("a user", user))?;
         let root = users.into_iter().find(|user| user.name == ROOT.as_bytes()).ok_or_else(|| {
             Error::Impossible(
                 "there is no user root, so authentication is off and needs no password".to_owned(),
             )
         })?;
-        let password = hash_password(password, self.evidence.settings().bcrypt_cost, salt).into();
+        let password = hash_password(password, self.dir_contents.settings().bcrypt_cost, salt).into();
         let root = authpb::User { password, options: Some(Default::default()), ..root };
-        self.edits.put(Bucket::AuthUsers, ROOT, root.encode_to_vec());
+        self.edits.put(EtcdBucket::AuthUsers, ROOT, root.encode_to_vec());
         // Raising the auth revision makes signed tokens invalid. But members must agree on it at every entry,
         // so only a sole member raises it.
-        if self.cluster.roster.members.len() == 1 {
-            let revision = tables.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0);
+        if self.cluster.membership.members.len() == 1 {
+            let revision = reader.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0);
             self.edits.set(schema::AUTH_REVISION, revision.wrapping_add(1).to_be_bytes());
         }
         Ok(())
@@ -158,8 +160,8 @@ impl<'a> Draft<'a> {
 
     /// Makes the collected changes to the db, and writes the snapshot and the log.
     pub fn finish(self) -> Result<()> {
-        let Draft { identity, cluster, term, evidence, dir, committer, edits, undecided, .. } = self;
-        let log = &evidence.log.state;
+        let DirDraft { identity, cluster, term, dir_contents, dir, committer, edits, undecided, .. } = self;
+        let log = &dir_contents.log.state;
         let applied = committer.committed().applied;
         if applied.index == 0 || cluster.member(identity.member).is_none() {
             let member = identity.member;
@@ -168,16 +170,16 @@ impl<'a> Draft<'a> {
             )));
         }
         let entry_term = log.term(applied.index).or(applied.term).filter(|term| *term > 0).unwrap_or(term);
-        let keeps_vote = term == log.hard_state.term() && Some(identity) == evidence.identity();
+        let keeps_vote = term == log.hard_state.term() && Some(identity) == dir_contents.identity();
         let vote = if keeps_vote { log.hard_state.vote() } else { 0 };
         let mut entries = Vec::new();
-        evidence.log.for_each_entry(undecided, |entry| {
+        dir_contents.log.for_each_entry(undecided, |entry| {
             entries.push(entry);
             Ok::<(), Error>(())
         })?;
         let hard_state = HardState { term: Some(term), vote: Some(vote), commit: Some(applied.index) };
-        let resumed = Resumed { identity, cluster, entry_term, hard_state, entries };
-        Ok(resumed.write_around(committer, edits, dir, &evidence.settings())?)
+        let resumed = ResumedMember { identity, cluster, entry_term, hard_state, entries };
+        Ok(resumed.write_around(committer, edits, dir, &dir_contents.settings())?)
     }
 }
 
@@ -187,10 +189,10 @@ fn copy_base(base: &Base, dir: &DataDir) -> Result<Committer> {
     let path = dir.snaps().db_path();
     disk.create_dir_all(dir.snaps().path())?;
     let copy = Db::open_on(&**disk, &path, Options::default().create(true).store_freelist(false))?;
-    base.db.tables.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
+    base.db.reader.clone().into_tx().compact_into(&copy, retcd_mvcc::FILL_PERCENT)?;
     // Beside a running member, the pages may have been reused since they were checked.
-    if base.origin == Origin::Db
-        && let Err(flaws) = Base::check(Origin::Db, copy.read(), &path)?
+    if base.origin == BaseOrigin::Db
+        && let Err(flaws) = Base::check(BaseOrigin::Db, copy.read(), &path)?
     {
         return Err(Error::Impossible(format!(
             "the db changed as it was read ({}); try again",

@@ -2,7 +2,7 @@
 //! [`Finding`](crate::Finding).
 
 use retcd_core::FatalError;
-use retcd_mvcc::Fault;
+use retcd_mvcc::StoreFault;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,7 +25,7 @@ impl Error {
                 FatalError::Disk(_)
                     | FatalError::Wal(retcd_wal::Error::Disk(_))
                     | FatalError::Snap(retcd_snap::Error::Disk(_) | retcd_snap::Error::Db(Bolt::Disk(_)))
-                    | FatalError::Store(Fault::Disk(_) | Fault::Db(Bolt::Disk(_)))
+                    | FatalError::Store(StoreFault::Disk(_) | StoreFault::Db(Bolt::Disk(_)))
             )
         )
     }
@@ -40,10 +40,10 @@ macro_rules! impl_from_via_fatal_error {
         }
     )*};
 }
-impl_from_via_fatal_error!(Fault, retcd_disk::DiskError, retcd_snap::Error, retcd_wal::Error);
+impl_from_via_fatal_error!(StoreFault, retcd_disk::DiskError, retcd_snap::Error, retcd_wal::Error);
 
 impl From<retcd_bolt::Error> for Error {
     fn from(cause: retcd_bolt::Error) -> Error {
-        Fault::from(cause).into()
+        StoreFault::from(cause).into()
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use retcd_bolt::Problem;
 use retcd_core::FatalError;
-use retcd_mvcc::Fault;
+use retcd_mvcc::StoreFault;
 
 use crate::{Error, Remedy, Result};
 
@@ -75,10 +75,10 @@ impl Finding {
         Ok(match error.into() {
             error if error.is_of_disk() => return Err(error),
             Error::FatalError(
-                FatalError::Store(Fault::Db(retcd_bolt::Error::Corrupt { problem, .. }))
+                FatalError::Store(StoreFault::Db(retcd_bolt::Error::Corrupt { problem, .. }))
                 | FatalError::Snap(retcd_snap::Error::Db(retcd_bolt::Error::Corrupt { problem, .. })),
             ) => Finding::of_page(path, problem),
-            Error::FatalError(FatalError::Store(Fault::BadRow { offset, bucket, cause, .. })) => {
+            Error::FatalError(FatalError::Store(StoreFault::BadRow { offset, bucket, cause, .. })) => {
                 Finding::damage("db-row", path, format_args!("in bucket {bucket}, {cause}"), refused)
                     .at(offset)
             }

@@ -5,12 +5,13 @@
 //! and write a fresh log around the result. Only if no base reaches far enough is one salvaged from the
 //! pages of a damaged db.
 //!
-//! [`Evidence`] is all that can be read from the files. A [`Verdict`] says what is wrong with them. A
-//! [`Route`] is the chosen base, with what a repair from it loses, and a [`Draft`] writes the new dir.
+//! [`DirContents`] is all that can be read from the files. A [`Verdict`] says what is wrong with them. A
+//! [`RepairRoute`] is the chosen base, with what a repair from it loses, and a [`DirDraft`] writes the new
+//! dir.
 //!
 //! ```text
-//! files -> Evidence -> Verdict
-//!              \-> Route -> Draft -> a new data dir
+//! files -> DirContents -> Verdict
+//!              \-> RepairRoute -> DirDraft -> a new data dir
 //! ```
 //!
 //! Nothing here alters the dir that it reads.
@@ -19,7 +20,7 @@
 //! use std::sync::Arc;
 //! use retcd_core::{DataDir, Identity};
 //! use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
-//! use retcd_repair::{Draft, Evidence, Route, Verdict};
+//! use retcd_repair::{DirContents, DirDraft, RepairRoute, Verdict};
 //!
 //! let disk = Arc::new(retcd_disk::SimDisk::new());
 //! let [old, new] = ["/old", "/new"].map(|root| DataDir::new(disk.clone(), root.as_ref(), None));
@@ -27,10 +28,10 @@
 //! let founder = Member { id: identity.member, ..Member::default() };
 //! retcd_core::bootstrap(&old, identity, &[founder], EtcdVersion::NEWEST, &Default::default())?;
 //!
-//! let evidence = Evidence::gather(&old, None)?;
-//! let route = Route::exact(&evidence)?.expect("the log is whole");
-//! Draft::new(&evidence, &route, identity, &new, false)?.finish()?;
-//! assert!(Verdict::on(&Evidence::gather(&new, None)?)?.findings.is_empty());
+//! let dir_contents = DirContents::gather(&old, None)?;
+//! let route = RepairRoute::exact(&dir_contents)?.expect("the log is whole");
+//! DirDraft::new(&dir_contents, &route, identity, &new, false)?.finish()?;
+//! assert!(Verdict::on(&DirContents::gather(&new, None)?)?.findings.is_empty());
 //! # Ok::<(), retcd_repair::Error>(())
 //! ```
 
@@ -52,18 +53,18 @@ mod size_estimate;
 mod verdict;
 mod verify;
 
-pub use base::Origin;
+pub use base::BaseOrigin;
 pub use copy::{copy_db, copy_trimmed};
-pub use dir_contents::{Evidence, for_reading};
-pub use draft::Draft;
+pub use dir_contents::{DirContents, for_reading};
+pub use draft::DirDraft;
 pub use error::{Error, Result};
 pub use finding::{Finding, Severity};
 pub use loss::Loss;
 pub use new_dir::NewDir;
 pub use remedy::Remedy;
-pub use route::Route;
-pub use size_estimate::Packing;
-pub use verdict::{Standing, Verdict};
+pub use route::RepairRoute;
+pub use size_estimate::SizeEstimate;
+pub use verdict::{MemberProgress, Verdict};
 
 /// Puts bytes in quotes, escaped so that they are harmless to a terminal.
 fn quoted(bytes: &[u8]) -> String {

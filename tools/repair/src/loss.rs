@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use crate::entries::describe;
-use crate::{Evidence, Result};
+use crate::{DirContents, Result};
 
 #[derive(Clone, Debug)]
 pub struct Loss {
@@ -22,11 +22,11 @@ impl Loss {
 
     /// The losses from dropping the entries after `reach`. Those that can be read are left out too, since
     /// what a transaction does depends on all that came before it.
-    pub(crate) fn of_entries_after(evidence: &Evidence, reach: u64) -> Result<Vec<Loss>> {
+    pub(crate) fn of_entries_after(dir_contents: &DirContents, reach: u64) -> Result<Vec<Loss>> {
         let mut losses = Vec::new();
         let mut next = reach + 1;
-        let end = evidence.horizon() + 1;
-        evidence.log.for_each_entry(next..end, |entry| {
+        let end = dir_contents.highest_known_index() + 1;
+        dir_contents.log.for_each_entry(next..end, |entry| {
             losses.extend(Loss::of_gap(next..entry.index()));
             next = entry.index() + 1;
             if let Some(what) = describe(&entry) {

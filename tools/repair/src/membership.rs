@@ -4,85 +4,91 @@
 //! db.
 
 use retcd_core::Cluster;
-use retcd_formats::{EtcdVersion, Member, MemberId, Roster, schema};
+use retcd_formats::{EtcdVersion, Member, MemberId, Membership, schema};
 use retcd_mvcc::Committed;
 
-use crate::{Evidence, Result};
+use crate::{DirContents, Result};
 
 /// The cluster as of a db's last entry.
-pub(crate) fn as_of(evidence: &Evidence, db: &Committed) -> Result<Cluster> {
-    let log = &evidence.log.state;
+pub(crate) fn as_of(dir_contents: &DirContents, db: &Committed) -> Result<Cluster> {
+    let log = &dir_contents.log.state;
     let applied = db.applied.index;
-    let snap = evidence.sound_snaps().find(|(name, _)| name.index <= applied);
-    let (from, roster, conf_state) = match snap {
+    let snap = dir_contents.sound_snaps().find(|(name, _)| name.index <= applied);
+    let (from, membership, conf_state) = match snap {
         Some((name, file)) if log.reach_from(name.index) >= applied => {
-            (name.index, file.roster.clone(), file.conf_state.clone())
+            (name.index, file.membership.clone(), file.conf_state.clone())
         }
-        _ if log.reach_from(0) >= applied => (0, Roster::default(), None),
+        _ if log.reach_from(0) >= applied => (0, Membership::default(), None),
         // With the entries that led here gone, the db's own rows must do.
         _ => {
-            let mut roster = with_roles_known(evidence, db, stored(db)?);
+            let mut membership = with_roles_known(dir_contents, db, stored(db)?);
             if let Some((_, file)) = snap {
-                roster = with_urls_of(&file.roster, roster);
+                membership = with_urls_of(&file.membership, membership);
             }
-            let conf_state = roster.conf_state();
-            (snap.map_or(0, |(name, _)| name.index), roster, Some(conf_state))
+            let conf_state = membership.conf_state();
+            (snap.map_or(0, |(name, _)| name.index), membership, Some(conf_state))
         }
     };
     // The v2 writes in the log after the snapshot are applied to its v2 keys.
     let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
-    let cluster_entries = &evidence.log_summary.cluster_entries;
-    let learners_max = evidence.settings().learners_max;
+    let cluster_entries = &dir_contents.log_summary.cluster_entries;
+    let learners_max = dir_contents.settings().learners_max;
     Ok(cluster_entries.cluster_at(
         Some(db),
         from,
-        Some((roster, v2_data)),
+        Some((membership, v2_data)),
         conf_state.as_ref(),
         learners_max,
     )?)
 }
 
 /// Corrects the roles in a db's records by what any conf state says of them.
-fn with_roles_known(evidence: &Evidence, db: &Committed, mut roster: Roster) -> Roster {
+fn with_roles_known(dir_contents: &DirContents, db: &Committed, mut membership: Membership) -> Membership {
     let in_db =
-        db.tables.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten().unwrap_or_default();
+        db.reader.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten().unwrap_or_default();
     for id in in_db.learners.iter().copied().map(MemberId) {
-        if roster.voters.remove(&id) {
-            roster.learners.insert(id);
+        if membership.voters.remove(&id) {
+            membership.learners.insert(id);
         }
     }
     // A voter never becomes a learner again, so any record of one holds for good.
-    let of_files = evidence.sound_snaps().map(|(name, file)| (name.index, &file.conf_state));
-    let of_records = evidence.log.state.snapshots.iter().map(|record| (record.index(), &record.conf_state));
+    let of_files = dir_contents.sound_snaps().map(|(name, file)| (name.index, &file.conf_state));
+    let of_records =
+        dir_contents.log.state.snapshots.iter().map(|record| (record.index(), &record.conf_state));
     let earlier = of_files.chain(of_records).filter(|(index, _)| *index <= db.applied.index);
     let states = earlier.flat_map(|(_, state)| state).chain([&in_db]);
     for id in states.flat_map(|state| &state.voters).copied().map(MemberId) {
-        if roster.members.contains_key(&id) {
-            roster.promote(id);
+        if membership.members.contains_key(&id) {
+            membership.promote(id);
         }
     }
-    roster
+    membership
 }
 
 /// The cluster after the entries through `last`, from that as of `applied`.
-pub(crate) fn later(evidence: &Evidence, mut cluster: Cluster, applied: u64, last: u64) -> Result<Cluster> {
-    evidence.log_summary.cluster_entries.replay(
+pub(crate) fn later(
+    dir_contents: &DirContents,
+    mut cluster: Cluster,
+    applied: u64,
+    last: u64,
+) -> Result<Cluster> {
+    dir_contents.log_summary.cluster_entries.replay(
         &mut cluster,
         applied + 1..last + 1,
-        evidence.settings().learners_max,
+        dir_contents.settings().learners_max,
     )?;
     Ok(cluster)
 }
 
 /// The members as the db's own rows have them, which may be stale.
-pub(crate) fn stored(db: &Committed) -> Result<Roster> {
-    Ok(Cluster::load(&db.tables, EtcdVersion::OLDEST)?.roster)
+pub(crate) fn stored(db: &Committed) -> Result<Membership> {
+    Ok(Cluster::load(&db.reader, EtcdVersion::OLDEST)?.membership)
 }
 
 /// Describes where a db's membership rows differ from the truth. Names and client URLs do not count, since
 /// members publish those at each start.
-pub(crate) fn mistakes(stored: &Roster, truth: &Roster) -> Vec<String> {
+pub(crate) fn mistakes(stored: &Membership, truth: &Membership) -> Vec<String> {
     let role = |member: &Member| if member.is_learner { "a learner" } else { "a voter" };
     let wrong = truth.members.values().filter_map(|member| match stored.members.get(&member.id) {
         None => Some(format!("member {} is missing", member.id)),
@@ -100,11 +106,11 @@ pub(crate) fn mistakes(stored: &Roster, truth: &Roster) -> Vec<String> {
 }
 
 pub(crate) fn is_sole_voter(cluster: &Cluster, member: MemberId) -> bool {
-    cluster.roster.conf_state().voters == [member.0]
+    cluster.membership.conf_state().voters == [member.0]
 }
 
 /// Takes the peer URLs from a snapshot, since etcd 3.5 never stores a change of them in the db.
-fn with_urls_of(snapshot: &Roster, mut stored: Roster) -> Roster {
+fn with_urls_of(snapshot: &Membership, mut stored: Membership) -> Membership {
     for member in stored.members.values_mut() {
         if let Some(known) = snapshot.members.get(&member.id) {
             member.peer_urls.clone_from(&known.peer_urls);

@@ -4,15 +4,15 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use retcd_bolt::{PageContent, ReadTx, Wreck};
-use retcd_formats::schema::{self, Bucket};
-use retcd_mvcc::Tables;
+use retcd_bolt::{DamagedDb, PageContent, ReadTx};
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_mvcc::DbReader;
 
-use crate::{Origin, Result};
+use crate::{BaseOrigin, Result};
 
 /// A tree whose `meta` bucket can be read. The rest of it may be damaged.
 pub(crate) struct DbRoot {
-    pub origin: Origin,
+    pub origin: BaseOrigin,
     pub page: u64,
     pub tx: ReadTx,
     pub applied: u64,
@@ -20,17 +20,17 @@ pub(crate) struct DbRoot {
 
 /// Returns the file's trees, the most trustworthy first. Older trees are left alone: their pages may have
 /// been reused for newer rows in a way that no check can tell.
-pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<DbRoot>> {
-    let mut commits = Vec::from_iter(wreck.commits().into_iter().flatten());
+pub(crate) fn roots(damaged_db: &DamagedDb, path: &Path) -> Result<Vec<DbRoot>> {
+    let mut commits = Vec::from_iter(damaged_db.commits().into_iter().flatten());
     commits.sort_by_key(|(tx, _)| Reverse(tx.id()));
     let lacks_a_meta = commits.len() < 2;
     let mut roots: Vec<DbRoot> = Vec::new();
-    for ((_, page), origin) in commits.into_iter().zip([Origin::Db, Origin::OlderMeta]) {
+    for ((_, page), origin) in commits.into_iter().zip([BaseOrigin::Db, BaseOrigin::OlderMeta]) {
         // Read this way, a damaged freelist does not count against the tree.
-        roots.extend(DbRoot::at(wreck, page, origin, path)?);
+        roots.extend(DbRoot::at(damaged_db, page, origin, path)?);
     }
     if lacks_a_meta || roots.is_empty() {
-        let newest = newest_by_scan(wreck, path)?;
+        let newest = newest_by_scan(damaged_db, path)?;
         if let Some(found) = newest
             && roots.iter().all(|known| known.applied < found.applied)
         {
@@ -44,16 +44,16 @@ pub(crate) fn roots(wreck: &Wreck, path: &Path) -> Result<Vec<DbRoot>> {
 /// it says so, and the log does not reach that far either, its index has been altered, and would make a whole
 /// log look cut.
 pub(crate) fn drop_implausible(roots: &mut Vec<DbRoot>, last_logged: u64) {
-    let Some(last_commit) = roots.iter().find(|root| root.origin == Origin::Db) else { return };
+    let Some(last_commit) = roots.iter().find(|root| root.origin == BaseOrigin::Db) else { return };
     let credible = last_commit.applied.max(last_logged);
-    roots.retain(|root| root.origin != Origin::OlderMeta || root.applied <= credible);
+    roots.retain(|root| root.origin != BaseOrigin::OlderMeta || root.applied <= credible);
 }
 
 impl DbRoot {
-    fn at(wreck: &Wreck, page: u64, origin: Origin, path: &Path) -> Result<Option<DbRoot>> {
-        let tx = wreck.rooted_at(page)?;
-        let applied = Tables::of(tx.clone(), path)
-            .and_then(|tables| tables.get(schema::CONSISTENT_INDEX, schema::parse_index));
+    fn at(damaged_db: &DamagedDb, page: u64, origin: BaseOrigin, path: &Path) -> Result<Option<DbRoot>> {
+        let tx = damaged_db.rooted_at(page)?;
+        let applied = DbReader::of(tx.clone(), path)
+            .and_then(|reader| reader.get(schema::CONSISTENT_INDEX, schema::parse_index));
         Ok(applied.ok().flatten().map(|applied| DbRoot { origin, page, tx, applied }))
     }
 }
@@ -61,9 +61,9 @@ impl DbRoot {
 /// Scans all pages for the newest root page, which is recognised by beginning with the first bucket's name.
 /// The commits of a compaction apply no entry, so among roots with the same index the one whose compaction
 /// has got furthest is the newest.
-fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<DbRoot>> {
-    let file = wreck.rooted_at(0)?;
-    let first_name = Bucket::ALL[0].name().as_bytes();
+fn newest_by_scan(damaged_db: &DamagedDb, path: &Path) -> Result<Option<DbRoot>> {
+    let file = damaged_db.rooted_at(0)?;
+    let first_name = EtcdBucket::ALL[0].name().as_bytes();
     let mut newest: Option<(_, DbRoot)> = None;
     for id in 0..file.pages_present() {
         let Ok(page) = file.page(id) else { continue };
@@ -75,9 +75,9 @@ fn newest_by_scan(wreck: &Wreck, path: &Path) -> Result<Option<DbRoot>> {
         if !is_root {
             continue;
         }
-        let Some(root) = DbRoot::at(wreck, id, Origin::RootPage(id), path)? else { continue };
+        let Some(root) = DbRoot::at(damaged_db, id, BaseOrigin::RootPage(id), path)? else { continue };
         let compacted =
-            Tables::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
+            DbReader::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
         let age = (root.applied, compacted.ok().flatten());
         if newest.as_ref().is_none_or(|(best, _)| age > *best) {
             newest = Some((age, root));

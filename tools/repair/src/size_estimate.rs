@@ -16,7 +16,7 @@ const OTHER_PAGES: u64 = 5;
 
 /// Fills leaves as bbolt does. Summing the rows would not do: two values of 2 KiB take two whole pages.
 #[derive(Default)]
-pub struct Packing {
+pub struct SizeEstimate {
     keys: Leaves,
     other_bucket_pages: u64,
 }
@@ -31,7 +31,7 @@ struct Leaves {
     last_bytes: u64,
 }
 
-impl Packing {
+impl SizeEstimate {
     /// Adds a row of the key bucket whose value, an encoded `KeyValue`, has this length.
     pub fn add(&mut self, encoded_len: usize) {
         self.keys.add(REVISION_BYTES, encoded_len);

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::Subcommand;
 use retcd_formats::EtcdVersion;
 
-use super::{Cli, print};
+use super::{CtlCli, print};
 use crate::completion::Completion;
 use crate::{Result, flags};
 
@@ -32,11 +32,11 @@ impl About {
             }
             About::Options => {
                 let template = "The following options can be passed to any command:\n\n{options}";
-                let all = flags::command::<Cli>();
+                let all = flags::command::<CtlCli>();
                 let globals = all.get_arguments().map(|flag| flag.clone().help_heading(None));
                 print::line(clap::Command::new("").args(globals).help_template(template).render_help())
             }
-            About::Completion(command) => print::write(&command.script::<Cli>(program)?),
+            About::Completion(command) => print::write(&command.script::<CtlCli>(program)?),
         }
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::Args;
 use retcd_client::{Builder, Client, Tls};
 use retcd_config::{clean_list, parse_duration, parse_integer};
-use retcd_dns::{Service, Target};
-use retcd_tls::Dialing;
+use retcd_dns::{SrvRecord, SrvService};
+use retcd_tls::DialOptions;
 
 use super::terminal::ask_password;
 use crate::failure::warn;
@@ -91,12 +91,12 @@ impl ConnectionFlags {
         self.endpoints = clean_list(&self.endpoints);
         if let Some(domain) = self.discovery_srv.take().filter(|domain| !domain.is_empty()) {
             let found = retcd_dns::look_up(
-                Service::Clients,
+                SrvService::Clients,
                 &domain,
                 self.discovery_srv_name.as_deref().unwrap_or_default(),
             );
             self.endpoints =
-                found.map_err(|cause| Exit::Error.because(cause))?.iter().map(Target::url).collect();
+                found.map_err(|cause| Exit::Error.because(cause))?.iter().map(SrvRecord::url).collect();
             if !self.insecure_discovery {
                 for plain in self.endpoints.extract_if(.., |url| url.starts_with("http://")) {
                     warn(format_args!("ignoring discovered insecure endpoint {plain:?}"));
@@ -188,10 +188,10 @@ impl AccessFlags {
     }
 
     /// The TLS settings for connections that bypass the gRPC client, such as those to `/metrics`.
-    pub fn dialing(&self) -> Dialing {
+    pub fn dialing(&self) -> DialOptions {
         let [ca_file, cert_file, key_file] =
             [&self.ca_file, &self.cert_file, &self.key_file].map(|file| file.as_ref().map(Into::into));
-        Dialing {
+        DialOptions {
             ca_file,
             cert_file,
             key_file,

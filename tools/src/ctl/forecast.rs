@@ -4,7 +4,7 @@
 use prost::Message;
 use retcd_client::{Client, Get, Keys, Refusal, Watch};
 use retcd_formats::{authpb, leasepb};
-use retcd_repair::Packing;
+use retcd_repair::SizeEstimate;
 
 use super::member_status::MemberStatus;
 
@@ -58,16 +58,16 @@ pub(super) fn percent(part: u64, whole: u64) -> u64 {
 /// there to `newest`. `None` if the history before a later revision is gone already. It reads each
 /// of those rows once.
 pub(super) async fn measure(member: &Client, oldest: i64, newest: i64) -> retcd_client::Result<Option<u64>> {
-    let mut packing = Packing::default();
+    let mut size_estimate = SizeEstimate::default();
     let measured = async {
-        add_keys(member, oldest, &mut packing).await?;
-        add_leases(member, &mut packing).await?;
-        add_users(member, &mut packing).await?;
-        add_roles(member, &mut packing).await?;
-        add_history(member, oldest, newest, &mut packing).await
+        add_keys(member, oldest, &mut size_estimate).await?;
+        add_leases(member, &mut size_estimate).await?;
+        add_users(member, &mut size_estimate).await?;
+        add_roles(member, &mut size_estimate).await?;
+        add_history(member, oldest, newest, &mut size_estimate).await
     };
     match measured.await {
-        Ok(()) => Ok(Some(packing.db_bytes())),
+        Ok(()) => Ok(Some(size_estimate.db_bytes())),
         Err(error) if error.refusal() == Some(Refusal::Compacted) => Ok(None),
         Err(error) => Err(error),
     }
@@ -75,13 +75,17 @@ pub(super) async fn measure(member: &Client, oldest: i64, newest: i64) -> retcd_
 
 /// Adds all keys as of `revision`. etcd builds each response in memory, so the pages begin small and grow
 /// only while the values are small.
-async fn add_keys(member: &Client, revision: i64, packing: &mut Packing) -> retcd_client::Result<()> {
+async fn add_keys(
+    member: &Client,
+    revision: i64,
+    size_estimate: &mut SizeEstimate,
+) -> retcd_client::Result<()> {
     let mut rest = Keys::all();
     let mut limit = FIRST_PAGE_KEYS;
     loop {
         let page = member.send(Get::new(rest).revision(revision).limit(limit)).await?;
         for pair in &page.kvs {
-            packing.add(pair.encoded_len());
+            size_estimate.add(pair.encoded_len());
         }
         let Some(last) = page.kvs.last().filter(|_| page.more) else { return Ok(()) };
         rest = Keys::starting_at([&last.key[..], b"\0"].concat());
@@ -90,16 +94,16 @@ async fn add_keys(member: &Client, revision: i64, packing: &mut Packing) -> retc
     }
 }
 
-async fn add_leases(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+async fn add_leases(member: &Client, size_estimate: &mut SizeEstimate) -> retcd_client::Result<()> {
     let leases = member.lease_list().await?.leases;
-    packing.add_bucket(leases.iter().map(|lease| {
+    size_estimate.add_bucket(leases.iter().map(|lease| {
         let row = leasepb::Lease { id: lease.id, ttl: USUAL_TTL_SECS, ..Default::default() };
         (size_of_val(&lease.id), row.encoded_len())
     }));
     Ok(())
 }
 
-async fn add_users(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+async fn add_users(member: &Client, size_estimate: &mut SizeEstimate) -> retcd_client::Result<()> {
     let mut rows = Vec::new();
     for name in member.user_list().await?.users {
         let roles = match member.user_get(&name).await {
@@ -116,11 +120,11 @@ async fn add_users(member: &Client, packing: &mut Packing) -> retcd_client::Resu
         };
         rows.push((row.name.len(), row.encoded_len()));
     }
-    packing.add_bucket(rows);
+    size_estimate.add_bucket(rows);
     Ok(())
 }
 
-async fn add_roles(member: &Client, packing: &mut Packing) -> retcd_client::Result<()> {
+async fn add_roles(member: &Client, size_estimate: &mut SizeEstimate) -> retcd_client::Result<()> {
     let mut rows = Vec::new();
     for name in member.role_list().await?.roles {
         let key_permission = match member.role_get(&name).await {
@@ -132,7 +136,7 @@ async fn add_roles(member: &Client, packing: &mut Packing) -> retcd_client::Resu
         let row = authpb::Role { name: name.into(), key_permission };
         rows.push((row.name.len(), row.encoded_len()));
     }
-    packing.add_bucket(rows);
+    size_estimate.add_bucket(rows);
     Ok(())
 }
 
@@ -142,7 +146,7 @@ async fn add_history(
     member: &Client,
     after: i64,
     newest: i64,
-    packing: &mut Packing,
+    size_estimate: &mut SizeEstimate,
 ) -> retcd_client::Result<()> {
     if after >= newest {
         return Ok(());
@@ -151,7 +155,7 @@ async fn add_history(
     let mut reached = after;
     while reached < newest {
         for pair in watcher.message().await?.events.into_iter().filter_map(|event| event.kv) {
-            packing.add(pair.encoded_len());
+            size_estimate.add(pair.encoded_len());
             reached = pair.mod_revision;
         }
     }

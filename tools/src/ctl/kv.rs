@@ -13,7 +13,7 @@ use retcd_config::parse_integer;
 
 use super::Context;
 use super::args::{self, KeyArgs, bytes, choose};
-use super::print::{self, Format, Printer};
+use super::print::{self, OutputFormat, Printer};
 use crate::failure::warn;
 use crate::quote::Quoted;
 use crate::{Exit, Result};
@@ -133,10 +133,10 @@ impl Get {
     pub async fn run(self, context: &Context) -> Result {
         let range = self.request()?;
         let printer = context.printer;
-        if self.count_only && printer.format != Format::Fields {
+        if self.count_only && printer.format != OutputFormat::Fields {
             return Err(Exit::BadArguments.because("--count-only is only for --write-out=fields"));
         }
-        if self.print_value_only && printer.format != Format::Simple {
+        if self.print_value_only && printer.format != OutputFormat::Simple {
             return Err(Exit::BadArguments.because("--print-value-only is only for --write-out=simple"));
         }
         let answer = if self.stream {

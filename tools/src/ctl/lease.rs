@@ -7,7 +7,7 @@ use retcd_client::{Error, Refusal};
 
 use super::Context;
 use super::args::lease_id;
-use super::print::{self, Format, OutputBuffer, Printer, header_record, lease};
+use super::print::{self, OutputBuffer, OutputFormat, Printer, header_record, lease};
 use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
 
@@ -88,7 +88,7 @@ impl Lease {
                 loop {
                     match renewals.message().await {
                         Ok(Some(renewal)) => show_renewal(printer, renewal)?,
-                        Ok(None) | Err(Error::LeaseExpired) if printer.format != Format::Simple => {
+                        Ok(None) | Err(Error::LeaseExpired) if printer.format != OutputFormat::Simple => {
                             return Ok(());
                         }
                         Ok(None) | Err(Error::LeaseExpired) => {

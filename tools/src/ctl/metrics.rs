@@ -33,7 +33,7 @@ pub(super) async fn fetch(context: &Context, endpoint: &str) -> Result<Metrics, 
     let fetch = async {
         let url: Url = format!("{scheme}{host}{endpoint}").parse().map_err(Error::other)?;
         let tls = url.is_tls().then(|| Connector::for_http1(&access.dialing())).transpose()?;
-        let client = retcd_net::Client::new(SocketOptions::default()).with_tls(tls);
+        let client = retcd_net::HttpClient::new(SocketOptions::default()).with_tls(tls);
         let request = Request::get("/metrics").body(Body::default()).map_err(Error::other)?;
         let (head, body) = client.send(&url, request).await?.into_parts();
         if !head.status.is_success() {

@@ -40,7 +40,7 @@ use retcd_client::Client;
 use tokio::runtime;
 
 use self::connection::ConnectionFlags;
-pub use self::doctor::Remedy;
+pub use self::doctor::DoctorRemedy;
 use self::print::Printer;
 pub use self::txn::is_txn_line;
 use crate::{Exit, Result, conclude, flags};
@@ -50,9 +50,9 @@ use crate::{Exit, Result, conclude, flags};
 /// Each flag listed here is also a variable: --dial-timeout is ETCDCTL_DIAL_TIMEOUT.
 #[derive(Parser)]
 #[command(name = "retcdctl", version)]
-struct Cli {
+struct CtlCli {
     #[command(subcommand)]
-    command: Command,
+    command: CtlCommand,
     /// simple, json, fields, protobuf or table
     #[arg(short, long, global = true, default_value = "simple", value_name = "FORMAT")]
     write_out: String,
@@ -67,7 +67,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CtlCommand {
     Put(kv::Put),
     Get(kv::Get),
     Del(kv::Del),
@@ -134,9 +134,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 fn run(args: Vec<OsString>) -> Result<ExitCode> {
     crate::signals::ignore_harmless()?;
     let program = args.first().cloned().unwrap_or_default();
-    let Cli { command, write_out, hex, debug, connector } =
-        flags::parse_with_variables(&args, "ETCDCTL_", &watch::VARIABLES, Cli::needs_cluster)?;
-    if let Command::About(about) = command {
+    let CtlCli { command, write_out, hex, debug, connector } =
+        flags::parse_with_variables(&args, "ETCDCTL_", &watch::VARIABLES, CtlCli::needs_cluster)?;
+    if let CtlCommand::About(about) = command {
         return about.run(program.as_ref()).map(|()| ExitCode::SUCCESS);
     }
     if let Some(args) = offline::utl_args(&command, &write_out) {
@@ -145,7 +145,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode> {
     log::install(debug);
     let context = Context { printer: Printer::new(&write_out, hex)?, connector: connector.prepare()? };
     let mut runtime = match command {
-        Command::Bench(_) | Command::Check(_) => runtime::Builder::new_multi_thread(),
+        CtlCommand::Bench(_) | CtlCommand::Check(_) => runtime::Builder::new_multi_thread(),
         _ => runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build().map_err(|cause| Exit::Error.because(cause))?;
@@ -155,44 +155,46 @@ fn run(args: Vec<OsString>) -> Result<ExitCode> {
     outcome
 }
 
-impl Cli {
+impl CtlCli {
     /// Whether the command talks to a cluster. As in etcdctl, only such a command reads the `ETCDCTL_`
     /// variables, which scripts export for all commands.
     fn needs_cluster(&self) -> bool {
-        !matches!(self.command, Command::About(_))
+        !matches!(self.command, CtlCommand::About(_))
             && offline::utl_args(&self.command, &self.write_out).is_none()
     }
 }
 
-impl Command {
+impl CtlCommand {
     async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
-            Command::Lock(command) => return command.run(context).await,
-            Command::Put(command) => command.run(context).await,
-            Command::Get(command) => command.run(context).await,
-            Command::Del(command) => command.run(context).await,
-            Command::Txn(command) => command.run(context).await,
-            Command::Watch(command) => command.run(context).await,
-            Command::Compaction(command) => command.run(context).await,
-            Command::Lease(command) => command.run(context).await,
-            Command::Elect(command) => command.run(context).await,
-            Command::Member(command) => command.run(context).await,
-            Command::Endpoint(command) => command.run(context).await,
-            Command::Alarm(command) => command.run(context).await,
-            Command::Defrag(command) => command.run(context).await,
-            Command::Space(command) => command.run(context).await,
-            Command::Doctor(command) => command.run(context).await,
-            Command::MoveLeader(command) => command.run(context).await,
-            Command::Downgrade(command) => command.run(context).await,
-            Command::Snapshot(snapshot::Snapshot::Save(command)) => command.run(context).await,
-            Command::Auth(command) => command.run(context).await,
-            Command::User(command) => command.run(context).await,
-            Command::Role(command) => command.run(context).await,
-            Command::MakeMirror(command) => command.run(context).await,
-            Command::Import(command) => command.run(context).await,
-            Command::Check(command) => command.run(context).await,
-            Command::Bench(command) => command.run(context).await,
-            Command::About(_) | Command::Snapshot(_) => unreachable!("these need no cluster, and have run"),
+            CtlCommand::Lock(command) => return command.run(context).await,
+            CtlCommand::Put(command) => command.run(context).await,
+            CtlCommand::Get(command) => command.run(context).await,
+            CtlCommand::Del(command) => command.run(context).await,
+            CtlCommand::Txn(command) => command.run(context).await,
+            CtlCommand::Watch(command) => command.run(context).await,
+            CtlCommand::Compaction(command) => command.run(context).await,
+            CtlCommand::Lease(command) => command.run(context).await,
+            CtlCommand::Elect(command) => command.run(context).await,
+            CtlCommand::Member(command) => command.run(context).await,
+            CtlCommand::Endpoint(command) => command.run(context).await,
+            CtlCommand::Alarm(command) => command.run(context).await,
+            CtlCommand::Defrag(command) => command.run(context).await,
+            CtlCommand::Space(command) => command.run(context).await,
+            CtlCommand::Doctor(command) => command.run(context).await,
+            CtlCommand::MoveLeader(command) => command.run(context).await,
+            CtlCommand::Downgrade(command) => command.run(context).await,
+            CtlCommand::Snapshot(snapshot::Snapshot::Save(command)) => command.run(context).await,
+            CtlCommand::Auth(command) => command.run(context).await,
+            CtlCommand::User(command) => command.run(context).await,
+            CtlCommand::Role(command) => command.run(context).await,
+            CtlCommand::MakeMirror(command) => command.run(context).await,
+            CtlCommand::Import(command) => command.run(context).await,
+            CtlCommand::Check(command) => command.run(context).await,
+            CtlCommand::Bench(command) => command.run(context).await,
+            CtlCommand::About(_) | CtlCommand::Snapshot(_) => {
+                unreachable!("these need no cluster, and have run")
+            }
         }
         .map(|()| ExitCode::SUCCESS)
     }

@@ -6,20 +6,20 @@ use std::ffi::OsString;
 use clap::CommandFactory;
 
 use super::snapshot::Snapshot;
-use super::{Cli, Command};
+use super::{CtlCli, CtlCommand};
 use crate::failure::warn;
 use crate::{Result, utl};
 
 /// The command line for retcdutl, or `None` if the command is not one that is forwarded.
-pub(super) fn utl_args(command: &Command, write_out: &str) -> Option<Vec<OsString>> {
+pub(super) fn utl_args(command: &CtlCommand, write_out: &str) -> Option<Vec<OsString>> {
     let (name, rest): (&[&str], _) = match command {
-        Command::Snapshot(Snapshot::Status(given)) => {
+        CtlCommand::Snapshot(Snapshot::Status(given)) => {
             (&["snapshot", "status"], without_connection_flags(&given.args))
         }
-        Command::Snapshot(Snapshot::Restore(given)) => {
+        CtlCommand::Snapshot(Snapshot::Restore(given)) => {
             (&["snapshot", "restore"], without_connection_flags(&given.args))
         }
-        Command::Defrag(defrag) => {
+        CtlCommand::Defrag(defrag) => {
             (&["defrag", "--data-dir"], vec![defrag.data_dir.clone().filter(|dir| !dir.is_empty())?])
         }
         _ => return None,
@@ -38,7 +38,7 @@ pub(super) fn run(args: Vec<OsString>) -> Result {
 /// Removes retcdctl's global flags, except `--write-out`. Scripts pass them to every command, and retcdutl
 /// does not know them.
 fn without_connection_flags(args: &[OsString]) -> Vec<OsString> {
-    let ctl = Cli::command();
+    let ctl = CtlCli::command();
     let mut args = args.iter();
     let mut kept = Vec::new();
     while let Some(arg) = args.next() {

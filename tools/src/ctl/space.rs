@@ -10,7 +10,7 @@ use retcd_client::{Client, Refusal};
 
 use super::forecast::{self, FULL_PERCENT, Forecast, percent};
 use super::member_status::{self, ListedMember, MemberStatus};
-use super::print::{self, Format};
+use super::print::{self, OutputFormat};
 use super::{Context, metrics};
 use crate::layout::human_bytes;
 use crate::{Exit, Result};
@@ -48,7 +48,7 @@ struct Voter<'a> {
 impl Space {
     pub async fn run(self, context: &Context) -> Result {
         let Space::Reclaim { keep, dry_run } = self;
-        if context.printer.format != Format::Simple {
+        if context.printer.format != OutputFormat::Simple {
             return Err(Exit::Unsupported.because("space reclaim prints only the simple format"));
         }
         let listed_members = member_status::ask_all(context, context.connector.timeout()).await?;

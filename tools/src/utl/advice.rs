@@ -4,7 +4,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use retcd_repair::{Evidence, Finding, Remedy, Verdict};
+use retcd_repair::{DirContents, Finding, Remedy, Verdict};
 
 use super::input::InputPath;
 use super::output::shell_word;
@@ -32,16 +32,16 @@ impl Advice {
         input: &InputPath,
         wal_dir: Option<&Path>,
         backup: Option<&Path>,
-        evidence: &Evidence,
+        dir_contents: &DirContents,
         verdict: &Verdict,
     ) -> Result<Advice> {
         let mut repairs = Vec::new();
-        if verdict.standing.as_ref().is_none_or(|standing| standing.members > 1) {
+        if verdict.progress.as_ref().is_none_or(|progress| progress.members > 1) {
             repairs.push(Remedy::Replace);
         }
-        repairs.push(match &verdict.standing {
-            Some(standing) if standing.intact_through.is_none() => Remedy::Repair,
-            None if !evidence.has_db() && backup.is_none() => Remedy::RepairFromBackup,
+        repairs.push(match &verdict.progress {
+            Some(progress) if progress.intact_through.is_none() => Remedy::Repair,
+            None if !dir_contents.has_db() && backup.is_none() => Remedy::RepairFromBackup,
             _ => Remedy::RepairWithLoss,
         });
         let flag = |name, path: Option<&Path>| {
@@ -52,7 +52,7 @@ impl Advice {
             input: shell_word(input.path()),
             wal_flag: flag("wal-dir", wal_dir),
             backup_flag: flag("backup", backup),
-            member_id: evidence.identity().map(|identity| identity.member.to_string()),
+            member_id: dir_contents.identity().map(|identity| identity.member.to_string()),
             user: server_user(&input.member()?),
         })
     }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use retcd_repair::{Evidence, Finding, Remedy, Severity, Standing, Verdict};
+use retcd_repair::{DirContents, Finding, MemberProgress, Remedy, Severity, Verdict};
 
 use super::Globals;
 use super::advice::{Advice, owner_of, server_user};
@@ -36,7 +36,7 @@ pub(super) struct FileCheck {
 pub(super) struct Examination {
     pub verdict: Verdict,
     /// What was read from the member's files. It is `None` if a single file was checked.
-    pub evidence: Option<Evidence>,
+    pub dir_contents: Option<DirContents>,
     advice: Advice,
 }
 
@@ -80,7 +80,7 @@ impl Examination {
             return Err(Exit::BadArguments.because("--backup goes with a data dir"));
         }
         let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&*disk, path))?;
-        Ok(Examination { verdict, evidence: None, advice: Advice::on_file(path) })
+        Ok(Examination { verdict, dir_contents: None, advice: Advice::on_file(path) })
     }
 
     pub fn remedy(&self, finding: &Finding) -> String {
@@ -99,7 +99,7 @@ impl Examination {
                 Some(why) => format!("etcd {names} will not start: {why}."),
             });
         }
-        if self.evidence.is_some() {
+        if self.dir_contents.is_some() {
             lines.push(match confirmed_since {
                 Some(1) => "The db was compared with a replay of the log.".to_owned(),
                 Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
@@ -119,12 +119,12 @@ impl Examination {
     }
 
     fn of_member(input: &InputPath, globals: &Globals, backup: Option<&Path>) -> Result<Examination> {
-        let evidence = input.evidence(backup)?;
-        let mut verdict = with_progress("Checking", 4 * input.bytes(), || Verdict::on(&evidence))?;
+        let dir_contents = input.dir_contents(backup)?;
+        let mut verdict = with_progress("Checking", 4 * input.bytes(), || Verdict::on(&dir_contents))?;
         verdict.findings.extend(wrong_owners(&input.member()?, globals.wal_dir.as_deref()));
 
-        let advice = Advice::on_member(input, globals.wal_dir.as_deref(), backup, &evidence, &verdict)?;
-        Ok(Examination { verdict, evidence: Some(evidence), advice })
+        let advice = Advice::on_member(input, globals.wal_dir.as_deref(), backup, &dir_contents, &verdict)?;
+        Ok(Examination { verdict, dir_contents: Some(dir_contents), advice })
     }
 
     fn print(&self, out: &mut Output) -> Result {
@@ -146,8 +146,8 @@ impl Examination {
                 ))?;
             }
         }
-        if let Some(standing) = &self.verdict.standing {
-            out.line(standing_record(standing))?;
+        if let Some(progress) = &self.verdict.progress {
+            out.line(progress_record(progress))?;
         }
         for line in self.conclusions() {
             out.line(line)?;
@@ -156,7 +156,7 @@ impl Examination {
     }
 
     fn record(&self) -> Record {
-        let Verdict { findings, refusals, confirmed_since, standing } = &self.verdict;
+        let Verdict { findings, refusals, confirmed_since, progress } = &self.verdict;
         let finding = |finding: &Finding| {
             let record =
                 Record::default().with("severity", name_of(finding.severity)).with("code", finding.code);
@@ -174,9 +174,9 @@ impl Examination {
         Record::default()
             .with("verdict", if self.verdict.is_damaged() { "damaged" } else { "sound" })
             .with("findings", Value::List(findings.iter().map(finding).collect()))
-            .with_some("starts_on", self.evidence.as_ref().map(|_| starting))
+            .with_some("starts_on", self.dir_contents.as_ref().map(|_| starting))
             .with_some("compared_since_revision", *confirmed_since)
-            .with_some("standing", standing.as_ref().map(standing_record))
+            .with_some("standing", progress.as_ref().map(progress_record))
     }
 }
 
@@ -190,18 +190,18 @@ pub(super) fn place_of(Finding { path, offset, .. }: &Finding) -> String {
 
 /// How far this member's log and db have got. After a lost quorum, an operator compares the surviving members
 /// by this line.
-pub(super) fn standing_record(standing: &Standing) -> Record {
+pub(super) fn progress_record(progress: &MemberProgress) -> Record {
     Record::default()
-        .with_some("cluster", standing.identity.map(|identity| Value::id(identity.cluster.0)))
-        .with_some("member", standing.identity.map(|identity| Value::id(identity.member.0)))
-        .with("term", standing.term)
-        .with("last_term", standing.last_term)
-        .with("last_index", standing.last_index)
-        .with("committed", standing.committed)
-        .with("revision", standing.hash.revision)
-        .with("compacted", standing.hash.compact_revision)
-        .with("hash", standing.hash.hash)
-        .with_some("intact_through", standing.intact_through)
+        .with_some("cluster", progress.identity.map(|identity| Value::id(identity.cluster.0)))
+        .with_some("member", progress.identity.map(|identity| Value::id(identity.member.0)))
+        .with("term", progress.term)
+        .with("last_term", progress.last_term)
+        .with("last_index", progress.last_index)
+        .with("committed", progress.committed)
+        .with("revision", progress.hash.revision)
+        .with("compacted", progress.hash.compact_revision)
+        .with("hash", progress.hash.hash)
+        .with_some("intact_through", progress.intact_through)
 }
 
 /// A warning for each of the member's files and folders that belongs to another user than the data dir does.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use retcd_core::Reading;
-use retcd_formats::schema::{self, Bucket};
+use retcd_core::MemberContents;
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{KeyValueRef, Member};
-use retcd_mvcc::{Fault, KeyMap, OfflineStore};
+use retcd_mvcc::{KeyMap, OfflineStore, StoreFault};
 use sha2::{Digest, Sha256};
 
 use super::Globals;
@@ -86,12 +86,12 @@ impl Diff {
         let b = read(&self.b, self.wal_dir_b.as_deref())?;
         let revisions = [resolve(&a.offline_store, self.rev)?, resolve(&b.offline_store, self.rev)?];
         let bytes =
-            a.offline_store.tables().size_bytes().saturating_add(b.offline_store.tables().size_bytes());
+            a.offline_store.reader().size_bytes().saturating_add(b.offline_store.reader().size_bytes());
         let (histories, states) = with_progress("Comparing", bytes.saturating_mul(3), || {
             let last = revisions[0].min(revisions[1]);
             let histories = Histories::compare([&a.offline_store, &b.offline_store], last)?;
             let states = [state(&a.offline_store, revisions[0])?, state(&b.offline_store, revisions[1])?];
-            Ok::<_, Fault>((histories, states))
+            Ok::<_, StoreFault>((histories, states))
         })?;
 
         report.keys(&states)?;
@@ -104,7 +104,7 @@ impl Diff {
 }
 
 impl Histories {
-    fn compare([a, b]: [&OfflineStore; 2], last: i64) -> Result<Histories, Fault> {
+    fn compare([a, b]: [&OfflineStore; 2], last: i64) -> Result<Histories, StoreFault> {
         let floor = a.compacted().max(b.compacted());
         if floor > last {
             return Ok(Histories::DoNotOverlap);
@@ -136,23 +136,23 @@ impl DiffPrinter<'_> {
 
     fn tables(&mut self, [a, b]: [&OfflineStore; 2]) -> Result {
         for (kind, bucket, message) in [
-            ("lease", Bucket::Lease, "leasepb.Lease"),
-            ("user", Bucket::AuthUsers, "authpb.User"),
-            ("role", Bucket::AuthRoles, "authpb.Role"),
+            ("lease", EtcdBucket::Lease, "leasepb.Lease"),
+            ("user", EtcdBucket::AuthUsers, "authpb.User"),
+            ("role", EtcdBucket::AuthRoles, "authpb.Role"),
         ] {
             let tables = [a.table(bucket)?, b.table(bucket)?];
             for (key, rows) in differing(&tables) {
                 let decode = |offline_store: &OfflineStore, row: Option<&Vec<u8>>| {
                     let record =
                         row.map(|row| Record::decode(message, row, Style::Inspection).map(Value::from));
-                    record.transpose().map_err(|cause| offline_store.tables().bad_row(bucket, key, cause))
+                    record.transpose().map_err(|cause| offline_store.reader().bad_row(bucket, key, cause))
                 };
                 self.difference(kind, Record::default(), [decode(a, rows[0])?, decode(b, rows[1])?])?;
             }
         }
         let is_enabled = |offline_store: &OfflineStore| {
             offline_store
-                .table(Bucket::Auth)
+                .table(EtcdBucket::Auth)
                 .map(|auth| auth.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
         };
         match [is_enabled(a)?, is_enabled(b)?] {
@@ -161,7 +161,7 @@ impl DiffPrinter<'_> {
         }
     }
 
-    fn members(&mut self, sides: [&Reading; 2]) -> Result {
+    fn members(&mut self, sides: [&MemberContents; 2]) -> Result {
         let describe = |member: &Member| {
             let urls = |urls: &[String]| Value::List(urls.iter().map(|url| url.as_str().into()).collect());
             Record::default()
@@ -170,8 +170,8 @@ impl DiffPrinter<'_> {
                 .with("client_urls", urls(&member.attributes.client_urls))
                 .with("is_learner", member.is_learner)
         };
-        let rosters = sides.map(|side| side.cluster.roster.members.clone());
-        for (id, members) in differing(&rosters) {
+        let memberships = sides.map(|side| side.cluster.membership.members.clone());
+        for (id, members) in differing(&memberships) {
             let sides = members.map(|member| member.map(|member| describe(member).into()));
             self.difference("member", Record::default().with("id", Value::id(id.0)), sides)?;
         }
@@ -206,7 +206,7 @@ impl DiffPrinter<'_> {
     }
 }
 
-fn state(offline_store: &OfflineStore, revision: i64) -> Result<KeySummaries, Fault> {
+fn state(offline_store: &OfflineStore, revision: i64) -> Result<KeySummaries, StoreFault> {
     offline_store.describe_keys(OwnedKeyRange::with_prefix(None).range(), revision, |row| KeySummary {
         fields: KeyValueRef { key: &[], value: &[], ..row.fields },
         value: fingerprint(&[row.fields.value]),
@@ -236,13 +236,13 @@ fn rows_between(
     offline_store: &OfflineStore,
     floor: i64,
     last: i64,
-) -> Result<Vec<(i64, Fingerprint)>, Fault> {
+) -> Result<Vec<(i64, Fingerprint)>, StoreFault> {
     let mut rows = Vec::new();
     offline_store.for_each_row(|row| {
         if floor < row.main() && row.main() <= last {
             rows.push((row.main(), fingerprint(&[&row.key.encode(), row.encoded])));
         }
-        Ok::<(), Fault>(())
+        Ok::<(), StoreFault>(())
     })?;
     Ok(rows)
 }

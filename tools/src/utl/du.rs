@@ -39,7 +39,7 @@ pub(super) struct Du {
 }
 
 #[derive(Clone, Copy, Default)]
-struct PrefixUsage {
+struct PrefixTotals {
     keys: u64,
     live_bytes: u64,
     old_rows: u64,
@@ -51,19 +51,20 @@ impl Du {
         out.require_simple_or_json()?;
         let offline_store =
             InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read_db()?.offline_store;
-        let mut groups = BTreeMap::<Vec<u8>, PrefixUsage>::new();
-        let mut all = PrefixUsage::default();
-        let db_bytes = offline_store.tables().size_bytes();
+        let mut groups = BTreeMap::<Vec<u8>, PrefixTotals>::new();
+        let mut all = PrefixTotals::default();
+        let db_bytes = offline_store.reader().size_bytes();
         let in_use_bytes = with_progress("Measuring", db_bytes.saturating_mul(3), || {
-            let counted = offline_store.sift(offline_store.revision(), |row, is_live| {
-                all.add(row, is_live);
-                let Some(group) = self.group_of(row.fields.key) else { return };
-                match groups.get_mut(group) {
-                    Some(usage) => usage.add(row, is_live),
-                    None => groups.entry(group.to_vec()).or_default().add(row, is_live),
-                }
-            });
-            counted.map(|()| offline_store.tables().in_use_bytes())
+            let counted =
+                offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
+                    all.add(row, is_live);
+                    let Some(group) = self.group_of(row.fields.key) else { return };
+                    match groups.get_mut(group) {
+                        Some(usage) => usage.add(row, is_live),
+                        None => groups.entry(group.to_vec()).or_default().add(row, is_live),
+                    }
+                });
+            counted.map(|()| offline_store.reader().in_use_bytes())
         })?;
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, usage)| Reverse(usage.live_bytes + usage.history_bytes));
@@ -78,7 +79,7 @@ impl Du {
             return out.record_of_kind("db", record.with("bytes", db_bytes));
         }
         out.line("    LIVE   HISTORY       KEYS   OLD ROWS  PREFIX")?;
-        for (prefix, PrefixUsage { keys, live_bytes, old_rows, history_bytes }) in groups {
+        for (prefix, PrefixTotals { keys, live_bytes, old_rows, history_bytes }) in groups {
             let live = human_bytes(live_bytes);
             let history = human_bytes(history_bytes);
             out.line(format_args!("{live:>8}  {history:>8}  {keys:>9}  {old_rows:>9}  {}", Quoted(&prefix)))?;
@@ -108,7 +109,7 @@ impl Du {
     }
 }
 
-impl PrefixUsage {
+impl PrefixTotals {
     fn add(&mut self, row: &Row<'_>, is_live: bool) {
         let bytes = row_bytes(row);
         // The row without a key only marks a restore's bumped revision.

@@ -202,7 +202,7 @@ impl File for CountingFile {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn room_is_judged_where_the_path_will_be() {
+    fn room_is_measured_where_the_path_will_be() {
         let path = std::env::temp_dir().join("not/made/yet");
         assert!(super::require_room(&path, 1).is_ok());
         assert!(super::require_room(&path, u64::MAX).unwrap_err().message.contains("needs 18 EB"));

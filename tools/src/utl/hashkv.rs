@@ -30,7 +30,7 @@ impl HashKv {
         let revision = if self.rev < 0 { self.rev } else { resolve(&offline_store, self.rev)? };
         let passes = if offline_store.compacted() < 0 { 1 } else { 2 };
         let hash =
-            with_progress("Hashing", offline_store.tables().size_bytes().saturating_mul(passes), || {
+            with_progress("Hashing", offline_store.reader().size_bytes().saturating_mul(passes), || {
                 offline_store.hash_kv(revision)
             })?;
         out.figures(&[

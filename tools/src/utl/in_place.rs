@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk};
-use retcd_mvcc::{Committer, Fault};
+use retcd_mvcc::{Committer, StoreFault};
 use retcd_snap::Trailer;
 
 use super::Globals;
@@ -67,14 +67,14 @@ impl InPlace {
 }
 
 /// Repeats `attempt` while another process holds the lock. A timeout of zero waits forever.
-fn wait_for_lock<T>(timeout: Duration, attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
+fn wait_for_lock<T>(timeout: Duration, attempt: impl Fn() -> Result<T, StoreFault>) -> Result<T, StoreFault> {
     let start = Instant::now();
     let mut has_warned = false;
     loop {
         match attempt() {
             Err(
-                Fault::Disk(locked @ DiskError::Locked { .. })
-                | Fault::Db(retcd_bolt::Error::Disk(locked @ DiskError::Locked { .. })),
+                StoreFault::Disk(locked @ DiskError::Locked { .. })
+                | StoreFault::Db(retcd_bolt::Error::Disk(locked @ DiskError::Locked { .. })),
             ) if timeout.is_zero() || start.elapsed() < timeout => {
                 if !has_warned {
                     warning(format_args!("waiting: {locked}"));

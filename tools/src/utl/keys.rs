@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use clap::Args;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{KeyRange, KeyValueRef, LeaseId, leasepb, prefix_end};
 use retcd_mvcc::{OfflineStore, Row};
 
@@ -133,9 +133,10 @@ impl Export {
             InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
         let revision = resolve(&offline_store, self.rev)?;
         let mut ttl_secs = BTreeMap::new();
-        for (key, value) in offline_store.table(Bucket::Lease)? {
+        for (key, value) in offline_store.table(EtcdBucket::Lease)? {
             let lease = retcd_formats::decode::<leasepb::Lease>("a lease", &*value);
-            let lease = lease.map_err(|cause| offline_store.tables().bad_row(Bucket::Lease, &key, cause))?;
+            let lease =
+                lease.map_err(|cause| offline_store.reader().bad_row(EtcdBucket::Lease, &key, cause))?;
             ttl_secs.insert(LeaseId(lease.id), lease.ttl);
         }
         let ranges = self.ranges();
@@ -221,5 +222,5 @@ pub(super) fn facts(fields: &KeyValueRef<'_>) -> Record {
 
 /// Does `work` with a progress bar that expects it to read the db `passes` times.
 fn scanning(offline_store: &OfflineStore, passes: u64, work: impl FnOnce() -> Result<(), Failure>) -> Result {
-    with_progress_beside_output("Reading", passes.saturating_mul(offline_store.tables().size_bytes()), work)
+    with_progress_beside_output("Reading", passes.saturating_mul(offline_store.reader().size_bytes()), work)
 }

@@ -33,16 +33,16 @@ use clap::{Args, Parser, Subcommand};
 use retcd_config::parse_duration;
 use retcd_formats::EtcdVersion;
 
-use self::output::{Format, Output};
+use self::output::{Output, ReportFormat};
 use crate::value::Record;
 use crate::{Result, flags};
 
 /// Works on the files of an etcd or retcd member.
 #[derive(Parser)]
 #[command(name = "retcdutl", version)]
-struct Cli {
+struct UtlCli {
     #[command(subcommand)]
-    command: Command,
+    command: UtlCommand,
     #[command(flatten)]
     globals: Globals,
 }
@@ -61,7 +61,7 @@ struct Globals {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum UtlCommand {
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     Defrag(defrag::Defrag),
@@ -90,31 +90,31 @@ enum Command {
 /// Runs `retcdutl`. `args` begins with the program's name.
 pub fn run(args: Vec<OsString>) -> Result {
     crate::signals::ignore_harmless()?;
-    let Cli { command, mut globals } = flags::parse(&args)?;
+    let UtlCli { command, mut globals } = flags::parse(&args)?;
     globals.wal_dir.take_if(|dir| dir.as_os_str().is_empty());
-    let mut output = Output::new(Format::parse(&globals.write_out)?);
+    let mut output = Output::new(ReportFormat::parse(&globals.write_out)?);
     let globals = &globals;
     let out = &mut output;
     let outcome = match command {
-        Command::Snapshot(command) => command.run(globals, out),
-        Command::Defrag(command) => command.run(globals, out),
-        Command::Hashkv(command) => command.run(globals, out),
-        Command::Migrate(command) => command.run(globals, out),
-        Command::Version => version(out),
-        Command::Check(command) => command.run(globals, out),
-        Command::Repair(command) => command.run(globals, out),
-        Command::Edit(command) => command.run(globals, out),
-        Command::Clone(command) => command.run(globals, out),
-        Command::Report(command) => command.run(globals, out),
-        Command::Get(command) => command.run(globals, out),
-        Command::History(command) => command.run(globals, out),
-        Command::Export(command) => command.run(globals, out),
-        Command::Diff(command) => command.run(globals, out),
-        Command::Du(command) => command.run(globals, out),
-        Command::Bolt(command) => command.run(globals, out),
-        Command::Dump(command) => command.run(globals, out),
-        Command::Completion(command) => {
-            out.line(String::from_utf8_lossy(&command.script::<Cli>(args[0].as_ref())?))
+        UtlCommand::Snapshot(command) => command.run(globals, out),
+        UtlCommand::Defrag(command) => command.run(globals, out),
+        UtlCommand::Hashkv(command) => command.run(globals, out),
+        UtlCommand::Migrate(command) => command.run(globals, out),
+        UtlCommand::Version => version(out),
+        UtlCommand::Check(command) => command.run(globals, out),
+        UtlCommand::Repair(command) => command.run(globals, out),
+        UtlCommand::Edit(command) => command.run(globals, out),
+        UtlCommand::Clone(command) => command.run(globals, out),
+        UtlCommand::Report(command) => command.run(globals, out),
+        UtlCommand::Get(command) => command.run(globals, out),
+        UtlCommand::History(command) => command.run(globals, out),
+        UtlCommand::Export(command) => command.run(globals, out),
+        UtlCommand::Diff(command) => command.run(globals, out),
+        UtlCommand::Du(command) => command.run(globals, out),
+        UtlCommand::Bolt(command) => command.run(globals, out),
+        UtlCommand::Dump(command) => command.run(globals, out),
+        UtlCommand::Completion(command) => {
+            out.line(String::from_utf8_lossy(&command.script::<UtlCli>(args[0].as_ref())?))
         }
     };
     let flushed = output.flush();

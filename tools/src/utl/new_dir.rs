@@ -26,7 +26,7 @@ pub(super) fn begin(
     if let Some(dir) = &wal_dir {
         require_empty("wal-dir", dir)?;
     }
-    let log_bytes = retcd_wal::Options::default().segment_bytes;
+    let log_bytes = retcd_wal::WalOptions::default().segment_bytes;
     require_room(&root, db_bytes + if wal_dir.is_none() { log_bytes } else { 0 })?;
     if let Some(dir) = &wal_dir {
         require_room(dir, log_bytes)?;

@@ -12,7 +12,7 @@ use crate::value::{Record, Value};
 use crate::{Exit, Failure, Result};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub(super) enum ReportFormat {
     Simple,
     Json,
     Table,
@@ -21,7 +21,7 @@ pub(super) enum Format {
 
 pub(super) struct Output {
     out: BufWriter<StdoutLock<'static>>,
-    format: Format,
+    format: ReportFormat,
     is_terminal: bool,
 }
 
@@ -35,13 +35,13 @@ pub(super) struct Figure {
     shown: String,
 }
 
-impl Format {
-    pub fn parse(name: &str) -> Result<Format> {
+impl ReportFormat {
+    pub fn parse(name: &str) -> Result<ReportFormat> {
         match name {
-            "simple" => Ok(Format::Simple),
-            "json" => Ok(Format::Json),
-            "table" => Ok(Format::Table),
-            "fields" => Ok(Format::Fields),
+            "simple" => Ok(ReportFormat::Simple),
+            "json" => Ok(ReportFormat::Json),
+            "table" => Ok(ReportFormat::Table),
+            "fields" => Ok(ReportFormat::Fields),
             _ => Err(Exit::Unsupported.because(format_args!(
                 "{name} not supported as output format; use simple, json, table or fields"
             ))),
@@ -61,7 +61,7 @@ impl Figure {
 }
 
 impl Output {
-    pub fn new(format: Format) -> Output {
+    pub fn new(format: ReportFormat) -> Output {
         Output {
             out: BufWriter::with_capacity(1 << 16, io::stdout().lock()),
             format,
@@ -70,13 +70,13 @@ impl Output {
     }
 
     pub fn is_json(&self) -> bool {
-        self.format == Format::Json
+        self.format == ReportFormat::Json
     }
 
     /// Refuses `table` and `fields`, which only the commands from etcdutl have.
     pub fn require_simple_or_json(&self) -> Result {
         match self.format {
-            Format::Simple | Format::Json => Ok(()),
+            ReportFormat::Simple | ReportFormat::Json => Ok(()),
             _ => Err(Exit::Unsupported.because("this command has no such output format; use simple or json")),
         }
     }
@@ -118,19 +118,19 @@ impl Output {
 
     pub fn figures(&mut self, figures: &[Figure]) -> Result {
         match self.format {
-            Format::Simple => {
+            ReportFormat::Simple => {
                 self.line(Vec::from_iter(figures.iter().map(|figure| &*figure.shown)).join(", "))
             }
-            Format::Json => self.record(
+            ReportFormat::Json => self.record(
                 figures.iter().fold(Record::default(), |all, one| all.with(one.json_name, one.value.clone())),
             ),
-            Format::Fields => {
+            ReportFormat::Fields => {
                 for figure in figures {
                     self.line(format_args!("\"{}\" : {}", figure.field_name, bare(&figure.value)))?;
                 }
                 Ok(())
             }
-            Format::Table => {
+            ReportFormat::Table => {
                 let (headings, row): (Vec<_>, _) =
                     figures.iter().map(|figure| (figure.heading, figure.shown.clone())).unzip();
                 self.line(table(&headings, &[row]).trim_end())

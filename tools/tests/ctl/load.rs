@@ -1,4 +1,4 @@
-//! `bench` and `check` do the work that they report. How fast is not judged.
+//! `bench` and `check` do the work that they report. How fast is not checked.
 
 use serde_json::Value;
 

@@ -175,7 +175,8 @@ fn entries_are_picked_by_index_type_and_key() {
 fn replaced_entries_can_be_hidden() {
     let dir = tempfile::tempdir().unwrap();
     let entry = |(term, index)| Entry { term: Some(term), index: Some(index), ..Default::default() };
-    let (first, options) = ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::Options { segment_bytes: 4096 });
+    let (first, options) =
+        ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::WalOptions { segment_bytes: 4096 });
     let mut wal =
         Wal::create(Arc::new(OsDisk), dir.path(), Default::default(), &first, None, options).unwrap();
     wal.append(&[entry((2, 2))], None).and_then(|()| wal.sync()).unwrap();

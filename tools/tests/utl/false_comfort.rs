@@ -153,7 +153,7 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         overwrite(&segment, offset.next_multiple_of(512), &[0; 512]);
 
         let dir = retcd_core::DataDir::new(disk, &fixture.data_dir(), None);
-        let starts = retcd_core::Findings::inspect(&dir, &Default::default()).is_ok();
+        let starts = retcd_core::StartFindings::inspect(&dir, &Default::default()).is_ok();
         let check = utl!("check", fixture.data_dir(), "-wjson");
         let (verdict, plan) = (parse(&check.out), dry_run(&fixture.data_dir(), &[]));
         let found = (starts, check.code, codes(&verdict["findings"]), codes(&plan["losses"]).is_empty());

@@ -7,13 +7,13 @@ use retcd_disk::Disk;
 use retcd_formats::raftpb;
 
 use crate::reader::ReadStep;
-use crate::{Content, Error, Result, SegmentReader, tail};
+use crate::{Error, RecordContent, Result, SegmentReader, tail};
 
 pub(super) enum SegmentItem {
     /// A frame that is sound or was repaired. `repaired` says what was wrong with it.
     Frame {
         offset: u64,
-        content: Content,
+        content: RecordContent,
         repaired: Option<String>,
     },
     Damage {
@@ -57,7 +57,7 @@ impl SegmentItems {
             if self.entries_read > ordinal {
                 break;
             }
-            if let SegmentItem::Frame { content: Content::Entry(entry), .. } = item
+            if let SegmentItem::Frame { content: RecordContent::Entry(entry), .. } = item
                 && self.entries_read == ordinal
                 && entry.index() == index
             {
@@ -96,8 +96,8 @@ impl SegmentItems {
         Ok(Some(SegmentItem::Damage { offset, what, is_torn }))
     }
 
-    fn frame(&mut self, offset: u64, content: Content, repaired: Option<String>) -> SegmentItem {
-        if matches!(content, Content::Entry(_)) {
+    fn frame(&mut self, offset: u64, content: RecordContent, repaired: Option<String>) -> SegmentItem {
+        if matches!(content, RecordContent::Entry(_)) {
             self.entries_read += 1;
         }
         SegmentItem::Frame { offset, content, repaired }

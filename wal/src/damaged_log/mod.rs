@@ -19,7 +19,7 @@ use self::items::{SegmentItem, SegmentItems};
 use self::runs::EntryPlace;
 pub use self::state::RecoveredState;
 use crate::segment::{LogDir, SegmentName, segments};
-use crate::{Content, Error, Result, TornTail};
+use crate::{Error, RecordContent, Result, TornTail};
 
 /// Where a [`Scan`](crate::Scan) refuses a log, this steps over the damage and notes it. Entries stay
 /// on disk until they are asked for.
@@ -156,14 +156,14 @@ impl DamagedLog {
         }
         while let Some(mut item) = items.next()? {
             match &mut item {
-                SegmentItem::Frame { content: Content::Crc(seed), offset: 0, .. }
+                SegmentItem::Frame { content: RecordContent::Crc(seed), offset: 0, .. }
                     if crc.is_some_and(|crc| crc != *seed) =>
                 {
                     let what = "the segment does not continue from where the one before it ends";
                     let damage = self.state.note_loss(&path, 0, what.into(), DamageKind::Lost);
                     self.damages.push(damage);
                 }
-                SegmentItem::Frame { content: Content::Entry(entry), .. } => {
+                SegmentItem::Frame { content: RecordContent::Entry(entry), .. } => {
                     let index = entry.index();
                     let known = summary.entries.take().unwrap_or(index..=index);
                     summary.entries = Some(index.min(*known.start())..=index.max(*known.end()));

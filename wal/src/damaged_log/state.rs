@@ -12,7 +12,7 @@ use super::items::SegmentItem;
 use super::runs::{EntryPlace, EntryRuns};
 use super::{Damage, DamageKind};
 use crate::scan::{INDEX_MAX, was_abandoned};
-use crate::{Content, Result};
+use crate::{RecordContent, Result};
 
 /// What the readable frames of a log say, and what may have been lost between them.
 #[derive(Clone, Debug, Default)]
@@ -115,10 +115,10 @@ impl RecoveredState {
     }
 
     /// Takes account of one record. The error says why the record is invalid.
-    fn apply_record(&mut self, content: Content, place: EntryPlace) -> Result<(), String> {
+    fn apply_record(&mut self, content: RecordContent, place: EntryPlace) -> Result<(), String> {
         let commit = self.hard_state.commit();
         match content {
-            Content::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
+            RecordContent::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
                 // What was lost may have replaced uncommitted entries, unless one leader wrote both sides.
                 let has_new_leader = self.runs.term(self.runs.last_index()) != Some(entry.term());
                 let commit_at_loss = self.commit_at_loss.take();
@@ -128,7 +128,7 @@ impl RecoveredState {
                 self.snapshots.pop_if(|record| was_abandoned(record, commit, entry.index()));
                 self.runs.push(entry.index(), entry.term(), place);
             }
-            Content::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
+            RecordContent::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
                 // A restore's first hard state has both a vote and a commit in term 1. Founders have voted
                 // for nobody yet, and a later member's first state commits nothing.
                 if !self.has_hard_state && state.term() == 1 && state.vote() != 0 && state.commit() > 0 {
@@ -138,7 +138,7 @@ impl RecoveredState {
                 self.hard_state = state;
                 self.may_lack_hard_state = false;
             }
-            Content::Snapshot(snapshot) if snapshot.index() <= INDEX_MAX => {
+            RecordContent::Snapshot(snapshot) if snapshot.index() <= INDEX_MAX => {
                 // A leader's snapshot voids the uncommitted entries that it does not confirm.
                 if snapshot.index() > commit && self.runs.term(snapshot.index()) != Some(snapshot.term()) {
                     self.runs.truncate(commit + 1);
@@ -146,13 +146,13 @@ impl RecoveredState {
                 self.snapshots.pop_if(|record| was_abandoned(record, commit, snapshot.index()));
                 self.snapshots.push(snapshot);
             }
-            Content::Metadata(metadata) => {
+            RecordContent::Metadata(metadata) => {
                 let first = *self.metadata.get_or_insert(metadata);
                 if first != metadata {
                     return Err("the segment names another member or cluster than the first".to_owned());
                 }
             }
-            Content::Crc(_) => {}
+            RecordContent::Crc(_) => {}
             _ => return Err("a record has an impossible index".to_owned()),
         }
         Ok(())

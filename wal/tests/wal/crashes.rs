@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use retcd_disk::Fault;
+use retcd_disk::DiskFault;
 use retcd_testkit::for_seeds;
 use retcd_wal::Error;
 
@@ -35,7 +35,7 @@ fn work(disk: &SimDisk, synced: &mut u64) -> Result<()> {
 fn at_every_change(disk: &SimDisk, mut step: impl FnMut(&SimDisk) -> bool) {
     for changes in 0.. {
         let fork = disk.fork();
-        fork.fail_after(changes, Fault::PowerCut);
+        fork.fail_after(changes, DiskFault::PowerCut);
         if step(&fork) {
             assert!(changes > 3);
             return;
@@ -77,7 +77,7 @@ fn a_power_cut_at_any_change_loses_nothing_synced() {
 #[test]
 fn a_power_cut_at_any_change_of_a_repair_is_repaired_again() {
     let torn = SimDisk::new();
-    let mut wal = create(&torn, Options { segment_bytes: 8192 }).unwrap();
+    let mut wal = create(&torn, WalOptions { segment_bytes: 8192 }).unwrap();
     append_committed(&mut wal, 1..4);
     wal.append(&entries(4..30, 1), None).unwrap();
     wal.sync().unwrap();
@@ -116,7 +116,7 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
     let mut wal = create(&disk, SMALL).unwrap();
     wal.append(&entries(1..4, 1), None).unwrap();
     wal.flush().unwrap();
-    disk.fail_after(0, Fault::Error(ErrorKind::Other));
+    disk.fail_after(0, DiskFault::Error(ErrorKind::Other));
     assert!(matches!(wal.sync(), Err(Error::Disk(_))));
     assert!(matches!(wal.sync(), Err(Error::Poisoned { .. })));
     assert!(matches!(wal.append(&entries(4..5, 1), None), Err(Error::Poisoned { .. })));
@@ -130,12 +130,12 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
 #[test]
 fn a_restart_after_a_failed_sync_writes_even_a_very_large_batch_again() {
     let disk = SimDisk::new();
-    let options = Options { segment_bytes: 24 << 20 };
+    let options = WalOptions { segment_bytes: 24 << 20 };
     let batch = Vec::from_iter((1..=20).map(|index| entry(index, 1, 1 << 20)));
     let mut wal = create(&disk, options).unwrap();
     wal.append(&batch, None).unwrap();
     wal.flush().unwrap();
-    disk.fail_after(0, Fault::Error(ErrorKind::Other));
+    disk.fail_after(0, DiskFault::Error(ErrorKind::Other));
     wal.sync().unwrap_err();
     drop(wal);
 

@@ -3,7 +3,7 @@
 use prost::Message;
 use retcd_disk::OsDisk;
 use retcd_testkit::{FIXTURES, Fixture};
-use retcd_wal::{Content, SegmentReader, encode_frame};
+use retcd_wal::{RecordContent, SegmentReader, encode_frame};
 
 use crate::*;
 
@@ -38,12 +38,13 @@ fn written_by_us(frames: &[retcd_wal::Frame]) -> Vec<u8> {
     let disk = SimDisk::new();
     let metadata = Metadata::decode(frames[1].record.data()).unwrap();
     let mut wal =
-        Wal::create(Arc::new(disk.clone()), DIR.as_ref(), metadata, &[], None, Options::default()).unwrap();
+        Wal::create(Arc::new(disk.clone()), DIR.as_ref(), metadata, &[], None, WalOptions::default())
+            .unwrap();
     for frame in &frames[3..] {
         match frame.decode().unwrap() {
-            Content::Entry(entry) => wal.append(&[entry], None).unwrap(),
-            Content::HardState(state) => wal.append(&[], Some(&state)).unwrap(),
-            Content::Snapshot(snapshot) => wal.append_snapshot(&snapshot).unwrap(),
+            RecordContent::Entry(entry) => wal.append(&[entry], None).unwrap(),
+            RecordContent::HardState(state) => wal.append(&[], Some(&state)).unwrap(),
+            RecordContent::Snapshot(snapshot) => wal.append_snapshot(&snapshot).unwrap(),
             other => panic!("{other:?} in mid-segment"),
         }
     }
@@ -60,7 +61,7 @@ fn assert_continues(dir: &Path) {
     assert!(scan.snapshots().len() > 1);
     let log = scan.log_after(scan.snapshots().last().unwrap()).unwrap();
     let next = entry(log.last_index() + 1, scan.hard_state().term(), 10);
-    let mut wal = scan.resume(log, Options::default()).unwrap();
+    let mut wal = scan.resume(log, WalOptions::default()).unwrap();
     wal.append(std::slice::from_ref(&next), None).unwrap();
     wal.sync().unwrap();
 

@@ -14,13 +14,13 @@ use std::sync::Arc;
 use retcd_disk::{Access, Disk, File, SimDisk};
 use retcd_formats::raftpb::{Entry, HardState};
 use retcd_formats::walpb::{Metadata, Snapshot};
-use retcd_wal::{Log, Options, Result, Scan, Wal};
+use retcd_wal::{Log, Result, Scan, Wal, WalOptions};
 
 const DIR: &str = "/member/wal";
 const METADATA: Metadata = Metadata { node_id: Some(7), cluster_id: Some(9) };
-const SMALL: Options = Options { segment_bytes: 2048 };
+const SMALL: WalOptions = WalOptions { segment_bytes: 2048 };
 
-fn create(disk: &SimDisk, options: Options) -> Result<Wal> {
+fn create(disk: &SimDisk, options: WalOptions) -> Result<Wal> {
     Wal::create(Arc::new(disk.clone()), DIR.as_ref(), METADATA, &[], None, options)
 }
 
@@ -29,7 +29,7 @@ fn scan(disk: &SimDisk) -> Result<Scan> {
 }
 
 /// Recovers from the last snapshot, as a server would.
-fn reopen(disk: &SimDisk, options: Options) -> Result<Wal> {
+fn reopen(disk: &SimDisk, options: WalOptions) -> Result<Wal> {
     let scan = Scan::read_locked(Arc::new(disk.clone()), DIR.as_ref())?;
     let log = scan.log_after(&scan.snapshots().last().cloned().unwrap_or_default())?;
     scan.resume(log, options)

@@ -19,7 +19,7 @@ fn the_same_calls_write_the_same_bytes() {
 
 fn run_history(rng: &mut fastrand::Rng) -> SimDisk {
     let disk = SimDisk::new();
-    let options = Options { segment_bytes: [512, 20_000, 400_000][rng.usize(..3)] };
+    let options = WalOptions { segment_bytes: [512, 20_000, 400_000][rng.usize(..3)] };
     let mut wal = create(&disk, options).unwrap();
     // Entry i is at i - 1.
     let mut model: Vec<Entry> = Vec::new();

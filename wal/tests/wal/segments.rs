@@ -1,7 +1,7 @@
 //! Creating, cutting, locking and purging.
 
 use retcd_disk::{DiskError, Lock, OsDisk};
-use retcd_wal::{Content, Error, SegmentReader};
+use retcd_wal::{Error, RecordContent, SegmentReader};
 
 use crate::*;
 
@@ -15,18 +15,21 @@ fn a_new_segment_is_named_and_opened_as_etcd_expects() {
     };
     let first = contents(&paths[0]);
     let second = contents(&paths[1]);
-    assert_eq!(first[..3], [Content::Crc(0), Content::Metadata(METADATA), Content::Snapshot(snapshot(0, 0))]);
+    assert_eq!(
+        first[..3],
+        [RecordContent::Crc(0), RecordContent::Metadata(METADATA), RecordContent::Snapshot(snapshot(0, 0))]
+    );
 
-    let Some(Content::HardState(state)) = first.last() else { panic!("{first:?}") };
+    let Some(RecordContent::HardState(state)) = first.last() else { panic!("{first:?}") };
     assert!(paths[1].ends_with(format!("0000000000000001-{:016x}.wal", state.commit() + 1)));
-    assert_eq!(second[1..3], [Content::Metadata(METADATA), Content::HardState(*state)]);
+    assert_eq!(second[1..3], [RecordContent::Metadata(METADATA), RecordContent::HardState(*state)]);
     assert_eq!(disk.contents()[&paths[1]].0, SMALL.segment_bytes);
 }
 
 #[test]
 fn a_sync_is_one_write_and_one_fdatasync() {
     let disk = SimDisk::new();
-    let mut wal = create(&disk, Options::default()).unwrap();
+    let mut wal = create(&disk, WalOptions::default()).unwrap();
     let before = disk.changes();
     wal.append(&entries(1..50, 1), None).unwrap();
     wal.append(&entries(50..99, 1), Some(&hard_state(1, 9))).unwrap();

@@ -23,7 +23,7 @@ pub struct SimDisk(Arc<Mutex<SimMachine>>);
 
 /// How a planned failure shows itself. See [`SimDisk::fail_after`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum DiskFault {
     /// This change and every later call fail, until the disk has crashed.
     PowerCut,
     /// This change alone fails.
@@ -39,7 +39,7 @@ struct SimMachine {
     powered: bool,
     changes: u64,
     /// The fault that is planned, and the value of `changes` at which it strikes.
-    planned: Option<(u64, Fault)>,
+    planned: Option<(u64, DiskFault)>,
     /// The power is to be cut straight after the next write that this describes.
     fatal_write: Option<FatalWrite>,
     is_full: bool,
@@ -77,7 +77,7 @@ impl SimDisk {
     }
 
     /// Lets `changes` more changes succeed, and fails the next.
-    pub fn fail_after(&self, changes: u64, fault: Fault) {
+    pub fn fail_after(&self, changes: u64, fault: DiskFault) {
         let mut machine = self.0.lock();
         machine.planned = Some((machine.changes + changes, fault));
     }
@@ -157,8 +157,8 @@ impl SimMachine {
         self.changes += 1;
         match due {
             None => Ok(&mut self.tree),
-            Some((_, Fault::Error(kind))) => Err(kind.into()),
-            Some((_, Fault::PowerCut)) => {
+            Some((_, DiskFault::Error(kind))) => Err(kind.into()),
+            Some((_, DiskFault::PowerCut)) => {
                 self.powered = false;
                 Err(power_is_off())
             }
@@ -307,7 +307,7 @@ impl File for SimFile {
             |write: &FatalWrite| self.path.starts_with(&write.dir) && bytes.len() >= write.bytes_min;
         if machine.fatal_write.as_ref().is_some_and(is_fatal) {
             machine.fatal_write = None;
-            machine.planned = Some((machine.changes, Fault::PowerCut));
+            machine.planned = Some((machine.changes, DiskFault::PowerCut));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use retcd_config::{Command, Config, Gate};
+use retcd_config::{Gate, MemberConfig, ProgramAction};
 use retcd_formats::EtcdVersion;
 use tempfile::NamedTempFile;
 
@@ -16,7 +16,7 @@ fn flag(file: &NamedTempFile) -> String {
     format!("--config-file={}", file.path().display())
 }
 
-fn loaded(text: &str) -> (Config, Vec<String>) {
+fn loaded(text: &str) -> (MemberConfig, Vec<String>) {
     served(&flag(&file(text)))
 }
 
@@ -173,7 +173,10 @@ fn a_file_voids_etcds_flags_and_variables_but_not_ours() {
         ("a", 5, Some(EtcdVersion::V3_6))
     );
     assert_warnings(&warnings, &["ignored: ETCD_NAME, --name, --max-wals"]);
-    assert!(matches!(parse(&format!("{variable} --preflight")).unwrap().command, Command::Preflight(_)));
+    assert!(matches!(
+        parse(&format!("{variable} --preflight")).unwrap().command,
+        ProgramAction::Preflight(_)
+    ));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use retcd_config::{AutoCompaction, ClusterState, Command, Config, Gate, TlsVersion};
+use retcd_config::{AutoCompaction, ClusterState, Gate, MemberConfig, ProgramAction, TlsVersion};
 use retcd_formats::EtcdVersion;
 
 use crate::{assert_refused, assert_warnings, parse, served};
@@ -8,7 +8,7 @@ use crate::{assert_refused, assert_warnings, parse, served};
 #[test]
 fn no_arguments_give_etcds_defaults() {
     let (config, warnings) = served("");
-    assert_eq!((&config, warnings.len(), config.given_flags().count()), (&Config::default(), 0, 0));
+    assert_eq!((&config, warnings.len(), config.given_flags().count()), (&MemberConfig::default(), 0, 0));
     assert_eq!(config.data_dir.to_str(), Some("default.etcd"));
     assert_eq!(format!("{:?}", config.initial_cluster), r#"[("default", ["http://localhost:2380"])]"#);
     assert_eq!((config.election_timeout.as_millis(), config.auth_token_ttl.as_secs()), (1000, 300));
@@ -22,8 +22,8 @@ fn flags_follow_gos_syntax() {
     assert_eq!((config.name.as_str(), config.pre_vote, config.force_new_cluster), ("b", false, true));
     assert_eq!((config.max_wals, config.wal_dir.clone()), (16, Some("-x".into())));
     assert!(config.given("pre-vote") && !config.given("data-dir"));
-    assert!(matches!(parse("--name a -h --nonsense").unwrap().command, Command::Help));
-    assert!(matches!(parse("--version --election-timeout=1").unwrap().command, Command::Version));
+    assert!(matches!(parse("--name a -h --nonsense").unwrap().command, ProgramAction::Help));
+    assert!(matches!(parse("--version --election-timeout=1").unwrap().command, ProgramAction::Version));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn variables_stand_for_flags() {
     assert_eq!((config.initial_cluster_state, config.name.as_str()), (ClusterState::Existing, "a"));
     assert_warnings(&warnings, &["ETCD_DATADIR; did you mean ETCD_DATA_DIR?", "ETCD_VERSION is ignored"]);
     assert_eq!(served("RETCD_ETCD_VERSION=3.5").0.etcd_version, Some(EtcdVersion::V3_5));
-    assert!(matches!(parse("RETCD_PREFLIGHT=1").unwrap().command, Command::Preflight(_)));
+    assert!(matches!(parse("RETCD_PREFLIGHT=1").unwrap().command, ProgramAction::Preflight(_)));
 }
 
 #[test]

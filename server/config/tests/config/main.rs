@@ -3,10 +3,10 @@ mod flags;
 mod manual;
 mod values;
 
-use retcd_config::{Command, Config, Error, Parsed};
+use retcd_config::{Error, MemberConfig, ParsedArgs, ProgramAction};
 
 /// Parses a shell-like line: `VARIABLE=value ... --flag ...`.
-fn parse(line: &str) -> Result<Parsed, Error> {
+fn parse(line: &str) -> Result<ParsedArgs, Error> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let variables = words.iter().take_while(|word| word.starts_with(char::is_uppercase));
     let env: Vec<_> =
@@ -16,9 +16,9 @@ fn parse(line: &str) -> Result<Parsed, Error> {
 }
 
 #[track_caller]
-fn served(line: &str) -> (Config, Vec<String>) {
+fn served(line: &str) -> (MemberConfig, Vec<String>) {
     match parse(line) {
-        Ok(Parsed { command: Command::Serve(config), warnings }) => (*config, warnings),
+        Ok(ParsedArgs { command: ProgramAction::Serve(config), warnings }) => (*config, warnings),
         other => panic!("{line}: {other:?}"),
     }
 }

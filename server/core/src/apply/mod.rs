@@ -13,12 +13,12 @@ use std::time::Duration;
 use retcd_formats::{MemberChange, MemberId, Program, raftpb, v2store};
 use retcd_mvcc::Committed;
 
-use self::machine::{Circumstances, Machine, Outcome};
-use self::peer_programs::PeerRoll;
+use self::machine::{ApplyContext, ApplyOutcome, StateMachine};
+use self::peer_programs::PeerProgramTracker;
 use crate::requests::RequestsInput;
 use crate::{
-    BackendInput, Cluster, FatalError, Notice, Outbox, RaftInput, Request, Settings, SharedState, Stage,
-    Work, WriteOutcome,
+    BackendInput, BackendRequest, Cluster, FatalError, Notice, Outbox, RaftInput, SharedState, Stage,
+    StageSettings, Work, WriteOutcome,
 };
 
 /// Apply pauses while the committer has this much to write.
@@ -37,7 +37,7 @@ pub enum ApplyInput {
     /// Fill this message with a snapshot, and have it sent.
     SendSnapshot(Box<raftpb::Message>),
     /// Passed on to the backend behind everything that is applied so far.
-    Request(Request),
+    Request(BackendRequest),
     /// A peer has connected, and said what it runs.
     PeerProgram(MemberId, Program),
     Stop,
@@ -54,11 +54,11 @@ pub enum ApplyInput {
 }
 
 pub(crate) struct Applier {
-    machine: Machine,
+    machine: StateMachine,
     shared: Arc<SharedState>,
-    settings: Settings,
+    settings: StageSettings,
     seeds: fastrand::Rng,
-    peers: PeerRoll,
+    peers: PeerProgramTracker,
     /// What cannot be done yet, because the overlay is full or apply waits.
     backlog: VecDeque<ApplyInput>,
     overlay_bytes: usize,
@@ -143,15 +143,15 @@ impl Stage for Applier {
 
 impl Applier {
     pub(crate) fn new(
-        machine: Machine,
+        machine: StateMachine,
         shared: Arc<SharedState>,
-        settings: &Settings,
+        settings: &StageSettings,
         snapshot_index: u64,
         seed: u64,
     ) -> Applier {
         Applier {
             machine,
-            peers: PeerRoll::new(shared.identity.member, 2 * settings.election_timeout()),
+            peers: PeerProgramTracker::new(shared.identity.member, 2 * settings.election_timeout()),
             shared,
             settings: settings.clone(),
             seeds: fastrand::Rng::with_seed(seed),
@@ -169,7 +169,7 @@ impl Applier {
             ApplyInput::Entries(entries) => self.apply(entries, now, out)?,
             ApplyInput::Leading(term) => {
                 self.leading_term = term;
-                self.machine.store.leases().follow();
+                self.machine.store.leases().demote();
             }
             ApplyInput::Install(snapshot) => {
                 let incoming = snapshot.metadata.clone().unwrap_or_default();
@@ -213,7 +213,7 @@ impl Applier {
             }
             Some(Wait::Peers { .. }) => {
                 let has_leader = self.shared.leader().is_some();
-                if !self.peers.try_settle(&self.machine.cluster.roster, has_leader, now) {
+                if !self.peers.try_settle(&self.machine.cluster.membership, has_leader, now) {
                     self.wait = Some(Wait::Peers { next_look: now + PEERS_RETRY });
                 }
             }
@@ -228,7 +228,7 @@ impl Applier {
         now: Duration,
         out: &mut Outbox,
     ) -> Result<(), FatalError> {
-        let circumstances = Circumstances {
+        let context = ApplyContext {
             header_fields: Some(self.shared.header_fields()),
             peers: self.peers.settled(),
             now,
@@ -238,30 +238,30 @@ impl Applier {
         let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
         let mut first_unapplied = None;
         for (position, entry) in entries.iter().enumerate() {
-            let (id, result) = match self.machine.apply(entry, circumstances)? {
-                Outcome::Answer { id, operation, result } => {
+            let (id, result) = match self.machine.apply(entry, context)? {
+                ApplyOutcome::Answer { id, operation, result } => {
                     if let Some(operation) = operation {
                         count_applied(operation, result.is_ok(), out);
                     }
                     (id, result)
                 }
-                Outcome::Changed { id, answer, change } => {
+                ApplyOutcome::Changed { id, answer, change } => {
                     batch.changes.push(change);
                     (id, Ok(answer.into()))
                 }
-                Outcome::Empty => {
+                ApplyOutcome::Empty => {
                     // By a new leader's first entry every earlier grant is applied.
                     if self.leading_term.take_if(|term| *term == entry.term()).is_some() {
-                        self.machine.store.leases().lead(now + self.settings.election_timeout());
+                        self.machine.store.leases().promote(now + self.settings.election_timeout());
                     }
                     continue;
                 }
-                Outcome::AwaitsPeers => {
+                ApplyOutcome::AwaitsPeers => {
                     first_unapplied = Some(position);
                     break;
                 }
             };
-            if circumstances.header_fields_for(id).is_some() {
+            if context.header_fields_for(id).is_some() {
                 batch.answers.push(RequestsInput::Outcome {
                     id,
                     outcome: WriteOutcome { index: entry.index, result },
@@ -320,7 +320,7 @@ impl Applier {
 
     fn snapshot(&mut self, now: Duration, out: &mut Outbox) {
         // A joiner that has not yet reached a voter in the log has nothing that Raft could restart from.
-        if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.roster.members.is_empty() {
+        if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.membership.members.is_empty() {
             tracing::info!(
                 "local-member-id" = %self.shared.identity.member,
                 "local-member-applied-index" = self.machine.index,
@@ -343,14 +343,14 @@ impl Applier {
         let metadata = snapshot.metadata.clone().unwrap_or_default();
         let index = metadata.index();
         let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
-        let stored = Cluster::load(&base.tables, self.machine.cluster.assumed)?;
+        let stored = Cluster::load(&base.reader, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
         let counters = self.machine.store.counters;
         self.machine.store.pins().retire(self.machine.store.view());
         let contested = self.machine.contested;
         let alarms = Arc::clone(&self.machine.alarms);
         let auth_revision = self.machine.auth.revision();
-        self.machine = Machine::load(
+        self.machine = StateMachine::load(
             base,
             cluster,
             metadata.term(),

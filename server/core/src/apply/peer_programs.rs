@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
-use retcd_formats::{MemberId, Program, Roster};
+use retcd_formats::{MemberId, Membership, Program};
 
 use crate::PeerPrograms;
 
-pub(crate) struct PeerRoll {
+pub(crate) struct PeerProgramTracker {
     own: MemberId,
     programs: PeerPrograms,
     /// How long the remaining peers have to connect once a quorum has.
@@ -20,9 +20,15 @@ pub(crate) struct PeerRoll {
     is_closed: bool,
 }
 
-impl PeerRoll {
-    pub fn new(own: MemberId, grace: Duration) -> PeerRoll {
-        PeerRoll { own, programs: PeerPrograms::default(), grace, grace_ends: None, is_closed: false }
+impl PeerProgramTracker {
+    pub fn new(own: MemberId, grace: Duration) -> PeerProgramTracker {
+        PeerProgramTracker {
+            own,
+            programs: PeerPrograms::default(),
+            grace,
+            grace_ends: None,
+            is_closed: false,
+        }
     }
 
     pub fn note(&mut self, member: MemberId, program: Program) {
@@ -40,12 +46,12 @@ impl PeerRoll {
 
     /// Returns whether the wait for peers is over. Apply calls this while it waits, and never waits again
     /// once it is over.
-    pub fn try_settle(&mut self, roster: &Roster, has_leader: bool, now: Duration) -> bool {
+    pub fn try_settle(&mut self, membership: &Membership, has_leader: bool, now: Duration) -> bool {
         let is_known = |id: &&MemberId| **id == self.own || self.programs.get(**id).is_some();
-        let all_are_known = roster.members.keys().all(|id| is_known(&id));
+        let all_are_known = membership.members.keys().all(|id| is_known(&id));
         // Without a quorum the cluster serves nobody, so waiting longer costs nothing.
         let has_quorum =
-            has_leader || roster.voters.iter().filter(is_known).count() > roster.voters.len() / 2;
+            has_leader || membership.voters.iter().filter(is_known).count() > membership.voters.len() / 2;
         if has_quorum {
             self.grace_ends.get_or_insert(now + self.grace);
         }

@@ -6,12 +6,12 @@ use prost::Message;
 use retcd_formats::authpb::{Permission, Role, User, UserAddOptions};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{PermissionGrant, UserAdd};
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{EtcdVersion, KeyRange, Refusal};
 use retcd_mvcc::Edits;
 
 use super::grant_order::{self, OrderAgreement};
-use super::{Auth, PasswordHasher, ROOT, has_no_password};
+use super::{AuthStore, PasswordHasher, ROOT, has_no_password};
 
 /// The longest key of a db row.
 const NAME_BYTES_MAX: usize = 32_768;
@@ -49,7 +49,7 @@ pub(crate) fn is_empty_grant(permission: &Permission) -> bool {
     permission.key.is_empty() || matches!(range, KeyRange::Between(start, end) if start >= end)
 }
 
-impl Auth {
+impl AuthStore {
     /// Applies a request that [`changes_accounts`]. The auth revision rises, unless the request enables auth,
     /// disables it when it is off already, or grants a role that the user has.
     pub(crate) fn apply<'a>(
@@ -159,7 +159,7 @@ impl Auth {
         if !UserAddOptions::from_logged(add.options.as_ref()).no_password {
             user.password = hasher.stored_form(&add.password, &add.hashed_password, version)?;
         }
-        edits.put(Bucket::AuthUsers, &*user.name, user.encode_to_vec());
+        edits.put(EtcdBucket::AuthUsers, &*user.name, user.encode_to_vec());
         self.users.insert(user.name.clone(), user);
         Ok(())
     }
@@ -167,7 +167,7 @@ impl Auth {
     fn delete_user(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
         require(!self.enabled || name != ROOT.as_bytes(), Refusal::InvalidAuthManagement)?;
         self.users.remove(name).ok_or(Refusal::UserNotFound)?;
-        edits.delete(Bucket::AuthUsers, name);
+        edits.delete(EtcdBucket::AuthUsers, name);
         Ok(())
     }
 
@@ -176,7 +176,7 @@ impl Auth {
         check_name(name)?;
         require(!self.roles.contains_key(name), Refusal::RoleExists)?;
         let role = Role { name: detached(name), key_permission: Vec::new() };
-        edits.put(Bucket::AuthRoles, name, role.encode_to_vec());
+        edits.put(EtcdBucket::AuthRoles, name, role.encode_to_vec());
         self.roles.insert(role.name.clone(), role);
         Ok(())
     }
@@ -184,10 +184,10 @@ impl Auth {
     fn delete_role(&mut self, name: &[u8], edits: &mut Edits) -> Result<(), Refusal> {
         require(!self.enabled || name != ROOT.as_bytes(), Refusal::InvalidAuthManagement)?;
         self.roles.remove(name).ok_or(Refusal::RoleNotFound)?;
-        edits.delete(Bucket::AuthRoles, name);
+        edits.delete(EtcdBucket::AuthRoles, name);
         for (user_name, user) in &mut self.users {
             if remove(&mut user.roles, |role| role == name) {
-                edits.put(Bucket::AuthUsers, &**user_name, user.encode_to_vec());
+                edits.put(EtcdBucket::AuthUsers, &**user_name, user.encode_to_vec());
             }
         }
         Ok(())
@@ -201,7 +201,7 @@ impl Auth {
     ) -> Result<(), Refusal> {
         let user = self.users.get_mut(name).ok_or(Refusal::UserNotFound)?;
         edit(user)?;
-        edits.put(Bucket::AuthUsers, name, user.encode_to_vec());
+        edits.put(EtcdBucket::AuthUsers, name, user.encode_to_vec());
         Ok(())
     }
 
@@ -213,7 +213,7 @@ impl Auth {
     ) -> Result<(), Refusal> {
         let role = self.roles.get_mut(name).ok_or(Refusal::RoleNotFound)?;
         edit(&mut role.key_permission)?;
-        edits.put(Bucket::AuthRoles, name, role.encode_to_vec());
+        edits.put(EtcdBucket::AuthRoles, name, role.encode_to_vec());
         Ok(())
     }
 }

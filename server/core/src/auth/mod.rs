@@ -15,9 +15,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use retcd_formats::authpb::{Permission, Role, User, UserAddOptions, permission};
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{Refusal, decode};
-use retcd_mvcc::{Edits, Fault, Tables};
+use retcd_mvcc::{DbReader, Edits, StoreFault};
 
 pub(crate) use self::changes::{TokenEffect, is_empty_grant};
 pub use self::changes::{changes_accounts, check_name};
@@ -32,7 +32,7 @@ pub const ROOT: &str = "root";
 
 /// The replicated accounts: etcd's auth store, without its tokens.
 #[derive(Clone, Debug, Default)]
-pub struct Auth {
+pub struct AuthStore {
     enabled: bool,
     revision: u64,
     users: BTreeMap<Bytes, User>,
@@ -49,16 +49,18 @@ pub struct Caller<'a> {
     pub auth_revision: u64,
 }
 
-impl Auth {
+impl AuthStore {
     /// Reads the accounts from a db. If the db has no auth revision yet, this adds the edit that sets it to
     /// 1.
-    pub(crate) fn load(tables: &Tables, edits: &mut Edits) -> Result<Auth, Fault> {
+    pub(crate) fn load(reader: &DbReader, edits: &mut Edits) -> Result<AuthStore, StoreFault> {
         let name = Bytes::copy_from_slice;
-        let users = tables.rows(Bucket::AuthUsers, |key, value| Ok((name(key), decode("a user", value)?)))?;
-        let roles = tables.rows(Bucket::AuthRoles, |key, value| Ok((name(key), decode("a role", value)?)))?;
-        let mut auth = Auth {
-            enabled: tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false),
-            revision: tables.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0),
+        let users =
+            reader.rows(EtcdBucket::AuthUsers, |key, value| Ok((name(key), decode("a user", value)?)))?;
+        let roles =
+            reader.rows(EtcdBucket::AuthRoles, |key, value| Ok((name(key), decode("a role", value)?)))?;
+        let mut auth = AuthStore {
+            enabled: reader.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false),
+            revision: reader.get(schema::AUTH_REVISION, schema::parse_u64)?.unwrap_or(0),
             users: users.into_iter().collect(),
             roles: roles.into_iter().collect(),
             grants: BTreeMap::new(),

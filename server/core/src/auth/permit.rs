@@ -3,10 +3,10 @@
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
 use retcd_formats::{ApplyRules, EtcdVersion, KeyRange, LeaseId, Refusal};
-use retcd_mvcc::Leases;
+use retcd_mvcc::Lessor;
 
 use super::grants::{Grants, KeySet};
-use super::{Auth, Caller};
+use super::{AuthStore, Caller};
 
 /// How thoroughly a write is checked. Clients of retcd always face [`PermissionChecks::all`], but apply
 /// must be as lax as the etcd members beside it.
@@ -39,7 +39,7 @@ impl PermissionChecks {
     }
 }
 
-impl Auth {
+impl AuthStore {
     pub fn permit_admin(&self, caller: Caller<'_>) -> Result<(), Refusal> {
         if !self.enabled {
             return Ok(());
@@ -62,7 +62,7 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         put: &PutRequest,
-        leases: &Leases,
+        leases: &Lessor,
     ) -> Result<(), Refusal> {
         self.permit_writing(caller, KeyRange::One(&put.key), EtcdVersion::NEWEST)?;
         // Whoever can attach a key to a lease can learn its id, and keep its other keys alive.
@@ -86,7 +86,7 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         txn: &TxnRequest,
-        leases: &Leases,
+        leases: &Lessor,
         checks: PermissionChecks,
     ) -> Result<(), Refusal> {
         if !self.enabled {
@@ -123,7 +123,7 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         lease: LeaseId,
-        leases: &Leases,
+        leases: &Lessor,
     ) -> Result<(), Refusal> {
         self.permit_lease(caller, lease, leases, |grants| &grants.write)
     }
@@ -133,7 +133,7 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         lease: LeaseId,
-        leases: &Leases,
+        leases: &Lessor,
     ) -> Result<(), Refusal> {
         self.permit_lease(caller, lease, leases, |grants| &grants.read)
     }
@@ -142,7 +142,7 @@ impl Auth {
         &self,
         caller: Caller<'_>,
         lease: LeaseId,
-        leases: &Leases,
+        leases: &Lessor,
         keys: fn(&Grants) -> &KeySet,
     ) -> Result<(), Refusal> {
         if lease == LeaseId::NONE || self.permit_admin(caller).is_ok() {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_disk::{Access, Disk, Unlinked};
-use retcd_mvcc::{Committed, Committer, Defragmentation};
+use retcd_mvcc::{Committed, Committer, DefragmentationProgress};
 
 use super::STAGED_BYTES_MAX;
-use crate::{ApplyInput, FatalError, Outbox, Request, Settings};
+use crate::{ApplyInput, BackendRequest, FatalError, Outbox, StageSettings};
 
 /// How long the old db is kept after the swap. By then the views of it are gone.
 const RELEASE_DELAY: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl RetiredDb {
 }
 
 impl Defragmenter {
-    pub fn new(disk: Arc<dyn Disk>, settings: &Settings) -> Defragmenter {
+    pub fn new(disk: Arc<dyn Disk>, settings: &StageSettings) -> Defragmenter {
         Defragmenter {
             disk,
             piece_bytes: settings.defragment_piece_bytes,
@@ -105,16 +105,16 @@ impl Defragmenter {
         // writers are.
         let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
         let old = Arc::clone(committer.committed());
-        let file = self.disk.open(old.tables.path(), Access::Write).ok().map(Unlinked);
+        let file = self.disk.open(old.reader.path(), Access::Write).ok().map(Unlinked);
         let outcome = match self.check_room(&old, bytes) {
             Err(cause) => {
                 committer.abandon_defragmentation();
                 Err(cause)
             }
             Ok(()) => match committer.defragment_piece(bytes)? {
-                Defragmentation::UnderWay => return Ok(()),
-                Defragmentation::Failed(fault) => Err(fault.to_string()),
-                Defragmentation::Done => {
+                DefragmentationProgress::UnderWay => return Ok(()),
+                DefragmentationProgress::Failed(fault) => Err(fault.to_string()),
+                DefragmentationProgress::Done => {
                     self.retired = Some(RetiredDb { due: now + RELEASE_DELAY, db: Some(old), file });
                     out.apply.push(ApplyInput::Committed { base: committer.committed().clone(), bytes: 0 });
                     Ok(())
@@ -125,13 +125,13 @@ impl Defragmenter {
             let outcome = outcome.clone();
             // The reply passes through apply behind the new db, so that the client's next look at the size
             // shows it.
-            out.apply.push(ApplyInput::Request(Request::Flush(Box::new(|_, _| reply(outcome)))));
+            out.apply.push(ApplyInput::Request(BackendRequest::Flush(Box::new(|_, _| reply(outcome)))));
         }
         Ok(())
     }
 
     fn check_room(&self, db: &Committed, piece_bytes: usize) -> Result<(), String> {
-        let path = db.tables.path();
+        let path = db.reader.path();
         let free = self.disk.free_bytes(path).map_err(|error| error.to_string())?;
         if free >= self.spare_disk_bytes + piece_bytes as u64 {
             return Ok(());
@@ -140,7 +140,7 @@ impl Defragmenter {
             "the disk of {} is too full to defragment: it needs about {} bytes for the copy, and {} to spare. \
              Make room, or stop the member and run `retcdutl defrag`",
             path.display(),
-            db.tables.in_use_bytes(),
+            db.reader.in_use_bytes(),
             self.spare_disk_bytes
         ))
     }

@@ -5,11 +5,11 @@ mod defragmenter;
 use std::time::Duration;
 
 use retcd_formats::raftpb;
-use retcd_mvcc::{Batch, Committer, Tables};
+use retcd_mvcc::{Batch, Committer, DbReader};
 use retcd_snap::SnapName;
 
 use self::defragmenter::Defragmenter;
-use crate::{ApplyInput, DataDir, FatalError, Notice, Outbox, RaftInput, Settings, Stage, Work};
+use crate::{ApplyInput, DataDir, FatalError, Notice, Outbox, RaftInput, Stage, StageSettings, Work};
 
 /// A commit is due at this many bytes, well before apply would have to pause.
 pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
@@ -21,14 +21,14 @@ pub(crate) enum BackendInput {
     SaveSnapshot(raftpb::Snapshot),
     SendSnapshot(Box<raftpb::Message>),
     Install(raftpb::Snapshot),
-    Request(Request),
+    Request(BackendRequest),
     Stop,
 }
 
 /// Work for a client. It sees every write that was answered before it was asked for.
-pub enum Request {
+pub enum BackendRequest {
     /// Gives a read transaction, and the revision it is at.
-    Flush(Box<dyn FnOnce(Tables, i64) + Send>),
+    Flush(Box<dyn FnOnce(DbReader, i64) + Send>),
     /// Requests that overlap share one defragmentation. The error leaves the db as it was.
     Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
 }
@@ -36,9 +36,9 @@ pub enum Request {
 pub(crate) struct Backend {
     committer: Committer,
     dir: DataDir,
-    settings: Settings,
+    settings: StageSettings,
     staged: Staged,
-    next_sweep: Duration,
+    next_compaction_step: Duration,
     defragmenter: Defragmenter,
     stopped: bool,
 }
@@ -63,11 +63,11 @@ impl Stage for Backend {
         let is_full =
             self.staged.bytes >= STAGED_BYTES_MAX || self.staged.rows >= self.settings.commit_rows_max;
         if is_full || self.next_commit().is_some_and(|deadline| deadline <= now) {
-            let sweeps = self.committer.is_compacting() && self.next_sweep <= now;
-            if sweeps {
-                self.next_sweep = now + self.settings.sweep_pause;
+            let compacts = self.committer.is_compacting() && self.next_compaction_step <= now;
+            if compacts {
+                self.next_compaction_step = now + self.settings.compaction_pause;
             }
-            self.commit(if sweeps { self.settings.sweep_rows_max } else { 0 }, out)?;
+            self.commit(if compacts { self.settings.compaction_rows_max } else { 0 }, out)?;
         }
         if self.stopped { Ok(()) } else { self.defragmenter.step(&mut self.committer, now, out) }
     }
@@ -78,23 +78,23 @@ impl Stage for Backend {
 }
 
 impl Backend {
-    pub(crate) fn new(committer: Committer, dir: DataDir, settings: &Settings) -> Backend {
-        let (staged, next_sweep) = Default::default();
+    pub(crate) fn new(committer: Committer, dir: DataDir, settings: &StageSettings) -> Backend {
+        let (staged, next_compaction_step) = Default::default();
         let defragmenter = Defragmenter::new(dir.disk().clone(), settings);
         Backend {
             committer,
             dir,
             settings: settings.clone(),
             staged,
-            next_sweep,
+            next_compaction_step,
             defragmenter,
             stopped: false,
         }
     }
 
     fn next_commit(&self) -> Option<Duration> {
-        let sweep = self.committer.is_compacting().then_some(self.next_sweep);
-        self.staged.due.into_iter().chain(sweep).min().filter(|_| !self.stopped)
+        let compaction = self.committer.is_compacting().then_some(self.next_compaction_step);
+        self.staged.due.into_iter().chain(compaction).min().filter(|_| !self.stopped)
     }
 
     fn handle(&mut self, input: BackendInput, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
@@ -131,10 +131,10 @@ impl Backend {
                 self.staged = Staged::default();
                 out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
             }
-            BackendInput::Request(Request::Flush(reply)) => {
+            BackendInput::Request(BackendRequest::Flush(reply)) => {
                 reply(self.committer.read()?, self.committer.committed().revision)
             }
-            BackendInput::Request(Request::Defragment(reply)) => self.defragmenter.request(reply),
+            BackendInput::Request(BackendRequest::Defragment(reply)) => self.defragmenter.request(reply),
             BackendInput::Stop => {
                 self.defragmenter.drop_copy(&mut self.committer);
                 self.stopped = true;
@@ -144,15 +144,15 @@ impl Backend {
         Ok(())
     }
 
-    fn commit(&mut self, sweep_rows_max: usize, out: &mut Outbox) -> Result<(), FatalError> {
-        let swept = self.committer.commit(sweep_rows_max)?;
+    fn commit(&mut self, compaction_rows_max: usize, out: &mut Outbox) -> Result<(), FatalError> {
+        let finished = self.committer.commit(compaction_rows_max)?;
         let bytes = std::mem::take(&mut self.staged).bytes;
         self.defragmenter.note_commit(bytes);
         out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
         out.notices.push(Notice::Did(Work::Commit));
-        if swept.is_some()
+        if finished.is_some()
             && let Some(hash) = self.committer.committed().compaction_hashes.last()
-            && hash.revision == self.committer.committed().swept
+            && hash.revision == self.committer.committed().finished_compaction
         {
             tracing::info!(
                 hash = hash.hash,
@@ -161,7 +161,7 @@ impl Backend {
                 "storing new hash"
             );
         }
-        out.notices.extend(swept.map(|swept| Notice::Did(Work::Compaction(swept))));
+        out.notices.extend(finished.map(|finished| Notice::Did(Work::Compaction(finished))));
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use raft::eraftpb::{Entry, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-pub(super) struct Log {
+pub(super) struct RaftStorage {
     initial: RaftState,
     /// The first index of each term, as `(index, term)`. The first item is the entry just before the log.
     terms: VecDeque<(u64, u64)>,
@@ -28,11 +28,16 @@ pub(super) struct Log {
     pub fetched: Vec<Entry>,
 }
 
-impl Log {
+impl RaftStorage {
     /// `terms` has the first index of each term, as `(index, term)`. `unapplied` must begin right after
     /// `applied`.
-    pub fn new(initial: RaftState, terms: Vec<(u64, u64)>, applied: u64, unapplied: Vec<Entry>) -> Log {
-        let mut log = Log {
+    pub fn new(
+        initial: RaftState,
+        terms: Vec<(u64, u64)>,
+        applied: u64,
+        unapplied: Vec<Entry>,
+    ) -> RaftStorage {
+        let mut log = RaftStorage {
             initial,
             terms: terms.into(),
             recent: VecDeque::new(),
@@ -121,7 +126,7 @@ impl Log {
     /// Replaces the whole log by a leader's snapshot that ends at this index and term.
     pub fn restart_at(&mut self, index: u64, term: u64) {
         assert!(index >= self.applied, "a snapshot never lowers the applied index");
-        *self = Log::new(RaftState::default(), vec![(index, term)], index, Vec::new());
+        *self = RaftStorage::new(RaftState::default(), vec![(index, term)], index, Vec::new());
     }
 
     /// Returns the ranges that raft-rs has asked for since the last call, and marks their reads as under way.
@@ -153,7 +158,7 @@ impl Log {
     }
 }
 
-impl raft::Storage for Log {
+impl raft::Storage for RaftStorage {
     fn initial_state(&self) -> raft::Result<RaftState> {
         Ok(self.initial.clone())
     }

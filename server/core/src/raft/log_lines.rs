@@ -13,7 +13,7 @@ use super::RaftNode;
 
 /// Why Raft is stepped.
 #[derive(Clone, Copy)]
-pub(super) enum Cause {
+pub(super) enum StepCause {
     Tick,
     Received(MessageHead),
     /// This member has decided to campaign, to hand over or to leave.
@@ -51,9 +51,9 @@ struct VoteCount {
     rejected: usize,
 }
 
-impl Cause {
-    pub fn of(message: &raftpb::Message) -> Cause {
-        Cause::Received(MessageHead {
+impl StepCause {
+    pub fn of(message: &raftpb::Message) -> StepCause {
+        StepCause::Received(MessageHead {
             kind: message.r#type(),
             from: MemberId(message.from()),
             term: message.term(),
@@ -66,7 +66,7 @@ impl Cause {
 
 impl RaftNode {
     /// Runs a step that may change a role, a vote or the leader, and logs what it did.
-    pub(super) fn logging<T>(&mut self, cause: Cause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
+    pub(super) fn logging<T>(&mut self, cause: StepCause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
         let raft = &self.node.raft;
         let is_campaigning = matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate);
         let votes = if is_campaigning {
@@ -86,7 +86,7 @@ impl RaftNode {
             snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().index),
         };
         let result = step(self);
-        if let Cause::Received(received) = cause {
+        if let StepCause::Received(received) = cause {
             self.log_received(received, &before);
         }
         self.log_role(cause, &before);
@@ -214,14 +214,14 @@ impl RaftNode {
         }
     }
 
-    fn log_role(&self, cause: Cause, before: &BeforeStep) {
+    fn log_role(&self, cause: StepCause, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         if raft.lead_transferee != before.transferee
             && let Some(transferee) = raft.lead_transferee.map(MemberId)
         {
             info!("transferee-member-id" = %transferee, "{own} [term {}] starts to transfer leadership to {transferee}", raft.term);
         }
-        if matches!(cause, Cause::Tick) {
+        if matches!(cause, StepCause::Tick) {
             if self.sent_since(before).iter().any(is_vote_request) {
                 info!("{own} is starting a new election at term {}", before.term);
             } else if before.role == StateRole::Leader && raft.state != StateRole::Leader {
@@ -239,7 +239,7 @@ impl RaftNode {
         }
     }
 
-    fn log_sent(&self, cause: Cause, before: &BeforeStep) {
+    fn log_sent(&self, cause: StepCause, before: &BeforeStep) {
         let (term, own) = (self.node.raft.term, self.shared.identity.member);
         for message in self.sent_since(before) {
             let to = MemberId(message.to);
@@ -249,7 +249,7 @@ impl RaftNode {
                 info!("remote-peer-id" = %to, "{own} [logterm: {}, index: {}] sent {name} request to {to} at term {term}", message.log_term, message.index);
             } else if message.msg_type == MessageType::MsgTimeoutNow {
                 match cause {
-                    Cause::Received(MessageHead { kind: raftpb::MessageType::MsgAppResp, .. }) => {
+                    StepCause::Received(MessageHead { kind: raftpb::MessageType::MsgAppResp, .. }) => {
                         info!("remote-peer-id" = %to, "{own} sent MsgTimeoutNow to {to} after received MsgAppResp")
                     }
                     _ => {
@@ -260,7 +260,7 @@ impl RaftNode {
         }
     }
 
-    fn log_leader(&self, cause: Cause, before: &BeforeStep) {
+    fn log_leader(&self, cause: StepCause, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let (old, new, term) = (MemberId(before.leader), MemberId(raft.leader_id), raft.term);
         if old == new {
@@ -271,21 +271,21 @@ impl RaftNode {
             return;
         }
         let reason = match cause {
-            Cause::Tick if old == own => "a majority has not answered for an election timeout",
-            Cause::Tick => "the leader has sent nothing for an election timeout",
-            Cause::Own => "this member has been removed, or is the only voter left",
-            Cause::Received(_) if before.transferee.is_some() => "this member has handed over the lead",
-            Cause::Received(MessageHead { kind: raftpb::MessageType::MsgTimeoutNow, .. }) => {
+            StepCause::Tick if old == own => "a majority has not answered for an election timeout",
+            StepCause::Tick => "the leader has sent nothing for an election timeout",
+            StepCause::Own => "this member has been removed, or is the only voter left",
+            StepCause::Received(_) if before.transferee.is_some() => "this member has handed over the lead",
+            StepCause::Received(MessageHead { kind: raftpb::MessageType::MsgTimeoutNow, .. }) => {
                 "the leader is handing over to this member"
             }
-            Cause::Received(MessageHead { kind: raftpb::MessageType::MsgVote, .. }) => {
+            StepCause::Received(MessageHead { kind: raftpb::MessageType::MsgVote, .. }) => {
                 "a peer has begun an election"
             }
-            Cause::Received(_) => "a peer is at a later term",
+            StepCause::Received(_) => "a peer is at a later term",
         };
         let peer = match cause {
-            Cause::Received(received) => Some(tracing::field::display(received.from)),
-            Cause::Tick | Cause::Own => None,
+            StepCause::Received(received) => Some(tracing::field::display(received.from)),
+            StepCause::Tick | StepCause::Own => None,
         };
         if new.0 == raft::INVALID_ID {
             warn!("old-leader-id" = %old, term, reason, "remote-peer-id" = peer, "raft.node: {own} lost leader {old} at term {term}");

@@ -16,12 +16,12 @@ use std::time::Duration;
 use raft::{RawNode, StateRole, eraftpb};
 use retcd_formats::{Dialect, MemberChange, MemberId, Refusal, raftpb};
 
-use self::log::Log;
-use self::log_lines::Cause;
+use self::log::RaftStorage;
+use self::log_lines::StepCause;
 use self::ready::Unsynced;
 use crate::requests::RequestsInput;
 use crate::{
-    ApplyInput, FatalError, Outbox, Proposal, Settings, SharedState, Stage, WalWriterInput, WriteOutcome,
+    ApplyInput, FatalError, Outbox, Proposal, SharedState, Stage, StageSettings, WalWriterInput, WriteOutcome,
 };
 
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
@@ -49,7 +49,7 @@ pub enum RaftInput {
     },
     TransferLeadership(MemberId),
     /// Gives `None` unless this member leads.
-    Progress(Box<dyn FnOnce(Option<Progress>) + Send>),
+    Progress(Box<dyn FnOnce(Option<MatchedIndexes>) + Send>),
     /// Begins a clean stop, which ends in [`Notice::Stopped`](crate::Notice::Stopped).
     Stop,
 
@@ -70,7 +70,7 @@ pub enum RaftInput {
 }
 
 /// The last entry that each member is known to have.
-pub type Progress = BTreeMap<MemberId, u64>;
+pub type MatchedIndexes = BTreeMap<MemberId, u64>;
 
 /// The log and the votes that a member restarts with.
 pub(crate) struct Restart {
@@ -83,9 +83,9 @@ pub(crate) struct Restart {
 }
 
 pub(crate) struct RaftNode {
-    node: RawNode<Log>,
+    node: RawNode<RaftStorage>,
     shared: Arc<SharedState>,
-    settings: Settings,
+    settings: StageSettings,
     rng: fastrand::Rng,
     next_tick: Duration,
     election_ticks: usize,
@@ -120,8 +120,8 @@ impl Stage for RaftNode {
         }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.next_tick = now + self.settings.tick;
-            self.logging(Cause::Tick, RaftNode::tick);
-            self.logging(Cause::Own, RaftNode::hand_over_if_stalled);
+            self.logging(StepCause::Tick, RaftNode::tick);
+            self.logging(StepCause::Own, RaftNode::hand_over_if_stalled);
             self.post_follower_lags();
         }
         self.campaign_if_alone();
@@ -146,7 +146,7 @@ impl RaftNode {
     pub(crate) fn new(
         restart: Restart,
         shared: Arc<SharedState>,
-        settings: &Settings,
+        settings: &StageSettings,
         seed: u64,
     ) -> Result<RaftNode, FatalError> {
         let config = raft::Config {
@@ -167,7 +167,7 @@ impl RaftNode {
         let hard_state =
             eraftpb::HardState { term: stored.term(), vote: stored.vote(), commit, ..Default::default() };
         let initial = raft::RaftState::new(hard_state, convert::conf_state_in(restart.conf_state));
-        let mut log = Log::new(
+        let mut log = RaftStorage::new(
             initial,
             restart.terms,
             restart.applied,
@@ -217,11 +217,11 @@ impl RaftNode {
             RaftInput::ReadIndex(id) if running => self.read_index(id),
             RaftInput::Messages(messages) if running => {
                 for message in messages {
-                    self.logging(Cause::of(&message), |raft| raft.receive(message))?;
+                    self.logging(StepCause::of(&message), |raft| raft.receive(message))?;
                 }
             }
             RaftInput::TransferLeadership(to) if running => {
-                self.logging(Cause::Own, |raft| raft.node.transfer_leader(to.0))
+                self.logging(StepCause::Own, |raft| raft.node.transfer_leader(to.0))
             }
             RaftInput::Stop if running => self.phase = Phase::Draining,
             RaftInput::ReadIndex(_)
@@ -327,7 +327,7 @@ impl RaftNode {
             && self.installing.is_none()
             && log.persisted == log.last_index()
         {
-            let _ = self.logging(Cause::Own, |raft| raft.node.campaign());
+            let _ = self.logging(StepCause::Own, |raft| raft.node.campaign());
         }
     }
 
@@ -346,7 +346,7 @@ impl RaftNode {
             if *change == MemberChange::Remove(self.shared.identity.member) {
                 // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
                 let term = self.node.raft.term;
-                self.logging(Cause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));
+                self.logging(StepCause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));
                 self.phase = Phase::Draining;
                 break;
             }

@@ -8,7 +8,7 @@ use retcd_formats::{MemberId, raftpb, walpb};
 
 use super::{RaftNode, convert, inbound};
 use crate::requests::RequestsInput;
-use crate::wal_writer::Write;
+use crate::wal_writer::WalWrite;
 use crate::{ApplyInput, Notice, Outbox, WalWriterInput};
 
 /// What must wait until a write is durable.
@@ -59,7 +59,7 @@ impl RaftNode {
                 if self.node.raft.state == StateRole::Leader {
                     self.shared.revocations.note(&entries, self.shared.state().applied);
                 }
-                out.wal_writer.push(WalWriterInput::Write(Write {
+                out.wal_writer.push(WalWriterInput::Write(WalWrite {
                     number: ready.number(),
                     snapshot: snapshot.clone().map(with_record),
                     entries,

@@ -13,7 +13,7 @@ use crate::Alarms;
 
 /// Returns the db's alarms with their history, or `None` if there are no alarms or the log cannot be read.
 pub(super) fn recall(scan: &Scan, db: &Committed) -> Option<Alarms> {
-    let mut stored = Alarms::load(&db.tables).ok().filter(|stored| !stored.is_empty())?;
+    let mut stored = Alarms::load(&db.reader).ok().filter(|stored| !stored.is_empty())?;
     let mut starts = scan.snapshots().to_vec();
     starts.push(walpb::Snapshot::default());
     starts.sort_by_key(|record| record.index());

@@ -4,13 +4,13 @@
 
 use prost::Message;
 use retcd_formats::raftpb::{ConfState, Entry, EntryType, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::schema::{self, Bucket};
-use retcd_formats::{EtcdVersion, Member, MemberChange, Roster, go_json, v2store, walpb};
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_formats::{EtcdVersion, Member, MemberChange, Membership, go_json, v2store, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
 use super::first_start;
-use crate::{DataDir, FatalError, Identity, Settings, Unusable};
+use crate::{DataDir, FatalError, Identity, StageSettings, Unusable};
 
 /// Whether the dir holds a member. It is an error if the dir holds only a part of one, since that must never
 /// start empty. The blank db of a failed first start does not count as such a part.
@@ -60,7 +60,7 @@ pub fn bootstrap(
     identity: Identity,
     founders: &[Member],
     version: EtcdVersion,
-    settings: &Settings,
+    settings: &StageSettings,
 ) -> Result<(), FatalError> {
     let entries = founding_entries(founders, version);
     let hard_state =
@@ -79,21 +79,21 @@ pub fn bootstrap_on_db(
     founders: &[Member],
     version: EtcdVersion,
     mut edits: Edits,
-    settings: &Settings,
+    settings: &StageSettings,
 ) -> Result<(), FatalError> {
-    let roster = Roster::of(founders.iter().cloned());
+    let membership = Membership::of(founders.iter().cloned());
     let entries = founding_entries(founders, version);
     let snaps = dir.snaps();
     let index = entries.len() as u64;
 
     let committer = Committer::open(dir.disk().clone(), &snaps.db_path())?;
-    for bucket in [Bucket::Members, Bucket::MembersRemoved] {
-        for id in committer.committed().tables.rows(bucket, |id, _| Ok(id.to_vec()))? {
+    for bucket in [EtcdBucket::Members, EtcdBucket::MembersRemoved] {
+        for id in committer.committed().reader.rows(bucket, |id, _| Ok(id.to_vec()))? {
             edits.delete(bucket, id);
         }
     }
     for member in founders {
-        edits.put(Bucket::Members, member.id.to_string(), go_json::to_string(member));
+        edits.put(EtcdBucket::Members, member.id.to_string(), go_json::to_string(member));
     }
     edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
     if version.stores_raft_state() {
@@ -101,11 +101,11 @@ pub fn bootstrap_on_db(
     }
     committer.amend(&edits)?;
 
-    let conf_state = ConfState { auto_leave: version.dialect().field(false), ..roster.conf_state() };
+    let conf_state = ConfState { auto_leave: version.dialect().field(false), ..membership.conf_state() };
     let hard_state =
         HardState { term: Some(1), vote: conf_state.voters.first().copied(), commit: Some(index) };
     snaps.save(&Snapshot {
-        data: Some(v2store::encode(&roster, &Default::default()).into()),
+        data: Some(v2store::encode(&membership, &Default::default()).into()),
         metadata: Some(SnapshotMetadata {
             conf_state: Some(conf_state.clone()),
             index: Some(index),
@@ -135,7 +135,7 @@ pub(super) fn create_log(
     identity: Identity,
     entries: &[Entry],
     hard_state: Option<HardState>,
-    settings: &Settings,
+    settings: &StageSettings,
 ) -> Result<Wal, FatalError> {
     let metadata = walpb::Metadata { node_id: Some(identity.member.0), cluster_id: Some(identity.cluster.0) };
     let options = settings.wal_options();

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{ClusterId, MemberId, Revision, RowKey};
 use retcd_mvcc::Edits;
 
@@ -67,7 +67,7 @@ impl Bump {
 
     /// Adds the rows that etcdutl writes for `--bump-revision` and `--mark-compacted`.
     pub fn add_to(self, edits: &mut Edits) {
-        edits.put(Bucket::Key, self.row(), []);
+        edits.put(EtcdBucket::Key, self.row(), []);
         edits.set(schema::SCHEDULED_COMPACTION, self.row());
     }
 

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use retcd_formats::logpb::V2Request;
 use retcd_formats::logpb::logged_request::Admin;
-use retcd_formats::v2store::UserData;
+use retcd_formats::v2store::V2UserData;
 use retcd_formats::{
-    Dialect, EtcdVersion, FormatError, MemberChange, MemberId, Payload, Roster, Version, raftpb, schema,
+    Dialect, EtcdVersion, FormatError, MemberChange, MemberId, Membership, Payload, Version, raftpb, schema,
 };
 use retcd_mvcc::Committed;
 use retcd_wal::Log;
@@ -31,7 +31,7 @@ pub struct ClusterEntries {
     oldest_writer: Option<EtcdVersion>,
 }
 
-pub(super) type V2Store = (Roster, UserData);
+pub(super) type V2Store = (Membership, V2UserData);
 
 enum ClusterEvent {
     Change(MemberChange),
@@ -73,7 +73,7 @@ impl ClusterEntries {
     ) -> Result<Cluster, FatalError> {
         let applied = db.map_or(0, |db| db.applied.index);
         let stored = match db {
-            Some(db) => load_cluster(&db.tables, applied)?,
+            Some(db) => load_cluster(&db.reader, applied)?,
             None => Cluster::empty(),
         };
         let db_writer = db.map(oldest_writer_of).transpose()?;
@@ -81,7 +81,7 @@ impl ClusterEntries {
         // A restore leaves the old cluster's conf state in the db, so that row is only used to choose between
         // possible outcomes.
         let stored_conf_state =
-            db.and_then(|db| db.tables.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten());
+            db.and_then(|db| db.reader.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten());
         let since_snapshot = snapshot_index + 1..applied + 1;
 
         // Before the first snapshot, Raft starts from nobody.
@@ -90,7 +90,7 @@ impl ClusterEntries {
         let mut cluster = Cluster { assumed, ..stored.clone() }.corrected_by(v2, conf_state)?;
         if stored.version().is_some_and(EtcdVersion::trusts_members_bucket) {
             let stored_learners = stored_conf_state.unwrap_or_default().learners;
-            self.replay_roles(&mut cluster.roster, since_snapshot, &stored_learners);
+            self.replay_roles(&mut cluster.membership, since_snapshot, &stored_learners);
             return Ok(cluster);
         }
 
@@ -100,7 +100,8 @@ impl ClusterEntries {
         let tested = EtcdVersion::V3_5.tested_releases();
         let etcd_rules = [*tested.end(), *tested.start()]
             .map(|release| MemberRules::of_etcd(release.apply_rules(), learners_max));
-        let fits_db = |replayed: &Cluster| has_roles_of(&replayed.roster, &stored.roster, &stored_conf_state);
+        let fits_db =
+            |replayed: &Cluster| has_roles_of(&replayed.membership, &stored.membership, &stored_conf_state);
         let mut by_own_rules = cluster.clone();
         self.replay(&mut by_own_rules, since_snapshot.clone(), learners_max)?;
         if fits_db(&by_own_rules) {
@@ -145,33 +146,33 @@ impl ClusterEntries {
         Ok(())
     }
 
-    /// Brings Raft's roles up to date in a roster whose records already are. The records tell which
+    /// Brings Raft's roles up to date in a membership whose records already are. The records tell which
     /// additions were accepted. They do not tell the roles: etcd 3.5 failed to store some promotions, and
     /// an update could clear a learner's flag, after which etcd refuses to promote it.
-    fn replay_roles(&self, roster: &mut Roster, indexes: Range<u64>, stored_learners: &[u64]) {
+    fn replay_roles(&self, membership: &mut Membership, indexes: Range<u64>, stored_learners: &[u64]) {
         // The learners whose flag may have been cleared by an update.
-        let mut doubtful: BTreeSet<MemberId> = roster.learners.clone();
+        let mut doubtful: BTreeSet<MemberId> = membership.learners.clone();
         for (_, event) in self.within(indexes) {
             let ClusterEvent::Change(change) = event else { continue };
             let id = change.id();
-            let is_flagged = roster.members.get(&id).is_some_and(|member| member.is_learner);
+            let is_flagged = membership.members.get(&id).is_some_and(|member| member.is_learner);
             let is_still_learner = stored_learners.contains(&id.0);
             match change {
                 MemberChange::Remove(_) => {
-                    roster.voters.remove(&id);
-                    roster.learners.remove(&id);
+                    membership.voters.remove(&id);
+                    membership.learners.remove(&id);
                 }
-                _ if !roster.members.contains_key(&id) || roster.voters.contains(&id) => {}
+                _ if !membership.members.contains_key(&id) || membership.voters.contains(&id) => {}
                 MemberChange::Add(added) if added.is_learner => {
-                    roster.learners.insert(id);
+                    membership.learners.insert(id);
                 }
-                MemberChange::Add(_) if roster.learners.contains(&id) && is_still_learner => {}
-                MemberChange::Add(_) => roster.promote(id),
+                MemberChange::Add(_) if membership.learners.contains(&id) && is_still_learner => {}
+                MemberChange::Add(_) => membership.promote(id),
                 MemberChange::Update { .. } => {
                     doubtful.insert(id);
                 }
                 MemberChange::Promote(_) if doubtful.contains(&id) && !is_flagged && is_still_learner => {}
-                MemberChange::Promote(_) => roster.promote(id),
+                MemberChange::Promote(_) => membership.promote(id),
             }
         }
     }
@@ -215,9 +216,13 @@ pub(super) fn for_each_chunk(
 }
 
 /// Whether a replay has arrived at the roles that a db holds, in its conf state and in its learners' records.
-fn has_roles_of(replayed: &Roster, stored: &Roster, stored_conf_state: &Option<raftpb::ConfState>) -> bool {
+fn has_roles_of(
+    replayed: &Membership,
+    stored: &Membership,
+    stored_conf_state: &Option<raftpb::ConfState>,
+) -> bool {
     let ids = |ids: &[u64]| ids.iter().copied().map(MemberId).collect::<BTreeSet<_>>();
-    let flag = |roster: &Roster, id| roster.members.get(id).map(|member| member.is_learner);
+    let flag = |membership: &Membership, id| membership.members.get(id).map(|member| member.is_learner);
     let has_conf_state = stored_conf_state.as_ref().is_none_or(|state| {
         ids(&state.voters) == replayed.voters && ids(&state.learners) == replayed.learners
     });
@@ -227,6 +232,6 @@ fn has_roles_of(replayed: &Roster, stored: &Roster, stored_conf_state: &Option<r
 /// The oldest etcd that could have written the db. Only 3.5 and later store a term.
 fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, FatalError> {
     let stated =
-        db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);
+        db.reader.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);
     Ok(stated.unwrap_or(if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST }))
 }

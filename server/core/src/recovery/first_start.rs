@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 
 use retcd_disk::Stat;
 use retcd_formats::ClusterId;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_mvcc::{Committed, Committer};
 use retcd_wal::{Log, Scan};
 
-use super::Plan;
-use crate::{DataDir, FatalError, Identity, Settings, Unusable};
+use super::RecoveryPlan;
+use crate::{DataDir, FatalError, Identity, StageSettings, Unusable};
 
 /// The buckets in which etcd writes rows before it has applied an entry.
-const BOOKKEEPING: [Bucket; 2] = [Bucket::Meta, Bucket::Auth];
+const BOOKKEEPING: [EtcdBucket; 2] = [EtcdBucket::Meta, EtcdBucket::Auth];
 /// The term of the founders' entries. The first leader's is the next.
 const FOUNDING_TERM: u64 = 1;
 /// The endings of the files that only a member which has taken part in a cluster has.
@@ -29,10 +29,10 @@ impl Identity {
     }
 }
 
-impl Plan {
+impl RecoveryPlan {
     /// Removes the log of a first start that was cut short, so that the member can be founded again.
-    pub fn discard_unbegun_log(self) -> Result<(), FatalError> {
-        assert!(self.findings.is_unbegun, "this log may hold promises to other members");
+    pub fn discard_unused_log(self) -> Result<(), FatalError> {
+        assert!(self.findings.has_never_participated, "this log may hold promises to other members");
         let disk = self.dir.disk();
         let wal = self.dir.wal();
         for segment in retcd_wal::segments(&**disk, wal)? {
@@ -66,11 +66,11 @@ pub(super) fn is_blank(db: &Committed) -> Result<bool, FatalError> {
     if db.applied.index > 0 || db.revision > 1 || db.last_row_revision()?.is_some() {
         return Ok(false);
     }
-    if db.tables.has_foreign_buckets()? {
+    if db.reader.has_foreign_buckets()? {
         return Ok(false);
     }
-    for bucket in Bucket::ALL.into_iter().filter(|bucket| !BOOKKEEPING.contains(bucket)) {
-        if !db.tables.rows(bucket, |_, _| Ok(()))?.is_empty() {
+    for bucket in EtcdBucket::ALL.into_iter().filter(|bucket| !BOOKKEEPING.contains(bucket)) {
+        if !db.reader.rows(bucket, |_, _| Ok(()))?.is_empty() {
             return Ok(false);
         }
     }
@@ -95,7 +95,7 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
 
 /// Whether the member has never taken part in its cluster. It syncs a hard state before it votes or
 /// acknowledges an entry, so without one it has promised nothing.
-pub(super) fn is_unbegun(scan: &Scan, db: Option<&Committed>) -> Result<bool, FatalError> {
+pub(super) fn has_never_participated(scan: &Scan, db: Option<&Committed>) -> Result<bool, FatalError> {
     if scan.hard_state().term() > 0 {
         return Ok(false);
     }
@@ -132,7 +132,7 @@ pub(super) fn require_no_lost_data(
     db: Option<&Committed>,
     scan: &Scan,
     log: &Log,
-    settings: &Settings,
+    settings: &StageSettings,
 ) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
     let has_hard_state = scan.hard_state().term() > 0;
@@ -161,7 +161,7 @@ fn sign_in_log(
     dir: &DataDir,
     scan: &Scan,
     log: &Log,
-    settings: &Settings,
+    settings: &StageSettings,
 ) -> Result<Option<String>, FatalError> {
     let (segment, end) = log.end_position();
     let has_hard_state = scan.hard_state().term() > 0;

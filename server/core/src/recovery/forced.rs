@@ -8,13 +8,13 @@ use std::time::SystemTime;
 
 use prost::Message;
 use retcd_formats::raftpb::{EntryType, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::{Member, MemberChange, MemberId, Roster, schema, walpb};
+use retcd_formats::{Member, MemberChange, MemberId, Membership, schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
 use super::cluster_entries::for_each_chunk;
 use super::{Bump, Replay};
-use crate::{Cluster, DataDir, FatalError, Settings, Unusable};
+use crate::{Cluster, DataDir, FatalError, StageSettings, Unusable};
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
 
@@ -28,7 +28,7 @@ pub struct ForceAlone {
 }
 
 /// A member whose db has applied all that is known to be committed.
-pub(super) struct Survivor<'a> {
+pub(super) struct ForcedMember<'a> {
     pub id: MemberId,
     /// The cluster as of the db's last entry.
     pub cluster: Cluster,
@@ -40,7 +40,7 @@ pub(super) struct Survivor<'a> {
 impl ForceAlone {
     /// Whether other members may have acknowledged writes that this one lacks.
     pub(super) fn may_lose_writes(cluster: &Cluster, id: MemberId) -> bool {
-        cluster.roster.conf_state().voters != [id.0]
+        cluster.membership.conf_state().voters != [id.0]
     }
 
     /// For a sole voter, which loses nothing: logs the removal of its learners, and commits its whole log.
@@ -53,7 +53,7 @@ impl ForceAlone {
     ) -> Result<(), FatalError> {
         let dialect = cluster.effective_version().dialect();
         let mut entries = Vec::new();
-        let learners = cluster.roster.members.keys().filter(|other| **other != id);
+        let learners = cluster.membership.members.keys().filter(|other| **other != id);
         for (learner, index) in learners.zip(wal.log().last_index() + 1..) {
             let data = MemberChange::Remove(*learner).to_conf_change(0, dialect).encode_to_vec();
             entries.push(dialect.entry(EntryType::EntryConfChange, hard_state.term(), index, data.into()));
@@ -68,17 +68,17 @@ impl ForceAlone {
     }
 
     /// Leaves the dir as if a leader had just sent a snapshot, which holds the whole log, no other member,
-    /// and a raised revision. The next [`Plan`](super::Plan) installs it.
+    /// and a raised revision. The next [`RecoveryPlan`](super::RecoveryPlan) installs it.
     ///
     /// No log entry can raise the revision. With a snapshot, whoever joins later is sent the db instead of
     /// the old log, and a crash leaves either all of the change or none of it.
     pub(super) fn leave_snapshot(
         &self,
-        survivor: Survivor<'_>,
+        forced_member: ForcedMember<'_>,
         dir: &DataDir,
-        settings: &Settings,
+        settings: &StageSettings,
     ) -> Result<(), FatalError> {
-        let Survivor { id, cluster, committer, wal, hard_state } = survivor;
+        let ForcedMember { id, cluster, committer, wal, hard_state } = forced_member;
         let index = wal.log().last_index() + 1;
         let term = hard_state.term().max(1);
         let mut copy = copy_as_received(committer, dir, index)?;
@@ -92,21 +92,21 @@ impl ForceAlone {
         let (offline_store, mut cluster) = replay.finish()?;
         let revision = offline_store.revision();
         drop(offline_store);
-        self.leave_alone(&mut cluster.roster, id);
+        self.leave_alone(&mut cluster.membership, id);
 
         let bump = Bump::by(Bump::count_at(self.now, revision), revision);
         let bump = bump.ok_or(Unusable::RevisionTooHigh { revision })?;
         let stores_raft_state = cluster.effective_version().stores_raft_state();
         let mut edits = Edits::default();
         bump.add_to(&mut edits);
-        cluster.save_over(&Cluster::load(&copy.committed().tables, cluster.assumed)?, &mut edits);
+        cluster.save_over(&Cluster::load(&copy.committed().reader, cluster.assumed)?, &mut edits);
         edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
         if stores_raft_state {
             edits.set(schema::TERM, term.to_be_bytes());
         }
         copy.amend(&edits)?;
 
-        let conf_state = cluster.roster.conf_state();
+        let conf_state = cluster.membership.conf_state();
         dir.snaps().save(&Snapshot {
             data: Some(cluster.v2_store().into()),
             metadata: Some(SnapshotMetadata {
@@ -134,20 +134,20 @@ impl ForceAlone {
 
     /// Removes every other member, and makes this one a voter. It goes by Raft's roles as well as by the
     /// records, since the two can differ.
-    fn leave_alone(&self, roster: &mut Roster, id: MemberId) {
-        let mut others: BTreeSet<MemberId> = roster.members.keys().copied().collect();
-        others.extend(&roster.voters);
-        others.extend(&roster.learners);
+    fn leave_alone(&self, membership: &mut Membership, id: MemberId) {
+        let mut others: BTreeSet<MemberId> = membership.members.keys().copied().collect();
+        others.extend(&membership.voters);
+        others.extend(&membership.learners);
         others.remove(&id);
         for other in others {
-            roster.remove(other);
+            membership.remove(other);
         }
-        if !roster.members.contains_key(&id) {
-            roster.add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() });
+        if !membership.members.contains_key(&id) {
+            membership.add(Member { id, peer_urls: self.peer_urls.clone(), ..Member::default() });
         }
-        roster.promote(id);
+        membership.promote(id);
         assert!(
-            roster.voters.iter().eq([&id]) && roster.learners.is_empty(),
+            membership.voters.iter().eq([&id]) && membership.learners.is_empty(),
             "a forced member is the only one in its cluster"
         );
     }
@@ -155,11 +155,11 @@ impl ForceAlone {
 
 /// Copies the db to where that of a leader's snapshot at `index` would arrive.
 fn copy_as_received(committer: &Committer, dir: &DataDir, index: u64) -> Result<Committer, FatalError> {
-    let original = committer.committed().tables.tx();
+    let original = committer.committed().reader.tx();
     let mut copy = dir.snaps().receive_db(index)?;
     let mut chunk = vec![0; COPY_CHUNK_BYTES];
     for offset in (0..original.size_bytes()).step_by(COPY_CHUNK_BYTES) {
-        let len = original.read_copy_at(&mut chunk, offset).map_err(retcd_mvcc::Fault::from)?;
+        let len = original.read_copy_at(&mut chunk, offset).map_err(retcd_mvcc::StoreFault::from)?;
         copy.write(&chunk[..len])?;
     }
     Ok(Committer::open(dir.disk().clone(), &copy.finish()?)?)

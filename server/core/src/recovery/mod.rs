@@ -1,4 +1,4 @@
-//! From files to a member that is ready to run: a read-only [`Plan`], then its execution.
+//! From files to a member that is ready to run: a read-only [`RecoveryPlan`], then its execution.
 
 mod alarm_history;
 mod bootstrap;
@@ -23,17 +23,17 @@ pub use self::bump::Bump;
 pub use self::cluster_entries::ClusterEntries;
 use self::cluster_entries::{CHUNK_BYTES, for_each_chunk};
 pub use self::forced::ForceAlone;
-use self::forced::Survivor;
-pub use self::plan::{DbSource, Findings, Plan, check_received};
-pub use self::reading::Reading;
+use self::forced::ForcedMember;
+pub use self::plan::{DbSource, RecoveryPlan, StartFindings, check_received};
+pub use self::reading::MemberContents;
 pub use self::replay::Replay;
-pub use self::resumed::Resumed;
-pub use self::torn_tail::{BeforeTear, ProofOfSync};
-use crate::apply::machine::{Circumstances, Machine, Outcome};
+pub use self::resumed::ResumedMember;
+pub use self::torn_tail::{BeforeTornTail, ProofOfSync};
+use crate::apply::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use crate::raft::Restart;
 use crate::{
-    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, RequestsStage, Settings, SharedState,
-    SimpleTokens, WalWriter,
+    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, RequestsStage, SharedState, SimpleTokens,
+    StageSettings, WalWriter,
 };
 
 /// The parts of a member, ready for a [`Scheduler`](crate::Scheduler).
@@ -48,7 +48,7 @@ pub struct Stages {
 
 /// Choices for one start.
 #[derive(Clone, Debug, Default)]
-pub struct Start {
+pub struct StartOptions {
     /// The source of all that is random in the member.
     pub seed: u64,
     /// The time of day. Request ids count up from it, so that they differ from those of earlier starts.
@@ -61,11 +61,11 @@ pub struct Start {
     pub defragment_free_bytes: Option<u64>,
 }
 
-impl Plan {
+impl RecoveryPlan {
     /// Repairs what the plan found, and applies every entry that is known to be committed.
-    pub fn execute(self, settings: &Settings, start: &Start) -> Result<Stages, FatalError> {
-        let Plan { findings, dir, scan, committer } = self;
-        let Findings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
+    pub fn execute(self, settings: &StageSettings, start: &StartOptions) -> Result<Stages, FatalError> {
+        let RecoveryPlan { findings, dir, scan, committer } = self;
+        let StartFindings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
         let (snaps, mut hard_state, mut seeds) =
             (dir.snaps(), scan.hard_state(), fastrand::Rng::with_seed(start.seed));
         cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
@@ -93,17 +93,17 @@ impl Plan {
             }
             _ => Committer::create(dir.disk().clone(), &snaps.db_path())?,
         };
-        let tables = &committer.committed().tables;
+        let reader = &committer.committed().reader;
         if start
             .defragment_free_bytes
-            .is_some_and(|threshold| tables.size_bytes() - tables.in_use_bytes() >= threshold)
+            .is_some_and(|threshold| reader.size_bytes() - reader.in_use_bytes() >= threshold)
         {
             committer.defragment()??;
         }
 
         let (base, tokens) = (committer.committed().clone(), SimpleTokens::new(settings.token_ttl));
         let term = wal.log().term(base.applied.index).unwrap_or_default();
-        let mut machine = Machine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;
+        let mut machine = StateMachine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;
         if let Some(alarms) = recalled_alarms {
             machine.alarms = Arc::new(alarms);
         }
@@ -116,10 +116,12 @@ impl Plan {
             if ForceAlone::may_lose_writes(&final_cluster, id) {
                 let cluster = Cluster::clone(&machine.cluster);
                 drop(machine);
-                let survivor = Survivor { id, cluster, committer: &committer, wal: &mut wal, hard_state };
-                force.leave_snapshot(survivor, &dir, settings)?;
+                let forced_member =
+                    ForcedMember { id, cluster, committer: &committer, wal: &mut wal, hard_state };
+                force.leave_snapshot(forced_member, &dir, settings)?;
                 drop((wal, committer));
-                return Plan::new(&dir, settings)?.execute(settings, &Start { force_alone: None, ..*start });
+                return RecoveryPlan::new(&dir, settings)?
+                    .execute(settings, &StartOptions { force_alone: None, ..*start });
             }
             ForceAlone::remove_learners(&final_cluster, id, &mut wal, &mut hard_state)?;
             replay(wal.log(), hard_state.commit(), peers, &mut machine, &mut committer)?;
@@ -134,7 +136,7 @@ impl Plan {
         })?;
         let restart = Restart {
             hard_state,
-            conf_state: machine.cluster.roster.conf_state(),
+            conf_state: machine.cluster.membership.conf_state(),
             terms: term_starts(log, applied),
             applied,
             unapplied,
@@ -157,14 +159,14 @@ fn replay(
     log: &Log,
     last: u64,
     peers: Option<&PeerPrograms>,
-    machine: &mut Machine,
+    machine: &mut StateMachine,
     committer: &mut Committer,
 ) -> Result<(), FatalError> {
-    let circumstances = Circumstances { peers, ..Circumstances::default() };
+    let context = ApplyContext { peers, ..ApplyContext::default() };
     let mut awaits_peers = false;
     while machine.index < last && !awaits_peers {
         for entry in log.entries(machine.index + 1..last + 1, CHUNK_BYTES)? {
-            awaits_peers = matches!(machine.apply(&entry, circumstances)?, Outcome::AwaitsPeers);
+            awaits_peers = matches!(machine.apply(&entry, context)?, ApplyOutcome::AwaitsPeers);
             if awaits_peers {
                 break;
             }

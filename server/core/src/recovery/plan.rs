@@ -6,19 +6,19 @@
 use std::path::{Path, PathBuf};
 
 use retcd_disk::Disk;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store;
 use retcd_formats::{ClusterId, EtcdVersion, MemberId, raftpb, walpb};
-use retcd_mvcc::{Committed, Committer, Tables};
+use retcd_mvcc::{Committed, Committer, DbReader};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
 use super::cluster_entries::{ClusterEntries, V2Store};
-use super::{BeforeTear, first_start};
-use crate::{Cluster, DataDir, FatalError, Identity, Settings, Unusable};
+use super::{BeforeTornTail, first_start};
+use crate::{Cluster, DataDir, FatalError, Identity, StageSettings, Unusable};
 
 /// What a data dir holds, and what starting on it would take.
-pub struct Findings {
+pub struct StartFindings {
     pub identity: Identity,
     /// The cluster as it will be once the whole log is applied, including uncommitted entries.
     pub final_cluster: Cluster,
@@ -26,7 +26,7 @@ pub struct Findings {
     /// Whether the db's membership rows will be rewritten from the snapshot and the log.
     pub has_stale_members: bool,
     /// Whether a first start was cut short before the member took any part in its cluster.
-    pub is_unbegun: bool,
+    pub has_never_participated: bool,
     pub db: DbSource,
     /// The cluster as of the db's last entry.
     pub(super) cluster: Cluster,
@@ -46,43 +46,48 @@ pub enum DbSource {
     Rebuilt,
 }
 
-/// The [`Findings`] on a dir, together with the locks that keep them true.
-pub struct Plan {
-    pub findings: Findings,
+/// The [`StartFindings`] on a dir, together with the locks that keep them true.
+pub struct RecoveryPlan {
+    pub findings: StartFindings,
     pub(super) dir: DataDir,
     pub(super) scan: Scan,
     pub(super) committer: Option<Committer>,
 }
 
-impl Plan {
+impl RecoveryPlan {
     /// Takes both of etcd's locks, in etcd's order.
-    pub fn new(dir: &DataDir, settings: &Settings) -> Result<Plan, FatalError> {
+    pub fn new(dir: &DataDir, settings: &StageSettings) -> Result<RecoveryPlan, FatalError> {
         let db = dir.snaps().db_path();
         let committer =
             if first_start::has_db(dir)? { Some(Committer::open(dir.disk().clone(), &db)?) } else { None };
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
         let in_place = committer.as_ref().map(|committer| &**committer.committed());
-        let findings = Findings::for_start(dir, in_place, &scan, settings)?;
-        Ok(Plan { findings, dir: dir.clone(), scan, committer })
+        let findings = StartFindings::for_start(dir, in_place, &scan, settings)?;
+        Ok(RecoveryPlan { findings, dir: dir.clone(), scan, committer })
     }
 }
 
-impl Findings {
+impl StartFindings {
     /// Reads a dir without taking a lock. Beside a running server the files may be caught mid-write.
-    pub fn inspect(dir: &DataDir, settings: &Settings) -> Result<Findings, FatalError> {
+    pub fn inspect(dir: &DataDir, settings: &StageSettings) -> Result<StartFindings, FatalError> {
         let committed = first_start::inspect_db(dir)?;
-        Findings::for_start(dir, committed.as_ref(), &Scan::read(dir.disk().clone(), dir.wal())?, settings)
+        StartFindings::for_start(
+            dir,
+            committed.as_ref(),
+            &Scan::read(dir.disk().clone(), dir.wal())?,
+            settings,
+        )
     }
 
-    /// Like [`Findings::new`], but also refuses a dir that may have lost data. A start must do that, whereas
-    /// a tool that only reads shows whatever is left.
+    /// Like [`StartFindings::new`], but also refuses a dir that may have lost data. A start must do that,
+    /// whereas a tool that only reads shows whatever is left.
     fn for_start(
         dir: &DataDir,
         in_place: Option<&Committed>,
         scan: &Scan,
-        settings: &Settings,
-    ) -> Result<Findings, FatalError> {
-        let findings = Findings::new(dir, in_place, scan, settings)?;
+        settings: &StageSettings,
+    ) -> Result<StartFindings, FatalError> {
+        let findings = StartFindings::new(dir, in_place, scan, settings)?;
         if !matches!(findings.db, DbSource::Received(_)) {
             first_start::require_no_lost_data(
                 dir,
@@ -100,14 +105,14 @@ impl Findings {
         dir: &DataDir,
         in_place: Option<&Committed>,
         scan: &Scan,
-        settings: &Settings,
-    ) -> Result<Findings, FatalError> {
+        settings: &StageSettings,
+    ) -> Result<StartFindings, FatalError> {
         let newest = scan.snapshots().iter().map(|record| record.index()).max().unwrap_or(0);
         let (source, received) = choose_db(dir, in_place, newest)?;
         let db = received.as_ref().or(in_place);
         let applied = db.map_or(0, |db| db.applied.index);
         let stored = match db {
-            Some(db) => load_cluster(&db.tables, applied)?,
+            Some(db) => load_cluster(&db.reader, applied)?,
             None => Cluster::empty(),
         };
 
@@ -133,7 +138,7 @@ impl Findings {
         let identity =
             Identity { cluster: ClusterId(metadata.cluster_id()), member: MemberId(metadata.node_id()) };
         if let Some(tail) = scan.torn_tail() {
-            let before = BeforeTear {
+            let before = BeforeTornTail {
                 member: identity.member,
                 last_index: log.last_index(),
                 term: scan.hard_state().term(),
@@ -150,12 +155,12 @@ impl Findings {
                 return Err(hole.into());
             }
         }
-        Ok(Findings {
+        Ok(StartFindings {
             identity,
             final_cluster,
             torn_tail: scan.torn_tail().cloned(),
-            has_stale_members: cluster.roster.members != stored.roster.members,
-            is_unbegun: first_start::is_unbegun(scan, db)?,
+            has_stale_members: cluster.membership.members != stored.membership.members,
+            has_never_participated: first_start::has_never_participated(scan, db)?,
             db: source,
             cluster,
             snapshot,
@@ -182,7 +187,7 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
             Unusable::DbAheadOfSnapshot { db: path.to_owned(), applied: db.applied.index, index }.into()
         );
     }
-    let stored = load_cluster(&db.tables, db.applied.index)?;
+    let stored = load_cluster(&db.reader, db.applied.index)?;
     stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
     Ok(())
 }
@@ -246,15 +251,15 @@ fn choose_snapshot(
 }
 
 /// Reads the cluster from a db, after checking that the db is etcd's, and of a known storage version.
-pub(super) fn load_cluster(tables: &Tables, applied: u64) -> Result<Cluster, FatalError> {
+pub(super) fn load_cluster(reader: &DbReader, applied: u64) -> Result<Cluster, FatalError> {
     // A db that has applied nothing may have been caught before etcd made its buckets.
-    if !tables.has(Bucket::Key)? && (applied > 0 || tables.has_foreign_buckets()?) {
+    if !reader.has(EtcdBucket::Key)? && (applied > 0 || reader.has_foreign_buckets()?) {
         return Err(
-            Unusable::MissingBucket { db: tables.path().to_owned(), bucket: Bucket::Key.name() }.into()
+            Unusable::MissingBucket { db: reader.path().to_owned(), bucket: EtcdBucket::Key.name() }.into()
         );
     }
-    if let Some(version) = tables.get(schema::STORAGE_VERSION, schema::parse_text)? {
+    if let Some(version) = reader.get(schema::STORAGE_VERSION, schema::parse_text)? {
         Cluster::require_known(version)?;
     }
-    Ok(Cluster::load(tables, EtcdVersion::OLDEST)?)
+    Ok(Cluster::load(reader, EtcdVersion::OLDEST)?)
 }

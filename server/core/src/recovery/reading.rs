@@ -8,10 +8,10 @@ use retcd_wal::Scan;
 
 use super::cluster_entries::for_each_chunk;
 use super::first_start;
-use crate::{Cluster, DataDir, DbSource, FatalError, Findings, Replay, Settings};
+use crate::{Cluster, DataDir, DbSource, FatalError, Replay, StageSettings, StartFindings};
 
 /// A member's db with its log applied. After a crash the db alone lacks the last acknowledged writes.
-pub struct Reading {
+pub struct MemberContents {
     pub offline_store: OfflineStore,
     pub cluster: Cluster,
     /// How many entries at the end of the log were left out, because only a quorum can tell whether they are
@@ -19,13 +19,13 @@ pub struct Reading {
     pub undecided_entries: u64,
 }
 
-impl Reading {
-    pub fn of(dir: &DataDir, settings: &Settings) -> Result<Reading, FatalError> {
+impl MemberContents {
+    pub fn of(dir: &DataDir, settings: &StageSettings) -> Result<MemberContents, FatalError> {
         let disk = dir.disk();
         let in_place = first_start::inspect_db(dir)?;
         let scan = Scan::read(disk.clone(), dir.wal())?;
-        let Findings { identity, db, cluster, final_cluster, log, .. } =
-            Findings::new(dir, in_place.as_ref(), &scan, settings)?;
+        let StartFindings { identity, db, cluster, final_cluster, log, .. } =
+            StartFindings::new(dir, in_place.as_ref(), &scan, settings)?;
         let base = match (db, in_place) {
             (DbSource::InPlace, Some(committed)) => Arc::new(committed),
             (DbSource::Received(path), _) => Arc::new(Committed::inspect(&**disk, &path)?),
@@ -33,7 +33,7 @@ impl Reading {
         };
 
         // A sole voter commits its whole log as soon as it starts.
-        let is_alone = |cluster: &Cluster| cluster.roster.conf_state().voters == [identity.member.0];
+        let is_alone = |cluster: &Cluster| cluster.membership.conf_state().voters == [identity.member.0];
         let applied = base.applied.index;
         let last = if is_alone(&cluster) && is_alone(&final_cluster) {
             log.last_index()
@@ -42,7 +42,11 @@ impl Reading {
         };
         let undecided_entries = log.last_index().saturating_sub(last);
         if last <= applied {
-            return Ok(Reading { offline_store: OfflineStore::new(base, None)?, cluster, undecided_entries });
+            return Ok(MemberContents {
+                offline_store: OfflineStore::new(base, None)?,
+                cluster,
+                undecided_entries,
+            });
         }
 
         let mut replay = Replay::new(base, cluster, settings)?;
@@ -50,6 +54,6 @@ impl Reading {
             entries.iter().try_for_each(|entry| replay.apply(entry))
         })?;
         let (offline_store, cluster) = replay.finish()?;
-        Ok(Reading { offline_store, cluster, undecided_entries })
+        Ok(MemberContents { offline_store, cluster, undecided_entries })
     }
 }

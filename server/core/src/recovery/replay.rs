@@ -5,23 +5,28 @@ use std::sync::Arc;
 
 use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
-use retcd_mvcc::{Committed, Committer, Edits, OfflineStore, Tables};
+use retcd_mvcc::{Committed, Committer, DbReader, Edits, OfflineStore};
 
-use crate::apply::machine::{Circumstances, Machine};
-use crate::{Alarms, Auth, Cluster, Contested, FatalError, PeerPrograms, Settings, SimpleTokens};
+use crate::apply::machine::{ApplyContext, StateMachine};
+use crate::{Alarms, AuthStore, Cluster, Contested, FatalError, PeerPrograms, SimpleTokens, StageSettings};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.
 pub struct Replay {
     base: Arc<Committed>,
-    machine: Machine,
+    machine: StateMachine,
 }
 
 impl Replay {
     /// `cluster` must be the cluster as of the db's last entry. The db's own rows may be stale.
-    pub fn new(base: Arc<Committed>, cluster: Cluster, settings: &Settings) -> Result<Replay, FatalError> {
+    pub fn new(
+        base: Arc<Committed>,
+        cluster: Cluster,
+        settings: &StageSettings,
+    ) -> Result<Replay, FatalError> {
         let term = base.applied.term.unwrap_or(0);
         let tokens = SimpleTokens::new(settings.token_ttl);
-        let machine = Machine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;
+        let machine =
+            StateMachine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;
         Ok(Replay { base, machine })
     }
 
@@ -31,19 +36,18 @@ impl Replay {
     }
 
     /// Fails if a member could not load the db's members, users, roles or alarms.
-    pub fn check_tables(tables: &Tables) -> Result<(), FatalError> {
-        Cluster::load(tables, retcd_formats::EtcdVersion::OLDEST)?;
-        Auth::load(tables, &mut Edits::default())?;
-        Alarms::load(tables)?;
+    pub fn check_tables(reader: &DbReader) -> Result<(), FatalError> {
+        Cluster::load(reader, retcd_formats::EtcdVersion::OLDEST)?;
+        AuthStore::load(reader, &mut Edits::default())?;
+        Alarms::load(reader)?;
         Ok(())
     }
 
     /// Applies `entry`, which must be the next. A contested entry is decided as in a cluster of only retcd
     /// members, which need not be how it went: see [`Replay::contested`].
     pub fn apply(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
-        let circumstances =
-            Circumstances { peers: Some(&PeerPrograms::default()), ..Circumstances::default() };
-        self.machine.apply(entry, circumstances)?;
+        let context = ApplyContext { peers: Some(&PeerPrograms::default()), ..ApplyContext::default() };
+        self.machine.apply(entry, context)?;
         Ok(())
     }
 
@@ -66,7 +70,7 @@ impl Replay {
     }
 }
 
-pub(super) fn commit(machine: &mut Machine, committer: &mut Committer) -> Result<(), FatalError> {
+pub(super) fn commit(machine: &mut StateMachine, committer: &mut Committer) -> Result<(), FatalError> {
     committer.stage(machine.seal());
     committer.commit(0)?;
     machine.store.rebase(committer.committed().clone());

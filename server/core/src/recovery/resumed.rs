@@ -6,10 +6,10 @@ use retcd_formats::{schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 
 use super::bootstrap::create_log;
-use crate::{Cluster, DataDir, FatalError, Identity, Settings};
+use crate::{Cluster, DataDir, FatalError, Identity, StageSettings};
 
 /// What a member knows besides its db.
-pub struct Resumed {
+pub struct ResumedMember {
     pub identity: Identity,
     /// The cluster as of the db's last entry.
     pub cluster: Cluster,
@@ -20,7 +20,7 @@ pub struct Resumed {
     pub entries: Vec<Entry>,
 }
 
-impl Resumed {
+impl ResumedMember {
     /// Writes the snapshot and the log into a dir that holds only the db. The dir then looks like that of a
     /// follower which has installed a snapshot. `edits` are made to the db too.
     pub fn write_around(
@@ -28,15 +28,15 @@ impl Resumed {
         committer: Committer,
         mut edits: Edits,
         dir: &DataDir,
-        settings: &Settings,
+        settings: &StageSettings,
     ) -> Result<(), FatalError> {
-        let Resumed { identity, cluster, entry_term, hard_state, entries } = self;
+        let ResumedMember { identity, cluster, entry_term, hard_state, entries } = self;
         let db = committer.committed();
         let stores_raft_state = cluster.effective_version().stores_raft_state();
         let index = Some(db.applied.index);
         let term = Some(entry_term);
-        let conf_state = cluster.roster.conf_state();
-        cluster.save_over(&Cluster::load(&db.tables, cluster.assumed)?, &mut edits);
+        let conf_state = cluster.membership.conf_state();
+        cluster.save_over(&Cluster::load(&db.reader, cluster.assumed)?, &mut edits);
         if stores_raft_state {
             edits.set(schema::TERM, entry_term.to_be_bytes());
         }

@@ -17,7 +17,7 @@ use retcd_wal::TornTail;
 use crate::Cluster;
 
 /// What is known of a member whose log has a torn tail.
-pub struct BeforeTear<'a> {
+pub struct BeforeTornTail<'a> {
     pub member: MemberId,
     /// The last entry before the tear.
     pub last_index: u64,
@@ -36,7 +36,7 @@ pub enum ProofOfSync {
     Term(u64),
 }
 
-impl BeforeTear<'_> {
+impl BeforeTornTail<'_> {
     /// Returns the proof that the torn part had been synced, or `None` if a power cut may explain it.
     pub fn proof_of_sync(&self, tail: &TornTail) -> Option<ProofOfSync> {
         if !self.is_sole_voter() {
@@ -60,7 +60,7 @@ impl BeforeTear<'_> {
     }
 
     fn is_sole_voter(&self) -> bool {
-        let voters = |cluster: &Cluster| cluster.roster.conf_state().voters;
+        let voters = |cluster: &Cluster| cluster.membership.conf_state().voters;
         let had_no_other_voter = voters(self.applied_cluster).iter().all(|voter| *voter == self.member.0);
         had_no_other_voter && voters(self.final_cluster) == [self.member.0]
     }

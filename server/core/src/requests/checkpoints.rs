@@ -15,7 +15,7 @@ use retcd_formats::{LeaseId, Refusal};
 
 use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
-use crate::{Change, Settings, SharedState};
+use crate::{LoggedChange, SharedState, StageSettings};
 
 const LEASES_PER_ENTRY: usize = 1000;
 
@@ -46,7 +46,7 @@ struct CheckpointEntry {
 }
 
 impl Checkpoints {
-    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> Checkpoints {
+    pub fn new(shared: Arc<SharedState>, settings: &StageSettings) -> Checkpoints {
         let interval = settings.lease_checkpoint_interval;
         Checkpoints {
             shared,
@@ -131,13 +131,13 @@ impl CheckpointPass {
 }
 
 /// The change that removes a lease's checkpoint, so that the next leader gives it its whole TTL.
-pub(super) fn clear(lease: LeaseId) -> Change {
+pub(super) fn clear(lease: LeaseId) -> LoggedChange {
     change(&BTreeMap::from([(lease, 0)]))
 }
 
-fn change(remaining_secs: &BTreeMap<LeaseId, i64>) -> Change {
+fn change(remaining_secs: &BTreeMap<LeaseId, i64>) -> LoggedChange {
     let checkpoint =
         |(lease, &remaining_ttl): (&LeaseId, &i64)| LeaseCheckpoint { id: lease.0, remaining_ttl };
     let checkpoints = remaining_secs.iter().map(checkpoint).collect();
-    Change::Store(Store::LeaseCheckpoint(LeaseCheckpoints { checkpoints }))
+    LoggedChange::Store(Store::LeaseCheckpoint(LeaseCheckpoints { checkpoints }))
 }

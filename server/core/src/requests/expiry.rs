@@ -13,7 +13,7 @@ use retcd_formats::logpb::logged_request::Store;
 
 use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
-use crate::{Change, Counter, Notice, Outbox, SharedState};
+use crate::{Counter, LoggedChange, Notice, Outbox, SharedState};
 
 /// Leases are revoked in batches of this size, so that clients' writes get into the log between them.
 const BATCH_LEASES_MAX: usize = 500;
@@ -55,7 +55,7 @@ impl Expiry {
             return;
         }
         for lease in state.leases.expired(now, BATCH_LEASES_MAX) {
-            let revocation = Change::Store(Store::LeaseRevoke(LeaseRevokeRequest { id: lease.0 }));
+            let revocation = LoggedChange::Store(Store::LeaseRevoke(LeaseRevokeRequest { id: lease.0 }));
             self.batch.push_back(proposals.submit_as_leader(revocation, term, now));
         }
     }

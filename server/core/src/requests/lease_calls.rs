@@ -12,13 +12,13 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::{LeaseTimeToLiveResponse, ResponseHeader};
 use retcd_formats::{LeaseId, Refusal};
-use retcd_mvcc::Renewal;
+use retcd_mvcc::RenewalOutcome;
 
 use super::checkpoints::{self, Checkpoints};
 use super::proposals::{Proposals, take_outcome};
 use super::reads::Reads;
 use super::{Responder, WriteOutcome};
-use crate::{Settings, SharedState, State};
+use crate::{AppliedState, SharedState, StageSettings};
 
 pub(crate) enum LeaseQuestion {
     /// The answer is the lease's TTL in seconds.
@@ -52,7 +52,7 @@ struct LeaseCall {
 }
 
 impl LeaseCalls {
-    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> LeaseCalls {
+    pub fn new(shared: Arc<SharedState>, settings: &StageSettings) -> LeaseCalls {
         LeaseCalls {
             shared,
             timeout: settings.request_timeout(),
@@ -130,17 +130,17 @@ impl LeaseCalls {
         let answer = match state.leases.renew(call.lease, now) {
             // A checkpoint that was logged after an answered renewal would cut the lease short at the next
             // election. The renewal is made again once the checkpoint has its outcome.
-            Renewal::Renewed { .. } if checkpoints.is_under_way(call.lease) => None,
-            Renewal::Renewed { ttl_secs } => Some(Ok(ttl_secs)),
-            Renewal::Checkpointed => {
+            RenewalOutcome::Renewed { .. } if checkpoints.is_under_way(call.lease) => None,
+            RenewalOutcome::Renewed { ttl_secs } => Some(Ok(ttl_secs)),
+            RenewalOutcome::Checkpointed => {
                 call.clearing =
                     Some(proposals.submit_as_leader(checkpoints::clear(call.lease), call.term, now));
                 None
             }
             // The client may be told that the lease is gone only once its revocation has been applied.
-            Renewal::Expired => None,
-            Renewal::NotFound => Some(Err(Refusal::LeaseNotFound)),
-            Renewal::NotLeader => Some(Err(Refusal::NotLeader)),
+            RenewalOutcome::Expired => None,
+            RenewalOutcome::NotFound => Some(Err(Refusal::LeaseNotFound)),
+            RenewalOutcome::NotLeader => Some(Err(Refusal::NotLeader)),
         };
         match answer {
             Some(answer) => _ = responder.send(answer),
@@ -169,7 +169,7 @@ pub(crate) fn index_needed_to_renew(shared: &SharedState, lease: LeaseId, read_i
 }
 
 fn time_to_live(
-    state: &State,
+    state: &AppliedState,
     lease: LeaseId,
     with_keys: bool,
     now: Duration,

@@ -27,7 +27,7 @@ use self::proposals::Proposals;
 pub use self::proposals::WriteOutcome;
 use self::reads::Reads;
 use self::room::RoomWaiters;
-use crate::{FatalError, Outbox, Proposal, Settings, SharedState, Stage};
+use crate::{FatalError, Outbox, Proposal, SharedState, Stage, StageSettings};
 
 /// How often the stage looks for calls that have timed out and for leases that have expired.
 const TICK: Duration = Duration::from_millis(100);
@@ -110,7 +110,7 @@ impl Stage for RequestsStage {
 }
 
 impl RequestsStage {
-    pub(crate) fn new(shared: Arc<SharedState>, settings: &Settings) -> RequestsStage {
+    pub(crate) fn new(shared: Arc<SharedState>, settings: &StageSettings) -> RequestsStage {
         RequestsStage {
             proposals: Proposals::new(Arc::clone(&shared), settings),
             reads: Reads::new(Arc::clone(&shared), settings),

@@ -12,7 +12,7 @@ use futures_channel::oneshot;
 use retcd_formats::Refusal;
 use retcd_mvcc::WriteAnswer;
 
-use crate::{Change, Counter, Notice, Outbox, Proposal, RaftInput, Settings, SharedState};
+use crate::{Counter, LoggedChange, Notice, Outbox, Proposal, RaftInput, SharedState, StageSettings};
 
 /// How many bytes of proposals may wait for a leader to be elected.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -52,7 +52,7 @@ impl WriteOutcome {
 }
 
 impl Proposals {
-    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> Proposals {
+    pub fn new(shared: Arc<SharedState>, settings: &StageSettings) -> Proposals {
         Proposals {
             shared,
             timeout: settings.request_timeout(),
@@ -80,7 +80,7 @@ impl Proposals {
     /// Submits a decision of this stage, which only the leader of `term` may take.
     pub fn submit_as_leader(
         &mut self,
-        change: Change,
+        change: LoggedChange,
         term: u64,
         now: Duration,
     ) -> oneshot::Receiver<WriteOutcome> {

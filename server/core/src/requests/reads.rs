@@ -12,7 +12,7 @@ use futures_channel::oneshot;
 use retcd_formats::Refusal;
 
 use super::Responder;
-use crate::{Counter, Notice, Outbox, RaftInput, Settings, SharedState};
+use crate::{Counter, Notice, Outbox, RaftInput, SharedState, StageSettings};
 
 /// How long to wait before repeating a ReadIndex request. Raft drops one silently while there is no leader, and
 /// the network can lose it.
@@ -56,7 +56,7 @@ struct ConfirmedRead {
 }
 
 impl Reads {
-    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> Reads {
+    pub fn new(shared: Arc<SharedState>, settings: &StageSettings) -> Reads {
         let timeout = settings.request_timeout();
         Reads { shared, timeout, round: None, next_round: Vec::new(), confirmed: Vec::new() }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 
 use crate::quota::Room;
-use crate::{Quota, Settings, SharedState};
+use crate::{Quota, SharedState, StageSettings};
 
 pub(super) struct RoomWaiters {
     shared: Arc<SharedState>,
@@ -23,7 +23,7 @@ struct RoomWaiter {
 }
 
 impl RoomWaiters {
-    pub fn new(shared: Arc<SharedState>, settings: &Settings) -> RoomWaiters {
+    pub fn new(shared: Arc<SharedState>, settings: &StageSettings) -> RoomWaiters {
         RoomWaiters {
             shared,
             quota: settings.quota,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{FatalError, Notice, RaftInput, Settings, StageName};
-use retcd_disk::{Fault, SimDisk};
+use retcd_core::{FatalError, Notice, RaftInput, StageName, StageSettings};
+use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::{EntryType, Message, MessageType};
@@ -40,8 +40,8 @@ struct Cluster {
     snapshots_delivered: usize,
 }
 
-fn settings() -> Settings {
-    Settings { snapshot_entries: 10, catch_up_entries: 2, ..crate::crashes::settings() }
+fn settings() -> StageSettings {
+    StageSettings { snapshot_entries: 10, catch_up_entries: 2, ..crate::crashes::settings() }
 }
 
 impl Cluster {
@@ -75,7 +75,7 @@ impl Cluster {
         if self.has_faults {
             // Often soon, so that it falls into the snapshot that the member is about to get.
             let changes = if self.rng.bool() { 70 } else { 400 };
-            host.disk.fail_after(self.rng.u64(..changes), Fault::PowerCut);
+            host.disk.fail_after(self.rng.u64(..changes), DiskFault::PowerCut);
         }
         let started = Rig::start_as(
             n as u64 + 1,
@@ -113,7 +113,7 @@ impl Cluster {
                 let mut bytes = vec![0; db.size_bytes() as usize];
                 db.tx()
                     .read_copy_at(&mut bytes, 0)
-                    .map_err(|error| (n, retcd_mvcc::Fault::from(error).into()))?;
+                    .map_err(|error| (n, retcd_mvcc::StoreFault::from(error).into()))?;
                 self.network.push(Packet { message: *message, db: Some(bytes) });
             }
         }
@@ -162,17 +162,17 @@ impl Cluster {
 
     /// Their hash, once all are up and have applied all that their leader has committed.
     fn agreed_hash(&self) -> Option<u32> {
-        let boards: Vec<_> =
+        let shared_states: Vec<_> =
             self.hosts.iter().map(|host| Some(host.rig.as_ref()?.member.shared())).collect::<Option<_>>()?;
-        let leader = boards.iter().find(|shared| shared.is_leader())?;
-        if !boards
+        let leader = shared_states.iter().find(|shared| shared.is_leader())?;
+        if !shared_states
             .iter()
             .all(|shared| shared.term() == leader.term() && shared.state().applied == leader.commit())
         {
             return None;
         }
         let hashes: Vec<_> =
-            boards.iter().map(|shared| shared.state().view.hash_kv(0).unwrap().hash).collect();
+            shared_states.iter().map(|shared| shared.state().view.hash_kv(0).unwrap().hash).collect();
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
         Some(hashes[0])
     }
@@ -215,7 +215,7 @@ fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots(
 
 #[test]
 fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
-    let mut rig = Rig::start_as(1, 3, &simulated_dir(&SimDisk::new()), &Settings::default(), 0).unwrap();
+    let mut rig = Rig::start_as(1, 3, &simulated_dir(&SimDisk::new()), &StageSettings::default(), 0).unwrap();
     let mut append = |term, after: (u64, u64), data: Vec<bytes::Bytes>| {
         let entry = |(data, index)| Dialect::Google.entry(EntryType::EntryNormal, term, index, data);
         let entries = data.into_iter().zip(after.0 + 1..).map(entry).collect();
@@ -242,7 +242,7 @@ fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
 
 #[test]
 fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
-    let (dir, settings) = (simulated_dir(&SimDisk::new()), Settings::default());
+    let (dir, settings) = (simulated_dir(&SimDisk::new()), StageSettings::default());
     let mut source = Rig::start_as(2, 3, &simulated_dir(&SimDisk::new()), &settings, 0).unwrap();
     let mut rig = Rig::start_as(1, 3, &dir, &settings, 0).unwrap();
     let message = |kind: MessageType, to| Message {
@@ -290,7 +290,7 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
 /// As when the other of two members hands over its leadership while it is being removed.
 #[test]
 fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
-    let mut rig = Rig::start_as(1, 1, &simulated_dir(&SimDisk::new()), &Settings::default(), 0).unwrap();
+    let mut rig = Rig::start_as(1, 1, &simulated_dir(&SimDisk::new()), &StageSettings::default(), 0).unwrap();
     let message = |kind: MessageType| Message {
         r#type: Some(kind.into()),
         from: Some(2),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prost::Message;
-use retcd_core::{ApplyInput, Proposal, RaftInput, Settings, StageName};
+use retcd_core::{ApplyInput, Proposal, RaftInput, StageName, StageSettings};
 use retcd_disk::SimDisk;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmRequest, PutRequest, RequestOp, TxnRequest};
@@ -17,7 +17,7 @@ const PEER: MemberId = MemberId(2);
 
 /// A sole voter of 3.6 under NOSPACE, with a learner that has not been heard from.
 fn under_an_alarm(disk: &SimDisk) -> Rig {
-    let mut rig = Rig::start(&simulated_dir(disk), &Settings::default(), 0).unwrap();
+    let mut rig = Rig::start(&simulated_dir(disk), &StageSettings::default(), 0).unwrap();
     rig.propose_version(EtcdVersion::V3_6);
     change_members(&mut rig, MemberChange::Add(Member { id: PEER, is_learner: true, ..Member::default() }));
     rig.propose(Store::Alarm(AlarmRequest { action: 1, member_id: 1, alarm: 1 }));
@@ -76,7 +76,7 @@ fn a_peer_that_stays_away_holds_apply_up_only_once_and_briefly() {
     let mut rig = under_an_alarm(&SimDisk::new());
     rig.propose(nested_put());
     rig.member.settle(rig.now).unwrap();
-    rig.now += 2 * Settings::default().election_timeout() + Duration::from_millis(50);
+    rig.now += 2 * StageSettings::default().election_timeout() + Duration::from_millis(50);
     rig.member.settle(rig.now).unwrap();
     rig.propose(nested_put());
     rig.member.settle(rig.now).unwrap();
@@ -100,7 +100,7 @@ fn the_outcome_is_in_the_db_before_anyone_sees_it() {
 
     drop(rig);
     disk.crash(1);
-    let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
+    let mut rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 1).unwrap();
     hear_of(&mut rig, etcd(18));
     rig.member.settle(rig.now).unwrap();
     assert_eq!(rig.everything().count, 1);
@@ -115,7 +115,7 @@ fn a_start_leaves_a_contested_entry_for_when_the_peers_are_known() {
     // The log now says that the entry is committed.
     rig.stop();
 
-    let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
+    let mut rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 1).unwrap();
     assert_eq!(rig.everything().count, 0);
     hear_of(&mut rig, etcd(5));
     rig.member.settle(rig.now).unwrap();
@@ -128,7 +128,7 @@ fn a_learner_whose_flag_an_update_has_cleared_never_counts_as_a_voter() {
         [(EtcdVersion::V3_5, false), (EtcdVersion::V3_6, false), (EtcdVersion::V3_6, true)]
     {
         let disk = SimDisk::new();
-        let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 0).unwrap();
+        let mut rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 0).unwrap();
         rig.propose_version(version);
         hear_of(&mut rig, Program::Etcd(version.release(5)));
         change_members(
@@ -145,9 +145,13 @@ fn a_learner_whose_flag_an_update_has_cleared_never_counts_as_a_voter() {
             drop(rig);
         }
 
-        let rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
-        let roster = rig.member.shared().state().cluster.roster.clone();
-        assert_eq!((roster.learners, roster.members[&PEER].is_learner), ([PEER].into(), false), "{version}");
+        let rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 1).unwrap();
+        let membership = rig.member.shared().state().cluster.membership.clone();
+        assert_eq!(
+            (membership.learners, membership.members[&PEER].is_learner),
+            ([PEER].into(), false),
+            "{version}"
+        );
         assert!(rig.member.shared().is_leader());
     }
 }

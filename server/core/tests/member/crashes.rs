@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{ApplyInput, FatalError, Request, Settings, StageName};
-use retcd_disk::{Fault, SimDisk};
+use retcd_core::{ApplyInput, BackendRequest, FatalError, StageName, StageSettings};
+use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::{CompactionRequest, LeaseGrantRequest};
 use retcd_formats::logpb::logged_request::Store;
@@ -14,17 +14,17 @@ use retcd_testkit::for_seeds;
 use crate::rig::{Rig, put, simulated_dir};
 
 /// Small enough that a short run cuts segments, takes snapshots and purges.
-pub fn settings() -> Settings {
-    Settings {
+pub fn settings() -> StageSettings {
+    StageSettings {
         wal_segment_bytes: 16 << 10,
         wal_files_max: 2,
         snap_files_max: 2,
         snapshot_entries: 25,
         snapshot_gap: Duration::ZERO,
         catch_up_entries: 5,
-        sweep_rows_max: 10,
+        compaction_rows_max: 10,
         defragment_piece_bytes: 4 << 10,
-        ..Settings::default()
+        ..StageSettings::default()
     }
 }
 
@@ -53,9 +53,10 @@ fn run(
                 let revision = rig.member.shared().state().view.revision();
                 rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
             }
-            13 if rng.u8(..4) == 0 => {
-                rig.member.scheduler.post_to_apply(ApplyInput::Request(Request::Defragment(Box::new(drop))))
-            }
+            13 if rng.u8(..4) == 0 => rig
+                .member
+                .scheduler
+                .post_to_apply(ApplyInput::Request(BackendRequest::Defragment(Box::new(drop)))),
             13..16 => rig.now += Duration::from_millis(rng.u64(..80)),
             _ => _ = rig.member.step(StageName::ALL[rng.usize(..StageName::ALL.len())], rig.now)?,
         }
@@ -70,7 +71,7 @@ fn live_through_crashes(mut rng: Rng) -> SimDisk {
     let (disk, mut answered) = (SimDisk::new(), BTreeSet::new());
     let version = EtcdVersion::ALL[rng.usize(..4)];
     for _ in 0..4 {
-        disk.fail_after(rng.u64(..250), Fault::PowerCut);
+        disk.fail_after(rng.u64(..250), DiskFault::PowerCut);
         let ended = run(&disk, &mut rng, version, &mut answered);
         assert!(ended.as_ref().err().is_none_or(|fatal| fatal.to_string().contains("power")), "{ended:?}");
         disk.crash(rng.u64(..));
@@ -115,7 +116,7 @@ fn old_segments_and_snap_files_are_purged() {
 #[test]
 fn a_defragmentation_that_fills_the_disk_leaves_the_old_db_serving() {
     let disk = SimDisk::new();
-    let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 0).unwrap();
+    let mut rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 0).unwrap();
     rig.propose(put("before", "v"));
     rig.member.settle(rig.now).unwrap();
     rig.now += Duration::from_secs(1);
@@ -123,9 +124,9 @@ fn a_defragmentation_that_fills_the_disk_leaves_the_old_db_serving() {
     let files: Vec<_> = disk.contents().into_keys().collect();
 
     let (reply, outcome) = std::sync::mpsc::channel();
-    let request = Request::Defragment(Box::new(move |result| reply.send(result).unwrap()));
+    let request = BackendRequest::Defragment(Box::new(move |result| reply.send(result).unwrap()));
     rig.member.scheduler.post_to_apply(ApplyInput::Request(request));
-    disk.fail_after(2, Fault::Error(std::io::ErrorKind::StorageFull));
+    disk.fail_after(2, DiskFault::Error(std::io::ErrorKind::StorageFull));
     rig.member.settle(rig.now).unwrap();
     assert!(outcome.try_recv().unwrap().is_err());
     assert!(disk.contents().into_keys().eq(files));
@@ -133,5 +134,8 @@ fn a_defragmentation_that_fills_the_disk_leaves_the_old_db_serving() {
     rig.propose(put("after", "v"));
     rig.member.settle(rig.now).unwrap();
     rig.stop();
-    assert_eq!(Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap().everything().count, 2);
+    assert_eq!(
+        Rig::start(&simulated_dir(&disk), &StageSettings::default(), 1).unwrap().everything().count,
+        2
+    );
 }

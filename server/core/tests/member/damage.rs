@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
-use retcd_core::{Proposal, RaftInput, Settings, StageName};
+use retcd_core::{Proposal, RaftInput, StageName, StageSettings};
 use retcd_disk::SimDisk;
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::EntryType;
@@ -18,7 +18,7 @@ use crate::rig::{Rig, real_dir, simulated_dir};
 fn assert_refused(name: &str, phrase: &str, harm: impl FnOnce(&Fixture) -> PathBuf) {
     let fixture = Fixture::unpack(name);
     let (culprit, before) = (harm(&fixture), tree_contents(&fixture.data_dir()));
-    let error = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), 0)
+    let error = Rig::start(&real_dir(&fixture.data_dir()), &StageSettings::default(), 0)
         .err()
         .expect("a refusal")
         .to_string();
@@ -88,8 +88,9 @@ fn a_part_of_a_dir_never_starts_as_an_empty_store() {
         fixture.db()
     });
     let fixture = Fixture::unpack("etcd-3.5");
-    let error =
-        Rig::start(&real_dir(&fixture.data_dir().join("member")), &Settings::default(), 0).err().unwrap();
+    let error = Rig::start(&real_dir(&fixture.data_dir().join("member")), &StageSettings::default(), 0)
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("give --data-dir the folder that holds `member`"), "{error}");
 }
 
@@ -97,14 +98,14 @@ fn a_part_of_a_dir_never_starts_as_an_empty_store() {
 fn a_dangling_link_to_the_log_is_not_taken_for_no_log() {
     let fixture = Fixture::unpack("etcd-3.7");
     std::os::unix::fs::symlink("/unmounted/wal", removed(fixture.wal_dir())).unwrap();
-    let error = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), 0).err().unwrap();
+    let error = Rig::start(&real_dir(&fixture.data_dir()), &StageSettings::default(), 0).err().unwrap();
     assert!(error.to_string().contains("member/wal"), "{error}");
 }
 
 #[test]
 fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
     let disk = SimDisk::new();
-    let mut rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 0).unwrap();
+    let mut rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 0).unwrap();
     let write = V2Request {
         method: Some("PUT".into()),
         path: Some("/1/k".into()),
@@ -118,7 +119,7 @@ fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
     }
     drop(rig);
 
-    let rig = Rig::start(&simulated_dir(&disk), &Settings::default(), 1).unwrap();
+    let rig = Rig::start(&simulated_dir(&disk), &StageSettings::default(), 1).unwrap();
     assert!(!rig.member.shared().state().cluster.v2_data.is_empty());
 }
 

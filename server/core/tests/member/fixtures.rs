@@ -2,8 +2,8 @@
 
 use base64::prelude::*;
 use bytes::Bytes;
-use retcd_core::{Findings, Settings};
-use retcd_formats::schema::Bucket;
+use retcd_core::{StageSettings, StartFindings};
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{EtcdVersion, v2store};
 use retcd_testkit::{FIXTURES, Fixture};
 use serde_json::{Value, json};
@@ -48,7 +48,7 @@ fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
     leases.sort_unstable();
     assert_eq!(leases, listed);
 
-    let members = state.cluster.roster.members.values().map(|member| {
+    let members = state.cluster.membership.members.values().map(|member| {
         let attributes = &member.attributes;
         json!({"ID": member.id.0, "name": attributes.name, "peerURLs": member.peer_urls, "clientURLs": attributes.client_urls})
     });
@@ -62,7 +62,7 @@ fn each_opens_with_all_that_etcd_served_and_again_after_a_clean_stop() {
         println!("{name}");
         let fixture = Fixture::unpack(name);
         for seed in 0..2 {
-            let rig = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), seed).unwrap();
+            let rig = Rig::start(&real_dir(&fixture.data_dir()), &StageSettings::default(), seed).unwrap();
             assert_serves_as_etcd_did(&rig, &fixture);
             assert_eq!(rig.member.shared().announced_version(None), version);
             rig.stop();
@@ -74,7 +74,7 @@ fn each_opens_with_all_that_etcd_served_and_again_after_a_clean_stop() {
 fn accounts_keep_their_passwords_and_rights() {
     for name in &FIXTURES[..4] {
         let fixture = Fixture::unpack(name);
-        let rig = Rig::start(&real_dir(&fixture.data_dir()), &Settings::default(), 0).unwrap();
+        let rig = Rig::start(&real_dir(&fixture.data_dir()), &StageSettings::default(), 0).unwrap();
         let auth = &rig.member.shared().state().auth;
         let as_text = |names: Vec<Bytes>| {
             Vec::from_iter(names.iter().map(|name| String::from_utf8(name.to_vec()).unwrap()))
@@ -96,8 +96,8 @@ fn the_v2_store_is_written_as_etcd_writes_it() {
     let fixture = Fixture::unpack("etcd-3.7");
     let snaps = real_dir(&fixture.data_dir()).snaps();
     let theirs = snaps.load(snaps.list().unwrap()[0]).unwrap().data.unwrap();
-    let (roster, user_data) = v2store::parse(&theirs).unwrap();
-    assert_eq!(str::from_utf8(v2store::encode(&roster, &user_data).as_ref()), str::from_utf8(&theirs));
+    let (membership, user_data) = v2store::parse(&theirs).unwrap();
+    assert_eq!(str::from_utf8(v2store::encode(&membership, &user_data).as_ref()), str::from_utf8(&theirs));
 }
 
 #[test]
@@ -106,17 +106,17 @@ fn stale_member_rows_of_an_old_etcd_are_corrected() {
     let db = retcd_bolt::Db::open(fixture.db(), retcd_bolt::Options::default()).unwrap();
     let mut tx = db.write().unwrap();
     let ghost = br#"{"id":2748,"peerURLs":["http://gone:2380"]}"#;
-    tx.bucket(Bucket::Members.name().as_bytes()).unwrap().unwrap().put(b"abc", ghost).unwrap();
+    tx.bucket(EtcdBucket::Members.name().as_bytes()).unwrap().unwrap().put(b"abc", ghost).unwrap();
     tx.commit().unwrap();
     drop(db);
 
-    let (dir, settings) = (real_dir(&fixture.data_dir()), Settings::default());
-    assert!(Findings::inspect(&dir, &settings).unwrap().has_stale_members);
+    let (dir, settings) = (real_dir(&fixture.data_dir()), StageSettings::default());
+    assert!(StartFindings::inspect(&dir, &settings).unwrap().has_stale_members);
     let rig = Rig::start(&dir, &settings, 0).unwrap();
     assert_serves_as_etcd_did(&rig, &fixture);
     assert!(rig.member.shared().is_leader());
     rig.stop();
-    assert!(!Findings::inspect(&dir, &settings).unwrap().has_stale_members);
+    assert!(!StartFindings::inspect(&dir, &settings).unwrap().has_stale_members);
 }
 
 #[test]
@@ -128,10 +128,10 @@ fn the_log_may_be_linked_or_elsewhere_and_any_folder_a_mount_point() {
         std::fs::create_dir(mount_point.join("lost+found")).unwrap();
     }
     let separate = retcd_core::DataDir::new(std::sync::Arc::new(retcd_disk::OsDisk), &root, Some(&elsewhere));
-    assert_serves_as_etcd_did(&Rig::start(&separate, &Settings::default(), 0).unwrap(), &fixture);
+    assert_serves_as_etcd_did(&Rig::start(&separate, &StageSettings::default(), 0).unwrap(), &fixture);
 
     std::os::unix::fs::symlink(&elsewhere, fixture.wal_dir()).unwrap();
-    assert_serves_as_etcd_did(&Rig::start(&real_dir(&root), &Settings::default(), 1).unwrap(), &fixture);
+    assert_serves_as_etcd_did(&Rig::start(&real_dir(&root), &StageSettings::default(), 1).unwrap(), &fixture);
 }
 
 #[test]
@@ -142,6 +142,6 @@ fn a_first_start_works_on_empty_mount_points() {
         .iter()
         .for_each(|mount_point| std::fs::create_dir_all(mount_point.join("lost+found")).unwrap());
     let dir = retcd_core::DataDir::new(std::sync::Arc::new(retcd_disk::OsDisk), &root, Some(&wal));
-    assert!(Rig::start(&dir, &Settings::default(), 0).unwrap().member.shared().is_leader());
+    assert!(Rig::start(&dir, &StageSettings::default(), 0).unwrap().member.shared().is_leader());
     assert!(wal.join("lost+found").is_dir());
 }

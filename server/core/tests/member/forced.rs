@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use retcd_core::{FatalError, ForceAlone, Inline, Plan, Start};
-use retcd_disk::{Fault, SimDisk};
+use retcd_core::{FatalError, ForceAlone, Inline, RecoveryPlan, StartOptions};
+use retcd_disk::{DiskFault, SimDisk};
 use retcd_testkit::for_seeds;
 
 use crate::crashes::settings;
@@ -13,11 +13,12 @@ use crate::rig::{Rig, put, simulated_dir};
 fn start(disk: &SimDisk, is_forced: bool) -> Result<(i64, usize), FatalError> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let force_alone = is_forced.then(|| ForceAlone { peer_urls: Vec::new(), now });
-    let plan = Plan::new(&simulated_dir(disk), &settings())?;
-    let mut member = Inline::new(plan.execute(&settings(), &Start { force_alone, ..Start::default() })?);
+    let plan = RecoveryPlan::new(&simulated_dir(disk), &settings())?;
+    let mut member =
+        Inline::new(plan.execute(&settings(), &StartOptions { force_alone, ..StartOptions::default() })?);
     member.settle(Duration::ZERO)?;
     let state = member.shared().state();
-    Ok((state.view.revision(), state.cluster.roster.members.len()))
+    Ok((state.view.revision(), state.cluster.membership.members.len()))
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn a_power_cut_never_leaves_the_voters_removed_and_the_revision_as_it_was() {
     for_seeds(3, |rng| {
         for changes in 0.. {
             let disk = founded.fork();
-            disk.fail_after(changes, Fault::PowerCut);
+            disk.fail_after(changes, DiskFault::PowerCut);
             let is_done = start(&disk, true).is_ok();
             disk.crash(rng.u64(..));
             let unforced_disk = disk.fork();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use retcd_core::{FatalError, Settings, StageName, Unusable};
+use retcd_core::{FatalError, StageName, StageSettings, Unusable};
 use retcd_disk::{Access, Disk, SimDisk};
 use retcd_formats::raftpb::{EntryType, HardState};
 use retcd_formats::{Dialect, EtcdVersion};
@@ -10,8 +10,8 @@ use retcd_wal::Scan;
 
 use crate::rig::{Rig, put, simulated_dir};
 
-fn settings() -> Settings {
-    Settings { wal_segment_bytes: 1 << 20, ..Settings::default() }
+fn settings() -> StageSettings {
+    StageSettings { wal_segment_bytes: 1 << 20, ..StageSettings::default() }
 }
 
 fn start(disk: &SimDisk, size: u64) -> Result<Rig, FatalError> {
@@ -44,7 +44,7 @@ fn append_committing(disk: &SimDisk, stride: usize) -> (PathBuf, u64) {
     let scan = Scan::read_locked(dir.disk().clone(), dir.wal()).unwrap();
     let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
     let (start, first) = (log.end_position(), log.last_index() + 1);
-    let mut wal = scan.resume(log, retcd_wal::Options { segment_bytes: 1 << 20 }).unwrap();
+    let mut wal = scan.resume(log, retcd_wal::WalOptions { segment_bytes: 1 << 20 }).unwrap();
     let indexes = Vec::from_iter(first..first + 100);
     for indexes in indexes.chunks(stride) {
         let entry =

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use prost::Message;
 use retcd_core::{
-    Change, DataDir, FatalError, Identity, Inline, Notice, Plan, Proposal, RaftInput, Requester, Settings,
-    StageName, Start, WriteOutcome,
+    DataDir, FatalError, Identity, Inline, LoggedChange, Notice, Proposal, RaftInput, RecoveryPlan,
+    Requester, StageName, StageSettings, StartOptions, WriteOutcome,
 };
 use retcd_disk::{Disk, OsDisk};
 use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
@@ -45,7 +45,7 @@ pub fn put(key: &str, value: &str) -> Store {
 
 impl Rig {
     /// Founds a cluster of one if the dir is empty, as the server does.
-    pub fn start(dir: &DataDir, settings: &Settings, seed: u64) -> Result<Rig, FatalError> {
+    pub fn start(dir: &DataDir, settings: &StageSettings, seed: u64) -> Result<Rig, FatalError> {
         Rig::start_as(1, 1, dir, settings, seed)
     }
 
@@ -54,7 +54,7 @@ impl Rig {
         id: u64,
         size: u64,
         dir: &DataDir,
-        settings: &Settings,
+        settings: &StageSettings,
         seed: u64,
     ) -> Result<Rig, FatalError> {
         if !retcd_core::is_initialised(dir)? {
@@ -67,8 +67,8 @@ impl Rig {
             let founders: Vec<_> = (1..=size).map(founder).collect();
             retcd_core::bootstrap(dir, identity, &founders, EtcdVersion::NEWEST, settings)?;
         }
-        let start = Start { seed, unix_millis: seed, ..Start::default() };
-        let member = Inline::new(Plan::new(dir, settings)?.execute(settings, &start)?);
+        let start = StartOptions { seed, unix_millis: seed, ..StartOptions::default() };
+        let member = Inline::new(RecoveryPlan::new(dir, settings)?.execute(settings, &start)?);
         let requester = Requester::new(&member.scheduler, settings);
         let mut rig = Rig { member, now: Duration::ZERO, requester, pending: Vec::new() };
         rig.member.settle(rig.now)?;
@@ -77,12 +77,12 @@ impl Rig {
 
     pub fn propose_version(&mut self, version: EtcdVersion) {
         let set = Admin::ClusterVersionSet(SetVersion { version: version.version().to_string() });
-        self.submit(Change::Admin(set));
+        self.submit(LoggedChange::Admin(set));
     }
 
     /// Hands the request to Raft, and returns its id. Nothing more happens until the member is stepped.
     pub fn propose(&mut self, request: Store) -> u64 {
-        self.submit(Change::Store(request))
+        self.submit(LoggedChange::Store(request))
     }
 
     /// The outcomes that have arrived since the last call, each with its request's id.
@@ -111,7 +111,7 @@ impl Rig {
         assert!(self.member.notices.iter().any(|notice| matches!(notice, Notice::Stopped)));
     }
 
-    fn submit(&mut self, change: Change) -> u64 {
+    fn submit(&mut self, change: LoggedChange) -> u64 {
         let proposal = Proposal::of_root(self.member.shared(), change);
         let id = proposal.id;
         self.pending.push((id, Box::pin(self.requester.propose(proposal))));

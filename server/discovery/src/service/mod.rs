@@ -22,15 +22,15 @@ const WAIT_MAX: Duration = Duration::from_secs(300);
 const DEFAULT_SIZE: &str = "3";
 
 /// Serves `/new`, and each token at `/TOKEN` and at its place in the v2 keys API.
-pub struct Service {
+pub struct V2DiscoveryService {
     tokens: TokenStore,
     public_url: Option<String>,
 }
 
-impl Service {
+impl V2DiscoveryService {
     /// Without `public_url`, the URL of a new token uses the host that the request was sent to.
-    pub fn new(store: Client, token_life: Duration, public_url: Option<String>) -> Service {
-        Service { tokens: TokenStore::new(store, token_life), public_url }
+    pub fn new(store: Client, token_life: Duration, public_url: Option<String>) -> V2DiscoveryService {
+        V2DiscoveryService { tokens: TokenStore::new(store, token_life), public_url }
     }
 
     /// Removes tokens as they expire. It never returns.
@@ -81,7 +81,7 @@ impl Service {
     }
 }
 
-impl Handler for Service {
+impl Handler for V2DiscoveryService {
     async fn handle(&self, request: Request<Body>, remote: &Remote) -> Response<Body> {
         let (head, body) = request.into_parts();
         let Ok(Ok(form)) = tokio::time::timeout(FORM_TIMEOUT, body.collect(FORM_BYTES_MAX)).await else {

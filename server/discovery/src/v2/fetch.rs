@@ -11,7 +11,7 @@ use http::{HeaderName, Method, Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use retcd_net::Body;
-use retcd_tls::{Connector, Dialing};
+use retcd_tls::{Connector, DialOptions};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 const REDIRECTS_MAX: usize = 10;
@@ -83,7 +83,7 @@ async fn exchange(
 }
 
 async fn secure<S: AsyncRead + AsyncWrite + Unpin>(io: S, uri: &Uri) -> io::Result<retcd_tls::Stream<S>> {
-    Ok(Connector::new(&Dialing::default())?.connect(io, bare_host(uri)).await?)
+    Ok(Connector::new(&DialOptions::default())?.connect(io, bare_host(uri)).await?)
 }
 
 fn host_and_port(uri: &Uri) -> String {

@@ -7,7 +7,7 @@ pub(crate) mod wire;
 use std::time::Duration;
 
 use http::{Method, Uri};
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 
 use self::fetch::fetch;
 use self::wire::{KEY_EXISTS, KEY_NOT_FOUND, V2Error, V2Response};
@@ -24,7 +24,7 @@ pub(crate) struct V2Registry {
 }
 
 impl V2Registry {
-    pub fn new(config: &Config) -> Result<V2Registry, Error> {
+    pub fn new(config: &MemberConfig) -> Result<V2Registry, Error> {
         parse_url("discovery", &config.discovery, &["http", "https"])?;
         let proxy = match config.discovery_proxy.as_str() {
             "" => None,

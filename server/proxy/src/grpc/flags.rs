@@ -10,7 +10,7 @@ use clap::Args;
 use retcd_client::{Client, Tls};
 use retcd_config::{TlsSettings, TlsVersion, Url, clean_list, parse_duration, parse_integer};
 use retcd_net::{Listener, ServeOptions, SocketOptions, TlsOptions};
-use retcd_tls::{Acceptor, Dialing, RemoteKind, SelfSigned};
+use retcd_tls::{Acceptor, DialOptions, RemoteKind, SelfSigned};
 
 use crate::srv::SrvFlags;
 use crate::values::{UnlessEmpty, size_or, tls_version_or, unless_empty, without_path};
@@ -186,12 +186,12 @@ impl GrpcProxy {
     }
 
     /// The files with which to reach the members over TLS, if any is given.
-    pub(super) fn dialing(&self) -> Option<Dialing> {
+    pub(super) fn dialing(&self) -> Option<DialOptions> {
         let ToMembers { cert, key, cacert, insecure_skip_tls_verify, .. } = &self.to_members;
         if cert.is_none() && cacert.is_none() && !*insecure_skip_tls_verify {
             return None;
         }
-        Some(Dialing {
+        Some(DialOptions {
             ca_file: cacert.clone(),
             cert_file: cert.clone(),
             key_file: key.clone(),
@@ -206,7 +206,7 @@ impl GrpcProxy {
             .srv
             .targets()
             .await?
-            .map(|targets| Vec::from_iter(targets.iter().map(retcd_dns::Target::url)));
+            .map(|targets| Vec::from_iter(targets.iter().map(retcd_dns::SrvRecord::url)));
         let mut builder = Client::builder(found.clone().unwrap_or_else(|| clean_list(&self.endpoints)))
             .timeout(None)
             .ping(self.to_members.dial_keepalive_time, self.to_members.dial_keepalive_timeout)
@@ -214,7 +214,7 @@ impl GrpcProxy {
             .answer_bytes_max(self.max_recv_bytes);
         let domain =
             self.srv.discovery_srv.as_ref().filter(|_| found.is_some() && !self.srv.insecure_discovery);
-        if let Some(files) = self.dialing().or(domain.map(|_| Dialing::default())) {
+        if let Some(files) = self.dialing().or(domain.map(|_| DialOptions::default())) {
             builder = builder.tls(client_tls(files, domain));
         }
         builder.connect_lazily().map_err(Error::other)
@@ -252,7 +252,7 @@ impl GrpcProxy {
 }
 
 /// The TLS settings towards the members. With an SRV `domain`, their certificates must be valid for it.
-fn client_tls(files: Dialing, domain: Option<&String>) -> Tls {
+fn client_tls(files: DialOptions, domain: Option<&String>) -> Tls {
     let mut tls = Tls::new();
     if let Some(ca_file) = files.ca_file {
         tls = tls.ca_file(ca_file);

@@ -8,7 +8,7 @@ use http::{Method, Request, Response, StatusCode};
 use retcd_client::{Client, Error, Refusal};
 use retcd_config::Url;
 use retcd_net::{Body, Handler, Remote, SocketOptions, respond};
-use retcd_tls::{Connector, Dialing};
+use retcd_tls::{Connector, DialOptions};
 use serde_json::json;
 
 use super::PprofHandler;
@@ -18,7 +18,7 @@ const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct HttpRoutes {
     client: Client,
-    http: retcd_net::Client,
+    http: retcd_net::HttpClient,
     /// The URL scheme for endpoints that were given without one.
     scheme: &'static str,
     pprof: Option<PprofHandler>,
@@ -27,11 +27,11 @@ pub(super) struct HttpRoutes {
 impl HttpRoutes {
     pub fn new(
         client: &Client,
-        dialing: Option<Dialing>,
+        dialing: Option<DialOptions>,
         pprof: Option<PprofHandler>,
     ) -> io::Result<HttpRoutes> {
         let scheme = if dialing.is_some() { "https" } else { "http" };
-        let http = retcd_net::Client::new(SocketOptions::default())
+        let http = retcd_net::HttpClient::new(SocketOptions::default())
             .with_tls(Some(Connector::for_http1(&dialing.unwrap_or_default())?));
         Ok(HttpRoutes { client: client.with_timeout(HEALTH_TIMEOUT), http, scheme, pprof })
     }

@@ -18,77 +18,77 @@ use retcd_formats::v3electionpb::{
 use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockResponse};
 
 use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
-use super::{Credentials, Kv, Leases};
-use crate::grpc::{Code, Failure, Frames, Reply, Result, Source};
-use crate::runtime::Node;
+use super::{CallCredentials, KvService, LeaseService};
+use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::runtime::MemberHandle;
 
 /// The TTL of the lease that is granted to a caller who names none.
 const DEFAULT_TTL_SECS: i64 = 60;
 
 pub struct Recipes {
-    node: Node,
-    kv: Kv,
-    leases: Leases,
+    handle: MemberHandle,
+    kv: KvService,
+    leases: LeaseService,
 }
 
 impl Recipes {
-    pub fn new(node: &Node, kv: &Kv, leases: &Leases) -> Recipes {
-        Recipes { node: node.clone(), kv: kv.clone(), leases: leases.clone() }
+    pub fn new(handle: &MemberHandle, kv: &KvService, leases: &LeaseService) -> Recipes {
+        Recipes { handle: handle.clone(), kv: kv.clone(), leases: leases.clone() }
     }
 
-    pub async fn lock(&self, who: &Credentials, request: LockRequest) -> Result<Reply> {
+    pub async fn lock(&self, who: &CallCredentials, request: LockRequest) -> Result<GrpcReply> {
         let queue = self.queue(who, &request.name);
         let lease = self.lease(who, request.lease).await?;
         let (place, _) = queue.enter(lease, None).await?;
         let header = queue.wait_for_turn(&place).await?.ok_or(Refusal::SessionExpired)?;
-        Ok(Reply::of(&LockResponse { header: Some(header), key: place.key }))
+        Ok(GrpcReply::of(&LockResponse { header: Some(header), key: place.key }))
     }
 
-    pub async fn unlock(&self, who: &Credentials, request: UnlockRequest) -> Result<Reply> {
+    pub async fn unlock(&self, who: &CallCredentials, request: UnlockRequest) -> Result<GrpcReply> {
         let delete = DeleteRangeRequest { key: request.key, ..Default::default() };
         let reply =
             self.kv.delete_range(who, delete, &Default::default()).await.map_err(with_unknown_code)?;
-        Ok(Reply::of(&decoded::<UnlockResponse>(reply.into_message().await?)))
+        Ok(GrpcReply::of(&decoded::<UnlockResponse>(reply.into_message().await?)))
     }
 
-    pub async fn campaign(&self, who: &Credentials, request: CampaignRequest) -> Result<Reply> {
+    pub async fn campaign(&self, who: &CallCredentials, request: CampaignRequest) -> Result<GrpcReply> {
         let queue = self.queue(who, &request.name);
         let lease = self.lease(who, request.lease).await?;
         let (place, header) = queue.enter(lease, Some(request.value)).await?;
         queue.wait_for_turn(&place).await?.ok_or(Refusal::NotElected)?;
         let leader = LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease };
-        Ok(Reply::of(&CampaignResponse { header, leader: Some(leader) }))
+        Ok(GrpcReply::of(&CampaignResponse { header, leader: Some(leader) }))
     }
 
-    pub async fn proclaim(&self, who: &Credentials, request: ProclaimRequest) -> Result<Reply> {
+    pub async fn proclaim(&self, who: &CallCredentials, request: ProclaimRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
         let lease = self.lease(who, leader.lease).await?;
         let place = QueuePlace { lease, key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).set_value(&place, request.value).await?;
-        Ok(Reply::of(&ProclaimResponse { header }))
+        Ok(GrpcReply::of(&ProclaimResponse { header }))
     }
 
-    pub async fn resign(&self, who: &Credentials, request: ResignRequest) -> Result<Reply> {
+    pub async fn resign(&self, who: &CallCredentials, request: ResignRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
         let place = QueuePlace { lease: leader.lease, key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).leave(&place).await?;
-        Ok(Reply::of(&ResignResponse { header }))
+        Ok(GrpcReply::of(&ResignResponse { header }))
     }
 
-    pub async fn leader(&self, who: &Credentials, request: LeaderRequest) -> Result<Reply> {
+    pub async fn leader(&self, who: &CallCredentials, request: LeaderRequest) -> Result<GrpcReply> {
         let (header, first) = self.queue(who, &request.name).first().await?;
         let leader = first.ok_or(Refusal::NobodyElected)?;
-        Ok(Reply::of(&LeaderResponse { header: Some(header), kv: Some(leader) }))
+        Ok(GrpcReply::of(&LeaderResponse { header: Some(header), kv: Some(leader) }))
     }
 
-    pub fn observe(&self, who: &Credentials, request: LeaderRequest) -> Reply {
+    pub fn observe(&self, who: &CallCredentials, request: LeaderRequest) -> GrpcReply {
         LeaderObserver { queue: self.queue(who, &request.name), leader: None, unsent: VecDeque::new() }
             .into_reply()
     }
 
-    fn queue(&self, who: &Credentials, name: &[u8]) -> ContenderQueue {
+    fn queue(&self, who: &CallCredentials, name: &[u8]) -> ContenderQueue {
         ContenderQueue {
-            node: self.node.clone(),
+            handle: self.handle.clone(),
             kv: self.kv.clone(),
             who: who.clone(),
             prefix: [name, b"/"].concat().into(),
@@ -96,7 +96,7 @@ impl Recipes {
     }
 
     /// Returns the lease that the request names, or grants a new one if it names none.
-    async fn lease(&self, who: &Credentials, named: i64) -> Result<i64> {
+    async fn lease(&self, who: &CallCredentials, named: i64) -> Result<i64> {
         if named != 0 {
             return Ok(named);
         }
@@ -114,7 +114,7 @@ struct LeaderObserver {
     unsent: VecDeque<LeaderResponse>,
 }
 
-impl Source for LeaderObserver {
+impl ReplySource for LeaderObserver {
     async fn next(&mut self) -> Result<Option<Frames>> {
         while self.unsent.is_empty() {
             match &mut self.leader {
@@ -159,8 +159,8 @@ impl LeaderObserver {
 
 /// Replaces a failure's code with `Unknown`. etcd serves these calls through a client of its own, which keeps
 /// an error's text but not its code.
-fn with_unknown_code(failure: Failure) -> Failure {
-    Failure::new(Code::Unknown, failure)
+fn with_unknown_code(failure: CallError) -> CallError {
+    CallError::new(Code::Unknown, failure)
 }
 
 fn decoded<M: Message + Default>(answer: Vec<u8>) -> M {

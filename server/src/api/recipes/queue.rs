@@ -20,15 +20,15 @@ use retcd_formats::{Refusal, prefix_end};
 use retcd_mvcc::WatchStream;
 
 use super::{decoded, with_unknown_code};
-use crate::api::{Credentials, Kv};
+use crate::api::{CallCredentials, KvService};
 use crate::grpc::Result;
-use crate::runtime::Node;
+use crate::runtime::MemberHandle;
 
 #[derive(Clone)]
 pub struct ContenderQueue {
-    pub node: Node,
-    pub kv: Kv,
-    pub who: Credentials,
+    pub handle: MemberHandle,
+    pub kv: KvService,
+    pub who: CallCredentials,
     pub prefix: Bytes,
 }
 
@@ -43,7 +43,7 @@ pub struct QueuePlace {
 
 /// A watch inside the server. It checks no permissions, because its opener has just read the same keys.
 pub struct InternalWatch {
-    node: Node,
+    handle: MemberHandle,
     stream: WatchStream,
 }
 
@@ -133,9 +133,9 @@ impl ContenderQueue {
     }
 
     fn watch(&self, request: WatchCreateRequest) -> InternalWatch {
-        let mut stream = self.node.shared.watches.open_stream(usize::MAX);
+        let mut stream = self.handle.shared.watches.open_stream(usize::MAX);
         stream.create(&request, |_| Ok(()));
-        InternalWatch { node: self.node.clone(), stream }
+        InternalWatch { handle: self.handle.clone(), stream }
     }
 
     /// A request for the oldest key if the order is ascending, or else for the youngest.
@@ -197,7 +197,7 @@ impl InternalWatch {
             // Asking for one byte gives one reply.
             for reply in poll_fn(|context| self.stream.poll_replies(context, 1, true)).await? {
                 let mut encoded = Vec::new();
-                reply.encode(self.node.shared.header_fields(), &mut encoded);
+                reply.encode(self.handle.shared.header_fields(), &mut encoded);
                 let response: WatchResponse = decoded(encoded);
                 if response.canceled || !response.events.is_empty() {
                     return Ok(response);

@@ -1,6 +1,6 @@
 //! Checks that the TLS files load, and that clients and peers will accept the certificates.
 
-use retcd_config::{Config, Url};
+use retcd_config::{MemberConfig, Url};
 use retcd_tls::{Audit, RemoteKind};
 
 use super::PreflightReport;
@@ -9,7 +9,7 @@ use crate::listeners::{MemberTls, TlsSide};
 const RENEWAL_DAYS: i32 = 30;
 
 /// Returns the loaded TLS contexts, or `None` if the files do not load.
-pub fn check(config: &Config, report: &mut PreflightReport) -> Option<MemberTls> {
+pub fn check(config: &MemberConfig, report: &mut PreflightReport) -> Option<MemberTls> {
     let tls = report.expect("tls", MemberTls::load(config))?;
     for side in TlsSide::both(config) {
         let topic = if side.remote_kind == RemoteKind::Peers { "peer tls" } else { "client tls" };

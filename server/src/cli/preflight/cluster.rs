@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use retcd_config::Config;
-use retcd_core::{FatalError, Findings, Reading, Settings, UNDECIDED_VERSION};
+use retcd_config::MemberConfig;
+use retcd_core::{FatalError, MemberContents, StageSettings, StartFindings, UNDECIDED_VERSION};
 use retcd_formats::EtcdVersion;
-use retcd_formats::schema::{self, Bucket};
-use retcd_peer::Queries;
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_peer::PeerClient;
 
 use super::peers::{self, PEERS};
 use super::{PreflightReport, calls};
@@ -23,7 +23,11 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns `None` if a failure, which is in the report, has kept the later checks from running. Without
 /// `tls`, the peers cannot be asked.
-pub async fn check(config: &Config, tls: Option<MemberTls>, report: &mut PreflightReport) -> Option<()> {
+pub async fn check(
+    config: &MemberConfig,
+    tls: Option<MemberTls>,
+    report: &mut PreflightReport,
+) -> Option<()> {
     let findings = report.expect(DATA, inspect(config).await)?;
     match &findings {
         Some(findings) => describe(findings, config, report),
@@ -41,11 +45,11 @@ pub async fn check(config: &Config, tls: Option<MemberTls>, report: &mut Preflig
             }
         }
     }
-    let queries = Queries::new(listeners::peer_client(config, &tls?), QUERY_TIMEOUT);
+    let queries = PeerClient::new(listeners::peer_client(config, &tls?), QUERY_TIMEOUT);
     let mut origin = None;
     match &findings {
         None => origin = Some(report.expect(PEERS, MemberOrigin::find(config, &queries).await)?),
-        Some(findings) if findings.is_unbegun => {
+        Some(findings) if findings.has_never_participated => {
             origin = MemberOrigin::find_again(findings.identity, config, &queries).await;
             if origin.is_some() {
                 report.warn(DATA, "the log has nothing in it yet, so this would be a first start");
@@ -67,9 +71,9 @@ pub async fn check(config: &Config, tls: Option<MemberTls>, report: &mut Preflig
 
 /// Checks the version, the peers and the clients' calls for a member that already has data.
 async fn check_restart(
-    findings: &Findings,
-    config: &Config,
-    queries: &Queries,
+    findings: &StartFindings,
+    config: &MemberConfig,
+    queries: &PeerClient,
     report: &mut PreflightReport,
 ) {
     let cluster = &findings.final_cluster;
@@ -77,7 +81,7 @@ async fn check_restart(
     let effective = cluster.version().or(assumed).unwrap_or(cluster.effective_version());
     check_version(effective, config, report);
     let is_older = |version| UNDECIDED_VERSION < version && version < EtcdVersion::OLDEST.version();
-    if let Some(older) = cluster.roster.version.filter(|version| is_older(*version)) {
+    if let Some(older) = cluster.membership.version.filter(|version| is_older(*version)) {
         report.warn(
             VERSION,
             format_args!(
@@ -85,15 +89,15 @@ async fn check_restart(
             ),
         );
     }
-    let members = Vec::from_iter(cluster.roster.members.values().cloned());
+    let members = Vec::from_iter(cluster.membership.members.values().cloned());
     let running = peers::check(findings.identity, &members, config, queries, report).await;
-    if !findings.is_unbegun && running.as_ref().is_none_or(|versions| versions.retcd.is_none()) {
+    if !findings.has_never_participated && running.as_ref().is_none_or(|versions| versions.retcd.is_none()) {
         let release = running.and_then(|versions| versions.etcdserver.parse().ok());
         calls::check(release, effective, has_auth(config), report);
     }
 }
 
-fn check_version(effective: EtcdVersion, config: &Config, report: &mut PreflightReport) {
+fn check_version(effective: EtcdVersion, config: &MemberConfig, report: &mut PreflightReport) {
     let acting = config.etcd_version.unwrap_or(effective);
     if acting == effective {
         report.pass(
@@ -113,9 +117,10 @@ fn check_version(effective: EtcdVersion, config: &Config, report: &mut Preflight
 
 /// Reads the data dir, and returns `None` if it holds no member. The files of a running member can disagree
 /// for a moment, so an error or a torn tail is retried.
-async fn inspect(config: &Config) -> Result<Option<Findings>, FatalError> {
+async fn inspect(config: &MemberConfig) -> Result<Option<StartFindings>, FatalError> {
     let (dir, settings) = (bootstrap::data_dir(config), bootstrap::settings(config));
-    let read = || retcd_core::is_initialised(&dir)?.then(|| Findings::inspect(&dir, &settings)).transpose();
+    let read =
+        || retcd_core::is_initialised(&dir)?.then(|| StartFindings::inspect(&dir, &settings)).transpose();
     for _ in 1..READ_ATTEMPTS {
         match read() {
             Ok(Some(findings)) if findings.torn_tail.is_some() => {}
@@ -127,7 +132,7 @@ async fn inspect(config: &Config) -> Result<Option<Findings>, FatalError> {
     read()
 }
 
-fn describe(findings: &Findings, config: &Config, report: &mut PreflightReport) {
+fn describe(findings: &StartFindings, config: &MemberConfig, report: &mut PreflightReport) {
     let identity = findings.identity;
     if report.expect(DATA, bootstrap::check_findings(findings, config)).is_some() {
         report.pass(
@@ -150,12 +155,12 @@ fn describe(findings: &Findings, config: &Config, report: &mut PreflightReport) 
 
 /// Whether auth is enabled. A db that is read beside a running member may be caught in the middle of a write.
 /// If every attempt fails, auth counts as on.
-fn has_auth(config: &Config) -> bool {
+fn has_auth(config: &MemberConfig) -> bool {
     // Reading hashes the passwords that etcd 3.4 logs. Those hashes are not kept, so the lowest cost will do.
-    let settings = Settings { bcrypt_cost: 4, ..bootstrap::settings(config) };
+    let settings = StageSettings { bcrypt_cost: 4, ..bootstrap::settings(config) };
     let read = || {
-        let reading = Reading::of(&bootstrap::data_dir(config), &settings).ok()?;
-        let rows = reading.offline_store.table(Bucket::Auth).ok()?;
+        let reading = MemberContents::of(&bootstrap::data_dir(config), &settings).ok()?;
+        let rows = reading.offline_store.table(EtcdBucket::Auth).ok()?;
         Some(rows.get(schema::AUTH_ENABLED.key).is_some_and(|flag| flag == &[1]))
     };
     (0..READ_ATTEMPTS).find_map(|_| read()).unwrap_or(true)

@@ -6,7 +6,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use rustix::fs::{Access, AtFlags, CWD, accessat, statvfs};
 
 use super::PreflightReport;
@@ -15,7 +15,7 @@ use crate::bootstrap;
 const FILES: &str = "files";
 const DISK: &str = "disk";
 
-pub fn check(config: &Config, report: &mut PreflightReport) {
+pub fn check(config: &MemberConfig, report: &mut PreflightReport) {
     let dir = bootstrap::data_dir(config);
     let segment_bytes = bootstrap::settings(config).wal_segment_bytes;
     let snaps = dir.snaps();
@@ -41,7 +41,7 @@ pub fn check(config: &Config, report: &mut PreflightReport) {
     check_addresses(config, report);
 }
 
-fn check_log_files(config: &Config, report: &mut PreflightReport) {
+fn check_log_files(config: &MemberConfig, report: &mut PreflightReport) {
     for file in config.log_outputs.iter().filter_map(|output| retcd_config::file_of(output)) {
         // A missing folder is created only if log rotation is on.
         let writable = match nearest_existing(file) {
@@ -120,7 +120,7 @@ fn check_space(
 
 /// Checks that each listen address belongs to this machine. The ports are not tried, because the running
 /// server holds them.
-fn check_addresses(config: &Config, report: &mut PreflightReport) {
+fn check_addresses(config: &MemberConfig, report: &mut PreflightReport) {
     for url in config.client_side_urls().chain(&config.listen_peer_urls).filter(|url| !url.is_unix()) {
         if let Ok(address) = url.host().parse::<IpAddr>()
             && !address.is_unspecified()

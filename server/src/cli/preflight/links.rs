@@ -6,7 +6,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
-use retcd_config::{Config, Url};
+use retcd_config::{MemberConfig, Url};
 use retcd_formats::Member;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -26,7 +26,7 @@ pub struct Presence {
 }
 
 impl Presence {
-    pub async fn find(config: &Config, answers: bool) -> Presence {
+    pub async fn find(config: &MemberConfig, answers: bool) -> Presence {
         for url in &config.listen_peer_urls {
             if accepts_connections(url).await {
                 return Presence { answers, listens: true };
@@ -44,7 +44,7 @@ pub async fn check(
     own: &Member,
     is_alone: bool,
     presence: Presence,
-    config: &Config,
+    config: &MemberConfig,
     report: &mut PreflightReport,
 ) {
     let mut is_listened_on = false;

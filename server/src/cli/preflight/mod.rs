@@ -11,12 +11,12 @@ mod report;
 
 use std::process::ExitCode;
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 
 use self::report::PreflightReport;
-use crate::api::Tokens;
+use crate::api::TokenProvider;
 
-pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
+pub fn run(config: &MemberConfig, warnings: &[String]) -> ExitCode {
     let mut report = PreflightReport::default();
     check_settings(config, warnings, &mut report);
     let tls = certificates::check(config, &mut report);
@@ -32,13 +32,13 @@ pub fn run(config: &Config, warnings: &[String]) -> ExitCode {
     if report.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn check_settings(config: &Config, warnings: &[String], report: &mut PreflightReport) {
+fn check_settings(config: &MemberConfig, warnings: &[String], report: &mut PreflightReport) {
     const TOPIC: &str = "settings";
     report.pass(TOPIC, format_args!("valid, for the member {:?}", config.name));
     for warning in warnings {
         report.warn(TOPIC, warning);
     }
-    report.expect(TOPIC, Tokens::load(config));
+    report.expect(TOPIC, TokenProvider::load(config));
     if let Err(warning) = super::system::lock_memory(config) {
         report.warn(TOPIC, warning);
     }

@@ -2,11 +2,11 @@
 //! that retcd can work beside.
 
 use futures_util::future::join_all;
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use retcd_core::Identity;
 use retcd_formats::{ClusterId, EtcdVersion, Member, Release};
 use retcd_peer::queries::Versions;
-use retcd_peer::{Queries, QueryError};
+use retcd_peer::{PeerClient, QueryError};
 
 use super::PreflightReport;
 use super::links::{self, Presence};
@@ -23,8 +23,8 @@ struct PeerAnswer {
 pub async fn check(
     identity: Identity,
     members: &[Member],
-    config: &Config,
-    queries: &Queries,
+    config: &MemberConfig,
+    queries: &PeerClient,
     report: &mut PreflightReport,
 ) -> Option<Versions> {
     let own = members.iter().find(|member| member.id == identity.member);
@@ -74,7 +74,7 @@ pub async fn check(
     own_answer.map(|answer| answer.versions)
 }
 
-async fn ask(member: &Member, queries: &Queries) -> Result<PeerAnswer, QueryError> {
+async fn ask(member: &Member, queries: &PeerClient) -> Result<PeerAnswer, QueryError> {
     let versions = queries.versions(&member.peer_urls).await?;
     let (cluster, members) = queries.members(&member.peer_urls).await?;
     Ok(PeerAnswer { versions, cluster, members })

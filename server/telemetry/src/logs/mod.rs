@@ -5,9 +5,9 @@
 //!
 //! ```
 //! let dir = tempfile::tempdir()?;
-//! let mut config = retcd_config::Config::default();
+//! let mut config = retcd_config::MemberConfig::default();
 //! config.log_outputs = vec![format!("{}/retcd.log", dir.path().display())];
-//! let log = retcd_telemetry::logs::Log::open(&config)?;
+//! let log = retcd_telemetry::logs::ProcessLog::open(&config)?;
 //! tracing::subscriber::with_default(log.clone(), || tracing::warn!(member = 7, "slow disk"));
 //! log.flush();
 //! let line = std::fs::read_to_string(&config.log_outputs[0])?;
@@ -25,7 +25,7 @@ mod rotation;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
@@ -42,16 +42,16 @@ pub const FATAL: &str = "retcd::fatal";
 const FLUSH_TIME_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Log {
+pub struct ProcessLog {
     min_level: LogLevel,
     format: LogFormat,
     queues: Vec<Arc<LogQueue>>,
     rate_limiter: Arc<RateLimiter>,
 }
 
-impl Log {
+impl ProcessLog {
     /// Opens every output of `--log-outputs`. The error names the one that cannot be opened.
-    pub fn open(config: &Config) -> Result<Log, String> {
+    pub fn open(config: &MemberConfig) -> Result<ProcessLog, String> {
         let format = if config.log_format == "console" { LogFormat::Console } else { LogFormat::Json };
         let rotation = config.log_rotation()?;
         let mut queues = Vec::new();
@@ -62,7 +62,7 @@ impl Log {
             let output = LogOutput::open(name, rotation.as_ref()).map_err(explain)?;
             queues.push(LogQueue::start(output, format).map_err(explain)?);
         }
-        Ok(Log {
+        Ok(ProcessLog {
             min_level: LogLevel::named(&config.log_level),
             format,
             queues,
@@ -117,7 +117,7 @@ impl Log {
     }
 }
 
-impl Subscriber for Log {
+impl Subscriber for ProcessLog {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // Other libraries are logged only from `warn` up. At lower levels they log the data that they handle,
         // including tokens.

@@ -2,7 +2,7 @@
 //!
 //! ```
 //! # tokio::runtime::Runtime::new()?.block_on(async {
-//! let tracer = retcd_telemetry::traces::Tracer::new(&retcd_config::Config::default())?;
+//! let tracer = retcd_telemetry::traces::Tracer::new(&retcd_config::MemberConfig::default())?;
 //! // By default only a call whose caller is tracing it gets a span.
 //! assert!(tracer.begin("etcdserverpb.KV", "Range", &http::HeaderMap::new(), None).is_none());
 //! tracer.stop().await;

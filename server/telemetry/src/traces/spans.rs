@@ -12,7 +12,7 @@ use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
-use retcd_config::Config;
+use retcd_config::MemberConfig;
 
 const STOP_TIME_MAX: Duration = Duration::from_secs(2);
 /// The gRPC codes that OpenTelemetry counts as the server's fault.
@@ -35,7 +35,7 @@ struct HeaderExtractor<'a>(&'a HeaderMap);
 
 impl Tracer {
     /// Does not wait for the collector. The connection is made later, on the current runtime.
-    pub fn new(config: &Config) -> Result<Tracer, String> {
+    pub fn new(config: &MemberConfig) -> Result<Tracer, String> {
         let address = &config.distributed_tracing_address;
         let exporter =
             SpanExporter::builder().with_tonic().with_endpoint(format!("http://{address}")).build();

@@ -13,6 +13,7 @@ use crate::first_starts::cut_log;
 use crate::operator::*;
 
 scenarios! {
+    Remedy;
     what_a_crash_leaves: StartAgain, Nothing, RemoveLeftover;
     a_damaged_sole_member: CheckWholeDir, Repair, RepairWithLoss, FindLog;
     a_restored_member: RepairFromBackup, DeleteOrphans, UseOtherEtcd;

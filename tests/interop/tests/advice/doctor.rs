@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use retcd_interop::{Client, Stall};
 use retcd_testkit::tls::{Credential, Spec};
 use retcd_testkit::{Member, Port, project_root, wait_until};
-use retcd_tools::ctl::Remedy;
+use retcd_tools::ctl::DoctorRemedy;
 use serde_json::Value;
 
 use crate::check;
@@ -15,6 +15,7 @@ use crate::cluster::{Cluster, RETCD, put, server};
 use crate::operator::*;
 
 scenarios! {
+    DoctorRemedy;
     members_that_are_down_or_out_of_reach: Start, StartOrRemove, NameEndpoint, NameMetrics;
     a_member_that_listens_elsewhere: Reconnect;
     a_lost_quorum: FoundOnSurvivor, AddVoter;
@@ -37,14 +38,14 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A remedy that has been printed, and is yet to be seen to work.
 struct Case {
-    remedy: Remedy,
+    remedy: DoctorRemedy,
     topic: &'static str,
     printed: Printed,
 }
 
-/// Runs `line` until the findings on `topic` are as `judge` wants them.
+/// Runs `line` until the findings on `topic` are as `accept` wants them.
 #[track_caller]
-fn examine<T>(member: &Member, line: &str, topic: &str, judge: impl Fn(Vec<&Value>) -> Option<T>) -> T {
+fn examine<T>(member: &Member, line: &str, topic: &str, accept: impl Fn(Vec<&Value>) -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         let ran = shell(member, &format!("{line} -w json"));
@@ -52,7 +53,7 @@ fn examine<T>(member: &Member, line: &str, topic: &str, judge: impl Fn(Vec<&Valu
             let report = ran.json();
             assert_eq!(ran.code == 1, report["verdict"] == "fail");
             let findings = report["findings"].as_array().unwrap().iter();
-            if let Some(outcome) = judge(findings.filter(|finding| finding["topic"] == topic).collect()) {
+            if let Some(outcome) = accept(findings.filter(|finding| finding["topic"] == topic).collect()) {
                 return outcome;
             }
         }
@@ -62,12 +63,12 @@ fn examine<T>(member: &Member, line: &str, topic: &str, judge: impl Fn(Vec<&Valu
 
 impl Case {
     #[track_caller]
-    fn of(member: &Member, topic: &'static str, remedy: Remedy) -> Case {
+    fn of(member: &Member, topic: &'static str, remedy: DoctorRemedy) -> Case {
         Case::printed_by(member, DOCTOR, topic, remedy)
     }
 
     #[track_caller]
-    fn printed_by(member: &Member, line: &str, topic: &'static str, remedy: Remedy) -> Case {
+    fn printed_by(member: &Member, line: &str, topic: &'static str, remedy: DoctorRemedy) -> Case {
         let code = serde_json::to_value(remedy).unwrap();
         let text = examine(member, line, topic, |findings| {
             let finding = findings.into_iter().find(|finding| finding["remedy_code"] == code)?;
@@ -95,7 +96,7 @@ fn members_that_are_down_or_out_of_reach() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(0);
     cluster[2].kill();
-    let cases = ["members", "quorum"].map(|topic| Case::of(&cluster[0], topic, Remedy::Start));
+    let cases = ["members", "quorum"].map(|topic| Case::of(&cluster[0], topic, DoctorRemedy::Start));
     assert!(cases[0].printed.0.starts_with("start m2;"));
     cases[0].printed.run(&cluster[2], "retcdutl check").says("Verdict: sound");
     let elsewhere = Port::reserve();
@@ -103,7 +104,7 @@ fn members_that_are_down_or_out_of_reach() {
     cases.iter().for_each(|case| case.is_cured(&cluster[0]));
 
     cluster.swap(2, RETCD, &[&format!("--advertise-client-urls={}", elsewhere.url())]);
-    let case = Case::of(&cluster[0], "members", Remedy::NameEndpoint);
+    let case = Case::of(&cluster[0], "members", DoctorRemedy::NameEndpoint);
     case.is_cured_for(&cluster[0], &format!("{DOCTOR} --endpoints {},{}", cluster.urls[0], cluster.urls[2]));
 
     cluster[2].stop();
@@ -112,12 +113,12 @@ fn members_that_are_down_or_out_of_reach() {
         RETCD,
         &[&format!("--listen-client-http-urls={}", elsewhere.url())],
     );
-    let case = Case::of(&cluster[0], "members", Remedy::NameMetrics);
+    let case = Case::of(&cluster[0], "members", DoctorRemedy::NameMetrics);
     case.is_cured_for(&cluster[0], &case.printed.command(DOCTOR, &[("URL", &elsewhere.url())]));
     cluster.swap(2, RETCD, &[]);
 
     cluster.add(true);
-    let case = Case::of(&cluster[0], "members", Remedy::StartOrRemove);
+    let case = Case::of(&cluster[0], "members", DoctorRemedy::StartOrRemove);
     case.printed.run(&cluster[0], "retcdctl member remove");
     case.is_cured(&cluster[0]);
 }
@@ -129,7 +130,7 @@ fn a_member_that_listens_elsewhere() {
         let moved = format!("--listen-peer-urls={}", elsewhere.url());
         cluster.make_leader(0);
         cluster.swap(2, RETCD, &[&moved]);
-        let case = Case::of(&cluster[0], "links", Remedy::Reconnect);
+        let case = Case::of(&cluster[0], "links", DoctorRemedy::Reconnect);
         shell(&cluster[2], DOCTOR)
             .exits(1)
             .says(&format!("m0, m1 cannot reach m2 at {}", cluster[2].peer_url()));
@@ -137,7 +138,7 @@ fn a_member_that_listens_elsewhere() {
             cluster.swap(2, RETCD, &[]);
             case.is_cured(&cluster[0]);
             cluster.swap(2, RETCD, &[&moved]);
-            Case::of(&cluster[0], "links", Remedy::Reconnect);
+            Case::of(&cluster[0], "links", DoctorRemedy::Reconnect);
         }
         shell(&cluster[0], &case.printed.command("retcdctl member update", &[("URL", &elsewhere.url())]))
             .exits(0);
@@ -155,7 +156,7 @@ fn a_lost_quorum() {
     shell(&cluster[0], "retcdctl space reclaim --command-timeout 1s").exits(1).says("no voter has a leader");
     let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
     let first_command = guide.split_once("```sh\n").unwrap().1.lines().next().unwrap();
-    let case = Case::printed_by(&cluster[0], first_command, "quorum", Remedy::FoundOnSurvivor);
+    let case = Case::printed_by(&cluster[0], first_command, "quorum", DoctorRemedy::FoundOnSurvivor);
     cluster[0].stop();
     case.printed.rewrite(&cluster[0], "retcdutl edit");
     cluster.start(0, RETCD, &[]);
@@ -163,7 +164,7 @@ fn a_lost_quorum() {
     shell(&cluster[0], "retcdctl get k").says("latest");
 
     Printed("retcdctl member add NAME --peer-urls URL".into()).add_afresh(&mut cluster, 1);
-    let case = Case::of(&cluster[0], "quorum", Remedy::AddVoter);
+    let case = Case::of(&cluster[0], "quorum", DoctorRemedy::AddVoter);
     case.printed.add_afresh(&mut cluster, 2);
     case.is_cured(&cluster[0]);
 }
@@ -190,7 +191,7 @@ fn a_lost_quorum_with_two_survivors() {
     cluster.ctl(0, "put k latest").unwrap();
     (2..4).for_each(|n| _ = cluster[n].kill());
     cluster[1].spawn(&server(RETCD), &[]);
-    let case = Case::of(&cluster[0], "quorum", Remedy::FoundOnBest);
+    let case = Case::of(&cluster[0], "quorum", DoctorRemedy::FoundOnBest);
     shell(&cluster[1], DOCTOR).exits(2).says(&case.printed.0);
     let best = found_on_best(&case, &mut cluster, &[0, 1]);
     case.is_cured(&cluster[best]);
@@ -201,14 +202,14 @@ fn a_login() {
     let mut cluster = Cluster::of(&[RETCD; 2], &[]);
     cluster.enable_auth();
     let case =
-        Case::printed_by(&cluster[0], "retcdctl doctor --user app:secret", "hashes", Remedy::RunAsRoot);
+        Case::printed_by(&cluster[0], "retcdctl doctor --user app:secret", "hashes", DoctorRemedy::RunAsRoot);
     shell(&cluster[0], "retcdctl doctor --user app:secret --require-hashes").exits(1);
     let as_root = format!("ETCDCTL_PASSWORD=secret {}", case.printed.command(DOCTOR, &[]));
     case.is_cured_for(&cluster[0], &as_root);
 
     // Nobody can log in without a quorum.
     cluster[1].kill();
-    let case = Case::printed_by(&cluster[0], &as_root, "quorum", Remedy::FoundOnBest);
+    let case = Case::printed_by(&cluster[0], &as_root, "quorum", DoctorRemedy::FoundOnBest);
     found_on_best(&case, &mut cluster, &[0]);
     case.is_cured_for(&cluster[0], &as_root);
 }
@@ -244,7 +245,7 @@ fn unknown_links_fail_the_check_of_a_migration() {
     cluster[0].stop();
     start_despite_alarms(&mut cluster[0], "3.5", &[&format!("--listen-client-http-urls={}", http.url())]);
     let check = "retcdctl doctor --require-hashes";
-    let case = Case::of(&cluster[1], "links", Remedy::NameMetrics);
+    let case = Case::of(&cluster[1], "links", DoctorRemedy::NameMetrics);
     shell(&cluster[1], check).exits(1).says("FAIL  links         those from m0 are unknown");
     let with_metrics = case.printed.command(DOCTOR, &[("URL", &http.url())]);
     case.is_cured_for(&cluster[1], &format!("{with_metrics} --require-hashes"));
@@ -257,32 +258,32 @@ fn live_data_above_the_warning_does_not_contradict_the_way_out_of_an_alarm() {
     fill(&cluster[0], 8_000, |number| format!("key{}", number.min(315)));
     let ran = shell(&cluster[0], DOCTOR).exits(1);
     assert!(!ran.said.contains("would not do"), "{}", ran.said);
-    Case::of(&cluster[0], "space", Remedy::Reclaim);
-    let case = Case::of(&cluster[0], "alarms", Remedy::Reclaim);
+    Case::of(&cluster[0], "space", DoctorRemedy::Reclaim);
+    let case = Case::of(&cluster[0], "alarms", DoctorRemedy::Reclaim);
     case.printed.run(&cluster[0], "retcdctl space reclaim");
     case.is_cured(&cluster[0]);
-    Case::of(&cluster[0], "space", Remedy::MakeRoom);
+    Case::of(&cluster[0], "space", DoctorRemedy::MakeRoom);
 }
 
 fn a_full_db() {
     for version in [RETCD, "3.5"] {
         let mut cluster = with_small_quota(version);
         fill_with_live_data(&cluster[0], 8_000, "live/");
-        let cases = ["alarms", "space"].map(|topic| Case::of(&cluster[0], topic, Remedy::MakeRoom));
+        let cases = ["alarms", "space"].map(|topic| Case::of(&cluster[0], topic, DoctorRemedy::MakeRoom));
         cluster[0].stop();
         start_despite_alarms(&mut cluster[0], version, &[HIGHER_QUOTA_FLAG]);
         let member = &cluster[0];
-        let disarm = Case::of(member, "alarms", Remedy::Disarm);
+        let disarm = Case::of(member, "alarms", DoctorRemedy::Disarm);
         assert_eq!(disarm.printed.command("retcdctl", &[]), cases[0].printed.command("retcdctl alarm", &[]));
         disarm.printed.run(member, "retcdctl alarm disarm");
         cases.iter().chain([&disarm]).for_each(|case| case.is_cured(member));
 
         fill_with_live_data(member, 8_000, "more/");
-        let make_room = Case::of(member, "alarms", Remedy::MakeRoom);
+        let make_room = Case::of(member, "alarms", DoctorRemedy::MakeRoom);
         make_room.printed.run(member, "retcdctl snapshot save");
         make_room.printed.run(member, "retcdutl du").says("more/");
         shell(member, "retcdctl del --prefix more/").exits(0);
-        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, Remedy::Reclaim));
+        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, DoctorRemedy::Reclaim));
         let reclaim = "retcdctl space reclaim";
         assert_eq!(cases[0].printed.command(reclaim, &[]), make_room.printed.command(reclaim, &[]));
         cases[0].printed.run(member, reclaim);
@@ -291,7 +292,7 @@ fn a_full_db() {
         fill(member, 30_000, |_| "rewritten".into());
         let kept = cluster.client(0).revision() - 5;
         cluster.client(0).compact(kept);
-        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, Remedy::Defragment));
+        let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, DoctorRemedy::Defragment));
         cases[0].printed.run(member, reclaim);
         cases.iter().for_each(|case| case.is_cured(member));
         shell(member, &format!("retcdctl get rewritten --rev {kept} && retcdctl put k v")).exits(0);
@@ -303,8 +304,8 @@ fn a_member_that_differs() {
     cluster.make_leader(0);
     spoil(&mut cluster, 2);
     raise_corrupt_alarm(&cluster, 2);
-    let alarm = Case::of(&cluster[0], "alarms", Remedy::DisarmOnceEqual);
-    let case = Case::of(&cluster[0], "hashes", Remedy::Replace);
+    let alarm = Case::of(&cluster[0], "alarms", DoctorRemedy::DisarmOnceEqual);
+    let case = Case::of(&cluster[0], "hashes", DoctorRemedy::Replace);
     assert!(case.printed.0.starts_with("replace m2:"));
     case.printed.replace(&mut cluster, 2);
     case.is_cured(&cluster[0]);
@@ -316,7 +317,7 @@ fn a_member_that_differs() {
 fn two_members_that_differ() {
     let mut cluster = Cluster::of(&[RETCD; 2], &[]);
     spoil(&mut cluster, 1);
-    let case = Case::of(&cluster[0], "hashes", Remedy::FindWrongMember);
+    let case = Case::of(&cluster[0], "hashes", DoctorRemedy::FindWrongMember);
     case.printed.run(&cluster[0], "retcdutl check");
     let dir = cluster[1].data_dir().to_str().unwrap();
     let damaged = shell(&cluster[1], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
@@ -345,7 +346,7 @@ fn a_compaction_under_way() {
                 client.answer(client.kv().compact(compaction));
             }
         });
-        Case::of(&cluster[0], "hashes", Remedy::RunAgain)
+        Case::of(&cluster[0], "hashes", DoctorRemedy::RunAgain)
     });
     case.is_cured_for(&cluster[0], &case.printed.command(DOCTOR, &[]));
 }
@@ -354,8 +355,8 @@ fn members_with_other_settings() {
     let mut cluster = Cluster::of(&[RETCD; 2], &["--etcd-version=3.6"]);
     let changed = ["--etcd-version=3.7", "--feature-gates=LeaseCheckpoint=true"];
     cluster.swap(1, RETCD, &changed);
-    let versions = Case::of(&cluster[0], "versions", Remedy::AlignVersions);
-    let gates = Case::of(&cluster[0], "gates", Remedy::AlignGates);
+    let versions = Case::of(&cluster[0], "versions", DoctorRemedy::AlignVersions);
+    let gates = Case::of(&cluster[0], "gates", DoctorRemedy::AlignGates);
     cluster.swap(0, RETCD, &changed);
     versions.is_cured(&cluster[0]);
     gates.is_cured(&cluster[0]);
@@ -364,12 +365,12 @@ fn members_with_other_settings() {
 fn an_old_etcd() {
     let mut cluster = Cluster::of(&[RETCD, "3.5.16"], &[]);
     cluster.wait_for_version(0, "3.5", "3.5");
-    let case = Case::of(&cluster[0], "versions", Remedy::UpgradePatch);
+    let case = Case::of(&cluster[0], "versions", DoctorRemedy::UpgradePatch);
     cluster.swap(1, "3.5", &[]);
     case.is_cured(&cluster[0]);
 
     cluster.swap(0, RETCD, &["--feature-gates=LeaseCheckpoint=true"]);
-    let case = Case::of(&cluster[0], "gates", Remedy::TurnOffCheckpoints);
+    let case = Case::of(&cluster[0], "gates", DoctorRemedy::TurnOffCheckpoints);
     cluster.swap(0, RETCD, &[]);
     case.is_cured(&cluster[0]);
 }
@@ -380,7 +381,8 @@ fn a_slow_member() {
     let stall = Stall::of(&cluster[2], 2 * PATIENCE);
     shell(&cluster[0], "retcdctl bench put --total 10100 --clients 500 --command-timeout 1m").exits(0);
     let quick = "retcdctl doctor --command-timeout 1s";
-    let cases = ["lag", "members"].map(|topic| Case::printed_by(&cluster[0], quick, topic, Remedy::Relieve));
+    let cases =
+        ["lag", "members"].map(|topic| Case::printed_by(&cluster[0], quick, topic, DoctorRemedy::Relieve));
     drop(stall);
     cases.iter().for_each(|case| case.is_cured(&cluster[0]));
 }
@@ -390,7 +392,7 @@ fn a_slow_disk() {
     cluster.write(0, 100);
     let stall = Stall::of(&cluster[0], Duration::from_millis(40));
     cluster.write(0, 5);
-    let case = Case::of(&cluster[0], "disks", Remedy::MoveToFasterDisk);
+    let case = Case::of(&cluster[0], "disks", DoctorRemedy::MoveToFasterDisk);
     drop(stall);
     cluster[0].stop();
     let faster = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -415,7 +417,7 @@ fn a_lost_page() {
     overwrite(&cluster[0].db(), places_of(&cluster[0].db(), "key10")[0] / 4096 * 4096, &[0; 16]);
     // It is not asked before, so that the scrub is the first to meet the damage.
     cluster[0].wait_for_log("the scrub found damage");
-    let case = Case::of(&cluster[0], "disks", Remedy::CheckFiles);
+    let case = Case::of(&cluster[0], "disks", DoctorRemedy::CheckFiles);
     cluster[0].stop();
     let dir = cluster[0].data_dir().to_str().unwrap();
     shell(&cluster[0], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
@@ -437,7 +439,7 @@ fn a_certificate_near_its_end() {
     install(&member, &authority.issue(&Spec { days: -1..10, ..Spec::leaf("brief") }));
     member.start(&server(RETCD), &[]);
     let doctor = "retcdctl doctor --cacert trusted-ca.pem --cert peer-cert.pem --key peer-key.pem";
-    let case = Case::printed_by(&member, doctor, "certificates", Remedy::RenewCertificate);
+    let case = Case::printed_by(&member, doctor, "certificates", DoctorRemedy::RenewCertificate);
     install(&member, &own);
     case.is_cured_for(&member, doctor);
 }

@@ -21,11 +21,11 @@ thread_local! {
 }
 
 /// Makes a test of each scenario, which fails unless it has cured with each remedy that is listed for it.
-/// The `match` does not compile while a remedy has no scenario.
+/// The `match` does not compile while a variant of the enum `$remedies` has no scenario.
 macro_rules! scenarios {
-    ($($scenario:ident: $($remedy:ident),+;)*) => {
-        const _: fn(Remedy) = |remedy| match remedy {
-            $($(Remedy::$remedy)|+ => {})*
+    ($remedies:ident; $($scenario:ident: $($remedy:ident),+;)*) => {
+        const _: fn($remedies) = |remedy| match remedy {
+            $($($remedies::$remedy)|+ => {})*
         };
 
         mod cures {

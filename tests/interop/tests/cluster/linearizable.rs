@@ -1,4 +1,4 @@
-//! Leaders are killed, paused and cut off. Calls on a few registers are judged by porcupine, and traffic
+//! Leaders are killed, paused and cut off. Calls on a few registers are checked by porcupine, and traffic
 //! like Kubernetes' by what its watchers see.
 
 use std::io::Write;

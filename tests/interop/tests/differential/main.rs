@@ -123,7 +123,7 @@ fn a_quick_differential_slice() {
 }
 
 #[test]
-fn ranges_are_judged_alike_under_many_grants() {
+fn ranges_are_authorized_alike_under_many_grants() {
     for_seeds(10, |rng| {
         let mut pair = Pair::start(Route::Grpc);
         pair.restore_order(true);

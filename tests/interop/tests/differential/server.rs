@@ -20,7 +20,7 @@ pub enum Route {
 
 pub struct Server {
     pub client: Client,
-    http: retcd_net::Client,
+    http: retcd_net::HttpClient,
     route: Route,
     tokens: BTreeMap<String, String>,
     member: Member,
@@ -38,7 +38,7 @@ impl Server {
         let tokens = BTreeMap::from([("forged".to_owned(), "abcdefghijklmnop.1".to_owned())]);
         Server {
             client: Client::of(&member),
-            http: retcd_net::Client::new(Default::default()),
+            http: retcd_net::HttpClient::new(Default::default()),
             route,
             tokens,
             member,

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use retcd_bolt::{Db, Options, PageContent, ReadTx, Wreck};
+use retcd_bolt::{DamagedDb, Db, Options, PageContent, ReadTx};
 use retcd_disk::OsDisk;
-use retcd_wal::{Content, SegmentReader};
+use retcd_wal::{RecordContent, SegmentReader};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -34,7 +34,7 @@ impl Files {
     pub fn entry(&self, from_end: usize) -> (PathBuf, u64) {
         let of_segment = |path: PathBuf| {
             let frames = SegmentReader::open(&OsDisk, &path).unwrap().map(Result::unwrap);
-            let entries = frames.filter(|frame| matches!(frame.decode(), Ok(Content::Entry(_))));
+            let entries = frames.filter(|frame| matches!(frame.decode(), Ok(RecordContent::Entry(_))));
             Vec::from_iter(entries.map(|frame| (path.clone(), frame.offset)))
         };
         self.segments().into_iter().flat_map(of_segment).nth_back(from_end).unwrap()
@@ -130,7 +130,7 @@ impl Files {
     }
 
     fn last_commit(&self) -> (ReadTx, u64) {
-        let commits = Wreck::open(&OsDisk, &self.db()).unwrap().commits();
+        let commits = DamagedDb::open(&OsDisk, &self.db()).unwrap().commits();
         commits.into_iter().flatten().max_by_key(|(tx, _)| tx.id()).unwrap()
     }
 }

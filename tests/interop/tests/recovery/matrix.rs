@@ -32,7 +32,7 @@ const fn case(
 }
 
 const AROUND_DB: [&str; 2] = ["take the db, which is sound"; 2];
-const MENDED: [&str; 2] = ["mend the frame"; 2];
+const FRAME_REPAIRED: [&str; 2] = ["mend the frame"; 2];
 const REBUILT: &str = "rebuild the db";
 const FROM_BACKUP: [&str; 2] = [REBUILT, "backup.db"];
 
@@ -47,12 +47,12 @@ const CASES: &[Case] = &[
         flags: "--trust-db",
         ..case("cut inside a record", "wal-short", AROUND_DB, |files, _| files.cut_log(20))
     },
-    case("bit flipped in an applied entry", "wal-frame", MENDED, |files, _| files.flip_log_bit(30)),
-    case("bit flipped in an unapplied entry", "wal-frame", MENDED, |files, kept| {
+    case("bit flipped in an applied entry", "wal-frame", FRAME_REPAIRED, |files, _| files.flip_log_bit(30)),
+    case("bit flipped in an unapplied entry", "wal-frame", FRAME_REPAIRED, |files, kept| {
         replace_db(files, kept, "lagging.db");
         files.flip_log_bit(2);
     }),
-    case("absurd length", "wal-frame", MENDED, |files, kept| {
+    case("absurd length", "wal-frame", FRAME_REPAIRED, |files, kept| {
         replace_db(files, kept, "lagging.db");
         files.spoil_length(2);
     }),

@@ -10,7 +10,7 @@ use retcd_disk::OsDisk;
 use retcd_formats::etcdserverpb::PutRequest;
 use retcd_interop::{Client, Served, output_of, start, write_randomly};
 use retcd_testkit::{Member, command, peer, wait_until};
-use retcd_wal::{Content, Options, SegmentReader, Wal};
+use retcd_wal::{RecordContent, SegmentReader, Wal, WalOptions};
 
 use crate::damage::segments;
 use crate::{copy_dir, utl};
@@ -106,18 +106,19 @@ fn keep_db(member: &mut Member, to: &Path) {
 fn purge(dir: &Path) {
     let frames = SegmentReader::open(&OsDisk, &segments(dir)[0]).unwrap();
     let contents = Vec::from_iter(frames.map(|frame| frame.unwrap().decode().unwrap()));
-    let [Content::Crc(_), Content::Metadata(metadata), Content::Snapshot(_), rest @ ..] = &contents[..]
+    let [RecordContent::Crc(_), RecordContent::Metadata(metadata), RecordContent::Snapshot(_), rest @ ..] =
+        &contents[..]
     else {
         panic!("the log begins with {:?}", &contents[..3]);
     };
     fs::remove_dir_all(dir).unwrap();
-    let options = Options { segment_bytes: SEGMENT_BYTES };
+    let options = WalOptions { segment_bytes: SEGMENT_BYTES };
     let mut wal = Wal::create(Arc::new(OsDisk), dir, *metadata, &[], None, options).unwrap();
     for (number, content) in rest.iter().enumerate() {
         match content {
-            Content::Entry(entry) => wal.append(std::slice::from_ref(entry), None),
-            Content::HardState(state) => wal.append(&[], Some(state)),
-            Content::Snapshot(record) => wal.append_snapshot(record),
+            RecordContent::Entry(entry) => wal.append(std::slice::from_ref(entry), None),
+            RecordContent::HardState(state) => wal.append(&[], Some(state)),
+            RecordContent::Snapshot(record) => wal.append_snapshot(record),
             other => panic!("{other:?} in mid-segment"),
         }
         .unwrap();

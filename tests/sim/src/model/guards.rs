@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use retcd_core::{Caller, Change, ROOT};
+use retcd_core::{Caller, LoggedChange, ROOT};
 use retcd_formats::authpb::permission::Type as PermissionType;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::request_op::Request;
@@ -82,7 +82,7 @@ impl Guards {
     }
 
     /// Whether these guards can give this refusal, whichever keys the leases have.
-    pub fn could_refuse(&self, change: &Change, caller: &SimCaller, refusal: Refusal) -> bool {
+    pub fn could_refuse(&self, change: &LoggedChange, caller: &SimCaller, refusal: Refusal) -> bool {
         let no_keys: KeysOfLease<'_> = &|_| Vec::new();
         let all_keys: KeysOfLease<'_> = &|_| (0..KEYS).map(key).collect();
         [no_keys, all_keys]
@@ -92,15 +92,15 @@ impl Guards {
 
     pub(super) fn check(
         &self,
-        change: &Change,
+        change: &LoggedChange,
         caller: &SimCaller,
         strictness: Strictness,
         keys_of_lease: KeysOfLease<'_>,
     ) -> Result<(), Refusal> {
         let request = match change {
-            Change::Admin(_) => return self.require_root(caller),
-            Change::Store(Store::Alarm(_) | Store::LeaseCheckpoint(_)) => return Ok(()),
-            Change::Store(request) => request,
+            LoggedChange::Admin(_) => return self.require_root(caller),
+            LoggedChange::Store(Store::Alarm(_) | Store::LeaseCheckpoint(_)) => return Ok(()),
+            LoggedChange::Store(request) => request,
         };
         if self.has_alarm(AlarmType::Corrupt) {
             return Err(Refusal::Corrupt);

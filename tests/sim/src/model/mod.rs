@@ -7,7 +7,7 @@ use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use retcd_core::Change;
+use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
@@ -27,7 +27,7 @@ pub fn key(number: u8) -> Bytes {
     format!("/key/{number:02}").into()
 }
 
-pub struct Model {
+pub struct SimModel {
     version: EtcdVersion,
     /// Every change of each key, oldest first. A deletion has version 0.
     versions: BTreeMap<Bytes, Vec<KeyValue>>,
@@ -49,9 +49,9 @@ pub struct ModelAnswer {
     pub deleted: Vec<i64>,
 }
 
-impl Model {
-    pub fn new(version: EtcdVersion) -> Model {
-        Model {
+impl SimModel {
+    pub fn new(version: EtcdVersion) -> SimModel {
+        SimModel {
             version,
             versions: BTreeMap::new(),
             changes: Vec::new(),
@@ -82,7 +82,7 @@ impl Model {
     }
 
     /// Applies a committed entry, and gives the answer that its client is due.
-    pub fn apply(&mut self, change: &Change, caller: &SimCaller) -> Result<ModelAnswer, Refusal> {
+    pub fn apply(&mut self, change: &LoggedChange, caller: &SimCaller) -> Result<ModelAnswer, Refusal> {
         let keys_of_lease = |lease| self.keys_of_lease(lease);
         let Err(refusal) = self.guards.check(change, caller, Strictness::ALL, &keys_of_lease) else {
             return self.execute(change);
@@ -96,19 +96,21 @@ impl Model {
         Err(Refusal::Timeout)
     }
 
-    fn execute(&mut self, change: &Change) -> Result<ModelAnswer, Refusal> {
+    fn execute(&mut self, change: &LoggedChange) -> Result<ModelAnswer, Refusal> {
         let changes_before = self.changes.len();
         let mut answer = ModelAnswer::default();
         match change {
-            Change::Admin(request) => Rc::make_mut(&mut self.guards).change_accounts(request)?,
-            Change::Store(Store::Alarm(request)) => Rc::make_mut(&mut self.guards).change_alarms(request),
-            Change::Store(Store::Txn(txn)) => answer = self.txn(txn)?,
-            Change::Store(Store::LeaseGrant(grant)) => self.grant(grant.id)?,
-            Change::Store(Store::LeaseRevoke(revoke)) => self.revoke(revoke.id)?,
-            Change::Store(Store::Compaction(compaction)) => self.compact(compaction.revision)?,
+            LoggedChange::Admin(request) => Rc::make_mut(&mut self.guards).change_accounts(request)?,
+            LoggedChange::Store(Store::Alarm(request)) => {
+                Rc::make_mut(&mut self.guards).change_alarms(request)
+            }
+            LoggedChange::Store(Store::Txn(txn)) => answer = self.txn(txn)?,
+            LoggedChange::Store(Store::LeaseGrant(grant)) => self.grant(grant.id)?,
+            LoggedChange::Store(Store::LeaseRevoke(revoke)) => self.revoke(revoke.id)?,
+            LoggedChange::Store(Store::Compaction(compaction)) => self.compact(compaction.revision)?,
             // A checkpoint moves only deadlines, and the history checks those against what was promised.
-            Change::Store(Store::LeaseCheckpoint(_)) => {}
-            Change::Store(other) => panic!("nobody has asked for {other:?}"),
+            LoggedChange::Store(Store::LeaseCheckpoint(_)) => {}
+            LoggedChange::Store(other) => panic!("nobody has asked for {other:?}"),
         }
         if self.changes.len() > changes_before {
             self.revision += 1;

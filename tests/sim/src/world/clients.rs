@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use retcd_core::{Change, FatalError, ROOT, SharedState};
+use retcd_core::{FatalError, LoggedChange, ROOT, SharedState};
 use retcd_formats::logpb::logged_request::Store;
 
 use super::World;
@@ -41,12 +41,12 @@ impl World {
                 if let Store::LeaseRevoke(revoke) = &request {
                     history.revoked_by_clients.insert(revoke.id);
                 }
-                process.write(Change::Store(request), some_caller(&shared, rng), history);
+                process.write(LoggedChange::Store(request), some_caller(&shared, rng), history);
             }
         }
     }
 
-    pub fn write_as_root(&mut self, through: u64, change: Change) {
+    pub fn write_as_root(&mut self, through: u64, change: LoggedChange) {
         if let Some(process) = self.hosts.get_mut(&through).and_then(|host| host.process.as_mut()) {
             let caller = caller_named(ROOT, process.shared());
             process.write(change, caller, &self.history);

@@ -5,10 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_core::State;
+use retcd_core::AppliedState;
 
 use super::World;
-use crate::host::Host;
+use crate::host::SimHost;
 use crate::{operator, workload};
 
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
@@ -83,7 +83,7 @@ impl World {
     }
 
     /// The state of each member, or `None` for one that is down.
-    fn states(&self) -> impl Iterator<Item = Option<Arc<State>>> {
+    fn states(&self) -> impl Iterator<Item = Option<Arc<AppliedState>>> {
         self.hosts.values().map(|host| Some(Arc::clone(&host.shared()?.state())))
     }
 
@@ -99,7 +99,7 @@ impl World {
             assert_eq!(state.leases.ids(), []);
             assert_eq!(state.view.compacted(), self.history.model.compacted);
             let hash = state.view.hash_kv(0).expect("a sound disk").hash;
-            facts.push((hash, state.cluster.roster.conf_state(), state.cluster.version()));
+            facts.push((hash, state.cluster.membership.conf_state(), state.cluster.version()));
         }
         assert!(facts.iter().all(|of_one| *of_one == facts[0]), "the members differ: {facts:?}");
     }
@@ -110,7 +110,7 @@ impl World {
     }
 }
 
-fn describe_host(host: &Host) -> String {
+fn describe_host(host: &SimHost) -> String {
     let Some(process) = &host.process else { return format!("\n{} is down", host.id) };
     let shared = process.shared();
     let state = shared.state();
@@ -123,6 +123,6 @@ fn describe_host(host: &Host) -> String {
         state.applied,
         process.calls.len(),
         state.leases.ids().len(),
-        state.cluster.roster.conf_state()
+        state.cluster.membership.conf_state()
     )
 }

@@ -10,14 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{FatalError, Quota, RaftInput, Settings};
+use retcd_core::{FatalError, Quota, RaftInput, StageSettings};
 use retcd_formats::{EtcdVersion, MemberId};
 
 use crate::coverage::Coverage;
-use crate::history::History;
-use crate::host::{self, ClusterSetup, Host};
+use crate::history::SimHistory;
+use crate::host::{self, ClusterSetup, SimHost};
 use crate::nemesis::{self, Nemesis};
-use crate::network::{Network, Packet};
+use crate::network::{Network, SimPacket};
 use crate::operator::{Defragmentations, Operator};
 use crate::watchers::SimWatcher;
 
@@ -42,9 +42,9 @@ pub(crate) struct World {
     pub rng: Rng,
     pub now: Duration,
     pub setup: ClusterSetup,
-    pub hosts: BTreeMap<u64, Host>,
+    pub hosts: BTreeMap<u64, SimHost>,
     pub network: Network,
-    pub history: History,
+    pub history: SimHistory,
     pub defragmentations: Defragmentations,
     /// The chance that a thread is preempted after each of its actions.
     preemptions_percent: u8,
@@ -84,10 +84,10 @@ pub fn run(seed: u64) -> RunSummary {
 }
 
 /// The limits are small enough that a short life cuts segments, takes snapshots, purges, and may fill its quota.
-fn settings(rng: &mut Rng) -> Settings {
+fn settings(rng: &mut Rng) -> StageSettings {
     let quota_bytes = if rng.u8(..4) == 0 { rng.u64(100..1000) << 10 } else { 2 << 30 };
     let logs_checkpoints = rng.bool();
-    Settings {
+    StageSettings {
         wal_segment_bytes: rng.u64(16..200) << 10,
         wal_files_max: rng.usize(1..4),
         snap_files_max: rng.usize(1..4),
@@ -95,14 +95,14 @@ fn settings(rng: &mut Rng) -> Settings {
         snapshot_gap: Duration::ZERO,
         catch_up_entries: rng.u64(1..100),
         commit_interval: Duration::from_millis(rng.u64(10..400)),
-        sweep_rows_max: rng.usize(5..200),
+        compaction_rows_max: rng.usize(5..200),
         defragment_piece_bytes: rng.usize(1..40) << 10,
         pre_vote: rng.u8(..4) > 0,
         quota: Quota { bytes: quota_bytes, defragments_itself: false },
         renews_ahead_of_apply: rng.u8(..4) > 0,
         lease_checkpoint_interval: logs_checkpoints.then_some(Duration::from_secs(1)),
         stores_lease_checkpoints: rng.bool(),
-        ..Settings::default()
+        ..StageSettings::default()
     }
 }
 
@@ -111,9 +111,9 @@ impl World {
         let founders: Vec<_> = (1..=size).map(host::member).collect();
         World {
             now: Duration::ZERO,
-            hosts: (1..=size).map(|id| (id, Host::new(id, founders.clone()))).collect(),
+            hosts: (1..=size).map(|id| (id, SimHost::new(id, founders.clone()))).collect(),
             network: Network::default(),
-            history: History::new(setup.version, setup.settings.quota.bytes),
+            history: SimHistory::new(setup.version, setup.settings.quota.bytes),
             defragmentations: Defragmentations::default(),
             preemptions_percent: [0, 10, 40][rng.usize(..3)],
             watchers: (0..WATCHERS).map(|_| SimWatcher::new(&mut rng)).collect(),
@@ -137,13 +137,13 @@ impl World {
         *self.rng.choice(self.hosts.keys()).expect("a member")
     }
 
-    pub fn host(&mut self, id: u64) -> &mut Host {
+    pub fn host(&mut self, id: u64) -> &mut SimHost {
         self.hosts.get_mut(&id).expect("a member")
     }
 
     /// The member that thinks it leads, in the highest term if several do.
     pub fn leader(&self) -> Option<u64> {
-        let leaders = self.hosts.values().filter_map(Host::shared).filter(|shared| shared.is_leader());
+        let leaders = self.hosts.values().filter_map(SimHost::shared).filter(|shared| shared.is_leader());
         Some(leaders.max_by_key(|shared| shared.term())?.identity.member.0)
     }
 
@@ -200,7 +200,7 @@ impl World {
         self.serve_clients(id)
     }
 
-    fn deliver(&mut self, packet: Packet, gets_through: bool) {
+    fn deliver(&mut self, packet: SimPacket, gets_through: bool) {
         let from = packet.message.from();
         let to = packet.message.to();
         let is_snapshot = packet.db.is_some();
@@ -214,10 +214,10 @@ impl World {
     }
 
     /// Says whether the receiver has taken the packet. It takes none from a member that it knows to be removed.
-    fn hand_to_receiver(&mut self, packet: Packet) -> bool {
+    fn hand_to_receiver(&mut self, packet: SimPacket) -> bool {
         let to = packet.message.to();
-        let Some(receiver) = self.hosts.get(&to).and_then(Host::shared) else { return false };
-        if receiver.state().cluster.roster.removed.contains(&MemberId(packet.message.from())) {
+        let Some(receiver) = self.hosts.get(&to).and_then(SimHost::shared) else { return false };
+        if receiver.state().cluster.membership.removed.contains(&MemberId(packet.message.from())) {
             return false;
         }
         let Err(fatal) = self.host(to).receive(packet) else { return true };
@@ -254,15 +254,15 @@ impl World {
     /// Gives each added member a machine. A removed one runs on for a while, as a real one does until it hears of it.
     fn follow_membership(&mut self) {
         let states: Vec<_> =
-            self.hosts.values().filter_map(Host::shared).map(|shared| shared.state()).collect();
-        for roster in states.iter().map(|state| &state.cluster.roster) {
-            for &MemberId(id) in roster.members.keys() {
+            self.hosts.values().filter_map(SimHost::shared).map(|shared| shared.state()).collect();
+        for membership in states.iter().map(|state| &state.cluster.membership) {
+            for &MemberId(id) in membership.members.keys() {
                 if !self.hosts.contains_key(&id) && !self.removed.contains(&id) {
-                    self.hosts.insert(id, Host::new(id, Vec::new()));
+                    self.hosts.insert(id, SimHost::new(id, Vec::new()));
                     self.history.coverage.note("member added");
                 }
             }
-            for &MemberId(id) in &roster.removed {
+            for &MemberId(id) in &membership.removed {
                 let is_running = self.hosts.get(&id).is_some_and(|host| host.process.is_some());
                 if !self.removed.contains(&id) && (!is_running || self.rng.u8(..50) == 0) {
                     self.removed.insert(id);

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_core::{DataDir, Plan, Settings, Start};
-use retcd_disk::{Disk, Fault, SimDisk};
+use retcd_core::{DataDir, RecoveryPlan, StageSettings, StartOptions};
+use retcd_disk::{Disk, DiskFault, SimDisk};
 use retcd_formats::{EtcdVersion, Member};
 use retcd_mvcc::{Committed, Edits};
-use retcd_repair::{Draft, Evidence, NewDir, Result, Route, Verdict};
+use retcd_repair::{DirContents, DirDraft, NewDir, RepairRoute, Result, Verdict};
 use retcd_sim::CrashPoints;
 use retcd_testkit::for_seeds;
 
@@ -50,8 +50,8 @@ fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
 #[test]
 fn a_restored_dir_is_whole_or_absent() {
     cut_tool_everywhere(|old, new| {
-        let (path, identity) = (old.snaps().db_path(), Evidence::gather(old, None)?.identity().unwrap());
-        retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.tables.tx(), &path, new)?;
+        let (path, identity) = (old.snaps().db_path(), DirContents::gather(old, None)?.identity().unwrap());
+        retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.reader.tx(), &path, new)?;
         let founder =
             Member { id: identity.member, peer_urls: vec!["http://member:1".into()], ..Member::default() };
         Ok(retcd_core::bootstrap_on_db(
@@ -60,7 +60,7 @@ fn a_restored_dir_is_whole_or_absent() {
             &[founder],
             EtcdVersion::NEWEST,
             Edits::default(),
-            &Settings::default(),
+            &StageSettings::default(),
         )?)
     });
 }
@@ -68,15 +68,21 @@ fn a_restored_dir_is_whole_or_absent() {
 #[test]
 fn a_rewritten_dir_is_whole_or_absent() {
     cut_tool_everywhere(|old, new| {
-        let evidence = Evidence::gather(old, None)?;
-        Draft::new(&evidence, &Route::exact(&evidence)?.unwrap(), evidence.identity().unwrap(), new, true)?
-            .finish()
+        let dir_contents = DirContents::gather(old, None)?;
+        DirDraft::new(
+            &dir_contents,
+            &RepairRoute::exact(&dir_contents)?.unwrap(),
+            dir_contents.identity().unwrap(),
+            new,
+            true,
+        )?
+        .finish()
     });
 }
 
 #[test]
 fn a_trimmed_copy_is_whole_or_absent() {
-    cut_tool_everywhere(|old, new| retcd_repair::copy_trimmed(&Evidence::gather(old, None)?, new));
+    cut_tool_everywhere(|old, new| retcd_repair::copy_trimmed(&DirContents::gather(old, None)?, new));
 }
 
 fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
@@ -95,7 +101,7 @@ fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
     println!("{changes} changes");
     for change in 0..changes {
         let disk = SimDisk::new();
-        disk.fail_after(change, Fault::PowerCut);
+        disk.fail_after(change, DiskFault::PowerCut);
         assert!(write(&disk).is_err());
         for seed in 0..4 {
             let image = disk.fork();
@@ -108,10 +114,11 @@ fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
 /// The revision and hash that a member starts with, if there is a dir to start on.
 fn served(disk: &SimDisk) -> Option<(i64, u32)> {
     disk.stat("/new/member".as_ref()).unwrap()?;
-    let (dir, settings) = (DataDir::new(Arc::new(disk.clone()), "/new".as_ref(), None), Settings::default());
-    assert!(!Verdict::on(&Evidence::gather(&dir, None).unwrap()).unwrap().is_damaged());
+    let (dir, settings) =
+        (DataDir::new(Arc::new(disk.clone()), "/new".as_ref(), None), StageSettings::default());
+    assert!(!Verdict::on(&DirContents::gather(&dir, None).unwrap()).unwrap().is_damaged());
     let member = retcd_core::Inline::new(
-        Plan::new(&dir, &settings).unwrap().execute(&settings, &Start::default()).unwrap(),
+        RecoveryPlan::new(&dir, &settings).unwrap().execute(&settings, &StartOptions::default()).unwrap(),
     );
     let hash = member.shared().state().view.hash_kv(0).unwrap();
     Some((hash.revision, hash.hash))

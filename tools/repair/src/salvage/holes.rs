@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{Revision, RowKey};
 use retcd_mvcc::OfflineStore;
 
@@ -16,7 +16,7 @@ use super::SalvageReport;
 use super::scratch::ScratchDb;
 use super::tree::KeyTreeWalk;
 use crate::verify::follows;
-use crate::{Error, Evidence, Loss, Result, quoted};
+use crate::{DirContents, Error, Loss, Result, quoted};
 
 /// A bound above every revision.
 pub(super) const END: Revision = Revision::first_of(i64::MAX);
@@ -64,7 +64,7 @@ impl fmt::Display for Hole {
 
 /// Copies into `scratch` the rows that can be found for `holes`, and reports each hole as recovered or lost.
 pub(super) fn fill(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     tree: &KeyTreeWalk,
     holes: &[Hole],
     scratch: &mut ScratchDb,
@@ -76,7 +76,7 @@ pub(super) fn fill(
     let compacted = scratch.offline_store()?.compacted();
     // The rows from below the compaction that may have been removed on purpose.
     let mut doubtful = HashSet::new();
-    let backup = evidence.backup.as_ref().map(|backup| backup.offline_store()).transpose()?;
+    let backup = dir_contents.backup.as_ref().map(|backup| backup.offline_store()).transpose()?;
     // A backup that spans the compaction and the revision shows which rows the compaction kept.
     let backup_decides = |revision: Revision| {
         backup.as_ref().is_some_and(|backup| {
@@ -87,7 +87,7 @@ pub(super) fn fill(
         if row.revision.main <= compacted && !backup_decides(row.revision) {
             doubtful.insert(row.revision);
         }
-        scratch.put(Bucket::Key, &row.encode(), encoded)
+        scratch.put(EtcdBucket::Key, &row.encode(), encoded)
     };
     let is_wanted = |row: RowKey| Hole::containing(holes, row.revision).is_some();
     tree.for_each_stray(|row, encoded| {
@@ -95,7 +95,7 @@ pub(super) fn fill(
     })?;
     if let Some(backup) = &backup {
         let mut written = Ok(());
-        backup.sift(compacted.min(backup.revision()), |row, is_live| {
+        backup.for_each_row_with_liveness(compacted.min(backup.revision()), |row, is_live| {
             if written.is_ok() && is_wanted(row.key) && (is_live || row.main() > compacted) {
                 written = put(row.key, row.encoded);
             }
@@ -118,7 +118,7 @@ pub(super) fn fill(
             report.losses.push(Loss::new("rows-missing", writes, what));
         }
     }
-    Ok(offline_store.sift(offline_store.revision(), |row, is_live| {
+    Ok(offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
         if is_live && doubtful.contains(&row.key.revision) {
             let key = quoted(row.fields.key);
             let revision = row.main();

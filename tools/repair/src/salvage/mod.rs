@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use retcd_formats::Revision;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 
 use self::holes::Hole;
 use self::scratch::ScratchDb;
@@ -24,7 +24,7 @@ use crate::base::Base;
 use crate::dir_contents::DbFile;
 use crate::roots::{drop_implausible, roots};
 use crate::verify::{LoggedPuts, audit, confirm};
-use crate::{Evidence, Loss, Origin, Result, quoted};
+use crate::{BaseOrigin, DirContents, Loss, Result, quoted};
 
 pub(crate) struct Salvaged {
     pub base: Base,
@@ -41,23 +41,23 @@ struct SalvageReport {
 }
 
 /// Builds a base from a damaged db, as a file in `dir`. Returns `None` if the db holds nothing of use.
-pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
-    let mut roots = roots(&file.wreck, &evidence.dir.snaps().db_path())?;
-    drop_implausible(&mut roots, evidence.log.state.last_index());
+pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
+    let mut roots = roots(&file.damaged_db, &dir_contents.dir.snaps().db_path())?;
+    drop_implausible(&mut roots, dir_contents.log.state.last_index());
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
-    let mut scratch = ScratchDb::create(evidence, &dir.join("salvaged"))?;
+    let mut scratch = ScratchDb::create(dir_contents, &dir.join("salvaged"))?;
     let mut report = SalvageReport::default();
-    let applied = root.map_or(evidence.horizon().max(1), |root| root.applied);
-    tables::copy(evidence, root, &roots, applied, &mut scratch, &mut report)?;
-    let mut tree = KeyTreeWalk::new(file.wreck.rooted_at(0)?);
+    let applied = root.map_or(dir_contents.highest_known_index().max(1), |root| root.applied);
+    tables::copy(dir_contents, root, &roots, applied, &mut scratch, &mut report)?;
+    let mut tree = KeyTreeWalk::new(file.damaged_db.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
-    let logged_puts = LoggedPuts::around(evidence, &*scratch.committed()?)?;
-    for correction in logged_puts.examine(evidence, &scratch.offline_store()?)?.corrections {
+    let logged_puts = LoggedPuts::around(dir_contents, &*scratch.committed()?)?;
+    for correction in logged_puts.examine(dir_contents, &scratch.offline_store()?)?.corrections {
         let key = quoted(&correction.key);
         let revision = correction.row.revision.main;
         report.recoveries.push(format!("the row of {key} at revision {revision}, from the log"));
-        scratch.put(Bucket::Key, &correction.row.encode(), &correction.encoded)?;
+        scratch.put(EtcdBucket::Key, &correction.row.encode(), &correction.encoded)?;
     }
     // If no page is lost, rows that contradict each other are treated like holes, but only the log may
     // replace them.
@@ -66,22 +66,22 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
         suspects.extend(audit(&scratch.offline_store()?)?.into_iter().map(|flaw| Hole::over(flaw.rows)));
     }
     for holes in [&mut holes, &mut suspects] {
-        refill::from_log(evidence, &logged_puts, holes, &mut scratch, dir, &mut report)?;
+        refill::from_log(dir_contents, &logged_puts, holes, &mut scratch, dir, &mut report)?;
     }
-    holes::fill(evidence, &tree, &holes, &mut scratch, &mut report)?;
+    holes::fill(dir_contents, &tree, &holes, &mut scratch, &mut report)?;
     if root.is_none() && scratch.committed()?.last_row_revision()?.is_none() {
         return Ok(None);
     }
     if report.losses.is_empty() {
-        let base = Base { origin: Origin::Db, db: scratch.committed()? };
+        let base = Base { origin: BaseOrigin::Db, db: scratch.committed()? };
         let flaws = audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding);
-        let flaws = flaws.chain(confirm(evidence, &base)?.disagreements);
+        let flaws = flaws.chain(confirm(dir_contents, &base)?.disagreements);
         report.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
     }
 
     // Without its last rows, the db's revision is unknown, and later entries would mean other things.
     let is_end_known = !holes.iter().any(Hole::is_open);
-    let reach = if is_end_known { evidence.log.state.reach_from(applied) } else { applied };
+    let reach = if is_end_known { dir_contents.log.state.reach_from(applied) } else { applied };
     if !report.losses.is_empty() {
         drop_history(&mut scratch)?;
         tables::restore_leases(&mut scratch, &mut report)?;
@@ -91,7 +91,7 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
             report.losses.push(Loss::new("entries-doubtful", 0, what));
         }
     }
-    let base = Base { origin: Origin::Salvage, db: scratch.committed()? };
+    let base = Base { origin: BaseOrigin::Salvage, db: scratch.committed()? };
     Ok(Some(Salvaged { base, reach, losses: report.losses, recoveries: report.recoveries }))
 }
 
@@ -100,13 +100,13 @@ pub(crate) fn salvage(evidence: &Evidence, file: &DbFile, dir: &Path) -> Result<
 fn drop_history(scratch: &mut ScratchDb) -> Result<()> {
     let offline_store = scratch.offline_store()?;
     let mut dead = Vec::new();
-    offline_store.sift(offline_store.revision(), |row, is_live| {
+    offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
         if !is_live {
             dead.push(row.key);
         }
     })?;
     for row in dead {
-        scratch.delete(Bucket::Key, &row.encode())?;
+        scratch.delete(EtcdBucket::Key, &row.encode())?;
     }
     let revision = Revision::first_of(offline_store.revision()).encode();
     scratch.set(schema::SCHEDULED_COMPACTION, &revision)?;

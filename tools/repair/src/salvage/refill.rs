@@ -11,7 +11,7 @@ use std::path::Path;
 use prost::Message;
 use retcd_core::Replay;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{Payload, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
@@ -20,7 +20,7 @@ use super::holes::Hole;
 use super::scratch::ScratchDb;
 use crate::entries::changes_accounts;
 use crate::verify::LoggedPuts;
-use crate::{Error, Evidence, Result, membership};
+use crate::{DirContents, Error, Result, membership};
 
 /// A point in the db's history: an entry, and the revision just after it.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ struct HistoryPoint {
 
 /// Fills the holes above the last compaction, either all of them or none, and removes those from `holes`.
 pub(super) fn from_log(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     logged_puts: &LoggedPuts,
     holes: &mut Vec<Hole>,
     scratch: &mut ScratchDb,
@@ -42,7 +42,7 @@ pub(super) fn from_log(
     let offline_store = scratch.offline_store()?;
     let first = holes.partition_point(|hole| hole.rows.start.main <= offline_store.compacted());
     let Some(hole) = holes.get(first) else { return Ok(()) };
-    if evidence.log_summary.first_unknown.is_some() {
+    if dir_contents.log_summary.first_unknown.is_some() {
         return Ok(());
     }
     // The replay starts from the last row before the hole whose entry is known.
@@ -58,20 +58,20 @@ pub(super) fn from_log(
     let Some(moment) = moment else { return Ok(()) };
 
     let path = dir.join("rewound");
-    let mut rewound = ScratchDb::create(evidence, &path)?;
-    rewind(evidence, &offline_store, moment, db.applied.index, &mut rewound)?;
+    let mut rewound = ScratchDb::create(dir_contents, &path)?;
+    rewind(dir_contents, &offline_store, moment, db.applied.index, &mut rewound)?;
     let mut replay = Replay::new(
         rewound.committed()?,
-        membership::as_of(evidence, &db)?,
-        &crate::for_reading(evidence.settings()),
+        membership::as_of(dir_contents, &db)?,
+        &crate::for_reading(dir_contents.settings()),
     )?;
-    evidence.for_each_entry(moment.index + 1..db.applied.index + 1, |entry| Ok(replay.apply(entry)?))?;
+    dir_contents.for_each_entry(moment.index + 1..db.applied.index + 1, |entry| Ok(replay.apply(entry)?))?;
     let made = rows_for_holes(&offline_store, &replay.finish()?.0, moment, &holes[first..])?;
-    evidence.dir.disk().remove_file(&path)?;
+    dir_contents.dir.disk().remove_file(&path)?;
 
     let Some(made) = made else { return Ok(()) };
     for (row, encoded) in made {
-        scratch.put(Bucket::Key, &row.encode(), &encoded)?;
+        scratch.put(EtcdBucket::Key, &row.encode(), &encoded)?;
     }
     for hole in holes.drain(first..) {
         report.recoveries.push(format!("the rows of {hole}, from the log"));
@@ -82,7 +82,7 @@ pub(super) fn from_log(
 /// Writes into `into` the db as it probably was at `moment`. `applied` is the last entry of the db as it is
 /// now.
 fn rewind(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     offline_store: &OfflineStore,
     moment: HistoryPoint,
     applied: u64,
@@ -90,8 +90,8 @@ fn rewind(
 ) -> Result<()> {
     // Whether each lease existed at that moment, going by the first later entry that grants or revokes it.
     let mut existed = BTreeMap::new();
-    let mut kept = Vec::from(Bucket::ALL);
-    evidence.for_each_entry(moment.index + 1..applied + 1, |entry| {
+    let mut kept = Vec::from(EtcdBucket::ALL);
+    dir_contents.for_each_entry(moment.index + 1..applied + 1, |entry| {
         let Ok(Payload::Request(request)) = Payload::decode(entry) else { return Ok(()) };
         match &request.store {
             Some(Store::LeaseGrant(grant)) => {
@@ -102,13 +102,13 @@ fn rewind(
             }
             // Alarms and auth are left out if they have changed since, so that they refuse no write in the
             // replay.
-            Some(Store::Alarm(_)) => kept.retain(|bucket| *bucket != Bucket::Alarm),
-            _ if changes_accounts(&request) => kept.retain(|bucket| *bucket != Bucket::Auth),
+            Some(Store::Alarm(_)) => kept.retain(|bucket| *bucket != EtcdBucket::Alarm),
+            _ if changes_accounts(&request) => kept.retain(|bucket| *bucket != EtcdBucket::Auth),
             _ => {}
         }
         Ok(())
     })?;
-    for bucket in kept.into_iter().filter(|bucket| *bucket != Bucket::Key) {
+    for bucket in kept.into_iter().filter(|bucket| *bucket != EtcdBucket::Key) {
         for (key, value) in &offline_store.table(bucket)? {
             into.put(bucket, key, value)?;
         }
@@ -117,15 +117,15 @@ fn rewind(
         let key = id.to_be_bytes();
         if did_exist {
             let lease = leasepb::Lease { id, ..Default::default() };
-            into.put(Bucket::Lease, &key, &lease.encode_to_vec())?;
+            into.put(EtcdBucket::Lease, &key, &lease.encode_to_vec())?;
         } else {
-            into.delete(Bucket::Lease, &key)?;
+            into.delete(EtcdBucket::Lease, &key)?;
         }
     }
     into.set(schema::CONSISTENT_INDEX, &moment.index.to_be_bytes())?;
     offline_store.for_each_row(|row| {
         if row.main() <= moment.revision {
-            into.put(Bucket::Key, &row.key.encode(), row.encoded)
+            into.put(EtcdBucket::Key, &row.key.encode(), row.encoded)
         } else {
             Ok(())
         }

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use retcd_bolt::{BucketMut, Db, Options, WriteTx};
-use retcd_formats::schema::{Bucket, Slot};
+use retcd_formats::schema::{EtcdBucket, FixedKey};
 use retcd_mvcc::{Committed, OfflineStore};
 
-use crate::{Evidence, Result};
+use crate::{DirContents, Result};
 
 /// How much is written between commits, which bounds the memory taken.
 const BATCH_BYTES: usize = 16 << 20;
@@ -21,26 +21,29 @@ pub(super) struct ScratchDb {
 }
 
 impl ScratchDb {
-    pub fn create(evidence: &Evidence, path: &Path) -> Result<ScratchDb> {
-        let db =
-            Db::open_on(&**evidence.dir.disk(), path, Options::default().create(true).store_freelist(false))?;
+    pub fn create(dir_contents: &DirContents, path: &Path) -> Result<ScratchDb> {
+        let db = Db::open_on(
+            &**dir_contents.dir.disk(),
+            path,
+            Options::default().create(true).store_freelist(false),
+        )?;
         let mut scratch = ScratchDb { db, tx: None, batch_bytes: 0 };
-        for bucket in Bucket::ALL {
+        for bucket in EtcdBucket::ALL {
             scratch.bucket(bucket)?;
         }
         Ok(scratch)
     }
 
-    pub fn put(&mut self, bucket: Bucket, key: &[u8], value: &[u8]) -> Result<()> {
+    pub fn put(&mut self, bucket: EtcdBucket, key: &[u8], value: &[u8]) -> Result<()> {
         self.bucket(bucket)?.put(key, value)?;
         self.commit_if_full(key.len() + value.len())
     }
 
-    pub fn set(&mut self, slot: Slot, value: &[u8]) -> Result<()> {
+    pub fn set(&mut self, slot: FixedKey, value: &[u8]) -> Result<()> {
         self.put(slot.bucket, slot.key, value)
     }
 
-    pub fn delete(&mut self, bucket: Bucket, key: &[u8]) -> Result<()> {
+    pub fn delete(&mut self, bucket: EtcdBucket, key: &[u8]) -> Result<()> {
         self.bucket(bucket)?.delete(key)?;
         self.commit_if_full(key.len())
     }
@@ -56,7 +59,7 @@ impl ScratchDb {
     }
 
     /// Opens a bucket for writing. It begins a transaction and creates the bucket if need be.
-    fn bucket(&mut self, bucket: Bucket) -> Result<BucketMut<'_>> {
+    fn bucket(&mut self, bucket: EtcdBucket) -> Result<BucketMut<'_>> {
         let tx = match self.tx.take() {
             Some(tx) => tx,
             None => self.db.write()?,

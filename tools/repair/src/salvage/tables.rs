@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use retcd_bolt::{Entry, ReadTx};
 use retcd_formats::etcdserverpb::AlarmMember;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{
-    Downgrade, LeaseId, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
+    DowngradeState, LeaseId, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
 };
 
 use super::SalvageReport;
 use super::scratch::ScratchDb;
 use crate::roots::DbRoot;
-use crate::{Evidence, Loss, Result};
+use crate::{DirContents, Loss, Result};
 
 /// The TTL of a lease whose row is lost. It is long enough for its owner to come back and renew it.
 const RESTORED_TTL_SECS: i64 = 600;
@@ -24,16 +24,16 @@ type BucketRows = BTreeMap<Vec<u8>, Vec<u8>>;
 /// Copies the buckets under `root`. One that is damaged there is completed from the other trees or the
 /// backup, which are older.
 pub(super) fn copy(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     root: Option<&DbRoot>,
     others: &[DbRoot],
     applied: u64,
     scratch: &mut ScratchDb,
     report: &mut SalvageReport,
 ) -> Result<()> {
-    let backup = evidence.backup.iter().map(|backup| backup.db.tables.clone().into_tx());
+    let backup = dir_contents.backup.iter().map(|backup| backup.db.reader.clone().into_tx());
     let older = Vec::from_iter(others.iter().map(|other| other.tx.clone()).chain(backup));
-    for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
+    for bucket in EtcdBucket::ALL.into_iter().filter(|bucket| *bucket != EtcdBucket::Key) {
         let (mut rows, is_whole) = root.map_or((BucketRows::new(), false), |root| read(&root.tx, bucket));
         if !is_whole {
             let stand_in = older.iter().map(|tx| read(tx, bucket)).find(|(_, is_whole)| *is_whole);
@@ -54,16 +54,16 @@ pub(super) fn copy(
 pub(super) fn restore_leases(scratch: &mut ScratchDb, report: &mut SalvageReport) -> Result<()> {
     let offline_store = scratch.offline_store()?;
     let mut used = BTreeSet::new();
-    offline_store.sift(offline_store.revision(), |row, is_live| {
+    offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
         if is_live {
             used.insert(row.fields.lease);
         }
     })?;
-    let leases = offline_store.table(Bucket::Lease)?;
+    let leases = offline_store.table(EtcdBucket::Lease)?;
     for LeaseId(id) in used.into_iter().filter(|id| *id != LeaseId::NONE) {
         if !leases.contains_key(&id.to_be_bytes()[..]) {
             let lease = leasepb::Lease { id, ttl: RESTORED_TTL_SECS, remaining_ttl: 0 };
-            scratch.put(Bucket::Lease, &id.to_be_bytes(), &lease.encode_to_vec())?;
+            scratch.put(EtcdBucket::Lease, &id.to_be_bytes(), &lease.encode_to_vec())?;
             let what =
                 format_args!("lease {id:x} is granted again for {RESTORED_TTL_SECS} s, as keys refer to it");
             report.losses.push(Loss::new("lease-doubtful", 0, what));
@@ -73,7 +73,7 @@ pub(super) fn restore_leases(scratch: &mut ScratchDb, report: &mut SalvageReport
 }
 
 /// Returns the sound rows of a bucket, and whether they are all of its rows.
-fn read(tx: &ReadTx, bucket: Bucket) -> (BucketRows, bool) {
+fn read(tx: &ReadTx, bucket: EtcdBucket) -> (BucketRows, bool) {
     let mut rows = BucketRows::new();
     let mut are_sound = true;
     let Ok(Some(stored)) = tx.bucket(bucket.name().as_bytes()) else { return (rows, false) };
@@ -88,16 +88,16 @@ fn read(tx: &ReadTx, bucket: Bucket) -> (BucketRows, bool) {
     (rows, are_sound && damage.is_ok_and(|damage| damage.is_empty()))
 }
 
-fn is_sound(bucket: Bucket, Entry { key, value, is_bucket, .. }: Entry) -> bool {
+fn is_sound(bucket: EtcdBucket, Entry { key, value, is_bucket, .. }: Entry) -> bool {
     let is_one_of =
-        |slots: &[schema::Slot]| slots.iter().any(|slot| (slot.bucket, slot.key) == (bucket, key));
+        |slots: &[schema::FixedKey]| slots.iter().any(|slot| (slot.bucket, slot.key) == (bucket, key));
     let is_value_sound = match bucket {
-        Bucket::Alarm => decode::<AlarmMember>("an alarm", key).is_ok(),
-        Bucket::AuthRoles => decode::<authpb::Role>("a role", value).is_ok(),
-        Bucket::AuthUsers => decode::<authpb::User>("a user", value).is_ok(),
-        Bucket::Lease => decode::<leasepb::Lease>("a lease", value).is_ok(),
-        Bucket::Members => go_json::parse::<Member>("a member", value).is_ok(),
-        Bucket::MembersRemoved => schema::parse_text::<MemberId>(key).is_ok(),
+        EtcdBucket::Alarm => decode::<AlarmMember>("an alarm", key).is_ok(),
+        EtcdBucket::AuthRoles => decode::<authpb::Role>("a role", value).is_ok(),
+        EtcdBucket::AuthUsers => decode::<authpb::User>("a user", value).is_ok(),
+        EtcdBucket::Lease => decode::<leasepb::Lease>("a lease", value).is_ok(),
+        EtcdBucket::Members => go_json::parse::<Member>("a member", value).is_ok(),
+        EtcdBucket::MembersRemoved => schema::parse_text::<MemberId>(key).is_ok(),
         _ if is_one_of(&[schema::CONSISTENT_INDEX, schema::TERM]) => schema::parse_index(value).is_ok(),
         _ if is_one_of(&[schema::AUTH_REVISION]) => schema::parse_u64(value).is_ok(),
         _ if is_one_of(&[schema::SCHEDULED_COMPACTION, schema::FINISHED_COMPACTION]) => {
@@ -106,7 +106,9 @@ fn is_sound(bucket: Bucket, Entry { key, value, is_bucket, .. }: Entry) -> bool 
         _ if is_one_of(&[schema::CLUSTER_VERSION, schema::STORAGE_VERSION]) => {
             schema::parse_text::<Version>(value).is_ok()
         }
-        _ if is_one_of(&[schema::DOWNGRADE]) => go_json::parse::<Downgrade>("the downgrade", value).is_ok(),
+        _ if is_one_of(&[schema::DOWNGRADE]) => {
+            go_json::parse::<DowngradeState>("the downgrade", value).is_ok()
+        }
         _ => true,
     };
     is_value_sound && !is_bucket && key.len() <= retcd_bolt::KEY_BYTES_MAX

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use retcd_bolt::{Entry, PageContent, ReadTx};
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{KeyValueRef, Revision, RowKey};
 
 use super::holes::{END, Hole};
@@ -34,7 +34,7 @@ impl KeyTreeWalk {
 
     /// Copies the sound rows under `root` to `scratch`, and returns the holes in ascending order.
     pub fn copy_keys(&mut self, root: Option<&DbRoot>, scratch: &mut ScratchDb) -> Result<Vec<Hole>> {
-        let name = Bucket::Key.name().as_bytes();
+        let name = EtcdBucket::Key.name().as_bytes();
         let all = Revision::default()..END;
         match root.map(|root| (root, self.bucket_root(root.page, name, 0))) {
             Some((root, Some(0))) => {
@@ -140,7 +140,7 @@ impl KeyTreeWalk {
                         self.holes.push(Hole::over(next..key.revision));
                         has_skipped = false;
                     }
-                    scratch.put(Bucket::Key, row.key, row.value)?;
+                    scratch.put(EtcdBucket::Key, row.key, row.value)?;
                     next = key.revision.successor();
                 }
                 None => has_skipped = true,

@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{LeaseId, decode};
 use retcd_mvcc::OfflineStore;
 
 use super::starts::StartForecast;
 use crate::base::Base;
-use crate::{Evidence, Finding, Origin, Packing, Remedy, Result, Route};
+use crate::{BaseOrigin, DirContents, Finding, Remedy, RepairRoute, Result, SizeEstimate};
 
 /// The code of the finding on a raised alarm.
 pub(super) const ALARM: &str = "alarm";
@@ -19,20 +19,20 @@ const LIVE_PERCENT_MAX: u64 = 90;
 
 /// `is_refused` says whether retcd refuses to start on the dir.
 pub(super) fn findings(
-    evidence: &Evidence,
-    route: Option<&Route>,
+    dir_contents: &DirContents,
+    route: Option<&RepairRoute>,
     starts: &StartForecast,
     is_refused: bool,
 ) -> Result<Vec<Finding>> {
-    let path = &evidence.dir.snaps().db_path();
-    let snapshot = evidence.snapshot_index();
-    let mut findings = route.map(|route| on_members(evidence, route)).unwrap_or_default();
+    let path = &dir_contents.dir.snaps().db_path();
+    let snapshot = dir_contents.snapshot_index();
+    let mut findings = route.map(|route| on_members(dir_contents, route)).unwrap_or_default();
     let is_replaced = starts.installs_received_db();
     if is_replaced {
         let what = format!("the db that came with the snapshot at index {snapshot} is not installed yet");
         findings.push(Finding::warning("db-received", path, what, "a start installs it"));
     }
-    match evidence.db.as_ref().map(|file| (file, &file.last_commit)) {
+    match dir_contents.db.as_ref().map(|file| (file, &file.last_commit)) {
         None if is_replaced => {}
         None if snapshot == 0 && route.is_some() && is_refused => {
             let meaning = "retcd does not start, since the log is damaged too, and only the db could tell what it has lost";
@@ -51,7 +51,7 @@ pub(super) fn findings(
         }
         Some((_, Err(flaws))) => findings.extend(flaws.iter().cloned()),
         Some((file, Ok(base))) => {
-            for flaw in file.wreck.commits().into_iter().filter_map(Result::err) {
+            for flaw in file.damaged_db.commits().into_iter().filter_map(Result::err) {
                 let Finding { what, offset, .. } = Finding::of_error(path, flaw)?;
                 let meaning = "a crash during a commit leaves this; etcd uses the other, and applies the log from there";
                 findings.push(Finding::warning("db-meta", path, what, meaning).at(offset));
@@ -72,9 +72,11 @@ pub(super) fn findings(
 /// Warns of raised alarms, and of keys whose lease does not exist, in a db that is sound.
 pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
     let offline_store = base.offline_store()?;
-    let path = base.db.tables.path();
+    let path = base.db.reader.path();
     let mut findings = Vec::new();
-    for alarm in base.db.tables.rows(Bucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))? {
+    for alarm in
+        base.db.reader.rows(EtcdBucket::Alarm, |alarm, _| decode::<AlarmMember>("an alarm", alarm))?
+    {
         let what = format!("member {:x} has raised {}", alarm.member_id, alarm.alarm().as_str_name());
         let finding = Finding::warning(ALARM, path, what, "every member refuses writes");
         findings.push(match alarm.alarm() {
@@ -82,9 +84,9 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
             _ => finding.remedy(Remedy::AskDoctor),
         });
     }
-    let leases = offline_store.table(Bucket::Lease)?;
+    let leases = offline_store.table(EtcdBucket::Lease)?;
     let mut orphans = BTreeSet::new();
-    offline_store.sift(offline_store.revision(), |row, is_live| {
+    offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
         let lease = row.fields.lease;
         if is_live && lease != LeaseId::NONE && !leases.contains_key(&lease.0.to_be_bytes()[..]) {
             orphans.insert(lease.0);
@@ -101,27 +103,27 @@ pub(super) fn warnings(base: &Base) -> Result<Vec<Finding>> {
 /// Chooses the remedy for a NOSPACE alarm, by how much of the db is live data. No file has the quota. The db
 /// had reached it when the alarm was raised, so the db's size stands in for it.
 fn on_full_db(offline_store: &OfflineStore, alarm: Finding) -> Result<Finding> {
-    let mut live = Packing::default();
-    offline_store.sift(offline_store.revision(), |row, is_live| {
+    let mut live = SizeEstimate::default();
+    offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
         if is_live {
             live.add(row.encoded.len());
         }
     })?;
-    for bucket in Bucket::ALL.into_iter().filter(|bucket| *bucket != Bucket::Key) {
-        live.add_bucket(offline_store.tables().rows(bucket, |key, value| Ok((key.len(), value.len())))?);
+    for bucket in EtcdBucket::ALL.into_iter().filter(|bucket| *bucket != EtcdBucket::Key) {
+        live.add_bucket(offline_store.reader().rows(bucket, |key, value| Ok((key.len(), value.len())))?);
     }
-    let live_bytes = live.db_bytes().min(offline_store.tables().in_use_bytes());
-    let live_percent = live_bytes * 100 / offline_store.tables().size_bytes().max(1);
+    let live_bytes = live.db_bytes().min(offline_store.reader().in_use_bytes());
+    let live_percent = live_bytes * 100 / offline_store.reader().size_bytes().max(1);
     let what = format!("{}, and live data takes about {live_percent}% of the db", alarm.what);
     let remedy = if live_percent < LIVE_PERCENT_MAX { Remedy::Reclaim } else { Remedy::MakeRoom };
     Ok(Finding { what, remedy, ..alarm })
 }
 
-fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
-    let path = &evidence.dir.snaps().db_path();
-    let roster = &route.cluster.roster;
+fn on_members(dir_contents: &DirContents, route: &RepairRoute) -> Vec<Finding> {
+    let path = &dir_contents.dir.snaps().db_path();
+    let membership = &route.cluster.membership;
     let mut findings = Vec::new();
-    if *route.origin() == Origin::Db {
+    if *route.origin() == BaseOrigin::Db {
         let meaning = "etcd 3.7 trusts these rows, and may elect a second leader";
         for what in &route.stale_members {
             let finding = if route.cluster.effective_version().trusts_members_bucket() {
@@ -132,10 +134,12 @@ fn on_members(evidence: &Evidence, route: &Route) -> Vec<Finding> {
             findings.push(finding);
         }
     }
-    if let Some(identity) = evidence.identity().filter(|identity| roster.removed.contains(&identity.member)) {
+    if let Some(identity) =
+        dir_contents.identity().filter(|identity| membership.removed.contains(&identity.member))
+    {
         let what = format!("member {} has been removed from its cluster", identity.member);
         let finding =
-            Finding::damage("member-removed", evidence.dir.root(), what, "it stops as soon as it starts");
+            Finding::damage("member-removed", dir_contents.dir.root(), what, "it stops as soon as it starts");
         findings.push(finding.remedy(Remedy::AddAgain));
     }
     findings

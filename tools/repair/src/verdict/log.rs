@@ -4,19 +4,19 @@
 use retcd_core::FatalError;
 use retcd_wal::{Damage, DamageKind};
 
-use crate::{Evidence, Finding, Remedy};
+use crate::{DirContents, Finding, Remedy};
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
-    let log = &evidence.log;
-    let dir = evidence.dir.wal();
+pub(super) fn findings(dir_contents: &DirContents) -> Vec<Finding> {
+    let log = &dir_contents.log;
+    let dir = dir_contents.dir.wal();
     let Some(last_segment) = log.segments.last() else {
         let meaning = "it may only be elsewhere. Started like this, etcd makes a new log and never serves";
         return vec![Finding::damage("wal-missing", dir, "there is no log", meaning).remedy(Remedy::FindLog)];
     };
     let mut findings = Vec::from_iter(log.damages.iter().map(of_damage));
     let last = log.state.last_index();
-    let committed = evidence.committed();
-    if committed > last || evidence.lacks_end_of_log() && !log.state.may_lack_last_entry() {
+    let committed = dir_contents.committed();
+    if committed > last || dir_contents.lacks_end_of_log() && !log.state.may_lack_last_entry() {
         let what = if committed > last {
             format!("the log ends with entry {last}, but the member had committed entry {committed}")
         } else {
@@ -27,14 +27,14 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         let finding = Finding::damage("wal-short", &log.path_of(last_segment.name), what, meaning);
         findings.push(finding.at(last_segment.used_bytes));
     }
-    let reach = log.state.reach_from(evidence.snapshot_index());
+    let reach = log.state.reach_from(dir_contents.snapshot_index());
     if reach < last && log.damages.is_empty() {
         let what = format!("entry {} is missing, and no snapshot stands in for it", reach + 1);
         let meaning = "a segment was removed, or is another member's; etcd will not start";
         findings.push(Finding::damage("wal-segment-missing", dir, what, meaning));
     }
-    if let Some(fatal) = &evidence.log_summary.first_unknown {
-        findings.push(unknown(evidence, fatal));
+    if let Some(fatal) = &dir_contents.log_summary.first_unknown {
+        findings.push(unknown(dir_contents, fatal));
     }
     findings
 }
@@ -66,7 +66,7 @@ pub(super) fn of_damage(Damage { segment, offset, what, kind, after_index }: &Da
 }
 
 /// The finding for an entry or a cluster version that retcd does not know.
-pub(super) fn unknown(evidence: &Evidence, fatal: &FatalError) -> Finding {
+pub(super) fn unknown(dir_contents: &DirContents, fatal: &FatalError) -> Finding {
     let meaning = "retcd cannot apply it, and does not start";
-    Finding::damage("unknown-content", evidence.dir.root(), fatal, meaning).remedy(Remedy::UseOtherEtcd)
+    Finding::damage("unknown-content", dir_contents.dir.root(), fatal, meaning).remedy(Remedy::UseOtherEtcd)
 }

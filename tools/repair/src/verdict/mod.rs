@@ -11,7 +11,7 @@ mod starts;
 
 use std::path::Path;
 
-use retcd_core::{FatalError, Findings, Identity};
+use retcd_core::{FatalError, Identity, StartFindings};
 use retcd_disk::Disk;
 use retcd_formats::EtcdVersion;
 use retcd_mvcc::{KvHash, OfflineStore};
@@ -21,7 +21,7 @@ use retcd_wal::DamagedLog;
 use self::starts::StartForecast;
 use crate::base::Base;
 use crate::dir_contents::SnapFile;
-use crate::{Error, Evidence, Finding, Origin, Result, Route, Severity, membership};
+use crate::{BaseOrigin, DirContents, Error, Finding, RepairRoute, Result, Severity, membership};
 
 /// The result of checking a data dir, or one of its files.
 #[derive(Default)]
@@ -33,11 +33,11 @@ pub struct Verdict {
     /// The db's rows from this revision on were compared with the log.
     pub confirmed_since: Option<i64>,
     /// The member's progress, or `None` if the files lead to no state that it ever had.
-    pub standing: Option<Standing>,
+    pub progress: Option<MemberProgress>,
 }
 
 /// How far a member has got.
-pub struct Standing {
+pub struct MemberProgress {
     pub identity: Option<Identity>,
     pub members: usize,
     pub term: u64,
@@ -53,43 +53,48 @@ pub struct Standing {
 }
 
 impl Verdict {
-    pub fn on(evidence: &Evidence) -> Result<Verdict> {
-        let start = Findings::inspect(&evidence.dir, &evidence.settings());
-        if let Some(verdict) = first_start::verdict(&evidence.dir, start.as_ref().ok()) {
+    pub fn on(dir_contents: &DirContents) -> Result<Verdict> {
+        let start = StartFindings::inspect(&dir_contents.dir, &dir_contents.settings());
+        if let Some(verdict) = first_start::verdict(&dir_contents.dir, start.as_ref().ok()) {
             return Ok(verdict);
         }
         let start_refusal = start.err().map(Error::from);
 
         let mut verdict = Verdict::default();
-        let route = match Route::exact(evidence) {
+        let route = match RepairRoute::exact(dir_contents) {
             Err(Error::FatalError(
                 unknown @ (FatalError::UnknownVersion(_) | FatalError::BadEntry { .. }),
             )) => {
-                verdict.findings.push(log::unknown(evidence, &unknown));
+                verdict.findings.push(log::unknown(dir_contents, &unknown));
                 None
             }
             other => other?,
         };
-        let starts = StartForecast::new(evidence, route.as_ref())?;
-        let can_replay = verdict.findings.is_empty() && evidence.log_summary.first_unknown.is_none();
-        verdict.findings.extend(log::findings(evidence));
-        verdict.findings.extend(db::findings(evidence, route.as_ref(), &starts, start_refusal.is_some())?);
-        match (&route, evidence.sound_db()) {
-            (Some(route), _) if *route.origin() == Origin::Db => {
+        let starts = StartForecast::new(dir_contents, route.as_ref())?;
+        let can_replay = verdict.findings.is_empty() && dir_contents.log_summary.first_unknown.is_none();
+        verdict.findings.extend(log::findings(dir_contents));
+        verdict.findings.extend(db::findings(
+            dir_contents,
+            route.as_ref(),
+            &starts,
+            start_refusal.is_some(),
+        )?);
+        match (&route, dir_contents.sound_db()) {
+            (Some(route), _) if *route.origin() == BaseOrigin::Db => {
                 verdict.confirmed_since = route.confirmed_since
             }
             (_, Some(base)) if can_replay => {
-                let confirmation = crate::verify::confirm(evidence, base)?;
+                let confirmation = crate::verify::confirm(dir_contents, base)?;
                 verdict.findings.extend(confirmation.disagreements);
                 verdict.confirmed_since = confirmation.since_revision;
             }
             _ => {}
         }
-        verdict.findings.extend(snaps::findings(evidence, &starts)?);
+        verdict.findings.extend(snaps::findings(dir_contents, &starts)?);
         verdict.refusals = EtcdVersion::ALL.map(|version| (version, starts.refusal(version))).into();
-        verdict.explain_refusals(evidence, &starts, start_refusal)?;
+        verdict.explain_refusals(dir_contents, &starts, start_refusal)?;
         if can_replay && let Some(route) = &route {
-            verdict.standing = Some(Standing::after(evidence, route)?);
+            verdict.progress = Some(MemberProgress::after(dir_contents, route)?);
         }
         verdict.findings.sort_by_key(|finding| finding.severity);
         Ok(verdict)
@@ -98,14 +103,14 @@ impl Verdict {
     /// Adds a finding if etcd or retcd would not start, and no damage has been found that explains it.
     fn explain_refusals(
         &mut self,
-        evidence: &Evidence,
+        dir_contents: &DirContents,
         starts: &StartForecast,
         start_refusal: Option<Error>,
     ) -> Result<()> {
         if self.is_damaged() {
             return Ok(());
         }
-        let root = evidence.dir.root();
+        let root = dir_contents.dir.root();
         let version = starts.own_version();
         if let Some(why) = starts.refusal(version) {
             let what = format_args!("etcd {version} will not start: {why}");
@@ -121,7 +126,7 @@ impl Verdict {
             None => return Ok(()),
             Some(refusal) if refusal.is_of_disk() => return Err(refusal),
             Some(Error::FatalError(unknown @ FatalError::UnknownVersion(_))) => {
-                log::unknown(evidence, &unknown)
+                log::unknown(dir_contents, &unknown)
             }
             Some(other) => Finding::damage("will-not-start", root, other, "retcd refuses it"),
         };
@@ -136,10 +141,10 @@ impl Verdict {
             Ok(_) | Err(retcd_snap::Error::Db(_)) => {}
             Err(error) => verdict.findings.push(Finding::of_error(path, error)?),
         }
-        match Base::open(Origin::Db, disk, path)? {
+        match Base::open(BaseOrigin::Db, disk, path)? {
             Ok(base) => {
                 verdict.findings.extend(db::warnings(&base)?);
-                verdict.standing = Some(Standing::of_db(&base)?);
+                verdict.progress = Some(MemberProgress::of_db(&base)?);
             }
             Err(flaws) => verdict.findings.extend(flaws),
         }
@@ -166,32 +171,33 @@ impl Verdict {
     }
 }
 
-impl Standing {
-    fn after(evidence: &Evidence, route: &Route) -> Result<Standing> {
+impl MemberProgress {
+    fn after(dir_contents: &DirContents, route: &RepairRoute) -> Result<MemberProgress> {
         let offline_store = if route.decided > route.applied() {
-            let (replayed, _) = evidence.replay(&route.base, route.decided)?.finish()?;
+            let (replayed, _) = dir_contents.replay(&route.base, route.decided)?.finish()?;
             replayed
         } else {
             route.base.offline_store()?
         };
-        let last_index = evidence.horizon().max(route.reach);
-        Ok(Standing {
-            identity: evidence.identity(),
-            members: route.cluster.roster.members.len(),
-            term: evidence.term(),
-            last_term: evidence.log.state.term(last_index).or(route.base.db.applied.term).unwrap_or(0),
+        let last_index = dir_contents.highest_known_index().max(route.reach);
+        Ok(MemberProgress {
+            identity: dir_contents.identity(),
+            members: route.cluster.membership.members.len(),
+            term: dir_contents.term(),
+            last_term: dir_contents.log.state.term(last_index).or(route.base.db.applied.term).unwrap_or(0),
             last_index,
-            committed: route.decided.max(evidence.committed()),
+            committed: route.decided.max(dir_contents.committed()),
             hash: offline_store.hash_kv(offline_store.revision())?,
-            intact_through: (route.reach < last_index || evidence.lacks_end_of_log()).then_some(route.reach),
+            intact_through: (route.reach < last_index || dir_contents.lacks_end_of_log())
+                .then_some(route.reach),
             offline_store,
         })
     }
 
-    fn of_db(base: &Base) -> Result<Standing> {
+    fn of_db(base: &Base) -> Result<MemberProgress> {
         let offline_store = base.offline_store()?;
         let term = base.db.applied.term.unwrap_or(0);
-        Ok(Standing {
+        Ok(MemberProgress {
             identity: None,
             members: membership::stored(&base.db)?.members.len(),
             term,

@@ -4,19 +4,19 @@ use retcd_formats::EtcdVersion;
 use retcd_snap::SnapName;
 
 use super::starts::StartForecast;
-use crate::{Evidence, Finding, Remedy, Result};
+use crate::{DirContents, Finding, Remedy, Result};
 
-pub(super) fn findings(evidence: &Evidence, starts: &StartForecast) -> Result<Vec<Finding>> {
-    let snaps = evidence.dir.snaps();
+pub(super) fn findings(dir_contents: &DirContents, starts: &StartForecast) -> Result<Vec<Finding>> {
+    let snaps = dir_contents.dir.snaps();
     let mut findings = Vec::new();
-    let newest = evidence.log.state.newest_snapshot().filter(|record| record.index() > 0);
+    let newest = dir_contents.log.state.newest_snapshot().filter(|record| record.index() > 0);
     let newest = newest.map(|record| SnapName { term: record.term(), index: record.index() });
     let consequence = if starts.has_usable_snap() {
         "etcd starts from an older one, or from the log's beginning"
     } else {
         "etcd 3.6 and older will not start"
     };
-    for (name, file) in &evidence.snaps {
+    for (name, file) in &dir_contents.snaps {
         let Err(flaw) = file else { continue };
         let finding = if newest == Some(*name) {
             Finding::damage(flaw.code, &flaw.path, &flaw.what, format!("{consequence}; retcd refuses it"))
@@ -25,7 +25,7 @@ pub(super) fn findings(evidence: &Evidence, starts: &StartForecast) -> Result<Ve
         };
         findings.push(finding.at(flaw.offset));
     }
-    if let Some(name) = newest.filter(|newest| evidence.snaps.iter().all(|(name, _)| name != newest)) {
+    if let Some(name) = newest.filter(|newest| dir_contents.snaps.iter().all(|(name, _)| name != newest)) {
         let path = snaps.snap_path(name);
         let what = "the file of the newest snapshot is missing";
         let finding = if starts.has_usable_snap() || starts.own_version() == EtcdVersion::V3_7 {
@@ -36,8 +36,8 @@ pub(super) fn findings(evidence: &Evidence, starts: &StartForecast) -> Result<Ve
         findings.push(finding);
     }
 
-    let disk = evidence.dir.disk();
-    for dir in [snaps.path(), evidence.dir.wal()] {
+    let disk = dir_contents.dir.disk();
+    for dir in [snaps.path(), dir_contents.dir.wal()] {
         let names = if disk.stat(dir)?.is_some() { disk.list(dir)? } else { Vec::new() };
         for name in names.iter().filter(|name| name.ends_with(".broken") || name.starts_with("db.tmp")) {
             let what = if name.ends_with(".broken") {

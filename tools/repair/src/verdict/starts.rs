@@ -3,11 +3,11 @@
 use retcd_formats::{EtcdVersion, Version, schema};
 use retcd_wal::DamageKind;
 
-use crate::{Evidence, Origin, Result, Route, membership};
+use crate::{BaseOrigin, DirContents, RepairRoute, Result, membership};
 
 pub(super) struct StartForecast<'a> {
-    evidence: &'a Evidence,
-    route: Option<&'a Route>,
+    dir_contents: &'a DirContents,
+    route: Option<&'a RepairRoute>,
     /// The index of the newest snapshot that has a sound `.snap` file.
     newest_file: u64,
     has_received_db: bool,
@@ -16,24 +16,25 @@ pub(super) struct StartForecast<'a> {
 }
 
 impl<'a> StartForecast<'a> {
-    pub fn new(evidence: &'a Evidence, route: Option<&'a Route>) -> Result<StartForecast<'a>> {
-        let has_file =
-            |index, term| evidence.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term));
-        let records = evidence.log.state.committed_snapshots();
+    pub fn new(dir_contents: &'a DirContents, route: Option<&'a RepairRoute>) -> Result<StartForecast<'a>> {
+        let has_file = |index, term| {
+            dir_contents.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term))
+        };
+        let records = dir_contents.log.state.committed_snapshots();
         let with_file = records.filter(|record| has_file(record.index(), record.term()));
         let mut named: Vec<Version> =
             route.iter().map(|route| route.cluster.effective_version().version()).collect();
-        if let Some(base) = evidence.sound_db() {
+        if let Some(base) = dir_contents.sound_db() {
             named.extend(
-                base.db.tables.get(schema::STORAGE_VERSION, schema::parse_text::<Version>).ok().flatten(),
+                base.db.reader.get(schema::STORAGE_VERSION, schema::parse_text::<Version>).ok().flatten(),
             );
             named.extend(membership::stored(&base.db)?.version);
         }
         Ok(StartForecast {
-            evidence,
+            dir_contents,
             route,
             newest_file: with_file.map(|record| record.index()).max().unwrap_or(0),
-            has_received_db: evidence.received_db()?.is_some(),
+            has_received_db: dir_contents.received_db()?.is_some(),
             version: EtcdVersion::of(named.into_iter().fold(EtcdVersion::OLDEST.version(), Version::max)),
         })
     }
@@ -44,7 +45,7 @@ impl<'a> StartForecast<'a> {
     }
 
     pub fn installs_received_db(&self) -> bool {
-        self.has_received_db && self.applied() < self.evidence.snapshot_index()
+        self.has_received_db && self.applied() < self.dir_contents.snapshot_index()
     }
 
     /// Whether the log leads on from a `.snap` file, or from its own beginning.
@@ -54,19 +55,22 @@ impl<'a> StartForecast<'a> {
 
     /// Why this version of etcd would not start, or `None` if it would.
     pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
-        let evidence = self.evidence;
-        let log_summary = &evidence.log_summary;
+        let dir_contents = self.dir_contents;
+        let log_summary = &dir_contents.log_summary;
         // etcd 3.7 starts from the newest snapshot record, and older versions from the newest `.snap` file.
-        let from = if version == EtcdVersion::V3_7 { evidence.snapshot_index() } else { self.newest_file };
-        let is_log_sound = evidence.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
-            && !evidence.lacks_end_of_log()
-            && self.leads_on_from(evidence.snapshot_index());
-        let has_v2_keys = evidence.sound_snaps().next().is_some_and(|(_, file)| !file.v2_data.is_empty());
+        let from =
+            if version == EtcdVersion::V3_7 { dir_contents.snapshot_index() } else { self.newest_file };
+        let is_log_sound = dir_contents.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
+            && !dir_contents.lacks_end_of_log()
+            && self.leads_on_from(dir_contents.snapshot_index());
+        let has_v2_keys = dir_contents.sound_snaps().next().is_some_and(|(_, file)| !file.v2_data.is_empty());
         let why = match self.version {
             None => "the cluster's version is not one of these",
             Some(own) if version < own => return Some(format!("the cluster's version is {own}")),
             _ if !is_log_sound || log_summary.first_unknown.is_some() => "the log is damaged",
-            _ if evidence.db.as_ref().is_some_and(|file| file.last_commit.is_err()) => "the db is damaged",
+            _ if dir_contents.db.as_ref().is_some_and(|file| file.last_commit.is_err()) => {
+                "the db is damaged"
+            }
             _ if !self.leads_on_from(from) => "it needs the newest .snap file",
             _ if self.applied() < from && !self.installs_received_db() => "the db is behind the snapshot",
             _ if version == EtcdVersion::V3_6 && has_v2_keys => "there are v2 keys",
@@ -85,8 +89,8 @@ impl<'a> StartForecast<'a> {
     /// Whether this version would take wrong members from the db. etcd 3.6 corrects promotions that the db
     /// lacks, and nothing else.
     fn has_wrong_members(&self, version: EtcdVersion) -> bool {
-        let Some(route) = self.route.filter(|route| *route.origin() == Origin::Db) else { return false };
-        let truth = membership::as_of(self.evidence, &route.base.db).map(|cluster| cluster.roster);
+        let Some(route) = self.route.filter(|route| *route.origin() == BaseOrigin::Db) else { return false };
+        let truth = membership::as_of(self.dir_contents, &route.base.db).map(|cluster| cluster.membership);
         let (Ok(mut stored), Ok(truth)) = (membership::stored(&route.base.db), truth) else { return false };
         if version == EtcdVersion::V3_6 {
             for member in stored.members.values_mut() {
@@ -97,11 +101,11 @@ impl<'a> StartForecast<'a> {
     }
 
     fn leads_on_from(&self, index: u64) -> bool {
-        let log = &self.evidence.log.state;
+        let log = &self.dir_contents.log.state;
         log.reach_from(index) >= log.last_index()
     }
 
     fn applied(&self) -> u64 {
-        self.evidence.applied().unwrap_or(0)
+        self.dir_contents.applied().unwrap_or(0)
     }
 }

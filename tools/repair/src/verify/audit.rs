@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{Revision, leasepb};
 use retcd_mvcc::{KeyMap, OfflineStore, Row};
 
@@ -20,9 +20,9 @@ pub(crate) struct RowFlaw {
 /// Checks that no revision is missing above the last compaction, and that each row there continues its key's
 /// history. It fails if a lease cannot be decoded.
 pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
-    let tables = offline_store.tables();
+    let reader = offline_store.reader();
     let compacted = offline_store.compacted();
-    tables.rows(Bucket::Lease, |_, value| {
+    reader.rows(EtcdBucket::Lease, |_, value| {
         retcd_formats::decode::<leasepb::Lease>("a lease", value).map(drop)
     })?;
     let mut flaws = Vec::new();
@@ -34,10 +34,10 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
         let fields = &row.fields;
         let mut note = |rows, code, what: String, meaning| {
             if flaws.len() < FLAWS_MAX {
-                let offset = tables.locate(Bucket::Key, &row.key.encode());
+                let offset = reader.locate(EtcdBucket::Key, &row.key.encode());
                 flaws.push(RowFlaw {
                     rows,
-                    finding: Finding::damage(code, tables.path(), what, meaning).at(offset),
+                    finding: Finding::damage(code, reader.path(), what, meaning).at(offset),
                 });
             }
         };

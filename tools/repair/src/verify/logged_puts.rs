@@ -16,12 +16,12 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::raftpb::Entry;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{KeyValueRef, LeaseId, Payload, RowKey};
 use retcd_mvcc::{Committed, OfflineStore, Row};
 
 use crate::entries::operations;
-use crate::{Error, Evidence, Result};
+use crate::{DirContents, Error, Result};
 
 /// How many anchors must precede a row before it is known to be in the log. A write that is sent twice fails
 /// once, so one anchor can still mislead.
@@ -30,7 +30,7 @@ const ANCHORS_MIN: usize = 3;
 pub(crate) struct LoggedPuts {
     hasher: RandomState,
     /// The puts in log order, through the db's last entry.
-    puts: Vec<Put>,
+    puts: Vec<LoggedPut>,
     /// The positions in `puts`, sorted by fingerprint and then ascending.
     sorted: Vec<usize>,
     /// The puts of the entries after the db's last.
@@ -39,7 +39,7 @@ pub(crate) struct LoggedPuts {
     unmatchable_keys: HashSet<u64>,
 }
 
-struct Put {
+struct LoggedPut {
     fingerprint: PutFingerprint,
     index: u64,
     is_anchor: bool,
@@ -75,7 +75,7 @@ pub(crate) struct Correction {
 
 impl LoggedPuts {
     /// Collects the puts of the consecutive entries on both sides of the db's last entry.
-    pub fn around(evidence: &Evidence, db: &Committed) -> Result<LoggedPuts> {
+    pub fn around(dir_contents: &DirContents, db: &Committed) -> Result<LoggedPuts> {
         let mut logged_puts = LoggedPuts {
             hasher: RandomState::new(),
             puts: Vec::new(),
@@ -84,12 +84,12 @@ impl LoggedPuts {
             unmatchable_keys: HashSet::new(),
         };
         let applied = db.applied.index;
-        let has_alarm = !db.tables.rows(Bucket::Alarm, |_, _| Ok(()))?.is_empty();
-        let has_auth = db.tables.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false);
-        let span = evidence.log.state.spans().find(|span| span.contains(&applied)).unwrap_or_default();
+        let has_alarm = !db.reader.rows(EtcdBucket::Alarm, |_, _| Ok(()))?.is_empty();
+        let has_auth = db.reader.get(schema::AUTH_ENABLED, |flag| Ok(flag == [1]))?.unwrap_or(false);
+        let span = dir_contents.log.state.spans().find(|span| span.contains(&applied)).unwrap_or_default();
         // Before this position, alarms and auth were not as the db has them.
         let mut settled = 0;
-        evidence.for_each_entry(span, |entry| {
+        dir_contents.for_each_entry(span, |entry| {
             let Some(logged) = LoggedWrite::of(entry) else { return Ok(()) };
             if entry.index() <= applied && logged.changes_alarms_or_auth {
                 settled = logged_puts.puts.len();
@@ -102,7 +102,7 @@ impl LoggedPuts {
                 } else if put.ignore_value || put.ignore_lease {
                     logged_puts.unmatchable_keys.insert(fingerprint.key);
                 } else {
-                    logged_puts.puts.push(Put {
+                    logged_puts.puts.push(LoggedPut {
                         fingerprint,
                         index: entry.index(),
                         is_anchor: is_sure && is_allowed,
@@ -128,7 +128,7 @@ impl LoggedPuts {
     }
 
     /// Lines the db's last rows up with the puts, and finds the rows that have been altered.
-    pub fn examine(&self, evidence: &Evidence, offline_store: &OfflineStore) -> Result<PutComparison> {
+    pub fn examine(&self, dir_contents: &DirContents, offline_store: &OfflineStore) -> Result<PutComparison> {
         // Only the newest rows can be in the log, so at most one more is kept than there are puts.
         let mut rows = VecDeque::new();
         offline_store.for_each_row(|row| {
@@ -177,7 +177,7 @@ impl LoggedPuts {
         suspects.retain(|row, indexes| since.is_some_and(|since| since < *row) && !indexes.is_empty());
         comparison.since_revision = since.map(|row| row.revision.main);
         if !suspects.is_empty() {
-            comparison.corrections = corrections(evidence, offline_store, &suspects)?;
+            comparison.corrections = corrections(dir_contents, offline_store, &suspects)?;
         }
         Ok(comparison)
     }
@@ -212,14 +212,14 @@ impl PutFingerprint {
 
 /// Takes for each suspect row the put, among those of its entries, that differs in the fewest bytes.
 fn corrections(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     offline_store: &OfflineStore,
     suspects: &BTreeMap<RowKey, Vec<u64>>,
 ) -> Result<Vec<Correction>> {
     let mut puts = BTreeMap::from_iter(suspects.values().flatten().map(|index| (*index, Vec::new())));
     let start = puts.keys().next().copied().unwrap_or(0);
     let end = puts.keys().next_back().map_or(0, |last| last + 1);
-    evidence.for_each_entry(start..end, |entry| {
+    dir_contents.for_each_entry(start..end, |entry| {
         if let Some(wanted) = puts.get_mut(&entry.index()) {
             *wanted = LoggedWrite::of(entry).map(|logged| logged.puts).unwrap_or_default();
         }

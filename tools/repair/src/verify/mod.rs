@@ -11,7 +11,7 @@ mod replayed;
 pub(crate) use self::audit::{audit, follows};
 pub(crate) use self::logged_puts::LoggedPuts;
 use crate::base::Base;
-use crate::{Evidence, Finding, Origin, Result};
+use crate::{BaseOrigin, DirContents, Finding, Result};
 
 /// The largest log that is replayed. A replay keeps the rows of all its entries in memory.
 const REPLAYED_LOG_BYTES_MAX: u64 = 640 << 20;
@@ -23,10 +23,10 @@ pub(crate) struct Confirmation {
     pub disagreements: Vec<Finding>,
 }
 
-pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> {
-    let log = &evidence.log.state;
+pub(crate) fn confirm(dir_contents: &DirContents, base: &Base) -> Result<Confirmation> {
+    let log = &dir_contents.log.state;
     let applied = base.applied();
-    let path = base.db.tables.path();
+    let path = base.db.reader.path();
     if let Some(stored) = base.db.applied.term
         && let Some(logged) = log.term(applied)
         && stored != logged
@@ -36,15 +36,15 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
         let finding = Finding::damage("db-foreign", path, what, "the db and the log are not of one history");
         return Ok(Confirmation { since_revision: None, disagreements: vec![finding] });
     }
-    let log_bytes: u64 = evidence.log.segments.iter().map(|segment| segment.used_bytes).sum();
-    if log_bytes <= REPLAYED_LOG_BYTES_MAX && evidence.log_summary.first_unknown.is_none() {
+    let log_bytes: u64 = dir_contents.log.segments.iter().map(|segment| segment.used_bytes).sum();
+    if log_bytes <= REPLAYED_LOG_BYTES_MAX && dir_contents.log_summary.first_unknown.is_none() {
         let empty = if log.began_as_restore { None } else { Some(Base::empty()?) };
         let leads_here =
             |from: &&Base| from.applied() <= applied && log.reach_from(from.applied()) >= applied;
-        if let Some(from) = empty.iter().chain(&evidence.backup).find(leads_here) {
-            let replay = evidence.replay(from, applied)?;
+        if let Some(from) = empty.iter().chain(&dir_contents.backup).find(leads_here) {
+            let replay = dir_contents.replay(from, applied)?;
             let is_contested = replay.contested().count > 0;
-            let disagreements = replayed::compare(evidence, replay, base)?;
+            let disagreements = replayed::compare(dir_contents, replay, base)?;
             // The log does not say which way a contested entry went, so after one a difference proves
             // nothing.
             if disagreements.is_empty() || !is_contested {
@@ -53,11 +53,11 @@ pub(crate) fn confirm(evidence: &Evidence, base: &Base) -> Result<Confirmation> 
         }
     }
     let offline_store = base.offline_store()?;
-    let comparison = LoggedPuts::around(evidence, &base.db)?.examine(evidence, &offline_store)?;
+    let comparison = LoggedPuts::around(dir_contents, &base.db)?.examine(dir_contents, &offline_store)?;
     let corrections = comparison.corrections.iter();
     let mut disagreements =
         Vec::from_iter(corrections.map(|fix| replayed::altered(&offline_store, fix.row, &fix.key)));
-    if comparison.is_ahead && base.origin != Origin::Db {
+    if comparison.is_ahead && base.origin != BaseOrigin::Db {
         let what = format!("it holds rows from after entry {applied}, which it claims as its last");
         disagreements.push(Finding::damage("db-differs", path, what, "a later commit has reused its pages"));
     }

@@ -8,12 +8,12 @@ use prost::Message;
 use retcd_core::Replay;
 use retcd_formats::authpb::User;
 use retcd_formats::leasepb::Lease;
-use retcd_formats::schema::{AUTH_REVISION, Bucket};
+use retcd_formats::schema::{AUTH_REVISION, EtcdBucket};
 use retcd_formats::{RowKey, decode};
 use retcd_mvcc::OfflineStore;
 
 use crate::base::Base;
-use crate::{Evidence, Finding, Result, quoted};
+use crate::{DirContents, Finding, Result, quoted};
 
 const DIFFERENCES_MAX: usize = 100;
 /// The highest value of the minimum TTL. A lease lasts at least one and a half election timeouts, and those
@@ -22,10 +22,10 @@ const LEAST_TTL_SECS_MAX: i64 = 75;
 const MEANING: &str = "etcd would start, and serve other data than was written";
 
 /// Returns the differences between `base` and `replay`, which must have reached the last entry of `base`.
-pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Result<Vec<Finding>> {
+pub(super) fn compare(dir_contents: &DirContents, replay: Replay, base: &Base) -> Result<Vec<Finding>> {
     let (replayed, cluster) = replay.finish()?;
     let stored = base.offline_store()?;
-    let differs = |what| Finding::damage("db-differs", stored.tables().path(), what, MEANING);
+    let differs = |what| Finding::damage("db-differs", stored.reader().path(), what, MEANING);
 
     let mut findings = compare_rows(&stored, &replayed)?;
     if stored.revision() != replayed.revision() {
@@ -40,9 +40,9 @@ pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Resul
     if !cluster.effective_version().stores_raft_state() {
         return Ok(findings);
     }
-    for bucket in [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles, Bucket::Auth] {
-        let ours = comparable(evidence, &stored, bucket)?;
-        let theirs = comparable(evidence, &replayed, bucket)?;
+    for bucket in [EtcdBucket::Lease, EtcdBucket::AuthUsers, EtcdBucket::AuthRoles, EtcdBucket::Auth] {
+        let ours = comparable(dir_contents, &stored, bucket)?;
+        let theirs = comparable(dir_contents, &replayed, bucket)?;
         if let Some(name) = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
         {
             let name = quoted(name);
@@ -58,8 +58,8 @@ pub(super) fn compare(evidence: &Evidence, replay: Replay, base: &Base) -> Resul
 pub(super) fn altered(offline_store: &OfflineStore, row: RowKey, key: &[u8]) -> Finding {
     let what =
         format!("the row of {} at revision {} is not what the log wrote", quoted(key), row.revision.main);
-    let offset = offline_store.tables().locate(Bucket::Key, &row.encode());
-    Finding::damage("db-altered", offline_store.tables().path(), what, MEANING).at(offset)
+    let offset = offline_store.reader().locate(EtcdBucket::Key, &row.encode());
+    Finding::damage("db-altered", offline_store.reader().path(), what, MEANING).at(offset)
 }
 
 /// A row that the replay has made, and that the db should have too.
@@ -75,13 +75,13 @@ fn compare_rows(stored: &OfflineStore, replayed: &OfflineStore) -> Result<Vec<Fi
     let hasher = RandomState::new();
     let compacted = replayed.compacted();
     let mut expected: Vec<ExpectedRow> = Vec::new();
-    replayed.sift(compacted, |row, is_live| {
+    replayed.for_each_row_with_liveness(compacted, |row, is_live| {
         if is_live || row.main() > compacted {
             expected.push(ExpectedRow { key: row.key, hash: hasher.hash_one(row.encoded), was_seen: false });
         }
     })?;
     let mut findings = Vec::new();
-    stored.sift(compacted, |row, is_live| {
+    stored.for_each_row_with_liveness(compacted, |row, is_live| {
         let is_right = match expected.binary_search_by_key(&row.key, |expected| expected.key) {
             Ok(found) => {
                 expected[found].was_seen = true;
@@ -96,29 +96,29 @@ fn compare_rows(stored: &OfflineStore, replayed: &OfflineStore) -> Result<Vec<Fi
     let missing = expected.iter().filter(|row| !row.was_seen).take(DIFFERENCES_MAX);
     findings.extend(missing.map(|ExpectedRow { key, .. }| {
         let what = format!("it lacks a row that the log wrote at revision {}", key.revision.main);
-        Finding::damage("db-rows-missing", stored.tables().path(), what, MEANING)
+        Finding::damage("db-rows-missing", stored.reader().path(), what, MEANING)
     }));
     Ok(findings)
 }
 
 /// The rows of a bucket, without what depends on a member's settings or on chance.
 fn comparable(
-    evidence: &Evidence,
+    dir_contents: &DirContents,
     offline_store: &OfflineStore,
-    bucket: Bucket,
+    bucket: EtcdBucket,
 ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let mut rows = offline_store.table(bucket)?;
     rows.retain(|key, _| (bucket, &**key) != (AUTH_REVISION.bucket, AUTH_REVISION.key));
     for value in rows.values_mut() {
         match bucket {
-            Bucket::Lease => {
+            EtcdBucket::Lease => {
                 let Lease { id, ttl, .. } = decode("a lease", &**value).unwrap_or_default();
                 *value = Lease { id, ttl: ttl.max(LEAST_TTL_SECS_MAX), remaining_ttl: 0 }.encode_to_vec();
             }
-            Bucket::AuthUsers => {
+            EtcdBucket::AuthUsers => {
                 let User { password, roles, .. } = decode("a user", &**value).unwrap_or_default();
                 let password =
-                    if evidence.log_summary.has_clear_passwords { Default::default() } else { password };
+                    if dir_contents.log_summary.has_clear_passwords { Default::default() } else { password };
                 *value = User { password, roles, ..User::default() }.encode_to_vec();
             }
             _ => {}

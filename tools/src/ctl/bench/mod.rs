@@ -16,7 +16,7 @@ use retcd_client::recipes::Isolation;
 use retcd_client::{self as client, Client, Get, Keys, Put, Txn};
 
 use super::load::{Load, Measurement, random_bytes};
-use super::print::Format;
+use super::print::OutputFormat;
 use super::{Context, kv};
 use crate::{Exit, Result};
 
@@ -118,7 +118,7 @@ struct DataFlags {
 
 impl Bench {
     pub async fn run(self, context: &Context) -> Result {
-        if !matches!(context.printer.format, Format::Simple | Format::Json) {
+        if !matches!(context.printer.format, OutputFormat::Simple | OutputFormat::Json) {
             return Err(Exit::Unsupported.because("bench prints only simple or json"));
         }
         let load = Load {

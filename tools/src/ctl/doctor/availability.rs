@@ -1,7 +1,7 @@
 //! The checks of availability: whether there is a quorum, which members are running, which of them can reach
 //! each other, and how far each lags.
 
-use super::Remedy;
+use super::DoctorRemedy;
 use super::examine::{ExaminedCluster, ExaminedMember};
 use super::findings::{FindingLevel, TopicFindings, names};
 
@@ -27,11 +27,11 @@ pub(super) fn quorum(cluster: &ExaminedCluster, findings: &mut TopicFindings) ->
             Some(voter) => {
                 findings.add_on(voter, FindingLevel::Warn, finding, remedy_to_rejoin(cluster, voter))
             }
-            None => findings.add(FindingLevel::Warn, finding, Remedy::AddVoter),
+            None => findings.add(FindingLevel::Warn, finding, DoctorRemedy::AddVoter),
         }
     } else if size.is_multiple_of(2) {
         let finding = format_args!("{size} voters can take no more failures than {} could", size - 1);
-        findings.add(FindingLevel::Warn, finding, Remedy::AddVoter);
+        findings.add(FindingLevel::Warn, finding, DoctorRemedy::AddVoter);
     }
     Some(format!("{state}: the cluster can take {spare} {}", if spare == 1 { "failure" } else { "failures" }))
 }
@@ -42,8 +42,10 @@ fn lost_quorum(cluster: &ExaminedCluster, size: usize, findings: &mut TopicFindi
     if running <= size / 2 {
         let finding = format_args!("it is lost: only {running} of {size} voters can be found running");
         return match survivors[..] {
-            [survivor] => findings.add_on(survivor, FindingLevel::Fail, finding, Remedy::FoundOnSurvivor),
-            _ => findings.add(FindingLevel::Fail, finding, Remedy::FoundOnBest),
+            [survivor] => {
+                findings.add_on(survivor, FindingLevel::Fail, finding, DoctorRemedy::FoundOnSurvivor)
+            }
+            _ => findings.add(FindingLevel::Fail, finding, DoctorRemedy::FoundOnBest),
         };
     }
     let answering = cluster.voters().filter(|voter| voter.answer().is_some());
@@ -55,13 +57,13 @@ fn lost_quorum(cluster: &ExaminedCluster, size: usize, findings: &mut TopicFindi
 }
 
 /// The remedy for a member that takes no part in the cluster.
-fn remedy_to_rejoin(cluster: &ExaminedCluster, member: &ExaminedMember) -> Remedy {
+fn remedy_to_rejoin(cluster: &ExaminedCluster, member: &ExaminedMember) -> DoctorRemedy {
     match member.answer() {
-        Some(answer) if answer.status.leader == 0 => Remedy::Reconnect,
-        Some(_) => Remedy::Relieve,
-        None if member.listed.member.name.is_empty() => Remedy::StartOrRemove,
-        None if cluster.is_running(member) => Remedy::NameEndpoint,
-        None => Remedy::Start,
+        Some(answer) if answer.status.leader == 0 => DoctorRemedy::Reconnect,
+        Some(_) => DoctorRemedy::Relieve,
+        None if member.listed.member.name.is_empty() => DoctorRemedy::StartOrRemove,
+        None if cluster.is_running(member) => DoctorRemedy::NameEndpoint,
+        None => DoctorRemedy::Start,
     }
 }
 
@@ -87,7 +89,7 @@ pub(super) fn members(cluster: &ExaminedCluster, findings: &mut TopicFindings) -
             let finding = format_args!(
                 "{name} gives no /metrics, so its server, links, gates and disk are unknown: {cause}"
             );
-            findings.add(FindingLevel::Warn, finding, Remedy::NameMetrics);
+            findings.add(FindingLevel::Warn, finding, DoctorRemedy::NameMetrics);
         }
     }
     let count =
@@ -108,7 +110,7 @@ pub(super) fn links(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
             let name = member.listed.name();
             let urls = member.listed.member.peer_ur_ls.join(",");
             let finding = format_args!("{} cannot reach {name} at {}", names(&cut_off), urls.escape_debug());
-            findings.add_on(member, FindingLevel::Fail, finding, Remedy::Reconnect);
+            findings.add_on(member, FindingLevel::Fail, finding, DoctorRemedy::Reconnect);
         }
     }
     let is_unknown = |member: &&ExaminedMember| {
@@ -121,7 +123,7 @@ pub(super) fn links(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
         let level = if findings.requires_hashes { FindingLevel::Fail } else { FindingLevel::Warn };
         let finding =
             format_args!("those from {} are unknown, since only /metrics tells of them", names(&unknown));
-        findings.add(level, finding, Remedy::NameMetrics);
+        findings.add(level, finding, DoctorRemedy::NameMetrics);
     }
     (working > 0).then(|| format!("all {working} that the running members report are up"))
 }
@@ -135,7 +137,7 @@ pub(super) fn lag(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Op
         worst = worst.max(behind);
         if behind > LAG_ENTRIES_MAX {
             let finding = format_args!("{} is {behind} entries behind", member.listed.name());
-            findings.add_on(member, FindingLevel::Warn, finding, Remedy::Relieve);
+            findings.add_on(member, FindingLevel::Warn, finding, DoctorRemedy::Relieve);
         }
     }
     Some(format!("at most {worst} entries"))

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::Remedy;
+use super::DoctorRemedy;
 use super::examine::{ExaminedCluster, ExaminedMember, HashAnswer};
 use super::findings::{FindingLevel, Groups, TopicFindings, describe, group};
 
@@ -13,15 +13,15 @@ pub(super) fn hashes(cluster: &ExaminedCluster, findings: &mut TopicFindings) ->
     let level = if findings.requires_hashes { FindingLevel::Fail } else { FindingLevel::Warn };
     for member in &cluster.members {
         let (cause, remedy) = match &member.hash {
-            Some(HashAnswer::Denied(cause)) => (cause, Remedy::RunAsRoot),
-            Some(HashAnswer::Failed(cause)) => (cause, Remedy::RunAgain),
+            Some(HashAnswer::Denied(cause)) => (cause, DoctorRemedy::RunAsRoot),
+            Some(HashAnswer::Failed(cause)) => (cause, DoctorRemedy::RunAgain),
             _ => continue,
         };
         findings.add(level, format_args!("{} gave none: {cause}", member.listed.name()), remedy);
     }
     let groups = group(cluster, history_of);
     if compactions(cluster).len() > 1 {
-        findings.add(level, "a compaction came between the members' answers", Remedy::RunAgain);
+        findings.add(level, "a compaction came between the members' answers", DoctorRemedy::RunAgain);
     } else if groups.len() > 1 {
         let finding = format_args!("the histories up to revision {revision} differ: {}", describe(&groups));
         blame(cluster, &groups, finding, findings);
@@ -79,9 +79,9 @@ fn blame<K>(
 ) {
     let is_majority = |members: &&Vec<&ExaminedMember>| members.len() > cluster.voters().count() / 2;
     if !groups.values().any(|members| is_majority(&members)) {
-        return findings.add(FindingLevel::Fail, finding, Remedy::FindWrongMember);
+        return findings.add(FindingLevel::Fail, finding, DoctorRemedy::FindWrongMember);
     }
     for odd in groups.values().filter(|members| !is_majority(members)).flatten() {
-        findings.add_on(odd, FindingLevel::Fail, &finding, Remedy::Replace);
+        findings.add_on(odd, FindingLevel::Fail, &finding, DoctorRemedy::Replace);
     }
 }

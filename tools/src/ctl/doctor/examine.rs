@@ -8,7 +8,7 @@ use retcd_client::pb::{AlarmMember, AlarmType};
 use retcd_client::{Client, Get, Refusal};
 use retcd_config::Url;
 use retcd_net::SocketOptions;
-use retcd_tls::{Connector, Dialing};
+use retcd_tls::{Connector, DialOptions};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
@@ -158,7 +158,7 @@ pub(super) fn is_denial(error: &retcd_client::Error) -> bool {
 /// one can be reported. No request is sent.
 pub(super) async fn days_left(context: &Context, url: &str) -> Option<i32> {
     let url = url.parse::<Url>().ok().filter(Url::is_tls)?;
-    let dialing = Dialing { skips_verification: true, ..context.connector.access.dialing() };
+    let dialing = DialOptions { skips_verification: true, ..context.connector.access.dialing() };
     let look = async {
         let socket = SocketOptions::default().connect(&url).await.ok()?;
         let connector = Connector::for_http1(&dialing).ok()?;

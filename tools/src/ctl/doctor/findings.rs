@@ -7,7 +7,7 @@ use std::fmt::Display;
 use retcd_client::pb::Member;
 use serde::Serialize;
 
-use super::Remedy;
+use super::DoctorRemedy;
 use super::examine::{ExaminedCluster, ExaminedMember};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -24,7 +24,7 @@ pub(super) struct DoctorFinding {
     pub topic: &'static str,
     pub finding: String,
     pub remedy: Option<String>,
-    remedy_code: Option<Remedy>,
+    remedy_code: Option<DoctorRemedy>,
 }
 
 /// The findings on one topic.
@@ -43,7 +43,7 @@ impl DoctorFinding {
         level: FindingLevel,
         topic: &'static str,
         finding: String,
-        remedy: Remedy,
+        remedy: DoctorRemedy,
         on: Option<&Member>,
     ) -> DoctorFinding {
         DoctorFinding { level, topic, finding, remedy: Some(remedy.text(on)), remedy_code: Some(remedy) }
@@ -72,7 +72,7 @@ impl TopicFindings {
     }
 
     /// Adds a finding whose remedy names no member.
-    pub fn add(&mut self, level: FindingLevel, finding: impl Display, remedy: Remedy) {
+    pub fn add(&mut self, level: FindingLevel, finding: impl Display, remedy: DoctorRemedy) {
         self.findings.push(DoctorFinding::new(level, self.topic, finding.to_string(), remedy, None));
     }
 
@@ -82,7 +82,7 @@ impl TopicFindings {
         member: &ExaminedMember,
         level: FindingLevel,
         finding: impl Display,
-        remedy: Remedy,
+        remedy: DoctorRemedy,
     ) {
         let member = Some(&member.listed.member);
         self.findings.push(DoctorFinding::new(level, self.topic, finding.to_string(), remedy, member));

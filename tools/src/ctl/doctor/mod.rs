@@ -1,5 +1,5 @@
 //! The `doctor` command, which gives one verdict on a live cluster and changes nothing in it. `examine`
-//! gathers the facts. Then one check for each topic turns them into findings, each with a [`Remedy`].
+//! gathers the facts. Then one check for each topic turns them into findings, each with a [`DoctorRemedy`].
 
 mod availability;
 mod consistency;
@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::examine::{ExaminedCluster, ExaminedMember, examine};
 use self::findings::{DoctorFinding, FindingLevel, TopicFindings};
-pub use self::remedy::Remedy;
+pub use self::remedy::DoctorRemedy;
 use self::unlisted::UnlistedCause;
 use super::Context;
 use super::print::OutputBuffer;
@@ -87,11 +87,11 @@ impl Doctor {
             UnlistedCause::Answered => return give_up(MEMBER_ANSWERS),
             UnlistedCause::BadSettings => return Err(failure),
             UnlistedCause::Silence => {
-                return give_up(&format!("{NOBODY_ANSWERS} {}", Remedy::FoundOnBest.text(None)));
+                return give_up(&format!("{NOBODY_ANSWERS} {}", DoctorRemedy::FoundOnBest.text(None)));
             }
         };
         let finding = format!("the member at {endpoint} knows no leader, and {}", failure.message);
-        Ok(DoctorFinding::new(FindingLevel::Fail, "quorum", finding, Remedy::FoundOnBest, None))
+        Ok(DoctorFinding::new(FindingLevel::Fail, "quorum", finding, DoctorRemedy::FoundOnBest, None))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::template;
 /// What the operator should do about a finding. In JSON the variant's name is a code for scripts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Remedy {
+pub enum DoctorRemedy {
     FoundOnSurvivor,
     FoundOnBest,
     AddVoter,
@@ -38,7 +38,7 @@ pub enum Remedy {
     RenewCertificate,
 }
 
-impl Remedy {
+impl DoctorRemedy {
     /// The advice in words. `member` is the member that the finding is about, and must be given for a remedy
     /// that names one.
     pub(super) fn text(self, member: Option<&Member>) -> String {
@@ -58,87 +58,93 @@ impl Remedy {
     /// to fill in.
     fn template(self) -> &'static str {
         match self {
-            Remedy::FoundOnSurvivor => {
+            DoctorRemedy::FoundOnSurvivor => {
                 "start or reconnect the voters that are down, which loses nothing. Only if they are gone for good: \
                  stop {name}, run `retcdutl edit DATA-DIR --keep-members {id} --output-dir NEW` and the commands \
                  that it prints, and start {name} again. That keeps every write that {name} has, so it loses less \
                  than a backup would. Then add new members"
             }
-            Remedy::FoundOnBest => {
+            DoctorRemedy::FoundOnBest => {
                 "start or reconnect the voters that are down, which loses nothing. Only if most are gone for good: \
                  stop the members that are left, run `retcdutl check DATA-DIR` on each, and take the one with the \
                  highest last_term and then last_index. On it, run \
                  `retcdutl edit DATA-DIR --keep-members NAME --output-dir NEW` and the commands that this prints, \
                  and start it. That loses less than a backup would. Then add the others as new members"
             }
-            Remedy::AddVoter => {
+            DoctorRemedy::AddVoter => {
                 "run `retcdctl member add NAME --peer-urls URL`, and start the new member with the variables that \
                  this prints"
             }
-            Remedy::Start => {
+            DoctorRemedy::Start => {
                 "start {name}; if it will not start, read its log, run `retcdutl check DATA-DIR` there, and do as \
                  that says"
             }
-            Remedy::StartOrRemove => {
+            DoctorRemedy::StartOrRemove => {
                 "start it with the variables that `member add` printed; if it was added by mistake, run \
                  `retcdctl member remove {id}`"
             }
-            Remedy::NameEndpoint => {
+            DoctorRemedy::NameEndpoint => {
                 "add an address at which this machine reaches {name} to --endpoints, or correct its \
                  --advertise-client-urls"
             }
-            Remedy::NameMetrics => {
+            DoctorRemedy::NameMetrics => {
                 "run `retcdctl doctor --metrics-endpoints URL`, with the members' --listen-metrics-urls or \
                  --listen-client-http-urls"
             }
-            Remedy::Reconnect => {
+            DoctorRemedy::Reconnect => {
                 "{name} must listen at {peer-urls} (--listen-peer-urls), and the firewalls and peer certificates \
                  must let it and the others call each other. If it has moved, run \
                  `retcdctl member update {id} --peer-urls URL`"
             }
-            Remedy::Relieve => {
+            DoctorRemedy::Relieve => {
                 "if {name} does not catch up, end whatever holds up its disk, its CPU or its network"
             }
-            Remedy::Disarm => "its cause is gone, so run `retcdctl alarm disarm`",
-            Remedy::Defragment => {
+            DoctorRemedy::Disarm => "its cause is gone, so run `retcdctl alarm disarm`",
+            DoctorRemedy::Defragment => {
                 "run `retcdctl space reclaim --keep all`, which frees enough and drops no history"
             }
-            Remedy::Reclaim => "run `retcdctl space reclaim`, which drops the history if that makes room",
-            Remedy::MakeRoom => {
+            DoctorRemedy::Reclaim => {
+                "run `retcdctl space reclaim`, which drops the history if that makes room"
+            }
+            DoctorRemedy::MakeRoom => {
                 "the db is full of live data, so dropping its history would not do. Restart the members one at a \
                  time with a higher --quota-backend-bytes, and run `retcdctl alarm disarm`. Or see what takes the \
                  room with `retcdctl snapshot save FILE` and `retcdutl du FILE`, delete keys or leases, and then run \
                  `retcdctl space reclaim`"
             }
-            Remedy::Replace => {
+            DoctorRemedy::Replace => {
                 "replace {name}: run `retcdctl member remove {id}`, move its `member` folder and its log aside, run \
                  `retcdctl member add {add-arguments}`, and start it with the variables that this prints"
             }
-            Remedy::FindWrongMember => {
+            DoctorRemedy::FindWrongMember => {
                 "no majority agrees, so run `retcdutl check DATA-DIR` on each member, and do as it says for the one \
                  that is damaged. If none is, compare their backups with `retcdutl diff`, and replace the wrong one"
             }
-            Remedy::DisarmOnceEqual => {
+            DoctorRemedy::DisarmOnceEqual => {
                 "do as the findings below say until the hashes agree, and then run `retcdctl alarm disarm`"
             }
-            Remedy::RunAgain => "run `retcdctl doctor --command-timeout 5m` when no compaction is under way",
-            Remedy::RunAsRoot => "run `retcdctl doctor --user root`, or with root's certificate",
-            Remedy::AlignVersions => {
+            DoctorRemedy::RunAgain => {
+                "run `retcdctl doctor --command-timeout 5m` when no compaction is under way"
+            }
+            DoctorRemedy::RunAsRoot => "run `retcdctl doctor --user root`, or with root's certificate",
+            DoctorRemedy::AlignVersions => {
                 "finish the upgrade or downgrade: restart the members that have not moved, one at a time, as the \
                  other version. For retcd that is --etcd-version"
             }
-            Remedy::UpgradePatch => "restart {name} as the newest patch release of its version",
-            Remedy::AlignGates => "restart the members one at a time with the same --feature-gates",
-            Remedy::TurnOffCheckpoints => {
+            DoctorRemedy::UpgradePatch => "restart {name} as the newest patch release of its version",
+            DoctorRemedy::AlignGates => "restart the members one at a time with the same --feature-gates",
+            DoctorRemedy::TurnOffCheckpoints => {
                 "unless you know that {name} has --experimental-enable-lease-checkpoint, restart the others \
                  without LeaseCheckpoint"
             }
-            Remedy::MoveToFasterDisk => {
+            DoctorRemedy::MoveToFasterDisk => {
                 "stop {name}, move its data dir and its log to a faster disk that nothing else keeps busy, and \
                  start it there"
             }
-            Remedy::CheckFiles => "stop {name}, run `retcdutl check DATA-DIR` there, and do as that says",
-            Remedy::RenewCertificate => "replace its files; new connections use them without a restart",
+            DoctorRemedy::CheckFiles => {
+                "stop {name}, run `retcdutl check DATA-DIR` there, and do as that says"
+            }
+            DoctorRemedy::RenewCertificate => "replace its files; new connections use them without a restart",
         }
     }
 }

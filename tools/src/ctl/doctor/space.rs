@@ -3,7 +3,7 @@
 
 use retcd_client::pb::AlarmType;
 
-use super::Remedy;
+use super::DoctorRemedy;
 use super::consistency::do_all_agree;
 use super::examine::{ExaminedCluster, is_crowded, with_quota};
 use super::findings::{FindingLevel, TopicFindings};
@@ -17,7 +17,7 @@ pub(super) fn alarms(cluster: &ExaminedCluster, findings: &mut TopicFindings) ->
             findings.add(
                 FindingLevel::Fail,
                 format_args!("they cannot be listed: {cause}"),
-                Remedy::RunAgain,
+                DoctorRemedy::RunAgain,
             );
             return None;
         }
@@ -27,13 +27,16 @@ pub(super) fn alarms(cluster: &ExaminedCluster, findings: &mut TopicFindings) ->
         let name = member.map_or("the cluster".into(), |member| member.listed.name());
         let remedy = match raised.alarm() {
             AlarmType::Nospace => remedy_to_get_below(cluster, FULL_PERCENT),
-            _ if do_all_agree(cluster) => Remedy::Disarm,
-            _ => Remedy::DisarmOnceEqual,
+            _ if do_all_agree(cluster) => DoctorRemedy::Disarm,
+            _ => DoctorRemedy::DisarmOnceEqual,
         };
         // `alarm disarm` lifts every alarm, so it must wait for the members to agree.
         let lifts_too_much = cluster.has_alarm(AlarmType::Corrupt) && !do_all_agree(cluster);
-        let remedy =
-            if remedy == Remedy::Disarm && lifts_too_much { Remedy::DisarmOnceEqual } else { remedy };
+        let remedy = if remedy == DoctorRemedy::Disarm && lifts_too_much {
+            DoctorRemedy::DisarmOnceEqual
+        } else {
+            remedy
+        };
         findings.add(
             FindingLevel::Fail,
             format_args!("{} for {name} stops writes", raised.alarm().as_str_name()),
@@ -66,10 +69,10 @@ pub(super) fn space(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
         }
         let remedy = match remedy_to_get_below(cluster, WARNING_PERCENT) {
             // All voters are small enough, so this is a learner, which cannot be told to defragment.
-            Remedy::Disarm => Remedy::Replace,
+            DoctorRemedy::Disarm => DoctorRemedy::Replace,
             // Making the cluster take writes again comes first, even if the warning stays.
-            Remedy::MakeRoom => match remedy_to_get_below(cluster, FULL_PERCENT) {
-                Remedy::Disarm => Remedy::MakeRoom,
+            DoctorRemedy::MakeRoom => match remedy_to_get_below(cluster, FULL_PERCENT) {
+                DoctorRemedy::Disarm => DoctorRemedy::MakeRoom,
                 first_aid => first_aid,
             },
             remedy => remedy,
@@ -84,13 +87,13 @@ pub(super) fn space(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
     fullest.map(|percent| format!("the fullest db is at {percent}% of its quota"))
 }
 
-/// The remedy that brings every voter's db below this share of its quota, or [`Remedy::Disarm`] if they all
-/// are below it already.
-fn remedy_to_get_below(cluster: &ExaminedCluster, percent_max: u64) -> Remedy {
-    let mut remedy = Remedy::Disarm;
+/// The remedy that brings every voter's db below this share of its quota, or [`DoctorRemedy::Disarm`] if they
+/// all are below it already.
+fn remedy_to_get_below(cluster: &ExaminedCluster, percent_max: u64) -> DoctorRemedy {
+    let mut remedy = DoctorRemedy::Disarm;
     for voter in cluster.voters().filter(|voter| voter.answer().is_some()) {
         let Some((answer, quota)) = with_quota(voter) else {
-            remedy = Remedy::Reclaim;
+            remedy = DoctorRemedy::Reclaim;
             continue;
         };
         if percent(answer.status.db_size as u64, quota) < percent_max {
@@ -100,15 +103,15 @@ fn remedy_to_get_below(cluster: &ExaminedCluster, percent_max: u64) -> Remedy {
             // If the live data could not be measured here, `space reclaim` does that before it acts.
             let reclaimed = Forecast::of(answer, cluster.live_bytes);
             if cluster.live_bytes.is_some() && !gets_below(reclaimed, quota, percent_max) {
-                return Remedy::MakeRoom;
+                return DoctorRemedy::MakeRoom;
             }
             let is_enough = gets_below(Forecast::of(answer, None), quota, percent_max);
             if !is_enough || cluster.live_bytes.is_none() || reclaimed.is_history_worthwhile() {
-                remedy = Remedy::Reclaim;
+                remedy = DoctorRemedy::Reclaim;
             }
         }
-        if remedy == Remedy::Disarm {
-            remedy = Remedy::Defragment;
+        if remedy == DoctorRemedy::Disarm {
+            remedy = DoctorRemedy::Defragment;
         }
     }
     remedy

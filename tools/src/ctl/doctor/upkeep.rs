@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use retcd_formats::Release;
 
-use super::Remedy;
+use super::DoctorRemedy;
 use super::examine::{ExaminedCluster, ExaminedMember};
 use super::findings::{FindingLevel, Groups, TopicFindings, describe, group};
 
@@ -23,7 +23,7 @@ pub(super) fn versions(cluster: &ExaminedCluster, findings: &mut TopicFindings) 
         findings.add(
             FindingLevel::Warn,
             format_args!("they differ: {}", describe(&groups)),
-            Remedy::AlignVersions,
+            DoctorRemedy::AlignVersions,
         );
     }
     let exact_version =
@@ -37,7 +37,7 @@ pub(super) fn versions(cluster: &ExaminedCluster, findings: &mut TopicFindings) 
             let finding = format_args!(
                 "{name} runs etcd {release}, which is older than {oldest}, the oldest that retcd is tested beside"
             );
-            findings.add_on(member, FindingLevel::Warn, finding, Remedy::UpgradePatch);
+            findings.add_on(member, FindingLevel::Warn, finding, DoctorRemedy::UpgradePatch);
         }
     }
     let exact = describe(&group(cluster, exact_version));
@@ -62,7 +62,7 @@ pub(super) fn gates(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
         findings.add(
             level,
             format_args!("{} is {}{danger}", gate.escape_debug(), describe(groups)),
-            Remedy::AlignGates,
+            DoctorRemedy::AlignGates,
         );
     }
     if let Some(groups) = by_gate.get(CHECKPOINT_GATE).filter(|groups| groups.contains_key("on")) {
@@ -75,7 +75,7 @@ pub(super) fn gates(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
                  renewed may end",
                 silent.listed.name()
             );
-            findings.add_on(silent, FindingLevel::Warn, finding, Remedy::TurnOffCheckpoints);
+            findings.add_on(silent, FindingLevel::Warn, finding, DoctorRemedy::TurnOffCheckpoints);
         }
     }
     (!by_gate.is_empty()).then(|| "the same on all members that report them".into())
@@ -89,12 +89,12 @@ pub(super) fn disks(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
             if let Some(p99) = metrics.p99(histogram).filter(|p99| *p99 > limit) {
                 let finding =
                     format_args!("since {name} started, 1% of {what} took over {} ms", p99.min(16.0) * 500.0);
-                findings.add_on(member, FindingLevel::Warn, finding, Remedy::MoveToFasterDisk);
+                findings.add_on(member, FindingLevel::Warn, finding, DoctorRemedy::MoveToFasterDisk);
             }
         }
         if let Some(problems) = metrics.value("retcd_scrub_problems").filter(|problems| *problems > 0.0) {
             let finding = format_args!("a scrub found {problems} damaged places in the db of {name}");
-            findings.add_on(member, FindingLevel::Fail, finding, Remedy::CheckFiles);
+            findings.add_on(member, FindingLevel::Fail, finding, DoctorRemedy::CheckFiles);
         }
         let (sync_histogram, ..) = DISK_LIMITS[0];
         if let Some(p99) = metrics.p99(sync_histogram) {
@@ -114,12 +114,12 @@ pub(super) fn certificates(cluster: &ExaminedCluster, findings: &mut TopicFindin
             ..0 => findings.add(
                 FindingLevel::Fail,
                 format_args!("that of {url} has expired"),
-                Remedy::RenewCertificate,
+                DoctorRemedy::RenewCertificate,
             ),
             0..RENEWAL_DAYS => findings.add(
                 FindingLevel::Warn,
                 format_args!("that of {url} expires in {days} days"),
-                Remedy::RenewCertificate,
+                DoctorRemedy::RenewCertificate,
             ),
             _ => {}
         }

@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use self::input::{ExportFile, ExportedKey};
 use self::writer::{ImportCounts, ImportWriter};
 use super::Context;
-use super::print::{Format, OutputBuffer};
+use super::print::{OutputBuffer, OutputFormat};
 use crate::progress::Progress;
 use crate::value::Record;
 use crate::{Exit, Result};
@@ -47,7 +47,7 @@ enum LostLeases {
 
 impl Import {
     pub async fn run(self, context: &Context) -> Result {
-        if !matches!(context.printer.format, Format::Simple | Format::Json) {
+        if !matches!(context.printer.format, OutputFormat::Simple | OutputFormat::Json) {
             return Err(Exit::Unsupported.because("import prints only simple or json"));
         }
         let mut input = ExportFile::open(&self.file, context.connector.request_bytes_max())?;

@@ -17,16 +17,16 @@ use crate::quote::Quoted;
 use crate::value::{Record, Style};
 use crate::{Exit, Failure, Result, layout};
 
-const FORMATS: [(&str, Format); 5] = [
-    ("simple", Format::Simple),
-    ("json", Format::Json),
-    ("fields", Format::Fields),
-    ("protobuf", Format::Protobuf),
-    ("table", Format::Table),
+const FORMATS: [(&str, OutputFormat); 5] = [
+    ("simple", OutputFormat::Simple),
+    ("json", OutputFormat::Json),
+    ("fields", OutputFormat::Fields),
+    ("protobuf", OutputFormat::Protobuf),
+    ("table", OutputFormat::Table),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub(super) enum OutputFormat {
     Simple,
     Json,
     Fields,
@@ -36,7 +36,7 @@ pub(super) enum Format {
 
 #[derive(Clone, Copy)]
 pub(super) struct Printer {
-    pub format: Format,
+    pub format: OutputFormat,
     pub hex: bool,
     pub values_only: bool,
 }
@@ -46,7 +46,7 @@ pub(super) struct Printer {
 #[must_use]
 pub(super) struct PendingOutput {
     out: OutputBuffer,
-    offered: Vec<Format>,
+    offered: Vec<OutputFormat>,
 }
 
 /// The buffer that a layout writes to.
@@ -72,7 +72,7 @@ impl Printer {
 
 impl PendingOutput {
     pub fn simple(self, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
-        self.offer(Format::Simple, write)
+        self.offer(OutputFormat::Simple, write)
     }
 
     pub fn line(self, line: impl Display) -> PendingOutput {
@@ -80,7 +80,7 @@ impl PendingOutput {
     }
 
     pub fn fields(self, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
-        self.offer(Format::Fields, write)
+        self.offer(OutputFormat::Fields, write)
     }
 
     pub fn header_fields(self, header: Option<ResponseHeader>) -> PendingOutput {
@@ -88,11 +88,11 @@ impl PendingOutput {
     }
 
     pub fn json<T: Serialize>(self, value: impl FnOnce() -> T) -> PendingOutput {
-        self.offer(Format::Json, |out| out.line(retcd_formats::go_json::to_string(&value())))
+        self.offer(OutputFormat::Json, |out| out.line(retcd_formats::go_json::to_string(&value())))
     }
 
     pub fn protobuf(self, message: &impl Message) -> PendingOutput {
-        self.offer(Format::Protobuf, |out| out.bytes.extend(message.encode_to_vec()))
+        self.offer(OutputFormat::Protobuf, |out| out.bytes.extend(message.encode_to_vec()))
     }
 
     /// Offers the message as both JSON and protobuf. `name` is the full name of its type.
@@ -103,12 +103,12 @@ impl PendingOutput {
     /// Offers the rows as a table, and in the simple format as lines with commas.
     pub fn rows(self, headings: &[&str], rows: &[Vec<String>]) -> PendingOutput {
         self.simple(|out| out.lines(rows.iter().map(|row| row.join(", "))))
-            .offer(Format::Table, |out| out.bytes.extend(layout::table(headings, rows).bytes()))
+            .offer(OutputFormat::Table, |out| out.bytes.extend(layout::table(headings, rows).bytes()))
     }
 
     /// Prints the output, or fails if no layout was offered for the chosen format.
     pub fn end(self) -> Result {
-        let names = |is_wanted: &dyn Fn(&Format) -> bool| {
+        let names = |is_wanted: &dyn Fn(&OutputFormat) -> bool| {
             Vec::from_iter(FORMATS.iter().filter(|(_, format)| is_wanted(format)).map(|(name, _)| *name))
                 .join(", ")
         };
@@ -122,7 +122,7 @@ impl PendingOutput {
         )))
     }
 
-    fn offer(mut self, format: Format, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
+    fn offer(mut self, format: OutputFormat, write: impl FnOnce(&mut OutputBuffer)) -> PendingOutput {
         if format == self.out.printer.format && !self.offered.contains(&format) {
             write(&mut self.out);
         }

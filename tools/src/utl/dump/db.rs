@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use retcd_bolt::{Entry, PageContent, ReadTx};
 use retcd_formats::hash::{RowHasher, is_local_row};
-use retcd_formats::schema::{self, Bucket, Slot};
+use retcd_formats::schema::{self, EtcdBucket, FixedKey};
 use retcd_formats::{FormatError, KeyValueRef, RowKey};
 
 use super::{DumpOutput, KeyFilter, file_record};
@@ -69,7 +69,7 @@ impl DumpDb {
         if self.summary {
             return summarise(&tx, output);
         }
-        let key_bucket = Bucket::Key.name().as_bytes();
+        let key_bucket = EtcdBucket::Key.name().as_bytes();
         if self.scan {
             return RowPrinter::new(self, path, key_bucket).scan(&tx, output);
         }
@@ -132,7 +132,7 @@ impl<'a> RowPrinter<'a> {
             return Ok(());
         }
         self.printed += 1;
-        let Some(known) = Bucket::named(self.bucket).filter(|_| !row.is_bucket && !self.flags.raw) else {
+        let Some(known) = EtcdBucket::named(self.bucket).filter(|_| !row.is_bucket && !self.flags.raw) else {
             let value = if row.is_bucket { Value::Word("<bucket>".into()) } else { row.value.into() };
             let record = place.with("bucket", self.bucket).with("key", row.key).with("value", value);
             return output.line(if self.flags.raw { "row" } else { "foreign" }, record);
@@ -183,21 +183,21 @@ fn summarise(tx: &ReadTx, output: &mut DumpOutput) -> Result {
     output.line("hash", Record::default().with("value", hasher.finish()))
 }
 
-fn decode(bucket: Bucket, key: &[u8], value: &[u8]) -> Result<Record, FormatError> {
+fn decode(bucket: EtcdBucket, key: &[u8], value: &[u8]) -> Result<Record, FormatError> {
     let message = |name, encoded| Record::decode(name, encoded, Style::Inspection);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let is = |slot: Slot| slot.bucket == bucket && slot.key == key;
+    let is = |slot: FixedKey| slot.bucket == bucket && slot.key == key;
     let value = match bucket {
-        Bucket::Key => {
+        EtcdBucket::Key => {
             let RowKey { revision, tombstone } = RowKey::parse(key)?;
             let place = Record::default().with("revision", revision.main).with("sub", revision.sub);
             let place = if tombstone { place.with("deleted", true) } else { place };
             return Ok(place.and(message("mvccpb.KeyValue", value)?));
         }
-        Bucket::Lease => return message("leasepb.Lease", value),
-        Bucket::Alarm => return message("etcdserverpb.AlarmMember", key),
-        Bucket::AuthUsers => return message("authpb.User", value),
-        Bucket::AuthRoles => return message("authpb.Role", value),
+        EtcdBucket::Lease => return message("leasepb.Lease", value),
+        EtcdBucket::Alarm => return message("etcdserverpb.AlarmMember", key),
+        EtcdBucket::AuthUsers => return message("authpb.User", value),
+        EtcdBucket::AuthRoles => return message("authpb.Role", value),
         _ if is(schema::CONSISTENT_INDEX) || is(schema::TERM) || is(schema::AUTH_REVISION) => {
             schema::parse_u64(value)?.into()
         }

@@ -10,18 +10,18 @@ use crate::{Exit, Failure, Result};
 
 const ANSWER_BYTES_MAX: u64 = 64 << 20;
 
-pub(super) struct StreamDecoder {
+pub(super) struct ExternalDecoder {
     program: PathBuf,
     process: Child,
     answers: BufReader<ChildStdout>,
 }
 
-impl StreamDecoder {
-    pub fn start(program: &Path) -> Result<StreamDecoder> {
+impl ExternalDecoder {
+    pub fn start(program: &Path) -> Result<ExternalDecoder> {
         let started = Command::new(program).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process = started.map_err(|cause| failed(program, &cause))?;
         let answers = BufReader::new(process.stdout.take().expect("it is piped"));
-        Ok(StreamDecoder { program: program.to_owned(), process, answers })
+        Ok(ExternalDecoder { program: program.to_owned(), process, answers })
     }
 
     pub fn decode(&mut self, data: &[u8]) -> Result<Record> {
@@ -43,7 +43,7 @@ impl StreamDecoder {
     }
 }
 
-impl Drop for StreamDecoder {
+impl Drop for ExternalDecoder {
     /// `wait` closes the program's standard input, which tells it to end.
     fn drop(&mut self) {
         _ = self.process.wait();

@@ -12,7 +12,7 @@ use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{KeyRange, Payload};
 use retcd_snap::SnapName;
-use retcd_wal::{Content, Frame};
+use retcd_wal::{Frame, RecordContent};
 
 use super::KeyFilter;
 use crate::Result;
@@ -81,7 +81,7 @@ impl EntryFilter<'_> {
     /// Whether the frame is shown. One that cannot be decoded passes, so that its damage is reported.
     pub fn passes(&self, frame: &Frame) -> bool {
         let entry = match frame.decode() {
-            Ok(Content::Entry(entry)) => entry,
+            Ok(RecordContent::Entry(entry)) => entry,
             other => return other.is_err(),
         };
         let is_wanted = |payload: Payload| {

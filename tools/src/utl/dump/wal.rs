@@ -11,9 +11,9 @@ use retcd_disk::{OsDisk, parent_dir};
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::Entry;
 use retcd_formats::{FormatError, Payload};
-use retcd_wal::{Content, Frame, Scan, SegmentReader};
+use retcd_wal::{Frame, RecordContent, Scan, SegmentReader};
 
-use super::decoder::StreamDecoder;
+use super::decoder::ExternalDecoder;
 use super::entry_filter::EntryFlags;
 use super::{DumpOutput, file_record, is_v2_secret};
 use crate::Result;
@@ -47,7 +47,7 @@ impl DumpWal {
         let segments = input.segments()?;
         let filter = self.entries.filter()?;
         let replaced = if self.hide_replaced { replaced_entries(&segments)? } else { BTreeSet::new() };
-        let mut decoder = self.stream_decoder.as_deref().map(StreamDecoder::start).transpose()?;
+        let mut decoder = self.stream_decoder.as_deref().map(ExternalDecoder::start).transpose()?;
         for (number, path) in segments.iter().enumerate() {
             output.line("file", file_record(path))?;
             for_each_frame(path, |frame| match frame {
@@ -74,7 +74,7 @@ impl DumpWal {
         &self,
         path: &Path,
         frame: &Frame,
-        decoder: Option<&mut StreamDecoder>,
+        decoder: Option<&mut ExternalDecoder>,
         output: &mut DumpOutput,
     ) -> Result {
         let described = if self.raw { Ok(undecoded(frame)) } else { describe(frame) };
@@ -84,7 +84,7 @@ impl DumpWal {
                 return output.damage(format_args!("{}: at byte {}: {cause}", path.display(), frame.offset));
             }
         };
-        if let (Some(decoder), Ok(Content::Entry(entry))) = (decoder, frame.decode()) {
+        if let (Some(decoder), Ok(RecordContent::Entry(entry))) = (decoder, frame.decode()) {
             record = record.and(decoder.decode(entry.data())?);
         }
         output.line(kind, Record::default().with("offset", frame.offset).and(record))
@@ -117,7 +117,8 @@ fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<FramePosition>> {
     let mut replaced = BTreeSet::new();
     for (number, path) in segments.iter().enumerate() {
         for_each_frame(path, |frame| {
-            if let Ok((offset, Ok(Content::Entry(entry)))) = frame.map(|frame| (frame.offset, frame.decode()))
+            if let Ok((offset, Ok(RecordContent::Entry(entry)))) =
+                frame.map(|frame| (frame.offset, frame.decode()))
             {
                 let kept = standing.partition_point(|(index, _)| *index < entry.index());
                 replaced.extend(standing.drain(kept..).map(|(_, place)| place));
@@ -139,11 +140,11 @@ fn undecoded(Frame { record, .. }: &Frame) -> (&'static str, Record) {
 fn describe(frame: &Frame) -> Result<(&'static str, Record), FormatError> {
     let message = |name| Record::decode(name, frame.record.data(), Style::Inspection);
     Ok(match frame.decode()? {
-        Content::Crc(crc) => ("crc", Record::default().with("value", crc)),
-        Content::Metadata(_) => ("metadata", message("walpb.Metadata")?),
-        Content::HardState(_) => ("hard_state", message("raftpb.HardState")?),
-        Content::Snapshot(_) => ("snapshot", message("walpb.Snapshot")?),
-        Content::Entry(entry) => ("entry", describe_entry(&entry)?),
+        RecordContent::Crc(crc) => ("crc", Record::default().with("value", crc)),
+        RecordContent::Metadata(_) => ("metadata", message("walpb.Metadata")?),
+        RecordContent::HardState(_) => ("hard_state", message("raftpb.HardState")?),
+        RecordContent::Snapshot(_) => ("snapshot", message("walpb.Snapshot")?),
+        RecordContent::Entry(entry) => ("entry", describe_entry(&entry)?),
     })
 }
 

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use retcd_bolt::{Db, Options, ReadTx};
-use retcd_core::{Cluster, DataDir, Reading, Settings};
+use retcd_core::{Cluster, DataDir, MemberContents, StageSettings};
 use retcd_disk::OsDisk;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{EtcdVersion, Refusal};
 use retcd_mvcc::{Committed, OfflineStore};
-use retcd_repair::Evidence;
+use retcd_repair::DirContents;
 
 use super::{InputKind, InputPath};
 use crate::utl::files::CountingDisk;
@@ -31,14 +31,14 @@ impl InputPath {
     }
 
     /// What the db alone holds, without the entries that the log may add.
-    pub fn read_db(&self) -> Result<Reading> {
+    pub fn read_db(&self) -> Result<MemberContents> {
         self.warn_if_in_use();
         read_db(&self.db()?)
     }
 
     /// What a member would serve from these files. For a data dir that is the db with the log applied, or
     /// with a warning the db alone if the log cannot be used.
-    pub fn read(&self) -> Result<Reading> {
+    pub fn read(&self) -> Result<MemberContents> {
         let InputKind::Member(member) = &self.kind else {
             self.refuse_wal_dir()?;
             return self.read_db();
@@ -47,7 +47,7 @@ impl InputPath {
         let dir = DataDir::of_member(CountingDisk::for_reading(), member, self.wal_dir.as_deref());
         let whole = self.segments().and_then(|_| {
             Ok(with_progress("Reading the log", self.bytes(), || {
-                Reading::of(&dir, &retcd_repair::for_reading(Settings::default()))
+                MemberContents::of(&dir, &retcd_repair::for_reading(StageSettings::default()))
             })?)
         });
         match whole {
@@ -72,9 +72,9 @@ impl InputPath {
     }
 
     /// All that can be read from the member's files.
-    pub fn evidence(&self, backup: Option<&Path>) -> Result<Evidence> {
+    pub fn dir_contents(&self, backup: Option<&Path>) -> Result<DirContents> {
         let dir = DataDir::of_member(CountingDisk::for_reading(), &self.member()?, self.wal_dir.as_deref());
-        let gather = || Evidence::gather(&dir, backup);
+        let gather = || DirContents::gather(&dir, backup);
         Ok(with_progress("Reading", 2 * self.bytes(), gather)?)
     }
 
@@ -109,7 +109,7 @@ impl InputPath {
 pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: i64) -> Result<i64> {
     offline_store.resolve(wanted).map_err(|refusal| {
         let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
-        let path = offline_store.tables().path().display();
+        let path = offline_store.reader().path().display();
         let oldest = offline_store.compacted().max(1);
         let newest = offline_store.revision();
         Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
@@ -118,21 +118,25 @@ pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: i64) -> Resu
 
 /// Refuses a bbolt file of some other program.
 pub(in crate::utl) fn require_etcd_db(db: &Committed) -> Result {
-    if db.tables.has(Bucket::Key)? {
+    if db.reader.has(EtcdBucket::Key)? {
         return Ok(());
     }
-    let path = db.tables.path().display();
+    let path = db.reader.path().display();
     Err(Exit::Error.because(format_args!(
         "{path} has no bucket \"key\", so it is not etcd's; `bolt` reads any bbolt file"
     )))
 }
 
-fn read_db(path: &Path) -> Result<Reading> {
+fn read_db(path: &Path) -> Result<MemberContents> {
     let db = Committed::inspect(&*CountingDisk::for_reading(), path)
         .map_err(|cause| explain_unreadable(path, cause.into()))?;
     require_etcd_db(&db)?;
-    let cluster = Cluster::load(&db.tables, EtcdVersion::OLDEST)?;
-    Ok(Reading { offline_store: OfflineStore::new(Arc::new(db), None)?, cluster, undecided_entries: 0 })
+    let cluster = Cluster::load(&db.reader, EtcdVersion::OLDEST)?;
+    Ok(MemberContents {
+        offline_store: OfflineStore::new(Arc::new(db), None)?,
+        cluster,
+        undecided_entries: 0,
+    })
 }
 
 /// Replaces the failure by that of verifying the file as a backup, if that fails too. That a file is an

@@ -13,7 +13,7 @@ use clap::Args;
 use retcd_disk::{Access, Disk, OsDisk};
 
 use super::Globals;
-use super::check::{Examination, name_of, place_of, standing_record};
+use super::check::{Examination, name_of, place_of, progress_record};
 use super::input::InputPath;
 use super::output::{Output, escape_controls};
 use super::progress::with_progress;
@@ -76,10 +76,10 @@ const DOCTYPE: &str = "<!DOCTYPE html>";
 fn sections(input: &InputPath, examination: &Examination) -> Result<String> {
     let section = |title: &str, body: String| format!("<section><h2>{title}</h2>\n{body}</section>\n");
     let mut html = section("Findings", findings(examination));
-    match &examination.verdict.standing {
-        Some(standing) => {
-            let usage = space::KeyUsage::of(&standing.offline_store)?;
-            let moment = format!("<p>At revision {}.</p>\n", standing.offline_store.revision());
+    match &examination.verdict.progress {
+        Some(progress) => {
+            let usage = space::KeyUsage::of(&progress.offline_store)?;
+            let moment = format!("<p>At revision {}.</p>\n", progress.offline_store.revision());
             html += &section("Space by prefix", moment + &usage.treemap());
             html += &section("Most rewritten keys", usage.busiest());
         }
@@ -91,10 +91,10 @@ fn sections(input: &InputPath, examination: &Examination) -> Result<String> {
     if let Ok(db) = input.db() {
         html += &section("Pages", pages::map(&db)?);
     }
-    if let Some(evidence) =
-        examination.evidence.as_ref().filter(|evidence| evidence.log.state.last_index() > 0)
+    if let Some(dir_contents) =
+        examination.dir_contents.as_ref().filter(|dir_contents| dir_contents.log.state.last_index() > 0)
     {
-        html += &section("The log", timeline::draw(evidence)?);
+        html += &section("The log", timeline::draw(dir_contents)?);
     }
     Ok(html)
 }
@@ -112,8 +112,8 @@ fn findings(examination: &Examination) -> String {
     let mut html =
         format!("<p class=\"verdict {class}\">{}</p>\n", Escaped(conclusions.pop().unwrap_or_default()));
     html += &format!("<p>{}</p>\n", Escaped(conclusions.join(" ")));
-    if let Some(standing) = &verdict.standing {
-        html += &format!("<p><code>{}</code></p>\n", standing_record(standing));
+    if let Some(progress) = &verdict.progress {
+        html += &format!("<p><code>{}</code></p>\n", progress_record(progress));
     }
     html.extend(verdict.findings.iter().take(FINDINGS_MAX).map(|finding| {
         format!(

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use retcd_bolt::{PageContent, ReadTx, Wreck};
-use retcd_formats::schema::Bucket;
+use retcd_bolt::{DamagedDb, PageContent, ReadTx};
+use retcd_formats::schema::EtcdBucket;
 
 use super::legend;
 use crate::Result;
@@ -34,14 +34,14 @@ const USES: [(PageUse, &str, &str); 5] = [
 ];
 
 pub(super) fn map(db: &Path) -> Result<String> {
-    let wreck = Wreck::open(&*CountingDisk::for_reading(), db)?;
-    let commits = wreck.commits();
+    let damaged_db = DamagedDb::open(&*CountingDisk::for_reading(), db)?;
+    let commits = damaged_db.commits();
     let metas =
         commits.each_ref().map(|commit| if commit.is_ok() { PageUse::Structure } else { PageUse::Damaged });
     let newest = commits.into_iter().flatten().max_by_key(|(tx, _)| tx.id());
     let (tx, root) = match newest {
         Some((tx, root)) => (tx, Some(root)),
-        None => (wreck.rooted_at(0)?, None),
+        None => (damaged_db.rooted_at(0)?, None),
     };
     let mut uses = vec![PageUse::Unreached; tx.pages_present().max(2) as usize];
     uses[..2].copy_from_slice(&metas);
@@ -97,7 +97,7 @@ fn walk(tx: &ReadTx, root: u64, uses: &mut [PageUse]) {
             }
             Ok(PageContent::Leaf(rows)) => {
                 let kind_of = |name| {
-                    if Bucket::named(name) == Some(Bucket::Key) {
+                    if EtcdBucket::named(name) == Some(EtcdBucket::Key) {
                         PageUse::Keys
                     } else {
                         PageUse::OtherBuckets

@@ -46,7 +46,7 @@ struct Area {
 impl KeyUsage {
     pub fn of(offline_store: &OfflineStore) -> Result<KeyUsage> {
         let mut keys = KeyMap::<SpaceCounts>::default();
-        offline_store.sift(offline_store.revision(), |row, is_live| {
+        offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {
             let mut counts = keys.get(row.fields.key).copied().unwrap_or_default();
             if is_live {
                 counts.live_bytes += row_bytes(row);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use retcd_formats::Payload;
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_repair::Evidence;
+use retcd_repair::DirContents;
 
 use super::{Escaped, legend};
 use crate::layout::human_bytes;
@@ -28,12 +28,13 @@ struct LogTimeline {
     lanes: usize,
 }
 
-pub(super) fn draw(evidence: &Evidence) -> Result<String> {
-    let log = &evidence.log;
-    let state = &evidence.log.state;
+pub(super) fn draw(dir_contents: &DirContents) -> Result<String> {
+    let log = &dir_contents.log;
+    let state = &dir_contents.log.state;
     let first = state.spans().next().map_or(state.last_index(), |span| span.start);
-    let mut picture = LogTimeline { indexes: first..evidence.horizon() + 1, svg: String::new(), lanes: 0 };
-    let totals = picture.bars(evidence)?;
+    let mut picture =
+        LogTimeline { indexes: first..dir_contents.highest_known_index() + 1, svg: String::new(), lanes: 0 };
+    let totals = picture.bars(dir_contents)?;
 
     let stripes = || ["odd", "even"].into_iter().cycle();
     let terms = state.terms().into_iter().zip(stripes());
@@ -51,10 +52,11 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
     let mark = |class, index: u64, what: String| (class, index..index, what);
     let snapshots = state.snapshots.iter().map(|record| record.index()).filter(|index| *index >= first);
     picture.lane("snapshots", snapshots.map(|index| mark("mark", index, format!("snapshot at {index}"))));
-    let committed = evidence.committed();
+    let committed = dir_contents.committed();
     picture.lane("committed", [("other", first..committed + 1, format!("through entry {committed}"))]);
-    let applied =
-        evidence.applied().map(|applied| ("branch", first..applied + 1, format!("through entry {applied}")));
+    let applied = dir_contents
+        .applied()
+        .map(|applied| ("branch", first..applied + 1, format!("through entry {applied}")));
     picture.lane("in the db", applied);
     if !log.damages.is_empty() {
         picture.lane(
@@ -82,11 +84,11 @@ pub(super) fn draw(evidence: &Evidence) -> Result<String> {
 
 impl LogTimeline {
     /// Draws the bytes written as bars, stacked by kind of entry. Returns the total of each kind.
-    fn bars(&mut self, evidence: &Evidence) -> Result<[u64; KINDS.len()]> {
+    fn bars(&mut self, dir_contents: &DirContents) -> Result<[u64; KINDS.len()]> {
         let Range { start, end } = self.indexes;
         let per_bar = (end - start).div_ceil(BARS_MAX);
         let mut bars = vec![[0; KINDS.len()]; (end - start).div_ceil(per_bar) as usize];
-        evidence.log.for_each_entry(start..end, |entry| {
+        dir_contents.log.for_each_entry(start..end, |entry| {
             let kind = match Payload::decode(&entry) {
                 Ok(Payload::Request(LoggedRequest { store: Some(request), .. })) => match request {
                     Store::Put(_) | Store::DeleteRange(_) => 0,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use retcd_core::Identity;
 use retcd_formats::{Attributes, ClusterId, Member, MemberId};
-use retcd_repair::{Evidence, Route};
+use retcd_repair::{DirContents, RepairRoute};
 
 use super::{RewriteSource, whole_route};
 use crate::utl::Globals;
@@ -46,8 +46,8 @@ impl CloneCommand {
 
         let member = Member { id, peer_urls, is_learner: false, attributes };
         let copy = || {
-            let (evidence, route) = read(&input)?;
-            let source = RewriteSource { input: &input, evidence: &evidence, route: &route };
+            let (dir_contents, route) = read(&input)?;
+            let source = RewriteSource { input: &input, dir_contents: &dir_contents, route: &route };
             source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, true, |draft| {
                 draft.isolate(member.clone());
                 Ok(())
@@ -68,15 +68,15 @@ impl CloneCommand {
     }
 }
 
-fn read(input: &InputPath) -> Result<(Evidence, Route)> {
+fn read(input: &InputPath) -> Result<(DirContents, RepairRoute)> {
     if let InputKind::Member(_) | InputKind::Folder = input.kind() {
-        let evidence = input.evidence(None)?;
-        let route = whole_route(input, &evidence)?;
-        return Ok((evidence, route));
+        let dir_contents = input.dir_contents(None)?;
+        let route = whole_route(input, &dir_contents)?;
+        return Ok((dir_contents, route));
     }
     input.refuse_wal_dir()?;
-    let evidence = Evidence::of_backup(CountingDisk::for_reading(), &input.db()?)?;
-    let route =
-        Route::exact(&evidence)?.ok_or_else(|| Exit::Error.because("the backup has applied no entry"))?;
-    Ok((evidence, route))
+    let dir_contents = DirContents::of_backup(CountingDisk::for_reading(), &input.db()?)?;
+    let route = RepairRoute::exact(&dir_contents)?
+        .ok_or_else(|| Exit::Error.because("the backup has applied no entry"))?;
+    Ok((dir_contents, route))
 }

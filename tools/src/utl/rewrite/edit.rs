@@ -9,7 +9,7 @@ use clap::{ArgGroup, Args};
 use retcd_config::{Url, parse_members};
 use retcd_core::PASSWORD_BYTES_MAX;
 use retcd_formats::MemberId;
-use retcd_repair::{Draft, Route};
+use retcd_repair::{DirDraft, RepairRoute};
 
 use super::{RewriteSource, require_stopped, texts, whole_route};
 use crate::utl::Globals;
@@ -49,14 +49,14 @@ impl Edit {
         out.require_simple_or_json()?;
         let input = InputPath::recognise(&self.path, globals.wal_dir.as_deref())?;
         require_stopped(&input)?;
-        let evidence = input.evidence(None)?;
-        let route = whole_route(&input, &evidence)?;
-        let identity = route.identity(&evidence, None)?;
+        let dir_contents = input.dir_contents(None)?;
+        let route = whole_route(&input, &dir_contents)?;
+        let identity = route.identity(&dir_contents, None)?;
         let kept = self.kept(&route, identity.member)?;
         let moved = self.moved(&route)?;
         let password = if self.reset_root_password { Some(read_password()?) } else { None };
 
-        let source = RewriteSource { input: &input, evidence: &evidence, route: &route };
+        let source = RewriteSource { input: &input, dir_contents: &dir_contents, route: &route };
         let is_alone = kept.len() == 1;
         let bumps = match self.bump_revision {
             Some(count) => count > 0,
@@ -105,9 +105,9 @@ impl Edit {
     }
 
     /// The members that stay, which are all of them unless `--keep-members` is given.
-    fn kept(&self, route: &Route, own: MemberId) -> Result<Vec<MemberId>> {
+    fn kept(&self, route: &RepairRoute, own: MemberId) -> Result<Vec<MemberId>> {
         let kept: BTreeSet<_> = match &self.keep_members[..] {
-            [] => route.cluster.roster.members.keys().copied().collect(),
+            [] => route.cluster.membership.members.keys().copied().collect(),
             names => names.iter().map(|name| route.member_named(name)).collect::<Result<_, _>>()?,
         };
         if !kept.contains(&own) {
@@ -119,7 +119,7 @@ impl Edit {
     }
 
     /// The members that `--peer-urls` names, each with its new URLs.
-    fn moved(&self, route: &Route) -> Result<Vec<(MemberId, Vec<String>)>> {
+    fn moved(&self, route: &RepairRoute) -> Result<Vec<(MemberId, Vec<String>)>> {
         let listed = self.peer_urls.as_deref().map(parse_members).transpose();
         let listed =
             listed.map_err(|cause| Exit::BadArguments.because(format_args!("--peer-urls: {cause}")))?;
@@ -131,8 +131,8 @@ impl Edit {
 }
 
 /// Whether the members that are not kept may have acknowledged writes that the others lack.
-fn may_lose_writes(route: &Route, kept: &[MemberId]) -> bool {
-    let voters = route.cluster.roster.conf_state().voters;
+fn may_lose_writes(route: &RepairRoute, kept: &[MemberId]) -> bool {
+    let voters = route.cluster.membership.conf_state().voters;
     let kept_voters = voters.iter().filter(|voter| kept.contains(&MemberId(**voter))).count();
     if kept_voters <= 1 {
         return kept_voters < voters.len();
@@ -142,8 +142,8 @@ fn may_lose_writes(route: &Route, kept: &[MemberId]) -> bool {
     quorum(voters.len()) + quorum(kept_voters) <= voters.len()
 }
 
-fn move_members(draft: &mut Draft, moved: &[(MemberId, Vec<String>)]) -> Result {
-    let members = &mut draft.cluster.roster.members;
+fn move_members(draft: &mut DirDraft, moved: &[(MemberId, Vec<String>)]) -> Result {
+    let members = &mut draft.cluster.membership.members;
     let mut named = BTreeSet::new();
     for (id, urls) in moved {
         if !named.insert(id) {

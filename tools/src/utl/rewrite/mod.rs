@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use retcd_core::{DataDir, Identity};
 use retcd_disk::parent_dir;
 use retcd_formats::EtcdVersion;
-use retcd_repair::{Draft, Evidence, Route};
+use retcd_repair::{DirContents, DirDraft, RepairRoute};
 
 pub(super) use self::clone::CloneCommand;
 pub(super) use self::edit::Edit;
@@ -43,8 +43,8 @@ impl NewDirSummary {
 /// The files that a new dir is made from.
 struct RewriteSource<'a> {
     input: &'a InputPath,
-    evidence: &'a Evidence,
-    route: &'a Route,
+    dir_contents: &'a DirContents,
+    route: &'a RepairRoute,
 }
 
 impl RewriteSource<'_> {
@@ -52,7 +52,7 @@ impl RewriteSource<'_> {
     /// writes.
     fn write<T>(&self, root: &Path, fill: impl FnOnce(&DataDir) -> Result<T>) -> Result<T> {
         let member = self.input.member().unwrap_or(self.input.path().to_owned());
-        let log = &self.evidence.log;
+        let log = &self.dir_contents.log;
         refuse_inside(root, &member)?;
         let ownership = Ownership::suggested_by(&member, &self.input.db().unwrap_or_default())?;
         let bytes =
@@ -63,19 +63,19 @@ impl RewriteSource<'_> {
         Ok(written)
     }
 
-    /// Writes a new dir from the route's state, with `change` applied to it. See [`Draft::new`] for
+    /// Writes a new dir from the route's state, with `change` applied to it. See [`DirDraft::new`] for
     /// `whole_log`.
     fn rewrite(
         &self,
         root: &Path,
         identity: Identity,
         whole_log: bool,
-        change: impl FnOnce(&mut Draft) -> Result,
+        change: impl FnOnce(&mut DirDraft) -> Result,
     ) -> Result<NewDirSummary> {
         self.write(root, |dir| {
-            let mut draft = Draft::new(self.evidence, self.route, identity, dir, whole_log)?;
+            let mut draft = DirDraft::new(self.dir_contents, self.route, identity, dir, whole_log)?;
             change(&mut draft)?;
-            let Draft { identity, revision, term, .. } = draft;
+            let DirDraft { identity, revision, term, .. } = draft;
             let written =
                 NewDirSummary { identity, version: draft.cluster.effective_version(), revision, term };
             draft.finish()?;
@@ -93,7 +93,7 @@ impl RewriteSource<'_> {
         if let Some(dir) = wal_dir {
             let aside = shell_word(&unused_name(&dir.join("old")));
             let dir = shell_word(dir);
-            if !self.evidence.log.segments.is_empty() {
+            if !self.dir_contents.log.segments.is_empty() {
                 commands.push(format!("mkdir {aside} && mv {dir}/*.wal {aside}"));
             }
             let log = shell_word(&new.join("wal"));
@@ -107,9 +107,9 @@ impl RewriteSource<'_> {
 }
 
 /// The route to the state of a dir that has lost nothing. It is an error if the dir has lost data or its log.
-fn whole_route(input: &InputPath, evidence: &Evidence) -> Result<Route> {
-    let route = with_progress("Checking", 2 * input.bytes(), || Route::exact(evidence))?;
-    route.filter(|route| route.may_rejoin(evidence)).ok_or_else(|| {
+fn whole_route(input: &InputPath, dir_contents: &DirContents) -> Result<RepairRoute> {
+    let route = with_progress("Checking", 2 * input.bytes(), || RepairRoute::exact(dir_contents))?;
+    route.filter(|route| route.may_rejoin(dir_contents)).ok_or_else(|| {
         let path = shell_word(input.path());
         Exit::Error.because(format_args!("this member has lost data or its log; run `retcdutl check {path}`"))
     })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use retcd_disk::DiskError;
-use retcd_repair::{Evidence, Origin, Route, copy_trimmed};
+use retcd_repair::{BaseOrigin, DirContents, RepairRoute, copy_trimmed};
 use retcd_wal::DamageKind;
 use tempfile::TempDir;
 
@@ -68,12 +68,15 @@ impl Repair {
         } else {
             require_stopped(&input)?
         }
-        let evidence = input.evidence(self.backup.as_deref())?;
+        let dir_contents = input.dir_contents(self.backup.as_deref())?;
         let mut scratch = None;
-        let choose =
-            || Route::least_lossy(&evidence, || Ok(scratch.insert(self.scratch(&input)?).path().to_owned()));
+        let choose = || {
+            RepairRoute::least_lossy(&dir_contents, || {
+                Ok(scratch.insert(self.scratch(&input)?).path().to_owned())
+            })
+        };
         let route = with_progress("Choosing a route", 3 * input.bytes(), choose)?;
-        let plan = self.plan(&evidence, &route);
+        let plan = self.plan(&dir_contents, &route);
         let mut record = plan.record();
         if !out.is_json() {
             let printed = plan.print(out).and_then(|()| out.flush());
@@ -84,7 +87,7 @@ impl Repair {
         }
 
         let outcome = self.carry_out(
-            &RewriteSource { input: &input, evidence: &evidence, route: &route },
+            &RewriteSource { input: &input, dir_contents: &dir_contents, route: &route },
             &plan,
             globals,
         );
@@ -96,20 +99,20 @@ impl Repair {
         outcome.and(printed)
     }
 
-    fn plan(&self, evidence: &Evidence, route: &Route) -> RepairPlan {
-        let damages = |kind| evidence.log.damages.iter().filter(move |damage| damage.kind == kind);
+    fn plan(&self, dir_contents: &DirContents, route: &RepairRoute) -> RepairPlan {
+        let damages = |kind| dir_contents.log.damages.iter().filter(move |damage| damage.kind == kind);
         let place =
             |damage: &retcd_wal::Damage| format!("byte {} of {}", damage.offset, damage.segment.display());
         let mut steps = Vec::from_iter(
             damages(DamageKind::Torn).map(|damage| format!("trim the torn tail at {}", place(damage))),
         );
-        if let Some(tail) = evidence.log.torn_tail.as_ref().filter(|tail| tail.later_entries > 0) {
+        if let Some(tail) = dir_contents.log.torn_tail.as_ref().filter(|tail| tail.later_entries > 0) {
             steps.push(format!(
                 "drop the {} readable entries after it, as a start would: nothing shows that they were synced",
                 tail.later_entries
             ));
         }
-        if route.keeps_files(evidence) {
+        if route.keeps_files(dir_contents) {
             steps.push("copy the files, which need no other change".to_owned());
             return RepairPlan { steps, losses: Vec::new(), keeps_files: true, leaves_cluster: false };
         }
@@ -120,9 +123,11 @@ impl Repair {
         steps.extend(db_steps(route));
 
         let mut losses = Vec::from_iter(route.losses.iter().map(|loss| (loss.code, loss.what.clone())));
-        if evidence.lacks_end_of_log() && !(self.trust_db && route.has_whole_db(evidence)) {
-            let what =
-                format!("whatever came after entry {}: the end of the log is gone", evidence.horizon());
+        if dir_contents.lacks_end_of_log() && !(self.trust_db && route.has_whole_db(dir_contents)) {
+            let what = format!(
+                "whatever came after entry {}: the end of the log is gone",
+                dir_contents.highest_known_index()
+            );
             losses.push(("log-end", what));
         }
         match self.bump_revision {
@@ -133,7 +138,7 @@ impl Repair {
             Some(0) => {}
             Some(count) => steps.push(format!("raise the revision by {count}, and mark it compacted")),
         }
-        let leaves_cluster = route.cluster.roster.members.len() > 1 && !route.may_rejoin(evidence);
+        let leaves_cluster = route.cluster.membership.members.len() > 1 && !route.may_rejoin(dir_contents);
         if leaves_cluster {
             steps.push("give it a new cluster id, so that it cannot rejoin the old cluster".to_owned());
         }
@@ -150,8 +155,8 @@ impl Repair {
         plan: &RepairPlan,
         globals: &Globals,
     ) -> Result<Option<(Record, String)>> {
-        let RewriteSource { evidence, route, .. } = source;
-        let identity = route.identity(evidence, self.name.as_deref())?;
+        let RewriteSource { dir_contents, route, .. } = source;
+        let identity = route.identity(dir_contents, self.name.as_deref())?;
         if plan.leaves_cluster {
             warning(
                 "the result must not rejoin its old cluster, as it has forgotten what it told the other members. If \
@@ -160,13 +165,13 @@ impl Repair {
         }
         let Some(root) = self.output_dir.as_deref().filter(|_| !self.dry_run) else { return Ok(None) };
         if !plan.losses.is_empty() && !self.accept_data_loss {
-            return Err(Exit::Error.because(refusal(evidence, route, plan)));
+            return Err(Exit::Error.because(refusal(dir_contents, route, plan)));
         }
         let record = if plan.keeps_files {
-            source.write(root, |dir| Ok(copy_trimmed(evidence, dir)?))?;
+            source.write(root, |dir| Ok(copy_trimmed(dir_contents, dir)?))?;
             Record::default()
         } else {
-            let whole_log = !route.may_rejoin(evidence);
+            let whole_log = !route.may_rejoin(dir_contents);
             let written = source.rewrite(root, identity, whole_log, |draft| {
                 if plan.leaves_cluster {
                     draft.leave_cluster();
@@ -231,21 +236,21 @@ impl RepairPlan {
 }
 
 /// The steps by which the route arrives at a db.
-fn db_steps(route: &Route) -> Vec<String> {
+fn db_steps(route: &RepairRoute) -> Vec<String> {
     let applied = route.applied();
     let origin = match route.origin() {
-        Origin::Db => format!("take the db, which is sound and has applied entry {applied}"),
-        Origin::OlderMeta => {
+        BaseOrigin::Db => format!("take the db, which is sound and has applied entry {applied}"),
+        BaseOrigin::OlderMeta => {
             format!("fall back to the db's older meta page, which has applied entry {applied}")
         }
-        Origin::RootPage(page) => {
+        BaseOrigin::RootPage(page) => {
             format!("take the db's tree from its root page {page}, which has applied entry {applied}")
         }
-        Origin::Received(path) | Origin::Backup(path) => {
+        BaseOrigin::Received(path) | BaseOrigin::Backup(path) => {
             format!("take {}, which has applied entry {applied}", path.display())
         }
-        Origin::Nothing => "rebuild the db from the cluster's first entry".to_owned(),
-        Origin::Salvage => {
+        BaseOrigin::Nothing => "rebuild the db from the cluster's first entry".to_owned(),
+        BaseOrigin::Salvage => {
             format!("salvage the readable leaves of the db, which has applied entry {applied}")
         }
     };
@@ -259,14 +264,14 @@ fn db_steps(route: &Route) -> Vec<String> {
 }
 
 /// The error message for a plan with losses that the operator has not accepted.
-fn refusal(evidence: &Evidence, route: &Route, plan: &RepairPlan) -> String {
-    let elsewhere = if evidence.log.segments.is_empty() {
+fn refusal(dir_contents: &DirContents, route: &RepairRoute, plan: &RepairPlan) -> String {
+    let elsewhere = if dir_contents.log.segments.is_empty() {
         "there is no log, and it may only be elsewhere: mount its disk, or give --wal-dir. If it is lost, "
     } else {
         ""
     };
     match plan.losses[..] {
-        [("log-end", _)] if route.has_whole_db(evidence) => format!(
+        [("log-end", _)] if route.has_whole_db(dir_contents) => format!(
             "{elsewhere}the last writes before a crash may be gone; give --accept-data-loss, or --trust-db if the \
              member had stopped cleanly or was idle"
         ),

@@ -8,9 +8,9 @@ use std::time::SystemTime;
 
 use clap::Args;
 use retcd_config::parse_integer;
-use retcd_core::{Bump, Cluster, Settings};
+use retcd_core::{Bump, Cluster, StageSettings};
 use retcd_formats::{EtcdVersion, Version, schema};
-use retcd_mvcc::{Committed, Edits, Fault, OfflineStore};
+use retcd_mvcc::{Committed, Edits, OfflineStore, StoreFault};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::founders::InitialClusterFlags;
@@ -103,7 +103,14 @@ impl Restore {
                 identity.cluster = bump.mix_into(identity.cluster, &[]);
             }
         }
-        retcd_core::bootstrap_on_db(new.dir(), identity, &founders, version, edits, &Settings::default())?;
+        retcd_core::bootstrap_on_db(
+            new.dir(),
+            identity,
+            &founders,
+            version,
+            edits,
+            &StageSettings::default(),
+        )?;
         new.finish()?;
 
         if let Some(client) = client {
@@ -178,16 +185,16 @@ fn checked_bump(count: u64, counted_from: i64, stored_revision: i64) -> Result<B
 /// The etcd version that the backup is from. The new files are written as that version would write them, so
 /// that it can start on them.
 fn version_of(db: &Committed) -> Result<EtcdVersion> {
-    let stated = db.tables.get(schema::STORAGE_VERSION, schema::parse_text)?;
+    let stated = db.reader.get(schema::STORAGE_VERSION, schema::parse_text)?;
     let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
     let assumed = stated.map_or(oldest, |stated| EtcdVersion::of(stated).unwrap_or(EtcdVersion::NEWEST));
-    Ok(Cluster::load(&db.tables, assumed)?.effective_version())
+    Ok(Cluster::load(&db.reader, assumed)?.effective_version())
 }
 
 /// A version that the db names, and for which retcd would refuse to start.
 fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
     for slot in [schema::STORAGE_VERSION, schema::CLUSTER_VERSION] {
-        let named = db.tables.get(slot, schema::parse_text)?;
+        let named = db.reader.get(slot, schema::parse_text)?;
         if named.is_some_and(|version| Cluster::require_known(version).is_err()) {
             return Ok(named);
         }
@@ -197,7 +204,7 @@ fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
 
 /// The name of a known client whose data this is, and which goes wrong when the revision goes back. The
 /// search reads every row, so it also proves that they all parse.
-fn client_that_remembers(offline_store: &OfflineStore) -> Result<Option<&'static str>, Fault> {
+fn client_that_remembers(offline_store: &OfflineStore) -> Result<Option<&'static str>, StoreFault> {
     let mut client = None;
     offline_store.for_each_row(|row| {
         let key = row.fields.key;
@@ -208,7 +215,7 @@ fn client_that_remembers(offline_store: &OfflineStore) -> Result<Option<&'static
             // Under any namespace and scope, this holds PostgreSQL's system identifier.
             client = client.or(Some("Patroni"));
         }
-        Ok::<(), Fault>(())
+        Ok::<(), StoreFault>(())
     })?;
     Ok(client)
 }

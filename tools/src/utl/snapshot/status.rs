@@ -7,9 +7,9 @@ use std::thread;
 use clap::Args;
 use retcd_bolt::{Entry, ReadTx};
 use retcd_formats::hash::RowHasher;
-use retcd_formats::schema::{self, Bucket};
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{FormatError, KeyValueRef, RowKey, Version};
-use retcd_mvcc::{Fault, KeyMap};
+use retcd_mvcc::{KeyMap, StoreFault};
 use retcd_snap::{Trailer, verify_backup};
 
 use crate::layout::human_bytes;
@@ -97,13 +97,13 @@ impl RowTotals {
                     .because(format_args!("{path} is damaged: {name} is not a bucket; use another backup"))
             })?;
             contents.hasher.bucket(name);
-            let known = Bucket::named(name);
+            let known = EtcdBucket::named(name);
             bucket.for_each(|row| {
                 contents.hasher.row(row.key, row.value);
                 let Some(known) = known else { return Ok(()) };
                 contents.note(known, row).or_else(|cause| {
                     let offset = bucket.locate(row.key)?.unwrap_or_default();
-                    Err(Fault::BadRow { path: path.to_owned(), offset, bucket: known.name(), cause })
+                    Err(StoreFault::BadRow { path: path.to_owned(), offset, bucket: known.name(), cause })
                 })
             })?;
             Ok::<(), crate::Failure>(())
@@ -111,8 +111,8 @@ impl RowTotals {
         Ok(contents)
     }
 
-    fn note(&mut self, bucket: Bucket, Entry { key, value, .. }: Entry) -> Result<(), FormatError> {
-        if bucket == Bucket::Key {
+    fn note(&mut self, bucket: EtcdBucket, Entry { key, value, .. }: Entry) -> Result<(), FormatError> {
+        if bucket == EtcdBucket::Key {
             let RowKey { revision, tombstone } = RowKey::parse(key)?;
             self.revision = revision.main;
             self.is_live.insert(KeyValueRef::parse(value)?.key, !tombstone);

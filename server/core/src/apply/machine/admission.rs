@@ -1,31 +1,31 @@
 //! Decides whether a write may be applied. The checks run in etcd's order: first alarms, then permissions,
 //! and then the request itself.
 //!
-//! etcd's releases differ in which checks they make, and [`Checks`] names those of one member. A member that
-//! makes fewer never refuses what another admits. So every member applies alike a write that passes
-//! [`Checks::all`], and retcd proposes no other.
+//! etcd's releases differ in which checks they make, and [`AdmissionChecks`] names those of one member. A
+//! member that makes fewer never refuses what another admits. So every member applies alike a write that
+//! passes [`AdmissionChecks::all`], and retcd proposes no other.
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmType, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{ApplyRules, EtcdVersion, LeaseId, Refusal};
-use retcd_mvcc::{Leases, Result, TxnPlan, View};
+use retcd_mvcc::{Lessor, Result, TxnPlan, View};
 
 use super::Alarms;
 use super::alarms::AlarmChange;
 use crate::auth::{changes_accounts, is_empty_grant};
-use crate::{Auth, Caller, PermissionChecks};
+use crate::{AuthStore, Caller, PermissionChecks};
 
 /// A request for the log, of either kind.
 #[derive(Clone, Copy)]
-pub enum Write<'a> {
+pub enum WriteRequest<'a> {
     Store(&'a Store),
     Admin(&'a Admin),
 }
 
 /// The checks that one member makes on one entry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Checks {
+pub(crate) struct AdmissionChecks {
     /// Whether a CORRUPT alarm is in force.
     stops_for_corruption: bool,
     /// Whether a NOSPACE alarm is in force.
@@ -40,16 +40,16 @@ pub(crate) struct Checks {
 }
 
 /// The parts of the state that decide on a write.
-pub(crate) struct Admission<'a> {
-    pub auth: &'a Auth,
+pub(crate) struct WriteAdmission<'a> {
+    pub auth: &'a AuthStore,
     pub view: &'a View,
-    pub leases: &'a Leases,
+    pub leases: &'a Lessor,
 }
 
-impl Checks {
+impl AdmissionChecks {
     /// Every check that any release makes.
-    pub fn all(version: EtcdVersion, alarms: &Alarms) -> Checks {
-        Checks {
+    pub fn all(version: EtcdVersion, alarms: &Alarms) -> AdmissionChecks {
+        AdmissionChecks {
             stops_for_corruption: alarms.has(AlarmType::Corrupt),
             stops_for_space: alarms.has(AlarmType::Nospace),
             counts_nested_puts: true,
@@ -61,9 +61,9 @@ impl Checks {
 
     /// The fewest checks that a member of this version can make. They are those of its first release, in a
     /// member that has never restarted.
-    pub fn fewest(version: EtcdVersion, alarms: &Alarms) -> Checks {
+    pub fn fewest(version: EtcdVersion, alarms: &Alarms) -> AdmissionChecks {
         let rules = version.release(0).apply_rules();
-        let mut checks = Checks::of(rules, version, false, alarms, alarms.last_change());
+        let mut checks = AdmissionChecks::of(rules, version, false, alarms, alarms.last_change());
         if !rules.combines_alarms && alarms.is_history_guessed() {
             checks.stops_for_corruption = false;
             checks.stops_for_space = false;
@@ -80,13 +80,13 @@ impl Checks {
         is_proposer: bool,
         alarms: &Alarms,
         seen: Option<AlarmChange>,
-    ) -> Checks {
-        let mut checks = Checks {
+    ) -> AdmissionChecks {
+        let mut checks = AdmissionChecks {
             counts_nested_puts: rules.counts_nested_puts,
             permissions: Some(PermissionChecks::of(rules, version, is_proposer)),
             range_revisions: is_proposer || rules.checks_txn_ranges_everywhere,
             refuses_empty_grants: rules.refuses_empty_grants,
-            ..Checks::all(version, alarms)
+            ..AdmissionChecks::all(version, alarms)
         };
         if rules.combines_alarms {
             return checks;
@@ -102,10 +102,10 @@ impl Checks {
     }
 }
 
-impl Admission<'_> {
-    pub fn check(&self, write: Write<'_>, caller: Caller<'_>, checks: Checks) -> Result<()> {
+impl WriteAdmission<'_> {
+    pub fn check(&self, write: WriteRequest<'_>, caller: Caller<'_>, checks: AdmissionChecks) -> Result<()> {
         match write {
-            Write::Store(request) => {
+            WriteRequest::Store(request) => {
                 check_alarms(request, checks)?;
                 if let Some(permissions) = checks.permissions {
                     self.check_permissions(request, caller, permissions)?;
@@ -118,7 +118,7 @@ impl Admission<'_> {
                     _ => Ok(()),
                 }
             }
-            Write::Admin(request) => Ok(self.check_admin(request, caller, checks)?),
+            WriteRequest::Admin(request) => Ok(self.check_admin(request, caller, checks)?),
         }
     }
 
@@ -140,7 +140,12 @@ impl Admission<'_> {
         }
     }
 
-    fn check_admin(&self, request: &Admin, caller: Caller<'_>, checks: Checks) -> Result<(), Refusal> {
+    fn check_admin(
+        &self,
+        request: &Admin,
+        caller: Caller<'_>,
+        checks: AdmissionChecks,
+    ) -> Result<(), Refusal> {
         if checks.permissions.is_some() && changes_accounts(request) {
             self.auth.permit_admin(caller)?;
         }
@@ -154,7 +159,7 @@ impl Admission<'_> {
     }
 }
 
-fn check_alarms(request: &Store, checks: Checks) -> Result<(), Refusal> {
+fn check_alarms(request: &Store, checks: AdmissionChecks) -> Result<(), Refusal> {
     if matches!(request, Store::Alarm(_) | Store::LeaseCheckpoint(_)) {
         return Ok(());
     }

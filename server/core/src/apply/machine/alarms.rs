@@ -9,8 +9,8 @@ use prost::Message;
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
-use retcd_formats::schema::Bucket;
-use retcd_mvcc::{Edits, Fault, Tables};
+use retcd_formats::schema::EtcdBucket;
+use retcd_mvcc::{DbReader, Edits, StoreFault};
 
 #[derive(Clone, Debug, Default)]
 pub struct Alarms {
@@ -31,9 +31,9 @@ pub(crate) enum AlarmChange {
 }
 
 impl Alarms {
-    pub(crate) fn load(tables: &Tables) -> Result<Alarms, Fault> {
+    pub(crate) fn load(reader: &DbReader) -> Result<Alarms, StoreFault> {
         let stored =
-            tables.rows(Bucket::Alarm, |key, _| retcd_formats::decode::<AlarmMember>("an alarm", key))?;
+            reader.rows(EtcdBucket::Alarm, |key, _| retcd_formats::decode::<AlarmMember>("an alarm", key))?;
         let raised = stored.into_iter().map(|stored| (stored.alarm, stored.member_id)).collect();
         let mut alarms = Alarms { raised, ..Alarms::default() };
         alarms.is_history_guessed = !alarms.is_empty();
@@ -99,11 +99,11 @@ impl Alarms {
             Ok(AlarmAction::Get) => return self.list(request.alarm),
             Ok(AlarmAction::Activate) if request.alarm != 0 => {
                 self.raised.insert(id);
-                edits.put(Bucket::Alarm, alarm.encode_to_vec(), []);
+                edits.put(EtcdBucket::Alarm, alarm.encode_to_vec(), []);
             }
             Ok(AlarmAction::Deactivate) if self.raised.contains(&id) => {
                 self.raised.remove(&id);
-                edits.delete(Bucket::Alarm, alarm.encode_to_vec());
+                edits.delete(EtcdBucket::Alarm, alarm.encode_to_vec());
             }
             _ => return Vec::new(),
         }

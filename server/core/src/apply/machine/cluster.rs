@@ -5,13 +5,13 @@
 
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::raftpb::ConfState;
-use retcd_formats::schema::{self, Bucket};
-use retcd_formats::v2store::{self, UserData};
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_formats::v2store::{self, V2UserData};
 use retcd_formats::{
-    ApplyRules, Attributes, Downgrade, EtcdVersion, Member, MemberChange, MemberId, Refusal, Roster, Version,
-    go_json,
+    ApplyRules, Attributes, DowngradeState, EtcdVersion, Member, MemberChange, MemberId, Membership, Refusal,
+    Version, go_json,
 };
-use retcd_mvcc::{Edits, Fault, Tables};
+use retcd_mvcc::{DbReader, Edits, StoreFault};
 
 use crate::FatalError;
 
@@ -20,9 +20,9 @@ pub const UNDECIDED_VERSION: Version = Version { major: 3, minor: 0 };
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
-    pub roster: Roster,
-    pub downgrade: Option<Downgrade>,
-    pub v2_data: UserData,
+    pub membership: Membership,
+    pub downgrade: Option<DowngradeState>,
+    pub v2_data: V2UserData,
     /// The version that decides how entries are logged and applied until the cluster has a version.
     pub assumed: EtcdVersion,
 }
@@ -51,23 +51,24 @@ impl MemberRules {
 impl Cluster {
     /// Reads the cluster from a db. The members' roles are taken from their records, until
     /// [`Cluster::corrected_by`] gives Raft's.
-    pub fn load(tables: &Tables, assumed: EtcdVersion) -> Result<Cluster, Fault> {
-        let members = tables.rows(Bucket::Members, |_, json| go_json::parse::<Member>("a member", json))?;
-        let removed = tables.rows(Bucket::MembersRemoved, |id, _| schema::parse_text(id))?;
-        let roster = Roster {
+    pub fn load(reader: &DbReader, assumed: EtcdVersion) -> Result<Cluster, StoreFault> {
+        let members =
+            reader.rows(EtcdBucket::Members, |_, json| go_json::parse::<Member>("a member", json))?;
+        let removed = reader.rows(EtcdBucket::MembersRemoved, |id, _| schema::parse_text(id))?;
+        let membership = Membership {
             removed: removed.into_iter().collect(),
-            version: tables.get(schema::CLUSTER_VERSION, schema::parse_text)?,
-            ..Roster::of(members)
+            version: reader.get(schema::CLUSTER_VERSION, schema::parse_text)?,
+            ..Membership::of(members)
         };
-        let downgrade = tables.get(schema::DOWNGRADE, |json| go_json::parse("the downgrade", json))?;
-        Ok(Cluster { roster, downgrade, v2_data: UserData::default(), assumed })
+        let downgrade = reader.get(schema::DOWNGRADE, |json| go_json::parse("the downgrade", json))?;
+        Ok(Cluster { membership, downgrade, v2_data: V2UserData::default(), assumed })
     }
 
     pub(crate) fn empty() -> Cluster {
         Cluster {
-            roster: Roster::default(),
+            membership: Membership::default(),
             downgrade: None,
-            v2_data: UserData::default(),
+            v2_data: V2UserData::default(),
             assumed: EtcdVersion::OLDEST,
         }
     }
@@ -79,23 +80,24 @@ impl Cluster {
     /// from the snapshot.
     pub(crate) fn corrected_by(
         mut self,
-        v2: Option<(Roster, UserData)>,
+        v2: Option<(Membership, V2UserData)>,
         conf_state: Option<&ConfState>,
     ) -> Result<Cluster, FatalError> {
-        let (roster, v2_data) = v2.unwrap_or_default();
+        let (membership, v2_data) = v2.unwrap_or_default();
         self.v2_data = v2_data;
         if !self.version().is_some_and(EtcdVersion::trusts_members_bucket) {
             // The snapshot of a restore names no version.
-            self.roster = Roster { version: roster.version.or(self.roster.version), ..roster };
+            self.membership =
+                Membership { version: membership.version.or(self.membership.version), ..membership };
         }
         if let Some(conf_state) = conf_state {
-            self.roster.set_conf_state(conf_state);
+            self.membership.set_conf_state(conf_state);
             assert!(
-                self.roster.voters.is_disjoint(&self.roster.learners),
+                self.membership.voters.is_disjoint(&self.membership.learners),
                 "no member is both voter and learner"
             );
         }
-        if let Some(version) = self.roster.version {
+        if let Some(version) = self.membership.version {
             Cluster::require_known(version)?;
         }
         Ok(self)
@@ -103,7 +105,7 @@ impl Cluster {
 
     /// The cluster version, once there is a real one.
     pub fn version(&self) -> Option<EtcdVersion> {
-        self.roster.version.and_then(EtcdVersion::of)
+        self.membership.version.and_then(EtcdVersion::of)
     }
 
     /// The version whose behaviour every member must share.
@@ -116,16 +118,16 @@ impl Cluster {
     }
 
     pub fn member(&self, id: MemberId) -> Option<&Member> {
-        self.roster.members.get(&id)
+        self.membership.members.get(&id)
     }
 
     /// The data of a Raft snapshot.
     pub(crate) fn v2_store(&self) -> String {
         // From 3.6 on, etcd builds the store anew for each snapshot, so its index carries nothing over.
         if self.effective_version().trusts_members_bucket() && self.v2_data.is_empty() {
-            return v2store::encode(&self.roster, &UserData::default());
+            return v2store::encode(&self.membership, &V2UserData::default());
         }
-        v2store::encode(&self.roster, &self.v2_data)
+        v2store::encode(&self.membership, &self.v2_data)
     }
 
     /// Fails for a cluster version that retcd cannot act as. Those from 3.0 to 3.3 pass: etcd 3.4 starts on
@@ -140,12 +142,12 @@ impl Cluster {
     /// another role.
     pub fn check(&self, change: &MemberChange, learners_max: usize) -> Result<(), Refusal> {
         let id = change.id();
-        let members = &self.roster.members;
+        let members = &self.membership.members;
         let is_taken =
             |url: &String| members.values().any(|other| other.id != id && other.peer_urls.contains(url));
         let learners = || members.values().filter(|member| member.is_learner).count();
         match (change, members.get(&id)) {
-            _ if self.roster.removed.contains(&id) => Err(Refusal::MemberNotFound),
+            _ if self.membership.removed.contains(&id) => Err(Refusal::MemberNotFound),
             (MemberChange::Add(_), Some(_)) => Err(Refusal::MemberExists),
             (MemberChange::Add(Member { peer_urls, .. }), None)
             | (MemberChange::Update { peer_urls, .. }, Some(_))
@@ -177,15 +179,15 @@ impl Cluster {
         self.check(change, rules.learners_max)?;
         let had_consistent_roles = self.has_consistent_roles();
         match change {
-            MemberChange::Add(member) => self.roster.add(member.clone()),
-            MemberChange::Promote(id) => self.roster.promote(*id),
+            MemberChange::Add(member) => self.membership.add(member.clone()),
+            MemberChange::Promote(id) => self.membership.promote(*id),
             MemberChange::Update { id, peer_urls } => {
-                let member = self.roster.members.get_mut(id).expect("the check has found it");
+                let member = self.membership.members.get_mut(id).expect("the check has found it");
                 member.peer_urls.clone_from(peer_urls);
                 // Raft is not told, so the member goes on being a learner there.
                 member.is_learner &= rules.keeps_learner_flag;
             }
-            MemberChange::Remove(id) => self.roster.remove(*id),
+            MemberChange::Remove(id) => self.membership.remove(*id),
         }
         assert!(
             self.has_consistent_roles() || !had_consistent_roles,
@@ -199,7 +201,7 @@ impl Cluster {
     /// Whether voters and learners are disjoint, and each has a record. A cluster that was read from stale or
     /// damaged files may lack this.
     fn has_consistent_roles(&self) -> bool {
-        let Roster { members, voters, learners, .. } = &self.roster;
+        let Membership { members, voters, learners, .. } = &self.membership;
         voters.is_disjoint(learners) && voters.union(learners).all(|id| members.contains_key(id))
     }
 
@@ -209,11 +211,11 @@ impl Cluster {
             Admin::ClusterVersionSet(set) => {
                 let version = set.version.parse().map_err(|cause| FatalError::BadEntry { index, cause })?;
                 Cluster::require_known(version)?;
-                self.roster.version = Some(version);
+                self.membership.version = Some(version);
                 self.v2_data.count_cluster_writes(1);
             }
             Admin::MemberAttributesSet(set) => {
-                if let Some(member) = self.roster.members.get_mut(&MemberId(set.member_id))
+                if let Some(member) = self.membership.members.get_mut(&MemberId(set.member_id))
                     && let Some(new) = &set.attributes
                 {
                     member.attributes = Attributes::from(new);
@@ -222,7 +224,7 @@ impl Cluster {
             }
             Admin::DowngradeSet(set) => {
                 let target_version = if set.enabled { set.version.clone() } else { String::new() };
-                self.downgrade = Some(Downgrade { target_version, enabled: set.enabled });
+                self.downgrade = Some(DowngradeState { target_version, enabled: set.enabled });
             }
             _ => {}
         }
@@ -239,19 +241,19 @@ impl Cluster {
 
     /// Adds the edits that bring a db which holds `stored` up to date with this cluster.
     pub(crate) fn save_over(&self, stored: &Cluster, edits: &mut Edits) {
-        let new = &self.roster;
-        let old = &stored.roster;
+        let new = &self.membership;
+        let old = &stored.membership;
         for id in old.members.keys().filter(|id| !new.members.contains_key(id)) {
-            edits.delete(Bucket::Members, id.to_string());
+            edits.delete(EtcdBucket::Members, id.to_string());
         }
         for (id, member) in new.members.iter().filter(|(id, member)| old.members.get(id) != Some(member)) {
-            edits.put(Bucket::Members, id.to_string(), go_json::to_string(member));
+            edits.put(EtcdBucket::Members, id.to_string(), go_json::to_string(member));
         }
         for id in old.removed.difference(&new.removed) {
-            edits.delete(Bucket::MembersRemoved, id.to_string());
+            edits.delete(EtcdBucket::MembersRemoved, id.to_string());
         }
         for id in new.removed.difference(&old.removed) {
-            edits.put(Bucket::MembersRemoved, id.to_string(), schema::REMOVED);
+            edits.put(EtcdBucket::MembersRemoved, id.to_string(), schema::REMOVED);
         }
         if self.downgrade != stored.downgrade
             && let Some(downgrade) = &self.downgrade

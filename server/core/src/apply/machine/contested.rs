@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use retcd_formats::{EtcdVersion, MemberId, Program, Release, Roster};
+use retcd_formats::{EtcdVersion, MemberId, Membership, Program, Release};
 
 use super::Cluster;
 
@@ -36,8 +36,11 @@ impl PeerPrograms {
     }
 
     /// The members that are known to run etcd.
-    pub fn etcd_members<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = (MemberId, Release)> + 'a {
-        roster.members.keys().filter_map(|id| match self.get(*id)? {
+    pub fn etcd_members<'a>(
+        &'a self,
+        membership: &'a Membership,
+    ) -> impl Iterator<Item = (MemberId, Release)> + 'a {
+        membership.members.keys().filter_map(|id| match self.get(*id)? {
             Program::Etcd(release) => Some((*id, release)),
             Program::Retcd => None,
         })
@@ -47,7 +50,7 @@ impl PeerPrograms {
     /// but has not been heard from, might run the cluster's version at its oldest, or the newest version.
     pub fn might_run(&self, cluster: &Cluster, own: MemberId, test: impl Fn(Release) -> bool) -> bool {
         let extremes = [cluster.effective_version().release(0), own_release(EtcdVersion::NEWEST)];
-        cluster.roster.members.values().filter(|member| member.id != own).any(|member| {
+        cluster.membership.members.values().filter(|member| member.id != own).any(|member| {
             match self.get(member.id) {
                 Some(Program::Retcd) => false,
                 Some(Program::Etcd(release)) => test(release),
@@ -62,14 +65,14 @@ impl PeerPrograms {
     /// the proposer, whose answer the client has, and otherwise says no.
     pub(crate) fn majority<E>(
         &self,
-        roster: &Roster,
+        membership: &Membership,
         is_proposer: impl Fn(MemberId) -> bool,
         question: impl Fn(MemberId, Release) -> Result<bool, E>,
     ) -> Result<Option<bool>, E> {
         let mut yes = 0;
         let mut no = 0;
         let mut proposer_says_yes = false;
-        for (member, release) in self.etcd_members(roster) {
+        for (member, release) in self.etcd_members(membership) {
             if question(member, release)? {
                 yes += 1;
                 proposer_says_yes |= is_proposer(member);

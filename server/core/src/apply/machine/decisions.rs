@@ -9,7 +9,10 @@ use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{MemberChange, Refusal};
 
 use super::contested::own_release;
-use super::{Admission, Checks, Machine, MemberRules, PeerPrograms, Write, is_proposed_by, split_off_fault};
+use super::{
+    AdmissionChecks, MemberRules, PeerPrograms, StateMachine, WriteAdmission, WriteRequest, is_proposed_by,
+    split_off_fault,
+};
 use crate::{Caller, FatalError};
 
 /// What is done with a write.
@@ -22,33 +25,35 @@ pub(super) enum WriteDecision {
     AwaitsPeers,
 }
 
-impl Machine {
+impl StateMachine {
     pub(super) fn decide_write(
         &mut self,
         index: u64,
         request_id: u64,
-        write: Write<'_>,
+        write: WriteRequest<'_>,
         caller: Caller<'_>,
         peers: Option<&PeerPrograms>,
     ) -> Result<WriteDecision, FatalError> {
         let version = self.cluster.effective_version();
         let alarms = &*self.alarms;
-        let admission = Admission { auth: &self.auth, view: self.store.view(), leases: self.store.leases() };
+        let admission =
+            WriteAdmission { auth: &self.auth, view: self.store.view(), leases: self.store.leases() };
         let check = |checks| split_off_fault(admission.check(write, caller, checks));
-        let Err(refusal) = check(Checks::all(version, alarms))? else {
+        let Err(refusal) = check(AdmissionChecks::all(version, alarms))? else {
             return Ok(WriteDecision::Admitted);
         };
 
         // If even the laxest release refuses the write, all do. Otherwise it is contested.
-        if check(Checks::fewest(version, alarms))?.is_err() {
+        if check(AdmissionChecks::fewest(version, alarms))?.is_err() {
             return Ok(WriteDecision::Refused(refusal));
         }
 
         let Some(peers) = peers else { return Ok(WriteDecision::AwaitsPeers) };
         let is_proposer = |member| is_proposed_by(request_id, member);
-        let etcd_admits = peers.majority(&self.cluster.roster, is_proposer, |member, release| {
+        let etcd_admits = peers.majority(&self.cluster.membership, is_proposer, |member, release| {
             let seen = alarms.change_seen_by(member);
-            let checks = Checks::of(release.apply_rules(), version, is_proposer(member), alarms, seen);
+            let checks =
+                AdmissionChecks::of(release.apply_rules(), version, is_proposer(member), alarms, seen);
             Ok::<_, FatalError>(check(checks)?.is_ok())
         })?;
         let is_admitted = match etcd_admits {
@@ -56,12 +61,13 @@ impl Machine {
             // With no etcd member to follow, every retcd member decides like one that has just started and
             // did not propose the entry, so that all agree.
             None => {
-                check(Checks::of(own_release(version).apply_rules(), version, false, alarms, None))?.is_ok()
+                check(AdmissionChecks::of(own_release(version).apply_rules(), version, false, alarms, None))?
+                    .is_ok()
             }
         };
         let concerns_only_keys = matches!(
             write,
-            Write::Store(Store::Put(_) | Store::DeleteRange(_) | Store::Txn(_) | Store::Compaction(_))
+            WriteRequest::Store(Store::Put(_) | Store::DeleteRange(_) | Store::Txn(_) | Store::Compaction(_))
         );
         self.note_contested(index);
         self.contested.reached_beyond_keys |= !concerns_only_keys;
@@ -86,7 +92,7 @@ impl Machine {
         }
         let is_proposer = |member| is_proposed_by(request_id, member);
         let peers = peers?;
-        let Ok(etcd_differs) = peers.majority(&self.cluster.roster, is_proposer, |_, release| {
+        let Ok(etcd_differs) = peers.majority(&self.cluster.membership, is_proposer, |_, release| {
             let theirs = MemberRules::of_etcd(release.apply_rules(), learners_max);
             Ok::<_, Infallible>(self.cluster.differs_on(change, own, theirs))
         });

@@ -9,9 +9,9 @@ use retcd_formats::etcdserverpb::{AlarmResponse, LeaseGrantResponse};
 use retcd_formats::logpb::logged_request::Store as StoreRequest;
 use retcd_mvcc::{HeaderFields, Result, TxnPlan, WriteAnswer};
 
-use super::Machine;
+use super::StateMachine;
 
-impl Machine {
+impl StateMachine {
     /// `answer` has the header fields for the response. It is `None` if no client of this member waits for
     /// one.
     pub(super) fn apply_to_store(

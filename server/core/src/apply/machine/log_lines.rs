@@ -5,10 +5,10 @@ use retcd_formats::logpb::logged_request::Admin;
 use tracing::info;
 
 use crate::request_text::{of_name, of_write};
-use crate::{Auth, Caller, Write};
+use crate::{AuthStore, Caller, WriteRequest};
 
 /// Logs a write that was refused, whether in apply or before it was proposed.
-pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
+pub fn log_refusal(write: WriteRequest<'_>, caller: Caller<'_>, refusal: Refusal) {
     // Clients that compact concurrently get this error all the time, and etcd does not log it either.
     if refusal == Refusal::Compacted {
         return;
@@ -23,7 +23,7 @@ pub fn log_refusal(write: Write<'_>, caller: Caller<'_>, refusal: Refusal) {
 }
 
 /// Logs a change to accounts that has been applied. `auth` is the state after it.
-pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &Auth) {
+pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &AuthStore) {
     let by = name_of(caller);
     let roles = |user: &[u8]| {
         Vec::from_iter(auth.roles_of(user).unwrap_or_default().iter().map(|role| of_name(role)))

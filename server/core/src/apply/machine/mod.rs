@@ -23,8 +23,8 @@ use retcd_formats::logpb::{LoggedRequest, V2Request};
 use retcd_formats::{FormatError, MemberChange, MemberId, Payload, Refusal, raftpb};
 use retcd_mvcc::{Applied, Batch, Committed, HeaderFields, Store, WriteAnswer};
 
-pub(crate) use self::admission::{Admission, Checks};
-pub use self::admission::{Write, space_needed};
+pub(crate) use self::admission::{AdmissionChecks, WriteAdmission};
+pub use self::admission::{WriteRequest, space_needed};
 pub use self::alarms::Alarms;
 pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
@@ -32,17 +32,17 @@ pub use self::contested::{Contested, PeerPrograms};
 use self::decisions::WriteDecision;
 pub use self::log_lines::log_refusal;
 use crate::auth::{PasswordHasher, TokenEffect, changes_accounts};
-use crate::{Auth, Caller, FatalError, Settings, SimpleTokens, State};
+use crate::{AppliedState, AuthStore, Caller, FatalError, SimpleTokens, StageSettings};
 
-pub(crate) struct Machine {
+pub(crate) struct StateMachine {
     pub store: Store,
     pub cluster: Arc<Cluster>,
-    pub auth: Arc<Auth>,
+    pub auth: Arc<AuthStore>,
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
     tokens: SimpleTokens,
     hasher: PasswordHasher,
-    settings: Settings,
+    settings: StageSettings,
     /// The index of the last applied entry.
     pub index: u64,
     /// The term of that entry.
@@ -50,7 +50,7 @@ pub(crate) struct Machine {
 }
 
 /// The result of applying one entry.
-pub(crate) enum Outcome {
+pub(crate) enum ApplyOutcome {
     /// The entry holds no request, like the first entry of each leader.
     Empty,
     /// A request has been executed or refused.
@@ -68,7 +68,7 @@ pub(crate) enum Outcome {
 
 /// What an entry's outcome and answer depend on, besides the state.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Circumstances<'a> {
+pub(crate) struct ApplyContext<'a> {
     /// The fields of this member's response headers. `None` in a replay, which answers no requests.
     pub header_fields: Option<HeaderFields>,
     /// What the peers run, or `None` while that is not yet known.
@@ -76,7 +76,7 @@ pub(crate) struct Circumstances<'a> {
     pub now: Duration,
 }
 
-impl Circumstances<'_> {
+impl ApplyContext<'_> {
     /// The header fields for the answer to a request, or `None` if no client of this member waits for it.
     pub fn header_fields_for(self, request_id: u64) -> Option<HeaderFields> {
         self.header_fields
@@ -89,7 +89,7 @@ fn is_proposed_by(request_id: u64, member: MemberId) -> bool {
     member.0 as u16 == (request_id >> 48) as u16
 }
 
-impl Machine {
+impl StateMachine {
     /// Loads the state from a db. `cluster` is the cluster as of the db's last entry, and `term` is that
     /// entry's term. The db's own membership rows may be stale, and are corrected from `cluster`.
     pub fn load(
@@ -97,15 +97,15 @@ impl Machine {
         cluster: Cluster,
         term: u64,
         tokens: SimpleTokens,
-        settings: &Settings,
+        settings: &StageSettings,
         seed: u64,
-    ) -> Result<Machine, FatalError> {
+    ) -> Result<StateMachine, FatalError> {
         let mut store = Store::load(Arc::clone(&base), settings.store_options())?;
-        let stored_cluster = Cluster::load(&base.tables, cluster.assumed)?;
+        let stored_cluster = Cluster::load(&base.reader, cluster.assumed)?;
         cluster.save_over(&stored_cluster, store.edits());
-        Ok(Machine {
-            auth: Arc::new(Auth::load(&base.tables, store.edits())?),
-            alarms: Arc::new(Alarms::load(&base.tables)?),
+        Ok(StateMachine {
+            auth: Arc::new(AuthStore::load(&base.reader, store.edits())?),
+            alarms: Arc::new(Alarms::load(&base.reader)?),
             contested: Contested::default(),
             cluster: Arc::new(cluster),
             store,
@@ -122,23 +122,23 @@ impl Machine {
     pub fn apply(
         &mut self,
         entry: &raftpb::Entry,
-        circumstances: Circumstances<'_>,
-    ) -> Result<Outcome, FatalError> {
+        context: ApplyContext<'_>,
+    ) -> Result<ApplyOutcome, FatalError> {
         let index = entry.index();
         assert_eq!(index, self.index + 1, "entries are applied in order, each once");
         let revision_before = self.revision();
         let applied = Payload::visit(entry, |payload| match payload {
-            Payload::Empty => Ok(Outcome::Empty),
-            Payload::Request(request) => self.apply_request(index, request, circumstances),
+            Payload::Empty => Ok(ApplyOutcome::Empty),
+            Payload::Request(request) => self.apply_request(index, request, context),
             Payload::V2(request) => self.apply_v2(index, request),
             Payload::MemberChange { request_id, change } => {
-                Ok(self.change_members(index, *request_id, change, circumstances))
+                Ok(self.change_members(index, *request_id, change, context))
             }
         });
         let outcome = applied.map_err(|cause| FatalError::BadEntry { index, cause })??;
         debug_assert!(self.revision() >= revision_before, "the revision of the store never falls");
-        if matches!(outcome, Outcome::AwaitsPeers) {
-            assert!(circumstances.peers.is_none(), "an entry waits only while the peers are unknown");
+        if matches!(outcome, ApplyOutcome::AwaitsPeers) {
+            assert!(context.peers.is_none(), "an entry waits only while the peers are unknown");
         } else {
             self.index = index;
             self.term = entry.term();
@@ -152,9 +152,9 @@ impl Machine {
         self.store.seal(Applied { index: self.index, term })
     }
 
-    /// The state to publish to readers. It is valid only just after [`Machine::seal`].
-    pub fn state(&self) -> State {
-        State {
+    /// The state to publish to readers. It is valid only just after [`StateMachine::seal`].
+    pub fn state(&self) -> AppliedState {
+        AppliedState {
             applied: self.index,
             applied_term: self.term,
             view: Arc::new(self.store.view().clone()),
@@ -171,7 +171,7 @@ impl Machine {
     /// The part of a snapshot that is not the db.
     pub fn snapshot(&self) -> raftpb::Snapshot {
         let metadata = raftpb::SnapshotMetadata {
-            conf_state: Some(self.cluster.roster.conf_state()),
+            conf_state: Some(self.cluster.membership.conf_state()),
             index: Some(self.index),
             term: Some(self.term),
         };
@@ -182,8 +182,8 @@ impl Machine {
         &mut self,
         index: u64,
         request: &LoggedRequest,
-        circumstances: Circumstances<'_>,
-    ) -> Result<Outcome, FatalError> {
+        context: ApplyContext<'_>,
+    ) -> Result<ApplyOutcome, FatalError> {
         let header = request.header.as_ref();
         let id = if request.id != 0 { request.id } else { header.map_or(0, |header| header.id) };
         let caller = header.map_or_else(Caller::default, |header| Caller {
@@ -191,26 +191,24 @@ impl Machine {
             auth_revision: header.auth_revision,
         });
         let write = match (&request.store, &request.admin) {
-            (Some(request), _) => Write::Store(request),
+            (Some(request), _) => WriteRequest::Store(request),
             (None, Some(request)) if Cluster::is_concerned_by(request) => {
                 self.apply_to_cluster(index, request)?;
-                let operation = Some(operation::name_of(Write::Admin(request)));
-                return Ok(Outcome::Answer { id, operation, result: Ok(WriteAnswer::default()) });
+                let operation = Some(operation::name_of(WriteRequest::Admin(request)));
+                return Ok(ApplyOutcome::Answer { id, operation, result: Ok(WriteAnswer::default()) });
             }
-            (None, Some(request)) => Write::Admin(request),
+            (None, Some(request)) => WriteRequest::Admin(request),
             (None, None) => {
                 let cause = FormatError::new("its request", "it is of no known kind");
                 return Err(FatalError::BadEntry { index, cause });
             }
         };
-        let Circumstances { peers, now, .. } = circumstances;
+        let ApplyContext { peers, now, .. } = context;
         let accounts_before = (self.auth.revision(), self.auth.is_enabled());
         let result = match self.decide_write(index, id, write, caller, peers)? {
-            WriteDecision::AwaitsPeers => return Ok(Outcome::AwaitsPeers),
+            WriteDecision::AwaitsPeers => return Ok(ApplyOutcome::AwaitsPeers),
             WriteDecision::Refused(refusal) => Err(refusal),
-            WriteDecision::Admitted => {
-                self.execute(index, write, circumstances.header_fields_for(id), now)?
-            }
+            WriteDecision::Admitted => self.execute(index, write, context.header_fields_for(id), now)?,
             // The caller failed a check, so it may not see what the write read. But the write has been
             // applied, so the caller must not be told that it failed. A timeout says neither.
             WriteDecision::AdmittedUnchecked => {
@@ -218,10 +216,10 @@ impl Machine {
             }
         };
         // Only a running member has header fields. A replay logs nothing, since its entries are not new.
-        if circumstances.header_fields.is_some() {
+        if context.header_fields.is_some() {
             let has_changed_accounts = accounts_before != (self.auth.revision(), self.auth.is_enabled());
             match (write, &result) {
-                (Write::Admin(request), _) if has_changed_accounts => {
+                (WriteRequest::Admin(request), _) if has_changed_accounts => {
                     log_lines::log_account_change(request, caller, &self.auth)
                 }
                 // Apply gives a timeout only for a write that it has admitted unchecked.
@@ -229,7 +227,7 @@ impl Machine {
                 (_, Err(refusal)) => log_refusal(write, caller, *refusal),
             }
         }
-        Ok(Outcome::Answer { id, operation: Some(operation::name_of(write)), result })
+        Ok(ApplyOutcome::Answer { id, operation: Some(operation::name_of(write)), result })
     }
 
     /// Executes an admitted write. `header_fields` is `None` if no client of this member waits for the
@@ -237,13 +235,13 @@ impl Machine {
     fn execute(
         &mut self,
         index: u64,
-        write: Write<'_>,
+        write: WriteRequest<'_>,
         header_fields: Option<HeaderFields>,
         now: Duration,
     ) -> Result<Result<WriteAnswer, Refusal>, FatalError> {
         match write {
-            Write::Store(request) => split_off_fault(self.apply_to_store(request, header_fields, now)),
-            Write::Admin(request) => {
+            WriteRequest::Store(request) => split_off_fault(self.apply_to_store(request, header_fields, now)),
+            WriteRequest::Admin(request) => {
                 let answer = self.apply_to_auth(index, request, header_fields.unwrap_or_default(), now);
                 Ok(answer.map(WriteAnswer::from))
             }
@@ -286,13 +284,13 @@ impl Machine {
         Ok(response.encode_to_vec())
     }
 
-    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<Outcome, FatalError> {
+    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<ApplyOutcome, FatalError> {
         match request.to_admin().map_err(|cause| FatalError::BadEntry { index, cause })? {
             Some(request) => self.apply_to_cluster(index, &request)?,
             None if request.is_write() => Arc::make_mut(&mut self.cluster).v2_data.apply(request),
             None => {}
         }
-        Ok(Outcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
+        Ok(ApplyOutcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
     }
 
     fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), FatalError> {
@@ -307,20 +305,20 @@ impl Machine {
         index: u64,
         id: u64,
         change: &MemberChange,
-        circumstances: Circumstances<'_>,
-    ) -> Outcome {
-        let Some(rules) = self.rules_for_change(index, id, change, circumstances.peers) else {
-            return Outcome::AwaitsPeers;
+        context: ApplyContext<'_>,
+    ) -> ApplyOutcome {
+        let Some(rules) = self.rules_for_change(index, id, change, context.peers) else {
+            return ApplyOutcome::AwaitsPeers;
         };
         if let Err(refusal) = self.update_cluster(|cluster| cluster.change(change, rules)) {
-            return Outcome::Answer { id, operation: None, result: Err(refusal) };
+            return ApplyOutcome::Answer { id, operation: None, result: Err(refusal) };
         }
-        let members = self.cluster.roster.members.values().map(Into::into).collect();
+        let members = self.cluster.membership.members.values().map(Into::into).collect();
         let answer = MemberListResponse {
-            header: circumstances.header_fields.map(|header_fields| header_fields.header(0)),
+            header: context.header_fields.map(|header_fields| header_fields.header(0)),
             members,
         };
-        Outcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
+        ApplyOutcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
     }
 
     /// Runs `update` on the cluster, and stages the rows that it has changed.

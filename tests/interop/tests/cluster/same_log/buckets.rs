@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use retcd_disk::OsDisk;
-use retcd_formats::schema::{self, Bucket};
-use retcd_mvcc::{Committed, Fault};
+use retcd_formats::schema::{self, EtcdBucket};
+use retcd_mvcc::{Committed, StoreFault};
 
 /// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
+type Rows = BTreeMap<(EtcdBucket, Vec<u8>), Vec<u8>>;
 
 /// No request may be under way.
 #[track_caller]
@@ -19,7 +19,7 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
     let start = Instant::now();
     loop {
         // A db that is read during a commit can look damaged.
-        let all: Result<Vec<Rows>, Fault> = dbs.iter().map(|db| rows_of(db)).collect();
+        let all: Result<Vec<Rows>, StoreFault> = dbs.iter().map(|db| rows_of(db)).collect();
         let difference = match all {
             Ok(all) => first_difference(&all),
             Err(fault) => Some(fault.to_string()),
@@ -30,18 +30,18 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
     }
 }
 
-fn rows_of(db: &Path) -> Result<Rows, Fault> {
-    let tables = Committed::inspect(&OsDisk, db)?.tables;
+fn rows_of(db: &Path) -> Result<Rows, StoreFault> {
+    let reader = Committed::inspect(&OsDisk, db)?.reader;
     let mut rows = Rows::new();
-    for bucket in Bucket::ALL {
-        rows.extend(tables.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
+    for bucket in EtcdBucket::ALL {
+        rows.extend(reader.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
     }
     // etcd stores these only along with some other change, so they may trail its log.
     for slot in [schema::CONSISTENT_INDEX, schema::TERM] {
         rows.remove(&(slot.bucket, slot.key.to_vec()));
     }
     // etcd 3.7 lists the members in the order of a Go map after a restart.
-    if let Some(mut state) = tables.get(schema::CONF_STATE, schema::parse_conf_state)? {
+    if let Some(mut state) = reader.get(schema::CONF_STATE, schema::parse_conf_state)? {
         state.voters.sort_unstable();
         state.learners.sort_unstable();
         let row = (schema::CONF_STATE.bucket, schema::CONF_STATE.key.to_vec());

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::*;
-use retcd_fuzz::requests::{Choices, PASSWORD, ROLES, Request, Requests, USERS, strings};
+use retcd_fuzz::requests::{Choices, GeneratedRequest, PASSWORD, ROLES, RequestGenerator, USERS, strings};
 use retcd_testkit::for_seeds;
 use tonic::Code;
 
@@ -142,12 +142,12 @@ impl Run<'_> {
         }
     }
 
-    fn send(&mut self, user: &[u8], make: impl FnOnce(&mut Requests<'_>) -> Request) {
+    fn send(&mut self, user: &[u8], make: impl FnOnce(&mut RequestGenerator<'_>) -> GeneratedRequest) {
         let n = self.any_member();
         let choices = Vec::from_iter(std::iter::repeat_with(|| self.rng.u8(..)).take(400));
         let splits_etcd =
             self.has_several_etcd_members && self.mixed.runs_etcd(n) && self.mixed.release < "3.7";
-        let request = make(&mut Requests {
+        let request = make(&mut RequestGenerator {
             choices: Choices(&choices),
             revision: self.revision,
             has_top_level_ranges: !splits_etcd,

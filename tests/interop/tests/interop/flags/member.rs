@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use retcd_config::{AutoCompaction, Command, Config, parse_duration};
+use retcd_config::{AutoCompaction, MemberConfig, ProgramAction, parse_duration};
 use retcd_interop::Process;
 use retcd_testkit::tls::{self, Credential, Spec};
 use retcd_testkit::{Port, command, for_seeds, http, http_get, peer, program, wait_until};
@@ -25,7 +25,7 @@ fn what_starts_etcd_starts_retcd_and_means_the_same(version: &str) {
         let settings = Settings::random(rng, &table, &known, &rig.ports);
         tried += 1;
         let Ok(theirs) = rig.run(&etcd, &settings) else { return };
-        // An old etcd passes over a variable or key that is newer than it, so the newest one judges that.
+        // An old etcd passes over a variable or key that is newer than it, so the newest one checks that.
         let has_newer_setting =
             settings.values.iter().any(|(flag, _)| !flag.is_old && !known.contains(&flag.name));
         let ours = match rig.run(&program("retcd"), &settings) {
@@ -173,19 +173,19 @@ fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs
     }
 }
 
-fn config_of(settings: &Settings, dir: &Path) -> Config {
+fn config_of(settings: &Settings, dir: &Path) -> MemberConfig {
     let absolute = |text: &String| text.replace("etcd.yaml", dir.join("etcd.yaml").to_str().unwrap());
     let args = Vec::from_iter(settings.args.iter().map(absolute));
     let variables =
         Vec::from_iter(settings.variables.iter().map(|(name, text)| (name.clone(), absolute(text))));
     match retcd_config::parse(&args, &variables).unwrap().command {
-        Command::Serve(config) => *config,
+        ProgramAction::Serve(config) => *config,
         other => panic!("{other:?}"),
     }
 }
 
 /// For each flag that etcd's start line shows: the field's name, and retcd's value. Times are in nanoseconds.
-fn logged_settings(config: &Config) -> BTreeMap<&'static str, (&'static str, Value)> {
+fn logged_settings(config: &MemberConfig) -> BTreeMap<&'static str, (&'static str, Value)> {
     let nanos = |time: Duration| json!(time.as_nanos());
     let retention = match config.auto_compaction() {
         None => json!(0),
