@@ -1,4 +1,5 @@
-//! The client on a member in this process.
+//! Shows that a member embedded in this process can be started, stopped and restarted, serves the client, and
+//! refuses settings that cannot work.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The client against retcd. The interop suite runs `any_server` against etcd too.
+//! Tests of the Rust client against retcd. The interop suite runs `any_server` against etcd too.
 
 mod any_server;
 mod embedded;

@@ -1,4 +1,5 @@
-//! Watchers that are behind: how soon they are served, and what they cost while they do not read.
+//! Measures watchers that are behind: how soon they catch up, and how much memory they cost while they do not
+//! read.
 
 use std::io::{self, Error};
 use std::sync::Mutex;

@@ -1,4 +1,5 @@
-//! What no server could beat on this machine: doing nothing, and for a lone put, one sync besides.
+//! Measures rates that no server could beat on this machine: that of a server which does nothing, and, for a
+//! single client's puts, that of one such call plus one fdatasync.
 
 use std::fs::File;
 use std::io::{self, Write};

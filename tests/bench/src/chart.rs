@@ -1,4 +1,4 @@
-//! The ratios as bars, in SVG.
+//! Draws the ratios between retcd and etcd as a bar chart in SVG.
 
 use std::fmt::Write;
 

@@ -1,4 +1,4 @@
-//! What one heavy request, or one bad client, costs the server and everyone else.
+//! Measures what one heavy request, or one badly behaved client, costs the server and the other clients.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};

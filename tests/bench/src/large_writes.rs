@@ -1,4 +1,5 @@
-//! What a write with a huge answer, or a request that is huge once decoded, adds to the heap.
+//! Measures how much memory a server needs for a write with a huge response, and for a request that is huge
+//! once it is decoded.
 
 use std::io::{self, Error};
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! What needs no server: `retcdutl` beside `etcdutl` on the same million keys, and `bolt` beside Go's bbolt.
+//! Measures what needs no server: `retcdutl` against `etcdutl` on the same million keys, and `bolt` against
+//! Go's bbolt.
 
 use std::io::{self, Error};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Which core a process runs on, and how much CPU and memory it uses.
+//! Pins processes to cores, and reads their CPU time and memory from `/proc`.
 
 use std::collections::BTreeMap;
 use std::fs;

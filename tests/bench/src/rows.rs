@@ -1,4 +1,5 @@
-//! What is measured on both servers. A new row needs only an entry in [`all`].
+//! Lists the rows of the report, each of which is measured on both servers. A new row needs only an entry in
+//! [`all`].
 
 use std::io;
 

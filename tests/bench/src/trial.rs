@@ -1,4 +1,5 @@
-//! The ways to measure running servers.
+//! A trial is one run of one row on running servers. This module has the basic measurements, and other
+//! modules add more methods to [`Trial`].
 
 use std::io::{self, Error};
 use std::thread::{self, ScopedJoinHandle};

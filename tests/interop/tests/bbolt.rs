@@ -1,3 +1,6 @@
+//! Shows that `retcd_bolt` and Go's bbolt give the same results for the same operations, build trees of the
+//! same shape, and can each continue a file that the other wrote.
+
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Undoing a delete, on the server that `crate::server` names.
+//! Shows that `retcdutl export` and `retcdctl import` undo a mistaken delete. The tests run on the server
+//! that `crate::server` returns, so that the interop suite can run them on etcd.
 
 use retcd_testkit::{Member, command};
 

@@ -1,4 +1,5 @@
-//! `bench` and `check` do the work that they report. How fast is not judged.
+//! Shows that `retcdctl bench` and `retcdctl check` do the work that they report, however fast they do it.
+//! The commands that work on files, and the shell completions, are tested here too.
 
 use serde_json::Value;
 

@@ -1,4 +1,5 @@
-//! What is `retcdctl`'s own. The interop suite compares the rest with etcdctl, and runs `import` on etcd.
+//! Tests the parts of `retcdctl` that are its own. The interop suite compares the rest with etcdctl, and runs
+//! `import` on etcd.
 
 mod import;
 mod load;

@@ -1,4 +1,5 @@
-//! What `retcdctl` does without a member.
+//! Shows that `retcdctl` answers each mistake with the right exit code and cause. No member runs in these
+//! tests.
 
 use retcd_testkit::{Port, command};
 

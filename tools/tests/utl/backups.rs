@@ -1,3 +1,6 @@
+//! Shows that `snapshot status` and `hashkv` agree with etcd, and that `snapshot restore` refuses bad input,
+//! leaves nothing behind when it fails, and bumps the revision where that is needed.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};

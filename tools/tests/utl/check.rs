@@ -1,4 +1,5 @@
-//! `check` and `report`. The interop suite has the whole table of damage.
+//! Shows what `check` and `report` print for sound and damaged files. The interop suite covers every kind of
+//! damage.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};

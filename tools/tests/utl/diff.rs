@@ -1,3 +1,6 @@
+//! Shows that `diff` finds the keys, leases, accounts and members in which two stores differ, and the
+//! revision at which their histories diverge.
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -1,3 +1,6 @@
+//! Shows that `dump` prints and filters all that a db, log or snapshot holds, masks secrets, and reads on
+//! past damage.
+
 use std::fs;
 use std::io::Read;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Dirs on which it is tempting, and wrong, to say that nothing is lost, or that something is.
+//! Shows that `check` and `repair` judge misleading dirs correctly: those that look whole but have lost data,
+//! and those that look damaged but are not.
 
 use std::fs;
 use std::path::{Path, PathBuf};

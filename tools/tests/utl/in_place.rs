@@ -1,3 +1,6 @@
+//! Shows that `defrag` and `migrate`, which change a db in place, keep its rows and permissions, and leave a
+//! locked or damaged db alone.
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 

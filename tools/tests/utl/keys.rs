@@ -1,3 +1,5 @@
+//! Shows that `export`, `get`, `history` and `du` read from files the same keys that etcd served from them.
+
 use std::collections::BTreeMap;
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `retcdutl` on data dirs that real etcd wrote, against what that etcd answered on them.
+//! Runs `retcdutl` on data dirs that real etcd wrote, and compares its output with what that etcd answered.
 
 mod backups;
 mod check;

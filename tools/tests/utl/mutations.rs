@@ -1,4 +1,5 @@
-//! Every command on randomly damaged fixtures.
+//! Shows that no command crashes, hangs or alters its input on randomly damaged fixtures, and that what
+//! `repair` writes is sound.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,5 @@
-//! `repair`, `edit` and `clone`. The interop suite starts real etcd on what they write.
+//! Shows what `repair`, `edit` and `clone` write, and when they refuse. The interop suite starts real etcd on
+//! their output.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,3 +1,6 @@
+//! Shows that the client's calls work through namespaces, in pieces, with an auth token that must be renewed,
+//! over TLS and over a Unix socket.
+
 use std::time::Duration;
 
 use futures_util::TryStreamExt;

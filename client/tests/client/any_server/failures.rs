@@ -1,3 +1,6 @@
+//! Shows that calls, watches and leases survive the loss of a member, and that an error says whether a write
+//! may have been applied.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 

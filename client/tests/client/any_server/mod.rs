@@ -1,4 +1,5 @@
-//! What holds against the program that `crate::server` names.
+//! Client tests that must pass against both retcd and etcd. They run the program that `crate::server`
+//! returns, so that the interop suite can include this module too.
 
 mod calls;
 mod failures;

@@ -1,3 +1,6 @@
+//! Shows that the recipes keep their guarantees: locks, elections, barriers, queues, software transactions
+//! and the service registry.
+
 use futures_util::future::join_all;
 use retcd_client::naming::{Instance, Registry};
 use retcd_client::recipes::*;

@@ -1,4 +1,4 @@
-//! Many HTTP/2 sessions on one thread.
+//! Drives many HTTP/2 sessions over non-blocking sockets, on one thread.
 
 use std::io::{self, Error, ErrorKind, Read, Write};
 use std::net::SocketAddr;

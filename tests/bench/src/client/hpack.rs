@@ -1,4 +1,5 @@
-//! Header compression (RFC 7541), for one fixed request and one question about each answer.
+//! The part of HTTP/2 header compression (RFC 7541) that the load needs: it encodes one fixed request, and
+//! finds out whether a response has `grpc-status: 0`.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,4 @@
-//! Unary calls, in a closed loop or at a fixed rate.
+//! Makes unary calls, in a closed loop or at a fixed rate, and verifies each response.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! Watchers that must each see every version of their keys, once and in order.
+//! Watchers that verify their events: each must see every version of its keys, once and in order.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,4 +1,5 @@
-//! Each remedy of `retcdutl check` and of the report, carried out in the state that prints it.
+//! Shows that each remedy of `retcdutl check` and `retcdutl report` works. A scenario damages a member,
+//! follows the advice that is printed, and then expects a sound member.
 
 use std::fs;
 use std::os::unix::fs::chown;

@@ -1,4 +1,5 @@
-//! Each remedy of `retcdctl doctor`, carried out in the state that prints it.
+//! Shows that each remedy of `retcdctl doctor` works. A scenario causes a fault, follows the advice that is
+//! printed, and then expects the finding to be gone.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,5 +1,5 @@
-//! What a failed or killed first start of etcd leaves, and the files of etcd 3.3. `check` and the preflight
-//! must say what a start then does.
+//! Shows that `retcdutl check` and `retcd --preflight` predict what a start does on the files that a failed
+//! or killed first start of etcd leaves, and on the files of etcd 3.3.
 
 use std::fs;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What the tools tell an operator is true, and what they tell an operator to do works.
+//! Shows that what the tools tell an operator is true, and that the commands which they recommend work.
 
 // This suite needs only some of what the clusters can do.
 #[allow(dead_code)]

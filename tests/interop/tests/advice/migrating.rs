@@ -1,4 +1,4 @@
-//! `docs/migrating.md`, followed as it is written, with nothing but the three programs on the PATH.
+//! Shows that `docs/migrating.md` works as it is written, with only retcd, retcdctl and retcdutl on the PATH.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,5 @@
-//! An operator who types what the tools print.
+//! Helpers that act as an operator: they run the commands that the tools print. Others stage the faults that
+//! the scenarios start from.
 
 use std::cell::RefCell;
 use std::fs;

@@ -1,4 +1,5 @@
-//! What the preflight says of the links between members, and of the calls that clients will lose.
+//! Shows that `retcd --preflight` is right about the links between members, and about the calls that etcd
+//! permits and retcd will refuse.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! `space reclaim` drops no history in vain.
+//! Shows that `retcdctl space reclaim` predicts the size of the db, and drops history only if that is needed
+//! and frees enough space.
 
 use retcd_formats::etcdserverpb::{AuthRoleAddRequest, LeaseGrantRequest};
 use retcd_testkit::wait_until;

@@ -1,4 +1,4 @@
-//! The Rust client and the Go client in one lock, queue and registry.
+//! Shows that the Rust client and the Go client can share the same locks, queues and service registry.
 
 use std::path::Path;
 use std::process::Command;

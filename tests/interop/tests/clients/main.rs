@@ -1,4 +1,4 @@
-//! retcdctl and the Rust client, beside etcd's own programs.
+//! Tests retcdctl and the Rust client together with etcd's own server, etcdctl and Go client.
 
 #[path = "../../../../client/tests/client/any_server/mod.rs"]
 mod client;

@@ -1,4 +1,4 @@
-//! Every command, in every output format, gives what etcdctl gives against etcd.
+//! Shows that every command, in every output format, prints what etcdctl prints against etcd.
 //!
 //! Each line of a script is a shell command. The output of one that begins with `~` holds random ids,
 //! times or sizes, so its numbers, its padding and its order are not compared.

@@ -1,3 +1,5 @@
+//! Shows that `retcdctl watch -i` resumes after its member restarts, and neither misses nor repeats an event.
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Random requests. There are 12 keys, since etcd leaves the order of ties open in a longer sort.
+//! Generates random requests. They use only 12 keys, because etcd leaves the order of ties undefined when it
+//! sorts more than that.
 
 use std::fmt;
 use std::sync::LazyLock;

@@ -1,4 +1,5 @@
-//! One server, asked over gRPC or the gateway. Either way an answer becomes the gateway's JSON.
+//! One server under test, called over gRPC or the JSON gateway. Either way, a response is converted to the
+//! gateway's JSON so that it can be compared.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! One watch stream, recorded so that two servers' can be compared. How events are batched is free.
+//! Records what a watch stream delivers, so that the streams of two servers can be compared. The record
+//! leaves out how events were batched, which may differ.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

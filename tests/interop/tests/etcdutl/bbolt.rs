@@ -1,4 +1,4 @@
-//! `retcdutl bolt` prints what `bbolt` prints.
+//! Shows that `retcdutl bolt` prints what `bbolt` prints.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! `retcdutl` and `etcdutl` get the same files and flags, and real servers start on what comes of it.
+//! Shows that `retcdutl` and `etcdutl` give the same results for the same files and flags, and that real
+//! servers start on the dirs that `retcdutl` writes.
 
 use std::fs;
 use std::path::{Path, PathBuf};

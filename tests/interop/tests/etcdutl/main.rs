@@ -1,4 +1,4 @@
-//! `retcdutl` beside the programs that it stands in for.
+//! Compares `retcdutl` with the programs that it replaces: `etcdutl` and `bbolt`.
 
 mod bbolt;
 mod etcdutl;

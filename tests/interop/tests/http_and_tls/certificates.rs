@@ -1,4 +1,5 @@
-//! etcd and retcd on each other's certificates.
+//! Shows that etcd and retcd accept each other's certificates, with every kind of key and both TLS versions,
+//! and that etcdctl can log in to retcd with a certificate.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! Random chains of constrained certificates get the same verdict from etcd and retcd.
+//! Shows that etcd and retcd give the same verdict on random certificate chains that have name or policy
+//! constraints.
 
 use fastrand::Rng;
 use retcd_testkit::tls::{Credential, Spec, der, sequence};

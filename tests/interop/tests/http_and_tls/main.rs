@@ -1,4 +1,4 @@
-//! HTTP, TLS and tokens beside real etcd.
+//! Compares retcd's HTTP endpoints, TLS and auth tokens with those of real etcd.
 
 mod certificates;
 mod chains;

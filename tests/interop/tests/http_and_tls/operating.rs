@@ -1,4 +1,5 @@
-//! Preflight beside real etcd, and profiles in Go's tool.
+//! Shows that `retcd --preflight` works next to a running etcd, and that `go tool pprof` reads retcd's CPU
+//! profile.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};

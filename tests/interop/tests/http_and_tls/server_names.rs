@@ -1,4 +1,5 @@
-//! Server names (SNI) that are no host names. rustls cannot send those, so the client is OpenSSL's.
+//! Shows that retcd, like etcd, accepts a TLS server name (SNI) that is not a valid host name. rustls cannot
+//! send such names, so the client is OpenSSL's.
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! Signed tokens pass between etcd and retcd.
+//! Shows that etcd and retcd accept the JSON Web Tokens that the other has signed.
 
 use retcd_testkit::tls::{Credential, KeyKind, Spec, pem};
 use retcd_testkit::{Member, peer, program};

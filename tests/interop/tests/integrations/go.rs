@@ -1,4 +1,5 @@
-//! The Go tests in `go/`.
+//! Runs the Go tests in `tests/interop/go`, which show that the official Go client and Kubernetes' storage
+//! layer work on retcd.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! Real kubeadm's manifest, and a real kube-apiserver.
+//! Shows that retcd runs with the flags that real kubeadm generates, and that a real kube-apiserver works on
+//! it.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! The programs that people run on etcd, run on retcd. These need `tests/peers/install --all`.
+//! Shows that the programs which people run on etcd also run on retcd. These tests need `tests/peers/install
+//! --all`.
 
 mod go;
 mod kubernetes;

@@ -1,4 +1,5 @@
-//! Each metric of a real member is either ours too, of the same type, or listed as missing.
+//! Shows that retcd exports each metric of a real etcd member with the same type, unless
+//! `docs/compatibility.md` lists it as missing.
 
 use std::collections::BTreeSet;
 use std::path::Path;

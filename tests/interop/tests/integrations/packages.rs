@@ -1,4 +1,5 @@
-//! What `packaging/build` makes, unpacked away from the checkout.
+//! Shows that the archive, the Debian packages and the image that `packaging/build` makes work when they are
+//! unpacked outside the checkout.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! Real Patroni and PostgreSQL, which reach retcd through the JSON gateway.
+//! Shows that real Patroni elects a PostgreSQL primary and fails over on retcd, which it reaches through the
+//! JSON gateway.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,5 @@
-//! A real kube-apiserver lists the truth after each route of `docs/recovery.md`, and is never restarted.
+//! Shows that a real kube-apiserver lists exactly what is stored after each procedure of `docs/recovery.md`,
+//! without being restarted.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Backups pass between the programs through the real tools.
+//! Shows that a backup of retcd can be restored for etcd, and one of etcd for retcd, with etcd's own tools.
 
 use std::path::Path;
 

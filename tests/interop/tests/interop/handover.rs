@@ -1,4 +1,5 @@
-//! A data dir passes from etcd to retcd and back, and nobody can tell.
+//! Shows that a data dir can pass from etcd to retcd and back, after a stop or a kill, with no change in what
+//! clients see.
 
 use std::path::Path;
 use std::process::ExitStatus;

@@ -1,4 +1,4 @@
-//! The kit's clusters work, shown with real etcd.
+//! Checks the test kit itself: a cluster of real etcd that it starts reacts as expected to kills and pauses.
 
 use retcd_testkit::{Member, peer, wait_until};
 

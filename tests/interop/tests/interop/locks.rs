@@ -1,4 +1,4 @@
-//! Neither program touches a dir that the other is serving.
+//! Shows that neither etcd nor retcd touches a data dir that the other is serving.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! retcd beside the real programs that `tests/peers/install` builds.
+//! Tests retcd together with the real etcd programs that `tests/peers/install` builds.
 
 mod backup;
 mod flags;

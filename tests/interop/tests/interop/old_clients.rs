@@ -1,4 +1,4 @@
-//! Each version's etcdctl reaches retcd at each kind of endpoint.
+//! Shows that the etcdctl of each version reaches retcd at each kind of endpoint.
 
 use retcd_interop::output_of;
 use retcd_testkit::{Member, command, peer, program};

@@ -1,4 +1,5 @@
-//! Real etcd starts on what a power cut leaves of retcd's files.
+//! Shows that real etcd starts on what a simulated power cut leaves of retcd's files, and serves all that was
+//! committed.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,4 +1,5 @@
-//! One scripted life of a cluster, which runs alike on etcd and on retcd.
+//! Takes a cluster through a fixed series of events, from bootstrap to member removal, and collects its logs.
+//! The same script runs on etcd and on retcd.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! People and scripts search a log for etcd's lines, so retcd must have a line for each event that etcd has one for.
+//! Shows that retcd logs a line for each event that etcd logs one for, because people and scripts search logs
+//! for etcd's lines.
 
 mod life;
 

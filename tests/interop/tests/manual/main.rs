@@ -1,4 +1,5 @@
-//! The procedures of etcd's manual, typed into bash with our programs linked under etcd's names.
+//! Shows that the procedures of etcd's manual work when they are typed into bash, with our programs linked
+//! under etcd's names.
 //!
 //! In a walk-through, `$ ` begins a command, `> ` continues it, `#` is a comment, and other lines are its
 //! output, in which `…` stands for anything. Free ports take the place of the manual's.

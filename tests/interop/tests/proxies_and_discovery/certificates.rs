@@ -1,4 +1,5 @@
-//! The certificate that the gRPC proxy shows to the members.
+//! Shows that the gRPC proxy never presents a certificate with a common name to the members, which would log
+//! all its callers in as that user.
 
 use std::fs;
 

@@ -1,3 +1,6 @@
+//! Shows that members bootstrap a cluster through v3, v2 and DNS discovery, with etcd or retcd on either
+//! side, and that a failed discovery is explained.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};

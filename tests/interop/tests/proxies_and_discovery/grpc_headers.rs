@@ -1,4 +1,4 @@
-//! The proxy's `grpc-message` and `grpc-timeout`, as they are on the wire.
+//! Shows, on the wire, that the gRPC proxy keeps the spaces in `grpc-message` and honours `grpc-timeout`.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What stands before a cluster: discovery, the TCP gateway and the gRPC proxy.
+//! Tests the services that run in front of a cluster: discovery, the TCP gateway and the gRPC proxy.
 
 mod certificates;
 mod discovery;

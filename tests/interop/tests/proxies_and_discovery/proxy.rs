@@ -1,3 +1,6 @@
+//! Shows that the gRPC proxy shares watches, lease renewals and cached reads without losing events or mixing
+//! up users, and that the TCP gateway routes around dead members.
+
 use std::time::Duration;
 
 use futures_util::future::try_join_all;

@@ -1,4 +1,4 @@
-//! The drills of `docs/recovery.md`, on three members of real etcd.
+//! Shows that the procedures of `docs/recovery.md` bring back a cluster of three real etcd members.
 
 use std::fs;
 use std::time::Duration;

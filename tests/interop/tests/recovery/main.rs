@@ -1,4 +1,5 @@
-//! `check`, `repair`, `edit` and `clone` on dirs of real etcd, and real etcd on what they write.
+//! Shows that retcdutl's `check`, `repair`, `edit` and `clone` work on data dirs of real etcd, and that real
+//! etcd starts on what they write.
 
 mod damage;
 mod drills;

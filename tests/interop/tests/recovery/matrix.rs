@@ -1,4 +1,5 @@
-//! Each kind of damage, on each etcd's dir.
+//! Shows, for each kind of damage and each etcd version, that `check` names the damage, and that `repair`
+//! recovers all data or lists what is lost.
 
 use std::fs;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! `clone`, `edit`, and what `check` says of versions.
+//! Shows that real etcd serves what `clone` and `edit` write, and that `check` is right about which versions
+//! of etcd start on a dir.
 
 use std::io::Write;
 use std::process::Stdio;

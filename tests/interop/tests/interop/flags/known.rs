@@ -1,4 +1,4 @@
-//! retcd knows each flag that a real etcd takes.
+//! Shows that retcd knows each flag that a real etcd accepts.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Random settings start etcd and then retcd, and the two members are compared.
+//! Shows that random settings which start etcd also start retcd, and that the two members then behave alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

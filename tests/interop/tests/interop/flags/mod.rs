@@ -1,5 +1,5 @@
-//! What some etcd from 3.4 on accepts on its command line, in variables or in a file, retcd's programs
-//! accept with the same meaning. docs/compatibility.md lists the exceptions, which no case here makes.
+//! Shows that retcd's programs accept the flags, variables and files that any etcd from 3.4 on accepts, with
+//! the same meaning. docs/compatibility.md lists the exceptions, which these tests do not generate.
 
 mod help;
 mod known;

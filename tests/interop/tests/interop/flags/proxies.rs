@@ -1,4 +1,5 @@
-//! Random command lines for `etcd gateway` and `etcd grpc-proxy` start retcd's, which then serve alike.
+//! Shows that a random command line which starts `etcd gateway` or `etcd grpc-proxy` also starts retcd's, and
+//! that both then serve the same member list.
 
 use std::net::TcpStream;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The ways in which people write one value.
+//! Picks at random among the ways to write one value in a flag, a variable or a YAML file.
 
 use fastrand::Rng;
 

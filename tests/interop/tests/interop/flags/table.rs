@@ -1,4 +1,4 @@
-//! A member's flags, read from the page that is made from retcd's table, and values to try for each.
+//! Reads a member's flags from the reference page that retcd generates, and lists values to try for each.
 
 use std::collections::BTreeMap;
 

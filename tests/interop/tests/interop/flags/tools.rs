@@ -1,4 +1,4 @@
-//! Random command lines for etcdctl and etcdutl give the same result with retcdctl and retcdutl.
+//! Shows that random command lines for etcdctl and etcdutl give the same results with retcdctl and retcdutl.
 
 use std::path::Path;
 use std::process::Output;
