@@ -15,6 +15,7 @@
 //! ```
 
 pub mod bbolt;
+pub mod cluster;
 
 mod apiserver;
 mod client;

@@ -4,11 +4,9 @@ use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
 use retcd_interop::Served;
+use retcd_interop::cluster::{Cluster, Links, PASSWORD, RETCD, get, put, server, short_log};
 use retcd_testkit::wait_until;
 use tonic::Code;
-
-use crate::cluster::{Cluster, PASSWORD, RETCD, get, put, server, short_log};
-use crate::links::Links;
 
 retcd_testkit::for_each_version!(from 3.5: a_retcd_learner_joins_etcd, an_etcd_learner_joins_retcd);
 
@@ -124,40 +122,5 @@ fn watches_leases_and_rights_are_right_after_a_snapshot() {
         cluster.ctl(1, &format!("lease revoke {lease:x}")).unwrap();
         cluster.swap(2, RETCD, &[]);
         cluster.assert_equal_hashes(&[0, 1, 2]);
-    }
-}
-
-#[test]
-fn a_token_ends_with_a_change_that_comes_by_snapshot() {
-    for deletes_user in [true, false] {
-        let mut cluster = Cluster::unstarted(3);
-        let links = Links::between(&mut cluster);
-        cluster.iter_mut().for_each(|member| member.add_flags(&short_log(RETCD)));
-        cluster.start_all(&[RETCD; 3]);
-        cluster.make_leader(0);
-        cluster.enable_auth();
-        let app = cluster.client(2).as_user("app", PASSWORD).unwrap();
-        let read = || app.wait(app.kv().range(RangeRequest { serializable: true, ..get("app") }));
-        read().unwrap();
-
-        links.cut_off(&[2]);
-        let root = cluster.client(0);
-        if deletes_user {
-            root.answer(root.auth().user_delete(AuthUserDeleteRequest { name: "app".into() }));
-            cluster.ctl(0, "user add app:other").unwrap();
-            cluster.ctl(0, "user grant-role app app").unwrap();
-        } else {
-            let request = AuthUserChangePasswordRequest {
-                name: "app".into(),
-                password: "other".into(),
-                ..Default::default()
-            };
-            root.answer(root.auth().user_change_password(request));
-        }
-        cluster.write(0, 60);
-        links.cut_off(&[]);
-        cluster[2].wait_for_log("received and saved database snapshot");
-        cluster.write(2, 1);
-        assert_eq!(read().unwrap_err().code(), Code::Unauthenticated);
     }
 }

@@ -1,10 +1,10 @@
 //! `retcdctl doctor`, and what a member finds by itself.
 
+use retcd_interop::cluster::{Cluster, RETCD, server};
 use retcd_testkit::tls::{Credential, Spec};
 use retcd_testkit::{Member, command, http_get, program, wait_until};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, RETCD, server};
 use crate::procedures::corrupt;
 
 /// Each finding as `level topic: finding`, after checking that the exit code and the remedies go with them.

@@ -4,9 +4,8 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, PATIENCE, RETCD};
 use retcd_testkit::wait_until;
-
-use crate::cluster::{Cluster, PATIENCE, RETCD};
 
 const ID: i64 = 7;
 const GATE: &str = "--feature-gates=LeaseCheckpoint=true";

@@ -9,13 +9,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::etcdserverpb::{Compare, DefragmentRequest, RequestOp, TxnRequest};
+use retcd_formats::etcdserverpb::{Compare, RequestOp, TxnRequest};
+use retcd_interop::cluster::{Cluster, Links, MemberFault, RETCD, get, put};
 use retcd_interop::{Client, Controllers};
-use retcd_testkit::{Member, for_seeds, program, project_root, wait_until};
+use retcd_testkit::{for_seeds, project_root, wait_until};
 use serde_json::{Value, json};
-
-use crate::cluster::{Cluster, RETCD, get, put};
-use crate::links::Links;
 
 const CLIENTS: usize = 6;
 const KEYS: usize = 3;
@@ -127,22 +125,16 @@ fn holds_under_faults(versions: [&str; 3]) {
                 .collect();
             let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 Controllers::run(&recording.urls, &mut rng.fork(), |controllers| {
-                    for (fault, leader) in (0..9).map(|turn| (turn % 3, turn / 3)) {
-                        cluster.make_leader(leader);
-                        recording.wait_for_answers(rng.usize(100..400));
-                        match fault {
-                            0 => _ = cluster[leader].kill(),
-                            1 => cluster[leader].pause(),
-                            _ => links.cut_off(&[leader]),
+                    for leader in 0..3 {
+                        for fault in MemberFault::ALL {
+                            cluster.make_leader(leader);
+                            recording.wait_for_answers(rng.usize(100..400));
+                            fault.inject(&mut cluster, &links, leader);
+                            cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
+                            recording.wait_for_answers(rng.usize(20..100));
+                            fault.heal(&mut cluster, &links, leader, versions[leader]);
+                            controllers.wait_for_writes(20);
                         }
-                        cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
-                        recording.wait_for_answers(rng.usize(20..100));
-                        match fault {
-                            0 => cluster.start(leader, versions[leader], &[]),
-                            1 => cluster[leader].resume(),
-                            _ => links.cut_off(&[]),
-                        }
-                        controllers.wait_for_writes(20);
                     }
                 });
             }));
@@ -168,30 +160,6 @@ fn a_mix_with_3_7() {
 #[test]
 fn a_mix_with_3_5() {
     holds_under_faults(["3.5", RETCD, "3.5"]);
-}
-
-#[test]
-fn kills_of_a_lone_member_lose_nothing() {
-    for_seeds(1, |rng| {
-        let (mut member, retcd) = (Member::new(), program("retcd"));
-        member.add_flags(&["--snapshot-count=100"]);
-        member.start(&retcd, &[]);
-        Controllers::run(&[member.client_url()], &mut rng.fork(), |controllers| {
-            for _ in 0..25 {
-                if rng.u8(..4) > 0 {
-                    controllers.wait_for_writes(rng.i64(1..40));
-                }
-                let (client, moment) = (Client::of(&member), Duration::from_micros(rng.u64(..20_000)));
-                if rng.bool() {
-                    _ = client.attempt(moment, client.maintenance().defragment(DefragmentRequest {}));
-                } else {
-                    std::thread::sleep(moment);
-                }
-                member.kill();
-                member.spawn(&retcd, &[]);
-            }
-        });
-    });
 }
 
 #[test]

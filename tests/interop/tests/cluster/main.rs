@@ -1,13 +1,11 @@
-//! Clusters of retcd, of real etcd, and of both.
+//! Cluster tests that need more than Rust: real etcd or its tools, Go, or strace. Those that run only retcd
+//! members, and need nothing else, are in `server/tests/members`.
 
 mod bad_peers;
 mod catching_up;
-mod cluster;
 mod doctor;
-mod faults;
 mod idle_leases;
 mod linearizable;
-mod links;
 mod procedures;
 mod same_log;
 mod slow_disks;

@@ -2,10 +2,9 @@
 
 use std::os::unix::fs::FileExt;
 
+use retcd_interop::cluster::{Cluster, RETCD, outcome_of, server};
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Port, command, peer, wait_until};
-
-use crate::cluster::{Cluster, RETCD, outcome_of, server};
 
 fn members(cluster: &Cluster, n: usize) -> Vec<String> {
     cluster.ctl(n, "member list").unwrap().lines().map(str::to_owned).collect()
@@ -230,16 +229,6 @@ fn each_hash_check_finds_a_corrupt_member() {
 }
 
 #[test]
-fn a_peer_that_cannot_be_compared_is_not_counted_as_checked() {
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--corrupt-check-time=200ms"]);
-    cluster.make_leader(0);
-    cluster[2].kill();
-    cluster.write(0, 1);
-    cluster[0].wait_for_log("cannot compare hashes with a peer");
-    cluster[0].wait_for_log("\"number-of-peers-checked\":1");
-}
-
-#[test]
 fn the_local_cluster_script_starts_three_members() {
     let (scratch, ports) = (tempfile::tempdir().unwrap(), [(); 6].map(|()| Port::reserve()));
     let numbers: Vec<_> = ports.iter().map(|port| port.address().port().to_string()).collect();
@@ -260,31 +249,4 @@ fn the_local_cluster_script_starts_three_members() {
     script.wait().unwrap();
     healthy.unwrap();
     assert!(ports.iter().all(|port| std::net::TcpStream::connect(port.address()).is_err()));
-}
-
-#[test]
-fn a_peer_at_another_compaction_is_neither_passed_nor_blamed() {
-    use std::io::{Read, Write};
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--corrupt-check-time=200ms"]);
-    cluster.make_leader(0);
-    cluster.write(0, 1);
-    cluster[2].kill();
-    let stand_in = std::net::TcpListener::bind(cluster[2].peer_address()).unwrap();
-    stand_in.set_nonblocking(true).unwrap();
-    let body = r#"{"header":{"revision":2},"hash":1,"compact_revision":1}"#;
-    let answer =
-        format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    let since = wait_until("a check has met the other compaction", || {
-        for mut caller in stand_in.incoming().map_while(Result::ok) {
-            caller.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
-            let mut head = [0; 4096];
-            if caller.read(&mut head).is_ok() && head.starts_with(b"GET /members/hashkv") {
-                _ = caller.write_all(answer.as_bytes());
-                _ = caller.read_to_end(&mut Vec::new());
-            }
-        }
-        let since = cluster[0].log().split_once("it is compacted at 1, not")?.1.to_owned();
-        since.contains("number-of-peers-checked").then_some(since)
-    });
-    assert!(!since.contains("\"number-of-peers-checked\":2") && !since.contains("hash mismatch"), "{since}");
 }

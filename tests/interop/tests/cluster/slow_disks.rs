@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use retcd_formats::etcdserverpb::*;
 use retcd_interop::Stall;
+use retcd_interop::cluster::{Cluster, PATIENCE, RETCD, get, put};
 use retcd_testkit::wait_until;
-
-use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
 
 const STALL: Duration = Duration::from_secs(5);
 const TTL_SECS: i64 = 3;

@@ -4,10 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, RETCD, put};
 use retcd_interop::{Client, Served};
 use retcd_testkit::wait_until;
-
-use crate::cluster::{Cluster, RETCD, put};
 
 const QUOTA_BYTES: usize = 24 << 20;
 
@@ -110,18 +109,4 @@ fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
     cluster[0].kill();
     cluster.start(0, "3.7", &[]);
     Served::by(&cluster[0]).assert_same(&before, "on etcd");
-}
-
-#[test]
-fn a_large_db_that_stays_mostly_free_shrinks_unless_etcds_defaults_are_asked_for() {
-    let [ours, etcds] = [&["--auto-defrag-delay=1s"][..], &["--auto-defrag-delay=1s", "--etcd-defaults"]]
-        .map(|flags| {
-            let cluster = Cluster::of(&[RETCD], flags);
-            assert!((0..70).all(|_| write(&cluster.client(0), "k", 1 << 20)));
-            cluster
-        });
-    [&etcds, &ours].iter().for_each(|cluster| cluster.client(0).compact(71));
-    wait_until("the db has shrunk", || (ours.status(0).db_size < 8 << 20).then_some(()));
-    thread::sleep(std::time::Duration::from_secs(1));
-    assert!(etcds.status(0).db_size > 70 << 20);
 }

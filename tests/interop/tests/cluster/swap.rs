@@ -1,10 +1,10 @@
 //! A live etcd cluster becomes retcd one member at a time, and etcd again.
 
 use retcd_interop::Kubeadm;
+use retcd_interop::cluster::{Cluster, RETCD};
 use retcd_testkit::tls::use_https;
 use retcd_testkit::{Member, Port};
 
-use crate::cluster::{Cluster, RETCD};
 use crate::traffic::Traffic;
 
 retcd_testkit::for_each_version!(from 3.5: there_and_back);

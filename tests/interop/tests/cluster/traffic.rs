@@ -11,10 +11,9 @@ use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
 use retcd_interop::Client;
+use retcd_interop::cluster::{Cluster, PASSWORD, PATIENCE, get, put};
 use retcd_testkit::wait_until;
 use tonic::{Response, Status};
-
-use crate::cluster::{Cluster, PASSWORD, PATIENCE, get, put};
 
 const LEASE_TTL_SECS: i64 = 6;
 

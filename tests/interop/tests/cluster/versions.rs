@@ -2,9 +2,8 @@
 
 use retcd_formats::etcdserverpb::request_op::Request::{RequestPut, RequestRange, RequestTxn};
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, PASSWORD, RETCD, get, put, server};
 use retcd_testkit::wait_until;
-
-use crate::cluster::{Cluster, PASSWORD, RETCD, get, put, server};
 
 retcd_testkit::for_each_version!(from 3.5: disputed_transactions_end_as_on_a_go_member, a_mix_founds_a_cluster_of_the_go_version);
 

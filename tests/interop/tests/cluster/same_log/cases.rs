@@ -7,11 +7,11 @@ use retcd_formats::etcdserverpb::*;
 use retcd_formats::prefix_end;
 use retcd_fuzz::requests::{PASSWORD, strings};
 use retcd_interop::Client;
+use retcd_interop::cluster::{Cluster, PATIENCE, RETCD, get, put};
 use retcd_testkit::{Member, command, for_seeds, http_get, peer, program, wait_until};
 use tonic::Code;
 
 use super::mixed::{Mixed, NOBODY, ROOT, grant};
-use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
 
 const ETCD: usize = 0;
 const OURS: usize = 2;

@@ -6,11 +6,11 @@ use retcd_formats::etcdserverpb::*;
 use retcd_formats::prefix_end;
 use retcd_fuzz::requests::{PASSWORD, strings};
 use retcd_interop::Client;
+use retcd_interop::cluster::{Cluster, PATIENCE, RETCD, server};
 use retcd_testkit::wait_until;
 use tonic::{Code, Status};
 
 use super::buckets::assert_same_buckets;
-use crate::cluster::{Cluster, PATIENCE, RETCD, server};
 
 pub const ROOT: &[u8] = b"root";
 pub const NOBODY: &[u8] = b"";

@@ -6,11 +6,11 @@ use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::*;
 use retcd_fuzz::requests::{Choices, PASSWORD, ROLES, Request, Requests, USERS, strings};
+use retcd_interop::cluster::{RETCD, put};
 use retcd_testkit::for_seeds;
 use tonic::Code;
 
 use super::mixed::{Mixed, NOBODY, ROOT, grant};
-use crate::cluster::{RETCD, put};
 
 const ROUNDS: usize = 6;
 const REQUESTS_PER_ROUND: usize = 150;

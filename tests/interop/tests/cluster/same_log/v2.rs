@@ -1,9 +1,8 @@
 //! etcd 3.5 may serve the v2 API beside retcd, whose files must then hold its keys.
 
 use fastrand::Rng;
+use retcd_interop::cluster::{Cluster, RETCD};
 use retcd_testkit::{Member, for_seeds, http, wait_until};
-
-use crate::cluster::{Cluster, RETCD};
 
 const FORM: [&str; 1] = ["Content-Type: application/x-www-form-urlencoded"];
 

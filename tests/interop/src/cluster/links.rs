@@ -8,7 +8,7 @@ use std::thread;
 use retcd_formats::MemberId;
 use retcd_testkit::Port;
 
-use crate::cluster::Cluster;
+use super::Cluster;
 
 pub struct Links {
     state: Arc<Mutex<State>>,

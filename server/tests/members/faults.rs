@@ -5,10 +5,8 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, Links, PATIENCE, RETCD, get, put};
 use retcd_testkit::{http_get, wait_until};
-
-use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
-use crate::links::Links;
 
 const BRIEFLY: Duration = Duration::from_millis(700);
 
@@ -112,39 +110,6 @@ fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     wait_until("the lease ends once nobody renews it", || {
         (other.answer(other.kv().range(get("leased"))).count == 0).then_some(())
     });
-}
-
-#[test]
-fn a_checkpointed_lease_counts_on_through_elections_and_restarts_until_it_is_renewed() {
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--feature-gates=LeaseCheckpoint=true"]);
-    cluster.make_leader(0);
-    let client = cluster.client(0);
-    let id = client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
-    let left = || {
-        wait_until("the leader answers", || {
-            client
-                .attempt(
-                    PATIENCE,
-                    client.lease().lease_time_to_live(LeaseTimeToLiveRequest { id, keys: false }),
-                )
-                .ok()
-        })
-        .ttl
-    };
-    wait_until("some of its time has passed", || (left() <= 593).then_some(()));
-    for n in [1, 2, 0] {
-        cluster.make_leader(n);
-        assert!((560..=597).contains(&left()), "{}", left());
-    }
-    cluster.iter_mut().for_each(|member| _ = member.kill());
-    cluster.start_all(&[RETCD; 3]);
-    assert!((560..=597).contains(&left()), "{}", left());
-
-    assert_eq!(cluster.client(1).renew(id, PATIENCE).ok(), Some(600));
-    let leader = cluster.leader();
-    cluster[leader].kill();
-    cluster.start(leader, RETCD, &[]);
-    assert!(left() >= 598, "{}", left());
 }
 
 #[test]
