@@ -201,12 +201,15 @@ fn no_token_outlives_the_password_that_got_it() {
             password: format!("password-{round}"),
             ..Default::default()
         };
-        let logins = std::thread::scope(|scope| {
+        // The racing thread may get no token at all, so one is taken beforehand.
+        let earlier = other.as_user("ann", &old).unwrap();
+        let mut logins = std::thread::scope(|scope| {
             let racing =
                 scope.spawn(|| std::iter::from_fn(|| other.as_user("ann", &old).ok()).collect::<Vec<_>>());
             server.answer(server.auth().user_change_password(change));
             racing.join().unwrap()
         });
+        logins.push(earlier);
         logins.iter().for_each(|ann| {
             assert_refused(ann.wait(ann.kv().range(range("mine", ""))), Refusal::InvalidAuthToken)
         });

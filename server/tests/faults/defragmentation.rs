@@ -1,6 +1,5 @@
 use std::fs::{self, File};
 use std::io::Read;
-use std::time::Duration;
 
 use retcd_formats::etcdserverpb::DefragmentRequest;
 use retcd_testkit::wait_until;
@@ -14,6 +13,11 @@ fn holds_old_db(server: &Server) -> bool {
     targets.any(|target| target.ends_with("db (deleted)"))
 }
 
+/// The list of all that the member has mapped into memory.
+fn mappings(server: &Server) -> String {
+    fs::read_to_string(format!("/proc/{}/maps", server.member.pid())).unwrap()
+}
+
 #[test]
 fn a_reader_of_the_replaced_db_gets_the_whole_file() {
     let server = Server::start(&[]);
@@ -25,9 +29,12 @@ fn a_reader_of_the_replaced_db_gets_the_whole_file() {
 
     let expected = fs::read(server.member.db()).unwrap();
     let mut reader = File::open(server.member.db()).unwrap();
+    assert!(mappings(&server).contains("member/snap/db\n"));
     server.answer(server.maintenance().defragment(DefragmentRequest {}));
-    // Nothing is to happen, so there is no condition to wait for. Freeing would begin after a second.
-    std::thread::sleep(Duration::from_secs(2));
+    // The backend unmaps the old db and first tries to truncate it in one step. A physical compaction is
+    // answered only after a later step, so by then the member has had its chance to cut the file short.
+    wait_until("the old db is unmapped", || (!mappings(&server).contains("db (deleted)")).then_some(()));
+    server.compact(server.revision());
     let mut read = Vec::new();
     reader.read_to_end(&mut read).unwrap();
     assert!(read.len() > 20 << 20 && read == expected, "{} of {} bytes", read.len(), expected.len());

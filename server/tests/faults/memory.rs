@@ -1,7 +1,5 @@
 //! The memory budget, at its smallest: 8 MiB for reads, and 4 MiB each for watches and proposals.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::request_op::Request::RequestRange;
@@ -137,10 +135,23 @@ fn a_flood_of_logins_holds_up_no_other_call() {
         })
     };
     let logins: Vec<_> = flooder.wait(async { (0..200).map(log_in).collect() });
-    flooder.wait(async { tokio::time::sleep(Duration::from_millis(200)).await });
+    // Both counts include the login of `root` above.
+    let labels = r#"grpc_method="Authenticate",grpc_service="etcdserverpb.Auth",grpc_type="unary""#;
+    let started = || server.metric(&format!("grpc_server_started_total{{{labels}}}"));
+    let succeeded = || server.metric(&format!("grpc_server_handled_total{{grpc_code=\"OK\",{labels}}}"));
+    wait_until("all the logins have reached the member", || {
+        // A client sends only while it waits for something.
+        flooder.wait(tokio::task::yield_now());
+        (started() >= 201.0).then_some(())
+    });
     (0..20).for_each(|_| assert_eq!(root.renew(lease, crate::server::PATIENCE).unwrap(), 600));
-    flooder.wait(async { tokio::time::sleep(Duration::from_millis(50)).await });
-    assert!(logins.iter().filter(|login| login.is_finished()).count() < 100, "the renewals came last");
+    assert!((1.0..=100.0).contains(&succeeded()), "the renewals came last");
+    // This answer follows, on the same connection, those of all the logins that have ended in any way.
+    flooder.answer(flooder.auth().auth_status(AuthStatusRequest {}));
+    assert!(
+        logins.iter().filter(|login| login.is_finished()).count() < 100,
+        "most logins have already ended"
+    );
 }
 
 #[test]

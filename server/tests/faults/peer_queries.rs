@@ -10,7 +10,8 @@ use crate::server::{Server, put, txn};
 
 /// The clock ticks for which the member's threads have run: that of Raft, and all of them.
 fn run_times(server: &Server) -> (u64, u64) {
-    let (mut raft, mut all) = (0, 0);
+    let mut raft = None;
+    let mut all = 0;
     for thread in fs::read_dir(format!("/proc/{}/task", server.member.pid())).unwrap() {
         let thread = thread.unwrap().path();
         // A thread of the blocking pool may end meanwhile.
@@ -20,10 +21,10 @@ fn run_times(server: &Server) -> (u64, u64) {
         let ticks: u64 = user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum();
         all += ticks;
         if name.ends_with("(raft") {
-            raft += ticks;
+            *raft.get_or_insert(0) += ticks;
         }
     }
-    (raft, all)
+    (raft.expect("a thread is named raft"), all)
 }
 
 #[test]

@@ -90,19 +90,23 @@ fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     old.answer(old.kv().put(PutRequest { lease, ..put("leased", "v") }));
 
     cluster[0].pause();
+    // The pause outlasts the TTL, so by the old leader's clock the lease has expired. The sleep paces renewals.
     let paused = std::time::Instant::now();
     while paused.elapsed() < Duration::from_secs(4) {
         assert_ne!(other.renew(lease, PATIENCE).ok(), Some(0));
         std::thread::sleep(Duration::from_millis(100));
     }
     let revision = cluster.write(1, 1);
-    std::thread::scope(|scope| {
-        // It is in the socket when the old leader wakes.
-        let read = scope.spawn(|| old.answer(old.kv().range(get("key0"))));
-        std::thread::sleep(Duration::from_millis(100));
-        cluster[0].resume();
-        assert_eq!(read.join().unwrap().header.unwrap().revision, revision);
-    });
+
+    // The read is sent while the old leader is paused, so it is among the first things that it sees on waking.
+    let mut kv = old.kv();
+    let mut read = std::pin::pin!(kv.range(get("key0")));
+    let unanswered = old.attempt(BRIEFLY, &mut read).unwrap_err();
+    assert_eq!(unanswered.code(), tonic::Code::DeadlineExceeded);
+    cluster[0].resume();
+    assert_eq!(old.answer(read).header.unwrap().revision, revision);
+
+    // The old leader must not revoke the lease now. There is no event to wait for, so this watches for a while.
     for _ in 0..5 {
         assert_eq!(old.renew(lease, PATIENCE).ok(), Some(3));
         std::thread::sleep(Duration::from_millis(100));

@@ -24,7 +24,7 @@ pub use member::Member;
 pub use port::Port;
 pub use programs::{Profile, command, program, program_in};
 pub use seed::for_seeds;
-pub use wait::{http_get, wait_until};
+pub use wait::{http_get, wait_at_most, wait_until};
 
 /// The root of the checkout.
 pub fn project_root() -> &'static Path {

@@ -7,8 +7,14 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `attempt` gives something. Panics after a minute, naming `what` it waited for.
 #[track_caller]
-pub fn wait_until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn wait_until<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    wait_at_most(PATIENCE, what, attempt)
+}
+
+/// Like [`wait_until`], for an event that has a deadline of its own.
+#[track_caller]
+pub fn wait_at_most<T>(timeout: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + timeout;
     loop {
         if let Some(outcome) = attempt() {
             return outcome;

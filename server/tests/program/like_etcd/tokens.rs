@@ -107,7 +107,8 @@ fn no_working_token_is_given_for_a_password_that_changes_meanwhile() {
     let (status, login) = std::thread::scope(|scope| {
         let login = scope
             .spawn(|| call(&member, "", "auth/authenticate", json!({"name": "root", "password": PASSWORD})));
-        // Most likely this falls within the check of the password. Every other order must be safe too.
+        // The sleep aims the change at the time when the password is being checked, which no event marks. The
+        // assertion must hold in every other order too.
         std::thread::sleep(Duration::from_millis(20));
         answer(
             &member,

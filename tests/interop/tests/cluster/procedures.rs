@@ -115,7 +115,8 @@ fn learners_their_errors_and_a_promotion_through_a_follower() {
         for restarted in [2, n] {
             cluster[restarted].kill();
             cluster.start(restarted, RETCD, &[]);
-            assert!(members(&cluster, restarted).iter().all(|line| line.ends_with("false")));
+            let listed = members(&cluster, restarted);
+            assert!(listed.len() == 4 && listed.iter().all(|line| line.ends_with("false")), "{listed:?}");
         }
     }
 }
@@ -183,7 +184,11 @@ pub fn corrupt(cluster: &Cluster, n: usize) {
         std::fs::File::options().write(true).open(cluster[n].db()).unwrap(),
     );
     let places = bytes.windows(8).enumerate().filter(|(_, window)| window == b"precious");
-    places.for_each(|(at, _)| db.write_all_at(b"spoilt!!", at as u64).unwrap());
+    let offsets: Vec<u64> = places.map(|(at, _)| at as u64).collect();
+    assert!(!offsets.is_empty(), "the value is not in the db");
+    for offset in offsets {
+        db.write_all_at(b"spoilt!!", offset).unwrap();
+    }
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn keeps_a_lease(cluster: &Cluster, n: usize) -> bool {
         while start.elapsed() < 2 * STALL {
             _ = client.renew(lease, 2 * STALL);
             stall.take_if(|stall| stall.has_held_a_sync());
+            // This paces the renewals, which go on until long after the lease would have expired.
             thread::sleep(Duration::from_millis(300));
         }
         assert!(stall.is_none(), "no sync was held");

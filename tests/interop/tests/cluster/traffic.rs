@@ -73,6 +73,7 @@ impl Traffic {
         self.shared.is_over.store(true, Relaxed);
         let (written, watched) = (self.writer.join().unwrap(), self.watcher.join().unwrap());
         self.renewer.join().unwrap();
+        assert!(!written.is_empty(), "no write was acknowledged");
         let client = cluster.client(0);
         assert_eq!(client.answer(client.kv().range(get("app-leased"))).count, 1, "the lease has ended");
         let stored: Writes =

@@ -11,11 +11,12 @@ use retcd_mvcc::{Committed, Fault};
 /// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
+pub type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
 
 /// No request may be under way.
 #[track_caller]
 pub fn assert_same_buckets(dbs: &[PathBuf]) {
+    assert!(dbs.len() > 1, "there is nothing to compare");
     let start = Instant::now();
     loop {
         // A db that is read during a commit can look damaged.
@@ -30,7 +31,8 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
     }
 }
 
-fn rows_of(db: &Path) -> Result<Rows, Fault> {
+/// Reads the rows of a db that may be in use, less the differences that members are allowed to have.
+pub fn rows_of(db: &Path) -> Result<Rows, Fault> {
     let tables = Committed::inspect(&OsDisk, db)?.tables;
     let mut rows = Rows::new();
     for bucket in Bucket::ALL {

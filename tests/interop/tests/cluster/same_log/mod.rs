@@ -1,6 +1,6 @@
 //! Same log, same state: etcd and retcd members of one cluster end with the same rows, whatever is asked.
 
-mod buckets;
+pub mod buckets;
 mod cases;
 mod mixed;
 mod random;
