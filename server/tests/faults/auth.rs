@@ -156,13 +156,16 @@ fn calls_for_root(client: &Client) -> Vec<Result<(), Status>> {
 fn each_call_asks_for_the_rank_that_it_needs() {
     let (server, ann) = guarded(&[]);
     let nobody = Client::of(&server.member);
-    calls_for_any_user(&nobody)
-        .into_iter()
-        .chain(calls_for_root(&nobody))
-        .for_each(|outcome| assert_refused(outcome, UserEmpty));
+    for outcome in calls_for_any_user(&nobody).into_iter().chain(calls_for_root(&nobody)) {
+        assert_refused(outcome, UserEmpty);
+    }
     assert!(nobody.answer(nobody.auth().auth_status(AuthStatusRequest {})).enabled);
-    calls_for_any_user(&ann).into_iter().for_each(Result::unwrap);
-    calls_for_root(&ann).into_iter().for_each(|outcome| assert_refused(outcome, PermissionDenied));
+    for outcome in calls_for_any_user(&ann) {
+        outcome.unwrap();
+    }
+    for outcome in calls_for_root(&ann) {
+        assert_refused(outcome, PermissionDenied);
+    }
 }
 
 #[test]
@@ -210,9 +213,9 @@ fn no_token_outlives_the_password_that_got_it() {
             racing.join().unwrap()
         });
         logins.push(earlier);
-        logins.iter().for_each(|ann| {
-            assert_refused(ann.wait(ann.kv().range(range("mine", ""))), Refusal::InvalidAuthToken)
-        });
+        for ann in logins.iter() {
+            assert_refused(ann.wait(ann.kv().range(range("mine", ""))), Refusal::InvalidAuthToken);
+        }
     }
 }
 
@@ -253,7 +256,8 @@ fn users_of_a_real_data_dir_log_in_with_their_old_passwords() {
 
 #[test]
 fn a_login_reads_no_further_than_bcrypt_does() {
-    let ((server, _), password) = (guarded(&[]), "p".repeat(72));
+    let (server, _) = guarded(&[]);
+    let password = "p".repeat(72);
     let change = AuthUserChangePasswordRequest {
         name: "ann".into(),
         password: password.clone(),

@@ -18,7 +18,8 @@ fn a_kill_under_load_loses_no_answered_write_and_repeats_none() {
     for_seeds(1, |rng| {
         let mut server = Server::start(&["--snapshot-count=100", "--backend-batch-interval=5ms"]);
         for _ in 0..5 {
-            let (answered, goal) = (AtomicI64::new(0), server.revision() + rng.i64(50..400));
+            let answered = AtomicI64::new(0);
+            let goal = server.revision() + rng.i64(50..400);
             std::thread::scope(|scope| {
                 for client in [(); 4].map(|()| Client::of(&server.member)) {
                     let answered = &answered;
@@ -33,7 +34,8 @@ fn a_kill_under_load_loses_no_answered_write_and_repeats_none() {
                 server.member.kill();
             });
             server = Server::on(server.member, &["--snapshot-count=100", "--backend-batch-interval=5ms"]);
-            let (counter, answered) = (server.everything(0).unwrap().kvs.remove(0), answered.into_inner());
+            let counter = server.everything(0).unwrap().kvs.remove(0);
+            let answered = answered.into_inner();
             assert!(
                 (answered..=answered + 4).contains(&counter.mod_revision),
                 "{counter:?} after {answered}"
@@ -83,7 +85,8 @@ fn an_entry_above_ten_megabytes_is_read_back() {
 fn defragmentation_changes_no_hash_and_reuses_no_leftover() {
     let server = Server::start(&[]);
     retcd_interop::write_randomly(&server, &mut fastrand::Rng::with_seed(1), 200);
-    let (before, leftover) = (hash(&server), server.member.data_dir().join("member/snap/db.tmp"));
+    let before = hash(&server);
+    let leftover = server.member.data_dir().join("member/snap/db.tmp");
     std::fs::copy(server.member.db(), &leftover).unwrap();
     server.answer(server.maintenance().defragment(DefragmentRequest {}));
     assert_eq!(hash(&server), before);
@@ -97,7 +100,9 @@ fn defragmentation_changes_no_hash_and_reuses_no_leftover() {
 fn a_transaction_that_fails_part_way_writes_nothing() {
     for flags in [&["--etcd-version=3.7"], &["--etcd-version=3.5"], &["--etcd-version=3.4"]] {
         let server = Server::start(flags);
-        (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+        for _ in 0..3 {
+            server.answer(server.kv().put(put("k", "v")));
+        }
         server.compact(4);
         let write = || RequestPut(put("new", "v"));
         for (second, refusal) in [
@@ -117,7 +122,8 @@ fn a_transaction_that_would_crash_etcd_never_reaches_the_log() {
     let server = Server::start(&[]);
     server.answer(server.kv().put(put("k", "v")));
     let last_index = || server.answer(server.maintenance().status(StatusRequest {})).raft_index;
-    let (before, keep) = (last_index(), RequestPut(PutRequest { ignore_lease: true, ..put("k", "w") }));
+    let before = last_index();
+    let keep = RequestPut(PutRequest { ignore_lease: true, ..put("k", "w") });
     let fatal = txn([RequestDeleteRange(delete("a", "\0")), keep.clone()]);
     assert_refused(server.wait(server.kv().txn(fatal)), Refusal::DuplicateKey);
     assert_eq!(last_index(), before);

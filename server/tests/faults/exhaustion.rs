@@ -82,7 +82,9 @@ fn clients_cannot_take_the_descriptors_that_files_and_probes_need() {
     assert!(explanation.1.contains("too many connections: all 300 are in use"), "{explanation:?}");
 
     // More than a segment of the log.
-    (0..70).for_each(|_| _ = client.answer(client.kv().put(put("large", vec![0; 1 << 20]))));
+    for _ in 0..70 {
+        client.answer(client.kv().put(put("large", vec![0; 1 << 20])));
+    }
     client.answer(client.maintenance().defragment(DefragmentRequest {}));
     assert_eq!(http_get(metrics.address(), "/readyz").unwrap().0, 200);
     drop(crowd);
@@ -230,10 +232,8 @@ fn a_watch_past_the_limit_is_cancelled_and_long_keys_count() {
 #[test]
 fn requests_that_never_end_hold_a_bounded_amount() {
     let (member, client) = confined("", &[]);
-    let (head, body) = (
-        "POST /v3/kv/put HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n\r\n{",
-        vec![b' '; 3 << 20],
-    );
+    let head = "POST /v3/kv/put HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n\r\n{";
+    let body = vec![b' '; 3 << 20];
     let begin = |_| {
         let mut connection = connect(&member);
         connection.write_all(head.as_bytes()).and_then(|()| connection.write_all(&body)).unwrap();
@@ -259,8 +259,8 @@ fn websocket_messages_that_never_end_hold_a_bounded_amount() {
     let (member, client) = confined("", &[]);
     let url = format!("ws://{}/v3/kv/put", member.client_address());
     // A text frame of 4,000,000 bytes, masked with zeros.
-    let (head, body) =
-        ([&[0x81, 0xff][..], &4_000_000u64.to_be_bytes(), &[0; 4]].concat(), vec![b' '; 3 << 20]);
+    let head = [&[0x81, 0xff][..], &4_000_000u64.to_be_bytes(), &[0; 4]].concat();
+    let body = vec![b' '; 3 << 20];
     let begin = |_| {
         let mut connection = tungstenite::client(&url, connect(&member)).unwrap().0.into_inner();
         // Those past the limit are closed while they send.
@@ -309,7 +309,8 @@ fn answers_that_nobody_takes_hold_a_bounded_amount() {
     connection.write_all(HTTP2_PREFACE).unwrap();
     let fields = b"\x83\x86\x04\x16/etcdserverpb.KV/Range\x0f\x10\x10application/grpc";
     for stream in (1..4000u32).step_by(2).map(u32::to_be_bytes) {
-        let (head, data) = ([0, 0, fields.len() as u8, HEADERS, 4], [0, 0, 8, 0, 1]);
+        let head = [0, 0, fields.len() as u8, HEADERS, 4];
+        let data = [0, 0, 8, 0, 1];
         connection
             .write_all(&[&head[..], &stream, fields, &data, &stream, b"\0\0\0\0\x03\x0a\x01k"].concat())
             .unwrap();

@@ -33,8 +33,9 @@ fn a_renewal_finds_a_new_lease_and_no_revoked_one() {
 fn expiry_deletes_a_leases_keys_together_also_after_a_restart() {
     let server = Server::start(&["--heartbeat-interval=20", "--election-timeout=200"]);
     let lease = grant(&server, 3);
-    (0..5)
-        .for_each(|n| _ = server.answer(server.kv().put(PutRequest { lease, ..put(&format!("k{n}"), "v") })));
+    for n in 0..5 {
+        server.answer(server.kv().put(PutRequest { lease, ..put(&format!("k{n}"), "v") }));
+    }
     let server = server.kill_and_restart();
     assert_eq!(revisions(&Watch::open(&server, watch("k", "l", 7)).0.next()), [7; 5]);
     assert_eq!(
@@ -51,8 +52,8 @@ fn a_lock_waiter_whose_lease_ends_does_not_get_the_lock() {
     let lock = |client: &Client, lease| {
         client.wait(LockClient::new(client.channel()).lock(LockRequest { name: "l".into(), lease }))
     };
-    let (held, [lost, next]) =
-        (lock(&server, grant(&server, 600)).unwrap().into_inner(), [(); 2].map(|()| grant(&server, 600)));
+    let held = lock(&server, grant(&server, 600)).unwrap().into_inner();
+    let [lost, next] = [(); 2].map(|()| grant(&server, 600));
     let [first, second] = [(); 2].map(|()| Client::of(&server.member));
     std::thread::scope(|scope| {
         let loser = scope.spawn(|| lock(&first, lost));

@@ -132,7 +132,8 @@ fn nested(depth: usize, innermost: TxnRequest) -> TxnRequest {
 fn a_transaction_of_any_depth_is_applied_or_refused_and_the_member_starts_again() {
     let server = Server::start(&["--max-txn-ops=2000"]);
     for depth in [48, 49, 50, 127, 512, 559, 560, 561, 562, 700] {
-        let (before, request) = (server.revision(), nested(depth, txn([RequestPut(put("k", "v"))])));
+        let before = server.revision();
+        let request = nested(depth, txn([RequestPut(put("k", "v"))]));
         // The answer is too deep for this client to read, so the revision has to tell.
         let outcome =
             server.wait(server.kv().txn(request)).map(drop).map_err(|status| status.message().to_owned());
@@ -206,7 +207,9 @@ fn a_burst_of_cancelled_calls_costs_the_connection_nothing() {
         for _ in 0..10 {
             let calls: Vec<_> = (0..200).map(|_| read(server.kv())).collect();
             tokio::task::yield_now().await;
-            calls.iter().for_each(tokio::task::JoinHandle::abort);
+            for call in calls.iter() {
+                call.abort();
+            }
         }
     });
     server.answer(server.kv().put(put("k", "v")));
@@ -218,5 +221,7 @@ fn one_connection_carries_thousands_of_streams() {
     let server = Server::start(&[]);
     let mut streams: Vec<_> = (0..2000).map(|_| Watch::open(&server, watch("k", "", 0)).0).collect();
     server.answer(server.kv().put(put("k", "v")));
-    streams.iter_mut().for_each(|stream| assert_eq!(stream.next().events.len(), 1));
+    for stream in streams.iter_mut() {
+        assert_eq!(stream.next().events.len(), 1);
+    }
 }

@@ -29,7 +29,8 @@ fn newest_first(limit: i64) -> RangeRequest {
 
 /// A client reads only while it waits for something, so this one stops once its answer has begun.
 fn stop_reading(server: &Server, request: RangeRequest) -> Client {
-    let (client, before) = (Client::of(&server.member), drawn(server, "reads"));
+    let client = Client::of(&server.member);
+    let before = drawn(server, "reads");
     let mut kv = client.kv();
     client.wait(async { drop(tokio::spawn(async move { kv.range(request).await })) });
     wait_until("its answer has begun", || {
@@ -93,7 +94,9 @@ fn proposals_beyond_their_share_are_turned_away_and_not_applied() {
     let (written, refused): (Vec<_>, Vec<_>) =
         server.wait(join_all((0..40).map(write))).into_iter().partition(Result::is_ok);
     assert!(!written.is_empty() && !refused.is_empty());
-    refused.into_iter().for_each(|outcome| assert_refused(outcome, Refusal::TooManyRequests));
+    for outcome in refused {
+        assert_refused(outcome, Refusal::TooManyRequests);
+    }
     let counted = server.answer(server.kv().range(RangeRequest { count_only: true, ..range("k", "l") }));
     assert_eq!(counted.count as usize, written.len());
     wait_until_repaid(&server);
@@ -127,7 +130,8 @@ fn a_flood_of_logins_holds_up_no_other_call() {
     );
     let lease = server.answer(server.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
     server.answer(server.auth().auth_enable(AuthEnableRequest {}));
-    let (root, flooder) = (server.as_user("root", "p").unwrap(), Client::of(&server.member));
+    let root = server.as_user("root", "p").unwrap();
+    let flooder = Client::of(&server.member);
     let log_in = |_| {
         let mut auth = flooder.auth();
         tokio::spawn(async move {
@@ -144,7 +148,9 @@ fn a_flood_of_logins_holds_up_no_other_call() {
         flooder.wait(tokio::task::yield_now());
         (started() >= 201.0).then_some(())
     });
-    (0..20).for_each(|_| assert_eq!(root.renew(lease, crate::server::PATIENCE).unwrap(), 600));
+    for _ in 0..20 {
+        assert_eq!(root.renew(lease, crate::server::PATIENCE).unwrap(), 600);
+    }
     assert!((1.0..=100.0).contains(&succeeded()), "the renewals came last");
     // This answer follows, on the same connection, those of all the logins that have ended in any way.
     flooder.answer(flooder.auth().auth_status(AuthStatusRequest {}));
@@ -158,7 +164,8 @@ fn a_flood_of_logins_holds_up_no_other_call() {
 fn watchers_that_stop_reading_history_keep_no_other_from_it() {
     let server = filled(SMALLEST);
     let open = || Watch::open(&Client::of(&server.member), watch("/", "0", 2)).0;
-    let (_stalled, mut reader) = (Vec::from_iter((0..20).map(|_| open())), open());
+    let _stalled = Vec::from_iter((0..20).map(|_| open()));
+    let mut reader = open();
     while revisions(&reader.next()).last() != Some(&101) {}
 }
 

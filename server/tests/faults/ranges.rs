@@ -28,7 +28,8 @@ fn streamed(client: &Client, request: RangeRequest) -> Vec<RangeResponse> {
 fn pages_at_an_old_revision_count_the_whole_rest() {
     let server = filled(&[]);
     server.answer(server.kv().delete_range(delete("/pods/01", "/pods/07")));
-    let (mut from, mut seen) = ("/pods/".to_owned(), 0);
+    let mut from = "/pods/".to_owned();
+    let mut seen = 0;
     while seen < 10_000 {
         let page = server.answer(server.kv().range(RangeRequest {
             limit: 3000,
@@ -101,7 +102,9 @@ fn a_large_sort_is_right() {
 #[test]
 fn history_is_compacted_unasked() {
     let server = Server::start(&["--auto-compaction-retention=1s"]);
-    (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+    for _ in 0..3 {
+        server.answer(server.kv().put(put("k", "v")));
+    }
     wait_until("revision 3 is compacted", || server.everything(3).err());
     assert_eq!(server.everything(4).unwrap().count, 1);
 }

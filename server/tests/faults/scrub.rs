@@ -37,7 +37,9 @@ fn a_db_above_half_its_quota_is_scrubbed_while_it_grows() {
     let size = || server.metric("etcd_mvcc_db_total_size_in_bytes");
     wait_until("the db is above half its quota", || (size() > 27e6).then_some(()));
     let count = |line| server.member.log().matches(line).count();
-    let (finished, given_up, size_before) = (count("finished scrub"), count("gave up a scrub"), size());
+    let finished = count("finished scrub");
+    let given_up = count("gave up a scrub");
+    let size_before = size();
 
     // The first may have begun earlier, so the second is the one that counts.
     wait_until("two more scrubs have ended", || {

@@ -13,7 +13,8 @@ fn progress_never_overtakes_an_event() {
     let writer = Client::of(&server.member);
     std::thread::scope(|scope| {
         scope.spawn(|| (0..500).for_each(|_| _ = writer.answer(writer.kv().put(put("k", "v")))));
-        let (mut seen, mut notices) = (1, 0);
+        let mut seen = 1;
+        let mut notices = 0;
         while seen < 501 || notices == 0 {
             stream.ask_progress();
             let response = stream.next();
@@ -53,7 +54,9 @@ fn a_watch_from_the_future_hears_nothing_before_then() {
     // Its answer shows that the request before it has been handled.
     stream.send(RequestUnion::CreateRequest(watch("other", "", 0)));
     assert!(stream.next().created);
-    (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+    for _ in 0..3 {
+        server.answer(server.kv().put(put("k", "v")));
+    }
     assert_eq!(revisions(&stream.next()), [4]);
 }
 
@@ -62,7 +65,9 @@ fn a_stream_that_falls_behind_a_compaction_is_told_so() {
     let server = Server::start(&[]);
     // Its own client, whose runtime reads nothing while the others are written.
     let (mut stream, _) = Watch::open(&Client::of(&server.member), watch("k", "", 0));
-    (0..200).for_each(|_| _ = server.answer(server.kv().put(put("k", vec![0; 100_000]))));
+    for _ in 0..200 {
+        server.answer(server.kv().put(put("k", vec![0; 100_000])));
+    }
     server.compact(200);
     let mut seen = 1;
     let last = loop {
@@ -138,14 +143,16 @@ fn catching_up_gives_each_event_once_and_no_part_of_a_revision() {
     let server = Server::start(&[]);
     let write = |client: &Client| {
         let puts = || (0..100).map(|n| RequestPut(put(&format!("k{n}"), "v")));
-        (0..60).for_each(|_| _ = client.answer(client.kv().txn(txn(puts()))))
+        for _ in 0..60 {
+            client.answer(client.kv().txn(txn(puts())));
+        }
     };
     write(&server);
     let writer = Client::of(&server.member);
     std::thread::scope(|scope| {
         scope.spawn(|| write(&writer));
-        let (mut stream, mut seen) =
-            (Watch::open(&server, WatchCreateRequest { prev_kv: true, ..watch("k", "l", 2) }).0, Vec::new());
+        let mut stream = Watch::open(&server, WatchCreateRequest { prev_kv: true, ..watch("k", "l", 2) }).0;
+        let mut seen = Vec::new();
         while seen.len() < 12_000 {
             let response = stream.next();
             assert!(
@@ -172,7 +179,9 @@ fn revision_zero_is_now_and_a_negative_one_is_compacted() {
 #[test]
 fn a_large_revision_comes_in_fragments_if_asked() {
     let server = Server::start(&["--max-request-bytes=200000"]);
-    (0..10).for_each(|n| _ = server.answer(server.kv().put(put(&format!("k{n}"), vec![0; 150_000]))));
+    for n in 0..10 {
+        server.answer(server.kv().put(put(&format!("k{n}"), vec![0; 150_000])));
+    }
     let (mut stream, _) =
         Watch::open(&server, WatchCreateRequest { fragment: true, prev_kv: true, ..watch("k", "l", 0) });
     server.answer(server.kv().delete_range(delete("k", "l")));
@@ -184,7 +193,9 @@ fn a_large_revision_comes_in_fragments_if_asked() {
 #[test]
 fn events_flow_beside_a_huge_answer_that_nobody_reads() {
     let server = Server::start(&[]);
-    (0..30).for_each(|n| _ = server.answer(server.kv().put(put(&format!("big{n}"), vec![0; 1_000_000]))));
+    for n in 0..30 {
+        server.answer(server.kv().put(put(&format!("big{n}"), vec![0; 1_000_000])));
+    }
     let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
     let _unread = server.answer(server.kv().range_stream(crate::server::range("big", "bih")));
     server.answer(server.kv().put(put("k", "v")));

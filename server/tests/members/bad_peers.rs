@@ -20,7 +20,8 @@ fn post_as(cluster: &Cluster, header: ResponseHeader, path: &str, body: &[u8]) -
         header.cluster_id,
         body.len()
     );
-    let (mut connection, mut response) = (TcpStream::connect(cluster[0].peer_address()).unwrap(), Vec::new());
+    let mut connection = TcpStream::connect(cluster[0].peer_address()).unwrap();
+    let mut response = Vec::new();
     // A refusal may come, and the connection end, before all is sent.
     _ = connection.write_all(&[head.as_bytes(), body].concat());
     _ = connection.read_to_end(&mut response);
@@ -31,7 +32,9 @@ fn post_as(cluster: &Cluster, header: ResponseHeader, path: &str, body: &[u8]) -
 fn malformed_and_oversized_messages_are_refused_with_their_cause() {
     let cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(0);
-    let (to, from, term) = (Some(cluster.id(0)), Some(cluster.id(1)), Some(cluster.status(0).raft_term));
+    let to = Some(cluster.id(0));
+    let from = Some(cluster.id(1));
+    let term = Some(cluster.status(0).raft_term);
     let message =
         |kind: MessageType| Message { r#type: Some(kind.into()), to, from, term, ..Default::default() };
     let conf_state = Some(ConfState { voters: vec![to.unwrap(), from.unwrap()], ..Default::default() });
@@ -97,7 +100,9 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
 fn a_db_that_is_ahead_of_its_snapshot_is_refused() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(1);
-    let (to, from, behind) = (cluster.id(0), cluster.id(1), cluster.status(0));
+    let to = cluster.id(0);
+    let from = cluster.id(1);
+    let behind = cluster.status(0);
     let voters = vec![to, from, cluster.id(2)];
     cluster[0].kill();
     cluster.write(1, 20);
@@ -115,7 +120,8 @@ fn a_db_that_is_ahead_of_its_snapshot_is_refused() {
     let conf_state = Some(ConfState { voters, ..Default::default() });
     let term = Some(behind.raft_term);
     snapshot.metadata = Some(SnapshotMetadata { conf_state, index: Some(behind.raft_index + 10), term });
-    let (kind, snapshot) = (Some(MessageType::MsgSnap.into()), Some(snapshot));
+    let kind = Some(MessageType::MsgSnap.into());
+    let snapshot = Some(snapshot);
     let message =
         Message { r#type: kind, to: Some(to), from: Some(from), term, snapshot, ..Default::default() };
     let message = message.encode_to_vec();

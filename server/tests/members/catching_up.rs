@@ -28,7 +28,9 @@ fn a_token_ends_with_a_change_that_comes_by_snapshot() {
     for deletes_user in [true, false] {
         let mut cluster = Cluster::unstarted(3);
         let links = Links::between(&mut cluster);
-        cluster.iter_mut().for_each(|member| member.add_flags(&short_log(RETCD)));
+        for member in cluster.iter_mut() {
+            member.add_flags(&short_log(RETCD));
+        }
         cluster.start_all(&[RETCD; 3]);
         cluster.make_leader(0);
         cluster.enable_auth();

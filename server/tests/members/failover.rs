@@ -66,7 +66,8 @@ fn a_leader_that_is_killed_paused_or_cut_off_amid_writes_loses_none() {
 #[test]
 fn kills_of_a_lone_member_lose_nothing() {
     for_seeds(1, |rng| {
-        let (mut member, retcd) = (Member::new(), program("retcd"));
+        let mut member = Member::new();
+        let retcd = program("retcd");
         member.add_flags(&["--snapshot-count=100"]);
         member.start(&retcd, &[]);
         Controllers::run(&[member.client_url()], &mut rng.fork(), |controllers| {
@@ -74,7 +75,8 @@ fn kills_of_a_lone_member_lose_nothing() {
                 if rng.u8(..4) > 0 {
                     controllers.wait_for_writes(rng.i64(1..40));
                 }
-                let (client, moment) = (Client::of(&member), Duration::from_micros(rng.u64(..20_000)));
+                let client = Client::of(&member);
+                let moment = Duration::from_micros(rng.u64(..20_000));
                 if rng.bool() {
                     _ = client.attempt(moment, client.maintenance().defragment(DefragmentRequest {}));
                 } else {

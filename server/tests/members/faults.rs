@@ -28,7 +28,8 @@ fn survives_a_minority_and_no_more(size: usize) {
     let mut cluster = Cluster::unstarted(size);
     let links = Links::between(&mut cluster);
     cluster.start_all(&vec![RETCD; size]);
-    let (all, minority) = (cluster.all(), size / 2);
+    let all = cluster.all();
+    let minority = size / 2;
     let (few, most) = all.split_at(minority);
     cluster.write(0, 10);
     cluster.assert_equal_hashes(&all);
@@ -41,7 +42,9 @@ fn survives_a_minority_and_no_more(size: usize) {
     cluster.assert_equal_hashes(&all);
 
     cluster.make_leader(0);
-    few.iter().for_each(|&n| _ = cluster[n].kill());
+    for &n in few.iter() {
+        cluster[n].kill();
+    }
     cluster.assert_equal_hashes(most);
     cluster[minority].kill();
     assert_has_no_quorum(&cluster, size - 1);
@@ -85,7 +88,8 @@ fn a_watch_that_requires_a_leader_ends_without_one() {
 fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(0);
-    let (old, other) = (cluster.client(0), cluster.client(1));
+    let old = cluster.client(0);
+    let other = cluster.client(1);
     let lease = old.answer(old.lease().lease_grant(LeaseGrantRequest { ttl: 3, id: 0 })).id;
     old.answer(old.kv().put(PutRequest { lease, ..put("leased", "v") }));
 
@@ -131,7 +135,9 @@ fn no_member_applies_a_transaction_whose_range_is_compacted() {
     use request_op::Request::{RequestPut, RequestRange};
     for version in ["3.7", "3.5"] {
         let cluster = Cluster::of(&[RETCD; 3], &[&format!("--etcd-version={version}")]);
-        (0..3).for_each(|n| cluster.wait_for_version(n, version, version));
+        for n in 0..3 {
+            cluster.wait_for_version(n, version, version);
+        }
         let revision = cluster.write(0, 3);
         cluster.client(0).compact(revision);
         let success =
@@ -141,6 +147,8 @@ fn no_member_applies_a_transaction_whose_range_is_compacted() {
             let txn = TxnRequest { success: success.to_vec(), ..Default::default() };
             assert!(client.wait(client.kv().txn(txn)).unwrap_err().message().ends_with("has been compacted"));
         }
-        (0..3).for_each(|n| assert_eq!(cluster.client(n).revision(), revision));
+        for n in 0..3 {
+            assert_eq!(cluster.client(n).revision(), revision);
+        }
     }
 }

@@ -60,7 +60,9 @@ fn a_checkpointed_lease_counts_on_through_elections_and_restarts_until_it_is_ren
         cluster.make_leader(n);
         assert!((560..=597).contains(&left()), "{}", left());
     }
-    cluster.iter_mut().for_each(|member| _ = member.kill());
+    for member in cluster.iter_mut() {
+        member.kill();
+    }
     cluster.start_all(&[RETCD; 3]);
     assert!((560..=597).contains(&left()), "{}", left());
 

@@ -22,7 +22,8 @@ async fn client(member: &Member, ca: &Credential, common_name: &str) -> Client {
 
 #[test]
 fn a_session_ends_with_a_revocation_a_new_authority_or_an_expiry() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     let [crl_file, ca_file] = ["crl", "trusted-ca.pem"].map(|name| member.scratch().join(name));
     fs::write(&crl_file, ca.revocation_list(&[], false)).unwrap();
@@ -53,7 +54,8 @@ fn a_session_ends_with_a_revocation_a_new_authority_or_an_expiry() {
 /// The gateway refuses a caller with a common name while auth is on, which shows whether the member knows the name.
 #[test]
 fn a_resumed_session_keeps_its_common_name() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     enable_auth(&member);
@@ -66,7 +68,8 @@ fn a_resumed_session_keeps_its_common_name() {
 
 #[tokio::test]
 async fn a_certificate_without_a_common_name_is_a_login_without_permissions() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     enable_auth(&member);
@@ -79,7 +82,8 @@ async fn a_certificate_without_a_common_name_is_a_login_without_permissions() {
 
 #[tokio::test]
 async fn a_client_with_a_certificate_and_a_password_logs_in_once_auth_is_on() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     let own = ca.equip(&mut member);
     start(&mut member, &[]);
     let tls = Tls::new().ca_file(&ca.cert_file).identity_files(&own.cert_file, &own.key_file);
@@ -92,7 +96,8 @@ async fn a_client_with_a_certificate_and_a_password_logs_in_once_auth_is_on() {
 
 #[tokio::test]
 async fn writes_under_a_certificate_outlast_changes_to_accounts() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     enable_auth(&member);
@@ -112,7 +117,8 @@ async fn any_of_a_peers_reverse_names_may_match_a_wildcard() {
     let names = ["pod.first.test", "pod.second.test", "pod.third.test"];
     let dns =
         Dns::with_records(names.map(|name| ("77.0.0.127.in-addr.arpa", DnsRecord::Pointer(name.into()))));
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     member.set_variable("RETCD_DNS_SERVERS", &dns.address().to_string());
     start(&mut member, &[]);

@@ -31,7 +31,8 @@ fn a_slow_call_is_logged_with_its_keys_sizes_and_user() {
     answer(&member, &token, "kv/put", json!({"key": "YQo=", "value": "Y2xhc3NpZmllZA=="}));
     answer(&member, &token, "kv/range", json!({"key": "YQ==", "range_end": "Yg==", "limit": 500}));
     member.wait_for_log("KV/Range");
-    let (log, entries) = (member.log(), entries(&member.log()));
+    let log = member.log();
+    let entries = entries(&member.log());
     let of = |method: &str| {
         entries.iter().find(|entry| entry["response type"] == format!("/etcdserverpb.KV/{method}")).unwrap()
     };
@@ -48,7 +49,8 @@ fn a_slow_call_is_logged_with_its_keys_sizes_and_user() {
 
 #[test]
 fn a_client_cannot_flood_the_log_or_hide_other_lines() {
-    let (mut member, start) = (started(&[LOG_ALL_CALLS[0]]), Instant::now());
+    let mut member = started(&[LOG_ALL_CALLS[0]]);
+    let start = Instant::now();
     log_much(&member, 2);
     answer(&member, "", "auth/role/add", json!({"name": "after the flood"}));
     wait_until("a line counts those that were left out", || {
@@ -69,7 +71,8 @@ fn a_healthy_run_logs_json_without_errors_or_secrets() {
     let token = log_in(&member);
     answer(&member, &token, "kv/put", json!({"key": "YQ==", "value": "Y2xhc3NpZmllZA=="}));
     member.stop();
-    let (log, entries) = (member.log(), entries(&member.log()));
+    let log = member.log();
+    let entries = entries(&member.log());
     for entry in &entries {
         assert!(["debug", "info", "warn"].contains(&entry["level"].as_str().unwrap()), "{entry}");
         assert_eq!(entry["ts"].as_str().unwrap().len(), "2026-01-02T03:04:05.678901Z".len());

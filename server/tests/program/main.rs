@@ -27,5 +27,7 @@ fn refusal(member: &mut retcd_testkit::Member, flags: &[&str]) -> String {
 
 #[track_caller]
 fn assert_says(text: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}"));
+    for phrase in phrases.iter() {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
 }

@@ -68,7 +68,8 @@ fn requests_are_timed_by_kind_and_outcome() {
 
 #[test]
 fn tls_files_show_what_is_in_force_from_them() {
-    let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     ca.equip(&mut member);
     let crl_file = member.scratch().join("crl");
     fs::write(&crl_file, ca.revocation_list(&[&ca.issue(&Spec::leaf("lost"))], false)).unwrap();
@@ -105,8 +106,12 @@ fn connections_are_counted_against_their_limit() {
 fn the_leader_shows_a_followers_lag_and_the_snapshot_that_ends_it() {
     let flags = ["--snapshot-count=10", "--snapshot-catchup-entries=5"];
     let mut members = Member::cluster(3);
-    members[..2].iter_mut().for_each(|member| member.spawn(&server(), &flags));
-    members[..2].iter_mut().for_each(Member::wait_ready);
+    for member in members[..2].iter_mut() {
+        member.spawn(&server(), &flags);
+    }
+    for member in members[..2].iter_mut() {
+        member.wait_ready();
+    }
     let leader = members[..2]
         .iter()
         .position(|member| value(member, &["etcd_server_is_leader"]) == Some(1.0))

@@ -29,7 +29,8 @@ impl Handler for Collector {
 
 /// What a collector gets of three calls: one that its caller samples, one that it does not, and one without a trace.
 fn traced(rate: &str) -> ResourceSpans {
-    let (runtime, collector) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(Collector::default()));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let collector = Arc::new(Collector::default());
     let listener = Listener::bind(&"http://127.0.0.1:0".parse().unwrap(), &SocketOptions::default()).unwrap();
     let address = format!("--distributed-tracing-address={}", listener.url().authority());
     runtime

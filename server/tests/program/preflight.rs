@@ -19,7 +19,8 @@ fn preflight(member: &Member, flags: &[&str], exit_code: i32) -> String {
 fn it_names_the_version_of_each_real_data_dir_and_leaves_it_as_it_was() {
     for (name, version) in FIXTURES.into_iter().zip(["3.4", "3.5", "3.6", "3.7", "3.6"]) {
         let fixture = Fixture::unpack(name);
-        let (mut member, before) = (Member::on(fixture.data_dir()), tree_contents(&fixture.data_dir()));
+        let mut member = Member::on(fixture.data_dir());
+        let before = tree_contents(&fixture.data_dir());
         member.add_flags(&["--log-outputs", fixture.data_dir().join("log").to_str().unwrap(), "--auto-tls"]);
         let report = preflight(&member, &[], 0);
         assert_says(
@@ -60,14 +61,16 @@ fn a_first_start_is_checked_without_making_the_dir() {
 
 #[test]
 fn it_judges_the_certificates_of_a_running_member() {
-    let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     assert_says(
         &preflight(&member, &[], 0),
         &["as a client: matches its key, and is valid for 36", "warnings: 0"],
     );
-    let (leaf, stranger) = (|| Spec::leaf("a"), Credential::self_signed(&Spec::authority("stranger")));
+    let leaf = || Spec::leaf("a");
+    let stranger = Credential::self_signed(&Spec::authority("stranger"));
     for (own, exit_code, finding) in [
         (ca.issue(&Spec { days: -9..-1, ..leaf() }), 1, "has expired"),
         (ca.issue(&Spec { usages: vec!["serverAuth"], ..leaf() }), 1, "reissue it with clientAuth"),

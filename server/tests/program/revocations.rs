@@ -8,7 +8,8 @@ use crate::like_etcd::{admits, flag, start};
 
 #[test]
 fn every_list_in_the_file_counts() {
-    let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     let [first, second, sound] = ["first", "second", "sound"].map(|name| ca.issue(&Spec::leaf(name)));
     let lists = [&first, &second].map(|lost| ca.revocation_list(&[lost], false));
     let [one, two] = lists.each_ref().map(|list| pem("X509 CRL", list));

@@ -60,7 +60,8 @@ fn tls_flags_that_protect_nothing_draw_a_warning() {
 #[test]
 fn unusable_token_options_are_refused() {
     let [own, other] = ["a", "b"].map(|name| Credential::self_signed(&Spec::leaf(name)));
-    let (key, stranger) = (own.key_file.display(), other.cert_file.display());
+    let key = own.key_file.display();
+    let stranger = other.cert_file.display();
     for (options, cause) in [
         (format!("priv-key={key}"), "needs a sign-method"),
         (format!("sign-method=none,priv-key={key}"), "unknown sign-method"),
@@ -90,7 +91,9 @@ fn a_stop_tells_streams_and_waiters_and_removes_socket_files() {
         retcd_testkit::http::send(connection, "POST /v3/lock/lock", &[], r#"{"name": "bA=="}"#)
     });
     // The watch's start, then the holder's key and the waiter's.
-    (0..3).for_each(|_| assert!(watch.json_line().unwrap()["result"].is_object()));
+    for _ in 0..3 {
+        assert!(watch.json_line().unwrap()["result"].is_object());
+    }
     member.stop();
     let last = std::iter::from_fn(|| watch.json_line()).last().unwrap();
     assert_eq!(last, json!({"error": {"code": 14, "message": "etcdserver: server stopped"}}));

@@ -17,7 +17,8 @@ fn authority() -> Credential {
 
 #[test]
 fn files_that_are_indented_throughout_or_have_old_line_ends_are_read() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     for (name, line_end) in [("cert.pem", "\n    "), ("key.pem", "\r"), ("trusted-ca.pem", "\r\n\t")] {
         let path = member.scratch().join(name);
@@ -30,7 +31,9 @@ fn files_that_are_indented_throughout_or_have_old_line_ends_are_read() {
 
 #[test]
 fn every_file_reloads_and_a_half_written_one_changes_nothing() {
-    let (old_ca, new_ca, mut member) = (authority(), authority(), Member::new());
+    let old_ca = authority();
+    let new_ca = authority();
+    let mut member = Member::new();
     let old_own = old_ca.equip(&mut member);
     let [cert_file, key_file, ca_file, crl_file] =
         ["cert.pem", "key.pem", "trusted-ca.pem", "crl"].map(|name| member.scratch().join(name));
@@ -61,12 +64,11 @@ fn every_file_reloads_and_a_half_written_one_changes_nothing() {
 
 #[test]
 fn an_unusable_file_is_named_before_the_data_dir_is_made() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     let own = ca.equip(&mut member);
-    let (weak, locked) = (
-        ca.issue(&Spec { key: KeyKind::Rsa(512), ..Spec::leaf("weak") }),
-        member.scratch().join("locked.pem"),
-    );
+    let weak = ca.issue(&Spec { key: KeyKind::Rsa(512), ..Spec::leaf("weak") });
+    let locked = member.scratch().join("locked.pem");
     let locking =
         "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00112233445566778899AABBCCDDEEFF\n\n";
     fs::write(&locked, pem("EC PRIVATE KEY", &[0x5a; 128]).replacen("KEY-----\n", locking, 1)).unwrap();
@@ -94,7 +96,8 @@ fn a_refused_start_makes_no_self_signed_certificate() {
 
 #[test]
 fn a_suite_that_is_not_offered_is_named_and_never_widens_the_offer() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     let own = ca.equip(&mut member);
     member.add_flags(&["--cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA"]);
     assert_says(&refusal(&mut member, &["--tls-max-version=TLS1.2"]), &["leaves no suite for TLS 1.2"]);
@@ -107,7 +110,8 @@ fn a_suite_that_is_not_offered_is_named_and_never_widens_the_offer() {
 
 #[test]
 fn refused_handshakes_are_logged_with_their_cause() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     for (caller, cause) in [
@@ -128,7 +132,8 @@ fn refused_handshakes_are_logged_with_their_cause() {
 
 #[test]
 fn a_certificates_cn_is_the_user_only_with_client_cert_auth() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     let refusal = |refusal: Refusal| Some(refusal.to_string());
     let status_of = |member: &Member, name| {
@@ -159,7 +164,8 @@ fn a_certificates_cn_is_the_user_only_with_client_cert_auth() {
 
 #[test]
 fn a_cluster_runs_with_separate_certificates_for_dialing() {
-    let (ca, mut members) = (authority(), Member::cluster(3));
+    let ca = authority();
+    let mut members = Member::cluster(3);
     let [serving, dialing] =
         ["serverAuth", "clientAuth"].map(|usage| ca.issue(&Spec { usages: vec![usage], ..Spec::leaf("m") }));
     let files = [
@@ -172,7 +178,9 @@ fn a_cluster_runs_with_separate_certificates_for_dialing() {
         ca.equip(member);
         member.spawn(&server(), &files.each_ref().map(String::as_str));
     }
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in members.iter_mut() {
+        member.wait_ready();
+    }
     answer(&members[0], "", "kv/put", json!({"key": "YQ==", "value": "AAAA".repeat(300_000)}));
     assert_eq!(answer(&members[2], "", "kv/range", json!({"key": "YQ=="}))["count"], "1");
 }
@@ -180,8 +188,8 @@ fn a_cluster_runs_with_separate_certificates_for_dialing() {
 #[test]
 fn a_member_dials_only_peers_whose_certificates_hold() {
     let ca = authority();
-    let (revoked, elsewhere) =
-        (ca.issue(&Spec::leaf("m0")), Spec { names: vec!["127.0.0.2"], ..Spec::leaf("m0") });
+    let revoked = ca.issue(&Spec::leaf("m0"));
+    let elsewhere = Spec { names: vec!["127.0.0.2"], ..Spec::leaf("m0") };
     for (shown, cause) in [
         (authority().issue(&Spec::leaf("m0")), "unknown authority"),
         (ca.issue(&elsewhere), "not 127.0.0.1"),
@@ -190,7 +198,9 @@ fn a_member_dials_only_peers_whose_certificates_hold() {
         (revoked.clone(), "is revoked"),
     ] {
         let mut members = Member::cluster(2);
-        members.iter_mut().for_each(|member| _ = ca.equip(member));
+        for member in members.iter_mut() {
+            ca.equip(member);
+        }
         members[0].spawn(
             &server(),
             &[&flag("peer-cert-file", &shown.cert_file), &flag("peer-key-file", &shown.key_file)],
@@ -209,7 +219,8 @@ fn a_member_dials_only_peers_whose_certificates_hold() {
 
 #[test]
 fn stalled_handshakes_and_headers_are_cut_off() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     let own = ca.equip(&mut member);
     start(&mut member, &[]);
     let mut stalled: Vec<http::Connection> = Vec::new();
@@ -244,14 +255,17 @@ fn peers_can_speak_tls_over_unix_sockets() {
         let own = ["listen-peer-urls", "initial-advertise-peer-urls"].map(|name| format!("--{name}={url}"));
         member.spawn(&server(), &[&own[0], &own[1], &cluster, "--peer-auto-tls"]);
     }
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in members.iter_mut() {
+        member.wait_ready();
+    }
     answer(&members[0], "", "kv/put", json!({"key": "YQ=="}));
     assert_eq!(answer(&members[1], "", "kv/range", json!({"key": "YQ=="}))["count"], "1");
 }
 
 #[test]
 fn the_gateway_never_acts_under_the_members_own_name() {
-    let (ca, mut member) = (authority(), Member::new());
+    let ca = authority();
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     answer(&member, "", "auth/user/add", json!({"name": member.name(), "password": "unused"}));

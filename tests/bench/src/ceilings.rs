@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::report::{Report, medians};
+use crate::report::{BenchReport, medians};
 use crate::rows::{CROWD, EMPTY, LONE};
 use crate::servers::Site;
 use crate::trial::Trial;
@@ -17,7 +17,7 @@ const SEGMENT_BYTES: u64 = 64 << 20;
 /// About what one put adds to the WAL.
 const RECORD: [u8; 400] = [1; 400];
 
-pub fn measure(site: &mut Site, runs: u64, time: Duration, report: &mut Report) -> io::Result<()> {
+pub fn measure(site: &mut Site, runs: u64, time: Duration, report: &mut BenchReport) -> io::Result<()> {
     let servers = site.start(&std::env::current_exe()?, EMPTY)?;
     let trial = Trial { site, servers: &servers, time, etcd_puts_per_sec: None };
     let calls_per_sec = |clients| {

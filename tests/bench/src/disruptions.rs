@@ -11,7 +11,7 @@ use crate::report::{Sample, p99_millis};
 use crate::trial::{Trial, join};
 use crate::workloads::{Defragmentation, Everything, Puts};
 
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(7);
 const WATCHED_PUTS_PER_SEC: f64 = 500.0;
 const WATCHERS: u64 = 10;
@@ -101,7 +101,7 @@ pub fn peak_heap_bytes_of<T>(pid: u32, work: impl FnOnce() -> io::Result<T>) -> 
     let mut peak = 0.0;
     let look = || {
         peak = process::heap_bytes(pid)?.max(peak);
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
         Ok(())
     };
     let done = beside(look, work)?;

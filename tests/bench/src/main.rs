@@ -31,7 +31,7 @@ use clap::{Parser, value_parser};
 use retcd_testkit::{Profile, peer, program_in, project_root};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::report::Report;
+use crate::report::BenchReport;
 use crate::rows::Row;
 use crate::servers::Site;
 use crate::trial::Trial;
@@ -87,7 +87,7 @@ fn main() -> ExitCode {
     let outcome = match std::env::var(null::URL_VARIABLE) {
         Ok(url) => null::serve(&url),
         Err(_) => {
-            let (options, mut report) = (Options::parse(), Report::default());
+            let (options, mut report) = (Options::parse(), BenchReport::default());
             let outcome = compare(&options, &mut report);
             print!("{report}");
             let draw = |file| std::fs::write(file, chart::draw(&report.ratios()));
@@ -99,7 +99,7 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn compare(options: &Options, report: &mut Report) -> io::Result<()> {
+fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
     // A shrunk run only shows that the rows work, and so any build will do.
     if cfg!(debug_assertions) && options.shrink == 1 {
         return Err(Error::other("an unoptimised load would measure itself; give cargo --release"));
@@ -135,7 +135,7 @@ fn compare_servers(
     rows: &[Row],
     site: &mut Site,
     options: &Options,
-    report: &mut Report,
+    report: &mut BenchReport,
 ) -> io::Result<()> {
     let etcd_puts_per_sec = report.rates_of("put").map(|[etcd, _]| etcd);
     let mut runs_by_row = vec![[Vec::new(), Vec::new()]; rows.len()];

@@ -9,7 +9,7 @@ use retcd_interop::bbolt::{Library, WORKLOADS};
 use retcd_testkit::{Profile, command, peer, program_in};
 
 use crate::process;
-use crate::report::{Report, Sample};
+use crate::report::{BenchReport, Sample};
 use crate::rows::{EMPTY, MILLION};
 use crate::servers::{Setup, Site, copy_durably};
 
@@ -22,7 +22,7 @@ pub fn compare_tools(
     site: &mut Site,
     commands: &[(&str, &[&str])],
     runs: u64,
-    report: &mut Report,
+    report: &mut BenchReport,
 ) -> io::Result<()> {
     let mut servers =
         site.start(&program_in(Profile::Release, "retcd"), Setup { stock: Some(MILLION), ..EMPTY })?;
@@ -58,7 +58,7 @@ pub fn compare_tools(
     Ok(())
 }
 
-pub fn compare_bolt(site: &Site, runs: u64, report: &mut Report) -> io::Result<()> {
+pub fn compare_bolt(site: &Site, runs: u64, report: &mut BenchReport) -> io::Result<()> {
     process::pin(&site.cores.both())?;
     let mut samples = [Vec::new(), Vec::new()];
     for _ in 0..runs {

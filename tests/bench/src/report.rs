@@ -24,7 +24,7 @@ pub struct Rate {
 }
 
 #[derive(Default)]
-pub struct Report {
+pub struct BenchReport {
     /// Here and in `costs`, etcd's comes before ours.
     rates: Vec<(String, [Rate; 2])>,
     costs: Vec<(String, String, [f64; 2])>,
@@ -67,7 +67,7 @@ pub fn p99_millis(mut latencies: Vec<Duration>) -> Option<f64> {
     latencies.get(latencies.len() * 99 / 100).map(|p99| p99.as_secs_f64() * 1e3)
 }
 
-impl Report {
+impl BenchReport {
     /// Takes the runs of etcd, or of its counterpart, and ours.
     pub fn add(&mut self, row: &str, [theirs, ours]: &[Vec<Vec<Sample>>; 2]) {
         for pair in medians(theirs).into_iter().zip(medians(ours)) {
@@ -101,7 +101,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let heading =
             "Row | etcd, a second | retcd, a second | Ratio | p99, ms | Server CPU, µs each | Load's core";

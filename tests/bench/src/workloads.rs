@@ -35,7 +35,7 @@ impl Puts {
 
 impl Workload for Puts {
     const PATH: &str = "/etcdserverpb.KV/Put";
-    type Answer = PutResponse;
+    type Response = PutResponse;
 
     fn request(&self, number: u64) -> impl Message {
         put(scatter(number, self.keys), self.value_bytes)
@@ -51,7 +51,7 @@ pub struct NullCalls;
 
 impl Workload for NullCalls {
     const PATH: &str = Puts::PATH;
-    type Answer = PutResponse;
+    type Response = PutResponse;
 
     fn request(&self, number: u64) -> impl Message {
         put(number, keys::VALUE_BYTES)
@@ -68,7 +68,7 @@ pub struct Creates(Revisions);
 
 impl Workload for Creates {
     const PATH: &str = "/etcdserverpb.KV/Txn";
-    type Answer = TxnResponse;
+    type Response = TxnResponse;
 
     fn request(&self, number: u64) -> impl Message {
         let put = put(scatter(number, keys::COUNT_MAX), OBJECT_BYTES);
@@ -101,7 +101,7 @@ impl Gets {
 
 impl Workload for Gets {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, number: u64) -> impl Message {
         RangeRequest {
@@ -131,7 +131,7 @@ impl Pages {
 
 impl Workload for Pages {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, number: u64) -> impl Message {
         RangeRequest {
@@ -159,7 +159,7 @@ pub struct Everything {
 
 impl Workload for Everything {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, _: u64) -> impl Message {
         RangeRequest { key: keys::PREFIX.into(), range_end: keys::PREFIX_END.into(), ..Default::default() }
@@ -174,7 +174,7 @@ pub struct Defragmentation;
 
 impl Workload for Defragmentation {
     const PATH: &str = "/etcdserverpb.Maintenance/Defragment";
-    type Answer = DefragmentResponse;
+    type Response = DefragmentResponse;
 
     fn request(&self, _: u64) -> impl Message {
         DefragmentRequest {}
@@ -193,7 +193,7 @@ pub struct Compaction {
 
 impl Workload for Compaction {
     const PATH: &str = "/etcdserverpb.KV/Compact";
-    type Answer = CompactionResponse;
+    type Response = CompactionResponse;
 
     fn request(&self, _: u64) -> impl Message {
         CompactionRequest { revision: self.revision, physical: true }

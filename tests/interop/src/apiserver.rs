@@ -14,7 +14,8 @@ pub struct ApiServer {
 
 impl ApiServer {
     pub fn start(dir: &Path, kubeadm: &Kubeadm, etcd_url: &str, flags: &[&str]) -> ApiServer {
-        let (port, tokens) = (Port::reserve(), dir.join("tokens.csv"));
+        let port = Port::reserve();
+        let tokens = dir.join("tokens.csv");
         std::fs::write(&tokens, "secret,admin,admin,system:masters\n").unwrap();
         let mut apiserver = command(&peer("kubernetes", "kube-apiserver"));
         apiserver.args([

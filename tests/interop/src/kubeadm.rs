@@ -16,7 +16,8 @@ pub struct Kubeadm {
 impl Kubeadm {
     /// Everything goes below `dir`, the pod's data dir too.
     pub fn generate(dir: &Path, kubernetes_version: &str) -> Kubeadm {
-        let (config, root) = (dir.join("kubeadm.yaml"), dir.display());
+        let config = dir.join("kubeadm.yaml");
+        let root = dir.display();
         let text = format!(
             "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
              localAPIEndpoint: {{advertiseAddress: {NODE_ADDRESS}}}\n\

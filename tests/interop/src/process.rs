@@ -39,9 +39,9 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             eprintln!("---- {} ----", self.log.display());
-            log.lines()
-                .skip(log.lines().count().saturating_sub(LOG_LINES_SHOWN))
-                .for_each(|line| eprintln!("{line}"));
+            for line in log.lines().skip(log.lines().count().saturating_sub(LOG_LINES_SHOWN)) {
+                eprintln!("{line}");
+            }
         }
     }
 }

@@ -82,13 +82,15 @@ impl Served {
 /// Shows only the first difference.
 #[track_caller]
 fn assert_same_items<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str) {
-    (0..found.len().max(expected.len()))
-        .for_each(|n| assert_eq!(found.get(n), expected.get(n), "{what}, item {n}"));
+    for n in 0..found.len().max(expected.len()) {
+        assert_eq!(found.get(n), expected.get(n), "{what}, item {n}");
+    }
 }
 
 fn events(client: &Client, first: i64, last: i64) -> Vec<Event> {
     let mut events = Vec::<Event>::new();
-    let (key, range_end) = ("\0".into(), "\0".into());
+    let key = "\0".into();
+    let range_end = "\0".into();
     let create =
         WatchCreateRequest { key, range_end, start_revision: first, prev_kv: true, ..Default::default() };
     let request = WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };

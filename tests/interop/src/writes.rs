@@ -72,7 +72,8 @@ fn txn(rng: &mut Rng, leases: &[i64]) -> TxnRequest {
     let mut put = |number| op(Request::RequestPut(put(number, rng, leases)));
     let nested =
         TxnRequest { compare: vec![exists.clone()], success: Vec::new(), failure: vec![put(first + 1)] };
-    let (success, failure) = (put(first), vec![put(first), op(Request::RequestTxn(nested))]);
+    let success = put(first);
+    let failure = vec![put(first), op(Request::RequestTxn(nested))];
     let success = vec![success, op(Request::RequestDeleteRange(delete(first + 1, rng)))];
     TxnRequest { compare: vec![exists], success, failure }
 }

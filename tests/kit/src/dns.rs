@@ -31,9 +31,10 @@ impl Dns {
 
     pub fn with_records<'a>(records: impl IntoIterator<Item = (&'a str, DnsRecord)>) -> Dns {
         let records: Arc<[_]> = records.into_iter().map(|(name, record)| (name.to_owned(), record)).collect();
-        let (port, for_tcp) = (Port::reserve(), Arc::clone(&records));
-        let (udp, tcp) =
-            (UdpSocket::bind(port.address()).unwrap(), TcpListener::bind(port.address()).unwrap());
+        let port = Port::reserve();
+        let for_tcp = Arc::clone(&records);
+        let udp = UdpSocket::bind(port.address()).unwrap();
+        let tcp = TcpListener::bind(port.address()).unwrap();
         std::thread::spawn(move || {
             let mut question = [0; DATAGRAM_BYTES_MAX];
             while let Ok((len, from)) = udp.recv_from(&mut question) {

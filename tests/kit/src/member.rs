@@ -73,12 +73,15 @@ impl Member {
         let founder = |n| Member::named(&format!("m{n}"), TempDir::new().unwrap());
         let mut members: Vec<_> = (0..size).map(founder).collect();
         let all = members.iter().map(|member| &*member.initial_cluster).collect::<Vec<_>>().join(",");
-        members.iter_mut().for_each(|member| member.initial_cluster.clone_from(&all));
+        for member in members.iter_mut() {
+            member.initial_cluster.clone_from(&all);
+        }
         members
     }
 
     fn named(name: &str, scratch: TempDir) -> Member {
-        let (client, peer) = (Port::reserve(), Port::reserve());
+        let client = Port::reserve();
+        let peer = Port::reserve();
         Member {
             name: name.into(),
             data_dir: scratch.path().join("data"),
@@ -288,7 +291,9 @@ impl Drop for Member {
             let log = read_log(path);
             eprintln!("---- {}: {} ----", self.name, path.file_name().unwrap_or_default().display());
             let earlier = log.lines().count().saturating_sub(LOG_LINES_SHOWN);
-            log.lines().skip(earlier).for_each(|line| eprintln!("{line}"));
+            for line in log.lines().skip(earlier) {
+                eprintln!("{line}");
+            }
         }
     }
 }

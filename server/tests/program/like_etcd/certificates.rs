@@ -15,7 +15,8 @@ fn authority(name: &str) -> Credential {
 }
 
 fn equipped(flags: &[&str]) -> (Credential, Member) {
-    let (ca, mut member) = (authority("ca"), Member::new());
+    let ca = authority("ca");
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, flags);
     (ca, member)
@@ -23,7 +24,8 @@ fn equipped(flags: &[&str]) -> (Credential, Member) {
 
 #[test]
 fn each_client_certificate_gets_gos_verdict() {
-    let (ca, mut trusted) = (authority("ca"), Vec::new());
+    let ca = authority("ca");
+    let mut trusted = Vec::new();
     let mut trust = |spec: Spec| {
         trusted.push(Credential::self_signed(&spec));
         trusted[trusted.len() - 1].clone()
@@ -155,9 +157,11 @@ fn each_client_certificate_gets_gos_verdict() {
 
 #[test]
 fn the_server_shows_odd_certificates_with_keys_in_any_form() {
-    let (ca, mut member) = (authority("ca"), Member::new());
+    let ca = authority("ca");
+    let mut member = Member::new();
     tls::use_https(&mut member, None);
-    let (cert_file, key_file) = (member.scratch().join("cert.pem"), member.scratch().join("key.pem"));
+    let cert_file = member.scratch().join("cert.pem");
+    let key_file = member.scratch().join("key.pem");
     let install = |own: &Credential, key: String| {
         fs::copy(&own.cert_file, &cert_file).unwrap();
         fs::write(&key_file, key).unwrap();
@@ -178,7 +182,8 @@ fn the_server_shows_odd_certificates_with_keys_in_any_form() {
 
 #[test]
 fn what_is_commented_out_in_a_file_does_not_count() {
-    let ([ca, first_line, each_line], mut member) = (["ca", "first", "each"].map(authority), Member::new());
+    let [ca, first_line, each_line] = ["ca", "first", "each"].map(authority);
+    let mut member = Member::new();
     let own = ca.equip(&mut member);
     let commented = |pem: String| String::from_iter(pem.lines().map(|line| format!("# {line}\n")));
     let bundle =
@@ -193,10 +198,15 @@ fn what_is_commented_out_in_a_file_does_not_count() {
 
 #[test]
 fn a_revocation_holds_on_every_port_from_the_next_connection() {
-    let (ca, mut member, http) = (authority("ca"), Member::new(), retcd_testkit::Port::reserve());
+    let ca = authority("ca");
+    let mut member = Member::new();
+    let http = retcd_testkit::Port::reserve();
     ca.equip(&mut member);
-    let (list, middle) = (member.scratch().join("crl"), ca.issue(&Spec::authority("middle")));
-    let (kept, lost, orphan) = (ca.issue(&leaf()), ca.issue(&leaf()), middle.issue(&leaf()));
+    let list = member.scratch().join("crl");
+    let middle = ca.issue(&Spec::authority("middle"));
+    let kept = ca.issue(&leaf());
+    let lost = ca.issue(&leaf());
+    let orphan = middle.issue(&leaf());
     fs::write(&list, ca.revocation_list(&[], false)).unwrap();
     let split = format!("--listen-client-http-urls=https://{}", http.address());
     start(&mut member, &[&flag("client-crl-file", &list), &flag("peer-crl-file", &list), &split]);
@@ -307,7 +317,8 @@ fn record_after_a_hello_of_tls11(member: &Member) -> u8 {
     let hello =
         [&[3, 2][..], &[7; 32], &[0, 0, 2, 0xc0, 9, 1, 0], &[0, 8, 0, 10, 0, 4, 0, 2, 0, 23]].concat();
     let len = hello.len() as u8;
-    let (mut connection, mut kind) = (http::connect(member.client_address()).unwrap(), [0]);
+    let mut connection = http::connect(member.client_address()).unwrap();
+    let mut kind = [0];
     connection.write_all(&[&[22, 3, 1, 0, len + 4, 1, 0, 0, len], &hello[..]].concat()).unwrap();
     connection.read_exact(&mut kind).unwrap();
     kind[0]

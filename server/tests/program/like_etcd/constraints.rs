@@ -48,7 +48,8 @@ pub fn no_any_policy_after(count: u8) -> Extension {
 }
 
 fn trusting_a_root() -> (Credential, Member) {
-    let (root, mut member) = (Credential::self_signed(&Spec::authority("root")), Member::new());
+    let root = Credential::self_signed(&Spec::authority("root"));
+    let mut member = Member::new();
     root.equip(&mut member);
     start(&mut member, &[]);
     (root, member)
@@ -108,14 +109,16 @@ fn names_must_lie_within_their_authoritys_constraints() {
 
 #[test]
 fn a_roots_constraints_bind_all_below_it_and_unknown_ones_count_if_critical() {
-    let (inside, unknown) = (name_constraints(&["dns in.test"], &[]), name_constraints(&["id 1.2.3.4"], &[]));
+    let inside = name_constraints(&["dns in.test"], &[]);
+    let unknown = name_constraints(&["id 1.2.3.4"], &[]);
     let named = |name, spec: Spec| Spec { names: vec![name], ..spec };
     let roots = [
         named("out.test", Spec { optional: vec![inside], ..Spec::authority("narrow") }),
         Spec { optional: vec![unknown.clone()], ..Spec::authority("lenient") },
         Spec { critical: vec![unknown], ..Spec::authority("strict") },
     ];
-    let (roots, mut member) = (roots.map(|spec| Credential::self_signed(&spec)), Member::new());
+    let roots = roots.map(|spec| Credential::self_signed(&spec));
+    let mut member = Member::new();
     let [narrow, lenient, strict] = &roots;
     lenient.equip(&mut member);
     let bundle = member.scratch().join("bundle.pem");
@@ -158,7 +161,9 @@ fn a_required_policy_must_hold_down_to_the_leaf() {
         let optional = Vec::from_iter((!of_leaf.is_empty()).then(|| policies(of_leaf)));
         admits(member.client_address(), Some(&issuer.issue(&Spec { optional, ..Spec::leaf("a") })))
     };
-    let (a, b, after) = ("1.2.3.1", "1.2.3.2", |count| policy_constraints(Some(count), None));
+    let a = "1.2.3.1";
+    let b = "1.2.3.2";
+    let after = |count| policy_constraints(Some(count), None);
     let demanding = [policies(&[a]), after(0)];
     assert!(passes(&[&[policies(&[a])]], &[b]), "unless one is required, policies do not matter");
     assert!(passes(&[&demanding], &[a]) && passes(&[&demanding], &[ANY_POLICY]));

@@ -40,7 +40,8 @@ fn every_path_leads_to_its_call() {
             _ => "{}",
         };
         let response = member.send(&format!("POST /v3/{path}"), &[], request);
-        let (actual, text) = (response.status.to_string(), response.text());
+        let actual = response.status.to_string();
+        let text = response.text();
         assert!(actual == status && text.contains(word), "{path}: {actual} {text:.300}");
     }
     answer(&member, "", "election/campaign", json!({"name": "ZQ==", "value": "dg=="}));
@@ -128,7 +129,8 @@ fn errors_have_a_code_a_message_and_a_status_to_match() {
 
 #[test]
 fn a_large_range_arrives_whole() {
-    let (member, value) = (started(&[]), "QUJD".repeat(200_000));
+    let member = started(&[]);
+    let value = "QUJD".repeat(200_000);
     for key in ["YQ==", "Yg==", "Yw=="] {
         answer(&member, "", "kv/put", json!({"key": key, "value": value}));
     }
@@ -216,7 +218,8 @@ fn a_websocket_carries_a_stream_both_ways() {
 
 #[test]
 fn a_certificate_is_never_a_login_through_the_gateway() {
-    let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     let root = ca.issue(&Spec::leaf("root"));
@@ -240,7 +243,9 @@ fn the_gateway_can_be_turned_off() {
 #[test]
 fn a_compacted_watch_says_so_under_the_clusters_id_and_term() {
     let member = started(&[]);
-    (0..2).for_each(|_| put_a(&member, ""));
+    for _ in 0..2 {
+        put_a(&member, "");
+    }
     let header = answer(&member, "", "kv/compaction", json!({"revision": 3}))["header"].take();
     let mut watch =
         member.send("POST /v3/watch", &[], r#"{"create_request": {"key": "YQ==", "start_revision": 2}}"#);
@@ -267,9 +272,7 @@ fn a_success_never_holds_the_word_error() {
 
 #[test]
 fn a_web_page_cannot_pass_for_a_grpc_client() {
-    let (member, headers) = (
-        started(&["--host-whitelist=127.0.0.1,localhost"]),
-        ["Host: elsewhere", "Content-Type: application/grpc"],
-    );
+    let member = started(&["--host-whitelist=127.0.0.1,localhost"]);
+    let headers = ["Host: elsewhere", "Content-Type: application/grpc"];
     assert_eq!(member.send("POST /etcdserverpb.KV/Range", &headers, "\0\0\0\0\x03\x0a\x01a").status, 421);
 }

@@ -61,7 +61,9 @@ async fn a_call_or_a_stream_ends_at_its_timeout() {
     answer(&member, "", "lease/grant", json!({"ID": 2, "TTL": 600}));
     answer(&member, "", "lock/lock", json!({"name": "YQ==", "lease": 1}));
 
-    let (lock_a_under_lease_2, watch_a, put_b) = (b"\x0a\x01a\x10\x02", b"\x0a\x03\x0a\x01a", b"\x0a\x01b");
+    let lock_a_under_lease_2 = b"\x0a\x01a\x10\x02";
+    let watch_a = b"\x0a\x03\x0a\x01a";
+    let put_b = b"\x0a\x01b";
     for (path, grpc_timeout, message) in [
         ("/v3lockpb.Lock/Lock", "200m", &lock_a_under_lease_2[..]),
         ("/etcdserverpb.Watch/Watch", "200000u", watch_a),
@@ -85,7 +87,8 @@ async fn a_call_or_a_stream_ends_at_its_timeout() {
 async fn only_a_silent_client_is_dropped_for_an_unanswered_ping() {
     let member = started(&["--grpc-keepalive-interval=1s", "--grpc-keepalive-timeout=2s"]);
     let mut socket = TcpStream::connect(member.client_address()).await.unwrap();
-    let (no_settings, window_update) = (b"\0\0\0\x04\0\0\0\0\0", b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01");
+    let no_settings = b"\0\0\0\x04\0\0\0\0\0";
+    let window_update = b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01";
     socket.write_all(&[&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], no_settings].concat()).await.unwrap();
     let (mut reader, mut writer) = socket.split();
     let mut received = Vec::new();

@@ -94,7 +94,9 @@ fn peers_that_only_a_proxy_can_reach_form_a_cluster() {
             ];
             member.spawn(&crate::server(), &flags);
         }
-        members.iter_mut().for_each(Member::wait_ready);
+        for member in members.iter_mut() {
+            member.wait_ready();
+        }
         assert!(!members[0].log().contains("secret"));
     }
 }
@@ -111,7 +113,8 @@ fn without_a_ca_file_the_systems_file_and_directories_are_trusted() {
     member.set_variable("SSL_CERT_FILE", in_file.cert_file.to_str().unwrap());
     member.set_variable("SSL_CERT_DIR", &format!("absent:{}", directory.display()));
 
-    let (own, port) = (in_file.issue(&Spec::leaf("a")), retcd_testkit::Port::reserve());
+    let own = in_file.issue(&Spec::leaf("a"));
+    let port = retcd_testkit::Port::reserve();
     let urls = format!("--listen-client-urls={},https://{}", member.client_url(), port.address());
     let files = [flag("cert-file", &own.cert_file), flag("key-file", &own.key_file)];
     start(&mut member, &[&urls, &files[0], &files[1], "--client-cert-auth"]);
@@ -122,7 +125,8 @@ fn without_a_ca_file_the_systems_file_and_directories_are_trusted() {
 
 #[test]
 fn a_session_is_resumed() {
-    let (ca, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     ca.equip(&mut member);
     start(&mut member, &[]);
     for is_only_tls12 in [false, true] {

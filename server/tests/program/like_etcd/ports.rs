@@ -28,8 +28,10 @@ fn one_address_can_be_listed_with_and_without_tls() {
 
 #[test]
 fn http_can_have_a_port_of_its_own() {
-    let (mut member, port) = (Member::new(), Port::reserve());
-    let (own, metrics) = (format!("--listen-client-http-urls={}", port.url()), Port::reserve());
+    let mut member = Member::new();
+    let port = Port::reserve();
+    let own = format!("--listen-client-http-urls={}", port.url());
+    let metrics = Port::reserve();
     member.spawn(&crate::server(), &[&own, &format!("--listen-metrics-urls={}", metrics.url())]);
     retcd_testkit::wait_until("it is healthy", || {
         http_get(port.address(), "/health").ok().filter(|(status, _)| *status == 200)

@@ -41,7 +41,9 @@ fn objection(member: &Member, token: &str) -> String {
 #[test]
 fn a_jwt_outlives_a_restart_but_not_a_change_to_accounts() {
     let mut member = with_secret(&[]);
-    let (before, token, after) = (unix_secs(), log_in(&member), unix_secs());
+    let before = unix_secs();
+    let token = log_in(&member);
+    let after = unix_secs();
     let claims = claims_of(&token);
     assert_eq!((&claims["username"], &claims["revision"]), (&json!("root"), &json!(3)));
     assert!((before..=after).contains(&(claims["exp"].as_u64().unwrap() - 3600)));
@@ -54,7 +56,8 @@ fn a_jwt_outlives_a_restart_but_not_a_change_to_accounts() {
 
 #[test]
 fn a_jwt_made_elsewhere_needs_the_right_signature_and_claims() {
-    let (member, now) = (with_secret(&[]), unix_secs());
+    let member = with_secret(&[]);
+    let now = unix_secs();
     let sound = json!({"username": "root", "revision": 3.0});
     assert_eq!(objection(&member, &forge("HS256", SECRET, &sound)), "");
     let flawed = [
@@ -123,7 +126,8 @@ fn no_working_token_is_given_for_a_password_that_changes_meanwhile() {
 
 #[test]
 fn with_only_a_public_key_tokens_are_accepted_and_none_are_issued() {
-    let (own, mut member) = (Credential::self_signed(&Spec::leaf("signer")), Member::new());
+    let own = Credential::self_signed(&Spec::leaf("signer"));
+    let mut member = Member::new();
     start(&mut member, &[&format!("--auth-token=jwt,sign-method=ES256,priv-key={}", own.key_file.display())]);
     enable_auth(&member);
     let token = log_in(&member);

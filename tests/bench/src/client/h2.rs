@@ -36,9 +36,9 @@ pub struct Session<T> {
     first_headers: Vec<u8>,
     statuses: StatusReader,
     next_stream: u32,
-    open: Vec<Call<T>>,
+    open: Vec<OpenCall<T>>,
     open_max: usize,
-    ended: Vec<Call<T>>,
+    ended: Vec<OpenCall<T>>,
     /// Unknown until the server's settings arrive.
     first_stream_window: Option<usize>,
     windows: Windows,
@@ -46,7 +46,7 @@ pub struct Session<T> {
     our_stream_window_bytes: u32,
 }
 
-struct Call<T> {
+struct OpenCall<T> {
     tag: T,
     stream: u32,
     windows: Windows,
@@ -98,7 +98,7 @@ impl<T> Session<T> {
         let headers = if stream == 1 { &self.first_headers[..] } else { hpack::LATER_REQUEST };
         frame(&mut self.output, HEADERS, END_HEADERS, stream, headers);
         self.next_stream += 2;
-        self.open.push(Call { tag, stream, windows: Windows::new(window), received: BytesMut::new() });
+        self.open.push(OpenCall { tag, stream, windows: Windows::new(window), received: BytesMut::new() });
         true
     }
 
@@ -114,7 +114,7 @@ impl<T> Session<T> {
 
     /// A call that has ended well, and its answer if that is exactly one message.
     pub fn take_ended(&mut self) -> Option<(T, Option<Bytes>)> {
-        let Call { tag, mut received, .. } = self.ended.pop()?;
+        let OpenCall { tag, mut received, .. } = self.ended.pop()?;
         Some((tag, split_message(&mut received).filter(|_| received.is_empty())))
     }
 
@@ -137,7 +137,7 @@ impl<T> Session<T> {
         let bytes = PREFIX_BYTES + len;
         assert!(bytes <= FRAME_BYTES_MAX, "a request must fit one frame");
         let has_room =
-            |call: &&mut Call<T>| bytes <= call.windows.sendable_bytes.min(self.windows.sendable_bytes);
+            |call: &&mut OpenCall<T>| bytes <= call.windows.sendable_bytes.min(self.windows.sendable_bytes);
         let Some(call) = self.open.last_mut().filter(has_room) else { return false };
         call.windows.sendable_bytes -= bytes;
         self.windows.sendable_bytes -= bytes;
@@ -189,7 +189,7 @@ impl<T> Session<T> {
                 (3, streams) => self.open_max = streams,
                 (4, bytes) => {
                     let before = std::mem::replace(window, bytes);
-                    for Call { windows, .. } in &mut self.open {
+                    for OpenCall { windows, .. } in &mut self.open {
                         windows.sendable_bytes = (windows.sendable_bytes + bytes).saturating_sub(before);
                     }
                 }

@@ -10,20 +10,20 @@ use super::connections::{Connections, SILENCE_MAX};
 use super::h2::{OUR_WINDOW_BYTES, Session};
 
 /// How often an open loop looks for answers. epoll's own timeout counts whole milliseconds.
-const GLANCE: Duration = Duration::from_micros(50);
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
 /// An endless, numbered series of calls to one method.
 pub trait Workload {
     const PATH: &str;
-    type Answer: Message + Default;
+    type Response: Message + Default;
 
     fn request(&self, number: u64) -> impl Message;
 
-    fn is_right(&mut self, number: u64, answer: &Self::Answer) -> bool;
+    fn is_right(&mut self, number: u64, answer: &Self::Response) -> bool;
 }
 
 pub struct Load<W> {
-    connections: Connections<Call>,
+    connections: Connections<SentCall>,
     calls: Calls<W>,
 }
 
@@ -34,7 +34,7 @@ struct Calls<W> {
     latencies: Vec<Duration>,
 }
 
-struct Call {
+struct SentCall {
     number: u64,
     due: Instant,
 }
@@ -74,7 +74,7 @@ impl<W: Workload> Load<W> {
                     Ok(())
                 })?;
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             connections.turn(Duration::ZERO, |_, session| calls.take_answers(session))?;
         }
         Ok(std::mem::take(&mut calls.latencies))
@@ -87,7 +87,7 @@ impl<W: Workload> Load<W> {
         is_done: impl Fn(&Calls<W>) -> bool,
     ) -> io::Result<Vec<Duration>> {
         let Load { connections, calls } = self;
-        let serve = |calls: &mut Calls<W>, session: &mut Session<Call>| {
+        let serve = |calls: &mut Calls<W>, session: &mut Session<SentCall>| {
             calls.take_answers(session)?;
             let now = Instant::now();
             while session.open_calls() < in_flight
@@ -107,17 +107,17 @@ impl<W: Workload> Load<W> {
 }
 
 impl<W: Workload> Calls<W> {
-    fn try_start(&mut self, session: &mut Session<Call>, due: Instant) -> bool {
+    fn try_start(&mut self, session: &mut Session<SentCall>, due: Instant) -> bool {
         let number = self.started;
-        let has_room = session.try_call(&self.workload.request(number), Call { number, due });
+        let has_room = session.try_call(&self.workload.request(number), SentCall { number, due });
         self.started += u64::from(has_room);
         has_room
     }
 
-    fn take_answers(&mut self, session: &mut Session<Call>) -> Result<(), String> {
+    fn take_answers(&mut self, session: &mut Session<SentCall>) -> Result<(), String> {
         let now = Instant::now();
-        while let Some((Call { number, due }, message)) = session.take_ended() {
-            let answer = message.and_then(|message| W::Answer::decode(message).ok());
+        while let Some((SentCall { number, due }, message)) = session.take_ended() {
+            let answer = message.and_then(|message| W::Response::decode(message).ok());
             if !answer.is_some_and(|answer| self.workload.is_right(number, &answer)) {
                 return Err(format!("call {number} to {} has a wrong answer", W::PATH));
             }

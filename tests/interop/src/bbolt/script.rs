@@ -15,7 +15,8 @@ const STROLL_KEYS: usize = 20;
 pub(crate) fn run(path: &Path, settings: Settings, script: &str) -> Result<Vec<String>> {
     let options = Options::default().page_size(settings.page_size).store_freelist(settings.store_freelist);
     let db = Db::open(path, options.create(true))?;
-    let (mut tx, mut answers) = (db.write()?, Vec::new());
+    let mut tx = db.write()?;
+    let mut answers = Vec::new();
     for line in script.lines() {
         answers.push(match line.split(' ').collect::<Vec<_>>()[..] {
             [end @ ("commit" | "rollback")] => {

@@ -32,7 +32,8 @@ impl Library {
 
 fn round(dir: &Path, keys: u64) -> Result<Vec<f64>> {
     let open = |file| Db::open(dir.join(file), Options::default().create(true).store_freelist(false));
-    let (ordered, random) = (open("ordered")?, open("random")?);
+    let ordered = open("ordered")?;
+    let random = open("random")?;
     let delete_most = |bucket: &mut BucketMut, n| match n % 10 {
         0 => Ok(()),
         _ => bucket.delete(&key(n)).map(drop),
@@ -69,7 +70,8 @@ fn write(
 
 /// `value_bytes` adds up the lengths of the `count` values that it reads.
 fn read(db: &Db, count: u64, value_bytes: impl Fn(Bucket) -> Result<usize>) -> Result<f64> {
-    let (tx, start) = (db.read(), Instant::now());
+    let tx = db.read();
+    let start = Instant::now();
     assert_eq!(value_bytes(tx.bucket(b"key")?.expect("it was written"))?, count as usize * VALUE.len());
     Ok(start.elapsed().as_nanos() as f64 / count as f64)
 }

@@ -34,10 +34,13 @@ impl Links {
         for (to, (member, real)) in cluster.iter_mut().zip(&real_ports).enumerate() {
             member.add_flags(&[&format!("--listen-peer-urls={}", real.url())]);
             let listener = TcpListener::bind(member.peer_address()).unwrap();
-            let (state, headers, real) = (Arc::downgrade(&state), Arc::clone(&headers), real.address());
+            let state = Arc::downgrade(&state);
+            let headers = Arc::clone(&headers);
+            let real = real.address();
             thread::spawn(move || {
                 for caller in listener.incoming().flatten().take_while(|_| state.strong_count() > 0) {
-                    let (state, headers) = (state.clone(), Arc::clone(&headers));
+                    let state = state.clone();
+                    let headers = Arc::clone(&headers);
                     thread::spawn(move || relay(caller, to, real, &headers, &state));
                 }
             });
@@ -56,7 +59,9 @@ impl Links {
         let open = std::mem::take(&mut state.open);
         let (kept, cut): (Vec<_>, Vec<_>) =
             open.into_iter().partition(|(from, to, _)| state.connects(*from, *to));
-        cut.iter().for_each(|(.., connection)| _ = connection.shutdown(Shutdown::Both));
+        for (.., connection) in cut.iter() {
+            _ = connection.shutdown(Shutdown::Both);
+        }
         state.open = kept;
     }
 }
@@ -73,7 +78,9 @@ impl Drop for Links {
     fn drop(&mut self) {
         self.state = Arc::default();
         // Each listener ends at its next connection.
-        self.relays.iter().for_each(|relay| _ = TcpStream::connect(relay));
+        for relay in self.relays.iter() {
+            _ = TcpStream::connect(relay);
+        }
     }
 }
 
@@ -99,7 +106,9 @@ fn relay(
     }
     let pump = |mut from: &TcpStream, mut to: &TcpStream| {
         _ = to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to));
-        [from, to].iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+        for end in [from, to].iter() {
+            _ = end.shutdown(Shutdown::Both);
+        }
     };
     let connect =
         || TcpStream::connect(real).and_then(|mut member| member.write_all(&start[..len]).map(|()| member));

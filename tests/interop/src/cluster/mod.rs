@@ -55,21 +55,29 @@ impl Cluster {
     /// Founded by one member of each of these versions.
     pub fn of(versions: &[&str], flags: &[&str]) -> Cluster {
         let mut cluster = Cluster::unstarted(versions.len());
-        cluster.iter_mut().for_each(|member| member.add_flags(flags));
+        for member in cluster.iter_mut() {
+            member.add_flags(flags);
+        }
         cluster.start_all(versions);
         cluster
     }
 
     pub fn unstarted(size: usize) -> Cluster {
         let mut members = Member::cluster(size);
-        members.iter_mut().for_each(|member| member.add_flags(&TIMING));
+        for member in members.iter_mut() {
+            member.add_flags(&TIMING);
+        }
         Cluster { urls: members.iter().map(Member::client_url).collect(), members, has_auth: false }
     }
 
     pub fn start_all(&mut self, versions: &[&str]) {
         let programs: Vec<_> = versions.iter().map(|version| server(version)).collect();
-        self.iter_mut().zip(&programs).for_each(|(member, program)| member.spawn(program, &[]));
-        self.iter_mut().take(versions.len()).for_each(Member::wait_ready);
+        for (member, program) in self.iter_mut().zip(&programs) {
+            member.spawn(program, &[]);
+        }
+        for member in self.iter_mut().take(versions.len()) {
+            member.wait_ready();
+        }
     }
 
     pub fn start(&mut self, n: usize, version: &str, flags: &[&str]) {
@@ -83,7 +91,9 @@ impl Cluster {
 
     /// Announces a new member through the first, and gives it the flags to join. Returns its number and id.
     pub fn add(&mut self, is_learner: bool) -> (usize, u64) {
-        let (mut new, name, client) = (Member::new(), format!("added{}", self.len()), self.client(0));
+        let mut new = Member::new();
+        let name = format!("added{}", self.len());
+        let client = self.client(0);
         let request = MemberAddRequest { peer_ur_ls: vec![new.peer_url()], is_learner };
         // The strict check wants the members connected for some seconds.
         let added = wait_until("the member is added", || {

@@ -148,7 +148,8 @@ impl Controllers {
     }
 
     fn list(&self, client: &Client) -> Result<(), Status> {
-        let (seen, mut kvs) = (self.history().seen, Vec::new());
+        let seen = self.history().seen;
+        let mut kvs = Vec::new();
         let mut request =
             RangeRequest { key: "\0".into(), range_end: "\0".into(), limit: 20, ..Default::default() };
         loop {

@@ -18,7 +18,8 @@ fn a_member_of_another_cluster_is_told_so() {
 fn a_member_on_an_old_copy_of_its_dir_stops_and_says_how_to_add_it_again() {
     for leader in [RETCD, "3.7"] {
         let mut cluster = Cluster::of(&[leader, leader, RETCD], &[]);
-        let (id, copy) = (cluster.id(2), cluster[2].scratch().join("copy"));
+        let id = cluster.id(2);
+        let copy = cluster[2].scratch().join("copy");
         cluster[2].stop();
         output_of(std::process::Command::new("cp").arg("-a").arg(cluster[2].data_dir()).arg(&copy));
         cluster.start(2, RETCD, &[]);

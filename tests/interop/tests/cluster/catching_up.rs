@@ -19,7 +19,8 @@ fn an_etcd_learner_joins_retcd(version: &str) {
 }
 
 fn learner_joins(version: &str, leader: &str, learner: &str) {
-    let (mut cluster, pin) = (Cluster::unstarted(1), format!("--etcd-version={version}"));
+    let mut cluster = Cluster::unstarted(1);
+    let pin = format!("--etcd-version={version}");
     cluster[0].add_flags(&short_log(version));
     cluster.start(0, leader, (leader == RETCD).then_some(&*pin).as_slice());
     cluster.wait_for_version(0, version, version);
@@ -62,12 +63,16 @@ fn watches_leases_and_rights_are_right_after_a_snapshot() {
     for leader in [RETCD, "3.6"] {
         let mut cluster = Cluster::unstarted(3);
         let links = Links::between(&mut cluster);
-        cluster.iter_mut().for_each(|member| member.add_flags(&short_log("3.6")));
+        for member in cluster.iter_mut() {
+            member.add_flags(&short_log("3.6"));
+        }
         cluster.start_all(&[leader, leader, RETCD]);
         cluster.make_leader(0);
         cluster.enable_auth();
-        let (lagging, root) = (cluster.client(2), cluster.client(0));
-        let (app, start) = (lagging.as_user("app", PASSWORD).unwrap(), cluster.write(2, 1));
+        let lagging = cluster.client(2);
+        let root = cluster.client(0);
+        let app = lagging.as_user("app", PASSWORD).unwrap();
+        let start = cluster.write(2, 1);
         let mut watches = [start, start + 30].map(|start_revision| {
             let create = WatchCreateRequest {
                 key: "key".into(),

@@ -23,7 +23,9 @@ fn findings(cluster: &Cluster) -> String {
 #[track_caller]
 fn assert_finds(cluster: &Cluster, expected: &[&str]) {
     let found = findings(cluster);
-    expected.iter().for_each(|text| assert!(found.contains(text), "no {text:?} in:\n{found}"));
+    for text in expected.iter() {
+        assert!(found.contains(text), "no {text:?} in:\n{found}");
+    }
 }
 
 #[test]
@@ -52,7 +54,9 @@ fn the_doctor_follows_a_mixed_cluster_from_health_to_the_loss_of_its_quorum() {
     cluster.ctl(2, "put k v").unwrap_err();
     assert_finds(&cluster, &["fail alarms: NOSPACE"]);
 
-    (1..3).for_each(|n| _ = cluster[n].kill());
+    for n in 1..3 {
+        cluster[n].kill();
+    }
     assert_finds(&cluster, &["fail quorum"]);
     cluster[0].kill();
     assert!(cluster.retcdctl(0, "doctor --command-timeout=1s").1.contains("no endpoint lists the members"));
@@ -68,7 +72,8 @@ fn the_doctor_reads_old_versions_and_certificates() {
     );
 
     for version in [RETCD, "3.7"] {
-        let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+        let mut member = Member::new();
+        let authority = Credential::self_signed(&Spec::authority("ca"));
         let own = authority.equip(&mut member);
         let brief = authority.issue(&Spec { days: -1..10, ..Spec::leaf("brief") });
         let flags = [("cert", &brief.cert_file), ("key", &brief.key_file)]

@@ -26,7 +26,8 @@ fn with_a_lease(version: &str, flags: &[&str], ttl: i64) -> Cluster {
 
 /// The seconds that the lease has left, or -1 once it has expired.
 fn secs_left(cluster: &Cluster) -> i64 {
-    let (client, request) = (cluster.client(0), LeaseTimeToLiveRequest { id: ID, keys: false });
+    let client = cluster.client(0);
+    let request = LeaseTimeToLiveRequest { id: ID, keys: false };
     wait_until("it answers", || client.attempt(PATIENCE, client.lease().lease_time_to_live(request)).ok()).ttl
 }
 

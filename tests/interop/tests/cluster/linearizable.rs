@@ -37,12 +37,15 @@ struct Recording {
 
 impl Recording {
     fn run_client(&self, number: usize, mut rng: Rng) -> Vec<Value> {
-        let (client, mut history) = (Client::at(&self.urls[number % self.urls.len()]), Vec::new());
-        let (mut last_seen, mut is_up) = (vec![String::new(); KEYS], true);
+        let client = Client::at(&self.urls[number % self.urls.len()]);
+        let mut history = Vec::new();
+        let mut last_seen = vec![String::new(); KEYS];
+        let mut is_up = true;
         while !self.is_over.load(Relaxed) {
             let slot = rng.usize(..KEYS);
-            let (key, value, expected) =
-                (format!("k{slot}"), format!("{number}-{}", history.len()), last_seen[slot].clone());
+            let key = format!("k{slot}");
+            let value = format!("{number}-{}", history.len());
+            let expected = last_seen[slot].clone();
             // Each write of unknown outcome doubles the checker's work, so only reads probe a member that is down.
             let kind = if is_up {
                 ["get", "get", "put", "swap"][rng.usize(..if expected.is_empty() { 3 } else { 4 })]
@@ -107,7 +110,9 @@ fn swap(key: &str, expected: &str, value: &str) -> TxnRequest {
 fn holds_under_faults(versions: [&str; 3]) {
     for_seeds(1, |rng| {
         let mut cluster = Cluster::unstarted(3);
-        cluster.iter_mut().for_each(|member| member.add_flags(&["--snapshot-count=200"]));
+        for member in cluster.iter_mut() {
+            member.add_flags(&["--snapshot-count=200"]);
+        }
         let links = Links::between(&mut cluster);
         cluster.start_all(&versions);
         let recording = Recording {
@@ -117,8 +122,8 @@ fn holds_under_faults(versions: [&str; 3]) {
             is_over: false.into(),
         };
         let history: Vec<_> = std::thread::scope(|scope| {
-            let (recording, seeds) =
-                (&recording, (0..CLIENTS).map(|number| (number, rng.fork())).collect::<Vec<_>>());
+            let recording = &recording;
+            let seeds = (0..CLIENTS).map(|number| (number, rng.fork())).collect::<Vec<_>>();
             let clients: Vec<_> = seeds
                 .into_iter()
                 .map(|(number, rng)| scope.spawn(move || recording.run_client(number, rng)))

@@ -64,7 +64,8 @@ fn a_member_that_was_removed_while_down_learns_of_it_from_its_peers() {
 #[test]
 fn change_a_members_urls() {
     let mut cluster = Cluster::of(&[RETCD, "3.7", RETCD], &[]);
-    let (peer, client) = (Port::reserve(), Port::reserve());
+    let peer = Port::reserve();
+    let client = Port::reserve();
     cluster.ctl(0, &format!("member update {:x} --peer-urls={}", cluster.id(2), peer.url())).unwrap();
     let flags =
         [format!("--listen-peer-urls={}", peer.url()), format!("--advertise-client-urls={}", client.url())];
@@ -127,7 +128,9 @@ fn force_a_new_cluster_and_grow_it_again() {
     cluster.add(true);
     let revision = cluster.write(0, 30);
     cluster.truncate(3);
-    cluster.iter_mut().for_each(|member| _ = member.stop());
+    for member in cluster.iter_mut() {
+        _ = member.stop();
+    }
     cluster.start(0, RETCD, &["--force-new-cluster"]);
     let bumped = cluster.client(0).revision();
     assert!(members(&cluster, 0).len() == 1 && bumped > revision + 1_000_000_000);
@@ -152,7 +155,8 @@ fn force_a_new_cluster_and_grow_it_again() {
 #[test]
 fn restore_three_members_from_a_backup() {
     let old = Cluster::of(&[RETCD; 3], &[]);
-    let (revision, backup) = (old.write(1, 20), old[0].scratch().join("backup.db"));
+    let revision = old.write(1, 20);
+    let backup = old[0].scratch().join("backup.db");
     old.ctl(1, &format!("snapshot save {}", backup.display())).unwrap();
 
     let mut cluster = Cluster::unstarted(3);
@@ -179,10 +183,8 @@ fn restore_three_members_from_a_backup() {
 
 /// Alters a stored value of a stopped member, which only hashes can find.
 pub fn corrupt(cluster: &Cluster, n: usize) {
-    let (bytes, db) = (
-        std::fs::read(cluster[n].db()).unwrap(),
-        std::fs::File::options().write(true).open(cluster[n].db()).unwrap(),
-    );
+    let bytes = std::fs::read(cluster[n].db()).unwrap();
+    let db = std::fs::File::options().write(true).open(cluster[n].db()).unwrap();
     let places = bytes.windows(8).enumerate().filter(|(_, window)| window == b"precious");
     let offsets: Vec<u64> = places.map(|(at, _)| at as u64).collect();
     assert!(!offsets.is_empty(), "the value is not in the db");
@@ -235,7 +237,8 @@ fn each_hash_check_finds_a_corrupt_member() {
 
 #[test]
 fn the_local_cluster_script_starts_three_members() {
-    let (scratch, ports) = (tempfile::tempdir().unwrap(), [(); 6].map(|()| Port::reserve()));
+    let scratch = tempfile::tempdir().unwrap();
+    let ports = [(); 6].map(|()| Port::reserve());
     let numbers: Vec<_> = ports.iter().map(|port| port.address().port().to_string()).collect();
     let mut script = command(&retcd_testkit::project_root().join("scripts/local-cluster"));
     script.env("PROGRAM", server(RETCD)).env("PORTS", numbers.join(" ")).current_dir(scratch.path());

@@ -24,7 +24,9 @@ fn a_stalled_follower_causes_no_election() {
     let elects = |follower| {
         let mut cluster = led_by_the_first([RETCD, follower, RETCD], &[]);
         cluster[2].kill();
-        let (before, stall, client) = (cluster.status(0), Stall::of(&cluster[1], STALL), cluster.client(0));
+        let before = cluster.status(0);
+        let stall = Stall::of(&cluster[1], STALL);
+        let client = cluster.client(0);
         _ = client.attempt(2 * STALL, client.kv().put(put("k", "v")));
         wait_until("a sync has been held", || stall.has_held_a_sync().then_some(()));
         drop(stall);
@@ -36,10 +38,12 @@ fn a_stalled_follower_causes_no_election() {
 
 /// Whether a lease that is renewed through member `n` outlives a stall of the leader.
 fn keeps_a_lease(cluster: &Cluster, n: usize) -> bool {
-    let (client, writer) = (cluster.client(n), cluster.client(0));
+    let client = cluster.client(n);
+    let writer = cluster.client(0);
     let lease = client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: TTL_SECS, id: 0 })).id;
     client.answer(client.kv().put(PutRequest { lease, ..put("leased", "v") }));
-    let (stall, start) = (Stall::of(&cluster[0], STALL), Instant::now());
+    let stall = Stall::of(&cluster[0], STALL);
+    let start = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| writer.attempt(2 * STALL, writer.kv().put(put("k", "v"))));
         let mut stall = Some(stall);
@@ -98,7 +102,8 @@ fn only_with_unsafe_no_fsync_is_a_write_answered_while_syncs_hang() {
     for version in [RETCD, "3.7"] {
         let is_answered = |flags: &[&str]| {
             let cluster = Cluster::of(&[version], flags);
-            let (_stall, client) = (Stall::of(&cluster[0], 2 * STALL), cluster.client(0));
+            let _stall = Stall::of(&cluster[0], 2 * STALL);
+            let client = cluster.client(0);
             client.attempt(STALL, client.kv().put(put("k", "v"))).is_ok()
         };
         assert_eq!([is_answered(&[]), is_answered(&["--unsafe-no-fsync"])], [false, true], "{version}");

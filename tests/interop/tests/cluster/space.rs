@@ -84,11 +84,13 @@ fn space_reclaim_ends_nospace_in_a_mixed_cluster_once_there_is_room() {
 #[test]
 fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
     let mut cluster = Cluster::of(&[RETCD, "3.7"], &[]);
-    let (admin, is_done) = (cluster.client(0), AtomicBool::new(false));
+    let admin = cluster.client(0);
+    let is_done = AtomicBool::new(false);
     assert!((0..200).all(|n| write(&admin, &format!("bulk/{n}"), 50_000)));
     thread::scope(|scope| {
         scope.spawn(|| {
-            let (client, mut rng) = (cluster.client(0), fastrand::Rng::with_seed(1));
+            let client = cluster.client(0);
+            let mut rng = fastrand::Rng::with_seed(1);
             while !is_done.load(Ordering::Relaxed) {
                 client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 3600, id: 0 }));
                 assert!((0..5).all(|_| write(
@@ -100,7 +102,9 @@ fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
                 client.answer(client.kv().compact(compaction));
             }
         });
-        (0..20).for_each(|_| _ = admin.answer(admin.maintenance().defragment(DefragmentRequest {})));
+        for _ in 0..20 {
+            admin.answer(admin.maintenance().defragment(DefragmentRequest {}));
+        }
         is_done.store(true, Ordering::Relaxed);
     });
     cluster.assert_equal_hashes(&[0, 1]);

@@ -11,7 +11,9 @@ retcd_testkit::for_each_version!(from 3.5: there_and_back);
 
 /// `check_own_port` is for what the traffic, on its plain port, does not show.
 fn swap_under_traffic(mut cluster: Cluster, version: &str, check_own_port: impl Fn(&Member)) {
-    cluster.iter_mut().for_each(|member| member.add_flags(&["--snapshot-count=100"]));
+    for member in cluster.iter_mut() {
+        member.add_flags(&["--snapshot-count=100"]);
+    }
     cluster.start_all(&[version; 3]);
     cluster.wait_for_version(0, version, version);
     cluster.enable_auth();
@@ -62,7 +64,8 @@ fn there_and_back_with_generated_certificates() {
 
 #[test]
 fn there_and_back_with_kubeadms_certificates() {
-    let (mut cluster, dir) = (Cluster::unstarted(3), tempfile::tempdir().unwrap());
+    let mut cluster = Cluster::unstarted(3);
+    let dir = tempfile::tempdir().unwrap();
     let kubeadm = Kubeadm::generate(dir.path(), "v1.34.3");
     let flags: Vec<_> = kubeadm
         .flags()
@@ -84,9 +87,9 @@ fn a_stopped_3_4_cluster_runs_as_retcd_and_goes_back() {
     let mut expected = None;
     for (turn, next) in [RETCD, "3.4", RETCD, "3.4", "3.4"].into_iter().enumerate() {
         if let Some(expected) = &expected {
-            cluster.iter().for_each(|member| {
-                retcd_interop::Served::by(member).assert_same(expected, "after the change")
-            });
+            for member in cluster.iter() {
+                retcd_interop::Served::by(member).assert_same(expected, "after the change");
+            }
         }
         retcd_interop::write_randomly(
             &cluster.client(turn % 3),
@@ -97,9 +100,17 @@ fn a_stopped_3_4_cluster_runs_as_retcd_and_goes_back() {
         cluster.assert_equal_hashes(&[0, 1, 2]);
         cluster.wait_for_version(2, "3.4", "3.4");
         expected = Some(retcd_interop::Served::by(&cluster[0]));
-        cluster.iter_mut().for_each(|member| _ = if turn < 2 { member.stop() } else { member.kill() });
+        for member in cluster.iter_mut() {
+            if turn < 2 {
+                member.stop();
+            } else {
+                member.kill();
+            }
+        }
         cluster.start_all(&[next; 3]);
     }
     cluster.enable_auth();
-    (0..5).for_each(|turn| _ = cluster.client(1).as_user(&format!("user{turn}"), "secret").unwrap());
+    for turn in 0..5 {
+        cluster.client(1).as_user(&format!("user{turn}"), "secret").unwrap();
+    }
 }

@@ -71,7 +71,8 @@ impl Traffic {
 
     pub fn assert_nothing_lost(self, cluster: &Cluster) {
         self.shared.is_over.store(true, Relaxed);
-        let (written, watched) = (self.writer.join().unwrap(), self.watcher.join().unwrap());
+        let written = self.writer.join().unwrap();
+        let watched = self.watcher.join().unwrap();
         self.renewer.join().unwrap();
         assert!(!written.is_empty(), "no write was acknowledged");
         let client = cluster.client(0);
@@ -99,7 +100,8 @@ impl Shared {
     }
 
     fn write(&self) -> Writes {
-        let (mut written, mut attempts) = (Writes::new(), 0);
+        let mut written = Writes::new();
+        let mut attempts = 0;
         self.on_any_member(
             || self.is_over.load(Relaxed),
             |client| {

@@ -57,7 +57,9 @@ fn disputed_transactions_end_as_on_a_go_member(version: &str) {
 
 fn a_mix_founds_a_cluster_of_the_go_version(version: &str) {
     let mut cluster = Cluster::of(&[RETCD, RETCD, version], &[]);
-    (0..3).for_each(|n| cluster.wait_for_version(n, version, version));
+    for n in 0..3 {
+        cluster.wait_for_version(n, version, version);
+    }
     cluster.assert_equal_hashes(&[0, 1, 2]);
     cluster.swap(0, version, &[]);
     cluster.assert_equal_hashes(&[0, 1, 2]);
@@ -75,9 +77,13 @@ fn a_rolling_upgrade_waits_for_the_flag_and_can_be_undone_until_the_last_member(
     cluster.swap(1, "3.6", &[]);
     cluster.assert_equal_hashes(&[0, 1, 2]);
 
-    (1..3).for_each(|n| cluster.swap(n, RETCD, &["--etcd-version=3.7"]));
+    for n in 1..3 {
+        cluster.swap(n, RETCD, &["--etcd-version=3.7"]);
+    }
     cluster.make_leader(2);
-    (0..3).for_each(|n| cluster.wait_for_version(n, "3.7", "3.7"));
+    for n in 0..3 {
+        cluster.wait_for_version(n, "3.7", "3.7");
+    }
     assert_eq!(cluster.status(1).storage_version, "3.7.0");
     cluster[1].stop();
     cluster[1].spawn(&server(RETCD), &["--etcd-version=3.6"]);
@@ -90,12 +96,18 @@ fn a_rolling_upgrade_waits_for_the_flag_and_can_be_undone_until_the_last_member(
 #[test]
 fn retcd_alone_upgrades_from_3_4_to_3_7() {
     let mut cluster = Cluster::unstarted(3);
-    cluster.iter_mut().for_each(|member| member.spawn(&server(RETCD), &["--etcd-version=3.4"]));
+    for member in cluster.iter_mut() {
+        member.spawn(&server(RETCD), &["--etcd-version=3.4"]);
+    }
     cluster.wait_for_version(0, "3.4", "3.4");
     for version in ["3.5", "3.6", "3.7"] {
         cluster.write(0, 5);
-        (0..3).for_each(|n| cluster.swap(n, RETCD, &[&format!("--etcd-version={version}")]));
-        (0..3).for_each(|n| cluster.wait_for_version(n, version, version));
+        for n in 0..3 {
+            cluster.swap(n, RETCD, &[&format!("--etcd-version={version}")]);
+        }
+        for n in 0..3 {
+            cluster.wait_for_version(n, version, version);
+        }
         cluster.swap(0, version, &[]);
         cluster.assert_equal_hashes(&[0, 1, 2]);
     }
@@ -119,20 +131,22 @@ fn a_downgrade_can_be_cancelled_and_ends_by_itself() {
             "Downgrade validate success, cluster version 3.7\n"
         );
         cluster.ctl(2, "downgrade enable 3.6").unwrap();
-        (0..3).for_each(|n| {
-            wait_until("the storage is 3.6", || (cluster.status(n).storage_version == "3.6.0").then_some(()))
-        });
+        for n in 0..3 {
+            wait_until("the storage is 3.6", || (cluster.status(n).storage_version == "3.6.0").then_some(()));
+        }
         if leader == 0 {
             cluster.ctl(0, "downgrade cancel").unwrap();
             assert!(!cluster.status(0).downgrade_info.unwrap().enabled);
-            [0, 2].into_iter().for_each(|n| cluster.swap(n, RETCD, &["--etcd-version=3.7"]));
+            for n in [0, 2] {
+                cluster.swap(n, RETCD, &["--etcd-version=3.7"]);
+            }
             cluster.wait_for_version(1, "3.7", "3.7");
             cluster.ctl(0, "downgrade enable 3.6").unwrap();
-            (0..3).for_each(|n| {
+            for n in 0..3 {
                 wait_until("the storage is 3.6", || {
                     (cluster.status(n).storage_version == "3.6.0").then_some(())
-                })
-            });
+                });
+            }
         }
         cluster.swap(1, "3.6", &[]);
         cluster.swap(2, "3.6", &[]);
@@ -154,7 +168,9 @@ fn a_downgrade_that_is_over_or_never_began_cannot_be_cancelled() {
     cluster.wait_for_version(0, "3.7", "3.7");
     assert!(cluster.ctl(0, "downgrade cancel").unwrap_err().contains(REFUSAL));
     cluster.ctl(0, "downgrade enable 3.6").unwrap();
-    (0..3).for_each(|n| cluster.wait_for_version(n, "3.6", "3.6"));
+    for n in 0..3 {
+        cluster.wait_for_version(n, "3.6", "3.6");
+    }
     assert!(cluster.ctl(0, "downgrade cancel").unwrap_err().contains(REFUSAL));
 
     for cluster in [cluster, Cluster::of(&["3.7"], &[])] {

@@ -9,15 +9,15 @@ use std::process::Command;
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Member, Port, http_get, program, wait_until};
 
-struct Node {
+struct PatroniNode {
     dir: PathBuf,
     api: Port,
     postgres: Port,
     patroni: Option<Process>,
 }
 
-impl Node {
-    fn start(root: &Path, name: &str, etcd: &Member) -> Node {
+impl PatroniNode {
+    fn start(root: &Path, name: &str, etcd: &Member) -> PatroniNode {
         let (dir, api, postgres) = (root.join(name), Port::reserve(), Port::reserve());
         let (api_at, postgres_at, path, bin) =
             (api.address(), postgres.address(), dir.display(), postgres_programs());
@@ -43,7 +43,7 @@ impl Node {
             patroni.uid(user).gid(group);
         }
         let patroni = Process::spawn(patroni.arg("patroni.yaml").current_dir(&dir), &dir.join("patroni.log"));
-        Node { dir, api, postgres, patroni: Some(patroni) }
+        PatroniNode { dir, api, postgres, patroni: Some(patroni) }
     }
 
     /// `role` is `/primary` or `/replica`.
@@ -75,7 +75,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for PatroniNode {
     fn drop(&mut self) {
         self.crash();
     }
@@ -92,9 +92,9 @@ fn patroni_elects_a_leader_keeps_it_through_a_restart_and_fails_over() {
     let (mut etcd, root) = (Member::new(), tempfile::tempdir().unwrap());
     std::fs::set_permissions(root.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
     etcd.start(&program("retcd"), &[]);
-    let mut first = Node::start(root.path(), "first", &etcd);
+    let mut first = PatroniNode::start(root.path(), "first", &etcd);
     first.wait_to_be("/primary");
-    let second = Node::start(root.path(), "second", &etcd);
+    let second = PatroniNode::start(root.path(), "second", &etcd);
     second.wait_to_be("/replica");
 
     etcd.kill();

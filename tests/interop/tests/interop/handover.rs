@@ -22,7 +22,7 @@ retcd_testkit::for_each_version!(
     with_accounts_that_retcd_made,
 );
 
-type Ending = fn(&mut Member) -> ExitStatus;
+type EndProcess = fn(&mut Member) -> ExitStatus;
 
 fn with_accounts_that_retcd_made(version: &str) {
     let mut member = Member::new();
@@ -82,7 +82,7 @@ fn from_a_killed_retcd_that_began_empty(version: &str) {
     from_empty(version, Member::kill);
 }
 
-fn there_and_back(version: &str, end_retcd: Ending, flags: &[&str]) {
+fn there_and_back(version: &str, end_retcd: EndProcess, flags: &[&str]) {
     let (etcd, retcd) = (peer(version, "etcd"), program("retcd"));
     for_seeds(1, |rng| {
         let mut relay = Relay::new(version);
@@ -95,7 +95,7 @@ fn there_and_back(version: &str, end_retcd: Ending, flags: &[&str]) {
     });
 }
 
-fn from_empty(version: &str, end_retcd: Ending) {
+fn from_empty(version: &str, end_retcd: EndProcess) {
     let acting_as = format!("--etcd-version={version}");
     let flags = if version == "3.7" { Vec::new() } else { vec![acting_as.as_str()] };
     for_seeds(1, |rng| {
@@ -121,7 +121,7 @@ impl Relay<'_> {
         Relay { version, member: Member::new(), twin, left_behind: None }
     }
 
-    fn turn(&mut self, name: &str, program: &Path, flags: &[&str], end: Ending, rng: &mut Rng) {
+    fn turn(&mut self, name: &str, program: &Path, flags: &[&str], end: EndProcess, rng: &mut Rng) {
         start(&mut self.member, program, self.version, flags);
         if let Some(left_behind) = &self.left_behind {
             Served::by(&self.member).assert_same(left_behind, &format!("at the start of {name}"));

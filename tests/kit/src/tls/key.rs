@@ -107,7 +107,8 @@ impl Key {
 
     /// How a certificate names such a signature.
     pub fn identifier(&self, signing: Signing) -> Vec<u8> {
-        let (null, place) = (der(5, &[]), signing as usize);
+        let null = der(5, &[]);
+        let place = signing as usize;
         match self {
             Key::Rsa(_) if signing == Signing::Pss => {
                 let sha256 = sequence(&[oid("2.16.840.1.101.3.4.2.1"), null]);

@@ -94,7 +94,8 @@ impl Credential {
     }
 
     fn new(spec: &Spec, issuer: Option<&Credential>) -> Credential {
-        let (key, subject) = (Key::generate(spec.key), spec.subject());
+        let key = Key::generate(spec.key);
+        let subject = spec.subject();
         // As half of all real ones do, it starts with a set bit, and so needs a zero before it.
         let random = [&[0, 0x80], &fastrand::u64(..).to_be_bytes()[..]].concat();
         let serial = der(2, spec.serial.as_ref().unwrap_or(&random));
@@ -113,7 +114,8 @@ impl Credential {
         shown.extend(issuer.iter().filter(|issuer| !issuer.is_root).flat_map(|issuer| issuer.shown.clone()));
 
         let dir = TempDir::new().unwrap();
-        let (cert_file, key_file) = (dir.path().join("cert.pem"), dir.path().join("key.pem"));
+        let cert_file = dir.path().join("cert.pem");
+        let key_file = dir.path().join("key.pem");
         fs::write(&cert_file, String::from_iter(shown.iter().map(|link| pem("CERTIFICATE", link)))).unwrap();
         fs::write(&key_file, key.usual_pem()).unwrap();
         let is_root = issuer.is_none();

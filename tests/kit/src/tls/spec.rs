@@ -85,7 +85,8 @@ impl Spec {
     }
 
     pub(super) fn extensions(&self) -> Vec<u8> {
-        let (yes, none) = (der(1, &[0xff]), Vec::new());
+        let yes = der(1, &[0xff]);
+        let none = Vec::new();
         let powers = [self.is_ca.then(|| yes.clone()), self.path_len_max.map(|len| der(2, &[len]))];
         let critical = [("2.5.29.19", sequence(&powers.map(Option::unwrap_or_default)))];
         let lists = [

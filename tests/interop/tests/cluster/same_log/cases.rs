@@ -39,7 +39,8 @@ fn metric(member: &Member, name: &str) -> f64 {
 
 #[test]
 fn an_account_whose_name_is_not_utf8_works_until_the_cluster_is_at_3_7() {
-    let (user, role) = (&b"m\xfcller"[..], &b"r\xf4le"[..]);
+    let user = &b"m\xfcller"[..];
+    let role = &b"r\xf4le"[..];
     let mut mixed = Mixed::start("3.6.5", &["3.6.5", RETCD, RETCD]);
     assert!(mixed.call(ETCD, NOBODY, "Auth/UserGet", strings(&[(1, user)])).is_err());
     mixed.must(ETCD, ROOT, "Auth/UserAdd", strings(&[(1, user), (2, PASSWORD.as_bytes())]));

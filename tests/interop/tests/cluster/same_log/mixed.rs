@@ -33,7 +33,9 @@ impl Mixed {
         for (member, program) in cluster.iter_mut().zip(programs) {
             member.spawn(&server(program), &Vec::from_iter(flags(program).iter().map(String::as_str)));
         }
-        cluster.iter_mut().for_each(|member| member.wait_ready());
+        for member in cluster.iter_mut() {
+            member.wait_ready();
+        }
         for n in cluster.all() {
             cluster.wait_for_version(n, &release[..3], &release[..3]);
         }

@@ -5,13 +5,13 @@ use std::path::Path;
 use fastrand::Rng;
 use retcd_testkit::command;
 
-use super::spelling::{self, Kind, pick};
+use super::spelling::{self, ValueKind, pick};
 
 #[derive(Clone, Debug)]
 pub struct Flag {
     pub name: String,
     pub short: Option<char>,
-    pub kind: Kind,
+    pub kind: ValueKind,
     pub default: String,
 }
 
@@ -32,16 +32,16 @@ fn flag_in(line: &str) -> Option<Flag> {
     };
     let (name, rest) = rest.split_at(rest.find([' ', '=', '['])?);
     let (kind, default) = if let Some(rest) = rest.strip_prefix("[=") {
-        (Kind::Switch, rest.split(']').next()?)
+        (ValueKind::Switch, rest.split(']').next()?)
     } else if let Some(rest) = rest.strip_prefix('=') {
         let default = rest.split('\t').next()?;
-        (if default.parse::<i64>().is_ok() { Kind::Number } else { Kind::Text }, default)
+        (if default.parse::<i64>().is_ok() { ValueKind::Number } else { ValueKind::Text }, default)
     } else {
         let (kind, zero) = match rest.split(' ').nth(1)? {
-            "" => (Kind::Switch, "false"),
-            "duration" => (Kind::Time, "0s"),
-            word if word.contains("int") => (Kind::Number, "0"),
-            _ => (Kind::Text, ""),
+            "" => (ValueKind::Switch, "false"),
+            "duration" => (ValueKind::Time, "0s"),
+            word if word.contains("int") => (ValueKind::Number, "0"),
+            _ => (ValueKind::Text, ""),
         };
         let stated = rest.rsplit_once("(default ").and_then(|(_, stated)| stated.strip_suffix(')'));
         (kind, stated.filter(|stated| !stated.contains(' ')).unwrap_or(zero))
@@ -53,13 +53,15 @@ fn flag_in(line: &str) -> Option<Flag> {
 pub fn spell(rng: &mut Rng, flag: &Flag, value: &str) -> Vec<String> {
     let text = spelling::for_go(rng, flag.kind, value);
     let name = match flag.short.filter(|_| rng.bool() && !text.is_empty()) {
-        Some(short) if flag.kind != Kind::Switch && rng.bool() => return vec![format!("-{short}{text}")],
+        Some(short) if flag.kind != ValueKind::Switch && rng.bool() => {
+            return vec![format!("-{short}{text}")];
+        }
         Some(short) => format!("-{short}"),
         None => format!("--{}", flag.name),
     };
     match flag.kind {
-        Kind::Switch if value == "true" && rng.bool() => vec![name],
-        Kind::Switch => vec![format!("{name}={text}")],
+        ValueKind::Switch if value == "true" && rng.bool() => vec![name],
+        ValueKind::Switch => vec![format!("{name}={text}")],
         _ if rng.bool() => vec![format!("{name}={text}")],
         _ => vec![name, text],
     }

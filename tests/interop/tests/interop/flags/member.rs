@@ -53,7 +53,7 @@ struct Rig {
 }
 
 /// A member that has started, and is stopped again.
-struct Outcome {
+struct StartedMember {
     behaviour: Value,
     log: String,
     dir: TempDir,
@@ -68,7 +68,7 @@ impl Rig {
     }
 
     /// The error is the log of a program that does not serve.
-    fn run(&self, server: &Path, settings: &Settings) -> Result<Outcome, String> {
+    fn run(&self, server: &Path, settings: &Settings) -> Result<StartedMember, String> {
         let dir = TempDir::new().unwrap();
         let tls_files = [
             ("ca.pem", &*self.authority.cert_file),
@@ -97,7 +97,7 @@ impl Rig {
             "without a certificate": self.ask(settings, None, "GET /version", ""),
             "has a gateway": gateway.map(|(status, _)| status != 404),
         });
-        Ok(Outcome { behaviour, log: process.log(), dir })
+        Ok(StartedMember { behaviour, log: process.log(), dir })
     }
 
     /// The member's id, name and URLs.
@@ -154,7 +154,7 @@ fn dirs_of(root: &Path, kind: &str) -> Vec<PathBuf> {
 }
 
 /// etcd logs the settings in force, unless its level or its logger forbids that.
-fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs: &Outcome) {
+fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs: &StartedMember) {
     let Some(line) = theirs.log.lines().find(|line| line.contains("starting an etcd server")) else { return };
     let fields: Value = serde_json::from_str(&line[line.find('{').unwrap()..]).unwrap();
     let ours = logged_settings(&config_of(settings, theirs.dir.path()));

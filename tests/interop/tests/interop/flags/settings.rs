@@ -7,7 +7,7 @@ use std::path::Path;
 use fastrand::Rng;
 use retcd_testkit::Port;
 
-use super::spelling::{self, Kind, pick};
+use super::spelling::{self, ValueKind, pick};
 use super::table::Flag;
 
 const RANDOM_SETTINGS: usize = 9;
@@ -88,8 +88,8 @@ impl Settings {
             }
             let name = format!("{}{}", pick(rng, &["--", "--", "-"]), flag.name);
             match flag.kind {
-                Kind::Switch if value == "true" && rng.bool() => self.args.push(name.clone()),
-                Kind::Switch => self.args.push(format!("{name}={text}")),
+                ValueKind::Switch if value == "true" && rng.bool() => self.args.push(name.clone()),
+                ValueKind::Switch => self.args.push(format!("{name}={text}")),
                 _ if rng.bool() => self.args.push(format!("{name}={text}")),
                 _ => self.args.extend([name.clone(), text]),
             }
@@ -137,12 +137,12 @@ fn is_only_read_nested(flag: &Flag) -> bool {
 
 #[derive(Default)]
 struct Section {
-    values: Vec<(String, Kind, String)>,
+    values: Vec<(String, ValueKind, String)>,
     sections: BTreeMap<String, Section>,
 }
 
 impl Section {
-    fn insert(&mut self, key: &str, kind: Kind, value: &str) {
+    fn insert(&mut self, key: &str, kind: ValueKind, value: &str) {
         match key.split_once('.').filter(|_| !key.starts_with("test.")) {
             Some((section, rest)) => {
                 self.sections.entry(section.into()).or_default().insert(rest, kind, value)

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueKind {
     Switch,
     Number,
     Time,
@@ -19,27 +19,29 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 /// After a flag, or in a variable.
-pub fn for_go(rng: &mut Rng, kind: Kind, value: &str) -> String {
+pub fn for_go(rng: &mut Rng, kind: ValueKind, value: &str) -> String {
     match (kind, value) {
-        (Kind::Switch, "true") => pick(rng, &["true", "true", "1", "t", "T", "True", "TRUE"]).into(),
-        (Kind::Switch, "false") => pick(rng, &["false", "false", "0", "f", "F", "False", "FALSE"]).into(),
-        (Kind::Number, _) => number(rng, value),
+        (ValueKind::Switch, "true") => pick(rng, &["true", "true", "1", "t", "T", "True", "TRUE"]).into(),
+        (ValueKind::Switch, "false") => {
+            pick(rng, &["false", "false", "0", "f", "F", "False", "FALSE"]).into()
+        }
+        (ValueKind::Number, _) => number(rng, value),
         _ => value.into(),
     }
 }
 
 /// All that follows the colon of a key, whose own line is indented by `indent`.
-pub fn for_yaml(rng: &mut Rng, kind: Kind, value: &str, indent: &str) -> String {
+pub fn for_yaml(rng: &mut Rng, kind: ValueKind, value: &str, indent: &str) -> String {
     let text = match (kind, value) {
-        (Kind::Switch, "true") => pick(rng, &["true", "true", "yes", "on", "True", "Y"]).into(),
-        (Kind::Switch, "false") => pick(rng, &["false", "false", "no", "off", "FALSE", "n"]).into(),
-        (Kind::Sequence, "") => pick(rng, &["", "[]", "null"]).into(),
-        (Kind::Commas | Kind::Text, "") => pick(rng, &["", "''", "\"\"", "~"]).into(),
-        (Kind::Number, _) if rng.u8(..8) == 0 => format!("{value}.0"),
-        (Kind::Number, _) => number(rng, value),
-        (Kind::Time, _) => nanos(value),
-        (Kind::Sequence, _) if rng.bool() => format!("[{}]", value.replace(',', ", ")),
-        (Kind::Sequence, _) => {
+        (ValueKind::Switch, "true") => pick(rng, &["true", "true", "yes", "on", "True", "Y"]).into(),
+        (ValueKind::Switch, "false") => pick(rng, &["false", "false", "no", "off", "FALSE", "n"]).into(),
+        (ValueKind::Sequence, "") => pick(rng, &["", "[]", "null"]).into(),
+        (ValueKind::Commas | ValueKind::Text, "") => pick(rng, &["", "''", "\"\"", "~"]).into(),
+        (ValueKind::Number, _) if rng.u8(..8) == 0 => format!("{value}.0"),
+        (ValueKind::Number, _) => number(rng, value),
+        (ValueKind::Time, _) => nanos(value),
+        (ValueKind::Sequence, _) if rng.bool() => format!("[{}]", value.replace(',', ", ")),
+        (ValueKind::Sequence, _) => {
             return String::from_iter(value.split(',').map(|item| format!("\n{indent}- {item}")));
         }
         _ if value.starts_with(char::is_alphabetic) && !matches!(value, "on" | "off") && rng.bool() => {

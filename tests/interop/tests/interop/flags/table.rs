@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::spelling::Kind;
+use super::spelling::ValueKind;
 
 #[derive(Clone, Debug)]
 pub struct Flag {
@@ -10,7 +10,7 @@ pub struct Flag {
     /// The name that etcd 3.7 has for it. For one that became a gate, that is `feature-gates`.
     pub current_name: String,
     pub is_old: bool,
-    pub kind: Kind,
+    pub kind: ValueKind,
     /// Where a file has it, if not at the top.
     pub nested_key: Option<String>,
     /// What templates and people write, whether or not any etcd takes it.
@@ -51,12 +51,12 @@ pub fn flags() -> BTreeMap<String, Flag> {
 fn current(usage: &str, default: &str) -> Flag {
     let (name, placeholder) = usage.split_once(' ').unwrap_or((usage, ""));
     let kind = match placeholder {
-        "" => Kind::Switch,
-        "N" | "MS" | "SECONDS" => Kind::Number,
-        "TIME" => Kind::Time,
-        "LIST" if !matches!(name, "cors" | "host-whitelist") => Kind::Sequence,
-        "LIST" | "URLS" => Kind::Commas,
-        _ => Kind::Text,
+        "" => ValueKind::Switch,
+        "N" | "MS" | "SECONDS" => ValueKind::Number,
+        "TIME" => ValueKind::Time,
+        "LIST" if !matches!(name, "cors" | "host-whitelist") => ValueKind::Sequence,
+        "LIST" | "URLS" => ValueKind::Commas,
+        _ => ValueKind::Text,
     };
     let mut values = Vec::from_iter(values_for(name, kind).iter().map(|value| value.to_string()));
     // The default ports may be someone else's, and the default timeouts make a start slow.
@@ -71,9 +71,9 @@ fn old(name: &str, fate: &str, flags: &BTreeMap<String, Flag>) -> Flag {
         return Flag { name: name.into(), is_old: true, nested_key: None, ..renamed.clone() };
     }
     let kind = match name {
-        "proxy" | "experimental-enable-v2v3" | "log-package-levels" => Kind::Text,
-        _ if name.starts_with("proxy-") => Kind::Number,
-        _ => Kind::Switch,
+        "proxy" | "experimental-enable-v2v3" | "log-package-levels" => ValueKind::Text,
+        _ if name.starts_with("proxy-") => ValueKind::Number,
+        _ => ValueKind::Switch,
     };
     let current_name = if fate.starts_with("The gate") { "feature-gates" } else { name };
     let values = values_for(name, kind).iter().map(|value| value.to_string()).collect();
@@ -88,7 +88,7 @@ fn old(name: &str, fate: &str, flags: &BTreeMap<String, Flag>) -> Flag {
 }
 
 /// No value makes a member connect to anything. The files are those that `Settings::prepare` writes.
-fn values_for(name: &str, kind: Kind) -> &'static [&'static str] {
+fn values_for(name: &str, kind: ValueKind) -> &'static [&'static str] {
     let without_side = name.trim_start_matches("peer-").trim_start_matches("client-");
     match (name, kind) {
         ("enable-distributed-tracing", _) => &["false"],
@@ -128,9 +128,9 @@ fn values_for(name: &str, kind: Kind) -> &'static [&'static str] {
         ("metrics", _) => &["", "extensive"],
         ("quota-backend-bytes", _) => &["0", "-1", "8589934592"],
         ("max-request-bytes", _) => &["4096", "10485760"],
-        (_, Kind::Switch) => &["true", "false"],
-        (_, Kind::Number) => &["0", "1", "9", "5000", "-1"],
-        (_, Kind::Time) => &["0", "0s", "250ms", "1m30s", "1.5h", "-1s"],
+        (_, ValueKind::Switch) => &["true", "false"],
+        (_, ValueKind::Number) => &["0", "1", "9", "5000", "-1"],
+        (_, ValueKind::Time) => &["0", "0s", "250ms", "1m30s", "1.5h", "-1s"],
         _ if without_side == "cert-file" => &["cert.pem", "absent.pem"],
         _ if without_side == "key-file" => &["key.pem", "absent.pem"],
         _ if without_side == "trusted-ca-file" => &["ca.pem", "absent.pem"],

@@ -9,7 +9,7 @@ use retcd_testkit::{Member, command, for_seeds, peer, program};
 use tempfile::TempDir;
 
 use super::help::{self, Flag};
-use super::spelling::{self, Kind, pick};
+use super::spelling::{self, ValueKind, pick};
 
 retcd_testkit::for_each_version!(what_etcdctl_takes_retcdctl_takes);
 
@@ -167,8 +167,8 @@ fn value_for(rng: &mut Rng, flag: &Flag) -> String {
         ("rev", _) => &["2", "-1"],
         ("data-dir" | "wal-dir" | "initial-cluster-token", _) => &["out", "put"],
         ("ttl" | "max-request-bytes" | "max-recv-bytes" | "initial-memory-map-size", _) => &["100000"],
-        (_, Kind::Switch) => &["true", "true"],
-        (_, Kind::Number) => &["2", "1000"],
+        (_, ValueKind::Switch) => &["true", "true"],
+        (_, ValueKind::Number) => &["2", "1000"],
         _ => &[],
     };
     pick(rng, &[others, &[&flag.default]].concat()).into()
