@@ -29,7 +29,8 @@ async fn dropping_a_member_frees_its_port() {
     let server = Server::temporary().await.unwrap();
     let address = server.client_urls()[0].replace("http://", "");
     drop(server);
-    while tokio::net::TcpStream::connect(&address).await.is_ok() {}
+    let port_closes = async { while tokio::net::TcpStream::connect(&address).await.is_ok() {} };
+    tokio::time::timeout(Duration::from_secs(60), port_closes).await.expect("the port is still open");
 }
 
 #[tokio::test(flavor = "multi_thread")]

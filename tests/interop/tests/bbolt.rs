@@ -24,6 +24,7 @@ fn both_give_the_same_answers_and_continue_each_others_file() {
             let (script, settings) = (random_script(rng), Settings { page_size, store_freelist: rng.bool() });
             let (by_go, by_rust) = if round % 2 == 0 { (&first, &second) } else { (&second, &first) };
             let (go, rust) = (Go.run(by_go, settings, &script), Rust.run(by_rust, settings, &script));
+            assert!(!go.is_empty(), "the script printed nothing");
             assert_eq!(go.len(), rust.len());
             for ((line, go), rust) in script.lines().zip(go).zip(rust) {
                 assert!(go == rust, "round {round}, {line:.200}: Go says {go:.500} and we say {rust:.500}");

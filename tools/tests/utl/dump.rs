@@ -52,14 +52,18 @@ fn each_key_that_etcd_served_is_in_the_db_or_the_log() {
         let fixture = Fixture::unpack(name);
         let (rows, entries) =
             (records("db", &fixture.data_dir(), "key"), records("wal", &fixture.data_dir(), "entry"));
+        assert!(!entries.is_empty(), "{name}");
         assert!(entries.iter().zip(1..).all(|(entry, index)| entry["index"] == index), "{name}");
         let newest_stored = rows.last().unwrap()["revision"].as_i64();
         let served: Value = serde_json::from_str(&fixture.expected("range")).unwrap();
-        for pair in served["kvs"].as_array().unwrap() {
+        let pairs = served["kvs"].as_array().unwrap();
+        assert!(!pairs.is_empty(), "{name}");
+        for pair in pairs {
             let is_it = |other: &Value| other["key"] == pair["key"] && other["value"] == pair["value"];
-            let is_dumped = match pair["mod_revision"].as_i64() <= newest_stored {
-                true => rows.iter().any(|row| row["revision"] == pair["mod_revision"] && is_it(row)),
-                false => entries.iter().any(|entry| is_it(&entry["put"])),
+            let is_dumped = if pair["mod_revision"].as_i64() <= newest_stored {
+                rows.iter().any(|row| row["revision"] == pair["mod_revision"] && is_it(row))
+            } else {
+                entries.iter().any(|entry| is_it(&entry["put"]))
             };
             assert!(is_dumped, "{name}: {}", pair["key"]);
         }
@@ -131,8 +135,9 @@ fn damage_in_a_segment_is_named_and_costs_only_the_records_around_it() {
     overwrite(&first_segment(&fixture), offset(200), &[0x7f; 8]);
 
     let lines = utl!("dump", "wal", fixture.data_dir(), "-wjson").ends(1, "(first of 3)").lines();
-    let damage = lines.iter().filter(|line| line["kind"] == "damage");
-    for (line, entry) in damage.zip([20, 100, 200]) {
+    let damage = Vec::from_iter(lines.iter().filter(|line| line["kind"] == "damage"));
+    assert_eq!(damage.len(), 3, "{damage:?}");
+    for (line, entry) in damage.into_iter().zip([20, 100, 200]) {
         let cause = line["cause"].as_str().unwrap();
         assert!(cause.contains(".wal") && cause.contains(&offset(entry).to_string()), "{cause}");
     }
@@ -181,7 +186,8 @@ fn replaced_entries_can_be_hidden() {
     let (first, options) = ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::Options { segment_bytes: 4096 });
     let mut wal =
         Wal::create(Arc::new(OsDisk), dir.path(), Default::default(), &first, None, options).unwrap();
-    wal.append(&[entry((2, 2))], None).and_then(|()| wal.sync()).unwrap();
+    wal.append(&[entry((2, 2))], None).unwrap();
+    wal.sync().unwrap();
     let shown = |flag| {
         let text = dump("wal", dir.path(), &["--start-index=1", flag]);
         Vec::from_iter(text.lines().skip(1).map(|line| line.split_once("term=").unwrap().1.to_owned()))
@@ -195,7 +201,11 @@ fn rows_are_picked_by_bucket_key_and_revision() {
     let fixture = Fixture::unpack("etcd-3.7");
     let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
     let picked = |first, second| utl!("dump", "db", db, first, second, "-wjson").lines().split_off(1);
-    let expect = |keep: &dyn Fn(&Value) -> bool| Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
+    let expect = |keep: &dyn Fn(&Value) -> bool| {
+        let kept = Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
+        assert!(!kept.is_empty());
+        kept
+    };
     assert_eq!(
         picked("--start-rev=201", "--end-rev=203"),
         expect(&|row| row["revision"] == 201 || row["revision"] == 202)
@@ -231,7 +241,7 @@ fn a_bad_leaf_costs_only_its_rows_and_a_scan_finds_those_below_a_bad_branch() {
     wipe(branch);
     assert!(rows("--bucket=key", 1).is_empty());
     let scanned = rows("--scan", 0);
-    assert!(left.iter().all(|row| scanned.contains(row)));
+    assert!(!left.is_empty() && left.iter().all(|row| scanned.contains(row)));
     assert!(
         utl!("bolt", "check", db).ends(1, "1 errors found").out.contains(&format!("(page {})", branch["id"]))
     );

@@ -30,7 +30,7 @@ fn put(key: &str, value: &str) -> Store {
     })
 }
 
-/// A dir whose db has applied all of this one's log, and whose own log begins there.
+/// Makes a dir whose db has applied all of this one's log, and whose own log begins there.
 fn applied(dir: &Path) -> PathBuf {
     let new = dir.with_added_extension("applied");
     utl!("clone", dir, new).ends(0, "Cloned");
@@ -47,7 +47,9 @@ fn dry_run(dir: &Path, flags: &[&str]) -> Value {
 fn puts_that_were_refused_do_not_testify_against_the_db() {
     let fixture = Fixture::unpack("etcd-3.7");
     let write = |dir: &Path, last| {
-        (0..9).for_each(|n| log(dir, put(&format!("k{n}"), if n == 8 { last } else { "v1" })))
+        for n in 0..9 {
+            log(dir, put(&format!("k{n}"), if n == 8 { last } else { "v1" }));
+        }
     };
     write(&fixture.data_dir(), "v1");
     let dir = applied(&fixture.data_dir());
@@ -82,14 +84,12 @@ fn the_backup_that_a_dir_was_restored_from_is_no_base_for_its_log() {
 
 #[test]
 fn a_cut_log_is_a_loss_when_there_is_no_db_to_say_so() {
-    for (bytes, code) in [(30_004, "entries-missing"), (0, "log-end")] {
+    // Without a length, the log is cut inside its last entry.
+    for (length, code) in [(Some(30_004), "entries-missing"), (None, "log-end")] {
         let fixture = Fixture::unpack("etcd-3.6");
         let last = utl!("dump", "wal", fixture.data_dir(), "-wjson", "--start-index=420").lines();
-        let bytes = if bytes > 0 {
-            bytes
-        } else {
-            last.iter().find_map(|line| line["offset"].as_u64()).unwrap() + 20
-        };
+        let bytes =
+            length.unwrap_or_else(|| last.iter().find_map(|line| line["offset"].as_u64()).unwrap() + 20);
         fs::File::options()
             .write(true)
             .open(fixture.wal_dir().join(SEGMENT))
@@ -157,10 +157,12 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         let starts = retcd_core::Findings::inspect(&dir, &Default::default()).is_ok();
         let check = utl!("check", fixture.data_dir(), "-wjson");
         let (verdict, plan) = (parse(&check.out), dry_run(&fixture.data_dir(), &[]));
+        // Whether a member starts, the exit code of `check`, its findings, and whether a repair loses nothing.
         let found = (starts, check.code, codes(&verdict["findings"]), codes(&plan["losses"]).is_empty());
-        let expected = match is_committed {
-            true => (false, Some(1), vec!["wal-corrupt"], false),
-            false => (true, Some(0), vec!["wal-torn"], true),
+        let expected = if is_committed {
+            (false, Some(1), vec!["wal-corrupt"], false)
+        } else {
+            (true, Some(0), vec!["wal-torn"], true)
         };
         assert_eq!(found, expected, "{name}");
         assert!(!check.out.contains("never acknowledged"));
@@ -190,9 +192,12 @@ fn an_altered_index_in_the_older_commit_does_not_make_the_log_look_cut() {
         Vec::from_iter((0..db.len()).filter(|at| db[*at..].starts_with(NAME)).map(|at| at + NAME.len()));
     let newest = places.iter().map(|&at| db[at..at + 8].to_vec()).max().unwrap();
     let older = Vec::from_iter(places.into_iter().filter(|&at| db[at..at + 8] != newest));
-    older.iter().for_each(|at| db[at + 5] = 1);
+    assert!(!older.is_empty(), "the fixture has no older commit");
+    for at in older {
+        db[at + 5] = 1;
+    }
     fs::write(fixture.db(), &db).unwrap();
-    // Only a damaged tree has the older commit looked at.
+    // `check` looks at the older commit only if the tree is damaged.
     let has = |page: &[u8], text: &[u8]| page.windows(text.len()).any(|part| part == text);
     let leaves = db.chunks(4096).enumerate().filter(|(_, page)| has(page, b"/app/") && !has(page, NAME));
     leaves.for_each(|(id, _)| overwrite(&fixture.db(), id as u64 * 4096, &[0; 4096]));

@@ -22,13 +22,13 @@ fn defrag_keeps_every_row_the_owner_the_mode_and_a_link() {
     fs::rename(fixture.db(), &real).unwrap();
     symlink(&real, fixture.db()).unwrap();
     fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
-    // Only root can. The mode is a check for anyone.
+    // Only root can change the owner. For any other user this test still checks the mode.
     _ = chown(&real, Some(4321), Some(1234));
     let (before, old) = (rows(&fixture), real.metadata().unwrap());
 
     let sizes =
         parse(&utl!("defrag", "--data-dir", fixture.data_dir(), "-wjson").ends(0, "Defragmented").out);
-    assert!(sizes["bytes_after"].as_u64() < sizes["bytes_before"].as_u64(), "{sizes}");
+    assert!(sizes["bytes_after"].as_u64().unwrap() < sizes["bytes_before"].as_u64().unwrap(), "{sizes}");
     let new = real.metadata().unwrap();
     assert_eq!((new.uid(), new.gid(), new.mode()), (old.uid(), old.gid(), old.mode()));
     assert!(new.len() < old.len() && fixture.db().is_symlink() && rows(&fixture) == before);

@@ -40,15 +40,8 @@ async fn calls_watches_and_sessions_outlast_each_member_in_turn() {
     assert!(stored.len() > 20 && stored.iter().all(|pair| pair.version == 1), "no write is applied twice");
     let mut revisions = Vec::new();
     while revisions.last() != Some(&last) {
-        revisions.extend(
-            watcher
-                .message()
-                .await
-                .unwrap()
-                .events
-                .iter()
-                .map(|event| event.kv.as_ref().unwrap().mod_revision),
-        );
+        let events = watcher.message().await.unwrap().events;
+        revisions.extend(events.iter().map(|event| event.kv.as_ref().unwrap().mod_revision));
     }
     assert_eq!(revisions, Vec::from_iter(2..=last));
 }
@@ -61,10 +54,13 @@ async fn an_error_says_whether_a_write_may_have_happened() {
     wait_until("the member is stopped", || (!member.is_healthy()).then_some(()));
     assert!(matches!(hasty.put("a", "1").await, Err(Error::TimedOut)));
 
-    let (cut_off, ()) = tokio::join!(client.put("b", "1"), async {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        member.kill();
-    });
+    // The value is far larger than anything else that the client sends, so it shows in the member's socket.
+    const VALUE_BYTES: usize = 8_000;
+    let writer = client.clone();
+    let in_flight = tokio::spawn(async move { writer.put("b", vec![0u8; VALUE_BYTES]).await });
+    wait_until("the put has reached the member", || (unread_bytes(&member) >= VALUE_BYTES).then_some(()));
+    member.kill();
+    let cut_off = in_flight.await.unwrap();
     assert!(matches!(cut_off, Err(Error::Disconnected(_))), "{cut_off:?}");
     let unsent = hasty.put("c", "1").await.unwrap_err();
     assert!(
@@ -82,7 +78,7 @@ async fn a_lease_is_renewed_until_it_is_revoked_or_out_of_reach() {
     let (mut member, client) = lone_member().await;
     let lease = client.lease_grant(3).await.unwrap().id;
     let mut renewals = client.lease_keep_alive(lease);
-    // More thirds than its time has.
+    // A lease is renewed every third of its TTL, so five renewals outlast the original TTL.
     for _ in 0..5 {
         assert_eq!(renewals.message().await.unwrap().unwrap().ttl, 3);
     }
@@ -92,4 +88,20 @@ async fn a_lease_is_renewed_until_it_is_revoked_or_out_of_reach() {
     let session = Session::new(&client, 1).await.unwrap();
     member.kill();
     session.expired().await;
+}
+
+/// How many bytes clients have sent to the member that it has not read yet.
+fn unread_bytes(member: &Member) -> usize {
+    let port = format!(":{:04X}", member.client_address().port());
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let mut total = 0;
+    for socket in sockets.lines().skip(1) {
+        // The columns are: slot, local address, remote address, state, and `send queue:receive queue`.
+        let columns: Vec<&str> = socket.split_whitespace().collect();
+        if columns[1].ends_with(&port) {
+            let (_, received) = columns[4].split_once(':').unwrap();
+            total += usize::from_str_radix(received, 16).unwrap();
+        }
+    }
+    total
 }

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -49,7 +50,7 @@ pub struct Ran {
     pub said: String,
 }
 
-/// A shell in the member's scratch folder, with that member as retcdctl's endpoint.
+/// Runs a shell command in the member's scratch folder, with that member as retcdctl's endpoint.
 pub fn shell(member: &Member, line: &str) -> Ran {
     let programs = ["retcd", "retcdctl", "retcdutl"].map(program);
     let path = format!("{}:/usr/bin:/bin", programs[0].parent().unwrap().display());
@@ -97,7 +98,11 @@ impl Printed {
         let found = found.unwrap_or_else(|| panic!("no command {beginning:?} in: {}", self.0));
         let mut words = Vec::from_iter(found.split(' '));
         for (name, value) in values {
-            words.iter_mut().filter(|word| *word == name).for_each(|word| *word = value);
+            for word in &mut words {
+                if *word == *name {
+                    *word = value;
+                }
+            }
         }
         words.join(" ")
     }
@@ -121,7 +126,9 @@ impl Printed {
     pub fn rewrite(&self, member: &Member, beginning: &str) {
         let ran = self.run(member, beginning).says("To swap it in:");
         let commands = ran.said.split_once("To swap it in:\n").unwrap().1;
-        for line in commands.lines().take_while(|line| line.starts_with("  ")) {
+        let commands = Vec::from_iter(commands.lines().take_while(|line| line.starts_with("  ")));
+        assert!(!commands.is_empty(), "{}", ran.said);
+        for line in commands {
             shell(member, line).exits(0);
         }
         fs::remove_dir(member.scratch().join("new")).unwrap();
@@ -150,18 +157,20 @@ impl Printed {
     }
 }
 
-/// Members refuse a change until they have been connected for some seconds.
+/// Repeats the command until it succeeds, because members refuse a change of membership until they have been
+/// connected for some seconds.
 #[track_caller]
 pub fn change_members(through: &Member, line: &str) -> Ran {
     wait_until(line, || Some(shell(through, line)).filter(|ran| ran.code == 0))
 }
 
+/// Empties the member's data dir by moving its files to a new folder.
 pub fn move_aside(member: &Member) {
     let aside = tempfile::tempdir_in(member.scratch()).unwrap().keep();
     fs::rename(member.data_dir().join("member"), aside).unwrap();
 }
 
-/// `/health` fails while an alarm is raised.
+/// Starts the member and waits for its log instead of `/health`, which fails while an alarm is raised.
 #[track_caller]
 pub fn start_despite_alarms(member: &mut Member, version: &str, flags: &[&str]) {
     member.spawn(&server(version), flags);
@@ -178,7 +187,8 @@ pub fn fill(member: &Member, value_bytes: usize, key_of: impl Fn(usize) -> Strin
     let (client, value) = (Client::of(member), "v".repeat(value_bytes));
     for number in 0.. {
         if let Err(refusal) = client.wait(client.kv().put(put(&key_of(number), &value))) {
-            return assert!(refusal.message().contains("space exceeded"), "{refusal:?}");
+            assert!(refusal.message().contains("space exceeded"), "{refusal:?}");
+            return;
         }
     }
 }
@@ -219,21 +229,23 @@ pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
 }
 
-/// Where a file holds this text, each time.
+/// The offset of each occurrence of `text` in the first MiB of a file.
 pub fn places_of(path: &Path, text: &str) -> Vec<u64> {
     let mut bytes = Vec::new();
     // The files of these tests are small, but a log is followed by its preallocated zeros.
-    std::io::Read::read_to_end(&mut std::io::Read::take(fs::File::open(path).unwrap(), 1 << 20), &mut bytes)
-        .unwrap();
+    fs::File::open(path).unwrap().take(1 << 20).read_to_end(&mut bytes).unwrap();
     let windows = bytes.windows(text.len()).zip(0..);
     windows.filter(|(window, _)| *window == text.as_bytes()).map(|(_, at)| at).collect()
 }
 
-/// Alters the value `precious` in the db of member `n`, which only hashes and the log can tell.
+/// Writes the value `precious`, and then alters it in the db of member `n`. Only a comparison of hashes, or
+/// with the log, can detect that.
 pub fn spoil(cluster: &mut Cluster, n: usize) {
     cluster.ctl(n, "put k precious").unwrap();
     cluster[n].stop();
-    for at in places_of(&cluster[n].db(), "precious") {
+    let places = places_of(&cluster[n].db(), "precious");
+    assert!(!places.is_empty(), "the db does not hold the value");
+    for at in places {
         overwrite(&cluster[n].db(), at, b"spoilt!!");
     }
     start_despite_alarms(&mut cluster[n], RETCD, &[]);
@@ -246,7 +258,9 @@ pub fn edit_db(db: &Path, bucket: &str, key: &[u8], value: Option<&[u8]>) {
     let mut bucket = tx.bucket(bucket.as_bytes()).unwrap().unwrap();
     match value {
         Some(value) => bucket.put(key, value).unwrap(),
-        None => _ = bucket.delete(key).unwrap(),
+        None => {
+            bucket.delete(key).unwrap();
+        }
     }
     tx.commit().unwrap();
 }

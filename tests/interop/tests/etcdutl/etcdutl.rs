@@ -95,6 +95,7 @@ fn a_restore_writes_the_same_log_snapshot_and_rows() {
             }
             files
         });
+        assert!(!theirs.is_empty(), "etcdutl wrote no files");
         assert_eq!(ours.len(), theirs.len());
         for (ours, theirs) in ours.iter().zip(&theirs) {
             assert!(ours == theirs, "{} differs with {flags:?}", ours.0.display());

@@ -35,6 +35,7 @@ fn each_uses_the_self_signed_files_that_the_other_made() {
     };
     run_pair(&mut members, [&etcd, &retcd]);
     let made = files(&members);
+    assert!(!made[0].is_empty(), "etcd made no files");
     assert_eq!(made[0].len(), made[1].len());
     run_pair(&mut members, [&retcd, &etcd]);
     assert!(files(&members) == made, "the files were made again");

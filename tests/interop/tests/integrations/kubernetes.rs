@@ -46,12 +46,13 @@ impl Pod {
     pub fn run_by(&self, etcd: &mut std::process::Command, dir: &Path) -> Process {
         let process = Process::spawn(etcd.args(&self.flags), &dir.join("retcd.log"));
         let paths = self.kubeadm.manifest.lines().filter_map(|line| line.strip_prefix("        path: "));
-        let passed = paths.map(|path| {
+        let paths = Vec::from_iter(paths);
+        assert_eq!(paths.len(), 3);
+        for path in paths {
             wait_until(path, || {
                 http_get(self.probes.address(), path).ok().filter(|(status, _)| *status == 200)
-            })
-        });
-        assert_eq!(passed.count(), 3);
+            });
+        }
         process
     }
 

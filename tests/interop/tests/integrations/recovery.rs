@@ -52,7 +52,8 @@ impl Drill {
         });
     }
 
-    /// Writes what the route is going to lose. The revision gets further than the checks afterwards take it.
+    /// Creates objects that the recovery is going to lose. There are enough of them that the writes after
+    /// the recovery do not reach the same revision again.
     fn write_doomed(&self, name: &str) {
         (0..5).for_each(|n| self.create(&format!("{name}-{n}")));
         self.wait_for_truth();
@@ -75,7 +76,7 @@ impl Drill {
             .collect()
     }
 
-    /// Both the apiserver's cache and its consistent list come to hold what is stored.
+    /// Waits until both the apiserver's cache and its consistent list hold what is stored, and returns that.
     fn wait_for_truth(&self) -> BTreeSet<String> {
         let stored = self.stored();
         for query in ["?resourceVersion=0", ""] {
@@ -112,7 +113,9 @@ impl Drill {
             .arg("--output-dir")
             .arg(new.path());
         let done: Value = serde_json::from_str(&output_of(&mut utl)).unwrap();
-        for line in done["commands"].as_array().unwrap() {
+        let commands = done["commands"].as_array().unwrap();
+        assert!(!commands.is_empty(), "{done}");
+        for line in commands {
             output_of(Command::new("sh").args(["-c", line.as_str().unwrap()]));
         }
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use retcd_testkit::tls::{Credential, Spec};
 use retcd_testkit::{Port, command, peer, program, project_root};
 
-/// Those that end in another come first.
+/// The manual's ports. They are replaced in this order, so `22379` must come before `2379`.
 const PORTS: [&str; 8] = ["22379", "22380", "32379", "32380", "42379", "42380", "2379", "2380"];
 const END_OF_OUTPUT: &str = "\x1e";
 
@@ -30,8 +30,10 @@ fn the_readme_shows_only_commands_that_are_walked_through() {
     let text = std::fs::read_to_string(project_root().join("README.md")).unwrap();
     let shown =
         text.split("```sh\n").skip(1).flat_map(|block| block.lines().take_while(|line| *line != "```"));
-    for line in shown.map(|line| line.split(" #").next().unwrap().trim()).filter(|line| *line != "cargo test")
-    {
+    let without_comments = shown.map(|line| line.split(" #").next().unwrap().trim());
+    let commands = Vec::from_iter(without_comments.filter(|line| *line != "cargo test"));
+    assert!(!commands.is_empty(), "no commands were found in the README");
+    for line in commands {
         let typed = line.replace("/var/lib/etcd", "default.etcd");
         assert!(include_str!("guides.txt").contains(&typed), "the README shows {line}");
     }
@@ -40,6 +42,7 @@ fn the_readme_shows_only_commands_that_are_walked_through() {
 fn walk_through(text: &str) {
     let (ports, dir) = (PORTS.map(|_| Port::reserve()), tempfile::tempdir().unwrap());
     let steps = steps(&on_ports(text, &ports));
+    assert!(!steps.is_empty(), "the walk-through has no commands");
     let typed = steps.iter().map(|(command, _)| format!("{command}\nprintf '{END_OF_OUTPUT}%s\\n' $?\n"));
     let script: String = [on_ports(include_str!("prelude.sh"), &ports)].into_iter().chain(typed).collect();
 
@@ -63,15 +66,20 @@ fn walk_through(text: &str) {
     }
 }
 
+/// Replaces the manual's ports by the reserved ones. It goes through placeholders, because a reserved port may
+/// itself contain the digits of one of the manual's.
 fn on_ports(text: &str, ports: &[Port]) -> String {
-    let mark = |text: String, (n, port): (usize, &&str)| text.replace(port, &format!("<{n}>"));
-    let fill = |text: String, (n, port): (usize, &Port)| {
-        text.replace(&format!("<{n}>"), &port.address().port().to_string())
-    };
-    ports.iter().enumerate().fold(PORTS.iter().enumerate().fold(text.to_owned(), mark), fill)
+    let mut text = text.to_owned();
+    for (n, port) in PORTS.iter().enumerate() {
+        text = text.replace(port, &format!("<{n}>"));
+    }
+    for (n, port) in ports.iter().enumerate() {
+        text = text.replace(&format!("<{n}>"), &port.address().port().to_string());
+    }
+    text
 }
 
-/// Each command, with its output.
+/// Parses a walk-through into commands, each with its expected output.
 fn steps(text: &str) -> Vec<(String, String)> {
     let mut steps = Vec::<(String, String)>::new();
     for line in text.lines().filter(|line| !line.starts_with('#')) {
@@ -87,12 +95,14 @@ fn steps(text: &str) -> Vec<(String, String)> {
     steps
 }
 
+/// Whether `text` equals `pattern`, in which `…` stands for any text.
 fn matches(pattern: &str, text: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once('…') else { return pattern == text };
     let Some(text) = text.strip_prefix(start) else { return false };
     (0..=text.len()).any(|skipped| text.get(skipped..).is_some_and(|text| matches(pattern, text)))
 }
 
+/// Puts the programs and certificates that the walk-throughs use into `dir`.
 fn furnish(dir: &Path) {
     for name in ["etcd", "etcdctl", "etcdutl"] {
         let own = format!("r{name}");

@@ -22,7 +22,7 @@ struct Ran {
     remarks: String,
 }
 
-/// `words` come after `path`, and `paths` after them.
+/// Runs `retcdutl -wjson NAME PATH WORDS... PATHS...`.
 fn utl(name: &str, path: &Path, words: &str, paths: &[&Path]) -> Ran {
     let args = words.split_whitespace().map(OsStr::new).chain(paths.iter().map(|path| path.as_os_str()));
     let output = command(&program("retcdutl")).args(["-wjson", name]).arg(path).args(args).output().unwrap();
@@ -44,7 +44,9 @@ impl Ran {
     /// Runs the commands that it printed, as an operator would.
     #[track_caller]
     fn swap_in(&self) {
-        for line in self.json["commands"].as_array().unwrap() {
+        let commands = self.json["commands"].as_array().unwrap();
+        assert!(!commands.is_empty(), "{self:#?}");
+        for line in commands {
             assert!(Command::new("sh").args(["-c", line.as_str().unwrap()]).status().unwrap().success());
         }
     }

@@ -16,10 +16,12 @@ use crate::{Ran, copy_dir, utl};
 struct Case {
     name: &'static str,
     damage: fn(&Files, &Specimen),
-    /// What `check` must call it.
+    /// The code of the finding that `check` must report.
     code: &'static str,
-    /// A part of the route, with a whole log and with a purged one. Empty where the case does not apply.
+    /// Text that the repair's route must contain, with a whole log and with a purged one. It is empty where
+    /// the case does not apply.
     routes: [&'static str; 2],
+    /// Flags without which `repair` must refuse, because the end of the log may be lost.
     flags: &'static str,
 }
 
@@ -82,7 +84,8 @@ const CASES: &[Case] = &[
     }),
     case("page cycle", "db-page", ["roll it forward"; 2], |files, _| files.make_cycle()),
     case("both metas bad", "db-meta", ["from its root page"; 2], |files, _| {
-        [0, 1].map(|page| files.zero_page(page))[0]
+        files.zero_page(0);
+        files.zero_page(1);
     }),
     case("truncated", "db-truncated", FROM_BACKUP, |files, _| truncate(&files.db(), 3 * 4096 + 100)),
     case("all zeros", "db-meta", FROM_BACKUP, |files, _| fs::write(files.db(), vec![0; 1 << 20]).unwrap()),
@@ -154,7 +157,8 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
     repair.swap_in();
     let after = utl("check", &dir, "", &[]).exits(0);
     assert!(after.codes("findings").is_empty(), "{after:#?}");
-    assert!(after.json["standing"]["term"].as_u64() >= sound.json["standing"]["term"].as_u64());
+    let term = |check: &Ran| check.json["standing"]["term"].as_u64().unwrap();
+    assert!(term(&after) >= term(sound));
     assert_eq!(after.json["standing"]["cluster"], sound.json["standing"]["cluster"]);
     specimen.serve(&mut member).assert_same_data(&specimen.served, "after the repair");
 }
@@ -176,7 +180,8 @@ fn the_printed_repair_works(check: &Ran, backup_flag: &str, specimen: &Specimen,
     fs::remove_dir_all(advised).unwrap();
 }
 
-/// On some damage etcd stays up without serving, and says nothing that could be looked up.
+/// If etcd exits on the damage, `docs/recovery.md` must quote what it logged. On some damage etcd stays up
+/// without serving, and logs nothing that could be looked up.
 fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &str) {
     member.spawn(&peer(version, "etcd"), &[]);
     if !member.exits_within(Duration::from_secs(2)) {
@@ -212,10 +217,8 @@ fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
     let late = client.everything(0).unwrap().kvs.into_iter().filter(|pair| pair.key.starts_with(b"/late/"));
     assert!(late.count() == 51 && client.revision() > revision + 1_000_000_000);
     assert!(client.everything(revision).unwrap_err().message().contains("compacted"));
-    assert!(
-        Some(client.answer(client.maintenance().status(StatusRequest {})).raft_term)
-            > before["term"].as_u64()
-    );
+    let status = client.answer(client.maintenance().status(StatusRequest {}));
+    assert!(status.raft_term > before["term"].as_u64().unwrap());
 }
 
 /// Rows from before the last compaction are in no other file, and nothing says which they were.

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::Duration;
 
 use retcd_disk::OsDisk;
 use retcd_formats::etcdserverpb::PutRequest;
@@ -17,7 +15,7 @@ use crate::{copy_dir, utl};
 
 /// Snapshots fall at about entries 150 and 300, and the log ends at about 420.
 const SNAPSHOT_COUNT: &str = "--snapshot-count=150";
-/// Between the first snapshot and the oldest copy of the db.
+/// This index lies between the first snapshot and the oldest copy of the db.
 const PURGED_BELOW_INDEX: u64 = 175;
 const SEGMENT_BYTES: u64 = 4000;
 
@@ -59,9 +57,13 @@ impl Specimen {
                 ..Default::default()
             }));
         };
-        (0..50).for_each(put);
+        for number in 0..50 {
+            put(number);
+        }
         keep_db(&mut member, &scratch.join("lagging.db"));
-        (50..55).for_each(put);
+        for number in 50..55 {
+            put(number);
+        }
         keep_db(&mut member, &scratch.join("last.db"));
         let served = Served::by(&member);
         member.kill();
@@ -73,7 +75,7 @@ impl Specimen {
         self.member.scratch().join(name)
     }
 
-    /// A member on a copy of the dir.
+    /// Returns a stopped member on a copy of the dir.
     pub fn copy(&self, log: Log) -> Member {
         let member = Member::new();
         copy_dir(self.member.data_dir(), member.data_dir());
@@ -83,6 +85,7 @@ impl Specimen {
         member
     }
 
+    /// Runs etcd on the member's dir for long enough to record what it serves.
     pub fn serve(&self, member: &mut Member) -> Served {
         start(member, &peer(self.version, "etcd"), self.version, &[]);
         let served = Served::by(member);
@@ -91,11 +94,10 @@ impl Specimen {
     }
 }
 
-/// Once the db has every write, which takes etcd up to 100 ms.
+/// Copies the db once it has reached the member's revision. etcd commits its db only every 100 ms.
 fn keep_db(member: &mut Member, to: &Path) {
     let revision = Client::of(member).revision();
     wait_until("the db is up to date", || {
-        sleep(Duration::from_millis(150));
         member.pause();
         copy_dir(&member.db(), to);
         member.resume();
@@ -103,6 +105,7 @@ fn keep_db(member: &mut Member, to: &Path) {
     });
 }
 
+/// Rewrites the log in small segments, and removes those that etcd would have purged.
 fn purge(dir: &Path) {
     let frames = SegmentReader::open(&OsDisk, &segments(dir)[0]).unwrap();
     let contents = Vec::from_iter(frames.map(|frame| frame.unwrap().decode().unwrap()));
@@ -121,8 +124,12 @@ fn purge(dir: &Path) {
             other => panic!("{other:?} in mid-segment"),
         }
         .unwrap();
-        // The last segment is to hold some entries.
-        if number % 8 == 0 && number + 30 < rest.len() { wal.sync() } else { wal.flush() }.unwrap();
+        // The last records are not synced, so that the last segment holds some entries.
+        if number % 8 == 0 && number + 30 < rest.len() {
+            wal.sync().unwrap();
+        } else {
+            wal.flush().unwrap();
+        }
     }
     let names = retcd_wal::segments(&OsDisk, dir).unwrap();
     let purged = &names[..names.iter().rposition(|name| name.index < PURGED_BELOW_INDEX).unwrap()];
