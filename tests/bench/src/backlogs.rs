@@ -26,11 +26,11 @@ const OLD_WATCHERS: u64 = 5_000;
 const OLD_STREAMS: u64 = 100;
 
 const STALLED_STREAMS: u64 = 1_000;
-/// Of those, this many wake up at the end and must get every event.
+/// This many of the stalled streams read again at the end, and must get every event.
 const WAKING_STREAMS: u64 = 10;
 const STALLED_PUTS: u64 = 2_000;
 const STALLED_VALUE_BYTES: usize = 10 << 10;
-/// What a Go client starts with. A larger one would only move the backlog into the kernel's buffers.
+/// The stream window that a Go client starts with. A larger one would only move the backlog into the kernel's buffers.
 const GO_WINDOW_BYTES: u32 = 64 << 10;
 
 impl Trial<'_> {
@@ -120,7 +120,7 @@ impl Rounds {
         self.begun * self.puts_in(ROUND)
     }
 
-    /// How many puts were due `ago`.
+    /// How many puts should have been sent by the time `ago` before now.
     fn puts_due(&self, ago: Duration) -> u64 {
         let until_round_ends = (ROUND + ago).saturating_sub(self.last_began.elapsed());
         self.puts_begun().saturating_sub(self.puts_in(until_round_ends))

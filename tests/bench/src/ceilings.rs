@@ -36,7 +36,7 @@ pub fn measure(site: &mut Site, runs: u64, time: Duration, report: &mut BenchRep
     Ok(())
 }
 
-/// Appending to a preallocated file, as the WAL does.
+/// The mean time to append a record to a preallocated file and sync it, as the WAL does.
 fn mean_sync(site: &Site, time: Duration) -> io::Result<Duration> {
     let dir = site.scratch()?;
     let mut file = File::create(dir.path().join("log"))?;

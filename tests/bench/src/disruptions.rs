@@ -15,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(7);
 const WATCHED_PUTS_PER_SEC: f64 = 500.0;
 const WATCHERS: u64 = 10;
-/// On one stream, so that its socket is full within a second.
+/// These share one stream, so that its socket is full within a second.
 const STALLED_WATCHERS: u64 = 100;
 
 impl Trial<'_> {
@@ -27,7 +27,7 @@ impl Trial<'_> {
         let write = || {
             let start = Instant::now();
             match puts.run_calls(1, 1) {
-                // The server has given the put up. It counts for as long as that took.
+                // The put timed out on the server. The time until then counts as its latency.
                 Err(_) if start.elapsed() >= SERVER_TIMEOUT => {
                     puts = self.connect(1, Puts::of(self.stock().keys))?
                 }
@@ -40,7 +40,7 @@ impl Trial<'_> {
             let start = Instant::now();
             admin.run_calls(1, 1)?;
             let took = start.elapsed();
-            // retcd frees the old file afterwards, and takes about this long.
+            // The puts are measured for a while longer, because retcd takes about this long to free the old file.
             thread::sleep(Duration::from_secs(8));
             Ok(took)
         })?;
@@ -82,7 +82,8 @@ impl Trial<'_> {
             || lists.run_calls(1, 1),
             || {
                 let (first, ()) = self.peak_heap_bytes(|| round(0))?;
-                Ok([first, self.peak_heap_bytes(|| round(1).and(round(2)))?.0])
+                let (last, ()) = self.peak_heap_bytes(|| round(1).and(round(2)))?;
+                Ok([first, last])
             },
         )?;
         Ok(vec![
@@ -97,6 +98,7 @@ impl Trial<'_> {
     }
 }
 
+/// Does `work`, and returns the largest heap that the process had meanwhile, with the result of `work`.
 pub fn peak_heap_bytes_of<T>(pid: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
     let mut peak = 0.0;
     let look = || {
@@ -108,7 +110,7 @@ pub fn peak_heap_bytes_of<T>(pid: u32, work: impl FnOnce() -> io::Result<T>) -> 
     Ok((peak, done))
 }
 
-/// Does `work`, and on another thread `again`, over and over until that is done.
+/// Does `work`, while another thread repeats `again` until `work` is done. `again` runs at least once.
 pub fn beside<T>(
     mut again: impl FnMut() -> io::Result<()> + Send,
     work: impl FnOnce() -> io::Result<T>,
@@ -116,8 +118,12 @@ pub fn beside<T>(
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         let other = scope.spawn(|| {
-            while again().map(|()| !is_done.load(Ordering::Relaxed))? {}
-            Ok(())
+            loop {
+                again()?;
+                if is_done.load(Ordering::Relaxed) {
+                    return io::Result::Ok(());
+                }
+            }
         });
         let outcome = work();
         is_done.store(true, Ordering::Relaxed);

@@ -22,7 +22,7 @@ pub fn is_key(key: &[u8], number: u64) -> bool {
     key == spell(number)
 }
 
-/// The key, over and over.
+/// A key's value is the key itself, repeated.
 pub fn value(key: &[u8], bytes: usize) -> Bytes {
     key.repeat(bytes / KEY_BYTES).into()
 }
@@ -35,7 +35,7 @@ pub fn has_value_of(kv: &KeyValue, bytes: usize) -> bool {
     kv.value.len() == bytes && kv.value.chunks(KEY_BYTES).all(|piece| piece == kv.key)
 }
 
-/// Goes round all numbers below `count`, each far from the one before.
+/// Maps successive turns to all numbers below `count`, each far from the one before.
 pub fn scatter(turn: u64, count: u64) -> u64 {
     const PRIME: u64 = 2_654_435_761;
     turn % count * PRIME % count
@@ -49,7 +49,8 @@ fn spell(number: u64) -> [u8; KEY_BYTES] {
     name.iter_mut().for_each(|letter| *letter = b'a' + *letter % 26);
     let mut rest = number;
     for letter in name[..NUMBER_LETTERS].iter_mut().rev() {
-        (*letter, rest) = (b'a' + (rest % 26) as u8, rest / 26);
+        *letter = b'a' + (rest % 26) as u8;
+        rest /= 26;
     }
     key
 }

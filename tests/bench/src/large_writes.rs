@@ -48,7 +48,7 @@ impl Trial<'_> {
         ])
     }
 
-    /// One put, and ten ranges over all keys.
+    /// The transaction has one put, and ten ranges over all keys.
     pub fn heap_for_txn_with_ranges(&self) -> io::Result<Vec<Sample>> {
         let count = self.fill(RANGED_KEYS)?;
         let put = Request::RequestPut(PutRequest { key: "other".into(), ..Default::default() });
@@ -73,7 +73,7 @@ impl Trial<'_> {
         Ok(vec![Sample::Cost("heap added, MB".into(), added / 1e6)])
     }
 
-    /// The peak is brief, so it is the most that the process has ever held which tells.
+    /// The peak is too brief to be sampled, so this reads the most memory that the process has ever held.
     pub fn memory_for_refused_txn(&self) -> io::Result<Vec<Sample>> {
         let client = Client::of(&self.servers.members[0]);
         let pid = self.servers.pids()[0];

@@ -36,7 +36,7 @@ use crate::rows::Row;
 use crate::servers::Site;
 use crate::trial::Trial;
 
-/// retcd's, so that the server that does nothing is a fair ceiling.
+/// This is retcd's allocator, so that the server that does nothing is a fair ceiling.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -86,17 +86,27 @@ fn row_names() -> PossibleValuesParser {
 fn main() -> ExitCode {
     let outcome = match std::env::var(null::URL_VARIABLE) {
         Ok(url) => null::serve(&url),
-        Err(_) => {
-            let (options, mut report) = (Options::parse(), BenchReport::default());
-            let outcome = compare(&options, &mut report);
-            print!("{report}");
-            let draw = |file| std::fs::write(file, chart::draw(&report.ratios()));
-            outcome.and_then(|()| options.chart.map_or(Ok(()), draw))
-        }
+        Err(_) => run(&Options::parse()),
     };
-    let Err(cause) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("Error: {cause}");
-    ExitCode::FAILURE
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("Error: {cause}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> io::Result<()> {
+    let mut report = BenchReport::default();
+    let outcome = compare(options, &mut report);
+    // The rows that were measured before a failure are printed too.
+    print!("{report}");
+    outcome?;
+    if let Some(file) = &options.chart {
+        std::fs::write(file, chart::draw(&report.ratios()))?;
+    }
+    Ok(())
 }
 
 fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
@@ -106,7 +116,7 @@ fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    // Not in the system's temporary folder, where fsync is often free.
+    // The system's temporary folder is avoided, because fsync often costs nothing there.
     let dir = options.dir.clone().unwrap_or_else(|| project_root().join("target"));
     let mut site = Site::new(&dir, options.shrink)?;
     let programs = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
@@ -129,7 +139,7 @@ fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
     Ok(())
 }
 
-/// The rows have one setup, and follow each other on the same servers.
+/// Measures rows that share a setup, one after another on the same servers.
 fn compare_servers(
     programs: &[(&str, PathBuf); 2],
     rows: &[Row],
@@ -139,7 +149,7 @@ fn compare_servers(
 ) -> io::Result<()> {
     let etcd_puts_per_sec = report.rates_of("put").map(|[etcd, _]| etcd);
     let mut runs_by_row = vec![[Vec::new(), Vec::new()]; rows.len()];
-    // In turn, so that a change in the machine's mood meets both.
+    // The servers take turns, so that a change in the machine's speed affects both.
     for _ in 0..options.runs {
         for (side, (name, program)) in programs.iter().enumerate() {
             let servers = site.start(program, rows[0].setup)?;

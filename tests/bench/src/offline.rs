@@ -13,7 +13,7 @@ use crate::report::{BenchReport, Sample};
 use crate::rows::{EMPTY, MILLION};
 use crate::servers::{Setup, Site, copy_durably};
 
-/// Each with its arguments, which a path follows.
+/// The name of each row, and the tool's arguments. A path is added after them.
 pub const COMMANDS: [(&str, &[&str]); 3] =
     [("status", &["snapshot", "status"]), ("hashkv", &["hashkv"]), ("defrag", &["defrag", "--data-dir"])];
 
@@ -72,14 +72,12 @@ pub fn compare_bolt(site: &Site, runs: u64, report: &mut BenchReport) -> io::Res
     Ok(())
 }
 
-/// Also returns what it printed.
+/// Runs a tool, and returns how long it took and what it printed.
 fn time(tool: &Path, args: &[&str], path: &Path) -> io::Result<(Duration, String)> {
     let start = Instant::now();
     let output = command(tool).args(args).arg(path).output()?;
-    match output.status.success() {
-        true => Ok((start.elapsed(), String::from_utf8_lossy(&output.stdout).into_owned())),
-        false => {
-            Err(Error::other(format!("{}: {}", tool.display(), String::from_utf8_lossy(&output.stderr))))
-        }
+    if !output.status.success() {
+        return Err(Error::other(format!("{}: {}", tool.display(), String::from_utf8_lossy(&output.stderr))));
     }
+    Ok((start.elapsed(), String::from_utf8_lossy(&output.stdout).into_owned()))
 }

@@ -41,7 +41,8 @@ impl Trial<'_> {
         let mut kubernetes = Kubernetes::start(self)?;
         let rate = self.rate(|time| {
             let count = self.site.scaled(if time < self.time { PODS / 10 } else { PODS });
-            kubernetes.create_pods(count).map(|()| (count, Vec::new()))
+            kubernetes.create_pods(count)?;
+            Ok((count, Vec::new()))
         })?;
         Ok(vec![Sample::Rate(rate)])
     }
@@ -67,7 +68,7 @@ impl Trial<'_> {
 impl Kubernetes {
     fn start(trial: &Trial) -> io::Result<Kubernetes> {
         let (dir, url) = (trial.site.scratch()?, trial.servers.members[0].client_url());
-        // With its cache it would ask the store for no list.
+        // With its watch cache on, the apiserver would serve lists without asking the store.
         let api = ApiServer::start(
             dir.path(),
             &Kubeadm::generate(dir.path(), "v1.34.3"),

@@ -14,7 +14,7 @@ pub struct Cores {
 }
 
 impl Cores {
-    /// The first two that this process may use, so `taskset` can choose them.
+    /// Picks the first two cores that this process may use, so `taskset` can choose them.
     pub fn choose() -> io::Result<Cores> {
         let allowed = sched_getaffinity(None)?;
         let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
@@ -44,7 +44,7 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
-/// The same for the live threads, added up by name.
+/// The CPU time of the live threads of these processes, added up by thread name.
 pub fn cpu_time_by_thread(pids: &[u32]) -> io::Result<BTreeMap<String, Duration>> {
     let mut times = BTreeMap::new();
     for pid in pids {

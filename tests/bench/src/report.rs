@@ -28,7 +28,7 @@ pub struct BenchReport {
     /// Here and in `costs`, etcd's comes before ours.
     rates: Vec<(String, [Rate; 2])>,
     costs: Vec<(String, String, [f64; 2])>,
-    /// With the row that each is the limit for.
+    /// Each ceiling's description, the row that it limits, and its rate.
     ceilings: Vec<(String, &'static str, f64)>,
 }
 
@@ -52,7 +52,7 @@ impl fmt::Display for Sample {
     }
 }
 
-/// Each run has the same samples, in the same order.
+/// The median of each sample over the runs. Every run must have the same samples, in the same order.
 pub fn medians(runs: &[Vec<Sample>]) -> Vec<Sample> {
     let median = |place: usize| {
         let mut samples: Vec<_> = runs.iter().map(|run| &run[place]).collect();
@@ -143,10 +143,13 @@ fn table(f: &mut fmt::Formatter, heading: &str, lines: impl Iterator<Item = Vec<
     if lines.peek().is_some() {
         writeln!(f, "\n| {heading} |\n|---|{}", "---:|".repeat(heading.matches('|').count()))?;
     }
-    lines.try_for_each(|cells| writeln!(f, "| {} |", cells.join(" | ")))
+    for cells in lines {
+        writeln!(f, "| {} |", cells.join(" | "))?;
+    }
+    Ok(())
 }
 
-/// To three figures, or to a whole number.
+/// Formats a value with three decimals below 1, two below 10, one below 100, and none from there on.
 pub fn rounded(value: f64) -> String {
     let decimals = [1.0, 10.0, 100.0].iter().filter(|&&bound| value.abs() < bound).count();
     format!("{value:.decimals$}")

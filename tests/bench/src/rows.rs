@@ -32,7 +32,7 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub struct Clients {
     pub connections: usize,
-    /// On each connection.
+    /// The number of calls in flight on each connection.
     pub in_flight: usize,
 }
 
@@ -100,7 +100,8 @@ pub fn all() -> Vec<Row> {
 }
 
 impl Row {
-    /// Others take long, need Kubernetes, or cost etcd many gigabytes, and run only when named.
+    /// Whether the row runs by default. Rows that take long, need Kubernetes, or cost etcd many gigabytes
+    /// run only when they are named.
     pub fn is_usual(&self) -> bool {
         let is_demanding = self.name.starts_with("pods") || self.name == "20-ranges-1m";
         self.setup.stock.is_none_or(|stock| stock <= MILLION) && !is_demanding
@@ -110,7 +111,7 @@ impl Row {
         self.name == "live-defrag"
     }
 
-    /// etcd takes long to start on many keys.
+    /// Rows with the same prepared data share their servers, because etcd takes long to start on many keys.
     pub fn shares_servers_with(&self, next: &Row) -> bool {
         self.setup.stock.is_some() && self.setup == next.setup
     }

@@ -21,9 +21,9 @@ const QUOTA_FLAG: &str = "--quota-backend-bytes=8589934592";
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Setup {
-    /// They share the server's core, and the connections are spread over them.
+    /// The members share the server's core, and the connections are spread over them.
     pub members: usize,
-    /// Only for a single member.
+    /// The data to start on. Only a single member can have any.
     pub stock: Option<Stock>,
     pub has_both_cores: bool,
     /// For retcd, in place of its default. etcd has no such setting.
@@ -48,9 +48,9 @@ pub struct Site {
 pub struct Servers {
     pub members: Vec<Member>,
     pub addresses: Vec<SocketAddr>,
-    /// After shrinking.
+    /// The data that the servers started on, scaled down by `--shrink`.
     pub stock: Stock,
-    /// Until the first linearizable read was answered.
+    /// The time until the servers were healthy and, if they have data, had answered a linearizable read.
     pub start_time: Duration,
     _dir: TempDir,
 }
@@ -83,7 +83,7 @@ impl Site {
         TempDir::new_in(&self.dir)
     }
 
-    /// Leaves the calling thread on the load's core.
+    /// Starts the servers, and leaves the calling thread pinned to the load's core.
     pub fn start(&mut self, program: &Path, setup: Setup) -> io::Result<Servers> {
         let Stock { keys, rewrites } = setup.stock.unwrap_or(Stock { keys: 0, rewrites: 0 });
         let stock = Stock { keys: self.scaled(keys), rewrites: self.scaled(rewrites) };
@@ -108,7 +108,9 @@ impl Site {
             member.spawn(program, &[&data_dir, QUOTA_FLAG]);
         }
         process::pin(&[self.cores.load])?;
-        members.iter_mut().try_for_each(wait_until_healthy)?;
+        for member in &mut members {
+            wait_until_healthy(member)?;
+        }
         let addresses: Vec<_> = members.iter().map(Member::client_address).collect();
         if stock.keys > 0 {
             Load::connect(&addresses, 1, Gets { keys: stock.keys, serializable: false })?.run_calls(1, 1)?;
@@ -116,7 +118,8 @@ impl Site {
         Ok(Servers { members, addresses, stock, start_time: start.elapsed(), _dir: dir })
     }
 
-    /// retcd writes it, as that is quicker, and both servers start from the same bytes.
+    /// Returns a data dir that holds `stock`, and makes it on first use. retcd writes it, as that is quicker,
+    /// and both servers start from the same bytes.
     fn prepare(&mut self, stock: Stock) -> io::Result<PathBuf> {
         if !self.prepared.contains_key(&stock) {
             let dir = self.scratch()?;
@@ -161,7 +164,7 @@ fn wait_until_healthy(member: &mut Member) -> io::Result<()> {
     Ok(())
 }
 
-/// Synced, so that the run does not pay for writing it back.
+/// Copies a file or a dir and syncs the copy, so that the run does not pay for writing it back.
 pub fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_dir() {
         fs::create_dir(to)?;

@@ -1,6 +1,7 @@
 //! A trial is one run of one row on running servers. This module has the basic measurements, and other
 //! modules add more methods to [`Trial`].
 
+use std::collections::BTreeMap;
 use std::io::{self, Error};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ pub struct Trial<'a> {
     pub site: &'a Site,
     pub servers: &'a Servers,
     pub time: Duration,
-    /// Once the `put` row has run.
+    /// This is known once the `put` row has run.
     pub etcd_puts_per_sec: Option<f64>,
 }
 
@@ -46,7 +47,8 @@ impl Trial<'_> {
         Ok(vec![Sample::Rate(rate)])
     }
 
-    /// In rounds, each of which ends when its last event has arrived, so that no backlog builds up.
+    /// Measures watch events per second. The puts are made in rounds, each of which ends when its last event
+    /// has arrived, so that no backlog builds up.
     pub fn events(&self, watchers: u64, interest: Interest) -> io::Result<Vec<Sample>> {
         let count = self.site.scaled(watchers);
         let mut watchers = Watchers::create(&self.servers.addresses, CROWD.connections, count, interest)?;
@@ -113,29 +115,23 @@ impl Trial<'_> {
         mut run: impl FnMut(Duration) -> io::Result<(u64, Vec<Duration>)>,
     ) -> io::Result<Rate> {
         let pids = self.servers.pids();
-        let cpu_times = || {
-            let servers = pids.iter().map(|&pid| process::cpu_time(pid)).sum::<io::Result<Duration>>()?;
-            io::Result::Ok((
-                servers,
-                process::cpu_time_by_thread(&pids)?,
-                process::cpu_time(std::process::id())?,
-            ))
-        };
         run(self.warm_up())?;
-        let ((servers_before, threads_before, load_before), start) = (cpu_times()?, Instant::now());
+        let before = CpuTimes::read(&pids)?;
+        let start = Instant::now();
         let (operations, latencies) = run(self.time)?;
-        let (elapsed, (servers, threads, load)) = (start.elapsed(), cpu_times()?);
+        let elapsed = start.elapsed();
+        let after = CpuTimes::read(&pids)?;
         let micros_each = |time: Duration| time.as_secs_f64() * 1e6 / operations as f64;
         let of_thread = |(name, time): (String, Duration)| {
-            let before = threads_before.get(&name).copied().unwrap_or_default();
-            (name, micros_each(time.saturating_sub(before)))
+            let earlier = before.threads.get(&name).copied().unwrap_or_default();
+            (name, micros_each(time.saturating_sub(earlier)))
         };
         Ok(Rate {
             per_sec: operations as f64 / elapsed.as_secs_f64(),
             p99_millis: p99_millis(latencies),
-            server_micros: micros_each(servers - servers_before),
-            thread_micros: threads.into_iter().map(of_thread).collect(),
-            load_percent: (load - load_before).div_duration_f64(elapsed) * 100.0,
+            server_micros: micros_each(after.servers - before.servers),
+            thread_micros: after.threads.into_iter().map(of_thread).collect(),
+            load_percent: (after.load - before.load).div_duration_f64(elapsed) * 100.0,
         })
     }
 
@@ -149,6 +145,26 @@ impl Trial<'_> {
     }
 }
 
+/// The CPU time that has been used so far.
+struct CpuTimes {
+    servers: Duration,
+    /// The time of the servers' threads, by name.
+    threads: BTreeMap<String, Duration>,
+    /// The time of this process, which makes the load.
+    load: Duration,
+}
+
+impl CpuTimes {
+    fn read(server_pids: &[u32]) -> io::Result<CpuTimes> {
+        Ok(CpuTimes {
+            servers: server_pids.iter().map(|&pid| process::cpu_time(pid)).sum::<io::Result<Duration>>()?,
+            threads: process::cpu_time_by_thread(server_pids)?,
+            load: process::cpu_time(std::process::id())?,
+        })
+    }
+}
+
+/// Waits for a thread, and passes its panic on.
 pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -16,7 +16,7 @@ const OBJECT_BYTES: usize = 1024;
 const PAGE_KEYS: u64 = 500;
 const RANGE: &str = "/etcdserverpb.KV/Range";
 
-/// They go round the first `keys` keys.
+/// Puts that cycle through the first `keys` keys.
 pub struct Puts {
     keys: u64,
     value_bytes: usize,
@@ -119,7 +119,7 @@ impl Workload for Gets {
 /// As Kubernetes lists: each page starts somewhere in the prefix, and counts all keys from there on.
 pub struct Pages {
     pub keys: u64,
-    /// The current one, if none.
+    /// The revision to read at. `None` means the current one.
     pub revision: Option<i64>,
 }
 
@@ -180,13 +180,13 @@ impl Workload for Defragmentation {
         DefragmentRequest {}
     }
 
-    /// Its status, which the client checks, is all that it says.
+    /// The response has nothing to verify but its status, which the client checks.
     fn is_right(&mut self, _: u64, _: &DefragmentResponse) -> bool {
         true
     }
 }
 
-/// It is answered once the rows are gone from the db.
+/// A physical compaction, which is answered once the rows are gone from the db.
 pub struct Compaction {
     pub revision: i64,
 }
@@ -204,7 +204,7 @@ impl Workload for Compaction {
     }
 }
 
-/// Those that writes have been answered with. No two may share one.
+/// The revisions that writes have been answered with. No two writes may get the same one.
 #[derive(Default)]
 struct Revisions(Vec<bool>);
 

@@ -15,7 +15,7 @@ use retcd_testkit::{Member, Profile, program_in};
 const GAUGES: [&str; 4] = ["heap, KiB", "descriptors", "db, KiB", "log files"];
 /// How far a gauge's peak in the last third may lie above that in the second. In the first, caches fill.
 const GROWTH_PERCENT_MAX: u64 = 15;
-/// For the gauges that count in small steps.
+/// Growth by this much is always allowed, because 15% of a small count is less than one step.
 const SLACK: u64 = 4;
 
 fn main() -> ExitCode {
@@ -33,7 +33,9 @@ fn main() -> ExitCode {
                 std::thread::sleep(Duration::from_secs(5));
                 controllers.wait_for_writes(1);
                 for gauges in members.iter().map(gauges) {
-                    third.iter_mut().zip(gauges).for_each(|(peak, gauge)| *peak = gauge.max(*peak));
+                    for (peak, gauge) in third.iter_mut().zip(gauges) {
+                        *peak = gauge.max(*peak);
+                    }
                 }
             }
         }

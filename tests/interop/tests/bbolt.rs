@@ -113,9 +113,21 @@ fn random_script(rng: &mut Rng) -> String {
         let mut line =
             |verb, key: &str, value: &str| writeln!(script, "{verb} {path} {key} {value}").unwrap();
         match rng.u8(..16) {
-            0..=2 => (0..count).for_each(|_| line("put", &key(rng.u32(..KEYS)), &value(rng))),
-            3..=4 => (start..start + count).for_each(|number| line("put", &key(number), &value(rng))),
-            5 => (0..count).for_each(|_| line("delete", &key(rng.u32(..KEYS)), "")),
+            0..=2 => {
+                for _ in 0..count {
+                    line("put", &key(rng.u32(..KEYS)), &value(rng));
+                }
+            }
+            3..=4 => {
+                for number in start..start + count {
+                    line("put", &key(number), &value(rng));
+                }
+            }
+            5 => {
+                for _ in 0..count {
+                    line("delete", &key(rng.u32(..KEYS)), "");
+                }
+            }
             6..=8 => {
                 let kept_one_in = [3, 30, 300][rng.usize(..3)];
                 let doomed = (start / 2..start + count).filter(|number| number % kept_one_in != 0);
@@ -137,7 +149,7 @@ fn random_script(rng: &mut Rng) -> String {
     script + "commit\ndump\n"
 }
 
-/// In the order of their numbers. The long ones make for narrow branches, and so for tall trees.
+/// Keys sort by their numbers. Some are long, so that branch pages have few children and trees grow tall.
 fn key(number: u32) -> String {
     format!("{number:08x}{}", "6b".repeat([0, 5, 13, 90, 0, 300, 13][number as usize % 7]))
 }

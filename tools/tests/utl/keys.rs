@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{append_to_log, overwrite, parse, utl};
 
-/// In the form of an export.
+/// The keys that etcd served on this fixture, in the form that `export` prints.
 fn served(fixture: &Fixture) -> Vec<Value> {
     let mut pairs = parse(&fixture.expected("range"))["kvs"].as_array().unwrap().clone();
     for pair in pairs.iter_mut().map(|pair| pair.as_object_mut().unwrap()) {
@@ -129,10 +129,12 @@ fn playing_the_history_gives_each_revision() {
         for change in
             utl!("history", data, "", "--prefix", "-wjson", revision).ends(0, "was compacted").lines()
         {
-            match change["kind"] == "put" {
-                true => state.insert(bytes(&change["key"]), change),
-                false => state.remove(&bytes(&change["key"])),
-            };
+            let key = bytes(&change["key"]);
+            if change["kind"] == "put" {
+                state.insert(key, change);
+            } else {
+                state.remove(&key);
+            }
         }
         let played = without(state.into_values().collect(), &["kind", "revision"]);
         assert!(played == without(utl!("export", data, revision).lines(), &["lease_ttl"]), "{revision}");

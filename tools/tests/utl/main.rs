@@ -43,7 +43,7 @@ impl Ran {
         Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
     }
 
-    /// The output of a success with nothing to remark.
+    /// Asserts success with nothing on standard error, and returns the output.
     #[track_caller]
     fn text(self) -> String {
         assert_eq!((self.code, &*self.err), (Some(0), ""));
@@ -60,6 +60,7 @@ impl Ran {
         self.out.lines().map(parse).collect()
     }
 
+    /// Asserts the exit code, and that standard error contains `remark`.
     #[track_caller]
     fn ends(self, code: i32, remark: &str) -> Ran {
         assert!(self.code == Some(code) && self.err.contains(remark), "not {code} with {remark:?}: {self:?}");
@@ -76,12 +77,13 @@ fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
 }
 
-/// Without committing it.
+/// Appends an entry to the log in `dir`, without committing it.
 fn append_to_log(dir: &Path, request: LoggedRequest) {
     let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), dir).unwrap();
     let log = scan.log_after(scan.snapshots().last().unwrap()).unwrap();
     let (term, index) = (scan.hard_state().term(), log.last_index() + 1);
     let entry = Dialect::Google.entry(EntryType::EntryNormal, term, index, request.encode_to_vec().into());
     let mut wal = scan.resume(log, Default::default()).unwrap();
-    wal.append(&[entry], None).and_then(|()| wal.sync()).unwrap();
+    wal.append(&[entry], None).unwrap();
+    wal.sync().unwrap();
 }

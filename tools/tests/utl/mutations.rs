@@ -98,7 +98,10 @@ fn no_command_crashes_hangs_or_alters_its_input() {
             assert_eq!(repair.code, Some(0), "{repair:?}");
             let is_whole = parse(&repair.out)["losses"].as_array().unwrap().is_empty();
             let is_same = run("hashkv NEW").out == subject.hash;
-            assert!(is_whole && is_same || *kind == ".wal" && (!is_whole || lacks_tail(&dir)), "{repair:?}");
+            if !(is_whole && is_same) {
+                assert_eq!(*kind, ".wal", "{repair:?}");
+                assert!(!is_whole || lacks_tail(&dir), "{repair:?}");
+            }
         }
         assert!(tree_contents(&dir) == before);
     });
@@ -118,8 +121,9 @@ impl Subject {
 }
 
 fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
-    for _ in 0..if rng.bool() { 1 } else { rng.usize(2..20) } {
-        // Either where a page has its structure, or anywhere.
+    let count = if rng.bool() { 1 } else { rng.usize(2..20) };
+    for _ in 0..count {
+        // Half of the changes hit the start of a page, where its header is.
         let anywhere = rng.usize(..bytes.len());
         let at = if rng.bool() {
             anywhere

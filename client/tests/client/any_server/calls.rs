@@ -91,14 +91,14 @@ async fn the_token_is_renewed_for_calls_watches_and_the_raw_transport() {
     assert_eq!(wrong.unwrap_err().refusal(), Some(Refusal::AuthFailed));
 
     let root = builder([&member]).user("root", "root").connect().await.unwrap();
-    let void_the_token = async || root.user_change_password("app", "secret").await.unwrap();
-    void_the_token().await;
+    let invalidate_token = async || root.user_change_password("app", "secret").await.unwrap();
+    invalidate_token().await;
     assert_eq!(user.put("app/a", "2").await.unwrap().header.unwrap().revision, 3);
-    void_the_token().await;
+    invalidate_token().await;
     let mut watcher = user.watch(Watch::new("app/a").start_revision(3)).await.unwrap();
     assert_eq!(watcher.message().await.unwrap().events.len(), 1);
 
-    void_the_token().await;
+    invalidate_token().await;
     let mut raw = retcd_rpc::kv_client::KvClient::new(user.transport());
     let range = RangeRequest { key: "app/a".into(), ..Default::default() };
     assert_eq!(raw.range(range.clone()).await.unwrap_err().code(), tonic::Code::Unauthenticated);

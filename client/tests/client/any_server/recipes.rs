@@ -31,7 +31,9 @@ async fn a_mutex_excludes_across_sessions_and_within_one() {
             }
         })
     };
-    join_all([&a, &a, &b, &b].map(count)).await.into_iter().for_each(Result::unwrap);
+    for outcome in join_all([&a, &a, &b, &b].map(count)).await {
+        outcome.unwrap();
+    }
     assert_eq!(client.get("n").await.unwrap().kvs[0].value, "20");
 }
 

@@ -25,7 +25,7 @@ pub trait Serve<T>: FnMut(usize, &mut Session<T>) -> Result<(), String> {}
 impl<T, F: FnMut(usize, &mut Session<T>) -> Result<(), String>> Serve<T> for F {}
 
 impl<T> Connections<T> {
-    /// They are spread over the addresses.
+    /// Opens `count` connections, spread evenly over the addresses.
     pub fn open(
         addresses: &[SocketAddr],
         path: &str,
@@ -51,14 +51,14 @@ impl<T> Connections<T> {
         self.all.len()
     }
 
-    /// Serves one connection, whether or not it has news.
+    /// Serves one connection, whether or not it has received anything.
     pub fn visit(&mut self, number: usize, mut serve: impl Serve<T>) -> io::Result<()> {
         let (socket, session) = &mut self.all[number];
         serve(number, session).map_err(Error::other)?;
         flush(socket, session)
     }
 
-    /// Serves those that have news, waiting at most `patience` for the first.
+    /// Serves the connections that are ready, and waits at most `patience` for the first.
     pub fn turn(&mut self, patience: Duration, mut serve: impl Serve<T>) -> io::Result<()> {
         match self.poll.poll(&mut self.events, Some(patience)) {
             Err(cause) if cause.kind() == ErrorKind::Interrupted => return Ok(()),
@@ -71,7 +71,7 @@ impl<T> Connections<T> {
         }
         for event in &self.events {
             let (socket, session) = &mut self.all[event.token().0];
-            // A short read has emptied the socket, which saves the call that would say so.
+            // A short read means that the socket is empty, which saves a further read that would block.
             let mut len = self.buffer.len();
             while len == self.buffer.len() {
                 len = match socket.read(&mut self.buffer) {
@@ -95,6 +95,10 @@ fn flush<T>(socket: &mut TcpStream, session: &mut Session<T>) -> io::Result<()> 
     Ok(())
 }
 
+/// Counts a read or write that would block as one of zero bytes.
 fn unless_blocked(outcome: io::Result<usize>) -> io::Result<usize> {
-    outcome.or_else(|cause| if cause.kind() == ErrorKind::WouldBlock { Ok(0) } else { Err(cause) })
+    match outcome {
+        Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(0),
+        outcome => outcome,
+    }
 }

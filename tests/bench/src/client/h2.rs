@@ -8,6 +8,7 @@ use prost::Message;
 
 use super::hpack::{self, StatusReader};
 
+// Frame types.
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
@@ -16,21 +17,27 @@ const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 
+// Frame flags.
 const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
 const PADDED_OR_PRIORITY: u8 = 0x28;
 
+// Identifiers of settings.
+const HEADER_TABLE_SIZE: usize = 1;
+const MAX_CONCURRENT_STREAMS: usize = 3;
+const INITIAL_WINDOW_SIZE: usize = 4;
+
 const HEAD_BYTES: usize = 9;
-/// Before each gRPC message: a flag and its length.
+/// Each gRPC message is preceded by a compression flag and its length.
 const PREFIX_BYTES: usize = 5;
 const FRAME_BYTES_MAX: usize = 16_384;
 const FIRST_WINDOW_BYTES: usize = 65_535;
 pub const OUR_WINDOW_BYTES: u32 = 1 << 30;
 
-/// The caller knows each call by a tag, `T`.
+/// The state of one HTTP/2 connection. The caller identifies each call by a tag of type `T`.
 pub struct Session<T> {
-    /// For the caller to send and drain.
+    /// The bytes that the caller must write to the socket, and then remove.
     pub output: Vec<u8>,
     input: Vec<u8>,
     first_headers: Vec<u8>,
@@ -39,7 +46,7 @@ pub struct Session<T> {
     open: Vec<OpenCall<T>>,
     open_max: usize,
     ended: Vec<OpenCall<T>>,
-    /// Unknown until the server's settings arrive.
+    /// The send window of a new stream. It is unknown until the server's settings arrive.
     first_stream_window: Option<usize>,
     windows: Windows,
     /// What the server may send on a stream before we have read it.
@@ -62,7 +69,8 @@ struct Windows {
 impl<T> Session<T> {
     pub fn new(authority: &str, path: &str, our_stream_window_bytes: u32) -> Session<T> {
         let mut output = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-        frame(&mut output, SETTINGS, 0, 0, &[&[0, 4][..], &our_stream_window_bytes.to_be_bytes()].concat());
+        let setting = [&[0, INITIAL_WINDOW_SIZE as u8][..], &our_stream_window_bytes.to_be_bytes()].concat();
+        frame(&mut output, SETTINGS, 0, 0, &setting);
         frame(&mut output, WINDOW_UPDATE, 0, 0, &OUR_WINDOW_BYTES.to_be_bytes());
         Session {
             output,
@@ -86,7 +94,13 @@ impl<T> Session<T> {
     /// Makes a unary call, unless the server has no room for all of it.
     pub fn try_call(&mut self, request: &impl Message, tag: T) -> bool {
         let room = self.windows.sendable_bytes.min(self.first_stream_window.unwrap_or(0));
-        PREFIX_BYTES + request.encoded_len() <= room && self.try_open(tag) && self.send(request, END_STREAM)
+        if PREFIX_BYTES + request.encoded_len() > room {
+            return false;
+        }
+        if !self.try_open(tag) {
+            return false;
+        }
+        self.send(request, END_STREAM)
     }
 
     /// Opens a stream, unless the server allows none yet.
@@ -115,7 +129,8 @@ impl<T> Session<T> {
     /// A call that has ended well, and its answer if that is exactly one message.
     pub fn take_ended(&mut self) -> Option<(T, Option<Bytes>)> {
         let OpenCall { tag, mut received, .. } = self.ended.pop()?;
-        Some((tag, split_message(&mut received).filter(|_| received.is_empty())))
+        let message = split_message(&mut received);
+        Some((tag, message.filter(|_| received.is_empty())))
     }
 
     pub fn receive(&mut self, bytes: &[u8]) -> Result<(), String> {
@@ -159,10 +174,11 @@ impl<T> Session<T> {
             }
             (HEADERS, Some(position)) if flags & (END_HEADERS | PADDED_OR_PRIORITY) == END_HEADERS => {
                 let is_ok = self.statuses.says_ok(payload).ok_or("a header block is malformed")?;
-                match flags & END_STREAM {
-                    0 => {}
-                    _ if is_ok => self.ended.push(self.open.swap_remove(position)),
-                    _ => return Err("a call did not end with grpc-status 0".into()),
+                if flags & END_STREAM != 0 {
+                    if !is_ok {
+                        return Err("a call did not end with grpc-status 0".into());
+                    }
+                    self.ended.push(self.open.swap_remove(position));
                 }
             }
             (DATA | HEADERS, _) => {
@@ -170,7 +186,7 @@ impl<T> Session<T> {
                     "stream {stream} has an unexpected frame: type {kind}, flags {flags:#x}"
                 ));
             }
-            (SETTINGS, _) if flags & ACK == 0 => self.settle(payload)?,
+            (SETTINGS, _) if flags & ACK == 0 => self.apply_settings(payload)?,
             (PING, _) if flags & ACK == 0 => frame(&mut self.output, PING, ACK, 0, payload),
             (WINDOW_UPDATE, _) if stream == 0 => self.windows.sendable_bytes += number(payload),
             (WINDOW_UPDATE, Some(position)) => self.open[position].windows.sendable_bytes += number(payload),
@@ -181,13 +197,15 @@ impl<T> Session<T> {
         Ok(())
     }
 
-    fn settle(&mut self, settings: &[u8]) -> Result<(), String> {
+    fn apply_settings(&mut self, settings: &[u8]) -> Result<(), String> {
         let window = self.first_stream_window.get_or_insert(FIRST_WINDOW_BYTES);
         for setting in settings.chunks_exact(6) {
             match (number(&setting[..2]), number(&setting[2..])) {
-                (1, table_bytes) if table_bytes < 4096 => return Err("the header table is too small".into()),
-                (3, streams) => self.open_max = streams,
-                (4, bytes) => {
+                (HEADER_TABLE_SIZE, table_bytes) if table_bytes < 4096 => {
+                    return Err("the header table is too small".into());
+                }
+                (MAX_CONCURRENT_STREAMS, streams) => self.open_max = streams,
+                (INITIAL_WINDOW_SIZE, bytes) => {
                     let before = std::mem::replace(window, bytes);
                     for OpenCall { windows, .. } in &mut self.open {
                         windows.sendable_bytes = (windows.sendable_bytes + bytes).saturating_sub(before);
@@ -206,6 +224,7 @@ impl Windows {
         Windows { sendable_bytes, unreturned_bytes: 0 }
     }
 
+    /// Counts received bytes, and sends a WINDOW_UPDATE once they exceed half of the window.
     fn consume(&mut self, bytes: usize, window_bytes: u32, stream: u32, out: &mut Vec<u8>) {
         self.unreturned_bytes += bytes as u32;
         if self.unreturned_bytes > window_bytes / 2 {
@@ -214,9 +233,13 @@ impl Windows {
     }
 }
 
+/// Removes the first gRPC message from `received`, if all of it has arrived.
 fn split_message(received: &mut BytesMut) -> Option<Bytes> {
     let end = PREFIX_BYTES + number(received.get(1..PREFIX_BYTES)?);
-    (end <= received.len()).then(|| received.split_to(end).split_off(PREFIX_BYTES).freeze())
+    if end > received.len() {
+        return None;
+    }
+    Some(received.split_to(end).split_off(PREFIX_BYTES).freeze())
 }
 
 fn frame(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]) {

@@ -4,7 +4,8 @@
 use std::collections::VecDeque;
 
 const STATIC_ENTRIES: usize = 61;
-/// No more fit the 4096 bytes that a server may use. Keeping older ones does no harm.
+/// No more entries fit into the 4096 bytes of table that a server may use. Keeping entries that the server
+/// has evicted does no harm.
 const DYNAMIC_ENTRIES_MAX: usize = 128;
 
 /// Strings are compared as they were sent, plain or Huffman-coded, and never decoded.
@@ -42,19 +43,27 @@ struct Field {
 }
 
 impl StatusReader {
-    /// Whether the block holds `grpc-status: 0`; `None` if it is malformed. Every block must pass through.
+    /// Whether the block holds `grpc-status: 0`; `None` if it is malformed. Every header block of the
+    /// connection must be passed in, because each may add to the dynamic table.
     pub fn says_ok(&mut self, mut block: &[u8]) -> Option<bool> {
         let mut is_ok = false;
         while let Some(&first) = block.first() {
             let field = match first {
+                // An indexed field.
                 0x80.. => self.field(integer(&mut block, 0x7f)?)?,
+                // A literal that is added to the table.
                 0x40.. => {
                     let field = self.literal(&mut block, 0x3f)?;
                     self.table.truncate(DYNAMIC_ENTRIES_MAX);
                     self.table.push_front(field);
                     field
                 }
-                0x20.. => integer(&mut block, 0x1f).map(|_table_bytes| Field::default())?,
+                // A change of the table's size, which is skipped.
+                0x20.. => {
+                    integer(&mut block, 0x1f)?;
+                    Field::default()
+                }
+                // A literal that is not added to the table.
                 _ => self.literal(&mut block, 0x0f)?,
             };
             is_ok |= field.is_status && field.is_zero;
@@ -63,9 +72,11 @@ impl StatusReader {
     }
 
     fn field(&self, index: usize) -> Option<Field> {
-        index
-            .checked_sub(STATIC_ENTRIES + 1)
-            .map_or(Some(Field::default()), |place| self.table.get(place).copied())
+        match index.checked_sub(STATIC_ENTRIES + 1) {
+            Some(place) => self.table.get(place).copied(),
+            // The static table does not have `grpc-status`.
+            None => Some(Field::default()),
+        }
     }
 
     fn literal(&self, block: &mut &[u8], mask: u8) -> Option<Field> {
@@ -77,12 +88,14 @@ impl StatusReader {
     }
 }
 
+/// Consumes a string, and compares it with the plain or the Huffman-coded spelling, as its first bit says.
 fn string_is(block: &mut &[u8], spellings: [&[u8]; 2]) -> Option<bool> {
     let spelling = spellings[usize::from(block.first()? >> 7)];
     let len = integer(block, 0x7f)?;
     Some(block.split_off(..len)? == spelling)
 }
 
+/// Consumes an integer that begins in the bits `mask` of the first byte.
 fn integer(block: &mut &[u8], mask: u8) -> Option<usize> {
     let prefix = block.split_off_first()? & mask;
     let more = if prefix == mask { prost::encoding::decode_varint(block).ok()? } else { 0 };

@@ -19,9 +19,11 @@ pub trait Workload {
 
     fn request(&self, number: u64) -> impl Message;
 
+    /// Whether `answer` is a correct response to the request with this number.
     fn is_right(&mut self, number: u64, answer: &Self::Response) -> bool;
 }
 
+/// A set of connections that make the calls of one workload.
 pub struct Load<W> {
     connections: Connections<SentCall>,
     calls: Calls<W>,
@@ -51,7 +53,8 @@ impl<W: Workload> Load<W> {
         self.closed_loop(in_flight, end, |calls| calls.answered == end).map(drop)
     }
 
-    /// The latency of each call that is answered in that time. It leaves calls in flight.
+    /// Keeps calls in flight for `time`, and returns the latency of each that was answered. It does not wait
+    /// for the last ones.
     pub fn run_for(&mut self, in_flight: usize, time: Duration) -> io::Result<Vec<Duration>> {
         let end = Instant::now() + time;
         self.closed_loop(in_flight, u64::MAX, |calls| Instant::now() >= end && !calls.latencies.is_empty())
@@ -90,10 +93,11 @@ impl<W: Workload> Load<W> {
         let serve = |calls: &mut Calls<W>, session: &mut Session<SentCall>| {
             calls.take_answers(session)?;
             let now = Instant::now();
-            while session.open_calls() < in_flight
-                && calls.started < started_max
-                && calls.try_start(session, now)
-            {}
+            while session.open_calls() < in_flight && calls.started < started_max {
+                if !calls.try_start(session, now) {
+                    break;
+                }
+            }
             Ok(())
         };
         for number in 0..connections.count() {
@@ -110,7 +114,9 @@ impl<W: Workload> Calls<W> {
     fn try_start(&mut self, session: &mut Session<SentCall>, due: Instant) -> bool {
         let number = self.started;
         let has_room = session.try_call(&self.workload.request(number), SentCall { number, due });
-        self.started += u64::from(has_room);
+        if has_room {
+            self.started += 1;
+        }
         has_room
     }
 

@@ -11,6 +11,7 @@ use super::connections::{Connections, SILENCE_MAX};
 use super::h2::{OUR_WINDOW_BYTES, Session};
 use crate::keys;
 
+/// Which keys each watcher watches.
 #[derive(Clone, Copy)]
 pub enum Interest {
     /// Every watcher has the prefix of all keys.
@@ -36,20 +37,29 @@ impl Default for WatchOptions {
     }
 }
 
-/// Each connection has one stream.
+/// A set of watchers, spread over connections that have one watch stream each.
 pub struct Watchers {
     connections: Connections<()>,
     seen: Seen,
 }
 
+/// How far one stream has got in creating its share of the watchers.
+struct Creation {
+    next_watcher: u64,
+    /// Whether the server has yet to confirm the last watcher that was requested.
+    is_waiting: bool,
+}
+
+/// What the watchers have received so far.
 struct Seen {
     interest: Interest,
     value_bytes: usize,
     created: u64,
     events: u64,
-    /// By watcher. Its watch id is one more, as an id of 0 leaves the choice to the server.
+    /// How many events each watcher has had. A watch id is the index here plus one, because an id of 0 would
+    /// leave the choice to the server.
     events_of: Vec<i64>,
-    /// By watcher, the revision of its last event.
+    /// The revision of each watcher's last event.
     revision_of: Vec<i64>,
 }
 
@@ -81,19 +91,24 @@ impl Watchers {
             events_of: vec![0; count as usize],
             revision_of: vec![0; count as usize],
         };
-        let mut next_watchers = Vec::from_iter((0..streams as u64).map(|first| (first, false)));
+        let mut creations = Vec::from_iter(
+            (0..streams as u64).map(|first| Creation { next_watcher: first, is_waiting: false }),
+        );
         while seen.created < count {
             connections.turn(SILENCE_MAX, |stream, session| {
-                let ((watcher, is_waiting), created) = (&mut next_watchers[stream], seen.created);
+                let creation = &mut creations[stream];
+                let created_before = seen.created;
                 seen.take_messages(session, &mut drop)?;
-                *is_waiting &= seen.created == created;
+                if seen.created != created_before {
+                    creation.is_waiting = false;
+                }
                 let is_open = session.open_calls() == 1 || session.try_open(());
-                if is_open
-                    && !*is_waiting
-                    && *watcher < count
-                    && session.try_send(&interest.request(*watcher))
-                {
-                    (*watcher, *is_waiting) = (*watcher + streams as u64, true);
+                if !is_open || creation.is_waiting || creation.next_watcher >= count {
+                    return Ok(());
+                }
+                if session.try_send(&interest.request(creation.next_watcher)) {
+                    creation.next_watcher += streams as u64;
+                    creation.is_waiting = true;
                 }
                 Ok(())
             })?;
@@ -110,7 +125,7 @@ impl Watchers {
         self.receive_each(total.saturating_sub(self.seen.events), drop)
     }
 
-    /// Waits for `count` more events. Of each, `note` is told how many its watcher has had before.
+    /// Waits for `count` more events. For each, `note` is given the number of its watcher's earlier events.
     pub fn receive_each(&mut self, count: u64, mut note: impl FnMut(i64)) -> io::Result<()> {
         let end = self.seen.events + count;
         while self.seen.events < end {
@@ -142,11 +157,18 @@ impl Seen {
             let response = WatchResponse::decode(message).map_err(|cause| cause.to_string())?;
             self.take(&response, note).ok_or_else(|| format!("a watcher got {response:?}"))?;
         }
-        session.take_ended().map_or(Ok(()), |_| Err("a watch stream has ended".into()))
+        if session.take_ended().is_some() {
+            return Err("a watch stream has ended".into());
+        }
+        Ok(())
     }
 
+    /// Counts the events of a response. Returns `None` if it is not what its watcher should get next.
     fn take(&mut self, response: &WatchResponse, note: &mut impl FnMut(i64)) -> Option<()> {
-        let watcher = u64::try_from(response.watch_id - 1).ok().filter(|_| !response.canceled)?;
+        if response.canceled {
+            return None;
+        }
+        let watcher = u64::try_from(response.watch_id - 1).ok()?;
         let events = self.events_of.get_mut(watcher as usize)?;
         for event in &response.events {
             note(*events);
@@ -162,7 +184,9 @@ impl Seen {
                 }
                 Interest::Overlapping => kv.mod_revision == keys::EMPTY_REVISION + *events,
             };
-            is_next.then_some(())?;
+            if !is_next {
+                return None;
+            }
         }
         self.created += u64::from(response.created);
         self.events += response.events.len() as u64;

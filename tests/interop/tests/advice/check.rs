@@ -144,7 +144,7 @@ fn a_damaged_sole_member() {
     starts_cured(&mut cluster, Remedy::RepairWithLoss, "precious");
 }
 
-/// Its log does not lead to its db, so rows can be staged without contradicting it.
+/// A restored member's db does not come from its log, so its rows can be edited without contradicting the log.
 fn a_restored_member() {
     let mut cluster = Cluster::of(&["3.4"], &[]);
     let lease = cluster.ctl(0, "lease grant 600").unwrap().split(' ').nth(1).unwrap().to_owned();
@@ -260,7 +260,7 @@ fn a_stale_member_row() {
     }
 }
 
-/// Only root can stage this.
+/// This scenario must run as root, because it changes the owner of files.
 fn a_wrong_owner() {
     const NOBODY: u32 = 65534;
     let cluster = stopped_member(RETCD);

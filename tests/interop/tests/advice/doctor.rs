@@ -43,7 +43,7 @@ struct Case {
     printed: Printed,
 }
 
-/// Runs `line` until the findings on `topic` are as `judge` wants them.
+/// Repeats the doctor command `line` until `judge` accepts its findings on `topic` by returning a value.
 #[track_caller]
 fn examine<T>(member: &Member, line: &str, topic: &str, judge: impl Fn(Vec<&Value>) -> Option<T>) -> T {
     let start = Instant::now();
@@ -123,7 +123,7 @@ fn members_that_are_down_or_out_of_reach() {
     case.is_cured(&cluster[0]);
 }
 
-/// It is the others that notice, so they are of each kind in turn.
+/// The other members are the ones that notice the broken link, so they run each kind of server in turn.
 fn a_member_that_listens_elsewhere() {
     for others in [RETCD, "3.5", "3.7"] {
         let (mut cluster, elsewhere) = (Cluster::of(&[others, others, RETCD], &[]), Port::reserve());
@@ -150,9 +150,11 @@ fn a_lost_quorum() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.ctl(0, "put k latest").unwrap();
     // Machines that vanish close no connection, so the survivor takes its links to be up for some seconds.
-    (1..3).for_each(|n| cluster[n].pause());
+    cluster[1].pause();
+    cluster[2].pause();
     shell(&cluster[0], DOCTOR).exits(1).says("it is lost: only 1 of 3");
-    (1..3).for_each(|n| _ = cluster[n].kill());
+    cluster[1].kill();
+    cluster[2].kill();
     shell(&cluster[0], "retcdctl space reclaim --command-timeout 1s").exits(1).says("no voter has a leader");
     let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
     let first_command = guide.split_once("```sh\n").unwrap().1.lines().next().unwrap();
@@ -189,7 +191,8 @@ fn a_lost_quorum_with_two_survivors() {
     cluster.make_leader(2);
     cluster[1].kill();
     cluster.ctl(0, "put k latest").unwrap();
-    (2..4).for_each(|n| _ = cluster[n].kill());
+    cluster[2].kill();
+    cluster[3].kill();
     cluster[1].spawn(&server(RETCD), &[]);
     let case = Case::of(&cluster[0], "quorum", Remedy::FoundOnBest);
     shell(&cluster[1], DOCTOR).exits(2).says(&case.printed.0);
@@ -414,7 +417,7 @@ fn a_lost_page() {
     }
     shell(&cluster[0], "retcdctl defrag").exits(0);
     overwrite(&cluster[0].db(), places_of(&cluster[0].db(), "key10")[0] / 4096 * 4096, &[0; 16]);
-    // It is not asked before, so that the scrub is the first to meet the damage.
+    // The member gets no request until then, so that the scrub is the first to meet the damage.
     cluster[0].wait_for_log("the scrub found damage");
     let case = Case::of(&cluster[0], "disks", Remedy::CheckFiles);
     cluster[0].stop();

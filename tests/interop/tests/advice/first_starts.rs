@@ -71,7 +71,7 @@ fn a_sole_founder_begins_again(version: &'static str) {
         stage(&cluster, line);
         starts_as_said(&mut cluster, "would be a first start");
     }
-    // Its entry comes next, and then the hard state that commits it.
+    // After the head of the log come the founder's entry, and then the hard state that commits it.
     for (frames, said) in [(0, "would be a first start"), (1, "would be a first start"), (2, "agree")] {
         stage(&cluster, copy_log);
         cut_log(&cluster[0], HEAD_FRAMES + frames);
@@ -83,7 +83,7 @@ fn a_sole_founder_begins_again(version: &'static str) {
     is_refused(&mut cluster[0], &["--initial-cluster-state=existing"], "founds no cluster");
     fs::remove_dir_all(cluster[0].data_dir()).unwrap();
 
-    // Each of these tells of a later life.
+    // Each of these files shows that the member got further than a first start.
     for sign in ["snap/0000000000000009.snap.db", "snap/a.snap.broken", "wal/a.wal.broken", "snap/db"] {
         stage(&cluster, &format!("{copy_log} && : > {sign}"));
         cut_log(&cluster[0], HEAD_FRAMES);
@@ -137,7 +137,7 @@ fn a_member_that_was_joining_joins_and_founds_nothing() {
             Metadata { node_id: Some(id), cluster_id: Some(cluster_id) },
         );
         drop(Wal::create(Arc::new(OsDisk), &log, ids, &[], None, Default::default()).unwrap());
-        // With a log, etcd pays no heed to these, so they may have been left at anything.
+        // etcd ignores these flags once it has a log, so they may have any value.
         let alone = format!("--initial-cluster={}={}", cluster[n].name(), cluster[n].peer_url());
         cluster[n].add_flags(&["--name=default", &alone, "--initial-cluster-state=new"]);
         is_said_to_start(&cluster[n], "once the leader of its cluster has called it");
@@ -184,7 +184,7 @@ fn a_member_that_had_data_never_serves_without_it(version: &'static str) {
             // etcd has saved no snapshot yet, so its db can be made again from the log alone.
             let is_rebuilt = db_harm != "true" && version != RETCD;
             if is_rebuilt && *log_harm == blank(middle, 1 << 16) {
-                // Nothing tells this log from one that ended there.
+                // This log cannot be distinguished from one that ended there.
                 continue;
             }
             if log_harm == "true" && (db_harm == "true" || is_rebuilt) {
@@ -207,7 +207,7 @@ fn a_damaged_member_of_etcd_never_serves_without_its_data() {
     a_member_that_had_data_never_serves_without_it("3.5");
 }
 
-/// Unlike etcd, it leaves a `.snap` file when it stops.
+/// Unlike etcd, retcd leaves a `.snap` file when it stops.
 #[test]
 fn a_damaged_member_of_retcd_never_serves_without_its_data() {
     a_member_that_had_data_never_serves_without_it(RETCD);

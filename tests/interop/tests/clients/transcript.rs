@@ -29,7 +29,7 @@ const SCRIPTS: [(&str, &[&str]); 6] = [
     (include_str!("scripts/holding.sh"), &["", "-w json", "-w fields", "-w protobuf"]),
     (include_str!("scripts/once.sh"), &[""]),
 ];
-/// The members' ids follow from the first. Nothing listens on either.
+/// Every server advertises the first port, so that all get the same member id. Nothing listens on either.
 static PEER_PORTS: LazyLock<[Port; 2]> = LazyLock::new(|| [Port::reserve(), Port::reserve()]);
 static REAL: LazyLock<Vec<String>> =
     LazyLock::new(|| transcript(&peer("3.7", "etcdctl"), &peer("3.7", "etcd")));
@@ -92,15 +92,18 @@ fn transcript(ctl: &Path, server: &Path) -> Vec<String> {
     start(&mut member, server, "3.7", &[&flags[0], &flags[1], "--bcrypt-cost=4"]);
     let client = Client::of(&member);
     client.answer(client.lease().lease_grant(LeaseGrantRequest { id: 0x1f, ttl: 3600 }));
-    let runs =
-        SCRIPTS.iter().flat_map(|(script, formats)| formats.iter().map(move |format| (script, format)));
-    let lines = runs.flat_map(|(script, format)| script.lines().map(move |line| (format, line)));
-    lines
-        .map(|(format, line)| format!("[{format}] {line} => {}", shell(ctl, &member, format, line)))
-        .collect()
+    let mut entries = Vec::new();
+    for (script, formats) in SCRIPTS {
+        for format in formats {
+            for line in script.lines() {
+                entries.push(format!("[{format}] {line} => {}", shell(ctl, &member, format, line)));
+            }
+        }
+    }
+    entries
 }
 
-/// The exit code and the output.
+/// Runs one line of a script, and returns its exit status and its output.
 fn shell(ctl: &Path, member: &Member, format: &str, line: &str) -> String {
     let mut shell = command("sh".as_ref());
     shell
@@ -115,10 +118,12 @@ fn shell(ctl: &Path, member: &Member, format: &str, line: &str) -> String {
     let script = [include_str!("scripts/prelude.sh"), line.trim_start_matches('~')].concat();
     let output = shell.args(["-c", &script]).output().unwrap();
     assert!(!matches!(output.status.code(), Some(124..=127)), "{line}: {output:?}");
-    let text = match line.starts_with('~') {
-        true if format.contains("protobuf") => format!("printed: {}", !output.stdout.is_empty()),
-        true => blurred(&String::from_utf8_lossy(&output.stdout)),
-        false => output.stdout.escape_ascii().to_string(),
+    let text = if !line.starts_with('~') {
+        output.stdout.escape_ascii().to_string()
+    } else if format.contains("protobuf") {
+        format!("printed: {}", !output.stdout.is_empty())
+    } else {
+        blurred(&String::from_utf8_lossy(&output.stdout))
     };
     // Go's protobuf library doubles the spaces in its text form at random, so that nobody relies on them.
     format!(
@@ -128,6 +133,7 @@ fn shell(ctl: &Path, member: &Member, format: &str, line: &str) -> String {
     )
 }
 
+/// Removes what differs between runs: numbers, units of size, padding and order.
 fn blurred(text: &str) -> String {
     let blur = |line: &str| {
         let mut rest = line;

@@ -55,7 +55,7 @@ pub fn disarm() -> [Call; 2] {
     [1, 2].map(|alarm| Call::new("Alarm", AlarmRequest { action: 2, member_id: 5, alarm }))
 }
 
-/// Works from any state, if its errors are ignored.
+/// These calls set the accounts up from any state, if their errors are ignored.
 pub fn set_up_accounts() -> Vec<Call> {
     let mut calls = Vec::new();
     for (name, key, range_end) in [("root", "", ""), ("ann", "a", "c"), ("bob", "b", "\0")] {
@@ -75,13 +75,15 @@ pub fn set_up_accounts() -> Vec<Call> {
     calls
 }
 
-/// etcd crashes on a put that keeps something of a key which its transaction has deleted.
+/// Clears `ignore_value` and `ignore_lease` in every put that follows a delete. etcd crashes on such a put
+/// if its transaction has deleted the key.
 fn survivable(mut txn: TxnRequest, has_deleted: &mut bool) -> TxnRequest {
     for operation in txn.success.iter_mut().chain(&mut txn.failure) {
         match &mut operation.request {
             Some(Request::RequestDeleteRange(_)) => *has_deleted = true,
             Some(Request::RequestPut(put)) if *has_deleted => {
-                (put.ignore_value, put.ignore_lease) = (false, false)
+                put.ignore_value = false;
+                put.ignore_lease = false;
             }
             Some(Request::RequestTxn(nested)) => *nested = survivable(std::mem::take(nested), has_deleted),
             _ => {}
@@ -208,7 +210,9 @@ impl Generator<'_> {
 
     fn compare(&mut self) -> Compare {
         let target = self.rng.i32(0..5);
-        let target_union = match if self.rarely(15) { self.rng.i32(0..6) } else { target } {
+        // Sometimes the operand does not match the target, or is missing.
+        let operand = if self.rarely(15) { self.rng.i32(0..6) } else { target };
+        let target_union = match operand {
             0 => Some(TargetUnion::Version(self.rng.i64(0..4))),
             1 => Some(TargetUnion::CreateRevision(self.some_revision())),
             2 => Some(TargetUnion::ModRevision(self.some_revision())),

@@ -23,17 +23,18 @@ use self::watches::Watcher;
 
 const CALLS_PER_ROUND: usize = 250;
 
+/// etcd and retcd, which get the same calls.
 struct Pair {
     servers: [Server; 2],
     revision: i64,
-    /// How many answers were successes, and how many errors.
-    answered: [usize; 2],
+    successes: usize,
+    errors: usize,
 }
 
 impl Pair {
     fn start(route: Route) -> Pair {
         let servers = [peer("3.7", "etcd"), program("retcd")].map(|program| Server::start(&program, route));
-        Pair { servers, revision: 1, answered: [0; 2] }
+        Pair { servers, revision: 1, successes: 0, errors: 0 }
     }
 
     #[track_caller]
@@ -42,7 +43,11 @@ impl Pair {
         assert!(theirs == ours, "as {user:?}: {call}\n etcd: {theirs}\nretcd: {ours}");
         let revision = theirs["header"]["revision"].as_str().and_then(|text| text.parse().ok());
         self.revision = self.revision.max(revision.unwrap_or(0));
-        self.answered[usize::from(theirs.get("code").is_some())] += 1;
+        if theirs.get("code").is_some() {
+            self.errors += 1;
+        } else {
+            self.successes += 1;
+        }
         theirs
     }
 
@@ -71,7 +76,7 @@ impl Pair {
             }
         }
 
-        // Every watch gets past its start, and is read to its end before history is taken from it.
+        // Every watch gets past its start, and is read to its end before the compaction.
         self.restore_order(with_auth);
         for _ in 0..calls::FUTURE_REVISIONS_MAX {
             self.call("root", &Call::new("Put", PutRequest { key: "a".into(), ..Default::default() }));
@@ -89,7 +94,8 @@ fn compare(route: Route, with_auth: bool, seeds: u64, rounds: usize) {
     for_seeds(seeds, |rng| {
         let mut pair = Pair::start(route);
         (0..rounds).for_each(|_| pair.round(rng, with_auth));
-        let [successes, errors] = pair.answered;
+        let successes = pair.successes;
+        let errors = pair.errors;
         assert!(successes + errors > rounds * CALLS_PER_ROUND * 9 / 10);
         assert!(successes > errors / 2 && errors > successes / 20, "{successes} successes, {errors} errors");
     });

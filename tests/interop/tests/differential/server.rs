@@ -73,11 +73,9 @@ impl Server {
         }
         // etcd lists these in the order of a hash map, or of deadlines.
         for unordered in ["keys", "leases", "alarms"] {
-            answer
-                .get_mut(unordered)
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .for_each(|items| items.sort_by_key(Value::to_string));
+            if let Some(Value::Array(items)) = answer.get_mut(unordered) {
+                items.sort_by_key(Value::to_string);
+            }
         }
         blur(&mut answer);
         answer
@@ -118,14 +116,22 @@ fn to_json(message: &DynamicMessage) -> Value {
     message.serialize_with_options(serde_json::value::Serializer, &options).unwrap()
 }
 
-/// Keeps only that these fields are there.
+/// Replaces ids, terms and tokens by `true`, so that only their presence is compared.
 fn blur(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(blur),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| match name.as_str() {
-            "cluster_id" | "member_id" | "raft_term" | "token" => *field = true.into(),
-            _ => blur(field),
-        }),
+        Value::Array(items) => {
+            for item in items {
+                blur(item);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match name.as_str() {
+                    "cluster_id" | "member_id" | "raft_term" | "token" => *field = true.into(),
+                    _ => blur(field),
+                }
+            }
+        }
         _ => {}
     }
 }

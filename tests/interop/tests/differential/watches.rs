@@ -87,16 +87,19 @@ impl Watcher {
         let WatchResponse { watch_id, created, canceled, compact_revision, cancel_reason, .. } = &response;
         let mut lines: Vec<_> = response.events.iter().map(|event| format!("{event:?}")).collect();
         if *compact_revision != 0 {
-            // As the Go client does. Until then etcd holds progress back, and then it confirms once more.
+            // Cancel a compacted watch, as the Go client does. etcd sends no progress until then, and it
+            // confirms the cancellation a second time.
             self.send(RequestUnion::CancelRequest(WatchCancelRequest { watch_id: *watch_id }));
         }
-        if *created || *canceled && self.live.contains(watch_id) {
+        if *created || (*canceled && self.live.contains(watch_id)) {
             let revision = response.header.unwrap().revision;
             lines.push(format!(
                 "at {revision}: created {created}, canceled {canceled} {compact_revision} {cancel_reason}"
             ));
             self.live.retain(|id| id != watch_id);
-            self.live.extend((!canceled).then_some(watch_id));
+            if !*canceled {
+                self.live.push(*watch_id);
+            }
         }
         if !lines.is_empty() {
             self.record.entry(*watch_id).or_default().extend(lines);

@@ -40,7 +40,7 @@ const NAMES: [&str; 13] = [
     "https://b.a.test:8443",
     "urn:x",
 ];
-/// Each with the tag of its kind.
+/// Unusual subject alternative names, each with the DER tag of its kind.
 const ODD_NAMES: [(u8, &str); 7] = [
     (0x82, "*.a.test"),
     (0x82, "web.other"),
@@ -51,7 +51,7 @@ const ODD_NAMES: [(u8, &str); 7] = [
     (0x86, "x://other"),
 ];
 
-/// Both trust the authority that is returned with them.
+/// Returns an authority, and the two members, which both trust it.
 fn start_etcd_and_retcd() -> (Credential, [Member; 2]) {
     let root = Credential::self_signed(&Spec::authority("0"));
     let mut members = [Member::new(), Member::new()];
@@ -142,5 +142,11 @@ fn on_policies(rng: &mut Rng) -> Vec<Extension> {
         (4, policy_constraints(Some(required_after), no_mapping_after)),
         (2, no_any_policy_after(rng.u8(..2))),
     ];
-    all.into_iter().filter_map(|(tenths, extension)| (rng.u8(..10) < tenths).then_some(extension)).collect()
+    let mut chosen = Vec::new();
+    for (chance_in_ten, extension) in all {
+        if rng.u8(..10) < chance_in_ten {
+            chosen.push(extension);
+        }
+    }
+    chosen
 }

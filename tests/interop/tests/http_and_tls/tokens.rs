@@ -55,7 +55,7 @@ fn each_accepts_the_others_tokens_with_every_method() {
     }
 }
 
-/// It chooses another length of salt than later versions do.
+/// etcd 3.4 signs with another length of salt than later versions do.
 #[test]
 fn a_pss_token_of_etcd_3_4_outlives_the_swap() {
     let (own, mut member) =

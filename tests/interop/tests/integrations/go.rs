@@ -9,7 +9,9 @@ use retcd_testkit::{program, project_root};
 fn go_test(package: &str, has_proxy: bool) {
     let mut go = Command::new("go");
     go.args(["test", "-count=1", package]).current_dir(project_root().join("tests/interop/go"));
-    go.envs(has_proxy.then(|| ("PROXY", program("retcd"))));
+    if has_proxy {
+        go.env("PROXY", program("retcd"));
+    }
     assert!(output_of(go.env("SERVER", program("retcd"))).starts_with("ok"));
 }
 

@@ -20,7 +20,7 @@ fn scrape(server: &Path) -> String {
     })
 }
 
-/// Names and types.
+/// The name and the type of each metric.
 fn families(text: &str) -> BTreeSet<(&str, &str)> {
     text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')).collect()
 }

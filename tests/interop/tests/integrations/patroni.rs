@@ -9,6 +9,7 @@ use std::process::Command;
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Member, Port, http_get, program, wait_until};
 
+/// One Patroni process, and the PostgreSQL server that it manages.
 struct PatroniNode {
     dir: PathBuf,
     api: Port,

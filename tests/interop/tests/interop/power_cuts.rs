@@ -18,7 +18,8 @@ fn etcd_serves_all_that_was_committed_before_the_cut() {
             let path = member.data_dir().join(path.strip_prefix("/data").unwrap());
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             let mut file = File::create(path).unwrap();
-            file.write_all(&bytes).and_then(|()| file.set_len(size)).unwrap();
+            file.write_all(&bytes).unwrap();
+            file.set_len(size).unwrap();
         }
         member.start(
             &peer(&image.version.to_string(), "etcd"),

@@ -187,8 +187,8 @@ impl Life {
         id.as_str().unwrap().parse().unwrap()
     }
 
-    /// They have an unknown authority, mistake this member for another, are removed or unknown, or belong to
-    /// another cluster.
+    /// Has a member refuse peers that have an unknown authority, mistake it for another member, are removed
+    /// or unknown, or belong to another cluster.
     fn refuse_peers(&mut self, removed: u64) {
         let stranger = Credential::self_signed(&Spec::leaf("stranger"));
         let ask = |caller, target: &str, headers: &[&str]| {
@@ -231,7 +231,7 @@ impl Life {
         self.logs.push_str(&self.members[index].log());
     }
 
-    /// Waits until the founders agree on one.
+    /// Waits until the founders agree on a leader, and returns its index.
     fn leader(&self) -> usize {
         wait_until("the founders have a leader", || {
             let statuses = Vec::from_iter(self.members[..3].iter().map(status));

@@ -30,7 +30,7 @@ impl Files {
         files_ending(&self.0.join("snap"), "snap")
     }
 
-    /// The frame of the entry that is so many before the last.
+    /// The segment and the offset of the entry that is `from_end` entries before the last.
     pub fn entry(&self, from_end: usize) -> (PathBuf, u64) {
         let of_segment = |path: PathBuf| {
             let frames = SegmentReader::open(&OsDisk, &path).unwrap().map(Result::unwrap);
@@ -40,10 +40,10 @@ impl Files {
         self.segments().into_iter().flat_map(of_segment).nth_back(from_end).unwrap()
     }
 
-    /// In the last segment.
+    /// The offset at which the last segment's frames end.
     pub fn end_of_log(&self) -> u64 {
         let mut frames = SegmentReader::open(&OsDisk, self.segments().last().unwrap()).unwrap();
-        frames.by_ref().for_each(drop);
+        for _frame in frames.by_ref() {}
         frames.offset()
     }
 
@@ -118,7 +118,7 @@ impl Files {
         overwrite(&self.db(), start + at as u64, b"V");
     }
 
-    /// As etcd 3.5 leaves the row of a member that was promoted.
+    /// Marks the first member as a learner in the db, as etcd 3.5 leaves the row of a promoted member.
     pub fn mark_as_learner(&self) {
         let db = Db::open(self.db(), Options::default().store_freelist(false)).unwrap();
         let mut tx = db.write().unwrap();

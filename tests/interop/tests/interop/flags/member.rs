@@ -67,7 +67,7 @@ impl Rig {
         Rig { ports, authority, own }
     }
 
-    /// The error is the log of a program that does not serve.
+    /// Starts a server with these settings and records its behaviour. If it does not serve, the error is its log.
     fn run(&self, server: &Path, settings: &Settings) -> Result<StartedMember, String> {
         let dir = TempDir::new().unwrap();
         let tls_files = [
@@ -86,8 +86,10 @@ impl Rig {
             let (_, metrics) = http_get(self.ports.metrics.address(), "/metrics").ok()?;
             metrics.contains("etcd_server_has_leader 1").then_some(true)
         });
-        let members = has_leader.then(|| self.member_list(settings)).flatten();
-        let Some(members) = members else { return Err(process.log()) };
+        if !has_leader {
+            return Err(process.log());
+        }
+        let Some(members) = self.member_list(settings) else { return Err(process.log()) };
         let range = r#"{"key": "YQ=="}"#;
         // etcd's gateway calls its own port, which some TLS settings make fail. So only its presence counts.
         let gateway = self.ask(settings, Some(&self.own), "POST /v3/kv/range", range);
@@ -112,7 +114,10 @@ impl Rig {
         wait_until("the member has published itself", || {
             let output = etcdctl.output().unwrap();
             let list = String::from_utf8(output.stdout).unwrap();
-            (!list.contains(", , ")).then(|| output.status.success().then_some(list))
+            if list.contains(", , ") {
+                return None;
+            }
+            Some(output.status.success().then_some(list))
         })
     }
 
@@ -162,9 +167,11 @@ fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs
         let Some((field, our_value)) = ours.get(flag.current_name.as_str()) else { continue };
         // With these, etcd logs what it was given, and puts its default in force later.
         let is_default = matches!(value.as_str(), "" | "0" | "0s") || value.starts_with('-');
-        let is_void_key = settings.file.is_some() && flag.name == "experimental-max-learners"
+        let is_ignored_key = settings.file.is_some() && flag.name == "experimental-max-learners"
             || settings.file.is_some() && flag.name.starts_with("experimental-snapshot-catchup");
-        let Some(their_value) = fields.get(field).filter(|_| !is_default && !is_void_key) else { continue };
+        let Some(their_value) = fields.get(field).filter(|_| !is_default && !is_ignored_key) else {
+            continue;
+        };
         let their_value = match their_value.as_str().map(parse_duration) {
             Some(Ok(time)) => json!(time.as_nanos()),
             _ => their_value.clone(),

@@ -33,7 +33,10 @@ pub fn flags() -> BTreeMap<String, Flag> {
                         flag.nested_key.get_or_insert(cells[0].into());
                     }
                 }
-                ("Old flags", Some(name)) => _ = flags.insert(name.into(), old(name, cells[1], &flags)),
+                ("Old flags", Some(name)) => {
+                    let flag = old(name, cells[1], &flags);
+                    flags.insert(name.into(), flag);
+                }
                 (_, Some(usage)) => {
                     let flag = current(usage, cells[1]);
                     flags.insert(flag.name.clone(), flag);
@@ -42,7 +45,7 @@ pub fn flags() -> BTreeMap<String, Flag> {
             }
         }
     }
-    // These are no settings.
+    // These flags are not settings of a member.
     flags.retain(|name, _| !matches!(name.as_str(), "version" | "config-file"));
     assert!(flags.len() > 150, "{} flags were found", flags.len());
     flags

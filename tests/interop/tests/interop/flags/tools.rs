@@ -81,7 +81,7 @@ fn what_etcdctl_takes_retcdctl_takes(version: &str) {
             output.unwrap()
         };
         let theirs = run(&etcdctl);
-        if counts.accepts(&theirs) {
+        if counts.count_if_accepted(&theirs) {
             let ours = run(&program("retcdctl"));
             assert!(ours.status.success(), "{args:?} with {variables:?}: {ours:?}");
             if is_repeatable {
@@ -116,7 +116,7 @@ fn what_works_on_files_does_so_with_our_tools() {
             (command(program).args(&args).current_dir(&dir).output().unwrap(), dir)
         };
         let (theirs, their_dir) = run(&peer(version, tool));
-        if counts.accepts(&theirs) {
+        if counts.count_if_accepted(&theirs) {
             let (ours, our_dir) = run(&program(&format!("r{tool}")));
             assert!(ours.status.success(), "{tool} {version} {args:?}: {ours:?}");
             assert_eq!(restored(our_dir.path()), restored(their_dir.path()), "{tool} {version} {args:?}");
@@ -185,8 +185,10 @@ struct Counts {
 }
 
 impl Counts {
+    /// Counts a run of etcd's tool, and returns whether the tool accepted the command line.
+    ///
     /// etcd's tools answer some lines that name no command with their help, and call that a success.
-    fn accepts(&mut self, output: &Output) -> bool {
+    fn count_if_accepted(&mut self, output: &Output) -> bool {
         let printed = text(&[&output.stdout[..], &output.stderr].concat()).to_lowercase();
         let is_accepted = output.status.success() && !printed.contains("usage:");
         self.tried += 1;
