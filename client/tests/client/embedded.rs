@@ -35,7 +35,8 @@ async fn dropping_a_member_frees_its_port() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_members_share_a_process_and_one_hears_of_its_removal() {
-    let (place, ports) = (Member::new(), [(); 3].map(|()| Port::reserve()));
+    let place = Member::new();
+    let ports = [(); 3].map(|()| Port::reserve());
     let all: Vec<_> = ports.iter().enumerate().map(|(n, port)| format!("m{n}={}", port.url())).collect();
     let mut starting = Vec::new();
     for (n, port) in ports.iter().enumerate() {

@@ -30,7 +30,8 @@ const STALLED_STREAMS: u64 = 1_000;
 const WAKING_STREAMS: u64 = 10;
 const STALLED_PUTS: u64 = 2_000;
 const STALLED_VALUE_BYTES: usize = 10 << 10;
-/// The stream window that a Go client starts with. A larger one would only move the backlog into the kernel's buffers.
+/// The stream window that a Go client starts with. A larger one would only move the backlog into the kernel's
+/// buffers.
 const GO_WINDOW_BYTES: u32 = 64 << 10;
 
 impl Trial<'_> {

@@ -29,7 +29,8 @@ pub fn measure(site: &mut Site, runs: u64, time: Duration, report: &mut BenchRep
     for row in ["get", "put"] {
         report.add_ceiling("A server that does nothing".into(), row, crowd);
     }
-    let (call_secs, sync_secs) = (calls_per_sec(LONE)?.recip(), mean_sync(site, time)?.as_secs_f64());
+    let call_secs = calls_per_sec(LONE)?.recip();
+    let sync_secs = mean_sync(site, time)?.as_secs_f64();
     let what =
         format!("One such call, {:.0} µs, and one fdatasync, {:.0} µs", call_secs * 1e6, sync_secs * 1e6);
     report.add_ceiling(what, "lone-put", (call_secs + sync_secs).recip());
@@ -42,7 +43,8 @@ fn mean_sync(site: &Site, time: Duration) -> io::Result<Duration> {
     let mut file = File::create(dir.path().join("log"))?;
     fallocate(&file, FallocateFlags::empty(), 0, SEGMENT_BYTES)?;
     file.sync_all()?;
-    let (start, mut syncs) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut syncs = 0;
     while start.elapsed() < time {
         file.write_all(&RECORD)?;
         file.sync_data()?;

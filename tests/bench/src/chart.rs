@@ -9,7 +9,8 @@ const ROW_HEIGHT: usize = 20;
 /// The scale is logarithmic, and a bar starts where both are equal.
 pub fn draw(ratios: &[(String, f64)]) -> String {
     let decades = ratios.iter().map(|(_, ratio)| ratio.log10().ceil()).fold(1.0, f64::max);
-    let (width, bottom) = (LABEL_WIDTH + decades * DECADE_WIDTH + 60.0, (ratios.len() + 1) * ROW_HEIGHT + 10);
+    let width = LABEL_WIDTH + decades * DECADE_WIDTH + 60.0;
+    let bottom = (ratios.len() + 1) * ROW_HEIGHT + 10;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
@@ -17,12 +18,14 @@ pub fn draw(ratios: &[(String, f64)]) -> String {
         bottom + ROW_HEIGHT
     );
     for decade in 0..=decades as i32 {
-        let (x, ratio) = (LABEL_WIDTH + f64::from(decade) * DECADE_WIDTH, 10f64.powi(decade));
+        let x = LABEL_WIDTH + f64::from(decade) * DECADE_WIDTH;
+        let ratio = 10f64.powi(decade);
         _ = writeln!(svg, "<path d='M{x} 22V{bottom}' stroke='#ccc'/>");
         _ = writeln!(svg, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}x</text>", bottom + 14);
     }
     for (row, (name, ratio)) in ratios.iter().enumerate() {
-        let (y, length) = ((row + 2) * ROW_HEIGHT, (ratio.log10() * DECADE_WIDTH).max(-LABEL_WIDTH));
+        let y = (row + 2) * ROW_HEIGHT;
+        let length = (ratio.log10() * DECADE_WIDTH).max(-LABEL_WIDTH);
         let (left, colour) = if length < 0.0 { (length, "#e8a09a") } else { (0.0, "#2b6cb0") };
         _ = writeln!(
             svg,

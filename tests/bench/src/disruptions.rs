@@ -20,8 +20,8 @@ const STALLED_WATCHERS: u64 = 100;
 
 impl Trial<'_> {
     pub fn worst_put_in_defragmentation(&self) -> io::Result<Vec<Sample>> {
-        let (mut puts, mut admin) =
-            (self.connect(1, Puts::of(self.stock().keys))?, self.connect(1, Defragmentation)?);
+        let mut puts = self.connect(1, Puts::of(self.stock().keys))?;
+        let mut admin = self.connect(1, Defragmentation)?;
         puts.run_calls(1, 100)?;
         let mut worst = Duration::ZERO;
         let write = || {
@@ -40,7 +40,8 @@ impl Trial<'_> {
             let start = Instant::now();
             admin.run_calls(1, 1)?;
             let took = start.elapsed();
-            // The puts are measured for a while longer, because retcd takes about this long to free the old file.
+            // The puts are measured for a while longer, because retcd takes about this long to free the old
+            // file.
             thread::sleep(Duration::from_secs(8));
             Ok(took)
         })?;
@@ -59,14 +60,15 @@ impl Trial<'_> {
 
     /// The delay of events beside a watcher that never reads and a client that lists all keys.
     pub fn fairness(&self) -> io::Result<Vec<Sample>> {
-        let (stock, addresses) = (self.stock(), &self.servers.addresses);
+        let stock = self.stock();
+        let addresses = &self.servers.addresses;
         let interest = Interest::Prefix { after_revision: stock.revision() };
         let _stalled = Watchers::create(addresses, 1, STALLED_WATCHERS, interest)?;
         let mut watchers = Watchers::create(addresses, WATCHERS as usize, WATCHERS, interest)?;
         let mut puts = self.connect(1, Puts::of(stock.keys))?;
         let mut lists = self.connect(1, Everything { keys: stock.keys })?;
-        let (mut delays, count) =
-            (Vec::new(), (WATCHED_PUTS_PER_SEC * self.time.as_secs_f64()).ceil() as u64);
+        let mut delays = Vec::new();
+        let count = (WATCHED_PUTS_PER_SEC * self.time.as_secs_f64()).ceil() as u64;
         let mut round = |number: u64| {
             let start = Instant::now();
             let due = |event: i64| {

@@ -46,7 +46,9 @@ fn spell(number: u64) -> [u8; KEY_BYTES] {
     let (prefix, name) = key.split_at_mut(PREFIX.len());
     prefix.copy_from_slice(PREFIX.as_bytes());
     fastrand::Rng::with_seed(number).fill(name);
-    name.iter_mut().for_each(|letter| *letter = b'a' + *letter % 26);
+    for letter in name.iter_mut() {
+        *letter = b'a' + *letter % 26;
+    }
     let mut rest = number;
     for letter in name[..NUMBER_LETTERS].iter_mut().rev() {
         *letter = b'a' + (rest % 26) as u8;

@@ -157,7 +157,9 @@ fn compare_servers(
             for (row, runs) in rows.iter().zip(&mut runs_by_row) {
                 let samples = (row.measure)(&trial)
                     .map_err(|cause| Error::other(format!("{} on {name}: {cause}", row.name)))?;
-                samples.iter().for_each(|sample| eprintln!("{:>16} {name:>5}: {sample}", row.name));
+                for sample in &samples {
+                    eprintln!("{:>16} {name:>5}: {sample}", row.name);
+                }
                 runs[side].push(samples);
             }
             if *name == "retcd" && rows.iter().any(Row::rewrites_db) {
@@ -165,6 +167,8 @@ fn compare_servers(
             }
         }
     }
-    rows.iter().zip(&runs_by_row).for_each(|(row, runs)| report.add(&row.name, runs));
+    for (row, runs) in rows.iter().zip(&runs_by_row) {
+        report.add(&row.name, runs);
+    }
     Ok(())
 }

@@ -26,7 +26,8 @@ impl Handler for Null {
 
 pub fn serve(url: &str) -> io::Result<()> {
     tokio::runtime::Builder::new_multi_thread().thread_name("clients").enable_all().build()?.block_on(async {
-        let (url, shutdown) = (url.parse().map_err(Error::other)?, Shutdown::default());
+        let url = url.parse().map_err(Error::other)?;
+        let shutdown = Shutdown::default();
         Listener::bind(&url, &SocketOptions::default())?.serve(
             Null.into(),
             ServeOptions::default(),

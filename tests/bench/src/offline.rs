@@ -26,8 +26,10 @@ pub fn compare_tools(
 ) -> io::Result<()> {
     let mut servers =
         site.start(&program_in(Profile::Release, "retcd"), Setup { stock: Some(MILLION), ..EMPTY })?;
-    let (member, dir) = (&mut servers.members[0], site.scratch()?);
-    let (backup, db) = (dir.path().join("backup.db"), dir.path().join("db"));
+    let member = &mut servers.members[0];
+    let dir = site.scratch()?;
+    let backup = dir.path().join("backup.db");
+    let db = dir.path().join("db");
     process::pin(&site.cores.both())?;
     time(&peer("3.7", "etcdctl"), &["--endpoints", &member.client_url(), "snapshot", "save"], &backup)?;
     member.stop();
@@ -35,7 +37,8 @@ pub fn compare_tools(
 
     let tools = [peer("3.7", "etcdutl"), program_in(Profile::Release, "retcdutl")];
     for &(name, args) in commands {
-        let (mut samples, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
+        let mut samples = [Vec::new(), Vec::new()];
+        let mut answers = Vec::new();
         for _ in 0..runs {
             for (tool, samples) in tools.iter().zip(&mut samples) {
                 // etcdutl's hashkv writes to its input, too.

@@ -23,7 +23,8 @@ struct Kubernetes {
 impl Trial<'_> {
     /// `call` is `put` or `get`.
     pub fn go_client(&self, call: &str) -> io::Result<Vec<Sample>> {
-        let (module, program) = (project_root().join("tests/interop/go"), self.site.path().join("load"));
+        let module = project_root().join("tests/interop/go");
+        let program = self.site.path().join("load");
         if !program.exists() {
             output_of(
                 Command::new("go").current_dir(module).args(["build", "-o"]).arg(&program).arg("./load"),
@@ -51,7 +52,8 @@ impl Trial<'_> {
         let mut kubernetes = Kubernetes::start(self)?;
         kubernetes.create_pods(self.site.scaled(PODS))?;
         let rate = self.rate(|time| {
-            let (start, mut lists) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut lists = 0;
             while start.elapsed() < time {
                 let listed = kubernetes.api.run("get pods -n load --no-headers").lines().count() as u64;
                 if listed != kubernetes.pods {
@@ -67,7 +69,8 @@ impl Trial<'_> {
 
 impl Kubernetes {
     fn start(trial: &Trial) -> io::Result<Kubernetes> {
-        let (dir, url) = (trial.site.scratch()?, trial.servers.members[0].client_url());
+        let dir = trial.site.scratch()?;
+        let url = trial.servers.members[0].client_url();
         // With its watch cache on, the apiserver would serve lists without asking the store.
         let api = ApiServer::start(
             dir.path(),

@@ -31,7 +31,9 @@ impl Cores {
 /// Confines the calling thread, and the threads and processes that it starts from now on.
 pub fn pin(cores: &[usize]) -> io::Result<()> {
     let mut only = CpuSet::new();
-    cores.iter().for_each(|&core| only.set(core));
+    for &core in cores {
+        only.set(core);
+    }
     Ok(sched_setaffinity(None, &only)?)
 }
 

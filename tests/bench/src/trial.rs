@@ -61,7 +61,8 @@ impl Trial<'_> {
         let mut load = self.connect(writers.connections, Puts::of(count))?;
         let puts = self.site.scaled(EVENTS_IN_A_ROUND / events_per_put).min(10_000);
         let rate = self.rate(|time| {
-            let (start, mut events) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut events = 0;
             while start.elapsed() < time {
                 thread::scope(|scope| {
                     let receiver = scope.spawn(|| watchers.receive_each(puts * events_per_put, drop));
@@ -77,7 +78,8 @@ impl Trial<'_> {
     /// Puts at half of etcd's top rate, while a client lists and all history is compacted.
     pub fn open_loop(&self) -> io::Result<Vec<Sample>> {
         let per_sec = self.etcd_puts_per_sec.ok_or(Error::other("name the row put, too"))? / 2.0;
-        let (stock, time) = (self.stock(), self.time);
+        let stock = self.stock();
+        let time = self.time;
         let mut puts = self.connect(CROWD.connections, Puts::of(stock.keys))?;
         let mut pages = self.connect(1, Pages { keys: stock.keys, revision: None })?;
         let mut compaction = self.connect(1, Compaction { revision: stock.revision() })?;

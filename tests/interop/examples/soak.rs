@@ -23,10 +23,16 @@ fn main() -> ExitCode {
         eprintln!("give the number of minutes, 3 or more");
         return ExitCode::FAILURE;
     };
-    let (mut members, retcd) = (Member::cluster(3), program_in(Profile::Release, "retcd"));
-    members.iter_mut().for_each(|member| member.spawn(&retcd, &[]));
-    members.iter_mut().for_each(Member::wait_ready);
-    let (urls, mut peaks) = (Vec::from_iter(members.iter().map(Member::client_url)), [[0; GAUGES.len()]; 3]);
+    let mut members = Member::cluster(3);
+    let retcd = program_in(Profile::Release, "retcd");
+    for member in &mut members {
+        member.spawn(&retcd, &[]);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
+    let urls = Vec::from_iter(members.iter().map(Member::client_url));
+    let mut peaks = [[0; GAUGES.len()]; 3];
     let revision = Controllers::run(&urls, &mut fastrand::Rng::with_seed(0), |controllers| {
         for third in &mut peaks {
             for _ in 0..minutes * 4 {

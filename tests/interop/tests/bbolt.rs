@@ -21,9 +21,11 @@ fn both_give_the_same_answers_and_continue_each_others_file() {
         let [first, second] = ["first", "second"].map(|name| dir.path().join(name));
         let page_size = [1024, 1024, 4096, 16384][rng.usize(..4)];
         for round in 0..6 {
-            let (script, settings) = (random_script(rng), Settings { page_size, store_freelist: rng.bool() });
+            let script = random_script(rng);
+            let settings = Settings { page_size, store_freelist: rng.bool() };
             let (by_go, by_rust) = if round % 2 == 0 { (&first, &second) } else { (&second, &first) };
-            let (go, rust) = (Go.run(by_go, settings, &script), Rust.run(by_rust, settings, &script));
+            let go = Go.run(by_go, settings, &script);
+            let rust = Rust.run(by_rust, settings, &script);
             assert!(!go.is_empty(), "the script printed nothing");
             assert_eq!(go.len(), rust.len());
             for ((line, go), rust) in script.lines().zip(go).zip(rust) {
@@ -82,7 +84,8 @@ fn a_compaction_has_the_shape_of_etcds_defragmentation() {
 #[test]
 fn a_freelist_too_long_for_its_header_passes_both_ways() {
     let dir = tempfile::tempdir().unwrap();
-    let (path, settings) = (dir.path().join("db"), Settings { page_size: 1024, store_freelist: true });
+    let path = dir.path().join("db");
+    let settings = Settings { page_size: 1024, store_freelist: true };
     let db = Db::open(&path, Options::default().create(true).page_size(1024)).unwrap();
     for value in [vec![1; 70_000 * 1024], Vec::new()] {
         let mut tx = db.write().unwrap();
@@ -108,7 +111,8 @@ fn random_script(rng: &mut Rng) -> String {
     let mut script = String::from("dump\n");
     for _ in 0..40 {
         let path = ["a", "a", "a", "b", "ax", "ay", "axy"][rng.usize(..7)];
-        let (start, count) = (rng.u32(..KEYS), [1, 10, 100, 1200][rng.usize(..4)]);
+        let start = rng.u32(..KEYS);
+        let count = [1, 10, 100, 1200][rng.usize(..4)];
         let name = ["78", "79"][rng.usize(..2)];
         let mut line =
             |verb, key: &str, value: &str| writeln!(script, "{verb} {path} {key} {value}").unwrap();
@@ -131,7 +135,9 @@ fn random_script(rng: &mut Rng) -> String {
             6..=8 => {
                 let kept_one_in = [3, 30, 300][rng.usize(..3)];
                 let doomed = (start / 2..start + count).filter(|number| number % kept_one_in != 0);
-                doomed.for_each(|number| line("delete", &key(number), ""));
+                for number in doomed {
+                    line("delete", &key(number), "");
+                }
             }
             9..=11 => line("create", name, ""),
             12..=13 => line(["drop", "put", "delete", "get"][rng.usize(..4)], name, "00"),

@@ -59,7 +59,8 @@ fn endpoints_add_up_from_both_sides_of_the_command() {
 
 #[test]
 fn a_save_leaves_the_file_of_another_alone() {
-    let (dir, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+    let dir = tempfile::tempdir().unwrap();
+    let port = Port::reserve();
     let part = dir.path().join("backup.db.part");
     std::fs::write(&part, "half of it").unwrap();
     let other = std::fs::File::open(&part).unwrap();

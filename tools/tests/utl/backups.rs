@@ -16,10 +16,13 @@ fn beside(fixture: &Fixture, name: &str) -> PathBuf {
 
 /// A copy of the backup without its hash, with more rows in `key`.
 fn with_rows(fixture: &Fixture, rows: &[(&[u8], &[u8])]) -> PathBuf {
-    let (path, backup) = (beside(fixture, "edited.db"), fs::read(fixture.backup()).unwrap());
+    let path = beside(fixture, "edited.db");
+    let backup = fs::read(fixture.backup()).unwrap();
     fs::write(&path, &backup[..backup.len() - 32]).unwrap();
     let mut tx = Db::open(&path, Options::default()).unwrap().write().unwrap();
-    rows.iter().for_each(|(key, value)| tx.bucket(b"key").unwrap().unwrap().put(key, value).unwrap());
+    for (key, value) in rows {
+        tx.bucket(b"key").unwrap().unwrap().put(key, value).unwrap();
+    }
     tx.commit().unwrap();
     path
 }
@@ -54,8 +57,9 @@ fn hashkv_of_a_killed_member_is_what_etcd_answered_after_its_restart() {
 #[test]
 fn each_kind_of_bad_backup_has_its_own_message_and_restores_nothing() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (good, bad, new) =
-        (fs::read(fixture.backup()).unwrap(), beside(&fixture, "bad"), beside(&fixture, "a"));
+    let good = fs::read(fixture.backup()).unwrap();
+    let bad = beside(&fixture, "bad");
+    let new = beside(&fixture, "a");
     let mut altered = good.clone();
     altered[good.len() / 2] ^= 1;
     for (bytes, message) in [
@@ -76,7 +80,8 @@ fn each_kind_of_bad_backup_has_its_own_message_and_restores_nothing() {
 #[test]
 fn a_missing_or_wrong_hash_can_be_skipped() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (bare, new) = (with_rows(&fixture, &[]), beside(&fixture, "new"));
+    let bare = with_rows(&fixture, &[]);
+    let new = beside(&fixture, "new");
     assert!(utl!("snapshot", "status", bare).ends(0, "Warning: ").out.contains(", 375, 197, "));
     utl!("snapshot", "restore", bare, "--data-dir", new).ends(1, "missing hash");
     utl!("snapshot", "restore", bare, "--data-dir", new, "--skip-hash-check")
@@ -98,7 +103,8 @@ fn a_missing_or_wrong_hash_can_be_skipped() {
 fn a_restore_that_fails_half_way_leaves_what_it_found() {
     let fixture = Fixture::unpack("etcd-3.7");
     let bad = with_rows(&fixture, &[(b"\0\0\0\0\0\0\0\x01_\0\0\0\0\0\0\0\0", b"\xff")]);
-    let (mount, wal) = (beside(&fixture, "mount"), beside(&fixture, "logs/of/it"));
+    let mount = beside(&fixture, "mount");
+    let wal = beside(&fixture, "logs/of/it");
     fs::create_dir_all(mount.join("lost+found")).unwrap();
     utl!("snapshot", "restore", bad, "--skip-hash-check", "--data-dir", mount, "--wal-dir", wal)
         .ends(1, "malformed");
@@ -114,8 +120,9 @@ fn a_restore_that_fails_half_way_leaves_what_it_found() {
 #[test]
 fn a_restore_refuses_contradictions_and_dirs_in_use() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (backup, new, before) =
-        (fixture.backup(), beside(&fixture, "new"), tree_contents(&fixture.snap_dir()));
+    let backup = fixture.backup();
+    let new = beside(&fixture, "new");
+    let before = tree_contents(&fixture.snap_dir());
     for (flag, code, message) in [
         ("--bump-revision=5", 128, "--mark-compacted"),
         ("--mark-compacted", 128, "--bump-revision"),
@@ -144,7 +151,8 @@ fn a_restore_refuses_contradictions_and_dirs_in_use() {
 
 #[test]
 fn kubernetes_and_patroni_data_are_bumped_unless_the_operator_says_how_far() {
-    let (plain, kubernetes) = (Fixture::unpack("etcd-3.7"), Fixture::unpack("kubernetes-1.34"));
+    let plain = Fixture::unpack("etcd-3.7");
+    let kubernetes = Fixture::unpack("kubernetes-1.34");
     let patroni =
         with_rows(&plain, &[(b"\0\0\0\0\0\0\x10\0_\0\0\0\0\0\0\0\0", b"\x0a\x10/s/pg/initialize\x2a\x0273")]);
     let restore = |backup: &Path, name, [bump, mark]: [&str; 2]| {
@@ -159,8 +167,8 @@ fn kubernetes_and_patroni_data_are_bumped_unless_the_operator_says_how_far() {
             mark
         )
     };
-    let (as_is, bumped) =
-        (["--bump-revision=0", "--mark-compacted=false"], ["--bump-revision=9", "--mark-compacted"]);
+    let as_is = ["--bump-revision=0", "--mark-compacted=false"];
+    let bumped = ["--bump-revision=9", "--mark-compacted"];
     restore(&kubernetes.backup(), "a", as_is).ends(0, "Kubernetes's data");
     restore(&patroni, "b", as_is).ends(0, "Patroni's data");
     assert!(!restore(&plain.backup(), "c", as_is).ends(0, "Restored").err.contains("Warning"));
@@ -186,8 +194,11 @@ fn kubernetes_and_patroni_data_are_bumped_unless_the_operator_says_how_far() {
 fn only_members_with_the_same_bump_get_the_same_cluster_id() {
     let fixture = Fixture::unpack("kubernetes-1.34");
     let restore = |name: &str, dir, flags: [&str; 2]| {
-        let (cluster, url) = ("--initial-cluster=a=http://a:1,b=http://b:1", format!("http://{name}:1"));
-        let (backup, dir, own) = (fixture.backup(), beside(&fixture, dir), "--initial-advertise-peer-urls");
+        let cluster = "--initial-cluster=a=http://a:1,b=http://b:1";
+        let url = format!("http://{name}:1");
+        let backup = fixture.backup();
+        let dir = beside(&fixture, dir);
+        let own = "--initial-advertise-peer-urls";
         utl!(
             "snapshot",
             "restore",
@@ -220,7 +231,8 @@ fn only_members_with_the_same_bump_get_the_same_cluster_id() {
 fn restored_files_are_private_and_go_to_the_owner_of_the_backup() {
     let fixture = Fixture::unpack("etcd-3.7");
     _ = chown(fixture.backup(), Some(4321), Some(1234));
-    let (backup, new) = (fixture.backup().metadata().unwrap(), beside(&fixture, "new"));
+    let backup = fixture.backup().metadata().unwrap();
+    let new = beside(&fixture, "new");
     utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--wal-dir", new.join("member/wal"))
         .ends(0, "");
     let paths: Vec<_> = tree_contents(&new).into_keys().chain([new]).collect();

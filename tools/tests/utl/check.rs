@@ -25,9 +25,10 @@ pub fn codes(list: &Value) -> Vec<&str> {
 fn a_sound_dir_stands_where_etcd_said() {
     for name in FIXTURES {
         let fixture = Fixture::unpack(name);
-        let (verdict, hashed) =
-            (utl!("check", fixture.data_dir(), "-wjson").json(), parse(&fixture.expected("hashkv")));
-        let (standing, hashed) = (&verdict["standing"], &hashed[0]["HashKV"]);
+        let verdict = utl!("check", fixture.data_dir(), "-wjson").json();
+        let hashed = parse(&fixture.expected("hashkv"));
+        let standing = &verdict["standing"];
+        let hashed = &hashed[0]["HashKV"];
         assert_eq!((&verdict["verdict"], codes(&verdict["findings"])), (&"sound".into(), Vec::new()));
         assert_eq!(
             (&standing["hash"], &standing["revision"]),
@@ -41,7 +42,8 @@ fn a_sound_dir_stands_where_etcd_said() {
 #[test]
 fn a_finding_says_where_what_and_what_to_run() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, segment) = (fixture.data_dir(), fixture.wal_dir().join(SEGMENT));
+    let dir = fixture.data_dir();
+    let segment = fixture.wal_dir().join(SEGMENT);
     overwrite(&segment, 1128, &[0xff; 8]);
     let ran = utl!("check", dir).ends(1, "");
     assert_eq!(
@@ -84,7 +86,8 @@ fn single_files_are_checked_in_themselves() {
 #[test]
 fn a_missing_log_is_first_suspected_of_being_elsewhere() {
     let fixture = Fixture::unpack("etcd-3.6");
-    let (dir, moved) = (fixture.data_dir(), fixture.backup().with_file_name("log"));
+    let dir = fixture.data_dir();
+    let moved = fixture.backup().with_file_name("log");
     fs::rename(fixture.wal_dir(), &moved).unwrap();
     assert!(utl!("check", dir).ends(1, "").out.contains("name its dir with --wal-dir"));
     utl!("repair", dir, "--output-dir", moved.with_file_name("new")).ends(1, "it may only be elsewhere");
@@ -95,7 +98,8 @@ fn a_missing_log_is_first_suspected_of_being_elsewhere() {
 #[test]
 fn a_restored_dir_is_never_rebuilt_from_its_log_alone() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, new) = (fixture.backup().with_file_name("restored"), fixture.backup().with_file_name("new"));
+    let dir = fixture.backup().with_file_name("restored");
+    let new = fixture.backup().with_file_name("new");
     utl!("snapshot", "restore", fixture.backup(), "--data-dir", dir).ends(0, "Restored");
     assert_eq!(codes(&utl!("check", dir, "-wjson").json()["findings"]), [""; 0]);
     fs::remove_file(dir.join("member/snap/db")).unwrap();
@@ -106,14 +110,19 @@ fn a_restored_dir_is_never_rebuilt_from_its_log_alone() {
 #[test]
 fn owners_are_checked_and_kept_and_no_right_to_write_is_needed() {
     let fixture = Fixture::unpack("etcd-3.5");
-    let (dir, home) = (fixture.data_dir(), fixture.backup().with_file_name("home"));
+    let dir = fixture.data_dir();
+    let home = fixture.backup().with_file_name("home");
     fs::create_dir(&home).unwrap();
     let is_root = home.metadata().unwrap().uid() == 0;
     let user = if is_root { NOBODY } else { home.metadata().unwrap().uid() };
     let paths = Vec::from_iter(tree_contents(&dir).into_keys().chain([dir.clone(), home.clone()]));
-    paths.iter().for_each(|path| chown(path, Some(user), None).unwrap());
+    for path in &paths {
+        chown(path, Some(user), None).unwrap();
+    }
     let set_mode = |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
-    home.ancestors().take(3).for_each(|above| set_mode(above, 0o755));
+    for above in home.ancestors().take(3) {
+        set_mode(above, 0o755);
+    }
     let program = home.join("retcdutl");
     assert!(
         command("cp".as_ref()).arg(env!("CARGO_BIN_EXE_retcdutl")).arg(&program).status().unwrap().success()
@@ -126,7 +135,9 @@ fn owners_are_checked_and_kept_and_no_right_to_write_is_needed() {
     };
 
     let inside = || paths.iter().filter(|path| path.starts_with(&dir));
-    inside().for_each(|path| set_mode(path, if path.is_dir() { 0o550 } else { 0o440 }));
+    for path in inside() {
+        set_mode(path, if path.is_dir() { 0o550 } else { 0o440 });
+    }
     for line in
         ["check", "hashkv", "du", "export", "report --html page", "clone copy", "repair --output-dir new"]
     {
@@ -139,7 +150,9 @@ fn owners_are_checked_and_kept_and_no_right_to_write_is_needed() {
 
     set_mode(&fixture.db(), 0);
     assert_eq!(as_user("check"), Some(2));
-    inside().for_each(|path| set_mode(path, 0o700));
+    for path in inside() {
+        set_mode(path, 0o700);
+    }
     if is_root {
         chown(fixture.db(), Some(0), None).unwrap();
         assert!(utl!("check", dir).text().contains(&format!("chown -R {NOBODY} {}", fixture.db().display())));

@@ -27,7 +27,8 @@ fn kinds(records: &[Value]) -> Vec<&str> {
 #[test]
 fn a_backup_is_only_behind_its_member() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (backup, data) = (fixture.backup(), fixture.data_dir());
+    let backup = fixture.backup();
+    let data = fixture.data_dir();
     let records = utl!("diff", backup, data, "-wjson").ends(1, "").lines();
     assert_eq!(kinds(&records), ["key", "key", "key", "key", "key", "history"]);
     assert!(records[..5].iter().all(|key| key["b"]["mod_revision"].as_i64() > Some(375)));
@@ -53,11 +54,13 @@ fn one_altered_value_is_found_with_its_revision() {
     for (pair, verdict) in
         [(plain().max_by_key(revision_of), "part_at"), (plain().min_by_key(revision_of), "part_by")]
     {
-        let (pair, revision) = (pair.unwrap(), revision_of(&pair.unwrap()));
+        let pair = pair.unwrap();
+        let revision = revision_of(&pair);
         let other = altered(&fixture, |tx| {
             let mut keys = tx.bucket(b"key").unwrap().unwrap();
             let row = keys.view().iter_from(&Revision::first_of(revision).encode()).next().unwrap().unwrap();
-            let (key, mut value) = (row.key.to_vec(), row.value.to_vec());
+            let key = row.key.to_vec();
+            let mut value = row.value.to_vec();
             *value.last_mut().unwrap() ^= 1;
             keys.put(&key, &value).unwrap();
         });

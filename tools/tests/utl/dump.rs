@@ -50,8 +50,8 @@ fn first_segment(fixture: &Fixture) -> std::path::PathBuf {
 fn each_key_that_etcd_served_is_in_the_db_or_the_log() {
     for name in FIXTURES {
         let fixture = Fixture::unpack(name);
-        let (rows, entries) =
-            (records("db", &fixture.data_dir(), "key"), records("wal", &fixture.data_dir(), "entry"));
+        let rows = records("db", &fixture.data_dir(), "key");
+        let entries = records("wal", &fixture.data_dir(), "entry");
         assert!(!entries.is_empty(), "{name}");
         assert!(entries.iter().zip(1..).all(|(entry, index)| entry["index"] == index), "{name}");
         let newest_stored = rows.last().unwrap()["revision"].as_i64();
@@ -86,8 +86,8 @@ fn secrets_are_masked_and_binary_keys_escaped() {
     for name in ["etcd-3.4", "etcd-3.6"] {
         let fixture = Fixture::unpack(name);
         for part in ["db", "wal"] {
-            let (text, json) =
-                (dump(part, &fixture.data_dir(), &[]), dump(part, &fixture.data_dir(), &["-wjson"]));
+            let text = dump(part, &fixture.data_dir(), &[]);
+            let json = dump(part, &fixture.data_dir(), &["-wjson"]);
             assert!(
                 secrets.iter().all(|secret| !text.contains(secret) && !json.contains(secret)),
                 "{name} {part}"
@@ -101,7 +101,8 @@ fn secrets_are_masked_and_binary_keys_escaped() {
 #[test]
 fn any_path_into_a_locked_dir_works_and_changes_nothing() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (data, before) = (fixture.data_dir(), tree_contents(&fixture.data_dir()));
+    let data = fixture.data_dir();
+    let before = tree_contents(&fixture.data_dir());
     let holder = fs::File::open(fixture.db()).unwrap();
     holder.lock().unwrap();
     for (part, paths) in [
@@ -183,7 +184,8 @@ fn entries_are_picked_by_index_type_and_key() {
 fn replaced_entries_can_be_hidden() {
     let dir = tempfile::tempdir().unwrap();
     let entry = |(term, index)| Entry { term: Some(term), index: Some(index), ..Default::default() };
-    let (first, options) = ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::Options { segment_bytes: 4096 });
+    let first = [(1, 1), (1, 2), (1, 3)].map(entry);
+    let options = retcd_wal::Options { segment_bytes: 4096 };
     let mut wal =
         Wal::create(Arc::new(OsDisk), dir.path(), Default::default(), &first, None, options).unwrap();
     wal.append(&[entry((2, 2))], None).unwrap();
@@ -199,7 +201,8 @@ fn replaced_entries_can_be_hidden() {
 #[test]
 fn rows_are_picked_by_bucket_key_and_revision() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let db = fixture.db();
+    let all = records("db", &fixture.db(), "key");
     let picked = |first, second| utl!("dump", "db", db, first, second, "-wjson").lines().split_off(1);
     let expect = |keep: &dyn Fn(&Value) -> bool| {
         let kept = Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
@@ -224,14 +227,17 @@ fn rows_are_picked_by_bucket_key_and_revision() {
 #[test]
 fn a_bad_leaf_costs_only_its_rows_and_a_scan_finds_those_below_a_bad_branch() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let db = fixture.db();
+    let all = records("db", &fixture.db(), "key");
     let pages = utl!("bolt", "page", db, "--all", "-wjson").lines();
     let branch = pages.iter().find(|page| page["type"] == "branch").unwrap();
     let leaf = pages.iter().find(|page| page["id"] == branch["items"][1]["page"]).unwrap();
     let wipe = |page: &Value| overwrite(&db, page["id"].as_u64().unwrap() * 4096, &[0; 4096]);
     let rows = |flag, code| {
         let mut lines = utl!("dump", "db", db, flag, "-wjson").ends(code, "").lines();
-        lines.iter_mut().for_each(|line| _ = line.as_object_mut().unwrap().remove("page"));
+        for line in &mut lines {
+            line.as_object_mut().unwrap().remove("page");
+        }
         Vec::from_iter(lines.into_iter().filter(|line| line["kind"] == "key"))
     };
 
@@ -266,7 +272,8 @@ fn a_wrong_path_or_format_is_explained() {
 #[test]
 fn a_stream_decoder_is_asked_about_each_entry() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, decoder) = (fixture.data_dir(), fixture.backup().with_file_name("decoder"));
+    let dir = fixture.data_dir();
+    let decoder = fixture.backup().with_file_name("decoder");
     let script =
         r#"printf '#!/bin/sh\nwhile read -r line; do echo "OK|${#line} digits"; done' >"$0"; chmod +x "$0""#;
     assert!(std::process::Command::new("sh").args(["-c", script]).arg(&decoder).status().unwrap().success());

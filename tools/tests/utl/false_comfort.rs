@@ -72,12 +72,16 @@ fn the_backup_that_a_dir_was_restored_from_is_no_base_for_its_log() {
     let fixture = Fixture::unpack("etcd-3.7");
     let [first, second] = ["first", "second"].map(|name| fixture.backup().with_file_name(name));
     utl!("snapshot", "restore", fixture.backup(), "--data-dir", first).ends(0, "Restored");
-    (0..5).for_each(|n| log(&first, put(&format!("old{n}"), "v")));
+    for n in 0..5 {
+        log(&first, put(&format!("old{n}"), "v"));
+    }
     let new = first.with_extension("new");
     utl!("edit", first, "--keep-members=default", "--output-dir", new).ends(0, "Wrote");
     let backup = new.join("member/snap/db");
     utl!("snapshot", "restore", backup, "--skip-hash-check", "--data-dir", second).ends(0, "Restored");
-    (0..9).for_each(|n| log(&second, put(&format!("new{n}"), "v")));
+    for n in 0..9 {
+        log(&second, put(&format!("new{n}"), "v"));
+    }
     fs::remove_file(second.join("member/snap/db")).unwrap();
     utl!("repair", second, "--dry-run", "--backup", backup).ends(1, "from before a restore");
 }
@@ -104,9 +108,9 @@ fn a_cut_log_is_a_loss_when_there_is_no_db_to_say_so() {
 #[test]
 fn an_old_backup_is_not_the_db_that_is_trusted() {
     let fixture = Fixture::unpack("etcd-3.7");
-    [fixture.wal_dir().join(SEGMENT), fixture.db()]
-        .into_iter()
-        .for_each(|path| fs::remove_file(path).unwrap());
+    for path in [fixture.wal_dir().join(SEGMENT), fixture.db()] {
+        fs::remove_file(path).unwrap();
+    }
     let plan = dry_run(&fixture.data_dir(), &["--trust-db", "--backup", fixture.backup().to_str().unwrap()]);
     assert_eq!(codes(&plan["losses"]), ["log-end"]);
 }
@@ -115,9 +119,12 @@ fn an_old_backup_is_not_the_db_that_is_trusted() {
 fn votes_after_a_blank_sector_are_not_taken_for_a_torn_write() {
     let fixture = Fixture::unpack("etcd-3.4");
     let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), &fixture.wal_dir()).unwrap();
-    let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
+    let log = scan.log_after(&Default::default()).unwrap();
+    let state = scan.hard_state();
     let mut wal = scan.resume(log, Default::default()).unwrap();
-    (3..=99).for_each(|term| wal.append(&[], Some(&HardState { term: Some(term), ..state })).unwrap());
+    for term in 3..=99 {
+        wal.append(&[], Some(&HardState { term: Some(term), ..state })).unwrap();
+    }
     wal.sync().unwrap();
     let (segment, end) = wal.log().end_position();
     drop(wal);
@@ -135,8 +142,10 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         let fixture = Fixture::unpack(name);
         let disk = Arc::new(retcd_disk::OsDisk);
         let scan = retcd_wal::Scan::read_locked(disk.clone(), &fixture.wal_dir()).unwrap();
-        let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
-        let ((segment, offset), last) = (log.end_position(), log.last_index());
+        let log = scan.log_after(&Default::default()).unwrap();
+        let state = scan.hard_state();
+        let (segment, offset) = log.end_position();
+        let last = log.last_index();
         let mut wal = scan.resume(log, Default::default()).unwrap();
         for index in last + 1..last + 150 {
             let request = LoggedRequest { store: Some(put("key", "value")), ..Default::default() };
@@ -156,8 +165,10 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         let dir = retcd_core::DataDir::new(disk, &fixture.data_dir(), None);
         let starts = retcd_core::Findings::inspect(&dir, &Default::default()).is_ok();
         let check = utl!("check", fixture.data_dir(), "-wjson");
-        let (verdict, plan) = (parse(&check.out), dry_run(&fixture.data_dir(), &[]));
-        // Whether a member starts, the exit code of `check`, its findings, and whether a repair loses nothing.
+        let verdict = parse(&check.out);
+        let plan = dry_run(&fixture.data_dir(), &[]);
+        // Whether a member starts, the exit code of `check`, its findings, and whether a repair loses
+        // nothing.
         let found = (starts, check.code, codes(&verdict["findings"]), codes(&plan["losses"]).is_empty());
         let expected = if is_committed {
             (false, Some(1), vec!["wal-corrupt"], false)
@@ -174,7 +185,9 @@ fn an_altered_password_is_found_and_an_empty_db_is_only_missing() {
     let fixture = Fixture::unpack("etcd-3.6");
     let bytes = fs::read(fixture.db()).unwrap();
     let hashes = bytes.windows(4).enumerate().filter(|(_, bytes)| bytes == b"$2a$");
-    hashes.for_each(|(at, _)| overwrite(&fixture.db(), at as u64 + 20, b"!!!!"));
+    for (at, _) in hashes {
+        overwrite(&fixture.db(), at as u64 + 20, b"!!!!");
+    }
     assert_eq!(
         codes(&parse(&utl!("check", fixture.data_dir(), "-wjson").ends(1, "").out)["findings"]),
         ["db-differs"]
@@ -200,7 +213,9 @@ fn an_altered_index_in_the_older_commit_does_not_make_the_log_look_cut() {
     // `check` looks at the older commit only if the tree is damaged.
     let has = |page: &[u8], text: &[u8]| page.windows(text.len()).any(|part| part == text);
     let leaves = db.chunks(4096).enumerate().filter(|(_, page)| has(page, b"/app/") && !has(page, NAME));
-    leaves.for_each(|(id, _)| overwrite(&fixture.db(), id as u64 * 4096, &[0; 4096]));
+    for (id, _) in leaves {
+        overwrite(&fixture.db(), id as u64 * 4096, &[0; 4096]);
+    }
     let findings = &parse(&utl!("check", fixture.data_dir(), "-wjson").out)["findings"];
     assert!(codes(findings).contains(&"db-page") && !codes(findings).contains(&"wal-short"), "{findings}");
 }

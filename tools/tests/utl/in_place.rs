@@ -24,7 +24,8 @@ fn defrag_keeps_every_row_the_owner_the_mode_and_a_link() {
     fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
     // Only root can change the owner. For any other user this test still checks the mode.
     _ = chown(&real, Some(4321), Some(1234));
-    let (before, old) = (rows(&fixture), real.metadata().unwrap());
+    let before = rows(&fixture);
+    let old = real.metadata().unwrap();
 
     let sizes =
         parse(&utl!("defrag", "--data-dir", fixture.data_dir(), "-wjson").ends(0, "Defragmented").out);
@@ -37,7 +38,8 @@ fn defrag_keeps_every_row_the_owner_the_mode_and_a_link() {
 #[test]
 fn either_of_etcds_locks_keeps_defrag_and_migrate_out() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (data, before) = (fixture.data_dir(), fs::read(fixture.db()).unwrap());
+    let data = fixture.data_dir();
+    let before = fs::read(fixture.db()).unwrap();
     let segment = fixture.wal_dir().join("0000000000000000-0000000000000000.wal");
     for (path, lock) in [(fixture.db(), Lock::Exclusive), (segment, Lock::Record)] {
         let holder = OsDisk.open(&path, Access::Write).unwrap();

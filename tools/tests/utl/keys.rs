@@ -23,9 +23,9 @@ fn served(fixture: &Fixture) -> Vec<Value> {
 }
 
 fn without(mut records: Vec<Value>, fields: &[&str]) -> Vec<Value> {
-    records
-        .iter_mut()
-        .for_each(|record| record.as_object_mut().unwrap().retain(|name, _| !fields.contains(&&**name)));
+    for record in &mut records {
+        record.as_object_mut().unwrap().retain(|name, _| !fields.contains(&&**name));
+    }
     records
 }
 
@@ -38,8 +38,8 @@ fn an_export_of_a_killed_member_is_what_etcd_served_after_its_restart() {
     let mut some_db_lags = false;
     for name in FIXTURES {
         let fixture = Fixture::unpack(name);
-        let (before, export) =
-            (tree_contents(&fixture.data_dir()), utl!("export", fixture.data_dir()).ends(0, ""));
+        let before = tree_contents(&fixture.data_dir());
+        let export = utl!("export", fixture.data_dir()).ends(0, "");
         assert_eq!(export.err, "");
         assert!(export.lines().iter().all(|pair| pair["lease"].is_string() == pair["lease_ttl"].is_i64()));
         assert!(without(export.lines(), &["lease_ttl"]) == served(&fixture), "{name}");
@@ -71,8 +71,8 @@ fn a_lost_db_is_rebuilt_in_memory_from_a_whole_log() {
 fn an_uncommitted_put_counts_only_for_a_sole_voter() {
     let fixture = Fixture::unpack("etcd-3.7");
     for (name, others, is_seen) in [("alone", "", true), ("paired", ",b=http://localhost:2381", false)] {
-        let (new, cluster) =
-            (fixture.backup().with_file_name(name), "default=http://localhost:2380".to_owned() + others);
+        let new = fixture.backup().with_file_name(name);
+        let cluster = "default=http://localhost:2380".to_owned() + others;
         utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--initial-cluster", cluster)
             .ends(0, "");
         let put = Store::Put(PutRequest { key: "late".into(), ..Default::default() });
@@ -93,7 +93,8 @@ fn a_damaged_log_costs_only_the_last_writes() {
 #[test]
 fn get_selects_keys_as_etcdctl_does() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (data, all) = (fixture.data_dir(), served(&fixture));
+    let data = fixture.data_dir();
+    let all = served(&fixture);
     let expect = |keep: &dyn Fn(&[u8]) -> bool| {
         let kept = Vec::from_iter(all.iter().filter(|pair| keep(&bytes(&pair["key"]))).cloned());
         assert!(!kept.is_empty() && kept.len() < all.len());
@@ -159,7 +160,8 @@ fn kubernetes_objects_show_the_names_that_their_keys_have() {
     let pods = utl!("get", fixture.data_dir(), "/registry/pods/shop/", "--prefix", "-wjson").lines();
     assert!(!pods.is_empty());
     for pod in pods {
-        let (object, key) = (&pod["kubernetes"], String::from_utf8(bytes(&pod["key"])).unwrap());
+        let object = &pod["kubernetes"];
+        let key = String::from_utf8(bytes(&pod["key"])).unwrap();
         let shown = json!([object["kind"], object["metadata"]["namespace"], object["metadata"]["name"]]);
         assert_eq!(shown, json!(["Pod", "shop", key.rsplit('/').next()]));
         assert!(object["fields"]["2"].is_object() && bytes(&pod["value"]).starts_with(b"k8s\0"));
@@ -171,7 +173,8 @@ fn kubernetes_objects_show_the_names_that_their_keys_have() {
 #[test]
 fn du_splits_the_db_by_prefix() {
     let fixture = Fixture::unpack("etcd-3.4");
-    let (db, live) = (fixture.db(), utl!("export", fixture.db()).lines());
+    let db = fixture.db();
+    let live = utl!("export", fixture.db()).lines();
     let mut groups = utl!("du", db, "-wjson").lines();
     let total = groups.pop().unwrap();
     let number = |record: &Value, field: &str| record[field].as_u64().unwrap();
@@ -199,7 +202,9 @@ fn du_splits_the_db_by_prefix() {
 #[test]
 fn an_export_takes_every_prefix_and_other_flags_are_given_once() {
     let fixture = Fixture::unpack("kubernetes-1.34");
-    let (backup, maps, pods) = (fixture.backup(), "/registry/configmaps/", "/registry/pods/");
+    let backup = fixture.backup();
+    let maps = "/registry/configmaps/";
+    let pods = "/registry/pods/";
     let [of_maps, of_pods] = [maps, pods].map(|prefix| utl!("export", backup, "--prefix", prefix).text());
     assert!(!of_maps.is_empty() && !of_pods.is_empty());
     let all = utl!("export", backup, "--prefix", pods, "--prefix", maps, "--prefix", "/registry/pods/shop");

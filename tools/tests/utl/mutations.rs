@@ -57,8 +57,10 @@ struct Subject {
 fn no_command_crashes_hangs_or_alters_its_input() {
     let subjects = FIXTURES.map(Subject::new);
     for_seeds(20, |rng| {
-        let (subject, scratch) = (&subjects[rng.usize(..subjects.len())], TempDir::new().unwrap());
-        let (mut files, mut commands) = (subject.files.clone(), Vec::from(ON_ANY_DAMAGE));
+        let subject = &subjects[rng.usize(..subjects.len())];
+        let scratch = TempDir::new().unwrap();
+        let mut files = subject.files.clone();
+        let mut commands = Vec::from(ON_ANY_DAMAGE);
         let kinds: &[&str] = match rng.u8(..10) {
             0..4 => &["db"],
             4..7 => &[".wal"],
@@ -75,9 +77,12 @@ fn no_command_crashes_hangs_or_alters_its_input() {
             });
         }
         let [dir, copy, new] = ["dir", "copy", "new"].map(|name| scratch.path().join(name));
-        [&dir, &copy].into_iter().for_each(|root| write(root, &files));
-        let (before, backup, db) =
-            (tree_contents(&dir), subject.fixture.backup(), dir.join("member/snap/db"));
+        for root in [&dir, &copy] {
+            write(root, &files);
+        }
+        let before = tree_contents(&dir);
+        let backup = subject.fixture.backup();
+        let db = dir.join("member/snap/db");
         let paths =
             BTreeMap::from([("DIR", &dir), ("COPY", &copy), ("NEW", &new), ("DB", &db), ("BACKUP", &backup)]);
         let run = |line: &str| run_limited(line, &paths);
@@ -110,7 +115,8 @@ fn no_command_crashes_hangs_or_alters_its_input() {
 impl Subject {
     fn new(name: &str) -> Subject {
         let fixture = Fixture::unpack(name);
-        let (dir, mut files) = (fixture.data_dir(), BTreeMap::new());
+        let dir = fixture.data_dir();
+        let mut files = BTreeMap::new();
         for (path, mut bytes) in tree_contents(&dir).into_iter().filter(|(path, _)| path.is_file()) {
             let Some(last) = bytes.iter().rposition(|byte| *byte != 0) else { continue };
             bytes.truncate((last + 1).next_multiple_of(4096) + 4096);

@@ -13,7 +13,8 @@ use crate::{overwrite, parse, utl};
 #[test]
 fn a_dry_run_prints_the_route_and_writes_nothing() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, root) = (fixture.data_dir(), fixture.backup().parent().unwrap().to_owned());
+    let dir = fixture.data_dir();
+    let root = fixture.backup().parent().unwrap().to_owned();
     overwrite(&fixture.wal_dir().join(SEGMENT), 3000, b"damage");
     overwrite(&fixture.db(), 30 * 4096, b"damage");
     let before = tree_contents(&root);
@@ -33,8 +34,10 @@ Nothing is lost.
 #[test]
 fn the_printed_commands_also_swap_a_log_that_lies_elsewhere() {
     let fixture = Fixture::unpack("etcd-3.5");
-    let (dir, hash) = (fixture.data_dir(), utl!("hashkv", fixture.data_dir()).text());
-    let (log, new) = (dir.with_file_name("the log's disk"), dir.with_file_name("new"));
+    let dir = fixture.data_dir();
+    let hash = utl!("hashkv", fixture.data_dir()).text();
+    let log = dir.with_file_name("the log's disk");
+    let new = dir.with_file_name("new");
     fs::rename(fixture.wal_dir(), &log).unwrap();
     fs::remove_file(fixture.db()).unwrap();
     let repair =
@@ -48,7 +51,8 @@ fn the_printed_commands_also_swap_a_log_that_lies_elsewhere() {
 
 #[test]
 fn a_backup_of_another_cluster_is_refused() {
-    let (fixture, other) = (Fixture::unpack("etcd-3.6"), Fixture::unpack("kubernetes-1.34"));
+    let fixture = Fixture::unpack("etcd-3.6");
+    let other = Fixture::unpack("kubernetes-1.34");
     fs::remove_file(fixture.db()).unwrap();
     utl!("repair", fixture.data_dir(), "--dry-run", "--backup", other.backup()).ends(1, "of another cluster");
 }
@@ -56,7 +60,8 @@ fn a_backup_of_another_cluster_is_refused() {
 #[test]
 fn a_backup_fills_a_hole_that_the_log_cannot() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, new) = (fixture.data_dir(), fixture.backup().with_file_name("new"));
+    let dir = fixture.data_dir();
+    let new = fixture.backup().with_file_name("new");
     let hash = utl!("hashkv", dir).text();
     // Entry 416 is the first after the backup.
     let records = utl!("dump", "wal", dir, "-wjson", "--start-index=9", "--end-index=417").lines();
@@ -64,10 +69,9 @@ fn a_backup_fills_a_hole_that_the_log_cannot() {
         overwrite(&fixture.wal_dir().join(SEGMENT), record["offset"].as_u64().unwrap() + 30, b"damage");
     }
     let oldest = utl!("dump", "db", dir, "--scan", "--end-rev=100", "-wjson").lines();
-    oldest
-        .iter()
-        .filter_map(|row| row["page"].as_u64())
-        .for_each(|page| overwrite(&fixture.db(), page * 4096, &[0; 16]));
+    for page in oldest.iter().filter_map(|row| row["page"].as_u64()) {
+        overwrite(&fixture.db(), page * 4096, &[0; 16]);
+    }
 
     let without =
         parse(&utl!("repair", dir, "--output-dir", new, "-wjson").ends(1, "--accept-data-loss").out);
@@ -80,7 +84,8 @@ fn a_backup_fills_a_hole_that_the_log_cannot() {
 #[test]
 fn a_clone_follows_links_and_shares_nothing() {
     let fixture = Fixture::unpack("kubernetes-1.34");
-    let (dir, log) = (fixture.data_dir(), fixture.backup().with_file_name("log"));
+    let dir = fixture.data_dir();
+    let log = fixture.backup().with_file_name("log");
     fs::rename(fixture.wal_dir(), &log).unwrap();
     symlink(&log, fixture.wal_dir()).unwrap();
     let original = utl!("check", dir, "-wjson").json()["standing"].clone();
@@ -103,7 +108,8 @@ fn an_edit_bumps_the_revision_if_the_removed_members_may_have_had_later_writes()
         Vec::from_iter(["a", "b", "c", "d", "e"].map(|name| format!("{name}=http://{name}:1"))).join(",");
     for name in ["a", "b"] {
         let own = format!("--initial-advertise-peer-urls=http://{name}:1");
-        let (backup, dir) = (fixture.backup(), beside(name));
+        let backup = fixture.backup();
+        let dir = beside(name);
         utl!(
             "snapshot",
             "restore",
@@ -150,7 +156,8 @@ fn an_edit_bumps_the_revision_if_the_removed_members_may_have_had_later_writes()
 #[test]
 fn an_edit_that_cannot_work_leaves_nothing() {
     let fixture = Fixture::unpack("kubernetes-1.34");
-    let (dir, new) = (fixture.data_dir(), fixture.backup().with_file_name("new"));
+    let dir = fixture.data_dir();
+    let new = fixture.backup().with_file_name("new");
     utl!("edit", dir, "--output-dir", new).ends(1, "--keep-members");
     utl!("edit", dir, "--output-dir", new, "--keep-members=nobody").ends(1, "the members are");
     utl!("edit", dir, "--output-dir", new, "--peer-urls=default=nonsense").ends(128, "--peer-urls");

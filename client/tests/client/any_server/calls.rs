@@ -107,7 +107,8 @@ async fn the_token_is_renewed_for_calls_watches_and_the_raw_transport() {
 
 #[tokio::test]
 async fn tls_needs_both_sides_to_be_trusted() {
-    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     let own = authority.equip(&mut member);
     start(&mut member, &[]);
     let trusting = Tls::new().ca_file(&authority.cert_file);
@@ -134,7 +135,8 @@ async fn a_unix_socket_is_an_endpoint() {
 
 #[tokio::test]
 async fn events_flow_beside_huge_ranges_on_one_tls_connection() {
-    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     let own = authority.equip(&mut member);
     start(&mut member, &[]);
     let tls = Tls::new().ca_file(&authority.cert_file).identity_files(&own.cert_file, &own.key_file);

@@ -13,8 +13,12 @@ use super::{FLAGS, builder, lone_member};
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_watches_and_sessions_outlast_each_member_in_turn() {
     let mut members = Member::cluster(3);
-    members.iter_mut().for_each(|member| member.spawn(&crate::server(), &FLAGS));
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.spawn(&crate::server(), &FLAGS);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
     let client = builder(&members).connect().await.unwrap();
     let mut answered = BTreeSet::new();
     while answered.len() < 3 {

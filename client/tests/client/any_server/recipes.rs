@@ -20,9 +20,11 @@ fn number(value: Option<impl AsRef<[u8]>>) -> u32 {
 #[tokio::test]
 async fn a_mutex_excludes_across_sessions_and_within_one() {
     let (_member, client) = lone_member().await;
-    let (a, b) = (session(&client).await, session(&client).await);
+    let a = session(&client).await;
+    let b = session(&client).await;
     let count = |session: &Session| {
-        let (mutex, client) = (Mutex::new(session, "lock"), client.clone());
+        let mutex = Mutex::new(session, "lock");
+        let client = client.clone();
         tokio::spawn(async move {
             for _ in 0..5 {
                 let _dropped_without_unlock = mutex.lock().await.unwrap();
@@ -40,7 +42,8 @@ async fn a_mutex_excludes_across_sessions_and_within_one() {
 #[tokio::test]
 async fn a_waiter_can_give_up_or_lose_its_session() {
     let (_member, client) = lone_member().await;
-    let (holder, waiter) = (session(&client).await, session(&client).await);
+    let holder = session(&client).await;
+    let waiter = session(&client).await;
     let [held, wanted] = [&holder, &waiter].map(|session| Mutex::new(session, "lock"));
     let guard = held.lock().await.unwrap();
     assert_eq!(guard.key(), format!("lock/{:x}", holder.lease()).as_bytes());
@@ -71,7 +74,8 @@ async fn readers_share_and_wait_behind_an_earlier_writer() {
 #[tokio::test]
 async fn an_observer_follows_leaders_and_their_values() {
     let (_member, client) = lone_member().await;
-    let (election, second) = (Election::new(&client, "boss"), session(&client).await);
+    let election = Election::new(&client, "boss");
+    let second = session(&client).await;
     let mut leaders = election.observe();
     assert!(is_waiting(leaders.message()).await);
     let first = election.campaign(&session(&client).await, "a").await.unwrap();
@@ -116,7 +120,8 @@ async fn barriers_hold_until_released_or_full() {
 #[tokio::test]
 async fn queues_hand_out_each_item_once_and_in_order() {
     let (_member, client) = lone_member().await;
-    let (queue, items) = (Queue::new(&client, "q"), ["a", "b", "c", "d"]);
+    let queue = Queue::new(&client, "q");
+    let items = ["a", "b", "c", "d"];
     let (taken, _) =
         tokio::join!(join_all(items.map(|_| queue.pop())), join_all(items.map(|item| queue.push(item))));
     let mut taken: Vec<_> = taken.into_iter().map(Result::unwrap).collect();
@@ -149,7 +154,8 @@ async fn each_isolation_notices_its_own_conflicts() {
         for (disturbed, expected) in
             [("read", attempts_if_read_changes), ("written", attempts_if_written_changes)]
         {
-            let (client, mut attempts) = (client.clone(), 0);
+            let client = client.clone();
+            let mut attempts = 0;
             let in_a_task = tokio::spawn(async move {
                 let client = &client;
                 let attempt = |mut stm: Stm| {
@@ -173,7 +179,8 @@ async fn each_isolation_notices_its_own_conflicts() {
 
 #[tokio::test]
 async fn a_tonic_channel_follows_the_registry() {
-    let ((first, client), (second, _)) = (lone_member().await, lone_member().await);
+    let (first, client) = lone_member().await;
+    let (second, _) = lone_member().await;
     let registry = Registry::new(&client, "svc");
     client.put("svc/junk", "not json").await.unwrap();
     let [a, b] = [&first, &second].map(|member| Instance::new(member.client_address().to_string()));

@@ -43,7 +43,8 @@ impl<T> Connections<T> {
             Ok((socket, Session::new(&address.to_string(), path, stream_window_bytes)))
         };
         let all = (0..count).map(connect).collect::<io::Result<_>>()?;
-        let (events, buffer) = (Events::with_capacity(count), vec![0; 1 << 16]);
+        let events = Events::with_capacity(count);
+        let buffer = vec![0; 1 << 16];
         Ok(Connections { poll, events, all, buffer, last_heard: Instant::now() })
     }
 

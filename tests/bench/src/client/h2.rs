@@ -288,7 +288,8 @@ mod tests {
             feed(&mut session, HEADERS, END_HEADERS | END_STREAM, 1, trailers).ok()?;
             session.take_ended()?.1
         };
-        let (message, ok) = (b"\0\0\0\0\x03abc", b"\x40\x0bgrpc-status\x010");
+        let message = b"\0\0\0\0\x03abc";
+        let ok = b"\x40\x0bgrpc-status\x010";
         assert_eq!(answer(message, ok), Some("abc".into()));
         assert_eq!(answer(message, b"\x40\x0bgrpc-status\x018"), None);
         assert_eq!(answer(message, b"\x88"), None);
@@ -298,7 +299,9 @@ mod tests {
 
     #[test]
     fn a_stream_waits_for_room_in_both_windows() {
-        let (mut session, request, more) = (greeted(), vec![0u8; 16_000], 16_000u32.to_be_bytes());
+        let mut session = greeted();
+        let request = vec![0u8; 16_000];
+        let more = 16_000u32.to_be_bytes();
         assert!(session.try_open(()) && (0..4).all(|_| session.try_send(&request)));
         assert!(!session.try_call(&request, ()));
         feed(&mut session, WINDOW_UPDATE, 0, 0, &more).unwrap();

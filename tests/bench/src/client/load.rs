@@ -63,7 +63,8 @@ impl<W: Workload> Load<W> {
     /// Starts calls by the clock, answered or not. Each latency counts from when the call was due.
     pub fn run_at_rate(&mut self, per_sec: f64, time: Duration) -> io::Result<Vec<Duration>> {
         let Load { connections, calls } = self;
-        let (start, first) = (Instant::now(), calls.started);
+        let start = Instant::now();
+        let first = calls.started;
         let end = first + (per_sec * time.as_secs_f64()).ceil() as u64;
         while calls.answered < end {
             let mut has_room = true;

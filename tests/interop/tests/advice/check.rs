@@ -121,7 +121,8 @@ fn a_damaged_sole_member() {
     assert_eq!(findings(member, "backup.db"), Vec::<Value>::new());
     is_cured(&mut cluster[0], Remedy::CheckWholeDir, "precious");
 
-    let (log, elsewhere) = (cluster[0].data_dir().join("member/wal"), cluster[0].scratch().join("elsewhere"));
+    let log = cluster[0].data_dir().join("member/wal");
+    let elsewhere = cluster[0].scratch().join("elsewhere");
     fs::rename(&log, &elsewhere).unwrap();
     let printed = advice_on(&cluster[0], "wal-missing", Remedy::FindLog);
     assert_eq!(findings(&cluster[0], "data --wal-dir elsewhere"), Vec::<Value>::new());
@@ -144,7 +145,8 @@ fn a_damaged_sole_member() {
     starts_cured(&mut cluster, Remedy::RepairWithLoss, "precious");
 }
 
-/// A restored member's db does not come from its log, so its rows can be edited without contradicting the log.
+/// A restored member's db does not come from its log, so its rows can be edited without contradicting the
+/// log.
 fn a_restored_member() {
     let mut cluster = Cluster::of(&["3.4"], &[]);
     let lease = cluster.ctl(0, "lease grant 600").unwrap().split(' ').nth(1).unwrap().to_owned();

@@ -101,7 +101,9 @@ fn members_that_are_down_or_out_of_reach() {
     cases[0].printed.run(&cluster[2], "retcdutl check").says("Verdict: sound");
     let elsewhere = Port::reserve();
     cluster.start(2, RETCD, &[]);
-    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+    for case in &cases {
+        case.is_cured(&cluster[0]);
+    }
 
     cluster.swap(2, RETCD, &[&format!("--advertise-client-urls={}", elsewhere.url())]);
     let case = Case::of(&cluster[0], "members", Remedy::NameEndpoint);
@@ -126,7 +128,8 @@ fn members_that_are_down_or_out_of_reach() {
 /// The other members are the ones that notice the broken link, so they run each kind of server in turn.
 fn a_member_that_listens_elsewhere() {
     for others in [RETCD, "3.5", "3.7"] {
-        let (mut cluster, elsewhere) = (Cluster::of(&[others, others, RETCD], &[]), Port::reserve());
+        let mut cluster = Cluster::of(&[others, others, RETCD], &[]);
+        let elsewhere = Port::reserve();
         let moved = format!("--listen-peer-urls={}", elsewhere.url());
         cluster.make_leader(0);
         cluster.swap(2, RETCD, &[&moved]);
@@ -173,7 +176,9 @@ fn a_lost_quorum() {
 
 /// Stops the survivors, and founds a cluster on the one that the remedy's rule picks.
 fn found_on_best(case: &Case, cluster: &mut Cluster, survivors: &[usize]) -> usize {
-    survivors.iter().for_each(|&n| _ = cluster[n].stop());
+    for &n in survivors {
+        cluster[n].stop();
+    }
     let standing = |&n: &usize| {
         let said = case.printed.run(&cluster[n], "retcdutl check").out;
         let figure =
@@ -233,7 +238,8 @@ fn a_refused_login_is_no_lost_quorum() {
 
 #[test]
 fn a_refused_certificate_is_no_lost_quorum() {
-    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let mut member = Member::new();
+    let authority = Credential::self_signed(&Spec::authority("ca"));
     authority.equip(&mut member);
     member.start(&server(RETCD), &[]);
     for flags in ["", "--cacert trusted-ca.pem"] {
@@ -244,7 +250,8 @@ fn a_refused_certificate_is_no_lost_quorum() {
 
 #[test]
 fn unknown_links_fail_the_check_of_a_migration() {
-    let (mut cluster, http) = (Cluster::of(&["3.5", RETCD], &[]), Port::reserve());
+    let mut cluster = Cluster::of(&["3.5", RETCD], &[]);
+    let http = Port::reserve();
     cluster[0].stop();
     start_despite_alarms(&mut cluster[0], "3.5", &[&format!("--listen-client-http-urls={}", http.url())]);
     let check = "retcdctl doctor --require-hashes";
@@ -279,7 +286,9 @@ fn a_full_db() {
         let disarm = Case::of(member, "alarms", Remedy::Disarm);
         assert_eq!(disarm.printed.command("retcdctl", &[]), cases[0].printed.command("retcdctl alarm", &[]));
         disarm.printed.run(member, "retcdctl alarm disarm");
-        cases.iter().chain([&disarm]).for_each(|case| case.is_cured(member));
+        for case in cases.iter().chain([&disarm]) {
+            case.is_cured(member);
+        }
 
         fill_with_live_data(member, 8_000, "more/");
         let make_room = Case::of(member, "alarms", Remedy::MakeRoom);
@@ -290,14 +299,18 @@ fn a_full_db() {
         let reclaim = "retcdctl space reclaim";
         assert_eq!(cases[0].printed.command(reclaim, &[]), make_room.printed.command(reclaim, &[]));
         cases[0].printed.run(member, reclaim);
-        cases.iter().chain([&make_room]).for_each(|case| case.is_cured(member));
+        for case in cases.iter().chain([&make_room]) {
+            case.is_cured(member);
+        }
 
         fill(member, 30_000, |_| "rewritten".into());
         let kept = cluster.client(0).revision() - 5;
         cluster.client(0).compact(kept);
         let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, Remedy::Defragment));
         cases[0].printed.run(member, reclaim);
-        cases.iter().for_each(|case| case.is_cured(member));
+        for case in &cases {
+            case.is_cured(member);
+        }
         shell(member, &format!("retcdctl get rewritten --rev {kept} && retcdctl put k v")).exits(0);
     }
 }
@@ -338,7 +351,8 @@ fn a_compaction_under_way() {
         }
     }
 
-    let (cluster, is_over) = (Cluster::of(&[RETCD], &[]), AtomicBool::new(false));
+    let cluster = Cluster::of(&[RETCD], &[]);
+    let is_over = AtomicBool::new(false);
     let case = std::thread::scope(|scope| {
         let _stop = Stop(&is_over);
         scope.spawn(|| {
@@ -386,7 +400,9 @@ fn a_slow_member() {
     let quick = "retcdctl doctor --command-timeout 1s";
     let cases = ["lag", "members"].map(|topic| Case::printed_by(&cluster[0], quick, topic, Remedy::Relieve));
     drop(stall);
-    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+    for case in &cases {
+        case.is_cured(&cluster[0]);
+    }
 }
 
 fn a_slow_disk() {
@@ -398,7 +414,8 @@ fn a_slow_disk() {
     drop(stall);
     cluster[0].stop();
     let faster = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (old, new) = (cluster[0].data_dir().display(), faster.path().join("data"));
+    let old = cluster[0].data_dir().display();
+    let new = faster.path().join("data");
     shell(&cluster[0], &format!("mv {old} {}", new.display())).exits(0);
     cluster.start(0, RETCD, &[&format!("--data-dir={}", new.display())]);
     wait_until("enough syncs have been quick", || {
@@ -432,7 +449,8 @@ fn a_lost_page() {
 }
 
 fn a_certificate_near_its_end() {
-    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let mut member = Member::new();
+    let authority = Credential::self_signed(&Spec::authority("ca"));
     let own = authority.equip(&mut member);
     let install = |member: &Member, credential: &Credential| {
         fs::copy(&credential.cert_file, member.scratch().join("cert.pem")).unwrap();

@@ -132,10 +132,8 @@ fn a_member_that_was_joining_joins_and_founds_nothing() {
 
         let (n, id) = cluster.add(true);
         fail_to_join(&mut cluster[n], "3.6");
-        let (log, ids) = (
-            cluster[n].data_dir().join("member/wal"),
-            Metadata { node_id: Some(id), cluster_id: Some(cluster_id) },
-        );
+        let log = cluster[n].data_dir().join("member/wal");
+        let ids = Metadata { node_id: Some(id), cluster_id: Some(cluster_id) };
         drop(Wal::create(Arc::new(OsDisk), &log, ids, &[], None, Default::default()).unwrap());
         // etcd ignores these flags once it has a log, so they may have any value.
         let alone = format!("--initial-cluster={}={}", cluster[n].name(), cluster[n].peer_url());
@@ -158,7 +156,8 @@ fn a_member_that_had_data_never_serves_without_it(version: &'static str) {
     let segment = first_segment(&cluster[0]);
     let frames = SegmentReader::open(&OsDisk, &segment).unwrap();
     let offsets = Vec::from_iter(frames.map(|frame| frame.unwrap().offset));
-    let (head, middle) = (offsets[HEAD_FRAMES], offsets[offsets.len() / 2]);
+    let head = offsets[HEAD_FRAMES];
+    let middle = offsets[offsets.len() / 2];
     shell(&cluster[0], "mv data whole").exits(0);
 
     let log = segment.display();

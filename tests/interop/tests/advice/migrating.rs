@@ -23,7 +23,8 @@ struct Guide {
 impl Guide {
     fn read() -> Guide {
         let text = fs::read_to_string(project_root().join("docs/migrating.md")).unwrap().replace("\\\n", "");
-        let (mut commands, mut is_in_block) = (Vec::new(), false);
+        let mut commands = Vec::new();
+        let mut is_in_block = false;
         for line in text.lines().map(str::trim) {
             if line.starts_with("```") {
                 is_in_block = !is_in_block;
@@ -38,7 +39,9 @@ impl Guide {
             }
         }
         let dir = TempDir::new().unwrap();
-        PROGRAMS.iter().for_each(|name| symlink(program(name), dir.path().join(name)).unwrap());
+        for name in &PROGRAMS {
+            symlink(program(name), dir.path().join(name)).unwrap();
+        }
         Guide { untried: commands.iter().cloned().collect(), commands, dir }
     }
 
@@ -74,9 +77,13 @@ fn in_place(guide: &mut Guide) {
     cluster.wait_for_version(0, "3.4", "3.4");
     cluster.write(0, 3);
     guide.check(&cluster[0]).exits(0);
-    cluster.iter().for_each(|member| guide.preflight(member));
+    for member in cluster.iter() {
+        guide.preflight(member);
+    }
     for version in [RETCD, "3.4"] {
-        cluster.iter_mut().for_each(|member| _ = member.stop());
+        for member in cluster.iter_mut() {
+            member.stop();
+        }
         cluster.start_all(&[version; 3]);
         guide.check(&cluster[0]).exits(0).says("3 of them agree, at revision 4");
     }
@@ -103,7 +110,9 @@ fn rolling(guide: &mut Guide) -> Cluster {
 
 fn downgrade(guide: &mut Guide, cluster: &mut Cluster) {
     guide.run(&cluster[0], "retcdctl downgrade enable", &[("X.Y", "3.5")]).exits(0);
-    (0..3).for_each(|n| cluster.wait_for_version(n, "3.5", "3.5"));
+    for n in 0..3 {
+        cluster.wait_for_version(n, "3.5", "3.5");
+    }
     wait_until("no member has the old storage version", || {
         let status = guide.run(&cluster[0], "retcdctl endpoint status", &[]).exits(0);
         (!status.out.contains("3.6.0")).then_some(())
@@ -118,7 +127,8 @@ fn from_a_backup(guide: &mut Guide) {
     for (member, own_url) in cluster.iter_mut().zip(&urls) {
         let name = member.name().to_owned();
         let dir = guide.dir.path().join(&name).display().to_string();
-        let (own_name, own_dir) = (format!("--name {name}"), format!("--data-dir {dir}"));
+        let own_name = format!("--name {name}");
+        let own_dir = format!("--data-dir {dir}");
         let advertised = format!("-urls {own_url}");
         let flags = member.flags().split_off(2).join(" ");
         let values = [
@@ -134,7 +144,9 @@ fn from_a_backup(guide: &mut Guide) {
         let start = guide.command("retcd --name", &values);
         member.spawn(&guide.retcd(), &Vec::from_iter(start.split(' ').skip(1)));
     }
-    cluster.iter_mut().for_each(Member::wait_ready);
+    for member in cluster.iter_mut() {
+        member.wait_ready();
+    }
     guide.check(&cluster[0]).exits(0).says("3 of them agree, at revision 2");
 }
 

@@ -110,7 +110,8 @@ impl Printed {
     /// Runs that command beside a member. It must succeed.
     #[track_caller]
     pub fn run(&self, member: &Member, beginning: &str) -> Ran {
-        let (dir, url) = (member.data_dir().to_str().unwrap(), member.peer_url());
+        let dir = member.data_dir().to_str().unwrap();
+        let url = member.peer_url();
         let values = [
             ("DATA-DIR", dir),
             ("NEW", "new"),
@@ -184,7 +185,8 @@ pub fn preflight(member: &Member, flags: &[&str]) -> Ran {
 
 /// Writes values of this size until the quota is reached.
 pub fn fill(member: &Member, value_bytes: usize, key_of: impl Fn(usize) -> String) {
-    let (client, value) = (Client::of(member), "v".repeat(value_bytes));
+    let client = Client::of(member);
+    let value = "v".repeat(value_bytes);
     for number in 0.. {
         if let Err(refusal) = client.wait(client.kv().put(put(&key_of(number), &value))) {
             assert!(refusal.message().contains("space exceeded"), "{refusal:?}");
@@ -220,7 +222,8 @@ pub fn with_small_quota(version: &str) -> Cluster {
 }
 
 pub fn raise_corrupt_alarm(cluster: &Cluster, n: usize) {
-    let (action, alarm) = (AlarmAction::Activate.into(), AlarmType::Corrupt.into());
+    let action = AlarmAction::Activate.into();
+    let alarm = AlarmType::Corrupt.into();
     let client = cluster.client(0);
     client.answer(client.maintenance().alarm(AlarmRequest { action, alarm, member_id: cluster.id(n) }));
 }
@@ -272,7 +275,9 @@ pub fn first_segment(member: &Member) -> std::path::PathBuf {
 /// Restores `backup.db` of the member's scratch folder as its data dir.
 #[track_caller]
 pub fn restore(member: &Member, program: &str) -> Ran {
-    let (name, url, dir) = (member.name(), member.peer_url(), member.data_dir().display());
+    let name = member.name();
+    let url = member.peer_url();
+    let dir = member.data_dir().display();
     let flags = format!("--name {name} --initial-cluster {name}={url} --initial-advertise-peer-urls {url}");
     shell(member, &format!("{program} snapshot restore backup.db --skip-hash-check --data-dir {dir} {flags}"))
         .exits(0)

@@ -13,7 +13,8 @@ use crate::operator::{preflight, shell};
 
 #[test]
 fn a_member_must_listen_where_the_cluster_has_it() {
-    let (mut cluster, elsewhere) = (Cluster::of(&["3.6"; 3], &[]), Port::reserve());
+    let mut cluster = Cluster::of(&["3.6"; 3], &[]);
+    let elsewhere = Port::reserve();
     let moved = format!("--listen-peer-urls={}", elsewhere.url());
     let everywhere = format!("--listen-peer-urls=http://0.0.0.0:{}", cluster[2].peer_address().port());
     cluster.make_leader(0);
@@ -96,7 +97,8 @@ fn permitted_calls(member: &Member) -> BTreeSet<(&'static str, &'static str)> {
         let answer = member.send("POST /v3/auth/authenticate", &[], &login).json();
         format!("Authorization: {}", answer["token"].as_str().unwrap())
     };
-    let (app, root) = (log_in("app"), log_in("root"));
+    let app = log_in("app");
+    let root = log_in("root");
     let mut permitted = BTreeSet::new();
     for (line, name, path, body) in probes() {
         let headers: &[&str] = match line {

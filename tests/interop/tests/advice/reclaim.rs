@@ -54,7 +54,8 @@ fn a_dry_run_foretells_the_size_and_changes_nothing() {
             let foretold = shell(&cluster[0], &format!("retcdctl space reclaim {keep} --dry-run")).exits(0);
             assert_eq!(client.everything(client.revision() - 150).unwrap().kvs, before);
             shell(&cluster[0], &format!("retcdctl space reclaim {keep}")).exits(0).says("Defragmented");
-            let (foretold, size) = (bytes_after(&foretold.out, "about "), cluster.status(0).db_size as f64);
+            let foretold = bytes_after(&foretold.out, "about ");
+            let size = cluster.status(0).db_size as f64;
             assert!(
                 (foretold - size).abs() < 0.05 * size + 20e3,
                 "{version}, {value_bytes}: {foretold} for {size}"
@@ -79,7 +80,8 @@ fn leases_and_accounts_are_no_history() {
     }
     shell(&cluster[0], "retcdctl defrag").exits(0);
     let ran = shell(&cluster[0], "retcdctl space reclaim").exits(0).says("Compacted");
-    let (foretold, size) = (bytes_after(&ran.out, "about "), cluster.status(0).db_size as f64);
+    let foretold = bytes_after(&ran.out, "about ");
+    let size = cluster.status(0).db_size as f64;
     assert!((foretold - size).abs() < 0.1 * size, "{foretold} for {size}");
 
     cluster[0].stop();

@@ -27,7 +27,8 @@ async fn contend(server: &Path) {
     start(&mut member, server, "3.7", &[]);
     let client = Client::connect([member.client_url()]).await.unwrap();
     let session = Session::new(&client, 60).await.unwrap();
-    let (mutex, rw_lock) = (Mutex::new(&session, "mutex"), RwLock::new(&session, "rw"));
+    let mutex = Mutex::new(&session, "mutex");
+    let rw_lock = RwLock::new(&session, "rw");
     let registry = Registry::new(&client, "service");
     registry.add("rust", &Instance::new("rust:1"), None).await.unwrap();
     Queue::new(&client, "to-go").push("plain").await.unwrap();

@@ -87,7 +87,8 @@ fn compare(ctl: &Path, server: &Path) {
 }
 
 fn transcript(ctl: &Path, server: &Path) -> Vec<String> {
-    let (mut member, url) = (Member::new(), PEER_PORTS[0].url());
+    let mut member = Member::new();
+    let url = PEER_PORTS[0].url();
     let flags = [format!("--initial-advertise-peer-urls={url}"), format!("--initial-cluster=default={url}")];
     start(&mut member, server, "3.7", &[&flags[0], &flags[1], "--bcrypt-cost=4"]);
     let client = Client::of(&member);

@@ -25,7 +25,9 @@ impl Drop for Watcher {
 
 #[test]
 fn an_interactive_watch_outlives_its_member_without_a_gap_or_a_repeat() {
-    let (etcd, retcdctl, mut member) = (peer("3.7", "etcd"), program("retcdctl"), Member::new());
+    let etcd = peer("3.7", "etcd");
+    let retcdctl = program("retcdctl");
+    let mut member = Member::new();
     start(&mut member, &etcd, "3.7", &[]);
     let printed = member.scratch().join("printed");
     let mut watch = ctl(&retcdctl, &member, "watch -i");

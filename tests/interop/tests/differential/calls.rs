@@ -221,8 +221,8 @@ impl Generator<'_> {
             _ => None,
         };
         let range_end = if self.rarely(4) { self.range_end() } else { Bytes::new() };
-        let (result, target) =
-            (if self.rarely(60) { 9 } else { self.rng.i32(0..4) }, if self.rarely(60) { 9 } else { target });
+        let result = if self.rarely(60) { 9 } else { self.rng.i32(0..4) };
+        let target = if self.rarely(60) { 9 } else { target };
         Compare { result, target, key: self.key(), range_end, target_union }
     }
 
@@ -233,7 +233,8 @@ impl Generator<'_> {
         let password =
             if name == "root" { PASSWORD } else { self.pick(&[PASSWORD, PASSWORD, PASSWORD, "other", ""]) }
                 .to_owned();
-        let (key, range_end) = (self.key(), self.range_end());
+        let key = self.key();
+        let range_end = self.range_end();
         match self.rng.u8(..24) {
             0 => Call::new("AuthStatus", AuthStatusRequest {}),
             1 if self.rarely(8) => Call::new("AuthDisable", AuthDisableRequest {}),

@@ -54,9 +54,13 @@ impl Pair {
     /// Undoes whatever random changes would make most later calls fail alike.
     fn restore_order(&mut self, with_auth: bool) {
         self.call("root", &calls::log_in("root"));
-        calls::disarm().iter().for_each(|call| _ = self.call("root", call));
+        for call in &calls::disarm() {
+            self.call("root", call);
+        }
         if with_auth {
-            calls::set_up_accounts().iter().for_each(|call| _ = self.call("root", call));
+            for call in &calls::set_up_accounts() {
+                self.call("root", call);
+            }
         }
     }
 
@@ -69,7 +73,9 @@ impl Pair {
             let mut generator = Generator { rng, revision: self.revision, with_auth };
             if generator.rng.u8(..25) == 0 {
                 let create = generator.watch();
-                watchers.iter_mut().for_each(|watcher| watcher.create(create.clone()));
+                for watcher in &mut watchers {
+                    watcher.create(create.clone());
+                }
             } else {
                 let call = generator.call();
                 self.call(user(rng), &call);
@@ -93,7 +99,9 @@ impl Pair {
 fn compare(route: Route, with_auth: bool, seeds: u64, rounds: usize) {
     for_seeds(seeds, |rng| {
         let mut pair = Pair::start(route);
-        (0..rounds).for_each(|_| pair.round(rng, with_auth));
+        for _ in 0..rounds {
+            pair.round(rng, with_auth);
+        }
         let successes = pair.successes;
         let errors = pair.errors;
         assert!(successes + errors > rounds * CALLS_PER_ROUND * 9 / 10);
@@ -133,9 +141,10 @@ fn ranges_are_judged_alike_under_many_grants() {
     for_seeds(10, |rng| {
         let mut pair = Pair::start(Route::Grpc);
         pair.restore_order(true);
-        let key = |rng: &mut Rng| bytes::Bytes::from(vec![rng.u8(b'd'..b'z')]);
+        let random_key = |rng: &mut Rng| bytes::Bytes::from(vec![rng.u8(b'd'..b'z')]);
         for _ in 0..12 {
-            let (key, range_end) = (key(rng), if rng.bool() { key(rng) } else { Default::default() });
+            let key = random_key(rng);
+            let range_end = if rng.bool() { random_key(rng) } else { Default::default() };
             let perm = Some(Permission { perm_type: 0, key, range_end });
             pair.call(
                 "root",

@@ -25,7 +25,8 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn open(server: &Server, user: &str) -> Watcher {
-        let (client, (requests, sent)) = (server.client.clone(), mpsc::unbounded());
+        let client = server.client.clone();
+        let (requests, sent) = mpsc::unbounded();
         // etcd sends no headers before its first message.
         let first = WatchCreateRequest { key: "b".into(), watch_id: 1000, ..Default::default() };
         requests
@@ -48,7 +49,8 @@ impl Watcher {
 
     /// Reads everything up to `revision`, which is the server's, and cancels each watch.
     pub fn finish(mut self, revision: i64) -> BTreeMap<i64, Vec<String>> {
-        let (mut is_current, start) = (false, Instant::now());
+        let mut is_current = false;
+        let start = Instant::now();
         while !is_current && !self.live.is_empty() {
             assert!(
                 start.elapsed() < Duration::from_secs(20),

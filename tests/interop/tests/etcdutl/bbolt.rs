@@ -31,7 +31,8 @@ fn agree_on_the_whole_file(path: &Path) {
             table.lines().skip(2).filter(|row| keep(row)).map(|row| row.split(' ').next().unwrap()),
         )
     };
-    let (in_use, leaf) = (ids(|row| !row.contains("free ")).join(" "), ids(|row| row.contains("leaf"))[0]);
+    let in_use = ids(|row| !row.contains("free ")).join(" ");
+    let leaf = ids(|row| row.contains("leaf"))[0];
     let all = run(&program("retcdutl"), "bolt page --all", &[path]).1;
     assert!(agree(path, &format!("page {in_use}"), 0) == all);
     for format in ["ascii-encoded", "hex", "redacted"] {
@@ -69,9 +70,13 @@ fn on_nested_buckets_with_a_stored_freelist() {
         let mut outer = tx.create_bucket_if_missing(b"a").unwrap();
         outer.next_sequence();
         outer.create_bucket_if_missing("inliné".as_bytes()).unwrap().put(b"\"k\"", b"\x1b").unwrap();
-        (0..100).for_each(|n| outer.put(format!("{n}").as_bytes(), &[b'v'; 50]).unwrap());
+        for n in 0..100 {
+            outer.put(format!("{n}").as_bytes(), &[b'v'; 50]).unwrap();
+        }
         let mut inner = outer.create_bucket_if_missing(b"long keys").unwrap();
-        (0..20).for_each(|n| inner.put(&[b'A' + n; 700], &[round]).unwrap());
+        for n in 0..20 {
+            inner.put(&[b'A' + n; 700], &[round]).unwrap();
+        }
         tx.commit().unwrap();
     }
     drop(db);

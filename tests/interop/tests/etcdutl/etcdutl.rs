@@ -124,14 +124,17 @@ fn a_restored_dir_starts_under_the_backups_own_etcd_and_under_retcd() {
 
 #[test]
 fn three_bumped_restores_form_one_mixed_cluster() {
-    let (fixture, mut members) = (Fixture::unpack("etcd-3.7"), Member::cluster(3));
+    let fixture = Fixture::unpack("etcd-3.7");
+    let mut members = Member::cluster(3);
     for (member, server) in
         members.iter_mut().zip([peer("3.7", "etcd"), program("retcd"), peer("3.7", "etcd")])
     {
         restore(&fixture.backup(), member, "--bump-revision=1000000 --mark-compacted");
         member.spawn(&server, &[]);
     }
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.wait_ready();
+    }
     assert_eq!(ask(&members[0], "put after restore")["header"]["revision"], 1_000_376);
     for member in &members {
         assert_eq!(ask(member, "get after")["count"], 1);
@@ -165,8 +168,8 @@ fn migrations_end_alike() {
             ["3.7", "3.6", "3.5", "3.7", "3.4", "3.6.0", "3.8", "4.0", "3.8 --force", "3.7", "3.5 --force"]
         {
             let [ours, theirs] = [0, 1].map(|side| {
-                let (words, fixture) =
-                    (format!("migrate --target-version={target} --data-dir"), &fixtures[side]);
+                let words = format!("migrate --target-version={target} --data-dir");
+                let fixture = &fixtures[side];
                 (run(&tools()[side], &words, &[&fixture.data_dir()]), rows(&fixture.db()))
             });
             assert_eq!(ours.0, theirs.0, "{name} to {target}");

@@ -13,19 +13,27 @@ use crate::server;
 
 /// Starts two members, neither of which can commit without the other.
 fn run_pair(members: &mut [Member], programs: [&Path; 2]) {
-    members.iter_mut().zip(programs).for_each(|(member, program)| member.spawn(program, &[]));
-    members.iter_mut().for_each(Member::wait_ready);
+    for (member, program) in members.iter_mut().zip(programs) {
+        member.spawn(program, &[]);
+    }
+    for member in members.iter_mut() {
+        member.wait_ready();
+    }
     for (writer, reader) in [(0, 1), (1, 0)] {
         let written = answer(&members[writer], "", "kv/put", json!({"key": "YQ=="}));
         let read = answer(&members[reader], "", "kv/range", json!({"key": "YQ=="}));
         assert_eq!(read["kvs"][0]["mod_revision"], written["header"]["revision"]);
     }
-    members.iter_mut().for_each(|member| _ = member.kill());
+    for member in members.iter_mut() {
+        member.kill();
+    }
 }
 
 #[test]
 fn each_uses_the_self_signed_files_that_the_other_made() {
-    let (etcd, retcd, mut members) = (server(), program("retcd"), Member::cluster(2));
+    let etcd = server();
+    let retcd = program("retcd");
+    let mut members = Member::cluster(2);
     for member in &mut members {
         tls::use_https(member, None);
         member.add_flags(&["--auto-tls", "--peer-auto-tls"]);
@@ -44,7 +52,8 @@ fn each_uses_the_self_signed_files_that_the_other_made() {
 #[test]
 fn a_mixed_pair_speaks_mutual_tls_of_either_version() {
     for (version, tls_version) in [("3.5", "--tls-max-version=TLS1.2"), ("3.7", "--tls-min-version=TLS1.3")] {
-        let (ca, mut members) = (Credential::self_signed(&Spec::authority("ca")), Member::cluster(2));
+        let ca = Credential::self_signed(&Spec::authority("ca"));
+        let mut members = Member::cluster(2);
         for member in &mut members {
             ca.equip(member);
             member.add_flags(&[tls_version]);

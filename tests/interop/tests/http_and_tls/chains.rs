@@ -68,8 +68,10 @@ fn random_chains_get_the_same_verdicts() {
     for_seeds(4, |rng| {
         let mut admitted = 0;
         for _ in 0..100 {
-            let (is_about_names, depth) = (rng.bool(), rng.u8(1..5));
-            let (mut caller, mut said) = (root.clone(), Vec::new());
+            let is_about_names = rng.bool();
+            let depth = rng.u8(1..5);
+            let mut caller = root.clone();
+            let mut said = Vec::new();
             for level in 0..=depth {
                 // Sometimes named like its issuer, which changes how policies count.
                 let name = rng.u8(..3).to_string();
@@ -124,7 +126,8 @@ fn some(rng: &mut Rng, all: &[&'static str]) -> Vec<&'static str> {
 }
 
 fn on_names(rng: &mut Rng) -> Vec<Extension> {
-    let (one, other) = (some(rng, &SUBTREES), some(rng, &SUBTREES));
+    let one = some(rng, &SUBTREES);
+    let other = some(rng, &SUBTREES);
     match rng.u8(..5) {
         0 => vec![name_constraints(&one, &[])],
         1 => vec![name_constraints(&[], &one)],
@@ -134,8 +137,9 @@ fn on_names(rng: &mut Rng) -> Vec<Extension> {
 }
 
 fn on_policies(rng: &mut Rng) -> Vec<Extension> {
-    let (from, required_after, no_mapping_after) =
-        (rng.usize(..2), rng.u8(..3), rng.bool().then(|| rng.u8(..2)));
+    let from = rng.usize(..2);
+    let required_after = rng.u8(..3);
+    let no_mapping_after = rng.bool().then(|| rng.u8(..2));
     let all = [
         (9, policies(&some(rng, &POLICIES))),
         (3, mapping(POLICIES[from], POLICIES[1 - from])),

@@ -32,12 +32,15 @@ fn under_writes<T: Send>(member: &Member, work: impl FnOnce() -> T + Send) -> T 
 
 #[test]
 fn preflight_passes_beside_a_busy_cluster_and_fails_once_a_peer_is_down() {
-    let (ca, mut members) = (Credential::self_signed(&Spec::authority("ca")), Member::cluster(3));
+    let ca = Credential::self_signed(&Spec::authority("ca"));
+    let mut members = Member::cluster(3);
     for member in &mut members {
         ca.equip(member);
         member.spawn(&peer("3.5", "etcd"), &["--snapshot-count=100"]);
     }
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.wait_ready();
+    }
     for (code, report) in under_writes(&members[1], || Vec::from_iter((0..5).map(|_| preflight(&members[0]))))
     {
         assert_eq!((code, report.matches("answers as etcd 3.5.").count()), (Some(0), 2), "{report}");
@@ -58,7 +61,9 @@ fn preflight_finds_what_was_written_through_the_v2_api() {
     assert_eq!(http::send(member.connect(), "PUT /v2/keys/old", &form, "value=1").unwrap().status, 201);
     let (code, report) = preflight(&member);
     assert!(code == Some(0) && report.contains("keeps but does not serve"), "{report}");
-    (0..30).for_each(|_| _ = answer(&member, "", "kv/put", json!({"key": "YQ=="})));
+    for _ in 0..30 {
+        answer(&member, "", "kv/put", json!({"key": "YQ=="}));
+    }
     member.wait_for_log("saved snapshot");
     let (code, report) = preflight(&member);
     assert!(code == Some(0) && report.contains("keeps but does not serve"), "{report}");

@@ -42,7 +42,9 @@ fn each_accepts_the_others_tokens_with_every_method() {
                 &[&tokens, "--bcrypt-cost=4", "--heartbeat-interval=50", "--election-timeout=500"],
             );
         }
-        members.iter_mut().for_each(Member::wait_ready);
+        for member in &mut members {
+            member.wait_ready();
+        }
         enable_auth(&members[0]);
         for (issuer, other) in [(&members[0], &members[1]), (&members[1], &members[0])] {
             let token = log_in(issuer);
@@ -58,8 +60,8 @@ fn each_accepts_the_others_tokens_with_every_method() {
 /// etcd 3.4 signs with another length of salt than later versions do.
 #[test]
 fn a_pss_token_of_etcd_3_4_outlives_the_swap() {
-    let (own, mut member) =
-        (Credential::self_signed(&Spec { key: KeyKind::Rsa(2048), ..Spec::leaf("signer") }), Member::new());
+    let own = Credential::self_signed(&Spec { key: KeyKind::Rsa(2048), ..Spec::leaf("signer") });
+    let mut member = Member::new();
     member.add_flags(&[&format!("--auth-token=jwt,sign-method=PS256,priv-key={}", own.key_file.display())]);
     member.start(&peer("3.4", "etcd"), &[]);
     enable_auth(&member);

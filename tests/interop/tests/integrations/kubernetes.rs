@@ -20,8 +20,8 @@ pub struct Pod {
 
 impl Pod {
     pub fn generate(dir: &Path, version: &str) -> Pod {
-        let (kubeadm, [client, probes, advertised, peer]) =
-            (Kubeadm::generate(dir, version), [(); 4].map(|()| Port::reserve()));
+        let kubeadm = Kubeadm::generate(dir, version);
+        let [client, probes, advertised, peer] = [(); 4].map(|()| Port::reserve());
         let moves = [
             ("127.0.0.1", 2379, &client),
             ("127.0.0.1", 2381, &probes),
@@ -73,7 +73,8 @@ fn kubeadms_flags_for_etcd_3_5_run_as_generated() {
 #[test]
 fn an_apiserver_creates_pages_watches_compacts_and_outlives_a_kill() {
     let dir = tempfile::tempdir().unwrap();
-    let (dir, pod) = (dir.path(), Pod::generate(dir.path(), "v1.34.3"));
+    let dir = dir.path();
+    let pod = Pod::generate(dir, "v1.34.3");
     assert!(pod.flags.contains(&"--feature-gates=InitialCorruptCheck=true".to_owned()));
     let retcd = pod.run(dir);
     let api = ApiServer::start(dir, &pod.kubeadm, &pod.url(), &[COMPACTS_OFTEN]);
@@ -133,7 +134,8 @@ fn an_apiserver_starts_on_a_data_dir_that_it_made_on_etcd() {
         .unwrap()
         .iter()
         .filter(|kv| kv["key"].as_str().unwrap().starts_with("L3JlZ2lzdHJ5L3BvZHMvc2hvcC"));
-    let (expected, listed) = (pods.count(), api.run("get pods -n shop -o name"));
+    let expected = pods.count();
+    let listed = api.run("get pods -n shop -o name");
     assert!(expected > 0 && listed.lines().count() == expected, "{listed}");
     api.run("create configmap new -n shop");
 }

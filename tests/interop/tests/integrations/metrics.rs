@@ -9,8 +9,12 @@ use retcd_testkit::{Member, http_get, peer, program, project_root, wait_until};
 
 fn scrape(server: &Path) -> String {
     let mut members = Member::cluster(3);
-    members.iter_mut().for_each(|member| member.spawn(server, &["--metrics=extensive"]));
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.spawn(server, &["--metrics=extensive"]);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
     retcd_interop::write_randomly(&Client::of(&members[0]), &mut fastrand::Rng::with_seed(1), 50);
     members[2].kill();
     let get = |path| http_get(members[0].client_address(), path).unwrap_or_default().1;
@@ -37,7 +41,8 @@ fn what_etcd_exports_we_export_or_list_as_missing() {
                     .is_some_and(|start| !matches!(start, "" | "etcd_") && name.starts_with(start))
         })
     };
-    let (theirs, ours_by_name) = (families(&theirs), families(&ours));
+    let theirs = families(&theirs);
+    let ours_by_name = families(&ours);
     // Whether a send has failed yet depends on who leads.
     let wanted = theirs.iter().filter(|(name, _)| !name.ends_with("sent_failures_total"));
     let unexplained: Vec<_> =

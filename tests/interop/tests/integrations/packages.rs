@@ -14,7 +14,8 @@ use crate::kubernetes::Pod;
 #[test]
 fn the_packages_work() {
     let dir = tempfile::tempdir().unwrap();
-    let (dist, mut build) = (dir.path().join("dist"), command(&project_root().join("packaging/build")));
+    let dist = dir.path().join("dist");
+    let mut build = command(&project_root().join("packaging/build"));
     let programs = ["retcdctl", "retcdutl", "retcd"].map(program);
     output_of(build.env("RETCD_PROGRAMS", programs[0].parent().unwrap()).env("RETCD_DIST", &dist));
     shell(
@@ -38,7 +39,8 @@ fn the_debs_take_over_a_dir_and_hand_it_back(dir: &Path) {
     let licenses = shell(dir, "zcat deb/usr/share/doc/retcd/third-party-licenses.gz");
     assert!(licenses.contains("==== aws-lc-sys ") && licenses.contains("Copyright (c) Tokio Contributors"));
     assert!(!licenses.contains("==== liblzma "), "only tests use that");
-    let (fixture, bin) = (Fixture::unpack("etcd-3.5"), dir.join("deb/usr/bin"));
+    let fixture = Fixture::unpack("etcd-3.5");
+    let bin = dir.join("deb/usr/bin");
     let mut member = Member::on(fixture.data_dir());
     start(&mut member, &bin.join("etcd"), "3.5", &[]);
     output_of(command(&bin.join("etcdctl")).args(["--endpoints", &member.client_url(), "put", "k", "v"]));
@@ -62,7 +64,8 @@ fn the_image_runs_kubeadms_command(dir: &Path) {
     shell(dir, &format!("tar -C root -xf {}", blob(&manifest["layers"][0]).display()));
 
     // The certificates go where the pod's volume would be.
-    let (host, root) = (tempfile::tempdir().unwrap(), dir.join("root"));
+    let host = tempfile::tempdir().unwrap();
+    let root = dir.join("root");
     let pod = Pod::generate(host.path(), "v1.34.3");
     shell(dir, &format!("cp -a --parents {} root", host.path().display()));
     let config = json(blob(&manifest["config"]));

@@ -19,9 +19,13 @@ struct PatroniNode {
 
 impl PatroniNode {
     fn start(root: &Path, name: &str, etcd: &Member) -> PatroniNode {
-        let (dir, api, postgres) = (root.join(name), Port::reserve(), Port::reserve());
-        let (api_at, postgres_at, path, bin) =
-            (api.address(), postgres.address(), dir.display(), postgres_programs());
+        let dir = root.join(name);
+        let api = Port::reserve();
+        let postgres = Port::reserve();
+        let api_at = api.address();
+        let postgres_at = postgres.address();
+        let path = dir.display();
+        let bin = postgres_programs();
         let config = format!(
             "scope: shop\nname: {name}\netcd3: {{host: '{}'}}\n\
              restapi: {{listen: '{api_at}', connect_address: '{api_at}'}}\n\
@@ -90,7 +94,8 @@ fn postgres_programs() -> PathBuf {
 
 #[test]
 fn patroni_elects_a_leader_keeps_it_through_a_restart_and_fails_over() {
-    let (mut etcd, root) = (Member::new(), tempfile::tempdir().unwrap());
+    let mut etcd = Member::new();
+    let root = tempfile::tempdir().unwrap();
     std::fs::set_permissions(root.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
     etcd.start(&program("retcd"), &[]);
     let mut first = PatroniNode::start(root.path(), "first", &etcd);

@@ -24,9 +24,14 @@ struct Drill {
 
 impl Drill {
     fn begin() -> Drill {
-        let (dir, mut members) = (TempDir::new().unwrap(), Member::cluster(3));
-        members.iter_mut().for_each(|member| member.spawn(&program("retcd"), &[]));
-        members.iter_mut().for_each(Member::wait_ready);
+        let dir = TempDir::new().unwrap();
+        let mut members = Member::cluster(3);
+        for member in &mut members {
+            member.spawn(&program("retcd"), &[]);
+        }
+        for member in &mut members {
+            member.wait_ready();
+        }
         let kubeadm = Kubeadm::generate(dir.path(), "v1.34.3");
         let api = ApiServer::start(dir.path(), &kubeadm, &members[0].client_url(), &[]);
         api.run("create namespace shop");
@@ -36,12 +41,18 @@ impl Drill {
     }
 
     fn start(&mut self, numbers: &[usize], flags: &[&str]) {
-        numbers.iter().for_each(|&n| self.members[n].spawn(&program("retcd"), flags));
-        numbers.iter().for_each(|&n| self.members[n].wait_ready());
+        for &n in numbers {
+            self.members[n].spawn(&program("retcd"), flags);
+        }
+        for &n in numbers {
+            self.members[n].wait_ready();
+        }
     }
 
     fn kill(&mut self, numbers: &[usize]) {
-        numbers.iter().for_each(|&n| _ = self.members[n].kill());
+        for &n in numbers {
+            self.members[n].kill();
+        }
     }
 
     fn create(&self, name: &str) {
@@ -55,12 +66,15 @@ impl Drill {
     /// Creates objects that the recovery is going to lose. There are enough of them that the writes after
     /// the recovery do not reach the same revision again.
     fn write_doomed(&self, name: &str) {
-        (0..5).for_each(|n| self.create(&format!("{name}-{n}")));
+        for n in 0..5 {
+            self.create(&format!("{name}-{n}"));
+        }
         self.wait_for_truth();
     }
 
     fn stored(&self) -> BTreeSet<String> {
-        let (client, end) = (Client::of(&self.members[0]), retcd_formats::prefix_end(PREFIX.as_bytes()));
+        let client = Client::of(&self.members[0]);
+        let end = retcd_formats::prefix_end(PREFIX.as_bytes());
         let range = RangeRequest { key: PREFIX.into(), range_end: end.into(), ..Default::default() };
         let pairs = client.answer(client.kv().range(range)).kvs;
         pairs.iter().map(|pair| String::from_utf8_lossy(&pair.key[PREFIX.len()..]).into_owned()).collect()
@@ -106,7 +120,8 @@ impl Drill {
 
     /// Runs a command that makes a new dir for member `n`, and then the commands that swap that in.
     fn rewrite(&self, n: usize, name: &str, flags: &[&str]) {
-        let (new, mut utl) = (TempDir::new_in(self.dir.path()).unwrap(), command(&program("retcdutl")));
+        let new = TempDir::new_in(self.dir.path()).unwrap();
+        let mut utl = command(&program("retcdutl"));
         utl.args(["-wjson", name])
             .arg(self.members[n].data_dir())
             .args(flags)
@@ -143,7 +158,8 @@ impl Drill {
 
     /// Stops all members, and leaves the first as a survivor that missed the objects named `name`.
     fn leave_lagging_survivor(&mut self, name: &str) {
-        let (dir, copy) = (self.members[0].data_dir().to_owned(), self.dir.path().join(name));
+        let dir = self.members[0].data_dir().to_owned();
+        let copy = self.dir.path().join(name);
         self.kill(&[0]);
         output_of(Command::new("cp").arg("-a").args([&dir, &copy]));
         self.start(&[0], &[]);
@@ -179,14 +195,19 @@ fn an_apiserver_lists_the_truth_after_every_route() {
     let revision = Client::of(&drill.members[0]).revision().to_string();
     drill.api.run("delete configmap first -n shop");
     assert!(!drill.wait_for_truth().contains("first"));
-    let (mut export, lines) = (command(&program("retcdutl")), drill.dir.path().join("lost.jsonl"));
+    let mut export = command(&program("retcdutl"));
+    let lines = drill.dir.path().join("lost.jsonl");
     export.arg("export").arg(drill.members[0].data_dir()).args(["--prefix", PREFIX, "--rev", &revision]);
     fs::write(&lines, output_of(&mut export)).unwrap();
     drill.ctl(&format!("import {}", lines.display()));
     drill.assert_recovered("undoing");
 
-    drill.members.iter_mut().for_each(|member| _ = member.stop());
-    (0..3).for_each(|n| drill.rewrite(n, "edit", &["--clear-alarms"]));
+    for member in &mut drill.members {
+        member.stop();
+    }
+    for n in 0..3 {
+        drill.rewrite(n, "edit", &["--clear-alarms"]);
+    }
     drill.start(&[0, 1, 2], &[]);
     drill.assert_recovered("editing");
 
@@ -203,7 +224,9 @@ fn an_apiserver_lists_the_truth_after_every_route() {
     drill.rewrite(0, "edit", &["--keep-members=m0"]);
     drill.start(&[0], &[]);
     drill.assert_recovered("keeping");
-    [1, 2].into_iter().for_each(|n| drill.add(n));
+    for n in [1, 2] {
+        drill.add(n);
+    }
 
     let backup = drill.dir.path().join("backup.db");
     drill.ctl(&format!("snapshot save {}", backup.display()));
@@ -211,7 +234,9 @@ fn an_apiserver_lists_the_truth_after_every_route() {
         drill.write_doomed(name);
         drill.kill(&[0, 1, 2]);
         let told = format!("--bump-revision={}", drill.restore(0, &backup, &[]));
-        [1, 2].into_iter().for_each(|n| _ = drill.restore(n, &backup, &[&told, "--mark-compacted"]));
+        for n in [1, 2] {
+            drill.restore(n, &backup, &[&told, "--mark-compacted"]);
+        }
         drill.start(&[0, 1, 2], &[]);
         drill.assert_recovered(name);
     }

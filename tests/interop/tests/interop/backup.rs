@@ -29,7 +29,8 @@ fn retcd_serves_etcds_backup(version: &str) {
 
 fn back_up_and_restore(version: &str, from: &Path, from_flags: &[&str], to: &Path, to_flags: &[&str]) {
     for_seeds(1, |rng| {
-        let (mut source, mut restored) = (Member::new(), Member::new());
+        let mut source = Member::new();
+        let mut restored = Member::new();
         start(&mut source, from, version, from_flags);
         write_randomly(&Client::of(&source), rng, 150);
 

@@ -83,7 +83,8 @@ fn from_a_killed_retcd_that_began_empty(version: &str) {
 }
 
 fn there_and_back(version: &str, end_retcd: EndProcess, flags: &[&str]) {
-    let (etcd, retcd) = (peer(version, "etcd"), program("retcd"));
+    let etcd = peer(version, "etcd");
+    let retcd = program("retcd");
     for_seeds(1, |rng| {
         let mut relay = Relay::new(version);
         relay.turn("etcd's first turn", &etcd, flags, Member::kill, rng);
@@ -153,7 +154,8 @@ impl Relay<'_> {
 
 fn put_a_few(client: &Client, value: &str) {
     for number in 0..5 {
-        let (key, value) = (format!("/last/{number}").into(), value.to_owned().into());
+        let key = format!("/last/{number}").into();
+        let value = value.to_owned().into();
         client.answer(client.kv().put(PutRequest { key, value, ..Default::default() }));
     }
 }

@@ -5,8 +5,12 @@ use retcd_testkit::{Member, peer, wait_until};
 #[test]
 fn a_cluster_is_healthy_only_while_most_members_run() {
     let mut members = Member::cluster(3);
-    members.iter_mut().for_each(|member| member.spawn(&peer("3.7", "etcd"), &[]));
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.spawn(&peer("3.7", "etcd"), &[]);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
 
     members[0].kill();
     members[1].pause();

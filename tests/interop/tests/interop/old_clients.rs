@@ -7,8 +7,10 @@ retcd_testkit::for_each_version!(at_each_kind_of_endpoint);
 
 /// To the Unix socket, 3.4 sends its path as the `:authority`.
 fn at_each_kind_of_endpoint(version: &str) {
-    let (mut member, dir) = (Member::new(), tempfile::tempdir().unwrap());
-    let (url, socket) = (member.client_url(), format!("unix://{}", dir.path().join("e.sock").display()));
+    let mut member = Member::new();
+    let dir = tempfile::tempdir().unwrap();
+    let url = member.client_url();
+    let socket = format!("unix://{}", dir.path().join("e.sock").display());
     member.start(&program("retcd"), &[&format!("--listen-client-urls={url},{socket}")]);
     let port = member.client_address().port();
     for endpoints in [socket, url, format!(":{port}"), format!("127.0.0.1:{port},localhost:{port}")] {

@@ -13,7 +13,8 @@ fn etcd_serves_all_that_was_committed_before_the_cut() {
     let points = CrashPoints::ALL[0];
     let changes = points.run_uncut().changes;
     for_seeds(20, |rng| {
-        let (image, mut member) = (points.cut_at(rng.u64(..changes)), Member::new());
+        let image = points.cut_at(rng.u64(..changes));
+        let mut member = Member::new();
         for (path, (size, bytes)) in image.disk.contents() {
             let path = member.data_dir().join(path.strip_prefix("/data").unwrap());
             fs::create_dir_all(path.parent().unwrap()).unwrap();

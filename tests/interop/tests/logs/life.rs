@@ -50,8 +50,12 @@ impl Life {
             self.ca.equip(member);
             member.add_flags(&FLAGS);
         }
-        self.members[..3].iter_mut().for_each(|member| member.spawn(&self.server, &[]));
-        self.members[..3].iter_mut().for_each(Member::wait_ready);
+        for member in &mut self.members[..3] {
+            member.spawn(&self.server, &[]);
+        }
+        for member in &mut self.members[..3] {
+            member.wait_ready();
+        }
         for member in &self.members[..3] {
             wait_until("the cluster has a version", || {
                 let versions = member.send("GET /version", &[], "").json();
@@ -100,7 +104,9 @@ impl Life {
         let leader = self.leader();
         self.members[..3].swap(0, leader);
         let (leader, followers) = self.members[..3].split_first_mut().unwrap();
-        followers.iter_mut().for_each(Member::pause);
+        for member in followers.iter_mut() {
+            member.pause();
+        }
         std::thread::scope(|scope| {
             scope.spawn(|| call(leader, "", "kv/put", put(SLOW_KEY)));
             scope.spawn(|| {
@@ -112,7 +118,9 @@ impl Life {
                 )
             });
             std::thread::sleep(Duration::from_millis(700));
-            followers.iter_mut().for_each(Member::resume);
+            for member in followers.iter_mut() {
+                member.resume();
+            }
         });
     }
 
@@ -153,10 +161,14 @@ impl Life {
         answer(&self.members[leader], "", "maintenance/transfer-leadership", request);
 
         let others = [leader, (leader + 2) % 3];
-        others.iter().for_each(|other| self.members[*other].pause());
+        for other in &others {
+            self.members[*other].pause();
+        }
         assert_eq!(self.members[heir].send("GET /health", &[], "").status, 503);
         wait_until("it has no leader", || status(&self.members[heir])["leader"].is_null().then_some(()));
-        others.iter().for_each(|other| self.members[*other].resume());
+        for other in &others {
+            self.members[*other].resume();
+        }
 
         let leader = self.leader();
         self.members[leader].kill();
@@ -217,7 +229,9 @@ impl Life {
 
         let mut foreigner = Member::new();
         self.ca.equip(&mut foreigner);
-        let (own, live, closed) = (foreigner.peer_url(), self.members[0].peer_url(), Port::reserve());
+        let own = foreigner.peer_url();
+        let live = self.members[0].peer_url();
+        let closed = Port::reserve();
         let listed = format!("--initial-cluster=default={own},live={live},down=https://{}", closed.address());
         foreigner.spawn(&self.server, &[&listed]);
         foreigner.wait_for_log("prober detected unhealthy status");

@@ -81,7 +81,8 @@ fn retcd_logs_each_event_that_etcd_logs() {
     let text = String::from_utf8_lossy(&binary);
     assert!(RACES.iter().all(|part| text.contains(part)));
 
-    let (mut etcd, mut retcd) = (Events::default(), Events::default());
+    let mut etcd = Events::default();
+    let mut retcd = Events::default();
     let mut missing: Option<BTreeSet<String>> = None;
     for _ in 0..LIVES_MAX {
         let in_this_life = etcd.add(&life::run(&peer("3.7", "etcd")));

@@ -40,7 +40,8 @@ fn the_readme_shows_only_commands_that_are_walked_through() {
 }
 
 fn walk_through(text: &str) {
-    let (ports, dir) = (PORTS.map(|_| Port::reserve()), tempfile::tempdir().unwrap());
+    let ports = PORTS.map(|_| Port::reserve());
+    let dir = tempfile::tempdir().unwrap();
     let steps = steps(&on_ports(text, &ports));
     assert!(!steps.is_empty(), "the walk-through has no commands");
     let typed = steps.iter().map(|(command, _)| format!("{command}\nprintf '{END_OF_OUTPUT}%s\\n' $?\n"));
@@ -66,8 +67,8 @@ fn walk_through(text: &str) {
     }
 }
 
-/// Replaces the manual's ports by the reserved ones. It goes through placeholders, because a reserved port may
-/// itself contain the digits of one of the manual's.
+/// Replaces the manual's ports by the reserved ones. It goes through placeholders, because a reserved port
+/// may itself contain the digits of one of the manual's.
 fn on_ports(text: &str, ports: &[Port]) -> String {
     let mut text = text.to_owned();
     for (n, port) in PORTS.iter().enumerate() {
@@ -106,7 +107,9 @@ fn matches(pattern: &str, text: &str) -> bool {
 fn furnish(dir: &Path) {
     for name in ["etcd", "etcdctl", "etcdutl"] {
         let own = format!("r{name}");
-        [name, &own].iter().for_each(|name| symlink(program(&own), dir.join(name)).unwrap());
+        for name in [name, &own] {
+            symlink(program(&own), dir.join(name)).unwrap();
+        }
     }
     symlink(peer("3.6", "etcd"), dir.join("etcd-3.6")).unwrap();
     let authority = Credential::self_signed(&Spec::authority("ca"));

@@ -18,8 +18,10 @@ fn proxy_line(member: &Member, authority: &Credential, own: &Credential) -> Stri
 
 #[test]
 fn the_proxy_never_lends_its_callers_a_common_name() {
-    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
-    let (nameless, root) = (authority.issue(&Spec::leaf("")), authority.issue(&Spec::leaf("root")));
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
+    let nameless = authority.issue(&Spec::leaf(""));
+    let root = authority.issue(&Spec::leaf("root"));
     authority.equip(&mut member);
     member.start(&program("retcd"), &["--bcrypt-cost=4"]);
 

@@ -30,8 +30,12 @@ fn assert_refused(member: &mut Member, flags: &str, cause: &str) {
 }
 
 fn bootstrap(members: &mut [Member], servers: [PathBuf; 3], flags: &str) {
-    members.iter_mut().zip(&servers).for_each(|(member, server)| spawn(member, server, flags));
-    members.iter_mut().for_each(Member::wait_ready);
+    for (member, server) in members.iter_mut().zip(&servers) {
+        spawn(member, server, flags);
+    }
+    for member in members.iter_mut() {
+        member.wait_ready();
+    }
     for member in members {
         let client = Client::of(member);
         wait_until("it lists all three by name", || {
@@ -62,7 +66,8 @@ fn meets_and_refuses(flags: &str, without_size: &str, unreachable: &str) {
 }
 
 fn v3_token(service: &Member) -> String {
-    let (client, token) = (Client::of(service), fastrand::u64(..));
+    let client = Client::of(service);
+    let token = fastrand::u64(..);
     let key = format!("/_etcd/registry/{token}/_config/size").into();
     client.answer(client.kv().put(PutRequest { key, value: "3".into(), ..Default::default() }));
     format!("--discovery-endpoints={} --discovery-token={token}", service.client_url())
@@ -76,7 +81,8 @@ fn v2_token(service: &Front) -> String {
 
 #[test]
 fn by_v3_on_etcd() {
-    let (mut service, closed) = (Member::new(), Port::reserve());
+    let mut service = Member::new();
+    let closed = Port::reserve();
     service.start(&peer("3.7", "etcd"), &[]);
     let flags = |url| format!("--discovery-endpoints={url} --discovery-token=unknown");
     meets_and_refuses(&v3_token(&service), &flags(service.client_url()), &flags(closed.url()));
@@ -84,7 +90,8 @@ fn by_v3_on_etcd() {
 
 #[test]
 fn by_v2_on_our_service() {
-    let (service, closed) = (Front::start(SERVICE), Port::reserve());
+    let service = Front::start(SERVICE);
+    let closed = Port::reserve();
     let flags = |port: &Port| format!("--discovery={}/unknown", port.url());
     meets_and_refuses(&v2_token(&service), &flags(&service.port), &flags(&closed));
 }
@@ -103,9 +110,10 @@ fn by_v2_on_etcds_keys_api() {
 fn etcd_3_5_bootstraps_through_our_v2_service_on_a_given_cluster() {
     let mut store = [Member::new()];
     store[0].start(&peer("3.7", "etcd"), &[]);
-    let (service, etcd) =
-        (Front::start(&format!("{SERVICE} --endpoints {}", endpoints(&store))), peer("3.5", "etcd"));
-    let (mut members, flags) = (Member::cluster(4), v2_token(&service));
+    let service = Front::start(&format!("{SERVICE} --endpoints {}", endpoints(&store)));
+    let etcd = peer("3.5", "etcd");
+    let mut members = Member::cluster(4);
+    let flags = v2_token(&service);
     bootstrap(&mut members[..3], [(); 3].map(|()| etcd.clone()), &flags);
     spawn(&mut members[3], &etcd, &format!("{flags} --discovery-fallback=exit"));
     assert!(!members[3].wait_exit().success() && members[3].log().contains("cluster is full"));
@@ -113,7 +121,8 @@ fn etcd_3_5_bootstraps_through_our_v2_service_on_a_given_cluster() {
 
 #[test]
 fn etcd_3_7_bootstraps_through_v3_discovery_on_retcd() {
-    let (mut service, etcd) = (Member::new(), peer("3.7", "etcd"));
+    let mut service = Member::new();
+    let etcd = peer("3.7", "etcd");
     service.start(&program("retcd"), &[]);
     bootstrap(&mut Member::cluster(3), [(); 3].map(|()| etcd.clone()), &v3_token(&service));
     bootstrap(&mut Member::cluster(3), [etcd.clone(), program("retcd"), etcd], &v3_token(&service));
@@ -121,7 +130,8 @@ fn etcd_3_7_bootstraps_through_v3_discovery_on_retcd() {
 
 #[test]
 fn v3_discovery_logs_in_over_tls() {
-    let (mut service, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let mut service = Member::new();
+    let authority = Credential::self_signed(&Spec::authority("ca"));
     authority.equip(&mut service);
     service.start(&program("retcd"), &["--bcrypt-cost=4"]);
     for (path, body) in [
@@ -132,7 +142,8 @@ fn v3_discovery_logs_in_over_tls() {
     ] {
         assert_eq!(service.send(&format!("POST /v3/{path}"), &[], body).status, 200);
     }
-    let (own, mut member) = (authority.issue(&Spec::leaf("")), Member::new());
+    let own = authority.issue(&Spec::leaf(""));
+    let mut member = Member::new();
     let files = [&authority.cert_file, &own.cert_file, &own.key_file].map(|path| path.display());
     let flags = format!(
         "--discovery-endpoints={} --discovery-token=t --discovery-cacert={} --discovery-cert={} --discovery-key={}",
@@ -158,11 +169,11 @@ fn by_dns_under_names_and_addresses() {
             .iter()
             .map(|member| ("_etcd-server-blue._tcp.etcd.test", "localhost", member.peer_address().port())),
     );
-    members
-        .iter_mut()
-        .for_each(|member| member.set_variable("RETCD_DNS_SERVERS", &dns.address().to_string()));
-    let (flags, port) =
-        ("--discovery-srv=etcd.test --discovery-srv-name=blue", members[0].peer_address().port());
+    for member in members.iter_mut() {
+        member.set_variable("RETCD_DNS_SERVERS", &dns.address().to_string());
+    }
+    let flags = "--discovery-srv=etcd.test --discovery-srv-name=blue";
+    let port = members[0].peer_address().port();
     members[0].add_flags(&[&format!("--initial-advertise-peer-urls=http://localhost:{port}")]);
     bootstrap(&mut members[..3], [(); 3].map(|()| program("retcd")), flags);
 
@@ -182,13 +193,15 @@ fn by_dns_under_names_and_addresses() {
 
 #[test]
 fn v2_discovery_goes_through_a_proxy() {
-    let (service, proxy) = (Front::start(SERVICE), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (flags, target) =
-        (format!("--discovery-proxy={}", proxy.local_addr().unwrap()), service.port.address());
+    let service = Front::start(SERVICE);
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = format!("--discovery-proxy={}", proxy.local_addr().unwrap());
+    let target = service.port.address();
     let (seen, first_lines) = mpsc::channel();
     std::thread::spawn(move || {
         for mut client in proxy.incoming().flatten() {
-            let (mut requests, mut first) = (BufReader::new(client.try_clone().unwrap()), String::new());
+            let mut requests = BufReader::new(client.try_clone().unwrap());
+            let mut first = String::new();
             requests.read_line(&mut first).unwrap();
             let mut server = TcpStream::connect(target).unwrap();
             let mut answers = server.try_clone().unwrap();
@@ -198,7 +211,8 @@ fn v2_discovery_goes_through_a_proxy() {
             std::thread::spawn(move || std::io::copy(&mut answers, &mut client));
         }
     });
-    let (mut member, url) = (Member::new(), service.ask("GET /new?size=1", "").1);
+    let mut member = Member::new();
+    let url = service.ask("GET /new?size=1", "").1;
     spawn(&mut member, &program("retcd"), &format!("--discovery={url} {flags}"));
     member.wait_ready();
     assert_eq!(first_lines.recv().unwrap(), format!("GET {url}/_config/size HTTP/1.1\r\n"));

@@ -27,7 +27,9 @@ impl Front {
     }
 
     fn start_with(line: &str, variables: &[(&str, &str)]) -> Front {
-        let (port, dir, mut command) = (Port::reserve(), TempDir::new().unwrap(), command(&program("retcd")));
+        let port = Port::reserve();
+        let dir = TempDir::new().unwrap();
+        let mut command = command(&program("retcd"));
         let line = line.replace("ADDRESS", &port.address().to_string());
         command.args(line.split_whitespace()).envs(variables.iter().copied()).current_dir(&dir);
         let mut front = Front { port, process: None, command, dir };

@@ -21,8 +21,12 @@ const WATCHES: &str = "etcd_debugging_mvcc_watcher_total";
 
 fn cluster(size: usize, server: &std::path::Path) -> Vec<Member> {
     let mut members = Member::cluster(size);
-    members.iter_mut().for_each(|member| member.spawn(server, &FLAGS));
-    members.iter_mut().for_each(Member::wait_ready);
+    for member in &mut members {
+        member.spawn(server, &FLAGS);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
     members
 }
 
@@ -77,7 +81,8 @@ fn a_thousand_watchers_share_one_watch_and_outlive_its_member(server: &std::path
         );
 
         let mut victim = members.remove(counts.iter().position(|count| *count == 1.0).unwrap());
-        let (direct, mut last) = (Client::connect(members.iter().map(Member::client_url)).await?, 0);
+        let direct = Client::connect(members.iter().map(Member::client_url)).await?;
+        let mut last = 0;
         for number in 0..20 {
             if number == 10 {
                 victim.kill();
@@ -196,8 +201,8 @@ fn the_cache_serves_serializable_reads_until_a_write_through_it() {
     let members = cluster(1, &program("retcd"));
     let proxy = proxy(&members, "");
     run(async {
-        let (client, direct) =
-            (Client::connect([proxy.port.url()]).await?, Client::connect([endpoints(&members)]).await?);
+        let client = Client::connect([proxy.port.url()]).await?;
+        let direct = Client::connect([endpoints(&members)]).await?;
         let cached = async || {
             Ok::<_, retcd_client::Error>(client.send(Get::new(Keys::prefix("k")).serializable()).await?.count)
         };
@@ -248,11 +253,13 @@ fn users_share_neither_answers_nor_watches() {
 #[test]
 fn ordered_reads_never_go_back() {
     let members = [(); 2].map(|()| cluster(1, &program("retcd")).remove(0));
-    let (plain, ordered) = (proxy(&members, ""), proxy(&members, "--experimental-serializable-ordering"));
+    let plain = proxy(&members, "");
+    let ordered = proxy(&members, "--experimental-serializable-ordering");
     run(async {
         Client::connect([members[0].client_url()]).await?.put("key", "").await?;
         for (proxy, is_ordered) in [(plain, false), (ordered, true)] {
-            let (client, mut seen) = (Client::connect([proxy.port.url()]).await?, Vec::new());
+            let client = Client::connect([proxy.port.url()]).await?;
+            let mut seen = Vec::new();
             for number in 0..50 {
                 seen.push(
                     client.send(Get::new(number.to_string()).serializable()).await?.header.unwrap().revision,
@@ -287,8 +294,8 @@ fn the_gateway_hides_dead_members() {
 
 #[test]
 fn both_take_from_dns_only_members_that_are_the_domains() {
-    let (authority, mut members) =
-        (Credential::self_signed(&Spec::authority("ca")), [Member::new(), Member::new()]);
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut members = [Member::new(), Member::new()];
     let names = [vec!["127.0.0.1", "localhost", "etcd.test"], vec!["127.0.0.1", "localhost"]];
     let credentials = names.map(|names| authority.issue(&Spec { names, ..Spec::leaf("") }));
     for (member, own) in members.iter_mut().zip(&credentials) {
@@ -302,17 +309,16 @@ fn both_take_from_dns_only_members_that_are_the_domains() {
             .iter()
             .map(|member| ("_etcd-client-ssl._tcp.etcd.test", "localhost", member.client_address().port())),
     );
-    let (servers, ca_file) = (dns.address().to_string(), authority.cert_file.display());
+    let servers = dns.address().to_string();
+    let ca_file = authority.cert_file.display();
     let start = |line: String| {
         Front::start_with(
             &format!("{line} --listen-addr ADDRESS --discovery-srv etcd.test"),
             &[("RETCD_DNS_SERVERS", &servers)],
         )
     };
-    let (gateway, proxy) = (
-        start(format!("gateway start --trusted-ca-file {ca_file}")),
-        start(format!("grpc-proxy start --cacert {ca_file}")),
-    );
+    let gateway = start(format!("gateway start --trusted-ca-file {ca_file}"));
+    let proxy = start(format!("grpc-proxy start --cacert {ca_file}"));
     run(async {
         let tls = retcd_client::Tls::new().ca_file(&authority.cert_file);
         for number in 0..4 {
@@ -346,8 +352,8 @@ fn watches_and_renewals_outlive_their_token_and_new_watches_need_todays_rights()
         admin.auth_enable().await?;
         let guest = Client::builder([&url]).user("guest", "secret").connect().await?;
         let renewer = Client::builder([endpoints(&members)]).user("root", "secret").connect().await?;
-        let (mut watcher, lease) =
-            (guest.watch(Watch::new(Keys::prefix("s"))).await?, admin.lease_grant(600).await?.id);
+        let mut watcher = guest.watch(Watch::new(Keys::prefix("s"))).await?;
+        let lease = admin.lease_grant(600).await?.id;
 
         // A restart forgets all tokens.
         members[0].stop();

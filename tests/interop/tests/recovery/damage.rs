@@ -50,10 +50,9 @@ impl Files {
     pub fn cut_log(&self, from_end: usize) {
         let (path, offset) = self.entry(from_end);
         truncate(&path, offset + 24);
-        self.segments()
-            .iter()
-            .filter(|later| **later > path)
-            .for_each(|later| fs::remove_file(later).unwrap());
+        for later in self.segments().iter().filter(|later| **later > path) {
+            fs::remove_file(later).unwrap();
+        }
     }
 
     pub fn flip_log_bit(&self, from_end: usize) {
@@ -124,7 +123,8 @@ impl Files {
         let mut tx = db.write().unwrap();
         let mut members = tx.bucket(b"members").unwrap().unwrap();
         let row = members.iter().next().unwrap().unwrap();
-        let (id, json) = (row.key.to_vec(), String::from_utf8(row.value.to_vec()).unwrap());
+        let id = row.key.to_vec();
+        let json = String::from_utf8(row.value.to_vec()).unwrap();
         members.put(&id, json.replacen(']', "],\"isLearner\":true", 1).as_bytes()).unwrap();
         tx.commit().unwrap();
     }

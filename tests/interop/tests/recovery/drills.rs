@@ -28,8 +28,12 @@ impl Drill {
     }
 
     fn start(&mut self, numbers: &[usize]) {
-        numbers.iter().for_each(|&n| self.members[n].spawn(&peer(self.version, "etcd"), &FLAGS));
-        numbers.iter().for_each(|&n| self.members[n].wait_ready());
+        for &n in numbers {
+            self.members[n].spawn(&peer(self.version, "etcd"), &FLAGS);
+        }
+        for &n in numbers {
+            self.members[n].wait_ready();
+        }
     }
 
     fn write(&self, n: usize, prefix: &str, count: usize) {
@@ -62,7 +66,8 @@ impl Drill {
     /// Adds member `n` afresh, through a running one.
     fn add(&mut self, n: usize, through: usize) {
         fs::remove_dir_all(self.members[n].data_dir()).unwrap();
-        let (name, urls) = (self.members[n].name(), format!("--peer-urls={}", self.members[n].peer_url()));
+        let name = self.members[n].name();
+        let urls = format!("--peer-urls={}", self.members[n].peer_url());
         let advice = self.etcdctl(through, &["member", "add", name, &urls]);
         let cluster = advice.split("ETCD_INITIAL_CLUSTER=").nth(1).unwrap().split('"').nth(1).unwrap();
         self.members[n]
@@ -80,8 +85,8 @@ impl Drill {
     }
 
     fn found_on(&mut self, n: usize) {
-        let (member, keep) =
-            (&self.members[n], format!("--keep-members {} --output-dir", self.members[n].name()));
+        let member = &self.members[n];
+        let keep = format!("--keep-members {} --output-dir", self.members[n].name());
         utl("edit", member.data_dir(), &keep, &[&member.scratch().join("alone")]).exits(0).swap_in();
         self.start(&[n]);
     }
@@ -89,7 +94,9 @@ impl Drill {
     #[track_caller]
     fn assert_whole(&self, keys: &[KeyValue]) {
         assert!(keys.len() >= 50);
-        (0..3).for_each(|n| assert!(self.keys(n) == keys, "member {n} serves other keys"));
+        for n in 0..3 {
+            assert!(self.keys(n) == keys, "member {n} serves other keys");
+        }
         self.write(2, "afterwards", 1);
         let mut etcdctl = command(&peer("3.7", "etcdctl"));
         let members =
@@ -115,9 +122,13 @@ fn one_dead_is_replaced(version: &'static str) {
 fn two_dead_leave_one_to_found_on(version: &'static str) {
     let mut drill = Drill::begin(version);
     let keys = drill.keys(0);
-    drill.members.iter_mut().for_each(|member| _ = member.kill());
+    for member in &mut drill.members {
+        member.kill();
+    }
     drill.found_on(0);
-    [1, 2].into_iter().for_each(|n| drill.add(n, 0));
+    for n in [1, 2] {
+        drill.add(n, 0);
+    }
     drill.assert_whole(&keys);
 }
 
@@ -125,7 +136,9 @@ fn two_dead_leave_one_to_found_on(version: &'static str) {
 fn all_damaged_but_repairable_rejoin(version: &'static str) {
     let mut drill = Drill::begin(version);
     let keys = drill.keys(0);
-    drill.members.iter_mut().for_each(|member| _ = member.kill());
+    for member in &mut drill.members {
+        member.kill();
+    }
     Files::of(&drill.members[0]).flip_log_bit(1);
     fs::remove_file(drill.members[1].db()).unwrap();
     overwrite(&drill.members[2].db(), 0, &[0; 8192]);
@@ -146,9 +159,13 @@ fn all_damaged_are_founded_on_the_best(version: &'static str) {
     drill.members[0].kill();
     drill.write(1, "late", 5);
     let keys = drill.keys(1);
-    drill.members[1..].iter_mut().for_each(|member| _ = member.stop());
+    for member in &mut drill.members[1..] {
+        member.stop();
+    }
     fs::remove_file(drill.members[2].db()).unwrap();
-    drill.members.iter().for_each(|member| Files::of(member).cut_log(3));
+    for member in &drill.members {
+        Files::of(member).cut_log(3);
+    }
     assert_eq!(drill.best_of(&[0, 1, 2]), 1);
 
     let best = &drill.members[1];
@@ -160,7 +177,9 @@ fn all_damaged_are_founded_on_the_best(version: &'static str) {
     assert_ne!(repair.json["cluster_id"], before.json["standing"]["cluster"]);
     repair.swap_in();
     drill.found_on(1);
-    [0, 2].into_iter().for_each(|n| drill.add(n, 1));
+    for n in [0, 2] {
+        drill.add(n, 1);
+    }
     drill.assert_whole(&keys);
 }
 

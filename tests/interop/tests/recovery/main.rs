@@ -26,7 +26,8 @@ struct Ran {
 fn utl(name: &str, path: &Path, words: &str, paths: &[&Path]) -> Ran {
     let args = words.split_whitespace().map(OsStr::new).chain(paths.iter().map(|path| path.as_os_str()));
     let output = command(&program("retcdutl")).args(["-wjson", name]).arg(path).args(args).output().unwrap();
-    let (json, remarks) = (serde_json::from_slice(&output.stdout), String::from_utf8(output.stderr).unwrap());
+    let json = serde_json::from_slice(&output.stdout);
+    let remarks = String::from_utf8(output.stderr).unwrap();
     Ran { code: output.status.code().unwrap(), json: json.unwrap_or_default(), remarks }
 }
 

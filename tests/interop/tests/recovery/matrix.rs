@@ -42,7 +42,8 @@ const FROM_BACKUP: [&str; 2] = [REBUILT, "backup.db"];
 const CASES: &[Case] = &[
     case("cut inside an unacknowledged record", "wal-torn", ["trim the torn tail"; 2], |files, _| {
         let (path, offset) = files.entry(0);
-        let (bytes, end) = (fs::read(&path).unwrap(), files.end_of_log());
+        let bytes = fs::read(&path).unwrap();
+        let end = files.end_of_log();
         truncate(&path, end);
         overwrite(&path, end, &bytes[offset as usize..][..100]);
     }),
@@ -75,7 +76,9 @@ const CASES: &[Case] = &[
     Case {
         flags: "--trust-db",
         ..case("all segments missing", "wal-missing", AROUND_DB, |files, _| {
-            files.segments().iter().for_each(|path| fs::remove_file(path).unwrap());
+            for path in &files.segments() {
+                fs::remove_file(path).unwrap();
+            }
         })
     },
     case("leaf zeroed", "db-page", [REBUILT, "from the log"], |files, _| files.zero_page(files.late_leaf())),
@@ -95,7 +98,9 @@ const CASES: &[Case] = &[
     }),
     case("value altered", "db-altered", [REBUILT, "from the log"], |files, _| files.alter_value()),
     case("all .snap files missing", "snap-missing", AROUND_DB, |files, _| {
-        files.snaps().iter().for_each(|path| fs::remove_file(path).unwrap());
+        for path in &files.snaps() {
+            fs::remove_file(path).unwrap();
+        }
     }),
     case(".snap corrupt", "snap-corrupt", AROUND_DB, |files, _| {
         overwrite(files.snaps().last().unwrap(), 500, b"????")
@@ -130,8 +135,9 @@ fn all_damage_is_named_and_repaired(version: &'static str) {
 fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, sound: &Ran) {
     let mut member = specimen.copy(log);
     (case.damage)(&Files::of(&member), specimen);
-    let (dir, new, backup) =
-        (member.data_dir().to_owned(), member.scratch().join("new"), specimen.kept("backup.db"));
+    let dir = member.data_dir().to_owned();
+    let new = member.scratch().join("new");
+    let backup = specimen.kept("backup.db");
     let check = utl("check", &dir, "", &[]);
     assert!(check.codes("findings").contains(&case.code), "{check:#?}");
     let mut unrepaired = Member::new();
@@ -197,7 +203,9 @@ fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &st
 /// The db lacks the last five puts, and the log the second of them.
 fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
     let mut member = specimen.copy(log);
-    let (files, dir, new) = (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+    let files = Files::of(&member);
+    let dir = member.data_dir().to_owned();
+    let new = member.scratch().join("new");
     replace_db(&files, specimen, "lagging.db");
     let (path, offset) = files.entry(3);
     overwrite(&path, offset + 60, b"more than one bit");
@@ -213,7 +221,8 @@ fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
 
     utl("repair", &dir, "--accept-data-loss --output-dir", &[&new]).exits(0).swap_in();
     start(&mut member, &peer(specimen.version, "etcd"), specimen.version, &[]);
-    let (client, revision) = (Client::of(&member), before["revision"].as_i64().unwrap());
+    let client = Client::of(&member);
+    let revision = before["revision"].as_i64().unwrap();
     let late = client.everything(0).unwrap().kvs.into_iter().filter(|pair| pair.key.starts_with(b"/late/"));
     assert!(late.count() == 51 && client.revision() > revision + 1_000_000_000);
     assert!(client.everything(revision).unwrap_err().message().contains("compacted"));
@@ -227,8 +236,9 @@ fn a_salvage_keeps_every_readable_key() {
     for_seeds(1, |rng| {
         let specimen = Specimen::grow("3.6", rng);
         let mut member = specimen.copy(Log::Purged);
-        let (files, dir, new) =
-            (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+        let files = Files::of(&member);
+        let dir = member.data_dir().to_owned();
+        let new = member.scratch().join("new");
         let keys_of = |member: &mut Member| {
             start(member, &peer("3.6", "etcd"), "3.6", &[]);
             Client::of(member).everything(0).unwrap().kvs

@@ -12,9 +12,14 @@ use retcd_testkit::{Fixture, Member, command, peer, program, tree_contents};
 use crate::{copy_dir, utl};
 
 fn a_clone_of_a_running_member_serves_its_data_apart_from_it(version: &'static str) {
-    let (etcd, mut members) = (peer(version, "etcd"), Member::cluster(2));
-    members.iter_mut().for_each(|member| member.spawn(&etcd, &["--snapshot-count=40"]));
-    members.iter_mut().for_each(Member::wait_ready);
+    let etcd = peer(version, "etcd");
+    let mut members = Member::cluster(2);
+    for member in &mut members {
+        member.spawn(&etcd, &["--snapshot-count=40"]);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
     write_randomly(&Client::of(&members[0]), &mut fastrand::Rng::with_seed(1), 100);
     let served = Served::by(&members[0]);
 
@@ -44,12 +49,19 @@ fn a_clone_of_a_running_member_serves_its_data_apart_from_it(version: &'static s
 }
 
 fn a_whole_cluster_moves_to_other_urls(version: &'static str) {
-    let (etcd, mut old) = (peer(version, "etcd"), Member::cluster(3));
-    old.iter_mut().for_each(|member| member.spawn(&etcd, &[]));
-    old.iter_mut().for_each(Member::wait_ready);
+    let etcd = peer(version, "etcd");
+    let mut old = Member::cluster(3);
+    for member in &mut old {
+        member.spawn(&etcd, &[]);
+    }
+    for member in &mut old {
+        member.wait_ready();
+    }
     write_randomly(&Client::of(&old[0]), &mut fastrand::Rng::with_seed(2), 40);
     let served = Served::by(&old[0]);
-    old.iter_mut().for_each(|member| _ = member.kill());
+    for member in &mut old {
+        member.kill();
+    }
 
     let mut new = Member::cluster(3);
     let urls =
@@ -61,19 +73,22 @@ fn a_whole_cluster_moves_to_other_urls(version: &'static str) {
         assert!(edited.remarks.contains("make the same one on each"));
         new.spawn(&etcd, &[]);
     }
-    new.iter_mut().for_each(Member::wait_ready);
-    new.iter().for_each(|member| Served::by(member).assert_same_data(&served, "after the move"));
+    for member in &mut new {
+        member.wait_ready();
+    }
+    for member in &new {
+        Served::by(member).assert_same_data(&served, "after the move");
+    }
 }
 
 #[test]
 fn an_edit_clears_alarms_and_resets_the_root_password() {
-    let (fixture, etcd) = (Fixture::unpack("etcd-3.6"), peer("3.6", "etcd"));
+    let fixture = Fixture::unpack("etcd-3.6");
+    let etcd = peer("3.6", "etcd");
     let mut member = Member::on(fixture.data_dir());
     start(&mut member, &etcd, "3.6", &[]);
-    let (root, put) = (
-        Client::of(&member).as_user("root", "rootpw").unwrap(),
-        PutRequest { key: "k".into(), ..Default::default() },
-    );
+    let root = Client::of(&member).as_user("root", "rootpw").unwrap();
+    let put = PutRequest { key: "k".into(), ..Default::default() };
     let alarm =
         AlarmRequest { action: AlarmAction::Activate.into(), member_id: 7, alarm: AlarmType::Nospace.into() };
     root.answer(root.maintenance().alarm(alarm));
@@ -81,7 +96,8 @@ fn an_edit_clears_alarms_and_resets_the_root_password() {
     member.stop();
     assert_eq!(utl("check", member.data_dir(), "", &[]).exits(0).codes("findings"), ["alarm"]);
 
-    let (mut edited, before) = (Member::new(), tree_contents(&fixture.snap_dir()));
+    let mut edited = Member::new();
+    let before = tree_contents(&fixture.snap_dir());
     let mut edit = command(&program("retcdutl"));
     edit.arg("edit").arg(member.data_dir()).args(["--clear-alarms", "--reset-root-password", "--output-dir"]);
     let mut edit = edit.arg(edited.data_dir()).stdin(Stdio::piped()).spawn().unwrap();
@@ -97,7 +113,8 @@ fn an_edit_clears_alarms_and_resets_the_root_password() {
 
 /// A restart of 3.4 or 3.5 logs an entry that 3.7 cannot read.
 fn each_etcd_starts_if_check_says_so(version: &'static str) {
-    let (fixture, mut member) = (Fixture::unpack(&format!("etcd-{version}")), Member::new());
+    let fixture = Fixture::unpack(&format!("etcd-{version}"));
+    let mut member = Member::new();
     copy_dir(&fixture.data_dir(), member.data_dir());
     start(&mut member, &peer(version, "etcd"), version, &[]);
     member.kill();

@@ -37,7 +37,8 @@ impl Specimen {
     pub fn grow(version: &'static str, rng: &mut fastrand::Rng) -> Specimen {
         let mut member = Member::new();
         start(&mut member, &peer(version, "etcd"), version, &[SNAPSHOT_COUNT]);
-        let (client, scratch) = (Client::of(&member), member.scratch().to_owned());
+        let client = Client::of(&member);
+        let scratch = member.scratch().to_owned();
         write_randomly(&client, rng, 190);
         keep_db(&mut member, &scratch.join("old.db"));
         write_randomly(&client, rng, 60);
@@ -50,7 +51,8 @@ impl Specimen {
         write_randomly(&client, rng, 110);
         // Enough for several leaves above the last compaction.
         let put = |number: usize| {
-            let (key, value) = (format!("/late/{number}"), format!("value {number:03} ").repeat(40));
+            let key = format!("/late/{number}");
+            let value = format!("value {number:03} ").repeat(40);
             client.answer(client.kv().put(PutRequest {
                 key: key.into(),
                 value: value.into(),
@@ -134,5 +136,7 @@ fn purge(dir: &Path) {
     let names = retcd_wal::segments(&OsDisk, dir).unwrap();
     let purged = &names[..names.iter().rposition(|name| name.index < PURGED_BELOW_INDEX).unwrap()];
     assert!(!purged.is_empty());
-    purged.iter().for_each(|name| fs::remove_file(dir.join(name.to_string())).unwrap());
+    for name in purged {
+        fs::remove_file(dir.join(name.to_string())).unwrap();
+    }
 }

@@ -17,10 +17,12 @@ use super::table;
 retcd_testkit::for_each_version!(what_starts_etcd_starts_retcd_and_means_the_same);
 
 fn what_starts_etcd_starts_retcd_and_means_the_same(version: &str) {
-    let (table, etcd) = (table::flags(), peer(version, "etcd"));
+    let table = table::flags();
+    let etcd = peer(version, "etcd");
     let known = BTreeSet::from_iter(table.keys().filter(|name| takes_flag(&etcd, name)).cloned());
     let rig = Rig::new();
-    let (mut tried, mut compared) = (0, 0);
+    let mut tried = 0;
+    let mut compared = 0;
     for_seeds(16, |rng| {
         let settings = Settings::random(rng, &table, &known, &rig.ports);
         tried += 1;
@@ -67,7 +69,8 @@ impl Rig {
         Rig { ports, authority, own }
     }
 
-    /// Starts a server with these settings and records its behaviour. If it does not serve, the error is its log.
+    /// Starts a server with these settings and records its behaviour. If it does not serve, the error is its
+    /// log.
     fn run(&self, server: &Path, settings: &Settings) -> Result<StartedMember, String> {
         let dir = TempDir::new().unwrap();
         let tls_files = [

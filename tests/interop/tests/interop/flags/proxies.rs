@@ -17,7 +17,8 @@ fn what_starts_etcds_proxies_starts_ours(version: &str) {
     let mut member = Member::new();
     start(&mut member, &etcd, version, &[]);
     let port = Port::reserve();
-    let (mut tried, mut compared) = (0, 0);
+    let mut tried = 0;
+    let mut compared = 0;
     for_seeds(8, |rng| {
         let front = pick(rng, &["gateway", "grpc-proxy", "grpc-proxy"]);
         let mut flags = Vec::new();
