@@ -1,3 +1,6 @@
+//! With auth on, every call is checked against the permissions of its user, and passwords and tokens stay
+//! safe.
+
 use retcd_formats::Refusal::{self, PermissionDenied, UserEmpty};
 use retcd_formats::authpb::Permission;
 use retcd_formats::etcdserverpb::request_op::Request::{

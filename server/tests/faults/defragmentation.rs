@@ -1,3 +1,5 @@
+//! A defragmentation frees the old db, but never while another process is still reading it.
+
 use std::fs::{self, File};
 use std::io::Read;
 

@@ -1,3 +1,5 @@
+//! Acknowledged writes survive a kill, and a write that is refused leaves nothing behind.
+
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use retcd_formats::Refusal;

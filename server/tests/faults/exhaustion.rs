@@ -1,4 +1,5 @@
-//! More of everything than a member takes. It runs under a cap on its memory, and must go on serving others.
+//! Clients ask for more connections, streams and memory than a member allows. The member runs under a limit
+//! on its memory, and must go on serving other clients.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -19,7 +20,8 @@ const RESET: u8 = 3;
 const GO_AWAY: u8 = 7;
 const REFUSED_STREAM: [u8; 4] = [0, 0, 0, 7];
 
-/// `limits` are further arguments of `ulimit`. The client has connected.
+/// Starts a member with at most 1 GiB of memory, and connects a client. `limits` are further arguments of
+/// `ulimit`.
 fn confined(limits: &str, flags: &[&str]) -> (Member, Client) {
     let mut member = Member::new();
     let script = member.scratch().join("confined");
@@ -27,7 +29,7 @@ fn confined(limits: &str, flags: &[&str]) -> (Member, Client) {
         "#!/bin/bash\ntrap '' XFSZ\nulimit -d 1048576 {limits} && exec '{}' \"$@\"",
         env!("CARGO_BIN_EXE_retcd")
     );
-    // Through another process, so that no child of this one inherits it open for writing.
+    // Another process writes the script, so that no child of this one inherits it open for writing.
     let mut write = std::process::Command::new("sh");
     assert!(write.args(["-c", "printf %s \"$0\" >\"$1\"", &text]).arg(&script).status().unwrap().success());
     std::fs::set_permissions(&script, PermissionsExt::from_mode(0o700)).unwrap();
@@ -46,7 +48,7 @@ fn connect(member: &Member) -> TcpStream {
     http::connect(member.client_address()).unwrap()
 }
 
-/// A connection that has made a call, and so keeps its place.
+/// Opens a connection and makes a call on it, so that the member does not close it to make room for another.
 fn caller(member: &Member) -> TcpStream {
     let mut connection = connect(member);
     let call =
@@ -81,7 +83,7 @@ fn clients_cannot_take_the_descriptors_that_files_and_probes_need() {
     });
     assert!(explanation.1.contains("too many connections: all 300 are in use"), "{explanation:?}");
 
-    // More than a segment of the log.
+    // These writes fill more than a WAL segment, so the member must open a new file.
     for _ in 0..70 {
         client.answer(client.kv().put(put("large", vec![0; 1 << 20])));
     }
@@ -126,7 +128,7 @@ fn connections_that_have_not_identified_themselves_give_way_on_every_port() {
     let flags = [&format!("--listen-metrics-urls={}", metrics.url()), "--raft-read-timeout=10m"];
     let (member, client) = confined("-n 256", &flags);
     let (mut watch, _) = Watch::open(&client, watch("small", "", 0));
-    // There are 4, 32 and 192 seats.
+    // These ports allow 4, 32 and 192 connections.
     for (address, size, path) in [
         (metrics.address(), 20, "/livez"),
         (member.peer_address(), 60, "/members"),
@@ -157,7 +159,7 @@ fn connections_that_poll_without_a_pause_give_way_too() {
         }
     };
     std::thread::scope(|scope| {
-        // There are 4 seats.
+        // The port allows 4 connections.
         for connection in idle_crowd(metrics.address(), 4, b"") {
             scope.spawn(|| poll(connection));
         }

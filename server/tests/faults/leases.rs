@@ -1,3 +1,5 @@
+//! Leases on one member, and the locks and elections that are built on them.
+
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::v3electionpb::{CampaignRequest, LeaderRequest, ProclaimRequest, ResignRequest};

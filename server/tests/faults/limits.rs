@@ -1,3 +1,5 @@
+//! Requests at and beyond the limits on size, depth and quota are applied or refused as in etcd.
+
 use std::io::{Read, Write};
 
 use retcd_formats::Refusal;
@@ -57,8 +59,13 @@ fn the_quota_stops_writes_until_space_is_freed_and_the_alarm_disarmed() {
     let AlarmMember { member_id, alarm } =
         server.answer(server.maintenance().alarm(AlarmRequest::default())).alarms[0];
     server.answer(server.maintenance().alarm(AlarmRequest { action: 2, member_id, alarm }));
-    let refused = (0..100).find_map(|_| server.wait(server.kv().put(put("k", vec![0; 100_000]))).err());
-    assert_refused(refused.map_or(Ok(()), Err), Refusal::NoSpace);
+    let fill = || -> Result<(), tonic::Status> {
+        for _ in 0..100 {
+            server.wait(server.kv().put(put("k", vec![0; 100_000])))?;
+        }
+        Ok(())
+    };
+    assert_refused(fill(), Refusal::NoSpace);
     server.compact(server.revision());
     server.answer(server.maintenance().defragment(DefragmentRequest {}));
     server.answer(server.maintenance().alarm(AlarmRequest { action: 2, member_id, alarm }));

@@ -1,4 +1,5 @@
-//! One member, asked what has gone wrong in etcd before, and what its best-known clients count on.
+//! Tests of one retcd member. They cover the faults that etcd has had, and the behaviour that its best-known
+//! clients depend on.
 
 mod auth;
 mod defragmentation;

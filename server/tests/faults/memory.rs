@@ -1,4 +1,5 @@
-//! The memory budget, at its smallest: 8 MiB for reads, and 4 MiB each for watches and proposals.
+//! A member keeps to its memory budget. Most tests set the smallest one, which has 8 MiB for reads, and 4 MiB
+//! each for watches and proposals.
 
 use futures_util::future::join_all;
 use retcd_formats::Refusal;
@@ -14,13 +15,14 @@ use crate::server::{Server, Watch, assert_refused, put, range, revisions, txn, w
 const SMALLEST: &[&str] =
     &["--memory-budget-bytes=16777216", "--heartbeat-interval=10", "--election-timeout=100"];
 
-fn drawn(server: &Server, share: &str) -> f64 {
+fn bytes_in_use(server: &Server, share: &str) -> f64 {
     server.metric(&format!("retcd_memory_budget_in_use_bytes{{share=\"{share}\"}}"))
 }
 
-fn wait_until_repaid(server: &Server) {
-    let is_repaid = || ["reads", "watches", "proposals"].iter().all(|share| drawn(server, share) == 0.0);
-    wait_until("all loans are paid back", || is_repaid().then_some(()));
+fn wait_until_released(server: &Server) {
+    let is_released =
+        || ["reads", "watches", "proposals"].iter().all(|share| bytes_in_use(server, share) == 0.0);
+    wait_until("all memory permits are released", || is_released().then_some(()));
 }
 
 fn newest_first(limit: i64) -> RangeRequest {
@@ -30,12 +32,12 @@ fn newest_first(limit: i64) -> RangeRequest {
 /// A client reads only while it waits for something, so this one stops once its answer has begun.
 fn stop_reading(server: &Server, request: RangeRequest) -> Client {
     let client = Client::of(&server.member);
-    let before = drawn(server, "reads");
+    let before = bytes_in_use(server, "reads");
     let mut kv = client.kv();
     client.wait(async { drop(tokio::spawn(async move { kv.range(request).await })) });
     wait_until("its answer has begun", || {
         client.wait(tokio::task::yield_now());
-        (drawn(server, "reads") > before).then_some(())
+        (bytes_in_use(server, "reads") > before).then_some(())
     });
     client
 }
@@ -50,7 +52,7 @@ fn twenty_ranges_that_are_each_larger_than_the_budget_are_all_answered() {
         assert!(kvs.iter().map(|kv| &kv.key).eq(expected.iter().map(|kv| &kv.key)));
     };
     server.wait(join_all((0..20).map(list)));
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn a_read_that_must_be_whole_waits_for_room_or_is_refused_and_writes_go_on() {
     drop(stalled);
     let kvs = server.answer(server.kv().range(newest_first(3000))).kvs;
     assert_eq!((&kvs[0].key[..], &kvs[2999].key[..]), (&b"/pods/09999"[..], &b"/pods/07000"[..]));
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -84,11 +86,11 @@ fn a_client_that_stops_reading_a_range_pins_no_pages() {
     // One page that is still in use would keep the whole of the replaced file.
     let maps = || std::fs::read_to_string(format!("/proc/{}/maps", server.member.pid())).unwrap();
     wait_until("the old db is let go", || (!maps().contains("db (deleted)")).then_some(()));
-    assert!(drawn(&server, "reads") > 0.0);
+    assert!(bytes_in_use(&server, "reads") > 0.0);
 }
 
 #[test]
-fn proposals_beyond_their_share_are_turned_away_and_not_applied() {
+fn proposals_beyond_their_share_are_refused_and_not_applied() {
     let server = Server::start(SMALLEST);
     let write = async |n| server.kv().put(put(&format!("k{n}"), vec![0; 1 << 20])).await;
     let (written, refused): (Vec<_>, Vec<_>) =
@@ -99,7 +101,7 @@ fn proposals_beyond_their_share_are_turned_away_and_not_applied() {
     }
     let counted = server.answer(server.kv().range(RangeRequest { count_only: true, ..range("k", "l") }));
     assert_eq!(counted.count as usize, written.len());
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -117,7 +119,7 @@ fn watchers_take_turns_to_catch_up_and_miss_nothing() {
             });
         }
     });
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -188,5 +190,5 @@ fn the_gateway_draws_on_the_budget() {
     };
     assert!(list(0).text().contains("use gRPC, or raise --memory-budget-bytes"));
     assert_eq!(list(600).json()["kvs"].as_array().unwrap().len(), 600);
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }

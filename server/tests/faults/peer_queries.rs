@@ -1,3 +1,5 @@
+//! An expensive query from a peer does not hold up the Raft thread.
+
 use std::fs;
 
 use prost::Message;

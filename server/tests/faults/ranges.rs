@@ -1,3 +1,5 @@
+//! Large ranges are complete and consistent, whether they are paged, streamed, sorted or read slowly.
+
 use prost::Message;
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::request_op::Request::RequestPut;
@@ -8,7 +10,7 @@ use tonic::Code;
 
 use crate::server::{Server, assert_refused, delete, put, range, txn};
 
-/// 10,000 keys and 20 MB, at revision 101.
+/// Starts a member and writes 10,000 keys of 20 MB in all, which brings it to revision 101.
 pub fn filled(flags: &'static [&'static str]) -> Server {
     let server = Server::start(flags);
     for batch in 0..100 {
@@ -113,8 +115,8 @@ fn history_is_compacted_unasked() {
 fn slow_readers_get_everything_though_a_compaction_stops_waiting_for_them() {
     let server = filled(&[]);
     let expected = server.answer(server.kv().range(range("/pods/", "/pods0"))).kvs;
-    let drawn = || server.metric("retcd_memory_budget_in_use_bytes{share=\"reads\"}");
-    wait_until("that read is over", || (drawn() == 0.0).then_some(()));
+    let bytes_in_use = || server.metric("retcd_memory_budget_in_use_bytes{share=\"reads\"}");
+    wait_until("that read is over", || (bytes_in_use() == 0.0).then_some(()));
 
     // A client reads only while it waits for something.
     let unary_reader = Client::of(&server.member);
@@ -124,7 +126,7 @@ fn slow_readers_get_everything_though_a_compaction_stops_waiting_for_them() {
     unary_reader.wait(async { unary = Some(tokio::spawn(call)) });
     wait_until("its answer has begun", || {
         unary_reader.wait(tokio::task::yield_now());
-        (drawn() > 0.0).then_some(())
+        (bytes_in_use() > 0.0).then_some(())
     });
     let reader = Client::of(&server.member);
     let mut chunks = reader.answer(reader.kv().range_stream(range("/pods/", "/pods0")));

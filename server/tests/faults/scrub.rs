@@ -1,3 +1,5 @@
+//! The scrub reads the db in the background, and reports damage without stopping the member.
+
 use std::os::unix::fs::FileExt;
 
 use retcd_formats::etcdserverpb::{AlarmRequest, DefragmentRequest};

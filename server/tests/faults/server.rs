@@ -1,4 +1,4 @@
-//! A running `retcd`, and short ways to ask it things.
+//! A running `retcd` with a client, and helpers that build requests for it.
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -28,12 +28,12 @@ impl Server {
 
     pub fn on(mut member: Member, flags: &'static [&'static str]) -> Server {
         member.spawn(env!("CARGO_BIN_EXE_retcd").as_ref(), &[&["--bcrypt-cost=4"], flags].concat());
-        // Unlike its health, this holds under an alarm too.
+        // Unlike `/health`, `/livez` also succeeds under an alarm.
         wait_until("the server answers", || http_get(member.client_address(), "/livez").ok());
         Server { client: Client::of(&member), member, flags }
     }
 
-    /// The value of one series, such as `name{label="a"}`.
+    /// The value of one series, such as `name{label="a"}`, or 0 if there is no such series.
     pub fn metric(&self, series: &str) -> f64 {
         let (_, text) = http_get(self.member.client_address(), "/metrics").unwrap();
         text.lines()
@@ -63,7 +63,8 @@ impl DerefMut for Server {
 
 #[track_caller]
 pub fn assert_refused<T>(outcome: Result<T, Status>, refusal: Refusal) {
-    let (status, expected) = (outcome.err().expect("a refusal"), retcd_rpc::status(refusal));
+    let status = outcome.err().expect("a refusal");
+    let expected = retcd_rpc::status(refusal);
     assert_eq!((status.code(), status.message()), (expected.code(), expected.message()));
 }
 
@@ -96,7 +97,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Returns the answer to the request too.
+    /// Opens a stream with one watch. Also returns the response that says that the watch was created.
     pub fn open(client: &Client, create: WatchCreateRequest) -> (Watch, WatchResponse) {
         let (requests, sent) = mpsc::unbounded();
         let mut watch =

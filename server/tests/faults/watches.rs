@@ -1,3 +1,5 @@
+//! A watch gets each event once and in order, or is told that its revision is compacted.
+
 use retcd_formats::etcdserverpb::request_op::Request::RequestPut;
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
@@ -12,14 +14,19 @@ fn progress_never_overtakes_an_event() {
     let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
     let writer = Client::of(&server.member);
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..500).for_each(|_| _ = writer.answer(writer.kv().put(put("k", "v")))));
+        scope.spawn(|| {
+            for _ in 0..500 {
+                writer.answer(writer.kv().put(put("k", "v")));
+            }
+        });
         let mut seen = 1;
         let mut notices = 0;
         while seen < 501 || notices == 0 {
             stream.ask_progress();
             let response = stream.next();
             for revision in revisions(&response) {
-                assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+                assert_eq!(revision, seen + 1);
+                seen = revision;
             }
             if response.watch_id == -1 {
                 assert_eq!(response.header.unwrap().revision, seen);
@@ -63,7 +70,7 @@ fn a_watch_from_the_future_hears_nothing_before_then() {
 #[test]
 fn a_stream_that_falls_behind_a_compaction_is_told_so() {
     let server = Server::start(&[]);
-    // Its own client, whose runtime reads nothing while the others are written.
+    // The stream has a client of its own, which reads nothing while the puts are made.
     let (mut stream, _) = Watch::open(&Client::of(&server.member), watch("k", "", 0));
     for _ in 0..200 {
         server.answer(server.kv().put(put("k", vec![0; 100_000])));
@@ -73,7 +80,8 @@ fn a_stream_that_falls_behind_a_compaction_is_told_so() {
     let last = loop {
         let response = stream.next();
         for revision in revisions(&response) {
-            assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+            assert_eq!(revision, seen + 1);
+            seen = revision;
         }
         if response.canceled || seen == 201 {
             break response;
@@ -111,7 +119,7 @@ fn acting_as_3_4_a_watch_of_a_delete_at_the_compaction_revision_is_told_that_it_
 fn stalled_streams_keep_to_the_budget_and_hold_up_no_other() {
     const SHARE_BYTES: f64 = (4 << 20) as f64;
     let server = Server::start(&["--memory-budget-bytes=16777216"]);
-    // Its runtime reads nothing while the others are written.
+    // This client reads nothing while the puts are made.
     let sleeper = Client::of(&server.member);
     let open = |n: i64| Watch::open(&sleeper, watch(&format!("k{n:02}"), &format!("k{:02}", n + 1), 0)).0;
     let stalled: Vec<_> = (0..20).map(open).collect();

@@ -1,4 +1,5 @@
-//! Peers that are misconfigured, broken or out of date harm nobody else.
+//! A member refuses malformed messages from its peers, and a first start that contradicts the cluster. It
+//! names the cause, and the cluster goes on working.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

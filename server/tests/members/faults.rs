@@ -1,4 +1,5 @@
-//! Members that are down, cut off or paused.
+//! A cluster works while a minority of its members is down, cut off or paused. A member without a quorum
+//! answers no write and no linearizable read.
 
 use std::time::Duration;
 

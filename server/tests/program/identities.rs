@@ -1,4 +1,4 @@
-//! Who a certificate says that a caller is, also in a resumed session and by reverse DNS.
+//! The member takes a caller's identity from its certificate, also in a resumed session and by reverse DNS.
 
 use std::fs;
 use std::io;

@@ -1,3 +1,6 @@
+//! The log has etcd's format and holds no secrets, and neither a client nor a stalled output can use it to
+//! harm the member.
+
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
@@ -131,7 +134,10 @@ fn a_stalled_or_closed_output_stops_neither_serving_nor_stopping() {
         let pipe = member.scratch().join("pipe");
         rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
         member.spawn(&server(), &["--log-outputs=pipe", LOG_ALL_CALLS[0], LOG_ALL_CALLS[1]]);
-        let _never_read = Some(fs::File::open(&pipe).unwrap()).filter(|_| !is_closed);
+        let never_read = fs::File::open(&pipe).unwrap();
+        if is_closed {
+            drop(never_read);
+        }
         wait_until("it is healthy", || member.is_healthy().then_some(()));
         log_much(&member, 5);
         answer(&member, "", "kv/put", json!({"key": "YQ=="}));

@@ -1,4 +1,4 @@
-//! Traces and profiles.
+//! The member exports traces and serves profiles when it is asked to.
 
 use std::sync::{Arc, Mutex};
 

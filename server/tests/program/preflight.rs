@@ -1,3 +1,5 @@
+//! `--preflight` reports whether a start would succeed, and changes no file.
+
 use std::fs;
 
 use retcd_testkit::tls::{Credential, KeyKind, Spec};

@@ -1,4 +1,4 @@
-//! Files with more than one revocation list.
+//! A file may hold several revocation lists. Either all of them count, or the file is refused.
 
 use retcd_testkit::Member;
 use retcd_testkit::tls::{Credential, Spec, pem};

@@ -1,4 +1,4 @@
-//! TLS where retcd goes further than etcd, or says more.
+//! The TLS behaviour in which retcd does more than etcd, or explains a failure better.
 
 use std::fs;
 use std::io::{Read, Write};

@@ -1,3 +1,6 @@
+//! A blocking gRPC client for etcd and retcd. It has a runtime of its own on the calling thread, so it sends
+//! and receives only while the test waits for one of its calls.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +55,7 @@ impl Client {
         Client::at(&member.client_url())
     }
 
-    /// It connects at its first call, and again after each break.
+    /// The client connects at its first call, and again whenever the connection has broken.
     pub fn at(url: &str) -> Client {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let channel =
@@ -60,7 +63,7 @@ impl Client {
         Client { channel, token: Token(None), runtime: Arc::new(runtime) }
     }
 
-    /// The same connection, logged in.
+    /// Logs in, and returns a client that sends the token on the same connection.
     pub fn as_user(&self, name: &str, password: &str) -> Result<Client, Status> {
         let login = AuthenticateRequest { name: name.into(), password: password.into() };
         let token =
@@ -87,13 +90,13 @@ impl Client {
         })
     }
 
-    /// Panics if the member never answers.
+    /// Runs a future to its end. Panics after a minute, so that a member that never answers fails the test.
     #[track_caller]
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(async { tokio::time::timeout(CALL_TIME_MAX, future).await }).expect("an answer")
     }
 
-    /// For a member that may be down, paused or cut off.
+    /// Makes a call that may fail or time out, because the member may be down, paused or cut off.
     pub fn attempt<T>(
         &self,
         patience: Duration,
@@ -109,13 +112,13 @@ impl Client {
         self.wait(call).unwrap().into_inner()
     }
 
-    /// Every key at a revision; 0 is the newest.
+    /// Reads every key at a revision, or at the newest if that is 0.
     pub fn everything(&self, revision: i64) -> Result<RangeResponse, Status> {
         let all = RangeRequest { key: "\0".into(), range_end: "\0".into(), revision, ..Default::default() };
         self.wait(self.kv().range(all)).map(Response::into_inner)
     }
 
-    /// The lease's TTL, which is 0 if it is gone.
+    /// Renews a lease once. Returns its TTL, which is 0 if it no longer exists.
     pub fn renew(&self, id: i64, patience: Duration) -> Result<i64, Status> {
         self.attempt(patience, async {
             let mut answers =
@@ -131,6 +134,7 @@ impl Client {
         self.answer(self.kv().range(any)).header.unwrap().revision
     }
 
+    /// Compacts, and waits until the rows have been removed from the db.
     pub fn compact(&self, revision: i64) {
         self.answer(self.kv().compact(CompactionRequest { revision, physical: true }));
     }

@@ -1,3 +1,5 @@
+//! Has real kubeadm generate the certificates and the flags that it would give etcd.
+
 use std::path::{Path, PathBuf};
 
 use retcd_testkit::{command, peer};

@@ -1,3 +1,5 @@
+//! Runs a helper program, such as strace or kube-apiserver, for as long as a test needs it.
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};

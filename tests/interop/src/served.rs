@@ -1,3 +1,6 @@
+//! Reads all that a member serves into one value, so that two members, or one before and after a restart, can
+//! be compared.
+
 use std::fmt::Debug;
 
 use bytes::Bytes;
@@ -13,7 +16,7 @@ use tonic::Code;
 
 use crate::Client;
 
-/// All that a client can learn of a member's state, less terms and clocks.
+/// All that a client can learn of a member's state, except for Raft terms and the time that leases have left.
 #[derive(Debug)]
 pub struct Served {
     revision: i64,
@@ -22,7 +25,7 @@ pub struct Served {
     /// Every key at every revision that is left.
     history: Vec<(i64, KeyValue)>,
     events: Vec<Event>,
-    /// Id, granted TTL and keys.
+    /// The id, the granted TTL and the keys of each lease.
     leases: Vec<(i64, i64, Vec<Bytes>)>,
     cluster_id: u64,
     members: Vec<etcdserverpb::Member>,
@@ -66,7 +69,7 @@ impl Served {
         );
     }
 
-    /// For members of different clusters.
+    /// Compares everything but the cluster id and the members, so the two may be of different clusters.
     #[track_caller]
     pub fn assert_same_data(&self, expected: &Served, when: &str) {
         assert!(!expected.history.is_empty(), "there is nothing to compare {when}");
@@ -79,7 +82,7 @@ impl Served {
     }
 }
 
-/// Shows only the first difference.
+/// Compares two lists, and shows only their first difference.
 #[track_caller]
 fn assert_same_items<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str) {
     for n in 0..found.len().max(expected.len()) {

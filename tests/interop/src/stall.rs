@@ -1,4 +1,5 @@
-//! A disk that does not answer, by way of `strace`, which works on Go's raw system calls too.
+//! Simulates a stalled disk by having `strace` delay a member's syncs. That also works on etcd, which makes
+//! its system calls without libc.
 
 use std::process::Command;
 use std::time::Duration;

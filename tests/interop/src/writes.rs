@@ -1,3 +1,5 @@
+//! Fills a member with seeded random writes of every kind.
+
 use bytes::Bytes;
 use fastrand::Rng;
 use retcd_formats::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};

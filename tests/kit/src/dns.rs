@@ -1,3 +1,5 @@
+//! A DNS server with fixed records, for tests of discovery and of reverse lookups.
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -74,7 +76,9 @@ fn reply(records: &[(String, DnsRecord)], question: &[u8], bytes_max: usize) -> 
             DnsRecord::Refusal => (RCODE::Refused, None),
         };
         *packet.rcode_mut() = code;
-        packet.answers.extend(data.map(|data| ResourceRecord::new(asked.clone(), CLASS::IN, 0, data)));
+        if let Some(data) = data {
+            packet.answers.push(ResourceRecord::new(asked.clone(), CLASS::IN, 0, data));
+        }
     }
     if packet.build_bytes_vec().unwrap().len() > bytes_max {
         packet.answers.clear();

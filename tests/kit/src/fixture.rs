@@ -1,3 +1,5 @@
+//! Unpacks the data dirs that real etcd has written. Each test gets a copy of its own.
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};

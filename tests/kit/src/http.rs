@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-/// It only ends a test that has failed anyway.
+/// The read timeout is generous, since it only ends a test that has failed anyway.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub trait Duplex: Read + Write + Send {}
@@ -21,6 +21,7 @@ pub struct Response {
     body: BufReader<Box<dyn Read + Send>>,
 }
 
+/// Reads a body that has the chunked transfer encoding.
 struct Dechunked {
     connection: BufReader<Connection>,
     chunk_bytes_left: u64,

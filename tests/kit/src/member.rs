@@ -1,3 +1,5 @@
+//! Runs etcd or retcd as a child process on ports and a data dir of its own, and stops, kills or pauses it.
+
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
@@ -38,14 +40,14 @@ pub struct Member {
     added_flags: Vec<String>,
     variables: Vec<(String, String)>,
     process: Option<Child>,
-    /// One for each process so far.
+    /// The log file of each process that has been started so far.
     logs: Vec<PathBuf>,
     scratch: TempDir,
 }
 
 struct Https {
     dial: Box<Dial>,
-    /// Plain, for the health check.
+    /// A port without TLS, for the health check.
     metrics: Port,
 }
 
@@ -56,19 +58,20 @@ impl Default for Member {
 }
 
 impl Member {
-    /// The only member of a cluster, with a data dir that does not exist yet.
+    /// Makes the only member of a new cluster. Its data dir does not exist yet.
     pub fn new() -> Member {
         Member::named("default", TempDir::new().unwrap())
     }
 
-    /// The same, on a data dir that the caller owns.
+    /// Like [`Member::new`], on a data dir that the caller owns.
     pub fn on(data_dir: impl Into<PathBuf>) -> Member {
         let mut member = Member::new();
         member.data_dir = data_dir.into();
         member
     }
 
-    /// The founders of one cluster. None is ready before most run, so [`spawn`](Self::spawn) them all first.
+    /// Makes the initial members of one cluster. None is ready until a majority runs, so
+    /// [`spawn`](Self::spawn) them all before waiting for any.
     pub fn cluster(size: usize) -> Vec<Member> {
         let founder = |n| Member::named(&format!("m{n}"), TempDir::new().unwrap());
         let mut members: Vec<_> = (0..size).map(founder).collect();
@@ -97,18 +100,19 @@ impl Member {
         }
     }
 
-    /// Turns its URLs, and its fellow founders', to `https`. The module `tls` has the usual ways to call this.
+    /// Changes its own URLs and those in its initial cluster to `https`. Tests usually call this through the
+    /// module `tls`.
     pub fn use_https(&mut self, dial: impl Fn(SocketAddr) -> io::Result<Connection> + Send + Sync + 'static) {
         self.https = Some(Https { dial: Box::new(dial), metrics: Port::reserve() });
         self.initial_cluster = self.initial_cluster.replace("http://", "https://");
     }
 
-    /// For every start from now on.
+    /// Adds flags to every later start.
     pub fn add_flags(&mut self, flags: &[&str]) {
         self.added_flags.extend(flags.iter().map(|flag| flag.to_string()));
     }
 
-    /// For every start from now on.
+    /// Sets an environment variable for every later start.
     pub fn set_variable(&mut self, name: &str, value: &str) {
         self.variables.push((name.into(), value.into()));
     }
@@ -146,7 +150,7 @@ impl Member {
         self.url(&self.peer)
     }
 
-    /// To the client port, over TLS if that has it.
+    /// Connects to the client port, over TLS if the member uses it.
     #[track_caller]
     pub fn connect(&self) -> Connection {
         match &self.https {
@@ -155,7 +159,7 @@ impl Member {
         }
     }
 
-    /// [`http::send`], to the client port.
+    /// Sends one HTTP request to the client port, as [`http::send`] does.
     #[track_caller]
     pub fn send(&self, target: &str, headers: &[&str], body: &str) -> Response {
         http::send(self.connect(), target, headers, body).unwrap()
@@ -184,6 +188,7 @@ impl Member {
         self.wait_ready();
     }
 
+    /// Like [`Member::start`], but returns at once.
     pub fn spawn(&mut self, program: &Path, flags: &[&str]) {
         assert!(self.process.is_none(), "{} is already running", self.name);
         let file_name = program.file_name().unwrap_or_default().display();
@@ -287,7 +292,10 @@ impl Drop for Member {
             let _ = process.kill();
             let _ = process.wait();
         }
-        for path in self.logs.iter().filter(|_| std::thread::panicking()) {
+        if !std::thread::panicking() {
+            return;
+        }
+        for path in &self.logs {
             let log = read_log(path);
             eprintln!("---- {}: {} ----", self.name, path.file_name().unwrap_or_default().display());
             let earlier = log.lines().count().saturating_sub(LOG_LINES_SHOWN);

@@ -1,8 +1,11 @@
+//! Reserves loopback ports. A lock file for each port keeps tests in other processes from taking it.
+
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 
-/// Below the ports that kernels hand to outgoing connections, which could take one between restarts.
+/// These lie below the ports that the kernel gives to outgoing connections. Otherwise such a connection could
+/// take a member's port while the member restarts.
 const PORTS: Range<u16> = 20_000..30_000;
 
 /// A loopback port that no other test, in any process, is given until this is dropped.

@@ -1,3 +1,5 @@
+//! Finds or builds retcd's programs, and runs them without the settings in the caller's environment.
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -37,7 +39,9 @@ fn build(profile: Profile, name: &str) -> PathBuf {
     cargo.current_dir(crate::project_root()).stderr(Stdio::inherit());
     cargo.args(["build", "--message-format=json-render-diagnostics", "--bin", name]);
     cargo.args(["--package", if name == "retcd" { "retcd-server" } else { "retcd-tools" }]);
-    cargo.args((profile == Profile::Release).then_some("--release"));
+    if profile == Profile::Release {
+        cargo.arg("--release");
+    }
     let output = cargo.output().expect("cargo runs");
     assert!(output.status.success(), "cargo could not build {name}");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();

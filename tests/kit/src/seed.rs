@@ -1,3 +1,5 @@
+//! Runs a random test once for each seed, so that a failure can be replayed.
+
 use fastrand::Rng;
 
 /// Runs `case` once per seed in `0..count`, printing each seed first.

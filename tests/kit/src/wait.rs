@@ -1,8 +1,10 @@
+//! Polls for a condition, so that a test need not sleep for a guessed time.
+
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-/// Generous, since it only ends a test that has failed anyway.
+/// The timeout is generous, since it only ends a test that has failed anyway.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `attempt` gives something. Panics after a minute, naming `what` it waited for.

@@ -1,3 +1,5 @@
+//! Certificates, sound and flawed, are accepted or refused as Go's TLS library would.
+
 use std::fs;
 use std::io::{Read, Write};
 

@@ -1,4 +1,4 @@
-//! What an authority allows below it.
+//! The name and policy constraints of an authority bind the certificates below it.
 
 use std::fs;
 

@@ -1,3 +1,5 @@
+//! The JSON gateway has etcd's paths, encoding, errors and streams.
+
 use std::io::Write;
 
 use retcd_testkit::Member;

@@ -1,4 +1,4 @@
-//! PEM files as people paste and save them.
+//! PEM files are read alike however people have pasted and saved them.
 
 use std::fs;
 

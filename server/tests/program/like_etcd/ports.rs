@@ -1,3 +1,5 @@
+//! The member listens on each kind of URL that etcd does, and starts and ends as a service manager expects.
+
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 

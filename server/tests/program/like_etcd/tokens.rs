@@ -1,3 +1,5 @@
+//! JSON Web Tokens are issued and checked as in etcd.
+
 use std::fs;
 use std::time::{Duration, SystemTime};
 
@@ -33,8 +35,8 @@ fn unix_secs() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
-/// Empty if it may write.
-fn objection(member: &Member, token: &str) -> String {
+/// The error message for a put with this token, which is empty if the put succeeds.
+fn put_error(member: &Member, token: &str) -> String {
     call(member, token, "kv/put", json!({"key": "YQ=="})).1["message"].as_str().unwrap_or_default().to_owned()
 }
 
@@ -49,9 +51,9 @@ fn a_jwt_outlives_a_restart_but_not_a_change_to_accounts() {
     assert!((before..=after).contains(&(claims["exp"].as_u64().unwrap() - 3600)));
     member.kill();
     start(&mut member, &["--auth-token=jwt,sign-method=HS256,priv-key=secret"]);
-    assert_eq!(objection(&member, &token), "");
+    assert_eq!(put_error(&member, &token), "");
     answer(&member, &token, "auth/role/add", json!({"name": "new"}));
-    assert_eq!(objection(&member, &token), "etcdserver: revision of auth store is old");
+    assert_eq!(put_error(&member, &token), "etcdserver: revision of auth store is old");
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_jwt_made_elsewhere_needs_the_right_signature_and_claims() {
     let member = with_secret(&[]);
     let now = unix_secs();
     let sound = json!({"username": "root", "revision": 3.0});
-    assert_eq!(objection(&member, &forge("HS256", SECRET, &sound)), "");
+    assert_eq!(put_error(&member, &forge("HS256", SECRET, &sound)), "");
     let flawed = [
         json!({"username": "root"}),
         json!({"revision": 3}),
@@ -79,7 +81,7 @@ fn a_jwt_made_elsewhere_needs_the_right_signature_and_claims() {
         "..".into(),
     ];
     for token in flawed.iter().map(|claims| forge("HS256", SECRET, claims)).chain(forgeries) {
-        assert_eq!(objection(&member, &token), "etcdserver: invalid auth token", "{token}");
+        assert_eq!(put_error(&member, &token), "etcdserver: invalid auth token", "{token}");
     }
 }
 
@@ -100,7 +102,7 @@ fn a_jwt_of_a_later_auth_revision_reads_nothing() {
         let (_, refusal) = call(&member, &later, path, request);
         assert_eq!(refusal["message"], "etcdserver: revision of auth store is old", "{path}");
     }
-    assert_eq!(objection(&member, &later), "");
+    assert_eq!(put_error(&member, &later), "");
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn no_working_token_is_given_for_a_password_that_changes_meanwhile() {
         );
         login.join().unwrap()
     });
-    assert!(status != 200 || !objection(&member, login["token"].as_str().unwrap()).is_empty());
+    assert!(status != 200 || !put_error(&member, login["token"].as_str().unwrap()).is_empty());
 }
 
 #[test]
@@ -138,9 +140,9 @@ fn with_only_a_public_key_tokens_are_accepted_and_none_are_issued() {
         &[&format!("--auth-token=jwt,sign-method=ES256,pub-key={}", own.cert_file.display())],
     );
     member.wait_for_log("ready to serve client requests");
-    assert_eq!(objection(&member, &token), "");
+    assert_eq!(put_error(&member, &token), "");
     let as_secret = forge("HS256", &fs::read(&own.cert_file).unwrap(), &claims_of(&token));
-    assert_eq!(objection(&member, &as_secret), "etcdserver: invalid auth token");
+    assert_eq!(put_error(&member, &as_secret), "etcdserver: invalid auth token");
     let refused = call(&member, "", "auth/authenticate", json!({"name": "root", "password": PASSWORD}));
     assert_eq!(
         refused,
@@ -154,5 +156,5 @@ fn with_no_kind_of_token_nobody_logs_in() {
     enable_auth(&member);
     let (_, refused) = call(&member, "", "auth/authenticate", json!({"name": "root", "password": PASSWORD}));
     assert_eq!(refused["message"], "etcdserver: authentication failed, invalid user ID or password");
-    assert_eq!(objection(&member, "any.1"), "etcdserver: invalid auth token");
+    assert_eq!(put_error(&member, "any.1"), "etcdserver: invalid auth token");
 }

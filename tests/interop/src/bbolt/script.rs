@@ -10,7 +10,7 @@ use retcd_bolt::{Bucket, BucketMut, Db, Entry, Options, Result, WriteTx};
 
 use super::Settings;
 
-const STROLL_KEYS: usize = 20;
+const KEYS_LISTED: usize = 20;
 
 pub(crate) fn run(path: &Path, settings: Settings, script: &str) -> Result<Vec<String>> {
     let options = Options::default().page_size(settings.page_size).store_freelist(settings.store_freelist);
@@ -56,10 +56,10 @@ fn apply(mut bucket: BucketMut, verb: &str, key: &[u8], value: &[u8]) -> Result<
         "create" => outcome(bucket.create_bucket(key).is_ok()),
         "drop" => outcome(matches!(bucket.delete_bucket(key), Ok(true))),
         "get" => bucket.get(key)?.map_or("none".to_owned(), hex::encode),
-        "seek" => stroll(bucket.view().iter_from(key))?,
+        "seek" => first_keys(bucket.view().iter_from(key))?,
         "last" => {
             let mut cursor = bucket.cursor();
-            stroll(std::iter::from_fn(|| cursor.prev().transpose()))?
+            first_keys(std::iter::from_fn(|| cursor.prev().transpose()))?
         }
         "sequence" => bucket.next_sequence().to_string(),
         "fill" => {
@@ -70,8 +70,8 @@ fn apply(mut bucket: BucketMut, verb: &str, key: &[u8], value: &[u8]) -> Result<
     })
 }
 
-fn stroll<'tx>(entries: impl Iterator<Item = Result<Entry<'tx>>>) -> Result<String> {
-    let keys = entries.take(STROLL_KEYS).map(|entry| Ok(hex::encode(entry?.key)));
+fn first_keys<'tx>(entries: impl Iterator<Item = Result<Entry<'tx>>>) -> Result<String> {
+    let keys = entries.take(KEYS_LISTED).map(|entry| Ok(hex::encode(entry?.key)));
     Ok(keys.collect::<Result<Vec<_>>>()?.join(","))
 }
 

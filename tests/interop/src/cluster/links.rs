@@ -11,23 +11,29 @@ use retcd_testkit::Port;
 use super::Cluster;
 
 pub struct Links {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Partition>>,
     relays: Vec<SocketAddr>,
     _real_ports: Vec<Port>,
 }
 
 #[derive(Default)]
-struct State {
-    /// They reach each other, and none of the rest.
+struct Partition {
+    /// These members reach each other, but none of the rest.
     cut_off: Vec<usize>,
-    /// The caller, if it says who it is; the member called; and the connection.
-    open: Vec<(Option<usize>, usize, TcpStream)>,
+    open: Vec<RelayedConnection>,
+}
+
+struct RelayedConnection {
+    /// The member that called, if its request says who it is.
+    from: Option<usize>,
+    to: usize,
+    stream: TcpStream,
 }
 
 impl Links {
-    /// Before the members start.
+    /// Puts a relay on each member's advertised peer port. Call it before the members start.
     pub fn between(cluster: &mut Cluster) -> Links {
-        let state = Arc::new(Mutex::new(State::default()));
+        let state = Arc::new(Mutex::new(Partition::default()));
         let header = |url| format!("x-server-from: {}\r", MemberId::derive(&[url], "etcd-cluster"));
         let headers: Arc<[String]> = cluster.iter().map(|member| header(member.peer_url())).collect();
         let real_ports: Vec<_> = cluster.iter().map(|_| Port::reserve()).collect();
@@ -52,44 +58,50 @@ impl Links {
         }
     }
 
-    /// An empty list heals all.
+    /// Separates these members from the rest, and closes the connections between the two sides. An empty list
+    /// ends the partition.
     pub fn cut_off(&self, members: &[usize]) {
         let mut state = self.state.lock().unwrap();
         state.cut_off = members.to_vec();
         let open = std::mem::take(&mut state.open);
-        let (kept, cut): (Vec<_>, Vec<_>) =
-            open.into_iter().partition(|(from, to, _)| state.connects(*from, *to));
-        for (.., connection) in cut.iter() {
-            _ = connection.shutdown(Shutdown::Both);
+        for connection in open {
+            if state.connects(connection.from, connection.to) {
+                state.open.push(connection);
+            } else {
+                _ = connection.stream.shutdown(Shutdown::Both);
+            }
         }
-        state.open = kept;
     }
 }
 
-impl State {
+impl Partition {
     fn connects(&self, from: Option<usize>, to: usize) -> bool {
-        from.map_or(self.cut_off.is_empty(), |from| {
-            self.cut_off.contains(&from) == self.cut_off.contains(&to)
-        })
+        match from {
+            Some(from) => self.cut_off.contains(&from) == self.cut_off.contains(&to),
+            // An unknown caller could be on either side.
+            None => self.cut_off.is_empty(),
+        }
     }
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
         self.state = Arc::default();
-        // Each listener ends at its next connection.
+        // A listener notices that the state is gone only when it accepts a connection.
         for relay in self.relays.iter() {
             _ = TcpStream::connect(relay);
         }
     }
 }
 
+/// Passes one connection on to member `to` at its `real` address. `headers` has the header by which each
+/// member names itself.
 fn relay(
     mut caller: TcpStream,
     to: usize,
     real: SocketAddr,
     headers: &[String],
-    state: &Weak<Mutex<State>>,
+    state: &Weak<Mutex<Partition>>,
 ) -> io::Result<()> {
     let mut start = [0; 4096];
     let len = caller.read(&mut start)?;
@@ -101,21 +113,35 @@ fn relay(
         if !state.connects(from, to) {
             return Ok(());
         }
-        state.open.retain(|(.., connection)| connection.peer_addr().is_ok());
-        state.open.push((from, to, caller.try_clone()?));
+        state.open.retain(|connection| connection.stream.peer_addr().is_ok());
+        state.open.push(RelayedConnection { from, to, stream: caller.try_clone()? });
     }
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        _ = to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to));
-        for end in [from, to].iter() {
-            _ = end.shutdown(Shutdown::Both);
+    let member = match connect_and_send(real, &start[..len]) {
+        Ok(member) => member,
+        Err(cause) => {
+            // Dropping the stream would not close it, since the list of open connections has a clone.
+            _ = caller.shutdown(Shutdown::Both);
+            return Err(cause);
         }
     };
-    let connect =
-        || TcpStream::connect(real).and_then(|mut member| member.write_all(&start[..len]).map(|()| member));
-    let member = connect().inspect_err(|_| _ = caller.shutdown(Shutdown::Both))?;
     thread::scope(|scope| {
-        scope.spawn(|| pump(&member, &caller));
-        pump(&caller, &member);
+        scope.spawn(|| copy_until_closed(&member, &caller));
+        copy_until_closed(&caller, &member);
     });
     Ok(())
+}
+
+fn connect_and_send(address: SocketAddr, bytes: &[u8]) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.write_all(bytes)?;
+    Ok(stream)
+}
+
+/// Closes both streams at the end, which also ends the copy in the other direction.
+fn copy_until_closed(mut from: &TcpStream, mut to: &TcpStream) {
+    if to.set_nodelay(true).is_ok() {
+        _ = io::copy(&mut from, &mut to);
+    }
+    _ = from.shutdown(Shutdown::Both);
+    _ = to.shutdown(Shutdown::Both);
 }

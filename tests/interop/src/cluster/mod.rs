@@ -1,4 +1,6 @@
-//! Members that are started, stopped and asked by their number.
+//! A cluster of real processes, each of which runs retcd or a version of etcd. Tests refer to a member by its
+//! index. Only the functions that name etcd or etcdctl need `tests/peers/install`, so the tests that need
+//! only Rust use this harness too.
 
 mod fault;
 mod links;
@@ -16,19 +18,23 @@ pub use self::fault::MemberFault;
 pub use self::links::Links;
 use crate::Client;
 
-/// Stands where an etcd version does.
+/// Passed in place of an etcd version to run retcd.
 pub const RETCD: &str = "retcd";
+/// How long one attempt at a call waits for its answer.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 pub const PASSWORD: &str = "secret";
 const TIMING: [&str; 3] = ["--heartbeat-interval=50", "--election-timeout=500", "--bcrypt-cost=4"];
 
+/// It dereferences to its members, so `cluster[n]` is the process of member `n`.
 pub struct Cluster {
     members: Vec<Member>,
-    /// Where the test reaches each, without TLS.
+    /// The URL at which the test reaches each member, without TLS.
     pub urls: Vec<String>,
+    /// Whether [`Cluster::client`] and [`Cluster::ctl`] log in as root.
     pub has_auth: bool,
 }
 
+/// The server program for an etcd version, or for [`RETCD`].
 pub fn server(version: &str) -> PathBuf {
     if version == RETCD { program("retcd") } else { peer(version, "etcd") }
 }
@@ -52,7 +58,7 @@ pub fn short_log(version: &str) -> [&'static str; 2] {
 }
 
 impl Cluster {
-    /// Founded by one member of each of these versions.
+    /// Starts a new cluster that has one member for each of these versions.
     pub fn of(versions: &[&str], flags: &[&str]) -> Cluster {
         let mut cluster = Cluster::unstarted(versions.len());
         for member in cluster.iter_mut() {
@@ -70,6 +76,7 @@ impl Cluster {
         Cluster { urls: members.iter().map(Member::client_url).collect(), members, has_auth: false }
     }
 
+    /// Starts the first members, one for each version, and waits until they are healthy.
     pub fn start_all(&mut self, versions: &[&str]) {
         let programs: Vec<_> = versions.iter().map(|version| server(version)).collect();
         for (member, program) in self.iter_mut().zip(&programs) {
@@ -84,18 +91,20 @@ impl Cluster {
         self[n].start(&server(version), flags);
     }
 
+    /// Stops member `n`, and starts `version` on its data dir.
     pub fn swap(&mut self, n: usize, version: &str, flags: &[&str]) {
         self[n].stop();
         self.start(n, version, flags);
     }
 
-    /// Announces a new member through the first, and gives it the flags to join. Returns its number and id.
+    /// Adds a member through member 0 and gives it the flags to join, but does not start it. Returns its
+    /// index and its id.
     pub fn add(&mut self, is_learner: bool) -> (usize, u64) {
         let mut new = Member::new();
         let name = format!("added{}", self.len());
         let client = self.client(0);
         let request = MemberAddRequest { peer_ur_ls: vec![new.peer_url()], is_learner };
-        // The strict check wants the members connected for some seconds.
+        // The strict reconfiguration check refuses this until the members have been connected for some seconds.
         let added = wait_until("the member is added", || {
             client.attempt(PATIENCE, client.cluster().member_add(request.clone())).ok()
         });
@@ -154,6 +163,7 @@ impl Cluster {
         self.make_leader_among(n, &self.all());
     }
 
+    /// Transfers the leadership to member `n`. Only `members` need to be running.
     pub fn make_leader_among(&self, n: usize, members: &[usize]) {
         wait_until("the lead has moved", || {
             let leader = self.leader_among(members);
@@ -168,17 +178,22 @@ impl Cluster {
         });
     }
 
-    /// Through member `n`, as often as it takes. Returns the last revision.
+    /// Makes `count` puts through member `n`, and retries each until it is answered. Returns the last
+    /// revision.
     pub fn write(&self, n: usize, count: usize) -> i64 {
         let client = self.client(n);
-        let write = |at| {
-            wait_until("a put is answered", || {
-                client.attempt(PATIENCE, client.kv().put(put(&format!("key{}", at % 7), "v"))).ok()
-            })
-        };
-        (0..count).map(write).map(|written| written.header.unwrap().revision).max().unwrap()
+        let mut revisions = Vec::new();
+        for number in 0..count {
+            let request = put(&format!("key{}", number % 7), "v");
+            let written = wait_until("a put is answered", || {
+                client.attempt(PATIENCE, client.kv().put(request.clone())).ok()
+            });
+            revisions.push(written.header.unwrap().revision);
+        }
+        revisions.into_iter().max().unwrap()
     }
 
+    /// Makes one more write, and checks that these members have the same hash at its revision.
     #[track_caller]
     pub fn assert_equal_hashes(&self, members: &[usize]) {
         let revision = self.write(members[0], 1);
@@ -193,6 +208,7 @@ impl Cluster {
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "at revision {revision}: {hashes:?}");
     }
 
+    /// Waits until member `n` reports these minor versions for itself and for the cluster.
     pub fn wait_for_version(&self, n: usize, server: &str, cluster: &str) {
         let expected = (format!("\"etcdserver\":\"{server}."), format!("\"etcdcluster\":\"{cluster}.0\""));
         let address = self.urls[n].trim_start_matches("http://").parse().unwrap();
@@ -218,7 +234,7 @@ impl Cluster {
         self.has_auth = true;
     }
 
-    /// Whether retcdctl succeeds, and all that it prints.
+    /// Runs retcdctl against member `n`. Returns whether it succeeded, and all that it printed.
     pub fn retcdctl(&self, n: usize, line: &str) -> (bool, String) {
         let mut retcdctl = command(&program("retcdctl"));
         let output =
@@ -226,12 +242,13 @@ impl Cluster {
         (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     }
 
-    /// Real etcdctl's output, or its error.
+    /// Runs real etcdctl against member `n`. Returns its output, or its error text.
     pub fn ctl(&self, n: usize, line: &str) -> Result<String, String> {
         let mut etcdctl = command(&peer("3.7", "etcdctl"));
-        etcdctl
-            .arg(format!("--endpoints={}", self.urls[n]))
-            .args(self.has_auth.then_some("--user=root:secret"));
+        etcdctl.arg(format!("--endpoints={}", self.urls[n]));
+        if self.has_auth {
+            etcdctl.arg("--user=root:secret");
+        }
         outcome_of(etcdctl.args(line.split(' ')))
     }
 }
@@ -249,6 +266,7 @@ pub fn add_user(client: &Client, name: &str, password: &str) {
     client.answer(client.auth().user_grant_role(grant));
 }
 
+/// The standard output of a command that succeeds, or the standard error of one that fails.
 pub fn outcome_of(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

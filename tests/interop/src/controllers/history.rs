@@ -1,4 +1,6 @@
-//! The one order of writes, learnt from whichever watcher is first. It keeps only what some watcher lacks.
+//! The single order of all writes, as reported by whichever watcher receives a revision first. Later watchers
+//! and the answers to clients are checked against it. Revisions that every watcher passed long ago are
+//! dropped.
 
 use std::collections::BTreeMap;
 
@@ -6,20 +8,22 @@ use bytes::Bytes;
 use retcd_formats::etcdserverpb::WatchResponse;
 use retcd_formats::mvccpb::{Event, KeyValue};
 
-/// Kept below the slowest watcher, for answers that are slow to be looked at.
+/// How many revisions are kept below the slowest watcher, since an answer may be recorded long after its
+/// revision.
 const REVISIONS_KEPT: i64 = 5000;
 
-type State = BTreeMap<Bytes, KeyValue>;
+type Keyspace = BTreeMap<Bytes, KeyValue>;
 
-/// What an answer says of its revision.
+/// What the answer to a call says about the store at the answer's revision.
 #[derive(Debug)]
 pub enum Claim {
-    /// With no value, it has deleted.
+    /// A write succeeded on a key whose mod revision was `guard`. It was a delete if there is no value.
     Wrote {
         key: Bytes,
         guard: i64,
         value: Option<Bytes>,
     },
+    /// A write was not made, because the key's mod revision was not `guard`.
     Conflict {
         key: Bytes,
         guard: i64,
@@ -30,11 +34,11 @@ pub enum Claim {
 pub struct History {
     /// The highest revision that any client has been told of.
     pub seen: i64,
-    /// For each watcher.
+    /// The last revision that each watcher has received.
     pub watched: Vec<i64>,
-    /// Each with its events, and all keys after them.
-    revisions: BTreeMap<i64, (Vec<Event>, State)>,
-    /// Of revisions that no watcher has had yet.
+    /// The events of each revision, and all keys as they were after it.
+    revisions: BTreeMap<i64, (Vec<Event>, Keyspace)>,
+    /// The claims about revisions that no watcher has received yet.
     claims: Vec<(i64, Claim)>,
 }
 
@@ -52,7 +56,7 @@ impl History {
         self.watched.iter().copied().min().unwrap_or(1)
     }
 
-    /// No watcher needs anything before it.
+    /// A revision that is safe to compact at, since no watcher needs anything before it.
     pub fn compactable(&self) -> i64 {
         (self.watched_by_all() - 20).max(1)
     }
@@ -63,7 +67,7 @@ impl History {
         assert!(revision >= least, "revision {revision} came after {seen_before} had been seen: {claim:?}");
         self.seen = self.seen.max(revision);
         self.claims.push((revision, claim));
-        self.settle_claims();
+        self.check_claims();
     }
 
     pub fn received(&mut self, watcher: usize, response: WatchResponse) {
@@ -85,14 +89,14 @@ impl History {
                 None => self.extend(revision, events),
             }
         }
-        self.settle_claims();
+        self.check_claims();
         self.revisions = self.revisions.split_off(&(self.watched_by_all() - REVISIONS_KEPT));
     }
 
     fn extend(&mut self, revision: i64, events: &[Event]) {
         let mut state = self.revisions[&(revision - 1)].1.clone();
         for event in events {
-            // A copy, or it would keep the connection's whole buffer.
+            // The bytes are copied, since a slice would keep the connection's whole buffer alive.
             let kv = KeyValue {
                 key: kv(event).key.to_vec().into(),
                 value: kv(event).value.to_vec().into(),
@@ -106,7 +110,8 @@ impl History {
         self.revisions.insert(revision, (events.to_vec(), state));
     }
 
-    fn settle_claims(&mut self) {
+    /// Checks and removes each claim whose revision some watcher has now received.
+    fn check_claims(&mut self) {
         let newest = self.watched.iter().copied().max().unwrap_or(1);
         for (revision, claim) in self.claims.extract_if(.., |(revision, _)| *revision <= newest) {
             let (events, state) = &self.revisions[&revision];

@@ -28,7 +28,7 @@ const KEYS: u8 = 50;
 const PATIENCE: Duration = Duration::from_secs(4);
 const LEASE_TTL_SECS: i64 = 2;
 
-/// It watches all keys, so others may write beside it.
+/// The running traffic. Its watchers watch all keys, so the test may make writes of its own beside it.
 pub struct Controllers {
     urls: Vec<String>,
     history: Mutex<History>,
@@ -62,7 +62,7 @@ impl Controllers {
         this.history().seen
     }
 
-    /// Until so many more are answered, and every watcher has had them.
+    /// Waits until every watcher has received `count` revisions beyond the newest one that is known now.
     pub fn wait_for_writes(&self, count: i64) {
         let goal = self.history().seen + count;
         wait_until("more is written and watched", || (self.history().watched_by_all() >= goal).then_some(()));
@@ -72,6 +72,7 @@ impl Controllers {
         self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Repeats `work` on random members until the traffic ends, with a short pause after each failure.
     fn on_any_member(&self, rng: &mut Rng, work: impl Fn(&Client, &mut Rng) -> Result<(), Status>) {
         while !self.is_over.load(Relaxed) {
             if work(&Client::at(&self.urls[rng.usize(..self.urls.len())]), rng).is_err() {
@@ -87,7 +88,7 @@ impl Controllers {
                 0..5 => self.list(client)?,
                 5 => {
                     let revision = self.history().compactable();
-                    // Another may have been there first.
+                    // This fails if another writer has already compacted that far.
                     _ = client.attempt(
                         PATIENCE,
                         client.kv().compact(CompactionRequest { revision, physical: false }),
@@ -158,9 +159,9 @@ impl Controllers {
                 request.revision = page.header.unwrap_or_default().revision;
             }
             kvs.extend(page.kvs);
-            match kvs.last().filter(|_| page.more) {
-                Some(last) => request.key = [&last.key[..], b"\0"].concat().into(),
-                None => break,
+            match kvs.last() {
+                Some(last) if page.more => request.key = [&last.key[..], b"\0"].concat().into(),
+                _ => break,
             }
         }
         self.history().answered(seen, request.revision, Claim::Listed(kvs));

@@ -1,4 +1,5 @@
-//! Members that are too far behind for the log, and get a snapshot.
+//! A member that needs entries which the leader has discarded gets a snapshot, from etcd to retcd and the
+//! other way.
 
 use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
@@ -22,7 +23,11 @@ fn learner_joins(version: &str, leader: &str, learner: &str) {
     let mut cluster = Cluster::unstarted(1);
     let pin = format!("--etcd-version={version}");
     cluster[0].add_flags(&short_log(version));
-    cluster.start(0, leader, (leader == RETCD).then_some(&*pin).as_slice());
+    if leader == RETCD {
+        cluster.start(0, leader, &[&pin]);
+    } else {
+        cluster.start(0, leader, &[]);
+    }
     cluster.wait_for_version(0, version, version);
     retcd_interop::write_randomly(&cluster.client(0), &mut fastrand::Rng::with_seed(1), 150);
     let (n, id) = cluster.add(true);

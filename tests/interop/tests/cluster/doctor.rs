@@ -1,4 +1,4 @@
-//! `retcdctl doctor`, and what a member finds by itself.
+//! `retcdctl doctor` reports the health of mixed clusters, and a member reports a divergence by itself.
 
 use retcd_interop::cluster::{Cluster, RETCD, server};
 use retcd_testkit::tls::{Credential, Spec};

@@ -1,5 +1,6 @@
-//! Leaders are killed, paused and cut off. Calls on a few registers are judged by porcupine, and traffic
-//! like Kubernetes' by what its watchers see.
+//! Leaders are killed, paused and cut off while clients work. porcupine checks that the calls on a few keys
+//! are linearizable. Traffic like that of Kubernetes runs beside them, and is checked against what its
+//! watchers see.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -14,12 +15,14 @@ use retcd_interop::cluster::{Cluster, Links, MemberFault, RETCD, get, put};
 use retcd_interop::{Client, Controllers};
 use retcd_testkit::{for_seeds, project_root, wait_until};
 use serde_json::{Value, json};
+use tonic::Status;
 
 const CLIENTS: usize = 6;
 const KEYS: usize = 3;
 /// Longer than a pause, so that calls which wait in a paused leader get their answers.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+/// Has porcupine check a history. It says `Ok` if that is linearizable, and `Illegal` if not.
 fn verdict(history: &[Value]) -> String {
     let mut checker = Command::new("go");
     checker.args(["run", "-buildvcs=false", "."]).current_dir(project_root().join("tests/interop/porcupine"));
@@ -36,6 +39,7 @@ struct Recording {
 }
 
 impl Recording {
+    /// Makes random calls through one member until the test is over. Returns them in the checker's format.
     fn run_client(&self, number: usize, mut rng: Rng) -> Vec<Value> {
         let client = Client::at(&self.urls[number % self.urls.len()]);
         let mut history = Vec::new();
@@ -53,26 +57,11 @@ impl Recording {
                 "get"
             };
             let start = self.epoch.elapsed().as_nanos() as i64;
-            let outcome = match kind {
-                "get" => client.attempt(PATIENCE, client.kv().range(get(&key))).map(|found| {
-                    (
-                        found
-                            .kvs
-                            .first()
-                            .map_or(String::new(), |kv| String::from_utf8_lossy(&kv.value).into()),
-                        false,
-                    )
-                }),
-                "put" => client
-                    .attempt(PATIENCE, client.kv().put(put(&key, &value)))
-                    .map(|_| (value.clone(), false)),
-                _ => client
-                    .attempt(PATIENCE, client.kv().txn(swap(&key, &expected, &value)))
-                    .map(|done| (value.clone(), done.succeeded)),
-            };
+            let outcome = call(&client, kind, &key, &expected, &value);
             is_up = outcome.is_ok();
             let end = if is_up { self.epoch.elapsed().as_nanos() as i64 } else { i64::MAX };
-            let (value, swapped) = outcome.unwrap_or((value, false));
+            let CallResult { value, swapped } = outcome.unwrap_or(CallResult { value, swapped: false });
+            // A read that failed says nothing, but a write that failed may still take effect at any later time.
             if is_up || kind != "get" {
                 history.push(json!({
                     "client": number, "key": key, "kind": kind, "value": value, "expected": expected,
@@ -81,6 +70,7 @@ impl Recording {
                 last_seen[slot] = value;
             }
             self.answered.fetch_add(is_up.into(), Relaxed);
+            // The pause varies the interleaving, and keeps the history short enough to check.
             std::thread::sleep(Duration::from_millis(rng.u64(..if is_up { 6 } else { 50 })));
         }
         history
@@ -92,6 +82,34 @@ impl Recording {
     }
 }
 
+struct CallResult {
+    /// The value that was read, or that was to be written.
+    value: String,
+    swapped: bool,
+}
+
+fn call(client: &Client, kind: &str, key: &str, expected: &str, value: &str) -> Result<CallResult, Status> {
+    match kind {
+        "get" => {
+            let found = client.attempt(PATIENCE, client.kv().range(get(key)))?;
+            let value = match found.kvs.first() {
+                Some(kv) => String::from_utf8_lossy(&kv.value).into_owned(),
+                None => String::new(),
+            };
+            Ok(CallResult { value, swapped: false })
+        }
+        "put" => {
+            client.attempt(PATIENCE, client.kv().put(put(key, value)))?;
+            Ok(CallResult { value: value.to_owned(), swapped: false })
+        }
+        _ => {
+            let done = client.attempt(PATIENCE, client.kv().txn(swap(key, expected, value)))?;
+            Ok(CallResult { value: value.to_owned(), swapped: done.succeeded })
+        }
+    }
+}
+
+/// A compare-and-swap of one key's value.
 fn swap(key: &str, expected: &str, value: &str) -> TxnRequest {
     let target_union = Some(TargetUnion::Value(expected.to_owned().into()));
     let compare = Compare {
@@ -128,6 +146,7 @@ fn holds_under_faults(versions: [&str; 3]) {
                 .into_iter()
                 .map(|(number, rng)| scope.spawn(move || recording.run_client(number, rng)))
                 .collect();
+            // The clients must be told to end even after a panic, or the scope would wait for them for ever.
             let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 Controllers::run(&recording.urls, &mut rng.fork(), |controllers| {
                     for leader in 0..3 {

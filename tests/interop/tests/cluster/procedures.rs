@@ -10,7 +10,8 @@ fn members(cluster: &Cluster, n: usize) -> Vec<String> {
     cluster.ctl(n, "member list").unwrap().lines().map(str::to_owned).collect()
 }
 
-/// The strict check wants the members connected for some seconds.
+/// Repeats an etcdctl command until it succeeds. The strict reconfiguration check refuses a change until the
+/// members have been connected for some seconds.
 fn eventually(cluster: &Cluster, n: usize, line: &str) -> String {
     wait_until(line, || cluster.ctl(n, line).ok())
 }
@@ -129,7 +130,7 @@ fn force_a_new_cluster_and_grow_it_again() {
     let revision = cluster.write(0, 30);
     cluster.truncate(3);
     for member in cluster.iter_mut() {
-        _ = member.stop();
+        member.stop();
     }
     cluster.start(0, RETCD, &["--force-new-cluster"]);
     let bumped = cluster.client(0).revision();
@@ -217,7 +218,8 @@ fn each_hash_check_finds_a_corrupt_member() {
 
             cluster[2].spawn(&server(spoilt), &[]);
             cluster[2].wait_for_log("ready to serve client requests");
-            // Only then: etcd's periodic check cannot compare a cluster that is idle since a compaction.
+            // Only the compaction check gets a compaction, since etcd's periodic check cannot compare a cluster
+            // that has been idle since one.
             if check.len() > 1 {
                 cluster.ctl(0, "compact 3").unwrap();
             }

@@ -1,4 +1,4 @@
-//! Members whose syncs take five seconds.
+//! A member whose syncs take five seconds causes no needless election and costs no client its lease.
 
 use std::thread;
 use std::time::{Duration, Instant};

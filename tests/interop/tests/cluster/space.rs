@@ -1,4 +1,4 @@
-//! Free pages, the quota, and the way out of NOSPACE.
+//! A member reuses free pages to stay within its quota, and `retcdctl space reclaim` ends a NOSPACE alarm.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -17,7 +17,7 @@ fn with_quota(versions: &[&str]) -> Cluster {
     cluster
 }
 
-/// False once there is no space.
+/// Puts a value of this size. Returns false if it is refused for lack of space.
 fn write(client: &Client, key: &str, bytes: usize) -> bool {
     let written = client.wait(client.kv().put(put(key, &"v".repeat(bytes))));
     assert!(
@@ -63,7 +63,7 @@ fn space_reclaim_ends_nospace_in_a_mixed_cluster_once_there_is_room() {
     let cluster = with_quota(&[RETCD, "3.5", RETCD]);
     let client = cluster.client(0);
     let mut numbers = 0..2000;
-    // At first it finds some free pages.
+    // The first runs of `space reclaim` succeed, because they still find some free pages.
     let said = wait_until("there is nothing left to reclaim", || {
         assert!(numbers.any(|n| !write(&client, &format!("/registry/events/{n}"), 50_000)));
         let (succeeded, said) = cluster.retcdctl(1, "space reclaim");

@@ -9,7 +9,8 @@ use crate::traffic::Traffic;
 
 retcd_testkit::for_each_version!(from 3.5: there_and_back);
 
-/// `check_own_port` is for what the traffic, on its plain port, does not show.
+/// Replaces each etcd member by retcd and back. `check_own_port` runs after each replacement, to test the TLS
+/// client port, which the traffic does not use.
 fn swap_under_traffic(mut cluster: Cluster, version: &str, check_own_port: impl Fn(&Member)) {
     for member in cluster.iter_mut() {
         member.add_flags(&["--snapshot-count=100"]);

@@ -21,13 +21,13 @@ const LEASE_TTL_SECS: i64 = 6;
 type Writes = BTreeMap<i64, Bytes>;
 
 pub struct Traffic {
-    shared: Arc<Shared>,
+    shared: Arc<TrafficState>,
     writer: JoinHandle<Writes>,
     watcher: JoinHandle<Writes>,
     renewer: JoinHandle<()>,
 }
 
-struct Shared {
+struct TrafficState {
     urls: Vec<String>,
     is_over: AtomicBool,
     has_written_all: AtomicBool,
@@ -36,7 +36,7 @@ struct Shared {
 }
 
 impl Traffic {
-    /// The cluster must have auth on.
+    /// Starts a writer, a watcher and the renewer of a lease. The cluster must have auth on.
     pub fn start(cluster: &Cluster) -> Traffic {
         let client = cluster.client(0);
         let lease =
@@ -46,7 +46,7 @@ impl Traffic {
             .header
             .unwrap()
             .revision;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TrafficState {
             urls: cluster.urls.clone(),
             is_over: false.into(),
             has_written_all: false.into(),
@@ -69,6 +69,8 @@ impl Traffic {
         });
     }
 
+    /// Ends the traffic. The lease must be alive, and each acknowledged write must be stored and have been
+    /// watched.
     pub fn assert_nothing_lost(self, cluster: &Cluster) {
         self.shared.is_over.store(true, Relaxed);
         let written = self.writer.join().unwrap();
@@ -89,7 +91,7 @@ impl Traffic {
     }
 }
 
-impl Shared {
+impl TrafficState {
     /// Runs `work` on each member in turn, moving on when it returns.
     fn on_any_member(&self, is_done: impl Fn() -> bool, mut work: impl FnMut(&Client) -> Result<(), Status>) {
         for url in self.urls.iter().cycle().take_while(|_| !is_done()) {

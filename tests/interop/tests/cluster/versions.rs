@@ -1,4 +1,4 @@
-//! What differs between etcd's versions, and moving from one to the next.
+//! retcd follows the version of etcd that it shares a cluster with, also through upgrades and downgrades.
 
 use retcd_formats::etcdserverpb::request_op::Request::{RequestPut, RequestRange, RequestTxn};
 use retcd_formats::etcdserverpb::*;

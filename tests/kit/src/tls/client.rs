@@ -18,14 +18,14 @@ use crate::http;
 #[derive(Clone, Default)]
 pub struct Offer {
     pub is_only_tls12: bool,
-    /// A part of the names of the suites to keep.
+    /// Only the cipher suites whose names contain this text are offered.
     pub suites: &'static str,
     pub applications: &'static [&'static str],
 }
 
 pub struct Secured<S: Read + Write>(rustls::StreamOwned<ClientConnection, S>);
 
-/// It offers each connection the session of the one before.
+/// A client that tries to resume its previous session on each new connection.
 pub struct ResumingClient(Arc<ClientConfig>);
 
 pub struct Fetched {
@@ -98,7 +98,7 @@ impl<S: Read + Write> Secured<S> {
         self.0.conn.peer_certificates().unwrap().iter().map(|link| link.to_vec()).collect()
     }
 
-    /// Those of TLS 1.3 start with `TLS13_`.
+    /// The name of the negotiated cipher suite. Those of TLS 1.3 start with `TLS13_`.
     pub fn suite(&self) -> String {
         format!("{:?}", self.0.conn.negotiated_cipher_suite().unwrap())
     }

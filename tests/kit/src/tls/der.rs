@@ -1,9 +1,10 @@
-//! Just enough DER to write what no careful library would.
+//! A minimal DER encoder. It checks nothing, so tests can build certificates that a library would refuse to
+//! write.
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use rsa::pkcs8::ObjectIdentifier;
 
-/// One element.
+/// Encodes one element with this tag.
 pub fn der(tag: u8, contents: &[u8]) -> Vec<u8> {
     let len = match u16::try_from(contents.len()).unwrap().to_be_bytes() {
         [0, short @ ..0x80] => vec![short],

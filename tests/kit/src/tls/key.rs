@@ -44,7 +44,7 @@ impl Key {
     pub fn generate(kind: KeyKind) -> Key {
         let ecdsa = |curve, hash| Key::Ecdsa(EcdsaKeyPair::generate(curve).unwrap().into(), hash);
         match kind {
-            // Much faster than the other way, which alone makes small keys.
+            // aws-lc generates keys much faster, but only the `rsa` crate can make small ones.
             KeyKind::Rsa(2048) => {
                 let made: Pkcs8V1Der<'_> = RsaKeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
                 Key::Rsa(rsa::PrivateKey::from_pkcs8_der(made.as_ref()).unwrap().into())
@@ -76,7 +76,7 @@ impl Key {
         }
     }
 
-    /// As a certificate holds it.
+    /// The public key in the form in which a certificate holds it.
     pub fn public_der(&self) -> Vec<u8> {
         match self {
             Key::Rsa(key) => key.as_public_key().to_public_key_der().unwrap().into_vec(),
@@ -105,7 +105,7 @@ impl Key {
         }
     }
 
-    /// How a certificate names such a signature.
+    /// The algorithm identifier by which a certificate names such a signature.
     pub fn identifier(&self, signing: Signing) -> Vec<u8> {
         let null = der(5, &[]);
         let place = signing as usize;

@@ -33,7 +33,7 @@ use crate::Member;
 /// A certificate and its key, in files that last as long as any clone of this.
 #[derive(Clone)]
 pub struct Credential {
-    /// It holds `shown`.
+    /// A PEM file with the certificates of `shown`.
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
     /// The certificate and the intermediate authorities above it, in DER.
@@ -54,13 +54,14 @@ impl Credential {
         Credential::new(spec, Some(self))
     }
 
-    /// Of the certificate alone.
+    /// The certificate in PEM, without the authorities above it.
     pub fn pem(&self) -> String {
         pem("CERTIFICATE", &self.shown[0])
     }
 
-    /// Puts a member on mutual TLS for clients and peers under this authority, as kubeadm does. Do it
-    /// to every founder. The result is the member's own certificate; the test calls without a CN.
+    /// Puts a member on mutual TLS for clients and peers under this authority, as kubeadm does. Call it for
+    /// every initial member. Returns the member's own certificate. The test's requests show one without a
+    /// common name.
     pub fn equip(&self, member: &mut Member) -> Credential {
         let own = self.issue(&Spec::leaf(member.name()));
         for (flag, source) in
@@ -77,7 +78,7 @@ impl Credential {
         own
     }
 
-    /// In DER. It is due for an update at the start of 2030.
+    /// Makes a revocation list in DER. Its next update is due at the start of 2030.
     pub fn revocation_list(&self, revoked: &[&Credential], is_version_1: bool) -> Vec<u8> {
         let time = der(0x17, b"200101000000Z");
         let entries =
@@ -96,7 +97,7 @@ impl Credential {
     fn new(spec: &Spec, issuer: Option<&Credential>) -> Credential {
         let key = Key::generate(spec.key);
         let subject = spec.subject();
-        // As half of all real ones do, it starts with a set bit, and so needs a zero before it.
+        // Like half of all real serial numbers, this one starts with a set bit, and so needs a zero before it.
         let random = [&[0, 0x80], &fastrand::u64(..).to_be_bytes()[..]].concat();
         let serial = der(2, spec.serial.as_ref().unwrap_or(&random));
         let signer = issuer.map_or(&key, |issuer| &issuer.key);
@@ -111,7 +112,11 @@ impl Credential {
             if spec.is_version_1 && spec.critical.is_empty() { Vec::new() } else { spec.extensions() },
         ];
         let mut shown = vec![signed(&fields, signer, spec.signing)];
-        shown.extend(issuer.iter().filter(|issuer| !issuer.is_root).flat_map(|issuer| issuer.shown.clone()));
+        if let Some(issuer) = issuer
+            && !issuer.is_root
+        {
+            shown.extend_from_slice(&issuer.shown);
+        }
 
         let dir = TempDir::new().unwrap();
         let cert_file = dir.path().join("cert.pem");

@@ -1,4 +1,4 @@
-//! What a certificate is to say, and that in DER.
+//! Describes a certificate that is to be made, and encodes its fields in DER.
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use super::key::{KeyKind, Signing};
 
 #[derive(Clone)]
 pub struct Spec {
-    /// Empty for none.
+    /// The subject has no common name if this is empty.
     pub common_name: String,
     /// The kind of string that it is written as: UTF8String, T61String or BMPString.
     pub common_name_tag: u8,
@@ -20,11 +20,11 @@ pub struct Spec {
     pub signing: Signing,
     /// Version 1 has no extensions, so it drops all that follows `days`, unless `critical` has any.
     pub is_version_1: bool,
-    /// Otherwise, the version that it states.
+    /// The version that the certificate states, unless `is_version_1` is set.
     pub version: u8,
     /// The contents of its serial number in DER. `None` is a random one.
     pub serial: Option<Vec<u8>>,
-    /// Counted from now.
+    /// The period of validity, in days from now.
     pub days: Range<i64>,
     /// Added to both ends of `days`.
     pub delay_secs: i64,
@@ -35,12 +35,12 @@ pub struct Spec {
     pub usages: Vec<&'static str>,
     /// Further critical extensions: an OID and its DER.
     pub critical: Vec<(&'static str, Vec<u8>)>,
-    /// And others that are not critical.
+    /// Further extensions that are not critical.
     pub optional: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Spec {
-    /// Good for a server or a client on this machine.
+    /// A certificate that is valid for a server or a client on this machine.
     pub fn leaf(common_name: &str) -> Spec {
         Spec {
             common_name: common_name.to_owned(),

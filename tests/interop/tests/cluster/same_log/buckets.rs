@@ -1,4 +1,4 @@
-//! Comparing every bucket of running members.
+//! Compares every bucket in the dbs of running members.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,16 +11,16 @@ use retcd_mvcc::{Committed, Fault};
 /// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
+pub type BucketRows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
 
-/// No request may be under way.
+/// Waits until all the dbs hold the same rows. No request may be under way.
 #[track_caller]
 pub fn assert_same_buckets(dbs: &[PathBuf]) {
     assert!(dbs.len() > 1, "there is nothing to compare");
     let start = Instant::now();
     loop {
         // A db that is read during a commit can look damaged.
-        let all: Result<Vec<Rows>, Fault> = dbs.iter().map(|db| rows_of(db)).collect();
+        let all: Result<Vec<BucketRows>, Fault> = dbs.iter().map(|db| rows_of(db)).collect();
         let difference = match all {
             Ok(all) => first_difference(&all),
             Err(fault) => Some(fault.to_string()),
@@ -32,9 +32,9 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
 }
 
 /// Reads the rows of a db that may be in use, less the differences that members are allowed to have.
-pub fn rows_of(db: &Path) -> Result<Rows, Fault> {
+pub fn rows_of(db: &Path) -> Result<BucketRows, Fault> {
     let tables = Committed::inspect(&OsDisk, db)?.tables;
-    let mut rows = Rows::new();
+    let mut rows = BucketRows::new();
     for bucket in Bucket::ALL {
         rows.extend(tables.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
     }
@@ -52,12 +52,12 @@ pub fn rows_of(db: &Path) -> Result<Rows, Fault> {
     Ok(rows)
 }
 
-fn first_difference(all: &[Rows]) -> Option<String> {
-    let (bucket, key) = all.iter().flat_map(Rows::keys).find(|row| {
+fn first_difference(all: &[BucketRows]) -> Option<String> {
+    let (bucket, key) = all.iter().flat_map(BucketRows::keys).find(|row| {
         let first = all[0].get(*row);
         all.iter().any(|rows| rows.get(*row) != first)
     })?;
-    let describe = |(n, rows): (usize, &Rows)| match rows.get(&(*bucket, key.clone())) {
+    let describe = |(n, rows): (usize, &BucketRows)| match rows.get(&(*bucket, key.clone())) {
         Some(value) => format!("member {n}: {}", value.escape_ascii()),
         None => format!("member {n} lacks it"),
     };

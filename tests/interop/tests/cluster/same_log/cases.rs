@@ -1,4 +1,5 @@
-//! Single entries on which etcd and retcd once parted, each with the outcome that etcd gives it.
+//! Single log entries that etcd and retcd once applied differently. Each must have the outcome that etcd
+//! gives it.
 
 use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction::{Activate, Deactivate};

@@ -69,7 +69,8 @@ impl Mixed {
         self.programs[n].is_some_and(|program| program != RETCD)
     }
 
-    /// A user who cannot log in asks as nobody. `method` is like `KV/Put`.
+    /// Sends a request to member `n` as `user`, or without a token if that user cannot log in. `method` is
+    /// like `KV/Put`.
     pub fn call(&mut self, n: usize, user: &[u8], method: &str, request: Vec<u8>) -> Result<Vec<u8>, Status> {
         let client = self.client(n, user);
         let answer = client.call_encoded(method, request.clone(), PATIENCE);
@@ -83,12 +84,13 @@ impl Mixed {
         answer
     }
 
+    /// Like [`Mixed::call`], for a request that must succeed.
     #[track_caller]
     pub fn must(&mut self, n: usize, user: &[u8], method: &str, request: Vec<u8>) -> Vec<u8> {
         self.call(n, user, method, request).unwrap()
     }
 
-    /// For a call that may meet an election.
+    /// Repeats a request as root until it succeeds, since it may meet an election.
     #[track_caller]
     pub fn insist<R: prost::Message + Default>(&mut self, method: &str, request: impl prost::Message) -> R {
         let answer = wait_until(method, || self.call(0, ROOT, method, request.encode_to_vec()).ok());
@@ -117,7 +119,7 @@ impl Mixed {
         self.logins.retain(|(member, _), _| *member != n);
     }
 
-    /// Returns the id of a learner that is yet to be started, with its number.
+    /// Adds a learner but does not start it. Returns its index and its id.
     pub fn add_learner(&mut self) -> (usize, u64) {
         self.insist::<AuthEnableResponse>("Auth/AuthEnable", AuthEnableRequest {});
         self.cluster.has_auth = true;
@@ -149,7 +151,9 @@ impl Mixed {
         if program == RETCD {
             flags.push(format!("--etcd-version={}", &release[..3]));
             // etcd 3.5 has no such flag, and retcd must not let in what it refuses.
-            flags.extend(release.starts_with("3.5").then(|| "--max-learners=2".to_owned()));
+            if release.starts_with("3.5") {
+                flags.push("--max-learners=2".to_owned());
+            }
         }
         flags
     }

@@ -47,10 +47,11 @@ for_each_release!(
     v3_7 = "3.7"
 );
 
-struct Run<'a> {
+struct RandomRun<'a> {
     mixed: Mixed,
     rng: &'a mut Rng,
-    /// If so, the run avoids what etcd members do not apply alike among themselves.
+    /// With several etcd members, the run avoids the requests that they would apply differently from each
+    /// other.
     has_several_etcd_members: bool,
     revision: i64,
     answered: usize,
@@ -62,20 +63,20 @@ fn run(release: &'static str, has_several_etcd_members: bool) {
         let second = if has_several_etcd_members { release } else { RETCD };
         let mut mixed = Mixed::start(release, &[release, second, RETCD]);
         add_tenant(&mut mixed);
-        let mut run = Run { mixed, rng, has_several_etcd_members, revision: 1, answered: 0, denied: 0 };
+        let mut run = RandomRun { mixed, rng, has_several_etcd_members, revision: 1, answered: 0, denied: 0 };
         for round in 0..ROUNDS {
             run.send_requests();
             // A restart or a snapshot could hide a difference.
             run.mixed.assert_same_buckets();
             if round % 3 == 1 {
-                run.live_with_a_learner();
+                run.add_change_and_remove_a_learner();
             } else {
                 let n = run.rng.usize(..3);
                 run.restart_member(n);
             }
             run.mixed.assert_same_buckets();
         }
-        let Run { revision, answered, denied, .. } = run;
+        let RandomRun { revision, answered, denied, .. } = run;
         println!("revision {revision}; {answered} requests were answered, and {denied} denied");
         assert!(revision > 10 && answered > 100 && denied > 20, "the run has shown too little");
     });
@@ -90,9 +91,9 @@ fn add_tenant(mixed: &mut Mixed) {
     mixed.must(0, ROOT, "Auth/UserGrantRole", strings(&[(1, TENANT), (2, TENANT)]));
 }
 
-impl Run<'_> {
-    /// Transactions that at most their lease or their `prev_kv` forbids. Other random ones are nearly always
-    /// forbidden for some plainer reason too.
+impl RandomRun<'_> {
+    /// Sends transactions that can be forbidden only by their lease or their `prev_kv`. Other random ones are
+    /// nearly always forbidden for some plainer reason too.
     fn send_nearly_allowed_puts(&mut self) {
         let lease = LeaseGrantRequest { id: SHARED_LEASE, ttl: 3600 };
         _ = self.mixed.call(0, ROOT, "Lease/LeaseGrant", lease.encode_to_vec());
@@ -179,7 +180,7 @@ impl Run<'_> {
         self.mixed.insist::<AlarmResponse>("Maintenance/Alarm", AlarmRequest::default());
     }
 
-    fn live_with_a_learner(&mut self) {
+    fn add_change_and_remove_a_learner(&mut self) {
         // A member that is sent a snapshot cannot know the order in which the alarms were raised.
         self.mixed.disarm_alarms();
         let (n, id) = self.mixed.add_learner();

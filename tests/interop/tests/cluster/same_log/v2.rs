@@ -17,8 +17,12 @@ fn v2_writes_through_etcd_are_in_the_snapshot_that_retcd_leaves() {
         let (_, learner) = cluster.add(true);
         let mut successes = 0;
         for round in 0..4 {
-            successes += (0..60).filter(|_| write_randomly(&cluster[0], rng)).count();
-            // Its snapshot and its log take turns in carrying them.
+            for _ in 0..60 {
+                if write_randomly(&cluster[0], rng) {
+                    successes += 1;
+                }
+            }
+            // After a kill retcd finds the v2 writes in its log, and after a stop in its snapshot.
             if round % 2 == 0 {
                 cluster[2].kill();
             } else {
@@ -41,7 +45,7 @@ fn v2_writes_through_etcd_are_in_the_snapshot_that_retcd_leaves() {
     });
 }
 
-/// Says whether it succeeded.
+/// Makes one random v2 write, and returns whether it succeeded.
 fn write_randomly(member: &Member, rng: &mut Rng) -> bool {
     let path =
         Vec::from_iter((0..rng.usize(1..4)).map(|_| ["a", "b", "%C3%BC%22"][rng.usize(..3)])).join("/");
@@ -73,11 +77,11 @@ fn write_randomly(member: &Member, rng: &mut Rng) -> bool {
 fn tree(member: &Member) -> serde_json::Value {
     fn drop_ttls(node: &mut serde_json::Value) {
         node.as_object_mut().unwrap().remove("ttl");
-        node.get_mut("nodes")
-            .and_then(|nodes| nodes.as_array_mut())
-            .into_iter()
-            .flatten()
-            .for_each(drop_ttls);
+        if let Some(children) = node.get_mut("nodes").and_then(|nodes| nodes.as_array_mut()) {
+            for child in children {
+                drop_ttls(child);
+            }
+        }
     }
     let mut root = json_of(member, "GET /v2/keys/?recursive=true&sorted=true&quorum=true")["node"].take();
     drop_ttls(&mut root);
