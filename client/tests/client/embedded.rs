@@ -1,4 +1,5 @@
-//! The client on a member in this process.
+//! Shows that a member embedded in this process can be started, stopped and restarted, serves the client, and
+//! refuses settings that cannot work.
 
 use std::time::Duration;
 
@@ -28,12 +29,14 @@ async fn dropping_a_member_frees_its_port() {
     let server = Server::temporary().await.unwrap();
     let address = server.client_urls()[0].replace("http://", "");
     drop(server);
-    while tokio::net::TcpStream::connect(&address).await.is_ok() {}
+    let port_closes = async { while tokio::net::TcpStream::connect(&address).await.is_ok() {} };
+    tokio::time::timeout(Duration::from_secs(60), port_closes).await.expect("the port is still open");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_members_share_a_process_and_one_hears_of_its_removal() {
-    let (place, ports) = (Member::new(), [(); 3].map(|()| Port::reserve()));
+    let place = Member::new();
+    let ports = [(); 3].map(|()| Port::reserve());
     let all: Vec<_> = ports.iter().enumerate().map(|(n, port)| format!("m{n}={}", port.url())).collect();
     let mut starting = Vec::new();
     for (n, port) in ports.iter().enumerate() {

@@ -1,3 +1,6 @@
+//! With auth on, every call is checked against the permissions of its user, and passwords and tokens stay
+//! safe.
+
 use retcd_formats::Refusal::{self, PermissionDenied, UserEmpty};
 use retcd_formats::authpb::Permission;
 use retcd_formats::etcdserverpb::request_op::Request::{
@@ -156,13 +159,16 @@ fn calls_for_root(client: &Client) -> Vec<Result<(), Status>> {
 fn each_call_asks_for_the_rank_that_it_needs() {
     let (server, ann) = guarded(&[]);
     let nobody = Client::of(&server.member);
-    calls_for_any_user(&nobody)
-        .into_iter()
-        .chain(calls_for_root(&nobody))
-        .for_each(|outcome| assert_refused(outcome, UserEmpty));
+    for outcome in calls_for_any_user(&nobody).into_iter().chain(calls_for_root(&nobody)) {
+        assert_refused(outcome, UserEmpty);
+    }
     assert!(nobody.answer(nobody.auth().auth_status(AuthStatusRequest {})).enabled);
-    calls_for_any_user(&ann).into_iter().for_each(Result::unwrap);
-    calls_for_root(&ann).into_iter().for_each(|outcome| assert_refused(outcome, PermissionDenied));
+    for outcome in calls_for_any_user(&ann) {
+        outcome.unwrap();
+    }
+    for outcome in calls_for_root(&ann) {
+        assert_refused(outcome, PermissionDenied);
+    }
 }
 
 #[test]
@@ -201,15 +207,18 @@ fn no_token_outlives_the_password_that_got_it() {
             password: format!("password-{round}"),
             ..Default::default()
         };
-        let logins = std::thread::scope(|scope| {
+        // The racing thread may get no token at all, so one is taken beforehand.
+        let earlier = other.as_user("ann", &old).unwrap();
+        let mut logins = std::thread::scope(|scope| {
             let racing =
                 scope.spawn(|| std::iter::from_fn(|| other.as_user("ann", &old).ok()).collect::<Vec<_>>());
             server.answer(server.auth().user_change_password(change));
             racing.join().unwrap()
         });
-        logins.iter().for_each(|ann| {
-            assert_refused(ann.wait(ann.kv().range(range("mine", ""))), Refusal::InvalidAuthToken)
-        });
+        logins.push(earlier);
+        for ann in logins.iter() {
+            assert_refused(ann.wait(ann.kv().range(range("mine", ""))), Refusal::InvalidAuthToken);
+        }
     }
 }
 
@@ -250,7 +259,8 @@ fn users_of_a_real_data_dir_log_in_with_their_old_passwords() {
 
 #[test]
 fn a_login_reads_no_further_than_bcrypt_does() {
-    let ((server, _), password) = (guarded(&[]), "p".repeat(72));
+    let (server, _) = guarded(&[]);
+    let password = "p".repeat(72);
     let change = AuthUserChangePasswordRequest {
         name: "ann".into(),
         password: password.clone(),

@@ -1,6 +1,5 @@
-//! The memory budget, at its smallest: 8 MiB for reads, and 4 MiB each for watches and proposals.
-
-use std::time::Duration;
+//! A member keeps to its memory budget. Most tests set the smallest one, which has 8 MiB for reads, and 4 MiB
+//! each for watches and proposals.
 
 use futures_util::future::join_all;
 use retcd_formats::Refusal;
@@ -16,12 +15,13 @@ use crate::server::{Server, Watch, assert_refused, put, range, revisions, txn, w
 const SMALLEST: &[&str] =
     &["--memory-budget-bytes=16777216", "--heartbeat-interval=10", "--election-timeout=100"];
 
-fn drawn(server: &Server, share: &str) -> f64 {
+fn bytes_in_use(server: &Server, share: &str) -> f64 {
     server.metric(&format!("retcd_memory_budget_in_use_bytes{{share=\"{share}\"}}"))
 }
 
-fn wait_until_repaid(server: &Server) {
-    let is_released = || ["reads", "watches", "proposals"].iter().all(|share| drawn(server, share) == 0.0);
+fn wait_until_released(server: &Server) {
+    let is_released =
+        || ["reads", "watches", "proposals"].iter().all(|share| bytes_in_use(server, share) == 0.0);
     wait_until("all memory permits are released", || is_released().then_some(()));
 }
 
@@ -31,12 +31,13 @@ fn newest_first(limit: i64) -> RangeRequest {
 
 /// A client reads only while it waits for something, so this one stops once its answer has begun.
 fn stop_reading(server: &Server, request: RangeRequest) -> Client {
-    let (client, before) = (Client::of(&server.member), drawn(server, "reads"));
+    let client = Client::of(&server.member);
+    let before = bytes_in_use(server, "reads");
     let mut kv = client.kv();
     client.wait(async { drop(tokio::spawn(async move { kv.range(request).await })) });
     wait_until("its answer has begun", || {
         client.wait(tokio::task::yield_now());
-        (drawn(server, "reads") > before).then_some(())
+        (bytes_in_use(server, "reads") > before).then_some(())
     });
     client
 }
@@ -51,7 +52,7 @@ fn twenty_ranges_that_are_each_larger_than_the_budget_are_all_answered() {
         assert!(kvs.iter().map(|kv| &kv.key).eq(expected.iter().map(|kv| &kv.key)));
     };
     server.wait(join_all((0..20).map(list)));
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn a_read_that_must_be_whole_waits_for_room_or_is_refused_and_writes_go_on() {
     drop(stalled);
     let kvs = server.answer(server.kv().range(newest_first(3000))).kvs;
     assert_eq!((&kvs[0].key[..], &kvs[2999].key[..]), (&b"/pods/09999"[..], &b"/pods/07000"[..]));
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -85,20 +86,22 @@ fn a_client_that_stops_reading_a_range_pins_no_pages() {
     // One page that is still in use would keep the whole of the replaced file.
     let maps = || std::fs::read_to_string(format!("/proc/{}/maps", server.member.pid())).unwrap();
     wait_until("the old db is let go", || (!maps().contains("db (deleted)")).then_some(()));
-    assert!(drawn(&server, "reads") > 0.0);
+    assert!(bytes_in_use(&server, "reads") > 0.0);
 }
 
 #[test]
-fn proposals_beyond_their_share_are_turned_away_and_not_applied() {
+fn proposals_beyond_their_share_are_refused_and_not_applied() {
     let server = Server::start(SMALLEST);
     let write = async |n| server.kv().put(put(&format!("k{n}"), vec![0; 1 << 20])).await;
     let (written, refused): (Vec<_>, Vec<_>) =
         server.wait(join_all((0..40).map(write))).into_iter().partition(Result::is_ok);
     assert!(!written.is_empty() && !refused.is_empty());
-    refused.into_iter().for_each(|outcome| assert_refused(outcome, Refusal::TooManyRequests));
+    for outcome in refused {
+        assert_refused(outcome, Refusal::TooManyRequests);
+    }
     let counted = server.answer(server.kv().range(RangeRequest { count_only: true, ..range("k", "l") }));
     assert_eq!(counted.count as usize, written.len());
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -116,7 +119,7 @@ fn watchers_take_turns_to_catch_up_and_miss_nothing() {
             });
         }
     });
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }
 
 #[test]
@@ -129,7 +132,8 @@ fn a_flood_of_logins_holds_up_no_other_call() {
     );
     let lease = server.answer(server.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
     server.answer(server.auth().auth_enable(AuthEnableRequest {}));
-    let (root, flooder) = (server.as_user("root", "p").unwrap(), Client::of(&server.member));
+    let root = server.as_user("root", "p").unwrap();
+    let flooder = Client::of(&server.member);
     let log_in = |_| {
         let mut auth = flooder.auth();
         tokio::spawn(async move {
@@ -137,17 +141,33 @@ fn a_flood_of_logins_holds_up_no_other_call() {
         })
     };
     let logins: Vec<_> = flooder.wait(async { (0..200).map(log_in).collect() });
-    flooder.wait(async { tokio::time::sleep(Duration::from_millis(200)).await });
-    (0..20).for_each(|_| assert_eq!(root.renew(lease, crate::server::PATIENCE).unwrap(), 600));
-    flooder.wait(async { tokio::time::sleep(Duration::from_millis(50)).await });
-    assert!(logins.iter().filter(|login| login.is_finished()).count() < 100, "the renewals came last");
+    // Both counts include the login of `root` above.
+    let labels = r#"grpc_method="Authenticate",grpc_service="etcdserverpb.Auth",grpc_type="unary""#;
+    let started = || server.metric(&format!("grpc_server_started_total{{{labels}}}"));
+    let succeeded = || server.metric(&format!("grpc_server_handled_total{{grpc_code=\"OK\",{labels}}}"));
+    wait_until("all the logins have reached the member", || {
+        // A client sends only while it waits for something.
+        flooder.wait(tokio::task::yield_now());
+        (started() >= 201.0).then_some(())
+    });
+    for _ in 0..20 {
+        assert_eq!(root.renew(lease, crate::server::PATIENCE).unwrap(), 600);
+    }
+    assert!((1.0..=100.0).contains(&succeeded()), "the renewals came last");
+    // This answer follows, on the same connection, those of all the logins that have ended in any way.
+    flooder.answer(flooder.auth().auth_status(AuthStatusRequest {}));
+    assert!(
+        logins.iter().filter(|login| login.is_finished()).count() < 100,
+        "most logins have already ended"
+    );
 }
 
 #[test]
 fn watchers_that_stop_reading_history_keep_no_other_from_it() {
     let server = filled(SMALLEST);
     let open = || Watch::open(&Client::of(&server.member), watch("/", "0", 2)).0;
-    let (_stalled, mut reader) = (Vec::from_iter((0..20).map(|_| open())), open());
+    let _stalled = Vec::from_iter((0..20).map(|_| open()));
+    let mut reader = open();
     while revisions(&reader.next()).last() != Some(&101) {}
 }
 
@@ -170,5 +190,5 @@ fn the_gateway_draws_on_the_budget() {
     };
     assert!(list(0).text().contains("use gRPC, or raise --memory-budget-bytes"));
     assert_eq!(list(600).json()["kvs"].as_array().unwrap().len(), 600);
-    wait_until_repaid(&server);
+    wait_until_released(&server);
 }

@@ -1,3 +1,5 @@
+//! Large ranges are complete and consistent, whether they are paged, streamed, sorted or read slowly.
+
 use prost::Message;
 use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::request_op::Request::RequestPut;
@@ -8,7 +10,7 @@ use tonic::Code;
 
 use crate::server::{Server, assert_refused, delete, put, range, txn};
 
-/// 10,000 keys and 20 MB, at revision 101.
+/// Starts a member and writes 10,000 keys of 20 MB in all, which brings it to revision 101.
 pub fn filled(flags: &'static [&'static str]) -> Server {
     let server = Server::start(flags);
     for batch in 0..100 {
@@ -28,7 +30,8 @@ fn streamed(client: &Client, request: RangeRequest) -> Vec<RangeResponse> {
 fn pages_at_an_old_revision_count_the_whole_rest() {
     let server = filled(&[]);
     server.answer(server.kv().delete_range(delete("/pods/01", "/pods/07")));
-    let (mut from, mut seen) = ("/pods/".to_owned(), 0);
+    let mut from = "/pods/".to_owned();
+    let mut seen = 0;
     while seen < 10_000 {
         let page = server.answer(server.kv().range(RangeRequest {
             limit: 3000,
@@ -101,7 +104,9 @@ fn a_large_sort_is_right() {
 #[test]
 fn history_is_compacted_unasked() {
     let server = Server::start(&["--auto-compaction-retention=1s"]);
-    (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+    for _ in 0..3 {
+        server.answer(server.kv().put(put("k", "v")));
+    }
     wait_until("revision 3 is compacted", || server.everything(3).err());
     assert_eq!(server.everything(4).unwrap().count, 1);
 }
@@ -110,8 +115,8 @@ fn history_is_compacted_unasked() {
 fn slow_readers_get_everything_though_a_compaction_stops_waiting_for_them() {
     let server = filled(&[]);
     let expected = server.answer(server.kv().range(range("/pods/", "/pods0"))).kvs;
-    let drawn = || server.metric("retcd_memory_budget_in_use_bytes{share=\"reads\"}");
-    wait_until("that read is over", || (drawn() == 0.0).then_some(()));
+    let bytes_in_use = || server.metric("retcd_memory_budget_in_use_bytes{share=\"reads\"}");
+    wait_until("that read is over", || (bytes_in_use() == 0.0).then_some(()));
 
     // A client reads only while it waits for something.
     let unary_reader = Client::of(&server.member);
@@ -121,7 +126,7 @@ fn slow_readers_get_everything_though_a_compaction_stops_waiting_for_them() {
     unary_reader.wait(async { unary = Some(tokio::spawn(call)) });
     wait_until("its answer has begun", || {
         unary_reader.wait(tokio::task::yield_now());
-        (drawn() > 0.0).then_some(())
+        (bytes_in_use() > 0.0).then_some(())
     });
     let reader = Client::of(&server.member);
     let mut chunks = reader.answer(reader.kv().range_stream(range("/pods/", "/pods0")));

@@ -1,3 +1,5 @@
+//! A watch gets each event once and in order, or is told that its revision is compacted.
+
 use retcd_formats::etcdserverpb::request_op::Request::RequestPut;
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
@@ -12,13 +14,19 @@ fn progress_never_overtakes_an_event() {
     let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
     let writer = Client::of(&server.member);
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..500).for_each(|_| _ = writer.answer(writer.kv().put(put("k", "v")))));
-        let (mut seen, mut notices) = (1, 0);
+        scope.spawn(|| {
+            for _ in 0..500 {
+                writer.answer(writer.kv().put(put("k", "v")));
+            }
+        });
+        let mut seen = 1;
+        let mut notices = 0;
         while seen < 501 || notices == 0 {
             stream.ask_progress();
             let response = stream.next();
             for revision in revisions(&response) {
-                assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+                assert_eq!(revision, seen + 1);
+                seen = revision;
             }
             if response.watch_id == -1 {
                 assert_eq!(response.header.unwrap().revision, seen);
@@ -53,22 +61,27 @@ fn a_watch_from_the_future_hears_nothing_before_then() {
     // Its answer shows that the request before it has been handled.
     stream.send(RequestUnion::CreateRequest(watch("other", "", 0)));
     assert!(stream.next().created);
-    (0..3).for_each(|_| _ = server.answer(server.kv().put(put("k", "v"))));
+    for _ in 0..3 {
+        server.answer(server.kv().put(put("k", "v")));
+    }
     assert_eq!(revisions(&stream.next()), [4]);
 }
 
 #[test]
 fn a_stream_that_falls_behind_a_compaction_is_told_so() {
     let server = Server::start(&[]);
-    // Its own client, whose runtime reads nothing while the others are written.
+    // The stream has a client of its own, which reads nothing while the puts are made.
     let (mut stream, _) = Watch::open(&Client::of(&server.member), watch("k", "", 0));
-    (0..200).for_each(|_| _ = server.answer(server.kv().put(put("k", vec![0; 100_000]))));
+    for _ in 0..200 {
+        server.answer(server.kv().put(put("k", vec![0; 100_000])));
+    }
     server.compact(200);
     let mut seen = 1;
     let last = loop {
         let response = stream.next();
         for revision in revisions(&response) {
-            assert_eq!(std::mem::replace(&mut seen, revision) + 1, revision);
+            assert_eq!(revision, seen + 1);
+            seen = revision;
         }
         if response.canceled || seen == 201 {
             break response;
@@ -106,7 +119,7 @@ fn acting_as_3_4_a_watch_of_a_delete_at_the_compaction_revision_is_told_that_it_
 fn stalled_streams_keep_to_the_budget_and_hold_up_no_other() {
     const SHARE_BYTES: f64 = (4 << 20) as f64;
     let server = Server::start(&["--memory-budget-bytes=16777216"]);
-    // Its runtime reads nothing while the others are written.
+    // This client reads nothing while the puts are made.
     let sleeper = Client::of(&server.member);
     let open = |n: i64| Watch::open(&sleeper, watch(&format!("k{n:02}"), &format!("k{:02}", n + 1), 0)).0;
     let stalled: Vec<_> = (0..20).map(open).collect();
@@ -138,14 +151,16 @@ fn catching_up_gives_each_event_once_and_no_part_of_a_revision() {
     let server = Server::start(&[]);
     let write = |client: &Client| {
         let puts = || (0..100).map(|n| RequestPut(put(&format!("k{n}"), "v")));
-        (0..60).for_each(|_| _ = client.answer(client.kv().txn(txn(puts()))))
+        for _ in 0..60 {
+            client.answer(client.kv().txn(txn(puts())));
+        }
     };
     write(&server);
     let writer = Client::of(&server.member);
     std::thread::scope(|scope| {
         scope.spawn(|| write(&writer));
-        let (mut stream, mut seen) =
-            (Watch::open(&server, WatchCreateRequest { prev_kv: true, ..watch("k", "l", 2) }).0, Vec::new());
+        let mut stream = Watch::open(&server, WatchCreateRequest { prev_kv: true, ..watch("k", "l", 2) }).0;
+        let mut seen = Vec::new();
         while seen.len() < 12_000 {
             let response = stream.next();
             assert!(
@@ -172,7 +187,9 @@ fn revision_zero_is_now_and_a_negative_one_is_compacted() {
 #[test]
 fn a_large_revision_comes_in_fragments_if_asked() {
     let server = Server::start(&["--max-request-bytes=200000"]);
-    (0..10).for_each(|n| _ = server.answer(server.kv().put(put(&format!("k{n}"), vec![0; 150_000]))));
+    for n in 0..10 {
+        server.answer(server.kv().put(put(&format!("k{n}"), vec![0; 150_000])));
+    }
     let (mut stream, _) =
         Watch::open(&server, WatchCreateRequest { fragment: true, prev_kv: true, ..watch("k", "l", 0) });
     server.answer(server.kv().delete_range(delete("k", "l")));
@@ -184,7 +201,9 @@ fn a_large_revision_comes_in_fragments_if_asked() {
 #[test]
 fn events_flow_beside_a_huge_answer_that_nobody_reads() {
     let server = Server::start(&[]);
-    (0..30).for_each(|n| _ = server.answer(server.kv().put(put(&format!("big{n}"), vec![0; 1_000_000]))));
+    for n in 0..30 {
+        server.answer(server.kv().put(put(&format!("big{n}"), vec![0; 1_000_000])));
+    }
     let (mut stream, _) = Watch::open(&server, watch("k", "", 0));
     let _unread = server.answer(server.kv().range_stream(crate::server::range("big", "bih")));
     server.answer(server.kv().put(put("k", "v")));

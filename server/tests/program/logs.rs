@@ -1,3 +1,6 @@
+//! The log has etcd's format and holds no secrets, and neither a client nor a stalled output can use it to
+//! harm the member.
+
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
@@ -31,7 +34,8 @@ fn a_slow_call_is_logged_with_its_keys_sizes_and_user() {
     answer(&member, &token, "kv/put", json!({"key": "YQo=", "value": "Y2xhc3NpZmllZA=="}));
     answer(&member, &token, "kv/range", json!({"key": "YQ==", "range_end": "Yg==", "limit": 500}));
     member.wait_for_log("KV/Range");
-    let (log, entries) = (member.log(), entries(&member.log()));
+    let log = member.log();
+    let entries = entries(&member.log());
     let of = |method: &str| {
         entries.iter().find(|entry| entry["response type"] == format!("/etcdserverpb.KV/{method}")).unwrap()
     };
@@ -48,7 +52,8 @@ fn a_slow_call_is_logged_with_its_keys_sizes_and_user() {
 
 #[test]
 fn a_client_cannot_flood_the_log_or_hide_other_lines() {
-    let (mut member, start) = (started(&[LOG_ALL_CALLS[0]]), Instant::now());
+    let mut member = started(&[LOG_ALL_CALLS[0]]);
+    let start = Instant::now();
     log_much(&member, 2);
     answer(&member, "", "auth/role/add", json!({"name": "after the flood"}));
     wait_until("a line counts those that were left out", || {
@@ -69,7 +74,8 @@ fn a_healthy_run_logs_json_without_errors_or_secrets() {
     let token = log_in(&member);
     answer(&member, &token, "kv/put", json!({"key": "YQ==", "value": "Y2xhc3NpZmllZA=="}));
     member.stop();
-    let (log, entries) = (member.log(), entries(&member.log()));
+    let log = member.log();
+    let entries = entries(&member.log());
     for entry in &entries {
         assert!(["debug", "info", "warn"].contains(&entry["level"].as_str().unwrap()), "{entry}");
         assert_eq!(entry["ts"].as_str().unwrap().len(), "2026-01-02T03:04:05.678901Z".len());
@@ -128,7 +134,10 @@ fn a_stalled_or_closed_output_stops_neither_serving_nor_stopping() {
         let pipe = member.scratch().join("pipe");
         rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
         member.spawn(&server(), &["--log-outputs=pipe", LOG_ALL_CALLS[0], LOG_ALL_CALLS[1]]);
-        let _never_read = Some(fs::File::open(&pipe).unwrap()).filter(|_| !is_closed);
+        let never_read = fs::File::open(&pipe).unwrap();
+        if is_closed {
+            drop(never_read);
+        }
         wait_until("it is healthy", || member.is_healthy().then_some(()));
         log_much(&member, 5);
         answer(&member, "", "kv/put", json!({"key": "YQ=="}));

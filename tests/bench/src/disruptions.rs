@@ -1,4 +1,4 @@
-//! What one heavy request, or one bad client, costs the server and everyone else.
+//! Measures what one heavy request, or one badly behaved client, costs the server and the other clients.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,23 +11,23 @@ use crate::report::{Sample, p99_millis};
 use crate::trial::{Trial, join};
 use crate::workloads::{Defragmentation, Everything, Puts};
 
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(7);
 const WATCHED_PUTS_PER_SEC: f64 = 500.0;
 const WATCHERS: u64 = 10;
-/// On one stream, so that its socket is full within a second.
+/// These share one stream, so that its socket is full within a second.
 const STALLED_WATCHERS: u64 = 100;
 
 impl Trial<'_> {
     pub fn worst_put_in_defragmentation(&self) -> io::Result<Vec<Sample>> {
-        let (mut puts, mut admin) =
-            (self.connect(1, Puts::of(self.stock().keys))?, self.connect(1, Defragmentation)?);
+        let mut puts = self.connect(1, Puts::of(self.stock().keys))?;
+        let mut admin = self.connect(1, Defragmentation)?;
         puts.run_calls(1, 100)?;
         let mut worst = Duration::ZERO;
         let write = || {
             let start = Instant::now();
             match puts.run_calls(1, 1) {
-                // The server has given the put up. It counts for as long as that took.
+                // The put timed out on the server. The time until then counts as its latency.
                 Err(_) if start.elapsed() >= SERVER_TIMEOUT => {
                     puts = self.connect(1, Puts::of(self.stock().keys))?
                 }
@@ -40,7 +40,8 @@ impl Trial<'_> {
             let start = Instant::now();
             admin.run_calls(1, 1)?;
             let took = start.elapsed();
-            // retcd frees the old file afterwards, and takes about this long.
+            // The puts are measured for a while longer, because retcd takes about this long to free the old
+            // file.
             thread::sleep(Duration::from_secs(8));
             Ok(took)
         })?;
@@ -59,14 +60,15 @@ impl Trial<'_> {
 
     /// The delay of events beside a watcher that never reads and a client that lists all keys.
     pub fn fairness(&self) -> io::Result<Vec<Sample>> {
-        let (stock, addresses) = (self.stock(), &self.servers.addresses);
+        let stock = self.stock();
+        let addresses = &self.servers.addresses;
         let interest = Interest::Prefix { after_revision: stock.revision() };
         let _stalled = Watchers::create(addresses, 1, STALLED_WATCHERS, interest)?;
         let mut watchers = Watchers::create(addresses, WATCHERS as usize, WATCHERS, interest)?;
         let mut puts = self.connect(1, Puts::of(stock.keys))?;
         let mut lists = self.connect(1, Everything { keys: stock.keys })?;
-        let (mut delays, count) =
-            (Vec::new(), (WATCHED_PUTS_PER_SEC * self.time.as_secs_f64()).ceil() as u64);
+        let mut delays = Vec::new();
+        let count = (WATCHED_PUTS_PER_SEC * self.time.as_secs_f64()).ceil() as u64;
         let mut round = |number: u64| {
             let start = Instant::now();
             let due = |event: i64| {
@@ -82,7 +84,8 @@ impl Trial<'_> {
             || lists.run_calls(1, 1),
             || {
                 let (first, ()) = self.peak_heap_bytes(|| round(0))?;
-                Ok([first, self.peak_heap_bytes(|| round(1).and(round(2)))?.0])
+                let (last, ()) = self.peak_heap_bytes(|| round(1).and(round(2)))?;
+                Ok([first, last])
             },
         )?;
         Ok(vec![
@@ -97,18 +100,19 @@ impl Trial<'_> {
     }
 }
 
+/// Does `work`, and returns the largest heap that the process had meanwhile, with the result of `work`.
 pub fn peak_heap_bytes_of<T>(pid: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<(f64, T)> {
     let mut peak = 0.0;
     let look = || {
         peak = process::heap_bytes(pid)?.max(peak);
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
         Ok(())
     };
     let done = beside(look, work)?;
     Ok((peak, done))
 }
 
-/// Does `work`, and on another thread `again`, over and over until that is done.
+/// Does `work`, while another thread repeats `again` until `work` is done. `again` runs at least once.
 pub fn beside<T>(
     mut again: impl FnMut() -> io::Result<()> + Send,
     work: impl FnOnce() -> io::Result<T>,
@@ -116,8 +120,12 @@ pub fn beside<T>(
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         let other = scope.spawn(|| {
-            while again().map(|()| !is_done.load(Ordering::Relaxed))? {}
-            Ok(())
+            loop {
+                again()?;
+                if is_done.load(Ordering::Relaxed) {
+                    return io::Result::Ok(());
+                }
+            }
         });
         let outcome = work();
         is_done.store(true, Ordering::Relaxed);

@@ -31,12 +31,12 @@ use clap::{Parser, value_parser};
 use retcd_testkit::{Profile, peer, program_in, project_root};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::report::Report;
+use crate::report::BenchReport;
 use crate::rows::Row;
 use crate::servers::Site;
 use crate::trial::Trial;
 
-/// retcd's, so that the server that does nothing is a fair ceiling.
+/// This is retcd's allocator, so that the server that does nothing is a fair ceiling.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -86,27 +86,37 @@ fn row_names() -> PossibleValuesParser {
 fn main() -> ExitCode {
     let outcome = match std::env::var(null::URL_VARIABLE) {
         Ok(url) => null::serve(&url),
-        Err(_) => {
-            let (options, mut report) = (Options::parse(), Report::default());
-            let outcome = compare(&options, &mut report);
-            print!("{report}");
-            let draw = |file| std::fs::write(file, chart::draw(&report.ratios()));
-            outcome.and_then(|()| options.chart.map_or(Ok(()), draw))
-        }
+        Err(_) => run(&Options::parse()),
     };
-    let Err(cause) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("Error: {cause}");
-    ExitCode::FAILURE
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("Error: {cause}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn compare(options: &Options, report: &mut Report) -> io::Result<()> {
+fn run(options: &Options) -> io::Result<()> {
+    let mut report = BenchReport::default();
+    let outcome = compare(options, &mut report);
+    // The rows that were measured before a failure are printed too.
+    print!("{report}");
+    outcome?;
+    if let Some(file) = &options.chart {
+        std::fs::write(file, chart::draw(&report.ratios()))?;
+    }
+    Ok(())
+}
+
+fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
     // A shrunk run only shows that the rows work, and so any build will do.
     if cfg!(debug_assertions) && options.shrink == 1 {
         return Err(Error::other("an unoptimised load would measure itself; give cargo --release"));
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    // Not in the system's temporary folder, where fsync is often free.
+    // The system's temporary folder is avoided, because fsync often costs nothing there.
     let dir = options.dir.clone().unwrap_or_else(|| project_root().join("target"));
     let mut site = Site::new(&dir, options.shrink)?;
     let programs = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
@@ -129,17 +139,17 @@ fn compare(options: &Options, report: &mut Report) -> io::Result<()> {
     Ok(())
 }
 
-/// The rows have one setup, and follow each other on the same servers.
+/// Measures rows that share a setup, one after another on the same servers.
 fn compare_servers(
     programs: &[(&str, PathBuf); 2],
     rows: &[Row],
     site: &mut Site,
     options: &Options,
-    report: &mut Report,
+    report: &mut BenchReport,
 ) -> io::Result<()> {
     let etcd_puts_per_sec = report.rates_of("put").map(|[etcd, _]| etcd);
     let mut runs_by_row = vec![[Vec::new(), Vec::new()]; rows.len()];
-    // In turn, so that a change in the machine's mood meets both.
+    // The servers take turns, so that a change in the machine's speed affects both.
     for _ in 0..options.runs {
         for (side, (name, program)) in programs.iter().enumerate() {
             let servers = site.start(program, rows[0].setup)?;
@@ -147,7 +157,9 @@ fn compare_servers(
             for (row, runs) in rows.iter().zip(&mut runs_by_row) {
                 let samples = (row.measure)(&trial)
                     .map_err(|cause| Error::other(format!("{} on {name}: {cause}", row.name)))?;
-                samples.iter().for_each(|sample| eprintln!("{:>16} {name:>5}: {sample}", row.name));
+                for sample in &samples {
+                    eprintln!("{:>16} {name:>5}: {sample}", row.name);
+                }
                 runs[side].push(samples);
             }
             if *name == "retcd" && rows.iter().any(Row::rewrites_db) {
@@ -155,6 +167,8 @@ fn compare_servers(
             }
         }
     }
-    rows.iter().zip(&runs_by_row).for_each(|(row, runs)| report.add(&row.name, runs));
+    for (row, runs) in rows.iter().zip(&runs_by_row) {
+        report.add(&row.name, runs);
+    }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What needs no server: `retcdutl` beside `etcdutl` on the same million keys, and `bolt` beside Go's bbolt.
+//! Measures what needs no server: `retcdutl` against `etcdutl` on the same million keys, and `bolt` against
+//! Go's bbolt.
 
 use std::io::{self, Error};
 use std::path::Path;
@@ -8,11 +9,11 @@ use retcd_interop::bbolt::{Library, WORKLOADS};
 use retcd_testkit::{Profile, command, peer, program_in};
 
 use crate::process;
-use crate::report::{Report, Sample};
+use crate::report::{BenchReport, Sample};
 use crate::rows::{EMPTY, MILLION};
 use crate::servers::{Setup, Site, copy_durably};
 
-/// Each with its arguments, which a path follows.
+/// The name of each row, and the tool's arguments. A path is added after them.
 pub const COMMANDS: [(&str, &[&str]); 3] =
     [("status", &["snapshot", "status"]), ("hashkv", &["hashkv"]), ("defrag", &["defrag", "--data-dir"])];
 
@@ -21,12 +22,14 @@ pub fn compare_tools(
     site: &mut Site,
     commands: &[(&str, &[&str])],
     runs: u64,
-    report: &mut Report,
+    report: &mut BenchReport,
 ) -> io::Result<()> {
     let mut servers =
         site.start(&program_in(Profile::Release, "retcd"), Setup { stock: Some(MILLION), ..EMPTY })?;
-    let (member, dir) = (&mut servers.members[0], site.scratch()?);
-    let (backup, db) = (dir.path().join("backup.db"), dir.path().join("db"));
+    let member = &mut servers.members[0];
+    let dir = site.scratch()?;
+    let backup = dir.path().join("backup.db");
+    let db = dir.path().join("db");
     process::pin(&site.cores.both())?;
     time(&peer("3.7", "etcdctl"), &["--endpoints", &member.client_url(), "snapshot", "save"], &backup)?;
     member.stop();
@@ -34,7 +37,8 @@ pub fn compare_tools(
 
     let tools = [peer("3.7", "etcdutl"), program_in(Profile::Release, "retcdutl")];
     for &(name, args) in commands {
-        let (mut samples, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
+        let mut samples = [Vec::new(), Vec::new()];
+        let mut answers = Vec::new();
         for _ in 0..runs {
             for (tool, samples) in tools.iter().zip(&mut samples) {
                 // etcdutl's hashkv writes to its input, too.
@@ -57,7 +61,7 @@ pub fn compare_tools(
     Ok(())
 }
 
-pub fn compare_bolt(site: &Site, runs: u64, report: &mut Report) -> io::Result<()> {
+pub fn compare_bolt(site: &Site, runs: u64, report: &mut BenchReport) -> io::Result<()> {
     process::pin(&site.cores.both())?;
     let mut samples = [Vec::new(), Vec::new()];
     for _ in 0..runs {
@@ -71,14 +75,12 @@ pub fn compare_bolt(site: &Site, runs: u64, report: &mut Report) -> io::Result<(
     Ok(())
 }
 
-/// Also returns what it printed.
+/// Runs a tool, and returns how long it took and what it printed.
 fn time(tool: &Path, args: &[&str], path: &Path) -> io::Result<(Duration, String)> {
     let start = Instant::now();
     let output = command(tool).args(args).arg(path).output()?;
-    match output.status.success() {
-        true => Ok((start.elapsed(), String::from_utf8_lossy(&output.stdout).into_owned())),
-        false => {
-            Err(Error::other(format!("{}: {}", tool.display(), String::from_utf8_lossy(&output.stderr))))
-        }
+    if !output.status.success() {
+        return Err(Error::other(format!("{}: {}", tool.display(), String::from_utf8_lossy(&output.stderr))));
     }
+    Ok((start.elapsed(), String::from_utf8_lossy(&output.stdout).into_owned()))
 }

@@ -23,7 +23,8 @@ struct Kubernetes {
 impl Trial<'_> {
     /// `call` is `put` or `get`.
     pub fn go_client(&self, call: &str) -> io::Result<Vec<Sample>> {
-        let (module, program) = (project_root().join("tests/interop/go"), self.site.path().join("load"));
+        let module = project_root().join("tests/interop/go");
+        let program = self.site.path().join("load");
         if !program.exists() {
             output_of(
                 Command::new("go").current_dir(module).args(["build", "-o"]).arg(&program).arg("./load"),
@@ -41,7 +42,8 @@ impl Trial<'_> {
         let mut kubernetes = Kubernetes::start(self)?;
         let rate = self.rate(|time| {
             let count = self.site.scaled(if time < self.time { PODS / 10 } else { PODS });
-            kubernetes.create_pods(count).map(|()| (count, Vec::new()))
+            kubernetes.create_pods(count)?;
+            Ok((count, Vec::new()))
         })?;
         Ok(vec![Sample::Rate(rate)])
     }
@@ -50,7 +52,8 @@ impl Trial<'_> {
         let mut kubernetes = Kubernetes::start(self)?;
         kubernetes.create_pods(self.site.scaled(PODS))?;
         let rate = self.rate(|time| {
-            let (start, mut lists) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut lists = 0;
             while start.elapsed() < time {
                 let listed = kubernetes.api.run("get pods -n load --no-headers").lines().count() as u64;
                 if listed != kubernetes.pods {
@@ -66,8 +69,9 @@ impl Trial<'_> {
 
 impl Kubernetes {
     fn start(trial: &Trial) -> io::Result<Kubernetes> {
-        let (dir, url) = (trial.site.scratch()?, trial.servers.members[0].client_url());
-        // With its cache it would ask the store for no list.
+        let dir = trial.site.scratch()?;
+        let url = trial.servers.members[0].client_url();
+        // With its watch cache on, the apiserver would serve lists without asking the store.
         let api = ApiServer::start(
             dir.path(),
             &Kubeadm::generate(dir.path(), "v1.34.3"),

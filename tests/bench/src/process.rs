@@ -1,4 +1,4 @@
-//! Which core a process runs on, and how much CPU and memory it uses.
+//! Pins processes to cores, and reads their CPU time and memory from `/proc`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +14,7 @@ pub struct Cores {
 }
 
 impl Cores {
-    /// The first two that this process may use, so `taskset` can choose them.
+    /// Picks the first two cores that this process may use, so `taskset` can choose them.
     pub fn choose() -> io::Result<Cores> {
         let allowed = sched_getaffinity(None)?;
         let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
@@ -31,7 +31,9 @@ impl Cores {
 /// Confines the calling thread, and the threads and processes that it starts from now on.
 pub fn pin(cores: &[usize]) -> io::Result<()> {
     let mut only = CpuSet::new();
-    cores.iter().for_each(|&core| only.set(core));
+    for &core in cores {
+        only.set(core);
+    }
     Ok(sched_setaffinity(None, &only)?)
 }
 
@@ -44,7 +46,7 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
-/// The same for the live threads, added up by name.
+/// The CPU time of the live threads of these processes, added up by thread name.
 pub fn cpu_time_by_thread(pids: &[u32]) -> io::Result<BTreeMap<String, Duration>> {
     let mut times = BTreeMap::new();
     for pid in pids {

@@ -16,7 +16,7 @@ const OBJECT_BYTES: usize = 1024;
 const PAGE_KEYS: u64 = 500;
 const RANGE: &str = "/etcdserverpb.KV/Range";
 
-/// They go round the first `keys` keys.
+/// Puts that cycle through the first `keys` keys.
 pub struct Puts {
     keys: u64,
     value_bytes: usize,
@@ -35,7 +35,7 @@ impl Puts {
 
 impl Workload for Puts {
     const PATH: &str = "/etcdserverpb.KV/Put";
-    type Answer = PutResponse;
+    type Response = PutResponse;
 
     fn request(&self, number: u64) -> impl Message {
         put(scatter(number, self.keys), self.value_bytes)
@@ -51,7 +51,7 @@ pub struct NullCalls;
 
 impl Workload for NullCalls {
     const PATH: &str = Puts::PATH;
-    type Answer = PutResponse;
+    type Response = PutResponse;
 
     fn request(&self, number: u64) -> impl Message {
         put(number, keys::VALUE_BYTES)
@@ -68,7 +68,7 @@ pub struct Creates(Revisions);
 
 impl Workload for Creates {
     const PATH: &str = "/etcdserverpb.KV/Txn";
-    type Answer = TxnResponse;
+    type Response = TxnResponse;
 
     fn request(&self, number: u64) -> impl Message {
         let put = put(scatter(number, keys::COUNT_MAX), OBJECT_BYTES);
@@ -101,7 +101,7 @@ impl Gets {
 
 impl Workload for Gets {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, number: u64) -> impl Message {
         RangeRequest {
@@ -119,7 +119,7 @@ impl Workload for Gets {
 /// As Kubernetes lists: each page starts somewhere in the prefix, and counts all keys from there on.
 pub struct Pages {
     pub keys: u64,
-    /// The current one, if none.
+    /// The revision to read at. `None` means the current one.
     pub revision: Option<i64>,
 }
 
@@ -131,7 +131,7 @@ impl Pages {
 
 impl Workload for Pages {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, number: u64) -> impl Message {
         RangeRequest {
@@ -159,7 +159,7 @@ pub struct Everything {
 
 impl Workload for Everything {
     const PATH: &str = RANGE;
-    type Answer = RangeResponse;
+    type Response = RangeResponse;
 
     fn request(&self, _: u64) -> impl Message {
         RangeRequest { key: keys::PREFIX.into(), range_end: keys::PREFIX_END.into(), ..Default::default() }
@@ -174,26 +174,26 @@ pub struct Defragmentation;
 
 impl Workload for Defragmentation {
     const PATH: &str = "/etcdserverpb.Maintenance/Defragment";
-    type Answer = DefragmentResponse;
+    type Response = DefragmentResponse;
 
     fn request(&self, _: u64) -> impl Message {
         DefragmentRequest {}
     }
 
-    /// Its status, which the client checks, is all that it says.
+    /// The response has nothing to verify but its status, which the client checks.
     fn is_right(&mut self, _: u64, _: &DefragmentResponse) -> bool {
         true
     }
 }
 
-/// It is answered once the rows are gone from the db.
+/// A physical compaction, which is answered once the rows are gone from the db.
 pub struct Compaction {
     pub revision: i64,
 }
 
 impl Workload for Compaction {
     const PATH: &str = "/etcdserverpb.KV/Compact";
-    type Answer = CompactionResponse;
+    type Response = CompactionResponse;
 
     fn request(&self, _: u64) -> impl Message {
         CompactionRequest { revision: self.revision, physical: true }
@@ -204,7 +204,7 @@ impl Workload for Compaction {
     }
 }
 
-/// Those that writes have been answered with. No two may share one.
+/// The revisions that writes have been answered with. No two writes may get the same one.
 #[derive(Default)]
 struct Revisions(Vec<bool>);
 

@@ -15,7 +15,7 @@ use retcd_testkit::{Member, Profile, program_in};
 const GAUGES: [&str; 4] = ["heap, KiB", "descriptors", "db, KiB", "log files"];
 /// How far a gauge's peak in the last third may lie above that in the second. In the first, caches fill.
 const GROWTH_PERCENT_MAX: u64 = 15;
-/// For the gauges that count in small steps.
+/// Growth by this much is always allowed, because 15% of a small count is less than one step.
 const SLACK: u64 = 4;
 
 fn main() -> ExitCode {
@@ -23,17 +23,25 @@ fn main() -> ExitCode {
         eprintln!("give the number of minutes, 3 or more");
         return ExitCode::FAILURE;
     };
-    let (mut members, retcd) = (Member::cluster(3), program_in(Profile::Release, "retcd"));
-    members.iter_mut().for_each(|member| member.spawn(&retcd, &[]));
-    members.iter_mut().for_each(Member::wait_ready);
-    let (urls, mut peaks) = (Vec::from_iter(members.iter().map(Member::client_url)), [[0; GAUGES.len()]; 3]);
+    let mut members = Member::cluster(3);
+    let retcd = program_in(Profile::Release, "retcd");
+    for member in &mut members {
+        member.spawn(&retcd, &[]);
+    }
+    for member in &mut members {
+        member.wait_ready();
+    }
+    let urls = Vec::from_iter(members.iter().map(Member::client_url));
+    let mut peaks = [[0; GAUGES.len()]; 3];
     let revision = Controllers::run(&urls, &mut fastrand::Rng::with_seed(0), |controllers| {
         for third in &mut peaks {
             for _ in 0..minutes * 4 {
                 std::thread::sleep(Duration::from_secs(5));
                 controllers.wait_for_writes(1);
                 for gauges in members.iter().map(gauges) {
-                    third.iter_mut().zip(gauges).for_each(|(peak, gauge)| *peak = gauge.max(*peak));
+                    for (peak, gauge) in third.iter_mut().zip(gauges) {
+                        *peak = gauge.max(*peak);
+                    }
                 }
             }
         }

@@ -1,3 +1,5 @@
+//! Has real kubeadm generate the certificates and the flags that it would give etcd.
+
 use std::path::{Path, PathBuf};
 
 use retcd_testkit::{command, peer};
@@ -16,7 +18,8 @@ pub struct Kubeadm {
 impl Kubeadm {
     /// Everything goes below `dir`, the pod's data dir too.
     pub fn generate(dir: &Path, kubernetes_version: &str) -> Kubeadm {
-        let (config, root) = (dir.join("kubeadm.yaml"), dir.display());
+        let config = dir.join("kubeadm.yaml");
+        let root = dir.display();
         let text = format!(
             "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
              localAPIEndpoint: {{advertiseAddress: {NODE_ADDRESS}}}\n\

@@ -1,3 +1,5 @@
+//! Runs a helper program, such as strace or kube-apiserver, for as long as a test needs it.
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -39,9 +41,9 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             eprintln!("---- {} ----", self.log.display());
-            log.lines()
-                .skip(log.lines().count().saturating_sub(LOG_LINES_SHOWN))
-                .for_each(|line| eprintln!("{line}"));
+            for line in log.lines().skip(log.lines().count().saturating_sub(LOG_LINES_SHOWN)) {
+                eprintln!("{line}");
+            }
         }
     }
 }

@@ -1,3 +1,6 @@
+//! Shows that `retcd_bolt` and Go's bbolt give the same results for the same operations, build trees of the
+//! same shape, and can each continue a file that the other wrote.
+
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
@@ -18,9 +21,12 @@ fn both_give_the_same_answers_and_continue_each_others_file() {
         let [first, second] = ["first", "second"].map(|name| dir.path().join(name));
         let page_size = [1024, 1024, 4096, 16384][rng.usize(..4)];
         for round in 0..6 {
-            let (script, settings) = (random_script(rng), Settings { page_size, store_freelist: rng.bool() });
+            let script = random_script(rng);
+            let settings = Settings { page_size, store_freelist: rng.bool() };
             let (by_go, by_rust) = if round % 2 == 0 { (&first, &second) } else { (&second, &first) };
-            let (go, rust) = (Go.run(by_go, settings, &script), Rust.run(by_rust, settings, &script));
+            let go = Go.run(by_go, settings, &script);
+            let rust = Rust.run(by_rust, settings, &script);
+            assert!(!go.is_empty(), "the script printed nothing");
             assert_eq!(go.len(), rust.len());
             for ((line, go), rust) in script.lines().zip(go).zip(rust) {
                 assert!(go == rust, "round {round}, {line:.200}: Go says {go:.500} and we say {rust:.500}");
@@ -78,7 +84,8 @@ fn a_compaction_has_the_shape_of_etcds_defragmentation() {
 #[test]
 fn a_freelist_too_long_for_its_header_passes_both_ways() {
     let dir = tempfile::tempdir().unwrap();
-    let (path, settings) = (dir.path().join("db"), Settings { page_size: 1024, store_freelist: true });
+    let path = dir.path().join("db");
+    let settings = Settings { page_size: 1024, store_freelist: true };
     let db = Db::open(&path, Options::default().create(true).page_size(1024)).unwrap();
     for value in [vec![1; 70_000 * 1024], Vec::new()] {
         let mut tx = db.write().unwrap();
@@ -104,18 +111,33 @@ fn random_script(rng: &mut Rng) -> String {
     let mut script = String::from("dump\n");
     for _ in 0..40 {
         let path = ["a", "a", "a", "b", "ax", "ay", "axy"][rng.usize(..7)];
-        let (start, count) = (rng.u32(..KEYS), [1, 10, 100, 1200][rng.usize(..4)]);
+        let start = rng.u32(..KEYS);
+        let count = [1, 10, 100, 1200][rng.usize(..4)];
         let name = ["78", "79"][rng.usize(..2)];
         let mut line =
             |verb, key: &str, value: &str| writeln!(script, "{verb} {path} {key} {value}").unwrap();
         match rng.u8(..16) {
-            0..=2 => (0..count).for_each(|_| line("put", &key(rng.u32(..KEYS)), &value(rng))),
-            3..=4 => (start..start + count).for_each(|number| line("put", &key(number), &value(rng))),
-            5 => (0..count).for_each(|_| line("delete", &key(rng.u32(..KEYS)), "")),
+            0..=2 => {
+                for _ in 0..count {
+                    line("put", &key(rng.u32(..KEYS)), &value(rng));
+                }
+            }
+            3..=4 => {
+                for number in start..start + count {
+                    line("put", &key(number), &value(rng));
+                }
+            }
+            5 => {
+                for _ in 0..count {
+                    line("delete", &key(rng.u32(..KEYS)), "");
+                }
+            }
             6..=8 => {
                 let kept_one_in = [3, 30, 300][rng.usize(..3)];
                 let doomed = (start / 2..start + count).filter(|number| number % kept_one_in != 0);
-                doomed.for_each(|number| line("delete", &key(number), ""));
+                for number in doomed {
+                    line("delete", &key(number), "");
+                }
             }
             9..=11 => line("create", name, ""),
             12..=13 => line(["drop", "put", "delete", "get"][rng.usize(..4)], name, "00"),
@@ -133,7 +155,7 @@ fn random_script(rng: &mut Rng) -> String {
     script + "commit\ndump\n"
 }
 
-/// In the order of their numbers. The long ones make for narrow branches, and so for tall trees.
+/// Keys sort by their numbers. Some are long, so that branch pages have few children and trees grow tall.
 fn key(number: u32) -> String {
     format!("{number:08x}{}", "6b".repeat([0, 5, 13, 90, 0, 300, 13][number as usize % 7]))
 }

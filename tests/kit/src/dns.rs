@@ -1,3 +1,5 @@
+//! A DNS server with fixed records, for tests of discovery and of reverse lookups.
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -31,9 +33,10 @@ impl Dns {
 
     pub fn with_records<'a>(records: impl IntoIterator<Item = (&'a str, DnsRecord)>) -> Dns {
         let records: Arc<[_]> = records.into_iter().map(|(name, record)| (name.to_owned(), record)).collect();
-        let (port, for_tcp) = (Port::reserve(), Arc::clone(&records));
-        let (udp, tcp) =
-            (UdpSocket::bind(port.address()).unwrap(), TcpListener::bind(port.address()).unwrap());
+        let port = Port::reserve();
+        let for_tcp = Arc::clone(&records);
+        let udp = UdpSocket::bind(port.address()).unwrap();
+        let tcp = TcpListener::bind(port.address()).unwrap();
         std::thread::spawn(move || {
             let mut question = [0; DATAGRAM_BYTES_MAX];
             while let Ok((len, from)) = udp.recv_from(&mut question) {
@@ -73,7 +76,9 @@ fn reply(records: &[(String, DnsRecord)], question: &[u8], bytes_max: usize) -> 
             DnsRecord::Refusal => (RCODE::Refused, None),
         };
         *packet.rcode_mut() = code;
-        packet.answers.extend(data.map(|data| ResourceRecord::new(asked.clone(), CLASS::IN, 0, data)));
+        if let Some(data) = data {
+            packet.answers.push(ResourceRecord::new(asked.clone(), CLASS::IN, 0, data));
+        }
     }
     if packet.build_bytes_vec().unwrap().len() > bytes_max {
         packet.answers.clear();

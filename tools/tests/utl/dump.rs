@@ -1,3 +1,6 @@
+//! Shows that `dump` prints and filters all that a db, log or snapshot holds, masks secrets, and reads on
+//! past damage.
+
 use std::fs;
 use std::io::Read;
 use std::path::Path;
@@ -47,16 +50,20 @@ fn first_segment(fixture: &Fixture) -> std::path::PathBuf {
 fn each_key_that_etcd_served_is_in_the_db_or_the_log() {
     for name in FIXTURES {
         let fixture = Fixture::unpack(name);
-        let (rows, entries) =
-            (records("db", &fixture.data_dir(), "key"), records("wal", &fixture.data_dir(), "entry"));
+        let rows = records("db", &fixture.data_dir(), "key");
+        let entries = records("wal", &fixture.data_dir(), "entry");
+        assert!(!entries.is_empty(), "{name}");
         assert!(entries.iter().zip(1..).all(|(entry, index)| entry["index"] == index), "{name}");
         let newest_stored = rows.last().unwrap()["revision"].as_i64();
         let served: Value = serde_json::from_str(&fixture.expected("range")).unwrap();
-        for pair in served["kvs"].as_array().unwrap() {
+        let pairs = served["kvs"].as_array().unwrap();
+        assert!(!pairs.is_empty(), "{name}");
+        for pair in pairs {
             let is_it = |other: &Value| other["key"] == pair["key"] && other["value"] == pair["value"];
-            let is_dumped = match pair["mod_revision"].as_i64() <= newest_stored {
-                true => rows.iter().any(|row| row["revision"] == pair["mod_revision"] && is_it(row)),
-                false => entries.iter().any(|entry| is_it(&entry["put"])),
+            let is_dumped = if pair["mod_revision"].as_i64() <= newest_stored {
+                rows.iter().any(|row| row["revision"] == pair["mod_revision"] && is_it(row))
+            } else {
+                entries.iter().any(|entry| is_it(&entry["put"]))
             };
             assert!(is_dumped, "{name}: {}", pair["key"]);
         }
@@ -79,8 +86,8 @@ fn secrets_are_masked_and_binary_keys_escaped() {
     for name in ["etcd-3.4", "etcd-3.6"] {
         let fixture = Fixture::unpack(name);
         for part in ["db", "wal"] {
-            let (text, json) =
-                (dump(part, &fixture.data_dir(), &[]), dump(part, &fixture.data_dir(), &["-wjson"]));
+            let text = dump(part, &fixture.data_dir(), &[]);
+            let json = dump(part, &fixture.data_dir(), &["-wjson"]);
             assert!(
                 secrets.iter().all(|secret| !text.contains(secret) && !json.contains(secret)),
                 "{name} {part}"
@@ -94,7 +101,8 @@ fn secrets_are_masked_and_binary_keys_escaped() {
 #[test]
 fn any_path_into_a_locked_dir_works_and_changes_nothing() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (data, before) = (fixture.data_dir(), tree_contents(&fixture.data_dir()));
+    let data = fixture.data_dir();
+    let before = tree_contents(&fixture.data_dir());
     let holder = fs::File::open(fixture.db()).unwrap();
     holder.lock().unwrap();
     for (part, paths) in [
@@ -128,8 +136,9 @@ fn damage_in_a_segment_is_named_and_costs_only_the_records_around_it() {
     overwrite(&first_segment(&fixture), offset(200), &[0x7f; 8]);
 
     let lines = utl!("dump", "wal", fixture.data_dir(), "-wjson").ends(1, "(first of 3)").lines();
-    let damage = lines.iter().filter(|line| line["kind"] == "damage");
-    for (line, entry) in damage.zip([20, 100, 200]) {
+    let damage = Vec::from_iter(lines.iter().filter(|line| line["kind"] == "damage"));
+    assert_eq!(damage.len(), 3, "{damage:?}");
+    for (line, entry) in damage.into_iter().zip([20, 100, 200]) {
         let cause = line["cause"].as_str().unwrap();
         assert!(cause.contains(".wal") && cause.contains(&offset(entry).to_string()), "{cause}");
     }
@@ -175,11 +184,12 @@ fn entries_are_picked_by_index_type_and_key() {
 fn replaced_entries_can_be_hidden() {
     let dir = tempfile::tempdir().unwrap();
     let entry = |(term, index)| Entry { term: Some(term), index: Some(index), ..Default::default() };
-    let (first, options) =
-        ([(1, 1), (1, 2), (1, 3)].map(entry), retcd_wal::WalOptions { segment_bytes: 4096 });
+    let first = [(1, 1), (1, 2), (1, 3)].map(entry);
+    let options = retcd_wal::WalOptions { segment_bytes: 4096 };
     let mut wal =
         Wal::create(Arc::new(OsDisk), dir.path(), Default::default(), &first, None, options).unwrap();
-    wal.append(&[entry((2, 2))], None).and_then(|()| wal.sync()).unwrap();
+    wal.append(&[entry((2, 2))], None).unwrap();
+    wal.sync().unwrap();
     let shown = |flag| {
         let text = dump("wal", dir.path(), &["--start-index=1", flag]);
         Vec::from_iter(text.lines().skip(1).map(|line| line.split_once("term=").unwrap().1.to_owned()))
@@ -191,9 +201,14 @@ fn replaced_entries_can_be_hidden() {
 #[test]
 fn rows_are_picked_by_bucket_key_and_revision() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let db = fixture.db();
+    let all = records("db", &fixture.db(), "key");
     let picked = |first, second| utl!("dump", "db", db, first, second, "-wjson").lines().split_off(1);
-    let expect = |keep: &dyn Fn(&Value) -> bool| Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
+    let expect = |keep: &dyn Fn(&Value) -> bool| {
+        let kept = Vec::from_iter(all.iter().filter(|row| keep(row)).cloned());
+        assert!(!kept.is_empty());
+        kept
+    };
     assert_eq!(
         picked("--start-rev=201", "--end-rev=203"),
         expect(&|row| row["revision"] == 201 || row["revision"] == 202)
@@ -212,14 +227,17 @@ fn rows_are_picked_by_bucket_key_and_revision() {
 #[test]
 fn a_bad_leaf_costs_only_its_rows_and_a_scan_finds_those_below_a_bad_branch() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (db, all) = (fixture.db(), records("db", &fixture.db(), "key"));
+    let db = fixture.db();
+    let all = records("db", &fixture.db(), "key");
     let pages = utl!("bolt", "page", db, "--all", "-wjson").lines();
     let branch = pages.iter().find(|page| page["type"] == "branch").unwrap();
     let leaf = pages.iter().find(|page| page["id"] == branch["items"][1]["page"]).unwrap();
     let wipe = |page: &Value| overwrite(&db, page["id"].as_u64().unwrap() * 4096, &[0; 4096]);
     let rows = |flag, code| {
         let mut lines = utl!("dump", "db", db, flag, "-wjson").ends(code, "").lines();
-        lines.iter_mut().for_each(|line| _ = line.as_object_mut().unwrap().remove("page"));
+        for line in &mut lines {
+            line.as_object_mut().unwrap().remove("page");
+        }
         Vec::from_iter(lines.into_iter().filter(|line| line["kind"] == "key"))
     };
 
@@ -229,7 +247,7 @@ fn a_bad_leaf_costs_only_its_rows_and_a_scan_finds_those_below_a_bad_branch() {
     wipe(branch);
     assert!(rows("--bucket=key", 1).is_empty());
     let scanned = rows("--scan", 0);
-    assert!(left.iter().all(|row| scanned.contains(row)));
+    assert!(!left.is_empty() && left.iter().all(|row| scanned.contains(row)));
     assert!(
         utl!("bolt", "check", db).ends(1, "1 errors found").out.contains(&format!("(page {})", branch["id"]))
     );
@@ -254,7 +272,8 @@ fn a_wrong_path_or_format_is_explained() {
 #[test]
 fn a_stream_decoder_is_asked_about_each_entry() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (dir, decoder) = (fixture.data_dir(), fixture.backup().with_file_name("decoder"));
+    let dir = fixture.data_dir();
+    let decoder = fixture.backup().with_file_name("decoder");
     let script =
         r#"printf '#!/bin/sh\nwhile read -r line; do echo "OK|${#line} digits"; done' >"$0"; chmod +x "$0""#;
     assert!(std::process::Command::new("sh").args(["-c", script]).arg(&decoder).status().unwrap().success());

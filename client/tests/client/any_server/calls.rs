@@ -1,3 +1,6 @@
+//! Shows that the client's calls work through namespaces, in pieces, with an auth token that must be renewed,
+//! over TLS and over a Unix socket.
+
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -88,14 +91,14 @@ async fn the_token_is_renewed_for_calls_watches_and_the_raw_transport() {
     assert_eq!(wrong.unwrap_err().refusal(), Some(Refusal::AuthFailed));
 
     let root = builder([&member]).user("root", "root").connect().await.unwrap();
-    let void_the_token = async || root.user_change_password("app", "secret").await.unwrap();
-    void_the_token().await;
+    let invalidate_token = async || root.user_change_password("app", "secret").await.unwrap();
+    invalidate_token().await;
     assert_eq!(user.put("app/a", "2").await.unwrap().header.unwrap().revision, 3);
-    void_the_token().await;
+    invalidate_token().await;
     let mut watcher = user.watch(Watch::new("app/a").start_revision(3)).await.unwrap();
     assert_eq!(watcher.message().await.unwrap().events.len(), 1);
 
-    void_the_token().await;
+    invalidate_token().await;
     let mut raw = retcd_rpc::kv_client::KvClient::new(user.transport());
     let range = RangeRequest { key: "app/a".into(), ..Default::default() };
     assert_eq!(raw.range(range.clone()).await.unwrap_err().code(), tonic::Code::Unauthenticated);
@@ -104,7 +107,8 @@ async fn the_token_is_renewed_for_calls_watches_and_the_raw_transport() {
 
 #[tokio::test]
 async fn tls_needs_both_sides_to_be_trusted() {
-    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     let own = authority.equip(&mut member);
     start(&mut member, &[]);
     let trusting = Tls::new().ca_file(&authority.cert_file);
@@ -131,7 +135,8 @@ async fn a_unix_socket_is_an_endpoint() {
 
 #[tokio::test]
 async fn events_flow_beside_huge_ranges_on_one_tls_connection() {
-    let (authority, mut member) = (Credential::self_signed(&Spec::authority("ca")), Member::new());
+    let authority = Credential::self_signed(&Spec::authority("ca"));
+    let mut member = Member::new();
     let own = authority.equip(&mut member);
     start(&mut member, &[]);
     let tls = Tls::new().ca_file(&authority.cert_file).identity_files(&own.cert_file, &own.key_file);

@@ -1,4 +1,4 @@
-//! Unary calls, in a closed loop or at a fixed rate.
+//! Makes unary calls, in a closed loop or at a fixed rate, and verifies each response.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,20 +10,22 @@ use super::connections::{Connections, SILENCE_MAX};
 use super::h2::{OUR_WINDOW_BYTES, Session};
 
 /// How often an open loop looks for answers. epoll's own timeout counts whole milliseconds.
-const GLANCE: Duration = Duration::from_micros(50);
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
 /// An endless, numbered series of calls to one method.
 pub trait Workload {
     const PATH: &str;
-    type Answer: Message + Default;
+    type Response: Message + Default;
 
     fn request(&self, number: u64) -> impl Message;
 
-    fn is_right(&mut self, number: u64, answer: &Self::Answer) -> bool;
+    /// Whether `answer` is a correct response to the request with this number.
+    fn is_right(&mut self, number: u64, answer: &Self::Response) -> bool;
 }
 
+/// A set of connections that make the calls of one workload.
 pub struct Load<W> {
-    connections: Connections<Call>,
+    connections: Connections<SentCall>,
     calls: Calls<W>,
 }
 
@@ -34,7 +36,7 @@ struct Calls<W> {
     latencies: Vec<Duration>,
 }
 
-struct Call {
+struct SentCall {
     number: u64,
     due: Instant,
 }
@@ -51,7 +53,8 @@ impl<W: Workload> Load<W> {
         self.closed_loop(in_flight, end, |calls| calls.answered == end).map(drop)
     }
 
-    /// The latency of each call that is answered in that time. It leaves calls in flight.
+    /// Keeps calls in flight for `time`, and returns the latency of each that was answered. It does not wait
+    /// for the last ones.
     pub fn run_for(&mut self, in_flight: usize, time: Duration) -> io::Result<Vec<Duration>> {
         let end = Instant::now() + time;
         self.closed_loop(in_flight, u64::MAX, |calls| Instant::now() >= end && !calls.latencies.is_empty())
@@ -60,7 +63,8 @@ impl<W: Workload> Load<W> {
     /// Starts calls by the clock, answered or not. Each latency counts from when the call was due.
     pub fn run_at_rate(&mut self, per_sec: f64, time: Duration) -> io::Result<Vec<Duration>> {
         let Load { connections, calls } = self;
-        let (start, first) = (Instant::now(), calls.started);
+        let start = Instant::now();
+        let first = calls.started;
         let end = first + (per_sec * time.as_secs_f64()).ceil() as u64;
         while calls.answered < end {
             let mut has_room = true;
@@ -74,7 +78,7 @@ impl<W: Workload> Load<W> {
                     Ok(())
                 })?;
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             connections.turn(Duration::ZERO, |_, session| calls.take_answers(session))?;
         }
         Ok(std::mem::take(&mut calls.latencies))
@@ -87,13 +91,14 @@ impl<W: Workload> Load<W> {
         is_done: impl Fn(&Calls<W>) -> bool,
     ) -> io::Result<Vec<Duration>> {
         let Load { connections, calls } = self;
-        let serve = |calls: &mut Calls<W>, session: &mut Session<Call>| {
+        let serve = |calls: &mut Calls<W>, session: &mut Session<SentCall>| {
             calls.take_answers(session)?;
             let now = Instant::now();
-            while session.open_calls() < in_flight
-                && calls.started < started_max
-                && calls.try_start(session, now)
-            {}
+            while session.open_calls() < in_flight && calls.started < started_max {
+                if !calls.try_start(session, now) {
+                    break;
+                }
+            }
             Ok(())
         };
         for number in 0..connections.count() {
@@ -107,17 +112,19 @@ impl<W: Workload> Load<W> {
 }
 
 impl<W: Workload> Calls<W> {
-    fn try_start(&mut self, session: &mut Session<Call>, due: Instant) -> bool {
+    fn try_start(&mut self, session: &mut Session<SentCall>, due: Instant) -> bool {
         let number = self.started;
-        let has_room = session.try_call(&self.workload.request(number), Call { number, due });
-        self.started += u64::from(has_room);
+        let has_room = session.try_call(&self.workload.request(number), SentCall { number, due });
+        if has_room {
+            self.started += 1;
+        }
         has_room
     }
 
-    fn take_answers(&mut self, session: &mut Session<Call>) -> Result<(), String> {
+    fn take_answers(&mut self, session: &mut Session<SentCall>) -> Result<(), String> {
         let now = Instant::now();
-        while let Some((Call { number, due }, message)) = session.take_ended() {
-            let answer = message.and_then(|message| W::Answer::decode(message).ok());
+        while let Some((SentCall { number, due }, message)) = session.take_ended() {
+            let answer = message.and_then(|message| W::Response::decode(message).ok());
             if !answer.is_some_and(|answer| self.workload.is_right(number, &answer)) {
                 return Err(format!("call {number} to {} has a wrong answer", W::PATH));
             }

@@ -1,4 +1,5 @@
-//! Each remedy of `retcdutl check` and of the report, carried out in the state that prints it.
+//! Shows that each remedy of `retcdutl check` and `retcdutl report` works. A scenario damages a member,
+//! follows the advice that is printed, and then expects a sound member.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -121,7 +122,8 @@ fn a_damaged_sole_member() {
     assert_eq!(findings(member, "backup.db"), Vec::<Value>::new());
     is_cured(&mut cluster[0], Remedy::CheckWholeDir, "precious");
 
-    let (log, elsewhere) = (cluster[0].data_dir().join("member/wal"), cluster[0].scratch().join("elsewhere"));
+    let log = cluster[0].data_dir().join("member/wal");
+    let elsewhere = cluster[0].scratch().join("elsewhere");
     fs::rename(&log, &elsewhere).unwrap();
     let printed = advice_on(&cluster[0], "wal-missing", Remedy::FindLog);
     assert_eq!(findings(&cluster[0], "data --wal-dir elsewhere"), Vec::<Value>::new());
@@ -144,7 +146,8 @@ fn a_damaged_sole_member() {
     starts_cured(&mut cluster, Remedy::RepairWithLoss, "precious");
 }
 
-/// Its log does not lead to its db, so rows can be staged without contradicting it.
+/// A restored member's db does not come from its log, so its rows can be edited without contradicting the
+/// log.
 fn a_restored_member() {
     let mut cluster = Cluster::of(&["3.4"], &[]);
     let lease = cluster.ctl(0, "lease grant 600").unwrap().split(' ').nth(1).unwrap().to_owned();
@@ -260,7 +263,7 @@ fn a_stale_member_row() {
     }
 }
 
-/// Only root can stage this.
+/// This scenario must run as root, because it changes the owner of files.
 fn a_wrong_owner() {
     const NOBODY: u32 = 65534;
     let cluster = stopped_member(RETCD);

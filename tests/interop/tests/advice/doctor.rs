@@ -1,4 +1,5 @@
-//! Each remedy of `retcdctl doctor`, carried out in the state that prints it.
+//! Shows that each remedy of `retcdctl doctor` works. A scenario causes a fault, follows the advice that is
+//! printed, and then expects the finding to be gone.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +44,7 @@ struct Case {
     printed: Printed,
 }
 
-/// Runs `line` until the findings on `topic` are as `accept` wants them.
+/// Repeats the doctor command `line` until `accept` accepts its findings on `topic` by returning a value.
 #[track_caller]
 fn examine<T>(member: &Member, line: &str, topic: &str, accept: impl Fn(Vec<&Value>) -> Option<T>) -> T {
     let start = Instant::now();
@@ -101,7 +102,9 @@ fn members_that_are_down_or_out_of_reach() {
     cases[0].printed.run(&cluster[2], "retcdutl check").says("Verdict: sound");
     let elsewhere = Port::reserve();
     cluster.start(2, RETCD, &[]);
-    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+    for case in &cases {
+        case.is_cured(&cluster[0]);
+    }
 
     cluster.swap(2, RETCD, &[&format!("--advertise-client-urls={}", elsewhere.url())]);
     let case = Case::of(&cluster[0], "members", DoctorRemedy::NameEndpoint);
@@ -123,10 +126,11 @@ fn members_that_are_down_or_out_of_reach() {
     case.is_cured(&cluster[0]);
 }
 
-/// It is the others that notice, so they are of each kind in turn.
+/// The other members are the ones that notice the broken link, so they run each kind of server in turn.
 fn a_member_that_listens_elsewhere() {
     for others in [RETCD, "3.5", "3.7"] {
-        let (mut cluster, elsewhere) = (Cluster::of(&[others, others, RETCD], &[]), Port::reserve());
+        let mut cluster = Cluster::of(&[others, others, RETCD], &[]);
+        let elsewhere = Port::reserve();
         let moved = format!("--listen-peer-urls={}", elsewhere.url());
         cluster.make_leader(0);
         cluster.swap(2, RETCD, &[&moved]);
@@ -150,9 +154,11 @@ fn a_lost_quorum() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.ctl(0, "put k latest").unwrap();
     // Machines that vanish close no connection, so the survivor takes its links to be up for some seconds.
-    (1..3).for_each(|n| cluster[n].pause());
+    cluster[1].pause();
+    cluster[2].pause();
     shell(&cluster[0], DOCTOR).exits(1).says("it is lost: only 1 of 3");
-    (1..3).for_each(|n| _ = cluster[n].kill());
+    cluster[1].kill();
+    cluster[2].kill();
     shell(&cluster[0], "retcdctl space reclaim --command-timeout 1s").exits(1).says("no voter has a leader");
     let guide = fs::read_to_string(project_root().join("docs/recovery.md")).unwrap();
     let first_command = guide.split_once("```sh\n").unwrap().1.lines().next().unwrap();
@@ -171,7 +177,9 @@ fn a_lost_quorum() {
 
 /// Stops the survivors, and founds a cluster on the one that the remedy's rule picks.
 fn found_on_best(case: &Case, cluster: &mut Cluster, survivors: &[usize]) -> usize {
-    survivors.iter().for_each(|&n| _ = cluster[n].stop());
+    for &n in survivors {
+        cluster[n].stop();
+    }
     let standing = |&n: &usize| {
         let said = case.printed.run(&cluster[n], "retcdutl check").out;
         let figure =
@@ -189,7 +197,8 @@ fn a_lost_quorum_with_two_survivors() {
     cluster.make_leader(2);
     cluster[1].kill();
     cluster.ctl(0, "put k latest").unwrap();
-    (2..4).for_each(|n| _ = cluster[n].kill());
+    cluster[2].kill();
+    cluster[3].kill();
     cluster[1].spawn(&server(RETCD), &[]);
     let case = Case::of(&cluster[0], "quorum", DoctorRemedy::FoundOnBest);
     shell(&cluster[1], DOCTOR).exits(2).says(&case.printed.0);
@@ -230,7 +239,8 @@ fn a_refused_login_is_no_lost_quorum() {
 
 #[test]
 fn a_refused_certificate_is_no_lost_quorum() {
-    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let mut member = Member::new();
+    let authority = Credential::self_signed(&Spec::authority("ca"));
     authority.equip(&mut member);
     member.start(&server(RETCD), &[]);
     for flags in ["", "--cacert trusted-ca.pem"] {
@@ -241,7 +251,8 @@ fn a_refused_certificate_is_no_lost_quorum() {
 
 #[test]
 fn unknown_links_fail_the_check_of_a_migration() {
-    let (mut cluster, http) = (Cluster::of(&["3.5", RETCD], &[]), Port::reserve());
+    let mut cluster = Cluster::of(&["3.5", RETCD], &[]);
+    let http = Port::reserve();
     cluster[0].stop();
     start_despite_alarms(&mut cluster[0], "3.5", &[&format!("--listen-client-http-urls={}", http.url())]);
     let check = "retcdctl doctor --require-hashes";
@@ -276,7 +287,9 @@ fn a_full_db() {
         let disarm = Case::of(member, "alarms", DoctorRemedy::Disarm);
         assert_eq!(disarm.printed.command("retcdctl", &[]), cases[0].printed.command("retcdctl alarm", &[]));
         disarm.printed.run(member, "retcdctl alarm disarm");
-        cases.iter().chain([&disarm]).for_each(|case| case.is_cured(member));
+        for case in cases.iter().chain([&disarm]) {
+            case.is_cured(member);
+        }
 
         fill_with_live_data(member, 8_000, "more/");
         let make_room = Case::of(member, "alarms", DoctorRemedy::MakeRoom);
@@ -287,14 +300,18 @@ fn a_full_db() {
         let reclaim = "retcdctl space reclaim";
         assert_eq!(cases[0].printed.command(reclaim, &[]), make_room.printed.command(reclaim, &[]));
         cases[0].printed.run(member, reclaim);
-        cases.iter().chain([&make_room]).for_each(|case| case.is_cured(member));
+        for case in cases.iter().chain([&make_room]) {
+            case.is_cured(member);
+        }
 
         fill(member, 30_000, |_| "rewritten".into());
         let kept = cluster.client(0).revision() - 5;
         cluster.client(0).compact(kept);
         let cases = ["alarms", "space"].map(|topic| Case::of(member, topic, DoctorRemedy::Defragment));
         cases[0].printed.run(member, reclaim);
-        cases.iter().for_each(|case| case.is_cured(member));
+        for case in &cases {
+            case.is_cured(member);
+        }
         shell(member, &format!("retcdctl get rewritten --rev {kept} && retcdctl put k v")).exits(0);
     }
 }
@@ -335,7 +352,8 @@ fn a_compaction_under_way() {
         }
     }
 
-    let (cluster, is_over) = (Cluster::of(&[RETCD], &[]), AtomicBool::new(false));
+    let cluster = Cluster::of(&[RETCD], &[]);
+    let is_over = AtomicBool::new(false);
     let case = std::thread::scope(|scope| {
         let _stop = Stop(&is_over);
         scope.spawn(|| {
@@ -384,7 +402,9 @@ fn a_slow_member() {
     let cases =
         ["lag", "members"].map(|topic| Case::printed_by(&cluster[0], quick, topic, DoctorRemedy::Relieve));
     drop(stall);
-    cases.iter().for_each(|case| case.is_cured(&cluster[0]));
+    for case in &cases {
+        case.is_cured(&cluster[0]);
+    }
 }
 
 fn a_slow_disk() {
@@ -396,7 +416,8 @@ fn a_slow_disk() {
     drop(stall);
     cluster[0].stop();
     let faster = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (old, new) = (cluster[0].data_dir().display(), faster.path().join("data"));
+    let old = cluster[0].data_dir().display();
+    let new = faster.path().join("data");
     shell(&cluster[0], &format!("mv {old} {}", new.display())).exits(0);
     cluster.start(0, RETCD, &[&format!("--data-dir={}", new.display())]);
     wait_until("enough syncs have been quick", || {
@@ -415,7 +436,7 @@ fn a_lost_page() {
     }
     shell(&cluster[0], "retcdctl defrag").exits(0);
     overwrite(&cluster[0].db(), places_of(&cluster[0].db(), "key10")[0] / 4096 * 4096, &[0; 16]);
-    // It is not asked before, so that the scrub is the first to meet the damage.
+    // The member gets no request until then, so that the scrub is the first to meet the damage.
     cluster[0].wait_for_log("the scrub found damage");
     let case = Case::of(&cluster[0], "disks", DoctorRemedy::CheckFiles);
     cluster[0].stop();
@@ -430,7 +451,8 @@ fn a_lost_page() {
 }
 
 fn a_certificate_near_its_end() {
-    let (mut member, authority) = (Member::new(), Credential::self_signed(&Spec::authority("ca")));
+    let mut member = Member::new();
+    let authority = Credential::self_signed(&Spec::authority("ca"));
     let own = authority.equip(&mut member);
     let install = |member: &Member, credential: &Credential| {
         fs::copy(&credential.cert_file, member.scratch().join("cert.pem")).unwrap();

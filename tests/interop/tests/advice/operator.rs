@@ -1,7 +1,9 @@
-//! An operator who types what the tools print.
+//! Helpers that act as an operator: they run the commands that the tools print. Others stage the faults that
+//! the scenarios start from.
 
 use std::cell::RefCell;
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -48,7 +50,7 @@ pub struct Ran {
     pub said: String,
 }
 
-/// A shell in the member's scratch folder, with that member as retcdctl's endpoint.
+/// Runs a shell command in the member's scratch folder, with that member as retcdctl's endpoint.
 pub fn shell(member: &Member, line: &str) -> Ran {
     let programs = ["retcd", "retcdctl", "retcdutl"].map(program);
     let path = format!("{}:/usr/bin:/bin", programs[0].parent().unwrap().display());
@@ -96,7 +98,11 @@ impl Printed {
         let found = found.unwrap_or_else(|| panic!("no command {beginning:?} in: {}", self.0));
         let mut words = Vec::from_iter(found.split(' '));
         for (name, value) in values {
-            words.iter_mut().filter(|word| *word == name).for_each(|word| *word = value);
+            for word in &mut words {
+                if *word == *name {
+                    *word = value;
+                }
+            }
         }
         words.join(" ")
     }
@@ -104,7 +110,8 @@ impl Printed {
     /// Runs that command beside a member. It must succeed.
     #[track_caller]
     pub fn run(&self, member: &Member, beginning: &str) -> Ran {
-        let (dir, url) = (member.data_dir().to_str().unwrap(), member.peer_url());
+        let dir = member.data_dir().to_str().unwrap();
+        let url = member.peer_url();
         let values = [
             ("DATA-DIR", dir),
             ("NEW", "new"),
@@ -120,7 +127,9 @@ impl Printed {
     pub fn rewrite(&self, member: &Member, beginning: &str) {
         let ran = self.run(member, beginning).says("To swap it in:");
         let commands = ran.said.split_once("To swap it in:\n").unwrap().1;
-        for line in commands.lines().take_while(|line| line.starts_with("  ")) {
+        let commands = Vec::from_iter(commands.lines().take_while(|line| line.starts_with("  ")));
+        assert!(!commands.is_empty(), "{}", ran.said);
+        for line in commands {
             shell(member, line).exits(0);
         }
         fs::remove_dir(member.scratch().join("new")).unwrap();
@@ -149,18 +158,20 @@ impl Printed {
     }
 }
 
-/// Members refuse a change until they have been connected for some seconds.
+/// Repeats the command until it succeeds, because members refuse a change of membership until they have been
+/// connected for some seconds.
 #[track_caller]
 pub fn change_members(through: &Member, line: &str) -> Ran {
     wait_until(line, || Some(shell(through, line)).filter(|ran| ran.code == 0))
 }
 
+/// Empties the member's data dir by moving its files to a new folder.
 pub fn move_aside(member: &Member) {
     let aside = tempfile::tempdir_in(member.scratch()).unwrap().keep();
     fs::rename(member.data_dir().join("member"), aside).unwrap();
 }
 
-/// `/health` fails while an alarm is raised.
+/// Starts the member and waits for its log instead of `/health`, which fails while an alarm is raised.
 #[track_caller]
 pub fn start_despite_alarms(member: &mut Member, version: &str, flags: &[&str]) {
     member.spawn(&server(version), flags);
@@ -174,10 +185,12 @@ pub fn preflight(member: &Member, flags: &[&str]) -> Ran {
 
 /// Writes values of this size until the quota is reached.
 pub fn fill(member: &Member, value_bytes: usize, key_of: impl Fn(usize) -> String) {
-    let (client, value) = (Client::of(member), "v".repeat(value_bytes));
+    let client = Client::of(member);
+    let value = "v".repeat(value_bytes);
     for number in 0.. {
         if let Err(refusal) = client.wait(client.kv().put(put(&key_of(number), &value))) {
-            return assert!(refusal.message().contains("space exceeded"), "{refusal:?}");
+            assert!(refusal.message().contains("space exceeded"), "{refusal:?}");
+            return;
         }
     }
 }
@@ -209,7 +222,8 @@ pub fn with_small_quota(version: &str) -> Cluster {
 }
 
 pub fn raise_corrupt_alarm(cluster: &Cluster, n: usize) {
-    let (action, alarm) = (AlarmAction::Activate.into(), AlarmType::Corrupt.into());
+    let action = AlarmAction::Activate.into();
+    let alarm = AlarmType::Corrupt.into();
     let client = cluster.client(0);
     client.answer(client.maintenance().alarm(AlarmRequest { action, alarm, member_id: cluster.id(n) }));
 }
@@ -218,21 +232,23 @@ pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
 }
 
-/// Where a file holds this text, each time.
+/// The offset of each occurrence of `text` in the first MiB of a file.
 pub fn places_of(path: &Path, text: &str) -> Vec<u64> {
     let mut bytes = Vec::new();
     // The files of these tests are small, but a log is followed by its preallocated zeros.
-    std::io::Read::read_to_end(&mut std::io::Read::take(fs::File::open(path).unwrap(), 1 << 20), &mut bytes)
-        .unwrap();
+    fs::File::open(path).unwrap().take(1 << 20).read_to_end(&mut bytes).unwrap();
     let windows = bytes.windows(text.len()).zip(0..);
     windows.filter(|(window, _)| *window == text.as_bytes()).map(|(_, at)| at).collect()
 }
 
-/// Alters the value `precious` in the db of member `n`, which only hashes and the log can tell.
+/// Writes the value `precious`, and then alters it in the db of member `n`. Only a comparison of hashes, or
+/// with the log, can detect that.
 pub fn spoil(cluster: &mut Cluster, n: usize) {
     cluster.ctl(n, "put k precious").unwrap();
     cluster[n].stop();
-    for at in places_of(&cluster[n].db(), "precious") {
+    let places = places_of(&cluster[n].db(), "precious");
+    assert!(!places.is_empty(), "the db does not hold the value");
+    for at in places {
         overwrite(&cluster[n].db(), at, b"spoilt!!");
     }
     start_despite_alarms(&mut cluster[n], RETCD, &[]);
@@ -245,7 +261,9 @@ pub fn edit_db(db: &Path, bucket: &str, key: &[u8], value: Option<&[u8]>) {
     let mut bucket = tx.bucket(bucket.as_bytes()).unwrap().unwrap();
     match value {
         Some(value) => bucket.put(key, value).unwrap(),
-        None => _ = bucket.delete(key).unwrap(),
+        None => {
+            bucket.delete(key).unwrap();
+        }
     }
     tx.commit().unwrap();
 }
@@ -257,7 +275,9 @@ pub fn first_segment(member: &Member) -> std::path::PathBuf {
 /// Restores `backup.db` of the member's scratch folder as its data dir.
 #[track_caller]
 pub fn restore(member: &Member, program: &str) -> Ran {
-    let (name, url, dir) = (member.name(), member.peer_url(), member.data_dir().display());
+    let name = member.name();
+    let url = member.peer_url();
+    let dir = member.data_dir().display();
     let flags = format!("--name {name} --initial-cluster {name}={url} --initial-advertise-peer-urls {url}");
     shell(member, &format!("{program} snapshot restore backup.db --skip-hash-check --data-dir {dir} {flags}"))
         .exits(0)

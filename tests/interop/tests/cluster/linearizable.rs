@@ -1,5 +1,6 @@
-//! Leaders are killed, paused and cut off. Calls on a few registers are checked by porcupine, and traffic
-//! like Kubernetes' by what its watchers see.
+//! Leaders are killed, paused and cut off while clients work. porcupine checks that the calls on a few keys
+//! are linearizable. Traffic like that of Kubernetes runs beside them, and is checked against what its
+//! watchers see.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -9,19 +10,19 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::etcdserverpb::{Compare, DefragmentRequest, RequestOp, TxnRequest};
+use retcd_formats::etcdserverpb::{Compare, RequestOp, TxnRequest};
+use retcd_interop::cluster::{Cluster, Links, MemberFault, RETCD, get, put};
 use retcd_interop::{Client, Controllers};
-use retcd_testkit::{Member, for_seeds, program, project_root, wait_until};
+use retcd_testkit::{for_seeds, project_root, wait_until};
 use serde_json::{Value, json};
-
-use crate::cluster::{Cluster, RETCD, get, put};
-use crate::links::Links;
+use tonic::Status;
 
 const CLIENTS: usize = 6;
 const KEYS: usize = 3;
 /// Longer than a pause, so that calls which wait in a paused leader get their answers.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+/// Has porcupine check a history. It says `Ok` if that is linearizable, and `Illegal` if not.
 fn verdict(history: &[Value]) -> String {
     let mut checker = Command::new("go");
     checker.args(["run", "-buildvcs=false", "."]).current_dir(project_root().join("tests/interop/porcupine"));
@@ -38,13 +39,17 @@ struct Recording {
 }
 
 impl Recording {
+    /// Makes random calls through one member until the test is over. Returns them in the checker's format.
     fn run_client(&self, number: usize, mut rng: Rng) -> Vec<Value> {
-        let (client, mut history) = (Client::at(&self.urls[number % self.urls.len()]), Vec::new());
-        let (mut last_seen, mut is_up) = (vec![String::new(); KEYS], true);
+        let client = Client::at(&self.urls[number % self.urls.len()]);
+        let mut history = Vec::new();
+        let mut last_seen = vec![String::new(); KEYS];
+        let mut is_up = true;
         while !self.is_over.load(Relaxed) {
             let slot = rng.usize(..KEYS);
-            let (key, value, expected) =
-                (format!("k{slot}"), format!("{number}-{}", history.len()), last_seen[slot].clone());
+            let key = format!("k{slot}");
+            let value = format!("{number}-{}", history.len());
+            let expected = last_seen[slot].clone();
             // Each write of unknown outcome doubles the checker's work, so only reads probe a member that is down.
             let kind = if is_up {
                 ["get", "get", "put", "swap"][rng.usize(..if expected.is_empty() { 3 } else { 4 })]
@@ -52,26 +57,11 @@ impl Recording {
                 "get"
             };
             let start = self.epoch.elapsed().as_nanos() as i64;
-            let outcome = match kind {
-                "get" => client.attempt(PATIENCE, client.kv().range(get(&key))).map(|found| {
-                    (
-                        found
-                            .kvs
-                            .first()
-                            .map_or(String::new(), |kv| String::from_utf8_lossy(&kv.value).into()),
-                        false,
-                    )
-                }),
-                "put" => client
-                    .attempt(PATIENCE, client.kv().put(put(&key, &value)))
-                    .map(|_| (value.clone(), false)),
-                _ => client
-                    .attempt(PATIENCE, client.kv().txn(swap(&key, &expected, &value)))
-                    .map(|done| (value.clone(), done.succeeded)),
-            };
+            let outcome = call(&client, kind, &key, &expected, &value);
             is_up = outcome.is_ok();
             let end = if is_up { self.epoch.elapsed().as_nanos() as i64 } else { i64::MAX };
-            let (value, swapped) = outcome.unwrap_or((value, false));
+            let CallResult { value, swapped } = outcome.unwrap_or(CallResult { value, swapped: false });
+            // A read that failed says nothing, but a write that failed may still take effect at any later time.
             if is_up || kind != "get" {
                 history.push(json!({
                     "client": number, "key": key, "kind": kind, "value": value, "expected": expected,
@@ -80,6 +70,7 @@ impl Recording {
                 last_seen[slot] = value;
             }
             self.answered.fetch_add(is_up.into(), Relaxed);
+            // The pause varies the interleaving, and keeps the history short enough to check.
             std::thread::sleep(Duration::from_millis(rng.u64(..if is_up { 6 } else { 50 })));
         }
         history
@@ -91,6 +82,34 @@ impl Recording {
     }
 }
 
+struct CallResult {
+    /// The value that was read, or that was to be written.
+    value: String,
+    swapped: bool,
+}
+
+fn call(client: &Client, kind: &str, key: &str, expected: &str, value: &str) -> Result<CallResult, Status> {
+    match kind {
+        "get" => {
+            let found = client.attempt(PATIENCE, client.kv().range(get(key)))?;
+            let value = match found.kvs.first() {
+                Some(kv) => String::from_utf8_lossy(&kv.value).into_owned(),
+                None => String::new(),
+            };
+            Ok(CallResult { value, swapped: false })
+        }
+        "put" => {
+            client.attempt(PATIENCE, client.kv().put(put(key, value)))?;
+            Ok(CallResult { value: value.to_owned(), swapped: false })
+        }
+        _ => {
+            let done = client.attempt(PATIENCE, client.kv().txn(swap(key, expected, value)))?;
+            Ok(CallResult { value: value.to_owned(), swapped: done.succeeded })
+        }
+    }
+}
+
+/// A compare-and-swap of one key's value.
 fn swap(key: &str, expected: &str, value: &str) -> TxnRequest {
     let target_union = Some(TargetUnion::Value(expected.to_owned().into()));
     let compare = Compare {
@@ -109,7 +128,9 @@ fn swap(key: &str, expected: &str, value: &str) -> TxnRequest {
 fn holds_under_faults(versions: [&str; 3]) {
     for_seeds(1, |rng| {
         let mut cluster = Cluster::unstarted(3);
-        cluster.iter_mut().for_each(|member| member.add_flags(&["--snapshot-count=200"]));
+        for member in cluster.iter_mut() {
+            member.add_flags(&["--snapshot-count=200"]);
+        }
         let links = Links::between(&mut cluster);
         cluster.start_all(&versions);
         let recording = Recording {
@@ -119,30 +140,25 @@ fn holds_under_faults(versions: [&str; 3]) {
             is_over: false.into(),
         };
         let history: Vec<_> = std::thread::scope(|scope| {
-            let (recording, seeds) =
-                (&recording, (0..CLIENTS).map(|number| (number, rng.fork())).collect::<Vec<_>>());
+            let recording = &recording;
+            let seeds = (0..CLIENTS).map(|number| (number, rng.fork())).collect::<Vec<_>>();
             let clients: Vec<_> = seeds
                 .into_iter()
                 .map(|(number, rng)| scope.spawn(move || recording.run_client(number, rng)))
                 .collect();
+            // The clients must be told to end even after a panic, or the scope would wait for them for ever.
             let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 Controllers::run(&recording.urls, &mut rng.fork(), |controllers| {
-                    for (fault, leader) in (0..9).map(|turn| (turn % 3, turn / 3)) {
-                        cluster.make_leader(leader);
-                        recording.wait_for_answers(rng.usize(100..400));
-                        match fault {
-                            0 => _ = cluster[leader].kill(),
-                            1 => cluster[leader].pause(),
-                            _ => links.cut_off(&[leader]),
+                    for leader in 0..3 {
+                        for fault in MemberFault::ALL {
+                            cluster.make_leader(leader);
+                            recording.wait_for_answers(rng.usize(100..400));
+                            fault.inject(&mut cluster, &links, leader);
+                            cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
+                            recording.wait_for_answers(rng.usize(20..100));
+                            fault.heal(&mut cluster, &links, leader, versions[leader]);
+                            controllers.wait_for_writes(20);
                         }
-                        cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
-                        recording.wait_for_answers(rng.usize(20..100));
-                        match fault {
-                            0 => cluster.start(leader, versions[leader], &[]),
-                            1 => cluster[leader].resume(),
-                            _ => links.cut_off(&[]),
-                        }
-                        controllers.wait_for_writes(20);
                     }
                 });
             }));
@@ -168,30 +184,6 @@ fn a_mix_with_3_7() {
 #[test]
 fn a_mix_with_3_5() {
     holds_under_faults(["3.5", RETCD, "3.5"]);
-}
-
-#[test]
-fn kills_of_a_lone_member_lose_nothing() {
-    for_seeds(1, |rng| {
-        let (mut member, retcd) = (Member::new(), program("retcd"));
-        member.add_flags(&["--snapshot-count=100"]);
-        member.start(&retcd, &[]);
-        Controllers::run(&[member.client_url()], &mut rng.fork(), |controllers| {
-            for _ in 0..25 {
-                if rng.u8(..4) > 0 {
-                    controllers.wait_for_writes(rng.i64(1..40));
-                }
-                let (client, moment) = (Client::of(&member), Duration::from_micros(rng.u64(..20_000)));
-                if rng.bool() {
-                    _ = client.attempt(moment, client.maintenance().defragment(DefragmentRequest {}));
-                } else {
-                    std::thread::sleep(moment);
-                }
-                member.kill();
-                member.spawn(&retcd, &[]);
-            }
-        });
-    });
 }
 
 #[test]

@@ -2,16 +2,16 @@
 
 use std::os::unix::fs::FileExt;
 
+use retcd_interop::cluster::{Cluster, RETCD, outcome_of, server};
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Port, command, peer, wait_until};
-
-use crate::cluster::{Cluster, RETCD, outcome_of, server};
 
 fn members(cluster: &Cluster, n: usize) -> Vec<String> {
     cluster.ctl(n, "member list").unwrap().lines().map(str::to_owned).collect()
 }
 
-/// The strict check wants the members connected for some seconds.
+/// Repeats an etcdctl command until it succeeds. The strict reconfiguration check refuses a change until the
+/// members have been connected for some seconds.
 fn eventually(cluster: &Cluster, n: usize, line: &str) -> String {
     wait_until(line, || cluster.ctl(n, line).ok())
 }
@@ -65,7 +65,8 @@ fn a_member_that_was_removed_while_down_learns_of_it_from_its_peers() {
 #[test]
 fn change_a_members_urls() {
     let mut cluster = Cluster::of(&[RETCD, "3.7", RETCD], &[]);
-    let (peer, client) = (Port::reserve(), Port::reserve());
+    let peer = Port::reserve();
+    let client = Port::reserve();
     cluster.ctl(0, &format!("member update {:x} --peer-urls={}", cluster.id(2), peer.url())).unwrap();
     let flags =
         [format!("--listen-peer-urls={}", peer.url()), format!("--advertise-client-urls={}", client.url())];
@@ -116,7 +117,8 @@ fn learners_their_errors_and_a_promotion_through_a_follower() {
         for restarted in [2, n] {
             cluster[restarted].kill();
             cluster.start(restarted, RETCD, &[]);
-            assert!(members(&cluster, restarted).iter().all(|line| line.ends_with("false")));
+            let listed = members(&cluster, restarted);
+            assert!(listed.len() == 4 && listed.iter().all(|line| line.ends_with("false")), "{listed:?}");
         }
     }
 }
@@ -127,7 +129,9 @@ fn force_a_new_cluster_and_grow_it_again() {
     cluster.add(true);
     let revision = cluster.write(0, 30);
     cluster.truncate(3);
-    cluster.iter_mut().for_each(|member| _ = member.stop());
+    for member in cluster.iter_mut() {
+        member.stop();
+    }
     cluster.start(0, RETCD, &["--force-new-cluster"]);
     let bumped = cluster.client(0).revision();
     assert!(members(&cluster, 0).len() == 1 && bumped > revision + 1_000_000_000);
@@ -152,7 +156,8 @@ fn force_a_new_cluster_and_grow_it_again() {
 #[test]
 fn restore_three_members_from_a_backup() {
     let old = Cluster::of(&[RETCD; 3], &[]);
-    let (revision, backup) = (old.write(1, 20), old[0].scratch().join("backup.db"));
+    let revision = old.write(1, 20);
+    let backup = old[0].scratch().join("backup.db");
     old.ctl(1, &format!("snapshot save {}", backup.display())).unwrap();
 
     let mut cluster = Cluster::unstarted(3);
@@ -179,12 +184,14 @@ fn restore_three_members_from_a_backup() {
 
 /// Alters a stored value of a stopped member, which only hashes can find.
 pub fn corrupt(cluster: &Cluster, n: usize) {
-    let (bytes, db) = (
-        std::fs::read(cluster[n].db()).unwrap(),
-        std::fs::File::options().write(true).open(cluster[n].db()).unwrap(),
-    );
+    let bytes = std::fs::read(cluster[n].db()).unwrap();
+    let db = std::fs::File::options().write(true).open(cluster[n].db()).unwrap();
     let places = bytes.windows(8).enumerate().filter(|(_, window)| window == b"precious");
-    places.for_each(|(at, _)| db.write_all_at(b"spoilt!!", at as u64).unwrap());
+    let offsets: Vec<u64> = places.map(|(at, _)| at as u64).collect();
+    assert!(!offsets.is_empty(), "the value is not in the db");
+    for offset in offsets {
+        db.write_all_at(b"spoilt!!", offset).unwrap();
+    }
 }
 
 #[test]
@@ -211,7 +218,8 @@ fn each_hash_check_finds_a_corrupt_member() {
 
             cluster[2].spawn(&server(spoilt), &[]);
             cluster[2].wait_for_log("ready to serve client requests");
-            // Only then: etcd's periodic check cannot compare a cluster that is idle since a compaction.
+            // Only the compaction check gets a compaction, since etcd's periodic check cannot compare a cluster
+            // that has been idle since one.
             if check.len() > 1 {
                 cluster.ctl(0, "compact 3").unwrap();
             }
@@ -230,18 +238,9 @@ fn each_hash_check_finds_a_corrupt_member() {
 }
 
 #[test]
-fn a_peer_that_cannot_be_compared_is_not_counted_as_checked() {
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--corrupt-check-time=200ms"]);
-    cluster.make_leader(0);
-    cluster[2].kill();
-    cluster.write(0, 1);
-    cluster[0].wait_for_log("cannot compare hashes with a peer");
-    cluster[0].wait_for_log("\"number-of-peers-checked\":1");
-}
-
-#[test]
 fn the_local_cluster_script_starts_three_members() {
-    let (scratch, ports) = (tempfile::tempdir().unwrap(), [(); 6].map(|()| Port::reserve()));
+    let scratch = tempfile::tempdir().unwrap();
+    let ports = [(); 6].map(|()| Port::reserve());
     let numbers: Vec<_> = ports.iter().map(|port| port.address().port().to_string()).collect();
     let mut script = command(&retcd_testkit::project_root().join("scripts/local-cluster"));
     script.env("PROGRAM", server(RETCD)).env("PORTS", numbers.join(" ")).current_dir(scratch.path());
@@ -260,31 +259,4 @@ fn the_local_cluster_script_starts_three_members() {
     script.wait().unwrap();
     healthy.unwrap();
     assert!(ports.iter().all(|port| std::net::TcpStream::connect(port.address()).is_err()));
-}
-
-#[test]
-fn a_peer_at_another_compaction_is_neither_passed_nor_blamed() {
-    use std::io::{Read, Write};
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--corrupt-check-time=200ms"]);
-    cluster.make_leader(0);
-    cluster.write(0, 1);
-    cluster[2].kill();
-    let stand_in = std::net::TcpListener::bind(cluster[2].peer_address()).unwrap();
-    stand_in.set_nonblocking(true).unwrap();
-    let body = r#"{"header":{"revision":2},"hash":1,"compact_revision":1}"#;
-    let answer =
-        format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    let since = wait_until("a check has met the other compaction", || {
-        for mut caller in stand_in.incoming().map_while(Result::ok) {
-            caller.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
-            let mut head = [0; 4096];
-            if caller.read(&mut head).is_ok() && head.starts_with(b"GET /members/hashkv") {
-                _ = caller.write_all(answer.as_bytes());
-                _ = caller.read_to_end(&mut Vec::new());
-            }
-        }
-        let since = cluster[0].log().split_once("it is compacted at 1, not")?.1.to_owned();
-        since.contains("number-of-peers-checked").then_some(since)
-    });
-    assert!(!since.contains("\"number-of-peers-checked\":2") && !since.contains("hash mismatch"), "{since}");
 }

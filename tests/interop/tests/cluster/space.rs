@@ -1,13 +1,12 @@
-//! Free pages, the quota, and the way out of NOSPACE.
+//! A member reuses free pages to stay within its quota, and `retcdctl space reclaim` ends a NOSPACE alarm.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, RETCD, put};
 use retcd_interop::{Client, Served};
 use retcd_testkit::wait_until;
-
-use crate::cluster::{Cluster, RETCD, put};
 
 const QUOTA_BYTES: usize = 24 << 20;
 
@@ -18,7 +17,7 @@ fn with_quota(versions: &[&str]) -> Cluster {
     cluster
 }
 
-/// False once there is no space.
+/// Puts a value of this size. Returns false if it is refused for lack of space.
 fn write(client: &Client, key: &str, bytes: usize) -> bool {
     let written = client.wait(client.kv().put(put(key, &"v".repeat(bytes))));
     assert!(
@@ -64,7 +63,7 @@ fn space_reclaim_ends_nospace_in_a_mixed_cluster_once_there_is_room() {
     let cluster = with_quota(&[RETCD, "3.5", RETCD]);
     let client = cluster.client(0);
     let mut numbers = 0..2000;
-    // At first it finds some free pages.
+    // The first runs of `space reclaim` succeed, because they still find some free pages.
     let said = wait_until("there is nothing left to reclaim", || {
         assert!(numbers.any(|n| !write(&client, &format!("/registry/events/{n}"), 50_000)));
         let (succeeded, said) = cluster.retcdctl(1, "space reclaim");
@@ -85,11 +84,13 @@ fn space_reclaim_ends_nospace_in_a_mixed_cluster_once_there_is_room() {
 #[test]
 fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
     let mut cluster = Cluster::of(&[RETCD, "3.7"], &[]);
-    let (admin, is_done) = (cluster.client(0), AtomicBool::new(false));
+    let admin = cluster.client(0);
+    let is_done = AtomicBool::new(false);
     assert!((0..200).all(|n| write(&admin, &format!("bulk/{n}"), 50_000)));
     thread::scope(|scope| {
         scope.spawn(|| {
-            let (client, mut rng) = (cluster.client(0), fastrand::Rng::with_seed(1));
+            let client = cluster.client(0);
+            let mut rng = fastrand::Rng::with_seed(1);
             while !is_done.load(Ordering::Relaxed) {
                 client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 3600, id: 0 }));
                 assert!((0..5).all(|_| write(
@@ -101,7 +102,9 @@ fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
                 client.answer(client.kv().compact(compaction));
             }
         });
-        (0..20).for_each(|_| _ = admin.answer(admin.maintenance().defragment(DefragmentRequest {})));
+        for _ in 0..20 {
+            admin.answer(admin.maintenance().defragment(DefragmentRequest {}));
+        }
         is_done.store(true, Ordering::Relaxed);
     });
     cluster.assert_equal_hashes(&[0, 1]);
@@ -110,18 +113,4 @@ fn etcd_opens_a_db_that_was_defragmented_amid_writes_and_compactions() {
     cluster[0].kill();
     cluster.start(0, "3.7", &[]);
     Served::by(&cluster[0]).assert_same(&before, "on etcd");
-}
-
-#[test]
-fn a_large_db_that_stays_mostly_free_shrinks_unless_etcds_defaults_are_asked_for() {
-    let [ours, etcds] = [&["--auto-defrag-delay=1s"][..], &["--auto-defrag-delay=1s", "--etcd-defaults"]]
-        .map(|flags| {
-            let cluster = Cluster::of(&[RETCD], flags);
-            assert!((0..70).all(|_| write(&cluster.client(0), "k", 1 << 20)));
-            cluster
-        });
-    [&etcds, &ours].iter().for_each(|cluster| cluster.client(0).compact(71));
-    wait_until("the db has shrunk", || (ours.status(0).db_size < 8 << 20).then_some(()));
-    thread::sleep(std::time::Duration::from_secs(1));
-    assert!(etcds.status(0).db_size > 70 << 20);
 }

@@ -11,10 +11,9 @@ use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
 use retcd_interop::Client;
+use retcd_interop::cluster::{Cluster, PASSWORD, PATIENCE, get, put};
 use retcd_testkit::wait_until;
 use tonic::{Response, Status};
-
-use crate::cluster::{Cluster, PASSWORD, PATIENCE, get, put};
 
 const LEASE_TTL_SECS: i64 = 6;
 
@@ -22,13 +21,13 @@ const LEASE_TTL_SECS: i64 = 6;
 type Writes = BTreeMap<i64, Bytes>;
 
 pub struct Traffic {
-    shared: Arc<Shared>,
+    shared: Arc<TrafficState>,
     writer: JoinHandle<Writes>,
     watcher: JoinHandle<Writes>,
     renewer: JoinHandle<()>,
 }
 
-struct Shared {
+struct TrafficState {
     urls: Vec<String>,
     is_over: AtomicBool,
     has_written_all: AtomicBool,
@@ -37,7 +36,7 @@ struct Shared {
 }
 
 impl Traffic {
-    /// The cluster must have auth on.
+    /// Starts a writer, a watcher and the renewer of a lease. The cluster must have auth on.
     pub fn start(cluster: &Cluster) -> Traffic {
         let client = cluster.client(0);
         let lease =
@@ -47,7 +46,7 @@ impl Traffic {
             .header
             .unwrap()
             .revision;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TrafficState {
             urls: cluster.urls.clone(),
             is_over: false.into(),
             has_written_all: false.into(),
@@ -70,10 +69,14 @@ impl Traffic {
         });
     }
 
+    /// Ends the traffic. The lease must be alive, and each acknowledged write must be stored and have been
+    /// watched.
     pub fn assert_nothing_lost(self, cluster: &Cluster) {
         self.shared.is_over.store(true, Relaxed);
-        let (written, watched) = (self.writer.join().unwrap(), self.watcher.join().unwrap());
+        let written = self.writer.join().unwrap();
+        let watched = self.watcher.join().unwrap();
         self.renewer.join().unwrap();
+        assert!(!written.is_empty(), "no write was acknowledged");
         let client = cluster.client(0);
         assert_eq!(client.answer(client.kv().range(get("app-leased"))).count, 1, "the lease has ended");
         let stored: Writes =
@@ -88,7 +91,7 @@ impl Traffic {
     }
 }
 
-impl Shared {
+impl TrafficState {
     /// Runs `work` on each member in turn, moving on when it returns.
     fn on_any_member(&self, is_done: impl Fn() -> bool, mut work: impl FnMut(&Client) -> Result<(), Status>) {
         for url in self.urls.iter().cycle().take_while(|_| !is_done()) {
@@ -99,7 +102,8 @@ impl Shared {
     }
 
     fn write(&self) -> Writes {
-        let (mut written, mut attempts) = (Writes::new(), 0);
+        let mut written = Writes::new();
+        let mut attempts = 0;
         self.on_any_member(
             || self.is_over.load(Relaxed),
             |client| {

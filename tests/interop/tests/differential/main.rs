@@ -23,17 +23,18 @@ use self::watches::Watcher;
 
 const CALLS_PER_ROUND: usize = 250;
 
+/// etcd and retcd, which get the same calls.
 struct Pair {
     servers: [Server; 2],
     revision: i64,
-    /// How many answers were successes, and how many errors.
-    answered: [usize; 2],
+    successes: usize,
+    errors: usize,
 }
 
 impl Pair {
     fn start(route: Route) -> Pair {
         let servers = [peer("3.7", "etcd"), program("retcd")].map(|program| Server::start(&program, route));
-        Pair { servers, revision: 1, answered: [0; 2] }
+        Pair { servers, revision: 1, successes: 0, errors: 0 }
     }
 
     #[track_caller]
@@ -42,16 +43,24 @@ impl Pair {
         assert!(theirs == ours, "as {user:?}: {call}\n etcd: {theirs}\nretcd: {ours}");
         let revision = theirs["header"]["revision"].as_str().and_then(|text| text.parse().ok());
         self.revision = self.revision.max(revision.unwrap_or(0));
-        self.answered[usize::from(theirs.get("code").is_some())] += 1;
+        if theirs.get("code").is_some() {
+            self.errors += 1;
+        } else {
+            self.successes += 1;
+        }
         theirs
     }
 
     /// Undoes whatever random changes would make most later calls fail alike.
     fn restore_order(&mut self, with_auth: bool) {
         self.call("root", &calls::log_in("root"));
-        calls::disarm().iter().for_each(|call| _ = self.call("root", call));
+        for call in &calls::disarm() {
+            self.call("root", call);
+        }
         if with_auth {
-            calls::set_up_accounts().iter().for_each(|call| _ = self.call("root", call));
+            for call in &calls::set_up_accounts() {
+                self.call("root", call);
+            }
         }
     }
 
@@ -64,14 +73,16 @@ impl Pair {
             let mut generator = Generator { rng, revision: self.revision, with_auth };
             if generator.rng.u8(..25) == 0 {
                 let create = generator.watch();
-                watchers.iter_mut().for_each(|watcher| watcher.create(create.clone()));
+                for watcher in &mut watchers {
+                    watcher.create(create.clone());
+                }
             } else {
                 let call = generator.call();
                 self.call(user(rng), &call);
             }
         }
 
-        // Every watch gets past its start, and is read to its end before history is taken from it.
+        // Every watch gets past its start, and is read to its end before the compaction.
         self.restore_order(with_auth);
         for _ in 0..calls::FUTURE_REVISIONS_MAX {
             self.call("root", &Call::new("Put", PutRequest { key: "a".into(), ..Default::default() }));
@@ -88,8 +99,11 @@ impl Pair {
 fn compare(route: Route, with_auth: bool, seeds: u64, rounds: usize) {
     for_seeds(seeds, |rng| {
         let mut pair = Pair::start(route);
-        (0..rounds).for_each(|_| pair.round(rng, with_auth));
-        let [successes, errors] = pair.answered;
+        for _ in 0..rounds {
+            pair.round(rng, with_auth);
+        }
+        let successes = pair.successes;
+        let errors = pair.errors;
         assert!(successes + errors > rounds * CALLS_PER_ROUND * 9 / 10);
         assert!(successes > errors / 2 && errors > successes / 20, "{successes} successes, {errors} errors");
     });
@@ -127,9 +141,10 @@ fn ranges_are_authorized_alike_under_many_grants() {
     for_seeds(10, |rng| {
         let mut pair = Pair::start(Route::Grpc);
         pair.restore_order(true);
-        let key = |rng: &mut Rng| bytes::Bytes::from(vec![rng.u8(b'd'..b'z')]);
+        let random_key = |rng: &mut Rng| bytes::Bytes::from(vec![rng.u8(b'd'..b'z')]);
         for _ in 0..12 {
-            let (key, range_end) = (key(rng), if rng.bool() { key(rng) } else { Default::default() });
+            let key = random_key(rng);
+            let range_end = if rng.bool() { random_key(rng) } else { Default::default() };
             let perm = Some(Permission { perm_type: 0, key, range_end });
             pair.call(
                 "root",

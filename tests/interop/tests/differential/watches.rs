@@ -1,4 +1,5 @@
-//! One watch stream, recorded so that two servers' can be compared. How events are batched is free.
+//! Records what a watch stream delivers, so that the streams of two servers can be compared. The record
+//! leaves out how events were batched, which may differ.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -24,7 +25,8 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn open(server: &Server, user: &str) -> Watcher {
-        let (client, (requests, sent)) = (server.client.clone(), mpsc::unbounded());
+        let client = server.client.clone();
+        let (requests, sent) = mpsc::unbounded();
         // etcd sends no headers before its first message.
         let first = WatchCreateRequest { key: "b".into(), watch_id: 1000, ..Default::default() };
         requests
@@ -47,7 +49,8 @@ impl Watcher {
 
     /// Reads everything up to `revision`, which is the server's, and cancels each watch.
     pub fn finish(mut self, revision: i64) -> BTreeMap<i64, Vec<String>> {
-        let (mut is_current, start) = (false, Instant::now());
+        let mut is_current = false;
+        let start = Instant::now();
         while !is_current && !self.live.is_empty() {
             assert!(
                 start.elapsed() < Duration::from_secs(20),
@@ -86,16 +89,19 @@ impl Watcher {
         let WatchResponse { watch_id, created, canceled, compact_revision, cancel_reason, .. } = &response;
         let mut lines: Vec<_> = response.events.iter().map(|event| format!("{event:?}")).collect();
         if *compact_revision != 0 {
-            // As the Go client does. Until then etcd holds progress back, and then it confirms once more.
+            // Cancel a compacted watch, as the Go client does. etcd sends no progress until then, and it
+            // confirms the cancellation a second time.
             self.send(RequestUnion::CancelRequest(WatchCancelRequest { watch_id: *watch_id }));
         }
-        if *created || *canceled && self.live.contains(watch_id) {
+        if *created || (*canceled && self.live.contains(watch_id)) {
             let revision = response.header.unwrap().revision;
             lines.push(format!(
                 "at {revision}: created {created}, canceled {canceled} {compact_revision} {cancel_reason}"
             ));
             self.live.retain(|id| id != watch_id);
-            self.live.extend((!canceled).then_some(watch_id));
+            if !*canceled {
+                self.live.push(*watch_id);
+            }
         }
         if !lines.is_empty() {
             self.record.entry(*watch_id).or_default().extend(lines);

@@ -1,4 +1,5 @@
-//! Random chains of constrained certificates get the same verdict from etcd and retcd.
+//! Shows that etcd and retcd give the same verdict on random certificate chains that have name or policy
+//! constraints.
 
 use fastrand::Rng;
 use retcd_testkit::tls::{Credential, Spec, der, sequence};
@@ -39,7 +40,7 @@ const NAMES: [&str; 13] = [
     "https://b.a.test:8443",
     "urn:x",
 ];
-/// Each with the tag of its kind.
+/// Unusual subject alternative names, each with the DER tag of its kind.
 const ODD_NAMES: [(u8, &str); 7] = [
     (0x82, "*.a.test"),
     (0x82, "web.other"),
@@ -50,7 +51,7 @@ const ODD_NAMES: [(u8, &str); 7] = [
     (0x86, "x://other"),
 ];
 
-/// Both trust the authority that is returned with them.
+/// Returns an authority, and the two members, which both trust it.
 fn start_etcd_and_retcd() -> (Credential, [Member; 2]) {
     let root = Credential::self_signed(&Spec::authority("0"));
     let mut members = [Member::new(), Member::new()];
@@ -67,8 +68,10 @@ fn random_chains_get_the_same_verdicts() {
     for_seeds(4, |rng| {
         let mut admitted = 0;
         for _ in 0..100 {
-            let (is_about_names, depth) = (rng.bool(), rng.u8(1..5));
-            let (mut caller, mut said) = (root.clone(), Vec::new());
+            let is_about_names = rng.bool();
+            let depth = rng.u8(1..5);
+            let mut caller = root.clone();
+            let mut said = Vec::new();
             for level in 0..=depth {
                 // Sometimes named like its issuer, which changes how policies count.
                 let name = rng.u8(..3).to_string();
@@ -123,7 +126,8 @@ fn some(rng: &mut Rng, all: &[&'static str]) -> Vec<&'static str> {
 }
 
 fn on_names(rng: &mut Rng) -> Vec<Extension> {
-    let (one, other) = (some(rng, &SUBTREES), some(rng, &SUBTREES));
+    let one = some(rng, &SUBTREES);
+    let other = some(rng, &SUBTREES);
     match rng.u8(..5) {
         0 => vec![name_constraints(&one, &[])],
         1 => vec![name_constraints(&[], &one)],
@@ -133,13 +137,20 @@ fn on_names(rng: &mut Rng) -> Vec<Extension> {
 }
 
 fn on_policies(rng: &mut Rng) -> Vec<Extension> {
-    let (from, required_after, no_mapping_after) =
-        (rng.usize(..2), rng.u8(..3), rng.bool().then(|| rng.u8(..2)));
+    let from = rng.usize(..2);
+    let required_after = rng.u8(..3);
+    let no_mapping_after = rng.bool().then(|| rng.u8(..2));
     let all = [
         (9, policies(&some(rng, &POLICIES))),
         (3, mapping(POLICIES[from], POLICIES[1 - from])),
         (4, policy_constraints(Some(required_after), no_mapping_after)),
         (2, no_any_policy_after(rng.u8(..2))),
     ];
-    all.into_iter().filter_map(|(tenths, extension)| (rng.u8(..10) < tenths).then_some(extension)).collect()
+    let mut chosen = Vec::new();
+    for (chance_in_ten, extension) in all {
+        if rng.u8(..10) < chance_in_ten {
+            chosen.push(extension);
+        }
+    }
+    chosen
 }

@@ -1,4 +1,5 @@
-//! Real Patroni and PostgreSQL, which reach retcd through the JSON gateway.
+//! Shows that real Patroni elects a PostgreSQL primary and fails over on retcd, which it reaches through the
+//! JSON gateway.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
@@ -8,18 +9,23 @@ use std::process::Command;
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Member, Port, http_get, program, wait_until};
 
-struct Node {
+/// One Patroni process, and the PostgreSQL server that it manages.
+struct PatroniNode {
     dir: PathBuf,
     api: Port,
     postgres: Port,
     patroni: Option<Process>,
 }
 
-impl Node {
-    fn start(root: &Path, name: &str, etcd: &Member) -> Node {
-        let (dir, api, postgres) = (root.join(name), Port::reserve(), Port::reserve());
-        let (api_at, postgres_at, path, bin) =
-            (api.address(), postgres.address(), dir.display(), postgres_programs());
+impl PatroniNode {
+    fn start(root: &Path, name: &str, etcd: &Member) -> PatroniNode {
+        let dir = root.join(name);
+        let api = Port::reserve();
+        let postgres = Port::reserve();
+        let api_at = api.address();
+        let postgres_at = postgres.address();
+        let path = dir.display();
+        let bin = postgres_programs();
         let config = format!(
             "scope: shop\nname: {name}\netcd3: {{host: '{}'}}\n\
              restapi: {{listen: '{api_at}', connect_address: '{api_at}'}}\n\
@@ -42,7 +48,7 @@ impl Node {
             patroni.uid(user).gid(group);
         }
         let patroni = Process::spawn(patroni.arg("patroni.yaml").current_dir(&dir), &dir.join("patroni.log"));
-        Node { dir, api, postgres, patroni: Some(patroni) }
+        PatroniNode { dir, api, postgres, patroni: Some(patroni) }
     }
 
     /// `role` is `/primary` or `/replica`.
@@ -74,7 +80,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for PatroniNode {
     fn drop(&mut self) {
         self.crash();
     }
@@ -88,12 +94,13 @@ fn postgres_programs() -> PathBuf {
 
 #[test]
 fn patroni_elects_a_leader_keeps_it_through_a_restart_and_fails_over() {
-    let (mut etcd, root) = (Member::new(), tempfile::tempdir().unwrap());
+    let mut etcd = Member::new();
+    let root = tempfile::tempdir().unwrap();
     std::fs::set_permissions(root.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
     etcd.start(&program("retcd"), &[]);
-    let mut first = Node::start(root.path(), "first", &etcd);
+    let mut first = PatroniNode::start(root.path(), "first", &etcd);
     first.wait_to_be("/primary");
-    let second = Node::start(root.path(), "second", &etcd);
+    let second = PatroniNode::start(root.path(), "second", &etcd);
     second.wait_to_be("/replica");
 
     etcd.kill();

@@ -1,4 +1,5 @@
-//! A data dir passes from etcd to retcd and back, and nobody can tell.
+//! Shows that a data dir can pass from etcd to retcd and back, after a stop or a kill, with no change in what
+//! clients see.
 
 use std::path::Path;
 use std::process::ExitStatus;
@@ -21,7 +22,7 @@ retcd_testkit::for_each_version!(
     with_accounts_that_retcd_made,
 );
 
-type Ending = fn(&mut Member) -> ExitStatus;
+type EndProcess = fn(&mut Member) -> ExitStatus;
 
 fn with_accounts_that_retcd_made(version: &str) {
     let mut member = Member::new();
@@ -81,8 +82,9 @@ fn from_a_killed_retcd_that_began_empty(version: &str) {
     from_empty(version, Member::kill);
 }
 
-fn there_and_back(version: &str, end_retcd: Ending, flags: &[&str]) {
-    let (etcd, retcd) = (peer(version, "etcd"), program("retcd"));
+fn there_and_back(version: &str, end_retcd: EndProcess, flags: &[&str]) {
+    let etcd = peer(version, "etcd");
+    let retcd = program("retcd");
     for_seeds(1, |rng| {
         let mut relay = Relay::new(version);
         relay.turn("etcd's first turn", &etcd, flags, Member::kill, rng);
@@ -94,7 +96,7 @@ fn there_and_back(version: &str, end_retcd: Ending, flags: &[&str]) {
     });
 }
 
-fn from_empty(version: &str, end_retcd: Ending) {
+fn from_empty(version: &str, end_retcd: EndProcess) {
     let acting_as = format!("--etcd-version={version}");
     let flags = if version == "3.7" { Vec::new() } else { vec![acting_as.as_str()] };
     for_seeds(1, |rng| {
@@ -120,7 +122,7 @@ impl Relay<'_> {
         Relay { version, member: Member::new(), twin, left_behind: None }
     }
 
-    fn turn(&mut self, name: &str, program: &Path, flags: &[&str], end: Ending, rng: &mut Rng) {
+    fn turn(&mut self, name: &str, program: &Path, flags: &[&str], end: EndProcess, rng: &mut Rng) {
         start(&mut self.member, program, self.version, flags);
         if let Some(left_behind) = &self.left_behind {
             Served::by(&self.member).assert_same(left_behind, &format!("at the start of {name}"));
@@ -152,7 +154,8 @@ impl Relay<'_> {
 
 fn put_a_few(client: &Client, value: &str) {
     for number in 0..5 {
-        let (key, value) = (format!("/last/{number}").into(), value.to_owned().into());
+        let key = format!("/last/{number}").into();
+        let value = value.to_owned().into();
         client.answer(client.kv().put(PutRequest { key, value, ..Default::default() }));
     }
 }

@@ -1,4 +1,5 @@
-//! Real etcd starts on what a power cut leaves of retcd's files.
+//! Shows that real etcd starts on what a simulated power cut leaves of retcd's files, and serves all that was
+//! committed.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -12,12 +13,14 @@ fn etcd_serves_all_that_was_committed_before_the_cut() {
     let points = CrashPoints::ALL[0];
     let changes = points.run_uncut().changes;
     for_seeds(20, |rng| {
-        let (image, mut member) = (points.cut_at(rng.u64(..changes)), Member::new());
+        let image = points.cut_at(rng.u64(..changes));
+        let mut member = Member::new();
         for (path, (size, bytes)) in image.disk.contents() {
             let path = member.data_dir().join(path.strip_prefix("/data").unwrap());
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             let mut file = File::create(path).unwrap();
-            file.write_all(&bytes).and_then(|()| file.set_len(size)).unwrap();
+            file.write_all(&bytes).unwrap();
+            file.set_len(size).unwrap();
         }
         member.start(
             &peer(&image.version.to_string(), "etcd"),

@@ -1,4 +1,5 @@
-//! `check`, `repair`, `edit` and `clone` on dirs of real etcd, and real etcd on what they write.
+//! Shows that retcdutl's `check`, `repair`, `edit` and `clone` work on data dirs of real etcd, and that real
+//! etcd starts on what they write.
 
 mod damage;
 mod drills;
@@ -21,11 +22,12 @@ struct Ran {
     remarks: String,
 }
 
-/// `words` come after `path`, and `paths` after them.
+/// Runs `retcdutl -wjson NAME PATH WORDS... PATHS...`.
 fn utl(name: &str, path: &Path, words: &str, paths: &[&Path]) -> Ran {
     let args = words.split_whitespace().map(OsStr::new).chain(paths.iter().map(|path| path.as_os_str()));
     let output = command(&program("retcdutl")).args(["-wjson", name]).arg(path).args(args).output().unwrap();
-    let (json, remarks) = (serde_json::from_slice(&output.stdout), String::from_utf8(output.stderr).unwrap());
+    let json = serde_json::from_slice(&output.stdout);
+    let remarks = String::from_utf8(output.stderr).unwrap();
     Ran { code: output.status.code().unwrap(), json: json.unwrap_or_default(), remarks }
 }
 
@@ -43,7 +45,9 @@ impl Ran {
     /// Runs the commands that it printed, as an operator would.
     #[track_caller]
     fn swap_in(&self) {
-        for line in self.json["commands"].as_array().unwrap() {
+        let commands = self.json["commands"].as_array().unwrap();
+        assert!(!commands.is_empty(), "{self:#?}");
+        for line in commands {
             assert!(Command::new("sh").args(["-c", line.as_str().unwrap()]).status().unwrap().success());
         }
     }

@@ -1,4 +1,5 @@
-//! Each kind of damage, on each etcd's dir.
+//! Shows, for each kind of damage and each etcd version, that `check` names the damage, and that `repair`
+//! recovers all data or lists what is lost.
 
 use std::fs;
 use std::time::Duration;
@@ -15,10 +16,12 @@ use crate::{Ran, copy_dir, utl};
 struct Case {
     name: &'static str,
     damage: fn(&Files, &Specimen),
-    /// What `check` must call it.
+    /// The code of the finding that `check` must report.
     code: &'static str,
-    /// A part of the route, with a whole log and with a purged one. Empty where the case does not apply.
+    /// Text that the repair's route must contain, with a whole log and with a purged one. It is empty where
+    /// the case does not apply.
     routes: [&'static str; 2],
+    /// Flags without which `repair` must refuse, because the end of the log may be lost.
     flags: &'static str,
 }
 
@@ -39,7 +42,8 @@ const FROM_BACKUP: [&str; 2] = [REBUILT, "backup.db"];
 const CASES: &[Case] = &[
     case("cut inside an unacknowledged record", "wal-torn", ["trim the torn tail"; 2], |files, _| {
         let (path, offset) = files.entry(0);
-        let (bytes, end) = (fs::read(&path).unwrap(), files.end_of_log());
+        let bytes = fs::read(&path).unwrap();
+        let end = files.end_of_log();
         truncate(&path, end);
         overwrite(&path, end, &bytes[offset as usize..][..100]);
     }),
@@ -72,7 +76,9 @@ const CASES: &[Case] = &[
     Case {
         flags: "--trust-db",
         ..case("all segments missing", "wal-missing", AROUND_DB, |files, _| {
-            files.segments().iter().for_each(|path| fs::remove_file(path).unwrap());
+            for path in &files.segments() {
+                fs::remove_file(path).unwrap();
+            }
         })
     },
     case("leaf zeroed", "db-page", [REBUILT, "from the log"], |files, _| files.zero_page(files.late_leaf())),
@@ -81,7 +87,8 @@ const CASES: &[Case] = &[
     }),
     case("page cycle", "db-page", ["roll it forward"; 2], |files, _| files.make_cycle()),
     case("both metas bad", "db-meta", ["from its root page"; 2], |files, _| {
-        [0, 1].map(|page| files.zero_page(page))[0]
+        files.zero_page(0);
+        files.zero_page(1);
     }),
     case("truncated", "db-truncated", FROM_BACKUP, |files, _| truncate(&files.db(), 3 * 4096 + 100)),
     case("all zeros", "db-meta", FROM_BACKUP, |files, _| fs::write(files.db(), vec![0; 1 << 20]).unwrap()),
@@ -91,7 +98,9 @@ const CASES: &[Case] = &[
     }),
     case("value altered", "db-altered", [REBUILT, "from the log"], |files, _| files.alter_value()),
     case("all .snap files missing", "snap-missing", AROUND_DB, |files, _| {
-        files.snaps().iter().for_each(|path| fs::remove_file(path).unwrap());
+        for path in &files.snaps() {
+            fs::remove_file(path).unwrap();
+        }
     }),
     case(".snap corrupt", "snap-corrupt", AROUND_DB, |files, _| {
         overwrite(files.snaps().last().unwrap(), 500, b"????")
@@ -126,8 +135,9 @@ fn all_damage_is_named_and_repaired(version: &'static str) {
 fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, sound: &Ran) {
     let mut member = specimen.copy(log);
     (case.damage)(&Files::of(&member), specimen);
-    let (dir, new, backup) =
-        (member.data_dir().to_owned(), member.scratch().join("new"), specimen.kept("backup.db"));
+    let dir = member.data_dir().to_owned();
+    let new = member.scratch().join("new");
+    let backup = specimen.kept("backup.db");
     let check = utl("check", &dir, "", &[]);
     assert!(check.codes("findings").contains(&case.code), "{check:#?}");
     let mut unrepaired = Member::new();
@@ -153,7 +163,8 @@ fn repairs_in_full(specimen: &Specimen, log: Log, case: &Case, route: &str, soun
     repair.swap_in();
     let after = utl("check", &dir, "", &[]).exits(0);
     assert!(after.codes("findings").is_empty(), "{after:#?}");
-    assert!(after.json["standing"]["term"].as_u64() >= sound.json["standing"]["term"].as_u64());
+    let term = |check: &Ran| check.json["standing"]["term"].as_u64().unwrap();
+    assert!(term(&after) >= term(sound));
     assert_eq!(after.json["standing"]["cluster"], sound.json["standing"]["cluster"]);
     specimen.serve(&mut member).assert_same_data(&specimen.served, "after the repair");
 }
@@ -175,7 +186,8 @@ fn the_printed_repair_works(check: &Ran, backup_flag: &str, specimen: &Specimen,
     fs::remove_dir_all(advised).unwrap();
 }
 
-/// On some damage etcd stays up without serving, and says nothing that could be looked up.
+/// If etcd exits on the damage, `docs/recovery.md` must quote what it logged. On some damage etcd stays up
+/// without serving, and logs nothing that could be looked up.
 fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &str) {
     member.spawn(&peer(version, "etcd"), &[]);
     if !member.exits_within(Duration::from_secs(2)) {
@@ -191,7 +203,9 @@ fn its_last_words_are_in_the_guide(member: &mut Member, version: &str, code: &st
 /// The db lacks the last five puts, and the log the second of them.
 fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
     let mut member = specimen.copy(log);
-    let (files, dir, new) = (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+    let files = Files::of(&member);
+    let dir = member.data_dir().to_owned();
+    let new = member.scratch().join("new");
     replace_db(&files, specimen, "lagging.db");
     let (path, offset) = files.entry(3);
     overwrite(&path, offset + 60, b"more than one bit");
@@ -207,14 +221,13 @@ fn loses_only_what_it_lists(specimen: &Specimen, log: Log) {
 
     utl("repair", &dir, "--accept-data-loss --output-dir", &[&new]).exits(0).swap_in();
     start(&mut member, &peer(specimen.version, "etcd"), specimen.version, &[]);
-    let (client, revision) = (Client::of(&member), before["revision"].as_i64().unwrap());
+    let client = Client::of(&member);
+    let revision = before["revision"].as_i64().unwrap();
     let late = client.everything(0).unwrap().kvs.into_iter().filter(|pair| pair.key.starts_with(b"/late/"));
     assert!(late.count() == 51 && client.revision() > revision + 1_000_000_000);
     assert!(client.everything(revision).unwrap_err().message().contains("compacted"));
-    assert!(
-        Some(client.answer(client.maintenance().status(StatusRequest {})).raft_term)
-            > before["term"].as_u64()
-    );
+    let status = client.answer(client.maintenance().status(StatusRequest {}));
+    assert!(status.raft_term > before["term"].as_u64().unwrap());
 }
 
 /// Rows from before the last compaction are in no other file, and nothing says which they were.
@@ -223,8 +236,9 @@ fn a_salvage_keeps_every_readable_key() {
     for_seeds(1, |rng| {
         let specimen = Specimen::grow("3.6", rng);
         let mut member = specimen.copy(Log::Purged);
-        let (files, dir, new) =
-            (Files::of(&member), member.data_dir().to_owned(), member.scratch().join("new"));
+        let files = Files::of(&member);
+        let dir = member.data_dir().to_owned();
+        let new = member.scratch().join("new");
         let keys_of = |member: &mut Member| {
             start(member, &peer("3.6", "etcd"), "3.6", &[]);
             Client::of(member).everything(0).unwrap().kvs

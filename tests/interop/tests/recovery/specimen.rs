@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::Duration;
 
 use retcd_disk::OsDisk;
 use retcd_formats::etcdserverpb::PutRequest;
@@ -17,7 +15,7 @@ use crate::{copy_dir, utl};
 
 /// Snapshots fall at about entries 150 and 300, and the log ends at about 420.
 const SNAPSHOT_COUNT: &str = "--snapshot-count=150";
-/// Between the first snapshot and the oldest copy of the db.
+/// This index lies between the first snapshot and the oldest copy of the db.
 const PURGED_BELOW_INDEX: u64 = 175;
 const SEGMENT_BYTES: u64 = 4000;
 
@@ -39,7 +37,8 @@ impl Specimen {
     pub fn grow(version: &'static str, rng: &mut fastrand::Rng) -> Specimen {
         let mut member = Member::new();
         start(&mut member, &peer(version, "etcd"), version, &[SNAPSHOT_COUNT]);
-        let (client, scratch) = (Client::of(&member), member.scratch().to_owned());
+        let client = Client::of(&member);
+        let scratch = member.scratch().to_owned();
         write_randomly(&client, rng, 190);
         keep_db(&mut member, &scratch.join("old.db"));
         write_randomly(&client, rng, 60);
@@ -52,16 +51,21 @@ impl Specimen {
         write_randomly(&client, rng, 110);
         // Enough for several leaves above the last compaction.
         let put = |number: usize| {
-            let (key, value) = (format!("/late/{number}"), format!("value {number:03} ").repeat(40));
+            let key = format!("/late/{number}");
+            let value = format!("value {number:03} ").repeat(40);
             client.answer(client.kv().put(PutRequest {
                 key: key.into(),
                 value: value.into(),
                 ..Default::default()
             }));
         };
-        (0..50).for_each(put);
+        for number in 0..50 {
+            put(number);
+        }
         keep_db(&mut member, &scratch.join("lagging.db"));
-        (50..55).for_each(put);
+        for number in 50..55 {
+            put(number);
+        }
         keep_db(&mut member, &scratch.join("last.db"));
         let served = Served::by(&member);
         member.kill();
@@ -73,7 +77,7 @@ impl Specimen {
         self.member.scratch().join(name)
     }
 
-    /// A member on a copy of the dir.
+    /// Returns a stopped member on a copy of the dir.
     pub fn copy(&self, log: Log) -> Member {
         let member = Member::new();
         copy_dir(self.member.data_dir(), member.data_dir());
@@ -83,6 +87,7 @@ impl Specimen {
         member
     }
 
+    /// Runs etcd on the member's dir for long enough to record what it serves.
     pub fn serve(&self, member: &mut Member) -> Served {
         start(member, &peer(self.version, "etcd"), self.version, &[]);
         let served = Served::by(member);
@@ -91,11 +96,10 @@ impl Specimen {
     }
 }
 
-/// Once the db has every write, which takes etcd up to 100 ms.
+/// Copies the db once it has reached the member's revision. etcd commits its db only every 100 ms.
 fn keep_db(member: &mut Member, to: &Path) {
     let revision = Client::of(member).revision();
     wait_until("the db is up to date", || {
-        sleep(Duration::from_millis(150));
         member.pause();
         copy_dir(&member.db(), to);
         member.resume();
@@ -103,6 +107,7 @@ fn keep_db(member: &mut Member, to: &Path) {
     });
 }
 
+/// Rewrites the log in small segments, and removes those that etcd would have purged.
 fn purge(dir: &Path) {
     let frames = SegmentReader::open(&OsDisk, &segments(dir)[0]).unwrap();
     let contents = Vec::from_iter(frames.map(|frame| frame.unwrap().decode().unwrap()));
@@ -122,11 +127,17 @@ fn purge(dir: &Path) {
             other => panic!("{other:?} in mid-segment"),
         }
         .unwrap();
-        // The last segment is to hold some entries.
-        if number % 8 == 0 && number + 30 < rest.len() { wal.sync() } else { wal.flush() }.unwrap();
+        // The last records are not synced, so that the last segment holds some entries.
+        if number % 8 == 0 && number + 30 < rest.len() {
+            wal.sync().unwrap();
+        } else {
+            wal.flush().unwrap();
+        }
     }
     let names = retcd_wal::segments(&OsDisk, dir).unwrap();
     let purged = &names[..names.iter().rposition(|name| name.index < PURGED_BELOW_INDEX).unwrap()];
     assert!(!purged.is_empty());
-    purged.iter().for_each(|name| fs::remove_file(dir.join(name.to_string())).unwrap());
+    for name in purged {
+        fs::remove_file(dir.join(name.to_string())).unwrap();
+    }
 }

@@ -1,4 +1,4 @@
-//! Comparing every bucket of running members.
+//! Compares every bucket in the dbs of running members.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,15 +11,16 @@ use retcd_mvcc::{Committed, StoreFault};
 /// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-type Rows = BTreeMap<(EtcdBucket, Vec<u8>), Vec<u8>>;
+pub type BucketRows = BTreeMap<(EtcdBucket, Vec<u8>), Vec<u8>>;
 
-/// No request may be under way.
+/// Waits until all the dbs hold the same rows. No request may be under way.
 #[track_caller]
 pub fn assert_same_buckets(dbs: &[PathBuf]) {
+    assert!(dbs.len() > 1, "there is nothing to compare");
     let start = Instant::now();
     loop {
         // A db that is read during a commit can look damaged.
-        let all: Result<Vec<Rows>, StoreFault> = dbs.iter().map(|db| rows_of(db)).collect();
+        let all: Result<Vec<BucketRows>, StoreFault> = dbs.iter().map(|db| rows_of(db)).collect();
         let difference = match all {
             Ok(all) => first_difference(&all),
             Err(fault) => Some(fault.to_string()),
@@ -30,9 +31,10 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
     }
 }
 
-fn rows_of(db: &Path) -> Result<Rows, StoreFault> {
+/// Reads the rows of a db that may be in use, less the differences that members are allowed to have.
+pub fn rows_of(db: &Path) -> Result<BucketRows, StoreFault> {
     let reader = Committed::inspect(&OsDisk, db)?.reader;
-    let mut rows = Rows::new();
+    let mut rows = BucketRows::new();
     for bucket in EtcdBucket::ALL {
         rows.extend(reader.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
     }
@@ -50,12 +52,12 @@ fn rows_of(db: &Path) -> Result<Rows, StoreFault> {
     Ok(rows)
 }
 
-fn first_difference(all: &[Rows]) -> Option<String> {
-    let (bucket, key) = all.iter().flat_map(Rows::keys).find(|row| {
+fn first_difference(all: &[BucketRows]) -> Option<String> {
+    let (bucket, key) = all.iter().flat_map(BucketRows::keys).find(|row| {
         let first = all[0].get(*row);
         all.iter().any(|rows| rows.get(*row) != first)
     })?;
-    let describe = |(n, rows): (usize, &Rows)| match rows.get(&(*bucket, key.clone())) {
+    let describe = |(n, rows): (usize, &BucketRows)| match rows.get(&(*bucket, key.clone())) {
         Some(value) => format!("member {n}: {}", value.escape_ascii()),
         None => format!("member {n} lacks it"),
     };

@@ -1,4 +1,5 @@
-//! Single entries on which etcd and retcd once parted, each with the outcome that etcd gives it.
+//! Single log entries that etcd and retcd once applied differently. Each must have the outcome that etcd
+//! gives it.
 
 use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction::{Activate, Deactivate};
@@ -7,11 +8,11 @@ use retcd_formats::etcdserverpb::*;
 use retcd_formats::prefix_end;
 use retcd_fuzz::requests::{PASSWORD, strings};
 use retcd_interop::Client;
+use retcd_interop::cluster::{Cluster, PATIENCE, RETCD, get, put};
 use retcd_testkit::{Member, command, for_seeds, http_get, peer, program, wait_until};
 use tonic::Code;
 
 use super::mixed::{Mixed, NOBODY, ROOT, grant};
-use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
 
 const ETCD: usize = 0;
 const OURS: usize = 2;
@@ -39,7 +40,8 @@ fn metric(member: &Member, name: &str) -> f64 {
 
 #[test]
 fn an_account_whose_name_is_not_utf8_works_until_the_cluster_is_at_3_7() {
-    let (user, role) = (&b"m\xfcller"[..], &b"r\xf4le"[..]);
+    let user = &b"m\xfcller"[..];
+    let role = &b"r\xf4le"[..];
     let mut mixed = Mixed::start("3.6.5", &["3.6.5", RETCD, RETCD]);
     assert!(mixed.call(ETCD, NOBODY, "Auth/UserGet", strings(&[(1, user)])).is_err());
     mixed.must(ETCD, ROOT, "Auth/UserAdd", strings(&[(1, user), (2, PASSWORD.as_bytes())]));

@@ -1,4 +1,4 @@
-//! Random settings start etcd and then retcd, and the two members are compared.
+//! Shows that random settings which start etcd also start retcd, and that the two members then behave alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,10 +17,12 @@ use super::table;
 retcd_testkit::for_each_version!(what_starts_etcd_starts_retcd_and_means_the_same);
 
 fn what_starts_etcd_starts_retcd_and_means_the_same(version: &str) {
-    let (table, etcd) = (table::flags(), peer(version, "etcd"));
+    let table = table::flags();
+    let etcd = peer(version, "etcd");
     let known = BTreeSet::from_iter(table.keys().filter(|name| takes_flag(&etcd, name)).cloned());
     let rig = Rig::new();
-    let (mut tried, mut compared) = (0, 0);
+    let mut tried = 0;
+    let mut compared = 0;
     for_seeds(16, |rng| {
         let settings = Settings::random(rng, &table, &known, &rig.ports);
         tried += 1;
@@ -53,7 +55,7 @@ struct Rig {
 }
 
 /// A member that has started, and is stopped again.
-struct Outcome {
+struct StartedMember {
     behaviour: Value,
     log: String,
     dir: TempDir,
@@ -67,8 +69,9 @@ impl Rig {
         Rig { ports, authority, own }
     }
 
-    /// The error is the log of a program that does not serve.
-    fn run(&self, server: &Path, settings: &Settings) -> Result<Outcome, String> {
+    /// Starts a server with these settings and records its behaviour. If it does not serve, the error is its
+    /// log.
+    fn run(&self, server: &Path, settings: &Settings) -> Result<StartedMember, String> {
         let dir = TempDir::new().unwrap();
         let tls_files = [
             ("ca.pem", &*self.authority.cert_file),
@@ -86,8 +89,10 @@ impl Rig {
             let (_, metrics) = http_get(self.ports.metrics.address(), "/metrics").ok()?;
             metrics.contains("etcd_server_has_leader 1").then_some(true)
         });
-        let members = has_leader.then(|| self.member_list(settings)).flatten();
-        let Some(members) = members else { return Err(process.log()) };
+        if !has_leader {
+            return Err(process.log());
+        }
+        let Some(members) = self.member_list(settings) else { return Err(process.log()) };
         let range = r#"{"key": "YQ=="}"#;
         // etcd's gateway calls its own port, which some TLS settings make fail. So only its presence counts.
         let gateway = self.ask(settings, Some(&self.own), "POST /v3/kv/range", range);
@@ -97,7 +102,7 @@ impl Rig {
             "without a certificate": self.ask(settings, None, "GET /version", ""),
             "has a gateway": gateway.map(|(status, _)| status != 404),
         });
-        Ok(Outcome { behaviour, log: process.log(), dir })
+        Ok(StartedMember { behaviour, log: process.log(), dir })
     }
 
     /// The member's id, name and URLs.
@@ -112,7 +117,10 @@ impl Rig {
         wait_until("the member has published itself", || {
             let output = etcdctl.output().unwrap();
             let list = String::from_utf8(output.stdout).unwrap();
-            (!list.contains(", , ")).then(|| output.status.success().then_some(list))
+            if list.contains(", , ") {
+                return None;
+            }
+            Some(output.status.success().then_some(list))
         })
     }
 
@@ -154,7 +162,7 @@ fn dirs_of(root: &Path, kind: &str) -> Vec<PathBuf> {
 }
 
 /// etcd logs the settings in force, unless its level or its logger forbids that.
-fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs: &Outcome) {
+fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs: &StartedMember) {
     let Some(line) = theirs.log.lines().find(|line| line.contains("starting an etcd server")) else { return };
     let fields: Value = serde_json::from_str(&line[line.find('{').unwrap()..]).unwrap();
     let ours = logged_settings(&config_of(settings, theirs.dir.path()));
@@ -162,9 +170,11 @@ fn compare_with_start_line(settings: &Settings, known: &BTreeSet<String>, theirs
         let Some((field, our_value)) = ours.get(flag.current_name.as_str()) else { continue };
         // With these, etcd logs what it was given, and puts its default in force later.
         let is_default = matches!(value.as_str(), "" | "0" | "0s") || value.starts_with('-');
-        let is_void_key = settings.file.is_some() && flag.name == "experimental-max-learners"
+        let is_ignored_key = settings.file.is_some() && flag.name == "experimental-max-learners"
             || settings.file.is_some() && flag.name.starts_with("experimental-snapshot-catchup");
-        let Some(their_value) = fields.get(field).filter(|_| !is_default && !is_void_key) else { continue };
+        let Some(their_value) = fields.get(field).filter(|_| !is_default && !is_ignored_key) else {
+            continue;
+        };
         let their_value = match their_value.as_str().map(parse_duration) {
             Some(Ok(time)) => json!(time.as_nanos()),
             _ => their_value.clone(),

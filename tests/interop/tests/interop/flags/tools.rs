@@ -1,4 +1,4 @@
-//! Random command lines for etcdctl and etcdutl give the same result with retcdctl and retcdutl.
+//! Shows that random command lines for etcdctl and etcdutl give the same results with retcdctl and retcdutl.
 
 use std::path::Path;
 use std::process::Output;
@@ -9,7 +9,7 @@ use retcd_testkit::{Member, command, for_seeds, peer, program};
 use tempfile::TempDir;
 
 use super::help::{self, Flag};
-use super::spelling::{self, Kind, pick};
+use super::spelling::{self, ValueKind, pick};
 
 retcd_testkit::for_each_version!(what_etcdctl_takes_retcdctl_takes);
 
@@ -81,7 +81,7 @@ fn what_etcdctl_takes_retcdctl_takes(version: &str) {
             output.unwrap()
         };
         let theirs = run(&etcdctl);
-        if counts.accepts(&theirs) {
+        if counts.count_if_accepted(&theirs) {
             let ours = run(&program("retcdctl"));
             assert!(ours.status.success(), "{args:?} with {variables:?}: {ours:?}");
             if is_repeatable {
@@ -116,7 +116,7 @@ fn what_works_on_files_does_so_with_our_tools() {
             (command(program).args(&args).current_dir(&dir).output().unwrap(), dir)
         };
         let (theirs, their_dir) = run(&peer(version, tool));
-        if counts.accepts(&theirs) {
+        if counts.count_if_accepted(&theirs) {
             let (ours, our_dir) = run(&program(&format!("r{tool}")));
             assert!(ours.status.success(), "{tool} {version} {args:?}: {ours:?}");
             assert_eq!(restored(our_dir.path()), restored(their_dir.path()), "{tool} {version} {args:?}");
@@ -167,8 +167,8 @@ fn value_for(rng: &mut Rng, flag: &Flag) -> String {
         ("rev", _) => &["2", "-1"],
         ("data-dir" | "wal-dir" | "initial-cluster-token", _) => &["out", "put"],
         ("ttl" | "max-request-bytes" | "max-recv-bytes" | "initial-memory-map-size", _) => &["100000"],
-        (_, Kind::Switch) => &["true", "true"],
-        (_, Kind::Number) => &["2", "1000"],
+        (_, ValueKind::Switch) => &["true", "true"],
+        (_, ValueKind::Number) => &["2", "1000"],
         _ => &[],
     };
     pick(rng, &[others, &[&flag.default]].concat()).into()
@@ -185,8 +185,10 @@ struct Counts {
 }
 
 impl Counts {
+    /// Counts a run of etcd's tool, and returns whether the tool accepted the command line.
+    ///
     /// etcd's tools answer some lines that name no command with their help, and call that a success.
-    fn accepts(&mut self, output: &Output) -> bool {
+    fn count_if_accepted(&mut self, output: &Output) -> bool {
         let printed = text(&[&output.stdout[..], &output.stderr].concat()).to_lowercase();
         let is_accepted = output.status.success() && !printed.contains("usage:");
         self.tried += 1;

@@ -1,14 +1,13 @@
-//! Members that are down, cut off or paused.
+//! A cluster works while a minority of its members is down, cut off or paused. A member without a quorum
+//! answers no write and no linearizable read.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_formats::etcdserverpb::*;
+use retcd_interop::cluster::{Cluster, Links, PATIENCE, RETCD, get, put};
 use retcd_testkit::{http_get, wait_until};
-
-use crate::cluster::{Cluster, PATIENCE, RETCD, get, put};
-use crate::links::Links;
 
 const BRIEFLY: Duration = Duration::from_millis(700);
 
@@ -30,7 +29,8 @@ fn survives_a_minority_and_no_more(size: usize) {
     let mut cluster = Cluster::unstarted(size);
     let links = Links::between(&mut cluster);
     cluster.start_all(&vec![RETCD; size]);
-    let (all, minority) = (cluster.all(), size / 2);
+    let all = cluster.all();
+    let minority = size / 2;
     let (few, most) = all.split_at(minority);
     cluster.write(0, 10);
     cluster.assert_equal_hashes(&all);
@@ -43,7 +43,9 @@ fn survives_a_minority_and_no_more(size: usize) {
     cluster.assert_equal_hashes(&all);
 
     cluster.make_leader(0);
-    few.iter().for_each(|&n| _ = cluster[n].kill());
+    for &n in few.iter() {
+        cluster[n].kill();
+    }
     cluster.assert_equal_hashes(most);
     cluster[minority].kill();
     assert_has_no_quorum(&cluster, size - 1);
@@ -87,24 +89,29 @@ fn a_watch_that_requires_a_leader_ends_without_one() {
 fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(0);
-    let (old, other) = (cluster.client(0), cluster.client(1));
+    let old = cluster.client(0);
+    let other = cluster.client(1);
     let lease = old.answer(old.lease().lease_grant(LeaseGrantRequest { ttl: 3, id: 0 })).id;
     old.answer(old.kv().put(PutRequest { lease, ..put("leased", "v") }));
 
     cluster[0].pause();
+    // The pause outlasts the TTL, so by the old leader's clock the lease has expired. The sleep paces renewals.
     let paused = std::time::Instant::now();
     while paused.elapsed() < Duration::from_secs(4) {
         assert_ne!(other.renew(lease, PATIENCE).ok(), Some(0));
         std::thread::sleep(Duration::from_millis(100));
     }
     let revision = cluster.write(1, 1);
-    std::thread::scope(|scope| {
-        // It is in the socket when the old leader wakes.
-        let read = scope.spawn(|| old.answer(old.kv().range(get("key0"))));
-        std::thread::sleep(Duration::from_millis(100));
-        cluster[0].resume();
-        assert_eq!(read.join().unwrap().header.unwrap().revision, revision);
-    });
+
+    // The read is sent while the old leader is paused, so it is among the first things that it sees on waking.
+    let mut kv = old.kv();
+    let mut read = std::pin::pin!(kv.range(get("key0")));
+    let unanswered = old.attempt(BRIEFLY, &mut read).unwrap_err();
+    assert_eq!(unanswered.code(), tonic::Code::DeadlineExceeded);
+    cluster[0].resume();
+    assert_eq!(old.answer(read).header.unwrap().revision, revision);
+
+    // The old leader must not revoke the lease now. There is no event to wait for, so this watches for a while.
     for _ in 0..5 {
         assert_eq!(old.renew(lease, PATIENCE).ok(), Some(3));
         std::thread::sleep(Duration::from_millis(100));
@@ -112,39 +119,6 @@ fn a_leader_that_was_paused_serves_nothing_stale_and_ends_no_live_lease() {
     wait_until("the lease ends once nobody renews it", || {
         (other.answer(other.kv().range(get("leased"))).count == 0).then_some(())
     });
-}
-
-#[test]
-fn a_checkpointed_lease_counts_on_through_elections_and_restarts_until_it_is_renewed() {
-    let mut cluster = Cluster::of(&[RETCD; 3], &["--feature-gates=LeaseCheckpoint=true"]);
-    cluster.make_leader(0);
-    let client = cluster.client(0);
-    let id = client.answer(client.lease().lease_grant(LeaseGrantRequest { ttl: 600, id: 0 })).id;
-    let left = || {
-        wait_until("the leader answers", || {
-            client
-                .attempt(
-                    PATIENCE,
-                    client.lease().lease_time_to_live(LeaseTimeToLiveRequest { id, keys: false }),
-                )
-                .ok()
-        })
-        .ttl
-    };
-    wait_until("some of its time has passed", || (left() <= 593).then_some(()));
-    for n in [1, 2, 0] {
-        cluster.make_leader(n);
-        assert!((560..=597).contains(&left()), "{}", left());
-    }
-    cluster.iter_mut().for_each(|member| _ = member.kill());
-    cluster.start_all(&[RETCD; 3]);
-    assert!((560..=597).contains(&left()), "{}", left());
-
-    assert_eq!(cluster.client(1).renew(id, PATIENCE).ok(), Some(600));
-    let leader = cluster.leader();
-    cluster[leader].kill();
-    cluster.start(leader, RETCD, &[]);
-    assert!(left() >= 598, "{}", left());
 }
 
 #[test]
@@ -162,7 +136,9 @@ fn no_member_applies_a_transaction_whose_range_is_compacted() {
     use request_op::Request::{RequestPut, RequestRange};
     for version in ["3.7", "3.5"] {
         let cluster = Cluster::of(&[RETCD; 3], &[&format!("--etcd-version={version}")]);
-        (0..3).for_each(|n| cluster.wait_for_version(n, version, version));
+        for n in 0..3 {
+            cluster.wait_for_version(n, version, version);
+        }
         let revision = cluster.write(0, 3);
         cluster.client(0).compact(revision);
         let success =
@@ -172,6 +148,8 @@ fn no_member_applies_a_transaction_whose_range_is_compacted() {
             let txn = TxnRequest { success: success.to_vec(), ..Default::default() };
             assert!(client.wait(client.kv().txn(txn)).unwrap_err().message().ends_with("has been compacted"));
         }
-        (0..3).for_each(|n| assert_eq!(cluster.client(n).revision(), revision));
+        for n in 0..3 {
+            assert_eq!(cluster.client(n).revision(), revision);
+        }
     }
 }
