@@ -4,6 +4,7 @@
 //! The caller gives all times, as durations since any fixed instant.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ struct LeaseTable {
     leases: BTreeMap<LeaseId, LeaseEntry>,
     /// The leases, ordered by when each is next reported as expired. `None` unless this member is the leader.
     expiry_queue: Option<BTreeSet<(Duration, LeaseId)>>,
+    /// The latest time that a renewal or an expiry has given. A caller may read its clock long before it gets the
+    /// lock. With its older time it could revive a lease that is being revoked, or shorten a newer renewal.
+    latest: Duration,
 }
 
 #[derive(Debug)]
@@ -59,7 +63,9 @@ pub struct LeaseStatus {
 
 impl Lessor {
     pub fn renew(&self, id: LeaseId, now: Duration) -> RenewalOutcome {
-        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
+        let LeaseTable { leases, expiry_queue, latest } = &mut *self.0.lock();
+        let now = now.max(*latest);
+        *latest = now;
         let Some(expiry_queue) = expiry_queue else { return RenewalOutcome::NotLeader };
         match leases.get_mut(&id) {
             None => RenewalOutcome::NotFound,
@@ -100,12 +106,18 @@ impl Lessor {
         leases.into_iter().map(|(_, id)| id).collect()
     }
 
+    /// Up to `count_max` leases in the order of their ids, starting at `first`.
+    pub fn ids_from(&self, first: Bound<LeaseId>, count_max: usize) -> Vec<LeaseId> {
+        self.0.lock().leases.range((first, Bound::Unbounded)).take(count_max).map(|(id, _)| *id).collect()
+    }
+
     /// Returns up to `count_max` leases to revoke. Each is reported again later if it has not been revoked by
     /// then.
     pub fn expired(&self, now: Duration, count_max: usize) -> Vec<LeaseId> {
-        let LeaseTable { leases, expiry_queue: Some(expiry_queue) } = &mut *self.0.lock() else {
+        let LeaseTable { leases, expiry_queue: Some(expiry_queue), latest } = &mut *self.0.lock() else {
             return Vec::new();
         };
+        *latest = now.max(*latest);
         let due: Vec<_> = expiry_queue
             .iter()
             .take_while(|(due, _)| *due <= now)
@@ -122,7 +134,7 @@ impl Lessor {
     /// Makes this member responsible for expiry. No client could renew during the election, so every lease's
     /// TTL starts again at `start`.
     pub fn promote(&self, start: Duration) {
-        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
+        let LeaseTable { leases, expiry_queue, .. } = &mut *self.0.lock();
         let expiry_queue = expiry_queue.insert(BTreeSet::new());
         for (id, lease) in leases {
             lease.restart(*id, start, expiry_queue);
@@ -136,7 +148,7 @@ impl Lessor {
 
     pub(crate) fn insert(&self, stored: leasepb::Lease, now: Duration) {
         let id = LeaseId(stored.id);
-        let LeaseTable { leases, expiry_queue } = &mut *self.0.lock();
+        let LeaseTable { leases, expiry_queue, .. } = &mut *self.0.lock();
         let mut lease = LeaseEntry {
             ttl_secs: stored.ttl,
             remaining_secs: stored.remaining_ttl,
@@ -196,4 +208,20 @@ impl LeaseEntry {
         self.due = due;
         expiry_queue.insert((due, id));
     }
+}
+
+#[test]
+fn a_renewal_with_a_stale_time_neither_shortens_nor_revives_a_lease() {
+    let secs = Duration::from_secs;
+    let id = LeaseId(7);
+    let lessor = Lessor::default();
+    lessor.promote(secs(0));
+    lessor.insert(leasepb::Lease { id: id.0, ttl: 10, remaining_ttl: 0 }, secs(0));
+
+    lessor.renew(id, secs(5));
+    assert_eq!(lessor.renew(id, secs(1)), RenewalOutcome::Renewed { ttl_secs: 10 });
+    assert_eq!(lessor.expired(secs(14), 1), []);
+
+    assert_eq!(lessor.expired(secs(15), 1), [id]);
+    assert_eq!(lessor.renew(id, secs(14)), RenewalOutcome::Expired);
 }
