@@ -45,7 +45,7 @@ pub struct LocalMember {
     tracer: Option<Tracer>,
     /// Whether the stages have already stopped by themselves, so that there is nothing to stop cleanly.
     has_ended: bool,
-    /// Closes the listeners and ttransferee connections if the member is dropped.
+    /// Closes the listeners and their connections if the member is dropped.
     _closes_ports: [[DropGuard; 2]; 2],
 }
 
@@ -223,6 +223,7 @@ impl LocalMember {
     pub async fn stop(mut self) -> Result<(), Error> {
         tracing::info!("local-member-id" = %self.handle.id(), "closing etcd server");
         self.background_tasks.shutdown().await;
+        self.handle.requester.stop_expiring_leases();
         if !self.has_ended {
             hand_over(&self.handle).await;
         }

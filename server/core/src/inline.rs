@@ -34,7 +34,7 @@ impl Inline {
     pub fn step(&mut self, stage: StageName, now: Duration) -> Result<bool, FatalError> {
         let worker = &mut self.workers[stage as usize];
         loop {
-            match worker.advance(now, Waker::noop())? {
+            match worker.advance(&|| now, Waker::noop())? {
                 Action::Stepped(report) => {
                     self.messages.extend(report.messages);
                     self.notices.extend(report.notices);

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
-use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, LeaseTimeToLiveResponse};
+use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, LeaseTimeToLiveResponse, ResponseHeader};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::{LeaseId, Refusal};
 use retcd_mvcc::RenewalOutcome;
@@ -158,8 +159,22 @@ impl Requester {
         lease: LeaseId,
         with_keys: bool,
     ) -> Result<LeaseTimeToLiveResponse, Refusal> {
-        self.ask(|responder| RequestsInput::Lease(lease, LeaseQuestion::TimeToLive { with_keys, responder }))
-            .await
+        let status =
+            self.ask(|responder| RequestsInput::Lease(lease, LeaseQuestion::TimeToLive(responder))).await?;
+        // A lease can have many keys, so they are collected here and not in the stage.
+        let keys = if with_keys { self.shared.state().leases.keys(lease) } else { Vec::new() };
+        Ok(LeaseTimeToLiveResponse {
+            header: Some(ResponseHeader::default()),
+            id: lease.0,
+            ttl: status.remaining_secs.ok_or(Refusal::NotLeader)?,
+            granted_ttl: status.ttl_secs,
+            keys: keys.into_iter().map(Bytes::from_owner).collect(),
+        })
+    }
+
+    /// Ends the expiry of leases for good. A member that is stopping shuts out the clients that would renew them.
+    pub fn stop_expiring_leases(&self) {
+        self.scheduler.post_to_requests(RequestsInput::StopExpiring);
     }
 
     /// Logs what is left of the idle leases, if checkpoints are on and this member leads, so that the next leader

@@ -175,7 +175,7 @@ impl LeaseService {
         &self,
         request: LeaseTimeToLiveRequest,
     ) -> Result<LeaseTimeToLiveResponse, Refusal> {
-        self.handle.requester.time_to_live(LeaseId(request.id), request.keys).await
+        self.handle.trace_read(self.handle.requester.time_to_live(LeaseId(request.id), request.keys)).await
     }
 }
 

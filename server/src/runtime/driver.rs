@@ -111,15 +111,14 @@ impl Driver {
     }
 
     fn run_round(&self, worker: &mut Worker, waker: &Waker) -> WorkerPause {
-        let mut now = self.epoch.elapsed();
+        let clock = || self.epoch.elapsed();
+        // A leader that has been paused may learn in this very round that it has been replaced.
+        let led_peers =
+            self.scheduler.shared().is_leader() && self.scheduler.shared().local_read_index().is_none();
         loop {
-            match worker.advance(now, waker) {
-                Ok(Action::Stepped(report)) => {
-                    let started = now;
-                    now = self.epoch.elapsed();
-                    self.carry_out(report, now - started);
-                }
-                Ok(Action::Continued) => now = self.epoch.elapsed(),
+            match worker.advance(&clock, waker) {
+                Ok(Action::Stepped(report)) => self.carry_out(report, led_peers),
+                Ok(Action::Continued) => {}
                 Ok(Action::EndedRound { home_deadline }) => return WorkerPause::EndOfRound { home_deadline },
                 Ok(Action::Slept { until }) => return WorkerPause::Asleep { until },
                 Ok(Action::Closed) => return WorkerPause::Closed,
@@ -132,11 +131,12 @@ impl Driver {
         }
     }
 
-    fn carry_out(&self, report: StepReport<'_>, took: Duration) {
+    fn carry_out(&self, report: StepReport<'_>, led_peers: bool) {
+        let took = self.epoch.elapsed() - report.started;
         if !report.messages.as_slice().is_empty() {
             self.transport.send(report.messages.as_slice());
         }
-        self.metrics.record_step(&report, took, self.scheduler.shared());
+        self.metrics.record_step(&report, took, led_peers, self.scheduler.shared());
         for notice in report.notices {
             match notice {
                 Notice::Published => self.announcer.announce_state(),

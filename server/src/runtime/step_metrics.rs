@@ -16,7 +16,14 @@ pub(super) struct StepMetrics {
 }
 
 impl StepMetrics {
-    pub fn record_step(&self, report: &StepReport<'_>, took: Duration, shared: &SharedState) {
+    /// `led_peers` says whether the member had heartbeats to send before the step.
+    pub fn record_step(
+        &self,
+        report: &StepReport<'_>,
+        took: Duration,
+        led_peers: bool,
+        shared: &SharedState,
+    ) {
         let notices = report.notices.as_slice();
         for notice in notices {
             match notice {
@@ -28,8 +35,8 @@ impl StepMetrics {
         }
         match report.stage {
             StageName::Requests => metrics::PROPOSALS_PENDING.set(shared.pending_proposals() as i64),
-            StageName::Raft if report.overdue > self.heartbeat_interval => {
-                warn_of_late_tick(report.overdue, shared)
+            StageName::Raft if led_peers && report.overdue > self.heartbeat_interval => {
+                warn_of_late_tick(report.overdue)
             }
             StageName::Apply if took > self.expected_apply_time => self.warn_of_slow_apply(notices, took),
             _ => {}
@@ -56,15 +63,12 @@ impl StepMetrics {
     }
 }
 
-fn warn_of_late_tick(overdue: Duration, shared: &SharedState) {
-    let is_sole_voter = shared.local_read_index().is_some();
-    if shared.is_leader() && !is_sole_voter {
-        metrics::HEARTBEATS_LATE.inc();
-        tracing::warn!(
-            "exceeded-duration" = ?overdue,
-            "leader failed to send out heartbeat on time; the host is short of CPU, or was paused"
-        );
-    }
+fn warn_of_late_tick(overdue: Duration) {
+    metrics::HEARTBEATS_LATE.inc();
+    tracing::warn!(
+        "exceeded-duration" = ?overdue,
+        "leader failed to send out heartbeat on time; the host is short of CPU, or was paused"
+    );
 }
 
 fn count(counter: Counter) {

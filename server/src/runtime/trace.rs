@@ -75,7 +75,7 @@ impl MemberHandle {
     }
 
     /// Runs a future that may wait for a linearizable state.
-    pub(super) async fn trace_read<F: Future>(&self, read: F) -> F::Output {
+    pub async fn trace_read<F: Future>(&self, read: F) -> F::Output {
         let _wait = ReadWait { handle: self, began: self.now() };
         read.await
     }

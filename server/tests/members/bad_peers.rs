@@ -38,7 +38,7 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
     let term = Some(cluster.status(0).raft_term);
     let message =
         |kind: MessageType| Message { r#type: Some(kind.into()), to, from, term, ..Default::default() };
-    let conf_state = Some(ConfState { voters: vec![to.unwrap(), from.unwrap()], ..Default::default() });
+    let conf_state = Some(ConfState { voters: vec![cluster.id(0), cluster.id(1)], ..Default::default() });
     let metadata = Some(SnapshotMetadata { conf_state, index: Some(500), term: Some(90) });
     let snapshot = Message {
         term: Some(90),
@@ -88,7 +88,7 @@ fn malformed_and_oversized_messages_are_refused_with_their_cause() {
         cluster[0].wait_for_log(reason);
     }
     cluster.assert_equal_hashes(&[0, 1, 2]);
-    assert_eq!(cluster.status(0).raft_term, term.unwrap());
+    assert_eq!(Some(cluster.status(0).raft_term), term);
 
     cluster.make_leader(2);
     let forwarded_twice =

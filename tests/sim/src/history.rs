@@ -12,7 +12,7 @@ use retcd_formats::raftpb::Entry;
 use retcd_formats::{EtcdVersion, Payload, Refusal};
 
 use crate::coverage::Coverage;
-use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel};
+use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel, USER};
 use crate::workload::{self, LEASE_TTL_SECS, WRITE_BYTES_MAX};
 
 pub struct SimHistory {
@@ -20,8 +20,6 @@ pub struct SimHistory {
     pub coverage: Coverage,
     /// No member's clock has gone further than this one.
     pub fastest_clock: Duration,
-    /// The leases that a client has asked to revoke. The revocation of any other is an expiry.
-    pub revoked_by_clients: BTreeSet<i64>,
     quota_bytes: u64,
     /// The highest index whose effect any client has seen. A call that begins now must be ordered after it.
     seen: u64,
@@ -70,7 +68,6 @@ impl SimHistory {
             model,
             coverage: Coverage::default(),
             fastest_clock: Duration::ZERO,
-            revoked_by_clients: BTreeSet::new(),
             quota_bytes,
             seen: 0,
             log: vec![blank],
@@ -116,7 +113,9 @@ impl SimHistory {
             (LoggedChange::Store(Store::LeaseGrant(grant)), Ok(_)) => {
                 self.leases.entry(grant.id).or_default().granted_at_index = Some(index)
             }
-            (LoggedChange::Store(Store::LeaseRevoke(revoke)), Ok(_)) => self.end_lease(revoke.id, index),
+            (LoggedChange::Store(Store::LeaseRevoke(revoke)), Ok(_)) => {
+                self.end_lease(revoke.id, index, &caller)
+            }
             (LoggedChange::Store(Store::LeaseCheckpoint(_)), Ok(_)) => {
                 self.coverage.note("lease checkpointed")
             }
@@ -132,10 +131,11 @@ impl SimHistory {
         assert!(earlier.is_none(), "entry {index} repeats a request");
     }
 
-    fn end_lease(&mut self, lease: i64, index: u64) {
+    fn end_lease(&mut self, lease: i64, index: u64, caller: &SimCaller) {
         let life = self.leases.entry(lease).or_default();
         life.ended_at_index = Some(index);
-        if !self.revoked_by_clients.contains(&lease) {
+        // Clients revoke leases only under this name, and a leader never acts under it.
+        if caller.name != USER {
             life.expired_at = Some(self.fastest_clock);
             life.check_expiry();
             self.coverage.note("lease expired");

@@ -44,6 +44,7 @@ struct SimThread {
     worker: Worker,
     wake_flag: WakeFlag,
     sleep: Option<ThreadSleep>,
+    is_amid_round: bool,
     stalled_until: Duration,
 }
 
@@ -59,6 +60,7 @@ impl SimProcess {
             worker: Worker::new(&scheduler, home),
             wake_flag: WakeFlag::new(),
             sleep: None,
+            is_amid_round: false,
             stalled_until: Duration::ZERO,
         };
         SimProcess {
@@ -114,8 +116,9 @@ impl SimProcess {
         thread.wake_if_due(clock);
         while thread.sleep.is_none() {
             let was_installing = self.scheduler.shared().is_installing();
-            match thread.worker.advance(clock, &thread.wake_flag.waker)? {
+            match thread.worker.advance(&|| clock, &thread.wake_flag.waker)? {
                 Action::Stepped(report) => {
+                    thread.is_amid_round = true;
                     if report.stage != StageName::ALL[number] {
                         history.coverage.note("stage stepped away from home");
                     }
@@ -125,7 +128,10 @@ impl SimProcess {
                     self.has_stopped |= carry_out(report, &mut packets, history)?;
                 }
                 Action::Continued => {}
-                Action::EndedRound { .. } => break,
+                Action::EndedRound { .. } => {
+                    thread.is_amid_round = false;
+                    break;
+                }
                 Action::Slept { until } => thread.sleep = Some(ThreadSleep { until }),
                 Action::Closed => unreachable!("only the end of the process closes its scheduler"),
             }
@@ -133,7 +139,23 @@ impl SimProcess {
                 break;
             }
         }
+        self.check_wake_ups();
         Ok(packets)
+    }
+
+    /// Timers would hide a lost wake-up, at the cost of a tick. So whenever no round is under way, the thread of
+    /// each stage that has inputs must be awake or woken.
+    fn check_wake_ups(&self) {
+        if self.threads.iter().any(|thread| thread.is_amid_round) {
+            return;
+        }
+        for (thread, stage) in self.threads.iter().zip(StageName::ALL) {
+            let sleeps_on = thread.sleep.is_some() && !thread.wake_flag.is_woken();
+            assert!(
+                !sleeps_on || self.scheduler.queued_inputs(stage) == 0,
+                "{stage:?} has inputs, and was not woken"
+            );
+        }
     }
 }
 

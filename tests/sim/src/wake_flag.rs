@@ -19,6 +19,10 @@ impl WakeFlag {
         WakeFlag { waker: Waker::from(Arc::clone(&is_woken)), is_woken }
     }
 
+    pub fn is_woken(&self) -> bool {
+        self.is_woken.0.load(Ordering::Relaxed)
+    }
+
     /// Says whether it has been woken since this was last called.
     pub fn take(&self) -> bool {
         self.is_woken.0.swap(false, Ordering::Relaxed)

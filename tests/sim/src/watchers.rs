@@ -57,10 +57,8 @@ impl SimWatcher {
     }
 
     fn take_cancellation(&mut self, compact_revision: i64, history: &mut SimHistory) {
-        // After a restart or a snapshot, a compaction's own revision may count as compacted too.
-        let compacted = history.model.compacted;
-        let is_justified = self.next <= compacted
-            && (self.next + 1..=compacted.max(self.next + 1)).contains(&compact_revision);
+        // The compaction's own revision counts as compacted too, where its deletions may have been removed.
+        let is_justified = (self.next + 1..=history.model.compacted + 1).contains(&compact_revision);
         assert!(is_justified, "a watch at {} was cancelled for {compact_revision}", self.next);
         self.next = compact_revision;
         history.coverage.note("watch compacted");

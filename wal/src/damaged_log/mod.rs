@@ -195,8 +195,8 @@ impl DamagedLog {
         Ok(crc)
     }
 
-    /// Records damage if `name` does not directly follow the last segment that was read, and returns whether
-    /// it did.
+    /// Records damage if `name` does not directly follow the last segment that was read, and returns true
+    /// if there is such a gap.
     fn note_missing_segment(&mut self, name: SegmentName) -> bool {
         let Some(previous) = self.segments.last().map(|previous| previous.name) else { return false };
         if name.sequence - previous.sequence == 1 {

@@ -5,6 +5,7 @@
 //! and no renewal of a lease is answered while a checkpoint of it may still reach the log.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use futures_channel::oneshot;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::logpb::{LeaseCheckpoint, LeaseCheckpoints};
 use retcd_formats::{LeaseId, Refusal};
+use retcd_mvcc::Lessor;
 
 use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
@@ -21,6 +23,7 @@ const LEASES_PER_ENTRY: usize = 1000;
 
 pub(super) struct Checkpoints {
     shared: Arc<SharedState>,
+    timeout: Duration,
     /// `None` if checkpoints are off.
     interval: Option<Duration>,
     next_due: Duration,
@@ -34,8 +37,13 @@ struct CheckpointPass {
     term: u64,
     /// Leases that were renewed within this time are left out.
     idle: Duration,
-    /// The leases that are still to be looked at, or `None` until the pass has begun.
-    leases: Option<Vec<LeaseId>>,
+    /// The commit index when the pass was asked for. The pass begins only once that is applied, since a checkpoint
+    /// that waits behind a stalled apply would hold up the renewals of its leases.
+    needed_index: u64,
+    /// At this time the caller is told to go on, and the pass is dropped unless it has begun.
+    deadline: Duration,
+    /// Where the leases that are still to be looked at begin, or `None` if there are no more.
+    rest: Option<Bound<LeaseId>>,
     responder: Option<oneshot::Sender<()>>,
 }
 
@@ -50,6 +58,7 @@ impl Checkpoints {
         let interval = settings.lease_checkpoint_interval;
         Checkpoints {
             shared,
+            timeout: settings.request_timeout(),
             interval,
             next_due: interval.unwrap_or_default(),
             passes: VecDeque::new(),
@@ -57,12 +66,22 @@ impl Checkpoints {
         }
     }
 
-    /// Queues a pass, if checkpoints are on and this member leads. `responder` is told when it is over.
-    pub fn request(&mut self, idle: Duration, responder: Option<oneshot::Sender<()>>) {
+    /// Queues a pass, if checkpoints are on and this member leads. `responder` is dropped when the pass is over, or
+    /// after the request timeout.
+    pub fn request(&mut self, idle: Duration, responder: Option<oneshot::Sender<()>>, now: Duration) {
         if self.interval.is_some()
             && let Some(term) = self.shared.leading_term()
         {
-            self.passes.push_back(CheckpointPass { term, idle, leases: None, responder });
+            let needed_index = self.shared.commit();
+            let deadline = now + self.timeout;
+            self.passes.push_back(CheckpointPass {
+                term,
+                idle,
+                needed_index,
+                deadline,
+                rest: Some(Bound::Unbounded),
+                responder,
+            });
         }
     }
 
@@ -70,56 +89,66 @@ impl Checkpoints {
         self.entry.as_ref().is_some_and(|entry| entry.remaining_secs.contains_key(&lease))
     }
 
-    /// Does as much of the queued passes as it can without waiting.
-    pub fn advance(&mut self, now: Duration, proposals: &mut Proposals) {
-        let Some(interval) = self.interval else { return };
-        if self.next_due <= now && self.passes.is_empty() {
+    /// Gives up the passes that could not begin in time, and queues the periodic pass if that is due.
+    pub fn tick(&mut self, now: Duration) {
+        self.passes.retain(|pass| now < pass.deadline || pass.has_begun());
+        for pass in self.passes.iter_mut().filter(|pass| pass.deadline <= now) {
+            pass.responder = None;
+        }
+        if let Some(interval) = self.interval
+            && self.next_due <= now
+            && self.passes.is_empty()
+        {
             self.next_due = now + interval;
-            self.request(interval, None);
+            self.request(interval, None, now);
         }
-        while let Some(pass) = self.passes.front_mut() {
-            if let Some(entry) = &mut self.entry {
-                match take_outcome(&mut entry.outcome) {
-                    None => return,
-                    // The entry may still be applied, so renewals go on waiting until a repeat has an outcome.
-                    Some(Err(Refusal::Timeout | Refusal::TimeoutAfterElection)) => {
-                        entry.outcome =
-                            proposals.submit_as_leader(change(&entry.remaining_secs), pass.term, now);
-                        return;
-                    }
-                    Some(_) => self.entry = None,
+    }
+
+    /// Takes the first pass one entry further, and says whether it can go on without waiting. It does no more in one
+    /// step, so that many leases cannot hold up the clients' calls.
+    pub fn advance(&mut self, now: Duration, proposals: &mut Proposals) -> bool {
+        let Some(pass) = self.passes.front_mut() else { return false };
+        if let Some(entry) = &mut self.entry {
+            match take_outcome(&mut entry.outcome) {
+                None => return false,
+                // The entry may still be applied, so renewals go on waiting until a repeat has an outcome.
+                Some(Err(Refusal::Timeout | Refusal::TimeoutAfterElection)) => {
+                    entry.outcome = proposals.submit_as_leader(change(&entry.remaining_secs), pass.term, now);
+                    return false;
                 }
-            }
-            let is_done = pass.leases.as_ref().is_some_and(Vec::is_empty);
-            if is_done || self.shared.leading_term() != Some(pass.term) {
-                if let Some(responder) = pass.responder.take() {
-                    _ = responder.send(());
-                }
-                self.passes.pop_front();
-                continue;
-            }
-            // Until apply has reached this term, the deadlines may be those of an earlier one.
-            if self.shared.state().applied_term != pass.term {
-                return;
-            }
-            let remaining_secs = pass.next_checkpoints(&self.shared, now);
-            if !remaining_secs.is_empty() {
-                let outcome = proposals.submit_as_leader(change(&remaining_secs), pass.term, now);
-                self.entry = Some(CheckpointEntry { remaining_secs, outcome });
+                Some(_) => self.entry = None,
             }
         }
+        if pass.rest.is_none() || self.shared.leading_term() != Some(pass.term) {
+            self.passes.pop_front();
+            return true;
+        }
+        // Until apply has reached this term, the deadlines may be those of an earlier one.
+        let state = self.shared.state();
+        if state.applied_term != pass.term || state.applied < pass.needed_index {
+            return false;
+        }
+        let remaining_secs = pass.next_checkpoints(&state.leases, now);
+        if !remaining_secs.is_empty() {
+            let outcome = proposals.submit_as_leader(change(&remaining_secs), pass.term, now);
+            self.entry = Some(CheckpointEntry { remaining_secs, outcome });
+        }
+        self.entry.is_none()
     }
 }
 
 impl CheckpointPass {
+    fn has_begun(&self) -> bool {
+        self.rest != Some(Bound::Unbounded)
+    }
+
     /// Takes the leases for one entry off the pass, and gives the seconds that are left of the idle ones.
-    fn next_checkpoints(&mut self, shared: &SharedState, now: Duration) -> BTreeMap<LeaseId, i64> {
-        let state = shared.state();
-        let leases = self.leases.get_or_insert_with(|| state.leases.ids());
-        let count = leases.len().min(LEASES_PER_ENTRY);
+    fn next_checkpoints(&mut self, lessor: &Lessor, now: Duration) -> BTreeMap<LeaseId, i64> {
+        let leases = lessor.ids_from(self.rest.expect("the pass has more leases"), LEASES_PER_ENTRY);
+        self.rest = leases.last().map(|last| Bound::Excluded(*last));
         let mut checkpoints = BTreeMap::new();
-        for lease in leases.drain(..count) {
-            let Some(status) = state.leases.status(lease, now) else { continue };
+        for lease in leases {
+            let Some(status) = lessor.status(lease, now) else { continue };
             let Some(left_secs) = status.remaining_secs else { continue };
             if left_secs <= status.ttl_secs - self.idle.as_secs() as i64 {
                 // This rounds up, since a lease may last longer than it was granted for but never less.

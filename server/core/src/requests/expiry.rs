@@ -24,11 +24,16 @@ pub(super) struct Expiry {
     batch: VecDeque<oneshot::Receiver<WriteOutcome>>,
     /// Whether the current batch has revoked any lease.
     has_revoked: bool,
+    is_stopped: bool,
 }
 
 impl Expiry {
     pub fn new(shared: Arc<SharedState>) -> Expiry {
-        Expiry { shared, batch: VecDeque::new(), has_revoked: false }
+        Expiry { shared, batch: VecDeque::new(), has_revoked: false, is_stopped: false }
+    }
+
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
     }
 
     /// Collects the outcomes of the current batch, and proposes the next batch if that is due.
@@ -45,7 +50,7 @@ impl Expiry {
         // revocation, and would do so again at once.
         let is_due = is_tick || self.has_revoked;
         self.has_revoked = false;
-        if !is_due {
+        if !is_due || self.is_stopped {
             return;
         }
         let Some(term) = self.shared.leading_term() else { return };

@@ -8,25 +8,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_channel::oneshot;
-use retcd_formats::etcdserverpb::{LeaseTimeToLiveResponse, ResponseHeader};
 use retcd_formats::{LeaseId, Refusal};
-use retcd_mvcc::RenewalOutcome;
+use retcd_mvcc::{LeaseStatus, RenewalOutcome};
 
 use super::checkpoints::{self, Checkpoints};
 use super::proposals::{Proposals, take_outcome};
 use super::reads::Reads;
 use super::{Responder, WriteOutcome};
-use crate::{AppliedState, SharedState, StageSettings};
+use crate::{SharedState, StageSettings};
 
 pub(crate) enum LeaseQuestion {
     /// The answer is the lease's TTL in seconds.
     Renew(Responder<i64>),
-    TimeToLive {
-        with_keys: bool,
-        responder: Responder<LeaseTimeToLiveResponse>,
-    },
+    TimeToLive(Responder<LeaseStatus>),
 }
 
 pub(super) struct LeaseCalls {
@@ -37,6 +32,9 @@ pub(super) struct LeaseCalls {
     unconfirmed: VecDeque<(LeaseCall, oneshot::Receiver<Result<u64, Refusal>>)>,
     /// The confirmed calls that wait for apply.
     waiting: Vec<LeaseCall>,
+    /// The renewals that wait for a revocation or a checkpoint. There can be many, for long, so they are tried again
+    /// only at each tick.
+    deferred: Vec<LeaseCall>,
 }
 
 struct LeaseCall {
@@ -59,6 +57,7 @@ impl LeaseCalls {
             renews_ahead_of_apply: settings.renews_ahead_of_apply,
             unconfirmed: VecDeque::new(),
             waiting: Vec::new(),
+            deferred: Vec::new(),
         }
     }
 
@@ -87,6 +86,13 @@ impl LeaseCalls {
                 Err(refusal) => call.question.refuse(refusal),
             }
         }
+    }
+
+    /// Drops the calls whose callers have given up, and has the deferred ones tried again.
+    pub fn tick(&mut self) {
+        self.waiting.append(&mut self.deferred);
+        self.waiting.retain(|call| !call.question.is_given_up());
+        self.unconfirmed.retain(|(call, _)| !call.question.is_given_up());
     }
 
     pub fn retry_waiting(&mut self, now: Duration, checkpoints: &Checkpoints, proposals: &mut Proposals) {
@@ -122,8 +128,8 @@ impl LeaseCalls {
 
         let responder = match call.question {
             LeaseQuestion::Renew(responder) => responder,
-            LeaseQuestion::TimeToLive { with_keys, responder } => {
-                _ = responder.send(time_to_live(&state, call.lease, with_keys, now));
+            LeaseQuestion::TimeToLive(responder) => {
+                _ = responder.send(state.leases.status(call.lease, now).ok_or(Refusal::LeaseNotFound));
                 return;
             }
         };
@@ -144,16 +150,26 @@ impl LeaseCalls {
         };
         match answer {
             Some(answer) => _ = responder.send(answer),
-            None => self.waiting.push(LeaseCall { question: LeaseQuestion::Renew(responder), ..call }),
+            None => {
+                let queue = if call.clearing.is_some() { &mut self.waiting } else { &mut self.deferred };
+                queue.push(LeaseCall { question: LeaseQuestion::Renew(responder), ..call });
+            }
         }
     }
 }
 
 impl LeaseQuestion {
+    fn is_given_up(&self) -> bool {
+        match self {
+            LeaseQuestion::Renew(responder) => responder.is_canceled(),
+            LeaseQuestion::TimeToLive(responder) => responder.is_canceled(),
+        }
+    }
+
     fn refuse(self, refusal: Refusal) {
         match self {
             LeaseQuestion::Renew(responder) => _ = responder.send(Err(refusal)),
-            LeaseQuestion::TimeToLive { responder, .. } => _ = responder.send(Err(refusal)),
+            LeaseQuestion::TimeToLive(responder) => _ = responder.send(Err(refusal)),
         }
     }
 }
@@ -166,21 +182,4 @@ pub(crate) fn index_needed_to_renew(shared: &SharedState, lease: LeaseId, read_i
     } else {
         read_index
     }
-}
-
-fn time_to_live(
-    state: &AppliedState,
-    lease: LeaseId,
-    with_keys: bool,
-    now: Duration,
-) -> Result<LeaseTimeToLiveResponse, Refusal> {
-    let status = state.leases.status(lease, now).ok_or(Refusal::LeaseNotFound)?;
-    let keys = if with_keys { state.leases.keys(lease) } else { Vec::new() };
-    Ok(LeaseTimeToLiveResponse {
-        header: Some(ResponseHeader::default()),
-        id: lease.0,
-        ttl: status.remaining_secs.ok_or(Refusal::NotLeader)?,
-        granted_ttl: status.ttl_secs,
-        keys: keys.into_iter().map(Bytes::from_owner).collect(),
-    })
 }

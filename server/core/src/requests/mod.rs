@@ -30,7 +30,7 @@ use self::room::RoomWaiters;
 use crate::{FatalError, Outbox, Proposal, SharedState, Stage, StageSettings};
 
 /// How often the stage looks for calls that have timed out and for leases that have expired.
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(50);
 
 /// Where the answer to a call goes. A caller that has given up has dropped the other end.
 pub(crate) type Responder<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -44,6 +44,8 @@ pub(crate) enum RequestsInput {
     Lease(LeaseId, LeaseQuestion),
     /// A request to log what is left of each lease that has not been renewed for `idle`.
     Checkpoint { idle: Duration, responder: oneshot::Sender<()> },
+    /// The member is about to stop, and expires no more leases.
+    StopExpiring,
     /// A write that would exceed the quota, and waits for the defragmentation that will make room.
     AwaitRoom { needed_bytes: u64, responder: oneshot::Sender<bool> },
 
@@ -68,6 +70,8 @@ pub(crate) struct RequestsStage {
     next_tick: Duration,
     /// Whether unsent calls are being held for one more step, so that others can join their batch.
     is_gathering: bool,
+    /// Whether a pass of checkpoints can go on at once.
+    is_checkpointing: bool,
 }
 
 impl Stage for RequestsStage {
@@ -89,12 +93,14 @@ impl Stage for RequestsStage {
         if is_tick {
             self.next_tick = now + TICK;
             self.proposals.tick(now, out);
+            self.lease_calls.tick();
             self.reads.tick(now, out);
+            self.checkpoints.tick(now);
         }
+        self.is_checkpointing = self.checkpoints.advance(now, &mut self.proposals);
         if has_news {
             self.reads.answer_applied();
             self.room_waiters.answer(now);
-            self.checkpoints.advance(now, &mut self.proposals);
             self.expiry.advance(is_tick, now, &mut self.proposals, out);
             self.lease_calls.retry_waiting(now, &self.checkpoints, &mut self.proposals);
         }
@@ -105,7 +111,7 @@ impl Stage for RequestsStage {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        if self.is_gathering { Some(Duration::ZERO) } else { Some(self.next_tick) }
+        if self.is_gathering || self.is_checkpointing { Some(Duration::ZERO) } else { Some(self.next_tick) }
     }
 }
 
@@ -120,6 +126,7 @@ impl RequestsStage {
             room_waiters: RoomWaiters::new(Arc::clone(&shared), settings),
             next_tick: Duration::ZERO,
             is_gathering: false,
+            is_checkpointing: false,
             shared,
         }
     }
@@ -134,8 +141,7 @@ impl RequestsStage {
                 self.lease_calls.submit(lease, question, now, &mut self.reads)
             }
             RequestsInput::Checkpoint { idle, responder } => {
-                self.checkpoints.request(idle, Some(responder));
-                self.checkpoints.advance(now, &mut self.proposals);
+                self.checkpoints.request(idle, Some(responder), now)
             }
             RequestsInput::AwaitRoom { needed_bytes, responder } => {
                 self.room_waiters.submit(needed_bytes, responder, now)
@@ -146,6 +152,7 @@ impl RequestsStage {
                 self.proposals.leader_elected();
                 self.reads.leader_elected();
             }
+            RequestsInput::StopExpiring => self.expiry.stop(),
             RequestsInput::Published => {}
         }
     }

@@ -4,7 +4,7 @@
 //! has queued up, delivers the effects, and only then releases it. So a stage is never stepped by two workers at
 //! once, and its effects arrive in the order of its steps.
 //!
-//! The scheduler starts no thread and reads no clock. The server runs each worker on a thread or a task. The
+//! The scheduler starts no thread and has no clock of its own. The server runs each worker on a thread or a task. The
 //! simulation runs the same workers in a seeded order, and can stop one between any two of its actions.
 
 mod slot;

@@ -11,6 +11,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::{FatalError, Outbox, Stage};
 
+/// Gives the time since any fixed moment.
+pub(super) type Clock<'a> = &'a dyn Fn() -> Duration;
+
 pub(super) struct Slot<S: Stage> {
     /// Only the worker that holds the claim locks this. It is `None` once the home worker has ended.
     stage: Mutex<Option<S>>,
@@ -35,8 +38,9 @@ struct Sleeper {
 
 /// What came of a worker's attempt to claim and step a stage.
 pub(super) enum Attempt {
-    /// The worker now holds the claim. `overdue` is how long the stage's deadline had passed.
+    /// The worker now holds the claim. `overdue` is how long the stage's deadline had passed at `started`.
     Stepped {
+        started: Duration,
         overdue: Duration,
         next_deadline: Option<Duration>,
     },
@@ -53,7 +57,7 @@ pub(super) trait AnySlot {
     /// once there is work if there is none now.
     fn try_step(
         &self,
-        now: Duration,
+        clock: Clock<'_>,
         waker: Option<&Waker>,
         effects: &mut Outbox,
     ) -> Result<Attempt, FatalError>;
@@ -102,7 +106,7 @@ impl<S: Stage> Slot<S> {
 impl<S: Stage> AnySlot for Slot<S> {
     fn try_step(
         &self,
-        now: Duration,
+        clock: Clock<'_>,
         waker: Option<&Waker>,
         effects: &mut Outbox,
     ) -> Result<Attempt, FatalError> {
@@ -110,6 +114,8 @@ impl<S: Stage> AnySlot for Slot<S> {
         if mailbox.is_closed {
             return Ok(Attempt::Closed);
         }
+        // The clock is read under the lock, so that no input is newer than the time of its step.
+        let now = clock();
         let overdue = mailbox.deadline.and_then(|deadline| now.checked_sub(deadline));
         let has_work = !mailbox.inputs.is_empty() || overdue.is_some();
         if mailbox.is_claimed || !has_work {
@@ -130,7 +136,11 @@ impl<S: Stage> AnySlot for Slot<S> {
         let mut stage = self.stage.lock();
         let Some(stage) = stage.as_mut() else { return Ok(Attempt::Closed) };
         stage.step(inputs, now, effects)?;
-        Ok(Attempt::Stepped { overdue: overdue.unwrap_or_default(), next_deadline: stage.deadline() })
+        Ok(Attempt::Stepped {
+            started: now,
+            overdue: overdue.unwrap_or_default(),
+            next_deadline: stage.deadline(),
+        })
     }
 
     fn release(&self, next_deadline: Option<Duration>) {

@@ -12,7 +12,7 @@ use std::vec::Drain;
 use retcd_formats::raftpb;
 
 use super::Scheduler;
-use super::slot::Attempt;
+use super::slot::{Attempt, Clock};
 use crate::{FatalError, Notice, Outbox, StageName};
 
 /// Dropping a worker ends its home stage.
@@ -50,6 +50,7 @@ pub enum Action<'a> {
 /// The effects of a step that leave the core.
 pub struct StepReport<'a> {
     pub stage: StageName,
+    pub started: Duration,
     /// How long the stage's deadline had passed when it was stepped.
     pub overdue: Duration,
     pub messages: Drain<'a, raftpb::Message>,
@@ -70,7 +71,7 @@ impl Worker {
 
     /// Does the next action. After an error the member cannot go on, and the driver closes the scheduler. None of
     /// the failed step's effects is delivered, and its stage stays claimed, so it is never stepped again.
-    pub fn advance(&mut self, now: Duration, waker: &Waker) -> Result<Action<'_>, FatalError> {
+    pub fn advance(&mut self, clock: &dyn Fn() -> Duration, waker: &Waker) -> Result<Action<'_>, FatalError> {
         if let Some(claim) = &self.claim {
             let has_delivered = self.scheduler.deliver_next(&mut self.effects);
             if !has_delivered {
@@ -80,10 +81,10 @@ impl Worker {
             return Ok(Action::Continued);
         }
         match self.rest_of_round {
-            None => self.try_step(self.home, now, Some(waker)),
+            None => self.try_step(self.home, clock, Some(waker)),
             Some([stage, rest @ ..]) => {
                 self.rest_of_round = Some(rest);
-                self.try_step(*stage, now, None)
+                self.try_step(*stage, clock, None)
             }
             Some([]) => {
                 self.rest_of_round = None;
@@ -104,15 +105,15 @@ impl Worker {
     fn try_step(
         &mut self,
         stage: StageName,
-        now: Duration,
+        clock: Clock<'_>,
         waker: Option<&Waker>,
     ) -> Result<Action<'_>, FatalError> {
         let is_home = stage == self.home;
-        match self.scheduler.slot(stage).try_step(now, waker, &mut self.effects)? {
+        match self.scheduler.slot(stage).try_step(clock, waker, &mut self.effects)? {
             Attempt::Closed => Ok(Action::Closed),
             Attempt::Idle { until } if is_home => Ok(Action::Slept { until }),
             Attempt::Idle { .. } => Ok(Action::Continued),
-            Attempt::Stepped { overdue, next_deadline } => {
+            Attempt::Stepped { started, overdue, next_deadline } => {
                 self.claim = Some(Claim { stage, next_deadline });
                 if is_home {
                     self.home_deadline = next_deadline;
@@ -120,7 +121,7 @@ impl Worker {
                 }
                 let messages = self.effects.peers.drain(..);
                 let notices = self.effects.notices.drain(..);
-                Ok(Action::Stepped(StepReport { stage, overdue, messages, notices }))
+                Ok(Action::Stepped(StepReport { stage, started, overdue, messages, notices }))
             }
         }
     }

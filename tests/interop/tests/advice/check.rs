@@ -9,9 +9,9 @@ use retcd_repair::Remedy;
 use retcd_testkit::{Member, peer, tree_contents};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, RETCD, server};
 use crate::first_starts::cut_log;
 use crate::operator::*;
+use retcd_interop::cluster::{Cluster, RETCD, server};
 
 scenarios! {
     Remedy;

@@ -12,8 +12,8 @@ use retcd_tools::ctl::DoctorRemedy;
 use serde_json::Value;
 
 use crate::check;
-use crate::cluster::{Cluster, RETCD, put, server};
 use crate::operator::*;
+use retcd_interop::cluster::{Cluster, RETCD, put, server};
 
 scenarios! {
     DoctorRemedy;

@@ -9,8 +9,8 @@ use retcd_formats::walpb::Metadata;
 use retcd_testkit::{Member, Port, peer, wait_until};
 use retcd_wal::{SegmentReader, Wal};
 
-use crate::cluster::{Cluster, RETCD, put, server};
 use crate::operator::*;
+use retcd_interop::cluster::{Cluster, RETCD, put, server};
 
 /// A log begins with a CRC, the ids and an empty snapshot.
 const HEAD_FRAMES: usize = 3;

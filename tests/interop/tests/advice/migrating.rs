@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use retcd_testkit::{Member, command, program, project_root, wait_until};
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, RETCD};
 use crate::operator::{Ran, spoil};
+use retcd_interop::cluster::{Cluster, RETCD};
 
 const PROGRAMS: [&str; 3] = ["retcd", "retcdctl", "retcdutl"];
 

@@ -12,7 +12,7 @@ use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_interop::Client;
 use retcd_testkit::{Member, command, program, wait_until};
 
-use crate::cluster::{Cluster, RETCD, put, server};
+use retcd_interop::cluster::{Cluster, RETCD, put, server};
 
 pub const QUOTA_FLAG: &str = "--quota-backend-bytes=3000000";
 pub const HIGHER_QUOTA_FLAG: &str = "--quota-backend-bytes=6000000";

@@ -8,8 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use retcd_testkit::{Member, Port};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, PASSWORD, RETCD};
 use crate::operator::{preflight, shell};
+use retcd_interop::cluster::{Cluster, PASSWORD, RETCD};
 
 #[test]
 fn a_member_must_listen_where_the_cluster_has_it() {
@@ -35,7 +35,7 @@ fn a_member_must_listen_where_the_cluster_has_it() {
 
     cluster[2].stop();
     let mut stranger = Member::new();
-    stranger.start(&crate::cluster::server(RETCD), &[&moved]);
+    stranger.start(&retcd_interop::cluster::server(RETCD), &[&moved]);
     preflight(&cluster[1], &[]).exits(1).says("is answered by a member of cluster");
 }
 

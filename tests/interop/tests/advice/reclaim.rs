@@ -4,8 +4,8 @@
 use retcd_formats::etcdserverpb::{AuthRoleAddRequest, LeaseGrantRequest};
 use retcd_testkit::wait_until;
 
-use crate::cluster::{Cluster, RETCD, put};
 use crate::operator::*;
+use retcd_interop::cluster::{Cluster, RETCD, put};
 
 #[track_caller]
 fn assert_has_all_history(cluster: &Cluster) {

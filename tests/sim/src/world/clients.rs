@@ -38,10 +38,12 @@ impl World {
             }
             _ => {
                 let request = workload::write(rng, &history.model);
-                if let Store::LeaseRevoke(revoke) = &request {
-                    history.revoked_by_clients.insert(revoke.id);
-                }
-                process.write(LoggedChange::Store(request), some_caller(&shared, rng), history);
+                let caller = match request {
+                    // By this name the history tells a client's revocation from an expiry.
+                    Store::LeaseRevoke(_) => caller_named(USER, &shared),
+                    _ => some_caller(&shared, rng),
+                };
+                process.write(LoggedChange::Store(request), caller, history);
             }
         }
     }

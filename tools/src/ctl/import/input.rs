@@ -31,6 +31,7 @@ pub(super) struct ExportedKey {
 
 /// The fields of a line that an import uses. Revisions and versions cannot be set, so they are not read.
 #[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
 struct ExportLine {
     key: String,
     value: String,

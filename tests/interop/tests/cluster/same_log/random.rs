@@ -5,7 +5,7 @@ use fastrand::Rng;
 use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::*;
-use retcd_fuzz::requests::{Choices, PASSWORD, ROLES, GeneratedRequest, RequestGenerator, USERS, strings};
+use retcd_fuzz::requests::{Choices, GeneratedRequest, PASSWORD, ROLES, RequestGenerator, USERS, strings};
 use retcd_interop::cluster::{RETCD, put};
 use retcd_testkit::for_seeds;
 use tonic::Code;
