@@ -211,6 +211,9 @@ impl ScriptedCluster {
 
     fn send(&mut self, message: Message) {
         if !self.is_linked(&message) {
+            if let Some(sender) = &self.machines[&message.from()].member {
+                sender.scheduler.post_to_raft(RaftInput::Unreachable(MemberId(message.to())));
+            }
             return;
         }
         if self.is_tracing {
