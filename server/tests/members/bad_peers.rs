@@ -141,6 +141,9 @@ fn a_db_that_is_ahead_of_its_snapshot_is_refused() {
 #[test]
 fn a_first_start_that_cannot_be_right_is_refused_and_leaves_no_files() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    // The cluster's version is decided only while all members are up, and the last case needs it.
+    cluster[0].wait_for_log("etcd 3.7 can take this data dir\"");
+    cluster[1].wait_for_log("etcd 3.7 can take this data dir\"");
     cluster[2].kill();
     std::fs::remove_dir_all(cluster[2].data_dir()).unwrap();
     let two = format!("--initial-cluster=m0={},m2={}", cluster[0].peer_url(), cluster[2].peer_url());
