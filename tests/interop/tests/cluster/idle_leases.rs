@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use prost::Message;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::leasepb;
-use retcd_formats::schema::Bucket;
+use retcd_formats::schema::EtcdBucket;
 use retcd_interop::cluster::{Cluster, PATIENCE, RETCD};
 use retcd_testkit::{wait_at_most, wait_until};
 
@@ -64,7 +64,7 @@ fn graceful_restarts_do_not_keep_a_lease_alive() {
 fn stored_checkpoint(cluster: &Cluster) -> Option<i64> {
     // A db that is read during a commit can look damaged. The caller asks again.
     let rows = rows_of(&cluster[0].db()).ok()?;
-    let row = rows.get(&(Bucket::Lease, ID.to_be_bytes().to_vec()))?;
+    let row = rows.get(&(EtcdBucket::Lease, ID.to_be_bytes().to_vec()))?;
     let lease = leasepb::Lease::decode(row.as_slice()).ok()?;
     (lease.remaining_ttl > 0).then_some(lease.remaining_ttl)
 }
