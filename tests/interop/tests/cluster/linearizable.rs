@@ -149,14 +149,14 @@ fn holds_under_faults(versions: [&str; 3]) {
             // The clients must be told to end even after a panic, or the scope would wait for them for ever.
             let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 Controllers::run(&recording.urls, &mut rng.fork(), |controllers| {
-                    for leader in 0..3 {
+                    for (leader, &version) in versions.iter().enumerate() {
                         for fault in MemberFault::ALL {
                             cluster.make_leader(leader);
                             recording.wait_for_answers(rng.usize(100..400));
                             fault.inject(&mut cluster, &links, leader);
                             cluster.leader_among(&[(leader + 1) % 3, (leader + 2) % 3]);
                             recording.wait_for_answers(rng.usize(20..100));
-                            fault.heal(&mut cluster, &links, leader, versions[leader]);
+                            fault.heal(&mut cluster, &links, leader, version);
                             controllers.wait_for_writes(20);
                         }
                     }
