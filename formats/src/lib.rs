@@ -25,6 +25,7 @@ mod key_range;
 mod member;
 mod nested_txn;
 mod payload;
+mod raft_accessors;
 mod refusal;
 mod release;
 mod row;
@@ -33,7 +34,7 @@ mod unknown_fields;
 mod version;
 
 pub use grpc_method::{GrpcMethod, StreamingKind};
-pub use ids::{ClusterId, LeaseId, MemberId, RequestIds};
+pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, RequestIds, Term};
 pub use key_range::{KeyRange, prefix_end};
 pub use member::{Attributes, DowngradeState, Member, MemberChange, Membership};
 pub use nested_txn::Nested;

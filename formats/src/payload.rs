@@ -14,8 +14,8 @@ use crate::nested_txn::{COMPARE_FIELD, FAILURE_FIELD, LOGGED_TXN_FIELD, NESTED_T
 use crate::raftpb::{self, EntryType};
 use crate::unknown_fields::KnownFields;
 use crate::{
-    Attributes, FormatError, LeaseId, MemberChange, MemberId, Nested, decode, go_json, nested_txn, v2store,
-    wire,
+    Attributes, FormatError, LeaseId, LogIndex, MemberChange, MemberId, Nested, Term, decode, go_json,
+    nested_txn, v2store, wire,
 };
 
 const LOGGED_REQUEST: &str = "logpb.LoggedRequest";
@@ -38,9 +38,9 @@ impl Dialect {
         (self == Dialect::Gogo || value != T::default()).then_some(value)
     }
 
-    pub fn entry(self, kind: EntryType, term: u64, index: u64, data: Bytes) -> raftpb::Entry {
+    pub fn entry(self, kind: EntryType, term: Term, index: LogIndex, data: Bytes) -> raftpb::Entry {
         let data = (!data.is_empty()).then_some(data);
-        raftpb::Entry { r#type: self.field(kind.into()), term: Some(term), index: Some(index), data }
+        raftpb::Entry { r#type: self.field(kind.into()), term: Some(term.0), index: Some(index.0), data }
     }
 
     /// The dialect of the member that encoded this entry, as far as the entry shows it.

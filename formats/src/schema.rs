@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FormatError, go_json, raftpb};
+use crate::{FormatError, LogIndex, Term, go_json, raftpb};
 
 /// etcd's buckets, in the order of their names, which is the order in which they are stored and hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,13 +73,21 @@ pub fn parse_u64(value: &[u8]) -> Result<u64, FormatError> {
     Ok(u64::from_be_bytes(bytes))
 }
 
-/// Parses a log index or a term. No real one gets near the limit, and below the limit sums cannot overflow.
-pub fn parse_index(value: &[u8]) -> Result<u64, FormatError> {
-    let index = parse_u64(value)?;
-    if index >= 1 << 62 {
-        return Err(FormatError::new("an index or term", format_args!("{index} is too large")));
+pub fn parse_index(value: &[u8]) -> Result<LogIndex, FormatError> {
+    parse_index_or_term(value).map(LogIndex)
+}
+
+pub fn parse_term(value: &[u8]) -> Result<Term, FormatError> {
+    parse_index_or_term(value).map(Term)
+}
+
+/// Refuses huge numbers. No real index or term gets near the limit, and below the limit sums cannot overflow.
+fn parse_index_or_term(value: &[u8]) -> Result<u64, FormatError> {
+    let number = parse_u64(value)?;
+    if number >= 1 << 62 {
+        return Err(FormatError::new("an index or term", format_args!("{number} is too large")));
     }
-    Ok(index)
+    Ok(number)
 }
 
 /// Parses a key or a value that is text, such as a version or a member id.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::{Dialect, FormatError, Release};
+use crate::{Dialect, FormatError, LogIndex, Release};
 
 /// A major and minor version as stored and logged, where the patch level is always 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,7 +102,7 @@ impl EtcdVersion {
     }
 
     /// The number that ends the simple token which the entry at `index` creates.
-    pub fn token_index(self, index: u64) -> u64 {
+    pub fn token_index(self, index: LogIndex) -> LogIndex {
         if self >= Self::V3_5 { index - 1 } else { index }
     }
 

@@ -7,6 +7,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, SetVersion, V2Request};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::*;
+use retcd_formats::{LeaseId, LogIndex, Term};
 
 fn member(id: u64) -> Member {
     Member { id: MemberId(id), peer_urls: vec![format!("http://h{id}:2380")], ..Member::default() }
@@ -64,8 +65,9 @@ fn the_header_follows_a_put_and_precedes_an_auth_request() {
 
 #[test]
 fn the_dialects_differ_in_zeros_and_in_the_place_of_a_oneof() {
-    let entry =
-        |dialect: Dialect| dialect.entry(EntryType::EntryNormal, 2, 3, Default::default()).encode_to_vec();
+    let entry = |dialect: Dialect| {
+        dialect.entry(EntryType::EntryNormal, Term(2), LogIndex(3), Default::default()).encode_to_vec()
+    };
     assert_eq!(entry(Dialect::Gogo), b"\x08\x00\x10\x02\x18\x03");
     assert_eq!(entry(Dialect::Google), b"\x10\x02\x18\x03");
 
@@ -81,10 +83,18 @@ fn the_dialects_differ_in_zeros_and_in_the_place_of_a_oneof() {
 fn a_bare_v2_request_is_recognised() {
     let set = Admin::ClusterVersionSet(SetVersion { version: "3.4.0".to_owned() });
     let data = V2Request::from_admin(9, &set).unwrap().encode_to_vec();
-    let entry = Dialect::Gogo.entry(EntryType::EntryNormal, 1, 1, data.into());
+    let entry = Dialect::Gogo.entry(EntryType::EntryNormal, Term(1), LogIndex(1), data.into());
     let Payload::V2(request) = Payload::decode(&entry).unwrap() else { panic!("not taken for v2") };
     assert_eq!((request.id(), request.to_admin().unwrap()), (9, Some(set)));
-    assert!(Payload::decode(&Dialect::Gogo.entry(EntryType::EntryNormal, 1, 1, "\x22\x7f".into())).is_err());
+    assert!(
+        Payload::decode(&Dialect::Gogo.entry(
+            EntryType::EntryNormal,
+            Term(1),
+            LogIndex(1),
+            "\x22\x7f".into()
+        ))
+        .is_err()
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use retcd_formats::schema::{EtcdBucket, FixedKey};
+use retcd_formats::{LogIndex, Term};
 
 use crate::compaction::CompactionJob;
 use crate::overlay::BatchRows;
@@ -34,9 +35,9 @@ impl Batch {
 /// The last log entry whose effects are included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
-    pub index: u64,
+    pub index: LogIndex,
     /// `None` if the db must not store the term, as for etcd 3.4.
-    pub term: Option<u64>,
+    pub term: Option<Term>,
 }
 
 /// Changes to buckets other than `key`, in order. The code that owns such a bucket keeps its contents in

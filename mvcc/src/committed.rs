@@ -40,8 +40,8 @@ impl Committed {
     }
 
     pub(crate) fn read(reader: DbReader) -> Result<Committed, StoreFault> {
-        let index = reader.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or(0);
-        let applied = Applied { index, term: reader.get(schema::TERM, schema::parse_index)? };
+        let index = reader.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or_default();
+        let applied = Applied { index, term: reader.get(schema::TERM, schema::parse_term)? };
         let finished_compaction = compaction_revision(&reader, schema::FINISHED_COMPACTION)?;
         let last_row = last_row_revision(&reader)?.unwrap_or(1);
         let scheduled = compaction_revision(&reader, schema::SCHEDULED_COMPACTION)?;

@@ -17,6 +17,7 @@
 //! use std::sync::Arc;
 //! use prost::Message;
 //! use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
+//! use retcd_formats::{LogIndex, Term};
 //! use retcd_mvcc::{Applied, Committer, HeaderFields, Store, StoreOptions};
 //!
 //! let mut committer = Committer::create(Arc::new(retcd_disk::SimDisk::new()), "/db".as_ref())?;
@@ -25,7 +26,7 @@
 //!
 //! let put = PutRequest { key: "colour".into(), value: "red".into(), ..Default::default() };
 //! store.put(&put, None)?;
-//! committer.stage(store.seal(Applied { index: 1, term: Some(1) }));
+//! committer.stage(store.seal(Applied { index: LogIndex(1), term: Some(Term(1)) }));
 //!
 //! // The put is readable at once, long before it is committed.
 //! let mut answer = Vec::new();

@@ -256,7 +256,7 @@ fn log_acting_version(handle: &MemberHandle) {
         "local-member-id" = %identity.member,
         "cluster-id" = %identity.cluster,
         revision = state.view.revision(),
-        "applied-index" = state.applied,
+        "applied-index" = state.applied.0,
         "acting as etcd {acting}; {rollback}"
     );
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_disk::{Disk, Stat};
-use retcd_formats::raftpb;
+use retcd_formats::{LogIndex, raftpb};
 
 use crate::incoming::NewFile;
 use crate::name::{parse_received_db_name, received_db_name};
@@ -60,26 +60,26 @@ impl SnapDir {
     }
 
     /// Begins the `.snap.db` for the snapshot at `index`. Fails while another is arriving for it.
-    pub fn receive_db(&self, index: u64) -> Result<IncomingDb> {
+    pub fn receive_db(&self, index: LogIndex) -> Result<IncomingDb> {
         NewFile::create(self.disk.clone(), &self.dir, &received_db_name(index)).map(IncomingDb)
     }
 
     /// The `.snap.db` for the snapshot at `index`, if it has arrived and is not yet installed.
-    pub fn received_db(&self, index: u64) -> Result<Option<PathBuf>> {
+    pub fn received_db(&self, index: LogIndex) -> Result<Option<PathBuf>> {
         let path = self.received_db_path(index);
         Ok(self.disk.stat(&path)?.map(|_| path))
     }
 
     /// Renames the `.snap.db` for `index` over the `db`. Whoever has the old `db` open keeps that file, and
     /// its lock with it.
-    pub fn install_db(&self, index: u64) -> Result<()> {
+    pub fn install_db(&self, index: LogIndex) -> Result<()> {
         self.disk.rename(&self.received_db_path(index), &self.db_path())?;
         Ok(self.disk.sync_dir(&self.dir)?)
     }
 
     /// Removes all but the newest `keep` `.snap` files; 0 keeps all. The one at `recorded_index`, from
     /// which a start would begin, stays even if newer ones are waiting for their record in the log.
-    pub fn purge(&self, keep: usize, recorded_index: u64) -> Result<Vec<PathBuf>> {
+    pub fn purge(&self, keep: usize, recorded_index: LogIndex) -> Result<Vec<PathBuf>> {
         if keep == 0 {
             return Ok(Vec::new());
         }
@@ -89,13 +89,13 @@ impl SnapDir {
 
     /// Removes the `.snap.db` files that a db at `index` has overtaken. Any other may be about to be
     /// installed.
-    pub fn remove_received_before(&self, index: u64) -> Result<Vec<PathBuf>> {
+    pub fn remove_received_before(&self, index: LogIndex) -> Result<Vec<PathBuf>> {
         let overtaken = self.newest_first(parse_received_db_name)?.into_iter().filter(|&older| older < index);
         self.remove(overtaken.map(|index| self.received_db_path(index)))
     }
 
     /// Removes the files of snapshots beyond the log's last entry, whose installation a crash has cut short.
-    pub fn remove_after(&self, last_index: u64) -> Result<()> {
+    pub fn remove_after(&self, last_index: LogIndex) -> Result<()> {
         let snaps = self.list()?.into_iter().filter(|name| name.index > last_index);
         self.remove(snaps.map(|name| self.snap_path(name)))?;
         let dbs = self.newest_first(parse_received_db_name)?.into_iter().filter(|&index| index > last_index);
@@ -120,7 +120,7 @@ impl SnapDir {
         Ok(())
     }
 
-    fn received_db_path(&self, index: u64) -> PathBuf {
+    fn received_db_path(&self, index: LogIndex) -> PathBuf {
         self.dir.join(received_db_name(index))
     }
 

@@ -10,6 +10,7 @@
 //!
 //! ```
 //! use retcd_formats::raftpb::{Snapshot, SnapshotMetadata};
+//! use retcd_formats::{LogIndex, Term};
 //! use retcd_snap::{SnapDir, SnapName};
 //!
 //! let dir = SnapDir::new(std::sync::Arc::new(retcd_disk::SimDisk::new()), "/".into());
@@ -17,7 +18,7 @@
 //! let snapshot = Snapshot { data: Some("{}".into()), metadata: Some(metadata) };
 //! dir.save(&snapshot)?;
 //!
-//! let name = SnapName { term: 2, index: 151 };
+//! let name = SnapName { term: Term(2), index: LogIndex(151) };
 //! assert_eq!(name.to_string(), "0000000000000002-0000000000000097.snap");
 //! assert_eq!(dir.list()?, [name]);
 //! assert_eq!(dir.load(name)?, snapshot);

@@ -3,7 +3,7 @@
 //! A batch refuses entries that would leave a gap. The [`Log`] learns of a batch's entries only after their
 //! frames have been written, so it never points at bytes that are not in the file.
 
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
 use crate::frame::FrameEncoder;
 use crate::segment::LogPosition;
@@ -19,13 +19,13 @@ pub(crate) struct AppendBatch {
     /// The updates to make to the log once the frames have been written and can be read back.
     updates: Vec<LogUpdate>,
     /// The index of the log's last entry once this batch is in it.
-    last_index: u64,
+    last_index: LogIndex,
 }
 
 #[derive(Debug)]
 enum LogUpdate {
-    Entry { index: u64, term: u64, position: LogPosition },
-    Snapshot { index: u64, term: u64 },
+    Entry { index: LogIndex, term: Term, position: LogPosition },
+    Snapshot { index: LogIndex, term: Term },
 }
 
 impl AppendBatch {
@@ -48,7 +48,7 @@ impl AppendBatch {
     ) -> Result<()> {
         let mut last_index = self.last_index;
         for entry in entries {
-            let index = entry.index();
+            let index = entry.log_index();
             let allowed = log.first_index()..last_index + 2;
             if !allowed.contains(&index) {
                 return Err(Error::OutOfSequence { index, allowed });
@@ -59,7 +59,11 @@ impl AppendBatch {
         for entry in entries {
             let offset = log.end.offset + self.frames.bytes.len() as u64;
             let position = LogPosition { offset, crc: self.frames.crc, ..log.end };
-            self.updates.push(LogUpdate::Entry { index: entry.index(), term: entry.term(), position });
+            self.updates.push(LogUpdate::Entry {
+                index: entry.log_index(),
+                term: entry.raft_term(),
+                position,
+            });
             self.frames.entry(entry);
         }
         if let Some(state) = hard_state {
@@ -70,8 +74,8 @@ impl AppendBatch {
 
     pub fn add_snapshot(&mut self, snapshot: &walpb::Snapshot) {
         self.frames.snapshot(snapshot);
-        self.updates.push(LogUpdate::Snapshot { index: snapshot.index(), term: snapshot.term() });
-        self.last_index = self.last_index.max(snapshot.index());
+        self.updates.push(LogUpdate::Snapshot { index: snapshot.log_index(), term: snapshot.raft_term() });
+        self.last_index = self.last_index.max(snapshot.log_index());
     }
 
     /// Moves the batch's entries and snapshots into the log, and empties the batch. Its frames must have been

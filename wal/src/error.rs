@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use retcd_disk::DiskError;
+use retcd_formats::LogIndex;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,9 +33,9 @@ pub enum Error {
     #[error("an earlier write to the log in {} failed; check the disk, then restart", dir.display())]
     Poisoned { dir: PathBuf },
     #[error("entry {index} cannot be appended to a log that can go on only with one of {allowed:?}")]
-    OutOfSequence { index: u64, allowed: Range<u64> },
+    OutOfSequence { index: LogIndex, allowed: Range<LogIndex> },
     #[error("entries {wanted:?} were asked of a log that holds {held:?}")]
-    Unavailable { wanted: Range<u64>, held: Range<u64> },
+    Unavailable { wanted: Range<LogIndex>, held: Range<LogIndex> },
 }
 
 impl Error {

@@ -11,7 +11,7 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use retcd_formats::{raftpb, walpb};
+//! use retcd_formats::{LogIndex, raftpb, walpb};
 //! use retcd_wal::{Scan, Wal, WalOptions};
 //!
 //! let disk = retcd_disk::SimDisk::new();
@@ -27,8 +27,8 @@
 //!
 //! let scan = Scan::read_locked(shared, dir)?;
 //! let log = scan.log_after(&walpb::Snapshot::default())?;
-//! assert_eq!(log.entries(1..3, usize::MAX)?, [entry(1), entry(2)]);
-//! assert_eq!(scan.resume(log, WalOptions::default())?.log().last_index(), 2);
+//! assert_eq!(log.entries(LogIndex(1)..LogIndex(3), usize::MAX)?, [entry(1), entry(2)]);
+//! assert_eq!(scan.resume(log, WalOptions::default())?.log().last_index(), LogIndex(2));
 //! # Ok::<(), retcd_wal::Error>(())
 //! ```
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use prost::Message;
-use retcd_formats::raftpb;
+use retcd_formats::{LogIndex, Term, raftpb};
 
 use crate::positions::EntryPositions;
 use crate::segment::{LogDir, LogPosition, SegmentName};
@@ -18,8 +18,8 @@ use crate::{Error, RecordContent, Result, SegmentReader};
 pub struct Log {
     dir: LogDir,
     /// The index and term of the entry just before the first.
-    base_index: u64,
-    base_term: u64,
+    base_index: LogIndex,
+    base_term: Term,
     positions: EntryPositions,
     /// Where the next frame goes.
     pub(crate) end: LogPosition,
@@ -29,8 +29,8 @@ impl Log {
     /// The log of the entries after `base_index`. `positions` must have no hole above that index.
     pub(crate) fn new(
         dir: LogDir,
-        base_index: u64,
-        base_term: u64,
+        base_index: LogIndex,
+        base_term: Term,
         mut positions: EntryPositions,
         end: LogPosition,
     ) -> Log {
@@ -40,16 +40,16 @@ impl Log {
     }
 
     /// The index of the first entry. In an empty log that is one above [`last_index`](Log::last_index).
-    pub fn first_index(&self) -> u64 {
+    pub fn first_index(&self) -> LogIndex {
         self.base_index + 1
     }
 
-    pub fn last_index(&self) -> u64 {
-        self.positions.last_index().unwrap_or(0).max(self.base_index)
+    pub fn last_index(&self) -> LogIndex {
+        self.positions.last_index().unwrap_or_default().max(self.base_index)
     }
 
     /// The term of an entry that the log holds, or of the entry just before its first.
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub fn term(&self, index: LogIndex) -> Option<Term> {
         if index > self.base_index {
             self.positions.term(index)
         } else {
@@ -59,7 +59,7 @@ impl Log {
 
     /// Reads entries from the start of `range` for as long as their encoded sizes add up to at most
     /// `bytes_max`, but at least one. Their CRCs are checked again.
-    pub fn entries(&self, range: Range<u64>, bytes_max: usize) -> Result<Vec<raftpb::Entry>> {
+    pub fn entries(&self, range: Range<LogIndex>, bytes_max: usize) -> Result<Vec<raftpb::Entry>> {
         let held = self.first_index()..self.last_index() + 1;
         if range.start < held.start || range.end > held.end {
             return Err(Error::Unavailable { wanted: range, held });
@@ -72,7 +72,7 @@ impl Log {
             let reader = self.reader_at(mark.position, &mut open)?;
             let end = marks.get(number + 1).map_or(range.end, |next| next.index.min(range.end));
             // The first mark may lie before the range. Entries up to the range are read and dropped.
-            for index in mark.index..end {
+            for index in LogIndex::each_in(mark.index..end) {
                 let entry = next_entry(reader, index)?;
                 if index >= range.start {
                     bytes += entry.encoded_len();
@@ -91,7 +91,7 @@ impl Log {
         (self.dir.path_of(self.end.segment), self.end.offset)
     }
 
-    pub(crate) fn push(&mut self, index: u64, term: u64, position: LogPosition) {
+    pub(crate) fn push(&mut self, index: LogIndex, term: Term, position: LogPosition) {
         debug_assert!(
             (self.first_index()..=self.last_index() + 1).contains(&index),
             "an entry follows the last one, or overwrites one that the log holds"
@@ -101,7 +101,7 @@ impl Log {
 
     /// Takes account of a snapshot record. A snapshot of this log's own entries changes nothing. Any other
     /// came from the leader, and replaces all the entries.
-    pub(crate) fn note_snapshot(&mut self, index: u64, term: u64) {
+    pub(crate) fn note_snapshot(&mut self, index: LogIndex, term: Term) {
         if index > self.base_index && self.term(index) != Some(term) {
             self.base_index = index;
             self.base_term = term;
@@ -111,7 +111,8 @@ impl Log {
 
     /// Drops the entries that lie in segments before `oldest`.
     pub(crate) fn forget_before(&mut self, oldest: SegmentName) {
-        let kept = self.positions.marks_from(0).iter().find(|mark| mark.position.segment >= oldest);
+        let kept =
+            self.positions.marks_from(LogIndex::ZERO).iter().find(|mark| mark.position.segment >= oldest);
         let base_index = kept.map_or(self.last_index(), |mark| mark.index - 1);
         if let Some(term) = self.term(base_index) {
             self.base_index = base_index;
@@ -137,10 +138,10 @@ impl Log {
 }
 
 /// Reads on to the next entry, which must have this index.
-fn next_entry(reader: &mut SegmentReader, index: u64) -> Result<raftpb::Entry> {
+fn next_entry(reader: &mut SegmentReader, index: LogIndex) -> Result<raftpb::Entry> {
     for frame in reader.by_ref() {
         match frame?.decode() {
-            Ok(RecordContent::Entry(entry)) if entry.index() == index => return Ok(entry),
+            Ok(RecordContent::Entry(entry)) if entry.log_index() == index => return Ok(entry),
             Ok(RecordContent::Entry(_)) | Err(_) => break,
             Ok(_) => {}
         }

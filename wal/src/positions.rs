@@ -3,6 +3,8 @@
 //! Terms are kept as runs, and positions only for some entries, called marks. So the index stays small
 //! however many entries there are.
 
+use retcd_formats::{LogIndex, Term};
+
 use crate::segment::LogPosition;
 
 /// How far a read may have to start before the entry that it wants. A full segment takes a
@@ -22,22 +24,22 @@ pub(crate) struct EntryPositions {
 /// The entries from `first` to `last`, both included, which all have one term.
 #[derive(Clone, Copy, Debug)]
 struct TermRun {
-    first: u64,
-    last: u64,
-    term: u64,
+    first: LogIndex,
+    last: LogIndex,
+    term: Term,
 }
 
 /// An entry whose exact position is kept, so that reading can start at it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mark {
-    pub index: u64,
+    pub index: LogIndex,
     pub position: LogPosition,
 }
 
 impl EntryPositions {
     /// Adds an entry, which replaces those at and above its index.
-    pub fn push(&mut self, index: u64, term: u64, position: LogPosition) {
-        assert!(index > 0, "log indexes begin at 1");
+    pub fn push(&mut self, index: LogIndex, term: Term, position: LogPosition) {
+        assert!(index > LogIndex::ZERO, "log indexes begin at 1");
         let is_next = self.last_index() == Some(index - 1);
         if !is_next {
             self.truncate(index);
@@ -62,7 +64,7 @@ impl EntryPositions {
     }
 
     /// Forgets the entries at and above `index`.
-    pub fn truncate(&mut self, index: u64) {
+    pub fn truncate(&mut self, index: LogIndex) {
         self.marks.truncate(self.marks.partition_point(|mark| mark.index < index));
         self.terms.truncate(self.terms.partition_point(|run| run.first < index));
         if let Some(run) = self.terms.last_mut() {
@@ -71,7 +73,7 @@ impl EntryPositions {
     }
 
     /// Forgets what is needed only for entries below `index`.
-    pub fn forget_below(&mut self, index: u64) {
+    pub fn forget_below(&mut self, index: LogIndex) {
         self.terms.drain(..self.terms.partition_point(|run| run.last < index));
         let needless = match self.terms.first() {
             Some(run) => self.marks.partition_point(|mark| mark.index <= index.max(run.first)) - 1,
@@ -80,18 +82,18 @@ impl EntryPositions {
         self.marks.drain(..needless);
     }
 
-    pub fn last_index(&self) -> Option<u64> {
+    pub fn last_index(&self) -> Option<LogIndex> {
         self.terms.last().map(|run| run.last)
     }
 
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub fn term(&self, index: LogIndex) -> Option<Term> {
         let run = self.terms.get(self.terms.partition_point(|run| run.last < index))?;
         (run.first <= index).then_some(run.term)
     }
 
     /// Finds the first hole above `index`. Returns the last index before the hole, and the mark of the entry
     /// after it.
-    pub fn hole_after(&self, mut index: u64) -> Option<(u64, Mark)> {
+    pub fn hole_after(&self, mut index: LogIndex) -> Option<(LogIndex, Mark)> {
         for run in &self.terms[self.terms.partition_point(|run| run.last <= index)..] {
             if run.first > index + 1 {
                 return Some((index, self.marks_from(run.first)[0]));
@@ -102,7 +104,7 @@ impl EntryPositions {
     }
 
     /// The marks from the one that covers `index`, or all of them if none does.
-    pub fn marks_from(&self, index: u64) -> &[Mark] {
+    pub fn marks_from(&self, index: LogIndex) -> &[Mark] {
         &self.marks[self.marks.partition_point(|mark| mark.index <= index).saturating_sub(1)..]
     }
 }

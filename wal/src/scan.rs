@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use retcd_disk::Disk;
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
 use crate::positions::EntryPositions;
 use crate::reader::ReadStep;
@@ -17,7 +17,7 @@ use crate::{Error, Frame, Log, RecordContent, Result, SegmentReader, TornTail, t
 
 /// The highest index that is accepted from a file. It is far beyond any real log, and low enough that sums of
 /// indexes cannot overflow.
-pub(crate) const INDEX_MAX: u64 = i64::MAX as u64;
+pub(crate) const INDEX_MAX: LogIndex = LogIndex(i64::MAX as u64);
 
 /// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
 #[derive(Debug)]
@@ -71,8 +71,8 @@ impl Scan {
     /// The entries after `snapshot`, less those that were overwritten. Fails unless they follow it
     /// without a gap and reach the commit index.
     pub fn log_after(&self, snapshot: &walpb::Snapshot) -> Result<Log> {
-        let index = snapshot.index().min(INDEX_MAX);
-        let term = snapshot.term();
+        let index = snapshot.log_index().min(INDEX_MAX);
+        let term = snapshot.raft_term();
         let oldest = self.segments[0].name;
         let mut positions = self.positions.clone();
         if oldest.index > index + 1 && positions.term(index + 1).is_none() {
@@ -91,7 +91,7 @@ impl Scan {
         }
         let log = Log::new(self.dir.clone(), index, term, positions, self.end);
         let last = log.last_index();
-        let commit = self.hard_state.commit();
+        let commit = self.hard_state.commit_index();
         if commit > last {
             let what = format!("the log ends with entry {last}, yet says that entry {commit} is committed");
             return Err(self.dir.corrupt(self.end, what));
@@ -101,9 +101,11 @@ impl Scan {
 
     /// Whether this is a leader's snapshot that contradicts the log, and that was recorded after the entries
     /// above its index. Such a snapshot voids all entries written before it, also those with higher indexes.
-    fn supersedes_later_entries(&self, index: u64, term: u64) -> bool {
-        let found =
-            self.snapshot_records.iter().find(|(record, _)| record.index() == index && record.term() == term);
+    fn supersedes_later_entries(&self, index: LogIndex, term: Term) -> bool {
+        let found = self
+            .snapshot_records
+            .iter()
+            .find(|(record, _)| record.log_index() == index && record.raft_term() == term);
         let Some((_, recorded_at)) = found else { return false };
         self.positions.term(index).is_some_and(|own| own != term)
             && self.positions.marks_from(index + 1)[0].position < *recorded_at
@@ -111,9 +113,9 @@ impl Scan {
 
     /// Whether a snapshot at `index` is recorded but not committed. The entries after such a snapshot shared
     /// a write with the hard state that would have committed it, so none of them was acknowledged.
-    fn is_unfinished_snapshot(&self, index: u64) -> bool {
-        index > self.hard_state.commit()
-            && self.snapshot_records.iter().any(|(record, _)| record.index() == index)
+    fn is_unfinished_snapshot(&self, index: LogIndex) -> bool {
+        index > self.hard_state.commit_index()
+            && self.snapshot_records.iter().any(|(record, _)| record.log_index() == index)
     }
 
     /// Scans all segments, after calling `hold` on each to take its lock or not.
@@ -136,7 +138,7 @@ impl Scan {
             scan.read_segment(name, number == 0, number + 1 == names.len())?;
         }
         let records = scan.snapshot_records.iter().map(|(record, _)| record);
-        let committed = records.filter(|record| record.index() <= scan.hard_state.commit());
+        let committed = records.filter(|record| record.log_index() <= scan.hard_state.commit_index());
         scan.committed_snapshots = committed.cloned().collect();
         Ok(scan)
     }
@@ -174,18 +176,19 @@ impl Scan {
 
     /// Updates the scan with the frame at `self.end`. The error says why the frame is invalid.
     fn apply(&mut self, frame: Frame) -> Result<(), String> {
-        let commit = self.hard_state.commit();
+        let commit = self.hard_state.commit_index();
         match frame.decode().map_err(|cause| cause.to_string())? {
-            RecordContent::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
-                self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, entry.index()));
-                self.positions.push(entry.index(), entry.term(), self.end);
+            RecordContent::Entry(entry) if (LogIndex::FIRST..=INDEX_MAX).contains(&entry.log_index()) => {
+                self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, entry.log_index()));
+                self.positions.push(entry.log_index(), entry.raft_term(), self.end);
             }
             RecordContent::Entry(entry) => {
-                return Err(format!("an entry has the impossible index {}", entry.index()));
+                return Err(format!("an entry has the impossible index {}", entry.log_index()));
             }
             RecordContent::HardState(state) => self.hard_state = state,
             RecordContent::Snapshot(snapshot) => {
-                self.snapshot_records.pop_if(|(record, _)| was_abandoned(record, commit, snapshot.index()));
+                self.snapshot_records
+                    .pop_if(|(record, _)| was_abandoned(record, commit, snapshot.log_index()));
                 self.positions.mark_next();
                 self.snapshot_records.push((snapshot, self.end));
             }
@@ -206,8 +209,8 @@ impl Scan {
 
 /// Whether a crash cut the snapshot's installation short, and the log then went on at `next_index` without
 /// it. Such a record must not count once the commit index has passed it.
-pub(crate) fn was_abandoned(record: &walpb::Snapshot, commit: u64, next_index: u64) -> bool {
-    record.index() > commit && next_index <= record.index()
+pub(crate) fn was_abandoned(record: &walpb::Snapshot, commit: LogIndex, next_index: LogIndex) -> bool {
+    record.log_index() > commit && next_index <= record.log_index()
 }
 
 /// The segments of the log, oldest first. Fails if there are none, or if their numbers are not consecutive.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_disk::{Access, Disk, File, Lock};
+use retcd_formats::LogIndex;
 
 use crate::frame::WORD_BYTES;
 use crate::{Error, Result};
@@ -31,7 +32,7 @@ pub struct SegmentName {
     /// The segment's number, which counts up from 0 without gaps.
     pub sequence: u64,
     /// One above the last index that was in the log when the segment was begun; 0 for the first.
-    pub index: u64,
+    pub index: LogIndex,
 }
 
 impl SegmentName {
@@ -39,14 +40,14 @@ impl SegmentName {
     pub fn parse(file_name: &str) -> Option<SegmentName> {
         let (sequence, index) = file_name.strip_suffix(".wal")?.split_once('-')?;
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let name = SegmentName { sequence: hex(sequence)?, index: hex(index)? };
+        let name = SegmentName { sequence: hex(sequence)?, index: LogIndex(hex(index)?) };
         (name.to_string() == file_name).then_some(name)
     }
 }
 
 impl fmt::Display for SegmentName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}-{:016x}.wal", self.sequence, self.index)
+        write!(f, "{:016x}-{:016x}.wal", self.sequence, self.index.0)
     }
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use retcd_disk::{Disk, File};
+use retcd_formats::{LogIndex, Term};
 
 use crate::reader::ReadStep;
 use crate::{Error, RecordContent, Result, SegmentReader};
@@ -26,11 +27,11 @@ pub struct TornTail {
     /// How many entries can be read beyond the tear.
     pub later_entries: u64,
     /// The highest commit index in a hard state beyond the tear, or 0.
-    pub later_commit: u64,
+    pub later_commit: LogIndex,
     /// The highest commit index among those hard states beyond the tear that an entry follows, or 0.
-    pub later_commit_before_entry: u64,
+    pub later_commit_before_entry: LogIndex,
     /// The highest term in a hard state beyond the tear, or 0.
-    pub later_term: u64,
+    pub later_term: Term,
 }
 
 impl TornTail {
@@ -40,9 +41,9 @@ impl TornTail {
             segment: segment.to_owned(),
             offset,
             later_entries: 0,
-            later_commit: 0,
-            later_commit_before_entry: 0,
-            later_term: 0,
+            later_commit: LogIndex::ZERO,
+            later_commit_before_entry: LogIndex::ZERO,
+            later_term: Term::ZERO,
         };
         let nothing_follows = tail.clone();
         let mut reader = SegmentReader::open(disk, segment)?;
@@ -73,8 +74,8 @@ impl TornTail {
                     self.later_commit_before_entry = self.later_commit;
                 }
                 Ok(RecordContent::HardState(state)) => {
-                    self.later_commit = self.later_commit.max(state.commit());
-                    self.later_term = self.later_term.max(state.term());
+                    self.later_commit = self.later_commit.max(state.commit_index());
+                    self.later_term = self.later_term.max(state.raft_term());
                 }
                 Ok(_) | Err(_) => {}
             }

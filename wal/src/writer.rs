@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use retcd_disk::{Access, Disk, DiskError, File};
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
 use crate::batch::AppendBatch;
 use crate::frame::{FrameEncoder, WORD_BYTES};
@@ -77,7 +77,13 @@ impl Wal {
             return Err(Error::Exists { dir: dir.to_owned() });
         }
         let dir = LogDir { disk, path: dir.to_owned() };
-        let mut log = Log::new(dir.clone(), 0, 0, EntryPositions::default(), LogPosition::default());
+        let mut log = Log::new(
+            dir.clone(),
+            LogIndex::ZERO,
+            Term::ZERO,
+            EntryPositions::default(),
+            LogPosition::default(),
+        );
         let head = SegmentHead {
             metadata: metadata.encode_to_vec().into(),
             hard_state: hard_state.copied().unwrap_or_default(),
@@ -153,7 +159,7 @@ impl Wal {
 
     /// Unlocks the segments that recovery from this snapshot does not need, so that they can be
     /// purged. The snapshot's record and a hard state that commits it must be durable.
-    pub fn release_before(&mut self, snapshot_index: u64) {
+    pub fn release_before(&mut self, snapshot_index: LogIndex) {
         // The last segment that begins before the snapshot stays locked, as it does in etcd. After overwrites
         // the indexes in the names need not ascend.
         let earlier = self.segments.iter().take_while(|segment| segment.name.index < snapshot_index).count();

@@ -11,7 +11,7 @@ mod write;
 
 use prost::Message;
 use retcd_formats::etcdserverpb::ResponseHeader;
-use retcd_formats::wire;
+use retcd_formats::{Term, wire};
 
 pub use self::answer::{AnswerFrame, DeferredRead, Outline, WriteAnswer};
 pub use self::memory_estimate::MemoryEstimate;
@@ -23,7 +23,7 @@ pub use self::txn::{TxnPlan, is_read_only, is_serializable, ranges_of, reads_his
 pub struct HeaderFields {
     pub cluster_id: u64,
     pub member_id: u64,
-    pub raft_term: u64,
+    pub raft_term: Term,
 }
 
 impl HeaderFields {
@@ -32,7 +32,7 @@ impl HeaderFields {
             cluster_id: self.cluster_id,
             member_id: self.member_id,
             revision,
-            raft_term: self.raft_term,
+            raft_term: self.raft_term.0,
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use retcd_formats::{EtcdVersion, FormatError, MemberId, Version};
+use retcd_formats::{EtcdVersion, FormatError, LogIndex, MemberId, Version};
 
 use crate::ProofOfSync;
 
@@ -21,9 +21,9 @@ pub enum FatalError {
     #[error(transparent)]
     Unusable(#[from] Unusable),
     #[error("cannot apply log entry {index}: {cause}; if a newer etcd wrote it, run that etcd instead")]
-    BadEntry { index: u64, cause: FormatError },
+    BadEntry { index: LogIndex, cause: FormatError },
     #[error("the snapshot at index {index} cannot be used: {cause}; {REPLACE}")]
-    BadSnapshot { index: u64, cause: FormatError },
+    BadSnapshot { index: LogIndex, cause: FormatError },
     #[error(
         "the cluster's version is {0}, and retcd can act as etcd {oldest} to {newest}; bring the cluster into \
          that range with etcd first",
@@ -36,7 +36,7 @@ pub enum FatalError {
          old copy, or has lost writes. Run `etcdctl member remove {member}`, empty the data dir, run \
          `etcdctl member add`, and start with --initial-cluster-state=existing"
     )]
-    LogWentBack { member: MemberId, commit: u64, last: u64 },
+    LogWentBack { member: MemberId, commit: LogIndex, last: LogIndex },
     #[error(
         "the member has been permanently removed from the cluster; to rejoin, empty its data dir and add it again"
     )]
@@ -64,7 +64,7 @@ pub enum Unusable {
     )]
     NotADataDir(PathBuf),
     #[error("{} is missing or empty, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
-    NoDb { db: PathBuf, index: u64 },
+    NoDb { db: PathBuf, index: LogIndex },
     #[error(
         "{} {state}, and {sign}. No first start leaves that, so the member may have lost data; {REPLACE}. If it \
          has never served, move its `member` folder and its log aside, and start again",
@@ -72,25 +72,25 @@ pub enum Unusable {
     )]
     NoFirstStart { db: PathBuf, state: &'static str, sign: String },
     #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
-    DbBehindSnapshot { db: PathBuf, applied: u64, index: u64 },
+    DbBehindSnapshot { db: PathBuf, applied: LogIndex, index: LogIndex },
     #[error(
         "{} has applied entry {applied}, beyond the snapshot at index {index} that it came with; the leader will \
          send another",
         db.display()
     )]
-    DbAheadOfSnapshot { db: PathBuf, applied: u64, index: u64 },
+    DbAheadOfSnapshot { db: PathBuf, applied: LogIndex, index: LogIndex },
     #[error(
         "{} is damaged: at byte {offset}, after entry {last}, a part of the log is blank. That is no interrupted \
          write: {proof}; {REPLACE}",
         segment.display()
     )]
-    HoleInLog { segment: PathBuf, offset: u64, last: u64, proof: ProofOfSync },
+    HoleInLog { segment: PathBuf, offset: u64, last: LogIndex, proof: ProofOfSync },
     #[error(
         "{} ends at byte {offset} with entry {last}, but the db has applied entry {applied}: the log has lost \
          entries, or is another member's; {REPLACE}",
         segment.display()
     )]
-    LogBehindDb { segment: PathBuf, offset: u64, last: u64, applied: u64 },
+    LogBehindDb { segment: PathBuf, offset: u64, last: LogIndex, applied: LogIndex },
     #[error(
         "the revision, {revision}, is too high to be raised; export the keys, and import them into a new cluster"
     )]

@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
-use retcd_formats::{Payload, raftpb};
+use retcd_formats::{LeaseId, Payload, raftpb};
 
 use crate::WriteRequest;
 
@@ -82,9 +82,9 @@ impl RequestText {
             }
             Store::LeaseGrant(grant) => self.nested("lease_grant", |text| {
                 text.number("ttl", grant.ttl);
-                text.lease(grant.id);
+                text.lease(LeaseId(grant.id));
             }),
-            Store::LeaseRevoke(revoke) => self.nested("lease_revoke", |text| text.lease(revoke.id)),
+            Store::LeaseRevoke(revoke) => self.nested("lease_revoke", |text| text.lease(LeaseId(revoke.id))),
             Store::Alarm(alarm) => self.nested("alarm", |text| {
                 text.word("action", alarm.action().as_str_name());
                 text.word("alarm", alarm.alarm().as_str_name());
@@ -145,7 +145,7 @@ impl RequestText {
     fn put(&mut self, put: &PutRequest) {
         self.quoted("key", &put.key);
         self.number("value_size", put.value.len() as i64);
-        self.lease(put.lease);
+        self.lease(LeaseId(put.lease));
         self.flag("prev_kv", put.prev_kv);
     }
 
@@ -180,7 +180,7 @@ impl RequestText {
             Some(TargetUnion::Version(version)) => self.number("version", version),
             Some(TargetUnion::CreateRevision(revision)) => self.number("create_revision", revision),
             Some(TargetUnion::ModRevision(revision)) => self.number("mod_revision", revision),
-            Some(TargetUnion::Lease(id)) => self.lease(id),
+            Some(TargetUnion::Lease(id)) => self.lease(LeaseId(id)),
             Some(TargetUnion::Value(_)) | None => {}
         }
     }
@@ -225,10 +225,10 @@ impl RequestText {
     }
 
     /// Adds a lease id in hexadecimal, as etcdctl shows and takes it.
-    fn lease(&mut self, id: i64) {
-        if id != 0 {
+    fn lease(&mut self, id: LeaseId) {
+        if id != LeaseId::NONE {
             self.begin("lease");
-            _ = write!(self.0, "{id:x}");
+            _ = write!(self.0, "{:x}", id.0);
         }
     }
 

@@ -11,7 +11,7 @@ use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, LeaseTimeToLiveResponse, ResponseHeader};
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::{LeaseId, Refusal};
+use retcd_formats::{LeaseId, Refusal, Term};
 use retcd_mvcc::RenewalOutcome;
 
 use crate::precheck::needs_fresh_state;
@@ -93,7 +93,7 @@ impl Requester {
     pub fn propose_as_leader(
         &self,
         change: LoggedChange,
-        term: u64,
+        term: Term,
     ) -> impl Future<Output = WriteOutcome> + use<> {
         self.submit(Proposal::of_leader(&self.shared, change), Some(term))
     }
@@ -101,7 +101,7 @@ impl Requester {
     fn submit(
         &self,
         proposal: Result<Proposal, Refusal>,
-        leading_term: Option<u64>,
+        leading_term: Option<Term>,
     ) -> impl Future<Output = WriteOutcome> + use<> {
         let (responder, outcome) = oneshot::channel();
         match proposal {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Release, RequestIds};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, Release, RequestIds, Term};
 use retcd_mvcc::{HeaderFields, Lessor, Pins, StoreCounters, View, Watches};
 
 use crate::apply::machine::{AdmissionChecks, WriteAdmission};
@@ -23,8 +23,8 @@ pub struct Identity {
 /// The state machine after one log entry.
 pub struct AppliedState {
     /// The index and the term of that entry.
-    pub applied: u64,
-    pub applied_term: u64,
+    pub applied: LogIndex,
+    pub applied_term: Term,
     pub view: Arc<View>,
     pub auth: Arc<AuthStore>,
     pub cluster: Arc<Cluster>,
@@ -138,8 +138,8 @@ impl SharedState {
         }
     }
 
-    pub fn term(&self) -> u64 {
-        self.term.load(Ordering::Acquire)
+    pub fn term(&self) -> Term {
+        Term(self.term.load(Ordering::Acquire))
     }
 
     pub fn leader(&self) -> Option<MemberId> {
@@ -151,14 +151,14 @@ impl SharedState {
     }
 
     /// The term in which this member leads, if it does.
-    pub fn leading_term(&self) -> Option<u64> {
+    pub fn leading_term(&self) -> Option<Term> {
         // The term is read on both sides of the leader, so that the two belong together.
         let term = self.term();
         (self.is_leader() && self.term() == term).then_some(term)
     }
 
-    pub fn commit(&self) -> u64 {
-        self.commit.load(Ordering::Acquire)
+    pub fn commit(&self) -> LogIndex {
+        LogIndex(self.commit.load(Ordering::Acquire))
     }
 
     /// What peers and clients are told: the operator's choice if there is one, else the cluster's version.
@@ -167,8 +167,8 @@ impl SharedState {
     }
 
     /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.
-    pub fn local_read_index(&self) -> Option<u64> {
-        Some(self.sole_commit.load(Ordering::Acquire)).filter(|&index| index != 0)
+    pub fn local_read_index(&self) -> Option<LogIndex> {
+        Some(LogIndex(self.sole_commit.load(Ordering::Acquire))).filter(|&index| index != LogIndex::ZERO)
     }
 
     pub(crate) fn publish(&self, state: AppliedState) {
@@ -192,10 +192,10 @@ impl SharedState {
     }
 
     /// Must be called before any message or entry that depends on these values leaves Raft.
-    pub(crate) fn post_raft(&self, term: u64, leader: u64, commit: u64, is_sole_leader: bool) {
-        self.term.store(term, Ordering::Release);
+    pub(crate) fn post_raft(&self, term: Term, leader: u64, commit: LogIndex, is_sole_leader: bool) {
+        self.term.store(term.0, Ordering::Release);
         self.leader.store(leader, Ordering::Release);
-        self.commit.store(commit, Ordering::Release);
-        self.sole_commit.store(if is_sole_leader { commit } else { 0 }, Ordering::Release);
+        self.commit.store(commit.0, Ordering::Release);
+        self.sole_commit.store(if is_sole_leader { commit.0 } else { 0 }, Ordering::Release);
     }
 }

@@ -1,5 +1,7 @@
 //! When recent entries passed each step of the log, so that a slow request can be explained afterwards.
 
+use retcd_formats::LogIndex;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -11,11 +13,11 @@ const MARKS_MAX: usize = 4096;
 
 #[derive(Default)]
 pub struct EntryTimeline {
-    pub(crate) appended: Marks,
-    pub(crate) synced: Marks,
-    pub(crate) committed: Marks,
+    pub(crate) appended: Marks<LogIndex>,
+    pub(crate) synced: Marks<LogIndex>,
+    pub(crate) committed: Marks<LogIndex>,
     /// When each ReadIndex round was confirmed. Its start, in microseconds, takes the place of an index.
-    read_rounds: Marks,
+    read_rounds: Marks<u64>,
 }
 
 /// The times of one entry, as far as it has come.
@@ -29,10 +31,10 @@ pub struct EntryTimes {
 
 /// The last index that had passed by each time. Both ascend.
 #[derive(Default)]
-pub(crate) struct Marks(Mutex<VecDeque<(u64, Duration)>>);
+pub(crate) struct Marks<K>(Mutex<VecDeque<(K, Duration)>>);
 
 impl EntryTimeline {
-    pub fn of_entry(&self, index: u64) -> EntryTimes {
+    pub fn of_entry(&self, index: LogIndex) -> EntryTimes {
         let [appended, synced, committed] =
             [&self.appended, &self.synced, &self.committed].map(|marks| marks.time_of(index));
         EntryTimes { appended, synced, committed }
@@ -56,8 +58,8 @@ impl EntryTimeline {
     }
 }
 
-impl Marks {
-    pub fn pass(&self, index: u64, now: Duration) {
+impl<K: Copy + Ord> Marks<K> {
+    pub fn pass(&self, index: K, now: Duration) {
         let mut marks = self.0.lock();
         // A new leader may have cut the log back.
         while marks.pop_back_if(|mark| mark.0 > index).is_some() {}
@@ -70,7 +72,7 @@ impl Marks {
         }
     }
 
-    fn time_of(&self, index: u64) -> Option<Duration> {
+    fn time_of(&self, index: K) -> Option<Duration> {
         let marks = self.0.lock();
         marks.get(marks.partition_point(|mark| mark.0 < index)).map(|mark| mark.1)
     }

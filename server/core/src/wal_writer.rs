@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::{LogIndex, raftpb, walpb};
 use retcd_snap::SnapDir;
 use retcd_wal::Wal;
 
@@ -19,7 +19,7 @@ pub(crate) enum WalWriterInput {
         hard_state: raftpb::HardState,
     },
     /// Read entries back for a follower.
-    Fetch(Range<u64>),
+    Fetch(Range<LogIndex>),
     Close(raftpb::HardState),
 }
 
@@ -52,7 +52,7 @@ impl Stage for WalWriter {
                         self.wal.append_snapshot(record)?;
                         // A hard state that commits the snapshot must never be on disk without its record.
                         self.wal.sync()?;
-                        snapshot_index = record.index;
+                        snapshot_index = Some(record.log_index());
                     }
                     self.wal.append(&write.entries, write.hard_state.as_ref())?;
                     bytes += write.entries.iter().map(Message::encoded_len).sum::<usize>();
@@ -61,7 +61,7 @@ impl Stage for WalWriter {
                 WalWriterInput::Snapshot { record, hard_state } => {
                     self.wal.append(&[], Some(&hard_state))?;
                     self.wal.append_snapshot(&record)?;
-                    snapshot_index = record.index;
+                    snapshot_index = Some(record.log_index());
                 }
                 WalWriterInput::Fetch(range) => fetches.push(range),
                 WalWriterInput::Close(hard_state) => {
@@ -100,7 +100,7 @@ impl WalWriter {
         WalWriter { wal, snaps, settings: settings.clone() }
     }
 
-    fn purge(&mut self, snapshot_index: u64, out: &mut Outbox) -> Result<(), FatalError> {
+    fn purge(&mut self, snapshot_index: LogIndex, out: &mut Outbox) -> Result<(), FatalError> {
         self.wal.release_before(snapshot_index.saturating_sub(self.settings.catch_up_entries));
         let (segments, snaps) = (
             self.wal.purge(self.settings.wal_files_max)?,

@@ -125,7 +125,7 @@ impl PeerTransport {
                     metrics::SNAPSHOT_RECEIVE_SECONDS
                         .with_label_values(&from)
                         .observe(start.elapsed().as_secs_f64());
-                    tracing::info!("remote-snapshot-sender-id" = %sender, "incoming-snapshot-index" = snapshot::index_of(&message), "download-took" = ?start.elapsed(), "received and saved database snapshot");
+                    tracing::info!("remote-snapshot-sender-id" = %sender, "incoming-snapshot-index" = snapshot::index_of(&message).0, "download-took" = ?start.elapsed(), "received and saved database snapshot");
                 }
                 if let Some(link) = link {
                     link.bytes_received.inc_by(prost::Message::encoded_len(&message) as u64);

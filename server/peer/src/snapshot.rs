@@ -10,8 +10,8 @@ use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use retcd_bolt::ReadTx;
-use retcd_formats::MemberId;
 use retcd_formats::raftpb::{Message, MessageType};
+use retcd_formats::{LogIndex, MemberId};
 use retcd_net::Body;
 use retcd_telemetry::metrics::{InFlight, peers as metrics};
 use tokio::task::spawn_blocking;
@@ -35,7 +35,7 @@ pub(crate) async fn send(link: Arc<PeerLink>, message: Message, db: ReadTx) {
     let bytes = db.size_bytes();
     let start = Instant::now();
     let index = index_of(&message);
-    tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, "sending database snapshot");
+    tracing::info!("snapshot-index" = index.0, "remote-peer-id" = %link.id, bytes, "sending database snapshot");
     let sending = InFlight::new(metrics::SNAPSHOTS_SENDING.with_label_values(&to));
     let outcome = post(&link, &message, db).await;
     drop(sending);
@@ -45,7 +45,7 @@ pub(crate) async fn send(link: Arc<PeerLink>, message: Message, db: ReadTx) {
             link.bytes_sent.inc_by(bytes);
             metrics::SNAPSHOTS_SENT.with_label_values(&to).inc();
             metrics::SNAPSHOT_SEND_SECONDS.with_label_values(&to).observe(start.elapsed().as_secs_f64());
-            tracing::info!("snapshot-index" = index, "remote-peer-id" = %link.id, bytes, took = ?start.elapsed(), "sent database snapshot");
+            tracing::info!("snapshot-index" = index.0, "remote-peer-id" = %link.id, bytes, took = ?start.elapsed(), "sent database snapshot");
             if start.elapsed() > SLOW_SEND {
                 tracing::warn!(
                     "remote-peer-id" = %link.id,
@@ -61,9 +61,9 @@ pub(crate) async fn send(link: Arc<PeerLink>, message: Message, db: ReadTx) {
     }
 }
 
-pub(crate) fn index_of(message: &Message) -> u64 {
+pub(crate) fn index_of(message: &Message) -> LogIndex {
     let metadata = message.snapshot.as_ref().and_then(|snapshot| snapshot.metadata.as_ref());
-    metadata.map_or(0, |metadata| metadata.index())
+    metadata.map_or(LogIndex::ZERO, |metadata| metadata.log_index())
 }
 
 async fn post(link: &PeerLink, message: &Message, db: ReadTx) -> io::Result<()> {
@@ -121,7 +121,7 @@ pub(crate) async fn receive(local: &Arc<LocalPeer>, mut body: Body) -> io::Resul
 
     let index = index_of(&message);
     let opener = Arc::clone(local);
-    tracing::info!("remote-snapshot-sender-id" = %MemberId(message.from()), "incoming-snapshot-index" = index, "receiving database snapshot");
+    tracing::info!("remote-snapshot-sender-id" = %MemberId(message.from()), "incoming-snapshot-index" = index.0, "receiving database snapshot");
     let start = Instant::now();
     let mut bytes = 0;
     let mut db = spawn_blocking(move || opener.snaps.receive_db(index)).await?.map_err(io::Error::other)?;
@@ -142,6 +142,6 @@ pub(crate) async fn receive(local: &Arc<LocalPeer>, mut body: Body) -> io::Resul
     });
     finish.await??;
     metrics::DB_SAVE_SECONDS.observe(start.elapsed().as_secs_f64());
-    tracing::info!("incoming-snapshot-index" = index, bytes, "saved database snapshot to disk");
+    tracing::info!("incoming-snapshot-index" = index.0, bytes, "saved database snapshot to disk");
     Ok(message)
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use http::HeaderValue;
 use retcd_config::MemberConfig;
 use retcd_core::Caller;
-use retcd_formats::Refusal;
+use retcd_formats::{LogIndex, Refusal};
 use retcd_net::ConnectionPermit;
 
 use super::TokenProvider;
@@ -137,7 +137,7 @@ impl Authenticator {
         let mut user = look_up();
         // A simple token ends in the index of the log entry before its login. If this member has not applied
         // that login, the token may still be valid, so the member catches up and looks again.
-        let index = || token.rsplit_once('.')?.1.parse::<u64>().ok();
+        let index = || token.rsplit_once('.')?.1.parse().ok().map(LogIndex);
         if user.is_none() && index().is_some_and(|index| index >= applied) {
             Box::pin(self.handle.linearize()).await?;
             user = look_up();

@@ -150,7 +150,7 @@ impl ClusterService {
         self.handle.linearize().await?;
         let progress = self.handle.progress().await?;
         let promoted = async {
-            let matched = |id| progress.get(&id).map(|&index| index as f64).ok_or(Refusal::MemberNotFound);
+            let matched = |id| progress.get(&id).map(|&index| index.0 as f64).ok_or(Refusal::MemberNotFound);
             if matched(learner)? < matched(self.handle.id())? * LEARNER_PROGRESS_MIN {
                 tracing::warn!("requested-member-id" = %learner, "rejecting promote learner: learner is not ready");
                 return Err(Refusal::LearnerNotReady);

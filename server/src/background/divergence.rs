@@ -178,7 +178,7 @@ fn report_contested(contested: Contested, before: Contested) {
     metrics::CONTESTED_ENTRIES.inc_by(count);
     tracing::warn!(
         count,
-        "last-index" = contested.last_index,
+        "last-index" = contested.last_index.0,
         "applied entries that releases of etcd do not all apply alike, as this cluster's etcd members would"
     );
 }

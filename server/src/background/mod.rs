@@ -11,6 +11,7 @@ mod versions;
 use std::time::Duration;
 
 use retcd_config::{Gate, MemberConfig};
+use retcd_formats::Term;
 use retcd_peer::PeerClient;
 use tokio::task::JoinSet;
 
@@ -55,7 +56,7 @@ pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig)
 }
 
 /// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.
-async fn next_turn_as_leader(handle: &MemberHandle, interval: Duration) -> u64 {
+async fn next_turn_as_leader(handle: &MemberHandle, interval: Duration) -> Term {
     loop {
         tokio::time::sleep(interval).await;
         if let Some(term) = handle.shared.leading_term() {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use retcd_core::{Cluster, LoggedChange, UNDECIDED_VERSION};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{SetDowngrade, SetVersion};
-use retcd_formats::{EtcdVersion, Version};
+use retcd_formats::{EtcdVersion, Term, Version};
 use retcd_peer::PeerClient;
 
 use super::next_turn_as_leader;
@@ -38,7 +38,7 @@ impl VersionMonitor {
         }
     }
 
-    async fn update_cluster_version(&self, term: u64) {
+    async fn update_cluster_version(&self, term: Term) {
         let cluster = self.handle.state().cluster.clone();
         let own = self.handle.announced_version().version();
         let oldest = self.peer_versions().await.map(|peers| peers.into_iter().fold(own, Version::min));
@@ -114,7 +114,7 @@ impl VersionMonitor {
 
     /// Proposes a request as the leader of `term`, and returns whether it was applied. If not, a later round
     /// tries again.
-    async fn propose(&self, request: Admin, term: u64) -> bool {
+    async fn propose(&self, request: Admin, term: Term) -> bool {
         let outcome = self.handle.propose_as_leader(LoggedChange::Admin(request), term).await;
         if let Err(error) = &outcome {
             tracing::warn!(%error, "failed to update cluster version");

@@ -92,7 +92,7 @@ pub fn log_recovered(recovered: &Recovered, config: &MemberConfig, is_restart: b
 
     let reader = &state.view.committed().reader;
     info!(path = %data_dir(config).snaps().db_path().display(), "opened backend db");
-    info!(index = state.applied, "restore consistentIndex");
+    info!(index = state.applied.0, "restore consistentIndex");
     if is_restart {
         info!(
             "backend-size-bytes" = reader.size_bytes(),
@@ -105,7 +105,7 @@ pub fn log_recovered(recovered: &Recovered, config: &MemberConfig, is_restart: b
     }
     info!("current-rev" = state.view.revision(), "kvstore restored");
     if is_restart {
-        info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "commit-index" = shared.commit(), "restarting local member");
+        info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "commit-index" = shared.commit().0, "restarting local member");
     } else {
         info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "starting local member");
     }

@@ -28,11 +28,11 @@ pub fn vars(handle: &MemberHandle) -> Response<Body> {
         "file_descriptor_limit": open_files_max(),
         "raft.status": {
             "id": handle.id().to_string(),
-            "term": shared.term(),
-            "commit": shared.commit(),
+            "term": shared.term().0,
+            "commit": shared.commit().0,
             "lead": shared.leader().unwrap_or_default().to_string(),
             "raftState": if shared.is_leader() { "StateLeader" } else { "StateFollower" },
-            "applied": handle.state().applied,
+            "applied": handle.state().applied.0,
         },
     });
     respond::ok("application/json; charset=utf-8", format!("{vars}\n"))

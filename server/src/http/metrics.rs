@@ -63,8 +63,8 @@ impl Scraper {
         metrics::HAS_LEADER.set(handle.shared.leader().is_some().into());
         metrics::IS_LEADER.set(handle.shared.is_leader().into());
         metrics::IS_LEARNER.set(handle.is_learner().into());
-        metrics::COMMITTED.set(handle.shared.commit() as i64);
-        metrics::APPLIED.set(state.applied as i64);
+        metrics::COMMITTED.set(handle.shared.commit().0 as i64);
+        metrics::APPLIED.set(state.applied.0 as i64);
         metrics::INSTALLING.set(handle.shared.is_installing().into());
         metrics::AUTH_REVISION.set(state.auth.revision() as i64);
 

@@ -20,7 +20,7 @@ use retcd_core::{
     AppliedState, ApplyInput, BackendRequest, Caller, Contested, FatalError, LoggedChange, MatchedIndexes,
     Proposal, Quota, RaftInput, Requester, Scheduler, SharedState, WriteOutcome, WriteRequest,
 };
-use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal};
+use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Term};
 use retcd_mvcc::{DbReader, WriteAnswer};
 use retcd_peer::PeerTransport;
 use tokio::sync::watch;
@@ -144,7 +144,7 @@ impl MemberHandle {
     }
 
     /// Proposes a decision that only the leader of `term` may take.
-    pub async fn propose_as_leader(&self, change: LoggedChange, term: u64) -> Result<WriteAnswer, Refusal> {
+    pub async fn propose_as_leader(&self, change: LoggedChange, term: Term) -> Result<WriteAnswer, Refusal> {
         self.trace_write(self.requester.propose_as_leader(change, term)).await
     }
 

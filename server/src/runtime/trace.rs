@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use retcd_core::EntryTimes;
+use retcd_formats::LogIndex;
 
 use super::MemberHandle;
 
@@ -18,7 +19,7 @@ tokio::task_local! {
 #[derive(Default)]
 struct RequestTrace {
     proposed: Option<Duration>,
-    index: Option<u64>,
+    index: Option<LogIndex>,
     /// When the longest of the call's waits for a linearizable state began and ended.
     longest_read: Option<Range<Duration>>,
     notes: CallNotes,
@@ -98,7 +99,7 @@ pub(super) fn note_proposal(now: Duration) {
     });
 }
 
-pub(super) fn note_entry(index: Option<u64>) {
+pub(super) fn note_entry(index: Option<LogIndex>) {
     note(|trace| trace.index = index);
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use retcd_disk::{Disk, DiskError, DiskFault, OsDisk, SimDisk};
 use retcd_formats::raftpb::{Snapshot, SnapshotMetadata};
+use retcd_formats::{LogIndex, Term};
 use retcd_snap::{Error, Result, SnapDir, SnapName, encode_snap};
 use retcd_testkit::{FIXTURES, Fixture, for_seeds};
 
@@ -20,7 +21,7 @@ fn snapshot(term: u64, index: u64) -> Snapshot {
 }
 
 fn receive(dir: &SnapDir, index: u64) -> Result<PathBuf> {
-    let mut incoming = dir.receive_db(index)?;
+    let mut incoming = dir.receive_db(LogIndex(index))?;
     incoming.write(&[b'n'; 1000])?;
     incoming.write(&[b'n'; 1000])?;
     incoming.finish()
@@ -45,7 +46,7 @@ fn real_snap_files_encode_again_to_the_same_bytes() {
 #[test]
 fn a_cut_flipped_or_misnamed_snap_file_is_refused() {
     let disk = SimDisk::new();
-    let name = SnapName { term: 2, index: 9 };
+    let name = SnapName { term: Term(2), index: LogIndex(9) };
     let whole = encode_snap(&snapshot(2, 9));
     let assert_refused = |bytes: &[u8]| {
         put(&disk, &format!("/{name}"), bytes);
@@ -73,13 +74,13 @@ fn a_power_cut_at_any_change_leaves_each_file_whole_or_absent() {
             disk.fail_after(changes, DiskFault::PowerCut);
             let received = receive(&dir, 9).is_ok();
             let saved = dir.save(&snapshot(2, 9)).is_ok();
-            let installed = dir.install_db(9).is_ok();
+            let installed = dir.install_db(LogIndex(9)).is_ok();
             disk.crash(rng.u64(..));
             dir.remove_leftovers().unwrap();
 
             let mut files = disk.contents();
             let db = files.remove(&dir.db_path()).unwrap().1;
-            let waiting = dir.received_db(9).unwrap().map(|path| files.remove(&path).unwrap().1);
+            let waiting = dir.received_db(LogIndex(9)).unwrap().map(|path| files.remove(&path).unwrap().1);
             let new = vec![b'n'; 2000];
             match waiting {
                 Some(waiting) => assert!(waiting == new && db == b"old" && !installed),
@@ -98,10 +99,10 @@ fn a_power_cut_at_any_change_leaves_each_file_whole_or_absent() {
 #[test]
 fn an_abandoned_transfer_leaves_nothing_and_a_second_one_cannot_join_it() {
     let disk = SimDisk::new();
-    let mut first = dir_on(&disk).receive_db(9).unwrap();
+    let mut first = dir_on(&disk).receive_db(LogIndex(9)).unwrap();
     first.write(b"half").unwrap();
     let before = disk.contents();
-    assert!(matches!(dir_on(&disk).receive_db(9), Err(Error::Disk(DiskError::Locked { .. }))));
+    assert!(matches!(dir_on(&disk).receive_db(LogIndex(9)), Err(Error::Disk(DiskError::Locked { .. }))));
     assert_eq!(disk.contents(), before);
     drop(first);
     assert!(names(&disk).is_empty());
@@ -119,9 +120,9 @@ fn purging_removes_only_what_is_old_or_left_over() {
         put(&disk, path, b"x");
     }
 
-    assert!(dir.purge(0, 300).unwrap().is_empty() && dir.purge(1, 5).unwrap().is_empty());
-    assert_eq!(dir.purge(2, 300).unwrap().len(), 1);
-    assert_eq!(dir.remove_received_before(300).unwrap().len(), 2);
+    assert!(dir.purge(0, LogIndex(300)).unwrap().is_empty() && dir.purge(1, LogIndex(5)).unwrap().is_empty());
+    assert_eq!(dir.purge(2, LogIndex(300)).unwrap().len(), 1);
+    assert_eq!(dir.remove_received_before(LogIndex(300)).unwrap().len(), 2);
     dir.remove_leftovers().unwrap();
     let kept = [
         "0000000000000001-0000000000000011.snap",

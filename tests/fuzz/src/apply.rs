@@ -8,7 +8,9 @@ use retcd_disk::SimDisk;
 use retcd_formats::etcdserverpb::AlarmRequest;
 use retcd_formats::logpb::{RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
-use retcd_formats::{Dialect, EtcdVersion, Member, MemberChange, MemberId, Payload, v2store, wire};
+use retcd_formats::{
+    Dialect, EtcdVersion, LogIndex, Member, MemberChange, MemberId, Payload, Term, v2store, wire,
+};
 use retcd_mvcc::Committer;
 
 use crate::FuzzTarget;
@@ -40,7 +42,7 @@ pub const PAYLOAD: FuzzTarget = FuzzTarget {
             .collect()
     },
     accepts: |data| {
-        let entry = Dialect::Gogo.entry(EntryType::EntryNormal, 1, 1, data.to_vec().into());
+        let entry = Dialect::Gogo.entry(EntryType::EntryNormal, Term(1), LogIndex(1), data.to_vec().into());
         Payload::visit(&entry, |_| ()).is_ok()
     },
 };
@@ -67,7 +69,7 @@ pub fn apply_log(choices: &[u8]) -> AppliedLog {
     while !requests.choices.0.is_empty() && index < ENTRIES_MAX {
         index += 1;
         let (kind, data) = any_entry(&mut requests);
-        replay.apply(&version.dialect().entry(kind, 1, index, data.into())).unwrap();
+        replay.apply(&version.dialect().entry(kind, Term(1), LogIndex(index), data.into())).unwrap();
         requests.revision += 1;
     }
     let contested = replay.contested().count;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use retcd_bolt::{Bucket, DamagedDb, Db, Options};
 use retcd_disk::{Access, Disk, SimDisk};
-use retcd_formats::{Member, MemberId, Membership, raftpb, v2store, walpb};
+use retcd_formats::{LogIndex, Member, MemberId, Membership, raftpb, v2store, walpb};
 use retcd_snap::{decode_snap, encode_snap};
 use retcd_wal::{DamagedLog, Scan, SegmentReader, Wal};
 
@@ -160,7 +160,7 @@ fn use_log(bytes: &[u8]) -> bool {
     let disk = Arc::new(disk_with(SEGMENT, bytes));
     let dir = Path::new("/");
     if let Ok(damaged_log) = DamagedLog::read(disk.clone(), dir) {
-        _ = damaged_log.for_each_entry(0..u64::MAX, |_| Ok::<_, retcd_wal::Error>(()));
+        _ = damaged_log.for_each_entry(LogIndex::ZERO..LogIndex::MAX, |_| Ok::<_, retcd_wal::Error>(()));
     }
     let resume = || {
         let scan = Scan::read_locked(disk.clone(), dir)?;

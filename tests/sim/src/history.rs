@@ -9,7 +9,7 @@ use retcd_core::{AppliedState, FatalError, LoggedChange, changes_accounts};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::Entry;
-use retcd_formats::{EtcdVersion, Payload, Refusal};
+use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Term};
 
 use crate::coverage::Coverage;
 use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel, USER};
@@ -22,11 +22,11 @@ pub struct SimHistory {
     pub fastest_clock: Duration,
     quota_bytes: u64,
     /// The highest index whose effect any client has seen. A call that begins now must be ordered after it.
-    seen: u64,
+    seen: LogIndex,
     /// The entry at each index. There is a blank one at index 0.
     log: Vec<CommittedEntry>,
     /// The index and the expected answer of each request in the log, by its id.
-    applied: BTreeMap<u64, (u64, Result<ModelAnswer, Refusal>)>,
+    applied: BTreeMap<u64, (LogIndex, Result<ModelAnswer, Refusal>)>,
     /// The ids of the requests whose clients were told that they are in no log.
     refused: BTreeSet<u64>,
     leases: BTreeMap<i64, LeaseLife>,
@@ -36,11 +36,11 @@ pub struct SimHistory {
 #[derive(Clone, Copy)]
 pub struct CallStart {
     time: Duration,
-    seen: u64,
+    seen: LogIndex,
 }
 
 struct CommittedEntry {
-    term: u64,
+    term: Term,
     data: Bytes,
     revision_after: i64,
     guards_after: Rc<Guards>,
@@ -48,8 +48,8 @@ struct CommittedEntry {
 
 #[derive(Default)]
 struct LeaseLife {
-    granted_at_index: Option<u64>,
-    ended_at_index: Option<u64>,
+    granted_at_index: Option<LogIndex>,
+    ended_at_index: Option<LogIndex>,
     promised_until: Duration,
     expired_at: Option<Duration>,
 }
@@ -59,7 +59,7 @@ impl SimHistory {
     pub fn new(version: EtcdVersion, quota_bytes: u64) -> SimHistory {
         let model = SimModel::new(version);
         let blank = CommittedEntry {
-            term: 0,
+            term: Term::ZERO,
             data: Bytes::new(),
             revision_after: 1,
             guards_after: Rc::clone(&model.guards),
@@ -69,7 +69,7 @@ impl SimHistory {
             coverage: Coverage::default(),
             fastest_clock: Duration::ZERO,
             quota_bytes,
-            seen: 0,
+            seen: LogIndex::ZERO,
             log: vec![blank],
             applied: BTreeMap::new(),
             refused: BTreeSet::new(),
@@ -77,16 +77,16 @@ impl SimHistory {
         }
     }
 
-    pub fn last_index(&self) -> u64 {
-        self.log.len() as u64 - 1
+    pub fn last_index(&self) -> LogIndex {
+        LogIndex(self.log.len() as u64 - 1)
     }
 
     /// Some member has applied this entry. No member may ever apply another at its index, so no answered write is lost.
     pub fn commit(&mut self, entry: &Entry) {
-        let index = entry.index();
-        let term = entry.term();
+        let index = entry.log_index();
+        let term = entry.raft_term();
         let data = entry.data.clone().unwrap_or_default();
-        if let Some(known) = self.log.get(index as usize) {
+        if let Some(known) = self.log.get(index.0 as usize) {
             assert!(known.term == term && known.data == data, "entry {index} was committed in two forms");
             return;
         }
@@ -98,7 +98,7 @@ impl SimHistory {
         self.log.push(CommittedEntry { term, data, revision_after: self.model.revision, guards_after });
     }
 
-    fn apply(&mut self, index: u64, request: &LoggedRequest) {
+    fn apply(&mut self, index: LogIndex, request: &LoggedRequest) {
         let change = match (&request.store, &request.admin) {
             (Some(store), _) => LoggedChange::Store(store.clone()),
             (None, Some(admin)) if changes_accounts(admin) => LoggedChange::Admin(admin.clone()),
@@ -131,7 +131,7 @@ impl SimHistory {
         assert!(earlier.is_none(), "entry {index} repeats a request");
     }
 
-    fn end_lease(&mut self, lease: i64, index: u64, caller: &SimCaller) {
+    fn end_lease(&mut self, lease: i64, index: LogIndex, caller: &SimCaller) {
         let life = self.leases.entry(lease).or_default();
         life.ended_at_index = Some(index);
         // Clients revoke leases only under this name, and a leader never acts under it.
@@ -149,7 +149,13 @@ impl SimHistory {
         CallStart { time: self.fastest_clock, seen: self.seen }
     }
 
-    pub fn answered(&mut self, start: CallStart, id: u64, index: u64, answer: &Result<ModelAnswer, Refusal>) {
+    pub fn answered(
+        &mut self,
+        start: CallStart,
+        id: u64,
+        index: LogIndex,
+        answer: &Result<ModelAnswer, Refusal>,
+    ) {
         let (logged_at, expected) = self.applied.get(&id).expect("an answer comes from the log");
         assert_eq!(index, *logged_at, "the index of a write");
         assert!(index > start.seen, "entry {index} is ordered before {}, which had been seen", start.seen);
@@ -176,7 +182,7 @@ impl SimHistory {
         caller: &SimCaller,
         refusal: Refusal,
     ) {
-        let mut during_call = self.log[start.seen as usize..].iter();
+        let mut during_call = self.log[start.seen.0 as usize..].iter();
         let was_right = during_call.any(|entry| entry.guards_after.could_refuse(change, caller, refusal));
         assert!(
             was_right,
@@ -253,7 +259,7 @@ impl SimHistory {
     /// is the state's own.
     pub fn check_read(&self, state: &AppliedState, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<()> {
         let applied = state.applied;
-        let CommittedEntry { revision_after, guards_after, .. } = &self.log[applied as usize];
+        let CommittedEntry { revision_after, guards_after, .. } = &self.log[applied.0 as usize];
         assert_eq!(state.view.revision(), *revision_after, "the revision after entry {applied}");
         assert_eq!(
             state.auth.revision(),

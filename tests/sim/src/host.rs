@@ -9,7 +9,7 @@ use retcd_core::{
     StartOptions,
 };
 use retcd_disk::SimDisk;
-use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Program};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, Member, MemberId, Program};
 use retcd_wal::Scan;
 
 use crate::history::{SimHistory, as_fatal};
@@ -96,7 +96,7 @@ impl SimHost {
             && let Some(db) = db
         {
             self.first_snapshot_change.get_or_insert(self.disk.changes());
-            let index = snapshot.metadata.as_ref().expect("metadata").index();
+            let index = snapshot.metadata.as_ref().expect("metadata").log_index();
             let mut file = self.dir().snaps().receive_db(index)?;
             file.write(&db)?;
             retcd_core::check_received(&self.disk, snapshot, file.path())?;
@@ -123,7 +123,7 @@ impl SimHost {
 }
 
 /// Shows the history the entries that recovery has applied, since no running member may have got to them.
-fn learn_from_log(dir: &DataDir, applied: u64, history: &mut SimHistory) -> Result<(), FatalError> {
+fn learn_from_log(dir: &DataDir, applied: LogIndex, history: &mut SimHistory) -> Result<(), FatalError> {
     if applied <= history.last_index() {
         return Ok(());
     }

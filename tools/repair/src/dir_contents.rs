@@ -14,7 +14,7 @@ use retcd_core::{
 use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::{ConfState, Entry, Snapshot};
 use retcd_formats::v2store::{self, V2UserData};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Membership, Payload};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, Membership, Payload, Term};
 use retcd_snap::{SnapName, verify_backup};
 use retcd_wal::{DamageKind, DamagedLog, TornTail, WalOptions};
 
@@ -41,10 +41,10 @@ pub struct DirContents {
 pub(crate) struct LogSummary {
     pub cluster_entries: ClusterEntries,
     /// The index of the last v2 request, or 0.
-    pub last_v2: u64,
+    pub last_v2: LogIndex,
     /// The index of the last v2 request other than the two kinds that concern the cluster, or 0. The health
     /// check of etcd 3.4 makes such requests.
-    pub last_v2_of_client: u64,
+    pub last_v2_of_client: LogIndex,
     /// Whether any entry has a password in clear. etcd 3.4 logs those, and each member hashes them with its
     /// own salt.
     pub has_clear_passwords: bool,
@@ -110,12 +110,12 @@ impl DirContents {
     }
 
     /// The highest term that any file knows of.
-    pub fn term(&self) -> u64 {
+    pub fn term(&self) -> Term {
         let state = &self.log.state;
         let stored = self.sound_db().and_then(|base| base.db.applied.term);
         let of_entries = state.terms().into_iter().map(|(term, _)| term);
         let of_snaps = self.sound_snaps().map(|(name, _)| name.term);
-        of_entries.chain(of_snaps).chain(stored).fold(state.hard_state.term(), u64::max)
+        of_entries.chain(of_snaps).chain(stored).fold(state.hard_state.raft_term(), Term::max)
     }
 
     /// Whether there is a db file with anything in it, sound or not.
@@ -124,22 +124,22 @@ impl DirContents {
     }
 
     /// The last entry in the db, if that is sound.
-    pub fn applied(&self) -> Option<u64> {
+    pub fn applied(&self) -> Option<LogIndex> {
         self.sound_db().map(Base::applied)
     }
 
     /// The highest index that any file knows to be committed.
-    pub fn committed(&self) -> u64 {
+    pub fn committed(&self) -> LogIndex {
         let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
         // A `.snap` that still has its db beside it came from the leader, and may never have been installed.
-        let is_own = |index: &u64| matches!(self.dir.snaps().received_db(*index), Ok(None));
+        let is_own = |index: &LogIndex| matches!(self.dir.snaps().received_db(*index), Ok(None));
         let snaps = self.sound_snaps().map(|(name, _)| name.index).filter(is_own);
         let known = roots.chain(snaps).chain(self.applied());
-        known.fold(self.log.state.hard_state.commit(), u64::max)
+        known.fold(self.log.state.hard_state.commit_index(), LogIndex::max)
     }
 
     /// The highest index that this member is known to have had.
-    pub fn highest_known_index(&self) -> u64 {
+    pub fn highest_known_index(&self) -> LogIndex {
         self.committed().max(self.log.state.last_index())
     }
 
@@ -154,7 +154,7 @@ impl DirContents {
         // If the log had been cut, a db from after the last snapshot would be ahead of it.
         let roots = self.db.iter().flat_map(|db| &db.roots).map(|root| root.applied);
         let db_would_tell =
-            roots.chain(self.applied()).any(|applied| applied >= self.snapshot_index().max(1));
+            roots.chain(self.applied()).any(|applied| applied >= self.snapshot_index().max(LogIndex::FIRST));
         state.may_lack_last_entry() || self.committed() > state.last_index() || looks_cut && !db_would_tell
     }
 
@@ -168,8 +168,8 @@ impl DirContents {
     }
 
     /// The index of the newest snapshot that the log confirms, or 0.
-    pub(crate) fn snapshot_index(&self) -> u64 {
-        self.log.state.newest_snapshot().map_or(0, |record| record.index())
+    pub(crate) fn snapshot_index(&self) -> LogIndex {
+        self.log.state.newest_snapshot().map_or(LogIndex::ZERO, |record| record.log_index())
     }
 
     pub(crate) fn sound_db(&self) -> Option<&Base> {
@@ -188,14 +188,14 @@ impl DirContents {
 
     pub(crate) fn for_each_entry(
         &self,
-        range: Range<u64>,
+        range: Range<LogIndex>,
         mut visit: impl FnMut(&Entry) -> Result<()>,
     ) -> Result<()> {
         self.log.for_each_entry(range, |entry| visit(&entry))
     }
 
     /// A base with the entries through `last` applied in memory, only to be read.
-    pub(crate) fn replay(&self, base: &Base, last: u64) -> Result<Replay> {
+    pub(crate) fn replay(&self, base: &Base, last: LogIndex) -> Result<Replay> {
         let settings = for_reading(self.settings());
         let mut replay = Replay::new(base.db.clone(), membership::as_of(self, &base.db)?, &settings)?;
         self.for_each_entry(base.applied() + 1..last + 1, |entry| Ok(replay.apply(entry)?))?;
@@ -218,8 +218,8 @@ impl DirContents {
     fn has_synced_tear(&self) -> bool {
         let Some(tail) = &self.log.torn_tail else { return false };
         let last_index = self.log.state.last_index();
-        let term = self.log.state.hard_state.term();
-        if tail.later_entries == 0 && tail.later_term == 0 {
+        let term = self.log.state.hard_state.raft_term();
+        if tail.later_entries == 0 && tail.later_term == Term::ZERO {
             return false;
         }
         if self.applied().is_some_and(|applied| applied > last_index) {
@@ -240,7 +240,7 @@ impl DirContents {
         let before = BeforeTornTail {
             member: self.identity()?.member,
             last_index,
-            term: self.log.state.hard_state.term(),
+            term: self.log.state.hard_state.raft_term(),
             applied_cluster: &applied_cluster,
             final_cluster: &final_cluster,
         };
@@ -281,13 +281,13 @@ impl DirContents {
 impl LogSummary {
     fn of(log: &DamagedLog) -> Result<LogSummary> {
         let mut found = LogSummary::default();
-        log.for_each_entry(0..u64::MAX, |entry| {
+        log.for_each_entry(LogIndex::ZERO..LogIndex::MAX, |entry| {
             let payload = Payload::decode(&entry);
             found.has_clear_passwords |= payload.as_ref().is_ok_and(has_clear_password);
             if let Ok(Payload::V2(request)) = &payload {
-                found.last_v2 = entry.index();
+                found.last_v2 = entry.log_index();
                 if let Ok(None) = request.to_admin() {
-                    found.last_v2_of_client = entry.index();
+                    found.last_v2_of_client = entry.log_index();
                 }
             }
             if let Err(unknown) = found.cluster_entries.add(&entry) {

@@ -11,7 +11,7 @@ use retcd_bolt::{Db, Options};
 use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, ResumedMember, hash_password};
 use retcd_formats::raftpb::HardState;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{ClusterId, Member, MemberId, Membership, authpb, decode};
+use retcd_formats::{ClusterId, LogIndex, Member, MemberId, Membership, Term, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
 use crate::base::Base;
@@ -27,13 +27,13 @@ pub struct DirDraft<'a> {
     pub identity: Identity,
     pub cluster: Cluster,
     pub revision: i64,
-    pub term: u64,
+    pub term: Term,
     dir_contents: &'a DirContents,
     dir: &'a DataDir,
     committer: Committer,
     edits: Edits,
     /// Entries that go into the new log unapplied, for a quorum to decide on.
-    undecided: Range<u64>,
+    undecided: Range<LogIndex>,
 }
 
 impl<'a> DirDraft<'a> {
@@ -65,8 +65,8 @@ impl<'a> DirDraft<'a> {
         replay.commit(&mut committer)?;
         let (offline_store, cluster) = replay.finish()?;
 
-        let known = dir_contents.term().max(base.db.applied.term.unwrap_or(0)).max(1);
-        let term = known.saturating_add(if dir_contents.remembers_promises() { 0 } else { TERM_MARGIN });
+        let known = dir_contents.term().max(base.db.applied.term.unwrap_or_default()).max(Term::FIRST);
+        let term = known.later_by(if dir_contents.remembers_promises() { 0 } else { TERM_MARGIN });
         Ok(DirDraft {
             identity,
             cluster,
@@ -95,8 +95,8 @@ impl<'a> DirDraft<'a> {
         // Members that raise it by different counts, or at different entries, would hold different data.
         if self.cluster.membership.members.len() > 1 {
             let index = self.committer.committed().applied.index;
-            let term = self.dir_contents.log.state.term(index).unwrap_or(0);
-            self.identity.cluster = bump.mix_into(self.identity.cluster, &[index, term]);
+            let term = self.dir_contents.log.state.term(index).unwrap_or_default();
+            self.identity.cluster = bump.mix_into(self.identity.cluster, Some((index, term)));
         }
         Ok(count)
     }
@@ -163,21 +163,22 @@ impl<'a> DirDraft<'a> {
         let DirDraft { identity, cluster, term, dir_contents, dir, committer, edits, undecided, .. } = self;
         let log = &dir_contents.log.state;
         let applied = committer.committed().applied;
-        if applied.index == 0 || cluster.member(identity.member).is_none() {
+        if applied.index == LogIndex::ZERO || cluster.member(identity.member).is_none() {
             let member = identity.member;
             return Err(Error::Impossible(format!(
                 "no file has member {member} in its cluster; empty the data dir, and add the member again"
             )));
         }
-        let entry_term = log.term(applied.index).or(applied.term).filter(|term| *term > 0).unwrap_or(term);
-        let keeps_vote = term == log.hard_state.term() && Some(identity) == dir_contents.identity();
+        let entry_term =
+            log.term(applied.index).or(applied.term).filter(|term| *term > Term::ZERO).unwrap_or(term);
+        let keeps_vote = term == log.hard_state.raft_term() && Some(identity) == dir_contents.identity();
         let vote = if keeps_vote { log.hard_state.vote() } else { 0 };
         let mut entries = Vec::new();
         dir_contents.log.for_each_entry(undecided, |entry| {
             entries.push(entry);
             Ok::<(), Error>(())
         })?;
-        let hard_state = HardState { term: Some(term), vote: Some(vote), commit: Some(applied.index) };
+        let hard_state = HardState { term: Some(term.0), vote: Some(vote), commit: Some(applied.index.0) };
         let resumed = ResumedMember { identity, cluster, entry_term, hard_state, entries };
         Ok(resumed.write_around(committer, edits, dir, &dir_contents.settings())?)
     }

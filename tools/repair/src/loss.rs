@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use retcd_formats::LogIndex;
+
 use crate::entries::describe;
 use crate::{DirContents, Result};
 
@@ -22,15 +24,19 @@ impl Loss {
 
     /// The losses from dropping the entries after `reach`. Those that can be read are left out too, since
     /// what a transaction does depends on all that came before it.
-    pub(crate) fn of_entries_after(dir_contents: &DirContents, reach: u64) -> Result<Vec<Loss>> {
+    pub(crate) fn of_entries_after(dir_contents: &DirContents, reach: LogIndex) -> Result<Vec<Loss>> {
         let mut losses = Vec::new();
         let mut next = reach + 1;
         let end = dir_contents.highest_known_index() + 1;
         dir_contents.log.for_each_entry(next..end, |entry| {
-            losses.extend(Loss::of_gap(next..entry.index()));
-            next = entry.index() + 1;
+            losses.extend(Loss::of_gap(next..entry.log_index()));
+            next = entry.log_index() + 1;
             if let Some(what) = describe(&entry) {
-                losses.push(Loss::new("entry-left-out", 1, format_args!("entry {}: {what}", entry.index())));
+                losses.push(Loss::new(
+                    "entry-left-out",
+                    1,
+                    format_args!("entry {}: {what}", entry.log_index()),
+                ));
             }
             Ok::<(), crate::Error>(())
         })?;
@@ -38,8 +44,8 @@ impl Loss {
         Ok(losses)
     }
 
-    fn of_gap(Range { start, end }: Range<u64>) -> Option<Loss> {
-        let what = match end.saturating_sub(start) {
+    fn of_gap(Range { start, end }: Range<LogIndex>) -> Option<Loss> {
+        let what = match end.entries_ahead_of(start) {
             0 => return None,
             1 => format!("entry {start} is in no file"),
             _ => format!("entries {start} to {} are in no file", end - 1),

@@ -4,7 +4,7 @@
 //! db.
 
 use retcd_core::Cluster;
-use retcd_formats::{EtcdVersion, Member, MemberId, Membership, schema};
+use retcd_formats::{EtcdVersion, LogIndex, Member, MemberId, Membership, schema};
 use retcd_mvcc::Committed;
 
 use crate::{DirContents, Result};
@@ -18,7 +18,7 @@ pub(crate) fn as_of(dir_contents: &DirContents, db: &Committed) -> Result<Cluste
         Some((name, file)) if log.reach_from(name.index) >= applied => {
             (name.index, file.membership.clone(), file.conf_state.clone())
         }
-        _ if log.reach_from(0) >= applied => (0, Membership::default(), None),
+        _ if log.reach_from(LogIndex::ZERO) >= applied => (LogIndex::ZERO, Membership::default(), None),
         // With the entries that led here gone, the db's own rows must do.
         _ => {
             let mut membership = with_roles_known(dir_contents, db, stored(db)?);
@@ -26,11 +26,12 @@ pub(crate) fn as_of(dir_contents: &DirContents, db: &Committed) -> Result<Cluste
                 membership = with_urls_of(&file.membership, membership);
             }
             let conf_state = membership.conf_state();
-            (snap.map_or(0, |(name, _)| name.index), membership, Some(conf_state))
+            (snap.map_or(LogIndex::ZERO, |(name, _)| name.index), membership, Some(conf_state))
         }
     };
     // The v2 writes in the log after the snapshot are applied to its v2 keys.
-    let v2_data = snap.filter(|_| from > 0).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
+    let v2_data =
+        snap.filter(|_| from > LogIndex::ZERO).map(|(_, file)| file.v2_data.clone()).unwrap_or_default();
 
     let cluster_entries = &dir_contents.log_summary.cluster_entries;
     let learners_max = dir_contents.settings().learners_max;
@@ -55,7 +56,7 @@ fn with_roles_known(dir_contents: &DirContents, db: &Committed, mut membership: 
     // A voter never becomes a learner again, so any record of one holds for good.
     let of_files = dir_contents.sound_snaps().map(|(name, file)| (name.index, &file.conf_state));
     let of_records =
-        dir_contents.log.state.snapshots.iter().map(|record| (record.index(), &record.conf_state));
+        dir_contents.log.state.snapshots.iter().map(|record| (record.log_index(), &record.conf_state));
     let earlier = of_files.chain(of_records).filter(|(index, _)| *index <= db.applied.index);
     let states = earlier.flat_map(|(_, state)| state).chain([&in_db]);
     for id in states.flat_map(|state| &state.voters).copied().map(MemberId) {
@@ -70,8 +71,8 @@ fn with_roles_known(dir_contents: &DirContents, db: &Committed, mut membership: 
 pub(crate) fn later(
     dir_contents: &DirContents,
     mut cluster: Cluster,
-    applied: u64,
-    last: u64,
+    applied: LogIndex,
+    last: LogIndex,
 ) -> Result<Cluster> {
     dir_contents.log_summary.cluster_entries.replay(
         &mut cluster,

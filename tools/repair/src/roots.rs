@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use retcd_bolt::{DamagedDb, PageContent, ReadTx};
+use retcd_formats::LogIndex;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_mvcc::DbReader;
 
@@ -15,7 +16,7 @@ pub(crate) struct DbRoot {
     pub origin: BaseOrigin,
     pub page: u64,
     pub tx: ReadTx,
-    pub applied: u64,
+    pub applied: LogIndex,
 }
 
 /// Returns the file's trees, the most trustworthy first. Older trees are left alone: their pages may have
@@ -43,7 +44,7 @@ pub(crate) fn roots(damaged_db: &DamagedDb, path: &Path) -> Result<Vec<DbRoot>> 
 /// Drops the older commit if its index is implausible. It cannot have applied more than the last commit. If
 /// it says so, and the log does not reach that far either, its index has been altered, and would make a whole
 /// log look cut.
-pub(crate) fn drop_implausible(roots: &mut Vec<DbRoot>, last_logged: u64) {
+pub(crate) fn drop_implausible(roots: &mut Vec<DbRoot>, last_logged: LogIndex) {
     let Some(last_commit) = roots.iter().find(|root| root.origin == BaseOrigin::Db) else { return };
     let credible = last_commit.applied.max(last_logged);
     roots.retain(|root| root.origin != BaseOrigin::OlderMeta || root.applied <= credible);

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use retcd_core::{Cluster, Identity};
-use retcd_formats::{ClusterId, MemberId};
+use retcd_formats::{ClusterId, LogIndex, MemberId};
 
 use crate::base::Base;
 use crate::salvage::{Salvaged, salvage};
@@ -17,7 +17,7 @@ use crate::{BaseOrigin, DirContents, Error, Loss, Result, membership};
 pub struct RepairRoute {
     pub(crate) base: Base,
     /// The last entry that is kept.
-    pub reach: u64,
+    pub reach: LogIndex,
     /// The cluster once that entry is applied.
     pub cluster: Cluster,
     pub losses: Vec<Loss>,
@@ -26,7 +26,7 @@ pub struct RepairRoute {
     /// What the base's rows of members get wrong.
     pub stale_members: Vec<String>,
     /// The last entry that needs no quorum to be applied.
-    pub(crate) decided: u64,
+    pub(crate) decided: LogIndex,
     /// The base's rows from this revision on were compared with the log.
     pub(crate) confirmed_since: Option<i64>,
 }
@@ -75,7 +75,7 @@ impl RepairRoute {
     }
 
     /// The base's last entry.
-    pub fn applied(&self) -> u64 {
+    pub fn applied(&self) -> LogIndex {
         self.base.applied()
     }
 
@@ -98,7 +98,8 @@ impl RepairRoute {
     pub fn keeps_files(&self, dir_contents: &DirContents) -> bool {
         let newest = dir_contents.snapshot_index();
         let log = &dir_contents.log.state;
-        let has_snap = newest == 0 || dir_contents.sound_snaps().any(|(name, _)| name.index == newest);
+        let has_snap =
+            newest == LogIndex::ZERO || dir_contents.sound_snaps().any(|(name, _)| name.index == newest);
         let is_in_place =
             self.base.origin == BaseOrigin::Db && dir_contents.db.iter().all(|db| db.roots.is_empty());
         is_in_place
@@ -153,7 +154,7 @@ impl RepairRoute {
         Ok(route)
     }
 
-    fn new(dir_contents: &DirContents, base: Base, reach: u64) -> Result<RepairRoute> {
+    fn new(dir_contents: &DirContents, base: Base, reach: LogIndex) -> Result<RepairRoute> {
         let applied = base.applied();
         let first = membership::as_of(dir_contents, &base.db)?;
         let cluster = membership::later(dir_contents, first.clone(), applied, reach)?;
@@ -189,7 +190,7 @@ impl RepairRoute {
 struct BaseSearch<'a> {
     dir_contents: &'a DirContents,
     /// The best base so far, and the last entry that the log leads to from it.
-    best: Option<(Base, u64)>,
+    best: Option<(Base, LogIndex)>,
     confirmed_since: Option<i64>,
 }
 
@@ -215,7 +216,9 @@ impl BaseSearch<'_> {
         if let Some(backup) = &dir_contents.backup {
             self.take(backup.clone());
         }
-        if dir_contents.log.state.reach_from(0) > 0 && !dir_contents.log.state.began_as_restore {
+        if dir_contents.log.state.reach_from(LogIndex::ZERO) > LogIndex::ZERO
+            && !dir_contents.log.state.began_as_restore
+        {
             self.take(Base::empty()?);
         }
         Ok(())
@@ -224,7 +227,7 @@ impl BaseSearch<'_> {
     /// Takes a base if it is better than the best so far, and the log does not contradict its rows.
     fn try_unconfirmed(&mut self, base: Base) -> Result<()> {
         // After a restore, a db that has applied nothing is not the one that the log began on.
-        let is_blank = base.applied() == 0 && self.dir_contents.log.state.began_as_restore;
+        let is_blank = base.applied() == LogIndex::ZERO && self.dir_contents.log.state.began_as_restore;
         if !is_blank && self.would_gain(base.applied()) {
             let confirmation = confirm(self.dir_contents, &base)?;
             if confirmation.disagreements.is_empty() {
@@ -244,7 +247,7 @@ impl BaseSearch<'_> {
     }
 
     /// Whether the log leads further from a base that ends at `applied` than from the best so far.
-    fn would_gain(&self, applied: u64) -> bool {
+    fn would_gain(&self, applied: LogIndex) -> bool {
         self.best.as_ref().is_none_or(|(_, reach)| self.dir_contents.log.state.reach_from(applied) > *reach)
     }
 }

@@ -194,14 +194,14 @@ pub(super) fn progress_record(progress: &MemberProgress) -> Record {
     Record::default()
         .with_some("cluster", progress.identity.map(|identity| Value::id(identity.cluster.0)))
         .with_some("member", progress.identity.map(|identity| Value::id(identity.member.0)))
-        .with("term", progress.term)
-        .with("last_term", progress.last_term)
-        .with("last_index", progress.last_index)
-        .with("committed", progress.committed)
+        .with("term", progress.term.0)
+        .with("last_term", progress.last_term.0)
+        .with("last_index", progress.last_index.0)
+        .with("committed", progress.committed.0)
         .with("revision", progress.hash.revision)
         .with("compacted", progress.hash.compact_revision)
         .with("hash", progress.hash.hash)
-        .with_some("intact_through", progress.intact_through)
+        .with_some("intact_through", progress.intact_through.map(|index| index.0))
 }
 
 /// A warning for each of the member's files and folders that belongs to another user than the data dir does.

@@ -7,7 +7,7 @@ use clap::Args;
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::schema::{self, parse_text};
-use retcd_formats::{EtcdVersion, Payload, Version};
+use retcd_formats::{EtcdVersion, Payload, Term, Version};
 use retcd_mvcc::Edits;
 use retcd_wal::Scan;
 
@@ -40,7 +40,7 @@ impl Migrate {
         let target = self.target()?;
         let InPlace { path, db, log } = InPlace::lock(&self.data_dir, globals)?;
         let reader = &db.committed().reader;
-        let has_term = db.committed().applied.term.is_some_and(|term| term > 0);
+        let has_term = db.committed().applied.term.is_some_and(|term| term > Term::ZERO);
         let stated = reader.get(schema::STORAGE_VERSION, parse_text)?;
         let cluster_version: Option<Version> = reader.get(schema::CLUSTER_VERSION, parse_text)?;
         let current = stated.or(has_term.then_some(OLDEST.version())).ok_or_else(|| {
@@ -119,7 +119,7 @@ fn version_needed_by_log(dir: &Path) -> Result<Version> {
     let mut indexes = log.first_index()..log.last_index() + 1;
     while !indexes.is_empty() {
         for entry in log.entries(indexes.clone(), CHUNK_BYTES)? {
-            let index = entry.index();
+            let index = entry.log_index();
             let bad_entry = |cause| retcd_core::FatalError::BadEntry { index, cause };
             let payload = Payload::decode(&entry).map_err(bad_entry)?;
             if let Payload::Request(LoggedRequest {

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prost::Message;
-use retcd_formats::Dialect;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, PutRequest};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::{EntryType, HardState};
+use retcd_formats::{Dialect, LogIndex};
 use retcd_testkit::Fixture;
 use serde_json::Value;
 
@@ -147,16 +147,16 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         let (segment, offset) = log.end_position();
         let last = log.last_index();
         let mut wal = scan.resume(log, Default::default()).unwrap();
-        for index in last + 1..last + 150 {
+        for index in LogIndex::each_in(last + 1..last + 150) {
             let request = LoggedRequest { store: Some(put("key", "value")), ..Default::default() };
             let entry = Dialect::Gogo.entry(
                 EntryType::EntryNormal,
-                state.term(),
+                state.raft_term(),
                 index,
                 request.encode_to_vec().into(),
             );
-            let commit = Some(if is_committed { index - 1 } else { last });
-            wal.append(&[entry], Some(&HardState { commit, ..state })).unwrap();
+            let commit = if is_committed { index - 1 } else { last };
+            wal.append(&[entry], Some(&HardState { commit: Some(commit.0), ..state })).unwrap();
         }
         wal.sync().unwrap();
         drop(wal);

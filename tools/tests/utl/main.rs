@@ -81,7 +81,7 @@ fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
 fn append_to_log(dir: &Path, request: LoggedRequest) {
     let scan = retcd_wal::Scan::read_locked(Arc::new(retcd_disk::OsDisk), dir).unwrap();
     let log = scan.log_after(scan.snapshots().last().unwrap()).unwrap();
-    let term = scan.hard_state().term();
+    let term = scan.hard_state().raft_term();
     let index = log.last_index() + 1;
     let entry = Dialect::Google.entry(EntryType::EntryNormal, term, index, request.encode_to_vec().into());
     let mut wal = scan.resume(log, Default::default()).unwrap();

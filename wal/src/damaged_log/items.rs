@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use retcd_disk::Disk;
-use retcd_formats::raftpb;
+use retcd_formats::{LogIndex, raftpb};
 
 use crate::reader::ReadStep;
 use crate::{Error, RecordContent, Result, SegmentReader, tail};
@@ -52,14 +52,14 @@ impl SegmentItems {
     }
 
     /// Reads on to an entry that an earlier pass has seen.
-    pub fn entry(&mut self, ordinal: u64, index: u64) -> Result<raftpb::Entry> {
+    pub fn entry(&mut self, ordinal: u64, index: LogIndex) -> Result<raftpb::Entry> {
         while let Some(item) = self.next()? {
             if self.entries_read > ordinal {
                 break;
             }
             if let SegmentItem::Frame { content: RecordContent::Entry(entry), .. } = item
                 && self.entries_read == ordinal
-                && entry.index() == index
+                && entry.log_index() == index
             {
                 return Ok(entry);
             }

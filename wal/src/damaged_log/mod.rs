@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_disk::Disk;
-use retcd_formats::raftpb;
+use retcd_formats::{LogIndex, raftpb};
 
 use self::items::{SegmentItem, SegmentItems};
 use self::runs::EntryPlace;
@@ -41,7 +41,7 @@ pub struct SegmentSummary {
     /// The bytes up to the end of the segment's last good frame.
     pub used_bytes: u64,
     /// The lowest and highest index written to it.
-    pub entries: Option<RangeInclusive<u64>>,
+    pub entries: Option<RangeInclusive<LogIndex>>,
 }
 
 /// One piece of damage in a segment.
@@ -52,7 +52,7 @@ pub struct Damage {
     pub what: String,
     pub kind: DamageKind,
     /// The index of the last entry before the damage.
-    pub after_index: u64,
+    pub after_index: LogIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +102,7 @@ impl DamagedLog {
     /// Visits the entries in `range` that are held, in order.
     pub fn for_each_entry<E: From<Error>>(
         &self,
-        range: Range<u64>,
+        range: Range<LogIndex>,
         mut visit: impl FnMut(raftpb::Entry) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut open: Option<(usize, SegmentItems)> = None;
@@ -164,7 +164,7 @@ impl DamagedLog {
                     self.damages.push(damage);
                 }
                 SegmentItem::Frame { content: RecordContent::Entry(entry), .. } => {
-                    let index = entry.index();
+                    let index = entry.log_index();
                     let known = summary.entries.take().unwrap_or(index..=index);
                     summary.entries = Some(index.min(*known.start())..=index.max(*known.end()));
                 }

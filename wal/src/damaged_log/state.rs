@@ -6,13 +6,16 @@
 use std::ops::Range;
 use std::path::Path;
 
-use retcd_formats::{raftpb, walpb};
+use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
 use super::items::SegmentItem;
 use super::runs::{EntryPlace, EntryRuns};
 use super::{Damage, DamageKind};
 use crate::scan::{INDEX_MAX, was_abandoned};
 use crate::{RecordContent, Result};
+
+/// The highest term that is accepted from a damaged log. Like [`INDEX_MAX`], it is far beyond any real one.
+const TERM_MAX: Term = Term(i64::MAX as u64);
 
 /// What the readable frames of a log say, and what may have been lost between them.
 #[derive(Clone, Debug, Default)]
@@ -30,44 +33,44 @@ pub struct RecoveredState {
     /// Whether frames were lost since the last hard state.
     may_lack_hard_state: bool,
     /// If frames were lost since the last entry, the commit index at the time of that loss.
-    commit_at_loss: Option<u64>,
+    commit_at_loss: Option<LogIndex>,
     has_hard_state: bool,
 }
 
 impl RecoveredState {
     /// The index of the last entry or committed snapshot, or 0 for an empty log.
-    pub fn last_index(&self) -> u64 {
-        self.runs.last_index().max(self.newest_snapshot().map_or(0, walpb::Snapshot::index))
+    pub fn last_index(&self) -> LogIndex {
+        self.runs.last_index().max(self.newest_snapshot().map_or(LogIndex::ZERO, walpb::Snapshot::log_index))
     }
 
-    pub fn term(&self, index: u64) -> Option<u64> {
-        let of_snapshot = || self.committed_snapshots().find(|snapshot| snapshot.index() == index);
-        self.runs.term(index).or_else(|| of_snapshot().map(walpb::Snapshot::term))
+    pub fn term(&self, index: LogIndex) -> Option<Term> {
+        let of_snapshot = || self.committed_snapshots().find(|snapshot| snapshot.log_index() == index);
+        self.runs.term(index).or_else(|| of_snapshot().map(walpb::Snapshot::raft_term))
     }
 
     /// The highest index that can be reached from `applied` without a gap in the entries.
-    pub fn reach_from(&self, applied: u64) -> u64 {
+    pub fn reach_from(&self, applied: LogIndex) -> LogIndex {
         self.runs.spans().find(|span| span.contains(&(applied + 1))).map_or(applied, |span| span.end - 1)
     }
 
     /// The unbroken stretches of entries, ascending.
-    pub fn spans(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn spans(&self) -> impl Iterator<Item = Range<LogIndex>> {
         self.runs.spans()
     }
 
     /// Each term with its entries, ascending.
-    pub fn terms(&self) -> Vec<(u64, Range<u64>)> {
+    pub fn terms(&self) -> Vec<(Term, Range<LogIndex>)> {
         self.runs.terms()
     }
 
     /// The snapshot records at or below the commit index. A higher one is from an installation that a crash
     /// cut short.
     pub fn committed_snapshots(&self) -> impl DoubleEndedIterator<Item = &walpb::Snapshot> {
-        self.snapshots.iter().filter(|snapshot| snapshot.index() <= self.hard_state.commit())
+        self.snapshots.iter().filter(|snapshot| snapshot.log_index() <= self.hard_state.commit_index())
     }
 
     pub fn newest_snapshot(&self) -> Option<&walpb::Snapshot> {
-        self.committed_snapshots().max_by_key(|snapshot| snapshot.index())
+        self.committed_snapshots().max_by_key(|snapshot| snapshot.log_index())
     }
 
     /// Whether a later entry may have been lost.
@@ -87,8 +90,8 @@ impl RecoveredState {
             return;
         }
         let Some(last) = self.spans().last() else { return };
-        let is_before_it = |snapshot: &walpb::Snapshot| snapshot.index() + 1 == last.start;
-        if last.start > self.hard_state.commit() + 1 && self.snapshots.iter().any(is_before_it) {
+        let is_before_it = |snapshot: &walpb::Snapshot| snapshot.log_index() + 1 == last.start;
+        if last.start > self.hard_state.commit_index() + 1 && self.snapshots.iter().any(is_before_it) {
             self.runs.truncate(last.start);
         }
     }
@@ -116,34 +119,42 @@ impl RecoveredState {
 
     /// Takes account of one record. The error says why the record is invalid.
     fn apply_record(&mut self, content: RecordContent, place: EntryPlace) -> Result<(), String> {
-        let commit = self.hard_state.commit();
+        let commit = self.hard_state.commit_index();
         match content {
-            RecordContent::Entry(entry) if (1..=INDEX_MAX).contains(&entry.index()) => {
+            RecordContent::Entry(entry) if (LogIndex::FIRST..=INDEX_MAX).contains(&entry.log_index()) => {
                 // What was lost may have replaced uncommitted entries, unless one leader wrote both sides.
-                let has_new_leader = self.runs.term(self.runs.last_index()) != Some(entry.term());
+                let has_new_leader = self.runs.term(self.runs.last_index()) != Some(entry.raft_term());
                 let commit_at_loss = self.commit_at_loss.take();
                 if has_new_leader && let Some(commit) = commit_at_loss {
                     self.runs.truncate(commit + 1);
                 }
-                self.snapshots.pop_if(|record| was_abandoned(record, commit, entry.index()));
-                self.runs.push(entry.index(), entry.term(), place);
+                self.snapshots.pop_if(|record| was_abandoned(record, commit, entry.log_index()));
+                self.runs.push(entry.log_index(), entry.raft_term(), place);
             }
-            RecordContent::HardState(state) if state.commit().max(state.term()) <= INDEX_MAX => {
+            RecordContent::HardState(state)
+                if state.commit_index() <= INDEX_MAX && state.raft_term() <= TERM_MAX =>
+            {
                 // A restore's first hard state has both a vote and a commit in term 1. Founders have voted
                 // for nobody yet, and a later member's first state commits nothing.
-                if !self.has_hard_state && state.term() == 1 && state.vote() != 0 && state.commit() > 0 {
+                if !self.has_hard_state
+                    && state.raft_term() == Term::FIRST
+                    && state.vote() != 0
+                    && state.commit_index() > LogIndex::ZERO
+                {
                     self.began_as_restore = true;
                 }
                 self.has_hard_state = true;
                 self.hard_state = state;
                 self.may_lack_hard_state = false;
             }
-            RecordContent::Snapshot(snapshot) if snapshot.index() <= INDEX_MAX => {
+            RecordContent::Snapshot(snapshot) if snapshot.log_index() <= INDEX_MAX => {
                 // A leader's snapshot voids the uncommitted entries that it does not confirm.
-                if snapshot.index() > commit && self.runs.term(snapshot.index()) != Some(snapshot.term()) {
+                if snapshot.log_index() > commit
+                    && self.runs.term(snapshot.log_index()) != Some(snapshot.raft_term())
+                {
                     self.runs.truncate(commit + 1);
                 }
-                self.snapshots.pop_if(|record| was_abandoned(record, commit, snapshot.index()));
+                self.snapshots.pop_if(|record| was_abandoned(record, commit, snapshot.log_index()));
                 self.snapshots.push(snapshot);
             }
             RecordContent::Metadata(metadata) => {
@@ -167,11 +178,11 @@ impl RecoveredState {
         kind: DamageKind,
     ) -> Damage {
         self.may_lack_hard_state = true;
-        if !self.has_hard_state && self.runs.last_index() > 0 {
+        if !self.has_hard_state && self.runs.last_index() > LogIndex::ZERO {
             // The first hard state, which shows how the log began, may be among the lost frames.
             self.began_as_restore = true;
         }
-        self.commit_at_loss.get_or_insert(self.hard_state.commit());
+        self.commit_at_loss.get_or_insert(self.hard_state.commit_index());
         Damage { segment: segment.to_owned(), offset, what, kind, after_index: self.runs.last_index() }
     }
 }

@@ -26,7 +26,7 @@ fn work(disk: &SimDisk, synced: &mut u64) -> Result<()> {
         wal.sync()?;
         *synced += 12;
     }
-    wal.release_before(*synced - 12);
+    wal.release_before(LogIndex(*synced - 12));
     assert!(!wal.purge(1)?.is_empty());
     Ok(())
 }
@@ -45,15 +45,15 @@ fn at_every_change(disk: &SimDisk, mut step: impl FnMut(&SimDisk) -> bool) {
 
 fn assert_recovers(disk: &SimDisk, synced: u64) {
     let mut wal = reopen(disk, SMALL).unwrap();
-    let first = wal.log().first_index();
-    let last = wal.log().last_index();
+    let first = wal.log().first_index().0;
+    let last = wal.log().last_index().0;
     assert!(last >= synced.max(FIRST.end - 1), "entry {synced} was synced, and the log ends at {last}");
     append_committed(&mut wal, last + 1..last + 2);
     drop(wal);
     disk.crash_losing_everything_unsynced();
     assert_eq!(scan(disk).unwrap().torn_tail(), None);
     let log = reopen(disk, SMALL).unwrap().log().clone();
-    assert_eq!(all(&log), entries(log.first_index().max(first)..last + 2, 1));
+    assert_eq!(all(&log), entries(log.first_index().0.max(first)..last + 2, 1));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_failed_sync_poisons_the_log_and_a_restart_writes_its_frames_again() {
     assert!(matches!(wal.append(&entries(4..5, 1), None), Err(Error::Poisoned { .. })));
     drop(wal);
 
-    assert_eq!(reopen(&disk, SMALL).unwrap().log().last_index(), 3);
+    assert_eq!(reopen(&disk, SMALL).unwrap().log().last_index(), LogIndex(3));
     disk.crash_losing_everything_unsynced();
     assert_recovers(&disk, 3);
 }
@@ -139,7 +139,7 @@ fn a_restart_after_a_failed_sync_writes_even_a_very_large_batch_again() {
     wal.sync().unwrap_err();
     drop(wal);
 
-    assert_eq!(reopen(&disk, options).unwrap().log().last_index(), 20);
+    assert_eq!(reopen(&disk, options).unwrap().log().last_index(), LogIndex(20));
     disk.crash_losing_everything_unsynced();
     assert!(all(reopen(&disk, options).unwrap().log()) == batch);
 }

@@ -55,7 +55,7 @@ fn a_log_cut_at_any_byte_of_its_last_segment_gives_back_a_prefix() {
         let disk = whole.fork();
         writable(&disk, &paths[2]).set_size(size).unwrap();
         let mut wal = reopen(&disk, SMALL).unwrap();
-        let last = wal.log().last_index();
+        let last = wal.log().last_index().0;
         assert!(last >= longest);
         longest = last;
 
@@ -136,10 +136,10 @@ fn a_blank_sector_is_a_tear_in_the_last_segment_and_damage_in_another() {
 
     writable(&disk, &paths[2]).write_all_at(&[0; 512], 512).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
-    assert_eq!((&torn.segment, torn.offset, torn.later_commit), (&paths[2], last_at, LAST));
+    assert_eq!((&torn.segment, torn.offset, torn.later_commit), (&paths[2], last_at, LogIndex(LAST)));
     writable(&disk, &paths[2]).set_size(1024).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
-    assert_eq!((torn.later_entries, torn.later_commit), (0, 0));
+    assert_eq!((torn.later_entries, torn.later_commit), (0, LogIndex::ZERO));
 
     writable(&disk, &paths[1]).write_all_at(&[0; 512], 512).unwrap();
     assert_refused_at(&disk, &paths[1], closed_at, "blank sector");
@@ -151,7 +151,10 @@ fn frames_after_a_zeroed_length_are_noticed() {
     let at = frames(&disk, &paths[2])[3].offset;
     writable(&disk, &paths[2]).write_all_at(&[0; 8], at).unwrap();
     let torn = scan(&disk).unwrap().torn_tail().cloned().unwrap();
-    assert_eq!((torn.offset, torn.later_commit, torn.later_commit_before_entry), (at, LAST, LAST - 1));
+    assert_eq!(
+        (torn.offset, torn.later_commit, torn.later_commit_before_entry),
+        (at, LogIndex(LAST), LogIndex(LAST - 1))
+    );
 }
 
 #[test]
@@ -201,5 +204,5 @@ fn damage_after_the_scan_is_found_when_entries_are_read_back() {
     let (disk, paths) = sample();
     let log = scan(&disk).unwrap().log_after(&snapshot(0, 0)).unwrap();
     writable(&disk, &paths[0]).write_all_at(b"?", frames(&disk, &paths[0])[3].offset + 50).unwrap();
-    assert!(matches!(log.entries(1..2, usize::MAX), Err(Error::Corrupt { .. })));
+    assert!(matches!(log.entries(LogIndex(1)..LogIndex(2), usize::MAX), Err(Error::Corrupt { .. })));
 }

@@ -60,7 +60,7 @@ fn assert_continues(dir: &Path) {
     assert_eq!(scan.torn_tail(), None);
     assert!(scan.snapshots().len() > 1);
     let log = scan.log_after(scan.snapshots().last().unwrap()).unwrap();
-    let next = entry(log.last_index() + 1, scan.hard_state().term(), 10);
+    let next = entry(log.last_index().0 + 1, scan.hard_state().term(), 10);
     let mut wal = scan.resume(log, WalOptions::default()).unwrap();
     wal.append(std::slice::from_ref(&next), None).unwrap();
     wal.sync().unwrap();

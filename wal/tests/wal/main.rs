@@ -14,6 +14,7 @@ use std::sync::Arc;
 use retcd_disk::{Access, Disk, File, SimDisk};
 use retcd_formats::raftpb::{Entry, HardState};
 use retcd_formats::walpb::{Metadata, Snapshot};
+use retcd_formats::{LogIndex, Term};
 use retcd_wal::{Log, Result, Scan, Wal, WalOptions};
 
 const DIR: &str = "/member/wal";

@@ -25,7 +25,7 @@ fn run_history(rng: &mut fastrand::Rng) -> SimDisk {
     let mut model: Vec<Entry> = Vec::new();
     let mut term = 1;
     let mut commit = 0;
-    let mut snapshot_index = 0;
+    let mut snapshot_index = LogIndex::ZERO;
     for _ in 0..80 {
         match rng.u8(..12) {
             0 => {
@@ -36,10 +36,10 @@ fn run_history(rng: &mut fastrand::Rng) -> SimDisk {
                 assert_eq!(wal.log().first_index(), snapshot_index + 1);
             }
             1 if commit > 0 => {
-                snapshot_index = commit;
+                snapshot_index = LogIndex(commit);
                 wal.append_snapshot(&snapshot(commit, model[commit as usize - 1].term())).unwrap();
                 wal.sync().unwrap();
-                wal.release_before(commit);
+                wal.release_before(snapshot_index);
                 wal.purge(rng.usize(..4)).unwrap();
             }
             choice => {
@@ -65,17 +65,18 @@ fn run_history(rng: &mut fastrand::Rng) -> SimDisk {
         assert!(wal.log().first_index() <= snapshot_index + 1);
         probe(wal.log(), &model, rng);
     }
-    assert!(all(wal.log()) == model[wal.log().first_index() as usize - 1..]);
+    assert!(all(wal.log()) == model[wal.log().first_index().0 as usize - 1..]);
     disk
 }
 
 fn probe(log: &Log, model: &[Entry], rng: &mut fastrand::Rng) {
-    let first = log.first_index();
-    let last = log.last_index();
+    let first = log.first_index().0;
+    let last = log.last_index().0;
     assert_eq!(last, model.len() as u64);
     let index = rng.u64(..last + 2);
-    let term = if index == 0 { Some(0) } else { model.get(index as usize - 1).map(Entry::term) };
-    assert_eq!(log.term(index), term.filter(|_| index + 1 >= first));
+    let term =
+        if index == 0 { Some(Term::ZERO) } else { model.get(index as usize - 1).map(Entry::raft_term) };
+    assert_eq!(log.term(LogIndex(index)), term.filter(|_| index + 1 >= first));
 
     let start = rng.u64(first..=last + 1);
     let end = rng.u64(start..=last + 1);
@@ -85,5 +86,5 @@ fn probe(log: &Log, model: &[Entry], rng: &mut fastrand::Rng) {
         bytes += entry.encoded_len();
         bytes <= bytes_max || entry.index() == start
     });
-    assert!(log.entries(start..end, bytes_max).unwrap().iter().eq(expected));
+    assert!(log.entries(LogIndex(start)..LogIndex(end), bytes_max).unwrap().iter().eq(expected));
 }

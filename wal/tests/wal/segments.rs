@@ -33,9 +33,9 @@ fn a_sync_is_one_write_and_one_fdatasync() {
     let before = disk.changes();
     wal.append(&entries(1..50, 1), None).unwrap();
     wal.append(&entries(50..99, 1), Some(&hard_state(1, 9))).unwrap();
-    assert_eq!((disk.changes(), wal.log().last_index()), (before, 0));
+    assert_eq!((disk.changes(), wal.log().last_index()), (before, LogIndex::ZERO));
     wal.sync().unwrap();
-    assert_eq!((disk.changes(), wal.log().last_index()), (before + 2, 98));
+    assert_eq!((disk.changes(), wal.log().last_index()), (before + 2, LogIndex(98)));
 }
 
 #[test]
@@ -57,8 +57,8 @@ fn only_released_segments_are_purged() {
     assert_eq!(wal.purge(1).unwrap(), paths[1..2]);
     drop(other_process);
     assert_eq!(wal.purge(1).unwrap(), paths[2..4]);
-    assert_eq!(all(wal.log()), entries(fifth_from..80, 1));
-    assert_eq!(wal.log().term(fifth_from - 1), Some(1));
+    assert_eq!(all(wal.log()), entries(fifth_from.0..80, 1));
+    assert_eq!(wal.log().term(fifth_from - 1), Some(Term(1)));
 }
 
 #[test]

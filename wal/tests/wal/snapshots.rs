@@ -44,7 +44,7 @@ fn an_overwrite_below_the_snapshot_still_drops_the_entries_above_it() {
     wal.append(&entries(8..11, 2), Some(&hard_state(2, 10))).unwrap();
     wal.append_snapshot(&snapshot(10, 2)).unwrap();
     wal.sync().unwrap();
-    assert_eq!(scan(&disk).unwrap().log_after(&snapshot(10, 2)).unwrap().last_index(), 10);
+    assert_eq!(scan(&disk).unwrap().log_after(&snapshot(10, 2)).unwrap().last_index(), LogIndex(10));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn an_append_that_would_leave_a_gap_adds_nothing() {
     let disk = SimDisk::new();
     let mut wal = follower(&disk);
     let refused = wal.append(&[entry(21, 1, 1), entry(23, 1, 1)], Some(&hard_state(1, 23)));
-    assert!(matches!(refused, Err(Error::OutOfSequence { index: 23, .. })));
-    assert!(matches!(wal.log().entries(20..22, 1), Err(Error::Unavailable { .. })));
+    assert!(matches!(refused, Err(Error::OutOfSequence { index: LogIndex(23), .. })));
+    assert!(matches!(wal.log().entries(LogIndex(20)..LogIndex(22), 1), Err(Error::Unavailable { .. })));
     assert_holds(wal, &disk, &entries(1..21, 1));
 }

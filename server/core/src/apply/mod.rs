@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::{MemberChange, MemberId, Program, raftpb, v2store};
+use retcd_formats::{LogIndex, MemberChange, MemberId, Program, Term, raftpb, v2store};
 use retcd_mvcc::Committed;
 
 use self::machine::{ApplyContext, ApplyOutcome, StateMachine};
@@ -31,7 +31,7 @@ const PEERS_RETRY: Duration = Duration::from_millis(50);
 pub enum ApplyInput {
     Entries(Vec<raftpb::Entry>),
     /// The term in which this member leads, if it does. It precedes that term's entries.
-    Leading(Option<u64>),
+    Leading(Option<Term>),
     /// Replace everything by this snapshot, whose db has arrived.
     Install(raftpb::Snapshot),
     /// Fill this message with a snapshot, and have it sent.
@@ -63,8 +63,8 @@ pub(crate) struct Applier {
     backlog: VecDeque<ApplyInput>,
     overlay_bytes: usize,
     wait: Option<Wait>,
-    leading_term: Option<u64>,
-    last_snapshot: (u64, Option<Duration>),
+    leading_term: Option<Term>,
+    last_snapshot: (LogIndex, Option<Duration>),
     next_compaction_step: Option<Duration>,
 }
 
@@ -146,7 +146,7 @@ impl Applier {
         machine: StateMachine,
         shared: Arc<SharedState>,
         settings: &StageSettings,
-        snapshot_index: u64,
+        snapshot_index: LogIndex,
         seed: u64,
     ) -> Applier {
         Applier {
@@ -174,8 +174,8 @@ impl Applier {
             ApplyInput::Install(snapshot) => {
                 let incoming = snapshot.metadata.clone().unwrap_or_default();
                 tracing::info!(
-                    "current-snapshot-index" = self.last_snapshot.0,
-                    "current-applied-index" = self.machine.index,
+                    "current-snapshot-index" = self.last_snapshot.0.0,
+                    "current-applied-index" = self.machine.index.0,
                     "incoming-leader-snapshot-index" = incoming.index(),
                     "incoming-leader-snapshot-term" = incoming.term(),
                     "applying snapshot"
@@ -251,7 +251,7 @@ impl Applier {
                 }
                 ApplyOutcome::Empty => {
                     // By a new leader's first entry every earlier grant is applied.
-                    if self.leading_term.take_if(|term| *term == entry.term()).is_some() {
+                    if self.leading_term.take_if(|term| *term == entry.raft_term()).is_some() {
                         self.machine.store.leases().promote(now + self.settings.election_timeout());
                     }
                     continue;
@@ -264,7 +264,7 @@ impl Applier {
             if context.header_fields_for(id).is_some() {
                 batch.answers.push(RequestsInput::Outcome {
                     id,
-                    outcome: WriteOutcome { index: entry.index, result },
+                    outcome: WriteOutcome { index: Some(entry.log_index()), result },
                 });
             }
         }
@@ -323,8 +323,8 @@ impl Applier {
         if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.membership.members.is_empty() {
             tracing::info!(
                 "local-member-id" = %self.shared.identity.member,
-                "local-member-applied-index" = self.machine.index,
-                "local-member-snapshot-index" = self.last_snapshot.0,
+                "local-member-applied-index" = self.machine.index.0,
+                "local-member-snapshot-index" = self.last_snapshot.0.0,
                 "local-member-snapshot-count" = self.settings.snapshot_entries,
                 "triggering snapshot"
             );
@@ -341,7 +341,7 @@ impl Applier {
         out: &mut Outbox,
     ) -> Result<(), FatalError> {
         let metadata = snapshot.metadata.clone().unwrap_or_default();
-        let index = metadata.index();
+        let index = metadata.log_index();
         let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
         let stored = Cluster::load(&base.reader, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
@@ -353,7 +353,7 @@ impl Applier {
         self.machine = StateMachine::load(
             base,
             cluster,
-            metadata.term(),
+            metadata.raft_term(),
             self.shared.tokens.clone(),
             &self.settings,
             self.seeds.u64(..),
@@ -379,8 +379,8 @@ impl Applier {
         announce_state(out);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
         tracing::info!(
-            "current-applied-index" = self.machine.index,
-            "incoming-leader-snapshot-index" = index,
+            "current-applied-index" = self.machine.index.0,
+            "incoming-leader-snapshot-index" = index.0,
             "incoming-leader-snapshot-term" = metadata.term(),
             "applied snapshot"
         );

@@ -113,7 +113,7 @@ impl Backend {
             BackendInput::Commit => {}
             BackendInput::SaveSnapshot(snapshot) => {
                 self.dir.snaps().save(&snapshot)?;
-                tracing::info!("snapshot-index" = SnapName::of(&snapshot).index, "saved snapshot to disk");
+                tracing::info!("snapshot-index" = SnapName::of(&snapshot).index.0, "saved snapshot to disk");
                 self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;
                 out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
                 out.notices.push(Notice::Did(Work::Snapshot));

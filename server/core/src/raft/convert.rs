@@ -5,7 +5,33 @@
 
 use raft::eraftpb;
 use retcd_formats::raftpb::{self, EntryType, MessageType};
-use retcd_formats::{Dialect, Member, MemberChange};
+use retcd_formats::{Dialect, LogIndex, Member, MemberChange, Term};
+
+/// Gives raft-rs's messages the typed accessors that etcd's have.
+pub(super) trait IndexAndTerm {
+    fn log_index(&self) -> LogIndex;
+    fn raft_term(&self) -> Term;
+}
+
+impl IndexAndTerm for eraftpb::Entry {
+    fn log_index(&self) -> LogIndex {
+        LogIndex(self.index)
+    }
+
+    fn raft_term(&self) -> Term {
+        Term(self.term)
+    }
+}
+
+impl IndexAndTerm for eraftpb::SnapshotMetadata {
+    fn log_index(&self) -> LogIndex {
+        LogIndex(self.index)
+    }
+
+    fn raft_term(&self) -> Term {
+        Term(self.term)
+    }
+}
 
 /// raft-rs parses the data of a conf change, and would misread etcd's. So it travels in the context.
 pub(super) fn entry_in(entry: raftpb::Entry) -> eraftpb::Entry {
@@ -22,9 +48,9 @@ pub(super) fn entry_in(entry: raftpb::Entry) -> eraftpb::Entry {
 pub(super) fn entry_out(entry: eraftpb::Entry, dialect: Dialect) -> raftpb::Entry {
     match entry.entry_type {
         eraftpb::EntryType::EntryNormal => {
-            dialect.entry(EntryType::EntryNormal, entry.term, entry.index, entry.data)
+            dialect.entry(EntryType::EntryNormal, entry.raft_term(), entry.log_index(), entry.data)
         }
-        _ => dialect.entry(EntryType::EntryConfChange, entry.term, entry.index, entry.context),
+        _ => dialect.entry(EntryType::EntryConfChange, entry.raft_term(), entry.log_index(), entry.context),
     }
 }
 

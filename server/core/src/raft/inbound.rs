@@ -6,8 +6,9 @@
 use bytes::Bytes;
 use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
-use retcd_formats::{MemberId, Payload, raftpb};
+use retcd_formats::{LogIndex, MemberId, Payload, raftpb};
 
+use super::convert::IndexAndTerm;
 use super::{RaftNode, UNAPPLIED_BYTES_MAX, convert};
 use crate::FatalError;
 
@@ -38,13 +39,14 @@ impl RaftNode {
                 if message.term >= raft.term && message.commit > raft.raft_log.last_index() =>
             {
                 let member = self.shared.identity.member;
-                let last = raft.raft_log.last_index();
-                return Err(FatalError::LogWentBack { member, commit: message.commit, last });
+                let last = LogIndex(raft.raft_log.last_index());
+                return Err(FatalError::LogWentBack { member, commit: LogIndex(message.commit), last });
             }
             MessageType::MsgPropose if is_full => {}
             // The leader sends a dropped append again, by when apply has made room. If there is nothing to
             // apply, the append is taken, since only an append can commit or replace what fills the log.
-            MessageType::MsgAppend if is_full && raft.raft_log.committed > self.node.store().applied() => {}
+            MessageType::MsgAppend
+                if is_full && LogIndex(raft.raft_log.committed) > self.node.store().applied() => {}
             // raft-rs would forward the request to the leader, and panic if it has been forwarded before.
             MessageType::MsgTransferLeader if raft.state != StateRole::Leader => {}
             // A sole voter campaigns by itself, once its log is on disk.
@@ -58,7 +60,7 @@ impl RaftNode {
         // A snapshot is noted at once, because Raft already has its members, and no older change of members
         // may be applied after them.
         if let Some(snapshot) = self.node.snap() {
-            self.installing = Some(snapshot.get_metadata().index);
+            self.installing = Some(snapshot.get_metadata().log_index());
         }
         Ok(())
     }

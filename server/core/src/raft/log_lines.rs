@@ -6,10 +6,11 @@
 
 use raft::StateRole;
 use raft::eraftpb::{Message, MessageType};
-use retcd_formats::{MemberId, raftpb};
+use retcd_formats::{LogIndex, MemberId, Term, raftpb};
 use tracing::{info, warn};
 
 use super::RaftNode;
+use super::convert::IndexAndTerm;
 
 /// Why Raft is stepped.
 #[derive(Clone, Copy)]
@@ -25,16 +26,16 @@ pub(super) enum StepCause {
 pub(super) struct MessageHead {
     kind: raftpb::MessageType,
     from: MemberId,
-    term: u64,
-    log_term: u64,
-    index: u64,
+    term: Term,
+    log_term: Term,
+    index: LogIndex,
     is_rejection: bool,
 }
 
 /// The state of Raft before a step.
 struct BeforeStep {
     role: StateRole,
-    term: u64,
+    term: Term,
     leader: u64,
     vote: u64,
     transferee: Option<u64>,
@@ -42,7 +43,7 @@ struct BeforeStep {
     messages: usize,
     /// The votes received so far. They are zero unless this member campaigns.
     votes: VoteCount,
-    snapshot_index: Option<u64>,
+    snapshot_index: Option<LogIndex>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,9 +57,9 @@ impl StepCause {
         StepCause::Received(MessageHead {
             kind: message.r#type(),
             from: MemberId(message.from()),
-            term: message.term(),
-            log_term: message.log_term(),
-            index: message.index(),
+            term: Term(message.term()),
+            log_term: Term(message.log_term()),
+            index: LogIndex(message.index()),
             is_rejection: message.reject(),
         })
     }
@@ -77,13 +78,13 @@ impl RaftNode {
         };
         let before = BeforeStep {
             role: raft.state,
-            term: raft.term,
+            term: self.term(),
             leader: raft.leader_id,
             vote: raft.vote,
             transferee: raft.lead_transferee,
             messages: raft.msgs.len(),
             votes,
-            snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().index),
+            snapshot_index: self.node.snap().map(|snapshot| snapshot.get_metadata().log_index()),
         };
         let result = step(self);
         if let StepCause::Received(received) = cause {
@@ -142,7 +143,7 @@ impl RaftNode {
         let MessageHead { kind, from, term, .. } = received;
         let name = kind.as_str_name();
         let is_granted_pre_vote = kind == MsgPreVoteResp && !received.is_rejection;
-        if term > before.term && raft.term >= term && !is_granted_pre_vote {
+        if term > before.term && self.term() >= term && !is_granted_pre_vote {
             info!("remote-peer-id" = %from, "{own} [term: {}] received a {name} message with higher term from {from} [term: {term}]", before.term);
         }
         match (kind, before.role) {
@@ -151,7 +152,7 @@ impl RaftNode {
                 self.log_vote_response(received, before)
             }
             (MsgPreVoteResp, StateRole::PreCandidate)
-                if term == before.term + u64::from(is_granted_pre_vote) =>
+                if term == before.term.later_by(u64::from(is_granted_pre_vote)) =>
             {
                 self.log_vote_response(received, before)
             }
@@ -166,7 +167,7 @@ impl RaftNode {
     fn log_vote(&self, request: MessageHead, before: &BeforeStep) {
         let (raft, own) = (&self.node.raft, self.shared.identity.member);
         let MessageHead { kind, from, log_term, index, .. } = request;
-        let (name, term) = (kind.as_str_name(), raft.term);
+        let (name, term) = (kind.as_str_name(), self.term());
         let vote = MemberId(if term == before.term { before.vote } else { 0 });
         let voter = format!(
             "{own} [logterm: {}, index: {}, vote: {vote}]",
@@ -204,7 +205,7 @@ impl RaftNode {
 
     fn log_restore(&self, before: &BeforeStep) {
         let Some(snapshot) = self.node.snap().map(|snapshot| snapshot.get_metadata()) else { return };
-        if Some(snapshot.index) != before.snapshot_index {
+        if Some(snapshot.log_index()) != before.snapshot_index {
             let (own, commit) = (self.shared.identity.member, self.node.raft.raft_log.committed);
             self.log_configuration();
             info!(
@@ -228,7 +229,7 @@ impl RaftNode {
                 warn!("{own} stepped down to follower since quorum is not active");
             }
         }
-        if (raft.state, raft.term) != (before.role, before.term) {
+        if (raft.state, self.term()) != (before.role, before.term) {
             let role = match raft.state {
                 StateRole::Follower => "follower",
                 StateRole::PreCandidate => "pre-candidate",

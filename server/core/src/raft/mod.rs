@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raft::{RawNode, StateRole, eraftpb};
-use retcd_formats::{Dialect, MemberChange, MemberId, Refusal, raftpb};
+use retcd_formats::{Dialect, LogIndex, MemberChange, MemberId, Refusal, Term, raftpb};
 
 use self::log::RaftStorage;
 use self::log_lines::StepCause;
@@ -36,7 +36,7 @@ pub enum RaftInput {
     Propose(Vec<Proposal>),
     /// A decision that only the leader of `term` may take. It is never forwarded to a later one.
     ProposeAsLeader {
-        term: u64,
+        term: Term,
         proposal: Proposal,
     },
     /// Starts a round for reads. The id must never have been used.
@@ -55,14 +55,14 @@ pub enum RaftInput {
 
     Persisted(u64),
     Fetched {
-        first: u64,
+        first: LogIndex,
         entries: Vec<raftpb::Entry>,
     },
     Purged {
-        first: u64,
+        first: LogIndex,
     },
     Applied {
-        index: u64,
+        index: LogIndex,
         changes: Vec<MemberChange>,
     },
     SnapshotSaved(raftpb::SnapshotMetadata),
@@ -70,15 +70,15 @@ pub enum RaftInput {
 }
 
 /// The last entry that each member is known to have.
-pub type MatchedIndexes = BTreeMap<MemberId, u64>;
+pub type MatchedIndexes = BTreeMap<MemberId, LogIndex>;
 
 /// The log and the votes that a member restarts with.
 pub(crate) struct Restart {
     pub hard_state: raftpb::HardState,
     pub conf_state: raftpb::ConfState,
     /// The index at which each term begins, starting with the last snapshot.
-    pub terms: Vec<(u64, u64)>,
-    pub applied: u64,
+    pub terms: Vec<(LogIndex, Term)>,
+    pub applied: LogIndex,
     pub unapplied: Vec<raftpb::Entry>,
 }
 
@@ -95,11 +95,11 @@ pub(crate) struct RaftNode {
     /// The last hard state given to the WAL writer.
     written: raftpb::HardState,
     /// The leader, and the term if that is this member.
-    announced: (u64, Option<u64>),
+    announced: (u64, Option<Term>),
     held_reads: Vec<eraftpb::Message>,
     read_tag: u64,
     /// The index of a snapshot that apply has yet to install.
-    installing: Option<u64>,
+    installing: Option<LogIndex>,
     phase: Phase,
 }
 
@@ -153,7 +153,7 @@ impl RaftNode {
             id: shared.identity.member.0,
             election_tick: settings.election_ticks,
             heartbeat_tick: 1,
-            applied: restart.applied,
+            applied: restart.applied.0,
             max_size_per_msg: MESSAGE_BYTES_MAX as u64,
             max_inflight_msgs: INFLIGHT_MESSAGES_MAX,
             max_committed_size_per_ready: APPLY_BATCH_BYTES_MAX,
@@ -163,9 +163,13 @@ impl RaftNode {
         };
         let stored = restart.hard_state;
         // The commit index is not synced by itself, so the db may know a later one.
-        let commit = stored.commit().max(restart.applied);
-        let hard_state =
-            eraftpb::HardState { term: stored.term(), vote: stored.vote(), commit, ..Default::default() };
+        let commit = stored.commit_index().max(restart.applied);
+        let hard_state = eraftpb::HardState {
+            term: stored.term(),
+            vote: stored.vote(),
+            commit: commit.0,
+            ..Default::default()
+        };
         let initial = raft::RaftState::new(hard_state, convert::conf_state_in(restart.conf_state));
         let mut log = RaftStorage::new(
             initial,
@@ -175,7 +179,7 @@ impl RaftNode {
         );
         // A new member gets a snapshot, never the log from its start. That may hold entries which releases of
         // etcd apply differently, and the release that applied them may be long gone.
-        log.compact(restart.applied.min(1));
+        log.compact(restart.applied.min(LogIndex::FIRST));
         let mut node = RawNode::new(&config, log, &logger::logger())?;
         let mut rng = fastrand::Rng::with_seed(seed);
         if settings.hurries_first_election {
@@ -207,7 +211,7 @@ impl RaftNode {
         match input {
             RaftInput::Propose(proposals) => self.propose(proposals, UNAPPLIED_BYTES_MAX, out),
             RaftInput::ProposeAsLeader { term, proposal } => {
-                if self.node.raft.state == StateRole::Leader && self.node.raft.term == term {
+                if self.node.raft.state == StateRole::Leader && self.term() == term {
                     // These have no bound, since they are small and expiring leases may be what relieves the load.
                     self.propose(vec![proposal], usize::MAX, out);
                 } else {
@@ -236,8 +240,12 @@ impl RaftNode {
                 self.node.report_snapshot(to.0, raft::SnapshotStatus::Failure)
             }
             RaftInput::Progress(reply) => {
-                let matched =
-                    self.node.raft.prs().iter().map(|(&id, progress)| (MemberId(id), progress.matched));
+                let matched = self
+                    .node
+                    .raft
+                    .prs()
+                    .iter()
+                    .map(|(&id, progress)| (MemberId(id), LogIndex(progress.matched)));
                 reply((self.node.raft.state == StateRole::Leader).then(|| matched.collect()));
             }
             RaftInput::Persisted(number) => self.persisted(number, out),
@@ -247,9 +255,9 @@ impl RaftNode {
             // etcd 3.7 restarts from the last record, which must not be older than the leader's snapshot.
             RaftInput::SnapshotSaved(_) if self.installing.is_some() => {}
             RaftInput::SnapshotSaved(metadata) => {
-                let last_contested = self.shared.state().contested.last_index.min(metadata.index());
+                let last_contested = self.shared.state().contested.last_index.min(metadata.log_index());
                 let kept_from = metadata
-                    .index()
+                    .log_index()
                     .saturating_sub(self.settings.catch_up_entries)
                     .max(last_contested)
                     .min(self.slowest_live_follower());
@@ -269,7 +277,7 @@ impl RaftNode {
     /// The last hard state written, with the commit index raised to what apply has had. That is
     /// on disk already, whereas the current commit index may name entries that are not yet handed over.
     fn durable_hard_state(&mut self) -> raftpb::HardState {
-        self.written.commit = self.written.commit.max(Some(self.node.store().applied()));
+        self.written.commit = self.written.commit.max(Some(self.node.store().applied().0));
         self.written
     }
 
@@ -280,7 +288,12 @@ impl RaftNode {
             while let Some(Proposal { id, kind, data }) = proposals.next_if(|_| bytes < MESSAGE_BYTES_MAX) {
                 bytes += data.len();
                 ids.push(id);
-                entries.push(convert::entry_in(Dialect::Google.entry(kind, 0, 0, data)));
+                entries.push(convert::entry_in(Dialect::Google.entry(
+                    kind,
+                    Term::ZERO,
+                    LogIndex::ZERO,
+                    data,
+                )));
             }
             let (msg_type, from) = (eraftpb::MessageType::MsgPropose, self.node.raft.id);
             let refusal = if self.phase != Phase::Running {
@@ -301,6 +314,10 @@ impl RaftNode {
                 refuse(id, refusal, out);
             }
         }
+    }
+
+    fn term(&self) -> Term {
+        Term(self.node.raft.term)
     }
 
     fn tick(&mut self) {
@@ -336,7 +353,7 @@ impl RaftNode {
         raft.state != StateRole::Leader && raft.promotable() && raft.prs().is_singleton()
     }
 
-    fn applied(&mut self, index: u64, changes: &[MemberChange]) -> Result<(), FatalError> {
+    fn applied(&mut self, index: LogIndex, changes: &[MemberChange]) -> Result<(), FatalError> {
         // Anything older than a snapshot is already part of its configuration.
         if self.installing.is_some_and(|snapshot| index < snapshot) {
             return Ok(());
@@ -355,7 +372,7 @@ impl RaftNode {
                 self.log_configuration();
             }
         }
-        self.node.advance_apply_to(index);
+        self.node.advance_apply_to(index.0);
         let needed = self.slowest_live_follower().saturating_add(1);
         self.node.mut_store().set_applied(index);
         self.node.mut_store().evict(needed, RECENT_BYTES_MAX);
@@ -363,17 +380,17 @@ impl RaftNode {
     }
 
     /// The last entry that every follower which is answering has, or will have from a snapshot on its way.
-    fn slowest_live_follower(&self) -> u64 {
+    fn slowest_live_follower(&self) -> LogIndex {
         let raft = &self.node.raft;
         let live = raft
             .prs()
             .iter()
             .filter(|(id, progress)| **id != raft.id && progress.state != raft::ProgressState::Probe);
         let slowest = live.map(|(_, progress)| progress.matched.max(progress.pending_snapshot)).min();
-        slowest.filter(|_| raft.state == StateRole::Leader).unwrap_or(u64::MAX)
+        slowest.filter(|_| raft.state == StateRole::Leader).map_or(LogIndex::MAX, LogIndex)
     }
 
-    fn send_fetched(&mut self, first: u64, entries: Vec<raftpb::Entry>) {
+    fn send_fetched(&mut self, first: LogIndex, entries: Vec<raftpb::Entry>) {
         let raft = &mut self.node.raft;
         let found = !entries.is_empty();
         raft.mut_store().finish_fetch(first, entries.into_iter().map(convert::entry_in).collect());
@@ -381,7 +398,7 @@ impl RaftNode {
             let mut waiting: Vec<_> = raft
                 .prs()
                 .iter()
-                .filter(|(_, progress)| progress.next_idx == first)
+                .filter(|(_, progress)| progress.next_idx == first.0)
                 .map(|(&id, _)| id)
                 .collect();
             waiting.sort_unstable();

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
-use retcd_formats::{MemberId, raftpb, walpb};
+use retcd_formats::{LogIndex, MemberId, raftpb, walpb};
 
+use super::convert::IndexAndTerm;
 use super::{RaftNode, convert, inbound};
 use crate::requests::RequestsInput;
 use crate::wal_writer::WalWrite;
@@ -29,8 +30,10 @@ impl RaftNode {
             let rules = self.shared.state().cluster.effective_version();
             for read in ready.take_read_states() {
                 if let Some(id) = read.request_ctx.last_chunk() {
-                    out.requests
-                        .push(RequestsInput::ReadIndex { id: u64::from_be_bytes(*id), index: read.index });
+                    out.requests.push(RequestsInput::ReadIndex {
+                        id: u64::from_be_bytes(*id),
+                        index: LogIndex(read.index),
+                    });
                 }
             }
             let committed: Vec<_> = ready
@@ -43,7 +46,7 @@ impl RaftNode {
             let snapshot = (!ready.snapshot().is_empty()).then(|| convert::snapshot_out(ready.snapshot()));
             if snapshot.is_some() {
                 let metadata = ready.snapshot().get_metadata();
-                self.node.mut_store().restart_at(metadata.index, metadata.term);
+                self.node.mut_store().restart_at(metadata.log_index(), metadata.raft_term());
             }
             self.node.mut_store().append(ready.entries());
             if ready.must_sync() {
@@ -134,7 +137,8 @@ impl RaftNode {
     fn announce_role(&mut self, out: &mut Outbox) {
         self.post_status();
         let raft = &self.node.raft;
-        let (leader, leading_term) = (raft.leader_id, (raft.state == StateRole::Leader).then_some(raft.term));
+        let (leader, leading_term) =
+            (raft.leader_id, (raft.state == StateRole::Leader).then_some(self.term()));
         if leading_term != self.announced.1 {
             out.apply.push(ApplyInput::Leading(leading_term));
         }
@@ -162,7 +166,7 @@ impl RaftNode {
         let raft = &self.node.raft;
         let is_sole_leader =
             raft.state == StateRole::Leader && raft.prs().is_singleton() && raft.commit_to_current_term();
-        self.shared.post_raft(raft.term, raft.leader_id, raft.raft_log.committed, is_sole_leader);
+        self.shared.post_raft(self.term(), raft.leader_id, LogIndex(raft.raft_log.committed), is_sole_leader);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use raft::StateRole;
-use retcd_formats::MemberId;
+use retcd_formats::{LogIndex, MemberId};
 
 use super::RaftNode;
 
@@ -35,8 +35,8 @@ impl RaftNode {
 
     pub(super) fn mark_timeline(&self, now: Duration) {
         let (log, timeline) = (&self.node.raft.raft_log, &self.shared.timeline);
-        timeline.appended.pass(log.last_index(), now);
-        timeline.synced.pass(log.persisted, now);
-        timeline.committed.pass(log.committed.min(log.persisted), now);
+        timeline.appended.pass(LogIndex(log.last_index()), now);
+        timeline.synced.pass(LogIndex(log.persisted), now);
+        timeline.committed.pass(LogIndex(log.committed.min(log.persisted)), now);
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn recall(scan: &Scan, db: &Committed) -> Option<Alarms> {
     let mut stored = Alarms::load(&db.reader).ok().filter(|stored| !stored.is_empty())?;
     let mut starts = scan.snapshots().to_vec();
     starts.push(walpb::Snapshot::default());
-    starts.sort_by_key(|record| record.index());
+    starts.sort_by_key(|record| record.log_index());
     // The log is read from the oldest snapshot that it still leads on from.
     let log = starts.iter().find_map(|record| scan.log_after(record).ok())?;
 

@@ -5,7 +5,7 @@
 use prost::Message;
 use retcd_formats::raftpb::{ConfState, Entry, EntryType, HardState, Snapshot, SnapshotMetadata};
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{EtcdVersion, Member, MemberChange, Membership, go_json, v2store, walpb};
+use retcd_formats::{EtcdVersion, LogIndex, Member, MemberChange, Membership, Term, go_json, v2store, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
@@ -97,7 +97,7 @@ pub fn bootstrap_on_db(
     }
     edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
     if version.stores_raft_state() {
-        edits.set(schema::TERM, 1u64.to_be_bytes());
+        edits.set(schema::TERM, Term::FIRST.to_be_bytes());
     }
     committer.amend(&edits)?;
 
@@ -125,7 +125,7 @@ fn founding_entries(founders: &[Member], version: EtcdVersion) -> Vec<Entry> {
     let dialect = version.dialect();
     let add = |(member, index)| {
         let change = MemberChange::Add(member).to_conf_change(0, dialect);
-        dialect.entry(EntryType::EntryConfChange, 1, index, change.encode_to_vec().into())
+        dialect.entry(EntryType::EntryConfChange, Term::FIRST, LogIndex(index), change.encode_to_vec().into())
     };
     founders.into_iter().zip(1..).map(add).collect()
 }

@@ -7,7 +7,7 @@
 use std::time::{Duration, SystemTime};
 
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{ClusterId, MemberId, Revision, RowKey};
+use retcd_formats::{ClusterId, LogIndex, MemberId, Revision, RowKey, Term};
 use retcd_mvcc::Edits;
 
 /// The start of 2025, in Unix time.
@@ -57,11 +57,12 @@ impl Bump {
         self.revision >= CLOCK_REVISION_MIN
     }
 
-    /// Derives a cluster id from the old one, this bump, and the `place` in the log at which it was made.
+    /// Derives a cluster id from the old one, this bump, and the log entry at which it was made.
     /// Members refuse all messages with another cluster id, so members that were bumped differently cannot
     /// form a cluster.
-    pub fn mix_into(self, cluster: ClusterId, place: &[u64]) -> ClusterId {
-        let parts = [cluster.0, self.revision.unsigned_abs()].into_iter().chain(place.iter().copied());
+    pub fn mix_into(self, cluster: ClusterId, entry: Option<(LogIndex, Term)>) -> ClusterId {
+        let place = entry.into_iter().flat_map(|(index, term)| [index.0, term.0]);
+        let parts = [cluster.0, self.revision.unsigned_abs()].into_iter().chain(place);
         ClusterId::derive(parts.map(MemberId))
     }
 

@@ -10,7 +10,8 @@ use retcd_formats::logpb::V2Request;
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::v2store::V2UserData;
 use retcd_formats::{
-    Dialect, EtcdVersion, FormatError, MemberChange, MemberId, Membership, Payload, Version, raftpb, schema,
+    Dialect, EtcdVersion, FormatError, LogIndex, MemberChange, MemberId, Membership, Payload, Version,
+    raftpb, schema,
 };
 use retcd_mvcc::Committed;
 use retcd_wal::Log;
@@ -26,7 +27,7 @@ pub(super) const CHUNK_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct ClusterEntries {
     /// The events in log order, each with the index of its entry.
-    events: Vec<(u64, ClusterEvent)>,
+    events: Vec<(LogIndex, ClusterEvent)>,
     /// The oldest etcd that could have written all the entries.
     oldest_writer: Option<EtcdVersion>,
 }
@@ -51,7 +52,7 @@ impl ClusterEntries {
 
     /// Records the next entry, if it concerns the cluster. It fails if the entry cannot be decoded.
     pub fn add(&mut self, entry: &raftpb::Entry) -> Result<(), FatalError> {
-        let index = entry.index();
+        let index = entry.log_index();
         let event = Payload::visit(entry, |payload| self.event_of(payload));
         if let Some(event) = event.flatten().map_err(|cause| FatalError::BadEntry { index, cause })? {
             self.events.push((index, event));
@@ -66,12 +67,12 @@ impl ClusterEntries {
     pub fn cluster_at(
         &self,
         db: Option<&Committed>,
-        snapshot_index: u64,
+        snapshot_index: LogIndex,
         v2: Option<V2Store>,
         conf_state: Option<&raftpb::ConfState>,
         learners_max: usize,
     ) -> Result<Cluster, FatalError> {
-        let applied = db.map_or(0, |db| db.applied.index);
+        let applied = db.map_or(LogIndex::ZERO, |db| db.applied.index);
         let stored = match db {
             Some(db) => load_cluster(&db.reader, applied)?,
             None => Cluster::empty(),
@@ -86,7 +87,7 @@ impl ClusterEntries {
 
         // Before the first snapshot, Raft starts from nobody.
         let nobody = raftpb::ConfState::default();
-        let conf_state = conf_state.or((snapshot_index == 0).then_some(&nobody));
+        let conf_state = conf_state.or((snapshot_index == LogIndex::ZERO).then_some(&nobody));
         let mut cluster = Cluster { assumed, ..stored.clone() }.corrected_by(v2, conf_state)?;
         if stored.version().is_some_and(EtcdVersion::trusts_members_bucket) {
             let stored_learners = stored_conf_state.unwrap_or_default().learners;
@@ -121,7 +122,7 @@ impl ClusterEntries {
     pub fn replay(
         &self,
         cluster: &mut Cluster,
-        indexes: Range<u64>,
+        indexes: Range<LogIndex>,
         learners_max: usize,
     ) -> Result<(), FatalError> {
         self.replay_by(cluster, indexes, MemberRules::own(learners_max))
@@ -130,7 +131,7 @@ impl ClusterEntries {
     fn replay_by(
         &self,
         cluster: &mut Cluster,
-        indexes: Range<u64>,
+        indexes: Range<LogIndex>,
         rules: MemberRules,
     ) -> Result<(), FatalError> {
         for (index, event) in self.within(indexes) {
@@ -149,7 +150,7 @@ impl ClusterEntries {
     /// Brings Raft's roles up to date in a membership whose records already are. The records tell which
     /// additions were accepted. They do not tell the roles: etcd 3.5 failed to store some promotions, and
     /// an update could clear a learner's flag, after which etcd refuses to promote it.
-    fn replay_roles(&self, membership: &mut Membership, indexes: Range<u64>, stored_learners: &[u64]) {
+    fn replay_roles(&self, membership: &mut Membership, indexes: Range<LogIndex>, stored_learners: &[u64]) {
         // The learners whose flag may have been cleared by an update.
         let mut doubtful: BTreeSet<MemberId> = membership.learners.clone();
         for (_, event) in self.within(indexes) {
@@ -196,7 +197,7 @@ impl ClusterEntries {
         })
     }
 
-    fn within(&self, indexes: Range<u64>) -> impl Iterator<Item = &(u64, ClusterEvent)> {
+    fn within(&self, indexes: Range<LogIndex>) -> impl Iterator<Item = &(LogIndex, ClusterEvent)> {
         self.events.iter().filter(move |(index, _)| indexes.contains(index))
     }
 }
@@ -204,7 +205,7 @@ impl ClusterEntries {
 /// Visits the entries at `indexes` in order, about [`CHUNK_BYTES`] at a time.
 pub(super) fn for_each_chunk(
     log: &Log,
-    mut indexes: Range<u64>,
+    mut indexes: Range<LogIndex>,
     mut visit: impl FnMut(Vec<raftpb::Entry>) -> Result<(), FatalError>,
 ) -> Result<(), FatalError> {
     while !indexes.is_empty() {

@@ -7,8 +7,8 @@
 use std::path::{Path, PathBuf};
 
 use retcd_disk::Stat;
-use retcd_formats::ClusterId;
 use retcd_formats::schema::EtcdBucket;
+use retcd_formats::{ClusterId, LogIndex, Term};
 use retcd_mvcc::{Committed, Committer};
 use retcd_wal::{Log, Scan};
 
@@ -18,7 +18,7 @@ use crate::{DataDir, FatalError, Identity, StageSettings, Unusable};
 /// The buckets in which etcd writes rows before it has applied an entry.
 const BOOKKEEPING: [EtcdBucket; 2] = [EtcdBucket::Meta, EtcdBucket::Auth];
 /// The term of the founders' entries. The first leader's is the next.
-const FOUNDING_TERM: u64 = 1;
+const FOUNDING_TERM: Term = Term::FIRST;
 /// The endings of the files that only a member which has taken part in a cluster has.
 const LATER_FILE_ENDINGS: [&str; 3] = [".snap", ".snap.db", ".broken"];
 
@@ -63,7 +63,7 @@ pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, FatalError>
 
 /// Whether a db has applied nothing and holds nothing.
 pub(super) fn is_blank(db: &Committed) -> Result<bool, FatalError> {
-    if db.applied.index > 0 || db.revision > 1 || db.last_row_revision()?.is_some() {
+    if db.applied.index > LogIndex::ZERO || db.revision > 1 || db.last_row_revision()?.is_some() {
         return Ok(false);
     }
     if db.reader.has_foreign_buckets()? {
@@ -96,7 +96,7 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
 /// Whether the member has never taken part in its cluster. It syncs a hard state before it votes or
 /// acknowledges an entry, so without one it has promised nothing.
 pub(super) fn has_never_participated(scan: &Scan, db: Option<&Committed>) -> Result<bool, FatalError> {
-    if scan.hard_state().term() > 0 {
+    if scan.hard_state().raft_term() > Term::ZERO {
         return Ok(false);
     }
     db.map_or(Ok(true), is_blank)
@@ -135,7 +135,7 @@ pub(super) fn require_no_lost_data(
     settings: &StageSettings,
 ) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
-    let has_hard_state = scan.hard_state().term() > 0;
+    let has_hard_state = scan.hard_state().raft_term() > Term::ZERO;
     let (state, sign) = match db {
         Some(db) if is_blank(db)? => ("has nothing in it", sign_in_log(dir, scan, log, settings)?),
         Some(_) if identity.is_sole_founder() && !has_hard_state => {
@@ -164,7 +164,7 @@ fn sign_in_log(
     settings: &StageSettings,
 ) -> Result<Option<String>, FatalError> {
     let (segment, end) = log.end_position();
-    let has_hard_state = scan.hard_state().term() > 0;
+    let has_hard_state = scan.hard_state().raft_term() > Term::ZERO;
     if let Some(tail) = scan.torn_tail()
         && !has_hard_state
         && (tail.later_entries > 0 || tail.later_term > FOUNDING_TERM)
@@ -174,14 +174,14 @@ fn sign_in_log(
     // A crash does not shorten a segment, which has its full size from the start.
     let found = dir.disk().stat(&segment)?;
     let is_short = matches!(found, Some(Stat::File { size }) if size < settings.wal_segment_bytes);
-    if is_short && (scan.torn_tail().is_some() || scan.hard_state().term() > FOUNDING_TERM) {
+    if is_short && (scan.torn_tail().is_some() || scan.hard_state().raft_term() > FOUNDING_TERM) {
         return Ok(Some(format!("{} has been cut short at byte {end}", segment.display())));
     }
     if !has_hard_state {
         return Ok(later_file(dir)?.map(|file| format!("{} exists", file.display())));
     }
     // A member that joins may be killed while it takes in its first snapshot, with no entry in its log.
-    if log.last_index() == 0 {
+    if log.last_index() == LogIndex::ZERO {
         return Ok(None);
     }
     let snaps = dir.snaps();
@@ -197,9 +197,9 @@ fn sign_in_log(
 /// Describes a sign that a log without a db is incomplete, if there is one. Only retcd has a log before it
 /// has a db, and it writes that log at once.
 fn sign_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
-    let term = scan.hard_state().term();
+    let term = scan.hard_state().raft_term();
     if let Some(tail) = scan.torn_tail() {
         return Some(tail.to_string());
     }
-    (term == 0 && identity.is_sole_founder()).then(|| "the log lacks its founder's entry".to_owned())
+    (term == Term::ZERO && identity.is_sole_founder()).then(|| "the log lacks its founder's entry".to_owned())
 }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use prost::Message;
 use retcd_formats::raftpb::{EntryType, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::{Member, MemberChange, MemberId, Membership, schema, walpb};
+use retcd_formats::{LogIndex, Member, MemberChange, MemberId, Membership, Term, schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 use retcd_wal::Wal;
 
@@ -54,15 +54,20 @@ impl ForceAlone {
         let dialect = cluster.effective_version().dialect();
         let mut entries = Vec::new();
         let learners = cluster.membership.members.keys().filter(|other| **other != id);
-        for (learner, index) in learners.zip(wal.log().last_index() + 1..) {
+        for (learner, index) in learners.zip(LogIndex::each_in(wal.log().last_index() + 1..LogIndex::MAX)) {
             let data = MemberChange::Remove(*learner).to_conf_change(0, dialect).encode_to_vec();
-            entries.push(dialect.entry(EntryType::EntryConfChange, hard_state.term(), index, data.into()));
+            entries.push(dialect.entry(
+                EntryType::EntryConfChange,
+                hard_state.raft_term(),
+                index,
+                data.into(),
+            ));
         }
         // A sole voter's commit index is taken as proof that its entries were synced, so it gets a write of
         // its own.
         wal.append(&entries, None)?;
         wal.sync()?;
-        hard_state.commit = Some(wal.log().last_index());
+        hard_state.commit = Some(wal.log().last_index().0);
         wal.append(&[], Some(hard_state))?;
         Ok(wal.sync()?)
     }
@@ -80,7 +85,7 @@ impl ForceAlone {
     ) -> Result<(), FatalError> {
         let ForcedMember { id, cluster, committer, wal, hard_state } = forced_member;
         let index = wal.log().last_index() + 1;
-        let term = hard_state.term().max(1);
+        let term = hard_state.raft_term().max(Term::FIRST);
         let mut copy = copy_as_received(committer, dir, index)?;
 
         // Entries that this member does not know to be committed may have been acknowledged by others.
@@ -111,17 +116,17 @@ impl ForceAlone {
             data: Some(cluster.v2_store().into()),
             metadata: Some(SnapshotMetadata {
                 conf_state: Some(conf_state.clone()),
-                index: Some(index),
-                term: Some(term),
+                index: Some(index.0),
+                term: Some(term.0),
             }),
         })?;
         wal.append_snapshot(&walpb::Snapshot {
-            index: Some(index),
-            term: Some(term),
+            index: Some(index.0),
+            term: Some(term.0),
             conf_state: stores_raft_state.then_some(conf_state),
         })?;
         wal.sync()?;
-        wal.append(&[], Some(&HardState { commit: Some(index), term: Some(term), ..hard_state }))?;
+        wal.append(&[], Some(&HardState { commit: Some(index.0), term: Some(term.0), ..hard_state }))?;
         wal.sync()?;
         tracing::warn!(
             "old-revision" = revision,
@@ -154,7 +159,7 @@ impl ForceAlone {
 }
 
 /// Copies the db to where that of a leader's snapshot at `index` would arrive.
-fn copy_as_received(committer: &Committer, dir: &DataDir, index: u64) -> Result<Committer, FatalError> {
+fn copy_as_received(committer: &Committer, dir: &DataDir, index: LogIndex) -> Result<Committer, FatalError> {
     let original = committer.committed().reader.tx();
     let mut copy = dir.snaps().receive_db(index)?;
     let mut chunk = vec![0; COPY_CHUNK_BYTES];

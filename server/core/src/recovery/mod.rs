@@ -14,7 +14,7 @@ mod torn_tail;
 
 use std::sync::Arc;
 
-use retcd_formats::EtcdVersion;
+use retcd_formats::{EtcdVersion, LogIndex, Term};
 use retcd_mvcc::Committer;
 use retcd_wal::Log;
 
@@ -88,7 +88,7 @@ impl RecoveryPlan {
         let mut committer = match (db, committer) {
             (DbSource::InPlace, Some(committer)) => committer,
             (DbSource::Received(_), _old_and_still_locked) => {
-                snaps.install_db(snapshot.index())?;
+                snaps.install_db(snapshot.log_index())?;
                 Committer::open(dir.disk().clone(), &snaps.db_path())?
             }
             _ => Committer::create(dir.disk().clone(), &snaps.db_path())?,
@@ -110,7 +110,7 @@ impl RecoveryPlan {
         // A contested entry is left for when the member knows what its peers run, unless it drops them.
         let no_peers = PeerPrograms::default();
         let peers = start.force_alone.is_some().then_some(&no_peers);
-        replay(wal.log(), hard_state.commit(), peers, &mut machine, &mut committer)?;
+        replay(wal.log(), hard_state.commit_index(), peers, &mut machine, &mut committer)?;
         if let Some(force) = &start.force_alone {
             let id = identity.member;
             if ForceAlone::may_lose_writes(&final_cluster, id) {
@@ -124,7 +124,7 @@ impl RecoveryPlan {
                     .execute(settings, &StartOptions { force_alone: None, ..*start });
             }
             ForceAlone::remove_learners(&final_cluster, id, &mut wal, &mut hard_state)?;
-            replay(wal.log(), hard_state.commit(), peers, &mut machine, &mut committer)?;
+            replay(wal.log(), hard_state.commit_index(), peers, &mut machine, &mut committer)?;
         }
         // Tokens in the replayed entries would get a fresh life, however long ago they expired.
         tokens.revoke(|_| true);
@@ -146,7 +146,7 @@ impl RecoveryPlan {
             requests: RequestsStage::new(Arc::clone(&shared), settings),
             raft: RaftNode::new(restart, Arc::clone(&shared), settings, seeds.u64(..))?,
             wal_writer: WalWriter::new(wal, snaps, settings),
-            apply: Applier::new(machine, Arc::clone(&shared), settings, snapshot.index(), seeds.u64(..)),
+            apply: Applier::new(machine, Arc::clone(&shared), settings, snapshot.log_index(), seeds.u64(..)),
             backend: Backend::new(committer, dir, settings),
             shared,
         })
@@ -157,7 +157,7 @@ impl RecoveryPlan {
 /// first contested one.
 fn replay(
     log: &Log,
-    last: u64,
+    last: LogIndex,
     peers: Option<&PeerPrograms>,
     machine: &mut StateMachine,
     committer: &mut Committer,
@@ -179,9 +179,11 @@ fn replay(
     replay::commit(machine, committer)
 }
 
-fn term_starts(log: &Log, last: u64) -> Vec<(u64, u64)> {
-    let mut starts: Vec<(u64, u64)> = Vec::new();
-    for (index, term) in (log.first_index() - 1..=last).filter_map(|index| Some((index, log.term(index)?))) {
+fn term_starts(log: &Log, last: LogIndex) -> Vec<(LogIndex, Term)> {
+    let mut starts: Vec<(LogIndex, Term)> = Vec::new();
+    for (index, term) in
+        LogIndex::each_in(log.first_index() - 1..last + 1).filter_map(|index| Some((index, log.term(index)?)))
+    {
         if starts.last().is_none_or(|&(_, before)| before != term) {
             starts.push((index, term));
         }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use retcd_disk::Disk;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store;
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, raftpb, walpb};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, raftpb, walpb};
 use retcd_mvcc::{Committed, Committer, DbReader};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
@@ -107,10 +107,10 @@ impl StartFindings {
         scan: &Scan,
         settings: &StageSettings,
     ) -> Result<StartFindings, FatalError> {
-        let newest = scan.snapshots().iter().map(|record| record.index()).max().unwrap_or(0);
+        let newest = scan.snapshots().iter().map(|record| record.log_index()).max().unwrap_or_default();
         let (source, received) = choose_db(dir, in_place, newest)?;
         let db = received.as_ref().or(in_place);
-        let applied = db.map_or(0, |db| db.applied.index);
+        let applied = db.map_or(LogIndex::ZERO, |db| db.applied.index);
         let stored = match db {
             Some(db) => load_cluster(&db.reader, applied)?,
             None => Cluster::empty(),
@@ -126,13 +126,13 @@ impl StartFindings {
         let cluster_entries = ClusterEntries::of(&log)?;
         let cluster = cluster_entries.cluster_at(
             db,
-            snapshot.index(),
+            snapshot.log_index(),
             v2,
             snapshot.conf_state.as_ref(),
             settings.learners_max,
         )?;
         let mut final_cluster = cluster.clone();
-        cluster_entries.replay(&mut final_cluster, applied + 1..u64::MAX, settings.learners_max)?;
+        cluster_entries.replay(&mut final_cluster, applied + 1..LogIndex::MAX, settings.learners_max)?;
 
         let metadata = scan.metadata();
         let identity =
@@ -141,7 +141,7 @@ impl StartFindings {
             let before = BeforeTornTail {
                 member: identity.member,
                 last_index: log.last_index(),
-                term: scan.hard_state().term(),
+                term: scan.hard_state().raft_term(),
                 applied_cluster: &cluster,
                 final_cluster: &final_cluster,
             };
@@ -173,7 +173,7 @@ impl StartFindings {
 /// before Raft is given the snapshot, since that cannot be undone.
 pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), FatalError> {
     let metadata = snapshot.metadata.clone().unwrap_or_default();
-    let index = metadata.index();
+    let index = metadata.log_index();
     let db = Committed::inspect(disk, path)?;
     let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
     if db.applied.index < index {
@@ -198,7 +198,7 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
 fn choose_db(
     dir: &DataDir,
     in_place: Option<&Committed>,
-    index: u64,
+    index: LogIndex,
 ) -> Result<(DbSource, Option<Committed>), FatalError> {
     let snaps = dir.snaps();
     let received_path = snaps.received_db(index)?;
@@ -217,7 +217,7 @@ fn choose_db(
         Some(db) => {
             Err(Unusable::DbBehindSnapshot { db: snaps.db_path(), applied: db.applied.index, index }.into())
         }
-        None if index == 0 => Ok((DbSource::Rebuilt, None)),
+        None if index == LogIndex::ZERO => Ok((DbSource::Rebuilt, None)),
         None => Err(Unusable::NoDb { db: snaps.db_path(), index }.into()),
     }
 }
@@ -233,9 +233,9 @@ fn choose_snapshot(
     let snaps = dir.snaps();
     let mut records = scan.snapshots().to_vec();
     let files = snaps.list()?;
-    records.sort_by_key(|record| std::cmp::Reverse(record.index()));
-    for record in records.into_iter().filter(|record| record.index() > 0) {
-        let name = SnapName { term: record.term(), index: record.index() };
+    records.sort_by_key(|record| std::cmp::Reverse(record.log_index()));
+    for record in records.into_iter().filter(|record| record.log_index() > LogIndex::ZERO) {
+        let name = SnapName { term: record.raft_term(), index: record.log_index() };
         if files.contains(&name) {
             let file = snaps.load(name)?;
             let v2 = v2store::parse(file.data())
@@ -251,9 +251,9 @@ fn choose_snapshot(
 }
 
 /// Reads the cluster from a db, after checking that the db is etcd's, and of a known storage version.
-pub(super) fn load_cluster(reader: &DbReader, applied: u64) -> Result<Cluster, FatalError> {
+pub(super) fn load_cluster(reader: &DbReader, applied: LogIndex) -> Result<Cluster, FatalError> {
     // A db that has applied nothing may have been caught before etcd made its buckets.
-    if !reader.has(EtcdBucket::Key)? && (applied > 0 || reader.has_foreign_buckets()?) {
+    if !reader.has(EtcdBucket::Key)? && (applied > LogIndex::ZERO || reader.has_foreign_buckets()?) {
         return Err(
             Unusable::MissingBucket { db: reader.path().to_owned(), bucket: EtcdBucket::Key.name() }.into()
         );

@@ -38,9 +38,9 @@ impl MemberContents {
         let last = if is_alone(&cluster) && is_alone(&final_cluster) {
             log.last_index()
         } else {
-            scan.hard_state().commit().max(applied)
+            scan.hard_state().commit_index().max(applied)
         };
-        let undecided_entries = log.last_index().saturating_sub(last);
+        let undecided_entries = log.last_index().entries_ahead_of(last);
         if last <= applied {
             return Ok(MemberContents {
                 offline_store: OfflineStore::new(base, None)?,

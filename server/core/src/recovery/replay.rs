@@ -23,7 +23,7 @@ impl Replay {
         cluster: Cluster,
         settings: &StageSettings,
     ) -> Result<Replay, FatalError> {
-        let term = base.applied.term.unwrap_or(0);
+        let term = base.applied.term.unwrap_or_default();
         let tokens = SimpleTokens::new(settings.token_ttl);
         let machine =
             StateMachine::load(Arc::clone(&base), cluster, term, tokens, settings, fastrand::u64(..))?;

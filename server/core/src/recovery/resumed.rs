@@ -2,7 +2,7 @@
 //! snapshot at the db's last entry.
 
 use retcd_formats::raftpb::{Entry, HardState, Snapshot, SnapshotMetadata};
-use retcd_formats::{schema, walpb};
+use retcd_formats::{Term, schema, walpb};
 use retcd_mvcc::{Committer, Edits};
 
 use super::bootstrap::create_log;
@@ -14,7 +14,7 @@ pub struct ResumedMember {
     /// The cluster as of the db's last entry.
     pub cluster: Cluster,
     /// The term of that entry.
-    pub entry_term: u64,
+    pub entry_term: Term,
     pub hard_state: HardState,
     /// The entries after the db's last.
     pub entries: Vec<Entry>,
@@ -33,8 +33,8 @@ impl ResumedMember {
         let ResumedMember { identity, cluster, entry_term, hard_state, entries } = self;
         let db = committer.committed();
         let stores_raft_state = cluster.effective_version().stores_raft_state();
-        let index = Some(db.applied.index);
-        let term = Some(entry_term);
+        let index = Some(db.applied.index.0);
+        let term = Some(entry_term.0);
         let conf_state = cluster.membership.conf_state();
         cluster.save_over(&Cluster::load(&db.reader, cluster.assumed)?, &mut edits);
         if stores_raft_state {

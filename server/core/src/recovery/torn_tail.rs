@@ -11,7 +11,7 @@
 
 use std::fmt;
 
-use retcd_formats::MemberId;
+use retcd_formats::{LogIndex, MemberId, Term};
 use retcd_wal::TornTail;
 
 use crate::Cluster;
@@ -20,9 +20,9 @@ use crate::Cluster;
 pub struct BeforeTornTail<'a> {
     pub member: MemberId,
     /// The last entry before the tear.
-    pub last_index: u64,
+    pub last_index: LogIndex,
     /// The term in the last hard state before the tear.
-    pub term: u64,
+    pub term: Term,
     /// The cluster as of the db's last entry.
     pub applied_cluster: &'a Cluster,
     /// The cluster as of `last_index`.
@@ -32,8 +32,8 @@ pub struct BeforeTornTail<'a> {
 /// Why a torn part of the log must have been synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProofOfSync {
-    Commit(u64),
-    Term(u64),
+    Commit(LogIndex),
+    Term(Term),
 }
 
 impl BeforeTornTail<'_> {
@@ -53,7 +53,7 @@ impl BeforeTornTail<'_> {
             return Some(ProofOfSync::Commit(commit));
         }
         // The next term may share the torn write. The one after it belongs to a later start.
-        if tail.later_term > self.term.saturating_add(1) {
+        if tail.later_term > self.term.next() {
             return Some(ProofOfSync::Term(tail.later_term));
         }
         None

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::logpb::{LeaseCheckpoint, LeaseCheckpoints};
-use retcd_formats::{LeaseId, Refusal};
+use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
 use retcd_mvcc::Lessor;
 
 use super::WriteOutcome;
@@ -34,12 +34,12 @@ pub(super) struct Checkpoints {
 
 /// One pass over all leases, in one term.
 struct CheckpointPass {
-    term: u64,
+    term: Term,
     /// Leases that were renewed within this time are left out.
     idle: Duration,
     /// The commit index when the pass was asked for. The pass begins only once that is applied, since a checkpoint
     /// that waits behind a stalled apply would hold up the renewals of its leases.
-    needed_index: u64,
+    needed_index: LogIndex,
     /// At this time the caller is told to go on, and the pass is dropped unless it has begun.
     deadline: Duration,
     /// Where the leases that are still to be looked at begin, or `None` if there are no more.

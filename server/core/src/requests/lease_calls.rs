@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::{LeaseId, Refusal};
+use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
 use retcd_mvcc::{LeaseStatus, RenewalOutcome};
 
 use super::checkpoints::{self, Checkpoints};
@@ -29,7 +29,7 @@ pub(super) struct LeaseCalls {
     timeout: Duration,
     renews_ahead_of_apply: bool,
     /// The calls that wait for their read index, oldest first. Rounds end in that order.
-    unconfirmed: VecDeque<(LeaseCall, oneshot::Receiver<Result<u64, Refusal>>)>,
+    unconfirmed: VecDeque<(LeaseCall, oneshot::Receiver<Result<LogIndex, Refusal>>)>,
     /// The confirmed calls that wait for apply.
     waiting: Vec<LeaseCall>,
     /// The renewals that wait for a revocation or a checkpoint. There can be many, for long, so they are tried again
@@ -41,10 +41,10 @@ struct LeaseCall {
     lease: LeaseId,
     question: LeaseQuestion,
     /// The term in which this member led when the call arrived. It is answered in that term or not at all.
-    term: u64,
+    term: Term,
     deadline: Duration,
     /// How far apply must be. It is known once the call is confirmed.
-    needed_index: u64,
+    needed_index: LogIndex,
     /// The proposal that clears the lease's checkpoint, while one is under way.
     clearing: Option<oneshot::Receiver<WriteOutcome>>,
 }
@@ -64,7 +64,8 @@ impl LeaseCalls {
     pub fn submit(&mut self, lease: LeaseId, question: LeaseQuestion, now: Duration, reads: &mut Reads) {
         let Some(term) = self.shared.leading_term() else { return question.refuse(Refusal::NotLeader) };
         let deadline = now + self.timeout;
-        let call = LeaseCall { lease, question, term, deadline, needed_index: 0, clearing: None };
+        let call =
+            LeaseCall { lease, question, term, deadline, needed_index: LogIndex::ZERO, clearing: None };
         self.unconfirmed.push_back((call, reads.request_index(now)));
     }
 
@@ -176,7 +177,7 @@ impl LeaseQuestion {
 
 /// How far apply must be for a renewal that does not wait for all of `read_index`. A lease that apply already
 /// knows can only have been changed by a revocation, so other entries need not be waited for.
-pub(crate) fn index_needed_to_renew(shared: &SharedState, lease: LeaseId, read_index: u64) -> u64 {
+pub(crate) fn index_needed_to_renew(shared: &SharedState, lease: LeaseId, read_index: LogIndex) -> LogIndex {
     if shared.state().leases.contains(lease) {
         read_index.min(shared.revocations.settled_at(lease))
     } else {

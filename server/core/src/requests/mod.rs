@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::{LeaseId, Refusal};
+use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
 
 use self::checkpoints::Checkpoints;
 use self::expiry::Expiry;
@@ -37,9 +37,9 @@ pub(crate) type Responder<T> = oneshot::Sender<Result<T, Refusal>>;
 
 pub(crate) enum RequestsInput {
     /// A write for the log. With `leading_term`, only the leader of that term may log it.
-    Write { proposal: Proposal, leading_term: Option<u64>, responder: oneshot::Sender<WriteOutcome> },
+    Write { proposal: Proposal, leading_term: Option<Term>, responder: oneshot::Sender<WriteOutcome> },
     /// A linearizable read. A sole voter knows its read index without a ReadIndex round.
-    Read { known_index: Option<u64>, responder: Responder<()> },
+    Read { known_index: Option<LogIndex>, responder: Responder<()> },
     /// A question that only the leader can answer, because it alone keeps the deadlines of leases.
     Lease(LeaseId, LeaseQuestion),
     /// A request to log what is left of each lease that has not been renewed for `idle`.
@@ -52,7 +52,7 @@ pub(crate) enum RequestsInput {
     /// From Raft or apply: the outcome of a proposal that may be this member's.
     Outcome { id: u64, outcome: WriteOutcome },
     /// From Raft: a read that began before `id` was sent is linearizable once `index` is applied.
-    ReadIndex { id: u64, index: u64 },
+    ReadIndex { id: u64, index: LogIndex },
     /// From Raft: this member has learned of a new leader.
     LeaderElected,
     /// From apply: a new state has been published.

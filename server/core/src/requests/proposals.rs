@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::Refusal;
+use retcd_formats::{LogIndex, Refusal, Term};
 use retcd_mvcc::WriteAnswer;
 
 use crate::{Counter, LoggedChange, Notice, Outbox, Proposal, RaftInput, SharedState, StageSettings};
@@ -20,7 +20,7 @@ const HELD_BYTES_MAX: usize = 64 << 20;
 /// What came of a proposal.
 pub struct WriteOutcome {
     /// The index of its entry. It is `None` if the write was refused before the log, or has timed out.
-    pub index: Option<u64>,
+    pub index: Option<LogIndex>,
     pub result: Result<WriteAnswer, Refusal>,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Proposals {
 
 struct PendingProposal {
     proposal: Proposal,
-    leading_term: Option<u64>,
+    leading_term: Option<Term>,
     responder: oneshot::Sender<WriteOutcome>,
     deadline: Duration,
     /// etcd words a timeout differently if the leader has changed meanwhile.
@@ -66,7 +66,7 @@ impl Proposals {
     pub fn submit(
         &mut self,
         proposal: Proposal,
-        leading_term: Option<u64>,
+        leading_term: Option<Term>,
         responder: oneshot::Sender<WriteOutcome>,
         now: Duration,
     ) {
@@ -81,7 +81,7 @@ impl Proposals {
     pub fn submit_as_leader(
         &mut self,
         change: LoggedChange,
-        term: u64,
+        term: Term,
         now: Duration,
     ) -> oneshot::Receiver<WriteOutcome> {
         let (responder, outcome) = oneshot::channel();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::Refusal;
+use retcd_formats::{LogIndex, Refusal};
 
 use super::Responder;
 use crate::{Counter, Notice, Outbox, RaftInput, SharedState, StageSettings};
@@ -46,11 +46,11 @@ enum Reader {
     /// A client, which is answered once the index is applied.
     Client(Responder<()>),
     /// A call about a lease, which is given the index and decides for itself how far apply must be.
-    LeaseCall(Responder<u64>),
+    LeaseCall(Responder<LogIndex>),
 }
 
 struct ConfirmedRead {
-    index: u64,
+    index: LogIndex,
     responder: Responder<()>,
     deadline: Duration,
 }
@@ -61,12 +61,12 @@ impl Reads {
         Reads { shared, timeout, round: None, next_round: Vec::new(), confirmed: Vec::new() }
     }
 
-    pub fn submit(&mut self, known_index: Option<u64>, responder: Responder<()>, now: Duration) {
+    pub fn submit(&mut self, known_index: Option<LogIndex>, responder: Responder<()>, now: Duration) {
         self.enqueue(Reader::Client(responder), known_index, now);
     }
 
     /// Asks for the commit index of a leader whom a quorum confirms after this moment.
-    pub fn request_index(&mut self, now: Duration) -> oneshot::Receiver<Result<u64, Refusal>> {
+    pub fn request_index(&mut self, now: Duration) -> oneshot::Receiver<Result<LogIndex, Refusal>> {
         let (responder, index) = oneshot::channel();
         self.enqueue(Reader::LeaseCall(responder), self.shared.local_read_index(), now);
         index
@@ -95,7 +95,7 @@ impl Reads {
     }
 
     /// Takes Raft's answer. One to an earlier round is ignored, since its index may be too old for these reads.
-    pub fn confirm(&mut self, id: u64, index: u64, now: Duration) {
+    pub fn confirm(&mut self, id: u64, index: LogIndex, now: Duration) {
         let Some(round) = self.round.take_if(|round| round.ids.contains(&id)) else { return };
         self.shared.timeline.note_read_round(round.started, now);
         let applied = self.shared.state().applied;
@@ -150,14 +150,14 @@ impl Reads {
         }
     }
 
-    fn enqueue(&mut self, reader: Reader, known_index: Option<u64>, now: Duration) {
+    fn enqueue(&mut self, reader: Reader, known_index: Option<LogIndex>, now: Duration) {
         match known_index {
             Some(index) => self.give_index(reader, index, self.shared.state().applied, now),
             None => self.next_round.push(UnconfirmedRead { reader, deadline: now + self.timeout }),
         }
     }
 
-    fn give_index(&mut self, reader: Reader, index: u64, applied: u64, now: Duration) {
+    fn give_index(&mut self, reader: Reader, index: LogIndex, applied: LogIndex, now: Duration) {
         match reader {
             Reader::LeaseCall(responder) => _ = responder.send(Ok(index)),
             Reader::Client(responder) if index <= applied => _ = responder.send(Ok(())),

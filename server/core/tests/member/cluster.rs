@@ -10,7 +10,7 @@ use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::{EntryType, Message, MessageType};
-use retcd_formats::{Dialect, EtcdVersion, MemberId};
+use retcd_formats::{Dialect, EtcdVersion, LogIndex, MemberId, Term};
 use retcd_testkit::for_seeds;
 
 use crate::rig::{Rig, put, simulated_dir};
@@ -143,7 +143,7 @@ impl Cluster {
         }
         let Host { disk, rig: Some(rig) } = &mut self.hosts[to] else { return Ok(()) };
         if let Some(db) = db.filter(|_| arrives) {
-            let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().index();
+            let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().log_index();
             let received = simulated_dir(disk)
                 .snaps()
                 .receive_db(index)
@@ -217,7 +217,8 @@ fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots(
 fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
     let mut rig = Rig::start_as(1, 3, &simulated_dir(&SimDisk::new()), &StageSettings::default(), 0).unwrap();
     let mut append = |term, after: (u64, u64), data: Vec<bytes::Bytes>| {
-        let entry = |(data, index)| Dialect::Google.entry(EntryType::EntryNormal, term, index, data);
+        let entry =
+            |(data, index)| Dialect::Google.entry(EntryType::EntryNormal, Term(term), LogIndex(index), data);
         let entries = data.into_iter().zip(after.0 + 1..).map(entry).collect();
         let (from, to, index, log_term) = (Some(term), Some(1), Some(after.0), Some(after.1));
         let message = Message {
@@ -257,7 +258,12 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
             index: Some(index - 1),
             log_term: Some(term_before),
             commit: Some(index),
-            entries: vec![Dialect::Google.entry(EntryType::EntryNormal, 2, index, Default::default())],
+            entries: vec![Dialect::Google.entry(
+                EntryType::EntryNormal,
+                Term(2),
+                LogIndex(index),
+                Default::default(),
+            )],
             ..message(MessageType::MsgApp, 2)
         };
         source.member.scheduler.post_to_raft(RaftInput::Messages(vec![append]));
@@ -272,7 +278,7 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
         let (snapshot, db) = sent.unwrap();
         let mut bytes = vec![0; db.size_bytes() as usize];
         db.read_copy_at(&mut bytes, 0).unwrap();
-        let mut file = dir.snaps().receive_db(index).unwrap();
+        let mut file = dir.snaps().receive_db(LogIndex(index)).unwrap();
         file.write(&bytes).unwrap();
         file.finish().unwrap();
         rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![snapshot]));
@@ -280,11 +286,11 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
             rig.member.step(stage, rig.now).unwrap();
         }
     }
-    assert!([4, 5].iter().all(|&index| dir.snaps().received_db(index).unwrap().is_some()));
+    assert!([4, 5].iter().all(|&index| dir.snaps().received_db(LogIndex(index)).unwrap().is_some()));
     rig.member.settle(rig.now).unwrap();
-    assert_eq!(rig.member.shared().state().applied, 5);
+    assert_eq!(rig.member.shared().state().applied, LogIndex(5));
     drop(rig);
-    assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.shared().state().applied, 5);
+    assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.shared().state().applied, LogIndex(5));
 }
 
 /// As when the other of two members hands over its leadership while it is being removed.
@@ -298,10 +304,11 @@ fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
         term: Some(5),
         ..Default::default()
     };
-    let entries = vec![Dialect::Google.entry(EntryType::EntryNormal, 5, 3, Default::default())];
+    let entries =
+        vec![Dialect::Google.entry(EntryType::EntryNormal, Term(5), LogIndex(3), Default::default())];
     let append = Message { index: Some(2), log_term: Some(2), entries, ..message(MessageType::MsgApp) };
     rig.member.scheduler.post_to_raft(RaftInput::Messages(vec![append, message(MessageType::MsgTimeoutNow)]));
     rig.member.settle(rig.now).unwrap();
     let shared = rig.member.shared();
-    assert_eq!((shared.is_leader(), shared.term(), shared.state().applied), (true, 6, 4));
+    assert_eq!((shared.is_leader(), shared.term(), shared.state().applied), (true, Term(6), LogIndex(4)));
 }

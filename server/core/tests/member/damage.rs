@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use retcd_core::{Proposal, RaftInput, StageName, StageSettings};
 use retcd_disk::SimDisk;
+use retcd_formats::LogIndex;
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::EntryType;
 use retcd_testkit::{Fixture, tree_contents};
@@ -128,9 +129,9 @@ fn a_received_db_must_be_exactly_at_its_snapshot() {
     let fixture = Fixture::unpack("etcd-3.7");
     let applied = retcd_mvcc::Committed::inspect(&retcd_disk::OsDisk, &fixture.db()).unwrap().applied.index;
     let snaps = real_dir(&fixture.data_dir()).snaps();
-    let check = |index| {
+    let check = |index: LogIndex| {
         let mut snapshot = snaps.load(snaps.list().unwrap()[0]).unwrap();
-        snapshot.metadata.as_mut().unwrap().index = Some(index);
+        snapshot.metadata.as_mut().unwrap().index = Some(index.0);
         let checked = retcd_core::check_received(&retcd_disk::OsDisk, &snapshot, &fixture.db());
         checked.map_err(|fatal| fatal.to_string())
     };

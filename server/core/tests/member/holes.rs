@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use retcd_core::{FatalError, StageName, StageSettings, Unusable};
 use retcd_disk::{Access, Disk, SimDisk};
 use retcd_formats::raftpb::{EntryType, HardState};
-use retcd_formats::{Dialect, EtcdVersion};
+use retcd_formats::{Dialect, EtcdVersion, LogIndex};
 use retcd_wal::Scan;
 
 use crate::rig::{Rig, put, simulated_dir};
@@ -45,11 +45,12 @@ fn append_committing(disk: &SimDisk, stride: usize) -> (PathBuf, u64) {
     let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
     let (start, first) = (log.end_position(), log.last_index() + 1);
     let mut wal = scan.resume(log, retcd_wal::WalOptions { segment_bytes: 1 << 20 }).unwrap();
-    let indexes = Vec::from_iter(first..first + 100);
+    let indexes = Vec::from_iter(LogIndex::each_in(first..first + 100));
     for indexes in indexes.chunks(stride) {
-        let entry =
-            |&index| Dialect::Gogo.entry(EntryType::EntryNormal, state.term(), index, Default::default());
-        let state = HardState { commit: indexes.last().copied(), ..state };
+        let entry = |&index| {
+            Dialect::Gogo.entry(EntryType::EntryNormal, state.raft_term(), index, Default::default())
+        };
+        let state = HardState { commit: indexes.last().map(|last| last.0), ..state };
         wal.append(&Vec::from_iter(indexes.iter().map(entry)), Some(&state)).unwrap();
     }
     wal.sync().unwrap();

@@ -225,7 +225,7 @@ impl ScriptedCluster {
             .scheduler
             .post_to_raft(RaftInput::SnapshotSent { to: MemberId(message.to()), arrived });
         if arrived {
-            let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().index();
+            let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().log_index();
             let mut bytes = vec![0; db.size_bytes() as usize];
             db.tx().read_copy_at(&mut bytes, 0).unwrap();
             let mut file = self.machines[&message.to()].dir().snaps().receive_db(index).unwrap();

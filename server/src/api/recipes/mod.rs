@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use prost::Message;
-use retcd_formats::Refusal;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, LeaseGrantRequest, LeaseGrantResponse};
 use retcd_formats::mvccpb::event::EventType;
 use retcd_formats::v3electionpb::{
@@ -16,6 +15,7 @@ use retcd_formats::v3electionpb::{
     ProclaimResponse, ResignRequest, ResignResponse,
 };
 use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockResponse};
+use retcd_formats::{LeaseId, Refusal};
 
 use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
 use super::{CallCredentials, KvService, LeaseService};
@@ -38,7 +38,7 @@ impl Recipes {
 
     pub async fn lock(&self, who: &CallCredentials, request: LockRequest) -> Result<GrpcReply> {
         let queue = self.queue(who, &request.name);
-        let lease = self.lease(who, request.lease).await?;
+        let lease = self.lease(who, LeaseId(request.lease)).await?;
         let (place, _) = queue.enter(lease, None).await?;
         let header = queue.wait_for_turn(&place).await?.ok_or(Refusal::SessionExpired)?;
         Ok(GrpcReply::of(&LockResponse { header: Some(header), key: place.key }))
@@ -53,16 +53,17 @@ impl Recipes {
 
     pub async fn campaign(&self, who: &CallCredentials, request: CampaignRequest) -> Result<GrpcReply> {
         let queue = self.queue(who, &request.name);
-        let lease = self.lease(who, request.lease).await?;
+        let lease = self.lease(who, LeaseId(request.lease)).await?;
         let (place, header) = queue.enter(lease, Some(request.value)).await?;
         queue.wait_for_turn(&place).await?.ok_or(Refusal::NotElected)?;
-        let leader = LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease };
+        let leader =
+            LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease.0 };
         Ok(GrpcReply::of(&CampaignResponse { header, leader: Some(leader) }))
     }
 
     pub async fn proclaim(&self, who: &CallCredentials, request: ProclaimRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
-        let lease = self.lease(who, leader.lease).await?;
+        let lease = self.lease(who, LeaseId(leader.lease)).await?;
         let place = QueuePlace { lease, key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).set_value(&place, request.value).await?;
         Ok(GrpcReply::of(&ProclaimResponse { header }))
@@ -70,7 +71,7 @@ impl Recipes {
 
     pub async fn resign(&self, who: &CallCredentials, request: ResignRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
-        let place = QueuePlace { lease: leader.lease, key: leader.key, created: leader.rev };
+        let place = QueuePlace { lease: LeaseId(leader.lease), key: leader.key, created: leader.rev };
         let header = self.queue(who, &leader.name).leave(&place).await?;
         Ok(GrpcReply::of(&ResignResponse { header }))
     }
@@ -96,13 +97,13 @@ impl Recipes {
     }
 
     /// Returns the lease that the request names, or grants a new one if it names none.
-    async fn lease(&self, who: &CallCredentials, named: i64) -> Result<i64> {
-        if named != 0 {
+    async fn lease(&self, who: &CallCredentials, named: LeaseId) -> Result<LeaseId> {
+        if named != LeaseId::NONE {
             return Ok(named);
         }
         let request = LeaseGrantRequest { ttl: DEFAULT_TTL_SECS, id: 0 };
         let granted = self.leases.grant(who, request).await.map_err(with_unknown_code)?;
-        Ok(decoded::<LeaseGrantResponse>(granted).id)
+        Ok(LeaseId(decoded::<LeaseGrantResponse>(granted).id))
     }
 }
 

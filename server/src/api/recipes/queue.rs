@@ -16,7 +16,7 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::mvccpb::event::EventType;
-use retcd_formats::{Refusal, prefix_end};
+use retcd_formats::{LeaseId, Refusal, prefix_end};
 use retcd_mvcc::WatchStream;
 
 use super::{decoded, with_unknown_code};
@@ -38,7 +38,7 @@ pub struct QueuePlace {
     pub key: Bytes,
     /// The key's create revision, which distinguishes it from an earlier or later key of the same name.
     pub created: i64,
-    pub lease: i64,
+    pub lease: LeaseId,
 }
 
 /// A watch inside the server. It checks no permissions, because its opener has just read the same keys.
@@ -60,10 +60,10 @@ impl ContenderQueue {
     /// given.
     pub async fn enter(
         &self,
-        lease: i64,
+        lease: LeaseId,
         value: Option<Bytes>,
     ) -> Result<(QueuePlace, Option<ResponseHeader>)> {
-        let name = format!("{}{:x}", if lease < 0 { "-" } else { "" }, lease.unsigned_abs());
+        let name = format!("{}{:x}", if lease.0 < 0 { "-" } else { "" }, lease.0.unsigned_abs());
         let mut place =
             QueuePlace { key: [&self.prefix, name.as_bytes()].concat().into(), created: 0, lease };
         let put = place.put(value.clone().unwrap_or_default());
@@ -180,7 +180,7 @@ impl QueuePlace {
         Request::RequestPut(PutRequest {
             key: self.key.clone(),
             value,
-            lease: self.lease,
+            lease: self.lease.0,
             ..Default::default()
         })
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use retcd_disk::OsDisk;
+use retcd_formats::LogIndex;
 use retcd_formats::etcdserverpb::PutRequest;
 use retcd_interop::{Client, Served, output_of, start, write_randomly};
 use retcd_testkit::{Member, command, peer, wait_until};
@@ -16,7 +17,7 @@ use crate::{copy_dir, utl};
 /// Snapshots fall at about entries 150 and 300, and the log ends at about 420.
 const SNAPSHOT_COUNT: &str = "--snapshot-count=150";
 /// This index lies between the first snapshot and the oldest copy of the db.
-const PURGED_BELOW_INDEX: u64 = 175;
+const PURGED_BELOW_INDEX: LogIndex = LogIndex(175);
 const SEGMENT_BYTES: u64 = 4000;
 
 pub struct Specimen {

@@ -14,8 +14,8 @@ mod tree;
 use std::cmp::Reverse;
 use std::path::Path;
 
-use retcd_formats::Revision;
 use retcd_formats::schema::{self, EtcdBucket};
+use retcd_formats::{LogIndex, Revision};
 
 use self::holes::Hole;
 use self::scratch::ScratchDb;
@@ -28,7 +28,7 @@ use crate::{BaseOrigin, DirContents, Loss, Result, quoted};
 
 pub(crate) struct Salvaged {
     pub base: Base,
-    pub reach: u64,
+    pub reach: LogIndex,
     pub losses: Vec<Loss>,
     pub recoveries: Vec<String>,
 }
@@ -47,7 +47,7 @@ pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> 
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
     let mut scratch = ScratchDb::create(dir_contents, &dir.join("salvaged"))?;
     let mut report = SalvageReport::default();
-    let applied = root.map_or(dir_contents.highest_known_index().max(1), |root| root.applied);
+    let applied = root.map_or(dir_contents.highest_known_index().max(LogIndex::FIRST), |root| root.applied);
     tables::copy(dir_contents, root, &roots, applied, &mut scratch, &mut report)?;
     let mut tree = KeyTreeWalk::new(file.damaged_db.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;

@@ -12,7 +12,7 @@ use prost::Message;
 use retcd_core::Replay;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{Payload, RowKey, leasepb};
+use retcd_formats::{LogIndex, Payload, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
 use super::SalvageReport;
@@ -25,7 +25,7 @@ use crate::{DirContents, Error, Result, membership};
 /// A point in the db's history: an entry, and the revision just after it.
 #[derive(Clone, Copy)]
 struct HistoryPoint {
-    index: u64,
+    index: LogIndex,
     revision: i64,
 }
 
@@ -85,7 +85,7 @@ fn rewind(
     dir_contents: &DirContents,
     offline_store: &OfflineStore,
     moment: HistoryPoint,
-    applied: u64,
+    applied: LogIndex,
     into: &mut ScratchDb,
 ) -> Result<()> {
     // Whether each lease existed at that moment, going by the first later entry that grants or revokes it.

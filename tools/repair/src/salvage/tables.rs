@@ -8,7 +8,7 @@ use retcd_bolt::{Entry, ReadTx};
 use retcd_formats::etcdserverpb::AlarmMember;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{
-    DowngradeState, LeaseId, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
+    DowngradeState, LeaseId, LogIndex, Member, MemberId, RowKey, Version, authpb, decode, go_json, leasepb,
 };
 
 use super::SalvageReport;
@@ -27,7 +27,7 @@ pub(super) fn copy(
     dir_contents: &DirContents,
     root: Option<&DbRoot>,
     others: &[DbRoot],
-    applied: u64,
+    applied: LogIndex,
     scratch: &mut ScratchDb,
     report: &mut SalvageReport,
 ) -> Result<()> {

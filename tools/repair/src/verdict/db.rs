@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{LeaseId, decode};
+use retcd_formats::{LeaseId, LogIndex, decode};
 use retcd_mvcc::OfflineStore;
 
 use super::starts::StartForecast;
@@ -34,11 +34,11 @@ pub(super) fn findings(
     }
     match dir_contents.db.as_ref().map(|file| (file, &file.last_commit)) {
         None if is_replaced => {}
-        None if snapshot == 0 && route.is_some() && is_refused => {
+        None if snapshot == LogIndex::ZERO && route.is_some() && is_refused => {
             let meaning = "retcd does not start, since the log is damaged too, and only the db could tell what it has lost";
             findings.push(Finding::damage("db-missing", path, "the db is missing", meaning));
         }
-        None if snapshot == 0 && route.is_some() => {
+        None if snapshot == LogIndex::ZERO && route.is_some() => {
             findings.push(Finding::warning(
                 "db-missing",
                 path,

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use retcd_core::{FatalError, Identity, StartFindings};
 use retcd_disk::Disk;
-use retcd_formats::EtcdVersion;
+use retcd_formats::{EtcdVersion, LogIndex, Term};
 use retcd_mvcc::{KvHash, OfflineStore};
 use retcd_snap::{read_snap_file, verify_backup};
 use retcd_wal::DamagedLog;
@@ -40,13 +40,13 @@ pub struct Verdict {
 pub struct MemberProgress {
     pub identity: Option<Identity>,
     pub members: usize,
-    pub term: u64,
+    pub term: Term,
     /// Raft prefers the log with the higher last term, and then the higher last index.
-    pub last_term: u64,
-    pub last_index: u64,
-    pub committed: u64,
+    pub last_term: Term,
+    pub last_index: LogIndex,
+    pub committed: LogIndex,
     /// Set if damage keeps the log from leading further, or may hide later entries. A salvage may do better.
-    pub intact_through: Option<u64>,
+    pub intact_through: Option<LogIndex>,
     /// The store with the committed entries applied, as far as they are intact.
     pub offline_store: OfflineStore,
     pub hash: KvHash,
@@ -184,7 +184,12 @@ impl MemberProgress {
             identity: dir_contents.identity(),
             members: route.cluster.membership.members.len(),
             term: dir_contents.term(),
-            last_term: dir_contents.log.state.term(last_index).or(route.base.db.applied.term).unwrap_or(0),
+            last_term: dir_contents
+                .log
+                .state
+                .term(last_index)
+                .or(route.base.db.applied.term)
+                .unwrap_or_default(),
             last_index,
             committed: route.decided.max(dir_contents.committed()),
             hash: offline_store.hash_kv(offline_store.revision())?,
@@ -196,7 +201,7 @@ impl MemberProgress {
 
     fn of_db(base: &Base) -> Result<MemberProgress> {
         let offline_store = base.offline_store()?;
-        let term = base.db.applied.term.unwrap_or(0);
+        let term = base.db.applied.term.unwrap_or_default();
         Ok(MemberProgress {
             identity: None,
             members: membership::stored(&base.db)?.members.len(),

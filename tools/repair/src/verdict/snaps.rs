@@ -1,6 +1,6 @@
 //! The findings on the `.snap` files, and on files that an earlier start or defragmentation has left behind.
 
-use retcd_formats::EtcdVersion;
+use retcd_formats::{EtcdVersion, LogIndex};
 use retcd_snap::SnapName;
 
 use super::starts::StartForecast;
@@ -9,8 +9,9 @@ use crate::{DirContents, Finding, Remedy, Result};
 pub(super) fn findings(dir_contents: &DirContents, starts: &StartForecast) -> Result<Vec<Finding>> {
     let snaps = dir_contents.dir.snaps();
     let mut findings = Vec::new();
-    let newest = dir_contents.log.state.newest_snapshot().filter(|record| record.index() > 0);
-    let newest = newest.map(|record| SnapName { term: record.term(), index: record.index() });
+    let newest =
+        dir_contents.log.state.newest_snapshot().filter(|record| record.log_index() > LogIndex::ZERO);
+    let newest = newest.map(|record| SnapName { term: record.raft_term(), index: record.log_index() });
     let consequence = if starts.has_usable_snap() {
         "etcd starts from an older one, or from the log's beginning"
     } else {

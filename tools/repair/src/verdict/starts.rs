@@ -1,6 +1,6 @@
 //! Predicts which versions of etcd would start on a dir, and why the others would not.
 
-use retcd_formats::{EtcdVersion, Version, schema};
+use retcd_formats::{EtcdVersion, LogIndex, Version, schema};
 use retcd_wal::DamageKind;
 
 use crate::{BaseOrigin, DirContents, RepairRoute, Result, membership};
@@ -9,7 +9,7 @@ pub(super) struct StartForecast<'a> {
     dir_contents: &'a DirContents,
     route: Option<&'a RepairRoute>,
     /// The index of the newest snapshot that has a sound `.snap` file.
-    newest_file: u64,
+    newest_file: LogIndex,
     has_received_db: bool,
     /// The highest version that the files name. `None` if they name one that retcd does not know.
     version: Option<EtcdVersion>,
@@ -21,7 +21,7 @@ impl<'a> StartForecast<'a> {
             dir_contents.sound_snaps().any(|(name, _)| (name.index, name.term) == (index, term))
         };
         let records = dir_contents.log.state.committed_snapshots();
-        let with_file = records.filter(|record| has_file(record.index(), record.term()));
+        let with_file = records.filter(|record| has_file(record.log_index(), record.raft_term()));
         let mut named: Vec<Version> =
             route.iter().map(|route| route.cluster.effective_version().version()).collect();
         if let Some(base) = dir_contents.sound_db() {
@@ -33,7 +33,7 @@ impl<'a> StartForecast<'a> {
         Ok(StartForecast {
             dir_contents,
             route,
-            newest_file: with_file.map(|record| record.index()).max().unwrap_or(0),
+            newest_file: with_file.map(|record| record.log_index()).max().unwrap_or_default(),
             has_received_db: dir_contents.received_db()?.is_some(),
             version: EtcdVersion::of(named.into_iter().fold(EtcdVersion::OLDEST.version(), Version::max)),
         })
@@ -100,12 +100,12 @@ impl<'a> StartForecast<'a> {
         version.trusts_members_bucket() && !membership::mistakes(&stored, &truth).is_empty()
     }
 
-    fn leads_on_from(&self, index: u64) -> bool {
+    fn leads_on_from(&self, index: LogIndex) -> bool {
         let log = &self.dir_contents.log.state;
         log.reach_from(index) >= log.last_index()
     }
 
-    fn applied(&self) -> u64 {
-        self.dir_contents.applied().unwrap_or(0)
+    fn applied(&self) -> LogIndex {
+        self.dir_contents.applied().unwrap_or_default()
     }
 }

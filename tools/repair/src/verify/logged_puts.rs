@@ -17,7 +17,7 @@ use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{KeyValueRef, LeaseId, Payload, RowKey};
+use retcd_formats::{KeyValueRef, LeaseId, LogIndex, Payload, RowKey};
 use retcd_mvcc::{Committed, OfflineStore, Row};
 
 use crate::entries::operations;
@@ -41,7 +41,7 @@ pub(crate) struct LoggedPuts {
 
 struct LoggedPut {
     fingerprint: PutFingerprint,
-    index: u64,
+    index: LogIndex,
     is_anchor: bool,
 }
 
@@ -91,20 +91,20 @@ impl LoggedPuts {
         let mut settled = 0;
         dir_contents.for_each_entry(span, |entry| {
             let Some(logged) = LoggedWrite::of(entry) else { return Ok(()) };
-            if entry.index() <= applied && logged.changes_alarms_or_auth {
+            if entry.log_index() <= applied && logged.changes_alarms_or_auth {
                 settled = logged_puts.puts.len();
             }
             let is_allowed = !has_alarm && (!has_auth || logged.is_by_root);
             for (put, is_sure) in logged.puts {
                 let fingerprint = logged_puts.fingerprint(&put.key, &put.value, LeaseId(put.lease));
-                if entry.index() > applied {
+                if entry.log_index() > applied {
                     logged_puts.later.insert(fingerprint);
                 } else if put.ignore_value || put.ignore_lease {
                     logged_puts.unmatchable_keys.insert(fingerprint.key);
                 } else {
                     logged_puts.puts.push(LoggedPut {
                         fingerprint,
-                        index: entry.index(),
+                        index: entry.log_index(),
                         is_anchor: is_sure && is_allowed,
                     });
                 }
@@ -120,7 +120,7 @@ impl LoggedPuts {
     }
 
     /// The entry that wrote a row, if only one could have.
-    pub fn index_of(&self, row: &Row<'_>) -> Option<u64> {
+    pub fn index_of(&self, row: &Row<'_>) -> Option<LogIndex> {
         match *self.positions_of(self.fingerprint_of(row)?) {
             [only] => Some(self.puts[only].index),
             _ => None,
@@ -214,13 +214,13 @@ impl PutFingerprint {
 fn corrections(
     dir_contents: &DirContents,
     offline_store: &OfflineStore,
-    suspects: &BTreeMap<RowKey, Vec<u64>>,
+    suspects: &BTreeMap<RowKey, Vec<LogIndex>>,
 ) -> Result<Vec<Correction>> {
     let mut puts = BTreeMap::from_iter(suspects.values().flatten().map(|index| (*index, Vec::new())));
-    let start = puts.keys().next().copied().unwrap_or(0);
-    let end = puts.keys().next_back().map_or(0, |last| last + 1);
+    let start = puts.keys().next().copied().unwrap_or(LogIndex::ZERO);
+    let end = puts.keys().next_back().map_or(LogIndex::ZERO, |last| last.next());
     dir_contents.for_each_entry(start..end, |entry| {
-        if let Some(wanted) = puts.get_mut(&entry.index()) {
+        if let Some(wanted) = puts.get_mut(&entry.log_index()) {
             *wanted = LoggedWrite::of(entry).map(|logged| logged.puts).unwrap_or_default();
         }
         Ok(())

@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::TxnRequest;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::{KeyRange, Payload};
+use retcd_formats::{KeyRange, LogIndex, Payload};
 use retcd_snap::SnapName;
 use retcd_wal::{Frame, RecordContent};
 
@@ -56,7 +56,7 @@ enum EntryType {
 }
 
 pub(super) struct EntryFilter<'a> {
-    indexes: Range<u64>,
+    indexes: Range<LogIndex>,
     types: &'a [EntryType],
     keys: Option<OwnedKeyRange>,
 }
@@ -67,12 +67,13 @@ impl EntryFlags {
     pub fn filter(&self) -> Result<Option<EntryFilter<'_>>> {
         let snapshot =
             self.start_snap.as_ref().map(|path| retcd_snap::read_snap_file(&OsDisk, path)).transpose()?;
-        let start =
-            snapshot.map(|snapshot| SnapName::of(&snapshot).index.saturating_add(1)).or(self.start_index);
+        let start = snapshot
+            .map(|snapshot| SnapName::of(&snapshot).index.saturating_add(1))
+            .or(self.start_index.map(LogIndex));
         let types = &*self.entry_type;
         let keys = self.keys.keys();
-        let is_given = start.or(self.end_index).is_some() || !types.is_empty() || keys.is_some();
-        let indexes = start.unwrap_or(0)..self.end_index.unwrap_or(u64::MAX);
+        let is_given = start.is_some() || self.end_index.is_some() || !types.is_empty() || keys.is_some();
+        let indexes = start.unwrap_or_default()..self.end_index.map_or(LogIndex::MAX, LogIndex);
         Ok(is_given.then_some(EntryFilter { indexes, types, keys }))
     }
 }
@@ -88,7 +89,7 @@ impl EntryFilter<'_> {
             (self.types.is_empty() || self.types.iter().any(|wanted| wanted.includes(&payload)))
                 && self.keys.as_ref().is_none_or(|keys| names(store_request(&payload), keys.range()))
         };
-        self.indexes.contains(&entry.index()) && Payload::decode(&entry).ok().is_none_or(is_wanted)
+        self.indexes.contains(&entry.log_index()) && Payload::decode(&entry).ok().is_none_or(is_wanted)
     }
 }
 

@@ -10,7 +10,7 @@ use prost::Message;
 use retcd_disk::{OsDisk, parent_dir};
 use retcd_formats::logpb::V2Request;
 use retcd_formats::raftpb::Entry;
-use retcd_formats::{FormatError, Payload};
+use retcd_formats::{FormatError, LogIndex, Payload};
 use retcd_wal::{Frame, RecordContent, Scan, SegmentReader};
 
 use super::decoder::ExternalDecoder;
@@ -113,16 +113,16 @@ fn for_each_frame(path: &Path, mut visit: impl FnMut(Result<Frame, String>) -> R
 /// The places of the entries that a later leader overwrote. An entry replaces every earlier one that has its
 /// index or a higher one.
 fn replaced_entries(segments: &[PathBuf]) -> Result<BTreeSet<FramePosition>> {
-    let mut standing = Vec::<(u64, FramePosition)>::new();
+    let mut standing = Vec::<(LogIndex, FramePosition)>::new();
     let mut replaced = BTreeSet::new();
     for (number, path) in segments.iter().enumerate() {
         for_each_frame(path, |frame| {
             if let Ok((offset, Ok(RecordContent::Entry(entry)))) =
                 frame.map(|frame| (frame.offset, frame.decode()))
             {
-                let kept = standing.partition_point(|(index, _)| *index < entry.index());
+                let kept = standing.partition_point(|(index, _)| *index < entry.log_index());
                 replaced.extend(standing.drain(kept..).map(|(_, place)| place));
-                standing.push((entry.index(), (number, offset)));
+                standing.push((entry.log_index(), (number, offset)));
             }
             Ok(())
         })?;

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use retcd_disk::{Access, Disk, OsDisk};
+use retcd_formats::LogIndex;
 
 use super::Globals;
 use super::check::{Examination, name_of, place_of, progress_record};
@@ -91,8 +92,10 @@ fn sections(input: &InputPath, examination: &Examination) -> Result<String> {
     if let Ok(db) = input.db() {
         html += &section("Pages", pages::map(&db)?);
     }
-    if let Some(dir_contents) =
-        examination.dir_contents.as_ref().filter(|dir_contents| dir_contents.log.state.last_index() > 0)
+    if let Some(dir_contents) = examination
+        .dir_contents
+        .as_ref()
+        .filter(|dir_contents| dir_contents.log.state.last_index() > LogIndex::ZERO)
     {
         html += &section("The log", timeline::draw(dir_contents)?);
     }

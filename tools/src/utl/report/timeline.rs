@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use retcd_formats::Payload;
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::{LogIndex, Payload};
 use retcd_repair::DirContents;
 
 use super::{Escaped, legend};
@@ -23,7 +23,7 @@ const KINDS: [(&str, &str); 4] =
     [("live", "puts and deletes"), ("history", "transactions"), ("other", "leases"), ("branch", "all else")];
 
 struct LogTimeline {
-    indexes: Range<u64>,
+    indexes: Range<LogIndex>,
     svg: String,
     lanes: usize,
 }
@@ -44,13 +44,13 @@ pub(super) fn draw(dir_contents: &DirContents) -> Result<String> {
         let size = human_bytes(segment.used_bytes);
         Some((
             class,
-            *entries.start()..entries.end() + 1,
+            *entries.start()..entries.end().next(),
             format!("segment {}, {size}", segment.name.sequence),
         ))
     });
     picture.lane("segments", segments);
-    let mark = |class, index: u64, what: String| (class, index..index, what);
-    let snapshots = state.snapshots.iter().map(|record| record.index()).filter(|index| *index >= first);
+    let mark = |class, index: LogIndex, what: String| (class, index..index, what);
+    let snapshots = state.snapshots.iter().map(|record| record.log_index()).filter(|index| *index >= first);
     picture.lane("snapshots", snapshots.map(|index| mark("mark", index, format!("snapshot at {index}"))));
     let committed = dir_contents.committed();
     picture.lane("committed", [("other", first..committed + 1, format!("through entry {committed}"))]);
@@ -98,7 +98,7 @@ impl LogTimeline {
                 },
                 _ => 3,
             };
-            bars[((entry.index() - start) / per_bar) as usize][kind] += entry.data().len() as u64;
+            bars[((entry.log_index() - start) / per_bar) as usize][kind] += entry.data().len() as u64;
             Ok::<(), Failure>(())
         })?;
         let highest = bars.iter().map(|bar| bar.iter().sum::<u64>()).max().unwrap_or(0).max(1);
@@ -122,7 +122,7 @@ impl LogTimeline {
     }
 
     /// Draws the next lane. Each span has a CSS class, the indexes that it covers, and a title.
-    fn lane(&mut self, name: &str, spans: impl IntoIterator<Item = (&'static str, Range<u64>, String)>) {
+    fn lane(&mut self, name: &str, spans: impl IntoIterator<Item = (&'static str, Range<LogIndex>, String)>) {
         let top = BARS_HEIGHT + 8.0 + LANE_HEIGHT * self.lanes as f64;
         let baseline = top + 13.0;
         self.svg += &format!("<text y=\"{baseline}\">{name}</text>\n");
@@ -140,9 +140,16 @@ impl LogTimeline {
     }
 
     /// Draws a rectangle over the indexes, and returns its left edge and its width.
-    fn rect(&mut self, class: &str, indexes: &Range<u64>, top: f64, height: f64, title: &str) -> (f64, f64) {
+    fn rect(
+        &mut self,
+        class: &str,
+        indexes: &Range<LogIndex>,
+        top: f64,
+        height: f64,
+        title: &str,
+    ) -> (f64, f64) {
         let Range { start, end } = self.indexes;
-        let x = |index: u64| {
+        let x = |index: LogIndex| {
             LEFT + (WIDTH - 2.0) * (index.clamp(start, end) - start) as f64 / (end - start) as f64
         };
         let left = x(indexes.start);

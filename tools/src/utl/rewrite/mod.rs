@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use retcd_core::{DataDir, Identity};
 use retcd_disk::parent_dir;
-use retcd_formats::EtcdVersion;
+use retcd_formats::{EtcdVersion, Term};
 use retcd_repair::{DirContents, DirDraft, RepairRoute};
 
 pub(super) use self::clone::CloneCommand;
@@ -29,14 +29,14 @@ struct NewDirSummary {
     identity: Identity,
     version: EtcdVersion,
     revision: i64,
-    term: u64,
+    term: Term,
 }
 
 impl NewDirSummary {
     fn record(&self) -> Record {
         let ids = Record::default().with("cluster_id", Value::id(self.identity.cluster.0));
         let record = ids.with("member_id", Value::id(self.identity.member.0)).with("revision", self.revision);
-        record.with("term", self.term).with("etcd_version", self.version.to_string())
+        record.with("term", self.term.0).with("etcd_version", self.version.to_string())
     }
 }
 

@@ -100,7 +100,7 @@ impl Restore {
             bump.add_to(&mut edits);
             revision = bump.revision();
             if bump.may_be_unasked() {
-                identity.cluster = bump.mix_into(identity.cluster, &[]);
+                identity.cluster = bump.mix_into(identity.cluster, None);
             }
         }
         retcd_core::bootstrap_on_db(

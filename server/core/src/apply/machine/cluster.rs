@@ -8,8 +8,8 @@ use retcd_formats::raftpb::ConfState;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store::{self, V2UserData};
 use retcd_formats::{
-    ApplyRules, Attributes, DowngradeState, EtcdVersion, Member, MemberChange, MemberId, Membership, Refusal,
-    Version, go_json,
+    ApplyRules, Attributes, DowngradeState, EtcdVersion, LogIndex, Member, MemberChange, MemberId,
+    Membership, Refusal, Version, go_json,
 };
 use retcd_mvcc::{DbReader, Edits, StoreFault};
 
@@ -206,7 +206,7 @@ impl Cluster {
     }
 
     /// Applies the requests that concern the cluster, and ignores all others.
-    pub(crate) fn apply(&mut self, index: u64, request: &Admin) -> Result<(), FatalError> {
+    pub(crate) fn apply(&mut self, index: LogIndex, request: &Admin) -> Result<(), FatalError> {
         match request {
             Admin::ClusterVersionSet(set) => {
                 let version = set.version.parse().map_err(|cause| FatalError::BadEntry { index, cause })?;

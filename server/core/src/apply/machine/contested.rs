@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use retcd_formats::{EtcdVersion, MemberId, Membership, Program, Release};
+use retcd_formats::{EtcdVersion, LogIndex, MemberId, Membership, Program, Release};
 
 use super::Cluster;
 
@@ -20,7 +20,7 @@ pub struct PeerPrograms(BTreeMap<MemberId, Program>);
 pub struct Contested {
     pub count: u64,
     /// The index of the last one, or 0 if there has been none.
-    pub last_index: u64,
+    pub last_index: LogIndex,
     /// Whether one concerned accounts or leases. No hash that a peer gives covers those, so a difference
     /// shows only once it has changed the outcome of a write.
     pub reached_beyond_keys: bool,

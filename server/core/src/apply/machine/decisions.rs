@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::{MemberChange, Refusal};
+use retcd_formats::{LogIndex, MemberChange, Refusal};
 
 use super::contested::own_release;
 use super::{
@@ -28,7 +28,7 @@ pub(super) enum WriteDecision {
 impl StateMachine {
     pub(super) fn decide_write(
         &mut self,
-        index: u64,
+        index: LogIndex,
         request_id: u64,
         write: WriteRequest<'_>,
         caller: Caller<'_>,
@@ -78,7 +78,7 @@ impl StateMachine {
     /// peers are not known yet.
     pub(super) fn rules_for_change(
         &mut self,
-        index: u64,
+        index: LogIndex,
         request_id: u64,
         change: &MemberChange,
         peers: Option<&PeerPrograms>,
@@ -100,7 +100,7 @@ impl StateMachine {
         Some(if etcd_differs == Some(true) { oldest } else { own })
     }
 
-    fn note_contested(&mut self, index: u64) {
+    fn note_contested(&mut self, index: LogIndex) {
         assert!(index > self.contested.last_index, "a contested entry is decided once");
         self.contested.count += 1;
         self.contested.last_index = index;

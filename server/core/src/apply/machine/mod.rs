@@ -20,7 +20,7 @@ use prost::Message;
 use retcd_formats::etcdserverpb::{AuthenticateResponse, MemberListResponse};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{LoggedRequest, V2Request};
-use retcd_formats::{FormatError, MemberChange, MemberId, Payload, Refusal, raftpb};
+use retcd_formats::{FormatError, LogIndex, MemberChange, MemberId, Payload, Refusal, Term, raftpb};
 use retcd_mvcc::{Applied, Batch, Committed, HeaderFields, Store, WriteAnswer};
 
 pub(crate) use self::admission::{AdmissionChecks, WriteAdmission};
@@ -44,9 +44,9 @@ pub(crate) struct StateMachine {
     hasher: PasswordHasher,
     settings: StageSettings,
     /// The index of the last applied entry.
-    pub index: u64,
+    pub index: LogIndex,
     /// The term of that entry.
-    term: u64,
+    term: Term,
 }
 
 /// The result of applying one entry.
@@ -95,7 +95,7 @@ impl StateMachine {
     pub fn load(
         base: Arc<Committed>,
         cluster: Cluster,
-        term: u64,
+        term: Term,
         tokens: SimpleTokens,
         settings: &StageSettings,
         seed: u64,
@@ -124,7 +124,7 @@ impl StateMachine {
         entry: &raftpb::Entry,
         context: ApplyContext<'_>,
     ) -> Result<ApplyOutcome, FatalError> {
-        let index = entry.index();
+        let index = entry.log_index();
         assert_eq!(index, self.index + 1, "entries are applied in order, each once");
         let revision_before = self.revision();
         let applied = Payload::visit(entry, |payload| match payload {
@@ -141,7 +141,7 @@ impl StateMachine {
             assert!(context.peers.is_none(), "an entry waits only while the peers are unknown");
         } else {
             self.index = index;
-            self.term = entry.term();
+            self.term = entry.raft_term();
         }
         Ok(outcome)
     }
@@ -172,15 +172,15 @@ impl StateMachine {
     pub fn snapshot(&self) -> raftpb::Snapshot {
         let metadata = raftpb::SnapshotMetadata {
             conf_state: Some(self.cluster.membership.conf_state()),
-            index: Some(self.index),
-            term: Some(self.term),
+            index: Some(self.index.0),
+            term: Some(self.term.0),
         };
         raftpb::Snapshot { data: Some(self.cluster.v2_store().into()), metadata: Some(metadata) }
     }
 
     fn apply_request(
         &mut self,
-        index: u64,
+        index: LogIndex,
         request: &LoggedRequest,
         context: ApplyContext<'_>,
     ) -> Result<ApplyOutcome, FatalError> {
@@ -234,7 +234,7 @@ impl StateMachine {
     /// answer.
     fn execute(
         &mut self,
-        index: u64,
+        index: LogIndex,
         write: WriteRequest<'_>,
         header_fields: Option<HeaderFields>,
         now: Duration,
@@ -250,7 +250,7 @@ impl StateMachine {
 
     fn apply_to_auth(
         &mut self,
-        index: u64,
+        index: LogIndex,
         request: &Admin,
         header_fields: HeaderFields,
         now: Duration,
@@ -284,7 +284,7 @@ impl StateMachine {
         Ok(response.encode_to_vec())
     }
 
-    fn apply_v2(&mut self, index: u64, request: &V2Request) -> Result<ApplyOutcome, FatalError> {
+    fn apply_v2(&mut self, index: LogIndex, request: &V2Request) -> Result<ApplyOutcome, FatalError> {
         match request.to_admin().map_err(|cause| FatalError::BadEntry { index, cause })? {
             Some(request) => self.apply_to_cluster(index, &request)?,
             None if request.is_write() => Arc::make_mut(&mut self.cluster).v2_data.apply(request),
@@ -293,7 +293,7 @@ impl StateMachine {
         Ok(ApplyOutcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
     }
 
-    fn apply_to_cluster(&mut self, index: u64, request: &Admin) -> Result<(), FatalError> {
+    fn apply_to_cluster(&mut self, index: LogIndex, request: &Admin) -> Result<(), FatalError> {
         if let Admin::MemberAttributesSet(set) = request {
             Arc::make_mut(&mut self.alarms).note_start(MemberId(set.member_id));
         }
@@ -302,7 +302,7 @@ impl StateMachine {
 
     fn change_members(
         &mut self,
-        index: u64,
+        index: LogIndex,
         id: u64,
         change: &MemberChange,
         context: ApplyContext<'_>,
