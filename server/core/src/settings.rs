@@ -1,14 +1,17 @@
-//! The settings of a member's stages.
+//! The settings of a member's stages, and the timeouts that follow from them.
+//!
+//! They are fixed at the start, and each stage that needs them keeps a copy.
 
 use std::time::Duration;
 
 use crate::Quota;
 
-/// What the stages of a member can be told. Where etcd has the setting, the default is etcd's.
+/// The settings of all stages. Where etcd has the same setting, the default is etcd's.
 #[derive(Clone, Debug)]
 pub struct StageSettings {
     /// The time between Raft ticks, and between heartbeats.
     pub tick: Duration,
+    /// The election timeout, in ticks. A follower waits for one to two such timeouts before it campaigns.
     pub election_ticks: usize,
     /// Whether a restarted member waits for less than a whole election timeout before its first campaign.
     pub hurries_first_election: bool,
@@ -22,17 +25,22 @@ pub struct StageSettings {
     pub snapshot_gap: Duration,
     /// How many entries before a snapshot are kept for slow followers, at the least.
     pub catch_up_entries: u64,
-    /// 0 keeps all.
+    /// How many `.snap` files a purge keeps. With 0 it keeps all.
     pub snap_files_max: usize,
-    /// 0 keeps all.
+    /// How many WAL segments a purge keeps, unless more are still needed. With 0 it keeps all.
     pub wal_files_max: usize,
     pub wal_segment_bytes: u64,
 
+    /// How long an applied batch may wait before the backend commits it to the db.
     pub commit_interval: Duration,
+    /// The backend commits at once when this many rows are staged.
     pub commit_rows_max: usize,
+    /// How many rows one step of a physical compaction examines.
     pub compaction_rows_max: usize,
+    /// The time between two steps of a physical compaction.
     pub compaction_pause: Duration,
     pub defragment_piece_bytes: usize,
+    /// How many threads scan the db to build the index.
     pub load_threads: usize,
 
     pub quota: Quota,
@@ -89,8 +97,9 @@ impl StageSettings {
     }
 
     pub(crate) fn store_options(&self) -> retcd_mvcc::StoreOptions {
-        let lease_ttl_secs_min =
-            (self.tick * (self.election_ticks as u32 * 3 / 2)).as_millis().div_ceil(1000) as i64;
+        // As in etcd, a lease lasts for at least one and a half election timeouts, rounded up to seconds.
+        let lease_ttl_min = self.tick * (self.election_ticks as u32 * 3 / 2);
+        let lease_ttl_secs_min = lease_ttl_min.as_millis().div_ceil(1000) as i64;
         retcd_mvcc::StoreOptions { lease_ttl_secs_min, load_threads: self.load_threads }
     }
 

@@ -1,4 +1,7 @@
 //! What any thread may read of a running member, without a lock and without asking a stage.
+//!
+//! Apply publishes an immutable [`AppliedState`] after each batch of entries, and Raft posts its term, leader
+//! and commit index. Those three are separate atomics, so two reads may be of different moments.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +17,7 @@ use crate::{
     WriteRequest,
 };
 
+/// The ids of a member and of its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster: ClusterId,
@@ -31,7 +35,7 @@ pub struct AppliedState {
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
     pub counters: StoreCounters,
-    /// These two are live, not snapshots.
+    /// Unlike the other fields, the leases and the pins are shared with the store, and go on changing.
     pub leases: Lessor,
     pub pins: Pins,
 }
@@ -44,6 +48,7 @@ impl AppliedState {
     }
 }
 
+/// The state that the stages of a member share with each other and with the server.
 pub struct SharedState {
     pub identity: Identity,
     pub watches: Watches,
@@ -58,6 +63,7 @@ pub struct SharedState {
     has_put_off_defragmenting: AtomicBool,
     pending_proposals: AtomicUsize,
     term: AtomicU64,
+    /// The id of the leader, or 0 while none is known.
     leader: AtomicU64,
     commit: AtomicU64,
     /// The commit index while this member is the only voter and leads; otherwise 0.
@@ -92,7 +98,8 @@ impl SharedState {
         }
     }
 
-    /// Never hold it across a wait.
+    /// The last state that apply has published. The guard must not be held across a wait, because it keeps
+    /// an old view of the db alive.
     pub fn state(&self) -> Guard<Arc<AppliedState>> {
         self.state.load()
     }
@@ -111,7 +118,8 @@ impl SharedState {
         self.pending_proposals.load(Ordering::Relaxed)
     }
 
-    /// Whether the member has put off defragmenting itself, because that failed, gained nothing or lacks disk.
+    /// Whether the member has put off defragmenting itself, because an attempt failed or gained nothing, or
+    /// because the disk lacks the room.
     pub fn has_put_off_defragmenting(&self) -> bool {
         self.has_put_off_defragmenting.load(Ordering::Relaxed)
     }
@@ -120,7 +128,8 @@ impl SharedState {
         self.has_put_off_defragmenting.store(has_put_off, Ordering::Relaxed);
     }
 
-    /// How many committed entries each other member lacked at the last tick. It is empty unless this one leads.
+    /// How many committed entries each other member lacked at the last tick. The map is empty unless this
+    /// member leads.
     pub fn follower_lags(&self) -> Arc<BTreeMap<MemberId, u64>> {
         self.follower_lags.load_full()
     }
@@ -143,7 +152,8 @@ impl SharedState {
     }
 
     pub fn leader(&self) -> Option<MemberId> {
-        Some(MemberId(self.leader.load(Ordering::Acquire))).filter(|leader| leader.0 != 0)
+        let leader = self.leader.load(Ordering::Acquire);
+        (leader != 0).then_some(MemberId(leader))
     }
 
     pub fn is_leader(&self) -> bool {
@@ -157,18 +167,22 @@ impl SharedState {
         (self.is_leader() && self.term() == term).then_some(term)
     }
 
+    /// Raft's commit index, which may be ahead of the applied index.
     pub fn commit(&self) -> LogIndex {
         LogIndex(self.commit.load(Ordering::Acquire))
     }
 
-    /// What peers and clients are told: the operator's choice if there is one, else the cluster's version.
+    /// The version that peers and clients are told: the one that the operator has `pinned`, or else the
+    /// cluster's.
     pub fn announced_version(&self, pinned: Option<EtcdVersion>) -> EtcdVersion {
         pinned.unwrap_or_else(|| self.state().cluster.effective_version())
     }
 
-    /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.
+    /// The index that a ReadIndex round would give, if this member is the only voter and leads. It needs no
+    /// round then, because nothing can be committed without it.
     pub fn local_read_index(&self) -> Option<LogIndex> {
-        Some(LogIndex(self.sole_commit.load(Ordering::Acquire))).filter(|&index| index != LogIndex::ZERO)
+        let index = LogIndex(self.sole_commit.load(Ordering::Acquire));
+        (index != LogIndex::ZERO).then_some(index)
     }
 
     pub(crate) fn publish(&self, state: AppliedState) {
@@ -191,7 +205,8 @@ impl SharedState {
         self.is_installing.store(is_installing, Ordering::Relaxed);
     }
 
-    /// Must be called before any message or entry that depends on these values leaves Raft.
+    /// Posts Raft's status. Raft must call this before it lets out any message or entry that depends on these
+    /// values, so that nobody who sees the message or entry reads an older status.
     pub(crate) fn post_raft(&self, term: Term, leader: u64, commit: LogIndex, is_sole_leader: bool) {
         self.term.store(term.0, Ordering::Release);
         self.leader.store(leader, Ordering::Release);

@@ -1,4 +1,5 @@
-//! What a member does unasked. Each job is a task that runs until the member stops.
+//! The jobs that a member runs without being asked: compaction, defragmentation, checks of its data, and
+//! decisions on the cluster's version. Each job is a task that runs until the member stops.
 
 mod compaction;
 pub mod corruption;
@@ -25,7 +26,7 @@ use crate::runtime::MemberHandle;
 pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig) -> JoinSet<()> {
     let mut jobs = JoinSet::new();
     let versions = VersionMonitor { handle: handle.clone(), queries: queries.clone() };
-    let hashes = CorruptionChecker { handle: handle.clone(), queries: queries.clone() };
+    let corruption = CorruptionChecker { handle: handle.clone(), queries: queries.clone() };
     jobs.spawn(space::warn_near_quota(handle.clone()));
     jobs.spawn(versions.clone().decide());
     jobs.spawn(versions.clone().warn_if_holding_back());
@@ -36,16 +37,15 @@ pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig)
         jobs.spawn(compaction::run(handle.clone(), policy));
     }
     if !config.corrupt_check_time.is_zero() {
-        jobs.spawn(hashes.clone().check_periodically(config.corrupt_check_time));
+        jobs.spawn(corruption.clone().check_periodically(config.corrupt_check_time));
     }
     if config.gate(Gate::CompactHashCheck) || config.compare_hashes {
-        let response =
+        let action =
             if config.gate(Gate::CompactHashCheck) { MismatchAction::Alarm } else { MismatchAction::Report };
-        jobs.spawn(hashes.check_compactions(config.compact_hash_check_time, response));
+        jobs.spawn(corruption.check_compactions(config.compact_hash_check_time, action));
     }
-    jobs.spawn(
-        DivergenceMonitor { handle: handle.clone(), queries: queries.clone() }.watch(config.compare_hashes),
-    );
+    let divergence = DivergenceMonitor { handle: handle.clone(), queries: queries.clone() };
+    jobs.spawn(divergence.watch(config.compare_hashes));
     if config.auto_defrag {
         jobs.spawn(AutoDefragmenter::new(handle, config).run());
     }

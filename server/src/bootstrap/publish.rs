@@ -1,4 +1,6 @@
-//! The last step of a start.
+//! The last step of a start: the member publishes its name and client URLs through the Raft log.
+//!
+//! Once it has applied that entry, it has caught up with its cluster and may serve clients.
 
 use retcd_config::MemberConfig;
 use retcd_core::LoggedChange;
@@ -8,7 +10,8 @@ use retcd_formats::{Attributes, Refusal};
 
 use crate::runtime::MemberHandle;
 
-/// Logs this member's name and client URLs. Once that is applied, it has caught up and may serve.
+/// Proposes this member's name and client URLs, again and again, until they are applied. A member without
+/// peers also waits for the cluster to have a version.
 pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(), Refusal> {
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
@@ -16,13 +19,10 @@ pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(),
     let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: handle.id().0, attributes });
     let is_published = |state: &retcd_core::AppliedState| state.cluster.member(handle.id()).is_some();
     loop {
-        // A leader that falls takes forwarded proposals with it, so there is no waiting out the timeout.
-        match tokio::time::timeout(
-            2 * handle.election_timeout,
-            handle.propose_as_root(LoggedChange::Admin(request.clone())),
-        )
-        .await
-        {
+        // A forwarded proposal is lost if the leader fails, so this does not wait for the whole request
+        // timeout.
+        let proposal = handle.propose_as_root(LoggedChange::Admin(request.clone()));
+        match tokio::time::timeout(2 * handle.election_timeout, proposal).await {
             Ok(Ok(_)) if is_published(&handle.state()) => break,
             Ok(Err(Refusal::Stopped)) => return Err(Refusal::Stopped),
             _ if handle.shared.leader().is_none() => {
@@ -33,8 +33,11 @@ pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(),
                 );
                 _ = handle.wait_for_leader().await;
             }
-            // It is catching up. More entries would only lengthen the way.
-            _ => _ = handle.linearize().await,
+            _ => {
+                // The member is catching up, and more entries would only delay that. So it waits until it
+                // has.
+                _ = handle.linearize().await;
+            }
         }
     }
     tracing::info!(

@@ -1,5 +1,7 @@
-//! One budget for the memory that clients can make a member use. It is cut into fixed pools, so that
-//! no number of readers can stop a write.
+//! The budget for the memory that clients can make a member use.
+//!
+//! It is divided into fixed pools for reads, watches and proposals, so that no number of readers can stop a
+//! write. A read or a proposal holds a permit from its pool for as long as it uses the memory.
 
 use std::sync::Arc;
 
@@ -8,12 +10,14 @@ use retcd_formats::Refusal;
 use retcd_telemetry::metrics::events::BUDGET_REFUSALS;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// What is counted. A permit is for at most `u32::MAX` of them.
+/// A pool counts memory in units of this size, because a semaphore's permit can hold at most `u32::MAX`
+/// units.
 const UNIT_BYTES: usize = 1024;
 
 pub struct Budget {
     pub reads: MemoryPool,
-    /// Nobody waits for this pool. The watches count what is queued, and keep to it by themselves.
+    /// The share of the watches. It needs no permits, because the watches count their queued events and stay
+    /// within it by themselves.
     pub watch_bytes: usize,
     pub proposals: MemoryPool,
 }
@@ -25,7 +29,7 @@ pub struct MemoryPool {
     free: Arc<Semaphore>,
 }
 
-/// Dropping it returns the memory to its pool.
+/// The right to use some memory. Dropping the permit returns the memory to its pool.
 pub struct MemoryPermit(OwnedSemaphorePermit);
 
 impl Budget {
@@ -60,21 +64,18 @@ impl MemoryPool {
         self.bytes() - self.free.available_permits() * UNIT_BYTES
     }
 
-    /// Waits its turn. More than the pool counts as all of it.
+    /// Waits until `bytes` are free, behind those who asked earlier. A request for more than the pool holds
+    /// takes the whole pool.
     pub async fn acquire(&self, bytes: usize) -> MemoryPermit {
-        MemoryPermit(
-            Arc::clone(&self.free)
-                .acquire_many_owned(self.units_of(bytes))
-                .await
-                .expect("it is never closed"),
-        )
+        let permit = Arc::clone(&self.free).acquire_many_owned(self.units_of(bytes)).await;
+        MemoryPermit(permit.expect("the semaphore is never closed"))
     }
 
     pub fn try_acquire(&self, bytes: usize) -> Option<MemoryPermit> {
         Arc::clone(&self.free).try_acquire_many_owned(self.units_of(bytes)).ok().map(MemoryPermit)
     }
 
-    /// Counts a request that has found no room, and gives etcd's answer to an overload.
+    /// Counts a refused request in the metrics, and returns etcd's error for an overload.
     pub fn refusal(&self) -> Refusal {
         BUDGET_REFUSALS.with_label_values(&[self.name]).inc();
         Refusal::TooManyRequests
@@ -88,6 +89,7 @@ impl MemoryPool {
 impl MemoryPermit {
     /// Returns all but `bytes` to the pool.
     pub fn shrink_to(&mut self, bytes: usize) {
-        drop(self.0.split(self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES))));
+        let surplus_units = self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES));
+        drop(self.0.split(surplus_units));
     }
 }

@@ -1,4 +1,5 @@
-//! What the log says when the members, the cluster's version or the alarms change.
+//! Logs the changes of the members, of the cluster's version and of the alarms. They are found by comparing
+//! two states that apply has published.
 
 use retcd_core::{Alarms, Cluster, Identity};
 use retcd_formats::etcdserverpb::{AlarmMember, AlarmType};
@@ -56,7 +57,10 @@ pub(super) fn log_member_changes(own: Identity, before: &Cluster, after: &Cluste
 }
 
 pub(super) fn log_version_change(own: Identity, before: &Cluster, after: &Cluster) {
-    let Some(version) = after.version().filter(|_| after.version() != before.version()) else { return };
+    let Some(version) = after.version() else { return };
+    if before.version() == Some(version) {
+        return;
+    }
     let way_back = format!("etcd {version} can take this data dir");
     match before.version() {
         None => {
@@ -74,14 +78,15 @@ pub(super) fn log_version_change(own: Identity, before: &Cluster, after: &Cluste
     }
 }
 
-/// `before` is `None` at a start.
+/// Logs the alarms that have been raised or disarmed. `before` is `None` at a start, so that every alarm in
+/// the db is logged.
 pub(super) fn log_alarm_changes(before: Option<&Alarms>, after: &Alarms) {
-    let (old, new) = (before.map(|alarms| alarms.list(0)).unwrap_or_default(), after.list(0));
-    // The lists are sorted, and a client can make them long.
-    let lacks = |list: &[AlarmMember], alarm: &AlarmMember| {
-        list.binary_search_by_key(&(alarm.alarm, alarm.member_id), |listed| (listed.alarm, listed.member_id))
-            .is_err()
-    };
+    let old = before.map(|alarms| alarms.list(0)).unwrap_or_default();
+    let new = after.list(0);
+    // A client can make the lists long, so they are searched by halves. They are sorted by this key.
+    let key = |alarm: &AlarmMember| (alarm.alarm, alarm.member_id);
+    let lacks =
+        |list: &[AlarmMember], alarm: &AlarmMember| list.binary_search_by_key(&key(alarm), key).is_err();
     for raised in new.iter().filter(|alarm| lacks(&old, alarm)) {
         let advice = match raised.alarm() {
             AlarmType::Corrupt => {

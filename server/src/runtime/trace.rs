@@ -1,5 +1,7 @@
-//! Where a slow call's time has gone. A call leaves a few notes as it goes, and only if it turns out
-//! slow are they laid beside the log's timeline.
+//! Works out where a slow call's time has gone: to the disk, to the network or to apply.
+//!
+//! Each call leaves a few notes in a task-local trace as it goes. Only if it turns out slow are they compared
+//! with the log's timeline, so a fast call pays next to nothing.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -18,7 +20,9 @@ tokio::task_local! {
 
 #[derive(Default)]
 struct RequestTrace {
+    /// When the call made its last proposal.
     proposed: Option<Duration>,
+    /// The index of that proposal's entry, once it is known.
     index: Option<LogIndex>,
     /// When the longest of the call's waits for a linearizable state began and ended.
     longest_read: Option<Range<Duration>>,
@@ -28,7 +32,7 @@ struct RequestTrace {
 /// What the log says about a call if it turns out slow.
 #[derive(Default)]
 pub struct CallNotes {
-    /// These are worked out only for a call that has turned out slow.
+    /// The waits are worked out only for a call that has turned out slow.
     pub waits: Waits,
     pub request: Option<String>,
     pub request_bytes: usize,
@@ -38,13 +42,15 @@ pub struct CallNotes {
     pub response_count: Option<i64>,
 }
 
-/// The rest of a call's time was spent in queues, or on the call's own work.
+/// How long a call has waited, and for what. The rest of its time was spent in queues, or on the call's own
+/// work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Waits {
-    /// For this member's log to be synced.
+    /// The wait for this member's log to be synced.
     pub disk: Duration,
-    /// For the other members, beyond that.
+    /// The wait for the other members, beyond the wait for the disk.
     pub network: Duration,
+    /// The wait for committed entries to be applied.
     pub apply: Duration,
 }
 
@@ -55,14 +61,15 @@ struct ReadWait<'a> {
 }
 
 /// Works out a call's waits when it is dropped, since the slowest calls end by being cancelled.
-struct Review<'a> {
+struct WaitsGuard<'a> {
     handle: &'a MemberHandle,
     slow_after: Option<Instant>,
     notes: &'a mut CallNotes,
 }
 
 impl MemberHandle {
-    /// Runs a call, and fills in its notes however it ends. Their waits are complete if that is after `slow_after`.
+    /// Runs a call, and fills in its notes however it ends. The waits are worked out only if it ends after
+    /// `slow_after`.
     pub fn follow<'a, F: Future>(
         &'a self,
         call: Pin<&'a mut F>,
@@ -70,7 +77,7 @@ impl MemberHandle {
         notes: &'a mut CallNotes,
     ) -> impl Future<Output = F::Output> {
         REQUEST_TRACE.scope(RefCell::default(), async move {
-            let _review = Review { handle: self, slow_after, notes };
+            let _guard = WaitsGuard { handle: self, slow_after, notes };
             call.await
         })
     }
@@ -82,14 +89,18 @@ impl MemberHandle {
     }
 }
 
-/// Outside a client's call, `change` is not run.
+/// Changes the notes of the current call. Outside a client's call, `change` is not run.
 pub fn note_call(change: impl FnOnce(&mut CallNotes)) {
     note(|trace| change(&mut trace.notes));
 }
 
-/// A call that makes several requests is known by its first.
+/// Notes what the current call asks for. A call that makes several requests is described by its first.
 pub fn note_request(describe: impl FnOnce() -> String) {
-    note_call(|notes| _ = notes.request.get_or_insert_with(describe));
+    note_call(|notes| {
+        if notes.request.is_none() {
+            notes.request = Some(describe());
+        }
+    });
 }
 
 pub(super) fn note_proposal(now: Duration) {
@@ -103,7 +114,8 @@ pub(super) fn note_entry(index: Option<LogIndex>) {
     note(|trace| trace.index = index);
 }
 
-/// The member's own background work has no trace.
+/// Changes the trace of the current call. It does nothing in the member's background work, which has no
+/// trace.
 fn note(change: impl FnOnce(&mut RequestTrace)) {
     _ = REQUEST_TRACE.try_with(|trace| change(&mut trace.borrow_mut()));
 }
@@ -120,7 +132,7 @@ impl Drop for ReadWait<'_> {
     }
 }
 
-impl Drop for Review<'_> {
+impl Drop for WaitsGuard<'_> {
     fn drop(&mut self) {
         let RequestTrace { proposed, index, longest_read, notes } =
             REQUEST_TRACE.try_with(RefCell::take).unwrap_or_default();
@@ -152,17 +164,19 @@ impl Drop for Review<'_> {
 }
 
 impl Waits {
-    /// A step that the entry has not passed has taken all the time that is left.
+    /// Splits the time since a proposal among the waits. The first step that its entry has not passed is
+    /// charged all the time that is left.
     fn add_proposal(&mut self, proposed: Duration, times: EntryTimes, now: Duration, is_forwarded: bool) {
-        let mut reached = proposed;
-        let mut until = |time: Option<Duration>| {
-            let time = time.unwrap_or(now).max(reached);
-            time - std::mem::replace(&mut reached, time)
-        };
-        let to_the_log = until(times.appended);
-        self.disk += until(times.synced);
-        self.network += until(times.committed) + if is_forwarded { to_the_log } else { Duration::ZERO };
-        self.apply += until(None);
+        let appended = times.appended.unwrap_or(now).max(proposed);
+        let synced = times.synced.unwrap_or(now).max(appended);
+        let committed = times.committed.unwrap_or(now).max(synced);
+        if is_forwarded {
+            // The proposal went to the leader, and came back as an entry.
+            self.network += appended - proposed;
+        }
+        self.disk += synced - appended;
+        self.network += committed - synced;
+        self.apply += now.saturating_sub(committed);
     }
 }
 

@@ -1,45 +1,51 @@
-//! The apply stage: committed entries in; a new state, watch events and answers out.
+//! The apply stage, which turns committed entries into a new state, watch events and answers.
+//!
+//! The `machine` module applies each entry. This module decides when its results are exposed, and `snapshots`
+//! takes and installs snapshots.
 //!
 //! Most entries are exposed as soon as they are applied, since a replay would apply them alike. The outcome
 //! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
 pub(crate) mod machine;
 mod peer_programs;
+mod snapshots;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::{LogIndex, MemberChange, MemberId, Program, Term, raftpb, v2store};
+use retcd_formats::{LogIndex, MemberChange, MemberId, Program, Term, raftpb};
 use retcd_mvcc::Committed;
 
 use self::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use self::peer_programs::PeerProgramTracker;
+use self::snapshots::LastSnapshot;
 use crate::requests::RequestsInput;
 use crate::{
-    BackendInput, BackendRequest, Cluster, FatalError, Notice, Outbox, RaftInput, SharedState, Stage,
-    StageSettings, Work, WriteOutcome,
+    BackendInput, BackendRequest, FatalError, Notice, Outbox, RaftInput, SharedState, Stage, StageSettings,
+    Work, WriteOutcome,
 };
 
-/// Apply pauses while the committer has this much to write.
+/// Apply pauses while the backend has this many bytes of batches still to commit.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
-/// How often a compaction that waits for readers looks again.
+/// How often a compaction that waits for readers checks whether it can go on.
 const COMPACTION_RETRY: Duration = Duration::from_millis(50);
-/// How often apply looks whether it still has to wait for peers.
+/// How often apply checks whether it still has to wait for peers.
 const PEERS_RETRY: Duration = Duration::from_millis(50);
 
 pub enum ApplyInput {
     Entries(Vec<raftpb::Entry>),
-    /// The term in which this member leads, if it does. It precedes that term's entries.
+    /// The term in which this member leads, if it does. This input arrives before that term's entries.
     Leading(Option<Term>),
     /// Replace everything by this snapshot, whose db has arrived.
     Install(raftpb::Snapshot),
     /// Fill this message with a snapshot, and have it sent.
     SendSnapshot(Box<raftpb::Message>),
-    /// Passed on to the backend behind everything that is applied so far.
+    /// Pass this on to the backend, behind everything that is applied so far.
     Request(BackendRequest),
     /// A peer has connected, and said what it runs.
     PeerProgram(MemberId, Program),
+    /// Take a last snapshot, and then have the backend stop.
     Stop,
     /// From the backend: the db has moved on, and holds `bytes` more of the batches.
     Committed {
@@ -59,12 +65,15 @@ pub(crate) struct Applier {
     settings: StageSettings,
     seeds: fastrand::Rng,
     peers: PeerProgramTracker,
-    /// What cannot be done yet, because the overlay is full or apply waits.
+    /// The inputs that cannot be handled yet, because the overlay is full or apply waits. They keep their
+    /// order.
     backlog: VecDeque<ApplyInput>,
+    /// The size of the batches that have gone to the backend, and are not yet committed.
     overlay_bytes: usize,
     wait: Option<Wait>,
+    /// The term in which this member leads, until its first entry is applied and the lessor is promoted.
     leading_term: Option<Term>,
-    last_snapshot: (LogIndex, Option<Duration>),
+    last_snapshot: LastSnapshot,
     next_compaction_step: Option<Duration>,
 }
 
@@ -73,15 +82,16 @@ enum Wait {
     /// The backend is putting the db of a snapshot in place.
     Install,
     /// The next entry is contested, and peers may still say what they run.
-    Peers { next_look: Duration },
+    Peers { next_check: Duration },
     /// The backend is committing a batch with a contested entry.
     Commit(AppliedBatch),
 }
 
-/// What the others learn of a batch, besides the new state.
+/// What the other stages are told of a batch of entries, besides the new state.
 struct AppliedBatch {
     answers: Vec<RequestsInput>,
     changes: Vec<MemberChange>,
+    /// Whether the batch has downgraded the cluster's version.
     lowered_version: bool,
 }
 
@@ -111,33 +121,12 @@ impl Stage for Applier {
             self.handle(input, now, out)?;
             self.end_wait_if_over(now, out)?;
         }
-        if matches!(self.wait, Some(Wait::Commit(_))) {
-            // Both would publish the state.
-            self.next_compaction_step = None;
-            return Ok(());
-        }
-        let is_installing = matches!(self.wait, Some(Wait::Install));
-        let has_compacted = !is_installing
-            && self.machine.store.advance_compaction(now, self.machine.cluster.effective_version());
-        if has_compacted {
-            self.stage_batch(out);
-        }
-        if has_compacted || rebased {
-            self.publish(out)?;
-        }
-        let pause = if has_compacted { Duration::ZERO } else { COMPACTION_RETRY };
-        self.next_compaction_step = self.machine.store.has_compaction_work().then_some(now + pause);
-        Ok(())
+        self.compact_and_publish(rebased, now, out)
     }
 
     fn deadline(&self) -> Option<Duration> {
-        match self.wait {
-            Some(Wait::Peers { next_look }) => Some(
-                self.next_compaction_step
-                    .map_or(next_look, |advance_compaction| advance_compaction.min(next_look)),
-            ),
-            _ => self.next_compaction_step,
-        }
+        let Some(Wait::Peers { next_check }) = self.wait else { return self.next_compaction_step };
+        Some(self.next_compaction_step.map_or(next_check, |next_step| next_step.min(next_check)))
     }
 }
 
@@ -159,7 +148,7 @@ impl Applier {
             overlay_bytes: 0,
             wait: None,
             leading_term: None,
-            last_snapshot: (snapshot_index, None),
+            last_snapshot: LastSnapshot { index: snapshot_index, time: None },
             next_compaction_step: Some(Duration::ZERO),
         }
     }
@@ -171,19 +160,7 @@ impl Applier {
                 self.leading_term = term;
                 self.machine.store.leases().demote();
             }
-            ApplyInput::Install(snapshot) => {
-                let incoming = snapshot.metadata.clone().unwrap_or_default();
-                tracing::info!(
-                    "current-snapshot-index" = self.last_snapshot.0.0,
-                    "current-applied-index" = self.machine.index.0,
-                    "incoming-leader-snapshot-index" = incoming.index(),
-                    "incoming-leader-snapshot-term" = incoming.term(),
-                    "applying snapshot"
-                );
-                self.wait = Some(Wait::Install);
-                self.shared.post_installing(true);
-                out.backend.push(BackendInput::Install(snapshot));
-            }
+            ApplyInput::Install(snapshot) => self.begin_install(snapshot, out),
             ApplyInput::SendSnapshot(mut message) => {
                 message.snapshot = Some(self.machine.snapshot());
                 out.backend.push(BackendInput::SendSnapshot(message));
@@ -201,20 +178,50 @@ impl Applier {
         Ok(())
     }
 
+    /// Takes a step of a pending compaction, and publishes the state if that step or a newer commit of the db
+    /// (`rebased`) has changed it.
+    fn compact_and_publish(
+        &mut self,
+        rebased: bool,
+        now: Duration,
+        out: &mut Outbox,
+    ) -> Result<(), FatalError> {
+        if matches!(self.wait, Some(Wait::Commit(_))) {
+            // The state includes a batch that is held back, so nothing may publish it.
+            self.next_compaction_step = None;
+            return Ok(());
+        }
+        let is_installing = matches!(self.wait, Some(Wait::Install));
+        let has_compacted = if is_installing {
+            false
+        } else {
+            self.machine.store.advance_compaction(now, self.machine.cluster.effective_version())
+        };
+        if has_compacted {
+            self.stage_batch(out);
+        }
+        if has_compacted || rebased {
+            self.publish(out)?;
+        }
+        let pause = if has_compacted { Duration::ZERO } else { COMPACTION_RETRY };
+        self.next_compaction_step = self.machine.store.has_compaction_work().then_some(now + pause);
+        Ok(())
+    }
+
     fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         let is_committed = || self.machine.store.view().committed().applied.index >= self.machine.index;
+        let is_stopping = || self.backlog.iter().any(|input| matches!(input, ApplyInput::Stop));
         match self.wait.take() {
             Some(Wait::Commit(batch)) if is_committed() => self.expose(batch, now, out)?,
-            Some(Wait::Peers { .. })
-                if self.backlog.iter().any(|input| matches!(input, ApplyInput::Stop)) =>
-            {
-                // The entries are in the log, and the next start will come to them again.
+            Some(Wait::Peers { .. }) if is_stopping() => {
+                // The waiting entries are dropped. They are in the log, so the next start applies them.
                 self.backlog.retain(|input| !matches!(input, ApplyInput::Entries(_)));
             }
             Some(Wait::Peers { .. }) => {
                 let has_leader = self.shared.leader().is_some();
-                if !self.peers.try_settle(&self.machine.cluster.membership, has_leader, now) {
-                    self.wait = Some(Wait::Peers { next_look: now + PEERS_RETRY });
+                let is_settled = self.peers.try_settle(&self.machine.cluster.membership, has_leader, now);
+                if !is_settled {
+                    self.wait = Some(Wait::Peers { next_check: now + PEERS_RETRY });
                 }
             }
             wait => self.wait = wait,
@@ -222,21 +229,51 @@ impl Applier {
         Ok(())
     }
 
+    /// Applies entries as one batch, and exposes it unless it must be committed first. Entries that have to
+    /// wait for the peers go back to the front of the backlog.
     fn apply(
         &mut self,
         mut entries: Vec<raftpb::Entry>,
         now: Duration,
         out: &mut Outbox,
     ) -> Result<(), FatalError> {
+        let version_before = self.machine.cluster.version();
+        let contested_before = self.machine.contested;
+        let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
+        let applied_count = self.run_machine(&entries, &mut batch, now, out)?;
+        batch.lowered_version = self.machine.cluster.version() < version_before;
+        self.stage_batch(out);
+        let unapplied = entries.split_off(applied_count);
+        out.notices.push(Notice::Applied(entries));
+
+        if self.machine.contested != contested_before {
+            // Apply waits for peers only before its first contested entry, so never together with a commit.
+            assert!(unapplied.is_empty(), "no entry awaits the peers once a contested one has been applied");
+            out.backend.push(BackendInput::Commit);
+            self.wait = Some(Wait::Commit(batch));
+            return Ok(());
+        }
+        if !unapplied.is_empty() {
+            self.backlog.push_front(ApplyInput::Entries(unapplied));
+            self.wait = Some(Wait::Peers { next_check: now });
+        }
+        self.expose(batch, now, out)
+    }
+
+    /// Applies entries until one has to wait for the peers, and collects their results in `batch`. Returns
+    /// how many were applied.
+    fn run_machine(
+        &mut self,
+        entries: &[raftpb::Entry],
+        batch: &mut AppliedBatch,
+        now: Duration,
+        out: &mut Outbox,
+    ) -> Result<usize, FatalError> {
         let context = ApplyContext {
             header_fields: Some(self.shared.header_fields()),
             peers: self.peers.settled(),
             now,
         };
-        let version_before = self.machine.cluster.version();
-        let contested_before = self.machine.contested;
-        let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
-        let mut first_unapplied = None;
         for (position, entry) in entries.iter().enumerate() {
             let (id, result) = match self.machine.apply(entry, context)? {
                 ApplyOutcome::Answer { id, operation, result } => {
@@ -250,16 +287,15 @@ impl Applier {
                     (id, Ok(answer.into()))
                 }
                 ApplyOutcome::Empty => {
-                    // By a new leader's first entry every earlier grant is applied.
-                    if self.leading_term.take_if(|term| *term == entry.raft_term()).is_some() {
+                    // A new leader takes over the leases at its first entry, when every earlier grant is
+                    // applied.
+                    if self.leading_term == Some(entry.raft_term()) {
+                        self.leading_term = None;
                         self.machine.store.leases().promote(now + self.settings.election_timeout());
                     }
                     continue;
                 }
-                ApplyOutcome::AwaitsPeers => {
-                    first_unapplied = Some(position);
-                    break;
-                }
+                ApplyOutcome::AwaitsPeers => return Ok(position),
             };
             if context.header_fields_for(id).is_some() {
                 batch.answers.push(RequestsInput::Outcome {
@@ -268,122 +304,35 @@ impl Applier {
                 });
             }
         }
-        batch.lowered_version = self.machine.cluster.version() < version_before;
-        self.stage_batch(out);
-        let unapplied = entries.split_off(first_unapplied.unwrap_or(entries.len()));
-        out.notices.push(Notice::Applied(entries));
-
-        if self.machine.contested != contested_before {
-            // Apply waits for peers only before its first contested entry, so never together with a commit.
-            assert!(unapplied.is_empty(), "no entry awaits the peers once a contested one has been applied");
-            out.backend.push(BackendInput::Commit);
-            self.wait = Some(Wait::Commit(batch));
-            return Ok(());
-        }
-        if !unapplied.is_empty() {
-            self.backlog.push_front(ApplyInput::Entries(unapplied));
-            self.wait = Some(Wait::Peers { next_look: now });
-        }
-        self.expose(batch, now, out)
+        Ok(entries.len())
     }
 
+    /// Lets clients, watchers and Raft learn of an applied batch.
     fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         out.requests.append(&mut batch.answers);
         self.publish(out)?;
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
 
-        let (last_index, last_time) = self.last_snapshot;
-        // A member that is sent a contested entry much later could decide it otherwise, so a snapshot
-        // takes its place in the log.
-        let follows_contested = self.machine.contested.last_index > last_index;
-        let is_due = (follows_contested || self.machine.index - last_index > self.settings.snapshot_entries)
-            && last_time.is_none_or(|time| now >= time + self.settings.snapshot_gap);
-        // The older etcd must find none of the newer one's entries after the last snapshot.
-        if is_due || batch.lowered_version {
+        // After a downgrade, the older etcd must find none of the newer one's entries after the last
+        // snapshot.
+        if self.is_snapshot_due(now) || batch.lowered_version {
             self.snapshot(now, out);
         }
         Ok(())
     }
 
+    /// Gives the backend all changes since the last batch.
     fn stage_batch(&mut self, out: &mut Outbox) {
         let batch = self.machine.seal();
         self.overlay_bytes += batch.size_bytes();
         out.backend.push(BackendInput::Batch(batch));
     }
 
+    /// Makes the current state readable, and sends watchers the events that lead up to it.
     fn publish(&self, out: &mut Outbox) -> Result<(), FatalError> {
         let state = self.machine.state();
         self.shared.watches.advance(Arc::clone(&state.view), || self.shared.publish(state))?;
         announce_state(out);
-        Ok(())
-    }
-
-    fn snapshot(&mut self, now: Duration, out: &mut Outbox) {
-        // A joiner that has not yet reached a voter in the log has nothing that Raft could restart from.
-        if self.machine.index > self.last_snapshot.0 && !self.machine.cluster.membership.members.is_empty() {
-            tracing::info!(
-                "local-member-id" = %self.shared.identity.member,
-                "local-member-applied-index" = self.machine.index.0,
-                "local-member-snapshot-index" = self.last_snapshot.0.0,
-                "local-member-snapshot-count" = self.settings.snapshot_entries,
-                "triggering snapshot"
-            );
-            self.last_snapshot = (self.machine.index, Some(now));
-            out.backend.push(BackendInput::SaveSnapshot(self.machine.snapshot()));
-        }
-    }
-
-    fn finish_install(
-        &mut self,
-        base: Arc<Committed>,
-        snapshot: &raftpb::Snapshot,
-        now: Duration,
-        out: &mut Outbox,
-    ) -> Result<(), FatalError> {
-        let metadata = snapshot.metadata.clone().unwrap_or_default();
-        let index = metadata.log_index();
-        let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
-        let stored = Cluster::load(&base.reader, self.machine.cluster.assumed)?;
-        let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
-        let counters = self.machine.store.counters;
-        self.machine.store.pins().retire(self.machine.store.view());
-        let contested = self.machine.contested;
-        let alarms = Arc::clone(&self.machine.alarms);
-        let auth_revision = self.machine.auth.revision();
-        self.machine = StateMachine::load(
-            base,
-            cluster,
-            metadata.raft_term(),
-            self.shared.tokens.clone(),
-            &self.settings,
-            self.seeds.u64(..),
-        )?;
-        self.machine.store.counters = counters;
-        self.machine.contested = contested;
-        if self.machine.alarms.list(0) == alarms.list(0) {
-            self.machine.alarms = alarms;
-        }
-        self.wait = None;
-        self.shared.post_installing(false);
-        self.overlay_bytes = 0;
-        self.last_snapshot = (index, Some(now));
-        // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been
-        // deleted and added again. Each such entry raises the auth revision. Clients just log in again.
-        if self.machine.auth.revision() != auth_revision {
-            self.shared.tokens.revoke(|_| true);
-        }
-
-        self.stage_batch(out);
-        let state = self.machine.state();
-        self.shared.watches.jump(Arc::clone(&state.view), || self.shared.publish(state));
-        announce_state(out);
-        out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
-        tracing::info!(
-            "current-applied-index" = self.machine.index.0,
-            "incoming-leader-snapshot-index" = index.0,
-            "incoming-leader-snapshot-term" = metadata.term(),
-            "applied snapshot"
-        );
         Ok(())
     }
 }
@@ -393,10 +342,12 @@ fn announce_state(out: &mut Outbox) {
     out.notices.push(Notice::Published);
 }
 
+/// Counts an applied request for the metrics. Requests in a row that are alike share one notice.
 fn count_applied(operation: &'static str, succeeded: bool, out: &mut Outbox) {
     if let Some(Notice::Did(Work::Apply { operation: last, succeeded: last_succeeded, count })) =
         out.notices.last_mut()
-        && (*last, *last_succeeded) == (operation, succeeded)
+        && *last == operation
+        && *last_succeeded == succeeded
     {
         *count += 1;
     } else {

@@ -1,4 +1,8 @@
-//! The backend stage: the one ordered queue of everything that touches the db and the snap folder.
+//! The backend stage, which commits applied batches to the db, and saves and installs snapshots.
+//!
+//! It is one ordered queue, so a snapshot or a client's request sees every batch that came before it. Batches
+//! are gathered into one commit until it is large enough or old enough. Compaction and defragmentation go on
+//! in bounded steps between the inputs.
 
 mod defragmenter;
 
@@ -25,11 +29,12 @@ pub(crate) enum BackendInput {
     Stop,
 }
 
-/// Work for a client. It sees every write that was answered before it was asked for.
+/// Work on the db for a client. It sees every write that was answered before the request was made.
 pub enum BackendRequest {
-    /// Gives a read transaction, and the revision it is at.
+    /// Commit what is staged, and answer with a read transaction and the revision that it is at.
     Flush(Box<dyn FnOnce(DbReader, i64) + Send>),
-    /// Requests that overlap share one defragmentation. The error leaves the db as it was.
+    /// Defragment the db. Requests that overlap share one defragmentation. After an error the db is as it
+    /// was.
     Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
 }
 
@@ -37,14 +42,16 @@ pub(crate) struct Backend {
     committer: Committer,
     dir: DataDir,
     settings: StageSettings,
-    staged: Staged,
+    staged: StagedBatches,
     next_compaction_step: Duration,
     defragmenter: Defragmenter,
     stopped: bool,
 }
 
+/// The batches that wait for the next commit.
 #[derive(Default)]
-struct Staged {
+struct StagedBatches {
+    /// When they must be committed at the latest, or `None` if there are none.
     due: Option<Duration>,
     bytes: usize,
     rows: usize,
@@ -73,34 +80,41 @@ impl Stage for Backend {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.next_commit().into_iter().chain(self.defragmenter.deadline()).min().filter(|_| !self.stopped)
+        if self.stopped {
+            return None;
+        }
+        [self.next_commit(), self.defragmenter.deadline()].into_iter().flatten().min()
     }
 }
 
 impl Backend {
     pub(crate) fn new(committer: Committer, dir: DataDir, settings: &StageSettings) -> Backend {
-        let (staged, next_compaction_step) = Default::default();
         let defragmenter = Defragmenter::new(dir.disk().clone(), settings);
         Backend {
             committer,
             dir,
             settings: settings.clone(),
-            staged,
-            next_compaction_step,
+            staged: StagedBatches::default(),
+            next_compaction_step: Duration::ZERO,
             defragmenter,
             stopped: false,
         }
     }
 
+    /// When a commit is next due, for the staged batches or for a step of a compaction.
     fn next_commit(&self) -> Option<Duration> {
+        if self.stopped {
+            return None;
+        }
         let compaction = self.committer.is_compacting().then_some(self.next_compaction_step);
-        self.staged.due.into_iter().chain(compaction).min().filter(|_| !self.stopped)
+        [self.staged.due, compaction].into_iter().flatten().min()
     }
 
     fn handle(&mut self, input: BackendInput, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
-        // Every other input needs a db that holds all the batches before it.
-        if !matches!(input, BackendInput::Batch(_) | BackendInput::Install(_)) && self.committer.has_staged()
-        {
+        // A batch only adds to what is staged, and an installation discards it. Every other input needs a db
+        // that holds all the batches before it.
+        let needs_commit = !matches!(input, BackendInput::Batch(_) | BackendInput::Install(_));
+        if needs_commit && self.committer.has_staged() {
             self.commit(0, out)?;
         }
         match input {
@@ -111,26 +125,11 @@ impl Backend {
                 self.committer.stage(batch);
             }
             BackendInput::Commit => {}
-            BackendInput::SaveSnapshot(snapshot) => {
-                self.dir.snaps().save(&snapshot)?;
-                tracing::info!("snapshot-index" = SnapName::of(&snapshot).index.0, "saved snapshot to disk");
-                self.dir.snaps().remove_received_before(SnapName::of(&snapshot).index)?;
-                out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
-                out.notices.push(Notice::Did(Work::Snapshot));
-            }
+            BackendInput::SaveSnapshot(snapshot) => self.save_snapshot(snapshot, out)?,
             BackendInput::SendSnapshot(message) => {
                 out.notices.push(Notice::SendSnapshot { message, db: self.committer.read()? })
             }
-            BackendInput::Install(snapshot) => {
-                let (snaps, index) = (self.dir.snaps(), SnapName::of(&snapshot).index);
-                // It begins again on the new db.
-                self.defragmenter.drop_copy(&mut self.committer);
-                snaps.install_db(index)?;
-                snaps.remove_received_before(index)?;
-                self.committer = Committer::open(self.dir.disk().clone(), &snaps.db_path())?;
-                self.staged = Staged::default();
-                out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
-            }
+            BackendInput::Install(snapshot) => self.install(snapshot, out)?,
             BackendInput::Request(BackendRequest::Flush(reply)) => {
                 reply(self.committer.read()?, self.committer.committed().revision)
             }
@@ -144,15 +143,50 @@ impl Backend {
         Ok(())
     }
 
+    fn save_snapshot(&self, snapshot: raftpb::Snapshot, out: &mut Outbox) -> Result<(), FatalError> {
+        let snaps = self.dir.snaps();
+        let index = SnapName::of(&snapshot).index;
+        snaps.save(&snapshot)?;
+        tracing::info!("snapshot-index" = index.0, "saved snapshot to disk");
+        snaps.remove_received_before(index)?;
+        out.raft.push(RaftInput::SnapshotSaved(snapshot.metadata.unwrap_or_default()));
+        out.notices.push(Notice::Did(Work::Snapshot));
+        Ok(())
+    }
+
+    /// Replaces the db by the one that came with a snapshot from the leader.
+    fn install(&mut self, snapshot: raftpb::Snapshot, out: &mut Outbox) -> Result<(), FatalError> {
+        let snaps = self.dir.snaps();
+        let index = SnapName::of(&snapshot).index;
+        // A defragmentation that is under way begins again on the new db.
+        self.defragmenter.drop_copy(&mut self.committer);
+        snaps.install_db(index)?;
+        snaps.remove_received_before(index)?;
+        self.committer = Committer::open(self.dir.disk().clone(), &snaps.db_path())?;
+        self.staged = StagedBatches::default();
+        out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
+        Ok(())
+    }
+
+    /// Commits the staged batches, with a step of compaction over up to `compaction_rows_max` rows.
     fn commit(&mut self, compaction_rows_max: usize, out: &mut Outbox) -> Result<(), FatalError> {
         let finished = self.committer.commit(compaction_rows_max)?;
         let bytes = std::mem::take(&mut self.staged).bytes;
         self.defragmenter.note_commit(bytes);
         out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
         out.notices.push(Notice::Did(Work::Commit));
-        if finished.is_some()
-            && let Some(hash) = self.committer.committed().compaction_hashes.last()
-            && hash.revision == self.committer.committed().finished_compaction
+        if let Some(finished) = finished {
+            self.log_compaction_hash();
+            out.notices.push(Notice::Did(Work::Compaction(finished)));
+        }
+        Ok(())
+    }
+
+    /// Logs the hash of the compaction that has just finished, if one was computed.
+    fn log_compaction_hash(&self) {
+        let committed = self.committer.committed();
+        if let Some(hash) = committed.compaction_hashes.last()
+            && hash.revision == committed.finished_compaction
         {
             tracing::info!(
                 hash = hash.hash,
@@ -161,7 +195,5 @@ impl Backend {
                 "storing new hash"
             );
         }
-        out.notices.extend(finished.map(|finished| Notice::Did(Work::Compaction(finished))));
-        Ok(())
     }
 }

@@ -1,35 +1,40 @@
-//! The Raft stage: raft-rs, adapted to etcd's log and to etcd's peers. It does no I/O and never
-//! touches the db, so nothing slow can hold up a heartbeat.
+//! The Raft stage: raft-rs, adapted to etcd's log and to etcd's peers. It does no I/O and never touches the
+//! db, so nothing slow can hold up a heartbeat.
+//!
+//! Each step gives raft-rs its inputs: messages from peers (`inbound`), this member's `proposals`, ticks
+//! (`elections`), and the progress of apply and of snapshots (`log_upkeep`). Then `ready` turns what raft-rs
+//! has decided into writes, messages and entries to apply, and `status` tells the rest of the member.
 
 mod convert;
+mod elections;
 mod inbound;
 mod log;
 mod log_lines;
+mod log_upkeep;
 mod logger;
+mod proposals;
 mod ready;
 mod stall;
+mod status;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use raft::{RawNode, StateRole, eraftpb};
-use retcd_formats::{Dialect, LogIndex, MemberChange, MemberId, Refusal, Term, raftpb};
+use retcd_formats::{LogIndex, MemberChange, MemberId, Term, raftpb};
 
 use self::log::RaftStorage;
 use self::log_lines::StepCause;
-use self::ready::Unsynced;
-use crate::requests::RequestsInput;
-use crate::{
-    ApplyInput, FatalError, Outbox, Proposal, SharedState, Stage, StageSettings, WalWriterInput, WriteOutcome,
-};
+use self::ready::UnsyncedWrite;
+use self::status::Leadership;
+use crate::{ApplyInput, FatalError, Outbox, Proposal, SharedState, Stage, StageSettings, WalWriterInput};
 
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 const INFLIGHT_MESSAGES_MAX: usize = 512;
-/// Past this, new entries are turned away. It bounds the queues of the WAL writer and of apply too.
+/// New entries are refused while the unapplied ones take more than this. That also bounds the queues of the
+/// WAL writer and of apply.
 const UNAPPLIED_BYTES_MAX: usize = 256 << 20;
-/// Entries that a follower lacks stay in memory up to this, and are then read back from the WAL.
-const RECENT_BYTES_MAX: usize = 32 << 20;
 const APPLY_BATCH_BYTES_MAX: u64 = 4 << 20;
 
 pub enum RaftInput {
@@ -39,33 +44,40 @@ pub enum RaftInput {
         term: Term,
         proposal: Proposal,
     },
-    /// Starts a round for reads. The id must never have been used.
+    /// Starts a ReadIndex round. The id must never have been used before.
     ReadIndex(u64),
     Messages(Vec<raftpb::Message>),
+    /// A message to this member could not be sent.
     Unreachable(MemberId),
     SnapshotSent {
         to: MemberId,
         arrived: bool,
     },
     TransferLeadership(MemberId),
-    /// Gives `None` unless this member leads.
+    /// Asks how far each member's log has got. The answer is `None` unless this member leads.
     Progress(Box<dyn FnOnce(Option<MatchedIndexes>) + Send>),
     /// Begins a clean stop, which ends in [`Notice::Stopped`](crate::Notice::Stopped).
     Stop,
 
+    /// From the WAL writer: every write up to the one with this number is durable.
     Persisted(u64),
+    /// From the WAL writer: the entries that were asked for from `first` on, or none if they are gone.
     Fetched {
         first: LogIndex,
         entries: Vec<raftpb::Entry>,
     },
+    /// From the WAL writer: the WAL no longer has the entries before `first`.
     Purged {
         first: LogIndex,
     },
+    /// From apply: the entries up to `index` are applied, and have made these changes of members.
     Applied {
         index: LogIndex,
         changes: Vec<MemberChange>,
     },
+    /// From the backend: the db and the `.snap` file of this member's own snapshot are durable.
     SnapshotSaved(raftpb::SnapshotMetadata),
+    /// From the backend: it has made its last commit, so the WAL can be closed.
     BackendStopped,
 }
 
@@ -88,15 +100,21 @@ pub(crate) struct RaftNode {
     settings: StageSettings,
     rng: fastrand::Rng,
     next_tick: Duration,
+    /// The current election timeout, which is drawn at random.
     election_ticks: usize,
-    unsynced: VecDeque<Unsynced>,
-    /// Ticks for which the WAL writer has had work and finished none.
+    /// The writes that the WAL writer has not yet reported as durable, oldest first.
+    unsynced: VecDeque<UnsyncedWrite>,
+    /// The number of ticks for which the WAL writer has had work and finished none.
     stalled_ticks: usize,
     /// The last hard state given to the WAL writer.
     written: raftpb::HardState,
-    /// The leader, and the term if that is this member.
-    announced: (u64, Option<Term>),
+    /// The last index that has gone to apply as an entry, or that a snapshot from the leader covers.
+    handed_to_apply: LogIndex,
+    /// What the other stages were last told about the leader.
+    announced: Leadership,
+    /// The ReadIndex requests that wait until this new leader has committed an entry of its term.
     held_reads: Vec<eraftpb::Message>,
+    /// The last tag with which a ReadIndex request was made unique.
     read_tag: u64,
     /// The index of a snapshot that apply has yet to install.
     installing: Option<LogIndex>,
@@ -106,7 +124,7 @@ pub(crate) struct RaftNode {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// Taking nothing new, and finishing what is on its way to disk.
+    /// The member takes no new work, and waits for the writes that are on their way to disk.
     Draining,
     Stopped,
 }
@@ -126,7 +144,9 @@ impl Stage for RaftNode {
         }
         self.campaign_if_alone();
         if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {
-            std::mem::take(&mut self.held_reads).into_iter().for_each(|read| self.step_read(read));
+            for read in std::mem::take(&mut self.held_reads) {
+                self.step_read(read);
+            }
         }
         self.flush(out);
         self.mark_timeline(now);
@@ -149,18 +169,7 @@ impl RaftNode {
         settings: &StageSettings,
         seed: u64,
     ) -> Result<RaftNode, FatalError> {
-        let config = raft::Config {
-            id: shared.identity.member.0,
-            election_tick: settings.election_ticks,
-            heartbeat_tick: 1,
-            applied: restart.applied.0,
-            max_size_per_msg: MESSAGE_BYTES_MAX as u64,
-            max_inflight_msgs: INFLIGHT_MESSAGES_MAX,
-            max_committed_size_per_ready: APPLY_BATCH_BYTES_MAX,
-            check_quorum: true,
-            pre_vote: settings.pre_vote,
-            ..raft::Config::default()
-        };
+        let config = raft_config(shared.identity.member, restart.applied, settings);
         let stored = restart.hard_state;
         // The commit index is not synced by itself, so the db may know a later one.
         let commit = stored.commit_index().max(restart.applied);
@@ -194,7 +203,8 @@ impl RaftNode {
             unsynced: VecDeque::new(),
             stalled_ticks: 0,
             written: stored,
-            announced: (0, None),
+            handed_to_apply: restart.applied,
+            announced: Leadership::default(),
             held_reads: Vec::new(),
             read_tag: rng.u64(..),
             installing: None,
@@ -210,14 +220,7 @@ impl RaftNode {
         let running = self.phase == Phase::Running;
         match input {
             RaftInput::Propose(proposals) => self.propose(proposals, UNAPPLIED_BYTES_MAX, out),
-            RaftInput::ProposeAsLeader { term, proposal } => {
-                if self.node.raft.state == StateRole::Leader && self.term() == term {
-                    // These have no bound, since they are small and expiring leases may be what relieves the load.
-                    self.propose(vec![proposal], usize::MAX, out);
-                } else {
-                    refuse(proposal.id, Refusal::NotLeader, out);
-                }
-            }
+            RaftInput::ProposeAsLeader { term, proposal } => self.propose_as_leader(term, proposal, out),
             RaftInput::ReadIndex(id) if running => self.read_index(id),
             RaftInput::Messages(messages) if running => {
                 for message in messages {
@@ -233,40 +236,17 @@ impl RaftNode {
             | RaftInput::TransferLeadership(_)
             | RaftInput::Stop => {}
             RaftInput::Unreachable(member) => self.node.report_unreachable(member.0),
-            RaftInput::SnapshotSent { to, arrived: true } => {
-                self.node.report_snapshot(to.0, raft::SnapshotStatus::Finish)
+            RaftInput::SnapshotSent { to, arrived } => {
+                let status =
+                    if arrived { raft::SnapshotStatus::Finish } else { raft::SnapshotStatus::Failure };
+                self.node.report_snapshot(to.0, status);
             }
-            RaftInput::SnapshotSent { to, arrived: false } => {
-                self.node.report_snapshot(to.0, raft::SnapshotStatus::Failure)
-            }
-            RaftInput::Progress(reply) => {
-                let matched = self
-                    .node
-                    .raft
-                    .prs()
-                    .iter()
-                    .map(|(&id, progress)| (MemberId(id), LogIndex(progress.matched)));
-                reply((self.node.raft.state == StateRole::Leader).then(|| matched.collect()));
-            }
+            RaftInput::Progress(reply) => reply(self.matched_indexes()),
             RaftInput::Persisted(number) => self.persisted(number, out),
             RaftInput::Fetched { first, entries } => self.send_fetched(first, entries),
             RaftInput::Purged { first } => self.node.mut_store().compact(first - 1),
             RaftInput::Applied { index, changes } => self.applied(index, &changes)?,
-            // etcd 3.7 restarts from the last record, which must not be older than the leader's snapshot.
-            RaftInput::SnapshotSaved(_) if self.installing.is_some() => {}
-            RaftInput::SnapshotSaved(metadata) => {
-                let last_contested = self.shared.state().contested.last_index.min(metadata.log_index());
-                let kept_from = metadata
-                    .log_index()
-                    .saturating_sub(self.settings.catch_up_entries)
-                    .max(last_contested)
-                    .min(self.slowest_live_follower());
-                self.node.mut_store().compact(kept_from);
-                out.wal_writer.push(WalWriterInput::Snapshot {
-                    record: self.snapshot_record(metadata),
-                    hard_state: self.durable_hard_state(),
-                });
-            }
+            RaftInput::SnapshotSaved(metadata) => self.record_snapshot(metadata, out),
             RaftInput::BackendStopped => {
                 out.wal_writer.push(WalWriterInput::Close(self.durable_hard_state()))
             }
@@ -274,141 +254,22 @@ impl RaftNode {
         Ok(())
     }
 
-    /// The last hard state written, with the commit index raised to what apply has had. That is
-    /// on disk already, whereas the current commit index may name entries that are not yet handed over.
-    fn durable_hard_state(&mut self) -> raftpb::HardState {
-        self.written.commit = self.written.commit.max(Some(self.node.store().applied().0));
-        self.written
-    }
-
-    fn propose(&mut self, proposals: Vec<Proposal>, unapplied_bytes_max: usize, out: &mut Outbox) {
-        let mut proposals = proposals.into_iter().peekable();
-        while proposals.peek().is_some() {
-            let (mut ids, mut entries, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while let Some(Proposal { id, kind, data }) = proposals.next_if(|_| bytes < MESSAGE_BYTES_MAX) {
-                bytes += data.len();
-                ids.push(id);
-                entries.push(convert::entry_in(Dialect::Google.entry(
-                    kind,
-                    Term::ZERO,
-                    LogIndex::ZERO,
-                    data,
-                )));
-            }
-            let (msg_type, from) = (eraftpb::MessageType::MsgPropose, self.node.raft.id);
-            let refusal = if self.phase != Phase::Running {
-                Refusal::Stopped
-            } else if self.node.store().unapplied_bytes() > unapplied_bytes_max {
-                Refusal::TooManyRequests
-            } else if self
-                .node
-                .step(eraftpb::Message { msg_type, from, entries: entries.into(), ..Default::default() })
-                .is_err()
-            {
-                self.log_if_leaderless("proposal");
-                Refusal::NoLeader
-            } else {
-                continue;
-            };
-            for id in ids {
-                refuse(id, refusal, out);
-            }
-        }
-    }
-
     fn term(&self) -> Term {
         Term(self.node.raft.term)
     }
-
-    fn tick(&mut self) {
-        // A campaign would look for membership changes in entries that the snapshot has replaced.
-        if self.installing.is_some() && self.node.raft.state != StateRole::Leader {
-            return;
-        }
-        // raft-rs draws its own timeout from the system at each reset. Ours comes from the seed.
-        if self.node.raft.election_elapsed == 0 {
-            self.election_ticks =
-                self.rng.usize(self.settings.election_ticks..2 * self.settings.election_ticks);
-        }
-        self.node.raft.set_randomized_election_timeout(self.election_ticks);
-        if !self.is_alone_without_leading() {
-            self.node.tick();
-        }
-    }
-
-    fn campaign_if_alone(&mut self) {
-        // It wins at once, and raft-rs insists that a new leader's log is all on disk.
-        let log = &self.node.raft.raft_log;
-        if self.phase == Phase::Running
-            && self.is_alone_without_leading()
-            && self.installing.is_none()
-            && log.persisted == log.last_index()
-        {
-            let _ = self.logging(StepCause::Own, |raft| raft.node.campaign());
-        }
-    }
-
-    fn is_alone_without_leading(&self) -> bool {
-        let raft = &self.node.raft;
-        raft.state != StateRole::Leader && raft.promotable() && raft.prs().is_singleton()
-    }
-
-    fn applied(&mut self, index: LogIndex, changes: &[MemberChange]) -> Result<(), FatalError> {
-        // Anything older than a snapshot is already part of its configuration.
-        if self.installing.is_some_and(|snapshot| index < snapshot) {
-            return Ok(());
-        }
-        self.installing = None;
-        for change in changes {
-            if *change == MemberChange::Remove(self.shared.identity.member) {
-                // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
-                let term = self.node.raft.term;
-                self.logging(StepCause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));
-                self.phase = Phase::Draining;
-                break;
-            }
-            if let Some(change) = convert::conf_change(change) {
-                self.node.apply_conf_change(&change)?;
-                self.log_configuration();
-            }
-        }
-        self.node.advance_apply_to(index.0);
-        let needed = self.slowest_live_follower().saturating_add(1);
-        self.node.mut_store().set_applied(index);
-        self.node.mut_store().evict(needed, RECENT_BYTES_MAX);
-        Ok(())
-    }
-
-    /// The last entry that every follower which is answering has, or will have from a snapshot on its way.
-    fn slowest_live_follower(&self) -> LogIndex {
-        let raft = &self.node.raft;
-        let live = raft
-            .prs()
-            .iter()
-            .filter(|(id, progress)| **id != raft.id && progress.state != raft::ProgressState::Probe);
-        let slowest = live.map(|(_, progress)| progress.matched.max(progress.pending_snapshot)).min();
-        slowest.filter(|_| raft.state == StateRole::Leader).map_or(LogIndex::MAX, LogIndex)
-    }
-
-    fn send_fetched(&mut self, first: LogIndex, entries: Vec<raftpb::Entry>) {
-        let raft = &mut self.node.raft;
-        let found = !entries.is_empty();
-        raft.mut_store().finish_fetch(first, entries.into_iter().map(convert::entry_in).collect());
-        if found && raft.state == StateRole::Leader {
-            let mut waiting: Vec<_> = raft
-                .prs()
-                .iter()
-                .filter(|(_, progress)| progress.next_idx == first.0)
-                .map(|(&id, _)| id)
-                .collect();
-            waiting.sort_unstable();
-            waiting.into_iter().for_each(|follower| raft.send_append(follower));
-        }
-        raft.mut_store().fetched = Vec::new();
-    }
 }
 
-/// Tells the requests stage that a proposal is in no log.
-fn refuse(id: u64, refusal: Refusal, out: &mut Outbox) {
-    out.requests.push(RequestsInput::Outcome { id, outcome: WriteOutcome::unlogged(refusal) });
+fn raft_config(member: MemberId, applied: LogIndex, settings: &StageSettings) -> raft::Config {
+    raft::Config {
+        id: member.0,
+        election_tick: settings.election_ticks,
+        heartbeat_tick: 1,
+        applied: applied.0,
+        max_size_per_msg: MESSAGE_BYTES_MAX as u64,
+        max_inflight_msgs: INFLIGHT_MESSAGES_MAX,
+        max_committed_size_per_ready: APPLY_BATCH_BYTES_MAX,
+        check_quorum: true,
+        pre_vote: settings.pre_vote,
+        ..raft::Config::default()
+    }
 }

@@ -1,15 +1,16 @@
-//! What Raft does, and notes, about a slow disk.
-
-use std::time::Duration;
+//! Hands the lead to another voter when the leader's disk stops answering.
+//!
+//! A leader answers no write that its own disk lacks, while its heartbeats keep the others from electing a
+//! better leader. So its stalled disk would otherwise hold up its clients for as long as it lasts.
 
 use raft::StateRole;
-use retcd_formats::{LogIndex, MemberId};
+use retcd_formats::MemberId;
 
 use super::RaftNode;
 
 impl RaftNode {
-    /// A leader answers nothing that its own disk lacks, while its heartbeats keep the others from
-    /// electing a better one. Called at each tick.
+    /// Counts the ticks without a sync, and hands over after an election timeout of them. It must be called
+    /// at each tick.
     pub(super) fn hand_over_if_stalled(&mut self) {
         self.stalled_ticks = if self.unsynced.is_empty() { 0 } else { self.stalled_ticks + 1 };
         let raft = &self.node.raft;
@@ -20,23 +21,18 @@ impl RaftNode {
         {
             return;
         }
-        // Only then have the others shown that they can do without this member, whose vote needs a sync.
+        // This member cannot vote without a sync, so the others must be a quorum without it. They have shown
+        // that only if they have committed an entry that its disk lacks.
         if raft.raft_log.committed <= raft.raft_log.persisted {
             return;
         }
         let voters = raft.prs().conf().voters();
         let others = raft.prs().iter().filter(|(id, _)| **id != raft.id && voters.contains(**id));
-        if let Some((_, heir)) = others.map(|(&id, progress)| (progress.matched, id)).max() {
+        let furthest = others.map(|(&id, progress)| (progress.matched, id)).max();
+        if let Some((_, transferee)) = furthest {
             let stalled = self.settings.tick * self.stalled_ticks as u32;
-            tracing::warn!(?stalled, "transferee-member-id" = %MemberId(heir), "the log's disk does not answer; handing over the lead");
-            self.node.transfer_leader(heir);
+            tracing::warn!(?stalled, "transferee-member-id" = %MemberId(transferee), "the log's disk does not answer; handing over the lead");
+            self.node.transfer_leader(transferee);
         }
-    }
-
-    pub(super) fn mark_timeline(&self, now: Duration) {
-        let (log, timeline) = (&self.node.raft.raft_log, &self.shared.timeline);
-        timeline.appended.pass(LogIndex(log.last_index()), now);
-        timeline.synced.pass(LogIndex(log.persisted), now);
-        timeline.committed.pass(LogIndex(log.committed.min(log.persisted)), now);
     }
 }

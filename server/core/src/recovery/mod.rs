@@ -1,4 +1,8 @@
-//! From files to a member that is ready to run: a read-only [`RecoveryPlan`], then its execution.
+//! Turns the files of a data dir into a member that is ready to run.
+//!
+//! A [`RecoveryPlan`] first reads and checks the files without changing them, so a dir that is refused stays
+//! as it was. [`RecoveryPlan::execute`] then clears away what a crash has left, applies the committed entries
+//! that the db lacks, and builds the stages.
 
 mod alarm_history;
 mod bootstrap;
@@ -14,7 +18,7 @@ mod torn_tail;
 
 use std::sync::Arc;
 
-use retcd_formats::{EtcdVersion, LogIndex, Term};
+use retcd_formats::{EtcdVersion, LogIndex, Term, raftpb};
 use retcd_mvcc::Committer;
 use retcd_wal::Log;
 
@@ -32,8 +36,8 @@ pub use self::torn_tail::{BeforeTornTail, ProofOfSync};
 use crate::apply::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use crate::raft::Restart;
 use crate::{
-    Applier, Backend, Cluster, FatalError, PeerPrograms, RaftNode, RequestsStage, SharedState, SimpleTokens,
-    StageSettings, WalWriter,
+    Applier, Backend, Cluster, DataDir, FatalError, PeerPrograms, RaftNode, RequestsStage, SharedState,
+    SimpleTokens, StageSettings, WalWriter,
 };
 
 /// The parts of a member, ready for a [`Scheduler`](crate::Scheduler).
@@ -53,11 +57,12 @@ pub struct StartOptions {
     pub seed: u64,
     /// The time of day. Request ids count up from it, so that they differ from those of earlier starts.
     pub unix_millis: u64,
-    /// How to act until the cluster has a version, in place of the oldest that the files fit.
+    /// The version to act as until the cluster has one. The default is the oldest version that fits the
+    /// files.
     pub assumed_version: Option<EtcdVersion>,
-    /// Remove every other member.
+    /// If set, every other member is removed, as `--force-new-cluster` asks.
     pub force_alone: Option<ForceAlone>,
-    /// Defragment first if the db has at least this much free.
+    /// If set, the db is defragmented before the start if it has at least this many bytes free.
     pub defragment_free_bytes: Option<u64>,
 }
 
@@ -66,48 +71,40 @@ impl RecoveryPlan {
     pub fn execute(self, settings: &StageSettings, start: &StartOptions) -> Result<Stages, FatalError> {
         let RecoveryPlan { findings, dir, scan, committer } = self;
         let StartFindings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
-        let (snaps, mut hard_state, mut seeds) =
-            (dir.snaps(), scan.hard_state(), fastrand::Rng::with_seed(start.seed));
+        let snaps = dir.snaps();
+        let mut hard_state = scan.hard_state();
+        let mut seeds = fastrand::Rng::with_seed(start.seed);
         cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
         final_cluster.assumed = cluster.assumed;
 
         let is_in_place = db == DbSource::InPlace;
         let acts_on_alarm_history = !cluster.effective_version().release(0).apply_rules().combines_alarms;
-        let recalled_alarms = committer
-            .as_ref()
-            .filter(|_| is_in_place && acts_on_alarm_history)
-            .and_then(|committer| alarm_history::recall(&scan, committer.committed()));
+        let recalled_alarms = match &committer {
+            Some(committer) if is_in_place && acts_on_alarm_history => {
+                alarm_history::recall(&scan, committer.committed())
+            }
+            _ => None,
+        };
 
         let mut wal = scan.resume(log, settings.wal_options())?;
-        dir.disk().create_dir_all(snaps.path())?;
-        snaps.remove_leftovers()?;
-        // etcd would take such a snapshot for a real one, once the log had grown past it.
-        snaps.remove_after(wal.log().last_index())?;
-        // A killed process may have renamed files that a power cut would still undo.
-        dir.disk().sync_dir(snaps.path())?;
-        let mut committer = match (db, committer) {
-            (DbSource::InPlace, Some(committer)) => committer,
-            (DbSource::Received(_), _old_and_still_locked) => {
-                snaps.install_db(snapshot.log_index())?;
-                Committer::open(dir.disk().clone(), &snaps.db_path())?
-            }
-            _ => Committer::create(dir.disk().clone(), &snaps.db_path())?,
-        };
+        clean_snap_dir(&dir, wal.log().last_index())?;
+        let mut committer = open_db(&dir, db, committer, snapshot.log_index())?;
         let reader = &committer.committed().reader;
-        if start
-            .defragment_free_bytes
-            .is_some_and(|threshold| reader.size_bytes() - reader.in_use_bytes() >= threshold)
+        if let Some(threshold) = start.defragment_free_bytes
+            && reader.size_bytes() - reader.in_use_bytes() >= threshold
         {
             committer.defragment()??;
         }
 
-        let (base, tokens) = (committer.committed().clone(), SimpleTokens::new(settings.token_ttl));
+        let base = committer.committed().clone();
+        let tokens = SimpleTokens::new(settings.token_ttl);
         let term = wal.log().term(base.applied.index).unwrap_or_default();
         let mut machine = StateMachine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;
         if let Some(alarms) = recalled_alarms {
             machine.alarms = Arc::new(alarms);
         }
-        // A contested entry is left for when the member knows what its peers run, unless it drops them.
+        // A contested entry stays unapplied until the member knows what its peers run. A member that is about
+        // to remove its peers need not wait for them.
         let no_peers = PeerPrograms::default();
         let peers = start.force_alone.is_some().then_some(&no_peers);
         replay(wal.log(), hard_state.commit_index(), peers, &mut machine, &mut committer)?;
@@ -119,7 +116,9 @@ impl RecoveryPlan {
                 let forced_member =
                     ForcedMember { id, cluster, committer: &committer, wal: &mut wal, hard_state };
                 force.leave_snapshot(forced_member, &dir, settings)?;
-                drop((wal, committer));
+                // The second recovery installs that snapshot, and needs the locks that these two hold.
+                drop(wal);
+                drop(committer);
                 return RecoveryPlan::new(&dir, settings)?
                     .execute(settings, &StartOptions { force_alone: None, ..*start });
             }
@@ -129,18 +128,7 @@ impl RecoveryPlan {
         // Tokens in the replayed entries would get a fresh life, however long ago they expired.
         tokens.revoke(|_| true);
 
-        let (log, applied, mut unapplied) = (wal.log(), machine.index, Vec::new());
-        for_each_chunk(log, applied + 1..log.last_index() + 1, |mut entries| {
-            unapplied.append(&mut entries);
-            Ok(())
-        })?;
-        let restart = Restart {
-            hard_state,
-            conf_state: machine.cluster.membership.conf_state(),
-            terms: term_starts(log, applied),
-            applied,
-            unapplied,
-        };
+        let restart = restart_of_raft(wal.log(), hard_state, &machine)?;
         let shared = Arc::new(SharedState::new(identity, machine.state(), tokens, start.unix_millis));
         Ok(Stages {
             requests: RequestsStage::new(Arc::clone(&shared), settings),
@@ -151,6 +139,59 @@ impl RecoveryPlan {
             shared,
         })
     }
+}
+
+/// Removes what a crash has left unfinished in the snap dir, and makes the rest durable. `last_index` is the
+/// end of the log.
+fn clean_snap_dir(dir: &DataDir, last_index: LogIndex) -> Result<(), FatalError> {
+    let snaps = dir.snaps();
+    dir.disk().create_dir_all(snaps.path())?;
+    snaps.remove_leftovers()?;
+    // etcd would take a snapshot beyond the end of the log for a real one, once the log had grown past it.
+    snaps.remove_after(last_index)?;
+    // A killed process may have renamed files that a power cut would still undo.
+    dir.disk().sync_dir(snaps.path())?;
+    Ok(())
+}
+
+/// Opens the db that the plan has chosen. `in_place` is the db that was in the dir, whose lock is held until
+/// its replacement is open.
+fn open_db(
+    dir: &DataDir,
+    source: DbSource,
+    in_place: Option<Committer>,
+    snapshot_index: LogIndex,
+) -> Result<Committer, FatalError> {
+    let snaps = dir.snaps();
+    match (source, in_place) {
+        (DbSource::InPlace, Some(committer)) => Ok(committer),
+        (DbSource::Received(_), _old_and_still_locked) => {
+            snaps.install_db(snapshot_index)?;
+            Ok(Committer::open(dir.disk().clone(), &snaps.db_path())?)
+        }
+        _ => Ok(Committer::create(dir.disk().clone(), &snaps.db_path())?),
+    }
+}
+
+/// Collects what Raft restarts with, which includes every entry that the machine has not applied.
+fn restart_of_raft(
+    log: &Log,
+    hard_state: raftpb::HardState,
+    machine: &StateMachine,
+) -> Result<Restart, FatalError> {
+    let applied = machine.index;
+    let mut unapplied = Vec::new();
+    for_each_chunk(log, applied + 1..log.last_index() + 1, |mut entries| {
+        unapplied.append(&mut entries);
+        Ok(())
+    })?;
+    Ok(Restart {
+        hard_state,
+        conf_state: machine.cluster.membership.conf_state(),
+        terms: term_starts(log, applied),
+        applied,
+        unapplied,
+    })
 }
 
 /// Applies and commits the entries up to `last`, straight from the WAL. Without `peers`, it stops before the
@@ -179,11 +220,11 @@ fn replay(
     replay::commit(machine, committer)
 }
 
+/// The index at which each term begins, from the entry just before the log up to `last`.
 fn term_starts(log: &Log, last: LogIndex) -> Vec<(LogIndex, Term)> {
     let mut starts: Vec<(LogIndex, Term)> = Vec::new();
-    for (index, term) in
-        LogIndex::each_in(log.first_index() - 1..last + 1).filter_map(|index| Some((index, log.term(index)?)))
-    {
+    for index in LogIndex::each_in(log.first_index() - 1..last + 1) {
+        let Some(term) = log.term(index) else { continue };
         if starts.last().is_none_or(|&(_, before)| before != term) {
             starts.push((index, term));
         }

@@ -19,7 +19,7 @@ const SIZE: usize = 3;
 
 struct Host {
     disk: SimDisk,
-    /// `None` while it is down.
+    /// The running member, or `None` while it is down.
     rig: Option<Rig>,
 }
 
@@ -35,7 +35,9 @@ struct Cluster {
     rng: Rng,
     version: EtcdVersion,
     has_faults: bool,
+    /// The key of each put that has no answer yet, by its request id.
     waiting: BTreeMap<u64, String>,
+    /// The keys whose puts have succeeded.
     answered: BTreeSet<String>,
     snapshots_delivered: usize,
 }
@@ -52,10 +54,9 @@ impl Cluster {
             0..30 if !self.network.is_empty() => self.deliver(),
             30..33 if self.has_faults => self.propose(n),
             33..36 => {
-                self.hosts
-                    .iter_mut()
-                    .flat_map(|host| &mut host.rig)
-                    .for_each(|rig| rig.now += Duration::from_millis(40));
+                for rig in self.hosts.iter_mut().flat_map(|host| &mut host.rig) {
+                    rig.now += Duration::from_millis(40);
+                }
                 Ok(())
             }
             _ => self.run_stage(n),
@@ -73,7 +74,8 @@ impl Cluster {
         }
         let host = &mut self.hosts[n];
         if self.has_faults {
-            // Often soon, so that it falls into the snapshot that the member is about to get.
+            // The power is often cut soon, so that the cut falls into the snapshot that the member is about
+            // to get.
             let changes = if self.rng.bool() { 70 } else { 400 };
             host.disk.fail_after(self.rng.u64(..changes), DiskFault::PowerCut);
         }
@@ -97,7 +99,8 @@ impl Cluster {
             rig.propose_version(self.version);
         } else {
             let key = format!("key-{}", self.rng.u32(..));
-            self.waiting.insert(rig.propose(put(&key, &"v".repeat(self.rng.usize(..300)))), key);
+            let id = rig.propose(put(&key, &"v".repeat(self.rng.usize(..300))));
+            self.waiting.insert(id, key);
         }
         Ok(())
     }
@@ -118,21 +121,27 @@ impl Cluster {
             }
         }
         for (id, result) in rig.take_answers() {
-            if result.is_ok() {
-                self.answered.extend(self.waiting.remove(&id));
+            if result.is_ok()
+                && let Some(key) = self.waiting.remove(&id)
+            {
+                self.answered.insert(key);
             }
         }
         Ok(())
     }
 
-    /// Mostly in order; sometimes late, lost or, for a snapshot, twice.
+    /// Delivers one packet, usually the oldest. With faults, a packet may be late or lost, and a snapshot may
+    /// arrive twice.
     fn deliver(&mut self) -> Result<(), (usize, FatalError)> {
         let at =
             if self.has_faults && self.rng.u8(..10) == 0 { self.rng.usize(..self.network.len()) } else { 0 };
         let Packet { message, db } = self.network.remove(at);
-        let (from, to) = (message.from() as usize - 1, message.to() as usize - 1);
+        let from = message.from() as usize - 1;
+        let to = message.to() as usize - 1;
         let arrives = self.hosts[to].rig.is_some() && !(self.has_faults && self.rng.u8(..40) == 0);
-        if let (Some(sender), true) = (&mut self.hosts[from].rig, db.is_some() || !arrives) {
+        if let Some(sender) = &mut self.hosts[from].rig
+            && (db.is_some() || !arrives)
+        {
             let to = MemberId(message.to());
             let report = if db.is_some() {
                 RaftInput::SnapshotSent { to, arrived: arrives }
@@ -142,7 +151,7 @@ impl Cluster {
             sender.member.scheduler.post_to_raft(report);
         }
         let Host { disk, rig: Some(rig) } = &mut self.hosts[to] else { return Ok(()) };
-        if let Some(db) = db.filter(|_| arrives) {
+        if arrives && let Some(db) = db {
             let index = message.snapshot.as_ref().unwrap().metadata.as_ref().unwrap().log_index();
             let received = simulated_dir(disk)
                 .snaps()
@@ -160,7 +169,19 @@ impl Cluster {
         Ok(())
     }
 
-    /// Their hash, once all are up and have applied all that their leader has committed.
+    /// Steps until the members agree, and returns whether they did so within `steps_max`.
+    fn settle(&mut self, steps_max: usize) -> bool {
+        for _ in 0..steps_max {
+            self.step();
+            if self.agreed_hash().is_some() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The hash that all members must share, once they are all up and have applied what their leader has
+    /// committed. It is `None` until then.
     fn agreed_hash(&self) -> Option<u32> {
         let shared_states: Vec<_> =
             self.hosts.iter().map(|host| Some(host.rig.as_ref()?.member.shared())).collect::<Option<_>>()?;
@@ -180,34 +201,36 @@ impl Cluster {
 
 #[test]
 fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots() {
-    let (mut snapshots, mut writes) = (0, 0);
+    let mut snapshots = 0;
+    let mut writes = 0;
     for_seeds(40, |rng| {
         let hosts = (0..SIZE).map(|_| Host { disk: SimDisk::new(), rig: None }).collect();
-        let (network, waiting, answered) = Default::default();
         let mut cluster = Cluster {
             hosts,
-            network,
+            network: Vec::new(),
             rng: rng.fork(),
             version: EtcdVersion::ALL[rng.usize(..4)],
             has_faults: true,
-            waiting,
-            answered,
+            waiting: BTreeMap::new(),
+            answered: BTreeSet::new(),
             snapshots_delivered: 0,
         };
-        (0..40_000).for_each(|_| cluster.step());
+        for _ in 0..40_000 {
+            cluster.step();
+        }
 
         cluster.has_faults = false;
-        (0..20_000).for_each(|_| cluster.step());
-        let settles = (0..20_000).any(|_| {
+        for _ in 0..20_000 {
             cluster.step();
-            cluster.agreed_hash().is_some()
-        });
+        }
+        let settles = cluster.settle(20_000);
         assert!(settles, "no progress once the faults have stopped");
         let stored = cluster.hosts[0].rig.as_ref().unwrap().everything().kvs;
         let stored: BTreeSet<_> =
             stored.iter().map(|kv| String::from_utf8_lossy(&kv.key).into_owned()).collect();
         assert_eq!(cluster.answered.difference(&stored).next(), None, "an answered write is lost");
-        (snapshots, writes) = (snapshots + cluster.snapshots_delivered, writes + cluster.answered.len());
+        snapshots += cluster.snapshots_delivered;
+        writes += cluster.answered.len();
     });
     assert!(snapshots > 0 && writes > 0, "{snapshots} snapshots, {writes} writes");
     println!("{snapshots} snapshots, {writes} writes");
@@ -216,18 +239,17 @@ fn members_agree_and_keep_every_answered_write_through_power_cuts_and_snapshots(
 #[test]
 fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
     let mut rig = Rig::start_as(1, 3, &simulated_dir(&SimDisk::new()), &StageSettings::default(), 0).unwrap();
-    let mut append = |term, after: (u64, u64), data: Vec<bytes::Bytes>| {
+    let mut append = |term, after_index: u64, after_term: u64, data: Vec<bytes::Bytes>| {
         let entry =
             |(data, index)| Dialect::Google.entry(EntryType::EntryNormal, Term(term), LogIndex(index), data);
-        let entries = data.into_iter().zip(after.0 + 1..).map(entry).collect();
-        let (from, to, index, log_term) = (Some(term), Some(1), Some(after.0), Some(after.1));
+        let entries = data.into_iter().zip(after_index + 1..).map(entry).collect();
         let message = Message {
             r#type: Some(MessageType::MsgApp.into()),
-            from,
-            to,
+            from: Some(term),
+            to: Some(1),
             term: Some(term),
-            index,
-            log_term,
+            index: Some(after_index),
+            log_term: Some(after_term),
             entries,
             ..Default::default()
         };
@@ -236,14 +258,15 @@ fn a_follower_whose_log_is_full_of_uncommitted_entries_still_follows() {
         // Each append that is taken asks for one more write.
         rig.member.scheduler.queued_inputs(StageName::WalWriter)
     };
-    assert_eq!(append(2, (3, 1), vec![vec![0; 1 << 20].into(); 300]), 1);
-    assert_eq!(append(2, (303, 2), vec![Default::default()]), 2);
-    assert_eq!(append(3, (3, 1), vec![Default::default()]), 3);
+    assert_eq!(append(2, 3, 1, vec![vec![0; 1 << 20].into(); 300]), 1);
+    assert_eq!(append(2, 303, 2, vec![Default::default()]), 2);
+    assert_eq!(append(3, 3, 1, vec![Default::default()]), 3);
 }
 
 #[test]
 fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
-    let (dir, settings) = (simulated_dir(&SimDisk::new()), StageSettings::default());
+    let dir = simulated_dir(&SimDisk::new());
+    let settings = StageSettings::default();
     let mut source = Rig::start_as(2, 3, &simulated_dir(&SimDisk::new()), &settings, 0).unwrap();
     let mut rig = Rig::start_as(1, 3, &dir, &settings, 0).unwrap();
     let message = |kind: MessageType, to| Message {
@@ -293,7 +316,7 @@ fn a_second_snapshot_can_arrive_before_the_first_is_installed() {
     assert_eq!(Rig::start_as(1, 3, &dir, &settings, 1).unwrap().member.shared().state().applied, LogIndex(5));
 }
 
-/// As when the other of two members hands over its leadership while it is being removed.
+/// This happens when the other of two members hands over its leadership while it is being removed.
 #[test]
 fn a_sole_voter_that_is_told_to_lead_syncs_its_log_first() {
     let mut rig = Rig::start_as(1, 1, &simulated_dir(&SimDisk::new()), &StageSettings::default(), 0).unwrap();

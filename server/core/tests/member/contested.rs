@@ -1,4 +1,5 @@
-//! Entries whose outcome depends on the release of etcd that a peer runs.
+//! Contested entries, whose outcome depends on the release of etcd that a peer runs. Apply must wait to hear
+//! what the peers run, follow them, and commit the outcome before anyone sees it.
 
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ fn change_members(rig: &mut Rig, change: MemberChange) {
     rig.member.settle(rig.now).unwrap();
 }
 
-/// etcd applies it in spite of NOSPACE before 3.6.14.
+/// A put inside a nested transaction. Before 3.6.14, etcd applies it in spite of NOSPACE.
 fn nested_put() -> Store {
     let txn =
         |request| TxnRequest { success: vec![RequestOp { request: Some(request) }], ..Default::default() };
@@ -63,7 +64,7 @@ fn apply_waits_to_hear_what_the_peers_run_and_follows_them() {
 
         hear_of(&mut rig, program);
         rig.member.settle(rig.now).unwrap();
-        // Its client must not be told that a write which has happened was refused.
+        // The client must not be told that a write which has happened was refused.
         let refusal = if is_applied { Refusal::Timeout } else { Refusal::NoSpace };
         assert_eq!(refusals(&mut rig), [Some(refusal)]);
         assert_eq!(rig.everything().count, i64::from(is_applied));
@@ -136,7 +137,7 @@ fn a_learner_whose_flag_an_update_has_cleared_never_counts_as_a_voter() {
             MemberChange::Add(Member { id: PEER, is_learner: true, ..Member::default() }),
         );
         change_members(&mut rig, MemberChange::Update { id: PEER, peer_urls: vec!["http://b:1".into()] });
-        // As in etcd, it is refused for want of the flag.
+        // As in etcd, the promotion is refused, because the member no longer has the learner flag.
         change_members(&mut rig, MemberChange::Promote(PEER));
         rig.member.settle(rig.now + Duration::from_secs(1)).unwrap();
         if stops_cleanly {

@@ -1,4 +1,5 @@
-//! A whole member on the simulated disk, with its stages stepped in a seeded order.
+//! A whole member on the simulated disk, with its stages stepped in a seeded order. No answered write may be
+//! lost, wherever the power is cut or the disk fills up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use retcd_testkit::for_seeds;
 
 use crate::rig::{Rig, put, simulated_dir};
 
-/// Small enough that a short run cuts segments, takes snapshots and purges.
+/// Settings with limits so small that a short run cuts segments, takes snapshots and purges.
 pub fn settings() -> StageSettings {
     StageSettings {
         wal_segment_bytes: 16 << 10,
@@ -45,10 +46,15 @@ fn run(
         match rng.u8(..40) {
             0..8 => {
                 let key = format!("key-{}", rng.u32(..));
-                waiting.insert(rig.propose(put(&key, &"v".repeat(rng.usize(..600)))), key);
+                let id = rig.propose(put(&key, &"v".repeat(rng.usize(..600))));
+                waiting.insert(id, key);
             }
-            8..11 => _ = rig.propose(put("rewritten", "again")),
-            11 => _ = rig.propose(Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 })),
+            8..11 => {
+                rig.propose(put("rewritten", "again"));
+            }
+            11 => {
+                rig.propose(Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 }));
+            }
             12 => {
                 let revision = rig.member.shared().state().view.revision();
                 rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
@@ -58,17 +64,26 @@ fn run(
                 .scheduler
                 .post_to_apply(ApplyInput::Request(BackendRequest::Defragment(Box::new(drop)))),
             13..16 => rig.now += Duration::from_millis(rng.u64(..80)),
-            _ => _ = rig.member.step(StageName::ALL[rng.usize(..StageName::ALL.len())], rig.now)?,
+            _ => {
+                rig.member.step(StageName::ALL[rng.usize(..StageName::ALL.len())], rig.now)?;
+            }
         }
-        let written = rig.take_answers().into_iter().filter(|(_, result)| result.is_ok());
-        answered.extend(written.filter_map(|(id, _)| waiting.remove(&id)));
+        for (id, result) in rig.take_answers() {
+            if result.is_ok()
+                && let Some(key) = waiting.remove(&id)
+            {
+                answered.insert(key);
+            }
+        }
     }
     Ok(())
 }
 
-/// Four lives, most of them ended by a power cut at some write or sync.
+/// Runs a member four times, most of them until a power cut at some write or sync, and then once more without
+/// a fault. Returns its disk.
 fn live_through_crashes(mut rng: Rng) -> SimDisk {
-    let (disk, mut answered) = (SimDisk::new(), BTreeSet::new());
+    let disk = SimDisk::new();
+    let mut answered = BTreeSet::new();
     let version = EtcdVersion::ALL[rng.usize(..4)];
     for _ in 0..4 {
         disk.fail_after(rng.u64(..250), DiskFault::PowerCut);
@@ -89,7 +104,8 @@ fn no_answered_write_is_lost_in_a_power_cut() {
 #[test]
 fn one_seed_gives_the_same_bytes_through_crashes() {
     for_seeds(5, |rng| {
-        let (seed, other) = (rng.fork(), rng.fork());
+        let seed = rng.fork();
+        let other = rng.fork();
         let files = live_through_crashes(seed.clone()).contents();
         assert!(files == live_through_crashes(seed).contents());
         assert!(files != live_through_crashes(other).contents());

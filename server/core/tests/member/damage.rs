@@ -14,11 +14,13 @@ use retcd_testkit::{Fixture, tree_contents};
 
 use crate::rig::{Rig, real_dir, simulated_dir};
 
+/// Damages a fixture with `harm`, and checks that a start is refused with `phrase` and changes no file.
 /// `harm` returns the file that the error must name.
 #[track_caller]
 fn assert_refused(name: &str, phrase: &str, harm: impl FnOnce(&Fixture) -> PathBuf) {
     let fixture = Fixture::unpack(name);
-    let (culprit, before) = (harm(&fixture), tree_contents(&fixture.data_dir()));
+    let culprit = harm(&fixture);
+    let before = tree_contents(&fixture.data_dir());
     let error = Rig::start(&real_dir(&fixture.data_dir()), &StageSettings::default(), 0)
         .err()
         .expect("a refusal")

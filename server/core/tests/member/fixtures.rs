@@ -1,4 +1,4 @@
-//! Data dirs that real etcd wrote, against what it served from them.
+//! Starts on data dirs that real etcd wrote, and compares what is served with what etcd served from them.
 
 use base64::prelude::*;
 use bytes::Bytes;
@@ -14,16 +14,19 @@ fn expected(fixture: &Fixture, name: &str) -> Value {
     serde_json::from_str(&fixture.expected(name)).unwrap()
 }
 
-/// As etcdctl prints an object: without its zeros.
+/// Removes the fields that are zero or empty, as etcdctl does when it prints an object.
 fn printed(mut object: Value) -> Value {
     object.as_object_mut().unwrap().retain(|_, value| *value != 0 && *value != "");
     object
 }
 
 fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
-    let (shared, served, range) = (rig.member.shared(), rig.everything(), expected(fixture, "range"));
+    let shared = rig.member.shared();
+    let served = rig.everything();
+    let range = expected(fixture, "range");
     let keys = served.kvs.iter().map(|kv| {
-        let (key, value) = (BASE64_STANDARD.encode(&kv.key), BASE64_STANDARD.encode(&kv.value));
+        let key = BASE64_STANDARD.encode(&kv.key);
+        let value = BASE64_STANDARD.encode(&kv.value);
         printed(json!({
             "key": key, "value": value, "lease": kv.lease,
             "create_revision": kv.create_revision, "mod_revision": kv.mod_revision, "version": kv.version,
@@ -35,7 +38,8 @@ fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
     assert_eq!(range["header"]["member_id"], shared.identity.member.0);
 
     let state = shared.state();
-    let (hash, theirs) = (state.view.hash_kv(0).unwrap(), &expected(fixture, "hashkv")[0]["HashKV"]);
+    let hash = state.view.hash_kv(0).unwrap();
+    let theirs = &expected(fixture, "hashkv")[0]["HashKV"];
     assert_eq!(
         (&theirs["hash"], &theirs["compact_revision"]),
         (&json!(hash.hash), &json!(hash.compact_revision))
@@ -110,7 +114,8 @@ fn stale_member_rows_of_an_old_etcd_are_corrected() {
     tx.commit().unwrap();
     drop(db);
 
-    let (dir, settings) = (real_dir(&fixture.data_dir()), StageSettings::default());
+    let dir = real_dir(&fixture.data_dir());
+    let settings = StageSettings::default();
     assert!(StartFindings::inspect(&dir, &settings).unwrap().has_stale_members);
     let rig = Rig::start(&dir, &settings, 0).unwrap();
     assert_serves_as_etcd_did(&rig, &fixture);
@@ -122,7 +127,8 @@ fn stale_member_rows_of_an_old_etcd_are_corrected() {
 #[test]
 fn the_log_may_be_linked_or_elsewhere_and_any_folder_a_mount_point() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let (root, elsewhere) = (fixture.data_dir(), fixture.data_dir().with_file_name("log-disk"));
+    let root = fixture.data_dir();
+    let elsewhere = fixture.data_dir().with_file_name("log-disk");
     std::fs::rename(fixture.wal_dir(), &elsewhere).unwrap();
     for mount_point in [&root, &elsewhere, &fixture.snap_dir()] {
         std::fs::create_dir(mount_point.join("lost+found")).unwrap();
@@ -137,10 +143,11 @@ fn the_log_may_be_linked_or_elsewhere_and_any_folder_a_mount_point() {
 #[test]
 fn a_first_start_works_on_empty_mount_points() {
     let scratch = tempfile::tempdir().unwrap();
-    let (root, wal) = (scratch.path().join("data"), scratch.path().join("wal"));
-    [&root, &wal]
-        .iter()
-        .for_each(|mount_point| std::fs::create_dir_all(mount_point.join("lost+found")).unwrap());
+    let root = scratch.path().join("data");
+    let wal = scratch.path().join("wal");
+    for mount_point in [&root, &wal] {
+        std::fs::create_dir_all(mount_point.join("lost+found")).unwrap();
+    }
     let dir = retcd_core::DataDir::new(std::sync::Arc::new(retcd_disk::OsDisk), &root, Some(&wal));
     assert!(Rig::start(&dir, &StageSettings::default(), 0).unwrap().member.shared().is_leader());
     assert!(wal.join("lost+found").is_dir());

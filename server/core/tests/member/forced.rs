@@ -1,4 +1,5 @@
-//! `--force-new-cluster`.
+//! `--force-new-cluster` loses nothing of a sole voter. For any other member it removes the other voters and
+//! raises the revision, and a power cut leaves both changes or neither.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +10,7 @@ use retcd_testkit::for_seeds;
 use crate::crashes::settings;
 use crate::rig::{Rig, put, simulated_dir};
 
-/// The member's revision, and how many members it knows.
+/// Starts the member, and returns its revision and how many members it knows.
 fn start(disk: &SimDisk, is_forced: bool) -> Result<(i64, usize), FatalError> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let force_alone = is_forced.then(|| ForceAlone { peer_urls: Vec::new(), now });
@@ -52,7 +53,8 @@ fn a_power_cut_never_leaves_the_voters_removed_and_the_revision_as_it_was() {
             assert!(unforced == FORCED || (unforced == UNTOUCHED && !is_done), "{unforced:?} at {changes}");
             assert_eq!(start(&disk, true).unwrap(), FORCED);
             if is_done {
-                return assert!(changes > 10);
+                assert!(changes > 10);
+                return;
             }
         }
     });

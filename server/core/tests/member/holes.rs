@@ -1,4 +1,5 @@
-//! A blank sector in the last segment is damage where something proves that it had been synced.
+//! A blank sector in the log's last segment counts as damage if something proves that it had been synced.
+//! Otherwise it counts as a torn write, and the member starts.
 
 use std::path::PathBuf;
 
@@ -42,8 +43,10 @@ fn sole_voter(disk: &SimDisk, version: EtcdVersion) -> Rig {
 fn append_committing(disk: &SimDisk, stride: usize) -> (PathBuf, u64) {
     let dir = simulated_dir(disk);
     let scan = Scan::read_locked(dir.disk().clone(), dir.wal()).unwrap();
-    let (log, state) = (scan.log_after(&Default::default()).unwrap(), scan.hard_state());
-    let (start, first) = (log.end_position(), log.last_index() + 1);
+    let log = scan.log_after(&Default::default()).unwrap();
+    let state = scan.hard_state();
+    let start = log.end_position();
+    let first = log.last_index() + 1;
     let mut wal = scan.resume(log, retcd_wal::WalOptions { segment_bytes: 1 << 20 }).unwrap();
     let indexes = Vec::from_iter(LogIndex::each_in(first..first + 100));
     for indexes in indexes.chunks(stride) {

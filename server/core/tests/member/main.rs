@@ -1,3 +1,5 @@
+//! Whole members, with their stages stepped on the test's own thread and clock, as one test program.
+
 mod cluster;
 mod contested;
 mod crashes;

@@ -1,4 +1,4 @@
-//! One member on the test's own thread and clock.
+//! One member on the test's own thread and clock. Nothing happens in it until the test steps its stages.
 
 use std::path::Path;
 use std::pin::Pin;
@@ -44,12 +44,12 @@ pub fn put(key: &str, value: &str) -> Store {
 }
 
 impl Rig {
-    /// Founds a cluster of one if the dir is empty, as the server does.
+    /// Starts a member. If the dir is empty, it founds a cluster of one, as the server does.
     pub fn start(dir: &DataDir, settings: &StageSettings, seed: u64) -> Result<Rig, FatalError> {
         Rig::start_as(1, 1, dir, settings, seed)
     }
 
-    /// Ids run from 1 to `size`.
+    /// Starts member `id`. If the dir is empty, it founds a cluster whose ids run from 1 to `size`.
     pub fn start_as(
         id: u64,
         size: u64,
@@ -98,9 +98,10 @@ impl Rig {
         answers
     }
 
+    /// Reads all keys from the last published state.
     pub fn everything(&self) -> RangeResponse {
-        let (all, mut answer) =
-            (RangeRequest { key: "\0".into(), range_end: "\0".into(), ..Default::default() }, Vec::new());
+        let all = RangeRequest { key: "\0".into(), range_end: "\0".into(), ..Default::default() };
+        let mut answer = Vec::new();
         self.member.shared().state().view.range(&all, HeaderFields::default(), &mut answer).unwrap();
         RangeResponse::decode(&*answer).unwrap()
     }
