@@ -1,11 +1,14 @@
 //! What any thread may read of a running member, without a lock and without asking a stage.
+//!
+//! Apply publishes an immutable [`AppliedState`] after each batch of entries, and Raft posts its term, leader
+//! and commit index. Those three are separate atomics, so two reads may be of different moments.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
-use retcd_formats::{ClusterId, EtcdVersion, MemberId, Release, RequestIds};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, Release, RequestIds, Term};
 use retcd_mvcc::{HeaderFields, Lessor, Pins, StoreCounters, View, Watches};
 
 use crate::apply::machine::{AdmissionChecks, WriteAdmission};
@@ -14,6 +17,7 @@ use crate::{
     WriteRequest,
 };
 
+/// The ids of a member and of its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster: ClusterId,
@@ -23,15 +27,15 @@ pub struct Identity {
 /// The state machine after one log entry.
 pub struct AppliedState {
     /// The index and the term of that entry.
-    pub applied: u64,
-    pub applied_term: u64,
+    pub applied: LogIndex,
+    pub applied_term: Term,
     pub view: Arc<View>,
     pub auth: Arc<AuthStore>,
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
     pub counters: StoreCounters,
-    /// These two are live, not snapshots.
+    /// Unlike the other fields, the leases and the pins are shared with the store, and go on changing.
     pub leases: Lessor,
     pub pins: Pins,
 }
@@ -44,6 +48,7 @@ impl AppliedState {
     }
 }
 
+/// The state that the stages of a member share with each other and with the server.
 pub struct SharedState {
     pub identity: Identity,
     pub watches: Watches,
@@ -58,6 +63,7 @@ pub struct SharedState {
     has_put_off_defragmenting: AtomicBool,
     pending_proposals: AtomicUsize,
     term: AtomicU64,
+    /// The id of the leader, or 0 while none is known.
     leader: AtomicU64,
     commit: AtomicU64,
     /// The commit index while this member is the only voter and leads; otherwise 0.
@@ -92,7 +98,8 @@ impl SharedState {
         }
     }
 
-    /// Never hold it across a wait.
+    /// The last state that apply has published. The guard must not be held across a wait, because it keeps
+    /// an old view of the db alive.
     pub fn state(&self) -> Guard<Arc<AppliedState>> {
         self.state.load()
     }
@@ -111,7 +118,8 @@ impl SharedState {
         self.pending_proposals.load(Ordering::Relaxed)
     }
 
-    /// Whether the member has put off defragmenting itself, because that failed, gained nothing or lacks disk.
+    /// Whether the member has put off defragmenting itself, because an attempt failed or gained nothing, or
+    /// because the disk lacks the room.
     pub fn has_put_off_defragmenting(&self) -> bool {
         self.has_put_off_defragmenting.load(Ordering::Relaxed)
     }
@@ -120,7 +128,8 @@ impl SharedState {
         self.has_put_off_defragmenting.store(has_put_off, Ordering::Relaxed);
     }
 
-    /// How many committed entries each other member lacked at the last tick. It is empty unless this one leads.
+    /// How many committed entries each other member lacked at the last tick. The map is empty unless this
+    /// member leads.
     pub fn follower_lags(&self) -> Arc<BTreeMap<MemberId, u64>> {
         self.follower_lags.load_full()
     }
@@ -138,12 +147,13 @@ impl SharedState {
         }
     }
 
-    pub fn term(&self) -> u64 {
-        self.term.load(Ordering::Acquire)
+    pub fn term(&self) -> Term {
+        Term(self.term.load(Ordering::Acquire))
     }
 
     pub fn leader(&self) -> Option<MemberId> {
-        Some(MemberId(self.leader.load(Ordering::Acquire))).filter(|leader| leader.0 != 0)
+        let leader = self.leader.load(Ordering::Acquire);
+        (leader != 0).then_some(MemberId(leader))
     }
 
     pub fn is_leader(&self) -> bool {
@@ -151,24 +161,28 @@ impl SharedState {
     }
 
     /// The term in which this member leads, if it does.
-    pub fn leading_term(&self) -> Option<u64> {
+    pub fn leading_term(&self) -> Option<Term> {
         // The term is read on both sides of the leader, so that the two belong together.
         let term = self.term();
         (self.is_leader() && self.term() == term).then_some(term)
     }
 
-    pub fn commit(&self) -> u64 {
-        self.commit.load(Ordering::Acquire)
+    /// Raft's commit index, which may be ahead of the applied index.
+    pub fn commit(&self) -> LogIndex {
+        LogIndex(self.commit.load(Ordering::Acquire))
     }
 
-    /// What peers and clients are told: the operator's choice if there is one, else the cluster's version.
+    /// The version that peers and clients are told: the one that the operator has `pinned`, or else the
+    /// cluster's.
     pub fn announced_version(&self, pinned: Option<EtcdVersion>) -> EtcdVersion {
         pinned.unwrap_or_else(|| self.state().cluster.effective_version())
     }
 
-    /// What a ReadIndex round would answer, if that needs no peer: nothing commits without the only voter.
-    pub fn local_read_index(&self) -> Option<u64> {
-        Some(self.sole_commit.load(Ordering::Acquire)).filter(|&index| index != 0)
+    /// The index that a ReadIndex round would give, if this member is the only voter and leads. It needs no
+    /// round then, because nothing can be committed without it.
+    pub fn local_read_index(&self) -> Option<LogIndex> {
+        let index = LogIndex(self.sole_commit.load(Ordering::Acquire));
+        (index != LogIndex::ZERO).then_some(index)
     }
 
     pub(crate) fn publish(&self, state: AppliedState) {
@@ -191,11 +205,12 @@ impl SharedState {
         self.is_installing.store(is_installing, Ordering::Relaxed);
     }
 
-    /// Must be called before any message or entry that depends on these values leaves Raft.
-    pub(crate) fn post_raft(&self, term: u64, leader: u64, commit: u64, is_sole_leader: bool) {
-        self.term.store(term, Ordering::Release);
+    /// Posts Raft's status. Raft must call this before it lets out any message or entry that depends on these
+    /// values, so that nobody who sees the message or entry reads an older status.
+    pub(crate) fn post_raft(&self, term: Term, leader: u64, commit: LogIndex, is_sole_leader: bool) {
+        self.term.store(term.0, Ordering::Release);
         self.leader.store(leader, Ordering::Release);
-        self.commit.store(commit, Ordering::Release);
-        self.sole_commit.store(if is_sole_leader { commit } else { 0 }, Ordering::Release);
+        self.commit.store(commit.0, Ordering::Release);
+        self.sole_commit.store(if is_sole_leader { commit.0 } else { 0 }, Ordering::Release);
     }
 }
