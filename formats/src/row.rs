@@ -10,20 +10,20 @@ use crate::{FormatError, LeaseId, wire};
 
 /// A point in the store's history: `main` counts transactions, `sub` the changes within one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Revision {
+pub struct RowRevision {
     pub main: i64,
     pub sub: i64,
 }
 
-impl Revision {
+impl RowRevision {
     /// The first change of a transaction.
-    pub const fn first_of(main: i64) -> Revision {
-        Revision { main, sub: 0 }
+    pub const fn first_of(main: i64) -> RowRevision {
+        RowRevision { main, sub: 0 }
     }
 
     /// The least revision above this one.
-    pub const fn successor(self) -> Revision {
-        Revision { main: self.main, sub: self.sub + 1 }
+    pub const fn successor(self) -> RowRevision {
+        RowRevision { main: self.main, sub: self.sub + 1 }
     }
 
     /// The key of this revision's row, unless that is a tombstone, which sorts just after it.
@@ -45,7 +45,7 @@ const REVISION_MAX: i64 = i64::MAX - (1 << 48);
 /// The key of a row: the main revision, `_`, the sub-revision, and `t` if the row is a tombstone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowKey {
-    pub revision: Revision,
+    pub revision: RowRevision,
     pub tombstone: bool,
 }
 
@@ -61,7 +61,7 @@ impl RowKey {
         let Some((sub, mark @ ([] | [TOMBSTONE]))) = rest.split_first_chunk() else {
             return Err(malformed());
         };
-        let revision = Revision { main: i64::from_be_bytes(*main), sub: i64::from_be_bytes(*sub) };
+        let revision = RowRevision { main: i64::from_be_bytes(*main), sub: i64::from_be_bytes(*sub) };
         if ![revision.main, revision.sub].iter().all(|part| (0..REVISION_MAX).contains(part)) {
             return Err(malformed());
         }

@@ -138,9 +138,9 @@ fn a_stored_key_value_has_prosts_bytes_and_no_prefix_of_a_field_parses() {
 
 #[test]
 fn row_keys_are_checked() {
-    let key = RowKey { revision: Revision { main: 9, sub: 1 }, tombstone: true };
+    let key = RowKey { revision: RowRevision { main: 9, sub: 1 }, tombstone: true };
     assert_eq!(RowKey::parse(&key.encode()).unwrap(), key);
-    for bad in [&key.encode()[..16], &[b'_'; 19], &[b'_'; 18], &Revision::first_of(-1).encode()] {
+    for bad in [&key.encode()[..16], &[b'_'; 19], &[b'_'; 18], &RowRevision::first_of(-1).encode()] {
         assert!(RowKey::parse(bad).is_err());
     }
 }

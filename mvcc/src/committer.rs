@@ -9,7 +9,7 @@ use std::sync::Arc;
 use retcd_bolt::{Db, Options, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, EtcdBucket, FixedKey};
-use retcd_formats::{Revision, RowKey};
+use retcd_formats::{RowKey, RowRevision};
 
 use crate::compaction::{CompactionJob, PhysicalCompaction};
 use crate::db_reader::{FILL_PERCENT, bucket};
@@ -258,7 +258,7 @@ impl Committer {
         if !is_finished {
             return Ok(None);
         }
-        set(tx, schema::FINISHED_COMPACTION, &Revision::first_of(compaction.revision()).encode())?;
+        set(tx, schema::FINISHED_COMPACTION, &RowRevision::first_of(compaction.revision()).encode())?;
         Ok(self.compaction.take())
     }
 }
@@ -267,7 +267,7 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), StoreFault> 
     let Some(last) = batches.last() else { return Ok(()) };
     let mut keys = bucket(tx, EtcdBucket::Key)?;
     keys.set_fill_percent(FILL_PERCENT);
-    for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(Revision::default())) {
+    for (key, value) in batches.iter().flat_map(|batch| batch.rows.from(RowRevision::default())) {
         keys.put(&key.encode(), value)?;
     }
     for batch in batches {

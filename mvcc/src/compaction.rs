@@ -1,7 +1,7 @@
 //! Physical compaction: deleting compacted rows from the db, a bounded number per commit. The same pass over
 //! the rows computes the hash of the history up to the compaction's revision.
 
-use retcd_formats::{KeyRange, Revision, RowKey};
+use retcd_formats::{KeyRange, RowKey, RowRevision};
 
 use crate::hash::KvHasher;
 use crate::index::Index;
@@ -25,7 +25,7 @@ pub(crate) struct CompactionJob {
 pub(crate) struct PhysicalCompaction {
     compaction: CompactionJob,
     /// The first row that has not been examined.
-    next: Revision,
+    next: RowRevision,
     hasher: Option<KvHasher>,
     /// Whether the compaction keeps any row at all. The hash depends on that: see [`KvHasher::add`].
     anything_survives: bool,
@@ -39,7 +39,7 @@ impl PhysicalCompaction {
         let mut anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0;
         if !anything_survives && compaction.keeps_tombstone {
             // With no live key, only a tombstone at exactly the compaction's revision can survive.
-            let first = stored_rows(reader, Revision::first_of(revision)).next().transpose()?;
+            let first = stored_rows(reader, RowRevision::first_of(revision)).next().transpose()?;
             anything_survives = first.is_some_and(|row| row.main() == revision);
         }
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
@@ -47,7 +47,7 @@ impl PhysicalCompaction {
         let hasher = previous.map(|previous| KvHasher::new(revision, previous));
         Ok(PhysicalCompaction {
             compaction,
-            next: Revision::default(),
+            next: RowRevision::default(),
             hasher,
             anything_survives,
             rows_deleted: 0,

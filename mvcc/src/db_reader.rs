@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use retcd_bolt::{BucketMut, BucketRoot, Db, ReadTx, WriteTx};
 use retcd_formats::hash::{self, RowHasher};
 use retcd_formats::schema::{EtcdBucket, FixedKey};
-use retcd_formats::{FormatError, Revision};
+use retcd_formats::{FormatError, RowRevision};
 
 use crate::{Result, StoreFault};
 
@@ -110,7 +110,7 @@ impl DbReader {
 
     /// The value of the `key` bucket's row at `revision`. A tombstone has another key, and is not found.
     #[inline]
-    pub(crate) fn encoded_row(&self, revision: Revision) -> Result<Option<&[u8]>, StoreFault> {
+    pub(crate) fn encoded_row(&self, revision: RowRevision) -> Result<Option<&[u8]>, StoreFault> {
         let Some(keys) = self.keys() else { return Ok(None) };
         Ok(keys.get(&revision.encode())?)
     }

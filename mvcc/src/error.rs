@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use retcd_formats::{FormatError, Refusal, Revision};
+use retcd_formats::{FormatError, Refusal, RowRevision};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,5 +35,5 @@ pub enum StoreFault {
     #[error("{}: at byte {offset}, in bucket {bucket}: {cause}; {NEXT_STEP}", path.display())]
     BadRow { path: PathBuf, offset: u64, bucket: &'static str, cause: FormatError },
     #[error("{}: the row of revision {}.{} has vanished; {NEXT_STEP}", path.display(), revision.main, revision.sub)]
-    MissingRow { path: PathBuf, revision: Revision },
+    MissingRow { path: PathBuf, revision: RowRevision },
 }

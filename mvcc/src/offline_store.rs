@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
+use retcd_formats::{KeyRange, Refusal, RowKey, RowRevision};
 
 use crate::committed::compaction_revision;
 use crate::hash::KvHasher;
@@ -78,7 +78,7 @@ impl OfflineStore {
         E: From<StoreFault> + From<retcd_bolt::Error>,
     {
         self.reader().for_each_row(&mut visit)?;
-        for (key, encoded) in self.later_rows(Revision::default()) {
+        for (key, encoded) in self.later_rows(RowRevision::default()) {
             visit(&Row::parse(self.reader(), key, encoded)?)?;
         }
         Ok(())
@@ -152,7 +152,7 @@ impl OfflineStore {
     }
 
     /// The revisions of the rows that hold the keys' values at `revision`, in ascending order.
-    fn live_rows(&self, revision: i64) -> Result<Vec<Revision>, StoreFault> {
+    fn live_rows(&self, revision: i64) -> Result<Vec<RowRevision>, StoreFault> {
         let keys = self.describe_keys(KeyRange::ALL, revision, |row| row.key.revision)?;
         let mut live: Vec<_> = keys.iter().filter_map(|(_, revision)| *revision).collect();
         live.sort_unstable();
@@ -161,7 +161,7 @@ impl OfflineStore {
 
     fn for_each_row_marking(
         &self,
-        live: &[Revision],
+        live: &[RowRevision],
         mut visit: impl FnMut(&Row<'_>, bool),
     ) -> Result<(), StoreFault> {
         let mut live = live.iter().peekable();
@@ -172,7 +172,7 @@ impl OfflineStore {
         })
     }
 
-    fn row<'a>(&'a self, reader: &'a DbReader, revision: Revision) -> Result<Row<'a>, StoreFault> {
+    fn row<'a>(&'a self, reader: &'a DbReader, revision: RowRevision) -> Result<Row<'a>, StoreFault> {
         let encoded = if revision.main <= self.base.revision {
             reader.encoded_row(revision)?
         } else {
@@ -184,7 +184,7 @@ impl OfflineStore {
         Row::parse(reader, RowKey { revision, tombstone: false }, encoded)
     }
 
-    fn later_rows(&self, from: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
+    fn later_rows(&self, from: RowRevision) -> impl Iterator<Item = (RowKey, &[u8])> {
         self.later.iter().flat_map(move |batch| batch.rows.from(from))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_formats::{KeyValueRef, Revision, RowKey};
+use retcd_formats::{KeyValueRef, RowKey, RowRevision};
 
 /// The rows of one applied batch, in revision order, encoded as they will be stored.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ impl BatchRows {
     }
 
     /// The rows at or after `revision`.
-    pub fn from(&self, revision: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
+    pub fn from(&self, revision: RowRevision) -> impl Iterator<Item = (RowKey, &[u8])> {
         let first = self.keys.partition_point(|(key, _)| key.revision < revision);
         (first..self.keys.len()).map(|at| {
             let start = at.checked_sub(1).map_or(0, |before| self.keys[before].1);
@@ -47,7 +47,7 @@ impl BatchRows {
     }
 
     /// Whether every row is below `revision`.
-    pub fn ends_before(&self, revision: Revision) -> bool {
+    pub fn ends_before(&self, revision: RowRevision) -> bool {
         self.keys.last().is_none_or(|(last, _)| last.revision < revision)
     }
 }
@@ -77,13 +77,13 @@ impl Overlay {
     }
 
     /// Drops the batches that end before `revision`. A group stays until all of its batches do.
-    pub fn drop_before(&mut self, revision: Revision) {
+    pub fn drop_before(&mut self, revision: RowRevision) {
         self.groups.drain(..self.first_group(revision));
         self.tail.retain(|rows| !rows.ends_before(revision));
     }
 
     /// The rows at or after `revision`.
-    pub fn from(&self, revision: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
+    pub fn from(&self, revision: RowRevision) -> impl Iterator<Item = (RowKey, &[u8])> {
         let groups =
             self.groups[self.first_group(revision)..].iter().map(|group| &group[..]).chain([&self.tail[..]]);
         groups
@@ -92,7 +92,7 @@ impl Overlay {
     }
 
     /// The position of the first group that has a row at or after `revision`.
-    fn first_group(&self, revision: Revision) -> usize {
+    fn first_group(&self, revision: RowRevision) -> usize {
         self.groups.partition_point(|group| group[GROUP_LEN - 1].ends_before(revision))
     }
 }

@@ -2,7 +2,7 @@
 //! read, and one that does not parse is reported with its position in the file.
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{KeyValueRef, Revision, RowKey};
+use retcd_formats::{KeyValueRef, RowKey, RowRevision};
 
 use crate::{DbReader, Result, StoreFault};
 
@@ -47,7 +47,7 @@ impl DbReader {
 /// The db's rows at or after `from`, in order.
 pub(crate) fn stored_rows(
     reader: &DbReader,
-    from: Revision,
+    from: RowRevision,
 ) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
     let start = from.encode();
     reader

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use prost::Message;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, leasepb};
+use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, RowKey, RowRevision, leasepb};
 
 use crate::committed::compaction_revision;
 use crate::compaction::CompactionJob;
@@ -161,7 +161,7 @@ impl Store {
             base.revision <= self.view.revision,
             "the db holds only revisions that this store has applied"
         );
-        self.view.overlay.drop_before(Revision::first_of(base.revision + 1));
+        self.view.overlay.drop_before(RowRevision::first_of(base.revision + 1));
         self.view.base = base;
     }
 
@@ -180,7 +180,7 @@ impl Store {
             since: None,
         });
         self.view.compacted = revision;
-        self.edits.set(schema::SCHEDULED_COMPACTION, Revision::first_of(revision).encode());
+        self.edits.set(schema::SCHEDULED_COMPACTION, RowRevision::first_of(revision).encode());
         Ok(())
     }
 
@@ -320,10 +320,10 @@ impl Store {
     }
 
     /// Allocates the revision of the transaction's next row.
-    fn next_change(&mut self) -> Revision {
+    fn next_change(&mut self) -> RowRevision {
         self.view.revision = self.txn_revision();
         self.changes += 1;
-        Revision { main: self.view.revision, sub: self.changes - 1 }
+        RowRevision { main: self.view.revision, sub: self.changes - 1 }
     }
 
     fn set_lease(&mut self, key: &[u8], lease: LeaseId) {

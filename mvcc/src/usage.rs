@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 use crate::{Result, StoreFault, View};
 
@@ -17,7 +17,7 @@ const PREFIXES_MAX: usize = 10_000;
 pub struct PrefixUsage {
     bytes_by_prefix: BTreeMap<Vec<u8>, u64>,
     /// The first row that has not been counted.
-    next: Revision,
+    next: RowRevision,
 }
 
 impl PrefixUsage {

@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use retcd_formats::{KeyRange, Refusal, Revision, RowKey};
+use retcd_formats::{KeyRange, Refusal, RowKey, RowRevision};
 
 use crate::hash::KvHasher;
 use crate::index::{Index, IndexRecord, ReadPoint};
@@ -57,7 +57,7 @@ impl View {
         let mut hasher = KvHasher::new(revision, self.compacted);
         // See `KvHasher::add` for why the last compaction decides if no key is live at `revision`.
         let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
-        for row in self.rows(Revision::default()) {
+        for row in self.rows(RowRevision::default()) {
             let row = row?;
             if row.main() > revision {
                 break;
@@ -97,16 +97,16 @@ impl View {
     }
 
     /// The row at exactly `revision`, which may be a tombstone.
-    pub(crate) fn row_at(&self, revision: Revision) -> Result<Option<Row<'_>>, StoreFault> {
+    pub(crate) fn row_at(&self, revision: RowRevision) -> Result<Option<Row<'_>>, StoreFault> {
         let first = self.rows(revision).next().transpose()?;
         Ok(first.filter(|row| row.key.revision == revision))
     }
 
     /// Every row at or after `revision`, in order.
-    pub(crate) fn rows(&self, revision: Revision) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
+    pub(crate) fn rows(&self, revision: RowRevision) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
         let reader = &self.base.reader;
         let stored = (revision.main <= self.base.revision).then(|| stored_rows(reader, revision));
-        let recent = self.recent_rows(revision.max(Revision::first_of(self.base.revision + 1)));
+        let recent = self.recent_rows(revision.max(RowRevision::first_of(self.base.revision + 1)));
         stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(reader, key, encoded)))
     }
 
@@ -127,7 +127,7 @@ impl View {
 
     /// The rows at or after `revision` that are in memory: those of the overlay, then those of the open
     /// batch.
-    fn recent_rows(&self, revision: Revision) -> impl Iterator<Item = (RowKey, &[u8])> {
+    fn recent_rows(&self, revision: RowRevision) -> impl Iterator<Item = (RowKey, &[u8])> {
         self.overlay.from(revision).chain(self.open.from(revision))
     }
 }

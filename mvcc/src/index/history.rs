@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use prost::encoding::{decode_varint, encode_varint};
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 use super::read_point::ReadPoint;
 
 /// What the index knows of one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct IndexRecord {
-    pub revision: Revision,
+    pub revision: RowRevision,
     pub create_revision: i64,
     pub version: i64,
     pub tombstone: bool,
@@ -20,7 +20,7 @@ pub(crate) struct IndexRecord {
 impl IndexRecord {
     pub(super) const ENCODED_BYTES_MAX: usize = 40;
 
-    pub fn tombstone(revision: Revision) -> IndexRecord {
+    pub fn tombstone(revision: RowRevision) -> IndexRecord {
         IndexRecord { revision, tombstone: true, ..IndexRecord::default() }
     }
 
@@ -39,7 +39,7 @@ impl IndexRecord {
         let mut next = || decode_varint(bytes).expect("the index reads only what it wrote");
         let main = next() as i64;
         let flagged_sub = next();
-        let revision = Revision { main, sub: (flagged_sub >> 1) as i64 };
+        let revision = RowRevision { main, sub: (flagged_sub >> 1) as i64 };
         if flagged_sub & 1 == 1 {
             return IndexRecord::tombstone(revision);
         }

@@ -18,7 +18,7 @@ mod tests;
 
 use std::ops::ControlFlow;
 
-use retcd_formats::{KeyRange, Revision};
+use retcd_formats::{KeyRange, RowRevision};
 
 pub(crate) use self::build::IndexBuilder;
 pub(crate) use self::history::IndexRecord;
@@ -59,7 +59,12 @@ impl Index {
 
     /// The revisions of the range's records at or above `main`, in order. `None` if there are more
     /// than `count_max`, and then no more than that many have been visited.
-    pub fn changes_since(&self, range: KeyRange<'_>, main: i64, count_max: usize) -> Option<Vec<Revision>> {
+    pub fn changes_since(
+        &self,
+        range: KeyRange<'_>,
+        main: i64,
+        count_max: usize,
+    ) -> Option<Vec<RowRevision>> {
         let mut revisions = Vec::new();
         let mut collect = |history: KeyHistory<'_>| {
             for record in history.newest_first().take_while(|record| record.revision.main >= main) {

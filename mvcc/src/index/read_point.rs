@@ -1,7 +1,7 @@
 //! A point in the store's history at which the index can be read. It is finer than a revision, because a
 //! range inside a transaction must see that transaction's earlier changes and not its later ones.
 
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 /// The end of a revision, or a point between two changes of a transaction.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ impl ReadPoint {
     }
 
     /// Whether the change is visible at this point.
-    pub fn includes(self, change: Revision) -> bool {
+    pub fn includes(self, change: RowRevision) -> bool {
         change.main <= self.whole_revision
             || (change.main - 1 == self.whole_revision && change.sub < self.further_changes)
     }

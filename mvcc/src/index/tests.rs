@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 use super::*;
 
@@ -75,7 +75,7 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
         let mut snapshot = (index.clone(), model.clone(), 1..=1);
         for main in 2..12_000 {
             let key = random_key(rng, keys);
-            let revision = Revision { main, sub: rng.i64(..200).max(0) };
+            let revision = RowRevision { main, sub: rng.i64(..200).max(0) };
             let before = index.get(&key, main);
             let deletes_percent = if main / 3000 % 2 == 0 { 10 } else { 95 };
             let record = match before {
@@ -113,7 +113,7 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
 #[test]
 fn only_creating_and_deleting_make_an_older_count_descend() {
     let record = |main, tombstone| IndexRecord {
-        revision: Revision::first_of(main),
+        revision: RowRevision::first_of(main),
         tombstone,
         ..IndexRecord::default()
     };

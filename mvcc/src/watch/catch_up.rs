@@ -12,7 +12,7 @@
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
-use retcd_formats::{KeyRange, Revision};
+use retcd_formats::{KeyRange, RowRevision};
 
 use super::WatchReply;
 use super::delivery::Delivery;
@@ -213,7 +213,7 @@ fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>
     let until = until.unwrap_or(i64::MAX).min(view.revision + 1);
     let mut rows: Vec<Row<'_>> = Vec::new();
     let mut bytes = 0;
-    for row in view.rows(Revision::first_of(from)) {
+    for row in view.rows(RowRevision::first_of(from)) {
         let row = row?;
         if row.main() >= until {
             break;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 use super::events::{EventEncoder, EventSelection, RunBuilder};
 use super::horizon::CompactionHorizon;
@@ -50,7 +50,7 @@ impl WatchHub {
         let mut next = before.revision + 1;
         while next <= view.revision && !self.watchers.is_empty() {
             let encoder = EventEncoder { view: &view, pool: &self.pool, oldest: view.floor };
-            let rows = view.rows(Revision::first_of(next));
+            let rows = view.rows(RowRevision::first_of(next));
             let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
             next = delivery.stopped_at.unwrap_or(view.revision + 1);
             self.deliver(delivery, None);

@@ -4,7 +4,7 @@
 //! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no
 //! deletion can be missing for it. Otherwise it is told that it is compacted.
 
-use retcd_formats::{KeyRange, Revision};
+use retcd_formats::{KeyRange, RowRevision};
 
 use super::events::EventSelection;
 use crate::{Result, StoreFault, View};
@@ -15,7 +15,7 @@ pub(super) enum CompactionHorizon {
     /// That revision deleted no key.
     NoTombstones,
     /// The first of them. Rows are removed in order, so all of them are there for as long as this one is.
-    FirstTombstone(Revision),
+    FirstTombstone(RowRevision),
     /// Some may have been removed.
     Unknown,
 }
@@ -65,7 +65,7 @@ impl CompactionHorizon {
     }
 
     fn read(view: &View) -> Result<CompactionHorizon, StoreFault> {
-        let mut expected = Revision::first_of(view.compacted.max(0));
+        let mut expected = RowRevision::first_of(view.compacted.max(0));
         for row in view.rows(expected) {
             let row = row?;
             if row.main() != expected.main {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use retcd_formats::Revision;
+use retcd_formats::RowRevision;
 
 use crate::{Result, StoreFault};
 
@@ -23,7 +23,7 @@ pub(super) struct EventPool {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct EventId {
-    pub revision: Revision,
+    pub revision: RowRevision,
     pub with_previous: bool,
 }
 

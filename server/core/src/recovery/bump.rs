@@ -7,7 +7,7 @@
 use std::time::{Duration, SystemTime};
 
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{ClusterId, LogIndex, MemberId, Revision, RowKey, Term};
+use retcd_formats::{ClusterId, LogIndex, MemberId, RowKey, RowRevision, Term};
 use retcd_mvcc::Edits;
 
 /// The start of 2025, in Unix time.
@@ -73,7 +73,7 @@ impl Bump {
     }
 
     fn row(self) -> Vec<u8> {
-        Revision::first_of(self.revision).encode().to_vec()
+        RowRevision::first_of(self.revision).encode().to_vec()
     }
 }
 

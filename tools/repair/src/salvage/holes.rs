@@ -9,7 +9,7 @@ use std::fmt;
 use std::ops::Range;
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{Revision, RowKey};
+use retcd_formats::{RowKey, RowRevision};
 use retcd_mvcc::OfflineStore;
 
 use super::SalvageReport;
@@ -19,24 +19,24 @@ use crate::verify::follows;
 use crate::{DirContents, Error, Loss, Result, quoted};
 
 /// A bound above every revision.
-pub(super) const END: Revision = Revision::first_of(i64::MAX);
+pub(super) const END: RowRevision = RowRevision::first_of(i64::MAX);
 
 /// Revisions whose rows may be missing.
 pub(super) struct Hole {
-    pub rows: Range<Revision>,
+    pub rows: Range<RowRevision>,
     /// Whether there surely was a row at its start.
     begins_with_row: bool,
 }
 
 impl Hole {
-    pub fn over(rows: Range<Revision>) -> Hole {
+    pub fn over(rows: Range<RowRevision>) -> Hole {
         Hole { rows, begins_with_row: false }
     }
 
     /// The hole of a lost page. Its parent names the page's first row, so there was a row at the start,
     /// unless the hole begins before all revisions.
-    pub fn of_page(rows: Range<Revision>) -> Hole {
-        Hole { begins_with_row: rows.start != Revision::default(), rows }
+    pub fn of_page(rows: Range<RowRevision>) -> Hole {
+        Hole { begins_with_row: rows.start != RowRevision::default(), rows }
     }
 
     /// Whether the hole runs to the end of the bucket.
@@ -45,7 +45,7 @@ impl Hole {
     }
 
     /// The position of the hole that contains `revision`. `holes` must be ascending.
-    pub fn containing(holes: &[Hole], revision: Revision) -> Option<usize> {
+    pub fn containing(holes: &[Hole], revision: RowRevision) -> Option<usize> {
         let number = holes.partition_point(|hole| hole.rows.end <= revision);
         holes.get(number).is_some_and(|hole| hole.rows.contains(&revision)).then_some(number)
     }
@@ -78,7 +78,7 @@ pub(super) fn fill(
     let mut doubtful = HashSet::new();
     let backup = dir_contents.backup.as_ref().map(|backup| backup.offline_store()).transpose()?;
     // A backup that spans the compaction and the revision shows which rows the compaction kept.
-    let backup_decides = |revision: Revision| {
+    let backup_decides = |revision: RowRevision| {
         backup.as_ref().is_some_and(|backup| {
             backup.compacted() <= compacted && backup.revision() >= compacted.max(revision.main)
         })
@@ -135,7 +135,7 @@ struct HoleContents {
     /// Whether their revisions follow each other from the start of the hole to its end.
     has_no_gap: bool,
     rows: u64,
-    last: Option<Revision>,
+    last: Option<RowRevision>,
 }
 
 /// Returns what the store now has in each of the holes.

@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{LogIndex, Revision};
+use retcd_formats::{LogIndex, RowRevision};
 
 use self::holes::Hole;
 use self::scratch::ScratchDb;
@@ -108,7 +108,7 @@ fn drop_history(scratch: &mut ScratchDb) -> Result<()> {
     for row in dead {
         scratch.delete(EtcdBucket::Key, &row.encode())?;
     }
-    let revision = Revision::first_of(offline_store.revision()).encode();
+    let revision = RowRevision::first_of(offline_store.revision()).encode();
     scratch.set(schema::SCHEDULED_COMPACTION, &revision)?;
     scratch.set(schema::FINISHED_COMPACTION, &revision)
 }

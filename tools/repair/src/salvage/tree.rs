@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use retcd_bolt::{Entry, PageContent, ReadTx};
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{KeyValueRef, Revision, RowKey};
+use retcd_formats::{KeyValueRef, RowKey, RowRevision};
 
 use super::holes::{END, Hole};
 use super::scratch::ScratchDb;
@@ -24,7 +24,7 @@ pub(super) struct KeyTreeWalk {
     reached: HashSet<u64>,
     holes: Vec<Hole>,
     /// Subtrees whose parent refers to the wrong page, so that the right one may lie unreached.
-    misdirected: Vec<Range<Revision>>,
+    misdirected: Vec<Range<RowRevision>>,
 }
 
 impl KeyTreeWalk {
@@ -35,7 +35,7 @@ impl KeyTreeWalk {
     /// Copies the sound rows under `root` to `scratch`, and returns the holes in ascending order.
     pub fn copy_keys(&mut self, root: Option<&DbRoot>, scratch: &mut ScratchDb) -> Result<Vec<Hole>> {
         let name = EtcdBucket::Key.name().as_bytes();
-        let all = Revision::default()..END;
+        let all = RowRevision::default()..END;
         match root.map(|root| (root, self.bucket_root(root.page, name, 0))) {
             Some((root, Some(0))) => {
                 let inline = root.tx.bucket(name).ok().flatten();
@@ -88,7 +88,7 @@ impl KeyTreeWalk {
     fn descend(
         &mut self,
         id: u64,
-        bounds: Range<Revision>,
+        bounds: Range<RowRevision>,
         depth: usize,
         scratch: &mut ScratchDb,
     ) -> Result<()> {
@@ -128,7 +128,7 @@ impl KeyTreeWalk {
     fn copy_leaf(
         &mut self,
         rows: Vec<Entry>,
-        bounds: &Range<Revision>,
+        bounds: &Range<RowRevision>,
         scratch: &mut ScratchDb,
     ) -> Result<()> {
         let mut next = bounds.start;
@@ -189,7 +189,7 @@ impl KeyTreeWalk {
     }
 }
 
-fn revision_of(key: &[u8]) -> Option<Revision> {
+fn revision_of(key: &[u8]) -> Option<RowRevision> {
     RowKey::parse(key).ok().map(|key| key.revision)
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{Revision, leasepb};
+use retcd_formats::{RowRevision, leasepb};
 use retcd_mvcc::{KeyMap, OfflineStore, Row};
 
 use crate::{Error, Finding, Result, quoted};
@@ -13,7 +13,7 @@ const FLAWS_MAX: usize = 1000;
 
 /// A finding, with the revisions whose rows are missing or wrong.
 pub(crate) struct RowFlaw {
-    pub rows: Range<Revision>,
+    pub rows: Range<RowRevision>,
     pub finding: Finding,
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
         retcd_formats::decode::<leasepb::Lease>("a lease", value).map(drop)
     })?;
     let mut flaws = Vec::new();
-    let mut previous = Revision::default();
+    let mut previous = RowRevision::default();
     // The create revision and version of each key that exists.
     let mut keys = KeyMap::<Option<(i64, i64)>>::default();
     offline_store.for_each_row(|row| {
@@ -68,10 +68,10 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
 }
 
 /// Whether no row can be missing between these two.
-pub(crate) fn follows(previous: Revision, next: Revision, compacted: i64) -> bool {
+pub(crate) fn follows(previous: RowRevision, next: RowRevision, compacted: i64) -> bool {
     next.main <= compacted
         || next == previous.successor()
-        || next == Revision::first_of(previous.main.max(compacted).max(1) + 1)
+        || next == RowRevision::first_of(previous.main.max(compacted).max(1) + 1)
 }
 
 /// Describes how a row contradicts its key's history, if it does. `before` is the key's create revision and
