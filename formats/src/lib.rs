@@ -4,9 +4,9 @@
 //! rows of the `key` bucket, Go's JSON, ids, hashes, and what differs between etcd versions.
 //!
 //! ```
-//! use retcd_formats::{KeyValueRef, RowRevision, RowKey};
+//! use retcd_formats::{KeyValueRef, Revision, RowKey, RowRevision};
 //!
-//! let key = RowKey { revision: RowRevision { main: 2, sub: 0 }, tombstone: false };
+//! let key = RowKey { revision: RowRevision { main: Revision(2), sub: 0 }, tombstone: false };
 //! assert_eq!(&*key.encode(), b"\0\0\0\0\0\0\0\x02_\0\0\0\0\0\0\0\0");
 //! let row = KeyValueRef::parse(b"\x0a\x01k\x10\x02\x18\x02\x20\x01\x2a\x01v")?;
 //! assert_eq!((row.key, row.value, row.version), (&b"k"[..], &b"v"[..], 1));
@@ -28,6 +28,7 @@ mod payload;
 mod raft_accessors;
 mod refusal;
 mod release;
+mod revision;
 mod row;
 mod txn_size;
 mod unknown_fields;
@@ -41,6 +42,7 @@ pub use nested_txn::Nested;
 pub use payload::{Dialect, Payload};
 pub use refusal::{GrpcCode, Refusal};
 pub use release::{ApplyRules, Program, Release};
+pub use revision::Revision;
 pub use row::{KeyValueRef, RowKey, RowRevision};
 pub use txn_size::TxnSize;
 pub use version::{EtcdVersion, Version};

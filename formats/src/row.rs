@@ -6,18 +6,18 @@ use std::ops::Deref;
 
 use prost::encoding::decode_varint;
 
-use crate::{FormatError, LeaseId, wire};
+use crate::{FormatError, LeaseId, Revision, wire};
 
 /// A point in the store's history: `main` counts transactions, `sub` the changes within one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowRevision {
-    pub main: i64,
+    pub main: Revision,
     pub sub: i64,
 }
 
 impl RowRevision {
     /// The first change of a transaction.
-    pub const fn first_of(main: i64) -> RowRevision {
+    pub const fn first_of(main: Revision) -> RowRevision {
         RowRevision { main, sub: 0 }
     }
 
@@ -29,7 +29,7 @@ impl RowRevision {
     /// The key of this revision's row, unless that is a tombstone, which sorts just after it.
     pub fn encode(self) -> [u8; REVISION_BYTES] {
         let mut bytes = [SEPARATOR; REVISION_BYTES];
-        bytes[..8].copy_from_slice(&self.main.to_be_bytes());
+        bytes[..8].copy_from_slice(&self.main.0.to_be_bytes());
         bytes[9..].copy_from_slice(&self.sub.to_be_bytes());
         bytes
     }
@@ -61,8 +61,9 @@ impl RowKey {
         let Some((sub, mark @ ([] | [TOMBSTONE]))) = rest.split_first_chunk() else {
             return Err(malformed());
         };
-        let revision = RowRevision { main: i64::from_be_bytes(*main), sub: i64::from_be_bytes(*sub) };
-        if ![revision.main, revision.sub].iter().all(|part| (0..REVISION_MAX).contains(part)) {
+        let revision =
+            RowRevision { main: Revision(i64::from_be_bytes(*main)), sub: i64::from_be_bytes(*sub) };
+        if ![revision.main.0, revision.sub].iter().all(|part| (0..REVISION_MAX).contains(part)) {
             return Err(malformed());
         }
         Ok(RowKey { revision, tombstone: !mark.is_empty() })
@@ -92,8 +93,8 @@ impl Deref for EncodedRowKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyValueRef<'a> {
     pub key: &'a [u8],
-    pub create_revision: i64,
-    pub mod_revision: i64,
+    pub create_revision: Revision,
+    pub mod_revision: Revision,
     pub version: i64,
     pub value: &'a [u8],
     pub lease: LeaseId,
@@ -110,8 +111,8 @@ impl<'a> KeyValueRef<'a> {
                 || bytes.split_off(..number as usize).ok_or_else(|| malformed("a field runs past its end"));
             match tag {
                 0x0a => parsed.key = content()?,
-                0x10 => parsed.create_revision = number as i64,
-                0x18 => parsed.mod_revision = number as i64,
+                0x10 => parsed.create_revision = Revision(number as i64),
+                0x18 => parsed.mod_revision = Revision(number as i64),
                 0x20 => parsed.version = number as i64,
                 0x2a => parsed.value = content()?,
                 0x30 => parsed.lease = LeaseId(number as i64),
@@ -123,8 +124,8 @@ impl<'a> KeyValueRef<'a> {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         wire::put_bytes(out, 1, self.key);
-        wire::put_int(out, 2, self.create_revision);
-        wire::put_int(out, 3, self.mod_revision);
+        wire::put_int(out, 2, self.create_revision.0);
+        wire::put_int(out, 3, self.mod_revision.0);
         wire::put_int(out, 4, self.version);
         wire::put_bytes(out, 5, self.value);
         wire::put_int(out, 6, self.lease.0);
@@ -132,8 +133,8 @@ impl<'a> KeyValueRef<'a> {
 
     pub fn encoded_len(&self) -> usize {
         wire::bytes_len(1, self.key)
-            + wire::int_len(2, self.create_revision)
-            + wire::int_len(3, self.mod_revision)
+            + wire::int_len(2, self.create_revision.0)
+            + wire::int_len(3, self.mod_revision.0)
             + wire::int_len(4, self.version)
             + wire::bytes_len(5, self.value)
             + wire::int_len(6, self.lease.0)

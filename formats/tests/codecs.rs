@@ -121,8 +121,8 @@ fn the_v2_store_keeps_the_membership_and_carries_user_keys() {
 fn a_stored_key_value_has_prosts_bytes_and_no_prefix_of_a_field_parses() {
     let row = KeyValueRef {
         key: b"k",
-        create_revision: 300,
-        mod_revision: 301,
+        create_revision: Revision(300),
+        mod_revision: Revision(301),
         version: 2,
         value: &[7; 200],
         lease: LeaseId(-5),
@@ -138,9 +138,10 @@ fn a_stored_key_value_has_prosts_bytes_and_no_prefix_of_a_field_parses() {
 
 #[test]
 fn row_keys_are_checked() {
-    let key = RowKey { revision: RowRevision { main: 9, sub: 1 }, tombstone: true };
+    let key = RowKey { revision: RowRevision { main: Revision(9), sub: 1 }, tombstone: true };
     assert_eq!(RowKey::parse(&key.encode()).unwrap(), key);
-    for bad in [&key.encode()[..16], &[b'_'; 19], &[b'_'; 18], &RowRevision::first_of(-1).encode()] {
+    for bad in [&key.encode()[..16], &[b'_'; 19], &[b'_'; 18], &RowRevision::first_of(Revision(-1)).encode()]
+    {
         assert!(RowKey::parse(bad).is_err());
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use retcd_formats::schema::{EtcdBucket, FixedKey};
-use retcd_formats::{LogIndex, Term};
+use retcd_formats::{LogIndex, Revision, Term};
 
 use crate::compaction::CompactionJob;
 use crate::overlay::BatchRows;
@@ -17,7 +17,7 @@ pub struct Batch {
     /// The physical compactions that may start once this batch is committed.
     pub(crate) compactions: Vec<CompactionJob>,
     /// The store's revision at the end of the batch.
-    pub(crate) revision: i64,
+    pub(crate) revision: Revision,
     pub(crate) applied: Applied,
 }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use retcd_bolt::{Db, Options, ReadTx};
 use retcd_disk::Disk;
-use retcd_formats::RowKey;
 use retcd_formats::schema::{self, FixedKey};
+use retcd_formats::{Revision, RowKey};
 
 use crate::{Applied, DbReader, KvHash, Result, Row, StoreFault};
 
@@ -16,9 +16,9 @@ pub struct Committed {
     pub reader: DbReader,
     pub applied: Applied,
     /// Every row up to this revision is in `reader`, or has been compacted.
-    pub revision: i64,
+    pub revision: Revision,
     /// The revision of the last finished compaction, whose rows have all been deleted, or -1.
-    pub finished_compaction: i64,
+    pub finished_compaction: Revision,
     /// The hashes computed by the most recent compactions since the db was opened, oldest first.
     pub compaction_hashes: Vec<KvHash>,
 }
@@ -35,7 +35,7 @@ impl Committed {
     }
 
     /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
-    pub fn last_row_revision(&self) -> Result<Option<i64>, StoreFault> {
+    pub fn last_row_revision(&self) -> Result<Option<Revision>, StoreFault> {
         last_row_revision(&self.reader)
     }
 
@@ -43,7 +43,7 @@ impl Committed {
         let index = reader.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or_default();
         let applied = Applied { index, term: reader.get(schema::TERM, schema::parse_term)? };
         let finished_compaction = compaction_revision(&reader, schema::FINISHED_COMPACTION)?;
-        let last_row = last_row_revision(&reader)?.unwrap_or(1);
+        let last_row = last_row_revision(&reader)?.unwrap_or(Revision::FIRST);
         let scheduled = compaction_revision(&reader, schema::SCHEDULED_COMPACTION)?;
         // A compaction may have deleted the newest rows, and the revision must not fall because of that.
         let revision = last_row.max(finished_compaction).max(scheduled);
@@ -51,13 +51,13 @@ impl Committed {
     }
 }
 
-fn last_row_revision(reader: &DbReader) -> Result<Option<i64>, StoreFault> {
+fn last_row_revision(reader: &DbReader) -> Result<Option<Revision>, StoreFault> {
     let Some(keys) = reader.keys() else { return Ok(None) };
     let Some(last) = keys.cursor().last()? else { return Ok(None) };
     Ok(Some(Row::stored(reader, last)?.main()))
 }
 
 /// Reads the revision of the scheduled or the finished compaction. It is -1 if there has been none.
-pub(crate) fn compaction_revision(reader: &DbReader, slot: FixedKey) -> Result<i64, StoreFault> {
-    Ok(reader.get(slot, RowKey::parse)?.map_or(-1, |key| key.revision.main))
+pub(crate) fn compaction_revision(reader: &DbReader, slot: FixedKey) -> Result<Revision, StoreFault> {
+    Ok(reader.get(slot, RowKey::parse)?.map_or(Revision::NOT_COMPACTED, |key| key.revision.main))
 }

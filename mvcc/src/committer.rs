@@ -9,7 +9,7 @@ use std::sync::Arc;
 use retcd_bolt::{Db, Options, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, EtcdBucket, FixedKey};
-use retcd_formats::{RowKey, RowRevision};
+use retcd_formats::{Revision, RowKey, RowRevision};
 
 use crate::compaction::{CompactionJob, PhysicalCompaction};
 use crate::db_reader::{FILL_PERCENT, bucket};
@@ -19,7 +19,7 @@ use crate::{Applied, Batch, Committed, DbReader, Edits, Result, StoreFault};
 /// A physical compaction that a commit has just finished.
 #[derive(Clone, Copy, Debug)]
 pub struct FinishedCompaction {
-    pub revision: i64,
+    pub revision: Revision,
     pub rows_deleted: u64,
 }
 
@@ -100,7 +100,7 @@ impl Committer {
     }
 
     /// The log entry and the revision that the db will include after the next commit.
-    fn staged_through(&self) -> (Applied, i64) {
+    fn staged_through(&self) -> (Applied, Revision) {
         match self.staged.last() {
             Some(last) => (last.applied, last.revision),
             None => (self.committed.applied, self.committed.revision),

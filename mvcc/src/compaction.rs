@@ -1,7 +1,7 @@
 //! Physical compaction: deleting compacted rows from the db, a bounded number per commit. The same pass over
 //! the rows computes the hash of the history up to the compaction's revision.
 
-use retcd_formats::{KeyRange, RowKey, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowKey, RowRevision};
 
 use crate::hash::KvHasher;
 use crate::index::Index;
@@ -10,10 +10,10 @@ use crate::{DbReader, KvHash, Result, StoreFault};
 
 /// What the committer needs to know in order to delete the rows of one compaction.
 pub(crate) struct CompactionJob {
-    pub revision: i64,
+    pub revision: Revision,
     /// The revision of the compaction before this one. `None` if this one is resumed after a restart: some of
     /// its rows may be gone already, so no hash can be computed.
-    pub previous: Option<i64>,
+    pub previous: Option<Revision>,
     /// Whether tombstones at exactly `revision` are kept. etcd 3.4 deletes them.
     pub keeps_tombstone: bool,
     /// The index as it was before it was pruned for this compaction.
@@ -43,7 +43,7 @@ impl PhysicalCompaction {
             anything_survives = first.is_some_and(|row| row.main() == revision);
         }
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
-        let previous = compaction.previous.filter(|_| revision != 0);
+        let previous = compaction.previous.filter(|_| revision != Revision::CURRENT);
         let hasher = previous.map(|previous| KvHasher::new(revision, previous));
         Ok(PhysicalCompaction {
             compaction,
@@ -54,7 +54,7 @@ impl PhysicalCompaction {
         })
     }
 
-    pub fn revision(&self) -> i64 {
+    pub fn revision(&self) -> Revision {
         self.compaction.revision
     }
 

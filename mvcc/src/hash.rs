@@ -1,6 +1,7 @@
 //! HashKV: a hash of the rows of the `key` bucket up to a revision. Members compare it to detect corruption.
 //! It depends neither on the layout of their pages nor on how far a physical compaction has got.
 
+use retcd_formats::Revision;
 use retcd_formats::hash::RowHasher;
 
 use crate::row::Row;
@@ -9,18 +10,18 @@ use crate::row::Row;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvHash {
     pub hash: u32,
-    pub revision: i64,
-    pub compact_revision: i64,
+    pub revision: Revision,
+    pub compact_revision: Revision,
 }
 
 pub(crate) struct KvHasher {
     hasher: RowHasher,
-    revision: i64,
-    compact_revision: i64,
+    revision: Revision,
+    compact_revision: Revision,
 }
 
 impl KvHasher {
-    pub fn new(revision: i64, compact_revision: i64) -> KvHasher {
+    pub fn new(revision: Revision, compact_revision: Revision) -> KvHasher {
         KvHasher { hasher: RowHasher::for_key_bucket(), revision, compact_revision }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{KeyRange, Refusal, RowKey, RowRevision};
+use retcd_formats::{KeyRange, Refusal, Revision, RowKey, RowRevision};
 
 use crate::committed::compaction_revision;
 use crate::hash::KvHasher;
@@ -21,7 +21,7 @@ const LOOKUPS_PER_TX: usize = 128;
 pub struct OfflineStore {
     base: Arc<Committed>,
     later: Option<Batch>,
-    compacted: i64,
+    compacted: Revision,
 }
 
 impl OfflineStore {
@@ -45,17 +45,17 @@ impl OfflineStore {
         &self.base.reader
     }
 
-    pub fn revision(&self) -> i64 {
+    pub fn revision(&self) -> Revision {
         self.later.as_ref().map_or(self.base.revision, |batch| batch.revision)
     }
 
     /// The revision of the last compaction, or -1.
-    pub fn compacted(&self) -> i64 {
+    pub fn compacted(&self) -> Revision {
         self.compacted
     }
 
     /// The revision that a request for `wanted` reads. The methods below take only such revisions.
-    pub fn resolve(&self, wanted: i64) -> Result<i64, Refusal> {
+    pub fn resolve(&self, wanted: Revision) -> Result<Revision, Refusal> {
         resolve(wanted, self.compacted, self.revision())
     }
 
@@ -88,7 +88,7 @@ impl OfflineStore {
     pub fn for_each_key<E: From<StoreFault>>(
         &self,
         range: KeyRange<'_>,
-        revision: i64,
+        revision: Revision,
         mut visit: impl FnMut(&Row<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let newest = self.describe_keys(range, revision, |row| row.key.revision)?;
@@ -109,7 +109,7 @@ impl OfflineStore {
     pub fn describe_keys<V>(
         &self,
         range: KeyRange<'_>,
-        revision: i64,
+        revision: Revision,
         describe: impl Fn(&Row<'_>) -> V,
     ) -> Result<KeyMap<Option<V>>, StoreFault> {
         let mut keys = KeyMap::default();
@@ -125,18 +125,18 @@ impl OfflineStore {
     /// Visits every row, with a flag that says whether the row holds its key's value at `revision`.
     pub fn for_each_row_with_liveness(
         &self,
-        revision: i64,
+        revision: Revision,
         visit: impl FnMut(&Row<'_>, bool),
     ) -> Result<(), StoreFault> {
         self.for_each_row_marking(&self.live_rows(revision)?, visit)
     }
 
     /// What HashKV answers on a member that has just started.
-    pub fn hash_kv(&self, revision: i64) -> Result<KvHash, StoreFault> {
+    pub fn hash_kv(&self, revision: Revision) -> Result<KvHash, StoreFault> {
         // The hasher asks only of compacted rows whether they are live. If no key is live at `revision`, the
         // last compaction decides: see `KvHasher::add`.
         let mut live = Vec::new();
-        if self.compacted >= 0 {
+        if self.compacted >= Revision::ZERO {
             live = self.live_rows(revision)?;
             if live.is_empty() {
                 live = self.live_rows(self.compacted)?;
@@ -152,7 +152,7 @@ impl OfflineStore {
     }
 
     /// The revisions of the rows that hold the keys' values at `revision`, in ascending order.
-    fn live_rows(&self, revision: i64) -> Result<Vec<RowRevision>, StoreFault> {
+    fn live_rows(&self, revision: Revision) -> Result<Vec<RowRevision>, StoreFault> {
         let keys = self.describe_keys(KeyRange::ALL, revision, |row| row.key.revision)?;
         let mut live: Vec<_> = keys.iter().filter_map(|(_, revision)| *revision).collect();
         live.sort_unstable();

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_formats::{KeyValueRef, RowKey, RowRevision};
+use retcd_formats::{KeyValueRef, Revision, RowKey, RowRevision};
 
 /// The rows of one applied batch, in revision order, encoded as they will be stored.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +42,7 @@ impl BatchRows {
     }
 
     /// Whether every row belongs to a revision above `main`.
-    pub fn starts_after(&self, main: i64) -> bool {
+    pub fn starts_after(&self, main: Revision) -> bool {
         self.keys.first().is_none_or(|(first, _)| first.revision.main > main)
     }
 

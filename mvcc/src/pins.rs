@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use retcd_formats::Revision;
 
 use crate::View;
 
@@ -18,9 +19,9 @@ pub struct Pins(Arc<Mutex<PinTable>>);
 #[derive(Default)]
 struct PinTable {
     /// The readers of each pinned revision. Exactly those below `floor` have a last view.
-    readers: BTreeMap<i64, PinnedRevision>,
+    readers: BTreeMap<Revision, PinnedRevision>,
     /// Physical compaction may remove the revisions below this one.
-    floor: i64,
+    floor: Revision,
 }
 
 #[derive(Default)]
@@ -33,13 +34,13 @@ struct PinnedRevision {
 /// Held by a reader that goes through many views at one revision.
 pub struct Pin {
     pins: Pins,
-    revision: i64,
+    revision: Revision,
 }
 
 impl Pins {
     /// Pins `revision`, which `view` must be able to read. The view is kept only if a physical compaction has
     /// already passed that revision.
-    pub fn pin(&self, view: &Arc<View>, revision: i64) -> Pin {
+    pub fn pin(&self, view: &Arc<View>, revision: Revision) -> Pin {
         let mut state = self.0.lock();
         let is_overtaken = revision < state.floor;
         let readers = state.readers.entry(revision).or_default();
@@ -52,7 +53,7 @@ impl Pins {
 
     /// Pins a revision that is known not to be compacted, so no view is needed. Apply uses it for its
     /// answers.
-    pub(crate) fn pin_uncompacted(&self, revision: i64) -> Pin {
+    pub(crate) fn pin_uncompacted(&self, revision: Revision) -> Pin {
         let mut state = self.0.lock();
         assert!(revision >= state.floor, "a write's answer reads no compacted revision");
         state.readers.entry(revision).or_default().count += 1;
@@ -61,13 +62,13 @@ impl Pins {
 
     /// Leaves the readers with `last_view`, since a snapshot is about to replace their store.
     pub fn retire(&self, last_view: &View) {
-        self.raise_floor(i64::MAX, last_view, true);
+        self.raise_floor(Revision::MAX, last_view, true);
     }
 
     /// Allows the revisions below `floor` to be removed, and returns true. If a reader still needs one of
     /// them, it returns false instead, unless the compaction `is_overdue`. Such readers are then given
     /// `view`, which must be the last one from which none of those revisions has been removed.
-    pub(crate) fn raise_floor(&self, floor: i64, view: &View, is_overdue: bool) -> bool {
+    pub(crate) fn raise_floor(&self, floor: Revision, view: &View, is_overdue: bool) -> bool {
         let mut state = self.0.lock();
         let mut last_view = None;
         for (_, readers) in state.readers.range_mut(..floor) {

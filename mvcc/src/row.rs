@@ -2,7 +2,7 @@
 //! read, and one that does not parse is reported with its position in the file.
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{KeyValueRef, RowKey, RowRevision};
+use retcd_formats::{KeyValueRef, Revision, RowKey, RowRevision};
 
 use crate::{DbReader, Result, StoreFault};
 
@@ -28,7 +28,7 @@ impl<'a> Row<'a> {
     }
 
     /// The revision of the transaction that wrote this row.
-    pub fn main(&self) -> i64 {
+    pub fn main(&self) -> Revision {
         self.key.revision.main
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use prost::Message;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, RowKey, RowRevision, leasepb};
+use retcd_formats::{EtcdVersion, KeyValueRef, LeaseId, Refusal, Revision, RowKey, RowRevision, leasepb};
 
 use crate::committed::compaction_revision;
 use crate::compaction::CompactionJob;
@@ -48,7 +48,7 @@ pub struct Store {
     /// The writer's own view, which includes the batch being applied.
     pub(crate) view: View,
     /// The revision of the last finished transaction.
-    last_txn_revision: i64,
+    last_txn_revision: Revision,
     /// How many rows the transaction under way has written.
     changes: i64,
     edits: Edits,
@@ -66,9 +66,9 @@ pub struct Store {
 
 /// A compaction that already hides its revisions, but may have to wait for readers before it removes them.
 struct DelayedCompaction {
-    revision: i64,
+    revision: Revision,
     /// The revision of the compaction before this one, or `None` if this one is resumed after a restart.
-    previous: Option<i64>,
+    previous: Option<Revision>,
     /// When it began to wait for readers.
     since: Option<Duration>,
 }
@@ -161,13 +161,13 @@ impl Store {
             base.revision <= self.view.revision,
             "the db holds only revisions that this store has applied"
         );
-        self.view.overlay.drop_before(RowRevision::first_of(base.revision + 1));
+        self.view.overlay.drop_before(RowRevision::first_of(base.revision.next()));
         self.view.base = base;
     }
 
     /// Hides the history before `revision` at once. [`Store::advance_compaction`] and the committer then
     /// remove it.
-    pub fn compact(&mut self, revision: i64) -> Result<(), Refusal> {
+    pub fn compact(&mut self, revision: Revision) -> Result<(), Refusal> {
         if revision <= self.view.compacted {
             return Err(Refusal::Compacted);
         }
@@ -315,8 +315,8 @@ impl Store {
     }
 
     /// The revision that the transaction under way has, if it changes anything.
-    pub(crate) fn txn_revision(&self) -> i64 {
-        self.last_txn_revision + 1
+    pub(crate) fn txn_revision(&self) -> Revision {
+        self.last_txn_revision.next()
     }
 
     /// Allocates the revision of the transaction's next row.

@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use retcd_formats::{KeyRange, Refusal, RowKey, RowRevision};
+use retcd_formats::{KeyRange, Refusal, Revision, RowKey, RowRevision};
 
 use crate::hash::KvHasher;
 use crate::index::{Index, IndexRecord, ReadPoint};
@@ -22,20 +22,20 @@ pub struct View {
     pub(crate) overlay: Overlay,
     /// The batch being applied. Empty in every view but the writer's own.
     pub(crate) open: BatchRows,
-    pub(crate) revision: i64,
-    pub(crate) compacted: i64,
+    pub(crate) revision: Revision,
+    pub(crate) compacted: Revision,
     /// The oldest revision from which physical compaction has removed nothing. It trails `compacted` while
     /// slow readers finish.
-    pub(crate) floor: i64,
+    pub(crate) floor: Revision,
 }
 
 impl View {
-    pub fn revision(&self) -> i64 {
+    pub fn revision(&self) -> Revision {
         self.revision
     }
 
     /// The revision of the last compaction, or -1.
-    pub fn compacted(&self) -> i64 {
+    pub fn compacted(&self) -> Revision {
         self.compacted
     }
 
@@ -49,11 +49,11 @@ impl View {
     }
 
     /// The hash of the history up to `revision`, where 0 is the current one.
-    pub fn hash_kv(&self, revision: i64) -> Result<KvHash> {
+    pub fn hash_kv(&self, revision: Revision) -> Result<KvHash> {
         if let Some(known) = self.base.compaction_hashes.iter().find(|known| known.revision == revision) {
             return Ok(*known);
         }
-        let revision = if revision < 0 { revision } else { self.resolve(revision)? };
+        let revision = if revision < Revision::ZERO { revision } else { self.resolve(revision)? };
         let mut hasher = KvHasher::new(revision, self.compacted);
         // See `KvHasher::add` for why the last compaction decides if no key is live at `revision`.
         let kept_at = if self.index.count(KeyRange::ALL, revision) > 0 { revision } else { self.compacted };
@@ -70,12 +70,12 @@ impl View {
     }
 
     /// The revision that a request for `wanted` reads.
-    pub(crate) fn resolve(&self, wanted: i64) -> Result<i64, Refusal> {
+    pub(crate) fn resolve(&self, wanted: Revision) -> Result<Revision, Refusal> {
         resolve(wanted, self.compacted, self.revision)
     }
 
     /// The key as it was at `main`, if it existed.
-    pub(crate) fn get(&self, key: &[u8], main: i64) -> Result<Option<Row<'_>>, StoreFault> {
+    pub(crate) fn get(&self, key: &[u8], main: Revision) -> Result<Option<Row<'_>>, StoreFault> {
         self.index.get(key, main).map(|record| self.row(record)).transpose()
     }
 
@@ -106,7 +106,7 @@ impl View {
     pub(crate) fn rows(&self, revision: RowRevision) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
         let reader = &self.base.reader;
         let stored = (revision.main <= self.base.revision).then(|| stored_rows(reader, revision));
-        let recent = self.recent_rows(revision.max(RowRevision::first_of(self.base.revision + 1)));
+        let recent = self.recent_rows(revision.max(RowRevision::first_of(self.base.revision.next())));
         stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(reader, key, encoded)))
     }
 
@@ -133,9 +133,9 @@ impl View {
 }
 
 /// The revision that a request for `wanted` reads. Zero and negative numbers stand for the current one.
-pub(crate) fn resolve(wanted: i64, compacted: i64, current: i64) -> Result<i64, Refusal> {
+pub(crate) fn resolve(wanted: Revision, compacted: Revision, current: Revision) -> Result<Revision, Refusal> {
     match wanted {
-        ..=0 => Ok(current),
+        _ if wanted <= Revision::CURRENT => Ok(current),
         _ if wanted > current => Err(Refusal::FutureRevision),
         _ if wanted < compacted => Err(Refusal::Compacted),
         _ => Ok(wanted),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use retcd_config::{Gate, MemberConfig, Url};
 use retcd_core::FatalError;
+use retcd_formats::Revision;
 use retcd_net::Shutdown;
 use retcd_peer::PeerClient;
 use retcd_telemetry::traces::Tracer;
@@ -172,7 +173,7 @@ impl LocalMember {
         let config = config.clone();
         let queries = queries.clone();
         let catch_up = async {
-            if config.gate(Gate::InitialCorruptCheck) && handle.state().view.revision() > 1 {
+            if config.gate(Gate::InitialCorruptCheck) && handle.state().view.revision() > Revision::FIRST {
                 CorruptionChecker { handle: handle.clone(), queries }
                     .check_at_start()
                     .await
@@ -255,7 +256,7 @@ fn log_acting_version(handle: &MemberHandle) {
     tracing::info!(
         "local-member-id" = %identity.member,
         "cluster-id" = %identity.cluster,
-        revision = state.view.revision(),
+        revision = state.view.revision().0,
         "applied-index" = state.applied.0,
         "acting as etcd {acting}; {rollback}"
     );

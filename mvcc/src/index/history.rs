@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use prost::encoding::{decode_varint, encode_varint};
-use retcd_formats::RowRevision;
+use retcd_formats::{Revision, RowRevision};
 
 use super::read_point::ReadPoint;
 
@@ -12,7 +12,7 @@ use super::read_point::ReadPoint;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct IndexRecord {
     pub revision: RowRevision,
-    pub create_revision: i64,
+    pub create_revision: Revision,
     pub version: i64,
     pub tombstone: bool,
 }
@@ -27,23 +27,23 @@ impl IndexRecord {
     /// Writes varints: the main revision, then the sub-revision with the tombstone flag as its lowest bit.
     /// Unless it is a tombstone, the distance back to `create_revision` and the version follow.
     pub(super) fn encode(&self, out: &mut impl bytes::BufMut) {
-        encode_varint(self.revision.main as u64, out);
+        encode_varint(self.revision.main.0 as u64, out);
         encode_varint((self.revision.sub as u64) << 1 | u64::from(self.tombstone), out);
         if !self.tombstone {
-            encode_varint(self.revision.main.wrapping_sub(self.create_revision) as u64, out);
+            encode_varint(self.revision.main.0.wrapping_sub(self.create_revision.0) as u64, out);
             encode_varint(self.version as u64, out);
         }
     }
 
     fn decode(bytes: &mut &[u8]) -> IndexRecord {
         let mut next = || decode_varint(bytes).expect("the index reads only what it wrote");
-        let main = next() as i64;
+        let main = Revision(next() as i64);
         let flagged_sub = next();
         let revision = RowRevision { main, sub: (flagged_sub >> 1) as i64 };
         if flagged_sub & 1 == 1 {
             return IndexRecord::tombstone(revision);
         }
-        let create_revision = main.wrapping_sub(next() as i64);
+        let create_revision = Revision(main.0.wrapping_sub(next() as i64));
         IndexRecord { revision, create_revision, version: next() as i64, tombstone: false }
     }
 }
@@ -78,7 +78,7 @@ impl<'a> KeyHistory<'a> {
     pub fn is_live_at(self, point: ReadPoint) -> bool {
         let mut rest = self.recent;
         match decode_varint(&mut rest) {
-            Ok(newest) if newest as i64 <= point.whole_revision() => rest[0] & 1 == 0,
+            Ok(newest) if Revision(newest as i64) <= point.whole_revision() => rest[0] & 1 == 0,
             _ => self.at(point).is_some_and(|record| !record.tombstone),
         }
     }
@@ -95,7 +95,7 @@ impl<'a> KeyHistory<'a> {
     /// A revision since which the key has been neither created nor deleted. It may be later than the true
     /// one, because the archive is not read. `create_revision` cannot be used instead, since a salvaged db
     /// can lack the row that it names.
-    pub fn liveness_changed_at(self) -> i64 {
+    pub fn liveness_changed_at(self) -> Revision {
         let mut records = self.recent_records();
         let newest = records.next().expect("a history is never empty");
         let oldest_alike = records.take_while(|record| record.tombstone == newest.tombstone).last();
@@ -103,10 +103,10 @@ impl<'a> KeyHistory<'a> {
     }
 
     /// The lowest revision at which a compaction would drop one of these records.
-    pub fn prunable_at(self) -> i64 {
+    pub fn prunable_at(self) -> Revision {
         let (oldest, second) = self.two_oldest();
-        let superseded_at = second.map_or(i64::MAX, |second| second.revision.main);
-        let tombstone_expires_at = if oldest.tombstone { oldest.revision.main + 1 } else { i64::MAX };
+        let superseded_at = second.map_or(Revision::MAX, |second| second.revision.main);
+        let tombstone_expires_at = if oldest.tombstone { oldest.revision.main.next() } else { Revision::MAX };
         superseded_at.min(tombstone_expires_at)
     }
 
@@ -128,7 +128,7 @@ impl<'a> KeyHistory<'a> {
 
     /// The records that a compaction at `main` keeps, oldest first: all above `main`, and the newest at
     /// `main` unless that is a tombstone of an earlier revision.
-    pub fn kept_at(self, main: i64) -> Vec<IndexRecord> {
+    pub fn kept_at(self, main: Revision) -> Vec<IndexRecord> {
         let mut kept: Vec<_> = self.newest_first().take_while(|record| record.revision.main > main).collect();
         if let Some(record) = self.at(main.into())
             && (!record.tombstone || record.revision.main == main)

@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use retcd_formats::Revision;
+
 use super::history::{Archive, IndexRecord, KeyHistory, encode_history};
 use super::packed::{PackedKeys, separator};
 use super::summary::SubtreeSummary;
@@ -91,7 +93,7 @@ impl Leaf {
     }
 
     /// A copy without the records that a compaction at `main` drops.
-    pub fn pruned(&self, main: i64) -> Leaf {
+    pub fn pruned(&self, main: Revision) -> Leaf {
         let mut leaf_builder = LeafBuilder::default();
         for at in 0..self.keys.len() {
             let history = self.history(at);

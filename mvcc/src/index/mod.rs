@@ -18,7 +18,7 @@ mod tests;
 
 use std::ops::ControlFlow;
 
-use retcd_formats::{KeyRange, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowRevision};
 
 pub(crate) use self::build::IndexBuilder;
 pub(crate) use self::history::IndexRecord;
@@ -62,7 +62,7 @@ impl Index {
     pub fn changes_since(
         &self,
         range: KeyRange<'_>,
-        main: i64,
+        main: Revision,
         count_max: usize,
     ) -> Option<Vec<RowRevision>> {
         let mut revisions = Vec::new();
@@ -118,12 +118,12 @@ impl Index {
     }
 
     /// Whether the index has any record that a compaction at `main` would drop.
-    pub fn is_prunable(&self, main: i64) -> bool {
+    pub fn is_prunable(&self, main: Revision) -> bool {
         self.root.summary.prunable_at <= main
     }
 
     /// Drops records that a compaction at `main` hides, rewriting at most `leaves_max` leaves.
-    pub fn prune(&mut self, main: i64, mut leaves_max: usize) {
+    pub fn prune(&mut self, main: Revision, mut leaves_max: usize) {
         self.root.prune(main, &mut leaves_max);
         // A root that is left with one child, or with none, is replaced.
         while let IndexNode::Branch(branch) = &*self.root.node {

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use retcd_formats::Revision;
+
 use super::history::IndexRecord;
 use super::leaf::Leaf;
 use super::packed::PackedKeys;
@@ -45,11 +47,11 @@ impl Subtree {
                 let (previous, record) = leaf.append(key, make);
                 let was_live = previous.is_some_and(|previous| !previous.tombstone);
                 let main = record.revision.main;
-                let prunable_at = if previous.is_some() { main } else { i64::MAX };
+                let prunable_at = if previous.is_some() { main } else { Revision::MAX };
                 let live = i64::from(!record.tombstone) - i64::from(was_live);
                 SubtreeSummary {
                     live,
-                    liveness_changed_at: if live == 0 { 0 } else { main },
+                    liveness_changed_at: if live == 0 { Revision::ZERO } else { main },
                     newest: main,
                     prunable_at,
                 }
@@ -92,7 +94,7 @@ impl Subtree {
     }
 
     /// Drops what a compaction at `main` hides, in at most `leaves_left` leaves.
-    pub fn prune(&mut self, main: i64, leaves_left: &mut usize) {
+    pub fn prune(&mut self, main: Revision, leaves_left: &mut usize) {
         if self.summary.prunable_at > main || *leaves_left == 0 {
             return;
         }

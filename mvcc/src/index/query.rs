@@ -3,6 +3,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use retcd_formats::Revision;
+
 use super::history::{IndexRecord, KeyHistory};
 use super::leaf::Leaf;
 use super::node::{Branch, IndexNode, Subtree};
@@ -59,7 +61,7 @@ impl Subtree {
     pub fn visit_changed(
         &self,
         bounds: KeyBounds<'_>,
-        main: i64,
+        main: Revision,
         visit: &mut impl FnMut(KeyHistory<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         if self.summary.newest < main {

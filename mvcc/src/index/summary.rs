@@ -1,22 +1,28 @@
 //! Each subtree of the index has a summary, which lets counts, watches and compactions skip it. A branch's
 //! summary combines those of its children.
 
+use retcd_formats::Revision;
+
 /// What a query needs to know of a subtree in order to skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct SubtreeSummary {
     /// The number of keys whose newest record is not a tombstone.
     pub live: i64,
     /// No key has been created or deleted after this revision, so from there on a count need not descend.
-    pub liveness_changed_at: i64,
+    pub liveness_changed_at: Revision,
     /// The newest revision of any record.
-    pub newest: i64,
+    pub newest: Revision,
     /// The lowest revision at which a compaction would drop a record.
-    pub prunable_at: i64,
+    pub prunable_at: Revision,
 }
 
 impl SubtreeSummary {
-    pub const EMPTY: SubtreeSummary =
-        SubtreeSummary { live: 0, liveness_changed_at: 0, newest: 0, prunable_at: i64::MAX };
+    pub const EMPTY: SubtreeSummary = SubtreeSummary {
+        live: 0,
+        liveness_changed_at: Revision::ZERO,
+        newest: Revision::ZERO,
+        prunable_at: Revision::MAX,
+    };
 
     pub fn plus(self, other: SubtreeSummary) -> SubtreeSummary {
         SubtreeSummary {

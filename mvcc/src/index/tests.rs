@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use retcd_formats::RowRevision;
+use retcd_formats::{Revision, RowRevision};
 
 use super::*;
 
@@ -11,7 +11,7 @@ use super::*;
 struct IndexModel(BTreeMap<Vec<u8>, Vec<IndexRecord>>);
 
 impl IndexModel {
-    fn live(&self, range: KeyRange<'_>, main: i64) -> Vec<(Vec<u8>, IndexRecord)> {
+    fn live(&self, range: KeyRange<'_>, main: Revision) -> Vec<(Vec<u8>, IndexRecord)> {
         let state =
             |records: &[IndexRecord]| query::live(records.iter().rfind(|r| r.revision.main <= main).copied());
         let in_range = self.0.iter().filter(|(key, _)| range.contains(key));
@@ -28,13 +28,13 @@ fn random_key(rng: &mut Rng, keys: u32) -> Vec<u8> {
 fn check(
     index: &Index,
     model: &IndexModel,
-    revisions: std::ops::RangeInclusive<i64>,
+    revisions: std::ops::RangeInclusive<Revision>,
     rng: &mut Rng,
     keys: u32,
 ) {
     let a = random_key(rng, keys);
     let b = random_key(rng, keys);
-    let main = rng.i64(revisions);
+    let main = Revision(rng.i64(revisions.start().0..=revisions.end().0));
     for range in [KeyRange::One(&a), KeyRange::Between(&a, &b), KeyRange::From(&b), KeyRange::ALL] {
         let mut seen = Vec::new();
         let _ = index.scan::<()>(range, main, |key, record| {
@@ -47,7 +47,7 @@ fn check(
         let mut changes: Vec<_> =
             records.map(|record| record.revision).filter(|revision| revision.main > main).collect();
         changes.sort_unstable();
-        assert_eq!(index.changes_since(range, main + 1, 100), (changes.len() <= 100).then_some(changes));
+        assert_eq!(index.changes_since(range, main.next(), 100), (changes.len() <= 100).then_some(changes));
     }
 }
 
@@ -71,13 +71,13 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
         let keys = [10, 300, 4000][rng.usize(..3)];
         let mut index = Index::default();
         let mut model = IndexModel::default();
-        let mut compacted = 1;
-        let mut snapshot = (index.clone(), model.clone(), 1..=1);
-        for main in 2..12_000 {
+        let mut compacted = Revision::FIRST;
+        let mut snapshot = (index.clone(), model.clone(), Revision::FIRST..=Revision::FIRST);
+        for main in (2..12_000).map(Revision) {
             let key = random_key(rng, keys);
             let revision = RowRevision { main, sub: rng.i64(..200).max(0) };
             let before = index.get(&key, main);
-            let deletes_percent = if main / 3000 % 2 == 0 { 10 } else { 95 };
+            let deletes_percent = if main.0 / 3000 % 2 == 0 { 10 } else { 95 };
             let record = match before {
                 Some(_) if rng.u8(..100) < deletes_percent => IndexRecord::tombstone(revision),
                 Some(before) => IndexRecord { revision, version: before.version + 1, ..before },
@@ -86,7 +86,7 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
             index.append(&key, |_| record);
             model.0.entry(key).or_default().push(record);
             match rng.u32(..3000) {
-                0 => compacted = rng.i64(compacted..=main),
+                0 => compacted = Revision(rng.i64(compacted.0..=main.0)),
                 1 => {
                     let mut builder = IndexBuilder::default();
                     for (key, records) in &model.0 {
@@ -104,9 +104,9 @@ fn agrees_with_a_model_through_pruning_rebuilds_and_snapshots() {
                 _ => {}
             }
         }
-        index.prune(12_000, usize::MAX);
-        assert!(!index.is_prunable(12_000));
-        assert_eq!(audit(&index.root), model.live(KeyRange::ALL, 12_000).len());
+        index.prune(Revision(12_000), usize::MAX);
+        assert!(!index.is_prunable(Revision(12_000)));
+        assert_eq!(audit(&index.root), model.live(KeyRange::ALL, Revision(12_000)).len());
     });
 }
 
@@ -121,8 +121,11 @@ fn only_creating_and_deleting_make_an_older_count_descend() {
     for (main, tombstone, liveness_changed_at) in
         [(2, false, 2), (3, false, 2), (4, true, 4), (5, false, 5), (6, false, 5)]
     {
-        index.append(b"key", |_| record(main, tombstone));
-        assert_eq!(index.root.summary.liveness_changed_at, liveness_changed_at);
-        assert_eq!(Subtree::new((*index.root.node).clone()).summary.liveness_changed_at, liveness_changed_at);
+        index.append(b"key", |_| record(Revision(main), tombstone));
+        assert_eq!(index.root.summary.liveness_changed_at, Revision(liveness_changed_at));
+        assert_eq!(
+            Subtree::new((*index.root.node).clone()).summary.liveness_changed_at,
+            Revision(liveness_changed_at)
+        );
     }
 }

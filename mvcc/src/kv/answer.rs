@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use retcd_formats::etcdserverpb::RangeRequest;
-use retcd_formats::wire;
+use retcd_formats::{Revision, wire};
 
 use super::{HeaderFields, MemoryEstimate, RangeCursor};
 use crate::index::ReadPoint;
@@ -53,7 +53,7 @@ pub struct AnswerFrame {
 enum AnswerPart {
     Header {
         header_fields: HeaderFields,
-        revision: i64,
+        revision: Revision,
     },
     Int {
         field: u32,
@@ -87,13 +87,13 @@ impl OutlineBuilder {
         let mut parts = Vec::new();
         if let Some(header_fields) = header_fields {
             parts.reserve(PARTS_USUAL);
-            parts.push(AnswerPart::Header { header_fields, revision: 0 });
+            parts.push(AnswerPart::Header { header_fields, revision: Revision::ZERO });
         }
         OutlineBuilder { header_fields, parts, reads: Vec::new() }
     }
 
     /// The header of a response inside a transaction, which has only a revision.
-    pub fn inner_header(&mut self, revision: i64) {
+    pub fn inner_header(&mut self, revision: Revision) {
         self.push(AnswerPart::Header { header_fields: HeaderFields::default(), revision });
     }
 
@@ -121,7 +121,7 @@ impl OutlineBuilder {
     }
 
     /// Ends the answer with `revision` in its header. If it has reads, their oldest revision is pinned.
-    pub fn finish(mut self, revision: i64, pins: &Pins) -> WriteAnswer {
+    pub fn finish(mut self, revision: Revision, pins: &Pins) -> WriteAnswer {
         let Some(header_fields) = self.header_fields else { return WriteAnswer::default() };
         self.parts[0] = AnswerPart::Header { header_fields, revision };
         let Some(oldest) = self.reads.iter().map(|read| read.point.whole_revision()).min() else {

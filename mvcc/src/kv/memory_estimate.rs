@@ -1,8 +1,8 @@
 //! Estimates how much memory a read needs if its answer is built as a whole. The estimate is an upper bound,
 //! so the server can check it against its memory budget before it reads.
 
-use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::RangeRequest;
+use retcd_formats::{KeyRange, Revision};
 
 use super::RangeCursor;
 use super::range::{SortEntry, passes_filters};
@@ -95,7 +95,7 @@ impl View {
         &self,
         ranges: impl Iterator<Item = &'a RangeRequest>,
     ) -> impl Iterator<Item = (&'a RangeRequest, ReadPoint)> {
-        ranges.filter_map(|request| Some((request, self.resolve(request.revision).ok()?.into())))
+        ranges.filter_map(|request| Some((request, self.resolve(Revision(request.revision)).ok()?.into())))
     }
 }
 

@@ -11,7 +11,7 @@ mod write;
 
 use prost::Message;
 use retcd_formats::etcdserverpb::ResponseHeader;
-use retcd_formats::{Term, wire};
+use retcd_formats::{Revision, Term, wire};
 
 pub use self::answer::{AnswerFrame, DeferredRead, Outline, WriteAnswer};
 pub use self::memory_estimate::MemoryEstimate;
@@ -27,24 +27,24 @@ pub struct HeaderFields {
 }
 
 impl HeaderFields {
-    pub fn header(self, revision: i64) -> ResponseHeader {
+    pub fn header(self, revision: Revision) -> ResponseHeader {
         ResponseHeader {
             cluster_id: self.cluster_id,
             member_id: self.member_id,
-            revision,
+            revision: revision.0,
             raft_term: self.raft_term.0,
         }
     }
 
     /// Appends the header, which is field 1 of every response.
-    pub fn put_header(self, revision: i64, out: &mut Vec<u8>) {
+    pub fn put_header(self, revision: Revision, out: &mut Vec<u8>) {
         let header = self.header(revision);
         wire::put_prefix(out, 1, header.encoded_len());
         header.encode_raw(out);
     }
 
     /// The number of bytes that [`HeaderFields::put_header`] appends.
-    fn header_len(self, revision: i64) -> usize {
+    fn header_len(self, revision: Revision) -> usize {
         wire::encoded_len(1, self.header(revision).encoded_len())
     }
 }

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use bytes::Bytes;
 use retcd_formats::etcdserverpb::RangeRequest;
 use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
-use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
+use retcd_formats::{KeyRange, KeyValueRef, Refusal, Revision, wire};
 
 use super::HeaderFields;
 use crate::index::{IndexRecord, ReadPoint};
@@ -26,7 +26,7 @@ impl View {
         header_fields: HeaderFields,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let revision = self.resolve(request.revision)?;
+        let revision = self.resolve(Revision(request.revision))?;
         header_fields.put_header(self.revision, out);
         let range = KeyRange::new(&request.key, &request.range_end);
         if !RangeCursor::serves(request) && !request.count_only {
@@ -125,7 +125,7 @@ impl RangeCursor {
 
     /// Starts at the request's revision and first key. Sorts and filters are ignored.
     pub fn start(view: &View, request: &RangeRequest) -> Result<RangeCursor, Refusal> {
-        Ok(RangeCursor::at(view, request, view.resolve(request.revision)?.into()))
+        Ok(RangeCursor::at(view, request, view.resolve(Revision(request.revision))?.into()))
     }
 
     pub(super) fn at(view: &View, request: &RangeRequest, point: ReadPoint) -> RangeCursor {
@@ -154,7 +154,7 @@ impl RangeCursor {
     }
 
     /// The revision that must not be compacted away while it is read.
-    pub fn revision(&self) -> i64 {
+    pub fn revision(&self) -> Revision {
         self.point.whole_revision()
     }
 
@@ -252,8 +252,8 @@ pub(super) fn has_filters(request: &RangeRequest) -> bool {
 
 pub(super) fn passes_filters(request: &RangeRequest, record: IndexRecord) -> bool {
     let within = |value, min, max| (min == 0 || value >= min) && (max == 0 || value <= max);
-    within(record.revision.main, request.min_mod_revision, request.max_mod_revision)
-        && within(record.create_revision, request.min_create_revision, request.max_create_revision)
+    within(record.revision.main.0, request.min_mod_revision, request.max_mod_revision)
+        && within(record.create_revision.0, request.min_create_revision, request.max_create_revision)
 }
 
 /// A key that is to be sorted.

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use retcd_formats::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
-use retcd_formats::{KeyRange, KeyValueRef, Refusal, wire};
+use retcd_formats::{KeyRange, KeyValueRef, Refusal, Revision, wire};
 
 use super::answer::OutlineBuilder;
 use super::{HeaderFields, WriteAnswer};
@@ -82,7 +82,9 @@ impl<'a> TxnPlan<'a> {
         let mut nested = self.nested.iter();
         for op in self.ops {
             match &op.request {
-                Some(Request::RequestRange(range)) if with_ranges => check_revision(view, range.revision)?,
+                Some(Request::RequestRange(range)) if with_ranges => {
+                    check_revision(view, Revision(range.revision))?
+                }
                 Some(Request::RequestPut(put)) => view.check_put(put, leases)?,
                 Some(Request::RequestTxn(_)) => {
                     let plan = nested.next().expect("a plan for each nested transaction");
@@ -97,8 +99,8 @@ impl<'a> TxnPlan<'a> {
 
 /// Checks the revision of a range in a transaction. Unlike a plain Range, it treats a negative revision as an
 /// old one.
-fn check_revision(view: &View, revision: i64) -> Result<(), Refusal> {
-    if revision != 0 && revision < view.compacted {
+fn check_revision(view: &View, revision: Revision) -> Result<(), Refusal> {
+    if revision != Revision::CURRENT && revision < view.compacted {
         return Err(Refusal::Compacted);
     }
     view.resolve(revision)?;
@@ -113,7 +115,7 @@ impl View {
         wire::put_int(out, SUCCEEDED, plan.succeeded.into());
         for op in plan.ops {
             if let Some(Request::RequestRange(range)) = &op.request {
-                check_revision(self, range.revision)?;
+                check_revision(self, Revision(range.revision))?;
                 wire::put_nested(out, RESPONSES, |out| {
                     wire::put_nested(out, RANGE, |out| self.range(range, HeaderFields::default(), out))
                 })?;
@@ -141,7 +143,7 @@ impl Store {
                 Request::RequestRange(range) => answer.nested(RANGE, |answer| {
                     let now = self.read_point();
                     answer.inner_header(now.revision());
-                    let point = if range.revision > 0 { range.revision.into() } else { now };
+                    let point = if range.revision > 0 { Revision(range.revision).into() } else { now };
                     answer.range(range, point);
                     Ok(())
                 }),
@@ -153,7 +155,7 @@ impl Store {
                     answer.nested(DELETE_RANGE, |answer| self.delete_in_txn(delete, answer, true))
                 }
                 Request::RequestTxn(_) => answer.nested(TXN, |answer| {
-                    answer.inner_header(0);
+                    answer.inner_header(Revision::ZERO);
                     let plan = nested.next().expect("a plan for each nested transaction");
                     self.execute(plan, answer)
                 }),
@@ -193,13 +195,13 @@ fn holds_for(compare: &Compare, fields: &KeyValueRef<'_>) -> bool {
     use {CompareTarget as Target, TargetUnion as Operand};
     let ordering = match (Target::try_from(compare.target), &compare.target_union) {
         (Ok(Target::Version), Some(Operand::Version(operand))) => fields.version.cmp(operand),
-        (Ok(Target::Create), Some(Operand::CreateRevision(operand))) => fields.create_revision.cmp(operand),
-        (Ok(Target::Mod), Some(Operand::ModRevision(operand))) => fields.mod_revision.cmp(operand),
+        (Ok(Target::Create), Some(Operand::CreateRevision(operand))) => fields.create_revision.0.cmp(operand),
+        (Ok(Target::Mod), Some(Operand::ModRevision(operand))) => fields.mod_revision.0.cmp(operand),
         (Ok(Target::Value), Some(Operand::Value(operand))) => fields.value.cmp(operand),
         (Ok(Target::Lease), Some(Operand::Lease(operand))) => fields.lease.0.cmp(operand),
         (Ok(Target::Version), _) => fields.version.cmp(&0),
-        (Ok(Target::Create), _) => fields.create_revision.cmp(&0),
-        (Ok(Target::Mod), _) => fields.mod_revision.cmp(&0),
+        (Ok(Target::Create), _) => fields.create_revision.0.cmp(&0),
+        (Ok(Target::Mod), _) => fields.mod_revision.0.cmp(&0),
         (Ok(Target::Value), _) => fields.value.len().cmp(&0),
         (Ok(Target::Lease), _) => fields.lease.0.cmp(&0),
         (Err(_), _) => Ordering::Equal,

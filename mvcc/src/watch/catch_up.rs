@@ -12,7 +12,7 @@
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
-use retcd_formats::{KeyRange, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowRevision};
 
 use super::WatchReply;
 use super::delivery::Delivery;
@@ -32,7 +32,7 @@ const WATCHERS_IN_A_TURN: usize = 32;
 struct MissedEvents {
     runs: Vec<Arc<EventRun>>,
     /// The first revision that was not read.
-    next: i64,
+    next: Revision,
     rows_read: u64,
 }
 
@@ -83,7 +83,11 @@ fn next_behind(hub: &mut WatchHub, stream: usize) -> Option<usize> {
 }
 
 /// Sends the watcher events that the index finds for it, or has it join a pass if there are too many.
-fn look_up_or_join(hub: &mut MutexGuard<'_, WatchHub>, slot: usize, from: i64) -> Result<(), StoreFault> {
+fn look_up_or_join(
+    hub: &mut MutexGuard<'_, WatchHub>,
+    slot: usize,
+    from: Revision,
+) -> Result<(), StoreFault> {
     if cancel_if_compacted(hub, slot, from)? {
         return Ok(());
     }
@@ -125,12 +129,12 @@ fn look_up(
     pool: &Arc<EventPool>,
     range: KeyRange<'_>,
     selection: EventSelection,
-    from: i64,
+    from: Revision,
 ) -> Result<Option<MissedEvents>, StoreFault> {
     let Some(revisions) = view.index.changes_since(range, from, STEP_ROWS_MAX) else { return Ok(None) };
     let encoder = EventEncoder { view, pool, oldest: view.compacted };
     let mut events = RunBuilder::default();
-    let mut next = view.revision + 1;
+    let mut next = view.revision.next();
     let mut rows_read = 0;
     let mut bytes = 0;
     for changes in revisions.chunk_by(|a, b| a.main == b.main) {
@@ -159,7 +163,7 @@ fn look_up(
             }
         }
     }
-    Ok(Some(MissedEvents { runs: events.finish(Some(next - 1), pool), next, rows_read }))
+    Ok(Some(MissedEvents { runs: events.finish(Some(next.previous()), pool), next, rows_read }))
 }
 
 /// Sends a watcher that is behind the events that were looked up for it, and moves it past them.
@@ -181,7 +185,7 @@ fn send_found(hub: &mut WatchHub, slot: usize, found: MissedEvents) {
 }
 
 /// Takes the pass that is at `from` one step further, if there still is one.
-fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Result<(), StoreFault> {
+fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: Revision) -> Result<(), StoreFault> {
     if from <= hub.view.compacted
         && let Some(pass) = hub.passes.at(from)
     {
@@ -209,8 +213,12 @@ fn step_pass(hub: &mut MutexGuard<'_, WatchHub>, stream: usize, from: i64) -> Re
 }
 
 /// Reads whole revisions from `from` on and before `until`. Also returns the first revision not read.
-fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>, i64), StoreFault> {
-    let until = until.unwrap_or(i64::MAX).min(view.revision + 1);
+fn read_rows(
+    view: &View,
+    from: Revision,
+    until: Option<Revision>,
+) -> Result<(Vec<Row<'_>>, Revision), StoreFault> {
+    let until = until.unwrap_or(Revision::MAX).min(view.revision.next());
     let mut rows: Vec<Row<'_>> = Vec::new();
     let mut bytes = 0;
     for row in view.rows(RowRevision::first_of(from)) {
@@ -233,10 +241,10 @@ fn read_rows(view: &View, from: i64, until: Option<i64>) -> Result<(Vec<Row<'_>>
 fn deliver_rows(
     hub: &mut WatchHub,
     view: &View,
-    from: i64,
+    from: Revision,
     rows: &[Row<'_>],
-    end: i64,
-) -> Result<i64, StoreFault> {
+    end: Revision,
+) -> Result<Revision, StoreFault> {
     hub.history_rows_read += rows.len() as u64;
     // Another thread may have taken this step meanwhile.
     let Some(pass) = hub.passes.at(from) else { return Ok(from) };
@@ -244,7 +252,7 @@ fn deliver_rows(
     let delivery =
         Delivery::collect(hub, Some(pass), &encoder, rows.iter().copied().map(Ok), STEP_BYTES_MAX)?;
     let next = delivery.stopped_at.unwrap_or(end);
-    hub.deliver(delivery, Some(next - 1));
+    hub.deliver(delivery, Some(next.previous()));
     if hub.passes.at(from).is_none() {
         // Every watcher was left behind.
         return Ok(next);
@@ -264,12 +272,12 @@ fn move_all(hub: &mut WatchHub, pass: usize, position: WatcherPosition) {
 }
 
 /// Whether all of `view` has been read, and only what was written meanwhile is left.
-fn is_last_stretch(hub: &WatchHub, view: &View, next: i64) -> bool {
+fn is_last_stretch(hub: &WatchHub, view: &View, next: Revision) -> bool {
     next > view.revision && next <= hub.view.revision && next > hub.view.compacted
 }
 
 /// Cancels the watch if it could miss an event by resuming at `from`. Returns whether it did.
-fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: i64) -> Result<bool, StoreFault> {
+fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: Revision) -> Result<bool, StoreFault> {
     let watcher = &hub.watchers[slot];
     let range = hub.groups[watcher.group].span.range();
     let Some(compact_revision) = hub.horizon.overtakes(&hub.view, from, range, watcher.options.selection)?

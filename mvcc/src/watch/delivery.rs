@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use retcd_formats::RowRevision;
+use retcd_formats::{Revision, RowRevision};
 
 use super::events::{EventEncoder, EventSelection, RunBuilder};
 use super::horizon::CompactionHorizon;
@@ -23,9 +23,9 @@ pub(super) struct Delivery {
     pub recipients: Vec<Recipients>,
     /// The slots of the watchers that cannot take their events now, each with the revision at which it must
     /// resume.
-    pub left_behind: Vec<(usize, i64)>,
+    pub left_behind: Vec<(usize, Revision)>,
     /// The first revision that was left out because the delivery was full.
-    pub stopped_at: Option<i64>,
+    pub stopped_at: Option<Revision>,
 }
 
 /// The watchers of one range that want the same events.
@@ -47,12 +47,12 @@ impl WatchHub {
         if view.compacted != before.compacted {
             self.horizon = CompactionHorizon::of_new_compaction(&view);
         }
-        let mut next = before.revision + 1;
+        let mut next = before.revision.next();
         while next <= view.revision && !self.watchers.is_empty() {
             let encoder = EventEncoder { view: &view, pool: &self.pool, oldest: view.floor };
             let rows = view.rows(RowRevision::first_of(next));
             let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
-            next = delivery.stopped_at.unwrap_or(view.revision + 1);
+            next = delivery.stopped_at.unwrap_or(view.revision.next());
             self.deliver(delivery, None);
             self.end_delivery(None);
         }
@@ -61,7 +61,7 @@ impl WatchHub {
 
     /// Queues a delivery's events for their watchers. `read_through`, if given, is the revision in the header
     /// of each watcher's last reply. Otherwise that header has the revision of the reply's last event.
-    pub fn deliver(&mut self, delivery: Delivery, read_through: Option<i64>) {
+    pub fn deliver(&mut self, delivery: Delivery, read_through: Option<Revision>) {
         for recipients in delivery.recipients {
             let runs = recipients.events.finish(read_through, &self.pool);
             for slot in recipients.slots {
@@ -88,7 +88,7 @@ impl Delivery {
         let mut recipients_of_group: HashMap<usize, Range<usize>> = HashMap::new();
         let mut groups = Vec::new();
         let mut bytes = 0;
-        let mut revision = 0;
+        let mut revision = Revision::ZERO;
         for row in rows {
             let row = row?;
             if row.main() != revision && bytes >= bytes_max {
@@ -128,7 +128,13 @@ impl Delivery {
 
     /// Divides the watchers of a group, whose first event is at `revision`, by the events that they want.
     /// Returns the positions of their entries in `recipients`.
-    fn admit(&mut self, hub: &WatchHub, pass: Option<usize>, group: usize, revision: i64) -> Range<usize> {
+    fn admit(
+        &mut self,
+        hub: &WatchHub,
+        pass: Option<usize>,
+        group: usize,
+        revision: Revision,
+    ) -> Range<usize> {
         let first = self.recipients.len();
         match pass {
             Some(pass) => {
@@ -149,7 +155,7 @@ impl Delivery {
 
     /// Adds a watcher to the recipients of its group, which start at position `first`. It is left behind
     /// instead if it starts after `revision` or its stream is full, and skipped if it starts in the future.
-    fn admit_watcher(&mut self, hub: &WatchHub, slot: usize, revision: i64, first: usize) {
+    fn admit_watcher(&mut self, hub: &WatchHub, slot: usize, revision: Revision, first: usize) {
         let watcher = &hub.watchers[slot];
         let start_revision = watcher.options.start_revision;
         let selection = watcher.options.selection;

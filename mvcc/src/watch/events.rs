@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_formats::{KeyValueRef, wire};
+use retcd_formats::{KeyValueRef, Revision, wire};
 
 use super::pool::{EncodedEvent, EventId, EventPool, MemoryCharge};
 use crate::row::Row;
@@ -29,9 +29,9 @@ pub(super) struct EventSelection {
 
 /// The events of one response, which are whole revisions. Watchers that want the same events share it.
 pub(super) struct EventRun {
-    pub first_revision: i64,
+    pub first_revision: Revision,
     /// The revision in the response's header. No event up to this revision is still to come.
-    pub revision: i64,
+    pub revision: Revision,
     pub events: Vec<Arc<EncodedEvent>>,
     pub bytes: usize,
     _charge: MemoryCharge,
@@ -41,7 +41,7 @@ pub(super) struct EventEncoder<'a> {
     pub view: &'a View,
     pub pool: &'a Arc<EventPool>,
     /// The oldest revision at which a previous value may be looked up.
-    pub oldest: i64,
+    pub oldest: Revision,
 }
 
 /// Takes events in revision order, and makes runs of them.
@@ -67,7 +67,8 @@ impl EventEncoder<'_> {
         let with_previous = prev_kv && key_existed && row.main() > self.oldest;
         let id = EventId { revision: row.key.revision, with_previous };
         self.pool.share(id, || {
-            let previous = if with_previous { self.view.get(row.fields.key, row.main() - 1)? } else { None };
+            let previous =
+                if with_previous { self.view.get(row.fields.key, row.main().previous())? } else { None };
             Ok(encode(row, previous))
         })
     }
@@ -92,7 +93,7 @@ impl RunBuilder {
 
     /// Returns the runs. `read_through`, if given, is the revision in the last run's header. Otherwise that
     /// header has the revision of the last event.
-    pub fn finish(mut self, read_through: Option<i64>, pool: &Arc<EventPool>) -> Vec<Arc<EventRun>> {
+    pub fn finish(mut self, read_through: Option<Revision>, pool: &Arc<EventPool>) -> Vec<Arc<EventRun>> {
         if !self.events.is_empty() {
             let mut run = EventRun::new(self.events, pool);
             run.revision = read_through.unwrap_or(run.revision);

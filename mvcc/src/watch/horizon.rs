@@ -4,7 +4,7 @@
 //! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no
 //! deletion can be missing for it. Otherwise it is told that it is compacted.
 
-use retcd_formats::{KeyRange, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowRevision};
 
 use super::events::EventSelection;
 use crate::{Result, StoreFault, View};
@@ -32,7 +32,7 @@ impl CompactionHorizon {
     pub fn of_loaded(view: &View) -> CompactionHorizon {
         match CompactionHorizon::of_new_compaction(view) {
             // The first revision is the empty store.
-            CompactionHorizon::NoTombstones if view.compacted > 1 => CompactionHorizon::Unknown,
+            CompactionHorizon::NoTombstones if view.compacted > Revision::FIRST => CompactionHorizon::Unknown,
             horizon => horizon,
         }
     }
@@ -41,10 +41,10 @@ impl CompactionHorizon {
     pub fn overtakes(
         self,
         view: &View,
-        from: i64,
+        from: Revision,
         range: KeyRange<'_>,
         selection: EventSelection,
-    ) -> Result<Option<i64>, StoreFault> {
+    ) -> Result<Option<Revision>, StoreFault> {
         if from != view.compacted {
             return Ok((from < view.compacted).then_some(view.compacted));
         }
@@ -53,7 +53,7 @@ impl CompactionHorizon {
             return Ok(None);
         }
         // Clients resume at the revision that they are told, so it must be one that works.
-        Ok(Some(from + 1))
+        Ok(Some(from.next()))
     }
 
     fn has_all_tombstones(self, view: &View) -> Result<bool, StoreFault> {
@@ -65,7 +65,7 @@ impl CompactionHorizon {
     }
 
     fn read(view: &View) -> Result<CompactionHorizon, StoreFault> {
-        let mut expected = RowRevision::first_of(view.compacted.max(0));
+        let mut expected = RowRevision::first_of(view.compacted.max(Revision::ZERO));
         for row in view.rows(expected) {
             let row = row?;
             if row.main() != expected.main {

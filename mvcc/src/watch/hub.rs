@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
+use retcd_formats::Revision;
 use slab::Slab;
 
 use super::events::{EventRun, EventSelection};
@@ -78,14 +79,14 @@ pub(super) enum WatcherPosition {
     /// The watcher has been sent everything up to the hub's revision.
     Current,
     /// The watcher is behind. This is the first revision that it has not been sent.
-    Behind(i64),
+    Behind(Revision),
     /// The watcher is behind, and takes part in the pass with this id.
     InPass(usize),
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct WatcherOptions {
-    pub start_revision: i64,
+    pub start_revision: Revision,
     pub selection: EventSelection,
     pub fragment: bool,
     pub progress_notify: bool,
@@ -152,7 +153,7 @@ impl WatchHub {
         let slot = self.watchers.insert(watcher);
         members.push(slot);
         self.streams[stream].watchers.insert(id, slot);
-        if (1..=self.view.revision).contains(&options.start_revision) {
+        if (Revision::FIRST..=self.view.revision).contains(&options.start_revision) {
             self.set_position(slot, WatcherPosition::Behind(options.start_revision));
         }
     }
@@ -214,7 +215,7 @@ impl WatchHub {
     /// Switches to a view from a snapshot. Current watchers fall behind, at the first revision that they
     /// lack.
     pub fn jump(&mut self, view: Arc<View>) {
-        let first = self.view.revision + 1;
+        let first = self.view.revision.next();
         self.horizon = CompactionHorizon::of_loaded(&view);
         self.view = view;
         let slots: Vec<usize> = self.watchers.iter().map(|(slot, _)| slot).collect();

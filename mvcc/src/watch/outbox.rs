@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use retcd_formats::Revision;
+
 use super::WatchReply;
 use super::pool::MemoryCharge;
 
@@ -68,7 +70,7 @@ impl StreamOutbox {
     }
 
     /// Drops all events. Returns, by watch id, the revision from which each watch must be sent them again.
-    pub fn take_back_events(&mut self) -> BTreeMap<i64, i64> {
+    pub fn take_back_events(&mut self) -> BTreeMap<i64, Revision> {
         let mut resume_at = BTreeMap::new();
         // Replies before a cancellation belong to a watch that has ended, though its id may be in use again.
         let mut ended = BTreeSet::new();

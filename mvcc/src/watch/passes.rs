@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use retcd_formats::Revision;
 use slab::Slab;
 
 use super::intervals::{Intervals, WatchedRange};
@@ -11,13 +12,13 @@ use super::intervals::{Intervals, WatchedRange};
 #[derive(Default)]
 pub(super) struct Passes {
     passes: Slab<HistoryPass>,
-    by_revision: BTreeMap<i64, usize>,
+    by_revision: BTreeMap<Revision, usize>,
 }
 
 #[derive(Default)]
 pub(super) struct HistoryPass {
     /// The first revision that its watchers have not been sent.
-    pub next: i64,
+    pub next: Revision,
     /// Only its own watchers' ranges, so that other watchers add nothing to the cost of a row.
     pub intervals: Intervals,
     /// The slots of its watchers, by group.
@@ -36,22 +37,22 @@ impl Passes {
         &self.passes[id]
     }
 
-    pub fn at(&self, revision: i64) -> Option<usize> {
+    pub fn at(&self, revision: Revision) -> Option<usize> {
         self.by_revision.get(&revision).copied()
     }
 
     /// The revision of the pass that is furthest behind.
-    pub fn lowest_revision(&self) -> Option<i64> {
+    pub fn lowest_revision(&self) -> Option<Revision> {
         self.by_revision.keys().next().copied()
     }
 
     /// The revision of the nearest pass that is ahead of `revision`.
-    pub fn revision_after(&self, revision: i64) -> Option<i64> {
-        self.by_revision.range(revision + 1..).next().map(|(&next, _)| next)
+    pub fn revision_after(&self, revision: Revision) -> Option<Revision> {
+        self.by_revision.range(revision.next()..).next().map(|(&next, _)| next)
     }
 
     /// Returns the pass at `revision`, which is started if there is none. A watcher must then join it.
-    pub fn open_at(&mut self, revision: i64) -> usize {
+    pub fn open_at(&mut self, revision: Revision) -> usize {
         let start = || self.passes.insert(HistoryPass { next: revision, ..HistoryPass::default() });
         *self.by_revision.entry(revision).or_insert_with(start)
     }
@@ -85,7 +86,7 @@ impl Passes {
     }
 
     /// Moves a pass on to `next`. If another pass is already there, the caller must merge the two.
-    pub fn move_to(&mut self, id: usize, next: i64) -> Option<PassMerge> {
+    pub fn move_to(&mut self, id: usize, next: Revision) -> Option<PassMerge> {
         self.by_revision.remove(&self.passes[id].next);
         self.passes[id].next = next;
         let other = self.by_revision.insert(next, id)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use retcd_formats::RowRevision;
+use retcd_formats::{Revision, RowRevision};
 
 use crate::{Result, StoreFault};
 
@@ -69,7 +69,7 @@ impl EventPool {
 }
 
 impl EncodedEvent {
-    pub fn revision(&self) -> i64 {
+    pub fn revision(&self) -> Revision {
         self.id.revision.main
     }
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use retcd_formats::wire;
+use retcd_formats::{Revision, wire};
 
 use super::events::EventRun;
 use super::pool::EncodedEvent;
@@ -13,11 +13,11 @@ use crate::HeaderFields;
 /// A `WatchResponse` whose events are already encoded, and are shared with other replies.
 #[derive(Clone, Default)]
 pub struct WatchReply {
-    pub(super) revision: i64,
+    pub(super) revision: Revision,
     pub(super) watch_id: i64,
     pub(super) created: bool,
     pub(super) canceled: bool,
-    pub(super) compact_revision: i64,
+    pub(super) compact_revision: Revision,
     pub(super) cancel_reason: Box<str>,
     pub(super) run: Option<Arc<EventRun>>,
     /// Which of the run's events this reply has. Only a fragment has fewer than all.
@@ -58,7 +58,7 @@ impl WatchReply {
         wire::put_int(out, 2, self.watch_id);
         wire::put_int(out, 3, self.created.into());
         wire::put_int(out, 4, self.canceled.into());
-        wire::put_int(out, 5, self.compact_revision);
+        wire::put_int(out, 5, self.compact_revision.0);
         wire::put_bytes(out, 6, self.cancel_reason.as_bytes());
         wire::put_int(out, 7, self.fragment.into());
     }

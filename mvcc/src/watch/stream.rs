@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use retcd_formats::etcdserverpb::WatchCreateRequest;
 use retcd_formats::etcdserverpb::watch_create_request::FilterType;
-use retcd_formats::{KeyRange, Refusal};
+use retcd_formats::{KeyRange, Refusal, Revision};
 
 use super::events::EventSelection;
 use super::hub::{HubWatcher, WatcherOptions, WatcherPosition};
@@ -172,14 +172,14 @@ fn choose_watch_id(wanted: i64, taken: &BTreeMap<i64, usize>, next_id: &mut i64)
 }
 
 /// Whether the watcher has started, and has been sent everything up to the hub's `revision`.
-fn is_current(watcher: &HubWatcher, revision: i64) -> bool {
+fn is_current(watcher: &HubWatcher, revision: Revision) -> bool {
     watcher.position == WatcherPosition::Current && watcher.options.start_revision <= revision
 }
 
 fn options_of(request: &WatchCreateRequest) -> WatcherOptions {
     let wants = |filter: FilterType| !request.filters.contains(&filter.into());
     WatcherOptions {
-        start_revision: request.start_revision,
+        start_revision: Revision(request.start_revision),
         selection: EventSelection {
             puts: wants(FilterType::Noput),
             deletes: wants(FilterType::Nodelete),

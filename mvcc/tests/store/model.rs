@@ -11,7 +11,7 @@ use retcd_formats::etcdserverpb::range_request::{SortOrder, SortTarget};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::*;
 use retcd_formats::mvccpb::{Event, KeyValue};
-use retcd_formats::{KeyRange, LeaseId, Refusal};
+use retcd_formats::{KeyRange, LeaseId, Refusal, Revision};
 use retcd_mvcc::{HeaderFields, Pin, RangeCursor, TxnPlan};
 
 #[derive(Clone, Default)]
@@ -100,7 +100,12 @@ impl Model {
                 }
             }
         }
-        Ok(RangeResponse { header: Some(HeaderFields::default().header(self.revision())), kvs, more, count })
+        Ok(RangeResponse {
+            header: Some(HeaderFields::default().header(Revision(self.revision()))),
+            kvs,
+            more,
+            count,
+        })
     }
 }
 
@@ -264,7 +269,7 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                 55 => {
                     let revision = rng.i64(1..model.revision() + 2);
                     let allowed = revision > model.compacted && revision <= model.revision();
-                    assert_eq!(rig.store.compact(revision).is_ok(), allowed);
+                    assert_eq!(rig.store.compact(Revision(revision)).is_ok(), allowed);
                     model.compacted = if allowed { revision } else { model.compacted };
                 }
                 56..72 => {
@@ -290,11 +295,12 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     }
                 }
                 92..99 => {
-                    let hash = rig.store.view().hash_kv(0).unwrap();
+                    let hash = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
                     rig.commit(rng.usize(..60));
                     durable = sealed.clone();
-                    let is_cached = rig.store.view().committed().finished_compaction == model.revision();
-                    assert!(is_cached || hash == rig.store.view().hash_kv(0).unwrap());
+                    let is_cached =
+                        rig.store.view().committed().finished_compaction == Revision(model.revision());
+                    assert!(is_cached || hash == rig.store.view().hash_kv(Revision::CURRENT).unwrap());
                 }
                 _ => {
                     rig = rig.crash(rng.u64(..));
@@ -335,7 +341,7 @@ fn a_pinned_listing_outlives_any_compaction() {
     for key in 0..30 {
         rig.put(&format!("k{key:02}"), "new");
     }
-    rig.store.compact(61).unwrap();
+    rig.store.compact(Revision(61)).unwrap();
     let mut answer = Vec::new();
     while !cursor.is_done() {
         rig.settle();
@@ -373,7 +379,7 @@ fn a_pinned_listing_outlives_its_store() {
     for _ in 0..3 {
         from_snapshot.put("k", "new");
     }
-    from_snapshot.store.compact(4).unwrap();
+    from_snapshot.store.compact(Revision(4)).unwrap();
     from_snapshot.settle();
     let mut answer = Vec::new();
     cursor.fill(&pin.view(&from_snapshot.seal()), usize::MAX, &mut answer).unwrap();

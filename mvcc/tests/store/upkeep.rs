@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use retcd_disk::{Disk, DiskFault};
+use retcd_formats::Revision;
 use retcd_formats::etcdserverpb::DeleteRangeRequest;
 use retcd_formats::hash::RowHasher;
 use retcd_mvcc::{DefragmentationProgress, OfflineStore};
@@ -16,7 +17,7 @@ fn churned() -> Rig {
     for round in 0..400 {
         rig.put(&format!("k{}", round % 10), &"v".repeat(500));
     }
-    rig.store.compact(400).unwrap();
+    rig.store.compact(Revision(400)).unwrap();
     rig
 }
 
@@ -29,11 +30,11 @@ fn a_compaction_resumes_after_a_crash() {
     for _ in 0..3 {
         rig.commit(50);
     }
-    let hash = rig.store.view().hash_kv(0).unwrap();
+    let hash = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
     let mut rig = rig.crash(1);
-    assert_eq!((rig.stored_rows(), rig.store.view().compacted()), (300, 400));
+    assert_eq!((rig.stored_rows(), rig.store.view().compacted()), (300, Revision(400)));
     rig.settle();
-    assert_eq!((rig.stored_rows(), rig.store.view().hash_kv(0).unwrap()), (11, hash));
+    assert_eq!((rig.stored_rows(), rig.store.view().hash_kv(Revision::CURRENT).unwrap()), (11, hash));
 }
 
 #[test]
@@ -41,15 +42,16 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
     let mut rig = churned();
     let delete = DeleteRangeRequest { key: "k".into(), range_end: "l".into(), ..Default::default() };
     rig.store.delete_range(&delete, None).unwrap();
-    let early = rig.store.view().hash_kv(0).unwrap();
+    let early = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
     for _ in 0..2 {
         rig.seal();
     }
     for _ in 0..3 {
         rig.commit(50);
     }
-    let midway = rig.store.view().hash_kv(0).unwrap();
-    let offline = OfflineStore::new(rig.committer.committed().clone(), None).unwrap().hash_kv(402).unwrap();
+    let midway = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
+    let offline =
+        OfflineStore::new(rig.committer.committed().clone(), None).unwrap().hash_kv(Revision(402)).unwrap();
     rig.settle();
 
     let mut all_that_is_left = RowHasher::for_key_bucket();
@@ -59,18 +61,18 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
         Ok::<(), retcd_mvcc::StoreFault>(())
     });
     visited.unwrap();
-    let hashes = [early, midway, offline, rig.store.view().hash_kv(0).unwrap()];
+    let hashes = [early, midway, offline, rig.store.view().hash_kv(Revision::CURRENT).unwrap()];
     assert_eq!(hashes.map(|hash| hash.hash), [all_that_is_left.finish(); 4]);
 }
 
 #[test]
 fn the_current_hash_follows_writes_after_a_compaction_at_revision_zero() {
     let mut rig = Rig::new();
-    rig.store.compact(0).unwrap();
+    rig.store.compact(Revision(0)).unwrap();
     rig.put("k", "v");
     rig.settle();
     let view = rig.store.view();
-    assert_eq!(view.hash_kv(0).unwrap(), view.hash_kv(2).unwrap());
+    assert_eq!(view.hash_kv(Revision::CURRENT).unwrap(), view.hash_kv(Revision(2)).unwrap());
 }
 
 #[test]
@@ -79,11 +81,11 @@ fn the_revision_does_not_fall_when_compaction_removes_the_last_rows() {
     rig.put("k", "v");
     let delete = DeleteRangeRequest { key: "k".into(), ..Default::default() };
     rig.store.delete_range(&delete, None).unwrap();
-    rig.store.compact(3).unwrap();
+    rig.store.compact(Revision(3)).unwrap();
     rig.store.advance_compaction(rig.now, retcd_formats::EtcdVersion::V3_4);
     rig.settle();
     assert_eq!(rig.stored_rows(), 0);
-    assert_eq!(rig.crash(0).store.view().revision(), 3);
+    assert_eq!(rig.crash(0).store.view().revision(), Revision(3));
 }
 
 #[test]
@@ -93,7 +95,7 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
             let mut rig = churned();
             rig.settle();
             let size = rig.committer.committed().reader.size_bytes();
-            let hash = rig.store.view().hash_kv(0).unwrap();
+            let hash = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
             rig.disk.fail_after(step, fault);
             let outcome = rig.committer.defragment();
             if let (Ok(Err(_)), DiskFault::Error(_)) = (&outcome, fault) {
@@ -101,7 +103,7 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
                 rig.commit(0);
             }
             let rig = rig.crash(step);
-            assert_eq!(rig.store.view().hash_kv(0).unwrap(), hash);
+            assert_eq!(rig.store.view().hash_kv(Revision::CURRENT).unwrap(), hash);
             if let Ok(Ok(())) = outcome {
                 assert!(step > 3 && rig.committer.committed().reader.size_bytes() < size / 4);
                 break;
@@ -140,8 +142,8 @@ fn a_copy_made_between_commits_and_compactions_equals_the_db() {
             }
         }
         rig.settle();
-        let hash = rig.store.view().hash_kv(0).unwrap().hash;
-        assert_eq!(rig.crash(rng.u64(..)).store.view().hash_kv(0).unwrap().hash, hash);
+        let hash = rig.store.view().hash_kv(Revision::CURRENT).unwrap().hash;
+        assert_eq!(rig.crash(rng.u64(..)).store.view().hash_kv(Revision::CURRENT).unwrap().hash, hash);
     });
     assert!(pieces > 100);
 }

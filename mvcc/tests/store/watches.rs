@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::watch_create_request::FilterType;
 use retcd_formats::etcdserverpb::{
     DeleteRangeRequest, PutRequest, RequestOp, TxnRequest, WatchCreateRequest, WatchResponse,
 };
+use retcd_formats::{EtcdVersion, Revision};
 use retcd_mvcc::{TxnPlan, WatchStream};
 
 use crate::rig::{Rig, drain};
@@ -88,7 +88,7 @@ fn a_delete_at_the_compaction_revision_is_still_delivered() {
     let mut rig = Rig::new();
     rig.put("k", "v");
     delete_all(&mut rig);
-    rig.store.compact(3).unwrap();
+    rig.store.compact(Revision(3)).unwrap();
     rig.settle();
     let rig = rig.crash(0);
     assert_eq!(
@@ -117,7 +117,7 @@ fn compacted_at_a_delete(put_at: Option<usize>, version: EtcdVersion) -> Rig {
     let plan = TxnPlan::new(rig.store.view(), &txn).unwrap();
     rig.store.txn(&plan, None).unwrap();
     rig.put("k3", "v");
-    rig.store.compact(4).unwrap();
+    rig.store.compact(Revision(4)).unwrap();
     rig.watches.advance(Arc::new(rig.store.view().clone()), || ()).unwrap();
     assert!(rig.store.advance_compaction(rig.now, version));
     rig
@@ -183,7 +183,7 @@ fn a_compaction_revision_that_kept_its_tombstones_can_be_watched() {
 fn a_compaction_revision_of_puts_can_be_watched_by_the_member_that_applied_it() {
     let mut rig = Rig::new();
     rig.put("k", "v");
-    rig.store.compact(2).unwrap();
+    rig.store.compact(Revision(2)).unwrap();
     rig.settle();
     rig.seal();
     assert_eq!(events_from(&rig, 2, all_keys()), Ok(1));

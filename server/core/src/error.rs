@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use retcd_formats::{EtcdVersion, FormatError, LogIndex, MemberId, Version};
+use retcd_formats::{EtcdVersion, FormatError, LogIndex, MemberId, Revision, Version};
 
 use crate::ProofOfSync;
 
@@ -94,7 +94,7 @@ pub enum Unusable {
     #[error(
         "the revision, {revision}, is too high to be raised; export the keys, and import them into a new cluster"
     )]
-    RevisionTooHigh { revision: i64 },
+    RevisionTooHigh { revision: Revision },
     #[error("{} lacks the bucket {bucket}, so it is not an etcd db; {REPLACE}", db.display())]
     MissingBucket { db: PathBuf, bucket: &'static str },
     #[error("{} is damaged: in the snapshot that starts at byte 0, {cause}; {REPLACE}", path.display())]

@@ -13,7 +13,7 @@ use retcd_formats::etcdserverpb::{
     LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
 };
 use retcd_formats::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
-use retcd_formats::{ClusterId, LeaseId, Member, MemberId, Refusal, go_json};
+use retcd_formats::{ClusterId, LeaseId, Member, MemberId, Refusal, Revision, go_json};
 use retcd_net::{Body, HttpClient};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ pub struct Versions {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AtRevision {
-    pub revision: i64,
+    pub revision: Revision,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -67,8 +67,8 @@ pub struct AtRevision {
 pub struct PeerHash {
     pub header: AtRevision,
     pub hash: u32,
-    pub compact_revision: i64,
-    pub hash_revision: i64,
+    pub compact_revision: Revision,
+    pub hash_revision: Revision,
 }
 
 /// The client for these requests. Each method tries a peer's URLs in turn.
@@ -112,7 +112,7 @@ impl PeerClient {
         &self,
         urls: &[String],
         cluster: ClusterId,
-        revision: i64,
+        revision: Revision,
     ) -> Result<PeerHash, QueryError> {
         let question = go_json::to_string(&AtRevision { revision });
         let request =

@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use retcd_formats::logpb::logged_request::Store;
-use retcd_formats::{KeyRange, Nested, Refusal, TxnSize};
+use retcd_formats::{KeyRange, Nested, Refusal, Revision, TxnSize};
 use retcd_mvcc::{RangeCursor, validate};
 use retcd_net::UnsentBytes;
 use retcd_telemetry::metrics::Histogram;
@@ -177,7 +177,7 @@ impl KvService {
         if !request.physical {
             return Ok(GrpcReply::encoded(answer));
         }
-        self.handle.wait_for_physical_compaction(request.revision).await?;
+        self.handle.wait_for_physical_compaction(Revision(request.revision)).await?;
         let header = Some(self.handle.shared.header_fields().header(self.handle.state().view.revision()));
         Ok(GrpcReply::of(&CompactionResponse { header }))
     }

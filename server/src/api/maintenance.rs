@@ -16,7 +16,7 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::logpb::SetDowngrade;
 use retcd_formats::logpb::logged_request::{Admin, Store};
-use retcd_formats::{EtcdVersion, MemberId, Refusal, Version};
+use retcd_formats::{EtcdVersion, MemberId, Refusal, Revision, Version};
 use retcd_mvcc::KvHash;
 use retcd_peer::PeerClient;
 use retcd_telemetry::metrics::events as metrics;
@@ -37,7 +37,7 @@ pub struct MaintenanceService {
 }
 
 /// Returns the hash of the keys at `revision`, where 0 means the newest, and the store's current revision.
-pub async fn hash_kv(handle: &MemberHandle, revision: i64) -> Result<(KvHash, i64)> {
+pub async fn hash_kv(handle: &MemberHandle, revision: Revision) -> Result<(KvHash, Revision)> {
     let view = Arc::clone(&handle.state().view);
     let _timer = metrics::HASH_KV_SECONDS.start_timer();
     spawn_blocking(move || Ok((view.hash_kv(revision)?, view.revision()))).await?
@@ -175,9 +175,14 @@ impl MaintenanceService {
     pub async fn hash_kv(&self, who: &CallCredentials, request: HashKvRequest) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
         let (KvHash { hash, revision, compact_revision }, current) =
-            hash_kv(&self.handle, request.revision).await?;
+            hash_kv(&self.handle, Revision(request.revision)).await?;
         let header = Some(self.handle.shared.header_fields().header(current));
-        Ok(GrpcReply::of(&HashKvResponse { header, hash, compact_revision, hash_revision: revision }))
+        Ok(GrpcReply::of(&HashKvResponse {
+            header,
+            hash,
+            compact_revision: compact_revision.0,
+            hash_revision: revision.0,
+        }))
     }
 
     pub async fn backup(&self, who: &CallCredentials) -> Result<GrpcReply> {

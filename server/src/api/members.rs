@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::{
     self, MemberAddRequest, MemberAddResponse, MemberListRequest, MemberListResponse, MemberPromoteRequest,
     MemberRemoveRequest, MemberUpdateRequest,
 };
-use retcd_formats::{Member, MemberChange, MemberId, Refusal};
+use retcd_formats::{Member, MemberChange, MemberId, Refusal, Revision};
 use retcd_mvcc::WriteAnswer;
 use retcd_peer::{PeerClient, QueryError};
 use retcd_telemetry::metrics::events as metrics;
@@ -200,7 +200,7 @@ impl ClusterService {
     fn reply_with<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> GrpcReply {
         let members = members.into_iter().map(Into::into).collect();
         GrpcReply::of(&MemberListResponse {
-            header: Some(self.handle.shared.header_fields().header(0)),
+            header: Some(self.handle.shared.header_fields().header(Revision::ZERO)),
             members,
         })
     }

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use retcd_core::AppliedState;
 use retcd_formats::etcdserverpb::RangeRequest;
-use retcd_formats::{Refusal, wire};
+use retcd_formats::{Refusal, Revision, wire};
 use retcd_mvcc::{Pin, RangeCursor};
 use tokio::time::timeout;
 
@@ -180,7 +180,7 @@ struct RangeChunkSender {
     handle: MemberHandle,
     /// `None` once the last chunk has been sent.
     cursor: Option<RangeCursor>,
-    header_revision: i64,
+    header_revision: Revision,
     pin: Pin,
     permit: Option<MemoryPermit>,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use retcd_config::AutoCompaction;
 use retcd_core::LoggedChange;
+use retcd_formats::Revision;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 
@@ -24,19 +25,19 @@ pub async fn run(handle: MemberHandle, policy: AutoCompaction) {
     loop {
         let revision = handle.state().view.revision();
         let compacted = handle.state().view.compacted();
-        let due = schedule.observe(handle.now(), revision).filter(|due| *due > compacted.max(0));
+        let due = schedule.observe(handle.now(), revision).filter(|due| *due > compacted.max(Revision::ZERO));
         if let Some(revision) = due
             && let Some(term) = handle.shared.leading_term()
         {
-            tracing::info!(revision, "starting auto {mode} compaction");
-            let request = Store::Compaction(CompactionRequest { revision, physical: false });
+            tracing::info!(revision = revision.0, "starting auto {mode} compaction");
+            let request = Store::Compaction(CompactionRequest { revision: revision.0, physical: false });
             match handle.propose_as_leader(LoggedChange::Store(request), term).await {
                 Ok(_) => {
                     schedule.compacted(handle.now());
-                    tracing::info!(revision, "completed auto {mode} compaction");
+                    tracing::info!(revision = revision.0, "completed auto {mode} compaction");
                 }
                 Err(error) => {
-                    tracing::warn!(revision, %error, "retry-interval" = ?schedule.pause(), "failed auto {mode} compaction")
+                    tracing::warn!(revision = revision.0, %error, "retry-interval" = ?schedule.pause(), "failed auto {mode} compaction")
                 }
             }
         }
@@ -48,7 +49,7 @@ struct CompactionSchedule {
     policy: AutoCompaction,
     /// Samples of the time and the revision then, oldest first. Of those old enough to compact at, only the
     /// newest is kept.
-    samples: VecDeque<(Duration, i64)>,
+    samples: VecDeque<(Duration, Revision)>,
     last_compaction: Duration,
 }
 
@@ -58,7 +59,7 @@ impl CompactionSchedule {
     }
 
     /// Records the current revision, and returns the revision to compact at if a compaction is due.
-    fn observe(&mut self, now: Duration, revision: i64) -> Option<i64> {
+    fn observe(&mut self, now: Duration, revision: Revision) -> Option<Revision> {
         let due = match self.policy {
             AutoCompaction::Revision(kept) => revision - kept,
             AutoCompaction::Periodic(retention) => {
@@ -102,9 +103,9 @@ mod tests {
             (CompactionSchedule::new(policy, Duration::ZERO), Duration::ZERO, Vec::new());
         while now <= Duration::from_secs(4 * 3600) {
             let minute = now.as_secs() / 60;
-            if let Some(revision) = schedule.observe(now, 1000 + minute as i64) {
+            if let Some(revision) = schedule.observe(now, Revision(1000 + minute as i64)) {
                 schedule.compacted(now);
-                seen.push((minute, revision));
+                seen.push((minute, revision.0));
             }
             now += schedule.pause();
         }

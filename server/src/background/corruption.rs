@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use retcd_core::LoggedChange;
-use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
 use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::{MemberId, Revision};
 use retcd_mvcc::KvHash;
 use retcd_peer::PeerClient;
 
@@ -45,7 +45,8 @@ struct HashComparison {
 impl CorruptionChecker {
     /// Checks a member that is about to serve clients. The error names the peers from which it differs.
     pub async fn check_at_start(&self) -> Result<(), String> {
-        let (own, _) = hash_kv(&self.handle, 0).await.map_err(|failure| failure.to_string())?;
+        let (own, _) =
+            hash_kv(&self.handle, Revision::CURRENT).await.map_err(|failure| failure.to_string())?;
         let mut comparison = self.compare(own).await;
         let agreeing = comparison.by_hash.remove(&own.hash).unwrap_or_default().len();
         let differing: Vec<_> = comparison.by_hash.values().flatten().map(MemberId::to_string).collect();
@@ -69,7 +70,7 @@ impl CorruptionChecker {
     pub async fn check_periodically(self, interval: Duration) {
         loop {
             next_turn_as_leader(&self.handle, interval).await;
-            if let Ok((own, _)) = hash_kv(&self.handle, 0).await {
+            if let Ok((own, _)) = hash_kv(&self.handle, Revision::CURRENT).await {
                 self.check(own, MismatchAction::Alarm).await;
             }
         }
@@ -78,7 +79,7 @@ impl CorruptionChecker {
     /// Compares the hashes of recent compactions, newest first, until one gives a verdict. Compaction reads
     /// the history anyway, so these hashes cost nothing.
     pub async fn check_compactions(self, interval: Duration, response: MismatchAction) {
-        let mut checked_revision = 0;
+        let mut checked_revision = Revision::ZERO;
         loop {
             next_turn_as_leader(&self.handle, interval).await;
             if self.handle.peers().is_empty() {
@@ -110,10 +111,10 @@ impl CorruptionChecker {
         }
         for suspect in &suspects {
             if response == MismatchAction::Report {
-                tracing::error!(member = %suspect, revision = own.revision, hashes = %comparison, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
+                tracing::error!(member = %suspect, revision = own.revision.0, hashes = %comparison, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
                 continue;
             }
-            tracing::error!(member = %suspect, revision = own.revision, hashes = %comparison, "found hash mismatch; raising the CORRUPT alarm");
+            tracing::error!(member = %suspect, revision = own.revision.0, hashes = %comparison, "found hash mismatch; raising the CORRUPT alarm");
             let request = AlarmRequest {
                 action: AlarmAction::Activate.into(),
                 member_id: suspect.0,
@@ -126,7 +127,7 @@ impl CorruptionChecker {
             }
         }
         tracing::info!(
-            revision = own.revision,
+            revision = own.revision.0,
             "number-of-peers-checked" = checked - 1,
             "finished peer corruption check"
         );
@@ -138,13 +139,13 @@ impl CorruptionChecker {
         let cluster = self.handle.shared.identity.cluster;
         // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
         // So in that case it is asked for its newest revision instead.
-        let asked = if own.revision == own.compact_revision { 0 } else { own.revision };
+        let asked = if own.revision == own.compact_revision { Revision::CURRENT } else { own.revision };
         let answers =
             join_all(peers.iter().map(|peer| self.queries.hash_kv(&peer.peer_urls, cluster, asked))).await;
         let mut by_hash = BTreeMap::from([(own.hash, vec![self.handle.id()])]);
         for (peer, answer) in peers.iter().zip(answers) {
             let reason = match answer {
-                Ok(theirs) if asked == 0 && theirs.header.revision != own.revision => {
+                Ok(theirs) if asked == Revision::CURRENT && theirs.header.revision != own.revision => {
                     format!("it is at revision {}", theirs.header.revision)
                 }
                 Ok(theirs) if theirs.compact_revision == own.compact_revision => {
@@ -156,7 +157,7 @@ impl CorruptionChecker {
                 }
                 Err(error) => error.to_string(),
             };
-            tracing::warn!("remote-peer-id" = %peer.id, revision = own.revision, reason, "cannot compare hashes with a peer");
+            tracing::warn!("remote-peer-id" = %peer.id, revision = own.revision.0, reason, "cannot compare hashes with a peer");
         }
         HashComparison { by_hash, members: peers.len() + 1 }
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use retcd_config::MemberConfig;
 use retcd_disk::{Disk, OsDisk};
+use retcd_formats::Revision;
 use retcd_mvcc::DbReader;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,9 +33,9 @@ pub struct AutoDefragmenter {
 
 /// The figures by which a defragmentation's gain is measured.
 struct DbFigures {
-    revision: i64,
+    revision: Revision,
     /// The revision up to which compaction has removed rows from the db.
-    finished_compaction: i64,
+    finished_compaction: Revision,
     size_bytes: u64,
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use retcd_core::Contested;
-use retcd_formats::{Member, MemberId, Refusal};
+use retcd_formats::{Member, MemberId, Refusal, Revision};
 use retcd_peer::{PeerClient, QueryError};
 use retcd_telemetry::metrics::events as metrics;
 use tokio::time::{sleep, timeout};
@@ -99,14 +99,14 @@ impl DivergenceMonitor {
         if self.handle.linearize().await.is_err() {
             return;
         }
-        let Ok((own, revision)) = hash_kv(&self.handle, 0).await else { return };
+        let Ok((own, revision)) = hash_kv(&self.handle, Revision::CURRENT).await else { return };
         let verdicts = join_all(peers.iter().map(|peer| self.compare_with(peer, own, revision))).await;
         for (peer, verdict) in peers.iter().zip(verdicts) {
             match verdict.unwrap_or_else(|error| PeerVerdict::Unknown(error.to_string())) {
                 PeerVerdict::Same => {
                     comparisons.pending.remove(&peer.id);
                     comparisons.differing.remove(&peer.id);
-                    tracing::info!("remote-peer-id" = %peer.id, revision, "this member agrees with a peer");
+                    tracing::info!("remote-peer-id" = %peer.id, revision = revision.0, "this member agrees with a peer");
                 }
                 PeerVerdict::Differs(difference) => {
                     comparisons.pending.remove(&peer.id);
@@ -129,7 +129,7 @@ impl DivergenceMonitor {
         &self,
         peer: &Member,
         own: retcd_mvcc::KvHash,
-        revision: i64,
+        revision: Revision,
     ) -> Result<PeerVerdict, QueryError> {
         // The answer is not needed, but a peer gives it only after a linearizable read. From then on the peer
         // has applied at least as much as this member had, so a lower revision is a difference and not a
@@ -137,7 +137,7 @@ impl DivergenceMonitor {
         self.queries.is_downgrading(&peer.peer_urls).await?;
         // Asked for the revision of a compaction, a peer gives the hash that it made before that compaction.
         // So in that case it is asked for its newest revision instead.
-        let asked = if revision == own.compact_revision { 0 } else { revision };
+        let asked = if revision == own.compact_revision { Revision::CURRENT } else { revision };
         let theirs =
             match self.queries.hash_kv(&peer.peer_urls, self.handle.shared.identity.cluster, asked).await {
                 Err(QueryError::Refused(Refusal::FutureRevision)) => {
@@ -160,7 +160,9 @@ impl DivergenceMonitor {
                 "it is compacted at {compacted}, and this member is not"
             )));
         }
-        if theirs.compact_revision != own.compact_revision || asked == 0 && their_revision != revision {
+        if theirs.compact_revision != own.compact_revision
+            || asked == Revision::CURRENT && their_revision != revision
+        {
             return Ok(PeerVerdict::Unknown("a compaction or a write came between the hashes".to_owned()));
         }
         if theirs.hash != own.hash {

@@ -2,7 +2,7 @@
 //! etcd's own wording.
 
 use retcd_config::{ClusterState, Gate, MemberConfig, TlsSettings, TokenKind, Url};
-use retcd_formats::EtcdVersion;
+use retcd_formats::{EtcdVersion, Revision};
 use tracing::{info, warn};
 
 use super::urls::texts;
@@ -100,10 +100,10 @@ pub fn log_recovered(recovered: &Recovered, config: &MemberConfig, is_restart: b
             "recovered v3 backend"
         );
     }
-    if state.view.compacted() > 0 {
-        info!("restored-compact-revision" = state.view.compacted(), "restored last compact revision");
+    if state.view.compacted() > Revision::ZERO {
+        info!("restored-compact-revision" = state.view.compacted().0, "restored last compact revision");
     }
-    info!("current-rev" = state.view.revision(), "kvstore restored");
+    info!("current-rev" = state.view.revision().0, "kvstore restored");
     if is_restart {
         info!("cluster-id" = %own.cluster, "local-member-id" = %own.member, "commit-index" = shared.commit().0, "restarting local member");
     } else {

@@ -120,8 +120,8 @@ impl Scraper {
         metrics::DB_BYTES.set(view.committed().reader.size_bytes() as i64);
         metrics::DB_BYTES_IN_USE.set(view.committed().reader.in_use_bytes() as i64);
         metrics::KEYS.set(view.key_count());
-        metrics::REVISION.set(view.revision());
-        metrics::COMPACT_REVISION.set(view.compacted());
+        metrics::REVISION.set(view.revision().0);
+        metrics::COMPACT_REVISION.set(view.compacted().0);
         metrics::PUT_BYTES.set(counters.put_bytes as i64);
         raise_to(&metrics::PUTS, counters.puts);
         raise_to(&metrics::DELETES, counters.deletes);

@@ -20,7 +20,7 @@ use retcd_core::{
     AppliedState, ApplyInput, BackendRequest, Caller, Contested, FatalError, LoggedChange, MatchedIndexes,
     Proposal, Quota, RaftInput, Requester, Scheduler, SharedState, WriteOutcome, WriteRequest,
 };
-use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Term};
+use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Revision, Term};
 use retcd_mvcc::{DbReader, WriteAnswer};
 use retcd_peer::PeerTransport;
 use tokio::sync::watch;
@@ -186,7 +186,7 @@ impl MemberHandle {
     }
 
     /// Waits, without a time limit, until the rows that a compaction at `revision` removes have left the db.
-    pub async fn wait_for_physical_compaction(&self, revision: i64) -> Result<(), Refusal> {
+    pub async fn wait_for_physical_compaction(&self, revision: Revision) -> Result<(), Refusal> {
         self.wait_until(|state| state.view.committed().finished_compaction >= revision).await
     }
 
@@ -226,7 +226,7 @@ impl MemberHandle {
     }
 
     /// Gives the db with every answered write in it, and its revision. It has no time limit.
-    pub async fn flush(&self) -> Result<(DbReader, i64), Refusal> {
+    pub async fn flush(&self) -> Result<(DbReader, Revision), Refusal> {
         let (reply, answer) = oneshot::channel();
         let request = BackendRequest::Flush(Box::new(|reader, revision| _ = reply.send((reader, revision))));
         self.scheduler.post_to_apply(ApplyInput::Request(request));

@@ -106,7 +106,7 @@ fn record_work(work: Work, took: Duration) {
             metrics::LAST_COMPACTION
                 .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
             tracing::info!(
-                "compact-revision" = finished.revision,
+                "compact-revision" = finished.revision.0,
                 "number-of-keys-compacted" = finished.rows_deleted,
                 "finished scheduled compaction"
             );

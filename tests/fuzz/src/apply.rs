@@ -82,7 +82,7 @@ pub fn apply_log(choices: &[u8]) -> AppliedLog {
         v2store::parse(v2store::encode(&cluster.membership, &cluster.v2_data).as_bytes()).unwrap();
     assert!(membership.members.keys().eq(cluster.membership.members.keys()));
     assert_eq!(v2_data, cluster.v2_data);
-    AppliedLog { entries: index, revision: offline_store.revision(), contested }
+    AppliedLog { entries: index, revision: offline_store.revision().0, contested }
 }
 
 fn writes_a_key(choices: &[u8]) -> bool {

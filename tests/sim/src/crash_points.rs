@@ -5,10 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use retcd_core::{LoggedChange, StageSettings};
 use retcd_disk::{DiskFault, SimDisk};
-use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::mvccpb::KeyValue;
+use retcd_formats::{EtcdVersion, Revision};
 
 use crate::host::ClusterSetup;
 use crate::world::World;
@@ -36,7 +36,7 @@ pub struct CrashImage {
     /// The number of the change with which it began to store the first snapshot that it was sent.
     pub first_snapshot_change: Option<u64>,
     /// The last revision that was committed, and all keys at it.
-    pub revision: i64,
+    pub revision: Revision,
     pub keys: Vec<KeyValue>,
     pub version: EtcdVersion,
     pub coverage: Coverage,
@@ -98,7 +98,8 @@ impl CrashPoints {
         } else if millis == ABSENCE_MILLIS[1] {
             world.network.cuts.clear();
         } else if millis == COMPACTION_MILLIS {
-            let request = CompactionRequest { revision: world.history.model.revision - 1, physical: false };
+            let request =
+                CompactionRequest { revision: world.history.model.revision.previous().0, physical: false };
             world.write_as_root(self.victim, LoggedChange::Store(Store::Compaction(request)));
         } else if millis == DEFRAGMENTATION_MILLIS {
             operator::defragment(world, self.victim);

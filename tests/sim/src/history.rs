@@ -9,7 +9,7 @@ use retcd_core::{AppliedState, FatalError, LoggedChange, changes_accounts};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::Entry;
-use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Term};
+use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Revision, Term};
 
 use crate::coverage::Coverage;
 use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel, USER};
@@ -42,7 +42,7 @@ pub struct CallStart {
 struct CommittedEntry {
     term: Term,
     data: Bytes,
-    revision_after: i64,
+    revision_after: Revision,
     guards_after: Rc<Guards>,
 }
 
@@ -61,7 +61,7 @@ impl SimHistory {
         let blank = CommittedEntry {
             term: Term::ZERO,
             data: Bytes::new(),
-            revision_after: 1,
+            revision_after: Revision::FIRST,
             guards_after: Rc::clone(&model.guards),
         };
         SimHistory {
@@ -214,7 +214,7 @@ impl SimHistory {
             state.applied,
             start.seen
         );
-        self.check_read(state, keys, 0)?;
+        self.check_read(state, keys, Revision::CURRENT)?;
         self.seen = self.seen.max(state.applied);
         self.coverage.note("linearizable read");
         Ok(())
@@ -257,7 +257,12 @@ impl SimHistory {
 
     /// Any state that a member shows, however old, must be one that the log has passed through. A `revision` of 0
     /// is the state's own.
-    pub fn check_read(&self, state: &AppliedState, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<()> {
+    pub fn check_read(
+        &self,
+        state: &AppliedState,
+        keys: &KeySpan,
+        revision: Revision,
+    ) -> retcd_mvcc::Result<()> {
         let applied = state.applied;
         let CommittedEntry { revision_after, guards_after, .. } = &self.log[applied.0 as usize];
         assert_eq!(state.view.revision(), *revision_after, "the revision after entry {applied}");
@@ -272,7 +277,7 @@ impl SimHistory {
         assert_eq!(alarms, guards_after.alarms, "the alarms after entry {applied}");
 
         let found = workload::read(&state.view, keys, revision)?;
-        let revision = if revision == 0 { *revision_after } else { revision };
+        let revision = if revision == Revision::CURRENT { *revision_after } else { revision };
         assert!(
             found == self.model.range(keys, revision),
             "{keys:?} differ at revision {revision} of {revision_after}"

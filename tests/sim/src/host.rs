@@ -9,7 +9,7 @@ use retcd_core::{
     StartOptions,
 };
 use retcd_disk::SimDisk;
-use retcd_formats::{ClusterId, EtcdVersion, LogIndex, Member, MemberId, Program};
+use retcd_formats::{ClusterId, EtcdVersion, LogIndex, Member, MemberId, Program, Revision};
 use retcd_wal::Scan;
 
 use crate::history::{SimHistory, as_fatal};
@@ -76,7 +76,7 @@ impl SimHost {
         let stages = plan.execute(settings, &start)?;
         let state = Arc::clone(&stages.shared.state());
         learn_from_log(&dir, state.applied, history)?;
-        history.check_read(&state, &workload::all_keys(), 0).map_err(as_fatal)?;
+        history.check_read(&state, &workload::all_keys(), Revision::CURRENT).map_err(as_fatal)?;
         self.process = Some(SimProcess::new(stages, settings, now));
         Ok(())
     }

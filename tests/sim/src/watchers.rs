@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use fastrand::Rng;
 use prost::Message;
 use retcd_core::SharedState;
+use retcd_formats::Revision;
 use retcd_formats::etcdserverpb::{WatchCreateRequest, WatchResponse};
 use retcd_formats::mvccpb::event::EventType;
 use retcd_mvcc::{HeaderFields, StoreFault, WatchStream};
@@ -16,12 +17,15 @@ use crate::workload;
 pub struct SimWatcher {
     keys: KeySpan,
     /// The first revision of which it has not heard.
-    pub next: i64,
+    pub next: Revision,
 }
 
 impl SimWatcher {
     pub fn new(rng: &mut Rng) -> SimWatcher {
-        SimWatcher { keys: if rng.bool() { workload::all_keys() } else { workload::some_keys(rng) }, next: 1 }
+        SimWatcher {
+            keys: if rng.bool() { workload::all_keys() } else { workload::some_keys(rng) },
+            next: Revision::FIRST,
+        }
     }
 
     /// Opens the watch at a member, which may be behind the watcher or have compacted what it needs.
@@ -29,7 +33,7 @@ impl SimWatcher {
         let mut stream = shared.watches.open_stream(usize::MAX);
         let KeySpan { start: key, end: range_end } = self.keys.clone();
         stream.create(
-            &WatchCreateRequest { key, range_end, start_revision: self.next, ..Default::default() },
+            &WatchCreateRequest { key, range_end, start_revision: self.next.0, ..Default::default() },
             |_| Ok(()),
         );
         stream
@@ -46,7 +50,7 @@ impl SimWatcher {
             reply.encode(HeaderFields::default(), &mut encoded);
             let response = WatchResponse::decode(&*encoded).expect("a response");
             if response.canceled {
-                self.take_cancellation(response.compact_revision, history);
+                self.take_cancellation(Revision(response.compact_revision), history);
                 return Ok(false);
             }
             if !response.created {
@@ -56,9 +60,9 @@ impl SimWatcher {
         Ok(true)
     }
 
-    fn take_cancellation(&mut self, compact_revision: i64, history: &mut SimHistory) {
+    fn take_cancellation(&mut self, compact_revision: Revision, history: &mut SimHistory) {
         // The compaction's own revision counts as compacted too, where its deletions may have been removed.
-        let is_justified = (self.next + 1..=history.model.compacted + 1).contains(&compact_revision);
+        let is_justified = (self.next.next()..=history.model.compacted.next()).contains(&compact_revision);
         assert!(is_justified, "a watch at {} was cancelled for {compact_revision}", self.next);
         self.next = compact_revision;
         history.coverage.note("watch compacted");
@@ -73,12 +77,13 @@ impl SimWatcher {
             assert_eq!(is_deletion, kv.version == 0, "the type of the event at {}", kv.mod_revision);
             changes.push(kv);
         }
-        let through = changes.last().map_or(header.expect("a header").revision, |kv| kv.mod_revision);
-        let possible = self.next - 1..=history.model.revision;
+        let through =
+            Revision(changes.last().map_or(header.expect("a header").revision, |kv| kv.mod_revision));
+        let possible = self.next.previous()..=history.model.revision;
         assert!(possible.contains(&through), "a watch at {} is told of {through}", self.next);
         let expected = history.model.changes(&self.keys, self.next..=through);
         assert!(changes == expected, "the events of revisions {} to {through} differ", self.next);
-        self.next = through + 1;
+        self.next = through.next();
         history.coverage.note(if changes.is_empty() { "watch progress" } else { "watch events" });
     }
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use prost::Message;
 use retcd_core::LoggedChange;
+use retcd_formats::Revision;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::response_op::Response;
@@ -33,7 +34,7 @@ pub fn some_keys(rng: &mut Rng) -> KeySpan {
 pub fn write(rng: &mut Rng, model: &SimModel) -> Store {
     match rng.u8(..50) {
         0 => Store::Compaction(CompactionRequest {
-            revision: model.revision - rng.i64(-1..30),
+            revision: model.revision.0 - rng.i64(-1..30),
             physical: false,
         }),
         1 | 2 => Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..), ttl: LEASE_TTL_SECS }),
@@ -57,11 +58,17 @@ pub fn some_lease(rng: &mut Rng, model: &SimModel) -> i64 {
 pub fn decode_response(change: &LoggedChange, response: &[u8]) -> ModelAnswer {
     if !matches!(change, LoggedChange::Store(Store::Txn(_))) {
         let header = CompactionResponse::decode(response).expect("a response").header;
-        return ModelAnswer { revision: header.expect("a header").revision, ..ModelAnswer::default() };
+        return ModelAnswer {
+            revision: Revision(header.expect("a header").revision),
+            ..ModelAnswer::default()
+        };
     }
     let TxnResponse { header, succeeded, responses } = TxnResponse::decode(response).expect("a response");
-    let mut answer =
-        ModelAnswer { revision: header.expect("a header").revision, succeeded, ..ModelAnswer::default() };
+    let mut answer = ModelAnswer {
+        revision: Revision(header.expect("a header").revision),
+        succeeded,
+        ..ModelAnswer::default()
+    };
     for response in responses.into_iter().flat_map(|op| op.response) {
         match response {
             Response::ResponseRange(range) => answer.ranges.push(range.kvs),
@@ -72,9 +79,13 @@ pub fn decode_response(change: &LoggedChange, response: &[u8]) -> ModelAnswer {
     answer
 }
 
-pub fn read(view: &View, keys: &KeySpan, revision: i64) -> retcd_mvcc::Result<Vec<KeyValue>> {
+pub fn read(view: &View, keys: &KeySpan, revision: Revision) -> retcd_mvcc::Result<Vec<KeyValue>> {
     let mut response = Vec::new();
-    view.range(&RangeRequest { revision, ..range(keys.clone()) }, HeaderFields::default(), &mut response)?;
+    view.range(
+        &RangeRequest { revision: revision.0, ..range(keys.clone()) },
+        HeaderFields::default(),
+        &mut response,
+    )?;
     let RangeResponse { kvs, count, .. } = RangeResponse::decode(&*response).expect("a response");
     assert_eq!(count as usize, kvs.len());
     Ok(kvs)

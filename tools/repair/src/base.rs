@@ -9,8 +9,8 @@ use std::sync::Arc;
 use retcd_bolt::{Db, Options, ReadTx};
 use retcd_core::Replay;
 use retcd_disk::Disk;
-use retcd_formats::LogIndex;
 use retcd_formats::schema::EtcdBucket;
+use retcd_formats::{LogIndex, Revision};
 use retcd_mvcc::{Committed, OfflineStore};
 
 use crate::verify::audit;
@@ -82,8 +82,9 @@ impl Base {
         Replay::check_tables(reader)?;
         let mut flaws = Vec::from_iter(audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding));
         // A db that has applied nothing may have been caught before etcd made its buckets.
-        let is_begun =
-            base.applied() > LogIndex::ZERO || base.db.revision > 1 || reader.has_foreign_buckets()?;
+        let is_begun = base.applied() > LogIndex::ZERO
+            || base.db.revision > Revision::FIRST
+            || reader.has_foreign_buckets()?;
         if !is_begun {
             return Ok((base, flaws));
         }

@@ -11,7 +11,7 @@ use retcd_bolt::{Db, Options};
 use retcd_core::{Bump, Cluster, DataDir, Identity, ROOT, Replay, ResumedMember, hash_password};
 use retcd_formats::raftpb::HardState;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{ClusterId, LogIndex, Member, MemberId, Membership, Term, authpb, decode};
+use retcd_formats::{ClusterId, LogIndex, Member, MemberId, Membership, Revision, Term, authpb, decode};
 use retcd_mvcc::{Committer, Edits};
 
 use crate::base::Base;
@@ -26,7 +26,7 @@ const TERM_MARGIN: u64 = 1000;
 pub struct DirDraft<'a> {
     pub identity: Identity,
     pub cluster: Cluster,
-    pub revision: i64,
+    pub revision: Revision,
     pub term: Term,
     dir_contents: &'a DirContents,
     dir: &'a DataDir,

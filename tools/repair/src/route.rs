@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use retcd_core::{Cluster, Identity};
-use retcd_formats::{ClusterId, LogIndex, MemberId};
+use retcd_formats::{ClusterId, LogIndex, MemberId, Revision};
 
 use crate::base::Base;
 use crate::salvage::{Salvaged, salvage};
@@ -28,7 +28,7 @@ pub struct RepairRoute {
     /// The last entry that needs no quorum to be applied.
     pub(crate) decided: LogIndex,
     /// The base's rows from this revision on were compared with the log.
-    pub(crate) confirmed_since: Option<i64>,
+    pub(crate) confirmed_since: Option<Revision>,
 }
 
 impl RepairRoute {
@@ -191,7 +191,7 @@ struct BaseSearch<'a> {
     dir_contents: &'a DirContents,
     /// The best base so far, and the last entry that the log leads to from it.
     best: Option<(Base, LogIndex)>,
-    confirmed_since: Option<i64>,
+    confirmed_since: Option<Revision>,
 }
 
 impl BaseSearch<'_> {

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use retcd_formats::Revision;
 use retcd_repair::{DirContents, Finding, MemberProgress, Remedy, Severity, Verdict};
 
 use super::Globals;
@@ -101,7 +102,7 @@ impl Examination {
         }
         if self.dir_contents.is_some() {
             lines.push(match confirmed_since {
-                Some(1) => "The db was compared with a replay of the log.".to_owned(),
+                Some(Revision::FIRST) => "The db was compared with a replay of the log.".to_owned(),
                 Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
                 None => "The db's values could not be compared with the log.".to_owned(),
             });
@@ -175,7 +176,7 @@ impl Examination {
             .with("verdict", if self.verdict.is_damaged() { "damaged" } else { "sound" })
             .with("findings", Value::List(findings.iter().map(finding).collect()))
             .with_some("starts_on", self.dir_contents.as_ref().map(|_| starting))
-            .with_some("compared_since_revision", *confirmed_since)
+            .with_some("compared_since_revision", confirmed_since.map(|since| since.0))
             .with_some("standing", progress.as_ref().map(progress_record))
     }
 }
@@ -198,8 +199,8 @@ pub(super) fn progress_record(progress: &MemberProgress) -> Record {
         .with("last_term", progress.last_term.0)
         .with("last_index", progress.last_index.0)
         .with("committed", progress.committed.0)
-        .with("revision", progress.hash.revision)
-        .with("compacted", progress.hash.compact_revision)
+        .with("revision", progress.hash.revision.0)
+        .with("compacted", progress.hash.compact_revision.0)
         .with("hash", progress.hash.hash)
         .with_some("intact_through", progress.intact_through.map(|index| index.0))
 }

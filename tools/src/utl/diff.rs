@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use retcd_core::MemberContents;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{KeyValueRef, Member};
+use retcd_formats::{KeyValueRef, Member, Revision};
 use retcd_mvcc::{KeyMap, OfflineStore, StoreFault};
 use sha2::{Digest, Sha256};
 
@@ -53,9 +53,9 @@ enum Histories {
     /// They agree as far as both go.
     Agree,
     /// They first differ at this revision.
-    PartAt(i64),
+    PartAt(Revision),
     /// They differ already at the oldest revision that both still have.
-    PartBy(i64),
+    PartBy(Revision),
     /// One was compacted beyond the other's end.
     DoNotOverlap,
 }
@@ -84,7 +84,8 @@ impl Diff {
         let read = |path, wal_dir: Option<&Path>| InputPath::recognise(path, wal_dir)?.read();
         let a = read(&self.a, globals.wal_dir.as_deref())?;
         let b = read(&self.b, self.wal_dir_b.as_deref())?;
-        let revisions = [resolve(&a.offline_store, self.rev)?, resolve(&b.offline_store, self.rev)?];
+        let revisions =
+            [resolve(&a.offline_store, Revision(self.rev))?, resolve(&b.offline_store, Revision(self.rev))?];
         let bytes =
             a.offline_store.reader().size_bytes().saturating_add(b.offline_store.reader().size_bytes());
         let (histories, states) = with_progress("Comparing", bytes.saturating_mul(3), || {
@@ -104,12 +105,12 @@ impl Diff {
 }
 
 impl Histories {
-    fn compare([a, b]: [&OfflineStore; 2], last: i64) -> Result<Histories, StoreFault> {
+    fn compare([a, b]: [&OfflineStore; 2], last: Revision) -> Result<Histories, StoreFault> {
         let floor = a.compacted().max(b.compacted());
         if floor > last {
             return Ok(Histories::DoNotOverlap);
         }
-        if floor > 0 && differing_keys(&[state(a, floor)?, state(b, floor)?]).next().is_some() {
+        if floor > Revision::ZERO && differing_keys(&[state(a, floor)?, state(b, floor)?]).next().is_some() {
             return Ok(Histories::PartBy(floor));
         }
         let a = rows_between(a, floor, last)?;
@@ -178,7 +179,7 @@ impl DiffPrinter<'_> {
         Ok(())
     }
 
-    fn histories(&mut self, histories: Histories, [a, b]: [i64; 2]) -> Result {
+    fn histories(&mut self, histories: Histories, [a, b]: [Revision; 2]) -> Result {
         self.has_differences |= histories != Histories::Agree || a != b;
         let (verdict, revision, sentence) = match histories {
             Histories::Agree => ("agree_through", Some(a.min(b)), "agree through revision"),
@@ -189,8 +190,11 @@ impl DiffPrinter<'_> {
             Histories::DoNotOverlap => ("do_not_overlap", None, "have no revision in common"),
         };
         if self.out.is_json() {
-            let record = Record::default().with("a", a).with("b", b).with("verdict", verdict);
-            return self.out.record_of_kind("history", record.with_some("revision", revision));
+            let record = Record::default().with("a", a.0).with("b", b.0).with("verdict", verdict);
+            return self.out.record_of_kind(
+                "history",
+                record.with_some("revision", revision.map(|revision| revision.0)),
+            );
         }
         let revision = revision.map(|revision| format!(" {revision}")).unwrap_or_default();
         self.out
@@ -206,7 +210,7 @@ impl DiffPrinter<'_> {
     }
 }
 
-fn state(offline_store: &OfflineStore, revision: i64) -> Result<KeySummaries, StoreFault> {
+fn state(offline_store: &OfflineStore, revision: Revision) -> Result<KeySummaries, StoreFault> {
     offline_store.describe_keys(OwnedKeyRange::with_prefix(None).range(), revision, |row| KeySummary {
         fields: KeyValueRef { key: &[], value: &[], ..row.fields },
         value: fingerprint(&[row.fields.value]),
@@ -234,9 +238,9 @@ fn differing<K: Ord, V: PartialEq>(
 /// The revision and the fingerprint of each row above `floor`, up to `last`.
 fn rows_between(
     offline_store: &OfflineStore,
-    floor: i64,
-    last: i64,
-) -> Result<Vec<(i64, Fingerprint)>, StoreFault> {
+    floor: Revision,
+    last: Revision,
+) -> Result<Vec<(Revision, Fingerprint)>, StoreFault> {
     let mut rows = Vec::new();
     offline_store.for_each_row(|row| {
         if floor < row.main() && row.main() <= last {

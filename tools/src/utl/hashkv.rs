@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use retcd_config::parse_integer;
+use retcd_formats::Revision;
 
 use super::Globals;
 use super::input::{InputPath, resolve};
@@ -27,16 +28,17 @@ impl HashKv {
         let offline_store =
             InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
         // etcd hashes no row at all for a negative revision.
-        let revision = if self.rev < 0 { self.rev } else { resolve(&offline_store, self.rev)? };
-        let passes = if offline_store.compacted() < 0 { 1 } else { 2 };
+        let wanted = Revision(self.rev);
+        let revision = if wanted < Revision::ZERO { wanted } else { resolve(&offline_store, wanted)? };
+        let passes = if offline_store.compacted() < Revision::ZERO { 1 } else { 2 };
         let hash =
             with_progress("Hashing", offline_store.reader().size_bytes().saturating_mul(passes), || {
                 offline_store.hash_kv(revision)
             })?;
         out.figures(&[
             Figure::new(["HASH", "Hash", "hash"], hash.hash),
-            Figure::new(["HASH REVISION", "Hash revision", "hashRevision"], hash.revision),
-            Figure::new(["COMPACT REVISION", "Compact revision", "compactRevision"], hash.compact_revision),
+            Figure::new(["HASH REVISION", "Hash revision", "hashRevision"], hash.revision.0),
+            Figure::new(["COMPACT REVISION", "Compact revision", "compactRevision"], hash.compact_revision.0),
         ])
     }
 }

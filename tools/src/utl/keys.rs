@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{KeyRange, KeyValueRef, LeaseId, leasepb, prefix_end};
+use retcd_formats::{KeyRange, KeyValueRef, LeaseId, Revision, leasepb, prefix_end};
 use retcd_mvcc::{OfflineStore, Row};
 
 use super::input::{InputPath, resolve};
@@ -86,7 +86,7 @@ impl Get {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let (offline_store, keys) = self.selection.open(globals)?;
-        let revision = resolve(&offline_store, self.rev)?;
+        let revision = resolve(&offline_store, Revision(self.rev))?;
         scanning(&offline_store, 2, || {
             offline_store.for_each_key(keys.range(), revision, |row| {
                 if self.print_value_only {
@@ -103,8 +103,9 @@ impl History {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         out.require_simple_or_json()?;
         let (offline_store, keys) = self.selection.open(globals)?;
-        let revisions = self.since..=resolve(&offline_store, self.rev)?;
-        if self.since.max(1) < offline_store.compacted() {
+        let since = Revision(self.since);
+        let revisions = since..=resolve(&offline_store, Revision(self.rev))?;
+        if since.max(Revision::FIRST) < offline_store.compacted() {
             warning(format_args!(
                 "changes before revision {} may be gone: it was compacted",
                 offline_store.compacted()
@@ -115,7 +116,7 @@ impl History {
                 if !revisions.contains(&row.main()) || !keys.range().contains(row.fields.key) {
                     return Ok(());
                 }
-                let revision = Record::default().with("revision", row.main());
+                let revision = Record::default().with("revision", row.main().0);
                 if row.key.tombstone {
                     out.record_of_kind("delete", revision.with("key", row.fields.key))
                 } else {
@@ -131,7 +132,7 @@ impl Export {
         out.require_simple_or_json()?;
         let offline_store =
             InputPath::recognise(&self.path, globals.wal_dir.as_deref())?.read()?.offline_store;
-        let revision = resolve(&offline_store, self.rev)?;
+        let revision = resolve(&offline_store, Revision(self.rev))?;
         let mut ttl_secs = BTreeMap::new();
         for (key, value) in offline_store.table(EtcdBucket::Lease)? {
             let lease = retcd_formats::decode::<leasepb::Lease>("a lease", &*value);
@@ -214,8 +215,8 @@ impl OwnedKeyRange {
 /// All that is stored of a key besides its name and value.
 pub(super) fn facts(fields: &KeyValueRef<'_>) -> Record {
     Record::default()
-        .with("create_revision", fields.create_revision)
-        .with("mod_revision", fields.mod_revision)
+        .with("create_revision", fields.create_revision.0)
+        .with("mod_revision", fields.mod_revision.0)
         .with("version", fields.version)
         .with_some("lease", (fields.lease != LeaseId::NONE).then(|| Value::id(fields.lease.0 as u64)))
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use retcd_bolt::{Db, Options, WriteTx};
-use retcd_formats::RowRevision;
+use retcd_formats::{Revision, RowRevision};
 use retcd_testkit::Fixture;
 use serde_json::{Value, json};
 
@@ -58,8 +58,12 @@ fn one_altered_value_is_found_with_its_revision() {
         let revision = revision_of(&pair);
         let other = altered(&fixture, |tx| {
             let mut keys = tx.bucket(b"key").unwrap().unwrap();
-            let row =
-                keys.view().iter_from(&RowRevision::first_of(revision).encode()).next().unwrap().unwrap();
+            let row = keys
+                .view()
+                .iter_from(&RowRevision::first_of(Revision(revision)).encode())
+                .next()
+                .unwrap()
+                .unwrap();
             let key = row.key.to_vec();
             let mut value = row.value.to_vec();
             *value.last_mut().unwrap() ^= 1;

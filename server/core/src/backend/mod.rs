@@ -8,7 +8,7 @@ mod defragmenter;
 
 use std::time::Duration;
 
-use retcd_formats::raftpb;
+use retcd_formats::{Revision, raftpb};
 use retcd_mvcc::{Batch, Committer, DbReader};
 use retcd_snap::SnapName;
 
@@ -32,7 +32,7 @@ pub(crate) enum BackendInput {
 /// Work on the db for a client. It sees every write that was answered before the request was made.
 pub enum BackendRequest {
     /// Commit what is staged, and answer with a read transaction and the revision that it is at.
-    Flush(Box<dyn FnOnce(DbReader, i64) + Send>),
+    Flush(Box<dyn FnOnce(DbReader, Revision) + Send>),
     /// Defragment the db. Requests that overlap share one defragmentation. After an error the db is as it
     /// was.
     Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
@@ -190,8 +190,8 @@ impl Backend {
         {
             tracing::info!(
                 hash = hash.hash,
-                revision = hash.revision,
-                "compact-revision" = hash.compact_revision,
+                revision = hash.revision.0,
+                "compact-revision" = hash.compact_revision.0,
                 "storing new hash"
             );
         }

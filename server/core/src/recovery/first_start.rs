@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use retcd_disk::Stat;
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{ClusterId, LogIndex, Term};
+use retcd_formats::{ClusterId, LogIndex, Revision, Term};
 use retcd_mvcc::{Committed, Committer};
 use retcd_wal::{Log, Scan};
 
@@ -63,7 +63,8 @@ pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, FatalError>
 
 /// Whether a db has applied nothing and holds nothing.
 pub(super) fn is_blank(db: &Committed) -> Result<bool, FatalError> {
-    if db.applied.index > LogIndex::ZERO || db.revision > 1 || db.last_row_revision()?.is_some() {
+    if db.applied.index > LogIndex::ZERO || db.revision > Revision::FIRST || db.last_row_revision()?.is_some()
+    {
         return Ok(false);
     }
     if db.reader.has_foreign_buckets()? {

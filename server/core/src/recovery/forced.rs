@@ -129,8 +129,8 @@ impl ForceAlone {
         wal.append(&[], Some(&HardState { commit: Some(index.0), term: Some(term.0), ..hard_state }))?;
         wal.sync()?;
         tracing::warn!(
-            "old-revision" = revision,
-            revision = bump.revision(),
+            "old-revision" = revision.0,
+            revision = bump.revision().0,
             "removed the other voters, which may have had later writes; raised the revision and marked it \
              compacted, so that clients start over"
         );

@@ -10,7 +10,7 @@ use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::raftpb::{EntryType, Message, MessageType};
-use retcd_formats::{Dialect, EtcdVersion, LogIndex, MemberId, Term};
+use retcd_formats::{Dialect, EtcdVersion, LogIndex, MemberId, Revision, Term};
 use retcd_testkit::for_seeds;
 
 use crate::rig::{Rig, put, simulated_dir};
@@ -94,7 +94,7 @@ impl Cluster {
         let rig = self.hosts[n].rig.as_mut().unwrap();
         let revision = rig.member.shared().state().view.revision();
         if self.rng.u8(..20) == 0 {
-            rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
+            rig.propose(Store::Compaction(CompactionRequest { revision: revision.0, physical: false }));
         } else if rig.member.shared().state().cluster.version().is_none() && self.rng.bool() {
             rig.propose_version(self.version);
         } else {
@@ -192,8 +192,10 @@ impl Cluster {
         {
             return None;
         }
-        let hashes: Vec<_> =
-            shared_states.iter().map(|shared| shared.state().view.hash_kv(0).unwrap().hash).collect();
+        let hashes: Vec<_> = shared_states
+            .iter()
+            .map(|shared| shared.state().view.hash_kv(Revision::CURRENT).unwrap().hash)
+            .collect();
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
         Some(hashes[0])
     }

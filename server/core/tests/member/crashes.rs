@@ -57,7 +57,7 @@ fn run(
             }
             12 => {
                 let revision = rig.member.shared().state().view.revision();
-                rig.propose(Store::Compaction(CompactionRequest { revision, physical: false }));
+                rig.propose(Store::Compaction(CompactionRequest { revision: revision.0, physical: false }));
             }
             13 if rng.u8(..4) == 0 => rig
                 .member

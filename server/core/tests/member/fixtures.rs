@@ -4,7 +4,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use retcd_core::{StageSettings, StartFindings};
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{EtcdVersion, v2store};
+use retcd_formats::{EtcdVersion, Revision, v2store};
 use retcd_testkit::{FIXTURES, Fixture};
 use serde_json::{Value, json};
 
@@ -38,11 +38,11 @@ fn assert_serves_as_etcd_did(rig: &Rig, fixture: &Fixture) {
     assert_eq!(range["header"]["member_id"], shared.identity.member.0);
 
     let state = shared.state();
-    let hash = state.view.hash_kv(0).unwrap();
+    let hash = state.view.hash_kv(Revision::CURRENT).unwrap();
     let theirs = &expected(fixture, "hashkv")[0]["HashKV"];
     assert_eq!(
         (&theirs["hash"], &theirs["compact_revision"]),
-        (&json!(hash.hash), &json!(hash.compact_revision))
+        (&json!(hash.hash), &json!(hash.compact_revision.0))
     );
 
     let listed = expected(fixture, "leases")["leases"].as_array().cloned().unwrap_or_default();

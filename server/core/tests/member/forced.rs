@@ -5,13 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use retcd_core::{FatalError, ForceAlone, Inline, RecoveryPlan, StartOptions};
 use retcd_disk::{DiskFault, SimDisk};
+use retcd_formats::Revision;
 use retcd_testkit::for_seeds;
 
 use crate::crashes::settings;
 use crate::rig::{Rig, put, simulated_dir};
 
 /// Starts the member, and returns its revision and how many members it knows.
-fn start(disk: &SimDisk, is_forced: bool) -> Result<(i64, usize), FatalError> {
+fn start(disk: &SimDisk, is_forced: bool) -> Result<(Revision, usize), FatalError> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let force_alone = is_forced.then(|| ForceAlone { peer_urls: Vec::new(), now });
     let plan = RecoveryPlan::new(&simulated_dir(disk), &settings())?;
@@ -31,13 +32,13 @@ fn a_sole_voter_that_has_the_flag_left_set_loses_nothing_and_keeps_its_revision(
     assert!(rig.take_answers()[0].1.is_ok());
     drop(rig);
     disk.crash(0);
-    assert_eq!(start(&disk, true).unwrap(), (2, 1));
+    assert_eq!(start(&disk, true).unwrap(), (Revision(2), 1));
 }
 
 #[test]
 fn a_power_cut_never_leaves_the_voters_removed_and_the_revision_as_it_was() {
-    const UNTOUCHED: (i64, usize) = (1, 3);
-    const FORCED: (i64, usize) = (6_431_040_000_000, 1);
+    const UNTOUCHED: (Revision, usize) = (Revision::FIRST, 3);
+    const FORCED: (Revision, usize) = (Revision(6_431_040_000_000), 1);
     let founded = SimDisk::new();
     drop(Rig::start_as(1, 3, &simulated_dir(&founded), &settings(), 0).unwrap());
     for_seeds(3, |rng| {

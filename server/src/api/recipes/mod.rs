@@ -15,7 +15,7 @@ use retcd_formats::v3electionpb::{
     ProclaimResponse, ResignRequest, ResignResponse,
 };
 use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockResponse};
-use retcd_formats::{LeaseId, Refusal};
+use retcd_formats::{LeaseId, Refusal, Revision};
 
 use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
 use super::{CallCredentials, KvService, LeaseService};
@@ -57,21 +57,22 @@ impl Recipes {
         let (place, header) = queue.enter(lease, Some(request.value)).await?;
         queue.wait_for_turn(&place).await?.ok_or(Refusal::NotElected)?;
         let leader =
-            LeaderKey { name: request.name, key: place.key, rev: place.created, lease: place.lease.0 };
+            LeaderKey { name: request.name, key: place.key, rev: place.created.0, lease: place.lease.0 };
         Ok(GrpcReply::of(&CampaignResponse { header, leader: Some(leader) }))
     }
 
     pub async fn proclaim(&self, who: &CallCredentials, request: ProclaimRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
         let lease = self.lease(who, LeaseId(leader.lease)).await?;
-        let place = QueuePlace { lease, key: leader.key, created: leader.rev };
+        let place = QueuePlace { lease, key: leader.key, created: Revision(leader.rev) };
         let header = self.queue(who, &leader.name).set_value(&place, request.value).await?;
         Ok(GrpcReply::of(&ProclaimResponse { header }))
     }
 
     pub async fn resign(&self, who: &CallCredentials, request: ResignRequest) -> Result<GrpcReply> {
         let leader = request.leader.ok_or(Refusal::LeaderKeyMissing)?;
-        let place = QueuePlace { lease: LeaseId(leader.lease), key: leader.key, created: leader.rev };
+        let place =
+            QueuePlace { lease: LeaseId(leader.lease), key: leader.key, created: Revision(leader.rev) };
         let header = self.queue(who, &leader.name).leave(&place).await?;
         Ok(GrpcReply::of(&ResignResponse { header }))
     }
@@ -146,12 +147,12 @@ impl LeaderObserver {
         let (mut header, mut first) = self.queue.first().await?;
         if first.is_none() {
             // The key is taken from the event, not from another read, since this leader may already have resigned.
-            let arrivals = self.queue.arrivals_after(header.revision).next().await?;
+            let arrivals = self.queue.arrivals_after(Revision(header.revision)).next().await?;
             first = arrivals.events.into_iter().next().and_then(|event| event.kv);
             header.revision = first.as_ref().map_or(0, |first| first.mod_revision);
         }
         if let Some(first) = first {
-            self.leader = Some(self.queue.changes_after(&first.key, header.revision));
+            self.leader = Some(self.queue.changes_after(&first.key, Revision(header.revision)));
             self.unsent.push_back(LeaderResponse { header: Some(header), kv: Some(first) });
         }
         Ok(())

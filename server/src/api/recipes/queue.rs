@@ -16,7 +16,7 @@ use retcd_formats::etcdserverpb::{
 };
 use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::mvccpb::event::EventType;
-use retcd_formats::{LeaseId, Refusal, prefix_end};
+use retcd_formats::{LeaseId, Refusal, Revision, prefix_end};
 use retcd_mvcc::WatchStream;
 
 use super::{decoded, with_unknown_code};
@@ -37,7 +37,7 @@ pub struct ContenderQueue {
 pub struct QueuePlace {
     pub key: Bytes,
     /// The key's create revision, which distinguishes it from an earlier or later key of the same name.
-    pub created: i64,
+    pub created: Revision,
     pub lease: LeaseId,
 }
 
@@ -64,12 +64,16 @@ impl ContenderQueue {
         value: Option<Bytes>,
     ) -> Result<(QueuePlace, Option<ResponseHeader>)> {
         let name = format!("{}{:x}", if lease.0 < 0 { "-" } else { "" }, lease.0.unsigned_abs());
-        let mut place =
-            QueuePlace { key: [&self.prefix, name.as_bytes()].concat().into(), created: 0, lease };
+        let mut place = QueuePlace {
+            key: [&self.prefix, name.as_bytes()].concat().into(),
+            created: Revision::ZERO,
+            lease,
+        };
         let put = place.put(value.clone().unwrap_or_default());
         let entered = self.txn(Some(&place), [put], [place.get()]).await?;
         let held = first_key_read(&entered);
-        place.created = held.map_or(entered.header.unwrap_or_default().revision, |held| held.create_revision);
+        place.created =
+            Revision(held.map_or(entered.header.unwrap_or_default().revision, |held| held.create_revision));
         if let Some(value) = value
             && held.is_some_and(|held| held.value != value)
         {
@@ -81,8 +85,10 @@ impl ContenderQueue {
     /// Waits until no older key is left. Returns `None` if the contender's own key was deleted meanwhile.
     pub async fn wait_for_turn(&self, place: &QueuePlace) -> Result<Option<ResponseHeader>> {
         let mut waiting = WaitGuard { queue: self, place, is_waiting: true };
-        let just_ahead =
-            RangeRequest { max_create_revision: place.created - 1, ..self.by_age(SortOrder::Descend) };
+        let just_ahead = RangeRequest {
+            max_create_revision: place.created.previous().0,
+            ..self.by_age(SortOrder::Descend)
+        };
         loop {
             let seen = self.txn(Some(place), [Request::RequestRange(just_ahead.clone())], []).await?;
             let header = seen.header.unwrap_or_default();
@@ -90,7 +96,7 @@ impl ContenderQueue {
                 waiting.finish();
                 return Ok(seen.succeeded.then_some(header));
             };
-            let mut events = self.changes_after(&ahead.key, header.revision);
+            let mut events = self.changes_after(&ahead.key, Revision(header.revision));
             events.wait_for_deletion().await?;
         }
     }
@@ -111,23 +117,23 @@ impl ContenderQueue {
         Ok((seen.header.unwrap_or_default(), first_key_read(&seen).cloned()))
     }
 
-    pub fn changes_after(&self, key: &Bytes, revision: i64) -> InternalWatch {
+    pub fn changes_after(&self, key: &Bytes, revision: Revision) -> InternalWatch {
         self.watch(WatchCreateRequest {
             key: key.clone(),
-            start_revision: revision + 1,
+            start_revision: revision.next().0,
             ..Default::default()
         })
     }
 
     /// Watches for keys that are put into the queue after `revision`.
-    pub fn arrivals_after(&self, revision: i64) -> InternalWatch {
+    pub fn arrivals_after(&self, revision: Revision) -> InternalWatch {
         let RangeRequest { key, range_end, .. } = self.by_age(SortOrder::Ascend);
         let filters = vec![FilterType::Nodelete.into()];
         self.watch(WatchCreateRequest {
             key,
             range_end,
             filters,
-            start_revision: revision + 1,
+            start_revision: revision.next().0,
             ..Default::default()
         })
     }
@@ -161,7 +167,7 @@ impl ContenderQueue {
         let unchanged = |place: &QueuePlace| Compare {
             key: place.key.clone(),
             target: CompareTarget::Create.into(),
-            target_union: Some(TargetUnion::CreateRevision(place.created)),
+            target_union: Some(TargetUnion::CreateRevision(place.created.0)),
             ..Default::default()
         };
         let op = |request| RequestOp { request: Some(request) };

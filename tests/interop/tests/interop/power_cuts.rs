@@ -26,6 +26,6 @@ fn etcd_serves_all_that_was_committed_before_the_cut() {
             &peer(&image.version.to_string(), "etcd"),
             &["--heartbeat-interval=20", "--election-timeout=200"],
         );
-        assert_eq!(Client::of(&member).everything(image.revision).unwrap().kvs, image.keys);
+        assert_eq!(Client::of(&member).everything(image.revision.0).unwrap().kvs, image.keys);
     });
 }

@@ -13,7 +13,7 @@ use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::mvccpb::KeyValue;
-use retcd_formats::{EtcdVersion, Refusal};
+use retcd_formats::{EtcdVersion, Refusal, Revision};
 
 use self::guards::Strictness;
 pub use self::guards::{Guards, QUARTER_KEYS, ROLE, SimCaller, USER};
@@ -34,8 +34,8 @@ pub struct SimModel {
     /// The same changes in the order they were made.
     changes: Vec<KeyValue>,
     pub leases: BTreeSet<i64>,
-    pub revision: i64,
-    pub compacted: i64,
+    pub revision: Revision,
+    pub compacted: Revision,
     /// The history keeps these for each entry, so they are copied only when they change.
     pub guards: Rc<Guards>,
 }
@@ -43,7 +43,7 @@ pub struct SimModel {
 /// What is compared of a response. Only a transaction gives more than the revision.
 #[derive(Debug, Default, PartialEq)]
 pub struct ModelAnswer {
-    pub revision: i64,
+    pub revision: Revision,
     pub succeeded: bool,
     pub ranges: Vec<Vec<KeyValue>>,
     pub deleted: Vec<i64>,
@@ -56,8 +56,8 @@ impl SimModel {
             versions: BTreeMap::new(),
             changes: Vec::new(),
             leases: BTreeSet::new(),
-            revision: 1,
-            compacted: -1,
+            revision: Revision::FIRST,
+            compacted: Revision::NOT_COMPACTED,
             guards: Rc::new(Guards::new()),
         }
     }
@@ -66,18 +66,18 @@ impl SimModel {
         self.versions.get(key)?.last().filter(|kv| kv.version > 0)
     }
 
-    pub fn range(&self, keys: &KeySpan, revision: i64) -> Vec<KeyValue> {
+    pub fn range(&self, keys: &KeySpan, revision: Revision) -> Vec<KeyValue> {
         let mut found = Vec::new();
         for (_, versions) in self.versions.range(keys.clone()) {
-            let newest = versions.iter().rfind(|kv| kv.mod_revision <= revision);
+            let newest = versions.iter().rfind(|kv| kv.mod_revision <= revision.0);
             found.extend(newest.filter(|kv| kv.version > 0).cloned());
         }
         found
     }
 
-    pub fn changes(&self, keys: &KeySpan, revisions: RangeInclusive<i64>) -> Vec<KeyValue> {
-        let first = self.changes.partition_point(|kv| kv.mod_revision < *revisions.start());
-        let within = self.changes[first..].iter().take_while(|kv| kv.mod_revision <= *revisions.end());
+    pub fn changes(&self, keys: &KeySpan, revisions: RangeInclusive<Revision>) -> Vec<KeyValue> {
+        let first = self.changes.partition_point(|kv| kv.mod_revision < revisions.start().0);
+        let within = self.changes[first..].iter().take_while(|kv| kv.mod_revision <= revisions.end().0);
         within.filter(|kv| keys.contains(&kv.key)).cloned().collect()
     }
 
@@ -107,13 +107,15 @@ impl SimModel {
             LoggedChange::Store(Store::Txn(txn)) => answer = self.txn(txn)?,
             LoggedChange::Store(Store::LeaseGrant(grant)) => self.grant(grant.id)?,
             LoggedChange::Store(Store::LeaseRevoke(revoke)) => self.revoke(revoke.id)?,
-            LoggedChange::Store(Store::Compaction(compaction)) => self.compact(compaction.revision)?,
+            LoggedChange::Store(Store::Compaction(compaction)) => {
+                self.compact(Revision(compaction.revision))?
+            }
             // A checkpoint moves only deadlines, and the history checks those against what was promised.
             LoggedChange::Store(Store::LeaseCheckpoint(_)) => {}
             LoggedChange::Store(other) => panic!("nobody has asked for {other:?}"),
         }
         if self.changes.len() > changes_before {
-            self.revision += 1;
+            self.revision = self.revision.next();
         }
         Ok(ModelAnswer { revision: self.revision, ..answer })
     }
@@ -137,11 +139,11 @@ impl SimModel {
         for request in requests {
             match request {
                 Request::RequestPut(put) => self.put(put),
-                Request::RequestRange(range) => {
-                    answer.ranges.push(self.range(&(range.key.clone()..range.range_end.clone()), i64::MAX))
-                }
+                Request::RequestRange(range) => answer
+                    .ranges
+                    .push(self.range(&(range.key.clone()..range.range_end.clone()), Revision::MAX)),
                 Request::RequestDeleteRange(range) => {
-                    let found = self.range(&(range.key.clone()..range.range_end.clone()), i64::MAX);
+                    let found = self.range(&(range.key.clone()..range.range_end.clone()), Revision::MAX);
                     answer.deleted.push(found.len() as i64);
                     for kv in found {
                         self.delete(kv.key);
@@ -166,7 +168,7 @@ impl SimModel {
         Ok(())
     }
 
-    fn compact(&mut self, revision: i64) -> Result<(), Refusal> {
+    fn compact(&mut self, revision: Revision) -> Result<(), Refusal> {
         if revision <= self.compacted {
             return Err(Refusal::Compacted);
         }
@@ -184,7 +186,7 @@ impl SimModel {
 
     fn put(&mut self, PutRequest { key, value, lease, .. }: &PutRequest) {
         let before = self.current(key);
-        let mod_revision = self.revision + 1;
+        let mod_revision = self.revision.next().0;
         self.record(KeyValue {
             key: key.clone(),
             value: value.clone(),
@@ -196,7 +198,7 @@ impl SimModel {
     }
 
     fn delete(&mut self, key: Bytes) {
-        self.record(KeyValue { key, mod_revision: self.revision + 1, ..Default::default() });
+        self.record(KeyValue { key, mod_revision: self.revision.next().0, ..Default::default() });
     }
 
     fn record(&mut self, change: KeyValue) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use retcd_core::{FatalError, LoggedChange, ROOT, SharedState};
+use retcd_formats::Revision;
 use retcd_formats::logpb::logged_request::Store;
 
 use super::World;
@@ -64,7 +65,7 @@ impl World {
         }
         process.poll_calls(history)?;
         for (_, state) in process.held_states.extract_if(.., |(until, _)| until <= now) {
-            let revision = rng.i64(state.view.compacted().max(1)..=state.view.revision());
+            let revision = Revision(rng.i64(state.view.compacted().0.max(1)..=state.view.revision().0));
             history.check_read(&state, &workload::all_keys(), revision).map_err(as_fatal)?;
             history.coverage.note("old read");
         }

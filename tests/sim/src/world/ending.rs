@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_core::AppliedState;
+use retcd_formats::Revision;
 
 use super::World;
 use crate::host::SimHost;
@@ -95,10 +96,10 @@ impl World {
         let mut facts = Vec::new();
         for state in self.states() {
             let state = state.expect("a running member");
-            self.history.check_read(&state, &workload::all_keys(), 0).expect("a sound disk");
+            self.history.check_read(&state, &workload::all_keys(), Revision::CURRENT).expect("a sound disk");
             assert_eq!(state.leases.ids(), []);
             assert_eq!(state.view.compacted(), self.history.model.compacted);
-            let hash = state.view.hash_kv(0).expect("a sound disk").hash;
+            let hash = state.view.hash_kv(Revision::CURRENT).expect("a sound disk").hash;
             facts.push((hash, state.cluster.membership.conf_state(), state.cluster.version()));
         }
         assert!(facts.iter().all(|of_one| *of_one == facts[0]), "the members differ: {facts:?}");

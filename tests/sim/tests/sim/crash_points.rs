@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retcd_core::{DataDir, RecoveryPlan, StageSettings, StartOptions};
 use retcd_disk::{Disk, DiskFault, SimDisk};
-use retcd_formats::{EtcdVersion, Member};
+use retcd_formats::{EtcdVersion, Member, Revision};
 use retcd_mvcc::{Committed, Edits};
 use retcd_repair::{DirContents, DirDraft, NewDir, RepairRoute, Result, Verdict};
 use retcd_sim::CrashPoints;
@@ -97,7 +97,7 @@ fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
     let changes = whole.changes();
     whole.crash_losing_everything_unsynced();
     let expected = served(&whole).expect("what has succeeded is durable");
-    assert!(expected.0 > 10);
+    assert!(expected.0 > Revision(10));
     println!("{changes} changes");
     for change in 0..changes {
         let disk = SimDisk::new();
@@ -112,7 +112,7 @@ fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
 }
 
 /// The revision and hash that a member starts with, if there is a dir to start on.
-fn served(disk: &SimDisk) -> Option<(i64, u32)> {
+fn served(disk: &SimDisk) -> Option<(Revision, u32)> {
     disk.stat("/new/member".as_ref()).unwrap()?;
     let (dir, settings) =
         (DataDir::new(Arc::new(disk.clone()), "/new".as_ref(), None), StageSettings::default());
@@ -120,6 +120,6 @@ fn served(disk: &SimDisk) -> Option<(i64, u32)> {
     let member = retcd_core::Inline::new(
         RecoveryPlan::new(&dir, &settings).unwrap().execute(&settings, &StartOptions::default()).unwrap(),
     );
-    let hash = member.shared().state().view.hash_kv(0).unwrap();
+    let hash = member.shared().state().view.hash_kv(Revision::CURRENT).unwrap();
     Some((hash.revision, hash.hash))
 }

@@ -9,7 +9,7 @@ use std::fmt;
 use std::ops::Range;
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{RowKey, RowRevision};
+use retcd_formats::{Revision, RowKey, RowRevision};
 use retcd_mvcc::OfflineStore;
 
 use super::SalvageReport;
@@ -19,7 +19,7 @@ use crate::verify::follows;
 use crate::{DirContents, Error, Loss, Result, quoted};
 
 /// A bound above every revision.
-pub(super) const END: RowRevision = RowRevision::first_of(i64::MAX);
+pub(super) const END: RowRevision = RowRevision::first_of(Revision::MAX);
 
 /// Revisions whose rows may be missing.
 pub(super) struct Hole {
@@ -55,9 +55,14 @@ impl fmt::Display for Hole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Range { start, end } = self.rows;
         if self.is_open() {
-            write!(f, "revision {} and later", start.main.max(1))
+            write!(f, "revision {} and later", start.main.max(Revision::FIRST))
         } else {
-            write!(f, "revisions {} to {}", start.main.max(1), end.main - i64::from(end.sub == 0))
+            write!(
+                f,
+                "revisions {} to {}",
+                start.main.max(Revision::FIRST),
+                end.main - i64::from(end.sub == 0)
+            )
         }
     }
 }
@@ -105,13 +110,13 @@ pub(super) fn fill(
 
     let offline_store = scratch.offline_store()?;
     for (hole, HoleContents { has_no_gap, rows, .. }) in holes.iter().zip(inspect(&offline_store, holes)?) {
-        let is_proven = has_no_gap && hole.rows.start.main.max(1) > compacted;
+        let is_proven = has_no_gap && hole.rows.start.main.max(Revision::FIRST) > compacted;
         if !hole.is_open() && (is_proven || backup_decides(hole.rows.end)) {
             let source =
                 if backup_decides(hole.rows.start) { "the backup" } else { "pages that the tree has lost" };
             report.recoveries.push(format!("the rows of {hole}, from {source}"));
         } else {
-            let span = hole.rows.end.main.min(offline_store.revision() + 1) - hole.rows.start.main;
+            let span = hole.rows.end.main.min(offline_store.revision().next()) - hole.rows.start.main;
             let what = format!("rows of {hole} may be in no file ({rows} were found elsewhere)");
             let what = format_args!("{what}: their keys are missing, or have an older value");
             let writes = span.max(0).unsigned_abs().saturating_sub(rows).max(1);
@@ -147,9 +152,11 @@ fn inspect(offline_store: &OfflineStore, holes: &[Hole]) -> Result<Vec<HoleConte
             let hole = &holes[number];
             let contents = &mut found[number];
             contents.has_no_gap &= match contents.last {
-                Some(previous) => follows(previous, revision, -1),
+                Some(previous) => follows(previous, revision, Revision::NOT_COMPACTED),
                 None if hole.begins_with_row => revision == hole.rows.start,
-                None => revision == hole.rows.start || follows(hole.rows.start, revision, -1),
+                None => {
+                    revision == hole.rows.start || follows(hole.rows.start, revision, Revision::NOT_COMPACTED)
+                }
             };
             contents.rows += 1;
             contents.last = Some(revision);
@@ -157,7 +164,8 @@ fn inspect(offline_store: &OfflineStore, holes: &[Hole]) -> Result<Vec<HoleConte
         Ok::<(), Error>(())
     })?;
     for (hole, contents) in holes.iter().zip(&mut found) {
-        contents.has_no_gap &= contents.last.is_some_and(|last| follows(last, hole.rows.end, -1));
+        contents.has_no_gap &=
+            contents.last.is_some_and(|last| follows(last, hole.rows.end, Revision::NOT_COMPACTED));
     }
     Ok(found)
 }

@@ -12,7 +12,7 @@ use prost::Message;
 use retcd_core::Replay;
 use retcd_formats::logpb::logged_request::Store;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{LogIndex, Payload, RowKey, leasepb};
+use retcd_formats::{LogIndex, Payload, Revision, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
 use super::SalvageReport;
@@ -26,7 +26,7 @@ use crate::{DirContents, Error, Result, membership};
 #[derive(Clone, Copy)]
 struct HistoryPoint {
     index: LogIndex,
-    revision: i64,
+    revision: Revision,
 }
 
 /// Fills the holes above the last compaction, either all of them or none, and removes those from `holes`.

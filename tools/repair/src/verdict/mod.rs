@@ -13,7 +13,7 @@ use std::path::Path;
 
 use retcd_core::{FatalError, Identity, StartFindings};
 use retcd_disk::Disk;
-use retcd_formats::{EtcdVersion, LogIndex, Term};
+use retcd_formats::{EtcdVersion, LogIndex, Revision, Term};
 use retcd_mvcc::{KvHash, OfflineStore};
 use retcd_snap::{read_snap_file, verify_backup};
 use retcd_wal::DamagedLog;
@@ -31,7 +31,7 @@ pub struct Verdict {
     /// For each version of etcd, why it would not start, or `None` if it would.
     pub refusals: Vec<(EtcdVersion, Option<String>)>,
     /// The db's rows from this revision on were compared with the log.
-    pub confirmed_since: Option<i64>,
+    pub confirmed_since: Option<Revision>,
     /// The member's progress, or `None` if the files lead to no state that it ever had.
     pub progress: Option<MemberProgress>,
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{RowRevision, leasepb};
+use retcd_formats::{Revision, RowRevision, leasepb};
 use retcd_mvcc::{KeyMap, OfflineStore, Row};
 
 use crate::{Error, Finding, Result, quoted};
@@ -28,7 +28,7 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
     let mut flaws = Vec::new();
     let mut previous = RowRevision::default();
     // The create revision and version of each key that exists.
-    let mut keys = KeyMap::<Option<(i64, i64)>>::default();
+    let mut keys = KeyMap::<Option<(Revision, i64)>>::default();
     offline_store.for_each_row(|row| {
         let revision = row.key.revision;
         let fields = &row.fields;
@@ -68,15 +68,15 @@ pub(crate) fn audit(offline_store: &OfflineStore) -> Result<Vec<RowFlaw>> {
 }
 
 /// Whether no row can be missing between these two.
-pub(crate) fn follows(previous: RowRevision, next: RowRevision, compacted: i64) -> bool {
+pub(crate) fn follows(previous: RowRevision, next: RowRevision, compacted: Revision) -> bool {
     next.main <= compacted
         || next == previous.successor()
-        || next == RowRevision::first_of(previous.main.max(compacted).max(1) + 1)
+        || next == RowRevision::first_of(previous.main.max(compacted).max(Revision::FIRST).next())
 }
 
 /// Describes how a row contradicts its key's history, if it does. `before` is the key's create revision and
 /// version before the row, if the key existed.
-fn contradiction(row: &Row<'_>, before: Option<(i64, i64)>, compacted: i64) -> Option<String> {
+fn contradiction(row: &Row<'_>, before: Option<(Revision, i64)>, compacted: Revision) -> Option<String> {
     let main = row.main();
     let fields = &row.fields;
     if row.key.tombstone {

@@ -17,7 +17,7 @@ use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{KeyValueRef, LeaseId, LogIndex, Payload, RowKey};
+use retcd_formats::{KeyValueRef, LeaseId, LogIndex, Payload, Revision, RowKey};
 use retcd_mvcc::{Committed, OfflineStore, Row};
 
 use crate::entries::operations;
@@ -58,7 +58,7 @@ struct PutFingerprint {
 #[derive(Default)]
 pub(crate) struct PutComparison {
     /// The rows after this revision are known to be in the log, and have been compared.
-    pub since_revision: Option<i64>,
+    pub since_revision: Option<Revision>,
     pub corrections: Vec<Correction>,
     /// Whether the last row was put after the entry that the db claims as its last.
     pub is_ahead: bool,

@@ -8,6 +8,8 @@ mod audit;
 mod logged_puts;
 mod replayed;
 
+use retcd_formats::Revision;
+
 pub(crate) use self::audit::{audit, follows};
 pub(crate) use self::logged_puts::LoggedPuts;
 use crate::base::Base;
@@ -19,7 +21,7 @@ const REPLAYED_LOG_BYTES_MAX: u64 = 640 << 20;
 /// How far the log confirms a db.
 pub(crate) struct Confirmation {
     /// The rows from this revision on were compared with the log, in which each put has a CRC.
-    pub since_revision: Option<i64>,
+    pub since_revision: Option<Revision>,
     pub disagreements: Vec<Finding>,
 }
 
@@ -48,7 +50,7 @@ pub(crate) fn confirm(dir_contents: &DirContents, base: &Base) -> Result<Confirm
             // The log does not say which way a contested entry went, so after one a difference proves
             // nothing.
             if disagreements.is_empty() || !is_contested {
-                return Ok(Confirmation { since_revision: Some(1), disagreements });
+                return Ok(Confirmation { since_revision: Some(Revision::FIRST), disagreements });
             }
         }
     }

@@ -151,7 +151,7 @@ impl<'a> RowPrinter<'a> {
     /// reported.
     fn is_wanted(&self, row: Entry) -> bool {
         let DumpDb { start_rev, end_rev, .. } = *self.flags;
-        let is_in_time = RowKey::parse(row.key).ok().map(|key| key.revision.main).is_none_or(|revision| {
+        let is_in_time = RowKey::parse(row.key).ok().map(|key| key.revision.main.0).is_none_or(|revision| {
             start_rev.is_none_or(|start| start <= revision) && end_rev.is_none_or(|end| revision < end)
         });
         let is_among = |keys: &OwnedKeyRange| {
@@ -190,7 +190,7 @@ fn decode(bucket: EtcdBucket, key: &[u8], value: &[u8]) -> Result<Record, Format
     let value = match bucket {
         EtcdBucket::Key => {
             let RowKey { revision, tombstone } = RowKey::parse(key)?;
-            let place = Record::default().with("revision", revision.main).with("sub", revision.sub);
+            let place = Record::default().with("revision", revision.main.0).with("sub", revision.sub);
             let place = if tombstone { place.with("deleted", true) } else { place };
             return Ok(place.and(message("mvccpb.KeyValue", value)?));
         }
@@ -202,7 +202,7 @@ fn decode(bucket: EtcdBucket, key: &[u8], value: &[u8]) -> Result<Record, Format
             schema::parse_u64(value)?.into()
         }
         _ if is(schema::SCHEDULED_COMPACTION) || is(schema::FINISHED_COMPACTION) => {
-            RowKey::parse(value)?.revision.main.into()
+            RowKey::parse(value)?.revision.main.0.into()
         }
         _ if is(schema::AUTH_ENABLED) => Value::Bool(value == [1]),
         _ => Value::Text(text(value)),

@@ -8,7 +8,7 @@ use retcd_bolt::{Db, Options, ReadTx};
 use retcd_core::{Cluster, DataDir, MemberContents, StageSettings};
 use retcd_disk::OsDisk;
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{EtcdVersion, Refusal};
+use retcd_formats::{EtcdVersion, Refusal, Revision};
 use retcd_mvcc::{Committed, OfflineStore};
 use retcd_repair::DirContents;
 
@@ -106,11 +106,11 @@ impl InputPath {
 }
 
 /// The revision that `--rev` stands for. An error begins with the same words as etcdutl's.
-pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: i64) -> Result<i64> {
+pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: Revision) -> Result<Revision> {
     offline_store.resolve(wanted).map_err(|refusal| {
         let what = if refusal == Refusal::Compacted { "has been compacted" } else { "is a future revision" };
         let path = offline_store.reader().path().display();
-        let oldest = offline_store.compacted().max(1);
+        let oldest = offline_store.compacted().max(Revision::FIRST);
         let newest = offline_store.revision();
         Exit::Error.because(format_args!("mvcc: required revision {what}; {path} has {oldest} to {newest}"))
     })

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use retcd_core::{DataDir, Identity};
 use retcd_disk::parent_dir;
-use retcd_formats::{EtcdVersion, Term};
+use retcd_formats::{EtcdVersion, Revision, Term};
 use retcd_repair::{DirContents, DirDraft, RepairRoute};
 
 pub(super) use self::clone::CloneCommand;
@@ -28,14 +28,15 @@ use crate::{Exit, Result};
 struct NewDirSummary {
     identity: Identity,
     version: EtcdVersion,
-    revision: i64,
+    revision: Revision,
     term: Term,
 }
 
 impl NewDirSummary {
     fn record(&self) -> Record {
         let ids = Record::default().with("cluster_id", Value::id(self.identity.cluster.0));
-        let record = ids.with("member_id", Value::id(self.identity.member.0)).with("revision", self.revision);
+        let record =
+            ids.with("member_id", Value::id(self.identity.member.0)).with("revision", self.revision.0);
         record.with("term", self.term.0).with("etcd_version", self.version.to_string())
     }
 }

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use clap::Args;
 use retcd_config::parse_integer;
 use retcd_core::{Bump, Cluster, StageSettings};
-use retcd_formats::{EtcdVersion, Version, schema};
+use retcd_formats::{EtcdVersion, Revision, Version, schema};
 use retcd_mvcc::{Committed, Edits, OfflineStore, StoreFault};
 use retcd_snap::{Trailer, verify_backup};
 
@@ -84,7 +84,7 @@ impl Restore {
             None => format!("etcd {version} or retcd"),
         };
         // etcdutl counts from the last row too, and members that either tool restored must agree.
-        let counted_from = db.last_row_revision()?.unwrap_or(0);
+        let counted_from = db.last_row_revision()?.unwrap_or(Revision::ZERO);
         let offline_store = OfflineStore::new(db.into(), None)?;
         let client =
             with_progress("Checking rows", tx.size_bytes(), || client_that_remembers(&offline_store))?;
@@ -122,7 +122,7 @@ impl Restore {
         let record = Record::default()
             .with("cluster_id", Value::id(identity.cluster.0))
             .with("member_id", Value::id(identity.member.0))
-            .with("revision", revision)
+            .with("revision", revision.0)
             .with("bump_revision", count);
         out.done(
             format_args!(
@@ -172,12 +172,12 @@ impl Restore {
 }
 
 /// A bump of `count` from `counted_from`. It is an error unless that ends above the db's own revision.
-fn checked_bump(count: u64, counted_from: i64, stored_revision: i64) -> Result<Bump> {
+fn checked_bump(count: u64, counted_from: Revision, stored_revision: Revision) -> Result<Bump> {
     match Bump::by(count, counted_from) {
         Some(bump) if bump.revision() > stored_revision => Ok(bump),
         _ => Err(Exit::BadArguments.because(format_args!(
             "--bump-revision would take the revision from {stored_revision} to {}; 1000000000 is usual",
-            counted_from.saturating_add_unsigned(count)
+            counted_from.0.saturating_add_unsigned(count)
         ))),
     }
 }

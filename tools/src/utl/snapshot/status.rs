@@ -8,7 +8,7 @@ use clap::Args;
 use retcd_bolt::{Entry, ReadTx};
 use retcd_formats::hash::RowHasher;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_formats::{FormatError, KeyValueRef, RowKey, Version};
+use retcd_formats::{FormatError, KeyValueRef, Revision, RowKey, Version};
 use retcd_mvcc::{KeyMap, StoreFault};
 use retcd_snap::{Trailer, verify_backup};
 
@@ -32,7 +32,7 @@ pub(in crate::utl) struct SnapshotStatus {
 #[derive(Default)]
 struct RowTotals {
     hasher: RowHasher,
-    revision: i64,
+    revision: Revision,
     is_live: KeyMap<bool>,
     version: Option<Version>,
 }
@@ -75,7 +75,7 @@ impl SnapshotStatus {
         let keys = is_live.iter().filter(|(_, is_live)| **is_live).count() as u64;
         out.figures(&[
             Figure::new(["HASH", "Hash", "hash"], hash).shown_as(format!("{hash:x}")),
-            Figure::new(["REVISION", "Revision", "revision"], revision),
+            Figure::new(["REVISION", "Revision", "revision"], revision.0),
             Figure::new(["TOTAL KEYS", "Keys", "totalKey"], keys),
             Figure::new(["TOTAL SIZE", "Size", "totalSize"], bytes).shown_as(human_bytes(bytes)),
             Figure::new(

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_formats::LeaseId;
 use retcd_formats::etcdserverpb::{AlarmResponse, LeaseGrantResponse};
 use retcd_formats::logpb::logged_request::Store as StoreRequest;
+use retcd_formats::{LeaseId, Revision};
 use retcd_mvcc::{HeaderFields, Result, TxnPlan, WriteAnswer};
 
 use super::StateMachine;
@@ -32,7 +32,7 @@ impl StateMachine {
                 return self.store.txn(&plan, answer);
             }
             StoreRequest::Compaction(compaction) => {
-                self.store.compact(compaction.revision)?;
+                self.store.compact(Revision(compaction.revision))?;
                 tracing::info!(revision = compaction.revision, "compact tree index");
                 header_fields.put_header(self.revision(), &mut out);
             }

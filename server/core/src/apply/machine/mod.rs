@@ -20,7 +20,9 @@ use prost::Message;
 use retcd_formats::etcdserverpb::{AuthenticateResponse, MemberListResponse};
 use retcd_formats::logpb::logged_request::Admin;
 use retcd_formats::logpb::{LoggedRequest, V2Request};
-use retcd_formats::{FormatError, LogIndex, MemberChange, MemberId, Payload, Refusal, Term, raftpb};
+use retcd_formats::{
+    FormatError, LogIndex, MemberChange, MemberId, Payload, Refusal, Revision, Term, raftpb,
+};
 use retcd_mvcc::{Applied, Batch, Committed, HeaderFields, Store, WriteAnswer};
 
 pub(crate) use self::admission::{AdmissionChecks, WriteAdmission};
@@ -315,7 +317,7 @@ impl StateMachine {
         }
         let members = self.cluster.membership.members.values().map(Into::into).collect();
         let answer = MemberListResponse {
-            header: context.header_fields.map(|header_fields| header_fields.header(0)),
+            header: context.header_fields.map(|header_fields| header_fields.header(Revision::ZERO)),
             members,
         };
         ApplyOutcome::Changed { id, answer: answer.encode_to_vec(), change: change.clone() }
@@ -329,7 +331,7 @@ impl StateMachine {
         result
     }
 
-    fn revision(&self) -> i64 {
+    fn revision(&self) -> Revision {
         self.store.view().revision()
     }
 }
