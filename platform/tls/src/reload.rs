@@ -86,8 +86,13 @@ impl Reloader {
             },
             revocations: paths.revocations.map(|path| WatchedFiles::load([path])).transpose()?,
         };
+        if sources.is_nameless
+            && let Some(identity) = &sources.identity
+        {
+            require_no_common_name(&identity.last_good, &identity.paths[0])?;
+        }
         Ok(Reloader {
-            latest: Arc::new(RwLock::new(sources.material()?)),
+            latest: Arc::new(RwLock::new(sources.material())),
             sources: Arc::new(Mutex::new(sources)),
         })
     }
@@ -99,14 +104,9 @@ impl Reloader {
             let latest = Arc::clone(&self.latest);
             let reload = move || {
                 let has_changed = sources.refresh();
-                if !has_changed {
-                    return;
-                }
-                match sources.material() {
-                    Ok(material) => *latest.write().unwrap_or_else(PoisonError::into_inner) = material,
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot use the changed TLS files; keeping the old ones");
-                    }
+                if has_changed {
+                    let material = sources.material();
+                    *latest.write().unwrap_or_else(PoisonError::into_inner) = material;
                 }
             };
             tokio::task::spawn_blocking(reload).await
@@ -136,7 +136,11 @@ impl TlsFiles {
     fn refresh(&mut self) -> bool {
         let mut has_changed = false;
         if let Some(identity) = &mut self.identity {
-            has_changed |= identity.refresh();
+            has_changed |= if self.is_nameless {
+                identity.refresh_checked(require_no_common_name)
+            } else {
+                identity.refresh()
+            };
         }
         if let Some(anchors) = &mut self.anchors {
             has_changed |= anchors.refresh();
@@ -150,18 +154,8 @@ impl TlsFiles {
         has_changed
     }
 
-    fn material(&self) -> Result<Arc<TlsMaterial>, Error> {
-        if self.is_nameless
-            && let Some(identity) = &self.identity
-            && let Some(name) = &identity.last_good.leaf.subject.common
-        {
-            return Err(Error(format!(
-                "{} has the common name {name:?}, and the members would take every caller for that user; use a \
-                 certificate without one",
-                identity.paths[0].display()
-            )));
-        }
-        Ok(Arc::new(TlsMaterial {
+    fn material(&self) -> Arc<TlsMaterial> {
+        Arc::new(TlsMaterial {
             protocol: self.protocol.clone(),
             identity: self.identity.as_ref().map(|source| Arc::clone(&source.last_good)),
             anchors: match &self.system_anchors {
@@ -170,8 +164,17 @@ impl TlsFiles {
             },
             ticket_key: TicketKey::default(),
             revocations: self.revocations.as_ref().map(|source| Arc::clone(&source.last_good)),
-        }))
+        })
     }
+}
+
+fn require_no_common_name(identity: &TlsIdentity, cert_file: &Path) -> Result<(), Error> {
+    let Some(name) = &identity.leaf.subject.common else { return Ok(()) };
+    Err(Error(format!(
+        "{} has the common name {name:?}, and the members would take every caller for that user; use a \
+         certificate without one",
+        cert_file.display()
+    )))
 }
 
 impl<T: FromFiles<N> + Monitored, const N: usize> WatchedFiles<T, N> {
@@ -189,7 +192,13 @@ impl<T: FromFiles<N> + Monitored, const N: usize> WatchedFiles<T, N> {
         })
     }
 
+    /// Reads the files again, and returns whether they have new contents that can be used.
     fn refresh(&mut self) -> bool {
+        self.refresh_checked(|_, _| Ok(()))
+    }
+
+    /// Like `refresh`, but the new value must also pass `check`, which is given the path of the first file.
+    fn refresh_checked(&mut self, check: fn(&T, &Path) -> Result<(), Error>) -> bool {
         let paths: [&Path; N] = self.paths.each_ref().map(PathBuf::as_path);
         let read = read_all(paths);
         if read == self.last_read {
@@ -199,8 +208,12 @@ impl<T: FromFiles<N> + Monitored, const N: usize> WatchedFiles<T, N> {
         // At startup a damaged block is skipped. Here that would drop what the file held a moment ago, so all
         // blocks must be whole.
         let parse_whole = |files: &[FileContents; N]| {
-            files.iter().try_for_each(FileContents::require_whole)?;
-            T::parse(files)
+            for file in files {
+                file.require_whole()?;
+            }
+            let parsed = T::parse(files)?;
+            check(&parsed, paths[0])?;
+            Ok(parsed)
         };
         let parsed = self.last_read.as_ref().map_err(Error::clone).and_then(parse_whole);
         self.is_stale = parsed.is_err();
@@ -215,5 +228,62 @@ impl<T: FromFiles<N> + Monitored, const N: usize> WatchedFiles<T, N> {
                 false
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use pem::Pem;
+    use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+
+    use super::*;
+    use crate::protocol::HTTP2;
+
+    /// Writes a self-signed certificate and its key.
+    fn write_identity([cert_file, key_file]: &[PathBuf; 2], common_name: Option<&str>) {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, "retcd");
+        if let Some(name) = common_name {
+            params.distinguished_name.push(DnType::CommonName, name);
+        }
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.self_signed(&key).unwrap();
+        fs::write(cert_file, pem::encode(&Pem::new("CERTIFICATE", certificate.der().to_vec()))).unwrap();
+        fs::write(key_file, pem::encode(&Pem::new("PRIVATE KEY", key.serialize_der()))).unwrap();
+    }
+
+    #[test]
+    fn a_renewal_with_a_common_name_is_stale_and_holds_up_no_other_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let identity = ["cert.pem", "key.pem"].map(|name| dir.path().join(name));
+        let authority = ["ca.pem", "ca-key.pem"].map(|name| dir.path().join(name));
+        write_identity(&identity, None);
+        write_identity(&authority, Some("old"));
+        let load = || {
+            let paths = TlsPaths {
+                identity: Some(identity.clone()),
+                anchors: Trust::File(authority[0].clone()),
+                revocations: None,
+                is_nameless: true,
+            };
+            Reloader::load(paths, TlsProtocol::new(HTTP2))
+        };
+        let reloader = load().unwrap();
+        let mut sources = reloader.sources.try_lock().unwrap();
+
+        write_identity(&identity, Some("root"));
+        assert!(!sources.refresh());
+        assert!(sources.identity.as_ref().unwrap().status().is_stale);
+        assert!(load().is_err_and(|error| error.to_string().contains("has the common name")));
+
+        write_identity(&authority, Some("new"));
+        assert!(sources.refresh());
+        let material = sources.material();
+        assert_eq!(material.identity.as_ref().unwrap().leaf.subject.common, None);
+        let trusted = &material.anchors.as_ref().unwrap().certificates[0];
+        assert_eq!(trusted.subject.common.as_deref(), Some("new"));
     }
 }
