@@ -89,9 +89,9 @@ impl Lessor {
         })
     }
 
-    /// The keys attached to a lease, in order. An unknown lease has none.
-    pub fn keys(&self, id: LeaseId) -> Vec<Arc<[u8]>> {
-        self.0.lock().leases.get(&id).map_or_else(Vec::new, |lease| lease.keys.iter().cloned().collect())
+    /// The keys attached to a lease, in order. Returns `None` for an unknown lease.
+    pub fn keys(&self, id: LeaseId) -> Option<Vec<Arc<[u8]>>> {
+        self.0.lock().leases.get(&id).map(|lease| lease.keys.iter().cloned().collect())
     }
 
     pub fn contains(&self, id: LeaseId) -> bool {

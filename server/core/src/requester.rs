@@ -161,12 +161,18 @@ impl Requester {
     ) -> Result<LeaseTimeToLiveResponse, Refusal> {
         let status =
             self.ask(|responder| RequestsInput::Lease(lease, LeaseQuestion::TimeToLive(responder))).await?;
-        // A lease can have many keys, so they are collected here and not in the stage.
-        let keys = if with_keys { self.shared.state().leases.keys(lease) } else { Vec::new() };
+        let remaining_secs = status.remaining_secs.ok_or(Refusal::NotLeader)?;
+        // A lease can have many keys, so they are collected here and not in the stage. The lease may have been
+        // revoked since the stage answered, and must not then be reported as alive with no keys.
+        let keys = if with_keys {
+            self.shared.state().leases.keys(lease).ok_or(Refusal::LeaseNotFound)?
+        } else {
+            Vec::new()
+        };
         Ok(LeaseTimeToLiveResponse {
             header: Some(ResponseHeader::default()),
             id: lease.0,
-            ttl: status.remaining_secs.ok_or(Refusal::NotLeader)?,
+            ttl: remaining_secs,
             granted_ttl: status.ttl_secs,
             keys: keys.into_iter().map(Bytes::from_owner).collect(),
         })

@@ -151,7 +151,10 @@ impl AuthStore {
         let may_use = |key: &[u8]| {
             self.permit(caller, |grants| keys(grants).covers(KeyRange::One(key), EtcdVersion::NEWEST))
         };
-        leases.keys(lease).iter().try_for_each(|key| may_use(key))
+        for key in leases.keys(lease).unwrap_or_default() {
+            may_use(&key)?;
+        }
+        Ok(())
     }
 
     fn permit_reading(

@@ -7,4 +7,5 @@ mod damage;
 mod fixtures;
 mod forced;
 mod holes;
+mod leases;
 mod rig;
