@@ -18,6 +18,9 @@ use crate::{Error, Frame, Log, RecordContent, Result, SegmentReader, TornTail, t
 /// The highest index that is accepted from a file. It is far beyond any real log, and low enough that sums of
 /// indexes cannot overflow.
 pub(crate) const INDEX_MAX: LogIndex = LogIndex(i64::MAX as u64);
+/// The highest term that is accepted in a hard state. Like [`INDEX_MAX`], it is far beyond any real one, and
+/// low enough that elections cannot overflow it.
+pub(crate) const TERM_MAX: Term = Term(i64::MAX as u64);
 
 /// What one pass over all segments found. It keeps no entry's data, and has altered nothing.
 #[derive(Debug)]
@@ -184,6 +187,9 @@ impl Scan {
             }
             RecordContent::Entry(entry) => {
                 return Err(format!("an entry has the impossible index {}", entry.log_index()));
+            }
+            RecordContent::HardState(state) if state.raft_term() > TERM_MAX => {
+                return Err(format!("a hard state has the impossible term {}", state.raft_term()));
             }
             RecordContent::HardState(state) => self.hard_state = state,
             RecordContent::Snapshot(snapshot) => {

@@ -11,11 +11,8 @@ use retcd_formats::{LogIndex, Term, raftpb, walpb};
 use super::items::SegmentItem;
 use super::runs::{EntryPlace, EntryRuns};
 use super::{Damage, DamageKind};
-use crate::scan::{INDEX_MAX, was_abandoned};
+use crate::scan::{INDEX_MAX, TERM_MAX, was_abandoned};
 use crate::{RecordContent, Result};
-
-/// The highest term that is accepted from a damaged log. Like [`INDEX_MAX`], it is far beyond any real one.
-const TERM_MAX: Term = Term(i64::MAX as u64);
 
 /// What the readable frames of a log say, and what may have been lost between them.
 #[derive(Clone, Debug, Default)]

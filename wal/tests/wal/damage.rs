@@ -206,3 +206,18 @@ fn damage_after_the_scan_is_found_when_entries_are_read_back() {
     writable(&disk, &paths[0]).write_all_at(b"?", frames(&disk, &paths[0])[3].offset + 50).unwrap();
     assert!(matches!(log.entries(LogIndex(1)..LogIndex(2), usize::MAX), Err(Error::Corrupt { .. })));
 }
+
+#[test]
+fn a_hard_state_with_an_impossible_term_is_refused() {
+    let disk = SimDisk::new();
+    let mut wal = create(&disk, SMALL).unwrap();
+    let highest = i64::MAX as u64;
+    wal.append(&[], Some(&hard_state(highest, 0))).unwrap();
+    wal.sync().unwrap();
+    assert_eq!(scan(&disk).unwrap().hard_state().raft_term(), Term(highest));
+
+    wal.append(&[], Some(&hard_state(u64::MAX, 0))).unwrap();
+    wal.sync().unwrap();
+    let error = scan(&disk).unwrap_err().to_string();
+    assert!(error.contains("the impossible term 18446744073709551615"), "{error}");
+}
