@@ -124,7 +124,8 @@ impl AuthStore {
     }
 
     fn advance_revision(&mut self, edits: &mut Edits) {
-        self.revision += 1;
+        // The revision comes from the db, so it may have any value. It wraps as it does in Go.
+        self.revision = self.revision.wrapping_add(1);
         edits.set(schema::AUTH_REVISION, self.revision.to_be_bytes());
     }
 
@@ -143,4 +144,16 @@ impl AuthStore {
 
 fn has_no_password(user: &User) -> bool {
     UserAddOptions::from_logged(user.options.as_ref()).no_password
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_auth_revision_wraps_to_zero() {
+        let mut auth = AuthStore { revision: u64::MAX, ..AuthStore::default() };
+        auth.advance_revision(&mut Edits::default());
+        assert_eq!(auth.revision(), 0);
+    }
 }
