@@ -222,14 +222,17 @@ impl Wal {
             Some(self.log.end.segment),
             "only the newest segment is closed, so the new one gets the next sequence number"
         );
+        let Some(sequence) = self.log.end.segment.sequence.checked_add(1) else {
+            let path = self.dir.path_of(self.log.end.segment);
+            return Err(Error::corrupt(&path, 0, "it has the highest number, so no segment can follow it"));
+        };
         // A full segment has outgrown its preallocation, so it already ends with its last frame, unless it
         // was begun under a larger setting.
         if self.file.size()? > self.log.end.offset {
             self.file.set_size(self.log.end.offset)?;
             self.file.sync_data()?;
         }
-        let name =
-            SegmentName { sequence: self.log.end.segment.sequence + 1, index: self.log.last_index() + 1 };
+        let name = SegmentName { sequence, index: self.log.last_index() + 1 };
         self.head.encode(true, &mut self.batch.frames);
         let segment = self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?;
         self.segments.push(segment);

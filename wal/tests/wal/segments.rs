@@ -82,3 +82,16 @@ fn a_log_is_created_in_a_linked_mount_point_and_locks_others_out() {
     drop(wal);
     Scan::read_locked(Arc::new(OsDisk), &dir).unwrap();
 }
+
+#[test]
+fn no_segment_follows_the_one_with_the_highest_number() {
+    let disk = SimDisk::new();
+    drop(create(&disk, SMALL).unwrap());
+    let last = Path::new(DIR).join("ffffffffffffffff-0000000000000000.wal");
+    disk.rename(&segment_paths(&disk)[0], &last).unwrap();
+
+    let mut wal = reopen(&disk, SMALL).unwrap();
+    wal.append(&entries(1..30, 1), Some(&hard_state(1, 29))).unwrap();
+    assert!(matches!(wal.sync(), Err(Error::Corrupt { segment, .. }) if segment == last));
+    assert_eq!(segment_paths(&disk), [last]);
+}
