@@ -34,7 +34,7 @@ impl Tls {
     /// Refuses to present a certificate that has a common name, even after the files are replaced. This is
     /// for a program that calls on behalf of others, who would all be treated as that user.
     pub fn nameless(mut self) -> Tls {
-        self.files.is_nameless = true;
+        self.files.refuses_common_name = true;
         self
     }
 

@@ -280,7 +280,8 @@ fn is_last_stretch(hub: &WatchHub, view: &View, next: Revision) -> bool {
 fn cancel_if_compacted(hub: &mut WatchHub, slot: usize, from: Revision) -> Result<bool, StoreFault> {
     let watcher = &hub.watchers[slot];
     let range = hub.groups[watcher.group].span.range();
-    let Some(compact_revision) = hub.horizon.overtakes(&hub.view, from, range, watcher.options.selection)?
+    let Some(compact_revision) =
+        hub.horizon.compact_revision_if_missed(&hub.view, from, range, watcher.options.selection)?
     else {
         return Ok(false);
     };

@@ -38,7 +38,7 @@ impl CompactionHorizon {
     }
 
     /// If a watch that resumes at `from` could miss an event, returns the first revision that it can watch.
-    pub fn overtakes(
+    pub fn compact_revision_if_missed(
         self,
         view: &View,
         from: Revision,

@@ -269,7 +269,7 @@ impl WatchHub {
         // streams that read must not lose their queues for that at every delivery.
         let margin = self.memory_bytes_max / 4;
         if used_bytes > self.memory_bytes_max && used_bytes - self.memory_bytes_kept > margin {
-            self.take_back_events(self.memory_bytes_max - margin, reader);
+            self.evict_events(self.memory_bytes_max - margin, reader);
             self.memory_bytes_kept = self.pool.used_bytes();
         }
         self.deliveries += 1;
@@ -290,7 +290,7 @@ impl WatchHub {
     /// Drops the queued events of the streams whose clients have taken nothing for longest, until only
     /// `bytes_wanted` are in use. Their watchers fall behind. A client that has had no chance to take its
     /// events keeps them.
-    fn take_back_events(&mut self, bytes_wanted: usize, reader: Option<usize>) {
+    fn evict_events(&mut self, bytes_wanted: usize, reader: Option<usize>) {
         let mut stalled = Vec::new();
         for (number, stream) in &self.streams {
             if !stream.outbox.is_empty() && stream.waiting_since < self.deliveries && reader != Some(number) {
@@ -302,7 +302,7 @@ impl WatchHub {
             if self.pool.used_bytes() <= bytes_wanted {
                 break;
             }
-            for (id, revision) in self.streams[stream].outbox.take_back_events() {
+            for (id, revision) in self.streams[stream].outbox.evict_events() {
                 let slot = self.streams[stream].watchers[&id];
                 self.set_position(slot, WatcherPosition::Behind(revision));
             }

@@ -70,7 +70,7 @@ impl StreamOutbox {
     }
 
     /// Drops all events. Returns, by watch id, the revision from which each watch must be sent them again.
-    pub fn take_back_events(&mut self) -> BTreeMap<i64, Revision> {
+    pub fn evict_events(&mut self) -> BTreeMap<i64, Revision> {
         let mut resume_at = BTreeMap::new();
         // Replies before a cancellation belong to a watch that has ended, though its id may be in use again.
         let mut ended = BTreeSet::new();

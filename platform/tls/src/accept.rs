@@ -36,7 +36,7 @@ impl Acceptor {
             identity: settings.cert_file.clone().zip(settings.key_file.clone()).map(Into::into),
             anchors: Trust::new(verifies, settings.trusted_ca_file.as_deref()),
             revocations: settings.crl_file.clone().filter(|_| verifies),
-            is_nameless: false,
+            refuses_common_name: false,
         };
         require!(paths.identity.is_some(), "listening with TLS needs a certificate and its key");
         let protocol = TlsProtocol::new(if remote_kind == RemoteKind::Peers { HTTP1 } else { EITHER_HTTP });

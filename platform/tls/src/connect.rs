@@ -22,7 +22,7 @@ pub struct DialOptions {
     pub key_file: Option<PathBuf>,
     pub skips_verification: bool,
     /// Whether to refuse to present a certificate that has a common name, even one that comes as a renewal.
-    pub is_nameless: bool,
+    pub refuses_common_name: bool,
 }
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Connector {
             cert_file,
             key_file,
             skips_verification: settings.auto_tls,
-            is_nameless: false,
+            refuses_common_name: false,
         };
         let paths = dialing.paths()?;
         // A member that is dialed sends Raft's messages too, so revoking it must hold in this direction as well.
@@ -90,7 +90,7 @@ impl DialOptions {
             identity: self.cert_file.clone().zip(self.key_file.clone()).map(Into::into),
             anchors: Trust::new(!self.skips_verification, self.ca_file.as_deref()),
             revocations: None,
-            is_nameless: self.is_nameless,
+            refuses_common_name: self.refuses_common_name,
         })
     }
 }

@@ -24,7 +24,7 @@ pub struct TlsPaths {
     pub anchors: Trust,
     pub revocations: Option<PathBuf>,
     /// Whether an identity with a common name is refused.
-    pub is_nameless: bool,
+    pub refuses_common_name: bool,
 }
 
 /// The authorities by which the other end is verified.
@@ -44,7 +44,7 @@ pub struct Reloader {
 /// Each field is reloaded by itself, so that a damaged revocation list does not hold up a renewal.
 struct TlsFiles {
     protocol: TlsProtocol,
-    is_nameless: bool,
+    refuses_common_name: bool,
     identity: Option<WatchedFiles<TlsIdentity, 2>>,
     anchors: Option<WatchedFiles<Anchors, 1>>,
     system_anchors: Option<SystemAnchors>,
@@ -77,7 +77,7 @@ impl Reloader {
     pub fn load(paths: TlsPaths, protocol: TlsProtocol) -> Result<Reloader, Error> {
         let sources = TlsFiles {
             protocol,
-            is_nameless: paths.is_nameless,
+            refuses_common_name: paths.refuses_common_name,
             identity: paths.identity.map(WatchedFiles::load).transpose()?,
             system_anchors: matches!(paths.anchors, Trust::System).then(SystemAnchors::load),
             anchors: match paths.anchors {
@@ -86,7 +86,7 @@ impl Reloader {
             },
             revocations: paths.revocations.map(|path| WatchedFiles::load([path])).transpose()?,
         };
-        if sources.is_nameless
+        if sources.refuses_common_name
             && let Some(identity) = &sources.identity
         {
             require_no_common_name(&identity.last_good, &identity.paths[0])?;
@@ -136,7 +136,7 @@ impl TlsFiles {
     fn refresh(&mut self) -> bool {
         let mut has_changed = false;
         if let Some(identity) = &mut self.identity {
-            has_changed |= if self.is_nameless {
+            has_changed |= if self.refuses_common_name {
                 identity.refresh_checked(require_no_common_name)
             } else {
                 identity.refresh()
@@ -267,7 +267,7 @@ mod tests {
                 identity: Some(identity.clone()),
                 anchors: Trust::File(authority[0].clone()),
                 revocations: None,
-                is_nameless: true,
+                refuses_common_name: true,
             };
             Reloader::load(paths, TlsProtocol::new(HTTP2))
         };

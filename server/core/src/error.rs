@@ -66,11 +66,12 @@ pub enum Unusable {
     #[error("{} is missing or empty, and the log does not reach back before the snapshot at index {index}; {REPLACE}", db.display())]
     NoDb { db: PathBuf, index: LogIndex },
     #[error(
-        "{} {state}, and {sign}. No first start leaves that, so the member may have lost data; {REPLACE}. If it \
-         has never served, move its `member` folder and its log aside, and start again",
+        "{} {db_condition}, and {evidence_of_loss}. No first start leaves that, so the member may have lost \
+         data; {REPLACE}. If it has never served, move its `member` folder and its log aside, and start \
+         again",
         db.display()
     )]
-    NoFirstStart { db: PathBuf, state: &'static str, sign: String },
+    LostData { db: PathBuf, db_condition: &'static str, evidence_of_loss: String },
     #[error("{} ends at entry {applied}, before the snapshot at index {index}: it is an old copy; {REPLACE}", db.display())]
     DbBehindSnapshot { db: PathBuf, applied: LogIndex, index: LogIndex },
     #[error(

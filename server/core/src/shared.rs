@@ -1,6 +1,6 @@
 //! What any thread may read of a running member, without a lock and without asking a stage.
 //!
-//! Apply publishes an immutable [`AppliedState`] after each batch of entries, and Raft posts its term, leader
+//! Apply publishes an immutable [`AppliedState`] after each batch of entries, and Raft sets its term, leader
 //! and commit index. Those three are separate atomics, so two reads may be of different moments.
 
 use std::collections::BTreeMap;
@@ -189,25 +189,25 @@ impl SharedState {
         self.state.store(Arc::new(state));
     }
 
-    pub(crate) fn post_peer_programs(&self, programs: PeerPrograms) {
+    pub(crate) fn set_peer_programs(&self, programs: PeerPrograms) {
         self.peer_programs.store(Arc::new(programs));
     }
 
-    pub(crate) fn post_follower_lags(&self, lags: BTreeMap<MemberId, u64>) {
+    pub(crate) fn set_follower_lags(&self, lags: BTreeMap<MemberId, u64>) {
         self.follower_lags.store(Arc::new(lags));
     }
 
-    pub(crate) fn post_pending_proposals(&self, count: usize) {
+    pub(crate) fn set_pending_proposals(&self, count: usize) {
         self.pending_proposals.store(count, Ordering::Relaxed);
     }
 
-    pub(crate) fn post_installing(&self, is_installing: bool) {
+    pub(crate) fn set_installing(&self, is_installing: bool) {
         self.is_installing.store(is_installing, Ordering::Relaxed);
     }
 
-    /// Posts Raft's status. Raft must call this before it lets out any message or entry that depends on these
+    /// Sets Raft's status. Raft must call this before it lets out any message or entry that depends on these
     /// values, so that nobody who sees the message or entry reads an older status.
-    pub(crate) fn post_raft(&self, term: Term, leader: u64, commit: LogIndex, is_sole_leader: bool) {
+    pub(crate) fn set_raft_status(&self, term: Term, leader: u64, commit: LogIndex, is_sole_leader: bool) {
         self.term.store(term.0, Ordering::Release);
         self.leader.store(leader, Ordering::Release);
         self.commit.store(commit.0, Ordering::Release);

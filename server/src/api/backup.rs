@@ -6,7 +6,7 @@ use retcd_formats::{Version, schema, wire};
 use retcd_mvcc::DbReader;
 use retcd_snap::Backup;
 
-use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 
 /// The size of each message's data. It is the same as in etcd, so that a message fits every client's limit.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -35,7 +35,7 @@ pub fn send(db: DbReader) -> Result<GrpcReply> {
 }
 
 impl ReplySource for BackupSender {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         let Some(mut backup) = self.backup.take() else {
             retcd_telemetry::metrics::events::BACKUP_SECONDS.observe(self.start.elapsed().as_secs_f64());
             tracing::info!(took = ?self.start.elapsed(), "successfully sent database snapshot to client");
@@ -55,16 +55,16 @@ impl ReplySource for BackupSender {
         } else {
             self.backup = Some(backup);
         }
-        let mut frames = Frames::with_capacity(chunks.len() * (CHUNK_BYTES + 64));
+        let mut piece = BodyPiece::with_capacity(chunks.len() * (CHUNK_BYTES + 64));
         for chunk in chunks {
             self.bytes_left = self.bytes_left.saturating_sub(chunk.len() as u64);
-            frames.push(|out| {
+            piece.push(|out| {
                 // These are the fields `remaining_bytes`, `blob` and `version` of a `SnapshotResponse`.
                 wire::put_int(out, 2, self.bytes_left as i64);
                 wire::put_bytes(out, 3, &chunk);
                 wire::put_bytes(out, 4, self.storage_version.as_bytes());
             });
         }
-        Ok(Some(frames))
+        Ok(Some(piece))
     }
 }

@@ -12,7 +12,7 @@ use retcd_mvcc::{HeaderFields, MemoryEstimate};
 
 use super::access::CallingUser;
 use super::range::{PIECE_BYTES, acquire_memory};
-use crate::grpc::{Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, GrpcReply, ReplySource, Result};
 use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::MemberHandle;
 
@@ -144,10 +144,10 @@ struct BufferedSender {
 }
 
 impl ReplySource for BufferedSender {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         let Some(sent_bytes) = &mut self.sent_bytes else {
             self.sent_bytes = Some(0);
-            let mut head = Frames::default();
+            let mut head = BodyPiece::default();
             head.push(|_| ());
             head.promise(self.response.bytes.len());
             return Ok(Some(head));
@@ -156,6 +156,6 @@ impl ReplySource for BufferedSender {
             return Ok(None);
         };
         *sent_bytes += piece.len();
-        Ok(Some(Frames::continuation(piece.to_vec())))
+        Ok(Some(BodyPiece::continuation(piece.to_vec())))
     }
 }

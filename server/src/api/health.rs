@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 
 const SERVING: i32 = 1;
 const NOT_SERVING: i32 = 2;
@@ -72,7 +72,7 @@ impl Drop for Outage {
 }
 
 impl ReplySource for HealthChanges {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         self.sent = match &mut self.outages {
             Some(outages) => {
                 let changed = outages.wait_for(|&count| Some(status(count)) != self.sent).await;
@@ -81,7 +81,7 @@ impl ReplySource for HealthChanges {
             None if self.sent.is_none() => Some(SERVICE_UNKNOWN),
             None => std::future::pending().await,
         };
-        Ok(self.sent.map(|status| Frames::of(&HealthResponse { status })))
+        Ok(self.sent.map(|status| BodyPiece::of(&HealthResponse { status })))
     }
 }
 

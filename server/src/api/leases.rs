@@ -16,7 +16,7 @@ use retcd_peer::{PeerClient, QueryError};
 use tokio::time::{sleep, timeout};
 
 use super::{Authenticator, CallCredentials};
-use crate::grpc::{CallError, Frames, GrpcReply, ReplySource, RequestReader, Result};
+use crate::grpc::{BodyPiece, CallError, GrpcReply, ReplySource, RequestReader, Result};
 use crate::runtime::MemberHandle;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -188,7 +188,7 @@ struct KeepAlive {
 }
 
 impl ReplySource for KeepAlive {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
@@ -199,17 +199,17 @@ impl ReplySource for KeepAlive {
         {
             batch.push(request);
         }
-        let mut frames = Frames::default();
+        let mut piece = BodyPiece::default();
         let renewals = batch.iter().map(|request| self.leases.renew(&self.who, LeaseId(request.id)));
         for renewed in join_all(renewals).await {
             match renewed {
-                Ok(response) => frames.push(|out| prost::Message::encode_raw(&response, out)),
+                Ok(response) => piece.push(|out| prost::Message::encode_raw(&response, out)),
                 Err(refusal) => {
                     self.failure = Some(refusal.into());
                     break;
                 }
             }
         }
-        Ok(Some(frames))
+        Ok(Some(piece))
     }
 }

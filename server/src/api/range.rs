@@ -11,7 +11,7 @@ use retcd_formats::{Refusal, Revision, wire};
 use retcd_mvcc::{Pin, RangeCursor};
 use tokio::time::timeout;
 
-use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 use crate::limits::MemoryPermit;
 use crate::runtime::{MemberHandle, note_call};
 
@@ -41,7 +41,7 @@ pub fn is_plain(request: &RangeRequest) -> bool {
 pub fn answer(handle: &MemberHandle, state: &AppliedState, request: &RangeRequest) -> Result<RangeAnswer> {
     let view = &state.view;
     let header_fields = handle.shared.header_fields();
-    let mut first = Frames::with_capacity(SMALL_ANSWER_BYTES);
+    let mut first = BodyPiece::with_capacity(SMALL_ANSWER_BYTES);
     if request.range_end.is_empty() || request.count_only {
         first.push(|out| {
             let start = out.len();
@@ -71,7 +71,7 @@ pub fn answer(handle: &MemberHandle, state: &AppliedState, request: &RangeReques
     let permit = handle.budget.reads.try_acquire(STREAMING_BYTES);
     if permit.is_none() {
         // A call that waits for memory must hold none, so the first piece is dropped and read again later.
-        first = Frames::default();
+        first = BodyPiece::default();
         cursor = unread;
         first.push(|out| header_fields.put_header(view.revision(), out));
     }
@@ -133,7 +133,7 @@ async fn wait_for_permit(handle: &MemberHandle, bytes: usize) -> Result<MemoryPe
 struct LargeRangeSender {
     handle: MemberHandle,
     /// The first piece, until it has been sent.
-    first: Option<Frames>,
+    first: Option<BodyPiece>,
     cursor: RangeCursor,
     pin: Pin,
     _permit: MemoryPermit,
@@ -159,7 +159,7 @@ impl LargeRangeSender {
 }
 
 impl ReplySource for LargeRangeSender {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         if let Some(first) = self.first.take() {
             return Ok(Some(first));
         }
@@ -171,7 +171,7 @@ impl ReplySource for LargeRangeSender {
         if self.cursor.is_done() {
             self.cursor.put_totals(&mut piece);
         }
-        Ok(Some(Frames::continuation(piece)))
+        Ok(Some(BodyPiece::continuation(piece)))
     }
 }
 
@@ -186,13 +186,13 @@ struct RangeChunkSender {
 }
 
 impl ReplySource for RangeChunkSender {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         let Some(cursor) = &mut self.cursor else { return Ok(None) };
         if self.permit.is_none() {
             self.permit = Some(wait_for_permit(&self.handle, STREAMING_BYTES).await?);
         }
-        let mut frames = Frames::default();
-        frames.push(|out| {
+        let mut piece = BodyPiece::default();
+        piece.push(|out| {
             wire::put_nested(out, 1, |out| {
                 cursor.fill(&self.pin.view(&self.handle.state().view), PIECE_BYTES, out)?;
                 if cursor.is_done() {
@@ -205,6 +205,6 @@ impl ReplySource for RangeChunkSender {
         if cursor.is_done() {
             self.cursor = None;
         }
-        Ok(Some(frames))
+        Ok(Some(piece))
     }
 }

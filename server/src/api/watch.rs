@@ -15,7 +15,7 @@ use retcd_mvcc::{HeaderFields, WatchReply, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{Authenticator, CallCredentials};
-use crate::grpc::{CallError, Frames, GrpcReply, ReplySource, RequestReader, Result};
+use crate::grpc::{BodyPiece, CallError, GrpcReply, ReplySource, RequestReader, Result};
 use crate::runtime::MemberHandle;
 
 /// How much is copied out at once for one stream. A client that stops reading holds only this much memory of
@@ -92,7 +92,7 @@ impl WatchService {
 }
 
 impl ReplySource for WatchCall {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         while self.outgoing.replies.is_empty() {
             let request = async {
                 match &mut self.requests {
@@ -163,18 +163,18 @@ impl WatchCall {
 
 impl OutgoingReplies {
     /// Copies about [`PIECE_BYTES`] of the waiting replies, going on from where the last piece ended.
-    fn next_piece(&mut self, header_fields: HeaderFields) -> Frames {
+    fn next_piece(&mut self, header_fields: HeaderFields) -> BodyPiece {
         let waiting_bytes: usize = self.replies.iter().map(WatchReply::size_bytes).sum();
         // A reply's head is never split, and so may reach a little beyond the piece.
-        let mut frames = Frames::with_capacity(waiting_bytes.min(PIECE_BYTES) + 256);
-        while frames.size_bytes() < PIECE_BYTES
+        let mut piece = BodyPiece::with_capacity(waiting_bytes.min(PIECE_BYTES) + 256);
+        while piece.size_bytes() < PIECE_BYTES
             && let Some(reply) = self.replies.front()
         {
             let cursor = self.cursor.get_or_insert_with(|| {
-                frames.begin(reply.events_bytes(), |out| reply.encode_head(header_fields, out));
+                piece.begin(reply.events_bytes(), |out| reply.encode_head(header_fields, out));
                 EventCursor::default()
             });
-            let is_complete = cursor.copy_events(reply, &mut frames);
+            let is_complete = cursor.copy_events(reply, &mut piece);
             if is_complete {
                 self.replies.pop_front();
                 self.cursor = None;
@@ -184,22 +184,22 @@ impl OutgoingReplies {
             // An idle stream keeps no buffer.
             self.replies = VecDeque::new();
         }
-        frames
+        piece
     }
 }
 
 impl EventCursor {
     /// Copies as much as the piece has room for, and says whether that was the rest of the reply.
-    fn copy_events(&mut self, reply: &WatchReply, frames: &mut Frames) -> bool {
+    fn copy_events(&mut self, reply: &WatchReply, piece: &mut BodyPiece) -> bool {
         while let Some(event) = reply.encoded_event(self.event) {
             let rest = &event[self.offset..];
-            let room = PIECE_BYTES.saturating_sub(frames.size_bytes());
+            let room = PIECE_BYTES.saturating_sub(piece.size_bytes());
             if rest.len() > room {
-                frames.extend(&rest[..room]);
+                piece.extend(&rest[..room]);
                 self.offset += room;
                 return false;
             }
-            frames.extend(rest);
+            piece.extend(rest);
             self.event += 1;
             self.offset = 0;
         }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::buffered::{INLINE_BYTES_MAX, INLINE_KEYS_MAX};
 use super::range::{PIECE_BYTES, STREAMING_BYTES};
-use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::MemberHandle;
 
@@ -39,7 +39,7 @@ enum AnswerSegment {
 struct WriteAnswerSender {
     handle: MemberHandle,
     /// The start of the message, until it has been sent.
-    head: Option<Frames>,
+    head: Option<BodyPiece>,
     segments: VecDeque<AnswerSegment>,
     pin: Pin,
     _permit: MemoryPermit,
@@ -88,7 +88,7 @@ impl WriteAnswers {
             }
         }
         let frame = outline.frame(&lens);
-        let mut head = Frames::default();
+        let mut head = BodyPiece::default();
         head.begin(frame.bytes.len() + total_bytes, |_| ());
         let segments = interleave(frame, contents);
         let sending = WriteAnswerSender {
@@ -193,7 +193,7 @@ fn interleave(frame: AnswerFrame, contents: Vec<AnswerSegment>) -> VecDeque<Answ
 }
 
 impl ReplySource for WriteAnswerSender {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         if self.head.is_some() {
             return Ok(self.head.take());
         }
@@ -218,6 +218,6 @@ impl ReplySource for WriteAnswerSender {
                 self.segments.pop_front();
             }
         }
-        Ok((!piece.is_empty()).then(|| Frames::continuation(piece)))
+        Ok((!piece.is_empty()).then(|| BodyPiece::continuation(piece)))
     }
 }

@@ -19,7 +19,7 @@ const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A piece of a response's body. It may hold several messages, and may begin or end inside one.
 #[derive(Default)]
-pub struct Frames {
+pub struct BodyPiece {
     pub(super) bytes: Vec<u8>,
     /// How many messages begin in this piece.
     pub(super) messages: u64,
@@ -35,17 +35,17 @@ pub(super) struct MessageBoundary {
 
 /// The successful response of a call.
 pub enum GrpcReply {
-    Buffered(Frames),
-    Stream(BoxStream<'static, Result<Frames>>),
+    Buffered(BodyPiece),
+    Stream(BoxStream<'static, Result<BodyPiece>>),
 }
 
 /// Produces a streamed response piece by piece. It is asked for more only when the client has room.
 pub trait ReplySource: Send + Sized + 'static {
     /// Returns the next piece, or `None` at the end of the response.
-    fn next(&mut self) -> impl Future<Output = Result<Option<Frames>>> + Send;
+    fn next(&mut self) -> impl Future<Output = Result<Option<BodyPiece>>> + Send;
 
     fn into_reply(self) -> GrpcReply {
-        let step = |mut source: Self| async { Ok(source.next().await?.map(|frames| (frames, source))) };
+        let step = |mut source: Self| async { Ok(source.next().await?.map(|piece| (piece, source))) };
         GrpcReply::Stream(try_unfold(self, step).boxed())
     }
 
@@ -61,26 +61,26 @@ pub trait ReplySource: Send + Sized + 'static {
             }
         });
         let step = |demand_sender: mpsc::Sender<_>| async {
-            let (reply, next) = oneshot::channel::<Result<Option<Frames>>>();
+            let (reply, next) = oneshot::channel::<Result<Option<BodyPiece>>>();
             // If the task has timed out, `reply` is dropped and the wait below fails.
             _ = demand_sender.send(reply).await;
             let cause = format!("etcdserver: the client read nothing of this answer for {UNREAD_TIMEOUT:?}");
-            let frames = next.await.map_err(|_| CallError::new(Code::DeadlineExceeded, cause))??;
-            Ok(frames.map(|frames| (frames, demand_sender)))
+            let piece = next.await.map_err(|_| CallError::new(Code::DeadlineExceeded, cause))??;
+            Ok(piece.map(|piece| (piece, demand_sender)))
         };
         GrpcReply::Stream(try_unfold(demand_sender, step).boxed())
     }
 }
 
-impl Frames {
-    pub fn with_capacity(bytes: usize) -> Frames {
-        Frames::continuation(Vec::with_capacity(bytes))
+impl BodyPiece {
+    pub fn with_capacity(bytes: usize) -> BodyPiece {
+        BodyPiece::continuation(Vec::with_capacity(bytes))
     }
 
-    pub fn of(message: &impl prost::Message) -> Frames {
-        let mut frames = Frames::with_capacity(PREFIX_BYTES + message.encoded_len());
-        frames.push(|out| message.encode_raw(out));
-        frames
+    pub fn of(message: &impl prost::Message) -> BodyPiece {
+        let mut piece = BodyPiece::with_capacity(PREFIX_BYTES + message.encoded_len());
+        piece.push(|out| message.encode_raw(out));
+        piece
     }
 
     /// Adds the message that `write` appends.
@@ -94,7 +94,7 @@ impl Frames {
     }
 
     /// Begins a message with what `write` appends. It goes on for `rest_bytes` more, which follow by
-    /// [`Frames::extend`], here or in later frames.
+    /// [`BodyPiece::extend`], here or in later pieces.
     pub fn begin(&mut self, rest_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         self.push(write);
@@ -109,15 +109,15 @@ impl Frames {
     }
 
     /// Declares that the only message in this piece goes on for `bytes` more, which follow as
-    /// [`Frames::continuation`].
+    /// [`BodyPiece::continuation`].
     pub fn promise(&mut self, bytes: usize) {
         self.set_len(0, self.bytes.len() - PREFIX_BYTES + bytes);
         self.promised_bytes = bytes;
     }
 
     /// A piece that continues a message which began in an earlier one.
-    pub fn continuation(bytes: Vec<u8>) -> Frames {
-        Frames { bytes, messages: 0, promised_bytes: 0 }
+    pub fn continuation(bytes: Vec<u8>) -> BodyPiece {
+        BodyPiece { bytes, messages: 0, promised_bytes: 0 }
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -134,11 +134,11 @@ impl Frames {
 
 impl MessageBoundary {
     /// Accounts for the next piece of the body.
-    pub fn pass(&mut self, frames: &Frames) {
-        if frames.messages > 0 {
-            self.missing_bytes = frames.promised_bytes;
+    pub fn pass(&mut self, piece: &BodyPiece) {
+        if piece.messages > 0 {
+            self.missing_bytes = piece.promised_bytes;
         } else {
-            self.missing_bytes -= frames.bytes.len();
+            self.missing_bytes -= piece.bytes.len();
         }
     }
 
@@ -149,17 +149,17 @@ impl MessageBoundary {
 
 impl GrpcReply {
     pub fn of(message: &impl prost::Message) -> GrpcReply {
-        GrpcReply::Buffered(Frames::of(message))
+        GrpcReply::Buffered(BodyPiece::of(message))
     }
 
     /// Collects the only message of a reply, without its prefix, for a caller in this process.
     pub async fn into_message(self) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         match self {
-            GrpcReply::Buffered(frames) => body = frames.bytes,
+            GrpcReply::Buffered(piece) => body = piece.bytes,
             GrpcReply::Stream(mut stream) => {
-                while let Some(frames) = stream.next().await {
-                    body.extend(frames?.bytes);
+                while let Some(piece) = stream.next().await {
+                    body.extend(piece?.bytes);
                 }
             }
         }
@@ -171,9 +171,9 @@ impl GrpcReply {
     pub fn encoded(mut message: Vec<u8>) -> GrpcReply {
         let len = message.len();
         message.splice(0..0, [0; PREFIX_BYTES]);
-        let mut frames = Frames { bytes: message, messages: 1, promised_bytes: 0 };
-        frames.set_len(0, len);
-        GrpcReply::Buffered(frames)
+        let mut piece = BodyPiece { bytes: message, messages: 1, promised_bytes: 0 };
+        piece.set_len(0, len);
+        GrpcReply::Buffered(piece)
     }
 
     /// Ends a stream with the failure that `interruption` gives, but only between two messages.
@@ -188,8 +188,8 @@ impl GrpcReply {
                 return Poll::Ready(Some(Err(failure)));
             }
             let next = ready!(stream.poll_next_unpin(context));
-            if let Some(Ok(frames)) = &next {
-                boundary.pass(frames);
+            if let Some(Ok(piece)) = &next {
+                boundary.pass(piece);
             }
             Poll::Ready(next)
         });

@@ -15,9 +15,9 @@ use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::failure::success_trailers;
-use super::frames::MessageBoundary;
 use super::meter::{CallMeasurement, Meter};
-use super::{CallError, Code, Frames, GrpcReply, MeterOptions, RequestReader, Result};
+use super::piece::MessageBoundary;
+use super::{BodyPiece, CallError, Code, GrpcReply, MeterOptions, RequestReader, Result};
 use crate::api::{Api, CallContext, CallCredentials};
 
 pub struct Grpc {
@@ -58,13 +58,13 @@ impl Handler for Grpc {
             let reply = {
                 let called = pin!(self.api.call(call, requests));
                 let called = pin!(with_deadline(deadline, called));
-                self.api.handle.follow(called, measurement.slow_after(), &mut measurement.notes).await
+                self.api.handle.trace_call(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
-                Ok(GrpcReply::Buffered(frames)) => {
-                    measurement.sent(&frames);
+                Ok(GrpcReply::Buffered(piece)) => {
+                    measurement.sent(&piece);
                     measurement.code = Code::Ok;
-                    Body::with_trailers(frames.bytes.into(), success_trailers())
+                    Body::with_trailers(piece.bytes.into(), success_trailers())
                 }
                 Ok(GrpcReply::Stream(stream)) => streamed_body(stream, measurement),
                 Err(failure) => {
@@ -168,15 +168,15 @@ impl<'a> Metadata<'a> {
 }
 
 /// Sends each piece of a stream, and then its status. The measurement ends with the stream.
-fn streamed_body(stream: BoxStream<'static, Result<Frames>>, measurement: CallMeasurement) -> Body {
+fn streamed_body(stream: BoxStream<'static, Result<BodyPiece>>, measurement: CallMeasurement) -> Body {
     let start = Some((stream, measurement, MessageBoundary::default()));
     Body::from_frames(futures_util::stream::unfold(start, |state| async {
         let (mut stream, mut measurement, mut boundary) = state?;
         let (code, last) = match stream.next().await {
-            Some(Ok(frames)) => {
-                measurement.sent(&frames);
-                boundary.pass(&frames);
-                return Some((Ok(Frame::data(frames.bytes.into())), Some((stream, measurement, boundary))));
+            Some(Ok(piece)) => {
+                measurement.sent(&piece);
+                boundary.pass(&piece);
+                return Some((Ok(Frame::data(piece.bytes.into())), Some((stream, measurement, boundary))));
             }
             // After half a message, Go clients ignore the trailers and report an unexpected EOF. They do
             // report a reset stream for what it is.
@@ -216,15 +216,15 @@ mod tests {
     use super::*;
 
     /// The first half of a message of eight bytes.
-    fn first_half() -> Result<Frames> {
-        let mut frames = Frames::default();
-        frames.begin(8, |_| ());
-        frames.extend(b"half");
-        Ok(frames)
+    fn first_half() -> Result<BodyPiece> {
+        let mut piece = BodyPiece::default();
+        piece.begin(8, |_| ());
+        piece.extend(b"half");
+        Ok(piece)
     }
 
-    fn second_half() -> Result<Frames> {
-        Ok(Frames::continuation(b"rest".to_vec()))
+    fn second_half() -> Result<BodyPiece> {
+        Ok(BodyPiece::continuation(b"rest".to_vec()))
     }
 
     /// Each frame as its length or its status, or the kind of error that resets the stream.
@@ -259,8 +259,8 @@ mod tests {
     fn an_interruption_waits_for_the_end_of_the_message() {
         let (interrupt, interruption) = tokio::sync::oneshot::channel::<()>();
         let mut interrupt = Some(interrupt);
-        let frames = stream::iter([first_half(), second_half(), first_half()]);
-        let interrupted_after_first = frames.inspect(move |_| drop(interrupt.take()));
+        let piece = stream::iter([first_half(), second_half(), first_half()]);
+        let interrupted_after_first = piece.inspect(move |_| drop(interrupt.take()));
         let reply = GrpcReply::Stream(interrupted_after_first.boxed());
         let reply = reply.until(interruption.map(|_| Refusal::NoLeader.into()));
         assert_eq!(outline(reply), ["9 bytes", "4 bytes", "status 14"]);

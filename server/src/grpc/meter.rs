@@ -10,7 +10,7 @@ use retcd_telemetry::metrics::{Histogram, IntCounter, calls as metrics};
 use retcd_telemetry::traces::CallSpan;
 use tonic::Code;
 
-use super::Frames;
+use super::BodyPiece;
 use super::failure::go_name;
 use super::slow_calls::SlowCall;
 use crate::runtime::CallNotes;
@@ -130,10 +130,10 @@ impl CallMeasurement {
         self.start.checked_add(self.options.slow_call)
     }
 
-    pub fn sent(&mut self, frames: &Frames) {
-        self.response_bytes += frames.bytes.len();
-        Meter::of(self.method).sent.inc_by(frames.messages);
-        metrics::BYTES_SENT.inc_by(frames.bytes.len() as u64);
+    pub fn sent(&mut self, piece: &BodyPiece) {
+        self.response_bytes += piece.bytes.len();
+        Meter::of(self.method).sent.inc_by(piece.messages);
+        metrics::BYTES_SENT.inc_by(piece.bytes.len() as u64);
     }
 }
 

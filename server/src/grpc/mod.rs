@@ -13,7 +13,7 @@ mod slow_calls;
 pub use tonic::Code;
 
 pub use self::failure::{CallError, Result};
-pub use self::frames::{Frames, GrpcReply, ReplySource};
+pub use self::frames::{BodyPiece, GrpcReply, ReplySource};
 pub use self::handler::Grpc;
 pub use self::meter::MeterOptions;
 pub use self::requests::{RequestReader, decode};

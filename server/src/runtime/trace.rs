@@ -70,7 +70,7 @@ struct WaitsGuard<'a> {
 impl MemberHandle {
     /// Runs a call, and fills in its notes however it ends. The waits are worked out only if it ends after
     /// `slow_after`.
-    pub fn follow<'a, F: Future>(
+    pub fn trace_call<'a, F: Future>(
         &'a self,
         call: Pin<&'a mut F>,
         slow_after: Option<Instant>,

@@ -196,7 +196,7 @@ impl AccessFlags {
             cert_file,
             key_file,
             skips_verification: self.insecure_skip_tls_verify,
-            is_nameless: false,
+            refuses_common_name: false,
         }
     }
 

@@ -65,7 +65,7 @@ impl Member {
             }
             Member::Add { name, peer_urls, learner } => {
                 let added = client.member_add(split(&peer_urls)?, learner).await?;
-                let show = in_hex(printer, added.header, added.member.as_ref(), &added.members);
+                let show = begin_output(printer, added.header, added.member.as_ref(), &added.members);
                 let show = show.simple(|out| describe_addition(out, &added, &name, &peer_urls));
                 return show.message("etcdserverpb.MemberAddResponse", &added).end();
             }
@@ -82,7 +82,7 @@ impl Member {
                 (id, "promoted in", promoted.header, promoted.members)
             }
         };
-        in_hex(printer, header, None, &members)
+        begin_output(printer, header, None, &members)
             .line(format_args!(
                 "Member {id:16x} {change} cluster {:16x}",
                 header.unwrap_or_default().cluster_id
@@ -126,7 +126,7 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
             out.line("");
         }
     };
-    let show = in_hex(printer, list.header, None, &list.members);
+    let show = begin_output(printer, list.header, None, &list.members);
     let show = show.rows(&HEADINGS, &Vec::from_iter(list.members.iter().map(row))).fields(fields);
     show.message("etcdserverpb.MemberListResponse", list).end()
 }
@@ -152,7 +152,7 @@ fn describe_addition(out: &mut OutputBuffer, added: &MemberAddResponse, name: &s
 
 /// Begins the output. With `--hex`, its JSON has the ids as hex strings, so that readers which parse numbers
 /// as floats do not round them.
-fn in_hex(
+fn begin_output(
     printer: Printer,
     header: Option<ResponseHeader>,
     added: Option<&pb::Member>,

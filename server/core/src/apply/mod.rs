@@ -110,7 +110,7 @@ impl Stage for Applier {
                 ApplyInput::Installed { base, snapshot } => self.finish_install(base, &snapshot, now, out)?,
                 ApplyInput::PeerProgram(member, program) => {
                     self.peers.note(member, program);
-                    self.shared.post_peer_programs(self.peers.so_far().clone());
+                    self.shared.set_peer_programs(self.peers.so_far().clone());
                 }
                 input => self.backlog.push_back(input),
             }

@@ -59,7 +59,7 @@ impl Applier {
             "applying snapshot"
         );
         self.wait = Some(Wait::Install);
-        self.shared.post_installing(true);
+        self.shared.set_installing(true);
         out.backend.push(BackendInput::Install(snapshot));
     }
 
@@ -79,7 +79,7 @@ impl Applier {
         let auth_revision = self.machine.auth.revision();
         self.replace_machine(base, cluster, metadata.raft_term())?;
         self.wait = None;
-        self.shared.post_installing(false);
+        self.shared.set_installing(false);
         self.overlay_bytes = 0;
         self.last_snapshot = LastSnapshot { index, time: Some(now) };
         // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been

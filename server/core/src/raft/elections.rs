@@ -34,7 +34,7 @@ impl RaftNode {
             && self.installing.is_none()
             && log.persisted == log.last_index()
         {
-            let _ = self.logging(StepCause::Own, |raft| raft.node.campaign());
+            let _ = self.step_and_log(StepCause::Own, |raft| raft.node.campaign());
         }
     }
 

@@ -67,7 +67,7 @@ impl StepCause {
 
 impl RaftNode {
     /// Runs a step that may change a role, a vote or the leader, and logs what it did.
-    pub(super) fn logging<T>(&mut self, cause: StepCause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
+    pub(super) fn step_and_log<T>(&mut self, cause: StepCause, step: impl FnOnce(&mut RaftNode) -> T) -> T {
         let raft = &self.node.raft;
         let is_campaigning = matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate);
         let votes = if is_campaigning {

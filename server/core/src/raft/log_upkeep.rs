@@ -25,7 +25,9 @@ impl RaftNode {
             if *change == MemberChange::Remove(self.shared.identity.member) {
                 // raft-rs would go on leading, and panic at the next commit. The server stops soon after.
                 let term = self.node.raft.term;
-                self.logging(StepCause::Own, |raft| raft.node.raft.become_follower(term, raft::INVALID_ID));
+                self.step_and_log(StepCause::Own, |raft| {
+                    raft.node.raft.become_follower(term, raft::INVALID_ID)
+                });
                 self.phase = Phase::Draining;
                 break;
             }

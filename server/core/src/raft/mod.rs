@@ -138,9 +138,9 @@ impl Stage for RaftNode {
         }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.next_tick = now + self.settings.tick;
-            self.logging(StepCause::Tick, RaftNode::tick);
-            self.logging(StepCause::Own, RaftNode::hand_over_if_stalled);
-            self.post_follower_lags();
+            self.step_and_log(StepCause::Tick, RaftNode::tick);
+            self.step_and_log(StepCause::Own, RaftNode::hand_over_if_stalled);
+            self.set_follower_lags();
         }
         self.campaign_if_alone();
         if self.node.raft.state != StateRole::Leader || self.node.raft.commit_to_current_term() {
@@ -211,7 +211,7 @@ impl RaftNode {
             phase: Phase::Running,
             rng,
         };
-        raft_node.post_status();
+        raft_node.set_shared_status();
         raft_node.log_start();
         Ok(raft_node)
     }
@@ -224,11 +224,11 @@ impl RaftNode {
             RaftInput::ReadIndex(id) if running => self.read_index(id),
             RaftInput::Messages(messages) if running => {
                 for message in messages {
-                    self.logging(StepCause::of(&message), |raft| raft.receive(message))?;
+                    self.step_and_log(StepCause::of(&message), |raft| raft.receive(message))?;
                 }
             }
             RaftInput::TransferLeadership(to) if running => {
-                self.logging(StepCause::Own, |raft| raft.node.transfer_leader(to.0))
+                self.step_and_log(StepCause::Own, |raft| raft.node.transfer_leader(to.0))
             }
             RaftInput::Stop if running => self.phase = Phase::Draining,
             RaftInput::ReadIndex(_)

@@ -72,7 +72,7 @@ impl RaftNode {
     }
 
     fn handle_ready(&mut self, mut ready: Ready, out: &mut Outbox) {
-        self.post_status();
+        self.set_shared_status();
         let dialect = self.shared.state().cluster.effective_version().dialect();
         for read in ready.take_read_states() {
             // The id of the round is at the end, behind any tag that this member has added as the leader.

@@ -19,9 +19,9 @@ pub(super) struct Leadership {
 }
 
 impl RaftNode {
-    /// Posts the status, and tells the other stages if the leader has changed since the last call.
+    /// Sets the shared status, and tells the other stages if the leader has changed since the last call.
     pub(super) fn announce_role(&mut self, out: &mut Outbox) {
-        self.post_status();
+        self.set_shared_status();
         let raft = &self.node.raft;
         let current = Leadership {
             leader: (raft.leader_id != raft::INVALID_ID).then_some(MemberId(raft.leader_id)),
@@ -39,7 +39,7 @@ impl RaftNode {
         self.announced = current;
     }
 
-    pub(super) fn post_follower_lags(&self) {
+    pub(super) fn set_follower_lags(&self) {
         let raft = &self.node.raft;
         let mut lags = BTreeMap::new();
         if raft.state == StateRole::Leader {
@@ -47,14 +47,19 @@ impl RaftNode {
                 lags.insert(MemberId(*id), raft.raft_log.committed.saturating_sub(progress.matched));
             }
         }
-        self.shared.post_follower_lags(lags);
+        self.shared.set_follower_lags(lags);
     }
 
-    pub(super) fn post_status(&self) {
+    pub(super) fn set_shared_status(&self) {
         let raft = &self.node.raft;
         let is_sole_leader =
             raft.state == StateRole::Leader && raft.prs().is_singleton() && raft.commit_to_current_term();
-        self.shared.post_raft(self.term(), raft.leader_id, LogIndex(raft.raft_log.committed), is_sole_leader);
+        self.shared.set_raft_status(
+            self.term(),
+            raft.leader_id,
+            LogIndex(raft.raft_log.committed),
+            is_sole_leader,
+        );
     }
 
     /// The last entry that each member is known to have, or `None` unless this member leads.

@@ -137,8 +137,8 @@ pub(super) fn require_no_lost_data(
 ) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
     let has_hard_state = scan.hard_state().raft_term() > Term::ZERO;
-    let (state, sign) = match db {
-        Some(db) if is_blank(db)? => ("has nothing in it", sign_in_log(dir, scan, log, settings)?),
+    let (db_condition, evidence_of_loss) = match db {
+        Some(db) if is_blank(db)? => ("has nothing in it", evidence_in_log(dir, scan, log, settings)?),
         Some(_) if identity.is_sole_founder() && !has_hard_state => {
             ("has been used", Some("the log has nothing in it".to_owned()))
         }
@@ -147,18 +147,18 @@ pub(super) fn require_no_lost_data(
             ("is empty", Some("there is a log, which a first start makes only after its db".to_owned()))
         }
         None => {
-            let sign = sign_in_log(dir, scan, log, settings)?;
-            ("is missing or empty", sign.or_else(|| sign_of_lost_db(identity, scan)))
+            let evidence = evidence_in_log(dir, scan, log, settings)?;
+            ("is missing or empty", evidence.or_else(|| evidence_of_lost_db(identity, scan)))
         }
     };
-    match sign {
-        Some(sign) => Err(Unusable::NoFirstStart { db: path, state, sign }.into()),
+    match evidence_of_loss {
+        Some(evidence_of_loss) => Err(Unusable::LostData { db: path, db_condition, evidence_of_loss }.into()),
         None => Ok(()),
     }
 }
 
-/// Describes a sign that the log once went further than it does, if there is one.
-fn sign_in_log(
+/// Describes the evidence that the log once went further than it does, if there is any.
+fn evidence_in_log(
     dir: &DataDir,
     scan: &Scan,
     log: &Log,
@@ -195,9 +195,9 @@ fn sign_in_log(
     Ok(None)
 }
 
-/// Describes a sign that a log without a db is incomplete, if there is one. Only retcd has a log before it
+/// Describes the evidence that a log without a db is incomplete, if there is any. Only retcd has a log before it
 /// has a db, and it writes that log at once.
-fn sign_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
+fn evidence_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
     let term = scan.hard_state().raft_term();
     if let Some(tail) = scan.torn_tail() {
         return Some(tail.to_string());

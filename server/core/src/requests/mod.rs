@@ -106,7 +106,7 @@ impl Stage for RequestsStage {
         }
         self.lease_calls.answer_confirmed(now, &self.checkpoints, &mut self.proposals);
         self.send_or_gather(now, out);
-        self.shared.post_pending_proposals(self.proposals.pending());
+        self.shared.set_pending_proposals(self.proposals.pending());
         Ok(())
     }
 

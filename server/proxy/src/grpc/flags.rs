@@ -196,7 +196,7 @@ impl GrpcProxy {
             cert_file: cert.clone(),
             key_file: key.clone(),
             skips_verification: *insecure_skip_tls_verify,
-            is_nameless: true,
+            refuses_common_name: true,
         })
     }
 

@@ -19,7 +19,7 @@ use retcd_formats::{LeaseId, Refusal, Revision};
 
 use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
 use super::{CallCredentials, KvService, LeaseService};
-use crate::grpc::{CallError, Code, Frames, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 use crate::runtime::MemberHandle;
 
 /// The TTL of the lease that is granted to a caller who names none.
@@ -117,7 +117,7 @@ struct LeaderObserver {
 }
 
 impl ReplySource for LeaderObserver {
-    async fn next(&mut self) -> Result<Option<Frames>> {
+    async fn next(&mut self) -> Result<Option<BodyPiece>> {
         while self.unsent.is_empty() {
             match &mut self.leader {
                 Some(events) => {
@@ -137,7 +137,7 @@ impl ReplySource for LeaderObserver {
                 None => self.find_leader().await?,
             }
         }
-        Ok(self.unsent.pop_front().map(|response| Frames::of(&response)))
+        Ok(self.unsent.pop_front().map(|response| BodyPiece::of(&response)))
     }
 }
 
